@@ -1,0 +1,1 @@
+//! A Kafka client for the command line and the load generator.

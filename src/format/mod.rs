@@ -1,0 +1,3 @@
+//! Every byte layout on disk, and the record batch. Pure functions: no I/O and no clock.
+
+pub mod checksum;
