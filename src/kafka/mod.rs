@@ -1,1 +1,3 @@
 //! The Kafka wire protocol.
+
+mod wire;
