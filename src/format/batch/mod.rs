@@ -1,0 +1,26 @@
+//! Kafka's record batch, version 2: what producers send, the log stores and consumers fetch.
+//!
+//! A batch is a fixed [`BatchHeader`] and a body of records, which may be compressed as a whole.
+//! The broker never re-encodes a body: a [`Validator`] checks it and says what the header must be.
+//! Clients write batches with a [`BatchBuilder`] and read them with [`batches`] and a
+//! [`RecordReader`]. No input makes any of them panic.
+
+mod build;
+mod codec;
+mod decompress;
+mod error;
+mod header;
+mod lz4;
+mod read;
+mod record;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use build::{BatchBuilder, Sequence};
+pub use codec::Codec;
+pub use error::{BatchError, BatchErrorKind};
+pub use header::{BatchHeader, HEADER_BYTES};
+pub use read::{Batch, Record, RecordReader, batches};
+pub use record::Header;
+pub use validate::{MAX_DECOMPRESSED_BYTES, VALIDATOR_MEMORY_BYTES, Validator};

@@ -1,0 +1,129 @@
+//! The broker's view of a batch: is it sound, and where in it does a time fall?
+//!
+//! A batch that passes can be read to its end by any consumer, and holds exactly the offsets that
+//! its header claims. An uncompressed batch is checked without allocating.
+
+use super::decompress::{Decompressor, Limits};
+use super::header::APPEND_TIME;
+use super::record::{self, Input, Slice};
+use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
+
+/// The most that a batch may decompress to. This bounds the time that one batch can take.
+pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+
+/// The most memory that a [`Validator`] holds during a call: 8 MiB for a snappy block or a zstd
+/// window, and up to 4 MiB that it keeps between calls.
+pub const VALIDATOR_MEMORY_BYTES: usize = MAX_BLOCK_BYTES + (4 << 20);
+
+/// The window of zstd's level 19, and eight times the largest batch that clients send by default.
+const MAX_BLOCK_BYTES: usize = 8 << 20;
+
+/// Checks batches. Keep one per thread: it reuses its decompression state.
+pub struct Validator {
+    decompressor: Decompressor,
+}
+
+impl Default for Validator {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Validator {
+    pub fn new() -> Self {
+        let limits = Limits { block_bytes: MAX_BLOCK_BYTES, total_bytes: MAX_DECOMPRESSED_BYTES };
+        Self { decompressor: Decompressor::new(limits) }
+    }
+
+    /// Checks one partition's bytes from a Produce request, which must be exactly one batch.
+    ///
+    /// Returns the header to store in place of the one that was sent: it says that the times are
+    /// the producer's, its max timestamp is the records' own, and its CRC matches.
+    pub fn validate(&mut self, records: &[u8]) -> Result<BatchHeader, BatchError> {
+        let mut header = BatchHeader::parse(records)?;
+        let body = body(&header, records)?;
+        if records.len() > header.total_bytes() {
+            return Err(BatchError::NotOneBatch);
+        }
+        header.check_crc(records)?;
+        check_header(&header)?;
+
+        let max_timestamp = match header.codec()? {
+            Codec::None => check_records(&header, &mut Slice::new(body)),
+            codec => self.decompressor.with_stream(codec, body, |s| check_records(&header, s)),
+        }?;
+        if max_timestamp != header.max_timestamp || header.has_append_time() {
+            header.max_timestamp = max_timestamp;
+            header.attributes &= !APPEND_TIME;
+            header.seal(body);
+        }
+        Ok(header)
+    }
+
+    /// The offset and time of the first record in a stored batch whose time is at least `timestamp_ms`.
+    pub fn first_at_or_after(
+        &mut self,
+        batch: &[u8],
+        timestamp_ms: i64,
+    ) -> Result<Option<(i64, i64)>, BatchError> {
+        let header = BatchHeader::parse(batch)?;
+        let body = body(&header, batch)?;
+        if header.max_timestamp < timestamp_ms {
+            return Ok(None);
+        }
+        if header.has_append_time() {
+            return Ok(Some((header.base_offset, header.max_timestamp)));
+        }
+        self.decompressor.with_stream(header.codec()?, body, |stream| {
+            for _ in 0..header.record_count {
+                let record = record::parse(stream, |_, _| {})?;
+                let record_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);
+                if record_ms >= timestamp_ms {
+                    let offset = header.base_offset.wrapping_add(record.offset_delta.into());
+                    return Ok(Some((offset, record_ms)));
+                }
+            }
+            Ok(None)
+        })
+    }
+}
+
+fn body<'a>(header: &BatchHeader, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
+    batch.get(HEADER_BYTES..header.total_bytes()).ok_or(BatchError::Truncated)
+}
+
+/// The rules for a header that a producer wrote.
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
+    let (count, last_offset_delta) = (header.record_count, header.last_offset_delta);
+    let idempotent = header.producer_id >= 0;
+    if header.base_offset != 0 {
+        Err(BatchError::BaseOffset(header.base_offset))
+    } else if count <= 0 || last_offset_delta != count - 1 {
+        Err(BatchError::BadCount { count, last_offset_delta })
+    } else if header.is_control() {
+        Err(BatchError::Control)
+    } else if idempotent && (header.base_sequence < 0 || header.producer_epoch < 0) {
+        Err(BatchError::BadSequence)
+    } else if header.is_transactional() && !idempotent {
+        Err(BatchError::NoProducerId)
+    } else {
+        Ok(())
+    }
+}
+
+/// Checks that `input` holds just the records that `header` counts, and returns their latest time.
+fn check_records(header: &BatchHeader, input: &mut impl Input) -> Result<i64, BatchError> {
+    let mut max_timestamp = -1;
+    for index in 0..header.record_count {
+        let record = record::parse(input, |_, _| {})?;
+        if record.offset_delta != index {
+            return Err(BatchError::BadOffsetDelta { index, delta: record.offset_delta });
+        }
+        let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
+        max_timestamp = timestamp.max(max_timestamp);
+    }
+    if !input.at_end()? {
+        return Err(BatchError::ExtraRecords);
+    }
+    Ok(max_timestamp)
+}
