@@ -1,1 +1,15 @@
-//! A Kafka client for the command line and the load generator.
+//! A small blocking Kafka client for the command line and the load generator.
+//!
+//! It works with any broker that speaks the protocol of Kafka 1.0 or later. A [`Connection`] talks
+//! to one broker; a [`Cluster`] finds the right broker and waits out passing failures. Every wait
+//! has a time-out.
+
+mod admin;
+mod cluster;
+mod connection;
+mod error;
+
+pub use admin::Position;
+pub use cluster::{Cluster, Topic};
+pub use connection::Connection;
+pub use error::ClientError;

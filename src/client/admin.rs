@@ -1,0 +1,146 @@
+//! One-off requests: topics, offsets and producer ids.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, ListOffsetsRequest,
+};
+
+use super::cluster::{BOOTSTRAP, Patience, topic_name};
+use super::{ClientError, Cluster, Topic};
+use crate::format::batch::Sequence;
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Earliest,
+    /// After the last record that a consumer can see. An open transaction holds it back.
+    Latest,
+    /// The first record at or after this time, in milliseconds since 1970.
+    Time(i64),
+}
+
+impl Cluster {
+    /// Creates a topic, and returns it once it can be looked up. Without a number of
+    /// `partitions`, the broker chooses.
+    pub fn create_topic(
+        &mut self,
+        name: &str,
+        partitions: Option<i32>,
+        configs: &[(String, String)],
+    ) -> Result<Topic, ClientError> {
+        let controller = self.controller()?;
+        let version = self.on(controller, |c| c.version::<CreateTopicsRequest>())?;
+        // Before version 4 a request cannot ask for the broker's defaults.
+        let default: i16 = if version >= 4 { -1 } else { 1 };
+        let configs = configs.iter().map(|(name, value)| {
+            let config = CreatableTopicConfig::default().with_name(name.clone().into());
+            config.with_value(Some(value.clone().into()))
+        });
+        let topic = CreatableTopic::default()
+            .with_name(topic_name(name))
+            .with_num_partitions(partitions.unwrap_or(default.into()))
+            .with_replication_factor(default)
+            .with_configs(configs.collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let subject = || format!("topic {name}");
+        let result = self.call(controller, &request)?.topics.pop();
+        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
+        self.persist(|cluster| cluster.topic(name))
+    }
+
+    pub fn delete_topic(&mut self, name: &str) -> Result<(), ClientError> {
+        let controller = self.controller()?;
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![topic_name(name)])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let subject = || format!("topic {name}");
+        let result = self.call(controller, &request)?.responses.pop();
+        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+    }
+
+    /// The offset of `position` in each of `partitions`, in their order. It is -1 where no record
+    /// is as late as a [`Position::Time`].
+    pub fn list_offsets(
+        &mut self,
+        topic: &mut Topic,
+        partitions: &[i32],
+        position: Position,
+    ) -> Result<Vec<i64>, ClientError> {
+        let timestamp = match position {
+            Position::Earliest => -2,
+            Position::Latest => -1,
+            Position::Time(time_ms) => time_ms.max(0),
+        };
+        self.retry(topic, |cluster, topic| cluster.ask_offsets(topic, partitions, timestamp))
+    }
+
+    /// A new idempotent producer's identity, at sequence 0.
+    pub fn init_producer_id(&mut self) -> Result<Sequence, ClientError> {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(None)
+            .with_transaction_timeout_ms(i32::MAX);
+        self.persist(|cluster| {
+            let reply = cluster.call(BOOTSTRAP, &request)?;
+            ClientError::check(reply.error_code, None, || "a new producer id".to_owned())?;
+            let (producer_id, producer_epoch) = (reply.producer_id.0, reply.producer_epoch);
+            Ok(Sequence { producer_id, producer_epoch, base_sequence: 0 })
+        })
+    }
+
+    fn persist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut patience = Patience::new(self.timeout());
+        loop {
+            match attempt(self) {
+                Err(error) => patience.wait_out(error)?,
+                done => return done,
+            }
+        }
+    }
+
+    fn ask_offsets(
+        &mut self,
+        topic: &Topic,
+        partitions: &[i32],
+        timestamp: i64,
+    ) -> Result<Vec<i64>, ClientError> {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for &partition in partitions {
+            let wanted = ListOffsetsPartition::default().with_partition_index(partition);
+            let list = by_leader.entry(topic.leader(partition)?).or_default();
+            list.push(wanted.with_timestamp(timestamp));
+        }
+        let mut offsets = BTreeMap::new();
+        for (leader, wanted) in by_leader {
+            let wanted =
+                ListOffsetsTopic::default().with_name(topic.name.clone()).with_partitions(wanted);
+            let request = ListOffsetsRequest::default()
+                .with_replica_id(BrokerId(-1))
+                .with_isolation_level(READ_COMMITTED)
+                .with_timeout_ms(self.broker_timeout_ms())
+                .with_topics(vec![wanted]);
+            for found in self.call(leader, &request)?.topics.iter().flat_map(|t| &t.partitions) {
+                let partition = found.partition_index;
+                ClientError::check(found.error_code, None, || topic.describe(partition))?;
+                offsets.insert(partition, found.offset);
+            }
+        }
+        let offset = |&partition| match offsets.get(&partition) {
+            Some(&offset) => Ok(offset),
+            None => Err(ClientError::Incomplete { subject: topic.describe(partition) }),
+        };
+        partitions.iter().map(offset).collect()
+    }
+}
+
+/// The isolation level that hides open and aborted transactions.
+pub(super) const READ_COMMITTED: i8 = 1;

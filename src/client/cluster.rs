@@ -1,0 +1,249 @@
+//! The brokers behind one address: who leads what, and a connection to each that is needed.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+use uuid::Uuid;
+
+use super::{ClientError, Connection};
+
+/// A broker's number.
+pub type NodeId = i32;
+
+/// Stands for the broker at the address that the user gave, whose number is not known.
+pub(super) const BOOTSTRAP: NodeId = NodeId::MIN;
+
+/// What the cluster last said about a topic.
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: TopicName,
+    /// Nil on brokers older than Kafka 2.8.
+    pub id: Uuid,
+    pub is_internal: bool,
+    /// Each partition's leader, or -1 while it has none. Never empty.
+    pub leaders: Vec<NodeId>,
+}
+
+impl Topic {
+    fn new(topic: MetadataResponseTopic) -> Result<Self, ClientError> {
+        let name = topic.name.unwrap_or_default();
+        let subject = || format!("topic {}", name.0);
+        ClientError::check(topic.error_code, None, subject)?;
+        let mut partitions = topic.partitions;
+        partitions.sort_by_key(|partition| partition.partition_index);
+        if partitions.is_empty() || (0..).zip(&partitions).any(|(i, p)| i != p.partition_index) {
+            return Err(ClientError::Incomplete { subject: format!("part of {}", subject()) });
+        }
+        let leaders = partitions.iter().map(|partition| partition.leader_id.0).collect();
+        Ok(Self { name, id: topic.topic_id, is_internal: topic.is_internal, leaders })
+    }
+
+    pub fn partitions(&self) -> std::ops::Range<i32> {
+        0..self.leaders.len() as i32
+    }
+
+    pub fn check_partition(&self, partition: i32) -> Result<(), ClientError> {
+        if self.partitions().contains(&partition) {
+            return Ok(());
+        }
+        let (topic, last) = (self.name.to_string(), self.partitions().end - 1);
+        Err(ClientError::NoSuchPartition { topic, partition, last })
+    }
+
+    pub fn leader(&self, partition: i32) -> Result<NodeId, ClientError> {
+        self.check_partition(partition)?;
+        let leader = self.leaders[partition as usize];
+        let code = if leader < 0 { ResponseError::LeaderNotAvailable.code() } else { 0 };
+        ClientError::check(code, None, || self.describe(partition)).map(|()| leader)
+    }
+
+    /// Names a partition in an error.
+    pub(super) fn describe(&self, partition: i32) -> String {
+        format!("topic {}, partition {partition}", self.name.0)
+    }
+}
+
+pub struct Cluster {
+    timeout: Duration,
+    addresses: BTreeMap<NodeId, String>,
+    connections: BTreeMap<NodeId, Connection>,
+    controller: NodeId,
+}
+
+impl Cluster {
+    /// Connects to one broker, at `HOST:PORT`. `timeout` bounds each wait, and each run of retries.
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self, ClientError> {
+        Ok(Self {
+            timeout,
+            connections: BTreeMap::from([(BOOTSTRAP, Connection::connect(address, timeout)?)]),
+            addresses: BTreeMap::from([(BOOTSTRAP, address.to_owned())]),
+            controller: BOOTSTRAP,
+        })
+    }
+
+    /// Every topic, in order of name.
+    pub fn topics(&mut self) -> Result<Vec<Topic>, ClientError> {
+        let mut topics = self.metadata(None, false)?;
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        topics.into_iter().map(Topic::new).collect()
+    }
+
+    /// Looks a topic up. A missing one is an error at once.
+    pub fn topic(&mut self, name: &str) -> Result<Topic, ClientError> {
+        self.look_up(name, false)
+    }
+
+    /// Looks a topic up, and lets the broker create it if the broker is set to.
+    pub fn topic_or_create(&mut self, name: &str) -> Result<Topic, ClientError> {
+        // Kafka says "unknown" both while it creates a topic and when it never will.
+        let mut patience = Patience::new(self.timeout.min(Duration::from_secs(5)));
+        loop {
+            match self.look_up(name, true) {
+                Err(error) => patience.wait_out(error)?,
+                found => return found,
+            }
+        }
+    }
+
+    /// The `HOST:PORT` that a broker advertises.
+    pub fn address(&self, node: NodeId) -> Option<&str> {
+        self.addresses.get(&node).map(String::as_str)
+    }
+
+    /// Runs `attempt` until it succeeds, fails for good or runs out of time. Between attempts,
+    /// `topic` is brought up to date.
+    pub(super) fn retry<T>(
+        &mut self,
+        topic: &mut Topic,
+        mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut patience = Patience::new(self.timeout);
+        loop {
+            match attempt(self, topic) {
+                Err(error) => patience.wait_out(error)?,
+                done => return done,
+            }
+            self.refresh(topic)?;
+        }
+    }
+
+    /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone.
+    pub(super) fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
+        let gone = ResponseError::UnknownTopicOrPartition;
+        match self.look_up(&topic.name, false) {
+            Ok(fresh) if fresh.id == topic.id => *topic = fresh,
+            Ok(_) => return Err(ClientError::Replaced { topic: topic.name.to_string() }),
+            Err(error) if error.refusal() == Some(gone) => return Err(error),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn call<R: Request>(
+        &mut self,
+        node: NodeId,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        self.on(node, |connection| connection.call(request))
+    }
+
+    /// Uses the connection to `node`, opening it if need be and dropping it if `action` fails.
+    pub(super) fn on<T>(
+        &mut self,
+        node: NodeId,
+        action: impl FnOnce(&mut Connection) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let connection = match self.connections.entry(node) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let unlisted = || ClientError::Incomplete { subject: format!("broker {node}") };
+                let address = self.addresses.get(&node).ok_or_else(unlisted)?;
+                entry.insert(Connection::connect(address, self.timeout).map_err(|e| match e {
+                    ClientError::Unreachable { address, source } if node != BOOTSTRAP => {
+                        ClientError::AdvertisedUnreachable { address, source }
+                    }
+                    other => other,
+                })?)
+            }
+        };
+        action(connection).inspect_err(|_| drop(self.connections.remove(&node)))
+    }
+
+    /// The broker that takes requests to create and delete topics.
+    pub(super) fn controller(&mut self) -> Result<NodeId, ClientError> {
+        self.metadata(Some(Vec::new()), false)?;
+        // A lone broker is the one that already answers, whatever address it advertises.
+        let is_one_of_many = self.addresses.len() > 2 && self.address(self.controller).is_some();
+        Ok(if is_one_of_many { self.controller } else { BOOTSTRAP })
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// How long a broker may work on a request: short enough that its verdict arrives in time.
+    pub(super) fn broker_timeout_ms(&self) -> i32 {
+        (self.timeout.as_millis() * 3 / 4).try_into().unwrap_or(i32::MAX)
+    }
+
+    fn look_up(&mut self, name: &str, create: bool) -> Result<Topic, ClientError> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let found = self.metadata(Some(vec![wanted]), create)?.pop();
+        Topic::new(found.ok_or(ClientError::Incomplete { subject: format!("topic {name}") })?)
+    }
+
+    /// Asks the first broker that answers, starting with the one that the user named.
+    fn metadata(
+        &mut self,
+        topics: Option<Vec<MetadataRequestTopic>>,
+        create: bool,
+    ) -> Result<Vec<MetadataResponseTopic>, ClientError> {
+        let request =
+            MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(create);
+        let others: Vec<_> = self.addresses.keys().copied().skip(1).collect();
+        let reply = self.call(BOOTSTRAP, &request).or_else(|error| {
+            others.into_iter().find_map(|node| self.call(node, &request).ok()).ok_or(error)
+        })?;
+        self.controller = reply.controller_id.0;
+        for broker in reply.brokers {
+            let (host, port) = (broker.host, broker.port);
+            let is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
+            let address =
+                if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+            self.addresses.insert(broker.node_id.0, address);
+        }
+        Ok(reply.topics)
+    }
+}
+
+pub(super) fn topic_name(name: &str) -> TopicName {
+    TopicName(StrBytes::from_string(name.to_owned()))
+}
+
+/// Paces retries, with pauses that grow, until a deadline.
+pub(super) struct Patience {
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Patience {
+    pub fn new(timeout: Duration) -> Self {
+        Self { deadline: Instant::now() + timeout, pause: Duration::from_millis(10) }
+    }
+
+    /// Pauses if `error` may pass and there is time to try again; otherwise returns it.
+    pub fn wait_out(&mut self, error: ClientError) -> Result<(), ClientError> {
+        if !error.is_transient() || Instant::now() + self.pause >= self.deadline {
+            return Err(error);
+        }
+        std::thread::sleep(self.pause);
+        self.pause = (self.pause * 2).min(Duration::from_millis(500));
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! One TCP connection to one broker, with versions negotiated.
+//!
+//! Requests may be pipelined: [`Connection::send`] several, then [`Connection::receive`] their
+//! replies in the same order. After any error the connection is out of step; drop it.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::marker::PhantomData;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{
+    Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
+};
+
+use super::ClientError;
+
+const CLIENT_ID: &str = "keelmq";
+/// Far more than any list of versions, and far less than what text or TLS reads as, taken for a size.
+const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+
+pub struct Connection {
+    stream: TcpStream,
+    address: String,
+    timeout: Duration,
+    /// The broker's versions, by API key.
+    versions: Vec<(i16, VersionRange)>,
+    correlation_id: i32,
+    frame: Vec<u8>,
+}
+
+/// Stands for the reply to a request that has been sent.
+pub struct Ticket<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<R>,
+}
+
+impl Connection {
+    /// Connects to `HOST:PORT`. No single wait, now or later, lasts longer than `timeout`.
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self, ClientError> {
+        let address = address.to_owned();
+        let stream = match open(&address, timeout) {
+            Ok(stream) => stream,
+            Err(source) => return Err(ClientError::Unreachable { address, source }),
+        };
+        let (versions, frame) = (Vec::new(), Vec::new());
+        let mut connection = Self { stream, address, timeout, versions, correlation_id: 0, frame };
+        connection.versions = connection.handshake()?;
+        Ok(connection)
+    }
+
+    /// The newest version of `R` that both sides speak.
+    pub fn version<R: Request>(&self) -> Result<i16, ClientError> {
+        let ours = R::VERSIONS.intersect(&usable_versions(R::KEY));
+        let theirs = self.versions.iter().find(|(key, _)| *key == R::KEY);
+        match theirs.map(|(_, theirs)| theirs.intersect(&ours)) {
+            Some(both) if !both.is_empty() => Ok(both.max),
+            _ => {
+                let api = ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |k| format!("{k:?}"));
+                Err(ClientError::Unsupported { address: self.address.clone(), api })
+            }
+        }
+    }
+
+    /// Sends `request` and waits for its reply.
+    pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        let ticket = self.send(request)?;
+        self.receive(ticket)
+    }
+
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<Ticket<R>, ClientError> {
+        self.send_as(request, self.version::<R>()?)
+    }
+
+    pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response, ClientError> {
+        let size_bytes = self.read_size()?;
+        let mut frame = self.read_bytes(size_bytes)?;
+        let header_version = R::Response::header_version(ticket.version);
+        let header =
+            ResponseHeader::decode(&mut frame, header_version).map_err(|e| self.garbled(e))?;
+        if header.correlation_id != ticket.correlation_id {
+            return Err(self.garbled("a reply came out of order"));
+        }
+        R::Response::decode(&mut frame, ticket.version).map_err(|error| self.garbled(error))
+    }
+
+    /// Gives up the socket, for a caller that does its own framing from here on.
+    pub fn into_stream(self) -> TcpStream {
+        self.stream
+    }
+
+    fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>, ClientError> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)));
+        self.frame.clear();
+        self.frame.extend_from_slice(&[0; 4]);
+        header
+            .encode(&mut self.frame, R::header_version(version))
+            .and_then(|()| request.encode(&mut self.frame, version))
+            .map_err(|error| self.garbled(error))?;
+        let size = i32::try_from(self.frame.len() - 4).map_err(|error| self.garbled(error))?;
+        self.frame[..4].copy_from_slice(&size.to_be_bytes());
+        self.stream.write_all(&self.frame).map_err(|error| self.failed(error))?;
+        Ok(Ticket { correlation_id: self.correlation_id, version, request: PhantomData })
+    }
+
+    /// Asks for the peer's versions in version 0, which every broker answers. The peer may be
+    /// anything, so the reply is read by hand: `kafka-protocol` believes the counts that it reads.
+    fn handshake(&mut self) -> Result<Vec<(i16, VersionRange)>, ClientError> {
+        let ticket = self.send_as(&ApiVersionsRequest::default(), 0)?;
+        let reply = self.read_size().and_then(|size_bytes| match size_bytes {
+            ..=MAX_HANDSHAKE_BYTES => self.read_bytes(size_bytes),
+            _ => Ok(Bytes::new()),
+        });
+        let symptom = match reply.map(|reply| parse_versions(&reply, ticket.correlation_id)) {
+            Ok(Some(versions)) => return Ok(versions),
+            Ok(None) => "it speaks another protocol",
+            Err(ClientError::Disconnected { .. }) => "it closed the connection",
+            Err(error) => return Err(error),
+        };
+        Err(ClientError::NotKafka { address: self.address.clone(), symptom })
+    }
+
+    fn read_size(&mut self) -> Result<usize, ClientError> {
+        let mut size = [0; 4];
+        self.stream.read_exact(&mut size).map_err(|error| self.failed(error))?;
+        Ok(u32::from_be_bytes(size) as usize)
+    }
+
+    fn read_bytes(&mut self, size_bytes: usize) -> Result<Bytes, ClientError> {
+        // Beyond this, memory is taken as the bytes arrive, not on the word of a size.
+        let mut bytes = Vec::with_capacity(size_bytes.min(16 << 20));
+        match (&self.stream).take(size_bytes as u64).read_to_end(&mut bytes) {
+            Ok(read_bytes) if read_bytes == size_bytes => Ok(bytes.into()),
+            Ok(_) => Err(self.failed(ErrorKind::UnexpectedEof.into())),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    fn failed(&self, source: io::Error) -> ClientError {
+        let address = self.address.clone();
+        match source.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                ClientError::TimedOut { address, timeout: self.timeout }
+            }
+            ErrorKind::UnexpectedEof => {
+                ClientError::Disconnected { address, source: io::Error::other("it was closed") }
+            }
+            _ => ClientError::Disconnected { address, source },
+        }
+    }
+
+    fn garbled(&self, detail: impl ToString) -> ClientError {
+        ClientError::Protocol { address: self.address.clone(), detail: detail.to_string() }
+    }
+}
+
+/// Tries each address that the name resolves to.
+fn open(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for candidate in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    Ok(stream)
+}
+
+fn parse_versions(mut reply: &[u8], correlation_id: i32) -> Option<Vec<(i16, VersionRange)>> {
+    let (echo, error_code) = (reply.try_get_i32().ok()?, reply.try_get_i16().ok()?);
+    let count = reply.try_get_u32().ok()? as usize;
+    let entry = |mut entry: &[u8]| {
+        (entry.get_i16(), VersionRange { min: entry.get_i16(), max: entry.get_i16() })
+    };
+    (echo == correlation_id && error_code == 0 && reply.len() == count * 6)
+        .then(|| reply.chunks_exact(6).map(entry).collect())
+}
+
+/// The versions in which requests name topics by name, and Metadata can decline to create one.
+fn usable_versions(key: i16) -> VersionRange {
+    let (min, max) = match ApiKey::try_from(key) {
+        Ok(ApiKey::Produce | ApiKey::Fetch) => (0, 12),
+        Ok(ApiKey::DeleteTopics) => (0, 5),
+        Ok(ApiKey::Metadata) => (4, 12),
+        _ => (0, i16::MAX),
+    };
+    VersionRange { min, max }
+}

@@ -1,0 +1,89 @@
+//! What can go wrong between a client and a broker, in words that say what to do.
+
+use std::io;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::format::batch::BatchError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(
+        "cannot reach a broker at {address}: {source}. Start one, or name another with --broker"
+    )]
+    Unreachable { address: String, source: io::Error },
+    #[error("cannot reach {address}, the address that the broker advertises: {source}")]
+    AdvertisedUnreachable { address: String, source: io::Error },
+    #[error(
+        "{address} does not answer as a Kafka broker does: {symptom}. Check the port, and that it does not expect TLS"
+    )]
+    NotKafka { address: String, symptom: &'static str },
+    #[error("the broker at {address} did not answer within {timeout:?}")]
+    TimedOut { address: String, timeout: Duration },
+    #[error("lost the connection to the broker at {address}: {source}")]
+    Disconnected { address: String, source: io::Error },
+    #[error("the broker at {address} supports no version of {api} that this client speaks")]
+    Unsupported { address: String, api: String },
+    #[error("protocol error with the broker at {address}: {detail}")]
+    Protocol { address: String, detail: String },
+    #[error("the broker's reply leaves out {subject}")]
+    Incomplete { subject: String },
+    #[error("{subject}: {}", explain(*error, message.as_deref()))]
+    Refused { subject: String, error: ResponseError, message: Option<String> },
+    #[error("topic {topic} has no partition {partition}; its partitions are 0 to {last}")]
+    NoSuchPartition { topic: String, partition: i32, last: i32 },
+    #[error("topic {topic} was deleted and created again")]
+    Replaced { topic: String },
+    #[error("{subject}: {source}")]
+    Batch { subject: String, source: BatchError },
+}
+
+impl ClientError {
+    /// Turns a reply's error code into a result. `subject` names what the request was about.
+    pub fn check(
+        code: i16,
+        message: Option<&StrBytes>,
+        subject: impl FnOnce() -> String,
+    ) -> Result<(), Self> {
+        let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+        let message = message.filter(|text| !text.is_empty()).map(|text| text.to_string());
+        Err(Self::Refused { subject: subject(), error, message })
+    }
+
+    /// The broker's verdict, if it gave one.
+    pub fn refusal(&self) -> Option<ResponseError> {
+        match self {
+            Self::Refused { error, .. } => Some(*error),
+            _ => None,
+        }
+    }
+
+    /// Whether the same request may succeed later.
+    pub(super) fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Unreachable { .. }
+            | Self::AdvertisedUnreachable { .. }
+            | Self::TimedOut { .. }
+            | Self::Disconnected { .. } => true,
+            _ => false,
+        }
+    }
+}
+
+fn explain(error: ResponseError, message: Option<&str>) -> String {
+    let words = match (error, message) {
+        (ResponseError::UnknownTopicOrPartition, _) => "it does not exist",
+        (ResponseError::TopicAlreadyExists, _) => "it already exists",
+        (_, Some(message)) => message.trim_end_matches('.'),
+        (ResponseError::InvalidTopicException, None) => {
+            "a name has 1 to 249 letters, digits, '.', '_' or '-', and is not '.' or '..'"
+        }
+        (ResponseError::MessageTooLarge, None) => "the batch is over the topic's max.message.bytes",
+        (ResponseError::OffsetOutOfRange, None) => "the partition no longer holds that offset",
+        (_, None) => "the broker refused",
+    };
+    format!("{words} ({error}, code {})", error.code())
+}
