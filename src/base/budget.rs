@@ -1,0 +1,87 @@
+//! Memory budgets. Work reserves its bytes before it allocates them, and waits when it cannot.
+//!
+//! One shard reserves from a budget; a [`Permit`] may be dropped on any thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    limit_bytes: usize,
+    used_bytes: Arc<AtomicUsize>,
+}
+
+impl Budget {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, used_bytes: Arc::default() }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.used_bytes.load(Relaxed) >= self.limit_bytes
+    }
+
+    /// A permit for nothing yet.
+    pub fn permit(&self) -> Permit {
+        Permit { budget: self.clone(), bytes: 0 }
+    }
+}
+
+/// Bytes drawn from a [`Budget`], returned on drop.
+#[derive(Debug)]
+pub struct Permit {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Permit {
+    /// Draws `bytes` more if they fit. An untouched budget grants any amount, so that one item
+    /// larger than the budget runs alone instead of waiting for ever.
+    #[must_use]
+    pub fn try_grow(&mut self, bytes: usize) -> bool {
+        let used = self.budget.used_bytes.load(Relaxed);
+        let fits = used == 0 || used + bytes <= self.budget.limit_bytes;
+        if fits {
+            self.resize(self.bytes + bytes);
+        }
+        fits
+    }
+
+    /// Records memory that is in use already. It may overdraw the budget, which stops new work.
+    pub fn resize(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.budget.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.bytes = bytes;
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_refused_until_a_permit_returns_them() {
+        let budget = Budget::new(100);
+        let (mut first, mut second) = (budget.permit(), budget.permit());
+        assert!(first.try_grow(60));
+        assert!(!second.try_grow(41));
+        assert!(second.try_grow(40));
+        assert!(budget.is_spent());
+        drop(first);
+        assert!(second.try_grow(60));
+    }
+
+    #[test]
+    fn an_item_larger_than_the_budget_runs_alone() {
+        let budget = Budget::new(100);
+        let mut large = budget.permit();
+        assert!(large.try_grow(500));
+        assert!(!budget.permit().try_grow(1));
+    }
+}

@@ -1,0 +1,76 @@
+//! Identities. Each kind has its own type, so that two cannot be mixed up.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Names a topic for as long as it exists; a new topic of the same name gets another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TopicId(pub Uuid);
+
+/// Names a log and its directory. Checksums cover it and clients never learn it, so no message
+/// can be crafted to pass for a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LogId(pub Uuid);
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Counts the starts of a data directory. Recovery raises it durably before it writes anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShardId(pub u16);
+
+impl ShardId {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// The two arrays of a partition's offset index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Column {
+    Offsets,
+    Batches,
+}
+
+/// A file in a log's directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LogFile {
+    Segment(u32),
+    Index { partition: u32, column: Column },
+    Checkpoint { slot: u8 },
+}
+
+/// A file of any log. Files of one log sort together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId {
+    pub log: LogId,
+    pub file: LogFile,
+}
+
+impl LogId {
+    pub fn file(self, file: LogFile) -> FileId {
+        FileId { log: self, file }
+    }
+
+    pub fn segment(self, number: u32) -> FileId {
+        self.file(LogFile::Segment(number))
+    }
+}
+
+/// The return address of a task: one part of one round of a call on some shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub shard: ShardId,
+    pub call: u32,
+    /// Never repeats soon for one `call`, so a late answer is known for what it is.
+    pub round: u32,
+    pub part: u32,
+}

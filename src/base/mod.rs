@@ -1,0 +1,9 @@
+//! What every layer shares: identities, positions, time, units and memory budgets.
+
+pub mod budget;
+pub mod cpus;
+pub mod ids;
+pub mod limits;
+pub mod position;
+pub mod time;
+pub mod units;

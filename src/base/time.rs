@@ -1,0 +1,39 @@
+//! Time as a value. Only the I/O driver reads a clock, so the simulator can supply its own.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A point on a driver's monotonic clock. Moments of different shards are not comparable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    nanos: u64,
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        Self { nanos: self.nanos.saturating_add(nanos) }
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
+    }
+}
+
+/// Both clocks, read once per turn of a shard's loop.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub moment: Moment,
+    pub unix_ms: i64,
+}
+
+/// The first of some optional deadlines.
+pub fn earliest(deadlines: impl IntoIterator<Item = Option<Moment>>) -> Option<Moment> {
+    deadlines.into_iter().flatten().min()
+}
