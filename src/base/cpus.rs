@@ -9,7 +9,7 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// Parses a list such as `0,2,4-7`. Order and repeats are kept.
 pub fn parse_list(text: &str) -> Result<Vec<usize>, String> {
-    let cpu = |text: &str| text.trim().parse().ok().filter(|&cpu| cpu < CpuSet::count());
+    let cpu = |text: &str| text.trim().parse::<usize>().ok().filter(|&cpu| cpu < CpuSet::count());
     let mut cpus = Vec::new();
     for item in text.split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
