@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::{env, fs};
 
+use kafka_protocol::messages::InitProducerIdRequest;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -97,7 +98,11 @@ impl Broker {
         };
         let address: SocketAddr = address.parse().expect("KEELMQ_TEST_BROKER is IP:PORT");
         assert!(address.ip().is_loopback(), "tests run only against a broker on loopback");
-        Self { address, owned: None }
+        let broker = Self { address, owned: None };
+        // Apache Kafka refuses the first requests for a producer id while it reserves a block.
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        broker.settle(|| broker.connect().call(0, &request).error_code == 0);
+        broker
     }
 
     /// A broker of the test's own, which it may stop and restart.

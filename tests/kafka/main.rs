@@ -1,0 +1,45 @@
+//! The real binary, seen as a Kafka client sees it.
+//!
+//! A test that calls `Broker::start` claims only what Apache Kafka does too, and can be run
+//! against it (see `common`). One that calls `Broker::spawn` needs keelmq's own process.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod crash;
+mod fetch;
+mod framing;
+mod idempotence;
+mod list_offsets;
+mod metadata;
+mod process;
+mod produce;
+mod topics;
+mod versions;
+
+/// Enough partitions that, by default, a topic spreads over all three shards.
+const WIDE: i32 = 24;
+
+/// Kafka's error codes.
+mod code {
+    pub const NONE: i16 = 0;
+    pub const OFFSET_OUT_OF_RANGE: i16 = 1;
+    pub const CORRUPT_MESSAGE: i16 = 2;
+    pub const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
+    pub const MESSAGE_TOO_LARGE: i16 = 10;
+    pub const INVALID_TOPIC: i16 = 17;
+    pub const INVALID_REQUIRED_ACKS: i16 = 21;
+    pub const UNSUPPORTED_VERSION: i16 = 35;
+    pub const TOPIC_ALREADY_EXISTS: i16 = 36;
+    pub const INVALID_PARTITIONS: i16 = 37;
+    pub const INVALID_REPLICATION_FACTOR: i16 = 38;
+    pub const INVALID_REPLICA_ASSIGNMENT: i16 = 39;
+    pub const INVALID_CONFIG: i16 = 40;
+    pub const INVALID_REQUEST: i16 = 42;
+    pub const OUT_OF_ORDER_SEQUENCE_NUMBER: i16 = 45;
+    pub const INVALID_PRODUCER_EPOCH: i16 = 47;
+    pub const FETCH_SESSION_ID_NOT_FOUND: i16 = 70;
+    pub const UNKNOWN_LEADER_EPOCH: i16 = 75;
+    pub const INVALID_RECORD: i16 = 87;
+    pub const UNKNOWN_TOPIC_ID: i16 = 100;
+}
