@@ -1,5 +1,7 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
+mod bench;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,11 +17,15 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {}
+enum Command {
+    Bench(Box<bench::Args>),
+}
 
 impl Command {
     fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Bench(args) => bench::run(*args),
+        }
     }
 }
 

@@ -1,3 +1,3 @@
 //! The Kafka wire protocol.
 
-mod wire;
+pub mod wire;

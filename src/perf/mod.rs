@@ -1,1 +1,201 @@
-//! The load generator.
+//! The load generator: [`run`] offers a [`Workload`] to a Kafka-protocol broker, and returns a
+//! [`Report`].
+//!
+//! Only what the broker acknowledged counts as throughput. A run fails if an acknowledged message
+//! turns out to be missing or changed. However it ends, its topics, its own broker and its scratch
+//! files are removed.
+
+mod error;
+mod generator;
+mod host;
+mod measure;
+pub mod report;
+mod spawn;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod workload;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use self::error::Error;
+pub use self::generator::Phase;
+use self::generator::{Clock, Ledger, Mode, Payload, Plan, Slice};
+pub use self::host::cpus_of;
+use self::measure::Measurement;
+pub use self::measure::Progress;
+pub use self::report::Report;
+use self::spawn::OwnBroker;
+pub use self::spawn::Spawn;
+use self::topics::Topics;
+pub use self::workload::{Acks, SETTINGS, TOPIC_CONFIG, Workload};
+
+/// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
+const RESERVE_BYTES: u64 = 512 << 20;
+const RESERVE_SLICES: u64 = 8;
+/// Descriptors that the process needs beside one for each connection and two for each thread.
+const SPARE_FILES: u64 = 64;
+
+/// Everything that decides a run.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub workload: Workload,
+    /// The report's name beside others.
+    pub label: String,
+    pub target: Target,
+    /// The generator runs a thread on each of these, or on as many as it has connections.
+    pub cpus: Vec<usize>,
+    /// How long the broker may take over anything.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A keelmq started for this run, with its scratch files under `dir`.
+    Own { spawn: Spawn, dir: PathBuf },
+    /// A running broker. If it is on this machine, its process gives its CPU time and memory, and a
+    /// directory on its disk lets the run stop before that disk is full.
+    Outside { address: String, pid: Option<u32>, dir: Option<PathBuf> },
+}
+
+impl Target {
+    fn dir(&self) -> Option<&Path> {
+        match self {
+            Self::Own { dir, .. } => Some(dir),
+            Self::Outside { dir, .. } => dir.as_deref(),
+        }
+    }
+}
+
+/// Makes one run. Calls `progress` four times a second, and ends early once `interrupt` is set.
+pub fn run(
+    settings: &Settings,
+    interrupt: &AtomicBool,
+    progress: &(dyn Fn(Progress) + Sync),
+) -> Result<Report, Error> {
+    settings.workload.check().map_err(Error::Workload)?;
+    let run = Run { settings, interrupt, progress };
+    // On a thread of its own, because it moves between CPUs and the caller's must not.
+    let outcome = std::thread::scope(|scope| scope.spawn(|| run.with_broker()).join());
+    match outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        Err(error @ Error::TopicsLeft { .. }) => Err(error),
+        // Ctrl-C reaches a broker of our own too, and its exit is then no news.
+        Err(_) if interrupt.load(Ordering::Relaxed) => Err(Error::Interrupted),
+        outcome => outcome,
+    }
+}
+
+struct Run<'a> {
+    settings: &'a Settings,
+    interrupt: &'a AtomicBool,
+    progress: &'a (dyn Fn(Progress) + Sync),
+}
+
+impl Run<'_> {
+    fn with_broker(&self) -> Result<Report, Error> {
+        let Settings { workload, target, cpus, timeout, .. } = self.settings;
+        let connections = u64::from(workload.connections + workload.consumers);
+        let needed = connections + 2 * cpus.len() as u64 + SPARE_FILES;
+        if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
+            return Err(Error::OpenFiles { needed, limit });
+        }
+        self.check_space(workload.preload_bytes.unwrap_or(0))?;
+
+        match target {
+            Target::Own { spawn, dir } => {
+                let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
+                // Its topics go with its directory.
+                let mut topics = Topics::connect(&broker.address, *timeout)?;
+                self.measure(&mut topics, Some(broker.pid())).map_err(|error| broker.explain(error))
+            }
+            Target::Outside { address, pid, .. } => {
+                if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
+                    return Err(Error::NoSuchProcess(pid));
+                }
+                let mut topics = Topics::connect(address, *timeout)?;
+                match (self.measure(&mut topics, *pid), topics.delete()) {
+                    (outcome, Ok(())) => outcome,
+                    (Ok(mut report), Err(left)) => {
+                        report.warnings.push(left.to_string());
+                        Ok(report)
+                    }
+                    (Err(cause), Err(left)) => Err(Error::TopicsLeft { cause: cause.into(), left }),
+                }
+            }
+        }
+    }
+
+    fn measure(&self, topics: &mut Topics, pid: Option<u32>) -> Result<Report, Error> {
+        let Settings { workload, cpus, timeout, .. } = self.settings;
+        pin(cpus)?;
+        topics.create(workload, self.interrupt)?;
+        let mut producers = topics.producers(workload, self.interrupt)?;
+        let payload = Payload::new(workload, topics.streams())?;
+        let ledger = Ledger::new(topics.partitions(), producers.len());
+        let plan = |mode| Plan {
+            workload,
+            mode,
+            payload: &payload,
+            ledger: &ledger,
+            clock: Clock::start(),
+            timeout: *timeout,
+            abandoned: AtomicBool::new(false),
+        };
+        let threads = |connections: usize| &cpus[..connections.min(cpus.len())];
+
+        let mut mode = Mode::Live;
+        if let Some(bytes) = workload.preload_bytes {
+            let batches = bytes.div_ceil(workload.batch_bytes() * topics.streams() as u64);
+            let (plan, writers) = (plan(Mode::Preload { batches }), std::mem::take(&mut producers));
+            generator::generate(&plan, threads(writers.len()), writers, Vec::new(), |slice| {
+                match slice.tally.errors.first_key_value() {
+                    Some((&code, _)) => Err(Error::Refused("the preload", code)),
+                    None => self.watch(&slice),
+                }
+            })?;
+            mode = Mode::Replay;
+        }
+
+        let consumers = topics.consumers(workload, self.interrupt)?;
+        let cpus = threads(producers.len() + consumers.len());
+        let mut measurement = Measurement::start(self.settings, cpus, pid);
+        generator::generate(&plan(mode), cpus, producers, consumers, |slice| {
+            measurement.add(&slice);
+            self.watch(&slice)
+        })?;
+        if workload.consumers == 0 {
+            topics.check_stored(&ledger, self.interrupt)?;
+        }
+        Ok(measurement.report(topics.address()))
+    }
+
+    /// Shows a slice, and decides whether the run may go on.
+    fn watch(&self, slice: &Slice) -> Result<(), Error> {
+        check_interrupt(self.interrupt)?;
+        (self.progress)(Progress::of(slice));
+        // Small messages take more room for their framing than for themselves.
+        let message_bytes = u64::from(self.settings.workload.size_bytes) + 128;
+        self.check_space(RESERVE_SLICES * slice.tally.produced.messages * message_bytes)
+    }
+
+    fn check_space(&self, more_bytes: u64) -> Result<(), Error> {
+        let Some(dir) = self.settings.target.dir() else { return Ok(()) };
+        let free_bytes =
+            host::free_bytes(dir).map_err(|source| Error::Scratch { dir: dir.into(), source })?;
+        let needed_bytes = RESERVE_BYTES.saturating_add(more_bytes);
+        if free_bytes < needed_bytes {
+            return Err(Error::DiskFull { dir: dir.into(), free_bytes, needed_bytes });
+        }
+        Ok(())
+    }
+}
+
+fn check_interrupt(interrupt: &AtomicBool) -> Result<(), Error> {
+    if interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+fn pin(cpus: &[usize]) -> Result<(), Error> {
+    crate::base::cpus::pin_thread(cpus).map_err(|source| Error::Pin { cpus: cpus.into(), source })
+}

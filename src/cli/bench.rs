@@ -1,0 +1,341 @@
+//! `keelmq bench`: turns flags into a run's settings, shows its progress and prints its report.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::Outcome;
+use crate::base::cpus;
+use crate::base::units::{parse_bytes, parse_duration};
+use crate::perf::report::{self, grouped, micros, printable};
+use crate::perf::{
+    self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TOPIC_CONFIG, Target, Workload,
+};
+
+/// An alias, because clap takes a field of type `Vec` for a flag with many values.
+type Cpus = Vec<usize>;
+
+/// Measure the throughput and latency of keelmq or any Kafka-protocol broker
+#[derive(clap::Args)]
+pub struct Args {
+    /// A built-in workload (see --list) or a TOML file
+    #[arg(default_value = "many-producers")]
+    workload: String,
+    /// List the built-in workloads
+    #[arg(long, exclusive = true)]
+    list: bool,
+
+    /// The broker to measure [default: start a keelmq for this run]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Broker")]
+    broker: Option<String>,
+    /// That broker's process, to report its CPU time and memory
+    #[arg(long, value_name = "PID", requires = "broker", help_heading = "Broker")]
+    broker_pid: Option<u32>,
+    /// CPUs for the keelmq that is started [default: the first half]
+    #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
+    #[arg(conflicts_with = "broker", help_heading = "Broker")]
+    broker_cpus: Option<Cpus>,
+    /// The memory limit of the keelmq that is started
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    #[arg(conflicts_with = "broker", help_heading = "Broker")]
+    broker_memory: Option<u64>,
+    /// Where to put scratch data [default: .]; with --broker, a directory on that broker's disk
+    #[arg(long, help_heading = "Broker")]
+    dir: Option<PathBuf>,
+    /// How long to wait for the broker before giving up
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_timeout)]
+    #[arg(help_heading = "Broker")]
+    timeout: Duration,
+    /// CPUs for the generator, one thread on each [default: those that the broker leaves]
+    #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
+    cpus: Option<Cpus>,
+
+    /// Print the report as JSON, with the hardware and every setting
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    /// Also write the report as a web page, with plots
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    html: Option<PathBuf>,
+    /// The run's name in reports [default: the workload's]
+    #[arg(long, value_name = "NAME", help_heading = "Output")]
+    label: Option<String>,
+    /// Measure nothing, but lay runs saved with --json side by side
+    #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Output")]
+    #[arg(conflicts_with_all = ["workload", "json", "label", "cpus", "dir", "timeout"])]
+    #[arg(conflicts_with_all = ["broker", "broker_cpus", "broker_memory"])]
+    compare: Vec<PathBuf>,
+
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if args.list {
+        return list();
+    }
+    if !args.compare.is_empty() {
+        return compare(&args.compare, args.html.as_deref());
+    }
+    let settings = args.settings()?;
+    if let Some(path) = &args.html {
+        check_writable(path)?;
+    }
+    let runs = [measure(&settings)?];
+    match args.json {
+        true => print(&format!("{}\n", serde_json::to_string_pretty(&runs[0])?))?,
+        false => print(&report::table(&runs))?,
+    }
+    write_html(args.html.as_deref(), &runs)?;
+    match runs[0].produce.as_ref().filter(|produce| produce.failed_requests > 0) {
+        Some(produce) => {
+            let names: Vec<_> = produce.errors.keys().map(String::as_str).collect();
+            Err(format!("the broker refused requests with {}", names.join(", ")).into())
+        }
+        None => Ok(()),
+    }
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings, Box<dyn std::error::Error>> {
+        let mut workload = Workload::load(&self.workload)?;
+        self.overrides.apply(&mut workload)?;
+
+        let allowed = cpus::allowed();
+        let (target, broker_cpus) = match self.broker.clone() {
+            Some(address) => {
+                let (pid, dir) = (self.broker_pid, self.dir.clone());
+                let broker_cpus = pid.and_then(perf::cpus_of).unwrap_or_default();
+                (Target::Outside { address, pid, dir }, broker_cpus)
+            }
+            None => {
+                let cpus = match (&self.broker_cpus, &self.cpus) {
+                    (Some(chosen), _) => chosen.clone(),
+                    (None, Some(generator)) => others(&allowed, generator),
+                    (None, None) => allowed[..allowed.len().div_ceil(2)].to_vec(),
+                };
+                let (program, memory_bytes) = (std::env::current_exe()?, self.broker_memory);
+                let spawn = Spawn { program, cpus: cpus.clone(), memory_bytes };
+                (Target::Own { spawn, dir: self.dir.clone().unwrap_or_else(|| ".".into()) }, cpus)
+            }
+        };
+        Ok(Settings {
+            label: self.label.clone().unwrap_or_else(|| workload.name.clone()),
+            workload,
+            target,
+            cpus: self.cpus.clone().unwrap_or_else(|| others(&allowed, &broker_cpus)),
+            timeout: self.timeout,
+        })
+    }
+}
+
+/// The allowed CPUs that are not `taken`, or all of them if that leaves none.
+fn others(allowed: &[usize], taken: &[usize]) -> Cpus {
+    let free: Cpus = allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).collect();
+    if free.is_empty() { allowed.to_vec() } else { free }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = Some(parse_duration(text)?).filter(|timeout| timeout.as_secs() >= 1);
+    timeout.ok_or_else(|| "expected at least 1s".to_owned())
+}
+
+/// Makes the run, with a progress bar if standard error is a terminal.
+fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
+    let interrupt = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
+    }
+    let total = settings.workload.warmup + settings.workload.duration;
+    let style = ProgressStyle::with_template("{prefix:10} {bar:24} {wide_msg}")?;
+    let bar = ProgressBar::new(total.as_millis() as u64).with_style(style);
+    bar.set_prefix("setting up");
+    let outcome = perf::run(settings, &interrupt, &|progress| show(&bar, progress));
+    bar.finish_and_clear();
+    Ok(outcome?)
+}
+
+fn show(bar: &ProgressBar, progress: Progress) {
+    bar.set_prefix(match progress.phase {
+        Phase::Preload => "preloading",
+        Phase::Warmup => "warming up",
+        Phase::Measure => "measuring",
+        Phase::Drain => "finishing",
+    });
+    if progress.phase != Phase::Preload {
+        bar.set_position(progress.elapsed.as_millis() as u64);
+    }
+    let count = |count: f64, what| (count > 0.0).then(|| format!("{} {what}", grouped(count)));
+    let parts = [
+        count(progress.produced_per_s, "produced/s"),
+        count(progress.consumed_per_s, "consumed/s"),
+        progress.p99_us.map(|us| format!("p99 {}", micros(us as f64))),
+        count(progress.failed_requests as f64, "failed"),
+    ];
+    bar.set_message(parts.into_iter().flatten().collect::<Vec<_>>().join("  "));
+}
+
+fn list() -> Outcome {
+    for name in Workload::built_in_names() {
+        print(&format!("{name:18}{}\n", Workload::load(name)?.description))?;
+    }
+    Ok(())
+}
+
+fn compare(paths: &[PathBuf], html: Option<&Path>) -> Outcome {
+    let mut runs = paths.iter().map(|path| Report::read(path)).collect::<Result<Vec<_>, _>>()?;
+    // Runs of one workload have the same label unless told otherwise; their files tell them apart.
+    let labels: Vec<_> = runs.iter().map(|run| run.label.clone()).collect();
+    for (run, path) in runs.iter_mut().zip(paths) {
+        if labels.iter().filter(|&label| *label == run.label).count() > 1 {
+            run.label = path.with_extension("").display().to_string();
+        }
+    }
+    print(&report::table(&runs))?;
+    write_html(html, &runs)
+}
+
+/// Finds a wrong path before the run and not after it.
+fn check_writable(path: &Path) -> Outcome {
+    let outcome = match path.exists() {
+        true => std::fs::File::options().append(true).open(path).map(drop),
+        false => std::fs::File::create_new(path).and_then(|_| std::fs::remove_file(path)),
+    };
+    outcome.map_err(|error| cannot_write(path, error))
+}
+
+fn write_html(path: Option<&Path>, runs: &[Report]) -> Outcome {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::write(path, report::html(runs)).map_err(|error| cannot_write(path, error))
+}
+
+fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error> {
+    format!("cannot write {path:?}: {error}").into()
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Outcome {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A flag for each of a workload's [`SETTINGS`], and the values given for each.
+struct Overrides(Vec<Vec<String>>);
+
+impl Overrides {
+    fn apply(&self, workload: &mut Workload) -> Result<(), String> {
+        let original = workload.clone();
+        for (setting, values) in SETTINGS.iter().zip(&self.0) {
+            values.iter().try_for_each(|value| (setting.apply)(workload, value))?;
+        }
+        // The description may name figures that no longer hold.
+        let (warmup, duration) = (workload.warmup, workload.duration);
+        if *workload != (Workload { warmup, duration, ..original }) {
+            workload.description.clear();
+        }
+        Ok(())
+    }
+}
+
+impl clap::Args for Overrides {
+    fn augment_args(command: Command) -> Command {
+        command.args(SETTINGS.iter().map(|setting| {
+            let check = |text: &str| match (setting.apply)(&mut Workload::default(), text) {
+                Ok(()) => Ok(text.to_owned()),
+                Err(problem) => Err(printable(&problem)),
+            };
+            let flag = Arg::new(setting.name)
+                .long(setting.name)
+                .value_name(setting.value_name)
+                .help(setting.help)
+                .help_heading("Overrides of the workload")
+                .conflicts_with("compare")
+                .allow_negative_numbers(true)
+                .value_parser(check);
+            match setting.name {
+                TOPIC_CONFIG => flag.action(ArgAction::Append),
+                "idempotent" => {
+                    flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+                }
+                _ => flag,
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Overrides {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let values = |name| matches.get_many(name).into_iter().flatten().cloned().collect();
+        Ok(Self(SETTINGS.iter().map(|setting| values(setting.name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|overrides| *self = overrides)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Bench {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn settings(line: &str) -> Settings {
+        Bench::try_parse_from(line.split(' ')).unwrap().args.settings().unwrap()
+    }
+
+    #[test]
+    fn flags_override_the_workload_and_leave_the_rest() {
+        let line = "bench --idempotent async-batches --size 2KiB --acks -1 \
+                    --topic-config flush.mode= --topic-config flush.messages=1";
+        let expected = Workload {
+            description: String::new(),
+            size_bytes: 2048,
+            idempotent: true,
+            topic_config: [("flush.messages".into(), "1".into())].into(),
+            ..Workload::load("async-batches").unwrap()
+        };
+        assert_eq!(settings(line).workload, expected);
+    }
+
+    #[test]
+    fn the_broker_and_the_generator_split_the_cpus() {
+        let Settings { target: Target::Own { spawn, .. }, cpus, .. } = settings("bench") else {
+            panic!("without --broker, the run starts its own");
+        };
+        match &cpus::allowed()[..] {
+            [only] => assert_eq!((spawn.cpus, cpus), (vec![*only], vec![*only])),
+            allowed => assert_eq!([spawn.cpus, cpus].concat(), allowed),
+        }
+    }
+
+    #[test]
+    fn a_wrong_value_or_a_flag_that_would_do_nothing_is_wrong_usage() {
+        for line in [
+            "bench --depth 0",
+            "bench --broker-pid 1",
+            "bench --broker 127.0.0.1:1 --broker-memory 1GiB",
+            "bench --compare a.json --rate 5",
+        ] {
+            let error = Bench::try_parse_from(line.split(' ')).err().unwrap();
+            assert_eq!(error.exit_code(), 2, "{line}");
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! What the messages hold, and the check that a consumer reads exactly that.
+//!
+//! Values are cut from a pool of random bytes, so nothing compresses them. When somebody will
+//! read them, the first value of each batch begins with a [`Stamp`]. The stamp alone determines
+//! every other byte of the batch, so a consumer checks it without hearing from the producer.
+
+use bytes::{Buf, BufMut};
+use rustc_hash::FxHashMap;
+
+use crate::format::batch::{
+    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Record, RecordReader, Sequence,
+    batches,
+};
+use crate::format::checksum::crc32c;
+use crate::perf::Workload;
+
+pub const STAMP_BYTES: usize = 16;
+const KEY_BYTES: usize = 16;
+/// Wider than the window of a compressing file system or drive, and small enough to stay cached.
+const POOL_BYTES: u64 = 512 << 10;
+/// Where a batch keeps its CRC, which covers all that follows.
+const CRC: std::ops::Range<usize> = 17..21;
+
+/// Which batch this is, and when it was due.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stamp {
+    /// A stream is what one connection writes to one partition.
+    pub stream: u32,
+    /// Counts the stream's batches, and wraps.
+    pub number: u32,
+    pub due_ns: u64,
+}
+
+impl Stamp {
+    fn encode(self) -> [u8; STAMP_BYTES] {
+        let mut bytes = [0; STAMP_BYTES];
+        let mut out = &mut bytes[..];
+        out.put_u32(self.stream);
+        out.put_u32(self.number);
+        out.put_u64(self.due_ns);
+        bytes
+    }
+
+    fn decode(value: &[u8]) -> Option<Self> {
+        let mut bytes = value.get(..STAMP_BYTES)?;
+        Some(Self { stream: bytes.get_u32(), number: bytes.get_u32(), due_ns: bytes.get_u64() })
+    }
+}
+
+pub struct Payload {
+    size_bytes: usize,
+    batch: usize,
+    keys: u64,
+    codec: Codec,
+    streams: u64,
+    stamped: bool,
+    /// The values of each variant of a batch, end to end.
+    pool: Vec<Vec<u8>>,
+    /// Each variant, encoded. Empty when stamps or keys would have to be patched into compressed
+    /// bytes: then every batch is built afresh, as a real producer builds it.
+    templates: Vec<(BatchHeader, Vec<u8>)>,
+    /// Where an uncompressed template has its stamp and its keys.
+    stamp_at: Option<usize>,
+    keys_at: Vec<usize>,
+}
+
+impl Payload {
+    pub fn new(workload: &Workload, streams: usize) -> Result<Self, BatchError> {
+        let variants = (POOL_BYTES / workload.batch_bytes().max(128)).max(2);
+        let random = |_| {
+            let mut bytes = vec![0; workload.batch_bytes() as usize];
+            rand::fill(&mut bytes[..]);
+            bytes
+        };
+        let mut payload = Self {
+            size_bytes: workload.size_bytes as usize,
+            batch: workload.batch as usize,
+            keys: workload.keys,
+            codec: workload.compression,
+            streams: streams as u64,
+            stamped: workload.consumers > 0,
+            pool: (0..variants).map(random).collect(),
+            templates: Vec::new(),
+            stamp_at: None,
+            keys_at: Vec::new(),
+        };
+        if payload.codec == Codec::None || !(payload.stamped || payload.keys > 0) {
+            for number in 0..variants as u32 {
+                let mut bytes = Vec::new();
+                payload.build(Stamp { number, ..Stamp::default() }, 0, None, &mut bytes)?;
+                payload.templates.push((BatchHeader::parse(&bytes)?, bytes));
+            }
+        }
+        if payload.codec == Codec::None {
+            payload.locate_fields()?;
+        }
+        Ok(payload)
+    }
+
+    fn locate_fields(&mut self) -> Result<(), BatchError> {
+        let template = &self.templates[0].1;
+        let place = |field: &[u8]| field.as_ptr().addr() - template.as_ptr().addr();
+        let mut reader = RecordReader::new();
+        for batch in batches(template) {
+            for record in reader.read(batch?)? {
+                let record = record?;
+                self.stamp_at = self.stamp_at.or(record.value.filter(|_| self.stamped).map(place));
+                self.keys_at.extend(record.key.map(place));
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends the batch that `stamp` names.
+    pub fn write(
+        &self,
+        stamp: Stamp,
+        timestamp_ms: i64,
+        sequence: Option<Sequence>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BatchError> {
+        let Some((header, template)) = self.templates.get(self.variant(stamp)) else {
+            return self.build(stamp, timestamp_ms, sequence, out);
+        };
+        let start = out.len();
+        out.extend_from_slice(template);
+        let batch = &mut out[start..];
+        if let Some(at) = self.stamp_at {
+            batch[at..][..STAMP_BYTES].copy_from_slice(&stamp.encode());
+        }
+        for (index, &at) in self.keys_at.iter().enumerate() {
+            batch[at..][..KEY_BYTES].copy_from_slice(&self.key(stamp, index).unwrap_or_default());
+        }
+        let mut header = *header;
+        (header.base_timestamp, header.max_timestamp) = (timestamp_ms, timestamp_ms);
+        if let Some(sequence) = sequence {
+            header.producer_id = sequence.producer_id;
+            header.producer_epoch = sequence.producer_epoch;
+            header.base_sequence = sequence.base_sequence;
+        }
+        batch[..HEADER_BYTES].copy_from_slice(&header.encode());
+        let crc = crc32c(&batch[CRC.end..]);
+        batch[CRC].copy_from_slice(&crc.to_be_bytes());
+        Ok(())
+    }
+
+    fn build(
+        &self,
+        stamp: Stamp,
+        timestamp_ms: i64,
+        sequence: Option<Sequence>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BatchError> {
+        let values = &self.pool[self.variant(stamp)];
+        let mut first = self.value(values, 0).to_vec();
+        if self.stamped {
+            first[..STAMP_BYTES].copy_from_slice(&stamp.encode());
+        }
+        let mut builder = BatchBuilder::new(self.codec);
+        for index in 0..self.batch {
+            let key = self.key(stamp, index);
+            let value = if index == 0 { &first } else { self.value(values, index) };
+            builder.push(timestamp_ms, key.as_ref().map(|key| &key[..]), Some(value), &[]);
+        }
+        builder.finish(sequence, out)
+    }
+
+    /// Streams start far apart in the pool, so that those which share a log do not repeat each other.
+    fn variant(&self, stamp: Stamp) -> usize {
+        (stamp.stream as usize * 61 + stamp.number as usize) % self.pool.len()
+    }
+
+    fn value<'a>(&self, values: &'a [u8], index: usize) -> &'a [u8] {
+        &values[index * self.size_bytes..][..self.size_bytes]
+    }
+
+    /// A message's key: its number among those of all streams, in hexadecimal.
+    fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
+        let in_stream = u64::from(stamp.number) * self.batch as u64 + index as u64;
+        let overall = in_stream.wrapping_mul(self.streams).wrapping_add(stamp.stream.into());
+        let number = overall.checked_rem(self.keys)?;
+        Some(std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]))
+    }
+}
+
+/// How what was read differs from what was written.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Mismatch {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("nobody wrote this message to this partition")]
+    Foreign,
+    #[error("the message is a duplicate or out of order")]
+    Order,
+    #[error("the key differs")]
+    Key,
+    #[error("the value differs")]
+    Value,
+}
+
+/// Checks the messages of one partition, in order. It does not care how they are batched.
+pub struct Checker {
+    /// For each stream that writes here, the least number that its next batch may have. A stream
+    /// skips the numbers of failed requests, so it takes the ledger to tell that one was lost.
+    next_numbers: FxHashMap<u32, u32>,
+    stamp: Stamp,
+    /// The place of the next message in the batch that it was written in.
+    index: usize,
+}
+
+impl Checker {
+    pub fn new(streams: &[u32]) -> Self {
+        let next_numbers = streams.iter().map(|&stream| (stream, 0)).collect();
+        Self { next_numbers, stamp: Stamp::default(), index: 0 }
+    }
+
+    /// Expects the partition's first message again.
+    pub fn rewind(&mut self) {
+        self.next_numbers.values_mut().for_each(|number| *number = 0);
+    }
+
+    /// Checks the next message. If that is the last of its batch, returns when the batch was due.
+    pub fn check(&mut self, payload: &Payload, record: &Record) -> Result<Option<u64>, Mismatch> {
+        let value = record.value.ok_or(Mismatch::Value)?;
+        let mut stamp_bytes = 0;
+        if self.index == 0 {
+            self.stamp = Stamp::decode(value).ok_or(Mismatch::Value)?;
+            let next = self.next_numbers.get_mut(&self.stamp.stream).ok_or(Mismatch::Foreign)?;
+            if (self.stamp.number.wrapping_sub(*next) as i32) < 0 {
+                return Err(Mismatch::Order);
+            }
+            *next = self.stamp.number.wrapping_add(1);
+            stamp_bytes = STAMP_BYTES;
+        }
+        let written = payload.value(&payload.pool[payload.variant(self.stamp)], self.index);
+        if value[stamp_bytes..] != written[stamp_bytes..] {
+            return Err(Mismatch::Value);
+        }
+        if record.key != payload.key(self.stamp, self.index).as_ref().map(|key| &key[..]) {
+            return Err(Mismatch::Key);
+        }
+        self.index += 1;
+        if self.index < payload.batch {
+            return Ok(None);
+        }
+        self.index = 0;
+        Ok(Some(self.stamp.due_ns))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_patched_template_equals_a_batch_built_afresh() {
+        let sequence = Sequence { producer_id: 7, producer_epoch: 1, base_sequence: 300 };
+        let stamp = Stamp { stream: 2, number: 77, due_ns: 123_456_789 };
+        let plain = Workload { batch: 70, size_bytes: 60, ..Workload::default() };
+        for workload in [
+            Workload { consumers: 1, keys: 1000, ..plain.clone() },
+            Workload { compression: Codec::Lz4, ..plain.clone() },
+            Workload { size_bytes: 0, ..plain },
+        ] {
+            let payload = Payload::new(&workload, 3).unwrap();
+            assert!(!payload.templates.is_empty());
+            let (mut patched, mut built) = (vec![9], vec![9]);
+            payload.write(stamp, 1_700_000_000_000, Some(sequence), &mut patched).unwrap();
+            payload.build(stamp, 1_700_000_000_000, Some(sequence), &mut built).unwrap();
+            assert_eq!(patched, built);
+        }
+    }
+
+    #[test]
+    fn a_run_of_batches_does_not_compress() {
+        let payload = Payload::new(&Workload::default(), 1).unwrap();
+        let mut log = Vec::new();
+        for number in 0..256 {
+            payload.write(Stamp { number, ..Stamp::default() }, 0, None, &mut log).unwrap();
+        }
+        assert!(zstd::bulk::compress(&log, 3).unwrap().len() >= 256 * 1024);
+    }
+
+    #[test]
+    fn the_streams_together_use_exactly_the_keys_asked_for() {
+        let payload = Payload::new(&Workload { keys: 50, ..Workload::default() }, 4).unwrap();
+        let stamps = (0..100).map(|n| Stamp { stream: n % 4, number: n / 4, due_ns: 0 });
+        let keys: BTreeSet<_> = stamps.map(|stamp| payload.key(stamp, 0)).collect();
+        assert_eq!(keys.len(), 50);
+    }
+}

@@ -1,0 +1,116 @@
+//! What Linux says about the machine and about a process on it. Anything that cannot be read is
+//! left out: a report without the disk's model is still a report.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{major, minor};
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::report::{Disk, Host};
+
+/// Describes this machine and, if given one, the disk under `data_dir`.
+pub fn describe(data_dir: Option<&Path>) -> Host {
+    Host {
+        kernel: read("/proc/sys/kernel/osrelease"),
+        cpu_model: field("/proc/cpuinfo", "model name"),
+        cpu_count: constant(SysconfVar::_NPROCESSORS_ONLN),
+        cpu_governor: read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        memory_bytes: kib_field("/proc/meminfo", "MemTotal"),
+        disk: data_dir.and_then(disk),
+    }
+}
+
+fn disk(dir: &Path) -> Option<Disk> {
+    let dir = dir.canonicalize().ok()?;
+    let mounts = read("/proc/self/mounts")?;
+    // Of the mounts above the directory the deepest holds it, and of equals the latest.
+    let (device, _, filesystem) = mounts
+        .lines()
+        .filter_map(|line| {
+            let mut words = line.split(' ');
+            Some((words.next()?, words.next()?.replace("\\040", " "), words.next()?))
+        })
+        .filter(|(_, mount_point, _)| dir.starts_with(mount_point))
+        .max_by_key(|(_, mount_point, _)| mount_point.len())?;
+
+    let number = dir.metadata().ok()?.dev();
+    let block = format!("/sys/dev/block/{}:{}", major(number), minor(number));
+    // A partition has these attributes on its parent.
+    let attribute =
+        |name| read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")));
+    Some(Disk {
+        device: device.to_owned(),
+        filesystem: filesystem.to_owned(),
+        model: attribute("device/model"),
+        write_cache: attribute("queue/write_cache"),
+    })
+}
+
+/// User and system time that all threads of a process have used, io_uring's workers included.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    let stat = read(format!("/proc/{pid}/stat"))?;
+    // The command's name comes first, and may itself hold spaces and parentheses.
+    let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+    let ticks = times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<u64>>()?;
+    Some(Duration::from_micros(ticks * 1_000_000 / constant(SysconfVar::CLK_TCK)?))
+}
+
+/// The most memory that a process has had resident since it started.
+pub fn peak_rss_bytes(pid: u32) -> Option<u64> {
+    kib_field(&format!("/proc/{pid}/status"), "VmHWM")
+}
+
+/// The CPUs that a process's main thread may run on.
+pub fn cpus_of(pid: u32) -> Option<Vec<usize>> {
+    crate::base::cpus::parse_list(&field(&format!("/proc/{pid}/status"), "Cpus_allowed_list")?).ok()
+}
+
+/// Space that an ordinary user may still fill on the file system of `dir`.
+pub fn free_bytes(dir: &Path) -> std::io::Result<u64> {
+    let stats = nix::sys::statvfs::statvfs(dir)?;
+    Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+}
+
+/// Raises the limit on open files as far as it goes, and returns it. A thousand connections
+/// exceed the usual soft limit.
+pub fn raise_open_file_limit() -> Option<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    Some(setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
+}
+
+fn constant(name: SysconfVar) -> Option<u64> {
+    sysconf(name).ok()??.try_into().ok().filter(|&value| value > 0)
+}
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+fn field(path: &str, name: &str) -> Option<String> {
+    let text = read(path)?;
+    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+    pairs.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())
+}
+
+fn kib_field(path: &str, name: &str) -> Option<u64> {
+    Some(field(path, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::time::ClockId;
+
+    use super::*;
+
+    #[test]
+    fn cpu_time_agrees_with_the_process_clock() {
+        let clock = || Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap());
+        while clock() < Duration::from_millis(100) {}
+        let (before, read, after) = (clock(), cpu_time(std::process::id()).unwrap(), clock());
+        // User and system time are each rounded down to a tick, and other threads' time may lag.
+        assert!(before / 2 <= read && read <= after, "{before:?} {read:?} {after:?}");
+    }
+}

@@ -1,0 +1,232 @@
+//! The result of a run. These types are the JSON that `keelmq bench --json` prints and that
+//! `--compare` reads back, so a field keeps its name and meaning; new ones need a default.
+
+mod chart;
+mod html;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+pub use self::html::html;
+pub use self::table::{grouped, micros, printable, table};
+use super::Workload;
+
+/// Raised only when a field changes its meaning or goes away.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub format_version: u32,
+    pub keelmq_version: String,
+    /// The run's name beside others.
+    pub label: String,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub workload: Workload,
+    /// Absent when consumers were measured alone.
+    pub produce: Option<Produced>,
+    /// Absent without consumers.
+    pub consume: Option<Consumed>,
+    pub broker: BrokerUse,
+    pub generator: GeneratorUse,
+    /// The machine that the generator ran on.
+    pub host: Host,
+    /// Reasons to read the figures with care.
+    pub warnings: Vec<String>,
+    pub timeline: Vec<Sample>,
+}
+
+/// What succeeded within the measured time. Bytes are those of values, before compression.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throughput {
+    pub messages: u64,
+    pub messages_per_s: f64,
+    pub bytes_per_s: f64,
+    pub requests_per_s: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Produced {
+    #[serde(flatten)]
+    pub throughput: Throughput,
+    /// From a request's intended send time to its acknowledgement.
+    pub ack_latency: Option<Latency>,
+    /// Requests that the broker refused, the warm-up included.
+    pub failed_requests: u64,
+    /// The same, by Kafka's name for the error.
+    pub errors: BTreeMap<String, u64>,
+    /// Messages of an open loop that were due, but found no room before the run ended.
+    pub unsent_messages: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Consumed {
+    #[serde(flatten)]
+    pub throughput: Throughput,
+    /// From a batch's intended send time until a consumer has it. Absent for preloaded data.
+    pub end_to_end_latency: Option<Latency>,
+    /// From a fetch to its reply. Only for preloaded data, where a fetch never waits for messages.
+    pub fetch_latency: Option<Latency>,
+    /// Messages compared with what was written, the warm-up included.
+    pub verified_messages: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub count: u64,
+    pub mean_us: f64,
+    pub p50_us: u64,
+    pub p90_us: u64,
+    pub p99_us: u64,
+    pub p99_9_us: u64,
+    pub p99_99_us: u64,
+    pub max_us: u64,
+    /// Pairs of a percentile and its latency in microseconds, as far out as `count` supports.
+    pub distribution: Vec<(f64, u64)>,
+}
+
+impl Latency {
+    /// Summarises a histogram of microseconds, unless it is empty.
+    pub fn of(histogram: &Histogram<u64>) -> Option<Self> {
+        const STEPS_PER_NINE: f64 = 10.0;
+        let at = |percentile| histogram.value_at_percentile(percentile);
+        let steps = ((histogram.len() as f64).log10() * STEPS_PER_NINE).ceil() as u32;
+        let distribution = (0..=steps)
+            .map(|step| 100.0 - 100.0 / 10f64.powf(f64::from(step) / STEPS_PER_NINE))
+            .map(|percentile| (percentile, at(percentile)));
+        (!histogram.is_empty()).then(|| Self {
+            count: histogram.len(),
+            mean_us: histogram.mean(),
+            p50_us: at(50.0),
+            p90_us: at(90.0),
+            p99_us: at(99.0),
+            p99_9_us: at(99.9),
+            p99_99_us: at(99.99),
+            max_us: histogram.max(),
+            distribution: distribution.collect(),
+        })
+    }
+}
+
+/// The broker, and what it used. The figures need its process id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BrokerUse {
+    pub address: String,
+    /// Whether the benchmark started it.
+    pub spawned: bool,
+    pub cpus: Option<Vec<usize>>,
+    pub memory_limit_bytes: Option<u64>,
+    /// CPU time over measured time: 1.0 is one core kept busy.
+    pub cpu_cores: Option<f64>,
+    /// Per message produced, or per message consumed when consumers were measured alone.
+    pub cpu_us_per_message: Option<f64>,
+    pub peak_rss_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GeneratorUse {
+    /// One thread ran on each.
+    pub cpus: Vec<usize>,
+    /// The share of a core that the busiest thread used.
+    pub busiest_thread_cpu: f64,
+    /// How late the generator itself came to the sends of an open loop.
+    pub schedule_lag_p99_us: Option<u64>,
+    /// Whether the figures may show the generator's limit and not the broker's.
+    pub limited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub kernel: Option<String>,
+    pub cpu_model: Option<String>,
+    pub cpu_count: Option<u64>,
+    pub cpu_governor: Option<String>,
+    pub memory_bytes: Option<u64>,
+    /// Where the broker's data lay, when that is known.
+    pub disk: Option<Disk>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disk {
+    pub device: String,
+    pub filesystem: String,
+    pub model: Option<String>,
+    pub write_cache: Option<String>,
+}
+
+/// One interval of the measured time. A percentile is absent when nothing completed in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// When the interval ended, counted from the end of the warm-up.
+    pub time_s: f64,
+    pub produced_per_s: f64,
+    pub consumed_per_s: f64,
+    pub ack_p99_us: Option<u64>,
+    pub end_to_end_p99_us: Option<u64>,
+    pub fetch_p99_us: Option<u64>,
+}
+
+/// Why a saved report could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read {0:?}: {1}")]
+    Io(PathBuf, std::io::Error),
+    #[error("{0:?} is not the output of `keelmq bench --json`: {1}")]
+    Malformed(PathBuf, serde_json::Error),
+    #[error("{0:?} has report format {1}, and this keelmq reads up to {FORMAT_VERSION}")]
+    Newer(PathBuf, u64),
+}
+
+impl Report {
+    /// Reads a report that was saved as JSON.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        let malformed = |error| ReadError::Malformed(path.to_owned(), error);
+        let text =
+            std::fs::read_to_string(path).map_err(|error| ReadError::Io(path.to_owned(), error))?;
+        let json: serde_json::Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)?;
+        match json["format_version"].as_u64() {
+            Some(version) if version > FORMAT_VERSION.into() => {
+                Err(ReadError::Newer(path.to_owned(), version))
+            }
+            _ => serde_json::from_value(json).map_err(malformed),
+        }
+    }
+
+    pub fn ack_latency(&self) -> Option<&Latency> {
+        self.produce.as_ref()?.ack_latency.as_ref()
+    }
+
+    pub fn end_to_end_latency(&self) -> Option<&Latency> {
+        self.consume.as_ref()?.end_to_end_latency.as_ref()
+    }
+
+    pub fn fetch_latency(&self) -> Option<&Latency> {
+        self.consume.as_ref()?.fetch_latency.as_ref()
+    }
+}
+
+/// A latency that a report may hold, for the table and the plots to treat all alike.
+struct LatencyKind {
+    title: &'static str,
+    overall: fn(&Report) -> Option<&Latency>,
+    p99_us: fn(&Sample) -> Option<u64>,
+}
+
+const LATENCIES: [LatencyKind; 3] = [
+    LatencyKind { title: "Ack latency", overall: Report::ack_latency, p99_us: |s| s.ack_p99_us },
+    LatencyKind {
+        title: "End-to-end latency",
+        overall: Report::end_to_end_latency,
+        p99_us: |s| s.end_to_end_p99_us,
+    },
+    LatencyKind {
+        title: "Fetch latency",
+        overall: Report::fetch_latency,
+        p99_us: |s| s.fetch_p99_us,
+    },
+];

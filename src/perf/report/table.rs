@@ -1,0 +1,246 @@
+//! Runs as rows of text, a column for each run. The terminal and the HTML page show the same rows.
+
+use std::fmt::Write;
+
+use super::{Disk, LATENCIES, Latency, LatencyKind, Report, Throughput};
+use crate::base::units::format_bytes;
+
+/// What stands in the cell of a run that lacks a figure which another run has.
+const ABSENT: &str = "-";
+
+pub struct Section<'a> {
+    pub title: &'static str,
+    /// Each row's name, and its cell for each run.
+    pub rows: Vec<(&'static str, Vec<String>)>,
+    runs: &'a [Report],
+}
+
+impl<'a> Section<'a> {
+    fn new(title: &'static str, runs: &'a [Report]) -> Self {
+        Self { title, rows: Vec::new(), runs }
+    }
+
+    /// Adds a row, unless no run has anything to put in it.
+    fn text(mut self, name: &'static str, cell: impl Fn(&Report) -> Option<String>) -> Self {
+        if self.runs.iter().any(|run| cell(run).is_some()) {
+            let cells = self.runs.iter().map(|run| cell(run).unwrap_or_else(|| ABSENT.to_owned()));
+            self.rows.push((name, cells.collect()));
+        }
+        self
+    }
+
+    /// Adds a row in which each later run also shows its ratio to the first.
+    fn figure(
+        self,
+        name: &'static str,
+        format: fn(f64) -> String,
+        value: impl Fn(&Report) -> Option<f64>,
+    ) -> Self {
+        let first = self.runs.first();
+        self.text(name, |run| {
+            let own = value(run)?;
+            let base = first.filter(|first| !std::ptr::eq(*first, run)).and_then(&value);
+            Some(match base.filter(|&base| base > 0.0) {
+                Some(base) => format!("{} ({}×)", format(own), significant(own / base)),
+                None => format(own),
+            })
+        })
+    }
+
+    fn throughput(self, of: fn(&Report) -> Option<&Throughput>) -> Self {
+        let megabytes = |bytes: f64| significant(bytes / 1e6);
+        self.figure("messages/s", grouped, |run| Some(of(run)?.messages_per_s))
+            .figure("MB/s", megabytes, |run| Some(of(run)?.bytes_per_s))
+            .figure("requests/s", grouped, |run| Some(of(run)?.requests_per_s))
+    }
+}
+
+/// What was measured.
+pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
+    let if_any = |count: u64| (count > 0).then(|| grouped(count as f64));
+    let produced = Section::new("Produced", runs)
+        .throughput(|run| Some(&run.produce.as_ref()?.throughput))
+        .text("failed requests", |run| if_any(run.produce.as_ref()?.failed_requests))
+        .text("due but unsent", |run| if_any(run.produce.as_ref()?.unsent_messages));
+    let consumed = Section::new("Consumed", runs)
+        .throughput(|run| Some(&run.consume.as_ref()?.throughput))
+        .text("verified", |run| if_any(run.consume.as_ref()?.verified_messages));
+    let percent = |share: f64| format!("{:.0}%", share * 100.0);
+    let bytes = |bytes: f64| format_bytes(bytes as u64);
+    let cost = Section::new("Cost", runs)
+        .figure("broker CPU/message", micros, |run| run.broker.cpu_us_per_message)
+        .figure("broker peak RSS", bytes, |run| Some(run.broker.peak_rss_bytes? as f64))
+        .text("broker CPU", |run| run.broker.cpu_cores.map(percent))
+        .text("generator CPU", |run| Some(percent(run.generator.busiest_thread_cpu)))
+        .text("generator lag p99", |run| Some(micros(run.generator.schedule_lag_p99_us? as f64)));
+
+    let mut sections = vec![produced, consumed];
+    sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
+    sections.push(cost);
+    sections.retain(|section| !section.rows.is_empty());
+    sections
+}
+
+fn latency<'a>(kind: &LatencyKind, runs: &'a [Report]) -> Section<'a> {
+    let at =
+        |pick: fn(&Latency) -> u64| move |run: &Report| Some(pick((kind.overall)(run)?) as f64);
+    Section::new(kind.title, runs)
+        .figure("p50", micros, at(|latency| latency.p50_us))
+        .figure("p90", micros, at(|latency| latency.p90_us))
+        .figure("p99", micros, at(|latency| latency.p99_us))
+        .figure("p99.9", micros, at(|latency| latency.p99_9_us))
+        .figure("p99.99", micros, at(|latency| latency.p99_99_us))
+        .figure("max", micros, at(|latency| latency.max_us))
+}
+
+/// The load that was offered.
+pub fn workload(runs: &[Report]) -> Section<'_> {
+    Section::new("Workload", runs)
+        .text("name", |run| Some(run.workload.name.clone()))
+        .text("rate", |Report { workload: w, .. }| {
+            let open = |rate| format!("{}/s, open loop", grouped(rate as f64));
+            Some(w.rate_per_s.map_or("closed loop".to_owned(), open))
+        })
+        .text("connections × depth", |Report { workload: w, .. }| {
+            Some(format!("{} × {}", w.connections, w.depth))
+        })
+        .text("topics × partitions", |Report { workload: w, .. }| {
+            Some(format!("{} × {}", w.topics, w.partitions))
+        })
+        .text("batch × size", |Report { workload: w, .. }| {
+            Some(format!("{} × {}", w.batch, format_bytes(w.size_bytes.into())))
+        })
+        .text("keys", |Report { workload: w, .. }| (w.keys > 0).then(|| grouped(w.keys as f64)))
+        .text("compression", |run| Some(run.workload.compression.to_string()))
+        .text("acks", |Report { workload: w, .. }| {
+            Some(format!("{}{}", w.acks.name(), if w.idempotent { ", idempotent" } else { "" }))
+        })
+        .text("consumers × fetch", |Report { workload: w, .. }| {
+            let fetch = format_bytes(w.fetch_size_bytes.into());
+            (w.consumers > 0).then(|| format!("{} × {fetch}", w.consumers))
+        })
+        .text("preload", |run| run.workload.preload_bytes.map(format_bytes))
+        .text("topic config", |run| {
+            joined(run.workload.topic_config.iter().map(|(name, value)| format!("{name}={value}")))
+        })
+        .text("warm-up + duration", |Report { workload: w, .. }| {
+            Some(format!("{} s + {} s", w.warmup.as_secs_f64(), w.duration.as_secs_f64()))
+        })
+}
+
+/// Where and when it ran.
+pub fn setup(runs: &[Report]) -> Section<'_> {
+    let list = |cpus: &[usize]| joined(cpus.iter().map(usize::to_string));
+    Section::new("Setup", runs)
+        .text("started", |run| Some(run.started_at.clone()))
+        .text("broker", |Report { broker, keelmq_version, .. }| match broker.spawned {
+            true => Some(format!("keelmq {keelmq_version}")),
+            false => Some(broker.address.clone()),
+        })
+        .text("broker CPUs", |run| list(run.broker.cpus.as_ref()?))
+        .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
+        .text("generator CPUs", |run| list(&run.generator.cpus))
+        .text("processor", |Report { host, .. }| {
+            Some(format!("{} × {}", host.cpu_count?, host.cpu_model.as_deref().unwrap_or("CPU")))
+        })
+        .text("governor", |run| run.host.cpu_governor.clone())
+        .text("memory", |run| run.host.memory_bytes.map(format_bytes))
+        .text("kernel", |run| run.host.kernel.clone())
+        .text("disk", |run| {
+            let Disk { device, filesystem, model, write_cache } = run.host.disk.clone()?;
+            let place = format!("{filesystem} on {device}");
+            joined([Some(place), model, write_cache].into_iter().flatten())
+        })
+}
+
+/// The runs side by side, for a terminal.
+pub fn table(runs: &[Report]) -> String {
+    let mut lines = vec![(String::new(), runs.iter().map(|run| printable(&run.label)).collect())];
+    for section in [workload(runs)].into_iter().chain(results(runs)) {
+        lines.push((section.title.to_owned(), Vec::new()));
+        lines.extend(section.rows.iter().map(|(name, cells)| {
+            (format!("  {name}"), cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>())
+        }));
+    }
+
+    let width = |text: &String| text.chars().count();
+    let name_width = lines.iter().map(|(name, _)| width(name)).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..runs.len())
+        .map(|run| lines.iter().filter_map(|(_, cells)| cells.get(run)).map(width).max())
+        .map(Option::unwrap_or_default)
+        .collect();
+    let mut out = String::new();
+    for (name, cells) in &lines {
+        out += name;
+        let mut padding = name_width - width(name);
+        for (cell, column_width) in cells.iter().zip(&widths) {
+            out.extend(std::iter::repeat_n(' ', padding + 3 + column_width - width(cell)));
+            out += cell;
+            padding = 0;
+        }
+        out.push('\n');
+    }
+    for (_, warning) in warnings(runs) {
+        let _ = writeln!(out, "Warning: {}", printable(&warning));
+    }
+    out
+}
+
+/// Every warning with its run's number. Among several runs, each also names its own.
+pub fn warnings(runs: &[Report]) -> impl Iterator<Item = (usize, String)> {
+    runs.iter().enumerate().flat_map(move |(number, run)| {
+        let prefix = if runs.len() > 1 { format!("{}: ", run.label) } else { String::new() };
+        run.warnings.iter().map(move |warning| (number, format!("{prefix}{warning}")))
+    })
+}
+
+/// `text` without the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// A whole number with its thousands set apart.
+pub fn grouped(number: f64) -> String {
+    let mut digits = (number.round() as u64).to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// Microseconds, in the unit that suits them.
+pub fn micros(us: f64) -> String {
+    match us {
+        ..999.5 => format!("{} µs", significant(us)),
+        999.5..999_500.0 => format!("{} ms", significant(us / 1e3)),
+        _ => format!("{} s", significant(us / 1e6)),
+    }
+}
+
+/// About three significant digits, which is what the histograms keep, and no trailing zeros.
+pub fn significant(number: f64) -> String {
+    let decimals = match number {
+        ..1.0 => 3,
+        1.0..10.0 => 2,
+        10.0..100.0 => 1,
+        _ => return grouped(number),
+    };
+    format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+fn joined(parts: impl Iterator<Item = String>) -> Option<String> {
+    parts.reduce(|all, part| format!("{all}, {part}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_written_for_people() {
+        let counts = [0.0, 999.4, 1000.0, 123_456.0, 1_234_567.0].map(grouped);
+        assert_eq!(counts, ["0", "999", "1,000", "123,456", "1,234,567"]);
+        let times = [0.0, 0.25, 10.0, 999.0, 999.9, 12_340.0, 2_500_000.0].map(micros);
+        assert_eq!(times, ["0 µs", "0.25 µs", "10 µs", "999 µs", "1 ms", "12.3 ms", "2.5 s"]);
+    }
+}

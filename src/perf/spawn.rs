@@ -1,0 +1,140 @@
+//! A keelmq of the benchmark's own, in a scratch directory. Dropping it ends the process and
+//! removes the directory, however the run ended.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::{Error, pin};
+
+/// How many of the broker's last lines explain its exit.
+const LAST_LINES: usize = 3;
+
+/// How to start a broker.
+#[derive(Clone, Debug)]
+pub struct Spawn {
+    /// The keelmq executable.
+    pub program: PathBuf,
+    pub cpus: Vec<usize>,
+    pub memory_bytes: Option<u64>,
+}
+
+pub struct OwnBroker {
+    child: Child,
+    pub address: String,
+    log: Option<JoinHandle<String>>,
+    /// Removed after `drop` has ended the process that writes to it.
+    _data_dir: TempDir,
+}
+
+impl OwnBroker {
+    /// Starts a broker with its data under `dir`, and waits until it listens.
+    ///
+    /// Leaves the calling thread on the broker's CPUs: the child inherits them, which keeps its
+    /// background threads off the generator's.
+    pub fn start(spawn: &Spawn, dir: &Path, timeout: Duration) -> Result<Self, Error> {
+        let data_dir = tempfile::Builder::new()
+            .prefix("keelmq-bench-")
+            .tempdir_in(dir)
+            .map_err(|source| Error::Scratch { dir: dir.to_owned(), source })?;
+        pin(&spawn.cpus)?;
+        let cpus: Vec<_> = spawn.cpus.iter().map(usize::to_string).collect();
+        let mut command = Command::new(&spawn.program);
+        command.arg("serve").arg("--data-dir").arg(data_dir.path());
+        command.args(["--listen", "127.0.0.1:0", "--cpus", &cpus.join(",")]);
+        if let Some(bytes) = spawn.memory_bytes {
+            command.args(["--memory", &bytes.to_string()]);
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(Error::system("start the broker"))?;
+
+        let (listening, address) = mpsc::channel();
+        let log = child.stderr.take().map(|log| std::thread::spawn(|| follow(log, listening)));
+        let mut broker = Self { child, address: String::new(), log, _data_dir: data_dir };
+        match address.recv_timeout(timeout) {
+            Ok(address) => broker.address = address,
+            Err(RecvTimeoutError::Timeout) => return Err(Error::BrokerNotListening(broker.end())),
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::BrokerExited(broker.end())),
+        }
+        Ok(broker)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The broker's own account of a failure, if it has exited; otherwise `error`.
+    pub fn explain(&mut self, error: Error) -> Error {
+        // A dying process closes its sockets a moment before it can be reaped.
+        std::thread::sleep(Duration::from_millis(100));
+        match self.child.try_wait() {
+            Ok(Some(status)) => Error::BrokerExited(format!("{status}; {}", self.end())),
+            _ => error,
+        }
+    }
+
+    /// Ends the process and returns its last words. Its data is scratch, so it needs no grace.
+    fn end(&mut self) -> String {
+        // Either fails only when the process is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        self.log.take().and_then(|log| log.join().ok()).unwrap_or_default()
+    }
+}
+
+impl Drop for OwnBroker {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Reads the broker's log to its end, so that a full pipe never blocks it. Sends the address when
+/// it appears, and returns the last lines.
+fn follow(log: impl Read, listening: mpsc::Sender<String>) -> String {
+    const MARK: &str = "listening on 127.0.0.1:";
+    let mut last = VecDeque::new();
+    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).trim().to_owned();
+        if let Some((_, rest)) = line.split_once(MARK) {
+            let port: String = rest.chars().take_while(char::is_ascii_digit).collect();
+            // Only the first such line has a receiver.
+            let _ = listening.send(format!("127.0.0.1:{port}"));
+        }
+        if last.len() == LAST_LINES {
+            last.pop_front();
+        }
+        last.extend((!line.is_empty()).then_some(line));
+    }
+    Vec::from(last).join(" / ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Starts a shell in keelmq's place. It takes `serve` for the name of a script, and finds none.
+    #[test]
+    fn a_broker_that_fails_to_start_is_quoted_and_leaves_no_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let cpus = crate::base::cpus::allowed();
+        let spawn = Spawn { program: "/bin/sh".into(), cpus, memory_bytes: None };
+        let error = OwnBroker::start(&spawn, dir.path(), Duration::from_secs(30)).err().unwrap();
+        assert!(matches!(&error, Error::BrokerExited(words) if words.contains("serve")), "{error}");
+        assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn the_address_is_found_in_a_log_line() {
+        let (listening, address) = mpsc::channel();
+        let log = "one\ntwo\nINFO listening on 127.0.0.1:4100, 2 shards\n\nlast\n";
+        let last = follow(log.as_bytes(), listening);
+        assert_eq!(address.recv().unwrap(), "127.0.0.1:4100");
+        assert!(last.ends_with("2 shards / last") && !last.contains("one"), "{last}");
+    }
+}

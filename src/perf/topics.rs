@@ -1,0 +1,231 @@
+//! A run's topics: creates them under a fresh name, deals their partitions to connections, and
+//! deletes them. No topic that existed before is touched.
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+
+use super::generator::{Consumer, Ledger, Partition, Producer, check_versions};
+use super::{Error, Workload, check_interrupt};
+use crate::client::{ClientError, Cluster, Connection, Position, Topic};
+
+/// How often to ask whether the broker's offsets have caught up with its acknowledgements.
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the topics {prefix}* could not be deleted: {source}")]
+pub struct Undeleted {
+    prefix: String,
+    source: Box<ClientError>,
+}
+
+pub struct Topics {
+    address: String,
+    timeout: Duration,
+    cluster: Cluster,
+    prefix: String,
+    /// Every topic that may exist, even if its creation seemed to fail.
+    names: Vec<String>,
+    topics: Vec<Topic>,
+    /// The partitions of all topics, with the leader of each and the streams that write to it.
+    partitions: Vec<Partition>,
+    leaders: Vec<i32>,
+    writers: Vec<Vec<u32>>,
+}
+
+impl Topics {
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self, Error> {
+        Ok(Self {
+            address: address.to_owned(),
+            timeout,
+            cluster: Cluster::connect(address, timeout)?,
+            prefix: format!("keelmq-bench-{:08x}-", rand::random::<u32>()),
+            names: Vec::new(),
+            topics: Vec::new(),
+            partitions: Vec::new(),
+            leaders: Vec::new(),
+            writers: Vec::new(),
+        })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.partitions.len()
+    }
+
+    /// How many pairs of a producer and a partition there are.
+    pub fn streams(&self) -> usize {
+        self.writers.iter().map(Vec::len).sum()
+    }
+
+    /// Creates the topics, and waits until each partition's leader serves it.
+    pub fn create(&mut self, workload: &Workload, interrupt: &AtomicBool) -> Result<(), Error> {
+        let config: Vec<_> = workload.topic_config.clone().into_iter().collect();
+        for number in 0..workload.topics {
+            check_interrupt(interrupt)?;
+            let name = format!("{}{number}", self.prefix);
+            self.names.push(name.clone());
+            let partitions = Some(workload.partitions as i32);
+            self.topics.push(self.cluster.create_topic(&name, partitions, &config)?);
+        }
+        for (topic, name) in self.topics.iter_mut().zip(&self.names) {
+            check_interrupt(interrupt)?;
+            end_offsets(&mut self.cluster, topic)?;
+            for index in topic.partitions() {
+                let number = self.partitions.len();
+                self.partitions.push(Partition { number, topic: name.clone(), index });
+                self.leaders.push(topic.leader(index)?);
+                self.writers.push(Vec::new());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn producers(
+        &mut self,
+        workload: &Workload,
+        interrupt: &AtomicBool,
+    ) -> Result<Vec<Producer>, Error> {
+        let mut producers = Vec::new();
+        let mut stream_ids = 0..;
+        for (number, hand) in (0..).zip(deal(&self.leaders, workload.connections, "connections")?) {
+            check_interrupt(interrupt)?;
+            let socket = self.open(hand.leader)?;
+            let sequence =
+                workload.idempotent.then(|| self.cluster.init_producer_id()).transpose()?;
+            let streams = hand.partitions.into_iter().zip(&mut stream_ids).map(|(at, stream)| {
+                self.writers[at].push(stream);
+                (stream, self.partitions[at].clone())
+            });
+            producers.push(Producer::new(socket, number, streams, workload.acks, sequence)?);
+        }
+        Ok(producers)
+    }
+
+    /// Comes after [`Self::producers`], which decides who writes where.
+    pub fn consumers(
+        &self,
+        workload: &Workload,
+        interrupt: &AtomicBool,
+    ) -> Result<Vec<Consumer>, Error> {
+        let consumer = |hand: Hand| {
+            check_interrupt(interrupt)?;
+            let partition = |at: usize| (self.partitions[at].clone(), &self.writers[at][..]);
+            Consumer::new(self.open(hand.leader)?, hand.partitions.into_iter().map(partition))
+        };
+        deal(&self.leaders, workload.consumers, "consumers")?.into_iter().map(consumer).collect()
+    }
+
+    /// Each connection makes a round trip before the next opens, so no listen queue overflows.
+    fn open(&self, leader: i32) -> Result<TcpStream, Error> {
+        let unlisted = || ClientError::Incomplete { subject: format!("broker {leader}") };
+        let address = self.cluster.address(leader).ok_or_else(unlisted)?;
+        let connection = Connection::connect(address, self.timeout)?;
+        check_versions(&connection)?;
+        Ok(connection.into_stream())
+    }
+
+    /// Checks that each partition is as long as the producers believe. Its visible end may trail
+    /// the acknowledgements for a moment.
+    pub fn check_stored(&mut self, ledger: &Ledger, interrupt: &AtomicBool) -> Result<(), Error> {
+        let mut rest = &self.partitions[..];
+        for topic in &mut self.topics {
+            let own = rest.split_off(..topic.leaders.len()).unwrap_or_default();
+            let since = Instant::now();
+            loop {
+                check_interrupt(interrupt)?;
+                let ends = end_offsets(&mut self.cluster, topic)?;
+                let short = own.iter().zip(ends).find_map(|(partition, end)| {
+                    let missing =
+                        ledger.total(partition)?.messages.saturating_sub(end.max(0) as u64);
+                    (missing > 0).then(|| (partition.to_string(), missing))
+                });
+                match short {
+                    None => break,
+                    Some(_) if since.elapsed() < self.timeout => std::thread::sleep(POLL),
+                    Some((partition, messages)) => return Err(Error::Lost { partition, messages }),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops at the first failure, because a broker that hangs would hang once for each topic.
+    pub fn delete(&mut self) -> Result<(), Undeleted> {
+        for name in &self.names {
+            match self.cluster.delete_topic(name) {
+                Err(error) if error.refusal() != Some(ResponseError::UnknownTopicOrPartition) => {
+                    return Err(Undeleted { prefix: self.prefix.clone(), source: error.into() });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn end_offsets(cluster: &mut Cluster, topic: &mut Topic) -> Result<Vec<i64>, ClientError> {
+    let all: Vec<_> = topic.partitions().collect();
+    cluster.list_offsets(topic, &all, Position::Latest)
+}
+
+/// One connection's broker, and its partitions there.
+#[derive(Debug, PartialEq)]
+struct Hand {
+    leader: i32,
+    partitions: Vec<usize>,
+}
+
+/// Shares the connections among the brokers by how many partitions each leads, and then deals a
+/// broker's partitions to its connections until all of both are used.
+fn deal(leaders: &[i32], connections: u32, setting: &'static str) -> Result<Vec<Hand>, Error> {
+    let mut brokers = BTreeMap::<i32, (Vec<usize>, usize)>::new();
+    for (partition, &leader) in leaders.iter().enumerate() {
+        brokers.entry(leader).or_default().0.push(partition);
+    }
+    if (1..brokers.len()).contains(&(connections as usize)) {
+        return Err(Error::TooFewConnections { setting, leaders: brokers.len() });
+    }
+    for _ in 0..connections {
+        let neediest =
+            brokers.values_mut().min_by(|a, b| (a.1 * b.0.len()).cmp(&(b.1 * a.0.len())));
+        neediest.into_iter().for_each(|(_, share)| *share += 1);
+    }
+    let hands = brokers.iter().flat_map(|(&leader, (led, share))| {
+        (0..*share).map(move |first| {
+            let slots = (first..led.len().max(*share)).step_by(*share);
+            Hand { leader, partitions: slots.map(|slot| led[slot % led.len()]).collect() }
+        })
+    });
+    Ok(hands.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dealt(leaders: &[i32], connections: u32) -> Vec<(i32, Vec<usize>)> {
+        let hands = deal(leaders, connections, "connections").unwrap();
+        hands.into_iter().map(|hand| (hand.leader, hand.partitions)).collect()
+    }
+
+    #[test]
+    fn every_partition_and_every_connection_is_used() {
+        assert_eq!(dealt(&[7; 5], 2), [(7, vec![0, 2, 4]), (7, vec![1, 3])]);
+        assert_eq!(dealt(&[7; 2], 3), [(7, vec![0]), (7, vec![1]), (7, vec![0])]);
+    }
+
+    #[test]
+    fn a_connection_gets_only_partitions_that_its_broker_leads() {
+        let leaders = [1, 2, 1, 1, 2, 1];
+        assert_eq!(dealt(&leaders, 3), [(1, vec![0, 3]), (1, vec![2, 5]), (2, vec![1, 4])]);
+        let too_few = deal(&leaders, 1, "connections");
+        assert!(matches!(too_few, Err(Error::TooFewConnections { leaders: 2, .. })));
+    }
+}
