@@ -1,6 +1,13 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
 mod bench;
+mod broker;
+mod consume;
+mod json;
+mod produce;
+mod text;
+mod time;
+mod topic;
 
 use std::process::ExitCode;
 
@@ -18,12 +25,21 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Create, list, describe and delete topics
+    Topic(topic::Args),
+    /// Send each line of a file or of standard input as a message
+    Produce(produce::Args),
+    /// Print a topic's messages
+    Consume(consume::Args),
     Bench(Box<bench::Args>),
 }
 
 impl Command {
     fn run(self) -> Outcome {
         match self {
+            Self::Topic(args) => topic::run(args),
+            Self::Produce(args) => produce::run(args),
+            Self::Consume(args) => consume::run(args),
             Self::Bench(args) => bench::run(*args),
         }
     }
@@ -34,7 +50,7 @@ pub fn main() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("keelmq: {error}");
+            eprintln!("keelmq: {}", text::printable(error.to_string().as_bytes()));
             ExitCode::FAILURE
         }
     }

@@ -91,7 +91,11 @@ impl Connection {
         self.stream
     }
 
-    fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>, ClientError> {
+    pub(super) fn send_as<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<Ticket<R>, ClientError> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)

@@ -7,9 +7,17 @@
 mod admin;
 mod cluster;
 mod connection;
+mod consumer;
 mod error;
+mod partitioner;
+mod pipeline;
+mod producer;
+#[cfg(test)]
+mod tests;
 
 pub use admin::Position;
 pub use cluster::{Cluster, Topic};
 pub use connection::Connection;
+pub use consumer::{Consumer, Cursor};
 pub use error::ClientError;
+pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};

@@ -21,6 +21,6 @@ pub use build::{BatchBuilder, Sequence};
 pub use codec::Codec;
 pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
-pub use read::{Batch, Record, RecordReader, batches};
+pub use read::{Record, RecordReader, batches};
 pub use record::Header;
 pub use validate::{MAX_DECOMPRESSED_BYTES, VALIDATOR_MEMORY_BYTES, Validator};

@@ -1,0 +1,76 @@
+//! Text on its way in from the command line and out to a terminal or a pipe.
+
+use std::fmt::Write as _;
+use std::io::{self, ErrorKind, Write};
+
+use super::Outcome;
+
+/// `bytes` in a form that cannot steer a terminal: control characters other than tab, marks that
+/// reverse the direction of text, and bytes that are not UTF-8 become escapes.
+pub fn printable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if is_steering(character) && character != '\t' {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+pub fn is_steering(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes a command's report to standard output.
+pub fn report(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    written(write(&mut out).and_then(|()| out.flush()))
+}
+
+/// Judges a write to standard output. A reader that has seen enough, such as `head`, is no error.
+pub fn written(result: io::Result<()>) -> Outcome {
+    match result {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// "1 message", "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("expected NAME=VALUE"),
+    }
+}
+
+/// A tab is hard to type in a shell, so `\t` stands for one.
+pub fn parse_separator(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.contains('\n') {
+        return Err("a separator cannot be empty or hold a line break");
+    }
+    Ok(text.replace("\\t", "\t"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_steers_a_terminal_is_left_raw() {
+        let bytes = ["é\t\x1b[2J\r\n\u{9b}\u{202e}".as_bytes(), b"\xff"].concat();
+        assert_eq!(printable(&bytes), "é\t\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\\xff");
+    }
+}
