@@ -10,9 +10,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 
 use super::text::is_steering;
-use super::time::parse_rfc3339;
+use super::time::{LOOKS_LIKE_SECONDS, parse_rfc3339};
 use crate::format::batch::Record;
 
 /// Writes `value` as one line that is safe to show in a terminal.
@@ -118,13 +119,20 @@ impl<'de> Visitor<'de> for MessageVisitor {
                 "value" => given.value = next_bytes(&mut map)?,
                 "headers" => given.headers = map.next_value::<Headers>()?.0,
                 "timestamp" => given.timestamp_ms = next_timestamp(&mut map)?,
-                "partition" => given.partition = map.next_value()?,
+                "partition" => given.partition = next_partition(&mut map)?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
         // A null value deletes its key from a compacted topic, so it must be asked for.
         if !seen.contains(&"value") {
             return Err(de::Error::missing_field("value"));
+        }
+        // Read as milliseconds, seconds make a message so old that retention deletes it. A line
+        // with an offset comes from `consume`, and says what it means.
+        let in_seconds = given.timestamp_ms.filter(|time| LOOKS_LIKE_SECONDS.contains(time));
+        if let (Some(time), false) = (in_seconds, seen.contains(&"offset")) {
+            let problem = format!("`timestamp` is in milliseconds; for seconds, write {time}000");
+            return Err(de::Error::custom(problem));
         }
         Ok(given)
     }
@@ -148,7 +156,6 @@ fn next_field<'de, A: MapAccess<'de>>(
 }
 
 fn next_bytes<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Option<Vec<u8>>, A::Error> {
-    use serde_json::Value;
     match map.next_value()? {
         Value::Null => return Ok(None),
         Value::String(text) => return Ok(Some(text.into_bytes())),
@@ -166,13 +173,25 @@ fn next_bytes<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Option<Vec<u8>>, A:
 
 fn next_timestamp<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Option<i64>, A::Error> {
     let time_ms = match map.next_value()? {
-        serde_json::Value::Null => return Ok(None),
-        serde_json::Value::String(text) => Some(parse_rfc3339(&text).map_err(de::Error::custom)?),
-        other => other.as_i64(),
+        Value::Null => return Ok(None),
+        Value::String(text) => Some(parse_rfc3339(&text).map_err(de::Error::custom)?),
+        other => whole_number(&other),
     };
     // Kafka writes -1 for a message that has no time.
-    let problem = "expected whole milliseconds since 1970, or a later time in RFC 3339";
+    let problem = "`timestamp` must be whole milliseconds since 1970, or RFC 3339";
     time_ms.filter(|&ms| ms >= -1).map(Some).ok_or_else(|| de::Error::custom(problem))
+}
+
+fn next_partition<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Option<i32>, A::Error> {
+    let Some(value) = map.next_value::<Option<Value>>()? else { return Ok(None) };
+    let partition = whole_number(&value).and_then(|number| i32::try_from(number).ok());
+    partition.map(Some).ok_or_else(|| de::Error::custom("`partition` must be a whole number"))
+}
+
+/// Data-frame libraries write 3 as `3.0` when a column has gaps.
+fn whole_number(value: &Value) -> Option<i64> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    value.as_i64().or_else(|| value.as_f64().filter(is_exact).map(|number| number as i64))
 }
 
 /// A list of `{"name", "value"}`, or an object from names to values.
@@ -278,8 +297,8 @@ mod tests {
 
     #[test]
     fn a_typed_line_means_the_same_as_a_written_one() {
-        let typed = br#" {"Value": "v", "HEADERS": {"a": "1", "a": null}, "timestamp": "1970-01-01T00:00:01Z"} "#;
-        let written = br#"{"key":null,"value":{"base64":"dg=="},"timestamp":1000,"headers":[{"name":"a","value":"1"},{"name":"a","value":null}]}"#;
+        let typed = br#" {"Value": "v", "HEADERS": {"a": "1", "a": null}, "timestamp": "2026-01-31T09:00:00Z", "partition": 2.0} "#;
+        let written = br#"{"key":null,"value":{"base64":"dg=="},"timestamp":1769850000000,"partition":2,"headers":[{"name":"a","value":"1"},{"name":"a","value":null}]}"#;
         assert_eq!(parse(typed).unwrap(), parse(written).unwrap());
     }
 
@@ -292,6 +311,8 @@ mod tests {
             (r#"{"value": {"a": 1}}"#, "expected a string"),
             (r#"{"value": {"base64": "!"}}"#, "base64"),
             (r#"{"value": "v", "timestamp": 1.5}"#, "whole milliseconds"),
+            (r#"{"value": "v", "timestamp": 1769850000}"#, "write 1769850000000"),
+            (r#"{"value": "v", "partition": "n/a"}"#, "`partition`"),
             (r#"{"value": "v"} {"value": "w"}"#, "not one JSON object"),
             (r#"[{"value": "v"}]"#, "expected a message"),
         ] {

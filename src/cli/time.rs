@@ -4,7 +4,7 @@ use jiff::civil::DateTime;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// As milliseconds, numbers below this lie before March 1973. As seconds, they reach the year 5138.
-const LOOKS_LIKE_SECONDS: std::ops::Range<i64> = 1..100_000_000_000;
+pub const LOOKS_LIKE_SECONDS: std::ops::Range<i64> = 1..100_000_000_000;
 
 pub fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()

@@ -26,6 +26,7 @@ pub struct Args {
 enum Action {
     /// Create a topic
     Create {
+        /// Up to 249 letters, digits, '.', '_' or '-'
         topic: String,
         /// How many partitions [default: the broker's choice]
         #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
@@ -41,9 +42,15 @@ enum Action {
         all: bool,
     },
     /// Show a topic's id and each partition's offsets
-    Describe { topic: String },
+    Describe {
+        /// The topic's name
+        topic: String,
+    },
     /// Delete a topic and all its messages
-    Delete { topic: String },
+    Delete {
+        /// The topic's name
+        topic: String,
+    },
 }
 
 #[derive(Serialize)]

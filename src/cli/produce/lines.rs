@@ -1,7 +1,8 @@
 //! Cuts input into lines, however it was saved, without ever reading unless told to.
 //!
-//! A line ends with LF or CRLF, or with the input. A byte-order mark at the start is dropped, and
-//! if it announces UTF-16 the text becomes UTF-8. All other bytes pass unchanged.
+//! A line ends with LF or CRLF, or with the input; in input that has no LF at all, with CR. A
+//! byte-order mark at the start is dropped, and if it announces UTF-16 the text becomes UTF-8. All
+//! other bytes pass unchanged.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
@@ -35,6 +36,7 @@ pub struct Lines {
     text: Vec<u8>,
     start: usize,
     searched: usize,
+    has_line_feed: bool,
     at_end: bool,
     is_damaged: bool,
 }
@@ -48,6 +50,7 @@ impl Lines {
             text: Vec::new(),
             start: 0,
             searched: 0,
+            has_line_feed: false,
             at_end: false,
             is_damaged: false,
         }
@@ -94,6 +97,11 @@ impl Lines {
         match self.encoding {
             Encoding::Utf16(unit) => self.decode_utf16(unit),
             _ => self.text.append(&mut self.undecoded),
+        }
+        self.has_line_feed = self.has_line_feed || self.text[self.searched..].contains(&b'\n');
+        if self.at_end && !self.has_line_feed {
+            self.text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+            self.searched = 0;
         }
         Ok(())
     }
@@ -144,6 +152,11 @@ mod tests {
                 assert_eq!(lines_of(&file, step), ["a\rb", "", "é😀"], "{file:?} by {step}");
             }
         }
+    }
+
+    #[test]
+    fn a_lone_cr_ends_lines_in_a_file_without_lf() {
+        assert_eq!(lines_of(b"a\r\rb\r", 2), ["a", "", "b"]);
     }
 
     #[test]
