@@ -1,6 +1,5 @@
 //! `keelmq bench`: turns flags into a run's settings, shows its progress and prints its report.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::Outcome;
+use super::{Outcome, text};
 use crate::base::cpus;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::perf::report::{self, grouped, micros, printable};
@@ -21,7 +20,6 @@ use crate::perf::{
 /// An alias, because clap takes a field of type `Vec` for a flag with many values.
 type Cpus = Vec<usize>;
 
-/// Measure the throughput and latency of keelmq or any Kafka-protocol broker
 #[derive(clap::Args)]
 pub struct Args {
     /// A built-in workload (see --list) or a TOML file
@@ -32,7 +30,7 @@ pub struct Args {
     list: bool,
 
     /// The broker to measure [default: start a keelmq for this run]
-    #[arg(long, value_name = "HOST:PORT", help_heading = "Broker")]
+    #[arg(short, long, value_name = "HOST:PORT", help_heading = "Broker")]
     broker: Option<String>,
     /// That broker's process, to report its CPU time and memory
     #[arg(long, value_name = "PID", requires = "broker", help_heading = "Broker")]
@@ -49,7 +47,7 @@ pub struct Args {
     #[arg(long, help_heading = "Broker")]
     dir: Option<PathBuf>,
     /// How long to wait for the broker before giving up
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
     #[arg(help_heading = "Broker")]
     timeout: Duration,
     /// CPUs for the generator, one thread on each [default: those that the broker leaves]
@@ -218,12 +216,8 @@ fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error
     format!("cannot write {path:?}: {error}").into()
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> Outcome {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+fn print(report: &str) -> Outcome {
+    text::report(|out| out.write_all(report.as_bytes()))
 }
 
 /// A flag for each of a workload's [`SETTINGS`], and the values given for each.

@@ -31,6 +31,7 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's messages
     Consume(consume::Args),
+    /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
 }
 

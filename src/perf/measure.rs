@@ -14,6 +14,8 @@ use super::{Settings, Target, host};
 const TIMELINE_SAMPLES: u32 = 400;
 /// A thread this busy has requests waiting for it.
 const SATURATED_CPU: f64 = 0.9;
+/// An open loop below this share of its rate lacks more than what was in flight at the end.
+const SUSTAINED_SHARE: f64 = 0.98;
 /// Lateness below this is the cost of waking a thread, which no generator avoids.
 const NOTICEABLE_LAG_US: u64 = 500;
 
@@ -202,7 +204,7 @@ impl<'a> Measurement<'a> {
             }
             _ => return None,
         };
-        Some(format!("the generator may be the limit: it {symptom}; give it more with --cpus"))
+        Some(format!("the generator may be the limit: it {symptom}; give it idle CPUs with --cpus"))
     }
 }
 
@@ -217,6 +219,11 @@ fn load_warnings(report: &Report) -> Vec<String> {
             "the rate was not sustained: {} messages were never sent, so true latency is higher",
             grouped(produce.unsent_messages as f64)
         ));
+    } else if let Some(rate) = report.workload.rate_per_s {
+        let share = produce.throughput.messages_per_s / rate as f64;
+        if share < SUSTAINED_SHARE {
+            warnings.push(format!("only {:.0}% of the rate was sustained", share * 100.0));
+        }
     }
     warnings
 }

@@ -107,8 +107,9 @@ impl Run<'_> {
             Target::Own { spawn, dir } => {
                 let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
                 // Its topics go with its directory.
-                let mut topics = Topics::connect(&broker.address, *timeout)?;
-                self.measure(&mut topics, Some(broker.pid())).map_err(|error| broker.explain(error))
+                Topics::connect(&broker.address, *timeout)
+                    .and_then(|mut topics| self.measure(&mut topics, Some(broker.pid())))
+                    .map_err(|error| broker.explain(error))
             }
             Target::Outside { address, pid, .. } => {
                 if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {

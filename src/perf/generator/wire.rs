@@ -156,7 +156,7 @@ fn set_size(bytes: &mut [u8]) {
 fn open(reply: &[u8], correlation_id: i32) -> Result<Reader<'_>, Error> {
     let mut reader = Reader::new(reply, false);
     if reader.i32()? != correlation_id {
-        return Err(Error::BadReply("it is out of order"));
+        return Err(Error::BadReply("it is not for the request that is waiting"));
     }
     Ok(reader)
 }

@@ -115,6 +115,7 @@ pub fn figure(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> Str
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -126,6 +127,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn any_number_lands_inside_the_plot(values in prop::collection::vec(any::<f64>(), 1..4)) {
             for scale in [Scale::Linear, Scale::Logarithmic] {

@@ -24,9 +24,8 @@ pub fn html(runs: &[Report]) -> String {
     let keys: Vec<_> = (labels.iter().enumerate())
         .map(|(run, label)| format!(r#"<span class="key {}">{label}</span>"#, run_class(run)))
         .collect();
-    let mut descriptions: Vec<_> = runs.iter().map(|r| escaped(&r.workload.description)).collect();
-    descriptions.dedup();
-    descriptions.retain(|description| !description.is_empty());
+    let mut descriptions = runs.iter().map(|run| &run.workload.description);
+    let shared = descriptions.next().filter(|first| descriptions.all(|other| other == *first));
     let mut warnings = String::new();
     for (run, warning) in table::warnings(runs) {
         let (class, warning) = (run_class(run), escaped(&warning));
@@ -42,7 +41,7 @@ pub fn html(runs: &[Report]) -> String {
 <style>
 {style}</style>
 <h1>keelmq bench</h1>
-<p class="about">{descriptions}</p>
+<p class="about">{description}</p>
 {warnings}<p class="legend">{legend}</p>
 <div class="plots">
 {plots}</div>
@@ -52,7 +51,7 @@ pub fn html(runs: &[Report]) -> String {
 "#,
         title = labels.join(", "),
         style = include_str!("style.css"),
-        descriptions = descriptions.join("<br>"),
+        description = shared.map_or(String::new(), |text| escaped(text)),
         legend = keys.join(" "),
         plots = plots(runs),
         results = tabulate(&keys, &table::results(runs)),

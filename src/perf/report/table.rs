@@ -220,7 +220,8 @@ pub fn micros(us: f64) -> String {
 /// About three significant digits, which is what the histograms keep, and no trailing zeros.
 pub fn significant(number: f64) -> String {
     let decimals = match number {
-        ..1.0 => 3,
+        ..0.1 => 4,
+        0.1..1.0 => 3,
         1.0..10.0 => 2,
         10.0..100.0 => 1,
         _ => return grouped(number),

@@ -1,5 +1,5 @@
-//! Whole runs against a mock broker. A slow machine makes none of these claims false: open loops
-//! and preloads fix how much is sent, and time is only ever bounded from below.
+//! Whole runs against a mock broker. Open loops and preloads fix how much is sent, and latency is
+//! only ever bounded from below, so no claim depends on how fast the machine is.
 
 mod mock;
 
@@ -216,6 +216,29 @@ fn an_interrupted_run_deletes_its_topics() {
     let settings = settings(&mock, Workload { duration: ms(3_600_000), ..open_loop(1) });
     let outcome = run(&settings, &interrupt, &|_| interrupt.store(true, Ordering::Relaxed));
     assert!(matches!(outcome, Err(Error::Interrupted)) && !mock.has_topics(), "{outcome:?}");
+}
+
+#[test]
+fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
+    for interrupted in [false, true] {
+        let (mock, dir) = (healthy(), tempfile::tempdir().unwrap());
+        std::fs::write(dir.path().join("address"), mock.address()).unwrap();
+        let program = concat!(env!("CARGO_MANIFEST_DIR"), "/src/perf/tests/serve.sh").into();
+        let cpu = crate::base::cpus::allowed()[0];
+        let spawn = Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26) };
+        let target = Target::Own { spawn, dir: dir.path().into() };
+        let settings = Settings { target, ..settings(&mock, open_loop(1)) };
+        let interrupt = AtomicBool::new(false);
+        let outcome =
+            run(&settings, &interrupt, &|_| interrupt.store(interrupted, Ordering::Relaxed));
+        assert_eq!(outcome.is_ok_and(|report| report.broker.spawned), !interrupted);
+
+        let started = std::fs::read_to_string(dir.path().join("started")).unwrap();
+        let flags = format!("--listen 127.0.0.1:0 --cpus {cpu} --memory 67108864\n");
+        assert!(started.contains(" serve --data-dir ") && started.ends_with(&flags), "{started}");
+        assert_eq!(host::cpu_time(started.split(' ').next().unwrap().parse().unwrap()), None);
+        assert_eq!(dir.path().read_dir().unwrap().count(), 2, "only the two notes are left");
+    }
 }
 
 #[test]

@@ -64,7 +64,8 @@ impl Workload {
 }
 
 /// Reads UTF-8, or the UTF-16 that Windows tools write. Other encodings can differ from UTF-8 only
-/// in comments and the description, where a replacement character does no harm.
+/// in comments and the description, where a replacement character does no harm. Line ends and the
+/// no-break spaces of pasted text become those that TOML knows.
 fn read_text(path: &str) -> io::Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(FILE_LIMIT_BYTES + 1).read_to_end(&mut bytes)?;
@@ -80,7 +81,7 @@ fn read_text(path: &str) -> io::Result<String> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
 }
 
 fn parse(path: &str, text: &str) -> Result<Workload, LoadError> {
@@ -93,6 +94,10 @@ fn parse(path: &str, text: &str) -> Result<Workload, LoadError> {
         let problem = error.message().replace(char::is_control, " ");
         error_at(error.span().map_or(0, |span| span.start), problem)
     })?;
+
+    if table.is_empty() {
+        return Err(error_at(0, "the file has no settings".to_owned()));
+    }
 
     let stem = std::path::Path::new(path).file_stem().unwrap_or_default();
     let mut workload =
@@ -182,8 +187,7 @@ mod tests {
     #[test]
     fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
         let clean = "size = '2KiB'\nacks = 'all'\n[topic-config]\n'flush.ms' = '5'\n";
-        let saved =
-            "\u{feff}\r\nSize = 2048\r\nACKS = 'All'\r\n\r\n[Topic_Config]\r\nflush.ms = 5\r\n";
+        let saved = "\u{feff}\r\nSize\u{a0}= 2048\r\nACKS = 'All'\r\n\r\n[Topic_Config]\r\nflush.ms = 5\r\n";
         let utf16: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("mine.toml");
@@ -192,6 +196,11 @@ mod tests {
             let workload = Workload::load(path.to_str().unwrap()).unwrap();
             assert_eq!(workload, parse("mine", clean).unwrap());
         }
+    }
+
+    #[test]
+    fn an_empty_file_is_not_taken_for_the_defaults() {
+        assert!(parse("w.toml", "\n").unwrap_err().to_string().contains("no settings"));
     }
 
     #[test]

@@ -190,13 +190,13 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "warmup",
-        value_name: "TIME",
+        value_name: "DURATION",
         help: "How long the load runs before the measurement",
         apply: |w, text| time(text, Duration::ZERO).map(|time| w.warmup = time),
     },
     Setting {
         name: "duration",
-        value_name: "TIME",
+        value_name: "DURATION",
         help: "How long to measure",
         apply: |w, text| time(text, Duration::from_millis(1)).map(|time| w.duration = time),
     },
