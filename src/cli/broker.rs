@@ -30,7 +30,7 @@ impl BrokerArgs {
 }
 
 /// Gives `HOST:PORT`, adding Kafka's usual port to a bare host.
-fn parse_address(text: &str) -> Result<String, &'static str> {
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
     if text.contains([',', '/', ' '])
         || text.is_empty()
         || text.starts_with(':') && !text.starts_with("::")

@@ -5,6 +5,7 @@ mod broker;
 mod consume;
 mod json;
 mod produce;
+mod serve;
 mod text;
 mod time;
 mod topic;
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(serve::Args),
     /// Create, list, describe and delete topics
     Topic(topic::Args),
     /// Send each line of a file or of standard input as a message
@@ -38,6 +41,7 @@ enum Command {
 impl Command {
     fn run(self) -> Outcome {
         match self {
+            Self::Serve(args) => serve::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),

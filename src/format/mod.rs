@@ -1,4 +1,11 @@
 //! Every byte layout on disk, and the record batch. Pure functions: no I/O and no clock.
 
 pub mod batch;
+pub mod checkpoint;
 pub mod checksum;
+pub mod envelope;
+pub mod index;
+pub mod journal;
+pub mod layout;
+pub mod metadata;
+pub mod segment;

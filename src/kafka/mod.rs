@@ -1,3 +1,125 @@
-//! The Kafka wire protocol.
+//! The Kafka wire protocol: [`wire`] has the bytes, [`api`] a handler for each request.
+//!
+//! Handlers are thin. They decode, name the tasks for the partitions' owners, and encode what comes
+//! back. A request that cannot be decoded closes its connection, as it does in Kafka.
 
+mod api;
+mod error;
+mod pending;
+mod targets;
 pub mod wire;
+
+use kafka_protocol::messages::ApiKey;
+use uuid::Uuid;
+
+use self::pending::Pending;
+use self::wire::RequestHeader;
+use crate::base::ids::{Epoch, ShardId};
+use crate::base::limits::Limits;
+use crate::format::batch::Validator;
+use crate::io::{Message, Slice};
+use crate::shard::{Context, Outcome, Protocol, Step, Violation};
+
+/// The only broker of its cluster.
+const NODE_ID: i32 = 1;
+
+/// How clients know the broker.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub cluster: Uuid,
+    pub host: String,
+    pub port: u16,
+}
+
+/// One shard's side of the protocol.
+pub struct Kafka {
+    identity: Identity,
+    limits: Limits,
+    validator: Validator,
+    producer_ids: api::init_producer_id::Ids,
+    spare_produces: Vec<api::produce::Pending>,
+}
+
+impl Kafka {
+    pub fn new(
+        identity: Identity,
+        limits: Limits,
+        epoch: Epoch,
+        shard: ShardId,
+        shards: usize,
+    ) -> Self {
+        let producer_ids = api::init_producer_id::Ids::new(epoch, shard, shards);
+        Self {
+            identity,
+            limits,
+            validator: Validator::new(),
+            producer_ids,
+            spare_produces: Vec::new(),
+        }
+    }
+
+    /// The most topics, partitions and other array elements that one request may have.
+    fn max_elements(&self) -> usize {
+        self.limits.call_bytes / 256
+    }
+}
+
+pub struct Call {
+    correlation_id: i32,
+    has_tagged_header: bool,
+    pending: Pending,
+}
+
+impl Protocol for Kafka {
+    type Call = Call;
+
+    fn may_overlap(frame: &[u8]) -> bool {
+        frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+    }
+
+    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, Violation> {
+        let RequestHeader { api_key, version, correlation_id } = RequestHeader::parse(frame)?;
+        let api = api::find(api_key).ok_or_else(|| format!("API key {api_key} is not served"))?;
+        let is_negotiation = api.key == ApiKey::ApiVersions;
+        if !api.versions.contains(&version) {
+            if !is_negotiation {
+                return Err(format!("version {version} of {:?} is not served", api.key).into());
+            }
+            return Ok(Call {
+                correlation_id,
+                has_tagged_header: false,
+                pending: api::api_versions::refuse(),
+            });
+        }
+        let is_flexible = version >= api.first_flexible;
+        let (_client_id, body) = RequestHeader::split(frame, is_flexible)?;
+        let request =
+            api::Request { version, body: frame.slice(frame.len() - body.len()..frame.len()) };
+        let pending = (api.begin)(self, &request, context)
+            .map_err(|error| format!("{:?} v{version}: {error}", api.key))?;
+        // A client reads the reply to ApiVersions before it knows what the broker can do.
+        Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })
+    }
+
+    fn resume(
+        &mut self,
+        call: &mut Call,
+        outcomes: &mut dyn Iterator<Item = Outcome>,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Result<Step, Violation> {
+        let (start, bytes_before) = (reply.bytes.len(), reply.len());
+        reply.bytes.extend([0; 4]);
+        reply.bytes.extend(call.correlation_id.to_be_bytes());
+        reply.bytes.extend(call.has_tagged_header.then_some(0));
+        let body_start = reply.bytes.len();
+        let step = call.pending.resume(self, outcomes, context, reply);
+        if step.is_ok() && reply.bytes.len() > body_start {
+            let size = (reply.len() - bytes_before - 4) as i32;
+            reply.bytes[start..start + 4].copy_from_slice(&size.to_be_bytes());
+        } else {
+            reply.bytes.truncate(start);
+        }
+        step
+    }
+}

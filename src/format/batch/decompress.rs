@@ -36,11 +36,13 @@ pub(super) struct Decompressor {
     limits: Limits,
     buffer: Vec<u8>,
     zstd: Option<DCtx<'static>>,
+    /// Of all bodies so far.
+    pub expanded_bytes: usize,
 }
 
 impl Decompressor {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, buffer: Vec::new(), zstd: None }
+        Self { limits, buffer: Vec::new(), zstd: None, expanded_bytes: 0 }
     }
 
     /// Runs `read` on the decompressed form of `body`.
@@ -50,7 +52,11 @@ impl Decompressor {
         body: &[u8],
         read: impl FnOnce(&mut Stream<'_>) -> Result<T, BatchError>,
     ) -> Result<T, BatchError> {
-        let outcome = self.open(codec, body).and_then(|mut stream| read(&mut stream));
+        let mut stream = self.open(codec, body)?;
+        let outcome = read(&mut stream);
+        let expanded_bytes = stream.earlier_bytes + stream.filled;
+        drop(stream);
+        self.expanded_bytes += expanded_bytes;
         if self.buffer.len() > KEPT_BUFFER_BYTES {
             self.buffer = Vec::new();
         }

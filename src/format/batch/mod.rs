@@ -23,4 +23,4 @@ pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
 pub use read::{Record, RecordReader, batches};
 pub use record::Header;
-pub use validate::{MAX_DECOMPRESSED_BYTES, VALIDATOR_MEMORY_BYTES, Validator};
+pub use validate::{MAX_DECOMPRESSED_BYTES, Validator};

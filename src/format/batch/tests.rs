@@ -312,7 +312,7 @@ fn linked_lz4_blocks_are_refused_because_java_consumers_cannot_read_them() {
 
 #[test]
 fn a_batch_that_needs_too_much_memory_or_time_is_refused() {
-    let large = zeros(1, VALIDATOR_MEMORY_BYTES);
+    let large = zeros(1, 12 << 20);
     for batch in [
         foreign(Codec::Snappy, &large, raw_snappy),
         foreign(Codec::Zstd, &large, |body| streamed_zstd(27, body)),

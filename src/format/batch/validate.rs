@@ -11,14 +11,11 @@ use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
 /// The most that a batch may decompress to. This bounds the time that one batch can take.
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 
-/// The most memory that a [`Validator`] holds during a call: 8 MiB for a snappy block or a zstd
-/// window, and up to 4 MiB that it keeps between calls.
-pub const VALIDATOR_MEMORY_BYTES: usize = MAX_BLOCK_BYTES + (4 << 20);
-
 /// The window of zstd's level 19, and eight times the largest batch that clients send by default.
 const MAX_BLOCK_BYTES: usize = 8 << 20;
 
-/// Checks batches. Keep one per thread: it reuses its decompression state.
+/// Checks batches. Keep one per thread: it reuses up to 4 MiB of decompression state, and during
+/// a call may need [`MAX_BLOCK_BYTES`] more.
 pub struct Validator {
     decompressor: Decompressor,
 }
@@ -33,6 +30,11 @@ impl Validator {
     pub fn new() -> Self {
         let limits = Limits { block_bytes: MAX_BLOCK_BYTES, total_bytes: MAX_DECOMPRESSED_BYTES };
         Self { decompressor: Decompressor::new(limits) }
+    }
+
+    /// How much it has decompressed so far, which is a measure of the time that it has taken.
+    pub fn expanded_bytes(&self) -> usize {
+        self.decompressor.expanded_bytes
     }
 
     /// Checks one partition's bytes from a Produce request, which must be exactly one batch.

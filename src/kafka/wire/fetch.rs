@@ -25,8 +25,6 @@ pub struct Request<'a> {
     pub min_bytes: i32,
     pub max_bytes: i32,
     pub isolation: Isolation,
-    /// 0 when the request belongs to no session.
-    pub session_id: i32,
     /// -1 or 0 when the request lists all of its partitions.
     pub session_epoch: i32,
     pub topics: Array<'a, Topic<'a, Partition>>,
@@ -59,7 +57,7 @@ impl<'a> Request<'a> {
             1 => Isolation::ReadCommitted,
             level => return Err(Malformed::IsolationLevel(level)),
         };
-        let (session_id, session_epoch) =
+        let (_session_id, session_epoch) =
             if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
         let (topics, partition_count) = read_topics(&mut reader, version)?;
         if version >= 7 {
@@ -74,7 +72,6 @@ impl<'a> Request<'a> {
             min_bytes,
             max_bytes,
             isolation,
-            session_id,
             session_epoch,
             topics,
             partition_count,
@@ -234,7 +231,6 @@ mod tests {
             assert_eq!(parsed.min_bytes, expected.min_bytes);
             assert_eq!(parsed.max_bytes, expected.max_bytes);
             assert_eq!(parsed.isolation == Isolation::ReadCommitted, expected.isolation_level == 1);
-            assert_eq!(parsed.session_id, expected.session_id);
             assert_eq!(parsed.session_epoch, expected.session_epoch);
             assert_eq!(parsed.topics.clone().count(), expected.topics.len());
             for (topic, expected) in parsed.topics.zip(&expected.topics) {

@@ -14,7 +14,6 @@ pub const FIRST_FLEXIBLE: i16 = 9;
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
-    pub transactional_id: Option<&'a str>,
     pub acks: i16,
     pub topics: Array<'a, Topic<'a, Partition<'a>>>,
     /// The partitions of all topics together.
@@ -36,12 +35,12 @@ impl<'a> Request<'a> {
             return Err(Malformed::Version(version));
         }
         let mut reader = Reader::new(body, version >= FIRST_FLEXIBLE);
-        let transactional_id = if version >= 3 { reader.nullable_string()? } else { None };
+        let _transactional_id = if version >= 3 { reader.nullable_string()? } else { None };
         let acks = reader.i16()?;
         let _replication_timeout_ms = reader.i32()?;
         let (topics, partition_count) = read_topics(&mut reader, version)?;
         reader.skip_tags()?;
-        Ok(Self { transactional_id, acks, topics, partition_count })
+        Ok(Self { acks, topics, partition_count })
     }
 }
 
@@ -150,7 +149,7 @@ mod tests {
     fn assert_parses_as(body: &[u8], version: i16, sent: &ProduceRequest) {
         let parsed = Request::parse(body, version).unwrap();
         assert_eq!(parsed.acks, sent.acks);
-        assert_eq!(parsed.transactional_id, sent.transactional_id.as_ref().map(|id| id.as_str()));
+
         assert_eq!(parsed.topics.clone().count(), sent.topic_data.len());
         let mut partition_count = 0;
         for (topic, sent) in parsed.topics.zip(&sent.topic_data) {

@@ -1,0 +1,121 @@
+//! Which page goes next: the one whose idleness, weighted by its distance from the tail, is greatest.
+//!
+//! Pages wait in two queues in order of use, those near their log's tail and those far from it, so
+//! only the two oldest need comparing. Time is counted in admissions, which makes idleness mean the
+//! same at any load. A page starts out near, so one that was read ahead is safe until it is read.
+
+use rustc_hash::FxHashMap;
+
+use super::PageId;
+use crate::base::ids::{LogFile, LogId};
+use crate::base::position::LogPosition;
+
+/// A far page is as cold as a near one that has been idle this many times longer.
+const FAR_WEIGHT: u64 = 32;
+
+/// The links of the two queues' heads come first, then one for each slot.
+const NEAR: usize = 0;
+const FAR: usize = 1;
+const HEADS: usize = 2;
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    older: usize,
+    newer: usize,
+    used_at: u64,
+}
+
+pub struct Eviction {
+    links: Vec<Link>,
+    clock: u64,
+    near_bytes: u64,
+    /// Each log's end, and the size of its segments.
+    tails: FxHashMap<LogId, (LogPosition, u64)>,
+}
+
+impl Eviction {
+    pub fn new(pool_bytes: usize) -> Self {
+        Self {
+            links: [NEAR, FAR].map(|head| Link { older: head, newer: head, used_at: 0 }).into(),
+            clock: 0,
+            near_bytes: pool_bytes as u64 / 2,
+            tails: FxHashMap::default(),
+        }
+    }
+
+    pub fn set_tail(&mut self, log: LogId, end: LogPosition, segment_bytes: u64) {
+        self.tails.insert(log, (end, segment_bytes));
+    }
+
+    pub fn forget(&mut self, log: LogId) {
+        self.tails.remove(&log);
+    }
+
+    pub fn admit(&mut self, slot: usize) {
+        self.clock += 1;
+        if self.links.len() <= HEADS + slot {
+            self.links.resize(HEADS + slot + 1, Link::default());
+        }
+        self.enqueue(NEAR, slot, self.clock);
+    }
+
+    pub fn touch(&mut self, slot: usize, page: PageId) {
+        self.remove(slot);
+        self.enqueue(if self.is_far(page) { FAR } else { NEAR }, slot, self.clock);
+    }
+
+    pub fn remove(&mut self, slot: usize) {
+        let Link { older, newer, .. } = self.links[HEADS + slot];
+        self.links[older].newer = newer;
+        self.links[newer].older = older;
+    }
+
+    pub fn victim(&mut self, page_in: impl Fn(usize) -> PageId) -> Option<usize> {
+        match (self.oldest(NEAR), self.oldest(FAR)) {
+            (Some(near), Some(far)) if self.idle(far) * FAR_WEIGHT >= self.idle(near) => Some(far),
+            (Some(near), _) => Some(self.spare_the_tails(near, page_in)),
+            (None, far) => far,
+        }
+    }
+
+    /// Tails move on while pages wait, so the near queue's oldest may have become far, or not. One
+    /// that is still near goes round again, as long as a younger page would be the colder.
+    fn spare_the_tails(&mut self, mut oldest: usize, page_in: impl Fn(usize) -> PageId) -> usize {
+        const TRIES: usize = 8;
+        let lap = (self.links.len() - HEADS) as u64;
+        for _ in 0..TRIES {
+            if self.is_far(page_in(oldest)) || self.idle(oldest) >= lap * FAR_WEIGHT {
+                break;
+            }
+            let used_at = self.links[HEADS + oldest].used_at;
+            self.remove(oldest);
+            self.enqueue(NEAR, oldest, used_at);
+            oldest = self.oldest(NEAR).expect("one was just queued");
+        }
+        oldest
+    }
+
+    fn is_far(&self, page: PageId) -> bool {
+        let Some(&(end, segment_bytes)) = self.tails.get(&page.file.log) else { return true };
+        // An index page is small change, and saves a disk read for hundreds of batches.
+        let LogFile::Segment(segment) = page.file.file else { return false };
+        let end_bytes =
+            u64::from(end.segment().saturating_sub(segment)) * segment_bytes + end.in_file();
+        end_bytes.saturating_sub(page.at()) > self.near_bytes
+    }
+
+    fn oldest(&self, queue: usize) -> Option<usize> {
+        self.links[queue].newer.checked_sub(HEADS)
+    }
+
+    fn idle(&self, slot: usize) -> u64 {
+        self.clock - self.links[HEADS + slot].used_at
+    }
+
+    fn enqueue(&mut self, queue: usize, slot: usize, used_at: u64) {
+        let newest = self.links[queue].older;
+        self.links[HEADS + slot] = Link { older: newest, newer: queue, used_at };
+        self.links[newest].newer = HEADS + slot;
+        self.links[queue].older = HEADS + slot;
+    }
+}

@@ -1,0 +1,264 @@
+//! A shard's pool of pages, and the cache that keeps them useful while nobody needs them.
+//!
+//! A page is *taken* (by a log's tail, a load or a write), *cached* or free. A cached page holds the
+//! start of its part of a file, which never changes. A [`Slice`] of a page pins it. The pool does
+//! not wait or fail: those who take and pin pages each have a budget, and together they fit in it.
+
+mod ahead;
+mod eviction;
+mod load;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+pub use self::ahead::ReadAhead;
+use self::eviction::Eviction;
+pub use self::load::Loader;
+use crate::base::ids::{FileId, LogId};
+use crate::base::limits::PAGE_BYTES;
+use crate::base::position::LogPosition;
+use crate::io::{DirectBuffer, Region, Slice};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PageId {
+    pub file: FileId,
+    pub number: u64,
+}
+
+impl PageId {
+    /// The page that holds byte `at` of `file`.
+    pub fn holding(file: FileId, at: u64) -> Self {
+        Self { file, number: at / PAGE_BYTES as u64 }
+    }
+
+    pub fn at(self) -> u64 {
+        self.number * PAGE_BYTES as u64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Written,
+    /// Its checksums have to be verified.
+    Loaded,
+}
+
+struct Page {
+    id: PageId,
+    buffer: DirectBuffer,
+    origin: Origin,
+}
+
+pub struct Cache {
+    untouched: Region,
+    free: Vec<DirectBuffer>,
+    /// Given back while still pinned.
+    draining: VecDeque<DirectBuffer>,
+    taken: usize,
+    pages: slab::Slab<Page>,
+    slots: FxHashMap<PageId, usize>,
+    eviction: Eviction,
+}
+
+impl Cache {
+    pub fn new(pool_bytes: usize) -> Self {
+        Self {
+            untouched: Region::new(pool_bytes / PAGE_BYTES, PAGE_BYTES).with_huge_pages(),
+            free: Vec::new(),
+            draining: VecDeque::new(),
+            taken: 0,
+            pages: slab::Slab::new(),
+            slots: FxHashMap::default(),
+            eviction: Eviction::new(pool_bytes),
+        }
+    }
+
+    pub fn taken_bytes(&self) -> usize {
+        self.taken * PAGE_BYTES
+    }
+
+    /// An empty page, to be handed back through [`Self::insert`] or [`Self::give_back`].
+    pub fn take(&mut self) -> DirectBuffer {
+        self.taken += 1;
+        let mut buffer = (self.free.pop())
+            .or_else(|| self.drain())
+            .or_else(|| self.untouched.next())
+            .or_else(|| self.evict())
+            // Only an item larger than its whole budget gets here.
+            .unwrap_or_else(|| DirectBuffer::new(PAGE_BYTES));
+        buffer.truncate(0);
+        buffer
+    }
+
+    pub fn give_back(&mut self, buffer: DirectBuffer) {
+        self.taken -= 1;
+        self.release(buffer);
+    }
+
+    /// Caches a taken page, unless more of it is cached already.
+    pub fn insert(&mut self, id: PageId, buffer: DirectBuffer, origin: Origin) {
+        if self.holds(id, buffer.len()) {
+            return self.give_back(buffer);
+        }
+        self.taken -= 1;
+        if let Some(&slot) = self.slots.get(&id) {
+            let shorter = self.remove(slot);
+            self.release(shorter);
+        }
+        let slot = self.pages.insert(Page { id, buffer, origin });
+        self.slots.insert(id, slot);
+        self.eviction.admit(slot);
+    }
+
+    /// Caches a copy of bytes that were just written at `at`, as far as they start or continue a page.
+    pub fn offer(&mut self, file: FileId, mut at: u64, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let (id, within) = (PageId::holding(file, at), at as usize % PAGE_BYTES);
+            let (part, rest) = bytes.split_at(bytes.len().min(PAGE_BYTES - within));
+            if within == 0 {
+                let mut buffer = self.take();
+                buffer.append(part);
+                self.insert(id, buffer, Origin::Written);
+            } else if let Some(&slot) = self.slots.get(&id)
+                && self.pages[slot].buffer.len() == within
+            {
+                self.pages[slot].buffer.append(part);
+            }
+            (at, bytes) = (at + part.len() as u64, rest);
+        }
+    }
+
+    /// Whether the first `bytes` of the page are cached.
+    pub fn holds(&self, id: PageId, bytes: usize) -> bool {
+        self.slots.get(&id).is_some_and(|&slot| self.pages[slot].buffer.len() >= bytes)
+    }
+
+    /// The cached bytes of `file` from `at`, up to `limit_bytes` or the end of their page.
+    pub fn read(&mut self, file: FileId, at: u64, limit_bytes: usize) -> Option<(Slice, Origin)> {
+        let id = PageId::holding(file, at);
+        let slot = *self.slots.get(&id)?;
+        let Page { buffer, origin, .. } = &self.pages[slot];
+        let start = at as usize % PAGE_BYTES;
+        let range = start..buffer.len().min(start + limit_bytes);
+        if range.is_empty() {
+            return None;
+        }
+        self.eviction.touch(slot, id);
+        Some((buffer.slice(range), *origin))
+    }
+
+    /// Tells eviction where a log ends.
+    pub fn set_tail(&mut self, log: LogId, end: LogPosition, segment_bytes: u64) {
+        self.eviction.set_tail(log, end, segment_bytes);
+    }
+
+    /// Makes a deleted log's pages the farthest from any tail.
+    pub fn forget(&mut self, log: LogId) {
+        self.eviction.forget(log);
+    }
+
+    fn release(&mut self, buffer: DirectBuffer) {
+        if buffer.is_pinned() { self.draining.push_back(buffer) } else { self.free.push(buffer) }
+    }
+
+    fn drain(&mut self) -> Option<DirectBuffer> {
+        let buffer = self.draining.pop_front()?;
+        if buffer.is_pinned() {
+            self.draining.push_back(buffer);
+            return None;
+        }
+        Some(buffer)
+    }
+
+    fn evict(&mut self) -> Option<DirectBuffer> {
+        while let Some(slot) = self.eviction.victim(|slot| self.pages[slot].id) {
+            let buffer = self.remove(slot);
+            if !buffer.is_pinned() {
+                return Some(buffer);
+            }
+            self.draining.push_back(buffer);
+        }
+        (0..self.draining.len()).find_map(|_| self.drain())
+    }
+
+    fn remove(&mut self, slot: usize) -> DirectBuffer {
+        let page = self.pages.remove(slot);
+        self.slots.remove(&page.id);
+        self.eviction.remove(slot);
+        page.buffer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    const PAGES: u64 = 64;
+    const PAGE: u64 = PAGE_BYTES as u64;
+    const BUSY: LogId = LogId(Uuid::from_u128(1));
+    const QUIET: LogId = LogId(Uuid::from_u128(2));
+
+    fn put(cache: &mut Cache, log: LogId, page: u64, origin: Origin) {
+        let mut buffer = cache.take();
+        buffer.append(&page.to_le_bytes());
+        if origin == Origin::Written {
+            cache.set_tail(log, LogPosition((page + 1) * PAGE), 1 << 30);
+        }
+        cache.insert(PageId::holding(log.segment(0), page * PAGE), buffer, origin);
+    }
+
+    fn get(cache: &mut Cache, log: LogId, page: u64) -> Option<Slice> {
+        cache.read(log.segment(0), page * PAGE, 8).map(|(slice, _)| slice)
+    }
+
+    #[test]
+    fn a_scan_of_old_data_leaves_the_pages_near_the_tail() {
+        let mut cache = Cache::new((PAGES * PAGE) as usize);
+        for step in 0..10 * PAGES {
+            put(&mut cache, BUSY, 10_000 + step, Origin::Written);
+            for old in 4 * step..4 * step + 4 {
+                put(&mut cache, BUSY, old, Origin::Loaded);
+                assert!(get(&mut cache, BUSY, old).is_some());
+            }
+            // Plain LRU would hold the last fifth.
+            let behind = 10_000 + step.saturating_sub(PAGES * 2 / 5);
+            assert!(get(&mut cache, BUSY, behind).is_some(), "step {step}");
+        }
+    }
+
+    #[test]
+    fn a_quiet_logs_tail_outlasts_a_busy_logs_past_but_not_for_ever() {
+        let mut cache = Cache::new((PAGES * PAGE) as usize);
+        let quiet_page = PageId::holding(QUIET.segment(0), 0);
+        put(&mut cache, QUIET, 0, Origin::Written);
+        (0..4 * PAGES).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
+        assert!(cache.holds(quiet_page, 1));
+        (4 * PAGES..100 * PAGES).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
+        assert!(!cache.holds(quiet_page, 1));
+    }
+
+    #[test]
+    fn a_pinned_page_keeps_its_bytes_and_returns_to_the_pool() {
+        let mut cache = Cache::new(2 * PAGE_BYTES);
+        put(&mut cache, BUSY, 7, Origin::Written);
+        let pin = get(&mut cache, BUSY, 7).unwrap();
+        (8..100).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
+        assert_eq!(*pin, 7_u64.to_le_bytes());
+        let address = pin.as_ptr();
+        drop(pin);
+        assert_eq!(cache.take().as_ptr(), address);
+    }
+
+    #[test]
+    fn offered_bytes_are_kept_only_where_they_leave_no_hole() {
+        let (mut cache, file) = (Cache::new(4 * PAGE_BYTES), BUSY.segment(0));
+        cache.offer(file, 0, b"ab");
+        cache.offer(file, 2, b"cd");
+        cache.offer(file, 5, b"f");
+        assert_eq!(&*cache.read(file, 1, 100).unwrap().0, b"bcd");
+        assert!(cache.read(file, 5, 1).is_none());
+    }
+}

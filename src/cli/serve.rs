@@ -1,0 +1,68 @@
+//! `keelmq serve`: runs the broker in the foreground, logging to standard error.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::broker::parse_address;
+use crate::base::cpus::parse_list;
+use crate::base::units::parse_bytes;
+use crate::server::{self, Config};
+
+/// Named, so that clap takes the list for one value.
+type CpuList = Vec<usize>;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where topics are stored; it is created if need be
+    #[arg(long, value_name = "DIR", default_value = "./keelmq-data")]
+    data_dir: PathBuf,
+
+    /// Where to accept Kafka clients; port 0 takes any free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092", value_parser = parse_listen)]
+    listen: SocketAddr,
+
+    /// The address that clients are told to use [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_advertised)]
+    advertise: Option<(String, u16)>,
+
+    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed]
+    #[arg(long, value_name = "LIST", value_parser = parse_list)]
+    cpus: Option<CpuList>,
+
+    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    memory: Option<u64>,
+
+    /// Listen beyond loopback, although clients are not authenticated
+    #[arg(long)]
+    allow_anonymous: bool,
+}
+
+pub fn run(args: Args) -> Outcome {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let Args { data_dir, listen, advertise, cpus, memory: memory_bytes, allow_anonymous } = args;
+    Ok(server::serve(&Config { data_dir, listen, advertise, cpus, memory_bytes, allow_anonymous })?)
+}
+
+fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+    let mut addresses =
+        parse_address(text)?.to_socket_addrs().map_err(|error| error.to_string())?;
+    addresses.next().ok_or_else(|| "the host has no address".into())
+}
+
+fn parse_advertised(text: &str) -> Result<(String, u16), String> {
+    const MAX_HOST_BYTES: usize = 255;
+    let address = parse_address(text)?;
+    let (host, port) = address.rsplit_once(':').expect("it has been given a port");
+    let host = host.trim_matches(['[', ']']);
+    let is_usable =
+        host.len() <= MAX_HOST_BYTES && !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    let port = port.parse().ok().filter(|&port| port != 0 && is_usable);
+    port.map(|port| (host.into(), port))
+        .ok_or_else(|| "give a host and a port that clients can connect to".into())
+}

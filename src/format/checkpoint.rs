@@ -1,0 +1,98 @@
+//! A log's checkpoint: all that the log adds up to at one position. Two files hold the last two.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::{Envelope, FormatError, Seed};
+use crate::base::ids::{Epoch, LogFile, LogId};
+use crate::base::position::{LogPosition, Offset};
+
+const CHECKPOINT: Envelope = Envelope(*b"KMQC");
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub sequence: u64,
+    /// No frame after `end` has an earlier epoch.
+    pub epoch: Epoch,
+    /// `partitions` describe the log up to here, and recovery reads on from here.
+    pub end: LogPosition,
+    /// Whatever is wrong before this position is damage, not a torn tail. At least `end`.
+    pub durable: LogPosition,
+    /// Consumers may have seen offsets that were not durable.
+    pub exposes_unsynced: bool,
+    /// The index files are not to be trusted.
+    pub rebuild_indexes: bool,
+    /// In the order of their numbers.
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Partition {
+    pub number: u32,
+    pub totals: Totals,
+    pub gaps: Vec<Gap>,
+    pub offsets: Array,
+    pub batches: Array,
+    pub producers: BTreeMap<i64, Producer>,
+}
+
+/// What a partition holds up to some batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub next_offset: Offset,
+    pub batches: u64,
+    pub bytes: u64,
+    pub max_timestamp: i64,
+}
+
+impl Default for Totals {
+    fn default() -> Self {
+        Self { next_offset: Offset(0), batches: 0, bytes: 0, max_timestamp: -1 }
+    }
+}
+
+/// Offsets that one empty batch uses up. They take the place of one offset in the index.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    pub first: Offset,
+    pub count: i64,
+}
+
+/// One index file, and the items that come after it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Array {
+    pub blocks: u64,
+    pub rest: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Producer {
+    pub epoch: i16,
+    /// By the broker's clock.
+    pub seen_unix_ms: i64,
+    /// Its last few batches, oldest first.
+    pub batches: Vec<ProducerBatch>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ProducerBatch {
+    pub first_sequence: i32,
+    pub last_sequence: i32,
+    pub base_offset: Offset,
+    pub max_timestamp: i64,
+}
+
+impl Checkpoint {
+    pub fn file(&self) -> LogFile {
+        LogFile::Checkpoint { slot: (self.sequence % 2) as u8 }
+    }
+
+    pub fn encode(&self, log: LogId) -> Vec<u8> {
+        CHECKPOINT.encode(Seed::of(&[log.0.as_bytes()]), self)
+    }
+
+    pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
+        CHECKPOINT.decode(Seed::of(&[log.0.as_bytes()]), bytes)
+    }
+}

@@ -1,0 +1,122 @@
+//! The envelope around everything on disk but frames. Its layout is the same in every version.
+//!
+//! ```text
+//! magic [4] | version u32 | body length u32 | CRC u32 | body
+//! ```
+//!
+//! Integers on disk are little-endian. The CRC starts from a [`Seed`] that says where the bytes
+//! belong, so that a stale or misplaced copy does not pass.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::checksum::{crc32c, crc32c_append};
+
+pub const HEADER_BYTES: usize = 16;
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FormatError {
+    #[error("its magic number is wrong")]
+    Magic,
+    #[error("it has format version {0} and this keelmq reads up to {VERSION}; upgrade keelmq")]
+    Newer(u32),
+    #[error("it is cut short")]
+    Truncated,
+    #[error("its checksum is wrong")]
+    Checksum,
+    #[error("its contents make no sense")]
+    Contents,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Seed(u32);
+
+impl Seed {
+    pub const NONE: Self = Self(0);
+
+    pub fn of(identity: &[&[u8]]) -> Self {
+        Self(identity.iter().fold(crc32c(&[]), |crc, part| crc32c_append(crc, part)))
+    }
+}
+
+/// One kind of envelope, known by its magic number.
+#[derive(Clone, Copy)]
+pub struct Envelope(pub [u8; 4]);
+
+impl Envelope {
+    pub fn header(self, seed: Seed, body: &[u8]) -> [u8; HEADER_BYTES] {
+        let mut header = [0; HEADER_BYTES];
+        header[..4].copy_from_slice(&self.0);
+        header[4..8].copy_from_slice(&VERSION.to_le_bytes());
+        header[8..12].copy_from_slice(&(body.len() as u32).to_le_bytes());
+        let crc = crc32c_append(crc32c_append(seed.0, &header[..12]), body);
+        header[12..].copy_from_slice(&crc.to_le_bytes());
+        header
+    }
+
+    /// The size, header included, that the envelope at the start of `bytes` claims to have.
+    pub fn claimed_bytes(self, bytes: &[u8]) -> Result<usize, FormatError> {
+        let header = bytes.get(..HEADER_BYTES).ok_or(FormatError::Truncated)?;
+        match u32_at(header, 4) {
+            _ if header[..4] != self.0 => Err(FormatError::Magic),
+            newer if newer > VERSION => Err(FormatError::Newer(newer)),
+            _ => Ok(HEADER_BYTES + u32_at(header, 8) as usize),
+        }
+    }
+
+    /// The checked body of the envelope at the start of `bytes`.
+    pub fn open(self, seed: Seed, bytes: &[u8]) -> Result<&[u8], FormatError> {
+        let whole = bytes.get(..self.claimed_bytes(bytes)?).ok_or(FormatError::Truncated)?;
+        let (header, body) = whole.split_at(HEADER_BYTES);
+        if header == self.header(seed, body) { Ok(body) } else { Err(FormatError::Checksum) }
+    }
+
+    /// An envelope around `value` in the postcard encoding.
+    pub fn encode(self, seed: Seed, value: &impl Serialize) -> Vec<u8> {
+        let mut bytes = postcard::to_extend(value, vec![0; HEADER_BYTES]).expect("plain data");
+        let header = self.header(seed, &bytes[HEADER_BYTES..]);
+        bytes[..HEADER_BYTES].copy_from_slice(&header);
+        bytes
+    }
+
+    pub fn decode<T: DeserializeOwned>(self, seed: Seed, bytes: &[u8]) -> Result<T, FormatError> {
+        postcard::from_bytes(self.open(seed, bytes)?).map_err(|_| FormatError::Contents)
+    }
+}
+
+pub(super) fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(*bytes[at..].first_chunk().expect("the caller checked the length"))
+}
+
+pub(super) fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(*bytes[at..].first_chunk().expect("the caller checked the length"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIND: Envelope = Envelope(*b"TEST");
+
+    #[test]
+    fn only_the_same_bytes_in_the_same_place_pass() {
+        let seed = Seed::of(&[b"here"]);
+        let bytes = KIND.encode(seed, &"text");
+        assert_eq!(KIND.decode(seed, &bytes), Ok("text".to_string()));
+        assert_eq!(KIND.open(Seed::of(&[b"there"]), &bytes), Err(FormatError::Checksum));
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(KIND.open(seed, &flipped).is_err(), "bit {bit}");
+            assert!(KIND.open(seed, &bytes[..bit / 8]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name() {
+        let mut bytes = KIND.encode(Seed::NONE, &1);
+        bytes[4] = 9;
+        assert_eq!(KIND.open(Seed::NONE, &bytes), Err(FormatError::Newer(9)));
+    }
+}

@@ -1,0 +1,189 @@
+//! A segment: an empty envelope, then frames back to back.
+//!
+//! ```text
+//! frame = CRC u32 | payload length u32 | epoch u32 | tag u32 | durable position u64 | payload
+//! ```
+//!
+//! The tag is a partition's number, and the payload one record batch; or it marks padding. A
+//! frame's CRC covers the log's id, the frame's position, its header, and the start of the batch up
+//! to the batch's own CRC, which covers the rest. So appending never reads the records again.
+
+use super::batch::{self, BatchHeader};
+use super::checksum::{crc32c, crc32c_append};
+use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
+use crate::base::ids::{Epoch, LogId};
+use crate::base::limits::{BLOCK_BYTES, MAX_REQUEST_BYTES};
+use crate::base::position::{LogPosition, Offset};
+
+const SEGMENT: Envelope = Envelope(*b"KMQS");
+pub const SEGMENT_HEADER_BYTES: usize = envelope::HEADER_BYTES;
+pub const FRAME_HEADER_BYTES: usize = 24;
+/// The start of a batch that its own CRC does not cover, that CRC included.
+const BATCH_LEAD_BYTES: usize = 21;
+/// How much of a frame [`Frame::parse`] looks at.
+pub const FRAME_LEAD_BYTES: usize = FRAME_HEADER_BYTES + BATCH_LEAD_BYTES;
+
+const PADDING: u32 = u32::MAX;
+const SEAL: u32 = u32::MAX - 1;
+
+fn seed(log: LogId, segment: u32) -> Seed {
+    Seed::of(&[log.0.as_bytes(), &segment.to_le_bytes()])
+}
+
+pub fn header(log: LogId, segment: u32) -> [u8; SEGMENT_HEADER_BYTES] {
+    SEGMENT.header(seed(log, segment), &[])
+}
+
+pub fn check_header(log: LogId, segment: u32, bytes: &[u8]) -> Result<(), FormatError> {
+    SEGMENT.open(seed(log, segment), bytes).map(drop)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Batch {
+        partition: u32,
+    },
+    /// Zeros up to a block boundary, so that the block can be written and never touched again.
+    Padding,
+    /// Padding that ends the segment.
+    Seal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub content: Content,
+    pub payload_bytes: usize,
+    /// Never falls along a log, so bytes that a recovery cut off cannot come back.
+    pub epoch: Epoch,
+    /// How far the log was known to be durable when this frame was appended.
+    pub durable: LogPosition,
+}
+
+/// The payload of padding that starts at `at`.
+pub fn padding(at: LogPosition) -> &'static [u8] {
+    let after_header = (at + FRAME_HEADER_BYTES).within(BLOCK_BYTES);
+    &[0; BLOCK_BYTES][..(BLOCK_BYTES - after_header) % BLOCK_BYTES]
+}
+
+impl Frame {
+    /// The header of this frame at `at`. `payload` need only be the start of a batch.
+    pub fn encode(&self, log: LogId, at: LogPosition, payload: &[u8]) -> [u8; FRAME_HEADER_BYTES] {
+        let (tag, lead) = match self.content {
+            Content::Batch { partition } => (partition, &payload[..BATCH_LEAD_BYTES]),
+            Content::Padding => (PADDING, &[][..]),
+            Content::Seal => (SEAL, &[][..]),
+        };
+        let mut header = [0; FRAME_HEADER_BYTES];
+        header[4..8].copy_from_slice(&(self.payload_bytes as u32).to_le_bytes());
+        header[8..12].copy_from_slice(&self.epoch.0.to_le_bytes());
+        header[12..16].copy_from_slice(&tag.to_le_bytes());
+        header[16..].copy_from_slice(&self.durable.0.to_le_bytes());
+
+        let mut covered = [0; 44 + BATCH_LEAD_BYTES];
+        covered[..16].copy_from_slice(log.0.as_bytes());
+        covered[16..24].copy_from_slice(&at.0.to_le_bytes());
+        covered[24..44].copy_from_slice(&header[4..]);
+        covered[44..44 + lead.len()].copy_from_slice(lead);
+        header[..4].copy_from_slice(&crc32c(&covered).to_le_bytes());
+        header
+    }
+
+    /// The frame that `bytes` start with, if they are the ones appended at `at`. The body of a
+    /// batch is left to [`batch_is_intact`].
+    pub fn parse(log: LogId, at: LogPosition, bytes: &[u8]) -> Option<Self> {
+        let (header, payload) = bytes.split_at_checked(FRAME_HEADER_BYTES)?;
+        let frame = Self {
+            payload_bytes: u32_at(header, 4) as usize,
+            epoch: Epoch(u32_at(header, 8)),
+            content: match u32_at(header, 12) {
+                PADDING => Content::Padding,
+                SEAL => Content::Seal,
+                partition => Content::Batch { partition },
+            },
+            durable: LogPosition(u64_at(header, 16)),
+        };
+        // Cheap checks first: the search for damage tries every position.
+        let plausible = frame.durable <= at
+            && match frame.content {
+                Content::Batch { .. } => {
+                    (batch::HEADER_BYTES..=MAX_REQUEST_BYTES).contains(&frame.payload_bytes)
+                        && payload.len() >= BATCH_LEAD_BYTES
+                }
+                Content::Padding | Content::Seal => frame.payload_bytes == padding(at).len(),
+            };
+        (plausible && frame.encode(log, at, payload) == header).then_some(frame)
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        FRAME_HEADER_BYTES + self.payload_bytes
+    }
+}
+
+/// Whether the batch of a whole frame, given in `pieces`, matches the CRC in the frame's `lead`.
+pub fn batch_is_intact<'a>(lead: &[u8], pieces: impl IntoIterator<Item = &'a [u8]>) -> bool {
+    let mut skip_bytes = FRAME_LEAD_BYTES;
+    let crc = pieces.into_iter().fold(crc32c(&[]), |crc, piece| {
+        let skipped = skip_bytes.min(piece.len());
+        skip_bytes -= skipped;
+        crc32c_append(crc, &piece[skipped..])
+    });
+    lead[FRAME_LEAD_BYTES - 4..FRAME_LEAD_BYTES] == crc.to_be_bytes()
+}
+
+/// A batch without records that uses up `count` offsets. Consumers step over it, as they do over
+/// the empty batches that Kafka's compaction leaves.
+pub fn gap(first: Offset, count: i32) -> BatchHeader {
+    let mut header = BatchHeader {
+        base_offset: first.0,
+        length: batch::HEADER_BYTES as i32 - 12,
+        leader_epoch: LEADER_EPOCH,
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: count - 1,
+        base_timestamp: -1,
+        max_timestamp: -1,
+        producer_id: -1,
+        producer_epoch: -1,
+        base_sequence: -1,
+        record_count: 0,
+    };
+    header.crc = crc32c(&header.encode()[BATCH_LEAD_BYTES..]);
+    header
+}
+
+/// Kafka's leader epoch. A single node never hands a partition over, so it never changes.
+pub const LEADER_EPOCH: i32 = 0;
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_frame_passes_only_unchanged_in_its_own_place() {
+        let (log, at) = (LogId(Uuid::from_u128(1)), LogPosition(5000));
+        let payload = gap(Offset(7), 3).encode();
+        let content = Content::Batch { partition: 2 };
+        let frame = Frame { content, payload_bytes: 61, epoch: Epoch(4), durable: LogPosition(16) };
+        let bytes = [&frame.encode(log, at, &payload)[..], &payload].concat();
+        let read = |log, at, bytes: &[u8]| {
+            Frame::parse(log, at, bytes).filter(|_| batch_is_intact(bytes, bytes.chunks(10)))
+        };
+        assert_eq!(read(log, at, &bytes), Some(frame));
+        assert_eq!(read(log, at + 1, &bytes), None);
+        assert_eq!(read(LogId(Uuid::from_u128(2)), at, &bytes), None);
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(read(log, at, &flipped), None, "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn padding_always_ends_on_a_block_boundary() {
+        for at in (0..2 * BLOCK_BYTES as u64).map(LogPosition) {
+            assert_eq!((at + FRAME_HEADER_BYTES + padding(at).len()).within(BLOCK_BYTES), 0);
+        }
+    }
+}

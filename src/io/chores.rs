@@ -1,0 +1,96 @@
+//! Blocking calls that a ring cannot make. Drivers send them to the background thread.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
+
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::{Completion, DirectoryEntry, FileOp, Op, Output, PathOp, Token};
+
+/// One slow `syncfs` must not hold up the rest, nor a burst start hundreds of threads.
+const MAX_AT_ONCE: usize = 8;
+
+pub(super) struct Chore {
+    pub token: Token,
+    pub op: Op,
+    pub reply: mpsc::Sender<Completion>,
+    pub waker: Waker,
+}
+
+/// Where drivers send chores. The queue is bounded by its senders' operations in flight.
+#[derive(Clone)]
+pub struct Chores(pub(super) UnboundedSender<Chore>);
+
+pub struct Worker(UnboundedReceiver<Chore>);
+
+pub fn channel() -> (Chores, Worker) {
+    let (sender, receiver) = unbounded_channel();
+    (Chores(sender), Worker(receiver))
+}
+
+impl Worker {
+    /// Serves chores until the last sender is gone.
+    pub async fn run(mut self) {
+        let threads = Arc::new(Semaphore::new(MAX_AT_ONCE));
+        while let Some(Chore { token, op, reply, waker }) = self.0.recv().await {
+            let permit = Arc::clone(&threads).acquire_owned().await;
+            tokio::task::spawn_blocking(move || {
+                let result = perform(&op);
+                _ = reply.send(Completion { token, op, result });
+                waker.wake();
+                drop(permit);
+            });
+        }
+    }
+}
+
+pub(super) fn is_chore(op: &Op) -> bool {
+    match op {
+        Op::File(_, op) => matches!(op, FileOp::SyncFileSystem | FileOp::Truncate { .. }),
+        Op::Path(_, op) => !matches!(op, PathOp::Open { .. }),
+        Op::Socket(..) => false,
+    }
+}
+
+fn perform(op: &Op) -> io::Result<Output> {
+    match op {
+        Op::File(file, op) => {
+            // SAFETY: a file is closed only when its operations have completed.
+            let fd = unsafe { BorrowedFd::borrow_raw(file.0) };
+            if let FileOp::Truncate { bytes } = op {
+                nix::unistd::ftruncate(fd, *bytes as i64)?;
+            } else {
+                // `syncfs` may skip the device's cache when only direct overwrites are unsynced.
+                nix::unistd::syncfs(fd)?;
+                nix::unistd::fdatasync(fd)?;
+            }
+        }
+        Op::Path(path, PathOp::MakeDirectory) => fs::create_dir_all(path)?,
+        Op::Path(path, PathOp::SyncDirectory) => fs::File::open(path)?.sync_all()?,
+        Op::Path(path, PathOp::List) => return list(path).map(Output::Entries),
+        Op::Path(path, PathOp::Rename { to }) => fs::rename(path, to)?,
+        Op::Path(path, PathOp::Remove) => {
+            let removed =
+                if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+            removed.or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
+        }
+        Op::Path(_, PathOp::Open { .. }) | Op::Socket(..) => unreachable!("the ring does these"),
+    }
+    Ok(Output::Done)
+}
+
+fn list(path: &Path) -> io::Result<Vec<DirectoryEntry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        entries.push(DirectoryEntry { name, bytes: fs::metadata(entry.path())?.len() });
+    }
+    entries.sort();
+    Ok(entries)
+}

@@ -1,0 +1,53 @@
+//! The one door to the outside: files, sockets and the clock.
+//!
+//! A caller submits an [`Op`], which owns its buffers, and later gets it back in a [`Completion`].
+//! Every driver keeps this contract, and `contract.rs` tests each against it:
+//!
+//! - Operations complete in any order, each exactly once.
+//! - File I/O is direct: positions and lengths are whole blocks, buffers are block-aligned.
+//! - A write or a send completes whole or fails. A read is short only at the end of the file.
+//! - A completed write survives the process, but not a power cut. A sync makes durable the writes
+//!   that completed before it was submitted. A name is durable once its directory is synced.
+//!
+//! This is the only module with `unsafe` code.
+#![allow(unsafe_code)]
+
+mod blocking;
+mod buffer;
+pub mod chores;
+#[cfg(test)]
+mod contract;
+mod error;
+mod message;
+mod op;
+mod script;
+#[cfg(test)]
+pub mod sim;
+pub mod uring;
+
+use std::task::Waker;
+
+pub use blocking::{Blocking, OpenFile};
+pub use buffer::{DirectBuffer, Region, Slice};
+pub use error::DiskError;
+pub use message::Message;
+pub use op::{
+    Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
+};
+pub use script::Script;
+
+use crate::base::time::{Moment, Now};
+
+pub trait Io {
+    /// Queues `op`. It starts no later than the next [`Io::wait`].
+    fn submit(&mut self, token: Token, op: Op);
+
+    /// Starts what is queued and appends what has completed. If nothing has, it first blocks until
+    /// something does, the waker is woken or `deadline` passes. It may return early with nothing.
+    fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>);
+
+    fn now(&self) -> Now;
+
+    /// Ends the current or the next [`Io::wait`], from any thread.
+    fn waker(&self) -> Waker;
+}

@@ -1,0 +1,318 @@
+//! A simulated file system that keeps only the promises of the [`Io`](crate::io::Io) contract.
+//!
+//! Files and names each have a durable state and a list of changes since. A power cut decides the
+//! fate of each change by itself, which also reorders them. A torn write keeps some of its sectors,
+//! and may leave garbage in any other sector that it was writing.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use crate::base::limits::BLOCK_BYTES;
+use crate::io::{DirectoryEntry, File, FileOp, Output, PathOp, Slice};
+
+const SECTOR_BYTES: usize = 512;
+
+/// Picks operations by their verb and path.
+type Filter = Box<dyn FnMut(&str, &Path) -> bool>;
+
+#[derive(Default)]
+pub struct Disk {
+    inodes: Vec<Inode>,
+    names: BTreeMap<PathBuf, Node>,
+    durable_names: BTreeMap<PathBuf, Node>,
+    unsynced_names: Vec<(u64, Naming)>,
+    open: BTreeMap<i32, (usize, PathBuf)>,
+    opened: i32,
+    changes: u64,
+    /// Operations that fail with `EIO`.
+    pub failing: Option<Filter>,
+    /// Syncs that succeed and do nothing, as if the program had left them out.
+    pub skipped_syncs: Option<Filter>,
+    /// The verb and path of each operation so far.
+    pub history: Vec<(&'static str, PathBuf)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Node {
+    Directory,
+    File(usize),
+}
+
+/// Names of one directory that change together.
+type Naming = Vec<(PathBuf, Option<Node>)>;
+
+#[derive(Default)]
+struct Inode {
+    bytes: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<(u64, Change)>,
+}
+
+enum Change {
+    Write { at: usize, bytes: Vec<u8> },
+    Grow(usize),
+    Truncate(usize),
+}
+
+impl Change {
+    fn apply(&self, file: &mut Vec<u8>) {
+        match self {
+            Self::Write { at, bytes } => write(file, *at, bytes),
+            Self::Grow(bytes) => file.resize(file.len().max(*bytes), 0),
+            Self::Truncate(bytes) => file.resize(*bytes, 0),
+        }
+    }
+}
+
+fn write(file: &mut Vec<u8>, at: usize, bytes: &[u8]) {
+    file.resize(file.len().max(at + bytes.len()), 0);
+    file[at..at + bytes.len()].copy_from_slice(bytes);
+}
+
+fn rename(names: &mut BTreeMap<PathBuf, Node>, naming: &Naming) {
+    for (path, node) in naming {
+        match node {
+            Some(node) => _ = names.insert(path.clone(), *node),
+            None => _ = names.remove(path),
+        }
+    }
+}
+
+fn concat(slices: &[Slice]) -> Vec<u8> {
+    let aligned =
+        |slice: &Slice| (slice.as_ptr() as usize | slice.len()).is_multiple_of(BLOCK_BYTES);
+    assert!(slices.iter().all(aligned), "direct I/O needs whole, aligned blocks");
+    slices.iter().map(|slice| &**slice).collect::<Vec<_>>().concat()
+}
+
+impl Disk {
+    /// The paths of all files, in order.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let files = self.names.iter().filter(|(_, node)| **node != Node::Directory);
+        files.map(|(path, _)| path.clone()).collect()
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Changes a file behind the program's back, for good.
+    pub fn edit(&mut self, path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
+        let Node::File(inode) = self.names[path] else { panic!("{path:?} is a directory") };
+        let inode = &mut self.inodes[inode];
+        edit(&mut inode.bytes);
+        inode.durable.clone_from(&inode.bytes);
+        inode.unsynced.clear();
+    }
+
+    /// Deletes a file or a directory behind the program's back, for good.
+    pub fn delete(&mut self, path: &Path) {
+        self.names.retain(|name, _| !name.starts_with(path));
+        self.durable_names.retain(|name, _| !name.starts_with(path));
+    }
+
+    pub(super) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    fn begin(&mut self, verb: &'static str, path: &Path) -> io::Result<()> {
+        self.history.push((verb, path.into()));
+        let fails = self.failing.as_mut().is_some_and(|failing| failing(verb, path));
+        if fails { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
+    }
+
+    fn skips_sync(&mut self, kind: &str, path: &Path) -> bool {
+        self.skipped_syncs.as_mut().is_some_and(|skipped| skipped(kind, path))
+    }
+
+    pub(super) fn perform_on_file(
+        &mut self,
+        file: File,
+        op: &mut FileOp,
+        before: u64,
+    ) -> io::Result<Output> {
+        let (inode, path) = self.open.get(&file.0).expect("the file is open").clone();
+        self.begin(op.verb(), &path)?;
+        match op {
+            FileOp::Read { at, into } => {
+                assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
+                let mut rest = self.inodes[inode].bytes.get(*at as usize..).unwrap_or_default();
+                for buffer in into {
+                    let (part, after) = rest.split_at(rest.len().min(buffer.room()));
+                    buffer.append(part);
+                    rest = after;
+                }
+            }
+            FileOp::Write { at, from } => {
+                assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
+                self.change(inode, Change::Write { at: *at as usize, bytes: concat(from) });
+            }
+            FileOp::Allocate { at, bytes } => {
+                self.change(inode, Change::Grow((*at + *bytes) as usize))
+            }
+            FileOp::Truncate { bytes } => self.change(inode, Change::Truncate(*bytes as usize)),
+            FileOp::Sync if self.skips_sync("file", &path) => {}
+            FileOp::Sync => self.inodes[inode].sync(before),
+            FileOp::SyncFileSystem if self.skips_sync("file system", &path) => {}
+            FileOp::SyncFileSystem => {
+                self.inodes.iter_mut().for_each(|inode| inode.sync(before));
+                self.sync_names(before, |_| true);
+            }
+            FileOp::Close => _ = self.open.remove(&file.0),
+        }
+        Ok(Output::Done)
+    }
+
+    pub(super) fn perform_on_path(
+        &mut self,
+        path: &Path,
+        op: &PathOp,
+        before: u64,
+    ) -> io::Result<Output> {
+        self.begin(op.verb(), path)?;
+        let is_directory = |path: &Path| self.names.get(path) == Some(&Node::Directory);
+        let has_parent = path.parent().is_some_and(|p| p.parent().is_none() || is_directory(p));
+        match (op, self.names.get(path).copied()) {
+            (PathOp::Open { .. }, Some(Node::File(inode))) => return Ok(self.open(inode, path)),
+            (PathOp::Open { create: true }, None) if has_parent => {
+                self.inodes.push(Inode::default());
+                self.name(vec![(path.into(), Some(Node::File(self.inodes.len() - 1)))]);
+                return Ok(self.open(self.inodes.len() - 1, path));
+            }
+            (PathOp::MakeDirectory, None) if has_parent => {
+                self.name(vec![(path.into(), Some(Node::Directory))]);
+            }
+            (PathOp::MakeDirectory, Some(Node::Directory)) | (PathOp::Remove, None) => {}
+            (PathOp::SyncDirectory, node) if node.is_some() || path.parent().is_none() => {
+                if !self.skips_sync("directory", path) {
+                    self.sync_names(before, |name| name.parent() == Some(path));
+                }
+            }
+            (PathOp::List, Some(Node::Directory)) => return Ok(Output::Entries(self.list(path))),
+            (PathOp::Rename { to }, Some(node)) => {
+                self.name(vec![(path.into(), None), (to.clone(), Some(node))]);
+            }
+            (PathOp::Remove, Some(_)) => {
+                let doomed = self.names.keys().filter(|name| name.starts_with(path)).rev();
+                for name in doomed.cloned().collect::<Vec<_>>() {
+                    self.name(vec![(name, None)]);
+                }
+            }
+            _ => return Err(ErrorKind::NotFound.into()),
+        }
+        Ok(Output::Done)
+    }
+
+    fn open(&mut self, inode: usize, path: &Path) -> Output {
+        self.opened += 1;
+        self.open.insert(self.opened, (inode, path.into()));
+        Output::File(File(self.opened))
+    }
+
+    fn list(&self, directory: &Path) -> Vec<DirectoryEntry> {
+        let children = self.names.iter().filter(|(path, _)| path.parent() == Some(directory));
+        let entry = |(path, node): (&PathBuf, &Node)| DirectoryEntry {
+            name: path.file_name().unwrap().to_string_lossy().into(),
+            bytes: if let Node::File(inode) = node {
+                self.inodes[*inode].bytes.len() as u64
+            } else {
+                0
+            },
+        };
+        children.map(entry).collect()
+    }
+
+    fn change(&mut self, inode: usize, change: Change) {
+        let inode = &mut self.inodes[inode];
+        change.apply(&mut inode.bytes);
+        inode.unsynced.push((self.changes, change));
+        self.changes += 1;
+    }
+
+    fn name(&mut self, naming: Naming) {
+        rename(&mut self.names, &naming);
+        self.unsynced_names.push((self.changes, naming));
+        self.changes += 1;
+    }
+
+    fn sync_names(&mut self, before: u64, covers: impl Fn(&Path) -> bool) {
+        let synced = |(when, naming): &mut (u64, Naming)| *when < before && covers(&naming[0].0);
+        for (_, naming) in self.unsynced_names.extract_if(.., synced) {
+            rename(&mut self.durable_names, &naming);
+        }
+    }
+
+    /// A write that is in flight when the process ends reaches the device in part, if at all.
+    pub(super) fn interrupt_write(
+        &mut self,
+        file: File,
+        at: u64,
+        from: &[Slice],
+        random: &mut SmallRng,
+    ) {
+        let inode = self.open[&file.0].0;
+        let share = [0, 2, 4][random.random_range(0..3)];
+        for (index, block) in concat(from).chunks(BLOCK_BYTES).enumerate() {
+            if random.random_ratio(share, 4) {
+                let at = at as usize + index * BLOCK_BYTES;
+                self.change(inode, Change::Write { at, bytes: block.into() });
+            }
+        }
+    }
+
+    pub(super) fn close_all(&mut self) {
+        self.open.clear();
+    }
+
+    pub(super) fn cut_power(&mut self, random: &mut SmallRng) {
+        self.inodes.iter_mut().for_each(|inode| inode.cut_power(random));
+        for (_, naming) in self.unsynced_names.drain(..) {
+            if random.random() {
+                rename(&mut self.durable_names, &naming);
+            }
+        }
+        // Parents sort before their children, so whatever has lost a parent goes too.
+        self.names.clear();
+        for (path, node) in &self.durable_names {
+            if path.parent().is_some_and(|p| p.parent().is_none() || self.names.contains_key(p)) {
+                self.names.insert(path.clone(), *node);
+            }
+        }
+        self.durable_names.clone_from(&self.names);
+    }
+}
+
+impl Inode {
+    fn sync(&mut self, before: u64) {
+        for (_, change) in self.unsynced.extract_if(.., |(when, _)| *when < before) {
+            change.apply(&mut self.durable);
+        }
+    }
+
+    fn cut_power(&mut self, random: &mut SmallRng) {
+        if self.unsynced.is_empty() {
+            return;
+        }
+        for (_, change) in self.unsynced.drain(..) {
+            match (random.random_range(0..3), &change) {
+                (0, _) => {}
+                (1, Change::Write { at, bytes }) => {
+                    for (index, sector) in bytes.chunks(SECTOR_BYTES).enumerate() {
+                        let at = at + index * SECTOR_BYTES;
+                        match random.random_range(0..8) {
+                            0 => write(&mut self.durable, at, &[random.random(); SECTOR_BYTES]),
+                            1 | 2 => {}
+                            _ => write(&mut self.durable, at, sector),
+                        }
+                    }
+                }
+                _ => change.apply(&mut self.durable),
+            }
+        }
+        self.bytes.clone_from(&self.durable);
+    }
+}

@@ -1,0 +1,174 @@
+//! The simulator: a disk, a network and a clock that one seed controls.
+//!
+//! Nothing happens by itself. A test calls [`World::step`] to complete one operation, chosen at
+//! random among those that can complete, and [`World::crash`] to end the process or cut the power.
+
+mod disk;
+mod network;
+
+use std::cell::{RefCell, RefMut};
+use std::io;
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+pub use self::disk::Disk;
+pub use self::network::{LISTENER, Network};
+use super::{Completion, FileOp, Io, Op, Token};
+use crate::base::time::{Moment, Now};
+
+const STEP: Duration = Duration::from_micros(20);
+const START_UNIX_MS: i64 = 1_700_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// `kill -9`: the device keeps what it was given, synced or not.
+    Kill,
+    /// Unsynced writes are kept, dropped or torn, each by itself.
+    PowerCut,
+}
+
+#[derive(Clone)]
+pub struct World(Rc<RefCell<State>>);
+
+pub struct State {
+    pub disk: Disk,
+    pub network: Network,
+    pub random: SmallRng,
+    pub now: Moment,
+    /// Disk operations completed so far.
+    pub disk_steps: u64,
+    /// The machine stops when `disk_steps` gets here; all then fails until [`World::crash`].
+    pub stop_at: Option<u64>,
+    flights: Vec<Flight>,
+    /// For each driver.
+    completed: Vec<Vec<Completion>>,
+}
+
+struct Flight {
+    driver: usize,
+    token: Token,
+    op: Op,
+    /// A sync covers only the changes made before it was submitted.
+    changes_before: u64,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        Self(Rc::new(RefCell::new(State {
+            disk: Disk::default(),
+            network: Network::default(),
+            random: SmallRng::seed_from_u64(seed),
+            now: Moment::default(),
+            disk_steps: 0,
+            stop_at: None,
+            flights: Vec::new(),
+            completed: Vec::new(),
+        })))
+    }
+
+    pub fn state(&self) -> RefMut<'_, State> {
+        self.0.borrow_mut()
+    }
+
+    /// A driver whose `wait` never blocks, for a shard that the test turns.
+    pub fn driver(&self) -> Sim {
+        let mut state = self.state();
+        state.completed.push(Vec::new());
+        Sim { world: self.clone(), driver: state.completed.len() - 1, steps_itself: false }
+    }
+
+    /// A driver whose `wait` moves the world on, for code that runs alone.
+    pub fn solo_driver(&self) -> Sim {
+        Sim { steps_itself: true, ..self.driver() }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.state().has_stopped()
+    }
+
+    /// Completes one operation. Returns false if none can complete.
+    pub fn step(&self) -> bool {
+        let state = &mut *self.state();
+        let ready = |flight: &Flight| match &flight.op {
+            Op::Socket(socket, op) => state.network.is_ready(*socket, op),
+            Op::File(..) | Op::Path(..) => true,
+        };
+        let choices = state.flights.iter().filter(|flight| ready(flight)).count();
+        if choices == 0 {
+            return false;
+        }
+        let choice = state.random.random_range(0..choices);
+        let chosen = (0..state.flights.len()).filter(|&i| ready(&state.flights[i])).nth(choice);
+        let Flight { driver, token, mut op, changes_before } =
+            state.flights.remove(chosen.unwrap());
+        let result = match &mut op {
+            _ if state.has_stopped() => Err(io::Error::other("the machine has stopped")),
+            Op::Socket(socket, op) => state.network.perform(*socket, op, &mut state.random),
+            Op::File(file, op) => state.disk.perform_on_file(*file, op, changes_before),
+            Op::Path(path, op) => state.disk.perform_on_path(path, op, changes_before),
+        };
+        state.disk_steps += u64::from(!matches!(op, Op::Socket(..) | Op::File(_, FileOp::Close)));
+        state.now = state.now + STEP;
+        state.completed[driver].push(Completion { token, op, result });
+        true
+    }
+
+    /// Ends the process. Its drivers must not be used again.
+    pub fn crash(&self, crash: Crash) {
+        let state = &mut *self.state();
+        for flight in std::mem::take(&mut state.flights) {
+            if let Op::File(file, FileOp::Write { at, from }) = flight.op {
+                state.disk.interrupt_write(file, at, &from, &mut state.random);
+            }
+        }
+        state.disk.close_all();
+        if crash == Crash::PowerCut {
+            state.disk.cut_power(&mut state.random);
+        }
+        state.network = Network::default();
+        state.completed.clear();
+        state.stop_at = None;
+    }
+}
+
+impl State {
+    fn has_stopped(&self) -> bool {
+        self.stop_at.is_some_and(|step| self.disk_steps >= step)
+    }
+}
+
+pub struct Sim {
+    world: World,
+    driver: usize,
+    steps_itself: bool,
+}
+
+impl Io for Sim {
+    fn submit(&mut self, token: Token, op: Op) {
+        let mut state = self.world.state();
+        let changes_before = state.disk.changes();
+        state.flights.push(Flight { driver: self.driver, token, op, changes_before });
+    }
+
+    fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
+        if self.steps_itself && !self.world.step() {
+            let mut state = self.world.state();
+            state.now = state.now.max(deadline.unwrap_or_default());
+        }
+        completions.append(&mut self.world.state().completed[self.driver]);
+    }
+
+    fn now(&self) -> Now {
+        let moment = self.world.state().now;
+        Now { moment, unix_ms: START_UNIX_MS + (moment - Moment::default()).as_millis() as i64 }
+    }
+
+    /// Tests turn every shard after every step, so nobody needs waking.
+    fn waker(&self) -> Waker {
+        Waker::noop().clone()
+    }
+}

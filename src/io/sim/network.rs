@@ -1,0 +1,110 @@
+//! Simulated sockets: reliable byte streams that arrive in pieces of any size.
+
+use std::collections::VecDeque;
+use std::io;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use crate::base::limits::RECEIVE_BYTES;
+use crate::io::{Output, Slice, Socket, SocketOp};
+
+pub const LISTENER: Socket = Socket(-1);
+
+#[derive(Default)]
+pub struct Network {
+    streams: Vec<Stream>,
+    unaccepted: VecDeque<Socket>,
+}
+
+#[derive(Default)]
+struct Stream {
+    to_server: VecDeque<u8>,
+    to_client: Vec<u8>,
+    ended: bool,
+    /// The client does not read, so sends do not complete.
+    deaf: bool,
+}
+
+impl Network {
+    /// Opens a connection. The client's side is the other methods, called with the result.
+    pub fn connect(&mut self) -> Socket {
+        let socket = Socket(self.streams.len() as i32);
+        self.streams.push(Stream::default());
+        self.unaccepted.push_back(socket);
+        socket
+    }
+
+    pub fn send(&mut self, socket: Socket, bytes: &[u8]) {
+        self.stream(socket).to_server.extend(bytes);
+    }
+
+    /// What the server has sent and the client has not yet drained.
+    pub fn received(&mut self, socket: Socket) -> &mut Vec<u8> {
+        &mut self.stream(socket).to_client
+    }
+
+    pub fn stop_reading(&mut self, socket: Socket) {
+        self.stream(socket).deaf = true;
+    }
+
+    pub fn close(&mut self, socket: Socket) {
+        self.stream(socket).ended = true;
+    }
+
+    pub fn has_ended(&mut self, socket: Socket) -> bool {
+        self.stream(socket).ended
+    }
+
+    fn stream(&mut self, socket: Socket) -> &mut Stream {
+        &mut self.streams[socket.0 as usize]
+    }
+
+    pub(super) fn is_ready(&self, socket: Socket, op: &SocketOp) -> bool {
+        let stream = || &self.streams[socket.0 as usize];
+        match op {
+            SocketOp::Accept => !self.unaccepted.is_empty(),
+            SocketOp::Receive | SocketOp::ReceiveInto { .. } => {
+                stream().ended || !stream().to_server.is_empty()
+            }
+            SocketOp::Send(_) => stream().ended || !stream().deaf,
+            SocketOp::Shutdown | SocketOp::Close => true,
+        }
+    }
+
+    pub(super) fn perform(
+        &mut self,
+        socket: Socket,
+        op: &mut SocketOp,
+        random: &mut SmallRng,
+    ) -> io::Result<Output> {
+        match op {
+            SocketOp::Accept => return Ok(Output::Socket(self.unaccepted.pop_front().unwrap())),
+            SocketOp::Receive => {
+                let piece = self.stream(socket).piece(RECEIVE_BYTES, random);
+                return Ok(Output::Received(Slice::copy_of(&piece)));
+            }
+            SocketOp::ReceiveInto { buffer, up_to_bytes } => {
+                buffer.append(&self.stream(socket).piece(*up_to_bytes - buffer.len(), random));
+            }
+            SocketOp::Send(_) if self.has_ended(socket) => {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            SocketOp::Send(message) => {
+                message.parts().for_each(|part| self.received(socket).extend_from_slice(part));
+            }
+            SocketOp::Shutdown | SocketOp::Close => self.close(socket),
+        }
+        Ok(Output::Done)
+    }
+}
+
+impl Stream {
+    fn piece(&mut self, limit_bytes: usize, random: &mut SmallRng) -> Vec<u8> {
+        let mut bytes = limit_bytes.min(self.to_server.len());
+        if bytes > 1 && random.random_ratio(1, 4) {
+            bytes = random.random_range(1..bytes);
+        }
+        self.to_server.drain(..bytes).collect()
+    }
+}

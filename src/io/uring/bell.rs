@@ -1,0 +1,42 @@
+//! Wakes a ring from another thread, with at most one system call per turn of its loop.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Wake;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+pub struct Bell {
+    event: EventFd,
+    rung: AtomicBool,
+}
+
+impl Bell {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Arc::new(Self { event, rung: AtomicBool::new(false) }))
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.event.as_raw_fd()
+    }
+
+    /// Lets it ring again. What was sent before an unheard ring is visible after this call.
+    pub fn answer(&self) {
+        self.rung.swap(false, SeqCst);
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.rung.swap(true, SeqCst) {
+            self.event.write(1).expect("the counter is read before it can overflow");
+        }
+    }
+}

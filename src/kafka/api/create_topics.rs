@@ -1,0 +1,115 @@
+//! CreateTopics, v2 to v7. The reply comes when the topics are durable and usable on every shard.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::kafka::NODE_ID;
+use crate::kafka::error::Refusal;
+use crate::meta::{Command, NewTopic, Topic};
+use crate::shard::Task;
+
+pub const DEFAULT_PARTITIONS: i32 = 1;
+/// Kafka's `DYNAMIC_TOPIC_CONFIG`.
+const SET_ON_TOPIC: i8 = 1;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let CreateTopicsRequest { topics, validate_only, .. } =
+        request.decode(&guard::CREATE_TOPICS, kafka)?;
+    let twice = repeated(topics.iter().map(|topic| &topic.name));
+    let command = if validate_only { Command::Validate } else { Command::Create };
+    let ask = |topic: &CreatableTopic| {
+        let new = if twice.contains(&topic.name) {
+            Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
+        } else {
+            interpret(topic)
+        };
+        (topic.name.clone(), new.map(|new| context.tasks.push(Task::Meta(command(new)))))
+    };
+    let asked: Vec<_> = topics.iter().map(ask).collect();
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let results = asked.into_iter().map(|(name, asked)| {
+            let result = match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
+                Ok(topic) if validate_only => describe(&topic),
+                Ok(topic) => describe(&topic).with_topic_id(topic.stored.id.0),
+                Err(refusal) => CreatableTopicResult::default()
+                    .with_error_code(refusal.code())
+                    .with_error_message(refusal.text()),
+            };
+            result.with_name(name)
+        });
+        CreateTopicsResponse::default().with_topics(results.collect())
+    }))
+}
+
+fn interpret(topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
+    let partitions = match (topic.num_partitions, topic.replication_factor, &topic.assignments[..])
+    {
+        (-1, -1 | 1, []) => DEFAULT_PARTITIONS,
+        (partitions, -1 | 1, []) => partitions,
+        (_, _, []) => {
+            return Err(Refusal::new(
+                Code::InvalidReplicationFactor,
+                "keelmq is a single node, so the replication factor must be 1",
+            ));
+        }
+        (-1, -1, assignments) => count_assigned(assignments)?,
+        _ => {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                "give either replica assignments or counts, not both",
+            ));
+        }
+    };
+    let mut settings = BTreeMap::new();
+    for setting in &topic.configs {
+        let no_value = || {
+            Refusal::new(Code::InvalidConfig, format!("{:?} has no value", setting.name.as_str()))
+        };
+        settings.insert(
+            setting.name.to_string(),
+            setting.value.as_ref().ok_or_else(no_value)?.to_string(),
+        );
+    }
+    Ok(NewTopic { name: topic.name.to_string(), partitions, settings })
+}
+
+fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Refusal> {
+    let mut partitions: Vec<i32> =
+        assignments.iter().map(|assignment| assignment.partition_index).collect();
+    partitions.sort_unstable();
+    let count = partitions.len() as i32;
+    if partitions.into_iter().eq(0..count)
+        && assignments.iter().all(|assignment| assignment.broker_ids == [NODE_ID])
+    {
+        return Ok(count);
+    }
+    Err(Refusal::new(
+        Code::InvalidReplicaAssignment,
+        format!("partitions count from 0, and each is on broker {NODE_ID} alone"),
+    ))
+}
+
+fn describe(topic: &Topic) -> CreatableTopicResult {
+    let setting = |(name, value): (&String, &String)| {
+        CreatableTopicConfigs::default()
+            .with_name(name.clone().into())
+            .with_value(Some(value.clone().into()))
+            .with_config_source(SET_ON_TOPIC)
+    };
+    CreatableTopicResult::default()
+        .with_error_message(None)
+        .with_num_partitions(topic.partition_count() as i32)
+        .with_replication_factor(1)
+        .with_configs(Some(topic.stored.settings.iter().map(setting).collect()))
+}

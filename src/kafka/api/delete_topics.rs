@@ -1,0 +1,53 @@
+//! DeleteTopics, v1 to v6. The reply comes when the deletion is durable and the files are gone.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::find_topic;
+use crate::kafka::wire::TopicRef;
+use crate::meta::Command;
+use crate::shard::Task;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DeleteTopicsRequest { topics, topic_names, .. } =
+        request.decode(&guard::DELETE_TOPICS, kafka)?;
+    let by_name = topic_names.into_iter().map(|name| (Some(name), uuid::Uuid::nil()));
+    let named: Vec<_> =
+        topics.into_iter().map(|topic| (topic.name, topic.topic_id)).chain(by_name).collect();
+    let twice = repeated(&named);
+    let ask = |key @ (name, id): &(Option<TopicName>, uuid::Uuid)| {
+        let topic = match name {
+            _ if twice.contains(key) => {
+                Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
+            }
+            Some(name) if id.is_nil() => find_topic(context.catalog, TopicRef::Name(name)),
+            None if !id.is_nil() => find_topic(context.catalog, TopicRef::Id(*id)),
+            _ => Err(Refusal::new(Code::InvalidRequest, "give either a topic's name or its id")),
+        };
+        topic.map(|topic| context.tasks.push(Task::Meta(Command::Delete(topic.stored.id))))
+    };
+    let asked: Vec<_> = named.iter().map(ask).collect();
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let results = named.into_iter().zip(asked).map(|((name, id), asked)| {
+            let result = DeletableTopicResult::default();
+            match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
+                Ok(topic) => result
+                    .with_name(Some(TopicName(topic.stored.name.clone().into())))
+                    .with_topic_id(topic.stored.id.0),
+                Err(refusal) => result
+                    .with_name(name)
+                    .with_topic_id(id)
+                    .with_error_code(refusal.code())
+                    .with_error_message(refusal.text()),
+            }
+        });
+        DeleteTopicsResponse::default().with_responses(results.collect())
+    }))
+}

@@ -1,0 +1,242 @@
+//! Fetch, v4 to v18, without sessions. It goes in rounds:
+//!
+//! 1. *Probe* each partition's backlog. This reads only indexes, and pins nothing.
+//! 2. If that is under `min_bytes`, *watch* the partitions until one grows or the time is up, and
+//!    probe again.
+//! 3. Share the reply's size out among the partitions, and *read* just that.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+
+use super::{Context, Kafka, Request, Violation, check_elements};
+use crate::base::position::Offset;
+use crate::base::time::Moment;
+use crate::io::Message;
+use crate::kafka::error::Refusal;
+use crate::kafka::pending::{self, Outcomes};
+use crate::kafka::targets::{TopicList, find_partition, find_topic};
+use crate::kafka::wire::fetch::{self, Isolation, PartitionResult, Response};
+use crate::log::{self, Answer, Backlog, Question};
+use crate::meta::Route;
+use crate::shard::{Step, Task};
+
+#[derive(Clone, Copy)]
+enum Round {
+    Probe,
+    Watch,
+    Read,
+}
+
+struct Part {
+    index: i32,
+    state: Result<Source, Refusal>,
+}
+
+struct Source {
+    route: Route,
+    offset: Offset,
+    max_bytes: usize,
+    backlog: Backlog,
+    is_read: bool,
+}
+
+impl Source {
+    fn task(&self, request: log::Request) -> Task {
+        Task::Log(self.route, request)
+    }
+
+    fn available_bytes(&self) -> usize {
+        (self.backlog.bytes as usize).min(self.max_bytes.max(self.backlog.first_batch_bytes))
+    }
+}
+
+pub struct Pending {
+    version: i16,
+    isolation: Isolation,
+    error_code: i16,
+    min_bytes: usize,
+    max_bytes: usize,
+    /// The broker's own limit on a reply, whatever the client would take.
+    cap_bytes: usize,
+    deadline: Moment,
+    topics: TopicList,
+    parts: Vec<Part>,
+    round: Round,
+}
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<pending::Pending, Violation> {
+    let fetch = fetch::Request::parse(&request.body, request.version)?;
+    check_elements(fetch.topics.len() + fetch.partition_count, kafka)?;
+    let size = |bytes: i32| bytes.max(0) as usize;
+    let cap_bytes = kafka.limits.reply_bytes / 4;
+    let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
+    let mut pending = Pending {
+        version: request.version,
+        isolation: fetch.isolation,
+        error_code: if is_incremental { Code::FetchSessionIdNotFound.code() } else { 0 },
+        min_bytes: size(fetch.min_bytes).min(cap_bytes),
+        max_bytes: size(fetch.max_bytes),
+        cap_bytes,
+        deadline: context.now.moment + Duration::from_millis(fetch.max_wait_ms.max(0) as u64),
+        topics: TopicList::default(),
+        parts: Vec::with_capacity(fetch.partition_count),
+        round: Round::Probe,
+    };
+    for named in fetch.topics.filter(|_| !is_incremental) {
+        pending.topics.push(named.topic, named.partitions.len());
+        let topic = find_topic(context.catalog, named.topic);
+        pending.parts.extend(named.partitions.map(|partition| Part {
+            index: partition.index,
+            state: find_partition(&topic, partition.index, partition.current_leader_epoch).map(
+                |route| Source {
+                    route,
+                    offset: Offset(partition.offset),
+                    max_bytes: size(partition.max_bytes),
+                    backlog: Backlog::default(),
+                    is_read: false,
+                },
+            ),
+        }));
+    }
+    pending.probe(context);
+    Ok(pending::Pending::Fetch(Box::new(pending)))
+}
+
+impl Pending {
+    pub fn resume(
+        &mut self,
+        outcomes: &mut Outcomes,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Step {
+        match self.round {
+            Round::Watch => self.probe(context),
+            Round::Probe => {
+                self.note_backlogs(outcomes);
+                if self.should_wait(context) { self.watch(context) } else { self.read(context) }
+            }
+            Round::Read => {
+                self.encode(outcomes, reply);
+                return Step::Replied;
+            }
+        }
+        Step::Scattered
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.parts.iter().filter_map(|part| part.state.as_ref().ok())
+    }
+
+    fn probe(&mut self, context: &mut Context) {
+        self.round = Round::Probe;
+        context.tasks.extend(
+            self.sources()
+                .map(|source| source.task(log::Request::Query(Question::Probe(source.offset)))),
+        );
+    }
+
+    fn note_backlogs(&mut self, outcomes: &mut Outcomes) {
+        for part in &mut self.parts {
+            let Ok(source) = &mut part.state else { continue };
+            match outcomes.next_answer() {
+                Ok(Answer::Backlog(backlog)) => source.backlog = backlog,
+                Ok(_) => unreachable!("the task was a probe"),
+                Err(refusal) => part.state = Err(refusal),
+            }
+        }
+    }
+
+    fn should_wait(&self, context: &Context) -> bool {
+        let may_wait = context.now.moment < self.deadline && !context.is_ending;
+        let all_are_good =
+            !self.parts.is_empty() && self.parts.iter().all(|part| part.state.is_ok());
+        may_wait
+            && all_are_good
+            && self.sources().map(Source::available_bytes).sum::<usize>() < self.min_bytes
+    }
+
+    fn watch(&mut self, context: &mut Context) {
+        self.round = Round::Watch;
+        context.wake_by = Some(self.deadline);
+        context.tasks.extend(
+            self.sources().map(|source| source.task(log::Request::Watch(source.backlog.end))),
+        );
+    }
+
+    /// The client's limits go to the partitions in its order, as in Kafka. The broker's cap is shared
+    /// evenly, since the client does not know that it has to rotate its partitions for that.
+    fn read(&mut self, context: &mut Context) {
+        self.round = Round::Read;
+        let mut unserved = self.sources().filter(|source| source.backlog.bytes > 0).count();
+        let mut taken_bytes = 0;
+        for source in self.parts.iter_mut().filter_map(|part| part.state.as_mut().ok()) {
+            let Backlog { bytes: 1.., first_batch, first_batch_bytes, .. } = source.backlog else {
+                continue;
+            };
+            let room_bytes = self
+                .max_bytes
+                .min(self.cap_bytes)
+                .saturating_sub(taken_bytes)
+                .min(source.max_bytes);
+            let share_bytes = self.cap_bytes.saturating_sub(taken_bytes) / unserved;
+            unserved -= 1;
+            // The very first batch goes whatever its size, or the consumer would be stuck.
+            source.is_read = taken_bytes == 0 || first_batch_bytes <= room_bytes;
+            if source.is_read {
+                let limit_bytes = source
+                    .available_bytes()
+                    .min(room_bytes)
+                    .min(share_bytes)
+                    .max(first_batch_bytes);
+                taken_bytes += limit_bytes;
+                context.tasks.push(
+                    source.task(log::Request::Query(Question::Read { first_batch, limit_bytes })),
+                );
+            }
+        }
+    }
+
+    fn encode(&mut self, outcomes: &mut Outcomes, reply: &mut Message) {
+        let mut response = Response::begin(
+            &mut reply.bytes,
+            self.version,
+            self.isolation,
+            self.error_code,
+            self.topics.iter().len(),
+        );
+        let mut parts = self.parts.drain(..);
+        let mut splices = Vec::new();
+        for (topic, partitions) in self.topics.iter() {
+            response.topic(topic, partitions);
+            for Part { index, state } in parts.by_ref().take(partitions) {
+                let found = state.and_then(|source| {
+                    match source.is_read.then(|| outcomes.next_answer()).transpose()? {
+                        Some(Answer::Records(records)) => Ok((source.backlog.end.0, Some(records))),
+                        Some(_) => unreachable!("the task was a read"),
+                        None => Ok((source.backlog.end.0, None)),
+                    }
+                });
+                let (error_code, start, (end, records)) = found
+                    .map_or_else(|refusal| (refusal.code(), -1, (-1, None)), |found| (0, 0, found));
+                let position = response.partition(PartitionResult {
+                    index,
+                    error_code,
+                    high_watermark: end,
+                    last_stable_offset: end,
+                    log_start_offset: start,
+                    records_bytes: records.as_ref().map_or(0, |records| records.bytes),
+                });
+                splices.extend(records.map(|records| (position, records)));
+            }
+        }
+        response.finish();
+        splices
+            .into_iter()
+            .for_each(|(position, records)| reply.splice(position, records.slices, records.permit));
+    }
+}

@@ -1,0 +1,97 @@
+//! ListOffsets, v1 to v10: a partition's ends, or its first record at or after a time.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::format::segment::LEADER_EPOCH;
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::{find_partition, find_topic};
+use crate::kafka::wire::TopicRef;
+use crate::log::{self, Answer, Question, Seek};
+use crate::shard::Task;
+
+const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let version = request.version;
+    let ListOffsetsRequest { topics, .. } = request.decode(&guard::LIST_OFFSETS, kafka)?;
+    let twice = repeated(topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
+    }));
+    // For each partition, whether it has a task.
+    let mut asked = Vec::new();
+    for named in &topics {
+        let topic = find_topic(context.catalog, TopicRef::Name(&named.name));
+        for partition in &named.partitions {
+            asked.push(
+                find_partition(&topic, partition.partition_index, partition.current_leader_epoch)
+                    .and_then(|route| {
+                        if twice.contains(&(named.name.as_str(), partition.partition_index)) {
+                            return Err(Refusal::new(
+                                Code::InvalidRequest,
+                                "the partition is named twice",
+                            ));
+                        }
+                        let seek = seek(partition.timestamp, version)?;
+                        context.tasks.extend(seek.map(|seek| {
+                            Task::Log(route, log::Request::Query(Question::Seek(seek)))
+                        }));
+                        Ok(seek.is_some())
+                    }),
+            );
+        }
+    }
+    Ok(Pending::after_tasks(version, move |outcomes, _| {
+        let mut answers = asked
+            .into_iter()
+            .map(|asked| if asked? { outcomes.next_answer() } else { Ok(Answer::Found(None)) });
+        let topics = topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers);
+            let partitions = partitions.map(|(partition, answer)| {
+                describe(answer, version).with_partition_index(partition.partition_index)
+            });
+            ListOffsetsTopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }))
+}
+
+fn seek(timestamp: i64, version: i16) -> Result<Option<Seek>, Refusal> {
+    Ok(match (timestamp, version) {
+        (0.., _) => Some(Seek::Time { unix_ms: timestamp }),
+        (-1, _) => Some(Seek::Latest),
+        // -4 asks for the earliest on local disk, and -5 for the latest in a remote tier.
+        (-2, _) | (-4, 8..) => Some(Seek::Earliest),
+        (-3, 7..) => Some(Seek::MaxTime),
+        (-5, 9..) => None,
+        _ => {
+            return Err(Refusal::new(
+                Code::UnsupportedVersion,
+                "this version has no such timestamp",
+            ));
+        }
+    })
+}
+
+fn describe(answer: Result<Answer, Refusal>, version: i16) -> ListOffsetsPartitionResponse {
+    let nothing = ListOffsetsPartitionResponse::default();
+    match answer {
+        Ok(Answer::Found(None)) => nothing,
+        Ok(Answer::Found(Some((offset, timestamp)))) => {
+            let leader_epoch = if version >= FIRST_VERSION_WITH_EPOCHS { LEADER_EPOCH } else { -1 };
+            nothing.with_offset(offset.0).with_timestamp(timestamp).with_leader_epoch(leader_epoch)
+        }
+        Ok(_) => unreachable!("the task was a seek"),
+        Err(refusal) => nothing.with_error_code(refusal.code()),
+    }
+}

@@ -1,0 +1,123 @@
+//! Metadata, v0 to v13. A missing topic is created with one partition if the request allows it,
+//! which those before v4 always do, and the reply waits until it is there.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+
+use super::create_topics::DEFAULT_PARTITIONS;
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::format::segment::LEADER_EPOCH;
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::find_topic;
+use crate::kafka::wire::TopicRef;
+use crate::kafka::{Identity, NODE_ID};
+use crate::meta::{Catalog, Command, MetaError, NewTopic, Topic, check_name};
+use crate::shard::Task;
+
+const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let version = request.version;
+    let MetadataRequest { topics, allow_auto_topic_creation, .. } =
+        request.decode(&guard::METADATA, kafka)?;
+    let response = describe_cluster(&kafka.identity);
+    let Some(mut asked) = topics.filter(|topics| version > 0 || !topics.is_empty()) else {
+        let all = context.catalog.topics().into_iter().map(|topic| describe(topic));
+        return Ok(Pending::reply(version, response.with_topics(all.collect())));
+    };
+    // A topic is described once, or a small request could ask for a huge reply.
+    let mut seen = BTreeSet::new();
+    asked.retain(|topic| {
+        seen.insert(topic.name.clone().filter(|_| topic.topic_id.is_nil()).ok_or(topic.topic_id))
+    });
+
+    let create = |topic: &MetadataRequestTopic| match reference(topic) {
+        TopicRef::Name(name)
+            if allow_auto_topic_creation && context.catalog.named(name).is_none() =>
+        {
+            let new = NewTopic {
+                name: name.into(),
+                partitions: DEFAULT_PARTITIONS,
+                settings: Default::default(),
+            };
+            context.tasks.push(Task::Meta(Command::Create(new)));
+            true
+        }
+        _ => false,
+    };
+    let is_created: Vec<bool> = asked.iter().map(create).collect();
+    Ok(Pending::after_tasks(version, move |outcomes, context| {
+        let topics = asked.into_iter().zip(is_created).map(|(topic, is_created)| {
+            let failure = is_created
+                .then(|| outcomes.next_topic().err())
+                .flatten()
+                .filter(|error| *error != MetaError::Exists);
+            let found =
+                failure.map_or_else(|| look_up(context.catalog, &topic), |error| Err(error.into()));
+            found.unwrap_or_else(|refusal| {
+                let name = topic
+                    .name
+                    .or_else(|| (version < FIRST_VERSION_WITH_NULL_NAMES).then(TopicName::default));
+                MetadataResponseTopic::default()
+                    .with_error_code(refusal.code())
+                    .with_name(name)
+                    .with_topic_id(topic.topic_id)
+            })
+        });
+        response.with_topics(topics.collect())
+    }))
+}
+
+fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {
+    match &topic.name {
+        Some(name) if topic.topic_id.is_nil() => TopicRef::Name(name),
+        _ => TopicRef::Id(topic.topic_id),
+    }
+}
+
+fn look_up(
+    catalog: &Catalog,
+    topic: &MetadataRequestTopic,
+) -> Result<MetadataResponseTopic, Refusal> {
+    if let TopicRef::Name(name) = reference(topic) {
+        check_name(name)?;
+    }
+    Ok(describe(find_topic(catalog, reference(topic))?))
+}
+
+fn describe_cluster(Identity { cluster, host, port }: &Identity) -> MetadataResponse {
+    let broker = MetadataResponseBroker::default()
+        .with_node_id(NODE_ID.into())
+        .with_host(host.clone().into())
+        .with_port((*port).into());
+    MetadataResponse::default()
+        .with_brokers(vec![broker])
+        .with_cluster_id(Some(BASE64_URL_SAFE_NO_PAD.encode(cluster).into()))
+        .with_controller_id(NODE_ID.into())
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partition = |index| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(NODE_ID.into())
+            .with_leader_epoch(LEADER_EPOCH)
+            .with_replica_nodes(vec![BrokerId(NODE_ID)])
+            .with_isr_nodes(vec![BrokerId(NODE_ID)])
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(topic.stored.name.clone().into())))
+        .with_topic_id(topic.stored.id.0)
+        .with_partitions((0..topic.partition_count() as i32).map(partition).collect())
+}

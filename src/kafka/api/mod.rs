@@ -1,0 +1,86 @@
+//! The requests that are served. One table is behind both dispatch and ApiVersions.
+
+pub mod api_versions;
+mod create_topics;
+mod delete_topics;
+pub mod fetch;
+mod find_coordinator;
+pub mod init_producer_id;
+mod list_offsets;
+mod metadata;
+pub mod produce;
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Decodable;
+
+use super::Kafka;
+use super::pending::Pending;
+use super::wire::guard::{self, Layout};
+use super::wire::{self, Malformed};
+use crate::io::Slice;
+use crate::shard::{Context, Violation};
+
+type Begin = fn(&mut Kafka, &Request, &mut Context) -> Result<Pending, Violation>;
+
+pub struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    pub first_flexible: i16,
+    pub begin: Begin,
+}
+
+const fn guarded(key: ApiKey, layout: Layout, begin: Begin) -> Api {
+    Api { key, versions: layout.versions, first_flexible: layout.first_flexible, begin }
+}
+
+static APIS: [Api; 9] = [
+    Api {
+        key: ApiKey::Produce,
+        versions: wire::produce::VERSIONS,
+        first_flexible: wire::produce::FIRST_FLEXIBLE,
+        begin: produce::begin,
+    },
+    Api {
+        key: ApiKey::Fetch,
+        versions: wire::fetch::VERSIONS,
+        first_flexible: wire::fetch::FIRST_FLEXIBLE,
+        begin: fetch::begin,
+    },
+    guarded(ApiKey::ListOffsets, guard::LIST_OFFSETS, list_offsets::begin),
+    guarded(ApiKey::Metadata, guard::METADATA, metadata::begin),
+    guarded(ApiKey::FindCoordinator, guard::FIND_COORDINATOR, find_coordinator::begin),
+    guarded(ApiKey::ApiVersions, guard::API_VERSIONS, api_versions::begin),
+    guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, create_topics::begin),
+    guarded(ApiKey::DeleteTopics, guard::DELETE_TOPICS, delete_topics::begin),
+    guarded(ApiKey::InitProducerId, guard::INIT_PRODUCER_ID, init_producer_id::begin),
+];
+
+pub fn find(key: i16) -> Option<&'static Api> {
+    APIS.iter().find(|api| api.key as i16 == key)
+}
+
+pub struct Request {
+    pub version: i16,
+    pub body: Slice,
+}
+
+impl Request {
+    /// The only way to `kafka-protocol`'s decoders, which trust the counts that they read.
+    fn decode<T: Decodable>(&self, layout: &Layout, kafka: &Kafka) -> Result<T, Violation> {
+        layout.check(&self.body, self.version, kafka.max_elements())?;
+        Ok(T::decode(&mut &*self.body, self.version)?)
+    }
+}
+
+fn check_elements(count: usize, kafka: &Kafka) -> Result<(), Malformed> {
+    let limit = kafka.max_elements();
+    if count <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
+}
+
+/// The values that occur more than once.
+fn repeated<T: Ord>(values: impl IntoIterator<Item = T>) -> std::collections::BTreeSet<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    values.into_iter().filter_map(|value| seen.replace(value)).collect()
+}

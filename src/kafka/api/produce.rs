@@ -1,0 +1,156 @@
+//! Produce, v3 to v13. Each partition succeeds or fails by itself, and no topic is created.
+//!
+//! Versions 0 to 2 are advertised and refused: without them, older librdkafka does not compress.
+//! With `acks=0` there is no reply, so an error closes the connection.
+
+use kafka_protocol::ResponseError as Code;
+
+use super::{Context, Kafka, Request, Violation, check_elements};
+use crate::format::batch::{BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
+use crate::kafka::error::Refusal;
+use crate::kafka::pending::{self, Outcomes};
+use crate::kafka::targets::{TopicList, find_partition, find_topic};
+use crate::kafka::wire::produce::{self, PartitionResult, Response};
+use crate::log::{self, Answer, Append, Durability};
+use crate::shard::Task;
+
+const FIRST_VERSION_WITH_BATCHES: i16 = 3;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+
+/// It goes back to [`Kafka`] afterwards, so that a produce allocates nothing.
+#[derive(Default)]
+pub struct Pending {
+    version: i16,
+    wants_reply: bool,
+    topics: TopicList,
+    /// One that is not refused has a task.
+    partitions: Vec<(i32, Result<(), Refusal>)>,
+}
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<pending::Pending, Violation> {
+    let produce = produce::Request::parse(&request.body, request.version)?;
+    check_elements(produce.topics.len() + produce.partition_count, kafka)?;
+    let durability = match produce.acks {
+        _ if request.version < FIRST_VERSION_WITH_BATCHES => {
+            Err(Refusal::new(Code::UnsupportedVersion, "the message format is too old"))
+        }
+        -1 => Ok(Durability::Synced),
+        0 | 1 => Ok(Durability::Written),
+        _ => Err(Refusal::new(Code::InvalidRequiredAcks, "acks must be -1, 0 or 1")),
+    };
+    let mut pending = kafka.spare_produces.pop().unwrap_or_default();
+    (pending.version, pending.wants_reply) = (request.version, produce.acks != 0);
+    let expansion_limit = kafka.validator.expanded_bytes() + MAX_DECOMPRESSED_BYTES;
+    for named in produce.topics {
+        pending.topics.push(named.topic, named.partitions.len());
+        let topic = find_topic(context.catalog, named.topic);
+        for partition in named.partitions {
+            let task = durability.clone().and_then(|durability| {
+                let route = find_partition(&topic, partition.index, -1)?;
+                if kafka.validator.expanded_bytes() >= expansion_limit {
+                    return Err(Refusal::new(
+                        Code::MessageTooLarge,
+                        "the request decompresses to too much",
+                    ));
+                }
+                let records = partition.records.unwrap_or_default();
+                let header = check_batch(
+                    kafka,
+                    records,
+                    topic.clone()?.settings.max_batch_bytes,
+                    request.version,
+                )?;
+                let body =
+                    request.body.slice(partition.range.start + HEADER_BYTES..partition.range.end);
+                Ok(Task::Log(route, log::Request::Append(Append { header, body, durability })))
+            });
+            pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
+        }
+    }
+    Ok(pending::Pending::Produce(pending))
+}
+
+fn check_batch(
+    kafka: &mut Kafka,
+    records: &[u8],
+    max_bytes: usize,
+    version: i16,
+) -> Result<BatchHeader, Refusal> {
+    if records.len() > max_bytes {
+        let message =
+            format!("the batch has {} bytes, and max.message.bytes is {max_bytes}", records.len());
+        return Err(Refusal::new(Code::MessageTooLarge, message));
+    }
+    let header = kafka.validator.validate(records)?;
+    if header.is_transactional() {
+        return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
+    }
+    if version < FIRST_VERSION_WITH_ZSTD && header.codec()? == Codec::Zstd {
+        return Err(Refusal::new(
+            Code::UnsupportedCompressionType,
+            "zstd needs Produce v7 or later",
+        ));
+    }
+    Ok(header)
+}
+
+impl Pending {
+    pub fn finish(
+        mut self,
+        kafka: &mut Kafka,
+        outcomes: &mut Outcomes,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Violation> {
+        let mut results = self
+            .partitions
+            .drain(..)
+            .map(|(index, checked)| (index, checked.and_then(|()| outcomes.next_answer())));
+        if self.wants_reply {
+            let mut response = Response::begin(out, self.version, self.topics.iter().len());
+            for (topic, partitions) in self.topics.iter() {
+                response.topic(topic, partitions);
+                results
+                    .by_ref()
+                    .take(partitions)
+                    .for_each(|(index, result)| response.partition(describe(index, &result)));
+            }
+            response.finish();
+        } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
+            return Err(format!("a produce with acks=0 failed: {}", refusal.message).into());
+        }
+        drop(results);
+        self.topics.clear();
+        self.partitions.shrink_to(16);
+        kafka.spare_produces.push(self);
+        Ok(())
+    }
+}
+
+fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_> {
+    let none = PartitionResult {
+        index,
+        error_code: 0,
+        base_offset: -1,
+        append_time_ms: -1,
+        log_start_offset: -1,
+        error_message: None,
+    };
+    match result {
+        Ok(Answer::Appended(appended)) => PartitionResult {
+            base_offset: appended.base_offset.0,
+            append_time_ms: appended.append_time_ms.unwrap_or(-1),
+            log_start_offset: 0,
+            ..none
+        },
+        Ok(_) => unreachable!("the task was an append"),
+        Err(refusal) => PartitionResult {
+            error_code: refusal.code(),
+            error_message: Some(&refusal.message),
+            ..none
+        },
+    }
+}

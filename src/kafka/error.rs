@@ -1,0 +1,71 @@
+//! The one place where the broker's errors become Kafka's codes.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::format::batch::{BatchError, BatchErrorKind};
+use crate::log::LogError;
+use crate::meta::MetaError;
+
+/// Why one part of a request is refused.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    code: Code,
+    pub message: Box<str>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string().into() }
+    }
+
+    pub fn code(&self) -> i16 {
+        self.code.code()
+    }
+
+    pub fn text(&self) -> Option<StrBytes> {
+        // It may quote the request, and has to fit a string of the protocol.
+        Some(self.message.chars().take(1000).collect::<String>().into())
+    }
+}
+
+impl From<LogError> for Refusal {
+    fn from(error: LogError) -> Self {
+        let code = match error {
+            LogError::UnknownPartition => Code::UnknownTopicOrPartition,
+            LogError::OffsetOutOfRange => Code::OffsetOutOfRange,
+            LogError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
+            LogError::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            LogError::TooManyRecords => Code::MessageTooLarge,
+            LogError::Storage => Code::KafkaStorageError,
+            LogError::Stopping => Code::NotLeaderOrFollower,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<MetaError> for Refusal {
+    fn from(error: MetaError) -> Self {
+        let code = match error {
+            MetaError::InvalidName => Code::InvalidTopicException,
+            MetaError::Exists => Code::TopicAlreadyExists,
+            MetaError::Unknown => Code::UnknownTopicOrPartition,
+            MetaError::NoPartitions | MetaError::TooManyPartitions(_) => Code::InvalidPartitions,
+            MetaError::InvalidSetting(_) => Code::InvalidConfig,
+            MetaError::Storage => Code::KafkaStorageError,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        let code = match error.kind() {
+            BatchErrorKind::Corrupt => Code::CorruptMessage,
+            BatchErrorKind::InvalidRecord => Code::InvalidRecord,
+            BatchErrorKind::UnsupportedCodec => Code::UnsupportedCompressionType,
+            BatchErrorKind::TooLarge => Code::MessageTooLarge,
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,77 @@
+//! A request between its beginning and its reply.
+
+use std::sync::Arc;
+
+use kafka_protocol::protocol::Encodable;
+
+use super::Kafka;
+use super::api::{fetch, produce};
+use super::error::Refusal;
+use crate::io::Message;
+use crate::log::Answer;
+use crate::meta::{MetaError, Topic};
+use crate::shard::{Context, Outcome, Step, Violation};
+
+/// A round's outcomes, taken one by one in the order of its tasks.
+pub struct Outcomes<'a>(&'a mut dyn Iterator<Item = Outcome>);
+
+impl Outcomes<'_> {
+    pub fn next_answer(&mut self) -> Result<Answer, Refusal> {
+        let Some(Outcome::Log(answer)) = self.0.next() else {
+            unreachable!("the task was for a log")
+        };
+        Ok(answer?)
+    }
+
+    pub fn next_topic(&mut self) -> Result<Arc<Topic>, MetaError> {
+        let Some(Outcome::Meta(topic)) = self.0.next() else {
+            unreachable!("the task was a command")
+        };
+        topic
+    }
+}
+
+type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), Violation>>;
+
+pub enum Pending {
+    Produce(produce::Pending),
+    Fetch(Box<fetch::Pending>),
+    /// It takes one round, and `kafka-protocol` encodes its response.
+    Other(Option<Finish>),
+}
+
+impl Pending {
+    pub fn reply(version: i16, response: impl Encodable + 'static) -> Self {
+        Self::after_tasks(version, |_, _| response)
+    }
+
+    pub fn after_tasks<R: Encodable>(
+        version: i16,
+        respond: impl FnOnce(&mut Outcomes, &Context) -> R + 'static,
+    ) -> Self {
+        Self::Other(Some(Box::new(move |outcomes, context, out| {
+            Ok(respond(outcomes, context).encode(out, version)?)
+        })))
+    }
+
+    /// Appends the response's body to `reply`, if the request has one and this is its last round.
+    pub fn resume(
+        &mut self,
+        kafka: &mut Kafka,
+        outcomes: &mut dyn Iterator<Item = Outcome>,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Result<Step, Violation> {
+        let outcomes = &mut Outcomes(outcomes);
+        match self {
+            Self::Produce(pending) => {
+                std::mem::take(pending).finish(kafka, outcomes, &mut reply.bytes)?
+            }
+            Self::Fetch(pending) => return Ok(pending.resume(outcomes, context, reply)),
+            Self::Other(finish) => {
+                finish.take().expect("it has one round")(outcomes, context, &mut reply.bytes)?
+            }
+        }
+        Ok(Step::Replied)
+    }
+}

@@ -1,0 +1,390 @@
+//! Checkpoints: they free the journal, and bound what a restart has to read.
+//!
+//! A checkpoint notes the journal's position, then takes the unsettled logs a batch at a time:
+//!
+//! 1. *Flush*: snapshot each log, and wait until its segments and indexes have the snapshot's whole
+//!    blocks. The partial block is committed to the journal again, or padded if the log is idle.
+//! 2. *Sync* those files, with one `syncfs` when there are many.
+//! 3. *Save* each snapshot over the older of its log's two checkpoint files.
+//! 4. *Sync* those.
+//!
+//! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
+//! journal may have the only copy of its bytes, so it is never freed again.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::disk::{Disk, Purpose};
+use super::index::COLUMNS;
+use super::journal::Journal;
+use super::logs::{Logs, Queue};
+use super::producers::EXPIRY_MS;
+use super::state::Log;
+use crate::base::ids::{FileId, LogId};
+use crate::base::limits::{BLOCK_BYTES, Limits, PAGE_BYTES};
+use crate::base::position::LogPosition;
+use crate::base::time::{Moment, Now};
+use crate::cache::Cache;
+use crate::format::checkpoint::Checkpoint;
+use crate::io::{DirectBuffer, FileOp};
+
+/// Once appends have paused this long, a checkpoint records where the logs end.
+const QUIET: Duration = Duration::from_secs(1);
+/// The longest between checkpoints, and how long a log is idle before it gives back its memory.
+const PERIOD: Duration = Duration::from_secs(30);
+/// More files than this are synced with one call for the whole file system.
+pub const MAX_SINGLE_SYNCS: usize = 16;
+
+/// The parts of the engine that a checkpoint works on.
+pub struct Parts<'a> {
+    pub logs: &'a mut Logs,
+    pub journal: &'a mut Journal,
+    pub disk: &'a mut Disk,
+    pub cache: &'a mut Cache,
+}
+
+struct Snapshot {
+    log: LogId,
+    end: LogPosition,
+    /// None if the log's last checkpoint still holds.
+    checkpoint: Option<Checkpoint>,
+    rests: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// The snapshots before this one are flushed.
+    Flush(usize),
+    SyncData,
+    Save,
+    SyncSaved,
+    Release,
+}
+
+struct Run {
+    journal_position: u64,
+    remaining: VecDeque<LogId>,
+    batch: Vec<Snapshot>,
+    step: Step,
+    /// The step's operations that are yet to be submitted, and how many others are in flight.
+    ops: Vec<(FileId, FileOp)>,
+    in_flight: usize,
+    carried_bytes: usize,
+    is_final: bool,
+}
+
+pub struct Checkpointer {
+    limits: Limits,
+    run: Option<Run>,
+    last_run: Moment,
+    /// Since the last run began.
+    appended_bytes: usize,
+    last_append: Moment,
+    journal_is_pinned: bool,
+    /// Set by [`Self::close`]; true once the final run has begun.
+    closing: Option<bool>,
+}
+
+impl Checkpointer {
+    pub fn new(limits: Limits, now: Moment) -> Self {
+        Self {
+            limits,
+            run: None,
+            last_run: now,
+            appended_bytes: 0,
+            last_append: now,
+            journal_is_pinned: false,
+            closing: None,
+        }
+    }
+
+    pub fn note_append(&mut self, bytes: usize, now: Moment) {
+        self.appended_bytes += bytes;
+        self.last_append = now;
+    }
+
+    pub fn journal_is_pinned(&self) -> bool {
+        self.journal_is_pinned
+    }
+
+    /// Asks for a last checkpoint, which leaves nothing in the journal. No appends may follow.
+    pub fn close(&mut self) {
+        self.closing.get_or_insert(false);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closing == Some(true) && self.run.is_none()
+    }
+
+    pub fn deadline(&self, logs: &Logs) -> Option<Moment> {
+        let periodic = self.last_run + PERIOD;
+        (self.run.is_none() && self.closing.is_none() && logs.queues.len(Queue::Unsettled) > 0)
+            .then(|| {
+                if self.appended_bytes > 0 {
+                    periodic.min(self.last_append + QUIET)
+                } else {
+                    periodic
+                }
+            })
+    }
+
+    fn is_due(&self, parts: &Parts, now: Moment) -> bool {
+        let can_free = !self.journal_is_pinned && !parts.journal.has_failed();
+        match self.closing {
+            Some(has_begun) => !has_begun,
+            None => {
+                (can_free && parts.journal.used_bytes() >= self.limits.journal_bytes / 2)
+                    || self.appended_bytes >= 2 * self.limits.journal_bytes
+                    || self.deadline(parts.logs).is_some_and(|deadline| deadline <= now)
+            }
+        }
+    }
+
+    pub fn poll(&mut self, parts: &mut Parts, now: Now) {
+        loop {
+            let mut run = match self.run.take() {
+                Some(run) => run,
+                None if self.is_due(parts, now.moment) => self.begin(parts, now.moment),
+                None => return,
+            };
+            while run.step_is_done(parts) {
+                if !self.take_next_step(&mut run, parts, now) {
+                    break;
+                }
+            }
+            if run.step != Step::Release || parts.journal.is_releasing() {
+                self.run = Some(run);
+                return;
+            }
+        }
+    }
+
+    fn begin(&mut self, parts: &mut Parts, now: Moment) -> Run {
+        (self.last_run, self.appended_bytes) = (now, 0);
+        self.closing = self.closing.map(|_| true);
+        let is_final = self.closing.is_some();
+        if is_final {
+            // An async log has to record that it stopped cleanly, or it will skip offsets.
+            parts.logs.for_each(|log, queues| {
+                if (log.is_async() || log.index_is_damaged) && !log.has_failed {
+                    queues.push(Queue::Unsettled, log);
+                }
+            });
+        }
+        Run {
+            journal_position: parts.journal.position(),
+            remaining: parts.logs.take(Queue::Unsettled),
+            batch: Vec::new(),
+            step: Step::SyncSaved,
+            ops: Vec::new(),
+            in_flight: 0,
+            carried_bytes: 0,
+            is_final,
+        }
+    }
+
+    /// Returns false if there is none.
+    fn take_next_step(&mut self, run: &mut Run, parts: &mut Parts, now: Now) -> bool {
+        run.batch.retain(|snapshot| {
+            let log = parts.logs.get(snapshot.log);
+            self.journal_is_pinned |= log.is_some_and(|log| log.has_failed);
+            log.is_some_and(|log| !log.has_failed)
+        });
+        let saved = || run.batch.iter().filter_map(|s| Some((s.log, s.checkpoint.as_ref()?)));
+        run.step = match run.step {
+            Step::Flush(_) => {
+                let mut files = Vec::new();
+                for (id, checkpoint) in saved() {
+                    let (log, _) = parts.logs.get_mut(id).expect("it is in the batch");
+                    collect_unsynced(log, checkpoint, &mut files);
+                }
+                run.ops = syncs(files);
+                Step::SyncData
+            }
+            Step::SyncData => {
+                let write = |(log, checkpoint): (LogId, &Checkpoint)| {
+                    let from = vec![DirectBuffer::padded(&checkpoint.encode(log)).whole()];
+                    (log.file(checkpoint.file()), FileOp::Write { at: 0, from })
+                };
+                run.ops = saved().map(write).collect();
+                Step::Save
+            }
+            Step::Save => {
+                run.ops =
+                    syncs(saved().map(|(log, checkpoint)| log.file(checkpoint.file())).collect());
+                Step::SyncSaved
+            }
+            Step::SyncSaved => {
+                run.finish_batch(parts);
+                self.start_batch(run, parts, now)
+            }
+            Step::Release => return false,
+        };
+        true
+    }
+
+    fn start_batch(&mut self, run: &mut Run, parts: &mut Parts, now: Now) -> Step {
+        // Padding may take a page for each log, and a snapshot up to two blocks for each partition.
+        let mut room_bytes = self.limits.pool_bytes / 16;
+        while room_bytes > 0
+            && let Some(id) = run.remaining.pop_front()
+        {
+            let Some((log, queues)) = parts.logs.get_mut(id) else { continue };
+            Queue::Unsettled.leave(log);
+            if log.has_failed {
+                self.journal_is_pinned = true;
+                continue;
+            }
+            let rests = run.is_final || now.moment - log.last_append >= PERIOD;
+            let partial_bytes = log.tail.end().within(BLOCK_BYTES);
+            if rests || run.carried_bytes + partial_bytes > self.limits.journal_bytes / 8 {
+                log.pad(parts.cache);
+                queues.push(Queue::Resident, log);
+            } else {
+                run.carried_bytes += partial_bytes;
+            }
+            if !rests {
+                queues.push(Queue::Unsettled, log);
+            }
+            queues.push(Queue::Stirred, log);
+            run.batch.push(snapshot(log, rests, run.is_final, now));
+            room_bytes =
+                room_bytes.saturating_sub(PAGE_BYTES.max(log.partitions.len() * 2 * BLOCK_BYTES));
+        }
+        if !run.batch.is_empty() {
+            return Step::Flush(0);
+        }
+        if !self.journal_is_pinned && !parts.journal.has_failed() {
+            parts.journal.release(if run.is_final {
+                parts.journal.position()
+            } else {
+                run.journal_position
+            });
+        }
+        Step::Release
+    }
+
+    /// Returns the logs that an operation's failure takes with it, should it have failed.
+    pub fn on_done(&mut self, file: FileId, op: &FileOp) -> impl Iterator<Item = LogId> + use<'_> {
+        let run = self.run.as_mut().expect("a checkpoint is running");
+        run.in_flight -= 1;
+        let is_shared = matches!(op, FileOp::SyncFileSystem);
+        run.batch
+            .iter()
+            .map(|snapshot| snapshot.log)
+            .filter(move |&log| is_shared || log == file.log)
+    }
+}
+
+impl Run {
+    /// Moves the current step on, and returns whether it is over.
+    fn step_is_done(&mut self, parts: &mut Parts) -> bool {
+        if let Step::Flush(flushed) = &mut self.step {
+            let is_flushed =
+                |s: &&Snapshot| parts.logs.get(s.log).is_none_or(|log| s.is_flushed(log));
+            *flushed += self.batch[*flushed..].iter().take_while(is_flushed).count();
+            if !parts.journal.has_room() {
+                // The journal waits for this checkpoint, so the checkpoint cannot wait for it.
+                for snapshot in &self.batch[*flushed..] {
+                    if let Some((log, queues)) = parts.logs.get_mut(snapshot.log)
+                        && log.commit.started < snapshot.end
+                        && !std::mem::replace(&mut log.bypasses_journal, true)
+                    {
+                        queues.push(Queue::Stirred, log);
+                    }
+                }
+            }
+            return *flushed == self.batch.len();
+        }
+        while parts.disk.has_background_room()
+            && let Some((file, op)) = self.ops.pop()
+        {
+            if parts.logs.get(file.log).is_none() {
+                continue;
+            }
+            if let FileOp::SyncFileSystem = op {
+                self.ops.clear();
+            }
+            parts.disk.submit(file, Purpose::Checkpoint, op);
+            self.in_flight += 1;
+        }
+        self.ops.is_empty() && self.in_flight == 0
+    }
+
+    fn finish_batch(&mut self, parts: &mut Parts) {
+        for snapshot in self.batch.drain(..) {
+            let (log, _) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
+            if let Some(checkpoint) = snapshot.checkpoint {
+                log.saved = (checkpoint.sequence, checkpoint.end);
+            }
+            if snapshot.rests && log.tail.end() == snapshot.end {
+                log.rest(parts.cache, parts.disk);
+                parts.disk.release(snapshot.log);
+            }
+        }
+    }
+}
+
+impl Snapshot {
+    fn is_flushed(&self, log: &Log) -> bool {
+        let indexes_are_written = |checkpoint: &Checkpoint| {
+            checkpoint.partitions.iter().zip(&log.partitions).all(|(saved, partition)| {
+                let blocks = COLUMNS.map(|column| partition.index.array(column).blocks());
+                blocks[0] >= saved.offsets.blocks && blocks[1] >= saved.batches.blocks
+            })
+        };
+        log.has_failed
+            || (log.commit.secured() >= self.end
+                && log.segments.written() >= self.end.block_start()
+                && self.checkpoint.as_ref().is_none_or(indexes_are_written))
+    }
+}
+
+/// Notes what the log holds now, and sets it to flush that.
+fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
+    let end = log.tail.end();
+    log.flush();
+    log.commit.carry(end);
+    let has_news = end != log.saved.1 || log.index_is_damaged || (is_final && log.is_async());
+    let checkpoint = has_news.then(|| {
+        for slot in 0..log.partitions.len() {
+            log.partitions[slot].producers.forget_until(now.unix_ms - EXPIRY_MS);
+            log.spill_index(slot, 1);
+        }
+        Checkpoint {
+            sequence: log.saved.0 + 1,
+            epoch: log.epoch(),
+            end,
+            durable: end,
+            exposes_unsynced: log.is_async() && !is_final,
+            rebuild_indexes: log.index_is_damaged,
+            partitions: log.partitions.iter().map(|partition| partition.snapshot()).collect(),
+        }
+    });
+    Snapshot { log: log.id(), end, checkpoint, rests }
+}
+
+/// Adds the files with unsynced blocks that `checkpoint` relies on. Sealed segments have none.
+fn collect_unsynced(log: &mut Log, checkpoint: &Checkpoint, files: &mut Vec<FileId>) {
+    let written = checkpoint.end.block_start();
+    if written > log.saved.1.block_start() && written.in_file() > 0 {
+        files.push(log.id().segment(written.segment()));
+    }
+    for (saved, partition) in checkpoint.partitions.iter().zip(&mut log.partitions) {
+        for (column, blocks) in
+            COLUMNS.into_iter().zip([saved.offsets.blocks, saved.batches.blocks])
+        {
+            let array = partition.index.array_mut(column);
+            if std::mem::replace(&mut array.synced_blocks, blocks) < blocks {
+                files.push(array.file());
+            }
+        }
+    }
+}
+
+/// Of several syncs of the file system, only the first whose log still exists is made.
+fn syncs(files: Vec<FileId>) -> Vec<(FileId, FileOp)> {
+    let are_many = files.len() > MAX_SINGLE_SYNCS;
+    let sync = || if are_many { FileOp::SyncFileSystem } else { FileOp::Sync };
+    files.into_iter().map(|file| (file, sync())).collect()
+}

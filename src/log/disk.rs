@@ -1,0 +1,239 @@
+//! Operations on logs' files, by name. It opens files as they are needed, creates those that are
+//! written to, and keeps a bounded number open. A new file's name is durable before its first write.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::{io, mem};
+
+use slab::Slab;
+
+use crate::base::ids::{FileId, LogFile, LogId};
+use crate::format::layout::Layout;
+use crate::io::{Completion, DiskError, File, FileOp, Io, Op, Output, PathOp, Slice, Token};
+
+/// Operations that nobody is waiting for are kept this few, so that commits find the device free.
+const MAX_BACKGROUND_OPS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Part of a direct commit.
+    Commit,
+    /// A segment catching up with the journal, or an index with its log.
+    WriteBack,
+    Checkpoint,
+    Load,
+}
+
+impl Purpose {
+    fn is_background(self) -> bool {
+        matches!(self, Self::WriteBack | Self::Checkpoint)
+    }
+}
+
+pub struct Done {
+    pub file: FileId,
+    pub purpose: Purpose,
+    pub op: FileOp,
+    pub result: Result<(), DiskError>,
+}
+
+#[derive(Default)]
+struct Slot {
+    handle: Option<File>,
+    /// Operations that wait for the file to be opened. The handle is not used while there are any.
+    waiting: Vec<(Purpose, FileOp)>,
+    in_flight: usize,
+    recently_used: bool,
+}
+
+impl Slot {
+    fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.in_flight == 0
+    }
+}
+
+pub struct Disk {
+    layout: Layout,
+    slots: BTreeMap<FileId, Slot>,
+    /// Files that are open or opening, in the order they are considered for closing.
+    open: VecDeque<FileId>,
+    max_open: usize,
+    unopened: VecDeque<FileId>,
+    /// For each token. An operation without a purpose is a step of opening the file.
+    flights: Slab<(FileId, Option<Purpose>)>,
+    outbox: Vec<(Token, Op)>,
+    background_ops: usize,
+    spare_lists: Vec<Vec<Slice>>,
+}
+
+impl Disk {
+    pub fn new(layout: Layout, max_open: usize) -> Self {
+        Self {
+            layout,
+            slots: BTreeMap::new(),
+            open: VecDeque::new(),
+            max_open,
+            unopened: VecDeque::new(),
+            flights: Slab::new(),
+            outbox: Vec::new(),
+            background_ops: 0,
+            spare_lists: Vec::new(),
+        }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn has_background_room(&self) -> bool {
+        self.background_ops < MAX_BACKGROUND_OPS
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.flights.is_empty() && self.unopened.is_empty()
+    }
+
+    /// An empty list for a write's slices.
+    pub fn slice_list(&mut self) -> Vec<Slice> {
+        self.spare_lists.pop().unwrap_or_default()
+    }
+
+    pub fn submit(&mut self, file: FileId, purpose: Purpose, op: FileOp) {
+        self.background_ops += usize::from(purpose.is_background());
+        let slot = self.slots.entry(file).or_default();
+        match slot.handle {
+            Some(handle) if slot.waiting.is_empty() => {
+                slot.in_flight += 1;
+                slot.recently_used = true;
+                self.send(file, Some(purpose), Op::File(handle, op));
+            }
+            _ => {
+                if slot.waiting.is_empty() {
+                    self.unopened.push_back(file);
+                }
+                slot.waiting.push((purpose, op));
+            }
+        }
+    }
+
+    /// Closes a log's idle files, and returns whether that was all of them.
+    pub fn release(&mut self, log: LogId) -> bool {
+        let files = log.segment(0)..=log.file(LogFile::Checkpoint { slot: u8::MAX });
+        let idle = self.slots.extract_if(files.clone(), |_, slot| slot.is_idle());
+        let closes = idle.filter_map(|(_, slot)| slot.handle).map(close);
+        let sent_before = self.outbox.len();
+        self.outbox.extend(closes);
+        if self.outbox.len() > sent_before {
+            self.open.retain(|file| file.log != log || self.slots.contains_key(file));
+        }
+        self.slots.range(files).next().is_none()
+    }
+
+    pub fn poll(&mut self, io: &mut dyn Io) {
+        while !self.unopened.is_empty() && (self.open.len() < self.max_open || self.close_one()) {
+            let file = self.unopened.pop_front().expect("it is not empty");
+            self.open.push_back(file);
+            self.send(file, None, Op::Path(self.layout.file(file), PathOp::Open { create: false }));
+        }
+        self.outbox.drain(..).for_each(|(token, op)| io.submit(token, op));
+    }
+
+    /// Appends the operations that this completion ends. A write comes back without its slices.
+    pub fn handle(&mut self, key: usize, completion: Completion, done: &mut Vec<Done>) {
+        let (file, purpose) = self.flights.remove(key);
+        match (purpose, completion.op) {
+            (Some(purpose), Op::File(_, op)) => {
+                self.slot(file).in_flight -= 1;
+                let failed = |cause| DiskError::new(op.verb(), self.layout.file(file), cause);
+                let result = completion.result.map(drop).map_err(failed);
+                done.push(self.finish(Done { file, purpose, op, result }));
+            }
+            (None, Op::Path(_, step)) => {
+                self.continue_opening(file, &step, completion.result, done)
+            }
+            _ => unreachable!("an operation comes back as it went"),
+        }
+    }
+
+    fn continue_opening(
+        &mut self,
+        file: FileId,
+        step: &PathOp,
+        result: io::Result<Output>,
+        done: &mut Vec<Done>,
+    ) {
+        let slot = self.slot(file);
+        let writes =
+            |(_, op): &(_, FileOp)| matches!(op, FileOp::Write { .. } | FileOp::Allocate { .. });
+        if let Ok(Output::File(handle)) = result {
+            slot.handle = Some(handle);
+        }
+        match (step, result) {
+            (PathOp::Open { create: false }, Err(cause))
+                if cause.kind() == io::ErrorKind::NotFound && slot.waiting.iter().any(writes) =>
+            {
+                self.send(
+                    file,
+                    None,
+                    Op::Path(self.layout.file(file), PathOp::Open { create: true }),
+                );
+            }
+            (PathOp::Open { create: true }, Ok(_)) => {
+                self.send(file, None, Op::Path(self.layout.log(file.log), PathOp::SyncDirectory));
+            }
+            (_, Ok(_)) => {
+                for (purpose, op) in mem::take(&mut slot.waiting) {
+                    self.background_ops -= usize::from(purpose.is_background());
+                    self.submit(file, purpose, op);
+                }
+            }
+            (_, Err(cause)) => {
+                let slot = self.slots.remove(&file).expect("the file is being opened");
+                self.open.retain(|&other| other != file);
+                self.outbox.extend(slot.handle.map(close));
+                for (purpose, op) in slot.waiting {
+                    let cause = cause
+                        .raw_os_error()
+                        .map_or(cause.kind().into(), io::Error::from_raw_os_error);
+                    let result = Err(DiskError::new(step.verb(), self.layout.file(file), cause));
+                    done.push(self.finish(Done { file, purpose, op, result }));
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, mut done: Done) -> Done {
+        self.background_ops -= usize::from(done.purpose.is_background());
+        if let FileOp::Write { from, .. } = &mut done.op {
+            from.clear();
+            self.spare_lists.push(mem::take(from));
+        }
+        done
+    }
+
+    /// Closes an idle file, giving each one that was used since the last look a second chance.
+    fn close_one(&mut self) -> bool {
+        for _ in 0..2 * self.open.len() {
+            let file = self.open.pop_front().expect("it is not empty");
+            let slot = self.slot(file);
+            if slot.is_idle() && !mem::take(&mut slot.recently_used) {
+                let handle = self.slots.remove(&file).and_then(|slot| slot.handle);
+                self.outbox.extend(handle.map(close));
+                return true;
+            }
+            self.open.push_back(file);
+        }
+        false
+    }
+
+    fn slot(&mut self, file: FileId) -> &mut Slot {
+        self.slots.get_mut(&file).expect("a file in use has a slot")
+    }
+
+    fn send(&mut self, file: FileId, purpose: Option<Purpose>, op: Op) {
+        self.outbox.push((Token::LogFile(self.flights.insert((file, purpose))), op));
+    }
+}
+
+fn close(handle: File) -> (Token, Op) {
+    (Token::Nobody, Op::File(handle, FileOp::Close))
+}

@@ -1,0 +1,41 @@
+//! A shard's logs: appending, committing, reading and recovering them.
+//!
+//! A log is a stream of frames. It ends in a [`tail`] in memory and reaches its [`segments`] in
+//! whole blocks, each written once. It commits either *directly*, by padding the tail to a block
+//! and syncing its own segment, or through the shard's [`journal`], which gives every quiet log one
+//! shared write and sync. A [`checkpoint`] moves what only the journal holds into the segments.
+//!
+//! What always holds:
+//!
+//! - A log has one contiguous durable prefix, and acknowledgements follow it.
+//! - Every durable byte is in a synced segment, or in the live journal along with the rest of its
+//!   block. So no write can tear the only copy of anything acknowledged.
+//! - After a failed write or sync a log takes no more appends until it has been recovered.
+//! - Indexes and producer tables are functions of the frames, saved only at checkpoints.
+//!
+//! [`Engine`] is the way in at run time, and [`recovery`] at start-up.
+
+mod checkpoint;
+mod commit;
+mod disk;
+mod engine;
+mod index;
+mod journal;
+mod logs;
+mod memory;
+mod partition;
+mod producers;
+mod query;
+pub mod recovery;
+mod request;
+mod segments;
+mod state;
+mod tail;
+
+pub use engine::Engine;
+pub use journal::Journal;
+pub use request::{
+    Answer, Append, Appended, Backlog, Durability, LogError, LogSpec, Question, Records, Request,
+    Seek,
+};
+pub use state::OpenLog;

@@ -1,0 +1,248 @@
+//! Answers questions about partitions. A query runs until it needs a page from disk or memory for
+//! its reply, keeps what it has, and goes on when that is there.
+
+mod read;
+mod seek;
+mod view;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use slab::Slab;
+
+use self::read::Read;
+use self::seek::Search;
+use self::view::{Interrupt, View};
+use super::disk::{Disk, Done, Purpose};
+use super::logs::{Logs, Queue};
+use super::state::Answers;
+use super::{Answer, Backlog, LogError, Question};
+use crate::base::budget::Budget;
+use crate::base::ids::{FileId, LogFile, LogId, Ticket};
+use crate::base::limits::Limits;
+use crate::base::position::Offset;
+use crate::base::time::Moment;
+use crate::cache::{Cache, Loader, PageId, ReadAhead};
+use crate::format::batch::Validator;
+use crate::io::FileOp;
+
+/// Other threads return reply memory without telling, so queries that lack it look this often.
+const RETRY: Duration = Duration::from_millis(2);
+/// A read then answers with nothing, since the other parts of its fetch may hold that memory.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A question, with as much of its answer as is known.
+enum Task {
+    Probe(Offset, Backlog),
+    Read(Read),
+    Search(Search, Option<(Offset, i64)>),
+}
+
+impl Task {
+    fn answer(self, outcome: Result<(), LogError>) -> Result<Answer, LogError> {
+        match self {
+            Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
+            Self::Search(_, found) => outcome.map(|()| Answer::Found(found)),
+            // What was read before a fault is good, and the next fetch meets the fault first.
+            Self::Read(read) if read.bytes() > 0 => Ok(Answer::Records(read.finish())),
+            Self::Read(read) => outcome.map(|()| Answer::Records(read.finish())),
+        }
+    }
+}
+
+struct Query {
+    ticket: Ticket,
+    log: LogId,
+    partition: u32,
+    task: Task,
+    asked: Moment,
+    /// A page that it waited for could not be loaded.
+    failure: Option<Interrupt>,
+}
+
+pub struct Queries {
+    queries: Slab<Query>,
+    ready: VecDeque<usize>,
+    /// Short of memory, or of room among the loads.
+    starved: VecDeque<usize>,
+    retry_at: Moment,
+    replies: Budget,
+    loader: Loader,
+    ahead: ReadAhead,
+    validator: Validator,
+    /// Clients retry, and one line about each place is enough.
+    reported: VecDeque<(FileId, u64)>,
+}
+
+impl Queries {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            queries: Slab::new(),
+            ready: VecDeque::new(),
+            starved: VecDeque::new(),
+            retry_at: Moment::default(),
+            replies: Budget::new(limits.reply_bytes),
+            loader: Loader::new(limits.load_bytes),
+            ahead: ReadAhead::new(limits.load_bytes),
+            validator: Validator::new(),
+            reported: VecDeque::new(),
+        }
+    }
+
+    pub fn ask(
+        &mut self,
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        question: Question,
+        now: Moment,
+    ) {
+        let task = match question {
+            Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
+            Question::Read { first_batch, limit_bytes } => {
+                Task::Read(Read::new(first_batch, limit_bytes, self.replies.permit()))
+            }
+            Question::Seek(seek) => Task::Search(Search::new(seek, self.replies.permit()), None),
+        };
+        self.ready.push_back(self.queries.insert(Query {
+            ticket,
+            log,
+            partition,
+            task,
+            asked: now,
+            failure: None,
+        }));
+    }
+
+    pub fn on_loaded(&mut self, Done { file, op, result, .. }: Done, cache: &mut Cache) {
+        let FileOp::Read { at, into } = op else { unreachable!("a load is a read") };
+        if let Err(error) = result
+            && self.is_news(file, at)
+        {
+            tracing::error!("{error}");
+        }
+        self.loader.complete(PageId::holding(file, at), into, cache, |waiter, result| {
+            self.queries[waiter].failure =
+                result.err().map(|page| Interrupt::Damaged { file, at: page.at() });
+            self.ready.push_back(waiter);
+        });
+        self.retry_at = Moment::default();
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        (!self.starved.is_empty()).then_some(self.retry_at)
+    }
+
+    pub fn poll(
+        &mut self,
+        logs: &mut Logs,
+        cache: &mut Cache,
+        disk: &mut Disk,
+        now: Moment,
+        answers: &mut Answers,
+    ) {
+        if self.retry_at <= now {
+            self.retry_at = now + RETRY;
+            // They have waited longest.
+            self.starved.drain(..).rev().for_each(|key| self.ready.push_front(key));
+        }
+        while let Some(key) = self.ready.pop_front() {
+            let outcome = match self.advance(key, logs, cache, now) {
+                Ok(()) => Ok(()),
+                Err(Interrupt::Missing { .. }) => continue,
+                Err(Interrupt::NoMemory) => {
+                    self.starved.push_back(key);
+                    continue;
+                }
+                Err(Interrupt::Damaged { file, at }) => {
+                    self.report(file, at, logs, disk);
+                    Err(LogError::Storage)
+                }
+                Err(Interrupt::Refused(error)) => Err(error),
+            };
+            let Query { ticket, task, .. } = self.queries.remove(key);
+            answers.push((ticket, task.answer(outcome)));
+        }
+        self.loader.dispatch(cache, |file, read| disk.submit(file, Purpose::Load, read));
+    }
+
+    /// Runs a query as far as it goes, and starts the loads that it needs now or is about to need.
+    fn advance(
+        &mut self,
+        key: usize,
+        logs: &Logs,
+        cache: &mut Cache,
+        now: Moment,
+    ) -> Result<(), Interrupt> {
+        let query = &mut self.queries[key];
+        let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
+        let view =
+            &mut View::new(log, log.slot(query.partition).map_err(Interrupt::Refused)?, cache);
+        query.failure.take().map_or(Ok(()), Err)?;
+        let result = match &mut query.task {
+            Task::Probe(offset, backlog) => {
+                seek::probe(view, *offset).map(|found| *backlog = found)
+            }
+            Task::Search(search, found) => {
+                search.advance(view, &mut self.validator).map(|it| *found = it)
+            }
+            Task::Read(read) => match read.advance(view) {
+                Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
+                    Ok(())
+                }
+                result => result,
+            },
+        };
+        if let Err(Interrupt::Missing { page, file_bytes }) = result
+            && !self.loader.demand(page, file_bytes, key)
+        {
+            return Err(Interrupt::NoMemory);
+        }
+        let Task::Read(read) = &query.task else { return result };
+        let (next, loader) = (read.next_batch, &mut self.loader);
+        match result {
+            Err(Interrupt::Missing { .. }) => {
+                _ = view.prefetch(next, next, read.room_bytes().max(1), loader)
+            }
+            Ok(()) if read.was_cold => {
+                let reader = self.ahead.advance(
+                    query.log,
+                    query.partition,
+                    read.first_batch..next,
+                    read.bytes(),
+                );
+                reader.requested_batch =
+                    view.prefetch(next, reader.requested_batch, reader.window_bytes, loader);
+            }
+            _ => {}
+        }
+        result
+    }
+
+    fn report(&mut self, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
+        let Some((log, queues)) = logs.get_mut(file.log) else { return };
+        let consequence = if let LogFile::Index { .. } = file.file {
+            log.index_is_damaged = true;
+            if !log.has_failed {
+                queues.push(Queue::Unsettled, log);
+            }
+            "restart to rebuild it"
+        } else {
+            "the records there are not served"
+        };
+        if self.is_news(file, at) {
+            let (path, topic) = (disk.layout().file(file), &log.spec.topic);
+            tracing::error!("{path:?} of topic {topic} is damaged at byte {at}; {consequence}");
+        }
+    }
+
+    fn is_news(&mut self, file: FileId, at: u64) -> bool {
+        const REMEMBERED: usize = 256;
+        let is_news = !self.reported.contains(&(file, at));
+        if is_news {
+            self.reported.truncate(REMEMBERED - 1);
+            self.reported.push_front((file, at));
+        }
+        is_news
+    }
+}

@@ -1,0 +1,134 @@
+//! Collects a partition's batches for a consumer, within the budget for replies.
+//!
+//! A batch is sent from the pages that hold it. Small ones are the exception: a copy costs less
+//! than a part of a vectored write, and does not pin a whole page for a few bytes.
+
+use super::view::{Extent, Interrupt, Pieces, View};
+use crate::base::budget::Permit;
+use crate::base::limits::PAGE_BYTES;
+use crate::base::position::LogPosition;
+use crate::base::units::KIB;
+use crate::format::batch::HEADER_BYTES;
+use crate::io::DirectBuffer;
+use crate::log::Records;
+
+const MAX_COPIED_BYTES: usize = 2 * KIB;
+const MAX_CHUNK_BYTES: usize = 64 * KIB;
+
+pub struct Read {
+    pub first_batch: u64,
+    pub next_batch: u64,
+    limit_bytes: usize,
+    records: Records,
+    /// Where small batches are copied to, and how much of it is in `records` already.
+    chunk: Option<(DirectBuffer, usize)>,
+    pieces: Pieces,
+    /// The end of the last frame that is sent from its pages.
+    pinned_end: Option<LogPosition>,
+    /// The memory for the next batch has been drawn.
+    is_reserved: bool,
+    pub was_cold: bool,
+}
+
+impl Read {
+    pub fn new(first_batch: u64, limit_bytes: usize, permit: Permit) -> Self {
+        Self {
+            first_batch,
+            next_batch: first_batch,
+            limit_bytes,
+            records: Records { slices: Vec::new(), bytes: 0, permit },
+            chunk: None,
+            pieces: Pieces::default(),
+            pinned_end: None,
+            is_reserved: false,
+            was_cold: false,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.records.bytes
+    }
+
+    pub fn room_bytes(&self) -> usize {
+        self.limit_bytes.saturating_sub(self.records.bytes)
+    }
+
+    /// Goes on from where it was interrupted, until it has all that it may take.
+    pub fn advance(&mut self, view: &mut View) -> Result<(), Interrupt> {
+        while self.next_batch < view.visible.batches {
+            let extent = view.extent(self.next_batch)?;
+            if self.records.bytes > 0 && extent.batch_bytes > self.room_bytes() {
+                break;
+            }
+            if !self.is_reserved {
+                self.reserve(extent)?;
+                self.is_reserved = true;
+            }
+            view.gather(extent, &mut self.pieces)?;
+            self.take(extent);
+            // Two empty batches in a row crash some clients.
+            if extent.batch_bytes == HEADER_BYTES {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn reserve(&mut self, extent: Extent) -> Result<(), Interrupt> {
+        let is_copied = extent.batch_bytes <= MAX_COPIED_BYTES;
+        if is_copied
+            && self.chunk.as_ref().is_some_and(|(chunk, _)| chunk.room() >= extent.batch_bytes)
+        {
+            return Ok(());
+        }
+        self.close_chunk();
+        let bytes = if is_copied {
+            self.room_bytes().clamp(MAX_COPIED_BYTES, MAX_CHUNK_BYTES)
+        } else {
+            // A page that the batch before has pinned is paid for.
+            let within = extent.frame.within(PAGE_BYTES);
+            let follows = self.pinned_end == Some(extent.frame) && within != 0;
+            (within + extent.frame_bytes()).next_multiple_of(PAGE_BYTES)
+                - usize::from(follows) * PAGE_BYTES
+        };
+        if !self.records.permit.try_grow(bytes) {
+            return Err(Interrupt::NoMemory);
+        }
+        if is_copied {
+            self.chunk = Some((DirectBuffer::new(bytes), 0));
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, extent: Extent) {
+        self.was_cold |= self.pieces.are_from_disk;
+        match &mut self.chunk {
+            Some((chunk, _)) if extent.batch_bytes <= MAX_COPIED_BYTES => {
+                self.pieces.drain_batch().for_each(|piece| chunk.append(&piece));
+            }
+            _ => {
+                self.records.slices.extend(self.pieces.drain_batch());
+                self.pinned_end = Some(extent.frame + extent.frame_bytes());
+            }
+        }
+        self.records.bytes += extent.batch_bytes;
+        self.next_batch += 1;
+        self.is_reserved = false;
+    }
+
+    /// Moves what has been copied so far into the records. The chunk can take more afterwards.
+    fn close_chunk(&mut self) {
+        if let Some((chunk, taken)) = &mut self.chunk
+            && *taken < chunk.len()
+        {
+            self.records
+                .slices
+                .push(chunk.slice(std::mem::replace(taken, chunk.len())..chunk.len()));
+        }
+    }
+
+    pub fn finish(mut self) -> Records {
+        self.close_chunk();
+        self.records
+    }
+}

@@ -1,0 +1,174 @@
+//! Copies the journals' records into the segments.
+//!
+//! Blocks are written only if they differ. One that a direct commit has synced already holds the
+//! same bytes, and perhaps later ones that the journal lacks, so it is left alone.
+
+use std::collections::BTreeMap;
+
+use super::window::Window;
+use super::{Recovery, RecoveryError};
+use crate::base::ids::LogId;
+use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::LogPosition;
+use crate::format::envelope::{FormatError, HEADER_BYTES};
+use crate::format::journal::{Header, RING_START, Record};
+use crate::format::layout;
+use crate::io::{DirectBuffer, DiskError};
+
+/// After a bad round, how many of the largest rounds' worth is searched for a later one.
+const SEARCHED_ROUNDS: u64 = 4;
+const MAX_RUN_BYTES: usize = 1 << 20;
+
+/// Returns how far the journals show each log to have been durable.
+pub fn replay(
+    recovery: &mut Recovery,
+    journals: usize,
+    memory_bytes: usize,
+) -> Result<BTreeMap<LogId, LogPosition>, RecoveryError> {
+    // A log without a directory has been deleted, and must not come back.
+    let present = recovery.io.list(&recovery.layout.logs())?;
+    let durable = present
+        .iter()
+        .filter_map(|entry| Some((layout::parse_log(&entry.name)?, LogPosition::default())))
+        .collect();
+    let mut patches = Patches { durable, runs: BTreeMap::new(), held_bytes: 0, memory_bytes };
+    for number in 0..journals {
+        replay_one(recovery, number, &mut patches)?;
+    }
+    patches.apply_all(recovery)?;
+    Ok(patches.durable)
+}
+
+fn replay_one(
+    recovery: &mut Recovery,
+    number: usize,
+    patches: &mut Patches,
+) -> Result<(), RecoveryError> {
+    let path = recovery.layout.journal(number);
+    let mut window = match recovery.io.open(&path) {
+        Err(error) if error.is_not_found() => return Err(RecoveryError::Missing(path)),
+        file => Window::new(file?),
+    };
+    let slots = window.from(0, RING_START as usize)?;
+    let slots =
+        [0, BLOCK_BYTES].map(|at| Header::decode(number, slots.get(at..).unwrap_or_default()));
+    let header = match slots {
+        [Err(cause @ FormatError::Newer(_)), _]
+        | [_, Err(cause @ FormatError::Newer(_))]
+        | [Err(cause), Err(_)] => {
+            return Err(RecoveryError::unreadable(&path, 0, cause));
+        }
+        [Ok(first), Ok(second)] => std::cmp::max_by_key(first, second, |header| header.sequence),
+        [Ok(header), Err(_)] | [Err(_), Ok(header)] => header,
+    };
+
+    let mut position = header.start;
+    while let Some(round) = round_at(&mut window, &header, position)?
+        && let Some((_, records)) = header.open_round(round).filter(|(found, _)| *found == position)
+    {
+        records.into_iter().try_for_each(|record| patches.add(&record, recovery))?;
+        position += round.len().next_multiple_of(BLOCK_BYTES) as u64;
+    }
+
+    // A lost header may have been the newer one, and then the live rounds could be anywhere.
+    let searched_bytes = match slots {
+        [Ok(_), Ok(_)] => header.ring_bytes.min(SEARCHED_ROUNDS * u64::from(header.round_bytes)),
+        _ => header.ring_bytes,
+    };
+    let mut was_durable = position < header.durable;
+    for place in (position..position + searched_bytes).step_by(BLOCK_BYTES) {
+        let round =
+            round_at(&mut window, &header, place)?.and_then(|round| header.open_round(round));
+        was_durable |= round.is_some_and(|(found, _)| found > position);
+    }
+    if was_durable {
+        return Err(RecoveryError::unreadable(
+            &path,
+            header.round_at(position),
+            FormatError::Checksum,
+        ));
+    }
+    Ok(())
+}
+
+/// The bytes of what claims to be a round at `position`.
+fn round_at<'w>(
+    window: &'w mut Window,
+    header: &Header,
+    position: u64,
+) -> Result<Option<&'w [u8]>, DiskError> {
+    let at = header.round_at(position);
+    let Some(bytes) = header.claimed_round_bytes(window.from(at, HEADER_BYTES)?) else {
+        return Ok(None);
+    };
+    Ok(window.from(at, bytes)?.get(..bytes))
+}
+
+/// Consecutive bytes of a log.
+struct Run {
+    start: LogPosition,
+    bytes: Vec<u8>,
+}
+
+/// Gathers records into runs, so that a segment is written once, not once for each record.
+struct Patches {
+    durable: BTreeMap<LogId, LogPosition>,
+    runs: BTreeMap<LogId, Run>,
+    held_bytes: usize,
+    memory_bytes: usize,
+}
+
+impl Patches {
+    fn add(
+        &mut self,
+        &Record { log, at, bytes }: &Record,
+        recovery: &mut Recovery,
+    ) -> Result<(), DiskError> {
+        let Some(durable) = self.durable.get_mut(&log) else { return Ok(()) };
+        *durable = (at + bytes.len()).max(*durable);
+        let continues = |run: &Run| {
+            (run.start..=run.start + run.bytes.len()).contains(&at)
+                && run.bytes.len() < MAX_RUN_BYTES
+        };
+        if self.runs.get(&log).is_some_and(|run| !continues(run))
+            && let Some(run) = self.runs.remove(&log)
+        {
+            self.held_bytes -= run.bytes.len();
+            run.apply(log, recovery)?;
+        }
+        let run = self.runs.entry(log).or_insert(Run { start: at, bytes: Vec::new() });
+        // A record that was carried forward repeats bytes.
+        let new = bytes.get((run.start + run.bytes.len()).since(at)..).unwrap_or_default();
+        run.bytes.extend_from_slice(new);
+        self.held_bytes += new.len();
+        if self.held_bytes > self.memory_bytes {
+            self.apply_all(recovery)?;
+        }
+        Ok(())
+    }
+
+    fn apply_all(&mut self, recovery: &mut Recovery) -> Result<(), DiskError> {
+        self.held_bytes = 0;
+        std::mem::take(&mut self.runs)
+            .into_iter()
+            .try_for_each(|(log, run)| run.apply(log, recovery))
+    }
+}
+
+impl Run {
+    fn apply(self, log: LogId, recovery: &mut Recovery) -> Result<(), DiskError> {
+        let path = recovery.layout.file(log.segment(self.start.segment()));
+        let file = recovery.io.open_or_create(&path)?;
+        let (at, within) = (self.start.block_start().in_file(), self.start.within(BLOCK_BYTES));
+        let range = within..within + self.bytes.len();
+        let mut blocks = file.read_into(at, DirectBuffer::new(range.end))?;
+        if blocks.get(range.clone()) != Some(&self.bytes) {
+            blocks.append(&vec![0; blocks.room()]);
+            blocks.contents_mut()[range].copy_from_slice(&self.bytes);
+            file.write(at, blocks.whole())?;
+        }
+        // Even so: after `kill -9` the bytes may be only in the device's cache.
+        recovery.needs_sync(&path);
+        Ok(())
+    }
+}

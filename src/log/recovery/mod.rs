@@ -1,0 +1,170 @@
+//! Brings the logs of a data directory to a state that needs no journal, however they were left.
+//!
+//! 1. The [`journals`] are copied into the segments, which merges the two ways of committing.
+//! 2. Each log is [`scan`]ned from its checkpoint, to find its end and to redo its indexes.
+//! 3. The end is judged by [`one::Verdict`]: a torn tail is cut, damage is reported and left alone.
+//! 4. What was found is synced, and then a new checkpoint is.
+//!
+//! Every step can be interrupted and done again, for as long as the journals are kept.
+
+mod journals;
+mod one;
+mod scan;
+mod window;
+
+use std::path::{Path, PathBuf};
+
+use super::checkpoint::MAX_SINGLE_SYNCS;
+use super::{LogSpec, OpenLog};
+use crate::base::ids::{Epoch, LogFile};
+use crate::format::envelope::FormatError;
+use crate::format::layout::{self, Layout};
+use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp};
+
+/// What keeps a broker from starting. Damage to one log does not.
+#[derive(Debug, thiserror::Error)]
+pub enum RecoveryError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("{path:?} cannot be opened: {cause}")]
+    Newer { path: PathBuf, cause: FormatError },
+    #[error(
+        "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so restore the file from a backup"
+    )]
+    Damaged { path: PathBuf, at: u64, cause: FormatError },
+    #[error("{0:?} is missing; nothing was cut or deleted, so restore the file from a backup")]
+    Missing(PathBuf),
+}
+
+impl RecoveryError {
+    pub fn unreadable(path: &Path, at: u64, cause: FormatError) -> Self {
+        match cause {
+            FormatError::Newer(_) => Self::Newer { path: path.into(), cause },
+            _ => Self::Damaged { path: path.into(), at, cause },
+        }
+    }
+}
+
+/// Damage that the broker starts in spite of.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Finding {
+    #[error(
+        "{path:?} of topic {topic} is damaged or missing at byte {at}; nothing was cut, and the log takes no writes until it is restored"
+    )]
+    Damaged { topic: String, path: PathBuf, at: u64 },
+    #[error("{path:?} of topic {topic} is missing; the records in it are not served")]
+    MissingSegment { topic: String, path: PathBuf },
+    #[error("{0:?} holds records but belongs to no topic; it is left as it is")]
+    Orphan(PathBuf),
+}
+
+pub struct Recovery<'a, 'io> {
+    io: &'a Blocking<'io>,
+    layout: &'a Layout,
+    epoch: Epoch,
+    unsynced_files: Vec<PathBuf>,
+    unsynced_directories: Vec<PathBuf>,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a, 'io> Recovery<'a, 'io> {
+    /// `epoch` has been raised durably.
+    pub fn new(io: &'a Blocking<'io>, layout: &'a Layout, epoch: Epoch) -> Self {
+        Self {
+            io,
+            layout,
+            epoch,
+            unsynced_files: Vec::new(),
+            unsynced_directories: Vec::new(),
+            findings: Vec::new(),
+        }
+    }
+
+    /// Recovers the logs in `specs`, holding about `memory_bytes` of journal records at a time.
+    pub fn run(
+        &mut self,
+        journals: usize,
+        specs: Vec<LogSpec>,
+        memory_bytes: usize,
+    ) -> Result<Vec<OpenLog>, RecoveryError> {
+        let durable = journals::replay(self, journals, memory_bytes)?;
+        self.tidy_strays(&specs)?;
+        let mut logs = Vec::new();
+        let mut saves = Vec::new();
+        for spec in specs {
+            let journaled = durable.get(&spec.id).copied().unwrap_or_default();
+            let (log, checkpoint) = one::recover(self, spec, journaled)?;
+            saves.extend(checkpoint.map(|checkpoint| {
+                (log.spec.id.file(checkpoint.file()), checkpoint.encode(log.spec.id))
+            }));
+            logs.push(log);
+        }
+        self.sync()?;
+        for (file, bytes) in saves {
+            self.write(&self.layout.file(file), 0, &DirectBuffer::padded(&bytes))?;
+        }
+        self.sync()?;
+        Ok(logs)
+    }
+
+    /// Removes the directories that an interrupted topic creation left, which hold no records.
+    fn tidy_strays(&mut self, specs: &[LogSpec]) -> Result<(), DiskError> {
+        let known: std::collections::BTreeSet<_> = specs.iter().map(|spec| spec.id).collect();
+        let present = self.io.list(&self.layout.logs())?;
+        for log in present
+            .iter()
+            .filter_map(|entry| layout::parse_log(&entry.name))
+            .filter(|log| !known.contains(log))
+        {
+            let directory = self.layout.log(log);
+            let is_checkpoint = |name: &str| {
+                matches!(layout::parse_log_file(name), Some(LogFile::Checkpoint { .. }))
+            };
+            if self.io.list(&directory)?.iter().all(|entry| is_checkpoint(&entry.name)) {
+                self.io.path(&directory, PathOp::Remove)?;
+            } else {
+                self.findings.push(Finding::Orphan(directory));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes whole blocks, creating the file if need be.
+    fn write(&mut self, path: &Path, at: u64, blocks: &DirectBuffer) -> Result<(), DiskError> {
+        self.io.open_or_create(path)?.write(at, blocks.whole())?;
+        self.needs_sync(path);
+        Ok(())
+    }
+
+    /// Has the next [`Self::sync`] cover the file and its name.
+    fn needs_sync(&mut self, path: &Path) {
+        if self.unsynced_files.last().is_none_or(|last| last != path) {
+            self.unsynced_files.push(path.into());
+            self.unsynced_directories.extend(path.parent().map(Path::to_path_buf));
+        }
+    }
+
+    fn sync(&mut self) -> Result<(), DiskError> {
+        let [files, directories] =
+            [&mut self.unsynced_files, &mut self.unsynced_directories].map(|paths| {
+                paths.sort();
+                paths.dedup();
+                std::mem::take(paths)
+            });
+        if files.len() > MAX_SINGLE_SYNCS {
+            return self
+                .io
+                .open(&self.layout.metadata())?
+                .perform(FileOp::SyncFileSystem)
+                .map(drop);
+        }
+        for path in files {
+            match self.io.open(&path) {
+                // It held only a torn tail and is gone, or it was never made.
+                Err(error) if error.is_not_found() => {}
+                file => _ = file?.perform(FileOp::Sync)?,
+            }
+        }
+        directories.iter().try_for_each(|path| self.io.path(path, PathOp::SyncDirectory).map(drop))
+    }
+}

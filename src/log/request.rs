@@ -1,0 +1,130 @@
+//! What can be asked of a partition, and what it answers.
+
+use std::time::Duration;
+
+use crate::base::budget::Permit;
+use crate::base::ids::LogId;
+use crate::base::position::Offset;
+use crate::format::batch::BatchHeader;
+use crate::io::Slice;
+
+/// What a log is, as its topic defines it.
+#[derive(Clone, Debug)]
+pub struct LogSpec {
+    pub id: LogId,
+    /// For messages to the operator.
+    pub topic: String,
+    /// In ascending order.
+    pub partitions: Vec<u32>,
+    /// A segment is sealed once it has reached this size.
+    pub segment_bytes: u64,
+    pub stamps_append_time: bool,
+    /// Set for an async topic: appends are answered and visible at once, and synced within this.
+    pub flush_within: Option<Duration>,
+}
+
+/// When an append is acknowledged, unless the topic is async.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// It survives the process.
+    Written,
+    /// It survives a power cut.
+    Synced,
+}
+
+#[derive(Debug)]
+pub struct Append {
+    /// Validated.
+    pub header: BatchHeader,
+    pub body: Slice,
+    pub durability: Durability,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seek {
+    Earliest,
+    Latest,
+    /// The first record at or after this time.
+    Time {
+        unix_ms: i64,
+    },
+    /// The first record that has the greatest time.
+    MaxTime,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    /// Answers [`Answer::Appended`].
+    Append(Append),
+    Query(Question),
+    /// Answers [`Answer::Grown`] once there are records at or after this offset.
+    Watch(Offset),
+    /// Withdraws the watch that had the same ticket. It has no answer.
+    Unwatch,
+}
+
+/// A request that only reads, and may have to wait for the disk.
+#[derive(Clone, Copy, Debug)]
+pub enum Question {
+    /// Answers [`Answer::Backlog`]: what there is to read from this offset on.
+    Probe(Offset),
+    /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
+    /// fewer, or none, when memory is short.
+    Read { first_batch: u64, limit_bytes: usize },
+    /// Answers [`Answer::Found`].
+    Seek(Seek),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Appended(Appended),
+    Backlog(Backlog),
+    Records(Records),
+    /// An offset and its record's time, which is -1 for either end of the partition.
+    Found(Option<(Offset, i64)>),
+    Grown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub append_time_ms: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    /// The offset after the last visible record.
+    pub end: Offset,
+    pub bytes: u64,
+    pub first_batch: u64,
+    pub first_batch_bytes: usize,
+}
+
+#[derive(Debug)]
+pub struct Records {
+    pub slices: Vec<Slice>,
+    pub bytes: usize,
+    /// For the memory that the slices pin.
+    pub permit: Permit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    #[error("the partition does not exist")]
+    UnknownPartition,
+    #[error("the offset is outside the partition")]
+    OffsetOutOfRange,
+    #[error("the batch's sequence number does not follow its producer's last one")]
+    OutOfOrderSequence,
+    #[error("the producer has a newer epoch")]
+    StaleProducerEpoch,
+    #[error(
+        "a batch for an async topic may hold at most {} records",
+        super::partition::UNSYNCED_OFFSETS
+    )]
+    TooManyRecords,
+    #[error("the partition's storage has failed; the broker's log names the file")]
+    Storage,
+    #[error("the broker is stopping")]
+    Stopping,
+}

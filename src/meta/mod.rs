@@ -1,0 +1,11 @@
+//! Topics: what exists, how it is set up, and which shard has each log. No I/O happens here.
+//!
+//! One [`Writer`] decides on [`Command`]s and says what to persist. Every shard reads its own
+//! [`Catalog`] of immutable [`Topic`]s, which it updates from what the writer publishes.
+
+mod catalog;
+mod settings;
+mod writer;
+
+pub use catalog::{Catalog, Route, Topic, Update};
+pub use writer::{Command, MetaError, NewTopic, Persist, Writer, check_name};

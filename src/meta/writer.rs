@@ -1,0 +1,296 @@
+//! The one writer of metadata: the rules for creating and deleting topics, and where logs go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use uuid::Uuid;
+
+use super::settings::Settings;
+use super::{Catalog, Topic, Update};
+use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
+use crate::base::limits::BLOCK_BYTES;
+use crate::base::units::MIB;
+use crate::format::envelope::FormatError;
+use crate::format::metadata::{self, Change, Snapshot};
+
+const MAX_NAME_BYTES: usize = 249;
+const PARTITIONS_PER_GROUP: usize = 8;
+
+#[derive(Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: i32,
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    Create(NewTopic),
+    /// Says what `Create` would, and changes nothing.
+    Validate(NewTopic),
+    Delete(TopicId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MetaError {
+    #[error(
+        "a topic's name is 1 to {MAX_NAME_BYTES} letters, digits, '.', '_' or '-', and not '.' or '..'"
+    )]
+    InvalidName,
+    #[error("the topic already exists")]
+    Exists,
+    #[error("the topic does not exist")]
+    Unknown,
+    #[error("a topic needs at least one partition")]
+    NoPartitions,
+    #[error("the broker has room for {0} more partitions; raise its --memory")]
+    TooManyPartitions(usize),
+    #[error("{0}")]
+    InvalidSetting(String),
+    #[error("the broker cannot write its metadata; its log says why")]
+    Storage,
+}
+
+pub fn check_name(name: &str) -> Result<(), MetaError> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal);
+    if is_valid && name != "." && name != ".." { Ok(()) } else { Err(MetaError::InvalidName) }
+}
+
+/// What has to reach the metadata file before updates are published.
+pub enum Persist {
+    Append { at: u64, bytes: Vec<u8> },
+    Replace(Vec<u8>),
+}
+
+pub struct Writer {
+    catalog: Catalog,
+    pub cluster: Uuid,
+    pub epoch: Epoch,
+    /// How many journals may hold records.
+    pub journals: u16,
+    /// Logs of deleted topics whose directories may still exist.
+    pub doomed: BTreeSet<LogId>,
+    /// How many logs each shard has.
+    loads: Vec<usize>,
+    partitions: usize,
+    max_partitions: usize,
+    snapshot_bytes: usize,
+    file_bytes: usize,
+    random: StdRng,
+}
+
+impl Writer {
+    /// Takes over what the metadata file holds, and places every log on one of `shards`.
+    pub fn restore(
+        snapshot: Snapshot,
+        changes: Vec<Change>,
+        shards: usize,
+        max_partitions: usize,
+        random: StdRng,
+    ) -> Result<Self, FormatError> {
+        let Snapshot { cluster, epoch, journals, topics, doomed } = snapshot;
+        let mut writer = Self {
+            catalog: Catalog::default(),
+            cluster,
+            epoch,
+            journals,
+            doomed: doomed.into_iter().collect(),
+            loads: vec![0; shards],
+            partitions: 0,
+            max_partitions,
+            snapshot_bytes: 0,
+            file_bytes: 0,
+            random,
+        };
+        for change in topics.into_iter().map(Change::CreateTopic).chain(changes) {
+            let update = match change {
+                Change::CreateTopic(stored) => {
+                    let has_logs =
+                        stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
+                    let settings = Settings::parse(&stored.settings).ok().filter(|_| has_logs);
+                    settings.map(|settings| Update::Add(writer.place(stored, settings)))
+                }
+                Change::DeleteTopic(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
+            };
+            writer.apply(&update.ok_or(FormatError::Contents)?);
+        }
+        Ok(writer)
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn new_uuid(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.random.random()).into_uuid()
+    }
+
+    /// Returns the topic concerned. If anything changes, that is added to `updates`.
+    pub fn execute(
+        &mut self,
+        command: Command,
+        updates: &mut Vec<Update>,
+    ) -> Result<Arc<Topic>, MetaError> {
+        let update = match command {
+            Command::Validate(new) => return self.design(new),
+            Command::Create(new) => Update::Add(self.design(new)?),
+            Command::Delete(id) => {
+                Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
+            }
+        };
+        self.apply(&update);
+        let (Update::Add(topic) | Update::Remove(topic)) = updates.push_mut(update);
+        Ok(Arc::clone(topic))
+    }
+
+    fn design(
+        &mut self,
+        NewTopic { name, partitions, settings: given }: NewTopic,
+    ) -> Result<Arc<Topic>, MetaError> {
+        check_name(&name)?;
+        if self.catalog.named(&name).is_some() {
+            return Err(MetaError::Exists);
+        }
+        let partitions = usize::try_from(partitions)
+            .ok()
+            .filter(|&count| count > 0)
+            .ok_or(MetaError::NoPartitions)?;
+        let room = self.max_partitions.saturating_sub(self.partitions);
+        if partitions > room {
+            return Err(MetaError::TooManyPartitions(room));
+        }
+        let settings = Settings::parse(&given).map_err(MetaError::InvalidSetting)?;
+        let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
+        let groups = settings.groups.map_or(by_width, usize::from).min(partitions);
+        let stored = metadata::Topic {
+            id: TopicId(self.new_uuid()),
+            name,
+            settings: given,
+            logs: (0..groups).map(|_| LogId(self.new_uuid())).collect(),
+            groups: (0..partitions).map(|partition| (partition % groups) as u16).collect(),
+        };
+        Ok(self.place(stored, settings))
+    }
+
+    /// Spreads a topic's logs over the shards, those with the fewest logs first.
+    fn place(&self, stored: metadata::Topic, settings: Settings) -> Arc<Topic> {
+        let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
+        shards.sort_by_key(|shard| self.loads[shard.index()]);
+        let shards = shards.into_iter().cycle().take(stored.logs.len()).collect();
+        Arc::new(Topic { stored, settings, shards })
+    }
+
+    fn apply(&mut self, update: &Update) {
+        self.catalog.apply(update);
+        match update {
+            Update::Add(topic) => {
+                self.partitions += topic.partition_count();
+                topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
+            }
+            Update::Remove(topic) => {
+                self.partitions -= topic.partition_count();
+                topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
+                self.doomed.extend(&topic.stored.logs);
+            }
+        }
+    }
+
+    /// The whole metadata file, which the caller puts in place of the old one.
+    pub fn snapshot(&mut self) -> Vec<u8> {
+        let bytes = Snapshot {
+            cluster: self.cluster,
+            epoch: self.epoch,
+            journals: self.journals,
+            topics: self.catalog.topics().into_iter().map(|topic| topic.stored.clone()).collect(),
+            doomed: self.doomed.iter().copied().collect(),
+        }
+        .encode();
+        self.snapshot_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
+        self.file_bytes = self.snapshot_bytes;
+        bytes
+    }
+
+    /// How to store `updates`, which are all those since the last call.
+    pub fn persist(&mut self, updates: &[Update]) -> Persist {
+        if self.file_bytes > 2 * self.snapshot_bytes + MIB {
+            return Persist::Replace(self.snapshot());
+        }
+        let change = |update: &Update| match update {
+            Update::Add(topic) => Change::CreateTopic(topic.stored.clone()),
+            Update::Remove(topic) => Change::DeleteTopic(topic.stored.id),
+        };
+        let at = self.file_bytes as u64;
+        let bytes = metadata::encode_changes(
+            self.cluster,
+            self.epoch,
+            at,
+            &updates.iter().map(change).collect::<Vec<_>>(),
+        );
+        self.file_bytes += bytes.len().next_multiple_of(BLOCK_BYTES);
+        Persist::Append { at, bytes }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    fn restore(file: &[u8], shards: usize) -> Writer {
+        let (snapshot, changes) = metadata::decode(file).unwrap();
+        Writer::restore(snapshot, changes, shards, 1000, StdRng::seed_from_u64(0)).unwrap()
+    }
+
+    fn create(name: &str, partitions: i32) -> Command {
+        Command::Create(NewTopic { name: name.into(), partitions, settings: BTreeMap::new() })
+    }
+
+    #[test]
+    fn a_wide_topic_spreads_over_the_shards_and_keeps_its_groups_when_they_change() {
+        let mut writer = restore(&Snapshot::default().encode(), 4);
+        let mut shards_of = |command| {
+            writer
+                .execute(command, &mut Vec::new())
+                .unwrap()
+                .shards
+                .iter()
+                .map(|s| s.0)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(shards_of(create("narrow", 8)), [0]);
+        assert_eq!(shards_of(create("wider", 9)), [1, 2]);
+        assert_eq!(shards_of(create("widest", 500)), [3, 0, 1, 2]);
+
+        let later = restore(&writer.snapshot(), 1);
+        let [before, after] =
+            [&writer, &later].map(|writer| writer.catalog.named("widest").unwrap());
+        assert_eq!(before.stored, after.stored);
+        assert_eq!(after.shards, [ShardId(0); 4]);
+    }
+
+    #[test]
+    fn the_file_stays_small_and_true_however_many_topics_come_and_go() {
+        let mut writer = restore(&Snapshot::default().encode(), 2);
+        let mut file = writer.snapshot();
+        for round in 0..600 {
+            let mut updates = Vec::new();
+            if let Some(id) = writer.catalog.named("t").map(|topic| topic.stored.id) {
+                writer.execute(Command::Delete(id), &mut updates).unwrap();
+            }
+            writer.execute(create("t", round + 1), &mut updates).unwrap();
+            match writer.persist(&updates) {
+                Persist::Replace(bytes) => file = bytes,
+                Persist::Append { at, bytes } => {
+                    file.resize(at as usize, 0);
+                    file.extend(bytes);
+                }
+            }
+            assert!(file.len() < MIB + MIB / 8);
+        }
+        assert_eq!(restore(&file, 2).snapshot(), writer.snapshot());
+    }
+}

@@ -1,0 +1,31 @@
+//! The background thread: it hears signals, and does the shards' blocking chores.
+
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::io::chores::Worker;
+use crate::shard::mail::Switchboard;
+
+/// Returns once signals are being handled. The thread ends when the last driver is gone.
+pub fn start(chores: Worker, shards: Arc<Switchboard>) -> io::Result<()> {
+    let (report, started) = mpsc::channel();
+    let run = move || -> io::Result<()> {
+        tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(async {
+            let (mut terminate, mut interrupt) =
+                (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+            tokio_uring::spawn(async move {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                shards.request_stop();
+            });
+            _ = report.send(());
+            chores.run().await;
+            Ok(())
+        })
+    };
+    let thread = thread::Builder::new().name("background".into()).spawn(run)?;
+    started
+        .recv()
+        .or_else(|_| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}

@@ -1,0 +1,150 @@
+//! Puts a broker together: checks the [`Config`], [`boot`]s the data directory, and runs a pinned
+//! thread for each shard until a signal stops them.
+
+mod background;
+mod boot;
+mod config;
+#[cfg(test)]
+mod simulation;
+mod system;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Barrier};
+use std::task::Waker;
+use std::{io, panic, thread};
+
+pub use self::config::Config;
+use self::config::Resources;
+use crate::base::cpus;
+use crate::base::units::format_bytes;
+use crate::format::layout::Layout;
+use crate::io::chores::Chores;
+use crate::io::uring::{Bell, Uring};
+use crate::io::{Blocking, DiskError, Io, Socket};
+use crate::kafka::{Identity, Kafka};
+use crate::log::recovery::RecoveryError;
+use crate::shard::Shard;
+use crate::shard::mail::Switchboard;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("{0}")]
+    Config(String),
+    #[error("{0:?} is in use by another broker; stop that one, or choose another --data-dir")]
+    Locked(PathBuf),
+    #[error(
+        "cannot listen on {address}: {cause}; stop what uses that port, or choose another --listen"
+    )]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "cannot set up io_uring: {0}; keelmq needs Linux 5.19 or later, with io_uring allowed by seccomp and kernel.io_uring_disabled"
+    )]
+    Uring(io::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(transparent)]
+    Recovery(#[from] RecoveryError),
+    #[error("stopped, but some logs had failed; the errors above name them")]
+    Unclean,
+}
+
+/// Runs a broker until SIGTERM or SIGINT. All that it accepted is synced when this returns `Ok`.
+pub fn serve(config: &Config) -> Result<(), ServerError> {
+    let Resources { cpus, memory_bytes, limits } = config.resources()?;
+    let lock = system::lock_directory(&config.data_dir)?;
+    let (listener, address) = system::listen(config)?;
+    let (host, port) = config.advertised(address)?;
+    // Every thread of the broker stays on its CPUs.
+    cpus::pin_thread(&cpus).map_err(ServerError::Thread)?;
+
+    let bells = cpus
+        .iter()
+        .map(|_| Bell::new())
+        .collect::<io::Result<Vec<_>>>()
+        .map_err(ServerError::Uring)?;
+    let (switchboard, mailboxes) =
+        Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
+    let (chores, worker) = crate::io::chores::channel();
+    let mut ring = Bell::new()
+        .and_then(|bell| new_ring(1, &cpus, bell, chores.clone(), &lock))
+        .map_err(ServerError::Uring)?;
+    background::start(worker, Arc::clone(&switchboard)).map_err(ServerError::Thread)?;
+    let booted = boot::boot(
+        &Blocking::new(&mut ring),
+        &Layout::new(&config.data_dir),
+        cpus.len(),
+        limits,
+        rand::make_rng(),
+    )?;
+    drop(ring);
+
+    tracing::info!(
+        "keelmq {} on {:?}: {} shard(s) on CPU(s) {cpus:?}, io_uring, direct I/O, {} of memory",
+        env!("CARGO_PKG_VERSION"),
+        config.data_dir,
+        cpus.len(),
+        format_bytes(memory_bytes as u64),
+    );
+    booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
+    let identity = Identity { cluster: booted.cluster, host, port };
+    let all_started = Barrier::new(cpus.len() + 1);
+    let (shards, socket) = (cpus.len(), Socket::of_listener(&listener));
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for (((plan, mailbox), bell), &cpu) in
+            booted.plans.into_iter().zip(mailboxes).zip(bells).zip(&cpus)
+        {
+            let (chores, identity, lock, all_started) =
+                (chores.clone(), identity.clone(), &lock, &all_started);
+            let builder = thread::Builder::new().name(format!("shard-{}", plan.id.0));
+            let shard = move || {
+                let ring = cpus::pin_thread(&[cpu])
+                    .and_then(|()| new_ring(limits.receive_buffers, &[cpu], bell, chores, lock));
+                let mut ring = ring.unwrap_or_else(|error| give_up(&ServerError::Uring(error)));
+                let protocol = Kafka::new(identity, limits, plan.epoch, plan.id, shards);
+                let shard = Shard::new(plan, mailbox, socket, protocol, ring.now().moment);
+                all_started.wait();
+                // The others would wait for this shard for ever, and recovery expects any crash.
+                panic::catch_unwind(panic::AssertUnwindSafe(|| shard.run(&mut ring)))
+                    .unwrap_or_else(|_| std::process::abort())
+            };
+            threads.push(
+                builder
+                    .spawn_scoped(scope, shard)
+                    .unwrap_or_else(|error| give_up(&ServerError::Thread(error))),
+            );
+        }
+        all_started.wait();
+        tracing::info!("listening on {address}");
+        let unclean = threads
+            .into_iter()
+            .filter_map(|thread| thread.join().ok())
+            .filter(|is_clean| !is_clean)
+            .count();
+        if unclean > 0 { Err(ServerError::Unclean) } else { Ok(()) }
+    })?;
+    tracing::info!("stopped; everything is synced");
+    Ok(())
+}
+
+fn new_ring(
+    receive_buffers: usize,
+    cpus: &[usize],
+    bell: Arc<Bell>,
+    chores: Chores,
+    lock: &File,
+) -> io::Result<Uring> {
+    let ring = Uring::new(receive_buffers, cpus, bell, chores)?;
+    ring.hold(lock)?;
+    Ok(ring)
+}
+
+/// For a shard that cannot start. No shard has served anything yet.
+fn give_up(error: &ServerError) -> ! {
+    tracing::error!("{error}");
+    std::process::exit(1)
+}

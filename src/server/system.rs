@@ -1,0 +1,72 @@
+//! What the broker claims from the system before it starts: its directory and its port.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::socket::{Backlog, setsockopt, sockopt};
+
+use super::{Config, ServerError};
+use crate::io::DiskError;
+
+/// Creates the data directory if need be, and locks it for as long as the result is open.
+pub fn lock_directory(path: &Path) -> Result<File, ServerError> {
+    let directory =
+        create_directory(path).map_err(|cause| DiskError::new("create", path, cause))?;
+    match outwait_a_dead_broker(
+        Duration::from_secs(2),
+        || directory.try_lock(),
+        |error| matches!(error, TryLockError::WouldBlock),
+    ) {
+        Ok(()) => Ok(directory),
+        Err(TryLockError::WouldBlock) => Err(ServerError::Locked(path.into())),
+        Err(TryLockError::Error(cause)) => Err(DiskError::new("lock", path, cause).into()),
+    }
+}
+
+fn create_directory(path: &Path) -> io::Result<File> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    for parent in path.ancestors().skip(1).take(missing) {
+        File::open(parent)?.sync_all()?;
+    }
+    File::open(path)
+}
+
+/// Returns the listener and the address that it got.
+pub fn listen(config: &Config) -> Result<(TcpListener, SocketAddr), ServerError> {
+    let bind = || -> io::Result<_> {
+        let listener = TcpListener::bind(config.listen)?;
+        // Accepted sockets inherit both options.
+        setsockopt(&listener, sockopt::TcpNoDelay, &true)?;
+        setsockopt(&listener, sockopt::KeepAlive, &true)?;
+        nix::sys::socket::listen(&listener, Backlog::MAXALLOWABLE)?;
+        let address = listener.local_addr()?;
+        Ok((listener, address))
+    };
+    outwait_a_dead_broker(Duration::from_millis(200), bind, |error| {
+        error.kind() == ErrorKind::AddrInUse
+    })
+    .map_err(|cause| ServerError::Listen { address: config.listen, cause })
+}
+
+/// The kernel winds up a killed broker's rings after the process has gone, and they hold its files.
+fn outwait_a_dead_broker<T, E>(
+    patience: Duration,
+    attempt: impl Fn() -> Result<T, E>,
+    is_taken: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    const PAUSE: Duration = Duration::from_millis(5);
+    for _ in 0..patience.as_millis() / PAUSE.as_millis() {
+        match attempt() {
+            Err(error) if is_taken(&error) => thread::sleep(PAUSE),
+            result => return result,
+        }
+    }
+    attempt()
+}

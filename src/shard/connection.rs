@@ -1,0 +1,261 @@
+//! One client's socket: what has come in, what is going out, and the order of its calls.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::calls::CallKey;
+use super::frames::{self, Head, Inbox, Pool};
+use crate::base::budget::Permit;
+use crate::base::time::Moment;
+use crate::base::units::KIB;
+use crate::io::{Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token};
+
+/// How long a client may take to send a request that it has begun, or to take a reply.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_CALLS: usize = 1024;
+const MAX_UNSENT_BYTES: usize = 64 * KIB;
+/// About what a call, and each of its tasks, takes in all the places that keep track of it.
+const CALL_BYTES: usize = 384;
+const TASK_BYTES: usize = 192;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Open,
+    /// No more requests are taken. Those that were get their replies.
+    Draining,
+    /// It only waits for its operations to end.
+    Aborted,
+}
+
+pub struct Connection {
+    key: usize,
+    socket: Socket,
+    pub state: State,
+    pub inbox: Inbox,
+    /// With the memory that each is charged for, in the order of their requests.
+    calls: VecDeque<(CallKey, usize)>,
+    calls_overlap: bool,
+    calls_bytes: usize,
+    /// Replies that wait for the send in flight.
+    pub replies: Option<Message>,
+    is_receiving: bool,
+    is_shutting_down: bool,
+    /// When the request that is being received into a pool buffer was begun, and how much is there.
+    partial: Option<(Moment, usize)>,
+    /// When the send in flight was begun, and its size.
+    sending: Option<(Moment, usize)>,
+    permit: Permit,
+    pub is_stirred: bool,
+    pub is_starved: bool,
+}
+
+impl Connection {
+    pub fn new(key: usize, socket: Socket, permit: Permit) -> Self {
+        Self {
+            key,
+            socket,
+            state: State::Open,
+            inbox: Inbox::Empty,
+            calls: VecDeque::new(),
+            calls_overlap: false,
+            calls_bytes: 0,
+            replies: None,
+            is_receiving: false,
+            is_shutting_down: false,
+            partial: None,
+            sending: None,
+            permit,
+            is_stirred: false,
+            is_starved: false,
+        }
+    }
+
+    pub fn first_call(&self) -> Option<CallKey> {
+        self.calls.front().map(|&(key, _)| key)
+    }
+
+    /// Whether it has replies to come, or replies that the client has not taken.
+    pub fn is_busy(&self) -> bool {
+        !self.calls.is_empty() || self.sending.is_some() || self.unsent_bytes() > 0
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.calls.len() >= MAX_CALLS || self.unsent_bytes() >= MAX_UNSENT_BYTES
+    }
+
+    pub fn may_start(&self, overlaps: bool) -> bool {
+        if overlaps {
+            (self.calls.is_empty() || self.calls_overlap) && !self.is_backed_up()
+        } else {
+            !self.is_busy()
+        }
+    }
+
+    pub fn push_call(&mut self, key: CallKey, overlaps: bool, tasks: usize) {
+        let bytes = CALL_BYTES + tasks * TASK_BYTES;
+        self.calls.push_back((key, bytes));
+        self.calls_overlap = overlaps;
+        self.calls_bytes += bytes;
+        self.account();
+    }
+
+    pub fn pop_call(&mut self) -> Option<CallKey> {
+        let (key, bytes) = self.calls.pop_front()?;
+        self.calls_bytes -= bytes;
+        Some(key)
+    }
+
+    fn unsent_bytes(&self) -> usize {
+        self.replies.as_ref().map_or(0, |replies| replies.bytes.len())
+    }
+
+    fn account(&mut self) {
+        self.permit.resize(
+            self.calls_bytes + self.unsent_bytes() + self.sending.map_or(0, |(_, bytes)| bytes),
+        );
+    }
+
+    pub fn takes_requests(&self) -> bool {
+        self.state == State::Open && !self.is_receiving
+    }
+
+    pub fn receive(&mut self, io: &mut dyn Io) {
+        self.is_receiving = true;
+        self.submit(io, SocketOp::Receive);
+    }
+
+    /// Moves the start of a request to `buffer`, and receives until that holds `up_to_bytes`.
+    pub fn receive_rest(
+        &mut self,
+        mut buffer: DirectBuffer,
+        up_to_bytes: usize,
+        io: &mut dyn Io,
+        now: Moment,
+    ) {
+        buffer.append(std::mem::take(&mut self.inbox).bytes());
+        (self.is_receiving, self.partial) = (true, Some((now, buffer.len())));
+        let up_to_bytes = up_to_bytes.min(buffer.capacity());
+        self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
+    }
+
+    pub fn send(&mut self, io: &mut dyn Io, now: Moment, spare: &mut Vec<Message>) {
+        if self.sending.is_none()
+            && let Some(replies) = self.replies.take()
+        {
+            if replies.is_empty() || self.state == State::Aborted {
+                recycle(replies, spare);
+            } else {
+                self.sending = Some((now, replies.bytes.len()));
+                self.submit(io, SocketOp::Send(replies));
+            }
+        }
+        self.account();
+    }
+
+    pub fn handle(
+        &mut self,
+        completion: Completion,
+        pool: &mut Pool,
+        spare: &mut Vec<Message>,
+        io: &mut dyn Io,
+    ) {
+        let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
+        if completion.result.is_err() && !matches!(op, SocketOp::Shutdown) {
+            self.abort(io);
+        }
+        match (op, completion.result) {
+            (SocketOp::Send(message), _) => {
+                self.sending = None;
+                recycle(message, spare);
+            }
+            (SocketOp::Shutdown, _) => self.is_shutting_down = false,
+            (SocketOp::ReceiveInto { buffer, up_to_bytes }, _) => {
+                self.on_rest(buffer, up_to_bytes, pool, io)
+            }
+            (_, result) => {
+                self.is_receiving = false;
+                match result {
+                    Ok(Output::Received(bytes))
+                        if !bytes.is_empty() && self.state == State::Open =>
+                    {
+                        self.inbox = Inbox::Borrowed(bytes)
+                    }
+                    _ => self.drain(),
+                }
+            }
+        }
+    }
+
+    fn on_rest(
+        &mut self,
+        buffer: DirectBuffer,
+        up_to_bytes: usize,
+        pool: &mut Pool,
+        io: &mut dyn Io,
+    ) {
+        let (begun, had_bytes) = self.partial.take().expect("it was being received");
+        if buffer.len() == had_bytes {
+            self.drain();
+        }
+        if self.state == State::Open {
+            if let Head::Partial { total_bytes } = frames::head(&buffer, usize::MAX)
+                && total_bytes <= up_to_bytes
+            {
+                self.partial = Some((begun, buffer.len()));
+                return self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
+            }
+            self.inbox = Inbox::Pooled(buffer.whole());
+        }
+        self.is_receiving = false;
+        pool.give_back(buffer);
+    }
+
+    pub fn is_overdue(&self, now: Moment) -> bool {
+        [self.partial, self.sending].into_iter().flatten().any(|(begun, _)| now - begun >= PATIENCE)
+    }
+
+    pub fn drain(&mut self) {
+        self.inbox = Inbox::Empty;
+        if self.state == State::Open {
+            self.state = State::Draining;
+        }
+    }
+
+    pub fn abort(&mut self, io: &mut dyn Io) {
+        self.inbox = Inbox::Empty;
+        if std::mem::replace(&mut self.state, State::Aborted) != State::Aborted
+            && (self.is_receiving || self.sending.is_some())
+        {
+            self.is_shutting_down = true;
+            self.submit(io, SocketOp::Shutdown);
+        }
+    }
+
+    /// Closes the socket if nothing uses it any more, and returns whether it did.
+    pub fn close_if_done(&mut self, io: &mut dyn Io) -> bool {
+        if self.state == State::Draining && !self.is_busy() {
+            self.abort(io);
+        }
+        let is_done = self.state == State::Aborted
+            && !self.is_receiving
+            && self.sending.is_none()
+            && !self.is_shutting_down;
+        if is_done {
+            io.submit(Token::Nobody, Op::Socket(self.socket, SocketOp::Close));
+        }
+        is_done
+    }
+
+    fn submit(&self, io: &mut dyn Io, op: SocketOp) {
+        io.submit(Token::Connection(self.key), Op::Socket(self.socket, op));
+    }
+}
+
+/// Keeps a small message's memory for the next reply.
+fn recycle(mut message: Message, spare: &mut Vec<Message>) {
+    const MAX_SPARE: usize = 1024;
+    if spare.len() < MAX_SPARE && message.bytes.capacity() <= 8 * KIB {
+        message.clear();
+        spare.push(message);
+    }
+}

@@ -1,0 +1,328 @@
+//! A shard's connections: it turns their bytes into calls, and their calls' outcomes into replies.
+//!
+//! Later requests are read while earlier ones wait, and replies leave in request order. When memory
+//! is short a connection is not read from, and those that wait for it are served in turn.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::calls::Calls;
+use super::connection::{Connection, State};
+use super::frames::{self, Head, Pool};
+use super::mail::Mail;
+use super::{Context, Outcome, Protocol, Step, Task, Violation};
+use crate::base::budget::Budget;
+use crate::base::ids::{ShardId, Ticket};
+use crate::base::limits::{Limits, RECEIVE_BYTES};
+use crate::base::time::{Moment, Now, earliest};
+use crate::io::{Completion, Io, Message, Op, Socket, SocketOp, Token};
+use crate::meta::Catalog;
+
+/// How often connections are checked for being overdue, and at most one complaint is logged.
+const SWEEP: Duration = Duration::from_secs(1);
+
+/// What a turn lends to the work on one connection.
+struct Turn<'a> {
+    io: &'a mut dyn Io,
+    catalog: &'a Catalog,
+    now: Now,
+    outbox: &'a mut Vec<(ShardId, Mail)>,
+}
+
+/// Why a connection takes no further request for now.
+#[derive(Clone, Copy)]
+enum Pause {
+    /// Its own progress will end the pause.
+    Itself,
+    NoMemory,
+}
+
+pub struct Front<P: Protocol> {
+    protocol: P,
+    limits: Limits,
+    connections: Slab<Connection>,
+    calls: Calls<P::Call>,
+    stirred: VecDeque<usize>,
+    starved: VecDeque<usize>,
+    pool: Pool,
+    call_budget: Budget,
+    inbox_budget: Budget,
+    tasks: Vec<Task>,
+    spare_messages: Vec<Message>,
+    next_sweep: Moment,
+    next_complaint: Moment,
+    is_stopping: bool,
+}
+
+impl<P: Protocol> Front<P> {
+    pub fn new(shard: ShardId, limits: Limits, protocol: P) -> Self {
+        Self {
+            protocol,
+            limits,
+            connections: Slab::new(),
+            calls: Calls::new(shard),
+            stirred: VecDeque::new(),
+            starved: VecDeque::new(),
+            pool: Pool::new(limits.request_bytes),
+            call_budget: Budget::new(limits.call_bytes),
+            inbox_budget: Budget::new(limits.request_bytes / 4),
+            tasks: Vec::new(),
+            spare_messages: Vec::new(),
+            next_sweep: Moment::default(),
+            next_complaint: Moment::default(),
+            is_stopping: false,
+        }
+    }
+
+    pub fn adopt(&mut self, socket: Socket, io: &mut dyn Io, now: Moment) {
+        if self.connections.len() >= self.limits.connections {
+            self.complain(
+                now,
+                "the shard has all that it may; raise --memory or the limit on open files",
+            );
+        } else if !self.is_stopping {
+            let key = self.connections.vacant_key();
+            self.connections.insert(Connection::new(key, socket, self.call_budget.permit()));
+            return self.stir(key);
+        }
+        io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
+    }
+
+    pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io) {
+        self.connections[key].handle(completion, &mut self.pool, &mut self.spare_messages, io);
+        self.stir(key);
+    }
+
+    pub fn gather(&mut self, ticket: Ticket, outcome: Outcome) {
+        if let Some(key) = self.calls.gather(ticket, outcome) {
+            self.stir(key);
+        }
+    }
+
+    /// Takes no more requests, and closes each connection once it has had its replies.
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+        self.stir_all(|connection| {
+            connection.drain();
+            true
+        });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.connections.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest([self.calls.next_alarm(), (!self.is_idle()).then_some(self.next_sweep)])
+    }
+
+    pub fn poll(
+        &mut self,
+        io: &mut dyn Io,
+        catalog: &Catalog,
+        now: Now,
+        outbox: &mut Vec<(ShardId, Mail)>,
+    ) {
+        while let Some(key) = self.calls.ring_alarm(now.moment) {
+            self.stir(key);
+        }
+        if self.next_sweep <= now.moment {
+            self.next_sweep = now.moment + SWEEP;
+            self.drop_overdue(io, now.moment);
+        }
+        let turn = &mut Turn { io, catalog, now, outbox };
+        while let Some(key) = self.stirred.pop_front() {
+            if let Some(connection) = self.connections.get_mut(key) {
+                connection.is_stirred = false;
+                self.serve(key, turn);
+            }
+        }
+        while let Some(&key) = self.starved.front() {
+            self.serve(key, turn);
+            if self.starved.front() == Some(&key) {
+                break;
+            }
+        }
+    }
+
+    fn drop_overdue(&mut self, io: &mut dyn Io, now: Moment) {
+        let before = self.stirred.len();
+        self.stir_all(|connection| {
+            let is_overdue = connection.is_overdue(now) && connection.state != State::Aborted;
+            if is_overdue {
+                connection.abort(io);
+            }
+            is_overdue
+        });
+        if self.stirred.len() > before {
+            self.complain(now, "the client stalled in the middle of a request or a reply");
+        }
+    }
+
+    fn serve(&mut self, key: usize, turn: &mut Turn) {
+        let pause = self.exchange(key, turn).unwrap_or_else(|violation| {
+            // The replies to the requests before the bad one still go out.
+            self.connections[key].drain();
+            self.complain(turn.now.moment, violation);
+            Pause::Itself
+        });
+        let connection = &mut self.connections[key];
+        match (pause, connection.is_starved) {
+            (Pause::NoMemory, false) => self.starved.push_back(key),
+            (Pause::Itself, true) => {
+                _ = self
+                    .starved
+                    .iter()
+                    .position(|&other| other == key)
+                    .map(|at| self.starved.remove(at))
+            }
+            _ => {}
+        }
+        connection.is_starved = matches!(pause, Pause::NoMemory);
+        if !connection.inbox.bytes().is_empty() {
+            connection.inbox.set_aside(&self.inbox_budget);
+        }
+        while connection.state == State::Aborted
+            && let Some(call) = connection.pop_call()
+        {
+            self.calls.remove(call, turn.outbox);
+        }
+        connection.send(turn.io, turn.now.moment, &mut self.spare_messages);
+        if connection.close_if_done(turn.io) {
+            self.connections.remove(key);
+        }
+    }
+
+    /// Alternates between replying and starting requests, until neither is possible.
+    fn exchange(&mut self, key: usize, turn: &mut Turn) -> Result<Pause, Violation> {
+        loop {
+            self.reply(key, turn)?;
+            let connection = &mut self.connections[key];
+            if !connection.takes_requests() {
+                return Ok(Pause::Itself);
+            }
+            let is_next_in_line = self.starved.front().is_none_or(|&first| first == key);
+            match frames::head(connection.inbox.bytes(), self.limits.request_bytes) {
+                Head::Unacceptable { claimed_bytes } => {
+                    let limit = self.limits.request_bytes;
+                    return Err(format!("a request claims {claimed_bytes} bytes, and the limit is {limit}; is it a plaintext Kafka client?").into());
+                }
+                _ if connection.is_backed_up() => return Ok(Pause::Itself),
+                Head::Nothing => connection.receive(turn.io),
+                Head::Partial { total_bytes } => {
+                    let buffer = is_next_in_line
+                        .then(|| self.pool.take(total_bytes.max(RECEIVE_BYTES)))
+                        .flatten();
+                    let Some(buffer) = buffer else { return Ok(Pause::NoMemory) };
+                    // Reading on into the next request saves a call, but that has to be kept somewhere.
+                    let ahead_bytes = if self.starved.is_empty() { RECEIVE_BYTES } else { 0 };
+                    connection.receive_rest(
+                        buffer,
+                        total_bytes + ahead_bytes,
+                        turn.io,
+                        turn.now.moment,
+                    );
+                }
+                Head::Whole { total_bytes } => {
+                    let overlaps = P::may_overlap(connection.inbox.peek(total_bytes));
+                    if !connection.may_start(overlaps) {
+                        return Ok(Pause::Itself);
+                    }
+                    if self.call_budget.is_spent() {
+                        return Ok(Pause::NoMemory);
+                    }
+                    self.begin(key, total_bytes, overlaps, turn)?;
+                }
+            }
+        }
+    }
+
+    fn begin(
+        &mut self,
+        key: usize,
+        total_bytes: usize,
+        overlaps: bool,
+        turn: &mut Turn,
+    ) -> Result<(), Violation> {
+        let connection = &mut self.connections[key];
+        self.tasks.clear();
+        let mut context = turn.context(false, &mut self.tasks);
+        let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
+        let (call, wake_by) = (self.calls.insert(key, call), context.wake_by);
+        connection.push_call(call, overlaps, self.tasks.len());
+        self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
+        Ok(())
+    }
+
+    /// Resumes the connection's oldest calls, for as long as their rounds are over.
+    fn reply(&mut self, key: usize, turn: &mut Turn) -> Result<(), Violation> {
+        let connection = &mut self.connections[key];
+        while connection.state != State::Aborted
+            && let Some(first) = connection.first_call()
+        {
+            let is_ending = connection.state == State::Draining;
+            if is_ending {
+                self.calls.hurry(first);
+            }
+            self.tasks.clear();
+            let mut context = turn.context(is_ending, &mut self.tasks);
+            let Some((call, mut outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
+                break;
+            };
+            let replies = connection
+                .replies
+                .get_or_insert_with(|| self.spare_messages.pop().unwrap_or_default());
+            let step = self.protocol.resume(call, &mut outcomes, &mut context, replies);
+            drop(outcomes);
+            match (step, context.wake_by) {
+                (Ok(Step::Scattered), wake_by) => {
+                    self.calls.scatter(first, &mut self.tasks, wake_by, turn.outbox)
+                }
+                (Ok(Step::Replied), _) => {
+                    self.calls.remove(connection.pop_call().expect("it is the first"), turn.outbox)
+                }
+                (Err(violation), _) => {
+                    // No later reply may pass for this one.
+                    while let Some(call) = connection.pop_call() {
+                        self.calls.remove(call, turn.outbox);
+                    }
+                    return Err(violation);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn stir(&mut self, key: usize) {
+        if !std::mem::replace(&mut self.connections[key].is_stirred, true) {
+            self.stirred.push_back(key);
+        }
+    }
+
+    fn stir_all(&mut self, mut change: impl FnMut(&mut Connection) -> bool) {
+        for (key, connection) in &mut self.connections {
+            if change(connection) && !std::mem::replace(&mut connection.is_stirred, true) {
+                self.stirred.push_back(key);
+            }
+        }
+    }
+
+    fn complain(&mut self, now: Moment, reason: impl Display) {
+        if self.next_complaint <= now {
+            self.next_complaint = now + SWEEP;
+            tracing::warn!("closing a connection: {reason}");
+        }
+    }
+}
+
+impl<'a> Turn<'a> {
+    fn context<'t>(&self, is_ending: bool, tasks: &'t mut Vec<Task>) -> Context<'t>
+    where
+        'a: 't,
+    {
+        Context { now: self.now, catalog: self.catalog, is_ending, tasks, wake_by: None }
+    }
+}

@@ -1,0 +1,237 @@
+//! A shard: one thread's share of the broker. It owns its parts and routes between them.
+//!
+//! ```text
+//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, controller
+//!                                    ↑──────── outcomes ────────┘
+//! ```
+//!
+//! A task or an outcome for another shard goes through the [`mail`]. Nothing on a shard blocks or
+//! takes a lock: [`Shard::turn`] gets what has completed, and submits what follows from it.
+
+mod calls;
+mod connection;
+mod controller;
+mod frames;
+mod front;
+mod listener;
+pub mod mail;
+mod protocol;
+mod task;
+
+use std::time::Duration;
+
+use self::controller::Controller;
+use self::front::Front;
+use self::listener::Listener;
+use self::mail::{Mail, Mailbox};
+pub use self::protocol::{Context, Protocol, Step, Violation};
+pub use self::task::{Outcome, Task};
+use crate::base::ids::{Epoch, LogId, ShardId};
+use crate::base::limits::Limits;
+use crate::base::time::{Moment, Now, earliest};
+use crate::format::layout::Layout;
+use crate::io::{Completion, Io, Socket, Token};
+use crate::log::{Engine, Journal, OpenLog};
+use crate::meta::{Catalog, Writer};
+
+/// The shard that accepts connections and writes the metadata.
+const FIRST: ShardId = ShardId(0);
+/// How long a stopping shard waits for clients to take their last replies.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// All that a shard starts from.
+pub struct Plan {
+    pub id: ShardId,
+    pub limits: Limits,
+    pub layout: Layout,
+    pub epoch: Epoch,
+    pub journal: Journal,
+    pub logs: Vec<OpenLog>,
+    pub catalog: Catalog,
+    /// For the first shard.
+    pub writer: Option<Writer>,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    Stopping {
+        grace_ends: Moment,
+    },
+    /// It has nothing left of its own, and serves the other shards until they have not either.
+    Stopped,
+}
+
+pub struct Shard<P: Protocol> {
+    id: ShardId,
+    front: Front<P>,
+    engine: Engine,
+    catalog: Catalog,
+    controller: Option<Controller>,
+    listener: Option<Listener>,
+    mailbox: Mailbox,
+    /// What the parts have sent during this turn.
+    outbox: Vec<(ShardId, Mail)>,
+    /// Deleted logs whose files are still in use.
+    dropping: Vec<LogId>,
+    phase: Phase,
+}
+
+impl<P: Protocol> Shard<P> {
+    pub fn new(plan: Plan, mailbox: Mailbox, listener: Socket, protocol: P, now: Moment) -> Self {
+        let Plan { id, limits, layout, epoch, journal, logs, catalog, writer } = plan;
+        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, now);
+        logs.into_iter().for_each(|log| engine.open_log(log));
+        Self {
+            id,
+            front: Front::new(id, limits, protocol),
+            engine,
+            catalog,
+            controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
+            listener: (id == FIRST).then(|| Listener::new(listener, mailbox.shards())),
+            mailbox,
+            outbox: Vec::new(),
+            dropping: Vec::new(),
+            phase: Phase::Running,
+        }
+    }
+
+    /// Runs until every shard has stopped. Returns whether all that it accepted is safe.
+    pub fn run(mut self, io: &mut dyn Io) -> bool {
+        let mut completions = Vec::new();
+        loop {
+            self.turn(io, &mut completions);
+            if self.has_ended() {
+                return self.engine.is_healthy();
+            }
+            io.wait(self.deadline(), &mut completions);
+        }
+    }
+
+    pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) {
+        let now = io.now();
+        for completion in completions.drain(..) {
+            self.handle(completion, io, now);
+        }
+        self.mailbox.receive(self.id, &mut self.outbox);
+        self.route(io, now);
+        if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
+            self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
+            self.listener = None;
+            self.front.stop();
+            self.engine.close();
+        }
+        self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
+        // Requests are all taken in before the engine is polled, so that they share a commit.
+        loop {
+            self.front.poll(io, &self.catalog, now, &mut self.outbox);
+            self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
+            let had_local_mail = self.route(io, now);
+            self.release_dropped_logs();
+            self.engine.poll(io, now);
+            self.collect_outcomes();
+            if !self.route(io, now) && !had_local_mail {
+                break;
+            }
+        }
+        if let Phase::Stopping { grace_ends } = self.phase
+            && self.engine.is_closed()
+            && (self.front.is_idle() || now.moment >= grace_ends)
+        {
+            self.phase = Phase::Stopped;
+            self.mailbox.report_stopped();
+        }
+        self.mailbox.flush(now.moment);
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let grace = match self.phase {
+            Phase::Stopping { grace_ends } if self.engine.is_closed() => Some(grace_ends),
+            _ => None,
+        };
+        let listener = self.listener.as_ref().and_then(Listener::deadline);
+        earliest([
+            self.front.deadline(),
+            self.engine.deadline(),
+            self.mailbox.deadline(),
+            listener,
+            grace,
+        ])
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.mailbox.all_have_stopped()
+    }
+
+    fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
+        match completion.token {
+            Token::Journal | Token::LogFile(_) => self.engine.handle(completion, io),
+            Token::Connection(key) => self.front.handle(key, completion, io),
+            Token::Script => self.controller().handle(completion),
+            Token::Listener => {
+                let accepted = self
+                    .listener
+                    .as_mut()
+                    .and_then(|listener| listener.handle(completion, now.moment));
+                self.outbox
+                    .extend(accepted.map(|(shard, socket)| (shard, Mail::Connection(socket))));
+            }
+            Token::Nobody => {}
+        }
+    }
+
+    /// Empties the outbox, and returns whether any of it was for this shard.
+    fn route(&mut self, io: &mut dyn Io, now: Now) -> bool {
+        let mut outbox = std::mem::take(&mut self.outbox);
+        let mut had_local_mail = false;
+        for (shard, mail) in outbox.drain(..) {
+            if shard == self.id {
+                had_local_mail = true;
+                self.deliver(mail, io, now);
+            } else {
+                self.mailbox.send(shard, mail);
+            }
+        }
+        outbox.append(&mut self.outbox);
+        self.outbox = outbox;
+        had_local_mail
+    }
+
+    fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
+        match mail {
+            Mail::Connection(socket) => self.front.adopt(socket, io, now.moment),
+            Mail::Task(ticket, Task::Log(route, request)) => {
+                self.engine.submit(ticket, route.log, route.partition, request, now)
+            }
+            Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
+            Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
+            Mail::OpenLog(log) => {
+                self.engine.open_log(*log);
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::Publish(updates) => {
+                updates.iter().for_each(|update| self.catalog.apply(update));
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::DropLog(log) => self.dropping.push(log),
+            Mail::Applied => self.controller().on_applied(),
+        }
+    }
+
+    fn controller(&mut self) -> &mut Controller {
+        self.controller.as_mut().expect("what is for the controller goes to its shard")
+    }
+
+    fn release_dropped_logs(&mut self) {
+        let dropped = self.dropping.extract_if(.., |log| self.engine.drop_log(*log));
+        self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
+    }
+
+    fn collect_outcomes(&mut self) {
+        let outcomes = self
+            .engine
+            .answers()
+            .map(|(ticket, answer)| (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer))));
+        self.outbox.extend(outcomes);
+    }
+}

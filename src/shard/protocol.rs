@@ -1,0 +1,49 @@
+//! What a shard asks of a wire protocol. Frames have a 32-bit big-endian size before them.
+//!
+//! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
+//! [`Outcome`]s from wherever they ran, and the call either replies or scatters again.
+
+use super::{Outcome, Task};
+use crate::base::time::{Moment, Now};
+use crate::io::{Message, Slice};
+use crate::meta::Catalog;
+
+/// Why a connection has to be closed.
+pub type Violation = Box<dyn std::error::Error>;
+
+pub struct Context<'a> {
+    pub now: Now,
+    pub catalog: &'a Catalog,
+    /// The connection or the broker is about to end, so nothing should wait for more data.
+    pub is_ending: bool,
+    /// The round's tasks.
+    pub tasks: &'a mut Vec<Task>,
+    /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
+    pub wake_by: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Replied,
+    Scattered,
+}
+
+pub trait Protocol {
+    type Call;
+
+    /// Whether this request may run at the same time as its neighbours of the same kind. Any other
+    /// runs alone, after all earlier replies have been sent.
+    fn may_overlap(frame: &[u8]) -> bool;
+
+    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, Violation>;
+
+    /// Goes on with the round's outcomes, in the order of its tasks. It is called only when all
+    /// earlier calls of the connection have replied.
+    fn resume(
+        &mut self,
+        call: &mut Self::Call,
+        outcomes: &mut dyn Iterator<Item = Outcome>,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Result<Step, Violation>;
+}

@@ -1,0 +1,30 @@
+//! The parts into which a request is split, each done by the shard that owns what it touches.
+
+use std::sync::Arc;
+
+use super::FIRST;
+use crate::base::ids::ShardId;
+use crate::log::{Answer, LogError, Request};
+use crate::meta::{Command, MetaError, Route, Topic};
+
+#[derive(Debug)]
+pub enum Task {
+    Log(Route, Request),
+    Meta(Command),
+}
+
+impl Task {
+    pub(super) fn owner(&self) -> ShardId {
+        match self {
+            Self::Log(route, _) => route.shard,
+            Self::Meta(_) => FIRST,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Log(Result<Answer, LogError>),
+    /// The topic that the command was about.
+    Meta(Result<Arc<Topic>, MetaError>),
+}
