@@ -9,6 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::broker::parse_address;
 use super::{Outcome, text};
 use crate::base::cpus;
 use crate::base::units::{parse_bytes, parse_duration};
@@ -30,7 +31,8 @@ pub struct Args {
     list: bool,
 
     /// The broker to measure [default: start a keelmq for this run]
-    #[arg(short, long, value_name = "HOST:PORT", help_heading = "Broker")]
+    #[arg(short, long, value_name = "HOST:PORT", value_parser = parse_address)]
+    #[arg(help_heading = "Broker")]
     broker: Option<String>,
     /// That broker's process, to report its CPU time and memory
     #[arg(long, value_name = "PID", requires = "broker", help_heading = "Broker")]
@@ -143,12 +145,18 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
     timeout.ok_or_else(|| "expected at least 1s".to_owned())
 }
 
-/// Makes the run, with a progress bar if standard error is a terminal.
-fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
+/// A flag that the signals set which would otherwise end the process before it has cleaned up.
+pub(super) fn catch_interrupts() -> std::io::Result<Arc<AtomicBool>> {
     let interrupt = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
     }
+    Ok(interrupt)
+}
+
+/// Makes the run, with a progress bar if standard error is a terminal.
+fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
+    let interrupt = catch_interrupts()?;
     let total = settings.workload.warmup + settings.workload.duration;
     let style = ProgressStyle::with_template("{prefix:10} {bar:24} {wide_msg}")?;
     let bar = ProgressBar::new(total.as_millis() as u64).with_style(style);
@@ -199,7 +207,7 @@ fn compare(paths: &[PathBuf], html: Option<&Path>) -> Outcome {
 }
 
 /// Finds a wrong path before the run and not after it.
-fn check_writable(path: &Path) -> Outcome {
+pub(super) fn check_writable(path: &Path) -> Outcome {
     let outcome = match path.exists() {
         true => std::fs::File::options().append(true).open(path).map(drop),
         false => std::fs::File::create_new(path).and_then(|_| std::fs::remove_file(path)),
@@ -212,11 +220,11 @@ fn write_html(path: Option<&Path>, runs: &[Report]) -> Outcome {
     std::fs::write(path, report::html(runs)).map_err(|error| cannot_write(path, error))
 }
 
-fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error> {
+pub(super) fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error> {
     format!("cannot write {path:?}: {error}").into()
 }
 
-fn print(report: &str) -> Outcome {
+pub(super) fn print(report: &str) -> Outcome {
     text::report(|out| out.write_all(report.as_bytes()))
 }
 
@@ -318,6 +326,12 @@ mod tests {
             [only] => assert_eq!((spawn.cpus, cpus), (vec![*only], vec![*only])),
             allowed => assert_eq!([spawn.cpus, cpus].concat(), allowed),
         }
+    }
+
+    #[test]
+    fn a_bare_host_gets_the_usual_port() {
+        let target = settings("bench --broker localhost").target;
+        assert!(matches!(target, Target::Outside { address, .. } if address == "localhost:9092"));
     }
 
     #[test]

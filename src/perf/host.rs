@@ -23,27 +23,33 @@ pub fn describe(data_dir: Option<&Path>) -> Host {
     }
 }
 
-fn disk(dir: &Path) -> Option<Disk> {
+/// The device, the file system and the options of the mount that holds `dir`.
+pub fn mount(dir: &Path) -> Option<[String; 3]> {
     let dir = dir.canonicalize().ok()?;
     let mounts = read("/proc/self/mounts")?;
     // Of the mounts above the directory the deepest holds it, and of equals the latest.
-    let (device, _, filesystem) = mounts
+    let (_, fields) = mounts
         .lines()
         .filter_map(|line| {
             let mut words = line.split(' ');
-            Some((words.next()?, words.next()?.replace("\\040", " "), words.next()?))
+            let (device, mount_point) = (words.next()?, words.next()?.replace("\\040", " "));
+            Some((mount_point, [device, words.next()?, words.next()?]))
         })
-        .filter(|(_, mount_point, _)| dir.starts_with(mount_point))
-        .max_by_key(|(_, mount_point, _)| mount_point.len())?;
+        .filter(|(mount_point, _)| dir.starts_with(mount_point))
+        .max_by_key(|(mount_point, _)| mount_point.len())?;
+    Some(fields.map(str::to_owned))
+}
 
+fn disk(dir: &Path) -> Option<Disk> {
+    let [device, filesystem, _] = mount(dir)?;
     let number = dir.metadata().ok()?.dev();
     let block = format!("/sys/dev/block/{}:{}", major(number), minor(number));
     // A partition has these attributes on its parent.
     let attribute =
         |name| read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")));
     Some(Disk {
-        device: device.to_owned(),
-        filesystem: filesystem.to_owned(),
+        device,
+        filesystem,
         model: attribute("device/model"),
         write_cache: attribute("queue/write_cache"),
     })
@@ -85,7 +91,7 @@ fn constant(name: SysconfVar) -> Option<u64> {
     sysconf(name).ok()??.try_into().ok().filter(|&value| value > 0)
 }
 
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
     std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 

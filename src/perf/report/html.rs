@@ -9,9 +9,9 @@ use super::{LATENCIES, Report, Sample};
 
 /// How many colours `style.css` has for runs.
 const COLOURS: usize = 8;
-const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));
-const RATE: Axis = Axis(Scale::Linear, grouped);
-const LATENCY: Axis = Axis(Scale::Logarithmic, micros);
+pub const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));
+pub const RATE: Axis = Axis(Scale::Linear, grouped);
+pub const LATENCY: Axis = Axis(Scale::Logarithmic, micros);
 /// Percentiles as "one request in N is slower", which gives each further nine the same width.
 const PERCENTILE: Axis = Axis(Scale::Logarithmic, |one_in| {
     let decimals = (one_in.log10().ceil() - 2.0).clamp(0.0, 12.0) as usize;
@@ -31,31 +31,38 @@ pub fn html(runs: &[Report]) -> String {
         let (class, warning) = (run_class(run), escaped(&warning));
         let _ = writeln!(warnings, r#"<p class="warning {class}">{warning}</p>"#);
     }
+    let body = format!(
+        r#"<p class="about">{description}</p>
+{warnings}<p class="legend">{legend}</p>
+<div class="plots">
+{plots}</div>
+<div class="tables">
+{results}{settings}</div>
+"#,
+        description = shared.map_or(String::new(), |text| escaped(text)),
+        legend = keys.join(" "),
+        plots = plots(runs),
+        results = tabulate(&keys, &table::results(runs)),
+        settings = tabulate(&keys, &[table::workload(runs), table::setup(runs)]),
+    );
+    page("keelmq bench", &labels.join(", "), &body)
+}
+
+/// A whole page of `command` about `subject`. All three arguments are HTML.
+pub fn page(command: &str, subject: &str, body: &str) -> String {
     format!(
         r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>keelmq bench: {title}</title>
+<title>{command}: {subject}</title>
 <style>
 {style}</style>
-<h1>keelmq bench</h1>
-<p class="about">{description}</p>
-{warnings}<p class="legend">{legend}</p>
-<div class="plots">
-{plots}</div>
-<div class="tables">
-{results}{settings}</div>
-</html>
+<h1>{command}</h1>
+{body}</html>
 "#,
-        title = labels.join(", "),
         style = include_str!("style.css"),
-        description = shared.map_or(String::new(), |text| escaped(text)),
-        legend = keys.join(" "),
-        plots = plots(runs),
-        results = tabulate(&keys, &table::results(runs)),
-        settings = tabulate(&keys, &[table::workload(runs), table::setup(runs)]),
     )
 }
 

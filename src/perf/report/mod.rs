@@ -1,9 +1,9 @@
 //! The result of a run. These types are the JSON that `keelmq bench --json` prints and that
 //! `--compare` reads back, so a field keeps its name and meaning; new ones need a default.
 
-mod chart;
-mod html;
-mod table;
+pub(super) mod chart;
+pub(super) mod html;
+pub(super) mod table;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

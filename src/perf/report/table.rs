@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Disk, LATENCIES, Latency, LatencyKind, Report, Throughput};
+use super::{Disk, Host, LATENCIES, Latency, LatencyKind, Report, Throughput};
 use crate::base::units::format_bytes;
 
 /// What stands in the cell of a run that lacks a figure which another run has.
@@ -131,7 +131,7 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
 /// Where and when it ran.
 pub fn setup(runs: &[Report]) -> Section<'_> {
     let list = |cpus: &[usize]| joined(cpus.iter().map(usize::to_string));
-    Section::new("Setup", runs)
+    let section = Section::new("Setup", runs)
         .text("started", |run| Some(run.started_at.clone()))
         .text("broker", |Report { broker, keelmq_version, .. }| match broker.spawned {
             true => Some(format!("keelmq {keelmq_version}")),
@@ -139,19 +139,28 @@ pub fn setup(runs: &[Report]) -> Section<'_> {
         })
         .text("broker CPUs", |run| list(run.broker.cpus.as_ref()?))
         .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
-        .text("generator CPUs", |run| list(&run.generator.cpus))
-        .text("processor", |Report { host, .. }| {
-            Some(format!("{} × {}", host.cpu_count?, host.cpu_model.as_deref().unwrap_or("CPU")))
-        })
-        .text("governor", |run| run.host.cpu_governor.clone())
-        .text("memory", |run| run.host.memory_bytes.map(format_bytes))
-        .text("kernel", |run| run.host.kernel.clone())
-        .text("disk", |run| {
-            let Disk { device, filesystem, model, write_cache } = run.host.disk.clone()?;
-            let place = format!("{filesystem} on {device}");
-            joined([Some(place), model, write_cache].into_iter().flatten())
-        })
+        .text("generator CPUs", |run| list(&run.generator.cpus));
+    HOST_FACTS
+        .iter()
+        .fold(section, |section, (name, fact)| section.text(name, |run| fact(&run.host)))
 }
+
+type HostFact = (&'static str, fn(&Host) -> Option<String>);
+
+/// The rows that describe a machine.
+pub const HOST_FACTS: [HostFact; 5] = [
+    ("processor", |host| {
+        Some(format!("{} × {}", host.cpu_count?, host.cpu_model.as_deref().unwrap_or("CPU")))
+    }),
+    ("governor", |host| host.cpu_governor.clone()),
+    ("memory", |host| host.memory_bytes.map(format_bytes)),
+    ("kernel", |host| host.kernel.clone()),
+    ("disk", |host| {
+        let Disk { device, filesystem, model, write_cache } = host.disk.clone()?;
+        let place = format!("{filesystem} on {device}");
+        joined([Some(place), model, write_cache].into_iter().flatten())
+    }),
+];
 
 /// The runs side by side, for a terminal.
 pub fn table(runs: &[Report]) -> String {
@@ -163,14 +172,24 @@ pub fn table(runs: &[Report]) -> String {
         }));
     }
 
+    let mut out = aligned(&lines);
+    for (_, warning) in warnings(runs) {
+        let _ = writeln!(out, "Warning: {}", printable(&warning));
+    }
+    out
+}
+
+/// Lines of a name and its cells, with the names set to the left and each column to the right.
+pub fn aligned(lines: &[(String, Vec<String>)]) -> String {
+    let columns = lines.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0);
     let width = |text: &String| text.chars().count();
     let name_width = lines.iter().map(|(name, _)| width(name)).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..runs.len())
-        .map(|run| lines.iter().filter_map(|(_, cells)| cells.get(run)).map(width).max())
+    let widths: Vec<usize> = (0..columns)
+        .map(|column| lines.iter().filter_map(|(_, cells)| cells.get(column)).map(width).max())
         .map(Option::unwrap_or_default)
         .collect();
     let mut out = String::new();
-    for (name, cells) in &lines {
+    for (name, cells) in lines {
         out += name;
         let mut padding = name_width - width(name);
         for (cell, column_width) in cells.iter().zip(&widths) {
@@ -179,9 +198,6 @@ pub fn table(runs: &[Report]) -> String {
             padding = 0;
         }
         out.push('\n');
-    }
-    for (_, warning) in warnings(runs) {
-        let _ = writeln!(out, "Warning: {}", printable(&warning));
     }
     out
 }
