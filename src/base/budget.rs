@@ -20,6 +20,10 @@ impl Budget {
         self.used_bytes.load(Relaxed) >= self.limit_bytes
     }
 
+    pub fn free_bytes(&self) -> usize {
+        self.limit_bytes.saturating_sub(self.used_bytes.load(Relaxed))
+    }
+
     /// A permit for nothing yet.
     pub fn permit(&self) -> Permit {
         Permit { budget: self.clone(), bytes: 0 }

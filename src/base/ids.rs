@@ -24,7 +24,7 @@ impl fmt::Display for LogId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Epoch(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShardId(pub u16);
 
 impl ShardId {
@@ -66,7 +66,7 @@ impl LogId {
 }
 
 /// The return address of a task: one part of one round of a call on some shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub shard: ShardId,
     pub call: u32,

@@ -45,6 +45,8 @@ pub struct Limits {
     pub round_bytes: usize,
     /// A log with this much to commit writes to its own segment instead of the journal.
     pub direct_bytes: usize,
+    /// More files than this are synced with one call for the whole file system.
+    pub single_syncs: usize,
 }
 
 impl Limits {
@@ -69,6 +71,7 @@ impl Limits {
             journal_bytes: (memory_bytes / 2).next_power_of_two().clamp(16 * MIB, 128 * MIB),
             round_bytes: MIB,
             direct_bytes: 128 * KIB,
+            single_syncs: 16,
         }
     }
 }

@@ -32,8 +32,6 @@ use crate::io::{DirectBuffer, FileOp};
 const QUIET: Duration = Duration::from_secs(1);
 /// The longest between checkpoints, and how long a log is idle before it gives back its memory.
 const PERIOD: Duration = Duration::from_secs(30);
-/// More files than this are synced with one call for the whole file system.
-pub const MAX_SINGLE_SYNCS: usize = 16;
 
 /// The parts of the engine that a checkpoint works on.
 pub struct Parts<'a> {
@@ -198,20 +196,23 @@ impl Checkpointer {
                     let (log, _) = parts.logs.get_mut(id).expect("it is in the batch");
                     collect_unsynced(log, checkpoint, &mut files);
                 }
-                run.ops = syncs(files);
+                run.ops = syncs(files, &self.limits);
                 Step::SyncData
             }
             Step::SyncData => {
                 let write = |(log, checkpoint): (LogId, &Checkpoint)| {
-                    let from = vec![DirectBuffer::padded(&checkpoint.encode(log)).whole()];
+                    let mut from = parts.disk.slice_list();
+                    from.push(DirectBuffer::padded(&checkpoint.encode(log)).whole());
                     (log.file(checkpoint.file()), FileOp::Write { at: 0, from })
                 };
                 run.ops = saved().map(write).collect();
                 Step::Save
             }
             Step::Save => {
-                run.ops =
-                    syncs(saved().map(|(log, checkpoint)| log.file(checkpoint.file())).collect());
+                run.ops = syncs(
+                    saved().map(|(log, checkpoint)| log.file(checkpoint.file())).collect(),
+                    &self.limits,
+                );
                 Step::SyncSaved
             }
             Step::SyncSaved => {
@@ -344,6 +345,7 @@ impl Snapshot {
 fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
     let end = log.tail.end();
     log.flush();
+    log.segments.age();
     log.commit.carry(end);
     let has_news = end != log.saved.1 || log.index_is_damaged || (is_final && log.is_async());
     let checkpoint = has_news.then(|| {
@@ -383,8 +385,8 @@ fn collect_unsynced(log: &mut Log, checkpoint: &Checkpoint, files: &mut Vec<File
 }
 
 /// Of several syncs of the file system, only the first whose log still exists is made.
-fn syncs(files: Vec<FileId>) -> Vec<(FileId, FileOp)> {
-    let are_many = files.len() > MAX_SINGLE_SYNCS;
+fn syncs(files: Vec<FileId>, limits: &Limits) -> Vec<(FileId, FileOp)> {
+    let are_many = files.len() > limits.single_syncs;
     let sync = || if are_many { FileOp::SyncFileSystem } else { FileOp::Sync };
     files.into_iter().map(|file| (file, sync())).collect()
 }

@@ -104,7 +104,7 @@ impl Engine {
                 if let Some((log, _)) = self.logs.get_mut(log)
                     && let Ok(slot) = log.slot(partition)
                 {
-                    log.partitions[slot].watchers.retain(|&watcher| watcher != ticket);
+                    log.partitions[slot].watchers.remove(&ticket);
                 }
             }
             Request::Query(question) => {
@@ -125,7 +125,7 @@ impl Engine {
         if log.visible(slot).next_offset > offset {
             return Ok(Some(Answer::Grown));
         }
-        log.partitions[slot].watchers.push(ticket);
+        log.partitions[slot].watchers.insert(ticket);
         Ok(None)
     }
 
@@ -142,7 +142,7 @@ impl Engine {
                 continue;
             };
             queues.push(Queue::Stirred, log);
-            if log.outruns_reservation(slot, &append.header) && !log.has_failed {
+            if log.is_too_far_ahead(slot, &append.header) {
                 log.commit.due = log.tail.end();
                 return self.stalled.push_front((ticket, id, partition, append));
             }
@@ -249,9 +249,10 @@ impl Engine {
             self.gather_round(io);
             let Self { logs, journal, disk, cache, .. } = self;
             self.checkpointer.poll(&mut Parts { logs, journal, disk, cache }, now);
-            let header_waits = self.journal.is_idle() && self.journal.is_releasing();
+            let journal_has_work = (self.journal.is_idle() && self.journal.is_releasing())
+                || (self.journal_is_lost() && self.logs.queues.len(Queue::Journal) > 0);
             if self.logs.queues.len(Queue::Stirred) == 0
-                && !header_waits
+                && !journal_has_work
                 && !self.memory.can_free(&self.logs, &self.cache)
             {
                 break;
@@ -307,9 +308,14 @@ impl Engine {
         }
     }
 
+    /// Whether the journal will take no more rounds, so that every log has to commit directly.
+    fn journal_is_lost(&self) -> bool {
+        self.journal.has_failed()
+            || (!self.journal.has_room() && self.checkpointer.journal_is_pinned())
+    }
+
     fn gather_round(&mut self, io: &mut dyn Io) {
-        let is_lost = self.journal.has_failed()
-            || (!self.journal.has_room() && self.checkpointer.journal_is_pinned());
+        let is_lost = self.journal_is_lost();
         while (is_lost || (self.journal.is_idle() && self.journal.has_room()))
             && let Some((log, queues)) = self.logs.pop(Queue::Journal)
         {

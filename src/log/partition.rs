@@ -1,5 +1,7 @@
 //! One partition of a log: what its frames add up to, and who is waiting for more.
 
+use std::collections::BTreeSet;
+
 use super::index::Index;
 use super::producers::Producers;
 use crate::base::ids::{LogId, Ticket};
@@ -16,7 +18,7 @@ pub struct Partition {
     pub index: Index,
     pub producers: Producers,
     pub durable: Totals,
-    pub watchers: Vec<Ticket>,
+    pub watchers: BTreeSet<Ticket>,
 }
 
 impl Partition {
@@ -30,7 +32,7 @@ impl Partition {
             index: Index::restore(log, &mut saved),
             producers: Producers(saved.producers),
             durable: saved.totals,
-            watchers: Vec::new(),
+            watchers: BTreeSet::new(),
         }
     }
 

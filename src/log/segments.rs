@@ -15,7 +15,7 @@ use crate::io::FileOp;
 const MAX_WRITES: usize = 4;
 const MAX_WRITE_BYTES: usize = MIB;
 /// A write that grows its file blocks the writes behind it, so a busy log reserves space ahead:
-/// as much again as the segment has, up to this.
+/// as much again as it has written lately, up to this.
 const MAX_RESERVE_BYTES: usize = 64 * MIB;
 
 struct Write {
@@ -37,6 +37,8 @@ pub struct Segments {
     commits: VecDeque<LogPosition>,
     /// What the sync in flight covers.
     syncing: Option<LogPosition>,
+    /// Written by direct commits, and halved at each checkpoint.
+    recent_bytes: usize,
     reserved: LogPosition,
     /// The file's size is being changed, and writes wait.
     resizing: bool,
@@ -54,6 +56,7 @@ impl Segments {
             writes: VecDeque::new(),
             commits: VecDeque::new(),
             syncing: None,
+            recent_bytes: 0,
             reserved: end,
             resizing: false,
         }
@@ -89,14 +92,19 @@ impl Segments {
     /// Writes and syncs everything before `end`, a block boundary.
     pub fn commit(&mut self, end: LogPosition) {
         assert_eq!(end, end.block_start());
+        self.recent_bytes += end.since(self.goal).min(MAX_WRITE_BYTES);
         self.goal = end;
         self.commits.push_back(end);
+    }
+
+    pub fn age(&mut self) {
+        self.recent_bytes /= 2;
     }
 
     /// Gives back the space that is reserved beyond the end, if nothing is being written.
     pub fn trim(&mut self, disk: &mut Disk) {
         if self.reserved > self.goal && self.written == self.goal && !self.resizing {
-            (self.reserved, self.resizing) = (self.goal, true);
+            (self.reserved, self.resizing, self.recent_bytes) = (self.goal, true, 0);
             let truncate = FileOp::Truncate { bytes: self.goal.in_file() };
             disk.submit(self.log.segment(self.goal.segment()), Purpose::WriteBack, truncate);
         }
@@ -120,7 +128,7 @@ impl Segments {
     /// Starts to reserve space if a busy log is about to write where there is none.
     fn reserve(&mut self, start: LogPosition, end: LogPosition, disk: &mut Disk) -> bool {
         let left_bytes = self.segment_bytes.saturating_sub(start.in_file()) as usize;
-        let bytes = (start.in_file() as usize).min(MAX_RESERVE_BYTES).min(left_bytes);
+        let bytes = self.recent_bytes.min(MAX_RESERVE_BYTES).min(left_bytes);
         if end <= self.reserved || bytes <= MAX_WRITE_BYTES {
             return false;
         }

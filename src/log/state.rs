@@ -1,6 +1,7 @@
 //! One log: its partitions, its tail, and the choice of how each commit is made.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::ops::Range;
 
 use super::commit::Commit;
@@ -24,6 +25,7 @@ use crate::io::{DirectBuffer, FileOp, PathOp, Script};
 /// Durable bytes gather to this size before they are written back unasked.
 const WRITE_BACK_BYTES: usize = 16 * PAGE_BYTES;
 const INDEX_BLOCKS_PER_WRITE: u64 = (PAGE_BYTES / BLOCK_BYTES) as u64;
+const MAX_UNWRITTEN_INDEX_BLOCKS: u64 = 64;
 
 pub type Answers = Vec<(Ticket, Result<Answer, LogError>)>;
 
@@ -36,6 +38,11 @@ pub struct OpenLog {
 }
 
 impl OpenLog {
+    /// A log of which nothing is known. It answers every request with an error.
+    pub(super) fn unusable(spec: LogSpec) -> Self {
+        Self { spec, checkpoint: Checkpoint::default(), is_damaged: true }
+    }
+
     /// A new log. Its directory exists once `script` has run and the parent has been synced.
     pub fn create(spec: LogSpec, layout: &Layout, script: &mut Script) -> Self {
         let checkpoint =
@@ -124,13 +131,19 @@ impl Log {
         if self.is_async() { partition.index.totals() } else { partition.durable }
     }
 
-    /// Whether the batch has to wait for a sync, because it would use offsets that are not reserved.
-    pub fn outruns_reservation(&self, slot: usize, header: &BatchHeader) -> bool {
+    /// Whether the batch has to wait for the disk: for a sync, because it would use offsets that are
+    /// not reserved, or for the partition's index files to catch up.
+    pub fn is_too_far_ahead(&self, slot: usize, header: &BatchHeader) -> bool {
         let Partition { index, durable, .. } = &self.partitions[slot];
         let unsynced = index.totals().next_offset - durable.next_offset;
-        self.is_async()
+        let outruns = self.is_async()
             && unsynced > 0
-            && unsynced + i64::from(header.record_count) > UNSYNCED_OFFSETS.into()
+            && unsynced + i64::from(header.record_count) > UNSYNCED_OFFSETS.into();
+        let lags = |column| {
+            index.array(column).goal_blocks - index.array(column).blocks()
+                > MAX_UNWRITTEN_INDEX_BLOCKS
+        };
+        !self.has_failed && (outruns || COLUMNS.into_iter().any(lags))
     }
 
     pub fn append(
@@ -269,7 +282,9 @@ impl Log {
 
     fn wake_watchers(&mut self, slot: usize, answers: &mut Answers) {
         answers.extend(
-            self.partitions[slot].watchers.drain(..).map(|ticket| (ticket, Ok(Answer::Grown))),
+            take(&mut self.partitions[slot].watchers)
+                .into_iter()
+                .map(|ticket| (ticket, Ok(Answer::Grown))),
         );
     }
 
@@ -355,7 +370,7 @@ impl Log {
         self.has_failed = true;
         self.commit.refuse_all(error, answers);
         let watchers =
-            self.partitions.iter_mut().flat_map(|partition| partition.watchers.drain(..));
+            self.partitions.iter_mut().flat_map(|partition| take(&mut partition.watchers));
         answers.extend(watchers.map(|ticket| (ticket, Err(error))));
         self.tail.abandon(cache);
         self.index_write.take().into_iter().for_each(|page| cache.give_back(page));

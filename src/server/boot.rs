@@ -44,8 +44,8 @@ pub fn boot(
 
     let (owners, specs): (Vec<_>, Vec<_>) =
         writer.catalog().topics().into_iter().flat_map(|topic| topic.logs()).unzip();
-    let mut recovery = Recovery::new(io, layout, writer.epoch);
-    let logs = recovery.run(writer.journals.into(), specs, shards * limits.pool_bytes / 4)?;
+    let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
+    let logs = recovery.run(writer.journals.into(), specs)?;
     writer.journals = 0;
     save(io, layout, &mut writer)?;
 

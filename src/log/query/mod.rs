@@ -100,6 +100,8 @@ impl Queries {
         let task = match question {
             Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
             Question::Read { first_batch, limit_bytes } => {
+                // Clients that do not take their replies leave the others less, but never nothing.
+                let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
                 Task::Read(Read::new(first_batch, limit_bytes, self.replies.permit()))
             }
             Question::Seek(seek) => Task::Search(Search::new(seek, self.replies.permit()), None),
@@ -116,14 +118,22 @@ impl Queries {
 
     pub fn on_loaded(&mut self, Done { file, op, result, .. }: Done, cache: &mut Cache) {
         let FileOp::Read { at, into } = op else { unreachable!("a load is a read") };
+        // An error may pass, so only bytes that are not there count as damage.
+        let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
         if let Err(error) = result
             && self.is_news(file, at)
         {
             tracing::error!("{error}");
         }
+        let failure = |page: PageId| {
+            if may_pass {
+                Interrupt::Refused(LogError::Storage)
+            } else {
+                Interrupt::Damaged { file, at: page.at() }
+            }
+        };
         self.loader.complete(PageId::holding(file, at), into, cache, |waiter, result| {
-            self.queries[waiter].failure =
-                result.err().map(|page| Interrupt::Damaged { file, at: page.at() });
+            self.queries[waiter].failure = result.err().map(failure);
             self.ready.push_back(waiter);
         });
         self.retry_at = Moment::default();

@@ -14,10 +14,11 @@ pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
     if offset >= end {
         end_is_known(view)?;
     }
-    if offset < Offset(0) || offset > end {
+    // A producer may have been told of an offset that is not visible yet.
+    if offset < Offset(0) || offset > view.appended_end() {
         return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
     }
-    if offset == end {
+    if offset >= end {
         return Ok(Backlog { end, bytes: 0, first_batch: batches, first_batch_bytes: 0 });
     }
     let first_batch = view.batch_of(offset)?;

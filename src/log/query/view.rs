@@ -84,6 +84,10 @@ impl<'a> View<'a> {
         self.log.partitions[self.slot].number
     }
 
+    pub fn appended_end(&self) -> Offset {
+        self.log.partitions[self.slot].index.totals().next_offset
+    }
+
     /// The number of the batch that holds a visible offset.
     pub fn batch_of(&mut self, offset: Offset) -> Result<u64, Interrupt> {
         let (word, bit) = self.log.partitions[self.slot].index.locate(offset);

@@ -1,7 +1,7 @@
 //! Copies the journals' records into the segments.
 //!
-//! Blocks are written only if they differ. One that a direct commit has synced already holds the
-//! same bytes, and perhaps later ones that the journal lacks, so it is left alone.
+//! A block is written only if it differs. One that has been synced holds the same bytes already,
+//! and perhaps the only copy of others before or after them, so it is left alone.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ use crate::format::envelope::{FormatError, HEADER_BYTES};
 use crate::format::journal::{Header, RING_START, Record};
 use crate::format::layout;
 use crate::io::{DirectBuffer, DiskError};
+use crate::log::LogSpec;
 
 /// After a bad round, how many of the largest rounds' worth is searched for a later one.
 const SEARCHED_ROUNDS: u64 = 4;
@@ -23,15 +24,16 @@ const MAX_RUN_BYTES: usize = 1 << 20;
 pub fn replay(
     recovery: &mut Recovery,
     journals: usize,
-    memory_bytes: usize,
+    specs: &[LogSpec],
 ) -> Result<BTreeMap<LogId, LogPosition>, RecoveryError> {
-    // A log without a directory has been deleted, and must not come back.
+    // A log that has neither a topic nor a directory has been deleted, and must not come back.
     let present = recovery.io.list(&recovery.layout.logs())?;
-    let durable = present
+    let logs = present
         .iter()
-        .filter_map(|entry| Some((layout::parse_log(&entry.name)?, LogPosition::default())))
-        .collect();
-    let mut patches = Patches { durable, runs: BTreeMap::new(), held_bytes: 0, memory_bytes };
+        .filter_map(|entry| layout::parse_log(&entry.name))
+        .chain(specs.iter().map(|spec| spec.id));
+    let durable = logs.map(|log| (log, LogPosition::default())).collect();
+    let mut patches = Patches { durable, runs: BTreeMap::new(), held_bytes: 0 };
     for number in 0..journals {
         replay_one(recovery, number, &mut patches)?;
     }
@@ -115,7 +117,6 @@ struct Patches {
     durable: BTreeMap<LogId, LogPosition>,
     runs: BTreeMap<LogId, Run>,
     held_bytes: usize,
-    memory_bytes: usize,
 }
 
 impl Patches {
@@ -123,7 +124,7 @@ impl Patches {
         &mut self,
         &Record { log, at, bytes }: &Record,
         recovery: &mut Recovery,
-    ) -> Result<(), DiskError> {
+    ) -> Result<(), RecoveryError> {
         let Some(durable) = self.durable.get_mut(&log) else { return Ok(()) };
         *durable = (at + bytes.len()).max(*durable);
         let continues = |run: &Run| {
@@ -141,13 +142,13 @@ impl Patches {
         let new = bytes.get((run.start + run.bytes.len()).since(at)..).unwrap_or_default();
         run.bytes.extend_from_slice(new);
         self.held_bytes += new.len();
-        if self.held_bytes > self.memory_bytes {
+        if self.held_bytes > recovery.limits.pool_bytes / 4 {
             self.apply_all(recovery)?;
         }
         Ok(())
     }
 
-    fn apply_all(&mut self, recovery: &mut Recovery) -> Result<(), DiskError> {
+    fn apply_all(&mut self, recovery: &mut Recovery) -> Result<(), RecoveryError> {
         self.held_bytes = 0;
         std::mem::take(&mut self.runs)
             .into_iter()
@@ -156,16 +157,29 @@ impl Patches {
 }
 
 impl Run {
-    fn apply(self, log: LogId, recovery: &mut Recovery) -> Result<(), DiskError> {
+    fn apply(self, log: LogId, recovery: &mut Recovery) -> Result<(), RecoveryError> {
         let path = recovery.layout.file(log.segment(self.start.segment()));
-        let file = recovery.io.open_or_create(&path)?;
+        let file = match recovery.io.open_or_create(&path) {
+            // These records have nowhere to go, and the journal must not be dropped without them.
+            Err(error) if error.is_not_found() => {
+                return Err(RecoveryError::Missing(recovery.layout.log(log)));
+            }
+            file => file?,
+        };
         let (at, within) = (self.start.block_start().in_file(), self.start.within(BLOCK_BYTES));
         let range = within..within + self.bytes.len();
-        let mut blocks = file.read_into(at, DirectBuffer::new(range.end))?;
-        if blocks.get(range.clone()) != Some(&self.bytes) {
-            blocks.append(&vec![0; blocks.room()]);
-            blocks.contents_mut()[range].copy_from_slice(&self.bytes);
-            file.write(at, blocks.whole())?;
+        let found = file.read(at, range.end)?;
+        let mut wanted = DirectBuffer::new(range.end);
+        wanted.append(&found);
+        wanted.append(&vec![0; wanted.room()]);
+        wanted.contents_mut()[range].copy_from_slice(&self.bytes);
+        let differs =
+            |at: usize| found.get(at..at + BLOCK_BYTES) != Some(&wanted[at..at + BLOCK_BYTES]);
+        let differing: Vec<usize> =
+            (0..wanted.len()).step_by(BLOCK_BYTES).filter(|&at| differs(at)).collect();
+        for blocks in differing.chunk_by(|a, b| a + BLOCK_BYTES == *b) {
+            let start = blocks[0];
+            file.write(at + start as u64, wanted.slice(start..start + blocks.len() * BLOCK_BYTES))?;
         }
         // Even so: after `kill -9` the bytes may be only in the device's cache.
         recovery.needs_sync(&path);

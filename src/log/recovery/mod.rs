@@ -14,9 +14,9 @@ mod window;
 
 use std::path::{Path, PathBuf};
 
-use super::checkpoint::MAX_SINGLE_SYNCS;
 use super::{LogSpec, OpenLog};
 use crate::base::ids::{Epoch, LogFile};
+use crate::base::limits::Limits;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{self, Layout};
 use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp};
@@ -32,7 +32,9 @@ pub enum RecoveryError {
         "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so restore the file from a backup"
     )]
     Damaged { path: PathBuf, at: u64, cause: FormatError },
-    #[error("{0:?} is missing; nothing was cut or deleted, so restore the file from a backup")]
+    #[error(
+        "{0:?} is missing; nothing was cut or deleted, so put it back or restore it from a backup"
+    )]
     Missing(PathBuf),
 }
 
@@ -54,6 +56,8 @@ pub enum Finding {
     Damaged { topic: String, path: PathBuf, at: u64 },
     #[error("{path:?} of topic {topic} is missing; the records in it are not served")]
     MissingSegment { topic: String, path: PathBuf },
+    #[error("{error}; a log of topic {topic} is out of use until then")]
+    Unreadable { topic: String, error: String },
     #[error("{0:?} holds records but belongs to no topic; it is left as it is")]
     Orphan(PathBuf),
 }
@@ -62,6 +66,7 @@ pub struct Recovery<'a, 'io> {
     io: &'a Blocking<'io>,
     layout: &'a Layout,
     epoch: Epoch,
+    limits: Limits,
     unsynced_files: Vec<PathBuf>,
     unsynced_directories: Vec<PathBuf>,
     pub findings: Vec<Finding>,
@@ -69,31 +74,40 @@ pub struct Recovery<'a, 'io> {
 
 impl<'a, 'io> Recovery<'a, 'io> {
     /// `epoch` has been raised durably.
-    pub fn new(io: &'a Blocking<'io>, layout: &'a Layout, epoch: Epoch) -> Self {
+    pub fn new(io: &'a Blocking<'io>, layout: &'a Layout, epoch: Epoch, limits: Limits) -> Self {
         Self {
             io,
             layout,
             epoch,
+            limits,
             unsynced_files: Vec::new(),
             unsynced_directories: Vec::new(),
             findings: Vec::new(),
         }
     }
 
-    /// Recovers the logs in `specs`, holding about `memory_bytes` of journal records at a time.
+    /// Recovers the logs in `specs`, whose records may be in the first `journals` journals.
     pub fn run(
         &mut self,
         journals: usize,
         specs: Vec<LogSpec>,
-        memory_bytes: usize,
     ) -> Result<Vec<OpenLog>, RecoveryError> {
-        let durable = journals::replay(self, journals, memory_bytes)?;
+        let durable = journals::replay(self, journals, &specs)?;
         self.tidy_strays(&specs)?;
         let mut logs = Vec::new();
         let mut saves = Vec::new();
         for spec in specs {
             let journaled = durable.get(&spec.id).copied().unwrap_or_default();
-            let (log, checkpoint) = one::recover(self, spec, journaled)?;
+            let (log, checkpoint) = match one::recover(self, spec.clone(), journaled) {
+                Err(RecoveryError::Disk(error)) if error.verb == "read" => {
+                    self.findings.push(Finding::Unreadable {
+                        topic: spec.topic.clone(),
+                        error: error.to_string(),
+                    });
+                    (OpenLog::unusable(spec), None)
+                }
+                recovered => recovered?,
+            };
             saves.extend(checkpoint.map(|checkpoint| {
                 (log.spec.id.file(checkpoint.file()), checkpoint.encode(log.spec.id))
             }));
@@ -151,17 +165,12 @@ impl<'a, 'io> Recovery<'a, 'io> {
                 paths.dedup();
                 std::mem::take(paths)
             });
-        if files.len() > MAX_SINGLE_SYNCS {
-            return self
-                .io
-                .open(&self.layout.metadata())?
-                .perform(FileOp::SyncFileSystem)
-                .map(drop);
-        }
+        let are_many = files.len() > self.limits.single_syncs;
         for path in files {
             match self.io.open(&path) {
                 // It held only a torn tail and is gone, or it was never made.
                 Err(error) if error.is_not_found() => {}
+                file if are_many => return file?.perform(FileOp::SyncFileSystem).map(drop),
                 file => _ = file?.perform(FileOp::Sync)?,
             }
         }

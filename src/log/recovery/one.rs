@@ -41,10 +41,14 @@ pub fn recover(
         .iter()
         .filter_map(|entry| Some((layout::parse_log_file(&entry.name)?, entry.bytes)))
         .collect();
+    // A kill may have come between the making of a file and the sync of its name.
+    for (&file, _) in files.iter().filter(|&(_, &bytes)| bytes == 0) {
+        recovery.needs_sync(&recovery.layout.file(spec.id.file(file)));
+    }
     let Some(mut saved) = load_checkpoint(recovery, &spec, &files)? else {
         let (topic, path) = (spec.topic.clone(), recovery.layout.log(spec.id));
         recovery.findings.push(Finding::Damaged { topic, path, at: 0 });
-        return Ok((OpenLog { spec, checkpoint: Checkpoint::default(), is_damaged: true }, None));
+        return Ok((OpenLog::unusable(spec), None));
     };
     let mut redo = Redo::from_checkpoint(recovery, spec, files, &mut saved)?;
     let start = if saved.rebuild_indexes { LogPosition::default() } else { saved.end };

@@ -1,1 +1,8 @@
+//! The whole broker, from its sockets to its disk, in the simulator.
 
+mod broker;
+mod client;
+mod crashes;
+mod damage;
+mod resources;
+mod workload;

@@ -1,0 +1,138 @@
+//! A broker whose shards the test turns, each only when the real one would have woken.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::base::limits::Limits;
+use crate::base::time::earliest;
+use crate::base::units::{KIB, MIB};
+use crate::format::layout::Layout;
+use crate::io::sim::{LISTENER, Sim, World};
+use crate::io::{Blocking, Io, PathOp};
+use crate::kafka::{Identity, Kafka};
+use crate::log::recovery::{Finding, RecoveryError};
+use crate::server::boot::boot;
+use crate::shard::Shard;
+use crate::shard::mail::Switchboard;
+
+/// No test takes this long, so a broker that gets here is stuck.
+const MAX_IDLE: Duration = Duration::from_secs(600);
+
+/// So small that a few hundred kilobytes lap the journal, evict pages and close files.
+pub fn tiny_limits() -> Limits {
+    Limits {
+        pool_bytes: 512 * KIB,
+        tail_bytes: 96 * KIB,
+        reply_bytes: 192 * KIB,
+        load_bytes: 128 * KIB,
+        request_bytes: 128 * KIB,
+        index_bytes: 8 * KIB,
+        open_files: 5,
+        journal_bytes: 64 * KIB,
+        round_bytes: 16 * KIB,
+        direct_bytes: 8 * KIB,
+        single_syncs: 2,
+        ..Limits::new(16 * MIB, 1024)
+    }
+}
+
+pub fn layout() -> Layout {
+    Layout::new("/data")
+}
+
+pub fn new_world(seed: u64) -> World {
+    let world = World::new(seed);
+    let mut driver = world.solo_driver();
+    let io = Blocking::new(&mut driver);
+    io.path(layout().root(), PathOp::MakeDirectory).unwrap();
+    io.path("/".as_ref(), PathOp::SyncDirectory).unwrap();
+    world
+}
+
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub struct Broker {
+    pub world: World,
+    pub findings: Vec<Finding>,
+    shards: Vec<(Shard<Kafka>, Sim, Arc<Flag>)>,
+    switchboard: Arc<Switchboard>,
+}
+
+impl Broker {
+    pub fn start(world: &World, shards: usize, limits: Limits) -> Result<Self, RecoveryError> {
+        let random = StdRng::seed_from_u64(world.state().random.random());
+        let booted =
+            boot(&Blocking::new(&mut world.solo_driver()), &layout(), shards, limits, random)?;
+        let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
+        let (switchboard, mailboxes) =
+            Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
+        let identity = Identity { cluster: booted.cluster, host: "simulated".into(), port: 1 };
+        let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
+            .map(|((plan, mailbox), flag)| {
+                let (io, protocol) = (
+                    world.driver(),
+                    Kafka::new(identity.clone(), limits, plan.epoch, plan.id, shards),
+                );
+                (Shard::new(plan, mailbox, LISTENER, protocol, io.now().moment), io, flag)
+            })
+            .collect();
+        Ok(Self { world: world.clone(), findings: booted.findings, shards, switchboard })
+    }
+
+    /// Runs until `is_done`, and returns true; or returns false when the machine stops.
+    #[must_use]
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> bool {
+        let began = self.world.state().now;
+        while !is_done(self) {
+            if self.world.has_stopped() {
+                return false;
+            }
+            let turned = self.turn_shards();
+            if !self.world.step() && !turned {
+                let mut state = self.world.state();
+                let next = earliest(self.shards.iter().map(|(shard, ..)| shard.deadline()));
+                let second_later = state.now + Duration::from_secs(1);
+                state.now = next.unwrap_or(second_later).clamp(state.now, second_later);
+            }
+            assert!(self.world.state().now - began < MAX_IDLE, "the broker is stuck");
+        }
+        true
+    }
+
+    fn turn_shards(&mut self) -> bool {
+        let mut turned = false;
+        for (shard, io, flag) in &mut self.shards {
+            let mut completions = Vec::new();
+            io.wait(None, &mut completions);
+            let is_due = shard.deadline().is_some_and(|deadline| deadline <= io.now().moment);
+            if flag.0.swap(false, Relaxed) || is_due || !completions.is_empty() {
+                shard.turn(io, &mut completions);
+                turned = true;
+            }
+        }
+        turned
+    }
+
+    /// Returns false if the machine stops meanwhile.
+    pub fn idle(&mut self, duration: Duration) -> bool {
+        let until = self.world.state().now + duration;
+        self.run_until(|broker| broker.world.state().now >= until)
+    }
+
+    /// What SIGTERM does. Returns false if the machine stops first.
+    pub fn stop(mut self) -> bool {
+        self.switchboard.request_stop();
+        self.run_until(|broker| broker.shards[0].0.has_ended())
+    }
+}

@@ -1,0 +1,196 @@
+//! A Kafka client on the simulated network.
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use super::broker::Broker;
+use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
+use crate::io::Socket;
+use crate::io::sim::World;
+
+pub const STORAGE_ERROR: i16 = 56;
+
+pub struct Client {
+    world: World,
+    pub socket: Socket,
+}
+
+/// What one fetch brought.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub error: i16,
+    pub end: i64,
+    pub next: i64,
+    pub records: Vec<(i64, Vec<u8>)>,
+}
+
+/// The last versions that name topics.
+fn version<R: Request>() -> i16 {
+    match ApiKey::try_from(R::KEY).unwrap() {
+        ApiKey::Produce | ApiKey::Fetch => 12,
+        _ => 5,
+    }
+}
+
+fn name(topic: &str) -> TopicName {
+    TopicName(topic.to_string().into())
+}
+
+pub fn frame<R: Request>(request: &R) -> Vec<u8> {
+    let mut frame = vec![0; 4];
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version::<R>());
+    header.encode(&mut frame, R::header_version(version::<R>())).unwrap();
+    request.encode(&mut frame, version::<R>()).unwrap();
+    let size = frame.len() as i32 - 4;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+pub fn produce_request(
+    topic: &str,
+    partition: i32,
+    acks: i16,
+    values: &[Vec<u8>],
+    sequence: Option<Sequence>,
+) -> ProduceRequest {
+    let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
+    values.iter().for_each(|value| builder.push(0, None, Some(value), &[]));
+    builder.finish(sequence, &mut batch).unwrap();
+    let data =
+        PartitionProduceData::default().with_index(partition).with_records(Some(batch.into()));
+    let topic = TopicProduceData::default().with_name(name(topic)).with_partition_data(vec![data]);
+    ProduceRequest::default().with_acks(acks).with_topic_data(vec![topic])
+}
+
+pub fn fetch_request(topic: &str, partition: i32, offset: i64) -> FetchRequest {
+    let partition = FetchPartition::default()
+        .with_partition(partition)
+        .with_fetch_offset(offset)
+        .with_partition_max_bytes(i32::MAX);
+    FetchRequest::default().with_topics(vec![
+        FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]),
+    ])
+}
+
+/// The base offset, or the error.
+pub fn produced(response: &ProduceResponse) -> Result<i64, i16> {
+    let partition = &response.responses[0].partition_responses[0];
+    if partition.error_code == 0 { Ok(partition.base_offset) } else { Err(partition.error_code) }
+}
+
+pub fn fetched(response: &FetchResponse, offset: i64) -> Fetched {
+    let partition = &response.responses[0].partitions[0];
+    let mut fetched = Fetched {
+        error: partition.error_code,
+        end: partition.high_watermark,
+        next: offset,
+        records: Vec::new(),
+    };
+    let mut reader = RecordReader::new();
+    for batch in batch::batches(partition.records.as_ref().unwrap()).map(Result::unwrap) {
+        let records = reader
+            .read(batch)
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|record| record.offset >= offset);
+        fetched
+            .records
+            .extend(records.map(|record| (record.offset, record.value.unwrap().to_vec())));
+        fetched.next = batch.next_offset();
+    }
+    fetched
+}
+
+/// Methods that wait give `None` if the machine stops first.
+impl Client {
+    pub fn connect(world: &World) -> Self {
+        Self { world: world.clone(), socket: world.state().network.connect() }
+    }
+
+    pub fn send(&self, request: &impl Request) {
+        self.world.state().network.send(self.socket, &frame(request));
+    }
+
+    pub fn has_reply(&self) -> bool {
+        !self.world.state().network.received(self.socket).is_empty()
+    }
+
+    pub fn take_reply<R: Request>(&self) -> Option<R::Response> {
+        let mut state = self.world.state();
+        let received = state.network.received(self.socket);
+        let size = received.as_slice().try_get_i32().ok()? as usize;
+        let mut frame: Bytes = received.drain(..4 + size).skip(4).collect();
+        ResponseHeader::decode(&mut frame, R::Response::header_version(version::<R>())).unwrap();
+        Some(R::Response::decode(&mut frame, version::<R>()).unwrap())
+    }
+
+    pub fn reply<R: Request>(&self, broker: &mut Broker) -> Option<R::Response> {
+        broker.run_until(|_| self.has_reply()).then(|| self.take_reply::<R>())?
+    }
+
+    pub fn call<R: Request>(&self, broker: &mut Broker, request: &R) -> Option<R::Response> {
+        self.send(request);
+        self.reply::<R>(broker)
+    }
+
+    pub fn create(
+        &self,
+        broker: &mut Broker,
+        topic: &str,
+        partitions: i32,
+        settings: &[(&'static str, &'static str)],
+    ) -> Option<i16> {
+        let setting = |&(name, value): &(&'static str, &'static str)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        };
+        let topic = CreatableTopic::default()
+            .with_name(name(topic))
+            .with_num_partitions(partitions)
+            .with_replication_factor(1)
+            .with_configs(settings.iter().map(setting).collect());
+        Some(
+            self.call(broker, &CreateTopicsRequest::default().with_topics(vec![topic]))?.topics[0]
+                .error_code,
+        )
+    }
+
+    pub fn send_delete(&self, topic: &str) {
+        self.send(&DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]));
+    }
+
+    pub fn produce(&self, broker: &mut Broker, topic: &str, value: &[u8]) -> Result<i64, i16> {
+        produced(
+            &self.call(broker, &produce_request(topic, 0, -1, &[value.to_vec()], None)).unwrap(),
+        )
+    }
+
+    pub fn fetch(
+        &self,
+        broker: &mut Broker,
+        topic: &str,
+        partition: i32,
+        offset: i64,
+    ) -> Option<Fetched> {
+        Some(fetched(&self.call(broker, &fetch_request(topic, partition, offset))?, offset))
+    }
+
+    /// Reads a partition from its start, up to its end or the first error.
+    pub fn read_all(&self, broker: &mut Broker, topic: &str, partition: i32) -> Option<Fetched> {
+        let mut all = Fetched::default();
+        loop {
+            let Fetched { error, end, next, records } =
+                self.fetch(broker, topic, partition, all.next)?;
+            (all.error, all.end, all.next) = (error, end, next);
+            all.records.extend(records);
+            if error != 0 || next == end {
+                return Some(all);
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! What the broker spends: syncs, reads, descriptors and memory.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+
+use super::broker::{Broker, new_world, tiny_limits};
+use super::client::{Client, fetch_request, fetched, frame, produce_request, produced};
+use crate::base::limits::Limits;
+use crate::base::units::{KIB, MIB};
+use crate::io::sim::{Crash, World};
+
+fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
+    let world = new_world(1);
+    let (mut broker, client) = (Broker::start(&world, 1, limits).unwrap(), Client::connect(&world));
+    for topic in 0..topics {
+        assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0));
+    }
+    world.state().disk.history.clear();
+    (world, broker, client)
+}
+
+fn count(world: &World, verb: &str) -> usize {
+    world.state().disk.history.iter().filter(|(done, _)| *done == verb).count()
+}
+
+/// One request with a record for each of the first `topics` topics.
+fn to_all(topics: usize, bytes: usize) -> ProduceRequest {
+    let one = |topic: usize| {
+        produce_request(&topic.to_string(), 0, -1, &[vec![7; bytes]], None).topic_data
+    };
+    ProduceRequest::default().with_acks(-1).with_topic_data((0..topics).flat_map(one).collect())
+}
+
+#[test]
+fn a_hundred_topics_share_one_sync_and_their_checkpoint_a_few() {
+    let (world, mut broker, client) = start(Limits::new(256 * MIB, 4096), 100);
+    // The first checkpoints make each log's files.
+    for _ in 0..3 {
+        world.state().disk.history.clear();
+        client.call(&mut broker, &to_all(100, 5000)).unwrap();
+        assert_eq!((count(&world, "write"), count(&world, "sync")), (1, 1));
+        broker.idle(Duration::from_secs(2));
+    }
+    assert!(
+        count(&world, "write") > 200 && count(&world, "sync") < 10,
+        "{}",
+        count(&world, "sync")
+    );
+}
+
+#[test]
+fn bulk_data_is_written_once_and_consumers_at_the_tail_read_no_disk() {
+    let (world, mut broker, client) = start(tiny_limits(), 1);
+    for offset in 0..50 {
+        assert_eq!(client.produce(&mut broker, "0", &[offset as u8; 20_000]), Ok(offset));
+        let behind = 0.max(offset - 5);
+        assert_eq!(
+            client.fetch(&mut broker, "0", 0, behind).unwrap().records[0].1[0],
+            behind as u8
+        );
+    }
+    assert_eq!(count(&world, "read"), 0);
+    let history = &world.state().disk.history;
+    let journal_writes =
+        history.iter().filter(|(verb, path)| *verb == "write" && path.ends_with("0.journal"));
+    assert!(journal_writes.count() < 10, "only checkpoints write to the journal");
+}
+
+#[test]
+fn a_reader_of_old_data_finds_its_next_pages_loaded() {
+    let (world, mut broker, client) = start(tiny_limits(), 1);
+    (0..300).for_each(|_| _ = client.produce(&mut broker, "0", &[1; 10_000]).unwrap());
+    assert!(broker.stop());
+    world.crash(Crash::Kill);
+    let (mut broker, client) =
+        (Broker::start(&world, 1, tiny_limits()).unwrap(), Client::connect(&world));
+    let mut offset = 0;
+    for _ in 0..4 {
+        offset = client.fetch(&mut broker, "0", 0, offset).unwrap().next;
+        broker.idle(Duration::from_millis(10));
+    }
+    world.state().disk.failing = Some(Box::new(|verb, _| verb == "read"));
+    assert!(!client.fetch(&mut broker, "0", 0, offset).unwrap().records.is_empty());
+    assert!(client.fetch(&mut broker, "0", 0, 200).unwrap().records.is_empty(), "it was on disk");
+}
+
+#[test]
+fn many_topics_make_progress_on_few_pages_and_files_and_hold_none_when_idle() {
+    let (world, mut broker, client) = start(tiny_limits(), 60);
+    for round in 0..10 {
+        let response = client.call(&mut broker, &to_all(60, 1500)).unwrap();
+        assert!(
+            response
+                .responses
+                .iter()
+                .all(|topic| topic.partition_responses[0].base_offset == round)
+        );
+        // Beside the logs' files there is the journal, and some are about to be closed.
+        assert!(world.state().disk.open_files() <= 2 * tiny_limits().open_files);
+    }
+    assert_eq!(client.read_all(&mut broker, "59", 0).unwrap().records.len(), 10);
+    broker.idle(Duration::from_secs(70));
+    assert_eq!(world.state().disk.open_files(), 1);
+    let steps = world.state().disk_steps;
+    broker.idle(Duration::from_secs(300));
+    assert_eq!(world.state().disk_steps, steps, "an idle broker leaves the disk alone");
+}
+
+#[test]
+fn reserved_space_is_given_back_when_a_log_is_idle() {
+    let (world, mut broker, client) = start(Limits::new(64 * MIB, 1024), 1);
+    (0..4).for_each(|_| _ = client.produce(&mut broker, "0", &[1; 500 * KIB]).unwrap());
+    let segment_bytes = || {
+        let (disk, mut size) = (&mut world.state().disk, 0);
+        let path =
+            disk.files().into_iter().find(|path| path.ends_with("0000000000.segment")).unwrap();
+        disk.edit(&path, |bytes| size = bytes.len());
+        size
+    };
+    assert!(segment_bytes() > 2400 * KIB);
+    broker.idle(Duration::from_secs(70));
+    assert!(segment_bytes() < 2100 * KIB);
+}
+
+#[test]
+fn requests_beyond_the_budget_wait_their_turn() {
+    let (world, mut broker, _) = start(tiny_limits(), 1);
+    let clients: Vec<_> = (0..20).map(|_| Client::connect(&world)).collect();
+    let request = produce_request("0", 0, -1, &[vec![1; 60 * KIB]], None);
+    clients.iter().for_each(|client| (0..3).for_each(|_| client.send(&request)));
+    let mut offsets = Vec::new();
+    for client in clients.iter().flat_map(|client| [client; 3]) {
+        offsets.push(produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()).unwrap());
+    }
+    offsets.sort_unstable();
+    assert!(offsets.into_iter().eq(0..60));
+}
+
+#[test]
+fn clients_that_stall_or_never_read_are_cut_off_and_others_go_on() {
+    let (world, mut broker, client) = start(tiny_limits(), 1);
+    let large = produce_request("0", 0, -1, &[vec![1; 100 * KIB]], None);
+    client.call(&mut broker, &large).unwrap();
+    let (stalled, deaf) = (Client::connect(&world), Client::connect(&world));
+    world.state().network.send(stalled.socket, &frame(&large)[..1000]);
+    world.state().network.stop_reading(deaf.socket);
+    (0..100).for_each(|_| deaf.send(&fetch_request("0", 0, 0)));
+    broker.idle(Duration::from_secs(1));
+
+    assert_eq!(produced(&client.call(&mut broker, &large).unwrap()), Ok(1));
+    assert_eq!(client.read_all(&mut broker, "0", 0).unwrap().records.len(), 2);
+    broker.idle(Duration::from_secs(31));
+    let network = &mut world.state().network;
+    assert_eq!(
+        [&stalled, &deaf, &client].map(|it| network.has_ended(it.socket)),
+        [true, true, false]
+    );
+}
+
+#[test]
+fn a_consumer_sees_a_record_only_once_it_is_synced() {
+    let (world, mut broker, producer) = start(tiny_limits(), 1);
+    let consumer = Client::connect(&world);
+    for offset in 0..20 {
+        consumer.send(&fetch_request("0", 0, offset).with_min_bytes(1).with_max_wait_ms(100_000));
+        producer.send(&produce_request("0", 0, 1, &[vec![1]], None));
+        world.state().disk.history.clear();
+        let news = fetched(&consumer.reply::<FetchRequest>(&mut broker).unwrap(), offset);
+        assert_eq!(news.records.len(), 1);
+        assert!(count(&world, "sync") > 0);
+    }
+}
+
+#[test]
+fn an_offset_that_is_acknowledged_but_not_yet_visible_is_in_range() {
+    let (world, mut broker, client) = start(tiny_limits(), 1);
+    let mut were_hidden = 0;
+    for offset in 0..200 {
+        client.send(&produce_request("0", 0, 1, &[vec![1]], None));
+        client.send(&fetch_request("0", 0, offset + 1));
+        client.reply::<ProduceRequest>(&mut broker).unwrap();
+        let news = fetched(&client.reply::<FetchRequest>(&mut broker).unwrap(), offset + 1);
+        assert_eq!(news.error, 0);
+        were_hidden += usize::from(news.end <= offset);
+    }
+    assert!(were_hidden > 0 && count(&world, "sync") > 0);
+}
+
+#[test]
+fn an_async_topic_is_synced_within_its_flush_time() {
+    let (world, mut broker, client) = start(tiny_limits(), 0);
+    assert_eq!(
+        client.create(&mut broker, "t", 1, &[("flush.mode", "async"), ("flush.ms", "400")]),
+        Some(0)
+    );
+    world.state().disk.history.clear();
+    let deadline = world.state().now + Duration::from_millis(400);
+    assert_eq!(client.produce(&mut broker, "t", b"x"), Ok(0));
+    assert_eq!(count(&world, "write"), 0);
+    assert!(broker.run_until(|_| count(&world, "sync") > 0) && world.state().now < deadline);
+    world.crash(Crash::PowerCut);
+    let (mut broker, client) =
+        (Broker::start(&world, 1, tiny_limits()).unwrap(), Client::connect(&world));
+    assert_eq!(client.read_all(&mut broker, "t", 0).unwrap().records, [(0, b"x".to_vec())]);
+}
