@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 venv=$target/venv
-requirements=tests/clients/requirements.txt
+requirements=tests/requirements.txt
 
 run() {
     printf '\n== %s\n' "$*"
@@ -40,8 +40,9 @@ shopt -s nullglob
 run cargo fmt --check
 run cargo clippy --locked --all-targets -- -D warnings
 run shellcheck .ci/run scripts/*.sh bench/*.sh
-run ruff format --check tests/clients
-run ruff check tests/clients
+run ruff format --check scripts tests
+run ruff check scripts tests
+run mypy
 # This also builds target/debug/keelmq, which the client tests start.
 run cargo test --locked
 run pytest --quiet tests/clients

@@ -1,0 +1,228 @@
+"""Measures keelmq, fio and optionally another broker in turn, and prints medians and ratios.
+
+Any run that fails ends the comparison, so every figure comes from a run in which the broker
+accepted every request.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import summary
+import tools
+from fio import Fio, Unit
+from summary import OWN, Rounds
+from tools import Failure, Json
+
+PEAK, OPEN_LOOP = "many-producers", "fixed-rate"
+WORKLOADS = ["one-producer", PEAK, OPEN_LOOP, "pipelined", "batches", "async-batches", "consume"]
+OWN_TOPIC_SETTINGS = ["flush.mode", "partition.groups"]
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="compare.sh",
+        usage="%(prog)s [OPTIONS] [WORKLOAD ...] [-- FLAGS FOR KEELMQ BENCH]",
+        description=__doc__,
+        epilog="KEELMQ names the binary to use; without it, a release build is made.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {' '.join(WORKLOADS)}")
+    add("--rounds", type=tools.positive, default=3, metavar="N", help="default: 3")
+    add("--dir", type=Path, default=Path(), help="on the disk to be measured; default: .")
+    add("--out", type=Path, metavar="DIR", help="for the reports; default: target/compare/TIME")
+    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--broker-cpus", type=cpu_list, metavar="LIST", help="for keelmq and fio; default: half")
+    add("--cpus", type=cpu_list, metavar="LIST", help="for the generator; default: the others")
+    add("--broker-memory", metavar="SIZE", help="keelmq's memory limit")
+
+    add = parser.add_argument_group("another broker").add_argument
+    add("--peer", metavar="HOST:PORT", help="its address")
+    add("--peer-name", metavar="NAME", help="its name in the table; default: peer")
+    add("--peer-pid", type=tools.positive, metavar="PID", help="its process, for CPU per message")
+    add("--peer-dir", type=Path, metavar="DIR", help="its data, so that no run fills that disk")
+    variant = "also measure it with this topic setting, such as flush.messages=1; may be repeated"
+    add("--peer-config", action="append", type=setting, metavar="NAME=VALUE", help=variant)
+    warm_up = "unrecorded runs before each workload, for a JVM to compile it; default: 1"
+    add("--peer-warmups", type=int, choices=range(100), default=1, metavar="N", help=warm_up)
+
+    add = parser.add_argument_group("fio").add_argument
+    add("--no-fio", action="store_true", help="leave fio out")
+    add("--fio-time", default="3s", metavar="TIME", help="of the commit job; default: 3s")
+    add("--fio-size", default="4G", metavar="SIZE", help="of the sequential job; default: 4G")
+
+    args = tools.parse_args(parser)
+    if not args.peer and (args.peer_name or args.peer_pid or args.peer_dir or args.peer_config):
+        parser.error("the other --peer-* options need --peer")
+    if args.peer_name in (OWN, "fio"):
+        parser.error(f"--peer-name must differ from {OWN} and fio")
+    return args
+
+
+def cpu_list(text: str) -> list[int]:
+    allowed = os.sched_getaffinity(0)
+    cpus: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip())
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not span or not allowed.issuperset(span):
+            raise argparse.ArgumentTypeError(f"expected CPUs out of {sorted(allowed)}: {text!r}")
+        cpus.update(span)
+    return sorted(cpus)
+
+
+def setting(text: str) -> str:
+    if not re.fullmatch(r"[^=]+=.+", text):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return text
+
+
+def split_cpus(broker: list[int] | None, load: list[int] | None) -> tuple[list[int], list[int]]:
+    """Splits as `keelmq bench` does, but once, so every broker meets the same generator."""
+    allowed = sorted(os.sched_getaffinity(0))
+
+    def others(taken: list[int]) -> list[int]:
+        return [cpu for cpu in allowed if cpu not in taken] or allowed
+
+    broker = broker or (others(load) if load else allowed[: (len(allowed) + 1) // 2])
+    return broker, load or others(broker)
+
+
+def flags(**values: object) -> list[str]:
+    """Command-line flags for the values that are set."""
+    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items() if v}
+    return [f"--{name.replace('_', '-')}={text}" for name, text in texts.items()]
+
+
+def brokers(args: argparse.Namespace, cpus: list[int]) -> dict[str, list[str]]:
+    """Each broker's name, and the flags that point `keelmq bench` at it."""
+    found = {OWN: flags(dir=args.dir, broker_cpus=cpus, broker_memory=args.broker_memory)}
+    if args.peer:
+        name = args.peer_name or "peer"
+        found[name] = flags(broker=args.peer, broker_pid=args.peer_pid, dir=args.peer_dir)
+        found[name] += [f"--topic-config={own}=" for own in OWN_TOPIC_SETTINGS]
+        for variant in args.peer_config or []:
+            found[f"{name}, {variant}"] = found[name] + flags(topic_config=variant)
+    return found
+
+
+def unique_stems(names: list[str]) -> dict[str, str]:
+    """A different, harmless file name for each of `names`."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w.]+", "-", name).strip("-.")[:80] or "unnamed"
+        while stem in stems.values():
+            stem += "+"
+        stems[name] = stem
+    return stems
+
+
+@dataclass(frozen=True)
+class Comparison:
+    keelmq: str
+    brokers: dict[str, list[str]]
+    fio: Fio | None
+    rounds: int
+    peer_warmups: int
+
+    def measure(self, workload: str, bench_flags: list[str], out: Path) -> Rounds:
+        out.mkdir()
+        rounds = Rounds()
+        stems = unique_stems(list(self.brokers))
+        for peer in list(self.brokers)[1:2] * self.peer_warmups:
+            tools.say(f"{workload}: warming up {peer}")
+            self.bench(f"{workload}, warming up {peer}", [workload, *bench_flags], peer)
+        for nth in range(1, self.rounds + 1):
+            for name in self.brokers:
+                what = f"{workload}, round {nth} of {self.rounds}, {name}"
+                text = self.bench(what, [workload, *bench_flags], name)
+                report = json.loads(text)
+                if summary.rate(report) <= 0:
+                    raise Failure(f"{what}: no message arrived in the measured time")
+                (out / f"{stems[name]}-{nth}.json").write_text(text)
+                rounds.reports.setdefault(name, []).append(report)
+                tools.say(f"{what}: {summary.rate(report):,.0f} messages/s")
+                if name == OWN and self.fio and (unit := Unit.of(report["workload"])):
+                    os.sync()
+                    rounds.unit = unit
+                    rounds.fio.append(self.fio.measure(unit, out / f"fio-{nth}.json"))
+
+        typical = [out / f"{stems[name]}-{middle(rounds.reports[name])}.json" for name in stems]
+        page = flags(html=out / "report.html")
+        tools.output("the plots", [self.keelmq, "bench", *page, "--compare", *typical])
+        return rounds
+
+    def bench(self, what: str, load: list[str], broker: str) -> str:
+        # One run's dirty pages and deletions must not be written during the next.
+        os.sync()
+        # The broker's flags come last, so that they can drop a topic setting.
+        command = [self.keelmq, "bench", "--json", *flags(label=broker), *load]
+        return tools.output(what, command + self.brokers[broker])
+
+
+def middle(reports: list[Json]) -> int:
+    """The number of the round with the median rate."""
+    rates = [summary.rate(report) for report in reports]
+    return rates.index(statistics.median_low(rates)) + 1
+
+
+def half_of_the_peers_peak(measured: dict[str, Rounds]) -> int | None:
+    by_broker = list(measured[PEAK].reports.values()) if PEAK in measured else []
+    if len(by_broker) < 2:
+        return None
+    return max(1, round(statistics.median(map(summary.rate, by_broker[1])) / 2))
+
+
+def check_workloads(keelmq: str, workloads: list[str]) -> None:
+    """Catches a mistyped name now, and not after minutes of measuring."""
+    listed = tools.output("keelmq bench --list", [keelmq, "bench", "--list"])
+    built_in = [line.split()[0] for line in listed.splitlines()]
+    for workload in workloads:
+        if workload.lower() not in built_in and not Path(workload).is_file():
+            raise Failure(f"{workload!r} is neither a file nor one of {', '.join(built_in)}")
+
+
+def compare() -> None:
+    args = parse_args()
+    workloads = list(dict.fromkeys(args.workloads)) or WORKLOADS
+    out = args.out or tools.TARGET / "compare" / time.strftime("%Y%m%d-%H%M%S")
+    if out.exists() and any(out.iterdir()):
+        raise Failure(f"{out} is not empty, and reports of two comparisons must not mix")
+    if not args.no_fio:
+        tools.require("fio", "install the fio package, or pass --no-fio")
+    keelmq = tools.keelmq()
+    check_workloads(keelmq, workloads)
+
+    broker_cpus, generator_cpus = split_cpus(args.broker_cpus, args.cpus)
+    fio = None if args.no_fio else Fio(args.dir, broker_cpus, args.fio_time, args.fio_size)
+    comparison = Comparison(keelmq, brokers(args, broker_cpus), fio, args.rounds, args.peer_warmups)
+    has_rate = any(flag.partition("=")[0] == "--rate" for flag in args.bench_flags)
+    out.mkdir(parents=True, exist_ok=True)
+    measured: dict[str, Rounds] = {}
+    for workload, stem in unique_stems(workloads).items():
+        rate = half_of_the_peers_peak(measured) if workload == OPEN_LOOP and not has_rate else None
+        bench_flags = args.bench_flags + flags(cpus=generator_cpus, rate=rate)
+        measured[workload] = comparison.measure(workload, bench_flags, out / stem)
+
+    first = measured[workloads[0]].reports[OWN][0]
+    result = {
+        "rounds": args.rounds,
+        "keelmq_version": first["keelmq_version"],
+        "host": first["host"],
+        "workloads": [summary.summarise(rounds) for rounds in measured.values()],
+    }
+    as_json, as_markdown = json.dumps(result, indent=2) + "\n", summary.markdown(result)
+    (out / "summary.json").write_text(as_json)
+    (out / "summary.md").write_text(as_markdown, encoding="utf-8")
+    tools.say(f"The reports are in {out}\n")
+    print(as_json if args.json else as_markdown, end="")
+
+
+if __name__ == "__main__":
+    tools.main("compare.sh", compare)

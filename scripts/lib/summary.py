@@ -1,0 +1,159 @@
+"""From the rounds of a comparison to its figures and its table.
+
+A ratio is taken within each round, between runs that were seconds apart, and the table shows the
+median of those. A machine that drifts moves both sides of such a ratio together.
+"""
+
+import re
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from fio import Unit
+from tools import Json
+
+OWN = "keelmq"
+
+
+@dataclass
+class Rounds:
+    """All that was measured of one workload. Each list has an entry for each round."""
+
+    reports: dict[str, list[Json]] = field(default_factory=dict)
+    unit: Unit | None = None
+    fio: list[float] = field(default_factory=list)
+
+
+def throughput(report: Json) -> Json:
+    side: Json = report["consume" if report["workload"]["preload_bytes"] else "produce"]
+    return side
+
+
+def rate(report: Json) -> float:
+    return float(throughput(report)["messages_per_s"])
+
+
+def p99_us(report: Json) -> float | None:
+    side = throughput(report)
+    latency = side.get("ack_latency") or side.get("fetch_latency")
+    return float(latency["p99_us"]) if latency else None
+
+
+def cpu_us(report: Json) -> float | None:
+    cpu: float | None = report["broker"]["cpu_us_per_message"]
+    return cpu
+
+
+def spread(figures: Iterable[float | None]) -> Json | None:
+    """The median and the range, unless a round lacks the figure."""
+    rounds = list(figures)
+    known = [figure for figure in rounds if figure is not None]
+    if not known or known != rounds:
+        return None
+    median = statistics.median(known)
+    return {"median": median, "min": min(known), "max": max(known), "rounds": known}
+
+
+def ratios(above: Iterable[float | None], below: Iterable[float | None]) -> Json | None:
+    return spread(a / b if a and b else None for a, b in zip(above, below, strict=True))
+
+
+def summarise(rounds: Rounds) -> Json:
+    return {
+        "workload": rounds.reports[OWN][0]["workload"],
+        "fio": {u.value: spread(rounds.fio) if u is rounds.unit else None for u in Unit},
+        "brokers": [summarise_broker(name, rounds) for name in rounds.reports],
+    }
+
+
+def summarise_broker(name: str, rounds: Rounds) -> Json:
+    reports = rounds.reports[name]
+    rates = [rate(report) for report in reports]
+    bytes_per_s = [throughput(report)["bytes_per_s"] for report in reports]
+
+    def against_fio(unit: Unit, figures: list[float]) -> Json | None:
+        return ratios(figures, rounds.fio) if rounds.unit is unit else None
+
+    def own_over(figure: Callable[[Json], float | None]) -> Json | None:
+        if name == OWN:
+            return None
+        return ratios(map(figure, rounds.reports[OWN]), map(figure, reports))
+
+    return {
+        "name": name,
+        "messages_per_s": spread(rates),
+        "bytes_per_s": spread(bytes_per_s),
+        "p99_us": spread(map(p99_us, reports)),
+        "cpu_us_per_message": spread(map(cpu_us, reports)),
+        "messages_per_fio_commit": against_fio(Unit.COMMIT, rates),
+        "share_of_fio_sequential": against_fio(Unit.SEQUENTIAL, bytes_per_s),
+        "keelmq_rate_ratio": own_over(rate),
+        "keelmq_p99_ratio": own_over(p99_us),
+        "keelmq_cpu_ratio": own_over(cpu_us),
+        "generator_limited_rounds": sum(report["generator"]["limited"] for report in reports),
+        "warnings": list(dict.fromkeys(text for report in reports for text in report["warnings"])),
+    }
+
+
+def number(value: float) -> str:
+    """Three significant digits, or the whole number if that has more."""
+    for least, decimals in [(99.95, 0), (9.995, 1), (0.9995, 2)]:
+        if value >= least:
+            return f"{value:,.{decimals}f}"
+    return f"{value:#.3g}"
+
+
+def cell(figure: Json | None, unit: str = "", scale: float = 1, ranged: bool = True) -> str:
+    if figure is None:
+        return ""
+    median, low, high = (number(figure[key] * scale) for key in ("median", "min", "max"))
+    return f"{median}{unit}" + (f" ({low}–{high})" if ranged and low != high else "")
+
+
+def literal(text: str) -> str:
+    """`text` as one line that Markdown shows as it is."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return re.sub(r"[\\`*_|<>&\[\]~]", r"\\\g<0>", printable)
+
+
+def table(header: list[str], rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines] + [""]
+
+
+def markdown(summary: Json) -> str:
+    figures, against, notes = [], [], []
+    for entry in summary["workloads"]:
+        name, offered = literal(entry["workload"]["name"]), entry["workload"]["rate_per_s"]
+        name += f" at {offered:,.0f}/s" if offered else ""
+        for broker in entry["brokers"]:
+            start = [name, literal(broker["name"])]
+            figures.append(start + figure_cells(broker, summary["rounds"]))
+            if broker["keelmq_rate_ratio"]:
+                keys = ["keelmq_rate_ratio", "keelmq_p99_ratio", "keelmq_cpu_ratio"]
+                against.append(start + [cell(broker[key], " ×") for key in keys])
+            notes += [f"- {', '.join(start)}: {literal(text)}" for text in broker["warnings"]]
+        commits, sequential = (entry["fio"][unit.value] for unit in Unit)
+        if disk := cell(commits, " commits/s") or cell(sequential, " MB/s", 1e-6):
+            figures.append([name, "fio", "", "", disk, "", "", ""])
+
+    header = ["Workload", "Run", "Messages/s", "MB/s", "Against fio", "p99, ms"]
+    lines = table([*header, "CPU per message, µs", "Generator at its limit"], figures)
+    if against:
+        lines += table(["Workload", "keelmq against", "Rate", "p99", "CPU per message"], against)
+    lines.append(f"Rounds: {summary['rounds']}. Each figure is the median, then the range.")
+    return "\n".join(lines + ([""] + notes if notes else [])) + "\n"
+
+
+def figure_cells(broker: Json, rounds: int) -> list[str]:
+    limited = broker["generator_limited_rounds"]
+    return [
+        cell(broker["messages_per_s"]),
+        cell(broker["bytes_per_s"], scale=1e-6, ranged=False),
+        cell(broker["messages_per_fio_commit"], " per commit")
+        or cell(broker["share_of_fio_sequential"], "% of sequential", 100),
+        cell(broker["p99_us"], scale=1e-3),
+        cell(broker["cpu_us_per_message"]),
+        f"in {limited} of {rounds}" if limited else "no",
+    ]
