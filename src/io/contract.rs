@@ -137,7 +137,14 @@ fn sockets_carry_whole_messages(io: &mut dyn Io, listener: Socket, connect: Conn
         expected.push(i as u8);
         expected.extend_from_slice(&request[i..i + 8000]);
     }
-    perform(io, Op::Socket(socket, SocketOp::Send(message))).result.unwrap();
+    while !message.is_sent() {
+        match perform(io, Op::Socket(socket, SocketOp::Send(message))) {
+            Completion { op: Op::Socket(_, SocketOp::Send(rest)), result: Ok(_), .. } => {
+                message = rest
+            }
+            other => panic!("{other:?}"),
+        }
+    }
     perform(io, Op::Socket(socket, SocketOp::Close)).result.unwrap();
     assert!(client() == expected);
 }

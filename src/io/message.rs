@@ -9,6 +9,8 @@ pub struct Message {
     /// Each slice is sent before the byte of `bytes` at its position.
     splices: Vec<(usize, Slice)>,
     spliced_bytes: usize,
+    /// The driver moves it on.
+    pub(super) sent_bytes: usize,
     /// What the slices were drawn from; returned with them.
     permits: Vec<Permit>,
 }
@@ -31,10 +33,14 @@ impl Message {
         self.len() == 0
     }
 
+    pub fn is_sent(&self) -> bool {
+        self.sent_bytes == self.len()
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.splices.clear();
-        self.spliced_bytes = 0;
+        (self.spliced_bytes, self.sent_bytes) = (0, 0);
         self.permits.clear();
     }
 

@@ -5,7 +5,7 @@
 //!
 //! - Operations complete in any order, each exactly once.
 //! - File I/O is direct: positions and lengths are whole blocks, buffers are block-aligned.
-//! - A write or a send completes whole or fails. A read is short only at the end of the file.
+//! - A write completes whole or fails. A read is short only at the end of the file.
 //! - A completed write survives the process, but not a power cut. A sync makes durable the writes
 //!   that completed before it was submitted. A name is durable once its directory is synced.
 //!

@@ -94,6 +94,7 @@ pub enum SocketOp {
         buffer: DirectBuffer,
         up_to_bytes: usize,
     },
+    /// Sends some of what is left of the message.
     Send(Message),
     /// Ends the socket's receives and sends, and tells the peer.
     Shutdown,

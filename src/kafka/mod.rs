@@ -22,6 +22,8 @@ use crate::shard::{Context, Outcome, Protocol, Step, Violation};
 
 /// The only broker of its cluster.
 const NODE_ID: i32 = 1;
+/// About what a topic, a partition or another element of a request takes once it is decoded.
+const ELEMENT_BYTES: usize = 256;
 
 /// How clients know the broker.
 #[derive(Clone, Debug)]
@@ -60,7 +62,7 @@ impl Kafka {
 
     /// The most topics, partitions and other array elements that one request may have.
     fn max_elements(&self) -> usize {
-        self.limits.call_bytes / 256
+        self.limits.call_bytes / ELEMENT_BYTES
     }
 }
 
@@ -94,9 +96,10 @@ impl Protocol for Kafka {
         let is_flexible = version >= api.first_flexible;
         let (_client_id, body) = RequestHeader::split(frame, is_flexible)?;
         let request =
-            api::Request { version, body: frame.slice(frame.len() - body.len()..frame.len()) };
+            api::Request::new(version, frame.slice(frame.len() - body.len()..frame.len()));
         let pending = (api.begin)(self, &request, context)
             .map_err(|error| format!("{:?} v{version}: {error}", api.key))?;
+        context.kept_bytes = request.kept_bytes();
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })
     }

@@ -3,20 +3,21 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::admission::{Admission, Need};
 use super::calls::CallKey;
-use super::frames::{self, Head, Inbox, Pool};
+use super::inbox::{self, Head, Inbox};
 use crate::base::budget::Permit;
+use crate::base::limits::RECEIVE_BYTES;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::{Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token};
 
-/// How long a client may take to send a request that it has begun, or to take a reply.
+/// How long a client may take to send a request that it has begun, or go without taking its reply.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long it may go without sending more of a request, while others wait for the buffer.
+const CONTENDED_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_CALLS: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 64 * KIB;
-/// About what a call, and each of its tasks, takes in all the places that keep track of it.
-const CALL_BYTES: usize = 384;
-const TASK_BYTES: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -25,6 +26,15 @@ pub enum State {
     Draining,
     /// It only waits for its operations to end.
     Aborted,
+}
+
+/// A request that is being received into a buffer of a pool.
+#[derive(Clone, Copy)]
+struct Partial {
+    pool: Need,
+    begun: Moment,
+    grown: Moment,
+    bytes: usize,
 }
 
 pub struct Connection {
@@ -40,13 +50,14 @@ pub struct Connection {
     pub replies: Option<Message>,
     is_receiving: bool,
     is_shutting_down: bool,
-    /// When the request that is being received into a pool buffer was begun, and how much is there.
-    partial: Option<(Moment, usize)>,
-    /// When the send in flight was begun, and its size.
+    partial: Option<Partial>,
+    /// When the send in flight last got anywhere, and its size.
     sending: Option<(Moment, usize)>,
     permit: Permit,
     pub is_stirred: bool,
-    pub is_starved: bool,
+    pub need: Option<Need>,
+    /// Its long poll is to answer now, because others need the memory.
+    pub is_hurried: bool,
 }
 
 impl Connection {
@@ -66,7 +77,8 @@ impl Connection {
             sending: None,
             permit,
             is_stirred: false,
-            is_starved: false,
+            need: None,
+            is_hurried: false,
         }
     }
 
@@ -79,7 +91,7 @@ impl Connection {
         !self.calls.is_empty() || self.sending.is_some() || self.unsent_bytes() > 0
     }
 
-    pub fn is_backed_up(&self) -> bool {
+    fn is_backed_up(&self) -> bool {
         self.calls.len() >= MAX_CALLS || self.unsent_bytes() >= MAX_UNSENT_BYTES
     }
 
@@ -91,8 +103,7 @@ impl Connection {
         }
     }
 
-    pub fn push_call(&mut self, key: CallKey, overlaps: bool, tasks: usize) {
-        let bytes = CALL_BYTES + tasks * TASK_BYTES;
+    pub fn push_call(&mut self, key: CallKey, overlaps: bool, bytes: usize) {
         self.calls.push_back((key, bytes));
         self.calls_overlap = overlaps;
         self.calls_bytes += bytes;
@@ -102,6 +113,7 @@ impl Connection {
     pub fn pop_call(&mut self) -> Option<CallKey> {
         let (key, bytes) = self.calls.pop_front()?;
         self.calls_bytes -= bytes;
+        self.is_hurried = false;
         Some(key)
     }
 
@@ -120,22 +132,30 @@ impl Connection {
     }
 
     pub fn receive(&mut self, io: &mut dyn Io) {
-        self.is_receiving = true;
-        self.submit(io, SocketOp::Receive);
+        if !self.is_backed_up() {
+            self.is_receiving = true;
+            self.submit(io, SocketOp::Receive);
+        }
     }
 
-    /// Moves the start of a request to `buffer`, and receives until that holds `up_to_bytes`.
+    /// Receives the rest of a request of `total_bytes`, if it can have a buffer for it.
     pub fn receive_rest(
         &mut self,
-        mut buffer: DirectBuffer,
-        up_to_bytes: usize,
+        total_bytes: usize,
+        admission: &mut Admission,
         io: &mut dyn Io,
         now: Moment,
-    ) {
+    ) -> Result<(), Need> {
+        let mut buffer = admission.take_buffer(self.key, total_bytes)?;
+        let pool = admission.pool_of(buffer.capacity());
         buffer.append(std::mem::take(&mut self.inbox).bytes());
-        (self.is_receiving, self.partial) = (true, Some((now, buffer.len())));
-        let up_to_bytes = up_to_bytes.min(buffer.capacity());
+        self.is_receiving = true;
+        self.partial = Some(Partial { pool, begun: now, grown: now, bytes: buffer.len() });
+        // Reading on into the next request saves a call, but what is read has to be kept somewhere.
+        let ahead_bytes = if admission.first_in_line(pool).is_none() { RECEIVE_BYTES } else { 0 };
+        let up_to_bytes = buffer.capacity().min(total_bytes + ahead_bytes);
         self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
+        Ok(())
     }
 
     pub fn send(&mut self, io: &mut dyn Io, now: Moment, spare: &mut Vec<Message>) {
@@ -155,22 +175,27 @@ impl Connection {
     pub fn handle(
         &mut self,
         completion: Completion,
-        pool: &mut Pool,
+        admission: &mut Admission,
         spare: &mut Vec<Message>,
         io: &mut dyn Io,
+        now: Moment,
     ) {
         let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
         if completion.result.is_err() && !matches!(op, SocketOp::Shutdown) {
             self.abort(io);
         }
         match (op, completion.result) {
+            (SocketOp::Send(message), _) if !message.is_sent() && self.state != State::Aborted => {
+                self.sending = Some((now, message.bytes.len()));
+                self.submit(io, SocketOp::Send(message));
+            }
             (SocketOp::Send(message), _) => {
                 self.sending = None;
                 recycle(message, spare);
             }
             (SocketOp::Shutdown, _) => self.is_shutting_down = false,
             (SocketOp::ReceiveInto { buffer, up_to_bytes }, _) => {
-                self.on_rest(buffer, up_to_bytes, pool, io)
+                self.on_rest(buffer, up_to_bytes, admission, io, now)
             }
             (_, result) => {
                 self.is_receiving = false;
@@ -190,28 +215,36 @@ impl Connection {
         &mut self,
         buffer: DirectBuffer,
         up_to_bytes: usize,
-        pool: &mut Pool,
+        admission: &mut Admission,
         io: &mut dyn Io,
+        now: Moment,
     ) {
-        let (begun, had_bytes) = self.partial.take().expect("it was being received");
-        if buffer.len() == had_bytes {
+        let partial = self.partial.take().expect("it was being received");
+        if buffer.len() == partial.bytes {
             self.drain();
         }
         if self.state == State::Open {
-            if let Head::Partial { total_bytes } = frames::head(&buffer, usize::MAX)
+            if let Head::Partial { total_bytes } = inbox::head(&buffer, usize::MAX)
                 && total_bytes <= up_to_bytes
             {
-                self.partial = Some((begun, buffer.len()));
+                self.partial = Some(Partial { grown: now, bytes: buffer.len(), ..partial });
                 return self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
             }
             self.inbox = Inbox::Pooled(buffer.whole());
         }
         self.is_receiving = false;
-        pool.give_back(buffer);
+        admission.give_back(buffer);
     }
 
-    pub fn is_overdue(&self, now: Moment) -> bool {
-        [self.partial, self.sending].into_iter().flatten().any(|(begun, _)| now - begun >= PATIENCE)
+    pub fn is_overdue(&self, admission: &Admission, now: Moment) -> bool {
+        let is_slow_to_send = |Partial { pool, begun, grown, .. }| {
+            now - begun >= PATIENCE
+                || (now - grown >= CONTENDED_PATIENCE && admission.first_in_line(pool).is_some())
+        };
+        let is_slow_to_take = |(progressed, _)| now - progressed >= PATIENCE;
+        self.state != State::Aborted
+            && (self.partial.is_some_and(is_slow_to_send)
+                || self.sending.is_some_and(is_slow_to_take))
     }
 
     pub fn drain(&mut self) {

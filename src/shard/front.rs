@@ -9,20 +9,22 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use super::admission::{Admission, NEEDS, Need};
 use super::calls::Calls;
 use super::connection::{Connection, State};
-use super::frames::{self, Head, Pool};
+use super::inbox::{self, Head};
 use super::mail::Mail;
 use super::{Context, Outcome, Protocol, Step, Task, Violation};
-use crate::base::budget::Budget;
 use crate::base::ids::{ShardId, Ticket};
-use crate::base::limits::{Limits, RECEIVE_BYTES};
+use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::io::{Completion, Io, Message, Op, Socket, SocketOp, Token};
 use crate::meta::Catalog;
 
 /// How often connections are checked for being overdue, and at most one complaint is logged.
 const SWEEP: Duration = Duration::from_secs(1);
+/// About what a call takes in all the places that keep track of it.
+const CALL_BYTES: usize = 256;
 
 /// What a turn lends to the work on one connection.
 struct Turn<'a> {
@@ -32,24 +34,13 @@ struct Turn<'a> {
     outbox: &'a mut Vec<(ShardId, Mail)>,
 }
 
-/// Why a connection takes no further request for now.
-#[derive(Clone, Copy)]
-enum Pause {
-    /// Its own progress will end the pause.
-    Itself,
-    NoMemory,
-}
-
 pub struct Front<P: Protocol> {
     protocol: P,
     limits: Limits,
     connections: Slab<Connection>,
     calls: Calls<P::Call>,
     stirred: VecDeque<usize>,
-    starved: VecDeque<usize>,
-    pool: Pool,
-    call_budget: Budget,
-    inbox_budget: Budget,
+    admission: Admission,
     tasks: Vec<Task>,
     spare_messages: Vec<Message>,
     next_sweep: Moment,
@@ -65,10 +56,7 @@ impl<P: Protocol> Front<P> {
             connections: Slab::new(),
             calls: Calls::new(shard),
             stirred: VecDeque::new(),
-            starved: VecDeque::new(),
-            pool: Pool::new(limits.request_bytes),
-            call_budget: Budget::new(limits.call_bytes),
-            inbox_budget: Budget::new(limits.request_bytes / 4),
+            admission: Admission::new(&limits),
             tasks: Vec::new(),
             spare_messages: Vec::new(),
             next_sweep: Moment::default(),
@@ -85,14 +73,20 @@ impl<P: Protocol> Front<P> {
             );
         } else if !self.is_stopping {
             let key = self.connections.vacant_key();
-            self.connections.insert(Connection::new(key, socket, self.call_budget.permit()));
+            self.connections.insert(Connection::new(key, socket, self.admission.calls.permit()));
             return self.stir(key);
         }
         io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
     }
 
-    pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io) {
-        self.connections[key].handle(completion, &mut self.pool, &mut self.spare_messages, io);
+    pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
+        self.connections[key].handle(
+            completion,
+            &mut self.admission,
+            &mut self.spare_messages,
+            io,
+            now,
+        );
         self.stir(key);
     }
 
@@ -105,7 +99,7 @@ impl<P: Protocol> Front<P> {
     /// Takes no more requests, and closes each connection once it has had its replies.
     pub fn stop(&mut self) {
         self.is_stopping = true;
-        self.stir_all(|connection| {
+        self.stir_all(|connection, _| {
             connection.drain();
             true
         });
@@ -140,18 +134,27 @@ impl<P: Protocol> Front<P> {
                 self.serve(key, turn);
             }
         }
-        while let Some(&key) = self.starved.front() {
-            self.serve(key, turn);
-            if self.starved.front() == Some(&key) {
-                break;
+        for need in NEEDS {
+            while let Some(key) = self.admission.first_in_line(need) {
+                self.serve(key, turn);
+                if self.admission.first_in_line(need) == Some(key) {
+                    break;
+                }
             }
+        }
+        // A long poll only waits, and must not keep the request that would end it from starting.
+        if self.admission.first_in_line(Need::Call).is_some()
+            && let Some(key) = self.calls.ring_alarm(Moment::default() + Duration::MAX)
+        {
+            self.connections[key].is_hurried = true;
+            self.serve(key, turn);
         }
     }
 
     fn drop_overdue(&mut self, io: &mut dyn Io, now: Moment) {
         let before = self.stirred.len();
-        self.stir_all(|connection| {
-            let is_overdue = connection.is_overdue(now) && connection.state != State::Aborted;
+        self.stir_all(|connection, admission| {
+            let is_overdue = connection.is_overdue(admission, now);
             if is_overdue {
                 connection.abort(io);
             }
@@ -163,27 +166,16 @@ impl<P: Protocol> Front<P> {
     }
 
     fn serve(&mut self, key: usize, turn: &mut Turn) {
-        let pause = self.exchange(key, turn).unwrap_or_else(|violation| {
+        let need = self.exchange(key, turn).unwrap_or_else(|violation| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
             self.complain(turn.now.moment, violation);
-            Pause::Itself
+            None
         });
         let connection = &mut self.connections[key];
-        match (pause, connection.is_starved) {
-            (Pause::NoMemory, false) => self.starved.push_back(key),
-            (Pause::Itself, true) => {
-                _ = self
-                    .starved
-                    .iter()
-                    .position(|&other| other == key)
-                    .map(|at| self.starved.remove(at))
-            }
-            _ => {}
-        }
-        connection.is_starved = matches!(pause, Pause::NoMemory);
+        self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
-            connection.inbox.set_aside(&self.inbox_budget);
+            connection.inbox.set_aside(&self.admission.inboxes);
         }
         while connection.state == State::Aborted
             && let Some(call) = connection.pop_call()
@@ -196,47 +188,43 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    /// Alternates between replying and starting requests, until neither is possible.
-    fn exchange(&mut self, key: usize, turn: &mut Turn) -> Result<Pause, Violation> {
+    /// Alternates between replying and starting requests, until neither is possible. Returns what
+    /// the connection lacks, unless it only waits for itself.
+    fn exchange(&mut self, key: usize, turn: &mut Turn) -> Result<Option<Need>, Violation> {
         loop {
             self.reply(key, turn)?;
-            let connection = &mut self.connections[key];
+            let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
             if !connection.takes_requests() {
-                return Ok(Pause::Itself);
+                return Ok(None);
             }
-            let is_next_in_line = self.starved.front().is_none_or(|&first| first == key);
-            match frames::head(connection.inbox.bytes(), self.limits.request_bytes) {
-                Head::Unacceptable { claimed_bytes } => {
-                    let limit = self.limits.request_bytes;
-                    return Err(format!("a request claims {claimed_bytes} bytes, and the limit is {limit}; is it a plaintext Kafka client?").into());
+            let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
+                Head::Whole { total_bytes } => total_bytes,
+                Head::Nothing => {
+                    connection.receive(turn.io);
+                    return Ok(None);
                 }
-                _ if connection.is_backed_up() => return Ok(Pause::Itself),
-                Head::Nothing => connection.receive(turn.io),
+                // A buffer is not held for a request that could not start.
+                Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
-                    let buffer = is_next_in_line
-                        .then(|| self.pool.take(total_bytes.max(RECEIVE_BYTES)))
-                        .flatten();
-                    let Some(buffer) = buffer else { return Ok(Pause::NoMemory) };
-                    // Reading on into the next request saves a call, but that has to be kept somewhere.
-                    let ahead_bytes = if self.starved.is_empty() { RECEIVE_BYTES } else { 0 };
-                    connection.receive_rest(
-                        buffer,
-                        total_bytes + ahead_bytes,
-                        turn.io,
-                        turn.now.moment,
-                    );
+                    return Ok(connection
+                        .receive_rest(total_bytes, &mut self.admission, turn.io, turn.now.moment)
+                        .err());
                 }
-                Head::Whole { total_bytes } => {
-                    let overlaps = P::may_overlap(connection.inbox.peek(total_bytes));
-                    if !connection.may_start(overlaps) {
-                        return Ok(Pause::Itself);
-                    }
-                    if self.call_budget.is_spent() {
-                        return Ok(Pause::NoMemory);
-                    }
-                    self.begin(key, total_bytes, overlaps, turn)?;
+                Head::Unacceptable { claimed_bytes } => {
+                    return Err(format!(
+                        "a request claims {claimed_bytes} bytes, and the limit is {limit}"
+                    )
+                    .into());
                 }
+            };
+            let overlaps = P::may_overlap(connection.inbox.peek(total_bytes));
+            if !connection.may_start(overlaps) {
+                return Ok(None);
             }
+            if self.admission.calls.is_spent() {
+                return Ok(Some(Need::Call));
+            }
+            self.begin(key, total_bytes, overlaps, turn)?;
         }
     }
 
@@ -252,7 +240,7 @@ impl<P: Protocol> Front<P> {
         let mut context = turn.context(false, &mut self.tasks);
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
         let (call, wake_by) = (self.calls.insert(key, call), context.wake_by);
-        connection.push_call(call, overlaps, self.tasks.len());
+        connection.push_call(call, overlaps, CALL_BYTES + context.kept_bytes);
         self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
         Ok(())
     }
@@ -263,7 +251,7 @@ impl<P: Protocol> Front<P> {
         while connection.state != State::Aborted
             && let Some(first) = connection.first_call()
         {
-            let is_ending = connection.state == State::Draining;
+            let is_ending = connection.state == State::Draining || connection.is_hurried;
             if is_ending {
                 self.calls.hurry(first);
             }
@@ -302,9 +290,11 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    fn stir_all(&mut self, mut change: impl FnMut(&mut Connection) -> bool) {
+    fn stir_all(&mut self, mut change: impl FnMut(&mut Connection, &Admission) -> bool) {
         for (key, connection) in &mut self.connections {
-            if change(connection) && !std::mem::replace(&mut connection.is_stirred, true) {
+            if change(connection, &self.admission)
+                && !std::mem::replace(&mut connection.is_stirred, true)
+            {
                 self.stirred.push_back(key);
             }
         }
@@ -323,6 +313,13 @@ impl<'a> Turn<'a> {
     where
         'a: 't,
     {
-        Context { now: self.now, catalog: self.catalog, is_ending, tasks, wake_by: None }
+        Context {
+            now: self.now,
+            catalog: self.catalog,
+            is_ending,
+            tasks,
+            wake_by: None,
+            kept_bytes: 0,
+        }
     }
 }

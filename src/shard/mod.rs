@@ -8,11 +8,12 @@
 //! A task or an outcome for another shard goes through the [`mail`]. Nothing on a shard blocks or
 //! takes a lock: [`Shard::turn`] gets what has completed, and submits what follows from it.
 
+mod admission;
 mod calls;
 mod connection;
 mod controller;
-mod frames;
 mod front;
+mod inbox;
 mod listener;
 pub mod mail;
 mod protocol;
@@ -166,7 +167,7 @@ impl<P: Protocol> Shard<P> {
     fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
         match completion.token {
             Token::Journal | Token::LogFile(_) => self.engine.handle(completion, io),
-            Token::Connection(key) => self.front.handle(key, completion, io),
+            Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
             Token::Script => self.controller().handle(completion),
             Token::Listener => {
                 let accepted = self

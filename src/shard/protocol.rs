@@ -14,12 +14,14 @@ pub type Violation = Box<dyn std::error::Error>;
 pub struct Context<'a> {
     pub now: Now,
     pub catalog: &'a Catalog,
-    /// The connection or the broker is about to end, so nothing should wait for more data.
+    /// The connection is ending or its memory is needed, so nothing should wait for more data.
     pub is_ending: bool,
     /// The round's tasks.
     pub tasks: &'a mut Vec<Task>,
     /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
     pub wake_by: Option<Moment>,
+    /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold.
+    pub kept_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

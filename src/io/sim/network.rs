@@ -22,8 +22,8 @@ struct Stream {
     to_server: VecDeque<u8>,
     to_client: Vec<u8>,
     ended: bool,
-    /// The client does not read, so sends do not complete.
-    deaf: bool,
+    /// Sends wait while the client has left this much unread.
+    window_bytes: Option<usize>,
 }
 
 impl Network {
@@ -44,8 +44,8 @@ impl Network {
         &mut self.stream(socket).to_client
     }
 
-    pub fn stop_reading(&mut self, socket: Socket) {
-        self.stream(socket).deaf = true;
+    pub fn set_window(&mut self, socket: Socket, bytes: usize) {
+        self.stream(socket).window_bytes = Some(bytes);
     }
 
     pub fn close(&mut self, socket: Socket) {
@@ -67,7 +67,7 @@ impl Network {
             SocketOp::Receive | SocketOp::ReceiveInto { .. } => {
                 stream().ended || !stream().to_server.is_empty()
             }
-            SocketOp::Send(_) => stream().ended || !stream().deaf,
+            SocketOp::Send(_) => stream().ended || stream().room_bytes() > 0,
             SocketOp::Shutdown | SocketOp::Close => true,
         }
     }
@@ -91,7 +91,11 @@ impl Network {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
             SocketOp::Send(message) => {
-                message.parts().for_each(|part| self.received(socket).extend_from_slice(part));
+                let bytes = message.parts().collect::<Vec<_>>().concat();
+                let rest = &bytes[message.sent_bytes..];
+                let count = piece_bytes(rest.len().min(self.stream(socket).room_bytes()), random);
+                self.received(socket).extend_from_slice(&rest[..count]);
+                message.sent_bytes += count;
             }
             SocketOp::Shutdown | SocketOp::Close => self.close(socket),
         }
@@ -100,11 +104,19 @@ impl Network {
 }
 
 impl Stream {
+    fn room_bytes(&self) -> usize {
+        self.window_bytes.map_or(usize::MAX, |bytes| bytes.saturating_sub(self.to_client.len()))
+    }
+
     fn piece(&mut self, limit_bytes: usize, random: &mut SmallRng) -> Vec<u8> {
-        let mut bytes = limit_bytes.min(self.to_server.len());
-        if bytes > 1 && random.random_ratio(1, 4) {
-            bytes = random.random_range(1..bytes);
-        }
-        self.to_server.drain(..bytes).collect()
+        self.to_server.drain(..piece_bytes(limit_bytes.min(self.to_server.len()), random)).collect()
+    }
+}
+
+fn piece_bytes(ready_bytes: usize, random: &mut SmallRng) -> usize {
+    if ready_bytes > 1 && random.random_ratio(1, 4) {
+        random.random_range(1..ready_bytes)
+    } else {
+        ready_bytes
     }
 }

@@ -47,7 +47,7 @@ pub struct Flight {
     pub token: Token,
     pub op: Op,
     pub arguments: Option<Box<Arguments>>,
-    /// How much of a write or a send the kernel has taken so far.
+    /// How much of a write the kernel has taken so far.
     done_bytes: usize,
 }
 
@@ -67,7 +67,7 @@ impl Flight {
         let arguments = || &mut **self.arguments.get_or_insert_with(spare);
         match &self.op {
             Op::File(file, op) => file_entry(Fd(file.0), op, self.done_bytes, arguments),
-            Op::Socket(socket, op) => socket_entry(Fd(socket.0), op, self.done_bytes, arguments),
+            Op::Socket(socket, op) => socket_entry(Fd(socket.0), op, arguments),
             Op::Path(path, PathOp::Open { create }) => {
                 let arguments = arguments();
                 // A path with a zero byte names no file, and neither does the empty one.
@@ -111,18 +111,18 @@ impl Flight {
             }
             Op::File(_, FileOp::Write { from, .. }) => {
                 let total_bytes = from.iter().map(|slice| slice.len()).sum();
-                return self.transferred(count, total_bytes);
+                return self.written(count, total_bytes);
             }
             Op::Socket(_, SocketOp::Send(message)) => {
-                let total_bytes = message.len();
-                return self.transferred(count, total_bytes);
+                message.sent_bytes += count;
+                Output::Done
             }
             Op::File(..) | Op::Socket(..) => Output::Done,
         };
         Progress::Finished(Ok(output))
     }
 
-    fn transferred(&mut self, bytes: usize, total_bytes: usize) -> Progress {
+    fn written(&mut self, bytes: usize, total_bytes: usize) -> Progress {
         self.done_bytes += bytes;
         if self.done_bytes == total_bytes {
             Progress::Finished(Ok(Output::Done))
@@ -166,7 +166,6 @@ fn file_entry<'a>(
 fn socket_entry<'a>(
     fd: Fd,
     op: &SocketOp,
-    done_bytes: usize,
     arguments: impl FnOnce() -> &'a mut Arguments,
 ) -> squeue::Entry {
     match op {
@@ -183,14 +182,14 @@ fn socket_entry<'a>(
             opcode::Recv::new(fd, buffer.end(), wanted_bytes as u32).build()
         }
         SocketOp::Send(message) if message.len() == message.bytes.len() => {
-            let rest = &message.bytes[done_bytes..];
+            let rest = &message.bytes[message.sent_bytes..];
             opcode::Send::new(fd, rest.as_ptr(), rest.len() as u32)
                 .flags(libc::MSG_NOSIGNAL)
                 .build()
         }
         SocketOp::Send(message) => {
             let arguments = arguments();
-            arguments.set_parts(message.parts(), done_bytes);
+            arguments.set_parts(message.parts(), message.sent_bytes);
             arguments.header.msg_iov = arguments.parts.as_mut_ptr();
             arguments.header.msg_iovlen = arguments.parts.len() as _;
             opcode::SendMsg::new(fd, &arguments.header).flags(libc::MSG_NOSIGNAL as u32).build()

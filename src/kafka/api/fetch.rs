@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, Kafka, Request, Violation, check_elements};
+use super::{Context, Kafka, Request, Violation};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::io::Message;
@@ -20,6 +20,9 @@ use crate::kafka::wire::fetch::{self, Isolation, PartitionResult, Response};
 use crate::log::{self, Answer, Backlog, Question};
 use crate::meta::Route;
 use crate::shard::{Step, Task};
+
+/// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
+const MAX_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 enum Round {
@@ -71,7 +74,7 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<pending::Pending, Violation> {
     let fetch = fetch::Request::parse(&request.body, request.version)?;
-    check_elements(fetch.topics.len() + fetch.partition_count, kafka)?;
+    request.admit(fetch.topics.len() + fetch.partition_count, kafka)?;
     let size = |bytes: i32| bytes.max(0) as usize;
     let cap_bytes = kafka.limits.reply_bytes / 4;
     let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
@@ -82,7 +85,8 @@ pub fn begin(
         min_bytes: size(fetch.min_bytes).min(cap_bytes),
         max_bytes: size(fetch.max_bytes),
         cap_bytes,
-        deadline: context.now.moment + Duration::from_millis(fetch.max_wait_ms.max(0) as u64),
+        deadline: context.now.moment
+            + MAX_WAIT.min(Duration::from_millis(fetch.max_wait_ms.max(0) as u64)),
         topics: TopicList::default(),
         parts: Vec::with_capacity(fetch.partition_count),
         round: Round::Probe,

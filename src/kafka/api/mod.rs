@@ -10,15 +10,16 @@ mod list_offsets;
 mod metadata;
 pub mod produce;
 
-use std::ops::RangeInclusive;
+use std::cell::Cell;
+use std::ops::{Range, RangeInclusive};
 
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 
-use super::Kafka;
 use super::pending::Pending;
 use super::wire::guard::{self, Layout};
 use super::wire::{self, Malformed};
+use super::{ELEMENT_BYTES, Kafka};
 use crate::io::Slice;
 use crate::shard::{Context, Violation};
 
@@ -62,21 +63,40 @@ pub fn find(key: i16) -> Option<&'static Api> {
 }
 
 pub struct Request {
-    pub version: i16,
-    pub body: Slice,
+    version: i16,
+    body: Slice,
+    kept_bytes: Cell<usize>,
 }
 
 impl Request {
+    pub fn new(version: i16, body: Slice) -> Self {
+        Self { version, body, kept_bytes: Cell::new(0) }
+    }
+
+    /// About how much memory its handler holds on to, once that has begun.
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_bytes.get()
+    }
+
     /// The only way to `kafka-protocol`'s decoders, which trust the counts that they read.
     fn decode<T: Decodable>(&self, layout: &Layout, kafka: &Kafka) -> Result<T, Violation> {
-        layout.check(&self.body, self.version, kafka.max_elements())?;
+        let elements = layout.check(&self.body, self.version, kafka.max_elements())?;
+        self.admit(elements, kafka)?;
         Ok(T::decode(&mut &*self.body, self.version)?)
     }
-}
 
-fn check_elements(count: usize, kafka: &Kafka) -> Result<(), Malformed> {
-    let limit = kafka.max_elements();
-    if count <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
+    /// Refuses too many elements. It assumes that a copy of the whole body is kept with them.
+    fn admit(&self, elements: usize, kafka: &Kafka) -> Result<(), Malformed> {
+        let limit = kafka.max_elements();
+        self.kept_bytes.set(elements * ELEMENT_BYTES + self.body.len());
+        if elements <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
+    }
+
+    /// Part of the body, which stays in its buffer and so is paid for there.
+    fn lend(&self, range: Range<usize>) -> Slice {
+        self.kept_bytes.update(|bytes| bytes - range.len());
+        self.body.slice(range)
+    }
 }
 
 /// The values that occur more than once.

@@ -5,7 +5,7 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, Kafka, Request, Violation, check_elements};
+use super::{Context, Kafka, Request, Violation};
 use crate::format::batch::{BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
@@ -33,7 +33,7 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<pending::Pending, Violation> {
     let produce = produce::Request::parse(&request.body, request.version)?;
-    check_elements(produce.topics.len() + produce.partition_count, kafka)?;
+    request.admit(produce.topics.len() + produce.partition_count, kafka)?;
     let durability = match produce.acks {
         _ if request.version < FIRST_VERSION_WITH_BATCHES => {
             Err(Refusal::new(Code::UnsupportedVersion, "the message format is too old"))
@@ -64,8 +64,7 @@ pub fn begin(
                     topic.clone()?.settings.max_batch_bytes,
                     request.version,
                 )?;
-                let body =
-                    request.body.slice(partition.range.start + HEADER_BYTES..partition.range.end);
+                let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
                 Ok(Task::Log(route, log::Request::Append(Append { header, body, durability })))
             });
             pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));

@@ -118,13 +118,15 @@ impl Client {
     }
 
     pub fn has_reply(&self) -> bool {
-        !self.world.state().network.received(self.socket).is_empty()
+        let mut state = self.world.state();
+        let mut received = state.network.received(self.socket).as_slice();
+        received.try_get_i32().is_ok_and(|size| size as usize <= received.len())
     }
 
     pub fn take_reply<R: Request>(&self) -> Option<R::Response> {
-        let mut state = self.world.state();
+        let mut state = self.has_reply().then(|| self.world.state())?;
         let received = state.network.received(self.socket);
-        let size = received.as_slice().try_get_i32().ok()? as usize;
+        let size = received.as_slice().get_i32() as usize;
         let mut frame: Bytes = received.drain(..4 + size).skip(4).collect();
         ResponseHeader::decode(&mut frame, R::Response::header_version(version::<R>())).unwrap();
         Some(R::Response::decode(&mut frame, version::<R>()).unwrap())

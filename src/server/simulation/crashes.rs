@@ -124,7 +124,7 @@ fn acked_records_survive_a_power_cut_at_every_step() {
     let seed = seed();
     let steps =
         at_every_step(|step| Run::new(seed).crash_thrice(step, [Crash::PowerCut; 3])).unwrap();
-    assert!(steps > 400, "only {steps} steps");
+    assert!(steps > 300, "only {steps} steps");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Damage is reported and never served, derived files are rebuilt, and failed I/O is not believed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
@@ -58,9 +58,9 @@ fn corrupt(world: &World, name: &str, number: i64) -> u64 {
     at as u64
 }
 
-fn contents(world: &World, name: &str) -> Vec<u8> {
-    let (path, mut contents) = (file(world, name), Vec::new());
-    world.state().disk.edit(&path, |bytes| contents.clone_from(bytes));
+fn contents(world: &World, path: &Path) -> Vec<u8> {
+    let mut contents = Vec::new();
+    world.state().disk.edit(path, |bytes| contents.clone_from(bytes));
     contents
 }
 
@@ -117,13 +117,14 @@ fn a_damaged_old_record_is_not_served_and_its_neighbours_are() {
 fn damage_before_a_later_commit_is_reported_at_every_start_and_nothing_is_cut() {
     let (world, _broker) = loaded(5, 10_000);
     let at = corrupt(&world, "0000000000.segment", 2);
-    let before = contents(&world, "0000000000.segment");
+    let segment = file(&world, "0000000000.segment");
+    let before = contents(&world, &segment);
     for _ in 0..2 {
         let (mut broker, client) = restart(&world).unwrap();
         let [Finding::Damaged { path, at: frame, .. }] = &broker.findings[..] else {
             panic!("{:?}", broker.findings)
         };
-        assert!(path.ends_with("0000000000.segment") && (at - 100..at).contains(frame));
+        assert!(*path == segment && (at - 100..at).contains(frame));
         assert_eq!(readable(&mut broker, &client).0, 2);
         assert_eq!(client.fetch(&mut broker, "t", 0, 4).unwrap().error, STORAGE_ERROR);
         assert_eq!(client.produce(&mut broker, "t", b"more"), Err(STORAGE_ERROR));
@@ -133,7 +134,7 @@ fn damage_before_a_later_commit_is_reported_at_every_start_and_nothing_is_cut() 
                 .map(|_| client.produce(&mut broker, "other", b"x").is_ok()),
             Some(true)
         );
-        assert!(contents(&world, "0000000000.segment") == before);
+        assert!(contents(&world, &segment) == before);
     }
 }
 
@@ -261,12 +262,12 @@ fn after_one_failed_write_or_sync_a_log_takes_nothing_more_and_loses_nothing() {
 fn records_that_only_the_journal_has_are_kept_while_their_directory_is_missing() {
     let (world, _broker) = loaded(5, 100);
     let directory = file(&world, "0.checkpoint").parent().unwrap().to_path_buf();
-    let before = contents(&world, "0.journal");
+    let before = contents(&world, &layout().journal(0));
     world.state().disk.delete(&directory);
     assert!(
         matches!(restart(&world), Err(RecoveryError::Missing(missing)) if missing == directory)
     );
-    assert!(contents(&world, "0.journal") == before);
+    assert!(contents(&world, &layout().journal(0)) == before);
 }
 
 #[test]

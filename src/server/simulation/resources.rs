@@ -144,7 +144,7 @@ fn clients_that_stall_or_never_read_are_cut_off_and_others_go_on() {
     client.call(&mut broker, &large).unwrap();
     let (stalled, deaf) = (Client::connect(&world), Client::connect(&world));
     world.state().network.send(stalled.socket, &frame(&large)[..1000]);
-    world.state().network.stop_reading(deaf.socket);
+    world.state().network.set_window(deaf.socket, 100);
     (0..100).for_each(|_| deaf.send(&fetch_request("0", 0, 0)));
     broker.idle(Duration::from_secs(1));
 
@@ -203,4 +203,67 @@ fn an_async_topic_is_synced_within_its_flush_time() {
     let (mut broker, client) =
         (Broker::start(&world, 1, tiny_limits()).unwrap(), Client::connect(&world));
     assert_eq!(client.read_all(&mut broker, "t", 0).unwrap().records, [(0, b"x".to_vec())]);
+}
+
+/// Connects, and sends nothing but the size of a request.
+fn claim(world: &World, bytes: i32) {
+    let client = Client::connect(world);
+    world.state().network.send(client.socket, &bytes.to_be_bytes());
+}
+
+/// How long the request takes on the simulated clock.
+fn time_to_produce(world: &World, broker: &mut Broker, bytes: usize) -> Duration {
+    let began = world.state().now;
+    Client::connect(world).produce(broker, "0", &vec![1; bytes]).unwrap();
+    world.state().now - began
+}
+
+#[test]
+fn idle_consumers_and_large_claims_do_not_hold_up_a_producer() {
+    let (world, mut broker, _) = start(Limits { call_bytes: 8 * KIB, ..tiny_limits() }, 2);
+    let long_poll = fetch_request("1", 0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+    for _ in 0..30 {
+        let client = Client::connect(&world);
+        client.send(&long_poll);
+        client.send(&produce_request("0", 0, -1, &[vec![1; 100 * KIB]], None));
+        claim(&world, 100_000);
+    }
+    broker.idle(Duration::from_millis(100));
+    assert!(time_to_produce(&world, &mut broker, 10 * KIB) < Duration::from_millis(100));
+}
+
+#[test]
+fn a_client_that_stalls_is_soon_cut_off_if_others_need_its_buffer() {
+    let (world, mut broker, _) = start(tiny_limits(), 1);
+    claim(&world, 100_000);
+    broker.idle(Duration::from_millis(1));
+    assert!(time_to_produce(&world, &mut broker, 100 * KIB) < Duration::from_secs(4));
+}
+
+#[test]
+fn every_mix_of_needs_gets_through_the_smallest_budgets() {
+    let (world, mut broker, _) = start(Limits { call_bytes: 2 * KIB, ..tiny_limits() }, 2);
+    let clients: Vec<_> = (0..40).map(|_| Client::connect(&world)).collect();
+    for (client, bytes) in clients.iter().zip([100, 20 * KIB, 110 * KIB].into_iter().cycle()) {
+        client.send(&produce_request("0", 0, -1, &[vec![1; bytes]], None));
+        client.send(&fetch_request("1", 0, 0).with_min_bytes(1).with_max_wait_ms(50));
+        client.send(&produce_request("0", 0, -1, &[vec![1; bytes]], None));
+    }
+    for client in &clients {
+        produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()).unwrap();
+        client.reply::<FetchRequest>(&mut broker).unwrap();
+        produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn a_slow_reader_gets_its_whole_reply() {
+    let (world, mut broker, client) = start(tiny_limits(), 1);
+    client.produce(&mut broker, "0", &[1; 10 * KIB]).unwrap();
+    client.send(&fetch_request("0", 0, 0));
+    for window_bytes in (1..=11).map(|step| step * KIB) {
+        world.state().network.set_window(client.socket, window_bytes);
+        broker.idle(Duration::from_secs(10));
+    }
+    assert!(client.has_reply());
 }

@@ -1,11 +1,9 @@
 //! Received bytes, until they are whole requests.
-//!
-//! A request that arrives in one read is used where the driver put it. Any other gets a buffer for
-//! all of it at once, from a bounded [`Pool`], so that half-read requests cannot block each other.
+//! A request that arrives in one read is used where the driver put it, without a copy.
 
 use crate::base::budget::{Budget, Permit};
-use crate::base::limits::{BLOCK_BYTES, RECEIVE_BYTES};
-use crate::io::{DirectBuffer, Slice};
+use crate::base::limits::RECEIVE_BYTES;
+use crate::io::Slice;
 
 const PREFIX_BYTES: usize = 4;
 
@@ -88,66 +86,5 @@ impl Inbox {
             _ => return,
         }
         *self = Self::Copied { bytes: Slice::copy_of(self.bytes()), _permit: permit };
-    }
-}
-
-pub struct Pool {
-    limit_bytes: usize,
-    /// Of all its buffers, wherever they are.
-    total_bytes: usize,
-    /// Returned. One is free once its frames have been dropped.
-    returned: Vec<DirectBuffer>,
-}
-
-impl Pool {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, total_bytes: 0, returned: Vec::new() }
-    }
-
-    /// An empty buffer for at least `bytes`, if the limit allows.
-    pub fn take(&mut self, bytes: usize) -> Option<DirectBuffer> {
-        // Sizes come in steps of an eighth to a quarter, so that buffers can be used again.
-        let capacity = bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(BLOCK_BYTES));
-        let fits = |buffer: &DirectBuffer| buffer.capacity() == capacity && !buffer.is_pinned();
-        if let Some(at) = self.returned.iter().rposition(fits) {
-            let mut buffer = self.returned.remove(at);
-            buffer.truncate(0);
-            return Some(buffer);
-        }
-        self.trim(self.limit_bytes.saturating_sub(capacity));
-        (self.total_bytes == 0 || self.total_bytes + capacity <= self.limit_bytes).then(|| {
-            self.total_bytes += capacity;
-            DirectBuffer::new(capacity)
-        })
-    }
-
-    pub fn give_back(&mut self, buffer: DirectBuffer) {
-        self.returned.push(buffer);
-    }
-
-    /// Frees buffers, the longest unused first, until at most `bytes` are left or none is free.
-    fn trim(&mut self, bytes: usize) {
-        self.returned.retain(|buffer| {
-            let is_kept = self.total_bytes <= bytes || buffer.is_pinned();
-            self.total_bytes -= if is_kept { 0 } else { buffer.capacity() };
-            is_kept
-        });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_buffer_counts_against_the_limit_until_its_frames_are_dropped() {
-        let mut pool = Pool::new(3 * BLOCK_BYTES);
-        let buffer = pool.take(2 * BLOCK_BYTES).unwrap();
-        let frame = buffer.whole();
-        pool.give_back(buffer);
-        assert!(pool.take(2 * BLOCK_BYTES).is_none());
-        drop(frame);
-        assert!(pool.take(3 * BLOCK_BYTES).is_some());
-        assert!(pool.take(1).is_none());
     }
 }
