@@ -1,7 +1,5 @@
 //! A request between its beginning and its reply.
 
-use std::sync::Arc;
-
 use kafka_protocol::protocol::Encodable;
 
 use super::Kafka;
@@ -9,7 +7,7 @@ use super::api::{fetch, produce};
 use super::error::Refusal;
 use crate::io::Message;
 use crate::log::Answer;
-use crate::meta::{MetaError, Topic};
+use crate::meta::{MetaError, Summary};
 use crate::shard::{Context, Outcome, Step, Violation};
 
 /// A round's outcomes, taken one by one in the order of its tasks.
@@ -23,7 +21,7 @@ impl Outcomes<'_> {
         Ok(answer?)
     }
 
-    pub fn next_topic(&mut self) -> Result<Arc<Topic>, MetaError> {
+    pub fn next_topic(&mut self) -> Result<Summary, MetaError> {
         let Some(Outcome::Meta(topic)) = self.0.next() else {
             unreachable!("the task was a command")
         };

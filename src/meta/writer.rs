@@ -33,6 +33,24 @@ pub enum Command {
     Delete(TopicId),
 }
 
+/// The topic that a command was about. Its size does not depend on the number of partitions.
+#[derive(Debug)]
+pub struct Summary {
+    /// Nil for a topic that is only validated.
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: usize,
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Summary {
+    fn of(topic: &Topic) -> Self {
+        let metadata::Topic { id, name, settings, .. } = &topic.stored;
+        let partitions = topic.partition_count();
+        Self { id: *id, name: name.clone(), partitions, settings: settings.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetaError {
     #[error(
@@ -128,28 +146,31 @@ impl Writer {
         uuid::Builder::from_random_bytes(self.random.random()).into_uuid()
     }
 
-    /// Returns the topic concerned. If anything changes, that is added to `updates`.
+    /// If anything changes, that is added to `updates`.
     pub fn execute(
         &mut self,
         command: Command,
         updates: &mut Vec<Update>,
-    ) -> Result<Arc<Topic>, MetaError> {
+    ) -> Result<Summary, MetaError> {
         let update = match command {
-            Command::Validate(new) => return self.design(new),
-            Command::Create(new) => Update::Add(self.design(new)?),
+            Command::Validate(new) => return Ok(self.check(new)?.0),
+            Command::Create(new) => {
+                let (summary, settings) = self.check(new)?;
+                Update::Add(self.design(summary, settings))
+            }
             Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
             }
         };
         self.apply(&update);
         let (Update::Add(topic) | Update::Remove(topic)) = updates.push_mut(update);
-        Ok(Arc::clone(topic))
+        Ok(Summary::of(topic))
     }
 
-    fn design(
-        &mut self,
-        NewTopic { name, partitions, settings: given }: NewTopic,
-    ) -> Result<Arc<Topic>, MetaError> {
+    /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
+    /// many one request asks about.
+    fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
+        let NewTopic { name, partitions, settings: given } = new;
         check_name(&name)?;
         if self.catalog.named(&name).is_some() {
             return Err(MetaError::Exists);
@@ -163,6 +184,12 @@ impl Writer {
             return Err(MetaError::TooManyPartitions(room));
         }
         let settings = Settings::parse(&given).map_err(MetaError::InvalidSetting)?;
+        Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
+    }
+
+    /// Every log gets a partition, so the room for partitions bounds the broker's logs too.
+    fn design(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
+        let Summary { name, partitions, settings: given, .. } = summary;
         let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
         let groups = settings.groups.map_or(by_width, usize::from).min(partitions);
         let stored = metadata::Topic {
@@ -172,7 +199,7 @@ impl Writer {
             logs: (0..groups).map(|_| LogId(self.new_uuid())).collect(),
             groups: (0..partitions).map(|partition| (partition % groups) as u16).collect(),
         };
-        Ok(self.place(stored, settings))
+        self.place(stored, settings)
     }
 
     /// Spreads a topic's logs over the shards, those with the fewest logs first.
@@ -252,18 +279,13 @@ mod tests {
     #[test]
     fn a_wide_topic_spreads_over_the_shards_and_keeps_its_groups_when_they_change() {
         let mut writer = restore(&Snapshot::default().encode(), 4);
-        let mut shards_of = |command| {
-            writer
-                .execute(command, &mut Vec::new())
-                .unwrap()
-                .shards
-                .iter()
-                .map(|s| s.0)
-                .collect::<Vec<_>>()
+        let mut shards_of = |name, partitions| {
+            writer.execute(create(name, partitions), &mut Vec::new()).unwrap();
+            writer.catalog.named(name).unwrap().shards.iter().map(|s| s.0).collect::<Vec<_>>()
         };
-        assert_eq!(shards_of(create("narrow", 8)), [0]);
-        assert_eq!(shards_of(create("wider", 9)), [1, 2]);
-        assert_eq!(shards_of(create("widest", 500)), [3, 0, 1, 2]);
+        assert_eq!(shards_of("narrow", 8), [0]);
+        assert_eq!(shards_of("wider", 9), [1, 2]);
+        assert_eq!(shards_of("widest", 500), [3, 0, 1, 2]);
 
         let later = restore(&writer.snapshot(), 1);
         let [before, after] =
@@ -292,5 +314,18 @@ mod tests {
             assert!(file.len() < MIB + MIB / 8);
         }
         assert_eq!(restore(&file, 2).snapshot(), writer.snapshot());
+    }
+
+    #[test]
+    fn there_are_never_more_logs_than_there_is_room_for_partitions() {
+        let mut writer = restore(&Snapshot::default().encode(), 2);
+        let mut create = |name: &str, partitions| {
+            let settings = [("partition.groups".into(), "1024".into())].into();
+            let new = NewTopic { name: name.into(), partitions, settings };
+            writer.execute(Command::Create(new), &mut Vec::new()).err()
+        };
+        assert_eq!([create("a", 3), create("b", 997)], [None, None]);
+        assert_eq!(create("c", 1), Some(MetaError::TooManyPartitions(0)));
+        assert_eq!(writer.loads, [500, 500]);
     }
 }

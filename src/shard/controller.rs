@@ -16,7 +16,7 @@ use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::format::layout::{Layout, METADATA};
 use crate::io::{Completion, Io, PathOp, Script, Token};
 use crate::log::OpenLog;
-use crate::meta::{Command, MetaError, Persist, Topic, Update, Writer};
+use crate::meta::{Command, MetaError, Persist, Summary, Update, Writer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -37,7 +37,7 @@ pub struct Controller {
     script: Script,
     /// Completions and answers that the step waits for.
     awaited: usize,
-    results: Vec<(Ticket, Result<Arc<Topic>, MetaError>)>,
+    results: Vec<(Ticket, Result<Summary, MetaError>)>,
     updates: Vec<Update>,
     created: Vec<(ShardId, OpenLog)>,
     deleted: Vec<(ShardId, LogId)>,

@@ -1,11 +1,9 @@
 //! The parts into which a request is split, each done by the shard that owns what it touches.
 
-use std::sync::Arc;
-
 use super::FIRST;
 use crate::base::ids::ShardId;
 use crate::log::{Answer, LogError, Request};
-use crate::meta::{Command, MetaError, Route, Topic};
+use crate::meta::{Command, MetaError, Route, Summary};
 
 #[derive(Debug)]
 pub enum Task {
@@ -25,6 +23,5 @@ impl Task {
 #[derive(Debug)]
 pub enum Outcome {
     Log(Result<Answer, LogError>),
-    /// The topic that the command was about.
-    Meta(Result<Arc<Topic>, MetaError>),
+    Meta(Result<Summary, MetaError>),
 }

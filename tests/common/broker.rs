@@ -151,6 +151,14 @@ impl Broker {
         self.owned.as_ref().expect(NOT_OWNED).data_dir.path()
     }
 
+    /// The most memory that the process has had resident.
+    pub fn peak_memory_bytes(&self) -> usize {
+        let pid = self.owned.as_ref().expect(NOT_OWNED).process.child.id();
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    }
+
     /// What the current process has written to standard error: all of it, once it has stopped.
     pub fn log(&self) -> String {
         self.owned.as_ref().expect(NOT_OWNED).process.log()

@@ -124,6 +124,20 @@ fn validate_only_judges_a_topic_without_creating_it() {
 }
 
 #[test]
+fn validating_many_wide_topics_stays_within_the_brokers_memory() {
+    let broker = Broker::spawn(Options { shards: 1, memory: Some("128MiB") });
+    let topics = (0..8000).map(|n| new_topic(&n.to_string(), 15_000, &[])).collect();
+    let request = CreateTopicsRequest::default().with_topics(topics).with_validate_only(true);
+    let results = broker.connect().call(CREATE_TOPICS, &request).topics;
+    assert_eq!(results.len(), 8000);
+    for result in results {
+        assert_eq!((result.error_code, result.num_partitions), (code::NONE, 15_000));
+        assert!(result.topic_id.is_nil());
+    }
+    assert!(broker.peak_memory_bytes() < 128 << 20, "{}", broker.peak_memory_bytes());
+}
+
+#[test]
 fn a_topic_is_deleted_once_whether_by_id_or_by_name() {
     let broker = Broker::start();
     let topic = broker.topic(1);

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
-use crate::meta::{Command, NewTopic, Topic};
+use crate::meta::{Command, NewTopic, Summary};
 use crate::shard::Task;
 
 pub const DEFAULT_PARTITIONS: i32 = 1;
@@ -40,8 +40,7 @@ pub fn begin(
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let results = asked.into_iter().map(|(name, asked)| {
             let result = match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
-                Ok(topic) if validate_only => describe(&topic),
-                Ok(topic) => describe(&topic).with_topic_id(topic.stored.id.0),
+                Ok(topic) => describe(topic),
                 Err(refusal) => CreatableTopicResult::default()
                     .with_error_code(refusal.code())
                     .with_error_message(refusal.text()),
@@ -100,16 +99,17 @@ fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Ref
     ))
 }
 
-fn describe(topic: &Topic) -> CreatableTopicResult {
-    let setting = |(name, value): (&String, &String)| {
+fn describe(topic: Summary) -> CreatableTopicResult {
+    let setting = |(name, value): (String, String)| {
         CreatableTopicConfigs::default()
-            .with_name(name.clone().into())
-            .with_value(Some(value.clone().into()))
+            .with_name(name.into())
+            .with_value(Some(value.into()))
             .with_config_source(SET_ON_TOPIC)
     };
     CreatableTopicResult::default()
         .with_error_message(None)
-        .with_num_partitions(topic.partition_count() as i32)
+        .with_topic_id(topic.id.0)
+        .with_num_partitions(topic.partitions as i32)
         .with_replication_factor(1)
-        .with_configs(Some(topic.stored.settings.iter().map(setting).collect()))
+        .with_configs(Some(topic.settings.into_iter().map(setting).collect()))
 }

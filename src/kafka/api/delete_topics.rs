@@ -38,9 +38,9 @@ pub fn begin(
         let results = named.into_iter().zip(asked).map(|((name, id), asked)| {
             let result = DeletableTopicResult::default();
             match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
-                Ok(topic) => result
-                    .with_name(Some(TopicName(topic.stored.name.clone().into())))
-                    .with_topic_id(topic.stored.id.0),
+                Ok(topic) => {
+                    result.with_name(Some(TopicName(topic.name.into()))).with_topic_id(topic.id.0)
+                }
                 Err(refusal) => result
                     .with_name(name)
                     .with_topic_id(id)
