@@ -8,6 +8,7 @@ use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 
 const NAMES: &str = "flush.mode, flush.ms, max.message.bytes, message.timestamp.type, partition.groups and segment.bytes";
+const MAX_QUOTED_BYTES: usize = 64;
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +22,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults, changed by `given`. The error names the setting and what it may be.
-    pub fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
+    /// The defaults, changed by `given`, whose values are rewritten in their plain form: what is
+    /// stored is short however it was padded. The error names the setting and what it may be.
+    pub fn parse(given: &mut BTreeMap<String, String>) -> Result<Self, String> {
         let mut settings = Self {
             // Kafka's default: a mebibyte, and the batch's offset and length.
             max_batch_bytes: MIB + 12,
@@ -33,40 +35,71 @@ impl Settings {
             groups: None,
         };
         for (name, value) in given {
-            let wrong = |expected: String| format!("{name} must be {expected}, not {value:?}");
-            let number = |range: RangeInclusive<u64>| {
-                let number = value.trim().parse().ok().filter(|number| range.contains(number));
-                number.ok_or_else(|| {
-                    wrong(format!("a number from {} to {}", range.start(), range.end()))
-                })
-            };
-            let is_second = |words: [&str; 2]| {
-                let chosen = words.iter().position(|word| word.eq_ignore_ascii_case(value.trim()));
-                chosen.map(|nth| nth == 1).ok_or_else(|| wrong(words.join(" or ")))
-            };
-            match name.as_str() {
-                "flush.mode" => settings.is_async = is_second(["sync", "async"])?,
-                "flush.ms" => {
-                    settings.flush_within = Duration::from_millis(number(0..=i64::MAX as u64)?)
-                }
-                "max.message.bytes" => {
-                    settings.max_batch_bytes =
-                        MAX_REQUEST_BYTES.min(number(0..=i32::MAX as u64)? as usize)
-                }
-                "message.timestamp.type" => {
-                    settings.stamps_append_time = is_second(["CreateTime", "LogAppendTime"])?
-                }
-                "partition.groups" => settings.groups = Some(number(1..=1024)? as u16),
-                "segment.bytes" => {
-                    settings.segment_bytes = number(MIN_SEGMENT_BYTES..=i32::MAX as u64)?
-                }
-                _ => {
-                    return Err(format!("{name:?} is not a topic setting here; there are {NAMES}"));
-                }
-            }
+            settings.set(Given { name, value })?;
         }
         Ok(settings)
     }
+
+    fn set(&mut self, given: Given) -> Result<(), String> {
+        match given.name {
+            "flush.mode" => self.is_async = given.picks_second_of(["sync", "async"])?,
+            "flush.ms" => {
+                self.flush_within = Duration::from_millis(given.number(0..=i64::MAX as u64)?)
+            }
+            "max.message.bytes" => {
+                self.max_batch_bytes =
+                    MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
+            }
+            "message.timestamp.type" => {
+                self.stamps_append_time = given.picks_second_of(["CreateTime", "LogAppendTime"])?
+            }
+            "partition.groups" => self.groups = Some(given.number(1..=1024)? as u16),
+            "segment.bytes" => {
+                self.segment_bytes = given.number(MIN_SEGMENT_BYTES..=i32::MAX as u64)?
+            }
+            name => {
+                return Err(format!(
+                    "{} is not a topic setting here; there are {NAMES}",
+                    quote(name)
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One setting as it was given. Reading its value rewrites that in its plain form.
+struct Given<'a> {
+    name: &'a str,
+    value: &'a mut String,
+}
+
+impl Given<'_> {
+    fn number(self, range: RangeInclusive<u64>) -> Result<u64, String> {
+        let number = self.value.trim().parse().ok().filter(|number| range.contains(number));
+        let number = number.ok_or_else(|| {
+            self.refuse(&format!("a number from {} to {}", range.start(), range.end()))
+        })?;
+        *self.value = number.to_string();
+        Ok(number)
+    }
+
+    fn picks_second_of(self, words: [&str; 2]) -> Result<bool, String> {
+        let chosen = words.iter().position(|word| word.eq_ignore_ascii_case(self.value.trim()));
+        let chosen = chosen.ok_or_else(|| self.refuse(&words.join(" or ")))?;
+        *self.value = words[chosen].into();
+        Ok(chosen == 1)
+    }
+
+    fn refuse(&self, expected: &str) -> String {
+        format!("{} must be {expected}, not {}", self.name, quote(self.value))
+    }
+}
+
+/// Only the start of a long text, since escaping can make it several times longer.
+fn quote(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 #[cfg(test)]
@@ -74,7 +107,7 @@ mod tests {
     use super::*;
 
     fn parse(name: &str, value: &str) -> Result<Settings, String> {
-        Settings::parse(&[(name.into(), value.into())].into())
+        Settings::parse(&mut [(name.into(), value.into())].into())
     }
 
     #[test]
@@ -90,5 +123,13 @@ mod tests {
             r#"flush.mode must be sync or async, not "fast""#
         );
         assert!(parse("retention", "1").unwrap_err().contains(NAMES));
+    }
+
+    #[test]
+    fn a_refusal_is_short_however_long_the_setting() {
+        let long = "\u{1}é".repeat(10_000);
+        for refusal in [parse("flush.ms", &long), parse("flush.mode", &long), parse(&long, "1")] {
+            assert!(refusal.unwrap_err().len() < 500);
+        }
     }
 }

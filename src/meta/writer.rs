@@ -125,10 +125,10 @@ impl Writer {
         };
         for change in topics.into_iter().map(Change::CreateTopic).chain(changes) {
             let update = match change {
-                Change::CreateTopic(stored) => {
+                Change::CreateTopic(mut stored) => {
                     let has_logs =
                         stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
-                    let settings = Settings::parse(&stored.settings).ok().filter(|_| has_logs);
+                    let settings = Settings::parse(&mut stored.settings).ok().filter(|_| has_logs);
                     settings.map(|settings| Update::Add(writer.place(stored, settings)))
                 }
                 Change::DeleteTopic(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
@@ -170,7 +170,7 @@ impl Writer {
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
     /// many one request asks about.
     fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
-        let NewTopic { name, partitions, settings: given } = new;
+        let NewTopic { name, partitions, settings: mut given } = new;
         check_name(&name)?;
         if self.catalog.named(&name).is_some() {
             return Err(MetaError::Exists);
@@ -183,7 +183,7 @@ impl Writer {
         if partitions > room {
             return Err(MetaError::TooManyPartitions(room));
         }
-        let settings = Settings::parse(&given).map_err(MetaError::InvalidSetting)?;
+        let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
 

@@ -89,6 +89,17 @@ fn keelmqs_own_settings_are_validated() {
 }
 
 #[test]
+fn settings_are_stored_without_their_padding() {
+    let broker = Broker::spawn(Options::default());
+    let (mode, delay) = (format!("{:<32000}", "SYNC"), format!("+{:032000}", 25));
+    let topic = new_topic("padded", 1, &[("flush.mode", &mode), ("flush.ms", &delay)]);
+    let settings = broker.connect().create_topic(topic).configs.unwrap();
+    let values: Vec<_> = settings.iter().map(|setting| setting.value.as_deref()).collect();
+    assert_eq!(values, [Some("sync"), Some("25")]);
+    assert!(broker.data_dir().join("metadata").metadata().unwrap().len() < 32_000);
+}
+
+#[test]
 fn an_absurd_number_of_partitions_is_refused() {
     let broker = Broker::start();
     let mut client = broker.connect();

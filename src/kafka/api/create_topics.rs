@@ -1,9 +1,9 @@
 //! CreateTopics, v2 to v7. The reply comes when the topics are durable and usable on every shard.
 
-use std::collections::BTreeMap;
-
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
@@ -70,16 +70,11 @@ fn interpret(topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
             ));
         }
     };
-    let mut settings = BTreeMap::new();
-    for setting in &topic.configs {
-        let no_value = || {
-            Refusal::new(Code::InvalidConfig, format!("{:?} has no value", setting.name.as_str()))
-        };
-        settings.insert(
-            setting.name.to_string(),
-            setting.value.as_ref().ok_or_else(no_value)?.to_string(),
-        );
-    }
+    // No setting may be empty, so one without a value is refused along with other wrong values.
+    let setting = |setting: &CreatableTopicConfig| {
+        (setting.name.to_string(), setting.value.as_deref().unwrap_or_default().into())
+    };
+    let settings = topic.configs.iter().map(setting).collect();
     Ok(NewTopic { name: topic.name.to_string(), partitions, settings })
 }
 
