@@ -8,4 +8,4 @@ mod settings;
 mod writer;
 
 pub use catalog::{Catalog, Route, Topic, Update};
-pub use writer::{Command, MetaError, NewTopic, Persist, Summary, Writer, check_name};
+pub use writer::{Command, Extent, MetaError, NewTopic, Persist, Summary, Writer, check_name};

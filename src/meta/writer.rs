@@ -67,7 +67,7 @@ pub enum MetaError {
     TooManyPartitions(usize),
     #[error("{0}")]
     InvalidSetting(String),
-    #[error("the broker cannot write its metadata; its log says why")]
+    #[error("the broker cannot store the change; its log says why")]
     Storage,
 }
 
@@ -83,6 +83,13 @@ pub enum Persist {
     Replace(Vec<u8>),
 }
 
+/// How far the metadata file reaches, in whole blocks.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    snapshot_bytes: usize,
+    file_bytes: usize,
+}
+
 pub struct Writer {
     catalog: Catalog,
     pub cluster: Uuid,
@@ -95,8 +102,7 @@ pub struct Writer {
     loads: Vec<usize>,
     partitions: usize,
     max_partitions: usize,
-    snapshot_bytes: usize,
-    file_bytes: usize,
+    extent: Extent,
     random: StdRng,
 }
 
@@ -119,8 +125,7 @@ impl Writer {
             loads: vec![0; shards],
             partitions: 0,
             max_partitions,
-            snapshot_bytes: 0,
-            file_bytes: 0,
+            extent: Extent::default(),
             random,
         };
         for change in topics.into_iter().map(Change::CreateTopic).chain(changes) {
@@ -140,6 +145,10 @@ impl Writer {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.extent
     }
 
     pub fn new_uuid(&mut self) -> Uuid {
@@ -225,6 +234,20 @@ impl Writer {
         }
     }
 
+    /// Takes back the latest `updates`, none of which has reached the file. `extent` is from before
+    /// they were made.
+    pub fn undo(&mut self, updates: &[Update], extent: Extent) {
+        for update in updates.iter().rev() {
+            let (inverse, topic) = match update {
+                Update::Add(topic) => (Update::Remove(Arc::clone(topic)), topic),
+                Update::Remove(topic) => (Update::Add(Arc::clone(topic)), topic),
+            };
+            self.apply(&inverse);
+            topic.stored.logs.iter().for_each(|log| _ = self.doomed.remove(log));
+        }
+        self.extent = extent;
+    }
+
     /// The whole metadata file, which the caller puts in place of the old one.
     pub fn snapshot(&mut self) -> Vec<u8> {
         let bytes = Snapshot {
@@ -235,28 +258,28 @@ impl Writer {
             doomed: self.doomed.iter().copied().collect(),
         }
         .encode();
-        self.snapshot_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
-        self.file_bytes = self.snapshot_bytes;
+        let file_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
+        self.extent = Extent { snapshot_bytes: file_bytes, file_bytes };
         bytes
     }
 
     /// How to store `updates`, which are all those since the last call.
     pub fn persist(&mut self, updates: &[Update]) -> Persist {
-        if self.file_bytes > 2 * self.snapshot_bytes + MIB {
+        if self.extent.file_bytes > 2 * self.extent.snapshot_bytes + MIB {
             return Persist::Replace(self.snapshot());
         }
         let change = |update: &Update| match update {
             Update::Add(topic) => Change::CreateTopic(topic.stored.clone()),
             Update::Remove(topic) => Change::DeleteTopic(topic.stored.id),
         };
-        let at = self.file_bytes as u64;
+        let at = self.extent.file_bytes as u64;
         let bytes = metadata::encode_changes(
             self.cluster,
             self.epoch,
             at,
             &updates.iter().map(change).collect::<Vec<_>>(),
         );
-        self.file_bytes += bytes.len().next_multiple_of(BLOCK_BYTES);
+        self.extent.file_bytes += bytes.len().next_multiple_of(BLOCK_BYTES);
         Persist::Append { at, bytes }
     }
 }
@@ -327,5 +350,23 @@ mod tests {
         assert_eq!([create("a", 3), create("b", 997)], [None, None]);
         assert_eq!(create("c", 1), Some(MetaError::TooManyPartitions(0)));
         assert_eq!(writer.loads, [500, 500]);
+    }
+
+    #[test]
+    fn undone_updates_leave_no_trace() {
+        let mut writer = restore(&Snapshot::default().encode(), 2);
+        let id = writer.execute(create("t", 20), &mut Vec::new()).unwrap().id;
+        let state = |writer: &mut Writer| {
+            (writer.extent.file_bytes, writer.partitions, writer.loads.clone(), writer.snapshot())
+        };
+        writer.snapshot();
+        let (before, extent, mut updates) = (state(&mut writer), writer.extent(), Vec::new());
+        for command in [Command::Delete(id), create("t", 3), create("u", 100)] {
+            writer.execute(command, &mut updates).unwrap();
+        }
+        writer.persist(&updates);
+        writer.undo(&updates, extent);
+        assert_eq!(state(&mut writer), before);
+        assert_eq!(writer.catalog.named("t").unwrap().stored.id, id);
     }
 }

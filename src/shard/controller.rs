@@ -1,12 +1,17 @@
 //! Carries out metadata commands, all that have gathered at a time, in an order that is safe:
 //!
-//! 1. *Persist*: make the new logs' directories, then store the changes. This is the commit.
-//! 2. *Open* the new logs on their shards, so that no shard routes to a log that is not there.
-//! 3. *Publish* the changes to every shard.
-//! 4. *Drop* the deleted logs, and then *remove* their directories.
+//! 1. *Prepare* the new logs' directories.
+//! 2. *Persist* the changes. This is the commit.
+//! 3. *Open* the new logs on their shards, so that no shard routes to a log that is not there.
+//! 4. *Publish* the changes to every shard.
+//! 5. *Drop* the deleted logs, and then *remove* their directories.
 //!
-//! Only then are the commands answered. After a crash, start-up removes what steps 1 and 4 left.
+//! Only then are the commands answered. After a crash, start-up removes what steps 1 and 5 left.
+//!
+//! A failure before any metadata is written refuses the batch and undoes it. A later one leaves the
+//! file in doubt, and every command is refused until the next start.
 
+use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -14,13 +19,14 @@ use super::Outcome;
 use super::mail::Mail;
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::format::layout::{Layout, METADATA};
-use crate::io::{Completion, Io, PathOp, Script, Token};
-use crate::log::OpenLog;
-use crate::meta::{Command, MetaError, Persist, Summary, Update, Writer};
+use crate::io::{Completion, DiskError, Io, Op, PathOp, Script, Token};
+use crate::log::{LogSpec, OpenLog};
+use crate::meta::{Command, Extent, MetaError, Persist, Summary, Update, Writer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Idle,
+    Prepare,
     Persist,
     Open,
     Publish,
@@ -39,15 +45,20 @@ pub struct Controller {
     awaited: usize,
     results: Vec<(Ticket, Result<Summary, MetaError>)>,
     updates: Vec<Update>,
-    created: Vec<(ShardId, OpenLog)>,
+    /// The metadata file's, before the updates.
+    extent: Extent,
+    /// New logs that have no directory yet.
+    planned: VecDeque<(ShardId, LogSpec)>,
+    created: Vec<(ShardId, LogId, OpenLog)>,
     deleted: Vec<(ShardId, LogId)>,
     /// The file may or may not hold the last changes, so nothing can follow them.
-    has_failed: bool,
+    is_in_doubt: bool,
 }
 
 impl Controller {
     pub fn new(writer: Writer, layout: Layout, shards: usize) -> Self {
         Self {
+            extent: writer.extent(),
             writer,
             layout,
             shards,
@@ -57,9 +68,10 @@ impl Controller {
             awaited: 0,
             results: Vec::new(),
             updates: Vec::new(),
+            planned: VecDeque::new(),
             created: Vec::new(),
             deleted: Vec::new(),
-            has_failed: false,
+            is_in_doubt: false,
         }
     }
 
@@ -79,6 +91,7 @@ impl Controller {
     pub fn poll(&mut self, io: &mut dyn Io, outbox: &mut Vec<(ShardId, Mail)>) {
         while self.awaited == 0 && (self.step != Step::Idle || !self.commands.is_empty()) {
             if let Some(op) = self.script.next_op() {
+                self.is_in_doubt |= self.step == Step::Persist && matches!(op, Op::File(..));
                 io.submit(Token::Script, op);
                 self.awaited = 1;
             } else {
@@ -94,19 +107,15 @@ impl Controller {
         };
         match (self.step, take(&mut self.script).finish()) {
             (Step::Idle, _) => self.decide(),
-            (Step::Persist, Err(error)) => {
-                tracing::error!(
-                    "{error}; topics cannot be created or deleted until the next start"
-                );
-                self.has_failed = true;
-                self.results.iter_mut().for_each(|(_, result)| *result = Err(MetaError::Storage));
-                self.answer(outbox)
-            }
+            (Step::Prepare | Step::Persist, Err(error)) => self.refuse(&error),
+            (Step::Prepare, Ok(())) if self.planned.is_empty() => self.persist(),
+            (Step::Prepare, Ok(())) => self.prepare_next_log(),
             (Step::Persist, Ok(())) => {
+                self.is_in_doubt = false;
                 ask(self
                     .created
                     .drain(..)
-                    .map(|(shard, log)| (shard, Mail::OpenLog(Box::new(log))))
+                    .map(|(shard, _, log)| (shard, Mail::OpenLog(Box::new(log))))
                     .collect());
                 Step::Open
             }
@@ -142,36 +151,61 @@ impl Controller {
     }
 
     fn decide(&mut self) -> Step {
-        for (ticket, command) in self.commands.drain(..) {
-            let result = if self.has_failed {
+        // Deletions free space, so they go first and never share a batch with what needs some.
+        let is_deletion = |(_, command): &mut (_, Command)| matches!(command, Command::Delete(_));
+        let deletions: Vec<_> = self.commands.extract_if(.., is_deletion).collect();
+        let batch = if deletions.is_empty() { take(&mut self.commands) } else { deletions };
+        self.extent = self.writer.extent();
+        for (ticket, command) in batch {
+            let result = if self.is_in_doubt {
                 Err(MetaError::Storage)
             } else {
                 self.writer.execute(command, &mut self.updates)
             };
             self.results.push((ticket, result));
         }
-        if self.updates.is_empty() {
-            return Step::Drop;
-        }
         for update in &self.updates {
             match update {
-                Update::Add(topic) => {
-                    let create = |(shard, spec)| {
-                        (shard, OpenLog::create(spec, &self.layout, &mut self.script))
-                    };
-                    self.created.extend(topic.logs().into_iter().map(create));
-                }
+                Update::Add(topic) => self.planned.extend(topic.logs()),
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),
             }
         }
-        self.script.path(self.layout.logs(), PathOp::SyncDirectory);
+        if self.updates.is_empty() { Step::Drop } else { Step::Prepare }
+    }
+
+    /// One at a time, because the script holds a block of memory for each.
+    fn prepare_next_log(&mut self) -> Step {
+        let (shard, spec) = self.planned.pop_front().expect("a log is planned");
+        self.created.push((shard, spec.id, OpenLog::create(spec, &self.layout, &mut self.script)));
+        if self.planned.is_empty() {
+            self.script.path(self.layout.logs(), PathOp::SyncDirectory);
+        }
+        Step::Prepare
+    }
+
+    fn persist(&mut self) -> Step {
         match self.writer.persist(&self.updates) {
             Persist::Append { at, bytes } => self.script.write(self.layout.metadata(), at, &bytes),
             Persist::Replace(bytes) => self.script.replace(self.layout.root(), METADATA, &bytes),
         }
         Step::Persist
+    }
+
+    /// Fails the whole batch, and leaves in `deleted` only the directories that nothing can need.
+    fn refuse(&mut self, error: &DiskError) -> Step {
+        self.results.iter_mut().for_each(|(_, result)| *result = Err(MetaError::Storage));
+        self.planned.clear();
+        self.deleted.clear();
+        if self.is_in_doubt {
+            tracing::error!("{error}; topics cannot be created or deleted until the next start");
+        } else {
+            tracing::error!("a change to the topics is refused: {error}");
+            self.writer.undo(&self.updates, self.extent);
+            self.deleted.extend(self.created.drain(..).map(|(shard, log, _)| (shard, log)));
+        }
+        Step::Drop
     }
 
     fn answer(&mut self, outbox: &mut Vec<(ShardId, Mail)>) -> Step {

@@ -5,4 +5,5 @@ mod client;
 mod crashes;
 mod damage;
 mod resources;
+mod topics;
 mod workload;
