@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::ServerError;
+use super::{ServerError, cgroup};
 use crate::base::cpus;
 use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
 use crate::base::units::{MIB, format_bytes};
@@ -56,15 +56,9 @@ impl Config {
         }
         let machine_bytes =
             nix::sys::sysinfo::sysinfo().map_or(usize::MAX, |info| info.ram_total() as usize);
-        let min_bytes = PROCESS_BYTES + shards * MIN_SHARD_BYTES;
-        let default_bytes = (shards * DEFAULT_SHARD_BYTES).min(machine_bytes / 4).max(min_bytes);
-        let memory_bytes = self.memory_bytes.map_or(default_bytes, |bytes| bytes as usize);
-        if !(min_bytes..=machine_bytes).contains(&memory_bytes) {
-            let [min, max] = [min_bytes, machine_bytes].map(|bytes| format_bytes(bytes as u64));
-            return refuse(format!(
-                "--memory must be at least {min} for {shards} shard(s), and at most the machine's {max}"
-            ));
-        }
+        let cgroup_bytes = cgroup::memory_limit_bytes("/".as_ref());
+        let memory_bytes = choose_memory(self.memory_bytes, shards, machine_bytes, cgroup_bytes)
+            .map_err(ServerError::Config)?;
         let descriptors = (raise_descriptor_limit().saturating_sub(PROCESS_DESCRIPTORS) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
         let limits = Limits::new((memory_bytes - PROCESS_BYTES) / shards, descriptors);
@@ -94,8 +88,61 @@ impl Config {
     }
 }
 
+/// The default exceeds a quarter of what there is only where the shards cannot run on less.
+fn choose_memory(
+    asked_bytes: Option<u64>,
+    shards: usize,
+    machine_bytes: usize,
+    cgroup_bytes: Option<usize>,
+) -> Result<usize, String> {
+    let (max_bytes, owner) = match cgroup_bytes {
+        Some(bytes) if bytes < machine_bytes => (bytes, "cgroup"),
+        _ => (machine_bytes, "machine"),
+    };
+    let min_bytes = PROCESS_BYTES + shards * MIN_SHARD_BYTES;
+    let default_bytes = (shards * DEFAULT_SHARD_BYTES).min(max_bytes / 4).max(min_bytes);
+    let memory_bytes = asked_bytes.map_or(default_bytes, |bytes| bytes as usize);
+    let [min, max] = [min_bytes, max_bytes].map(|bytes| format_bytes(bytes as u64));
+    if min_bytes > max_bytes {
+        Err(format!(
+            "{shards} shard(s) need {min} of memory, but the {owner} has {max}; give it more, or choose fewer --cpus"
+        ))
+    } else if !(min_bytes..=max_bytes).contains(&memory_bytes) {
+        Err(format!(
+            "--memory must be at least {min} for {shards} shard(s), and at most the {owner}'s {max}"
+        ))
+    } else {
+        Ok(memory_bytes)
+    }
+}
+
 /// Raises the soft limit on open files as far as is allowed, and returns it.
 fn raise_descriptor_limit() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_memory_is_at_most_a_quarter_of_the_machines_and_of_the_cgroups() {
+        let default_mib = |machine_mib, cgroup_mib: Option<usize>| {
+            choose_memory(None, 2, machine_mib * MIB, cgroup_mib.map(|mib| mib * MIB)).unwrap()
+                / MIB
+        };
+        assert_eq!(default_mib(8192, None), 512);
+        assert_eq!(default_mib(8192, Some(400)), 100);
+        assert_eq!(default_mib(1024, Some(8192)), 256);
+        assert_eq!(default_mib(8192, Some(64)), 40, "two shards need this much");
+    }
+
+    #[test]
+    fn more_memory_than_the_cgroup_allows_is_refused() {
+        let choose = |asked, shards| choose_memory(asked, shards, 8192 * MIB, Some(128 * MIB));
+        assert_eq!(choose(Some(128 << 20), 1), Ok(128 * MIB));
+        assert!(choose(Some(129 << 20), 1).unwrap_err().contains("at most the cgroup's"));
+        assert!(choose(None, 8).unwrap_err().contains("fewer --cpus"));
+    }
 }

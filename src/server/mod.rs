@@ -3,6 +3,7 @@
 
 mod background;
 mod boot;
+mod cgroup;
 mod config;
 #[cfg(test)]
 mod simulation;
