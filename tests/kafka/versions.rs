@@ -5,9 +5,16 @@ use std::ops::RangeInclusive;
 
 use bytes::Buf;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, CreateTopicsRequest, DeleteTopicsRequest,
-    FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest,
+    ProduceRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable};
 
@@ -17,11 +24,13 @@ use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
 /// What the tests below cover, which is exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 9] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 11] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
     (ApiKey::Metadata, 0..=13),
+    (ApiKey::OffsetCommit, 2..=9),
+    (ApiKey::OffsetFetch, 1..=9),
     (ApiKey::FindCoordinator, 0..=6),
     (ApiKey::ApiVersions, 0..=4),
     (ApiKey::CreateTopics, 2..=7),
@@ -248,6 +257,59 @@ fn find_coordinator_names_the_broker_at_every_version() {
             }
         }
     }
+}
+
+#[test]
+fn offset_commit_is_refused_at_every_version() {
+    let broker = Broker::spawn(Options::default());
+    let topic = broker.topic(2);
+    let mut client = broker.connect();
+    let offsets = OffsetCommitRequestTopic::default()
+        .with_name(text(&topic.name))
+        .with_partitions(vec![OffsetCommitRequestPartition::default().with_partition_index(1)]);
+    let request =
+        OffsetCommitRequest::default().with_group_id(text("g")).with_topics(vec![offsets]);
+    for version in versions(ApiKey::OffsetCommit) {
+        let response = only(client.call(version, &request).topics);
+        assert_eq!(response.name.as_str(), topic.name);
+        let result = only(response.partitions);
+        assert_eq!((result.partition_index, result.error_code), (1, code::UNKNOWN_MEMBER_ID));
+    }
+}
+
+#[test]
+fn offset_fetch_finds_no_offset_for_a_new_group_at_every_version() {
+    let broker = Broker::start();
+    let (topic, group) = (broker.topic(2), unique_name());
+    let mut client = broker.connect();
+    let asked = OffsetFetchRequestTopic::default().with_name(text(&topic.name));
+    let one_group = OffsetFetchRequest::default()
+        .with_group_id(text(&group))
+        .with_topics(Some(vec![asked.with_partition_indexes(vec![1])]));
+    let asked = OffsetFetchRequestTopics::default().with_name(text(&topic.name));
+    let entry = OffsetFetchRequestGroup::default()
+        .with_group_id(text(&group))
+        .with_topics(Some(vec![asked.with_partition_indexes(vec![1])]));
+    let many_groups = OffsetFetchRequest::default().with_groups(vec![entry]);
+    // Apache Kafka sets up its coordinator when one is first asked for.
+    client.call(0, &FindCoordinatorRequest::default().with_key(text(&group)));
+    broker.settle(|| client.call(2, &one_group).error_code == code::NONE);
+
+    for version in versions(ApiKey::OffsetFetch) {
+        let (name, found) = if version < 8 {
+            let topic = only(client.call(version, &one_group).topics);
+            let found = only(topic.partitions);
+            (topic.name, (found.error_code, found.partition_index, found.committed_offset))
+        } else {
+            let entry = only(client.call(version, &many_groups).groups);
+            assert_eq!((entry.error_code, entry.group_id.as_str()), (code::NONE, &*group));
+            let topic = only(entry.topics);
+            let found = only(topic.partitions);
+            (topic.name, (found.error_code, found.partition_index, found.committed_offset))
+        };
+        assert_eq!((name.as_str(), found), (&*topic.name, (code::NONE, 1, -1)), "v{version}");
+    }
+    assert!(client.call(7, &one_group.with_topics(None)).topics.is_empty());
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod find_coordinator;
 pub mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_fetch;
 pub mod produce;
 
 use std::cell::Cell;
@@ -36,7 +38,7 @@ const fn guarded(key: ApiKey, layout: Layout, begin: Begin) -> Api {
     Api { key, versions: layout.versions, first_flexible: layout.first_flexible, begin }
 }
 
-static APIS: [Api; 9] = [
+static APIS: [Api; 11] = [
     Api {
         key: ApiKey::Produce,
         versions: wire::produce::VERSIONS,
@@ -51,6 +53,8 @@ static APIS: [Api; 9] = [
     },
     guarded(ApiKey::ListOffsets, guard::LIST_OFFSETS, list_offsets::begin),
     guarded(ApiKey::Metadata, guard::METADATA, metadata::begin),
+    guarded(ApiKey::OffsetCommit, guard::OFFSET_COMMIT, offset_commit::begin),
+    guarded(ApiKey::OffsetFetch, guard::OFFSET_FETCH, offset_fetch::begin),
     guarded(ApiKey::FindCoordinator, guard::FIND_COORDINATOR, find_coordinator::begin),
     guarded(ApiKey::ApiVersions, guard::API_VERSIONS, api_versions::begin),
     guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, create_topics::begin),

@@ -104,6 +104,55 @@ const TOPIC_TO_DELETE: Type = Struct(&[
     (6..=LATEST, UUID),           // id
 ]);
 
+pub const OFFSET_COMMIT: Layout = Layout {
+    versions: 2..=9,
+    first_flexible: 8,
+    fields: &[
+        (0..=LATEST, String),         // group
+        (1..=LATEST, I32),            // generation or member epoch
+        (1..=LATEST, String),         // member id
+        (7..=LATEST, NullableString), // instance id
+        (2..=4, I64),                 // retention time
+        (0..=LATEST, Array(&OFFSET_COMMIT_TOPIC)),
+    ],
+};
+
+const OFFSET_COMMIT_TOPIC: Type = Struct(&[
+    (0..=LATEST, String), // name
+    (0..=LATEST, Array(&OFFSET_COMMIT_PARTITION)),
+]);
+
+const OFFSET_COMMIT_PARTITION: Type = Struct(&[
+    (0..=LATEST, I32),            // index
+    (0..=LATEST, I64),            // offset
+    (6..=LATEST, I32),            // leader epoch
+    (0..=LATEST, NullableString), // metadata
+]);
+
+pub const OFFSET_FETCH: Layout = Layout {
+    versions: 1..=9,
+    first_flexible: 6,
+    fields: &[
+        (0..=7, String), // group
+        (0..=1, Array(&OFFSET_FETCH_TOPIC)),
+        (2..=7, NullableArray(&OFFSET_FETCH_TOPIC)),
+        (8..=LATEST, Array(&OFFSET_FETCH_GROUP)),
+        (7..=LATEST, BOOL), // require stable offsets
+    ],
+};
+
+const OFFSET_FETCH_GROUP: Type = Struct(&[
+    (8..=LATEST, String),         // group
+    (9..=LATEST, NullableString), // member id
+    (9..=LATEST, I32),            // member epoch
+    (8..=LATEST, NullableArray(&OFFSET_FETCH_TOPIC)),
+]);
+
+const OFFSET_FETCH_TOPIC: Type = Struct(&[
+    (0..=LATEST, String),      // name
+    (0..=LATEST, Array(&I32)), // partitions
+]);
+
 pub const FIND_COORDINATOR: Layout = Layout {
     versions: 0..=6,
     first_flexible: 3,

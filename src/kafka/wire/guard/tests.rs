@@ -4,9 +4,16 @@ use kafka_protocol::messages::create_topics_request::{
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::{
     ApiVersionsRequest, BrokerId, CreateTopicsRequest, DeleteTopicsRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
+    InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest,
+    OffsetFetchRequest,
 };
 use kafka_protocol::protocol::Request;
 
@@ -192,6 +199,83 @@ fn delete_topics_agrees_with_kafka_protocol() {
             nested(&request.topics, |topic| topic.unknown_tagged_fields.len())
                 + request.topic_names.len()
                 + request.unknown_tagged_fields.len()
+        },
+    );
+}
+
+#[test]
+fn offset_commit_agrees_with_kafka_protocol() {
+    let partition = |random: &mut Random| {
+        OffsetCommitRequestPartition::default()
+            .with_committed_offset(random.any())
+            .with_committed_metadata(random.maybe(Random::text))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    let topic = |random: &mut Random| {
+        OffsetCommitRequestTopic::default()
+            .with_name(random.text())
+            .with_partitions(random.list(partition))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    assert_agrees(
+        &OFFSET_COMMIT,
+        |random, version| {
+            OffsetCommitRequest::default()
+                .with_group_id(random.text())
+                .with_member_id(random.text())
+                .with_group_instance_id(random.maybe(Random::text).filter(|_| version >= 7))
+                .with_topics(random.list(topic))
+                .with_unknown_tagged_fields(random.tags())
+        },
+        |request| {
+            nested(&request.topics, |topic| {
+                nested(&topic.partitions, |partition| partition.unknown_tagged_fields.len())
+                    + topic.unknown_tagged_fields.len()
+            }) + request.unknown_tagged_fields.len()
+        },
+    );
+}
+
+#[test]
+fn offset_fetch_agrees_with_kafka_protocol() {
+    let topic = |random: &mut Random| {
+        OffsetFetchRequestTopic::default()
+            .with_name(random.text())
+            .with_partition_indexes(random.list(Random::any))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    let topic_of_group = |random: &mut Random| {
+        OffsetFetchRequestTopics::default()
+            .with_name(random.text())
+            .with_partition_indexes(random.list(Random::any))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    let group = |random: &mut Random| {
+        OffsetFetchRequestGroup::default()
+            .with_group_id(random.text())
+            .with_member_id(random.maybe(Random::text))
+            .with_topics(random.maybe(|random| random.list(topic_of_group)))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    assert_agrees(
+        &OFFSET_FETCH,
+        |random, version| {
+            let request = OffsetFetchRequest::default().with_unknown_tagged_fields(random.tags());
+            match version {
+                ..8 => request
+                    .with_group_id(random.text())
+                    .with_topics((version < 2 || random.any()).then(|| random.list(topic))),
+                8.. => request.with_groups(random.list(group)),
+            }
+        },
+        |request| {
+            nested(request.topics.as_deref().unwrap_or_default(), |topic| {
+                topic.partition_indexes.len() + topic.unknown_tagged_fields.len()
+            }) + nested(&request.groups, |group| {
+                nested(group.topics.as_deref().unwrap_or_default(), |topic| {
+                    topic.partition_indexes.len() + topic.unknown_tagged_fields.len()
+                }) + group.unknown_tagged_fields.len()
+            }) + request.unknown_tagged_fields.len()
         },
     );
 }
