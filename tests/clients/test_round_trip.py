@@ -35,13 +35,14 @@ def test_every_client_reads_what_one_wrote_and_the_codec_is_kept(broker, topic, 
     messages = awkward_messages(writer)
     assert writer.produce(broker, topic, messages, codec) == list(range(len(messages)))
 
+    # Reading comes first: acks=1 is answered before the sync that shows a batch to consumers.
+    for reader in CLIENTS:
+        assert reader.consume(broker, topic, len(messages)) == messages, reader.name
+
     # A client may send a small batch uncompressed, but not the last, which has the bulk.
     last = raw.stored_batches(broker, topic)[-1]
     assert last.codec == codec
     assert (last.size_bytes < BULK_BYTES) == (codec != "none")
-
-    for reader in CLIENTS:
-        assert reader.consume(broker, topic, len(messages)) == messages, reader.name
 
 
 @each_client
