@@ -2,6 +2,7 @@
 
 mod bench;
 mod broker;
+mod capacity;
 mod consume;
 mod json;
 mod produce;
@@ -36,6 +37,8 @@ enum Command {
     Consume(consume::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
+    /// Qualify a server: measure its disk, and the highest message rate within a latency target
+    Capacity(capacity::Args),
 }
 
 impl Command {
@@ -46,6 +49,7 @@ impl Command {
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Bench(args) => bench::run(*args),
+            Self::Capacity(args) => capacity::run(args),
         }
     }
 }

@@ -42,17 +42,20 @@ pub fn mount(dir: &Path) -> Option<[String; 3]> {
 
 fn disk(dir: &Path) -> Option<Disk> {
     let [device, filesystem, _] = mount(dir)?;
+    let model = block_attribute(dir, "device/model");
+    Some(Disk { device, filesystem, model, write_cache: block_attribute(dir, "queue/write_cache") })
+}
+
+/// How many discards the device under `dir` has completed.
+pub fn discards(dir: &Path) -> Option<u64> {
+    block_attribute(dir, "stat")?.split_whitespace().nth(11)?.parse().ok()
+}
+
+fn block_attribute(dir: &Path, name: &str) -> Option<String> {
     let number = dir.metadata().ok()?.dev();
     let block = format!("/sys/dev/block/{}:{}", major(number), minor(number));
-    // A partition has these attributes on its parent.
-    let attribute =
-        |name| read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")));
-    Some(Disk {
-        device,
-        filesystem,
-        model: attribute("device/model"),
-        write_cache: attribute("queue/write_cache"),
-    })
+    // A partition has most attributes on its parent.
+    read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")))
 }
 
 /// User and system time that all threads of a process have used, io_uring's workers included.
@@ -77,7 +80,9 @@ pub fn cpus_of(pid: u32) -> Option<Vec<usize>> {
 /// Space that an ordinary user may still fill on the file system of `dir`.
 pub fn free_bytes(dir: &Path) -> std::io::Result<u64> {
     let stats = nix::sys::statvfs::statvfs(dir)?;
-    Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+    // Some, such as ramfs, keep no count.
+    let blocks = if stats.blocks() == 0 { u64::MAX } else { stats.blocks_available() };
+    Ok(blocks.saturating_mul(stats.fragment_size()))
 }
 
 /// Raises the limit on open files as far as it goes, and returns it. A thousand connections

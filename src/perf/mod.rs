@@ -5,6 +5,7 @@
 //! turns out to be missing or changed. However it ends, its topics, its own broker and its scratch
 //! files are removed.
 
+pub mod capacity;
 mod error;
 mod generator;
 mod host;

@@ -22,7 +22,7 @@ pub use self::consumer::Consumer;
 pub use self::payload::{Mismatch, Payload, STAMP_BYTES};
 pub use self::plan::{Clock, Ledger, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
-pub use self::tally::{Count, Slice, Tally};
+pub use self::tally::{Count, Micros, Slice, Tally};
 pub use self::wire::check_versions;
 use self::worker::Worker;
 use super::Error;

@@ -4,13 +4,18 @@
 use std::fmt::Write;
 
 use super::chart::{Axis, Scale, Series, figure};
-use super::table::{self, Section, grouped, micros, significant};
+use super::table::{self, Section, micros, significant};
 use super::{LATENCIES, Report, Sample};
 
 /// How many colours `style.css` has for runs.
 const COLOURS: usize = 8;
 pub const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));
-pub const RATE: Axis = Axis(Scale::Linear, grouped);
+/// Brief, because a million written out does not fit beside a plot.
+pub const RATE: Axis = Axis(Scale::Linear, |rate| match rate {
+    ..999.5 => significant(rate),
+    999.5..999_500.0 => format!("{}k", significant(rate / 1e3)),
+    _ => format!("{}M", significant(rate / 1e6)),
+});
 pub const LATENCY: Axis = Axis(Scale::Logarithmic, micros);
 /// Percentiles as "one request in N is slower", which gives each further nine the same width.
 const PERCENTILE: Axis = Axis(Scale::Logarithmic, |one_in| {

@@ -1,0 +1,146 @@
+//! `keelmq capacity`, run as a user runs it. No test expects any speed of the machine.
+
+pub mod common;
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use common::{keelmq, temp_dir, wait_for};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+const QUICK: &str = "--shards 1 --space 320MiB";
+
+/// Starts a test in a process group of its own, as a shell does.
+fn start(mut command: Command, dir: &Path, flags: &str) -> Child {
+    command.arg("capacity").arg(dir).args(flags.split(' ')).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// The exit status, standard output and standard error.
+fn finish(child: Child) -> (i32, String, String) {
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn entries(dir: &Path) -> Vec<PathBuf> {
+    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// Waits for the broker that a test starts, and gives its process.
+fn broker_of(test: &Child) -> Pid {
+    wait_for("the broker to start", || {
+        entries(Path::new("/proc")).iter().find_map(|process| {
+            let status = fs::read_to_string(process.join("status")).ok()?;
+            status.contains(&format!("\nPPid:\t{}\n", test.id())).then_some(())?;
+            Some(Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?))
+        })
+    })
+}
+
+#[test]
+fn a_whole_test_reports_what_it_measured_and_leaves_only_what_was_there() {
+    let (dir, out) = (temp_dir(), temp_dir());
+    fs::write(dir.path().join("probe"), "mine").unwrap();
+    let (mut command, page) = (keelmq(), out.path().join("page.html"));
+    command.current_dir(out.path());
+    let flags =
+        "--trial 50ms --p99 1m --require-rate 1600 --duration 300ms --json --html page.html";
+    let (status, stdout, stderr) = finish(start(command, dir.path(), &format!("{QUICK} {flags}")));
+    let report: Value = serde_json::from_str(&stdout).expect(&stderr);
+
+    assert_eq!(report["error"], Value::Null);
+    assert_eq!(report["acceptance"]["passed"], status == 0, "{stderr}");
+    let probes = report["disk"].as_array().unwrap();
+    assert_eq!(probes.len(), 9);
+    for probe in probes {
+        assert!(probe["bytes_per_s"].as_f64() > Some(0.0), "{probe}");
+        assert!(probe["commit"]["max_us"].as_u64() >= probe["sync"]["max_us"].as_u64(), "{probe}");
+    }
+    let (rate, trials) = (&report["max_rate_per_s"], report["searches"][0]["trials"].as_array());
+    let passes = trials.unwrap().iter().filter(|t| t["rate_per_s"] == *rate && t["passed"] == true);
+    assert_eq!(passes.count(), if rate.is_null() { 0 } else { 2 });
+    assert_eq!(report["sustained"]["rate_per_s"].as_u64(), rate.as_u64().map(|_| 1600));
+    assert!((1..=320 << 20).contains(&report["peak_space_bytes"].as_u64().unwrap()));
+
+    assert!(fs::read_to_string(page).unwrap().contains("<svg"));
+    assert_eq!(entries(dir.path()), [dir.path().join("probe")]);
+    assert_eq!(fs::read_to_string(dir.path().join("probe")).unwrap(), "mine");
+}
+
+#[test]
+fn a_requirement_that_no_server_meets_fails_and_names_a_bottleneck() {
+    let dir = temp_dir();
+    let flags = format!("{QUICK} --trial 10ms --p99 1us --require-rate 1000");
+    let (status, stdout, stderr) = finish(start(keelmq(), dir.path(), &flags));
+    assert_eq!(status, 1);
+    assert!(stderr.contains("no rate had a p99 within 1 µs"), "{stderr}");
+    assert!(stdout.contains("Bottleneck on 1 shard: ") && stdout.contains("Failed: "), "{stdout}");
+    assert!(entries(dir.path()).is_empty());
+}
+
+#[test]
+fn ctrl_c_reports_what_was_measured_and_leaves_no_broker_and_no_files() {
+    let dir = temp_dir();
+    let flags = format!("{QUICK} --trial 50ms --p99 1m --duration 20s --json");
+    let test = start(keelmq(), dir.path(), &flags);
+    let broker = broker_of(&test);
+    killpg(Pid::from_raw(test.id() as i32), Signal::SIGINT).unwrap();
+    let (status, stdout, stderr) = finish(test);
+    assert_eq!((status, stderr.as_str()), (1, "keelmq: interrupted\n"));
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(report["disk"].as_array().unwrap().len(), 9);
+    assert!(!Path::new(&format!("/proc/{broker}")).exists());
+    assert!(entries(dir.path()).is_empty());
+}
+
+#[test]
+fn a_broker_that_dies_fails_the_test_and_leaves_no_files() {
+    let dir = temp_dir();
+    let test =
+        start(keelmq(), dir.path(), &format!("{QUICK} --trial 50ms --p99 1m --duration 20s"));
+    kill(broker_of(&test), Signal::SIGKILL).unwrap();
+    let (status, stdout, stderr) = finish(test);
+    assert_eq!(status, 1);
+    assert!(stderr.contains("broker") && stdout.contains("Stopped early"), "{stderr}{stdout}");
+    assert!(entries(dir.path()).is_empty());
+}
+
+#[test]
+fn a_server_that_cannot_run_a_broker_is_still_described() {
+    let (dir, mut shell) = (temp_dir(), Command::new("sh"));
+    shell
+        .args(["-c", r#"ulimit -f 1; ulimit -n 512; exec "$@""#, "sh"])
+        .arg(keelmq().get_program());
+    let (status, stdout, stderr) = finish(start(shell, dir.path(), "--shards 1 --json"));
+    assert_eq!(status, 1);
+    assert!(stderr.contains("ulimit -f unlimited"), "{stderr}");
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let warnings = report["warnings"].as_array().unwrap();
+    for code in ["file_size_limit", "open_file_limit"] {
+        assert!(warnings.iter().any(|warning| warning["code"] == code), "{code}: {stdout}");
+    }
+    assert!(report["host"]["kernel"].is_string() && report["max_rate_per_s"].is_null());
+    assert!(entries(dir.path()).is_empty());
+}
+
+#[test]
+fn a_test_that_cannot_begin_says_why_and_writes_nothing() {
+    let dir = temp_dir();
+    for (place, flags, expected_status, cause) in [
+        ("missing", "--shards 1", 1, "missing"),
+        (".", "--space 1000000TiB", 1, "free, and the test needs"),
+        (".", "--space 1MiB", 1, "--space must be at least"),
+        (".", "--html missing/page.html", 1, "cannot write"),
+        (".", "--shards 100000", 2, "--shards"),
+    ] {
+        let (status, stdout, stderr) = finish(start(keelmq(), &dir.path().join(place), flags));
+        assert_eq!((status, stdout.as_str()), (expected_status, ""), "{stderr}");
+        assert!(stderr.contains(cause), "{stderr}");
+        assert!(entries(dir.path()).is_empty());
+    }
+}
