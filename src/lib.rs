@@ -6,6 +6,9 @@ mod cache;
 pub mod cli;
 mod client;
 mod format;
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub mod internals;
 mod io;
 mod kafka;
 mod log;

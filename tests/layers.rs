@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["store", "kafka", "http"],
     &["server"],
     &["client", "perf", "cli"],
+    &["internals"],
 ];
 
 /// The only uses within a row.

@@ -33,6 +33,8 @@ mod state;
 mod tail;
 
 pub use engine::Engine;
+#[cfg(feature = "unstable-internals")]
+pub use index::{Index, Place};
 pub use journal::Journal;
 pub use request::{
     Answer, Append, Appended, Backlog, Durability, LogError, LogSpec, Question, Records, Request,
