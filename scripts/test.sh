@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Runs every check: formatting, lints, the Rust tests and the tests with stock Kafka clients.
+# Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests
+# of stock Kafka clients and of the scripts.
 #
-# Needs Rust and Python 3.10 or later. Python packages go in target/venv. kcat comes from apt when
-# that needs no password; without kcat its tests are skipped, except in CI, where they fail.
+# Needs Rust and Python 3.10 or later. Python packages go in target/venv, and inferno in
+# target/tools. kcat, fio and perf come from apt when that needs no password. Without one of them
+# its tests are skipped, except in CI, where they fail.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -23,26 +25,39 @@ install_python_packages() {
     cp "$requirements" "$venv/requirements.txt"
 }
 
-install_kcat() {
-    command -v kcat >/dev/null && return
+# Takes pairs of a program and its Debian package.
+install_programs() {
+    local missing=()
+    while (($#)); do
+        command -v "$1" >/dev/null || missing+=("$2")
+        shift 2
+    done
+    ((${#missing[@]})) || return 0
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
     ((EUID == 0)) || apt=(sudo --non-interactive "${apt[@]}")
-    run "${apt[@]}" update && run "${apt[@]}" install --no-install-recommends kcat && return
-    echo "kcat could not be installed; install it with your package manager" >&2
+    run "${apt[@]}" update && run "${apt[@]}" install --no-install-recommends "${missing[@]}" && return
+    echo "install these with your package manager: ${missing[*]}" >&2
     [[ -z ${CI:-} ]]
 }
 
 install_python_packages
-install_kcat
+install_programs kcat kcat fio fio c++filt binutils
+install_programs perf linux-perf
+run scripts/flamegraph.sh --check || [[ -z ${CI:-} ]]
 export PATH=$venv/bin:$PATH CARGO_TARGET_DIR=$target RUFF_NO_CACHE=true
 
 shopt -s nullglob
 run cargo fmt --check
 run cargo clippy --locked --all-targets -- -D warnings
+# A pass of its own, because what the feature exports no longer counts as dead code.
+run cargo clippy --locked --features unstable-internals --lib --bench micro -- -D warnings
 run shellcheck .ci/run scripts/*.sh bench/*.sh
 run ruff format --check scripts tests
 run ruff check scripts tests
 run mypy
-# This also builds target/debug/keelmq, which the client tests start.
-run cargo test --locked
+# This also builds target/debug/keelmq, which the Python tests start. With the same features in both
+# commands, the library is built once.
+run cargo test --locked --features unstable-internals
+run cargo test --locked --features unstable-internals --bench micro
 run pytest --quiet tests/clients
+run pytest --quiet tests/scripts

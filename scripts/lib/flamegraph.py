@@ -1,0 +1,119 @@
+"""Profiles a broker's CPU time, the kernel's share included, and draws it as a flame graph.
+
+The stacks are saved beside the picture, in a .folded file, for --from and --diff.
+"""
+
+import argparse
+import math
+import os
+import shutil
+from pathlib import Path
+
+import record
+import stacks
+import tools
+from record import Recording
+from tools import Failure
+
+INFERNO = "inferno-flamegraph"
+INFERNO_VERSION = "0.12.8"
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="flamegraph.sh",
+        usage="%(prog)s [--workload NAME | --pid PID] [OPTIONS] [-- FLAGS FOR KEELMQ BENCH]",
+        description=__doc__,
+        epilog="KEELMQ names the binary to use; without it, a release build is made.",
+        allow_abbrev=False,
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--workload", metavar="NAME", help="run keelmq bench; default: many-producers")
+    add("--pid", type=tools.positive, help="profile a process that is already running")
+    add("--from", dest="saved", type=Path, metavar="FOLDED", help="draw a saved profile again")
+    add("--check", action="store_true", help="only install or name the tools that are missing")
+
+    add = parser.add_argument
+    add("--out", type=Path, default="flamegraph.svg", metavar="FILE", help="default: %(default)s")
+    add("--per-shard", action="store_true", help="a tower for each shard, not one for all")
+    add("--diff", type=Path, metavar="FOLDED", help="colour by the change since this profile")
+    add("--seconds", type=seconds, metavar="N", help="how long; default: 10, or the workload's")
+    add("--frequency", type=tools.positive, default=1999, metavar="HZ", help="default: 1999")
+
+    args = tools.parse_args(parser)
+    if args.bench_flags and (args.pid or args.saved or args.check):
+        parser.error("flags for keelmq bench need a workload")
+    if args.out.suffix.lower() != ".svg":
+        parser.error("--out must end in .svg")
+    return args
+
+
+def seconds(text: str) -> float:
+    value = float(text.removesuffix("s"))
+    if not (math.isfinite(value) and value > 0):
+        raise ValueError(text)
+    return value
+
+
+def inferno() -> str:
+    """The program that draws the graph. It is installed under target/ if it is nowhere else."""
+    root = tools.TARGET / "tools"
+    if found := shutil.which(INFERNO) or shutil.which(root / "bin" / INFERNO):
+        return str(found)
+    tools.say(f"Installing inferno {INFERNO_VERSION} in {root}")
+    command = [tools.cargo(), "install", "--quiet", "--locked", f"--root={root}", "--force"]
+    command += [f"inferno@{INFERNO_VERSION}", f"--bin={INFERNO}"]
+    # Unoptimised, it builds in a fraction of the time and still draws in about a second.
+    command += ["--debug", "--no-default-features", "--features=cli"]
+    tools.output("installing inferno", command)
+    return str(root / "bin" / INFERNO)
+
+
+def acquire(args: argparse.Namespace) -> Recording:
+    if args.saved:
+        return Recording(stacks.read(args.saved), args.saved.stem, "")
+    record.check()
+    if args.pid:
+        return record.process(args.pid, args.seconds or 10, args.frequency)
+    duration = [f"--duration={math.ceil(args.seconds * 1000)}ms"] if args.seconds else []
+    name = args.workload or "many-producers"
+    return record.workload(name, duration + args.bench_flags, args.frequency)
+
+
+def flamegraph() -> None:
+    args = parse_args()
+    if args.check:
+        record.check()
+        tools.say(f"perf can sample, and {inferno()} can draw")
+        return
+    # Whatever can fail does so before the run and not after it.
+    folded = args.out.with_suffix(".folded")
+    before = stacks.read(args.diff) if args.diff else None
+    if args.diff and not args.saved and args.diff.resolve() == folded.resolve():
+        raise Failure(f"this run would overwrite {args.diff}; choose another --out")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(args.out.parent, os.W_OK):
+        raise Failure(f"cannot write in {args.out.parent}")
+    program = inferno()
+
+    recording = acquire(args)
+    if not args.saved:
+        folded.write_text(stacks.to_text(recording.profile), encoding="utf-8")
+    view = stacks.Profile if args.per_shard else stacks.merge_shards
+    profile = view(recording.profile)
+    if before:
+        text = stacks.difference(view(before), profile)
+        key = f"red: a larger share than in {args.diff.stem}, blue: a smaller one"
+    else:
+        text = stacks.to_text(profile)
+        key = "blue: Rust, orange: its standard library, yellow: the kernel and C"
+    subtitle = " · ".join(filter(None, [recording.details, f"{profile.total():,} samples", key]))
+    command = [program, "--colors=rust", "--deterministic", "--minwidth=0.05", "--bgcolors=#ffffff"]
+    command += [f"--title={stacks.plain(recording.title)}", f"--subtitle={stacks.plain(subtitle)}"]
+    args.out.write_text(tools.output("inferno", command, text), encoding="utf-8")
+    tools.say(f"{stacks.plain(recording.title)}: {recording.details or 'drawn again'}")
+    print(args.out)
+
+
+if __name__ == "__main__":
+    tools.main("flamegraph.sh", flamegraph)

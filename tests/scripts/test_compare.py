@@ -1,0 +1,171 @@
+"""scripts/compare.sh: its arithmetic on made-up rounds, then whole runs."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import statistics
+
+import pytest
+
+import summary
+from fio import Unit
+
+SMALL = ["--out", "out", "--fio-time", "100ms", "--fio-size", "16M"]
+SHORT = ["--", "--warmup", "0s", "--duration", "1s", "--connections", "2", "--partitions", "2"]
+
+needs_fio = pytest.mark.skipif(
+    not (shutil.which("fio") or os.environ.get("CI")), reason="fio is not installed"
+)
+
+
+def report(rate, p99_us=1000, cpu_us=10, limited=False, warnings=()):
+    produce = {"messages_per_s": rate, "bytes_per_s": rate * 1000}
+    return {
+        "workload": {"name": "load", "preload_bytes": None, "rate_per_s": None},
+        "produce": produce | {"ack_latency": p99_us and {"p99_us": p99_us}},
+        "broker": {"cpu_us_per_message": cpu_us},
+        "generator": {"limited": limited},
+        "warnings": warnings,
+    }
+
+
+def rendered(rounds):
+    entry = summary.summarise(rounds)
+    text = summary.markdown({"rounds": len(rounds.reports["keelmq"]), "workloads": [entry]})
+    return [[cell.strip() for cell in line.split(" | ")] for line in text.splitlines()]
+
+
+def test_a_ratio_is_the_median_of_each_rounds_ratio():
+    own = [report(100), report(900), report(400)]
+    peer = [report(50, 4000, 40), report(100, 2000, 20), report(200, 8000, 80)]
+    rounds = summary.Rounds({"keelmq": own, "peer": peer}, Unit.COMMIT, [10, 30, 80])
+    keelmq, peer = summary.summarise(rounds)["brokers"]
+    # The ratios of the medians are 4 and 13.3.
+    assert peer["keelmq_rate_ratio"] == {"median": 2, "min": 2, "max": 9, "rounds": [2, 9, 2]}
+    assert keelmq["messages_per_fio_commit"]["median"] == 10
+    assert peer["keelmq_p99_ratio"]["median"] == peer["keelmq_cpu_ratio"]["median"] == 0.25
+    assert keelmq["share_of_fio_sequential"] is keelmq["keelmq_rate_ratio"] is None
+
+
+def test_the_table_has_medians_ranges_and_units():
+    own = [report(200_000, 1500, 2.5, limited=True), report(400_000, 2500, 2.5)]
+    rows = rendered(summary.Rounds({"keelmq": own}, Unit.SEQUENTIAL, [4e8, 5e8]))
+    assert rows[2][1:] == [
+        "keelmq",
+        "300,000 (200,000–400,000)",
+        "300",
+        "65.0% of sequential (50.0–80.0)",
+        "2.00 (1.50–2.50)",
+        "2.50",
+        "in 1 of 2              |",
+    ]
+    assert (rows[3][1], rows[3][4]) == ("fio", "450 MB/s (400–500)")
+
+
+def test_what_was_not_measured_stays_empty():
+    rounds = summary.Rounds({"keelmq": [report(10)], "peer": [report(5, None, None)]})
+    peer = summary.summarise(rounds)["brokers"][1]
+    assert peer["p99_us"] is peer["keelmq_p99_ratio"] is peer["keelmq_cpu_ratio"] is None
+    assert rendered(rounds)[3][4:7] == ["", "", ""]
+
+
+def test_a_name_stays_text_and_a_warning_is_shown_once():
+    peer = [report(5, warnings=["on a tmpfs"])] * 2
+    rows = rendered(summary.Rounds({"keelmq": [report(10)] * 2, "<b>|\n\x1b": peer}))
+    assert rows[3][1] == r"\<b\>\|"
+    assert sum("on a tmpfs" in row[0] for row in rows) == 1
+
+
+@needs_fio
+def test_every_figure_follows_from_the_reports_that_are_kept(script, work, broker):
+    address, pid = broker
+    peer = ["--peer", address, "--peer-pid", pid, "--peer-warmups", 0]
+    workloads = ["many-producers", "fixed-rate"]
+    result = json.loads(
+        script("compare.sh", *workloads, "--json", "--rounds", 2, *peer, *SMALL, *SHORT)
+    )
+    peak, fixed = result["workloads"]
+
+    def kept(name):
+        paths = sorted((work / "out" / "many-producers").glob(f"{name}-?.json"))
+        return [json.loads(path.read_text()) for path in paths]
+
+    own, other = ([r["produce"]["messages_per_s"] for r in kept(n)] for n in ["keelmq", "peer"])
+    commits = [report["jobs"][0]["write"]["iops"] for report in kept("fio")]
+    keelmq, peer = peak["brokers"]
+    assert keelmq["messages_per_fio_commit"]["rounds"] == [own[n] / commits[n] for n in (0, 1)]
+    assert peer["keelmq_rate_ratio"]["rounds"] == [own[n] / other[n] for n in (0, 1)]
+    assert peer["cpu_us_per_message"] is not None
+    assert peak["workload"]["connections"] == 2
+    assert fixed["workload"]["rate_per_s"] == max(1, round(statistics.median(other) / 2))
+    assert not list((work / "out" / "fixed-rate").glob("fio*"))
+    assert "<svg" in (work / "out" / "fixed-rate" / "report.html").read_text()
+    assert sorted(os.listdir(work)) == ["broker", "broker.log", "out"]
+
+
+@needs_fio
+def test_a_peer_gets_its_variants_and_no_setting_that_only_keelmq_has(script, work, broker):
+    peer = ["--peer", broker[0], "--peer-name", "../other", "--peer-config", "flush.ms=5"]
+    table = script("compare.sh", "async-batches", "--rounds", 1, *peer, *SMALL, *SHORT)
+    reports = [json.loads(p.read_text()) for p in work.glob("out/async-batches/[ko]*.json")]
+    assert {report["label"]: report["workload"]["topic_config"] for report in reports} == {
+        "keelmq": {"flush.mode": "async"},
+        "../other": {},
+        "../other, flush.ms=5": {"flush.ms": "5"},
+    }
+    assert table.count("% of sequential") == 3 and "per commit" not in table
+    assert table == (work / "out" / "summary.md").read_text("utf-8")
+
+
+def test_consumers_alone_are_measured_by_what_they_read(script, work):
+    args = ["consume", "--no-fio", "--json", "--rounds", 1, *SMALL, *SHORT, "--preload", "1MiB"]
+    keelmq = json.loads(script("compare.sh", *args))["workloads"][0]["brokers"][0]
+    consume = json.loads((work / "out/consume/keelmq-1.json").read_text())["consume"]
+    assert keelmq["messages_per_s"]["median"] == consume["messages_per_s"]
+    assert keelmq["p99_us"]["median"] == consume["fetch_latency"]["p99_us"]
+
+
+def test_refused_requests_give_an_error_and_no_figure(script, work):
+    too_small = ["--topic-config", "max.message.bytes=10"]
+    args = ["one-producer", "--no-fio", *SMALL, *SHORT, *too_small]
+    assert "round 1 of 3, keelmq failed" in script("compare.sh", *args, fails=True)
+    assert os.listdir(work) == ["out"] and not list(work.rglob("*.json"))
+
+
+def test_an_unreachable_peer_is_named(script):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        args = ["--no-fio", "--peer", address, *SMALL, *SHORT, "--timeout", "1s"]
+        assert address in script("compare.sh", *args, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        (["one-producer", "bathces"], "'bathces' is neither a file nor one of"),
+        (["--duration", "1s"], "go after --"),
+        (["--rounds", "0"], "above 0"),
+        (["--peer-pid", "1"], "need --peer"),
+        (["--cpus", "99999"], "expected CPUs"),
+        (["--out", ".."], "is not empty"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(script, work, args, complaint):
+    assert complaint in script("compare.sh", "--no-fio", *args, fails=True)
+    assert os.listdir(work) == []
+
+
+@needs_fio
+@pytest.mark.parametrize(
+    ("duration", "data"), [("1m", "keelmq-bench-*/*"), ("1s", "keelmq-fio-*/*")]
+)
+def test_an_interrupted_run_leaves_no_data(start, work, until, duration, data):
+    load = ["--", "--warmup", "0s", "--duration", duration]
+    process = start("compare.sh", "one-producer", "--out", "out", "--fio-time", "1m", *load)
+    until(lambda: list(work.glob(data)))
+    process.send_signal(signal.SIGINT)
+    assert process.communicate()[0] == "" and process.returncode == 130
+    assert os.listdir(work) == ["out"]
