@@ -5,5 +5,6 @@ pub mod cpus;
 pub mod ids;
 pub mod limits;
 pub mod position;
+pub mod stages;
 pub mod time;
 pub mod units;

@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Outcome;
 use super::broker::parse_address;
 use crate::base::cpus::parse_list;
-use crate::base::units::parse_bytes;
+use crate::base::units::{parse_bytes, parse_duration};
 use crate::server::{self, Config};
 
 /// Named, so that clap takes the list for one value.
@@ -34,6 +35,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     memory: Option<u64>,
 
+    /// After any work, look for more this long before sleeping; trades CPU for latency
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
+    busy_poll: Duration,
+
     /// Listen beyond loopback, although clients are not authenticated
     #[arg(long)]
     allow_anonymous: bool,
@@ -45,8 +50,24 @@ pub fn run(args: Args) -> Outcome {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let Args { data_dir, listen, advertise, cpus, memory: memory_bytes, allow_anonymous } = args;
-    Ok(server::serve(&Config { data_dir, listen, advertise, cpus, memory_bytes, allow_anonymous })?)
+    let Args {
+        data_dir,
+        listen,
+        advertise,
+        cpus,
+        memory: memory_bytes,
+        allow_anonymous,
+        busy_poll,
+    } = args;
+    Ok(server::serve(&Config {
+        data_dir,
+        listen,
+        advertise,
+        cpus,
+        memory_bytes,
+        allow_anonymous,
+        busy_poll,
+    })?)
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, String> {

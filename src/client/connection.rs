@@ -15,6 +15,8 @@ use kafka_protocol::protocol::{
 };
 
 use super::ClientError;
+use crate::base::stages::Stages;
+use crate::kafka::wire::stages;
 
 const CLIENT_ID: &str = "keelmq";
 /// Far more than any list of versions, and far less than what text or TLS reads as, taken for a size.
@@ -75,15 +77,19 @@ impl Connection {
     }
 
     pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response, ClientError> {
-        let size_bytes = self.read_size()?;
-        let mut frame = self.read_bytes(size_bytes)?;
-        let header_version = R::Response::header_version(ticket.version);
-        let header =
-            ResponseHeader::decode(&mut frame, header_version).map_err(|e| self.garbled(e))?;
-        if header.correlation_id != ticket.correlation_id {
-            return Err(self.garbled("a reply came out of order"));
-        }
+        let mut frame =
+            self.read_frame(ticket.correlation_id, R::Response::header_version(ticket.version))?;
         R::Response::decode(&mut frame, ticket.version).map_err(|error| self.garbled(error))
+    }
+
+    /// Where produces have spent their time since the broker started, if it is a keelmq.
+    pub fn stages(&mut self) -> Result<Option<Stages>, ClientError> {
+        if !self.versions.iter().any(|(key, _)| *key == stages::KEY) {
+            return Ok(None);
+        }
+        self.write_frame(stages::KEY, 0, 1, |_| Ok(()))?;
+        let body = self.read_frame(self.correlation_id, 0)?;
+        stages::decode(&body).map(Some).map_err(|error| self.garbled(error))
     }
 
     /// Gives up the socket, for a caller that does its own framing from here on.
@@ -96,22 +102,48 @@ impl Connection {
         request: &R,
         version: i16,
     ) -> Result<Ticket<R>, ClientError> {
+        let body =
+            |out: &mut Vec<u8>| request.encode(out, version).map_err(|error| error.to_string());
+        self.write_frame(R::KEY, version, R::header_version(version), body)?;
+        Ok(Ticket { correlation_id: self.correlation_id, version, request: PhantomData })
+    }
+
+    fn write_frame(
+        &mut self,
+        key: i16,
+        version: i16,
+        header_version: i16,
+        body: impl FnOnce(&mut Vec<u8>) -> Result<(), String>,
+    ) -> Result<(), ClientError> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
+            .with_request_api_key(key)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
             .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)));
         self.frame.clear();
         self.frame.extend_from_slice(&[0; 4]);
-        header
-            .encode(&mut self.frame, R::header_version(version))
-            .and_then(|()| request.encode(&mut self.frame, version))
-            .map_err(|error| self.garbled(error))?;
+        header.encode(&mut self.frame, header_version).map_err(|error| self.garbled(error))?;
+        body(&mut self.frame).map_err(|error| self.garbled(error))?;
         let size = i32::try_from(self.frame.len() - 4).map_err(|error| self.garbled(error))?;
         self.frame[..4].copy_from_slice(&size.to_be_bytes());
-        self.stream.write_all(&self.frame).map_err(|error| self.failed(error))?;
-        Ok(Ticket { correlation_id: self.correlation_id, version, request: PhantomData })
+        self.stream.write_all(&self.frame).map_err(|error| self.failed(error))
+    }
+
+    /// The body of the next reply.
+    fn read_frame(
+        &mut self,
+        correlation_id: i32,
+        header_version: i16,
+    ) -> Result<Bytes, ClientError> {
+        let size_bytes = self.read_size()?;
+        let mut frame = self.read_bytes(size_bytes)?;
+        let header =
+            ResponseHeader::decode(&mut frame, header_version).map_err(|e| self.garbled(e))?;
+        if header.correlation_id != correlation_id {
+            return Err(self.garbled("a reply came out of order"));
+        }
+        Ok(frame)
     }
 
     /// Asks for the peer's versions in version 0, which every broker answers. The peer may be

@@ -12,6 +12,8 @@
 //! This is the only module with `unsafe` code.
 #![allow(unsafe_code)]
 
+#[cfg(test)]
+pub mod allocations;
 mod blocking;
 mod buffer;
 pub mod chores;

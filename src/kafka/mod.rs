@@ -37,6 +37,7 @@ pub struct Identity {
 pub struct Kafka {
     identity: Identity,
     limits: Limits,
+    shards: usize,
     validator: Validator,
     producer_ids: api::init_producer_id::Ids,
     spare_produces: Vec<api::produce::Pending>,
@@ -54,6 +55,7 @@ impl Kafka {
         Self {
             identity,
             limits,
+            shards,
             validator: Validator::new(),
             producer_ids,
             spare_produces: Vec::new(),
@@ -82,10 +84,10 @@ impl Protocol for Kafka {
     fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, Violation> {
         let RequestHeader { api_key, version, correlation_id } = RequestHeader::parse(frame)?;
         let api = api::find(api_key).ok_or_else(|| format!("API key {api_key} is not served"))?;
-        let is_negotiation = api.key == ApiKey::ApiVersions;
+        let is_negotiation = api_key == ApiKey::ApiVersions as i16;
         if !api.versions.contains(&version) {
             if !is_negotiation {
-                return Err(format!("version {version} of {:?} is not served", api.key).into());
+                return Err(format!("version {version} of API key {api_key} is not served").into());
             }
             return Ok(Call {
                 correlation_id,
@@ -98,7 +100,7 @@ impl Protocol for Kafka {
         let request =
             api::Request::new(version, frame.slice(frame.len() - body.len()..frame.len()));
         let pending = (api.begin)(self, &request, context)
-            .map_err(|error| format!("{:?} v{version}: {error}", api.key))?;
+            .map_err(|error| format!("API key {api_key}, version {version}: {error}"))?;
         context.kept_bytes = request.kept_bytes();
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })

@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Encodable;
 use super::Kafka;
 use super::api::{fetch, produce};
 use super::error::Refusal;
+use crate::base::stages::Stages;
 use crate::io::Message;
 use crate::log::Answer;
 use crate::meta::{MetaError, Summary};
@@ -14,6 +15,13 @@ use crate::shard::{Context, Outcome, Step, Violation};
 pub struct Outcomes<'a>(&'a mut dyn Iterator<Item = Outcome>);
 
 impl Outcomes<'_> {
+    pub fn next_stages(&mut self) -> Box<Stages> {
+        let Some(Outcome::Stages(stages)) = self.0.next() else {
+            unreachable!("the task asked for them")
+        };
+        stages
+    }
+
     pub fn next_answer(&mut self) -> Result<Answer, Refusal> {
         let Some(Outcome::Log(answer)) = self.0.next() else {
             unreachable!("the task was for a log")

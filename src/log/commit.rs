@@ -49,6 +49,10 @@ impl Commit {
         self.synced.reached
     }
 
+    pub fn written(&self) -> LogPosition {
+        self.written.reached
+    }
+
     pub fn secured(&self) -> LogPosition {
         self.secured.min(self.durable())
     }

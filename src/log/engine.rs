@@ -15,10 +15,19 @@ use super::{Answer, Append, LogError, Request};
 use crate::base::ids::{Epoch, LogFile, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::{LogPosition, Offset};
+use crate::base::stages::Stages;
 use crate::base::time::{Moment, Now, earliest};
 use crate::cache::Cache;
 use crate::format::layout::Layout;
 use crate::io::{Completion, DiskError, FileOp, Io, Token};
+
+struct Arrival {
+    ticket: Ticket,
+    log: LogId,
+    partition: u32,
+    append: Append,
+    at: Moment,
+}
 
 pub struct Engine {
     limits: Limits,
@@ -31,11 +40,12 @@ pub struct Engine {
     memory: Memory,
     queries: Queries,
     /// Appends that wait for memory or for a sync, in the order they came.
-    stalled: VecDeque<(Ticket, LogId, u32, Append)>,
+    stalled: VecDeque<Arrival>,
     flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
     answers: Answers,
     done: Vec<Done>,
     is_closing: bool,
+    pub stages: Stages,
 }
 
 impl Engine {
@@ -61,6 +71,7 @@ impl Engine {
             answers: Answers::new(),
             done: Vec::new(),
             is_closing: false,
+            stages: Stages::default(),
         }
     }
 
@@ -93,7 +104,7 @@ impl Engine {
                 self.answers.push((ticket, Err(LogError::Stopping)))
             }
             Request::Append(append) => {
-                self.stalled.push_back((ticket, log, partition, append));
+                self.stalled.push_back(Arrival { ticket, log, partition, append, at: now.moment });
                 self.admit_appends(now);
             }
             Request::Watch(offset) => {
@@ -131,8 +142,9 @@ impl Engine {
 
     fn admit_appends(&mut self, now: Now) {
         while self.memory.admits_appends(&self.cache)
-            && let Some((ticket, id, partition, append)) = self.stalled.pop_front()
+            && let Some(arrival) = self.stalled.pop_front()
         {
+            let Arrival { ticket, log: id, partition, at, .. } = arrival;
             let found = self
                 .logs
                 .get_mut(id)
@@ -142,10 +154,11 @@ impl Engine {
                 continue;
             };
             queues.push(Queue::Stirred, log);
-            if log.is_too_far_ahead(slot, &append.header) {
+            if log.is_too_far_ahead(slot, &arrival.append.header) {
                 log.commit.due = log.tail.end();
-                return self.stalled.push_front((ticket, id, partition, append));
+                return self.stalled.push_front(arrival);
             }
+            let append = arrival.append;
             let (bytes, usage) =
                 (append.header.total_bytes(), Memory::usage(&log.partitions[slot]));
             if let Err(error) =
@@ -154,6 +167,7 @@ impl Engine {
                 self.answers.push((ticket, Err(error)));
                 continue;
             }
+            log.timeline.arrive(log.tail.end(), at);
             self.memory.note_append(log, slot, usage);
             self.checkpointer.note_append(bytes, now.moment);
             queues.push(Queue::Unsettled, log);
@@ -245,8 +259,8 @@ impl Engine {
             if self.is_closing && self.stalled.is_empty() {
                 self.checkpointer.close();
             }
-            self.drive_logs();
-            self.gather_round(io);
+            self.drive_logs(now.moment);
+            self.gather_round(io, now.moment);
             let Self { logs, journal, disk, cache, .. } = self;
             self.checkpointer.poll(&mut Parts { logs, journal, disk, cache }, now);
             let journal_has_work = (self.journal.is_idle() && self.journal.is_releasing())
@@ -280,7 +294,7 @@ impl Engine {
         }
     }
 
-    fn drive_logs(&mut self) {
+    fn drive_logs(&mut self, now: Moment) {
         while let Some((log, queues)) = self.logs.pop(Queue::Stirred) {
             if log.has_failed {
                 continue;
@@ -290,6 +304,7 @@ impl Engine {
                 Route::Journal => queues.push(Queue::Journal, log),
                 Route::Direct => log.commit_directly(&mut self.cache),
             }
+            log.timeline.observe(&log.commit, &mut self.stages, now);
             log.segments.poll(&log.tail, &mut self.disk);
             if log.has_background_work() {
                 queues.push(Queue::Background, log);
@@ -314,7 +329,7 @@ impl Engine {
             || (!self.journal.has_room() && self.checkpointer.journal_is_pinned())
     }
 
-    fn gather_round(&mut self, io: &mut dyn Io) {
+    fn gather_round(&mut self, io: &mut dyn Io, now: Moment) {
         let is_lost = self.journal_is_lost();
         while (is_lost || (self.journal.is_idle() && self.journal.has_room()))
             && let Some((log, queues)) = self.logs.pop(Queue::Journal)
@@ -325,7 +340,9 @@ impl Engine {
             if is_lost {
                 log.bypasses_journal = true;
                 queues.push(Queue::Stirred, log);
-            } else if !self.journal.add(log) {
+            } else if self.journal.add(log) {
+                log.timeline.observe(&log.commit, &mut self.stages, now);
+            } else {
                 queues.push_front(Queue::Journal, log);
                 break;
             }

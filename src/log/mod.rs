@@ -31,6 +31,7 @@ mod request;
 mod segments;
 mod state;
 mod tail;
+mod timeline;
 
 pub use engine::Engine;
 #[cfg(feature = "unstable-internals")]

@@ -10,6 +10,7 @@ use super::index::COLUMNS;
 use super::partition::{self, Partition, UNSYNCED_OFFSETS};
 use super::segments::Segments;
 use super::tail::Tail;
+use super::timeline::Timeline;
 use super::{Answer, Append, Appended, LogError, LogSpec};
 use crate::base::ids::{Column, Epoch, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
@@ -68,6 +69,7 @@ pub struct Log {
     pub tail: Tail,
     pub segments: Segments,
     pub commit: Commit,
+    pub timeline: Timeline,
     /// For each batch that is not yet durable: its end, its partition's slot, and the totals with it.
     unsynced: VecDeque<(LogPosition, usize, Totals)>,
     /// Index arrays that are behind their goal, by partition slot. The first may be being written.
@@ -95,6 +97,7 @@ impl Log {
             tail: Tail::new(end),
             segments: Segments::new(spec.id, spec.segment_bytes, end),
             commit: Commit::new(end),
+            timeline: Timeline::default(),
             unsynced: VecDeque::new(),
             index_queue: VecDeque::new(),
             index_write: None,

@@ -6,9 +6,11 @@ use super::error::error_name;
 use super::generator::{Count, Phase, Slice, TICK, Tally};
 use super::report::{
     BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Latency, Produced, Report, Sample,
-    Throughput, grouped, micros,
+    StageTimes, Throughput, grouped, micros,
 };
 use super::{Settings, Target, host};
+use crate::base::stages::{Stage, Stages};
+use crate::client::Connection;
 
 /// A longer run has longer intervals in its timeline, not more of them.
 const TIMELINE_SAMPLES: u32 = 400;
@@ -45,6 +47,13 @@ impl Progress {
     }
 }
 
+/// A broker that does not answer fails the run by other means, so here it only loses a figure.
+fn ask_stages(connection: &mut Option<Connection>) -> Option<Stages> {
+    let stages = connection.as_mut()?.stages().ok().flatten();
+    connection.take_if(|_| stages.is_none());
+    stages
+}
+
 pub struct Measurement<'a> {
     settings: &'a Settings,
     cpus: &'a [usize],
@@ -58,13 +67,22 @@ pub struct Measurement<'a> {
     thread_cpu: Vec<Duration>,
     /// The broker's CPU time when the measured time began, and when it ended.
     broker_cpu: [Option<Duration>; 2],
+    /// To the broker, for its stages at the same two times.
+    connection: Option<Connection>,
+    stages: [Option<Stages>; 2],
     timeline: Vec<Sample>,
     /// The timeline's next sample so far, and when it began.
     sample: (Tally, Duration),
 }
 
 impl<'a> Measurement<'a> {
-    pub fn start(settings: &'a Settings, cpus: &'a [usize], pid: Option<u32>) -> Self {
+    pub fn start(
+        settings: &'a Settings,
+        cpus: &'a [usize],
+        pid: Option<u32>,
+        address: &str,
+    ) -> Self {
+        let mut connection = Connection::connect(address, settings.timeout).ok();
         Self {
             settings,
             cpus,
@@ -75,6 +93,8 @@ impl<'a> Measurement<'a> {
             consumed: Count::default(),
             thread_cpu: vec![Duration::ZERO; cpus.len()],
             broker_cpu: [pid.and_then(host::cpu_time), None],
+            stages: [ask_stages(&mut connection), None],
+            connection,
             timeline: Vec::new(),
             sample: (Tally::default(), settings.workload.warmup),
         }
@@ -84,6 +104,7 @@ impl<'a> Measurement<'a> {
         let (warmup, duration) = (self.settings.workload.warmup, self.settings.workload.duration);
         if let Some(edge) = [warmup, warmup + duration].iter().position(|&at| at == slice.end) {
             self.broker_cpu[edge] = self.pid.and_then(host::cpu_time);
+            self.stages[edge] = ask_stages(&mut self.connection);
         }
         match slice.phase {
             Phase::Preload | Phase::Warmup => {
@@ -141,6 +162,7 @@ impl<'a> Measurement<'a> {
             started_at: format!("{:.0}", self.started_at),
             workload: workload.clone(),
             broker: self.broker(address, produce.is_some()),
+            stages: self.stage_times(),
             produce,
             consume,
             generator: GeneratorUse {
@@ -155,6 +177,17 @@ impl<'a> Measurement<'a> {
         };
         report.warnings.extend(load_warnings(&report).into_iter().chain(setup_warnings(&report)));
         report
+    }
+
+    fn stage_times(&self) -> Option<StageTimes> {
+        let stages = self.stages[1].clone()?.since(self.stages[0].as_ref()?)?;
+        let of = |stage| Latency::of(stages.of(stage));
+        Some(StageTimes {
+            queue: of(Stage::Queue),
+            write: of(Stage::Write),
+            sync: of(Stage::Sync),
+            reply: of(Stage::Reply),
+        })
     }
 
     fn throughput(&self, Count { requests, messages }: Count) -> Throughput {

@@ -162,7 +162,7 @@ impl Run<'_> {
 
         let consumers = topics.consumers(workload, self.interrupt)?;
         let cpus = threads(producers.len() + consumers.len());
-        let mut measurement = Measurement::start(self.settings, cpus, pid);
+        let mut measurement = Measurement::start(self.settings, cpus, pid, topics.address());
         generator::generate(&plan(mode), cpus, producers, consumers, |slice| {
             measurement.add(&slice);
             self.watch(&slice)

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -24,6 +25,7 @@ pub struct Config {
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<u64>,
     pub allow_anonymous: bool,
+    pub busy_poll: Duration,
 }
 
 pub struct Resources {

@@ -110,8 +110,10 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
                 let shard = Shard::new(plan, mailbox, socket, protocol, ring.now().moment);
                 all_started.wait();
                 // The others would wait for this shard for ever, and recovery expects any crash.
-                panic::catch_unwind(panic::AssertUnwindSafe(|| shard.run(&mut ring)))
-                    .unwrap_or_else(|_| std::process::abort())
+                panic::catch_unwind(panic::AssertUnwindSafe(|| {
+                    shard.run(&mut ring, config.busy_poll)
+                }))
+                .unwrap_or_else(|_| std::process::abort())
             };
             threads.push(
                 builder

@@ -6,8 +6,11 @@ use std::time::Duration;
 use super::admission::{Admission, Need};
 use super::calls::CallKey;
 use super::inbox::{self, Head, Inbox};
+use super::seats::Seat;
 use crate::base::budget::Permit;
+use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
+use crate::base::stages::{Stage, Stages};
 use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::{Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token};
@@ -37,8 +40,17 @@ struct Partial {
     bytes: usize,
 }
 
+/// Replies that go out together are timed from when the first of them was ready.
+#[derive(Clone, Copy)]
+struct Timed {
+    ready: Moment,
+    replies: u64,
+}
+
 pub struct Connection {
     key: usize,
+    shard: ShardId,
+    pub seat: Seat,
     socket: Socket,
     pub state: State,
     pub inbox: Inbox,
@@ -53,6 +65,8 @@ pub struct Connection {
     partial: Option<Partial>,
     /// When the send in flight last got anywhere, and its size.
     sending: Option<(Moment, usize)>,
+    /// The overlapping calls' replies in `replies`, and those being sent.
+    timed: [Option<Timed>; 2],
     permit: Permit,
     pub is_stirred: bool,
     pub need: Option<Need>,
@@ -61,9 +75,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(key: usize, socket: Socket, permit: Permit) -> Self {
+    pub fn new(key: usize, seat: Seat, socket: Socket, permit: Permit) -> Self {
         Self {
             key,
+            shard: seat.shard(),
+            seat,
             socket,
             state: State::Open,
             inbox: Inbox::Empty,
@@ -75,6 +91,7 @@ impl Connection {
             is_shutting_down: false,
             partial: None,
             sending: None,
+            timed: [None; 2],
             permit,
             is_stirred: false,
             need: None,
@@ -117,6 +134,28 @@ impl Connection {
         Some(key)
     }
 
+    pub fn note_reply(&mut self, now: Moment) {
+        if self.calls_overlap && self.unsent_bytes() > 0 {
+            self.timed[0].get_or_insert(Timed { ready: now, replies: 0 }).replies += 1;
+        }
+    }
+
+    /// Whether it belongs on another shard, and so starts to receive no further request here.
+    fn is_leaving(&self) -> bool {
+        self.seat.shard() != self.shard
+    }
+
+    pub fn is_ready_to_leave(&self) -> bool {
+        self.is_leaving()
+            && self.takes_requests()
+            && !self.is_busy()
+            && self.inbox.bytes().is_empty()
+    }
+
+    pub fn leave(self) -> (Seat, Socket) {
+        (self.seat, self.socket)
+    }
+
     fn unsent_bytes(&self) -> usize {
         self.replies.as_ref().map_or(0, |replies| replies.bytes.len())
     }
@@ -132,7 +171,7 @@ impl Connection {
     }
 
     pub fn receive(&mut self, io: &mut dyn Io) {
-        if !self.is_backed_up() {
+        if !self.is_backed_up() && !self.is_leaving() {
             self.is_receiving = true;
             self.submit(io, SocketOp::Receive);
         }
@@ -152,7 +191,11 @@ impl Connection {
         self.is_receiving = true;
         self.partial = Some(Partial { pool, begun: now, grown: now, bytes: buffer.len() });
         // Reading on into the next request saves a call, but what is read has to be kept somewhere.
-        let ahead_bytes = if admission.first_in_line(pool).is_none() { RECEIVE_BYTES } else { 0 };
+        let ahead_bytes = if admission.first_in_line(pool).is_none() && !self.is_leaving() {
+            RECEIVE_BYTES
+        } else {
+            0
+        };
         let up_to_bytes = buffer.capacity().min(total_bytes + ahead_bytes);
         self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
         Ok(())
@@ -166,6 +209,7 @@ impl Connection {
                 recycle(replies, spare);
             } else {
                 self.sending = Some((now, replies.bytes.len()));
+                self.timed = [None, self.timed[0]];
                 self.submit(io, SocketOp::Send(replies));
             }
         }
@@ -177,6 +221,7 @@ impl Connection {
         completion: Completion,
         admission: &mut Admission,
         spare: &mut Vec<Message>,
+        stages: &mut Stages,
         io: &mut dyn Io,
         now: Moment,
     ) {
@@ -191,6 +236,9 @@ impl Connection {
             }
             (SocketOp::Send(message), _) => {
                 self.sending = None;
+                if let Some(Timed { ready, replies }) = self.timed[1].take() {
+                    stages.record(Stage::Reply, now - ready, replies);
+                }
                 recycle(message, spare);
             }
             (SocketOp::Shutdown, _) => self.is_shutting_down = false,

@@ -14,9 +14,11 @@ use super::calls::Calls;
 use super::connection::{Connection, State};
 use super::inbox::{self, Head};
 use super::mail::Mail;
+use super::seats::Seat;
 use super::{Context, Outcome, Protocol, Step, Task, Violation};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::Limits;
+use crate::base::stages::Stages;
 use crate::base::time::{Moment, Now, earliest};
 use crate::io::{Completion, Io, Message, Op, Socket, SocketOp, Token};
 use crate::meta::Catalog;
@@ -46,6 +48,7 @@ pub struct Front<P: Protocol> {
     next_sweep: Moment,
     next_complaint: Moment,
     is_stopping: bool,
+    pub stages: Stages,
 }
 
 impl<P: Protocol> Front<P> {
@@ -62,21 +65,17 @@ impl<P: Protocol> Front<P> {
             next_sweep: Moment::default(),
             next_complaint: Moment::default(),
             is_stopping: false,
+            stages: Stages::default(),
         }
     }
 
-    pub fn adopt(&mut self, socket: Socket, io: &mut dyn Io, now: Moment) {
-        if self.connections.len() >= self.limits.connections {
-            self.complain(
-                now,
-                "the shard has all that it may; raise --memory or the limit on open files",
-            );
-        } else if !self.is_stopping {
-            let key = self.connections.vacant_key();
-            self.connections.insert(Connection::new(key, socket, self.admission.calls.permit()));
-            return self.stir(key);
+    pub fn adopt(&mut self, seat: Seat, socket: Socket, io: &mut dyn Io) {
+        if self.is_stopping {
+            return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
-        io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
+        let key = self.connections.vacant_key();
+        self.connections.insert(Connection::new(key, seat, socket, self.admission.calls.permit()));
+        self.stir(key);
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
@@ -84,6 +83,7 @@ impl<P: Protocol> Front<P> {
             completion,
             &mut self.admission,
             &mut self.spare_messages,
+            &mut self.stages,
             io,
             now,
         );
@@ -185,6 +185,9 @@ impl<P: Protocol> Front<P> {
         connection.send(turn.io, turn.now.moment, &mut self.spare_messages);
         if connection.close_if_done(turn.io) {
             self.connections.remove(key);
+        } else if connection.is_ready_to_leave() {
+            let (seat, socket) = self.connections.remove(key).leave();
+            turn.outbox.push((seat.shard(), Mail::Connection(seat, socket)));
         }
     }
 
@@ -239,8 +242,14 @@ impl<P: Protocol> Front<P> {
         self.tasks.clear();
         let mut context = turn.context(false, &mut self.tasks);
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let (call, wake_by) = (self.calls.insert(key, call), context.wake_by);
-        connection.push_call(call, overlaps, CALL_BYTES + context.kept_bytes);
+        let Context { wake_by, kept_bytes, .. } = context;
+        let call = self.calls.insert(key, call);
+        if let [first @ Task::Log(..), rest @ ..] = &self.tasks[..] {
+            connection.seat.note(
+                Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
+            );
+        }
+        connection.push_call(call, overlaps, CALL_BYTES + kept_bytes);
         self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
         Ok(())
     }
@@ -270,6 +279,7 @@ impl<P: Protocol> Front<P> {
                     self.calls.scatter(first, &mut self.tasks, wake_by, turn.outbox)
                 }
                 (Ok(Step::Replied), _) => {
+                    connection.note_reply(turn.now.moment);
                     self.calls.remove(connection.pop_call().expect("it is the first"), turn.outbox)
                 }
                 (Err(violation), _) => {

@@ -17,6 +17,7 @@ mod inbox;
 mod listener;
 pub mod mail;
 mod protocol;
+mod seats;
 mod task;
 
 use std::time::Duration;
@@ -26,6 +27,7 @@ use self::front::Front;
 use self::listener::Listener;
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Step, Violation};
+use self::seats::Seats;
 pub use self::task::{Outcome, Task};
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
@@ -89,7 +91,8 @@ impl<P: Protocol> Shard<P> {
             engine,
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
-            listener: (id == FIRST).then(|| Listener::new(listener, mailbox.shards())),
+            listener: (id == FIRST)
+                .then(|| Listener::new(listener, Seats::new(mailbox.shards(), limits.connections))),
             mailbox,
             outbox: Vec::new(),
             dropping: Vec::new(),
@@ -97,15 +100,26 @@ impl<P: Protocol> Shard<P> {
         }
     }
 
-    /// Runs until every shard has stopped. Returns whether all that it accepted is safe.
-    pub fn run(mut self, io: &mut dyn Io) -> bool {
+    /// Runs until every shard has stopped, and returns whether all that it accepted is safe. After
+    /// any work it looks for more, without sleeping, for `busy_poll`.
+    pub fn run(mut self, io: &mut dyn Io, busy_poll: Duration) -> bool {
         let mut completions = Vec::new();
+        let mut awake_until = Moment::default();
         loop {
             self.turn(io, &mut completions);
             if self.has_ended() {
                 return self.engine.is_healthy();
             }
-            io.wait(self.deadline(), &mut completions);
+            if !busy_poll.is_zero() && awake_until > io.now().moment {
+                // The kernel's workers share this CPU, and a sync runs on one of them.
+                std::thread::yield_now();
+                io.wait(Some(Moment::default()), &mut completions);
+            } else {
+                io.wait(self.deadline(), &mut completions);
+            }
+            if !busy_poll.is_zero() && !completions.is_empty() {
+                awake_until = io.now().moment + busy_poll;
+            }
         }
     }
 
@@ -131,7 +145,7 @@ impl<P: Protocol> Shard<P> {
             self.release_dropped_logs();
             self.engine.poll(io, now);
             self.collect_outcomes();
-            if !self.route(io, now) && !had_local_mail {
+            if !self.route(io, now) && !had_local_mail && self.outbox.is_empty() {
                 break;
             }
         }
@@ -173,9 +187,10 @@ impl<P: Protocol> Shard<P> {
                 let accepted = self
                     .listener
                     .as_mut()
-                    .and_then(|listener| listener.handle(completion, now.moment));
-                self.outbox
-                    .extend(accepted.map(|(shard, socket)| (shard, Mail::Connection(socket))));
+                    .and_then(|listener| listener.handle(completion, io, now.moment));
+                self.outbox.extend(
+                    accepted.map(|(seat, socket)| (seat.shard(), Mail::Connection(seat, socket))),
+                );
             }
             Token::Nobody => {}
         }
@@ -200,7 +215,12 @@ impl<P: Protocol> Shard<P> {
 
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
-            Mail::Connection(socket) => self.front.adopt(socket, io, now.moment),
+            Mail::Connection(seat, socket) => self.front.adopt(seat, socket, io),
+            Mail::Task(ticket, Task::Stages(_)) => {
+                let mut stages = Box::new(self.engine.stages.clone());
+                stages.add(&self.front.stages);
+                self.outbox.push((ticket.shard, Mail::Outcome(ticket, Outcome::Stages(stages))));
+            }
             Mail::Task(ticket, Task::Log(route, request)) => {
                 self.engine.submit(ticket, route.log, route.partition, request, now)
             }

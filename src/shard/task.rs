@@ -2,6 +2,7 @@
 
 use super::FIRST;
 use crate::base::ids::ShardId;
+use crate::base::stages::Stages;
 use crate::log::{Answer, LogError, Request};
 use crate::meta::{Command, MetaError, Route, Summary};
 
@@ -9,6 +10,7 @@ use crate::meta::{Command, MetaError, Route, Summary};
 pub enum Task {
     Log(Route, Request),
     Meta(Command),
+    Stages(ShardId),
 }
 
 impl Task {
@@ -16,6 +18,7 @@ impl Task {
         match self {
             Self::Log(route, _) => route.shard,
             Self::Meta(_) => FIRST,
+            Self::Stages(shard) => *shard,
         }
     }
 }
@@ -24,4 +27,5 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Meta(Result<Summary, MetaError>),
+    Stages(Box<Stages>),
 }

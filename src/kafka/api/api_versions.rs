@@ -19,7 +19,7 @@ pub fn refuse() -> Pending {
 fn response() -> ApiVersionsResponse {
     let describe = |api: &Api| {
         ApiVersion::default()
-            .with_api_key(api.key as i16)
+            .with_api_key(api.key)
             .with_min_version(*api.versions.start())
             .with_max_version(*api.versions.end())
     };

@@ -11,6 +11,7 @@ mod metadata;
 mod offset_commit;
 mod offset_fetch;
 pub mod produce;
+mod stages;
 
 use std::cell::Cell;
 use std::ops::{Range, RangeInclusive};
@@ -28,25 +29,25 @@ use crate::shard::{Context, Violation};
 type Begin = fn(&mut Kafka, &Request, &mut Context) -> Result<Pending, Violation>;
 
 pub struct Api {
-    pub key: ApiKey,
+    pub key: i16,
     pub versions: RangeInclusive<i16>,
     pub first_flexible: i16,
     pub begin: Begin,
 }
 
 const fn guarded(key: ApiKey, layout: Layout, begin: Begin) -> Api {
-    Api { key, versions: layout.versions, first_flexible: layout.first_flexible, begin }
+    Api { key: key as i16, versions: layout.versions, first_flexible: layout.first_flexible, begin }
 }
 
-static APIS: [Api; 11] = [
+static APIS: &[Api] = &[
     Api {
-        key: ApiKey::Produce,
+        key: ApiKey::Produce as i16,
         versions: wire::produce::VERSIONS,
         first_flexible: wire::produce::FIRST_FLEXIBLE,
         begin: produce::begin,
     },
     Api {
-        key: ApiKey::Fetch,
+        key: ApiKey::Fetch as i16,
         versions: wire::fetch::VERSIONS,
         first_flexible: wire::fetch::FIRST_FLEXIBLE,
         begin: fetch::begin,
@@ -60,10 +61,11 @@ static APIS: [Api; 11] = [
     guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, create_topics::begin),
     guarded(ApiKey::DeleteTopics, guard::DELETE_TOPICS, delete_topics::begin),
     guarded(ApiKey::InitProducerId, guard::INIT_PRODUCER_ID, init_producer_id::begin),
+    Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
 ];
 
 pub fn find(key: i16) -> Option<&'static Api> {
-    APIS.iter().find(|api| api.key as i16 == key)
+    APIS.iter().find(|api| api.key == key)
 }
 
 pub struct Request {

@@ -12,6 +12,7 @@ pub mod guard;
 mod header;
 pub mod produce;
 mod reader;
+pub mod stages;
 #[cfg(test)]
 mod testing;
 mod topics;

@@ -32,6 +32,9 @@ pub struct Report {
     /// Absent without consumers.
     pub consume: Option<Consumed>,
     pub broker: BrokerUse,
+    /// Absent unless the broker is a keelmq.
+    #[serde(default)]
+    pub stages: Option<StageTimes>,
     pub generator: GeneratorUse,
     /// The machine that the generator ran on.
     pub host: Host,
@@ -110,6 +113,15 @@ impl Latency {
             distribution: distribution.collect(),
         })
     }
+}
+
+/// Where produces spent their time by the broker's own clock, those of other clients included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageTimes {
+    pub queue: Option<Latency>,
+    pub write: Option<Latency>,
+    pub sync: Option<Latency>,
+    pub reply: Option<Latency>,
 }
 
 /// The broker, and what it used. The figures need its process id.

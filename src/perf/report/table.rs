@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Disk, Host, LATENCIES, Latency, LatencyKind, Report, Throughput};
+use super::{Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes, Throughput};
 use crate::base::units::format_bytes;
 
 /// What stands in the cell of a run that lacks a figure which another run has.
@@ -76,7 +76,7 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
 
     let mut sections = vec![produced, consumed];
     sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
-    sections.push(cost);
+    sections.extend([stages(runs), cost]);
     sections.retain(|section| !section.rows.is_empty());
     sections
 }
@@ -91,6 +91,20 @@ fn latency<'a>(kind: &LatencyKind, runs: &'a [Report]) -> Section<'a> {
         .figure("p99.9", micros, at(|latency| latency.p99_9_us))
         .figure("p99.99", micros, at(|latency| latency.p99_99_us))
         .figure("max", micros, at(|latency| latency.max_us))
+}
+
+fn stages(runs: &[Report]) -> Section<'_> {
+    let row = |pick: fn(&StageTimes) -> &Option<Latency>| {
+        move |run: &Report| {
+            let Latency { p50_us, p99_us, .. } = pick(run.stages.as_ref()?).as_ref()?;
+            Some(format!("{} / {}", micros(*p50_us as f64), micros(*p99_us as f64)))
+        }
+    };
+    Section::new("In the broker, p50 / p99", runs)
+        .text("queue", row(|stages| &stages.queue))
+        .text("write", row(|stages| &stages.write))
+        .text("sync", row(|stages| &stages.sync))
+        .text("reply", row(|stages| &stages.reply))
 }
 
 /// The load that was offered.

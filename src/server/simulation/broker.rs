@@ -13,7 +13,7 @@ use crate::base::time::earliest;
 use crate::base::units::{KIB, MIB};
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
-use crate::io::{Blocking, Io, PathOp};
+use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::server::boot::boot;
@@ -65,6 +65,10 @@ impl Wake for Flag {
 pub struct Broker {
     pub world: World,
     pub findings: Vec<Finding>,
+    /// For each shard, how many turns it has taken.
+    pub turns: Vec<u64>,
+    /// Made during those turns.
+    pub allocations: u64,
     shards: Vec<(Shard<Kafka>, Sim, Arc<Flag>)>,
     switchboard: Arc<Switchboard>,
 }
@@ -74,6 +78,7 @@ impl Broker {
         let random = StdRng::seed_from_u64(world.state().random.random());
         let booted =
             boot(&Blocking::new(&mut world.solo_driver()), &layout(), shards, limits, random)?;
+        let turns = vec![0; shards];
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (switchboard, mailboxes) =
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
@@ -87,7 +92,14 @@ impl Broker {
                 (Shard::new(plan, mailbox, LISTENER, protocol, io.now().moment), io, flag)
             })
             .collect();
-        Ok(Self { world: world.clone(), findings: booted.findings, shards, switchboard })
+        Ok(Self {
+            world: world.clone(),
+            findings: booted.findings,
+            turns,
+            allocations: 0,
+            shards,
+            switchboard,
+        })
     }
 
     /// Runs until `is_done`, and returns true; or returns false when the machine stops.
@@ -112,12 +124,15 @@ impl Broker {
 
     fn turn_shards(&mut self) -> bool {
         let mut turned = false;
-        for (shard, io, flag) in &mut self.shards {
+        for ((shard, io, flag), turns) in self.shards.iter_mut().zip(&mut self.turns) {
             let mut completions = Vec::new();
             io.wait(None, &mut completions);
             let is_due = shard.deadline().is_some_and(|deadline| deadline <= io.now().moment);
             if flag.0.swap(false, Relaxed) || is_due || !completions.is_empty() {
+                let before = allocations::count();
                 shard.turn(io, &mut completions);
+                self.allocations += allocations::count() - before;
+                *turns += 1;
                 turned = true;
             }
         }

@@ -267,3 +267,44 @@ fn a_slow_reader_gets_its_whole_reply() {
     }
     assert!(client.has_reply());
 }
+
+#[test]
+fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
+    // The journal is large, since a checkpoint does allocate.
+    let limits =
+        Limits { journal_bytes: 64 * MIB, index_bytes: MIB, request_bytes: MIB, ..tiny_limits() };
+    for bytes in [100, 20 * KIB] {
+        let world = new_world(1);
+        let (mut broker, client) =
+            (Broker::start(&world, 2, limits).unwrap(), Client::connect(&world));
+        (0..2).for_each(|topic| {
+            assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0))
+        });
+        let mut allocations_in = |requests| {
+            broker.allocations = 0;
+            (0..requests).for_each(|_| _ = client.call(&mut broker, &to_all(2, bytes)).unwrap());
+            broker.allocations
+        };
+        assert!(allocations_in(1400) > 0);
+        assert_eq!(allocations_in(1000), 0, "at {bytes} bytes");
+    }
+}
+
+#[test]
+fn a_connection_moves_to_the_shard_that_owns_its_traffic_and_misses_nothing() {
+    let world = new_world(1);
+    let (mut broker, client) =
+        (Broker::start(&world, 2, tiny_limits()).unwrap(), Client::connect(&world));
+    (0..2).for_each(|topic| {
+        assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0))
+    });
+    for (topic, other_shard) in [("1", 0), ("0", 1)] {
+        (0..200).for_each(|_| client.send(&produce_request(topic, 0, -1, &[vec![1; 700]], None)));
+        for offset in 0..200 {
+            assert_eq!(produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()), Ok(offset));
+        }
+        let turns = broker.turns[other_shard];
+        assert_eq!(client.produce(&mut broker, topic, b"x"), Ok(200));
+        assert_eq!(broker.turns[other_shard], turns);
+    }
+}

@@ -1,0 +1,52 @@
+//! keelmq's own request for its [`Stages`]. Version 0 has an empty body, and this response:
+//!
+//! ```text
+//! [ [ microseconds i64 | count i64 ] ]     one array for each stage, since the broker started
+//! ```
+
+use std::time::Duration;
+
+use super::{Malformed, Reader, Writer};
+use crate::base::stages::{STAGES, Stages};
+
+/// "KQ", far from Kafka's keys and from those of other brokers.
+pub const KEY: i16 = 0x4b51;
+
+pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
+    let mut writer = Writer::new(out, false);
+    writer.count(STAGES.len());
+    for histogram in STAGES.map(|stage| stages.of(stage)) {
+        writer.count(histogram.iter_recorded().count());
+        for bucket in histogram.iter_recorded() {
+            writer.i64(bucket.value_iterated_to() as i64);
+            writer.i64(bucket.count_at_value() as i64);
+        }
+    }
+}
+
+/// Stages that a later broker adds at the end are left out.
+pub fn decode(body: &[u8]) -> Result<Stages, Malformed> {
+    let (mut reader, mut stages) = (Reader::new(body, false), Stages::default());
+    for stage in STAGES.into_iter().take(reader.count()?) {
+        for _ in 0..reader.count()? {
+            stages.record(stage, Duration::from_micros(reader.i64()? as u64), reader.i64()? as u64);
+        }
+    }
+    Ok(stages)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn histograms_arrive_as_they_were() {
+        let (mut stages, mut body) = (Stages::default(), Vec::new());
+        for us in [0, 1, 255, 12_345, 1 << 40] {
+            stages.record(STAGES[us as usize % 4], Duration::from_micros(us), us + 1);
+        }
+        encode(&stages, &mut body);
+        assert_eq!(decode(&body), Ok(stages));
+        assert!(decode(&body[..body.len() - 1]).is_err());
+    }
+}
