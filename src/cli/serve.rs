@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_parser = parse_list)]
     cpus: Option<CpuList>,
 
-    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's]
+    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's or the cgroup's]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     memory: Option<u64>,
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem::take;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::commit::Commit;
 use super::disk::{Disk, Purpose};
@@ -11,7 +12,7 @@ use super::partition::{self, Partition, UNSYNCED_OFFSETS};
 use super::segments::Segments;
 use super::tail::Tail;
 use super::timeline::Timeline;
-use super::{Answer, Append, Appended, LogError, LogSpec};
+use super::{Answer, Append, Appended, Durability, LogError, LogSpec};
 use crate::base::ids::{Column, Epoch, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
@@ -62,6 +63,15 @@ pub enum Route {
     Direct,
 }
 
+/// A batch that is not yet durable.
+struct Unsynced {
+    end: LogPosition,
+    appended: Moment,
+    slot: usize,
+    /// Its partition's, up to and with it.
+    totals: Totals,
+}
+
 pub struct Log {
     pub spec: LogSpec,
     epoch: Epoch,
@@ -70,8 +80,7 @@ pub struct Log {
     pub segments: Segments,
     pub commit: Commit,
     pub timeline: Timeline,
-    /// For each batch that is not yet durable: its end, its partition's slot, and the totals with it.
-    unsynced: VecDeque<(LogPosition, usize, Totals)>,
+    unsynced: VecDeque<Unsynced>,
     /// Index arrays that are behind their goal, by partition slot. The first may be being written.
     index_queue: VecDeque<(usize, Column)>,
     index_write: Option<DirectBuffer>,
@@ -182,13 +191,22 @@ impl Log {
             append_time_ms: self.spec.stamps_append_time.then_some(max_timestamp),
         };
         if self.is_async() {
-            answers.push((ticket, Ok(Answer::Appended(appended))));
             self.wake_watchers(slot, answers);
-        } else {
-            // A retry waits for the end of the log too, which its original lies before.
-            self.commit.due = self.tail.end();
-            self.commit.ack_at(self.tail.end(), durability, ticket, appended, answers);
         }
+        let age =
+            self.unsynced.front().map_or(Duration::ZERO, |oldest| now.moment - oldest.appended);
+        let durability = match self.spec.flush_within {
+            None => durability,
+            // The disk is behind. Slowing the producers keeps what a crash can lose to `flush.ms`.
+            Some(within) if age >= within => Durability::Synced,
+            Some(_) => {
+                answers.push((ticket, Ok(Answer::Appended(appended))));
+                return Ok(());
+            }
+        };
+        // A retry waits for the end of the log too, which its original lies before.
+        self.commit.due = self.tail.end();
+        self.commit.ack_at(self.tail.end(), durability, ticket, appended, answers);
         Ok(())
     }
 
@@ -214,7 +232,12 @@ impl Log {
 
         let partition = &mut self.partitions[slot];
         partition.apply(header, position, now.unix_ms);
-        self.unsynced.push_back((self.tail.end(), slot, partition.index.totals()));
+        self.unsynced.push_back(Unsynced {
+            end: self.tail.end(),
+            appended: now.moment,
+            slot,
+            totals: partition.index.totals(),
+        });
         self.last_append = now.moment;
     }
 
@@ -275,7 +298,9 @@ impl Log {
     pub fn on_synced(&mut self, bytes: Range<LogPosition>, answers: &mut Answers) {
         self.commit.on_synced(bytes, answers);
         let durable = self.commit.durable();
-        while let Some((_, slot, totals)) = self.unsynced.pop_front_if(|batch| batch.0 <= durable) {
+        while let Some(Unsynced { slot, totals, .. }) =
+            self.unsynced.pop_front_if(|batch| batch.end <= durable)
+        {
             self.partitions[slot].durable = totals;
             if !self.is_async() {
                 self.wake_watchers(slot, answers);

@@ -39,6 +39,8 @@ pub struct State {
     pub network: Network,
     pub random: SmallRng,
     pub now: Moment,
+    /// No disk operation completes while this is set.
+    pub disk_is_busy: bool,
     /// Disk operations completed so far.
     pub disk_steps: u64,
     /// The machine stops when `disk_steps` gets here; all then fails until [`World::crash`].
@@ -63,6 +65,7 @@ impl World {
             network: Network::default(),
             random: SmallRng::seed_from_u64(seed),
             now: Moment::default(),
+            disk_is_busy: false,
             disk_steps: 0,
             stop_at: None,
             flights: Vec::new(),
@@ -95,7 +98,7 @@ impl World {
         let state = &mut *self.state();
         let ready = |flight: &Flight| match &flight.op {
             Op::Socket(socket, op) => state.network.is_ready(*socket, op),
-            Op::File(..) | Op::Path(..) => true,
+            Op::File(..) | Op::Path(..) => !state.disk_is_busy,
         };
         let choices = state.flights.iter().filter(|flight| ready(flight)).count();
         if choices == 0 {

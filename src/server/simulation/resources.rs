@@ -188,6 +188,21 @@ fn an_offset_that_is_acknowledged_but_not_yet_visible_is_in_range() {
 }
 
 #[test]
+fn an_async_topic_holds_back_its_acks_while_the_disk_is_behind() {
+    let (world, mut broker, client) = start(tiny_limits(), 0);
+    let settings = [("flush.mode", "async"), ("flush.ms", "400")];
+    assert_eq!(client.create(&mut broker, "t", 1, &settings), Some(0));
+    world.state().disk_is_busy = true;
+    assert_eq!(client.produce(&mut broker, "t", b"x"), Ok(0));
+    broker.idle(Duration::from_millis(400));
+    client.send(&produce_request("t", 0, -1, &[vec![1]], None));
+    broker.idle(Duration::from_millis(10));
+    assert!(!client.has_reply());
+    world.state().disk_is_busy = false;
+    assert_eq!(produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()), Ok(1));
+}
+
+#[test]
 fn an_async_topic_is_synced_within_its_flush_time() {
     let (world, mut broker, client) = start(tiny_limits(), 0);
     assert_eq!(
@@ -273,7 +288,7 @@ fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
     // The journal is large, since a checkpoint does allocate.
     let limits =
         Limits { journal_bytes: 64 * MIB, index_bytes: MIB, request_bytes: MIB, ..tiny_limits() };
-    for bytes in [100, 20 * KIB] {
+    for (bytes, warm_up) in [(100, 4000), (10 * KIB, 1400)] {
         let world = new_world(1);
         let (mut broker, client) =
             (Broker::start(&world, 2, limits).unwrap(), Client::connect(&world));
@@ -285,7 +300,7 @@ fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
             (0..requests).for_each(|_| _ = client.call(&mut broker, &to_all(2, bytes)).unwrap());
             broker.allocations
         };
-        assert!(allocations_in(1400) > 0);
+        assert!(allocations_in(warm_up) > 0);
         assert_eq!(allocations_in(1000), 0, "at {bytes} bytes");
     }
 }

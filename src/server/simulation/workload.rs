@@ -29,9 +29,11 @@ const TOPICS: [(&str, i32, Settings); 6] = [
     ("doomed", 1, &[]),
 ];
 
-/// Each producer's partition and acks, and its batches: how many, how many at once, and how large.
+/// A producer's partition and acks, and its batches: how many, how many at once, and how large.
+type Habit = (&'static str, i32, i16, usize, usize, &'static [usize]);
+
 /// Those that wait for syncs with at most five in flight are idempotent, and retry after a crash.
-const PRODUCERS: [(&str, i32, i16, usize, usize, &[usize]); 9] = [
+const PRODUCERS: [Habit; 9] = [
     ("mixed", 0, -1, 8, 3, &[100, 3000, 20_000]),
     ("mixed", 0, 1, 8, 2, &[50, 9000]),
     ("mixed", 1, -1, 8, 2, &[500, 12_000]),
