@@ -285,10 +285,16 @@ fn a_slow_reader_gets_its_whole_reply() {
 
 #[test]
 fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
-    // The journal is large, since a checkpoint does allocate.
-    let limits =
-        Limits { journal_bytes: 64 * MIB, index_bytes: MIB, request_bytes: MIB, ..tiny_limits() };
-    for (bytes, warm_up) in [(100, 4000), (10 * KIB, 1400)] {
+    // Large enough for no checkpoint to run and no tail to be parked, since those do allocate.
+    let limits = Limits {
+        journal_bytes: 64 * MIB,
+        index_bytes: MIB,
+        request_bytes: MIB,
+        pool_bytes: 768 * KIB,
+        tail_bytes: 512 * KIB,
+        ..tiny_limits()
+    };
+    for (bytes, warm_up) in [(100, 5000), (10 * KIB, 2100)] {
         let world = new_world(1);
         let (mut broker, client) =
             (Broker::start(&world, 2, limits).unwrap(), Client::connect(&world));
