@@ -52,6 +52,7 @@ struct Page {
 
 pub struct Cache {
     untouched: Region,
+    has_seen_bulk: bool,
     free: Vec<DirectBuffer>,
     /// Given back while still pinned.
     draining: VecDeque<DirectBuffer>,
@@ -64,13 +65,22 @@ pub struct Cache {
 impl Cache {
     pub fn new(pool_bytes: usize) -> Self {
         Self {
-            untouched: Region::new(pool_bytes / PAGE_BYTES, PAGE_BYTES).with_huge_pages(),
+            untouched: Region::new(pool_bytes / PAGE_BYTES, PAGE_BYTES),
+            has_seen_bulk: false,
             free: Vec::new(),
             draining: VecDeque::new(),
             taken: 0,
             pages: slab::Slab::new(),
             slots: FxHashMap::default(),
             eviction: Eviction::new(pool_bytes),
+        }
+    }
+
+    /// Huge pages make large direct writes much faster, but the first touch of each stalls the
+    /// shard for up to milliseconds. So the pool does without them until there is bulk to write.
+    pub fn expect_bulk(&mut self) {
+        if !std::mem::replace(&mut self.has_seen_bulk, true) {
+            self.untouched.use_huge_pages(true);
         }
     }
 

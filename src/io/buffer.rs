@@ -78,17 +78,20 @@ impl Region {
         assert!(each_bytes > 0 && each_bytes.is_multiple_of(BLOCK_BYTES));
         let each = Layout::from_size_align(each_bytes, BLOCK_BYTES).expect("sizes are bounded");
         let bytes = count.checked_mul(each_bytes).expect("sizes are bounded");
-        Self { whole: Arc::new(Memory::new(bytes, BLOCK_BYTES)), each, remaining: 0..count }
+        let region =
+            Self { whole: Arc::new(Memory::new(bytes, BLOCK_BYTES)), each, remaining: 0..count };
+        region.use_huge_pages(false);
+        region
     }
 
-    /// Asks for huge pages, which make first touches and direct I/O cheaper. It is only a hint.
-    pub fn with_huge_pages(self) -> Self {
+    /// Asks the kernel to use huge pages, or not to. It is only a hint.
+    pub fn use_huge_pages(&self, are_wanted: bool) {
         let Memory { start, layout, origin } = &*self.whole;
+        let advice = if are_wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
         if let Origin::Mapped = origin {
             // SAFETY: the range is this region's own mapping, and the advice changes no content.
-            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), advice) };
         }
-        self
     }
 }
 

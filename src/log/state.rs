@@ -289,6 +289,7 @@ impl Log {
     }
 
     pub fn commit_directly(&mut self, cache: &mut Cache) {
+        cache.expect_bulk();
         self.pad(cache);
         self.commit.started = self.tail.end();
         self.bypasses_journal = false;
