@@ -351,7 +351,7 @@ fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
     let checkpoint = has_news.then(|| {
         for slot in 0..log.partitions.len() {
             log.partitions[slot].producers.forget_until(now.unix_ms - EXPIRY_MS);
-            log.spill_index(slot, 1);
+            log.index_writer.spill(&mut log.partitions, slot, 1);
         }
         Checkpoint {
             sequence: log.saved.0 + 1,

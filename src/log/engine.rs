@@ -10,8 +10,8 @@ use super::journal::{Event, Journal};
 use super::logs::{Logs, Queue};
 use super::memory::Memory;
 use super::query::Queries;
-use super::state::{Answers, Log, OpenLog, Route};
-use super::{Answer, Append, LogError, Request};
+use super::state::{Answers, Log, Route};
+use super::{Answer, Append, LogError, OpenLog, Request};
 use crate::base::ids::{Epoch, LogFile, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::{LogPosition, Offset};
@@ -246,7 +246,7 @@ impl Engine {
                     log.on_synced(LogPosition::default()..end, &mut self.answers);
                 }
             }
-            (_, _, Ok(())) => log.on_index_written(&mut self.cache),
+            (_, _, Ok(())) => log.index_writer.on_written(&mut log.partitions, &mut self.cache),
         }
     }
 

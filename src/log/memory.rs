@@ -66,7 +66,11 @@ impl Memory {
     pub fn note_append(&mut self, log: &mut Log, slot: usize, before: Usage) {
         self.grow(before, &log.partitions[slot]);
         let is_tight = self.usage.index_bytes > self.limits.index_bytes / 2;
-        log.spill_index(slot, if is_tight { 1 } else { INDEX_BLOCKS_AT_LEISURE });
+        log.index_writer.spill(
+            &mut log.partitions,
+            slot,
+            if is_tight { 1 } else { INDEX_BLOCKS_AT_LEISURE },
+        );
     }
 
     /// Whether [`Self::poll`] has tails to work on that it has not started yet.

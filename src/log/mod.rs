@@ -20,9 +20,11 @@ mod commit;
 mod disk;
 mod engine;
 mod index;
+mod index_writer;
 mod journal;
 mod logs;
 mod memory;
+mod open;
 mod partition;
 mod producers;
 mod query;
@@ -37,8 +39,8 @@ pub use engine::Engine;
 #[cfg(feature = "unstable-internals")]
 pub use index::{Index, Place};
 pub use journal::Journal;
+pub use open::OpenLog;
 pub use request::{
     Answer, Append, Appended, Backlog, Durability, LogError, LogSpec, Question, Records, Request,
     Seek,
 };
-pub use state::OpenLog;

@@ -6,55 +6,28 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::commit::Commit;
-use super::disk::{Disk, Purpose};
+use super::disk::Disk;
 use super::index::COLUMNS;
+use super::index_writer::IndexWriter;
+use super::open::{OpenLog, restore_partitions};
 use super::partition::{self, Partition, UNSYNCED_OFFSETS};
 use super::segments::Segments;
 use super::tail::Tail;
 use super::timeline::Timeline;
 use super::{Answer, Append, Appended, Durability, LogError, LogSpec};
-use crate::base::ids::{Column, Epoch, LogId, Ticket};
+use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::format::batch::{BatchHeader, HEADER_BYTES};
-use crate::format::checkpoint::{Checkpoint, Totals};
-use crate::format::layout::Layout;
+use crate::format::checkpoint::Totals;
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
-use crate::io::{DirectBuffer, FileOp, PathOp, Script};
 
 /// Durable bytes gather to this size before they are written back unasked.
 const WRITE_BACK_BYTES: usize = 16 * PAGE_BYTES;
-const INDEX_BLOCKS_PER_WRITE: u64 = (PAGE_BYTES / BLOCK_BYTES) as u64;
-const MAX_UNWRITTEN_INDEX_BLOCKS: u64 = 64;
 
 pub type Answers = Vec<(Ticket, Result<Answer, LogError>)>;
-
-/// A log that is ready to be given to a shard. It is durable to its end, a block boundary.
-pub struct OpenLog {
-    pub spec: LogSpec,
-    pub(super) checkpoint: Checkpoint,
-    /// What lies before the end can be read, but the end is not the true one.
-    pub(super) is_damaged: bool,
-}
-
-impl OpenLog {
-    /// A log of which nothing is known. It answers every request with an error.
-    pub(super) fn unusable(spec: LogSpec) -> Self {
-        Self { spec, checkpoint: Checkpoint::default(), is_damaged: true }
-    }
-
-    /// A new log. Its directory exists once `script` has run and the parent has been synced.
-    pub fn create(spec: LogSpec, layout: &Layout, script: &mut Script) -> Self {
-        let checkpoint =
-            Checkpoint { exposes_unsynced: spec.flush_within.is_some(), ..Default::default() };
-        script.path(layout.log(spec.id), PathOp::MakeDirectory);
-        script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
-        script.path(layout.log(spec.id), PathOp::SyncDirectory);
-        Self { spec, checkpoint, is_damaged: false }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -81,9 +54,7 @@ pub struct Log {
     pub commit: Commit,
     pub timeline: Timeline,
     unsynced: VecDeque<Unsynced>,
-    /// Index arrays that are behind their goal, by partition slot. The first may be being written.
-    index_queue: VecDeque<(usize, Column)>,
-    index_write: Option<DirectBuffer>,
+    pub index_writer: IndexWriter,
     /// The segments should get every whole block before this, however few.
     pub write_back_due: LogPosition,
     /// The journal has no room, and the next commit cannot wait for it.
@@ -108,8 +79,7 @@ impl Log {
             commit: Commit::new(end),
             timeline: Timeline::default(),
             unsynced: VecDeque::new(),
-            index_queue: VecDeque::new(),
-            index_write: None,
+            index_writer: IndexWriter::default(),
             write_back_due: end,
             bypasses_journal: false,
             last_append: Moment::default(),
@@ -151,11 +121,7 @@ impl Log {
         let outruns = self.is_async()
             && unsynced > 0
             && unsynced + i64::from(header.record_count) > UNSYNCED_OFFSETS.into();
-        let lags = |column| {
-            index.array(column).goal_blocks - index.array(column).blocks()
-                > MAX_UNWRITTEN_INDEX_BLOCKS
-        };
-        !self.has_failed && (outruns || COLUMNS.into_iter().any(lags))
+        !self.has_failed && (outruns || IndexWriter::lags(&self.partitions[slot]))
     }
 
     pub fn append(
@@ -317,21 +283,8 @@ impl Log {
         );
     }
 
-    /// Queues those of a partition's index files for which at least `min_blocks` are full.
-    pub fn spill_index(&mut self, slot: usize, min_blocks: u64) {
-        for column in COLUMNS {
-            let array = self.partitions[slot].index.array_mut(column);
-            if array.full_blocks() >= array.goal_blocks + min_blocks {
-                if array.goal_blocks == array.blocks() {
-                    self.index_queue.push_back((slot, column));
-                }
-                array.goal_blocks = array.full_blocks();
-            }
-        }
-    }
-
     pub fn has_background_work(&self) -> bool {
-        !self.has_failed && (self.wants_write_back() || self.wants_index_write())
+        !self.has_failed && (self.wants_write_back() || self.index_writer.has_work())
     }
 
     /// Only durable bytes are written back: a segment never holds what could not be rewritten.
@@ -340,43 +293,11 @@ impl Log {
         goal < ready && (ready.since(goal) >= WRITE_BACK_BYTES || goal < self.write_back_due)
     }
 
-    fn wants_index_write(&self) -> bool {
-        self.index_write.is_none() && !self.index_queue.is_empty()
-    }
-
     pub fn start_background_work(&mut self, cache: &mut Cache, disk: &mut Disk) {
         if self.wants_write_back() {
             self.segments.write_back(self.commit.durable());
         }
-        if self.wants_index_write() {
-            let (slot, column) = self.index_queue[0];
-            let array = self.partitions[slot].index.array(column);
-            let mut page = cache.take();
-            array.encode(
-                array.blocks()..array.goal_blocks.min(array.blocks() + INDEX_BLOCKS_PER_WRITE),
-                &mut page,
-            );
-            let mut from = disk.slice_list();
-            from.push(page.whole());
-            disk.submit(
-                array.file(),
-                Purpose::WriteBack,
-                FileOp::Write { at: array.file_bytes(), from },
-            );
-            self.index_write = Some(page);
-        }
-    }
-
-    pub fn on_index_written(&mut self, cache: &mut Cache) {
-        let page = self.index_write.take().expect("a write is in flight");
-        let (slot, column) = self.index_queue.pop_front().expect("a write is in flight");
-        let array = self.partitions[slot].index.array_mut(column);
-        cache.offer(array.file(), array.file_bytes(), &page);
-        array.stored(array.blocks() + (page.len() / BLOCK_BYTES) as u64);
-        cache.give_back(page);
-        if array.blocks() < array.goal_blocks {
-            self.index_queue.push_back((slot, column));
-        }
+        self.index_writer.write(&self.partitions, cache, disk);
     }
 
     /// Gives back all that an idle log can do without.
@@ -402,19 +323,6 @@ impl Log {
             self.partitions.iter_mut().flat_map(|partition| take(&mut partition.watchers));
         answers.extend(watchers.map(|ticket| (ticket, Err(error))));
         self.tail.abandon(cache);
-        self.index_write.take().into_iter().for_each(|page| cache.give_back(page));
+        self.index_writer.abandon(cache);
     }
-}
-
-/// The spec's partitions, each as it was saved, or empty.
-pub fn restore_partitions(
-    spec: &LogSpec,
-    saved: Vec<crate::format::checkpoint::Partition>,
-) -> Vec<Partition> {
-    let mut saved = saved.into_iter().peekable();
-    let restore = |&number: &u32| match saved.next_if(|partition| partition.number == number) {
-        Some(partition) => Partition::restore(spec.id, partition),
-        None => Partition::empty(spec.id, number),
-    };
-    spec.partitions.iter().map(restore).collect()
 }

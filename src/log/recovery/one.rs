@@ -12,8 +12,8 @@ use crate::format::layout;
 use crate::format::segment::{self, Content, Frame};
 use crate::io::{DirectBuffer, DiskError, FileOp, PathOp};
 use crate::log::index::COLUMNS;
+use crate::log::open::restore_partitions;
 use crate::log::partition::{Partition, UNSYNCED_OFFSETS, slot_of};
-use crate::log::state::restore_partitions;
 use crate::log::{LogSpec, OpenLog};
 
 /// Index blocks are gathered to this many for one write.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::client::Client;
 use crate::base::limits::Limits;
 use crate::base::time::earliest;
 use crate::base::units::{KIB, MIB};
@@ -52,6 +53,17 @@ pub fn new_world(seed: u64) -> World {
     io.path(layout().root(), PathOp::MakeDirectory).unwrap();
     io.path("/".as_ref(), PathOp::SyncDirectory).unwrap();
     world
+}
+
+/// A broker of one shard with topics named "0", "1" and so on, and a client of it.
+pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
+    let world = new_world(1);
+    let (mut broker, client) = (Broker::start(&world, 1, limits).unwrap(), Client::connect(&world));
+    for topic in 0..topics {
+        assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0));
+    }
+    world.state().disk.history.clear();
+    (world, broker, client)
 }
 
 struct Flag(AtomicBool);

@@ -2,6 +2,7 @@
 
 mod broker;
 mod client;
+mod connections;
 mod crashes;
 mod damage;
 mod resources;

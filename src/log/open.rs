@@ -1,0 +1,42 @@
+//! A log on its way to a shard, newly created or recovered.
+
+use super::LogSpec;
+use super::partition::Partition;
+use crate::format::checkpoint::{self, Checkpoint};
+use crate::format::layout::Layout;
+use crate::io::{PathOp, Script};
+
+/// A log that is ready to be given to a shard. It is durable to its end, a block boundary.
+pub struct OpenLog {
+    pub spec: LogSpec,
+    pub(super) checkpoint: Checkpoint,
+    /// What lies before the end can be read, but the end is not the true one.
+    pub(super) is_damaged: bool,
+}
+
+impl OpenLog {
+    /// A log of which nothing is known. It answers every request with an error.
+    pub(super) fn unusable(spec: LogSpec) -> Self {
+        Self { spec, checkpoint: Checkpoint::default(), is_damaged: true }
+    }
+
+    /// A new log. Its directory exists once `script` has run and the parent has been synced.
+    pub fn create(spec: LogSpec, layout: &Layout, script: &mut Script) -> Self {
+        let checkpoint =
+            Checkpoint { exposes_unsynced: spec.flush_within.is_some(), ..Default::default() };
+        script.path(layout.log(spec.id), PathOp::MakeDirectory);
+        script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
+        script.path(layout.log(spec.id), PathOp::SyncDirectory);
+        Self { spec, checkpoint, is_damaged: false }
+    }
+}
+
+/// The spec's partitions, each as it was saved, or empty.
+pub fn restore_partitions(spec: &LogSpec, saved: Vec<checkpoint::Partition>) -> Vec<Partition> {
+    let mut saved = saved.into_iter().peekable();
+    let restore = |&number: &u32| match saved.next_if(|partition| partition.number == number) {
+        Some(partition) => Partition::restore(spec.id, partition),
+        None => Partition::empty(spec.id, number),
+    };
+    spec.partitions.iter().map(restore).collect()
+}
