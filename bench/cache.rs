@@ -17,7 +17,7 @@ struct Tail {
 
 impl Tail {
     fn filled(pool_bytes: usize) -> Self {
-        let mut tail = Self { cache: Cache::new(pool_bytes), end: LogPosition::start_of(0) };
+        let mut tail = Self { cache: Cache::new(pool_bytes, 32), end: LogPosition::start_of(0) };
         (0..pool_bytes / PAGE_BYTES).for_each(|_| tail.add_page());
         tail
     }

@@ -4,7 +4,8 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use keelmq::internals::{
-    BatchHeader, Codec, Column, DirectBuffer, Entry, Index, LogId, LogPosition, Offset, Place, Word,
+    BLOCK_BYTES, BLOCKS_PER_CHUNK, BatchHeader, Codec, Column, DirectBuffer, Entry, Index, Item,
+    LogFile, LogId, LogPosition, Offset, Place, Word,
 };
 use rand::RngExt;
 use uuid::Uuid;
@@ -17,8 +18,8 @@ fn header(record_count: u64) -> BatchHeader {
 
 /// An index in which each batch's position is its number.
 fn build(header: &BatchHeader, batch_count: u64) -> Index {
-    let mut index = Index::restore(LogId(Uuid::nil()), &mut Default::default());
-    (0..batch_count).for_each(|batch| index.push(black_box(header), LogPosition(batch)));
+    let mut index = Index::restore(LogId(Uuid::nil()), &Default::default());
+    (0..batch_count).for_each(|batch| index.push(black_box(header), LogPosition(batch), 0));
     index
 }
 
@@ -34,7 +35,7 @@ pub fn push(criterion: &mut Criterion) {
     }
 }
 
-/// An index, and the contents of its two files as the cache would hold them.
+/// An index, and the contents of its files, end to end for each column.
 struct Partition {
     index: Index,
     files: [DirectBuffer; 2],
@@ -53,11 +54,13 @@ impl Partition {
         Self { index, files }
     }
 
-    fn item(&self, column: Column, number: u64) -> &[u8] {
+    fn item(&self, column: Column, number: u64) -> Item {
         match self.index.array(column).place(number) {
             Place::Memory(item) => item,
-            Place::File(cell) => {
-                let bytes = &self.files[column as usize][cell.at() as usize..];
+            Place::File(cell, _) => {
+                let LogFile::Index { chunk, .. } = cell.file.file else { unreachable!() };
+                let at = u64::from(chunk) * BLOCKS_PER_CHUNK * BLOCK_BYTES as u64 + cell.at;
+                let bytes = &self.files[column as usize][at as usize..];
                 cell.check(bytes).unwrap();
                 cell.item(bytes, number)
             }

@@ -6,27 +6,53 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Clone, Debug)]
-pub struct Budget {
+pub struct Budget(Arc<Account>);
+
+#[derive(Debug)]
+struct Account {
     limit_bytes: usize,
-    used_bytes: Arc<AtomicUsize>,
+    used_bytes: AtomicUsize,
+    refusals: AtomicUsize,
 }
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, used_bytes: Arc::default() }
+        Self(Arc::new(Account { limit_bytes, used_bytes: 0.into(), refusals: 0.into() }))
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.0.used_bytes.load(Relaxed)
     }
 
     pub fn is_spent(&self) -> bool {
-        self.used_bytes.load(Relaxed) >= self.limit_bytes
+        self.used_bytes() >= self.0.limit_bytes
     }
 
     pub fn free_bytes(&self) -> usize {
-        self.limit_bytes.saturating_sub(self.used_bytes.load(Relaxed))
+        self.0.limit_bytes.saturating_sub(self.used_bytes())
     }
 
     /// A permit for nothing yet.
     pub fn permit(&self) -> Permit {
         Permit { budget: self.clone(), bytes: 0 }
+    }
+
+    /// A watch for refusals from now on.
+    pub fn demand(&self) -> Demand {
+        Demand { budget: self.clone(), refusals: self.0.refusals.load(Relaxed) }
+    }
+}
+
+/// Tells the holder of a permit whether others have gone without.
+#[derive(Debug)]
+pub struct Demand {
+    budget: Budget,
+    refusals: usize,
+}
+
+impl Demand {
+    pub fn is_unmet(&self) -> bool {
+        self.budget.0.refusals.load(Relaxed) != self.refusals
     }
 }
 
@@ -38,14 +64,19 @@ pub struct Permit {
 }
 
 impl Permit {
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     /// Draws `bytes` more if they fit. An untouched budget grants any amount, so that one item
     /// larger than the budget runs alone instead of waiting for ever.
     #[must_use]
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let used = self.budget.used_bytes.load(Relaxed);
-        let fits = used == 0 || used + bytes <= self.budget.limit_bytes;
+        let fits = self.budget.used_bytes() == 0 || bytes <= self.budget.free_bytes();
         if fits {
             self.resize(self.bytes + bytes);
+        } else {
+            self.budget.0.refusals.fetch_add(1, Relaxed);
         }
         fits
     }
@@ -53,7 +84,7 @@ impl Permit {
     /// Records memory that is in use already. It may overdraw the budget, which stops new work.
     pub fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.budget.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.budget.0.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
             self.bytes = bytes;
         }
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::position::LogPosition;
+
 /// Names a topic for as long as it exists; a new topic of the same name gets another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
@@ -44,8 +46,18 @@ pub enum Column {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LogFile {
     Segment(u32),
-    Index { partition: u32, column: Column },
-    Checkpoint { slot: u8 },
+    Pack(u32),
+    Index {
+        partition: u32,
+        column: Column,
+        chunk: u32,
+    },
+    /// Of a rewrite in progress.
+    Scratch(u32),
+    Manifest,
+    Checkpoint {
+        slot: u8,
+    },
 }
 
 /// A file of any log. Files of one log sort together.
@@ -62,6 +74,11 @@ impl LogId {
 
     pub fn segment(self, number: u32) -> FileId {
         self.file(LogFile::Segment(number))
+    }
+
+    /// The segment or the pack that a position lies in.
+    pub fn holding(self, position: LogPosition) -> FileId {
+        self.file(position.pack().map_or(LogFile::Segment(position.segment()), LogFile::Pack))
     }
 }
 

@@ -11,7 +11,7 @@ pub const RECEIVE_BYTES: usize = 16 * KIB;
 /// No request, and so no batch, is larger, whatever the memory. It is Kafka's default limit.
 pub const MAX_REQUEST_BYTES: usize = 100 * MIB;
 
-/// Code, stacks and the background thread: the part of `--memory` that no shard gets.
+/// Code, stacks and the threads that are not shards: the part of `--memory` that no shard gets.
 pub const PROCESS_BYTES: usize = 8 * MIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 
@@ -32,8 +32,21 @@ pub struct Limits {
     pub request_bytes: usize,
     /// The state of requests in progress, and their encoded replies.
     pub call_bytes: usize,
-    /// Index items in memory, beyond which each block is written as soon as it is full.
-    pub index_bytes: usize,
+    /// What requests, connections, logs and rewrites may hold together before the pool shrinks.
+    pub heap_bytes: usize,
+    /// What logs may hold outside the pool before they start to save memory at the cost of time.
+    pub log_bytes: usize,
+    /// The last blocks of logs that have no page. Beyond it they are padded and written.
+    pub parked_bytes: usize,
+    /// The largest zstd window or snappy block. A power of two.
+    pub window_bytes: usize,
+    /// For sorting a compacted topic's keys.
+    pub sort_bytes: usize,
+    /// How far ahead of a reader pages are loaded.
+    pub ahead_bytes: usize,
+    /// A page far from its log's tail is as cold as a near one that has been idle this many times
+    /// longer. At 1, eviction is plain LRU.
+    pub far_weight: u64,
     /// Pairs of idempotent producer and partition, beyond which the longest idle are forgotten.
     pub producers: usize,
     pub partitions: usize,
@@ -47,31 +60,51 @@ pub struct Limits {
     pub direct_bytes: usize,
     /// More files than this are synced with one call for the whole file system.
     pub single_syncs: usize,
+    /// Appends are refused while the disk has less than this free.
+    pub disk_reserve_bytes: u64,
+    /// How many shards share the disk.
+    pub shards: usize,
 }
 
 impl Limits {
-    /// Divides a shard's memory and file descriptors. What the shares leave over is for
-    /// decompression, the journal's buffer, checkpoints and the allocator's slack.
+    /// Divides a shard's memory and file descriptors.
     pub fn new(memory_bytes: usize, descriptors: usize) -> Self {
         let pool_bytes = memory_bytes / 2 / PAGE_BYTES * PAGE_BYTES;
         let open_files = (descriptors / 4).clamp(4, 8192);
+        let load_bytes = (pool_bytes / 16).min(4 * MIB);
+        let receive_buffers = 1 << (memory_bytes / 32 / RECEIVE_BYTES).clamp(8, 1024).ilog2();
+        let window_bytes = 1 << (memory_bytes / 8).clamp(2 * MIB, 8 * MIB).ilog2();
+        let round_bytes = MIB;
+        // The last share is for a checkpoint's copies, and for the allocator's slack.
+        let uncounted_bytes = receive_buffers * RECEIVE_BYTES
+            + (window_bytes + 2 * MIB)
+            + round_bytes
+            + memory_bytes / 8;
         Self {
             pool_bytes,
             tail_bytes: pool_bytes / 8 * 5,
             reply_bytes: pool_bytes / 4,
-            load_bytes: (pool_bytes / 16).min(4 * MIB),
-            receive_buffers: 1 << (memory_bytes / 32 / RECEIVE_BYTES).clamp(8, 1024).ilog2(),
+            load_bytes,
+            receive_buffers,
             request_bytes: (memory_bytes / 8).min(MAX_REQUEST_BYTES),
             call_bytes: memory_bytes / 16,
-            index_bytes: memory_bytes / 32,
+            heap_bytes: memory_bytes.saturating_sub(pool_bytes + uncounted_bytes),
+            log_bytes: memory_bytes / 16,
+            parked_bytes: pool_bytes / 2,
+            window_bytes,
+            sort_bytes: (memory_bytes / 8).min(64 * MIB),
+            ahead_bytes: load_bytes,
+            far_weight: 32,
             producers: memory_bytes / 16 / 256,
             partitions: memory_bytes / (8 * KIB),
             connections: descriptors.saturating_sub(open_files).min(memory_bytes / (4 * KIB)),
             open_files,
             journal_bytes: (memory_bytes / 2).next_power_of_two().clamp(16 * MIB, 128 * MIB),
-            round_bytes: MIB,
+            round_bytes,
             direct_bytes: 128 * KIB,
             single_syncs: 16,
+            disk_reserve_bytes: 0,
+            shards: 1,
         }
     }
 }

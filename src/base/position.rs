@@ -32,6 +32,17 @@ impl Sub for Offset {
 pub struct LogPosition(pub u64);
 
 impl LogPosition {
+    /// Packs take the upper half of the segments' numbers.
+    const PACKED: u32 = 1 << 31;
+
+    pub fn start_of_pack(number: u32) -> Self {
+        Self::start_of(number | Self::PACKED)
+    }
+
+    pub fn pack(self) -> Option<u32> {
+        self.segment().checked_sub(Self::PACKED)
+    }
+
     pub fn start_of(segment: u32) -> Self {
         Self(u64::from(segment) << 32)
     }

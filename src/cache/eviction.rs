@@ -6,12 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::PageId;
+use super::{Origin, PageId};
 use crate::base::ids::{LogFile, LogId};
 use crate::base::position::LogPosition;
-
-/// A far page is as cold as a near one that has been idle this many times longer.
-const FAR_WEIGHT: u64 = 32;
 
 /// The links of the two queues' heads come first, then one for each slot.
 const NEAR: usize = 0;
@@ -25,26 +22,40 @@ struct Link {
     used_at: u64,
 }
 
+#[derive(Clone, Copy)]
+struct Tail {
+    end: LogPosition,
+    segment_bytes: u64,
+    moved_at: u64,
+}
+
 pub struct Eviction {
     links: Vec<Link>,
     clock: u64,
     near_bytes: u64,
-    /// Each log's end, and the size of its segments.
-    tails: FxHashMap<LogId, (LogPosition, u64)>,
+    /// A far page is as cold as a near one that has been idle this many times longer.
+    far_weight: u64,
+    tails: FxHashMap<LogId, Tail>,
 }
 
 impl Eviction {
-    pub fn new(pool_bytes: usize) -> Self {
+    pub fn new(pool_bytes: usize, far_weight: u64) -> Self {
         Self {
             links: [NEAR, FAR].map(|head| Link { older: head, newer: head, used_at: 0 }).into(),
             clock: 0,
             near_bytes: pool_bytes as u64 / 2,
+            far_weight,
             tails: FxHashMap::default(),
         }
     }
 
     pub fn set_tail(&mut self, log: LogId, end: LogPosition, segment_bytes: u64) {
-        self.tails.insert(log, (end, segment_bytes));
+        self.tails.insert(log, Tail { end, segment_bytes, moved_at: self.clock });
+    }
+
+    /// Follows the pool as it shrinks and grows.
+    pub fn resize(&mut self, pool_bytes: usize) {
+        self.near_bytes = pool_bytes as u64 / 2;
     }
 
     pub fn forget(&mut self, log: LogId) {
@@ -59,9 +70,10 @@ impl Eviction {
         self.enqueue(NEAR, slot, self.clock);
     }
 
-    pub fn touch(&mut self, slot: usize, page: PageId) {
+    pub fn touch(&mut self, slot: usize, page: PageId, origin: Origin) {
         self.remove(slot);
-        self.enqueue(if self.is_far(page) { FAR } else { NEAR }, slot, self.clock);
+        let is_far = self.is_far(page) || (origin == Origin::Loaded && self.is_dormant(page));
+        self.enqueue(if is_far { FAR } else { NEAR }, slot, self.clock);
     }
 
     pub fn remove(&mut self, slot: usize) {
@@ -72,7 +84,9 @@ impl Eviction {
 
     pub fn victim(&mut self, page_in: impl Fn(usize) -> PageId) -> Option<usize> {
         match (self.oldest(NEAR), self.oldest(FAR)) {
-            (Some(near), Some(far)) if self.idle(far) * FAR_WEIGHT >= self.idle(near) => Some(far),
+            (Some(near), Some(far)) if self.idle(far) * self.far_weight >= self.idle(near) => {
+                Some(far)
+            }
             (Some(near), _) => Some(self.spare_the_tails(near, page_in)),
             (None, far) => far,
         }
@@ -82,9 +96,10 @@ impl Eviction {
     /// that is still near goes round again, as long as a younger page would be the colder.
     fn spare_the_tails(&mut self, mut oldest: usize, page_in: impl Fn(usize) -> PageId) -> usize {
         const TRIES: usize = 8;
-        let lap = (self.links.len() - HEADS) as u64;
         for _ in 0..TRIES {
-            if self.is_far(page_in(oldest)) || self.idle(oldest) >= lap * FAR_WEIGHT {
+            if self.is_far(page_in(oldest))
+                || self.idle(oldest) >= self.lap() * (self.far_weight - 1)
+            {
                 break;
             }
             let used_at = self.links[HEADS + oldest].used_at;
@@ -96,12 +111,31 @@ impl Eviction {
     }
 
     fn is_far(&self, page: PageId) -> bool {
-        let Some(&(end, segment_bytes)) = self.tails.get(&page.file.log) else { return true };
-        // An index page is small change, and saves a disk read for hundreds of batches.
-        let LogFile::Segment(segment) = page.file.file else { return false };
+        let Some(&Tail { end, segment_bytes, .. }) = self.tails.get(&page.file.log) else {
+            return true;
+        };
+        let segment = match page.file.file {
+            LogFile::Segment(segment) => segment,
+            // An index page is small change, and saves a disk read for hundreds of batches.
+            LogFile::Index { .. } => return false,
+            _ => return true,
+        };
         let end_bytes =
             u64::from(end.segment().saturating_sub(segment)) * segment_bytes + end.in_file();
         end_bytes.saturating_sub(page.at()) > self.near_bytes
+    }
+
+    /// Whether the page is of a log that has stopped growing. Whoever loads its end is finishing a
+    /// scan, not following a tail.
+    fn is_dormant(&self, page: PageId) -> bool {
+        let is_old = |tail: &Tail| self.clock - tail.moved_at > self.lap();
+        matches!(page.file.file, LogFile::Segment(_))
+            && self.tails.get(&page.file.log).is_none_or(is_old)
+    }
+
+    /// The admissions that replace every page.
+    fn lap(&self) -> u64 {
+        (self.links.len() - HEADS) as u64
     }
 
     fn oldest(&self, queue: usize) -> Option<usize> {

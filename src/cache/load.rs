@@ -4,15 +4,37 @@ use rustc_hash::FxHashMap;
 
 use super::{Cache, Origin, PageId};
 use crate::base::ids::FileId;
-use crate::base::limits::PAGE_BYTES;
+use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::io::{DirectBuffer, FileOp};
 
 /// Short enough that a commit does not wait long behind one read.
 const MAX_PAGES_PER_READ: usize = 16;
 
+/// The start of a page, to be loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    pub page: PageId,
+    /// A file that has less of the page is damaged.
+    pub min_bytes: usize,
+    /// More is not worth reading, or may not have been written yet.
+    max_bytes: usize,
+}
+
+impl Want {
+    /// The page's part of its file's first `needed` bytes, and if possible of its first `useful`.
+    pub fn new(page: PageId, needed: u64, useful: u64) -> Self {
+        let within = |bytes: u64| (bytes - page.at()).min(PAGE_BYTES as u64) as usize;
+        let max_bytes = within(useful.max(needed)).next_multiple_of(BLOCK_BYTES);
+        Self { page, min_bytes: within(needed), max_bytes }
+    }
+}
+
+#[derive(Default)]
 struct Load {
-    valid_bytes: usize,
-    waiters: Vec<usize>,
+    bytes: usize,
+    is_started: bool,
+    /// Each with the bytes that it needs.
+    waiters: Vec<(usize, usize)>,
 }
 
 pub struct Loader {
@@ -28,38 +50,47 @@ impl Loader {
         Self { loads: FxHashMap::default(), wanted: Vec::new(), limit_pages }
     }
 
-    /// Loads a page that `waiter` needs, of a file with `file_bytes` written. False if too much is
-    /// being loaded.
+    /// Loads a page that `waiter` needs. False if too much is being loaded. If a shorter load of the
+    /// page has started, the waiter is woken by that one, and has to ask again.
     #[must_use]
-    pub fn demand(&mut self, page: PageId, file_bytes: u64, waiter: usize) -> bool {
-        self.request(page, file_bytes, self.limit_pages)
-            .map(|load| load.waiters.push(waiter))
-            .is_some()
+    pub fn demand(&mut self, want: Want, waiter: usize) -> bool {
+        let load = self.request(want, self.limit_pages);
+        load.map(|load| load.waiters.push((waiter, want.min_bytes))).is_some()
     }
 
     /// Loads a page that may be needed soon, while leaving room for those that are needed now.
     #[must_use]
-    pub fn prefetch(&mut self, page: PageId, file_bytes: u64) -> bool {
-        self.request(page, file_bytes, self.limit_pages * 3 / 4).is_some()
+    pub fn prefetch(&mut self, want: Want) -> bool {
+        self.request(want, self.limit_pages * 3 / 4).is_some()
     }
 
-    fn request(&mut self, page: PageId, file_bytes: u64, limit_pages: usize) -> Option<&mut Load> {
-        if self.loads.len() >= limit_pages {
-            return self.loads.get_mut(&page);
+    fn request(&mut self, want: Want, limit_pages: usize) -> Option<&mut Load> {
+        if self.loads.len() >= limit_pages && !self.loads.contains_key(&want.page) {
+            return None;
         }
-        Some(self.loads.entry(page).or_insert_with(|| {
-            self.wanted.push(page);
-            let valid_bytes = (file_bytes - page.at()).min(PAGE_BYTES as u64) as usize;
-            Load { valid_bytes, waiters: Vec::new() }
-        }))
+        let load = self.loads.entry(want.page).or_insert_with(|| {
+            self.wanted.push(want.page);
+            Load::default()
+        });
+        if !load.is_started {
+            load.bytes = load.bytes.max(want.max_bytes);
+        }
+        Some(load)
     }
 
     /// Turns the requests so far into reads.
     pub fn dispatch(&mut self, cache: &mut Cache, mut read: impl FnMut(FileId, FileOp)) {
-        let runs = self.wanted.chunk_by(|a, b| a.file == b.file && a.number + 1 == b.number);
+        for page in &self.wanted {
+            self.loads.get_mut(page).expect("it is wanted").is_started = true;
+        }
+        let bytes_of = |page: &PageId| self.loads[page].bytes;
+        let runs = self.wanted.chunk_by(|a, b| {
+            a.file == b.file && a.number + 1 == b.number && bytes_of(a) == PAGE_BYTES
+        });
         for pages in runs.flat_map(|run| run.chunks(MAX_PAGES_PER_READ)) {
+            let (at, bytes) = (pages[0].at(), pages.iter().map(bytes_of).sum());
             let into = pages.iter().map(|_| cache.take()).collect();
-            read(pages[0].file, FileOp::Read { at: pages[0].at(), into });
+            read(pages[0].file, FileOp::Read { at, bytes, into });
         }
         self.wanted.clear();
     }
@@ -72,18 +103,18 @@ impl Loader {
         cache: &mut Cache,
         mut wake: impl FnMut(usize, Result<(), PageId>),
     ) {
-        for (number, mut buffer) in (first.number..).zip(buffers) {
+        for (number, buffer) in (first.number..).zip(buffers) {
             let page = PageId { number, ..first };
             let load = self.loads.remove(&page).expect("the page was requested");
-            let result = if buffer.len() < load.valid_bytes {
+            for (waiter, min_bytes) in load.waiters {
+                let is_short = buffer.len() < min_bytes.min(load.bytes);
+                wake(waiter, if is_short { Err(page) } else { Ok(()) });
+            }
+            if buffer.is_empty() {
                 cache.give_back(buffer);
-                Err(page)
             } else {
-                buffer.truncate(load.valid_bytes);
                 cache.insert(page, buffer, Origin::Loaded);
-                Ok(())
-            };
-            load.waiters.into_iter().for_each(|waiter| wake(waiter, result));
+            }
         }
     }
 }
@@ -95,11 +126,12 @@ mod tests {
 
     #[test]
     fn two_readers_and_a_neighbour_share_one_read() {
-        let (mut cache, mut loader) = (Cache::new(8 * PAGE_BYTES), Loader::new(4 * PAGE_BYTES));
+        let (mut cache, mut loader) = (Cache::new(8 * PAGE_BYTES, 1), Loader::new(4 * PAGE_BYTES));
         let page = |number| PageId { file: LogId(uuid::Uuid::nil()).segment(0), number };
-        assert!(loader.demand(page(3), u64::MAX, 1) && loader.demand(page(3), u64::MAX, 2));
-        assert!(loader.demand(page(4), u64::MAX, 3) && loader.prefetch(page(5), u64::MAX));
-        assert!(!loader.prefetch(page(6), u64::MAX));
+        let want = |number| Want::new(page(number), u64::MAX, u64::MAX);
+        assert!(loader.demand(want(3), 1) && loader.demand(want(3), 2));
+        assert!(loader.demand(want(4), 3) && loader.prefetch(want(5)));
+        assert!(!loader.prefetch(want(6)));
         let mut reads = Vec::new();
         loader.dispatch(&mut cache, |_, op| reads.push(op));
         let Ok([FileOp::Read { mut into, .. }]) = <[_; 1]>::try_from(reads) else { panic!() };

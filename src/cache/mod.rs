@@ -3,6 +3,8 @@
 //! A page is *taken* (by a log's tail, a load or a write), *cached* or free. A cached page holds the
 //! start of its part of a file, which never changes. A [`Slice`] of a page pins it. The pool does
 //! not wait or fail: those who take and pin pages each have a budget, and together they fit in it.
+//!
+//! The pool is also the shard's slack: under a lower *ceiling* it gives pages back to the system.
 
 mod ahead;
 mod eviction;
@@ -14,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::ahead::ReadAhead;
 use self::eviction::Eviction;
-pub use self::load::Loader;
+pub use self::load::{Loader, Want};
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::LogPosition;
@@ -52,7 +54,12 @@ struct Page {
 
 pub struct Cache {
     untouched: Region,
-    has_seen_bulk: bool,
+    /// Pages whose memory has gone back to the system.
+    discarded: Vec<DirectBuffer>,
+    /// How many pages take memory, and how many should at most.
+    resident: usize,
+    ceiling: usize,
+    has_chosen_page_size: bool,
     free: Vec<DirectBuffer>,
     /// Given back while still pinned.
     draining: VecDeque<DirectBuffer>,
@@ -63,24 +70,46 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(pool_bytes: usize) -> Self {
+    pub fn new(pool_bytes: usize, far_weight: u64) -> Self {
         Self {
             untouched: Region::new(pool_bytes / PAGE_BYTES, PAGE_BYTES),
-            has_seen_bulk: false,
+            discarded: Vec::new(),
+            resident: 0,
+            ceiling: pool_bytes / PAGE_BYTES,
+            has_chosen_page_size: false,
             free: Vec::new(),
             draining: VecDeque::new(),
             taken: 0,
             pages: slab::Slab::new(),
             slots: FxHashMap::default(),
-            eviction: Eviction::new(pool_bytes),
+            eviction: Eviction::new(pool_bytes, far_weight),
         }
     }
 
     /// Huge pages make large direct writes much faster, but the first touch of each stalls the
     /// shard for up to milliseconds. So the pool does without them until there is bulk to write.
     pub fn expect_bulk(&mut self) {
-        if !std::mem::replace(&mut self.has_seen_bulk, true) {
+        if !std::mem::replace(&mut self.has_chosen_page_size, true) {
             self.untouched.use_huge_pages(true);
+        }
+    }
+
+    /// Lets the pool take this much memory, or as much as is taken and pinned if that is more. Each
+    /// call gives back a few pages of any excess.
+    pub fn set_ceiling(&mut self, bytes: usize) {
+        const MAX_DISCARDS: usize = 64;
+        if bytes / PAGE_BYTES < self.ceiling {
+            // The kernel would put huge pages together again, and fill in what was given back.
+            self.has_chosen_page_size = true;
+            self.untouched.use_huge_pages(false);
+        }
+        self.ceiling = bytes / PAGE_BYTES;
+        self.eviction.resize(bytes);
+        for _ in 0..self.resident.saturating_sub(self.ceiling).min(MAX_DISCARDS) {
+            let Some(mut buffer) = self.free.pop().or_else(|| self.evict()) else { break };
+            buffer.discard();
+            self.discarded.push(buffer);
+            self.resident -= 1;
         }
     }
 
@@ -93,10 +122,8 @@ impl Cache {
         self.taken += 1;
         let mut buffer = (self.free.pop())
             .or_else(|| self.drain())
-            .or_else(|| self.untouched.next())
-            .or_else(|| self.evict())
-            // Only an item larger than its whole budget gets here.
-            .unwrap_or_else(|| DirectBuffer::new(PAGE_BYTES));
+            .or_else(|| (self.resident >= self.ceiling).then(|| self.evict())?)
+            .unwrap_or_else(|| self.grow());
         buffer.truncate(0);
         buffer
     }
@@ -154,7 +181,7 @@ impl Cache {
         if range.is_empty() {
             return None;
         }
-        self.eviction.touch(slot, id);
+        self.eviction.touch(slot, id, *origin);
         Some((buffer.slice(range), *origin))
     }
 
@@ -166,6 +193,13 @@ impl Cache {
     /// Makes a deleted log's pages the farthest from any tail.
     pub fn forget(&mut self, log: LogId) {
         self.eviction.forget(log);
+    }
+
+    fn grow(&mut self) -> DirectBuffer {
+        self.resident += 1;
+        // Only an item larger than its whole budget outgrows the region.
+        let fresh = self.discarded.pop().or_else(|| self.untouched.next());
+        fresh.unwrap_or_else(|| DirectBuffer::new(PAGE_BYTES))
     }
 
     fn release(&mut self, buffer: DirectBuffer) {
@@ -226,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_scan_of_old_data_leaves_the_pages_near_the_tail() {
-        let mut cache = Cache::new((PAGES * PAGE) as usize);
+        let mut cache = Cache::new((PAGES * PAGE) as usize, 32);
         for step in 0..10 * PAGES {
             put(&mut cache, BUSY, 10_000 + step, Origin::Written);
             for old in 4 * step..4 * step + 4 {
@@ -241,7 +275,7 @@ mod tests {
 
     #[test]
     fn a_quiet_logs_tail_outlasts_a_busy_logs_past_but_not_for_ever() {
-        let mut cache = Cache::new((PAGES * PAGE) as usize);
+        let mut cache = Cache::new((PAGES * PAGE) as usize, 32);
         let quiet_page = PageId::holding(QUIET.segment(0), 0);
         put(&mut cache, QUIET, 0, Origin::Written);
         (0..4 * PAGES).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
@@ -252,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_pinned_page_keeps_its_bytes_and_returns_to_the_pool() {
-        let mut cache = Cache::new(2 * PAGE_BYTES);
+        let mut cache = Cache::new(2 * PAGE_BYTES, 32);
         put(&mut cache, BUSY, 7, Origin::Written);
         let pin = get(&mut cache, BUSY, 7).unwrap();
         (8..100).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
@@ -263,8 +297,23 @@ mod tests {
     }
 
     #[test]
+    fn the_pool_shrinks_to_its_ceiling_and_grows_again() {
+        let mut cache = Cache::new((PAGES * PAGE) as usize, 32);
+        let mut next = 0..;
+        for ceiling in [PAGES, 10, 30] {
+            cache.set_ceiling((ceiling * PAGE) as usize);
+            next.by_ref().take(100).for_each(|page| put(&mut cache, BUSY, page, Origin::Written));
+            assert_eq!([cache.resident, cache.pages.len()], [ceiling as usize; 2]);
+            assert_eq!(
+                *get(&mut cache, BUSY, next.start - 1).unwrap(),
+                (next.start - 1).to_le_bytes()
+            );
+        }
+    }
+
+    #[test]
     fn offered_bytes_are_kept_only_where_they_leave_no_hole() {
-        let (mut cache, file) = (Cache::new(4 * PAGE_BYTES), BUSY.segment(0));
+        let (mut cache, file) = (Cache::new(4 * PAGE_BYTES, 32), BUSY.segment(0));
         cache.offer(file, 0, b"ab");
         cache.offer(file, 2, b"cd");
         cache.offer(file, 5, b"f");

@@ -35,6 +35,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     memory: Option<u64>,
 
+    /// Refuse produces while the disk has less than this free [default: 1GiB, at most 5% of the disk]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    disk_reserve: Option<u64>,
+
     /// After any work, look for more this long before sleeping; trades CPU for latency
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
     busy_poll: Duration,
@@ -56,6 +60,7 @@ pub fn run(args: Args) -> Outcome {
         advertise,
         cpus,
         memory: memory_bytes,
+        disk_reserve: disk_reserve_bytes,
         allow_anonymous,
         busy_poll,
     } = args;
@@ -65,6 +70,7 @@ pub fn run(args: Args) -> Outcome {
         advertise,
         cpus,
         memory_bytes,
+        disk_reserve_bytes,
         allow_anonymous,
         busy_poll,
     })?)

@@ -23,6 +23,8 @@ pub struct Checkpoint {
     pub exposes_unsynced: bool,
     /// The index files are not to be trusted.
     pub rebuild_indexes: bool,
+    /// When the last segment got its first batch, by the broker's clock.
+    pub segment_opened_unix_ms: Option<i64>,
     /// In the order of their numbers.
     pub partitions: Vec<Partition>,
 }
@@ -46,9 +48,13 @@ pub struct Totals {
     pub max_timestamp: i64,
 }
 
+impl Totals {
+    pub const NONE: Self = Self { next_offset: Offset(0), batches: 0, bytes: 0, max_timestamp: -1 };
+}
+
 impl Default for Totals {
     fn default() -> Self {
-        Self { next_offset: Offset(0), batches: 0, bytes: 0, max_timestamp: -1 }
+        Self::NONE
     }
 }
 
@@ -59,7 +65,7 @@ pub struct Gap {
     pub count: i64,
 }
 
-/// One index file, and the items that come after it.
+/// How many blocks of an index array are in its files, and the items after them, squeezed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Array {
     pub blocks: u64,

@@ -1,15 +1,75 @@
-//! A partition's offset index: two files, each an array of fixed-length items.
+//! A partition's offset index: two arrays of fixed-length items, each in files of a fixed size.
 //!
-//! Items are packed into 512-byte cells, each an envelope, so an item's place in its file is
+//! Items are packed into 512-byte cells, each an envelope, so an item's file and its place there are
 //! computed from its number, and one sector is enough to check it.
 
 use super::envelope::{self, Envelope, FormatError, Seed, u64_at};
-use crate::base::ids::{Column, LogId};
+use crate::base::ids::{Column, FileId, LogFile};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 
 pub const CELL_BYTES: usize = 512;
 pub const CELLS_PER_BLOCK: usize = BLOCK_BYTES / CELL_BYTES;
+/// The size of an array's files, which go one by one as their batches do.
+pub const BLOCKS_PER_CHUNK: u64 = if cfg!(test) { 16 } else { 1024 };
+
+/// The fields of an item. Those that its shape lacks are zero.
+pub type Item = [u64; 5];
+
+/// A kind of item.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    envelope: Envelope,
+    pub fields: usize,
+}
+
+impl Shape {
+    pub const PACKED: Self = Self { envelope: Envelope(*b"KMQE"), fields: 5 };
+
+    pub const fn of(column: Column) -> Self {
+        match column {
+            Column::Offsets => Self { envelope: Envelope(*b"KMQO"), fields: 2 },
+            Column::Batches => Self { envelope: Envelope(*b"KMQB"), fields: 4 },
+        }
+    }
+
+    pub const fn items_per_cell(self) -> usize {
+        (CELL_BYTES - envelope::HEADER_BYTES) / (8 * self.fields)
+    }
+
+    pub const fn items_per_block(self) -> usize {
+        CELLS_PER_BLOCK * self.items_per_cell()
+    }
+
+    /// The item whose fields `fields` start with.
+    pub fn item(self, fields: impl IntoIterator<Item = u64>) -> Item {
+        let mut item = Item::default();
+        item[..self.fields].iter_mut().zip(fields).for_each(|(to, from)| *to = from);
+        item
+    }
+
+    /// Items in a few bytes each: every field as a varint of its difference from the item before.
+    pub fn squeeze(self, fields: &[u64]) -> Vec<u8> {
+        let before = std::iter::repeat_n(&0, self.fields).chain(fields);
+        let mut differences = fields.iter().zip(before).map(|(a, b)| a.wrapping_sub(*b) as i64);
+        let mut bytes = differences
+            .try_fold(Vec::new(), |bytes, difference| postcard::to_extend(&difference, bytes))
+            .expect("plain data");
+        bytes.shrink_to_fit();
+        bytes
+    }
+
+    /// The fields that were squeezed.
+    pub fn expand(self, mut bytes: &[u8]) -> impl Iterator<Item = u64> {
+        let mut item = Item::default();
+        (0..self.fields).cycle().map_while(move |field| {
+            let difference;
+            (difference, bytes) = postcard::take_from_bytes::<i64>(bytes).ok()?;
+            item[field] = item[field].wrapping_add_signed(difference);
+            Some(item[field])
+        })
+    }
+}
 
 /// An item of [`Column::Offsets`]: 64 consecutive offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,95 +88,124 @@ impl Word {
         self.batches_before + u64::from((self.ends & ((1 << bit) - 1)).count_ones())
     }
 
-    pub fn encode(self) -> [u8; 16] {
-        pack([self.ends, self.batches_before])
+    pub fn encode(self) -> Item {
+        [self.ends, self.batches_before, 0, 0, 0]
     }
 
-    pub fn decode(bytes: &[u8]) -> Self {
-        Self { ends: u64_at(bytes, 0), batches_before: u64_at(bytes, 8) }
+    pub fn decode([ends, batches_before, ..]: Item) -> Self {
+        Self { ends, batches_before }
     }
 }
 
-/// An item of [`Column::Batches`]. Its totals count this batch and all before it.
+/// An item of [`Column::Batches`] or of a pack. Its totals count this batch and all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// Where the batch's frame starts.
     pub position: LogPosition,
     pub total_bytes: u64,
     pub max_timestamp: i64,
+    pub time: BatchTime,
+    /// Stored only in a pack.
+    pub next_offset: Offset,
 }
 
 impl Entry {
-    pub fn encode(self) -> [u8; 24] {
-        pack([self.position.0, self.total_bytes, self.max_timestamp as u64])
+    pub fn encode(self) -> Item {
+        let Self { position, total_bytes, max_timestamp, time, next_offset } = self;
+        [position.0, total_bytes, max_timestamp as u64, time.0 as u64, next_offset.0 as u64]
     }
 
-    pub fn decode(bytes: &[u8]) -> Self {
+    pub fn decode([position, total_bytes, max_timestamp, time, next_offset]: Item) -> Self {
         Self {
-            position: LogPosition(u64_at(bytes, 0)),
-            total_bytes: u64_at(bytes, 8),
-            max_timestamp: u64_at(bytes, 16) as i64,
+            position: LogPosition(position),
+            total_bytes,
+            max_timestamp: max_timestamp as i64,
+            time: BatchTime(time as i64),
+            next_offset: Offset(next_offset as i64),
         }
     }
 }
 
-fn pack<const FIELDS: usize, const BYTES: usize>(fields: [u64; FIELDS]) -> [u8; BYTES] {
-    fields.map(u64::to_le_bytes).as_flattened().try_into().expect("eight bytes a field")
-}
+/// A batch's greatest timestamp or, if its records have none, the complement of when it was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchTime(i64);
 
-pub const fn item_bytes(column: Column) -> usize {
-    match column {
-        Column::Offsets => 16,
-        Column::Batches => 24,
+impl BatchTime {
+    pub fn new(max_timestamp: i64, stored_unix_ms: i64) -> Self {
+        Self(if max_timestamp >= 0 { max_timestamp } else { !stored_unix_ms.max(0) })
+    }
+
+    pub fn max_timestamp(self) -> i64 {
+        self.0.max(-1)
+    }
+
+    /// What its age is counted from.
+    pub fn unix_ms(self) -> i64 {
+        self.0.max(!self.0)
     }
 }
 
-pub const fn items_per_cell(column: Column) -> usize {
-    (CELL_BYTES - envelope::HEADER_BYTES) / item_bytes(column)
-}
-
-/// Names one cell of one index file.
+/// Names one cell of an index file or a pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
-    pub log: LogId,
-    pub partition: u32,
-    pub column: Column,
-    pub number: u64,
+    pub file: FileId,
+    pub at: u64,
 }
 
 impl Cell {
-    fn envelope(self) -> (Envelope, Seed) {
-        let magic = match self.column {
-            Column::Offsets => b"KMQO",
-            Column::Batches => b"KMQB",
+    fn identity(self) -> (Shape, Seed) {
+        let (shape, numbers) = match self.file.file {
+            LogFile::Index { partition, column, chunk } => (Shape::of(column), [partition, chunk]),
+            LogFile::Pack(number) => (Shape::PACKED, [number, 0]),
+            other => unreachable!("{other:?} has no cells"),
         };
-        let place: [u8; 16] = pack([self.partition.into(), self.number]);
-        (Envelope(*magic), Seed::of(&[self.log.0.as_bytes(), &place]))
+        let place = [numbers[0], numbers[1], self.at as u32].map(u32::to_le_bytes);
+        (shape, Seed::of(&[self.file.log.0.as_bytes(), place.as_flattened()]))
     }
 
-    pub fn at(self) -> u64 {
-        self.number * CELL_BYTES as u64
-    }
-
-    /// `items` are exactly [`items_per_cell`].
-    pub fn encode(self, items: &[u8]) -> [u8; CELL_BYTES] {
-        let (envelope, seed) = self.envelope();
+    /// `fields` are those of as many items as a cell holds, or of fewer at the end of a pack.
+    pub fn encode(self, fields: &[u64]) -> [u8; CELL_BYTES] {
+        let (shape, seed) = self.identity();
         let mut cell = [0; CELL_BYTES];
         let (header, body) = cell.split_at_mut(envelope::HEADER_BYTES);
-        header.copy_from_slice(&envelope.header(seed, items));
-        body[..items.len()].copy_from_slice(items);
+        body.as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(fields)
+            .for_each(|(to, from)| *to = from.to_le_bytes());
+        header.copy_from_slice(&shape.envelope.header(seed, body));
         cell
     }
 
     pub fn check(self, bytes: &[u8]) -> Result<(), FormatError> {
-        let (envelope, seed) = self.envelope();
-        let full = items_per_cell(self.column) * item_bytes(self.column);
-        if envelope.open(seed, bytes)?.len() == full { Ok(()) } else { Err(FormatError::Contents) }
+        let (shape, seed) = self.identity();
+        let is_whole =
+            envelope::HEADER_BYTES + shape.envelope.open(seed, bytes)?.len() == CELL_BYTES;
+        if is_whole { Ok(()) } else { Err(FormatError::Contents) }
     }
 
-    /// Item number `index` of the file, in the checked `bytes` of the cell that holds it.
-    pub fn item(self, bytes: &[u8], index: u64) -> &[u8] {
-        let nth = index as usize % items_per_cell(self.column);
-        &bytes[envelope::HEADER_BYTES + nth * item_bytes(self.column)..]
+    /// Item `number` of its array, in the checked `bytes` of the cell that holds it.
+    pub fn item(self, bytes: &[u8], number: u64) -> Item {
+        let shape = match self.file.file {
+            LogFile::Index { column, .. } => Shape::of(column),
+            _ => Shape::PACKED,
+        };
+        let first = number as usize % shape.items_per_cell() * shape.fields;
+        shape.item((first..).map(|field| u64_at(bytes, envelope::HEADER_BYTES + 8 * field)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn squeezing_keeps_any_fields_and_shrinks_those_of_a_busy_partition() {
+        let shape = Shape::of(Column::Batches);
+        let wild = [0, u64::MAX, 1 << 63, 7, u64::MAX, 0, (1 << 63) - 1, 7];
+        assert!(shape.expand(&shape.squeeze(&wild)).eq(wild));
+        let entry = |n: u64| [n * 1100, n * 1076, (1 << 40) + n * 50, (1 << 40) + n * 50];
+        let usual: Vec<_> = (0..120).flat_map(entry).collect();
+        assert!(shape.squeeze(&usual).len() < 120 * 7);
     }
 }

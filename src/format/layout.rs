@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::base::ids::{Column, FileId, LogFile, LogId};
 
 pub const METADATA: &str = "metadata";
+pub const MANIFEST: &str = "manifest";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -43,8 +44,13 @@ impl Layout {
     pub fn file(&self, FileId { log, file }: FileId) -> PathBuf {
         self.log(log).join(match file {
             LogFile::Segment(number) => format!("{number:010}.segment"),
-            LogFile::Index { partition, column: Column::Offsets } => format!("{partition}.offsets"),
-            LogFile::Index { partition, column: Column::Batches } => format!("{partition}.batches"),
+            LogFile::Pack(number) => format!("{number:010}.pack"),
+            LogFile::Index { partition, column, chunk } => match column {
+                Column::Offsets => format!("{partition}-{chunk}.offsets"),
+                Column::Batches => format!("{partition}-{chunk}.batches"),
+            },
+            LogFile::Scratch(number) => format!("{number}.scratch"),
+            LogFile::Manifest => MANIFEST.into(),
             LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
         })
     }
@@ -59,13 +65,24 @@ pub fn parse_log(name: &str) -> Option<LogId> {
 }
 
 pub fn parse_log_file(name: &str) -> Option<LogFile> {
-    let (number, extension) = name.split_once('.')?;
-    let number = number.parse().ok()?;
-    Some(match extension {
-        "segment" => LogFile::Segment(number),
-        "offsets" => LogFile::Index { partition: number, column: Column::Offsets },
-        "batches" => LogFile::Index { partition: number, column: Column::Batches },
-        "checkpoint" => LogFile::Checkpoint { slot: number.try_into().ok()? },
-        _ => return None,
-    })
+    let Some((stem, extension)) = name.split_once('.') else {
+        return (name == MANIFEST).then_some(LogFile::Manifest);
+    };
+    let index = |column| {
+        let (partition, chunk) = stem.split_once('-')?;
+        Some(LogFile::Index {
+            partition: partition.parse().ok()?,
+            column,
+            chunk: chunk.parse().ok()?,
+        })
+    };
+    match extension {
+        "segment" => stem.parse().ok().map(LogFile::Segment),
+        "pack" => stem.parse().ok().map(LogFile::Pack),
+        "offsets" => index(Column::Offsets),
+        "batches" => index(Column::Batches),
+        "scratch" => stem.parse().ok().map(LogFile::Scratch),
+        "checkpoint" => stem.parse().ok().map(|slot| LogFile::Checkpoint { slot }),
+        _ => None,
+    }
 }

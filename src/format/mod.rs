@@ -7,5 +7,8 @@ pub mod envelope;
 pub mod index;
 pub mod journal;
 pub mod layout;
+pub mod manifest;
 pub mod metadata;
+pub mod pack;
+pub mod scratch;
 pub mod segment;

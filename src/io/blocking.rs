@@ -97,7 +97,7 @@ impl OpenFile<'_, '_> {
 
     pub fn read_into(&self, at: u64, mut buffer: DirectBuffer) -> Result<DirectBuffer, DiskError> {
         buffer.truncate(0);
-        match self.perform(FileOp::Read { at, into: vec![buffer] })? {
+        match self.perform(FileOp::Read { at, bytes: buffer.room(), into: vec![buffer] })? {
             FileOp::Read { mut into, .. } => Ok(into.remove(0)),
             _ => unreachable!("an operation comes back as it went"),
         }

@@ -174,6 +174,18 @@ impl DirectBuffer {
         self.len = self.len.min(len);
     }
 
+    /// Empties an unpinned buffer, and gives its memory back to the system until it is used again.
+    pub fn discard(&mut self) {
+        self.truncate(0);
+        let Ok(Some(page_bytes)) = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE) else {
+            return;
+        };
+        if (self.end() as usize | self.capacity()).is_multiple_of(page_bytes as usize) {
+            // SAFETY: these are whole pages of this buffer alone, and it holds no bytes.
+            unsafe { libc::madvise(self.end().cast(), self.capacity(), libc::MADV_DONTNEED) };
+        }
+    }
+
     /// The contents of an unpinned buffer.
     pub fn contents_mut(&mut self) -> &mut [u8] {
         assert!(!self.is_pinned());

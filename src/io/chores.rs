@@ -73,6 +73,10 @@ fn perform(op: &Op) -> io::Result<Output> {
         Op::Path(path, PathOp::MakeDirectory) => fs::create_dir_all(path)?,
         Op::Path(path, PathOp::SyncDirectory) => fs::File::open(path)?.sync_all()?,
         Op::Path(path, PathOp::List) => return list(path).map(Output::Entries),
+        Op::Path(path, PathOp::MeasureSpace) => {
+            let space = nix::sys::statvfs::statvfs(path)?;
+            return Ok(Output::FreeBytes(space.blocks_available() * space.fragment_size()));
+        }
         Op::Path(path, PathOp::Rename { to }) => fs::rename(path, to)?,
         Op::Path(path, PathOp::Remove) => {
             let removed =

@@ -67,11 +67,16 @@ fn files_hold_what_was_written(io: &Blocking, directory: &Path) {
 
     file.perform(FileOp::Truncate { bytes: 2 * block }).unwrap();
     file.perform(FileOp::Allocate { at: 2 * block, bytes: block }).unwrap();
-    let into = Region::new(3, BLOCK_BYTES).collect();
-    let Ok(FileOp::Read { into, .. }) = file.perform(FileOp::Read { at: block, into }) else {
-        panic!("the read failed");
+    let read = |blocks| {
+        let into = Region::new(3, BLOCK_BYTES).collect();
+        match file.perform(FileOp::Read { at: block, bytes: blocks * BLOCK_BYTES, into }) {
+            Ok(FileOp::Read { into, .. }) => into.iter().map(|it| it.to_vec()).collect::<Vec<_>>(),
+            other => panic!("{other:?}"),
+        }
     };
-    assert_eq!([&*into[0], &*into[1], &*into[2]], [&data[..BLOCK_BYTES], &[0; BLOCK_BYTES], &[]]);
+    assert_eq!(read(3), [&data[..BLOCK_BYTES], &[0; BLOCK_BYTES], &[]]);
+    assert_eq!(read(1), [&data[..BLOCK_BYTES], &[], &[]]);
+    assert!(matches!(io.path(directory, PathOp::MeasureSpace), Ok(Output::FreeBytes(1..))));
 }
 
 fn names_can_be_made_listed_and_removed(io: &Blocking, directory: &Path) {

@@ -19,9 +19,13 @@ impl DiskError {
         self.cause.kind() == io::ErrorKind::NotFound
     }
 
+    pub fn is_out_of_space(&self) -> bool {
+        is_out_of_space(&self.cause)
+    }
+
     fn advice(&self) -> Option<&'static str> {
         Some(match self.cause.raw_os_error()? {
-            libc::ENOSPC | libc::EDQUOT => "free some disk space and restart",
+            libc::ENOSPC | libc::EDQUOT => "free some disk space",
             libc::EACCES | libc::EPERM | libc::EROFS | libc::ENOTDIR | libc::EEXIST => {
                 "choose a --data-dir that this user can write to"
             }
@@ -33,6 +37,10 @@ impl DiskError {
             _ => return None,
         })
     }
+}
+
+pub fn is_out_of_space(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl fmt::Display for DiskError {

@@ -1,7 +1,7 @@
 //! What goes out on a socket: encoded bytes, with slices of pages spliced in between.
 
 use super::Slice;
-use crate::base::budget::Permit;
+use crate::base::budget::{Demand, Permit};
 
 #[derive(Debug, Default)]
 pub struct Message {
@@ -23,6 +23,11 @@ impl Message {
             self.splices.push((position, slice));
         }
         self.permits.push(permit);
+    }
+
+    /// Watches the budgets that the slices were drawn from.
+    pub fn demands(&self) -> Vec<Demand> {
+        self.permits.iter().map(|permit| permit.budget().demand()).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -19,9 +19,11 @@ mod buffer;
 pub mod chores;
 #[cfg(test)]
 mod contract;
+mod errand;
 mod error;
 mod message;
 mod op;
+pub mod process;
 mod script;
 #[cfg(test)]
 pub mod sim;
@@ -31,7 +33,8 @@ use std::task::Waker;
 
 pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
-pub use error::DiskError;
+pub use errand::{Errand, Port};
+pub use error::{DiskError, is_out_of_space};
 pub use message::Message;
 pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,

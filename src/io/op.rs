@@ -26,6 +26,8 @@ pub enum Token {
     Journal,
     LogFile(usize),
     Script,
+    Space,
+    Errand(usize),
     Listener,
     Connection(usize),
     Nobody,
@@ -40,9 +42,10 @@ pub enum Op {
 
 #[derive(Debug)]
 pub enum FileOp {
-    /// Fills the empty, unshared buffers in turn.
+    /// Fills the empty, unshared buffers in turn, with `bytes` in all.
     Read {
         at: u64,
+        bytes: usize,
         into: Vec<DirectBuffer>,
     },
     Write {
@@ -80,6 +83,8 @@ pub enum PathOp {
     },
     /// Removes a file, or a directory with its files. Succeeds if there is none.
     Remove,
+    /// Gives [`Output::FreeBytes`] of the file system that holds the path.
+    MeasureSpace,
 }
 
 #[derive(Debug)]
@@ -106,6 +111,7 @@ pub enum Output {
     Done,
     File(File),
     Entries(Vec<DirectoryEntry>),
+    FreeBytes(u64),
     Socket(Socket),
     Received(Slice),
 }
@@ -147,6 +153,7 @@ impl PathOp {
             Self::List => "list",
             Self::Rename { .. } => "rename",
             Self::Remove => "remove",
+            Self::MeasureSpace => "measure the free space of",
         }
     }
 }

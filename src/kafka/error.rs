@@ -37,7 +37,7 @@ impl From<LogError> for Refusal {
             LogError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             LogError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             LogError::TooManyRecords => Code::MessageTooLarge,
-            LogError::Storage => Code::KafkaStorageError,
+            LogError::Storage | LogError::DiskFull => Code::KafkaStorageError,
             LogError::Stopping => Code::NotLeaderOrFollower,
         };
         Self::new(code, error)

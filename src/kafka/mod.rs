@@ -56,7 +56,7 @@ impl Kafka {
             identity,
             limits,
             shards,
-            validator: Validator::new(),
+            validator: Validator::with_window(limits.window_bytes),
             producer_ids,
             spare_produces: Vec::new(),
         }

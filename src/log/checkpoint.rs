@@ -314,13 +314,15 @@ impl Run {
 
     fn finish_batch(&mut self, parts: &mut Parts) {
         for snapshot in self.batch.drain(..) {
-            let (log, _) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
+            let (log, queues) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
             if let Some(checkpoint) = snapshot.checkpoint {
                 log.saved = (checkpoint.sequence, checkpoint.end);
+                queues.push(Queue::Saved, log);
             }
             if snapshot.rests && log.tail.end() == snapshot.end {
                 log.rest(parts.cache, parts.disk);
-                parts.disk.release(snapshot.log);
+                log.squeeze();
+                parts.disk.release(snapshot.log, |_| true);
             }
         }
     }
@@ -360,6 +362,7 @@ fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
             durable: end,
             exposes_unsynced: log.is_async() && !is_final,
             rebuild_indexes: log.index_is_damaged,
+            segment_opened_unix_ms: log.segment_opened_unix_ms,
             partitions: log.partitions.iter().map(|partition| partition.snapshot()).collect(),
         }
     });
@@ -377,9 +380,8 @@ fn collect_unsynced(log: &mut Log, checkpoint: &Checkpoint, files: &mut Vec<File
             COLUMNS.into_iter().zip([saved.offsets.blocks, saved.batches.blocks])
         {
             let array = partition.index.array_mut(column);
-            if std::mem::replace(&mut array.synced_blocks, blocks) < blocks {
-                files.push(array.file());
-            }
+            let unsynced = std::mem::replace(&mut array.synced_blocks, blocks)..blocks;
+            files.extend(array.files(unsynced).map(|(file, _)| file));
         }
     }
 }

@@ -1,17 +1,24 @@
 //! Operations on logs' files, by name. It opens files as they are needed, creates those that are
 //! written to, and keeps a bounded number open. A new file's name is durable before its first write.
+//!
+//! A write that finds the disk full has harmed nothing, so it is held and tried again.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 use std::{io, mem};
 
 use slab::Slab;
 
+use super::space::{Room, Space};
 use crate::base::ids::{FileId, LogFile, LogId};
+use crate::base::limits::Limits;
+use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::io::{Completion, DiskError, File, FileOp, Io, Op, Output, PathOp, Slice, Token};
 
 /// Operations that nobody is waiting for are kept this few, so that commits find the device free.
 const MAX_BACKGROUND_OPS: usize = 4;
+const RETRY_FOR_SPACE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -63,15 +70,22 @@ pub struct Disk {
     outbox: Vec<(Token, Op)>,
     background_ops: usize,
     spare_lists: Vec<Vec<Slice>>,
+    pub space: Space,
+    /// Writes that wait for space, and when they are next tried.
+    held: Vec<(FileId, Purpose, FileOp)>,
+    retry_at: Moment,
 }
 
 impl Disk {
-    pub fn new(layout: Layout, max_open: usize) -> Self {
+    pub fn new(layout: Layout, limits: &Limits) -> Self {
         Self {
+            space: Space::new(layout.logs(), limits),
+            held: Vec::new(),
+            retry_at: Moment::default(),
             layout,
             slots: BTreeMap::new(),
             open: VecDeque::new(),
-            max_open,
+            max_open: limits.open_files,
             unopened: VecDeque::new(),
             flights: Slab::new(),
             outbox: Vec::new(),
@@ -89,7 +103,29 @@ impl Disk {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty() && self.unopened.is_empty()
+        self.flights.is_empty() && self.unopened.is_empty() && self.held.is_empty()
+    }
+
+    pub fn room(&mut self, now: Moment) -> Room {
+        if self.held.is_empty() { self.space.room(now) } else { Room::Lacking }
+    }
+
+    /// Tries a write again later, since it found no space.
+    pub fn hold(&mut self, Done { file, purpose, op, .. }: Done) {
+        self.background_ops += usize::from(purpose.is_background());
+        self.held.push((file, purpose, op));
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        (!self.held.is_empty()).then_some(self.retry_at)
+    }
+
+    /// Keeps the list of a write that is over for the next.
+    pub fn recycle(&mut self, op: &mut FileOp) {
+        if let FileOp::Write { from, .. } = op {
+            from.clear();
+            self.spare_lists.push(mem::take(from));
+        }
     }
 
     /// An empty list for a write's slices.
@@ -115,20 +151,31 @@ impl Disk {
         }
     }
 
-    /// Closes a log's idle files, and returns whether that was all of them.
-    pub fn release(&mut self, log: LogId) -> bool {
+    /// Closes those of a log's files that are idle and that `is_done` picks. Returns whether that was
+    /// all that it picks.
+    pub fn release(&mut self, log: LogId, is_done: impl Fn(LogFile) -> bool) -> bool {
         let files = log.segment(0)..=log.file(LogFile::Checkpoint { slot: u8::MAX });
-        let idle = self.slots.extract_if(files.clone(), |_, slot| slot.is_idle());
+        let idle =
+            self.slots.extract_if(files.clone(), |file, slot| slot.is_idle() && is_done(file.file));
         let closes = idle.filter_map(|(_, slot)| slot.handle).map(close);
         let sent_before = self.outbox.len();
         self.outbox.extend(closes);
         if self.outbox.len() > sent_before {
             self.open.retain(|file| file.log != log || self.slots.contains_key(file));
         }
-        self.slots.range(files).next().is_none()
+        let held = self.held.iter().map(|(file, ..)| file).filter(|file| file.log == log);
+        !self.slots.range(files).map(|(file, _)| file).chain(held).any(|file| is_done(file.file))
     }
 
-    pub fn poll(&mut self, io: &mut dyn Io) {
+    pub fn poll(&mut self, io: &mut dyn Io, now: Moment) {
+        self.space.poll(io);
+        if self.retry_at <= now && !self.held.is_empty() {
+            self.retry_at = now + RETRY_FOR_SPACE;
+            for (file, purpose, op) in mem::take(&mut self.held) {
+                self.background_ops -= usize::from(purpose.is_background());
+                self.submit(file, purpose, op);
+            }
+        }
         while !self.unopened.is_empty() && (self.open.len() < self.max_open || self.close_one()) {
             let file = self.unopened.pop_front().expect("it is not empty");
             self.open.push_back(file);
@@ -137,7 +184,7 @@ impl Disk {
         self.outbox.drain(..).for_each(|(token, op)| io.submit(token, op));
     }
 
-    /// Appends the operations that this completion ends. A write comes back without its slices.
+    /// Appends the operations that this completion ends.
     pub fn handle(&mut self, key: usize, completion: Completion, done: &mut Vec<Done>) {
         let (file, purpose) = self.flights.remove(key);
         match (purpose, completion.op) {
@@ -201,12 +248,8 @@ impl Disk {
         }
     }
 
-    fn finish(&mut self, mut done: Done) -> Done {
+    fn finish(&mut self, done: Done) -> Done {
         self.background_ops -= usize::from(done.purpose.is_background());
-        if let FileOp::Write { from, .. } = &mut done.op {
-            from.clear();
-            self.spare_lists.push(mem::take(from));
-        }
         done
     }
 

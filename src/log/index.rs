@@ -5,113 +5,19 @@
 //! that count   →  an entry, which has the batch's position, size and greatest time so far
 //! ```
 //!
-//! Each of the two arrays is a file of whole blocks, written once, and a short rest in memory.
+//! Batches keep their numbers when those before them are removed. A partition's *base* is what the
+//! removed segments added up to, and no item before the base's last is read again.
 
-use std::ops::Range;
-
-use crate::base::ids::{Column, FileId, LogFile, LogId};
-use crate::base::limits::BLOCK_BYTES;
+use super::array::Array;
+use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::{self, Gap, Totals};
-use crate::format::index::{CELLS_PER_BLOCK, Cell, Entry, Word, item_bytes, items_per_cell};
-use crate::io::DirectBuffer;
+use crate::format::index::{BatchTime, Entry, Shape, Word};
 
 pub const COLUMNS: [Column; 2] = [Column::Offsets, Column::Batches];
 
-pub enum Place<'a> {
-    Memory(&'a [u8]),
-    File(Cell),
-}
-
-pub struct Array {
-    /// The file's first cell.
-    origin: Cell,
-    /// Blocks that are in the file.
-    blocks: u64,
-    /// The items after them. The last item is always here, since it may still change.
-    rest: Vec<u8>,
-    /// The file is to have this many blocks.
-    pub goal_blocks: u64,
-    /// The file had this many blocks at the last checkpoint, which synced it.
-    pub synced_blocks: u64,
-}
-
-impl Array {
-    fn restore(origin: Cell, checkpoint::Array { blocks, rest }: checkpoint::Array) -> Self {
-        Self { origin, blocks, rest, goal_blocks: blocks, synced_blocks: blocks }
-    }
-
-    pub fn file(&self) -> FileId {
-        let Cell { log, partition, column, .. } = self.origin;
-        log.file(LogFile::Index { partition, column })
-    }
-
-    pub fn blocks(&self) -> u64 {
-        self.blocks
-    }
-
-    pub fn file_bytes(&self) -> u64 {
-        self.blocks * BLOCK_BYTES as u64
-    }
-
-    /// Blocks that could be in the file by now.
-    pub fn full_blocks(&self) -> u64 {
-        self.blocks + (self.rest.len().saturating_sub(1) / self.rest_bytes_per_block()) as u64
-    }
-
-    pub fn place(&self, index: u64) -> Place<'_> {
-        match index.checked_sub(self.items_in_file()) {
-            Some(nth) => Place::Memory(&self.rest[nth as usize * item_bytes(self.origin.column)..]),
-            None => Place::File(self.cell(index / items_per_cell(self.origin.column) as u64)),
-        }
-    }
-
-    /// Appends the file's contents for `blocks`, which are full and not yet in it.
-    pub fn encode(&self, blocks: Range<u64>, into: &mut DirectBuffer) {
-        let cells = blocks.start * CELLS_PER_BLOCK as u64..blocks.end * CELLS_PER_BLOCK as u64;
-        let items =
-            self.rest_from(blocks.start).chunks(self.rest_bytes_per_block() / CELLS_PER_BLOCK);
-        cells.zip(items).for_each(|(number, items)| into.append(&self.cell(number).encode(items)));
-    }
-
-    /// Notes that the file now has `blocks` blocks.
-    pub fn stored(&mut self, blocks: u64) {
-        self.rest.drain(..self.rest.len() - self.rest_from(blocks).len());
-        self.blocks = blocks;
-    }
-
-    pub fn shrink(&mut self) {
-        self.rest.shrink_to_fit();
-    }
-
-    /// The array as it will be once its full blocks are in the file.
-    fn snapshot(&self) -> checkpoint::Array {
-        let blocks = self.full_blocks();
-        checkpoint::Array { blocks, rest: self.rest_from(blocks).to_vec() }
-    }
-
-    fn cell(&self, number: u64) -> Cell {
-        Cell { number, ..self.origin }
-    }
-
-    fn rest_from(&self, block: u64) -> &[u8] {
-        &self.rest[(block - self.blocks) as usize * self.rest_bytes_per_block()..]
-    }
-
-    fn rest_bytes_per_block(&self) -> usize {
-        CELLS_PER_BLOCK * items_per_cell(self.origin.column) * item_bytes(self.origin.column)
-    }
-
-    fn items_in_file(&self) -> u64 {
-        self.blocks * (CELLS_PER_BLOCK * items_per_cell(self.origin.column)) as u64
-    }
-
-    fn len(&self) -> u64 {
-        self.items_in_file() + (self.rest.len() / item_bytes(self.origin.column)) as u64
-    }
-}
-
+#[derive(Clone)]
 pub struct Index {
     totals: Totals,
     gaps: Vec<Gap>,
@@ -120,27 +26,40 @@ pub struct Index {
 }
 
 impl Index {
-    /// Takes the index out of a partition's checkpoint.
-    pub fn restore(log: LogId, saved: &mut checkpoint::Partition) -> Self {
-        use std::mem::take;
-        let origin = |column| Cell { log, partition: saved.number, column, number: 0 };
+    pub fn restore(log: LogId, saved: &checkpoint::Partition) -> Self {
         Self {
             totals: saved.totals,
-            gaps: take(&mut saved.gaps),
-            offsets: Array::restore(origin(Column::Offsets), take(&mut saved.offsets)),
-            batches: Array::restore(origin(Column::Batches), take(&mut saved.batches)),
+            gaps: saved.gaps.clone(),
+            offsets: Array::restore(log, saved.number, Column::Offsets, &saved.offsets),
+            batches: Array::restore(log, saved.number, Column::Batches, &saved.batches),
         }
+    }
+
+    /// An index that goes on from `base`, and knows nothing of the batches before it.
+    pub fn starting_at(log: LogId, number: u32, base: Totals) -> Self {
+        let mut saved = checkpoint::Partition { number, totals: base, ..Default::default() };
+        let Some(last) = base.batches.checked_sub(1) else { return Self::restore(log, &saved) };
+        saved.gaps.push(Gap { first: Offset(0), count: base.next_offset.0 });
+        saved.batches.blocks = last / Shape::of(Column::Batches).items_per_block() as u64;
+        let mut index = Self::restore(log, &saved);
+        index.offsets.push(Word { ends: 1, batches_before: last }.encode());
+        (index.batches.len()..=last).for_each(|_| index.batches.push(Default::default()));
+        index
     }
 
     pub fn snapshot(&self) -> checkpoint::Partition {
         checkpoint::Partition {
-            number: self.offsets.origin.partition,
+            number: self.partition(),
             totals: self.totals,
             gaps: self.gaps.clone(),
             offsets: self.offsets.snapshot(),
             batches: self.batches.snapshot(),
             ..Default::default()
         }
+    }
+
+    pub fn partition(&self) -> u32 {
+        self.offsets.partition
     }
 
     pub fn totals(&self) -> Totals {
@@ -162,7 +81,16 @@ impl Index {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.offsets.rest.capacity() + self.batches.rest.capacity()
+        self.offsets.memory_bytes() + self.batches.memory_bytes()
+    }
+
+    /// The first block of an array that is still needed, given the partition's base.
+    pub fn first_block(&self, column: Column, base: Totals) -> u64 {
+        let Some(last) = base.batches.checked_sub(1) else { return 0 };
+        self.array(column).block_of(match column {
+            Column::Offsets => self.locate(base.next_offset + -1).0,
+            Column::Batches => last,
+        })
     }
 
     /// The number of the word that covers `offset`, and of its bit there.
@@ -173,7 +101,7 @@ impl Index {
     }
 
     /// Adds the batch that takes the next offsets, and whose frame starts at `position`.
-    pub fn push(&mut self, header: &BatchHeader, position: LogPosition) {
+    pub fn push(&mut self, header: &BatchHeader, position: LogPosition, now_ms: i64) {
         let first = self.totals.next_offset;
         let count = i64::from(header.last_offset_delta) + 1;
         if header.record_count == 0 {
@@ -181,13 +109,10 @@ impl Index {
         }
         let (word, bit) = self.locate(first + (count - 1));
         for _ in self.offsets.len()..=word {
-            self.offsets
-                .rest
-                .extend(Word { ends: 0, batches_before: self.totals.batches }.encode());
+            self.offsets.push(Word { ends: 0, batches_before: self.totals.batches }.encode());
         }
-        let last = self.offsets.rest.last_chunk_mut().expect("there is a word");
-        let word = Word::decode(last);
-        *last = Word { ends: word.ends | 1 << bit, ..word }.encode();
+        let word = Word::decode(self.offsets.pop());
+        self.offsets.push(Word { ends: word.ends | 1 << bit, ..word }.encode());
 
         self.totals = Totals {
             next_offset: first + count,
@@ -195,8 +120,10 @@ impl Index {
             bytes: self.totals.bytes + header.total_bytes() as u64,
             max_timestamp: self.totals.max_timestamp.max(header.max_timestamp),
         };
-        let Totals { bytes: total_bytes, max_timestamp, .. } = self.totals;
-        self.batches.rest.extend(Entry { position, total_bytes, max_timestamp }.encode());
+        let Totals { bytes: total_bytes, max_timestamp, next_offset, .. } = self.totals;
+        let time = BatchTime::new(header.max_timestamp, now_ms);
+        self.batches
+            .push(Entry { position, total_bytes, max_timestamp, time, next_offset }.encode());
     }
 }
 
@@ -206,30 +133,34 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::format::index::{CELL_BYTES, Item};
     use crate::format::segment;
+    use crate::io::DirectBuffer;
+    use crate::log::array::Place;
 
-    /// Moves an array's full blocks to `file`.
-    fn store(array: &mut Array, file: &mut DirectBuffer) {
-        array.encode(array.blocks()..array.full_blocks(), file);
+    /// Moves an array's full blocks to `files`, which lie back to back.
+    fn store(array: &mut Array, files: &mut DirectBuffer) {
+        array.encode(array.blocks()..array.full_blocks(), files);
         array.stored(array.full_blocks());
     }
 
-    fn item<'a>(array: &'a Array, file: &'a [u8], index: u64) -> &'a [u8] {
-        match array.place(index) {
+    fn item(index: &Index, column: Column, files: &[u8], number: u64) -> Item {
+        match index.array(column).place(number) {
             Place::Memory(item) => item,
-            Place::File(cell) => {
-                let bytes = &file[cell.at() as usize..];
+            Place::File(cell, _) => {
+                let bytes =
+                    &files[number as usize / Shape::of(column).items_per_cell() * CELL_BYTES..];
                 cell.check(bytes).unwrap();
-                cell.item(bytes, index)
+                cell.item(bytes, number)
             }
         }
     }
 
     #[test]
-    fn every_offset_leads_to_its_batch_in_memory_and_on_disk() {
+    fn every_offset_leads_to_its_batch_in_memory_squeezed_and_on_disk() {
         for seed in 0..8 {
             let mut random = SmallRng::seed_from_u64(seed);
-            let mut index = Index::restore(LogId(uuid::Uuid::nil()), &mut Default::default());
+            let mut index = Index::restore(LogId(uuid::Uuid::nil()), &Default::default());
             let mut files = COLUMNS.map(|_| DirectBuffer::new(1 << 20));
             let mut spans = Vec::new();
             for batch in 0..1000 {
@@ -244,7 +175,11 @@ mod tests {
                 index.push(
                     &BatchHeader { record_count, ..segment::gap(first, count) },
                     LogPosition(batch),
+                    0,
                 );
+                if random.random_ratio(1, 30) {
+                    COLUMNS.into_iter().for_each(|column| index.array_mut(column).squeeze());
+                }
                 spans.push((first, i64::from(count)));
                 if random.random_ratio(1, 50) {
                     COLUMNS
@@ -258,8 +193,9 @@ mod tests {
             for (batch, (first, count)) in (0..).zip(spans) {
                 for offset in [first, first + count / 2, first + (count - 1)] {
                     let (word, bit) = index.locate(offset);
-                    let found = Word::decode(item(&index.offsets, &files[0], word)).batch_of(bit);
-                    let entry = Entry::decode(item(&index.batches, &files[1], found));
+                    let found =
+                        Word::decode(item(&index, Column::Offsets, &files[0], word)).batch_of(bit);
+                    let entry = Entry::decode(item(&index, Column::Batches, &files[1], found));
                     assert_eq!(entry.position, LogPosition(batch), "seed {seed}, {offset:?}");
                 }
             }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use super::array::Array;
 use super::disk::{Disk, Purpose};
 use super::index::COLUMNS;
 use super::partition::Partition;
-use crate::base::ids::Column;
+use crate::base::ids::{Column, FileId};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::cache::Cache;
 use crate::io::{DirectBuffer, FileOp};
@@ -17,7 +18,8 @@ const MAX_UNWRITTEN_BLOCKS: u64 = 64;
 pub struct IndexWriter {
     /// Arrays that are behind their goal, by partition slot. The first may be being written.
     queue: VecDeque<(usize, Column)>,
-    in_flight: Option<DirectBuffer>,
+    /// With where it goes.
+    in_flight: Option<(FileId, u64, DirectBuffer)>,
 }
 
 impl IndexWriter {
@@ -47,31 +49,31 @@ impl IndexWriter {
     pub fn write(&mut self, partitions: &[Partition], cache: &mut Cache, disk: &mut Disk) {
         let Some(&(slot, column)) = self.queue.front().filter(|_| self.has_work()) else { return };
         let array = partitions[slot].index.array(column);
-        let page = self.in_flight.insert(cache.take());
-        array
-            .encode(array.blocks()..array.goal_blocks.min(array.blocks() + BLOCKS_PER_WRITE), page);
+        let wanted = array.blocks()..array.goal_blocks.min(array.blocks() + BLOCKS_PER_WRITE);
+        let (file, blocks) = array.files(wanted).next().expect("it is behind its goal");
+        let (at, mut page) = (Array::bytes_of(&blocks).start, cache.take());
+        array.encode(blocks, &mut page);
         let mut from = disk.slice_list();
         from.push(page.whole());
-        disk.submit(
-            array.file(),
-            Purpose::WriteBack,
-            FileOp::Write { at: array.file_bytes(), from },
-        );
+        disk.submit(file, Purpose::WriteBack, FileOp::Write { at, from });
+        self.in_flight = Some((file, at, page));
     }
 
-    pub fn on_written(&mut self, partitions: &mut [Partition], cache: &mut Cache) {
-        let page = self.in_flight.take().expect("a write is in flight");
+    /// Returns the slot of the partition whose index it was.
+    pub fn on_written(&mut self, partitions: &mut [Partition], cache: &mut Cache) -> usize {
+        let (file, at, page) = self.in_flight.take().expect("a write is in flight");
         let (slot, column) = self.queue.pop_front().expect("a write is in flight");
         let array = partitions[slot].index.array_mut(column);
-        cache.offer(array.file(), array.file_bytes(), &page);
+        cache.offer(file, at, &page);
         array.stored(array.blocks() + (page.len() / BLOCK_BYTES) as u64);
         cache.give_back(page);
         if array.blocks() < array.goal_blocks {
             self.queue.push_back((slot, column));
         }
+        slot
     }
 
     pub fn abandon(&mut self, cache: &mut Cache) {
-        self.in_flight.take().into_iter().for_each(|page| cache.give_back(page));
+        self.in_flight.take().into_iter().for_each(|(.., page)| cache.give_back(page));
     }
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::state::Log;
-use crate::base::ids::LogId;
+use crate::base::ids::{FileId, LogFile, LogId};
 
 /// A log is in each queue at most once.
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub enum Queue {
     Resident,
     /// The next checkpoint has to look at it.
     Unsettled,
+    /// A checkpoint has saved it, so there may be old records to remove.
+    Saved,
     /// It is async, and its flush timer runs. Only the membership is used.
     Timed,
 }
@@ -62,6 +64,16 @@ impl Queues {
         if queue.enter(log) {
             self.0[queue as usize].push_front(log.id());
         }
+    }
+
+    /// Has a damaged index rebuilt at the next start. Returns what the damage means to the operator.
+    pub fn note_damage(&mut self, log: &mut Log, file: FileId) -> &'static str {
+        let LogFile::Index { .. } = file.file else { return "the records there are not served" };
+        log.index_is_damaged = true;
+        if !log.has_failed {
+            self.push(Queue::Unsettled, log);
+        }
+        "restart to rebuild it"
     }
 
     pub fn len(&self, queue: Queue) -> usize {

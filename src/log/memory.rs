@@ -1,13 +1,17 @@
-//! Keeps what logs hold in memory within the shard's limits.
+//! Keeps a shard within its memory.
 //!
+//! - *The pool* takes what is left. When requests, connections, logs and rewrites hold more than
+//!   their share, it gives back as many pages, and tails may take that much less.
 //! - *Tails.* Past three quarters of their limit, the logs that have held pages longest are written
-//!   back and parked. At the limit, appends wait. Freeing a page never needs another.
-//! - *Index items* are written a few pages at a time, or block by block when they take too much.
+//!   back and parked, or padded if too much is parked. At the limit, appends wait.
+//! - *Index items* are written a few pages at a time. When logs hold too much, they are written
+//!   block by block, and the rest is squeezed.
 //! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten.
 
+use super::index::COLUMNS;
 use super::logs::{Logs, Queue};
-use super::partition::Partition;
 use super::state::Log;
+use crate::base::budget::{Budget, Permit};
 use crate::base::ids::LogId;
 use crate::base::limits::Limits;
 use crate::cache::Cache;
@@ -15,19 +19,52 @@ use crate::cache::Cache;
 /// Enough to keep the background writes busy.
 const MAX_EVICTIONS: usize = 16;
 const INDEX_BLOCKS_AT_LEISURE: u64 = 4;
+/// A log's name, its topic in the catalogs, and its places in maps and queues.
+const LOG_EXTRA_BYTES: usize = 1024;
 
-/// An estimate that only grows between counts.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    index_bytes: usize,
-    producers: usize,
+/// What one log is charged for.
+pub struct Footprint {
+    partition_bytes: usize,
+    all: Permit,
+    parked: Permit,
+}
+
+impl Log {
+    /// Brings its footprint up to date, apart from its partitions.
+    pub fn count(&mut self) {
+        let parked_bytes = self.tail.parked_bytes();
+        let own_bytes = size_of::<Self>() + LOG_EXTRA_BYTES + self.queue_bytes() + parked_bytes;
+        self.footprint.all.resize(own_bytes + self.footprint.partition_bytes);
+        self.footprint.parked.resize(parked_bytes);
+    }
+
+    fn count_partition(&mut self, slot: usize, squeezes: bool) {
+        let partition = &mut self.partitions[slot];
+        for column in COLUMNS {
+            if squeezes && partition.index.array(column).is_loose() {
+                partition.index.array_mut(column).squeeze();
+            }
+        }
+        let bytes = partition.memory_bytes();
+        self.footprint.partition_bytes += bytes;
+        self.footprint.partition_bytes -= std::mem::replace(&mut partition.counted_bytes, bytes);
+    }
+
+    pub fn squeeze(&mut self) {
+        (0..self.partitions.len()).for_each(|slot| self.count_partition(slot, true));
+        self.count();
+    }
 }
 
 pub struct Memory {
     limits: Limits,
-    usage: Usage,
-    /// The indexes are shrunk and counted again when their estimate passes this.
-    recount_index_bytes: usize,
+    logs: Budget,
+    parked: Budget,
+    is_tight: bool,
+    /// How much the pool has had to give up.
+    overdraft_bytes: usize,
+    /// An estimate that only grows between counts.
+    producers: usize,
     /// Logs that are being written back in order to be parked.
     evicting: Vec<LogId>,
 }
@@ -36,46 +73,58 @@ impl Memory {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            usage: Usage::default(),
-            recount_index_bytes: limits.index_bytes,
+            logs: Budget::new(limits.log_bytes),
+            parked: Budget::new(limits.parked_bytes),
+            is_tight: false,
+            overdraft_bytes: 0,
+            producers: 0,
             evicting: Vec::new(),
         }
     }
 
-    pub fn usage(partition: &Partition) -> Usage {
-        Usage {
-            index_bytes: partition.index.memory_bytes(),
-            producers: partition.producers.0.len(),
-        }
+    pub fn footprint(&self) -> Footprint {
+        Footprint { partition_bytes: 0, all: self.logs.permit(), parked: self.parked.permit() }
     }
 
-    pub fn add(&mut self, log: &Log) {
-        log.partitions.iter().for_each(|partition| self.grow(Usage::default(), partition));
-    }
-
-    fn grow(&mut self, before: Usage, partition: &Partition) {
-        let after = Self::usage(partition);
-        self.usage.index_bytes += after.index_bytes - before.index_bytes;
-        self.usage.producers += after.producers - before.producers;
+    pub fn add(&mut self, log: &mut Log) {
+        self.producers += log.partitions.iter().map(|it| it.producers.0.len()).sum::<usize>();
+        log.squeeze();
     }
 
     pub fn admits_appends(&self, cache: &Cache) -> bool {
-        cache.taken_bytes() < self.limits.tail_bytes
+        cache.taken_bytes() < self.tail_bytes()
     }
 
-    pub fn note_append(&mut self, log: &mut Log, slot: usize, before: Usage) {
-        self.grow(before, &log.partitions[slot]);
-        let is_tight = self.usage.index_bytes > self.limits.index_bytes / 2;
-        log.index_writer.spill(
-            &mut log.partitions,
-            slot,
-            if is_tight { 1 } else { INDEX_BLOCKS_AT_LEISURE },
-        );
+    fn tail_bytes(&self) -> usize {
+        self.limits.tail_bytes.saturating_sub(self.overdraft_bytes).max(self.limits.tail_bytes / 5)
+    }
+
+    /// `producers_before` is how many the partition had.
+    pub fn note_append(&mut self, log: &mut Log, slot: usize, producers_before: usize) {
+        self.producers += log.partitions[slot].producers.0.len() - producers_before;
+        let min_blocks = if self.is_tight { 1 } else { INDEX_BLOCKS_AT_LEISURE };
+        log.index_writer.spill(&mut log.partitions, slot, min_blocks);
+        self.note_index(log, slot);
+    }
+
+    pub fn note_index(&self, log: &mut Log, slot: usize) {
+        log.count_partition(slot, self.is_tight);
+    }
+
+    /// Sizes the pool, given what the shard holds beside it and its logs.
+    pub fn balance(&mut self, other_bytes: usize, cache: &mut Cache) {
+        let Limits { pool_bytes, heap_bytes, .. } = self.limits;
+        let needed = (other_bytes + self.logs.used_bytes()).saturating_sub(heap_bytes);
+        // It grows back in large steps, so that it does not follow every request.
+        if needed > self.overdraft_bytes || needed + pool_bytes / 16 < self.overdraft_bytes {
+            self.overdraft_bytes = needed;
+        }
+        cache.set_ceiling(pool_bytes.saturating_sub(self.overdraft_bytes).max(pool_bytes / 4));
     }
 
     /// Whether [`Self::poll`] has tails to work on that it has not started yet.
     pub fn can_free(&self, logs: &Logs, cache: &Cache) -> bool {
-        cache.taken_bytes() >= self.limits.tail_bytes / 4 * 3
+        cache.taken_bytes() >= self.tail_bytes() / 4 * 3
             && self.evicting.len() < MAX_EVICTIONS
             && logs.queues.len(Queue::Resident) > 0
     }
@@ -93,6 +142,10 @@ impl Memory {
         while self.can_free(logs, cache)
             && let Some((log, queues)) = logs.pop(Queue::Resident)
         {
+            if self.parked.is_spent() && log.tail.has_pages() {
+                log.pad(cache);
+                queues.push(Queue::Unsettled, log);
+            }
             log.flush();
             queues.push(Queue::Stirred, log);
             if !try_park(log, cache) {
@@ -101,41 +154,36 @@ impl Memory {
                 self.evicting.push(log.id());
             }
         }
-        if self.usage.index_bytes > self.recount_index_bytes
-            || self.usage.producers > self.limits.producers
-        {
-            self.recount(logs);
+        if self.logs.is_spent() && !std::mem::replace(&mut self.is_tight, true) {
+            logs.for_each(|log, _| log.squeeze());
+        }
+        // Far enough below that what squeezing saves does not end it.
+        self.is_tight &= self.logs.used_bytes() > self.limits.log_bytes / 16;
+        if self.producers > self.limits.producers {
+            self.forget_producers(logs);
         }
     }
 
-    fn recount(&mut self, logs: &mut Logs) {
+    fn forget_producers(&mut self, logs: &mut Logs) {
         let mut seen_ms = Vec::new();
         logs.for_each(|log, _| {
             let producers =
                 log.partitions.iter().flat_map(|partition| partition.producers.0.values());
             seen_ms.extend(producers.map(|producer| producer.seen_unix_ms));
         });
-        let surplus = seen_ms.len().checked_sub(self.limits.producers * 3 / 4 + 1);
-        let cutoff_ms = surplus
-            .filter(|_| self.usage.producers > self.limits.producers)
-            .map(|nth| *seen_ms.select_nth_unstable(nth).1);
-        if cutoff_ms.is_some() {
-            tracing::warn!(
-                "forgetting the longest idle idempotent producers; raise --memory to keep more"
-            );
-        }
-        self.usage = Usage::default();
+        self.producers = seen_ms.len();
+        let Some(nth) = seen_ms.len().checked_sub(self.limits.producers * 3 / 4 + 1) else {
+            return;
+        };
+        let cutoff_ms = *seen_ms.select_nth_unstable(nth).1;
+        tracing::warn!(
+            "forgetting the longest idle idempotent producers; raise --memory to keep more"
+        );
+        self.producers = 0;
         logs.for_each(|log, _| {
-            if let Some(cutoff_ms) = cutoff_ms {
-                log.partitions
-                    .iter_mut()
-                    .for_each(|partition| partition.producers.forget_until(cutoff_ms));
-            }
-            log.shrink_indexes();
+            log.partitions.iter_mut().for_each(|it| it.producers.forget_until(cutoff_ms));
             self.add(log);
         });
-        // A shrunk array doubles on its next append, so only more than that is real growth.
-        self.recount_index_bytes = self.limits.index_bytes.max(self.usage.index_bytes * 5 / 2);
     }
 }
 
@@ -144,6 +192,10 @@ fn try_park(log: &mut Log, cache: &mut Cache) -> bool {
     let is_written = log.has_failed || log.segments.written() >= log.write_back_due;
     if is_written {
         log.tail.park(log.id(), log.segments.written(), cache);
+        if !log.tail.has_pages() {
+            log.shrink_queues();
+        }
+        log.count();
     }
     is_written
 }

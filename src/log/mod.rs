@@ -11,10 +11,12 @@
 //! - Every durable byte is in a synced segment, or in the live journal along with the rest of its
 //!   block. So no write can tear the only copy of anything acknowledged.
 //! - After a failed write or sync a log takes no more appends until it has been recovered.
+//! - No file is removed before a durable manifest has no use for it. That is [`upkeep`]'s work.
 //! - Indexes and producer tables are functions of the frames, saved only at checkpoints.
 //!
 //! [`Engine`] is the way in at run time, and [`recovery`] at start-up.
 
+mod array;
 mod checkpoint;
 mod commit;
 mod disk;
@@ -31,16 +33,20 @@ mod query;
 pub mod recovery;
 mod request;
 mod segments;
+mod space;
 mod state;
 mod tail;
 mod timeline;
+mod upkeep;
+mod view;
 
 pub use engine::Engine;
-#[cfg(feature = "unstable-internals")]
-pub use index::{Index, Place};
 pub use journal::Journal;
 pub use open::OpenLog;
 pub use request::{
-    Answer, Append, Appended, Backlog, Durability, LogError, LogSpec, Question, Records, Request,
-    Seek,
+    Answer, Append, Appended, Backlog, Compaction, Durability, Lifecycle, LogError, LogSpec,
+    Question, Records, Request, Seek,
 };
+pub use upkeep::{Desk, Hotline, Janitor};
+#[cfg(feature = "unstable-internals")]
+pub use {array::Place, index::Index};

@@ -2,14 +2,18 @@
 
 use super::LogSpec;
 use super::partition::Partition;
-use crate::format::checkpoint::{self, Checkpoint};
+use crate::format::checkpoint::{self, Checkpoint, Totals};
 use crate::format::layout::Layout;
+use crate::format::manifest::Manifest;
 use crate::io::{PathOp, Script};
 
 /// A log that is ready to be given to a shard. It is durable to its end, a block boundary.
 pub struct OpenLog {
     pub spec: LogSpec,
     pub(super) checkpoint: Checkpoint,
+    pub(super) manifest: Manifest,
+    /// Its directory has files that the manifest has no use for.
+    pub(super) has_strays: bool,
     /// What lies before the end can be read, but the end is not the true one.
     pub(super) is_damaged: bool,
 }
@@ -17,7 +21,17 @@ pub struct OpenLog {
 impl OpenLog {
     /// A log of which nothing is known. It answers every request with an error.
     pub(super) fn unusable(spec: LogSpec) -> Self {
-        Self { spec, checkpoint: Checkpoint::default(), is_damaged: true }
+        Self { is_damaged: true, ..Self::empty(spec, Checkpoint::default()) }
+    }
+
+    fn empty(spec: LogSpec, checkpoint: Checkpoint) -> Self {
+        Self {
+            spec,
+            checkpoint,
+            manifest: Manifest::default(),
+            has_strays: false,
+            is_damaged: false,
+        }
     }
 
     /// A new log. Its directory exists once `script` has run and the parent has been synced.
@@ -27,16 +41,19 @@ impl OpenLog {
         script.path(layout.log(spec.id), PathOp::MakeDirectory);
         script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
         script.path(layout.log(spec.id), PathOp::SyncDirectory);
-        Self { spec, checkpoint, is_damaged: false }
+        Self::empty(spec, checkpoint)
     }
 }
 
 /// The spec's partitions, each as it was saved, or empty.
-pub fn restore_partitions(spec: &LogSpec, saved: Vec<checkpoint::Partition>) -> Vec<Partition> {
+pub(super) fn restore_partitions(
+    spec: &LogSpec,
+    saved: Vec<checkpoint::Partition>,
+) -> Vec<Partition> {
     let mut saved = saved.into_iter().peekable();
     let restore = |&number: &u32| match saved.next_if(|partition| partition.number == number) {
         Some(partition) => Partition::restore(spec.id, partition),
-        None => Partition::empty(spec.id, number),
+        None => Partition::starting_at(spec.id, number, Totals::NONE),
     };
     spec.partitions.iter().map(restore).collect()
 }

@@ -19,21 +19,27 @@ pub struct Partition {
     pub producers: Producers,
     pub durable: Totals,
     pub watchers: BTreeSet<Ticket>,
+    /// What its log has been charged for it.
+    pub counted_bytes: usize,
 }
 
 impl Partition {
-    pub fn empty(log: LogId, number: u32) -> Self {
-        Self::restore(log, checkpoint::Partition { number, ..Default::default() })
+    /// One that has no batches after `base`.
+    pub fn starting_at(log: LogId, number: u32, base: Totals) -> Self {
+        Self::new(Index::starting_at(log, number, base), Producers::default())
     }
 
-    pub fn restore(log: LogId, mut saved: checkpoint::Partition) -> Self {
-        Self {
-            number: saved.number,
-            index: Index::restore(log, &mut saved),
-            producers: Producers(saved.producers),
-            durable: saved.totals,
-            watchers: BTreeSet::new(),
-        }
+    pub fn restore(log: LogId, saved: checkpoint::Partition) -> Self {
+        Self::new(Index::restore(log, &saved), Producers(saved.producers))
+    }
+
+    fn new(index: Index, producers: Producers) -> Self {
+        let (number, durable) = (index.partition(), index.totals());
+        Self { number, index, producers, durable, watchers: BTreeSet::new(), counted_bytes: 0 }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + self.index.memory_bytes() + self.producers.memory_bytes()
     }
 
     pub fn snapshot(&self) -> checkpoint::Partition {
@@ -42,7 +48,7 @@ impl Partition {
 
     /// Adds a batch, both when it is appended and when recovery finds it again.
     pub fn apply(&mut self, header: &BatchHeader, position: LogPosition, now_ms: i64) {
-        self.index.push(header, position);
+        self.index.push(header, position, now_ms);
         self.producers.record(header, now_ms);
     }
 }

@@ -68,6 +68,11 @@ impl Producers {
         });
     }
 
+    /// An estimate. The map's first node has room for eleven.
+    pub fn memory_bytes(&self) -> usize {
+        if self.0.is_empty() { 0 } else { 512 + 256 * self.0.len() }
+    }
+
     pub fn forget_until(&mut self, unix_ms: i64) {
         self.0.retain(|_, producer| producer.seen_unix_ms > unix_ms);
     }

@@ -21,6 +21,27 @@ pub struct LogSpec {
     pub stamps_append_time: bool,
     /// Set for an async topic: appends are answered and visible at once, and synced within this.
     pub flush_within: Option<Duration>,
+    pub lifecycle: Lifecycle,
+}
+
+/// What becomes of a log's old records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lifecycle {
+    /// A segment is sealed this long after its first batch.
+    pub segment_ms: i64,
+    /// A batch goes once its newest record is this old.
+    pub retention_ms: Option<i64>,
+    /// A batch goes once those after it in its partition are this large.
+    pub retention_bytes: Option<u64>,
+    pub compaction: Option<Compaction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    /// It starts once this share of the bytes in packs and sealed segments is in the segments.
+    pub dirty_ratio: f64,
+    /// A tombstone goes this long after compaction first saw it.
+    pub tombstone_ms: i64,
 }
 
 /// When an append is acknowledged, unless the topic is async.
@@ -61,6 +82,8 @@ pub enum Request {
     Watch(Offset),
     /// Withdraws the watch that had the same ticket. It has no answer.
     Unwatch,
+    /// Removes the records before an offset, or all. Answers [`Answer::Start`] once that is durable.
+    Trim(Option<Offset>),
 }
 
 /// A request that only reads, and may have to wait for the disk.
@@ -69,8 +92,8 @@ pub enum Question {
     /// Answers [`Answer::Backlog`]: what there is to read from this offset on.
     Probe(Offset),
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
-    /// fewer, or none, when memory is short.
-    Read { first_batch: u64, limit_bytes: usize },
+    /// fewer, or none, when memory is short or they have just been moved.
+    Read { offset: Offset, limit_bytes: usize },
     /// Answers [`Answer::Found`].
     Seek(Seek),
 }
@@ -83,20 +106,23 @@ pub enum Answer {
     /// An offset and its record's time, which is -1 for either end of the partition.
     Found(Option<(Offset, i64)>),
     Grown,
+    Start(Offset),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     pub base_offset: Offset,
     pub append_time_ms: Option<i64>,
+    /// Of the partition.
+    pub start: Offset,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
+    pub start: Offset,
     /// The offset after the last visible record.
     pub end: Offset,
     pub bytes: u64,
-    pub first_batch: u64,
     pub first_batch_bytes: usize,
 }
 
@@ -125,6 +151,8 @@ pub enum LogError {
     TooManyRecords,
     #[error("the partition's storage has failed; the broker's log names the file")]
     Storage,
+    #[error("the broker's disk is full; writing resumes when retention or a deletion makes room")]
+    DiskFull,
     #[error("the broker is stopping")]
     Stopping,
 }

@@ -104,10 +104,15 @@ impl Segments {
     /// Gives back the space that is reserved beyond the end, if nothing is being written.
     pub fn trim(&mut self, disk: &mut Disk) {
         if self.reserved > self.goal && self.written == self.goal && !self.resizing {
-            (self.reserved, self.resizing, self.recent_bytes) = (self.goal, true, 0);
-            let truncate = FileOp::Truncate { bytes: self.goal.in_file() };
-            disk.submit(self.log.segment(self.goal.segment()), Purpose::WriteBack, truncate);
+            self.recent_bytes = 0;
+            self.truncate(self.goal, disk);
         }
+    }
+
+    fn truncate(&mut self, end: LogPosition, disk: &mut Disk) {
+        (self.reserved, self.resizing) = (end, true);
+        let truncate = FileOp::Truncate { bytes: end.in_file() };
+        disk.submit(self.log.segment(end.segment()), Purpose::WriteBack, truncate);
     }
 
     pub fn poll(&mut self, tail: &Tail, disk: &mut Disk) {
@@ -119,7 +124,10 @@ impl Segments {
             let (start, _) =
                 tail.slices(self.dispatched, self.goal).next().expect("it is unwritten");
             let end = self.goal.min(start + MAX_WRITE_BYTES);
-            if !self.reserve(start, end, disk) {
+            if (self.dispatched + 1..start).contains(&self.reserved) {
+                // A segment that is sealed early has no use for its reserved space.
+                self.truncate(self.dispatched, disk);
+            } else if !self.reserve(start, end, disk) {
                 self.write(start, end, tail, disk);
             }
         }
@@ -128,11 +136,16 @@ impl Segments {
     /// Starts to reserve space if a busy log is about to write where there is none.
     fn reserve(&mut self, start: LogPosition, end: LogPosition, disk: &mut Disk) -> bool {
         let left_bytes = self.segment_bytes.saturating_sub(start.in_file()) as usize;
-        let bytes = self.recent_bytes.min(MAX_RESERVE_BYTES).min(left_bytes);
+        let bytes = self
+            .recent_bytes
+            .min(MAX_RESERVE_BYTES)
+            .min(left_bytes)
+            .min(disk.space.spare_bytes() / 4);
         if end <= self.reserved || bytes <= MAX_WRITE_BYTES {
             return false;
         }
         (self.reserved, self.resizing) = ((start + bytes).block_start(), true);
+        disk.space.spend(bytes);
         let allocate =
             FileOp::Allocate { at: start.in_file(), bytes: self.reserved.since(start) as u64 };
         disk.submit(self.log.segment(start.segment()), self.purpose(), allocate);

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use super::commit::Commit;
 use super::disk::Disk;
-use super::index::COLUMNS;
 use super::index_writer::IndexWriter;
+use super::memory::Footprint;
 use super::open::{OpenLog, restore_partitions};
 use super::partition::{self, Partition, UNSYNCED_OFFSETS};
 use super::segments::Segments;
 use super::tail::Tail;
 use super::timeline::Timeline;
+use super::upkeep::Schedule;
 use super::{Answer, Append, Appended, Durability, LogError, LogSpec};
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
@@ -22,6 +23,7 @@ use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::format::batch::{BatchHeader, HEADER_BYTES};
 use crate::format::checkpoint::Totals;
+use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
 
 /// Durable bytes gather to this size before they are written back unasked.
@@ -49,6 +51,12 @@ pub struct Log {
     pub spec: LogSpec,
     epoch: Epoch,
     pub partitions: Vec<Partition>,
+    /// The one that is durable.
+    pub manifest: Manifest,
+    pub schedule: Schedule,
+    pub footprint: Footprint,
+    /// When the last segment got its first batch.
+    pub segment_opened_unix_ms: Option<i64>,
     pub tail: Tail,
     pub segments: Segments,
     pub commit: Commit,
@@ -69,11 +77,16 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(OpenLog { spec, checkpoint, is_damaged }: OpenLog, epoch: Epoch) -> Self {
+    pub fn new(open: OpenLog, epoch: Epoch, footprint: Footprint, now: Moment) -> Self {
+        let OpenLog { spec, checkpoint, manifest, has_strays, is_damaged } = open;
         let end = checkpoint.end;
         Self {
             epoch,
             partitions: restore_partitions(&spec, checkpoint.partitions),
+            manifest,
+            schedule: Schedule::new(end, has_strays, now),
+            footprint,
+            segment_opened_unix_ms: checkpoint.segment_opened_unix_ms,
             tail: Tail::new(end),
             segments: Segments::new(spec.id, spec.segment_bytes, end),
             commit: Commit::new(end),
@@ -155,6 +168,7 @@ impl Log {
         let appended = Appended {
             base_offset,
             append_time_ms: self.spec.stamps_append_time.then_some(max_timestamp),
+            start: self.manifest.partition(slot).start,
         };
         if self.is_async() {
             self.wake_watchers(slot, answers);
@@ -184,13 +198,12 @@ impl Log {
         now: Now,
         cache: &mut Cache,
     ) {
-        if self.tail.end().in_file() >= self.spec.segment_bytes {
-            self.append_padding(Content::Seal, cache);
-            self.tail.start_next_segment();
+        if self.tail.end().in_file() >= self.spec.segment_bytes || self.segment_is_old(now) {
+            self.roll(cache);
+        } else if self.tail.end().in_file() == 0 {
+            self.open_segment(cache);
         }
-        if self.tail.end().in_file() == 0 {
-            self.tail.append(&segment::header(self.id(), self.tail.end().segment()), cache);
-        }
+        self.segment_opened_unix_ms.get_or_insert(now.unix_ms);
         let position = self.tail.end();
         let content = Content::Batch { partition: self.partitions[slot].number };
         self.append_frame(content, &header.encode(), HEADER_BYTES + body.len(), cache);
@@ -205,6 +218,27 @@ impl Log {
             totals: partition.index.totals(),
         });
         self.last_append = now.moment;
+    }
+
+    /// When the last segment is to be sealed, unless it is full before.
+    pub fn segment_expires_unix_ms(&self) -> Option<i64> {
+        Some(self.segment_opened_unix_ms?.saturating_add(self.spec.lifecycle.segment_ms))
+    }
+
+    pub fn segment_is_old(&self, now: Now) -> bool {
+        self.segment_expires_unix_ms().is_some_and(|expires| expires <= now.unix_ms)
+    }
+
+    /// Seals the last segment and starts the next.
+    pub fn roll(&mut self, cache: &mut Cache) {
+        self.append_padding(Content::Seal, cache);
+        self.tail.start_next_segment();
+        self.open_segment(cache);
+        self.segment_opened_unix_ms = None;
+    }
+
+    fn open_segment(&mut self, cache: &mut Cache) {
+        self.tail.append(&segment::header(self.id(), self.tail.end().segment()), cache);
     }
 
     fn append_frame(
@@ -304,15 +338,19 @@ impl Log {
     pub fn rest(&mut self, cache: &mut Cache, disk: &mut Disk) {
         self.tail.park(self.id(), self.segments.written(), cache);
         self.segments.trim(disk);
-        self.commit.shrink();
-        self.unsynced.shrink_to_fit();
-        self.shrink_indexes();
+        self.shrink_queues();
     }
 
-    pub fn shrink_indexes(&mut self) {
-        for partition in &mut self.partitions {
-            COLUMNS.into_iter().for_each(|column| partition.index.array_mut(column).shrink());
-        }
+    pub fn shrink_queues(&mut self) {
+        self.commit.shrink();
+        self.timeline.shrink();
+        self.tail.shrink();
+        self.unsynced.shrink_to_fit();
+    }
+
+    /// About what its queues of batches in progress take, which all grow alike.
+    pub fn queue_bytes(&self) -> usize {
+        self.unsynced.capacity() * 3 * size_of::<Unsynced>()
     }
 
     /// Ends all appends to this log, and tells everyone who waits on it why.

@@ -53,6 +53,14 @@ impl Tail {
         !self.pages.is_empty()
     }
 
+    pub fn parked_bytes(&self) -> usize {
+        self.parked.as_ref().map_or(0, |parked| parked.len())
+    }
+
+    pub fn shrink(&mut self) {
+        self.pages.shrink_to_fit();
+    }
+
     pub fn append(&mut self, mut bytes: &[u8], cache: &mut Cache) {
         if let Some(parked) = self.parked.take() {
             self.end = self.end.block_start();

@@ -33,6 +33,10 @@ impl Timeline {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.groups.shrink_to_fit();
+    }
+
     pub fn observe(&mut self, commit: &Commit, stages: &mut Stages, now: Moment) {
         let reached = [
             (Stage::Queue, commit.started.max(commit.written())),

@@ -46,6 +46,7 @@ impl Topic {
             segment_bytes,
             stamps_append_time,
             flush_within: is_async.then_some(flush_within),
+            lifecycle: self.settings.lifecycle(),
         };
         let mut logs: Vec<_> =
             self.shards.iter().copied().zip(self.stored.logs.iter().map(spec)).collect();

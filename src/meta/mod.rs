@@ -8,4 +8,5 @@ mod settings;
 mod writer;
 
 pub use catalog::{Catalog, Route, Topic, Update};
+pub use settings::Settings;
 pub use writer::{Command, Extent, MetaError, NewTopic, Persist, Summary, Writer, check_name};

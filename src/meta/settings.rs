@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
+use crate::log::{Compaction, Lifecycle};
 
-const NAMES: &str = "flush.mode, flush.ms, max.message.bytes, message.timestamp.type, partition.groups and segment.bytes";
+const NAMES: &str = "cleanup.policy, delete.retention.ms, flush.mode, flush.ms, max.message.bytes, \
+    message.timestamp.type, min.cleanable.dirty.ratio, partition.groups, retention.bytes, \
+    retention.ms, segment.bytes and segment.ms";
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const MAX_QUOTED_BYTES: usize = 64;
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub max_batch_bytes: usize,
     pub stamps_append_time: bool,
@@ -19,6 +23,13 @@ pub struct Settings {
     pub is_async: bool,
     pub flush_within: Duration,
     pub groups: Option<u16>,
+    /// The two parts of `cleanup.policy`.
+    pub deletes: bool,
+    pub compacts: bool,
+    segment_ms: i64,
+    retention_ms: Option<i64>,
+    retention_bytes: Option<u64>,
+    compaction: Compaction,
 }
 
 impl Settings {
@@ -33,6 +44,12 @@ impl Settings {
             is_async: false,
             flush_within: Duration::from_millis(10),
             groups: None,
+            deletes: true,
+            compacts: false,
+            segment_ms: 7 * DAY_MS,
+            retention_ms: Some(7 * DAY_MS),
+            retention_bytes: None,
+            compaction: Compaction { dirty_ratio: 0.5, tombstone_ms: DAY_MS },
         };
         for (name, value) in given {
             settings.set(Given { name, value })?;
@@ -40,12 +57,28 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn lifecycle(&self) -> Lifecycle {
+        Lifecycle {
+            segment_ms: self.segment_ms,
+            retention_ms: self.retention_ms.filter(|_| self.deletes),
+            retention_bytes: self.retention_bytes.filter(|_| self.deletes),
+            compaction: self.compacts.then_some(self.compaction),
+        }
+    }
+
     fn set(&mut self, given: Given) -> Result<(), String> {
+        const LONG: u64 = i64::MAX as u64;
         match given.name {
-            "flush.mode" => self.is_async = given.picks_second_of(["sync", "async"])?,
-            "flush.ms" => {
-                self.flush_within = Duration::from_millis(given.number(0..=i64::MAX as u64)?)
+            "cleanup.policy" => {
+                [self.compacts, self.deletes] = given.some_of(["compact", "delete"])?
             }
+            "delete.retention.ms" => self.compaction.tombstone_ms = given.number(0..=LONG)? as i64,
+            "min.cleanable.dirty.ratio" => self.compaction.dirty_ratio = given.ratio()?,
+            "retention.bytes" => self.retention_bytes = given.limit()?.map(|bytes| bytes as u64),
+            "retention.ms" => self.retention_ms = given.limit()?,
+            "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
+            "flush.mode" => self.is_async = given.picks_second_of(["sync", "async"])?,
+            "flush.ms" => self.flush_within = Duration::from_millis(given.number(0..=LONG)?),
             "max.message.bytes" => {
                 self.max_batch_bytes =
                     MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
@@ -84,6 +117,34 @@ impl Given<'_> {
         Ok(number)
     }
 
+    /// `None` is no limit.
+    fn limit(self) -> Result<Option<i64>, String> {
+        let number = self.value.trim().parse::<i64>().ok().filter(|&number| number >= -1);
+        let number = number.ok_or_else(|| self.refuse("a number from 0, or -1 for no limit"))?;
+        *self.value = number.to_string();
+        Ok(Some(number).filter(|&number| number >= 0))
+    }
+
+    fn ratio(self) -> Result<f64, String> {
+        let ratio = self.value.trim().parse::<f64>().ok().filter(|it| (0.0..=1.0).contains(it));
+        let ratio = ratio.ok_or_else(|| self.refuse("a number from 0 to 1"))?;
+        *self.value = format!("{:?}", ratio.abs());
+        Ok(ratio)
+    }
+
+    /// Which of `words` a list with commas has. It must have one at least.
+    fn some_of(self, words: [&str; 2]) -> Result<[bool; 2], String> {
+        let mut chosen = [false; 2];
+        for part in self.value.split(',') {
+            let word = words.iter().position(|word| word.eq_ignore_ascii_case(part.trim()));
+            let expected = || format!("{} or {}", words.join(", "), words.join(","));
+            chosen[word.ok_or_else(|| self.refuse(&expected()))?] = true;
+        }
+        let named = words.into_iter().zip(chosen).filter_map(|(word, is_in)| is_in.then_some(word));
+        *self.value = named.collect::<Vec<_>>().join(",");
+        Ok(chosen)
+    }
+
     fn picks_second_of(self, words: [&str; 2]) -> Result<bool, String> {
         let chosen = words.iter().position(|word| word.eq_ignore_ascii_case(self.value.trim()));
         let chosen = chosen.ok_or_else(|| self.refuse(&words.join(" or ")))?;
@@ -114,6 +175,25 @@ mod tests {
     fn a_value_may_have_spaces_and_any_letter_case() {
         assert!(parse("flush.mode", " Async\r").unwrap().is_async);
         assert_eq!(parse("flush.ms", "25 ").unwrap().flush_within, Duration::from_millis(25));
+    }
+
+    #[test]
+    fn the_cleanup_policy_decides_which_settings_apply() {
+        let lifecycle = |policy| parse("cleanup.policy", policy).unwrap().lifecycle();
+        let applies = |it: Lifecycle| (it.retention_ms.is_some(), it.compaction.is_some());
+        assert_eq!(
+            ["delete", "Compact", " delete , compact"].map(lifecycle).map(applies),
+            [(true, false), (false, true), (true, true)]
+        );
+        assert_eq!(parse("retention.ms", "-1").unwrap().lifecycle().retention_ms, None);
+        for (name, value) in [
+            ("cleanup.policy", ""),
+            ("retention.bytes", "-2"),
+            ("segment.ms", "0"),
+            ("min.cleanable.dirty.ratio", "NaN"),
+        ] {
+            assert!(parse(name, value).unwrap_err().starts_with(name));
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use crate::base::units::{MIB, format_bytes};
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
 /// Descriptors that are neither connections nor logs' files.
-const PROCESS_DESCRIPTORS: usize = 32;
+const PROCESS_DESCRIPTORS: usize = 56;
 const SHARD_DESCRIPTORS: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,7 @@ pub struct Config {
     pub advertise: Option<(String, u16)>,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<u64>,
+    pub disk_reserve_bytes: Option<u64>,
     pub allow_anonymous: bool,
     pub busy_poll: Duration,
 }
@@ -63,7 +64,8 @@ impl Config {
             .map_err(ServerError::Config)?;
         let descriptors = (raise_descriptor_limit().saturating_sub(PROCESS_DESCRIPTORS) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
-        let limits = Limits::new((memory_bytes - PROCESS_BYTES) / shards, descriptors);
+        let limits =
+            Limits { shards, ..Limits::new((memory_bytes - PROCESS_BYTES) / shards, descriptors) };
         if limits.connections == 0 {
             return refuse(format!(
                 "the limit on open files is too low for {shards} shard(s); raise it with ulimit -n"

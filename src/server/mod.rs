@@ -23,9 +23,10 @@ use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
 use crate::io::chores::Chores;
 use crate::io::uring::{Bell, Uring};
-use crate::io::{Blocking, DiskError, Io, Socket};
+use crate::io::{Blocking, DiskError, Io, Socket, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
+use crate::log::{Hotline, Janitor};
 use crate::shard::Shard;
 use crate::shard::mail::Switchboard;
 
@@ -55,8 +56,12 @@ pub enum ServerError {
 
 /// Runs a broker until SIGTERM or SIGINT. All that it accepted is synced when this returns `Ok`.
 pub fn serve(config: &Config) -> Result<(), ServerError> {
-    let Resources { cpus, memory_bytes, limits } = config.resources()?;
+    process::map_large_allocations();
+    let Resources { cpus, memory_bytes, mut limits } = config.resources()?;
     let lock = system::lock_directory(&config.data_dir)?;
+    limits.disk_reserve_bytes =
+        config.disk_reserve_bytes.unwrap_or_else(|| system::default_reserve_bytes(&lock));
+    let layout = Layout::new(&config.data_dir);
     let (listener, address) = system::listen(config)?;
     let (host, port) = config.advertised(address)?;
     // Every thread of the broker stays on its CPUs.
@@ -74,53 +79,51 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         .and_then(|bell| new_ring(1, &cpus, bell, chores.clone(), &lock))
         .map_err(ServerError::Uring)?;
     background::start(worker, Arc::clone(&switchboard)).map_err(ServerError::Thread)?;
-    let booted = boot::boot(
-        &Blocking::new(&mut ring),
-        &Layout::new(&config.data_dir),
-        cpus.len(),
-        limits,
-        rand::make_rng(),
-    )?;
+    let booted =
+        boot::boot(&Blocking::new(&mut ring), &layout, cpus.len(), limits, rand::make_rng())?;
     drop(ring);
+    process::trim_heap();
 
     tracing::info!(
-        "keelmq {} on {:?}: {} shard(s) on CPU(s) {cpus:?}, io_uring, direct I/O, {} of memory",
+        "keelmq {} on {:?}: {} shard(s) on CPU(s) {cpus:?}, io_uring, direct I/O, {} of memory, {} of disk in reserve",
         env!("CARGO_PKG_VERSION"),
         config.data_dir,
         cpus.len(),
         format_bytes(memory_bytes as u64),
+        format_bytes(limits.disk_reserve_bytes),
     );
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let identity = Identity { cluster: booted.cluster, host, port };
     let all_started = Barrier::new(cpus.len() + 1);
     let (shards, socket) = (cpus.len(), Socket::of_listener(&listener));
+    let janitor_bell = Bell::new().map_err(ServerError::Uring)?;
+    let (hotline, orders) = Hotline::new(Arc::clone(&janitor_bell).into());
+    let (lock, chores, cpus) = (&lock, &chores, &cpus);
     thread::scope(|scope| {
+        spawn(scope, "janitor".into(), move || {
+            process::lower_priority();
+            let ring = new_ring(1, cpus, janitor_bell, chores.clone(), lock);
+            let mut ring = ring.unwrap_or_else(|error| give_up(&ServerError::Uring(error)));
+            Janitor::new(orders, layout, limits).run(&mut ring);
+        });
         let mut threads = Vec::new();
         for (((plan, mailbox), bell), &cpu) in
-            booted.plans.into_iter().zip(mailboxes).zip(bells).zip(&cpus)
+            booted.plans.into_iter().zip(mailboxes).zip(bells).zip(cpus)
         {
-            let (chores, identity, lock, all_started) =
-                (chores.clone(), identity.clone(), &lock, &all_started);
-            let builder = thread::Builder::new().name(format!("shard-{}", plan.id.0));
-            let shard = move || {
-                let ring = cpus::pin_thread(&[cpu])
-                    .and_then(|()| new_ring(limits.receive_buffers, &[cpu], bell, chores, lock));
+            let (identity, all_started) = (identity.clone(), &all_started);
+            let desk = hotline.desk(Arc::clone(&bell).into());
+            threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
+                let ring = cpus::pin_thread(&[cpu]).and_then(|()| {
+                    new_ring(limits.receive_buffers, &[cpu], bell, chores.clone(), lock)
+                });
                 let mut ring = ring.unwrap_or_else(|error| give_up(&ServerError::Uring(error)));
                 let protocol = Kafka::new(identity, limits, plan.epoch, plan.id, shards);
-                let shard = Shard::new(plan, mailbox, socket, protocol, ring.now().moment);
+                let shard = Shard::new(plan, mailbox, desk, socket, protocol, ring.now().moment);
                 all_started.wait();
-                // The others would wait for this shard for ever, and recovery expects any crash.
-                panic::catch_unwind(panic::AssertUnwindSafe(|| {
-                    shard.run(&mut ring, config.busy_poll)
-                }))
-                .unwrap_or_else(|_| std::process::abort())
-            };
-            threads.push(
-                builder
-                    .spawn_scoped(scope, shard)
-                    .unwrap_or_else(|error| give_up(&ServerError::Thread(error))),
-            );
+                shard.run(&mut ring, config.busy_poll)
+            }));
         }
+        drop(hotline);
         all_started.wait();
         tracing::info!("listening on {address}");
         let unclean = threads
@@ -132,6 +135,19 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     })?;
     tracing::info!("stopped; everything is synced");
     Ok(())
+}
+
+/// A panic ends the process: the other threads would wait for ever, and recovery expects any crash.
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: String,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> thread::ScopedJoinHandle<'scope, T> {
+    let work = || {
+        panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
+    };
+    let spawned = thread::Builder::new().name(name).spawn_scoped(scope, work);
+    spawned.unwrap_or_else(|error| give_up(&ServerError::Thread(error)))
 }
 
 fn new_ring(
@@ -146,7 +162,7 @@ fn new_ring(
     Ok(ring)
 }
 
-/// For a shard that cannot start. No shard has served anything yet.
+/// For a thread that cannot start. No shard has served anything yet.
 fn give_up(error: &ServerError) -> ! {
     tracing::error!("{error}");
     std::process::exit(1)

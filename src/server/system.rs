@@ -11,6 +11,7 @@ use std::time::Duration;
 use nix::sys::socket::{Backlog, setsockopt, sockopt};
 
 use super::{Config, ServerError};
+use crate::base::units::MIB;
 use crate::io::DiskError;
 
 /// Creates the data directory if need be, and locks it for as long as the result is open.
@@ -36,6 +37,12 @@ fn create_directory(path: &Path) -> io::Result<File> {
         File::open(parent)?.sync_all()?;
     }
     File::open(path)
+}
+
+/// A twentieth of the file system that holds `directory`, up to a gibibyte.
+pub fn default_reserve_bytes(directory: &File) -> u64 {
+    let size = nix::sys::statvfs::fstatvfs(directory).map(|it| it.blocks() * it.fragment_size());
+    (size.unwrap_or(u64::MAX) / 20 / MIB as u64).clamp(1, 1024) * MIB as u64
 }
 
 /// Returns the listener and the address that it got.

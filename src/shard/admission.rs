@@ -39,6 +39,11 @@ impl Admission {
         }
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        let pool_bytes: usize = self.pools.iter().map(|pool| pool.total_bytes).sum();
+        pool_bytes + self.calls.used_bytes() + self.inboxes.used_bytes()
+    }
+
     /// The pool that a buffer of this capacity belongs to.
     pub fn pool_of(&self, capacity: usize) -> Need {
         if capacity <= self.max_ordinary_bytes { Need::Buffer } else { Need::LargeBuffer }

@@ -7,7 +7,7 @@ use super::admission::{Admission, Need};
 use super::calls::CallKey;
 use super::inbox::{self, Head, Inbox};
 use super::seats::Seat;
-use crate::base::budget::Permit;
+use crate::base::budget::{Demand, Permit};
 use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
 use crate::base::stages::{Stage, Stages};
@@ -17,7 +17,7 @@ use crate::io::{Completion, DirectBuffer, Io, Message, Op, Output, Socket, Socke
 
 /// How long a client may take to send a request that it has begun, or go without taking its reply.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long it may go without sending more of a request, while others wait for the buffer.
+/// How long it may stall in either, while others wait for the memory that it holds.
 const CONTENDED_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_CALLS: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 64 * KIB;
@@ -65,6 +65,8 @@ pub struct Connection {
     partial: Option<Partial>,
     /// When the send in flight last got anywhere, and its size.
     sending: Option<(Moment, usize)>,
+    /// Whether others have lacked the memory of its records since then.
+    demands: Vec<Demand>,
     /// The overlapping calls' replies in `replies`, and those being sent.
     timed: [Option<Timed>; 2],
     permit: Permit,
@@ -91,6 +93,7 @@ impl Connection {
             is_shutting_down: false,
             partial: None,
             sending: None,
+            demands: Vec::new(),
             timed: [None; 2],
             permit,
             is_stirred: false,
@@ -208,12 +211,16 @@ impl Connection {
             if replies.is_empty() || self.state == State::Aborted {
                 recycle(replies, spare);
             } else {
-                self.sending = Some((now, replies.bytes.len()));
+                self.note_sending(&replies, now);
                 self.timed = [None, self.timed[0]];
                 self.submit(io, SocketOp::Send(replies));
             }
         }
         self.account();
+    }
+
+    fn note_sending(&mut self, message: &Message, now: Moment) {
+        (self.sending, self.demands) = (Some((now, message.bytes.len())), message.demands());
     }
 
     pub fn handle(
@@ -231,11 +238,11 @@ impl Connection {
         }
         match (op, completion.result) {
             (SocketOp::Send(message), _) if !message.is_sent() && self.state != State::Aborted => {
-                self.sending = Some((now, message.bytes.len()));
+                self.note_sending(&message, now);
                 self.submit(io, SocketOp::Send(message));
             }
             (SocketOp::Send(message), _) => {
-                self.sending = None;
+                (self.sending, self.demands) = (None, Vec::new());
                 if let Some(Timed { ready, replies }) = self.timed[1].take() {
                     stages.record(Stage::Reply, now - ready, replies);
                 }
@@ -289,7 +296,15 @@ impl Connection {
             now - begun >= PATIENCE
                 || (now - grown >= CONTENDED_PATIENCE && admission.first_in_line(pool).is_some())
         };
-        let is_slow_to_take = |(progressed, _)| now - progressed >= PATIENCE;
+        let is_in_the_way = || {
+            self.demands.iter().any(Demand::is_unmet)
+                || admission.first_in_line(Need::Call).is_some()
+                || self.inbox.is_shared()
+        };
+        let is_slow_to_take = |(progressed, _)| {
+            now - progressed >= PATIENCE
+                || (now - progressed >= CONTENDED_PATIENCE && is_in_the_way())
+        };
         self.state != State::Aborted
             && (self.partial.is_some_and(is_slow_to_send)
                 || self.sending.is_some_and(is_slow_to_take))

@@ -19,7 +19,7 @@ use super::Outcome;
 use super::mail::Mail;
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::format::layout::{Layout, METADATA};
-use crate::io::{Completion, DiskError, Io, Op, PathOp, Script, Token};
+use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::log::{LogSpec, OpenLog};
 use crate::meta::{Command, Extent, MetaError, Persist, Summary, Update, Writer};
 
@@ -80,6 +80,13 @@ impl Controller {
     }
 
     pub fn handle(&mut self, completion: Completion) {
+        // A write that found no room has left at most a torn tail, which the next one replaces.
+        if self.step == Step::Persist
+            && matches!(completion.op, Op::File(_, FileOp::Write { .. }))
+            && completion.result.as_ref().is_err_and(is_out_of_space)
+        {
+            self.is_in_doubt = false;
+        }
         self.script.handle(completion);
         self.awaited -= 1;
     }
@@ -91,7 +98,8 @@ impl Controller {
     pub fn poll(&mut self, io: &mut dyn Io, outbox: &mut Vec<(ShardId, Mail)>) {
         while self.awaited == 0 && (self.step != Step::Idle || !self.commands.is_empty()) {
             if let Some(op) = self.script.next_op() {
-                self.is_in_doubt |= self.step == Step::Persist && matches!(op, Op::File(..));
+                self.is_in_doubt |=
+                    self.step == Step::Persist && matches!(op, Op::File(_, FileOp::Write { .. }));
                 io.submit(Token::Script, op);
                 self.awaited = 1;
             } else {

@@ -28,6 +28,9 @@ const SWEEP: Duration = Duration::from_secs(1);
 /// About what a call takes in all the places that keep track of it.
 const CALL_BYTES: usize = 256;
 
+/// About what an idle connection takes outside its own record: its receive, and its spare lists.
+const CONNECTION_BYTES: usize = 1024;
+
 /// What a turn lends to the work on one connection.
 struct Turn<'a> {
     io: &'a mut dyn Io,
@@ -107,6 +110,12 @@ impl<P: Protocol> Front<P> {
 
     pub fn is_idle(&self) -> bool {
         self.connections.is_empty()
+    }
+
+    /// About what its connections and their requests hold.
+    pub fn memory_bytes(&self) -> usize {
+        let fixed_bytes = self.connections.capacity() * size_of::<Connection>();
+        fixed_bytes + self.connections.len() * CONNECTION_BYTES + self.admission.memory_bytes()
     }
 
     pub fn deadline(&self) -> Option<Moment> {

@@ -58,6 +58,11 @@ impl Inbox {
         }
     }
 
+    /// Whether it keeps a buffer that other connections could use.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Borrowed(_) | Self::Pooled(_))
+    }
+
     /// The first frame without its prefix, given its [`Head::Whole`] size.
     pub fn peek(&self, total_bytes: usize) -> &[u8] {
         &self.bytes()[PREFIX_BYTES..total_bytes]

@@ -34,7 +34,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io, Socket, Token};
-use crate::log::{Engine, Journal, OpenLog};
+use crate::log::{Desk, Engine, Journal, OpenLog};
 use crate::meta::{Catalog, Writer};
 
 /// The shard that accepts connections and writes the metadata.
@@ -81,10 +81,17 @@ pub struct Shard<P: Protocol> {
 }
 
 impl<P: Protocol> Shard<P> {
-    pub fn new(plan: Plan, mailbox: Mailbox, listener: Socket, protocol: P, now: Moment) -> Self {
+    pub fn new(
+        plan: Plan,
+        mailbox: Mailbox,
+        desk: Desk,
+        listener: Socket,
+        protocol: P,
+        now: Moment,
+    ) -> Self {
         let Plan { id, limits, layout, epoch, journal, logs, catalog, writer } = plan;
-        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, now);
-        logs.into_iter().for_each(|log| engine.open_log(log));
+        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
+        logs.into_iter().for_each(|log| engine.open_log(log, now));
         Self {
             id,
             front: Front::new(id, limits, protocol),
@@ -142,8 +149,8 @@ impl<P: Protocol> Shard<P> {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
             self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
             let had_local_mail = self.route(io, now);
+            self.engine.poll(io, now, self.front.memory_bytes());
             self.release_dropped_logs();
-            self.engine.poll(io, now);
             self.collect_outcomes();
             if !self.route(io, now) && !had_local_mail && self.outbox.is_empty() {
                 break;
@@ -180,7 +187,9 @@ impl<P: Protocol> Shard<P> {
 
     fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
         match completion.token {
-            Token::Journal | Token::LogFile(_) => self.engine.handle(completion, io),
+            Token::Journal | Token::LogFile(_) | Token::Space => {
+                self.engine.handle(completion, io, now.moment)
+            }
             Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
             Token::Script => self.controller().handle(completion),
             Token::Listener => {
@@ -192,7 +201,7 @@ impl<P: Protocol> Shard<P> {
                     accepted.map(|(seat, socket)| (seat.shard(), Mail::Connection(seat, socket))),
                 );
             }
-            Token::Nobody => {}
+            Token::Errand(_) | Token::Nobody => {}
         }
     }
 
@@ -227,14 +236,18 @@ impl<P: Protocol> Shard<P> {
             Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
             Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
             Mail::OpenLog(log) => {
-                self.engine.open_log(*log);
+                self.engine.open_log(*log, now.moment);
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::Publish(updates) => {
                 updates.iter().for_each(|update| self.catalog.apply(update));
                 self.outbox.push((FIRST, Mail::Applied));
             }
-            Mail::DropLog(log) => self.dropping.push(log),
+            Mail::DropLog(log) => {
+                // At once, so that what it has to close goes out in this turn.
+                self.engine.drop_log(log);
+                self.dropping.push(log);
+            }
             Mail::Applied => self.controller().on_applied(),
         }
     }

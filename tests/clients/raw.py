@@ -4,6 +4,7 @@ import socket
 import struct
 from typing import NamedTuple
 
+BATCH_HEADER_BYTES = 61
 PATIENCE_S = 30
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]  # in the order of their ids
 

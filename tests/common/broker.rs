@@ -40,11 +40,12 @@ pub struct Options {
     /// May exceed the number of CPUs; shards then share them.
     pub shards: usize,
     pub memory: Option<&'static str>,
+    pub disk_reserve: Option<&'static str>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { shards: 3, memory: None }
+        Self { shards: 3, memory: None, disk_reserve: None }
     }
 }
 
@@ -64,6 +65,9 @@ impl Options {
         command.args(["--listen", listen, "--cpus", &cpus.join(",")]);
         if let Some(memory) = self.memory {
             command.args(["--memory", memory]);
+        }
+        if let Some(reserve) = self.disk_reserve {
+            command.args(["--disk-reserve", reserve]);
         }
         command
     }

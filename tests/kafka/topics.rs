@@ -136,7 +136,7 @@ fn validate_only_judges_a_topic_without_creating_it() {
 
 #[test]
 fn validating_many_wide_topics_stays_within_the_brokers_memory() {
-    let broker = Broker::spawn(Options { shards: 1, memory: Some("128MiB") });
+    let broker = Broker::spawn(Options { memory: Some("128MiB"), ..Options::shards(1) });
     let topics = (0..8000).map(|n| new_topic(&n.to_string(), 15_000, &[])).collect();
     let request = CreateTopicsRequest::default().with_topics(topics).with_validate_only(true);
     let results = broker.connect().call(CREATE_TOPICS, &request).topics;

@@ -24,7 +24,7 @@ use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
 /// What the tests below cover, which is exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 11] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 12] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -35,6 +35,7 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 11] = [
     (ApiKey::ApiVersions, 0..=4),
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::DeleteTopics, 1..=6),
+    (ApiKey::DeleteRecords, 0..=2),
     (ApiKey::InitProducerId, 0..=5),
 ];
 

@@ -1,13 +1,9 @@
 //! Writes batches, as a producer sends them.
 
-use std::io::{self, Write};
-
-use super::codec::XERIAL_HEADER;
+use super::compress::compress;
 use super::header::PREFIX_BYTES;
 use super::record::{self, Parsed};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Header};
-
-const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 /// Where a batch stands in an idempotent producer's writes to one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,8 +82,7 @@ impl BatchBuilder {
     fn write(&self, sequence: Sequence, out: &mut Vec<u8>) -> Result<(), BatchError> {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER_BYTES]);
-        compress(self.codec, &self.records, out)
-            .map_err(|_| BatchError::CompressionFailed(self.codec))?;
+        compress(self.codec, &self.records, out)?;
         let batch = &mut out[start..];
         let mut header = BatchHeader {
             base_offset: 0,
@@ -107,36 +102,4 @@ impl BatchBuilder {
         batch[..HEADER_BYTES].copy_from_slice(&header.encode());
         Ok(())
     }
-}
-
-/// Appends `records` to `out`, in the form of `codec` that every Kafka client reads.
-fn compress(codec: Codec, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    match codec {
-        Codec::None => out.extend_from_slice(records),
-        Codec::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-            encoder.write_all(records)?;
-            encoder.finish()?;
-        }
-        Codec::Snappy => {
-            out.extend_from_slice(XERIAL_HEADER);
-            let mut encoder = snap::raw::Encoder::new();
-            for block in records.chunks(XERIAL_BLOCK_BYTES) {
-                let start = out.len() + 4;
-                out.resize(start + snap::raw::max_compress_len(block.len()), 0);
-                let size_bytes = encoder.compress(block, &mut out[start..])?;
-                out[start - 4..start].copy_from_slice(&(size_bytes as u32).to_be_bytes());
-                out.truncate(start + size_bytes);
-            }
-        }
-        Codec::Lz4 => {
-            use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
-            let info = FrameInfo::new().block_size(BlockSize::Max64KB);
-            let mut encoder = FrameEncoder::with_frame_info(info, out);
-            encoder.write_all(records)?;
-            encoder.finish()?;
-        }
-        Codec::Zstd => out.extend(zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL)?),
-    }
-    Ok(())
 }

@@ -226,6 +226,28 @@ impl Stream<'_> {
         Ok(())
     }
 
+    /// Reads a field, and gives it to `sink` a piece at a time.
+    #[inline(always)]
+    pub fn pass(
+        &mut self,
+        mut length_bytes: usize,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Result<(), BatchError> {
+        while length_bytes > self.filled - self.at {
+            // A huge field is refused on its word, before any of it is decompressed.
+            self.check_room(length_bytes)?;
+            sink(&self.buffer[self.at..self.filled]);
+            length_bytes -= self.filled - self.at;
+            self.at = self.filled;
+            if !self.refill()? {
+                return Err(BatchError::MissingRecords);
+            }
+        }
+        sink(&self.buffer[self.at..self.at + length_bytes]);
+        self.at += length_bytes;
+        Ok(())
+    }
+
     /// Replaces the buffer's piece, which has been read. Returns whether there was another.
     #[cold]
     fn refill(&mut self) -> Result<bool, BatchError> {
@@ -264,18 +286,8 @@ impl Input for Stream<'_> {
     }
 
     #[inline(always)]
-    fn field(&mut self, mut length_bytes: usize) -> Result<(), BatchError> {
-        while length_bytes > self.filled - self.at {
-            // A huge field is refused on its word, before any of it is decompressed.
-            self.check_room(length_bytes)?;
-            length_bytes -= self.filled - self.at;
-            self.at = self.filled;
-            if !self.refill()? {
-                return Err(BatchError::MissingRecords);
-            }
-        }
-        self.at += length_bytes;
-        Ok(())
+    fn field(&mut self, length_bytes: usize) -> Result<(), BatchError> {
+        self.pass(length_bytes, |_| {})
     }
 
     fn position(&self) -> usize {

@@ -24,7 +24,7 @@ const CRC_COVERS_FROM: usize = 21;
 const MAGIC_AT: usize = 16;
 const MAGIC: i8 = 2;
 
-const CODEC_MASK: i16 = 0b111;
+pub(super) const CODEC_MASK: i16 = 0b111;
 pub(super) const APPEND_TIME: i16 = 1 << 3;
 const TRANSACTIONAL: i16 = 1 << 4;
 const CONTROL: i16 = 1 << 5;
@@ -120,6 +120,15 @@ impl BatchHeader {
     /// Whether every record's time is `max_timestamp`, whatever the record itself says.
     pub fn has_append_time(&self) -> bool {
         self.attributes & APPEND_TIME != 0
+    }
+
+    /// The time of one of its records.
+    pub(super) fn time_of(&self, timestamp_delta: i64) -> i64 {
+        if self.has_append_time() {
+            self.max_timestamp
+        } else {
+            self.base_timestamp.wrapping_add(timestamp_delta)
+        }
     }
 
     /// Gives every record the broker's time. `body` is the bytes after the header.

@@ -1,12 +1,13 @@
 //! Kafka's record batch, version 2: what producers send, the log stores and consumers fetch.
 //!
 //! A batch is a fixed [`BatchHeader`] and a body of records, which may be compressed as a whole.
-//! The broker never re-encodes a body: a [`Validator`] checks it and says what the header must be.
+//! A [`Validator`] checks a body and says what the header must be; only compaction re-encodes one.
 //! Clients write batches with a [`BatchBuilder`] and read them with [`batches`] and a
 //! [`RecordReader`]. No input makes any of them panic.
 
 mod build;
 mod codec;
+mod compress;
 mod decompress;
 mod error;
 mod header;
@@ -15,6 +16,7 @@ mod read;
 mod record;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod validate;
 
 pub use build::{BatchBuilder, Sequence};

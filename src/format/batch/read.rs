@@ -90,11 +90,7 @@ impl RecordReader {
 fn next_record<'a>(batch: &BatchHeader, input: &mut Slice<'a>) -> Result<Record<'a>, BatchError> {
     let mut headers = Vec::new();
     let record = record::parse(input, |name, value| headers.push(Header { name, value }))?;
-    let timestamp_ms = if batch.has_append_time() {
-        batch.max_timestamp
-    } else {
-        batch.base_timestamp.wrapping_add(record.timestamp_delta)
-    };
+    let timestamp_ms = batch.time_of(record.timestamp_delta);
     let offset = batch.base_offset.wrapping_add(record.offset_delta.into());
     Ok(Record { offset, timestamp_ms, key: record.key, value: record.value, headers })
 }

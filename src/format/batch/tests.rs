@@ -116,6 +116,12 @@ fn refusal(batch: &[u8]) -> BatchErrorKind {
     validate(batch).unwrap_err().kind()
 }
 
+fn first_at_or_after(batch: &[u8], sought_ms: i64) -> Option<(i64, i64)> {
+    let mut times = Vec::new();
+    Validator::new().each_time(batch, |offset, unix_ms| times.push((offset, unix_ms))).unwrap();
+    times.into_iter().find(|&(_, unix_ms)| unix_ms >= sought_ms)
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -188,7 +194,7 @@ proptest! {
         let batch = edit(&build(codec, &messages), |header, _| header.base_offset = 100);
         let mut times = (100..).zip(messages.iter().map(|message| message.timestamp_ms));
         let expected = times.find(|&(_, record_ms)| record_ms >= time_ms);
-        prop_assert_eq!(Validator::new().first_at_or_after(&batch, time_ms), Ok(expected));
+        prop_assert_eq!(first_at_or_after(&batch, time_ms), expected);
     }
 }
 
@@ -277,8 +283,8 @@ fn append_time_overrides_every_records_time() {
     batch[..HEADER_BYTES].copy_from_slice(&header.encode());
     let times: Vec<_> = read(&batch).unwrap().iter().map(|m| m.timestamp_ms).collect();
     assert_eq!(times, [500; 3]);
-    assert_eq!(Validator::new().first_at_or_after(&batch, 2), Ok(Some((0, 500))));
-    assert_eq!(Validator::new().first_at_or_after(&batch, 501), Ok(None));
+    assert_eq!(first_at_or_after(&batch, 2), Some((0, 500)));
+    assert_eq!(first_at_or_after(&batch, 501), None);
 }
 
 #[test]

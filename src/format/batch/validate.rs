@@ -12,12 +12,14 @@ use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 
 /// The window of zstd's level 19, and eight times the largest batch that clients send by default.
-const MAX_BLOCK_BYTES: usize = 8 << 20;
+const MAX_WINDOW_BYTES: usize = 8 << 20;
 
 /// Checks batches. Keep one per thread: it reuses up to 4 MiB of decompression state, and during
-/// a call may need [`MAX_BLOCK_BYTES`] more.
+/// a call may need a window more.
 pub struct Validator {
-    decompressor: Decompressor,
+    pub(super) decompressor: Decompressor,
+    /// Whether every record has a key, in the batch that passed last.
+    pub all_have_keys: bool,
 }
 
 impl Default for Validator {
@@ -27,9 +29,15 @@ impl Default for Validator {
 }
 
 impl Validator {
+    /// One that reads whatever a broker of any size has accepted.
     pub fn new() -> Self {
-        let limits = Limits { block_bytes: MAX_BLOCK_BYTES, total_bytes: MAX_DECOMPRESSED_BYTES };
-        Self { decompressor: Decompressor::new(limits) }
+        Self::with_window(MAX_WINDOW_BYTES)
+    }
+
+    /// One that refuses a larger zstd window or snappy block than `block_bytes`, a power of two.
+    pub fn with_window(block_bytes: usize) -> Self {
+        let limits = Limits { block_bytes, total_bytes: MAX_DECOMPRESSED_BYTES };
+        Self { decompressor: Decompressor::new(limits), all_have_keys: false }
     }
 
     /// How much it has decompressed so far, which is a measure of the time that it has taken.
@@ -50,7 +58,8 @@ impl Validator {
         header.check_crc(records)?;
         check_header(&header)?;
 
-        let max_timestamp = match header.codec()? {
+        let max_timestamp;
+        (max_timestamp, self.all_have_keys) = match header.codec()? {
             Codec::None => check_records(&header, &mut Slice::new(body)),
             codec => self.decompressor.with_stream(codec, body, |s| check_records(&header, s)),
         }?;
@@ -62,35 +71,25 @@ impl Validator {
         Ok(header)
     }
 
-    /// The offset and time of the first record in a stored batch whose time is at least `timestamp_ms`.
-    pub fn first_at_or_after(
+    /// Gives `visit` the offset and the time of each record in a stored batch.
+    pub fn each_time(
         &mut self,
         batch: &[u8],
-        timestamp_ms: i64,
-    ) -> Result<Option<(i64, i64)>, BatchError> {
+        mut visit: impl FnMut(i64, i64),
+    ) -> Result<(), BatchError> {
         let header = BatchHeader::parse(batch)?;
-        let body = body(&header, batch)?;
-        if header.max_timestamp < timestamp_ms {
-            return Ok(None);
-        }
-        if header.has_append_time() {
-            return Ok(Some((header.base_offset, header.max_timestamp)));
-        }
-        self.decompressor.with_stream(header.codec()?, body, |stream| {
-            for _ in 0..header.record_count {
+        self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
+            (0..header.record_count).try_for_each(|_| {
                 let record = record::parse(stream, |_, _| {})?;
-                let record_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);
-                if record_ms >= timestamp_ms {
-                    let offset = header.base_offset.wrapping_add(record.offset_delta.into());
-                    return Ok(Some((offset, record_ms)));
-                }
-            }
-            Ok(None)
+                let offset = header.base_offset.wrapping_add(record.offset_delta.into());
+                visit(offset, header.time_of(record.timestamp_delta));
+                Ok(())
+            })
         })
     }
 }
 
-fn body<'a>(header: &BatchHeader, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
+pub(super) fn body<'a>(header: &BatchHeader, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
     batch.get(HEADER_BYTES..header.total_bytes()).ok_or(BatchError::Truncated)
 }
 
@@ -113,9 +112,10 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     }
 }
 
-/// Checks that `input` holds just the records that `header` counts, and returns their latest time.
-fn check_records(header: &BatchHeader, input: &mut impl Input) -> Result<i64, BatchError> {
-    let mut max_timestamp = -1;
+/// Checks that `input` holds just the records that `header` counts, and returns their latest time
+/// and whether they all have keys.
+fn check_records(header: &BatchHeader, input: &mut impl Input) -> Result<(i64, bool), BatchError> {
+    let (mut max_timestamp, mut all_have_keys) = (-1, true);
     for index in 0..header.record_count {
         let record = record::parse(input, |_, _| {})?;
         if record.offset_delta != index {
@@ -123,9 +123,10 @@ fn check_records(header: &BatchHeader, input: &mut impl Input) -> Result<i64, Ba
         }
         let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
         max_timestamp = timestamp.max(max_timestamp);
+        all_have_keys &= record.key.is_some();
     }
     if !input.at_end()? {
         return Err(BatchError::ExtraRecords);
     }
-    Ok(max_timestamp)
+    Ok((max_timestamp, all_have_keys))
 }

@@ -32,6 +32,9 @@ pub struct Disk {
     pub failing: Option<Filter>,
     /// Syncs that succeed and do nothing, as if the program had left them out.
     pub skipped_syncs: Option<Filter>,
+    /// The most that all files may hold together. A write or a new file beyond it gets `ENOSPC`.
+    pub capacity_bytes: Option<usize>,
+    pub bytes_read: usize,
     /// The verb and path of each operation so far.
     pub history: Vec<(&'static str, PathBuf)>,
 }
@@ -96,6 +99,24 @@ impl Disk {
         files.map(|(path, _)| path.clone()).collect()
     }
 
+    /// The size of the files under a path.
+    pub fn used_bytes(&self, under: &Path) -> usize {
+        let size = |(path, node): (&PathBuf, &Node)| match node {
+            Node::File(inode) if path.starts_with(under) => self.inodes[*inode].bytes.len(),
+            _ => 0,
+        };
+        self.names.iter().map(size).sum()
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.capacity_bytes.map_or(1 << 50, |all| all.saturating_sub(self.used_bytes("/".as_ref())))
+    }
+
+    fn check_room(&self, bytes: usize) -> io::Result<()> {
+        let fits = bytes <= self.free_bytes();
+        if fits { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ENOSPC)) }
+    }
+
     pub fn open_files(&self) -> usize {
         self.open.len()
     }
@@ -137,10 +158,13 @@ impl Disk {
     ) -> io::Result<Output> {
         let (inode, path) = self.open.get(&file.0).expect("the file is open").clone();
         self.begin(op.verb(), &path)?;
+        let size = self.inodes[inode].bytes.len();
         match op {
-            FileOp::Read { at, into } => {
-                assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
-                let mut rest = self.inodes[inode].bytes.get(*at as usize..).unwrap_or_default();
+            FileOp::Read { at, bytes, into } => {
+                assert!((*at as usize | *bytes).is_multiple_of(BLOCK_BYTES));
+                let rest = self.inodes[inode].bytes.get(*at as usize..).unwrap_or_default();
+                let mut rest = &rest[..rest.len().min(*bytes)];
+                self.bytes_read += rest.len();
                 for buffer in into {
                     let (part, after) = rest.split_at(rest.len().min(buffer.room()));
                     buffer.append(part);
@@ -149,9 +173,12 @@ impl Disk {
             }
             FileOp::Write { at, from } => {
                 assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
-                self.change(inode, Change::Write { at: *at as usize, bytes: concat(from) });
+                let (at, bytes) = (*at as usize, concat(from));
+                self.check_room((at + bytes.len()).saturating_sub(size))?;
+                self.change(inode, Change::Write { at, bytes });
             }
             FileOp::Allocate { at, bytes } => {
+                self.check_room(((*at + *bytes) as usize).saturating_sub(size))?;
                 self.change(inode, Change::Grow((*at + *bytes) as usize))
             }
             FileOp::Truncate { bytes } => self.change(inode, Change::Truncate(*bytes as usize)),
@@ -179,6 +206,7 @@ impl Disk {
         match (op, self.names.get(path).copied()) {
             (PathOp::Open { .. }, Some(Node::File(inode))) => return Ok(self.open(inode, path)),
             (PathOp::Open { create: true }, None) if has_parent => {
+                self.check_room(1)?;
                 self.inodes.push(Inode::default());
                 self.name(vec![(path.into(), Some(Node::File(self.inodes.len() - 1)))]);
                 return Ok(self.open(self.inodes.len() - 1, path));
@@ -193,6 +221,9 @@ impl Disk {
                 }
             }
             (PathOp::List, Some(Node::Directory)) => return Ok(Output::Entries(self.list(path))),
+            (PathOp::MeasureSpace, Some(_)) => {
+                return Ok(Output::FreeBytes(self.free_bytes() as u64));
+            }
             (PathOp::Rename { to }, Some(node)) => {
                 self.name(vec![(path.into(), None), (to.clone(), Some(node))]);
             }

@@ -21,7 +21,7 @@ use super::{Completion, FileOp, Io, Op, Token};
 use crate::base::time::{Moment, Now};
 
 const STEP: Duration = Duration::from_micros(20);
-const START_UNIX_MS: i64 = 1_700_000_000_000;
+pub const START_UNIX_MS: i64 = 1_700_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crash {
@@ -87,6 +87,10 @@ impl World {
     /// A driver whose `wait` moves the world on, for code that runs alone.
     pub fn solo_driver(&self) -> Sim {
         Sim { steps_itself: true, ..self.driver() }
+    }
+
+    pub fn unix_ms(&self) -> i64 {
+        START_UNIX_MS + (self.state().now - Moment::default()).as_millis() as i64
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -167,7 +171,7 @@ impl Io for Sim {
 
     fn now(&self) -> Now {
         let moment = self.world.state().now;
-        Now { moment, unix_ms: START_UNIX_MS + (moment - Moment::default()).as_millis() as i64 }
+        Now { moment, unix_ms: self.world.unix_ms() }
     }
 
     /// Tests turn every shard after every step, so nobody needs waking.

@@ -141,12 +141,14 @@ fn file_entry<'a>(
     arguments: impl FnOnce() -> &'a mut Arguments,
 ) -> squeue::Entry {
     match op {
-        FileOp::Read { at, into } => {
-            let parts = &mut arguments().parts;
+        FileOp::Read { at, bytes, into } => {
+            let (parts, mut left_bytes) = (&mut arguments().parts, *bytes);
             parts.clear();
-            parts.extend(
-                into.iter().map(|b| libc::iovec { iov_base: b.end().cast(), iov_len: b.room() }),
-            );
+            parts.extend(into.iter().map(|buffer| {
+                let iov_len = buffer.room().min(left_bytes);
+                left_bytes -= iov_len;
+                libc::iovec { iov_base: buffer.end().cast(), iov_len }
+            }));
             opcode::Readv::new(fd, parts.as_ptr(), parts.len() as u32).offset(*at).build()
         }
         FileOp::Write { at, from } => {

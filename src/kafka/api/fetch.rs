@@ -179,7 +179,7 @@ impl Pending {
         let mut unserved = self.sources().filter(|source| source.backlog.bytes > 0).count();
         let mut taken_bytes = 0;
         for source in self.parts.iter_mut().filter_map(|part| part.state.as_mut().ok()) {
-            let Backlog { bytes: 1.., first_batch, first_batch_bytes, .. } = source.backlog else {
+            let Backlog { bytes: 1.., first_batch_bytes, .. } = source.backlog else {
                 continue;
             };
             let room_bytes = self
@@ -198,9 +198,10 @@ impl Pending {
                     .min(share_bytes)
                     .max(first_batch_bytes);
                 taken_bytes += limit_bytes;
-                context.tasks.push(
-                    source.task(log::Request::Query(Question::Read { first_batch, limit_bytes })),
-                );
+                context.tasks.push(source.task(log::Request::Query(Question::Read {
+                    offset: source.offset,
+                    limit_bytes,
+                })));
             }
         }
     }
@@ -220,13 +221,15 @@ impl Pending {
             for Part { index, state } in parts.by_ref().take(partitions) {
                 let found = state.and_then(|source| {
                     match source.is_read.then(|| outcomes.next_answer()).transpose()? {
-                        Some(Answer::Records(records)) => Ok((source.backlog.end.0, Some(records))),
+                        Some(Answer::Records(records)) => Ok((source.backlog, Some(records))),
                         Some(_) => unreachable!("the task was a read"),
-                        None => Ok((source.backlog.end.0, None)),
+                        None => Ok((source.backlog, None)),
                     }
                 });
-                let (error_code, start, (end, records)) = found
-                    .map_or_else(|refusal| (refusal.code(), -1, (-1, None)), |found| (0, 0, found));
+                let (error_code, start, end, records) = match found {
+                    Ok((backlog, records)) => (0, backlog.start.0, backlog.end.0, records),
+                    Err(refusal) => (refusal.code(), -1, -1, None),
+                };
                 let position = response.partition(PartitionResult {
                     index,
                     error_code,

@@ -2,6 +2,7 @@
 
 pub mod api_versions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 pub mod fetch;
 mod find_coordinator;
@@ -60,6 +61,7 @@ static APIS: &[Api] = &[
     guarded(ApiKey::ApiVersions, guard::API_VERSIONS, api_versions::begin),
     guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, create_topics::begin),
     guarded(ApiKey::DeleteTopics, guard::DELETE_TOPICS, delete_topics::begin),
+    guarded(ApiKey::DeleteRecords, guard::DELETE_RECORDS, delete_records::begin),
     guarded(ApiKey::InitProducerId, guard::INIT_PRODUCER_ID, init_producer_id::begin),
     Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
 ];

@@ -12,6 +12,7 @@ use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::produce::{self, PartitionResult, Response};
 use crate::log::{self, Answer, Append, Durability};
+use crate::meta::Settings;
 use crate::shard::Task;
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
@@ -58,12 +59,8 @@ pub fn begin(
                     ));
                 }
                 let records = partition.records.unwrap_or_default();
-                let header = check_batch(
-                    kafka,
-                    records,
-                    topic.clone()?.settings.max_batch_bytes,
-                    request.version,
-                )?;
+                let header =
+                    check_batch(kafka, records, &topic.clone()?.settings, request.version)?;
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
                 Ok(Task::Log(route, log::Request::Append(Append { header, body, durability })))
             });
@@ -76,15 +73,22 @@ pub fn begin(
 fn check_batch(
     kafka: &mut Kafka,
     records: &[u8],
-    max_bytes: usize,
+    settings: &Settings,
     version: i16,
 ) -> Result<BatchHeader, Refusal> {
+    let max_bytes = settings.max_batch_bytes;
     if records.len() > max_bytes {
         let message =
             format!("the batch has {} bytes, and max.message.bytes is {max_bytes}", records.len());
         return Err(Refusal::new(Code::MessageTooLarge, message));
     }
     let header = kafka.validator.validate(records)?;
+    if settings.compacts && !kafka.validator.all_have_keys {
+        return Err(Refusal::new(
+            Code::InvalidRecord,
+            "a record for a compacted topic needs a key",
+        ));
+    }
     if header.is_transactional() {
         return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
     }
@@ -142,7 +146,7 @@ fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_>
         Ok(Answer::Appended(appended)) => PartitionResult {
             base_offset: appended.base_offset.0,
             append_time_ms: appended.append_time_ms.unwrap_or(-1),
-            log_start_offset: 0,
+            log_start_offset: appended.start.0,
             ..none
         },
         Ok(_) => unreachable!("the task was an append"),

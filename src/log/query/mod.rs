@@ -3,7 +3,6 @@
 
 mod read;
 mod seek;
-mod view;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,18 +11,17 @@ use slab::Slab;
 
 use self::read::Read;
 use self::seek::Search;
-use self::view::{Interrupt, View};
 use super::disk::{Disk, Done, Purpose};
-use super::logs::{Logs, Queue};
+use super::logs::Logs;
 use super::state::Answers;
+use super::view::{Interrupt, View};
 use super::{Answer, Backlog, LogError, Question};
 use crate::base::budget::Budget;
-use crate::base::ids::{FileId, LogFile, LogId, Ticket};
+use crate::base::ids::{FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
-use crate::format::batch::Validator;
 use crate::io::FileOp;
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
@@ -39,6 +37,14 @@ enum Task {
 }
 
 impl Task {
+    fn lose_place(&mut self) {
+        match self {
+            Self::Probe(..) => {}
+            Self::Read(read) => read.lose_place(),
+            Self::Search(search, _) => search.lose_place(),
+        }
+    }
+
     fn answer(self, outcome: Result<(), LogError>) -> Result<Answer, LogError> {
         match self {
             Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
@@ -69,7 +75,6 @@ pub struct Queries {
     replies: Budget,
     loader: Loader,
     ahead: ReadAhead,
-    validator: Validator,
     /// Clients retry, and one line about each place is enough.
     reported: VecDeque<(FileId, u64)>,
 }
@@ -83,8 +88,7 @@ impl Queries {
             retry_at: Moment::default(),
             replies: Budget::new(limits.reply_bytes),
             loader: Loader::new(limits.load_bytes),
-            ahead: ReadAhead::new(limits.load_bytes),
-            validator: Validator::new(),
+            ahead: ReadAhead::new(limits.ahead_bytes),
             reported: VecDeque::new(),
         }
     }
@@ -99,10 +103,10 @@ impl Queries {
     ) {
         let task = match question {
             Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
-            Question::Read { first_batch, limit_bytes } => {
+            Question::Read { offset, limit_bytes } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
-                Task::Read(Read::new(first_batch, limit_bytes, self.replies.permit()))
+                Task::Read(Read::new(offset, limit_bytes, self.replies.permit()))
             }
             Question::Seek(seek) => Task::Search(Search::new(seek, self.replies.permit()), None),
         };
@@ -117,7 +121,7 @@ impl Queries {
     }
 
     pub fn on_loaded(&mut self, Done { file, op, result, .. }: Done, cache: &mut Cache) {
-        let FileOp::Read { at, into } = op else { unreachable!("a load is a read") };
+        let FileOp::Read { at, into, .. } = op else { unreachable!("a load is a read") };
         // An error may pass, so only bytes that are not there count as damage.
         let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
         if let Err(error) = result
@@ -137,6 +141,12 @@ impl Queries {
             self.ready.push_back(waiter);
         });
         self.retry_at = Moment::default();
+    }
+
+    /// Call it when a log's manifest has changed. No query then asks for a file that has left it.
+    pub fn on_moved(&mut self, log: LogId) {
+        let affected = self.queries.iter_mut().filter(|(_, query)| query.log == log);
+        affected.for_each(|(_, query)| query.task.lose_place());
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -159,7 +169,7 @@ impl Queries {
         while let Some(key) = self.ready.pop_front() {
             let outcome = match self.advance(key, logs, cache, now) {
                 Ok(()) => Ok(()),
-                Err(Interrupt::Missing { .. }) => continue,
+                Err(Interrupt::Missing(_)) => continue,
                 Err(Interrupt::NoMemory) => {
                     self.starved.push_back(key);
                     continue;
@@ -187,15 +197,13 @@ impl Queries {
         let query = &mut self.queries[key];
         let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
         let view =
-            &mut View::new(log, log.slot(query.partition).map_err(Interrupt::Refused)?, cache);
+            &mut View::of(log, log.slot(query.partition).map_err(Interrupt::Refused)?, cache);
         query.failure.take().map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
                 seek::probe(view, *offset).map(|found| *backlog = found)
             }
-            Task::Search(search, found) => {
-                search.advance(view, &mut self.validator).map(|it| *found = it)
-            }
+            Task::Search(search, found) => search.advance(view).map(|it| *found = it),
             Task::Read(read) => match read.advance(view) {
                 Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
                     Ok(())
@@ -203,22 +211,24 @@ impl Queries {
                 result => result,
             },
         };
-        if let Err(Interrupt::Missing { page, file_bytes }) = result
-            && !self.loader.demand(page, file_bytes, key)
+        if let Err(Interrupt::Missing(want)) = result
+            && !self.loader.demand(want, key)
         {
             return Err(Interrupt::NoMemory);
         }
-        let Task::Read(read) = &query.task else { return result };
-        let (next, loader) = (read.next_batch, &mut self.loader);
+        let Task::Read(read @ Read { span: Some((first, next)), .. }) = &query.task else {
+            return result;
+        };
+        let (next, loader) = (*next, &mut self.loader);
         match result {
-            Err(Interrupt::Missing { .. }) => {
-                _ = view.prefetch(next, next, read.room_bytes().max(1), loader)
+            Err(Interrupt::Missing(_)) => {
+                _ = view.prefetch(next, next.batch, read.room_bytes().max(1), loader)
             }
             Ok(()) if read.was_cold => {
                 let reader = self.ahead.advance(
                     query.log,
                     query.partition,
-                    read.first_batch..next,
+                    *first..next.batch,
                     read.bytes(),
                 );
                 reader.requested_batch =
@@ -231,15 +241,7 @@ impl Queries {
 
     fn report(&mut self, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
         let Some((log, queues)) = logs.get_mut(file.log) else { return };
-        let consequence = if let LogFile::Index { .. } = file.file {
-            log.index_is_damaged = true;
-            if !log.has_failed {
-                queues.push(Queue::Unsettled, log);
-            }
-            "restart to rebuild it"
-        } else {
-            "the records there are not served"
-        };
+        let consequence = queues.note_damage(log, file);
         if self.is_news(file, at) {
             let (path, topic) = (disk.layout().file(file), &log.spec.topic);
             tracing::error!("{path:?} of topic {topic} is damaged at byte {at}; {consequence}");

@@ -3,21 +3,22 @@
 //! A batch is sent from the pages that hold it. Small ones are the exception: a copy costs less
 //! than a part of a vectored write, and does not pin a whole page for a few bytes.
 
-use super::view::{Extent, Interrupt, Pieces, View};
 use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::base::units::KIB;
 use crate::format::batch::HEADER_BYTES;
 use crate::io::DirectBuffer;
-use crate::log::Records;
+use crate::log::view::{Cursor, Extent, Interrupt, Pieces, View};
+use crate::log::{LogError, Records};
 
 const MAX_COPIED_BYTES: usize = 2 * KIB;
 const MAX_CHUNK_BYTES: usize = 64 * KIB;
 
 pub struct Read {
-    pub first_batch: u64,
-    pub next_batch: u64,
+    offset: Offset,
+    /// The first batch and the next, once they are known. They are in one stretch.
+    pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
     records: Records,
     /// Where small batches are copied to, and how much of it is in `records` already.
@@ -31,10 +32,10 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn new(first_batch: u64, limit_bytes: usize, permit: Permit) -> Self {
+    pub fn new(offset: Offset, limit_bytes: usize, permit: Permit) -> Self {
         Self {
-            first_batch,
-            next_batch: first_batch,
+            offset,
+            span: None,
             limit_bytes,
             records: Records { slices: Vec::new(), bytes: 0, permit },
             chunk: None,
@@ -53,10 +54,21 @@ impl Read {
         self.limit_bytes.saturating_sub(self.records.bytes)
     }
 
+    /// Forgets where it was, because batches have moved. It takes no more if it has any.
+    pub fn lose_place(&mut self) {
+        (self.span, self.pieces, self.is_reserved) = Default::default();
+    }
+
     /// Goes on from where it was interrupted, until it has all that it may take.
     pub fn advance(&mut self, view: &mut View) -> Result<(), Interrupt> {
-        while self.next_batch < view.visible.batches {
-            let extent = view.extent(self.next_batch)?;
+        if self.span.is_none() && self.records.bytes == 0 {
+            if self.offset < view.kept.start {
+                return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
+            }
+            self.span = Some(view.find(self.offset).map(|first| (first.batch, first))?);
+        }
+        while let Some((first, next)) = self.span.filter(|&(_, next)| view.is_in_stretch(next)) {
+            let extent = view.extent(next)?;
             if self.records.bytes > 0 && extent.batch_bytes > self.room_bytes() {
                 break;
             }
@@ -66,6 +78,7 @@ impl Read {
             }
             view.gather(extent, &mut self.pieces)?;
             self.take(extent);
+            self.span = Some((first, next.next()));
             // Two empty batches in a row crash some clients.
             if extent.batch_bytes == HEADER_BYTES {
                 break;
@@ -86,8 +99,8 @@ impl Read {
             self.room_bytes().clamp(MAX_COPIED_BYTES, MAX_CHUNK_BYTES)
         } else {
             // A page that the batch before has pinned is paid for.
-            let within = extent.frame.within(PAGE_BYTES);
-            let follows = self.pinned_end == Some(extent.frame) && within != 0;
+            let within = extent.frame().start.within(PAGE_BYTES);
+            let follows = self.pinned_end == Some(extent.frame().start) && within != 0;
             (within + extent.frame_bytes()).next_multiple_of(PAGE_BYTES)
                 - usize::from(follows) * PAGE_BYTES
         };
@@ -108,11 +121,10 @@ impl Read {
             }
             _ => {
                 self.records.slices.extend(self.pieces.drain_batch());
-                self.pinned_end = Some(extent.frame + extent.frame_bytes());
+                self.pinned_end = Some(extent.frame().end);
             }
         }
         self.records.bytes += extent.batch_bytes;
-        self.next_batch += 1;
         self.is_reserved = false;
     }
 

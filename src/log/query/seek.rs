@@ -1,41 +1,44 @@
 //! Finds offsets: where a consumer's backlog starts, and the first record at or after a time.
 
-use std::ops::Range;
-
-use super::view::{Interrupt, Pieces, View};
 use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
 use crate::format::batch::Validator;
+use crate::log::view::{Cursor, Interrupt, Pieces, View};
 use crate::log::{Backlog, LogError, Seek};
 
 pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
-    let (end, batches) = (view.visible.next_offset, view.visible.batches);
+    let (start, end) = (view.kept.start, view.visible.next_offset);
     if offset >= end {
         end_is_known(view)?;
     }
     // A producer may have been told of an offset that is not visible yet.
-    if offset < Offset(0) || offset > view.appended_end() {
+    if offset < start || offset > view.index.totals().next_offset {
         return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
     }
-    if offset >= end {
-        return Ok(Backlog { end, bytes: 0, first_batch: batches, first_batch_bytes: 0 });
+    let first = view.find(offset)?;
+    if !view.is_in_stretch(first) {
+        return Ok(Backlog { start, end, bytes: 0, first_batch_bytes: 0 });
     }
-    let first_batch = view.batch_of(offset)?;
-    let extent = view.extent(first_batch)?;
-    let bytes = view.visible.bytes.saturating_sub(extent.bytes_before);
-    Ok(Backlog { end, bytes, first_batch, first_batch_bytes: extent.batch_bytes })
+    let first_batch_bytes = view.extent(first)?.batch_bytes;
+    Ok(Backlog { start, end, bytes: view.bytes_from(first)?, first_batch_bytes })
 }
 
 /// A failed log may hold more than it shows, and a consumer must not be sent back to its end.
 fn end_is_known(view: &View) -> Result<(), Interrupt> {
-    if view.log.has_failed { Err(Interrupt::Refused(LogError::Storage)) } else { Ok(()) }
+    let has_failed = view.log.is_some_and(|log| log.has_failed);
+    if has_failed { Err(Interrupt::Refused(LogError::Storage)) } else { Ok(()) }
 }
 
+type Found = Option<(Offset, i64)>;
+
+/// Entries hold the greatest time so far, which rises even where the records' times do not, so a
+/// binary search finds a time. But removed records count in it too. Where one of them is the
+/// greatest, the search goes through the entries one by one.
 pub struct Search {
     seek: Seek,
-    /// The time that is sought, and the batches among which the first to reach it is.
-    narrowed: Option<(i64, Range<u64>)>,
+    /// The batch to go on from, and the greatest time before it if that is what is sought.
+    place: Option<(Cursor, i64)>,
     permit: Permit,
     is_reserved: bool,
     pieces: Pieces,
@@ -43,38 +46,86 @@ pub struct Search {
 
 impl Search {
     pub fn new(seek: Seek, permit: Permit) -> Self {
-        Self { seek, narrowed: None, permit, is_reserved: false, pieces: Pieces::default() }
+        Self { seek, place: None, permit, is_reserved: false, pieces: Pieces::default() }
     }
 
-    pub fn advance(
+    /// Starts again, because batches have moved.
+    pub fn lose_place(&mut self) {
+        (self.place, self.pieces) = Default::default();
+    }
+
+    pub fn advance(&mut self, view: &mut View) -> Result<Found, Interrupt> {
+        match self.seek {
+            Seek::Earliest => Ok(Some((view.kept.start, -1))),
+            Seek::Latest => end_is_known(view).map(|()| Some((view.visible.next_offset, -1))),
+            Seek::Time { unix_ms } => self.first_at_or_after(view, unix_ms),
+            Seek::MaxTime => {
+                end_is_known(view)?;
+                (self.seek, self.place) = (Seek::Time { unix_ms: self.newest(view)?.max(0) }, None);
+                self.advance(view)
+            }
+        }
+    }
+
+    fn newest(&mut self, view: &mut View) -> Result<i64, Interrupt> {
+        if self.place.is_none() {
+            let (mut first, mut newest_ms) = (view.find(view.kept.start)?, -1);
+            // The start may lie inside this batch.
+            if view.kept.start > Offset(0) && view.is_in_stretch(first) {
+                self.each_time(view, first, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
+                first = first.next();
+            }
+            self.place = Some((first, newest_ms));
+        }
+        let (place, newest_ms) = self.place.as_mut().expect("it has been set");
+        while let Some(cursor) = view.onward(*place) {
+            let end = view.bounds(cursor.stretch).end;
+            let (batch, unix_ms) =
+                if end.max_timestamp <= *newest_ms || view.before(cursor)?.1 < end.max_timestamp {
+                    (end.batches, end.max_timestamp)
+                } else {
+                    (cursor.batch + 1, view.entry(cursor)?.time.max_timestamp())
+                };
+            (*place, *newest_ms) = (cursor.at(batch), unix_ms.max(*newest_ms));
+        }
+        Ok(*newest_ms)
+    }
+
+    fn first_at_or_after(&mut self, view: &mut View, sought_ms: i64) -> Result<Found, Interrupt> {
+        let mut place = self.place.map_or_else(|| view.find(view.kept.start), |(it, _)| Ok(it))?;
+        while let Some(cursor) = view.onward(place) {
+            self.place = Some((cursor, -1));
+            let end = view.bounds(cursor.stretch).end;
+            if end.max_timestamp < sought_ms {
+                place = cursor.at(end.batches);
+                continue;
+            }
+            let (entry, mut found) = (view.entry(cursor)?, None);
+            if entry.max_timestamp < sought_ms {
+                place = view.search(cursor, |entry| entry.max_timestamp < sought_ms)?;
+                continue;
+            }
+            if entry.time.max_timestamp() >= sought_ms {
+                self.each_time(view, cursor, |offset, unix_ms| {
+                    found = found.or((unix_ms >= sought_ms).then_some((offset, unix_ms)));
+                })?;
+            }
+            if found.is_some() {
+                return Ok(found);
+            }
+            place = cursor.next();
+        }
+        end_is_known(view).map(|()| None)
+    }
+
+    /// Gives `visit` the offset and time of each of a batch's records that has not been removed.
+    fn each_time(
         &mut self,
         view: &mut View,
-        validator: &mut Validator,
-    ) -> Result<Option<(Offset, i64)>, Interrupt> {
-        let newest_ms = view.visible.max_timestamp;
-        let unix_ms = match self.seek {
-            Seek::Earliest => return Ok(Some((Offset(0), -1))),
-            Seek::Latest => {
-                return end_is_known(view).map(|()| Some((view.visible.next_offset, -1)));
-            }
-            Seek::Time { unix_ms } => unix_ms,
-            Seek::MaxTime => end_is_known(view).map(|()| newest_ms)?,
-        };
-        if newest_ms < unix_ms.max(0) {
-            return end_is_known(view).map(|()| None);
-        }
-        // Entries hold the greatest time so far, which rises even where the records' times do not.
-        let (unix_ms, batches) =
-            self.narrowed.get_or_insert((unix_ms, 0..view.visible.batches - 1));
-        while !batches.is_empty() {
-            let middle = batches.start.midpoint(batches.end);
-            if view.entry(middle)?.max_timestamp < *unix_ms {
-                batches.start = middle + 1
-            } else {
-                batches.end = middle
-            }
-        }
-        let extent = view.extent(batches.start)?;
+        cursor: Cursor,
+        mut visit: impl FnMut(Offset, i64),
+    ) -> Result<(), Interrupt> {
+        let (extent, start) = (view.extent(cursor)?, view.kept.start);
         self.is_reserved =
             self.is_reserved || self.permit.try_grow(2 * (extent.frame_bytes() + PAGE_BYTES));
         if !self.is_reserved {
@@ -83,10 +134,13 @@ impl Search {
         view.gather(extent, &mut self.pieces)?;
         let mut batch = Vec::with_capacity(extent.batch_bytes);
         self.pieces.drain_batch().for_each(|piece| batch.extend_from_slice(&piece));
-        let file = view.log.id().segment(extent.frame.segment());
-        let found = validator
-            .first_at_or_after(&batch, *unix_ms)
-            .map_err(|_| Interrupt::Damaged { file, at: extent.frame.in_file() })?;
-        Ok(found.map(|(offset, unix_ms)| (Offset(offset), unix_ms)))
+        self.permit.resize(0);
+        self.is_reserved = false;
+        let visit = |offset, unix_ms| {
+            if Offset(offset) >= start {
+                visit(Offset(offset), unix_ms);
+            }
+        };
+        Validator::new().each_time(&batch, visit).map_err(|_| view.damage_at(extent))
     }
 }

@@ -9,6 +9,7 @@
 
 mod journals;
 mod one;
+mod redo;
 mod scan;
 mod window;
 

@@ -17,6 +17,7 @@ use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::{Finding, RecoveryError};
+use crate::log::{Hotline, Janitor};
 use crate::server::boot::boot;
 use crate::shard::Shard;
 use crate::shard::mail::Switchboard;
@@ -32,7 +33,9 @@ pub fn tiny_limits() -> Limits {
         reply_bytes: 192 * KIB,
         load_bytes: 128 * KIB,
         request_bytes: 128 * KIB,
-        index_bytes: 8 * KIB,
+        log_bytes: 8 * KIB,
+        sort_bytes: 4 * KIB,
+        ahead_bytes: 128 * KIB,
         open_files: 5,
         journal_bytes: 64 * KIB,
         round_bytes: 16 * KIB,
@@ -82,6 +85,7 @@ pub struct Broker {
     /// Made during those turns.
     pub allocations: u64,
     shards: Vec<(Shard<Kafka>, Sim, Arc<Flag>)>,
+    janitor: (Janitor, Sim, Arc<Flag>),
     switchboard: Arc<Switchboard>,
 }
 
@@ -95,13 +99,17 @@ impl Broker {
         let (switchboard, mailboxes) =
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
         let identity = Identity { cluster: booted.cluster, host: "simulated".into(), port: 1 };
+        let bell = Arc::new(Flag(false.into()));
+        let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
+        let janitor = (Janitor::new(orders, layout(), limits), world.driver(), bell);
         let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
             .map(|((plan, mailbox), flag)| {
                 let (io, protocol) = (
                     world.driver(),
                     Kafka::new(identity.clone(), limits, plan.epoch, plan.id, shards),
                 );
-                (Shard::new(plan, mailbox, LISTENER, protocol, io.now().moment), io, flag)
+                let desk = hotline.desk(Arc::clone(&flag).into());
+                (Shard::new(plan, mailbox, desk, LISTENER, protocol, io.now().moment), io, flag)
             })
             .collect();
         Ok(Self {
@@ -110,6 +118,7 @@ impl Broker {
             turns,
             allocations: 0,
             shards,
+            janitor,
             switchboard,
         })
     }
@@ -122,10 +131,15 @@ impl Broker {
             if self.world.has_stopped() {
                 return false;
             }
-            let turned = self.turn_shards();
+            let turned = self.turn_shards() | self.turn_janitor();
             if !self.world.step() && !turned {
                 let mut state = self.world.state();
-                let next = earliest(self.shards.iter().map(|(shard, ..)| shard.deadline()));
+                let next = earliest(
+                    self.shards
+                        .iter()
+                        .map(|(shard, ..)| shard.deadline())
+                        .chain([self.janitor.0.deadline()]),
+                );
                 let second_later = state.now + Duration::from_secs(1);
                 state.now = next.unwrap_or(second_later).clamp(state.now, second_later);
             }
@@ -149,6 +163,17 @@ impl Broker {
             }
         }
         turned
+    }
+
+    fn turn_janitor(&mut self) -> bool {
+        let ((janitor, io, flag), mut completions) = (&mut self.janitor, Vec::new());
+        io.wait(None, &mut completions);
+        let is_due = janitor.deadline().is_some_and(|deadline| deadline <= io.now().moment);
+        let is_woken = flag.0.swap(false, Relaxed) || is_due || !completions.is_empty();
+        if is_woken {
+            janitor.turn(io, &mut completions);
+        }
+        is_woken
     }
 
     /// Returns false if the machine stops meanwhile.

@@ -10,7 +10,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use super::broker::Broker;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
 use crate::io::Socket;
-use crate::io::sim::World;
+use crate::io::sim::{START_UNIX_MS, World};
 
 pub const STORAGE_ERROR: i16 = 56;
 
@@ -32,11 +32,13 @@ pub struct Fetched {
 fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
+        ApiKey::DeleteRecords => 2,
+        ApiKey::ListOffsets => 7,
         _ => 5,
     }
 }
 
-fn name(topic: &str) -> TopicName {
+pub fn name(topic: &str) -> TopicName {
     TopicName(topic.to_string().into())
 }
 
@@ -60,8 +62,12 @@ pub fn produce_request(
     sequence: Option<Sequence>,
 ) -> ProduceRequest {
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
-    values.iter().for_each(|value| builder.push(0, None, Some(value), &[]));
+    values.iter().for_each(|value| builder.push(START_UNIX_MS, None, Some(value), &[]));
     builder.finish(sequence, &mut batch).unwrap();
+    batch_request(topic, partition, acks, batch)
+}
+
+pub fn batch_request(topic: &str, partition: i32, acks: i16, batch: Vec<u8>) -> ProduceRequest {
     let data =
         PartitionProduceData::default().with_index(partition).with_records(Some(batch.into()));
     let topic = TopicProduceData::default().with_name(name(topic)).with_partition_data(vec![data]);

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
 use super::broker::{Broker, new_world, start, tiny_limits};
 use super::client::{Client, fetch_request, frame, produce_request, produced};
-use crate::base::limits::Limits;
+use crate::base::limits::{Limits, MIN_SHARD_BYTES};
 use crate::base::units::KIB;
 use crate::io::sim::World;
 
@@ -125,4 +125,23 @@ fn a_connection_moves_to_the_shard_that_owns_its_traffic_and_misses_nothing() {
         assert_eq!(client.produce(&mut broker, topic, b"x"), Ok(200));
         assert_eq!(broker.turns[other_shard], turns);
     }
+}
+
+#[test]
+fn at_the_smallest_budget_a_crowd_that_stalls_or_never_reads_starves_nobody() {
+    let (world, mut broker, client) = start(Limits::new(MIN_SHARD_BYTES, 1024), 1);
+    let large = produce_request("0", 0, -1, &[vec![1; 400 * KIB]], None);
+    (0..10).for_each(|_| _ = client.call(&mut broker, &large).unwrap());
+    for number in 0..20 {
+        let (stalled, deaf) = (Client::connect(&world), Client::connect(&world));
+        world.state().network.send(stalled.socket, &frame(&large)[..1000]);
+        world.state().network.set_window(deaf.socket, 100);
+        (0..5).for_each(|_| deaf.send(&fetch_request("0", 0, number % 10)));
+    }
+    broker.idle(Duration::from_millis(10));
+    assert!(time_to_produce(&world, &mut broker, KIB) < Duration::from_millis(100));
+    let began = world.state().now;
+    assert_eq!(client.read_all(&mut broker, "0", 0).unwrap().records.len(), 11);
+    assert_eq!(produced(&client.call(&mut broker, &large).unwrap()), Ok(11));
+    assert!(world.state().now - began < Duration::from_secs(25), "{:?}", world.state().now - began);
 }

@@ -81,7 +81,7 @@ impl Run {
 
 /// Calls `attempt` with 0, 1, 2, … until it says that the crash came too late to interrupt
 /// anything. Returns how many steps that took.
-fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, String> {
+pub fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, String> {
     for step in 0.. {
         let result = catch_unwind(AssertUnwindSafe(|| attempt(step))).unwrap_or_else(|panic| {
             eprintln!("at step {step}");
@@ -95,7 +95,7 @@ fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, S
 }
 
 /// `KEELMQ_SEED` tries other orders of events than the one that always runs.
-fn seed() -> u64 {
+pub fn seed() -> u64 {
     let seed = std::env::var("KEELMQ_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("KEELMQ_SEED={seed}");
     seed

@@ -74,10 +74,10 @@ fn readable(broker: &mut Broker, client: &Client) -> (i64, i16) {
 #[test]
 fn lost_indexes_and_checkpoints_are_rebuilt_from_the_segments() {
     for lost in [
-        &["0.batches"][..],
+        &["0-0.batches"][..],
         &["0.checkpoint"],
         &["1.checkpoint"],
-        &["0.batches", "0.checkpoint", "1.checkpoint"],
+        &["0-0.batches", "0.checkpoint", "1.checkpoint"],
     ] {
         let world = stopped();
         for name in lost {
@@ -94,10 +94,10 @@ fn lost_indexes_and_checkpoints_are_rebuilt_from_the_segments() {
 #[test]
 fn a_damaged_index_gives_an_error_until_the_next_start_rebuilds_it() {
     let world = stopped();
-    let path = file(&world, "0.batches");
+    let path = file(&world, "0-0.batches");
     world.state().disk.edit(&path, |bytes| bytes[600] ^= 1);
     let (mut broker, client) = restart(&world).unwrap();
-    assert_eq!(readable(&mut broker, &client), (20, STORAGE_ERROR));
+    assert_eq!(readable(&mut broker, &client), (15, STORAGE_ERROR));
     assert!(broker.stop());
     let (mut broker, client) = restart(&world).unwrap();
     assert_eq!(readable(&mut broker, &client), (RECORDS, 0));

@@ -1,10 +1,15 @@
 //! The whole broker, from its sockets to its disk, in the simulator.
 
 mod broker;
+mod cache;
 mod client;
+mod compaction;
 mod connections;
 mod crashes;
 mod damage;
+mod full_disk;
+mod ledger;
 mod resources;
+mod retention;
 mod topics;
 mod workload;

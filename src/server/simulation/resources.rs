@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
-use super::broker::{Broker, new_world, start, tiny_limits};
+use super::broker::{Broker, layout, new_world, start, tiny_limits};
 use super::client::{Client, fetch_request, fetched, produce_request, produced};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
@@ -177,16 +177,16 @@ fn an_async_topic_is_synced_within_its_flush_time() {
 
 #[test]
 fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
-    // Large enough for no checkpoint to run and no tail to be parked, since those do allocate.
+    // No checkpoint runs, no tail is parked and no file is begun, since those do allocate.
     let limits = Limits {
         journal_bytes: 64 * MIB,
-        index_bytes: MIB,
+        log_bytes: MIB,
         request_bytes: MIB,
         pool_bytes: 768 * KIB,
         tail_bytes: 512 * KIB,
         ..tiny_limits()
     };
-    for (bytes, warm_up) in [(100, 5000), (10 * KIB, 2100)] {
+    for (bytes, warm_up) in [(100, 6300), (10 * KIB, 2500)] {
         let world = new_world(1);
         let (mut broker, client) =
             (Broker::start(&world, 2, limits).unwrap(), Client::connect(&world));
@@ -201,4 +201,25 @@ fn a_produce_allocates_nothing_on_the_shards_once_they_are_warm() {
         assert!(allocations_in(warm_up) > 0);
         assert_eq!(allocations_in(1000), 0, "at {bytes} bytes");
     }
+}
+
+#[test]
+fn a_restart_reads_no_more_for_a_larger_backlog() {
+    let [small, large] = [300, 3000].map(|batches| {
+        let (world, mut broker, client) = start(tiny_limits(), 1);
+        (0..batches).for_each(|_| _ = client.produce(&mut broker, "0", &[1; 2000]).unwrap());
+        world.crash(Crash::Kill);
+        world.state().disk.bytes_read = 0;
+        Broker::start(&world, 1, tiny_limits()).unwrap();
+        world.state().disk.bytes_read
+    });
+    assert!(large <= small + 4 * tiny_limits().journal_bytes, "{small} and {large} bytes");
+}
+
+#[test]
+fn an_idle_topic_takes_a_few_blocks_of_disk() {
+    let (world, mut broker, client) = start(tiny_limits(), 20);
+    client.call(&mut broker, &to_all(20, 1000)).unwrap();
+    broker.idle(Duration::from_secs(70));
+    assert!(world.state().disk.used_bytes(&layout().logs()) <= 20 * 12 * KIB);
 }

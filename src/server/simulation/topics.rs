@@ -19,7 +19,9 @@ fn started() -> (World, Broker, Client) {
     assert_eq!(client.create(&mut broker, "old", 1, &[]), Some(0));
     assert_eq!(client.produce(&mut broker, "old", b"kept"), Ok(0));
     assert!(broker.stop());
-    let (broker, client) = restart(&world);
+    let (mut broker, client) = restart(&world);
+    // By then each shard has measured the free space.
+    broker.idle(std::time::Duration::from_millis(1));
     (world, broker, client)
 }
 

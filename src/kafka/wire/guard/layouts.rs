@@ -104,6 +104,25 @@ const TOPIC_TO_DELETE: Type = Struct(&[
     (6..=LATEST, UUID),           // id
 ]);
 
+pub const DELETE_RECORDS: Layout = Layout {
+    versions: 0..=2,
+    first_flexible: 2,
+    fields: &[
+        (0..=LATEST, Array(&TOPIC_TO_TRIM)),
+        (0..=LATEST, I32), // time-out
+    ],
+};
+
+const TOPIC_TO_TRIM: Type = Struct(&[
+    (0..=LATEST, String), // name
+    (0..=LATEST, Array(&PARTITION_TO_TRIM)),
+]);
+
+const PARTITION_TO_TRIM: Type = Struct(&[
+    (0..=LATEST, I32), // index
+    (0..=LATEST, I64), // offset
+]);
+
 pub const OFFSET_COMMIT: Layout = Layout {
     versions: 2..=9,
     first_flexible: 8,

@@ -1,6 +1,9 @@
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -11,9 +14,9 @@ use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use kafka_protocol::messages::{
-    ApiVersionsRequest, BrokerId, CreateTopicsRequest, DeleteTopicsRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest,
-    OffsetFetchRequest,
+    ApiVersionsRequest, BrokerId, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
+    OffsetCommitRequest, OffsetFetchRequest,
 };
 use kafka_protocol::protocol::Request;
 
@@ -199,6 +202,36 @@ fn delete_topics_agrees_with_kafka_protocol() {
             nested(&request.topics, |topic| topic.unknown_tagged_fields.len())
                 + request.topic_names.len()
                 + request.unknown_tagged_fields.len()
+        },
+    );
+}
+
+#[test]
+fn delete_records_agrees_with_kafka_protocol() {
+    let partition = |random: &mut Random| {
+        DeleteRecordsPartition::default()
+            .with_offset(random.any())
+            .with_unknown_tagged_fields(random.tags())
+    };
+    let topic = |random: &mut Random| {
+        DeleteRecordsTopic::default()
+            .with_name(random.text())
+            .with_partitions(random.list(partition))
+            .with_unknown_tagged_fields(random.tags())
+    };
+    assert_agrees(
+        &DELETE_RECORDS,
+        |random, _| {
+            DeleteRecordsRequest::default()
+                .with_topics(random.list(topic))
+                .with_unknown_tagged_fields(random.tags())
+        },
+        |request| {
+            let in_topic = |topic: &DeleteRecordsTopic| {
+                nested(&topic.partitions, |it| it.unknown_tagged_fields.len())
+                    + topic.unknown_tagged_fields.len()
+            };
+            nested(&request.topics, in_topic) + request.unknown_tagged_fields.len()
         },
     );
 }

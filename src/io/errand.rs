@@ -1,0 +1,71 @@
+//! Runs an `async` routine on any driver, one operation at a time.
+//!
+//! A long sequence of file operations reads better as a routine than as a state machine. This keeps
+//! it as deterministic as one: it moves only when [`Errand::poll`] is called, and has no runtime.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use super::{Completion, Io, Op, Token};
+use crate::base::time::Moment;
+
+/// The routine's side.
+#[derive(Clone, Default)]
+pub struct Port(Rc<RefCell<Exchange>>);
+
+#[derive(Default)]
+struct Exchange {
+    now: Moment,
+    op: Option<Op>,
+    completion: Option<Completion>,
+    alarm: Option<Moment>,
+}
+
+impl Port {
+    /// When the routine was last resumed.
+    pub fn now(&self) -> Moment {
+        self.0.borrow().now
+    }
+
+    pub async fn perform(&self, op: Op) -> Completion {
+        self.0.borrow_mut().op = Some(op);
+        poll_fn(|_| self.0.borrow_mut().completion.take().map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    pub async fn sleep_until(&self, alarm: Moment) {
+        self.0.borrow_mut().alarm = Some(alarm);
+        poll_fn(|_| if self.now() < alarm { Poll::Pending } else { Poll::Ready(()) }).await;
+        self.0.borrow_mut().alarm = None;
+    }
+}
+
+pub struct Errand {
+    port: Port,
+    routine: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+impl Errand {
+    pub fn new(routine: impl AsyncFnOnce(Port) + 'static) -> Self {
+        let port = Port::default();
+        Self { port: port.clone(), routine: Box::pin(async move { routine(port).await }) }
+    }
+
+    pub fn handle(&mut self, completion: Completion) {
+        self.port.0.borrow_mut().completion = Some(completion);
+    }
+
+    /// Runs the routine as far as it goes, and returns whether it has ended.
+    pub fn poll(&mut self, token: Token, io: &mut dyn Io) -> bool {
+        self.port.0.borrow_mut().now = io.now().moment;
+        let progress = self.routine.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        self.port.0.borrow_mut().op.take().into_iter().for_each(|op| io.submit(token, op));
+        progress.is_ready()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.port.0.borrow().alarm
+    }
+}

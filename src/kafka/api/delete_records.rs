@@ -1,0 +1,63 @@
+//! DeleteRecords, v0 to v2. The reply comes when the new starts are durable; the space follows.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::base::position::Offset;
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::{find_partition, find_topic};
+use crate::kafka::wire::TopicRef;
+use crate::log::{self, Answer};
+use crate::shard::Task;
+
+const TO_THE_END: i64 = -1;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DeleteRecordsRequest { topics, .. } = request.decode(&guard::DELETE_RECORDS, kafka)?;
+    // Each partition that is not refused has a task.
+    let mut asked = Vec::new();
+    for named in &topics {
+        let topic = find_topic(context.catalog, TopicRef::Name(&named.name));
+        for partition in &named.partitions {
+            asked.push(find_partition(&topic, partition.partition_index, -1).and_then(|route| {
+                if !topic.clone()?.settings.deletes {
+                    return Err(Refusal::new(Code::PolicyViolation, "the topic is only compacted"));
+                }
+                let before = (partition.offset != TO_THE_END).then_some(Offset(partition.offset));
+                context.tasks.push(Task::Log(route, log::Request::Trim(before)));
+                Ok(())
+            }));
+        }
+    }
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let mut answers =
+            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let topics = topics.into_iter().map(|topic| {
+            let partitions =
+                topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
+                    describe(answer).with_partition_index(partition.partition_index)
+                });
+            DeleteRecordsTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        DeleteRecordsResponse::default().with_topics(topics.collect())
+    }))
+}
+
+fn describe(answer: Result<Answer, Refusal>) -> DeleteRecordsPartitionResult {
+    let result = DeleteRecordsPartitionResult::default();
+    match answer {
+        Ok(Answer::Start(start)) => result.with_low_watermark(start.0),
+        Ok(_) => unreachable!("the task was a trim"),
+        Err(refusal) => result.with_low_watermark(-1).with_error_code(refusal.code()),
+    }
+}

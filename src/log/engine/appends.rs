@@ -1,0 +1,77 @@
+//! Lets appends into their logs in the order they came, as memory and the disk allow.
+
+use std::cmp::Reverse;
+
+use super::Engine;
+use crate::base::ids::{LogId, Ticket};
+use crate::base::time::{Moment, Now};
+use crate::log::logs::Queue;
+use crate::log::space::Room;
+use crate::log::{Append, LogError};
+
+pub struct Arrival {
+    pub ticket: Ticket,
+    pub log: LogId,
+    pub partition: u32,
+    pub append: Append,
+    pub at: Moment,
+}
+
+impl Engine {
+    pub(super) fn admit_appends(&mut self, now: Now) {
+        while let Some(arrival) = self.stalled.pop_front() {
+            let ticket = arrival.ticket;
+            let waiting = match self.disk.room(now.moment) {
+                Room::Lacking => Err(LogError::DiskFull),
+                Room::Enough if self.memory.admits_appends(&self.cache) => {
+                    self.append(arrival, now)
+                }
+                Room::Enough | Room::Unknown => Ok(Some(arrival)),
+            };
+            match waiting {
+                Ok(None) => {}
+                Ok(Some(arrival)) => return self.stalled.push_front(arrival),
+                Err(error) => self.answers.push((ticket, Err(error))),
+            }
+        }
+    }
+
+    /// Gives the arrival back if it has to wait for its log.
+    fn append(&mut self, arrival: Arrival, now: Now) -> Result<Option<Arrival>, LogError> {
+        let (log, queues) = self.logs.get_mut(arrival.log).ok_or(LogError::UnknownPartition)?;
+        let slot = log.slot(arrival.partition)?;
+        queues.push(Queue::Stirred, log);
+        if log.is_too_far_ahead(slot, &arrival.append.header) {
+            log.commit.due = log.tail.end();
+            return Ok(Some(arrival));
+        }
+        let Arrival { ticket, append, at, .. } = arrival;
+        let (bytes, producers) =
+            (append.header.total_bytes(), log.partitions[slot].producers.0.len());
+        log.append(slot, append, ticket, now, &mut self.cache, &mut self.answers)?;
+        log.timeline.arrive(log.tail.end(), at);
+        self.memory.note_append(log, slot, producers);
+        self.checkpointer.note_append(bytes, now.moment);
+        self.disk.space.spend(bytes);
+        queues.push(Queue::Unsettled, log);
+        // Half of the time is for the commit itself.
+        if let Some(within) = log.spec.flush_within
+            && Queue::Timed.enter(log)
+        {
+            self.flush_timers.push(Reverse((now.moment + within / 2, log.id())));
+        }
+        Ok(None)
+    }
+
+    pub(super) fn fire_flush_timers(&mut self, now: Moment) {
+        while let Some(&Reverse((due, id))) = self.flush_timers.peek()
+            && due <= now
+        {
+            self.flush_timers.pop();
+            if let Some(log) = self.logs.stir(id) {
+                Queue::Timed.leave(log);
+                log.commit.due = log.tail.end();
+            }
+        }
+    }
+}

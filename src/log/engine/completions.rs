@@ -1,0 +1,110 @@
+//! Hands each finished operation to the part that started it, and stops the logs that it failed.
+
+use super::Engine;
+use crate::base::ids::LogFile;
+use crate::base::position::LogPosition;
+use crate::base::time::Moment;
+use crate::cache::Cache;
+use crate::io::{Completion, DiskError, FileOp, Io, Token};
+use crate::log::LogError;
+use crate::log::disk::{Done, Purpose};
+use crate::log::journal::Event;
+use crate::log::state::{Answers, Log};
+
+impl Engine {
+    pub fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Moment) {
+        let key = match completion.token {
+            Token::LogFile(key) => key,
+            Token::Space => {
+                return self.disk.space.handle(completion, self.cache.taken_bytes(), now);
+            }
+            _ => {
+                let event = self.journal.handle(completion, io);
+                return event.into_iter().for_each(|event| self.on_journal(event));
+            }
+        };
+        let mut done = std::mem::take(&mut self.done);
+        self.disk.handle(key, completion, &mut done);
+        done.drain(..).for_each(|done| self.on_file(done));
+        self.done = done;
+    }
+
+    fn on_journal(&mut self, event: Event) {
+        if let Event::Failed(error) = &event {
+            tracing::error!(
+                "{error}; other logs commit to their own segments until the next start"
+            );
+        }
+        for (id, bytes) in self.journal.members() {
+            let Some(log) = self.logs.stir(*id).filter(|log| !log.has_failed) else { continue };
+            match &event {
+                Event::Written => log.commit.on_written(bytes.end, &mut self.answers),
+                Event::Synced => log.on_synced(bytes.clone(), &mut self.answers),
+                Event::Failed(error) => fail(log, error, &mut self.cache, &mut self.answers),
+            }
+        }
+        if let Event::Synced = event {
+            self.journal.dismiss_members();
+        }
+    }
+
+    fn on_file(&mut self, mut done: Done) {
+        if matches!((&done.op, &done.result), (FileOp::Write { .. }, Err(error)) if error.is_out_of_space())
+            && !self.is_closing
+            && self.logs.get(done.file.log).is_some_and(|log| !log.has_failed)
+        {
+            return self.disk.hold(done);
+        }
+        self.disk.recycle(&mut done.op);
+        match done.purpose {
+            Purpose::Load => self.queries.on_loaded(done, &mut self.cache),
+            Purpose::Checkpoint => {
+                let affected = self.checkpointer.on_done(done.file, &done.op);
+                let Err(error) = &done.result else { return };
+                for id in affected {
+                    self.logs
+                        .stir(id)
+                        .into_iter()
+                        .for_each(|log| fail(log, error, &mut self.cache, &mut self.answers));
+                }
+            }
+            Purpose::Commit | Purpose::WriteBack => self.on_log_io(done),
+        }
+    }
+
+    fn on_log_io(&mut self, Done { file, op, result, .. }: Done) {
+        let Some(log) = self.logs.stir(file.log).filter(|log| !log.has_failed) else { return };
+        match (file.file, op, result) {
+            // Reserving space only saves time. If there is none, the write will say so.
+            (_, FileOp::Allocate { .. } | FileOp::Truncate { .. }, _) => log.segments.on_resized(),
+            (_, _, Err(error)) => fail(log, &error, &mut self.cache, &mut self.answers),
+            (LogFile::Segment(segment), FileOp::Write { at, .. }, Ok(())) => {
+                log.segments.on_written(LogPosition::start_of(segment) + at as usize);
+                if let Some(end) = log.segments.written_commit() {
+                    log.commit.on_written(end, &mut self.answers);
+                }
+                self.cache.set_tail(file.log, log.tail.end(), log.spec.segment_bytes);
+                log.tail.retire(file.log, log.segments.written(), &mut self.cache);
+            }
+            (LogFile::Segment(_), _, Ok(())) => {
+                if let Some(end) = log.segments.on_synced() {
+                    log.on_synced(LogPosition::default()..end, &mut self.answers);
+                }
+            }
+            (_, _, Ok(())) => {
+                let slot = log.index_writer.on_written(&mut log.partitions, &mut self.cache);
+                self.memory.note_index(log, slot);
+            }
+        }
+    }
+}
+
+fn fail(log: &mut Log, error: &DiskError, cache: &mut Cache, answers: &mut Answers) {
+    if !log.has_failed {
+        tracing::error!(
+            "{error}; topic {} takes no writes to this log until the next start",
+            log.spec.topic
+        );
+        log.stop(LogError::Storage, cache, answers);
+    }
+}

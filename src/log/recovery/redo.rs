@@ -1,0 +1,231 @@
+//! Brings a log's partitions and its last segment up to date with the frames after its checkpoint.
+
+use super::scan::{Files, Scan};
+use super::{Recovery, RecoveryError};
+use crate::base::ids::{LogFile, LogId};
+use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::LogPosition;
+use crate::format::batch::BatchHeader;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::manifest::Manifest;
+use crate::format::segment::{self, Content, Frame};
+use crate::io::{DirectBuffer, DiskError, FileOp, PathOp};
+use crate::log::array::Array;
+use crate::log::index::COLUMNS;
+use crate::log::open::restore_partitions;
+use crate::log::partition::{Partition, UNSYNCED_OFFSETS, slot_of};
+use crate::log::upkeep::is_obsolete;
+use crate::log::{LogSpec, OpenLog};
+
+/// Index blocks are gathered to this many for one write.
+const INDEX_BLOCKS_PER_WRITE: u64 = 4;
+
+/// A log's partitions, as they are brought up to date.
+pub struct Redo {
+    pub spec: LogSpec,
+    pub files: Files,
+    pub manifest: Manifest,
+    partitions: Vec<Partition>,
+}
+
+impl Redo {
+    /// Starts from `saved`, or from the manifest's base if that is later or an index file is lost,
+    /// which `saved` then records.
+    pub fn from_checkpoint(
+        recovery: &mut Recovery,
+        spec: LogSpec,
+        files: Files,
+        manifest: Manifest,
+        saved: &mut Checkpoint,
+    ) -> Result<Self, DiskError> {
+        let mut partitions = restore_partitions(&spec, saved.partitions.clone());
+        let lacks_index = |(slot, partition): (usize, &Partition)| {
+            COLUMNS.into_iter().any(|column| {
+                let first = partition.index.first_block(column, manifest.partition(slot).base);
+                let array = partition.index.array(column);
+                array.files(first..array.blocks()).any(|(file, blocks)| {
+                    files.get(&file.file).copied().unwrap_or(0) < Array::bytes_of(&blocks).end
+                })
+            })
+        };
+        let is_lost = saved.end.segment() < manifest.first_segment
+            || partitions.iter().enumerate().any(lacks_index);
+        if is_lost && !saved.rebuild_indexes {
+            // Saved first, so that a half rebuilt index is never taken for a whole one.
+            (saved.rebuild_indexes, saved.sequence) = (true, saved.sequence + 1);
+            let path = recovery.layout.file(spec.id.file(saved.file()));
+            recovery.write(&path, 0, &DirectBuffer::padded(&saved.encode(spec.id)))?;
+            recovery.sync()?;
+        }
+        if saved.rebuild_indexes {
+            tracing::warn!(
+                "rebuilding the indexes in {:?} of topic {}",
+                recovery.layout.log(spec.id),
+                spec.topic
+            );
+            for (slot, partition) in partitions.iter_mut().enumerate() {
+                *partition = Partition::starting_at(
+                    spec.id,
+                    partition.number,
+                    manifest.partition(slot).base,
+                );
+            }
+        }
+        Ok(Self { spec, files, manifest, partitions })
+    }
+
+    pub fn into_log(self, checkpoint: Checkpoint, is_damaged: bool) -> OpenLog {
+        let index = |slot: usize| &self.partitions[slot].index;
+        let has_strays =
+            self.files.keys().any(|&file| is_obsolete(file, &self.spec, &self.manifest, index));
+        OpenLog { spec: self.spec, checkpoint, manifest: self.manifest, has_strays, is_damaged }
+    }
+
+    pub fn replay<'b, 'io>(
+        &mut self,
+        recovery: &mut Recovery<'b, 'io>,
+        scan: &mut Scan<'b, 'io>,
+        saved: &Checkpoint,
+    ) -> Result<(), RecoveryError> {
+        let now_ms = recovery.io.unix_ms();
+        loop {
+            if scan.position >= saved.end {
+                scan.epoch = scan.epoch.max(saved.epoch);
+            }
+            let follows = |partition, header: &BatchHeader| {
+                let next = slot_of(&self.partitions, partition)
+                    .map(|slot| self.partitions[slot].index.totals().next_offset.0);
+                next == Some(header.base_offset) && header.last_offset_delta >= 0
+            };
+            let Some((partition, header, at)) = scan.next_batch(recovery, &self.files, follows)?
+            else {
+                return Ok(());
+            };
+            let slot = slot_of(&self.partitions, partition).expect("the batch was accepted");
+            self.partitions[slot].apply(&header, at, now_ms);
+            write_index(recovery, &mut self.partitions[slot], INDEX_BLOCKS_PER_WRITE)?;
+        }
+    }
+
+    /// The segments that have bytes at or after `end`, the last first.
+    pub fn segments_past(&self, end: LogPosition) -> impl Iterator<Item = u32> {
+        self.files.iter().rev().filter_map(move |(file, &bytes)| match *file {
+            LogFile::Segment(number) if LogPosition::start_of(number) + bytes as usize > end => {
+                Some(number)
+            }
+            _ => None,
+        })
+    }
+
+    pub fn cut(&self, recovery: &mut Recovery, end: LogPosition) -> Result<(), DiskError> {
+        for number in self.segments_past(end) {
+            let path = recovery.layout.file(self.spec.id.segment(number));
+            if number > end.segment() {
+                recovery.io.path(&path, PathOp::Remove)?;
+            } else {
+                let bytes = end.in_file().next_multiple_of(BLOCK_BYTES as u64);
+                recovery.io.open(&path)?.perform(FileOp::Truncate { bytes })?;
+            }
+            recovery.needs_sync(&path);
+        }
+        Ok(())
+    }
+
+    /// Skips the offsets that may have been seen and lost, and pads the last block. Returns the new
+    /// end. What that block holds is in a journal too, or was never acknowledged as synced.
+    pub fn close_tail(
+        &mut self,
+        recovery: &mut Recovery,
+        end: LogPosition,
+        saved: &Checkpoint,
+    ) -> Result<LogPosition, DiskError> {
+        if end == end.block_start() && !saved.exposes_unsynced {
+            return Ok(end);
+        }
+        let (log, start) = (self.spec.id, end.block_start());
+        let path = recovery.layout.file(log.segment(end.segment()));
+        let mut bytes = match end.in_file() {
+            0 => segment::header(log, end.segment()).to_vec(),
+            _ => recovery
+                .io
+                .open(&path)?
+                .read(start.in_file(), BLOCK_BYTES)?
+                .iter()
+                .copied()
+                .take(end.since(start))
+                .collect(),
+        };
+        // Nothing since the checkpoint has been synced by this recovery yet.
+        let frame = Frame {
+            content: Content::Padding,
+            payload_bytes: 0,
+            epoch: recovery.epoch,
+            durable: saved.durable,
+        };
+        if saved.exposes_unsynced {
+            for partition in &mut self.partitions {
+                let gap = segment::gap(partition.index.totals().next_offset, UNSYNCED_OFFSETS);
+                partition.apply(&gap, start + bytes.len(), 0);
+                let content = Content::Batch { partition: partition.number };
+                append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());
+            }
+        }
+        let zeros = segment::padding(start + bytes.len());
+        append_frame(&mut bytes, log, start, frame, zeros);
+        recovery.write(&path, start.in_file(), &DirectBuffer::padded(&bytes))?;
+        Ok(start + bytes.len())
+    }
+
+    /// Writes out the indexes, and describes the log as ending at `end`.
+    pub fn checkpoint(
+        &mut self,
+        recovery: &mut Recovery,
+        saved: &Checkpoint,
+        end: LogPosition,
+    ) -> Result<Checkpoint, DiskError> {
+        self.partitions.iter_mut().try_for_each(|partition| write_index(recovery, partition, 1))?;
+        let known = saved.segment_opened_unix_ms.filter(|_| end.segment() == saved.end.segment());
+        let has_grown = end != saved.end && end.in_file() > 0;
+        Ok(Checkpoint {
+            segment_opened_unix_ms: known.or(has_grown.then(|| recovery.io.unix_ms())),
+            sequence: saved.sequence,
+            epoch: recovery.epoch,
+            end,
+            durable: end,
+            exposes_unsynced: self.spec.flush_within.is_some(),
+            rebuild_indexes: false,
+            partitions: self.partitions.iter().map(Partition::snapshot).collect(),
+        })
+    }
+}
+
+/// Appends a frame to `bytes`, which lie at `start`.
+fn append_frame(bytes: &mut Vec<u8>, log: LogId, start: LogPosition, frame: Frame, payload: &[u8]) {
+    bytes.extend(Frame { payload_bytes: payload.len(), ..frame }.encode(
+        log,
+        start + bytes.len(),
+        payload,
+    ));
+    bytes.extend(payload);
+}
+
+fn write_index(
+    recovery: &mut Recovery,
+    partition: &mut Partition,
+    min_blocks: u64,
+) -> Result<(), DiskError> {
+    for column in COLUMNS {
+        let array = partition.index.array_mut(column);
+        if array.full_blocks() - array.blocks() < min_blocks {
+            continue;
+        }
+        for (file, blocks) in array.files(array.blocks()..array.full_blocks()) {
+            let bytes = Array::bytes_of(&blocks);
+            let mut buffer = DirectBuffer::new((bytes.end - bytes.start) as usize);
+            array.encode(blocks.clone(), &mut buffer);
+            recovery.write(&recovery.layout.file(file), bytes.start, &buffer)?;
+            array.stored(blocks.end);
+        }
+    }
+    Ok(())
+}

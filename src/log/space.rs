@@ -1,0 +1,97 @@
+//! Whether the disk has room for appends.
+//!
+//! The shard measures the free space, and takes its share of what is above the reserve as *spare*.
+//! It measures again when half of that is spent or the figure is old, and appends wait only if all
+//! of it is spent first. So measurements come faster as the disk fills, and never while it is idle.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::base::limits::Limits;
+use crate::base::time::Moment;
+use crate::base::units::format_bytes;
+use crate::io::{Completion, Io, Op, Output, PathOp, Token};
+
+/// How long a measurement is believed, if it found room and if it found none.
+const ROOM_LASTS: Duration = Duration::from_secs(1);
+const LACK_LASTS: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Enough,
+    /// A measurement is on its way.
+    Unknown,
+    Lacking,
+}
+
+pub struct Space {
+    reserve_bytes: u64,
+    shards: usize,
+    /// It is away while a measurement is in flight.
+    path: Option<PathBuf>,
+    is_wanted: bool,
+    measured: Moment,
+    is_full: bool,
+    spare_bytes: usize,
+    renew_below_bytes: usize,
+}
+
+impl Space {
+    pub fn new(path: PathBuf, limits: &Limits) -> Self {
+        Self {
+            reserve_bytes: limits.disk_reserve_bytes,
+            shards: limits.shards,
+            path: Some(path),
+            is_wanted: true,
+            measured: Moment::default(),
+            is_full: false,
+            spare_bytes: 0,
+            renew_below_bytes: 0,
+        }
+    }
+
+    pub fn spare_bytes(&self) -> usize {
+        self.spare_bytes
+    }
+
+    pub fn spend(&mut self, bytes: usize) {
+        self.spare_bytes = self.spare_bytes.saturating_sub(bytes);
+    }
+
+    pub fn room(&mut self, now: Moment) -> Room {
+        let age = now - self.measured;
+        if self.is_full && age < LACK_LASTS {
+            return Room::Lacking;
+        }
+        self.is_wanted |= self.spare_bytes <= self.renew_below_bytes || age >= ROOM_LASTS;
+        if self.spare_bytes > 0 { Room::Enough } else { Room::Unknown }
+    }
+
+    pub fn poll(&mut self, io: &mut dyn Io) {
+        if let Some(path) = self.path.take_if(|_| self.is_wanted) {
+            io.submit(Token::Space, Op::Path(path, PathOp::MeasureSpace));
+        }
+    }
+
+    /// `unwritten_bytes` have been appended and take no space yet.
+    pub fn handle(&mut self, completion: Completion, unwritten_bytes: usize, now: Moment) {
+        let Op::Path(path, _) = completion.op else { unreachable!("it asked about a path") };
+        // If the file system will not say, a write will.
+        let free_bytes =
+            if let Ok(Output::FreeBytes(bytes)) = completion.result { bytes } else { u64::MAX };
+        let above =
+            free_bytes.saturating_sub(self.reserve_bytes.saturating_add(unwritten_bytes as u64));
+        match (std::mem::replace(&mut self.is_full, above == 0), self.is_full) {
+            (false, true) => tracing::warn!(
+                "{path:?} has {} free, and the reserve is {}; produces are refused until there is room",
+                format_bytes(free_bytes),
+                format_bytes(self.reserve_bytes),
+            ),
+            (true, false) => tracing::info!("{path:?} has room again"),
+            _ => {}
+        }
+        self.spare_bytes = (above as usize).div_ceil(self.shards);
+        self.renew_below_bytes = self.spare_bytes / 2;
+        (self.path, self.is_wanted, self.measured) = (Some(path), false, now);
+    }
+}

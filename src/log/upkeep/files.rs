@@ -1,0 +1,164 @@
+//! A job's way to its log's files. It does one operation at a time and rests as long as it has
+//! worked, so a commit finds the device free at least half of the time, and never a queue.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::sync::Weak;
+use std::time::Duration;
+
+use super::job::Failure;
+use crate::base::ids::{LogFile, LogId};
+use crate::base::limits::Limits;
+use crate::base::time::Moment;
+use crate::base::units::MIB;
+use crate::format::layout::Layout;
+use crate::io::{
+    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, Op, Output, PathOp, Port,
+    Script,
+};
+
+const MAX_OPEN: usize = 4;
+const MIN_REST: Duration = Duration::from_millis(1);
+const MAX_REST: Duration = Duration::from_millis(100);
+/// The free space is measured each time this much has been written.
+const MEASURE_EVERY_BYTES: usize = 4 * MIB;
+
+pub struct Files {
+    pub log: LogId,
+    port: Port,
+    layout: Layout,
+    lease: Weak<()>,
+    /// The most recently used last.
+    open: RefCell<Vec<(LogFile, File)>>,
+    rested: Cell<Moment>,
+    /// Rewrites free space, so they may use half of the reserve.
+    floor_bytes: u64,
+    unmeasured_bytes: Cell<usize>,
+}
+
+impl Files {
+    pub fn new(port: Port, layout: Layout, log: LogId, lease: Weak<()>, limits: &Limits) -> Self {
+        Self {
+            log,
+            rested: Cell::new(port.now()),
+            port,
+            layout,
+            lease,
+            open: RefCell::default(),
+            floor_bytes: limits.disk_reserve_bytes / 2,
+            unmeasured_bytes: Cell::new(MEASURE_EVERY_BYTES),
+        }
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.layout.log(self.log)
+    }
+
+    pub async fn list(&self) -> Result<Vec<DirectoryEntry>, Failure> {
+        let Output::Entries(entries) = self.on_path(self.directory(), PathOp::List).await? else {
+            unreachable!("a listing gives entries");
+        };
+        Ok(entries)
+    }
+
+    pub async fn sync_directory(&self) -> Result<(), Failure> {
+        self.on_path(self.directory(), PathOp::SyncDirectory).await.map(drop)
+    }
+
+    /// Makes an empty file, in place of any that an earlier attempt left.
+    pub async fn create(&self, file: LogFile) -> Result<(), Failure> {
+        self.remove(file).await?;
+        self.handle(file, true).await.map(drop)
+    }
+
+    pub async fn remove(&self, file: LogFile) -> Result<(), Failure> {
+        self.close(|other| other == file).await;
+        self.on_path(self.path(file), PathOp::Remove).await.map(drop)
+    }
+
+    /// Writes a buffer of whole blocks, and empties it.
+    pub async fn write(
+        &self,
+        file: LogFile,
+        at: u64,
+        buffer: &mut DirectBuffer,
+    ) -> Result<(), Failure> {
+        self.unmeasured_bytes.update(|bytes| bytes + buffer.len());
+        if self.unmeasured_bytes.get() >= MEASURE_EVERY_BYTES {
+            self.unmeasured_bytes.set(0);
+            let free = self.on_path(self.directory(), PathOp::MeasureSpace).await;
+            if matches!(free, Ok(Output::FreeBytes(bytes)) if bytes < self.floor_bytes) {
+                return Err(Failure::NoRoom);
+            }
+        }
+        self.perform(file, FileOp::Write { at, from: vec![buffer.whole()] }).await?;
+        buffer.truncate(0);
+        Ok(())
+    }
+
+    pub async fn perform(&self, file: LogFile, op: FileOp) -> Result<FileOp, Failure> {
+        let (verb, handle) = (op.verb(), self.handle(file, false).await?);
+        match self.step(Op::File(handle, op)).await? {
+            Completion { result: Err(cause), .. } => {
+                Err(DiskError::new(verb, self.path(file), cause).into())
+            }
+            Completion { op: Op::File(_, op), .. } => Ok(op),
+            _ => unreachable!("an operation comes back as it went"),
+        }
+    }
+
+    /// A script is short, and runs to its end even if the job is called off.
+    pub async fn run(&self, mut script: Script) -> Result<(), Failure> {
+        while let Some(op) = script.next_op() {
+            script.handle(self.port.perform(op).await);
+        }
+        Ok(script.finish()?)
+    }
+
+    /// Whatever matters has been synced, so closing has nothing to report.
+    pub async fn close(&self, picks: impl Fn(LogFile) -> bool) {
+        let picked: Vec<_> = self.open.borrow_mut().extract_if(.., |it| picks(it.0)).collect();
+        for (_, handle) in picked {
+            self.port.perform(Op::File(handle, FileOp::Close)).await;
+        }
+    }
+
+    async fn handle(&self, file: LogFile, create: bool) -> Result<File, Failure> {
+        let known = self.open.borrow_mut().extract_if(.., |it| it.0 == file).next();
+        let handle = match known {
+            Some((_, handle)) => handle,
+            None => {
+                let surplus = self.open.borrow().iter().rev().nth(MAX_OPEN - 1).map(|it| it.0);
+                self.close(|other| Some(other) == surplus).await;
+                match self.on_path(self.path(file), PathOp::Open { create }).await? {
+                    Output::File(handle) => handle,
+                    _ => unreachable!("opening gives a file"),
+                }
+            }
+        };
+        self.open.borrow_mut().push((file, handle));
+        Ok(handle)
+    }
+
+    fn path(&self, file: LogFile) -> PathBuf {
+        self.layout.file(self.log.file(file))
+    }
+
+    async fn on_path(&self, path: PathBuf, op: PathOp) -> Result<Output, Failure> {
+        let verb = op.verb();
+        let result = self.step(Op::Path(path.clone(), op)).await?.result;
+        result.map_err(|cause| DiskError::new(verb, path, cause).into())
+    }
+
+    async fn step(&self, op: Op) -> Result<Completion, Failure> {
+        let worked = self.port.now() - self.rested.get();
+        if worked >= MIN_REST {
+            self.port.sleep_until(self.port.now() + worked.min(MAX_REST)).await;
+            self.rested.set(self.port.now());
+        }
+        if self.lease.strong_count() == 0 {
+            return Err(Failure::Cancelled);
+        }
+        Ok(self.port.perform(op).await)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a shard can ask of the janitor, and what comes of it.
+
+use super::files::Files;
+use super::survey::{Findings, Survey};
+use super::{compact, reclaim, survey, sweep};
+use crate::base::ids::FileId;
+use crate::base::limits::Limits;
+use crate::base::units::MIB;
+use crate::format::batch::BatchError;
+use crate::format::checkpoint::Totals;
+use crate::format::manifest::Manifest;
+use crate::io::DiskError;
+use crate::log::index::Index;
+use crate::log::state::Log;
+use crate::log::{LogError, LogSpec};
+
+/// A log as it was when a job was ordered.
+pub struct Snapshot {
+    pub spec: LogSpec,
+    pub manifest: Manifest,
+    /// Each with what consumers may see of it.
+    pub partitions: Vec<(Index, Totals)>,
+    /// The segments before this one are sealed, and no recovery has to read them again.
+    pub settled_segment: u32,
+    pub unix_ms: i64,
+}
+
+impl Snapshot {
+    pub fn of(log: &Log, manifest: Manifest, unix_ms: i64) -> Self {
+        let partition = |slot: usize| (log.partitions[slot].index.clone(), log.visible(slot));
+        Self {
+            spec: log.spec.clone(),
+            manifest,
+            partitions: (0..log.partitions.len()).map(partition).collect(),
+            settled_segment: log.saved.1.segment(),
+            unix_ms,
+        }
+    }
+
+    pub fn slots(&self) -> std::ops::Range<usize> {
+        0..self.partitions.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.partitions.iter().map(|(index, _)| size_of::<Index>() + index.memory_bytes()).sum()
+    }
+}
+
+pub enum Job {
+    Survey(Survey),
+    Sweep,
+    Rewrite(Rewrite),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    /// Of the segments before this one.
+    Reclaim {
+        until: u32,
+    },
+    Compact,
+}
+
+/// A lane runs one job at a time. There are three, so that no long job holds up a shorter kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Quick,
+    Reclaim,
+    Compact,
+}
+
+pub const LANES: usize = 3;
+
+pub enum Outcome {
+    Surveyed(Findings),
+    Swept,
+    Drafted(Manifest),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("it was called off")]
+    Cancelled,
+    #[error("the disk has too little room")]
+    NoRoom,
+    #[error("a file is damaged at byte {at}")]
+    Damaged { file: FileId, at: u64 },
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+impl Job {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::Survey(_) | Self::Sweep => Lane::Quick,
+            Self::Rewrite(Rewrite::Reclaim { .. }) => Lane::Reclaim,
+            Self::Rewrite(Rewrite::Compact) => Lane::Compact,
+        }
+    }
+
+    /// About what it takes beside its snapshot: pages, a batch, a pack's entries, and the codecs.
+    pub fn memory_bytes(&self, limits: &Limits) -> usize {
+        match self.lane() {
+            // The one that runs is in the process's own share.
+            Lane::Quick => 0,
+            Lane::Reclaim => 4 * MIB,
+            Lane::Compact => 6 * MIB + limits.sort_bytes + limits.window_bytes,
+        }
+    }
+
+    pub async fn run(
+        self,
+        files: &Files,
+        snapshot: &Snapshot,
+        limits: &Limits,
+    ) -> Result<Outcome, Failure> {
+        Ok(match self {
+            Self::Survey(survey) => Outcome::Surveyed(survey::run(files, snapshot, survey).await?),
+            Self::Sweep => sweep::run(files, snapshot).await.map(|()| Outcome::Swept)?,
+            Self::Rewrite(Rewrite::Reclaim { until }) => {
+                Outcome::Drafted(reclaim::run(files, snapshot, until).await?)
+            }
+            Self::Rewrite(Rewrite::Compact) => {
+                Outcome::Drafted(compact::run(files, snapshot, limits.sort_bytes).await?)
+            }
+        })
+    }
+}

@@ -1,0 +1,380 @@
+//! A shard's side of upkeep: it orders its logs' jobs, and adopts the manifests that they save.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::replace;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::job::{Failure, Job, LANES, Lane, Outcome, Snapshot};
+use super::schedule::{MIN_GAP, grace};
+use super::survey::{Findings, Survey};
+use super::{Desk, is_obsolete};
+use crate::base::ids::{LogId, Ticket};
+use crate::base::limits::{BLOCK_BYTES, Limits};
+use crate::base::position::{LogPosition, Offset};
+use crate::base::time::{Moment, Now};
+use crate::cache::Cache;
+use crate::log::checkpoint::Checkpointer;
+use crate::log::disk::Disk;
+use crate::log::logs::{Logs, Queue, Queues};
+use crate::log::memory::Memory;
+use crate::log::query::Queries;
+use crate::log::state::{Answers, Log};
+use crate::log::{Answer, LogError};
+
+/// How soon it looks again at a file that is in use, and at a shard without memory to spare.
+const SOON: Duration = Duration::from_millis(10);
+const RETRY_SURVEY: Duration = Duration::from_secs(5);
+const RETRY_REWRITE: Duration = Duration::from_secs(300);
+
+/// The parts of the engine that upkeep works on.
+pub struct Parts<'a> {
+    pub logs: &'a mut Logs,
+    pub disk: &'a mut Disk,
+    pub cache: &'a mut Cache,
+    pub checkpointer: &'a mut Checkpointer,
+    pub memory: &'a Memory,
+    pub queries: &'a mut Queries,
+    pub answers: &'a mut Answers,
+}
+
+struct Trim {
+    ticket: Ticket,
+    slot: usize,
+    before: Offset,
+}
+
+/// A job that the janitor has.
+struct Ordered {
+    log: LogId,
+    /// Dropping it calls the job off.
+    lease: Option<Arc<()>>,
+    memory_bytes: usize,
+    /// For a survey: whether it saves the log's draft, and the trims that it answers.
+    survey: Option<(bool, Vec<Trim>)>,
+}
+
+pub struct Keeper {
+    desk: Desk,
+    limits: Limits,
+    timers: BTreeSet<(Moment, LogId)>,
+    /// Those that no survey has taken yet.
+    trims: BTreeMap<LogId, Vec<Trim>>,
+    /// For each lane, its job and the logs that wait for a rewrite in it.
+    ordered: [Option<Ordered>; LANES],
+    waiting: [VecDeque<LogId>; LANES],
+    is_closed: bool,
+}
+
+impl Keeper {
+    pub fn new(desk: Desk, limits: Limits) -> Self {
+        Self {
+            desk,
+            limits,
+            timers: BTreeSet::new(),
+            trims: BTreeMap::new(),
+            ordered: Default::default(),
+            waiting: Default::default(),
+            is_closed: false,
+        }
+    }
+
+    pub fn adopt(&mut self, log: &mut Log) {
+        self.set_timer(log, log.schedule.survey_at);
+    }
+
+    /// Calls off a deleted log's jobs. Its files are in use until [`Self::works_on`] is false.
+    pub fn forget(&mut self, log: &mut Log, answers: &mut Answers) {
+        self.set_timer(log, None);
+        refuse(
+            self.trims.remove(&log.id()).unwrap_or_default(),
+            LogError::UnknownPartition,
+            answers,
+        );
+        self.call_off(|id| id == log.id(), LogError::UnknownPartition, answers);
+    }
+
+    pub fn close(&mut self, answers: &mut Answers) {
+        self.is_closed = true;
+        let trims = std::mem::take(&mut self.trims).into_values().flatten().collect();
+        refuse(trims, LogError::Stopping, answers);
+        self.call_off(|_| true, LogError::Stopping, answers);
+    }
+
+    pub fn works_on(&self, log: LogId) -> bool {
+        self.ordered.iter().flatten().any(|job| job.log == log)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ordered.iter().flatten().map(|job| job.memory_bytes).sum()
+    }
+
+    /// Returns the answer, unless that has to wait for a survey.
+    pub fn trim(
+        &mut self,
+        ticket: Ticket,
+        log: &mut Log,
+        partition: u32,
+        before: Option<Offset>,
+    ) -> Result<Option<Answer>, LogError> {
+        let slot = log.slot(partition)?;
+        let (start, end) = (log.manifest.partition(slot).start, log.visible(slot).next_offset);
+        match before.unwrap_or(end) {
+            _ if log.has_failed => Err(LogError::Storage),
+            before if !(Offset(0)..=end).contains(&before) => Err(LogError::OffsetOutOfRange),
+            before if before <= start => Ok(Some(Answer::Start(start))),
+            before => {
+                self.trims.entry(log.id()).or_default().push(Trim { ticket, slot, before });
+                // Someone waits for it, so it goes before all that is only due.
+                log.schedule.survey_by(Moment::default());
+                self.set_timer(log, log.schedule.survey_at);
+                Ok(None)
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let is_free = !self.is_closed && self.ordered[Lane::Quick as usize].is_none();
+        self.timers.first().filter(|_| is_free).map(|&(due, _)| due)
+    }
+
+    pub fn poll(&mut self, parts: &mut Parts, now: Now) {
+        while self.ordered.iter().any(Option::is_some)
+            && let Some((lane, outcome)) = self.desk.next_report()
+        {
+            let job = self.ordered[lane as usize].take().expect("the lane has a job");
+            if job.lease.is_some() {
+                self.on_report(job, lane, outcome, parts, now);
+            }
+        }
+        while let Some((log, _)) = parts.logs.pop(Queue::Saved) {
+            log.schedule.survey_by(log.schedule.quiet_until.max(now.moment));
+            log.schedule.survey_when(log.segment_expires_unix_ms(), Duration::ZERO, now);
+            self.plan(log, now.moment);
+        }
+        for lane in [Lane::Reclaim, Lane::Compact].map(|lane| lane as usize) {
+            while !self.is_closed
+                && self.ordered[lane].is_none()
+                && let Some(id) = self.waiting[lane].pop_front()
+            {
+                parts.logs.get_mut(id).into_iter().for_each(|(log, _)| self.rewrite(log, now));
+            }
+        }
+        while self.deadline().is_some_and(|due| due <= now.moment) {
+            let (_, id) = self.timers.pop_first().expect("one is due");
+            self.visit(id, parts, now);
+        }
+    }
+
+    /// Gives a log whose time has come the quick job that it needs.
+    fn visit(&mut self, id: LogId, parts: &mut Parts, now: Now) {
+        let (log, queues) = parts.logs.get_mut(id).expect("a deleted log has no timer");
+        log.schedule.timer = None;
+        if log.has_failed {
+            return refuse(
+                self.trims.remove(&id).unwrap_or_default(),
+                LogError::Storage,
+                parts.answers,
+            );
+        }
+        if self.may_sweep(log) {
+            let index = |slot: usize| &log.partitions[slot].index;
+            if !parts.disk.release(id, |file| is_obsolete(file, &log.spec, &log.manifest, index)) {
+                return self.set_timer(log, Some(now.moment + SOON));
+            }
+            log.schedule.has_strays = false;
+            return self.order(
+                Job::Sweep,
+                Snapshot::of(log, log.manifest.clone(), now.unix_ms),
+                None,
+            );
+        }
+        if log.schedule.survey_at.is_none_or(|due| due > now.moment) {
+            return self.plan(log, now.moment);
+        }
+        let ripe = log.schedule.begin_survey(log.spec.lifecycle, log.tail.end(), now.moment);
+        if wants_roll(log, now) && parts.memory.admits_appends(parts.cache) {
+            log.roll(parts.cache);
+            queues.push(Queue::Stirred, log);
+            queues.push(Queue::Unsettled, log);
+            parts.checkpointer.note_append(BLOCK_BYTES, now.moment);
+            // The segment can go once a checkpoint has passed it.
+            log.schedule.quiet_until = now.moment;
+        }
+        self.survey(log, ripe, now);
+    }
+
+    fn survey(&mut self, log: &mut Log, ripe: LogPosition, now: Now) {
+        let trims = self.trims.remove(&log.id()).unwrap_or_default();
+        if !trims.is_empty() {
+            // So can what they leave dead in segments that have not settled yet.
+            log.schedule.quiet_until = now.moment;
+        }
+        let (is_draft, mut manifest) = match &log.schedule.draft {
+            Some(draft) => (true, (**draft).clone()),
+            None => (false, log.manifest.clone()),
+        };
+        for (slot, partition) in log.manifest.partitions.iter().enumerate() {
+            manifest.partition_mut(slot).start = partition.start;
+        }
+        let survey = Survey {
+            trims: trims.iter().map(|trim| (trim.slot, trim.before)).collect(),
+            ripe,
+            may_drop: !self.works_on(log.id()),
+            is_draft,
+        };
+        let snapshot = Snapshot::of(log, manifest, now.unix_ms);
+        self.order(Job::Survey(survey), snapshot, Some((is_draft, trims)));
+    }
+
+    /// A log that is not ready has a quick job to come, after which it is queued again.
+    fn rewrite(&mut self, log: &mut Log, now: Now) {
+        log.schedule.awaits_rewrite = false;
+        if self.may_rewrite(log)
+            && let Some(rewrite) = log.schedule.proposal.take()
+        {
+            self.order(
+                Job::Rewrite(rewrite),
+                Snapshot::of(log, log.manifest.clone(), now.unix_ms),
+                None,
+            );
+        }
+    }
+
+    fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<(bool, Vec<Trim>)>) {
+        let lease = Arc::new(());
+        let (lane, log) = (job.lane() as usize, snapshot.spec.id);
+        let memory_bytes = job.memory_bytes(&self.limits) + snapshot.memory_bytes();
+        self.desk.order(job, snapshot, Arc::downgrade(&lease));
+        self.ordered[lane] = Some(Ordered { log, lease: Some(lease), memory_bytes, survey });
+    }
+
+    fn on_report(
+        &mut self,
+        job: Ordered,
+        lane: Lane,
+        outcome: Result<Outcome, Failure>,
+        parts: &mut Parts,
+        now: Now,
+    ) {
+        let (log, queues) = parts.logs.get_mut(job.log).expect("its job has not been called off");
+        match (outcome, job.survey) {
+            (Ok(Outcome::Surveyed(findings)), Some((saved_draft, trims))) => {
+                log.schedule.draft.take_if(|_| saved_draft);
+                if adopt_findings(log, findings, saved_draft, now) {
+                    parts.queries.on_moved(log.id());
+                }
+                let start =
+                    |trim: &Trim| Ok(Answer::Start(log.manifest.partition(trim.slot).start));
+                parts.answers.extend(trims.iter().map(|trim| (trim.ticket, start(trim))));
+            }
+            (Ok(Outcome::Drafted(draft)), _) => {
+                log.schedule.draft = Some(Box::new(draft));
+                log.schedule.survey_by(now.moment);
+            }
+            (Ok(_), _) => {}
+            (Err(failure), Some((_, trims))) => {
+                let is_full = matches!(&failure, Failure::Disk(error) if error.is_out_of_space());
+                refuse(
+                    trims,
+                    if is_full { LogError::DiskFull } else { LogError::Storage },
+                    parts.answers,
+                );
+                log.schedule.survey_by(now.moment + RETRY_SURVEY);
+                if !replace(&mut log.schedule.is_failing, true) {
+                    complain(log, queues, &failure, parts.disk);
+                }
+            }
+            (Err(failure), None) => {
+                complain(log, queues, &failure, parts.disk);
+                if lane != Lane::Quick {
+                    log.schedule.has_strays = true;
+                    log.schedule.rewrite_after = now.moment + RETRY_REWRITE;
+                    log.schedule.survey_by(now.moment);
+                }
+            }
+        }
+        self.plan(log, now.moment);
+    }
+
+    /// Sets the log's timer, and queues it for the rewrite that it has been proposed.
+    fn plan(&mut self, log: &mut Log, now: Moment) {
+        let sweep_at = self.may_sweep(log).then_some(now);
+        self.set_timer(log, sweep_at.into_iter().chain(log.schedule.survey_at).min());
+        if let Some(rewrite) = log.schedule.proposal.filter(|_| self.may_rewrite(log))
+            && !replace(&mut log.schedule.awaits_rewrite, true)
+        {
+            self.waiting[Job::Rewrite(rewrite).lane() as usize].push_back(log.id());
+        }
+    }
+
+    fn may_sweep(&self, log: &Log) -> bool {
+        log.schedule.has_strays && log.schedule.draft.is_none() && !self.works_on(log.id())
+    }
+
+    fn may_rewrite(&self, log: &Log) -> bool {
+        let is_tidy = !log.schedule.has_strays && log.schedule.draft.is_none();
+        is_tidy && !log.has_failed && !self.works_on(log.id())
+    }
+
+    fn set_timer(&mut self, log: &mut Log, due: Option<Moment>) {
+        if let Some(before) = replace(&mut log.schedule.timer, due) {
+            self.timers.remove(&(before, log.id()));
+        }
+        self.timers.extend(due.map(|due| (due, log.id())));
+    }
+
+    fn call_off(&mut self, picks: impl Fn(LogId) -> bool, error: LogError, answers: &mut Answers) {
+        for job in self.ordered.iter_mut().flatten().filter(|job| picks(job.log)) {
+            job.lease = None;
+            job.survey.take().into_iter().for_each(|(_, trims)| refuse(trims, error, answers));
+            self.desk.nudge();
+        }
+    }
+}
+
+/// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.
+fn wants_roll(log: &Log, now: Now) -> bool {
+    let is_empty = |slot: usize| {
+        log.manifest.partition(slot).start >= log.partitions[slot].index.totals().next_offset
+    };
+    log.segment_opened_unix_ms.is_some()
+        && (log.segment_is_old(now) || (0..log.partitions.len()).all(is_empty))
+}
+
+/// Returns whether batches have moved or gone.
+fn adopt_findings(log: &mut Log, findings: Findings, was_draft: bool, now: Now) -> bool {
+    let Findings { manifest, expires_unix_ms, proposal } = findings;
+    let before = replace(&mut log.manifest, manifest);
+    let has_moved = was_draft
+        || before.first_segment != log.manifest.first_segment
+        || before.packs().ne(log.manifest.packs());
+    let roll_unix_ms =
+        if wants_roll(log, now) { Some(now.unix_ms) } else { log.segment_expires_unix_ms() };
+    let schedule = &mut log.schedule;
+    (schedule.has_strays, schedule.is_failing) = (schedule.has_strays || has_moved, false);
+    schedule.survey_when(roll_unix_ms, SOON, now);
+    let gap =
+        if log.spec.lifecycle.retention_ms.is_some() { grace(log.spec.lifecycle) } else { MIN_GAP };
+    schedule.survey_when(expires_unix_ms, gap, now);
+    schedule.proposal = proposal.filter(|_| schedule.rewrite_after <= now.moment);
+    if proposal != schedule.proposal {
+        schedule.survey_by(schedule.rewrite_after);
+    }
+    has_moved
+}
+
+fn refuse(trims: Vec<Trim>, error: LogError, answers: &mut Answers) {
+    answers.extend(trims.into_iter().map(|trim| (trim.ticket, Err(error))));
+}
+
+fn complain(log: &mut Log, queues: &mut Queues, failure: &Failure, disk: &Disk) {
+    let cause = match *failure {
+        Failure::Damaged { file, at } => {
+            let path = disk.layout().file(file);
+            format!("{path:?} is damaged at byte {at}; {}", queues.note_damage(log, file))
+        }
+        _ => failure.to_string(),
+    };
+    tracing::error!("old records of topic {} cannot be removed for now: {cause}", log.spec.topic);
+}

@@ -1,0 +1,31 @@
+//! Upkeep: removing and rewriting old records, away from the shards.
+//!
+//! Each shard's [`Keeper`] decides when a log needs a [`job`], and hands a snapshot of the log to
+//! the one [`Janitor`], which does the I/O on a thread of its own. The jobs are:
+//!
+//! - A [`survey`] raises the partitions' starts, drops the files that are wholly before them, and
+//!   saves the manifest. Nothing else writes one, so this is the commit of every change.
+//! - A [`sweep`] removes the files that the durable manifest has no use for.
+//! - A rewrite copies what is left of the first segments into packs, to [`reclaim`] the space that
+//!   a slow partition pins, or to [`compact`]. It yields a *draft* for the next survey to save.
+//!
+//! No job changes a file that a manifest names, so a crash at any point leaves only strays. While a
+//! log is being rewritten its surveys drop nothing, and while it has a draft it is not swept.
+
+mod compact;
+mod files;
+mod janitor;
+mod job;
+mod keeper;
+mod packer;
+mod reader;
+mod reclaim;
+mod schedule;
+mod sort;
+mod survey;
+mod sweep;
+
+pub use self::janitor::{Desk, Hotline, Janitor};
+pub use self::keeper::{Keeper, Parts};
+pub use self::schedule::Schedule;
+pub use self::sweep::is_obsolete;

@@ -1,0 +1,95 @@
+//! Frees the space that a slow partition pins, by copying its batches out of the first segments.
+//!
+//! That is done only when it frees at least as much as it copies, so a log takes at most about twice
+//! what it serves, plus a few segments. What is dead in the very first segment does not count:
+//! partitions that keep in step free that one soon enough.
+
+use super::files::Files;
+use super::job::{Failure, Rewrite, Snapshot};
+use super::packer::Packer;
+use super::reader::Reader;
+use crate::format::manifest::Manifest;
+use crate::log::view::Cursor;
+
+/// One rewrite takes on no more than this of segments, since nothing is dropped while it runs.
+const MAX_SPAN_BYTES: u64 = 4 << 30;
+
+/// `firsts` are the partitions' first batches that are served.
+pub async fn propose(
+    reader: &mut Reader<'_>,
+    first_segment: u32,
+    firsts: &[Cursor],
+) -> Result<Option<Rewrite>, Failure> {
+    // For each partition, the bytes that it had stored by the end of its last dead batch.
+    let (mut dead_ends, mut last_dead_segment) = (Vec::new(), 0);
+    for (slot, &first) in firsts.iter().enumerate() {
+        reader.slot = slot;
+        let last_dead = reader.look(|view| {
+            let has_dead = first > view.start_of(view.last_stretch());
+            has_dead.then(|| view.entry(first.at(first.batch - 1))).transpose()
+        });
+        let last_dead = last_dead.await?;
+        dead_ends.push(last_dead.map_or(0, |entry| entry.total_bytes));
+        last_dead_segment = last_dead_segment.max(last_dead.map_or(0, |it| it.position.segment()));
+    }
+    let (settled_segment, segment_bytes) =
+        (reader.snapshot.settled_segment, reader.snapshot.spec.segment_bytes);
+    let mut weigh = async |until: u32| {
+        let (mut dead_bytes, mut live_bytes) = (0, 0);
+        for (slot, &dead_end) in dead_ends.iter().enumerate() {
+            reader.slot = slot;
+            let base_bytes = reader.snapshot.manifest.partition(slot).base.bytes;
+            let (end, dead_end) =
+                (reader.bytes_before_segment(until).await?, dead_end.max(base_bytes));
+            dead_bytes += end.min(dead_end);
+            live_bytes += end.saturating_sub(dead_end);
+        }
+        Ok::<_, Failure>((dead_bytes, live_bytes))
+    };
+    let mut span = (last_dead_segment + 1).min(settled_segment).saturating_sub(first_segment);
+    while span >= 2 {
+        let (uncounted_bytes, _) = weigh(first_segment + 1).await?;
+        let (dead_bytes, live_bytes) = weigh(first_segment + span).await?;
+        if dead_bytes > uncounted_bytes + live_bytes {
+            let max_span = (MAX_SPAN_BYTES / segment_bytes).min(u32::MAX.into()) as u32;
+            return Ok(Some(Rewrite::Reclaim { until: first_segment + span.min(max_span) }));
+        }
+        span /= 2;
+    }
+    Ok(None)
+}
+
+pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manifest, Failure> {
+    let (reader, mut packer) = (&mut Reader::new(files, snapshot), Packer::new(files, snapshot));
+    let (mut draft, mut batch) = (snapshot.manifest.clone(), Vec::new());
+    for (slot, &partition) in snapshot.spec.partitions.iter().enumerate() {
+        reader.slot = slot;
+        let (first, end) = (reader.first().await?, reader.first_from_segment(until).await?);
+        let base = snapshot.manifest.partition(slot).base;
+        let from = first.max(end.at(base.batches));
+        if from >= end {
+            continue;
+        }
+        let mut batches = end.batch - from.batch;
+        let sizes =
+            reader.look(|view| Ok(view.before(end)?.0.saturating_sub(view.before(from)?.0)));
+        let mut bytes = sizes.await?;
+        // Small packs join the new one, as the digits of a counter carry, so that they stay few.
+        let packs = &mut draft.partition_mut(slot).packs;
+        while let Some(pack) = packs.pop_if(|pack| {
+            let older = pack.totals;
+            older.bytes <= 2 * bytes
+                && !packer.is_full(batches + older.batches, bytes + older.bytes)
+        }) {
+            (batches, bytes) = (batches + pack.totals.batches, bytes + pack.totals.bytes);
+        }
+        let mut next = reader.look(|view| Ok(first.max(view.start_of(packs.len())))).await?;
+        while let Some(extent) = reader.read(&mut next, end, &mut batch).await? {
+            packer.push(partition, &batch, extent.entry.time).await?;
+        }
+        packs.extend(packer.end_partition().await?);
+    }
+    reader.rebase(&mut draft, until).await?;
+    packer.finish(&mut draft).await?;
+    Ok(draft)
+}

@@ -1,0 +1,87 @@
+//! When one log is next looked at, and what upkeep has left to do for it.
+
+use std::time::Duration;
+
+use super::job::Rewrite;
+use crate::base::position::LogPosition;
+use crate::base::time::{Moment, Now, earliest};
+use crate::format::manifest::Manifest;
+use crate::log::Lifecycle;
+
+/// The least time between two surveys that only appends call for.
+pub const MIN_GAP: Duration = Duration::from_secs(1);
+/// Kafka's `log.retention.check.interval.ms`.
+const MAX_GAP: Duration = Duration::from_secs(300);
+/// The wall clock may be set while a timer runs.
+const MAX_WAIT: Duration = Duration::from_secs(3600);
+
+pub struct Schedule {
+    /// Its entry among the keeper's timers.
+    pub(super) timer: Option<Moment>,
+    pub(super) survey_at: Option<Moment>,
+    /// Appends call for no survey before this.
+    pub(super) quiet_until: Moment,
+    pub(super) rewrite_after: Moment,
+    pub(super) has_strays: bool,
+    pub(super) proposal: Option<Rewrite>,
+    pub(super) awaits_rewrite: bool,
+    pub(super) draft: Option<Box<Manifest>>,
+    /// The last survey failed, and that has been logged.
+    pub(super) is_failing: bool,
+    ripe: LogPosition,
+    /// Where the log ended at some time.
+    ripening: (LogPosition, Moment),
+}
+
+impl Schedule {
+    /// For a log that ends at `end`.
+    pub fn new(end: LogPosition, has_strays: bool, now: Moment) -> Self {
+        Self {
+            timer: None,
+            survey_at: (end > LogPosition::default()).then_some(now + MIN_GAP),
+            quiet_until: now,
+            rewrite_after: now,
+            has_strays,
+            proposal: None,
+            awaits_rewrite: false,
+            draft: None,
+            is_failing: false,
+            ripe: LogPosition::default(),
+            ripening: (end, now),
+        }
+    }
+
+    pub(super) fn survey_by(&mut self, moment: Moment) {
+        self.survey_at = earliest([self.survey_at, Some(moment)]);
+    }
+
+    /// Has a survey made at a time of the wall clock, but not within `gap` from now.
+    pub(super) fn survey_when(&mut self, unix_ms: Option<i64>, gap: Duration, now: Now) {
+        let Some(unix_ms) = unix_ms else { return };
+        let wait = Duration::from_millis(unix_ms.saturating_sub(now.unix_ms).max(0) as u64);
+        self.survey_by(now.moment + wait.clamp(gap, MAX_WAIT));
+    }
+
+    /// Notes that a survey starts. Returns how far the log has been stored for the grace period.
+    pub(super) fn begin_survey(
+        &mut self,
+        lifecycle: Lifecycle,
+        end: LogPosition,
+        now: Moment,
+    ) -> LogPosition {
+        let follows_size = lifecycle.retention_bytes.is_some() || lifecycle.compaction.is_some();
+        self.survey_at = None;
+        self.quiet_until = now + if follows_size { MIN_GAP } else { grace(lifecycle) };
+        if now - self.ripening.1 >= grace(lifecycle) {
+            self.ripe = std::mem::replace(&mut self.ripening, (end, now)).0;
+        }
+        self.ripe
+    }
+}
+
+/// How precisely `retention.ms` is kept. A batch also stays this long however old its records are,
+/// which gives consumers the chance at a replay of old data that Kafka's periodic check does.
+pub fn grace(lifecycle: Lifecycle) -> Duration {
+    let eighth = |retention_ms: i64| Duration::from_millis(retention_ms as u64 / 8);
+    lifecycle.retention_ms.map_or(MAX_GAP, eighth).clamp(MIN_GAP, MAX_GAP)
+}

@@ -1,0 +1,130 @@
+//! A survey: what can go from a log now, and what a rewrite could gain. It reads only indexes.
+
+use super::files::Files;
+use super::job::{Failure, Rewrite, Snapshot};
+use super::reader::Reader;
+use super::{compact, reclaim};
+use crate::base::position::{LogPosition, Offset};
+use crate::format::layout::MANIFEST;
+use crate::format::manifest::Manifest;
+use crate::io::Script;
+use crate::log::view::{Cursor, Interrupt, View};
+
+pub struct Survey {
+    /// Starts that clients have asked for, each with its partition's slot.
+    pub trims: Vec<(usize, Offset)>,
+    /// Batches from here on have not been stored long enough to expire, whatever their times.
+    pub ripe: LogPosition,
+    /// False while a rewrite reads the files.
+    pub may_drop: bool,
+    /// The snapshot's manifest is a draft.
+    pub is_draft: bool,
+}
+
+pub struct Findings {
+    /// It is durable.
+    pub manifest: Manifest,
+    /// When something that is there now expires.
+    pub expires_unix_ms: Option<i64>,
+    pub proposal: Option<Rewrite>,
+}
+
+pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<Findings, Failure> {
+    let (reader, lifecycle) = (&mut Reader::new(files, snapshot), snapshot.spec.lifecycle);
+    let mut manifest = snapshot.manifest.clone();
+    for &(slot, before) in &survey.trims {
+        manifest.partition_mut(slot).start = before.max(manifest.partition(slot).start);
+    }
+    let (mut firsts, mut expiries) = (Vec::new(), Vec::new());
+    for slot in snapshot.slots() {
+        reader.slot = slot;
+        let start = manifest.partition(slot).start;
+        let mut first = reader.look(|view| view.find(start)).await?;
+        let first_before = first;
+        if let Some(limit_bytes) = lifecycle.retention_bytes {
+            first = reader.look(|view| pass_excess(view, first, limit_bytes)).await?;
+        }
+        if let Some(retention_ms) = lifecycle.retention_ms {
+            let cutoff_ms = snapshot.unix_ms.saturating_sub(retention_ms);
+            let pass = |view: &mut View| pass_expired(view, &mut first, cutoff_ms, survey.ripe);
+            expiries.extend(reader.look(pass).await?.map(|it| it.saturating_add(retention_ms)));
+        }
+        if first != first_before {
+            manifest.partition_mut(slot).start = reader.offset_before(first).await?.max(start);
+        }
+        firsts.push(reader.look(|view| Ok(view.onward(first).unwrap_or(view.end()))).await?);
+    }
+    let mut proposal = None;
+    if survey.may_drop {
+        drop_dead_files(reader, &mut manifest, &firsts).await?;
+        proposal = match lifecycle.compaction {
+            Some(compaction) => {
+                expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
+                compact::propose(reader, &manifest, compaction).await?
+            }
+            None => reclaim::propose(reader, manifest.first_segment, &firsts).await?,
+        };
+    }
+    if survey.is_draft || manifest != snapshot.manifest {
+        let mut script = Script::default();
+        script.replace(&files.directory(), MANIFEST, &manifest.encode(files.log));
+        files.run(script).await?;
+    }
+    Ok(Findings { manifest, expires_unix_ms: expiries.into_iter().min(), proposal })
+}
+
+/// The last batch from `cursor` on that still leaves the partition `limit_bytes`.
+fn pass_excess(view: &mut View, mut cursor: Cursor, limit_bytes: u64) -> Result<Cursor, Interrupt> {
+    let mut excess_bytes = view.bytes_from(cursor)?.saturating_sub(limit_bytes);
+    while let Some(next) = view.onward(cursor).filter(|_| excess_bytes > 0) {
+        let (passed_bytes, end) = (view.before(next)?.0, view.bounds(next.stretch).end);
+        let Some(rest) = excess_bytes.checked_sub(end.bytes.saturating_sub(passed_bytes)) else {
+            return view.search(next, |entry| entry.total_bytes <= passed_bytes + excess_bytes);
+        };
+        (cursor, excess_bytes) = (next.at(end.batches), rest);
+    }
+    Ok(cursor)
+}
+
+/// Moves `cursor` to the first batch that stays, and returns that one's time. Times need not rise,
+/// so it looks at each batch, but only once in the batch's life.
+fn pass_expired(
+    view: &mut View,
+    cursor: &mut Cursor,
+    cutoff_ms: i64,
+    ripe: LogPosition,
+) -> Result<Option<i64>, Interrupt> {
+    while let Some(next) = view.onward(*cursor) {
+        let entry = view.entry(next)?;
+        let is_ripe = entry.position.pack().is_some() || entry.position < ripe;
+        if !is_ripe || entry.time.unix_ms() > cutoff_ms {
+            return Ok(Some(entry.time.unix_ms()));
+        }
+        *cursor = next.next();
+    }
+    Ok(None)
+}
+
+/// `firsts` are the partitions' first batches that stay.
+async fn drop_dead_files(
+    reader: &mut Reader<'_>,
+    manifest: &mut Manifest,
+    firsts: &[Cursor],
+) -> Result<(), Failure> {
+    let mut first_segment = reader.snapshot.settled_segment;
+    for (slot, &first) in firsts.iter().enumerate() {
+        reader.slot = slot;
+        let needed = reader.look(|view| {
+            let cursor = view.onward(first.max(view.start_of(view.last_stretch())));
+            cursor.map(|cursor| view.entry(cursor)).transpose()
+        });
+        if let Some(entry) = needed.await? {
+            first_segment = first_segment.min(entry.position.segment());
+        }
+        if let Some(partition) = manifest.partitions.get_mut(slot) {
+            partition.packs.drain(..first.stretch);
+            partition.horizons.retain(|horizon| horizon.before > partition.start);
+        }
+    }
+    reader.rebase(manifest, first_segment).await
+}

@@ -1,0 +1,94 @@
+//! A full disk stops the writes and nothing else, and they resume by themselves.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
+
+use super::broker::{new_world, tiny_limits};
+use super::client::{Client, STORAGE_ERROR, produce_request, produced};
+use super::ledger::{Ledger, Settings, TOPIC};
+use crate::base::limits::Limits;
+use crate::base::units::{KIB, MIB};
+use crate::io::sim::Crash;
+
+const RESERVE_BYTES: usize = 256 * KIB;
+
+/// A topic that has been written until it was refused.
+fn filled(settings: Settings, value_bytes: usize) -> Ledger {
+    let limits = Limits { disk_reserve_bytes: RESERVE_BYTES as u64, ..tiny_limits() };
+    let world = new_world(1);
+    world.state().disk.capacity_bytes = Some(MIB);
+    let mut ledger = Ledger::on(world, limits, 1, settings);
+    let mut results =
+        std::iter::repeat_with(|| ledger.try_write(0, vec![ledger.record(0, value_bytes)]));
+    assert_eq!(results.find_map(|result| result.unwrap().err()), Some(STORAGE_ERROR));
+    let free_bytes = MIB - ledger.world.state().disk.used_bytes("/".as_ref());
+    assert!(free_bytes.abs_diff(RESERVE_BYTES) < RESERVE_BYTES / 2, "{free_bytes} bytes are free");
+    ledger
+}
+
+#[test]
+fn below_the_reserve_produces_are_refused_until_records_are_deleted() {
+    for value_bytes in [1000, 20_000] {
+        let mut ledger = filled(&[("segment.bytes", "65536")], value_bytes);
+        ledger.check();
+        ledger.restart(Crash::PowerCut);
+        ledger.check();
+        ledger.trim(0, -1).unwrap().unwrap();
+        ledger.idle(3);
+        ledger.fill(0, 20, value_bytes);
+        ledger.check();
+    }
+}
+
+#[test]
+fn retention_and_compaction_make_room_by_themselves() {
+    let compacted = [("cleanup.policy", "compact"), ("segment.ms", "10000")];
+    for settings in [&[("retention.ms", "10000")][..], &compacted] {
+        let mut ledger = filled(settings, 20_000);
+        ledger.idle(20);
+        ledger.fill(0, 20, 20_000);
+        ledger.check();
+    }
+}
+
+#[test]
+fn deleting_a_topic_makes_room() {
+    let Ledger { mut broker, client, .. } = filled(&[], 20_000);
+    client.send_delete(TOPIC);
+    assert_eq!(
+        client.reply::<DeleteTopicsRequest>(&mut broker).unwrap().responses[0].error_code,
+        0
+    );
+    broker.idle(Duration::from_millis(200));
+    assert_eq!(client.create(&mut broker, "new", 1, &[]), Some(0));
+    assert_eq!(client.produce(&mut broker, "new", b"x"), Ok(0));
+}
+
+#[test]
+fn a_disk_that_another_program_fills_holds_up_writes_and_loses_none() {
+    for value_bytes in [1000, 20_000] {
+        let mut ledger = Ledger::new(1, &[]);
+        let (world, writer) = (ledger.world.clone(), Client::connect(&ledger.world));
+        assert_eq!(writer.create(&mut ledger.broker, "other", 1, &[]), Some(0));
+        ledger.fill(0, 5, value_bytes);
+        world.state().disk.capacity_bytes = Some(0);
+        writer.send(&produce_request("other", 0, -1, &[vec![1; value_bytes]], None));
+        ledger.idle(5);
+        assert_eq!(ledger.try_write(0, vec![ledger.record(0, 10)]), Some(Err(STORAGE_ERROR)));
+        assert_eq!(ledger.client.create(&mut ledger.broker, "third", 1, &[]), Some(STORAGE_ERROR));
+        ledger.check();
+
+        world.state().disk.capacity_bytes = None;
+        assert_eq!(produced(&writer.reply::<ProduceRequest>(&mut ledger.broker).unwrap()), Ok(0));
+        ledger.idle(1);
+        ledger.fill(0, 5, value_bytes);
+        assert_eq!(ledger.client.create(&mut ledger.broker, "third", 1, &[]), Some(0));
+        ledger.restart(Crash::PowerCut);
+        ledger.check();
+        assert_eq!(
+            ledger.client.read_all(&mut ledger.broker, "other", 0).unwrap().records.len(),
+            1
+        );
+    }
+}
