@@ -55,7 +55,7 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument_group("fio").add_argument
     add("--no-fio", action="store_true", help="leave fio out")
     add("--fio-time", default="3s", metavar="TIME", help="of the commit job; default: 3s")
-    add("--fio-size", default="4G", metavar="SIZE", help="of the sequential job; default: 4G")
+    add("--fio-size", default="4G", metavar="SIZE", help="of the sequential jobs; default: 4G")
 
     args = tools.parse_args(parser)
     if not args.peer and (args.peer_name or args.peer_pid or args.peer_dir or args.peer_config):

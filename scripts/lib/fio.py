@@ -1,4 +1,4 @@
-"""The two rates of a disk that a broker's figures are divided by."""
+"""The rates of a disk that a broker's figures are divided by."""
 
 import enum
 import json
@@ -18,10 +18,13 @@ BULK_REQUEST_BYTES = 64 * 1024
 class Unit(enum.Enum):
     COMMIT = "commits_per_s"
     SEQUENTIAL = "sequential_bytes_per_s"
+    READ = "sequential_read_bytes_per_s"
 
     @staticmethod
     def of(workload: Json) -> "Unit | None":
-        """What bounds a workload. The disk bounds neither a fixed rate nor consumers alone."""
+        """What bounds a workload. The disk bounds neither a fixed rate nor a preload's loop."""
+        if workload["messages"] and workload["consumers"]:
+            return Unit.READ
         if workload["rate_per_s"] or workload["preload_bytes"]:
             return None
         is_bulk = workload["batch"] * workload["size_bytes"] >= BULK_REQUEST_BYTES
@@ -37,13 +40,16 @@ class Fio:
 
     def measure(self, unit: Unit, report: Path) -> float:
         """Runs one job on a file of its own, and keeps fio's JSON in `report`."""
+        direction = "read" if unit is Unit.READ else "write"
         command = [tools.require("fio", "install the fio package"), f"--name={unit.name.lower()}"]
-        command += ["--filename=data", "--rw=write", "--direct=1"]
+        command += ["--filename=data", f"--rw={direction}", "--direct=1"]
         if unit is Unit.COMMIT:
             command += ["--bs=4k", "--size=64M", "--overwrite=1", "--fdatasync=1"]
             command += ["--time_based", f"--runtime={self.commit_time}"]
         else:
-            command += ["--bs=1M", f"--size={self.sequential_size}", "--fdatasync=16"]
+            command += ["--bs=1M", f"--size={self.sequential_size}"]
+            # To read, fio first writes the whole file, and does not time that.
+            command += [] if unit is Unit.READ else ["--fdatasync=16"]
             command += ["--ioengine=io_uring", "--iodepth=8"]
         command += ["--output-format=json", f"--output={report.resolve()}"]
 
@@ -56,7 +62,7 @@ class Fio:
         # fio prints its notes before the JSON.
         text = report.read_text()
         job = json.loads(text[text.index("{") :])["jobs"][0]
-        rate = float(job["write"]["iops" if unit is Unit.COMMIT else "bw_bytes"])
+        rate = float(job[direction]["iops" if unit is Unit.COMMIT else "bw_bytes"])
         if job["error"] or rate <= 0:
             raise Failure(f"fio measured nothing; see {report}")
         return rate

@@ -132,8 +132,12 @@ def workload(name: str, bench_flags: list[str], frequency_hz: int) -> Recording:
         stdout.seek(0)
         report = json.load(stdout)
 
-    start_s = load_start_s + report["workload"]["warmup_s"]
-    seconds = report["workload"]["duration_s"]
+    if report["restart"]:
+        raise Failure("the broker that was sampled was killed; add -- --restart=false")
+    start_s = load_start_s + (
+        0 if report["workload"]["messages"] else report["workload"]["warmup_s"]
+    )
+    seconds = summary.throughput(report)["time_s"]
     samples = [sample for sample in samples if start_s <= sample.time_s < start_s + seconds]
     cores = len(samples) / frequency_hz / seconds
     details = f"{summary.rate(report):,.0f} messages/s on {cores:.2f} cores for {seconds:g} s"

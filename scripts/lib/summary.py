@@ -25,7 +25,9 @@ class Rounds:
 
 
 def throughput(report: Json) -> Json:
-    side: Json = report["consume" if report["workload"]["preload_bytes"] else "produce"]
+    """The side that a workload is there to measure: the consumers if they run by themselves."""
+    reads_back = report["workload"]["messages"] and report["consume"]
+    side: Json = report["consume" if reads_back or not report["produce"] else "produce"]
     return side
 
 
@@ -87,6 +89,7 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
         "cpu_us_per_message": spread(map(cpu_us, reports)),
         "messages_per_fio_commit": against_fio(Unit.COMMIT, rates),
         "share_of_fio_sequential": against_fio(Unit.SEQUENTIAL, bytes_per_s),
+        "share_of_fio_read": against_fio(Unit.READ, bytes_per_s),
         "keelmq_rate_ratio": own_over(rate),
         "keelmq_p99_ratio": own_over(p99_us),
         "keelmq_cpu_ratio": own_over(cpu_us),
@@ -134,8 +137,8 @@ def markdown(summary: Json) -> str:
                 keys = ["keelmq_rate_ratio", "keelmq_p99_ratio", "keelmq_cpu_ratio"]
                 against.append(start + [cell(broker[key], " ×") for key in keys])
             notes += [f"- {', '.join(start)}: {literal(text)}" for text in broker["warnings"]]
-        commits, sequential = (entry["fio"][unit.value] for unit in Unit)
-        if disk := cell(commits, " commits/s") or cell(sequential, " MB/s", 1e-6):
+        commits, written, read = (entry["fio"][unit.value] for unit in Unit)
+        if disk := cell(commits, " commits/s") or cell(written or read, " MB/s", 1e-6):
             figures.append([name, "fio", "", "", disk, "", "", ""])
 
     header = ["Workload", "Run", "Messages/s", "MB/s", "Against fio", "p99, ms"]
@@ -152,7 +155,8 @@ def figure_cells(broker: Json, rounds: int) -> list[str]:
         cell(broker["messages_per_s"]),
         cell(broker["bytes_per_s"], scale=1e-6, ranged=False),
         cell(broker["messages_per_fio_commit"], " per commit")
-        or cell(broker["share_of_fio_sequential"], "% of sequential", 100),
+        or cell(broker["share_of_fio_sequential"], "% of sequential", 100)
+        or cell(broker["share_of_fio_read"], "% of direct read", 100),
         cell(broker["p99_us"], scale=1e-3),
         cell(broker["cpu_us_per_message"]),
         f"in {limited} of {rounds}" if limited else "no",

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::broker::parse_address;
 use super::{Outcome, text};
 use crate::base::cpus;
-use crate::base::units::{parse_bytes, parse_duration};
+use crate::base::units::parse_duration;
 use crate::perf::report::{self, grouped, micros, printable};
 use crate::perf::{
     self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TOPIC_CONFIG, Target, Workload,
@@ -41,10 +41,6 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
     #[arg(conflicts_with = "broker", help_heading = "Broker")]
     broker_cpus: Option<Cpus>,
-    /// The memory limit of the keelmq that is started
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
-    #[arg(conflicts_with = "broker", help_heading = "Broker")]
-    broker_memory: Option<u64>,
     /// Where to put scratch data [default: .]; with --broker, a directory on that broker's disk
     #[arg(long, help_heading = "Broker")]
     dir: Option<PathBuf>,
@@ -68,7 +64,7 @@ pub struct Args {
     /// Measure nothing, but lay runs saved with --json side by side
     #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Output")]
     #[arg(conflicts_with_all = ["workload", "json", "label", "cpus", "dir", "timeout"])]
-    #[arg(conflicts_with_all = ["broker", "broker_cpus", "broker_memory"])]
+    #[arg(conflicts_with_all = ["broker", "broker_cpus"])]
     compare: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -109,6 +105,7 @@ impl Args {
         let allowed = cpus::allowed();
         let (target, broker_cpus) = match self.broker.clone() {
             Some(address) => {
+                (workload.broker_memory_bytes, workload.broker_shards) = (None, None);
                 let (pid, dir) = (self.broker_pid, self.dir.clone());
                 let broker_cpus = pid.and_then(perf::cpus_of).unwrap_or_default();
                 (Target::Outside { address, pid, dir }, broker_cpus)
@@ -119,7 +116,10 @@ impl Args {
                     (None, Some(generator)) => others(&allowed, generator),
                     (None, None) => allowed[..allowed.len().div_ceil(2)].to_vec(),
                 };
-                let (program, memory_bytes) = (std::env::current_exe()?, self.broker_memory);
+                let shards = workload.broker_shards.map_or(cpus.len(), |count| count as usize);
+                let cpus: Cpus = cpus.into_iter().cycle().take(shards).collect();
+                let (program, memory_bytes) =
+                    (std::env::current_exe()?, workload.broker_memory_bytes);
                 let spawn = Spawn { program, cpus: cpus.clone(), memory_bytes };
                 (Target::Own { spawn, dir: self.dir.clone().unwrap_or_else(|| ".".into()) }, cpus)
             }
@@ -158,7 +158,10 @@ pub(super) fn catch_interrupts() -> std::io::Result<Arc<AtomicBool>> {
 fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
     let interrupt = catch_interrupts()?;
     let total = settings.workload.warmup + settings.workload.duration;
-    let style = ProgressStyle::with_template("{prefix:10} {bar:24} {wide_msg}")?;
+    let style = ProgressStyle::with_template(match settings.workload.messages {
+        Some(_) => "{prefix:10} {elapsed:4} {wide_msg}",
+        None => "{prefix:10} {bar:24} {wide_msg}",
+    })?;
     let bar = ProgressBar::new(total.as_millis() as u64).with_style(style);
     bar.set_prefix("setting up");
     let outcome = perf::run(settings, &interrupt, &|progress| show(&bar, progress));
@@ -169,6 +172,8 @@ fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
 fn show(bar: &ProgressBar, progress: Progress) {
     bar.set_prefix(match progress.phase {
         Phase::Preload => "preloading",
+        Phase::Compaction => "compacting",
+        Phase::ReadBack => "reading",
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
         Phase::Drain => "finishing",
@@ -188,7 +193,7 @@ fn show(bar: &ProgressBar, progress: Progress) {
 
 fn list() -> Outcome {
     for name in Workload::built_in_names() {
-        print(&format!("{name:18}{}\n", Workload::load(name)?.description))?;
+        print(&format!("{name:26}{}\n", Workload::load(name)?.description))?;
     }
     Ok(())
 }
@@ -238,8 +243,10 @@ impl Overrides {
             values.iter().try_for_each(|value| (setting.apply)(workload, value))?;
         }
         // The description may name figures that no longer hold.
-        let (warmup, duration) = (workload.warmup, workload.duration);
-        if *workload != (Workload { warmup, duration, ..original }) {
+        let Workload { warmup, duration, broker_memory_bytes, broker_shards, .. } = *workload;
+        if *workload
+            != (Workload { warmup, duration, broker_memory_bytes, broker_shards, ..original })
+        {
             workload.description.clear();
         }
         Ok(())
@@ -263,7 +270,10 @@ impl clap::Args for Overrides {
                 .value_parser(check);
             match setting.name {
                 TOPIC_CONFIG => flag.action(ArgAction::Append),
-                "idempotent" => {
+                "broker-memory" | "broker-shards" => {
+                    flag.conflicts_with("broker").help_heading("Broker")
+                }
+                "idempotent" | "restart" => {
                     flag.num_args(0..=1).require_equals(true).default_missing_value("true")
                 }
                 _ => flag,
@@ -326,6 +336,19 @@ mod tests {
             [only] => assert_eq!((spawn.cpus, cpus), (vec![*only], vec![*only])),
             allowed => assert_eq!([spawn.cpus, cpus].concat(), allowed),
         }
+    }
+
+    #[test]
+    fn a_workload_sizes_its_broker_unless_a_flag_does() {
+        let spawn = |line| match settings(line).target {
+            Target::Own { spawn, .. } => (spawn.cpus, spawn.memory_bytes),
+            Target::Outside { .. } => panic!("without --broker, the run starts its own"),
+        };
+        assert_eq!(spawn("bench backlog --broker-cpus 3"), (vec![3, 3], Some(64 << 20)));
+        assert_eq!(
+            spawn("bench backlog --broker-cpus 3-5 --broker-shards 1 --broker-memory 32MiB"),
+            (vec![3], Some(32 << 20))
+        );
     }
 
     #[test]

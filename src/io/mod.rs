@@ -14,6 +14,7 @@
 
 #[cfg(test)]
 pub mod allocations;
+pub mod bench;
 mod blocking;
 mod buffer;
 pub mod chores;

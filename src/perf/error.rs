@@ -60,6 +60,10 @@ pub enum Error {
     Corrupt { partition: String, offset: i64, mismatch: Mismatch },
     #[error("verification failed: {partition} lacks {messages} of the messages written to it")]
     Lost { partition: String, messages: u64 },
+    #[error(
+        "{partition} is not compacted after {waited:?}: its first message is at offset {offset}, and should be at {wanted}; --duration sets how long to wait"
+    )]
+    NotCompacted { partition: String, offset: i64, wanted: i64, waited: Duration },
     #[error("{cause}; also, {left}")]
     TopicsLeft { cause: Box<Error>, left: Undeleted },
 }

@@ -67,6 +67,16 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     Some(Duration::from_micros(ticks * 1_000_000 / constant(SysconfVar::CLK_TCK)?))
 }
 
+/// The CPU time of the calling thread.
+pub fn thread_cpu() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
+/// What a process has had read from storage since it started, past the page cache or into it.
+pub fn disk_read_bytes(pid: u32) -> Option<u64> {
+    field(&format!("/proc/{pid}/io"), "read_bytes")?.parse().ok()
+}
+
 /// The most memory that a process has had resident since it started.
 pub fn peak_rss_bytes(pid: u32) -> Option<u64> {
     kib_field(&format!("/proc/{pid}/status"), "VmHWM")

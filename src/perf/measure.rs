@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::error::error_name;
-use super::generator::{Count, Phase, Slice, TICK, Tally};
+use super::generator::{Count, Mode, Phase, Slice, Tally};
 use super::report::{
-    BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Latency, Produced, Report, Sample,
-    StageTimes, Throughput, grouped, micros,
+    BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Latency, Produced, Report, StageTimes,
+    Throughput, grouped, micros,
 };
-use super::{Settings, Target, host};
+use super::subject::Subject;
+use super::timeline::{Timeline, per_s};
+use super::{Settings, Target, Workload, host};
 use crate::base::stages::{Stage, Stages};
 use crate::client::Connection;
 
-/// A longer run has longer intervals in its timeline, not more of them.
-const TIMELINE_SAMPLES: u32 = 400;
 /// A thread this busy has requests waiting for it.
 const SATURATED_CPU: f64 = 0.9;
 /// An open loop below this share of its rate lacks more than what was in flight at the end.
@@ -35,6 +35,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub(super) fn idle(phase: Phase, elapsed: Duration) -> Self {
+        let (produced_per_s, consumed_per_s) = (0.0, 0.0);
+        Self { phase, elapsed, produced_per_s, consumed_per_s, p99_us: None, failed_requests: 0 }
+    }
+
     pub(super) fn of(Slice { phase, start, end, tally, .. }: &Slice) -> Self {
         Self {
             phase: *phase,
@@ -54,105 +59,135 @@ fn ask_stages(connection: &mut Option<Connection>) -> Option<Stages> {
     stages
 }
 
+/// The broker's counters at one time.
+struct Reading {
+    cpu: Option<Duration>,
+    disk_read_bytes: Option<u64>,
+    stages: Option<Stages>,
+}
+
+impl Reading {
+    fn take(pid: Option<u32>, connection: &mut Option<Connection>) -> Self {
+        Self {
+            cpu: pid.and_then(host::cpu_time),
+            disk_read_bytes: pid.and_then(host::disk_read_bytes),
+            stages: ask_stages(connection),
+        }
+    }
+}
+
+/// One spell of load. A timed one is measured after its warm-up, and any other from end to end.
 pub struct Measurement<'a> {
     settings: &'a Settings,
-    cpus: &'a [usize],
+    mode: Mode,
     pid: Option<u32>,
+    address: String,
     started_at: jiff::Timestamp,
     /// All but the warm-up, whose errors and checked messages count nonetheless.
     total: Tally,
-    /// What completed within the measured time.
+    /// The measured time so far, and what completed within it.
+    time: Duration,
     produced: Count,
     consumed: Count,
-    thread_cpu: Vec<Duration>,
-    /// The broker's CPU time when the measured time began, and when it ended.
-    broker_cpu: [Option<Duration>; 2],
-    /// To the broker, for its stages at the same two times.
+    fetched_bytes: u64,
+    /// The generator's time on each CPU that it uses.
+    seat_cpu: Vec<Duration>,
+    /// To the broker, for its stages.
     connection: Option<Connection>,
-    stages: [Option<Stages>; 2],
-    timeline: Vec<Sample>,
-    /// The timeline's next sample so far, and when it began.
-    sample: (Tally, Duration),
+    /// When the measured time began, and when it ended.
+    before: Reading,
+    after: Option<Reading>,
+    timeline: Timeline,
 }
 
 impl<'a> Measurement<'a> {
-    pub fn start(
-        settings: &'a Settings,
-        cpus: &'a [usize],
-        pid: Option<u32>,
-        address: &str,
-    ) -> Self {
+    pub fn start(settings: &'a Settings, mode: Mode, subject: &Subject, address: &str) -> Self {
         let mut connection = Connection::connect(address, settings.timeout).ok();
+        let length = mode.is_timed().then_some(settings.workload.duration);
         Self {
             settings,
-            cpus,
-            pid,
+            mode,
+            pid: subject.pid(),
+            address: address.to_owned(),
             started_at: jiff::Timestamp::now(),
             total: Tally::default(),
+            time: Duration::ZERO,
             produced: Count::default(),
             consumed: Count::default(),
-            thread_cpu: vec![Duration::ZERO; cpus.len()],
-            broker_cpu: [pid.and_then(host::cpu_time), None],
-            stages: [ask_stages(&mut connection), None],
+            fetched_bytes: 0,
+            seat_cpu: Vec::new(),
+            timeline: Timeline::new(length, subject.data_dir()),
+            before: Reading::take(subject.pid(), &mut connection),
+            after: None,
             connection,
-            timeline: Vec::new(),
-            sample: (Tally::default(), settings.workload.warmup),
         }
+    }
+
+    /// Also counts what the broker has read from disk since its counter stood at `bytes`.
+    pub fn count_disk_reads_from(&mut self, bytes: Option<u64>) {
+        self.before.disk_read_bytes = bytes;
     }
 
     pub fn add(&mut self, slice: &Slice) {
-        let (warmup, duration) = (self.settings.workload.warmup, self.settings.workload.duration);
-        if let Some(edge) = [warmup, warmup + duration].iter().position(|&at| at == slice.end) {
-            self.broker_cpu[edge] = self.pid.and_then(host::cpu_time);
-            self.stages[edge] = ask_stages(&mut self.connection);
-        }
+        let Workload { warmup, duration, .. } = self.settings.workload;
         match slice.phase {
-            Phase::Preload | Phase::Warmup => {
+            Phase::Warmup => {
                 let (errors, consumed) = (slice.tally.errors.clone(), slice.tally.consumed);
                 self.total.add(&Tally { errors, consumed, ..Tally::default() });
+                if slice.end == warmup {
+                    self.before = Reading::take(self.pid, &mut self.connection);
+                }
             }
             Phase::Drain => self.total.add(&slice.tally),
-            Phase::Measure => {
-                self.total.add(&slice.tally);
-                self.produced += slice.tally.produced;
-                self.consumed += slice.tally.consumed;
-                self.thread_cpu.iter_mut().zip(&slice.cpu).for_each(|(sum, &cpu)| *sum += cpu);
-                self.sample.0.add(&slice.tally);
-                let is_full = slice.end - self.sample.1 >= TICK.max(duration / TIMELINE_SAMPLES);
-                if is_full || slice.end == warmup + duration {
-                    self.close_sample(slice.end);
-                }
+            Phase::Measure if slice.end == warmup + duration => {
+                self.after = Some(Reading::take(self.pid, &mut self.connection));
+                self.count(slice);
+            }
+            Phase::Measure | Phase::Preload | Phase::Compaction | Phase::ReadBack => {
+                self.count(slice);
             }
         }
     }
 
-    fn close_sample(&mut self, end: Duration) {
-        let (tally, start) = std::mem::replace(&mut self.sample, (Tally::default(), end));
-        self.timeline.push(Sample {
-            time_s: (end - self.settings.workload.warmup).as_secs_f64(),
-            produced_per_s: per_s(tally.produced.messages, end - start),
-            consumed_per_s: per_s(tally.consumed.messages, end - start),
-            ack_p99_us: tally.ack.p99(),
-            end_to_end_p99_us: tally.end_to_end.p99(),
-            fetch_p99_us: tally.fetch.p99(),
-        });
+    fn count(&mut self, slice: &Slice) {
+        self.total.add(&slice.tally);
+        self.time += slice.end - slice.start;
+        self.produced += slice.tally.produced;
+        self.consumed += slice.tally.consumed;
+        self.fetched_bytes += slice.tally.fetched_bytes;
+        for &(seat, cpu) in &slice.cpu {
+            self.seat_cpu.resize(self.seat_cpu.len().max(seat + 1), Duration::ZERO);
+            self.seat_cpu[seat] += cpu;
+        }
+        self.timeline.add(&slice.tally, self.time);
     }
 
-    pub fn report(self, address: &str) -> Report {
-        let Settings { workload, label, target, .. } = self.settings;
+    /// Leaves out what [`Subject::describe`] adds.
+    pub fn report(mut self) -> Report {
+        let Settings { workload, label, target, cpus, .. } = self.settings;
+        let after = self.after.take();
+        let after = after.unwrap_or_else(|| Reading::take(self.pid, &mut self.connection));
         let total = &self.total;
-        let produce = workload.preload_bytes.is_none().then(|| Produced {
+        let (produces, consumes) = match self.mode {
+            Mode::Live => (true, workload.consumers > 0),
+            Mode::Preload { .. } => (true, false),
+            Mode::Replay | Mode::ReadBack => (false, true),
+        };
+        let produce = produces.then(|| Produced {
             throughput: self.throughput(self.produced),
             ack_latency: Latency::of(&total.ack.0),
             failed_requests: total.errors.values().sum(),
             errors: total.errors.iter().map(|(&code, &count)| (error_name(code), count)).collect(),
             unsent_messages: total.unsent_messages,
         });
-        let consume = (workload.consumers > 0).then(|| Consumed {
+        let consume = consumes.then(|| Consumed {
             throughput: self.throughput(self.consumed),
             end_to_end_latency: Latency::of(&total.end_to_end.0),
             fetch_latency: Latency::of(&total.fetch.0),
             verified_messages: total.consumed.messages,
+            fetched_bytes: self.fetched_bytes,
+            disk_read_bytes: (after.disk_read_bytes.zip(self.before.disk_read_bytes))
+                .map(|(after, before)| after.saturating_sub(before)),
         });
         let limit = self.generator_limit();
         let mut report = Report {
@@ -161,26 +196,28 @@ impl<'a> Measurement<'a> {
             label: label.clone(),
             started_at: format!("{:.0}", self.started_at),
             workload: workload.clone(),
-            broker: self.broker(address, produce.is_some()),
-            stages: self.stage_times(),
+            broker: self.broker(&after, produces),
+            stages: self.stage_times(after),
             produce,
             consume,
+            restart: None,
+            compaction: None,
             generator: GeneratorUse {
-                cpus: self.cpus.to_vec(),
+                cpus: cpus[..self.seat_cpu.len()].to_vec(),
                 busiest_thread_cpu: self.busiest_thread_cpu(),
                 schedule_lag_p99_us: total.lag.p99(),
                 limited: limit.is_some(),
             },
             host: host::describe(target.dir()),
             warnings: Vec::from_iter(limit),
-            timeline: self.timeline,
+            timeline: self.timeline.finish(self.time),
         };
         report.warnings.extend(load_warnings(&report).into_iter().chain(setup_warnings(&report)));
         report
     }
 
-    fn stage_times(&self) -> Option<StageTimes> {
-        let stages = self.stages[1].clone()?.since(self.stages[0].as_ref()?)?;
+    fn stage_times(&self, after: Reading) -> Option<StageTimes> {
+        let stages = after.stages?.since(self.before.stages.as_ref()?)?;
         let of = |stage| Latency::of(stages.of(stage));
         Some(StageTimes {
             queue: of(Stage::Queue),
@@ -192,38 +229,40 @@ impl<'a> Measurement<'a> {
 
     fn throughput(&self, Count { requests, messages }: Count) -> Throughput {
         let workload = &self.settings.workload;
-        let messages_per_s = per_s(messages, workload.duration);
+        let messages_per_s = per_s(messages, self.time);
         Throughput {
             messages,
             messages_per_s,
             bytes_per_s: messages_per_s * f64::from(workload.size_bytes),
-            requests_per_s: per_s(requests, workload.duration),
+            requests_per_s: per_s(requests, self.time),
+            time_s: self.time.as_secs_f64(),
         }
     }
 
-    fn broker(&self, address: &str, produces: bool) -> BrokerUse {
+    fn broker(&self, after: &Reading, produces: bool) -> BrokerUse {
         let spawn = match &self.settings.target {
             Target::Own { spawn, .. } => Some(spawn),
             Target::Outside { .. } => None,
         };
-        let [before, after] = self.broker_cpu;
-        let cpu = after.zip(before).map(|(after, before)| after.saturating_sub(before));
+        let cpu =
+            after.cpu.zip(self.before.cpu).map(|(after, before)| after.saturating_sub(before));
         let messages = if produces { self.produced.messages } else { self.consumed.messages };
         BrokerUse {
-            address: address.to_owned(),
+            address: self.address.clone(),
             spawned: spawn.is_some(),
             cpus: spawn.map(|spawn| spawn.cpus.clone()).or_else(|| host::cpus_of(self.pid?)),
             memory_limit_bytes: spawn.and_then(|spawn| spawn.memory_bytes),
-            cpu_cores: cpu.map(|cpu| cpu.div_duration_f64(self.settings.workload.duration)),
+            cpu_cores: cpu.map(|cpu| cpu.div_duration_f64(self.time)),
             cpu_us_per_message: (cpu.filter(|_| messages > 0))
                 .map(|cpu| cpu.as_micros() as f64 / messages as f64),
-            peak_rss_bytes: self.pid.and_then(host::peak_rss_bytes),
+            ..BrokerUse::default()
         }
     }
 
+    /// Threads that share a CPU count as one.
     fn busiest_thread_cpu(&self) -> f64 {
-        let busiest = self.thread_cpu.iter().max().copied().unwrap_or_default();
-        busiest.div_duration_f64(self.settings.workload.duration)
+        let busiest = self.seat_cpu.iter().max().copied().unwrap_or_default();
+        busiest.div_duration_f64(self.time)
     }
 
     /// Why the figures may be the generator's own.
@@ -273,8 +312,4 @@ fn setup_warnings(Report { broker, generator, host, .. }: &Report) -> Vec<String
         (cfg!(debug_assertions), "this is a debug build; measure with `cargo build --release`"),
     ];
     checks.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()).collect()
-}
-
-fn per_s(count: u64, time: Duration) -> f64 {
-    count as f64 / time.as_secs_f64()
 }

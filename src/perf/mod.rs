@@ -6,14 +6,19 @@
 //! files are removed.
 
 pub mod capacity;
+mod course;
 mod error;
+mod footprint;
+mod front;
 mod generator;
 mod host;
 mod measure;
 pub mod report;
 mod spawn;
+mod subject;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod topics;
 mod workload;
 
@@ -23,20 +28,20 @@ use std::time::Duration;
 
 pub use self::error::Error;
 pub use self::generator::Phase;
-use self::generator::{Clock, Ledger, Mode, Payload, Plan, Slice};
+use self::generator::Slice;
 pub use self::host::cpus_of;
-use self::measure::Measurement;
 pub use self::measure::Progress;
 pub use self::report::Report;
 use self::spawn::OwnBroker;
 pub use self::spawn::Spawn;
+use self::subject::Subject;
 use self::topics::Topics;
 pub use self::workload::{Acks, SETTINGS, TOPIC_CONFIG, Workload};
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
 const RESERVE_BYTES: u64 = 512 << 20;
 const RESERVE_SLICES: u64 = 8;
-/// Descriptors that the process needs beside one for each connection and two for each thread.
+/// Descriptors that the process needs beside one for each connection and four for each CPU.
 const SPARE_FILES: u64 = 64;
 
 /// Everything that decides a run.
@@ -98,26 +103,29 @@ impl Run<'_> {
     fn with_broker(&self) -> Result<Report, Error> {
         let Settings { workload, target, cpus, timeout, .. } = self.settings;
         let connections = u64::from(workload.connections + workload.consumers);
-        let needed = connections + 2 * cpus.len() as u64 + SPARE_FILES;
+        let needed = connections + 4 * cpus.len() as u64 + SPARE_FILES;
         if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
             return Err(Error::OpenFiles { needed, limit });
         }
-        self.check_space(workload.preload_bytes.unwrap_or(0))?;
+        self.check_space(workload.planned_bytes())?;
 
         match target {
             Target::Own { spawn, dir } => {
                 let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
                 // Its topics go with its directory.
                 Topics::connect(&broker.address, *timeout)
-                    .and_then(|mut topics| self.measure(&mut topics, Some(broker.pid())))
+                    .and_then(|mut topics| self.measure(&mut topics, Subject::own(&mut broker)))
                     .map_err(|error| broker.explain(error))
             }
+            Target::Outside { .. } if workload.restart => Err(Error::Workload(
+                "only a broker that the run starts can be restarted; add --restart=false".into(),
+            )),
             Target::Outside { address, pid, .. } => {
                 if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
                     return Err(Error::NoSuchProcess(pid));
                 }
                 let mut topics = Topics::connect(address, *timeout)?;
-                match (self.measure(&mut topics, *pid), topics.delete()) {
+                match (self.measure(&mut topics, Subject::outside(*pid)), topics.delete()) {
                     (outcome, Ok(())) => outcome,
                     (Ok(mut report), Err(left)) => {
                         report.warnings.push(left.to_string());
@@ -127,50 +135,6 @@ impl Run<'_> {
                 }
             }
         }
-    }
-
-    fn measure(&self, topics: &mut Topics, pid: Option<u32>) -> Result<Report, Error> {
-        let Settings { workload, cpus, timeout, .. } = self.settings;
-        pin(cpus)?;
-        topics.create(workload, self.interrupt)?;
-        let mut producers = topics.producers(workload, self.interrupt)?;
-        let payload = Payload::new(workload, topics.streams())?;
-        let ledger = Ledger::new(topics.partitions(), producers.len());
-        let plan = |mode| Plan {
-            workload,
-            mode,
-            payload: &payload,
-            ledger: &ledger,
-            clock: Clock::start(),
-            timeout: *timeout,
-            abandoned: AtomicBool::new(false),
-        };
-        let threads = |connections: usize| &cpus[..connections.min(cpus.len())];
-
-        let mut mode = Mode::Live;
-        if let Some(bytes) = workload.preload_bytes {
-            let batches = bytes.div_ceil(workload.batch_bytes() * topics.streams() as u64);
-            let (plan, writers) = (plan(Mode::Preload { batches }), std::mem::take(&mut producers));
-            generator::generate(&plan, threads(writers.len()), writers, Vec::new(), |slice| {
-                match slice.tally.errors.first_key_value() {
-                    Some((&code, _)) => Err(Error::Refused("the preload", code)),
-                    None => self.watch(&slice),
-                }
-            })?;
-            mode = Mode::Replay;
-        }
-
-        let consumers = topics.consumers(workload, self.interrupt)?;
-        let cpus = threads(producers.len() + consumers.len());
-        let mut measurement = Measurement::start(self.settings, cpus, pid, topics.address());
-        generator::generate(&plan(mode), cpus, producers, consumers, |slice| {
-            measurement.add(&slice);
-            self.watch(&slice)
-        })?;
-        if workload.consumers == 0 {
-            topics.check_stored(&ledger, self.interrupt)?;
-        }
-        Ok(measurement.report(topics.address()))
     }
 
     /// Shows a slice, and decides whether the run may go on.

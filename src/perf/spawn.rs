@@ -21,16 +21,33 @@ const LAST_LINES: usize = 3;
 pub struct Spawn {
     /// The keelmq executable.
     pub program: PathBuf,
+    /// One for each shard, so a CPU may come more than once.
     pub cpus: Vec<usize>,
     pub memory_bytes: Option<u64>,
+}
+
+impl Spawn {
+    fn launch(&self, data_dir: &Path) -> Result<Child, Error> {
+        pin(&self.cpus)?;
+        let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
+        let mut command = Command::new(&self.program);
+        command.arg("serve").arg("--data-dir").arg(data_dir);
+        command.args(["--listen", "127.0.0.1:0", "--cpus", &cpus.join(",")]);
+        if let Some(bytes) = self.memory_bytes {
+            command.args(["--memory", &bytes.to_string()]);
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.spawn().map_err(Error::system("start the broker"))
+    }
 }
 
 pub struct OwnBroker {
     child: Child,
     pub address: String,
     log: Option<JoinHandle<String>>,
+    spawn: Spawn,
     /// Removed after `drop` has ended the process that writes to it.
-    _data_dir: TempDir,
+    data_dir: TempDir,
 }
 
 impl OwnBroker {
@@ -43,26 +60,31 @@ impl OwnBroker {
             .prefix("keelmq-bench-")
             .tempdir_in(dir)
             .map_err(|source| Error::Scratch { dir: dir.to_owned(), source })?;
-        pin(&spawn.cpus)?;
-        let cpus: Vec<_> = spawn.cpus.iter().map(usize::to_string).collect();
-        let mut command = Command::new(&spawn.program);
-        command.arg("serve").arg("--data-dir").arg(data_dir.path());
-        command.args(["--listen", "127.0.0.1:0", "--cpus", &cpus.join(",")]);
-        if let Some(bytes) = spawn.memory_bytes {
-            command.args(["--memory", &bytes.to_string()]);
-        }
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(Error::system("start the broker"))?;
-
-        let (listening, address) = mpsc::channel();
-        let log = child.stderr.take().map(|log| std::thread::spawn(|| follow(log, listening)));
-        let mut broker = Self { child, address: String::new(), log, _data_dir: data_dir };
-        match address.recv_timeout(timeout) {
-            Ok(address) => broker.address = address,
-            Err(RecvTimeoutError::Timeout) => return Err(Error::BrokerNotListening(broker.end())),
-            Err(RecvTimeoutError::Disconnected) => return Err(Error::BrokerExited(broker.end())),
-        }
+        let (child, spawn) = (spawn.launch(data_dir.path())?, spawn.clone());
+        let mut broker = Self { child, address: String::new(), log: None, spawn, data_dir };
+        broker.await_address(timeout)?;
         Ok(broker)
+    }
+
+    /// After [`Self::end`], starts it as before on the same data. It gets a new address.
+    pub fn start_again(&mut self, timeout: Duration) -> Result<(), Error> {
+        self.child = self.spawn.launch(self.data_dir.path())?;
+        self.await_address(timeout)
+    }
+
+    fn await_address(&mut self, timeout: Duration) -> Result<(), Error> {
+        let (listening, address) = mpsc::channel();
+        self.log =
+            self.child.stderr.take().map(|log| std::thread::spawn(|| follow(log, listening)));
+        self.address = address.recv_timeout(timeout).map_err(|error| match error {
+            RecvTimeoutError::Timeout => Error::BrokerNotListening(self.end()),
+            RecvTimeoutError::Disconnected => Error::BrokerExited(self.end()),
+        })?;
+        Ok(())
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.data_dir.path()
     }
 
     pub fn pid(&self) -> u32 {
@@ -74,13 +96,16 @@ impl OwnBroker {
         // A dying process closes its sockets a moment before it can be reaped.
         std::thread::sleep(Duration::from_millis(100));
         match self.child.try_wait() {
-            Ok(Some(status)) => Error::BrokerExited(format!("{status}; {}", self.end())),
+            // Without a log it has been ended already, and `error` has its words.
+            Ok(Some(status)) if self.log.is_some() => {
+                Error::BrokerExited(format!("{status}; {}", self.end()))
+            }
             _ => error,
         }
     }
 
-    /// Ends the process and returns its last words. Its data is scratch, so it needs no grace.
-    fn end(&mut self) -> String {
+    /// Ends the process with SIGKILL, and returns its last words.
+    pub fn end(&mut self) -> String {
         // Either fails only when the process is already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();

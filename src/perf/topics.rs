@@ -2,12 +2,12 @@
 //! deletes them. No topic that existed before is touched.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
+use super::front::Front;
 use super::generator::{Consumer, Ledger, Partition, Producer, check_versions};
 use super::{Error, Workload, check_interrupt};
 use crate::client::{ClientError, Cluster, Connection, Position, Topic};
@@ -29,11 +29,23 @@ pub struct Topics {
     prefix: String,
     /// Every topic that may exist, even if its creation seemed to fail.
     names: Vec<String>,
+}
+
+/// Topics that were created together, and who writes where in them.
+#[derive(Default)]
+pub struct TopicSet {
     topics: Vec<Topic>,
     /// The partitions of all topics, with the leader of each and the streams that write to it.
-    partitions: Vec<Partition>,
+    pub partitions: Vec<Partition>,
     leaders: Vec<i32>,
     writers: Vec<Vec<u32>>,
+}
+
+impl TopicSet {
+    /// How many pairs of a producer and a partition there are.
+    pub fn streams(&self) -> usize {
+        self.writers.iter().map(Vec::len).sum()
+    }
 }
 
 impl Topics {
@@ -44,64 +56,70 @@ impl Topics {
             cluster: Cluster::connect(address, timeout)?,
             prefix: format!("keelmq-bench-{:08x}-", rand::random::<u32>()),
             names: Vec::new(),
-            topics: Vec::new(),
-            partitions: Vec::new(),
-            leaders: Vec::new(),
-            writers: Vec::new(),
         })
+    }
+
+    /// Follows a restarted broker to its new address, and waits until it serves the first topic.
+    pub fn reconnect(&mut self, address: &str, set: &mut TopicSet) -> Result<(), Error> {
+        self.cluster = Cluster::connect(address, self.timeout)?;
+        self.address = address.to_owned();
+        set.topics[0] = self.cluster.topic(&set.partitions[0].topic)?;
+        end_offsets(&mut self.cluster, &mut set.topics[0])?;
+        Ok(())
     }
 
     pub fn address(&self) -> &str {
         &self.address
     }
 
-    pub fn partitions(&self) -> usize {
-        self.partitions.len()
+    pub fn count(&self) -> usize {
+        self.names.len()
     }
 
-    /// How many pairs of a producer and a partition there are.
-    pub fn streams(&self) -> usize {
-        self.writers.iter().map(Vec::len).sum()
-    }
-
-    /// Creates the topics, and waits until each partition's leader serves it.
-    pub fn create(&mut self, workload: &Workload, interrupt: &AtomicBool) -> Result<(), Error> {
+    /// Creates new topics, and waits until each partition's leader serves it.
+    pub fn create(
+        &mut self,
+        workload: &Workload,
+        interrupt: &AtomicBool,
+    ) -> Result<TopicSet, Error> {
         let config: Vec<_> = workload.topic_config.clone().into_iter().collect();
-        for number in 0..workload.topics {
+        let (mut set, first) = (TopicSet::default(), self.names.len());
+        for _ in 0..workload.topics {
             check_interrupt(interrupt)?;
-            let name = format!("{}{number}", self.prefix);
+            let name = format!("{}{}", self.prefix, self.names.len());
             self.names.push(name.clone());
             let partitions = Some(workload.partitions as i32);
-            self.topics.push(self.cluster.create_topic(&name, partitions, &config)?);
+            set.topics.push(self.cluster.create_topic(&name, partitions, &config)?);
         }
-        for (topic, name) in self.topics.iter_mut().zip(&self.names) {
+        for (topic, name) in set.topics.iter_mut().zip(&self.names[first..]) {
             check_interrupt(interrupt)?;
             end_offsets(&mut self.cluster, topic)?;
             for index in topic.partitions() {
-                let number = self.partitions.len();
-                self.partitions.push(Partition { number, topic: name.clone(), index });
-                self.leaders.push(topic.leader(index)?);
-                self.writers.push(Vec::new());
+                let number = set.partitions.len();
+                set.partitions.push(Partition { number, topic: name.clone(), index });
+                set.leaders.push(topic.leader(index)?);
+                set.writers.push(Vec::new());
             }
         }
-        Ok(())
+        Ok(set)
     }
 
     pub fn producers(
         &mut self,
+        set: &mut TopicSet,
         workload: &Workload,
         interrupt: &AtomicBool,
     ) -> Result<Vec<Producer>, Error> {
         let mut producers = Vec::new();
         let mut stream_ids = 0..;
-        for (number, hand) in (0..).zip(deal(&self.leaders, workload.connections, "connections")?) {
+        for (number, hand) in (0..).zip(deal(&set.leaders, workload.connections, "connections")?) {
             check_interrupt(interrupt)?;
-            let socket = self.open(hand.leader)?;
+            let socket = self.open(hand.leader)?.into_stream();
             let sequence =
                 workload.idempotent.then(|| self.cluster.init_producer_id()).transpose()?;
             let streams = hand.partitions.into_iter().zip(&mut stream_ids).map(|(at, stream)| {
-                self.writers[at].push(stream);
-                (stream, self.partitions[at].clone())
+                set.writers[at].push(stream);
+                (stream, set.partitions[at].clone())
             });
             producers.push(Producer::new(socket, number, streams, workload.acks, sequence)?);
         }
@@ -111,31 +129,45 @@ impl Topics {
     /// Comes after [`Self::producers`], which decides who writes where.
     pub fn consumers(
         &self,
+        set: &TopicSet,
         workload: &Workload,
         interrupt: &AtomicBool,
     ) -> Result<Vec<Consumer>, Error> {
         let consumer = |hand: Hand| {
             check_interrupt(interrupt)?;
-            let partition = |at: usize| (self.partitions[at].clone(), &self.writers[at][..]);
-            Consumer::new(self.open(hand.leader)?, hand.partitions.into_iter().map(partition))
+            let partition = |at: usize| (set.partitions[at].clone(), &set.writers[at][..]);
+            let socket = self.open(hand.leader)?.into_stream();
+            Consumer::new(socket, hand.partitions.into_iter().map(partition))
         };
-        deal(&self.leaders, workload.consumers, "consumers")?.into_iter().map(consumer).collect()
+        let read = workload.read_partitions.map_or(set.leaders.len(), |count| count as usize);
+        let hands = deal(&set.leaders[..read], workload.consumers, "consumers")?;
+        hands.into_iter().map(consumer).collect()
+    }
+
+    /// A view of the start of one of the set's partitions.
+    pub fn front<'a>(&self, set: &TopicSet, partition: &'a Partition) -> Result<Front<'a>, Error> {
+        Ok(Front::new(self.open(set.leaders[partition.number])?, partition))
     }
 
     /// Each connection makes a round trip before the next opens, so no listen queue overflows.
-    fn open(&self, leader: i32) -> Result<TcpStream, Error> {
+    fn open(&self, leader: i32) -> Result<Connection, Error> {
         let unlisted = || ClientError::Incomplete { subject: format!("broker {leader}") };
         let address = self.cluster.address(leader).ok_or_else(unlisted)?;
         let connection = Connection::connect(address, self.timeout)?;
         check_versions(&connection)?;
-        Ok(connection.into_stream())
+        Ok(connection)
     }
 
     /// Checks that each partition is as long as the producers believe. Its visible end may trail
     /// the acknowledgements for a moment.
-    pub fn check_stored(&mut self, ledger: &Ledger, interrupt: &AtomicBool) -> Result<(), Error> {
-        let mut rest = &self.partitions[..];
-        for topic in &mut self.topics {
+    pub fn check_stored(
+        &mut self,
+        set: &mut TopicSet,
+        ledger: &Ledger,
+        interrupt: &AtomicBool,
+    ) -> Result<(), Error> {
+        let mut rest = &set.partitions[..];
+        for topic in &mut set.topics {
             let own = rest.split_off(..topic.leaders.len()).unwrap_or_default();
             let since = Instant::now();
             loop {

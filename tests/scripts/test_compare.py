@@ -23,7 +23,7 @@ needs_fio = pytest.mark.skipif(
 def report(rate, p99_us=1000, cpu_us=10, limited=False, warnings=()):
     produce = {"messages_per_s": rate, "bytes_per_s": rate * 1000}
     return {
-        "workload": {"name": "load", "preload_bytes": None, "rate_per_s": None},
+        "workload": {"name": "load", "messages": None, "rate_per_s": None},
         "produce": produce | {"ack_latency": p99_us and {"p99_us": p99_us}},
         "broker": {"cpu_us_per_message": cpu_us},
         "generator": {"limited": limited},
@@ -125,6 +125,18 @@ def test_consumers_alone_are_measured_by_what_they_read(script, work):
     consume = json.loads((work / "out/consume/keelmq-1.json").read_text())["consume"]
     assert keelmq["messages_per_s"]["median"] == consume["messages_per_s"]
     assert keelmq["p99_us"]["median"] == consume["fetch_latency"]["p99_us"]
+
+
+@needs_fio
+def test_a_cold_read_stands_beside_fios_direct_read(script, work):
+    table = script("compare.sh", "cold-read", "--rounds", 1, *SMALL, "--", "--messages", 1280)
+    own, fio = (
+        json.loads((work / f"out/cold-read/{name}-1.json").read_text())
+        for name in ("keelmq", "fio")
+    )
+    keelmq = json.loads((work / "out/summary.json").read_text())["workloads"][0]["brokers"][0]
+    share = own["consume"]["bytes_per_s"] / fio["jobs"][0]["read"]["bw_bytes"]
+    assert keelmq["share_of_fio_read"]["median"] == share and "% of direct read" in table
 
 
 def test_refused_requests_give_an_error_and_no_figure(script, work):

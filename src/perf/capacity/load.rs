@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::report::{Cpus, Goal, Trial};
 use super::{Error, Test, search};
 use crate::perf::spawn::OwnBroker;
+use crate::perf::subject::Subject;
 use crate::perf::topics::Topics;
 use crate::perf::{self, Run, Spawn, Target, Workload, check_interrupt};
 
@@ -78,7 +79,7 @@ impl<'a> Rig<'a> {
             timeout: TIMEOUT,
         };
         let run = Run { settings, interrupt: self.test.interrupt, progress: &|_| {} };
-        let report = run.measure(&mut topics, pid)?;
+        let report = run.measure(&mut topics, Subject::outside(pid))?;
         Ok((topics, report))
     }
 

@@ -1,7 +1,6 @@
 //! The one directory that a test writes in, and how much it may hold. Dropping it removes it.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -9,7 +8,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::Error;
-use crate::perf::{RESERVE_BYTES, host};
+use crate::perf::{RESERVE_BYTES, footprint, host};
 
 /// What a shard takes beside messages: its journal, and the space that its log reserves ahead.
 const SHARD_BYTES: u64 = 192 << 20;
@@ -47,7 +46,7 @@ impl Scratch {
 
     /// The space that its files take now.
     pub fn used_bytes(&self) -> u64 {
-        let bytes = allocated_bytes(self.path());
+        let bytes = footprint::disk_bytes(self.path());
         self.peak_bytes.fetch_max(bytes, Ordering::Relaxed);
         bytes
     }
@@ -77,17 +76,6 @@ impl Scratch {
         let failed = Error::disk("remove", self.path().to_owned());
         self.dir.close().map_err(failed)
     }
-}
-
-/// A file that goes away during the walk counts for nothing.
-fn allocated_bytes(dir: &Path) -> u64 {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    let sizes = entries.map(|entry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => allocated_bytes(&entry.path()),
-        Ok(metadata) => metadata.blocks() * 512,
-        Err(_) => 0,
-    });
-    sizes.sum()
 }
 
 /// Unless told otherwise, takes at most half of what is free.

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use super::link::Link;
 use super::payload::{Checker, Mismatch};
-use super::{Mode, Partition, Plan, Tally, wire};
+use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
 use crate::format::batch::{RecordReader, batches};
 use crate::perf::{Acks, Error};
 
@@ -15,6 +15,8 @@ struct Cursor {
     offset: i64,
     messages: u64,
     checker: Checker,
+    /// Whether each message's offset has to be its place among those written.
+    checks_offsets: bool,
 }
 
 pub struct Consumer {
@@ -40,6 +42,7 @@ impl Consumer {
             offset: 0,
             messages: 0,
             checker: Checker::new(streams),
+            checks_offsets: false,
         };
         let mut cursors: Vec<_> = partitions.map(cursor).collect();
         cursors.sort_by(|a, b| a.name().cmp(&b.name()));
@@ -51,6 +54,17 @@ impl Consumer {
             asked_ns: None,
             progress_ns: 0,
         })
+    }
+
+    /// Starts each partition after the messages that compaction removes. The rest has no gaps.
+    pub fn skip_replaced(&mut self, payload: &Payload, ledger: &Ledger) {
+        for cursor in &mut self.cursors {
+            let written = ledger.total(&cursor.partition).unwrap_or_default();
+            cursor.messages = payload.replaced(written.messages);
+            cursor.offset = cursor.messages as i64;
+            cursor.checker.skip(payload, cursor.messages);
+            cursor.checks_offsets = true;
+        }
     }
 
     /// Checks the reply if it has arrived, and asks for more. `out` is scratch.
@@ -67,12 +81,13 @@ impl Consumer {
             wire::read_fetch(reply, self.correlation_id, |topic, index, records| {
                 let at = self.cursors.binary_search_by(|cursor| cursor.name().cmp(&(topic, index)));
                 let at = at.map_err(|_| Error::BadReply("it names a partition not asked for"))?;
+                tally.fetched_bytes += records.len() as u64;
                 self.cursors[at].read(plan, records, &mut self.reader, now_ns, tally)
             })?;
             if tally.consumed.messages > before {
                 tally.consumed.requests += 1;
                 self.progress_ns = now_ns;
-                if plan.mode == Mode::Replay {
+                if plan.mode != Mode::Live {
                     tally.fetch.record(asked_ns, now_ns, 1);
                 }
             }
@@ -168,6 +183,9 @@ impl Cursor {
                 // A broker that merges batches may start before the offset asked for.
                 if record.offset < self.offset {
                     continue;
+                }
+                if self.checks_offsets && record.offset != self.offset {
+                    return Err(Mismatch::Moved);
                 }
                 let batch_due_ns = self.checker.check(plan.payload, &record)?;
                 if let Some(due_ns) = batch_due_ns.filter(|_| plan.mode == Mode::Live) {

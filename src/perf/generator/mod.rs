@@ -26,48 +26,83 @@ pub use self::tally::{Count, Micros, Slice, Tally};
 pub use self::wire::check_versions;
 use self::worker::Worker;
 use super::Error;
+use crate::io::bench::run_only_when_idle;
 
-/// Runs `plan` with a thread on each of `cpus`, and gives `watch` the sum of their slices, in
-/// order. The first error, from a thread or from `watch`, ends the run.
-pub fn generate(
-    plan: &Plan,
-    cpus: &[usize],
+/// The connections of one thread.
+pub struct Crew<'a> {
+    plan: &'a Plan<'a>,
+    /// Its CPU's place in the run's list.
+    seat: usize,
+    is_background: bool,
     producers: Vec<Producer>,
     consumers: Vec<Consumer>,
-    mut watch: impl FnMut(Slice) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut crews: Vec<_> = cpus.iter().map(|_| (Vec::new(), Vec::new())).collect();
-    let first_consumer = producers.len();
-    for (number, producer) in producers.into_iter().enumerate() {
-        crews[number % cpus.len()].0.push(producer);
-    }
-    for (number, consumer) in consumers.into_iter().enumerate() {
-        crews[(first_consumer + number) % cpus.len()].1.push(consumer);
+}
+
+impl<'a> Crew<'a> {
+    /// Deals the connections to at most `seats` crews.
+    pub fn deal(
+        plan: &'a Plan<'a>,
+        seats: usize,
+        producers: Vec<Producer>,
+        consumers: Vec<Consumer>,
+    ) -> Vec<Self> {
+        let first_consumer = producers.len();
+        let seats = seats.min(first_consumer + consumers.len());
+        let empty =
+            |seat| Self { plan, seat, is_background: false, producers: vec![], consumers: vec![] };
+        let mut crews: Vec<_> = (0..seats).map(empty).collect();
+        for (number, producer) in producers.into_iter().enumerate() {
+            crews[number % seats].producers.push(producer);
+        }
+        for (number, consumer) in consumers.into_iter().enumerate() {
+            crews[(first_consumer + number) % seats].consumers.push(consumer);
+        }
+        crews
     }
 
+    /// Makes it give way at once to any other thread on its CPU.
+    pub fn in_background(self) -> Self {
+        Self { is_background: true, ..self }
+    }
+
+    fn work(self, cpu: usize, report: mpsc::Sender<Result<Slice, Error>>) -> Result<(), Error> {
+        super::pin(&[cpu])?;
+        if self.is_background {
+            run_only_when_idle().map_err(Error::system("lower a thread's priority"))?;
+        }
+        Worker::new(self, report)?.run()
+    }
+}
+
+/// Runs each crew on a thread, and gives `watch` the sum of their slices, in order. Their plans
+/// share a clock. The first error, from a thread or from `watch`, ends the run.
+pub fn generate(
+    crews: Vec<Crew>,
+    cpus: &[usize],
+    mut watch: impl FnMut(Slice) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let plans: Vec<_> = crews.iter().map(|crew| crew.plan).collect();
     std::thread::scope(|scope| {
         let mut reports = Vec::new();
-        let start = |(&cpu, (producers, consumers))| {
-            let (report, receiver) = mpsc::channel();
+        let outcome = crews.into_iter().try_for_each(|crew| {
+            let (cpu, (report, receiver)) = (cpus[crew.seat], mpsc::channel());
             reports.push(receiver);
             let work = move || {
-                let outcome = super::pin(&[cpu])
-                    .and_then(|()| Worker::new(plan, producers, consumers, report.clone())?.run());
-                if let Err(error) = outcome {
+                if let Err(error) = crew.work(cpu, report.clone()) {
                     // Nobody listens if another thread has failed first.
                     let _ = report.send(Err(error));
                 }
             };
             let thread = std::thread::Builder::new().name(format!("bench-{cpu}"));
             thread.spawn_scoped(scope, work).map(drop).map_err(Error::system("start a thread"))
-        };
-        let outcome = cpus.iter().zip(crews).try_for_each(start).and_then(|()| {
+        });
+        let outcome = outcome.and_then(|()| {
             while let Some(slice) = next_slice(&reports)? {
                 watch(slice)?;
             }
             Ok(())
         });
-        plan.abandoned.store(true, Ordering::Relaxed);
+        plans.iter().for_each(|plan| plan.abandoned.store(true, Ordering::Relaxed));
         outcome
     })
 }

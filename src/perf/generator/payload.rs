@@ -111,6 +111,20 @@ impl Payload {
         Ok(())
     }
 
+    pub fn streams(&self) -> u64 {
+        self.streams
+    }
+
+    /// How many of a stream's first `messages` have a key that comes again among them. Keys go
+    /// round in a cycle, so those are the earliest.
+    pub fn replaced(&self, messages: u64) -> u64 {
+        let (mut divisor, mut rest) = (self.streams, self.keys);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        if self.keys == 0 { 0 } else { messages.saturating_sub(self.keys / divisor) }
+    }
+
     /// Appends the batch that `stamp` names.
     pub fn write(
         &self,
@@ -192,6 +206,8 @@ pub enum Mismatch {
     Foreign,
     #[error("the message is a duplicate or out of order")]
     Order,
+    #[error("the last value of a key is missing or has moved")]
+    Moved,
     #[error("the key differs")]
     Key,
     #[error("the value differs")]
@@ -217,6 +233,16 @@ impl Checker {
     /// Expects the partition's first message again.
     pub fn rewind(&mut self) {
         self.next_numbers.values_mut().for_each(|number| *number = 0);
+    }
+
+    /// Expects what follows the first `messages` of a partition that has one stream.
+    pub fn skip(&mut self, payload: &Payload, messages: u64) {
+        let batch = payload.batch as u64;
+        for (&stream, next) in &mut self.next_numbers {
+            self.stamp = Stamp { stream, number: (messages / batch) as u32, due_ns: 0 };
+            *next = messages.div_ceil(batch) as u32;
+        }
+        self.index = (messages % batch) as usize;
     }
 
     /// Checks the next message. If that is the last of its batch, returns when the batch was due.
@@ -289,5 +315,19 @@ mod tests {
         let stamps = (0..100).map(|n| Stamp { stream: n % 4, number: n / 4, due_ns: 0 });
         let keys: BTreeSet<_> = stamps.map(|stamp| payload.key(stamp, 0)).collect();
         assert_eq!(keys.len(), 50);
+    }
+
+    #[test]
+    fn the_replaced_messages_are_all_but_the_last_of_each_key() {
+        for (keys, streams, messages) in [(12, 1, 30), (12, 8, 30), (7, 3, 30), (50, 1, 30)] {
+            let payload = Payload::new(&Workload { keys, ..Workload::default() }, streams).unwrap();
+            let distinct = |numbers: std::ops::Range<u32>| {
+                let key = |number| payload.key(Stamp { number, ..Stamp::default() }, 0);
+                numbers.map(key).collect::<BTreeSet<_>>().len() as u32
+            };
+            let replaced = payload.replaced(messages.into()) as u32;
+            assert_eq!(distinct(0..messages), messages - replaced);
+            assert_eq!(distinct(replaced..messages), messages - replaced);
+        }
     }
 }

@@ -16,15 +16,27 @@ pub const TICK: Duration = Duration::from_millis(250);
 pub enum Mode {
     /// Producers write, and any consumers follow them.
     Live,
-    /// Producers write this many batches to each of their partitions, however long it takes.
+    /// Producers write this many batches, dealt to the streams in turn, however long it takes.
     Preload { batches: u64 },
     /// Consumers read what was preloaded, again and again.
     Replay,
+    /// Consumers read what was preloaded once, however long it takes.
+    ReadBack,
+}
+
+impl Mode {
+    /// Whether the clock ends it.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Live | Self::Replay)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Preload,
+    /// No load is offered, while the broker compacts.
+    Compaction,
+    ReadBack,
     Warmup,
     Measure,
     /// The time is up, and what is under way completes. It adds to latency, not to throughput.
@@ -54,6 +66,7 @@ impl Plan<'_> {
         let warm_ns = nanos(self.workload.warmup);
         let (phase, phase_end_ns) = match self.mode {
             Mode::Preload { .. } => (Phase::Preload, u64::MAX),
+            Mode::ReadBack => (Phase::ReadBack, u64::MAX),
             _ if start_ns < warm_ns => (Phase::Warmup, warm_ns),
             _ if start_ns < self.end_ns() => (Phase::Measure, self.end_ns()),
             _ => (Phase::Drain, u64::MAX),
@@ -93,6 +106,7 @@ impl Schedule {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Clock {
     start: Instant,
     start_unix: Duration,

@@ -134,7 +134,11 @@ impl Producer {
     fn next_due_ns(&self, plan: &Plan, now_ns: u64) -> Option<u64> {
         match (plan.mode, plan.schedule()) {
             (Mode::Preload { batches }, _) => {
-                (self.sent / (self.streams.len() as u64) < batches).then_some(now_ns)
+                // Its streams' ids rise, so once one has had its share, the rest have too.
+                let own = self.streams.len() as u64;
+                let stream = self.streams[(self.sent % own) as usize].stamp.stream;
+                let place = self.sent / own * plan.payload.streams() + u64::from(stream);
+                (place < batches).then_some(now_ns)
             }
             (_, None) => (now_ns < plan.end_ns()).then_some(now_ns),
             (_, Some(schedule)) => {

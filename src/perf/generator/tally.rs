@@ -53,6 +53,8 @@ impl Micros {
 pub struct Tally {
     pub produced: Count,
     pub consumed: Count,
+    /// The records in fetch replies, as they were sent.
+    pub fetched_bytes: u64,
     pub ack: Micros,
     pub end_to_end: Micros,
     pub fetch: Micros,
@@ -67,6 +69,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.produced += other.produced;
         self.consumed += other.consumed;
+        self.fetched_bytes += other.fetched_bytes;
         self.ack.add(&other.ack);
         self.end_to_end.add(&other.end_to_end);
         self.fetch.add(&other.fetch);
@@ -86,13 +89,14 @@ pub struct Slice {
     pub start: Duration,
     pub end: Duration,
     pub tally: Tally,
-    /// The CPU time that each thread used.
-    pub cpu: Vec<Duration>,
+    /// Each thread's place in the list of CPUs, and the CPU time that it used.
+    pub cpu: Vec<(usize, Duration)>,
 }
 
 impl Slice {
-    /// Adds another thread's account of the same interval.
+    /// Adds another thread's account of the same interval, which a thread's last slice cuts short.
     pub fn join(&mut self, other: Self) {
+        self.end = self.end.max(other.end);
         self.tally.add(&other.tally);
         self.cpu.extend(other.cpu);
     }

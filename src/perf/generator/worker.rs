@@ -10,8 +10,9 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::{Consumer, Phase, Plan, Producer, Slice, Tally};
+use super::{Consumer, Crew, Phase, Plan, Producer, Slice, Tally};
 use crate::perf::Error;
+use crate::perf::host::thread_cpu;
 
 const EVENTS: usize = 256;
 /// Producers' tokens come first, then consumers'. This one is neither.
@@ -36,12 +37,8 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(
-        plan: &'a Plan<'a>,
-        producers: Vec<Producer>,
-        consumers: Vec<Consumer>,
-        report: Sender<Result<Slice, Error>>,
-    ) -> Result<Self, Error> {
+    pub fn new(crew: Crew<'a>, report: Sender<Result<Slice, Error>>) -> Result<Self, Error> {
+        let Crew { plan, seat, producers, consumers, .. } = crew;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
         let epoll = epoll.map_err(Error::system("create an epoll set"))?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC);
@@ -63,7 +60,7 @@ impl<'a> Worker<'a> {
             timer,
             timer_ns: 0,
             out: Vec::new(),
-            meter: Meter::new(plan, report),
+            meter: Meter::new(plan, seat, report),
         })
     }
 
@@ -72,6 +69,7 @@ impl<'a> Worker<'a> {
         while !self.plan.abandoned.load(Ordering::Relaxed) {
             let now_ns = self.keep_schedule()?;
             if self.is_done(now_ns)? {
+                self.meter.end_ns = now_ns + 1;
                 self.meter.cut(self.plan);
                 break;
             }
@@ -173,6 +171,7 @@ impl<'a> Worker<'a> {
 /// The slice under way. The thread reads the clock only through it, so whatever is recorded at a
 /// time falls into that time's slice.
 struct Meter {
+    seat: usize,
     phase: Phase,
     start_ns: u64,
     end_ns: u64,
@@ -183,10 +182,10 @@ struct Meter {
 }
 
 impl Meter {
-    fn new(plan: &Plan, report: Sender<Result<Slice, Error>>) -> Self {
+    fn new(plan: &Plan, seat: usize, report: Sender<Result<Slice, Error>>) -> Self {
         let (phase, end_ns) = plan.slice_from(0);
         let (start_cpu, tally) = (thread_cpu(), Tally::default());
-        Self { phase, start_ns: 0, end_ns, start_cpu, tally, has_ticked: false, report }
+        Self { seat, phase, start_ns: 0, end_ns, start_cpu, tally, has_ticked: false, report }
     }
 
     fn now_ns(&mut self, plan: &Plan) -> u64 {
@@ -206,15 +205,11 @@ impl Meter {
             start: Duration::from_nanos(self.start_ns),
             end: Duration::from_nanos(self.end_ns),
             tally: std::mem::take(&mut self.tally),
-            cpu: vec![cpu.saturating_sub(self.start_cpu)],
+            cpu: vec![(self.seat, cpu.saturating_sub(self.start_cpu))],
         };
         // Nobody listens once the run is abandoned.
         let _ = self.report.send(Ok(slice));
         (self.start_ns, self.start_cpu, self.has_ticked) = (self.end_ns, cpu, true);
         (self.phase, self.end_ns) = plan.slice_from(self.start_ns);
     }
-}
-
-fn thread_cpu() -> Duration {
-    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

@@ -17,6 +17,7 @@ pub const RATE: Axis = Axis(Scale::Linear, |rate| match rate {
     _ => format!("{}M", significant(rate / 1e6)),
 });
 pub const LATENCY: Axis = Axis(Scale::Logarithmic, micros);
+const SIZE: Axis = Axis(Scale::Linear, |bytes| format!("{} MB", significant(bytes / 1e6)));
 /// Percentiles as "one request in N is slower", which gives each further nine the same width.
 const PERCENTILE: Axis = Axis(Scale::Logarithmic, |one_in| {
     let decimals = (one_in.log10().ceil() - 2.0).clamp(0.0, 12.0) as usize;
@@ -85,7 +86,8 @@ fn plots(runs: &[Report]) -> String {
         out += &figure(&format!("{} by percentile", kind.title), PERCENTILE, LATENCY, &spectrum);
         out += &figure(&format!("{}, p99 over time", kind.title), TIME, LATENCY, &p99);
     }
-    out
+    let disk = over_time(runs, |_, sample| Some(sample.disk_bytes? as f64));
+    out + &figure("Size on disk", TIME, SIZE, &disk)
 }
 
 fn over_time(runs: &[Report], value: impl Fn(&Report, &Sample) -> Option<f64>) -> Vec<Series<'_>> {

@@ -31,6 +31,8 @@ pub struct Report {
     pub produce: Option<Produced>,
     /// Absent without consumers.
     pub consume: Option<Consumed>,
+    pub restart: Option<Restart>,
+    pub compaction: Option<Compaction>,
     pub broker: BrokerUse,
     /// Absent unless the broker is a keelmq.
     #[serde(default)]
@@ -50,6 +52,9 @@ pub struct Throughput {
     pub messages_per_s: f64,
     pub bytes_per_s: f64,
     pub requests_per_s: f64,
+    /// The measured time.
+    #[serde(default)]
+    pub time_s: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +81,27 @@ pub struct Consumed {
     pub fetch_latency: Option<Latency>,
     /// Messages compared with what was written, the warm-up included.
     pub verified_messages: u64,
+    /// The records that fetches returned in the measured time, with their framing.
+    #[serde(default)]
+    pub fetched_bytes: u64,
+    /// What the broker read from storage meanwhile.
+    pub disk_read_bytes: Option<u64>,
+}
+
+/// A start on the data that SIGKILL left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    /// From the spawn until the reply to a fetch of the first message.
+    pub time_s: f64,
+    /// What the broker read from storage before that fetch.
+    pub disk_read_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compaction {
+    /// From the last acknowledgement until only the last value of each key was left.
+    pub time_s: f64,
+    pub removed_messages: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +151,7 @@ pub struct StageTimes {
 }
 
 /// The broker, and what it used. The figures need its process id.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BrokerUse {
     pub address: String,
     /// Whether the benchmark started it.
@@ -136,12 +162,21 @@ pub struct BrokerUse {
     pub cpu_cores: Option<f64>,
     /// Per message produced, or per message consumed when consumers were measured alone.
     pub cpu_us_per_message: Option<f64>,
+    /// Of either process, after a restart.
     pub peak_rss_bytes: Option<u64>,
+    /// What its data directory took at the end.
+    pub disk_bytes: Option<u64>,
+    /// What that grew by since before the topics were created, for each topic.
+    pub disk_bytes_per_topic: Option<u64>,
+    /// How much of its files the kernel held in memory: at the end, or at a restart if that is more.
+    pub page_cache_bytes: Option<u64>,
+    /// The same for all that its cgroup is charged with, if only it and the benchmark are in that.
+    pub cgroup_page_cache_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GeneratorUse {
-    /// One thread ran on each.
+    /// One thread ran on each, and one more if consumers scanned beside producers.
     pub cpus: Vec<usize>,
     /// The share of a core that the busiest thread used.
     pub busiest_thread_cpu: f64,
@@ -180,6 +215,8 @@ pub struct Sample {
     pub ack_p99_us: Option<u64>,
     pub end_to_end_p99_us: Option<u64>,
     pub fetch_p99_us: Option<u64>,
+    /// What the broker's data directory took. Some samples lack it if there are many files.
+    pub disk_bytes: Option<u64>,
 }
 
 /// Why a saved report could not be read.

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use super::{Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes, Throughput};
+use super::{
+    Consumed, Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes, Throughput,
+};
 use crate::base::units::format_bytes;
 
 /// What stands in the cell of a run that lacks a figure which another run has.
@@ -62,19 +64,45 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
         .throughput(|run| Some(&run.produce.as_ref()?.throughput))
         .text("failed requests", |run| if_any(run.produce.as_ref()?.failed_requests))
         .text("due but unsent", |run| if_any(run.produce.as_ref()?.unsent_messages));
+    let bytes = |bytes: f64| format_bytes(bytes as u64);
     let consumed = Section::new("Consumed", runs)
         .throughput(|run| Some(&run.consume.as_ref()?.throughput))
-        .text("verified", |run| if_any(run.consume.as_ref()?.verified_messages));
+        .text("verified", |run| if_any(run.consume.as_ref()?.verified_messages))
+        .text("disk read / returned", |run| {
+            let Consumed { disk_read_bytes, fetched_bytes, .. } = *run.consume.as_ref()?;
+            let read_bytes = disk_read_bytes.filter(|_| fetched_bytes > 0)?;
+            let ratio = significant(read_bytes as f64 / fetched_bytes as f64);
+            Some(format!(
+                "{} / {} = {ratio}",
+                format_bytes(read_bytes),
+                format_bytes(fetched_bytes)
+            ))
+        });
+    let seconds = |seconds: f64| micros(seconds * 1e6);
+    let steps = Section::new("Time taken", runs)
+        .figure("writing", seconds, |run| {
+            run.workload.messages.and(Some(run.produce.as_ref()?.throughput.time_s))
+        })
+        .figure("compaction", seconds, |run| Some(run.compaction.as_ref()?.time_s))
+        .figure("restart", seconds, |run| Some(run.restart.as_ref()?.time_s))
+        .figure("reading", seconds, |run| {
+            run.workload.messages.and(Some(run.consume.as_ref()?.throughput.time_s))
+        });
     let percent = |share: f64| format!("{:.0}%", share * 100.0);
-    let bytes = |bytes: f64| format_bytes(bytes as u64);
     let cost = Section::new("Cost", runs)
         .figure("broker CPU/message", micros, |run| run.broker.cpu_us_per_message)
         .figure("broker peak RSS", bytes, |run| Some(run.broker.peak_rss_bytes? as f64))
+        .figure("page cache", bytes, |run| Some(run.broker.page_cache_bytes? as f64))
+        .figure("cgroup page cache", bytes, |run| Some(run.broker.cgroup_page_cache_bytes? as f64))
+        .figure("disk", bytes, |run| Some(run.broker.disk_bytes? as f64))
+        .figure("disk/topic", bytes, |run| {
+            Some(run.broker.disk_bytes_per_topic.filter(|_| run.workload.topics > 1)? as f64)
+        })
         .text("broker CPU", |run| run.broker.cpu_cores.map(percent))
         .text("generator CPU", |run| Some(percent(run.generator.busiest_thread_cpu)))
         .text("generator lag p99", |run| Some(micros(run.generator.schedule_lag_p99_us? as f64)));
 
-    let mut sections = vec![produced, consumed];
+    let mut sections = vec![produced, consumed, steps];
     sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
     sections.extend([stages(runs), cost]);
     sections.retain(|section| !section.rows.is_empty());
@@ -133,12 +161,17 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
             let fetch = format_bytes(w.fetch_size_bytes.into());
             (w.consumers > 0).then(|| format!("{} × {fetch}", w.consumers))
         })
+        .text("partitions read", |run| Some(grouped(run.workload.read_partitions? as f64)))
         .text("preload", |run| run.workload.preload_bytes.map(format_bytes))
+        .text("messages", |run| Some(grouped(run.workload.messages? as f64)))
+        .text("broker shards", |run| Some(run.workload.broker_shards?.to_string()))
+        .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
         .text("topic config", |run| {
             joined(run.workload.topic_config.iter().map(|(name, value)| format!("{name}={value}")))
         })
         .text("warm-up + duration", |Report { workload: w, .. }| {
-            Some(format!("{} s + {} s", w.warmup.as_secs_f64(), w.duration.as_secs_f64()))
+            let times = format!("{} s + {} s", w.warmup.as_secs_f64(), w.duration.as_secs_f64());
+            w.messages.is_none().then_some(times)
         })
 }
 
@@ -152,7 +185,6 @@ pub fn setup(runs: &[Report]) -> Section<'_> {
             false => Some(broker.address.clone()),
         })
         .text("broker CPUs", |run| list(run.broker.cpus.as_ref()?))
-        .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
         .text("generator CPUs", |run| list(&run.generator.cpus));
     HOST_FACTS
         .iter()

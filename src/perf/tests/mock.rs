@@ -24,7 +24,9 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, Request};
 
-use crate::format::batch::{BatchHeader, Sequence};
+use crate::format::batch::{
+    BatchBuilder, BatchHeader, HEADER_BYTES, RecordReader, Sequence, batches,
+};
 use crate::format::checksum::crc32c;
 
 /// The newest versions of Kafka 2.1, none of which is flexible.
@@ -58,8 +60,9 @@ pub enum Fault {
 
 #[derive(Default)]
 struct Log {
-    /// By base offset.
+    /// By last offset.
     batches: BTreeMap<i64, Vec<u8>>,
+    start_offset: i64,
     end_offset: i64,
     /// By producer id.
     sequences: BTreeMap<i64, Sequence>,
@@ -208,6 +211,14 @@ fn versions() -> ApiVersionsResponse {
 }
 
 impl State {
+    /// Leaves the messages whose offsets `keep` picks, and moves each log's start to `start_offset`.
+    pub fn compact(&mut self, start_offset: i64, keep: impl Fn(i64) -> bool) {
+        for log in self.topics.values_mut().flatten() {
+            log.start_offset = start_offset;
+            std::mem::take(&mut log.batches).values().for_each(|batch| log.thin(batch, &keep));
+        }
+    }
+
     fn create(&mut self, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
         let topic = request.topics.pop().unwrap();
         let config = topic.configs.into_iter().map(|c| (c.name.to_string(), c.value.unwrap()));
@@ -230,7 +241,8 @@ impl State {
     fn offsets(&self, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let ends = (0..).zip(&self.topics[&request.topics[0].name]).map(|(index, log)| {
             let partition = ListOffsetsPartitionResponse::default().with_partition_index(index);
-            partition.with_offset(log.end_offset)
+            let is_earliest = request.topics[0].partitions[0].timestamp == -2;
+            partition.with_offset(if is_earliest { log.start_offset } else { log.end_offset })
         });
         let topic = ListOffsetsTopicResponse::default().with_partitions(ends.collect());
         ListOffsetsResponse::default().with_topics(vec![topic])
@@ -283,7 +295,10 @@ impl State {
                 let log = &logs[wanted.partition as usize];
                 let records = log.read(wanted.fetch_offset, wanted.partition_max_bytes as usize);
                 let data = PartitionData::default().with_partition_index(wanted.partition);
-                data.with_records(Some(records.into()))
+                match wanted.fetch_offset < log.start_offset {
+                    true => data.with_error_code(ResponseError::OffsetOutOfRange.code()),
+                    false => data.with_records(Some(records.into())),
+                }
             });
             let reply = FetchableTopicResponse::default().with_partitions(partitions.collect());
             Some(reply.with_topic(topic.topic))
@@ -302,8 +317,25 @@ impl Log {
             expected.advance(header.record_count);
         }
         batch[..8].copy_from_slice(&self.end_offset.to_be_bytes());
-        self.batches.insert(self.end_offset, batch);
         self.end_offset += i64::from(header.record_count);
+        self.batches.insert(self.end_offset - 1, batch);
+    }
+
+    /// Stores each message that is kept as a batch of its own, and an empty batch for each other.
+    fn thin(&mut self, batch: &[u8], keep: impl Fn(i64) -> bool) {
+        let mut reader = RecordReader::new();
+        for record in reader.read(batches(batch).next().unwrap().unwrap()).unwrap() {
+            let (record, mut builder, mut out) = (record.unwrap(), BatchBuilder::default(), vec![]);
+            if keep(record.offset) {
+                builder.push(record.timestamp_ms, record.key, record.value, &[]);
+            }
+            builder.finish(None, &mut out).unwrap();
+            let mut header = BatchHeader::parse(&out).unwrap();
+            (header.base_offset, header.last_offset_delta) = (record.offset, 0);
+            header.crc = crc32c(&[&header.encode()[21..], &out[HEADER_BYTES..]].concat());
+            out[..HEADER_BYTES].copy_from_slice(&header.encode());
+            self.batches.insert(record.offset, out);
+        }
     }
 
     /// Like Kafka, gives the first batch whole, and cuts a later one at the limit.

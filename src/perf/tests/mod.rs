@@ -1,6 +1,7 @@
 //! Whole runs against a mock broker. Open loops and preloads fix how much is sent, and latency is
 //! only ever bounded from below, so no claim depends on how fast the machine is.
 
+mod backlog;
 mod mock;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -26,6 +26,14 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "one-partition",
     "many-connections",
     "many-topics",
+    "backlog",
+    "ten-thousand-topics",
+    "ten-thousand-connections",
+    "cold-read",
+    "one-of-200",
+    "scan",
+    "retention",
+    "compaction",
 ];
 
 /// More than any workload needs; a device or a data file named by mistake is not read whole.

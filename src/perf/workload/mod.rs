@@ -2,26 +2,25 @@
 //! flags that override them, so the two cannot drift apart.
 
 mod file;
+mod settings;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::settings::{SETTINGS, TOPIC_CONFIG};
 use super::generator::STAMP_BYTES;
-use crate::base::units::{format_bytes, parse_bytes, parse_duration};
+use crate::base::units::format_bytes;
 use crate::format::batch::Codec;
-
-/// The one setting that may be given many times.
-pub const TOPIC_CONFIG: &str = "topic-config";
 
 /// The most payload in one request, and the most that a consumer asks of one partition.
 const BATCH_LIMIT_BYTES: u64 = 64 << 20;
 const COUNT_LIMIT: u32 = 1_000_000;
-const TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The least payload in a request of a preload that producers then run beside.
+const BACKLOG_BATCH_BYTES: u32 = 128 << 10;
 
-/// A load, independent of the broker that it is aimed at. [`SETTINGS`] describes each field.
+/// A load, and the size of the broker to start for it. [`SETTINGS`] describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     pub name: String,
@@ -40,11 +39,17 @@ pub struct Workload {
     pub rate_per_s: Option<u64>,
     pub consumers: u32,
     pub fetch_size_bytes: u32,
+    pub read_partitions: Option<u64>,
     pub preload_bytes: Option<u64>,
+    pub messages: Option<u64>,
+    #[serde(default)]
+    pub restart: bool,
     #[serde(rename = "warmup_s", with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_s", with = "seconds")]
     pub duration: Duration,
+    pub broker_memory_bytes: Option<u64>,
+    pub broker_shards: Option<u64>,
     pub topic_config: BTreeMap<String, String>,
 }
 
@@ -66,9 +71,14 @@ impl Default for Workload {
             rate_per_s: None,
             consumers: 0,
             fetch_size_bytes: 1 << 20,
+            read_partitions: None,
             preload_bytes: None,
+            messages: None,
+            restart: false,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(10),
+            broker_memory_bytes: None,
+            broker_shards: None,
             topic_config: BTreeMap::new(),
         }
     }
@@ -95,144 +105,55 @@ impl Acks {
     }
 }
 
-/// A key of a workload file, and the flag of the same name.
-pub struct Setting {
-    pub name: &'static str,
-    pub value_name: &'static str,
-    pub help: &'static str,
-    pub apply: fn(&mut Workload, &str) -> Result<(), String>,
-}
-
-pub const SETTINGS: &[Setting] = &[
-    Setting {
-        name: "connections",
-        value_name: "N",
-        help: "Producer connections",
-        apply: |w, text| count(text, 1..=COUNT_LIMIT).map(|n| w.connections = n),
-    },
-    Setting {
-        name: "depth",
-        value_name: "N",
-        help: "Requests in flight on each connection",
-        apply: |w, text| count(text, 1..=65_536).map(|n| w.depth = n),
-    },
-    Setting {
-        name: "topics",
-        value_name: "N",
-        help: "Topics to create",
-        apply: |w, text| count(text, 1..=COUNT_LIMIT).map(|n| w.topics = n),
-    },
-    Setting {
-        name: "partitions",
-        value_name: "N",
-        help: "Partitions in each topic",
-        apply: |w, text| count(text, 1..=COUNT_LIMIT).map(|n| w.partitions = n),
-    },
-    Setting {
-        name: "size",
-        value_name: "SIZE",
-        help: "Bytes in each message's value",
-        apply: |w, text| size(text, 0).map(|bytes| w.size_bytes = bytes),
-    },
-    Setting {
-        name: "batch",
-        value_name: "N",
-        help: "Messages in each request",
-        apply: |w, text| count(text, 1..=COUNT_LIMIT).map(|n| w.batch = n),
-    },
-    Setting {
-        name: "keys",
-        value_name: "N",
-        help: "Distinct 16-byte keys to cycle through; 0 sends no keys",
-        apply: |w, text| count(text, 0..=1 << 60).map(|n| w.keys = n),
-    },
-    Setting {
-        name: "compression",
-        value_name: "CODEC",
-        help: "none, gzip, snappy, lz4 or zstd",
-        apply: |w, text| text.parse().map(|codec| w.compression = codec).map_err(str::to_owned),
-    },
-    Setting {
-        name: "idempotent",
-        value_name: "BOOL",
-        help: "Whether producers number their batches: true or false",
-        apply: |w, text| boolean(text).map(|flag| w.idempotent = flag),
-    },
-    Setting {
-        name: "acks",
-        value_name: "ACKS",
-        help: "What a producer waits for: 0, 1 or all",
-        apply: |w, text| acks(text).map(|acks| w.acks = acks),
-    },
-    Setting {
-        name: "rate",
-        value_name: "N",
-        help: "Messages a second in all, on a fixed schedule (open loop); 0 is a closed loop",
-        apply: |w, text| count(text, 0..=1_000_000_000).map(|n| w.rate_per_s = nonzero(n)),
-    },
-    Setting {
-        name: "consumers",
-        value_name: "N",
-        help: "Consumer connections, which share the partitions and check every message",
-        apply: |w, text| count(text, 0..=COUNT_LIMIT).map(|n| w.consumers = n),
-    },
-    Setting {
-        name: "fetch-size",
-        value_name: "SIZE",
-        help: "The most that a consumer asks of one partition at a time",
-        apply: |w, text| size(text, 1).map(|bytes| w.fetch_size_bytes = bytes),
-    },
-    Setting {
-        name: "preload",
-        value_name: "SIZE",
-        help: "Write this much first, then measure the consumers alone as they read it in a loop",
-        apply: |w, text| parse_bytes(text).map(|bytes| w.preload_bytes = nonzero(bytes)),
-    },
-    Setting {
-        name: "warmup",
-        value_name: "DURATION",
-        help: "How long the load runs before the measurement",
-        apply: |w, text| time(text, Duration::ZERO).map(|time| w.warmup = time),
-    },
-    Setting {
-        name: "duration",
-        value_name: "DURATION",
-        help: "How long to measure",
-        apply: |w, text| time(text, Duration::from_millis(1)).map(|time| w.duration = time),
-    },
-    Setting {
-        name: TOPIC_CONFIG,
-        value_name: "NAME=VALUE",
-        help: "A topic setting; may be repeated. NAME= drops one that the workload has",
-        apply: |w, text| {
-            let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
-            pair.map(|(name, value)| w.set_topic_config(name, value))
-                .ok_or_else(|| "expected NAME=VALUE".to_owned())
-        },
-    },
-];
-
 impl Workload {
     /// Bytes of payload in one request.
     pub fn batch_bytes(&self) -> u64 {
         u64::from(self.batch) * u64::from(self.size_bytes)
     }
 
+    /// Bytes of payload that are known to be written, however fast the broker is.
+    pub fn planned_bytes(&self) -> u64 {
+        let counted = self.messages.map(|count| count.saturating_mul(self.size_bytes.into()));
+        counted.or(self.preload_bytes).unwrap_or(0)
+    }
+
+    /// Whether the broker has to compact the messages before they are read.
+    pub fn awaits_compaction(&self) -> bool {
+        let policy = self.topic_config.get("cleanup.policy");
+        let compacts = policy.is_some_and(|policy| policy.contains("compact"));
+        compacts && self.keys > 0 && self.messages.is_some()
+    }
+
+    /// For a preload with a rate: the load on the preloaded topics, and that of the producers.
+    pub(super) fn backlog_and_live(&self) -> (Self, Self) {
+        let batch = self.batch.max(BACKLOG_BATCH_BYTES / self.size_bytes);
+        (Self { rate_per_s: None, batch, ..self.clone() }, Self { consumers: 0, ..self.clone() })
+    }
+
     /// Checks what no single setting can show.
     pub fn check(&self) -> Result<(), String> {
-        let preloads = self.preload_bytes.is_some();
+        let (preloads, paced) = (self.preload_bytes.is_some(), self.rate_per_s.is_some());
+        let partitions = u64::from(self.topics) * u64::from(self.partitions);
         let problem = if self.batch_bytes() > BATCH_LIMIT_BYTES {
             format!("batch times size is over {}", format_bytes(BATCH_LIMIT_BYTES))
-        } else if u64::from(self.topics) * u64::from(self.partitions) > COUNT_LIMIT.into() {
+        } else if partitions > COUNT_LIMIT.into() {
             format!("topics times partitions is over {COUNT_LIMIT}")
-        } else if self.consumers > 0 && (self.size_bytes as usize) < STAMP_BYTES {
+        } else if (self.consumers > 0 || preloads) && (self.size_bytes as usize) < STAMP_BYTES {
             format!("consumers need a size of at least {STAMP_BYTES} bytes to check messages")
         } else if self.idempotent && self.acks != Acks::All {
             "idempotent producers need acks = all".to_owned()
-        } else if preloads && self.consumers == 0 {
-            "preload measures consumers, so it needs at least one".to_owned()
-        } else if preloads && self.rate_per_s.is_some() {
-            "rate paces producers, which preload does not measure".to_owned()
+        } else if preloads && !paced && self.consumers == 0 {
+            "preload without a rate measures consumers, so it needs at least one".to_owned()
+        } else if self.read_partitions > Some(partitions) {
+            "read-partitions is over topics times partitions".to_owned()
+        } else if self.messages.is_some() && (preloads || paced) {
+            "messages goes with neither preload nor rate".to_owned()
+        } else if self.messages.is_some_and(|count| count % u64::from(self.batch) != 0) {
+            format!("messages must be a multiple of batch, which is {}", self.batch)
+        } else if self.restart && (self.messages.is_none() || self.acks == Acks::None) {
+            "restart needs messages, and acks of 1 or all".to_owned()
+        } else if self.awaits_compaction() && u64::from(self.connections) > partitions {
+            "checking compaction needs at most one connection for each partition".to_owned()
         } else {
             return Ok(());
         };
@@ -246,50 +167,6 @@ impl Workload {
             value => self.topic_config.insert(name, value.to_owned()),
         };
     }
-}
-
-fn count<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
-where
-    T: std::str::FromStr + PartialOrd + std::fmt::Display,
-{
-    let number = text.replace('_', "").parse().ok().filter(|number| range.contains(number));
-    number
-        .ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
-}
-
-fn size(text: &str, least_bytes: u64) -> Result<u32, String> {
-    match parse_bytes(text)? {
-        bytes if (least_bytes..=BATCH_LIMIT_BYTES).contains(&bytes) => Ok(bytes as u32),
-        _ => Err(format!("expected {least_bytes} B to {}", format_bytes(BATCH_LIMIT_BYTES))),
-    }
-}
-
-fn time(text: &str, least: Duration) -> Result<Duration, String> {
-    match parse_duration(text)? {
-        time if (least..=TIME_LIMIT).contains(&time) => Ok(time),
-        _ => Err(format!("expected {} ms to a year", least.as_millis())),
-    }
-}
-
-fn boolean(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err("expected true or false".to_owned()),
-    }
-}
-
-fn acks(text: &str) -> Result<Acks, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "0" => Ok(Acks::None),
-        "1" => Ok(Acks::Leader),
-        "all" | "-1" => Ok(Acks::All),
-        _ => Err("expected 0, 1 or all".to_owned()),
-    }
-}
-
-fn nonzero(number: u64) -> Option<u64> {
-    (number > 0).then_some(number)
 }
 
 mod codec_name {
@@ -346,6 +223,21 @@ mod tests {
             (&[("size", "8"), ("consumers", "1")], "at least 16 bytes"),
             (&[("idempotent", "true"), ("acks", "1")], "acks = all"),
             (&[("preload", "1MiB")], "at least one"),
+            (&[("preload", "1MiB"), ("rate", "5"), ("size", "0")], "at least 16 bytes"),
+            (&[("read-partitions", "17")], "over topics times partitions"),
+            (&[("messages", "1200"), ("rate", "5")], "neither preload nor rate"),
+            (&[("messages", "1201")], "multiple of batch"),
+            (&[("restart", "true")], "needs messages"),
+            (&[("restart", "true"), ("messages", "1200"), ("acks", "0")], "acks of 1 or all"),
+            (
+                &[
+                    ("messages", "1200"),
+                    ("keys", "5"),
+                    ("partitions", "15"),
+                    (TOPIC_CONFIG, "cleanup.policy=compact"),
+                ],
+                "one connection for each",
+            ),
         ] {
             assert!(with(settings).check().unwrap_err().contains(cause), "{cause}");
         }

@@ -1,0 +1,226 @@
+//! The order of a run's steps, from creating its topics to checking what they hold.
+//!
+//! | The workload has | Steps, with the measured ones in capitals |
+//! |---|---|
+//! | neither of the below | PRODUCE and CONSUME |
+//! | `preload` | write; CONSUME in a loop |
+//! | `preload` and `rate` | write; CONSUME in a loop while others PRODUCE to other topics |
+//! | `messages` | WRITE; await compaction; restart; READ once |
+
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use super::generator::{self, Clock, Crew, Ledger, Mode, Payload, Phase, Plan, Producer, Slice};
+use super::measure::Measurement;
+use super::report::{Compaction, Restart, Sample};
+use super::subject::Subject;
+use super::topics::{TopicSet, Topics};
+use super::{Error, Progress, Report, Run, Workload, check_interrupt, host, pin};
+
+/// How often to ask whether a partition has been compacted.
+const POLL: Duration = Duration::from_millis(100);
+
+/// A set of topics, with what is written to them and how much of that has been acknowledged.
+struct Stock<'a> {
+    workload: &'a Workload,
+    set: TopicSet,
+    payload: Payload,
+    ledger: Ledger,
+}
+
+impl Run<'_> {
+    pub(super) fn measure(&self, topics: &mut Topics, subject: Subject) -> Result<Report, Error> {
+        pin(&self.settings.cpus)?;
+        let workload = &self.settings.workload;
+        let mut course = Course { run: self, topics, subject };
+        let mut report = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
+            (Some(messages), ..) => course.counted(workload, messages),
+            (None, None, _) => course.live(workload),
+            (None, Some(bytes), None) => course.replay(workload, bytes),
+            (None, Some(bytes), Some(_)) => course.scan(workload, bytes),
+        }?;
+        course.subject.describe(course.topics.count(), &mut report.broker);
+        Ok(report)
+    }
+}
+
+struct Course<'a, 'b> {
+    run: &'a Run<'a>,
+    topics: &'a mut Topics,
+    subject: Subject<'b>,
+}
+
+impl<'a> Course<'a, '_> {
+    fn live(&mut self, workload: &Workload) -> Result<Report, Error> {
+        let (mut stock, producers) = self.create(workload)?;
+        let consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+        let measurement = self.measurement(Mode::Live);
+        let plan = self.plan(&stock, Mode::Live, Clock::start());
+        let report =
+            self.offer(Crew::deal(&plan, self.seats(), producers, consumers), measurement)?;
+        self.check_unread(&mut stock)?;
+        Ok(report)
+    }
+
+    fn replay(&mut self, workload: &Workload, bytes: u64) -> Result<Report, Error> {
+        let stock = self.preload(workload, bytes)?;
+        let consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+        let measurement = self.measurement(Mode::Replay);
+        let plan = self.plan(&stock, Mode::Replay, Clock::start());
+        self.offer(Crew::deal(&plan, self.seats(), Vec::new(), consumers), measurement)
+    }
+
+    /// The consumers get only the CPU time that the producers leave, so they delay none of them.
+    fn scan(&mut self, workload: &Workload, bytes: u64) -> Result<Report, Error> {
+        let (backlog, live) = workload.backlog_and_live();
+        let backlog = self.preload(&backlog, bytes)?;
+        let (mut live, producers) = self.create(&live)?;
+        let consumers = self.topics.consumers(&backlog.set, workload, self.run.interrupt)?;
+        let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
+        let writing = self.plan(&live, Mode::Live, clock);
+        let scanning = self.plan(&backlog, Mode::Replay, clock);
+        let mut crews = Crew::deal(&writing, self.seats(), producers, Vec::new());
+        let scanners = Crew::deal(&scanning, self.seats(), Vec::new(), consumers);
+        crews.extend(scanners.into_iter().map(Crew::in_background));
+        let report = self.offer(crews, measurement)?;
+        self.check_unread(&mut live)?;
+        Ok(report)
+    }
+
+    fn counted(&mut self, workload: &Workload, messages: u64) -> Result<Report, Error> {
+        let (mut stock, producers) = self.create(workload)?;
+        let batches = messages / u64::from(workload.batch);
+        let mut measurement = self.measurement(Mode::Preload { batches });
+        let began = Instant::now();
+        self.write(&stock, producers, batches, |slice| measurement.add(slice))?;
+        let mut report = measurement.report();
+
+        let compacts = workload.awaits_compaction();
+        let compaction = compacts.then(|| self.await_compaction(&stock)).transpose()?;
+        let restart = workload.restart.then(|| self.restart(&mut stock.set)).transpose()?;
+        if workload.consumers > 0 {
+            let mut consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+            if compacts {
+                consumers.iter_mut().for_each(|c| c.skip_replaced(&stock.payload, &stock.ledger));
+            }
+            let mut measurement = self.measurement(Mode::ReadBack);
+            if let Some(restart) = &restart {
+                // The fetch that timed the restart has read for the consumers too.
+                measurement.count_disk_reads_from(restart.disk_read_bytes);
+            }
+            let after = began.elapsed();
+            let plan = self.plan(&stock, Mode::ReadBack, Clock::start());
+            let crews = Crew::deal(&plan, self.seats(), Vec::new(), consumers);
+            report = join(report, after, self.offer(crews, measurement)?);
+        }
+        self.check_unread(&mut stock)?;
+        Ok(Report { compaction, restart, ..report })
+    }
+
+    fn create<'w>(&mut self, workload: &'w Workload) -> Result<(Stock<'w>, Vec<Producer>), Error> {
+        let mut set = self.topics.create(workload, self.run.interrupt)?;
+        let producers = self.topics.producers(&mut set, workload, self.run.interrupt)?;
+        let payload = Payload::new(workload, set.streams())?;
+        let ledger = Ledger::new(set.partitions.len(), producers.len());
+        Ok((Stock { workload, set, payload, ledger }, producers))
+    }
+
+    /// Writes at least `bytes` to new topics, with as many batches in each stream.
+    fn preload<'w>(&mut self, workload: &'w Workload, bytes: u64) -> Result<Stock<'w>, Error> {
+        let (stock, producers) = self.create(workload)?;
+        let batches = bytes.div_ceil(workload.batch_bytes());
+        self.write(&stock, producers, batches.next_multiple_of(stock.payload.streams()), |_| {})?;
+        Ok(stock)
+    }
+
+    /// Writes exactly so many batches, or fails.
+    fn write(
+        &self,
+        stock: &Stock,
+        producers: Vec<Producer>,
+        batches: u64,
+        mut note: impl FnMut(&Slice),
+    ) -> Result<(), Error> {
+        let plan = self.plan(stock, Mode::Preload { batches }, Clock::start());
+        let crews = Crew::deal(&plan, self.seats(), producers, Vec::new());
+        generator::generate(crews, &self.run.settings.cpus, |slice| {
+            note(&slice);
+            match slice.tally.errors.first_key_value() {
+                Some((&code, _)) => Err(Error::Refused("the preload", code)),
+                None => self.run.watch(&slice),
+            }
+        })
+    }
+
+    fn offer(&self, crews: Vec<Crew>, mut measurement: Measurement) -> Result<Report, Error> {
+        generator::generate(crews, &self.run.settings.cpus, |slice| {
+            measurement.add(&slice);
+            self.run.watch(&slice)
+        })?;
+        Ok(measurement.report())
+    }
+
+    /// Every replaced message comes before every other, so a partition's first offset tells
+    /// whether any is left.
+    fn await_compaction(&self, stock: &Stock) -> Result<Compaction, Error> {
+        let (since, waited, mut removed_messages) = (Instant::now(), stock.workload.duration, 0);
+        for partition in &stock.set.partitions {
+            let written = stock.ledger.total(partition).unwrap_or_default();
+            let replaced = stock.payload.replaced(written.messages);
+            let (mut front, wanted) = (self.topics.front(&stock.set, partition)?, replaced as i64);
+            while let Some(offset) = Some(front.find()?).filter(|&offset| offset < wanted) {
+                if since.elapsed() > waited {
+                    let partition = partition.to_string();
+                    return Err(Error::NotCompacted { partition, offset, wanted, waited });
+                }
+                check_interrupt(self.run.interrupt)?;
+                self.run.check_space(0)?;
+                (self.run.progress)(Progress::idle(Phase::Compaction, since.elapsed()));
+                std::thread::sleep(POLL);
+            }
+            removed_messages += replaced;
+        }
+        Ok(Compaction { time_s: since.elapsed().as_secs_f64(), removed_messages })
+    }
+
+    fn restart(&mut self, set: &mut TopicSet) -> Result<Restart, Error> {
+        let (spawned_at, address) = self.subject.restart(self.run.settings.timeout)?;
+        pin(&self.run.settings.cpus)?;
+        self.topics.reconnect(address, set)?;
+        let disk_read_bytes = self.subject.pid().and_then(host::disk_read_bytes);
+        self.topics.front(set, &set.partitions[0])?.find()?;
+        Ok(Restart { time_s: spawned_at.elapsed().as_secs_f64(), disk_read_bytes })
+    }
+
+    /// Checks the partitions by their offsets, unless consumers have read them all.
+    fn check_unread(&mut self, stock: &mut Stock) -> Result<(), Error> {
+        if stock.workload.consumers > 0 && stock.workload.read_partitions.is_none() {
+            return Ok(());
+        }
+        self.topics.check_stored(&mut stock.set, &stock.ledger, self.run.interrupt)
+    }
+
+    fn measurement(&self, mode: Mode) -> Measurement<'a> {
+        Measurement::start(self.run.settings, mode, &self.subject, self.topics.address())
+    }
+
+    fn plan<'s>(&self, stock: &'s Stock, mode: Mode, clock: Clock) -> Plan<'s> {
+        let (Stock { workload, payload, ledger, .. }, timeout) = (stock, self.run.settings.timeout);
+        Plan { workload, mode, payload, ledger, clock, timeout, abandoned: AtomicBool::new(false) }
+    }
+
+    fn seats(&self) -> usize {
+        self.run.settings.cpus.len()
+    }
+}
+
+/// One report of a write, and of the read that began `after` it did. The costs are the read's.
+fn join(write: Report, after: Duration, mut read: Report) -> Report {
+    let shifted = |sample: Sample| Sample { time_s: sample.time_s + after.as_secs_f64(), ..sample };
+    let timeline = write.timeline.into_iter().chain(read.timeline.into_iter().map(shifted));
+    let own = write.warnings.iter().filter(|warning| !read.warnings.contains(warning));
+    let own: Vec<_> = own.map(|warning| format!("while writing, {warning}")).collect();
+    read.warnings.extend(own);
+    let Report { started_at, produce, stages, .. } = write;
+    Report { started_at, produce, stages, timeline: timeline.collect(), ..read }
+}
