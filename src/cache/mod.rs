@@ -95,8 +95,8 @@ impl Cache {
     }
 
     /// Lets the pool take this much memory, or as much as is taken and pinned if that is more. Each
-    /// call gives back a few pages of any excess.
-    pub fn set_ceiling(&mut self, bytes: usize) {
+    /// call gives back a few pages of any excess, and says whether another call would too.
+    pub fn set_ceiling(&mut self, bytes: usize) -> bool {
         const MAX_DISCARDS: usize = 64;
         if bytes / PAGE_BYTES < self.ceiling {
             // The kernel would put huge pages together again, and fill in what was given back.
@@ -106,11 +106,12 @@ impl Cache {
         self.ceiling = bytes / PAGE_BYTES;
         self.eviction.resize(bytes);
         for _ in 0..self.resident.saturating_sub(self.ceiling).min(MAX_DISCARDS) {
-            let Some(mut buffer) = self.free.pop().or_else(|| self.evict()) else { break };
+            let Some(mut buffer) = self.free.pop().or_else(|| self.evict()) else { return false };
             buffer.discard();
             self.discarded.push(buffer);
             self.resident -= 1;
         }
+        self.resident > self.ceiling
     }
 
     pub fn taken_bytes(&self) -> usize {

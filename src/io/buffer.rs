@@ -119,6 +119,11 @@ impl DirectBuffer {
         Self::over(Memory::new(bytes.max(1).next_multiple_of(BLOCK_BYTES), BLOCK_BYTES))
     }
 
+    /// An empty buffer that takes no more memory than `bytes`, and is not for the disk.
+    pub fn unaligned(bytes: usize) -> Self {
+        Self::over(Memory::new(bytes, 1))
+    }
+
     /// A copy of `bytes`, filled with zeros to whole blocks.
     pub fn padded(bytes: &[u8]) -> Self {
         let mut buffer = Self::new(bytes.len());
@@ -225,7 +230,7 @@ pub struct Slice {
 impl Slice {
     /// A copy that takes no more memory than its length. It is not aligned.
     pub fn copy_of(bytes: &[u8]) -> Self {
-        let mut buffer = DirectBuffer::over(Memory::new(bytes.len(), 1));
+        let mut buffer = DirectBuffer::unaligned(bytes.len());
         buffer.append(bytes);
         buffer.whole()
     }

@@ -41,6 +41,7 @@ pub struct Kafka {
     validator: Validator,
     producer_ids: api::init_producer_id::Ids,
     spare_produces: Vec<api::produce::Pending>,
+    fetch_turn: u32,
 }
 
 impl Kafka {
@@ -59,6 +60,7 @@ impl Kafka {
             validator: Validator::with_window(limits.window_bytes),
             producer_ids,
             spare_produces: Vec::new(),
+            fetch_turn: 0,
         }
     }
 

@@ -63,6 +63,8 @@ pub struct Memory {
     is_tight: bool,
     /// How much the pool has had to give up.
     overdraft_bytes: usize,
+    /// It has more to give up, and the shard must not sleep before it has.
+    pub is_shrinking: bool,
     /// An estimate that only grows between counts.
     producers: usize,
     /// Logs that are being written back in order to be parked.
@@ -77,6 +79,7 @@ impl Memory {
             parked: Budget::new(limits.parked_bytes),
             is_tight: false,
             overdraft_bytes: 0,
+            is_shrinking: false,
             producers: 0,
             evicting: Vec::new(),
         }
@@ -119,7 +122,8 @@ impl Memory {
         if needed > self.overdraft_bytes || needed + pool_bytes / 16 < self.overdraft_bytes {
             self.overdraft_bytes = needed;
         }
-        cache.set_ceiling(pool_bytes.saturating_sub(self.overdraft_bytes).max(pool_bytes / 4));
+        self.is_shrinking =
+            cache.set_ceiling(pool_bytes.saturating_sub(self.overdraft_bytes).max(pool_bytes / 4));
     }
 
     /// Whether [`Self::poll`] has tails to work on that it has not started yet.

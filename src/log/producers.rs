@@ -68,6 +68,26 @@ impl Producers {
         });
     }
 
+    /// Notes a batch that was refused for a reason that passes. An unknown producer may start at any
+    /// sequence, so the batch behind this one could otherwise overtake it.
+    pub fn expect(&mut self, header: &BatchHeader, now_ms: i64) {
+        let is_known = |it: &Producer| now_ms - it.seen_unix_ms < EXPIRY_MS;
+        if header.producer_id >= 0 && !self.0.get(&header.producer_id).is_some_and(is_known) {
+            let before = ProducerBatch {
+                first_sequence: -1,
+                last_sequence: advance(header.base_sequence, -1),
+                base_offset: Offset(-1),
+                max_timestamp: -1,
+            };
+            let producer = Producer {
+                epoch: header.producer_epoch,
+                seen_unix_ms: now_ms,
+                batches: vec![before],
+            };
+            self.0.insert(header.producer_id, producer);
+        }
+    }
+
     /// An estimate. The map's first node has room for eleven.
     pub fn memory_bytes(&self) -> usize {
         if self.0.is_empty() { 0 } else { 512 + 256 * self.0.len() }

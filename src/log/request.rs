@@ -18,6 +18,7 @@ pub struct LogSpec {
     pub partitions: Vec<u32>,
     /// A segment is sealed once it has reached this size.
     pub segment_bytes: u64,
+    pub max_batch_bytes: usize,
     pub stamps_append_time: bool,
     /// Set for an async topic: appends are answered and visible at once, and synced within this.
     pub flush_within: Option<Duration>,

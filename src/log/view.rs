@@ -97,7 +97,7 @@ pub struct View<'a> {
     pub visible: Totals,
     /// Without it, only frames in sealed segments and packs may be read.
     pub log: Option<&'a Log>,
-    cache: &'a mut Cache,
+    pub cache: &'a mut Cache,
     /// The cell that was checked last.
     cell: Option<(Cell, Slice)>,
 }

@@ -44,6 +44,7 @@ impl Topic {
             topic: self.stored.name.clone(),
             partitions: Vec::new(),
             segment_bytes,
+            max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,
             flush_within: is_async.then_some(flush_within),
             lifecycle: self.settings.lifecycle(),

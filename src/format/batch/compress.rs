@@ -25,7 +25,7 @@ pub(super) fn compress(codec: Codec, records: &[u8], out: &mut Vec<u8>) -> Resul
 /// Appends to `out` what `fill` writes, which may come a byte at a time.
 pub(super) fn compress_stream(
     codec: Codec,
-    out: &mut Vec<u8>,
+    out: &mut impl Write,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     match codec {
@@ -35,7 +35,7 @@ pub(super) fn compress_stream(
             buffered(encoder, fill)?.finish().map(drop)
         }
         Codec::Snappy => {
-            out.extend_from_slice(XERIAL_HEADER);
+            out.write_all(XERIAL_HEADER)?;
             buffered(Xerial { encoder: snap::raw::Encoder::new(), out }, fill).map(drop)
         }
         Codec::Lz4 => {
@@ -62,18 +62,17 @@ fn buffered<W: Write>(
 }
 
 /// Makes a snappy block, behind its length, of each write.
-struct Xerial<'a> {
+struct Xerial<W> {
     encoder: snap::raw::Encoder,
-    out: &'a mut Vec<u8>,
+    out: W,
 }
 
-impl Write for Xerial<'_> {
+impl<W: Write> Write for Xerial<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (block, start) = (&bytes[..bytes.len().min(BLOCK_BYTES)], self.out.len() + 4);
-        self.out.resize(start + snap::raw::max_compress_len(block.len()), 0);
-        let size_bytes = self.encoder.compress(block, &mut self.out[start..])?;
-        self.out[start - 4..start].copy_from_slice(&(size_bytes as u32).to_be_bytes());
-        self.out.truncate(start + size_bytes);
+        let block = &bytes[..bytes.len().min(BLOCK_BYTES)];
+        let compressed = self.encoder.compress_vec(block)?;
+        self.out.write_all(&(compressed.len() as u32).to_be_bytes())?;
+        self.out.write_all(&compressed)?;
         Ok(block.len())
     }
 

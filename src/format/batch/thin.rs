@@ -4,6 +4,7 @@
 //! the batch keeps its offsets, its producer and its codec.
 
 use std::hash::Hasher;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
@@ -14,6 +15,7 @@ use super::header::{CODEC_MASK, PREFIX_BYTES};
 use super::record::{self, Input};
 use super::validate::body;
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Validator};
+use crate::base::limits::BLOCK_BYTES;
 
 pub struct Key {
     pub hash: u128,
@@ -50,6 +52,7 @@ impl Validator {
     }
 
     /// Replaces `out` with the batch as it is with only the records that `keeps` picks by number.
+    /// It is [`BatchError::TooLong`] if they compress so much worse here that it would double.
     pub fn thin(
         &mut self,
         batch: &[u8],
@@ -67,7 +70,8 @@ impl Validator {
             let codec = original.codec()?;
             header.max_timestamp =
                 self.decompressor.with_stream(codec, body(&original, batch)?, |stream| {
-                    copy_records(stream, &original, codec, keeps, out)
+                    let limit_bytes = 2 * batch.len() + BLOCK_BYTES;
+                    copy_records(stream, &original, codec, keeps, Capped { out, limit_bytes })
                 })?;
         }
         header.length = (out.len() - PREFIX_BYTES).try_into().map_err(|_| BatchError::TooLong)?;
@@ -83,10 +87,10 @@ fn copy_records(
     header: &BatchHeader,
     codec: Codec,
     keeps: impl Fn(i32) -> bool,
-    out: &mut Vec<u8>,
+    mut out: Capped,
 ) -> Result<i64, BatchError> {
     let mut max_timestamp = Ok(-1);
-    let compressed = compress_stream(codec, out, |sink| {
+    let compressed = compress_stream(codec, &mut out, |sink| {
         let mut written = Ok(());
         max_timestamp = (0..header.record_count).try_fold(-1, |max_timestamp, number| {
             if !keeps(number) {
@@ -102,7 +106,31 @@ fn copy_records(
         });
         written
     });
-    compressed.map_err(|_| BatchError::CompressionFailed(codec)).and(max_timestamp)
+    match compressed {
+        Ok(()) => max_timestamp,
+        Err(_) if out.limit_bytes == 0 => Err(BatchError::TooLong),
+        Err(_) => Err(BatchError::CompressionFailed(codec)),
+    }
+}
+
+struct Capped<'a> {
+    out: &'a mut Vec<u8>,
+    /// Zero once it has been reached.
+    limit_bytes: usize,
+}
+
+impl Write for Capped<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.out.len() + bytes.len() > self.limit_bytes {
+            self.limit_bytes = 0;
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Shows every byte of one record to `sink`, with the number of the field that it is part of.

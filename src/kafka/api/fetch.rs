@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError as Code;
 use super::{Context, Kafka, Request, Violation};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
+use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
@@ -23,6 +24,8 @@ use crate::shard::{Step, Task};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
 const MAX_WAIT: Duration = Duration::from_secs(120);
+/// Smaller reads of many partitions would load each page several times.
+const MIN_SHARE_BYTES: usize = 64 * KIB;
 
 #[derive(Clone, Copy)]
 enum Round {
@@ -41,7 +44,8 @@ struct Source {
     offset: Offset,
     max_bytes: usize,
     backlog: Backlog,
-    is_read: bool,
+    /// Its share of the reply.
+    read_bytes: usize,
 }
 
 impl Source {
@@ -62,6 +66,8 @@ pub struct Pending {
     max_bytes: usize,
     /// The broker's own limit on a reply, whatever the client would take.
     cap_bytes: usize,
+    /// Where among the partitions it starts, if they take turns, as a fraction of 2³².
+    turn: u32,
     deadline: Moment,
     topics: TopicList,
     parts: Vec<Part>,
@@ -77,6 +83,8 @@ pub fn begin(
     request.admit(fetch.topics.len() + fetch.partition_count, kafka)?;
     let size = |bytes: i32| bytes.max(0) as usize;
     let cap_bytes = kafka.limits.reply_bytes / 4;
+    // Steps of the golden ratio spread evenly, however the clients interleave.
+    kafka.fetch_turn = kafka.fetch_turn.wrapping_add(0x9e37_79b9);
     let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
     let mut pending = Pending {
         version: request.version,
@@ -85,6 +93,7 @@ pub fn begin(
         min_bytes: size(fetch.min_bytes).min(cap_bytes),
         max_bytes: size(fetch.max_bytes),
         cap_bytes,
+        turn: kafka.fetch_turn,
         deadline: context.now.moment
             + MAX_WAIT.min(Duration::from_millis(fetch.max_wait_ms.max(0) as u64)),
         topics: TopicList::default(),
@@ -102,7 +111,7 @@ pub fn begin(
                     offset: Offset(partition.offset),
                     max_bytes: size(partition.max_bytes),
                     backlog: Backlog::default(),
-                    is_read: false,
+                    read_bytes: 0,
                 },
             ),
         }));
@@ -173,37 +182,38 @@ impl Pending {
     }
 
     /// The client's limits go to the partitions in its order, as in Kafka. The broker's cap is shared
-    /// evenly, since the client does not know that it has to rotate its partitions for that.
+    /// evenly, since the client does not know that it has to rotate its partitions for that. Where
+    /// the shares would be too small, the partitions take turns.
     fn read(&mut self, context: &mut Context) {
         self.round = Round::Read;
-        let mut unserved = self.sources().filter(|source| source.backlog.bytes > 0).count();
+        let mut sources: Vec<_> = (self.parts.iter_mut())
+            .filter_map(|part| part.state.as_mut().ok().filter(|source| source.backlog.bytes > 0))
+            .collect();
+        let least_bytes: usize =
+            sources.iter().map(|it| it.available_bytes().min(MIN_SHARE_BYTES)).sum();
+        let takes_turns = least_bytes > self.cap_bytes;
+        let first = if takes_turns { (self.turn as usize * sources.len()) >> u32::BITS } else { 0 };
         let mut taken_bytes = 0;
-        for source in self.parts.iter_mut().filter_map(|part| part.state.as_mut().ok()) {
-            let Backlog { bytes: 1.., first_batch_bytes, .. } = source.backlog else {
-                continue;
-            };
+        for (served, at) in (first..sources.len()).chain(0..first).enumerate() {
+            let share_bytes = self.cap_bytes.saturating_sub(taken_bytes) / (sources.len() - served);
+            let source = &mut *sources[at];
             let room_bytes = self
                 .max_bytes
                 .min(self.cap_bytes)
                 .saturating_sub(taken_bytes)
                 .min(source.max_bytes);
-            let share_bytes = self.cap_bytes.saturating_sub(taken_bytes) / unserved;
-            unserved -= 1;
             // The very first batch goes whatever its size, or the consumer would be stuck.
-            source.is_read = taken_bytes == 0 || first_batch_bytes <= room_bytes;
-            if source.is_read {
-                let limit_bytes = source
-                    .available_bytes()
-                    .min(room_bytes)
-                    .min(share_bytes)
-                    .max(first_batch_bytes);
-                taken_bytes += limit_bytes;
-                context.tasks.push(source.task(log::Request::Query(Question::Read {
-                    offset: source.offset,
-                    limit_bytes,
-                })));
+            if taken_bytes == 0 || source.backlog.first_batch_bytes <= room_bytes {
+                let bytes =
+                    source.available_bytes().min(room_bytes).min(share_bytes.max(MIN_SHARE_BYTES));
+                source.read_bytes = bytes.max(source.backlog.first_batch_bytes);
+                taken_bytes += source.read_bytes;
             }
         }
+        context.tasks.extend(sources.iter().filter(|source| source.read_bytes > 0).map(|source| {
+            let (offset, limit_bytes) = (source.offset, source.read_bytes);
+            source.task(log::Request::Query(Question::Read { offset, limit_bytes }))
+        }));
     }
 
     fn encode(&mut self, outcomes: &mut Outcomes, reply: &mut Message) {
@@ -220,7 +230,7 @@ impl Pending {
             response.topic(topic, partitions);
             for Part { index, state } in parts.by_ref().take(partitions) {
                 let found = state.and_then(|source| {
-                    match source.is_read.then(|| outcomes.next_answer()).transpose()? {
+                    match (source.read_bytes > 0).then(|| outcomes.next_answer()).transpose()? {
                         Some(Answer::Records(records)) => Ok((source.backlog, Some(records))),
                         Some(_) => unreachable!("the task was a read"),
                         None => Ok((source.backlog, None)),

@@ -22,7 +22,7 @@ impl Engine {
         while let Some(arrival) = self.stalled.pop_front() {
             let ticket = arrival.ticket;
             let waiting = match self.disk.room(now.moment) {
-                Room::Lacking => Err(LogError::DiskFull),
+                Room::Lacking => self.refuse(&arrival, now).and(Err(LogError::DiskFull)),
                 Room::Enough if self.memory.admits_appends(&self.cache) => {
                     self.append(arrival, now)
                 }
@@ -34,6 +34,15 @@ impl Engine {
                 Err(error) => self.answers.push((ticket, Err(error))),
             }
         }
+    }
+
+    fn refuse(&mut self, arrival: &Arrival, now: Now) -> Result<(), LogError> {
+        let log = self.logs.stir(arrival.log).ok_or(LogError::UnknownPartition)?;
+        let slot = log.slot(arrival.partition)?;
+        let producers = log.partitions[slot].producers.0.len();
+        log.partitions[slot].producers.expect(&arrival.append.header, now.unix_ms);
+        self.memory.note_append(log, slot, producers);
+        Ok(())
     }
 
     /// Gives the arrival back if it has to wait for its log.

@@ -152,7 +152,6 @@ impl Engine {
     /// `other_bytes` is the memory that the rest of the shard holds.
     pub fn poll(&mut self, io: &mut dyn Io, now: Now, other_bytes: usize) {
         self.fire_flush_timers(now.moment);
-        self.memory.balance(other_bytes + self.keeper.memory_bytes(), &mut self.cache);
         loop {
             self.memory.poll(&mut self.logs, &mut self.cache);
             self.admit_appends(now);
@@ -181,6 +180,8 @@ impl Engine {
             &mut self.answers,
         );
         self.disk.poll(io, now.moment);
+        let other_bytes = other_bytes + self.keeper.memory_bytes() + self.queries.memory_bytes();
+        self.memory.balance(other_bytes, &mut self.cache);
     }
 
     fn keep_up(&mut self, now: Now) {
@@ -253,6 +254,7 @@ impl Engine {
         let flush = self.flush_timers.peek().map(|&Reverse((due, _))| due);
         earliest([
             flush,
+            self.memory.is_shrinking.then(Moment::default),
             self.checkpointer.deadline(&self.logs),
             self.queries.deadline(),
             self.keeper.deadline(),

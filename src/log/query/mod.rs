@@ -45,13 +45,15 @@ impl Task {
         }
     }
 
-    fn answer(self, outcome: Result<(), LogError>) -> Result<Answer, LogError> {
+    fn answer(self, outcome: Result<(), LogError>, cache: &mut Cache) -> Result<Answer, LogError> {
         match self {
             Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
             Self::Search(_, found) => outcome.map(|()| Answer::Found(found)),
             // What was read before a fault is good, and the next fetch meets the fault first.
-            Self::Read(read) if read.bytes() > 0 => Ok(Answer::Records(read.finish())),
-            Self::Read(read) => outcome.map(|()| Answer::Records(read.finish())),
+            Self::Read(read) => match read.finish(cache) {
+                records if records.bytes > 0 => Ok(Answer::Records(records)),
+                records => outcome.map(|()| Answer::Records(records)),
+            },
         }
     }
 }
@@ -149,6 +151,10 @@ impl Queries {
         affected.for_each(|(_, query)| query.task.lose_place());
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.queries.capacity() * size_of::<Query>()
+    }
+
     pub fn deadline(&self) -> Option<Moment> {
         (!self.starved.is_empty()).then_some(self.retry_at)
     }
@@ -181,7 +187,7 @@ impl Queries {
                 Err(Interrupt::Refused(error)) => Err(error),
             };
             let Query { ticket, task, .. } = self.queries.remove(key);
-            answers.push((ticket, task.answer(outcome)));
+            answers.push((ticket, task.answer(outcome, cache)));
         }
         self.loader.dispatch(cache, |file, read| disk.submit(file, Purpose::Load, read));
     }

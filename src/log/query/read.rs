@@ -1,19 +1,20 @@
 //! Collects a partition's batches for a consumer, within the budget for replies.
 //!
 //! A batch is sent from the pages that hold it. Small ones are the exception: a copy costs less
-//! than a part of a vectored write, and does not pin a whole page for a few bytes.
+//! than a part of a vectored write, and does not pin a whole page for a few bytes. The copies go to
+//! pages of the pool too, unless they are few.
 
 use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::base::units::KIB;
+use crate::cache::Cache;
 use crate::format::batch::HEADER_BYTES;
 use crate::io::DirectBuffer;
 use crate::log::view::{Cursor, Extent, Interrupt, Pieces, View};
 use crate::log::{LogError, Records};
 
 const MAX_COPIED_BYTES: usize = 2 * KIB;
-const MAX_CHUNK_BYTES: usize = 64 * KIB;
 
 pub struct Read {
     offset: Offset,
@@ -73,7 +74,7 @@ impl Read {
                 break;
             }
             if !self.is_reserved {
-                self.reserve(extent)?;
+                self.reserve(extent, view.cache)?;
                 self.is_reserved = true;
             }
             view.gather(extent, &mut self.pieces)?;
@@ -87,7 +88,7 @@ impl Read {
         Ok(())
     }
 
-    fn reserve(&mut self, extent: Extent) -> Result<(), Interrupt> {
+    fn reserve(&mut self, extent: Extent, cache: &mut Cache) -> Result<(), Interrupt> {
         let is_copied = extent.batch_bytes <= MAX_COPIED_BYTES;
         if is_copied
             && self.chunk.as_ref().is_some_and(|(chunk, _)| chunk.room() >= extent.batch_bytes)
@@ -96,7 +97,8 @@ impl Read {
         }
         self.close_chunk();
         let bytes = if is_copied {
-            self.room_bytes().clamp(MAX_COPIED_BYTES, MAX_CHUNK_BYTES)
+            let bytes = self.room_bytes().max(extent.batch_bytes);
+            if bytes > PAGE_BYTES / 2 { PAGE_BYTES } else { bytes }
         } else {
             // A page that the batch before has pinned is paid for.
             let within = extent.frame().start.within(PAGE_BYTES);
@@ -108,7 +110,10 @@ impl Read {
             return Err(Interrupt::NoMemory);
         }
         if is_copied {
-            self.chunk = Some((DirectBuffer::new(bytes), 0));
+            self.release_chunk(cache);
+            let chunk =
+                if bytes == PAGE_BYTES { cache.take() } else { DirectBuffer::unaligned(bytes) };
+            self.chunk = Some((chunk, 0));
         }
         Ok(())
     }
@@ -139,8 +144,16 @@ impl Read {
         }
     }
 
-    pub fn finish(mut self) -> Records {
+    /// The records pin it for as long as they need it.
+    fn release_chunk(&mut self, cache: &mut Cache) {
+        if let Some((page, _)) = self.chunk.take().filter(|(it, _)| it.capacity() == PAGE_BYTES) {
+            cache.give_back(page);
+        }
+    }
+
+    pub fn finish(mut self, cache: &mut Cache) -> Records {
         self.close_chunk();
+        self.release_chunk(cache);
         self.records
     }
 }

@@ -14,7 +14,7 @@ use crate::log::array::Array;
 use crate::log::index::COLUMNS;
 use crate::log::open::restore_partitions;
 use crate::log::partition::{Partition, UNSYNCED_OFFSETS, slot_of};
-use crate::log::upkeep::is_obsolete;
+use crate::log::upkeep::obsolete;
 use crate::log::{LogSpec, OpenLog};
 
 /// Index blocks are gathered to this many for one write.
@@ -77,7 +77,7 @@ impl Redo {
     pub fn into_log(self, checkpoint: Checkpoint, is_damaged: bool) -> OpenLog {
         let index = |slot: usize| &self.partitions[slot].index;
         let has_strays =
-            self.files.keys().any(|&file| is_obsolete(file, &self.spec, &self.manifest, index));
+            self.files.keys().copied().any(obsolete(&self.spec, &self.manifest, index));
         OpenLog { spec: self.spec, checkpoint, manifest: self.manifest, has_strays, is_damaged }
     }
 

@@ -6,7 +6,8 @@
 //! 2. In the order of hashes, each record but the last of its key is dead, and so is an old tombstone.
 //! 3. In the order of places, the batches are copied into packs without their dead records.
 //!
-//! The last batch stays even if it is emptied, so that a consumer's position reaches the end.
+//! The last batch stays even if it is emptied, so that a consumer's position reaches the end. A batch
+//! that would grow much by being compressed again stays whole, and so do the tombstones after it.
 
 use std::ops::Range;
 
@@ -16,7 +17,7 @@ use super::packer::Packer;
 use super::reader::Reader;
 use super::sort::{Sorted, Sorter};
 use crate::base::position::Offset;
-use crate::format::batch::{BatchHeader, Validator};
+use crate::format::batch::{BatchError, BatchHeader, Validator};
 use crate::format::manifest::{Horizon, Manifest};
 use crate::log::Compaction;
 use crate::log::view::Cursor;
@@ -29,28 +30,43 @@ pub fn tombstones_expire_unix_ms(manifest: &Manifest, compaction: Compaction) ->
 }
 
 pub async fn propose(
+    files: &Files,
     reader: &mut Reader<'_>,
     manifest: &Manifest,
     compaction: Compaction,
 ) -> Result<Option<Rewrite>, Failure> {
-    let snapshot = reader.snapshot;
-    let mut dirty_bytes = 0;
-    for slot in snapshot.slots().filter(|_| manifest.first_segment < snapshot.settled_segment) {
-        reader.slot = slot;
-        let end_bytes = reader.bytes_before_segment(snapshot.settled_segment).await?;
-        dirty_bytes += end_bytes.saturating_sub(manifest.partition(slot).base.bytes);
-    }
-    let all_bytes = dirty_bytes + manifest.packs().map(|pack| pack.totals.bytes).sum::<u64>();
-    let is_dirty =
-        dirty_bytes > 0 && dirty_bytes as f64 >= compaction.dirty_ratio * all_bytes as f64;
+    let (snapshot, first) = (reader.snapshot, manifest.first_segment);
+    let mut dirty_bytes_in = async |span: u32| {
+        let mut bytes = 0;
+        for slot in snapshot.slots().filter(|_| span > 0) {
+            reader.slot = slot;
+            let end_bytes = reader.bytes_before_segment(first + span).await?;
+            bytes += end_bytes.saturating_sub(manifest.partition(slot).base.bytes);
+        }
+        Ok::<_, Failure>(bytes)
+    };
+    let mut span = snapshot.settled_segment.saturating_sub(first);
+    let dirty_bytes = dirty_bytes_in(span).await?;
+    let clean_bytes: u64 = manifest.packs().map(|pack| pack.totals.bytes).sum();
+    let is_dirty = dirty_bytes > 0
+        && dirty_bytes as f64 >= compaction.dirty_ratio * (dirty_bytes + clean_bytes) as f64;
     let has_old_tombstones =
         tombstones_expire_unix_ms(manifest, compaction).is_some_and(|it| it <= snapshot.unix_ms);
-    Ok((is_dirty || has_old_tombstones).then_some(Rewrite::Compact))
+    if !is_dirty && !has_old_tombstones {
+        return Ok(None);
+    }
+    // It takes no more than is sure to fit, but tries one segment in any case.
+    let room_bytes = files.room().await.bytes;
+    while span > 1 && clean_bytes + dirty_bytes_in(span).await? > room_bytes {
+        span /= 2;
+    }
+    Ok(Some(Rewrite::Compact { until: first + span }))
 }
 
 pub async fn run(
     files: &Files,
     snapshot: &Snapshot,
+    until: u32,
     sort_bytes: usize,
 ) -> Result<Manifest, Failure> {
     let tombstone_ms = snapshot.spec.lifecycle.compaction.map_or(i64::MAX, |it| it.tombstone_ms);
@@ -70,8 +86,7 @@ pub async fn run(
             |it: &Horizon| it.seen_unix_ms.saturating_add(tombstone_ms) <= snapshot.unix_ms;
         let old_horizons = partition.horizons.iter().take_while(|it| is_old(it)).count();
         let old_before = partition.horizons.drain(..old_horizons).next_back().map(|it| it.before);
-        let batches =
-            reader.first().await?..reader.first_from_segment(snapshot.settled_segment).await?;
+        let batches = reader.first().await?..reader.first_from_segment(until).await?;
         if batches.end.batch == partition.base.batches && old_before.is_none() {
             continue;
         }
@@ -89,7 +104,7 @@ pub async fn run(
             );
         }
     }
-    compactor.reader.rebase(&mut draft, snapshot.settled_segment).await?;
+    compactor.reader.rebase(&mut draft, until).await?;
     compactor.packer.finish(&mut draft).await?;
     Ok(draft)
 }
@@ -137,7 +152,8 @@ impl<'a> Compactor<'a> {
         keys.finish().await
     }
 
-    /// Returns the places of the dead records, and of the last tombstone that stays.
+    /// Returns the dead records, and the place of the last tombstone that stays. A row is twice the
+    /// place, plus one if no later record has that key.
     async fn sort_dead(
         &self,
         mut keys: Sorted<'a, 3>,
@@ -150,7 +166,7 @@ impl<'a> Compactor<'a> {
             let is_replaced = keys.peek().is_some_and(|next| next[..2] == [high, low]);
             if is_replaced || (is_tombstone && place < tombstones_go_before) {
                 dead.make_room().await?;
-                dead.push([place.0 as u64]);
+                dead.push([last & !1 | u64::from(!is_replaced)]);
             } else if is_tombstone {
                 last_tombstone = last_tombstone.max(Some(place));
             }
@@ -167,9 +183,9 @@ impl<'a> Compactor<'a> {
         let (snapshot, slot) = (self.reader.snapshot, self.reader.slot);
         let (packs, partition) =
             (&snapshot.manifest.partition(slot).packs, snapshot.spec.partitions[slot]);
-        let (mut is_dead, mut thinned) = (Vec::new(), Vec::new());
+        let (mut is_dead, mut thinned, mut has_kept_dead) = (Vec::new(), Vec::new(), false);
         while let Some(cursor) = self.reader.look(|view| Ok(view.onward(next))).await? {
-            let next_dead = dead.peek().map_or(i64::MAX, |[place]| place as i64);
+            let next_dead = dead.peek().map_or(i64::MAX, |[row]| (row >> 1) as i64);
             // A pack that loses nothing and is at least half full stays as it is.
             if let Some(&pack) = packs.get(cursor.stretch)
                 && cursor.batch == 0
@@ -187,11 +203,12 @@ impl<'a> Compactor<'a> {
             is_dead.clear();
             is_dead.resize(header.record_count as usize, false);
             let mut living = header.record_count;
-            while let Some([place]) = dead.peek()
+            while let Some([row]) = dead.peek()
                 && let Some(mark) =
-                    is_dead.get_mut(place.wrapping_sub(header.base_offset as u64) as usize)
+                    is_dead.get_mut((row >> 1).wrapping_sub(header.base_offset as u64) as usize)
             {
-                (*mark, living) = (true, living - 1);
+                *mark = row & 1 == 0 || !has_kept_dead;
+                living -= i32::from(*mark);
                 dead.next().await?;
             }
             let is_last = async |reader: &mut Reader| {
@@ -201,12 +218,10 @@ impl<'a> Compactor<'a> {
                 continue;
             }
             if living < header.record_count {
-                self.validator.thin(
-                    &self.batch,
-                    |number| !is_dead[number as usize],
-                    &mut thinned,
-                )?;
-                std::mem::swap(&mut self.batch, &mut thinned);
+                match self.validator.thin(&self.batch, |it| !is_dead[it as usize], &mut thinned) {
+                    Err(BatchError::TooLong) => has_kept_dead = true,
+                    result => result.map(|_| std::mem::swap(&mut self.batch, &mut thinned))?,
+                }
             }
             self.packer.push(partition, &self.batch, extent.entry.time).await?;
         }

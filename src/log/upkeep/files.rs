@@ -1,7 +1,7 @@
 //! A job's way to its log's files. It does one operation at a time and rests as long as it has
 //! worked, so a commit finds the device free at least half of the time, and never a queue.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::sync::Weak;
 use std::time::Duration;
@@ -18,10 +18,17 @@ use crate::io::{
 };
 
 const MAX_OPEN: usize = 4;
-const MIN_REST: Duration = Duration::from_millis(1);
+const MIN_REST: Duration = Duration::from_micros(500);
 const MAX_REST: Duration = Duration::from_millis(100);
 /// The free space is measured each time this much has been written.
 const MEASURE_EVERY_BYTES: usize = 4 * MIB;
+
+/// What a job may write. It leaves the reserve alone, so as not to stop the producers. But it frees
+/// space, so where they are about to stop anyway it may use half of that.
+pub struct Room {
+    pub bytes: u64,
+    pub is_short: bool,
+}
 
 pub struct Files {
     pub log: LogId,
@@ -31,8 +38,9 @@ pub struct Files {
     /// The most recently used last.
     open: RefCell<Vec<(LogFile, File)>>,
     rested: Cell<Moment>,
-    /// Rewrites free space, so they may use half of the reserve.
-    floor_bytes: u64,
+    reserve_bytes: u64,
+    /// Whether the disk was about full when the job first looked.
+    is_short: OnceCell<bool>,
     unmeasured_bytes: Cell<usize>,
 }
 
@@ -45,7 +53,8 @@ impl Files {
             layout,
             lease,
             open: RefCell::default(),
-            floor_bytes: limits.disk_reserve_bytes / 2,
+            reserve_bytes: limits.disk_reserve_bytes,
+            is_short: OnceCell::new(),
             unmeasured_bytes: Cell::new(MEASURE_EVERY_BYTES),
         }
     }
@@ -59,6 +68,17 @@ impl Files {
             unreachable!("a listing gives entries");
         };
         Ok(entries)
+    }
+
+    pub async fn room(&self) -> Room {
+        let free_bytes = match self.on_path(self.directory(), PathOp::MeasureSpace).await {
+            Ok(Output::FreeBytes(bytes)) => bytes,
+            // If the file system will not say, a write will.
+            _ => u64::MAX,
+        };
+        let is_short = *self.is_short.get_or_init(|| free_bytes / 3 * 2 < self.reserve_bytes);
+        let floor_bytes = if is_short { self.reserve_bytes / 2 } else { self.reserve_bytes };
+        Room { bytes: free_bytes.saturating_sub(floor_bytes), is_short }
     }
 
     pub async fn sync_directory(&self) -> Result<(), Failure> {
@@ -86,8 +106,7 @@ impl Files {
         self.unmeasured_bytes.update(|bytes| bytes + buffer.len());
         if self.unmeasured_bytes.get() >= MEASURE_EVERY_BYTES {
             self.unmeasured_bytes.set(0);
-            let free = self.on_path(self.directory(), PathOp::MeasureSpace).await;
-            if matches!(free, Ok(Output::FreeBytes(bytes)) if bytes < self.floor_bytes) {
+            if self.room().await.bytes == 0 {
                 return Err(Failure::NoRoom);
             }
         }
@@ -150,12 +169,16 @@ impl Files {
         result.map_err(|cause| DiskError::new(verb, path, cause).into())
     }
 
-    async fn step(&self, op: Op) -> Result<Completion, Failure> {
+    pub async fn rest(&self) {
         let worked = self.port.now() - self.rested.get();
         if worked >= MIN_REST {
             self.port.sleep_until(self.port.now() + worked.min(MAX_REST)).await;
             self.rested.set(self.port.now());
         }
+    }
+
+    async fn step(&self, op: Op) -> Result<Completion, Failure> {
+        self.rest().await;
         if self.lease.strong_count() == 0 {
             return Err(Failure::Cancelled);
         }

@@ -159,6 +159,8 @@ fn start(Order { job, snapshot, lease, reports }: Order, layout: Layout, limits:
             (job.lane(), Files::new(port, layout, snapshot.spec.id, lease, &limits));
         let outcome = job.run(&files, &snapshot, &limits).await;
         files.close(|_| true).await;
+        drop(snapshot);
         reports.send((lane, outcome));
+        files.rest().await;
     })
 }

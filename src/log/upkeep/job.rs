@@ -52,13 +52,11 @@ pub enum Job {
     Rewrite(Rewrite),
 }
 
+/// Each is of the segments before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rewrite {
-    /// Of the segments before this one.
-    Reclaim {
-        until: u32,
-    },
-    Compact,
+    Reclaim { until: u32 },
+    Compact { until: u32 },
 }
 
 /// A lane runs one job at a time. There are three, so that no long job holds up a shorter kind.
@@ -73,7 +71,7 @@ pub const LANES: usize = 3;
 
 pub enum Outcome {
     Surveyed(Findings),
-    Swept,
+    Swept { is_done: bool },
     Drafted(Manifest),
 }
 
@@ -98,17 +96,18 @@ impl Job {
         match self {
             Self::Survey(_) | Self::Sweep => Lane::Quick,
             Self::Rewrite(Rewrite::Reclaim { .. }) => Lane::Reclaim,
-            Self::Rewrite(Rewrite::Compact) => Lane::Compact,
+            Self::Rewrite(Rewrite::Compact { .. }) => Lane::Compact,
         }
     }
 
-    /// About what it takes beside its snapshot: pages, a batch, a pack's entries, and the codecs.
-    pub fn memory_bytes(&self, limits: &Limits) -> usize {
+    /// About what it takes beside its snapshot: pages, batches, a pack's entries, and the codecs.
+    pub fn memory_bytes(&self, spec: &LogSpec, limits: &Limits) -> usize {
+        let batch_bytes = spec.max_batch_bytes.min(limits.request_bytes);
         match self.lane() {
             // The one that runs is in the process's own share.
             Lane::Quick => 0,
-            Lane::Reclaim => 4 * MIB,
-            Lane::Compact => 6 * MIB + limits.sort_bytes + limits.window_bytes,
+            Lane::Reclaim => 3 * MIB + 2 * batch_bytes,
+            Lane::Compact => 5 * MIB + 4 * batch_bytes + limits.sort_bytes + limits.window_bytes,
         }
     }
 
@@ -120,12 +119,12 @@ impl Job {
     ) -> Result<Outcome, Failure> {
         Ok(match self {
             Self::Survey(survey) => Outcome::Surveyed(survey::run(files, snapshot, survey).await?),
-            Self::Sweep => sweep::run(files, snapshot).await.map(|()| Outcome::Swept)?,
+            Self::Sweep => Outcome::Swept { is_done: sweep::run(files, snapshot).await? },
             Self::Rewrite(Rewrite::Reclaim { until }) => {
                 Outcome::Drafted(reclaim::run(files, snapshot, until).await?)
             }
-            Self::Rewrite(Rewrite::Compact) => {
-                Outcome::Drafted(compact::run(files, snapshot, limits.sort_bytes).await?)
+            Self::Rewrite(Rewrite::Compact { until }) => {
+                Outcome::Drafted(compact::run(files, snapshot, until, limits.sort_bytes).await?)
             }
         })
     }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use super::job::{Failure, Job, LANES, Lane, Outcome, Snapshot};
 use super::schedule::{MIN_GAP, grace};
 use super::survey::{Findings, Survey};
-use super::{Desk, is_obsolete};
+use super::{Desk, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::{LogPosition, Offset};
-use crate::base::time::{Moment, Now};
+use crate::base::time::{Moment, Now, earliest};
 use crate::cache::Cache;
 use crate::log::checkpoint::Checkpointer;
 use crate::log::disk::Disk;
@@ -24,7 +24,7 @@ use crate::log::{Answer, LogError};
 
 /// How soon it looks again at a file that is in use, and at a shard without memory to spare.
 const SOON: Duration = Duration::from_millis(10);
-const RETRY_SURVEY: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(5);
 const RETRY_REWRITE: Duration = Duration::from_secs(300);
 
 /// The parts of the engine that upkeep works on.
@@ -80,7 +80,7 @@ impl Keeper {
     }
 
     pub fn adopt(&mut self, log: &mut Log) {
-        self.set_timer(log, log.schedule.survey_at);
+        self.plan(log);
     }
 
     /// Calls off a deleted log's jobs. Its files are in use until [`Self::works_on`] is false.
@@ -148,9 +148,9 @@ impl Keeper {
             }
         }
         while let Some((log, _)) = parts.logs.pop(Queue::Saved) {
-            log.schedule.survey_by(log.schedule.quiet_until.max(now.moment));
+            log.schedule.on_saved(log.saved.1.segment(), now.moment);
             log.schedule.survey_when(log.segment_expires_unix_ms(), Duration::ZERO, now);
-            self.plan(log, now.moment);
+            self.plan(log);
         }
         for lane in [Lane::Reclaim, Lane::Compact].map(|lane| lane as usize) {
             while !self.is_closed
@@ -177,12 +177,14 @@ impl Keeper {
                 parts.answers,
             );
         }
-        if self.may_sweep(log) {
+        // Clients that wait for a trim take turns with a long sweep.
+        let yields = replace(&mut log.schedule.was_swept, false) && self.trims.contains_key(&id);
+        if !yields && self.sweep_at(log).is_some_and(|due| due <= now.moment) {
             let index = |slot: usize| &log.partitions[slot].index;
-            if !parts.disk.release(id, |file| is_obsolete(file, &log.spec, &log.manifest, index)) {
+            if !parts.disk.release(id, obsolete(&log.spec, &log.manifest, index)) {
                 return self.set_timer(log, Some(now.moment + SOON));
             }
-            log.schedule.has_strays = false;
+            log.schedule.was_swept = true;
             return self.order(
                 Job::Sweep,
                 Snapshot::of(log, log.manifest.clone(), now.unix_ms),
@@ -190,7 +192,7 @@ impl Keeper {
             );
         }
         if log.schedule.survey_at.is_none_or(|due| due > now.moment) {
-            return self.plan(log, now.moment);
+            return self.plan(log);
         }
         let ripe = log.schedule.begin_survey(log.spec.lifecycle, log.tail.end(), now.moment);
         if wants_roll(log, now) && parts.memory.admits_appends(parts.cache) {
@@ -198,17 +200,15 @@ impl Keeper {
             queues.push(Queue::Stirred, log);
             queues.push(Queue::Unsettled, log);
             parts.checkpointer.note_append(BLOCK_BYTES, now.moment);
-            // The segment can go once a checkpoint has passed it.
-            log.schedule.quiet_until = now.moment;
+            log.schedule.awaited_segment = log.tail.end().segment();
         }
         self.survey(log, ripe, now);
     }
 
     fn survey(&mut self, log: &mut Log, ripe: LogPosition, now: Now) {
         let trims = self.trims.remove(&log.id()).unwrap_or_default();
-        if !trims.is_empty() {
-            // So can what they leave dead in segments that have not settled yet.
-            log.schedule.quiet_until = now.moment;
+        if !trims.is_empty() && log.saved.1.segment() < log.tail.end().segment() {
+            log.schedule.awaited_segment = log.tail.end().segment();
         }
         let (is_draft, mut manifest) = match &log.schedule.draft {
             Some(draft) => (true, (**draft).clone()),
@@ -244,7 +244,7 @@ impl Keeper {
     fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<(bool, Vec<Trim>)>) {
         let lease = Arc::new(());
         let (lane, log) = (job.lane() as usize, snapshot.spec.id);
-        let memory_bytes = job.memory_bytes(&self.limits) + snapshot.memory_bytes();
+        let memory_bytes = job.memory_bytes(&snapshot.spec, &self.limits) + snapshot.memory_bytes();
         self.desk.order(job, snapshot, Arc::downgrade(&lease));
         self.ordered[lane] = Some(Ordered { log, lease: Some(lease), memory_bytes, survey });
     }
@@ -272,35 +272,37 @@ impl Keeper {
                 log.schedule.draft = Some(Box::new(draft));
                 log.schedule.survey_by(now.moment);
             }
-            (Ok(_), _) => {}
-            (Err(failure), Some((_, trims))) => {
+            (Ok(Outcome::Swept { is_done }), _) => {
+                log.schedule.sweep_at = (!is_done).then_some(now.moment)
+            }
+            (Ok(Outcome::Surveyed(_)), None) => unreachable!("it was ordered as a survey"),
+            (Err(failure), survey) if lane == Lane::Quick => {
                 let is_full = matches!(&failure, Failure::Disk(error) if error.is_out_of_space());
-                refuse(
-                    trims,
-                    if is_full { LogError::DiskFull } else { LogError::Storage },
-                    parts.answers,
-                );
-                log.schedule.survey_by(now.moment + RETRY_SURVEY);
+                let error = if is_full { LogError::DiskFull } else { LogError::Storage };
+                match survey {
+                    Some((_, trims)) => {
+                        refuse(trims, error, parts.answers);
+                        log.schedule.survey_by(now.moment + RETRY);
+                    }
+                    None => log.schedule.sweep_at = Some(now.moment + RETRY),
+                }
                 if !replace(&mut log.schedule.is_failing, true) {
                     complain(log, queues, &failure, parts.disk);
                 }
             }
-            (Err(failure), None) => {
+            (Err(failure), _) => {
                 complain(log, queues, &failure, parts.disk);
-                if lane != Lane::Quick {
-                    log.schedule.has_strays = true;
-                    log.schedule.rewrite_after = now.moment + RETRY_REWRITE;
-                    log.schedule.survey_by(now.moment);
-                }
+                log.schedule.sweep_at = Some(now.moment);
+                log.schedule.rewrite_after = now.moment + RETRY_REWRITE;
+                log.schedule.survey_by(now.moment);
             }
         }
-        self.plan(log, now.moment);
+        self.plan(log);
     }
 
     /// Sets the log's timer, and queues it for the rewrite that it has been proposed.
-    fn plan(&mut self, log: &mut Log, now: Moment) {
-        let sweep_at = self.may_sweep(log).then_some(now);
-        self.set_timer(log, sweep_at.into_iter().chain(log.schedule.survey_at).min());
+    fn plan(&mut self, log: &mut Log) {
+        self.set_timer(log, earliest([self.sweep_at(log), log.schedule.survey_at]));
         if let Some(rewrite) = log.schedule.proposal.filter(|_| self.may_rewrite(log))
             && !replace(&mut log.schedule.awaits_rewrite, true)
         {
@@ -308,12 +310,12 @@ impl Keeper {
         }
     }
 
-    fn may_sweep(&self, log: &Log) -> bool {
-        log.schedule.has_strays && log.schedule.draft.is_none() && !self.works_on(log.id())
+    fn sweep_at(&self, log: &Log) -> Option<Moment> {
+        log.schedule.sweep_at.filter(|_| log.schedule.draft.is_none() && !self.works_on(log.id()))
     }
 
     fn may_rewrite(&self, log: &Log) -> bool {
-        let is_tidy = !log.schedule.has_strays && log.schedule.draft.is_none();
+        let is_tidy = log.schedule.sweep_at.is_none() && log.schedule.draft.is_none();
         is_tidy && !log.has_failed && !self.works_on(log.id())
     }
 
@@ -352,7 +354,8 @@ fn adopt_findings(log: &mut Log, findings: Findings, was_draft: bool, now: Now) 
     let roll_unix_ms =
         if wants_roll(log, now) { Some(now.unix_ms) } else { log.segment_expires_unix_ms() };
     let schedule = &mut log.schedule;
-    (schedule.has_strays, schedule.is_failing) = (schedule.has_strays || has_moved, false);
+    schedule.sweep_at = schedule.sweep_at.or(has_moved.then_some(now.moment));
+    schedule.is_failing = false;
     schedule.survey_when(roll_unix_ms, SOON, now);
     let gap =
         if log.spec.lifecycle.retention_ms.is_some() { grace(log.spec.lifecycle) } else { MIN_GAP };

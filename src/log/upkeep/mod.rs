@@ -28,4 +28,4 @@ mod sweep;
 pub use self::janitor::{Desk, Hotline, Janitor};
 pub use self::keeper::{Keeper, Parts};
 pub use self::schedule::Schedule;
-pub use self::sweep::is_obsolete;
+pub use self::sweep::obsolete;

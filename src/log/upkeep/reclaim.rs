@@ -1,8 +1,8 @@
 //! Frees the space that a slow partition pins, by copying its batches out of the first segments.
 //!
 //! That is done only when it frees at least as much as it copies, so a log takes at most about twice
-//! what it serves, plus a few segments. What is dead in the very first segment does not count:
-//! partitions that keep in step free that one soon enough.
+//! what it serves, plus a few files. Unless the disk is full, what is dead in the very first segment
+//! does not count: partitions that keep in step free that one soon enough.
 
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
@@ -16,6 +16,7 @@ const MAX_SPAN_BYTES: u64 = 4 << 30;
 
 /// `firsts` are the partitions' first batches that are served.
 pub async fn propose(
+    files: &Files,
     reader: &mut Reader<'_>,
     first_segment: u32,
     firsts: &[Cursor],
@@ -34,25 +35,33 @@ pub async fn propose(
     }
     let (settled_segment, segment_bytes) =
         (reader.snapshot.settled_segment, reader.snapshot.spec.segment_bytes);
-    let mut weigh = async |until: u32| {
+    let mut weigh = async |span: u32| {
         let (mut dead_bytes, mut live_bytes) = (0, 0);
         for (slot, &dead_end) in dead_ends.iter().enumerate() {
             reader.slot = slot;
             let base_bytes = reader.snapshot.manifest.partition(slot).base.bytes;
-            let (end, dead_end) =
-                (reader.bytes_before_segment(until).await?, dead_end.max(base_bytes));
+            let (end, dead_end) = (
+                reader.bytes_before_segment(first_segment + span).await?,
+                dead_end.max(base_bytes),
+            );
             dead_bytes += end.min(dead_end);
             live_bytes += end.saturating_sub(dead_end);
         }
         Ok::<_, Failure>((dead_bytes, live_bytes))
     };
     let mut span = (last_dead_segment + 1).min(settled_segment).saturating_sub(first_segment);
-    while span >= 2 {
-        let (uncounted_bytes, _) = weigh(first_segment + 1).await?;
-        let (dead_bytes, live_bytes) = weigh(first_segment + span).await?;
-        if dead_bytes > uncounted_bytes + live_bytes {
-            let max_span = (MAX_SPAN_BYTES / segment_bytes).min(u32::MAX.into()) as u32;
-            return Ok(Some(Rewrite::Reclaim { until: first_segment + span.min(max_span) }));
+    if span == 0 || dead_ends.iter().all(|&bytes| bytes == 0) {
+        return Ok(None);
+    }
+    let room = files.room().await;
+    let uncounted_bytes = if room.is_short { 0 } else { weigh(1).await?.0 };
+    let mut pays = false;
+    while span >= if room.is_short { 1 } else { 2 } {
+        let (dead_bytes, live_bytes) = weigh(span).await?;
+        // A part of what pays is a step towards it.
+        pays |= dead_bytes > uncounted_bytes + live_bytes;
+        if pays && live_bytes <= room.bytes && u64::from(span) * segment_bytes <= MAX_SPAN_BYTES {
+            return Ok(Some(Rewrite::Reclaim { until: first_segment + span }));
         }
         span /= 2;
     }

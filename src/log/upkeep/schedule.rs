@@ -20,13 +20,18 @@ pub struct Schedule {
     pub(super) timer: Option<Moment>,
     pub(super) survey_at: Option<Moment>,
     /// Appends call for no survey before this.
-    pub(super) quiet_until: Moment,
+    quiet_until: Moment,
+    /// Segments before this one may go as soon as a checkpoint has reached it. Zero is none.
+    pub(super) awaited_segment: u32,
     pub(super) rewrite_after: Moment,
-    pub(super) has_strays: bool,
+    /// Set while there may be files to remove.
+    pub(super) sweep_at: Option<Moment>,
+    /// Its last job was a sweep.
+    pub(super) was_swept: bool,
     pub(super) proposal: Option<Rewrite>,
     pub(super) awaits_rewrite: bool,
     pub(super) draft: Option<Box<Manifest>>,
-    /// The last survey failed, and that has been logged.
+    /// The last survey or sweep failed, and that has been logged.
     pub(super) is_failing: bool,
     ripe: LogPosition,
     /// Where the log ended at some time.
@@ -41,7 +46,9 @@ impl Schedule {
             survey_at: (end > LogPosition::default()).then_some(now + MIN_GAP),
             quiet_until: now,
             rewrite_after: now,
-            has_strays,
+            awaited_segment: 0,
+            sweep_at: has_strays.then_some(now),
+            was_swept: false,
             proposal: None,
             awaits_rewrite: false,
             draft: None,
@@ -53,6 +60,15 @@ impl Schedule {
 
     pub(super) fn survey_by(&mut self, moment: Moment) {
         self.survey_at = earliest([self.survey_at, Some(moment)]);
+    }
+
+    /// Notes a checkpoint that ends in `segment`.
+    pub(super) fn on_saved(&mut self, segment: u32, now: Moment) {
+        let is_awaited = (1..=segment).contains(&self.awaited_segment);
+        if is_awaited {
+            self.awaited_segment = 0;
+        }
+        self.survey_by(if is_awaited { now } else { self.quiet_until.max(now) });
     }
 
     /// Has a survey made at a time of the wall clock, but not within `gap` from now.

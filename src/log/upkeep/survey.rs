@@ -60,9 +60,9 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         proposal = match lifecycle.compaction {
             Some(compaction) => {
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
-                compact::propose(reader, &manifest, compaction).await?
+                compact::propose(files, reader, &manifest, compaction).await?
             }
-            None => reclaim::propose(reader, manifest.first_segment, &firsts).await?,
+            None => reclaim::propose(files, reader, manifest.first_segment, &firsts).await?,
         };
     }
     if survey.is_draft || manifest != snapshot.manifest {

@@ -1,5 +1,7 @@
 //! A sweep: it removes the files that a log's manifest has no use for.
 
+use rustc_hash::FxHashSet;
+
 use super::files::Files;
 use super::job::{Failure, Snapshot};
 use crate::base::ids::LogFile;
@@ -13,17 +15,19 @@ use crate::log::index::Index;
 
 /// A large file shrinks by this much at a time, so that the file system never has much to free.
 const STEP_BYTES: u64 = 32 * MIB as u64;
+/// A sweep ends after this much, so that no survey waits long behind it.
+const MAX_STEPS: u64 = 32;
 
-/// `index` gives a partition's by its slot.
-pub fn is_obsolete<'a>(
-    file: LogFile,
-    spec: &LogSpec,
-    manifest: &Manifest,
+/// A test for files that are of no use. `index` gives a partition's by its slot.
+pub fn obsolete<'a>(
+    spec: &'a LogSpec,
+    manifest: &'a Manifest,
     index: impl Fn(usize) -> &'a Index,
-) -> bool {
-    match file {
+) -> impl Fn(LogFile) -> bool {
+    let packs: FxHashSet<_> = manifest.packs().map(|pack| pack.number).collect();
+    move |file| match file {
         LogFile::Segment(number) => number < manifest.first_segment,
-        LogFile::Pack(number) => manifest.packs().all(|pack| pack.number != number),
+        LogFile::Pack(number) => !packs.contains(&number),
         LogFile::Index { partition, column, chunk } => {
             spec.partitions.binary_search(&partition).is_ok_and(|slot| {
                 let first_block = index(slot).first_block(column, manifest.partition(slot).base);
@@ -35,16 +39,27 @@ pub fn is_obsolete<'a>(
     }
 }
 
-/// The directory is not synced: what a crash brings back is found again at the next start.
-pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<(), Failure> {
+/// Returns whether it has removed them all. The directory is not synced: what a crash brings back is
+/// found again at the next start.
+pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<bool, Failure> {
     let Snapshot { spec, manifest, partitions, .. } = snapshot;
-    let goes = |&file: &LogFile| is_obsolete(file, spec, manifest, |slot| &partitions[slot].0);
-    for entry in files.list().await? {
-        let Some(file) = parse_log_file(&entry.name).filter(goes) else { continue };
-        for steps in (1..entry.bytes.div_ceil(STEP_BYTES)).rev() {
-            files.perform(file, FileOp::Truncate { bytes: steps * STEP_BYTES }).await?;
+    let (is_obsolete, entries) =
+        (obsolete(spec, manifest, |slot| &partitions[slot].0), files.list().await?);
+    // Each sweep lists the directory, so a long list is worth more steps.
+    let mut steps_left = MAX_STEPS + entries.len() as u64 / 8;
+    for entry in entries {
+        let Some(file) = parse_log_file(&entry.name).filter(|&it| is_obsolete(it)) else {
+            continue;
+        };
+        if steps_left == 0 {
+            return Ok(false);
+        }
+        let steps = entry.bytes.div_ceil(STEP_BYTES).max(1);
+        for step in (1..steps).rev() {
+            files.perform(file, FileOp::Truncate { bytes: step * STEP_BYTES }).await?;
         }
         files.remove(file).await?;
+        steps_left = steps_left.saturating_sub(steps);
     }
-    Ok(())
+    Ok(true)
 }

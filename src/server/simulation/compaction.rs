@@ -6,6 +6,8 @@ use rand::{RngExt, SeedableRng};
 use super::broker::{new_world, tiny_limits};
 use super::crashes::seed;
 use super::ledger::{Ledger, Record, Settings};
+use crate::base::limits::Limits;
+use crate::base::units::{KIB, MIB};
 use crate::format::batch::Codec;
 use crate::io::sim::{Crash, World};
 
@@ -114,6 +116,29 @@ fn keys_far_beyond_the_memory_are_sorted_on_disk() {
     ledger.idle(10);
     let kept = ledger.files("pack").into_iter().filter(|pack| packs.contains(pack)).count();
     assert!(kept + 3 >= packs.len() && kept > 10, "{kept} of {} packs were kept", packs.len());
+}
+
+#[test]
+fn a_batch_that_would_swell_stays_whole_and_no_deleted_key_comes_back() {
+    let mut ledger = Ledger::on(
+        new_world(1),
+        Limits::new(64 * MIB, 1024),
+        1,
+        &[EAGER, &[("max.message.bytes", "2000000")]].concat(),
+    );
+    // Each value repeats the last from farther back than compaction's zstd window reaches.
+    let (mut random, mut value) = (SmallRng::seed_from_u64(1), vec![0; 1200 * KIB]);
+    random.fill(&mut value[..50 * KIB]);
+    ledger.codec = Codec::Zstd;
+    ledger.write(
+        0,
+        (0..8).map(|key| Record { value: Some(value.clone()), ..ledger.record(key, 0) }).collect(),
+    );
+    delete_key(&mut ledger, 3);
+    ledger.idle(100);
+    assert!(!ledger.files("pack").is_empty());
+    assert_eq!(offsets(&mut ledger, 0).len(), 9);
+    ledger.check();
 }
 
 #[test]

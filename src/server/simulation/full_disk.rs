@@ -9,16 +9,21 @@ use super::client::{Client, STORAGE_ERROR, produce_request, produced};
 use super::ledger::{Ledger, Settings, TOPIC};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
+use crate::format::batch::Sequence;
 use crate::io::sim::Crash;
 
 const RESERVE_BYTES: usize = 256 * KIB;
 
-/// A topic that has been written until it was refused.
-fn filled(settings: Settings, value_bytes: usize) -> Ledger {
+fn nearly_full(partitions: i32, settings: Settings) -> Ledger {
     let limits = Limits { disk_reserve_bytes: RESERVE_BYTES as u64, ..tiny_limits() };
     let world = new_world(1);
     world.state().disk.capacity_bytes = Some(MIB);
-    let mut ledger = Ledger::on(world, limits, 1, settings);
+    Ledger::on(world, limits, partitions, settings)
+}
+
+/// A topic that has been written until it was refused.
+fn filled(settings: Settings, value_bytes: usize) -> Ledger {
+    let mut ledger = nearly_full(1, settings);
     let mut results =
         std::iter::repeat_with(|| ledger.try_write(0, vec![ledger.record(0, value_bytes)]));
     assert_eq!(results.find_map(|result| result.unwrap().err()), Some(STORAGE_ERROR));
@@ -91,4 +96,30 @@ fn a_disk_that_another_program_fills_holds_up_writes_and_loses_none() {
             1
         );
     }
+}
+
+#[test]
+fn a_reclaim_that_is_too_large_for_the_reserve_goes_in_steps() {
+    let mut ledger = nearly_full(2, &[("segment.bytes", "65536")]);
+    while ledger.try_write(1, vec![ledger.record(0, 8000)]).unwrap().is_ok()
+        && ledger.try_write(0, vec![ledger.record(0, 20_000)]).unwrap().is_ok()
+    {}
+    ledger.trim(0, -1).unwrap().unwrap();
+    ledger.idle(10);
+    ledger.fill(0, 15, 20_000);
+    ledger.check();
+}
+
+#[test]
+fn a_batch_does_not_overtake_one_that_was_refused_for_lack_of_room() {
+    let mut ledger = filled(&[], 20_000);
+    let send = |ledger: &mut Ledger, base_sequence| {
+        let sequence = Sequence { producer_id: 7, producer_epoch: 0, base_sequence };
+        let request = produce_request(TOPIC, 0, -1, &[vec![1]], Some(sequence));
+        produced(&ledger.client.call(&mut ledger.broker, &request).unwrap()).map(drop)
+    };
+    assert_eq!(send(&mut ledger, 5), Err(STORAGE_ERROR));
+    ledger.world.state().disk.capacity_bytes = None;
+    ledger.idle(1);
+    assert_eq!([6, 5, 6].map(|it| send(&mut ledger, it)), [Err(45), Ok(()), Ok(())]);
 }

@@ -223,3 +223,19 @@ fn an_idle_topic_takes_a_few_blocks_of_disk() {
     broker.idle(Duration::from_secs(70));
     assert!(world.state().disk.used_bytes(&layout().logs()) <= 20 * 12 * KIB);
 }
+
+#[test]
+fn partitions_take_turns_in_a_reply_that_is_too_small_for_them_all() {
+    let (_, mut broker, client) = start(tiny_limits(), 10);
+    (0..4).for_each(|_| _ = client.call(&mut broker, &to_all(10, 10 * KIB)).unwrap());
+    let topics = (0..10).flat_map(|topic| fetch_request(&topic.to_string(), 0, 0).topics);
+    let (request, mut served) = (FetchRequest::default().with_topics(topics.collect()), [0; 10]);
+    for _ in 0..30 {
+        for (topic, served) in
+            client.call(&mut broker, &request).unwrap().responses.iter().zip(&mut served)
+        {
+            *served += usize::from(!topic.partitions[0].records.as_ref().unwrap().is_empty());
+        }
+    }
+    assert!(served.iter().all(|count| (2..=4).contains(count)), "{served:?}");
+}

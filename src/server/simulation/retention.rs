@@ -151,6 +151,19 @@ fn a_manifest_that_cannot_be_saved_removes_nothing() {
     assert_eq!(ledger.trim(0, 15), Some(Ok(15)));
 }
 
+#[test]
+fn a_removal_that_fails_is_tried_again() {
+    let mut ledger = Ledger::new(1, &[SMALL_SEGMENTS]);
+    ledger.fill(0, 200, 10_000);
+    ledger.world.state().disk.failing = Some(Box::new(|verb, _| verb == "list"));
+    assert_eq!(ledger.trim(0, -1), Some(Ok(200)));
+    ledger.idle(20);
+    assert!(ledger.files("segment").len() > 50);
+    ledger.world.state().disk.failing = None;
+    ledger.idle(6);
+    assert_eq!(ledger.files("segment").len(), 1);
+}
+
 fn pinned(world: World) -> Ledger {
     let mut ledger =
         Ledger::on(world, tiny_limits(), 2, &[SMALL_SEGMENTS, ("retention.ms", "90000")]);
