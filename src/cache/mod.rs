@@ -22,6 +22,8 @@ use crate::base::limits::PAGE_BYTES;
 use crate::base::position::LogPosition;
 use crate::io::{DirectBuffer, Region, Slice};
 
+const MANY_TAKEN: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PageId {
     pub file: FileId,
@@ -86,8 +88,8 @@ impl Cache {
         }
     }
 
-    /// Huge pages make large direct writes much faster, but the first touch of each stalls the
-    /// shard for up to milliseconds. So the pool does without them until there is bulk to write.
+    /// Huge pages make large direct writes and many tails much faster, but the first touch of each
+    /// stalls the shard for up to milliseconds. So the pool does without them until it has either.
     pub fn expect_bulk(&mut self) {
         if !std::mem::replace(&mut self.has_chosen_page_size, true) {
             self.untouched.use_huge_pages(true);
@@ -121,6 +123,9 @@ impl Cache {
     /// An empty page, to be handed back through [`Self::insert`] or [`Self::give_back`].
     pub fn take(&mut self) -> DirectBuffer {
         self.taken += 1;
+        if self.taken == MANY_TAKEN {
+            self.expect_bulk();
+        }
         let mut buffer = (self.free.pop())
             .or_else(|| self.drain())
             .or_else(|| (self.resident >= self.ceiling).then(|| self.evict())?)

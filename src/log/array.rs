@@ -129,8 +129,7 @@ impl Array {
 
     /// Notes that the files now have `blocks` blocks.
     pub fn stored(&mut self, blocks: u64) {
-        self.expand();
-        self.plain.drain(..self.fields_before(blocks));
+        self.expand_from(blocks);
         self.blocks = blocks;
     }
 
@@ -146,7 +145,7 @@ impl Array {
 
     pub fn squeeze(&mut self) {
         let shape = self.shape();
-        self.expand();
+        self.expand_from(self.blocks);
         if let Some(last) = self.plain.len().checked_sub(shape.fields) {
             self.squeezed = shape.squeeze(&self.plain[..last]).into();
             self.squeezed_items = last / shape.fields;
@@ -154,10 +153,13 @@ impl Array {
         }
     }
 
-    fn expand(&mut self) {
+    /// Leaves the items from `block` on, all of them plain.
+    fn expand_from(&mut self, block: u64) {
         if self.squeezed_items > 0 {
-            self.plain = self.fields_from(self.blocks).collect();
+            self.plain = self.fields_from(block).collect();
             (self.squeezed, self.squeezed_items) = Default::default();
+        } else {
+            self.plain.drain(..self.fields_before(block));
         }
     }
 

@@ -8,6 +8,9 @@
 //! 3. *Save* each snapshot over the older of its log's two checkpoint files.
 //! 4. *Sync* those.
 //!
+//! A checkpoint that only has to free the journal stops after the second step for the logs that are
+//! busy, which halves the writes of many quiet ones. A restart then reads up to two journals' worth.
+//!
 //! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
 //! journal may have the only copy of its bytes, so it is never freed again.
 
@@ -44,7 +47,9 @@ pub struct Parts<'a> {
 struct Snapshot {
     log: LogId,
     end: LogPosition,
-    /// None if the log's last checkpoint still holds.
+    /// Whether the log has changed since it was last saved.
+    has_news: bool,
+    /// None if it is not to be saved.
     checkpoint: Option<Checkpoint>,
     rests: bool,
 }
@@ -68,14 +73,15 @@ struct Run {
     ops: Vec<(FileId, FileOp)>,
     in_flight: usize,
     carried_bytes: usize,
+    saves_all: bool,
     is_final: bool,
 }
 
 pub struct Checkpointer {
     limits: Limits,
     run: Option<Run>,
+    /// When the last run that saves all logs began, and what has been appended since.
     last_run: Moment,
-    /// Since the last run began.
     appended_bytes: usize,
     last_append: Moment,
     journal_is_pinned: bool,
@@ -158,9 +164,14 @@ impl Checkpointer {
     }
 
     fn begin(&mut self, parts: &mut Parts, now: Moment) -> Run {
-        (self.last_run, self.appended_bytes) = (now, 0);
-        self.closing = self.closing.map(|_| true);
         let is_final = self.closing.is_some();
+        let saves_all = is_final
+            || self.appended_bytes >= self.limits.journal_bytes / 4 * 5
+            || self.deadline(parts.logs).is_some_and(|deadline| deadline <= now);
+        if saves_all {
+            (self.last_run, self.appended_bytes) = (now, 0);
+        }
+        self.closing = self.closing.map(|_| true);
         if is_final {
             // An async log has to record that it stopped cleanly, or it will skip offsets.
             parts.logs.for_each(|log, queues| {
@@ -177,6 +188,7 @@ impl Checkpointer {
             ops: Vec::new(),
             in_flight: 0,
             carried_bytes: 0,
+            saves_all,
             is_final,
         }
     }
@@ -192,9 +204,9 @@ impl Checkpointer {
         run.step = match run.step {
             Step::Flush(_) => {
                 let mut files = Vec::new();
-                for (id, checkpoint) in saved() {
-                    let (log, _) = parts.logs.get_mut(id).expect("it is in the batch");
-                    collect_unsynced(log, checkpoint, &mut files);
+                for snapshot in run.batch.iter().filter(|snapshot| snapshot.has_news) {
+                    let (log, _) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
+                    collect_unsynced(log, snapshot, &mut files);
                 }
                 run.ops = syncs(files, &self.limits);
                 Step::SyncData
@@ -248,7 +260,8 @@ impl Checkpointer {
                 queues.push(Queue::Unsettled, log);
             }
             queues.push(Queue::Stirred, log);
-            run.batch.push(snapshot(log, rests, run.is_final, now));
+            let snapshot = snapshot(log, rests, run, now);
+            run.batch.push(snapshot);
             room_bytes =
                 room_bytes.saturating_sub(PAGE_BYTES.max(log.partitions.len() * 2 * BLOCK_BYTES));
         }
@@ -344,13 +357,13 @@ impl Snapshot {
 }
 
 /// Notes what the log holds now, and sets it to flush that.
-fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
-    let end = log.tail.end();
+fn snapshot(log: &mut Log, rests: bool, run: &Run, now: Now) -> Snapshot {
+    let (end, is_final) = (log.tail.end(), run.is_final);
     log.flush();
     log.segments.age();
     log.commit.carry(end);
     let has_news = end != log.saved.1 || log.index_is_damaged || (is_final && log.is_async());
-    let checkpoint = has_news.then(|| {
+    let checkpoint = (has_news && (rests || run.saves_all)).then(|| {
         for slot in 0..log.partitions.len() {
             log.partitions[slot].producers.forget_until(now.unix_ms - EXPIRY_MS);
             log.index_writer.spill(&mut log.partitions, slot, 1);
@@ -366,16 +379,17 @@ fn snapshot(log: &mut Log, rests: bool, is_final: bool, now: Now) -> Snapshot {
             partitions: log.partitions.iter().map(|partition| partition.snapshot()).collect(),
         }
     });
-    Snapshot { log: log.id(), end, checkpoint, rests }
+    Snapshot { log: log.id(), end, has_news, checkpoint, rests }
 }
 
-/// Adds the files with unsynced blocks that `checkpoint` relies on. Sealed segments have none.
-fn collect_unsynced(log: &mut Log, checkpoint: &Checkpoint, files: &mut Vec<FileId>) {
-    let written = checkpoint.end.block_start();
+/// Adds the files with unsynced blocks that `snapshot` relies on. Sealed segments have none.
+fn collect_unsynced(log: &mut Log, snapshot: &Snapshot, files: &mut Vec<FileId>) {
+    let written = snapshot.end.block_start();
     if written > log.saved.1.block_start() && written.in_file() > 0 {
         files.push(log.id().segment(written.segment()));
     }
-    for (saved, partition) in checkpoint.partitions.iter().zip(&mut log.partitions) {
+    let saved = snapshot.checkpoint.iter().flat_map(|checkpoint| &checkpoint.partitions);
+    for (saved, partition) in saved.zip(&mut log.partitions) {
         for (column, blocks) in
             COLUMNS.into_iter().zip([saved.offsets.blocks, saved.batches.blocks])
         {

@@ -5,7 +5,7 @@
 //! - *Tails.* Past three quarters of their limit, the logs that have held pages longest are written
 //!   back and parked, or padded if too much is parked. At the limit, appends wait.
 //! - *Index items* are written a few pages at a time. When logs hold too much, they are written
-//!   block by block, and the rest is squeezed.
+//!   block by block, and if that is not enough the rest is squeezed.
 //! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten.
 
 use super::index::COLUMNS;
@@ -56,11 +56,21 @@ impl Log {
     }
 }
 
+/// How far logs go to save memory. Each step costs more time than the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pressure {
+    None,
+    WriteEachBlock,
+    Squeeze,
+}
+
 pub struct Memory {
     limits: Limits,
     logs: Budget,
     parked: Budget,
-    is_tight: bool,
+    pressure: Pressure,
+    /// Logs free their memory in small pieces, which the allocator keeps for them.
+    peak_log_bytes: usize,
     /// How much the pool has had to give up.
     overdraft_bytes: usize,
     /// It has more to give up, and the shard must not sleep before it has.
@@ -77,7 +87,8 @@ impl Memory {
             limits,
             logs: Budget::new(limits.log_bytes),
             parked: Budget::new(limits.parked_bytes),
-            is_tight: false,
+            pressure: Pressure::None,
+            peak_log_bytes: 0,
             overdraft_bytes: 0,
             is_shrinking: false,
             producers: 0,
@@ -105,19 +116,20 @@ impl Memory {
     /// `producers_before` is how many the partition had.
     pub fn note_append(&mut self, log: &mut Log, slot: usize, producers_before: usize) {
         self.producers += log.partitions[slot].producers.0.len() - producers_before;
-        let min_blocks = if self.is_tight { 1 } else { INDEX_BLOCKS_AT_LEISURE };
+        let min_blocks = if self.pressure == Pressure::None { INDEX_BLOCKS_AT_LEISURE } else { 1 };
         log.index_writer.spill(&mut log.partitions, slot, min_blocks);
         self.note_index(log, slot);
     }
 
     pub fn note_index(&self, log: &mut Log, slot: usize) {
-        log.count_partition(slot, self.is_tight);
+        log.count_partition(slot, self.pressure == Pressure::Squeeze);
     }
 
     /// Sizes the pool, given what the shard holds beside it and its logs.
     pub fn balance(&mut self, other_bytes: usize, cache: &mut Cache) {
         let Limits { pool_bytes, heap_bytes, .. } = self.limits;
-        let needed = (other_bytes + self.logs.used_bytes()).saturating_sub(heap_bytes);
+        self.peak_log_bytes = self.peak_log_bytes.max(self.logs.used_bytes());
+        let needed = (other_bytes + self.peak_log_bytes).saturating_sub(heap_bytes);
         // It grows back in large steps, so that it does not follow every request.
         if needed > self.overdraft_bytes || needed + pool_bytes / 16 < self.overdraft_bytes {
             self.overdraft_bytes = needed;
@@ -158,11 +170,22 @@ impl Memory {
                 self.evicting.push(log.id());
             }
         }
-        if self.logs.is_spent() && !std::mem::replace(&mut self.is_tight, true) {
-            logs.for_each(|log, _| log.squeeze());
+        if self.logs.is_spent() && self.pressure != Pressure::Squeeze {
+            self.pressure = if self.pressure == Pressure::None {
+                Pressure::WriteEachBlock
+            } else {
+                Pressure::Squeeze
+            };
+            logs.for_each(|log, queues| {
+                (0..log.partitions.len())
+                    .for_each(|slot| log.index_writer.spill(&mut log.partitions, slot, 1));
+                log.squeeze();
+                queues.push(Queue::Stirred, log);
+            });
+        } else if self.logs.used_bytes() <= self.limits.log_bytes / 16 {
+            // Far enough below that what squeezing saves does not end it.
+            self.pressure = Pressure::None;
         }
-        // Far enough below that what squeezing saves does not end it.
-        self.is_tight &= self.logs.used_bytes() > self.limits.log_bytes / 16;
         if self.producers > self.limits.producers {
             self.forget_producers(logs);
         }
