@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use crate::base::ids::LogId;
 
 const MAX_READERS: usize = 256;
+/// More readers than this get smaller windows, or their pages would be evicted before they are read.
+const FULL_WINDOWS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reader {
@@ -47,10 +49,15 @@ impl ReadAhead {
         };
         let goes_on =
             |r: &Reader| (r.log, r.partition, r.next_batch) == (log, partition, batches.start);
-        match self.readers.iter().rposition(goes_on).and_then(|at| self.readers.remove(at)) {
-            Some(before) => {
-                reader.window_bytes =
-                    (2 * before.window_bytes).max(bytes).min(self.max_window_bytes);
+        match self.readers.iter().rposition(goes_on) {
+            Some(at) => {
+                // Those behind it have read since it last did, and need room too.
+                let share_bytes = FULL_WINDOWS * self.max_window_bytes / (self.readers.len() - at);
+                let before = self.readers.remove(at).expect("it was found there");
+                reader.window_bytes = (2 * before.window_bytes)
+                    .max(bytes)
+                    .min(self.max_window_bytes)
+                    .min(share_bytes);
                 reader.requested_batch = before.requested_batch.max(batches.end);
             }
             None if self.readers.len() == MAX_READERS => _ = self.readers.pop_front(),

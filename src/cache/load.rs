@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Cache, Origin, PageId};
-use crate::base::ids::FileId;
+use crate::base::ids::{FileId, LogId};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::io::{DirectBuffer, FileOp};
 
@@ -78,13 +78,31 @@ impl Loader {
         Some(load)
     }
 
-    /// Turns the requests so far into reads.
-    pub fn dispatch(&mut self, cache: &mut Cache, mut read: impl FnMut(FileId, FileOp)) {
-        for page in &self.wanted {
+    /// Gives up the requests for a log's files that have not started, and names their waiters.
+    pub fn withdraw(&mut self, log: LogId, mut wake: impl FnMut(usize)) {
+        for page in self.wanted.extract_if(.., |page| page.file.log == log) {
+            let load = self.loads.remove(&page).expect("it is wanted");
+            load.waiters.into_iter().for_each(|(waiter, _)| wake(waiter));
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    /// Turns the oldest requests into reads, of at most `limit_bytes` in all.
+    pub fn dispatch(
+        &mut self,
+        limit_bytes: usize,
+        cache: &mut Cache,
+        mut read: impl FnMut(FileId, FileOp),
+    ) {
+        let count = self.wanted.len().min(limit_bytes / PAGE_BYTES);
+        for page in &self.wanted[..count] {
             self.loads.get_mut(page).expect("it is wanted").is_started = true;
         }
         let bytes_of = |page: &PageId| self.loads[page].bytes;
-        let runs = self.wanted.chunk_by(|a, b| {
+        let runs = self.wanted[..count].chunk_by(|a, b| {
             a.file == b.file && a.number + 1 == b.number && bytes_of(a) == PAGE_BYTES
         });
         for pages in runs.flat_map(|run| run.chunks(MAX_PAGES_PER_READ)) {
@@ -92,7 +110,7 @@ impl Loader {
             let into = pages.iter().map(|_| cache.take()).collect();
             read(pages[0].file, FileOp::Read { at, bytes, into });
         }
-        self.wanted.clear();
+        self.wanted.drain(..count);
     }
 
     /// Caches what a read brought, and tells each waiter the page if that could not be read.
@@ -133,7 +151,7 @@ mod tests {
         assert!(loader.demand(want(4), 3) && loader.prefetch(want(5)));
         assert!(!loader.prefetch(want(6)));
         let mut reads = Vec::new();
-        loader.dispatch(&mut cache, |_, op| reads.push(op));
+        loader.dispatch(usize::MAX, &mut cache, |_, op| reads.push(op));
         let Ok([FileOp::Read { mut into, .. }]) = <[_; 1]>::try_from(reads) else { panic!() };
 
         into[0].append(&[0; PAGE_BYTES]);

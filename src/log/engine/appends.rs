@@ -62,6 +62,7 @@ impl Engine {
         self.memory.note_append(log, slot, producers);
         self.checkpointer.note_append(bytes, now.moment);
         self.disk.space.spend(bytes);
+        self.queries.pace.note_append(bytes, now.moment);
         queues.push(Queue::Unsettled, log);
         // Half of the time is for the commit itself.
         if let Some(within) = log.spec.flush_within

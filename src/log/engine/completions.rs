@@ -25,7 +25,7 @@ impl Engine {
         };
         let mut done = std::mem::take(&mut self.done);
         self.disk.handle(key, completion, &mut done);
-        done.drain(..).for_each(|done| self.on_file(done));
+        done.drain(..).for_each(|done| self.on_file(done, now));
         self.done = done;
     }
 
@@ -48,7 +48,7 @@ impl Engine {
         }
     }
 
-    fn on_file(&mut self, mut done: Done) {
+    fn on_file(&mut self, mut done: Done, now: Moment) {
         if matches!((&done.op, &done.result), (FileOp::Write { .. }, Err(error)) if error.is_out_of_space())
             && !self.is_closing
             && self.logs.get(done.file.log).is_some_and(|log| !log.has_failed)
@@ -57,7 +57,7 @@ impl Engine {
         }
         self.disk.recycle(&mut done.op);
         match done.purpose {
-            Purpose::Load => self.queries.on_loaded(done, &mut self.cache),
+            Purpose::Load => self.queries.on_loaded(done, &mut self.cache, now),
             Purpose::Checkpoint => {
                 let affected = self.checkpointer.on_done(done.file, &done.op);
                 let Err(error) = &done.result else { return };

@@ -88,6 +88,7 @@ impl Engine {
         if let Some(mut log) = self.logs.remove(id) {
             log.stop(LogError::UnknownPartition, &mut self.cache, &mut self.answers);
             self.cache.forget(id);
+            self.queries.on_moved(id);
             self.keeper.forget(&mut log, &mut self.answers);
         }
         self.disk.release(id, |_| true) && !self.keeper.works_on(id)

@@ -1,6 +1,7 @@
 //! Answers questions about partitions. A query runs until it needs a page from disk or memory for
 //! its reply, keeps what it has, and goes on when that is there.
 
+mod pace;
 mod read;
 mod seek;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use self::pace::Pace;
 use self::read::Read;
 use self::seek::Search;
 use super::disk::{Disk, Done, Purpose};
@@ -20,7 +22,7 @@ use crate::base::budget::Budget;
 use crate::base::ids::{FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
-use crate::base::time::Moment;
+use crate::base::time::{Moment, earliest};
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
 use crate::io::FileOp;
 
@@ -77,6 +79,7 @@ pub struct Queries {
     replies: Budget,
     loader: Loader,
     ahead: ReadAhead,
+    pub pace: Pace,
     /// Clients retry, and one line about each place is enough.
     reported: VecDeque<(FileId, u64)>,
 }
@@ -91,6 +94,7 @@ impl Queries {
             replies: Budget::new(limits.reply_bytes),
             loader: Loader::new(limits.load_bytes),
             ahead: ReadAhead::new(limits.ahead_bytes),
+            pace: Pace::default(),
             reported: VecDeque::new(),
         }
     }
@@ -122,7 +126,13 @@ impl Queries {
         }));
     }
 
-    pub fn on_loaded(&mut self, Done { file, op, result, .. }: Done, cache: &mut Cache) {
+    pub fn on_loaded(
+        &mut self,
+        Done { file, op, result, .. }: Done,
+        cache: &mut Cache,
+        now: Moment,
+    ) {
+        self.pace.note_loaded(now);
         let FileOp::Read { at, into, .. } = op else { unreachable!("a load is a read") };
         // An error may pass, so only bytes that are not there count as damage.
         let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
@@ -145,8 +155,9 @@ impl Queries {
         self.retry_at = Moment::default();
     }
 
-    /// Call it when a log's manifest has changed. No query then asks for a file that has left it.
+    /// Call it when a log has lost files, or has gone. Nothing then starts to read one of them.
     pub fn on_moved(&mut self, log: LogId) {
+        self.loader.withdraw(log, |waiter| self.ready.push_back(waiter));
         let affected = self.queries.iter_mut().filter(|(_, query)| query.log == log);
         affected.for_each(|(_, query)| query.task.lose_place());
     }
@@ -156,7 +167,10 @@ impl Queries {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        (!self.starved.is_empty()).then_some(self.retry_at)
+        earliest([
+            (!self.starved.is_empty()).then_some(self.retry_at),
+            self.loader.has_work().then(|| self.pace.deadline()),
+        ])
     }
 
     pub fn poll(
@@ -189,7 +203,10 @@ impl Queries {
             let Query { ticket, task, .. } = self.queries.remove(key);
             answers.push((ticket, task.answer(outcome, cache)));
         }
-        self.loader.dispatch(cache, |file, read| disk.submit(file, Purpose::Load, read));
+        self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {
+            self.pace.note_read(now);
+            disk.submit(file, Purpose::Load, read);
+        });
     }
 
     /// Runs a query as far as it goes, and starts the loads that it needs now or is about to need.

@@ -148,7 +148,7 @@ impl<'a> Reader<'a> {
 
     async fn load(&mut self) -> Result<(), Failure> {
         let mut reads = Vec::new();
-        self.loader.dispatch(&mut self.cache, |file, read| reads.push((file, read)));
+        self.loader.dispatch(usize::MAX, &mut self.cache, |file, read| reads.push((file, read)));
         for (file, read) in reads {
             let (at, into) = match self.files.perform(file.file, read).await {
                 Ok(FileOp::Read { at, into, .. }) => (at, into),
