@@ -83,7 +83,7 @@ fn answer_fetch(body: &[u8], out: &mut Vec<u8>) {
     out.clear();
     let version = black_box(VERSION);
     let fetch::Request { topics, isolation, .. } = fetch::Request::parse(body, version).unwrap();
-    let mut response = fetch::Response::begin(out, version, isolation, 0, topics.len());
+    let mut response = fetch::Response::begin(out, version, isolation, Ok(0), topics.len());
     for topic in topics {
         response.topic(topic.topic, topic.partitions.len());
         for partition in topic.partitions {

@@ -6,6 +6,7 @@ mod cache;
 pub mod cli;
 mod client;
 mod format;
+mod group;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;

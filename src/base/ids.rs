@@ -8,8 +8,14 @@ use uuid::Uuid;
 use super::position::LogPosition;
 
 /// Names a topic for as long as it exists; a new topic of the same name gets another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TopicPartition {
+    pub topic: TopicId,
+    pub index: i32,
+}
 
 /// Names a log and its directory. Checksums cover it and clients never learn it, so no message
 /// can be crafted to pass for a frame.

@@ -49,6 +49,8 @@ pub struct Limits {
     pub far_weight: u64,
     /// Pairs of idempotent producer and partition, beyond which the longest idle are forgotten.
     pub producers: usize,
+    /// The members and committed offsets of the groups that it coordinates.
+    pub group_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
     pub open_files: usize,
@@ -96,6 +98,7 @@ impl Limits {
             ahead_bytes: load_bytes,
             far_weight: 32,
             producers: memory_bytes / 16 / 256,
+            group_bytes: memory_bytes / 4,
             partitions: memory_bytes / (8 * KIB),
             connections: descriptors.saturating_sub(open_files).min(memory_bytes / (4 * KIB)),
             open_files,

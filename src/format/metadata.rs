@@ -40,8 +40,10 @@ pub struct Topic {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    CreateTopic(Topic),
-    DeleteTopic(TopicId),
+    Create(Topic),
+    Delete(TopicId),
+    /// As it is now. Its logs and partitions only grow.
+    Alter(Topic),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -97,7 +99,7 @@ mod tests {
     #[test]
     fn a_bad_record_is_torn_if_it_is_the_last_and_damage_otherwise() {
         let snapshot = Snapshot::default();
-        let change = |n| Change::DeleteTopic(TopicId(Uuid::from_u128(n)));
+        let change = |n| Change::Delete(TopicId(Uuid::from_u128(n)));
         let mut file = snapshot.encode();
         for n in 1..=2 {
             file.resize(n * BLOCK_BYTES, 0);

@@ -4,6 +4,7 @@ pub mod batch;
 pub mod checkpoint;
 pub mod checksum;
 pub mod envelope;
+pub mod group;
 pub mod index;
 pub mod journal;
 pub mod layout;

@@ -30,6 +30,7 @@ mod script;
 pub mod sim;
 pub mod uring;
 
+use std::net::IpAddr;
 use std::task::Waker;
 
 pub use blocking::{Blocking, OpenFile};
@@ -53,6 +54,9 @@ pub trait Io {
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>);
 
     fn now(&self) -> Now;
+
+    /// The address at the other end of a connection, unless that has gone.
+    fn peer(&self, socket: Socket) -> Option<IpAddr>;
 
     /// Ends the current or the next [`Io::wait`], from any thread.
     fn waker(&self) -> Waker;

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::format::batch::{BatchError, BatchErrorKind};
+use crate::group::GroupError;
 use crate::log::LogError;
 use crate::meta::MetaError;
 
@@ -21,6 +22,11 @@ impl Refusal {
 
     pub fn code(&self) -> i16 {
         self.code.code()
+    }
+
+    /// The code and the message of a result.
+    pub fn of<T>(result: &Result<T, Self>) -> (i16, Option<StrBytes>) {
+        result.as_ref().map_or_else(|refusal| (refusal.code(), refusal.text()), |_| (0, None))
     }
 
     pub fn text(&self) -> Option<StrBytes> {
@@ -50,7 +56,9 @@ impl From<MetaError> for Refusal {
             MetaError::InvalidName => Code::InvalidTopicException,
             MetaError::Exists => Code::TopicAlreadyExists,
             MetaError::Unknown => Code::UnknownTopicOrPartition,
-            MetaError::NoPartitions | MetaError::TooManyPartitions(_) => Code::InvalidPartitions,
+            MetaError::NoPartitions
+            | MetaError::NotMorePartitions(_)
+            | MetaError::TooManyPartitions(_) => Code::InvalidPartitions,
             MetaError::InvalidSetting(_) => Code::InvalidConfig,
             MetaError::Storage => Code::KafkaStorageError,
         };
@@ -65,6 +73,30 @@ impl From<BatchError> for Refusal {
             BatchErrorKind::InvalidRecord => Code::InvalidRecord,
             BatchErrorKind::UnsupportedCodec => Code::UnsupportedCompressionType,
             BatchErrorKind::TooLarge => Code::MessageTooLarge,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Self {
+        let code = match error {
+            GroupError::Unavailable => Code::CoordinatorNotAvailable,
+            GroupError::Loading => Code::CoordinatorLoadInProgress,
+            GroupError::UnknownGroup | GroupError::OtherProtocol => Code::GroupIdNotFound,
+            GroupError::NotEmpty => Code::NonEmptyGroup,
+            GroupError::Subscribed => Code::GroupSubscribedToTopic,
+            GroupError::UnknownMember => Code::UnknownMemberId,
+            GroupError::IllegalGeneration => Code::IllegalGeneration,
+            GroupError::Rebalancing => Code::RebalanceInProgress,
+            GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+            GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::FencedInstance => Code::FencedInstanceId,
+            GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
+            GroupError::FencedEpoch => Code::FencedMemberEpoch,
+            GroupError::StaleEpoch => Code::StaleMemberEpoch,
+            GroupError::InvalidPattern => Code::InvalidRegularExpression,
+            GroupError::NoRoom => Code::GroupMaxSizeReached,
         };
         Self::new(code, error)
     }

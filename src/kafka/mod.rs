@@ -6,19 +6,23 @@
 mod api;
 mod error;
 mod pending;
+mod sessions;
 mod targets;
 pub mod wire;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::messages::ApiKey;
 use uuid::Uuid;
 
 use self::pending::Pending;
+use self::sessions::Sessions;
 use self::wire::RequestHeader;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::batch::Validator;
 use crate::io::{Message, Slice};
-use crate::shard::{Context, Outcome, Protocol, Step, Violation};
+use crate::shard::{CallKey, Context, Outcome, Protocol, Standing, Step, Violation};
 
 /// The only broker of its cluster.
 const NODE_ID: i32 = 1;
@@ -31,6 +35,13 @@ pub struct Identity {
     pub cluster: Uuid,
     pub host: String,
     pub port: u16,
+    pub data_dir: String,
+}
+
+impl Identity {
+    fn cluster_id(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.cluster)
+    }
 }
 
 /// One shard's side of the protocol.
@@ -42,6 +53,7 @@ pub struct Kafka {
     producer_ids: api::init_producer_id::Ids,
     spare_produces: Vec<api::produce::Pending>,
     fetch_turn: u32,
+    sessions: Sessions,
 }
 
 impl Kafka {
@@ -61,6 +73,10 @@ impl Kafka {
             producer_ids,
             spare_produces: Vec::new(),
             fetch_turn: 0,
+            sessions: Sessions::new(
+                limits.call_bytes / ELEMENT_BYTES,
+                epoch.0 << 10 | u32::from(shard.0),
+            ),
         }
     }
 
@@ -83,6 +99,14 @@ impl Protocol for Kafka {
         frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
     }
 
+    fn memory_bytes(&self) -> usize {
+        self.sessions.memory_bytes()
+    }
+
+    fn on_news(&mut self, standing: Standing) -> Option<CallKey> {
+        self.sessions.on_news(standing)
+    }
+
     fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, Violation> {
         let RequestHeader { api_key, version, correlation_id } = RequestHeader::parse(frame)?;
         let api = api::find(api_key).ok_or_else(|| format!("API key {api_key} is not served"))?;
@@ -98,9 +122,12 @@ impl Protocol for Kafka {
             });
         }
         let is_flexible = version >= api.first_flexible;
-        let (_client_id, body) = RequestHeader::split(frame, is_flexible)?;
-        let request =
-            api::Request::new(version, frame.slice(frame.len() - body.len()..frame.len()));
+        let (client_id, body) = RequestHeader::split(frame, is_flexible)?;
+        let request = api::Request::new(
+            version,
+            client_id.unwrap_or_default(),
+            frame.slice(frame.len() - body.len()..frame.len()),
+        );
         let pending = (api.begin)(self, &request, context)
             .map_err(|error| format!("API key {api_key}, version {version}: {error}"))?;
         context.kept_bytes = request.kept_bytes();

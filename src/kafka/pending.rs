@@ -6,6 +6,7 @@ use super::Kafka;
 use super::api::{fetch, produce};
 use super::error::Refusal;
 use crate::base::stages::Stages;
+use crate::group::{GroupError, Reply};
 use crate::io::Message;
 use crate::log::Answer;
 use crate::meta::{MetaError, Summary};
@@ -27,6 +28,13 @@ impl Outcomes<'_> {
             unreachable!("the task was for a log")
         };
         Ok(answer?)
+    }
+
+    pub fn next_reply(&mut self) -> Result<Reply, GroupError> {
+        let Some(Outcome::Group(reply)) = self.0.next() else {
+            unreachable!("the task was for a group")
+        };
+        *reply
     }
 
     pub fn next_topic(&mut self) -> Result<Summary, MetaError> {
@@ -73,7 +81,9 @@ impl Pending {
             Self::Produce(pending) => {
                 std::mem::take(pending).finish(kafka, outcomes, &mut reply.bytes)?
             }
-            Self::Fetch(pending) => return Ok(pending.resume(outcomes, context, reply)),
+            Self::Fetch(pending) => {
+                return Ok(pending.resume(&mut kafka.sessions, outcomes, context, reply));
+            }
             Self::Other(finish) => {
                 finish.take().expect("it has one round")(outcomes, context, &mut reply.bytes)?
             }

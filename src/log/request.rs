@@ -6,6 +6,7 @@ use crate::base::budget::Permit;
 use crate::base::ids::LogId;
 use crate::base::position::Offset;
 use crate::format::batch::BatchHeader;
+use crate::format::checkpoint::Producer;
 use crate::io::Slice;
 
 /// What a log is, as its topic defines it.
@@ -37,12 +38,14 @@ pub struct Lifecycle {
     pub compaction: Option<Compaction>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Compaction {
     /// It starts once this share of the bytes in packs and sealed segments is in the segments.
     pub dirty_ratio: f64,
     /// A tombstone goes this long after compaction first saw it.
     pub tombstone_ms: i64,
+    /// A segment is left alone until its newest record is this old.
+    pub min_lag_ms: i64,
 }
 
 /// When an append is acknowledged, unless the topic is async.
@@ -60,6 +63,8 @@ pub struct Append {
     pub header: BatchHeader,
     pub body: Slice,
     pub durability: Durability,
+    /// It is taken even below the disk's reserve, because consumers cannot go on without it.
+    pub uses_reserve: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +90,8 @@ pub enum Request {
     Unwatch,
     /// Removes the records before an offset, or all. Answers [`Answer::Start`] once that is durable.
     Trim(Option<Offset>),
+    /// Answers [`Answer::Producers`].
+    Producers,
 }
 
 /// A request that only reads, and may have to wait for the disk.
@@ -95,6 +102,8 @@ pub enum Question {
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
     /// fewer, or none, when memory is short or they have just been moved.
     Read { offset: Offset, limit_bytes: usize },
+    /// Answers [`Answer::Backlog`], from the partition's start.
+    Size,
     /// Answers [`Answer::Found`].
     Seek(Seek),
 }
@@ -108,6 +117,8 @@ pub enum Answer {
     Found(Option<(Offset, i64)>),
     Grown,
     Start(Offset),
+    /// The idempotent ones, by id.
+    Producers(Vec<(i64, Producer)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

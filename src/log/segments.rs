@@ -26,7 +26,7 @@ struct Write {
 
 pub struct Segments {
     log: LogId,
-    segment_bytes: u64,
+    pub segment_bytes: u64,
     /// Everything before this is to be written.
     goal: LogPosition,
     dispatched: LogPosition,

@@ -104,6 +104,13 @@ impl Log {
         }
     }
 
+    pub fn alter(&mut self, spec: LogSpec) {
+        let added = spec.partitions.iter().skip(self.partitions.len());
+        self.partitions.extend(added.map(|&it| Partition::starting_at(spec.id, it, Totals::NONE)));
+        self.segments.segment_bytes = spec.segment_bytes;
+        self.spec = spec;
+    }
+
     pub fn id(&self) -> LogId {
         self.spec.id
     }
@@ -140,7 +147,7 @@ impl Log {
     pub fn append(
         &mut self,
         slot: usize,
-        Append { mut header, body, durability }: Append,
+        Append { mut header, body, durability, .. }: Append,
         ticket: Ticket,
         now: Now,
         cache: &mut Cache,

@@ -6,8 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
 use crate::base::ids::{LogId, ShardId, TopicId};
+use crate::format::checksum::crc32c;
 use crate::format::metadata;
 use crate::log::LogSpec;
+
+/// It holds the groups' members and offsets. No client can give a topic this name.
+pub const GROUPS_TOPIC: &str = "#groups";
 
 #[derive(Debug)]
 pub struct Topic {
@@ -61,13 +65,41 @@ impl Topic {
 #[derive(Clone, Debug)]
 pub enum Update {
     Add(Arc<Topic>),
+    Alter { before: Arc<Topic>, after: Arc<Topic> },
     Remove(Arc<Topic>),
+}
+
+impl Update {
+    pub fn altered(&self) -> Option<&Arc<Topic>> {
+        if let Self::Alter { after, .. } = self { Some(after) } else { None }
+    }
+
+    /// The topic as it was, and as it is.
+    pub(super) fn sides(&self) -> (Option<&Arc<Topic>>, Option<&Arc<Topic>>) {
+        match self {
+            Self::Add(topic) => (None, Some(topic)),
+            Self::Alter { before, after } => (Some(before), Some(after)),
+            Self::Remove(topic) => (Some(topic), None),
+        }
+    }
+
+    pub(super) fn inverse(&self) -> Self {
+        match self.clone() {
+            Self::Add(topic) => Self::Remove(topic),
+            Self::Alter { before, after } => Self::Alter { before: after, after: before },
+            Self::Remove(topic) => Self::Add(topic),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct Catalog {
     by_name: FxHashMap<String, Arc<Topic>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
+    /// The [`GROUPS_TOPIC`], which clients do not see.
+    groups: Option<Arc<Topic>>,
+    /// Counts the updates.
+    pub version: u64,
 }
 
 impl Catalog {
@@ -86,16 +118,32 @@ impl Catalog {
         topics
     }
 
+    /// The clients' topics, and the broker's own.
+    pub fn stored_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics().into_iter().chain(&self.groups)
+    }
+
+    /// Where groups are coordinated. There is nowhere until the first client asks.
+    pub fn coordinators(&self) -> impl Iterator<Item = Route> {
+        self.groups.iter().flat_map(|topic| (0..).map_while(|partition| topic.route(partition)))
+    }
+
+    pub fn coordinator_of(&self, group: &str) -> Option<Route> {
+        let topic = self.groups.as_ref()?;
+        topic.route((crc32c(group.as_bytes()) as usize % topic.partition_count()) as i32)
+    }
+
     pub fn apply(&mut self, update: &Update) {
-        match update {
-            Update::Add(topic) => {
-                self.by_name.insert(topic.stored.name.clone(), Arc::clone(topic));
-                self.by_id.insert(topic.stored.id, Arc::clone(topic));
-            }
-            Update::Remove(topic) => {
-                self.by_name.remove(&topic.stored.name);
-                self.by_id.remove(&topic.stored.id);
-            }
+        self.version += 1;
+        let (before, after) = update.sides();
+        if before.or(after).is_some_and(|topic| topic.stored.name == GROUPS_TOPIC) {
+            self.groups = after.cloned();
+        } else if let Some(topic) = after {
+            self.by_name.insert(topic.stored.name.clone(), Arc::clone(topic));
+            self.by_id.insert(topic.stored.id, Arc::clone(topic));
+        } else if let Some(topic) = before {
+            self.by_name.remove(&topic.stored.name);
+            self.by_id.remove(&topic.stored.id);
         }
     }
 }

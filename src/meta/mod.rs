@@ -4,9 +4,11 @@
 //! [`Catalog`] of immutable [`Topic`]s, which it updates from what the writer publishes.
 
 mod catalog;
+mod command;
 mod settings;
 mod writer;
 
 pub use catalog::{Catalog, Route, Topic, Update};
-pub use settings::Settings;
-pub use writer::{Command, Extent, MetaError, NewTopic, Persist, Summary, Writer, check_name};
+pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
+pub use settings::{Kind, SETTINGS, Settings};
+pub use writer::{Extent, Persist, Writer};

@@ -1,21 +1,60 @@
-//! A topic's settings. They have Kafka's names where Kafka has one, and each has an effect.
+//! A topic's settings. They have Kafka's names where Kafka has one.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 use crate::log::{Compaction, Lifecycle};
 
-const NAMES: &str = "cleanup.policy, delete.retention.ms, flush.mode, flush.ms, max.message.bytes, \
-    message.timestamp.type, min.cleanable.dirty.ratio, partition.groups, retention.bytes, \
-    retention.ms, segment.bytes and segment.ms";
-const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+const LONG: u64 = i64::MAX as u64;
+const UNLIMITED: &str = "9223372036854775807";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Flag,
+    Word,
+    Int,
+    Long,
+    Ratio,
+    List,
+}
+
+/// Each setting's name, kind and default.
+pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
+    ("cleanup.policy", Kind::List, Some("delete")),
+    ("compression.type", Kind::Word, Some("producer")),
+    ("delete.retention.ms", Kind::Long, Some("86400000")),
+    ("file.delete.delay.ms", Kind::Long, None),
+    ("flush.messages", Kind::Long, None),
+    ("flush.mode", Kind::Word, Some("sync")),
+    ("flush.ms", Kind::Long, Some("10")),
+    ("index.interval.bytes", Kind::Int, None),
+    ("max.compaction.lag.ms", Kind::Long, Some(UNLIMITED)),
+    // A mebibyte, and the batch's offset and length.
+    ("max.message.bytes", Kind::Int, Some("1048588")),
+    ("message.timestamp.type", Kind::Word, Some("CreateTime")),
+    ("min.cleanable.dirty.ratio", Kind::Ratio, Some("0.5")),
+    ("min.compaction.lag.ms", Kind::Long, Some("0")),
+    ("min.insync.replicas", Kind::Int, Some("1")),
+    ("partition.groups", Kind::Int, None),
+    ("preallocate", Kind::Flag, None),
+    ("retention.bytes", Kind::Long, Some("-1")),
+    ("retention.ms", Kind::Long, Some("604800000")),
+    ("segment.bytes", Kind::Int, Some("1073741824")),
+    ("segment.index.bytes", Kind::Int, None),
+    ("segment.jitter.ms", Kind::Long, None),
+    ("segment.ms", Kind::Long, Some("604800000")),
+    ("unclean.leader.election.enable", Kind::Flag, None),
+];
+
 const MAX_QUOTED_BYTES: usize = 64;
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Settings {
     pub max_batch_bytes: usize,
     pub stamps_append_time: bool,
@@ -30,45 +69,70 @@ pub struct Settings {
     retention_ms: Option<i64>,
     retention_bytes: Option<u64>,
     compaction: Compaction,
+    max_lag_ms: i64,
 }
 
 impl Settings {
     /// The defaults, changed by `given`, whose values are rewritten in their plain form: what is
     /// stored is short however it was padded. The error names the setting and what it may be.
     pub fn parse(given: &mut BTreeMap<String, String>) -> Result<Self, String> {
-        let mut settings = Self {
-            // Kafka's default: a mebibyte, and the batch's offset and length.
-            max_batch_bytes: MIB + 12,
-            stamps_append_time: false,
-            segment_bytes: 1 << 30,
-            is_async: false,
-            flush_within: Duration::from_millis(10),
-            groups: None,
-            deletes: true,
-            compacts: false,
-            segment_ms: 7 * DAY_MS,
-            retention_ms: Some(7 * DAY_MS),
-            retention_bytes: None,
-            compaction: Compaction { dirty_ratio: 0.5, tombstone_ms: DAY_MS },
-        };
+        static DEFAULTS: LazyLock<Settings> = LazyLock::new(|| {
+            let mut settings = Settings::default();
+            for (name, default) in SETTINGS.iter().filter_map(|&(name, _, it)| Some((name, it?))) {
+                settings.set(Given { name, value: &mut default.into() }).expect("it is valid");
+            }
+            settings
+        });
+        let mut settings = *DEFAULTS;
         for (name, value) in given {
             settings.set(Given { name, value })?;
+        }
+        if settings.compaction.min_lag_ms > settings.max_lag_ms {
+            return Err("min.compaction.lag.ms must not exceed max.compaction.lag.ms".into());
         }
         Ok(settings)
     }
 
+    /// Refuses a change to what is fixed when a topic is created.
+    pub fn may_follow(self, before: &Self) -> Result<Self, String> {
+        let fixed = |it: &Self| (it.is_async, it.groups);
+        let refusal = "flush.mode and partition.groups cannot change once the topic exists";
+        if fixed(&self) == fixed(before) { Ok(self) } else { Err(refusal.into()) }
+    }
+
     pub fn lifecycle(&self) -> Lifecycle {
+        // The longest lag is kept by sealing segments in time, and compacting each that is sealed.
+        let is_hurried = self.compacts && self.max_lag_ms < i64::MAX;
+        let dirty_ratio = if is_hurried { 0.0 } else { self.compaction.dirty_ratio };
         Lifecycle {
-            segment_ms: self.segment_ms,
+            segment_ms: if is_hurried {
+                self.segment_ms.min(self.max_lag_ms)
+            } else {
+                self.segment_ms
+            },
             retention_ms: self.retention_ms.filter(|_| self.deletes),
             retention_bytes: self.retention_bytes.filter(|_| self.deletes),
-            compaction: self.compacts.then_some(self.compaction),
+            compaction: self.compacts.then_some(Compaction { dirty_ratio, ..self.compaction }),
         }
     }
 
     fn set(&mut self, given: Given) -> Result<(), String> {
-        const LONG: u64 = i64::MAX as u64;
         match given.name {
+            // These can only be what they are on a single node that stores batches as they come.
+            "compression.type" => _ = given.one_of(&["producer"])?,
+            "min.insync.replicas" => _ = given.one_of(&["1"])?,
+            // These tune what Kafka has and keelmq has not, and change nothing that a client sees.
+            "file.delete.delay.ms"
+            | "flush.messages"
+            | "index.interval.bytes"
+            | "segment.index.bytes"
+            | "segment.jitter.ms" => _ = given.number(0..=LONG)?,
+            "preallocate" | "unclean.leader.election.enable" => {
+                _ = given.one_of(&["false", "true"])?
+            }
+
+            "max.compaction.lag.ms" => self.max_lag_ms = given.number(1..=LONG)? as i64,
+            "min.compaction.lag.ms" => self.compaction.min_lag_ms = given.number(0..=LONG)? as i64,
             "cleanup.policy" => {
                 [self.compacts, self.deletes] = given.some_of(["compact", "delete"])?
             }
@@ -77,28 +141,53 @@ impl Settings {
             "retention.bytes" => self.retention_bytes = given.limit()?.map(|bytes| bytes as u64),
             "retention.ms" => self.retention_ms = given.limit()?,
             "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
-            "flush.mode" => self.is_async = given.picks_second_of(["sync", "async"])?,
+            "flush.mode" => self.is_async = given.one_of(&["sync", "async"])? == 1,
             "flush.ms" => self.flush_within = Duration::from_millis(given.number(0..=LONG)?),
             "max.message.bytes" => {
                 self.max_batch_bytes =
                     MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
             }
             "message.timestamp.type" => {
-                self.stamps_append_time = given.picks_second_of(["CreateTime", "LogAppendTime"])?
+                self.stamps_append_time = given.one_of(&["CreateTime", "LogAppendTime"])? == 1
             }
             "partition.groups" => self.groups = Some(given.number(1..=1024)? as u16),
             "segment.bytes" => {
                 self.segment_bytes = given.number(MIN_SEGMENT_BYTES..=i32::MAX as u64)?
             }
-            name => {
-                return Err(format!(
-                    "{} is not a topic setting here; there are {NAMES}",
-                    quote(name)
-                ));
-            }
+            name => return Err(unknown(name)),
         }
         Ok(())
     }
+}
+
+/// Applies `edits` to the settings that were `given`. What comes of it has yet to be parsed.
+pub fn edit(
+    given: &mut BTreeMap<String, String>,
+    edits: Vec<(String, Edit)>,
+) -> Result<(), String> {
+    for (name, edit) in edits {
+        let &(_, kind, default) =
+            SETTINGS.iter().find(|it| it.0 == name).ok_or_else(|| unknown(&name))?;
+        let before = given.remove(&name).or(default.map(String::from)).unwrap_or_default();
+        let after = match edit {
+            Edit::Set(value) => value,
+            Edit::Delete => continue,
+            _ if kind != Kind::List => return Err(format!("{name} is not a list")),
+            Edit::Append(words) => format!("{before},{words}"),
+            Edit::Subtract(words) => {
+                let stays =
+                    |word: &&str| !words.split(',').any(|it| it.trim().eq_ignore_ascii_case(word));
+                before.split(',').filter(stays).collect::<Vec<_>>().join(",")
+            }
+        };
+        given.insert(name, after);
+    }
+    Ok(())
+}
+
+fn unknown(name: &str) -> String {
+    let names: Vec<_> = SETTINGS.iter().map(|(name, ..)| *name).collect();
+    format!("{} is not a topic setting here; there are {}", quote(name), names.join(", "))
 }
 
 /// One setting as it was given. Reading its value rewrites that in its plain form.
@@ -145,11 +234,11 @@ impl Given<'_> {
         Ok(chosen)
     }
 
-    fn picks_second_of(self, words: [&str; 2]) -> Result<bool, String> {
+    fn one_of(self, words: &[&str]) -> Result<usize, String> {
         let chosen = words.iter().position(|word| word.eq_ignore_ascii_case(self.value.trim()));
         let chosen = chosen.ok_or_else(|| self.refuse(&words.join(" or ")))?;
         *self.value = words[chosen].into();
-        Ok(chosen == 1)
+        Ok(chosen)
     }
 
     fn refuse(&self, expected: &str) -> String {
@@ -202,14 +291,14 @@ mod tests {
             parse("flush.mode", "fast").unwrap_err(),
             r#"flush.mode must be sync or async, not "fast""#
         );
-        assert!(parse("retention", "1").unwrap_err().contains(NAMES));
+        assert!(parse("retention", "1").unwrap_err().contains("retention.bytes, retention.ms"));
     }
 
     #[test]
     fn a_refusal_is_short_however_long_the_setting() {
         let long = "\u{1}é".repeat(10_000);
         for refusal in [parse("flush.ms", &long), parse("flush.mode", &long), parse(&long, "1")] {
-            assert!(refusal.unwrap_err().len() < 500);
+            assert!(refusal.unwrap_err().len() < 1000);
         }
     }
 }

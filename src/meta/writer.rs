@@ -1,81 +1,34 @@
-//! The one writer of metadata: the rules for creating and deleting topics, and where logs go.
+//! The one writer of metadata: the rules for creating, altering and deleting topics, and where logs go.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
-use super::settings::Settings;
-use super::{Catalog, Topic, Update};
+use super::catalog::GROUPS_TOPIC;
+use super::settings::{self, Settings};
+use super::{
+    Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
+};
 use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
 use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Snapshot};
 
-const MAX_NAME_BYTES: usize = 249;
 const PARTITIONS_PER_GROUP: usize = 8;
-
-#[derive(Debug)]
-pub struct NewTopic {
-    pub name: String,
-    pub partitions: i32,
-    pub settings: BTreeMap<String, String>,
-}
-
-#[derive(Debug)]
-pub enum Command {
-    Create(NewTopic),
-    /// Says what `Create` would, and changes nothing.
-    Validate(NewTopic),
-    Delete(TopicId),
-}
-
-/// The topic that a command was about. Its size does not depend on the number of partitions.
-#[derive(Debug)]
-pub struct Summary {
-    /// Nil for a topic that is only validated.
-    pub id: TopicId,
-    pub name: String,
-    pub partitions: usize,
-    pub settings: BTreeMap<String, String>,
-}
-
-impl Summary {
-    fn of(topic: &Topic) -> Self {
-        let metadata::Topic { id, name, settings, .. } = &topic.stored;
-        let partitions = topic.partition_count();
-        Self { id: *id, name: name.clone(), partitions, settings: settings.clone() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum MetaError {
-    #[error(
-        "a topic's name is 1 to {MAX_NAME_BYTES} letters, digits, '.', '_' or '-', and not '.' or '..'"
-    )]
-    InvalidName,
-    #[error("the topic already exists")]
-    Exists,
-    #[error("the topic does not exist")]
-    Unknown,
-    #[error("a topic needs at least one partition")]
-    NoPartitions,
-    #[error("the broker has room for {0} more partitions; raise its --memory")]
-    TooManyPartitions(usize),
-    #[error("{0}")]
-    InvalidSetting(String),
-    #[error("the broker cannot store the change; its log says why")]
-    Storage,
-}
-
-pub fn check_name(name: &str) -> Result<(), MetaError> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal);
-    if is_valid && name != "." && name != ".." { Ok(()) } else { Err(MetaError::InvalidName) }
-}
+/// How many coordinators there are, and so how many cores can serve consumer groups.
+const COORDINATORS: usize = 8;
+/// Small segments keep short what a start has to read.
+const GROUPS_SETTINGS: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("delete.retention.ms", "3600000"),
+    ("partition.groups", "8"),
+    ("segment.bytes", "4194304"),
+];
 
 /// What has to reach the metadata file before updates are published.
 pub enum Persist {
@@ -128,19 +81,27 @@ impl Writer {
             extent: Extent::default(),
             random,
         };
-        for change in topics.into_iter().map(Change::CreateTopic).chain(changes) {
+        for change in topics.into_iter().map(Change::Create).chain(changes) {
             let update = match change {
-                Change::CreateTopic(mut stored) => {
-                    let has_logs =
-                        stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
-                    let settings = Settings::parse(&mut stored.settings).ok().filter(|_| has_logs);
-                    settings.map(|settings| Update::Add(writer.place(stored, settings)))
-                }
-                Change::DeleteTopic(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
+                Change::Create(stored) => writer.revive(stored, &[]).map(Update::Add),
+                Change::Alter(stored) => writer.catalog.with_id(stored.id).and_then(|before| {
+                    let after = writer.revive(stored, &before.shards)?;
+                    Some(Update::Alter { before: Arc::clone(before), after })
+                }),
+                Change::Delete(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
             };
             writer.apply(&update.ok_or(FormatError::Contents)?);
         }
         Ok(writer)
+    }
+
+    /// `None` if it makes no sense.
+    fn revive(&self, mut stored: metadata::Topic, placed: &[ShardId]) -> Option<Arc<Topic>> {
+        let has_logs = stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
+        let settings = Settings::parse(&mut stored.settings)
+            .ok()
+            .filter(|_| has_logs && !stored.groups.is_empty())?;
+        Some(self.place(stored, settings, placed))
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -167,13 +128,70 @@ impl Writer {
                 let (summary, settings) = self.check(new)?;
                 Update::Add(self.design(summary, settings))
             }
+            Command::CreateGroups if self.catalog.coordinators().next().is_some() => {
+                return Err(MetaError::Exists);
+            }
+            Command::CreateGroups => {
+                let mut given = BTreeMap::from(
+                    GROUPS_SETTINGS.map(|(name, value)| (name.into(), value.into())),
+                );
+                let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
+                let summary = Summary {
+                    id: TopicId(Uuid::nil()),
+                    name: GROUPS_TOPIC.into(),
+                    partitions: COORDINATORS,
+                    settings: given,
+                };
+                Update::Add(self.design(summary, settings))
+            }
+            Command::Alter { topic, alteration, only_validates } => {
+                let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
+                let (summary, settings) = self.check_alteration(&before, alteration)?;
+                if only_validates {
+                    return Ok(summary);
+                }
+                let stored =
+                    metadata::Topic { settings: summary.settings, ..before.stored.clone() };
+                let stored = self.widen(stored, summary.partitions, &settings);
+                Update::Alter { after: self.place(stored, settings, &before.shards), before }
+            }
             Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
             }
         };
         self.apply(&update);
-        let (Update::Add(topic) | Update::Remove(topic)) = updates.push_mut(update);
-        Ok(Summary::of(topic))
+        let (before, after) = updates.push_mut(update).sides();
+        Ok(Summary::of(after.or(before).expect("an update has a topic")))
+    }
+
+    fn check_alteration(
+        &self,
+        topic: &Topic,
+        alteration: Alteration,
+    ) -> Result<(Summary, Settings), MetaError> {
+        let mut summary = Summary::of(topic);
+        match alteration {
+            Alteration::Settings(given) => summary.settings = given,
+            Alteration::Edits(edits) => {
+                settings::edit(&mut summary.settings, edits).map_err(MetaError::InvalidSetting)?
+            }
+            Alteration::Partitions(count) => {
+                let added = usize::try_from(count).unwrap_or(0).saturating_sub(summary.partitions);
+                if added == 0 {
+                    return Err(MetaError::NotMorePartitions(summary.partitions));
+                }
+                self.check_room(added)?;
+                summary.partitions += added;
+            }
+        }
+        let settings =
+            Settings::parse(&mut summary.settings).and_then(|it| it.may_follow(&topic.settings));
+        Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
+    }
+
+    fn check_room(&self, partitions: usize) -> Result<(), MetaError> {
+        let room = self.max_partitions.saturating_sub(self.partitions);
+        if partitions > room { Err(MetaError::TooManyPartitions(room)) } else { Ok(()) }
     }
 
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
@@ -188,49 +206,66 @@ impl Writer {
             .ok()
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
-        let room = self.max_partitions.saturating_sub(self.partitions);
-        if partitions > room {
-            return Err(MetaError::TooManyPartitions(room));
-        }
+        self.check_room(partitions)?;
         let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
 
-    /// Every log gets a partition, so the room for partitions bounds the broker's logs too.
     fn design(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
-        let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
-        let groups = settings.groups.map_or(by_width, usize::from).min(partitions);
-        let stored = metadata::Topic {
-            id: TopicId(self.new_uuid()),
-            name,
-            settings: given,
-            logs: (0..groups).map(|_| LogId(self.new_uuid())).collect(),
-            groups: (0..partitions).map(|partition| (partition % groups) as u16).collect(),
-        };
-        self.place(stored, settings)
+        let id = TopicId(self.new_uuid());
+        let empty =
+            metadata::Topic { id, name, settings: given, logs: Vec::new(), groups: Vec::new() };
+        let stored = self.widen(empty, partitions, &settings);
+        self.place(stored, settings, &[])
     }
 
-    /// Spreads a topic's logs over the shards, those with the fewest logs first.
-    fn place(&self, stored: metadata::Topic, settings: Settings) -> Arc<Topic> {
+    /// Adds the logs that `partitions` call for, and deals each new partition to the log that has the
+    /// fewest. Every log gets one, so the room for partitions bounds the broker's logs too.
+    fn widen(
+        &mut self,
+        mut stored: metadata::Topic,
+        partitions: usize,
+        settings: &Settings,
+    ) -> metadata::Topic {
+        let added = partitions - stored.groups.len();
+        let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
+        let logs = settings.groups.map_or(by_width, usize::from).min(stored.logs.len() + added);
+        stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));
+        let mut sizes = vec![0; stored.logs.len()];
+        stored.groups.iter().for_each(|&group| sizes[usize::from(group)] += 1);
+        let mut smallest: BinaryHeap<_> = sizes.into_iter().zip(0_u16..).map(Reverse).collect();
+        for _ in 0..added {
+            let Reverse((size, group)) = &mut *smallest.peek_mut().expect("there is a log");
+            *size += 1;
+            stored.groups.push(*group);
+        }
+        stored
+    }
+
+    /// Spreads a topic's logs over the shards, those with the fewest logs first. `placed` are the
+    /// shards of the logs that it had before.
+    fn place(&self, stored: metadata::Topic, settings: Settings, placed: &[ShardId]) -> Arc<Topic> {
         let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
-        shards.sort_by_key(|shard| self.loads[shard.index()]);
-        let shards = shards.into_iter().cycle().take(stored.logs.len()).collect();
+        shards.sort_by_key(|shard| (placed.contains(shard), self.loads[shard.index()]));
+        let shards =
+            placed.iter().chain(shards.iter().cycle()).copied().take(stored.logs.len()).collect();
         Arc::new(Topic { stored, settings, shards })
     }
 
     fn apply(&mut self, update: &Update) {
         self.catalog.apply(update);
-        match update {
-            Update::Add(topic) => {
-                self.partitions += topic.partition_count();
-                topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
-            }
-            Update::Remove(topic) => {
-                self.partitions -= topic.partition_count();
-                topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
-                self.doomed.extend(&topic.stored.logs);
-            }
+        let (before, after) = update.sides();
+        if let Some(topic) = before {
+            self.partitions -= topic.partition_count();
+            topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
+        }
+        if let Some(topic) = after {
+            self.partitions += topic.partition_count();
+            topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
+        }
+        if let Update::Remove(topic) = update {
+            self.doomed.extend(&topic.stored.logs);
         }
     }
 
@@ -238,12 +273,10 @@ impl Writer {
     /// they were made.
     pub fn undo(&mut self, updates: &[Update], extent: Extent) {
         for update in updates.iter().rev() {
-            let (inverse, topic) = match update {
-                Update::Add(topic) => (Update::Remove(Arc::clone(topic)), topic),
-                Update::Remove(topic) => (Update::Add(Arc::clone(topic)), topic),
-            };
-            self.apply(&inverse);
-            topic.stored.logs.iter().for_each(|log| _ = self.doomed.remove(log));
+            self.apply(&update.inverse());
+            if let Update::Add(topic) | Update::Remove(topic) = update {
+                topic.stored.logs.iter().for_each(|log| _ = self.doomed.remove(log));
+            }
         }
         self.extent = extent;
     }
@@ -254,7 +287,7 @@ impl Writer {
             cluster: self.cluster,
             epoch: self.epoch,
             journals: self.journals,
-            topics: self.catalog.topics().into_iter().map(|topic| topic.stored.clone()).collect(),
+            topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
             doomed: self.doomed.iter().copied().collect(),
         }
         .encode();
@@ -269,8 +302,9 @@ impl Writer {
             return Persist::Replace(self.snapshot());
         }
         let change = |update: &Update| match update {
-            Update::Add(topic) => Change::CreateTopic(topic.stored.clone()),
-            Update::Remove(topic) => Change::DeleteTopic(topic.stored.id),
+            Update::Add(topic) => Change::Create(topic.stored.clone()),
+            Update::Alter { after, .. } => Change::Alter(after.stored.clone()),
+            Update::Remove(topic) => Change::Delete(topic.stored.id),
         };
         let at = self.extent.file_bytes as u64;
         let bytes = metadata::encode_changes(

@@ -43,7 +43,7 @@ pub fn boot(
     prepare_directories(io, layout, &mut writer)?;
 
     let (owners, specs): (Vec<_>, Vec<_>) =
-        writer.catalog().topics().into_iter().flat_map(|topic| topic.logs()).unzip();
+        writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     let logs = recovery.run(writer.journals.into(), specs)?;
     writer.journals = 0;

@@ -93,7 +93,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         format_bytes(limits.disk_reserve_bytes),
     );
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
-    let identity = Identity { cluster: booted.cluster, host, port };
+    let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
+    let identity = Identity { cluster: booted.cluster, host, port, data_dir };
     let all_started = Barrier::new(cpus.len() + 1);
     let (shards, socket) = (cpus.len(), Socket::of_listener(&listener));
     let janitor_bell = Bell::new().map_err(ServerError::Uring)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::mail::Mail;
-use super::{Outcome, Task};
+use super::{Outcome, Standing, Task};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::log::Request;
@@ -13,6 +13,9 @@ use crate::meta::Route;
 const MAX_KEPT_PARTS: usize = 16;
 
 pub type CallKey = u32;
+/// In a ticket, these mean that the outcome is not for a call.
+pub const COORDINATOR: CallKey = CallKey::MAX;
+pub const STANDING: CallKey = CallKey::MAX - 1;
 
 struct Slot<C> {
     call: Option<C>,
@@ -114,6 +117,23 @@ impl<C> Calls<C> {
         if slot.wake_by.is_some() {
             slot.missing = 0;
         }
+    }
+
+    /// Like [`Self::hurry`], for a call that may have ended. Returns its connection if it has not.
+    pub fn wake(&mut self, key: CallKey) -> Option<usize> {
+        self.hurry(key);
+        let slot = &self.slots[key as usize];
+        slot.call.is_some().then_some(slot.connection)
+    }
+
+    /// Sends off the tasks that it takes out of `standing`.
+    pub fn post(&self, standing: &mut Vec<(Standing, Task)>, outbox: &mut Vec<(ShardId, Mail)>) {
+        outbox.extend(standing.drain(..).map(|(Standing { owner, part }, task)| {
+            (
+                task.owner(),
+                Mail::Task(Ticket { shard: self.shard, call: STANDING, round: owner, part }, task),
+            )
+        }));
     }
 
     pub fn next_alarm(&self) -> Option<Moment> {

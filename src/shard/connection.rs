@@ -1,6 +1,7 @@
 //! One client's socket: what has come in, what is going out, and the order of its calls.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::admission::{Admission, Need};
@@ -52,6 +53,7 @@ pub struct Connection {
     shard: ShardId,
     pub seat: Seat,
     socket: Socket,
+    pub peer: Option<IpAddr>,
     pub state: State,
     pub inbox: Inbox,
     /// With the memory that each is charged for, in the order of their requests.
@@ -77,12 +79,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(key: usize, seat: Seat, socket: Socket, permit: Permit) -> Self {
+    pub fn new(key: usize, seat: Seat, socket: Socket, permit: Permit, io: &dyn Io) -> Self {
         Self {
             key,
             shard: seat.shard(),
             seat,
             socket,
+            peer: io.peer(socket),
             state: State::Open,
             inbox: Inbox::Empty,
             calls: VecDeque::new(),

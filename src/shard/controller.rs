@@ -2,7 +2,7 @@
 //!
 //! 1. *Prepare* the new logs' directories.
 //! 2. *Persist* the changes. This is the commit.
-//! 3. *Open* the new logs on their shards, so that no shard routes to a log that is not there.
+//! 3. *Open* the new logs and alter the others, so that no shard routes to what is not there.
 //! 4. *Publish* the changes to every shard.
 //! 5. *Drop* the deleted logs, and then *remove* their directories.
 //!
@@ -120,10 +120,14 @@ impl Controller {
             (Step::Prepare, Ok(())) => self.prepare_next_log(),
             (Step::Persist, Ok(())) => {
                 self.is_in_doubt = false;
-                ask(self
+                let opened = self
                     .created
                     .drain(..)
-                    .map(|(shard, _, log)| (shard, Mail::OpenLog(Box::new(log))))
+                    .map(|(shard, _, log)| (shard, Mail::OpenLog(Box::new(log))));
+                let altered =
+                    self.updates.iter().filter_map(Update::altered).flat_map(|topic| topic.logs());
+                ask(opened
+                    .chain(altered.map(|(shard, spec)| (shard, Mail::AlterLog(Box::new(spec)))))
                     .collect());
                 Step::Open
             }
@@ -175,6 +179,9 @@ impl Controller {
         for update in &self.updates {
             match update {
                 Update::Add(topic) => self.planned.extend(topic.logs()),
+                Update::Alter { before, after } => {
+                    self.planned.extend(after.logs().drain(before.stored.logs.len()..))
+                }
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),

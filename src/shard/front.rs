@@ -10,12 +10,12 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::admission::{Admission, NEEDS, Need};
-use super::calls::Calls;
+use super::calls::{Calls, STANDING};
 use super::connection::{Connection, State};
 use super::inbox::{self, Head};
 use super::mail::Mail;
 use super::seats::Seat;
-use super::{Context, Outcome, Protocol, Step, Task, Violation};
+use super::{Context, Outcome, Protocol, Standing, Step, Task, Violation};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -47,6 +47,7 @@ pub struct Front<P: Protocol> {
     stirred: VecDeque<usize>,
     admission: Admission,
     tasks: Vec<Task>,
+    standing: Vec<(Standing, Task)>,
     spare_messages: Vec<Message>,
     next_sweep: Moment,
     next_complaint: Moment,
@@ -64,6 +65,7 @@ impl<P: Protocol> Front<P> {
             stirred: VecDeque::new(),
             admission: Admission::new(&limits),
             tasks: Vec::new(),
+            standing: Vec::new(),
             spare_messages: Vec::new(),
             next_sweep: Moment::default(),
             next_complaint: Moment::default(),
@@ -77,7 +79,13 @@ impl<P: Protocol> Front<P> {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
         let key = self.connections.vacant_key();
-        self.connections.insert(Connection::new(key, seat, socket, self.admission.calls.permit()));
+        self.connections.insert(Connection::new(
+            key,
+            seat,
+            socket,
+            self.admission.calls.permit(),
+            io,
+        ));
         self.stir(key);
     }
 
@@ -94,9 +102,13 @@ impl<P: Protocol> Front<P> {
     }
 
     pub fn gather(&mut self, ticket: Ticket, outcome: Outcome) {
-        if let Some(key) = self.calls.gather(ticket, outcome) {
-            self.stir(key);
-        }
+        let connection = if ticket.call == STANDING {
+            let waiter = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part });
+            waiter.and_then(|call| self.calls.wake(call))
+        } else {
+            self.calls.gather(ticket, outcome)
+        };
+        connection.into_iter().for_each(|key| self.stir(key));
     }
 
     /// Takes no more requests, and closes each connection once it has had its replies.
@@ -115,7 +127,10 @@ impl<P: Protocol> Front<P> {
     /// About what its connections and their requests hold.
     pub fn memory_bytes(&self) -> usize {
         let fixed_bytes = self.connections.capacity() * size_of::<Connection>();
-        fixed_bytes + self.connections.len() * CONNECTION_BYTES + self.admission.memory_bytes()
+        fixed_bytes
+            + self.connections.len() * CONNECTION_BYTES
+            + self.admission.memory_bytes()
+            + self.protocol.memory_bytes()
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -181,6 +196,7 @@ impl<P: Protocol> Front<P> {
             self.complain(turn.now.moment, violation);
             None
         });
+        self.calls.post(&mut self.standing, turn.outbox);
         let connection = &mut self.connections[key];
         self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
@@ -249,11 +265,14 @@ impl<P: Protocol> Front<P> {
     ) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         self.tasks.clear();
-        let mut context = turn.context(false, &mut self.tasks);
+        let mut context = turn.context(false, &mut self.tasks, &mut self.standing);
+        context.peer = connection.peer;
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let Context { wake_by, kept_bytes, .. } = context;
+        let Context { wake_by, kept_bytes, stays, .. } = context;
         let call = self.calls.insert(key, call);
-        if let [first @ Task::Log(..), rest @ ..] = &self.tasks[..] {
+        if stays {
+            connection.seat.note(None);
+        } else if let [first @ Task::Log(..), rest @ ..] = &self.tasks[..] {
             connection.seat.note(
                 Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
             );
@@ -274,7 +293,8 @@ impl<P: Protocol> Front<P> {
                 self.calls.hurry(first);
             }
             self.tasks.clear();
-            let mut context = turn.context(is_ending, &mut self.tasks);
+            let mut context = turn.context(is_ending, &mut self.tasks, &mut self.standing);
+            context.call = Some(first);
             let Some((call, mut outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
                 break;
             };
@@ -328,7 +348,12 @@ impl<P: Protocol> Front<P> {
 }
 
 impl<'a> Turn<'a> {
-    fn context<'t>(&self, is_ending: bool, tasks: &'t mut Vec<Task>) -> Context<'t>
+    fn context<'t>(
+        &self,
+        is_ending: bool,
+        tasks: &'t mut Vec<Task>,
+        standing: &'t mut Vec<(Standing, Task)>,
+    ) -> Context<'t>
     where
         'a: 't,
     {
@@ -337,6 +362,10 @@ impl<'a> Turn<'a> {
             catalog: self.catalog,
             is_ending,
             tasks,
+            standing,
+            call: None,
+            stays: false,
+            peer: None,
             wake_by: None,
             kept_bytes: 0,
         }

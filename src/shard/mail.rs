@@ -17,7 +17,7 @@ use super::{Outcome, Task};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::io::Socket;
-use crate::log::OpenLog;
+use crate::log::{LogSpec, OpenLog};
 use crate::meta::Update;
 
 /// The places in all of one shard's incoming queues together.
@@ -30,8 +30,9 @@ pub enum Mail {
     Connection(Seat, Socket),
     Task(Ticket, Task),
     Outcome(Ticket, Outcome),
-    /// From the controller, like the next two. Each is answered with [`Mail::Applied`].
+    /// From the controller, like the next three. Each is answered with [`Mail::Applied`].
     OpenLog(Box<OpenLog>),
+    AlterLog(Box<LogSpec>),
     Publish(Arc<[Update]>),
     DropLog(LogId),
     Applied,

@@ -1,7 +1,7 @@
 //! A shard: one thread's share of the broker. It owns its parts and routes between them.
 //!
 //! ```text
-//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, controller
+//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, groups, controller
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
@@ -13,6 +13,7 @@ mod calls;
 mod connection;
 mod controller;
 mod front;
+mod groups;
 mod inbox;
 mod listener;
 pub mod mail;
@@ -22,11 +23,13 @@ mod task;
 
 use std::time::Duration;
 
+pub use self::calls::CallKey;
 use self::controller::Controller;
 use self::front::Front;
+use self::groups::Groups;
 use self::listener::Listener;
 use self::mail::{Mail, Mailbox};
-pub use self::protocol::{Context, Protocol, Step, Violation};
+pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
 use self::seats::Seats;
 pub use self::task::{Outcome, Task};
 use crate::base::ids::{Epoch, LogId, ShardId};
@@ -69,6 +72,7 @@ pub struct Shard<P: Protocol> {
     id: ShardId,
     front: Front<P>,
     engine: Engine,
+    groups: Groups,
     catalog: Catalog,
     controller: Option<Controller>,
     listener: Option<Listener>,
@@ -96,6 +100,7 @@ impl<P: Protocol> Shard<P> {
             id,
             front: Front::new(id, limits, protocol),
             engine,
+            groups: Groups::new(id, epoch, limits.group_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             listener: (id == FIRST)
@@ -141,6 +146,7 @@ impl<P: Protocol> Shard<P> {
             self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
             self.listener = None;
             self.front.stop();
+            self.groups.stop(&self.catalog, now, &mut self.outbox);
             self.engine.close();
         }
         self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
@@ -148,8 +154,9 @@ impl<P: Protocol> Shard<P> {
         loop {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
             self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
+            self.groups.poll(&self.catalog, now, &mut self.outbox);
             let had_local_mail = self.route(io, now);
-            self.engine.poll(io, now, self.front.memory_bytes());
+            self.engine.poll(io, now, self.front.memory_bytes() + self.groups.memory_bytes());
             self.release_dropped_logs();
             self.collect_outcomes();
             if !self.route(io, now) && !had_local_mail && self.outbox.is_empty() {
@@ -175,6 +182,7 @@ impl<P: Protocol> Shard<P> {
         earliest([
             self.front.deadline(),
             self.engine.deadline(),
+            self.groups.deadline(),
             self.mailbox.deadline(),
             listener,
             grace,
@@ -234,9 +242,24 @@ impl<P: Protocol> Shard<P> {
                 self.engine.submit(ticket, route.log, route.partition, request, now)
             }
             Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
+            Mail::Task(ticket, Task::Group(route, request)) => self.groups.submit(
+                ticket,
+                route.partition,
+                request,
+                &self.catalog,
+                now,
+                &mut self.outbox,
+            ),
+            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::COORDINATOR => {
+                self.groups.on_answer(ticket, answer, &self.catalog, now, &mut self.outbox)
+            }
             Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
             Mail::OpenLog(log) => {
                 self.engine.open_log(*log, now.moment);
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::AlterLog(spec) => {
+                self.engine.alter_log(*spec, now.moment);
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::Publish(updates) => {

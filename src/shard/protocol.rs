@@ -3,13 +3,22 @@
 //! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
 //! [`Outcome`]s from wherever they ran, and the call either replies or scatters again.
 
-use super::{Outcome, Task};
+use std::net::IpAddr;
+
+use super::{CallKey, Outcome, Task};
 use crate::base::time::{Moment, Now};
 use crate::io::{Message, Slice};
 use crate::meta::Catalog;
 
 /// Why a connection has to be closed.
 pub type Violation = Box<dyn std::error::Error>;
+
+/// Names a task that outlives its call. Its outcome is only news, for [`Protocol::on_news`].
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub owner: u32,
+    pub part: u32,
+}
 
 pub struct Context<'a> {
     pub now: Now,
@@ -18,6 +27,13 @@ pub struct Context<'a> {
     pub is_ending: bool,
     /// The round's tasks.
     pub tasks: &'a mut Vec<Task>,
+    pub standing: &'a mut Vec<(Standing, Task)>,
+    /// Known while the call begins.
+    pub peer: Option<IpAddr>,
+    /// Known once the call has begun.
+    pub call: Option<CallKey>,
+    /// The protocol keeps state for the connection, which therefore must not move to another shard.
+    pub stays: bool,
     /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
     pub wake_by: Option<Moment>,
     /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold.
@@ -36,6 +52,12 @@ pub trait Protocol {
     /// Whether this request may run at the same time as its neighbours of the same kind. Any other
     /// runs alone, after all earlier replies have been sent.
     fn may_overlap(frame: &[u8]) -> bool;
+
+    /// What it holds between calls.
+    fn memory_bytes(&self) -> usize;
+
+    /// Returns a call whose wait is over.
+    fn on_news(&mut self, standing: Standing) -> Option<CallKey>;
 
     fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, Violation>;
 

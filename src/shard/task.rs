@@ -3,12 +3,14 @@
 use super::FIRST;
 use crate::base::ids::ShardId;
 use crate::base::stages::Stages;
+use crate::group::{self, GroupError, Reply};
 use crate::log::{Answer, LogError, Request};
 use crate::meta::{Command, MetaError, Route, Summary};
 
 #[derive(Debug)]
 pub enum Task {
     Log(Route, Request),
+    Group(Route, Box<group::Request>),
     Meta(Command),
     Stages(ShardId),
 }
@@ -16,7 +18,7 @@ pub enum Task {
 impl Task {
     pub(super) fn owner(&self) -> ShardId {
         match self {
-            Self::Log(route, _) => route.shard,
+            Self::Log(route, _) | Self::Group(route, _) => route.shard,
             Self::Meta(_) => FIRST,
             Self::Stages(shard) => *shard,
         }
@@ -26,6 +28,7 @@ impl Task {
 #[derive(Debug)]
 pub enum Outcome {
     Log(Result<Answer, LogError>),
+    Group(Box<Result<Reply, GroupError>>),
     Meta(Result<Summary, MetaError>),
     Stages(Box<Stages>),
 }

@@ -189,6 +189,41 @@ fn an_incremental_fetch_in_an_unknown_session_is_refused() {
 }
 
 #[test]
+fn an_incremental_fetch_waits_on_its_sessions_partitions_and_names_only_the_news() {
+    let broker = Broker::start();
+    let (topic, mut client, mut producer) =
+        (broker.topic(crate::WIDE), broker.connect(), broker.connect());
+    let full = client.call(
+        FETCH,
+        &fetch_request(&topic, (0..crate::WIDE).map(|it| (it, 0))).with_session_epoch(0),
+    );
+    assert_eq!(only(full.responses).partitions.len(), crate::WIDE as usize);
+    let next = |epoch, offsets: &[(i32, i64)]| {
+        let mut request = fetch_request(&topic, offsets.iter().copied());
+        request.topics.retain(|topic| !topic.partitions.is_empty());
+        request.with_session_id(full.session_id).with_session_epoch(epoch)
+    };
+    assert_eq!(client.call(FETCH, &next(1, &[])).responses, []);
+
+    let mut moved = Vec::new();
+    for (epoch, partition) in (2..).zip([5, 0, 23]) {
+        let waiting = client.send(FETCH, &long_poll(next(epoch, &moved)));
+        producer.append(&topic, partition, &Batch::of(1));
+        let news = fetched(client.receive(waiting));
+        assert_eq!((news.partition_index, batches(&news).len()), (partition, 1));
+        moved = vec![(partition, 1)];
+    }
+    // The client has not moved on, so it gets the same again; and nothing once it has forgotten it.
+    assert_eq!(batches(&fetched(client.call(FETCH, &next(5, &[])))).len(), 1);
+    let forgotten = kafka_protocol::messages::fetch_request::ForgottenTopic::default()
+        .with_topic(text(&topic.name));
+    let forget = next(6, &[]).with_forgotten_topics_data(vec![forgotten.with_partitions(vec![23])]);
+    assert_eq!(client.call(FETCH, &forget).responses, []);
+    let codes = [6, 7, -1, 8].map(|epoch| client.call(FETCH, &next(epoch, &[])).error_code);
+    assert_eq!(codes, [code::INVALID_FETCH_SESSION_EPOCH, 0, 0, code::FETCH_SESSION_ID_NOT_FOUND]);
+}
+
+#[test]
 fn a_log_of_many_segments_reads_back_warm_and_cold() {
     let mut broker = Broker::spawn(Options::default());
     let topic = broker.create_topic("long", 2, &[("segment.bytes", "1048576")]);

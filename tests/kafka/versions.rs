@@ -5,16 +5,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Buf;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, CreateTopicsRequest, DeleteTopicsRequest,
-    FindCoordinatorRequest, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest,
-    ProduceRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, OffsetFetchRequest, ProduceRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable};
 
@@ -23,8 +19,8 @@ use crate::common::batch::Batch;
 use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
-/// What the tests below cover, which is exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 12] = [
+/// What the tests here and those of groups, retention and administration cover, which is exactly what keelmq advertises.
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 31] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -37,9 +33,28 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 12] = [
     (ApiKey::DeleteTopics, 1..=6),
     (ApiKey::DeleteRecords, 0..=2),
     (ApiKey::InitProducerId, 0..=5),
+    (ApiKey::JoinGroup, 0..=9),
+    (ApiKey::Heartbeat, 0..=4),
+    (ApiKey::LeaveGroup, 0..=5),
+    (ApiKey::SyncGroup, 0..=5),
+    (ApiKey::DescribeGroups, 0..=6),
+    (ApiKey::ListGroups, 0..=5),
+    (ApiKey::OffsetForLeaderEpoch, 2..=4),
+    (ApiKey::DescribeConfigs, 1..=4),
+    (ApiKey::AlterConfigs, 0..=2),
+    (ApiKey::DescribeLogDirs, 1..=4),
+    (ApiKey::CreatePartitions, 0..=3),
+    (ApiKey::DeleteGroups, 0..=2),
+    (ApiKey::IncrementalAlterConfigs, 0..=1),
+    (ApiKey::OffsetDelete, 0..=0),
+    (ApiKey::DescribeCluster, 0..=2),
+    (ApiKey::DescribeProducers, 0..=0),
+    (ApiKey::ConsumerGroupHeartbeat, 0..=1),
+    (ApiKey::ConsumerGroupDescribe, 0..=1),
+    (ApiKey::DescribeTopicPartitions, 0..=0),
 ];
 
-fn versions(api: ApiKey) -> RangeInclusive<i16> {
+pub fn versions(api: ApiKey) -> RangeInclusive<i16> {
     ADVERTISED.into_iter().find(|(key, _)| *key == api).unwrap().1
 }
 
@@ -263,24 +278,6 @@ fn find_coordinator_names_the_broker_at_every_version() {
 }
 
 #[test]
-fn offset_commit_is_refused_at_every_version() {
-    let broker = Broker::spawn(Options::default());
-    let topic = broker.topic(2);
-    let mut client = broker.connect();
-    let offsets = OffsetCommitRequestTopic::default()
-        .with_name(text(&topic.name))
-        .with_partitions(vec![OffsetCommitRequestPartition::default().with_partition_index(1)]);
-    let request =
-        OffsetCommitRequest::default().with_group_id(text("g")).with_topics(vec![offsets]);
-    for version in versions(ApiKey::OffsetCommit) {
-        let response = only(client.call(version, &request).topics);
-        assert_eq!(response.name.as_str(), topic.name);
-        let result = only(response.partitions);
-        assert_eq!((result.partition_index, result.error_code), (1, code::UNKNOWN_MEMBER_ID));
-    }
-}
-
-#[test]
 fn offset_fetch_finds_no_offset_for_a_new_group_at_every_version() {
     let broker = Broker::start();
     let (topic, group) = (broker.topic(2), unique_name());
@@ -325,4 +322,18 @@ fn init_producer_id_gives_a_new_id_at_every_version() {
         assert_eq!((response.error_code, response.producer_epoch), (code::NONE, 0));
         assert!(response.producer_id.0 >= 0 && ids.insert(response.producer_id));
     }
+}
+
+#[test]
+fn the_compatibility_page_lists_what_is_advertised() {
+    let page = include_str!("../../docs/compatibility.md");
+    let (_, rest) = page.split_once("## Requests").unwrap();
+    let rows =
+        rest.split("\n## ").next().unwrap().lines().filter(|line| line.starts_with("| ")).skip(1);
+    let listed: HashSet<_> = rows.map(|row| row.split('|').take(3).collect::<String>()).collect();
+    let row = |(api, versions): (ApiKey, RangeInclusive<i16>)| match versions.into_inner() {
+        (first, last) if first == last => format!(" {api:?}  {first} "),
+        (first, last) => format!(" {api:?}  {first}–{last} "),
+    };
+    assert_eq!(listed, ADVERTISED.map(row).into());
 }

@@ -8,6 +8,7 @@ mod network;
 
 use std::cell::{RefCell, RefMut};
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use rand::{RngExt, SeedableRng};
 
 pub use self::disk::Disk;
 pub use self::network::{LISTENER, Network};
-use super::{Completion, FileOp, Io, Op, Token};
+use super::{Completion, FileOp, Io, Op, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 const STEP: Duration = Duration::from_micros(20);
@@ -172,6 +173,10 @@ impl Io for Sim {
     fn now(&self) -> Now {
         let moment = self.world.state().now;
         Now { moment, unix_ms: self.world.unix_ms() }
+    }
+
+    fn peer(&self, _: Socket) -> Option<IpAddr> {
+        Some(Ipv4Addr::LOCALHOST.into())
     }
 
     /// Tests turn every shard after every step, so nobody needs waking.

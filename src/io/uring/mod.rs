@@ -10,6 +10,7 @@ mod flight;
 mod provided;
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
@@ -18,13 +19,14 @@ use std::{io, mem};
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
+use nix::sys::socket::{SockaddrStorage, getpeername};
 use slab::Slab;
 
 pub use self::bell::Bell;
 use self::flight::{Arguments, Flight, Progress};
 use self::provided::Provided;
 use super::chores::{Chore, Chores, is_chore};
-use super::{Completion, DirectBuffer, Io, Op, Output, Token};
+use super::{Completion, DirectBuffer, Io, Op, Output, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 const SUBMISSIONS: u32 = 512;
@@ -229,6 +231,12 @@ impl Io for Uring {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let moment = Moment::default() + self.started.elapsed();
         Now { moment, unix_ms: since_1970.as_millis() as i64 }
+    }
+
+    fn peer(&self, socket: Socket) -> Option<IpAddr> {
+        let address: SockaddrStorage = getpeername(socket.0).ok()?;
+        let old = address.as_sockaddr_in().map(|it| it.ip().into());
+        old.or_else(|| Some(address.as_sockaddr_in6()?.ip().to_canonical()))
     }
 
     fn waker(&self) -> Waker {

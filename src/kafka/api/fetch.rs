@@ -1,4 +1,5 @@
-//! Fetch, v4 to v18, without sessions. It goes in rounds:
+//! Fetch, v4 to v18. It goes in rounds, which in a [session](crate::kafka::sessions) leave out the
+//! partitions that rest:
 //!
 //! 1. *Probe* each partition's backlog. This reads only indexes, and pins nothing.
 //! 2. If that is under `min_bytes`, *watch* the partitions until one grows or the time is up, and
@@ -7,8 +8,6 @@
 
 use std::time::Duration;
 
-use kafka_protocol::ResponseError as Code;
-
 use super::{Context, Kafka, Request, Violation};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
@@ -16,10 +15,12 @@ use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
+use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
+use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, Isolation, PartitionResult, Response};
 use crate::log::{self, Answer, Backlog, Question};
-use crate::meta::Route;
+use crate::meta::{Catalog, Route};
 use crate::shard::{Step, Task};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
@@ -35,6 +36,9 @@ enum Round {
 }
 
 struct Part {
+    /// Its places in the list of topics, and in the session if there is one.
+    topic: usize,
+    slot: usize,
     index: i32,
     state: Result<Source, Refusal>,
 }
@@ -61,7 +65,7 @@ impl Source {
 pub struct Pending {
     version: i16,
     isolation: Isolation,
-    error_code: i16,
+    session: Result<Option<Lease>, i16>,
     min_bytes: usize,
     max_bytes: usize,
     /// The broker's own limit on a reply, whatever the client would take.
@@ -81,15 +85,15 @@ pub fn begin(
 ) -> Result<pending::Pending, Violation> {
     let fetch = fetch::Request::parse(&request.body, request.version)?;
     request.admit(fetch.topics.len() + fetch.partition_count, kafka)?;
-    let size = |bytes: i32| bytes.max(0) as usize;
     let cap_bytes = kafka.limits.reply_bytes / 4;
     // Steps of the golden ratio spread evenly, however the clients interleave.
     kafka.fetch_turn = kafka.fetch_turn.wrapping_add(0x9e37_79b9);
-    let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
+    let session = kafka.sessions.admit(&fetch, context).map_err(|code| code.code());
+    context.stays = matches!(session, Ok(Some(_)));
     let mut pending = Pending {
         version: request.version,
         isolation: fetch.isolation,
-        error_code: if is_incremental { Code::FetchSessionIdNotFound.code() } else { 0 },
+        session,
         min_bytes: size(fetch.min_bytes).min(cap_bytes),
         max_bytes: size(fetch.max_bytes),
         cap_bytes,
@@ -100,52 +104,102 @@ pub fn begin(
         parts: Vec::with_capacity(fetch.partition_count),
         round: Round::Probe,
     };
-    for named in fetch.topics.filter(|_| !is_incremental) {
-        pending.topics.push(named.topic, named.partitions.len());
-        let topic = find_topic(context.catalog, named.topic);
-        pending.parts.extend(named.partitions.map(|partition| Part {
-            index: partition.index,
-            state: find_partition(&topic, partition.index, partition.current_leader_epoch).map(
-                |route| Source {
-                    route,
-                    offset: Offset(partition.offset),
-                    max_bytes: size(partition.max_bytes),
-                    backlog: Backlog::default(),
-                    read_bytes: 0,
-                },
-            ),
-        }));
+    for named in fetch.topics.filter(|_| matches!(session, Ok(None))) {
+        pending.add(named.topic, named.partitions.map(|partition| (0, partition)), context.catalog);
     }
-    pending.probe(context);
+    pending.probe(&mut kafka.sessions, context);
     Ok(pending::Pending::Fetch(Box::new(pending)))
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.max(0) as usize
 }
 
 impl Pending {
     pub fn resume(
         &mut self,
+        sessions: &mut Sessions,
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
     ) -> Step {
         match self.round {
-            Round::Watch => self.probe(context),
+            Round::Watch => self.probe(sessions, context),
             Round::Probe => {
                 self.note_backlogs(outcomes);
-                if self.should_wait(context) { self.watch(context) } else { self.read(context) }
+                let mut session = sessions.get(self.lease()).filter(|_| self.is_incremental());
+                if let Some(session) = &mut session {
+                    let mut rests =
+                        |slot, it: &Source| session.rest(slot, it.route, it.backlog, context);
+                    self.parts
+                        .retain(|part| !part.state.as_ref().is_ok_and(|it| rests(part.slot, it)));
+                }
+                match session {
+                    _ if !self.should_wait(context) => self.read(context),
+                    Some(session) if session.has_news => self.probe(sessions, context),
+                    session => {
+                        session.into_iter().for_each(|session| session.waiter = context.call);
+                        self.watch(context);
+                    }
+                }
             }
             Round::Read => {
-                self.encode(outcomes, reply);
+                self.encode(sessions, outcomes, reply);
                 return Step::Replied;
             }
         }
         Step::Scattered
     }
 
+    fn lease(&self) -> Option<Lease> {
+        self.session.ok().flatten()
+    }
+
+    fn is_incremental(&self) -> bool {
+        self.lease().is_some_and(|lease| lease.is_incremental)
+    }
+
+    /// Adds partitions of one topic, each with its slot.
+    fn add(
+        &mut self,
+        topic: TopicRef,
+        partitions: impl Iterator<Item = (usize, fetch::Partition)>,
+        catalog: &Catalog,
+    ) {
+        let (found, number, parts_before) =
+            (find_topic(catalog, topic), self.topics.iter().len(), self.parts.len());
+        self.parts.extend(partitions.map(|(slot, asked)| {
+            let state =
+                find_partition(&found, asked.index, asked.current_leader_epoch).map(|route| {
+                    Source {
+                        route,
+                        offset: Offset(asked.offset),
+                        max_bytes: size(asked.max_bytes),
+                        backlog: Backlog::default(),
+                        read_bytes: 0,
+                    }
+                });
+            Part { topic: number, slot, index: asked.index, state }
+        }));
+        self.topics.push(topic, self.parts.len() - parts_before);
+    }
+
     fn sources(&self) -> impl Iterator<Item = &Source> {
         self.parts.iter().filter_map(|part| part.state.as_ref().ok())
     }
 
-    fn probe(&mut self, context: &mut Context) {
+    fn probe(&mut self, sessions: &mut Sessions, context: &mut Context) {
+        if let Some(session) = sessions.get(self.lease()) {
+            self.topics.clear();
+            self.parts.clear();
+            for run in session.busy().collect::<Vec<_>>().chunk_by(|a, b| a.1 == b.1) {
+                self.add(
+                    run[0].1,
+                    run.iter().map(|&(slot, _, asked)| (slot, asked)),
+                    context.catalog,
+                );
+            }
+        }
         self.round = Round::Probe;
         context.tasks.extend(
             self.sources()
@@ -166,8 +220,8 @@ impl Pending {
 
     fn should_wait(&self, context: &Context) -> bool {
         let may_wait = context.now.moment < self.deadline && !context.is_ending;
-        let all_are_good =
-            !self.parts.is_empty() && self.parts.iter().all(|part| part.state.is_ok());
+        let all_are_good = (!self.parts.is_empty() || self.is_incremental())
+            && self.parts.iter().all(|part| part.state.is_ok());
         may_wait
             && all_are_good
             && self.sources().map(Source::available_bytes).sum::<usize>() < self.min_bytes
@@ -216,19 +270,19 @@ impl Pending {
         }));
     }
 
-    fn encode(&mut self, outcomes: &mut Outcomes, reply: &mut Message) {
-        let mut response = Response::begin(
-            &mut reply.bytes,
-            self.version,
-            self.isolation,
-            self.error_code,
-            self.topics.iter().len(),
-        );
+    fn encode(&mut self, sessions: &mut Sessions, outcomes: &mut Outcomes, reply: &mut Message) {
+        let runs =
+            self.parts.chunk_by(|a, b| a.topic == b.topic).map(|run| (run[0].topic, run.len()));
+        let (runs, topics): (Vec<_>, Vec<_>) = (runs.collect(), self.topics.iter().collect());
+        let (mut session, id) =
+            (sessions.get(self.lease()), self.session.map(|it| it.map_or(0, |it| it.id)));
+        let mut response =
+            Response::begin(&mut reply.bytes, self.version, self.isolation, id, runs.len());
         let mut parts = self.parts.drain(..);
         let mut splices = Vec::new();
-        for (topic, partitions) in self.topics.iter() {
-            response.topic(topic, partitions);
-            for Part { index, state } in parts.by_ref().take(partitions) {
+        for (topic, partitions) in runs {
+            response.topic(topics[topic].0, partitions);
+            for Part { slot, index, state, .. } in parts.by_ref().take(partitions) {
                 let found = state.and_then(|source| {
                     match (source.read_bytes > 0).then(|| outcomes.next_answer()).transpose()? {
                         Some(Answer::Records(records)) => Ok((source.backlog, Some(records))),
@@ -240,6 +294,13 @@ impl Pending {
                     Ok((backlog, records)) => (0, backlog.start.0, backlog.end.0, records),
                     Err(refusal) => (refusal.code(), -1, -1, None),
                 };
+                if let Some(session) = &mut session {
+                    session.tell(
+                        slot,
+                        (error_code == 0).then_some((start, end)),
+                        records.is_some(),
+                    );
+                }
                 let position = response.partition(PartitionResult {
                     index,
                     error_code,

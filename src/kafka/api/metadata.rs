@@ -3,15 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::create_topics::DEFAULT_PARTITIONS;
+use super::admin::create_topics::DEFAULT_PARTITIONS;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
@@ -96,14 +94,14 @@ fn look_up(
     Ok(describe(find_topic(catalog, reference(topic))?))
 }
 
-fn describe_cluster(Identity { cluster, host, port }: &Identity) -> MetadataResponse {
+fn describe_cluster(identity @ Identity { host, port, .. }: &Identity) -> MetadataResponse {
     let broker = MetadataResponseBroker::default()
         .with_node_id(NODE_ID.into())
         .with_host(host.clone().into())
         .with_port((*port).into());
     MetadataResponse::default()
         .with_brokers(vec![broker])
-        .with_cluster_id(Some(BASE64_URL_SAFE_NO_PAD.encode(cluster).into()))
+        .with_cluster_id(Some(identity.cluster_id().into()))
         .with_controller_id(NODE_ID.into())
 }
 

@@ -1,16 +1,13 @@
 //! The requests that are served. One table is behind both dispatch and ApiVersions.
 
+mod admin;
 pub mod api_versions;
-mod create_topics;
-mod delete_records;
-mod delete_topics;
 pub mod fetch;
-mod find_coordinator;
+mod groups;
 pub mod init_producer_id;
 mod list_offsets;
 mod metadata;
-mod offset_commit;
-mod offset_fetch;
+mod offset_for_leader_epoch;
 pub mod produce;
 mod stages;
 
@@ -55,14 +52,53 @@ static APIS: &[Api] = &[
     },
     guarded(ApiKey::ListOffsets, guard::LIST_OFFSETS, list_offsets::begin),
     guarded(ApiKey::Metadata, guard::METADATA, metadata::begin),
-    guarded(ApiKey::OffsetCommit, guard::OFFSET_COMMIT, offset_commit::begin),
-    guarded(ApiKey::OffsetFetch, guard::OFFSET_FETCH, offset_fetch::begin),
-    guarded(ApiKey::FindCoordinator, guard::FIND_COORDINATOR, find_coordinator::begin),
+    guarded(ApiKey::OffsetCommit, guard::OFFSET_COMMIT, groups::offset_commit::begin),
+    guarded(ApiKey::OffsetFetch, guard::OFFSET_FETCH, groups::offset_fetch::begin),
+    guarded(ApiKey::FindCoordinator, guard::FIND_COORDINATOR, groups::find_coordinator::begin),
+    guarded(ApiKey::JoinGroup, guard::JOIN_GROUP, groups::join_group::begin),
+    guarded(ApiKey::Heartbeat, guard::HEARTBEAT, groups::heartbeat::begin),
+    guarded(ApiKey::LeaveGroup, guard::LEAVE_GROUP, groups::leave_group::begin),
+    guarded(ApiKey::SyncGroup, guard::SYNC_GROUP, groups::sync_group::begin),
+    guarded(ApiKey::DescribeGroups, guard::DESCRIBE_GROUPS, groups::describe_groups::begin),
+    guarded(ApiKey::ListGroups, guard::LIST_GROUPS, groups::list_groups::begin),
     guarded(ApiKey::ApiVersions, guard::API_VERSIONS, api_versions::begin),
-    guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, create_topics::begin),
-    guarded(ApiKey::DeleteTopics, guard::DELETE_TOPICS, delete_topics::begin),
-    guarded(ApiKey::DeleteRecords, guard::DELETE_RECORDS, delete_records::begin),
+    guarded(ApiKey::CreateTopics, guard::CREATE_TOPICS, admin::create_topics::begin),
+    guarded(ApiKey::DeleteTopics, guard::DELETE_TOPICS, admin::delete_topics::begin),
+    guarded(ApiKey::DeleteRecords, guard::DELETE_RECORDS, admin::delete_records::begin),
     guarded(ApiKey::InitProducerId, guard::INIT_PRODUCER_ID, init_producer_id::begin),
+    guarded(
+        ApiKey::OffsetForLeaderEpoch,
+        guard::OFFSET_FOR_LEADER_EPOCH,
+        offset_for_leader_epoch::begin,
+    ),
+    guarded(ApiKey::DescribeConfigs, guard::DESCRIBE_CONFIGS, admin::describe_configs::begin),
+    guarded(ApiKey::AlterConfigs, guard::ALTER_CONFIGS, admin::alter_configs::begin),
+    guarded(ApiKey::DescribeLogDirs, guard::DESCRIBE_LOG_DIRS, admin::describe_log_dirs::begin),
+    guarded(ApiKey::CreatePartitions, guard::CREATE_PARTITIONS, admin::create_partitions::begin),
+    guarded(ApiKey::DeleteGroups, guard::DELETE_GROUPS, groups::delete_groups::begin),
+    guarded(
+        ApiKey::IncrementalAlterConfigs,
+        guard::INCREMENTAL_ALTER_CONFIGS,
+        admin::incremental_alter_configs::begin,
+    ),
+    guarded(ApiKey::OffsetDelete, guard::OFFSET_DELETE, groups::offset_delete::begin),
+    guarded(ApiKey::DescribeCluster, guard::DESCRIBE_CLUSTER, admin::describe_cluster::begin),
+    guarded(ApiKey::DescribeProducers, guard::DESCRIBE_PRODUCERS, admin::describe_producers::begin),
+    guarded(
+        ApiKey::ConsumerGroupHeartbeat,
+        guard::CONSUMER_GROUP_HEARTBEAT,
+        groups::consumer_group_heartbeat::begin,
+    ),
+    guarded(
+        ApiKey::ConsumerGroupDescribe,
+        guard::CONSUMER_GROUP_DESCRIBE,
+        groups::consumer_group_describe::begin,
+    ),
+    guarded(
+        ApiKey::DescribeTopicPartitions,
+        guard::DESCRIBE_TOPIC_PARTITIONS,
+        admin::describe_topic_partitions::begin,
+    ),
     Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
 ];
 
@@ -70,15 +106,16 @@ pub fn find(key: i16) -> Option<&'static Api> {
     APIS.iter().find(|api| api.key == key)
 }
 
-pub struct Request {
+pub struct Request<'a> {
     version: i16,
+    client_id: &'a str,
     body: Slice,
     kept_bytes: Cell<usize>,
 }
 
-impl Request {
-    pub fn new(version: i16, body: Slice) -> Self {
-        Self { version, body, kept_bytes: Cell::new(0) }
+impl<'a> Request<'a> {
+    pub fn new(version: i16, client_id: &'a str, body: Slice) -> Self {
+        Self { version, client_id, body, kept_bytes: Cell::new(0) }
     }
 
     /// About how much memory its handler holds on to, once that has begun.
@@ -98,6 +135,12 @@ impl Request {
         let limit = kafka.max_elements();
         self.kept_bytes.set(elements * ELEMENT_BYTES + self.body.len());
         if elements <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
+    }
+
+    /// Says that what it keeps is paid for elsewhere. It may wait for other clients, whose requests
+    /// it must not keep from starting.
+    fn hand_over(&self) {
+        self.kept_bytes.set(0);
     }
 
     /// Part of the body, which stays in its buffer and so is paid for there.

@@ -62,7 +62,10 @@ pub fn begin(
                 let header =
                     check_batch(kafka, records, &topic.clone()?.settings, request.version)?;
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
-                Ok(Task::Log(route, log::Request::Append(Append { header, body, durability })))
+                Ok(Task::Log(
+                    route,
+                    log::Request::Append(Append { header, body, durability, uses_reserve: false }),
+                ))
             });
             pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
         }

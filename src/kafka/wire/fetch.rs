@@ -25,11 +25,14 @@ pub struct Request<'a> {
     pub min_bytes: i32,
     pub max_bytes: i32,
     pub isolation: Isolation,
+    pub session_id: i32,
     /// -1 or 0 when the request lists all of its partitions.
     pub session_epoch: i32,
     pub topics: Array<'a, Topic<'a, Partition>>,
     /// The partitions of all topics together.
     pub partition_count: usize,
+    /// Partitions that leave the session.
+    pub forgotten: Option<Array<'a, Topic<'a, i32>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,12 +60,10 @@ impl<'a> Request<'a> {
             1 => Isolation::ReadCommitted,
             level => return Err(Malformed::IsolationLevel(level)),
         };
-        let (_session_id, session_epoch) =
+        let (session_id, session_epoch) =
             if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
         let (topics, partition_count) = read_topics(&mut reader, version)?;
-        if version >= 7 {
-            let _forgotten = read_topics::<i32>(&mut reader, version)?;
-        }
+        let forgotten = (version >= 7).then(|| read_topics(&mut reader, version)).transpose()?;
         if version >= 11 {
             let _rack = reader.string()?;
         }
@@ -72,9 +73,11 @@ impl<'a> Request<'a> {
             min_bytes,
             max_bytes,
             isolation,
+            session_id,
             session_epoch,
             topics,
             partition_count,
+            forgotten: forgotten.map(|(topics, _)| topics),
         })
     }
 }
@@ -123,19 +126,19 @@ pub struct Response<'a> {
 }
 
 impl<'a> Response<'a> {
-    /// Starts a response that opens no session. `error_code` is for the request as a whole.
+    /// `session` is its id, which is 0 for none, or the error of the request as a whole.
     pub fn begin(
         out: &'a mut Vec<u8>,
         version: i16,
         isolation: Isolation,
-        error_code: i16,
+        session: Result<i32, i16>,
         topic_count: usize,
     ) -> Self {
         let mut writer = Writer::new(out, version >= FIRST_FLEXIBLE);
         writer.i32(0); // throttle time
         if version >= 7 {
-            writer.i16(error_code);
-            writer.i32(0); // session id
+            writer.i16(session.err().unwrap_or(0));
+            writer.i32(session.unwrap_or(0));
         }
         Self { topics: TopicsWriter::begin(writer, topic_count), version, isolation }
     }
@@ -267,7 +270,7 @@ mod tests {
         let (mut out, mut gaps) = (b"header".to_vec(), Vec::new());
         let topics = &response.responses;
         let mut writer =
-            Response::begin(&mut out, version, isolation, response.error_code, topics.len());
+            Response::begin(&mut out, version, isolation, Err(response.error_code), topics.len());
         for topic in topics {
             writer.topic(topic_ref(version, &topic.topic, topic.topic_id), topic.partitions.len());
             for partition in &topic.partitions {

@@ -21,7 +21,9 @@ impl Engine {
     pub(super) fn admit_appends(&mut self, now: Now) {
         while let Some(arrival) = self.stalled.pop_front() {
             let ticket = arrival.ticket;
-            let waiting = match self.disk.room(now.moment) {
+            let room =
+                if arrival.append.uses_reserve { Room::Enough } else { self.disk.room(now.moment) };
+            let waiting = match room {
                 Room::Lacking => self.refuse(&arrival, now).and(Err(LogError::DiskFull)),
                 Room::Enough if self.memory.admits_appends(&self.cache) => {
                     self.append(arrival, now)

@@ -16,7 +16,7 @@ use super::memory::Memory;
 use super::query::Queries;
 use super::state::{Answers, Log, Route};
 use super::upkeep::{self, Desk, Keeper};
-use super::{Answer, LogError, OpenLog, Request};
+use super::{Answer, LogError, LogSpec, OpenLog, Request};
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
@@ -83,6 +83,14 @@ impl Engine {
         self.logs.insert(log);
     }
 
+    /// Gives a log new settings, and any partitions that `spec` has after its own.
+    pub fn alter_log(&mut self, spec: LogSpec, now: Moment) {
+        let Some(log) = self.logs.stir(spec.id) else { return };
+        log.alter(spec);
+        log.squeeze();
+        self.keeper.reconsider(log, now);
+    }
+
     /// Drops a log. Returns true once its files are no longer in use; call it again until then.
     pub fn drop_log(&mut self, id: LogId) -> bool {
         if let Some(mut log) = self.logs.remove(id) {
@@ -119,6 +127,13 @@ impl Engine {
                 let asked =
                     log.and_then(|(log, _)| self.keeper.trim(ticket, log, partition, before));
                 self.answers.extend(asked.transpose().map(|answer| (ticket, answer)));
+            }
+            Request::Producers => {
+                let log = self.logs.get(log).ok_or(LogError::UnknownPartition);
+                let producers = log
+                    .and_then(|log| Ok(log.partitions[log.slot(partition)?].producers.0.clone()));
+                self.answers
+                    .push((ticket, producers.map(|it| Answer::Producers(Vec::from_iter(it)))));
             }
             Request::Unwatch => {
                 if let Some((log, _)) = self.logs.get_mut(log)

@@ -33,7 +33,8 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 /// A question, with as much of its answer as is known.
 enum Task {
-    Probe(Offset, Backlog),
+    /// From an offset, or from the start.
+    Probe(Option<Offset>, Backlog),
     Read(Read),
     Search(Search, Option<(Offset, i64)>),
 }
@@ -108,7 +109,8 @@ impl Queries {
         now: Moment,
     ) {
         let task = match question {
-            Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
+            Question::Probe(offset) => Task::Probe(Some(offset), Backlog::default()),
+            Question::Size => Task::Probe(None, Backlog::default()),
             Question::Read { offset, limit_bytes } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
@@ -224,7 +226,7 @@ impl Queries {
         query.failure.take().map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
-                seek::probe(view, *offset).map(|found| *backlog = found)
+                seek::probe(view, offset.unwrap_or(view.kept.start)).map(|found| *backlog = found)
             }
             Task::Search(search, found) => search.advance(view).map(|it| *found = it),
             Task::Read(read) => match read.advance(view) {

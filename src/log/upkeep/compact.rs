@@ -36,6 +36,18 @@ pub async fn propose(
     compaction: Compaction,
 ) -> Result<Option<Rewrite>, Failure> {
     let (snapshot, first) = (reader.snapshot, manifest.first_segment);
+    let mut span = snapshot.settled_segment.saturating_sub(first);
+    for slot in snapshot.slots().filter(|_| compaction.min_lag_ms > 0) {
+        reader.slot = slot;
+        let cutoff_ms = snapshot.unix_ms.saturating_sub(compaction.min_lag_ms);
+        let young = reader.look(|view| {
+            let young = view
+                .search(view.start_of(view.last_stretch()), |it| it.max_timestamp <= cutoff_ms)?;
+            view.onward(young).map(|it| view.entry(it)).transpose()
+        });
+        span =
+            young.await?.map_or(span, |it| span.min(it.position.segment().saturating_sub(first)));
+    }
     let mut dirty_bytes_in = async |span: u32| {
         let mut bytes = 0;
         for slot in snapshot.slots().filter(|_| span > 0) {
@@ -45,7 +57,6 @@ pub async fn propose(
         }
         Ok::<_, Failure>(bytes)
     };
-    let mut span = snapshot.settled_segment.saturating_sub(first);
     let dirty_bytes = dirty_bytes_in(span).await?;
     let clean_bytes: u64 = manifest.packs().map(|pack| pack.totals.bytes).sum();
     let is_dirty = dirty_bytes > 0

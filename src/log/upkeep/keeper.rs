@@ -5,7 +5,7 @@ use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::{Failure, Job, LANES, Lane, Outcome, Snapshot};
+use super::job::{Failure, Job, LANES, Lane, Outcome, Rewrite, Snapshot};
 use super::schedule::{MIN_GAP, grace};
 use super::survey::{Findings, Survey};
 use super::{Desk, obsolete};
@@ -80,6 +80,12 @@ impl Keeper {
     }
 
     pub fn adopt(&mut self, log: &mut Log) {
+        self.plan(log);
+    }
+
+    /// Has a log whose settings have changed surveyed again.
+    pub fn reconsider(&mut self, log: &mut Log, now: Moment) {
+        log.schedule.survey_by(now);
         self.plan(log);
     }
 
@@ -232,6 +238,8 @@ impl Keeper {
         log.schedule.awaits_rewrite = false;
         if self.may_rewrite(log)
             && let Some(rewrite) = log.schedule.proposal.take()
+            // The policy may have changed since the survey.
+            && matches!(rewrite, Rewrite::Compact { .. }) == log.spec.lifecycle.compaction.is_some()
         {
             self.order(
                 Job::Rewrite(rewrite),

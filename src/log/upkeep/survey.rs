@@ -60,6 +60,9 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         proposal = match lifecycle.compaction {
             Some(compaction) => {
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
+                if compaction.min_lag_ms > 0 && manifest.first_segment < snapshot.settled_segment {
+                    expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
+                }
                 compact::propose(files, reader, &manifest, compaction).await?
             }
             None => reclaim::propose(files, reader, manifest.first_segment, &firsts).await?,

@@ -98,7 +98,12 @@ impl Broker {
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (switchboard, mailboxes) =
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
-        let identity = Identity { cluster: booted.cluster, host: "simulated".into(), port: 1 };
+        let identity = Identity {
+            cluster: booted.cluster,
+            host: "simulated".into(),
+            port: 1,
+            data_dir: "/data".into(),
+        };
         let bell = Arc::new(Flag(false.into()));
         let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
         let janitor = (Janitor::new(orders, layout(), limits), world.driver(), bell);

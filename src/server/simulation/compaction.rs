@@ -97,6 +97,19 @@ fn compaction_waits_until_enough_is_new() {
 }
 
 #[test]
+fn records_are_compacted_between_their_least_and_their_longest_lag() {
+    let lags = [("min.compaction.lag.ms", "40000"), ("max.compaction.lag.ms", "50000")];
+    for (segment_ms, seconds) in [("2000", 35), ("900000", 45)] {
+        let mut ledger = Ledger::new(1, &[EAGER[0], ("segment.ms", segment_ms), lags[0], lags[1]]);
+        write_keys(&mut ledger, 0, [1, 1]);
+        ledger.idle(seconds);
+        assert_eq!(offsets(&mut ledger, 0), [0, 1]);
+        ledger.idle(12);
+        assert_eq!(offsets(&mut ledger, 0), [1]);
+    }
+}
+
+#[test]
 fn keys_far_beyond_the_memory_are_sorted_on_disk() {
     let mut ledger = Ledger::new(1, EAGER);
     let mut random = SmallRng::seed_from_u64(seed());

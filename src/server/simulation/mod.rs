@@ -8,6 +8,7 @@ mod connections;
 mod crashes;
 mod damage;
 mod full_disk;
+mod groups;
 mod ledger;
 mod resources;
 mod retention;

@@ -239,3 +239,33 @@ fn partitions_take_turns_in_a_reply_that_is_too_small_for_them_all() {
     }
     assert!(served.iter().all(|count| (2..=4).contains(count)), "{served:?}");
 }
+
+#[test]
+fn a_session_costs_no_more_for_its_idle_partitions_and_needs_room() {
+    let allocations = [10, 1000, 2000].map(|partitions| {
+        let limits = Limits { call_bytes: 1500 * 256, ..Limits::new(64 * MIB, 1024) };
+        let (world, mut broker, producer) = start(limits, 0);
+        assert_eq!(producer.create(&mut broker, "t", partitions, &[]), Some(0));
+        let mut sessions = [(); 2].map(|()| {
+            let (client, mut request) =
+                (Client::connect(&world), fetch_request("t", 0, 0).with_session_epoch(0));
+            let each = (0..partitions / 2)
+                .flat_map(|it| fetch_request("t", it, 0).topics.remove(0).partitions);
+            request.topics[0].partitions = each.collect();
+            (client.call(&mut broker, &request).unwrap().session_id, client)
+        });
+        assert_eq!(sessions.each_ref().map(|(id, _)| *id != 0), [true, partitions < 2000]);
+        let (id, client) = &mut sessions[0];
+        for offset in 0..20 {
+            let request = fetch_request("t", 0, offset)
+                .with_session_id(*id)
+                .with_session_epoch(offset as i32 + 1);
+            assert_eq!(producer.produce(&mut broker, "t", b"x"), Ok(offset));
+            broker.allocations = 0;
+            let response = client.call(&mut broker, &request).unwrap();
+            assert_eq!(response.responses[0].partitions.len(), 1);
+        }
+        broker.allocations
+    });
+    assert!(allocations.iter().all(|&it| it == allocations[0]), "{allocations:?}");
+}

@@ -8,6 +8,8 @@
 //! not know, but reads a known one in place, whatever its size says. None of these requests has a
 //! known tag; a layout for one that does must check that tag's contents too.
 
+#[cfg(test)]
+mod invented;
 mod layouts;
 #[cfg(test)]
 mod tests;
@@ -36,9 +38,11 @@ enum Type {
     Fixed(usize),
     String,
     NullableString,
+    Bytes,
     Array(&'static Type),
     NullableArray(&'static Type),
     Struct(&'static [Field]),
+    NullableStruct(&'static Type),
 }
 
 impl Layout {
@@ -68,6 +72,15 @@ impl Walk<'_> {
             Type::Fixed(len) => self.reader.take(len).map(drop),
             Type::String => self.reader.string().map(drop),
             Type::NullableString => self.reader.nullable_string().map(drop),
+            // The crate refuses null, before it allocates anything.
+            Type::Bytes => self.reader.nullable_bytes().map(drop),
+            Type::NullableStruct(inner) => {
+                if self.reader.i8()? == 1 {
+                    self.value(inner)
+                } else {
+                    Ok(())
+                }
+            }
             Type::Array(element) => {
                 let count = self.reader.count()?;
                 self.array(element, count)

@@ -9,15 +9,13 @@ use kafka_protocol::messages::create_topics_response::{
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, Request, SET_ON_TOPIC, Violation, guard, repeated};
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
 use crate::meta::{Command, NewTopic, Summary};
 use crate::shard::Task;
 
 pub const DEFAULT_PARTITIONS: i32 = 1;
-/// Kafka's `DYNAMIC_TOPIC_CONFIG`.
-const SET_ON_TOPIC: i8 = 1;
 
 pub fn begin(
     kafka: &mut Kafka,

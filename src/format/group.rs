@@ -1,0 +1,110 @@
+//! What the group coordinator stores: keys and values of a compacted log, in postcard's encoding.
+//! A later version adds variants, and a key without a value removes what it names.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::FormatError;
+use crate::base::ids::TopicPartition;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub item: Item,
+    pub group: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Item {
+    Group,
+    Member(String),
+    Offset(TopicPartition),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value {
+    ClassicGroup(ClassicGroup),
+    ClassicMember(ClassicMember),
+    ConsumerGroup(ConsumerGroup),
+    ConsumerMember(ConsumerMember),
+    Offset(Committed),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClassicGroup {
+    pub generation: i32,
+    /// Empty for a group that only stores offsets.
+    pub protocol_type: String,
+    pub protocol: Option<String>,
+    pub leader: String,
+    pub is_stable: bool,
+    pub emptied_unix_ms: i64,
+}
+
+/// A protocol's name, and the member's metadata for it.
+pub type Protocol = (String, Vec<u8>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClassicMember {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub session_ms: u32,
+    pub rebalance_ms: u32,
+    /// The one it likes best first.
+    pub protocols: Vec<Protocol>,
+    pub assignment: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerGroup {
+    pub epoch: i32,
+    pub emptied_unix_ms: i64,
+}
+
+pub type Partitions = BTreeSet<TopicPartition>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerMember {
+    pub instance_id: Option<String>,
+    pub rack_id: Option<String>,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub rebalance_ms: u32,
+    pub topics: BTreeSet<String>,
+    /// Empty if there is none.
+    pub pattern: String,
+    pub assignor: Option<Assignor>,
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    pub assigned: Partitions,
+    /// It has been told to give these up, and has not said that it has.
+    pub revoking: Partitions,
+    pub target: Partitions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Assignor {
+    Uniform,
+    Range,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+    pub unix_ms: i64,
+    /// Old clients can ask for their own retention.
+    pub expires_unix_ms: Option<i64>,
+}
+
+pub fn encode(key_or_value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(key_or_value).expect("plain data")
+}
+
+pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<(Key, Option<Value>), FormatError> {
+    let value = value.map(postcard::from_bytes).transpose();
+    postcard::from_bytes(key).and_then(|key| Ok((key, value?))).map_err(|_| FormatError::Contents)
+}

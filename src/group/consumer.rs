@@ -1,0 +1,365 @@
+//! The consumer protocol (KIP-848). The broker computes each member's *target*, and heartbeats move
+//! the members there one by one: a member first gives up what is no longer its own, and a partition
+//! goes to its new owner only once the old one has said that it has let go, or is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use regex_lite::{Regex, RegexBuilder};
+
+use super::assignors::{Demand, assign};
+use super::{Assigned, Beat, GroupError, Identity, Members, Step, Topics};
+use crate::base::ids::TopicPartition;
+use crate::base::time::{Moment, Now};
+use crate::format::group::{Assignor, ConsumerGroup, ConsumerMember, Item, Partitions};
+
+/// Kafka's `group.consumer.session.timeout.ms`.
+const SESSION: Duration = Duration::from_secs(45);
+/// A member learns of a change only by a heartbeat. One that waits for partitions asks more often.
+const HEARTBEAT_MS: i32 = 2000;
+const EAGER_HEARTBEAT_MS: i32 = 250;
+
+const JOINS: i32 = 0;
+const LEAVES: i32 = -1;
+/// A static member's epoch while it is away.
+const AWAY: i32 = -2;
+
+pub struct Member {
+    pub stored: ConsumerMember,
+    expires: Moment,
+    revokes_by: Moment,
+}
+
+impl Member {
+    fn new(stored: ConsumerMember, now: Now) -> Self {
+        let revokes_by = now.moment + Duration::from_millis(stored.rebalance_ms.into());
+        Self { stored, expires: now.moment + SESSION, revokes_by }
+    }
+
+    fn deadline(&self) -> Moment {
+        if self.stored.revoking.is_empty() {
+            self.expires
+        } else {
+            self.expires.min(self.revokes_by)
+        }
+    }
+}
+
+fn weigh(id: &str, member: &ConsumerMember) -> usize {
+    let ConsumerMember { topics, assigned, revoking, target, .. } = member;
+    let names = [id, &member.client_id, &member.pattern].into_iter();
+    let names = names.chain(
+        [&member.instance_id, &member.rack_id]
+            .into_iter()
+            .flatten()
+            .chain(topics)
+            .map(String::as_str),
+    );
+    let partitions = assigned.len() + revoking.len() + target.len();
+    1536 + names.map(|name| 64 + name.len()).sum::<usize>()
+        + partitions * 2 * size_of::<TopicPartition>()
+}
+
+/// A pattern has to match a whole name.
+fn compile(pattern: &str) -> Result<Regex, GroupError> {
+    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(64 << 10).build();
+    build(pattern)
+        .and_then(|_| build(&format!("^(?:{pattern})$")))
+        .map_err(|_| GroupError::InvalidPattern)
+}
+
+#[derive(Default)]
+pub struct Consumers {
+    pub stored: ConsumerGroup,
+    pub members: BTreeMap<String, Member>,
+    /// The version of the topics that the targets are for. `None` once the members have changed.
+    assigned_for: Option<u64>,
+}
+
+impl Consumers {
+    pub fn restore(
+        stored: ConsumerGroup,
+        members: Vec<(String, ConsumerMember)>,
+        now: Now,
+    ) -> Self {
+        let members =
+            members.into_iter().map(|(id, member)| (id, Member::new(member, now))).collect();
+        Self { stored, members, assigned_for: None }
+    }
+
+    pub fn state(&self) -> &'static str {
+        let is_settled = |Member { stored, .. }: &Member| {
+            stored.epoch == self.stored.epoch && stored.assigned == stored.target
+        };
+        match self.members.values().all(is_settled) {
+            _ if self.members.is_empty() => "Empty",
+            true => "Stable",
+            false => "Reconciling",
+        }
+    }
+
+    pub fn describe(&self) -> Members {
+        let members = self.members.iter().map(|(id, member)| (id.clone(), member.stored.clone()));
+        Members::Consumer {
+            epoch: self.stored.epoch,
+            assignor: self.assignor(),
+            members: members.collect(),
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.members.iter().map(|(id, member)| weigh(id, &member.stored)).sum()
+    }
+
+    /// The topics that its members read.
+    pub fn subscriptions<'a>(&'a self, topics: &'a dyn Topics) -> BTreeSet<&'a str> {
+        let members = || self.members.values().map(|member| &member.stored);
+        let matched = members().flat_map(|it| &it.target).filter_map(|it| topics.name_of(it.topic));
+        members().flat_map(|it| &it.topics).map(String::as_str).chain(matched).collect()
+    }
+
+    /// Checks a member that commits or fetches offsets.
+    pub fn admit(&self, identity: &Identity) -> Result<(), GroupError> {
+        let member = self.members.get(&identity.member_id).ok_or(GroupError::UnknownMember)?;
+        if member.stored.epoch == identity.generation {
+            Ok(())
+        } else {
+            Err(GroupError::StaleEpoch)
+        }
+    }
+
+    pub fn beat(&mut self, mut beat: Beat, step: &mut Step) -> Result<Assigned, GroupError> {
+        let (epoch, mut id) = (beat.identity.generation, beat.identity.member_id.clone());
+        if epoch == JOINS && id.is_empty() {
+            id = step.new_member_id(&beat.client_id);
+        }
+        let known = self.identify(&id, &beat)?;
+        if epoch < JOINS {
+            self.leave(&id, epoch, step);
+            return Ok(Assigned { member_id: id, epoch, heartbeat_ms: 0, partitions: None });
+        }
+        let is_full = epoch == JOINS || (beat.topics.is_some() && beat.owned.is_some());
+        let owned = beat.owned.take().or((epoch == JOINS).then(Partitions::new));
+        self.update(&id, known, beat, step)?;
+        self.retarget(step);
+        let has_changed = self.reconcile(&id, owned.as_ref(), step);
+
+        let member = self.members.get_mut(&id).expect("it is a member");
+        member.expires = step.now.moment + SESSION;
+        let ConsumerMember { assigned, target, epoch: new_epoch, .. } = &member.stored;
+        let tells = is_full
+            || has_changed
+            || epoch != *new_epoch
+            || owned.is_some_and(|it| it != *assigned);
+        Ok(Assigned {
+            member_id: id,
+            epoch: *new_epoch,
+            heartbeat_ms: if assigned == target { HEARTBEAT_MS } else { EAGER_HEARTBEAT_MS },
+            partitions: tells.then(|| assigned.clone()),
+        })
+    }
+
+    /// Removes a member at an operator's request, by its id or its instance id.
+    pub fn evict(&mut self, who: &Identity, step: &mut Step) -> Result<(), GroupError> {
+        let is_meant = |(id, member): &(&String, &Member)| match who.instance_id {
+            Some(_) => member.stored.instance_id == who.instance_id,
+            None => **id == who.member_id,
+        };
+        let id = self.members.iter().find(is_meant).ok_or(GroupError::UnknownMember)?.0.clone();
+        self.leave(&id, LEAVES, step);
+        Ok(())
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.members.values().map(Member::deadline).min()
+    }
+
+    /// Removes the members whose time is up.
+    pub fn advance(&mut self, step: &mut Step) {
+        let gone = self.members.iter().filter(|(_, member)| member.deadline() <= step.now.moment);
+        for id in gone.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.leave(&id, LEAVES, step);
+        }
+    }
+
+    /// The id under which the sender is known: its own, or that of the static member it succeeds.
+    fn identify(&self, id: &str, beat: &Beat) -> Result<Option<String>, GroupError> {
+        let Identity { instance_id, generation: epoch, .. } = &beat.identity;
+        let holds = |(_, it): &(&String, &Member)| it.stored.instance_id == *instance_id;
+        let holder = instance_id.as_ref().and_then(|_| self.members.iter().find(holds));
+        match (holder.filter(|(other, _)| *other != id), self.members.get(id)) {
+            (Some((other, it)), None) if *epoch == JOINS && it.stored.epoch == AWAY => {
+                Ok(Some(other.clone()))
+            }
+            (Some(_), _) if *epoch == JOINS => Err(GroupError::UnreleasedInstance),
+            (Some(_), _) => Err(GroupError::FencedInstance),
+            (None, None) if *epoch == JOINS => Ok(None),
+            (None, None) => Err(GroupError::UnknownMember),
+            (None, Some(Member { stored, .. })) => {
+                // It may have missed the reply with its new epoch.
+                let is_behind = *epoch == stored.previous_epoch
+                    && stored.epoch != AWAY
+                    && beat.owned.as_ref().is_some_and(|owned| owned.is_subset(&stored.assigned));
+                let is_valid = *epoch <= JOINS || *epoch == stored.epoch || is_behind;
+                if is_valid { Ok(Some(id.into())) } else { Err(GroupError::FencedEpoch) }
+            }
+        }
+    }
+
+    /// Stores what the heartbeat says of the member.
+    fn update(
+        &mut self,
+        id: &str,
+        known: Option<String>,
+        beat: Beat,
+        step: &mut Step,
+    ) -> Result<(), GroupError> {
+        let Beat {
+            identity,
+            client_id,
+            host,
+            rack_id,
+            rebalance_ms,
+            topics,
+            pattern,
+            assignor,
+            ..
+        } = beat;
+        let is_news = rack_id.is_some()
+            || rebalance_ms.is_some()
+            || topics.is_some()
+            || pattern.is_some()
+            || assignor.is_some();
+        if !is_news && identity.generation != JOINS {
+            return Ok(());
+        }
+        pattern.as_deref().map(compile).transpose()?;
+        let before = known.as_ref().map(|known| &self.members[known].stored);
+        let old = before.cloned().unwrap_or_default();
+        // One that joins says all that there is to say.
+        let kept =
+            if identity.generation == JOINS { ConsumerMember::default() } else { old.clone() };
+        let member = ConsumerMember {
+            instance_id: identity.instance_id.or(kept.instance_id),
+            rack_id: rack_id.or(kept.rack_id),
+            client_id,
+            host,
+            rebalance_ms: rebalance_ms.unwrap_or(kept.rebalance_ms),
+            topics: topics.unwrap_or(kept.topics),
+            pattern: pattern.unwrap_or(kept.pattern),
+            assignor: assignor.or(kept.assignor),
+            ..old
+        };
+        if before == Some(&member) && known.as_deref() == Some(id) {
+            return Ok(());
+        }
+        step.reserve(weigh(id, &member).saturating_sub(before.map_or(0, |it| weigh(id, it))))?;
+        if let Some(known) = known {
+            self.members.remove(&known);
+            step.change_member(&known);
+        }
+        self.members.insert(id.into(), Member::new(member, step.now));
+        step.change_member(id);
+        self.assigned_for = None;
+        Ok(())
+    }
+
+    fn leave(&mut self, id: &str, epoch: i32, step: &mut Step) {
+        step.change_member(id);
+        match self.members.get_mut(id) {
+            Some(Member { stored, .. }) if epoch == AWAY && stored.instance_id.is_some() => {
+                (stored.epoch, stored.revoking) = (AWAY, Partitions::new());
+            }
+            _ => {
+                self.members.remove(id);
+                (self.assigned_for, self.stored.emptied_unix_ms) = (None, step.now.unix_ms);
+                step.changed.insert(Item::Group);
+            }
+        }
+    }
+
+    /// The one that most members ask for.
+    fn assignor(&self) -> Assignor {
+        let votes =
+            |it| self.members.values().filter(|member| member.stored.assignor == Some(it)).count();
+        if votes(Assignor::Range) > votes(Assignor::Uniform) {
+            Assignor::Range
+        } else {
+            Assignor::Uniform
+        }
+    }
+
+    /// Computes the targets again if the members or the topics have changed.
+    fn retarget(&mut self, step: &mut Step) {
+        let topics = step.topics;
+        if self.assigned_for.replace(topics.version()) == Some(topics.version()) {
+            return;
+        }
+        let assignor = self.assignor();
+        let mut members: Vec<_> = self.members.iter_mut().collect();
+        // So that a static member keeps its place in a range when its id changes.
+        members.sort_by(|a, b| a.1.stored.instance_id.cmp(&b.1.stored.instance_id));
+        let (mut demand, mut matches) = (Demand::new(), BTreeMap::<&str, Vec<&str>>::new());
+        for (number, (_, Member { stored, .. })) in members.iter().enumerate() {
+            let matched = matches.entry(&stored.pattern).or_insert_with(|| {
+                let regex = compile(&stored.pattern).ok().filter(|_| !stored.pattern.is_empty());
+                regex.map_or(Vec::new(), |it| {
+                    topics.names().into_iter().filter(|name| it.is_match(name)).collect()
+                })
+            });
+            let names = stored.topics.iter().map(String::as_str).chain(matched.iter().copied());
+            for (topic, count) in names.filter_map(|name| topics.find(name)) {
+                let (_, readers) = demand.entry(topic).or_insert((count, Vec::new()));
+                readers.extend((readers.last() != Some(&number)).then_some(number));
+            }
+        }
+        let before: Vec<_> = members.iter().map(|(_, member)| &member.stored.target).collect();
+        let mut has_changed = self.stored.epoch == 0;
+        for (target, (id, member)) in assign(assignor, &demand, &before).into_iter().zip(members) {
+            if member.stored.target != target {
+                (member.stored.target, has_changed) = (target, true);
+                step.change_member(id);
+            }
+        }
+        if has_changed {
+            self.stored.epoch = self.stored.epoch % i32::MAX + 1;
+            step.changed.insert(Item::Group);
+        }
+    }
+
+    /// Moves a member as far towards its target as is safe. Returns whether its partitions changed.
+    fn reconcile(&mut self, id: &str, owned: Option<&Partitions>, step: &mut Step) -> bool {
+        let member = &self.members[id].stored;
+        let has_let_go =
+            |it: &Partitions| it.is_empty() || owned.is_some_and(|owned| owned.is_disjoint(it));
+        let is_there = member.epoch == self.stored.epoch && member.assigned == member.target;
+        if (is_there && member.revoking.is_empty()) || !has_let_go(&member.revoking) {
+            return false;
+        }
+        let mut next = member.clone();
+        next.revoking = &member.assigned - &member.target;
+        next.assigned = &member.assigned & &member.target;
+        if has_let_go(&next.revoking) {
+            let mut free = &member.target - &member.assigned;
+            for (_, Member { stored, .. }) in self.members.iter().filter(|(other, _)| *other != id)
+            {
+                stored
+                    .assigned
+                    .iter()
+                    .chain(&stored.revoking)
+                    .for_each(|held| _ = free.remove(held));
+            }
+            next.assigned.append(&mut free);
+            next.revoking.clear();
+            if next.epoch != self.stored.epoch {
+                (next.previous_epoch, next.epoch) = (next.epoch, self.stored.epoch);
+            }
+        }
+        let has_changed = next.assigned != member.assigned;
+        if next != *member {
+            self.members.insert(id.into(), Member::new(next, step.now));
+            step.change_member(id);
+        }
+        has_changed
+    }
+}

@@ -1,0 +1,221 @@
+//! The groups that share one log of records: their timers, their memory, and what they yield.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+use std::time::Duration;
+
+use super::state::Group;
+use super::{Ask, GroupError, Reply, Request, Step, Topics};
+use crate::base::budget::{Budget, Permit};
+use crate::base::ids::{Epoch, Ticket};
+use crate::base::time::{Moment, Now, earliest};
+use crate::format::group::{Item, Key, Value};
+
+/// Kafka's `offsets.retention.check.interval.ms`.
+const SWEEP: Duration = Duration::from_secs(600);
+const GROUP_BYTES: usize = 1536;
+
+#[derive(Default)]
+pub struct Effects {
+    /// They have to be stored together or not at all.
+    pub records: Vec<(Key, Option<Value>)>,
+    pub replies: Vec<(Ticket, Result<Reply, GroupError>)>,
+}
+
+struct Entry {
+    group: Group,
+    timer: Option<Moment>,
+    member_bytes: usize,
+    permit: Permit,
+}
+
+pub struct Coordinator {
+    groups: BTreeMap<String, Entry>,
+    /// While it is loaded: the records that are not offsets.
+    loaded: BTreeMap<String, BTreeMap<Item, Value>>,
+    timers: BTreeSet<(Moment, String)>,
+    sweep_at: Moment,
+    budget: Budget,
+    epoch: Epoch,
+    steps: u64,
+    pub effects: Effects,
+}
+
+impl Coordinator {
+    /// It takes requests once it has been given its records, and [`Self::start`] has been called.
+    pub fn new(epoch: Epoch, budget: Budget) -> Self {
+        Self {
+            groups: BTreeMap::new(),
+            loaded: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            sweep_at: Moment::default(),
+            budget,
+            epoch,
+            steps: 0,
+            effects: Effects::default(),
+        }
+    }
+
+    pub fn load(&mut self, Key { group, item }: Key, value: Option<Value>) {
+        self.ensure(&group);
+        let entry = self.groups.get_mut(&group).expect("it has been made");
+        let others = self.loaded.entry(group.clone()).or_default();
+        match (item, value) {
+            (Item::Offset(partition), Some(Value::Offset(it))) => {
+                entry.group.offsets.set(partition, Some(it))
+            }
+            (Item::Offset(partition), _) => entry.group.offsets.set(partition, None),
+            (item, Some(value)) => _ = others.insert(item, value),
+            (item, None) => _ = others.remove(&item),
+        }
+        if others.is_empty() && entry.group.offsets.is_empty() {
+            self.groups.remove(&group);
+            self.loaded.remove(&group);
+        }
+    }
+
+    pub fn start(&mut self, topics: &dyn Topics, now: Now) {
+        for (name, records) in take(&mut self.loaded) {
+            self.step(&name, true, topics, now, |group, _| group.restore(records.into_iter(), now));
+        }
+        self.sweep_at = now.moment;
+    }
+
+    pub fn handle(
+        &mut self,
+        ticket: Ticket,
+        Request { group: name, ask }: Request,
+        topics: &dyn Topics,
+        now: Now,
+    ) {
+        let exists = self.groups.contains_key(&name);
+        let reply = match ask {
+            Ask::List => {
+                let listed =
+                    self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
+                Ok(Some(Reply::Listed(listed.collect())))
+            }
+            Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new()))),
+            Ask::Describe | Ask::Delete | Ask::DeleteOffsets(_) if !exists => {
+                Err(GroupError::UnknownGroup)
+            }
+            Ask::Commit(who, _) if !exists && who.generation >= 0 => Err(GroupError::UnknownGroup),
+            ask => {
+                let is_deletion = matches!(ask, Ask::Delete);
+                // The frequent ones only put timers off, and one that rings early does no harm.
+                let is_routine = matches!(
+                    ask,
+                    Ask::Commit(..) | Ask::Fetch(..) | Ask::Heartbeat(_) | Ask::Beat(_)
+                );
+                let reply = self.step(&name, !is_routine, topics, now, |group, step| {
+                    step.room_bytes = step.room_bytes.saturating_sub(if exists {
+                        0
+                    } else {
+                        GROUP_BYTES + name.len()
+                    });
+                    group.handle(ticket, ask, step)
+                });
+                if (is_deletion && reply.is_ok()) || (!exists && self.is_unused(&name)) {
+                    self.remove(&name, exists);
+                }
+                reply
+            }
+        };
+        self.effects.replies.extend(reply.transpose().map(|reply| (ticket, reply)));
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest([
+            self.timers.first().map(|(due, _)| *due),
+            (!self.groups.is_empty()).then_some(self.sweep_at),
+        ])
+    }
+
+    pub fn poll(&mut self, topics: &dyn Topics, now: Now) {
+        while let Some((_, name)) =
+            self.timers.first().filter(|(due, _)| *due <= now.moment).cloned()
+        {
+            self.step(&name, true, topics, now, Group::advance);
+        }
+        if self.sweep_at <= now.moment {
+            self.sweep_at = now.moment + SWEEP;
+            for name in self.groups.keys().cloned().collect::<Vec<_>>() {
+                self.step(&name, false, topics, now, Group::expire_offsets);
+                if self.is_unused(&name) {
+                    self.remove(&name, true);
+                }
+            }
+        }
+    }
+
+    /// Answers all who wait for other members.
+    pub fn dismiss(&mut self, topics: &dyn Topics, now: Now) {
+        for name in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.step(&name, false, topics, now, Group::dismiss);
+        }
+    }
+
+    /// Lets `work` change a group, and then brings its records, timer and memory up to date.
+    fn step<T>(
+        &mut self,
+        name: &str,
+        may_move_timer: bool,
+        topics: &dyn Topics,
+        now: Now,
+        work: impl FnOnce(&mut Group, &mut Step) -> T,
+    ) -> T {
+        self.ensure(name);
+        self.steps += 1;
+        let entry = self.groups.get_mut(name).expect("it has been made");
+        let mut step = Step {
+            now,
+            topics,
+            room_bytes: self.budget.free_bytes(),
+            unique: (self.epoch.0, self.steps),
+            changed: BTreeSet::new(),
+            replies: &mut self.effects.replies,
+        };
+        let result = work(&mut entry.group, &mut step);
+        if may_move_timer || step.changed.first().is_some_and(|it| !matches!(it, Item::Offset(_))) {
+            entry.member_bytes = entry.group.member_bytes();
+            if let Some(before) = replace(&mut entry.timer, entry.group.deadline()) {
+                self.timers.remove(&(before, name.into()));
+            }
+            self.timers.extend(entry.timer.map(|due| (due, name.into())));
+        }
+        entry.permit.resize(
+            GROUP_BYTES + 2 * name.len() + entry.member_bytes + entry.group.offsets.memory_bytes(),
+        );
+        for item in step.changed {
+            let value = entry.group.value(&item);
+            self.effects.records.push((Key { group: name.into(), item }, value));
+        }
+        result
+    }
+
+    fn ensure(&mut self, name: &str) {
+        if !self.groups.contains_key(name) {
+            let entry = Entry {
+                group: Group::default(),
+                timer: None,
+                member_bytes: 0,
+                permit: self.budget.permit(),
+            };
+            self.groups.insert(name.into(), entry);
+        }
+    }
+
+    fn is_unused(&self, name: &str) -> bool {
+        let group = &self.groups[name].group;
+        !group.has_members() && group.offsets.is_empty()
+    }
+
+    fn remove(&mut self, name: &str, is_stored: bool) {
+        if let Some(due) = self.groups.remove(name).and_then(|entry| entry.timer) {
+            self.timers.remove(&(due, name.into()));
+        }
+        self.effects
+            .records
+            .extend(is_stored.then(|| (Key { group: name.into(), item: Item::Group }, None)));
+    }
+}

@@ -1,0 +1,67 @@
+//! Consumer groups: who is in one, who has which partition, and what it has committed.
+//!
+//! A [`Coordinator`] is a state machine without I/O. It takes [`Request`]s and the time, and yields
+//! [`Effects`]: records to store, and replies. Whoever runs it keeps one rule: *a reply leaves only
+//! when every record yielded so far is durable*. So no client ever sees what a crash could undo, and
+//! a restart, which replays the records, loses no offset and disturbs no stable group.
+//!
+//! A group speaks one of two protocols, and may change when it is empty. In the [`classic`] one the
+//! members assign the partitions, and in the [`consumer`] one (KIP-848) the broker does.
+
+mod assignors;
+mod classic;
+mod consumer;
+mod coordinator;
+mod offsets;
+mod request;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub use self::coordinator::Coordinator;
+pub use self::request::*;
+use crate::base::ids::{Ticket, TopicId};
+use crate::base::time::Now;
+use crate::format::group::Item;
+
+/// What a coordinator needs to know of the topics.
+pub trait Topics {
+    /// It changes whenever they do.
+    fn version(&self) -> u64;
+    /// A topic's id and its number of partitions.
+    fn find(&self, name: &str) -> Option<(TopicId, usize)>;
+    fn name_of(&self, id: TopicId) -> Option<&str>;
+    fn names(&self) -> Vec<&str>;
+}
+
+/// What one step of one group is lent.
+struct Step<'a> {
+    now: Now,
+    topics: &'a dyn Topics,
+    /// How much more memory groups may take.
+    room_bytes: usize,
+    /// No member has ever had this in its id.
+    unique: (u32, u64),
+    /// What has to be stored again, or removed.
+    changed: BTreeSet<Item>,
+    replies: &'a mut Vec<(Ticket, Result<Reply, GroupError>)>,
+}
+
+impl Step<'_> {
+    fn new_member_id(&self, client_id: &str) -> String {
+        let prefix = &client_id[..client_id.floor_char_boundary(128)];
+        format!("{prefix}-{:08x}-{:016x}", self.unique.0, self.unique.1)
+    }
+
+    fn change_member(&mut self, id: &str) {
+        self.changed.insert(Item::Member(id.into()));
+    }
+
+    /// Refuses a change that takes `bytes` more than there is room for.
+    fn reserve(&mut self, bytes: usize) -> Result<(), GroupError> {
+        self.room_bytes = self.room_bytes.checked_sub(bytes).ok_or(GroupError::NoRoom)?;
+        Ok(())
+    }
+}

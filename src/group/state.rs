@@ -1,0 +1,241 @@
+//! One group: its members under either protocol, its offsets, and the rules that involve both.
+
+use std::collections::BTreeSet;
+
+use super::classic::Classic;
+use super::consumer::Consumers;
+use super::offsets::Offsets;
+use super::{Ask, GroupError, Identity, Reply, Step, Summary, Topics};
+use crate::base::ids::{Ticket, TopicPartition};
+use crate::base::time::{Moment, Now};
+use crate::format::group::{Committed, Item, Value};
+
+/// Kafka's `offsets.retention.minutes`.
+pub const RETENTION_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
+enum Membership {
+    Classic(Classic),
+    Consumer(Consumers),
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self::Classic(Classic::default())
+    }
+}
+
+#[derive(Default)]
+pub struct Group {
+    membership: Membership,
+    pub offsets: Offsets,
+}
+
+impl Group {
+    /// Takes over the group's own record and those of its members.
+    pub fn restore(&mut self, records: impl Iterator<Item = (Item, Value)>, now: Now) {
+        let (mut own, mut classic, mut consumers) = (None, Vec::new(), Vec::new());
+        for record in records {
+            match record {
+                (Item::Member(id), Value::ClassicMember(member)) => classic.push((id, member)),
+                (Item::Member(id), Value::ConsumerMember(member)) => consumers.push((id, member)),
+                (_, value) => own = Some(value),
+            }
+        }
+        self.membership = match own {
+            Some(Value::ClassicGroup(it)) => {
+                Membership::Classic(Classic::restore(it, classic, now))
+            }
+            Some(Value::ConsumerGroup(it)) => {
+                Membership::Consumer(Consumers::restore(it, consumers, now))
+            }
+            _ => Membership::default(),
+        };
+    }
+
+    /// What is to be stored for `item`.
+    pub fn value(&self, item: &Item) -> Option<Value> {
+        Some(match (item, &self.membership) {
+            (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
+            (Item::Group, Membership::Classic(it)) => Value::ClassicGroup(it.stored.clone()),
+            (Item::Group, Membership::Consumer(it)) => Value::ConsumerGroup(it.stored.clone()),
+            (Item::Member(id), Membership::Classic(it)) => {
+                Value::ClassicMember(it.members.get(id)?.stored.clone())
+            }
+            (Item::Member(id), Membership::Consumer(it)) => {
+                Value::ConsumerMember(it.members.get(id)?.stored.clone())
+            }
+        })
+    }
+
+    pub fn has_members(&self) -> bool {
+        match &self.membership {
+            Membership::Classic(group) => !group.is_empty(),
+            Membership::Consumer(group) => !group.members.is_empty(),
+        }
+    }
+
+    pub fn member_bytes(&self) -> usize {
+        match &self.membership {
+            Membership::Classic(group) => group.memory_bytes(),
+            Membership::Consumer(group) => group.memory_bytes(),
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let (is_classic, protocol_type, state) = match &self.membership {
+            Membership::Classic(group) => {
+                (true, group.stored.protocol_type.as_str(), group.state())
+            }
+            Membership::Consumer(group) => (false, "consumer", group.state()),
+        };
+        Summary { is_classic, protocol_type: protocol_type.into(), state }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        match &self.membership {
+            Membership::Classic(group) => group.deadline(),
+            Membership::Consumer(group) => group.deadline(),
+        }
+    }
+
+    pub fn advance(&mut self, step: &mut Step) {
+        match &mut self.membership {
+            Membership::Classic(group) => group.advance(step),
+            Membership::Consumer(group) => group.advance(step),
+        }
+    }
+
+    /// Answers all who wait.
+    pub fn dismiss(&mut self, step: &mut Step) {
+        if let Membership::Classic(group) = &mut self.membership {
+            group.dismiss(GroupError::Unavailable, step);
+        }
+    }
+
+    /// Returns the reply, unless that has to wait.
+    pub fn handle(
+        &mut self,
+        ticket: Ticket,
+        ask: Ask,
+        step: &mut Step,
+    ) -> Result<Option<Reply>, GroupError> {
+        let has_members = self.has_members();
+        Ok(Some(match (ask, &mut self.membership) {
+            (Ask::Join(join), Membership::Classic(group)) => return group.join(ticket, join, step),
+            (Ask::Join(_), _) if has_members => return Err(GroupError::InconsistentProtocol),
+            (Ask::Join(join), membership) => {
+                let mut group = Classic::default();
+                let reply = group.join(ticket, join, step)?;
+                *membership = Membership::Classic(group);
+                return Ok(reply);
+            }
+            (Ask::Sync(sync), Membership::Classic(group)) => {
+                return group.sync(ticket, sync, step).map(|()| None);
+            }
+            (Ask::Heartbeat(who), Membership::Classic(group)) => {
+                group.heartbeat(&who, step.now).map(|()| Reply::Done)?
+            }
+            (Ask::Leave(who), Membership::Classic(group)) => {
+                Reply::Each(who.iter().map(|it| group.leave(it, step)).collect())
+            }
+            (Ask::Leave(who), Membership::Consumer(group)) => {
+                Reply::Each(who.iter().map(|it| group.evict(it, step)).collect())
+            }
+            (Ask::Sync(_) | Ask::Heartbeat(_), _) => return Err(GroupError::UnknownMember),
+
+            (Ask::Beat(beat), Membership::Consumer(group)) => {
+                Reply::Assigned(group.beat(beat, step)?)
+            }
+            (Ask::Beat(_), _) if has_members => return Err(GroupError::OtherProtocol),
+            (Ask::Beat(beat), membership) => {
+                let mut group = Consumers::default();
+                let assigned = group.beat(beat, step)?;
+                *membership = Membership::Consumer(group);
+                Reply::Assigned(assigned)
+            }
+
+            (Ask::Commit(who, offsets), _) => {
+                self.admit_commit(&who, step.now)?;
+                self.offsets.commit(offsets, step).map(|()| Reply::Done)?
+            }
+            (Ask::Fetch(who, partitions), membership) => {
+                if let Membership::Consumer(group) = membership
+                    && !who.is_outsider()
+                {
+                    group.admit(&who)?;
+                }
+                Reply::Offsets(self.offsets.fetch(partitions))
+            }
+            (Ask::DeleteOffsets(partitions), _) => {
+                Reply::Each(self.delete_offsets(partitions, step)?)
+            }
+            (Ask::Delete, _) if has_members => return Err(GroupError::NotEmpty),
+            (Ask::Delete, _) => {
+                self.offsets.remove(|_, _| true, step);
+                Reply::Done
+            }
+            (Ask::Describe, membership) => {
+                let members = match membership {
+                    Membership::Classic(group) => group.describe(),
+                    Membership::Consumer(group) => group.describe(),
+                };
+                Reply::Described(self.summary(), members)
+            }
+            (Ask::List, _) => unreachable!("that is for the coordinator"),
+        }))
+    }
+
+    /// Removes the offsets of deleted topics, and those that have been of no use for the retention:
+    /// since the last member left, or else since their commit if no member reads their topic.
+    pub fn expire_offsets(&mut self, step: &mut Step) {
+        let (topics, now_ms) = (step.topics, step.now.unix_ms);
+        let emptied_ms = match &self.membership {
+            _ if self.has_members() => 0,
+            Membership::Classic(group) => group.stored.emptied_unix_ms,
+            Membership::Consumer(group) => group.stored.emptied_unix_ms,
+        };
+        let read = self.membership.subscriptions(topics);
+        let goes = |partition: TopicPartition, committed: &Committed| {
+            let Some(name) = topics.name_of(partition.topic) else { return true };
+            let usual_ms = committed.unix_ms.max(emptied_ms).saturating_add(RETENTION_MS);
+            committed.expires_unix_ms.unwrap_or(usual_ms) <= now_ms
+                && read.as_ref().is_some_and(|it| !it.contains(name))
+        };
+        self.offsets.remove(goes, step);
+    }
+
+    fn admit_commit(&mut self, who: &Identity, now: Now) -> Result<(), GroupError> {
+        let is_unused = !self.has_members();
+        match &mut self.membership {
+            _ if who.generation < 0 && is_unused => Ok(()),
+            Membership::Classic(group) => group.admit_commit(who, now),
+            Membership::Consumer(group) => group.admit(who),
+        }
+    }
+
+    fn delete_offsets(
+        &mut self,
+        partitions: Vec<TopicPartition>,
+        step: &mut Step,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        let topics = step.topics;
+        let read = self.membership.subscriptions(topics).ok_or(GroupError::NotEmpty)?;
+        let is_read =
+            |it: &TopicPartition| topics.name_of(it.topic).is_some_and(|name| read.contains(name));
+        let unread: BTreeSet<_> = partitions.iter().filter(|it| !is_read(it)).collect();
+        self.offsets.remove(|partition, _| unread.contains(&partition), step);
+        Ok(partitions
+            .iter()
+            .map(|it| if is_read(it) { Err(GroupError::Subscribed) } else { Ok(()) })
+            .collect())
+    }
+}
+
+impl Membership {
+    fn subscriptions<'a>(&'a self, topics: &'a dyn Topics) -> Option<BTreeSet<&'a str>> {
+        match self {
+            Self::Classic(group) => group.subscriptions(),
+            Self::Consumer(group) => Some(group.subscriptions(topics)),
+        }
+    }
+}

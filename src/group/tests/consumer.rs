@@ -1,0 +1,131 @@
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::format::group::Partitions;
+
+/// A client that does as it is told.
+#[derive(Clone, Default)]
+struct Member {
+    identity: Identity,
+    pattern: &'static str,
+    owned: Partitions,
+}
+
+impl Member {
+    fn new(id: &str, pattern: &'static str) -> Self {
+        Self { identity: who(id, 0), pattern, owned: Partitions::new() }
+    }
+
+    fn beat(&mut self, bench: &mut Bench) -> Result<usize, GroupError> {
+        let beat = Beat {
+            identity: self.identity.clone(),
+            rebalance_ms: Some(20_000),
+            pattern: Some(self.pattern.into()),
+            owned: Some(self.owned.clone()),
+            ..Beat::default()
+        };
+        let Reply::Assigned(assigned) = bench.call(Ask::Beat(beat))? else { unreachable!() };
+        self.identity.generation = assigned.epoch;
+        self.owned = assigned.partitions.unwrap_or(self.owned.clone());
+        Ok(self.owned.len())
+    }
+}
+
+#[test]
+fn a_partition_moves_only_once_its_owner_has_said_that_it_has_let_go() {
+    let (mut bench, [mut first, mut second]) =
+        (Bench::new(), ["1", "2"].map(|it| Member::new(it, "a")));
+    assert_eq!([first.beat(&mut bench), second.beat(&mut bench)], [Ok(4), Ok(0)]);
+    assert_eq!([first.beat(&mut bench), second.beat(&mut bench)], [Ok(2), Ok(0)]);
+    assert_eq!(bench.commit(first.identity.clone(), partition(0, 3)), Ok(Reply::Done));
+    assert_eq!([first.beat(&mut bench), second.beat(&mut bench)], [Ok(2), Ok(2)]);
+    assert_eq!(bench.state(), "Stable");
+}
+
+#[test]
+fn a_member_that_is_silent_or_does_not_let_go_is_removed() {
+    for (is_told, patience_ms) in [(false, 45_000), (true, 20_000)] {
+        let (mut bench, [mut first, mut second]) =
+            (Bench::new(), ["1", "2"].map(|it| Member::new(it, "a")));
+        _ = (first.beat(&mut bench), second.beat(&mut bench));
+        _ = is_told.then(|| first.beat(&mut bench));
+        bench.wait_ms(patience_ms - 1);
+        assert_eq!(second.beat(&mut bench), Ok(0));
+        bench.wait_ms(1);
+        assert_eq!(
+            [first.beat(&mut bench), second.beat(&mut bench)],
+            [Err(GroupError::UnknownMember), Ok(4)]
+        );
+    }
+}
+
+#[test]
+fn a_pattern_matches_whole_names_and_follows_the_topics() {
+    let (mut bench, mut member) = (Bench::new(), Member::new("1", "b|c."));
+    assert_eq!(member.beat(&mut bench), Ok(2));
+    bench.topics.0.extend([("c1", 3), ("c12", 5), ("ab", 7)]);
+    bench.topics.0[1].1 += 1;
+    assert_eq!(member.beat(&mut bench), Ok(6));
+    assert_eq!(Member::new("2", "a)|(b").beat(&mut bench), Err(GroupError::InvalidPattern));
+}
+
+#[test]
+fn a_static_member_is_succeeded_only_once_it_has_left_and_nothing_moves() {
+    let mut bench = Bench::new();
+    let [mut old, mut new] = ["1", "2"].map(|id| {
+        let identity = Identity { instance_id: Some("i".into()), ..who(id, 0) };
+        Member { identity, ..Member::new(id, "a") }
+    });
+    assert_eq!(
+        [old.beat(&mut bench), new.beat(&mut bench)],
+        [Ok(4), Err(GroupError::UnreleasedInstance)]
+    );
+    let epoch = std::mem::replace(&mut old.identity.generation, -2);
+    _ = old.beat(&mut bench);
+    bench.restart();
+    assert_eq!((new.beat(&mut bench), new.identity.generation), (Ok(4), epoch));
+    assert_eq!(old.beat(&mut bench), Err(GroupError::FencedInstance));
+}
+
+#[test]
+fn no_partition_ever_has_two_owners_whatever_is_lost() {
+    for seed in 0..50 {
+        let (mut bench, mut random, mut members) =
+            (Bench::new(), SmallRng::seed_from_u64(seed), Vec::new());
+        let add = |members: &mut Vec<_>, id: u32| {
+            members.push(Member::new(&id.to_string(), ["a|b", "a", "b"][id as usize % 3]))
+        };
+        add(&mut members, 0);
+        for step in 1..200 {
+            let at = random.random_range(0..members.len());
+            match random.random_range(0..20) {
+                0 => add(&mut members, step),
+                1 if at > 0 => {
+                    members[at].identity.generation = -1;
+                    _ = members.remove(at).beat(&mut bench);
+                }
+                2 => bench.restart(),
+                // The reply is lost.
+                3 => _ = members[at].clone().beat(&mut bench),
+                _ => {
+                    if members[at].beat(&mut bench).is_err() {
+                        (members[at].identity.generation, members[at].owned) = Default::default();
+                    }
+                }
+            }
+            let owned: Vec<_> = members.iter().flat_map(|member| &member.owned).collect();
+            assert_eq!(owned.len(), BTreeSet::from_iter(&owned).len(), "seed {seed}");
+        }
+        for member in (0..4).flat_map(|_| 0..members.len()).collect::<Vec<_>>() {
+            if members[member].beat(&mut bench).is_err() {
+                (members[member].identity.generation, members[member].owned) = Default::default();
+            }
+        }
+        assert_eq!(
+            (bench.state(), members.iter().map(|it| it.owned.len()).sum()),
+            ("Stable", 6),
+            "seed {seed}"
+        );
+    }
+}

@@ -1,0 +1,52 @@
+//! CreatePartitions, v0 to v3. The reply comes when the new ones are usable on every shard.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::{Asked, Context, Kafka, Pending, Request, TOPIC, Violation, guard};
+use crate::kafka::NODE_ID;
+use crate::kafka::error::Refusal;
+use crate::meta::{Alteration, Catalog};
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let CreatePartitionsRequest { topics, validate_only, .. } =
+        request.decode(&guard::CREATE_PARTITIONS, kafka)?;
+    let changes = topics
+        .iter()
+        .map(|topic| ((TOPIC, topic.name.as_str()), interpret(topic, context.catalog)));
+    let asked = Asked::new(changes.collect(), validate_only, context);
+    Ok(Pending::after_tasks(request.version, |outcomes, _| {
+        let results = topics.into_iter().zip(asked.results(outcomes)).map(|(topic, result)| {
+            let (error_code, message) = Refusal::of(&result);
+            CreatePartitionsTopicResult::default()
+                .with_name(topic.name)
+                .with_error_code(error_code)
+                .with_error_message(message)
+        });
+        CreatePartitionsResponse::default().with_results(results.collect())
+    }))
+}
+
+fn interpret(topic: &CreatePartitionsTopic, catalog: &Catalog) -> Result<Alteration, Refusal> {
+    let added = i64::from(topic.count)
+        - catalog.named(&topic.name).map_or(0, |it| it.partition_count() as i64);
+    match &topic.assignments {
+        Some(assignments)
+            if added > 0
+                && (assignments.len() as i64 != added
+                    || assignments.iter().any(|it| it.broker_ids != [NODE_ID])) =>
+        {
+            Err(Refusal::new(
+                Code::InvalidReplicaAssignment,
+                format!("each new partition is on broker {NODE_ID} alone"),
+            ))
+        }
+        _ => Ok(Alteration::Partitions(topic.count)),
+    }
+}

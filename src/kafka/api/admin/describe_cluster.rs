@@ -1,0 +1,30 @@
+//! DescribeCluster, v0 to v2: this broker, which is also the controller.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::kafka::NODE_ID;
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
+    let DescribeClusterRequest { endpoint_type, .. } =
+        request.decode(&guard::DESCRIBE_CLUSTER, kafka)?;
+    let broker = DescribeClusterBroker::default()
+        .with_broker_id(NODE_ID.into())
+        .with_host(kafka.identity.host.clone().into())
+        .with_port(kafka.identity.port.into());
+    let response = DescribeClusterResponse::default();
+    let response = match endpoint_type {
+        BROKERS => response
+            .with_cluster_id(kafka.identity.cluster_id().into())
+            .with_controller_id(NODE_ID.into())
+            .with_brokers(vec![broker]),
+        CONTROLLERS => response.with_error_code(Code::MismatchedEndpointType.code()),
+        _ => response.with_error_code(Code::UnsupportedEndpointType.code()),
+    };
+    Ok(Pending::reply(request.version, response))
+}

@@ -1,0 +1,125 @@
+//! DescribeConfigs, v1 to v4. The broker describes itself by the few of Kafka's settings that tools
+//! look for, none of which can be altered.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+
+use super::{
+    BROKER, Context, DEFAULT, Kafka, Pending, Request, SET_ON_TOPIC, TOPIC, Violation, guard,
+};
+use crate::kafka::NODE_ID;
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::find_topic;
+use crate::kafka::wire::TopicRef;
+use crate::meta::{Catalog, Kind, SETTINGS, check_name};
+
+/// Those that are facts, and those that are the default of a topic's setting.
+const BROKER_FACTS: [(&str, Kind, &str); 4] = [
+    ("auto.create.topics.enable", Kind::Flag, "true"),
+    ("default.replication.factor", Kind::Int, "1"),
+    ("delete.topic.enable", Kind::Flag, "true"),
+    ("num.partitions", Kind::Int, "1"),
+];
+const BROKER_DEFAULTS: [(&str, &str); 7] = [
+    ("log.cleanup.policy", "cleanup.policy"),
+    ("log.message.timestamp.type", "message.timestamp.type"),
+    ("log.retention.bytes", "retention.bytes"),
+    ("log.retention.ms", "retention.ms"),
+    ("log.segment.bytes", "segment.bytes"),
+    ("message.max.bytes", "max.message.bytes"),
+    ("min.insync.replicas", "min.insync.replicas"),
+];
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DescribeConfigsRequest { mut resources, include_synonyms, .. } =
+        request.decode(&guard::DESCRIBE_CONFIGS, kafka)?;
+    // Each is described once, or a small request could ask for a huge reply.
+    let mut seen = BTreeSet::new();
+    resources.retain(|it| seen.insert((it.resource_type, it.resource_name.clone())));
+    let results = resources.into_iter().map(|resource| {
+        let configs = describe(&resource, context.catalog);
+        let ((error_code, message), mut configs) =
+            (Refusal::of(&configs), configs.unwrap_or_default());
+        let keys = resource.configuration_keys.unwrap_or_default();
+        configs.retain(|it| keys.is_empty() || keys.contains(&it.name));
+        for config in configs.iter_mut().filter(|_| include_synonyms) {
+            let itself = DescribeConfigsSynonym::default()
+                .with_name(config.name.clone())
+                .with_value(config.value.clone());
+            config.synonyms = vec![itself.with_source(config.config_source)];
+        }
+        DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(error_code)
+            .with_error_message(message)
+            .with_configs(configs)
+    });
+    Ok(Pending::reply(
+        request.version,
+        DescribeConfigsResponse::default().with_results(results.collect()),
+    ))
+}
+
+fn describe(
+    resource: &DescribeConfigsResource,
+    catalog: &Catalog,
+) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
+    match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => {
+            check_name(name)?;
+            let given = &find_topic(catalog, TopicRef::Name(name))?.stored.settings;
+            let settings =
+                SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {
+                    Some(value) => Some(entry(name, kind, value).with_config_source(SET_ON_TOPIC)),
+                    None => Some(entry(name, kind, default?)),
+                });
+            Ok(settings.collect())
+        }
+        // The defaults that operators have set for all brokers.
+        (BROKER, "") => Ok(Vec::new()),
+        (BROKER, node) if node.parse() == Ok(NODE_ID) => {
+            let defaults = BROKER_DEFAULTS.into_iter().filter_map(|(name, of)| {
+                SETTINGS
+                    .iter()
+                    .find(|it| it.0 == of)
+                    .and_then(|&(_, kind, it)| Some((name, kind, it?)))
+            });
+            let all = BROKER_FACTS.into_iter().chain(defaults);
+            Ok(all
+                .map(|(name, kind, value)| entry(name, kind, value).with_read_only(true))
+                .collect())
+        }
+        _ => Err(Refusal::new(
+            Code::InvalidRequest,
+            format!("only topics and broker {NODE_ID} have settings"),
+        )),
+    }
+}
+
+fn entry(name: &'static str, kind: Kind, value: &str) -> DescribeConfigsResourceResult {
+    let config_type = match kind {
+        Kind::Flag => 1,
+        Kind::Word => 2,
+        Kind::Int => 3,
+        Kind::Long => 5,
+        Kind::Ratio => 6,
+        Kind::List => 7,
+    };
+    DescribeConfigsResourceResult::default()
+        .with_name(name.into())
+        .with_value(Some(value.to_string().into()))
+        .with_config_source(DEFAULT)
+        .with_config_type(config_type)
+        .with_documentation(None)
+}

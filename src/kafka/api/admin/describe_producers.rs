@@ -1,0 +1,68 @@
+//! DescribeProducers, v0: the idempotent producers that a partition remembers.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_producers_response::{
+    PartitionResponse, ProducerState, TopicResponse,
+};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::format::checkpoint::Producer;
+use crate::kafka::error::Refusal;
+use crate::kafka::targets::{find_partition, find_topic};
+use crate::kafka::wire::TopicRef;
+use crate::log::{self, Answer};
+use crate::shard::Task;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DescribeProducersRequest { topics, .. } =
+        request.decode(&guard::DESCRIBE_PRODUCERS, kafka)?;
+    let named = || {
+        topics
+            .iter()
+            .flat_map(|topic| topic.partition_indexes.iter().map(|&it| (topic.name.as_str(), it)))
+    };
+    let twice = repeated(named());
+    let ask = |partition @ (name, index)| {
+        if twice.contains(&partition) {
+            return Err(Refusal::new(Code::InvalidRequest, "the partition is named twice"));
+        }
+        let route = find_partition(&find_topic(context.catalog, TopicRef::Name(name)), index, -1)?;
+        context.tasks.push(Task::Log(route, log::Request::Producers));
+        Ok(())
+    };
+    let asked: Vec<_> = named().map(ask).collect();
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let mut answers =
+            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let topics = topics.into_iter().map(|topic| {
+            let partitions =
+                topic.partition_indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
+                    let (error_code, message) = Refusal::of(&answer);
+                    let producers =
+                        if let Ok(Answer::Producers(it)) = answer { it } else { Vec::new() };
+                    PartitionResponse::default()
+                        .with_partition_index(index)
+                        .with_error_code(error_code)
+                        .with_error_message(message)
+                        .with_active_producers(producers.into_iter().filter_map(describe).collect())
+                });
+            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        DescribeProducersResponse::default().with_topics(topics.collect())
+    }))
+}
+
+fn describe((id, producer): (i64, Producer)) -> Option<ProducerState> {
+    let last = producer.batches.last().filter(|batch| batch.first_sequence >= 0)?;
+    let state = ProducerState::default()
+        .with_producer_id(id.into())
+        .with_producer_epoch(producer.epoch.into())
+        .with_last_sequence(last.last_sequence)
+        .with_last_timestamp(last.max_timestamp);
+    Some(state.with_coordinator_epoch(-1).with_current_txn_start_offset(-1))
+}

@@ -1,0 +1,73 @@
+//! DescribeTopicPartitions, v0: topics in the order of their names, a page at a time.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as Partition,
+    DescribeTopicPartitionsResponseTopic as Topic,
+};
+use kafka_protocol::messages::{
+    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::format::segment::LEADER_EPOCH;
+use crate::kafka::NODE_ID;
+use crate::kafka::error::Refusal;
+use crate::meta::{MetaError, check_name};
+
+/// Kafka's `max.request.partition.size.limit`.
+const MAX_PARTITIONS: i32 = 2000;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DescribeTopicPartitionsRequest { topics, response_partition_limit, cursor, .. } =
+        request.decode(&guard::DESCRIBE_TOPIC_PARTITIONS, kafka)?;
+    let mut names: BTreeSet<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
+    if names.is_empty() {
+        names.extend(context.catalog.topics().into_iter().map(|topic| topic.stored.name.as_str()));
+    }
+    let (first_name, first_index) =
+        cursor.as_ref().map_or(("", 0), |it| (it.topic_name.as_str(), it.partition_index));
+    let mut room = response_partition_limit.clamp(1, MAX_PARTITIONS);
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for &name in names.range(first_name..) {
+        let topic_name = TopicName(name.to_string().into());
+        let described = Topic::default().with_name(Some(topic_name.clone()));
+        let Some(topic) = context.catalog.named(name) else {
+            let refusal = Refusal::from(check_name(name).err().unwrap_or(MetaError::Unknown));
+            response.topics.push(described.with_error_code(refusal.code()));
+            continue;
+        };
+        let count = topic.partition_count() as i32;
+        let start = if name == first_name { first_index.clamp(0, count) } else { 0 };
+        let end = count.min(start + room);
+        if room > 0 {
+            let partitions = (start..end).map(describe).collect();
+            response
+                .topics
+                .push(described.with_topic_id(topic.stored.id.0).with_partitions(partitions));
+        }
+        if end < count {
+            response.next_cursor =
+                Some(Cursor::default().with_topic_name(topic_name).with_partition_index(end));
+            break;
+        }
+        room -= end - start;
+    }
+    Ok(Pending::reply(request.version, response))
+}
+
+fn describe(index: i32) -> Partition {
+    Partition::default()
+        .with_partition_index(index)
+        .with_leader_id(NODE_ID.into())
+        .with_leader_epoch(LEADER_EPOCH)
+        .with_replica_nodes(vec![BrokerId(NODE_ID)])
+        .with_isr_nodes(vec![BrokerId(NODE_ID)])
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+}

@@ -1,0 +1,54 @@
+//! IncrementalAlterConfigs, v0 and v1. It changes the settings that it names, all or none.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
+use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+
+use super::{Asked, Context, Kafka, Pending, Request, Violation, each_once, guard};
+use crate::kafka::error::Refusal;
+use crate::meta::{Alteration, Edit};
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let IncrementalAlterConfigsRequest { resources, validate_only, .. } =
+        request.decode(&guard::INCREMENTAL_ALTER_CONFIGS, kafka)?;
+    let changes = resources.iter().map(|resource| {
+        let names = each_once(resource.configs.iter().map(|it| it.name.as_str()));
+        let edits = names.and_then(|()| resource.configs.iter().map(interpret).collect());
+        let alteration = edits.map(Alteration::Edits);
+        ((resource.resource_type, resource.resource_name.as_str()), alteration)
+    });
+    let asked = Asked::new(changes.collect(), validate_only, context);
+    Ok(Pending::after_tasks(request.version, |outcomes, _| {
+        let results =
+            resources.into_iter().zip(asked.results(outcomes)).map(|(resource, result)| {
+                let (error_code, message) = Refusal::of(&result);
+                AlterConfigsResourceResponse::default()
+                    .with_resource_type(resource.resource_type)
+                    .with_resource_name(resource.resource_name)
+                    .with_error_code(error_code)
+                    .with_error_message(message)
+            });
+        IncrementalAlterConfigsResponse::default().with_responses(results.collect())
+    }))
+}
+
+fn interpret(config: &AlterableConfig) -> Result<(String, Edit), Refusal> {
+    let edit = match (config.config_operation, config.value.as_ref().map(ToString::to_string)) {
+        (0, Some(value)) => Edit::Set(value),
+        (1, _) => Edit::Delete,
+        (2, Some(value)) => Edit::Append(value),
+        (3, Some(value)) => Edit::Subtract(value),
+        _ => {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                "the operation is unknown, or lacks its value",
+            ));
+        }
+    };
+    Ok((config.name.to_string(), edit))
+}

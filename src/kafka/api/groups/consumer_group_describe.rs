@@ -1,0 +1,86 @@
+//! ConsumerGroupDescribe, v0 and v1. A classic group is not found, and the client then asks
+//! DescribeGroups.
+
+use kafka_protocol::messages::consumer_group_describe_response::{
+    Assignment, DescribedGroup, Member, TopicPartitions,
+};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, TopicName,
+};
+
+use super::{
+    ASSIGNORS, Context, Kafka, Pending, Request, Violation, ask_each, by_topic, guard, host_name,
+};
+use crate::format::group::{ConsumerMember, Partitions};
+use crate::group::{Ask, GroupError, Members, Reply};
+use crate::kafka::error::Refusal;
+use crate::meta::Catalog;
+
+const CONSUMER_MEMBER: i8 = 1;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let ConsumerGroupDescribeRequest { group_ids, .. } =
+        request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
+    let asked = ask_each(context, group_ids, || Ask::Describe);
+    Ok(Pending::after_tasks(request.version, |outcomes, context| {
+        let groups = asked.into_iter().map(|(asked, name)| {
+            let group = asked.reply(outcomes).and_then(|reply| describe(reply, context.catalog));
+            let (error_code, message) = Refusal::of(&group);
+            group
+                .unwrap_or_default()
+                .with_group_id(name)
+                .with_error_code(error_code)
+                .with_error_message(message)
+        });
+        ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
+    }))
+}
+
+fn describe(reply: Reply, catalog: &Catalog) -> Result<DescribedGroup, Refusal> {
+    let Reply::Described(summary, Members::Consumer { epoch, assignor, members }) = reply else {
+        return Err(GroupError::OtherProtocol.into());
+    };
+    let (assignor, _) = ASSIGNORS.into_iter().find(|it| it.1 == assignor).expect("each has a name");
+    let members =
+        members.into_iter().map(|(id, it)| describe_member(it, catalog).with_member_id(id.into()));
+    Ok(DescribedGroup::default()
+        .with_group_state(summary.state.into())
+        .with_group_epoch(epoch)
+        .with_assignment_epoch(epoch)
+        .with_assignor_name(assignor.into())
+        .with_members(members.collect()))
+}
+
+fn describe_member(member: ConsumerMember, catalog: &Catalog) -> Member {
+    let assignment = |partitions: &Partitions| {
+        let topics = by_topic(partitions).into_iter().filter_map(|(id, partitions)| {
+            let name = TopicName(catalog.with_id(id)?.stored.name.clone().into());
+            Some(
+                TopicPartitions::default()
+                    .with_topic_id(id.0)
+                    .with_topic_name(name)
+                    .with_partitions(partitions),
+            )
+        });
+        Assignment::default().with_topic_partitions(topics.collect())
+    };
+    Member::default()
+        .with_instance_id(member.instance_id.map(Into::into))
+        .with_rack_id(member.rack_id.map(Into::into))
+        .with_member_epoch(member.epoch)
+        .with_client_id(member.client_id.into())
+        .with_client_host(host_name(member.host))
+        .with_subscribed_topic_names(
+            member.topics.into_iter().map(|it| TopicName(it.into())).collect(),
+        )
+        .with_subscribed_topic_regex(
+            Some(member.pattern).filter(|it| !it.is_empty()).map(Into::into),
+        )
+        .with_assignment(assignment(&member.assigned))
+        .with_target_assignment(assignment(&member.target))
+        .with_member_type(CONSUMER_MEMBER)
+}

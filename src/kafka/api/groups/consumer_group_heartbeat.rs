@@ -1,0 +1,102 @@
+//! ConsumerGroupHeartbeat, v0 and v1: all that a member of a KIP-848 group says and is told.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{
+    ASSIGNORS, Asked, Context, Kafka, Pending, Request, Violation, ask, by_topic, guard, identity,
+    owned,
+};
+use crate::base::ids::{TopicId, TopicPartition};
+use crate::group::{Ask, Assigned, Beat, Reply};
+use crate::kafka::error::Refusal;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let asking: ConsumerGroupHeartbeatRequest =
+        request.decode(&guard::CONSUMER_GROUP_HEARTBEAT, kafka)?;
+    let group = asking.group_id.clone();
+    let asked = match interpret(asking, request, context) {
+        Ok(beat) => ask(context, &group, Ask::Beat(beat)),
+        Err(refusal) => Asked(Err(refusal)),
+    };
+    Ok(Pending::after_tasks(request.version, |outcomes, _| match asked.reply(outcomes) {
+        Ok(Reply::Assigned(assigned)) => describe(assigned),
+        Ok(_) => unreachable!("the task was a heartbeat"),
+        Err(refusal) => ConsumerGroupHeartbeatResponse::default()
+            .with_error_code(refusal.code())
+            .with_error_message(refusal.text()),
+    }))
+}
+
+fn interpret(
+    asking: ConsumerGroupHeartbeatRequest,
+    request: &Request,
+    context: &Context,
+) -> Result<Beat, Refusal> {
+    let (epoch, joins) = (asking.member_epoch, asking.member_epoch == 0);
+    let subscribes =
+        asking.subscribed_topic_names.is_some() || asking.subscribed_topic_regex.is_some();
+    let is_blank = |text: &Option<StrBytes>| text.as_ref().is_some_and(|it| it.trim().is_empty());
+    let rules = [
+        (asking.group_id.trim().is_empty(), "the group has no name"),
+        (asking.member_id.is_empty() && (!joins || request.version > 0), "the member has no id"),
+        (
+            is_blank(&asking.instance_id) || is_blank(&asking.rack_id),
+            "an instance or rack id is empty",
+        ),
+        (epoch < -2 || (epoch == -2 && asking.instance_id.is_none()), "there is no such epoch"),
+        (joins && asking.rebalance_timeout_ms < 0, "a member joins with a rebalance time-out"),
+        (joins && !subscribes, "a member joins with a subscription"),
+        (
+            joins && asking.topic_partitions.as_ref().is_some_and(|it| !it.is_empty()),
+            "a member joins without partitions",
+        ),
+    ];
+    if let Some((_, rule)) = rules.into_iter().find(|&(is_broken, _)| is_broken) {
+        return Err(Refusal::new(Code::InvalidRequest, rule));
+    }
+    let assignor = asking.server_assignor.map(|name| {
+        let found = ASSIGNORS.into_iter().find(|it| it.0 == name.as_str());
+        found.ok_or_else(|| {
+            Refusal::new(Code::UnsupportedAssignor, "the assignors are uniform and range")
+        })
+    });
+    let partitions = asking.topic_partitions.map(|topics| {
+        let named =
+            topics.iter().flat_map(|topic| topic.partitions.iter().map(|&it| (topic.topic_id, it)));
+        named.map(|(id, index)| TopicPartition { topic: TopicId(id), index }).collect()
+    });
+    Ok(Beat {
+        identity: identity(&asking.member_id, asking.instance_id, epoch),
+        client_id: request.client_id.into(),
+        host: context.peer,
+        rack_id: owned(asking.rack_id),
+        rebalance_ms: asking.rebalance_timeout_ms.try_into().ok(),
+        topics: asking
+            .subscribed_topic_names
+            .map(|names| names.iter().map(|it| it.to_string()).collect()),
+        pattern: owned(asking.subscribed_topic_regex),
+        assignor: assignor.transpose()?.map(|(_, assignor)| assignor),
+        owned: partitions,
+    })
+}
+
+fn describe(assigned: Assigned) -> ConsumerGroupHeartbeatResponse {
+    let assignment = assigned.partitions.map(|partitions| {
+        let topics = by_topic(&partitions).into_iter();
+        let topics = topics
+            .map(|(id, it)| TopicPartitions::default().with_topic_id(id.0).with_partitions(it));
+        Assignment::default().with_topic_partitions(topics.collect())
+    });
+    ConsumerGroupHeartbeatResponse::default()
+        .with_member_id(Some(assigned.member_id.into()))
+        .with_member_epoch(assigned.epoch)
+        .with_heartbeat_interval_ms(assigned.heartbeat_ms)
+        .with_assignment(assignment)
+}

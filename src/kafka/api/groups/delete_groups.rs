@@ -1,0 +1,25 @@
+//! DeleteGroups, v0 to v2. A group without members goes, with its offsets.
+
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard};
+use crate::group::Ask;
+use crate::kafka::error::Refusal;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DeleteGroupsRequest { groups_names, .. } = request.decode(&guard::DELETE_GROUPS, kafka)?;
+    let asked = ask_each(context, groups_names, || Ask::Delete);
+    Ok(Pending::after_tasks(request.version, |outcomes, _| {
+        let results = asked.into_iter().map(|(asked, name)| {
+            DeletableGroupResult::default()
+                .with_group_id(name)
+                .with_error_code(Refusal::of(&asked.reply(outcomes)).0)
+        });
+        DeleteGroupsResponse::default().with_results(results.collect())
+    }))
+}

@@ -1,0 +1,62 @@
+//! DescribeGroups, v0 to v6, for classic groups. Any other is "Dead", and from v6 also an error.
+
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard, host_name};
+use crate::format::group::ClassicMember;
+use crate::group::{Ask, GroupError, Members, Reply};
+use crate::kafka::error::Refusal;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DescribeGroupsRequest { groups, .. } = request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
+    let (version, asked) = (request.version, ask_each(context, groups, || Ask::Describe));
+    Ok(Pending::after_tasks(version, move |outcomes, _| {
+        let groups = asked
+            .into_iter()
+            .map(|(asked, name)| describe(asked.reply(outcomes), version).with_group_id(name));
+        DescribeGroupsResponse::default().with_groups(groups.collect())
+    }))
+}
+
+fn describe(reply: Result<Reply, Refusal>, version: i16) -> DescribedGroup {
+    let (group, unknown) = (DescribedGroup::default(), Refusal::from(GroupError::UnknownGroup));
+    let refusal = match reply {
+        Ok(Reply::Described(summary, Members::Classic(protocol, members))) => {
+            let members = members
+                .into_iter()
+                .map(|(id, it)| describe_member(it, &protocol).with_member_id(id.into()));
+            return group
+                .with_members(members.collect())
+                .with_group_state(summary.state.into())
+                .with_protocol_type(summary.protocol_type.into())
+                .with_protocol_data(protocol.unwrap_or_default().into());
+        }
+        Ok(_) => GroupError::OtherProtocol.into(),
+        Err(refusal) => refusal,
+    };
+    let is_dead = refusal.code() == unknown.code();
+    let group = if is_dead { group.with_group_state("Dead".into()) } else { group };
+    match version {
+        6.. => group.with_error_code(refusal.code()).with_error_message(refusal.text()),
+        _ if is_dead => group,
+        _ => group.with_error_code(refusal.code()),
+    }
+}
+
+/// Only a stable group has a protocol, and with it metadata and assignments that hold.
+fn describe_member(member: ClassicMember, protocol: &Option<String>) -> DescribedGroupMember {
+    let metadata = member.protocols.into_iter().find(|(name, _)| Some(name) == protocol.as_ref());
+    let (metadata, assignment) =
+        metadata.map(|(_, it)| (it, member.assignment)).unwrap_or_default();
+    DescribedGroupMember::default()
+        .with_group_instance_id(member.instance_id.map(Into::into))
+        .with_client_id(member.client_id.into())
+        .with_client_host(host_name(member.host))
+        .with_member_metadata(metadata.into())
+        .with_member_assignment(assignment.into())
+}

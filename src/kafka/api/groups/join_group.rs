@@ -1,0 +1,72 @@
+//! JoinGroup, v0 to v9. The reply comes when the round is complete. In v0 the session time-out is
+//! also the time that a round waits.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, ask, guard, owned};
+use crate::format::group::ClassicMember;
+use crate::group::{Ask, Join, Joined, Reply};
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let asking: JoinGroupRequest = request.decode(&guard::JOIN_GROUP, kafka)?;
+    request.hand_over();
+    let (version, member_id) = (request.version, asking.member_id.to_string());
+    let rebalance_ms =
+        if version == 0 { asking.session_timeout_ms } else { asking.rebalance_timeout_ms };
+    let member = ClassicMember {
+        instance_id: owned(asking.group_instance_id),
+        client_id: request.client_id.into(),
+        host: context.peer,
+        session_ms: asking.session_timeout_ms.max(0) as u32,
+        rebalance_ms: rebalance_ms.max(0) as u32,
+        protocols: asking
+            .protocols
+            .iter()
+            .map(|it| (it.name.to_string(), it.metadata.to_vec()))
+            .collect(),
+        assignment: Vec::new(),
+    };
+    let join = Join {
+        member_id: member_id.clone(),
+        protocol_type: asking.protocol_type.to_string(),
+        member,
+        takes_id_first: version >= 4,
+        may_skip_assignment: version >= 9,
+    };
+    let asked = ask(context, &asking.group_id, Ask::Join(join));
+    Ok(Pending::after_tasks(version, move |outcomes, _| {
+        let (error_code, member_id) = match asked.reply(outcomes) {
+            Ok(Reply::Joined(joined)) => return describe(joined),
+            Ok(Reply::Named(member_id)) => (Code::MemberIdRequired.code(), member_id),
+            Ok(_) => unreachable!("the task was a join"),
+            Err(refusal) => (refusal.code(), member_id),
+        };
+        JoinGroupResponse::default()
+            .with_error_code(error_code)
+            .with_member_id(member_id.into())
+            .with_protocol_name((version < 7).then(Default::default))
+    }))
+}
+
+fn describe(joined: Joined) -> JoinGroupResponse {
+    let member = |(id, instance_id, metadata): (String, Option<String>, Vec<u8>)| {
+        JoinGroupResponseMember::default()
+            .with_member_id(id.into())
+            .with_group_instance_id(instance_id.map(Into::into))
+            .with_metadata(metadata.into())
+    };
+    JoinGroupResponse::default()
+        .with_generation_id(joined.generation)
+        .with_protocol_type(Some(joined.protocol_type.into()))
+        .with_protocol_name(Some(joined.protocol.into()))
+        .with_leader(joined.leader.into())
+        .with_skip_assignment(joined.skips_assignment)
+        .with_member_id(joined.member_id.into())
+        .with_members(joined.members.into_iter().map(member).collect())
+}

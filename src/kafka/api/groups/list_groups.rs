@@ -1,0 +1,53 @@
+//! ListGroups, v0 to v5. It is refused if any coordinator cannot answer.
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::group::{self, Ask, Reply};
+use crate::kafka::error::Refusal;
+use crate::shard::Task;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let ListGroupsRequest { states_filter, types_filter, .. } =
+        request.decode(&guard::LIST_GROUPS, kafka)?;
+    let list = |route| {
+        Task::Group(route, Box::new(group::Request { group: String::new(), ask: Ask::List }))
+    };
+    context.tasks.extend(context.catalog.coordinators().map(list));
+    let coordinators = context.tasks.len();
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let mut response = ListGroupsResponse::default();
+        for _ in 0..coordinators {
+            let groups = match outcomes.next_reply() {
+                Ok(Reply::Listed(groups)) => groups,
+                Ok(_) => unreachable!("the task was to list"),
+                Err(error) => {
+                    return ListGroupsResponse::default()
+                        .with_error_code(Refusal::from(error).code());
+                }
+            };
+            for (name, summary) in groups {
+                let kind = if summary.is_classic { "classic" } else { "consumer" };
+                if passes(&states_filter, summary.state) && passes(&types_filter, kind) {
+                    let group = ListedGroup::default()
+                        .with_group_id(GroupId(name.into()))
+                        .with_protocol_type(summary.protocol_type.into())
+                        .with_group_state(summary.state.into())
+                        .with_group_type(kind.into());
+                    response.groups.push(group);
+                }
+            }
+        }
+        response
+    }))
+}
+
+fn passes(filter: &[StrBytes], word: &str) -> bool {
+    filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(word))
+}

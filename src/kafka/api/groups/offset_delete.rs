@@ -1,0 +1,46 @@
+//! OffsetDelete, v0. The offsets of a topic that a member reads are not deleted.
+
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, ask, guard, locate};
+use crate::group::{Ask, Reply};
+use crate::kafka::error::Refusal;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let OffsetDeleteRequest { group_id, topics: named, .. } =
+        request.decode(&guard::OFFSET_DELETE, kafka)?;
+    let (mut known, mut topics) = (Vec::new(), Vec::new());
+    for topic in named {
+        let partitions = topic.partitions.iter().map(|it| {
+            let found =
+                locate(context.catalog, &topic.name, it.partition_index).map(|it| known.push(it));
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(Refusal::of(&found).0)
+        });
+        topics.push(
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name),
+        );
+    }
+    let asked = ask(context, &group_id, Ask::DeleteOffsets(known));
+    Ok(Pending::after_tasks(request.version, |outcomes, _| match asked.reply(outcomes) {
+        Ok(Reply::Each(results)) => {
+            let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+            for (partition, result) in partitions.filter(|it| it.error_code == 0).zip(results) {
+                partition.error_code = Refusal::of(&result.map_err(Into::into)).0;
+            }
+            OffsetDeleteResponse::default().with_topics(topics)
+        }
+        Ok(_) => unreachable!("the task was to delete offsets"),
+        Err(refusal) => OffsetDeleteResponse::default().with_error_code(refusal.code()),
+    }))
+}

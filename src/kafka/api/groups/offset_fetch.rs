@@ -1,0 +1,134 @@
+//! OffsetFetch, v1 to v9. A partition without a commit has offset -1. Up to v7 a request is about
+//! one group, and from v8 about several. Null topics are all that have an offset.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
+
+use super::{Asked, Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate};
+use crate::format::group::Committed;
+use crate::group::{Ask, Identity, Reply};
+use crate::kafka::error::Refusal;
+use crate::kafka::pending::Outcomes;
+use crate::meta::Catalog;
+
+const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
+
+/// Each group and partition is answered once, or a small request could ask for a huge reply.
+struct Question {
+    group: GroupId,
+    partitions: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
+    asked: Asked,
+}
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let OffsetFetchRequest { group_id, topics, mut groups, .. } =
+        request.decode(&guard::OFFSET_FETCH, kafka)?;
+    if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
+        let topics =
+            topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
+        let question = Question::new(group_id, Identity::outsider(), topics, context);
+        let has_error_code = request.version >= 2;
+        return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+            as_only_group(question.answer(outcomes, context.catalog), has_error_code)
+        }));
+    }
+    let mut seen = BTreeSet::new();
+    groups.retain(|group| seen.insert(group.group_id.clone()));
+    let questions = groups.into_iter().map(|group| {
+        let who = identity(&group.member_id.unwrap_or_default(), None, group.member_epoch);
+        let topics =
+            group.topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
+        Question::new(group.group_id, who, topics, context)
+    });
+    let questions: Vec<_> = questions.collect();
+    Ok(Pending::after_tasks(request.version, |outcomes, context| {
+        let groups =
+            questions.into_iter().map(|question| question.answer(outcomes, context.catalog));
+        OffsetFetchResponse::default().with_groups(groups.collect())
+    }))
+}
+
+impl Question {
+    fn new(
+        group: GroupId,
+        who: Identity,
+        topics: Option<impl Iterator<Item = (TopicName, Vec<i32>)>>,
+        context: &mut Context,
+    ) -> Self {
+        let (is_all, mut partitions) = (topics.is_none(), BTreeMap::<_, BTreeSet<_>>::new());
+        topics
+            .into_iter()
+            .flatten()
+            .for_each(|(name, it)| partitions.entry(name).or_default().extend(it));
+        let named =
+            partitions.iter().flat_map(|(name, indexes)| indexes.iter().map(move |&it| (name, it)));
+        let known =
+            named.filter_map(|(name, index)| locate(context.catalog, name, index).ok()).collect();
+        let asked = ask(context, &group, Ask::Fetch(who, (!is_all).then_some(known)));
+        Self { group, partitions: (!is_all).then_some(partitions), asked }
+    }
+
+    fn answer(self, outcomes: &mut Outcomes, catalog: &Catalog) -> OffsetFetchResponseGroup {
+        let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (name, indexes) in self.partitions.unwrap_or_default() {
+            topics.insert(name, indexes.into_iter().map(|index| (index, None)).collect());
+        }
+        let reply = self.asked.reply(outcomes);
+        let error_code = Refusal::of(&reply).0;
+        if let Ok(Reply::Offsets(offsets)) = reply {
+            for (partition, committed) in offsets {
+                let Some(topic) = catalog.with_id(partition.topic) else { continue };
+                let name = TopicName(topic.stored.name.clone().into());
+                topics.entry(name).or_default().insert(partition.index, Some(committed));
+            }
+        }
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            let partitions = partitions.into_iter().map(|(index, it)| {
+                describe(it).with_partition_index(index).with_error_code(error_code)
+            });
+            OffsetFetchResponseTopics::default()
+                .with_name(name)
+                .with_partitions(partitions.collect())
+        });
+        OffsetFetchResponseGroup::default()
+            .with_group_id(self.group)
+            .with_error_code(error_code)
+            .with_topics(topics.collect())
+    }
+}
+
+fn describe(committed: Option<Committed>) -> OffsetFetchResponsePartitions {
+    let none = OffsetFetchResponsePartitions::default().with_committed_offset(-1);
+    let Some(Committed { offset, leader_epoch, metadata, .. }) = committed else { return none };
+    none.with_committed_offset(offset)
+        .with_committed_leader_epoch(leader_epoch)
+        .with_metadata(Some(metadata.into()))
+}
+
+fn as_only_group(group: OffsetFetchResponseGroup, has_error_code: bool) -> OffsetFetchResponse {
+    if has_error_code && group.error_code != 0 {
+        return OffsetFetchResponse::default().with_error_code(group.error_code);
+    }
+    let partition = |it: OffsetFetchResponsePartitions| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(it.partition_index)
+            .with_committed_offset(it.committed_offset)
+            .with_committed_leader_epoch(it.committed_leader_epoch)
+            .with_metadata(it.metadata)
+            .with_error_code(it.error_code)
+    };
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(partition).collect();
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    });
+    OffsetFetchResponse::default().with_topics(topics.collect())
+}

@@ -1,0 +1,54 @@
+//! OffsetForLeaderEpoch, v2 to v4. There is only one epoch, and it ends where the partition does.
+
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+
+use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::format::segment::LEADER_EPOCH;
+use crate::kafka::targets::{find_partition, find_topic};
+use crate::kafka::wire::TopicRef;
+use crate::log::{self, Answer, Question, Seek};
+use crate::shard::Task;
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let OffsetForLeaderEpochRequest { topics, .. } =
+        request.decode(&guard::OFFSET_FOR_LEADER_EPOCH, kafka)?;
+    let mut asked = Vec::new();
+    for named in &topics {
+        let topic = find_topic(context.catalog, TopicRef::Name(&named.topic));
+        for it in &named.partitions {
+            let route = find_partition(&topic, it.partition, it.current_leader_epoch);
+            asked.push(route.map(|route| {
+                context
+                    .tasks
+                    .push(Task::Log(route, log::Request::Query(Question::Seek(Seek::Latest))))
+            }));
+        }
+    }
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let mut answers =
+            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let topics = topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers).map(|(it, answer)| {
+                let unknown = EpochEndOffset::default().with_partition(it.partition);
+                match answer {
+                    Ok(Answer::Found(Some((end, _)))) if it.leader_epoch == LEADER_EPOCH => {
+                        unknown.with_leader_epoch(LEADER_EPOCH).with_end_offset(end.0)
+                    }
+                    Ok(_) => unknown,
+                    Err(refusal) => unknown.with_error_code(refusal.code()),
+                }
+            });
+            OffsetForLeaderTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_topic(topic.topic)
+        });
+        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+    }))
+}

@@ -1,0 +1,283 @@
+//! Fetch sessions (KIP-227), which make a fetch cost only as much as its partitions that have news.
+//!
+//! A partition of a session is *busy* or *resting*. A fetch probes the busy ones alone. One that has
+//! nothing new goes to rest under a standing watch, and is busy again when that fires or the client
+//! names it. A session lives on the shard of its connection, in a budget; without room there is none.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use uuid::Uuid;
+
+use super::ELEMENT_BYTES;
+use super::wire::{Topic, TopicRef, fetch};
+use crate::base::time::Moment;
+use crate::log::{Backlog, Request};
+use crate::meta::Route;
+use crate::shard::{CallKey, Context, Standing, Task};
+
+/// A session that has been unused this long gives way to a new one. No fetch waits longer.
+const IDLE: Duration = Duration::from_secs(150);
+/// A session itself counts as this many partitions.
+const SESSION_WEIGHT: usize = 4;
+const MAX_NAME_BYTES: usize = 249;
+
+/// A session as one request has found it. It goes stale if another request overtakes that one.
+#[derive(Clone, Copy)]
+pub struct Lease {
+    pub id: i32,
+    epoch: i32,
+    pub is_incremental: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Name {
+    Text(Arc<str>),
+    Id(Uuid),
+}
+
+impl From<TopicRef<'_>> for Name {
+    fn from(topic: TopicRef) -> Self {
+        match topic {
+            TopicRef::Name(name) => Self::Text(name.into()),
+            TopicRef::Id(id) => Self::Id(id),
+        }
+    }
+}
+
+struct Part {
+    topic: Name,
+    asked: fetch::Partition,
+    /// The start and the end that the client was last told.
+    told: Option<(i64, i64)>,
+    /// The session's epoch when it last gave records. Those that have waited longest go first.
+    served: i32,
+    is_busy: bool,
+    watched: Option<Route>,
+}
+
+#[derive(Default)]
+pub struct Session {
+    id: i32,
+    epoch: i32,
+    used: Moment,
+    uses_ids: bool,
+    parts: Slab<Part>,
+    /// The client chooses these keys, so they get the default hasher.
+    slots: HashMap<(Name, i32), usize>,
+    /// It may also have slots that have gone to rest or been emptied, and some twice.
+    busy: Vec<usize>,
+    /// A partition has woken since the busy ones were last listed.
+    pub has_news: bool,
+    pub waiter: Option<CallKey>,
+}
+
+impl Session {
+    /// The partitions to probe, each with its slot.
+    pub fn busy(&mut self) -> impl Iterator<Item = (usize, TopicRef<'_>, fetch::Partition)> {
+        self.has_news = false;
+        self.busy.retain(|&slot| self.parts.get(slot).is_some_and(|part| part.is_busy));
+        self.busy.sort_unstable_by_key(|&slot| (self.parts[slot].served, slot));
+        self.busy.dedup();
+        self.busy.iter().map(|&slot| match &self.parts[slot] {
+            Part { topic: Name::Text(name), asked, .. } => (slot, TopicRef::Name(name), *asked),
+            Part { topic: Name::Id(id), asked, .. } => (slot, TopicRef::Id(*id), *asked),
+        })
+    }
+
+    /// Sends a partition to rest if the client knows all there is, and returns whether it did.
+    pub fn rest(
+        &mut self,
+        slot: usize,
+        route: Route,
+        backlog: Backlog,
+        context: &mut Context,
+    ) -> bool {
+        let standing = Standing { owner: self.id as u32, part: slot as u32 };
+        let part = &mut self.parts[slot];
+        let rests = backlog.bytes == 0 && part.told == Some((backlog.start.0, backlog.end.0));
+        if rests {
+            (part.is_busy, part.watched) = (false, Some(route));
+            context.standing.push((standing, Task::Log(route, Request::Watch(backlog.end))));
+        }
+        rests
+    }
+
+    /// Notes what a reply says of a partition. With an error it has no span.
+    pub fn tell(&mut self, slot: usize, span: Option<(i64, i64)>, has_records: bool) {
+        let part = &mut self.parts[slot];
+        part.told = span;
+        if has_records {
+            part.served = self.epoch;
+        }
+    }
+
+    fn update(&mut self, fetch: &fetch::Request, context: &mut Context) {
+        for named in fetch.topics.clone() {
+            let topic = Name::from(named.topic);
+            for asked in named.partitions {
+                let slot = *self.slots.entry((topic.clone(), asked.index)).or_insert_with(|| {
+                    let topic = topic.clone();
+                    self.parts.insert(Part {
+                        topic,
+                        asked,
+                        told: None,
+                        served: 0,
+                        is_busy: false,
+                        watched: None,
+                    })
+                });
+                self.parts[slot].asked = asked;
+                self.wake(slot);
+            }
+        }
+        for named in fetch.forgotten.clone().into_iter().flatten() {
+            let topic = Name::from(named.topic);
+            for index in named.partitions {
+                let slot = self.slots.remove(&(topic.clone(), index));
+                slot.into_iter().for_each(|slot| self.forget(slot, context));
+            }
+        }
+    }
+
+    fn wake(&mut self, slot: usize) {
+        if self.parts.get_mut(slot).is_some_and(|part| !std::mem::replace(&mut part.is_busy, true))
+        {
+            self.busy.push(slot);
+            self.has_news = true;
+        }
+    }
+
+    fn forget(&mut self, slot: usize, context: &mut Context) {
+        let standing = Standing { owner: self.id as u32, part: slot as u32 };
+        let watched = self.parts.remove(slot).watched;
+        context
+            .standing
+            .extend(watched.map(|route| (standing, Task::Log(route, Request::Unwatch))));
+    }
+
+    /// Its lists do not shrink.
+    fn weight(&self) -> usize {
+        SESSION_WEIGHT + self.parts.capacity()
+    }
+}
+
+pub struct Sessions {
+    by_id: FxHashMap<i32, Session>,
+    last_id: i32,
+    weight: usize,
+    max_weight: usize,
+    sweep_at: Moment,
+}
+
+impl Sessions {
+    /// `seed` keeps its ids apart from those of other shards and of earlier starts.
+    pub fn new(max_partitions: usize, seed: u32) -> Self {
+        let last_id = (seed.wrapping_mul(0x9e37_79b9) >> 1) as i32;
+        Self {
+            by_id: FxHashMap::default(),
+            last_id,
+            weight: 0,
+            max_weight: max_partitions,
+            sweep_at: Moment::default(),
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.weight * ELEMENT_BYTES
+    }
+
+    /// Opens, continues or closes the session that a request names.
+    pub fn admit(
+        &mut self,
+        fetch: &fetch::Request,
+        context: &mut Context,
+    ) -> Result<Option<Lease>, Code> {
+        let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
+        let uses_ids = fetch.topics.clone().next().map(|it| matches!(it.topic, TopicRef::Id(_)));
+        let mut session = if is_incremental {
+            let session = self.by_id.get(&fetch.session_id).ok_or(Code::FetchSessionIdNotFound)?;
+            if session.epoch % i32::MAX + 1 != fetch.session_epoch {
+                return Err(Code::InvalidFetchSessionEpoch);
+            } else if uses_ids.is_some_and(|it| it != session.uses_ids) {
+                return Err(Code::FetchSessionTopicIdError);
+            }
+            self.take(fetch.session_id).expect("it has been found")
+        } else {
+            self.take(fetch.session_id).into_iter().for_each(|session| close(session, context));
+            let Some(uses_ids) = uses_ids.filter(|_| fetch.session_epoch == 0) else {
+                return Ok(None);
+            };
+            Session { id: self.new_id(), uses_ids, ..Session::default() }
+        };
+        let is_plain =
+            |it: Topic<_>| !matches!(it.topic, TopicRef::Name(name) if name.len() > MAX_NAME_BYTES);
+        let may_fit =
+            is_incremental || self.make_room(SESSION_WEIGHT + fetch.partition_count, context);
+        if may_fit && fetch.topics.clone().all(is_plain) {
+            if !is_incremental {
+                session.parts.reserve_exact(fetch.partition_count);
+            }
+            session.update(fetch, context);
+            if self.make_room(session.weight(), context) {
+                (session.epoch, session.used, session.waiter) =
+                    (fetch.session_epoch, context.now.moment, None);
+                let lease = Lease { id: session.id, epoch: session.epoch, is_incremental };
+                self.weight += session.weight();
+                self.by_id.insert(session.id, session);
+                return Ok(Some(lease));
+            }
+        }
+        close(session, context);
+        if is_incremental { Err(Code::FetchSessionIdNotFound) } else { Ok(None) }
+    }
+
+    pub fn get(&mut self, lease: Option<Lease>) -> Option<&mut Session> {
+        self.by_id
+            .get_mut(&lease?.id)
+            .filter(|session| Some(session.epoch) == lease.map(|it| it.epoch))
+    }
+
+    /// Takes the news of a standing watch, and returns the call that waits for it.
+    pub fn on_news(&mut self, Standing { owner, part }: Standing) -> Option<CallKey> {
+        let session = self.by_id.get_mut(&(owner as i32))?;
+        session.wake(part as usize);
+        session.waiter.take()
+    }
+
+    fn take(&mut self, id: i32) -> Option<Session> {
+        self.by_id.remove(&id).inspect(|session| self.weight -= session.weight())
+    }
+
+    fn new_id(&mut self) -> i32 {
+        loop {
+            self.last_id = self.last_id % i32::MAX + 1;
+            if !self.by_id.contains_key(&self.last_id) {
+                return self.last_id;
+            }
+        }
+    }
+
+    /// Closes the idle sessions now and then, and returns whether `weight` more fits.
+    fn make_room(&mut self, weight: usize, context: &mut Context) -> bool {
+        let now = context.now.moment;
+        if self.sweep_at <= now {
+            self.sweep_at = now + IDLE / 16;
+            for (_, session) in self.by_id.extract_if(|_, session| now - session.used >= IDLE) {
+                self.weight -= session.weight();
+                close(session, context);
+            }
+        }
+        self.weight + weight <= self.max_weight
+    }
+}
+
+fn close(mut session: Session, context: &mut Context) {
+    for slot in session.parts.iter().map(|(slot, _)| slot).collect::<Vec<_>>() {
+        session.forget(slot, context);
+    }
+}

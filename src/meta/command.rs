@@ -1,0 +1,94 @@
+//! What can be asked of the metadata's writer, and what it answers.
+
+use std::collections::BTreeMap;
+
+use super::Topic;
+use crate::base::ids::TopicId;
+use crate::format::metadata;
+
+const MAX_NAME_BYTES: usize = 249;
+
+#[derive(Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: i32,
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    Create(NewTopic),
+    /// Says what `Create` would, and changes nothing.
+    Validate(NewTopic),
+    Alter {
+        topic: TopicId,
+        alteration: Alteration,
+        only_validates: bool,
+    },
+    Delete(TopicId),
+    /// Creates the topic in which groups are stored.
+    CreateGroups,
+}
+
+#[derive(Debug)]
+pub enum Alteration {
+    /// Replaces all that were given.
+    Settings(BTreeMap<String, String>),
+    Edits(Vec<(String, Edit)>),
+    Partitions(i32),
+}
+
+#[derive(Debug)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// To and from a list with commas.
+    Append(String),
+    Subtract(String),
+}
+
+/// The topic that a command was about. Its size does not depend on the number of partitions.
+#[derive(Debug)]
+pub struct Summary {
+    /// Nil for a topic that is only validated.
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: usize,
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Summary {
+    pub(super) fn of(topic: &Topic) -> Self {
+        let metadata::Topic { id, name, settings, .. } = &topic.stored;
+        let partitions = topic.partition_count();
+        Self { id: *id, name: name.clone(), partitions, settings: settings.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MetaError {
+    #[error(
+        "a topic's name is 1 to {MAX_NAME_BYTES} letters, digits, '.', '_' or '-', and not '.' or '..'"
+    )]
+    InvalidName,
+    #[error("the topic already exists")]
+    Exists,
+    #[error("the topic does not exist")]
+    Unknown,
+    #[error("a topic needs at least one partition")]
+    NoPartitions,
+    #[error("the topic has {0} partition(s), and can only get more")]
+    NotMorePartitions(usize),
+    #[error("the broker has room for {0} more partitions; raise its --memory")]
+    TooManyPartitions(usize),
+    #[error("{0}")]
+    InvalidSetting(String),
+    #[error("the broker cannot store the change; its log says why")]
+    Storage,
+}
+
+pub fn check_name(name: &str) -> Result<(), MetaError> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal);
+    if is_valid && name != "." && name != ".." { Ok(()) } else { Err(MetaError::InvalidName) }
+}
