@@ -4,9 +4,12 @@ mod bench;
 mod broker;
 mod capacity;
 mod consume;
+mod group;
 mod json;
 mod produce;
 mod serve;
+mod start;
+mod table;
 mod text;
 mod time;
 mod topic;
@@ -29,12 +32,14 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
-    /// Create, list, describe and delete topics
+    /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
     /// Send each line of a file or of standard input as a message
     Produce(produce::Args),
     /// Print a topic's messages
     Consume(consume::Args),
+    /// List, describe, reset and delete consumer groups
+    Group(group::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
     /// Qualify a server: measure its disk, and the highest message rate within a latency target
@@ -48,6 +53,7 @@ impl Command {
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
+            Self::Group(args) => group::run(args),
             Self::Bench(args) => bench::run(*args),
             Self::Capacity(args) => capacity::run(args),
         }
@@ -59,7 +65,7 @@ pub fn main() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("keelmq: {}", text::printable(error.to_string().as_bytes()));
+            text::warn(&error.to_string());
             ExitCode::FAILURE
         }
     }

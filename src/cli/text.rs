@@ -3,7 +3,9 @@
 use std::fmt::Write as _;
 use std::io::{self, ErrorKind, Write};
 
-use super::Outcome;
+use serde::Serialize;
+
+use super::{Outcome, json};
 
 /// `bytes` in a form that cannot steer a terminal: control characters other than tab, marks that
 /// reverse the direction of text, and bytes that are not UTF-8 become escapes.
@@ -34,6 +36,19 @@ pub fn report(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
     written(write(&mut out).and_then(|()| out.flush()))
 }
 
+/// Reports something done, as an object or as a sentence.
+pub fn announce(as_json: bool, object: &impl Serialize, sentence: &str) -> Outcome {
+    report(|out| match as_json {
+        true => json::write_line(out, object),
+        false => writeln!(out, "{}", printable(sentence.as_bytes())),
+    })
+}
+
+/// Writes one line to standard error.
+pub fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "keelmq: {}", printable(message.as_bytes()));
+}
+
 /// Judges a write to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn written(result: io::Result<()>) -> Outcome {
     match result {
@@ -54,6 +69,11 @@ pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
         Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
         _ => Err("expected NAME=VALUE"),
     }
+}
+
+pub fn parse_group(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=i16::MAX as usize).contains(&text.len());
+    fits.then(|| text.to_owned()).ok_or("a group's name has 1 to 32767 bytes")
 }
 
 /// A tab is hard to type in a shell, so `\t` stands for one.

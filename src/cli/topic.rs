@@ -1,13 +1,15 @@
-//! `keelmq topic`: create, list, describe and delete.
+//! `keelmq topic`: create, list, describe, alter and delete.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use kafka_protocol::ResponseError;
 use serde::Serialize;
 
 use super::broker::BrokerArgs;
-use super::text::{counted, parse_pair, printable, report};
+use super::table::Table;
+use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
-use crate::client::{Cluster, Position, Topic};
+use crate::client::{Cluster, Position, Setting, Source, Topic};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,16 +43,40 @@ enum Action {
         #[arg(long)]
         all: bool,
     },
-    /// Show a topic's id and each partition's offsets
+    /// Show a topic's id, its settings and each partition's offsets
     Describe {
         /// The topic's name
         topic: String,
+        /// Include the settings that the topic leaves to the broker
+        #[arg(long)]
+        all: bool,
+    },
+    /// Change a topic's settings, or add partitions
+    Alter {
+        /// The topic's name
+        topic: String,
+        #[command(flatten)]
+        changes: Changes,
     },
     /// Delete a topic and all its messages
     Delete {
         /// The topic's name
         topic: String,
     },
+}
+
+#[derive(clap::Args)]
+#[group(required = true)]
+struct Changes {
+    /// Grow to this many partitions in all. Keys then map to other partitions than before
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// A setting to change, such as retention.ms=3600000; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    config: Vec<(String, String)>,
+    /// A setting to return to its default; may be repeated
+    #[arg(short, long, value_name = "NAME")]
+    delete_config: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +87,8 @@ struct Summary<'a> {
     partition_count: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     partitions: Vec<Partition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settings: Option<Vec<Setting>>,
 }
 
 #[derive(Serialize)]
@@ -78,6 +106,7 @@ impl<'a> Summary<'a> {
             id: (!topic.id.is_nil()).then(|| URL_SAFE_NO_PAD.encode(topic.id)),
             partition_count: topic.leaders.len(),
             partitions: Vec::new(),
+            settings: None,
         }
     }
 }
@@ -92,20 +121,14 @@ pub fn run(args: Args) -> Outcome {
             announce(args.json, &Summary::new(&created), &sentence)
         }
         Action::List { all } => list(&mut cluster, all, args.json),
-        Action::Describe { topic } => describe(&mut cluster, &topic, args.json),
+        Action::Describe { topic, all } => describe(&mut cluster, &topic, all, args.json),
+        Action::Alter { topic, changes } => alter(&mut cluster, &topic, &changes, args.json),
         Action::Delete { topic } => {
             cluster.delete_topic(&topic)?;
             let sentence = format!("Deleted topic {topic}.");
             announce(args.json, &serde_json::json!({ "topic": topic, "deleted": true }), &sentence)
         }
     }
-}
-
-fn announce(as_json: bool, object: &impl Serialize, sentence: &str) -> Outcome {
-    report(|out| match as_json {
-        true => json::write_line(out, object),
-        false => writeln!(out, "{}", printable(sentence.as_bytes())),
-    })
 }
 
 fn list(cluster: &mut Cluster, all: bool, as_json: bool) -> Outcome {
@@ -119,7 +142,38 @@ fn list(cluster: &mut Cluster, all: bool, as_json: bool) -> Outcome {
     })
 }
 
-fn describe(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
+fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) -> Outcome {
+    let Changes { partitions, config: set, delete_config: deleted } = changes;
+    let before = cluster.topic(name)?.partitions().end;
+    let after = partitions.unwrap_or(before);
+    if after < before {
+        return Err(format!("topic {name} has {before} partitions, and cannot lose any").into());
+    }
+    if !set.is_empty() || !deleted.is_empty() {
+        // Growth is checked first and done last, so that a refusal of either changes nothing.
+        if after > before {
+            cluster.grow_topic(name, after, true)?;
+        }
+        cluster.alter_settings(name, set, deleted)?;
+    }
+    if after > before {
+        cluster.grow_topic(name, after, false)?;
+    }
+
+    let mut done: Vec<_> = set.iter().map(|(name, value)| format!("set {name}={value}")).collect();
+    done.extend(deleted.iter().map(|name| format!("returned {name} to its default")));
+    done.extend((after > before).then(|| format!("grew from {before} to {after} partitions")));
+    let sentence = match done.is_empty() {
+        true => format!("Topic {name} already has {}.", counted(after as u64, "partition")),
+        false => format!("Altered topic {name}: {}.", done.join("; ")),
+    };
+    let set: serde_json::Map<_, _> =
+        set.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+    let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "deleted": deleted });
+    announce(as_json, &object, &sentence)
+}
+
+fn describe(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outcome {
     let mut topic = cluster.topic(name)?;
     let numbers: Vec<_> = topic.partitions().collect();
     let earliest = cluster.list_offsets(&mut topic, &numbers, Position::Earliest)?;
@@ -131,7 +185,20 @@ fn describe(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
         earliest,
         latest,
     });
-    let summary = Summary { partitions: partitions.collect(), ..Summary::new(&topic) };
+    let settings = match cluster.settings(name) {
+        // Kafka grants the right to see settings apart from the right to see the rest.
+        Err(error) if error.refusal() == Some(ResponseError::TopicAuthorizationFailed) => None,
+        settings => Some(settings?),
+    };
+    let mut table = Table::new(["SETTING", "VALUE", "SOURCE"]);
+    for setting in settings.iter().flatten().filter(|it| all || it.source == Source::Topic) {
+        table.push([
+            (&setting.name).into(),
+            setting.value.as_ref().into(),
+            setting.source.name().into(),
+        ]);
+    }
+    let summary = Summary { partitions: partitions.collect(), settings, ..Summary::new(&topic) };
     report(|out| {
         if as_json {
             return json::write_line(out, &summary);
@@ -143,6 +210,6 @@ fn describe(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
         for Partition { partition, leader, earliest, latest } in &summary.partitions {
             writeln!(out, "{partition:>9}  {leader:>6}  {earliest:>14}  {latest:>14}")?;
         }
-        Ok(())
+        table.write_below(out)
     })
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, ListOffsetsRequest,
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
+    InitProducerIdRequest, ListOffsetsRequest,
 };
 
-use super::cluster::{BOOTSTRAP, Patience, topic_name};
+use super::cluster::{BOOTSTRAP, topic_name};
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
 
@@ -18,6 +20,8 @@ pub enum Position {
     Earliest,
     /// After the last record that a consumer can see. An open transaction holds it back.
     Latest,
+    /// After the last record, even one of an open transaction.
+    End,
     /// The first record at or after this time, in milliseconds since 1970.
     Time(i64),
 }
@@ -65,6 +69,25 @@ impl Cluster {
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)
     }
 
+    /// Grows a topic to `count` partitions, or with `check_only` asks whether it could.
+    pub fn grow_topic(
+        &mut self,
+        name: &str,
+        count: i32,
+        check_only: bool,
+    ) -> Result<(), ClientError> {
+        let controller = self.controller()?;
+        let topic = CreatePartitionsTopic::default().with_name(topic_name(name));
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic.with_count(count).with_assignments(None)])
+            .with_validate_only(check_only)
+            .with_timeout_ms(self.broker_timeout_ms());
+        let subject = || format!("topic {name}");
+        let result = self.call(controller, &request)?.results.pop();
+        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+    }
+
     /// The offset of `position` in each of `partitions`, in their order. It is -1 where no record
     /// is as late as a [`Position::Time`].
     pub fn list_offsets(
@@ -73,12 +96,7 @@ impl Cluster {
         partitions: &[i32],
         position: Position,
     ) -> Result<Vec<i64>, ClientError> {
-        let timestamp = match position {
-            Position::Earliest => -2,
-            Position::Latest => -1,
-            Position::Time(time_ms) => time_ms.max(0),
-        };
-        self.retry(topic, |cluster, topic| cluster.ask_offsets(topic, partitions, timestamp))
+        self.retry(topic, |cluster, topic| cluster.ask_offsets(topic, partitions, position))
     }
 
     /// A new idempotent producer's identity, at sequence 0.
@@ -94,25 +112,18 @@ impl Cluster {
         })
     }
 
-    fn persist<T>(
-        &mut self,
-        mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
-    ) -> Result<T, ClientError> {
-        let mut patience = Patience::new(self.timeout());
-        loop {
-            match attempt(self) {
-                Err(error) => patience.wait_out(error)?,
-                done => return done,
-            }
-        }
-    }
-
     fn ask_offsets(
         &mut self,
         topic: &Topic,
         partitions: &[i32],
-        timestamp: i64,
+        position: Position,
     ) -> Result<Vec<i64>, ClientError> {
+        let (timestamp, isolation) = match position {
+            Position::Earliest => (-2, READ_COMMITTED),
+            Position::Latest => (-1, READ_COMMITTED),
+            Position::End => (-1, READ_UNCOMMITTED),
+            Position::Time(time_ms) => (time_ms.max(0), READ_COMMITTED),
+        };
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for &partition in partitions {
             let wanted = ListOffsetsPartition::default().with_partition_index(partition);
@@ -125,7 +136,7 @@ impl Cluster {
                 ListOffsetsTopic::default().with_name(topic.name.clone()).with_partitions(wanted);
             let request = ListOffsetsRequest::default()
                 .with_replica_id(BrokerId(-1))
-                .with_isolation_level(READ_COMMITTED)
+                .with_isolation_level(isolation)
                 .with_timeout_ms(self.broker_timeout_ms())
                 .with_topics(vec![wanted]);
             for found in self.call(leader, &request)?.topics.iter().flat_map(|t| &t.partitions) {
@@ -142,5 +153,6 @@ impl Cluster {
     }
 }
 
+const READ_UNCOMMITTED: i8 = 0;
 /// The isolation level that hides open and aborted transactions.
 pub(super) const READ_COMMITTED: i8 = 1;

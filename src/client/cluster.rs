@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 use uuid::Uuid;
 
@@ -18,6 +20,9 @@ pub type NodeId = i32;
 
 /// Stands for the broker at the address that the user gave, whose number is not known.
 pub(super) const BOOTSTRAP: NodeId = NodeId::MIN;
+
+/// How long retries go on once the user has asked to stop.
+const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What the cluster last said about a topic.
 #[derive(Clone, Debug)]
@@ -74,6 +79,9 @@ pub struct Cluster {
     addresses: BTreeMap<NodeId, String>,
     connections: BTreeMap<NodeId, Connection>,
     controller: NodeId,
+    /// By group.
+    coordinators: BTreeMap<String, NodeId>,
+    interrupt: Option<Arc<AtomicBool>>,
 }
 
 impl Cluster {
@@ -84,7 +92,18 @@ impl Cluster {
             connections: BTreeMap::from([(BOOTSTRAP, Connection::connect(address, timeout)?)]),
             addresses: BTreeMap::from([(BOOTSTRAP, address.to_owned())]),
             controller: BOOTSTRAP,
+            coordinators: BTreeMap::new(),
+            interrupt: None,
         })
+    }
+
+    /// Cuts retries and waits for a group short once `interrupt` is set.
+    pub fn heed(&mut self, interrupt: Arc<AtomicBool>) {
+        self.interrupt = Some(interrupt);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
     /// Every topic, in order of name.
@@ -123,7 +142,7 @@ impl Cluster {
         topic: &mut Topic,
         mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut patience = Patience::new(self.timeout);
+        let mut patience = self.patience();
         loop {
             match attempt(self, topic) {
                 Err(error) => patience.wait_out(error)?,
@@ -133,13 +152,45 @@ impl Cluster {
         }
     }
 
+    /// Runs `attempt` until it succeeds, fails for good or runs out of time.
+    pub(super) fn persist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut patience = self.patience();
+        loop {
+            match attempt(self) {
+                Err(error) => patience.wait_out(error)?,
+                done => return done,
+            }
+        }
+    }
+
+    /// Like [`Self::persist`], with the group's coordinator, which is sought anew after a failure.
+    pub(super) fn coordinated<T>(
+        &mut self,
+        group: &str,
+        mut attempt: impl FnMut(&mut Self, NodeId) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        self.persist(|cluster| {
+            let node = cluster.coordinator(group)?;
+            match attempt(cluster, node) {
+                // A deleted topic does not come back, though its code counts as passing.
+                Err(error) if error.is_transient() && !error.is_unknown_topic() => {
+                    cluster.coordinators.remove(group);
+                    Err(error)
+                }
+                outcome => Ok(outcome),
+            }
+        })?
+    }
+
     /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone.
-    pub(super) fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
-        let gone = ResponseError::UnknownTopicOrPartition;
+    pub fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
         match self.look_up(&topic.name, false) {
             Ok(fresh) if fresh.id == topic.id => *topic = fresh,
             Ok(_) => return Err(ClientError::Replaced { topic: topic.name.to_string() }),
-            Err(error) if error.refusal() == Some(gone) => return Err(error),
+            Err(error) if error.is_unknown_topic() => return Err(error),
             Err(_) => {}
         }
         Ok(())
@@ -175,7 +226,19 @@ impl Cluster {
         action(connection).inspect_err(|_| drop(self.connections.remove(&node)))
     }
 
-    /// The broker that takes requests to create and delete topics.
+    /// Closes the connection to `node`, for the sake of a reply that will not be read.
+    pub(super) fn hang_up(&mut self, node: NodeId) {
+        self.connections.remove(&node);
+    }
+
+    /// Every broker that the cluster has named.
+    pub(super) fn brokers(&mut self) -> Result<Vec<NodeId>, ClientError> {
+        self.metadata(Some(Vec::new()), false)?;
+        let named: Vec<_> = self.addresses.keys().copied().skip(1).collect();
+        Ok(if named.len() > 1 { named } else { vec![BOOTSTRAP] })
+    }
+
+    /// The broker that takes requests to create, alter and delete topics.
     pub(super) fn controller(&mut self) -> Result<NodeId, ClientError> {
         self.metadata(Some(Vec::new()), false)?;
         // A lone broker is the one that already answers, whatever address it advertises.
@@ -192,13 +255,29 @@ impl Cluster {
         (self.timeout.as_millis() * 3 / 4).try_into().unwrap_or(i32::MAX)
     }
 
+    fn patience(&self) -> Patience {
+        Patience { interrupt: self.interrupt.clone(), ..Patience::new(self.timeout) }
+    }
+
+    pub(super) fn coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {
+        if let Some(&node) = self.coordinators.get(group) {
+            return Ok(node);
+        }
+        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
+        let found = self.ask_any(&request)?;
+        let subject = || format!("group {group}");
+        ClientError::check(found.error_code, found.error_message.as_ref(), subject)?;
+        self.learn_address(found.node_id.0, &found.host, found.port);
+        self.coordinators.insert(group.to_owned(), found.node_id.0);
+        Ok(found.node_id.0)
+    }
+
     fn look_up(&mut self, name: &str, create: bool) -> Result<Topic, ClientError> {
         let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let found = self.metadata(Some(vec![wanted]), create)?.pop();
         Topic::new(found.ok_or(ClientError::Incomplete { subject: format!("topic {name}") })?)
     }
 
-    /// Asks the first broker that answers, starting with the one that the user named.
     fn metadata(
         &mut self,
         topics: Option<Vec<MetadataRequestTopic>>,
@@ -206,19 +285,27 @@ impl Cluster {
     ) -> Result<Vec<MetadataResponseTopic>, ClientError> {
         let request =
             MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(create);
-        let others: Vec<_> = self.addresses.keys().copied().skip(1).collect();
-        let reply = self.call(BOOTSTRAP, &request).or_else(|error| {
-            others.into_iter().find_map(|node| self.call(node, &request).ok()).ok_or(error)
-        })?;
+        let reply = self.ask_any(&request)?;
         self.controller = reply.controller_id.0;
         for broker in reply.brokers {
-            let (host, port) = (broker.host, broker.port);
-            let is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
-            let address =
-                if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-            self.addresses.insert(broker.node_id.0, address);
+            self.learn_address(broker.node_id.0, &broker.host, broker.port);
         }
         Ok(reply.topics)
+    }
+
+    /// Asks the first broker that answers, starting with the one that the user named.
+    fn ask_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        let others: Vec<_> = self.addresses.keys().copied().skip(1).collect();
+        self.call(BOOTSTRAP, request).or_else(|error| {
+            others.into_iter().find_map(|node| self.call(node, request).ok()).ok_or(error)
+        })
+    }
+
+    fn learn_address(&mut self, node: NodeId, host: &str, port: i32) {
+        let is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
+        let address =
+            if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        self.addresses.insert(node, address);
     }
 }
 
@@ -230,15 +317,23 @@ pub(super) fn topic_name(name: &str) -> TopicName {
 pub(super) struct Patience {
     deadline: Instant,
     pause: Duration,
+    interrupt: Option<Arc<AtomicBool>>,
 }
 
 impl Patience {
     pub fn new(timeout: Duration) -> Self {
-        Self { deadline: Instant::now() + timeout, pause: Duration::from_millis(10) }
+        Self {
+            deadline: Instant::now() + timeout,
+            pause: Duration::from_millis(10),
+            interrupt: None,
+        }
     }
 
     /// Pauses if `error` may pass and there is time to try again; otherwise returns it.
     pub fn wait_out(&mut self, error: ClientError) -> Result<(), ClientError> {
+        if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            self.deadline = self.deadline.min(Instant::now() + LAST_PATIENCE);
+        }
         if !error.is_transient() || Instant::now() + self.pause >= self.deadline {
             return Err(error);
         }

@@ -6,6 +6,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -13,6 +14,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
 };
+use nix::poll::{PollFd, PollFlags, poll};
 
 use super::ClientError;
 use crate::base::stages::Stages;
@@ -80,6 +82,11 @@ impl Connection {
         let mut frame =
             self.read_frame(ticket.correlation_id, R::Response::header_version(ticket.version))?;
         R::Response::decode(&mut frame, ticket.version).map_err(|error| self.garbled(error))
+    }
+
+    /// Waits up to `wait_ms` for a reply to begin, or for the connection to end.
+    pub(super) fn has_news(&self, wait_ms: u16) -> bool {
+        poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)], wait_ms) == Ok(1)
     }
 
     /// Where produces have spent their time since the broker started, if it is a keelmq.
@@ -220,12 +227,17 @@ fn parse_versions(mut reply: &[u8], correlation_id: i32) -> Option<Vec<(i16, Ver
         .then(|| reply.chunks_exact(6).map(entry).collect())
 }
 
-/// The versions in which requests name topics by name, and Metadata can decline to create one.
+/// The versions in which requests name topics by name and one group or member, Metadata can decline
+/// to create a topic, and OffsetFetch can ask for every topic.
 fn usable_versions(key: i16) -> VersionRange {
     let (min, max) = match ApiKey::try_from(key) {
         Ok(ApiKey::Produce | ApiKey::Fetch) => (0, 12),
         Ok(ApiKey::DeleteTopics) => (0, 5),
         Ok(ApiKey::Metadata) => (4, 12),
+        Ok(ApiKey::FindCoordinator) => (0, 3),
+        Ok(ApiKey::LeaveGroup) => (0, 2),
+        Ok(ApiKey::OffsetCommit) => (2, 9),
+        Ok(ApiKey::OffsetFetch) => (2, 7),
         _ => (0, i16::MAX),
     };
     VersionRange { min, max }

@@ -1,4 +1,4 @@
-//! Reads partitions of one topic, without a consumer group.
+//! Reads the partitions of one topic that it is told to.
 //!
 //! Each partition's records come once and in order, across lost connections and changes of leader.
 //! Only committed messages come: never a transaction's markers, nor what it aborted.
@@ -28,7 +28,6 @@ pub struct Cursor {
 }
 
 pub struct Consumer {
-    cluster: Cluster,
     topic: Topic,
     cursors: Vec<Cursor>,
     reader: RecordReader,
@@ -38,14 +37,20 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(cluster: Cluster, topic: Topic, cursors: Vec<Cursor>) -> Self {
-        Self { cluster, topic, cursors, reader: RecordReader::new(), is_idle: false }
+    pub fn new(topic: Topic, cursors: Vec<Cursor>) -> Self {
+        Self { topic, cursors, reader: RecordReader::new(), is_idle: false }
+    }
+
+    /// Where the last poll left the partitions that it read.
+    pub fn cursors(&self) -> &[Cursor] {
+        &self.cursors
     }
 
     /// Fetches once, and shows `visit` each record with its partition. Breaks when `visit` does,
     /// or when every partition has reached its end.
     pub fn poll(
         &mut self,
+        cluster: &mut Cluster,
         mut visit: impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, ClientError> {
         self.cursors.retain(|cursor| cursor.offset < cursor.end_offset);
@@ -55,8 +60,8 @@ impl Consumer {
         // A broker fills its reply in the order asked, so the first place goes round.
         self.cursors.rotate_left(1);
         let wait_ms = if self.is_idle { MAX_WAIT_MS } else { 0 };
-        let wait_ms = wait_ms.min(self.cluster.broker_timeout_ms());
-        let fetched = self.cluster.retry(&mut self.topic, |cluster, topic| {
+        let wait_ms = wait_ms.min(cluster.broker_timeout_ms());
+        let fetched = cluster.retry(&mut self.topic, |cluster, topic| {
             fetch(cluster, topic, &self.cursors, wait_ms)
         })?;
 
@@ -141,7 +146,8 @@ fn read(
                 }
             }
         }
-        cursor.offset = cursor.offset.max(batch.next_offset());
+        // Never past the end: a group commits this offset, and would skip what was not shown.
+        cursor.offset = cursor.offset.max(batch.next_offset().min(cursor.end_offset));
     }
     Ok(ControlFlow::Continue(()))
 }
@@ -203,7 +209,7 @@ mod tests {
         let data = PartitionData::default()
             .with_records(Some(records.into()))
             .with_aborted_transactions(Some(aborted.collect()));
-        let (mut cursor, mut offsets) = (Cursor { partition: 0, offset, end_offset: 99 }, vec![]);
+        let (mut cursor, mut offsets) = (Cursor { partition: 0, offset, end_offset: 15 }, vec![]);
         let flow = read(&mut RecordReader::new(), &mut cursor, &data, &mut |_, record| {
             offsets.push(record.offset);
             ControlFlow::Continue(())
@@ -225,5 +231,10 @@ mod tests {
         ];
         assert_eq!(shown(1, &log, &[(7, 2)]), (vec![1, 4, 5, 8, 9], 14));
         assert_eq!(shown(0, &log, &[(7, 8), (8, 4)]), (vec![0, 1, 2, 3], 14));
+    }
+
+    #[test]
+    fn a_cursor_stops_at_an_end_that_lies_inside_a_batch() {
+        assert_eq!(shown(13, &[(-1, 0); 9], &[]), (vec![13, 14], 15));
     }
 }

@@ -60,6 +60,16 @@ impl ClientError {
         }
     }
 
+    pub(super) fn is_unknown_topic(&self) -> bool {
+        self.refusal() == Some(ResponseError::UnknownTopicOrPartition)
+    }
+
+    /// Whether the group has gone on to another generation, so that a member must join again.
+    pub fn is_rebalance(&self) -> bool {
+        use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
+        matches!(self.refusal(), Some(IllegalGeneration | RebalanceInProgress | UnknownMemberId))
+    }
+
     /// Whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
@@ -75,7 +85,10 @@ impl ClientError {
 
 fn explain(error: ResponseError, message: Option<&str>) -> String {
     let words = match (error, message) {
-        (ResponseError::UnknownTopicOrPartition, _) => "it does not exist",
+        (ResponseError::UnknownTopicOrPartition | ResponseError::GroupIdNotFound, _) => {
+            "it does not exist"
+        }
+        (ResponseError::NonEmptyGroup, _) => "it has members; stop its consumers first",
         (ResponseError::TopicAlreadyExists, _) => "it already exists",
         (_, Some(message)) => message.trim_end_matches('.'),
         (ResponseError::InvalidTopicException, None) => {
@@ -83,6 +96,9 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
         }
         (ResponseError::MessageTooLarge, None) => "the batch is over the topic's max.message.bytes",
         (ResponseError::OffsetOutOfRange, None) => "the partition no longer holds that offset",
+        (ResponseError::InconsistentGroupProtocol, None) => {
+            "its members are not consumers that offer the range assignor"
+        }
         (_, None) => "the broker refused",
     };
     format!("{words} ({error}, code {})", error.code())

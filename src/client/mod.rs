@@ -5,13 +5,18 @@
 //! has a time-out.
 
 mod admin;
+mod assignment;
 mod cluster;
 mod connection;
 mod consumer;
 mod error;
+mod groups;
+mod member;
+mod offsets;
 mod partitioner;
 mod pipeline;
 mod producer;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -20,4 +25,8 @@ pub use cluster::{Cluster, Topic};
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use error::ClientError;
+pub use groups::{Group, GroupMember};
+pub use member::Member;
+pub use offsets::Offsets;
 pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};
+pub use settings::{Setting, Source};

@@ -1,0 +1,231 @@
+//! `keelmq consume --group`: prints the partitions that a group assigns, and commits as it goes.
+//!
+//! An offset is committed only after every message before it is written out. So a crash may repeat
+//! messages, but skips none.
+
+use std::error::Error;
+use std::io;
+use std::num::NonZeroU64;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::outbox::Outbox;
+use super::{Args, Printer, reader_has_left};
+use crate::cli::Outcome;
+use crate::cli::start::Edge;
+use crate::cli::text::{warn, written};
+use crate::client::{ClientError, Cluster, Consumer, Cursor, Member, Offsets, Position, Topic};
+
+/// Between one commit and heartbeat and the next.
+const BEAT: Duration = Duration::from_secs(1);
+/// The longest wait between looks at the clock and at signals.
+const PAUSE_MS: u16 = 100;
+
+struct Session<'a> {
+    args: &'a Args,
+    printer: Printer<'a>,
+    cluster: Cluster,
+    topic: Topic,
+    member: Member,
+    outbox: Outbox,
+    /// The first failure of standard output.
+    output: io::Result<()>,
+    /// For each assigned partition, the offset after what is written out.
+    positions: Offsets,
+    committed: Offsets,
+    /// With `--exit-at-end`, where each partition ended at the start.
+    ends: Option<Offsets>,
+    /// How many more messages `--max` lets out.
+    remaining: u64,
+}
+
+enum Next {
+    Rejoin,
+    Exit,
+}
+
+pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> Outcome {
+    let interrupt = Arc::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
+    }
+    cluster.heed(interrupt);
+    let mut ends = None;
+    if args.exit_at_end {
+        let all: Vec<_> = topic.partitions().collect();
+        ends = Some((0..).zip(cluster.list_offsets(&mut topic, &all, Position::Latest)?).collect());
+    }
+    let mut session = Session {
+        args,
+        printer: Printer::new(args),
+        cluster,
+        topic,
+        member: Member::new(group, &args.topic),
+        outbox: Outbox::default(),
+        output: Ok(()),
+        positions: Offsets::new(),
+        committed: Offsets::new(),
+        ends,
+        remaining: args.max.map_or(u64::MAX, NonZeroU64::get),
+    };
+    let followed = session.follow();
+    let committed = session.wind_up();
+    session.member.leave(&mut session.cluster);
+    followed?;
+    committed.map_err(|error| not_committed(&error))?;
+    written(session.output)
+}
+
+impl Session<'_> {
+    /// Reads one assignment after another, until it is time to exit.
+    fn follow(&mut self) -> Outcome {
+        while let Some(partitions) = self.member.join(&mut self.cluster)? {
+            self.committed = self.member.committed(&mut self.cluster)?;
+            let consumer = self.seek(&partitions, &self.committed.clone())?;
+            if let Next::Exit = self.read(consumer)? {
+                break;
+            }
+            match self.wind_up() {
+                Err(error) if error.is_rebalance() => warn(&not_committed(&error)),
+                other => other?,
+            }
+            self.outbox.disown();
+            self.positions.clear();
+        }
+        Ok(())
+    }
+
+    /// Starts each partition at its offset in `wanted`, if there is one and the partition has it.
+    fn seek(&mut self, partitions: &[i32], wanted: &Offsets) -> Result<Consumer, ClientError> {
+        // The assignment may name partitions that are new.
+        self.cluster.refresh(&mut self.topic)?;
+        let mut offsets = |at| self.cluster.list_offsets(&mut self.topic, partitions, at);
+        let (earliest, latest) = (offsets(Position::Earliest)?, offsets(Position::Latest)?);
+        let end = offsets(Position::End)?;
+        let fresh = if self.args.from == Some(Edge::End) { &latest } else { &earliest };
+
+        let mut cursors = Vec::new();
+        for (index, &partition) in partitions.iter().enumerate() {
+            let wanted = wanted.get(&partition).copied();
+            let offset = match wanted {
+                Some(wanted) if wanted <= end[index] => wanted.max(earliest[index]),
+                _ => fresh[index],
+            };
+            if let Some(wanted) = wanted.filter(|&wanted| wanted != offset) {
+                warn(&format!(
+                    "partition {partition} has no offset {wanted}; going on from {offset}"
+                ));
+            }
+            let end_offset = match &self.ends {
+                Some(ends) => ends.get(&partition).copied().unwrap_or(0),
+                None => i64::MAX,
+            };
+            cursors.push(Cursor { partition, offset, end_offset });
+        }
+        self.positions = cursors.iter().map(|it| (it.partition, it.offset)).collect();
+        Ok(Consumer::new(self.topic.clone(), cursors))
+    }
+
+    fn read(&mut self, mut consumer: Consumer) -> Result<Next, Box<dyn Error>> {
+        let mut beaten_at = Instant::now();
+        loop {
+            if self.outbox.is_empty() {
+                // This also passes what a fetch holds besides messages, such as markers.
+                self.positions
+                    .extend(consumer.cursors().iter().map(|it| (it.partition, it.offset)));
+                let is_at_end = consumer.cursors().iter().all(|it| it.offset >= it.end_offset);
+                if self.remaining == 0 || (is_at_end && self.args.exit_at_end) || reader_has_left()
+                {
+                    return Ok(Next::Exit);
+                }
+            }
+            if self.output.is_err() || self.cluster.is_interrupted() {
+                return Ok(Next::Exit);
+            }
+            if beaten_at.elapsed() >= BEAT {
+                beaten_at = Instant::now();
+                if !self.beat()? {
+                    return Ok(Next::Rejoin);
+                }
+            }
+            if !self.outbox.is_empty() {
+                self.write();
+            } else if self.positions.is_empty() {
+                std::thread::sleep(Duration::from_millis(PAUSE_MS.into()));
+            } else {
+                self.fetch(&mut consumer)?;
+            }
+        }
+    }
+
+    /// Whether the assignment still holds.
+    fn beat(&mut self) -> Result<bool, ClientError> {
+        match self.commit() {
+            Ok(()) => self.member.heartbeat(&mut self.cluster),
+            Err(error) if error.is_rebalance() => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fills the outbox, which is empty.
+    fn fetch(&mut self, consumer: &mut Consumer) -> Result<(), ClientError> {
+        let mut room = self.remaining;
+        let polled = consumer.poll(&mut self.cluster, |partition, record| {
+            let print = |out: &mut Vec<u8>| self.printer.print(out, partition, record);
+            self.output = self.outbox.push(partition, record.offset, print);
+            room -= 1;
+            match self.output.is_err() || room == 0 || self.outbox.is_full() {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        });
+        match polled {
+            // Retention has overtaken this reader.
+            Err(error) if error.refusal() == Some(ResponseError::OffsetOutOfRange) => {
+                let before = self.positions.clone();
+                *consumer = self.seek(&before.keys().copied().collect::<Vec<_>>(), &before)?;
+                if self.positions == before { Err(error) } else { Ok(()) }
+            }
+            polled => polled.map(drop),
+        }
+    }
+
+    fn write(&mut self) {
+        match self.outbox.write(PAUSE_MS, &mut self.positions) {
+            Ok(count) => self.remaining -= count,
+            Err(error) => self.output = Err(error),
+        }
+    }
+
+    /// Stops at the end of a message, if the reader takes the rest of it soon, and commits.
+    fn wind_up(&mut self) -> Result<(), ClientError> {
+        self.outbox.keep_only_begun();
+        let began_at = Instant::now();
+        while !self.outbox.is_empty() && self.output.is_ok() && began_at.elapsed() < BEAT {
+            self.write();
+        }
+        self.commit()
+    }
+
+    fn commit(&mut self) -> Result<(), ClientError> {
+        let mut moved = self.positions.clone();
+        moved.retain(|partition, offset| self.committed.get(partition) != Some(offset));
+        if !moved.is_empty() {
+            self.member.commit(&mut self.cluster, &moved)?;
+            self.committed.extend(moved);
+        }
+        Ok(())
+    }
+}
+
+fn not_committed(error: &ClientError) -> String {
+    let cause = match error.is_rebalance() {
+        true => "the group went on without this member".to_owned(),
+        false => error.to_string(),
+    };
+    format!("the last messages were not committed, and will be read again: {cause}")
+}

@@ -1,0 +1,150 @@
+//! `keelmq consume`: prints a topic's messages, one per line.
+//!
+//! A pipe or a file gets the bytes as they are; a terminal gets them escaped.
+
+mod member;
+mod outbox;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::num::NonZeroU64;
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::broker::BrokerArgs;
+use super::start::{Edge, Start};
+use super::text::{parse_group, parse_separator, printable, written};
+use super::time::parse_time;
+use super::{Outcome, json};
+use crate::client::{Cluster, Consumer, Cursor, Topic};
+use crate::format::batch::Record;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic to read
+    topic: String,
+
+    /// Share the topic with this group's other members, and go on from its committed offsets
+    #[arg(short, long, value_name = "GROUP", value_parser = parse_group)]
+    #[arg(conflicts_with_all = ["offset", "since", "partition"])]
+    group: Option<String>,
+
+    /// Where to start in each partition, unless the group has an offset there [default: beginning]
+    #[arg(long, value_name = "WHERE", group = "start", ignore_case = true)]
+    from: Option<Edge>,
+
+    /// Start at this offset; -N starts N offsets before the end
+    #[arg(short, long, value_name = "N", group = "start", allow_negative_numbers = true)]
+    offset: Option<i64>,
+
+    /// Start at a time: 2026-01-31T09:00:00Z, milliseconds since 1970, or -2h
+    #[arg(long, value_name = "TIME", group = "start", allow_hyphen_values = true)]
+    #[arg(value_parser = parse_time)]
+    since: Option<i64>,
+
+    /// Read only these partitions, such as 0,2 [default: all]
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Vec<i32>,
+
+    /// Exit after this many messages
+    #[arg(short = 'n', long, value_name = "N")]
+    max: Option<NonZeroU64>,
+
+    /// Exit after the messages that are there now, instead of waiting for more
+    #[arg(short, long)]
+    exit_at_end: bool,
+
+    /// Print JSON Lines with every field, which `produce --json` reads back
+    #[arg(long, conflicts_with_all = ["key_separator", "null"])]
+    json: bool,
+
+    /// Print each key before its value, with this between them; \t is a tab
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = parse_separator)]
+    key_separator: Option<String>,
+
+    /// Print this for a null key or value [default: nothing]
+    #[arg(long, value_name = "TEXT")]
+    null: Option<String>,
+
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut cluster = args.broker.connect()?;
+    let topic = cluster.topic(&args.topic)?;
+    match &args.group {
+        Some(group) => member::run(&args, group, cluster, topic),
+        None => run_alone(&args, cluster, topic),
+    }
+}
+
+fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
+    let start = Start { edge: args.from, offset: args.offset, time_ms: args.since };
+    let spans = start.resolve(&mut cluster, &mut topic, &args.partition)?;
+    let cursors = spans.into_iter().map(|span| Cursor {
+        partition: span.partition,
+        offset: span.start,
+        end_offset: if args.exit_at_end { span.latest } else { i64::MAX },
+    });
+    let mut consumer = Consumer::new(topic, cursors.collect());
+
+    let printer = Printer::new(args);
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut remaining = args.max.map_or(u64::MAX, NonZeroU64::get);
+    loop {
+        let mut output = Ok(());
+        let polled = consumer.poll(&mut cluster, |partition, record| {
+            output = printer.print(&mut out, partition, record);
+            remaining -= 1;
+            if output.is_ok() && remaining > 0 {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
+        let output = output.and_then(|()| out.flush());
+        if polled?.is_break() || output.is_err() || reader_has_left() {
+            return written(output);
+        }
+    }
+}
+
+/// Whether standard output is a pipe that nobody reads any more. Without this check, a consumer
+/// behind `head` would linger until the next message came.
+fn reader_has_left() -> bool {
+    // With no events asked for, only an error or a hang-up counts as ready.
+    poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+}
+
+struct Printer<'a> {
+    args: &'a Args,
+    is_terminal: bool,
+}
+
+impl<'a> Printer<'a> {
+    fn new(args: &'a Args) -> Self {
+        Self { args, is_terminal: io::stdout().is_terminal() }
+    }
+
+    fn print(&self, out: &mut impl Write, partition: i32, record: &Record<'_>) -> io::Result<()> {
+        let Self { args, is_terminal } = *self;
+        if args.json {
+            return json::write_record(out, partition, record);
+        }
+        let null = args.null.as_deref().unwrap_or_default().as_bytes();
+        let mut write_field = |field: Option<&[u8]>, after: &str| {
+            match field.unwrap_or(null) {
+                bytes if is_terminal => out.write_all(printable(bytes).as_bytes())?,
+                bytes => out.write_all(bytes)?,
+            }
+            out.write_all(after.as_bytes())
+        };
+        if let Some(separator) = &args.key_separator {
+            write_field(record.key, separator)?;
+        }
+        write_field(record.value, "\n")
+    }
+}

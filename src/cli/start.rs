@@ -1,0 +1,69 @@
+//! Where to start reading, as `consume` and `group reset` are told it.
+
+use std::error::Error;
+
+use crate::client::{Cluster, Position, Topic};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Edge {
+    #[value(alias = "earliest")]
+    Beginning,
+    #[value(alias = "latest")]
+    End,
+}
+
+/// At most one of these is given. With none, the start is the beginning.
+pub struct Start {
+    pub edge: Option<Edge>,
+    /// Counts back from the end if it is negative.
+    pub offset: Option<i64>,
+    pub time_ms: Option<i64>,
+}
+
+pub struct Span {
+    pub partition: i32,
+    pub start: i64,
+    pub latest: i64,
+}
+
+impl Start {
+    /// The offsets in each of `partitions`, in order, or in every partition if none is named.
+    pub fn resolve(
+        &self,
+        cluster: &mut Cluster,
+        topic: &mut Topic,
+        partitions: &[i32],
+    ) -> Result<Vec<Span>, Box<dyn Error>> {
+        let mut partitions = partitions.to_vec();
+        if partitions.is_empty() {
+            partitions.extend(topic.partitions());
+        }
+        partitions.sort_unstable();
+        partitions.dedup();
+        let mut offsets = |position| cluster.list_offsets(topic, &partitions, position);
+        let earliest = offsets(Position::Earliest)?;
+        // Asked before the time is, so that a message that arrives in between is not skipped.
+        let latest = offsets(Position::Latest)?;
+        let at_time = self.time_ms.map(|time_ms| offsets(Position::Time(time_ms))).transpose()?;
+
+        let span = |(index, &partition): (usize, &i32)| {
+            let (earliest, latest): (i64, i64) = (earliest[index], latest[index]);
+            let start = match (self.offset, &at_time) {
+                (Some(back @ ..0), _) => latest.saturating_add(back).max(earliest),
+                (Some(offset), _) if (earliest..=latest).contains(&offset) => offset,
+                (Some(offset), _) => {
+                    let range = format!("its earliest is {earliest} and its latest is {latest}");
+                    return Err(
+                        format!("partition {partition} has no offset {offset}: {range}").into()
+                    );
+                }
+                (None, Some(found)) if found[index] >= 0 => found[index],
+                (None, Some(_)) => latest,
+                (None, None) if self.edge == Some(Edge::End) => latest,
+                (None, None) => earliest,
+            };
+            Ok(Span { partition, start, latest })
+        };
+        partitions.iter().enumerate().map(span).collect()
+    }
+}

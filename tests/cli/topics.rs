@@ -1,0 +1,91 @@
+//! `keelmq topic`.
+
+use serde_json::{Value, json};
+
+use crate::common::{Broker, unique_name};
+use crate::run::{has_row, object, objects, run};
+
+#[test]
+fn a_topic_is_created_listed_described_and_deleted() {
+    let (broker, name) = (Broker::start(), unique_name());
+    let create = format!("topic create {name} --partitions 2 --config max.message.bytes=500");
+    let created = objects(&run(&broker, &format!("{create} --json"), "").ok()).remove(0);
+    assert_eq!((&created["topic"], &created["partition_count"]), (&json!(name), &json!(2)));
+    run(&broker, &create, "").fails_with(&[&name, "already exists"]);
+    assert!(run(&broker, "topic list", "").ok().lines().any(|line| line == name));
+    assert!(objects(&run(&broker, "topic list --json", "").ok()).contains(&created));
+
+    run(&broker, &format!("produce {name} --partition 1"), "a\nb\n").ok();
+    run(&broker, &format!("produce {name}"), "x".repeat(600)).fails_with(&["max.message.bytes"]);
+    let described = objects(&run(&broker, &format!("topic describe {name} --json"), "").ok());
+    let offsets =
+        |p: usize| ["earliest", "latest"].map(|f| described[0]["partitions"][p][f].clone());
+    assert_eq!([offsets(0), offsets(1)], [[0, 0], [0, 2]]);
+    let table = run(&broker, &format!("topic describe {name}"), "").ok();
+    assert!(table.contains(created["id"].as_str().unwrap()), "{table}");
+
+    run(&broker, &format!("topic delete {name}"), "").ok();
+    broker.settle(|| !run(&broker, "topic list", "").ok().contains(&name));
+    for line in ["topic delete", "topic describe", "consume"] {
+        run(&broker, &format!("{line} {name}"), "").fails_with(&[&name, "does not exist"]);
+    }
+}
+
+#[test]
+fn a_bad_name_or_setting_is_refused_in_one_safe_line() {
+    let broker = Broker::start();
+    for line in ["topic create", "produce"] {
+        let ran = run(&broker, &format!("{line} a/\x1b[2J\nb"), "");
+        ran.fails_with(&["code 17"]);
+        assert!(!ran.stderr.contains('\x1b'));
+    }
+    let create = format!("topic create {} --config no.such.setting=1", unique_name());
+    run(&broker, &create, "").fails_with(&["no.such.setting"]);
+}
+
+/// A topic's partition count, and the settings that it has of its own.
+fn shape(broker: &Broker, name: &str) -> Value {
+    let described = object(broker, &format!("topic describe {name}"));
+    let own = described["settings"].as_array().unwrap().iter().filter(|it| it["source"] == "topic");
+    let own: Value = own.map(|it| (it["name"].as_str().unwrap(), it["value"].clone())).collect();
+    json!([described["partition_count"], own])
+}
+
+#[test]
+fn alter_changes_what_it_names_and_describe_shows_it() {
+    let (broker, name) = (Broker::start(), unique_name());
+    broker.create_topic(&name, 1, &[("max.message.bytes", "500"), ("segment.ms", "7200000")]);
+    let changes =
+        "-p 3 -c retention.ms=3600000 -c cleanup.policy=compact,delete -d max.message.bytes";
+    let set = json!({"retention.ms": "3600000", "cleanup.policy": "compact,delete"});
+    assert_eq!(
+        object(&broker, &format!("topic alter {name} {changes}")),
+        json!({"topic": name, "partition_count": 3, "set": set, "deleted": ["max.message.bytes"]})
+    );
+    let mut own = set;
+    own["segment.ms"] = json!("7200000");
+    broker.settle(|| shape(&broker, &name) == json!([3, own]));
+    run(&broker, &format!("produce {name} -p 2 -k k"), "x".repeat(600)).ok();
+
+    let table = run(&broker, &format!("topic describe {name}"), "").ok();
+    assert!(has_row(&table, "retention.ms 3600000 topic") && !table.contains("default"), "{table}");
+    let table = run(&broker, &format!("topic describe {name} --all"), "").ok();
+    assert!(has_row(&table, "max.message.bytes 1048588 default"), "{table}");
+    assert!(run(&broker, &format!("topic alter {name} -p 3"), "").ok().contains("already has 3"));
+}
+
+#[test]
+fn a_refused_alteration_changes_nothing() {
+    let broker = Broker::start();
+    let name = broker.topic(2).name;
+    for (changes, cause) in [
+        ("-p 1 -c retention.ms=1", "cannot lose any"),
+        ("-p 3 -c retention.ms=1 -c no.such.setting=1", "no.such.setting"),
+        ("-p 3 -c retention.ms=soon", "retention.ms"),
+        ("-c retention.ms=1 -d retention.ms", "code 42"),
+    ] {
+        run(&broker, &format!("topic alter {name} {changes}"), "").fails_with(&[&name, cause]);
+    }
+    assert_eq!(shape(&broker, &name), json!([2, {}]));
+    run(&broker, &format!("topic alter {name}-not -p 3"), "").fails_with(&["does not exist"]);
+}
