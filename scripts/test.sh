@@ -2,9 +2,9 @@
 # Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests
 # of stock Kafka clients and of the scripts.
 #
-# Needs Rust and Python 3.10 or later. Python packages go in target/venv, and inferno in
-# target/tools. kcat, fio and perf come from apt when that needs no password. Without one of them
-# its tests are skipped, except in CI, where they fail.
+# Needs Rust and Python 3.10 or later. Python packages go in target/venv, kafkajs in target/node, and
+# inferno in target/tools. Node.js, kcat, fio and perf come from apt when that needs no password.
+# Without one of the last three its tests are skipped, except in CI, where they fail.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -25,6 +25,14 @@ install_python_packages() {
     cp "$requirements" "$venv/requirements.txt"
 }
 
+install_node_packages() {
+    local manifest=tests/clients/package.json prefix=$target/node
+    cmp -s "$manifest" "$prefix/installed.json" && return
+    install -D --mode=644 "$manifest" "$prefix/package.json"
+    run npm install --prefix "$prefix" --no-package-lock --ignore-scripts --no-audit --no-fund
+    cp "$manifest" "$prefix/installed.json"
+}
+
 # Takes pairs of a program and its Debian package.
 install_programs() {
     local missing=()
@@ -41,6 +49,8 @@ install_programs() {
 }
 
 install_python_packages
+install_programs node nodejs npm npm
+install_node_packages
 install_programs kcat kcat fio fio c++filt binutils
 install_programs perf linux-perf
 run scripts/flamegraph.sh --check || [[ -z ${CI:-} ]]

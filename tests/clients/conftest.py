@@ -3,20 +3,16 @@
 KEELMQ_TEST_BINARY and KEELMQ_TEST_BROKER mean what they do in tests/common/mod.rs.
 """
 
-import itertools
 import os
 import re
-import subprocess
-import tempfile
-import time
 import uuid
-from pathlib import Path
 
 import pytest
 
 import raw
+import server
 
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[2] / "target"))
+pytest.register_assert_rewrite("groups")
 
 
 @pytest.fixture(scope="session")
@@ -27,28 +23,8 @@ def broker():
         yield address
         return
 
-    binary = os.environ.get("KEELMQ_TEST_BINARY", TARGET / "debug" / "keelmq")
-    cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), 3)
-    (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=TARGET / "tmp") as directory:
-        log = Path(directory, "stderr")
-        command = [binary, "serve", "--data-dir", Path(directory, "data")]
-        command += ["--listen", "127.0.0.1:0", "--cpus", ",".join(map(str, cpus))]
-        with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr) as process:
-            try:
-                yield wait_until_listening(process, log)
-                process.terminate()
-                assert process.wait(raw.PATIENCE_S) == 0, log.read_text()
-            finally:
-                process.kill()
-
-
-def wait_until_listening(process, log):
-    deadline = time.monotonic() + raw.PATIENCE_S
-    while not (found := re.search(r"listening on (127\.0\.0\.1:\d+)\D", log.read_text())):
-        assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-        time.sleep(0.01)
-    return found[1]
+    with server.running() as started:
+        yield started.address
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """A consumer with a group id is assigned a partition and no offset, and commits automatically.
 
-It finds no committed offset, reads from the start, reads on after its commits are refused, and
+It finds no committed offset, reads from the start, commits without being a member, reads on, and
 closes. Each runs in a process of its own, because a client that fails here crashes or hangs.
 """
 
@@ -14,8 +14,10 @@ import kafka
 import pytest
 
 from clients import Confluent, Message
+from groups import committed
 from raw import PATIENCE_S
 
+GROUP = "readers"
 COMMIT_INTERVAL_MS = 50
 # Long enough for several automatic commits.
 PAUSE_S = 0.5
@@ -28,7 +30,7 @@ def write(broker, topic, value):
 def settings(broker):
     return {
         "bootstrap_servers": broker,
-        "group_id": "readers",
+        "group_id": GROUP,
         "auto_offset_reset": "earliest",
         "auto_commit_interval_ms": COMMIT_INTERVAL_MS,
     }
@@ -68,7 +70,7 @@ def with_aiokafka(broker, topic):
 
 
 @pytest.mark.parametrize("read", [with_confluent_kafka, with_kafka_python, with_aiokafka])
-def test_a_consumer_with_a_group_id_reads_an_assigned_partition_and_closes(broker, topic, read):
+def test_a_consumer_with_a_group_id_reads_an_assigned_partition_and_commits(broker, topic, read):
     write(broker, topic, b"first")
     process = multiprocessing.get_context("spawn").Process(target=read, args=(broker, topic))
     process.start()
@@ -77,3 +79,4 @@ def test_a_consumer_with_a_group_id_reads_an_assigned_partition_and_closes(broke
         assert process.exitcode == 0
     finally:
         process.kill()
+    assert committed(broker, GROUP, topic) == {0: 2}
