@@ -107,6 +107,9 @@ impl Loader {
         });
         for pages in runs.flat_map(|run| run.chunks(MAX_PAGES_PER_READ)) {
             let (at, bytes) = (pages[0].at(), pages.iter().map(bytes_of).sum());
+            if pages.len() == MAX_PAGES_PER_READ {
+                cache.expect_bulk();
+            }
             let into = pages.iter().map(|_| cache.take()).collect();
             read(pages[0].file, FileOp::Read { at, bytes, into });
         }

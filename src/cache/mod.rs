@@ -88,7 +88,7 @@ impl Cache {
         }
     }
 
-    /// Huge pages make large direct writes and many tails much faster, but the first touch of each
+    /// Huge pages make large direct I/O and many tails much faster, but the first touch of each
     /// stalls the shard for up to milliseconds. So the pool does without them until it has either.
     pub fn expect_bulk(&mut self) {
         if !std::mem::replace(&mut self.has_chosen_page_size, true) {
