@@ -17,6 +17,7 @@ const SESSION_MS: std::ops::RangeInclusive<u32> = 6_000..=1_800_000;
 /// A new group waits until no member has come for this long, to save rounds when many start at once.
 const GATHER: Duration = Duration::from_millis(300);
 const MEMBER_BYTES: usize = 512;
+const MAX_PROTOCOLS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
@@ -117,8 +118,11 @@ impl Classic {
             + self.stored.protocol_type.len()
     }
 
-    /// The topics that its members read. `None` if they are not consumers, or not understood.
+    /// The topics that its members read. `None` if they are not consumers, or not known yet.
     pub fn subscriptions(&self) -> Option<BTreeSet<&str>> {
+        if !self.promised.is_empty() {
+            return None;
+        }
         let mut topics = BTreeSet::new();
         for (_, metadata) in self.members.values().flat_map(|member| &member.stored.protocols) {
             let metadata = Some(metadata).filter(|_| self.stored.protocol_type == "consumer")?;
@@ -160,11 +164,15 @@ impl Classic {
         let is_shared =
             |(name, _): &(String, _)| others().all(|(_, other)| other.metadata(name).is_some());
         let fits = protocol_type == self.stored.protocol_type || others().next().is_none();
-        if protocol_type.is_empty() || !fits || !member.protocols.iter().any(is_shared) {
+        if protocol_type.is_empty()
+            || !fits
+            || member.protocols.len() > MAX_PROTOCOLS
+            || !member.protocols.iter().any(is_shared)
+        {
             return Err(GroupError::InconsistentProtocol);
         }
         let bytes_before = known.as_ref().map_or(0, |id| weigh(id, &self.members[id].stored));
-        step.reserve(weigh(&member_id, &member).saturating_sub(bytes_before))?;
+        step.reserve(bytes_before, weigh(&member_id, &member))?;
         if member_id.is_empty() {
             member_id =
                 step.new_member_id(member.instance_id.as_ref().unwrap_or(&member.client_id));
@@ -234,7 +242,7 @@ impl Classic {
                 let before: usize =
                     self.members.values().map(|it| it.stored.assignment.len()).sum();
                 let after: usize = sync.assignments.iter().map(|(_, bytes)| bytes.len()).sum();
-                step.reserve(after.saturating_sub(before))?;
+                step.reserve(before, after)?;
                 let mut assignments = BTreeMap::from_iter(sync.assignments);
                 for (id, member) in &mut self.members {
                     member.stored.assignment = assignments.remove(id).unwrap_or_default();

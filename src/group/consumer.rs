@@ -19,6 +19,9 @@ const SESSION: Duration = Duration::from_secs(45);
 const HEARTBEAT_MS: i32 = 2000;
 const EAGER_HEARTBEAT_MS: i32 = 250;
 
+/// In a member's target and in its assignment, with their share of the sets' nodes.
+const PARTITION_BYTES: usize = 4 * size_of::<TopicPartition>();
+
 const JOINS: i32 = 0;
 const LEAVES: i32 = -1;
 /// A static member's epoch while it is away.
@@ -55,9 +58,8 @@ fn weigh(id: &str, member: &ConsumerMember) -> usize {
             .chain(topics)
             .map(String::as_str),
     );
-    let partitions = assigned.len() + revoking.len() + target.len();
-    1536 + names.map(|name| 64 + name.len()).sum::<usize>()
-        + partitions * 2 * size_of::<TopicPartition>()
+    let partitions = target.len().max(assigned.len() + revoking.len());
+    1536 + names.map(|name| 64 + name.len()).sum::<usize>() + partitions * PARTITION_BYTES
 }
 
 /// A pattern has to match a whole name.
@@ -66,6 +68,13 @@ fn compile(pattern: &str) -> Result<Regex, GroupError> {
     build(pattern)
         .and_then(|_| build(&format!("^(?:{pattern})$")))
         .map_err(|_| GroupError::InvalidPattern)
+}
+
+fn matching<'a>(pattern: &str, topics: &'a dyn Topics) -> Vec<&'a str> {
+    let regex = Some(pattern).filter(|it| !it.is_empty()).and_then(|it| compile(it).ok());
+    regex.map_or(Vec::new(), |it| {
+        topics.names().into_iter().filter(|name| it.is_match(name)).collect()
+    })
 }
 
 #[derive(Default)]
@@ -114,7 +123,9 @@ impl Consumers {
     /// The topics that its members read.
     pub fn subscriptions<'a>(&'a self, topics: &'a dyn Topics) -> BTreeSet<&'a str> {
         let members = || self.members.values().map(|member| &member.stored);
-        let matched = members().flat_map(|it| &it.target).filter_map(|it| topics.name_of(it.topic));
+        let patterns: BTreeSet<_> =
+            members().map(|it| &it.pattern).filter(|it| !it.is_empty()).collect();
+        let matched = patterns.into_iter().flat_map(|pattern| matching(pattern, topics));
         members().flat_map(|it| &it.topics).map(String::as_str).chain(matched).collect()
     }
 
@@ -141,7 +152,10 @@ impl Consumers {
         let is_full = epoch == JOINS || (beat.topics.is_some() && beat.owned.is_some());
         let owned = beat.owned.take().or((epoch == JOINS).then(Partitions::new));
         self.update(&id, known, beat, step)?;
-        self.retarget(step);
+        // Without room for new targets, those who have partitions go on with them.
+        if self.retarget(step).is_err() && self.members[&id].stored.target.is_empty() {
+            return Err(GroupError::NoRoom);
+        }
         let has_changed = self.reconcile(&id, owned.as_ref(), step);
 
         let member = self.members.get_mut(&id).expect("it is a member");
@@ -253,13 +267,14 @@ impl Consumers {
         if before == Some(&member) && known.as_deref() == Some(id) {
             return Ok(());
         }
-        step.reserve(weigh(id, &member).saturating_sub(before.map_or(0, |it| weigh(id, it))))?;
+        step.reserve(before.map_or(0, |it| weigh(id, it)), weigh(id, &member))?;
         if let Some(known) = known {
             self.members.remove(&known);
             step.change_member(&known);
         }
         self.members.insert(id.into(), Member::new(member, step.now));
         step.change_member(id);
+        step.changed.insert(Item::Group);
         self.assigned_for = None;
         Ok(())
     }
@@ -290,10 +305,10 @@ impl Consumers {
     }
 
     /// Computes the targets again if the members or the topics have changed.
-    fn retarget(&mut self, step: &mut Step) {
+    fn retarget(&mut self, step: &mut Step) -> Result<(), GroupError> {
         let topics = step.topics;
-        if self.assigned_for.replace(topics.version()) == Some(topics.version()) {
-            return;
+        if self.assigned_for == Some(topics.version()) {
+            return Ok(());
         }
         let assignor = self.assignor();
         let mut members: Vec<_> = self.members.iter_mut().collect();
@@ -301,12 +316,8 @@ impl Consumers {
         members.sort_by(|a, b| a.1.stored.instance_id.cmp(&b.1.stored.instance_id));
         let (mut demand, mut matches) = (Demand::new(), BTreeMap::<&str, Vec<&str>>::new());
         for (number, (_, Member { stored, .. })) in members.iter().enumerate() {
-            let matched = matches.entry(&stored.pattern).or_insert_with(|| {
-                let regex = compile(&stored.pattern).ok().filter(|_| !stored.pattern.is_empty());
-                regex.map_or(Vec::new(), |it| {
-                    topics.names().into_iter().filter(|name| it.is_match(name)).collect()
-                })
-            });
+            let matched =
+                matches.entry(&stored.pattern).or_insert_with(|| matching(&stored.pattern, topics));
             let names = stored.topics.iter().map(String::as_str).chain(matched.iter().copied());
             for (topic, count) in names.filter_map(|name| topics.find(name)) {
                 let (_, readers) = demand.entry(topic).or_insert((count, Vec::new()));
@@ -314,6 +325,12 @@ impl Consumers {
             }
         }
         let before: Vec<_> = members.iter().map(|(_, member)| &member.stored.target).collect();
+        let wanted: usize = demand.values().map(|(count, _)| count).sum();
+        step.reserve(
+            before.iter().map(|it| it.len() * PARTITION_BYTES).sum(),
+            wanted * PARTITION_BYTES,
+        )?;
+        self.assigned_for = Some(topics.version());
         let mut has_changed = self.stored.epoch == 0;
         for (target, (id, member)) in assign(assignor, &demand, &before).into_iter().zip(members) {
             if member.stored.target != target {
@@ -325,6 +342,7 @@ impl Consumers {
             self.stored.epoch = self.stored.epoch % i32::MAX + 1;
             step.changed.insert(Item::Group);
         }
+        Ok(())
     }
 
     /// Moves a member as far towards its target as is safe. Returns whether its partitions changed.

@@ -17,7 +17,7 @@ const GROUP_BYTES: usize = 1536;
 
 #[derive(Default)]
 pub struct Effects {
-    /// They have to be stored together or not at all.
+    /// In order. A group's own record follows its members', which it vouches for.
     pub records: Vec<(Key, Option<Value>)>,
     pub replies: Vec<(Ticket, Result<Reply, GroupError>)>,
 }
@@ -186,7 +186,7 @@ impl Coordinator {
         entry.permit.resize(
             GROUP_BYTES + 2 * name.len() + entry.member_bytes + entry.group.offsets.memory_bytes(),
         );
-        for item in step.changed {
+        for item in step.changed.into_iter().rev() {
             let value = entry.group.value(&item);
             self.effects.records.push((Key { group: name.into(), item }, value));
         }

@@ -24,7 +24,10 @@ pub use self::coordinator::Coordinator;
 pub use self::request::*;
 use crate::base::ids::{Ticket, TopicId};
 use crate::base::time::Now;
+use crate::base::units::MIB;
 use crate::format::group::Item;
+
+const MAX_CHANGE_BYTES: usize = 32 * MIB;
 
 /// What a coordinator needs to know of the topics.
 pub trait Topics {
@@ -59,9 +62,11 @@ impl Step<'_> {
         self.changed.insert(Item::Member(id.into()));
     }
 
-    /// Refuses a change that takes `bytes` more than there is room for.
-    fn reserve(&mut self, bytes: usize) -> Result<(), GroupError> {
-        self.room_bytes = self.room_bytes.checked_sub(bytes).ok_or(GroupError::NoRoom)?;
+    /// Refuses to let something grow by more than there is room for, or beyond what a record holds.
+    fn reserve(&mut self, before_bytes: usize, after_bytes: usize) -> Result<(), GroupError> {
+        let left = self.room_bytes.checked_sub(after_bytes.saturating_sub(before_bytes));
+        self.room_bytes =
+            left.filter(|_| after_bytes <= MAX_CHANGE_BYTES).ok_or(GroupError::NoRoom)?;
         Ok(())
     }
 }

@@ -56,7 +56,7 @@ impl Offsets {
             Some(old) => new.metadata.len().saturating_sub(old.metadata.len()),
             None => new.metadata.len() + ENTRY_BYTES,
         };
-        step.reserve(offsets.iter().map(growth).sum())?;
+        step.reserve(0, offsets.iter().map(growth).sum())?;
         for (partition, committed) in offsets {
             self.set(partition, Some(committed));
             step.changed.insert(Item::Offset(partition));

@@ -198,21 +198,20 @@ impl Sessions {
         context: &mut Context,
     ) -> Result<Option<Lease>, Code> {
         let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
-        let uses_ids = fetch.topics.clone().next().map(|it| matches!(it.topic, TopicRef::Id(_)));
         let mut session = if is_incremental {
             let session = self.by_id.get(&fetch.session_id).ok_or(Code::FetchSessionIdNotFound)?;
             if session.epoch % i32::MAX + 1 != fetch.session_epoch {
                 return Err(Code::InvalidFetchSessionEpoch);
-            } else if uses_ids.is_some_and(|it| it != session.uses_ids) {
+            } else if fetch.uses_ids != session.uses_ids {
                 return Err(Code::FetchSessionTopicIdError);
             }
             self.take(fetch.session_id).expect("it has been found")
         } else {
             self.take(fetch.session_id).into_iter().for_each(|session| close(session, context));
-            let Some(uses_ids) = uses_ids.filter(|_| fetch.session_epoch == 0) else {
+            if fetch.session_epoch != 0 || fetch.partition_count == 0 {
                 return Ok(None);
-            };
-            Session { id: self.new_id(), uses_ids, ..Session::default() }
+            }
+            Session { id: self.new_id(), uses_ids: fetch.uses_ids, ..Session::default() }
         };
         let is_plain =
             |it: Topic<_>| !matches!(it.topic, TopicRef::Name(name) if name.len() > MAX_NAME_BYTES);

@@ -24,6 +24,7 @@ use crate::log::{self, Answer, Append, Durability, LogError, Question, Records, 
 use crate::meta::{Catalog, Route};
 
 const READ_BYTES: usize = 256 * KIB;
+const BATCH_BYTES: usize = 1024 * KIB;
 /// A request that comes during the load waits this long for it, before the client is told to retry.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -206,16 +207,17 @@ impl Host {
         outbox.push((self.route.shard, Mail::Task(ticket, Task::Log(self.route, request))));
     }
 
-    /// Appends what the coordinator has yielded as one batch, which is stored whole or not at all.
+    /// Appends what the coordinator has yielded, as one batch unless that is huge.
     fn store(&mut self, now: Now, outbox: &mut Outbox) {
         let effects = take(&mut self.coordinator.effects);
-        if !effects.records.is_empty() {
+        let mut records = effects.records.into_iter().peekable();
+        while records.peek().is_some() {
             let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
-            for (key, value) in &effects.records {
+            while let Some((key, value)) = records.next_if(|_| builder.size_bytes() < BATCH_BYTES) {
                 let value = value.as_ref().map(group::encode);
-                builder.push(now.unix_ms, Some(&group::encode(key)), value.as_deref(), &[]);
+                builder.push(now.unix_ms, Some(&group::encode(&key)), value.as_deref(), &[]);
             }
-            builder.finish(None, &mut batch).expect("the groups' budget bounds it");
+            builder.finish(None, &mut batch).expect("a record is bounded");
             let header = BatchHeader::parse(&batch).expect("it has just been built");
             let body = Slice::copy_of(&batch[HEADER_BYTES..]);
             let append =

@@ -304,6 +304,26 @@ fn a_member_of_the_consumer_protocol_is_assigned_and_fenced_in_every_version() {
 }
 
 #[test]
+fn a_commit_of_several_batches_survives_a_kill_and_a_longer_name_is_refused() {
+    let (mut broker, name) = (Broker::spawn(Options::shards(1)), "g".repeat(512));
+    let (topic, mut client) = (broker.topic(3000), Client::new(&broker, &name));
+    let partitions =
+        (0..3000).map(|it| OffsetCommitRequestPartition::default().with_partition_index(it));
+    let offsets = OffsetCommitRequestTopic::default()
+        .with_name(text(&topic.name))
+        .with_partitions(partitions.collect());
+    let request = OffsetCommitRequest::default().with_topics(vec![offsets]);
+    let codes = [name.clone(), name.clone() + "g"].map(|it| {
+        only(client.connection.call(8, &request.clone().with_group_id(text(&it))).topics).partitions
+            [0]
+        .error_code
+    });
+    assert_eq!(codes, [0, code::INVALID_GROUP_ID]);
+    broker.restart(Stop::Kill);
+    assert_eq!(Client::new(&broker, &name).offsets().len(), 3000);
+}
+
+#[test]
 fn a_restart_loses_no_offset_and_disturbs_no_member() {
     let mut broker = Broker::spawn(Options::default());
     let (topic, mut client) = (broker.topic(1), Client::new(&broker, "g"));

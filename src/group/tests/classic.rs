@@ -5,7 +5,7 @@ const SESSION_MS: u64 = 10_000;
 const REBALANCE_MS: u64 = 30_000;
 
 /// It reads topic "a".
-fn join(member_id: &str, instance_id: Option<&str>) -> Join {
+pub fn join(member_id: &str, instance_id: Option<&str>) -> Join {
     let member = ClassicMember {
         instance_id: instance_id.map(Into::into),
         session_ms: SESSION_MS as u32,
@@ -131,6 +131,10 @@ fn a_join_that_cannot_work_changes_nothing() {
         (with(|it| it.member.session_ms = 5999), GroupError::InvalidSessionTimeout),
         (with(|it| it.protocol_type = "connect".into()), GroupError::InconsistentProtocol),
         (with(|it| it.member.protocols[0].0 = "other".into()), GroupError::InconsistentProtocol),
+        (
+            with(|it| it.member.protocols.resize(65, Default::default())),
+            GroupError::InconsistentProtocol,
+        ),
         (with(|it| it.member_id = "nobody".into()), GroupError::UnknownMember),
         (with(|it| it.member.protocols[0].1 = vec![0; 1 << 20]), GroupError::NoRoom),
         (Ask::Beat(Beat::default()), GroupError::OtherProtocol),

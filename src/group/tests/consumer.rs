@@ -129,3 +129,11 @@ fn no_partition_ever_has_two_owners_whatever_is_lost() {
         );
     }
 }
+
+#[test]
+fn targets_do_not_outgrow_the_memory() {
+    let (mut bench, [mut old, mut new]) = (Bench::new(), ["1", "2"].map(|it| Member::new(it, "a")));
+    assert_eq!(old.beat(&mut bench), Ok(4));
+    bench.topics.0[0].1 = 100_000;
+    assert_eq!([old.beat(&mut bench), new.beat(&mut bench)], [Ok(4), Err(GroupError::NoRoom)]);
+}

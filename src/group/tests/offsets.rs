@@ -57,3 +57,14 @@ fn at_the_memory_limit_only_new_offsets_are_refused_and_a_deleted_topics_make_ro
     bench.wait_ms(600_000);
     assert!(commit(&mut bench, 0, 0).is_ok() && bench.committed() == [0]);
 }
+
+#[test]
+fn no_offset_expires_while_a_member_is_about_to_join() {
+    let mut bench = Bench::new();
+    bench.commit(Identity::outsider(), partition(0, 0)).unwrap();
+    bench.wait_ms(599_000);
+    bench.now.unix_ms += 8 * DAY_MS as i64;
+    bench.call(Ask::Join(Join { takes_id_first: true, ..super::classic::join("", None) })).unwrap();
+    bench.wait_ms(2000);
+    assert_eq!(bench.committed(), [0]);
+}

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::array::Element;
-use super::topics::{TopicsWriter, read_topics};
+use super::topics::{FIRST_VERSION_WITH_IDS, TopicsWriter, read_topics};
 use super::{Array, Malformed, Reader, Topic, TopicRef, Writer};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
@@ -25,6 +25,8 @@ pub struct Request<'a> {
     pub min_bytes: i32,
     pub max_bytes: i32,
     pub isolation: Isolation,
+    /// Whether this version names topics by their ids.
+    pub uses_ids: bool,
     pub session_id: i32,
     /// -1 or 0 when the request lists all of its partitions.
     pub session_epoch: i32,
@@ -73,6 +75,7 @@ impl<'a> Request<'a> {
             min_bytes,
             max_bytes,
             isolation,
+            uses_ids: version >= FIRST_VERSION_WITH_IDS,
             session_id,
             session_epoch,
             topics,

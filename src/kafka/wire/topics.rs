@@ -6,7 +6,7 @@ use super::array::Element;
 use super::{Array, Malformed, Reader, Writer};
 
 /// Produce and Fetch both change from names to ids at this version.
-const FIRST_VERSION_WITH_IDS: i16 = 13;
+pub(super) const FIRST_VERSION_WITH_IDS: i16 = 13;
 
 /// How a request refers to a topic. The response refers to it in the same way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

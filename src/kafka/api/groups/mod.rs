@@ -31,6 +31,8 @@ use crate::kafka::wire::TopicRef;
 use crate::meta::Catalog;
 use crate::shard::Task;
 
+/// The name is part of the key of each of the group's records.
+const MAX_NAME_BYTES: usize = 512;
 const ASSIGNORS: [(&str, Assignor); 2] =
     [("uniform", Assignor::Uniform), ("range", Assignor::Range)];
 
@@ -50,6 +52,10 @@ fn ask(context: &mut Context, group: &str, ask: Ask) -> Asked {
         _ if needs_name && group.is_empty() => {
             Err(Refusal::new(Code::InvalidGroupId, "the group has no name"))
         }
+        _ if group.len() > MAX_NAME_BYTES => Err(Refusal::new(
+            Code::InvalidGroupId,
+            format!("a group's name has at most {MAX_NAME_BYTES} bytes"),
+        )),
         Some(route) => {
             context
                 .tasks
