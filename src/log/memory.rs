@@ -19,8 +19,8 @@ use crate::cache::Cache;
 /// Enough to keep the background writes busy.
 const MAX_EVICTIONS: usize = 16;
 const INDEX_BLOCKS_AT_LEISURE: u64 = 4;
-/// A log's name, its topic in the catalogs, and its places in maps and queues.
-const LOG_EXTRA_BYTES: usize = 1024;
+/// A log's name, its topic in the catalogs, its open files, and its places in maps and queues.
+const LOG_EXTRA_BYTES: usize = 1792;
 
 /// What one log is charged for.
 pub struct Footprint {
