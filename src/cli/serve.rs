@@ -8,6 +8,7 @@ use super::Outcome;
 use super::broker::parse_address;
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
+use crate::kafka::Creation;
 use crate::server::{self, Config};
 
 /// Named, so that clap takes the list for one value.
@@ -43,6 +44,14 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
     busy_poll: Duration,
 
+    /// Partitions of a topic whose creator names no number
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(i32).range(1..))]
+    default_partitions: i32,
+
+    /// Do not create a missing topic when a client first asks for it
+    #[arg(long)]
+    no_auto_create: bool,
+
     /// Listen beyond loopback, although clients are not authenticated
     #[arg(long)]
     allow_anonymous: bool,
@@ -63,6 +72,8 @@ pub fn run(args: Args) -> Outcome {
         disk_reserve: disk_reserve_bytes,
         allow_anonymous,
         busy_poll,
+        default_partitions,
+        no_auto_create,
     } = args;
     Ok(server::serve(&Config {
         data_dir,
@@ -73,6 +84,7 @@ pub fn run(args: Args) -> Outcome {
         disk_reserve_bytes,
         allow_anonymous,
         busy_poll,
+        creation: Creation { default_partitions, is_automatic: !no_auto_create },
     })?)
 }
 

@@ -36,6 +36,15 @@ pub struct Identity {
     pub host: String,
     pub port: u16,
     pub data_dir: String,
+    pub creation: Creation,
+}
+
+/// What becomes of a topic that a client asks for without saying more.
+#[derive(Clone, Copy, Debug)]
+pub struct Creation {
+    pub default_partitions: i32,
+    /// Whether asking for a missing topic's metadata can create it.
+    pub is_automatic: bool,
 }
 
 impl Identity {

@@ -10,6 +10,7 @@ use super::{ServerError, cgroup};
 use crate::base::cpus;
 use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
 use crate::base::units::{MIB, format_bytes};
+use crate::kafka::Creation;
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
@@ -27,6 +28,7 @@ pub struct Config {
     pub disk_reserve_bytes: Option<u64>,
     pub allow_anonymous: bool,
     pub busy_poll: Duration,
+    pub creation: Creation,
 }
 
 pub struct Resources {

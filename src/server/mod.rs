@@ -94,7 +94,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     );
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
-    let identity = Identity { cluster: booted.cluster, host, port, data_dir };
+    let identity =
+        Identity { cluster: booted.cluster, host, port, data_dir, creation: config.creation };
     let all_started = Barrier::new(cpus.len() + 1);
     let (shards, socket) = (cpus.len(), Socket::of_listener(&listener));
     let janitor_bell = Bell::new().map_err(ServerError::Uring)?;

@@ -41,11 +41,13 @@ pub struct Options {
     pub shards: usize,
     pub memory: Option<&'static str>,
     pub disk_reserve: Option<&'static str>,
+    /// Any others for `keelmq serve`.
+    pub flags: &'static [&'static str],
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { shards: 3, memory: None, disk_reserve: None }
+        Self { shards: 3, memory: None, disk_reserve: None, flags: &[] }
     }
 }
 
@@ -62,7 +64,7 @@ impl Options {
 
         let mut command = keelmq();
         command.arg("serve").arg("--data-dir").arg(data_dir);
-        command.args(["--listen", listen, "--cpus", &cpus.join(",")]);
+        command.args(["--listen", listen, "--cpus", &cpus.join(",")]).args(self.flags);
         if let Some(memory) = self.memory {
             command.args(["--memory", memory]);
         }

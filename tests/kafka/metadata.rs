@@ -123,3 +123,25 @@ fn the_cluster_and_its_topics_keep_their_ids_across_restarts() {
         assert_eq!(ids(&broker), before);
     }
 }
+
+#[test]
+fn a_topic_of_no_given_size_gets_the_brokers_default_partitions() {
+    let broker =
+        Broker::spawn(Options { flags: &["--default-partitions", "4"], ..Options::default() });
+    let mut client = broker.connect();
+    let asked_for = only(client.call(METADATA, &metadata_request("asked-for", true)).topics);
+    assert_eq!(asked_for.partitions.len(), 4);
+    assert_eq!(client.create_topic(new_topic("unsized", -1, &[])).num_partitions, 4);
+    assert_eq!(client.create_topic(new_topic("sized", 2, &[])).num_partitions, 2);
+}
+
+#[test]
+fn a_broker_can_be_told_to_create_no_topic_that_is_only_asked_for() {
+    let broker = Broker::spawn(Options { flags: &["--no-auto-create"], ..Options::default() });
+    let mut client = broker.connect();
+    for version in [0, METADATA] {
+        let topic = only(client.call(version, &metadata_request("missing", true)).topics);
+        assert_eq!(topic.error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
+    }
+    assert_eq!(client.create_topic(new_topic("missing", 1, &[])).error_code, code::NONE);
+}

@@ -1,5 +1,5 @@
-//! Metadata, v0 to v13. A missing topic is created with one partition if the request allows it,
-//! which those before v4 always do, and the reply waits until it is there.
+//! Metadata, v0 to v13. A missing topic is created if the broker and the request allow it, which
+//! those before v4 always do, and the reply waits until it is there.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,6 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::admin::create_topics::DEFAULT_PARTITIONS;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
@@ -40,13 +39,13 @@ pub fn begin(
         seen.insert(topic.name.clone().filter(|_| topic.topic_id.is_nil()).ok_or(topic.topic_id))
     });
 
+    let creation = kafka.identity.creation;
+    let may_create = creation.is_automatic && allow_auto_topic_creation;
     let create = |topic: &MetadataRequestTopic| match reference(topic) {
-        TopicRef::Name(name)
-            if allow_auto_topic_creation && context.catalog.named(name).is_none() =>
-        {
+        TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
             let new = NewTopic {
                 name: name.into(),
-                partitions: DEFAULT_PARTITIONS,
+                partitions: creation.default_partitions,
                 settings: Default::default(),
             };
             context.tasks.push(Task::Meta(Command::Create(new)));

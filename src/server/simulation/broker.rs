@@ -103,6 +103,7 @@ impl Broker {
             host: "simulated".into(),
             port: 1,
             data_dir: "/data".into(),
+            creation: crate::kafka::Creation { default_partitions: 1, is_automatic: true },
         };
         let bell = Arc::new(Flag(false.into()));
         let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());

@@ -15,8 +15,6 @@ use crate::kafka::error::Refusal;
 use crate::meta::{Command, NewTopic, Summary};
 use crate::shard::Task;
 
-pub const DEFAULT_PARTITIONS: i32 = 1;
-
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
@@ -30,7 +28,7 @@ pub fn begin(
         let new = if twice.contains(&topic.name) {
             Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
         } else {
-            interpret(topic)
+            interpret(topic, kafka.identity.creation.default_partitions)
         };
         (topic.name.clone(), new.map(|new| context.tasks.push(Task::Meta(command(new)))))
     };
@@ -49,10 +47,10 @@ pub fn begin(
     }))
 }
 
-fn interpret(topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
+fn interpret(topic: &CreatableTopic, default_partitions: i32) -> Result<NewTopic, Refusal> {
     let partitions = match (topic.num_partitions, topic.replication_factor, &topic.assignments[..])
     {
-        (-1, -1 | 1, []) => DEFAULT_PARTITIONS,
+        (-1, -1 | 1, []) => default_partitions,
         (partitions, -1 | 1, []) => partitions,
         (_, _, []) => {
             return Err(Refusal::new(

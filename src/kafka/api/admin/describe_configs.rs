@@ -13,19 +13,13 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::{
     BROKER, Context, DEFAULT, Kafka, Pending, Request, SET_ON_TOPIC, TOPIC, Violation, guard,
 };
-use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
+use crate::kafka::{Creation, NODE_ID};
 use crate::meta::{Catalog, Kind, SETTINGS, check_name};
 
-/// Those that are facts, and those that are the default of a topic's setting.
-const BROKER_FACTS: [(&str, Kind, &str); 4] = [
-    ("auto.create.topics.enable", Kind::Flag, "true"),
-    ("default.replication.factor", Kind::Int, "1"),
-    ("delete.topic.enable", Kind::Flag, "true"),
-    ("num.partitions", Kind::Int, "1"),
-];
+/// The broker's settings that are the default of a topic's.
 const BROKER_DEFAULTS: [(&str, &str); 7] = [
     ("log.cleanup.policy", "cleanup.policy"),
     ("log.message.timestamp.type", "message.timestamp.type"),
@@ -47,7 +41,7 @@ pub fn begin(
     let mut seen = BTreeSet::new();
     resources.retain(|it| seen.insert((it.resource_type, it.resource_name.clone())));
     let results = resources.into_iter().map(|resource| {
-        let configs = describe(&resource, context.catalog);
+        let configs = describe(&resource, context.catalog, kafka.identity.creation);
         let ((error_code, message), mut configs) =
             (Refusal::of(&configs), configs.unwrap_or_default());
         let keys = resource.configuration_keys.unwrap_or_default();
@@ -74,6 +68,7 @@ pub fn begin(
 fn describe(
     resource: &DescribeConfigsResource,
     catalog: &Catalog,
+    creation: Creation,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
@@ -95,7 +90,15 @@ fn describe(
                     .find(|it| it.0 == of)
                     .and_then(|&(_, kind, it)| Some((name, kind, it?)))
             });
-            let all = BROKER_FACTS.into_iter().chain(defaults);
+            let partitions = creation.default_partitions.to_string();
+            let creates = creation.is_automatic.to_string();
+            let facts = [
+                ("auto.create.topics.enable", Kind::Flag, creates.as_str()),
+                ("default.replication.factor", Kind::Int, "1"),
+                ("delete.topic.enable", Kind::Flag, "true"),
+                ("num.partitions", Kind::Int, partitions.as_str()),
+            ];
+            let all = facts.into_iter().chain(defaults);
             Ok(all
                 .map(|(name, kind, value)| entry(name, kind, value).with_read_only(true))
                 .collect())
