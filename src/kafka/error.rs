@@ -13,11 +13,17 @@ use crate::meta::MetaError;
 pub struct Refusal {
     code: Code,
     pub message: Box<str>,
+    /// The places of the records that are to blame, if a batch is refused for some of them.
+    pub culprits: Box<[i32]>,
 }
 
 impl Refusal {
     pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string().into() }
+        Self { code, message: message.to_string().into(), culprits: Box::default() }
+    }
+
+    pub fn blaming(self, culprits: Vec<i32>) -> Self {
+        Self { culprits: culprits.into(), ..self }
     }
 
     pub fn code(&self) -> i16 {

@@ -238,3 +238,28 @@ fn log_append_time_puts_the_brokers_time_in_the_reply_and_the_batch() {
     let found = client.list_offset(&topic, 0, old.timestamp_ms + 1);
     assert_eq!((found.offset, found.timestamp), (0, times_ms[0]));
 }
+
+#[test]
+fn a_batch_that_is_refused_for_some_of_its_records_has_those_named() {
+    let broker = Broker::start();
+    let topic = broker.create_topic(&unique_name(), 1, &[("cleanup.policy", "compact")]);
+    let record =
+        |place: u8| Record { key: (place % 3 != 1).then(|| vec![place]), ..Record::new("v") };
+    for (codec, version) in Codec::ALL.into_iter().zip([8, PRODUCE].into_iter().cycle()) {
+        let batch = Batch::new((0..6).map(record)).compressed(codec);
+        let request = produce_request(&topic, [(0, batch.encode())]);
+        let result = produced(broker.connect().call(version, &request));
+        let blamed: Vec<_> = result.record_errors.iter().map(|it| it.batch_index).collect();
+        assert_eq!((result.error_code, blamed), (code::INVALID_RECORD, vec![1, 4]), "{codec:?}");
+    }
+}
+
+#[test]
+fn the_records_that_are_named_take_no_more_room_than_their_batch() {
+    let broker = Broker::spawn(Default::default());
+    let topic = broker.create_topic(&unique_name(), 1, &[("cleanup.policy", "compact")]);
+    let batch = Batch::new(vec![Record::new(""); 10_000]).compressed(Codec::Gzip).encode();
+    let most = batch.len() / 6;
+    assert!(most < 10_000);
+    assert_eq!(broker.connect().produce(&topic, 0, batch).record_errors.len(), most);
+}

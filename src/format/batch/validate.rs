@@ -71,6 +71,19 @@ impl Validator {
         Ok(header)
     }
 
+    /// The places of the first `most` records without a key, in a batch that has passed.
+    pub fn keyless(&mut self, batch: &[u8], most: usize) -> Result<Vec<i32>, BatchError> {
+        let (header, mut places) = (BatchHeader::parse(batch)?, Vec::new());
+        self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
+            (0..header.record_count).try_for_each(|place| {
+                let record = record::parse(stream, |_, _| {})?;
+                places.extend((record.key.is_none() && places.len() < most).then_some(place));
+                Ok(())
+            })
+        })?;
+        Ok(places)
+    }
+
     /// Gives `visit` the offset and the time of each record in a stored batch.
     pub fn each_time(
         &mut self,

@@ -17,6 +17,8 @@ use crate::shard::Task;
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+/// What a reply takes to blame a record. However well a batch compresses, it gets no more back.
+const CULPRIT_BYTES: usize = 6;
 
 /// It goes back to [`Kafka`] afterwards, so that a produce allocates nothing.
 #[derive(Default)]
@@ -87,10 +89,11 @@ fn check_batch(
     }
     let header = kafka.validator.validate(records)?;
     if settings.compacts && !kafka.validator.all_have_keys {
-        return Err(Refusal::new(
-            Code::InvalidRecord,
-            "a record for a compacted topic needs a key",
-        ));
+        let refusal =
+            Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key");
+        return Err(
+            refusal.blaming(kafka.validator.keyless(records, records.len() / CULPRIT_BYTES)?)
+        );
     }
     if header.is_transactional() {
         return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
@@ -144,6 +147,7 @@ fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_>
         append_time_ms: -1,
         log_start_offset: -1,
         error_message: None,
+        culprits: &[],
     };
     match result {
         Ok(Answer::Appended(appended)) => PartitionResult {
@@ -156,6 +160,7 @@ fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_>
         Err(refusal) => PartitionResult {
             error_code: refusal.code(),
             error_message: Some(&refusal.message),
+            culprits: &refusal.culprits,
             ..none
         },
     }

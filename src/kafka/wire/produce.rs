@@ -63,6 +63,8 @@ pub struct PartitionResult<'a> {
     pub append_time_ms: i64,
     pub log_start_offset: i64,
     pub error_message: Option<&'a str>,
+    /// The places in the batch of the records that the error is about.
+    pub culprits: &'a [i32],
 }
 
 /// Appends a response body to a vector: each topic, followed by each of its partitions.
@@ -95,7 +97,12 @@ impl<'a> Response<'a> {
                 writer.i64(result.log_start_offset);
             }
             if self.version >= 8 {
-                writer.count(0); // errors of single records
+                writer.count(result.culprits.len());
+                for &place in result.culprits {
+                    writer.i32(place);
+                    writer.nullable_string(None); // the partition's message holds for each
+                    writer.no_tags();
+                }
                 writer.nullable_string(result.error_message);
             }
         });
@@ -114,7 +121,7 @@ impl<'a> Response<'a> {
 mod tests {
     use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
     use kafka_protocol::messages::produce_response::{
-        PartitionProduceResponse, TopicProduceResponse,
+        BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
     };
     use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
@@ -200,7 +207,10 @@ mod tests {
             let partitions = &topic.partition_responses;
             writer.topic(topic_ref(version, &topic.name, topic.topic_id), partitions.len());
             for partition in partitions {
+                let culprits: Vec<_> =
+                    partition.record_errors.iter().map(|it| it.batch_index).collect();
                 writer.partition(PartitionResult {
+                    culprits: &culprits,
                     index: partition.index,
                     error_code: partition.error_code,
                     base_offset: partition.base_offset,
@@ -223,6 +233,9 @@ mod tests {
                 .with_base_offset(random.any())
                 .with_log_append_time_ms(random.any())
                 .with_log_start_offset(random.any())
+                .with_record_errors(random.list(|random| {
+                    BatchIndexAndErrorMessage::default().with_batch_index(random.any())
+                }))
                 .with_error_message(random.maybe(Random::text))
         };
         let topic = |random: &mut Random| {
