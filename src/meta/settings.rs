@@ -118,8 +118,11 @@ impl Settings {
 
     fn set(&mut self, given: Given) -> Result<(), String> {
         match given.name {
-            // These can only be what they are on a single node that stores batches as they come.
-            "compression.type" => _ = given.one_of(&["producer"])?,
+            // Batches are stored as they come, and a consumer reads the same records either way.
+            "compression.type" => {
+                _ = given.one_of(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])?
+            }
+            // A single node cannot keep any other promise.
             "min.insync.replicas" => _ = given.one_of(&["1"])?,
             // These tune what Kafka has and keelmq has not, and change nothing that a client sees.
             "file.delete.delay.ms"

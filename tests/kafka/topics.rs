@@ -233,3 +233,32 @@ fn settings_survive_a_restart() {
     let refused = broker.connect().produce(&topic, 0, Batch::of(50).encode());
     assert_eq!(refused.error_code, code::MESSAGE_TOO_LARGE);
 }
+
+#[test]
+fn a_topic_may_name_a_codec_and_still_stores_batches_as_they_come() {
+    let broker = Broker::spawn(Default::default());
+    let (mut client, batch) = (broker.connect(), Batch::of(3));
+    for codec in ["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"] {
+        let topic = broker.create_topic(codec, 1, &[("compression.type", codec)]);
+        client.append(&topic, 0, &batch);
+        assert_eq!(only(batches(&client.fetch(&topic, 0, 0))).codec, batch.codec);
+    }
+    let unknown = new_topic("brotli", 1, &[("compression.type", "brotli")]);
+    assert_eq!(client.create_topic(unknown).error_code, code::INVALID_CONFIG);
+}
+
+#[test]
+fn the_topics_of_kafka_streams_and_connect_are_accepted() {
+    let broker = Broker::start();
+    let repartition =
+        [("cleanup.policy", "delete"), ("segment.bytes", "52428800"), ("retention.ms", "-1")];
+    let windowed = [("cleanup.policy", "compact,delete"), ("retention.ms", "9223372036854775807")];
+    let versioned =
+        [("cleanup.policy", "compact"), ("min.compaction.lag.ms", "9223372036854775807")];
+    let plain = [("cleanup.policy", "compact")];
+    for settings in [&repartition[..], &windowed, &versioned, &plain] {
+        let settings = [settings, &[("message.timestamp.type", "CreateTime")]].concat();
+        let topic = new_topic(&unique_name(), 2, &settings).with_replication_factor(-1);
+        assert_eq!(broker.connect().create_topic(topic).error_code, code::NONE, "{settings:?}");
+    }
+}
