@@ -20,6 +20,7 @@ pub enum Item {
     Group,
     Member(String),
     Offset(TopicPartition),
+    Timing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +30,14 @@ pub enum Value {
     ConsumerGroup(ConsumerGroup),
     ConsumerMember(ConsumerMember),
     Offset(Committed),
+    Timing(Timing),
+}
+
+/// What an operator has set for a group of the consumer protocol. `None` is the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timing {
+    pub heartbeat_ms: Option<u32>,
+    pub session_ms: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,16 +8,11 @@ use std::time::Duration;
 use regex_lite::{Regex, RegexBuilder};
 
 use super::assignors::{Demand, assign};
+use super::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, EAGER_HEARTBEAT_MS};
 use super::{Assigned, Beat, GroupError, Identity, Members, Step, Topics};
 use crate::base::ids::TopicPartition;
-use crate::base::time::{Moment, Now};
+use crate::base::time::Moment;
 use crate::format::group::{Assignor, ConsumerGroup, ConsumerMember, Item, Partitions};
-
-/// Kafka's `group.consumer.session.timeout.ms`.
-const SESSION: Duration = Duration::from_secs(45);
-/// A member learns of a change only by a heartbeat. One that waits for partitions asks more often.
-const HEARTBEAT_MS: i32 = 2000;
-const EAGER_HEARTBEAT_MS: i32 = 250;
 
 /// In a member's target and in its assignment, with their share of the sets' nodes.
 const PARTITION_BYTES: usize = 4 * size_of::<TopicPartition>();
@@ -34,9 +29,9 @@ pub struct Member {
 }
 
 impl Member {
-    fn new(stored: ConsumerMember, now: Now) -> Self {
-        let revokes_by = now.moment + Duration::from_millis(stored.rebalance_ms.into());
-        Self { stored, expires: now.moment + SESSION, revokes_by }
+    fn new(stored: ConsumerMember, step: &Step) -> Self {
+        let revokes_by = step.now.moment + Duration::from_millis(stored.rebalance_ms.into());
+        Self { stored, expires: session_end(step), revokes_by }
     }
 
     fn deadline(&self) -> Moment {
@@ -46,6 +41,12 @@ impl Member {
             self.expires.min(self.revokes_by)
         }
     }
+}
+
+/// When a member that is heard now expires.
+fn session_end(step: &Step) -> Moment {
+    let session_ms = step.timing.session_ms.unwrap_or(DEFAULT_SESSION_MS);
+    step.now.moment + Duration::from_millis(session_ms.into())
 }
 
 fn weigh(id: &str, member: &ConsumerMember) -> usize {
@@ -89,10 +90,10 @@ impl Consumers {
     pub fn restore(
         stored: ConsumerGroup,
         members: Vec<(String, ConsumerMember)>,
-        now: Now,
+        step: &Step,
     ) -> Self {
         let members =
-            members.into_iter().map(|(id, member)| (id, Member::new(member, now))).collect();
+            members.into_iter().map(|(id, member)| (id, Member::new(member, step))).collect();
         Self { stored, members, assigned_for: None }
     }
 
@@ -159,16 +160,17 @@ impl Consumers {
         let has_changed = self.reconcile(&id, owned.as_ref(), step);
 
         let member = self.members.get_mut(&id).expect("it is a member");
-        member.expires = step.now.moment + SESSION;
+        member.expires = session_end(step);
         let ConsumerMember { assigned, target, epoch: new_epoch, .. } = &member.stored;
         let tells = is_full
             || has_changed
             || epoch != *new_epoch
             || owned.is_some_and(|it| it != *assigned);
+        let usual_ms = step.timing.heartbeat_ms.unwrap_or(DEFAULT_HEARTBEAT_MS);
         Ok(Assigned {
             member_id: id,
             epoch: *new_epoch,
-            heartbeat_ms: if assigned == target { HEARTBEAT_MS } else { EAGER_HEARTBEAT_MS },
+            heartbeat_ms: if assigned == target { usual_ms } else { EAGER_HEARTBEAT_MS } as i32,
             partitions: tells.then(|| assigned.clone()),
         })
     }
@@ -182,6 +184,10 @@ impl Consumers {
         let id = self.members.iter().find(is_meant).ok_or(GroupError::UnknownMember)?.0.clone();
         self.leave(&id, LEAVES, step);
         Ok(())
+    }
+
+    pub fn renew_sessions(&mut self, step: &Step) {
+        self.members.values_mut().for_each(|member| member.expires = session_end(step));
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -272,7 +278,7 @@ impl Consumers {
             self.members.remove(&known);
             step.change_member(&known);
         }
-        self.members.insert(id.into(), Member::new(member, step.now));
+        self.members.insert(id.into(), Member::new(member, step));
         step.change_member(id);
         step.changed.insert(Item::Group);
         self.assigned_for = None;
@@ -375,7 +381,7 @@ impl Consumers {
         }
         let has_changed = next.assigned != member.assigned;
         if next != *member {
-            self.members.insert(id.into(), Member::new(next, step.now));
+            self.members.insert(id.into(), Member::new(next, step));
             step.change_member(id);
         }
         has_changed

@@ -5,11 +5,12 @@ use std::mem::{replace, take};
 use std::time::Duration;
 
 use super::state::Group;
-use super::{Ask, GroupError, Reply, Request, Step, Topics};
+use super::timing::Timings;
+use super::{Ask, GroupError, Reply, Request, Retiming, Step, Topics};
 use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, earliest};
-use crate::format::group::{Item, Key, Value};
+use crate::format::group::{Item, Key, Timing, Value};
 
 /// Kafka's `offsets.retention.check.interval.ms`.
 const SWEEP: Duration = Duration::from_secs(600);
@@ -33,6 +34,7 @@ pub struct Coordinator {
     groups: BTreeMap<String, Entry>,
     /// While it is loaded: the records that are not offsets.
     loaded: BTreeMap<String, BTreeMap<Item, Value>>,
+    timings: Timings,
     timers: BTreeSet<(Moment, String)>,
     sweep_at: Moment,
     budget: Budget,
@@ -47,6 +49,7 @@ impl Coordinator {
         Self {
             groups: BTreeMap::new(),
             loaded: BTreeMap::new(),
+            timings: Timings::default(),
             timers: BTreeSet::new(),
             sweep_at: Moment::default(),
             budget,
@@ -57,6 +60,10 @@ impl Coordinator {
     }
 
     pub fn load(&mut self, Key { group, item }: Key, value: Option<Value>) {
+        if item == Item::Timing {
+            let timing = if let Some(Value::Timing(it)) = value { it } else { Timing::default() };
+            return self.timings.set(&group, timing, &self.budget);
+        }
         self.ensure(&group);
         let entry = self.groups.get_mut(&group).expect("it has been made");
         let others = self.loaded.entry(group.clone()).or_default();
@@ -76,7 +83,9 @@ impl Coordinator {
 
     pub fn start(&mut self, topics: &dyn Topics, now: Now) {
         for (name, records) in take(&mut self.loaded) {
-            self.step(&name, true, topics, now, |group, _| group.restore(records.into_iter(), now));
+            self.step(&name, true, topics, now, |group, step| {
+                group.restore(records.into_iter(), step)
+            });
         }
         self.sweep_at = now.moment;
     }
@@ -94,6 +103,9 @@ impl Coordinator {
                 let listed =
                     self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
                 Ok(Some(Reply::Listed(listed.collect())))
+            }
+            Ask::Retime(change) => {
+                self.retime(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))
             }
             Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new()))),
             Ask::Describe | Ask::Delete | Ask::DeleteOffsets(_) if !exists => {
@@ -155,6 +167,25 @@ impl Coordinator {
         }
     }
 
+    fn retime(
+        &mut self,
+        name: &str,
+        change: Retiming,
+        topics: &dyn Topics,
+        now: Now,
+    ) -> Result<Timing, GroupError> {
+        let timing = self.timings.check(name, change, &self.budget)?;
+        if timing != self.timings.get(name) && !change.only_validates {
+            self.timings.set(name, timing, &self.budget);
+            let value = (timing != Timing::default()).then_some(Value::Timing(timing));
+            self.effects.records.push((Key { group: name.into(), item: Item::Timing }, value));
+            if self.groups.contains_key(name) {
+                self.step(name, true, topics, now, Group::retime);
+            }
+        }
+        Ok(timing)
+    }
+
     /// Lets `work` change a group, and then brings its records, timer and memory up to date.
     fn step<T>(
         &mut self,
@@ -170,6 +201,7 @@ impl Coordinator {
         let mut step = Step {
             now,
             topics,
+            timing: self.timings.get(name),
             room_bytes: self.budget.free_bytes(),
             unique: (self.epoch.0, self.steps),
             changed: BTreeSet::new(),

@@ -17,15 +17,17 @@ mod request;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::collections::BTreeSet;
 
 pub use self::coordinator::Coordinator;
 pub use self::request::*;
+pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Retiming};
 use crate::base::ids::{Ticket, TopicId};
 use crate::base::time::Now;
 use crate::base::units::MIB;
-use crate::format::group::Item;
+use crate::format::group::{Item, Timing};
 
 const MAX_CHANGE_BYTES: usize = 32 * MIB;
 
@@ -43,6 +45,7 @@ pub trait Topics {
 struct Step<'a> {
     now: Now,
     topics: &'a dyn Topics,
+    timing: Timing,
     /// How much more memory groups may take.
     room_bytes: usize,
     /// No member has ever had this in its id.

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use super::Retiming;
 use crate::base::ids::TopicPartition;
-use crate::format::group::{Assignor, ClassicMember, Committed, ConsumerMember, Partitions};
+use crate::format::group::{
+    Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
+};
 
 #[derive(Debug)]
 pub struct Request {
@@ -33,6 +36,8 @@ pub enum Ask {
     Describe,
     /// Answers [`Reply::Listed`], with all the coordinator's groups.
     List,
+    /// Answers [`Reply::Timing`], so a change of nothing reads it.
+    Retime(Retiming),
 }
 
 /// Who asks. One that is not a member has no id and a negative generation.
@@ -98,6 +103,7 @@ pub enum Reply {
     Offsets(Vec<(TopicPartition, Committed)>),
     Described(Summary, Members),
     Listed(Vec<(String, Summary)>),
+    Timing(Timing),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -164,6 +170,10 @@ pub enum GroupError {
     InconsistentProtocol,
     #[error("the session time-out must be from 6 s to 30 minutes")]
     InvalidSessionTimeout,
+    #[error(
+        "consumer.session.timeout.ms must be from 6000 to 1800000, and consumer.heartbeat.interval.ms from 250 to less than that"
+    )]
+    InvalidTiming,
     #[error("another member has taken over the instance id")]
     FencedInstance,
     #[error("another member still has the instance id")]

@@ -32,7 +32,7 @@ pub struct Group {
 
 impl Group {
     /// Takes over the group's own record and those of its members.
-    pub fn restore(&mut self, records: impl Iterator<Item = (Item, Value)>, now: Now) {
+    pub fn restore(&mut self, records: impl Iterator<Item = (Item, Value)>, step: &Step) {
         let (mut own, mut classic, mut consumers) = (None, Vec::new(), Vec::new());
         for record in records {
             match record {
@@ -43,10 +43,10 @@ impl Group {
         }
         self.membership = match own {
             Some(Value::ClassicGroup(it)) => {
-                Membership::Classic(Classic::restore(it, classic, now))
+                Membership::Classic(Classic::restore(it, classic, step.now))
             }
             Some(Value::ConsumerGroup(it)) => {
-                Membership::Consumer(Consumers::restore(it, consumers, now))
+                Membership::Consumer(Consumers::restore(it, consumers, step))
             }
             _ => Membership::default(),
         };
@@ -55,6 +55,7 @@ impl Group {
     /// What is to be stored for `item`.
     pub fn value(&self, item: &Item) -> Option<Value> {
         Some(match (item, &self.membership) {
+            (Item::Timing, _) => unreachable!("that is the coordinator's"),
             (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
             (Item::Group, Membership::Classic(it)) => Value::ClassicGroup(it.stored.clone()),
             (Item::Group, Membership::Consumer(it)) => Value::ConsumerGroup(it.stored.clone()),
@@ -102,6 +103,12 @@ impl Group {
         match &mut self.membership {
             Membership::Classic(group) => group.advance(step),
             Membership::Consumer(group) => group.advance(step),
+        }
+    }
+
+    pub fn retime(&mut self, step: &mut Step) {
+        if let Membership::Consumer(group) = &mut self.membership {
+            group.renew_sessions(step);
         }
     }
 
@@ -181,7 +188,7 @@ impl Group {
                 };
                 Reply::Described(self.summary(), members)
             }
-            (Ask::List, _) => unreachable!("that is for the coordinator"),
+            (Ask::List | Ask::Retime(_), _) => unreachable!("that is for the coordinator"),
         }))
     }
 

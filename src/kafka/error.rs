@@ -97,6 +97,7 @@ impl From<GroupError> for Refusal {
             GroupError::Rebalancing => Code::RebalanceInProgress,
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::InvalidTiming => Code::InvalidConfig,
             GroupError::FencedInstance => Code::FencedInstanceId,
             GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
             GroupError::FencedEpoch => Code::FencedMemberEpoch,

@@ -47,11 +47,15 @@ impl Outcomes<'_> {
 
 type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), Violation>>;
 
+type Proceed = Box<dyn FnOnce(&mut Context) -> Pending>;
+
 pub enum Pending {
     Produce(produce::Pending),
     Fetch(Box<fetch::Pending>),
     /// It takes one round, and `kafka-protocol` encodes its response.
     Other(Option<Finish>),
+    /// Its first round only prepares the ground, and its outcomes are not looked at.
+    Deferred(Option<Proceed>),
 }
 
 impl Pending {
@@ -83,6 +87,10 @@ impl Pending {
             }
             Self::Fetch(pending) => {
                 return Ok(pending.resume(&mut kafka.sessions, outcomes, context, reply));
+            }
+            Self::Deferred(proceed) => {
+                *self = proceed.take().expect("it is deferred once")(context);
+                return Ok(Step::Scattered);
             }
             Self::Other(finish) => {
                 finish.take().expect("it has one round")(outcomes, context, &mut reply.bytes)?

@@ -15,6 +15,7 @@ use crate::versions::versions;
 use crate::{WIDE, code};
 
 const TOPIC: i8 = 2;
+const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
@@ -37,6 +38,15 @@ fn edit(
     topic: &Topic,
     edits: &[(i8, &str, &str)],
 ) -> i16 {
+    edit_resource(connection, version, (TOPIC, &topic.name), edits)
+}
+
+fn edit_resource(
+    connection: &mut Connection,
+    version: i16,
+    (kind, name): (i8, &str),
+    edits: &[(i8, &str, &str)],
+) -> i16 {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let configs = edits.iter().map(|&(operation, name, value)| {
         AlterableConfig::default()
@@ -44,9 +54,8 @@ fn edit(
             .with_name(text(name))
             .with_value(Some(text(value)))
     });
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(TOPIC)
-        .with_resource_name(text(&topic.name));
+    let resource =
+        AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     let request = IncrementalAlterConfigsRequest::default()
         .with_resources(vec![resource.with_configs(configs.collect())]);
     only(connection.call(version, &request).responses).error_code
@@ -234,4 +243,45 @@ fn partitions_are_described_a_page_at_a_time() {
         );
     }
     assert_eq!(pages, [[0, 1], [2, 0], [1, 2]]);
+}
+
+#[test]
+fn a_groups_times_can_be_set_before_any_group_exists_and_last() {
+    const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+    let times = |connection: &mut Connection| {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(GROUP)
+            .with_resource_name(text("g"));
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let configs = only(connection.call(4, &request).results).configs.into_iter();
+        configs
+            .map(|it| format!("{} from {}", it.value.unwrap(), it.config_source))
+            .collect::<Vec<_>>()
+    };
+    let mut broker = Broker::spawn(Options::default());
+    let mut connection = broker.connect();
+    assert_eq!(times(&mut connection), ["2000 from 5", "45000 from 5"]);
+    for wrong in [
+        (SET, "retention.ms", "1"),
+        (SET, HEARTBEAT, "soon"),
+        (SET, HEARTBEAT, "45000"),
+        (APPEND, HEARTBEAT, "1"),
+    ] {
+        assert_eq!(edit_resource(&mut connection, 1, (GROUP, "g"), &[wrong]), code::INVALID_CONFIG);
+    }
+
+    broker = Broker::spawn(Options::default());
+    let edits = [(SET, HEARTBEAT, "7000"), (SET, "consumer.session.timeout.ms", "50000")];
+    assert_eq!(edit_resource(&mut broker.connect(), 0, (GROUP, "g"), &edits), 0);
+    broker.restart(Stop::Kill);
+    let mut connection = broker.connect();
+    assert_eq!(times(&mut connection), ["7000 from 8", "50000 from 8"]);
+    let join = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(text("g"))
+        .with_member_id(text("m"))
+        .with_rebalance_timeout_ms(60_000)
+        .with_subscribed_topic_names(Some(vec![text("t")]));
+    assert_eq!(connection.call(1, &join).heartbeat_interval_ms, 7000);
+    assert_eq!(edit_resource(&mut connection, 1, (GROUP, "g"), &[(DELETE, HEARTBEAT, "")]), 0);
+    assert_eq!(times(&mut connection), ["2000 from 5", "50000 from 8"]);
 }

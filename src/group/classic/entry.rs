@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::{Classic, Member, Phase, weigh};
 use crate::base::ids::Ticket;
 use crate::format::group::{ClassicGroup, Item};
+use crate::group::timing::SESSION_MS;
 use crate::group::{GroupError, Identity, Join, Reply, Step, Sync};
 
-const SESSION_MS: std::ops::RangeInclusive<u32> = 6_000..=1_800_000;
 /// A new group waits until no member has come for this long, to save rounds when many start at once.
 const GATHER: Duration = Duration::from_millis(300);
 const MAX_PROTOCOLS: usize = 64;

@@ -137,3 +137,39 @@ fn targets_do_not_outgrow_the_memory() {
     bench.topics.0[0].1 = 100_000;
     assert_eq!([old.beat(&mut bench), new.beat(&mut bench)], [Ok(4), Err(GroupError::NoRoom)]);
 }
+
+fn retime(bench: &mut Bench, heartbeat_ms: Option<u32>, session_ms: Option<u32>) -> Answer {
+    let (heartbeat_ms, session_ms) = (Some(heartbeat_ms), Some(session_ms));
+    bench.call(Ask::Retime(Retiming { heartbeat_ms, session_ms, only_validates: false }))
+}
+
+#[test]
+fn a_session_that_is_set_applies_to_those_who_are_members_already_and_after_a_restart() {
+    for (session_ms, restarts) in [(6000, false), (6000, true), (90_000, false), (90_000, true)] {
+        let mut bench = Bench::new();
+        Member::new("1", "a").beat(&mut bench).unwrap();
+        retime(&mut bench, None, Some(session_ms)).unwrap();
+        _ = restarts.then(|| bench.restart());
+        bench.wait_ms(u64::from(session_ms) - 1);
+        assert_eq!(bench.state(), "Stable");
+        bench.wait_ms(1);
+        assert_ne!(bench.state(), "Stable");
+    }
+}
+
+#[test]
+fn a_timing_makes_no_group_and_leaves_nothing_once_it_is_the_default_again() {
+    let mut bench = Bench::new();
+    for (heartbeat_ms, session_ms) in [(249, 6000), (6000, 6000), (250, 5999), (250, 1_800_001)] {
+        let answer = retime(&mut bench, Some(heartbeat_ms), Some(session_ms));
+        assert_eq!(answer, Err(GroupError::InvalidTiming));
+    }
+    retime(&mut bench, Some(250), Some(6000)).unwrap();
+    assert_eq!((bench.state(), bench.stored.len()), ("Dead", 1));
+    retime(&mut bench, None, None).unwrap();
+    assert_eq!((bench.stored.len(), bench.budget.used_bytes()), (0, 0));
+
+    let mut others = bench.budget.permit();
+    others.resize(bench.budget.free_bytes());
+    assert_eq!(retime(&mut bench, Some(250), None), Err(GroupError::NoRoom));
+}

@@ -1,10 +1,8 @@
-//! AlterConfigs, v0 to v2. It replaces all of a topic's settings.
+//! AlterConfigs, v0 to v2. It replaces all of a topic's or a group's settings.
 
-use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
-use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+use kafka_protocol::messages::AlterConfigsRequest;
 
-use super::{Asked, Context, Kafka, Pending, Request, Violation, each_once, guard};
-use crate::kafka::error::Refusal;
+use super::{Context, Kafka, Pending, Request, Violation, alter_settings, each_once, guard};
 use crate::meta::Alteration;
 
 pub fn begin(
@@ -21,19 +19,7 @@ pub fn begin(
             .iter()
             .filter_map(|it| Some((it.name.to_string(), it.value.as_ref()?.to_string())));
         let alteration = names.map(|()| Alteration::Settings(given.collect()));
-        ((resource.resource_type, resource.resource_name.as_str()), alteration)
+        ((resource.resource_type, resource.resource_name.clone()), alteration)
     });
-    let asked = Asked::new(changes.collect(), validate_only, context);
-    Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        let results =
-            resources.into_iter().zip(asked.results(outcomes)).map(|(resource, result)| {
-                let (error_code, message) = Refusal::of(&result);
-                AlterConfigsResourceResponse::default()
-                    .with_resource_type(resource.resource_type)
-                    .with_resource_name(resource.resource_name)
-                    .with_error_code(error_code)
-                    .with_error_message(message)
-            });
-        AlterConfigsResponse::default().with_responses(results.collect())
-    }))
+    Ok(alter_settings(changes.collect(), validate_only, request.version, context))
 }

@@ -19,16 +19,16 @@ pub fn begin(
         request.decode(&guard::CREATE_PARTITIONS, kafka)?;
     let changes = topics
         .iter()
-        .map(|topic| ((TOPIC, topic.name.as_str()), interpret(topic, context.catalog)));
+        .map(|topic| ((TOPIC, topic.name.0.clone()), interpret(topic, context.catalog)));
     let asked = Asked::new(changes.collect(), validate_only, context);
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        let results = topics.into_iter().zip(asked.results(outcomes)).map(|(topic, result)| {
-            let (error_code, message) = Refusal::of(&result);
-            CreatePartitionsTopicResult::default()
-                .with_name(topic.name)
-                .with_error_code(error_code)
-                .with_error_message(message)
-        });
+        let results =
+            asked.results(outcomes).into_iter().map(|((_, name), (error_code, message))| {
+                CreatePartitionsTopicResult::default()
+                    .with_name(name.into())
+                    .with_error_code(error_code)
+                    .with_error_message(message)
+            });
         CreatePartitionsResponse::default().with_results(results.collect())
     }))
 }

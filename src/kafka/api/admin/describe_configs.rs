@@ -11,8 +11,10 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{
-    BROKER, Context, DEFAULT, Kafka, Pending, Request, SET_ON_TOPIC, TOPIC, Violation, guard,
+    BROKER, Context, DEFAULT, GROUP, Kafka, Pending, Request, SET_ON_GROUP, SET_ON_TOPIC, TOPIC,
+    Violation, guard,
 };
+use crate::kafka::api::groups::settings::{Described, Inquiry};
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
@@ -40,29 +42,51 @@ pub fn begin(
     // Each is described once, or a small request could ask for a huge reply.
     let mut seen = BTreeSet::new();
     resources.retain(|it| seen.insert((it.resource_type, it.resource_name.clone())));
-    let results = resources.into_iter().map(|resource| {
-        let configs = describe(&resource, context.catalog, kafka.identity.creation);
-        let ((error_code, message), mut configs) =
-            (Refusal::of(&configs), configs.unwrap_or_default());
-        let keys = resource.configuration_keys.unwrap_or_default();
-        configs.retain(|it| keys.is_empty() || keys.contains(&it.name));
-        for config in configs.iter_mut().filter(|_| include_synonyms) {
-            let itself = DescribeConfigsSynonym::default()
-                .with_name(config.name.clone())
-                .with_value(config.value.clone());
-            config.synonyms = vec![itself.with_source(config.config_source)];
-        }
-        DescribeConfigsResult::default()
-            .with_resource_type(resource.resource_type)
-            .with_resource_name(resource.resource_name)
-            .with_error_code(error_code)
-            .with_error_message(message)
-            .with_configs(configs)
+    let inquire = |resource: &DescribeConfigsResource| {
+        (resource.resource_type == GROUP).then(|| Inquiry::read(context, &resource.resource_name))
+    };
+    let inquiries: Vec<_> = resources.iter().map(inquire).collect();
+    let creation = kafka.identity.creation;
+    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+        let results = resources.into_iter().zip(inquiries).map(|(resource, inquiry)| {
+            let configs = match inquiry {
+                Some(inquiry) => inquiry.answer(outcomes).map(describe_group),
+                None => describe(&resource, context.catalog, creation),
+            };
+            result(resource, configs, include_synonyms)
+        });
+        DescribeConfigsResponse::default().with_results(results.collect())
+    }))
+}
+
+fn result(
+    resource: DescribeConfigsResource,
+    configs: Result<Vec<DescribeConfigsResourceResult>, Refusal>,
+    include_synonyms: bool,
+) -> DescribeConfigsResult {
+    let ((error_code, message), mut configs) = (Refusal::of(&configs), configs.unwrap_or_default());
+    let keys = resource.configuration_keys.unwrap_or_default();
+    configs.retain(|it| keys.is_empty() || keys.contains(&it.name));
+    for config in configs.iter_mut().filter(|_| include_synonyms) {
+        let itself = DescribeConfigsSynonym::default()
+            .with_name(config.name.clone())
+            .with_value(config.value.clone());
+        config.synonyms = vec![itself.with_source(config.config_source)];
+    }
+    DescribeConfigsResult::default()
+        .with_resource_type(resource.resource_type)
+        .with_resource_name(resource.resource_name)
+        .with_error_code(error_code)
+        .with_error_message(message)
+        .with_configs(configs)
+}
+
+fn describe_group(settings: Described) -> Vec<DescribeConfigsResourceResult> {
+    let entries = settings.map(|(name, given, default)| {
+        let source = if given.is_some() { SET_ON_GROUP } else { DEFAULT };
+        entry(name, Kind::Int, &given.unwrap_or(default).to_string()).with_config_source(source)
     });
-    Ok(Pending::reply(
-        request.version,
-        DescribeConfigsResponse::default().with_results(results.collect()),
-    ))
+    entries.into()
 }
 
 fn describe(
@@ -105,7 +129,7 @@ fn describe(
         }
         _ => Err(Refusal::new(
             Code::InvalidRequest,
-            format!("only topics and broker {NODE_ID} have settings"),
+            format!("only topics, groups and broker {NODE_ID} have settings"),
         )),
     }
 }

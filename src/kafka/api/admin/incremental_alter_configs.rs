@@ -1,11 +1,10 @@
 //! IncrementalAlterConfigs, v0 and v1. It changes the settings that it names, all or none.
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
-use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
-use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::{Asked, Context, Kafka, Pending, Request, Violation, each_once, guard};
+use super::{Context, Kafka, Pending, Request, Violation, alter_settings, each_once, guard};
 use crate::kafka::error::Refusal;
 use crate::meta::{Alteration, Edit};
 
@@ -20,21 +19,11 @@ pub fn begin(
         let names = each_once(resource.configs.iter().map(|it| it.name.as_str()));
         let edits = names.and_then(|()| resource.configs.iter().map(interpret).collect());
         let alteration = edits.map(Alteration::Edits);
-        ((resource.resource_type, resource.resource_name.as_str()), alteration)
+        ((resource.resource_type, resource.resource_name.clone()), alteration)
     });
-    let asked = Asked::new(changes.collect(), validate_only, context);
-    Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        let results =
-            resources.into_iter().zip(asked.results(outcomes)).map(|(resource, result)| {
-                let (error_code, message) = Refusal::of(&result);
-                AlterConfigsResourceResponse::default()
-                    .with_resource_type(resource.resource_type)
-                    .with_resource_name(resource.resource_name)
-                    .with_error_code(error_code)
-                    .with_error_message(message)
-            });
-        IncrementalAlterConfigsResponse::default().with_responses(results.collect())
-    }))
+    // The two requests have the same reply, but this one is flexible a version sooner.
+    let layout = request.version + 1;
+    Ok(alter_settings(changes.collect(), validate_only, layout, context))
 }
 
 fn interpret(config: &AlterableConfig) -> Result<(String, Edit), Refusal> {

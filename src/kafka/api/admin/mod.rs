@@ -13,7 +13,11 @@ pub mod describe_topic_partitions;
 pub mod incremental_alter_configs;
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::AlterConfigsResponse;
+use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::protocol::StrBytes;
 
+use super::groups::settings::Inquiry;
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
@@ -25,42 +29,98 @@ use crate::shard::Task;
 /// Kinds of resource that have settings.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 /// Where a setting's value comes from.
 const SET_ON_TOPIC: i8 = 1;
 const DEFAULT: i8 = 5;
+const SET_ON_GROUP: i8 = 8;
 
-/// A change to one resource, with its kind and name.
-type Change<'a> = ((i8, &'a str), Result<Alteration, Refusal>);
+/// A resource's kind and name.
+type Resource = (i8, StrBytes);
+type Change = (Resource, Result<Alteration, Refusal>);
+
+/// Whom a change has gone to.
+enum Owner {
+    Metadata,
+    Coordinator(Inquiry),
+}
 
 /// Changes, each of which has a task unless it has been refused already.
-struct Asked(Vec<Result<(), Refusal>>);
+struct Asked(Vec<(Resource, Result<Owner, Refusal>)>);
 
 impl Asked {
     fn new(changes: Vec<Change>, only_validates: bool, context: &mut Context) -> Self {
-        let twice = repeated(changes.iter().map(|(resource, _)| *resource));
-        let ask = |(resource @ (kind, name), alteration): Change| {
-            if twice.contains(&resource) {
-                return Err(Refusal::new(Code::InvalidRequest, "it is named twice"));
-            } else if kind != TOPIC {
-                return Err(Refusal::new(
-                    Code::InvalidRequest,
-                    "only a topic's settings can be altered",
-                ));
+        let twice = repeated(changes.iter().map(|(resource, _)| resource.clone()));
+        let mut ask = |resource @ (kind, name): &Resource, alteration: Result<_, _>| match *kind {
+            _ if twice.contains(resource) => {
+                Err(Refusal::new(Code::InvalidRequest, "it is named twice"))
             }
-            let (topic, alteration) =
-                (find_topic(context.catalog, TopicRef::Name(name))?.stored.id, alteration?);
-            context.tasks.push(Task::Meta(Command::Alter { topic, alteration, only_validates }));
-            Ok(())
+            TOPIC => {
+                let (topic, alteration) =
+                    (find_topic(context.catalog, TopicRef::Name(name))?.stored.id, alteration?);
+                context.tasks.push(Task::Meta(Command::Alter {
+                    topic,
+                    alteration,
+                    only_validates,
+                }));
+                Ok(Owner::Metadata)
+            }
+            GROUP => {
+                Inquiry::alter(context, name, alteration?, only_validates).map(Owner::Coordinator)
+            }
+            _ => Err(Refusal::new(
+                Code::InvalidRequest,
+                "only the settings of topics and groups can be altered",
+            )),
         };
-        Self(changes.into_iter().map(ask).collect())
+        let asked = changes.into_iter().map(|(resource, alteration)| {
+            let owner = ask(&resource, alteration);
+            (resource, owner)
+        });
+        Self(asked.collect())
     }
 
-    fn results(self, outcomes: &mut Outcomes) -> Vec<Result<(), Refusal>> {
-        self.0
-            .into_iter()
-            .map(|asked| asked.and_then(|()| Ok(outcomes.next_topic().map(drop)?)))
-            .collect()
+    /// Each resource, with its error's code and message.
+    fn results(self, outcomes: &mut Outcomes) -> Vec<(Resource, (i16, Option<StrBytes>))> {
+        let results = self.0.into_iter().map(|(resource, owner)| {
+            let result = owner.and_then(|owner| match owner {
+                Owner::Metadata => Ok(outcomes.next_topic().map(drop)?),
+                Owner::Coordinator(inquiry) => inquiry.answer(outcomes).map(drop),
+            });
+            (resource, Refusal::of(&result))
+        });
+        results.collect()
     }
+}
+
+/// Makes the changes, and replies in the layout of this `version` of AlterConfigs.
+fn alter_settings(
+    changes: Vec<Change>,
+    only_validates: bool,
+    version: i16,
+    context: &mut Context,
+) -> Pending {
+    let needs_coordinator = changes.iter().any(|((kind, _), _)| *kind == GROUP);
+    let proceed = move |context: &mut Context| {
+        let asked = Asked::new(changes, only_validates, context);
+        Pending::after_tasks(version, |outcomes, _| {
+            let results =
+                asked.results(outcomes).into_iter().map(|((kind, name), (code, message))| {
+                    AlterConfigsResourceResponse::default()
+                        .with_resource_type(kind)
+                        .with_resource_name(name)
+                        .with_error_code(code)
+                        .with_error_message(message)
+                });
+            AlterConfigsResponse::default().with_responses(results.collect())
+        })
+    };
+    // Clients send these requests without a FindCoordinator, which would have created the topic.
+    if needs_coordinator && context.catalog.coordinators().next().is_none() {
+        context.tasks.push(Task::Meta(Command::CreateGroups));
+        return Pending::Deferred(Some(Box::new(proceed)));
+    }
+    proceed(context)
 }
 
 /// Refuses a list of settings that has one twice.

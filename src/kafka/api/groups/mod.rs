@@ -12,6 +12,7 @@ pub mod list_groups;
 pub mod offset_commit;
 pub mod offset_delete;
 pub mod offset_fetch;
+pub mod settings;
 pub mod sync_group;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +38,7 @@ const ASSIGNORS: [(&str, Assignor); 2] =
     [("uniform", Assignor::Uniform), ("range", Assignor::Range)];
 
 /// A question that has a task, unless it has been refused already.
-struct Asked(Result<(), Refusal>);
+pub struct Asked(Result<(), Refusal>);
 
 impl Asked {
     fn reply(self, outcomes: &mut Outcomes) -> Result<Reply, Refusal> {

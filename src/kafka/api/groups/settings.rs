@@ -1,0 +1,81 @@
+//! A group's settings by Kafka's names, for the requests that describe and alter settings.
+
+use kafka_protocol::ResponseError as Code;
+
+use super::{Asked, Context, ask};
+use crate::format::group::Timing;
+use crate::group::{Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Reply, Retiming};
+use crate::kafka::error::Refusal;
+use crate::kafka::pending::Outcomes;
+use crate::meta::{Alteration, Edit};
+
+const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+const SESSION: &str = "consumer.session.timeout.ms";
+
+/// Each setting's name, its value if it has been given one, and its default.
+pub type Described = [(&'static str, Option<u32>, u32); 2];
+
+/// A question about a group's settings. It has no task if no group has been stored yet.
+pub struct Inquiry(Option<Asked>);
+
+impl Inquiry {
+    pub fn read(context: &mut Context, group: &str) -> Self {
+        let is_stored = context.catalog.coordinator_of(group).is_some();
+        Self(is_stored.then(|| ask(context, group, Ask::Retime(Retiming::default()))))
+    }
+
+    /// The groups' topic has to exist.
+    pub fn alter(
+        context: &mut Context,
+        group: &str,
+        alteration: Alteration,
+        only_validates: bool,
+    ) -> Result<Self, Refusal> {
+        let change = Retiming { only_validates, ..interpret(alteration)? };
+        Ok(Self(Some(ask(context, group, Ask::Retime(change)))))
+    }
+
+    pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
+        let timing = match self.0.map(|asked| asked.reply(outcomes)).transpose()? {
+            Some(Reply::Timing(timing)) => timing,
+            Some(_) => unreachable!("the task was about the timing"),
+            None => Timing::default(),
+        };
+        Ok([
+            (HEARTBEAT, timing.heartbeat_ms, DEFAULT_HEARTBEAT_MS),
+            (SESSION, timing.session_ms, DEFAULT_SESSION_MS),
+        ])
+    }
+}
+
+fn interpret(alteration: Alteration) -> Result<Retiming, Refusal> {
+    let (unnamed, edits) = match alteration {
+        Alteration::Settings(given) => {
+            (Some(None), given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
+        }
+        Alteration::Edits(edits) => (None, edits),
+        Alteration::Partitions(_) => unreachable!("only a topic is given partitions"),
+    };
+    let mut change = Retiming { heartbeat_ms: unnamed, session_ms: unnamed, only_validates: false };
+    for (name, edit) in edits {
+        let refuse =
+            |problem: &str| Refusal::new(Code::InvalidConfig, format!("{name:.64} {problem}"));
+        let time_ms = match name.as_str() {
+            HEARTBEAT => &mut change.heartbeat_ms,
+            SESSION => &mut change.session_ms,
+            _ => {
+                return Err(refuse(&format!(
+                    "is not a group setting here; there are {HEARTBEAT}, {SESSION}"
+                )));
+            }
+        };
+        *time_ms = Some(match edit {
+            Edit::Set(value) => {
+                Some(value.trim().parse().map_err(|_| refuse("must be a number of milliseconds"))?)
+            }
+            Edit::Delete => None,
+            Edit::Append(_) | Edit::Subtract(_) => return Err(refuse("is not a list")),
+        });
+    }
+    Ok(change)
+}
