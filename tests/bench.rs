@@ -1,4 +1,4 @@
-//! `keelmq bench` against a real broker of its own.
+//! `keelmq bench` and `keelmq bench-consumers` against a real broker of their own.
 
 pub mod common;
 
@@ -6,9 +6,13 @@ use common::{keelmq, temp_dir};
 use serde_json::Value;
 
 fn bench(args: &str) -> Value {
+    report("bench", args)
+}
+
+fn report(subcommand: &str, args: &str) -> Value {
     let dir = temp_dir();
     let mut command = keelmq();
-    command.args(["bench", "--json", "--dir"]).arg(dir.path()).args(args.split(' '));
+    command.args([subcommand, "--json", "--dir"]).arg(dir.path()).args(args.split(' '));
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(dir.path().read_dir().unwrap().count(), 0, "it leaves no files");
@@ -62,4 +66,37 @@ fn a_scan_runs_beside_producers() {
     assert!(report["consume"]["fetched_bytes"].is_u64());
     let timeline = report["timeline"].as_array().unwrap();
     assert!(timeline.iter().any(|sample| sample["disk_bytes"].as_u64() > Some(1 << 20)));
+}
+
+#[test]
+fn groups_commit_no_faster_than_their_schedule_and_find_their_offsets_after_a_kill() {
+    let figures = &report("bench-consumers", "commits --groups 20 --duration 2s")["commits"];
+    let rate = figures["commits_per_s"].as_f64().unwrap();
+    // Those that were due in the warm-up may be answered after it.
+    assert!(rate > 0.0 && rate <= 2.0 * 200.0, "{figures}");
+    for name in ["disk_q4_mib", "peak_rss_mib", "restart_s"] {
+        assert!(figures[name].as_f64() > Some(0.0), "{name} in {figures}");
+    }
+}
+
+#[test]
+fn a_group_becomes_stable_after_each_change_in_both_protocols() {
+    let figures = report("bench-consumers", "members --members 5 --partitions 23");
+    for protocol in ["classic", "consumer"] {
+        for change in ["start_s", "leave_s", "join_s"] {
+            assert!(figures[protocol][change].as_f64() > Some(0.0), "{figures}");
+        }
+    }
+}
+
+#[test]
+fn a_session_leaves_idle_partitions_out_of_requests_and_replies() {
+    let figures = report("bench-consumers", "idle --partitions 1000 --active 2 --duration 1s");
+    for name in ["request_bytes", "reply_bytes"] {
+        let [with, without] =
+            ["session", "no session"].map(|it| figures[it][name].as_f64().unwrap());
+        assert!(with * 10.0 < without, "{figures}");
+    }
+    assert!(figures["session"]["messages_per_s"].as_f64() > Some(0.0));
+    assert!(figures["no consumer"]["fetches_per_s"].is_null());
 }

@@ -135,7 +135,7 @@ impl Args {
 }
 
 /// The allowed CPUs that are not `taken`, or all of them if that leaves none.
-fn others(allowed: &[usize], taken: &[usize]) -> Cpus {
+pub(super) fn others(allowed: &[usize], taken: &[usize]) -> Cpus {
     let free: Cpus = allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).collect();
     if free.is_empty() { allowed.to_vec() } else { free }
 }

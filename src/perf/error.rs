@@ -64,6 +64,10 @@ pub enum Error {
         "{partition} is not compacted after {waited:?}: its first message is at offset {offset}, and should be at {wanted}; --duration sets how long to wait"
     )]
     NotCompacted { partition: String, offset: i64, wanted: i64, waited: Duration },
+    #[error("verification failed: {group} does not have its last commit after a restart")]
+    LostCommit { group: String },
+    #[error("gave up after waiting {waited:?} for {what}")]
+    Unsettled { what: &'static str, waited: Duration },
     #[error("{cause}; also, {left}")]
     TopicsLeft { cause: Box<Error>, left: Undeleted },
 }

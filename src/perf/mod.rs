@@ -6,6 +6,7 @@
 //! files are removed.
 
 pub mod capacity;
+pub mod consumers;
 mod course;
 mod error;
 mod footprint;

@@ -40,6 +40,10 @@ impl Micros {
         self.0.record_n(us, count).expect("the histogram grows");
     }
 
+    pub fn record_one(&mut self, wait: Duration) {
+        self.record(0, wait.as_nanos() as u64, 1);
+    }
+
     fn add(&mut self, other: &Self) {
         self.0.add(&other.0).expect("the histogram grows");
     }

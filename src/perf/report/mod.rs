@@ -12,7 +12,7 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 pub use self::html::html;
-pub use self::table::{grouped, micros, printable, table};
+pub use self::table::{aligned, grouped, micros, printable, significant, table};
 use super::Workload;
 
 /// Raised only when a field changes its meaning or goes away.

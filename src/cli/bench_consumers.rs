@@ -1,0 +1,122 @@
+//! `keelmq bench-consumers`: starts a broker for one scenario, and prints what it cost.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+use serde_json::{Map, Value};
+
+use super::Outcome;
+use super::bench::{catch_interrupts, others, print};
+use crate::base::cpus;
+use crate::base::units::{parse_bytes, parse_duration};
+use crate::perf::Spawn;
+use crate::perf::consumers::{Commits, Figures, Idle, Members, Setup};
+use crate::perf::report::{aligned, significant};
+
+const MOST: i64 = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    scenario: Scenario,
+    /// The broker's --memory
+    #[arg(long, global = true, value_name = "SIZE", default_value = "128MiB", value_parser = parse_bytes)]
+    memory: u64,
+    /// The broker's shards, which take the first half of the CPUs in turn
+    #[arg(long, global = true, value_name = "N", default_value = "2", value_parser = value_parser!(u16).range(1..))]
+    shards: u16,
+    /// Where to put scratch data
+    #[arg(long, global = true, default_value = ".")]
+    dir: PathBuf,
+    /// Print the figures as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Scenario {
+    /// Many groups commit on a schedule, and then find their offsets after a kill
+    Commits {
+        /// How many groups, each of one member
+        #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..=MOST))]
+        groups: u32,
+        /// Commits a second in each group
+        #[arg(long, value_name = "N", default_value = "10", value_parser = value_parser!(u32).range(1..=MOST))]
+        rate: u32,
+        /// Partitions in each commit
+        #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u32).range(1..=MOST))]
+        partitions: u32,
+        /// The measured time
+        #[arg(long, default_value = "1m", value_parser = parse_time)]
+        duration: Duration,
+    },
+    /// One large group starts, loses a member and gains one, in each protocol
+    Members {
+        /// How many members
+        #[arg(long, value_name = "N", default_value = "200", value_parser = value_parser!(u32).range(2..=MOST))]
+        members: u32,
+        /// Partitions that they share
+        #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..=MOST))]
+        partitions: u32,
+    },
+    /// One consumer follows many idle partitions, with a fetch session and without
+    Idle {
+        /// Partitions that it follows
+        #[arg(long, value_name = "N", default_value = "5000", value_parser = value_parser!(u32).range(1..=MOST))]
+        partitions: u32,
+        /// How many of them get messages
+        #[arg(long, value_name = "N", default_value = "10", value_parser = value_parser!(u32).range(1..=MOST))]
+        active: u32,
+        /// Messages a second, over all of those
+        #[arg(long, value_name = "N", default_value = "100", value_parser = value_parser!(u32).range(1..=MOST))]
+        rate: u32,
+        /// The measured time of each of the three runs
+        #[arg(long, default_value = "10s", value_parser = parse_time)]
+        duration: Duration,
+    },
+}
+
+pub fn run(args: Args) -> Outcome {
+    let (allowed, interrupt) = (cpus::allowed(), catch_interrupts()?);
+    let half = &allowed[..allowed.len().div_ceil(2)];
+    let spawn = Spawn {
+        program: std::env::current_exe()?,
+        cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
+        memory_bytes: Some(args.memory),
+    };
+    let setup =
+        Setup { cpus: others(&allowed, &spawn.cpus), spawn, dir: args.dir, interrupt: &interrupt };
+    let runs = match args.scenario {
+        Scenario::Commits { groups, rate, partitions, duration } => {
+            Commits { groups, rate_per_s: rate, partitions, duration }.run(&setup)
+        }
+        Scenario::Members { members, partitions } => Members { members, partitions }.run(&setup),
+        Scenario::Idle { partitions, active, rate, duration } => {
+            Idle { partitions, active, rate_per_s: rate, duration }.run(&setup)
+        }
+    }?;
+    print(&if args.json { format!("{:#}\n", json(&runs)) } else { table(&runs) })
+}
+
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = Some(parse_duration(text)?).filter(|time| (1..=86_400).contains(&time.as_secs()));
+    time.ok_or_else(|| "expected from 1s to a day".to_owned())
+}
+
+fn json(runs: &[Figures]) -> Value {
+    let object = |run: &Figures| Value::from_iter(run.values.iter().copied());
+    runs.iter().map(|run| (run.label.into(), object(run))).collect::<Map<_, _>>().into()
+}
+
+/// A column for each run. The first has every figure.
+fn table(runs: &[Figures]) -> String {
+    let mut lines = vec![(String::new(), runs.iter().map(|run| run.label.into()).collect())];
+    for &(name, _) in runs.iter().take(1).flat_map(|run| &run.values) {
+        let cell = |run: &Figures| {
+            run.values.iter().find(|it| it.0 == name).map_or("-".into(), |it| significant(it.1))
+        };
+        lines.push((name.into(), runs.iter().map(cell).collect()));
+    }
+    aligned(&lines)
+}

@@ -1,0 +1,132 @@
+//! Many groups of one member each, which commit on a schedule. Then the broker is killed, and every
+//! group must find its last commit.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::{Figures, HEARTBEAT, Run, Setup, TIMEOUT, TOPIC, WARMUP, mib, percentiles};
+use crate::client::{Cluster, Member, Offsets};
+use crate::format::layout::Layout;
+use crate::perf::generator::Micros;
+use crate::perf::{Error, footprint};
+
+const DISK_BY_QUARTER: [&str; 4] = ["disk_q1_mib", "disk_q2_mib", "disk_q3_mib", "disk_q4_mib"];
+const DISK_SAMPLE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub struct Commits {
+    pub groups: u32,
+    /// Of each group.
+    pub rate_per_s: u32,
+    /// In each commit.
+    pub partitions: u32,
+    pub duration: Duration,
+}
+
+struct Shared {
+    origin: Instant,
+    joined: AtomicU32,
+    measured: OnceLock<Range<Instant>>,
+    latency: Mutex<Micros>,
+}
+
+fn group_name(number: u32) -> String {
+    format!("group-{number}")
+}
+
+impl Commits {
+    pub fn run(self, setup: &Setup) -> Result<Vec<Figures>, Error> {
+        let mut run = Run::start(setup, self.partitions, self.groups)?;
+        let shared = Shared {
+            origin: Instant::now(),
+            joined: AtomicU32::new(0),
+            measured: OnceLock::new(),
+            latency: Mutex::default(),
+        };
+        let (last, mut values) = run.with_clients(
+            self.groups,
+            |number| self.commit(&run, number, &shared),
+            || self.observe(&run, &shared),
+        )?;
+        values.push(run.peak_rss());
+        values.push(("restart_s", restart(&mut run, &last)?.as_secs_f64()));
+        Ok(vec![Figures { label: "commits", values }])
+    }
+
+    /// One group's member. Returns its last commit.
+    fn commit(self, run: &Run, number: u32, shared: &Shared) -> Result<Offsets, Error> {
+        let (mut cluster, mut member) = (run.cluster()?, Member::new(&group_name(number), TOPIC));
+        let partitions = member.join(&mut cluster)?.unwrap_or_default();
+        shared.joined.fetch_add(1, Ordering::Relaxed);
+
+        // The groups' turns are spread evenly over the period.
+        let period = Duration::from_secs(1) / self.rate_per_s;
+        let first_turn = shared.origin + period * number / self.groups;
+        let mut turn = first_turn.elapsed().div_duration_f64(period).ceil() as u32;
+        let (mut offsets, mut heard) = (Offsets::new(), Instant::now());
+        while run.lasts_until(first_turn + period * turn) {
+            offsets = partitions.iter().map(|&partition| (partition, turn.into())).collect();
+            member.commit(&mut cluster, &offsets)?;
+            let now = Instant::now();
+            if shared.measured.get().is_some_and(|measured| measured.contains(&now)) {
+                shared
+                    .latency
+                    .lock()
+                    .expect("no holder panics")
+                    .record_one(now - (first_turn + period * turn));
+            }
+            if now - heard >= HEARTBEAT {
+                heard = now;
+                if !member.heartbeat(&mut cluster)? {
+                    return Err(Error::BadReply("a group of one was told to rebalance"));
+                }
+            }
+            turn += 1;
+        }
+        Ok(offsets)
+    }
+
+    fn observe(self, run: &Run, shared: &Shared) -> Result<Vec<(&'static str, f64)>, Error> {
+        run.wait_for("every group to form", || {
+            shared.joined.load(Ordering::Relaxed) == self.groups
+        })?;
+        let mut values = vec![("join_s", shared.origin.elapsed().as_secs_f64())];
+        run.pass(WARMUP)?;
+
+        let (start, cpu_before_s) = (Instant::now(), run.cpu_s());
+        shared.measured.get_or_init(|| start..start + self.duration);
+        // The topic is empty, so the logs hold nothing but the groups.
+        let (logs, mut peaks_bytes) = (Layout::new(run.broker.data_dir()).logs(), [0; 4]);
+        for (quarter, peak_bytes) in (1..).zip(&mut peaks_bytes) {
+            while let Some(left) = (self.duration * quarter / 4).checked_sub(start.elapsed()) {
+                run.pass(left.min(DISK_SAMPLE))?;
+                *peak_bytes = footprint::disk_bytes(&logs).max(*peak_bytes);
+            }
+        }
+        let cores = (run.cpu_s() - cpu_before_s) / start.elapsed().as_secs_f64();
+
+        let latency = shared.latency.lock().expect("no holder panics");
+        values.push(("commits_per_s", latency.0.len() as f64 / self.duration.as_secs_f64()));
+        values.extend(percentiles(&latency));
+        values.extend(DISK_BY_QUARTER.into_iter().zip(peaks_bytes.map(mib)));
+        values.push(("cpu_cores", cores));
+        Ok(values)
+    }
+}
+
+/// Kills the broker, and returns how long it takes until every group has been given its `last`.
+fn restart(run: &mut Run, last: &[Offsets]) -> Result<Duration, Error> {
+    run.broker.end();
+    let since = Instant::now();
+    run.broker.start_again(TIMEOUT)?;
+    let mut cluster = Cluster::connect(&run.broker.address, TIMEOUT)?;
+    for (number, last) in (0..).zip(last) {
+        let group = group_name(number);
+        if cluster.committed(&group)?.remove(TOPIC).unwrap_or_default() != *last {
+            return Err(Error::LostCommit { group });
+        }
+    }
+    Ok(since.elapsed())
+}

@@ -1,0 +1,149 @@
+//! What consumers cost a broker apart from their records: commits, rebalances and idle partitions.
+//!
+//! Each run has a broker of its own, and each of its clients is a thread that blocks. A run fails if
+//! the broker refuses a request, loses a commit or a message, or gives a partition to two members.
+
+mod commits;
+mod idle;
+mod members;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use self::commits::Commits;
+pub use self::idle::Idle;
+pub use self::members::Members;
+use super::generator::Micros;
+use super::spawn::OwnBroker;
+use super::{Error, SPARE_FILES, Spawn, check_interrupt, host, pin};
+use crate::base::units::MIB;
+use crate::client::{Cluster, Connection, Topic};
+
+const TOPIC: &str = "keelmq-bench";
+const TIMEOUT: Duration = Duration::from_secs(30);
+const WARMUP: Duration = Duration::from_secs(1);
+/// That of stock clients on the classic protocol.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+/// The longest that a thread sleeps without looking whether the run is over.
+const NAP: Duration = Duration::from_millis(200);
+
+/// Where runs take place.
+pub struct Setup<'a> {
+    pub spawn: Spawn,
+    pub dir: PathBuf,
+    /// The clients' CPUs. The calling thread is left on them.
+    pub cpus: Vec<usize>,
+    pub interrupt: &'a AtomicBool,
+}
+
+/// What one run measured. Each name ends in its unit.
+pub struct Figures {
+    pub label: &'static str,
+    pub values: Vec<(&'static str, f64)>,
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / MIB as f64
+}
+
+fn percentiles(latency: &Micros) -> [(&'static str, f64); 4] {
+    let names = [("p50_ms", 50.0), ("p99_ms", 99.0), ("p99_9_ms", 99.9), ("max_ms", 100.0)];
+    names.map(|(name, at)| (name, latency.0.value_at_percentile(at) as f64 / 1e3))
+}
+
+/// A broker with one topic, and the clients that are at work on it.
+struct Run<'a> {
+    broker: OwnBroker,
+    topic: Topic,
+    interrupt: &'a AtomicBool,
+    is_over: Arc<AtomicBool>,
+}
+
+impl<'a> Run<'a> {
+    fn start(setup: &Setup<'a>, partitions: u32, clients: u32) -> Result<Self, Error> {
+        let needed = 2 * u64::from(clients) + SPARE_FILES;
+        if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
+            return Err(Error::OpenFiles { needed, limit });
+        }
+        let broker = OwnBroker::start(&setup.spawn, &setup.dir, TIMEOUT)?;
+        pin(&setup.cpus)?;
+        let mut cluster = Cluster::connect(&broker.address, TIMEOUT)?;
+        let topic = cluster.create_topic(TOPIC, Some(partitions as i32), &[])?;
+        Ok(Self { broker, topic, interrupt: setup.interrupt, is_over: Arc::default() })
+    }
+
+    fn connection(&self) -> Result<Connection, Error> {
+        Ok(Connection::connect(&self.broker.address, TIMEOUT)?)
+    }
+
+    fn cluster(&self) -> Result<Cluster, Error> {
+        let mut cluster = Cluster::connect(&self.broker.address, TIMEOUT)?;
+        cluster.heed(Arc::clone(&self.is_over));
+        Ok(cluster)
+    }
+
+    /// Runs so many clients for as long as `direct` takes, or until one of them fails.
+    fn with_clients<C: Send, D>(
+        &self,
+        count: u32,
+        client: impl Fn(u32) -> Result<C, Error> + Sync,
+        direct: impl FnOnce() -> Result<D, Error>,
+    ) -> Result<(Vec<C>, D), Error> {
+        let end = || self.is_over.store(true, Ordering::Relaxed);
+        let client = &|number| client(number).inspect_err(|_| end());
+        thread::scope(|scope| {
+            let spawn = |number| thread::Builder::new().spawn_scoped(scope, move || client(number));
+            let threads: Result<Vec<_>, _> = (0..count).map(spawn).collect();
+            let threads =
+                threads.inspect_err(|_| end()).map_err(Error::system("start a client"))?;
+            let directed = direct();
+            end();
+            let outcomes = threads.into_iter().map(|thread| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            let outcomes: Result<Vec<_>, _> = outcomes.collect();
+            // Ctrl-C reaches the broker too, and the clients' errors are then no news.
+            check_interrupt(self.interrupt)?;
+            Ok((outcomes?, directed?))
+        })
+    }
+
+    /// Sleeps until `time`, and returns whether the run goes on.
+    fn lasts_until(&self, time: Instant) -> bool {
+        while !self.is_over.load(Ordering::Relaxed) && !self.interrupt.load(Ordering::Relaxed) {
+            match time.checked_duration_since(Instant::now()) {
+                Some(left) => thread::sleep(left.min(NAP)),
+                None => return true,
+            }
+        }
+        false
+    }
+
+    /// Lets `time` pass. Its error gives way to that of the client that ended the run.
+    fn pass(&self, time: Duration) -> Result<(), Error> {
+        self.lasts_until(Instant::now() + time).then_some(()).ok_or(Error::Interrupted)
+    }
+
+    fn wait_for(&self, what: &'static str, holds: impl Fn() -> bool) -> Result<(), Error> {
+        let since = Instant::now();
+        while !holds() {
+            if since.elapsed() > TIMEOUT {
+                return Err(Error::Unsettled { what, waited: TIMEOUT });
+            }
+            self.pass(Duration::from_millis(2))?;
+        }
+        Ok(())
+    }
+
+    /// The broker's CPU time so far.
+    fn cpu_s(&self) -> f64 {
+        host::cpu_time(self.broker.pid()).map_or(f64::NAN, |time| time.as_secs_f64())
+    }
+
+    fn peak_rss(&self) -> (&'static str, f64) {
+        ("peak_rss_mib", host::peak_rss_bytes(self.broker.pid()).map_or(f64::NAN, mib))
+    }
+}
