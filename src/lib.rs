@@ -13,6 +13,7 @@ pub mod internals;
 mod io;
 mod kafka;
 mod log;
+mod lookup;
 mod meta;
 mod perf;
 mod server;

@@ -29,7 +29,9 @@ impl fmt::Display for LogId {
 }
 
 /// Counts the starts of a data directory. Recovery raises it durably before it writes anything.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Epoch(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +50,20 @@ pub enum Column {
     Batches,
 }
 
+/// The state of a file of the key index, which is also the directory that it lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Shelf {
+    Writing,
+    Compacted,
+}
+
+/// Names a file of the key index. None is ever given out twice in a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serial {
+    pub epoch: Epoch,
+    pub number: u32,
+}
+
 /// A file in a log's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LogFile {
@@ -58,6 +74,7 @@ pub enum LogFile {
         column: Column,
         chunk: u32,
     },
+    Keys(Shelf, Serial),
     /// Of a rewrite in progress.
     Scratch(u32),
     Manifest,
@@ -85,6 +102,33 @@ impl LogId {
     /// The segment or the pack that a position lies in.
     pub fn holding(self, position: LogPosition) -> FileId {
         self.file(position.pack().map_or(LogFile::Segment(position.segment()), LogFile::Pack))
+    }
+}
+
+/// Where a log is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub shard: ShardId,
+    pub log: LogId,
+}
+
+/// Where a partition is.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub shard: ShardId,
+    pub log: LogId,
+    pub partition: u32,
+}
+
+impl Route {
+    pub fn home(self) -> Home {
+        Home { shard: self.shard, log: self.log }
+    }
+}
+
+impl Home {
+    pub fn route(self, partition: u32) -> Route {
+        Route { shard: self.shard, log: self.log, partition }
     }
 }
 

@@ -42,6 +42,10 @@ pub struct Limits {
     pub window_bytes: usize,
     /// For sorting a compacted topic's keys.
     pub sort_bytes: usize,
+    /// The key index's unsealed files: their slots, and the items that are not yet written.
+    pub key_bytes: usize,
+    /// The items of an unsealed file. They are sorted in memory.
+    pub keys_per_file: usize,
     /// How far ahead of a reader pages are loaded.
     pub ahead_bytes: usize,
     /// A page far from its log's tail is as cold as a near one that has been idle this many times
@@ -95,6 +99,8 @@ impl Limits {
             parked_bytes: pool_bytes / 2,
             window_bytes,
             sort_bytes: (memory_bytes / 8).min(64 * MIB),
+            key_bytes: memory_bytes / 16,
+            keys_per_file: 1 << (memory_bytes / 256).min(256 * KIB).ilog2(),
             ahead_bytes: load_bytes,
             far_weight: 32,
             producers: memory_bytes / 16 / 256,

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod cpus;
 pub mod ids;
 pub mod limits;
+pub mod message_id;
 pub mod position;
 pub mod stages;
 pub mod time;

@@ -22,34 +22,46 @@ pub enum Stage {
 
 pub const STAGES: [Stage; 4] = [Stage::Queue, Stage::Write, Stage::Sync, Stage::Reply];
 
-/// A histogram of microseconds for each stage, exact to one part in a hundred.
+/// A histogram of microseconds for each stage, exact to one part in a hundred; and counters of I/O.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stages([Histogram<u64>; STAGES.len()]);
+pub struct Stages {
+    times: [Histogram<u64>; STAGES.len()],
+    /// Those that consumers and queries have caused.
+    pub disk_reads: u64,
+    /// Written to the files of the key index.
+    pub index_bytes: u64,
+}
 
 impl Default for Stages {
     fn default() -> Self {
-        Self(STAGES.map(|_| Histogram::new_with_max(MAX_US, 2).expect("the bounds are valid")))
+        let times =
+            STAGES.map(|_| Histogram::new_with_max(MAX_US, 2).expect("the bounds are valid"));
+        Self { times, disk_reads: 0, index_bytes: 0 }
     }
 }
 
 impl Stages {
     pub fn of(&self, stage: Stage) -> &Histogram<u64> {
-        &self.0[stage as usize]
+        &self.times[stage as usize]
     }
 
     pub fn record(&mut self, stage: Stage, time: Duration, count: u64) {
-        self.0[stage as usize].saturating_record_n(time.as_micros() as u64, count);
+        self.times[stage as usize].saturating_record_n(time.as_micros() as u64, count);
     }
 
     pub fn add(&mut self, other: &Self) {
-        for (own, other) in self.0.iter_mut().zip(&other.0) {
+        self.disk_reads += other.disk_reads;
+        self.index_bytes += other.index_bytes;
+        for (own, other) in self.times.iter_mut().zip(&other.times) {
             own.add(other).expect("the bounds are the same");
         }
     }
 
     /// What has been recorded since `earlier`, unless that is no earlier state of this.
     pub fn since(mut self, earlier: &Self) -> Option<Self> {
-        let mut pairs = self.0.iter_mut().zip(&earlier.0);
+        self.disk_reads = self.disk_reads.checked_sub(earlier.disk_reads)?;
+        self.index_bytes = self.index_bytes.checked_sub(earlier.index_bytes)?;
+        let mut pairs = self.times.iter_mut().zip(&earlier.times);
         pairs.all(|(own, earlier)| own.subtract(earlier).is_ok()).then_some(self)
     }
 }

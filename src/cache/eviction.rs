@@ -76,6 +76,11 @@ impl Eviction {
         self.enqueue(if is_far { FAR } else { NEAR }, slot, self.clock);
     }
 
+    pub fn demote(&mut self, slot: usize) {
+        self.remove(slot);
+        self.enqueue(FAR, slot, self.clock);
+    }
+
     pub fn remove(&mut self, slot: usize) {
         let Link { older, newer, .. } = self.links[HEADS + slot];
         self.links[older].newer = newer;
@@ -117,7 +122,7 @@ impl Eviction {
         let segment = match page.file.file {
             LogFile::Segment(segment) => segment,
             // An index page is small change, and saves a disk read for hundreds of batches.
-            LogFile::Index { .. } => return false,
+            LogFile::Index { .. } | LogFile::Keys(..) => return false,
             _ => return true,
         };
         let end_bytes =

@@ -191,6 +191,11 @@ impl Cache {
         Some((buffer.slice(range), *origin))
     }
 
+    /// Has a page that is cached evicted like one far from its log's tail.
+    pub fn demote(&mut self, id: PageId) {
+        self.eviction.demote(self.slots[&id]);
+    }
+
     /// Tells eviction where a log ends.
     pub fn set_tail(&mut self, log: LogId, end: LogPosition, segment_bytes: u64) {
         self.eviction.set_tail(log, end, segment_bytes);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
@@ -33,6 +34,7 @@ pub struct Checkpoint {
 pub struct Partition {
     pub number: u32,
     pub totals: Totals,
+    pub marks: Marks,
     pub gaps: Vec<Gap>,
     pub offsets: Array,
     pub batches: Array,
@@ -55,6 +57,26 @@ impl Totals {
 impl Default for Totals {
     fn default() -> Self {
         Self::NONE
+    }
+}
+
+/// No record from these offsets on has a key, or a header. So the key index can ignore them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Marks {
+    pub keys: Offset,
+    pub headers: Offset,
+}
+
+impl Marks {
+    /// Notes a batch that ends before `end`.
+    pub fn raise(&mut self, traits: Traits, end: Offset) {
+        self.keys = if traits.has_keys { end } else { self.keys };
+        self.headers = if traits.has_headers { end } else { self.headers };
+    }
+
+    /// No record from here on has a term of `rule`.
+    pub fn end(self, rule: &Rule) -> Offset {
+        if rule.keys { self.keys.max(self.headers) } else { self.headers }
     }
 }
 

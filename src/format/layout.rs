@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::base::ids::{Column, FileId, LogFile, LogId};
+use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId, Serial, Shelf};
 
 pub const METADATA: &str = "metadata";
 pub const MANIFEST: &str = "manifest";
@@ -41,6 +41,10 @@ impl Layout {
         self.logs().join(log.to_string())
     }
 
+    pub fn shelf(&self, log: LogId, shelf: Shelf) -> PathBuf {
+        self.log(log).join(shelf_name(shelf))
+    }
+
     pub fn file(&self, FileId { log, file }: FileId) -> PathBuf {
         self.log(log).join(match file {
             LogFile::Segment(number) => format!("{number:010}.segment"),
@@ -49,11 +53,27 @@ impl Layout {
                 Column::Offsets => format!("{partition}-{chunk}.offsets"),
                 Column::Batches => format!("{partition}-{chunk}.batches"),
             },
+            LogFile::Keys(shelf, Serial { epoch, number }) => {
+                format!("{}/{}-{number}.keys", shelf_name(shelf), epoch.0)
+            }
             LogFile::Scratch(number) => format!("{number}.scratch"),
             LogFile::Manifest => MANIFEST.into(),
             LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
         })
     }
+}
+
+fn shelf_name(shelf: Shelf) -> &'static str {
+    match shelf {
+        Shelf::Writing => "writing",
+        Shelf::Compacted => "compacted",
+    }
+}
+
+/// Takes the name of a file on a shelf.
+pub fn parse_serial(name: &str) -> Option<Serial> {
+    let (epoch, number) = name.strip_suffix(".keys")?.split_once('-')?;
+    Some(Serial { epoch: Epoch(epoch.parse().ok()?), number: number.parse().ok()? })
 }
 
 pub fn parse_journal(name: &str) -> Option<usize> {

@@ -7,6 +7,7 @@ pub mod envelope;
 pub mod group;
 pub mod index;
 pub mod journal;
+pub mod keys;
 pub mod layout;
 pub mod manifest;
 pub mod metadata;

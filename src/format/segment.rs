@@ -4,11 +4,11 @@
 //! frame = CRC u32 | payload length u32 | epoch u32 | tag u32 | durable position u64 | payload
 //! ```
 //!
-//! The tag is a partition's number, and the payload one record batch; or it marks padding. A
-//! frame's CRC covers the log's id, the frame's position, its header, and the start of the batch up
+//! The tag is a partition's number below two bits of [`Traits`], and the payload one record batch; or
+//! it marks padding. A frame's CRC covers the log's id, the frame's position, its header, and the start of the batch up
 //! to the batch's own CRC, which covers the rest. So appending never reads the records again.
 
-use super::batch::{self, BatchHeader};
+use super::batch::{self, BatchHeader, Traits};
 use super::checksum::{crc32c, crc32c_append};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
 use crate::base::ids::{Epoch, LogId};
@@ -25,6 +25,8 @@ pub const FRAME_LEAD_BYTES: usize = FRAME_HEADER_BYTES + BATCH_LEAD_BYTES;
 
 const PADDING: u32 = u32::MAX;
 const SEAL: u32 = u32::MAX - 1;
+const HAS_KEYS: u32 = 1 << 30;
+const HAS_HEADERS: u32 = 1 << 29;
 
 fn seed(log: LogId, segment: u32) -> Seed {
     Seed::of(&[log.0.as_bytes(), &segment.to_le_bytes()])
@@ -42,6 +44,8 @@ pub fn check_header(log: LogId, segment: u32, bytes: &[u8]) -> Result<(), Format
 pub enum Content {
     Batch {
         partition: u32,
+        /// So that recovery learns them without reading the records. They are not set in a pack.
+        traits: Traits,
     },
     /// Zeros up to a block boundary, so that the block can be written and never touched again.
     Padding,
@@ -69,7 +73,11 @@ impl Frame {
     /// The header of this frame at `at`. `payload` need only be the start of a batch.
     pub fn encode(&self, log: LogId, at: LogPosition, payload: &[u8]) -> [u8; FRAME_HEADER_BYTES] {
         let (tag, lead) = match self.content {
-            Content::Batch { partition } => (partition, &payload[..BATCH_LEAD_BYTES]),
+            Content::Batch { partition, traits: Traits { has_keys, has_headers } } => {
+                let bits =
+                    (u32::from(has_keys) * HAS_KEYS) | (u32::from(has_headers) * HAS_HEADERS);
+                (partition | bits, &payload[..BATCH_LEAD_BYTES])
+            }
             Content::Padding => (PADDING, &[][..]),
             Content::Seal => (SEAL, &[][..]),
         };
@@ -98,7 +106,13 @@ impl Frame {
             content: match u32_at(header, 12) {
                 PADDING => Content::Padding,
                 SEAL => Content::Seal,
-                partition => Content::Batch { partition },
+                tag => Content::Batch {
+                    partition: tag & !(HAS_KEYS | HAS_HEADERS),
+                    traits: Traits {
+                        has_keys: tag & HAS_KEYS != 0,
+                        has_headers: tag & HAS_HEADERS != 0,
+                    },
+                },
             },
             durable: LogPosition(u64_at(header, 16)),
         };
@@ -164,7 +178,8 @@ mod tests {
     fn a_frame_passes_only_unchanged_in_its_own_place() {
         let (log, at) = (LogId(Uuid::from_u128(1)), LogPosition(5000));
         let payload = gap(Offset(7), 3).encode();
-        let content = Content::Batch { partition: 2 };
+        let content =
+            Content::Batch { partition: 2, traits: Traits { has_keys: true, has_headers: false } };
         let frame = Frame { content, payload_bytes: 61, epoch: Epoch(4), durable: LogPosition(16) };
         let bytes = [&frame.encode(log, at, &payload)[..], &payload].concat();
         let read = |log, at, bytes: &[u8]| {

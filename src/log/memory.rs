@@ -27,6 +27,8 @@ pub struct Footprint {
     partition_bytes: usize,
     all: Permit,
     parked: Permit,
+    /// The shard's, for the terms of batches that are not visible yet.
+    pub terms: Budget,
 }
 
 impl Log {
@@ -68,6 +70,7 @@ pub struct Memory {
     limits: Limits,
     logs: Budget,
     parked: Budget,
+    terms: Budget,
     pressure: Pressure,
     /// Logs free their memory in small pieces, which the allocator keeps for them.
     peak_log_bytes: usize,
@@ -87,6 +90,7 @@ impl Memory {
             limits,
             logs: Budget::new(limits.log_bytes),
             parked: Budget::new(limits.parked_bytes),
+            terms: Budget::new(limits.key_bytes),
             pressure: Pressure::None,
             peak_log_bytes: 0,
             overdraft_bytes: 0,
@@ -97,7 +101,12 @@ impl Memory {
     }
 
     pub fn footprint(&self) -> Footprint {
-        Footprint { partition_bytes: 0, all: self.logs.permit(), parked: self.parked.permit() }
+        Footprint {
+            partition_bytes: 0,
+            all: self.logs.permit(),
+            parked: self.parked.permit(),
+            terms: self.terms.clone(),
+        }
     }
 
     pub fn add(&mut self, log: &mut Log) {
@@ -129,7 +138,8 @@ impl Memory {
     pub fn balance(&mut self, other_bytes: usize, cache: &mut Cache) {
         let Limits { pool_bytes, heap_bytes, .. } = self.limits;
         self.peak_log_bytes = self.peak_log_bytes.max(self.logs.used_bytes());
-        let needed = (other_bytes + self.peak_log_bytes).saturating_sub(heap_bytes);
+        let needed = (other_bytes + self.peak_log_bytes + self.terms.used_bytes())
+            .saturating_sub(heap_bytes);
         // It grows back in large steps, so that it does not follow every request.
         if needed > self.overdraft_bytes || needed + pool_bytes / 16 < self.overdraft_bytes {
             self.overdraft_bytes = needed;

@@ -21,6 +21,7 @@ mod checkpoint;
 mod commit;
 mod disk;
 mod engine;
+mod feed;
 mod index;
 mod index_writer;
 mod journal;
@@ -41,12 +42,13 @@ mod upkeep;
 mod view;
 
 pub use engine::Engine;
+pub use feed::{Indexable, News, Outline};
 pub use journal::Journal;
 pub use open::OpenLog;
 pub use request::{
-    Answer, Append, Appended, Backlog, Compaction, Durability, Lifecycle, LogError, LogSpec,
-    Question, Records, Request, Seek,
+    Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Lifecycle, LogError,
+    LogSpec, Question, Records, Request, Seek,
 };
-pub use upkeep::{Desk, Hotline, Janitor};
+pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt};
 #[cfg(feature = "unstable-internals")]
 pub use {array::Place, index::Index};

@@ -6,8 +6,8 @@ use super::index::Index;
 use super::producers::Producers;
 use crate::base::ids::{LogId, Ticket};
 use crate::base::position::LogPosition;
-use crate::format::batch::BatchHeader;
-use crate::format::checkpoint::{self, Totals};
+use crate::format::batch::{BatchHeader, Traits};
+use crate::format::checkpoint::{self, Marks, Totals};
 
 /// How far an async partition may run ahead of its durable end. This reserves those offsets without
 /// a write: after a crash, recovery skips as many, so no offset that anyone saw is used again.
@@ -18,6 +18,9 @@ pub struct Partition {
     pub index: Index,
     pub producers: Producers,
     pub durable: Totals,
+    pub marks: Marks,
+    /// Of the batches that the key index has been told of.
+    pub shown_marks: Marks,
     pub watchers: BTreeSet<Ticket>,
     /// What its log has been charged for it.
     pub counted_bytes: usize,
@@ -26,16 +29,26 @@ pub struct Partition {
 impl Partition {
     /// One that has no batches after `base`.
     pub fn starting_at(log: LogId, number: u32, base: Totals) -> Self {
-        Self::new(Index::starting_at(log, number, base), Producers::default())
+        let marks = Marks { keys: base.next_offset, headers: base.next_offset };
+        Self::new(Index::starting_at(log, number, base), Producers::default(), marks)
     }
 
     pub fn restore(log: LogId, saved: checkpoint::Partition) -> Self {
-        Self::new(Index::restore(log, &saved), Producers(saved.producers))
+        Self::new(Index::restore(log, &saved), Producers(saved.producers), saved.marks)
     }
 
-    fn new(index: Index, producers: Producers) -> Self {
+    fn new(index: Index, producers: Producers, marks: Marks) -> Self {
         let (number, durable) = (index.partition(), index.totals());
-        Self { number, index, producers, durable, watchers: BTreeSet::new(), counted_bytes: 0 }
+        Self {
+            number,
+            index,
+            producers,
+            durable,
+            marks,
+            shown_marks: marks,
+            watchers: BTreeSet::new(),
+            counted_bytes: 0,
+        }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -43,13 +56,24 @@ impl Partition {
     }
 
     pub fn snapshot(&self) -> checkpoint::Partition {
-        checkpoint::Partition { producers: self.producers.0.clone(), ..self.index.snapshot() }
+        checkpoint::Partition {
+            producers: self.producers.0.clone(),
+            marks: self.marks,
+            ..self.index.snapshot()
+        }
     }
 
     /// Adds a batch, both when it is appended and when recovery finds it again.
-    pub fn apply(&mut self, header: &BatchHeader, position: LogPosition, now_ms: i64) {
+    pub fn apply(
+        &mut self,
+        header: &BatchHeader,
+        traits: Traits,
+        position: LogPosition,
+        now_ms: i64,
+    ) {
         self.index.push(header, position, now_ms);
         self.producers.record(header, now_ms);
+        self.marks.raise(traits, self.index.totals().next_offset);
     }
 }
 

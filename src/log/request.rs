@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::base::budget::Permit;
-use crate::base::ids::LogId;
+use crate::base::ids::{LogFile, LogId};
 use crate::base::position::Offset;
-use crate::format::batch::BatchHeader;
+use crate::format::batch::{BatchHeader, Rule, Terms};
 use crate::format::checkpoint::Producer;
 use crate::io::Slice;
 
@@ -24,6 +24,7 @@ pub struct LogSpec {
     /// Set for an async topic: appends are answered and visible at once, and synced within this.
     pub flush_within: Option<Duration>,
     pub lifecycle: Lifecycle,
+    pub index: Rule,
 }
 
 /// What becomes of a log's old records.
@@ -62,6 +63,7 @@ pub struct Append {
     /// Validated.
     pub header: BatchHeader,
     pub body: Slice,
+    pub terms: Terms,
     pub durability: Durability,
     /// It is taken even below the disk's reserve, because consumers cannot go on without it.
     pub uses_reserve: bool,
@@ -106,6 +108,19 @@ pub enum Question {
     Size,
     /// Answers [`Answer::Found`].
     Seek(Seek),
+    /// Answers [`Answer::Block`]. It is of the whole log, whichever partition is named.
+    Block(BlockRead),
+}
+
+/// Reads through the cache from a file that a layer above keeps in the log's directory.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockRead {
+    pub file: LogFile,
+    pub number: u64,
+    /// How many blocks of the file are written, never to change.
+    pub file_blocks: u64,
+    /// Other readers are likely to want it too, so it is kept like a page near the tail.
+    pub is_shared: bool,
 }
 
 #[derive(Debug)]
@@ -115,6 +130,7 @@ pub enum Answer {
     Records(Records),
     /// An offset and its record's time, which is -1 for either end of the partition.
     Found(Option<(Offset, i64)>),
+    Block(Slice),
     Grown,
     Start(Offset),
     /// The idempotent ones, by id.
@@ -163,6 +179,8 @@ pub enum LogError {
     TooManyRecords,
     #[error("the partition's storage has failed; the broker's log names the file")]
     Storage,
+    #[error("a file is missing or cut short")]
+    Lost,
     #[error("the broker's disk is full; writing resumes when retention or a deletion makes room")]
     DiskFull,
     #[error("the broker is stopping")]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::commit::Commit;
 use super::disk::Disk;
+use super::feed::Feed;
 use super::index_writer::IndexWriter;
 use super::memory::Footprint;
 use super::open::{OpenLog, restore_partitions};
@@ -21,7 +22,7 @@ use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
-use crate::format::batch::{BatchHeader, HEADER_BYTES};
+use crate::format::batch::{BatchHeader, HEADER_BYTES, Traits};
 use crate::format::checkpoint::Totals;
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
@@ -62,6 +63,7 @@ pub struct Log {
     pub commit: Commit,
     pub timeline: Timeline,
     unsynced: VecDeque<Unsynced>,
+    pub feed: Feed,
     pub index_writer: IndexWriter,
     /// The segments should get every whole block before this, however few.
     pub write_back_due: LogPosition,
@@ -92,6 +94,7 @@ impl Log {
             commit: Commit::new(end),
             timeline: Timeline::default(),
             unsynced: VecDeque::new(),
+            feed: Feed::default(),
             index_writer: IndexWriter::default(),
             write_back_due: end,
             bypasses_journal: false,
@@ -147,7 +150,7 @@ impl Log {
     pub fn append(
         &mut self,
         slot: usize,
-        Append { mut header, body, durability, .. }: Append,
+        Append { mut header, body, terms, durability, .. }: Append,
         ticket: Ticket,
         now: Now,
         cache: &mut Cache,
@@ -168,7 +171,8 @@ impl Log {
                     if self.spec.stamps_append_time {
                         header.stamp_append_time(now.unix_ms, &body);
                     }
-                    self.store(slot, &header, &body, now, cache);
+                    self.store(slot, &header, terms.traits, &body, now, cache);
+                    self.feed.push(slot, &header, self.tail.end(), terms, &self.footprint.terms);
                     (Offset(header.base_offset), header.max_timestamp)
                 }
             };
@@ -201,6 +205,7 @@ impl Log {
         &mut self,
         slot: usize,
         header: &BatchHeader,
+        traits: Traits,
         body: &[u8],
         now: Now,
         cache: &mut Cache,
@@ -212,12 +217,12 @@ impl Log {
         }
         self.segment_opened_unix_ms.get_or_insert(now.unix_ms);
         let position = self.tail.end();
-        let content = Content::Batch { partition: self.partitions[slot].number };
+        let content = Content::Batch { partition: self.partitions[slot].number, traits };
         self.append_frame(content, &header.encode(), HEADER_BYTES + body.len(), cache);
         self.tail.append(body, cache);
 
         let partition = &mut self.partitions[slot];
-        partition.apply(header, position, now.unix_ms);
+        partition.apply(header, traits, position, now.unix_ms);
         self.unsynced.push_back(Unsynced {
             end: self.tail.end(),
             appended: now.moment,
@@ -352,12 +357,13 @@ impl Log {
         self.commit.shrink();
         self.timeline.shrink();
         self.tail.shrink();
+        self.feed.shrink();
         self.unsynced.shrink_to_fit();
     }
 
     /// About what its queues of batches in progress take, which all grow alike.
     pub fn queue_bytes(&self) -> usize {
-        self.unsynced.capacity() * 3 * size_of::<Unsynced>()
+        self.unsynced.capacity() * 3 * size_of::<Unsynced>() + self.feed.memory_bytes()
     }
 
     /// Ends all appends to this log, and tells everyone who waits on it why.

@@ -309,9 +309,11 @@ impl<'a> View<'a> {
         lead.iter_mut()
             .zip(slices.iter().flat_map(|slice| slice.iter()))
             .for_each(|(to, from)| *to = *from);
-        let expected = (Content::Batch { partition: self.index.partition() }, extent.batch_bytes);
-        Frame::parse(self.id, extent.frame().start, &lead)
-            .is_some_and(|frame| (frame.content, frame.payload_bytes) == expected)
+        let is_expected = |frame: Frame| {
+            matches!(frame.content, Content::Batch { partition, .. } if partition == self.index.partition())
+                && frame.payload_bytes == extent.batch_bytes
+        };
+        Frame::parse(self.id, extent.frame().start, &lead).is_some_and(is_expected)
             && segment::batch_is_intact(&lead, slices.iter().map(|slice| &**slice))
     }
 

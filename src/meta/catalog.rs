@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
-use crate::base::ids::{LogId, ShardId, TopicId};
+use crate::base::ids::{Home, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
 use crate::format::metadata;
 use crate::log::LogSpec;
@@ -21,14 +21,6 @@ pub struct Topic {
     pub(super) shards: Vec<ShardId>,
 }
 
-/// Where a partition is.
-#[derive(Clone, Copy, Debug)]
-pub struct Route {
-    pub shard: ShardId,
-    pub log: LogId,
-    pub partition: u32,
-}
-
 impl Topic {
     pub fn partition_count(&self) -> usize {
         self.stored.groups.len()
@@ -38,6 +30,10 @@ impl Topic {
         let partition = u32::try_from(partition).ok()?;
         let group = usize::from(*self.stored.groups.get(partition as usize)?);
         Some(Route { shard: self.shards[group], log: self.stored.logs[group], partition })
+    }
+
+    pub fn homes(&self) -> impl Iterator<Item = Home> {
+        self.shards.iter().zip(&self.stored.logs).map(|(&shard, &log)| Home { shard, log })
     }
 
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
@@ -52,6 +48,7 @@ impl Topic {
             stamps_append_time,
             flush_within: is_async.then_some(flush_within),
             lifecycle: self.settings.lifecycle(),
+            index: self.settings.index.clone(),
         };
         let mut logs: Vec<_> =
             self.shards.iter().copied().zip(self.stored.logs.iter().map(spec)).collect();

@@ -8,7 +8,8 @@ mod command;
 mod settings;
 mod writer;
 
-pub use catalog::{Catalog, Route, Topic, Update};
+pub use crate::base::ids::Route;
+pub use catalog::{Catalog, Topic, Update};
 pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
 pub use settings::{Kind, SETTINGS, Settings};
 pub use writer::{Extent, Persist, Writer};

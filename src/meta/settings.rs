@@ -1,6 +1,6 @@
 //! A topic's settings. They have Kafka's names where Kafka has one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
+use crate::format::batch::Rule;
 use crate::log::{Compaction, Lifecycle};
 
 const LONG: u64 = i64::MAX as u64;
@@ -32,7 +33,9 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("flush.messages", Kind::Long, None),
     ("flush.mode", Kind::Word, Some("sync")),
     ("flush.ms", Kind::Long, Some("10")),
+    ("index.headers", Kind::List, Some("")),
     ("index.interval.bytes", Kind::Int, None),
+    ("index.keys", Kind::Flag, Some("true")),
     ("max.compaction.lag.ms", Kind::Long, Some(UNLIMITED)),
     // A mebibyte, and the batch's offset and length.
     ("max.message.bytes", Kind::Int, Some("1048588")),
@@ -54,7 +57,7 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
 const MAX_QUOTED_BYTES: usize = 64;
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub max_batch_bytes: usize,
     pub stamps_append_time: bool,
@@ -62,6 +65,7 @@ pub struct Settings {
     pub is_async: bool,
     pub flush_within: Duration,
     pub groups: Option<u16>,
+    pub index: Rule,
     /// The two parts of `cleanup.policy`.
     pub deletes: bool,
     pub compacts: bool,
@@ -83,7 +87,7 @@ impl Settings {
             }
             settings
         });
-        let mut settings = *DEFAULTS;
+        let mut settings = DEFAULTS.clone();
         for (name, value) in given {
             settings.set(Given { name, value })?;
         }
@@ -146,6 +150,11 @@ impl Settings {
             "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
             "flush.mode" => self.is_async = given.one_of(&["sync", "async"])? == 1,
             "flush.ms" => self.flush_within = Duration::from_millis(given.number(0..=LONG)?),
+            "index.headers" => {
+                let names = given.header_names()?;
+                self.index.headers = (!names.is_empty()).then(|| names.into())
+            }
+            "index.keys" => self.index.keys = given.one_of(&["false", "true"])? == 1,
             "max.message.bytes" => {
                 self.max_batch_bytes =
                     MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
@@ -178,8 +187,9 @@ pub fn edit(
             _ if kind != Kind::List => return Err(format!("{name} is not a list")),
             Edit::Append(words) => format!("{before},{words}"),
             Edit::Subtract(words) => {
-                let stays =
-                    |word: &&str| !words.split(',').any(|it| it.trim().eq_ignore_ascii_case(word));
+                let has_case = name == "index.headers";
+                let is_same = |a: &str, b: &str| a == b || (!has_case && a.eq_ignore_ascii_case(b));
+                let stays = |word: &&str| !words.split(',').any(|it| is_same(it.trim(), word));
                 before.split(',').filter(stays).collect::<Vec<_>>().join(",")
             }
         };
@@ -235,6 +245,24 @@ impl Given<'_> {
         let named = words.into_iter().zip(chosen).filter_map(|(word, is_in)| is_in.then_some(word));
         *self.value = named.collect::<Vec<_>>().join(",");
         Ok(chosen)
+    }
+
+    fn header_names(self) -> Result<Vec<String>, String> {
+        let names = self.value.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let names: BTreeSet<_> = names.take(4 * Rule::MAX_HEADERS).map(String::from).collect();
+        let is_bad = |name: &String| name.len() > Rule::MAX_NAME_BYTES || name.contains('=');
+        if self.value.split(',').count() > 4 * Rule::MAX_HEADERS
+            || names.len() > Rule::MAX_HEADERS
+            || names.iter().any(is_bad)
+        {
+            let (count, bytes) = (Rule::MAX_HEADERS, Rule::MAX_NAME_BYTES);
+            return Err(
+                self.refuse(&format!("up to {count} names of up to {bytes} bytes, without '='"))
+            );
+        }
+        let names = Vec::from_iter(names);
+        *self.value = names.join(",");
+        Ok(names)
     }
 
     fn one_of(self, words: &[&str]) -> Result<usize, String> {

@@ -62,6 +62,7 @@ pub fn boot(
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
+        hall: None,
     };
     let mut plans: Vec<_> = (0..).zip(journals).map(plan).collect();
     owners.into_iter().zip(logs).for_each(|(owner, log)| plans[owner.index()].logs.push(log));

@@ -27,8 +27,8 @@ use crate::io::{Blocking, DiskError, Io, Socket, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
 use crate::log::{Hotline, Janitor};
-use crate::shard::Shard;
 use crate::shard::mail::Switchboard;
+use crate::shard::{Door, Shard};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -79,9 +79,12 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         .and_then(|bell| new_ring(1, &cpus, bell, chores.clone(), &lock))
         .map_err(ServerError::Uring)?;
     background::start(worker, Arc::clone(&switchboard)).map_err(ServerError::Thread)?;
-    let booted =
+    let mut booted =
         boot::boot(&Blocking::new(&mut ring), &layout, cpus.len(), limits, rand::make_rng())?;
     drop(ring);
+    let (door, hall) = Door::new(Arc::clone(&bells[0]).into());
+    booted.plans[0].hall = Some(hall);
+    _ = door;
     process::trim_heap();
 
     tracing::info!(

@@ -16,6 +16,8 @@ pub type CallKey = u32;
 /// In a ticket, these mean that the outcome is not for a call.
 pub const COORDINATOR: CallKey = CallKey::MAX;
 pub const STANDING: CallKey = CallKey::MAX - 1;
+pub const LOOKUP: CallKey = CallKey::MAX - 2;
+pub const VISITOR: CallKey = CallKey::MAX - 3;
 
 struct Slot<C> {
     call: Option<C>,

@@ -220,8 +220,14 @@ impl Host {
             builder.finish(None, &mut batch).expect("a record is bounded");
             let header = BatchHeader::parse(&batch).expect("it has just been built");
             let body = Slice::copy_of(&batch[HEADER_BYTES..]);
-            let append =
-                Append { header, body, durability: Durability::Synced, uses_reserve: true };
+            // Nobody looks these up, so the log need not know that they have keys.
+            let append = Append {
+                header,
+                body,
+                terms: Default::default(),
+                durability: Durability::Synced,
+                uses_reserve: true,
+            };
             self.ask(log::Request::Append(append), outbox);
             self.held.push_back(Vec::new());
         }

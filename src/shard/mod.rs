@@ -1,7 +1,7 @@
 //! A shard: one thread's share of the broker. It owns its parts and routes between them.
 //!
 //! ```text
-//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, groups, controller
+//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, lookup, groups, controller
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
@@ -12,6 +12,7 @@ mod admission;
 mod calls;
 mod connection;
 mod controller;
+mod door;
 mod front;
 mod groups;
 mod inbox;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 pub use self::calls::CallKey;
 use self::controller::Controller;
+pub use self::door::{Door, Hall};
 use self::front::Front;
 use self::groups::Groups;
 use self::listener::Listener;
@@ -32,12 +34,13 @@ use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
 use self::seats::Seats;
 pub use self::task::{Outcome, Task};
-use crate::base::ids::{Epoch, LogId, ShardId};
+use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io, Socket, Token};
 use crate::log::{Desk, Engine, Journal, OpenLog};
+use crate::lookup::{self, Ask, Lookup, Reply};
 use crate::meta::{Catalog, Writer};
 
 /// The shard that accepts connections and writes the metadata.
@@ -56,6 +59,7 @@ pub struct Plan {
     pub catalog: Catalog,
     /// For the first shard.
     pub writer: Option<Writer>,
+    pub hall: Option<Hall>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +76,8 @@ pub struct Shard<P: Protocol> {
     id: ShardId,
     front: Front<P>,
     engine: Engine,
+    lookup: Lookup,
+    hall: Option<Hall>,
     groups: Groups,
     catalog: Catalog,
     controller: Option<Controller>,
@@ -93,13 +99,16 @@ impl<P: Protocol> Shard<P> {
         protocol: P,
         now: Moment,
     ) -> Self {
-        let Plan { id, limits, layout, epoch, journal, logs, catalog, writer } = plan;
+        let Plan { id, limits, layout, epoch, journal, logs, catalog, writer, hall } = plan;
+        let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
         logs.into_iter().for_each(|log| engine.open_log(log, now));
         Self {
             id,
             front: Front::new(id, limits, protocol),
             engine,
+            lookup,
+            hall,
             groups: Groups::new(id, epoch, limits.group_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
@@ -148,23 +157,28 @@ impl<P: Protocol> Shard<P> {
             self.front.stop();
             self.groups.stop(&self.catalog, now, &mut self.outbox);
             self.engine.close();
+            self.lookup.close();
         }
         self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
+        self.hall.iter_mut().for_each(|hall| hall.poll(self.id, &self.catalog, &mut self.outbox));
         // Requests are all taken in before the engine is polled, so that they share a commit.
         loop {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
             self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
             self.groups.poll(&self.catalog, now, &mut self.outbox);
             let had_local_mail = self.route(io, now);
-            self.engine.poll(io, now, self.front.memory_bytes() + self.groups.memory_bytes());
+            let other_bytes =
+                self.front.memory_bytes() + self.groups.memory_bytes() + self.lookup.memory_bytes();
+            self.engine.poll(io, now, other_bytes);
+            let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
             self.release_dropped_logs();
             self.collect_outcomes();
-            if !self.route(io, now) && !had_local_mail && self.outbox.is_empty() {
+            if !self.route(io, now) && !had_local_mail && !has_more && self.outbox.is_empty() {
                 break;
             }
         }
         if let Phase::Stopping { grace_ends } = self.phase
-            && self.engine.is_closed()
+            && self.is_closed()
             && (self.front.is_idle() || now.moment >= grace_ends)
         {
             self.phase = Phase::Stopped;
@@ -175,13 +189,14 @@ impl<P: Protocol> Shard<P> {
 
     pub fn deadline(&self) -> Option<Moment> {
         let grace = match self.phase {
-            Phase::Stopping { grace_ends } if self.engine.is_closed() => Some(grace_ends),
+            Phase::Stopping { grace_ends } if self.is_closed() => Some(grace_ends),
             _ => None,
         };
         let listener = self.listener.as_ref().and_then(Listener::deadline);
         earliest([
             self.front.deadline(),
             self.engine.deadline(),
+            self.lookup.deadline(),
             self.groups.deadline(),
             self.mailbox.deadline(),
             listener,
@@ -191,6 +206,10 @@ impl<P: Protocol> Shard<P> {
 
     pub fn has_ended(&self) -> bool {
         self.mailbox.all_have_stopped()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.engine.is_closed() && self.lookup.is_closed()
     }
 
     fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
@@ -209,7 +228,8 @@ impl<P: Protocol> Shard<P> {
                     accepted.map(|(seat, socket)| (seat.shard(), Mail::Connection(seat, socket))),
                 );
             }
-            Token::Errand(_) | Token::Nobody => {}
+            Token::Errand(routine) => self.lookup.handle(routine, completion),
+            Token::Nobody => {}
         }
     }
 
@@ -241,6 +261,10 @@ impl<P: Protocol> Shard<P> {
             Mail::Task(ticket, Task::Log(route, request)) => {
                 self.engine.submit(ticket, route.log, route.partition, request, now)
             }
+            Mail::Task(ticket, Task::Index(home, request)) => {
+                self.lookup.submit(ticket, home.log, *request)
+            }
+            Mail::Task(ticket, Task::Find(find)) => self.lookup.find(ticket, *find),
             Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
             Mail::Task(ticket, Task::Group(route, request)) => self.groups.submit(
                 ticket,
@@ -252,6 +276,15 @@ impl<P: Protocol> Shard<P> {
             ),
             Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::COORDINATOR => {
                 self.groups.on_answer(ticket, answer, &self.catalog, now, &mut self.outbox)
+            }
+            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::LOOKUP => {
+                self.lookup.reply(ticket.part as usize, Reply::Log(answer))
+            }
+            Mail::Outcome(ticket, Outcome::Sight(sight)) => {
+                self.lookup.reply(ticket.part as usize, Reply::Index(sight))
+            }
+            Mail::Outcome(ticket, outcome) if ticket.call == calls::VISITOR => {
+                self.hall.as_mut().expect("it has let the visitor in").on_outcome(ticket, outcome)
             }
             Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
             Mail::OpenLog(log) => {
@@ -280,7 +313,9 @@ impl<P: Protocol> Shard<P> {
     }
 
     fn release_dropped_logs(&mut self) {
-        let dropped = self.dropping.extract_if(.., |log| self.engine.drop_log(*log));
+        let dropped = self
+            .dropping
+            .extract_if(.., |log| self.engine.drop_log(*log) & self.lookup.drop_log(*log));
         self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
     }
 
@@ -290,5 +325,21 @@ impl<P: Protocol> Shard<P> {
             .answers()
             .map(|(ticket, answer)| (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer))));
         self.outbox.extend(outcomes);
+        self.outbox.extend(self.lookup.answers().map(|(ticket, answer)| {
+            let outcome = match answer {
+                lookup::Answer::Sight(sight) => Outcome::Sight(sight),
+                lookup::Answer::Found(page) => Outcome::Found(page),
+            };
+            (ticket.shard, Mail::Outcome(ticket, outcome))
+        }));
+        self.outbox.extend(self.lookup.asks().map(|(routine, ask)| {
+            let task = match ask {
+                Ask::Log(route, request) => Task::Log(route, request),
+                Ask::Index(home, request) => Task::Index(home, Box::new(request)),
+            };
+            let ticket =
+                Ticket { shard: self.id, call: calls::LOOKUP, round: 0, part: routine as u32 };
+            (task.owner(), Mail::Task(ticket, task))
+        }));
     }
 }

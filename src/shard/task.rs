@@ -1,16 +1,19 @@
 //! The parts into which a request is split, each done by the shard that owns what it touches.
 
 use super::FIRST;
-use crate::base::ids::ShardId;
+use crate::base::ids::{Home, ShardId};
 use crate::base::stages::Stages;
 use crate::group::{self, GroupError, Reply};
 use crate::log::{Answer, LogError, Request};
+use crate::lookup::{self, Find, FindError, Page, Sight};
 use crate::meta::{Command, MetaError, Route, Summary};
 
 #[derive(Debug)]
 pub enum Task {
     Log(Route, Request),
     Group(Route, Box<group::Request>),
+    Index(Home, Box<lookup::Request>),
+    Find(Box<Find>),
     Meta(Command),
     Stages(ShardId),
 }
@@ -19,6 +22,8 @@ impl Task {
     pub(super) fn owner(&self) -> ShardId {
         match self {
             Self::Log(route, _) | Self::Group(route, _) => route.shard,
+            Self::Index(home, _) => home.shard,
+            Self::Find(find) => find.logs.first().map_or(FIRST, |home| home.shard),
             Self::Meta(_) => FIRST,
             Self::Stages(shard) => *shard,
         }
@@ -29,6 +34,8 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Group(Box<Result<Reply, GroupError>>),
+    Sight(Option<Box<Sight>>),
+    Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),
     Stages(Box<Stages>),
 }

@@ -11,7 +11,7 @@ use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
 use super::codec::XERIAL_HEADER;
-use super::record::Input;
+use super::record::{Input, Passing, Role};
 use super::{BatchError, Codec, lz4};
 
 /// What gzip and zstd yield at a time: little enough to stay in the CPU's cache.
@@ -226,28 +226,6 @@ impl Stream<'_> {
         Ok(())
     }
 
-    /// Reads a field, and gives it to `sink` a piece at a time.
-    #[inline(always)]
-    pub fn pass(
-        &mut self,
-        mut length_bytes: usize,
-        mut sink: impl FnMut(&[u8]),
-    ) -> Result<(), BatchError> {
-        while length_bytes > self.filled - self.at {
-            // A huge field is refused on its word, before any of it is decompressed.
-            self.check_room(length_bytes)?;
-            sink(&self.buffer[self.at..self.filled]);
-            length_bytes -= self.filled - self.at;
-            self.at = self.filled;
-            if !self.refill()? {
-                return Err(BatchError::MissingRecords);
-            }
-        }
-        sink(&self.buffer[self.at..self.at + length_bytes]);
-        self.at += length_bytes;
-        Ok(())
-    }
-
     /// Replaces the buffer's piece, which has been read. Returns whether there was another.
     #[cold]
     fn refill(&mut self) -> Result<bool, BatchError> {
@@ -273,6 +251,29 @@ impl Stream<'_> {
     }
 }
 
+impl Passing for Stream<'_> {
+    #[inline(always)]
+    fn pass(
+        &mut self,
+        mut length_bytes: usize,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Result<(), BatchError> {
+        while length_bytes > self.filled - self.at {
+            // A huge field is refused on its word, before any of it is decompressed.
+            self.check_room(length_bytes)?;
+            sink(&self.buffer[self.at..self.filled]);
+            length_bytes -= self.filled - self.at;
+            self.at = self.filled;
+            if !self.refill()? {
+                return Err(BatchError::MissingRecords);
+            }
+        }
+        sink(&self.buffer[self.at..self.at + length_bytes]);
+        self.at += length_bytes;
+        Ok(())
+    }
+}
+
 impl Input for Stream<'_> {
     type Field = ();
 
@@ -286,7 +287,7 @@ impl Input for Stream<'_> {
     }
 
     #[inline(always)]
-    fn field(&mut self, length_bytes: usize) -> Result<(), BatchError> {
+    fn field(&mut self, _: Role, length_bytes: usize) -> Result<(), BatchError> {
         self.pass(length_bytes, |_| {})
     }
 

@@ -8,12 +8,14 @@
 mod build;
 mod codec;
 mod compress;
+mod copy;
 mod decompress;
 mod error;
 mod header;
 mod lz4;
 mod read;
 mod record;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod thin;
@@ -21,8 +23,12 @@ mod validate;
 
 pub use build::{BatchBuilder, Sequence};
 pub use codec::Codec;
+pub use copy::Copied;
 pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
 pub use read::{Record, RecordReader, batches};
 pub use record::Header;
+#[cfg(test)]
+pub use terms::HASH_MASK;
+pub use terms::{MESSAGE_ID, Rule, Term, Terms, Traits, hash_term};
 pub use validate::{MAX_DECOMPRESSED_BYTES, Validator};

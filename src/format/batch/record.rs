@@ -18,16 +18,32 @@ pub struct Header<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Key,
+    Value,
+    HeaderName,
+    HeaderValue,
+}
+
 /// A batch's body, after any decompression.
 pub(super) trait Input {
     /// What reading a key, value or header gives: its bytes, or nothing if they are only skipped.
     type Field;
 
     fn byte(&mut self) -> Result<u8, BatchError>;
-    fn field(&mut self, length_bytes: usize) -> Result<Self::Field, BatchError>;
+    /// Says whose fields come next.
+    fn enter(&mut self, _offset_delta: i32) {}
+    fn field(&mut self, role: Role, length_bytes: usize) -> Result<Self::Field, BatchError>;
     /// How many bytes have been read.
     fn position(&self) -> usize;
     fn at_end(&mut self) -> Result<bool, BatchError>;
+}
+
+/// An input whose fields can be looked at as they go by.
+pub(super) trait Passing: Input {
+    /// Reads a field, and gives it to `sink` a piece at a time.
+    fn pass(&mut self, length_bytes: usize, sink: impl FnMut(&[u8])) -> Result<(), BatchError>;
 }
 
 /// A body that is all in memory.
@@ -53,7 +69,7 @@ impl<'a> Input for Slice<'a> {
     }
 
     #[inline(always)]
-    fn field(&mut self, length_bytes: usize) -> Result<&'a [u8], BatchError> {
+    fn field(&mut self, _: Role, length_bytes: usize) -> Result<&'a [u8], BatchError> {
         let end = self.position + length_bytes;
         let field = self.bytes.get(self.position..end).ok_or(BatchError::MissingRecords)?;
         self.position = end;
@@ -66,6 +82,13 @@ impl<'a> Input for Slice<'a> {
 
     fn at_end(&mut self) -> Result<bool, BatchError> {
         Ok(self.position == self.bytes.len())
+    }
+}
+
+impl Passing for Slice<'_> {
+    #[inline(always)]
+    fn pass(&mut self, length_bytes: usize, sink: impl FnMut(&[u8])) -> Result<(), BatchError> {
+        self.field(Role::Value, length_bytes).map(sink)
     }
 }
 
@@ -88,11 +111,12 @@ pub(super) fn parse<I: Input>(
     input.byte()?;
     let timestamp_delta = varint::<10>(input)?;
     let offset_delta = varint32(input)?;
-    let key = nullable(input)?;
-    let value = nullable(input)?;
+    input.enter(offset_delta);
+    let key = nullable(input, Role::Key)?;
+    let value = nullable(input, Role::Value)?;
     for _ in 0..count(input)? {
-        let name = nullable(input)?.ok_or(BatchError::BadField)?;
-        on_header(name, nullable(input)?);
+        let name = nullable(input, Role::HeaderName)?.ok_or(BatchError::BadField)?;
+        on_header(name, nullable(input, Role::HeaderValue)?);
     }
     if input.position() != end {
         return Err(BatchError::BadRecordLength);
@@ -101,9 +125,9 @@ pub(super) fn parse<I: Input>(
 }
 
 #[inline(always)]
-fn nullable<I: Input>(input: &mut I) -> Result<Option<I::Field>, BatchError> {
+fn nullable<I: Input>(input: &mut I, role: Role) -> Result<Option<I::Field>, BatchError> {
     match varint32(input)? {
-        length @ 0.. => input.field(length as usize).map(Some),
+        length @ 0.. => input.field(role, length as usize).map(Some),
         -1 => Ok(None),
         _ => Err(BatchError::BadField),
     }

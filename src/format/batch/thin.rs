@@ -12,7 +12,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use super::compress::compress_stream;
 use super::decompress::Stream;
 use super::header::{CODEC_MASK, PREFIX_BYTES};
-use super::record::{self, Input};
+use super::record::{self, Input, Passing, Role};
 use super::validate::body;
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Validator};
 use crate::base::limits::BLOCK_BYTES;
@@ -36,8 +36,8 @@ impl Validator {
         self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
             for number in 0..numbers.end.min(header.record_count) {
                 let mut hasher = blank;
-                let mut input = Tap::new(stream, |field, bytes| {
-                    if field == Some(0) {
+                let mut input = Tap::new(stream, |role, bytes| {
+                    if role == Some(Role::Key) {
                         hasher.write(bytes);
                     }
                 });
@@ -133,29 +133,27 @@ impl Write for Capped<'_> {
     }
 }
 
-/// Shows every byte of one record to `sink`, with the number of the field that it is part of.
+/// Shows every byte of one record to `sink`, with the role of the field that it is part of.
 struct Tap<'a, 's, Sink> {
     stream: &'a mut Stream<'s>,
-    fields: usize,
     sink: Sink,
 }
 
-impl<'a, 's, Sink: FnMut(Option<usize>, &[u8])> Tap<'a, 's, Sink> {
+impl<'a, 's, Sink: FnMut(Option<Role>, &[u8])> Tap<'a, 's, Sink> {
     fn new(stream: &'a mut Stream<'s>, sink: Sink) -> Self {
-        Self { stream, fields: 0, sink }
+        Self { stream, sink }
     }
 }
 
-impl<Sink: FnMut(Option<usize>, &[u8])> Input for Tap<'_, '_, Sink> {
+impl<Sink: FnMut(Option<Role>, &[u8])> Input for Tap<'_, '_, Sink> {
     type Field = ();
 
     fn byte(&mut self) -> Result<u8, BatchError> {
         self.stream.byte().inspect(|&byte| (self.sink)(None, &[byte]))
     }
 
-    fn field(&mut self, length_bytes: usize) -> Result<(), BatchError> {
-        self.fields += 1;
-        self.stream.pass(length_bytes, |piece| (self.sink)(Some(self.fields - 1), piece))
+    fn field(&mut self, role: Role, length_bytes: usize) -> Result<(), BatchError> {
+        self.stream.pass(length_bytes, |piece| (self.sink)(Some(role), piece))
     }
 
     fn position(&self) -> usize {

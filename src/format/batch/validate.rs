@@ -1,12 +1,14 @@
 //! The broker's view of a batch: is it sound, and where in it does a time fall?
 //!
 //! A batch that passes can be read to its end by any consumer, and holds exactly the offsets that
-//! its header claims. An uncompressed batch is checked without allocating.
+//! its header claims. An uncompressed batch without terms is checked without allocating.
 
 use super::decompress::{Decompressor, Limits};
 use super::header::APPEND_TIME;
-use super::record::{self, Input, Slice};
+use super::record::{self, Passing, Slice};
+use super::terms::{Harvest, Rule, Terms};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
+use crate::base::ids::LogId;
 
 /// The most that a batch may decompress to. This bounds the time that one batch can take.
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
@@ -48,8 +50,14 @@ impl Validator {
     /// Checks one partition's bytes from a Produce request, which must be exactly one batch.
     ///
     /// Returns the header to store in place of the one that was sent: it says that the times are
-    /// the producer's, its max timestamp is the records' own, and its CRC matches.
-    pub fn validate(&mut self, records: &[u8]) -> Result<BatchHeader, BatchError> {
+    /// the producer's, its max timestamp is the records' own, and its CRC matches. It also
+    /// returns the batch's terms for a log and its rule, unless they are over `term_limit`.
+    pub fn validate_with(
+        &mut self,
+        records: &[u8],
+        (log, rule): (LogId, &Rule),
+        term_limit: usize,
+    ) -> Result<(BatchHeader, Terms), BatchError> {
         let mut header = BatchHeader::parse(records)?;
         let body = body(&header, records)?;
         if records.len() > header.total_bytes() {
@@ -58,17 +66,26 @@ impl Validator {
         header.check_crc(records)?;
         check_header(&header)?;
 
-        let max_timestamp;
+        let (max_timestamp, mut harvest);
+        harvest = Harvest::new(log, rule, term_limit);
         (max_timestamp, self.all_have_keys) = match header.codec()? {
-            Codec::None => check_records(&header, &mut Slice::new(body)),
-            codec => self.decompressor.with_stream(codec, body, |s| check_records(&header, s)),
+            Codec::None => check_records(&header, &mut Slice::new(body), &mut harvest),
+            codec => self
+                .decompressor
+                .with_stream(codec, body, |s| check_records(&header, s, &mut harvest)),
         }?;
         if max_timestamp != header.max_timestamp || header.has_append_time() {
             header.max_timestamp = max_timestamp;
             header.attributes &= !APPEND_TIME;
             header.seal(body);
         }
-        Ok(header)
+        Ok((header, harvest.finish()))
+    }
+
+    #[cfg(any(test, feature = "unstable-internals"))]
+    pub fn validate(&mut self, records: &[u8]) -> Result<BatchHeader, BatchError> {
+        let nowhere = (LogId(uuid::Uuid::nil()), &Rule::default());
+        self.validate_with(records, nowhere, 0).map(|(header, _)| header)
     }
 
     /// The places of the first `most` records without a key, in a batch that has passed.
@@ -127,10 +144,14 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 
 /// Checks that `input` holds just the records that `header` counts, and returns their latest time
 /// and whether they all have keys.
-fn check_records(header: &BatchHeader, input: &mut impl Input) -> Result<(i64, bool), BatchError> {
+fn check_records(
+    header: &BatchHeader,
+    input: &mut impl Passing,
+    harvest: &mut Harvest,
+) -> Result<(i64, bool), BatchError> {
     let (mut max_timestamp, mut all_have_keys) = (-1, true);
     for index in 0..header.record_count {
-        let record = record::parse(input, |_, _| {})?;
+        let record = harvest.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
         if record.offset_delta != index {
             return Err(BatchError::BadOffsetDelta { index, delta: record.offset_delta });
         }

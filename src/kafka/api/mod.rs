@@ -143,6 +143,11 @@ impl<'a> Request<'a> {
         self.kept_bytes.set(0);
     }
 
+    /// Says that its handler holds on to this much more.
+    fn keep(&self, bytes: usize) {
+        self.kept_bytes.update(|kept| kept + bytes);
+    }
+
     /// Part of the body, which stays in its buffer and so is paid for there.
     fn lend(&self, range: Range<usize>) -> Slice {
         self.kept_bytes.update(|bytes| bytes - range.len());

@@ -6,7 +6,8 @@
 use kafka_protocol::ResponseError as Code;
 
 use super::{Context, Kafka, Request, Violation};
-use crate::format::batch::{BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
+use crate::base::ids::LogId;
+use crate::format::batch::{BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Term, Terms};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
@@ -48,6 +49,8 @@ pub fn begin(
     let mut pending = kafka.spare_produces.pop().unwrap_or_default();
     (pending.version, pending.wants_reply) = (request.version, produce.acks != 0);
     let expansion_limit = kafka.validator.expanded_bytes() + MAX_DECOMPRESSED_BYTES;
+    let mut term_room =
+        (kafka.limits.call_bytes / 4 / size_of::<Term>()).min(kafka.limits.keys_per_file);
     for named in produce.topics {
         pending.topics.push(named.topic, named.partitions.len());
         let topic = find_topic(context.catalog, named.topic);
@@ -61,12 +64,21 @@ pub fn begin(
                     ));
                 }
                 let records = partition.records.unwrap_or_default();
-                let header =
-                    check_batch(kafka, records, &topic.clone()?.settings, request.version)?;
+                let settings = &topic.clone()?.settings;
+                let (header, terms) =
+                    check_batch(kafka, records, (route.log, settings), term_room, request.version)?;
+                term_room = term_room.saturating_sub(terms.list.as_ref().map_or(0, Vec::len));
+                request.keep(terms.memory_bytes());
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
                 Ok(Task::Log(
                     route,
-                    log::Request::Append(Append { header, body, durability, uses_reserve: false }),
+                    log::Request::Append(Append {
+                        header,
+                        body,
+                        terms,
+                        durability,
+                        uses_reserve: false,
+                    }),
                 ))
             });
             pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
@@ -78,16 +90,18 @@ pub fn begin(
 fn check_batch(
     kafka: &mut Kafka,
     records: &[u8],
-    settings: &Settings,
+    (log, settings): (LogId, &Settings),
+    term_limit: usize,
     version: i16,
-) -> Result<BatchHeader, Refusal> {
+) -> Result<(BatchHeader, Terms), Refusal> {
     let max_bytes = settings.max_batch_bytes;
     if records.len() > max_bytes {
         let message =
             format!("the batch has {} bytes, and max.message.bytes is {max_bytes}", records.len());
         return Err(Refusal::new(Code::MessageTooLarge, message));
     }
-    let header = kafka.validator.validate(records)?;
+    let (header, terms) =
+        kafka.validator.validate_with(records, (log, &settings.index), term_limit)?;
     if settings.compacts && !kafka.validator.all_have_keys {
         let refusal =
             Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key");
@@ -104,7 +118,7 @@ fn check_batch(
             "zstd needs Produce v7 or later",
         ));
     }
-    Ok(header)
+    Ok((header, terms))
 }
 
 impl Pending {

@@ -1,6 +1,7 @@
 //! keelmq's own request for its [`Stages`]. Version 0 has an empty body, and this response:
 //!
 //! ```text
+//! [ counter i64 ]                          disk reads, and bytes written to the key index
 //! [ [ microseconds i64 | count i64 ] ]     one array for each stage, since the broker started
 //! ```
 
@@ -14,6 +15,9 @@ pub const KEY: i16 = 0x4b51;
 
 pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
     let mut writer = Writer::new(out, false);
+    let counters = [stages.disk_reads, stages.index_bytes];
+    writer.count(counters.len());
+    counters.into_iter().for_each(|counter| writer.i64(counter as i64));
     writer.count(STAGES.len());
     for histogram in STAGES.map(|stage| stages.of(stage)) {
         writer.count(histogram.iter_recorded().count());
@@ -24,9 +28,15 @@ pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
     }
 }
 
-/// Stages that a later broker adds at the end are left out.
+/// Counters and stages that a later broker adds at the end are left out.
 pub fn decode(body: &[u8]) -> Result<Stages, Malformed> {
     let (mut reader, mut stages) = (Reader::new(body, false), Stages::default());
+    let mut counters = [&mut stages.disk_reads, &mut stages.index_bytes].into_iter();
+    for _ in 0..reader.count()? {
+        let value = reader.i64()? as u64;
+        counters.next().into_iter().for_each(|counter| *counter = value);
+    }
+    drop(counters);
     for stage in STAGES.into_iter().take(reader.count()?) {
         for _ in 0..reader.count()? {
             stages.record(stage, Duration::from_micros(reader.i64()? as u64), reader.i64()? as u64);
@@ -45,6 +55,7 @@ mod tests {
         for us in [0, 1, 255, 12_345, 1 << 40] {
             stages.record(STAGES[us as usize % 4], Duration::from_micros(us), us + 1);
         }
+        (stages.disk_reads, stages.index_bytes) = (3, 4);
         encode(&stages, &mut body);
         assert_eq!(decode(&body), Ok(stages));
         assert!(decode(&body[..body.len() - 1]).is_err());

@@ -16,8 +16,8 @@ use super::memory::Memory;
 use super::query::Queries;
 use super::state::{Answers, Log, Route};
 use super::upkeep::{self, Desk, Keeper};
-use super::{Answer, LogError, LogSpec, OpenLog, Request};
-use crate::base::ids::{Epoch, LogId, Ticket};
+use super::{Answer, LogError, LogSpec, News, OpenLog, Outline, Request};
+use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::stages::Stages;
@@ -41,6 +41,7 @@ pub struct Engine {
     stalled: VecDeque<Arrival>,
     flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
     answers: Answers,
+    news: Vec<News>,
     done: Vec<Done>,
     is_closing: bool,
     pub stages: Stages,
@@ -69,6 +70,7 @@ impl Engine {
             stalled: VecDeque::new(),
             flush_timers: BinaryHeap::new(),
             answers: Answers::new(),
+            news: Vec::new(),
             done: Vec::new(),
             is_closing: false,
             stages: Stages::default(),
@@ -80,6 +82,7 @@ impl Engine {
         self.cache.set_tail(log.id(), log.tail.end(), log.spec.segment_bytes);
         self.memory.add(&mut log);
         self.keeper.adopt(&mut log);
+        log.announce(&mut self.news);
         self.logs.insert(log);
     }
 
@@ -89,6 +92,7 @@ impl Engine {
         log.alter(spec);
         log.squeeze();
         self.keeper.reconsider(log, now);
+        log.announce(&mut self.news);
     }
 
     /// Drops a log. Returns true once its files are no longer in use; call it again until then.
@@ -196,19 +200,21 @@ impl Engine {
             &mut self.answers,
         );
         self.disk.poll(io, now.moment);
+        self.stages.disk_reads = self.queries.reads;
         let other_bytes = other_bytes + self.keeper.memory_bytes() + self.queries.memory_bytes();
         self.memory.balance(other_bytes, &mut self.cache);
     }
 
     fn keep_up(&mut self, now: Now) {
-        let Self { logs, disk, cache, checkpointer, memory, queries, answers, .. } = self;
+        let Self { logs, disk, cache, checkpointer, memory, queries, answers, news, .. } = self;
         let parts =
-            &mut upkeep::Parts { logs, disk, cache, checkpointer, memory, queries, answers };
+            &mut upkeep::Parts { logs, disk, cache, checkpointer, memory, queries, answers, news };
         self.keeper.poll(parts, now);
     }
 
     fn drive_logs(&mut self, now: Moment) {
         while let Some((log, queues)) = self.logs.pop(Queue::Stirred) {
+            log.show(&mut self.news);
             if log.has_failed {
                 continue;
             }
@@ -280,6 +286,24 @@ impl Engine {
 
     pub fn answers(&mut self) -> impl Iterator<Item = (Ticket, Result<Answer, LogError>)> {
         self.answers.drain(..)
+    }
+
+    /// For the key index. After a poll, it has all that [`Self::outline`] shows.
+    pub fn news(&mut self) -> impl Iterator<Item = News> {
+        self.news.drain(..)
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.disk.layout()
+    }
+
+    pub fn outline(&self, log: LogId) -> Option<Outline> {
+        self.logs.get(log).map(Log::outline)
+    }
+
+    /// Closes a file whose blocks nobody will ask for again. Returns false while it is being read.
+    pub fn release(&mut self, FileId { log, file }: FileId) -> bool {
+        self.disk.release(log, |it| it == file)
     }
 
     /// Refuses new appends, and starts to move everything into synced segments.

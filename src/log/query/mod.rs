@@ -17,14 +17,14 @@ use super::disk::{Disk, Done, Purpose};
 use super::logs::Logs;
 use super::state::Answers;
 use super::view::{Interrupt, View};
-use super::{Answer, Backlog, LogError, Question};
+use super::{Answer, Backlog, BlockRead, LogError, Question};
 use crate::base::budget::Budget;
 use crate::base::ids::{FileId, LogId, Ticket};
-use crate::base::limits::Limits;
+use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
-use crate::cache::{Cache, Loader, PageId, ReadAhead};
-use crate::io::FileOp;
+use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
+use crate::io::{FileOp, Slice};
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
 const RETRY: Duration = Duration::from_millis(2);
@@ -37,12 +37,13 @@ enum Task {
     Probe(Option<Offset>, Backlog),
     Read(Read),
     Search(Search, Option<(Offset, i64)>),
+    Block(BlockRead, Option<Slice>),
 }
 
 impl Task {
     fn lose_place(&mut self) {
         match self {
-            Self::Probe(..) => {}
+            Self::Probe(..) | Self::Block(..) => {}
             Self::Read(read) => read.lose_place(),
             Self::Search(search, _) => search.lose_place(),
         }
@@ -52,6 +53,9 @@ impl Task {
         match self {
             Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
             Self::Search(_, found) => outcome.map(|()| Answer::Found(found)),
+            Self::Block(_, block) => {
+                outcome.map(|()| Answer::Block(block.expect("it has been read")))
+            }
             // What was read before a fault is good, and the next fetch meets the fault first.
             Self::Read(read) => match read.finish(cache) {
                 records if records.bytes > 0 => Ok(Answer::Records(records)),
@@ -81,6 +85,8 @@ pub struct Queries {
     loader: Loader,
     ahead: ReadAhead,
     pub pace: Pace,
+    /// How many it has asked of the disk.
+    pub reads: u64,
     /// Clients retry, and one line about each place is enough.
     reported: VecDeque<(FileId, u64)>,
 }
@@ -96,6 +102,7 @@ impl Queries {
             loader: Loader::new(limits.load_bytes),
             ahead: ReadAhead::new(limits.ahead_bytes),
             pace: Pace::default(),
+            reads: 0,
             reported: VecDeque::new(),
         }
     }
@@ -117,6 +124,7 @@ impl Queries {
                 Task::Read(Read::new(offset, limit_bytes, self.replies.permit()))
             }
             Question::Seek(seek) => Task::Search(Search::new(seek, self.replies.permit()), None),
+            Question::Block(read) => Task::Block(read, None),
         };
         self.ready.push_back(self.queries.insert(Query {
             ticket,
@@ -196,6 +204,12 @@ impl Queries {
                     self.starved.push_back(key);
                     continue;
                 }
+                // Whoever keeps the file deals with it.
+                Err(Interrupt::Damaged { .. })
+                    if matches!(self.queries[key].task, Task::Block(..)) =>
+                {
+                    Err(LogError::Lost)
+                }
                 Err(Interrupt::Damaged { file, at }) => {
                     self.report(file, at, logs, disk);
                     Err(LogError::Storage)
@@ -207,6 +221,7 @@ impl Queries {
         }
         self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {
             self.pace.note_read(now);
+            self.reads += 1;
             disk.submit(file, Purpose::Load, read);
         });
     }
@@ -221,14 +236,15 @@ impl Queries {
     ) -> Result<(), Interrupt> {
         let query = &mut self.queries[key];
         let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
-        let view =
-            &mut View::of(log, log.slot(query.partition).map_err(Interrupt::Refused)?, cache);
+        let slot = if let Task::Block(..) = query.task { Ok(0) } else { log.slot(query.partition) };
+        let view = &mut View::of(log, slot.map_err(Interrupt::Refused)?, cache);
         query.failure.take().map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
                 seek::probe(view, offset.unwrap_or(view.kept.start)).map(|found| *backlog = found)
             }
             Task::Search(search, found) => search.advance(view).map(|it| *found = it),
+            Task::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
             Task::Read(read) => match read.advance(view) {
                 Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
                     Ok(())
@@ -282,4 +298,17 @@ impl Queries {
         }
         is_news
     }
+}
+
+fn read_block(view: &mut View, read: BlockRead) -> Result<Slice, Interrupt> {
+    let [at, end, file_bytes] =
+        [read.number, read.number + 1, read.file_blocks].map(|it| it * BLOCK_BYTES as u64);
+    let page = PageId::holding(view.id.file(read.file), at);
+    let found =
+        view.cache.read(page.file, at, BLOCK_BYTES).filter(|(block, _)| block.len() == BLOCK_BYTES);
+    let (block, _) = found.ok_or(Interrupt::Missing(Want::new(page, end, file_bytes)))?;
+    if !read.is_shared {
+        view.cache.demote(page);
+    }
+    Ok(block)
 }

@@ -97,12 +97,13 @@ impl Redo {
                     .map(|slot| self.partitions[slot].index.totals().next_offset.0);
                 next == Some(header.base_offset) && header.last_offset_delta >= 0
             };
-            let Some((partition, header, at)) = scan.next_batch(recovery, &self.files, follows)?
+            let Some((partition, header, traits, at)) =
+                scan.next_batch(recovery, &self.files, follows)?
             else {
                 return Ok(());
             };
             let slot = slot_of(&self.partitions, partition).expect("the batch was accepted");
-            self.partitions[slot].apply(&header, at, now_ms);
+            self.partitions[slot].apply(&header, traits, at, now_ms);
             write_index(recovery, &mut self.partitions[slot], INDEX_BLOCKS_PER_WRITE)?;
         }
     }
@@ -165,8 +166,9 @@ impl Redo {
         if saved.exposes_unsynced {
             for partition in &mut self.partitions {
                 let gap = segment::gap(partition.index.totals().next_offset, UNSYNCED_OFFSETS);
-                partition.apply(&gap, start + bytes.len(), 0);
-                let content = Content::Batch { partition: partition.number };
+                let traits = Default::default();
+                partition.apply(&gap, traits, start + bytes.len(), 0);
+                let content = Content::Batch { partition: partition.number, traits };
                 append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());
             }
         }

@@ -6,7 +6,7 @@ use super::window::Window;
 use super::{Recovery, RecoveryError};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::LogPosition;
-use crate::format::batch::BatchHeader;
+use crate::format::batch::{BatchHeader, Traits};
 use crate::format::envelope::FormatError;
 use crate::format::segment::{
     self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame, SEGMENT_HEADER_BYTES,
@@ -32,13 +32,13 @@ impl<'b, 'io> Scan<'b, 'io> {
     }
 
     /// Moves past the next batch if it is whole and `accepts` its partition and header, and gives
-    /// those and its position. `None` is the end of the valid frames.
+    /// those, its traits and its position. `None` is the end of the valid frames.
     pub fn next_batch(
         &mut self,
         recovery: &Recovery<'b, 'io>,
         files: &Files,
         accepts: impl Fn(u32, &BatchHeader) -> bool,
-    ) -> Result<Option<(u32, BatchHeader, LogPosition)>, RecoveryError> {
+    ) -> Result<Option<(u32, BatchHeader, Traits, LogPosition)>, RecoveryError> {
         loop {
             if self.window.is_none() && !self.enter_segment(recovery, files)? {
                 return Ok(None);
@@ -54,13 +54,13 @@ impl<'b, 'io> Scan<'b, 'io> {
                 return Ok(None);
             };
             let batch = match frame.content {
-                Content::Batch { partition } => {
+                Content::Batch { partition, traits } => {
                     match BatchHeader::parse(&bytes[FRAME_HEADER_BYTES..]) {
                         Ok(header)
                             if segment::batch_is_intact(bytes, [bytes])
                                 && accepts(partition, &header) =>
                         {
-                            Some((partition, header, at))
+                            Some((partition, header, traits, at))
                         }
                         _ => return Ok(None),
                     }

@@ -7,7 +7,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use super::job::Failure;
-use crate::base::ids::{LogFile, LogId};
+use crate::base::ids::{LogFile, LogId, Shelf};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::MIB;
@@ -37,7 +37,8 @@ pub struct Files {
     lease: Weak<()>,
     /// The most recently used last.
     open: RefCell<Vec<(LogFile, File)>>,
-    rested: Cell<Moment>,
+    /// `None` if it does not rest.
+    rested: Cell<Option<Moment>>,
     reserve_bytes: u64,
     /// Whether the disk was about full when the job first looked.
     is_short: OnceCell<bool>,
@@ -48,7 +49,7 @@ impl Files {
     pub fn new(port: Port, layout: Layout, log: LogId, lease: Weak<()>, limits: &Limits) -> Self {
         Self {
             log,
-            rested: Cell::new(port.now()),
+            rested: Cell::new(Some(port.now())),
             port,
             layout,
             lease,
@@ -59,12 +60,21 @@ impl Files {
         }
     }
 
+    /// For a job that is short, and that others wait for.
+    pub fn without_rests(self) -> Self {
+        Self { rested: None.into(), ..self }
+    }
+
     pub fn directory(&self) -> PathBuf {
         self.layout.log(self.log)
     }
 
-    pub async fn list(&self) -> Result<Vec<DirectoryEntry>, Failure> {
-        let Output::Entries(entries) = self.on_path(self.directory(), PathOp::List).await? else {
+    pub fn shelf(&self, shelf: Shelf) -> PathBuf {
+        self.layout.shelf(self.log, shelf)
+    }
+
+    pub async fn list(&self, directory: PathBuf) -> Result<Vec<DirectoryEntry>, Failure> {
+        let Output::Entries(entries) = self.on_path(directory, PathOp::List).await? else {
             unreachable!("a listing gives entries");
         };
         Ok(entries)
@@ -115,6 +125,22 @@ impl Files {
         Ok(())
     }
 
+    /// Reads whole blocks, or as many as the file has.
+    pub async fn read(
+        &self,
+        file: LogFile,
+        at: u64,
+        bytes: usize,
+    ) -> Result<DirectBuffer, Failure> {
+        match self
+            .perform(file, FileOp::Read { at, bytes, into: vec![DirectBuffer::new(bytes)] })
+            .await?
+        {
+            FileOp::Read { mut into, .. } => Ok(into.remove(0)),
+            _ => unreachable!("an operation comes back as it went"),
+        }
+    }
+
     pub async fn perform(&self, file: LogFile, op: FileOp) -> Result<FileOp, Failure> {
         let (verb, handle) = (op.verb(), self.handle(file, false).await?);
         match self.step(Op::File(handle, op)).await? {
@@ -159,21 +185,21 @@ impl Files {
         Ok(handle)
     }
 
-    fn path(&self, file: LogFile) -> PathBuf {
+    pub fn path(&self, file: LogFile) -> PathBuf {
         self.layout.file(self.log.file(file))
     }
 
-    async fn on_path(&self, path: PathBuf, op: PathOp) -> Result<Output, Failure> {
+    pub async fn on_path(&self, path: PathBuf, op: PathOp) -> Result<Output, Failure> {
         let verb = op.verb();
         let result = self.step(Op::Path(path.clone(), op)).await?.result;
         result.map_err(|cause| DiskError::new(verb, path, cause).into())
     }
 
     pub async fn rest(&self) {
-        let worked = self.port.now() - self.rested.get();
+        let worked = self.rested.get().map_or(Duration::ZERO, |it| self.port.now() - it);
         if worked >= MIN_REST {
             self.port.sleep_until(self.port.now() + worked.min(MAX_REST)).await;
-            self.rested.set(self.port.now());
+            self.rested.set(Some(self.port.now()));
         }
     }
 

@@ -1,4 +1,4 @@
-//! The janitor, which does every shard's jobs, and the desks from which shards order them.
+//! The janitor, which does every shard's slow jobs, and the desks from which shards order them.
 
 use std::collections::VecDeque;
 use std::sync::Weak;
@@ -6,13 +6,24 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::task::Waker;
 
 use super::files::Files;
-use super::job::{Failure, Job, LANES, Lane, Outcome, Snapshot};
+use super::job::Failure;
+use crate::base::ids::LogId;
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Errand, Io, Token};
 
-pub type Report = (Lane, Result<Outcome, Failure>);
+/// A lane runs one job at a time. There are several, so that no long job holds up a shorter kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Quick,
+    Reclaim,
+    Compact,
+    SortKeys,
+    MergeKeys,
+}
+
+const LANES: usize = Lane::MergeKeys as usize + 1;
 
 /// A sender that wakes its receiver's thread, also when it is dropped.
 struct Line<T> {
@@ -36,10 +47,6 @@ impl<T> Line<T> {
         (Self { sender, bell: Bell(waker) }, receiver)
     }
 
-    fn share(&self) -> Self {
-        Self { sender: self.sender.clone(), bell: self.bell.clone() }
-    }
-
     /// A receiver that has gone has stopped, and has no use for it.
     fn send(&self, message: T) {
         _ = self.sender.send(message);
@@ -47,12 +54,17 @@ impl<T> Line<T> {
     }
 }
 
+impl<T> Clone for Line<T> {
+    fn clone(&self) -> Self {
+        Self { sender: self.sender.clone(), bell: self.bell.clone() }
+    }
+}
+
 pub struct Order {
-    job: Job,
-    snapshot: Snapshot,
+    lane: Lane,
     /// The job stops at its next step once this is dead.
     lease: Weak<()>,
-    reports: Line<Report>,
+    start: Box<dyn FnOnce(Layout, Limits) -> Errand + Send>,
 }
 
 /// The way to the janitor, which ends when this and every desk are gone.
@@ -67,30 +79,57 @@ impl Hotline {
 
     /// A desk for the shard that `waker` wakes.
     pub fn desk(&self, waker: Waker) -> Desk {
-        let (return_line, reports) = Line::new(waker);
-        Desk { orders: self.0.share(), return_line, reports }
+        Desk { orders: self.0.clone(), waker }
     }
 }
 
-/// Each order is answered by one report. A shard has at most one in each lane, which bounds both.
+/// A shard has at most one order in each lane, which bounds the janitor's queues.
+#[derive(Clone)]
 pub struct Desk {
     orders: Line<Order>,
-    return_line: Line<Report>,
-    reports: Receiver<Report>,
+    waker: Waker,
+}
+
+/// What will come of an order. The shard is woken when it has.
+pub struct Receipt<T>(Receiver<Result<T, Failure>>);
+
+impl<T> Receipt<T> {
+    /// The job no longer uses any file by then.
+    pub fn outcome(&self) -> Option<Result<T, Failure>> {
+        match self.0.try_recv() {
+            Ok(outcome) => Some(outcome),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Err(Failure::Cancelled)),
+        }
+    }
 }
 
 impl Desk {
-    pub(super) fn order(&self, job: Job, snapshot: Snapshot, lease: Weak<()>) {
-        self.orders.send(Order { job, snapshot, lease, reports: self.return_line.share() });
+    /// Has the janitor run `job` on a log's files, unless `lease` ends first.
+    pub fn order<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        log: LogId,
+        lease: Weak<()>,
+        job: impl AsyncFnOnce(&Files, &Limits) -> Result<T, Failure> + Send + 'static,
+    ) -> Receipt<T> {
+        let ((report, receipt), own_lease) = (Line::new(self.waker.clone()), lease.clone());
+        let start = Box::new(move |layout, limits| {
+            Errand::new(async move |port| {
+                let files = Files::new(port, layout, log, own_lease, &limits);
+                let outcome = job(&files, &limits).await;
+                files.close(|_| true).await;
+                report.send(outcome);
+                files.rest().await;
+            })
+        });
+        self.orders.send(Order { lane, lease, start });
+        Receipt(receipt)
     }
 
     /// Has the janitor look for leases that have ended.
-    pub(super) fn nudge(&self) {
+    pub fn nudge(&self) {
         self.orders.bell.0.wake_by_ref();
-    }
-
-    pub(super) fn next_report(&self) -> Option<Report> {
-        self.reports.try_recv().ok()
     }
 }
 
@@ -126,21 +165,16 @@ impl Janitor {
         }
         self.is_dismissed = loop {
             match self.orders.try_recv() {
-                Ok(order) => self.lanes[order.job.lane() as usize].0.push_back(order),
+                Ok(order) => self.lanes[order.lane as usize].0.push_back(order),
                 Err(error) => break error == TryRecvError::Disconnected,
             }
         };
         for (lane, (waiting, errand)) in self.lanes.iter_mut().enumerate() {
             // A topic's deletion waits for its jobs, but must not wait for those ahead of them.
-            waiting.retain(|Order { job, lease, reports, .. }| {
-                let is_wanted = lease.strong_count() > 0;
-                if !is_wanted {
-                    reports.send((job.lane(), Err(Failure::Cancelled)));
-                }
-                is_wanted
-            });
+            waiting.retain(|order| order.lease.strong_count() > 0);
             while errand.as_mut().is_none_or(|errand| errand.poll(Token::Errand(lane), io)) {
-                *errand = waiting.pop_front().map(|it| start(it, self.layout.clone(), self.limits));
+                *errand =
+                    waiting.pop_front().map(|it| (it.start)(self.layout.clone(), self.limits));
                 if errand.is_none() {
                     break;
                 }
@@ -151,16 +185,4 @@ impl Janitor {
     pub fn deadline(&self) -> Option<Moment> {
         earliest(self.lanes.iter().map(|(_, errand)| errand.as_ref()?.deadline()))
     }
-}
-
-fn start(Order { job, snapshot, lease, reports }: Order, layout: Layout, limits: Limits) -> Errand {
-    Errand::new(async move |port| {
-        let (lane, files) =
-            (job.lane(), Files::new(port, layout, snapshot.spec.id, lease, &limits));
-        let outcome = job.run(&files, &snapshot, &limits).await;
-        files.close(|_| true).await;
-        drop(snapshot);
-        reports.send((lane, outcome));
-        files.rest().await;
-    })
 }

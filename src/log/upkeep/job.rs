@@ -1,6 +1,7 @@
 //! What a shard can ask of the janitor, and what comes of it.
 
 use super::files::Files;
+use super::janitor::Lane;
 use super::survey::{Findings, Survey};
 use super::{compact, reclaim, survey, sweep};
 use crate::base::ids::FileId;
@@ -59,16 +60,6 @@ pub enum Rewrite {
     Compact { until: u32 },
 }
 
-/// A lane runs one job at a time. There are three, so that no long job holds up a shorter kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    Quick,
-    Reclaim,
-    Compact,
-}
-
-pub const LANES: usize = 3;
-
 pub enum Outcome {
     Surveyed(Findings),
     Swept { is_done: bool },
@@ -103,11 +94,13 @@ impl Job {
     /// About what it takes beside its snapshot: pages, batches, a pack's entries, and the codecs.
     pub fn memory_bytes(&self, spec: &LogSpec, limits: &Limits) -> usize {
         let batch_bytes = spec.max_batch_bytes.min(limits.request_bytes);
-        match self.lane() {
+        match self {
             // The one that runs is in the process's own share.
-            Lane::Quick => 0,
-            Lane::Reclaim => 3 * MIB + 2 * batch_bytes,
-            Lane::Compact => 5 * MIB + 4 * batch_bytes + limits.sort_bytes + limits.window_bytes,
+            Self::Survey(_) | Self::Sweep => 0,
+            Self::Rewrite(Rewrite::Reclaim { .. }) => 3 * MIB + 2 * batch_bytes,
+            Self::Rewrite(Rewrite::Compact { .. }) => {
+                5 * MIB + 4 * batch_bytes + limits.sort_bytes + limits.window_bytes
+            }
         }
     }
 

@@ -5,10 +5,10 @@ use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::{Failure, Job, LANES, Lane, Outcome, Rewrite, Snapshot};
+use super::job::{Failure, Job, Outcome, Rewrite, Snapshot};
 use super::schedule::{MIN_GAP, grace};
 use super::survey::{Findings, Survey};
-use super::{Desk, obsolete};
+use super::{Desk, Files, Lane, Receipt, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::{LogPosition, Offset};
@@ -20,12 +20,15 @@ use crate::log::logs::{Logs, Queue, Queues};
 use crate::log::memory::Memory;
 use crate::log::query::Queries;
 use crate::log::state::{Answers, Log};
-use crate::log::{Answer, LogError};
+use crate::log::{Answer, LogError, News};
 
 /// How soon it looks again at a file that is in use, and at a shard without memory to spare.
 const SOON: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(5);
 const RETRY_REWRITE: Duration = Duration::from_secs(300);
+
+/// Those of the janitor's lanes that it uses.
+const LANES: [Lane; 3] = [Lane::Quick, Lane::Reclaim, Lane::Compact];
 
 /// The parts of the engine that upkeep works on.
 pub struct Parts<'a> {
@@ -36,6 +39,7 @@ pub struct Parts<'a> {
     pub memory: &'a Memory,
     pub queries: &'a mut Queries,
     pub answers: &'a mut Answers,
+    pub news: &'a mut Vec<News>,
 }
 
 struct Trim {
@@ -49,6 +53,7 @@ struct Ordered {
     log: LogId,
     /// Dropping it calls the job off.
     lease: Option<Arc<()>>,
+    receipt: Receipt<Outcome>,
     memory_bytes: usize,
     /// For a survey: whether it saves the log's draft, and the trims that it answers.
     survey: Option<(bool, Vec<Trim>)>,
@@ -61,8 +66,8 @@ pub struct Keeper {
     /// Those that no survey has taken yet.
     trims: BTreeMap<LogId, Vec<Trim>>,
     /// For each lane, its job and the logs that wait for a rewrite in it.
-    ordered: [Option<Ordered>; LANES],
-    waiting: [VecDeque<LogId>; LANES],
+    ordered: [Option<Ordered>; LANES.len()],
+    waiting: [VecDeque<LogId>; LANES.len()],
     is_closed: bool,
 }
 
@@ -145,10 +150,12 @@ impl Keeper {
     }
 
     pub fn poll(&mut self, parts: &mut Parts, now: Now) {
-        while self.ordered.iter().any(Option::is_some)
-            && let Some((lane, outcome)) = self.desk.next_report()
-        {
-            let job = self.ordered[lane as usize].take().expect("the lane has a job");
+        for lane in LANES {
+            let ordered = &mut self.ordered[lane as usize];
+            let Some(outcome) = ordered.as_ref().and_then(|job| job.receipt.outcome()) else {
+                continue;
+            };
+            let job = ordered.take().expect("the lane has a job");
             if job.lease.is_some() {
                 self.on_report(job, lane, outcome, parts, now);
             }
@@ -251,10 +258,13 @@ impl Keeper {
 
     fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<(bool, Vec<Trim>)>) {
         let lease = Arc::new(());
-        let (lane, log) = (job.lane() as usize, snapshot.spec.id);
+        let (lane, log) = (job.lane(), snapshot.spec.id);
         let memory_bytes = job.memory_bytes(&snapshot.spec, &self.limits) + snapshot.memory_bytes();
-        self.desk.order(job, snapshot, Arc::downgrade(&lease));
-        self.ordered[lane] = Some(Ordered { log, lease: Some(lease), memory_bytes, survey });
+        let run =
+            async move |files: &Files, limits: &Limits| job.run(files, &snapshot, limits).await;
+        let receipt = self.desk.order(lane, log, Arc::downgrade(&lease), run);
+        self.ordered[lane as usize] =
+            Some(Ordered { log, lease: Some(lease), receipt, memory_bytes, survey });
     }
 
     fn on_report(
@@ -269,6 +279,9 @@ impl Keeper {
         match (outcome, job.survey) {
             (Ok(Outcome::Surveyed(findings)), Some((saved_draft, trims))) => {
                 log.schedule.draft.take_if(|_| saved_draft);
+                if findings.manifest != log.manifest {
+                    log.announce(parts.news);
+                }
                 if adopt_findings(log, findings, saved_draft, now) {
                     parts.queries.on_moved(log.id());
                 }

@@ -25,7 +25,9 @@ mod sort;
 mod survey;
 mod sweep;
 
-pub use self::janitor::{Desk, Hotline, Janitor};
+pub use self::files::Files;
+pub use self::janitor::{Desk, Hotline, Janitor, Lane, Receipt};
+pub use self::job::Failure;
 pub use self::keeper::{Keeper, Parts};
 pub use self::schedule::Schedule;
 pub use self::sweep::obsolete;

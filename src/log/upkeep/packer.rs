@@ -62,7 +62,7 @@ impl<'a> Packer<'a> {
             self.append(&self.pack.header(log)).await?;
         }
         let frame = Frame {
-            content: Content::Batch { partition },
+            content: Content::Batch { partition, traits: Default::default() },
             payload_bytes: batch.len(),
             epoch: Epoch::default(),
             durable: LogPosition::default(),

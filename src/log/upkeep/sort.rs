@@ -12,7 +12,7 @@ use crate::base::ids::LogFile;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::KIB;
 use crate::format::scratch::Chunk;
-use crate::io::{DirectBuffer, FileOp};
+use crate::io::DirectBuffer;
 
 #[derive(Clone, Copy)]
 struct Scratch<'a> {
@@ -40,12 +40,10 @@ impl Scratch<'_> {
     }
 
     async fn read(self, number: u64) -> Result<Vec<u64>, Failure> {
-        let (chunk @ Chunk { at, log, .. }, bytes) = (self.chunk(number), self.chunk_bytes);
-        let read = FileOp::Read { at, bytes, into: vec![DirectBuffer::new(bytes)] };
-        let FileOp::Read { into, .. } = self.files.perform(self.file(), read).await? else {
-            unreachable!("an operation comes back as it went");
-        };
-        chunk.decode(&into[0]).map_err(|_| Failure::Damaged { file: log.file(self.file()), at })
+        let chunk @ Chunk { at, log, .. } = self.chunk(number);
+        chunk
+            .decode(&self.files.read(self.file(), at, self.chunk_bytes).await?)
+            .map_err(|_| Failure::Damaged { file: log.file(self.file()), at })
     }
 }
 

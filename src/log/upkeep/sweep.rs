@@ -35,7 +35,7 @@ pub fn obsolete<'a>(
             })
         }
         LogFile::Scratch(_) => true,
-        LogFile::Manifest | LogFile::Checkpoint { .. } => false,
+        LogFile::Keys(..) | LogFile::Manifest | LogFile::Checkpoint { .. } => false,
     }
 }
 
@@ -43,8 +43,10 @@ pub fn obsolete<'a>(
 /// found again at the next start.
 pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<bool, Failure> {
     let Snapshot { spec, manifest, partitions, .. } = snapshot;
-    let (is_obsolete, entries) =
-        (obsolete(spec, manifest, |slot| &partitions[slot].0), files.list().await?);
+    let (is_obsolete, entries) = (
+        obsolete(spec, manifest, |slot| &partitions[slot].0),
+        files.list(files.directory()).await?,
+    );
     // Each sweep lists the directory, so a long list is worth more steps.
     let mut steps_left = MAX_STEPS + entries.len() as u64 / 8;
     for entry in entries {

@@ -1,8 +1,9 @@
 //! A broker whose shards the test turns, each only when the real one would have woken.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
@@ -18,9 +19,10 @@ use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::log::{Hotline, Janitor};
+use crate::lookup::{FindError, Page, Query};
 use crate::server::boot::boot;
-use crate::shard::Shard;
 use crate::shard::mail::Switchboard;
+use crate::shard::{Door, Shard};
 
 /// No test takes this long, so a broker that gets here is stuck.
 const MAX_IDLE: Duration = Duration::from_secs(600);
@@ -35,6 +37,8 @@ pub fn tiny_limits() -> Limits {
         request_bytes: 128 * KIB,
         log_bytes: 8 * KIB,
         sort_bytes: 4 * KIB,
+        key_bytes: 64 * KIB,
+        keys_per_file: 400,
         ahead_bytes: 128 * KIB,
         open_files: 5,
         journal_bytes: 64 * KIB,
@@ -87,12 +91,13 @@ pub struct Broker {
     shards: Vec<(Shard<Kafka>, Sim, Arc<Flag>)>,
     janitor: (Janitor, Sim, Arc<Flag>),
     switchboard: Arc<Switchboard>,
+    door: Door,
 }
 
 impl Broker {
     pub fn start(world: &World, shards: usize, limits: Limits) -> Result<Self, RecoveryError> {
         let random = StdRng::seed_from_u64(world.state().random.random());
-        let booted =
+        let mut booted =
             boot(&Blocking::new(&mut world.solo_driver()), &layout(), shards, limits, random)?;
         let turns = vec![0; shards];
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
@@ -105,6 +110,8 @@ impl Broker {
             data_dir: "/data".into(),
             creation: crate::kafka::Creation { default_partitions: 1, is_automatic: true },
         };
+        let (door, hall) = Door::new(Arc::clone(&flags[0]).into());
+        booted.plans[0].hall = Some(hall);
         let bell = Arc::new(Flag(false.into()));
         let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
         let janitor = (Janitor::new(orders, layout(), limits), world.driver(), bell);
@@ -126,6 +133,7 @@ impl Broker {
             shards,
             janitor,
             switchboard,
+            door,
         })
     }
 
@@ -182,6 +190,21 @@ impl Broker {
         is_woken
     }
 
+    /// `None` if the machine stops first.
+    pub fn find(&mut self, topic: &str, query: Query) -> Option<Result<Page, FindError>> {
+        let (door, mut answer) = (self.door.clone(), Poll::Pending);
+        let mut visit = pin!(door.find(topic.into(), query));
+        _ = self.run_until(|_| {
+            answer = visit.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            answer.is_ready()
+        });
+        if let Poll::Ready(answer) = answer {
+            (!self.world.has_stopped()).then_some(answer)
+        } else {
+            None
+        }
+    }
+
     /// Returns false if the machine stops meanwhile.
     pub fn idle(&mut self, duration: Duration) -> bool {
         let until = self.world.state().now + duration;
@@ -189,7 +212,7 @@ impl Broker {
     }
 
     /// What SIGTERM does. Returns false if the machine stops first.
-    pub fn stop(mut self) -> bool {
+    pub fn stop(&mut self) -> bool {
         self.switchboard.request_stop();
         self.run_until(|broker| broker.shards[0].0.has_ended())
     }

@@ -33,6 +33,7 @@ fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::DeleteRecords => 2,
+        ApiKey::IncrementalAlterConfigs => 1,
         ApiKey::ListOffsets => 7,
         _ => 5,
     }

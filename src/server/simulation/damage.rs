@@ -34,7 +34,7 @@ fn loaded(records: i64, bytes: usize) -> (World, Broker) {
 }
 
 fn stopped() -> World {
-    let (world, broker) = loaded(RECORDS, 700);
+    let (world, mut broker) = loaded(RECORDS, 700);
     assert!(broker.stop());
     world
 }

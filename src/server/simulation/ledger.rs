@@ -6,14 +6,19 @@ use std::time::Duration;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, IncrementalAlterConfigsRequest, ListOffsetsRequest,
+};
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
 use super::client::{Client, batch_request, fetch_request, name, produced};
 use super::crashes::{at_every_step, seed};
 use crate::base::limits::Limits;
-use crate::format::batch::{self, BatchBuilder, Codec, HEADER_BYTES, RecordReader};
+use crate::format::batch::{self, BatchBuilder, Codec, HEADER_BYTES, Header, RecordReader};
 use crate::io::sim::{Crash, World};
 
 pub const TOPIC: &str = "t";
@@ -42,6 +47,10 @@ pub struct Ledger {
     pub broker: Broker,
     pub client: Client,
     pub codec: Codec,
+    /// Each record gets a header `tenant`, which is its key modulo 3.
+    pub has_tenants: bool,
+    /// From the next restart on.
+    pub shards: usize,
     limits: Limits,
     is_compacted: bool,
     partitions: Vec<Partition>,
@@ -58,7 +67,17 @@ impl Ledger {
         assert_eq!(client.create(&mut broker, TOPIC, partitions, settings), Some(0));
         let is_compacted = settings.iter().any(|(_, value)| value.contains("compact"));
         let partitions = vec![Partition::default(); partitions as usize];
-        Self { world, broker, client, codec: Codec::None, limits, is_compacted, partitions }
+        Self {
+            world,
+            broker,
+            client,
+            codec: Codec::None,
+            has_tenants: false,
+            shards: 1,
+            limits,
+            is_compacted,
+            partitions,
+        }
     }
 
     /// A record of the present, whose value is like no other's.
@@ -71,7 +90,13 @@ impl Ledger {
     pub fn try_write(&mut self, partition: i32, records: Vec<Record>) -> Option<Result<i64, i16>> {
         let (mut builder, mut batch) = (BatchBuilder::new(self.codec), Vec::new());
         for Record { key, value, unix_ms } in &records {
-            builder.push(*unix_ms, Some(&key.to_le_bytes()), value.as_deref(), &[]);
+            let tenant = [Header { name: b"tenant", value: Some(&[(key % 3) as u8]) }];
+            builder.push(
+                *unix_ms,
+                Some(&key.to_le_bytes()),
+                value.as_deref(),
+                &tenant[..self.has_tenants.into()],
+            );
         }
         builder.finish(None, &mut batch).unwrap();
         let known = &mut self.partitions[partition as usize];
@@ -149,10 +174,34 @@ impl Ledger {
         self.broker.idle(Duration::from_secs(seconds)).then_some(())
     }
 
+    /// Stops the broker cleanly, and starts it again.
+    pub fn stop(&mut self) {
+        assert!(self.broker.stop());
+        self.restart(Crash::Kill);
+    }
+
     pub fn restart(&mut self, crash: Crash) {
         self.world.crash(crash);
-        self.broker = Broker::start(&self.world, 1, self.limits).unwrap();
+        self.broker = Broker::start(&self.world, self.shards, self.limits).unwrap();
         self.client = Client::connect(&self.world);
+    }
+
+    pub fn partitions(&self) -> std::ops::Range<i32> {
+        0..self.partitions.len() as i32
+    }
+
+    pub fn set(&mut self, setting: &'static str, value: &'static str) {
+        let config =
+            AlterableConfig::default().with_name(setting.into()).with_value(Some(value.into()));
+        let topic = AlterConfigsResource::default()
+            .with_resource_type(2)
+            .with_resource_name(TOPIC.into())
+            .with_configs(vec![config]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![topic]);
+        assert_eq!(
+            self.client.call(&mut self.broker, &request).unwrap().responses[0].error_code,
+            0
+        );
     }
 
     pub fn disk_bytes(&self) -> usize {
@@ -205,7 +254,7 @@ impl Ledger {
     /// Checks that nothing after the partitions' starts is missing, unless compaction may drop it.
     pub fn check(&mut self) {
         assert_eq!(self.broker.findings, []);
-        for partition in 0..self.partitions.len() as i32 {
+        for partition in self.partitions() {
             let (end, found) = (self.span(partition).1 as usize, self.read(partition));
             let known = &mut self.partitions[partition as usize];
             assert!(end == known.acked || end == known.records.len(), "it ends at {end}");

@@ -10,6 +10,7 @@ mod damage;
 mod full_disk;
 mod groups;
 mod ledger;
+mod lookup;
 mod resources;
 mod retention;
 mod topics;

@@ -1,0 +1,296 @@
+//! A query over all of a topic's logs. It goes in rounds, and nearly always needs only one:
+//!
+//! 1. *Gather* the newest candidates. Files are visited newest first, whichever shard has them, until
+//!    there are enough and no other file could hold a newer one.
+//! 2. *Verify* them against the log. If too few are real, the next round goes on below them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::best::Best;
+use super::index::{Look, Request};
+use super::routines::Line;
+use super::search::Search;
+use super::storage::Cached;
+use super::{FindError, Page, Query, Target};
+use crate::base::budget::Permit;
+use crate::base::ids::{Home, TopicId};
+use crate::base::limits::Limits;
+use crate::base::position::Offset;
+use crate::base::time::Moment;
+use crate::base::units::MIB;
+use crate::format::batch::{self, Copied, Validator, hash_term};
+use crate::format::keys::{Coverage, Hit};
+use crate::log::{Failure, LogError};
+
+/// How long a query waits for gaps to be mended, and how long before it starts no new round.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_TIME: Duration = Duration::from_secs(5);
+const MAX_PAGE_BYTES: usize = 4 * MIB;
+const MAX_CANDIDATES: usize = 4096;
+const MAX_ERRORS: usize = 16;
+/// A walk of more blocks than this has the unsealed file compacted.
+const LONG_CHAIN_BLOCKS: u64 = 64;
+
+#[derive(Debug)]
+pub struct Find {
+    pub topic: TopicId,
+    /// Those that may have matches.
+    pub logs: Vec<Home>,
+    pub query: Query,
+}
+
+pub async fn run(
+    line: &Line,
+    find: Find,
+    permit: Permit,
+    limits: &Limits,
+) -> Result<Page, FindError> {
+    let Query { target, unix_ms, after, .. } = &find.query;
+    let until = Hit::after(*unix_ms.end());
+    let (floor, ceiling) = (Hit::before(*unix_ms.start()), after.map_or(until, |it| it.min(until)));
+    let mut finder = Finder {
+        line,
+        find: &find,
+        began: line.port.now(),
+        message_bytes: limits.request_bytes,
+        page_bytes: MAX_PAGE_BYTES.min(limits.request_bytes / 4),
+        found: BTreeMap::new(),
+        found_bytes: 0,
+        floor,
+        is_cut: false,
+        errors: BTreeSet::new(),
+        permit,
+    };
+    let next = match target {
+        Target::Key(key) => finder.by_term(&[], key, ceiling).await?,
+        Target::Header { name, value } => finder.by_term(name, value, ceiling).await?,
+        Target::Id(id) => {
+            if let Some(&home) = find.logs.first() {
+                finder
+                    .load(home, id.partition as u32, &[id.offset.0], 0, |hit| hit < ceiling)
+                    .await?;
+            }
+            None
+        }
+    };
+    let Finder { found, errors, permit, .. } = finder;
+    let messages = found.into_iter().rev().map(|(hit, message)| (hit.partition, message)).collect();
+    Ok(Page { topic: find.topic, messages, next, errors: Vec::from_iter(errors), permit })
+}
+
+struct Finder<'a> {
+    line: &'a Line,
+    find: &'a Find,
+    began: Moment,
+    /// The most that one message may take, and that several may.
+    message_bytes: usize,
+    page_bytes: usize,
+    found: BTreeMap<Hit, Copied>,
+    found_bytes: usize,
+    /// Nothing at or below it is wanted. It rises when the page is *cut* for being full.
+    floor: Hit,
+    is_cut: bool,
+    errors: BTreeSet<String>,
+    permit: Permit,
+}
+
+impl Finder<'_> {
+    /// Returns where the next page starts.
+    async fn by_term(
+        &mut self,
+        name: &[u8],
+        value: &[u8],
+        mut ceiling: Hit,
+    ) -> Result<Option<Hit>, FindError> {
+        let max = self.find.query.max;
+        let mut limit = max.min(MAX_CANDIDATES);
+        loop {
+            let Some((best, needed)) =
+                self.gather(name, value, Best::new(self.floor, ceiling, limit)).await?
+            else {
+                continue;
+            };
+            self.verify(&best.hits, &needed).await?;
+            if self.is_cut || self.found.len() >= max {
+                return Ok(self.found.keys().next().copied());
+            }
+            if !best.is_full() {
+                return Ok(None);
+            }
+            (ceiling, limit) = (best.floor(), (2 * limit).clamp(16, MAX_CANDIDATES));
+            if self.line.port.now() - self.began >= MAX_TIME {
+                return Ok(Some(ceiling));
+            }
+        }
+    }
+
+    /// Also returns what each log serves. `None` if it has found damage, and has time to try again.
+    async fn gather(
+        &mut self,
+        name: &[u8],
+        value: &[u8],
+        mut best: Best,
+    ) -> Result<Option<(Best, Vec<Coverage>)>, FindError> {
+        let (mut sights, mut errors) = (Vec::new(), Vec::new());
+        for &home @ Home { log, .. } in &self.find.logs {
+            let hash = hash_term(log, name, value);
+            let look = Look { log, name: name.into(), hash, best, patience: self.patience() };
+            let mut sight = self
+                .line
+                .ask_index(home, Request::Look(look))
+                .await
+                .ok_or(FindError::UnknownTopic)?;
+            best = std::mem::replace(&mut sight.best, Best::new(self.floor, self.floor, 0));
+            errors.append(&mut sight.errors);
+            sights.push((home, hash, sight));
+        }
+        let mut files = Vec::new();
+        for source @ (.., sight) in &sights {
+            files.extend(sight.chains.iter().map(|(file, link)| (source, file, Some(*link))));
+            files.extend(sight.catalog.files().iter().map(|file| (source, file, None)));
+        }
+        files.retain(|(_, file, _)| file.header.items > 0 && file.header.oldest < best.ceiling);
+        files.sort_by_key(|(_, file, _)| Reverse(file.header.newest));
+
+        let (mut storage, mut has_damage) = (Cached::new(self.line), false);
+        for ((home, hash, sight), file, head) in files {
+            if file.header.newest <= best.floor() {
+                break;
+            }
+            let blocks_before = storage.blocks;
+            storage.shard = home.shard;
+            let search = Search {
+                storage: &mut storage,
+                file,
+                hash: *hash,
+                needed: &sight.needed,
+                best: &mut best,
+            };
+            match search.run(head).await {
+                Ok(()) => {}
+                Err(Failure::Log(LogError::UnknownPartition)) => {
+                    return Err(FindError::UnknownTopic);
+                }
+                Err(Failure::Damaged { file, .. }) => {
+                    self.line.ask_index(*home, Request::Condemn(file.file)).await;
+                    errors.push(
+                        "an index file is damaged, and is being made again; try again".into(),
+                    );
+                    has_damage = true;
+                }
+                Err(failure) => errors.push(format!("an index file could not be read: {failure}")),
+            }
+            if head.is_some() && storage.blocks - blocks_before > LONG_CHAIN_BLOCKS {
+                self.line.ask_index(*home, Request::Seal).await;
+            }
+        }
+        if has_damage && !self.patience().is_zero() {
+            return Ok(None);
+        }
+        errors.into_iter().for_each(|error| self.note(error));
+        Ok(Some((best, sights.into_iter().map(|(.., sight)| sight.needed).collect())))
+    }
+
+    /// Each batch is read once, for all the candidates in it.
+    async fn verify(&mut self, hits: &BTreeSet<Hit>, needed: &[Coverage]) -> Result<(), FindError> {
+        let mut unread = BTreeMap::<u32, Vec<i64>>::new();
+        hits.iter().for_each(|hit| unread.entry(hit.partition).or_default().push(hit.offset.0));
+        unread.values_mut().for_each(|offsets| offsets.sort_unstable());
+        for hit in hits.iter().rev() {
+            let is_outdone = self.found.len() >= self.find.query.max
+                && self.found.keys().next().is_some_and(|oldest| hit < oldest);
+            if *hit <= self.floor || is_outdone {
+                break;
+            }
+            let offsets = unread.get_mut(&hit.partition).expect("it has been listed");
+            let Ok(nth) = offsets.binary_search(&hit.offset.0) else { continue };
+            let log = needed.iter().position(|it| it.contains(hit.partition, hit.offset));
+            let home = self.find.logs[log.expect("a candidate is needed")];
+            let read =
+                self.load(home, hit.partition, offsets, nth, |it| hits.contains(&it)).await?;
+            offsets.drain(read);
+        }
+        Ok(())
+    }
+
+    /// Reads the batch of the `nth` of `offsets`, and keeps those of its records that match and that
+    /// `accepts`. Returns which of `offsets` that has dealt with.
+    async fn load(
+        &mut self,
+        home: Home,
+        partition: u32,
+        offsets: &[i64],
+        nth: usize,
+        accepts: impl Fn(Hit) -> bool,
+    ) -> Result<std::ops::Range<usize>, FindError> {
+        // One that holds nothing yet waits, so that those that do can finish.
+        while self.found.is_empty() && self.permit.budget().is_spent() {
+            self.line.sleep(Duration::from_millis(5)).await;
+        }
+        let limit_bytes = self.message_bytes;
+        let (offset, mut dealt_with) = (offsets[nth], nth..nth + 1);
+        let read = self.line.read(home.route(partition), Offset(offset), 0).await;
+        let copied = read.map_err(Failure::Log).and_then(|bytes| {
+            let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
+            let [start, end] = [batch.header.base_offset, batch.next_offset()].map(|it| offsets.partition_point(|&at| at < it));
+            dealt_with = start.min(nth)..end.max(nth + 1);
+            let keep = |copied: Result<Copied, i64>| match copied {
+                Ok(message) => {
+                    let hit = Hit { unix_ms: message.unix_ms, offset: Offset(message.offset), partition };
+                    if accepts(hit) && self.matches(&message) {
+                        self.keep(hit, message);
+                    }
+                }
+                Err(offset) => self.note(format!("offset {offset} of partition {partition} is too large for the broker's --memory; consume it instead")),
+            };
+            Ok(Validator::new().copy_records(&bytes, &offsets[start..end], limit_bytes, keep)?)
+        });
+        match copied {
+            Ok(()) | Err(Failure::Log(LogError::OffsetOutOfRange)) => {}
+            Err(Failure::Log(LogError::UnknownPartition)) => return Err(FindError::UnknownTopic),
+            Err(failure) => self.note(format!(
+                "offset {offset} of partition {partition} could not be read: {failure}"
+            )),
+        }
+        self.line.pause().await;
+        Ok(dealt_with)
+    }
+
+    fn matches(&self, message: &Copied) -> bool {
+        match &self.find.query.target {
+            Target::Key(key) => message.key.as_ref() == Some(key),
+            Target::Header { name, value } => {
+                message.headers.iter().any(|it| it.0 == *name && it.1.as_ref() == Some(value))
+            }
+            Target::Id(_) => true,
+        }
+    }
+
+    fn keep(&mut self, hit: Hit, message: Copied) {
+        if hit <= self.floor {
+            return;
+        }
+        self.found_bytes += message.memory_bytes();
+        self.found.insert(hit, message);
+        while self.found.len() > self.find.query.max
+            || (self.found.len() > 1 && self.found_bytes > self.page_bytes)
+        {
+            let (oldest, message) = self.found.pop_first().expect("there are several");
+            self.found_bytes -= message.memory_bytes();
+            (self.floor, self.is_cut) = (oldest, true);
+        }
+        self.permit.resize(self.found_bytes);
+    }
+
+    fn note(&mut self, error: String) {
+        if self.errors.len() < MAX_ERRORS {
+            self.errors.insert(error);
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        self.began + PATIENCE - self.line.port.now()
+    }
+}

@@ -1,0 +1,280 @@
+//! One log's index: its files, its gaps, and who waits for those to be mended.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::Answer;
+use super::best::Best;
+use super::catalog::{Catalog, IndexFile, is_fresh};
+use super::draft::{Draft, WORTHY_BYTES, WORTHY_OFFSETS};
+use crate::base::budget::Permit;
+use crate::base::ids::{FileId, LogFile, LogId, Serial, Ticket};
+use crate::base::limits::Limits;
+use crate::base::time::Moment;
+use crate::format::keys::chained::Link;
+use crate::format::keys::{Coverage, Header};
+use crate::format::layout::Layout;
+use crate::log::{Indexable, Outline};
+
+/// What a query asks of a log's index.
+#[derive(Debug)]
+pub enum Request {
+    Look(Look),
+    /// The file is damaged.
+    Condemn(LogFile),
+    /// The unsealed file has a chain so long that it had better be compacted.
+    Seal,
+}
+
+#[derive(Debug)]
+pub struct Look {
+    pub log: LogId,
+    /// The header's, or empty for a key.
+    pub name: Vec<u8>,
+    pub hash: u64,
+    pub best: Best,
+    /// How long it waits for gaps to be mended.
+    pub patience: Duration,
+}
+
+/// The index at one moment.
+#[derive(Debug)]
+pub struct Sight {
+    /// With the matches that were in memory.
+    pub best: Best,
+    /// The unsealed files that may have more, each with the chain to follow.
+    pub chains: Vec<(Arc<IndexFile>, Link)>,
+    pub catalog: Catalog,
+    pub needed: Coverage,
+    /// Why there may be matches that none of these has.
+    pub errors: Vec<String>,
+}
+
+/// The kinds of job. A shard runs one of each at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Write,
+    Load,
+    Mend,
+    Sort,
+    Merge,
+    Remove,
+}
+
+pub const WORKS: [Work; 6] =
+    [Work::Write, Work::Load, Work::Mend, Work::Sort, Work::Merge, Work::Remove];
+
+pub struct Waiter {
+    pub ticket: Ticket,
+    look: Look,
+    until: Moment,
+}
+
+/// A job has failed, and is not tried again for a while.
+pub struct Trouble {
+    pub work: Work,
+    pub cause: String,
+    /// What mending has to pass over meanwhile.
+    pub unreadable: Coverage,
+    pub until: Moment,
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub catalog: Catalog,
+    /// The catalog has the files of earlier starts.
+    pub is_loaded: bool,
+    /// What its fresh files covered at the last review.
+    covered: Coverage,
+    /// All but the last are closed, and they are written in turn.
+    pub drafts: VecDeque<Draft>,
+    /// How much of the log was in drafts that were forgotten.
+    forgotten_bytes: usize,
+    /// Every gap is to be mended. Otherwise small ones wait for a query.
+    pub is_mending: bool,
+    pub troubles: Vec<Trouble>,
+    /// Files that are to be removed once no query holds their pin.
+    pub retired: Vec<(LogFile, Weak<()>)>,
+    pub waiters: Vec<Waiter>,
+    /// A bit for each [`Work`] that it is queued for.
+    pub queued: u8,
+}
+
+impl Index {
+    pub fn open_draft(&self) -> Option<&Draft> {
+        self.drafts.back().filter(|draft| !draft.is_closed)
+    }
+
+    /// `provide` gives a new draft its name and its memory.
+    pub fn add(
+        &mut self,
+        batch: Indexable,
+        limits: &Limits,
+        now: Moment,
+        provide: impl FnOnce() -> (Serial, Permit),
+    ) -> &Draft {
+        if !self.open_draft().is_some_and(|draft| draft.takes(&batch, limits)) {
+            self.close_draft();
+            let (serial, permit) = provide();
+            self.drafts.reserve_exact(1);
+            self.drafts.push_back(Draft::new(serial, &batch, permit, now));
+        }
+        let draft = self.drafts.back_mut().expect("one is open");
+        draft.add(batch, now);
+        draft
+    }
+
+    /// Has the open draft sealed, or forgets it if it is too small for that.
+    pub fn close_draft(&mut self) {
+        match self.drafts.pop_back_if(|draft| !draft.is_closed && !draft.is_worth_sealing()) {
+            Some(draft) => self.forgotten_bytes += draft.log_bytes,
+            None => self.drafts.back_mut().into_iter().for_each(|draft| draft.is_closed = true),
+        }
+        self.drafts.shrink_to_fit();
+    }
+
+    pub fn has_forgotten_much(&self) -> bool {
+        !self.is_mending && self.forgotten_bytes >= 4 * WORTHY_BYTES
+    }
+
+    pub fn retire(&mut self, files: Vec<Arc<IndexFile>>) {
+        self.retired.extend(files.iter().map(|file| (file.id().file, Arc::downgrade(&file.pin))));
+    }
+
+    pub fn condemn(&mut self, file: FileId, outline: &Outline, layout: &Layout) {
+        let files = self.catalog.remove(|it| it.id() == file);
+        // One that is being written may be gone by the time that is done.
+        let draft = self
+            .drafts
+            .iter()
+            .position(|draft| draft.file() == file.file)
+            .and_then(|it| self.drafts.remove(it));
+        if draft.is_some() || !files.is_empty() {
+            let (path, topic) = (layout.file(file), &outline.topic);
+            tracing::warn!(
+                "{path:?} of topic {topic} is damaged or missing, and is made again from the log"
+            );
+        }
+        self.retired.extend(draft.map(|draft| (draft.file(), Arc::downgrade(&draft.pin))));
+        self.retire(files);
+        self.is_mending = true;
+    }
+
+    /// Whether any query can be answered at once.
+    pub fn is_whole(&self, outline: &Outline) -> bool {
+        self.gaps(outline).is_empty()
+    }
+
+    /// What is to be mended now.
+    pub fn mendable(&self, outline: &Outline) -> Coverage {
+        let gaps = self.gaps(outline);
+        self.troubles.iter().fold(gaps, |gaps, trouble| gaps.without(&trouble.unreadable))
+    }
+
+    /// Drops the files that are of no use, and returns the work that is needed.
+    pub fn review(&mut self, outline: &Outline, limits: &Limits, now: Moment) -> Vec<Work> {
+        self.troubles.retain(|trouble| trouble.until > now);
+        let mut wanted = Vec::new();
+        if !self.is_loaded {
+            wanted.push(Work::Load);
+        } else if outline.has_failed {
+            // Its outline may be short of the truth, so nothing is dropped by it.
+            self.covered = self.covered_by(|header| is_fresh(header, outline));
+        } else {
+            let useless;
+            (useless, self.covered) = self.catalog.prune(outline);
+            self.retire(useless);
+            let gaps = self.mendable(outline);
+            self.is_mending |= self.has_forgotten_much()
+                || !self.waiters.is_empty()
+                || gaps.offsets() >= WORTHY_OFFSETS;
+            if gaps.is_empty() {
+                (self.is_mending, self.forgotten_bytes) = (false, 0);
+            }
+            let is_writing = !self.has_trouble(Work::Write);
+            wanted.extend((self.is_mending && is_writing).then_some(Work::Mend));
+            wanted.extend(
+                (!self.catalog.to_sort(outline, limits.keys_per_file).is_empty())
+                    .then_some(Work::Sort),
+            );
+            wanted.extend((!self.catalog.to_merge(outline).is_empty()).then_some(Work::Merge));
+        }
+        wanted.extend((!self.retired.is_empty()).then_some(Work::Remove));
+        wanted.retain(|&work| work == Work::Mend || !self.has_trouble(work));
+        wanted
+    }
+
+    pub fn has_trouble(&self, work: Work) -> bool {
+        self.troubles.iter().any(|trouble| trouble.work == work)
+    }
+
+    pub fn wait(&mut self, ticket: Ticket, look: Look, now: Moment) {
+        self.waiters.push(Waiter { ticket, until: now + look.patience, look });
+    }
+
+    /// Answers those whose gaps are mended, or will not be in time.
+    pub fn release_waiters(&mut self, outline: &Outline, now: Moment) -> Vec<(Ticket, Answer)> {
+        let is_stuck = self.has_trouble(Work::Load)
+            || self.has_trouble(Work::Write)
+            || (self.is_loaded && !self.is_mending);
+        let (over, waiting): (Vec<_>, _) =
+            std::mem::take(&mut self.waiters).into_iter().partition(|it| {
+                is_stuck || it.until <= now || self.gaps_for(&it.look.name, outline).is_empty()
+            });
+        self.waiters = waiting;
+        over.into_iter().map(|waiter| (waiter.ticket, self.show(waiter.look, outline))).collect()
+    }
+
+    pub fn show(&self, Look { log, name, hash, mut best, .. }: Look, outline: &Outline) -> Answer {
+        let search = |draft: &Draft| draft.search(log, hash, &outline.needed, &mut best);
+        let chains = self.drafts.iter().rev().filter_map(search).collect();
+        let gaps = if self.is_whole(outline) {
+            Coverage::default()
+        } else {
+            self.gaps_for(&name, outline)
+        };
+        let cause = self
+            .troubles
+            .iter()
+            .find(|it| matches!(it.work, Work::Load | Work::Write | Work::Mend));
+        let cause = cause.map_or("the index is being made from the log; try again", |it| &it.cause);
+        let mut errors = Vec::from_iter(gaps.ranges().first().map(|(partition, offsets)| {
+            let (count, first) = (gaps.offsets(), offsets.start.0);
+            format!(
+                "{count} offsets, from {first} in partition {partition}, were not searched: {cause}"
+            )
+        }));
+        if outline.has_failed {
+            errors.push(
+                "the storage of some partitions has failed; the broker's log names the file".into(),
+            );
+        }
+        let (catalog, needed) = (self.catalog.clone(), outline.needed.clone());
+        Answer::Sight(Some(Box::new(Sight { best, chains, catalog, needed, errors })))
+    }
+
+    fn gaps(&self, outline: &Outline) -> Coverage {
+        let fresh =
+            self.drafts.iter().map(|draft| &draft.header).filter(|it| is_fresh(it, outline));
+        fresh.fold(outline.needed.without(&self.covered), |gaps, header| {
+            gaps.without(&header.covers)
+        })
+    }
+
+    /// The gaps for one name, to which a file that is not fresh may still be as good as any.
+    fn gaps_for(&self, name: &[u8], outline: &Outline) -> Coverage {
+        let has_name = |header: &Header| {
+            if name.is_empty() { header.rule.keys } else { header.rule.has_header(name) }
+        };
+        let drafts = self.drafts.iter().map(|draft| &draft.header).filter(|it| has_name(it));
+        drafts.fold(outline.needed.without(&self.covered_by(has_name)), |gaps, header| {
+            gaps.without(&header.covers)
+        })
+    }
+
+    fn covered_by(&self, picks: impl Fn(&Header) -> bool) -> Coverage {
+        let headers = self.catalog.files().iter().map(|file| &file.header).filter(|it| picks(it));
+        headers.flat_map(|header| header.covers.ranges().iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,278 @@
+//! Starts the jobs that indexes are queued for, and takes in what comes of them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::catalog::IndexFile;
+use super::compact::Compaction;
+use super::index::{Index, Trouble, WORKS, Work};
+use super::mend::{Mend, Mended};
+use super::routines::Done;
+use super::{Lookup, shelves, take_serial};
+use crate::base::ids::{Home, LogFile, LogId, Shelf};
+use crate::base::time::Moment;
+use crate::base::units::MIB;
+use crate::format::keys::Coverage;
+use crate::log::{Desk, Engine, Failure, Files, Lane, Receipt};
+
+/// How soon it looks again at a file that a query holds, or at memory that is short.
+const SOON: Duration = Duration::from_millis(10);
+const RETRY: Duration = Duration::from_secs(10);
+
+pub enum Outcome {
+    Written {
+        is_sealed: bool,
+    },
+    Loaded(Vec<IndexFile>),
+    Mended(Mended),
+    /// With the bytes that it took.
+    Compacted(IndexFile, u64),
+    Removed,
+}
+
+struct Job {
+    log: LogId,
+    /// Dropping it calls the job off.
+    lease: Option<Arc<()>>,
+    memory_bytes: usize,
+    /// The file that it writes, and those that this replaces.
+    output: Option<LogFile>,
+    inputs: Vec<LogFile>,
+    /// If the janitor has it.
+    receipt: Option<Receipt<Outcome>>,
+}
+
+pub struct Jobs {
+    desk: Desk,
+    /// For each kind of work.
+    waiting: [VecDeque<LogId>; WORKS.len()],
+    running: [Option<Job>; WORKS.len()],
+}
+
+impl Jobs {
+    pub fn new(desk: Desk) -> Self {
+        Self { desk, waiting: Default::default(), running: Default::default() }
+    }
+
+    pub fn queue(&mut self, work: Work, log: LogId, index: &mut Index) {
+        let (queue, bit) = (&mut self.waiting[work as usize], 1 << work as u8);
+        // A query must not wait behind the loads of a start. A log may so be in the queue twice.
+        if !index.waiters.is_empty()
+            && matches!(work, Work::Load | Work::Mend)
+            && queue.front() != Some(&log)
+        {
+            queue.push_front(log);
+        } else if index.queued & bit == 0 {
+            queue.push_back(log);
+        }
+        index.queued |= bit;
+    }
+
+    pub fn next_report(&self) -> Option<Done> {
+        [Work::Sort, Work::Merge].into_iter().find_map(|work| {
+            let receipt = self.running[work as usize].as_ref()?.receipt.as_ref()?;
+            Some(Done::Job(work, receipt.outcome()?))
+        })
+    }
+
+    pub fn call_off(&mut self, picks: impl Fn(Work, LogId) -> bool) {
+        for work in WORKS {
+            self.waiting[work as usize].retain(|&log| !picks(work, log));
+            if let Some(job) =
+                self.running[work as usize].as_mut().filter(|job| picks(work, job.log))
+                && job.lease.take().is_some()
+            {
+                self.desk.nudge();
+            }
+        }
+    }
+
+    pub fn works_on(&self, log: LogId) -> bool {
+        self.running.iter().flatten().any(|job| job.log == log)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.iter().all(Option::is_none) && self.waiting.iter().all(VecDeque::is_empty)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.running.iter().flatten().map(|job| job.memory_bytes).sum()
+    }
+}
+
+impl Lookup {
+    /// Returns whether it has started any.
+    pub(super) fn start_jobs(&mut self, engine: &mut Engine, now: Moment) -> bool {
+        let mut has_started = false;
+        for work in WORKS {
+            while self.jobs.running[work as usize].is_none()
+                && let Some(log) = self.jobs.waiting[work as usize].pop_front()
+            {
+                self.jobs.running[work as usize] = self.start_job(work, log, engine, now);
+                has_started = true;
+            }
+        }
+        has_started
+    }
+
+    /// `None` if there turns out to be nothing to do for now.
+    fn start_job(
+        &mut self,
+        work: Work,
+        log: LogId,
+        engine: &mut Engine,
+        now: Moment,
+    ) -> Option<Job> {
+        let (index, limits) = (self.indexes.get_mut(&log)?, self.limits);
+        index.queued &= !(1 << work as u8);
+        let lease = Arc::new(());
+        let (weak, layout) = (Arc::downgrade(&lease), engine.layout().clone());
+        let mut job = Job {
+            log,
+            lease: Some(lease),
+            memory_bytes: 0,
+            output: None,
+            inputs: Vec::new(),
+            receipt: None,
+        };
+        let open = {
+            let weak = weak.clone();
+            move |port| Files::new(port, layout, log, weak, &limits).without_rests()
+        };
+        match work {
+            Work::Write => {
+                let draft = index.drafts.front_mut().filter(|draft| draft.wants_write(&limits))?;
+                let write = draft.begin_write(log, &limits);
+                (job.output, job.memory_bytes) = (Some(draft.file()), write.bytes());
+                engine.stages.index_bytes += write.bytes() as u64;
+                self.routines.start_job(work, open, async |files| {
+                    write.run(files).await.map(|is_sealed| Outcome::Written { is_sealed })
+                });
+            }
+            Work::Load if index.is_loaded => return None,
+            Work::Load => {
+                let epoch = self.next_serial.epoch;
+                self.routines.start_job(work, open, async move |files| {
+                    shelves::load(files, epoch).await.map(Outcome::Loaded)
+                });
+            }
+            Work::Mend => {
+                let outline = engine.outline(log)?;
+                let gaps = Some(index.mendable(&outline)).filter(|gaps| !gaps.is_empty())?;
+                // It lets the writes catch up, and leaves the last of the memory to the producers.
+                if index.drafts.front().is_some_and(|it| it.wants_write(&limits))
+                    || self.drafts.free_bytes() < limits.key_bytes / 8
+                {
+                    self.timers.insert((now + SOON / 10, log));
+                    return None;
+                }
+                let (home, term_limit) =
+                    (Home { shard: self.shard, log }, limits.keys_per_file / 2);
+                let mend =
+                    Mend { home, outline, gaps, step_terms: limits.keys_per_file / 16, term_limit };
+                job.memory_bytes = 2 * MIB + limits.window_bytes;
+                self.routines.start(async move |line| {
+                    Done::Job(work, Ok(Outcome::Mended(mend.step(&line).await)))
+                });
+            }
+            Work::Sort | Work::Merge => {
+                let outline = engine.outline(log)?;
+                let (lane, inputs) = match work {
+                    Work::Sort => {
+                        (Lane::SortKeys, index.catalog.to_sort(&outline, limits.keys_per_file))
+                    }
+                    _ => (Lane::MergeKeys, index.catalog.to_merge(&outline)),
+                };
+                job.inputs = Some(Vec::from_iter(inputs.iter().map(|it| it.id().file)))
+                    .filter(|it| !it.is_empty())?;
+                let serial = take_serial(&mut self.next_serial);
+                let compaction = Compaction::new(inputs, serial, &outline);
+                (job.output, job.memory_bytes) =
+                    (Some(LogFile::Keys(Shelf::Compacted, serial)), compaction.memory_bytes());
+                job.receipt = Some(self.jobs.desk.order(lane, log, weak, async |files, _| {
+                    compaction.run(files).await.map(|(file, bytes)| Outcome::Compacted(file, bytes))
+                }));
+            }
+            Work::Remove => {
+                let writing =
+                    self.jobs.running[Work::Write as usize].as_ref().and_then(|job| job.output);
+                let unused = index.retired.extract_if(.., |(file, pin)| {
+                    pin.strong_count() == 0
+                        && Some(*file) != writing
+                        && engine.release(log.file(*file))
+                });
+                let unused: Vec<_> = unused.map(|(file, _)| file).collect();
+                self.timers.extend((!index.retired.is_empty()).then_some((now + 10 * SOON, log)));
+                unused.first()?;
+                self.routines.start_job(work, open, async |files| {
+                    for file in unused {
+                        files.remove(file).await?;
+                    }
+                    Ok(Outcome::Removed)
+                });
+            }
+        }
+        Some(job)
+    }
+
+    pub(super) fn on_job_done(
+        &mut self,
+        work: Work,
+        outcome: Result<Outcome, Failure>,
+        engine: &mut Engine,
+        now: Moment,
+    ) {
+        let Job { log, lease, output, inputs, .. } =
+            self.jobs.running[work as usize].take().expect("it was running");
+        let Some(index) = self.indexes.get_mut(&log).filter(|_| lease.is_some()) else { return };
+        // A draft that a query has condemned meanwhile is gone.
+        let has_draft = index.drafts.front().is_some_and(|draft| Some(draft.file()) == output);
+        let mut trouble = None;
+        match outcome {
+            Ok(Outcome::Written { is_sealed: false }) if has_draft => index.drafts[0].on_written(),
+            Ok(Outcome::Written { .. }) => index
+                .catalog
+                .add(index.drafts.pop_front_if(|_| has_draft).map(|it| it.into_file(log))),
+            Ok(Outcome::Loaded(files)) => {
+                index.catalog.add(files);
+                index.is_loaded = true;
+            }
+            Ok(Outcome::Mended(Mended { batches, unreadable })) => {
+                trouble = unreadable;
+                batches.into_iter().for_each(|batch| self.add(log, batch, now));
+            }
+            Ok(Outcome::Compacted(file, bytes)) => {
+                engine.stages.index_bytes += bytes;
+                let replaced = index.catalog.remove(|it| inputs.contains(&it.id().file));
+                index.retire(replaced);
+                index.catalog.add([file]);
+            }
+            Ok(Outcome::Removed) => {}
+            Err(failure) => {
+                let draft = index.drafts.pop_front_if(|_| has_draft);
+                let pin = draft.map(|draft| Arc::downgrade(&draft.pin)).unwrap_or_default();
+                index.retired.extend(output.map(|file| (file, pin)));
+                match (failure, engine.outline(log)) {
+                    (Failure::Damaged { file, .. }, Some(outline)) => {
+                        index.condemn(file, &outline, engine.layout())
+                    }
+                    (failure, _) => trouble = Some((Coverage::default(), failure.to_string())),
+                }
+            }
+        }
+        let index = self.indexes.get_mut(&log).expect("it is still there");
+        if let Some((unreadable, cause)) = trouble {
+            if let Some(outline) = engine.outline(log).filter(|_| index.troubles.is_empty()) {
+                tracing::warn!(
+                    "the key index of topic {} is behind for now: {cause}",
+                    outline.topic
+                );
+            }
+            index.troubles.push(Trouble { work, cause, unreadable, until: now + RETRY });
+            self.timers.insert((now + RETRY, log));
+        }
+        self.jobs.queue(Work::Write, log, index);
+        self.stirred.insert(log);
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads the terms of a gap from the log, a step at a time, as a consumer would.
+
+use std::ops::Range;
+
+use super::routines::Line;
+use crate::base::ids::Home;
+use crate::base::position::Offset;
+use crate::base::units::{KIB, MIB};
+use crate::format::batch::{self, Validator};
+use crate::format::keys::Coverage;
+use crate::log::{Failure, Indexable, LogError, Outline};
+
+const READ_BYTES: usize = 256 * KIB;
+/// A step ends after this much, or this many reads, so that logs take turns.
+const STEP_BYTES: usize = 8 * MIB;
+const STEP_READS: usize = 64;
+
+#[derive(Default)]
+pub struct Mended {
+    pub batches: Vec<Indexable>,
+    /// What could not be read, and why.
+    pub unreadable: Option<(Coverage, String)>,
+}
+
+pub struct Mend {
+    pub home: Home,
+    pub outline: Outline,
+    pub gaps: Coverage,
+    /// A step ends once it has this many terms, and takes at most `term_limit` from one batch.
+    pub step_terms: usize,
+    pub term_limit: usize,
+}
+
+impl Mend {
+    pub async fn step(self, line: &Line) -> Mended {
+        let (mut mended, mut skip) = (Mended::default(), 1);
+        let (mut bytes, mut terms, mut reads) = (0, 0, 0);
+        for &(partition, Range { mut start, end }) in self.gaps.ranges() {
+            while start < end {
+                if bytes >= STEP_BYTES || terms >= self.step_terms || reads >= STEP_READS {
+                    return mended;
+                }
+                reads += 1;
+                match self.read(line, partition, start..end).await {
+                    Ok(batch) => {
+                        (start, skip) = (batch.covers.end, 1);
+                        bytes += batch.bytes;
+                        terms += batch.terms.as_ref().map_or(0, Vec::len);
+                        mended.batches.push(batch);
+                    }
+                    // The partition's start has moved, and the gaps with it.
+                    Err(Failure::Log(LogError::OffsetOutOfRange)) => return mended,
+                    // The end of the damage is not known, so it looks ever further for it.
+                    Err(failure) => {
+                        let (unreadable, _) = mended
+                            .unreadable
+                            .get_or_insert_with(|| (Coverage::default(), failure.to_string()));
+                        let next = start + skip.min(end - start);
+                        unreadable.insert(partition, start..next);
+                        (start, skip) = (next, skip.saturating_mul(2));
+                    }
+                }
+                line.pause().await;
+            }
+        }
+        mended
+    }
+
+    /// The terms of the first of `offsets`, as if they were one batch.
+    async fn read(
+        &self,
+        line: &Line,
+        partition: u32,
+        offsets: Range<Offset>,
+    ) -> Result<Indexable, Failure> {
+        let bytes = line.read(self.home.route(partition), offsets.start, READ_BYTES).await?;
+        let (mut validator, mut terms, mut rest) = (Validator::new(), Vec::new(), &bytes[..]);
+        let mut next = if bytes.is_empty() { offsets.end } else { offsets.start };
+        for batch in batch::batches(&bytes) {
+            let header = batch?.header;
+            let (stored, room) = (
+                rest.split_off(..header.total_bytes()).expect("it is whole"),
+                self.term_limit - terms.len(),
+            );
+            let (found, end) =
+                validator.stored_terms(stored, (self.home.log, &self.outline.rule), next, room)?;
+            let delta = header.base_offset - offsets.start.0;
+            terms.extend(
+                found
+                    .into_iter()
+                    .map(|term| batch::Term { offset_delta: term.offset_delta + delta, ..term }),
+            );
+            next = end;
+            if next >= offsets.end || terms.len() >= self.term_limit {
+                break;
+            }
+        }
+        terms.retain(|term| offsets.start + term.offset_delta < offsets.end);
+        Ok(Indexable {
+            partition,
+            covers: offsets.start..next.min(offsets.end),
+            base_offset: offsets.start,
+            bytes: bytes.len() - rest.len(),
+            rule: self.outline.rule.clone(),
+            generation: self.outline.generation,
+            terms: Some(terms),
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! What can be asked of the key index, and what it answers.
+
+use std::ops::RangeInclusive;
+
+use crate::base::budget::Permit;
+use crate::base::ids::TopicId;
+use crate::base::message_id::MessageId;
+use crate::format::batch::Copied;
+use crate::format::keys::Hit;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Key(Vec<u8>),
+    Header {
+        name: Vec<u8>,
+        value: Vec<u8>,
+    },
+    /// It needs no index.
+    Id(MessageId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub target: Target,
+    pub unix_ms: RangeInclusive<i64>,
+    /// Only what comes after this, newest first. It is an earlier page's [`Page::next`].
+    pub after: Option<Hit>,
+    /// At least one.
+    pub max: usize,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub topic: TopicId,
+    /// Newest first, each with its partition.
+    pub messages: Vec<(u32, Copied)>,
+    /// Set when more may match. A page also ends early, even empty, when it is large or has taken long.
+    pub next: Option<Hit>,
+    /// What could not be read. Without any, no match between the page's ends is left out.
+    pub errors: Vec<String>,
+    /// For the messages. Other queries may be waiting for it.
+    pub permit: Permit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FindError {
+    #[error("the topic does not exist")]
+    UnknownTopic,
+    #[error("the topic's keys are not indexed; set index.keys=true")]
+    KeysNotIndexed,
+    #[error("the header is not indexed; add it to the topic's index.headers")]
+    HeaderNotIndexed,
+    #[error("the ID is that of a message in topic {0}")]
+    IdOfOtherTopic(String),
+    #[error("the ID names partition {0}, which the topic does not have")]
+    IdOfNoPartition(i32),
+    #[error("the broker is stopping")]
+    Stopping,
+}

@@ -1,0 +1,84 @@
+//! A log's index directories, one for each state. They are the only record of which files there are.
+
+use std::sync::Arc;
+
+use super::catalog::IndexFile;
+use crate::base::ids::{Epoch, LogFile, Serial, Shelf};
+use crate::base::limits::BLOCK_BYTES;
+use crate::format::envelope::FormatError;
+use crate::format::keys::{Header, Identity, Shape};
+use crate::format::layout::parse_serial;
+use crate::io::{DirectBuffer, FileOp};
+use crate::log::{Failure, Files};
+
+/// Makes a file count: the header is written only once all else is durable.
+pub async fn finish(files: &Files, file: LogFile, header: &[u8]) -> Result<(), Failure> {
+    files.perform(file, FileOp::Sync).await?;
+    files
+        .perform(file, FileOp::Write { at: 0, from: vec![DirectBuffer::padded(header).whole()] })
+        .await?;
+    Ok(())
+}
+
+/// Returns the finished files from before `epoch`, and removes the others.
+pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure> {
+    let mut found = Vec::new();
+    for shelf in [Shelf::Writing, Shelf::Compacted] {
+        let entries = match files.list(files.shelf(shelf)).await {
+            Err(Failure::Disk(error)) if error.is_not_found() => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            let Some(serial) = parse_serial(&entry.name).filter(|it| it.epoch != epoch) else {
+                continue;
+            };
+            let file = LogFile::Keys(shelf, serial);
+            match read_header(files, shelf, serial, entry.bytes).await? {
+                Ok(header) => found.push(IndexFile {
+                    log: files.log,
+                    shelf,
+                    serial,
+                    header,
+                    pin: Arc::default(),
+                }),
+                Err(cause) => {
+                    if let Some(cause) = cause {
+                        tracing::warn!(
+                            "{:?} is made again from the log, because {cause}",
+                            files.path(file)
+                        );
+                    }
+                    files.remove(file).await?;
+                }
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// The inner error has no cause if the file was never finished.
+async fn read_header(
+    files: &Files,
+    shelf: Shelf,
+    serial: Serial,
+    file_bytes: u64,
+) -> Result<Result<Header, Option<FormatError>>, Failure> {
+    const MAX_HEADER_BYTES: usize = 16 << 20;
+    let file = LogFile::Keys(shelf, serial);
+    let mut bytes = files.read(file, 0, BLOCK_BYTES).await?;
+    if bytes.iter().all(|&byte| byte == 0) {
+        return Ok(Err(None));
+    }
+    let header_bytes = Identity::header_bytes(&bytes).unwrap_or(0);
+    if (BLOCK_BYTES + 1..MAX_HEADER_BYTES).contains(&header_bytes) {
+        bytes = files.read(file, 0, header_bytes.next_multiple_of(BLOCK_BYTES)).await?;
+    }
+    let check = |header: Header| match (shelf, header.shape) {
+        (Shelf::Writing, Shape::Sorted(_)) | (Shelf::Compacted, Shape::Chained(_)) => {
+            Err(FormatError::Contents)
+        }
+        _ if file_bytes < header.file_blocks() * BLOCK_BYTES as u64 => Err(FormatError::Truncated),
+        _ => Ok(header),
+    };
+    Ok(Identity { log: files.log, serial }.decode_header(&bytes).and_then(check).map_err(Some))
+}
