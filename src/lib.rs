@@ -7,6 +7,7 @@ pub mod cli;
 mod client;
 mod format;
 mod group;
+mod http;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;

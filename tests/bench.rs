@@ -60,6 +60,35 @@ fn many_topics_are_read_back_and_their_size_on_disk_is_known() {
 }
 
 #[test]
+fn keys_are_looked_up_before_and_after_the_index_settles() {
+    let report = bench("find --messages 4000 --lookups 20 --duration 2m");
+    let lookups = &report["lookups"];
+    for (round, kind) in
+        ["fresh", "settled"].map(|it| ["hit", "recent_hit", "miss"].map(|kind| (it, kind))).concat()
+    {
+        assert_eq!(lookups[round][kind]["latency"]["count"], 20, "{round} {kind}");
+    }
+    assert_eq!(lookups["settled"]["uncompacted_files"], 0);
+    assert!(lookups["settled"]["hit"]["disk_reads_mean"].as_f64() > Some(0.0), "{lookups}");
+    let [written, stored] =
+        ["written_bytes_per_key", "stored_bytes_per_key"].map(|it| lookups[it].as_f64());
+    assert!(written >= stored && stored > Some(8.0), "{lookups}");
+    assert_eq!(report["consume"]["verified_messages"], 4000);
+}
+
+#[test]
+fn every_ack_of_keyed_producers_counts_as_beside_a_compaction_or_not() {
+    let report = bench(
+        "keyed-rate --connections 4 --size 16 --batch 100 --rate 20000 --warmup 0s --duration 2s",
+    );
+    let indexing = &report["indexing"];
+    let acks = ["ack_latency_compacting", "ack_latency_otherwise"]
+        .map(|it| indexing[it]["count"].as_u64().unwrap_or(0));
+    assert_eq!(report["produce"]["ack_latency"]["count"], acks[0] + acks[1]);
+    assert!(indexing["written_bytes_per_key"].as_f64() > Some(0.0), "{indexing}");
+}
+
+#[test]
 fn a_scan_runs_beside_producers() {
     let report = bench("scan --preload 1MiB --connections 4 --rate 200 --warmup 0s --duration 2s");
     assert_eq!(report["produce"]["ack_latency"]["count"], 400);

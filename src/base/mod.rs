@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod cpus;
 pub mod ids;
+pub mod json;
 pub mod limits;
 pub mod message_id;
 pub mod position;

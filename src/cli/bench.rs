@@ -173,6 +173,7 @@ fn show(bar: &ProgressBar, progress: Progress) {
     bar.set_prefix(match progress.phase {
         Phase::Preload => "preloading",
         Phase::Compaction => "compacting",
+        Phase::Lookup => "looking up",
         Phase::ReadBack => "reading",
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",

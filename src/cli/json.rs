@@ -9,41 +9,28 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::text::is_steering;
 use super::time::{LOOKS_LIKE_SECONDS, parse_rfc3339};
+use crate::base::json::{self, Shown};
 use crate::format::batch::Record;
 
 /// Writes `value` as one line that is safe to show in a terminal.
 pub fn write_line(out: &mut (impl Write + ?Sized), value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
+    json::write(out, value)?;
     out.write_all(b"\n")
 }
 
-/// JSON requires escapes only below U+0020.
-struct TerminalSafe;
-
-impl serde_json::ser::Formatter for TerminalSafe {
-    fn write_string_fragment<W>(&mut self, out: &mut W, fragment: &str) -> io::Result<()>
-    where
-        W: Write + ?Sized,
-    {
-        let mut done = 0;
-        if fragment.bytes().fold(0, u8::max) >= 0x7f {
-            for (at, character) in fragment.char_indices().filter(|&(_, c)| is_steering(c)) {
-                write!(out, "{}\\u{:04x}", &fragment[done..at], u32::from(character))?;
-                done = at + character.len_utf8();
-            }
-        }
-        out.write_all(&fragment.as_bytes()[done..])
-    }
-}
-
-pub fn write_record(out: &mut impl Write, partition: i32, record: &Record<'_>) -> io::Result<()> {
+pub fn write_record(
+    out: &mut impl Write,
+    id: Option<&str>,
+    partition: i32,
+    record: &Record<'_>,
+) -> io::Result<()> {
     #[derive(Serialize)]
     struct Line<'a> {
+        id: Option<&'a str>,
         partition: i32,
         offset: i64,
         timestamp: i64,
@@ -58,6 +45,7 @@ pub fn write_record(out: &mut impl Write, partition: i32, record: &Record<'_>) -
     }
     let headers = record.headers.iter();
     let line = Line {
+        id,
         partition,
         offset: record.offset,
         timestamp: record.timestamp_ms,
@@ -68,17 +56,6 @@ pub fn write_record(out: &mut impl Write, partition: i32, record: &Record<'_>) -
             .collect(),
     };
     write_line(out, &line)
-}
-
-struct Shown<'a>(&'a [u8]);
-
-impl Serialize for Shown<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match str::from_utf8(self.0) {
-            Ok(text) => serializer.serialize_str(text),
-            Err(_) => serializer.collect_map([("base64", BASE64.encode(self.0))]),
-        }
-    }
 }
 
 /// A message as a line gives it.
@@ -111,7 +88,8 @@ impl<'de> Visitor<'de> for MessageVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Given, A::Error> {
-        const FIELDS: &[&str] = &["key", "value", "headers", "timestamp", "partition", "offset"];
+        const FIELDS: &[&str] =
+            &["key", "value", "headers", "timestamp", "partition", "offset", "id"];
         let (mut given, mut seen) = (Given::default(), Vec::new());
         while let Some(field) = next_field(&mut map, FIELDS, &mut seen)? {
             match field {
@@ -262,6 +240,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::base::json::is_steering;
     use crate::format::batch::Header;
 
     fn bytes() -> impl Strategy<Value = Vec<u8>> {
@@ -287,7 +266,7 @@ mod tests {
             let (k, v) = (key.as_deref(), value.as_deref());
             let record = Record { offset: 9, timestamp_ms, key: k, value: v, headers: borrowed.collect() };
             let mut line = Vec::new();
-            write_record(&mut line, 3, &record).unwrap();
+            write_record(&mut line, Some("id"), 3, &record).unwrap();
             prop_assert_eq!(line.pop(), Some(b'\n'));
             prop_assert!(!str::from_utf8(&line).unwrap().contains(is_steering));
             let given = Given { partition: Some(3), timestamp_ms: Some(timestamp_ms), key, value, headers };

@@ -5,6 +5,7 @@ mod bench_consumers;
 mod broker;
 mod capacity;
 mod consume;
+mod find;
 mod group;
 mod json;
 mod produce;
@@ -39,6 +40,8 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's messages
     Consume(consume::Args),
+    /// Find messages by key, ID or header
+    Find(find::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
@@ -56,6 +59,7 @@ impl Command {
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
+            Self::Find(args) => find::run(args),
             Self::Group(args) => group::run(args),
             Self::Bench(args) => bench::run(*args),
             Self::BenchConsumers(args) => bench_consumers::run(args),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Outcome;
-use super::broker::parse_address;
+use super::broker::{HTTP_ADDRESS, parse_address, parse_http_address};
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::kafka::Creation;
@@ -27,6 +27,10 @@ pub struct Args {
     /// The address that clients are told to use [default: the one listened on]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_advertised)]
     advertise: Option<(String, u16)>,
+
+    /// Where to serve HTTP, for `keelmq find`; port 0 takes any free one [default: 127.0.0.1:9644, if it is free]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_http)]
+    http: Option<SocketAddr>,
 
     /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed]
     #[arg(long, value_name = "LIST", value_parser = parse_list)]
@@ -67,6 +71,7 @@ pub fn run(args: Args) -> Outcome {
         data_dir,
         listen,
         advertise,
+        http,
         cpus,
         memory: memory_bytes,
         disk_reserve: disk_reserve_bytes,
@@ -79,6 +84,8 @@ pub fn run(args: Args) -> Outcome {
         data_dir,
         listen,
         advertise,
+        http: http.map_or_else(|| HTTP_ADDRESS.parse(), Ok)?,
+        is_http_required: http.is_some(),
         cpus,
         memory_bytes,
         disk_reserve_bytes,
@@ -89,8 +96,15 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, String> {
-    let mut addresses =
-        parse_address(text)?.to_socket_addrs().map_err(|error| error.to_string())?;
+    resolve(&parse_address(text)?)
+}
+
+fn parse_http(text: &str) -> Result<SocketAddr, String> {
+    resolve(&parse_http_address(text)?)
+}
+
+fn resolve(address: &str) -> Result<SocketAddr, String> {
+    let mut addresses = address.to_socket_addrs().map_err(|error| error.to_string())?;
     addresses.next().ok_or_else(|| "the host has no address".into())
 }
 

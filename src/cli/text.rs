@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use serde::Serialize;
 
 use super::{Outcome, json};
+use crate::base::json::is_steering;
 
 /// `bytes` in a form that cannot steer a terminal: control characters other than tab, marks that
 /// reverse the direction of text, and bytes that are not UTF-8 become escapes.
@@ -26,8 +27,18 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
-pub fn is_steering(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Writes a message's field and what follows it. Only a terminal gets the bytes escaped.
+pub fn write_field(
+    out: &mut impl Write,
+    bytes: &[u8],
+    after: &str,
+    is_terminal: bool,
+) -> io::Result<()> {
+    match is_terminal {
+        true => out.write_all(printable(bytes).as_bytes())?,
+        false => out.write_all(bytes)?,
+    }
+    out.write_all(after.as_bytes())
 }
 
 /// Writes a command's report to standard output.

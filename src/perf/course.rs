@@ -5,17 +5,19 @@
 //! | neither of the below | PRODUCE and CONSUME |
 //! | `preload` | write; CONSUME in a loop |
 //! | `preload` and `rate` | write; CONSUME in a loop while others PRODUCE to other topics |
-//! | `messages` | WRITE; await compaction; restart; READ once |
+//! | `messages` | WRITE; LOOK UP; await compaction; restart; READ once |
 
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::generator::{self, Clock, Crew, Ledger, Mode, Payload, Phase, Plan, Producer, Slice};
+use super::lookups::Prober;
 use super::measure::Measurement;
-use super::report::{Compaction, Restart, Sample};
+use super::report::{Compaction, Lookups, Restart, Sample};
 use super::subject::Subject;
 use super::topics::{TopicSet, Topics};
 use super::{Error, Progress, Report, Run, Workload, check_interrupt, host, pin};
+use crate::client::{Connection, Finder};
 
 /// How often to ask whether a partition has been compacted.
 const POLL: Duration = Duration::from_millis(100);
@@ -95,6 +97,8 @@ impl<'a> Course<'a, '_> {
         self.write(&stock, producers, batches, |slice| measurement.add(slice))?;
         let mut report = measurement.report();
 
+        let lookups =
+            workload.lookups.map(|count| self.look_up(&stock, messages, count)).transpose()?;
         let compacts = workload.awaits_compaction();
         let compaction = compacts.then(|| self.await_compaction(&stock)).transpose()?;
         let restart = workload.restart.then(|| self.restart(&mut stock.set)).transpose()?;
@@ -114,7 +118,7 @@ impl<'a> Course<'a, '_> {
             report = join(report, after, self.offer(crews, measurement)?);
         }
         self.check_unread(&mut stock)?;
-        Ok(Report { compaction, restart, ..report })
+        Ok(Report { compaction, restart, lookups, ..report })
     }
 
     fn create<'w>(&mut self, workload: &'w Workload) -> Result<(Stock<'w>, Vec<Producer>), Error> {
@@ -158,6 +162,23 @@ impl<'a> Course<'a, '_> {
             self.run.watch(&slice)
         })?;
         Ok(measurement.report())
+    }
+
+    fn look_up(&self, stock: &Stock, messages: u64, count: u64) -> Result<Lookups, Error> {
+        let broker =
+            self.subject.own_broker().expect("a run refuses look-ups on an outside broker");
+        let http = broker.http_address.as_deref().ok_or(Error::BadReply("it serves no HTTP"))?;
+        let timeout = self.run.settings.timeout;
+        let prober = Prober {
+            run: self.run,
+            finder: Finder::new(http, timeout),
+            connection: Connection::connect(&broker.address, timeout)?,
+            data_dir: broker.data_dir(),
+            topic: &stock.set.partitions[0].topic,
+            payload: &stock.payload,
+            messages,
+        };
+        prober.measure(count)
     }
 
     /// Every replaced message comes before every other, so a partition's first offset tells
@@ -221,6 +242,6 @@ fn join(write: Report, after: Duration, mut read: Report) -> Report {
     let own = write.warnings.iter().filter(|warning| !read.warnings.contains(warning));
     let own: Vec<_> = own.map(|warning| format!("while writing, {warning}")).collect();
     read.warnings.extend(own);
-    let Report { started_at, produce, stages, .. } = write;
-    Report { started_at, produce, stages, timeline: timeline.collect(), ..read }
+    let Report { started_at, produce, indexing, stages, .. } = write;
+    Report { started_at, produce, indexing, stages, timeline: timeline.collect(), ..read }
 }

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use super::generator::Mismatch;
 use super::topics::Undeleted;
 use crate::base::units::format_bytes;
-use crate::client::ClientError;
+use crate::client::{ClientError, FinderError};
 use crate::format::batch::BatchError;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +46,12 @@ pub enum Error {
     BrokerNotListening(String),
     #[error(transparent)]
     Client(#[from] ClientError),
+    #[error(transparent)]
+    Finder(#[from] FinderError),
+    #[error("verification failed: the answer for key {key} {problem}")]
+    WrongAnswer { key: String, problem: String },
+    #[error("the key index has not settled after {0:?}; --duration sets how long to wait")]
+    IndexBusy(Duration),
     #[error("the broker is too old: it has to speak the protocol of Kafka 2.1 or later")]
     OldBroker,
     #[error("lost a connection under load: {0}")]

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::error::error_name;
-use super::generator::{Count, Mode, Phase, Slice, Tally};
+use super::generator::{Count, Micros, Mode, Phase, Slice, Tally};
 use super::report::{
-    BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Latency, Produced, Report, StageTimes,
-    Throughput, grouped, micros,
+    BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Indexing, Latency, Produced, Report,
+    StageTimes, Throughput, grouped, micros,
 };
+use super::shelves::CompactionWatch;
 use super::subject::Subject;
 use super::timeline::{Timeline, per_s};
 use super::{Settings, Target, Workload, host};
@@ -98,12 +99,17 @@ pub struct Measurement<'a> {
     before: Reading,
     after: Option<Reading>,
     timeline: Timeline,
+    compactions: Option<CompactionWatch>,
 }
 
 impl<'a> Measurement<'a> {
     pub fn start(settings: &'a Settings, mode: Mode, subject: &Subject, address: &str) -> Self {
         let mut connection = Connection::connect(address, settings.timeout).ok();
         let length = mode.is_timed().then_some(settings.workload.duration);
+        // With many topics, watching would take the generator's time.
+        let Workload { keys, topics, rate_per_s, .. } = settings.workload;
+        let watched =
+            subject.data_dir().filter(|_| keys > 0 && topics == 1 && rate_per_s.is_some());
         Self {
             settings,
             mode,
@@ -117,6 +123,7 @@ impl<'a> Measurement<'a> {
             fetched_bytes: 0,
             seat_cpu: Vec::new(),
             timeline: Timeline::new(length, subject.data_dir()),
+            compactions: watched.map(CompactionWatch::new),
             before: Reading::take(subject.pid(), &mut connection),
             after: None,
             connection,
@@ -130,6 +137,12 @@ impl<'a> Measurement<'a> {
 
     pub fn add(&mut self, slice: &Slice) {
         let Workload { warmup, duration, .. } = self.settings.workload;
+        if let Some(watch) = &mut self.compactions {
+            match slice.phase {
+                Phase::Warmup => watch.add(&Micros::default()),
+                _ => watch.add(&slice.tally.ack),
+            }
+        }
         match slice.phase {
             Phase::Warmup => {
                 let (errors, consumed) = (slice.tally.errors.clone(), slice.tally.consumed);
@@ -143,7 +156,11 @@ impl<'a> Measurement<'a> {
                 self.after = Some(Reading::take(self.pid, &mut self.connection));
                 self.count(slice);
             }
-            Phase::Measure | Phase::Preload | Phase::Compaction | Phase::ReadBack => {
+            Phase::Measure
+            | Phase::Preload
+            | Phase::Compaction
+            | Phase::Lookup
+            | Phase::ReadBack => {
                 self.count(slice);
             }
         }
@@ -197,6 +214,8 @@ impl<'a> Measurement<'a> {
             started_at: format!("{:.0}", self.started_at),
             workload: workload.clone(),
             broker: self.broker(&after, produces),
+            indexing: self.indexing(&after),
+            lookups: None,
             stages: self.stage_times(after),
             produce,
             consume,
@@ -214,6 +233,17 @@ impl<'a> Measurement<'a> {
         };
         report.warnings.extend(load_warnings(&report).into_iter().chain(setup_warnings(&report)));
         report
+    }
+
+    fn indexing(&self, after: &Reading) -> Option<Indexing> {
+        let before = self.before.stages.as_ref()?.index_bytes;
+        let bytes = after.stages.as_ref()?.index_bytes.saturating_sub(before);
+        let (watch, messages) = (self.compactions.as_ref(), self.produced.messages);
+        (bytes > 0 && messages > 0 && self.settings.workload.keys > 0).then(|| Indexing {
+            written_bytes_per_key: bytes as f64 / messages as f64,
+            ack_latency_compacting: watch.and_then(|watch| Latency::of(&watch.compacting.0)),
+            ack_latency_otherwise: watch.and_then(|watch| Latency::of(&watch.otherwise.0)),
+        })
     }
 
     fn stage_times(&self, after: Reading) -> Option<StageTimes> {

@@ -13,8 +13,10 @@ mod footprint;
 mod front;
 mod generator;
 mod host;
+mod lookups;
 mod measure;
 pub mod report;
+mod shelves;
 mod spawn;
 mod subject;
 #[cfg(test)]
@@ -120,6 +122,10 @@ impl Run<'_> {
             }
             Target::Outside { .. } if workload.restart => Err(Error::Workload(
                 "only a broker that the run starts can be restarted; add --restart=false".into(),
+            )),
+            Target::Outside { .. } if workload.lookups.is_some() => Err(Error::Workload(
+                "look-ups are measured only on a broker that the run starts; add --lookups 0"
+                    .into(),
             )),
             Target::Outside { address, pid, .. } => {
                 if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {

@@ -32,7 +32,14 @@ impl Spawn {
         let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
         let mut command = Command::new(&self.program);
         command.arg("serve").arg("--data-dir").arg(data_dir);
-        command.args(["--listen", "127.0.0.1:0", "--cpus", &cpus.join(",")]);
+        command.args([
+            "--listen",
+            "127.0.0.1:0",
+            "--http",
+            "127.0.0.1:0",
+            "--cpus",
+            &cpus.join(","),
+        ]);
         if let Some(bytes) = self.memory_bytes {
             command.args(["--memory", &bytes.to_string()]);
         }
@@ -44,6 +51,7 @@ impl Spawn {
 pub struct OwnBroker {
     child: Child,
     pub address: String,
+    pub http_address: Option<String>,
     log: Option<JoinHandle<String>>,
     spawn: Spawn,
     /// Removed after `drop` has ended the process that writes to it.
@@ -61,7 +69,8 @@ impl OwnBroker {
             .tempdir_in(dir)
             .map_err(|source| Error::Scratch { dir: dir.to_owned(), source })?;
         let (child, spawn) = (spawn.launch(data_dir.path())?, spawn.clone());
-        let mut broker = Self { child, address: String::new(), log: None, spawn, data_dir };
+        let mut broker =
+            Self { child, address: String::new(), http_address: None, log: None, spawn, data_dir };
         broker.await_address(timeout)?;
         Ok(broker)
     }
@@ -76,10 +85,11 @@ impl OwnBroker {
         let (listening, address) = mpsc::channel();
         self.log =
             self.child.stderr.take().map(|log| std::thread::spawn(|| follow(log, listening)));
-        self.address = address.recv_timeout(timeout).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Error::BrokerNotListening(self.end()),
-            RecvTimeoutError::Disconnected => Error::BrokerExited(self.end()),
-        })?;
+        (self.address, self.http_address) =
+            address.recv_timeout(timeout).map_err(|error| match error {
+                RecvTimeoutError::Timeout => Error::BrokerNotListening(self.end()),
+                RecvTimeoutError::Disconnected => Error::BrokerExited(self.end()),
+            })?;
         Ok(())
     }
 
@@ -119,17 +129,20 @@ impl Drop for OwnBroker {
     }
 }
 
-/// Reads the broker's log to its end, so that a full pipe never blocks it. Sends the address when
-/// it appears, and returns the last lines.
-fn follow(log: impl Read, listening: mpsc::Sender<String>) -> String {
+/// Reads the broker's log to its end, so that a full pipe never blocks it. Sends the addresses
+/// for Kafka and HTTP when they have appeared, and returns the last lines.
+fn follow(log: impl Read, listening: mpsc::Sender<(String, Option<String>)>) -> String {
     const MARK: &str = "listening on 127.0.0.1:";
-    let mut last = VecDeque::new();
+    let (mut last, mut http) = (VecDeque::new(), None);
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).trim().to_owned();
+        if let Some((_, address)) = line.split_once("HTTP is at http://") {
+            http = Some(address.to_owned());
+        }
         if let Some((_, rest)) = line.split_once(MARK) {
             let port: String = rest.chars().take_while(char::is_ascii_digit).collect();
             // Only the first such line has a receiver.
-            let _ = listening.send(format!("127.0.0.1:{port}"));
+            let _ = listening.send((format!("127.0.0.1:{port}"), http.take()));
         }
         if last.len() == LAST_LINES {
             last.pop_front();
@@ -157,9 +170,12 @@ mod tests {
     #[test]
     fn the_address_is_found_in_a_log_line() {
         let (listening, address) = mpsc::channel();
-        let log = "one\ntwo\nINFO listening on 127.0.0.1:4100, 2 shards\n\nlast\n";
+        let log = "one\nINFO HTTP is at http://127.0.0.1:4101\nINFO listening on 127.0.0.1:4100, 2 shards\n\nlast\n";
         let last = follow(log.as_bytes(), listening);
-        assert_eq!(address.recv().unwrap(), "127.0.0.1:4100");
+        assert_eq!(
+            address.recv().unwrap(),
+            ("127.0.0.1:4100".into(), Some("127.0.0.1:4101".into()))
+        );
         assert!(last.ends_with("2 shards / last") && !last.contains("one"), "{last}");
     }
 }

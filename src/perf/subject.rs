@@ -32,6 +32,10 @@ impl<'a> Subject<'a> {
         self.own.as_deref().map(OwnBroker::pid).or(self.outside_pid)
     }
 
+    pub fn own_broker(&self) -> Option<&OwnBroker> {
+        self.own.as_deref()
+    }
+
     pub fn data_dir(&self) -> Option<&Path> {
         self.own.as_deref().map(OwnBroker::data_dir)
     }

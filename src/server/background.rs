@@ -1,22 +1,33 @@
-//! The background thread: it hears signals, and does the shards' blocking chores.
+//! The background thread: it hears signals, serves HTTP, and does the shards' blocking chores.
 
+use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::http::{self, Phase, Status};
 use crate::io::chores::Worker;
 use crate::shard::mail::Switchboard;
 
 /// Returns once signals are being handled. The thread ends when the last driver is gone.
-pub fn start(chores: Worker, shards: Arc<Switchboard>) -> io::Result<()> {
+pub fn start(
+    chores: Worker,
+    shards: Arc<Switchboard>,
+    http: Option<TcpListener>,
+    status: Status,
+) -> io::Result<()> {
     let (report, started) = mpsc::channel();
     let run = move || -> io::Result<()> {
         tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(async {
             let (mut terminate, mut interrupt) =
                 (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+            if let Some(listener) = http {
+                http::spawn(listener, status.clone())?;
+            }
             tokio_uring::spawn(async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                status.set(Phase::Stopping);
                 shards.request_stop();
             });
             _ = report.send(());

@@ -14,8 +14,8 @@ use crate::kafka::Creation;
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
-/// Descriptors that are neither connections nor logs' files.
-const PROCESS_DESCRIPTORS: usize = 56;
+/// Descriptors that are neither Kafka connections nor logs' files.
+const PROCESS_DESCRIPTORS: usize = 57 + crate::http::MAX_CONNECTIONS;
 const SHARD_DESCRIPTORS: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -23,6 +23,9 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
     pub advertise: Option<(String, u16)>,
+    pub http: SocketAddr,
+    /// Otherwise the broker runs without HTTP if it cannot have that address.
+    pub is_http_required: bool,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<u64>,
     pub disk_reserve_bytes: Option<u64>,
@@ -42,11 +45,12 @@ impl Config {
     /// Checks the configuration, and divides the machine among the shards.
     pub(super) fn resources(&self) -> Result<Resources, ServerError> {
         let refuse = |reason: String| Err(ServerError::Config(reason));
-        if !self.listen.ip().to_canonical().is_loopback() && !self.allow_anonymous {
-            return refuse(format!(
-                "anyone who can reach {} could read and delete every topic; add --allow-anonymous to accept that",
-                self.listen
-            ));
+        for (address, harm) in [(self.listen, "read and delete"), (self.http, "search")] {
+            if !address.ip().to_canonical().is_loopback() && !self.allow_anonymous {
+                return refuse(format!(
+                    "anyone who can reach {address} could {harm} every topic; add --allow-anonymous to accept that"
+                ));
+            }
         }
         let allowed = cpus::allowed();
         let cpus = self.cpus.clone().unwrap_or_else(|| allowed.clone());

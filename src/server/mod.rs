@@ -21,6 +21,7 @@ use self::config::Resources;
 use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
+use crate::http::{Phase, Status};
 use crate::io::chores::Chores;
 use crate::io::uring::{Bell, Uring};
 use crate::io::{Blocking, DiskError, Io, Socket, process};
@@ -37,9 +38,9 @@ pub enum ServerError {
     #[error("{0:?} is in use by another broker; stop that one, or choose another --data-dir")]
     Locked(PathBuf),
     #[error(
-        "cannot listen on {address}: {cause}; stop what uses that port, or choose another --listen"
+        "cannot listen on {address}: {cause}; stop what uses that port, or choose another {flag}"
     )]
-    Listen { address: SocketAddr, cause: io::Error },
+    Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
     #[error(
         "cannot set up io_uring: {0}; keelmq needs Linux 5.19 or later, with io_uring allowed by seccomp and kernel.io_uring_disabled"
     )]
@@ -62,7 +63,9 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     limits.disk_reserve_bytes =
         config.disk_reserve_bytes.unwrap_or_else(|| system::default_reserve_bytes(&lock));
     let layout = Layout::new(&config.data_dir);
-    let (listener, address) = system::listen(config)?;
+    let (listener, address) = system::listen(config.listen, "--listen")?;
+    let (http, http_address) =
+        system::listen_for_http(config.http, config.is_http_required)?.unzip();
     let (host, port) = config.advertised(address)?;
     // Every thread of the broker stays on its CPUs.
     cpus::pin_thread(&cpus).map_err(ServerError::Thread)?;
@@ -78,13 +81,14 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let mut ring = Bell::new()
         .and_then(|bell| new_ring(1, &cpus, bell, chores.clone(), &lock))
         .map_err(ServerError::Uring)?;
-    background::start(worker, Arc::clone(&switchboard)).map_err(ServerError::Thread)?;
+    let status = Status::default();
+    background::start(worker, Arc::clone(&switchboard), http, status.clone())
+        .map_err(ServerError::Thread)?;
     let mut booted =
         boot::boot(&Blocking::new(&mut ring), &layout, cpus.len(), limits, rand::make_rng())?;
     drop(ring);
     let (door, hall) = Door::new(Arc::clone(&bells[0]).into());
     booted.plans[0].hall = Some(hall);
-    _ = door;
     process::trim_heap();
 
     tracing::info!(
@@ -130,6 +134,10 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         }
         drop(hotline);
         all_started.wait();
+        status.set(Phase::Serving(door));
+        if let Some(address) = http_address {
+            tracing::info!("HTTP is at http://{address}");
+        }
         tracing::info!("listening on {address}");
         let unclean = threads
             .into_iter()

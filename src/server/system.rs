@@ -1,4 +1,4 @@
-//! What the broker claims from the system before it starts: its directory and its port.
+//! What the broker claims from the system before it starts: its directory and its ports.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::sys::socket::{Backlog, setsockopt, sockopt};
 
-use super::{Config, ServerError};
+use super::ServerError;
 use crate::base::units::MIB;
 use crate::io::DiskError;
 
@@ -45,10 +45,13 @@ pub fn default_reserve_bytes(directory: &File) -> u64 {
     (size.unwrap_or(u64::MAX) / 20 / MIB as u64).clamp(1, 1024) * MIB as u64
 }
 
-/// Returns the listener and the address that it got.
-pub fn listen(config: &Config) -> Result<(TcpListener, SocketAddr), ServerError> {
+/// Returns the listener and the address that it got. `flag` is the one that chooses `address`.
+pub fn listen(
+    address: SocketAddr,
+    flag: &'static str,
+) -> Result<(TcpListener, SocketAddr), ServerError> {
     let bind = || -> io::Result<_> {
-        let listener = TcpListener::bind(config.listen)?;
+        let listener = TcpListener::bind(address)?;
         // Accepted sockets inherit both options.
         setsockopt(&listener, sockopt::TcpNoDelay, &true)?;
         setsockopt(&listener, sockopt::KeepAlive, &true)?;
@@ -59,7 +62,23 @@ pub fn listen(config: &Config) -> Result<(TcpListener, SocketAddr), ServerError>
     outwait_a_dead_broker(Duration::from_millis(200), bind, |error| {
         error.kind() == ErrorKind::AddrInUse
     })
-    .map_err(|cause| ServerError::Listen { address: config.listen, cause })
+    .map_err(|cause| ServerError::Listen { address, flag, cause })
+}
+
+/// A second broker on a machine should start without a flag for a face that it may not need.
+pub fn listen_for_http(
+    address: SocketAddr,
+    is_required: bool,
+) -> Result<Option<(TcpListener, SocketAddr)>, ServerError> {
+    match listen(address, "--http") {
+        Err(error) if !is_required => {
+            tracing::warn!(
+                "running without HTTP, so `keelmq find` cannot reach this broker: {error}"
+            );
+            Ok(None)
+        }
+        bound => bound.map(Some),
+    }
 }
 
 /// The kernel winds up a killed broker's rings after the process has gone, and they hold its files.
@@ -76,4 +95,16 @@ fn outwait_a_dead_broker<T, E>(
         }
     }
     attempt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_taken_http_port_is_an_error_only_if_it_was_asked_for() {
+        let (_occupant, taken) = listen(([127, 0, 0, 1], 0).into(), "--http").unwrap();
+        assert!(listen_for_http(taken, false).unwrap().is_none());
+        assert!(listen_for_http(taken, true).unwrap_err().to_string().contains("--http"));
+    }
 }

@@ -1,10 +1,12 @@
-//! The client commands, run as a user runs them. These tests can also
+//! The client commands, run as a user runs them. All but those of `find` and its HTTP API can also
 //! be run against Apache Kafka (see `common`).
 
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod find;
 mod groups;
+mod http;
 mod members;
 mod messages;
 mod run;

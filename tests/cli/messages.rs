@@ -105,6 +105,7 @@ fn json_lines_copy_a_topic_exactly() {
     let lines = consume(&broker, &source, "--json");
     assert!(!lines.contains(|c: char| c.is_control() && c != '\n'));
     let expected = json!({
+        "id": format!("kmq-{}-1-0", source.id.simple()),
         "partition": 1, "offset": 0, "timestamp": records[0].timestamp_ms,
         "key": {"base64": "/wA="}, "value": "é\r\n\x1b\x7f\u{9b}",
         "headers": [
@@ -231,6 +232,7 @@ fn a_missing_broker_or_file_fails_and_wrong_usage_exits_with_2() {
         "consume t --offset 1 --since -2h",
         "consume t --since 2026-01-31T09:00:00",
         "consume t --max 0",
+        "consume t --json --show-id",
         "consume t --group g --partition 0",
         "consume t --group g --offset 0",
         "consume t --group g --since -2h",

@@ -25,7 +25,7 @@ class Server:
     def start(self, address=ANY_PORT):
         binary = os.environ.get("KEELMQ_TEST_BINARY", TARGET / "debug" / "keelmq")
         cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), 3)
-        command = [binary, "serve", "--data-dir", self.data]
+        command = [binary, "serve", "--data-dir", self.data, "--http", ANY_PORT]
         command += ["--listen", address, "--cpus", ",".join(map(str, cpus))]
         with self.log.open("w") as stderr:
             self.process = subprocess.Popen(command, stderr=stderr)

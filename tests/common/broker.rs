@@ -56,14 +56,18 @@ impl Options {
         Self { shards, ..Self::default() }
     }
 
-    /// The `keelmq serve` command for these options.
+    /// The `keelmq serve` command for these options, with HTTP on any free port.
     pub fn command(self, data_dir: &Path, listen: &str) -> Command {
+        self.command_with_http(data_dir, listen, "127.0.0.1:0")
+    }
+
+    pub fn command_with_http(self, data_dir: &Path, listen: &str, http: &str) -> Command {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
         let cpus: Vec<_> = cpus.cycle().take(self.shards).map(|cpu| cpu.to_string()).collect();
 
         let mut command = keelmq();
-        command.arg("serve").arg("--data-dir").arg(data_dir);
+        command.arg("serve").arg("--data-dir").arg(data_dir).args(["--http", http]);
         command.args(["--listen", listen, "--cpus", &cpus.join(",")]).args(self.flags);
         if let Some(memory) = self.memory {
             command.args(["--memory", memory]);
@@ -121,6 +125,12 @@ impl Broker {
     /// Where the broker listens. The port changes with every restart.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where the broker serves HTTP. The port changes with every restart.
+    pub fn http_address(&self) -> SocketAddr {
+        let log = self.log();
+        log.lines().find_map(|line| line.split_once("HTTP is at http://")?.1.parse().ok()).unwrap()
     }
 
     pub fn connect(&self) -> Connection {

@@ -77,6 +77,7 @@ def broker(work, until):
     """The address and the process id of a running keelmq."""
     log = work / "broker.log"
     command = [BINARY, "serve", "--data-dir", work / "broker", "--listen", "127.0.0.1:0"]
+    command += ["--http", "127.0.0.1:0"]
     with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr) as process:
         try:
             found = until(lambda: re.search(r"listening on (127\.0\.0\.1:\d+)\D", log.read_text()))

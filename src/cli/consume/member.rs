@@ -61,7 +61,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
     }
     let mut session = Session {
         args,
-        printer: Printer::new(args),
+        printer: Printer::new(args, &topic),
         cluster,
         topic,
         member: Member::new(group, &args.topic),

@@ -14,9 +14,12 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::broker::BrokerArgs;
 use super::start::{Edge, Start};
-use super::text::{parse_group, parse_separator, printable, written};
+use super::text::{parse_group, parse_separator, write_field, written};
 use super::time::parse_time;
 use super::{Outcome, json};
+use crate::base::ids::TopicId;
+use crate::base::message_id::MessageId;
+use crate::base::position::Offset;
 use crate::client::{Cluster, Consumer, Cursor, Topic};
 use crate::format::batch::Record;
 
@@ -57,8 +60,12 @@ pub struct Args {
     exit_at_end: bool,
 
     /// Print JSON Lines with every field, which `produce --json` reads back
-    #[arg(long, conflicts_with_all = ["key_separator", "null"])]
+    #[arg(long, conflicts_with_all = ["key_separator", "null", "show_id"])]
     json: bool,
+
+    /// Start each line with the message's ID, which `find --id` takes, and a tab
+    #[arg(long)]
+    show_id: bool,
 
     /// Print each key before its value, with this between them; \t is a tab
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = parse_separator)]
@@ -89,9 +96,9 @@ fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
         offset: span.start,
         end_offset: if args.exit_at_end { span.latest } else { i64::MAX },
     });
+    let printer = Printer::new(args, &topic);
     let mut consumer = Consumer::new(topic, cursors.collect());
 
-    let printer = Printer::new(args);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut remaining = args.max.map_or(u64::MAX, NonZeroU64::get);
     loop {
@@ -121,30 +128,34 @@ fn reader_has_left() -> bool {
 
 struct Printer<'a> {
     args: &'a Args,
+    /// Old brokers have none.
+    topic: Option<TopicId>,
     is_terminal: bool,
 }
 
 impl<'a> Printer<'a> {
-    fn new(args: &'a Args) -> Self {
-        Self { args, is_terminal: io::stdout().is_terminal() }
+    fn new(args: &'a Args, topic: &Topic) -> Self {
+        let topic = (!topic.id.is_nil()).then_some(TopicId(topic.id));
+        Self { args, topic, is_terminal: io::stdout().is_terminal() }
     }
 
     fn print(&self, out: &mut impl Write, partition: i32, record: &Record<'_>) -> io::Result<()> {
-        let Self { args, is_terminal } = *self;
+        let Self { args, topic, is_terminal } = *self;
+        let offset = Offset(record.offset);
+        let id = || topic.map(|topic| MessageId { topic, partition, offset }.to_string());
         if args.json {
-            return json::write_record(out, partition, record);
+            return json::write_record(out, id().as_deref(), partition, record);
         }
         let null = args.null.as_deref().unwrap_or_default().as_bytes();
-        let mut write_field = |field: Option<&[u8]>, after: &str| {
-            match field.unwrap_or(null) {
-                bytes if is_terminal => out.write_all(printable(bytes).as_bytes())?,
-                bytes => out.write_all(bytes)?,
-            }
-            out.write_all(after.as_bytes())
+        let mut write = |field: Option<&[u8]>, after: &str| {
+            write_field(out, field.unwrap_or(null), after, is_terminal)
         };
-        if let Some(separator) = &args.key_separator {
-            write_field(record.key, separator)?;
+        if args.show_id {
+            write(id().as_deref().map(str::as_bytes), "\t")?;
         }
-        write_field(record.value, "\n")
+        if let Some(separator) = &args.key_separator {
+            write(record.key, separator)?;
+        }
+        write(record.value, "\n")
     }
 }

@@ -192,9 +192,36 @@ impl Payload {
     fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
         let in_stream = u64::from(stamp.number) * self.batch as u64 + index as u64;
         let overall = in_stream.wrapping_mul(self.streams).wrapping_add(stamp.stream.into());
-        let number = overall.checked_rem(self.keys)?;
-        Some(std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]))
+        overall.checked_rem(self.keys).map(hexadecimal)
     }
+
+    /// The batch of a counted write's `message`, and its place there. Streams take turns.
+    fn place_of(&self, message: u64) -> (Stamp, usize) {
+        let (batch, index) = (message / self.batch as u64, message % self.batch as u64);
+        let (stream, number) = ((batch % self.streams) as u32, (batch / self.streams) as u32);
+        (Stamp { stream, number, due_ns: 0 }, index as usize)
+    }
+
+    pub fn key_of(&self, message: u64) -> [u8; KEY_BYTES] {
+        let (stamp, index) = self.place_of(message);
+        self.key(stamp, index).unwrap_or_default()
+    }
+
+    /// Whether `value` is that message's, but for a stamp.
+    pub fn is_value_of(&self, message: u64, value: &[u8]) -> bool {
+        let (stamp, index) = self.place_of(message);
+        let from = if self.stamped && index == 0 { STAMP_BYTES } else { 0 };
+        value.get(from..) == self.value(&self.pool[self.variant(stamp)], index).get(from..)
+    }
+
+    /// A random key that no message has.
+    pub fn unused_key(&self) -> [u8; KEY_BYTES] {
+        hexadecimal(rand::random_range(self.keys..=u64::MAX))
+    }
+}
+
+fn hexadecimal(number: u64) -> [u8; KEY_BYTES] {
+    std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15])
 }
 
 /// How what was read differs from what was written.

@@ -36,6 +36,7 @@ pub enum Phase {
     Preload,
     /// No load is offered, while the broker compacts.
     Compaction,
+    Lookup,
     ReadBack,
     Warmup,
     Measure,

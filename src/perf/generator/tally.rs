@@ -44,7 +44,7 @@ impl Micros {
         self.record(0, wait.as_nanos() as u64, 1);
     }
 
-    fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.0.add(&other.0).expect("the histogram grows");
     }
 

@@ -3,6 +3,7 @@
 
 pub(super) mod chart;
 pub(super) mod html;
+mod index;
 pub(super) mod table;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 pub use self::html::html;
+pub use self::index::{Indexing, LookupCost, LookupRound, Lookups};
 pub use self::table::{aligned, grouped, micros, printable, significant, table};
 use super::Workload;
 
@@ -33,6 +35,9 @@ pub struct Report {
     pub consume: Option<Consumed>,
     pub restart: Option<Restart>,
     pub compaction: Option<Compaction>,
+    /// Absent unless a keelmq has indexed what was produced.
+    pub indexing: Option<Indexing>,
+    pub lookups: Option<Lookups>,
     pub broker: BrokerUse,
     /// Absent unless the broker is a keelmq.
     #[serde(default)]

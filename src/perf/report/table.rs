@@ -18,12 +18,16 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    fn new(title: &'static str, runs: &'a [Report]) -> Self {
+    pub(super) fn new(title: &'static str, runs: &'a [Report]) -> Self {
         Self { title, rows: Vec::new(), runs }
     }
 
     /// Adds a row, unless no run has anything to put in it.
-    fn text(mut self, name: &'static str, cell: impl Fn(&Report) -> Option<String>) -> Self {
+    pub(super) fn text(
+        mut self,
+        name: &'static str,
+        cell: impl Fn(&Report) -> Option<String>,
+    ) -> Self {
         if self.runs.iter().any(|run| cell(run).is_some()) {
             let cells = self.runs.iter().map(|run| cell(run).unwrap_or_else(|| ABSENT.to_owned()));
             self.rows.push((name, cells.collect()));
@@ -32,7 +36,7 @@ impl<'a> Section<'a> {
     }
 
     /// Adds a row in which each later run also shows its ratio to the first.
-    fn figure(
+    pub(super) fn figure(
         self,
         name: &'static str,
         format: fn(f64) -> String,
@@ -104,6 +108,7 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
 
     let mut sections = vec![produced, consumed, steps];
     sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
+    sections.extend(super::index::sections(runs));
     sections.extend([stages(runs), cost]);
     sections.retain(|section| !section.rows.is_empty());
     sections
@@ -164,6 +169,7 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
         .text("partitions read", |run| Some(grouped(run.workload.read_partitions? as f64)))
         .text("preload", |run| run.workload.preload_bytes.map(format_bytes))
         .text("messages", |run| Some(grouped(run.workload.messages? as f64)))
+        .text("look-ups", |run| Some(grouped(run.workload.lookups? as f64)))
         .text("broker shards", |run| Some(run.workload.broker_shards?.to_string()))
         .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
         .text("topic config", |run| {

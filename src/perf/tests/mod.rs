@@ -235,7 +235,8 @@ fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
         assert_eq!(outcome.is_ok_and(|report| report.broker.spawned), !interrupted);
 
         let started = std::fs::read_to_string(dir.path().join("started")).unwrap();
-        let flags = format!("--listen 127.0.0.1:0 --cpus {cpu} --memory 67108864\n");
+        let flags =
+            format!("--listen 127.0.0.1:0 --http 127.0.0.1:0 --cpus {cpu} --memory 67108864\n");
         assert!(started.contains(" serve --data-dir ") && started.ends_with(&flags), "{started}");
         assert_eq!(host::cpu_time(started.split(' ').next().unwrap().parse().unwrap()), None);
         assert_eq!(dir.path().read_dir().unwrap().count(), 2, "only the two notes are left");

@@ -34,6 +34,10 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "scan",
     "retention",
     "compaction",
+    "find",
+    "keyed-producers",
+    "keyed-batches",
+    "keyed-rate",
 ];
 
 /// More than any workload needs; a device or a data file named by mistake is not read whole.

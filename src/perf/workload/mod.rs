@@ -44,6 +44,7 @@ pub struct Workload {
     pub messages: Option<u64>,
     #[serde(default)]
     pub restart: bool,
+    pub lookups: Option<u64>,
     #[serde(rename = "warmup_s", with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_s", with = "seconds")]
@@ -75,6 +76,7 @@ impl Default for Workload {
             preload_bytes: None,
             messages: None,
             restart: false,
+            lookups: None,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(10),
             broker_memory_bytes: None,
@@ -154,6 +156,10 @@ impl Workload {
             "restart needs messages, and acks of 1 or all".to_owned()
         } else if self.awaits_compaction() && u64::from(self.connections) > partitions {
             "checking compaction needs at most one connection for each partition".to_owned()
+        } else if self.lookups.is_some() && self.messages.is_none_or(|count| count > self.keys) {
+            "lookups needs messages, and at least as many keys".to_owned()
+        } else if self.lookups.is_some() && (self.topics > 1 || self.acks == Acks::None) {
+            "lookups needs one topic, and acks of 1 or all".to_owned()
         } else {
             return Ok(());
         };
@@ -228,6 +234,11 @@ mod tests {
             (&[("messages", "1200"), ("rate", "5")], "neither preload nor rate"),
             (&[("messages", "1201")], "multiple of batch"),
             (&[("restart", "true")], "needs messages"),
+            (&[("lookups", "1"), ("messages", "1200"), ("keys", "1199")], "as many keys"),
+            (
+                &[("lookups", "1"), ("messages", "1200"), ("keys", "1200"), ("topics", "2")],
+                "one topic",
+            ),
             (&[("restart", "true"), ("messages", "1200"), ("acks", "0")], "acks of 1 or all"),
             (
                 &[

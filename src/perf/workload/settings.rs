@@ -125,6 +125,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| boolean(text).map(|flag| w.restart = flag),
     },
     Setting {
+        name: "lookups",
+        value_name: "N",
+        help: "Look up this many of their keys, and of absent ones, before and after the index settles",
+        apply: |w, text| count(text, 0..=COUNT_LIMIT.into()).map(|n| w.lookups = nonzero(n)),
+    },
+    Setting {
         name: "warmup",
         value_name: "DURATION",
         help: "How long the load runs before the measurement",

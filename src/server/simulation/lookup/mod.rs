@@ -187,7 +187,8 @@ fn a_key_with_many_matches_is_paged_through_in_few_reads() {
     let read_before = ledger.world.state().disk.bytes_read;
     let found = ledger.find_all(&key(1), ALWAYS, 500);
     assert!(found.len() == 54_000 && found.is_sorted_by(|a, b| a.0 > b.0));
-    assert!(ledger.world.state().disk.bytes_read - read_before < 2 * ledger.disk_bytes());
+    let bytes_read = ledger.world.state().disk.bytes_read - read_before;
+    assert!(bytes_read < 2 * ledger.disk_bytes());
     assert!(ledger.check_queries(6000, 30, &mut SmallRng::seed_from_u64(1)) < 54_000);
 }
 

@@ -1,0 +1,151 @@
+//! Looks messages up through keelmq's HTTP API, a page at a time.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde::Deserialize;
+use ureq::Agent;
+use ureq::http::StatusCode;
+
+use crate::base::json::Decoded;
+use crate::format::batch::{Header, Record};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The broker takes a head of 16 KiB, which also has the other parameters and the headers.
+const TARGET_BYTES: usize = 15 << 10;
+/// Above the largest message with every byte escaped.
+const REPLY_BYTES: u64 = 1 << 30;
+/// Well before the broker closes an idle connection, so that no request meets its closing.
+const IDLE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum FinderError {
+    #[error(
+        "no answer over HTTP from {address}: {source}. Start keelmq, or give its HTTP address with --http"
+    )]
+    Unanswered { address: String, source: ureq::Error },
+    #[error("{address} answers with {status}, but not as keelmq does. Check --http")]
+    NotKeelmq { address: String, status: StatusCode },
+    #[error("the {0} is too long to look up: in a URL it may take {TARGET_BYTES} bytes")]
+    TooLong(&'static str),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub struct Search<'a> {
+    pub topic: &'a str,
+    /// `key`, `id` or `header`, and its value.
+    pub target: (&'static str, &'a [u8]),
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct FoundPage {
+    pub messages: Vec<Found>,
+    pub complete: bool,
+    pub cursor: Option<String>,
+    #[serde(default)]
+    pub errors: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Found {
+    pub id: String,
+    pub partition: i32,
+    offset: i64,
+    timestamp: i64,
+    key: Option<Decoded>,
+    value: Option<Decoded>,
+    headers: Vec<FoundHeader>,
+}
+
+#[derive(Debug, Deserialize)]
+struct FoundHeader {
+    name: Decoded,
+    value: Option<Decoded>,
+}
+
+impl Found {
+    pub fn record(&self) -> Record<'_> {
+        fn bytes(field: &Option<Decoded>) -> Option<&[u8]> {
+            field.as_ref().map(|field| &field.0[..])
+        }
+        let headers = self.headers.iter();
+        Record {
+            offset: self.offset,
+            timestamp_ms: self.timestamp,
+            key: bytes(&self.key),
+            value: bytes(&self.value),
+            headers: headers
+                .map(|it| Header { name: &it.name.0, value: bytes(&it.value) })
+                .collect(),
+        }
+    }
+}
+
+pub struct Finder {
+    agent: Agent,
+    address: String,
+}
+
+impl Finder {
+    /// It talks to `address` alone: through no proxy, and following no redirect.
+    pub fn new(address: &str, timeout: Duration) -> Self {
+        let config = Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .max_idle_age(IDLE_TIME)
+            .timeout_connect(Some(timeout))
+            .timeout_per_read(Some(timeout))
+            .timeout_per_write(Some(timeout));
+        Self { agent: config.build().new_agent(), address: address.to_owned() }
+    }
+
+    /// Up to `max` matches after `cursor`. It reads the reply whole, so that a slow caller holds
+    /// none of the broker's memory.
+    pub fn page(
+        &self,
+        search: &Search,
+        max: u64,
+        cursor: Option<&str>,
+    ) -> Result<FoundPage, FinderError> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: String,
+        }
+        let unanswered = |source| FinderError::Unanswered { address: self.address.clone(), source };
+        let mut reply =
+            self.agent.get(self.url(search, max, cursor)?).call().map_err(unanswered)?;
+        let body = reply.body_mut().with_config().limit(REPLY_BYTES).read_to_vec();
+        let (status, body) = (reply.status(), body.map_err(unanswered)?);
+        let foreign = |_| FinderError::NotKeelmq { address: self.address.clone(), status };
+        if status == StatusCode::OK {
+            return serde_json::from_slice(&body).map_err(foreign);
+        }
+        let Refusal { error } = serde_json::from_slice(&body).map_err(foreign)?;
+        Err(FinderError::Refused(error))
+    }
+
+    fn url(&self, search: &Search, max: u64, cursor: Option<&str>) -> Result<String, FinderError> {
+        let Search { topic, target: (name, value), since_ms, until_ms } = *search;
+        let [topic, value] = [topic.as_bytes(), value].map(|it| percent_encode(it, ESCAPED));
+        let (address, value) = (&self.address, value.to_string());
+        if value.len() > TARGET_BYTES {
+            return Err(FinderError::TooLong(name));
+        }
+        let mut url =
+            format!("http://{address}/v1/topics/{topic}/messages?{name}={value}&max={max}");
+        for (name, time_ms) in [("since", since_ms), ("until", until_ms)] {
+            if let Some(time_ms) = time_ms {
+                _ = write!(url, "&{name}={time_ms}");
+            }
+        }
+        if let Some(cursor) = cursor {
+            _ = write!(url, "&cursor={}", percent_encode(cursor.as_bytes(), ESCAPED));
+        }
+        Ok(url)
+    }
+}
