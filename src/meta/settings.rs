@@ -39,6 +39,8 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("max.compaction.lag.ms", Kind::Long, Some(UNLIMITED)),
     // A mebibyte, and the batch's offset and length.
     ("max.message.bytes", Kind::Int, Some("1048588")),
+    ("message.timestamp.after.max.ms", Kind::Long, Some(UNLIMITED)),
+    ("message.timestamp.before.max.ms", Kind::Long, Some(UNLIMITED)),
     ("message.timestamp.type", Kind::Word, Some("CreateTime")),
     ("min.cleanable.dirty.ratio", Kind::Ratio, Some("0.5")),
     ("min.compaction.lag.ms", Kind::Long, Some("0")),
@@ -74,6 +76,9 @@ pub struct Settings {
     retention_bytes: Option<u64>,
     compaction: Compaction,
     max_lag_ms: i64,
+    /// How far a record's time may be from the broker's. `None` is any distance.
+    max_before_ms: Option<i64>,
+    max_after_ms: Option<i64>,
 }
 
 impl Settings {
@@ -102,6 +107,13 @@ impl Settings {
         let fixed = |it: &Self| (it.is_async, it.groups);
         let refusal = "flush.mode and partition.groups cannot change once the topic exists";
         if fixed(&self) == fixed(before) { Ok(self) } else { Err(refusal.into()) }
+    }
+
+    /// The times that a producer may give its records.
+    pub fn allowed_times_ms(&self, now_ms: i64) -> RangeInclusive<i64> {
+        let applies = |bound: Option<i64>| bound.filter(|_| !self.stamps_append_time);
+        applies(self.max_before_ms).map_or(i64::MIN, |ms| now_ms.saturating_sub(ms))
+            ..=applies(self.max_after_ms).map_or(i64::MAX, |ms| now_ms.saturating_add(ms))
     }
 
     pub fn lifecycle(&self) -> Lifecycle {
@@ -159,6 +171,8 @@ impl Settings {
                 self.max_batch_bytes =
                     MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
             }
+            "message.timestamp.after.max.ms" => self.max_after_ms = given.bound()?,
+            "message.timestamp.before.max.ms" => self.max_before_ms = given.bound()?,
             "message.timestamp.type" => {
                 self.stamps_append_time = given.one_of(&["CreateTime", "LogAppendTime"])? == 1
             }
@@ -225,6 +239,11 @@ impl Given<'_> {
         let number = number.ok_or_else(|| self.refuse("a number from 0, or -1 for no limit"))?;
         *self.value = number.to_string();
         Ok(Some(number).filter(|&number| number >= 0))
+    }
+
+    /// `None` is no bound, which Kafka writes as the greatest number.
+    fn bound(self) -> Result<Option<i64>, String> {
+        Ok(Some(self.number(0..=LONG)? as i64).filter(|&number| number < i64::MAX))
     }
 
     fn ratio(self) -> Result<f64, String> {
@@ -314,6 +333,17 @@ mod tests {
         ] {
             assert!(parse(name, value).unwrap_err().starts_with(name));
         }
+    }
+
+    #[test]
+    fn the_bounds_on_a_time_are_inclusive_and_do_not_overflow() {
+        let allowed = |name, value| parse(name, value).unwrap().allowed_times_ms(100);
+        let (before, after) = ("message.timestamp.before.max.ms", "message.timestamp.after.max.ms");
+        assert_eq!(allowed(before, "30"), 70..=i64::MAX);
+        assert_eq!(allowed(after, "0"), i64::MIN..=100);
+        assert_eq!(allowed(before, UNLIMITED), i64::MIN..=i64::MAX);
+        assert_eq!(allowed(after, "9223372036854775806"), i64::MIN..=i64::MAX);
+        assert!(parse(after, "-1").is_err());
     }
 
     #[test]

@@ -254,6 +254,46 @@ fn a_batch_that_is_refused_for_some_of_its_records_has_those_named() {
     }
 }
 
+const HOUR_MS: i64 = 3_600_000;
+const TIME_BOUNDS: [(&str, &str); 2] = [
+    ("message.timestamp.before.max.ms", "10800000"),
+    ("message.timestamp.after.max.ms", "3600000"),
+];
+
+fn batch_at(times_ms: impl IntoIterator<Item = i64>) -> Batch {
+    Batch::new(times_ms.into_iter().map(|timestamp_ms| Record { timestamp_ms, ..Record::new("v") }))
+}
+
+#[test]
+fn a_batch_with_a_time_out_of_bounds_is_refused_and_the_records_are_named() {
+    let broker = Broker::start();
+    let topic = broker.create_topic(&unique_name(), 1, &TIME_BOUNDS);
+    let (mut client, now_ms) = (broker.connect(), now_ms());
+    let (old, too_old, too_new) =
+        (now_ms - 2 * HOUR_MS, now_ms - 4 * HOUR_MS, now_ms + 2 * HOUR_MS);
+    for codec in Codec::ALL {
+        for (times_ms, culprits) in [
+            ([now_ms, too_old, old], vec![1]),
+            ([-1, old, too_new], vec![2]),
+            ([too_new, now_ms, -2], vec![0, 2]),
+        ] {
+            let result = client.produce(&topic, 0, batch_at(times_ms).compressed(codec).encode());
+            let blamed: Vec<_> = result.record_errors.iter().map(|it| it.batch_index).collect();
+            assert_eq!((result.error_code, blamed), (code::INVALID_TIMESTAMP, culprits));
+        }
+    }
+    assert_eq!(client.append(&topic, 0, &batch_at([old, -1, now_ms + HOUR_MS / 2])), 0);
+    assert_eq!(client.append(&topic, 0, &batch_at([-1])), 3);
+}
+
+#[test]
+fn the_bounds_on_a_time_do_not_apply_when_the_broker_gives_it() {
+    let broker = Broker::start();
+    let settings = [&TIME_BOUNDS[..], &[("message.timestamp.type", "LogAppendTime")]].concat();
+    let topic = broker.create_topic(&unique_name(), 1, &settings);
+    assert_eq!(broker.connect().append(&topic, 0, &batch_at([0, now_ms() + 2 * HOUR_MS])), 0);
+}
+
 #[test]
 fn the_records_that_are_named_take_no_more_room_than_their_batch() {
     let broker = Broker::spawn(Default::default());

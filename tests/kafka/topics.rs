@@ -256,7 +256,11 @@ fn the_topics_of_kafka_streams_and_connect_are_accepted() {
     let versioned =
         [("cleanup.policy", "compact"), ("min.compaction.lag.ms", "9223372036854775807")];
     let plain = [("cleanup.policy", "compact")];
-    for settings in [&repartition[..], &windowed, &versioned, &plain] {
+    let any_time = [
+        ("message.timestamp.before.max.ms", "9223372036854775807"),
+        ("message.timestamp.after.max.ms", "9223372036854775807"),
+    ];
+    for settings in [&repartition[..], &windowed, &versioned, &plain, &any_time] {
         let settings = [settings, &[("message.timestamp.type", "CreateTime")]].concat();
         let topic = new_topic(&unique_name(), 2, &settings).with_replication_factor(-1);
         assert_eq!(broker.connect().create_topic(topic).error_code, code::NONE, "{settings:?}");

@@ -31,4 +31,4 @@ pub use record::Header;
 #[cfg(test)]
 pub use terms::HASH_MASK;
 pub use terms::{MESSAGE_ID, Rule, Term, Terms, Traits, hash_term};
-pub use validate::{MAX_DECOMPRESSED_BYTES, Validator};
+pub use validate::{MAX_DECOMPRESSED_BYTES, Outline, Validator};

@@ -3,6 +3,8 @@
 //! A batch that passes can be read to its end by any consumer, and holds exactly the offsets that
 //! its header claims. An uncompressed batch without terms is checked without allocating.
 
+use std::ops::RangeInclusive;
+
 use super::decompress::{Decompressor, Limits};
 use super::header::APPEND_TIME;
 use super::record::{self, Passing, Slice};
@@ -16,12 +18,41 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 /// The window of zstd's level 19, and eight times the largest batch that clients send by default.
 const MAX_WINDOW_BYTES: usize = 8 << 20;
 
+/// What stands for the time of a record that has none.
+const NO_TIME: i64 = -1;
+
+/// What a topic's rules ask about a record, or about all those of a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    pub has_keys: bool,
+    earliest_ms: i64,
+    latest_ms: i64,
+}
+
+impl Outline {
+    const OF_NONE: Self = Self { has_keys: true, earliest_ms: i64::MAX, latest_ms: i64::MIN };
+
+    fn with(self, has_key: bool, time_ms: i64) -> Self {
+        let has_keys = self.has_keys && has_key;
+        if time_ms == NO_TIME {
+            return Self { has_keys, ..self };
+        }
+        let (earliest_ms, latest_ms) = (self.earliest_ms.min(time_ms), self.latest_ms.max(time_ms));
+        Self { has_keys, earliest_ms, latest_ms }
+    }
+
+    /// A record without a time is within any range.
+    pub fn is_within(self, times_ms: &RangeInclusive<i64>) -> bool {
+        *times_ms.start() <= self.earliest_ms && self.latest_ms <= *times_ms.end()
+    }
+}
+
 /// Checks batches. Keep one per thread: it reuses up to 4 MiB of decompression state, and during
 /// a call may need a window more.
 pub struct Validator {
     pub(super) decompressor: Decompressor,
-    /// Whether every record has a key, in the batch that passed last.
-    pub all_have_keys: bool,
+    /// Those of the batch that passed last.
+    pub outline: Outline,
 }
 
 impl Default for Validator {
@@ -39,7 +70,7 @@ impl Validator {
     /// One that refuses a larger zstd window or snappy block than `block_bytes`, a power of two.
     pub fn with_window(block_bytes: usize) -> Self {
         let limits = Limits { block_bytes, total_bytes: MAX_DECOMPRESSED_BYTES };
-        Self { decompressor: Decompressor::new(limits), all_have_keys: false }
+        Self { decompressor: Decompressor::new(limits), outline: Outline::OF_NONE }
     }
 
     /// How much it has decompressed so far, which is a measure of the time that it has taken.
@@ -66,14 +97,14 @@ impl Validator {
         header.check_crc(records)?;
         check_header(&header)?;
 
-        let (max_timestamp, mut harvest);
-        harvest = Harvest::new(log, rule, term_limit);
-        (max_timestamp, self.all_have_keys) = match header.codec()? {
+        let mut harvest = Harvest::new(log, rule, term_limit);
+        self.outline = match header.codec()? {
             Codec::None => check_records(&header, &mut Slice::new(body), &mut harvest),
             codec => self
                 .decompressor
                 .with_stream(codec, body, |s| check_records(&header, s, &mut harvest)),
         }?;
+        let max_timestamp = self.outline.latest_ms.max(NO_TIME);
         if max_timestamp != header.max_timestamp || header.has_append_time() {
             header.max_timestamp = max_timestamp;
             header.attributes &= !APPEND_TIME;
@@ -88,13 +119,20 @@ impl Validator {
         self.validate_with(records, nowhere, 0).map(|(header, _)| header)
     }
 
-    /// The places of the first `most` records without a key, in a batch that has passed.
-    pub fn keyless(&mut self, batch: &[u8], most: usize) -> Result<Vec<i32>, BatchError> {
+    /// The places of the first `most` records that break a rule, in a batch that has passed.
+    pub fn culprits(
+        &mut self,
+        batch: &[u8],
+        most: usize,
+        is_allowed: impl Fn(Outline) -> bool,
+    ) -> Result<Vec<i32>, BatchError> {
         let (header, mut places) = (BatchHeader::parse(batch)?, Vec::new());
         self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
             (0..header.record_count).try_for_each(|place| {
                 let record = record::parse(stream, |_, _| {})?;
-                places.extend((record.key.is_none() && places.len() < most).then_some(place));
+                let time_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);
+                let outline = Outline::OF_NONE.with(record.key.is_some(), time_ms);
+                places.extend((!is_allowed(outline) && places.len() < most).then_some(place));
                 Ok(())
             })
         })?;
@@ -142,25 +180,23 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     }
 }
 
-/// Checks that `input` holds just the records that `header` counts, and returns their latest time
-/// and whether they all have keys.
+/// Checks that `input` holds just the records that `header` counts.
 fn check_records(
     header: &BatchHeader,
     input: &mut impl Passing,
     harvest: &mut Harvest,
-) -> Result<(i64, bool), BatchError> {
-    let (mut max_timestamp, mut all_have_keys) = (-1, true);
+) -> Result<Outline, BatchError> {
+    let mut outline = Outline::OF_NONE;
     for index in 0..header.record_count {
         let record = harvest.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
         if record.offset_delta != index {
             return Err(BatchError::BadOffsetDelta { index, delta: record.offset_delta });
         }
         let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
-        max_timestamp = timestamp.max(max_timestamp);
-        all_have_keys &= record.key.is_some();
+        outline = outline.with(record.key.is_some(), timestamp);
     }
     if !input.at_end()? {
         return Err(BatchError::ExtraRecords);
     }
-    Ok((max_timestamp, all_have_keys))
+    Ok(outline)
 }

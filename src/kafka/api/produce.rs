@@ -7,7 +7,9 @@ use kafka_protocol::ResponseError as Code;
 
 use super::{Context, Kafka, Request, Violation};
 use crate::base::ids::LogId;
-use crate::format::batch::{BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Term, Terms};
+use crate::format::batch::{
+    BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Outline, Term, Terms, Validator,
+};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
@@ -67,6 +69,7 @@ pub fn begin(
                 let settings = &topic.clone()?.settings;
                 let (header, terms) =
                     check_batch(kafka, records, (route.log, settings), term_room, request.version)?;
+                check_records(&mut kafka.validator, records, settings, context.now.unix_ms)?;
                 term_room = term_room.saturating_sub(terms.list.as_ref().map_or(0, Vec::len));
                 request.keep(terms.memory_bytes());
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
@@ -102,13 +105,6 @@ fn check_batch(
     }
     let (header, terms) =
         kafka.validator.validate_with(records, (log, &settings.index), term_limit)?;
-    if settings.compacts && !kafka.validator.all_have_keys {
-        let refusal =
-            Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key");
-        return Err(
-            refusal.blaming(kafka.validator.keyless(records, records.len() / CULPRIT_BYTES)?)
-        );
-    }
     if header.is_transactional() {
         return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
     }
@@ -119,6 +115,30 @@ fn check_batch(
         ));
     }
     Ok((header, terms))
+}
+
+/// Holds the batch that `validator` passed last to its topic's rules for keys and times.
+fn check_records(
+    validator: &mut Validator,
+    records: &[u8],
+    settings: &Settings,
+    now_ms: i64,
+) -> Result<(), Refusal> {
+    let times_ms = settings.allowed_times_ms(now_ms);
+    let is_allowed = |it: Outline| it.is_within(&times_ms) && (it.has_keys || !settings.compacts);
+    if is_allowed(validator.outline) {
+        return Ok(());
+    }
+    let refusal = if validator.outline.is_within(&times_ms) {
+        Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key")
+    } else {
+        let message = format!(
+            "a record's time is further from the broker's, {now_ms}, than \
+             message.timestamp.before.max.ms or message.timestamp.after.max.ms allows"
+        );
+        Refusal::new(Code::InvalidTimestamp, message)
+    };
+    Err(refusal.blaming(validator.culprits(records, records.len() / CULPRIT_BYTES, is_allowed)?))
 }
 
 impl Pending {
