@@ -15,6 +15,7 @@ use crate::versions::versions;
 use crate::{WIDE, code};
 
 const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
 const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -44,9 +45,19 @@ fn edit(
 fn edit_resource(
     connection: &mut Connection,
     version: i16,
-    (kind, name): (i8, &str),
+    resource: (i8, &str),
     edits: &[(i8, &str, &str)],
 ) -> i16 {
+    try_edits(connection, version, resource, edits).0
+}
+
+/// The error's code and message.
+fn try_edits(
+    connection: &mut Connection,
+    version: i16,
+    (kind, name): (i8, &str),
+    edits: &[(i8, &str, &str)],
+) -> (i16, String) {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let configs = edits.iter().map(|&(operation, name, value)| {
         AlterableConfig::default()
@@ -58,7 +69,8 @@ fn edit_resource(
         AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     let request = IncrementalAlterConfigsRequest::default()
         .with_resources(vec![resource.with_configs(configs.collect())]);
-    only(connection.call(version, &request).responses).error_code
+    let result = only(connection.call(version, &request).responses);
+    (result.error_code, result.error_message.unwrap_or_default().to_string())
 }
 
 fn widen(connection: &mut Connection, version: i16, topic: &Topic, count: i32) -> i16 {
@@ -284,4 +296,50 @@ fn a_groups_times_can_be_set_before_any_group_exists_and_last() {
     assert_eq!(connection.call(1, &join).heartbeat_interval_ms, 7000);
     assert_eq!(edit_resource(&mut connection, 1, (GROUP, "g"), &[(DELETE, HEARTBEAT, "")]), 0);
     assert_eq!(times(&mut connection), ["2000 from 5", "50000 from 8"]);
+}
+
+#[test]
+fn a_broker_setting_is_accepted_if_it_has_no_effect_and_otherwise_refused_by_name() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    let idle = [(SET, "num.io.threads", "16"), (DELETE, "background.threads", "")];
+    let codes = ["1", "", "2"].map(|it| edit_resource(&mut connection, 1, (BROKER, it), &idle));
+    assert_eq!(codes, [0, 0, code::INVALID_REQUEST]);
+    for (wrong, advice) in [
+        ((SET, "log.retention.ms", "1"), "set retention.ms on each topic"),
+        ((SET, "max.connections", "1"), "keelmq serve"),
+        ((SET, "num.network.threads", "many"), "a number"),
+        ((APPEND, "num.network.threads", "1"), "not a list"),
+    ] {
+        let (code, message) = try_edits(&mut connection, 1, (BROKER, "1"), &[idle[0], wrong]);
+        assert_eq!(code, code::INVALID_CONFIG);
+        assert!(message.starts_with(wrong.1) && message.contains(advice), "{message}");
+    }
+}
+
+#[test]
+fn every_operation_on_a_topic_and_the_cluster_is_reported_as_allowed_if_that_is_asked() {
+    let broker = Broker::start();
+    let (topic, mut connection) = (broker.topic(1), broker.connect());
+    let (on_topic, on_cluster) = (0b1101_1111_1000, 0b1_1111_1010_0000);
+    for is_asked in [false, true] {
+        let expected = |operations| if is_asked { operations } else { i32::MIN };
+        for version in versions(ApiKey::Metadata).filter(|&it| it >= 8) {
+            let request = metadata_request(&topic.name, false)
+                .with_include_topic_authorized_operations(is_asked)
+                .with_include_cluster_authorized_operations(is_asked && version <= 10);
+            let response = connection.call(version, &request);
+            assert_eq!(only(response.topics).topic_authorized_operations, expected(on_topic));
+            assert!(version > 10 || response.cluster_authorized_operations == expected(on_cluster));
+        }
+        for version in versions(ApiKey::DescribeCluster) {
+            let request = DescribeClusterRequest::default()
+                .with_include_cluster_authorized_operations(is_asked);
+            let response = connection.call(version, &request);
+            assert_eq!(response.cluster_authorized_operations, expected(on_cluster));
+        }
+    }
+    let request = DescribeTopicPartitionsRequest::default()
+        .with_topics(vec![TopicRequest::default().with_name(text(&topic.name))]);
+    assert_eq!(only(connection.call(0, &request).topics).topic_authorized_operations, on_topic);
 }

@@ -224,6 +224,26 @@ fn an_incremental_fetch_waits_on_its_sessions_partitions_and_names_only_the_news
 }
 
 #[test]
+fn a_session_counts_as_told_only_what_a_reply_has_carried() {
+    let broker = Broker::start();
+    let (topic, mut client, mut producer) = (broker.topic(2), broker.connect(), broker.connect());
+    let full = client.call(FETCH, &fetch_request(&topic, [(0, 0), (1, 0)]).with_session_epoch(0));
+    let next = |epoch, offsets: &[(i32, i64)]| {
+        let mut request = fetch_request(&topic, offsets.iter().copied());
+        request.topics.retain(|topic| !topic.partitions.is_empty());
+        request.with_session_id(full.session_id).with_session_epoch(epoch)
+    };
+    // The first write is seen by a round that does not reply, and the second does not fit the reply.
+    let batch = batch_of_bytes(1000);
+    let request = long_poll(next(1, &[])).with_min_bytes(1500).with_max_bytes(1500);
+    let waiting = client.send(FETCH, &request);
+    [0, 1].into_iter().for_each(|partition| _ = producer.append(&topic, partition, &batch));
+    assert_eq!(batch_counts(client.receive(waiting)), [1, 0]);
+    let rest = fetched(client.call(FETCH, &next(2, &[(0, 1)])));
+    assert_eq!((rest.partition_index, batches(&rest).len()), (1, 1));
+}
+
+#[test]
 fn a_log_of_many_segments_reads_back_warm_and_cold() {
     let mut broker = Broker::spawn(Options::default());
     let topic = broker.create_topic("long", 2, &[("segment.bytes", "1048576")]);

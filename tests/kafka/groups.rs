@@ -18,6 +18,8 @@ use crate::common::{Broker, Connection, Options, Stop, unique_name, wait_for};
 use crate::versions::versions;
 
 const OUTSIDER: (&str, i32) = ("", -1);
+/// Read, delete, describe, and describe and alter settings.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 /// A connection to a group's coordinator, once that is ready.
 struct Client {
@@ -161,7 +163,12 @@ fn a_member_joins_is_described_and_leaves_in_every_version() {
         assert_eq!(client.delete(at_most(ApiKey::DeleteGroups)), code::NON_EMPTY_GROUP);
 
         let request = DescribeGroupsRequest::default().with_groups(vec![client.group.clone()]);
+        let request = request.with_include_authorized_operations(version > 3);
         let group = only(client.connection.call(at_most(ApiKey::DescribeGroups), &request).groups);
+        assert_eq!(
+            group.authorized_operations,
+            if version > 3 { GROUP_OPERATIONS } else { i32::MIN }
+        );
         assert_eq!((group.group_state.as_str(), group.protocol_data.as_str()), ("Stable", "range"));
         assert_eq!(only(group.members).member_assignment, assignment_of(&id));
         let listed =
@@ -284,7 +291,9 @@ fn a_member_of_the_consumer_protocol_is_assigned_and_fenced_in_every_version() {
 
         let request =
             ConsumerGroupDescribeRequest::default().with_group_ids(vec![client.group.clone()]);
+        let request = request.with_include_authorized_operations(true);
         let group = only(client.connection.call(version, &request).groups);
+        assert_eq!(group.authorized_operations, GROUP_OPERATIONS);
         assert_eq!(
             (group.group_state.as_str(), group.assignor_name.as_str()),
             ("Stable", "uniform")

@@ -9,6 +9,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
+use super::operations::Resource;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
@@ -26,11 +27,12 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, Violation> {
     let version = request.version;
-    let MetadataRequest { topics, allow_auto_topic_creation, .. } =
-        request.decode(&guard::METADATA, kafka)?;
-    let response = describe_cluster(&kafka.identity);
-    let Some(mut asked) = topics.filter(|topics| version > 0 || !topics.is_empty()) else {
-        let all = context.catalog.topics().into_iter().map(|topic| describe(topic));
+    let asking: MetadataRequest = request.decode(&guard::METADATA, kafka)?;
+    let operations = Resource::Cluster.operations(asking.include_cluster_authorized_operations);
+    let response = describe_cluster(&kafka.identity).with_cluster_authorized_operations(operations);
+    let operations = Resource::Topic.operations(asking.include_topic_authorized_operations);
+    let Some(mut asked) = asking.topics.filter(|topics| version > 0 || !topics.is_empty()) else {
+        let all = context.catalog.topics().into_iter().map(|topic| describe(topic, operations));
         return Ok(Pending::reply(version, response.with_topics(all.collect())));
     };
     // A topic is described once, or a small request could ask for a huge reply.
@@ -40,7 +42,7 @@ pub fn begin(
     });
 
     let creation = kafka.identity.creation;
-    let may_create = creation.is_automatic && allow_auto_topic_creation;
+    let may_create = creation.is_automatic && asking.allow_auto_topic_creation;
     let create = |topic: &MetadataRequestTopic| match reference(topic) {
         TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
             let new = NewTopic {
@@ -62,7 +64,7 @@ pub fn begin(
                 .filter(|error| *error != MetaError::Exists);
             let found =
                 failure.map_or_else(|| look_up(context.catalog, &topic), |error| Err(error.into()));
-            found.unwrap_or_else(|refusal| {
+            found.map(|found| describe(found, operations)).unwrap_or_else(|refusal| {
                 let name = topic
                     .name
                     .or_else(|| (version < FIRST_VERSION_WITH_NULL_NAMES).then(TopicName::default));
@@ -83,14 +85,11 @@ fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {
     }
 }
 
-fn look_up(
-    catalog: &Catalog,
-    topic: &MetadataRequestTopic,
-) -> Result<MetadataResponseTopic, Refusal> {
+fn look_up<'a>(catalog: &'a Catalog, topic: &MetadataRequestTopic) -> Result<&'a Topic, Refusal> {
     if let TopicRef::Name(name) = reference(topic) {
         check_name(name)?;
     }
-    Ok(describe(find_topic(catalog, reference(topic))?))
+    Ok(find_topic(catalog, reference(topic))?)
 }
 
 fn describe_cluster(identity @ Identity { host, port, .. }: &Identity) -> MetadataResponse {
@@ -104,7 +103,7 @@ fn describe_cluster(identity @ Identity { host, port, .. }: &Identity) -> Metada
         .with_controller_id(NODE_ID.into())
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(topic: &Topic, operations: i32) -> MetadataResponseTopic {
     let partition = |index| {
         MetadataResponsePartition::default()
             .with_partition_index(index)
@@ -116,5 +115,6 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.stored.name.clone().into())))
         .with_topic_id(topic.stored.id.0)
+        .with_topic_authorized_operations(operations)
         .with_partitions((0..topic.partition_count() as i32).map(partition).collect())
 }

@@ -8,6 +8,7 @@ pub mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
+mod operations;
 pub mod produce;
 mod stages;
 

@@ -6,13 +6,17 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::kafka::NODE_ID;
+use crate::kafka::api::operations::Resource;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
-    let DescribeClusterRequest { endpoint_type, .. } =
-        request.decode(&guard::DESCRIBE_CLUSTER, kafka)?;
+    let DescribeClusterRequest {
+        endpoint_type,
+        include_cluster_authorized_operations: is_asked,
+        ..
+    } = request.decode(&guard::DESCRIBE_CLUSTER, kafka)?;
     let broker = DescribeClusterBroker::default()
         .with_broker_id(NODE_ID.into())
         .with_host(kafka.identity.host.clone().into())
@@ -22,6 +26,7 @@ pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pe
         BROKERS => response
             .with_cluster_id(kafka.identity.cluster_id().into())
             .with_controller_id(NODE_ID.into())
+            .with_cluster_authorized_operations(Resource::Cluster.operations(is_asked))
             .with_brokers(vec![broker]),
         CONTROLLERS => response.with_error_code(Code::MismatchedEndpointType.code()),
         _ => response.with_error_code(Code::UnsupportedEndpointType.code()),

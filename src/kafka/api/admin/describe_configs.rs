@@ -10,6 +10,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
+use super::broker_settings::TOPIC_DEFAULTS;
 use super::{
     BROKER, Context, DEFAULT, GROUP, Kafka, Pending, Request, SET_ON_GROUP, SET_ON_TOPIC, TOPIC,
     Violation, guard,
@@ -20,17 +21,6 @@ use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Creation, NODE_ID};
 use crate::meta::{Catalog, Kind, SETTINGS, check_name};
-
-/// The broker's settings that are the default of a topic's.
-const BROKER_DEFAULTS: [(&str, &str); 7] = [
-    ("log.cleanup.policy", "cleanup.policy"),
-    ("log.message.timestamp.type", "message.timestamp.type"),
-    ("log.retention.bytes", "retention.bytes"),
-    ("log.retention.ms", "retention.ms"),
-    ("log.segment.bytes", "segment.bytes"),
-    ("message.max.bytes", "max.message.bytes"),
-    ("min.insync.replicas", "min.insync.replicas"),
-];
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -108,7 +98,7 @@ fn describe(
         // The defaults that operators have set for all brokers.
         (BROKER, "") => Ok(Vec::new()),
         (BROKER, node) if node.parse() == Ok(NODE_ID) => {
-            let defaults = BROKER_DEFAULTS.into_iter().filter_map(|(name, of)| {
+            let defaults = TOPIC_DEFAULTS.into_iter().filter_map(|(name, of)| {
                 SETTINGS
                     .iter()
                     .find(|it| it.0 == of)

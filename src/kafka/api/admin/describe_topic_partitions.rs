@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::NODE_ID;
+use crate::kafka::api::operations::Resource;
 use crate::kafka::error::Refusal;
 use crate::meta::{MetaError, check_name};
 
@@ -47,9 +48,10 @@ pub fn begin(
         let end = count.min(start + room);
         if room > 0 {
             let partitions = (start..end).map(describe).collect();
-            response
-                .topics
-                .push(described.with_topic_id(topic.stored.id.0).with_partitions(partitions));
+            let described = described
+                .with_topic_id(topic.stored.id.0)
+                .with_topic_authorized_operations(Resource::Topic.operations(true));
+            response.topics.push(described.with_partitions(partitions));
         }
         if end < count {
             response.next_cursor =

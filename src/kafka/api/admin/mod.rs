@@ -1,6 +1,7 @@
 //! The requests with which topics and the broker are administered.
 
 pub mod alter_configs;
+mod broker_settings;
 pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_records;
@@ -43,9 +44,11 @@ type Change = (Resource, Result<Alteration, Refusal>);
 enum Owner {
     Metadata,
     Coordinator(Inquiry),
+    /// It has no effect.
+    Nobody,
 }
 
-/// Changes, each of which has a task unless it has been refused already.
+/// Changes, each of which has a task unless it has no effect or has been refused already.
 struct Asked(Vec<(Resource, Result<Owner, Refusal>)>);
 
 impl Asked {
@@ -68,9 +71,10 @@ impl Asked {
             GROUP => {
                 Inquiry::alter(context, name, alteration?, only_validates).map(Owner::Coordinator)
             }
+            BROKER => broker_settings::check(name, alteration?).map(|()| Owner::Nobody),
             _ => Err(Refusal::new(
                 Code::InvalidRequest,
-                "only the settings of topics and groups can be altered",
+                "only topics, groups and the broker have settings",
             )),
         };
         let asked = changes.into_iter().map(|(resource, alteration)| {
@@ -86,6 +90,7 @@ impl Asked {
             let result = owner.and_then(|owner| match owner {
                 Owner::Metadata => Ok(outcomes.next_topic().map(drop)?),
                 Owner::Coordinator(inquiry) => inquiry.answer(outcomes).map(drop),
+                Owner::Nobody => Ok(()),
             });
             (resource, Refusal::of(&result))
         });

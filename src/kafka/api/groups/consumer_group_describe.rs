@@ -13,6 +13,7 @@ use super::{
 };
 use crate::format::group::{ConsumerMember, Partitions};
 use crate::group::{Ask, GroupError, Members, Reply};
+use crate::kafka::api::operations::Resource;
 use crate::kafka::error::Refusal;
 use crate::meta::Catalog;
 
@@ -23,14 +24,16 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let ConsumerGroupDescribeRequest { group_ids, .. } =
+    let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
+    let operations = Resource::Group.operations(include_authorized_operations);
     let asked = ask_each(context, group_ids, || Ask::Describe);
-    Ok(Pending::after_tasks(request.version, |outcomes, context| {
+    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
             let group = asked.reply(outcomes).and_then(|reply| describe(reply, context.catalog));
             let (error_code, message) = Refusal::of(&group);
             group
+                .map(|group| group.with_authorized_operations(operations))
                 .unwrap_or_default()
                 .with_group_id(name)
                 .with_error_code(error_code)

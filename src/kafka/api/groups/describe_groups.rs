@@ -6,6 +6,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard, host_name};
 use crate::format::group::ClassicMember;
 use crate::group::{Ask, GroupError, Members, Reply};
+use crate::kafka::api::operations::Resource;
 use crate::kafka::error::Refusal;
 
 pub fn begin(
@@ -13,12 +14,15 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let DescribeGroupsRequest { groups, .. } = request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
+    let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
+        request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
+    let operations = Resource::Group.operations(include_authorized_operations);
     let (version, asked) = (request.version, ask_each(context, groups, || Ask::Describe));
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let groups = asked
-            .into_iter()
-            .map(|(asked, name)| describe(asked.reply(outcomes), version).with_group_id(name));
+        let groups = asked.into_iter().map(|(asked, name)| {
+            let group = describe(asked.reply(outcomes), version).with_group_id(name);
+            if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
+        });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }))
 }

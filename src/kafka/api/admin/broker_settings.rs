@@ -1,0 +1,66 @@
+//! Changes to the broker's own settings. Those that tune what keelmq does not have are checked and
+//! dropped, so that scripts written for Kafka run. Any other would change what clients see, and is
+//! refused by name.
+
+use kafka_protocol::ResponseError as Code;
+
+use crate::kafka::NODE_ID;
+use crate::kafka::error::Refusal;
+use crate::meta::{Alteration, Edit};
+
+/// The broker's settings that are the default of a topic's, each with that one.
+pub const TOPIC_DEFAULTS: [(&str, &str); 7] = [
+    ("log.cleanup.policy", "cleanup.policy"),
+    ("log.message.timestamp.type", "message.timestamp.type"),
+    ("log.retention.bytes", "retention.bytes"),
+    ("log.retention.ms", "retention.ms"),
+    ("log.segment.bytes", "segment.bytes"),
+    ("message.max.bytes", "max.message.bytes"),
+    ("min.insync.replicas", "min.insync.replicas"),
+];
+
+/// Each is a number.
+const WITHOUT_EFFECT: [&str; 10] = [
+    "background.threads",
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "log.cleaner.threads",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.fetchers",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+    "sasl.kerberos.min.time.before.relogin",
+];
+
+/// An empty `node` stands for all brokers.
+pub fn check(node: &str, alteration: Alteration) -> Result<(), Refusal> {
+    if !node.is_empty() && node.parse() != Ok(NODE_ID) {
+        return Err(Refusal::new(Code::InvalidRequest, format!("the only broker is {NODE_ID}")));
+    }
+    let edits = match alteration {
+        Alteration::Settings(given) => {
+            given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect()
+        }
+        Alteration::Edits(edits) => edits,
+        Alteration::Partitions(_) => unreachable!("only a topic is given partitions"),
+    };
+    edits.into_iter().try_for_each(|(name, edit)| {
+        check_edit(&name, edit)
+            .map_err(|problem| Refusal::new(Code::InvalidConfig, format!("{name:.64} {problem}")))
+    })
+}
+
+fn check_edit(name: &str, edit: Edit) -> Result<(), String> {
+    if let Some((_, of_topic)) = TOPIC_DEFAULTS.iter().find(|it| it.0 == name) {
+        return Err(format!("cannot be altered on the broker; set {of_topic} on each topic"));
+    }
+    match edit {
+        _ if !WITHOUT_EFFECT.contains(&name) => {
+            Err("is not a broker setting that can be altered here; see keelmq serve --help".into())
+        }
+        Edit::Set(value) if value.trim().parse::<u64>().is_err() => Err("must be a number".into()),
+        Edit::Set(_) | Edit::Delete => Ok(()),
+        Edit::Append(_) | Edit::Subtract(_) => Err("is not a list".into()),
+    }
+}
