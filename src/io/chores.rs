@@ -54,6 +54,7 @@ pub(super) fn is_chore(op: &Op) -> bool {
         Op::File(_, op) => matches!(op, FileOp::SyncFileSystem | FileOp::Truncate { .. }),
         Op::Path(_, op) => !matches!(op, PathOp::Open { .. }),
         Op::Socket(..) => false,
+        Op::Object(..) => true,
     }
 }
 
@@ -84,6 +85,7 @@ fn perform(op: &Op) -> io::Result<Output> {
             removed.or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
         }
         Op::Path(_, PathOp::Open { .. }) | Op::Socket(..) => unreachable!("the ring does these"),
+        Op::Object(..) => return Err(io::Error::other("the broker has no --tier")),
     }
     Ok(Output::Done)
 }

@@ -1,4 +1,4 @@
-//! The one door to the outside: files, sockets and the clock.
+//! The one door to the outside: files, sockets, objects and the clock.
 //!
 //! A caller submits an [`Op`], which owns its buffers, and later gets it back in a [`Completion`].
 //! Every driver keeps this contract, and `contract.rs` tests each against it:
@@ -23,6 +23,7 @@ mod contract;
 mod errand;
 mod error;
 mod message;
+mod object;
 mod op;
 pub mod process;
 mod script;
@@ -38,6 +39,7 @@ pub use buffer::{DirectBuffer, Region, Slice};
 pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
 pub use message::Message;
+pub use object::{Lease, Listing, ObjectOp};
 pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::{DirectBuffer, Message, Slice};
+use super::{DirectBuffer, Lease, Listing, Message, ObjectOp, Slice};
 
 /// An open file. It stays open until [`FileOp::Close`], which needs its other operations done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub enum Op {
     File(File, FileOp),
     Path(PathBuf, PathOp),
     Socket(Socket, SocketOp),
+    Object(String, ObjectOp, Lease),
 }
 
 #[derive(Debug)]
@@ -114,6 +115,8 @@ pub enum Output {
     FreeBytes(u64),
     Socket(Socket),
     Received(Slice),
+    Object(Vec<u8>),
+    Listing(Listing),
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -53,7 +53,7 @@ impl Script {
             Op::Path(path, op) => (op.verb(), Some(path)),
             Op::File(_, FileOp::Close) => ("close", self.open.take().map(|(_, path)| path)),
             Op::File(_, op) => (op.verb(), self.open.as_ref().map(|(_, path)| path.clone())),
-            Op::Socket(..) => unreachable!("a script has no sockets"),
+            Op::Socket(..) | Op::Object(..) => unreachable!("a script has only files"),
         };
         let path = path.expect("a file is open");
         match result {

@@ -1,8 +1,9 @@
-//! The simulator: a disk, a network and a clock that one seed controls.
+//! The simulator: a disk, a network, a bucket and a clock that one seed controls.
 //!
 //! Nothing happens by itself. A test calls [`World::step`] to complete one operation, chosen at
 //! random among those that can complete, and [`World::crash`] to end the process or cut the power.
 
+mod bucket;
 mod disk;
 mod network;
 
@@ -16,9 +17,10 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+pub use self::bucket::{Bucket, Health};
 pub use self::disk::Disk;
 pub use self::network::{LISTENER, Network};
-use super::{Completion, FileOp, Io, Op, Socket, Token};
+use super::{Completion, FileOp, Io, Lease, Op, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 const STEP: Duration = Duration::from_micros(20);
@@ -38,11 +40,12 @@ pub struct World(Rc<RefCell<State>>);
 pub struct State {
     pub disk: Disk,
     pub network: Network,
+    pub bucket: Bucket,
     pub random: SmallRng,
     pub now: Moment,
     /// No disk operation completes while this is set.
     pub disk_is_busy: bool,
-    /// Disk operations completed so far.
+    /// Operations on the disk and the bucket that have completed.
     pub disk_steps: u64,
     /// The machine stops when `disk_steps` gets here; all then fails until [`World::crash`].
     pub stop_at: Option<u64>,
@@ -64,6 +67,7 @@ impl World {
         Self(Rc::new(RefCell::new(State {
             disk: Disk::default(),
             network: Network::default(),
+            bucket: Bucket::default(),
             random: SmallRng::seed_from_u64(seed),
             now: Moment::default(),
             disk_is_busy: false,
@@ -104,6 +108,7 @@ impl World {
         let ready = |flight: &Flight| match &flight.op {
             Op::Socket(socket, op) => state.network.is_ready(*socket, op),
             Op::File(..) | Op::Path(..) => !state.disk_is_busy,
+            Op::Object(.., lease) => state.bucket.health != Health::Silent || has_ended(lease),
         };
         let choices = state.flights.iter().filter(|flight| ready(flight)).count();
         if choices == 0 {
@@ -118,6 +123,8 @@ impl World {
             Op::Socket(socket, op) => state.network.perform(*socket, op, &mut state.random),
             Op::File(file, op) => state.disk.perform_on_file(*file, op, changes_before),
             Op::Path(path, op) => state.disk.perform_on_path(path, op, changes_before),
+            Op::Object(.., lease) if has_ended(lease) => Err(io::ErrorKind::Interrupted.into()),
+            Op::Object(key, op, _) => state.bucket.perform(key, op, &mut state.random),
         };
         state.disk_steps += u64::from(!matches!(op, Op::Socket(..) | Op::File(_, FileOp::Close)));
         state.now = state.now + STEP;
@@ -141,6 +148,10 @@ impl World {
         state.completed.clear();
         state.stop_at = None;
     }
+}
+
+fn has_ended(lease: &Lease) -> bool {
+    lease.as_ref().is_some_and(|lease| lease.strong_count() == 0)
 }
 
 impl State {

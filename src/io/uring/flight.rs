@@ -78,7 +78,7 @@ impl Flight {
                     .mode(0o600)
                     .build()
             }
-            Op::Path(..) => unreachable!("a chore"),
+            Op::Path(..) | Op::Object(..) => unreachable!("a chore"),
         }
     }
 
@@ -118,6 +118,7 @@ impl Flight {
                 Output::Done
             }
             Op::File(..) | Op::Socket(..) => Output::Done,
+            Op::Object(..) => unreachable!("a chore"),
         };
         Progress::Finished(Ok(output))
     }

@@ -108,7 +108,7 @@ impl Uring {
     fn queue(&mut self, key: usize) {
         match self.flights[key].op {
             Op::Socket(..) => self.for_sockets.push_back(key),
-            Op::File(..) | Op::Path(..) => self.for_disk.push_back(key),
+            _ => self.for_disk.push_back(key),
         }
     }
 

@@ -1,0 +1,62 @@
+//! Operations on a *bucket*: the object store that old data is tiered to.
+//!
+//! - A key is relative to the broker's prefix, with `/` between its parts.
+//! - An object appears whole or not at all, and is durable once its operation has completed.
+//! - An operation that has failed may have taken effect all the same.
+//! - Every operation ends in bounded time, and soon after its [`Lease`] does.
+//!
+//! An error's kind says what to do. `NotFound` is of the object, or of the bucket for a listing.
+//! `PermissionDenied` and `InvalidInput` need the operator. Any other may pass.
+
+use std::sync::Weak;
+
+use super::{DirectBuffer, DirectoryEntry, Slice};
+
+/// Whoever waits for an operation holds the other end. `None` never ends.
+pub type Lease = Option<Weak<()>>;
+
+#[derive(Debug)]
+pub enum ObjectOp {
+    /// One ranged request. It fills the empty, unshared buffers in turn, with `bytes` in all, or as
+    /// many as the object has from `at` on. If it fails, they are empty.
+    Read { at: u64, bytes: usize, into: Vec<DirectBuffer> },
+    /// Gives [`Output::Object`](super::Output::Object): all of a small one.
+    Get,
+    /// With `only_new`, it fails with `AlreadyExists` instead of replacing an object.
+    Put { from: Slice, only_new: bool },
+    /// Starts an upload in parts, in place of any unfinished one of that key.
+    Begin,
+    /// The next part; all but the last have 5 MiB, which is S3's least.
+    /// It completes once fewer than `window` parts are on their way, and so may
+    /// report the failure of an earlier one. A failure ends the upload.
+    Part { from: Slice, window: usize },
+    /// Makes the parts an object.
+    Finish,
+    /// Drops the unfinished uploads whose keys start with this one, whichever process began them.
+    Abandon,
+    /// Gives [`Output::Listing`](super::Output::Listing). The key is empty or ends with `/`.
+    List { page: Option<String> },
+    /// Succeeds if there is none.
+    Delete,
+}
+
+/// A page of what lies directly under a key. It may be empty although more follow.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// Without the listed key. A name that ends with `/` stands for all the objects under it.
+    pub entries: Vec<DirectoryEntry>,
+    pub next_page: Option<String>,
+}
+
+impl ObjectOp {
+    /// For messages that go "cannot … KEY".
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Read { .. } | Self::Get => "read",
+            Self::Put { .. } | Self::Begin | Self::Part { .. } | Self::Finish => "upload",
+            Self::Abandon => "drop the unfinished uploads in",
+            Self::List { .. } => "list",
+            Self::Delete => "delete",
+        }
+    }
+}
