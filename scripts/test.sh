@@ -3,7 +3,8 @@
 # of stock Kafka clients and of the scripts.
 #
 # Needs Rust and Python 3.10 or later. Python packages go in target/venv, kafkajs in target/node, and
-# inferno in target/tools. Node.js, kcat, fio and perf come from apt when that needs no password.
+# inferno in target/tools. The S3 server is MinIO, in target/minio if micromamba is there, or else
+# moto. Node.js, kcat, fio and perf come from apt when that needs no password.
 # Without one of the last three its tests are skipped, except in CI, where they fail.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -33,6 +34,14 @@ install_node_packages() {
     cp "$manifest" "$prefix/installed.json"
 }
 
+install_s3_server() {
+    command -v minio >/dev/null || [[ -x $target/minio/bin/minio ]] && return
+    command -v micromamba >/dev/null &&
+        run micromamba create --yes --quiet --prefix "$target/minio" -c conda-forge minio-server &&
+        return
+    run "$venv/bin/python" -m pip install --quiet --disable-pip-version-check 'moto[server]>=5,<6'
+}
+
 # Takes pairs of a program and its Debian package.
 install_programs() {
     local missing=()
@@ -49,6 +58,7 @@ install_programs() {
 }
 
 install_python_packages
+install_s3_server
 install_programs node nodejs npm npm
 install_node_packages
 install_programs kcat kcat fio fio c++filt binutils
@@ -70,4 +80,5 @@ run mypy
 run cargo test --locked --features unstable-internals
 run cargo test --locked --features unstable-internals --bench micro
 run pytest --quiet tests/clients
+run pytest --quiet tests/tier
 run pytest --quiet tests/scripts

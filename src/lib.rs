@@ -19,3 +19,4 @@ mod meta;
 mod perf;
 mod server;
 mod shard;
+mod tier;

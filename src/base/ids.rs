@@ -55,6 +55,8 @@ pub enum Column {
 pub enum Shelf {
     Writing,
     Compacted,
+    /// Its items are in the bucket. What leads to them is here.
+    Uploaded,
 }
 
 /// Names a file of the key index. None is ever given out twice in a log.
@@ -64,23 +66,33 @@ pub struct Serial {
     pub number: u32,
 }
 
-/// A file in a log's directory.
+/// A file in a log's directory, or an object of the log's in the bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LogFile {
     Segment(u32),
     Pack(u32),
+    /// Packs in the bucket, and the local copy of their entries.
+    Object(u32),
+    Footer(u32),
     Index {
         partition: u32,
         column: Column,
         chunk: u32,
     },
     Keys(Shelf, Serial),
+    KeysObject(Serial),
     /// Of a rewrite in progress.
     Scratch(u32),
     Manifest,
     Checkpoint {
         slot: u8,
     },
+}
+
+impl LogFile {
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::Object(_) | Self::KeysObject(_))
+    }
 }
 
 /// A file of any log. Files of one log sort together.
@@ -99,9 +111,13 @@ impl LogId {
         self.file(LogFile::Segment(number))
     }
 
-    /// The segment or the pack that a position lies in.
+    /// The segment, pack or object that a position lies in.
     pub fn holding(self, position: LogPosition) -> FileId {
-        self.file(position.pack().map_or(LogFile::Segment(position.segment()), LogFile::Pack))
+        self.file(match (position.object(), position.pack()) {
+            (Some(number), _) => LogFile::Object(number),
+            (None, Some(number)) => LogFile::Pack(number),
+            (None, None) => LogFile::Segment(position.segment()),
+        })
     }
 }
 

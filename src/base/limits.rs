@@ -13,12 +13,14 @@ pub const MAX_REQUEST_BYTES: usize = 100 * MIB;
 
 /// Code, stacks and the threads that are not shards: the part of `--memory` that no shard gets.
 pub const PROCESS_BYTES: usize = 8 * MIB;
+/// What a tier adds to that: the code and the connections of its client.
+pub const TIER_BYTES: usize = 6 * MIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 
 /// One shard's bounds. The simulator shrinks them, to reach every limit with little data.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The pool of pages, which the next three share with the cache.
+    /// The pool of pages, which the next four share with the cache.
     pub pool_bytes: usize,
     /// Pages that hold bytes not yet in their segment. Appends wait beyond it.
     pub tail_bytes: usize,
@@ -26,6 +28,8 @@ pub struct Limits {
     pub reply_bytes: usize,
     /// Pages being read from disk.
     pub load_bytes: usize,
+    /// Pages being read from the bucket.
+    pub remote_bytes: usize,
     /// Buffers that the driver receives into, each of [`RECEIVE_BYTES`].
     pub receive_buffers: usize,
     /// Requests that arrive in more than one read. Also the size of the largest request.
@@ -42,6 +46,8 @@ pub struct Limits {
     pub window_bytes: usize,
     /// For sorting a compacted topic's keys.
     pub sort_bytes: usize,
+    /// How many parts of an upload may be on their way at once.
+    pub upload_parts: usize,
     /// The key index's unsealed files: their slots, and the items that are not yet written.
     pub key_bytes: usize,
     /// The items of an unsealed file. They are sorted in memory.
@@ -91,6 +97,7 @@ impl Limits {
             tail_bytes: pool_bytes / 8 * 5,
             reply_bytes: pool_bytes / 4,
             load_bytes,
+            remote_bytes: load_bytes,
             receive_buffers,
             request_bytes: (memory_bytes / 8).min(MAX_REQUEST_BYTES),
             call_bytes: memory_bytes / 16,
@@ -99,6 +106,7 @@ impl Limits {
             parked_bytes: pool_bytes / 2,
             window_bytes,
             sort_bytes: (memory_bytes / 8).min(64 * MIB),
+            upload_parts: (memory_bytes / (64 * MIB)).clamp(1, 8),
             key_bytes: memory_bytes / 16,
             keys_per_file: 1 << (memory_bytes / 256).min(256 * KIB).ilog2(),
             ahead_bytes: load_bytes,
@@ -114,6 +122,16 @@ impl Limits {
             single_syncs: 16,
             disk_reserve_bytes: 0,
             shards: 1,
+        }
+    }
+
+    /// A bucket is slow to answer and quick to send, so much has to be on its way at once.
+    pub fn with_tier(self) -> Self {
+        let remote_bytes = (self.pool_bytes / 4).min(64 * MIB);
+        Self {
+            remote_bytes,
+            tail_bytes: self.tail_bytes + self.remote_bytes - remote_bytes,
+            ..self
         }
     }
 }

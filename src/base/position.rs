@@ -32,13 +32,23 @@ impl Sub for Offset {
 pub struct LogPosition(pub u64);
 
 impl LogPosition {
-    /// Packs take the upper half of the segments' numbers.
+    /// Packs take the upper half of the segments' numbers, and objects the upper half of that.
     const PACKED: u32 = 1 << 31;
+    const REMOTE: u32 = 3 << 30;
 
     pub fn start_of_pack(number: u32) -> Self {
         Self::start_of(number | Self::PACKED)
     }
 
+    pub fn start_of_object(number: u32) -> Self {
+        Self::start_of(number | Self::REMOTE)
+    }
+
+    pub fn object(self) -> Option<u32> {
+        self.segment().checked_sub(Self::REMOTE)
+    }
+
+    /// It is also set in an object, but is not the object's number.
     pub fn pack(self) -> Option<u32> {
         self.segment().checked_sub(Self::PACKED)
     }

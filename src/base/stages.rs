@@ -30,13 +30,16 @@ pub struct Stages {
     pub disk_reads: u64,
     /// Written to the files of the key index.
     pub index_bytes: u64,
+    /// Requests to the bucket that consumers and queries have caused, for messages and for keys.
+    pub remote_reads: u64,
+    pub remote_index_reads: u64,
 }
 
 impl Default for Stages {
     fn default() -> Self {
         let times =
             STAGES.map(|_| Histogram::new_with_max(MAX_US, 2).expect("the bounds are valid"));
-        Self { times, disk_reads: 0, index_bytes: 0 }
+        Self { times, disk_reads: 0, index_bytes: 0, remote_reads: 0, remote_index_reads: 0 }
     }
 }
 
@@ -45,13 +48,28 @@ impl Stages {
         &self.times[stage as usize]
     }
 
+    pub fn counters(&self) -> [u64; 4] {
+        [self.disk_reads, self.index_bytes, self.remote_reads, self.remote_index_reads]
+    }
+
+    pub fn counters_mut(&mut self) -> [&mut u64; 4] {
+        [
+            &mut self.disk_reads,
+            &mut self.index_bytes,
+            &mut self.remote_reads,
+            &mut self.remote_index_reads,
+        ]
+    }
+
     pub fn record(&mut self, stage: Stage, time: Duration, count: u64) {
         self.times[stage as usize].saturating_record_n(time.as_micros() as u64, count);
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.disk_reads += other.disk_reads;
-        self.index_bytes += other.index_bytes;
+        self.counters_mut()
+            .into_iter()
+            .zip(other.counters())
+            .for_each(|(own, other)| *own += other);
         for (own, other) in self.times.iter_mut().zip(&other.times) {
             own.add(other).expect("the bounds are the same");
         }
@@ -59,8 +77,9 @@ impl Stages {
 
     /// What has been recorded since `earlier`, unless that is no earlier state of this.
     pub fn since(mut self, earlier: &Self) -> Option<Self> {
-        self.disk_reads = self.disk_reads.checked_sub(earlier.disk_reads)?;
-        self.index_bytes = self.index_bytes.checked_sub(earlier.index_bytes)?;
+        for (own, earlier) in self.counters_mut().into_iter().zip(earlier.counters()) {
+            *own = own.checked_sub(earlier)?;
+        }
         let mut pairs = self.times.iter_mut().zip(&earlier.times);
         pairs.all(|(own, earlier)| own.subtract(earlier).is_ok()).then_some(self)
     }

@@ -37,3 +37,24 @@ pub struct Now {
 pub fn earliest(deadlines: impl IntoIterator<Item = Option<Moment>>) -> Option<Moment> {
     deadlines.into_iter().flatten().min()
 }
+
+/// Spaces out the attempts at something that keeps failing: a second at first, a minute at most.
+#[derive(Default)]
+pub struct Backoff {
+    failures: u32,
+    pub until: Moment,
+}
+
+impl Backoff {
+    /// Returns whether it is the first in a row.
+    pub fn fail(&mut self, now: Moment) -> bool {
+        self.until = now + Duration::from_secs((1 << self.failures.min(6)).min(60));
+        self.failures = self.failures.saturating_add(1);
+        self.failures == 1
+    }
+
+    /// Returns whether it had been failing.
+    pub fn succeed(&mut self) -> bool {
+        std::mem::take(self).failures > 0
+    }
+}

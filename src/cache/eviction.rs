@@ -122,7 +122,7 @@ impl Eviction {
         let segment = match page.file.file {
             LogFile::Segment(segment) => segment,
             // An index page is small change, and saves a disk read for hundreds of batches.
-            LogFile::Index { .. } | LogFile::Keys(..) => return false,
+            LogFile::Index { .. } | LogFile::Footer(_) | LogFile::Keys(..) => return false,
             _ => return true,
         };
         let end_bytes =

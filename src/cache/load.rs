@@ -1,4 +1,4 @@
-//! Pages on their way from disk. Readers of one page share a load, and neighbours share a read.
+//! Pages on their way from disk or from the bucket. Readers of one page share a load, and neighbours share a read.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +8,9 @@ use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::io::{DirectBuffer, FileOp};
 
 /// Short enough that a commit does not wait long behind one read.
-const MAX_PAGES_PER_READ: usize = 16;
+const PAGES_PER_DISK_READ: usize = 16;
+/// A longer request gains nothing more against its latency.
+const MAX_PAGES_PER_REQUEST: usize = 512;
 
 /// The start of a page, to be loaded.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,8 @@ pub struct Want {
     pub min_bytes: usize,
     /// More is not worth reading, or may not have been written yet.
     max_bytes: usize,
+    /// How many of the next pages are needed right after it.
+    pub followers: u64,
 }
 
 impl Want {
@@ -25,7 +29,8 @@ impl Want {
     pub fn new(page: PageId, needed: u64, useful: u64) -> Self {
         let within = |bytes: u64| (bytes - page.at()).min(PAGE_BYTES as u64) as usize;
         let max_bytes = within(useful.max(needed)).next_multiple_of(BLOCK_BYTES);
-        Self { page, min_bytes: within(needed), max_bytes }
+        let followers = (needed - page.at()).saturating_sub(1) / PAGE_BYTES as u64;
+        Self { page, min_bytes: within(needed), max_bytes, followers }
     }
 }
 
@@ -42,12 +47,48 @@ pub struct Loader {
     /// Requested, and not yet made into reads.
     wanted: Vec<PageId>,
     limit_pages: usize,
+    pages_per_read: usize,
 }
 
 impl Loader {
-    pub fn new(limit_bytes: usize) -> Self {
+    pub fn for_disk(limit_bytes: usize) -> Self {
         let limit_pages = (limit_bytes / PAGE_BYTES).max(1);
-        Self { loads: FxHashMap::default(), wanted: Vec::new(), limit_pages }
+        Self {
+            loads: FxHashMap::default(),
+            wanted: Vec::new(),
+            limit_pages,
+            pages_per_read: PAGES_PER_DISK_READ,
+        }
+    }
+
+    pub fn for_bucket(limit_bytes: usize) -> Self {
+        let pages_per_read = (limit_bytes / PAGE_BYTES / 3).clamp(1, MAX_PAGES_PER_REQUEST);
+        Self { pages_per_read, ..Self::for_disk(limit_bytes) }
+    }
+
+    pub fn pages_per_read(&self) -> usize {
+        self.pages_per_read
+    }
+
+    /// How many more it takes that are not needed yet.
+    pub fn spare_pages(&self) -> usize {
+        (self.limit_pages * 3 / 4).saturating_sub(self.loads.len())
+    }
+
+    pub fn is_loading(&self, page: PageId) -> bool {
+        self.loads.contains_key(&page)
+    }
+
+    /// Loads a page along with one that has been demanded.
+    #[must_use]
+    pub fn follow(&mut self, want: Want) -> bool {
+        self.request(want, self.limit_pages).is_some()
+    }
+
+    /// Names every waiter and forgets it. The loads go on.
+    pub fn dismiss(&mut self) -> Vec<usize> {
+        let waiters = self.loads.values_mut().flat_map(|load| load.waiters.drain(..));
+        waiters.map(|(waiter, _)| waiter).collect()
     }
 
     /// Loads a page that `waiter` needs. False if too much is being loaded. If a shorter load of the
@@ -105,11 +146,12 @@ impl Loader {
         let runs = self.wanted[..count].chunk_by(|a, b| {
             a.file == b.file && a.number + 1 == b.number && bytes_of(a) == PAGE_BYTES
         });
-        for pages in runs.flat_map(|run| run.chunks(MAX_PAGES_PER_READ)) {
+        for pages in runs.flat_map(|run| run.chunks(self.pages_per_read)) {
             let (at, bytes) = (pages[0].at(), pages.iter().map(bytes_of).sum());
-            if pages.len() == MAX_PAGES_PER_READ {
+            if pages.len() >= PAGES_PER_DISK_READ {
                 cache.expect_bulk();
             }
+            cache.away += usize::from(pages[0].file.file.is_remote()) * pages.len();
             let into = pages.iter().map(|_| cache.take()).collect();
             read(pages[0].file, FileOp::Read { at, bytes, into });
         }
@@ -124,6 +166,7 @@ impl Loader {
         cache: &mut Cache,
         mut wake: impl FnMut(usize, Result<(), PageId>),
     ) {
+        cache.away -= usize::from(first.file.file.is_remote()) * buffers.len();
         for (number, buffer) in (first.number..).zip(buffers) {
             let page = PageId { number, ..first };
             let load = self.loads.remove(&page).expect("the page was requested");
@@ -147,7 +190,8 @@ mod tests {
 
     #[test]
     fn two_readers_and_a_neighbour_share_one_read() {
-        let (mut cache, mut loader) = (Cache::new(8 * PAGE_BYTES, 1), Loader::new(4 * PAGE_BYTES));
+        let (mut cache, mut loader) =
+            (Cache::new(8 * PAGE_BYTES, 1), Loader::for_disk(4 * PAGE_BYTES));
         let page = |number| PageId { file: LogId(uuid::Uuid::nil()).segment(0), number };
         let want = |number| Want::new(page(number), u64::MAX, u64::MAX);
         assert!(loader.demand(want(3), 1) && loader.demand(want(3), 2));

@@ -61,11 +61,16 @@ pub struct Cache {
     /// How many pages take memory, and how many should at most.
     resident: usize,
     ceiling: usize,
+    /// So many stay cached however many are taken. A reader needs several at once, and would otherwise
+    /// load them in turn for ever.
+    min_cached: usize,
     has_chosen_page_size: bool,
     free: Vec<DirectBuffer>,
     /// Given back while still pinned.
     draining: VecDeque<DirectBuffer>,
     taken: usize,
+    /// Those of the taken pages that wait for the bucket, which must not hold up anything local.
+    away: usize,
     pages: slab::Slab<Page>,
     slots: FxHashMap<PageId, usize>,
     eviction: Eviction,
@@ -78,10 +83,12 @@ impl Cache {
             discarded: Vec::new(),
             resident: 0,
             ceiling: pool_bytes / PAGE_BYTES,
+            min_cached: (pool_bytes / PAGE_BYTES / 8).min(32),
             has_chosen_page_size: false,
             free: Vec::new(),
             draining: VecDeque::new(),
             taken: 0,
+            away: 0,
             pages: slab::Slab::new(),
             slots: FxHashMap::default(),
             eviction: Eviction::new(pool_bytes, far_weight),
@@ -117,7 +124,7 @@ impl Cache {
     }
 
     pub fn taken_bytes(&self) -> usize {
-        self.taken * PAGE_BYTES
+        (self.taken - self.away) * PAGE_BYTES
     }
 
     /// An empty page, to be handed back through [`Self::insert`] or [`Self::give_back`].
@@ -227,7 +234,9 @@ impl Cache {
     }
 
     fn evict(&mut self) -> Option<DirectBuffer> {
-        while let Some(slot) = self.eviction.victim(|slot| self.pages[slot].id) {
+        while self.pages.len() > self.min_cached
+            && let Some(slot) = self.eviction.victim(|slot| self.pages[slot].id)
+        {
             let buffer = self.remove(slot);
             if !buffer.is_pinned() {
                 return Some(buffer);

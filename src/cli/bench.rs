@@ -13,6 +13,7 @@ use super::broker::parse_address;
 use super::{Outcome, text};
 use crate::base::cpus;
 use crate::base::units::parse_duration;
+use crate::io::bucket::Address;
 use crate::perf::report::{self, grouped, micros, printable};
 use crate::perf::{
     self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TOPIC_CONFIG, Target, Workload,
@@ -41,6 +42,9 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
     #[arg(conflicts_with = "broker", help_heading = "Broker")]
     broker_cpus: Option<Cpus>,
+    /// An unused prefix for the tier of the keelmq that is started; what it uploads stays there
+    #[arg(long, value_name = "URL", conflicts_with = "broker", help_heading = "Broker")]
+    tier: Option<Address>,
     /// Where to put scratch data [default: .]; with --broker, a directory on that broker's disk
     #[arg(long, help_heading = "Broker")]
     dir: Option<PathBuf>,
@@ -64,7 +68,7 @@ pub struct Args {
     /// Measure nothing, but lay runs saved with --json side by side
     #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Output")]
     #[arg(conflicts_with_all = ["workload", "json", "label", "cpus", "dir", "timeout"])]
-    #[arg(conflicts_with_all = ["broker", "broker_cpus"])]
+    #[arg(conflicts_with_all = ["broker", "broker_cpus", "tier"])]
     compare: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -120,7 +124,12 @@ impl Args {
                 let cpus: Cpus = cpus.into_iter().cycle().take(shards).collect();
                 let (program, memory_bytes) =
                     (std::env::current_exe()?, workload.broker_memory_bytes);
-                let spawn = Spawn { program, cpus: cpus.clone(), memory_bytes };
+                let spawn = Spawn {
+                    program,
+                    cpus: cpus.clone(),
+                    memory_bytes,
+                    tier: self.tier.as_ref().map(Address::to_string),
+                };
                 (Target::Own { spawn, dir: self.dir.clone().unwrap_or_else(|| ".".into()) }, cpus)
             }
         };

@@ -84,6 +84,7 @@ pub fn run(args: Args) -> Outcome {
         program: std::env::current_exe()?,
         cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
         memory_bytes: Some(args.memory),
+        tier: None,
     };
     let setup =
         Setup { cpus: others(&allowed, &spawn.cpus), spawn, dir: args.dir, interrupt: &interrupt };

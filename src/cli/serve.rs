@@ -4,12 +4,16 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 use super::Outcome;
 use super::broker::{HTTP_ADDRESS, parse_address, parse_http_address};
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
+use crate::io::bucket::Address;
 use crate::kafka::Creation;
-use crate::server::{self, Config};
+use crate::server::{self, Config, TierConfig};
 
 /// Named, so that clap takes the list for one value.
 type CpuList = Vec<usize>;
@@ -59,6 +63,15 @@ pub struct Args {
     /// Listen beyond loopback, although clients are not authenticated
     #[arg(long)]
     allow_anonymous: bool,
+    /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the AWS_* variables say
+    #[arg(long, value_name = "URL")]
+    tier: Option<Address>,
+    /// Without AWS_ACCESS_KEY_ID, ask the cloud's metadata service for credentials
+    #[arg(long, requires = "tier")]
+    tier_instance_credentials: bool,
+    /// First fill the empty data directory with the topics that the tier has
+    #[arg(long, requires = "tier")]
+    restore: bool,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -66,6 +79,9 @@ pub fn run(args: Args) -> Outcome {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // Libraries tell of each retry, and the broker tells of what comes of them.
+        .with(Targets::new().with_target("keelmq", tracing::Level::INFO))
         .init();
     let Args {
         data_dir,
@@ -79,6 +95,9 @@ pub fn run(args: Args) -> Outcome {
         busy_poll,
         default_partitions,
         no_auto_create,
+        tier,
+        tier_instance_credentials,
+        restore,
     } = args;
     Ok(server::serve(&Config {
         data_dir,
@@ -92,6 +111,11 @@ pub fn run(args: Args) -> Outcome {
         allow_anonymous,
         busy_poll,
         creation: Creation { default_partitions, is_automatic: !no_auto_create },
+        tier: tier.map(|address| TierConfig {
+            address,
+            uses_instance_credentials: tier_instance_credentials,
+            restores: restore,
+        }),
     })?)
 }
 

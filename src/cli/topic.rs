@@ -1,5 +1,7 @@
 //! `keelmq topic`: create, list, describe, alter and delete.
 
+use std::io::Write;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError;
@@ -9,7 +11,9 @@ use super::broker::BrokerArgs;
 use super::table::Table;
 use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
+use crate::base::units::format_bytes;
 use crate::client::{Cluster, Position, Setting, Source, Topic};
+use crate::log::Placement;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +47,7 @@ enum Action {
         #[arg(long)]
         all: bool,
     },
-    /// Show a topic's id, its settings and each partition's offsets
+    /// Show a topic's id, its settings, and each partition's offsets and bytes in each tier
     Describe {
         /// The topic's name
         topic: String,
@@ -97,6 +101,8 @@ struct Partition {
     leader: i32,
     earliest: i64,
     latest: i64,
+    #[serde(flatten)]
+    placement: Option<Placement>,
 }
 
 impl<'a> Summary<'a> {
@@ -178,12 +184,14 @@ fn describe(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outc
     let numbers: Vec<_> = topic.partitions().collect();
     let earliest = cluster.list_offsets(&mut topic, &numbers, Position::Earliest)?;
     let latest = cluster.list_offsets(&mut topic, &numbers, Position::Latest)?;
+    let placements = cluster.placements(&topic)?;
     let rows = (0..).zip(&topic.leaders).zip(earliest.into_iter().zip(latest));
     let partitions = rows.map(|((partition, &leader), (earliest, latest))| Partition {
         partition,
         leader,
         earliest,
         latest,
+        placement: placements.get(&partition).copied(),
     });
     let settings = match cluster.settings(name) {
         // Kafka grants the right to see settings apart from the right to see the rest.
@@ -206,9 +214,22 @@ fn describe(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outc
         writeln!(out, "Topic:      {}", printable(summary.topic.as_bytes()))?;
         writeln!(out, "Id:         {}", summary.id.as_deref().unwrap_or("none"))?;
         writeln!(out, "Partitions: {}\n", summary.partition_count)?;
-        writeln!(out, "PARTITION  LEADER  {:>14}  {:>14}", "EARLIEST", "LATEST")?;
-        for Partition { partition, leader, earliest, latest } in &summary.partitions {
-            writeln!(out, "{partition:>9}  {leader:>6}  {earliest:>14}  {latest:>14}")?;
+        let is_tiered = placements.values().any(|it| it.remote_bytes + it.lag_bytes > 0);
+        write!(out, "PARTITION  LEADER  {:>14}  {:>14}", "EARLIEST", "LATEST")?;
+        let end_row = |out: &mut dyn Write, cells: Option<[String; 3]>| match cells
+            .filter(|_| is_tiered)
+        {
+            Some([local, remote, lag]) => writeln!(out, "  {local:>10}  {remote:>10}  {lag:>10}"),
+            None => writeln!(out),
+        };
+        end_row(out, Some(["LOCAL", "REMOTE", "UPLOAD LAG"].map(String::from)))?;
+        for Partition { partition, leader, earliest, latest, placement } in &summary.partitions {
+            write!(out, "{partition:>9}  {leader:>6}  {earliest:>14}  {latest:>14}")?;
+            end_row(
+                out,
+                placement
+                    .map(|it| [it.local_bytes, it.remote_bytes, it.lag_bytes].map(format_bytes)),
+            )?;
         }
         table.write_below(out)
     })

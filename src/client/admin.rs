@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 use super::cluster::{BOOTSTRAP, topic_name};
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
+use crate::log::Placement;
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +111,16 @@ impl Cluster {
             let (producer_id, producer_epoch) = (reply.producer_id.0, reply.producer_epoch);
             Ok(Sequence { producer_id, producer_epoch, base_sequence: 0 })
         })
+    }
+
+    /// Where each of a topic's partitions lies. Other brokers than keelmq do not say.
+    pub fn placements(&mut self, topic: &Topic) -> Result<BTreeMap<i32, Placement>, ClientError> {
+        let node = self.controller()?;
+        Ok(self
+            .on(node, |connection| connection.placements(topic.id))?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     fn ask_offsets(

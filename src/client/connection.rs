@@ -15,10 +15,12 @@ use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
 };
 use nix::poll::{PollFd, PollFlags, poll};
+use uuid::Uuid;
 
 use super::ClientError;
 use crate::base::stages::Stages;
-use crate::kafka::wire::stages;
+use crate::kafka::wire::{Malformed, placement, stages};
+use crate::log::Placement;
 
 const CLIENT_ID: &str = "keelmq";
 /// Far more than any list of versions, and far less than what text or TLS reads as, taken for a size.
@@ -91,12 +93,29 @@ impl Connection {
 
     /// Where produces have spent their time since the broker started, if it is a keelmq.
     pub fn stages(&mut self) -> Result<Option<Stages>, ClientError> {
-        if !self.versions.iter().any(|(key, _)| *key == stages::KEY) {
+        self.call_own(stages::KEY, &[], stages::decode)
+    }
+
+    /// Where each of a topic's partitions lies, if it is a keelmq.
+    pub fn placements(
+        &mut self,
+        topic: Uuid,
+    ) -> Result<Option<Vec<(i32, Placement)>>, ClientError> {
+        self.call_own(placement::KEY, topic.as_bytes(), placement::decode)
+    }
+
+    fn call_own<T>(
+        &mut self,
+        key: i16,
+        body: &[u8],
+        decode: fn(&[u8]) -> Result<T, Malformed>,
+    ) -> Result<Option<T>, ClientError> {
+        if !self.versions.iter().any(|(known, _)| *known == key) {
             return Ok(None);
         }
-        self.write_frame(stages::KEY, 0, 1, |_| Ok(()))?;
+        self.write_frame(key, 0, 1, |out| out.write_all(body).map_err(|it| it.to_string()))?;
         let body = self.read_frame(self.correlation_id, 0)?;
-        stages::decode(&body).map(Some).map_err(|error| self.garbled(error))
+        decode(&body).map(Some).map_err(|error| self.garbled(error))
     }
 
     /// Gives up the socket, for a caller that does its own framing from here on.

@@ -61,7 +61,7 @@ impl Default for Totals {
 }
 
 /// No record from these offsets on has a key, or a header. So the key index can ignore them.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     pub keys: Offset,
     pub headers: Offset,

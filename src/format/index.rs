@@ -145,7 +145,7 @@ impl BatchTime {
     }
 }
 
-/// Names one cell of an index file or a pack.
+/// Names one cell of an index file, a pack or a footer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
     pub file: FileId,
@@ -157,6 +157,7 @@ impl Cell {
         let (shape, numbers) = match self.file.file {
             LogFile::Index { partition, column, chunk } => (Shape::of(column), [partition, chunk]),
             LogFile::Pack(number) => (Shape::PACKED, [number, 0]),
+            LogFile::Footer(number) => (Shape::PACKED, [number, 1]),
             other => unreachable!("{other:?} has no cells"),
         };
         let place = [numbers[0], numbers[1], self.at as u32].map(u32::to_le_bytes);

@@ -1,20 +1,47 @@
 //! Where files lie in a data directory. No name that a client chose is ever part of a path.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::bucket::{Owner, object_key};
 use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId, Serial, Shelf};
 
 pub const METADATA: &str = "metadata";
+/// The metadata, until a restore has made all the logs.
+pub const RESTORING: &str = "restoring";
 pub const MANIFEST: &str = "manifest";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
     root: PathBuf,
+    tier: Option<Arc<Tier>>,
+}
+
+/// The bucket that old data goes to.
+#[derive(Debug)]
+pub struct Tier {
+    /// For messages to the operator.
+    pub url: String,
+    /// This broker.
+    pub owner: Owner,
 }
 
 impl Layout {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), tier: None }
+    }
+
+    pub fn with_tier(self, tier: Option<Tier>) -> Self {
+        Self { tier: tier.map(Arc::new), ..self }
+    }
+
+    pub fn tier(&self) -> Option<&Tier> {
+        self.tier.as_deref()
+    }
+
+    /// What a message calls an object.
+    pub fn object(&self, key: &str) -> PathBuf {
+        Path::new(self.tier().map_or("", |tier| &tier.url)).join(key)
     }
 
     pub fn root(&self) -> &Path {
@@ -45,21 +72,31 @@ impl Layout {
         self.log(log).join(shelf_name(shelf))
     }
 
-    pub fn file(&self, FileId { log, file }: FileId) -> PathBuf {
-        self.log(log).join(match file {
-            LogFile::Segment(number) => format!("{number:010}.segment"),
-            LogFile::Pack(number) => format!("{number:010}.pack"),
-            LogFile::Index { partition, column, chunk } => match column {
-                Column::Offsets => format!("{partition}-{chunk}.offsets"),
-                Column::Batches => format!("{partition}-{chunk}.batches"),
-            },
-            LogFile::Keys(shelf, Serial { epoch, number }) => {
-                format!("{}/{}-{number}.keys", shelf_name(shelf), epoch.0)
-            }
-            LogFile::Scratch(number) => format!("{number}.scratch"),
-            LogFile::Manifest => MANIFEST.into(),
-            LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
-        })
+    /// A file's path, or what a message calls an object.
+    pub fn file(&self, id: FileId) -> PathBuf {
+        match id.file.is_remote() {
+            true => self.object(&object_key(id)),
+            false => self.log(id.log).join(file_name(id.file)),
+        }
+    }
+}
+
+pub(super) fn file_name(file: LogFile) -> String {
+    let keys = |Serial { epoch, number }| format!("{}-{number}.keys", epoch.0);
+    match file {
+        LogFile::Segment(number) => format!("{number:010}.segment"),
+        LogFile::Pack(number) => format!("{number:010}.pack"),
+        LogFile::Object(number) => format!("{number:010}.object"),
+        LogFile::Footer(number) => format!("{number:010}.footer"),
+        LogFile::Index { partition, column, chunk } => match column {
+            Column::Offsets => format!("{partition}-{chunk}.offsets"),
+            Column::Batches => format!("{partition}-{chunk}.batches"),
+        },
+        LogFile::Keys(shelf, serial) => format!("{}/{}", shelf_name(shelf), keys(serial)),
+        LogFile::KeysObject(serial) => keys(serial),
+        LogFile::Scratch(number) => format!("{number}.scratch"),
+        LogFile::Manifest => MANIFEST.into(),
+        LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
     }
 }
 
@@ -67,6 +104,7 @@ fn shelf_name(shelf: Shelf) -> &'static str {
     match shelf {
         Shelf::Writing => "writing",
         Shelf::Compacted => "compacted",
+        Shelf::Uploaded => "uploaded",
     }
 }
 
@@ -74,6 +112,10 @@ fn shelf_name(shelf: Shelf) -> &'static str {
 pub fn parse_serial(name: &str) -> Option<Serial> {
     let (epoch, number) = name.strip_suffix(".keys")?.split_once('-')?;
     Some(Serial { epoch: Epoch(epoch.parse().ok()?), number: number.parse().ok()? })
+}
+
+pub fn parse_object(name: &str) -> Option<u32> {
+    name.strip_suffix(".object")?.parse().ok()
 }
 
 pub fn parse_journal(name: &str) -> Option<usize> {
@@ -99,6 +141,7 @@ pub fn parse_log_file(name: &str) -> Option<LogFile> {
     match extension {
         "segment" => stem.parse().ok().map(LogFile::Segment),
         "pack" => stem.parse().ok().map(LogFile::Pack),
+        "footer" => stem.parse().ok().map(LogFile::Footer),
         "offsets" => index(Column::Offsets),
         "batches" => index(Column::Batches),
         "scratch" => stem.parse().ok().map(LogFile::Scratch),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::pack::Pack;
-use crate::base::ids::LogId;
+use crate::base::ids::{Epoch, LogId};
 use crate::base::position::Offset;
 
 const MANIFEST: Envelope = Envelope(*b"KMQF");
@@ -16,10 +16,12 @@ const MANIFEST: Envelope = Envelope(*b"KMQF");
 pub struct Manifest {
     /// The segments before this one are gone. What is left of them is in packs.
     pub first_segment: u32,
-    /// No pack has had this number, or a higher one, in any manifest.
+    /// No pack or object has had this number, or a higher one, in any manifest.
     pub next_pack: u32,
     /// In the order of their numbers. Those that are left out at the end have lost nothing.
     pub partitions: Vec<Partition>,
+    /// The first segments, as far as the bucket has them too.
+    pub uploads: Vec<Upload>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +34,25 @@ pub struct Partition {
     pub packs: Vec<Pack>,
     /// In the order of both their offsets and their times.
     pub horizons: Vec<Horizon>,
+    /// Its batches in the manifest's uploads. They join the packs when their segments go.
+    pub copies: Vec<Pack>,
+    pub cuts: Vec<Cut>,
+}
+
+/// A segment that is both here and in the bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    /// Of its batches.
+    pub bytes: u64,
+    /// What its age is counted from.
+    pub unix_ms: i64,
+}
+
+/// A restore went on from `end`, so what an earlier epoch says of later offsets no longer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cut {
+    pub epoch: Epoch,
+    pub end: Offset,
 }
 
 /// Compaction had seen every tombstone before an offset by a certain time.
@@ -39,6 +60,13 @@ pub struct Partition {
 pub struct Horizon {
     pub before: Offset,
     pub seen_unix_ms: i64,
+}
+
+impl Partition {
+    /// All that the bucket has of it, in the order of offsets.
+    pub fn remote_packs(&self) -> impl DoubleEndedIterator<Item = &Pack> {
+        self.packs.iter().filter(|pack| pack.remote.is_some()).chain(&self.copies)
+    }
 }
 
 impl Manifest {
@@ -49,6 +77,8 @@ impl Manifest {
             base: Totals::NONE,
             packs: Vec::new(),
             horizons: Vec::new(),
+            copies: Vec::new(),
+            cuts: Vec::new(),
         };
         self.partitions.get(slot).unwrap_or(&WHOLE)
     }
@@ -60,6 +90,27 @@ impl Manifest {
 
     pub fn packs(&self) -> impl Iterator<Item = &Pack> {
         self.partitions.iter().flat_map(|partition| &partition.packs)
+    }
+
+    /// Those of one object share its number.
+    pub fn remote_packs(&self) -> impl Iterator<Item = &Pack> {
+        self.partitions.iter().flat_map(Partition::remote_packs)
+    }
+
+    /// The first segment that the bucket lacks.
+    pub fn next_upload(&self) -> u32 {
+        self.first_segment + self.uploads.len() as u32
+    }
+
+    /// For a rewrite that packs the first segments itself.
+    pub fn forget_uploads(&mut self) {
+        self.uploads.clear();
+        self.partitions.iter_mut().for_each(|partition| partition.copies.clear());
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let packs = self.partitions.iter().map(|it| it.packs.len() + it.copies.len());
+        self.partitions.len() * size_of::<Partition>() + packs.sum::<usize>() * size_of::<Pack>()
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {

@@ -1,6 +1,7 @@
 //! Every byte layout on disk, and the record batch. Pure functions: no I/O and no clock.
 
 pub mod batch;
+pub mod bucket;
 pub mod checkpoint;
 pub mod checksum;
 pub mod envelope;

@@ -1,7 +1,12 @@
 //! A pack: batches of one partition, copied out of segments or other packs. It never changes.
 //!
+//! A local pack is a file of its own. Remote ones share an *object* in the bucket, whose *footer*
+//! is also kept as a local file.
+//!
 //! ```text
-//! empty envelope | frame… | zeros to a block boundary | index cell… | zeros to a block boundary
+//! file   = empty envelope | frame… | zeros to a block | cell… | zeros to a block
+//! object = empty envelope | each pack's frame… | zeros to a block | footer
+//! footer = each pack's cell… | zeros to a block
 //! ```
 //!
 //! Frames and cells are those of segments and indexes. Compaction leaves gaps between offsets, so
@@ -9,42 +14,97 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::{BatchError, BatchHeader};
 use super::checkpoint::Totals;
 use super::envelope::{self, Envelope, Seed};
-use super::index::{CELL_BYTES, Cell, Shape};
-use super::segment::FRAME_HEADER_BYTES;
-use crate::base::ids::{LogFile, LogId};
+use super::index::{BatchTime, CELL_BYTES, Cell, Entry, Shape};
+use super::segment::{Content, FRAME_HEADER_BYTES, Frame};
+use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 
 const PACK: Envelope = Envelope(*b"KMQP");
+const OBJECT: Envelope = Envelope(*b"KMQT");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pack {
+    /// Of its file or its object.
     pub number: u32,
     /// Of its own batches alone.
     pub totals: Totals,
+    pub remote: Option<Remote>,
+}
+
+/// Where a pack lies in its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    pub frames_at: u32,
+    pub footer_at: u32,
+    /// From the start of the footer.
+    pub cells_at: u32,
 }
 
 impl Pack {
+    /// What its file or its object starts with.
     pub fn header(&self, log: LogId) -> [u8; envelope::HEADER_BYTES] {
-        PACK.header(Seed::of(&[log.0.as_bytes(), &self.number.to_le_bytes()]), &[])
+        let envelope = if self.remote.is_some() { OBJECT } else { PACK };
+        envelope.header(Seed::of(&[log.0.as_bytes(), &self.number.to_le_bytes()]), &[])
+    }
+
+    /// Where the frames of its first `batches` end, which hold `bytes`.
+    pub fn position_after(&self, batches: u64, bytes: u64) -> LogPosition {
+        let start = match self.remote {
+            Some(remote) => LogPosition::start_of_object(self.number) + remote.frames_at as usize,
+            None => LogPosition::start_of_pack(self.number) + envelope::HEADER_BYTES,
+        };
+        start + (batches as usize * FRAME_HEADER_BYTES + bytes as usize)
     }
 
     /// Where its frames end.
     pub fn end(&self) -> LogPosition {
-        let Totals { batches, bytes, .. } = self.totals;
-        LogPosition::start_of_pack(self.number)
-            + (envelope::HEADER_BYTES + batches as usize * FRAME_HEADER_BYTES + bytes as usize)
+        self.position_after(self.totals.batches, self.totals.bytes)
+    }
+
+    /// The local file that has its cells.
+    pub fn file(&self) -> LogFile {
+        self.remote.map_or(LogFile::Pack(self.number), |_| LogFile::Footer(self.number))
     }
 
     /// The cell that has the entry of `batch`.
     pub fn cell(&self, log: LogId, batch: u64) -> Cell {
         let number = batch / Shape::PACKED.items_per_cell() as u64;
-        let first_at = self.end().in_file().next_multiple_of(BLOCK_BYTES as u64);
-        Cell {
-            file: log.file(LogFile::Pack(self.number)),
-            at: first_at + number * CELL_BYTES as u64,
-        }
+        let first_at = match self.remote {
+            Some(remote) => remote.cells_at.into(),
+            None => self.end().in_file().next_multiple_of(BLOCK_BYTES as u64),
+        };
+        Cell { file: log.file(self.file()), at: first_at + number * CELL_BYTES as u64 }
+    }
+
+    /// Counts one more batch, and returns its frame's header and its entry. `time` is what its entry
+    /// had where it came from.
+    pub fn push(
+        &mut self,
+        log: LogId,
+        partition: u32,
+        batch: &[u8],
+        time: BatchTime,
+    ) -> Result<([u8; FRAME_HEADER_BYTES], Entry), BatchError> {
+        let (header, position, before) = (BatchHeader::parse(batch)?, self.end(), self.totals);
+        self.totals = Totals {
+            next_offset: Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1),
+            batches: before.batches + 1,
+            bytes: before.bytes + batch.len() as u64,
+            max_timestamp: before.max_timestamp.max(header.max_timestamp),
+        };
+        let frame = Frame {
+            content: Content::Batch { partition, traits: Default::default() },
+            payload_bytes: batch.len(),
+            epoch: Epoch::default(),
+            durable: LogPosition::default(),
+        };
+        let Totals { next_offset, bytes, max_timestamp, .. } = self.totals;
+        let time = BatchTime::new(header.max_timestamp, time.unix_ms());
+        let entry = Entry { position, total_bytes: bytes, max_timestamp, time, next_offset };
+        Ok((frame.encode(log, position, batch), entry))
     }
 }

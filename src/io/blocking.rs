@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use super::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, Io, Op, Output, PathOp,
-    Script, Slice, Token,
+    Completion, DirectBuffer, DirectoryEntry, DiskError, Errand, File, FileOp, Io, Op, Output,
+    PathOp, Port, Script, Slice, Token,
 };
 
 pub struct Blocking<'a> {
@@ -63,6 +63,18 @@ impl<'a> Blocking<'a> {
             unreachable!("opening gives a file");
         };
         Ok(OpenFile { io: self, file, path: path.into() })
+    }
+
+    /// Runs a routine to its end.
+    pub fn complete<T: 'static>(&self, routine: impl AsyncFnOnce(Port) -> T + 'static) -> T {
+        let (mut io, mut completions) = (self.io.borrow_mut(), Vec::new());
+        let (report, outcome) = std::sync::mpsc::channel();
+        let mut errand = Errand::new(async move |port| _ = report.send(routine(port).await));
+        while !errand.poll(Token::Script, *io) {
+            io.wait(errand.deadline(), &mut completions);
+            completions.drain(..).for_each(|completion| errand.handle(completion));
+        }
+        outcome.recv().expect("it has ended")
     }
 
     pub fn run(&self, mut script: Script) -> Result<(), DiskError> {

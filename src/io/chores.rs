@@ -24,25 +24,45 @@ pub(super) struct Chore {
 
 /// Where drivers send chores. The queue is bounded by its senders' operations in flight.
 #[derive(Clone)]
-pub struct Chores(pub(super) UnboundedSender<Chore>);
+pub struct Chores {
+    files: UnboundedSender<Chore>,
+    /// If the broker has a bucket.
+    pub(super) objects: Option<UnboundedSender<Chore>>,
+}
+
+impl Chores {
+    pub(super) fn send(&self, chore: Chore) {
+        let objects = self.objects.as_ref().filter(|_| matches!(chore.op, Op::Object(..)));
+        assert!(
+            objects.unwrap_or(&self.files).send(chore).is_ok(),
+            "its thread outlives the rings"
+        );
+    }
+}
+
+impl Chore {
+    pub fn complete(self, result: io::Result<Output>) {
+        _ = self.reply.send(Completion { token: self.token, op: self.op, result });
+        self.waker.wake();
+    }
+}
 
 pub struct Worker(UnboundedReceiver<Chore>);
 
 pub fn channel() -> (Chores, Worker) {
     let (sender, receiver) = unbounded_channel();
-    (Chores(sender), Worker(receiver))
+    (Chores { files: sender, objects: None }, Worker(receiver))
 }
 
 impl Worker {
     /// Serves chores until the last sender is gone.
     pub async fn run(mut self) {
         let threads = Arc::new(Semaphore::new(MAX_AT_ONCE));
-        while let Some(Chore { token, op, reply, waker }) = self.0.recv().await {
+        while let Some(chore) = self.0.recv().await {
             let permit = Arc::clone(&threads).acquire_owned().await;
             tokio::task::spawn_blocking(move || {
-                let result = perform(&op);
-                _ = reply.send(Completion { token, op, result });
-                waker.wake();
+                let result = perform(&chore.op);
+                chore.complete(result);
                 drop(permit);
             });
         }

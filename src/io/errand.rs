@@ -1,4 +1,4 @@
-//! Runs an `async` routine on any driver, one operation at a time.
+//! Runs an `async` routine on any driver, one step at a time.
 //!
 //! A long sequence of file operations reads better as a routine than as a state machine. This keeps
 //! it as deterministic as one: it moves only when [`Errand::poll`] is called, and has no runtime.
@@ -19,8 +19,8 @@ pub struct Port(Rc<RefCell<Exchange>>);
 #[derive(Default)]
 struct Exchange {
     now: Moment,
-    op: Option<Op>,
-    completion: Option<Completion>,
+    ops: Vec<Op>,
+    completions: Vec<Completion>,
     alarm: Option<Moment>,
 }
 
@@ -31,8 +31,19 @@ impl Port {
     }
 
     pub async fn perform(&self, op: Op) -> Completion {
-        self.0.borrow_mut().op = Some(op);
-        poll_fn(|_| self.0.borrow_mut().completion.take().map_or(Poll::Pending, Poll::Ready)).await
+        self.0.borrow_mut().ops.push(op);
+        poll_fn(|_| self.0.borrow_mut().completions.pop().map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    /// Starts them together, and gives them back in any order.
+    pub async fn perform_all(&self, ops: Vec<Op>) -> Vec<Completion> {
+        let count = ops.len();
+        self.0.borrow_mut().ops = ops;
+        poll_fn(|_| {
+            if self.0.borrow().completions.len() < count { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+        std::mem::take(&mut self.0.borrow_mut().completions)
     }
 
     pub async fn sleep_until(&self, alarm: Moment) {
@@ -54,14 +65,14 @@ impl Errand {
     }
 
     pub fn handle(&mut self, completion: Completion) {
-        self.port.0.borrow_mut().completion = Some(completion);
+        self.port.0.borrow_mut().completions.push(completion);
     }
 
     /// Runs the routine as far as it goes, and returns whether it has ended.
     pub fn poll(&mut self, token: Token, io: &mut dyn Io) -> bool {
         self.port.0.borrow_mut().now = io.now().moment;
         let progress = self.routine.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-        self.port.0.borrow_mut().op.take().into_iter().for_each(|op| io.submit(token, op));
+        self.port.0.borrow_mut().ops.drain(..).for_each(|op| io.submit(token, op));
         progress.is_ready()
     }
 

@@ -23,6 +23,11 @@ impl DiskError {
         is_out_of_space(&self.cause)
     }
 
+    /// For an object: whether trying again is of no use.
+    pub fn needs_operator(&self) -> bool {
+        matches!(self.cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput)
+    }
+
     fn advice(&self) -> Option<&'static str> {
         Some(match self.cause.raw_os_error()? {
             libc::ENOSPC | libc::EDQUOT => "free some disk space",

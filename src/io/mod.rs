@@ -16,6 +16,7 @@
 pub mod allocations;
 pub mod bench;
 mod blocking;
+pub mod bucket;
 mod buffer;
 pub mod chores;
 #[cfg(test)]
@@ -39,7 +40,7 @@ pub use buffer::{DirectBuffer, Region, Slice};
 pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
 pub use message::Message;
-pub use object::{Lease, Listing, ObjectOp};
+pub use object::{Lease, Listing, ObjectOp, has_ended};
 pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };

@@ -5,15 +5,19 @@
 //! - An operation that has failed may have taken effect all the same.
 //! - Every operation ends in bounded time, and soon after its [`Lease`] does.
 //!
-//! An error's kind says what to do. `NotFound` is of the object, or of the bucket for a listing.
+//! An error's kind says what to do. `NotFound` is of the object, never of the bucket.
 //! `PermissionDenied` and `InvalidInput` need the operator. Any other may pass.
 
 use std::sync::Weak;
 
-use super::{DirectBuffer, DirectoryEntry, Slice};
+use super::{DirectBuffer, DirectoryEntry, FileOp, Slice};
 
 /// Whoever waits for an operation holds the other end. `None` never ends.
 pub type Lease = Option<Weak<()>>;
+
+pub fn has_ended(lease: &Lease) -> bool {
+    lease.as_ref().is_some_and(|lease| lease.strong_count() == 0)
+}
 
 #[derive(Debug)]
 pub enum ObjectOp {
@@ -49,6 +53,17 @@ pub struct Listing {
 }
 
 impl ObjectOp {
+    /// Those who read a file need not know that it is an object.
+    pub fn from_read(read: FileOp) -> Self {
+        let FileOp::Read { at, bytes, into } = read else { unreachable!("it is no read") };
+        Self::Read { at, bytes, into }
+    }
+
+    pub fn into_read(self) -> FileOp {
+        let Self::Read { at, bytes, into } = self else { unreachable!("it is no read") };
+        FileOp::Read { at, bytes, into }
+    }
+
     /// For messages that go "cannot … KEY".
     pub fn verb(&self) -> &'static str {
         match self {

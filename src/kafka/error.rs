@@ -49,7 +49,9 @@ impl From<LogError> for Refusal {
             LogError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             LogError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             LogError::TooManyRecords => Code::MessageTooLarge,
-            LogError::Storage | LogError::Lost | LogError::DiskFull => Code::KafkaStorageError,
+            LogError::Storage | LogError::Lost | LogError::Remote | LogError::DiskFull => {
+                Code::KafkaStorageError
+            }
             LogError::Stopping => Code::NotLeaderOrFollower,
         };
         Self::new(code, error)

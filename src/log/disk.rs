@@ -1,6 +1,8 @@
 //! Operations on logs' files, by name. It opens files as they are needed, creates those that are
 //! written to, and keeps a bounded number open. A new file's name is durable before its first write.
 //!
+//! An object can be read like a file, and nothing waits for that to end.
+//!
 //! A write that finds the disk full has harmed nothing, so it is held and tried again.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,8 +15,11 @@ use super::space::{Room, Space};
 use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
+use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
-use crate::io::{Completion, DiskError, File, FileOp, Io, Op, Output, PathOp, Slice, Token};
+use crate::io::{
+    Completion, DiskError, File, FileOp, Io, ObjectOp, Op, Output, PathOp, Slice, Token,
+};
 
 /// Operations that nobody is waiting for are kept this few, so that commits find the device free.
 const MAX_BACKGROUND_OPS: usize = 4;
@@ -69,6 +74,7 @@ pub struct Disk {
     flights: Slab<(FileId, Option<Purpose>)>,
     outbox: Vec<(Token, Op)>,
     background_ops: usize,
+    remote_reads: usize,
     spare_lists: Vec<Vec<Slice>>,
     pub space: Space,
     /// Writes that wait for space, and when they are next tried.
@@ -90,6 +96,7 @@ impl Disk {
             flights: Slab::new(),
             outbox: Vec::new(),
             background_ops: 0,
+            remote_reads: 0,
             spare_lists: Vec::new(),
         }
     }
@@ -103,7 +110,7 @@ impl Disk {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty() && self.unopened.is_empty() && self.held.is_empty()
+        self.flights.len() == self.remote_reads && self.unopened.is_empty() && self.held.is_empty()
     }
 
     pub fn room(&mut self, now: Moment) -> Room {
@@ -134,6 +141,14 @@ impl Disk {
     }
 
     pub fn submit(&mut self, file: FileId, purpose: Purpose, op: FileOp) {
+        if file.file.is_remote() {
+            self.remote_reads += 1;
+            return self.send(
+                file,
+                Some(purpose),
+                Op::Object(object_key(file), ObjectOp::from_read(op), None),
+            );
+        }
         self.background_ops += usize::from(purpose.is_background());
         let slot = self.slots.entry(file).or_default();
         match slot.handle {
@@ -193,6 +208,12 @@ impl Disk {
                 let failed = |cause| DiskError::new(op.verb(), self.layout.file(file), cause);
                 let result = completion.result.map(drop).map_err(failed);
                 done.push(self.finish(Done { file, purpose, op, result }));
+            }
+            (Some(purpose), Op::Object(_, op, _)) => {
+                self.remote_reads -= 1;
+                let failed = |cause| DiskError::new(op.verb(), self.layout.file(file), cause);
+                let result = completion.result.map(drop).map_err(failed);
+                done.push(Done { file, purpose, op: op.into_read(), result });
             }
             (None, Op::Path(_, step)) => {
                 self.continue_opening(file, &step, completion.result, done)

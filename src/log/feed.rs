@@ -9,6 +9,7 @@ use crate::base::ids::LogId;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{BatchHeader, Rule, Term, Terms, Traits};
 use crate::format::keys::Coverage;
+use crate::format::pack::Pack;
 
 pub enum News {
     Batch(LogId, Indexable),
@@ -37,6 +38,12 @@ pub struct Outline {
     /// Compaction has removed records among these, and did so last before `generation` began.
     pub compacted: Coverage,
     pub generation: u32,
+    /// It has had a pack, so it may have had objects.
+    pub has_packed: bool,
+    pub is_tiered: bool,
+    /// The offsets that are in the bucket, and those that are nowhere else.
+    pub uploaded: Coverage,
+    pub remote: Coverage,
     /// It may hold more than it shows.
     pub has_failed: bool,
 }
@@ -138,10 +145,17 @@ impl Log {
 
     pub fn outline(&self) -> Outline {
         let (mut needed, mut compacted) = (Coverage::default(), Coverage::default());
+        let (mut uploaded, mut remote) = (Coverage::default(), Coverage::default());
         for (slot, partition) in self.partitions.iter().enumerate() {
             let kept = self.manifest.partition(slot);
             needed
                 .insert(partition.number, kept.start..partition.shown_marks.end(&self.spec.index));
+            let end = |last: Option<&Pack>| last.map_or(kept.start, |pack| pack.totals.next_offset);
+            uploaded.insert(partition.number, kept.start..end(kept.remote_packs().next_back()));
+            remote.insert(
+                partition.number,
+                kept.start..end(kept.packs.iter().rfind(|it| it.remote.is_some())),
+            );
             if self.spec.lifecycle.compaction.is_some() {
                 compacted.insert(partition.number, kept.start..kept.base.next_offset);
             }
@@ -151,6 +165,10 @@ impl Log {
             rule: self.spec.index.clone(),
             needed,
             compacted,
+            uploaded,
+            remote,
+            has_packed: self.manifest.next_pack > 0,
+            is_tiered: self.spec.lifecycle.tiering.is_some(),
             generation: self.generation(),
             has_failed: self.has_failed,
         }

@@ -68,7 +68,11 @@ impl Queues {
 
     /// Has a damaged index rebuilt at the next start. Returns what the damage means to the operator.
     pub fn note_damage(&mut self, log: &mut Log, file: FileId) -> &'static str {
-        let LogFile::Index { .. } = file.file else { return "the records there are not served" };
+        match file.file {
+            LogFile::Index { .. } => {}
+            LogFile::Footer(_) => return "remove it and restart, and it is fetched from the bucket",
+            _ => return "the records there are not served",
+        }
         log.index_is_damaged = true;
         if !log.has_failed {
             self.push(Queue::Unsettled, log);

@@ -25,6 +25,7 @@ const LOG_EXTRA_BYTES: usize = 1792;
 /// What one log is charged for.
 pub struct Footprint {
     partition_bytes: usize,
+    manifest_bytes: usize,
     all: Permit,
     parked: Permit,
     /// The shard's, for the terms of batches that are not visible yet.
@@ -36,8 +37,15 @@ impl Log {
     pub fn count(&mut self) {
         let parked_bytes = self.tail.parked_bytes();
         let own_bytes = size_of::<Self>() + LOG_EXTRA_BYTES + self.queue_bytes() + parked_bytes;
-        self.footprint.all.resize(own_bytes + self.footprint.partition_bytes);
+        self.footprint
+            .all
+            .resize(own_bytes + self.footprint.partition_bytes + self.footprint.manifest_bytes);
         self.footprint.parked.resize(parked_bytes);
+    }
+
+    pub fn count_manifest(&mut self) {
+        self.footprint.manifest_bytes = self.manifest.memory_bytes();
+        self.count();
     }
 
     fn count_partition(&mut self, slot: usize, squeezes: bool) {
@@ -54,7 +62,7 @@ impl Log {
 
     pub fn squeeze(&mut self) {
         (0..self.partitions.len()).for_each(|slot| self.count_partition(slot, true));
-        self.count();
+        self.count_manifest();
     }
 }
 
@@ -103,6 +111,7 @@ impl Memory {
     pub fn footprint(&self) -> Footprint {
         Footprint {
             partition_bytes: 0,
+            manifest_bytes: 0,
             all: self.logs.permit(),
             parked: self.parked.permit(),
             terms: self.terms.clone(),

@@ -17,6 +17,7 @@
 //! [`Engine`] is the way in at run time, and [`recovery`] at start-up.
 
 mod array;
+mod bucket;
 mod checkpoint;
 mod commit;
 mod disk;
@@ -41,14 +42,15 @@ mod timeline;
 mod upkeep;
 mod view;
 
+pub use bucket::{Bucket, Title, Upload};
 pub use engine::Engine;
 pub use feed::{Indexable, News, Outline};
 pub use journal::Journal;
 pub use open::OpenLog;
 pub use request::{
     Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Lifecycle, LogError,
-    LogSpec, Question, Records, Request, Seek,
+    LogSpec, Placement, Question, Records, Request, Seek, Tiering,
 };
-pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt};
+pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt, fetch_footers};
 #[cfg(feature = "unstable-internals")]
 pub use {array::Place, index::Index};

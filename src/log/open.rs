@@ -2,6 +2,9 @@
 
 use super::LogSpec;
 use super::partition::Partition;
+use crate::base::ids::LogFile;
+use crate::base::position::LogPosition;
+use crate::format::bucket::Inventory;
 use crate::format::checkpoint::{self, Checkpoint, Totals};
 use crate::format::layout::Layout;
 use crate::format::manifest::Manifest;
@@ -32,6 +35,26 @@ impl OpenLog {
             has_strays: false,
             is_damaged: false,
         }
+    }
+
+    /// Whether some of its batches are in a bucket.
+    pub fn has_objects(&self) -> bool {
+        self.manifest.remote_packs().next().is_some()
+    }
+
+    /// Has `script` make the directory of a log that is to go on from what the bucket has.
+    pub fn restore(spec: &LogSpec, inventory: &Inventory, layout: &Layout, script: &mut Script) {
+        let (manifest, end) =
+            (&inventory.manifest, LogPosition::start_of(inventory.manifest.first_segment));
+        let partition = |(slot, &number): (usize, &u32)| checkpoint::Partition {
+            marks: inventory.marks.get(slot).copied().unwrap_or_default(),
+            ..Partition::starting_at(spec.id, number, manifest.partition(slot).base).snapshot()
+        };
+        let partitions = spec.partitions.iter().enumerate().map(partition).collect();
+        let checkpoint = Checkpoint { end, durable: end, partitions, ..Default::default() };
+        script.write(layout.file(spec.id.file(LogFile::Manifest)), 0, &manifest.encode(spec.id));
+        script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
+        script.path(layout.log(spec.id), PathOp::SyncDirectory);
     }
 
     /// A new log. Its directory exists once `script` has run and the parent has been synced.

@@ -37,6 +37,17 @@ pub struct Lifecycle {
     /// A batch goes once those after it in its partition are this large.
     pub retention_bytes: Option<u64>,
     pub compaction: Option<Compaction>,
+    /// Never set together with compaction.
+    pub tiering: Option<Tiering>,
+}
+
+/// Sealed segments are uploaded. Each leaves the local disk once it is past one of these limits, or
+/// that is nearly full.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tiering {
+    pub local_ms: Option<i64>,
+    /// For each partition, on average.
+    pub local_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,6 +90,10 @@ pub enum Seek {
     },
     /// The first record that has the greatest time.
     MaxTime,
+    /// The first record on local disk.
+    EarliestLocal,
+    /// The last record in the bucket.
+    LatestUploaded,
 }
 
 #[derive(Debug)]
@@ -104,8 +119,8 @@ pub enum Question {
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
     /// fewer, or none, when memory is short or they have just been moved.
     Read { offset: Offset, limit_bytes: usize },
-    /// Answers [`Answer::Backlog`], from the partition's start.
-    Size,
+    /// Answers [`Answer::Placement`].
+    Placement,
     /// Answers [`Answer::Found`].
     Seek(Seek),
     /// Answers [`Answer::Block`]. It is of the whole log, whichever partition is named.
@@ -127,6 +142,7 @@ pub struct BlockRead {
 pub enum Answer {
     Appended(Appended),
     Backlog(Backlog),
+    Placement(Placement),
     Records(Records),
     /// An offset and its record's time, which is -1 for either end of the partition.
     Found(Option<(Offset, i64)>),
@@ -152,6 +168,16 @@ pub struct Backlog {
     pub end: Offset,
     pub bytes: u64,
     pub first_batch_bytes: usize,
+}
+
+/// Where a partition's batches lie. Those that are in both places count in both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Placement {
+    pub local_bytes: u64,
+    pub remote_bytes: u64,
+    /// What is to be uploaded and has not been.
+    pub lag_bytes: u64,
+    pub lag_offsets: u64,
 }
 
 #[derive(Debug)]
@@ -181,6 +207,8 @@ pub enum LogError {
     Storage,
     #[error("a file is missing or cut short")]
     Lost,
+    #[error("the object store does not answer for now; the broker's log has the cause")]
+    Remote,
     #[error("the broker's disk is full; writing resumes when retention or a deletion makes room")]
     DiskFull,
     #[error("the broker is stopping")]

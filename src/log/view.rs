@@ -131,6 +131,10 @@ impl<'a> View<'a> {
         }
     }
 
+    pub fn is_remote(&self, stretch: usize) -> bool {
+        self.kept.packs.get(stretch).is_some_and(|pack| pack.remote.is_some())
+    }
+
     pub fn start_of(&self, stretch: usize) -> Cursor {
         Cursor { stretch, batch: self.bounds(stretch).start.batches }
     }
@@ -262,6 +266,22 @@ impl<'a> View<'a> {
         Ok(())
     }
 
+    /// Interrupts if the frame is in the bucket and has not begun to arrive. A reader asks this before
+    /// it takes memory, which it would otherwise hold while it waits.
+    pub fn require_start(&self, extent: Extent) -> Result<(), Interrupt> {
+        let Range { start, end } = extent.frame();
+        let want = || {
+            Want::new(
+                PageId::holding(self.id.holding(start), start.in_file()),
+                end.in_file(),
+                u64::MAX,
+            )
+        };
+        let missing =
+            start.object().map(|_| want()).filter(|it| !self.cache.holds(it.page, it.min_bytes));
+        missing.map_or(Ok(()), |want| Err(Interrupt::Missing(want)))
+    }
+
     pub fn damage_at(&self, extent: Extent) -> Interrupt {
         let frame = extent.frame().start;
         Interrupt::Damaged { file: self.id.holding(frame), at: frame.in_file() }
@@ -292,6 +312,9 @@ impl<'a> View<'a> {
     /// that is a good part of the read and belongs to other partitions.
     fn useful_bytes(&mut self, extent: Extent) -> u64 {
         let end = extent.frame().end;
+        if end.object().is_some() {
+            return u64::MAX;
+        }
         let is_far = |next: Entry| next.position.since(end) >= PAGE_BYTES;
         if extent.frame_bytes() <= 2 * PAGE_BYTES
             && self.entry(extent.cursor.next()).is_ok_and(is_far)

@@ -31,6 +31,22 @@ impl IndexFile {
         self.log.file(LogFile::Keys(self.shelf, self.serial))
     }
 
+    /// Where a block is read from.
+    pub fn source(&self, block: u64) -> LogFile {
+        let is_remote = self.shelf == Shelf::Uploaded && block >= self.header.items_at();
+        if is_remote { LogFile::KeysObject(self.serial) } else { self.id().file }
+    }
+
+    /// The end of the blocks that have the same source as `block`.
+    pub fn source_blocks(&self, block: u64) -> u64 {
+        let is_sketch = self.source(block) == LogFile::Keys(Shelf::Uploaded, self.serial);
+        if is_sketch {
+            self.header.items_at().min(self.header.file_blocks())
+        } else {
+            self.header.file_blocks()
+        }
+    }
+
     pub fn identity(&self) -> Identity {
         Identity { log: self.log, serial: self.serial }
     }

@@ -14,7 +14,7 @@ use crate::base::ids::{LogFile, Serial, Shelf};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::keys::sorted::{self, FILTER_BODY_BYTES, Packed};
 use crate::format::keys::{Coverage, Header, Identity, Item, Shape, chained};
-use crate::io::{DirectBuffer, FileOp, PathOp};
+use crate::io::{DirectBuffer, PathOp};
 use crate::log::{Failure, Files, Outline};
 
 const WRITE_BYTES: usize = 64 * BLOCK_BYTES;
@@ -247,8 +247,7 @@ impl<'a> Writer<'a> {
             self.directory.0.put(&self.directory.1).await?;
         }
         self.fill_filter(self.shape.directory_at).await?;
-        let (files, identity @ Identity { log, serial }) =
-            (self.items.0.files, self.items.0.identity);
+        let (files, Identity { log, serial }) = (self.items.0.files, self.items.0.identity);
         let mut written_bytes = self.shape.filter_at * BLOCK_BYTES as u64;
         for mut part in [self.filter.0, self.directory.0, self.items.0] {
             part.flush().await?;
@@ -256,10 +255,7 @@ impl<'a> Writer<'a> {
         }
         let header = Header { shape: Shape::Sorted(self.shape), ..self.header };
         let file = IndexFile { log, shelf: Shelf::Compacted, serial, header, pin: Arc::default() };
-        shelves::finish(files, file.id().file, &identity.encode_header(&file.header)).await?;
-        files.perform(file.id().file, FileOp::Sync).await?;
-        files.on_path(files.shelf(Shelf::Compacted), PathOp::SyncDirectory).await?;
-        files.sync_directory().await?;
+        shelves::finish_durably(files, &file).await?;
         Ok((file, written_bytes))
     }
 }

@@ -25,7 +25,7 @@ const MAX_LOG_BYTES: usize = 256 * MIB;
 pub const WORTHY_BYTES: usize = MIB;
 pub const WORTHY_OFFSETS: u64 = if cfg!(test) { 64 } else { 1024 };
 /// It is sealed once it has been idle for the one, or open for the other.
-const MAX_IDLE: Duration = Duration::from_secs(10);
+pub const MAX_IDLE: Duration = Duration::from_secs(10);
 const MAX_AGE: Duration = Duration::from_secs(300);
 const MAX_ITEMS_PER_WRITE: usize = 256 * ITEMS_PER_BLOCK;
 

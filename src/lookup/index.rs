@@ -1,6 +1,6 @@
 //! One log's index: its files, its gaps, and who waits for those to be mended.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::Answer;
 use super::best::Best;
 use super::catalog::{Catalog, IndexFile, is_fresh};
 use super::draft::{Draft, WORTHY_BYTES, WORTHY_OFFSETS};
+use super::transfer::Transfer;
 use crate::base::budget::Permit;
 use crate::base::ids::{FileId, LogFile, LogId, Serial, Ticket};
 use crate::base::limits::Limits;
@@ -59,11 +60,12 @@ pub enum Work {
     Mend,
     Sort,
     Merge,
+    Transfer,
     Remove,
 }
 
-pub const WORKS: [Work; 6] =
-    [Work::Write, Work::Load, Work::Mend, Work::Sort, Work::Merge, Work::Remove];
+pub const WORKS: [Work; 7] =
+    [Work::Write, Work::Load, Work::Mend, Work::Sort, Work::Merge, Work::Transfer, Work::Remove];
 
 pub struct Waiter {
     pub ticket: Ticket,
@@ -85,6 +87,8 @@ pub struct Index {
     pub catalog: Catalog,
     /// The catalog has the files of earlier starts.
     pub is_loaded: bool,
+    /// The files that the bucket has, once it has been asked.
+    pub sent: Option<BTreeSet<Serial>>,
     /// What its fresh files covered at the last review.
     covered: Coverage,
     /// All but the last are closed, and they are written in turn.
@@ -199,6 +203,7 @@ impl Index {
                     .then_some(Work::Sort),
             );
             wanted.extend((!self.catalog.to_merge(outline).is_empty()).then_some(Work::Merge));
+            wanted.extend(Transfer::next(self, outline).map(|_| Work::Transfer));
         }
         wanted.extend((!self.retired.is_empty()).then_some(Work::Remove));
         wanted.retain(|&work| work == Work::Mend || !self.has_trouble(work));

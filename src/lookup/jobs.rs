@@ -1,6 +1,6 @@
 //! Starts the jobs that indexes are queued for, and takes in what comes of them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use super::compact::Compaction;
 use super::index::{Index, Trouble, WORKS, Work};
 use super::mend::{Mend, Mended};
 use super::routines::Done;
+use super::transfer::Transfer;
 use super::{Lookup, shelves, take_serial};
-use crate::base::ids::{Home, LogFile, LogId, Shelf};
-use crate::base::time::Moment;
+use crate::base::ids::{Home, LogFile, LogId, Serial, Shelf};
+use crate::base::limits::Limits;
+use crate::base::time::{Backoff, Moment};
 use crate::base::units::MIB;
 use crate::format::keys::Coverage;
 use crate::log::{Desk, Engine, Failure, Files, Lane, Receipt};
@@ -28,6 +30,10 @@ pub enum Outcome {
     Mended(Mended),
     /// With the bytes that it took.
     Compacted(IndexFile, u64),
+    Listed(BTreeSet<Serial>),
+    Sent(Serial),
+    Sketched(IndexFile),
+    Deleted(Vec<Serial>),
     Removed,
 }
 
@@ -48,11 +54,18 @@ pub struct Jobs {
     /// For each kind of work.
     waiting: [VecDeque<LogId>; WORKS.len()],
     running: [Option<Job>; WORKS.len()],
+    /// For transfers, which all fail together.
+    backoff: Backoff,
 }
 
 impl Jobs {
     pub fn new(desk: Desk) -> Self {
-        Self { desk, waiting: Default::default(), running: Default::default() }
+        Self {
+            desk,
+            waiting: Default::default(),
+            running: Default::default(),
+            backoff: Backoff::default(),
+        }
     }
 
     pub fn queue(&mut self, work: Work, log: LogId, index: &mut Index) {
@@ -70,7 +83,7 @@ impl Jobs {
     }
 
     pub fn next_report(&self) -> Option<Done> {
-        [Work::Sort, Work::Merge].into_iter().find_map(|work| {
+        [Work::Sort, Work::Merge, Work::Transfer].into_iter().find_map(|work| {
             let receipt = self.running[work as usize].as_ref()?.receipt.as_ref()?;
             Some(Done::Job(work, receipt.outcome()?))
         })
@@ -86,6 +99,12 @@ impl Jobs {
                 self.desk.nudge();
             }
         }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let work = Work::Transfer as usize;
+        (self.running[work].is_none() && !self.waiting[work].is_empty())
+            .then_some(self.backoff.until)
     }
 
     pub fn works_on(&self, log: LogId) -> bool {
@@ -107,6 +126,7 @@ impl Lookup {
         let mut has_started = false;
         for work in WORKS {
             while self.jobs.running[work as usize].is_none()
+                && (work != Work::Transfer || self.jobs.backoff.until <= now)
                 && let Some(log) = self.jobs.waiting[work as usize].pop_front()
             {
                 self.jobs.running[work as usize] = self.start_job(work, log, engine, now);
@@ -194,6 +214,13 @@ impl Lookup {
                     compaction.run(files).await.map(|(file, bytes)| Outcome::Compacted(file, bytes))
                 }));
             }
+            Work::Transfer => {
+                let transfer = Transfer::next(index, &engine.outline(log)?)?;
+                (job.output, job.memory_bytes) =
+                    (transfer.output(), transfer.memory_bytes(&limits));
+                let run = async |files: &Files, limits: &Limits| transfer.run(files, limits).await;
+                job.receipt = Some(self.jobs.desk.order(Lane::Upload, log, weak, run));
+            }
             Work::Remove => {
                 let writing =
                     self.jobs.running[Work::Write as usize].as_ref().and_then(|job| job.output);
@@ -228,6 +255,9 @@ impl Lookup {
         let Some(index) = self.indexes.get_mut(&log).filter(|_| lease.is_some()) else { return };
         // A draft that a query has condemned meanwhile is gone.
         let has_draft = index.drafts.front().is_some_and(|draft| Some(draft.file()) == output);
+        if matches!(outcome, Ok(Outcome::Sent(_) | Outcome::Deleted(_))) {
+            self.jobs.backoff.succeed();
+        }
         let mut trouble = None;
         match outcome {
             Ok(Outcome::Written { is_sealed: false }) if has_draft => index.drafts[0].on_written(),
@@ -247,6 +277,23 @@ impl Lookup {
                 let replaced = index.catalog.remove(|it| inputs.contains(&it.id().file));
                 index.retire(replaced);
                 index.catalog.add([file]);
+            }
+            Ok(Outcome::Listed(sent)) => index.sent = Some(sent),
+            Ok(Outcome::Sent(serial)) => {
+                index.sent.iter_mut().for_each(|sent| _ = sent.insert(serial))
+            }
+            // The next review drops the file that it has made redundant.
+            Ok(Outcome::Sketched(file)) => index.catalog.add([file]),
+            Ok(Outcome::Deleted(serials)) => index
+                .sent
+                .iter_mut()
+                .for_each(|sent| sent.retain(|it| serials.binary_search(it).is_err())),
+            Err(failure @ Failure::Bucket(_)) if work == Work::Transfer => {
+                if self.jobs.backoff.fail(now) {
+                    tracing::warn!("{failure}; the key index stays local for now");
+                }
+                // It may have taken effect all the same.
+                index.sent = None;
             }
             Ok(Outcome::Removed) => {}
             Err(failure) => {

@@ -2,11 +2,12 @@
 //!
 //! It has three layers. The *service* is [`Lookup`], which moves each log's [`index`] through its
 //! life, and [`find`], which runs a query over all of a topic's logs. The *file* layer writes
-//! ([`draft`], [`compact`]) and reads ([`search`]) one file. Below it, [`storage`] fetches blocks.
+//! ([`draft`], [`compact`]) and reads ([`search`]) one file. Below it, [`storage`] fetches blocks,
+//! from the disk or, after a [`transfer`], from the bucket.
 //!
 //! ```text
-//! terms → unsealed → sealed → compacted → merged with its neighbours → expired
-//!         └── writing/ ──┘    └─────────────── compacted/ ──────────┘
+//! terms → unsealed → sealed → compacted → merged with its neighbours → sketched → expired
+//!         └── writing/ ──┘    └─────────────── compacted/ ──────────┘  uploaded/
 //! ```
 //!
 //! What always holds:
@@ -31,12 +32,14 @@ mod routines;
 mod search;
 mod shelves;
 mod storage;
+mod transfer;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+pub use self::draft::MAX_IDLE;
 pub use self::find::Find;
 use self::index::{Index, Work};
 pub use self::index::{Request, Sight};
@@ -44,6 +47,7 @@ use self::jobs::Jobs;
 pub use self::request::{FindError, Page, Query, Target};
 pub use self::routines::{Ask, Reply};
 use self::routines::{Done, Routines};
+pub use self::transfer::restore;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, Serial, ShardId, Ticket};
 use crate::base::limits::Limits;
@@ -181,6 +185,7 @@ impl Lookup {
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
             self.routines.deadline(),
+            self.jobs.deadline(),
             self.timers.first().map(|&(due, _)| due),
             self.sweep_at,
         ])
@@ -309,7 +314,9 @@ impl Lookup {
         let wanted = index.review(&outline, &self.limits, now);
         wanted
             .into_iter()
-            .filter(|_| !self.is_closing)
+            .filter(|&work| {
+                !self.is_closing && (work != Work::Transfer || engine.layout().tier().is_some())
+            })
             .for_each(|work| self.jobs.queue(work, log, index));
         let now = if self.is_closing { now + Duration::MAX } else { now };
         self.answers.extend(index.release_waiters(&outline, now));

@@ -3,6 +3,7 @@
 use super::best::Best;
 use super::catalog::IndexFile;
 use super::storage::{Storage, damage};
+use crate::base::ids::Shelf;
 use crate::format::keys::chained::{self, ITEMS_PER_BLOCK, Link, SLOTS_PER_BLOCK};
 use crate::format::keys::sorted::{self, FENCES_PER_BLOCK};
 use crate::format::keys::{Coverage, Hit, Item, Shape};
@@ -107,7 +108,12 @@ impl<S: Storage> Search<'_, S> {
     }
 
     fn offer(&mut self, Item { hash, hit }: Item) {
-        if hash == self.hash && self.needed.contains(hit.partition, hit.offset) {
+        // A restore takes from a file the offsets that are given out again.
+        let is_covered = || {
+            self.file.shelf != Shelf::Uploaded
+                || self.file.header.covers.contains(hit.partition, hit.offset)
+        };
+        if hash == self.hash && self.needed.contains(hit.partition, hit.offset) && is_covered() {
             self.best.offer(hit);
         }
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use crate::base::ids::{Epoch, LogFile, Serial, Shelf};
+use crate::base::ids::{Epoch, LogFile, Shelf};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
 use crate::format::keys::{Header, Identity, Shape};
 use crate::format::layout::parse_serial;
-use crate::io::{DirectBuffer, FileOp};
+use crate::io::{DirectBuffer, FileOp, PathOp};
 use crate::log::{Failure, Files};
 
 /// Makes a file count: the header is written only once all else is durable.
@@ -20,10 +20,22 @@ pub async fn finish(files: &Files, file: LogFile, header: &[u8]) -> Result<(), F
     Ok(())
 }
 
+/// Finishes a file so that those that it replaces may go.
+pub async fn finish_durably(files: &Files, file: &IndexFile) -> Result<(), Failure> {
+    let Shape::Sorted(shape) = file.header.shape else { unreachable!("it has been compacted") };
+    let mut header = file.identity().encode_header(&file.header);
+    // A file without items ends here.
+    header.resize(shape.filter_at as usize * BLOCK_BYTES, 0);
+    finish(files, file.id().file, &header).await?;
+    files.perform(file.id().file, FileOp::Sync).await?;
+    files.on_path(files.shelf(file.shelf), PathOp::SyncDirectory).await?;
+    files.sync_directory().await
+}
+
 /// Returns the finished files from before `epoch`, and removes the others.
 pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure> {
     let mut found = Vec::new();
-    for shelf in [Shelf::Writing, Shelf::Compacted] {
+    for shelf in [Shelf::Writing, Shelf::Compacted, Shelf::Uploaded] {
         let entries = match files.list(files.shelf(shelf)).await {
             Err(Failure::Disk(error)) if error.is_not_found() => continue,
             entries => entries?,
@@ -33,14 +45,13 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
                 continue;
             };
             let file = LogFile::Keys(shelf, serial);
-            match read_header(files, shelf, serial, entry.bytes).await? {
-                Ok(header) => found.push(IndexFile {
-                    log: files.log,
-                    shelf,
-                    serial,
-                    header,
-                    pin: Arc::default(),
-                }),
+            let whole = |header| {
+                let file = IndexFile { log: files.log, shelf, serial, header, pin: Arc::default() };
+                let is_whole = entry.bytes >= file.source_blocks(0) * BLOCK_BYTES as u64;
+                if is_whole { Ok(file) } else { Err(Some(FormatError::Truncated)) }
+            };
+            match read_header(files, file).await?.and_then(whole) {
+                Ok(file) => found.push(file),
                 Err(cause) => {
                     if let Some(cause) = cause {
                         tracing::warn!(
@@ -57,14 +68,14 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
 }
 
 /// The inner error has no cause if the file was never finished.
-async fn read_header(
+pub async fn read_header(
     files: &Files,
-    shelf: Shelf,
-    serial: Serial,
-    file_bytes: u64,
+    file: LogFile,
 ) -> Result<Result<Header, Option<FormatError>>, Failure> {
     const MAX_HEADER_BYTES: usize = 16 << 20;
-    let file = LogFile::Keys(shelf, serial);
+    let (LogFile::Keys(_, serial) | LogFile::KeysObject(serial)) = file else {
+        unreachable!("{file:?} has no keys")
+    };
     let mut bytes = files.read(file, 0, BLOCK_BYTES).await?;
     if bytes.iter().all(|&byte| byte == 0) {
         return Ok(Err(None));
@@ -73,12 +84,13 @@ async fn read_header(
     if (BLOCK_BYTES + 1..MAX_HEADER_BYTES).contains(&header_bytes) {
         bytes = files.read(file, 0, header_bytes.next_multiple_of(BLOCK_BYTES)).await?;
     }
-    let check = |header: Header| match (shelf, header.shape) {
-        (Shelf::Writing, Shape::Sorted(_)) | (Shelf::Compacted, Shape::Chained(_)) => {
+    let check = |header: Header| {
+        let is_writing = matches!(file, LogFile::Keys(Shelf::Writing, _));
+        if is_writing == matches!(header.shape, Shape::Chained(_)) {
+            Ok(header)
+        } else {
             Err(FormatError::Contents)
         }
-        _ if file_bytes < header.file_blocks() * BLOCK_BYTES as u64 => Err(FormatError::Truncated),
-        _ => Ok(header),
     };
     Ok(Identity { log: files.log, serial }.decode_header(&bytes).and_then(check).map_err(Some))
 }

@@ -45,9 +45,9 @@ impl Storage for Cached<'_> {
             self.line.pause().await;
         }
         let read = BlockRead {
-            file: file.id().file,
+            file: file.source(number),
             number,
-            file_blocks: file.header.file_blocks(),
+            file_blocks: file.source_blocks(number),
             is_shared: number < file.header.items_at(),
         };
         match self
@@ -73,7 +73,7 @@ pub struct Streamed<'a> {
 impl<'a> Streamed<'a> {
     pub const WINDOW_BYTES: usize = 32 * BLOCK_BYTES;
 
-    /// It is for one file.
+    /// It is for the items of one file.
     pub fn new(files: &'a Files) -> Self {
         Self { files, window: None }
     }
@@ -88,13 +88,16 @@ impl Storage for Streamed<'_> {
             self.window = None;
             let bytes =
                 Self::WINDOW_BYTES.min((file.header.file_blocks() - number) as usize * BLOCK_BYTES);
-            self.window =
-                match self.files.read(file.id().file, number * BLOCK_BYTES as u64, bytes).await {
-                    Err(Failure::Disk(error)) if error.is_not_found() => {
-                        return Err(damage(file, number));
-                    }
-                    read => Some((number, read?.whole())),
-                };
+            self.window = match self
+                .files
+                .read(file.source(number), number * BLOCK_BYTES as u64, bytes)
+                .await
+            {
+                Err(Failure::Disk(error)) if error.is_not_found() => {
+                    return Err(damage(file, number));
+                }
+                read => Some((number, read?.whole())),
+            };
         }
         let window @ (_, blocks) = self.window.as_ref().expect("it has been read");
         let at = place(window).expect("it is in the window").min(blocks.len());

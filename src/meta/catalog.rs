@@ -37,13 +37,12 @@ impl Topic {
     }
 
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
-        let Settings { segment_bytes, stamps_append_time, is_async, flush_within, .. } =
-            self.settings;
+        let Settings { stamps_append_time, is_async, flush_within, .. } = self.settings;
         let spec = |&id| LogSpec {
             id,
             topic: self.stored.name.clone(),
             partitions: Vec::new(),
-            segment_bytes,
+            segment_bytes: 0,
             max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,
             flush_within: is_async.then_some(flush_within),
@@ -55,6 +54,9 @@ impl Topic {
         for (partition, &group) in (0..).zip(&self.stored.groups) {
             logs[usize::from(group)].1.partitions.push(partition);
         }
+        logs.iter_mut().for_each(|(_, log)| {
+            log.segment_bytes = self.settings.segment_bytes(log.partitions.len())
+        });
         logs
     }
 }

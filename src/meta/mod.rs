@@ -11,5 +11,5 @@ mod writer;
 pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Topic, Update};
 pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
-pub use settings::{Kind, SETTINGS, Settings};
+pub use settings::{Kind, REMOTE, SETTINGS, Settings};
 pub use writer::{Extent, Persist, Writer};

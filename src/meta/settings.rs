@@ -9,10 +9,14 @@ use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 use crate::format::batch::Rule;
-use crate::log::{Compaction, Lifecycle};
+use crate::log::{Compaction, Lifecycle, Tiering};
 
 const LONG: u64 = i64::MAX as u64;
 const UNLIMITED: &str = "9223372036854775807";
+pub const REMOTE: &str = "remote.storage.enable";
+/// A local limit shrinks a topic's segments down to these, since only sealed ones can leave the disk.
+const MIN_TIERED_BYTES: u64 = if cfg!(test) { 1 } else { 16 * MIB as u64 };
+const MIN_TIERED_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -36,6 +40,8 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("index.headers", Kind::List, Some("")),
     ("index.interval.bytes", Kind::Int, None),
     ("index.keys", Kind::Flag, Some("true")),
+    ("local.retention.bytes", Kind::Long, Some("-2")),
+    ("local.retention.ms", Kind::Long, Some("-2")),
     ("max.compaction.lag.ms", Kind::Long, Some(UNLIMITED)),
     // A mebibyte, and the batch's offset and length.
     ("max.message.bytes", Kind::Int, Some("1048588")),
@@ -47,6 +53,8 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("min.insync.replicas", Kind::Int, Some("1")),
     ("partition.groups", Kind::Int, None),
     ("preallocate", Kind::Flag, None),
+    // Its default is the topic's own; see `Settings::is_tiered`.
+    (REMOTE, Kind::Flag, None),
     ("retention.bytes", Kind::Long, Some("-1")),
     ("retention.ms", Kind::Long, Some("604800000")),
     ("segment.bytes", Kind::Int, Some("1073741824")),
@@ -63,7 +71,7 @@ const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 pub struct Settings {
     pub max_batch_bytes: usize,
     pub stamps_append_time: bool,
-    pub segment_bytes: u64,
+    segment_bytes: u64,
     pub is_async: bool,
     pub flush_within: Duration,
     pub groups: Option<u16>,
@@ -79,6 +87,12 @@ pub struct Settings {
     /// How far a record's time may be from the broker's. `None` is any distance.
     max_before_ms: Option<i64>,
     max_after_ms: Option<i64>,
+    /// The broker has a bucket.
+    pub has_tier: bool,
+    is_remote: Option<bool>,
+    /// As given: -2 is the same as the whole retention, and -1 is no limit.
+    local_ms: i64,
+    local_bytes: i64,
 }
 
 impl Settings {
@@ -99,7 +113,56 @@ impl Settings {
         if settings.compaction.min_lag_ms > settings.max_lag_ms {
             return Err("min.compaction.lag.ms must not exceed max.compaction.lag.ms".into());
         }
+        if settings.is_remote == Some(true) && settings.compacts {
+            return Err(format!(
+                "a compacted topic stays on the local disk; leave out {REMOTE}=true"
+            ));
+        }
+        let exceeds = |local: i64, whole: Option<i64>| {
+            whole.is_some_and(|whole| local == -1 || local > whole)
+        };
+        if exceeds(settings.local_ms, settings.retention_ms) {
+            return Err("local.retention.ms must not exceed retention.ms".into());
+        }
+        if exceeds(settings.local_bytes, settings.retention_bytes.map(|it| it as i64)) {
+            return Err("local.retention.bytes must not exceed retention.bytes".into());
+        }
         Ok(settings)
+    }
+
+    /// Refuses what has been newly asked of a tier that the broker lacks.
+    pub fn fit_tier(self, has_tier: bool, before: Option<&Self>) -> Result<Self, String> {
+        let asks = |it: &Self| {
+            [
+                it.is_remote.map_or(0, i64::from),
+                it.local_ms.saturating_add(1),
+                it.local_bytes.saturating_add(1),
+            ]
+        };
+        let mut pairs = asks(&self).into_iter().zip(before.map(asks).unwrap_or_default());
+        if !has_tier && pairs.any(|(now, before)| now > 0 && now != before) {
+            return Err(format!(
+                "{REMOTE} and local.retention.* need a broker that runs with --tier"
+            ));
+        }
+        Ok(self)
+    }
+
+    pub fn is_tiered(&self) -> bool {
+        self.has_tier && !self.compacts && self.is_remote != Some(false)
+    }
+
+    fn tiering(&self) -> Option<Tiering> {
+        let local_ms = Some(self.local_ms).filter(|&ms| ms >= 0);
+        self.is_tiered()
+            .then_some(Tiering { local_ms, local_bytes: self.local_bytes.try_into().ok() })
+    }
+
+    /// The size of a segment in a log of so many partitions.
+    pub fn segment_bytes(&self, partitions: usize) -> u64 {
+        let local_bytes = self.tiering().and_then(|it| it.local_bytes).unwrap_or(u64::MAX);
+        self.segment_bytes
+            .min((local_bytes.saturating_mul(partitions as u64) / 4).max(MIN_TIERED_BYTES))
     }
 
     /// Refuses a change to what is fixed when a topic is created.
@@ -120,12 +183,11 @@ impl Settings {
         // The longest lag is kept by sealing segments in time, and compacting each that is sealed.
         let is_hurried = self.compacts && self.max_lag_ms < i64::MAX;
         let dirty_ratio = if is_hurried { 0.0 } else { self.compaction.dirty_ratio };
+        let local_ms = self.tiering().and_then(|it| it.local_ms).map(|ms| ms.max(MIN_TIERED_MS));
+        let limit_ms = if is_hurried { self.max_lag_ms } else { local_ms.unwrap_or(i64::MAX) };
         Lifecycle {
-            segment_ms: if is_hurried {
-                self.segment_ms.min(self.max_lag_ms)
-            } else {
-                self.segment_ms
-            },
+            segment_ms: self.segment_ms.min(limit_ms),
+            tiering: self.tiering(),
             retention_ms: self.retention_ms.filter(|_| self.deletes),
             retention_bytes: self.retention_bytes.filter(|_| self.deletes),
             compaction: self.compacts.then_some(Compaction { dirty_ratio, ..self.compaction }),
@@ -159,6 +221,9 @@ impl Settings {
             "min.cleanable.dirty.ratio" => self.compaction.dirty_ratio = given.ratio()?,
             "retention.bytes" => self.retention_bytes = given.limit()?.map(|bytes| bytes as u64),
             "retention.ms" => self.retention_ms = given.limit()?,
+            REMOTE => self.is_remote = Some(given.one_of(&["false", "true"])? == 1),
+            "local.retention.bytes" => self.local_bytes = given.local_limit()?,
+            "local.retention.ms" => self.local_ms = given.local_limit()?,
             "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
             "flush.mode" => self.is_async = given.one_of(&["sync", "async"])? == 1,
             "flush.ms" => self.flush_within = Duration::from_millis(given.number(0..=LONG)?),
@@ -239,6 +304,14 @@ impl Given<'_> {
         let number = number.ok_or_else(|| self.refuse("a number from 0, or -1 for no limit"))?;
         *self.value = number.to_string();
         Ok(Some(number).filter(|&number| number >= 0))
+    }
+
+    fn local_limit(self) -> Result<i64, String> {
+        let number = self.value.trim().parse::<i64>().ok().filter(|&number| number >= -2);
+        let number = number
+            .ok_or_else(|| self.refuse("a number from 0, or -2 for the same as in both tiers"))?;
+        *self.value = number.to_string();
+        Ok(number)
     }
 
     /// `None` is no bound, which Kafka writes as the greatest number.

@@ -56,6 +56,7 @@ pub struct Writer {
     partitions: usize,
     max_partitions: usize,
     extent: Extent,
+    has_tier: bool,
     random: StdRng,
 }
 
@@ -66,6 +67,7 @@ impl Writer {
         changes: Vec<Change>,
         shards: usize,
         max_partitions: usize,
+        has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
         let Snapshot { cluster, epoch, journals, topics, doomed } = snapshot;
@@ -78,6 +80,7 @@ impl Writer {
             loads: vec![0; shards],
             partitions: 0,
             max_partitions,
+            has_tier,
             extent: Extent::default(),
             random,
         };
@@ -184,8 +187,9 @@ impl Writer {
                 summary.partitions += added;
             }
         }
-        let settings =
-            Settings::parse(&mut summary.settings).and_then(|it| it.may_follow(&topic.settings));
+        let settings = Settings::parse(&mut summary.settings).and_then(|it| {
+            it.may_follow(&topic.settings)?.fit_tier(self.has_tier, Some(&topic.settings))
+        });
         Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
     }
 
@@ -207,7 +211,9 @@ impl Writer {
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
         self.check_room(partitions)?;
-        let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
+        let settings = Settings::parse(&mut given)
+            .and_then(|it| it.fit_tier(self.has_tier, None))
+            .map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
 
@@ -245,7 +251,13 @@ impl Writer {
 
     /// Spreads a topic's logs over the shards, those with the fewest logs first. `placed` are the
     /// shards of the logs that it had before.
-    fn place(&self, stored: metadata::Topic, settings: Settings, placed: &[ShardId]) -> Arc<Topic> {
+    fn place(
+        &self,
+        stored: metadata::Topic,
+        mut settings: Settings,
+        placed: &[ShardId],
+    ) -> Arc<Topic> {
+        settings.has_tier = self.has_tier;
         let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
         shards.sort_by_key(|shard| (placed.contains(shard), self.loads[shard.index()]));
         let shards =
@@ -326,7 +338,7 @@ mod tests {
 
     fn restore(file: &[u8], shards: usize) -> Writer {
         let (snapshot, changes) = metadata::decode(file).unwrap();
-        Writer::restore(snapshot, changes, shards, 1000, StdRng::seed_from_u64(0)).unwrap()
+        Writer::restore(snapshot, changes, shards, 1000, false, StdRng::seed_from_u64(0)).unwrap()
     }
 
     fn create(name: &str, partitions: i32) -> Command {

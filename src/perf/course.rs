@@ -16,7 +16,7 @@ use super::measure::Measurement;
 use super::report::{Compaction, Lookups, Restart, Sample};
 use super::subject::Subject;
 use super::topics::{TopicSet, Topics};
-use super::{Error, Progress, Report, Run, Workload, check_interrupt, host, pin};
+use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
 use crate::client::{Connection, Finder};
 
 /// How often to ask whether a partition has been compacted.
@@ -174,9 +174,10 @@ impl<'a> Course<'a, '_> {
             finder: Finder::new(http, timeout),
             connection: Connection::connect(&broker.address, timeout)?,
             data_dir: broker.data_dir(),
-            topic: &stock.set.partitions[0].topic,
+            topic: &stock.set.topics[0],
             payload: &stock.payload,
             messages,
+            has_tier: matches!(&self.run.settings.target, Target::Own { spawn, .. } if spawn.tier.is_some()),
         };
         prober.measure(count)
     }

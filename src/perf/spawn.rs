@@ -24,6 +24,7 @@ pub struct Spawn {
     /// One for each shard, so a CPU may come more than once.
     pub cpus: Vec<usize>,
     pub memory_bytes: Option<u64>,
+    pub tier: Option<String>,
 }
 
 impl Spawn {
@@ -43,6 +44,7 @@ impl Spawn {
         if let Some(bytes) = self.memory_bytes {
             command.args(["--memory", &bytes.to_string()]);
         }
+        command.args(self.tier.iter().flat_map(|url| ["--tier", url]));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         command.spawn().map_err(Error::system("start the broker"))
     }
@@ -161,7 +163,7 @@ mod tests {
     fn a_broker_that_fails_to_start_is_quoted_and_leaves_no_files() {
         let dir = tempfile::tempdir().unwrap();
         let cpus = crate::base::cpus::allowed();
-        let spawn = Spawn { program: "/bin/sh".into(), cpus, memory_bytes: None };
+        let spawn = Spawn { program: "/bin/sh".into(), cpus, memory_bytes: None, tier: None };
         let error = OwnBroker::start(&spawn, dir.path(), Duration::from_secs(30)).err().unwrap();
         assert!(matches!(&error, Error::BrokerExited(words) if words.contains("serve")), "{error}");
         assert_eq!(dir.path().read_dir().unwrap().count(), 0);

@@ -34,7 +34,7 @@ pub struct Topics {
 /// Topics that were created together, and who writes where in them.
 #[derive(Default)]
 pub struct TopicSet {
-    topics: Vec<Topic>,
+    pub topics: Vec<Topic>,
     /// The partitions of all topics, with the leader of each and the streams that write to it.
     pub partitions: Vec<Partition>,
     leaders: Vec<i32>,

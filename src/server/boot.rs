@@ -6,18 +6,22 @@
 //! 2. It says that no journal holds records. Then the journals are made anew, one for each shard.
 //! 3. It says that these do.
 
+use std::collections::BTreeSet;
+
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
-use crate::format::layout::{self, Layout, METADATA};
+use crate::format::bucket::{LOGS_KEY, Owner};
+use crate::format::layout::{self, Layout, METADATA, RESTORING, Tier};
 use crate::format::metadata::{self, Change, Damage, Snapshot};
-use crate::io::{Blocking, DiskError, PathOp, Script};
-use crate::log::Journal;
+use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
 use crate::log::recovery::{Finding, Recovery, RecoveryError};
+use crate::log::{Bucket, Failure, Journal};
 use crate::meta::Writer;
 use crate::shard::Plan;
+use crate::tier;
 
 pub struct Booted {
     pub cluster: Uuid,
@@ -28,17 +32,35 @@ pub struct Booted {
 pub fn boot(
     io: &Blocking,
     layout: &Layout,
+    tier_url: Option<&str>,
     shards: usize,
     limits: Limits,
     random: StdRng,
 ) -> Result<Booted, RecoveryError> {
     let (snapshot, changes) = read_metadata(io, layout)?;
-    let mut writer = Writer::restore(snapshot, changes, shards, shards * limits.partitions, random)
-        .map_err(|cause| RecoveryError::unreadable(&layout.metadata(), 0, cause))?;
-    if writer.cluster.is_nil() {
+    let mut writer = Writer::restore(
+        snapshot,
+        changes,
+        shards,
+        shards * limits.partitions,
+        tier_url.is_some(),
+        random,
+    )
+    .map_err(|cause| RecoveryError::unreadable(&layout.metadata(), 0, cause))?;
+    let is_new = writer.cluster.is_nil();
+    if is_new {
         writer.cluster = writer.new_uuid();
     }
+    let owned_by = |Writer { cluster, epoch, .. }: &Writer| {
+        let tier =
+            |url: &str| Tier { url: url.into(), owner: Owner { cluster: *cluster, epoch: *epoch } };
+        layout.clone().with_tier(tier_url.map(tier))
+    };
+    // Before anything is written, so that a new directory that is refused stays fit for a restore.
+    let outage =
+        on_bucket(io, &owned_by(&writer), is_new, async |it| tier::inspect(it).await.map(drop))?;
     writer.epoch = Epoch(writer.epoch.0 + 1);
+    let layout = &owned_by(&writer);
     save(io, layout, &mut writer)?;
     prepare_directories(io, layout, &mut writer)?;
 
@@ -46,6 +68,18 @@ pub fn boot(
         writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     let logs = recovery.run(writer.journals.into(), specs)?;
+    let remote: BTreeSet<_> =
+        logs.iter().filter(|log| log.has_objects()).map(|log| log.spec.topic.clone()).collect();
+    let has_objects = !remote.is_empty();
+    let claim = async move |bucket: &Bucket| {
+        tier::claim(bucket, has_objects).await?;
+        bucket.perform(LOGS_KEY, ObjectOp::Abandon).await.map(drop)
+    };
+    match (tier_url, outage) {
+        (None, _) => recovery.findings.extend(remote.into_iter().map(Finding::NeedsTier)),
+        (_, Some(outage)) => recovery.findings.push(outage),
+        (_, None) => recovery.findings.extend(on_bucket(io, layout, is_new, claim)?),
+    }
     writer.journals = 0;
     save(io, layout, &mut writer)?;
 
@@ -59,6 +93,7 @@ pub fn boot(
         layout: layout.clone(),
         epoch: writer.epoch,
         journal,
+        has_objects,
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
@@ -71,10 +106,30 @@ pub fn boot(
     Ok(Booted { cluster, plans, findings: recovery.findings })
 }
 
+/// A store that does not answer keeps only a new broker from starting: a wrong address looks the same,
+/// and nobody depends on that broker yet.
+fn on_bucket(
+    io: &Blocking,
+    layout: &Layout,
+    is_new: bool,
+    job: impl AsyncFnOnce(&Bucket) -> Result<(), Failure> + 'static,
+) -> Result<Option<Finding>, Failure> {
+    let (layout, Some(_)) = (layout.clone(), layout.tier()) else { return Ok(None) };
+    match io.complete(async |port| job(&Bucket::new(port, layout, None)).await) {
+        Err(Failure::Bucket(error)) if !is_new && !error.needs_operator() => {
+            Ok(Some(Finding::Unreachable(error.to_string())))
+        }
+        outcome => outcome.map(|()| None),
+    }
+}
+
 fn read_metadata(io: &Blocking, layout: &Layout) -> Result<(Snapshot, Vec<Change>), RecoveryError> {
     let path = layout.metadata();
-    let Some(entry) = io.list(layout.root())?.into_iter().find(|entry| entry.name == METADATA)
-    else {
+    let entries = io.list(layout.root())?;
+    let Some(entry) = entries.iter().find(|entry| entry.name == METADATA) else {
+        if entries.iter().any(|entry| entry.name == RESTORING) {
+            return Err(RecoveryError::Restoring(layout.root().into()));
+        }
         let is_new = io.list(&layout.logs())?.is_empty() && io.list(&layout.journals())?.is_empty();
         return if is_new { Ok(Default::default()) } else { Err(RecoveryError::Missing(path)) };
     };

@@ -8,14 +8,16 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{ServerError, cgroup};
 use crate::base::cpus;
-use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
+use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
 use crate::base::units::{MIB, format_bytes};
+use crate::io::bucket::Address;
 use crate::kafka::Creation;
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
 /// Descriptors that are neither Kafka connections nor logs' files.
 const PROCESS_DESCRIPTORS: usize = 57 + crate::http::MAX_CONNECTIONS;
+const TIER_DESCRIPTORS: usize = 2 * crate::io::bucket::MAX_AT_ONCE;
 const SHARD_DESCRIPTORS: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -32,6 +34,15 @@ pub struct Config {
     pub allow_anonymous: bool,
     pub busy_poll: Duration,
     pub creation: Creation,
+    pub tier: Option<TierConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TierConfig {
+    pub address: Address,
+    /// It may ask the cloud's metadata service for keys.
+    pub uses_instance_credentials: bool,
+    pub restores: bool,
 }
 
 pub struct Resources {
@@ -66,12 +77,17 @@ impl Config {
         let machine_bytes =
             nix::sys::sysinfo::sysinfo().map_or(usize::MAX, |info| info.ram_total() as usize);
         let cgroup_bytes = cgroup::memory_limit_bytes("/".as_ref());
-        let memory_bytes = choose_memory(self.memory_bytes, shards, machine_bytes, cgroup_bytes)
-            .map_err(ServerError::Config)?;
-        let descriptors = (raise_descriptor_limit().saturating_sub(PROCESS_DESCRIPTORS) / shards)
+        let process_bytes = PROCESS_BYTES + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
+        let memory_bytes =
+            choose_memory(self.memory_bytes, process_bytes, shards, machine_bytes, cgroup_bytes)
+                .map_err(ServerError::Config)?;
+        let own_descriptors =
+            PROCESS_DESCRIPTORS + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
+        let descriptors = (raise_descriptor_limit().saturating_sub(own_descriptors) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
         let limits =
-            Limits { shards, ..Limits::new((memory_bytes - PROCESS_BYTES) / shards, descriptors) };
+            Limits { shards, ..Limits::new((memory_bytes - process_bytes) / shards, descriptors) };
+        let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
         if limits.connections == 0 {
             return refuse(format!(
                 "the limit on open files is too low for {shards} shard(s); raise it with ulimit -n"
@@ -101,6 +117,7 @@ impl Config {
 /// The default exceeds a quarter of what there is only where the shards cannot run on less.
 fn choose_memory(
     asked_bytes: Option<u64>,
+    process_bytes: usize,
     shards: usize,
     machine_bytes: usize,
     cgroup_bytes: Option<usize>,
@@ -109,7 +126,7 @@ fn choose_memory(
         Some(bytes) if bytes < machine_bytes => (bytes, "cgroup"),
         _ => (machine_bytes, "machine"),
     };
-    let min_bytes = PROCESS_BYTES + shards * MIN_SHARD_BYTES;
+    let min_bytes = process_bytes + shards * MIN_SHARD_BYTES;
     let default_bytes = (shards * DEFAULT_SHARD_BYTES).min(max_bytes / 4).max(min_bytes);
     let memory_bytes = asked_bytes.map_or(default_bytes, |bytes| bytes as usize);
     let [min, max] = [min_bytes, max_bytes].map(|bytes| format_bytes(bytes as u64));
@@ -139,7 +156,14 @@ mod tests {
     #[test]
     fn the_default_memory_is_at_most_a_quarter_of_the_machines_and_of_the_cgroups() {
         let default_mib = |machine_mib, cgroup_mib: Option<usize>| {
-            choose_memory(None, 2, machine_mib * MIB, cgroup_mib.map(|mib| mib * MIB)).unwrap()
+            choose_memory(
+                None,
+                PROCESS_BYTES,
+                2,
+                machine_mib * MIB,
+                cgroup_mib.map(|mib| mib * MIB),
+            )
+            .unwrap()
                 / MIB
         };
         assert_eq!(default_mib(8192, None), 512);
@@ -150,7 +174,9 @@ mod tests {
 
     #[test]
     fn more_memory_than_the_cgroup_allows_is_refused() {
-        let choose = |asked, shards| choose_memory(asked, shards, 8192 * MIB, Some(128 * MIB));
+        let choose = |asked, shards| {
+            choose_memory(asked, PROCESS_BYTES, shards, 8192 * MIB, Some(128 * MIB))
+        };
         assert_eq!(choose(Some(128 << 20), 1), Ok(128 * MIB));
         assert!(choose(Some(129 << 20), 1).unwrap_err().contains("at most the cgroup's"));
         assert!(choose(None, 8).unwrap_err().contains("fewer --cpus"));

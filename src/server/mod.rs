@@ -5,6 +5,7 @@ mod background;
 mod boot;
 mod cgroup;
 mod config;
+mod restore;
 #[cfg(test)]
 mod simulation;
 mod system;
@@ -16,15 +17,15 @@ use std::sync::{Arc, Barrier};
 use std::task::Waker;
 use std::{io, panic, thread};
 
-pub use self::config::Config;
 use self::config::Resources;
+pub use self::config::{Config, TierConfig};
 use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
 use crate::http::{Phase, Status};
 use crate::io::chores::Chores;
 use crate::io::uring::{Bell, Uring};
-use crate::io::{Blocking, DiskError, Io, Socket, process};
+use crate::io::{Blocking, DiskError, Io, Socket, bucket, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
 use crate::log::{Hotline, Janitor};
@@ -77,15 +78,25 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         .map_err(ServerError::Uring)?;
     let (switchboard, mailboxes) =
         Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
-    let (chores, worker) = crate::io::chores::channel();
+    let (mut chores, worker) = crate::io::chores::channel();
+    if let Some(TierConfig { address, uses_instance_credentials, .. }) = &config.tier {
+        let started = bucket::start(address, *uses_instance_credentials, &mut chores);
+        started.map_err(|cause| ServerError::Config(format!("cannot use {address}: {cause}")))?;
+    }
     let mut ring = Bell::new()
         .and_then(|bell| new_ring(1, &cpus, bell, chores.clone(), &lock))
         .map_err(ServerError::Uring)?;
     let status = Status::default();
     background::start(worker, Arc::clone(&switchboard), http, status.clone())
         .map_err(ServerError::Thread)?;
+    let (io, url) =
+        (Blocking::new(&mut ring), config.tier.as_ref().map(|it| it.address.to_string()));
+    if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
+        restore::restore(&io, &layout, url, limits)?;
+    }
     let mut booted =
-        boot::boot(&Blocking::new(&mut ring), &layout, cpus.len(), limits, rand::make_rng())?;
+        boot::boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng())?;
+    let layout = booted.plans[0].layout.clone();
     drop(ring);
     let (door, hall) = Door::new(Arc::clone(&bells[0]).into());
     booted.plans[0].hall = Some(hall);
@@ -99,6 +110,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         format_bytes(memory_bytes as u64),
         format_bytes(limits.disk_reserve_bytes),
     );
+    url.iter().for_each(|url| tracing::info!("sealed segments go to {url}"));
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
     let identity =

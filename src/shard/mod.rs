@@ -42,6 +42,7 @@ use crate::io::{Completion, Io, Socket, Token};
 use crate::log::{Desk, Engine, Journal, OpenLog};
 use crate::lookup::{self, Ask, Lookup, Reply};
 use crate::meta::{Catalog, Writer};
+use crate::tier::Mirror;
 
 /// The shard that accepts connections and writes the metadata.
 const FIRST: ShardId = ShardId(0);
@@ -55,6 +56,8 @@ pub struct Plan {
     pub layout: Layout,
     pub epoch: Epoch,
     pub journal: Journal,
+    /// Some log, on any shard, has batches in a bucket.
+    pub has_objects: bool,
     pub logs: Vec<OpenLog>,
     pub catalog: Catalog,
     /// For the first shard.
@@ -81,6 +84,7 @@ pub struct Shard<P: Protocol> {
     groups: Groups,
     catalog: Catalog,
     controller: Option<Controller>,
+    mirror: Option<Mirror>,
     listener: Option<Listener>,
     mailbox: Mailbox,
     /// What the parts have sent during this turn.
@@ -99,7 +103,10 @@ impl<P: Protocol> Shard<P> {
         protocol: P,
         now: Moment,
     ) -> Self {
-        let Plan { id, limits, layout, epoch, journal, logs, catalog, writer, hall } = plan;
+        let Plan { id, limits, layout, epoch, journal, has_objects, logs, catalog, writer, hall } =
+            plan;
+        let mirror =
+            layout.tier().filter(|_| id == FIRST).map(|_| Mirror::new(desk.clone(), has_objects));
         let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
         logs.into_iter().for_each(|log| engine.open_log(log, now));
@@ -112,6 +119,7 @@ impl<P: Protocol> Shard<P> {
             groups: Groups::new(id, epoch, limits.group_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
+            mirror,
             listener: (id == FIRST)
                 .then(|| Listener::new(listener, Seats::new(mailbox.shards(), limits.connections))),
             mailbox,
@@ -154,6 +162,7 @@ impl<P: Protocol> Shard<P> {
         if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
             self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
             self.listener = None;
+            self.mirror = None;
             self.front.stop();
             self.groups.stop(&self.catalog, now, &mut self.outbox);
             self.engine.close();
@@ -177,6 +186,10 @@ impl<P: Protocol> Shard<P> {
                 break;
             }
         }
+        if let Some(mirror) = &mut self.mirror {
+            let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
+            mirror.poll(self.catalog.version, topics, now.moment);
+        }
         if let Phase::Stopping { grace_ends } = self.phase
             && self.is_closed()
             && (self.front.is_idle() || now.moment >= grace_ends)
@@ -198,6 +211,7 @@ impl<P: Protocol> Shard<P> {
             self.engine.deadline(),
             self.lookup.deadline(),
             self.groups.deadline(),
+            self.mirror.as_ref().and_then(Mirror::deadline),
             self.mailbox.deadline(),
             listener,
             grace,

@@ -73,9 +73,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own request for its stages is tested through `keelmq bench`.
-    assert!(response.api_keys.iter().any(|entry| entry.api_key == 19281));
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 1);
+    // keelmq's own requests are tested through `keelmq bench` and `keelmq topic describe`.
+    for own in [19281, 19282] {
+        assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
+    }
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 2);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

@@ -146,7 +146,8 @@ impl Header {
     /// Those of the whole file.
     pub fn file_blocks(&self) -> u64 {
         match self.shape {
-            _ if self.items == 0 => 1,
+            Shape::Chained(_) if self.items == 0 => 1,
+            Shape::Sorted(shape) if self.items == 0 => shape.filter_at,
             Shape::Chained(shape) => {
                 shape.items_at + self.items.div_ceil(chained::ITEMS_PER_BLOCK as u64)
             }

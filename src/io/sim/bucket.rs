@@ -25,6 +25,8 @@ pub enum Health {
 
 #[derive(Clone, Default)]
 pub struct Bucket {
+    /// Brokers are started with it.
+    pub is_given: bool,
     pub objects: BTreeMap<String, Vec<u8>>,
     /// The parts of the uploads that are unfinished.
     pub uploads: BTreeMap<String, Vec<Vec<u8>>>,

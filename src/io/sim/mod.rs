@@ -20,7 +20,7 @@ use rand::{RngExt, SeedableRng};
 pub use self::bucket::{Bucket, Health};
 pub use self::disk::Disk;
 pub use self::network::{LISTENER, Network};
-use super::{Completion, FileOp, Io, Lease, Op, Socket, Token};
+use super::{Completion, FileOp, Io, Op, Socket, Token, has_ended};
 use crate::base::time::{Moment, Now};
 
 const STEP: Duration = Duration::from_micros(20);
@@ -148,10 +148,6 @@ impl World {
         state.completed.clear();
         state.stop_at = None;
     }
-}
-
-fn has_ended(lease: &Lease) -> bool {
-    lease.as_ref().is_some_and(|lease| lease.strong_count() == 0)
 }
 
 impl State {

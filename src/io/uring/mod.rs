@@ -194,7 +194,7 @@ impl Io for Uring {
     fn submit(&mut self, token: Token, op: Op) {
         if is_chore(&op) {
             let chore = Chore { token, op, reply: self.chores_done.0.clone(), waker: self.waker() };
-            assert!(self.chores.0.send(chore).is_ok(), "the background thread outlives the rings");
+            self.chores.send(chore);
         } else {
             let key = self.flights.insert(Flight::new(token, op));
             self.queue(key);

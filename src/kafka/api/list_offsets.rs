@@ -41,18 +41,17 @@ pub fn begin(
                             ));
                         }
                         let seek = seek(partition.timestamp, version)?;
-                        context.tasks.extend(seek.map(|seek| {
-                            Task::Log(route, log::Request::Query(Question::Seek(seek)))
-                        }));
-                        Ok(seek.is_some())
+                        context
+                            .tasks
+                            .push(Task::Log(route, log::Request::Query(Question::Seek(seek))));
+                        Ok(())
                     }),
             );
         }
     }
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let mut answers = asked
-            .into_iter()
-            .map(|asked| if asked? { outcomes.next_answer() } else { Ok(Answer::Found(None)) });
+        let mut answers =
+            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
             let partitions = partitions.map(|(partition, answer)| {
@@ -66,14 +65,14 @@ pub fn begin(
     }))
 }
 
-fn seek(timestamp: i64, version: i16) -> Result<Option<Seek>, Refusal> {
+fn seek(timestamp: i64, version: i16) -> Result<Seek, Refusal> {
     Ok(match (timestamp, version) {
-        (0.., _) => Some(Seek::Time { unix_ms: timestamp }),
-        (-1, _) => Some(Seek::Latest),
-        // -4 asks for the earliest on local disk, and -5 for the latest in a remote tier.
-        (-2, _) | (-4, 8..) => Some(Seek::Earliest),
-        (-3, 7..) => Some(Seek::MaxTime),
-        (-5, 9..) => None,
+        (0.., _) => Seek::Time { unix_ms: timestamp },
+        (-1, _) => Seek::Latest,
+        (-2, _) => Seek::Earliest,
+        (-3, 7..) => Seek::MaxTime,
+        (-4, 8..) => Seek::EarliestLocal,
+        (-5, 9..) => Seek::LatestUploaded,
         _ => {
             return Err(Refusal::new(
                 Code::UnsupportedVersion,

@@ -9,6 +9,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod operations;
+mod placement;
 pub mod produce;
 mod stages;
 
@@ -101,6 +102,12 @@ static APIS: &[Api] = &[
         admin::describe_topic_partitions::begin,
     ),
     Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
+    Api {
+        key: wire::placement::KEY,
+        versions: 0..=0,
+        first_flexible: i16::MAX,
+        begin: placement::begin,
+    },
 ];
 
 pub fn find(key: i16) -> Option<&'static Api> {

@@ -10,6 +10,7 @@ mod array;
 pub mod fetch;
 pub mod guard;
 mod header;
+pub mod placement;
 pub mod produce;
 mod reader;
 pub mod stages;

@@ -1,7 +1,8 @@
 //! keelmq's own request for its [`Stages`]. Version 0 has an empty body, and this response:
 //!
 //! ```text
-//! [ counter i64 ]                          disk reads, and bytes written to the key index
+//! [ counter i64 ]                          disk reads, bytes written to the key index,
+//!                                          and remote reads of messages and of keys
 //! [ [ microseconds i64 | count i64 ] ]     one array for each stage, since the broker started
 //! ```
 
@@ -15,7 +16,7 @@ pub const KEY: i16 = 0x4b51;
 
 pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
     let mut writer = Writer::new(out, false);
-    let counters = [stages.disk_reads, stages.index_bytes];
+    let counters = stages.counters();
     writer.count(counters.len());
     counters.into_iter().for_each(|counter| writer.i64(counter as i64));
     writer.count(STAGES.len());
@@ -31,7 +32,7 @@ pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
 /// Counters and stages that a later broker adds at the end are left out.
 pub fn decode(body: &[u8]) -> Result<Stages, Malformed> {
     let (mut reader, mut stages) = (Reader::new(body, false), Stages::default());
-    let mut counters = [&mut stages.disk_reads, &mut stages.index_bytes].into_iter();
+    let mut counters = stages.counters_mut().into_iter();
     for _ in 0..reader.count()? {
         let value = reader.i64()? as u64;
         counters.next().into_iter().for_each(|counter| *counter = value);

@@ -61,12 +61,13 @@ impl Engine {
             epoch,
             logs: Logs::default(),
             cache: Cache::new(limits.pool_bytes, limits.far_weight),
-            disk: Disk::new(layout, &limits),
+
             journal,
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits),
             queries: Queries::new(&limits),
-            keeper: Keeper::new(desk, limits),
+            keeper: Keeper::new(desk, limits, layout.tier().is_some()),
+            disk: Disk::new(layout, &limits),
             stalled: VecDeque::new(),
             flush_timers: BinaryHeap::new(),
             answers: Answers::new(),
@@ -200,7 +201,7 @@ impl Engine {
             &mut self.answers,
         );
         self.disk.poll(io, now.moment);
-        self.stages.disk_reads = self.queries.reads;
+        self.queries.count_reads(&mut self.stages);
         let other_bytes = other_bytes + self.keeper.memory_bytes() + self.queries.memory_bytes();
         self.memory.balance(other_bytes, &mut self.cache);
     }

@@ -3,6 +3,7 @@
 
 mod pace;
 mod read;
+mod remote;
 mod seek;
 
 use std::collections::VecDeque;
@@ -12,16 +13,18 @@ use slab::Slab;
 
 use self::pace::Pace;
 use self::read::Read;
+use self::remote::Remote;
 use self::seek::Search;
 use super::disk::{Disk, Done, Purpose};
 use super::logs::Logs;
 use super::state::Answers;
 use super::view::{Interrupt, View};
-use super::{Answer, Backlog, BlockRead, LogError, Question};
+use super::{Answer, Backlog, BlockRead, LogError, Placement, Question};
 use crate::base::budget::Budget;
-use crate::base::ids::{FileId, LogId, Ticket};
+use crate::base::ids::{FileId, LogFile, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
+use crate::base::stages::Stages;
 use crate::base::time::{Moment, earliest};
 use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
 use crate::io::{FileOp, Slice};
@@ -33,8 +36,8 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 /// A question, with as much of its answer as is known.
 enum Task {
-    /// From an offset, or from the start.
-    Probe(Option<Offset>, Backlog),
+    Probe(Offset, Backlog),
+    Place(Placement),
     Read(Read),
     Search(Search, Option<(Offset, i64)>),
     Block(BlockRead, Option<Slice>),
@@ -43,7 +46,7 @@ enum Task {
 impl Task {
     fn lose_place(&mut self) {
         match self {
-            Self::Probe(..) | Self::Block(..) => {}
+            Self::Probe(..) | Self::Place(_) | Self::Block(..) => {}
             Self::Read(read) => read.lose_place(),
             Self::Search(search, _) => search.lose_place(),
         }
@@ -52,6 +55,7 @@ impl Task {
     fn answer(self, outcome: Result<(), LogError>, cache: &mut Cache) -> Result<Answer, LogError> {
         match self {
             Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
+            Self::Place(placement) => outcome.map(|()| Answer::Placement(placement)),
             Self::Search(_, found) => outcome.map(|()| Answer::Found(found)),
             Self::Block(_, block) => {
                 outcome.map(|()| Answer::Block(block.expect("it has been read")))
@@ -84,9 +88,10 @@ pub struct Queries {
     replies: Budget,
     loader: Loader,
     ahead: ReadAhead,
+    remote: Remote,
     pub pace: Pace,
     /// How many it has asked of the disk.
-    pub reads: u64,
+    reads: u64,
     /// Clients retry, and one line about each place is enough.
     reported: VecDeque<(FileId, u64)>,
 }
@@ -99,7 +104,8 @@ impl Queries {
             starved: VecDeque::new(),
             retry_at: Moment::default(),
             replies: Budget::new(limits.reply_bytes),
-            loader: Loader::new(limits.load_bytes),
+            loader: Loader::for_disk(limits.load_bytes),
+            remote: Remote::new(limits.remote_bytes),
             ahead: ReadAhead::new(limits.ahead_bytes),
             pace: Pace::default(),
             reads: 0,
@@ -116,8 +122,8 @@ impl Queries {
         now: Moment,
     ) {
         let task = match question {
-            Question::Probe(offset) => Task::Probe(Some(offset), Backlog::default()),
-            Question::Size => Task::Probe(None, Backlog::default()),
+            Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
+            Question::Placement => Task::Place(Placement::default()),
             Question::Read { offset, limit_bytes } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
@@ -142,23 +148,26 @@ impl Queries {
         cache: &mut Cache,
         now: Moment,
     ) {
-        self.pace.note_loaded(now);
         let FileOp::Read { at, into, .. } = op else { unreachable!("a load is a read") };
         // An error may pass, so only bytes that are not there count as damage.
         let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
-        if let Err(error) = result
-            && self.is_news(file, at)
-        {
+        let (is_news, error, loader) = if file.file.is_remote() {
+            (self.remote.note_loaded(may_pass, now), LogError::Remote, &mut self.remote.loader)
+        } else {
+            self.pace.note_loaded(now);
+            (result.is_err() && self.is_news(file, at), LogError::Storage, &mut self.loader)
+        };
+        if let Some(error) = result.err().filter(|_| is_news) {
             tracing::error!("{error}");
         }
         let failure = |page: PageId| {
             if may_pass {
-                Interrupt::Refused(LogError::Storage)
+                Interrupt::Refused(error)
             } else {
                 Interrupt::Damaged { file, at: page.at() }
             }
         };
-        self.loader.complete(PageId::holding(file, at), into, cache, |waiter, result| {
+        loader.complete(PageId::holding(file, at), into, cache, |waiter, result| {
             self.queries[waiter].failure = result.err().map(failure);
             self.ready.push_back(waiter);
         });
@@ -167,9 +176,17 @@ impl Queries {
 
     /// Call it when a log has lost files, or has gone. Nothing then starts to read one of them.
     pub fn on_moved(&mut self, log: LogId) {
-        self.loader.withdraw(log, |waiter| self.ready.push_back(waiter));
+        for loader in [&mut self.loader, &mut self.remote.loader] {
+            loader.withdraw(log, |waiter| self.ready.push_back(waiter));
+        }
         let affected = self.queries.iter_mut().filter(|(_, query)| query.log == log);
         affected.for_each(|(_, query)| query.task.lose_place());
+    }
+
+    pub fn count_reads(&self, stages: &mut Stages) {
+        stages.disk_reads = self.reads;
+        (stages.remote_reads, stages.remote_index_reads) =
+            (self.remote.reads, self.remote.index_reads);
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -180,6 +197,7 @@ impl Queries {
         earliest([
             (!self.starved.is_empty()).then_some(self.retry_at),
             self.loader.has_work().then(|| self.pace.deadline()),
+            self.remote.deadline(),
         ])
     }
 
@@ -195,6 +213,10 @@ impl Queries {
             self.retry_at = now + RETRY;
             // They have waited longest.
             self.starved.drain(..).rev().for_each(|key| self.ready.push_front(key));
+        }
+        for key in self.remote.give_up(now) {
+            self.queries[key].failure = Some(Interrupt::Refused(LogError::Remote));
+            self.ready.push_back(key);
         }
         while let Some(key) = self.ready.pop_front() {
             let outcome = match self.advance(key, logs, cache, now) {
@@ -224,6 +246,7 @@ impl Queries {
             self.reads += 1;
             disk.submit(file, Purpose::Load, read);
         });
+        self.remote.dispatch(cache, disk, now);
     }
 
     /// Runs a query as far as it goes, and starts the loads that it needs now or is about to need.
@@ -238,30 +261,51 @@ impl Queries {
         let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
         let slot = if let Task::Block(..) = query.task { Ok(0) } else { log.slot(query.partition) };
         let view = &mut View::of(log, slot.map_err(Interrupt::Refused)?, cache);
-        query.failure.take().map_or(Ok(()), Err)?;
+        // An object may expire while it is being read.
+        let has_expired = |failure: &Interrupt| matches!(*failure, Interrupt::Damaged { file: FileId { file: LogFile::Object(number), .. }, .. } if view.kept.packs.iter().all(|pack| pack.number != number));
+        query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
-                seek::probe(view, offset.unwrap_or(view.kept.start)).map(|found| *backlog = found)
+                seek::probe(view, *offset).map(|found| *backlog = found)
             }
+            Task::Place(placement) => seek::place(view).map(|found| *placement = found),
             Task::Search(search, found) => search.advance(view).map(|it| *found = it),
             Task::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
             Task::Read(read) => match read.advance(view) {
                 Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
                     Ok(())
                 }
+                // What has arrived from the bucket does not wait for the rest.
+                Err(Interrupt::Missing(want))
+                    if want.page.file.file.is_remote() && read.bytes() > 0 =>
+                {
+                    Ok(())
+                }
                 result => result,
             },
         };
-        if let Err(Interrupt::Missing(want)) = result
-            && !self.loader.demand(want, key)
-        {
-            return Err(Interrupt::NoMemory);
+        match result {
+            Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
+                self.remote.demand(want, key, view.cache, now)?
+            }
+            Err(Interrupt::Missing(want)) if !self.loader.demand(want, key) => {
+                return Err(Interrupt::NoMemory);
+            }
+            _ => {}
         }
         let Task::Read(read @ Read { span: Some((first, next)), .. }) = &query.task else {
             return result;
         };
         let (next, loader) = (*next, &mut self.loader);
         match result {
+            Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
+                self.remote.load_rest(view, next, read.room_bytes())
+            }
+            Ok(()) if view.is_remote(next.stretch) && read.bytes() > 0 => {
+                let offsets = read.offsets.start.0 as u64..read.offsets.end.0 as u64;
+                self.remote.load_ahead(view, offsets, read.bytes(), next, now);
+            }
+            _ if view.is_remote(next.stretch) => {}
             Err(Interrupt::Missing(_)) => {
                 _ = view.prefetch(next, next.batch, read.room_bytes().max(1), loader)
             }
@@ -306,7 +350,10 @@ fn read_block(view: &mut View, read: BlockRead) -> Result<Slice, Interrupt> {
     let page = PageId::holding(view.id.file(read.file), at);
     let found =
         view.cache.read(page.file, at, BLOCK_BYTES).filter(|(block, _)| block.len() == BLOCK_BYTES);
-    let (block, _) = found.ok_or(Interrupt::Missing(Want::new(page, end, file_bytes)))?;
+    // A key's items may go on in the next block, which is not worth a second request.
+    let mut want = Want::new(page, end, file_bytes);
+    want.followers = (end < file_bytes && PageId::holding(page.file, end) != page).into();
+    let (block, _) = found.ok_or(Interrupt::Missing(want))?;
     if !read.is_shared {
         view.cache.demote(page);
     }

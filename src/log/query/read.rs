@@ -4,6 +4,8 @@
 //! than a part of a vectored write, and does not pin a whole page for a few bytes. The copies go to
 //! pages of the pool too, unless they are few.
 
+use std::ops::Range;
+
 use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::{LogPosition, Offset};
@@ -17,7 +19,8 @@ use crate::log::{LogError, Records};
 const MAX_COPIED_BYTES: usize = 2 * KIB;
 
 pub struct Read {
-    offset: Offset,
+    /// Where it starts, and in a pack how far it has got.
+    pub offsets: Range<Offset>,
     /// The first batch and the next, once they are known. They are in one stretch.
     pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
@@ -35,7 +38,7 @@ pub struct Read {
 impl Read {
     pub fn new(offset: Offset, limit_bytes: usize, permit: Permit) -> Self {
         Self {
-            offset,
+            offsets: offset..offset,
             span: None,
             limit_bytes,
             records: Records { slices: Vec::new(), bytes: 0, permit },
@@ -63,10 +66,10 @@ impl Read {
     /// Goes on from where it was interrupted, until it has all that it may take.
     pub fn advance(&mut self, view: &mut View) -> Result<(), Interrupt> {
         if self.span.is_none() && self.records.bytes == 0 {
-            if self.offset < view.kept.start {
+            if self.offsets.start < view.kept.start {
                 return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
             }
-            self.span = Some(view.find(self.offset).map(|first| (first.batch, first))?);
+            self.span = Some(view.find(self.offsets.start).map(|first| (first.batch, first))?);
         }
         while let Some((first, next)) = self.span.filter(|&(_, next)| view.is_in_stretch(next)) {
             let extent = view.extent(next)?;
@@ -74,6 +77,7 @@ impl Read {
                 break;
             }
             if !self.is_reserved {
+                view.require_start(extent)?;
                 self.reserve(extent, view.cache)?;
                 self.is_reserved = true;
             }
@@ -119,6 +123,7 @@ impl Read {
     }
 
     fn take(&mut self, extent: Extent) {
+        self.offsets.end = extent.entry.next_offset;
         self.was_cold |= self.pieces.are_from_disk;
         match &mut self.chunk {
             Some((chunk, _)) if extent.batch_bytes <= MAX_COPIED_BYTES => {

@@ -5,7 +5,7 @@ use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
 use crate::format::batch::Validator;
 use crate::log::view::{Cursor, Interrupt, Pieces, View};
-use crate::log::{Backlog, LogError, Seek};
+use crate::log::{Backlog, LogError, Placement, Seek};
 
 pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
     let (start, end) = (view.kept.start, view.visible.next_offset);
@@ -22,6 +22,42 @@ pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
     }
     let first_batch_bytes = view.extent(first)?.batch_bytes;
     Ok(Backlog { start, end, bytes: view.bytes_from(first)?, first_batch_bytes })
+}
+
+pub fn place(view: &mut View) -> Result<Placement, Interrupt> {
+    let (kept, end) = (view.kept, view.visible.next_offset);
+    let first = view.find(kept.start)?;
+    // Of all that follows the packs that have been counted.
+    let (mut placement, mut after_bytes) = (Placement::default(), view.bytes_from(first)?);
+    let copied_end = kept
+        .copies
+        .last()
+        .map_or(kept.base.next_offset, |it| it.totals.next_offset)
+        .max(kept.start);
+
+    let mut pack_start = kept.start;
+    for (stretch, pack) in kept.packs.iter().enumerate().skip(first.stretch) {
+        let bytes = pack.totals.bytes - view.before(first.max(view.start_of(stretch)))?.0;
+        let offsets =
+            pack.totals.next_offset - std::mem::replace(&mut pack_start, pack.totals.next_offset);
+        if pack.remote.is_some() {
+            placement.remote_bytes += bytes;
+        } else {
+            placement.local_bytes += bytes;
+            placement.lag_offsets += offsets as u64;
+        }
+        after_bytes -= bytes;
+    }
+    let uncopied = view.find(copied_end)?;
+    let uncopied_bytes = view.bytes_from(uncopied)?;
+    placement.remote_bytes += after_bytes.saturating_sub(uncopied_bytes);
+    placement.lag_bytes = placement.local_bytes + uncopied_bytes;
+    placement.lag_offsets += (end - copied_end).max(0) as u64;
+    placement.local_bytes += after_bytes;
+    if view.log.is_none_or(|log| log.spec.lifecycle.tiering.is_none()) {
+        (placement.lag_bytes, placement.lag_offsets) = (0, 0);
+    }
+    Ok(placement)
 }
 
 /// A failed log may hold more than it shows, and a consumer must not be sent back to its end.
@@ -57,6 +93,17 @@ impl Search {
     pub fn advance(&mut self, view: &mut View) -> Result<Found, Interrupt> {
         match self.seek {
             Seek::Earliest => Ok(Some((view.kept.start, -1))),
+            Seek::EarliestLocal => {
+                let last = view.kept.packs.iter().rfind(|pack| pack.remote.is_some());
+                Ok(Some((
+                    last.map_or(Offset(0), |it| it.totals.next_offset).max(view.kept.start),
+                    -1,
+                )))
+            }
+            Seek::LatestUploaded => {
+                let last = view.kept.remote_packs().next_back();
+                Ok(last.map(|pack| (pack.totals.next_offset + -1, -1)))
+            }
             Seek::Latest => end_is_known(view).map(|()| Some((view.visible.next_offset, -1))),
             Seek::Time { unix_ms } => self.first_at_or_after(view, unix_ms),
             Seek::MaxTime => {
@@ -126,6 +173,9 @@ impl Search {
         mut visit: impl FnMut(Offset, i64),
     ) -> Result<(), Interrupt> {
         let (extent, start) = (view.extent(cursor)?, view.kept.start);
+        if !self.is_reserved {
+            view.require_start(extent)?;
+        }
         self.is_reserved =
             self.is_reserved || self.permit.try_grow(2 * (extent.frame_bytes() + PAGE_BYTES));
         if !self.is_reserved {

@@ -15,7 +15,7 @@ mod window;
 
 use std::path::{Path, PathBuf};
 
-use super::{LogSpec, OpenLog};
+use super::{Failure, LogSpec, OpenLog};
 use crate::base::ids::{Epoch, LogFile};
 use crate::base::limits::Limits;
 use crate::format::envelope::FormatError;
@@ -37,6 +37,14 @@ pub enum RecoveryError {
         "{0:?} is missing; nothing was cut or deleted, so put it back or restore it from a backup"
     )]
     Missing(PathBuf),
+    #[error(transparent)]
+    Tier(#[from] Failure),
+    #[error(
+        "{0:?} has data of its own; --restore needs an empty --data-dir, and is not needed again once it has run"
+    )]
+    NotEmpty(PathBuf),
+    #[error("{0:?} holds a restore that was interrupted; run it again with --restore")]
+    Restoring(PathBuf),
 }
 
 impl RecoveryError {
@@ -61,6 +69,10 @@ pub enum Finding {
     Unreadable { topic: String, error: String },
     #[error("{0:?} holds records but belongs to no topic; it is left as it is")]
     Orphan(PathBuf),
+    #[error("topic {0} has records in a bucket, which are not served without --tier")]
+    NeedsTier(String),
+    #[error("{0}; the broker serves what is local, and keeps trying")]
+    Unreachable(String),
 }
 
 pub struct Recovery<'a, 'io> {

@@ -72,7 +72,8 @@ pub fn recover(
         (false, true) => Verdict::TornTail,
         (false, false) => Verdict::Clean,
     };
-    let packs = redo.manifest.packs().map(|pack| LogFile::Pack(pack.number));
+    // A footer is fetched again.
+    let packs = redo.manifest.packs().filter(|pack| pack.remote.is_none()).map(|pack| pack.file());
     let needed = packs.chain((first.segment()..end.segment()).map(LogFile::Segment));
     for file in needed.filter(|file| !redo.files.contains_key(file)) {
         let (topic, path) = (redo.spec.topic.clone(), recovery.layout.file(id.file(file)));
@@ -113,7 +114,8 @@ fn load_manifest(
     files: &Files,
 ) -> Result<Option<Manifest>, RecoveryError> {
     let Some(&bytes) = files.get(&LogFile::Manifest) else {
-        let has_packs = files.keys().any(|file| matches!(file, LogFile::Pack(_)));
+        let has_packs =
+            files.keys().any(|file| matches!(file, LogFile::Pack(_) | LogFile::Footer(_)));
         return Ok((!has_packs || files.contains_key(&LogFile::Segment(0))).then(Manifest::default));
     };
     let path = recovery.layout.file(spec.id.file(LogFile::Manifest));

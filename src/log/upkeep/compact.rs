@@ -90,6 +90,7 @@ pub async fn run(
         sort_bytes,
     };
     let mut draft = snapshot.manifest.clone();
+    draft.forget_uploads();
     for slot in snapshot.slots() {
         let (reader, partition) = (&mut compactor.reader, draft.partition_mut(slot));
         reader.slot = slot;

@@ -1,5 +1,5 @@
-//! A job's way to its log's files. It does one operation at a time and rests as long as it has
-//! worked, so a commit finds the device free at least half of the time, and never a queue.
+//! A job's way to its log's files. It does one small step at a time and rests as long as it has
+//! worked, so a commit finds the device free at least half of the time, and never waits long.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -11,11 +11,13 @@ use crate::base::ids::{LogFile, LogId, Shelf};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::MIB;
+use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
 use crate::io::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, Op, Output, PathOp, Port,
-    Script,
+    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, ObjectOp, Op, Output,
+    PathOp, Port, Script,
 };
+use crate::log::Bucket;
 
 const MAX_OPEN: usize = 4;
 const MIN_REST: Duration = Duration::from_micros(500);
@@ -32,6 +34,7 @@ pub struct Room {
 
 pub struct Files {
     pub log: LogId,
+    pub bucket: Bucket,
     port: Port,
     layout: Layout,
     lease: Weak<()>,
@@ -49,6 +52,7 @@ impl Files {
     pub fn new(port: Port, layout: Layout, log: LogId, lease: Weak<()>, limits: &Limits) -> Self {
         Self {
             log,
+            bucket: Bucket::new(port.clone(), layout.clone(), Some(lease.clone())),
             rested: Cell::new(Some(port.now())),
             port,
             layout,
@@ -106,6 +110,12 @@ impl Files {
         self.on_path(self.path(file), PathOp::Remove).await.map(drop)
     }
 
+    /// The new name is not synced.
+    pub async fn rename(&self, file: LogFile, to: LogFile) -> Result<(), Failure> {
+        self.close(|other| other == file).await;
+        self.on_path(self.path(file), PathOp::Rename { to: self.path(to) }).await.map(drop)
+    }
+
     /// Writes a buffer of whole blocks, and empties it.
     pub async fn write(
         &self,
@@ -141,15 +151,46 @@ impl Files {
         }
     }
 
+    /// An object can only be read.
     pub async fn perform(&self, file: LogFile, op: FileOp) -> Result<FileOp, Failure> {
-        let (verb, handle) = (op.verb(), self.handle(file, false).await?);
-        match self.step(Op::File(handle, op)).await? {
-            Completion { result: Err(cause), .. } => {
-                Err(DiskError::new(verb, self.path(file), cause).into())
-            }
-            Completion { op: Op::File(_, op), .. } => Ok(op),
-            _ => unreachable!("an operation comes back as it went"),
+        if file.is_remote() {
+            let (key, read) = (object_key(self.log.file(file)), ObjectOp::from_read(op));
+            return Ok(Box::pin(self.bucket.perform(&key, read)).await?.0.into_read());
         }
+        let handle = self.handle(file, false).await?;
+        self.outcome(file, self.step(Op::File(handle, op)).await?)
+    }
+
+    /// Makes scattered reads in one step, and gives them back in any order.
+    pub async fn read_all(
+        &self,
+        file: LogFile,
+        reads: Vec<FileOp>,
+    ) -> Result<Vec<FileOp>, Failure> {
+        if file.is_remote() {
+            let mut done = Vec::new();
+            for read in reads {
+                done.push(self.perform(file, read).await?);
+            }
+            return Ok(done);
+        }
+        let handle = self.handle(file, false).await?;
+        self.await_turn().await?;
+        let done = self
+            .port
+            .perform_all(reads.into_iter().map(|read| Op::File(handle, read)).collect())
+            .await;
+        done.into_iter().map(|completion| self.outcome(file, completion)).collect()
+    }
+
+    fn outcome(
+        &self,
+        file: LogFile,
+        Completion { op, result, .. }: Completion,
+    ) -> Result<FileOp, Failure> {
+        let Op::File(_, op) = op else { unreachable!("an operation comes back as it went") };
+        result.map_err(|cause| DiskError::new(op.verb(), self.path(file), cause))?;
+        Ok(op)
     }
 
     /// A script is short, and runs to its end even if the job is called off.
@@ -196,6 +237,8 @@ impl Files {
     }
 
     pub async fn rest(&self) {
+        // Waiting for the bucket is no work.
+        self.rested.update(|it| it.map(|it| it + self.bucket.take_wait()));
         let worked = self.rested.get().map_or(Duration::ZERO, |it| self.port.now() - it);
         if worked >= MIN_REST {
             self.port.sleep_until(self.port.now() + worked.min(MAX_REST)).await;
@@ -204,10 +247,12 @@ impl Files {
     }
 
     async fn step(&self, op: Op) -> Result<Completion, Failure> {
-        self.rest().await;
-        if self.lease.strong_count() == 0 {
-            return Err(Failure::Cancelled);
-        }
+        self.await_turn().await?;
         Ok(self.port.perform(op).await)
+    }
+
+    async fn await_turn(&self) -> Result<(), Failure> {
+        self.rest().await;
+        if self.lease.strong_count() == 0 { Err(Failure::Cancelled) } else { Ok(()) }
     }
 }

@@ -12,6 +12,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Errand, Io, Token};
+use crate::log::Bucket;
 
 /// A lane runs one job at a time. There are several, so that no long job holds up a shorter kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub enum Lane {
     Quick,
     Reclaim,
     Compact,
+    Upload,
+    Mirror,
     SortKeys,
     MergeKeys,
 }
@@ -83,7 +86,7 @@ impl Hotline {
     }
 }
 
-/// A shard has at most one order in each lane, which bounds the janitor's queues.
+/// A shard has at most two orders in each lane, which bounds the janitor's queues.
 #[derive(Clone)]
 pub struct Desk {
     orders: Line<Order>,
@@ -121,6 +124,23 @@ impl Desk {
                 files.close(|_| true).await;
                 report.send(outcome);
                 files.rest().await;
+            })
+        });
+        self.orders.send(Order { lane, lease, start });
+        Receipt(receipt)
+    }
+
+    /// Likewise for a job that is of no one log.
+    pub fn order_on_bucket<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        lease: Weak<()>,
+        job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + Send + 'static,
+    ) -> Receipt<T> {
+        let ((report, receipt), own_lease) = (Line::new(self.waker.clone()), lease.clone());
+        let start = Box::new(move |layout, _| {
+            Errand::new(async move |port| {
+                report.send(job(&Bucket::new(port, layout, Some(own_lease))).await)
             })
         });
         self.orders.send(Order { lane, lease, start });

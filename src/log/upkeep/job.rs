@@ -3,17 +3,17 @@
 use super::files::Files;
 use super::janitor::Lane;
 use super::survey::{Findings, Survey};
-use super::{compact, reclaim, survey, sweep};
+use super::{compact, publish, reclaim, survey, sweep, upload};
 use crate::base::ids::FileId;
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::format::batch::BatchError;
-use crate::format::checkpoint::Totals;
+use crate::format::checkpoint::{Marks, Totals};
 use crate::format::manifest::Manifest;
 use crate::io::DiskError;
 use crate::log::index::Index;
 use crate::log::state::Log;
-use crate::log::{LogError, LogSpec};
+use crate::log::{LogError, LogSpec, Upload};
 
 /// A log as it was when a job was ordered.
 pub struct Snapshot {
@@ -21,6 +21,7 @@ pub struct Snapshot {
     pub manifest: Manifest,
     /// Each with what consumers may see of it.
     pub partitions: Vec<(Index, Totals)>,
+    pub marks: Vec<Marks>,
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
     pub unix_ms: i64,
@@ -33,6 +34,7 @@ impl Snapshot {
             spec: log.spec.clone(),
             manifest,
             partitions: (0..log.partitions.len()).map(partition).collect(),
+            marks: log.partitions.iter().map(|partition| partition.marks).collect(),
             settled_segment: log.saved.1.segment(),
             unix_ms,
         }
@@ -43,7 +45,9 @@ impl Snapshot {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.partitions.iter().map(|(index, _)| size_of::<Index>() + index.memory_bytes()).sum()
+        let indexes = self.partitions.iter().map(|(it, _)| size_of::<Index>() + it.memory_bytes());
+        // A job makes a manifest of its own, and encodes it.
+        indexes.sum::<usize>() + 3 * self.manifest.memory_bytes()
     }
 }
 
@@ -51,19 +55,22 @@ pub enum Job {
     Survey(Survey),
     Sweep,
     Rewrite(Rewrite),
+    Publish,
 }
 
-/// Each is of the segments before `until`.
+/// The first two are of the segments before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rewrite {
     Reclaim { until: u32 },
     Compact { until: u32 },
+    Upload,
 }
 
 pub enum Outcome {
     Surveyed(Findings),
     Swept { is_done: bool },
     Drafted(Manifest),
+    Published { next_object: u32 },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +84,8 @@ pub enum Failure {
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
+    Bucket(DiskError),
+    #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
     Log(#[from] LogError),
@@ -88,6 +97,7 @@ impl Job {
             Self::Survey(_) | Self::Sweep => Lane::Quick,
             Self::Rewrite(Rewrite::Reclaim { .. }) => Lane::Reclaim,
             Self::Rewrite(Rewrite::Compact { .. }) => Lane::Compact,
+            Self::Rewrite(Rewrite::Upload) | Self::Publish => Lane::Upload,
         }
     }
 
@@ -97,6 +107,10 @@ impl Job {
         match self {
             // The one that runs is in the process's own share.
             Self::Survey(_) | Self::Sweep => 0,
+            Self::Publish => MIB,
+            Self::Rewrite(Rewrite::Upload) => {
+                2 * MIB + 2 * batch_bytes + Upload::memory_bytes(limits.upload_parts)
+            }
             Self::Rewrite(Rewrite::Reclaim { .. }) => 3 * MIB + 2 * batch_bytes,
             Self::Rewrite(Rewrite::Compact { .. }) => {
                 5 * MIB + 4 * batch_bytes + limits.sort_bytes + limits.window_bytes
@@ -118,6 +132,12 @@ impl Job {
             }
             Self::Rewrite(Rewrite::Compact { until }) => {
                 Outcome::Drafted(compact::run(files, snapshot, until, limits.sort_bytes).await?)
+            }
+            Self::Rewrite(Rewrite::Upload) => {
+                Outcome::Drafted(upload::run(files, snapshot, limits.upload_parts).await?)
+            }
+            Self::Publish => {
+                Outcome::Published { next_object: publish::run(files, snapshot).await? }
             }
         })
     }

@@ -12,15 +12,16 @@ use super::{Desk, Files, Lane, Receipt, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::{LogPosition, Offset};
-use crate::base::time::{Moment, Now, earliest};
+use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::cache::Cache;
+use crate::format::manifest::Manifest;
 use crate::log::checkpoint::Checkpointer;
 use crate::log::disk::Disk;
 use crate::log::logs::{Logs, Queue, Queues};
 use crate::log::memory::Memory;
 use crate::log::query::Queries;
 use crate::log::state::{Answers, Log};
-use crate::log::{Answer, LogError, News};
+use crate::log::{Answer, Lifecycle, LogError, News};
 
 /// How soon it looks again at a file that is in use, and at a shard without memory to spare.
 const SOON: Duration = Duration::from_millis(10);
@@ -28,7 +29,7 @@ const RETRY: Duration = Duration::from_secs(5);
 const RETRY_REWRITE: Duration = Duration::from_secs(300);
 
 /// Those of the janitor's lanes that it uses.
-const LANES: [Lane; 3] = [Lane::Quick, Lane::Reclaim, Lane::Compact];
+const LANES: [Lane; 4] = [Lane::Quick, Lane::Reclaim, Lane::Compact, Lane::Upload];
 
 /// The parts of the engine that upkeep works on.
 pub struct Parts<'a> {
@@ -55,6 +56,8 @@ struct Ordered {
     lease: Option<Arc<()>>,
     receipt: Receipt<Outcome>,
     memory_bytes: usize,
+    /// It reads no segment and no pack.
+    is_publish: bool,
     /// For a survey: whether it saves the log's draft, and the trims that it answers.
     survey: Option<(bool, Vec<Trim>)>,
 }
@@ -68,13 +71,20 @@ pub struct Keeper {
     /// For each lane, its job and the logs that wait for a rewrite in it.
     ordered: [Option<Ordered>; LANES.len()],
     waiting: [VecDeque<LogId>; LANES.len()],
+    /// They go before the uploads, in the same lane.
+    unpublished: VecDeque<LogId>,
+    backoff: Backoff,
+    has_tier: bool,
     is_closed: bool,
 }
 
 impl Keeper {
-    pub fn new(desk: Desk, limits: Limits) -> Self {
+    pub fn new(desk: Desk, limits: Limits, has_tier: bool) -> Self {
         Self {
             desk,
+            has_tier,
+            unpublished: VecDeque::new(),
+            backoff: Backoff::default(),
             limits,
             timers: BTreeSet::new(),
             trims: BTreeMap::new(),
@@ -85,6 +95,7 @@ impl Keeper {
     }
 
     pub fn adopt(&mut self, log: &mut Log) {
+        log.schedule.wants_publish = self.has_tier && log.saved.1.segment() > 0;
         self.plan(log);
     }
 
@@ -116,6 +127,11 @@ impl Keeper {
         self.ordered.iter().flatten().any(|job| job.log == log)
     }
 
+    /// Whether a job needs the files of the log to stay.
+    fn reads(&self, log: LogId) -> bool {
+        self.ordered.iter().flatten().any(|job| job.log == log && !job.is_publish)
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.ordered.iter().flatten().map(|job| job.memory_bytes).sum()
     }
@@ -145,8 +161,20 @@ impl Keeper {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let is_free = !self.is_closed && self.ordered[Lane::Quick as usize].is_none();
-        self.timers.first().filter(|_| is_free).map(|&(due, _)| due)
+        let has_uploads =
+            !self.unpublished.is_empty() || !self.waiting[Lane::Upload as usize].is_empty();
+        earliest([
+            self.next_visit(),
+            (has_uploads && self.is_free(Lane::Upload)).then_some(self.backoff.until),
+        ])
+    }
+
+    fn next_visit(&self) -> Option<Moment> {
+        self.timers.first().filter(|_| self.is_free(Lane::Quick)).map(|&(due, _)| due)
+    }
+
+    fn is_free(&self, lane: Lane) -> bool {
+        !self.is_closed && self.ordered[lane as usize].is_none()
     }
 
     pub fn poll(&mut self, parts: &mut Parts, now: Now) {
@@ -165,15 +193,26 @@ impl Keeper {
             log.schedule.survey_when(log.segment_expires_unix_ms(), Duration::ZERO, now);
             self.plan(log);
         }
-        for lane in [Lane::Reclaim, Lane::Compact].map(|lane| lane as usize) {
-            while !self.is_closed
-                && self.ordered[lane].is_none()
-                && let Some(id) = self.waiting[lane].pop_front()
+        let may_upload = self.backoff.until <= now.moment;
+        while may_upload
+            && self.is_free(Lane::Upload)
+            && let Some(id) = self.unpublished.pop_front()
+        {
+            parts.logs.get_mut(id).into_iter().for_each(|(log, _)| self.publish(log, now));
+        }
+        for lane in [Lane::Reclaim, Lane::Compact, Lane::Upload] {
+            while self.is_free(lane)
+                && (may_upload || lane != Lane::Upload)
+                && let Some(id) = self.waiting[lane as usize].pop_front()
             {
-                parts.logs.get_mut(id).into_iter().for_each(|(log, _)| self.rewrite(log, now));
+                parts
+                    .logs
+                    .get_mut(id)
+                    .into_iter()
+                    .for_each(|(log, _)| self.rewrite(log, lane, now));
             }
         }
-        while self.deadline().is_some_and(|due| due <= now.moment) {
+        while self.next_visit().is_some_and(|due| due <= now.moment) {
             let (_, id) = self.timers.pop_first().expect("one is due");
             self.visit(id, parts, now);
         }
@@ -223,6 +262,9 @@ impl Keeper {
         if !trims.is_empty() && log.saved.1.segment() < log.tail.end().segment() {
             log.schedule.awaited_segment = log.tail.end().segment();
         }
+        if log.spec.lifecycle.tiering.is_some() {
+            log.schedule.awaited_segment = log.saved.1.segment() + 1;
+        }
         let (is_draft, mut manifest) = match &log.schedule.draft {
             Some(draft) => (true, (**draft).clone()),
             None => (false, log.manifest.clone()),
@@ -233,7 +275,7 @@ impl Keeper {
         let survey = Survey {
             trims: trims.iter().map(|trim| (trim.slot, trim.before)).collect(),
             ripe,
-            may_drop: !self.works_on(log.id()),
+            may_drop: !self.reads(log.id()),
             is_draft,
         };
         let snapshot = Snapshot::of(log, manifest, now.unix_ms);
@@ -241,30 +283,38 @@ impl Keeper {
     }
 
     /// A log that is not ready has a quick job to come, after which it is queued again.
-    fn rewrite(&mut self, log: &mut Log, now: Now) {
+    fn rewrite(&mut self, log: &mut Log, lane: Lane, now: Now) {
         log.schedule.awaits_rewrite = false;
-        if self.may_rewrite(log)
-            && let Some(rewrite) = log.schedule.proposal.take()
-            // The policy may have changed since the survey.
-            && matches!(rewrite, Rewrite::Compact { .. }) == log.spec.lifecycle.compaction.is_some()
-        {
-            self.order(
-                Job::Rewrite(rewrite),
-                Snapshot::of(log, log.manifest.clone(), now.unix_ms),
-                None,
-            );
+        let Some(rewrite) = self.proposal(log).filter(|&it| Job::Rewrite(it).lane() == lane) else {
+            // It may have been proposed another kind while it waited.
+            return self.plan(log);
+        };
+        log.schedule.proposal = None;
+        let mut snapshot = Snapshot::of(log, log.manifest.clone(), now.unix_ms);
+        if rewrite == Rewrite::Upload {
+            snapshot.manifest.next_pack = log.manifest.next_pack.max(log.schedule.next_object);
+            log.schedule.next_object = snapshot.manifest.next_pack + 1;
+        }
+        self.order(Job::Rewrite(rewrite), snapshot, None);
+    }
+
+    fn publish(&mut self, log: &mut Log, now: Now) {
+        log.schedule.awaits_publish = false;
+        if may_publish(log) {
+            log.schedule.wants_publish = false;
+            self.order(Job::Publish, Snapshot::of(log, log.manifest.clone(), now.unix_ms), None);
         }
     }
 
     fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<(bool, Vec<Trim>)>) {
         let lease = Arc::new(());
-        let (lane, log) = (job.lane(), snapshot.spec.id);
+        let (lane, log, is_publish) = (job.lane(), snapshot.spec.id, matches!(job, Job::Publish));
         let memory_bytes = job.memory_bytes(&snapshot.spec, &self.limits) + snapshot.memory_bytes();
         let run =
             async move |files: &Files, limits: &Limits| job.run(files, &snapshot, limits).await;
         let receipt = self.desk.order(lane, log, Arc::downgrade(&lease), run);
         self.ordered[lane as usize] =
-            Some(Ordered { log, lease: Some(lease), receipt, memory_bytes, survey });
+            Some(Ordered { log, lease: Some(lease), receipt, memory_bytes, is_publish, survey });
     }
 
     fn on_report(
@@ -276,11 +326,18 @@ impl Keeper {
         now: Now,
     ) {
         let (log, queues) = parts.logs.get_mut(job.log).expect("its job has not been called off");
+        if lane == Lane::Upload && outcome.is_ok() && self.backoff.succeed() {
+            tracing::info!("uploads go on");
+        }
         match (outcome, job.survey) {
             (Ok(Outcome::Surveyed(findings)), Some((saved_draft, trims))) => {
                 log.schedule.draft.take_if(|_| saved_draft);
                 if findings.manifest != log.manifest {
                     log.announce(parts.news);
+                    // A restore works out retention again, but must be told what clients have deleted.
+                    let is_outdated =
+                        !trims.is_empty() || loses_objects(&log.manifest, &findings.manifest);
+                    log.schedule.wants_publish |= self.has_tier && is_outdated;
                 }
                 if adopt_findings(log, findings, saved_draft, now) {
                     parts.queries.on_moved(log.id());
@@ -295,6 +352,9 @@ impl Keeper {
             }
             (Ok(Outcome::Swept { is_done }), _) => {
                 log.schedule.sweep_at = (!is_done).then_some(now.moment)
+            }
+            (Ok(Outcome::Published { next_object }), _) => {
+                log.schedule.next_object = log.schedule.next_object.max(next_object);
             }
             (Ok(Outcome::Surveyed(_)), None) => unreachable!("it was ordered as a survey"),
             (Err(failure), survey) if lane == Lane::Quick => {
@@ -311,20 +371,35 @@ impl Keeper {
                     complain(log, queues, &failure, parts.disk);
                 }
             }
+            (Err(failure), _) if job.is_publish || matches!(failure, Failure::Bucket(_)) => {
+                if self.backoff.fail(now.moment) {
+                    tracing::error!("{failure}; local copies stay, and uploads are tried again");
+                }
+                log.schedule.wants_publish = self.has_tier;
+                if !job.is_publish {
+                    log.schedule.sweep_at = Some(now.moment);
+                    log.schedule.rewrite_after = self.backoff.until;
+                    log.schedule.survey_by(now.moment);
+                }
+            }
             (Err(failure), _) => {
                 complain(log, queues, &failure, parts.disk);
                 log.schedule.sweep_at = Some(now.moment);
                 log.schedule.rewrite_after = now.moment + RETRY_REWRITE;
+                log.schedule.wants_publish |= lane == Lane::Upload;
                 log.schedule.survey_by(now.moment);
             }
         }
         self.plan(log);
     }
 
-    /// Sets the log's timer, and queues it for the rewrite that it has been proposed.
+    /// Sets the log's timer, and queues it for the slow jobs that it needs.
     fn plan(&mut self, log: &mut Log) {
         self.set_timer(log, earliest([self.sweep_at(log), log.schedule.survey_at]));
-        if let Some(rewrite) = log.schedule.proposal.filter(|_| self.may_rewrite(log))
+        if may_publish(log) && !replace(&mut log.schedule.awaits_publish, true) {
+            self.unpublished.push_back(log.id());
+        }
+        if let Some(rewrite) = self.proposal(log)
             && !replace(&mut log.schedule.awaits_rewrite, true)
         {
             self.waiting[Job::Rewrite(rewrite).lane() as usize].push_back(log.id());
@@ -332,12 +407,23 @@ impl Keeper {
     }
 
     fn sweep_at(&self, log: &Log) -> Option<Moment> {
-        log.schedule.sweep_at.filter(|_| log.schedule.draft.is_none() && !self.works_on(log.id()))
+        log.schedule.sweep_at.filter(|_| log.schedule.draft.is_none() && !self.reads(log.id()))
     }
 
-    fn may_rewrite(&self, log: &Log) -> bool {
+    /// The rewrite that the log is ready for.
+    fn proposal(&self, log: &Log) -> Option<Rewrite> {
+        let Lifecycle { compaction, tiering, .. } = log.spec.lifecycle;
         let is_tidy = log.schedule.sweep_at.is_none() && log.schedule.draft.is_none();
-        is_tidy && !log.has_failed && !self.works_on(log.id())
+        // The policy may have changed since the survey.
+        let is_wanted = |rewrite: &Rewrite| match rewrite {
+            Rewrite::Reclaim { .. } => compaction.is_none() && tiering.is_none(),
+            Rewrite::Compact { .. } => compaction.is_some(),
+            Rewrite::Upload => tiering.is_some() && !log.schedule.wants_publish,
+        };
+        log.schedule
+            .proposal
+            .filter(is_wanted)
+            .filter(|_| is_tidy && !log.has_failed && !self.reads(log.id()))
     }
 
     fn set_timer(&mut self, log: &mut Log, due: Option<Moment>) {
@@ -356,6 +442,16 @@ impl Keeper {
     }
 }
 
+/// A draft may name an object that the manifest does not, and a failed log may hold more than it shows.
+fn may_publish(log: &Log) -> bool {
+    log.schedule.wants_publish && log.schedule.draft.is_none() && !log.has_failed
+}
+
+fn loses_objects(old: &Manifest, new: &Manifest) -> bool {
+    let kept: BTreeSet<_> = new.remote_packs().map(|pack| pack.number).collect();
+    old.remote_packs().any(|pack| !kept.contains(&pack.number))
+}
+
 /// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.
 fn wants_roll(log: &Log, now: Now) -> bool {
     let is_empty = |slot: usize| {
@@ -367,11 +463,13 @@ fn wants_roll(log: &Log, now: Now) -> bool {
 
 /// Returns whether batches have moved or gone.
 fn adopt_findings(log: &mut Log, findings: Findings, was_draft: bool, now: Now) -> bool {
-    let Findings { manifest, expires_unix_ms, proposal } = findings;
+    let Findings { manifest, expires_unix_ms, look_unix_ms, proposal } = findings;
     let before = replace(&mut log.manifest, manifest);
     let has_moved = was_draft
         || before.first_segment != log.manifest.first_segment
-        || before.packs().ne(log.manifest.packs());
+        || before.packs().ne(log.manifest.packs())
+        || before.remote_packs().ne(log.manifest.remote_packs());
+    log.count_manifest();
     let roll_unix_ms =
         if wants_roll(log, now) { Some(now.unix_ms) } else { log.segment_expires_unix_ms() };
     let schedule = &mut log.schedule;
@@ -381,6 +479,7 @@ fn adopt_findings(log: &mut Log, findings: Findings, was_draft: bool, now: Now) 
     let gap =
         if log.spec.lifecycle.retention_ms.is_some() { grace(log.spec.lifecycle) } else { MIN_GAP };
     schedule.survey_when(expires_unix_ms, gap, now);
+    schedule.survey_when(look_unix_ms, MIN_GAP, now);
     schedule.proposal = proposal.filter(|_| schedule.rewrite_after <= now.moment);
     if proposal != schedule.proposal {
         schedule.survey_by(schedule.rewrite_after);

@@ -8,6 +8,8 @@
 //! - A [`sweep`] removes the files that the durable manifest has no use for.
 //! - A rewrite copies what is left of the first segments into packs, to [`reclaim`] the space that
 //!   a slow partition pins, or to [`compact`]. It yields a *draft* for the next survey to save.
+//! - An [`upload`] is a rewrite into the bucket. Its segment stays until a survey drops it.
+//! - To [`publish`] is to the bucket what a sweep is to the disk.
 //!
 //! No job changes a file that a manifest names, so a crash at any point leaves only strays. While a
 //! log is being rewritten its surveys drop nothing, and while it has a draft it is not swept.
@@ -18,16 +20,19 @@ mod janitor;
 mod job;
 mod keeper;
 mod packer;
+mod publish;
 mod reader;
 mod reclaim;
 mod schedule;
 mod sort;
 mod survey;
 mod sweep;
+mod upload;
 
 pub use self::files::Files;
 pub use self::janitor::{Desk, Hotline, Janitor, Lane, Receipt};
 pub use self::job::Failure;
 pub use self::keeper::{Keeper, Parts};
+pub use self::publish::fetch_footers;
 pub use self::schedule::Schedule;
 pub use self::sweep::obsolete;

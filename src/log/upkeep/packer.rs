@@ -4,15 +4,12 @@ use std::mem::take;
 
 use super::files::Files;
 use super::job::{Failure, Snapshot};
-use crate::base::ids::{Epoch, LogFile};
-use crate::base::position::{LogPosition, Offset};
+use crate::base::ids::LogFile;
 use crate::base::units::{KIB, MIB};
-use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Totals;
-use crate::format::index::{BatchTime, Entry, Shape};
+use crate::format::index::{BatchTime, Shape};
 use crate::format::manifest::Manifest;
 use crate::format::pack::Pack;
-use crate::format::segment::{Content, Frame};
 use crate::io::{DirectBuffer, FileOp};
 
 /// Their entries wait in memory until the pack ends, and take a megabyte.
@@ -36,7 +33,7 @@ impl<'a> Packer<'a> {
         Self {
             files,
             limit_bytes: snapshot.spec.segment_bytes.min(MAX_BYTES),
-            pack: Pack { number: snapshot.manifest.next_pack, totals: Totals::NONE },
+            pack: Pack { number: snapshot.manifest.next_pack, totals: Totals::NONE, remote: None },
             entries: Vec::new(),
             buffer: DirectBuffer::new(WRITE_BYTES),
             written_bytes: 0,
@@ -56,31 +53,16 @@ impl<'a> Packer<'a> {
         batch: &[u8],
         time: BatchTime,
     ) -> Result<(), Failure> {
-        let (header, log) = (BatchHeader::parse(batch)?, self.files.log);
+        let log = self.files.log;
         if self.pack.totals.batches == 0 {
             self.files.create(self.file()).await?;
             self.append(&self.pack.header(log)).await?;
         }
-        let frame = Frame {
-            content: Content::Batch { partition, traits: Default::default() },
-            payload_bytes: batch.len(),
-            epoch: Epoch::default(),
-            durable: LogPosition::default(),
-        };
-        let (position, before) = (self.pack.end(), self.pack.totals);
-        self.append(&frame.encode(log, position, batch)).await?;
+        let (frame, entry) = self.pack.push(log, partition, batch, time)?;
+        self.append(&frame).await?;
         self.append(batch).await?;
-
-        self.pack.totals = Totals {
-            next_offset: Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1),
-            batches: before.batches + 1,
-            bytes: before.bytes + batch.len() as u64,
-            max_timestamp: before.max_timestamp.max(header.max_timestamp),
-        };
-        let Totals { next_offset, batches, bytes, max_timestamp } = self.pack.totals;
-        let time = BatchTime::new(header.max_timestamp, time.unix_ms());
-        let entry = Entry { position, total_bytes: bytes, max_timestamp, time, next_offset };
         self.entries.extend(entry.encode());
+        let Totals { batches, bytes, .. } = self.pack.totals;
         if self.is_full(batches, bytes) { self.end_pack().await } else { Ok(()) }
     }
 
@@ -117,7 +99,7 @@ impl<'a> Packer<'a> {
         self.flush().await?;
         self.files.perform(self.file(), FileOp::Sync).await?;
         self.finished.push(self.pack);
-        self.pack = Pack { number: self.pack.number + 1, totals: Totals::NONE };
+        self.pack = Pack { number: self.pack.number + 1, totals: Totals::NONE, remote: None };
         self.written_bytes = 0;
         Ok(())
     }

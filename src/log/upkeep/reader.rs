@@ -1,6 +1,8 @@
 //! Reads a snapshot's partitions as a consumer would, through a small cache of its own, so that a
 //! job evicts nothing of a shard's.
 
+use std::collections::BTreeMap;
+
 use super::files::Files;
 use super::job::{Failure, Snapshot};
 use crate::base::limits::PAGE_BYTES;
@@ -8,7 +10,7 @@ use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};
 use crate::cache::{Cache, Loader, PageId};
 use crate::format::checkpoint::Totals;
-use crate::format::manifest::Manifest;
+use crate::format::manifest::{Manifest, Partition};
 use crate::io::FileOp;
 use crate::log::LogError;
 use crate::log::view::{Cursor, Extent, Interrupt, Pieces, View};
@@ -29,7 +31,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(files: &'a Files, snapshot: &'a Snapshot) -> Self {
-        let (cache, loader) = (Cache::new(CACHE_BYTES, 1), Loader::new(CACHE_BYTES / 2));
+        let (cache, loader) = (Cache::new(CACHE_BYTES, 1), Loader::for_disk(CACHE_BYTES / 2));
         Self { files, snapshot, slot: 0, cache, loader, largest_frame_bytes: 0 }
     }
 
@@ -77,20 +79,23 @@ impl<'a> Reader<'a> {
         .await
     }
 
-    /// Takes the segments before `segment` out of `manifest`.
+    /// Takes the segments before `segment` out of `manifest`. Their copies take their place.
     pub async fn rebase(&mut self, manifest: &mut Manifest, segment: u32) -> Result<(), Failure> {
         if segment <= manifest.first_segment {
             return Ok(());
         }
+        let uploads = manifest.next_upload().min(segment) - manifest.first_segment;
+        manifest.uploads.drain(..uploads as usize);
         manifest.first_segment = segment;
         for slot in self.snapshot.slots() {
             self.slot = slot;
             let cursor = self.first_from_segment(segment).await?;
             let (bytes, max_timestamp) = self.look(|view| view.before(cursor)).await?;
             let next_offset = self.offset_before(cursor).await?;
-            let base = &mut manifest.partition_mut(slot).base;
+            let Partition { base, packs, copies, .. } = manifest.partition_mut(slot);
             let next_offset = next_offset.max(base.next_offset);
             *base = Totals { next_offset, batches: cursor.batch, bytes, max_timestamp };
+            packs.extend(copies.extract_if(.., |copy| copy.totals.next_offset <= next_offset));
         }
         Ok(())
     }
@@ -147,21 +152,23 @@ impl<'a> Reader<'a> {
     }
 
     async fn load(&mut self) -> Result<(), Failure> {
-        let mut reads = Vec::new();
-        self.loader.dispatch(usize::MAX, &mut self.cache, |file, read| reads.push((file, read)));
-        for (file, read) in reads {
-            let (at, into) = match self.files.perform(file.file, read).await {
-                Ok(FileOp::Read { at, into, .. }) => (at, into),
-                Ok(_) => unreachable!("a load is a read"),
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        self.loader.dispatch(usize::MAX, &mut self.cache, |file, read| {
+            by_file.entry(file).or_default().push(read)
+        });
+        for (file, reads) in by_file {
+            let reads = match self.files.read_all(file.file, reads).await {
                 Err(Failure::Disk(error)) if error.is_not_found() => {
                     return Err(Failure::Damaged { file, at: 0 });
                 }
-                Err(failure) => return Err(failure),
+                reads => reads?,
             };
-            let mut loaded = Ok(());
-            let first = PageId::holding(file, at);
-            self.loader.complete(first, into, &mut self.cache, |_, it| loaded = loaded.and(it));
-            loaded.map_err(|page| Failure::Damaged { file, at: page.at() })?;
+            for read in reads {
+                let FileOp::Read { at, into, .. } = read else { unreachable!("a load is a read") };
+                let (first, mut loaded) = (PageId::holding(file, at), Ok(()));
+                self.loader.complete(first, into, &mut self.cache, |_, it| loaded = loaded.and(it));
+                loaded.map_err(|page| Failure::Damaged { file, at: page.at() })?;
+            }
         }
         Ok(())
     }

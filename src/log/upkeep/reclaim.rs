@@ -71,6 +71,7 @@ pub async fn propose(
 pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manifest, Failure> {
     let (reader, mut packer) = (&mut Reader::new(files, snapshot), Packer::new(files, snapshot));
     let (mut draft, mut batch) = (snapshot.manifest.clone(), Vec::new());
+    draft.forget_uploads();
     for (slot, &partition) in snapshot.spec.partitions.iter().enumerate() {
         reader.slot = slot;
         let (first, end) = (reader.first().await?, reader.first_from_segment(until).await?);
@@ -87,7 +88,8 @@ pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manif
         let packs = &mut draft.partition_mut(slot).packs;
         while let Some(pack) = packs.pop_if(|pack| {
             let older = pack.totals;
-            older.bytes <= 2 * bytes
+            pack.remote.is_none()
+                && older.bytes <= 2 * bytes
                 && !packer.is_full(batches + older.batches, bytes + older.bytes)
         }) {
             (batches, bytes) = (batches + pack.totals.batches, bytes + pack.totals.bytes);

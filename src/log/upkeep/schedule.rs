@@ -30,6 +30,11 @@ pub struct Schedule {
     pub(super) was_swept: bool,
     pub(super) proposal: Option<Rewrite>,
     pub(super) awaits_rewrite: bool,
+    /// The bucket may differ from the manifest. Nothing is uploaded until that has been put right.
+    pub(super) wants_publish: bool,
+    pub(super) awaits_publish: bool,
+    /// An upload that has failed may yet take effect, so its number is not used again.
+    pub(super) next_object: u32,
     pub(super) draft: Option<Box<Manifest>>,
     /// The last survey or sweep failed, and that has been logged.
     pub(super) is_failing: bool,
@@ -51,6 +56,9 @@ impl Schedule {
             was_swept: false,
             proposal: None,
             awaits_rewrite: false,
+            wants_publish: false,
+            awaits_publish: false,
+            next_object: 0,
             draft: None,
             is_failing: false,
             ripe: LogPosition::default(),
@@ -85,7 +93,9 @@ impl Schedule {
         end: LogPosition,
         now: Moment,
     ) -> LogPosition {
-        let follows_size = lifecycle.retention_bytes.is_some() || lifecycle.compaction.is_some();
+        let follows_size = lifecycle.retention_bytes.is_some()
+            || lifecycle.compaction.is_some()
+            || lifecycle.tiering.is_some_and(|it| it.local_bytes.is_some());
         self.survey_at = None;
         self.quiet_until = now + if follows_size { MIN_GAP } else { grace(lifecycle) };
         if now - self.ripening.1 >= grace(lifecycle) {

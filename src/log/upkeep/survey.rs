@@ -3,7 +3,7 @@
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::reader::Reader;
-use super::{compact, reclaim};
+use super::{compact, reclaim, upload};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::layout::MANIFEST;
 use crate::format::manifest::Manifest;
@@ -26,6 +26,8 @@ pub struct Findings {
     pub manifest: Manifest,
     /// When something that is there now expires.
     pub expires_unix_ms: Option<i64>,
+    /// When an uploaded segment may have to leave the disk.
+    pub look_unix_ms: Option<i64>,
     pub proposal: Option<Rewrite>,
 }
 
@@ -54,9 +56,15 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         }
         firsts.push(reader.look(|view| Ok(view.onward(first).unwrap_or(view.end()))).await?);
     }
-    let mut proposal = None;
+    let (mut proposal, mut look_unix_ms) = (None, None);
     if survey.may_drop {
-        drop_dead_files(reader, &mut manifest, &firsts).await?;
+        let mut local_segment = 0;
+        if let Some(tiering) = lifecycle.tiering {
+            let next_look;
+            (local_segment, next_look) = upload::first_local(files, snapshot, tiering).await;
+            look_unix_ms = next_look;
+        }
+        drop_dead_files(reader, &mut manifest, &firsts, local_segment).await?;
         proposal = match lifecycle.compaction {
             Some(compaction) => {
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
@@ -64,6 +72,9 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
                     expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
                 }
                 compact::propose(files, reader, &manifest, compaction).await?
+            }
+            None if lifecycle.tiering.is_some() => {
+                upload::propose(&manifest, snapshot.settled_segment)
             }
             None => reclaim::propose(files, reader, manifest.first_segment, &firsts).await?,
         };
@@ -73,7 +84,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         script.replace(&files.directory(), MANIFEST, &manifest.encode(files.log));
         files.run(script).await?;
     }
-    Ok(Findings { manifest, expires_unix_ms: expiries.into_iter().min(), proposal })
+    Ok(Findings { manifest, expires_unix_ms: expiries.into_iter().min(), look_unix_ms, proposal })
 }
 
 /// The last batch from `cursor` on that still leaves the partition `limit_bytes`.
@@ -108,11 +119,13 @@ fn pass_expired(
     Ok(None)
 }
 
-/// `firsts` are the partitions' first batches that stay.
+/// `firsts` are the partitions' first batches that stay. The segments before `local_segment` go in
+/// any case.
 async fn drop_dead_files(
     reader: &mut Reader<'_>,
     manifest: &mut Manifest,
     firsts: &[Cursor],
+    local_segment: u32,
 ) -> Result<(), Failure> {
     let mut first_segment = reader.snapshot.settled_segment;
     for (slot, &first) in firsts.iter().enumerate() {
@@ -126,8 +139,9 @@ async fn drop_dead_files(
         }
         if let Some(partition) = manifest.partitions.get_mut(slot) {
             partition.packs.drain(..first.stretch);
+            partition.copies.retain(|copy| copy.totals.next_offset > partition.start);
             partition.horizons.retain(|horizon| horizon.before > partition.start);
         }
     }
-    reader.rebase(manifest, first_segment).await
+    reader.rebase(manifest, first_segment.max(local_segment)).await
 }

@@ -9,6 +9,7 @@ use crate::base::units::MIB;
 use crate::format::index::BLOCKS_PER_CHUNK;
 use crate::format::layout::parse_log_file;
 use crate::format::manifest::Manifest;
+use crate::format::pack::Pack;
 use crate::io::FileOp;
 use crate::log::LogSpec;
 use crate::log::index::Index;
@@ -24,10 +25,11 @@ pub fn obsolete<'a>(
     manifest: &'a Manifest,
     index: impl Fn(usize) -> &'a Index,
 ) -> impl Fn(LogFile) -> bool {
-    let packs: FxHashSet<_> = manifest.packs().map(|pack| pack.number).collect();
+    let packs: FxHashSet<_> =
+        manifest.packs().chain(manifest.remote_packs()).map(Pack::file).collect();
     move |file| match file {
         LogFile::Segment(number) => number < manifest.first_segment,
-        LogFile::Pack(number) => !packs.contains(&number),
+        LogFile::Pack(_) | LogFile::Footer(_) => !packs.contains(&file),
         LogFile::Index { partition, column, chunk } => {
             spec.partitions.binary_search(&partition).is_ok_and(|slot| {
                 let first_block = index(slot).first_block(column, manifest.partition(slot).base);
@@ -35,6 +37,7 @@ pub fn obsolete<'a>(
             })
         }
         LogFile::Scratch(_) => true,
+        LogFile::Object(_) | LogFile::KeysObject(_) => false,
         LogFile::Keys(..) | LogFile::Manifest | LogFile::Checkpoint { .. } => false,
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::{Section, grouped, micros, significant};
 use super::{Latency, Report};
+use crate::base::units::format_bytes;
 
 /// What the index cost producers with keys, within the measured time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,9 +23,25 @@ pub struct Lookups {
     pub settled: LookupRound,
     /// From the last acknowledgement until then.
     pub settle_s: f64,
-    /// All that the index had written by then, and what was left of that.
+    /// All that the index had written by then, and what was left of that on the disk.
     pub written_bytes_per_key: f64,
     pub stored_bytes_per_key: f64,
+    /// Where the messages were by then, if any had been uploaded.
+    pub tiers: Option<Tiers>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tiers {
+    pub local_bytes: u64,
+    pub remote_bytes: u64,
+}
+
+/// For one look-up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadCounts {
+    pub p50: u64,
+    pub p99: u64,
+    pub mean: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +54,9 @@ pub struct LookupRound {
     /// When the round ended.
     pub uncompacted_files: u64,
     pub compacted_files: u64,
+    /// Those of the compacted ones whose items are only in the bucket.
+    #[serde(default)]
+    pub uploaded_files: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,9 +65,14 @@ pub struct LookupCost {
     pub disk_reads_p50: u64,
     pub disk_reads_p99: u64,
     pub disk_reads_mean: f64,
+    /// Requests to the bucket.
+    #[serde(default)]
+    pub remote_index_reads: ReadCounts,
+    #[serde(default)]
+    pub remote_message_reads: ReadCounts,
 }
 
-pub fn sections(runs: &[Report]) -> [Section<'_>; 3] {
+pub fn sections(runs: &[Report]) -> [Section<'_>; 4] {
     let p99 = |latency: &Option<Latency>| Some(latency.as_ref()?.p99_us as f64);
     let index = Section::new("Key index", runs)
         .figure("bytes written/key", significant, |run| match &run.lookups {
@@ -70,7 +95,30 @@ pub fn sections(runs: &[Report]) -> [Section<'_>; 3] {
             p99(&run.indexing.as_ref()?.ack_latency_otherwise)
         });
     let fresh = round("Look-ups after the write, p50 / p99", runs, |lookups| &lookups.fresh);
-    [index, fresh, round("Look-ups once settled, p50 / p99", runs, |lookups| &lookups.settled)]
+    [
+        index,
+        fresh,
+        round("Look-ups once settled, p50 / p99", runs, |lookups| &lookups.settled),
+        tier(runs),
+    ]
+}
+
+fn tier(runs: &[Report]) -> Section<'_> {
+    fn of(run: &Report) -> Option<(&Tiers, &LookupRound)> {
+        let lookups = run.lookups.as_ref()?;
+        Some((lookups.tiers.as_ref()?, &lookups.settled))
+    }
+    Section::new("Tier, once settled", runs)
+        .text("local bytes", |run| Some(format_bytes(of(run)?.0.local_bytes)))
+        .text("remote bytes", |run| Some(format_bytes(of(run)?.0.remote_bytes)))
+        .figure("remote index files", grouped, |run| Some(of(run)?.1.uploaded_files as f64))
+        .figure("index reads/hit", significant, |run| Some(of(run)?.1.hit.remote_index_reads.mean))
+        .figure("message reads/hit", significant, |run| {
+            Some(of(run)?.1.hit.remote_message_reads.mean)
+        })
+        .figure("index reads/miss", significant, |run| {
+            Some(of(run)?.1.miss.remote_index_reads.mean)
+        })
 }
 
 fn round<'a>(

@@ -13,7 +13,7 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 pub use self::html::html;
-pub use self::index::{Indexing, LookupCost, LookupRound, Lookups};
+pub use self::index::{Indexing, LookupCost, LookupRound, Lookups, ReadCounts, Tiers};
 pub use self::table::{aligned, grouped, micros, printable, significant, table};
 use super::Workload;
 

@@ -226,7 +226,7 @@ fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
         std::fs::write(dir.path().join("address"), mock.address()).unwrap();
         let program = concat!(env!("CARGO_MANIFEST_DIR"), "/src/perf/tests/serve.sh").into();
         let cpu = crate::base::cpus::allowed()[0];
-        let spawn = Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26) };
+        let spawn = Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26), tier: None };
         let target = Target::Own { spawn, dir: dir.path().into() };
         let settings = Settings { target, ..settings(&mock, open_loop(1)) };
         let interrupt = AtomicBool::new(false);

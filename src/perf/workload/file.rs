@@ -38,6 +38,8 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "keyed-producers",
     "keyed-batches",
     "keyed-rate",
+    "tier",
+    "tier-rate",
 ];
 
 /// More than any workload needs; a device or a data file named by mistake is not read whole.

@@ -27,6 +27,8 @@ use crate::shard::{Door, Shard};
 /// No test takes this long, so a broker that gets here is stuck.
 const MAX_IDLE: Duration = Duration::from_secs(600);
 
+pub const TIER_URL: &str = "s3://simulated/";
+
 /// So small that a few hundred kilobytes lap the journal, evict pages and close files.
 pub fn tiny_limits() -> Limits {
     Limits {
@@ -34,6 +36,7 @@ pub fn tiny_limits() -> Limits {
         tail_bytes: 96 * KIB,
         reply_bytes: 192 * KIB,
         load_bytes: 128 * KIB,
+        remote_bytes: 128 * KIB,
         request_bytes: 128 * KIB,
         log_bytes: 8 * KIB,
         sort_bytes: 4 * KIB,
@@ -95,10 +98,12 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// It has a tier if the world has a bucket for it.
     pub fn start(world: &World, shards: usize, limits: Limits) -> Result<Self, RecoveryError> {
+        let url = world.state().bucket.is_given.then_some(TIER_URL);
         let random = StdRng::seed_from_u64(world.state().random.random());
         let mut booted =
-            boot(&Blocking::new(&mut world.solo_driver()), &layout(), shards, limits, random)?;
+            boot(&Blocking::new(&mut world.solo_driver()), &layout(), url, shards, limits, random)?;
         let turns = vec![0; shards];
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (switchboard, mailboxes) =
@@ -114,7 +119,8 @@ impl Broker {
         booted.plans[0].hall = Some(hall);
         let bell = Arc::new(Flag(false.into()));
         let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
-        let janitor = (Janitor::new(orders, layout(), limits), world.driver(), bell);
+        let janitor =
+            (Janitor::new(orders, booted.plans[0].layout.clone(), limits), world.driver(), bell);
         let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
             .map(|((plan, mailbox), flag)| {
                 let (io, protocol) = (

@@ -34,7 +34,7 @@ fn version<R: Request>() -> i16 {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::DeleteRecords => 2,
         ApiKey::IncrementalAlterConfigs => 1,
-        ApiKey::ListOffsets => 7,
+        ApiKey::ListOffsets => 9,
         _ => 5,
     }
 }

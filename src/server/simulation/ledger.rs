@@ -186,6 +186,19 @@ impl Ledger {
         self.client = Client::connect(&self.world);
     }
 
+    /// Goes on in another world, with a broker that may have lost each partition's last records.
+    pub fn move_to(&mut self, world: World) {
+        self.world = world;
+        self.restart(Crash::PowerCut);
+        for partition in self.partitions() {
+            let end = self.seek(partition, -1) as usize;
+            let known = &mut self.partitions[partition as usize];
+            assert!(end <= known.records.len());
+            known.records.truncate(end);
+            (known.acked, known.start) = (end, 0);
+        }
+    }
+
     pub fn partitions(&self) -> std::ops::Range<i32> {
         0..self.partitions.len() as i32
     }

@@ -13,5 +13,6 @@ mod ledger;
 mod lookup;
 mod resources;
 mod retention;
+mod tier;
 mod topics;
 mod workload;

@@ -20,7 +20,7 @@ use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Creation, NODE_ID};
-use crate::meta::{Catalog, Kind, SETTINGS, check_name};
+use crate::meta::{Catalog, Kind, REMOTE, SETTINGS, check_name};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -87,10 +87,14 @@ fn describe(
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
             check_name(name)?;
-            let given = &find_topic(catalog, TopicRef::Name(name))?.stored.settings;
+            let topic = find_topic(catalog, TopicRef::Name(name))?;
+            let given = &topic.stored.settings;
             let settings =
                 SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {
                     Some(value) => Some(entry(name, kind, value).with_config_source(SET_ON_TOPIC)),
+                    None if name == REMOTE => {
+                        Some(entry(name, kind, &topic.settings.is_tiered().to_string()))
+                    }
                     None => Some(entry(name, kind, default?)),
                 });
             Ok(settings.collect())

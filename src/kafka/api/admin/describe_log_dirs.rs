@@ -1,5 +1,5 @@
-//! DescribeLogDirs, v1 to v4. A partition's size is that of the batches that it serves. Partitions
-//! that do not exist or cannot be read are left out.
+//! DescribeLogDirs, v1 to v4. A partition's size is that of the batches that it serves from
+//! the local disk. Partitions that do not exist or cannot be read are left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,9 +34,9 @@ pub fn begin(
     for (name, partitions) in &mut asked {
         partitions.retain(|&index| {
             let route = context.catalog.named(name).and_then(|topic| topic.route(index));
-            context
-                .tasks
-                .extend(route.map(|route| Task::Log(route, log::Request::Query(Question::Size))));
+            context.tasks.extend(
+                route.map(|route| Task::Log(route, log::Request::Query(Question::Placement))),
+            );
             route.is_some()
         });
     }
@@ -46,11 +46,11 @@ pub fn begin(
         let topics =
             asked.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, partitions)| {
                 let partitions = partitions.into_iter().filter_map(|index| {
-                    let Ok(Answer::Backlog(all)) = outcomes.next_answer() else { return None };
+                    let Ok(Answer::Placement(all)) = outcomes.next_answer() else { return None };
                     Some(
                         DescribeLogDirsPartition::default()
                             .with_partition_index(index)
-                            .with_partition_size(all.bytes as i64),
+                            .with_partition_size(all.local_bytes as i64),
                     )
                 });
                 DescribeLogDirsTopic::default()

@@ -1,7 +1,7 @@
 //! A query gives what a full scan would, and reads little to do so.
 
 mod faults;
-mod scan;
+pub(super) mod scan;
 
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ fn write_keys(
 }
 
 /// Times go back and forth by up to two seconds.
-fn write_shuffled(
+pub(super) fn write_shuffled(
     ledger: &mut Ledger,
     partition: i32,
     count: usize,
@@ -48,7 +48,7 @@ fn write_shuffled(
     ledger.write(partition, records)
 }
 
-fn files_on(ledger: &Ledger, shelf: &str) -> Vec<std::path::PathBuf> {
+pub(super) fn files_on(ledger: &Ledger, shelf: &str) -> Vec<std::path::PathBuf> {
     ledger
         .files("keys")
         .into_iter()

@@ -1,0 +1,126 @@
+//! A bucket that is a directory, on any file system. An object is written under another name,
+//! synced and renamed, so it appears whole or not at all.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::scatter;
+use crate::base::units::KIB;
+use crate::io::{DirectoryEntry, Listing, ObjectOp, Output};
+
+const PARTIAL: &str = ".partial";
+
+pub struct Directory {
+    root: PathBuf,
+}
+
+impl Directory {
+    pub fn open(root: &Path) -> io::Result<Self> {
+        create_directory(root)?;
+        Ok(Self { root: root.into() })
+    }
+
+    pub fn perform(&self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
+        let is_for_existing = matches!(op, ObjectOp::Delete | ObjectOp::Abandon);
+        if !self.root.try_exists()? {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "the tier's directory has gone"));
+        }
+        match self.apply(key, op) {
+            Err(error) if is_for_existing && error.kind() == ErrorKind::NotFound => {
+                Ok(Output::Done)
+            }
+            // Without its number, which would get it advice about the data directory.
+            result => result.map_err(|error| io::Error::new(error.kind(), error.to_string())),
+        }
+    }
+
+    fn apply(&self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
+        let (path, partial) = (self.root.join(key), self.root.join(format!("{key}{PARTIAL}")));
+        let parent = path.parent().unwrap_or(&self.root);
+        let begin = || create_directory(parent).and_then(|()| File::create(&partial));
+        // Synced part by part, so that the device never has much to catch up on.
+        let append =
+            |mut file: File, bytes: &[u8]| file.write_all(bytes).and_then(|()| file.sync_data());
+        let finish = || fs::rename(&partial, &path).and_then(|()| File::open(parent)?.sync_all());
+        match op {
+            ObjectOp::Read { at, bytes, into } => {
+                let (mut file, mut into, mut piece) =
+                    (File::open(&path)?, &mut into[..], vec![0; 64 * KIB]);
+                file.seek(SeekFrom::Start(*at))?;
+                let mut range = file.take(*bytes as u64);
+                while let count @ 1.. = range.read(&mut piece)? {
+                    scatter(&piece[..count], &mut into);
+                }
+            }
+            ObjectOp::Get => return fs::read(&path).map(Output::Object),
+            ObjectOp::Put { only_new: true, .. } if path.try_exists()? => {
+                return Err(ErrorKind::AlreadyExists.into());
+            }
+            ObjectOp::Put { from, .. } => append(begin()?, from).and_then(|()| finish())?,
+            ObjectOp::Begin => _ = begin()?,
+            ObjectOp::Part { from, .. } => {
+                append(OpenOptions::new().append(true).open(&partial)?, from)?
+            }
+            ObjectOp::Finish => finish()?,
+            ObjectOp::Abandon => self.abandon(&path)?,
+            ObjectOp::List { .. } => {
+                let mut entries = list(&path)?;
+                entries.retain(|entry| !entry.name.ends_with(PARTIAL));
+                return Ok(Output::Listing(Listing { entries, next_page: None }));
+            }
+            ObjectOp::Delete => {
+                fs::remove_file(&path)?;
+                self.prune(parent);
+            }
+        }
+        Ok(Output::Done)
+    }
+
+    fn abandon(&self, directory: &Path) -> io::Result<()> {
+        for DirectoryEntry { name, .. } in list(directory)? {
+            if name.ends_with('/') {
+                self.abandon(&directory.join(name))?;
+            } else if name.ends_with(PARTIAL) {
+                fs::remove_file(directory.join(name))?;
+            }
+        }
+        self.prune(directory);
+        Ok(())
+    }
+
+    /// A bucket has no empty directories.
+    fn prune(&self, directory: &Path) {
+        let mut inner = directory.ancestors().take_while(|it| *it != self.root);
+        _ = inner.try_for_each(fs::remove_dir);
+    }
+}
+
+fn create_directory(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+/// What vanishes meanwhile is left out.
+fn list(directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
+    let (mut entries, is_gone) =
+        (Vec::new(), |error: &io::Error| error.kind() == ErrorKind::NotFound);
+    let found = match fs::read_dir(directory) {
+        Err(error) if is_gone(&error) => return Ok(entries),
+        found => found?,
+    };
+    for entry in found {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        match entry.metadata() {
+            Ok(it) if it.is_dir() => entries.push(DirectoryEntry { name: name + "/", bytes: 0 }),
+            Ok(it) => entries.push(DirectoryEntry { name, bytes: it.len() }),
+            Err(error) if is_gone(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    entries.sort();
+    Ok(entries)
+}

@@ -1,0 +1,326 @@
+//! A bucket of S3 or of a service like it, through `object_store`.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsAuthorizer};
+use object_store::client::{
+    HttpClient, HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector,
+};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path;
+use object_store::{
+    ClientConfigKey, ClientOptions, GetOptions, MultipartId, ObjectStore, ObjectStoreExt, PutMode,
+    PutPayload, RetryConfig,
+};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::s3_error::explain;
+use super::{MAX_AT_ONCE, scatter};
+use crate::io::{DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output, Slice, has_ended};
+
+/// These only ride out a hiccup. Those who ask try again later, and hold nothing meanwhile.
+const RETRIES: usize = 3;
+const RETRY_WITHIN: Duration = Duration::from_secs(10);
+
+pub struct S3 {
+    store: AmazonS3,
+    prefix: String,
+    uploads: RefCell<BTreeMap<Path, Upload>>,
+    /// For the one request that `object_store` does not have.
+    http: HttpClient,
+    url: String,
+    region: String,
+}
+
+struct Upload {
+    id: MultipartId,
+    sent: Vec<PartId>,
+    sending: VecDeque<JoinHandle<object_store::Result<PartId>>>,
+    lease: Lease,
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.sending.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl S3 {
+    pub fn connect(
+        bucket: &str,
+        prefix: &str,
+        uses_instance_credentials: bool,
+    ) -> io::Result<Self> {
+        #[allow(
+            deprecated,
+            reason = "it lacks only post-quantum key exchange, and builds without CMake"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        _ = provider.install_default();
+        let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+        let setting = |key| builder.get_config_value(&key);
+        if setting(Key::AccessKeyId).is_none() && !uses_instance_credentials {
+            return Err(io::Error::other(
+                "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add \
+                 --tier-instance-credentials to use the machine's role",
+            ));
+        }
+        let region = setting(Key::Region).unwrap_or("us-east-1".into());
+        let is_hosted = setting(Key::VirtualHostedStyleRequest).is_some_and(|it| it == "true");
+        let url = match setting(Key::S3Endpoint).or(setting(Key::Endpoint)) {
+            Some(endpoint) if is_hosted => endpoint,
+            Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
+            None => format!("https://s3.{region}.amazonaws.com/{bucket}"),
+        };
+        // `object_store` panics at its first request if this is no URL.
+        let parsed = reqwest::Url::parse(&url).ok().filter(|_| url.parse::<hyper::Uri>().is_ok());
+        let is_plain = match parsed.as_ref().map(|it| it.scheme()) {
+            Some(scheme @ ("http" | "https")) => scheme == "http",
+            _ => {
+                return Err(io::Error::other(format!(
+                    "{url:?} is no http or https URL; check AWS_ENDPOINT_URL and AWS_REGION"
+                )));
+            }
+        };
+        let secrets = [Key::AccessKeyId, Key::Token].into_iter().filter_map(setting);
+        if secrets.chain([region.clone()]).any(|it| !it.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(io::Error::other("an AWS_* variable has a space or a line break in it"));
+        }
+        let settings = [
+            (ClientConfigKey::AllowHttp, is_plain.to_string()),
+            (
+                ClientConfigKey::NoSystemCertificates,
+                (is_plain && !uses_instance_credentials).to_string(),
+            ),
+            (ClientConfigKey::PoolMaxIdlePerHost, MAX_AT_ONCE.to_string()),
+        ];
+        let options = settings
+            .iter()
+            .fold(ClientOptions::new(), |it, (key, value)| it.with_config(*key, value));
+        let builder = settings
+            .into_iter()
+            .fold(builder, |it, (key, value)| it.with_config(Key::Client(key), value));
+        let retry =
+            RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..Default::default() };
+        Ok(Self {
+            store: builder
+                .with_retry(retry)
+                .with_disable_bulk_delete(true)
+                .build()
+                .map_err(explain)?,
+            prefix: prefix.into(),
+            uploads: RefCell::default(),
+            http: ReqwestConnector::default().connect(&options).map_err(explain)?,
+            url,
+            region,
+        })
+    }
+
+    pub async fn perform(&self, key: &str, op: &mut ObjectOp, lease: &Lease) -> io::Result<Output> {
+        self.drop_uploads(|_, upload| has_ended(&upload.lease));
+        let key = format!("{}{key}", self.prefix);
+        let path = Path::parse(&key).map_err(io::Error::other)?;
+        match op {
+            ObjectOp::Read { at, bytes, into } => {
+                self.read(&path, *at..*at + *bytes as u64, into).await?
+            }
+            ObjectOp::Get => {
+                let object = self.store.get(&path).await.map_err(explain)?;
+                return Ok(Output::Object(object.bytes().await.map_err(explain)?.into()));
+            }
+            ObjectOp::Put { from, only_new } => self.put(&path, from, *only_new).await?,
+            ObjectOp::Begin => {
+                self.drop_uploads(|other, _| *other == path);
+                let id = self.store.create_multipart(&path).await.map_err(explain)?;
+                let upload =
+                    Upload { id, sent: Vec::new(), sending: VecDeque::new(), lease: lease.clone() };
+                self.uploads.borrow_mut().insert(path, upload);
+            }
+            ObjectOp::Part { from, window } => {
+                let mut upload = self.resume(&path)?;
+                let (store, number) =
+                    (self.store.clone(), upload.sent.len() + upload.sending.len());
+                let (at, id, part) = (path.clone(), upload.id.clone(), payload(from));
+                upload.sending.push_back(spawn_local(async move {
+                    store.put_part(&at, &id, number, part).await
+                }));
+                self.park(&path, upload);
+                self.drain(&path, *window - 1).await?;
+            }
+            ObjectOp::Finish => {
+                self.drain(&path, 0).await?;
+                let mut upload = self.resume(&path)?;
+                let parts = std::mem::take(&mut upload.sent);
+                self.store.complete_multipart(&path, &upload.id, parts).await.map_err(explain)?;
+            }
+            ObjectOp::Abandon => self.abandon(&key).await?,
+            ObjectOp::List { page } => {
+                return self.list(&key, page.take()).await.map(Output::Listing);
+            }
+            ObjectOp::Delete => match self.store.delete(&path).await.map_err(explain) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            },
+        }
+        Ok(Output::Done)
+    }
+
+    async fn read(
+        &self,
+        path: &Path,
+        range: Range<u64>,
+        mut into: &mut [DirectBuffer],
+    ) -> io::Result<()> {
+        let options = GetOptions { range: Some(range.into()), ..Default::default() };
+        let mut body = match self.store.get_opts(path, options).await.map_err(explain) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+            object => object?.into_stream(),
+        };
+        while let Some(bytes) = body.next().await {
+            scatter(&bytes.map_err(explain)?, &mut into);
+        }
+        Ok(())
+    }
+
+    async fn put(&self, path: &Path, from: &Slice, only_new: bool) -> io::Result<()> {
+        let put = async |mode: PutMode| {
+            self.store.put_opts(path, payload(from), mode.into()).await.map_err(explain)
+        };
+        match put(if only_new { PutMode::Create } else { PutMode::Overwrite }).await {
+            // Not every service has conditional writes.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                put(PutMode::Overwrite).await.map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+
+    async fn list(&self, key: &str, page_token: Option<String>) -> io::Result<Listing> {
+        let options =
+            PaginatedListOptions { delimiter: Some("/".into()), page_token, ..Default::default() };
+        let page = self
+            .store
+            .list_paginated(Some(key).filter(|it| !it.is_empty()), options)
+            .await
+            .map_err(explain)?;
+        let objects = page.result.objects.iter().map(|it| (it.location.to_string(), it.size));
+        let prefixes = page.result.common_prefixes.iter().map(|it| (format!("{it}/"), 0));
+        let entry = |(name, bytes): (String, u64)| {
+            Some(DirectoryEntry { name: name.strip_prefix(key)?.into(), bytes })
+        };
+        Ok(Listing {
+            entries: objects.chain(prefixes).filter_map(entry).collect(),
+            next_page: page.page_token,
+        })
+    }
+
+    fn resume(&self, path: &Path) -> io::Result<Upload> {
+        self.uploads
+            .borrow_mut()
+            .remove(path)
+            .ok_or(io::Error::other("the upload has been dropped"))
+    }
+
+    fn park(&self, path: &Path, upload: Upload) {
+        self.uploads.borrow_mut().insert(path.clone(), upload);
+    }
+
+    /// Waits until no more than `count` parts are on their way. The upload stays where
+    /// [`Self::drop_uploads`] finds it, should its lease end meanwhile.
+    async fn drain(&self, path: &Path, count: usize) -> io::Result<()> {
+        loop {
+            let mut upload = self.resume(path)?;
+            let oldest =
+                (upload.sending.len() > count).then(|| upload.sending.pop_front()).flatten();
+            self.park(path, upload);
+            let Some(oldest) = oldest else { return Ok(()) };
+            let part = oldest
+                .await?
+                .map_err(explain)
+                .inspect_err(|_| self.drop_uploads(|it, _| it == path))?;
+            self.uploads
+                .borrow_mut()
+                .get_mut(path)
+                .into_iter()
+                .for_each(|it| it.sent.push(part.clone()));
+        }
+    }
+
+    /// What this fails to abort is left to [`Self::abandon`].
+    fn drop_uploads(&self, picks: impl Fn(&Path, &Upload) -> bool) {
+        for (path, upload) in self.uploads.borrow_mut().extract_if(.., |path, it| picks(path, it)) {
+            let (store, id) = (self.store.clone(), upload.id.clone());
+            spawn_local(async move { store.abort_multipart(&path, &id).await });
+        }
+    }
+
+    /// One page is enough: a crash leaves one upload, and each start looks again.
+    async fn abandon(&self, key: &str) -> io::Result<()> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(rename = "Upload", default)]
+            uploads: Vec<Unfinished>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Unfinished {
+            key: String,
+            upload_id: String,
+        }
+
+        let url =
+            format!("{}?prefix={}&uploads=", self.url, utf8_percent_encode(key, NON_ALPHANUMERIC));
+        let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.uri_mut() = url.parse().map_err(io::Error::other)?;
+        let credential = self.store.credentials().get_credential().await.map_err(explain)?;
+        AwsAuthorizer::new(&credential, "s3", &self.region)
+            .try_authorize(&mut request, None)
+            .map_err(explain)?;
+        let response = self.http.execute(request).await.map_err(io::Error::other)?;
+        match response.status().as_u16() {
+            200 => {}
+            // Then only a life-cycle rule on the bucket drops the parts that a crash leaves.
+            400 | 403 | 405 | 501 => return Ok(()),
+            status => return Err(io::Error::other(format!("the service answered {status}"))),
+        }
+        let body = response.into_body().bytes().await.map_err(io::Error::other)?;
+        let page: Page = quick_xml::de::from_reader(&*body).map_err(io::Error::other)?;
+        for Unfinished { key, upload_id } in
+            page.uploads.into_iter().filter(|it| it.key.starts_with(key))
+        {
+            match self
+                .store
+                .abort_multipart(&Path::parse(key).map_err(io::Error::other)?, &upload_id)
+                .await
+            {
+                Ok(())
+                | Err(
+                    object_store::Error::NotFound { .. }
+                    | object_store::Error::PermissionDenied { .. },
+                ) => {}
+                Err(error) => return Err(explain(error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn payload(slice: &Slice) -> PutPayload {
+    struct Owner(Slice);
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Owner(slice.slice(0..slice.len()))).into()
+}

@@ -1,0 +1,195 @@
+//! A job's way to the bucket. It does one thing at a time, and names the object in each failure.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use super::Failure;
+use crate::base::units::{KIB, MIB};
+use crate::format::bucket::{OWNER_KEY, Owner};
+use crate::format::layout::Layout;
+use crate::io::{
+    Completion, DirectBuffer, DirectoryEntry, DiskError, Lease, ObjectOp, Op, Output, Port, Slice,
+    has_ended,
+};
+
+/// The least that S3 takes. Its 10,000 parts of this are many times the largest object.
+const PART_BYTES: usize = if cfg!(test) { 16 * KIB } else { 5 * MIB };
+
+/// What a broker may do with a prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Title {
+    Vacant,
+    /// It was claimed by this start or an earlier one.
+    Ours(Owner),
+}
+
+pub struct Bucket {
+    port: Port,
+    layout: Layout,
+    lease: Lease,
+    waited: Cell<Duration>,
+}
+
+impl Bucket {
+    pub fn new(port: Port, layout: Layout, lease: Lease) -> Self {
+        Self { port, layout, lease, waited: Cell::default() }
+    }
+
+    /// This broker.
+    pub fn owner(&self) -> Owner {
+        self.layout.tier().map(|tier| tier.owner).unwrap_or_default()
+    }
+
+    /// How long its operations have taken since the last call.
+    pub fn take_wait(&self) -> Duration {
+        self.waited.take()
+    }
+
+    pub async fn read_owner(&self) -> Result<Option<Owner>, Failure> {
+        let found = self.get(OWNER_KEY).await?.map(|bytes| Owner::decode(&bytes)).transpose();
+        found.map_err(|cause| self.refusal("read", OWNER_KEY, cause.to_string()))
+    }
+
+    /// Fails if the prefix is another broker's.
+    pub async fn title(&self) -> Result<Title, Failure> {
+        let refuse = |reason: String| Err(self.refusal("use", "", reason));
+        match (self.read_owner().await?, self.owner()) {
+            (None, _) => Ok(Title::Vacant),
+            (Some(found), own) if found.cluster != own.cluster => refuse(format!(
+                "it belongs to another cluster, {}; choose another prefix, or take that cluster \
+                 over with --restore and an empty --data-dir",
+                found.cluster
+            )),
+            (Some(found), own) if found.epoch > own.epoch => refuse(
+                "a restored or newer copy of this data directory has taken it over; run that one, \
+                 or take it back with --restore and an empty --data-dir"
+                    .into(),
+            ),
+            (Some(found), _) => Ok(Title::Ours(found)),
+        }
+    }
+
+    /// A job calls this before it changes anything.
+    pub async fn check_title(&self) -> Result<(), Failure> {
+        match self.title().await? {
+            Title::Ours(_) => Ok(()),
+            Title::Vacant => Err(self.refusal("use", "", "this broker has not claimed it")),
+        }
+    }
+
+    /// A failure that needs the operator.
+    pub fn refusal(&self, verb: &'static str, key: &str, reason: impl Into<String>) -> Failure {
+        let cause = io::Error::new(ErrorKind::InvalidInput, reason.into());
+        Failure::Bucket(DiskError::new(verb, self.layout.object(key), cause))
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Failure> {
+        match self.perform(key, ObjectOp::Get).await {
+            Ok((_, Output::Object(bytes))) => Ok(Some(bytes)),
+            Ok(_) => unreachable!("it was asked for"),
+            Err(Failure::Disk(_)) => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn put(&self, key: &str, bytes: &[u8]) -> Result<(), Failure> {
+        self.perform(key, ObjectOp::Put { from: Slice::copy_of(bytes), only_new: false })
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<(), Failure> {
+        self.perform(key, ObjectOp::Delete).await.map(drop)
+    }
+
+    /// What lies directly under a key.
+    pub async fn list(&self, key: &str) -> Result<Vec<DirectoryEntry>, Failure> {
+        let (mut entries, mut page) = (Vec::new(), None);
+        loop {
+            let (_, Output::Listing(listing)) = self.perform(key, ObjectOp::List { page }).await?
+            else {
+                unreachable!("a listing was asked for");
+            };
+            entries.extend(listing.entries);
+            page = listing.next_page;
+            if page.is_none() {
+                return Ok(entries);
+            }
+        }
+    }
+
+    /// Starts an object, with at most `window` parts in memory.
+    pub fn upload(&self, key: String, window: usize) -> Upload<'_> {
+        Upload { bucket: self, key, window, part: None, has_begun: false }
+    }
+
+    /// An object that is not there fails like a file that is not.
+    pub async fn perform(&self, key: &str, op: ObjectOp) -> Result<(ObjectOp, Output), Failure> {
+        let (verb, is_read) = (op.verb(), matches!(op, ObjectOp::Read { .. } | ObjectOp::Get));
+        if has_ended(&self.lease) {
+            return Err(Failure::Cancelled);
+        }
+        let began = self.port.now();
+        let completion = self.port.perform(Op::Object(key.into(), op, self.lease.clone())).await;
+        self.waited.update(|waited| waited + (self.port.now() - began));
+        match completion {
+            Completion { result: Err(_), .. } if has_ended(&self.lease) => Err(Failure::Cancelled),
+            Completion { result: Err(cause), .. } => {
+                let error = DiskError::new(verb, self.layout.object(key), cause);
+                let is_missing = is_read && error.is_not_found();
+                Err(if is_missing { Failure::Disk(error) } else { Failure::Bucket(error) })
+            }
+            Completion { op: Op::Object(_, op, _), result: Ok(output), .. } => Ok((op, output)),
+            _ => unreachable!("an operation comes back as it went"),
+        }
+    }
+}
+
+/// An object on its way. One that is dropped unfinished leaves parts for [`ObjectOp::Abandon`].
+pub struct Upload<'a> {
+    bucket: &'a Bucket,
+    key: String,
+    window: usize,
+    part: Option<DirectBuffer>,
+    has_begun: bool,
+}
+
+impl Upload<'_> {
+    pub const fn memory_bytes(window: usize) -> usize {
+        window * PART_BYTES
+    }
+
+    pub async fn append(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        while !bytes.is_empty() {
+            if self.part.as_ref().is_some_and(|part| part.room() == 0) {
+                Box::pin(self.send_part()).await?;
+            }
+            let part = self.part.get_or_insert_with(|| DirectBuffer::new(PART_BYTES));
+            part.append(bytes.split_off(..bytes.len().min(part.room())).expect("it is as long"));
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<(), Failure> {
+        let last = if self.has_begun {
+            self.send_part().await?;
+            ObjectOp::Finish
+        } else {
+            ObjectOp::Put { from: self.take_part(), only_new: false }
+        };
+        self.bucket.perform(&self.key, last).await.map(drop)
+    }
+
+    async fn send_part(&mut self) -> Result<(), Failure> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.bucket.perform(&self.key, ObjectOp::Begin).await?;
+        }
+        let part = ObjectOp::Part { from: self.take_part(), window: self.window };
+        self.bucket.perform(&self.key, part).await.map(drop)
+    }
+
+    fn take_part(&mut self) -> Slice {
+        self.part.take().expect("no object is empty").whole()
+    }
+}

@@ -1,0 +1,91 @@
+//! Brings a log's part of the bucket in line with its durable manifest: the inventory first, and
+//! then away with the objects that have expired or that a crash has left.
+
+use std::collections::BTreeMap;
+
+use super::files::Files;
+use super::job::{Failure, Snapshot};
+use crate::base::ids::LogFile;
+use crate::base::units::KIB;
+use crate::format::bucket::{Inventory, inventory_key, log_key, object_key};
+use crate::format::index::CELL_BYTES;
+use crate::format::layout::{MANIFEST, parse_log_file, parse_object};
+use crate::format::manifest::Manifest;
+use crate::format::pack::Pack;
+use crate::io::{FileOp, ObjectOp};
+
+const COPY_BYTES: usize = 512 * KIB;
+
+/// Returns a number above that of every object that it has seen.
+pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<u32, Failure> {
+    let (bucket, manifest) = (&files.bucket, &snapshot.manifest);
+    bucket.check_title().await?;
+    let entries = bucket.list(&log_key(files.log)).await?;
+    if snapshot.spec.lifecycle.tiering.is_some() || entries.iter().any(|it| it.name == MANIFEST) {
+        put_inventory(files, manifest, snapshot).await?;
+    }
+    let (needed, mut next_object) = (objects(manifest), 0);
+    for number in entries.iter().filter_map(|entry| parse_object(&entry.name)) {
+        next_object = next_object.max(number.saturating_add(1));
+        if !needed.contains_key(&number) {
+            bucket.delete(&object_key(files.log.file(LogFile::Object(number)))).await?;
+        }
+    }
+    bucket.perform(&log_key(files.log), ObjectOp::Abandon).await?;
+    for lost in fetch_footers(files, manifest).await? {
+        let (path, topic) = (files.path(lost), &snapshot.spec.topic);
+        tracing::error!(
+            "{path:?} of topic {topic} is missing or cut short; its records are not served"
+        );
+    }
+    Ok(next_object)
+}
+
+pub async fn put_inventory(
+    files: &Files,
+    manifest: &Manifest,
+    snapshot: &Snapshot,
+) -> Result<(), Failure> {
+    let inventory = Inventory::of(manifest, snapshot.marks.clone()).encode(files.log);
+    files.bucket.put(&inventory_key(files.log), &inventory).await
+}
+
+/// Makes the local footers that are missing or cut short. Returns the objects that lack theirs too.
+pub async fn fetch_footers(files: &Files, manifest: &Manifest) -> Result<Vec<LogFile>, Failure> {
+    let entries = files.list(files.directory()).await?;
+    let sizes: BTreeMap<_, _> =
+        entries.iter().filter_map(|it| Some((parse_log_file(&it.name)?, it.bytes))).collect();
+    let mut lost = Vec::new();
+    for (number, last) in objects(manifest) {
+        let bytes = last.cell(files.log, last.totals.batches - 1).at + CELL_BYTES as u64;
+        if sizes.get(&last.file()).is_none_or(|&size| size < bytes)
+            && !fetch_footer(files, last, bytes).await?
+        {
+            lost.push(LogFile::Object(number));
+        }
+    }
+    Ok(lost)
+}
+
+/// A footer is known to be whole by its size, so it takes its name only when it is.
+async fn fetch_footer(files: &Files, pack: &Pack, bytes: u64) -> Result<bool, Failure> {
+    let (object, draft) = (LogFile::Object(pack.number), LogFile::Scratch(u32::MAX));
+    let footer_at = u64::from(pack.remote.expect("it is in an object").footer_at);
+    files.create(draft).await?;
+    for at in (0..bytes).step_by(COPY_BYTES) {
+        let mut blocks = match files.read(object, footer_at + at, COPY_BYTES).await {
+            Ok(blocks) if blocks.len() as u64 >= (bytes - at).min(COPY_BYTES as u64) => blocks,
+            Ok(_) | Err(Failure::Disk(_)) => return files.remove(draft).await.map(|()| false),
+            Err(failure) => return Err(failure),
+        };
+        blocks.fill_block();
+        files.write(draft, at, &mut blocks).await?;
+    }
+    files.perform(draft, FileOp::Sync).await?;
+    files.rename(draft, pack.file()).await.map(|()| true)
+}
+
+/// By number, each with the last of its packs that the log still has.
+fn objects(manifest: &Manifest) -> BTreeMap<u32, &Pack> {
+    manifest.remote_packs().map(|pack| (pack.number, pack)).collect()
+}

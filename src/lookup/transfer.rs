@@ -1,0 +1,171 @@
+//! Moves a log's compacted files to the bucket, in step with the data that they cover.
+//!
+//! A file is *sent* once some of that data has been, so that a restore finds both. When none of the
+//! data is local any more, a *sketch* takes the file's place: its header, filter and directory. So
+//! a query asks the bucket only for the one block that has its key. The janitor runs all this.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::catalog::IndexFile;
+use super::index::Index;
+use super::jobs::Outcome;
+use super::shelves;
+
+use crate::base::ids::{LogFile, Serial, Shelf};
+use crate::base::limits::{BLOCK_BYTES, Limits};
+use crate::base::position::Offset;
+use crate::base::units::KIB;
+use crate::format::bucket::{index_key, object_key};
+use crate::format::keys::{Coverage, Header, Shape};
+use crate::format::layout::parse_serial;
+use crate::format::manifest::Manifest;
+use crate::io::{DirectBuffer, PathOp};
+use crate::log::{Failure, Files, LogSpec, Outline, Upload};
+
+const COPY_BYTES: usize = 512 * KIB;
+
+pub enum Transfer {
+    List,
+    Send(Arc<IndexFile>),
+    Sketch(Arc<IndexFile>),
+    Delete(Vec<Serial>),
+}
+
+impl Transfer {
+    /// Nothing is deleted before what has replaced it has been sent.
+    pub fn next(index: &Index, outline: &Outline) -> Option<Self> {
+        let Some(sent) = &index.sent else { return outline.has_packed.then_some(Self::List) };
+        let files = index.catalog.files();
+        let mut compacted =
+            files.iter().filter(|file| outline.is_tiered && file.shelf == Shelf::Compacted);
+        let is_due = |file: &&Arc<IndexFile>| {
+            !sent.contains(&file.serial) && !file.header.covers.within(&outline.uploaded).is_empty()
+        };
+        let local = outline.needed.without(&outline.remote);
+        let is_retired = |file| index.retired.iter().any(|(it, _)| *it == file);
+        let may_leave = |file: &&Arc<IndexFile>| {
+            sent.contains(&file.serial)
+                && file.header.covers.within(&local).is_empty()
+                && !is_retired(LogFile::Keys(Shelf::Uploaded, file.serial))
+        };
+        let unused = || {
+            let used: BTreeSet<_> = files.iter().map(|file| file.serial).collect();
+            let unused = sent.difference(&used).copied();
+            let unused = unused.filter(|&it| !is_retired(LogFile::Keys(Shelf::Uploaded, it)));
+            Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
+        };
+        (compacted.clone().find(is_due).cloned().map(Self::Send))
+            .or_else(|| compacted.find(may_leave).cloned().map(Self::Sketch))
+            .or_else(|| unused().map(Self::Delete))
+    }
+
+    /// The local file that it writes.
+    pub fn output(&self) -> Option<LogFile> {
+        let Self::Sketch(file) = self else { return None };
+        Some(LogFile::Keys(Shelf::Uploaded, file.serial))
+    }
+
+    pub fn memory_bytes(&self, limits: &Limits) -> usize {
+        let Self::Send(file) = self else { return COPY_BYTES };
+        let file_bytes = file.header.file_blocks() as usize * BLOCK_BYTES;
+        COPY_BYTES + file_bytes.min(Upload::memory_bytes(limits.upload_parts))
+    }
+
+    pub async fn run(self, files: &Files, limits: &Limits) -> Result<Outcome, Failure> {
+        if self.output().is_none() {
+            files.bucket.check_title().await?;
+        }
+        Ok(match self {
+            Self::List => Outcome::Listed(list(files).await?),
+            Self::Send(file) => {
+                send(files, &file, limits.upload_parts).await?;
+                Outcome::Sent(file.serial)
+            }
+            Self::Sketch(file) => Outcome::Sketched(
+                sketch(files, file.id().file, file.serial, file.header.clone()).await?,
+            ),
+            Self::Delete(serials) => {
+                for &serial in &serials {
+                    files.bucket.delete(&key(files, serial)).await?;
+                }
+                Outcome::Deleted(serials)
+            }
+        })
+    }
+}
+
+/// Sketches every file that the bucket has for a log that is being restored. One that cannot be read
+/// leaves a gap, which is mended like any other.
+pub async fn restore(files: &Files, spec: &LogSpec, manifest: &Manifest) -> Result<(), Failure> {
+    for serial in list(files).await? {
+        let object = LogFile::KeysObject(serial);
+        let Ok(mut header) = shelves::read_header(files, object).await? else { continue };
+        let cuts =
+            spec.partitions.iter().zip(&manifest.partitions).flat_map(|(&number, partition)| {
+                let later = partition.cuts.iter().filter(|cut| cut.epoch > serial.epoch);
+                later.map(move |cut| (number, cut.end..Offset(i64::MAX)))
+            });
+        header.covers = header.covers.without(&Coverage::from_iter(cuts));
+        match sketch(files, object, serial, header).await {
+            Ok(_) | Err(Failure::Damaged { .. }) => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(())
+}
+
+fn key(files: &Files, serial: Serial) -> String {
+    object_key(files.log.file(LogFile::KeysObject(serial)))
+}
+
+async fn list(files: &Files) -> Result<BTreeSet<Serial>, Failure> {
+    let entries = files.bucket.list(&index_key(files.log)).await?;
+    Ok(entries.iter().filter_map(|entry| parse_serial(&entry.name)).collect())
+}
+
+async fn send(files: &Files, file: &IndexFile, window: usize) -> Result<(), Failure> {
+    let mut upload = files.bucket.upload(key(files, file.serial), window);
+    let bytes = file.header.file_blocks() * BLOCK_BYTES as u64;
+    for at in (0..bytes).step_by(COPY_BYTES) {
+        upload.append(&read(files, file.id().file, at..bytes).await?).await?;
+    }
+    upload.finish().await
+}
+
+async fn sketch(
+    files: &Files,
+    source: LogFile,
+    serial: Serial,
+    header: Header,
+) -> Result<IndexFile, Failure> {
+    let file =
+        IndexFile { log: files.log, shelf: Shelf::Uploaded, serial, header, pin: Arc::default() };
+    files.on_path(files.shelf(Shelf::Uploaded), PathOp::MakeDirectory).await?;
+    files.create(file.id().file).await?;
+    let [start, end] =
+        [header_blocks(&file.header), file.source_blocks(0)].map(|it| it * BLOCK_BYTES as u64);
+    for at in (start..end).step_by(COPY_BYTES) {
+        files.write(file.id().file, at, &mut read(files, source, at..end).await?).await?;
+    }
+    shelves::finish_durably(files, &file).await?;
+    Ok(file)
+}
+
+fn header_blocks(header: &Header) -> u64 {
+    let Shape::Sorted(shape) = header.shape else { unreachable!("only compacted files are sent") };
+    shape.filter_at
+}
+
+/// The first piece of a range.
+async fn read(files: &Files, source: LogFile, range: Range<u64>) -> Result<DirectBuffer, Failure> {
+    let bytes = COPY_BYTES.min((range.end - range.start) as usize);
+    let damage = || Failure::Damaged { file: files.log.file(source), at: range.start };
+    match files.read(source, range.start, bytes).await {
+        Ok(blocks) if blocks.len() == bytes => Ok(blocks),
+        Ok(_) => Err(damage()),
+        Err(Failure::Disk(error)) if error.is_not_found() => Err(damage()),
+        Err(failure) => Err(failure),
+    }
+}

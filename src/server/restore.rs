@@ -1,0 +1,66 @@
+//! Fills an empty data directory from the bucket. The metadata gets its name last, so a restore that
+//! is interrupted leaves nothing that could be served, and can be run again.
+
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use crate::base::limits::Limits;
+use crate::format::bucket::Owner;
+use crate::format::layout::{Layout, METADATA, RESTORING, Tier};
+use crate::io::{Blocking, PathOp, Script};
+use crate::log::recovery::RecoveryError;
+use crate::log::{Bucket, Failure, Files};
+use crate::meta::Writer;
+use crate::{lookup, tier};
+
+pub fn restore(
+    io: &Blocking,
+    layout: &Layout,
+    url: &str,
+    limits: Limits,
+) -> Result<(), RecoveryError> {
+    let entries = io.list(layout.root())?;
+    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+    if has(METADATA) || !(has(RESTORING) || io.list(&layout.logs())?.is_empty()) {
+        return Err(RecoveryError::NotEmpty(layout.root().into()));
+    }
+    let tiered = |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner }));
+    let anonymous = tiered(Owner::default());
+    let snapshot =
+        io.complete(async |port| tier::take_over(&Bucket::new(port, anonymous, None)).await)?;
+    let layout = tiered(Owner { cluster: snapshot.cluster, epoch: snapshot.epoch });
+
+    let mut script = Script::default();
+    script.replace(layout.root(), RESTORING, &snapshot.encode());
+    script.path(layout.logs(), PathOp::Remove);
+    script.path(layout.logs(), PathOp::MakeDirectory);
+    script.path(layout.root(), PathOp::SyncDirectory);
+    io.run(script)?;
+
+    let writer = Writer::restore(snapshot, Vec::new(), 1, 0, true, StdRng::seed_from_u64(0))
+        .map_err(|cause| RecoveryError::unreadable(&layout.object(METADATA), 0, cause))?;
+    for (_, spec) in writer.catalog().stored_topics().flat_map(|topic| topic.logs()) {
+        let (layout, lease) = (layout.clone(), Arc::new(()));
+        io.complete(async move |port| {
+            let files = Files::new(port, layout.clone(), spec.id, Arc::downgrade(&lease), &limits)
+                .without_rests();
+            let restored: Result<(), Failure> =
+                match tier::restore_log(&files, &layout, &spec).await {
+                    Ok(Some(manifest)) => lookup::restore(&files, &spec, &manifest).await,
+                    other => other.map(drop),
+                };
+            files.close(|_| true).await;
+            restored
+        })?;
+    }
+
+    let mut script = Script::default();
+    script.path(layout.logs(), PathOp::SyncDirectory);
+    script.path(layout.root().join(RESTORING), PathOp::Rename { to: layout.metadata() });
+    script.path(layout.root(), PathOp::SyncDirectory);
+    io.run(script)?;
+    tracing::info!("restored {} topic(s) from {url}", writer.catalog().topics().len());
+    Ok(())
+}
