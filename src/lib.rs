@@ -20,3 +20,4 @@ mod perf;
 mod server;
 mod shard;
 mod tier;
+mod txn;

@@ -1,4 +1,4 @@
-//! `keelmq bench` and `keelmq bench-consumers` against a real broker of their own.
+//! `keelmq bench` and `keelmq bench-clients` against a real broker of their own.
 
 pub mod common;
 
@@ -99,7 +99,7 @@ fn a_scan_runs_beside_producers() {
 
 #[test]
 fn groups_commit_no_faster_than_their_schedule_and_find_their_offsets_after_a_kill() {
-    let figures = &report("bench-consumers", "commits --groups 20 --duration 2s")["commits"];
+    let figures = &report("bench-clients", "commits --groups 20 --duration 2s")["commits"];
     let rate = figures["commits_per_s"].as_f64().unwrap();
     // Those that were due in the warm-up may be answered after it.
     assert!(rate > 0.0 && rate <= 2.0 * 200.0, "{figures}");
@@ -110,7 +110,7 @@ fn groups_commit_no_faster_than_their_schedule_and_find_their_offsets_after_a_ki
 
 #[test]
 fn a_group_becomes_stable_after_each_change_in_both_protocols() {
-    let figures = report("bench-consumers", "members --members 5 --partitions 23");
+    let figures = report("bench-clients", "members --members 5 --partitions 23");
     for protocol in ["classic", "consumer"] {
         for change in ["start_s", "leave_s", "join_s"] {
             assert!(figures[protocol][change].as_f64() > Some(0.0), "{figures}");
@@ -120,7 +120,7 @@ fn a_group_becomes_stable_after_each_change_in_both_protocols() {
 
 #[test]
 fn a_session_leaves_idle_partitions_out_of_requests_and_replies() {
-    let figures = report("bench-consumers", "idle --partitions 1000 --active 2 --duration 1s");
+    let figures = report("bench-clients", "idle --partitions 1000 --active 2 --duration 1s");
     for name in ["request_bytes", "reply_bytes"] {
         let [with, without] =
             ["session", "no session"].map(|it| figures[it][name].as_f64().unwrap());
@@ -128,4 +128,12 @@ fn a_session_leaves_idle_partitions_out_of_requests_and_replies() {
     }
     assert!(figures["session"]["messages_per_s"].as_f64() > Some(0.0));
     assert!(figures["no consumer"]["fetches_per_s"].is_null());
+}
+
+#[test]
+fn transactions_are_committed_and_counted_beside_plain_produces() {
+    let figures = report("bench-clients", "transactions --producers 4 --duration 1s");
+    for run in ["plain", "one", "many"] {
+        assert!(figures[run]["commits_per_s"].as_f64() > Some(0.0), "{figures}");
+    }
 }

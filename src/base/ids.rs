@@ -43,11 +43,12 @@ impl ShardId {
     }
 }
 
-/// The two arrays of a partition's offset index.
+/// The arrays of a partition's index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Column {
     Offsets,
     Batches,
+    Aborts,
 }
 
 /// The state of a file of the key index, which is also the directory that it lies in.

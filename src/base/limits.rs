@@ -61,6 +61,8 @@ pub struct Limits {
     pub producers: usize,
     /// The members and committed offsets of the groups that it coordinates.
     pub group_bytes: usize,
+    /// The transactional ids that it coordinates, beyond which the longest idle expire.
+    pub transaction_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
     pub open_files: usize,
@@ -113,6 +115,7 @@ impl Limits {
             far_weight: 32,
             producers: memory_bytes / 16 / 256,
             group_bytes: memory_bytes / 4,
+            transaction_bytes: memory_bytes / 16,
             partitions: memory_bytes / (8 * KIB),
             connections: descriptors.saturating_sub(open_files).min(memory_bytes / (4 * KIB)),
             open_files,

@@ -61,6 +61,10 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", default_value = "100", value_parser = parse_max)]
     max: u64,
 
+    /// Also show the messages of transactions that are open or were aborted
+    #[arg(long)]
+    uncommitted: bool,
+
     /// Print JSON Lines with every field, which `produce --json` reads back
     #[arg(long)]
     json: bool,
@@ -82,7 +86,13 @@ impl Args {
         let mut targets = keys.into_iter().chain([("id", &self.id), ("header", &self.header)]);
         let target = targets.find_map(|(name, value)| Some((name, value.as_deref()?)));
         let target = target.expect("clap requires one");
-        Search { topic: &self.topic, target, since_ms: self.since, until_ms: self.until }
+        Search {
+            topic: &self.topic,
+            target,
+            since_ms: self.since,
+            until_ms: self.until,
+            is_uncommitted: self.uncommitted,
+        }
     }
 }
 

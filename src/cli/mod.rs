@@ -1,7 +1,7 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
 mod bench;
-mod bench_consumers;
+mod bench_clients;
 mod broker;
 mod capacity;
 mod consume;
@@ -46,8 +46,8 @@ enum Command {
     Group(group::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
-    /// Measure what commits, rebalances and idle partitions cost a keelmq
-    BenchConsumers(bench_consumers::Args),
+    /// Measure what commits, rebalances, idle partitions and transactions cost a keelmq
+    BenchClients(bench_clients::Args),
     /// Qualify a server: measure its disk, and the highest message rate within a latency target
     Capacity(capacity::Args),
 }
@@ -62,7 +62,7 @@ impl Command {
             Self::Find(args) => find::run(args),
             Self::Group(args) => group::run(args),
             Self::Bench(args) => bench::run(*args),
-            Self::BenchConsumers(args) => bench_consumers::run(args),
+            Self::BenchClients(args) => bench_clients::run(args),
             Self::Capacity(args) => capacity::run(args),
         }
     }

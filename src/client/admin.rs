@@ -123,6 +123,10 @@ impl Cluster {
             .collect())
     }
 
+    pub(super) fn isolation(&self) -> i8 {
+        if self.reads_uncommitted { READ_UNCOMMITTED } else { READ_COMMITTED }
+    }
+
     fn ask_offsets(
         &mut self,
         topic: &Topic,
@@ -131,9 +135,9 @@ impl Cluster {
     ) -> Result<Vec<i64>, ClientError> {
         let (timestamp, isolation) = match position {
             Position::Earliest => (-2, READ_COMMITTED),
-            Position::Latest => (-1, READ_COMMITTED),
+            Position::Latest => (-1, self.isolation()),
             Position::End => (-1, READ_UNCOMMITTED),
-            Position::Time(time_ms) => (time_ms.max(0), READ_COMMITTED),
+            Position::Time(time_ms) => (time_ms.max(0), self.isolation()),
         };
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for &partition in partitions {
@@ -166,4 +170,4 @@ impl Cluster {
 
 const READ_UNCOMMITTED: i8 = 0;
 /// The isolation level that hides open and aborted transactions.
-pub(super) const READ_COMMITTED: i8 = 1;
+const READ_COMMITTED: i8 = 1;

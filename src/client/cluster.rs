@@ -18,6 +18,10 @@ use super::{ClientError, Connection};
 /// A broker's number.
 pub type NodeId = i32;
 
+/// Kinds of key for FindCoordinator.
+const GROUP: i8 = 0;
+pub(super) const TRANSACTION: i8 = 1;
+
 /// Stands for the broker at the address that the user gave, whose number is not known.
 pub(super) const BOOTSTRAP: NodeId = NodeId::MIN;
 
@@ -79,9 +83,11 @@ pub struct Cluster {
     addresses: BTreeMap<NodeId, String>,
     connections: BTreeMap<NodeId, Connection>,
     controller: NodeId,
-    /// By group.
-    coordinators: BTreeMap<String, NodeId>,
+    /// By the kind of key, and the key.
+    coordinators: BTreeMap<(i8, String), NodeId>,
     interrupt: Option<Arc<AtomicBool>>,
+    /// Whether fetches and offsets include what open and aborted transactions have written.
+    pub reads_uncommitted: bool,
 }
 
 impl Cluster {
@@ -94,6 +100,7 @@ impl Cluster {
             controller: BOOTSTRAP,
             coordinators: BTreeMap::new(),
             interrupt: None,
+            reads_uncommitted: false,
         })
     }
 
@@ -170,14 +177,23 @@ impl Cluster {
     pub(super) fn coordinated<T>(
         &mut self,
         group: &str,
+        attempt: impl FnMut(&mut Self, NodeId) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        self.coordinated_by(GROUP, group, attempt)
+    }
+
+    pub(super) fn coordinated_by<T>(
+        &mut self,
+        kind: i8,
+        key: &str,
         mut attempt: impl FnMut(&mut Self, NodeId) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         self.persist(|cluster| {
-            let node = cluster.coordinator(group)?;
+            let node = cluster.coordinator_of(kind, key)?;
             match attempt(cluster, node) {
                 // A deleted topic does not come back, though its code counts as passing.
                 Err(error) if error.is_transient() && !error.is_unknown_topic() => {
-                    cluster.coordinators.remove(group);
+                    cluster.coordinators.remove(&(kind, key.into()));
                     Err(error)
                 }
                 outcome => Ok(outcome),
@@ -260,15 +276,20 @@ impl Cluster {
     }
 
     pub(super) fn coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {
-        if let Some(&node) = self.coordinators.get(group) {
+        self.coordinator_of(GROUP, group)
+    }
+
+    fn coordinator_of(&mut self, kind: i8, key: &str) -> Result<NodeId, ClientError> {
+        if let Some(&node) = self.coordinators.get(&(kind, key.into())) {
             return Ok(node);
         }
-        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
+        let request =
+            FindCoordinatorRequest::default().with_key_type(kind).with_key(key.to_owned().into());
         let found = self.ask_any(&request)?;
-        let subject = || format!("group {group}");
+        let subject = || format!("{} {key}", if kind == GROUP { "group" } else { "transaction" });
         ClientError::check(found.error_code, found.error_message.as_ref(), subject)?;
         self.learn_address(found.node_id.0, &found.host, found.port);
-        self.coordinators.insert(group.to_owned(), found.node_id.0);
+        self.coordinators.insert((kind, key.into()), found.node_id.0);
         Ok(found.node_id.0)
     }
 

@@ -250,7 +250,10 @@ fn parse_versions(mut reply: &[u8], correlation_id: i32) -> Option<Vec<(i16, Ver
 /// to create a topic, and OffsetFetch can ask for every topic.
 fn usable_versions(key: i16) -> VersionRange {
     let (min, max) = match ApiKey::try_from(key) {
-        Ok(ApiKey::Produce | ApiKey::Fetch) => (0, 12),
+        // From these on a transaction follows KIP-890.
+        Ok(ApiKey::Produce) => (0, 11),
+        Ok(ApiKey::AddPartitionsToTxn | ApiKey::EndTxn) => (0, 3),
+        Ok(ApiKey::Fetch) => (0, 12),
         Ok(ApiKey::DeleteTopics) => (0, 5),
         Ok(ApiKey::Metadata) => (4, 12),
         Ok(ApiKey::FindCoordinator) => (0, 3),

@@ -1,7 +1,7 @@
 //! Reads the partitions of one topic that it is told to.
 //!
 //! Each partition's records come once and in order, across lost connections and changes of leader.
-//! Only committed messages come: never a transaction's markers, nor what it aborted.
+//! A transaction's markers never come, nor what it aborted unless the cluster is set to read that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -10,7 +10,6 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
 
-use super::admin::READ_COMMITTED;
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::{BatchError, BatchHeader, Record, RecordReader, batches};
 
@@ -103,7 +102,7 @@ fn fetch(
             .with_max_wait_ms(wait_ms)
             .with_min_bytes(1)
             .with_max_bytes(MAX_REPLY_BYTES)
-            .with_isolation_level(READ_COMMITTED)
+            .with_isolation_level(cluster.isolation())
             .with_topics(vec![wanted.with_partitions(partitions)]);
         (node, cluster.on(node, |connection| connection.send(&request)))
     };

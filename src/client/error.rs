@@ -73,7 +73,9 @@ impl ClientError {
     /// Whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Refused { error, .. } => {
+                error.is_retriable() || *error == ResponseError::ConcurrentTransactions
+            }
             Self::Unreachable { .. }
             | Self::AdvertisedUnreachable { .. }
             | Self::TimedOut { .. }
@@ -88,6 +90,10 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
         (ResponseError::UnknownTopicOrPartition | ResponseError::GroupIdNotFound, _) => {
             "it does not exist"
         }
+        (ResponseError::ProducerFenced | ResponseError::InvalidProducerEpoch, _) => {
+            "the transaction has timed out"
+        }
+        (ResponseError::InvalidTransactionTimeout, _) => "the broker does not allow that time-out",
         (ResponseError::NonEmptyGroup, _) => "it has members; stop its consumers first",
         (ResponseError::TopicAlreadyExists, _) => "it already exists",
         (_, Some(message)) => message.trim_end_matches('.'),

@@ -39,6 +39,7 @@ pub struct Search<'a> {
     pub target: (&'static str, &'a [u8]),
     pub since_ms: Option<i64>,
     pub until_ms: Option<i64>,
+    pub is_uncommitted: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -130,7 +131,7 @@ impl Finder {
     }
 
     fn url(&self, search: &Search, max: u64, cursor: Option<&str>) -> Result<String, FinderError> {
-        let Search { topic, target: (name, value), since_ms, until_ms } = *search;
+        let Search { topic, target: (name, value), since_ms, until_ms, is_uncommitted } = *search;
         let [topic, value] = [topic.as_bytes(), value].map(|it| percent_encode(it, ESCAPED));
         let (address, value) = (&self.address, value.to_string());
         if value.len() > TARGET_BYTES {
@@ -142,6 +143,9 @@ impl Finder {
             if let Some(time_ms) = time_ms {
                 _ = write!(url, "&{name}={time_ms}");
             }
+        }
+        if is_uncommitted {
+            url += "&uncommitted=true";
         }
         if let Some(cursor) = cursor {
             _ = write!(url, "&cursor={}", percent_encode(cursor.as_bytes(), ESCAPED));

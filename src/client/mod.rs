@@ -20,6 +20,7 @@ mod producer;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 pub use admin::Position;
 pub use cluster::{Cluster, Topic};

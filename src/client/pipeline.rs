@@ -13,6 +13,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, ProduceRespon
 
 use super::cluster::{NodeId, Patience};
 use super::connection::Ticket;
+use super::transaction::Transaction;
 use super::{Acks, ClientError, Cluster, Topic};
 
 /// A broker remembers an idempotent producer's last five batches in each partition.
@@ -48,8 +49,9 @@ enum Receipt {
 }
 
 pub(super) struct Pipeline {
-    cluster: Cluster,
+    pub cluster: Cluster,
     pub topic: Topic,
+    pub transaction: Option<Transaction>,
     acks: Acks,
     idempotent: bool,
     /// Oldest first. A round has at most one parcel for each partition.
@@ -72,6 +74,7 @@ impl Pipeline {
         Self {
             cluster,
             topic,
+            transaction: None,
             acks,
             idempotent,
             rounds: VecDeque::new(),
@@ -156,6 +159,7 @@ impl Pipeline {
             .with_name(self.topic.name.clone())
             .with_partition_data(partitions.collect());
         let request = ProduceRequest::default()
+            .with_transactional_id(self.transaction.as_ref().map(|it| it.id.clone()))
             .with_acks(self.acks as i16)
             .with_timeout_ms(self.cluster.broker_timeout_ms())
             .with_topic_data(vec![topic]);
@@ -170,7 +174,7 @@ impl Pipeline {
     }
 
     /// Reads replies until `keep` rounds are left, or after a failure until none is.
-    fn collect(&mut self, keep: usize) {
+    pub fn collect(&mut self, keep: usize) {
         while self.rounds.len() > if self.undelivered.is_empty() { keep } else { 0 } {
             for Flight { node, parcels, receipt } in self.rounds.pop_front().unwrap_or_default() {
                 if self.cut_off.contains(&node) {

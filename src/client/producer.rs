@@ -4,9 +4,11 @@
 //! leave when they are full, or when the caller says so.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::partitioner::partition_for;
 use super::pipeline::{Parcel, Pipeline};
+use super::transaction::Transaction;
 use super::{ClientError, Cluster, Position, Topic};
 use crate::format::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, Sequence};
 
@@ -31,6 +33,9 @@ pub struct ProducerOptions {
     /// The most to gather for all partitions together, before compression. A larger message
     /// travels alone.
     pub batch_bytes: usize,
+    /// If set, messages count only once they are committed, which has to be within this time. It needs
+    /// `idempotent`.
+    pub transaction_timeout: Option<Duration>,
 }
 
 pub struct Message<'a> {
@@ -62,7 +67,7 @@ pub struct Tally {
     pub in_doubt: Vec<u64>,
 }
 
-/// After an error from any method but [`Self::topic`], only [`Self::tally`] is of use.
+/// After an error from any method but [`Self::topic`], only [`Self::tally`] and an abort are of use.
 pub struct Producer {
     pipeline: Pipeline,
     options: ProducerOptions,
@@ -90,10 +95,20 @@ impl Producer {
             let partitions: Vec<_> = topic.partitions().collect();
             cluster.list_offsets(&mut topic, &partitions, Position::Latest)?;
         }
+        let transaction = options
+            .transaction_timeout
+            .map(|it| Transaction::init(&mut cluster, it))
+            .transpose()?;
+        let first_sequence = match &transaction {
+            Some(transaction) => Some(transaction.producer),
+            None => options.idempotent.then(|| cluster.init_producer_id()).transpose()?,
+        };
+        let mut pipeline = Pipeline::new(cluster, topic, options.acks, options.idempotent);
+        pipeline.transaction = transaction;
         Ok(Self {
-            first_sequence: options.idempotent.then(|| cluster.init_producer_id()).transpose()?,
-            turn: rand::random_range(0..topic.leaders.len()),
-            pipeline: Pipeline::new(cluster, topic, options.acks, options.idempotent),
+            first_sequence,
+            turn: rand::random_range(0..pipeline.topic.leaders.len()),
+            pipeline,
             options,
             sequences: BTreeMap::new(),
             gathering: BTreeMap::new(),
@@ -119,7 +134,11 @@ impl Producer {
         };
         let (builder, tags) = self.gathering.entry(partition).or_insert_with(|| {
             self.gathered_bytes += HEADER_BYTES;
-            (BatchBuilder::new(self.options.codec), Vec::new())
+            (
+                BatchBuilder::new(self.options.codec)
+                    .transactional(self.options.transaction_timeout.is_some()),
+                Vec::new(),
+            )
         });
         let before_bytes = builder.size_bytes();
         builder.push(message.timestamp_ms, message.key, message.value, message.headers);
@@ -132,6 +151,14 @@ impl Producer {
     pub fn dispatch(&mut self) -> Result<(), ClientError> {
         if self.gathering.is_empty() {
             return Ok(());
+        }
+        if self.pipeline.transaction.as_ref().is_some_and(|it| it.lacks(self.gathering.keys())) {
+            // The coordinator may share a connection with the batches in flight.
+            self.pipeline.settle(0)?;
+            let Pipeline { cluster, topic, transaction, .. } = &mut self.pipeline;
+            transaction
+                .iter_mut()
+                .try_for_each(|it| it.add(cluster, topic, self.gathering.keys().copied()))?;
         }
         let mut round = Vec::new();
         for (&partition, (builder, tags)) in &mut self.gathering {
@@ -159,6 +186,13 @@ impl Producer {
     pub fn flush(&mut self) -> Result<(), ClientError> {
         self.dispatch()?;
         self.pipeline.settle(0)
+    }
+
+    /// Ends the transaction, if there is one. Call it after [`Self::flush`], or after an error to abort.
+    pub fn end_transaction(&mut self, commits: bool) -> Result<(), ClientError> {
+        self.pipeline.collect(0);
+        let Pipeline { cluster, transaction, .. } = &mut self.pipeline;
+        transaction.iter_mut().try_for_each(|it| it.end(cluster, commits))
     }
 
     /// Accounts for every message taken. Call it after [`Self::flush`] or an error.

@@ -141,8 +141,13 @@ fn run(faults: &[Fault], idempotent: bool) -> (u64, Tally, Vec<u64>) {
         }
     });
 
-    let options =
-        ProducerOptions { acks: Acks::All, codec: Codec::None, idempotent, batch_bytes: 170 };
+    let options = ProducerOptions {
+        acks: Acks::All,
+        codec: Codec::None,
+        idempotent,
+        batch_bytes: 170,
+        transaction_timeout: None,
+    };
     let mut producer =
         Producer::new(Cluster::connect(&address, TIMEOUT).unwrap(), "t", options).unwrap();
     let message = |tag| {

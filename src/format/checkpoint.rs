@@ -38,7 +38,25 @@ pub struct Partition {
     pub gaps: Vec<Gap>,
     pub offsets: Array,
     pub batches: Array,
+    pub aborts: Array,
     pub producers: BTreeMap<i64, Producer>,
+    /// In the order in which they began.
+    pub transactions: Vec<Transaction>,
+}
+
+impl Partition {
+    /// Of each of its arrays.
+    pub fn blocks(&self) -> [u64; 3] {
+        [self.offsets.blocks, self.batches.blocks, self.aborts.blocks]
+    }
+}
+
+/// One that has written to a partition and has no marker there yet.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Transaction {
+    pub producer_id: i64,
+    /// The partition's, before its first batch.
+    pub before: Totals,
 }
 
 /// What a partition holds up to some batch.

@@ -19,6 +19,8 @@ pub struct Key {
 pub enum Item {
     Group,
     Member(String),
+    /// An offset in the open transaction of a producer id.
+    Staged(TopicPartition, i64),
     Offset(TopicPartition),
     Timing,
 }

@@ -1,4 +1,4 @@
-//! A partition's offset index: two arrays of fixed-length items, each in files of a fixed size.
+//! A partition's index: three arrays of fixed-length items, each in files of a fixed size.
 //!
 //! Items are packed into 512-byte cells, each an envelope, so an item's file and its place there are
 //! computed from its number, and one sector is enough to check it.
@@ -30,6 +30,7 @@ impl Shape {
         match column {
             Column::Offsets => Self { envelope: Envelope(*b"KMQO"), fields: 2 },
             Column::Batches => Self { envelope: Envelope(*b"KMQB"), fields: 4 },
+            Column::Aborts => Self { envelope: Envelope(*b"KMQA"), fields: 4 },
         }
     }
 
@@ -123,6 +124,27 @@ impl Entry {
             time: BatchTime(time as i64),
             next_offset: Offset(next_offset as i64),
         }
+    }
+}
+
+/// An item of [`Column::Aborts`]: a transaction that was aborted. They are in the order of their markers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abort {
+    pub producer_id: i64,
+    pub first: Offset,
+    pub marker: Offset,
+    /// No transaction that ends later began before this.
+    pub stable: Offset,
+}
+
+impl Abort {
+    pub fn encode(self) -> Item {
+        [self.producer_id, self.first.0, self.marker.0, self.stable.0, 0].map(|it| it as u64)
+    }
+
+    pub fn decode(item: Item) -> Self {
+        let [Offset(producer_id), first, marker, stable, _] = item.map(|it| Offset(it as i64));
+        Self { producer_id, first, marker, stable }
     }
 }
 

@@ -91,6 +91,7 @@ pub(super) fn file_name(file: LogFile) -> String {
         LogFile::Index { partition, column, chunk } => match column {
             Column::Offsets => format!("{partition}-{chunk}.offsets"),
             Column::Batches => format!("{partition}-{chunk}.batches"),
+            Column::Aborts => format!("{partition}-{chunk}.aborts"),
         },
         LogFile::Keys(shelf, serial) => format!("{}/{}", shelf_name(shelf), keys(serial)),
         LogFile::KeysObject(serial) => keys(serial),
@@ -144,6 +145,7 @@ pub fn parse_log_file(name: &str) -> Option<LogFile> {
         "footer" => stem.parse().ok().map(LogFile::Footer),
         "offsets" => index(Column::Offsets),
         "batches" => index(Column::Batches),
+        "aborts" => index(Column::Aborts),
         "scratch" => stem.parse().ok().map(LogFile::Scratch),
         "checkpoint" => stem.parse().ok().map(|slot| LogFile::Checkpoint { slot }),
         _ => None,

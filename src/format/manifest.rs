@@ -30,6 +30,8 @@ pub struct Partition {
     pub start: Offset,
     /// What the segments that are gone added up to.
     pub base: Totals,
+    /// How many transactions were aborted in those segments.
+    pub base_aborts: u64,
     /// In the order of their offsets, which are all before those of the segments.
     pub packs: Vec<Pack>,
     /// In the order of both their offsets and their times.
@@ -75,6 +77,7 @@ impl Manifest {
         static WHOLE: Partition = Partition {
             start: Offset(0),
             base: Totals::NONE,
+            base_aborts: 0,
             packs: Vec::new(),
             horizons: Vec::new(),
             copies: Vec::new(),

@@ -15,3 +15,4 @@ pub mod metadata;
 pub mod pack;
 pub mod scratch;
 pub mod segment;
+pub mod transaction;

@@ -44,6 +44,19 @@ pub struct Remote {
     pub cells_at: u32,
 }
 
+/// What the index of the place that a batch comes from has to say of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Provenance {
+    pub time: BatchTime,
+    /// The first offset of its transaction, if that was aborted. No pack has one that is undecided.
+    pub aborted: Option<Offset>,
+}
+
+/// [`Provenance::aborted`], which a frame in a pack has in place of a durable position.
+pub fn aborted_from(frame: &Frame) -> Option<Offset> {
+    frame.durable.0.checked_sub(1).map(|first| Offset(first as i64))
+}
+
 impl Pack {
     /// What its file or its object starts with.
     pub fn header(&self, log: LogId) -> [u8; envelope::HEADER_BYTES] {
@@ -80,14 +93,13 @@ impl Pack {
         Cell { file: log.file(self.file()), at: first_at + number * CELL_BYTES as u64 }
     }
 
-    /// Counts one more batch, and returns its frame's header and its entry. `time` is what its entry
-    /// had where it came from.
+    /// Counts one more batch, and returns its frame's header and its entry.
     pub fn push(
         &mut self,
         log: LogId,
         partition: u32,
         batch: &[u8],
-        time: BatchTime,
+        Provenance { time, aborted }: Provenance,
     ) -> Result<([u8; FRAME_HEADER_BYTES], Entry), BatchError> {
         let (header, position, before) = (BatchHeader::parse(batch)?, self.end(), self.totals);
         self.totals = Totals {
@@ -100,7 +112,7 @@ impl Pack {
             content: Content::Batch { partition, traits: Default::default() },
             payload_bytes: batch.len(),
             epoch: Epoch::default(),
-            durable: LogPosition::default(),
+            durable: LogPosition(aborted.map_or(0, |first| first.0 as u64 + 1)),
         };
         let Totals { next_offset, bytes, max_timestamp, .. } = self.totals;
         let time = BatchTime::new(header.max_timestamp, time.unix_ms());

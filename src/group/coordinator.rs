@@ -18,7 +18,8 @@ const GROUP_BYTES: usize = 1536;
 
 #[derive(Default)]
 pub struct Effects {
-    /// In order. A group's own record follows its members', which it vouches for.
+    /// In order. A group's own record follows its members', which it vouches for, and an offset
+    /// comes before the removal of its staged form.
     pub records: Vec<(Key, Option<Value>)>,
     pub replies: Vec<(Ticket, Result<Reply, GroupError>)>,
 }
@@ -72,6 +73,12 @@ impl Coordinator {
                 entry.group.offsets.set(partition, Some(it))
             }
             (Item::Offset(partition), _) => entry.group.offsets.set(partition, None),
+            (Item::Staged(partition, producer_id), Some(Value::Offset(it))) => {
+                entry.group.offsets.set_staged(partition, producer_id, Some(it))
+            }
+            (Item::Staged(partition, producer_id), _) => {
+                entry.group.offsets.set_staged(partition, producer_id, None)
+            }
             (item, Some(value)) => _ = others.insert(item, value),
             (item, None) => _ = others.remove(&item),
         }
@@ -107,17 +114,24 @@ impl Coordinator {
             Ask::Retime(change) => {
                 self.retime(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))
             }
-            Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new()))),
+            Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new(), BTreeSet::new()))),
             Ask::Describe | Ask::Delete | Ask::DeleteOffsets(_) if !exists => {
                 Err(GroupError::UnknownGroup)
             }
-            Ask::Commit(who, _) if !exists && who.generation >= 0 => Err(GroupError::UnknownGroup),
+            Ask::Commit(who, _) | Ask::Stage(who, ..) if !exists && who.generation >= 0 => {
+                Err(GroupError::UnknownGroup)
+            }
             ask => {
                 let is_deletion = matches!(ask, Ask::Delete);
                 // The frequent ones only put timers off, and one that rings early does no harm.
                 let is_routine = matches!(
                     ask,
-                    Ask::Commit(..) | Ask::Fetch(..) | Ask::Heartbeat(_) | Ask::Beat(_)
+                    Ask::Commit(..)
+                        | Ask::Stage(..)
+                        | Ask::Settle(..)
+                        | Ask::Fetch(..)
+                        | Ask::Heartbeat(_)
+                        | Ask::Beat(_)
                 );
                 let reply = self.step(&name, !is_routine, topics, now, |group, step| {
                     step.room_bytes = step.room_bytes.saturating_sub(if exists {
@@ -208,7 +222,9 @@ impl Coordinator {
             replies: &mut self.effects.replies,
         };
         let result = work(&mut entry.group, &mut step);
-        if may_move_timer || step.changed.first().is_some_and(|it| !matches!(it, Item::Offset(_))) {
+        if may_move_timer
+            || step.changed.first().is_some_and(|it| matches!(it, Item::Group | Item::Member(_)))
+        {
             entry.member_bytes = entry.group.member_bytes();
             if let Some(before) = replace(&mut entry.timer, entry.group.deadline()) {
                 self.timers.remove(&(before, name.into()));

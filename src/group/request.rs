@@ -8,6 +8,7 @@ use crate::base::ids::TopicPartition;
 use crate::format::group::{
     Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
 };
+use crate::format::transaction::Verdict;
 
 #[derive(Debug)]
 pub struct Request {
@@ -27,6 +28,10 @@ pub enum Ask {
     /// Answers [`Reply::Assigned`].
     Beat(Beat),
     Commit(Identity, Vec<(TopicPartition, Committed)>),
+    /// Offsets that count only if the transaction of this producer id commits.
+    Stage(Identity, i64, Vec<(TopicPartition, Committed)>),
+    /// That transaction has ended.
+    Settle(i64, Verdict),
     /// Answers [`Reply::Offsets`], for these partitions or for all.
     Fetch(Identity, Option<Vec<TopicPartition>>),
     /// Answers [`Reply::Each`].
@@ -97,10 +102,15 @@ pub enum Reply {
     Done,
     Named(String),
     Joined(Joined),
-    Synced { protocol_type: String, protocol: Option<String>, assignment: Vec<u8> },
+    Synced {
+        protocol_type: String,
+        protocol: Option<String>,
+        assignment: Vec<u8>,
+    },
     Assigned(Assigned),
     Each(Vec<Result<(), GroupError>>),
-    Offsets(Vec<(TopicPartition, Committed)>),
+    /// And the partitions for which an open transaction has another.
+    Offsets(Vec<(TopicPartition, Committed)>, Partitions),
     Described(Summary, Members),
     Listed(Vec<(String, Summary)>),
     Timing(Timing),

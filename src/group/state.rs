@@ -57,6 +57,9 @@ impl Group {
         Some(match (item, &self.membership) {
             (Item::Timing, _) => unreachable!("that is the coordinator's"),
             (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
+            (Item::Staged(partition, producer_id), _) => {
+                Value::Offset(self.offsets.get_staged(*partition, *producer_id)?.clone())
+            }
             (Item::Group, Membership::Classic(it)) => Value::ClassicGroup(it.stored.clone()),
             (Item::Group, Membership::Consumer(it)) => Value::ConsumerGroup(it.stored.clone()),
             (Item::Member(id), Membership::Classic(it)) => {
@@ -165,20 +168,33 @@ impl Group {
                 self.admit_commit(&who, step.now)?;
                 self.offsets.commit(offsets, step).map(|()| Reply::Done)?
             }
+            (Ask::Stage(who, producer_id, offsets), _) => {
+                // Old clients do not say who they are, and a member of this generation need not wait.
+                match self.admit_commit(&who, step.now) {
+                    Err(error) if error != GroupError::Rebalancing && !who.is_outsider() => {
+                        return Err(error);
+                    }
+                    _ => self.offsets.stage(producer_id, offsets, step).map(|()| Reply::Done)?,
+                }
+            }
+            (Ask::Settle(producer_id, verdict), _) => {
+                self.offsets.settle(producer_id, verdict, step);
+                Reply::Done
+            }
             (Ask::Fetch(who, partitions), membership) => {
                 if let Membership::Consumer(group) = membership
                     && !who.is_outsider()
                 {
                     group.admit(&who)?;
                 }
-                Reply::Offsets(self.offsets.fetch(partitions))
+                self.offsets.fetch(partitions)
             }
             (Ask::DeleteOffsets(partitions), _) => {
                 Reply::Each(self.delete_offsets(partitions, step)?)
             }
             (Ask::Delete, _) if has_members => return Err(GroupError::NotEmpty),
             (Ask::Delete, _) => {
-                self.offsets.remove(|_, _| true, step);
+                self.offsets.clear(step);
                 Reply::Done
             }
             (Ask::Describe, membership) => {

@@ -12,29 +12,30 @@ use crate::base::message_id::MessageId;
 use crate::format::batch::MESSAGE_ID;
 use crate::lookup::{Query, Target};
 
-const NAMES: [&str; 7] = ["key", "id", "header", "since", "until", "max", "cursor"];
+const NAMES: [&str; 8] = ["key", "id", "header", "since", "until", "max", "cursor", "uncommitted"];
 const DEFAULT_MAX: u64 = 100;
 const PAGE_MESSAGES: u64 = 1000;
 
 pub fn parse(topic: &str, text: &str) -> Result<Query, String> {
-    let [key, id, header, since, until, max, cursor] = values(text)?;
+    let [key, id, header, since, until, max, cursor, uncommitted] = values(text)?;
     let target = match (key, id, header) {
         (Some(key), None, None) => Target::Key(key),
         (None, Some(id), None) => by_id(id)?,
         (None, None, Some(header)) => by_header(&header)?,
         _ => return Err("give exactly one of key, id and header".into()),
     };
-    let time = |name, value| number(name, value, "whole milliseconds since 1970");
+    let time = |name, value| parsed(name, value, "whole milliseconds since 1970");
     let since = time("since", since)?.unwrap_or(i64::MIN);
     let until = time("until", until)?.unwrap_or(i64::MAX);
     if since > until {
         return Err(format!("the range is reversed: since ({since}) is after until ({until})"));
     }
-    let max = number("max", max, "a whole number from 1")?.map_or(DEFAULT_MAX, NonZeroU64::get);
+    let max = parsed("max", max, "a whole number from 1")?.map_or(DEFAULT_MAX, NonZeroU64::get);
     let bad_cursor = "the cursor is cut or changed, or belongs to another topic, key, id or header";
     let after = cursor.map(|cursor| Seal::new(topic, &target).decode(&cursor).ok_or(bad_cursor));
     let (after, max) = (after.transpose()?, max.min(PAGE_MESSAGES) as usize);
-    Ok(Query { target, unix_ms: since..=until, after, max })
+    let is_uncommitted = parsed("uncommitted", uncommitted, "true or false")?.unwrap_or(false);
+    Ok(Query { target, unix_ms: since..=until, after, max, is_uncommitted })
 }
 
 /// The value of each of [`NAMES`].
@@ -77,7 +78,7 @@ fn by_header(pair: &[u8]) -> Result<Target, String> {
     }
 }
 
-fn number<T: FromStr>(name: &str, value: Option<Vec<u8>>, kind: &str) -> Result<Option<T>, String> {
+fn parsed<T: FromStr>(name: &str, value: Option<Vec<u8>>, kind: &str) -> Result<Option<T>, String> {
     let Some(value) = value else { return Ok(None) };
     let number = str::from_utf8(&value).ok().and_then(|text| text.parse().ok());
     number.map(Some).ok_or_else(|| format!("{name} must be {kind}, not {}", quoted(&value)))

@@ -7,6 +7,7 @@ use crate::format::batch::{BatchError, BatchErrorKind};
 use crate::group::GroupError;
 use crate::log::LogError;
 use crate::meta::MetaError;
+use crate::txn::TxnError;
 
 /// Why one part of a request is refused.
 #[derive(Clone, Debug)]
@@ -106,6 +107,23 @@ impl From<GroupError> for Refusal {
             GroupError::StaleEpoch => Code::StaleMemberEpoch,
             GroupError::InvalidPattern => Code::InvalidRegularExpression,
             GroupError::NoRoom => Code::GroupMaxSizeReached,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TxnError> for Refusal {
+    fn from(error: TxnError) -> Self {
+        let code = match error {
+            TxnError::Unavailable => Code::CoordinatorNotAvailable,
+            TxnError::Loading => Code::CoordinatorLoadInProgress,
+            TxnError::Busy => Code::ConcurrentTransactions,
+            TxnError::UnknownId => Code::TransactionalIdNotFound,
+            TxnError::UnknownProducer => Code::InvalidProducerIdMapping,
+            TxnError::Fenced => Code::ProducerFenced,
+            TxnError::NotEnlisted | TxnError::NotOpen => Code::InvalidTxnState,
+            TxnError::InvalidTimeout => Code::InvalidTransactionTimeout,
+            TxnError::NoRoom => Code::PolicyViolation,
         };
         Self::new(code, error)
     }

@@ -1,5 +1,7 @@
 //! A request between its beginning and its reply.
 
+use std::iter::Peekable;
+
 use kafka_protocol::protocol::Encodable;
 
 use super::Kafka;
@@ -11,9 +13,10 @@ use crate::io::Message;
 use crate::log::Answer;
 use crate::meta::{MetaError, Summary};
 use crate::shard::{Context, Outcome, Step, Violation};
+use crate::txn::{self, TxnError};
 
 /// A round's outcomes, taken one by one in the order of its tasks.
-pub struct Outcomes<'a>(&'a mut dyn Iterator<Item = Outcome>);
+pub struct Outcomes<'a>(Peekable<&'a mut dyn Iterator<Item = Outcome>>);
 
 impl Outcomes<'_> {
     pub fn next_stages(&mut self) -> Box<Stages> {
@@ -35,6 +38,21 @@ impl Outcomes<'_> {
             unreachable!("the task was for a group")
         };
         *reply
+    }
+
+    pub fn next_transaction(&mut self) -> Result<txn::Reply, TxnError> {
+        let Some(Outcome::Txn(reply)) = self.0.next() else {
+            unreachable!("the task was for a transaction")
+        };
+        *reply
+    }
+
+    /// The next is a write's own, unless its transaction's coordinator has refused it.
+    pub fn let_through(&mut self) -> Result<&mut Self, TxnError> {
+        if let Some(Outcome::Txn(_)) = self.0.peek() {
+            self.next_transaction()?;
+        }
+        Ok(self)
     }
 
     pub fn next_topic(&mut self) -> Result<Summary, MetaError> {
@@ -80,7 +98,7 @@ impl Pending {
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, Violation> {
-        let outcomes = &mut Outcomes(outcomes);
+        let outcomes = &mut Outcomes(outcomes.peekable());
         match self {
             Self::Produce(pending) => {
                 std::mem::take(pending).finish(kafka, outcomes, &mut reply.bytes)?

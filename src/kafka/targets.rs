@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::error::Refusal;
 use super::wire::TopicRef;
-use crate::base::ids::TopicId;
+use crate::base::ids::{TopicId, TopicPartition};
 use crate::format::segment::LEADER_EPOCH;
 use crate::log::LogError;
 use crate::meta::{Catalog, MetaError, Route, Topic};
@@ -35,6 +35,12 @@ pub fn find_partition(
         ));
     }
     Ok(route)
+}
+
+pub fn locate(catalog: &Catalog, topic: &str, index: i32) -> Result<TopicPartition, Refusal> {
+    let topic = find_topic(catalog, TopicRef::Name(topic));
+    find_partition(&topic, index, -1)?;
+    Ok(TopicPartition { topic: topic?.stored.id, index })
 }
 
 /// A request's topics, kept without its buffer and without an allocation for each.

@@ -346,7 +346,7 @@ impl Snapshot {
         let indexes_are_written = |checkpoint: &Checkpoint| {
             checkpoint.partitions.iter().zip(&log.partitions).all(|(saved, partition)| {
                 let blocks = COLUMNS.map(|column| partition.index.array(column).blocks());
-                blocks[0] >= saved.offsets.blocks && blocks[1] >= saved.batches.blocks
+                blocks.into_iter().zip(saved.blocks()).all(|(written, saved)| written >= saved)
             })
         };
         log.has_failed
@@ -390,9 +390,7 @@ fn collect_unsynced(log: &mut Log, snapshot: &Snapshot, files: &mut Vec<FileId>)
     }
     let saved = snapshot.checkpoint.iter().flat_map(|checkpoint| &checkpoint.partitions);
     for (saved, partition) in saved.zip(&mut log.partitions) {
-        for (column, blocks) in
-            COLUMNS.into_iter().zip([saved.offsets.blocks, saved.batches.blocks])
-        {
+        for (column, blocks) in COLUMNS.into_iter().zip(saved.blocks()) {
             let array = partition.index.array_mut(column);
             let unsynced = std::mem::replace(&mut array.synced_blocks, blocks)..blocks;
             files.extend(array.files(unsynced).map(|(file, _)| file));

@@ -13,9 +13,10 @@ use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::{self, Gap, Totals};
-use crate::format::index::{BatchTime, Entry, Shape, Word};
+use crate::format::index::{Abort, BatchTime, Entry, Shape, Word};
+use crate::format::manifest;
 
-pub const COLUMNS: [Column; 2] = [Column::Offsets, Column::Batches];
+pub const COLUMNS: [Column; 3] = [Column::Offsets, Column::Batches, Column::Aborts];
 
 #[derive(Clone)]
 pub struct Index {
@@ -23,6 +24,7 @@ pub struct Index {
     gaps: Vec<Gap>,
     offsets: Array,
     batches: Array,
+    aborts: Array,
 }
 
 impl Index {
@@ -32,18 +34,22 @@ impl Index {
             gaps: saved.gaps.clone(),
             offsets: Array::restore(log, saved.number, Column::Offsets, &saved.offsets),
             batches: Array::restore(log, saved.number, Column::Batches, &saved.batches),
+            aborts: Array::restore(log, saved.number, Column::Aborts, &saved.aborts),
         }
     }
 
-    /// An index that goes on from `base`, and knows nothing of the batches before it.
-    pub fn starting_at(log: LogId, number: u32, base: Totals) -> Self {
-        let mut saved = checkpoint::Partition { number, totals: base, ..Default::default() };
+    /// An index that goes on from a partition's base, and knows nothing of the batches before it.
+    pub fn starting_at(log: LogId, number: u32, kept: &manifest::Partition) -> Self {
+        let (base, mut saved) =
+            (kept.base, checkpoint::Partition { number, totals: kept.base, ..Default::default() });
         let Some(last) = base.batches.checked_sub(1) else { return Self::restore(log, &saved) };
         saved.gaps.push(Gap { first: Offset(0), count: base.next_offset.0 });
         saved.batches.blocks = last / Shape::of(Column::Batches).items_per_block() as u64;
+        saved.aborts.blocks = kept.base_aborts / Shape::of(Column::Aborts).items_per_block() as u64;
         let mut index = Self::restore(log, &saved);
         index.offsets.push(Word { ends: 1, batches_before: last }.encode());
         (index.batches.len()..=last).for_each(|_| index.batches.push(Default::default()));
+        (index.aborts.len()..kept.base_aborts).for_each(|_| index.aborts.push(Default::default()));
         index
     }
 
@@ -54,6 +60,7 @@ impl Index {
             gaps: self.gaps.clone(),
             offsets: self.offsets.snapshot(),
             batches: self.batches.snapshot(),
+            aborts: self.aborts.snapshot(),
             ..Default::default()
         }
     }
@@ -70,6 +77,7 @@ impl Index {
         match column {
             Column::Offsets => &self.offsets,
             Column::Batches => &self.batches,
+            Column::Aborts => &self.aborts,
         }
     }
 
@@ -77,19 +85,30 @@ impl Index {
         match column {
             Column::Offsets => &mut self.offsets,
             Column::Batches => &mut self.batches,
+            Column::Aborts => &mut self.aborts,
         }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.offsets.memory_bytes() + self.batches.memory_bytes()
+        COLUMNS.map(|column| self.array(column).memory_bytes()).iter().sum()
+    }
+
+    /// How many transactions have ever been aborted.
+    pub fn aborts(&self) -> u64 {
+        self.aborts.len()
+    }
+
+    pub fn push_abort(&mut self, abort: Abort) {
+        self.aborts.push(abort.encode());
     }
 
     /// The first block of an array that is still needed, given the partition's base.
-    pub fn first_block(&self, column: Column, base: Totals) -> u64 {
-        let Some(last) = base.batches.checked_sub(1) else { return 0 };
+    pub fn first_block(&self, column: Column, kept: &manifest::Partition) -> u64 {
+        let Some(last) = kept.base.batches.checked_sub(1) else { return 0 };
         self.array(column).block_of(match column {
-            Column::Offsets => self.locate(base.next_offset + -1).0,
+            Column::Offsets => self.locate(kept.base.next_offset + -1).0,
             Column::Batches => last,
+            Column::Aborts => kept.base_aborts,
         })
     }
 

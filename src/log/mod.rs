@@ -12,10 +12,11 @@
 //!   block. So no write can tear the only copy of anything acknowledged.
 //! - After a failed write or sync a log takes no more appends until it has been recovered.
 //! - No file is removed before a durable manifest has no use for it. That is [`upkeep`]'s work.
-//! - Indexes and producer tables are functions of the frames, saved only at checkpoints.
+//! - Indexes, producer tables and open transactions are functions of the frames, saved only at checkpoints.
 //!
 //! [`Engine`] is the way in at run time, and [`recovery`] at start-up.
 
+mod aborts;
 mod array;
 mod bucket;
 mod checkpoint;
@@ -39,6 +40,7 @@ mod space;
 mod state;
 mod tail;
 mod timeline;
+mod transactions;
 mod upkeep;
 mod view;
 
@@ -48,8 +50,8 @@ pub use feed::{Indexable, News, Outline};
 pub use journal::Journal;
 pub use open::OpenLog;
 pub use request::{
-    Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Lifecycle, LogError,
-    LogSpec, Placement, Question, Records, Request, Seek, Tiering,
+    Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Isolation, Lifecycle,
+    LogError, LogSpec, Placement, Question, Records, Request, Seek, Tiering,
 };
 pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt, fetch_footers};
 #[cfg(feature = "unstable-internals")]

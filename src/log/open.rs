@@ -5,7 +5,7 @@ use super::partition::Partition;
 use crate::base::ids::LogFile;
 use crate::base::position::LogPosition;
 use crate::format::bucket::Inventory;
-use crate::format::checkpoint::{self, Checkpoint, Totals};
+use crate::format::checkpoint::{self, Checkpoint};
 use crate::format::layout::Layout;
 use crate::format::manifest::Manifest;
 use crate::io::{PathOp, Script};
@@ -48,7 +48,7 @@ impl OpenLog {
             (&inventory.manifest, LogPosition::start_of(inventory.manifest.first_segment));
         let partition = |(slot, &number): (usize, &u32)| checkpoint::Partition {
             marks: inventory.marks.get(slot).copied().unwrap_or_default(),
-            ..Partition::starting_at(spec.id, number, manifest.partition(slot).base).snapshot()
+            ..Partition::starting_at(spec.id, number, manifest.partition(slot)).snapshot()
         };
         let partitions = spec.partitions.iter().enumerate().map(partition).collect();
         let checkpoint = Checkpoint { end, durable: end, partitions, ..Default::default() };
@@ -76,7 +76,7 @@ pub(super) fn restore_partitions(
     let mut saved = saved.into_iter().peekable();
     let restore = |&number: &u32| match saved.next_if(|partition| partition.number == number) {
         Some(partition) => Partition::restore(spec.id, partition),
-        None => Partition::starting_at(spec.id, number, Totals::NONE),
+        None => Partition::starting_at(spec.id, number, &Default::default()),
     };
     spec.partitions.iter().map(restore).collect()
 }

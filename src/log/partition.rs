@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use super::index::Index;
 use super::producers::Producers;
+use super::transactions::Transactions;
 use crate::base::ids::{LogId, Ticket};
 use crate::base::position::LogPosition;
 use crate::format::batch::{BatchHeader, Traits};
 use crate::format::checkpoint::{self, Marks, Totals};
+use crate::format::manifest;
+use crate::format::transaction::Verdict;
 
 /// How far an async partition may run ahead of its durable end. This reserves those offsets without
 /// a write: after a crash, recovery skips as many, so no offset that anyone saw is used again.
@@ -17,6 +20,7 @@ pub struct Partition {
     pub number: u32,
     pub index: Index,
     pub producers: Producers,
+    pub transactions: Transactions,
     pub durable: Totals,
     pub marks: Marks,
     /// Of the batches that the key index has been told of.
@@ -27,14 +31,16 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// One that has no batches after `base`.
-    pub fn starting_at(log: LogId, number: u32, base: Totals) -> Self {
-        let marks = Marks { keys: base.next_offset, headers: base.next_offset };
-        Self::new(Index::starting_at(log, number, base), Producers::default(), marks)
+    /// One that has no batches after its base.
+    pub fn starting_at(log: LogId, number: u32, kept: &manifest::Partition) -> Self {
+        let marks = Marks { keys: kept.base.next_offset, headers: kept.base.next_offset };
+        Self::new(Index::starting_at(log, number, kept), Producers::default(), marks)
     }
 
     pub fn restore(log: LogId, saved: checkpoint::Partition) -> Self {
-        Self::new(Index::restore(log, &saved), Producers(saved.producers), saved.marks)
+        let partition =
+            Self::new(Index::restore(log, &saved), Producers(saved.producers), saved.marks);
+        Self { transactions: Transactions::restore(saved.transactions), ..partition }
     }
 
     fn new(index: Index, producers: Producers, marks: Marks) -> Self {
@@ -43,6 +49,7 @@ impl Partition {
             number,
             index,
             producers,
+            transactions: Transactions::default(),
             durable,
             marks,
             shown_marks: marks,
@@ -52,12 +59,16 @@ impl Partition {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.index.memory_bytes() + self.producers.memory_bytes()
+        size_of::<Self>()
+            + self.index.memory_bytes()
+            + self.producers.memory_bytes()
+            + self.transactions.memory_bytes()
     }
 
     pub fn snapshot(&self) -> checkpoint::Partition {
         checkpoint::Partition {
             producers: self.producers.0.clone(),
+            transactions: self.transactions.open().collect(),
             marks: self.marks,
             ..self.index.snapshot()
         }
@@ -68,11 +79,19 @@ impl Partition {
         &mut self,
         header: &BatchHeader,
         traits: Traits,
+        verdict: Option<Verdict>,
         position: LogPosition,
         now_ms: i64,
     ) {
+        if header.is_transactional()
+            && let Some(abort) = self.transactions.apply(header, verdict, self.index.totals())
+        {
+            self.index.push_abort(abort);
+        }
         self.index.push(header, position, now_ms);
-        self.producers.record(header, now_ms);
+        if verdict.is_none() {
+            self.producers.record(header, now_ms);
+        }
         self.marks.raise(traits, self.index.totals().next_offset);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::budget::Permit;
 use crate::base::ids::{LogFile, LogId};
 use crate::base::position::Offset;
-use crate::format::batch::{BatchHeader, Rule, Terms};
+use crate::format::batch::{BatchHeader, HEADER_BYTES, Rule, Terms};
 use crate::format::checkpoint::Producer;
 use crate::io::Slice;
 
@@ -60,7 +60,14 @@ pub struct Compaction {
     pub min_lag_ms: i64,
 }
 
-/// When an append is acknowledged, unless the topic is async.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// The partition ends before its first open transaction, and a read names the aborted ones.
+    Committed,
+}
+
+/// When an append is acknowledged, unless the topic is async or it is part of a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     /// It survives the process.
@@ -78,6 +85,22 @@ pub struct Append {
     pub durability: Durability,
     /// It is taken even below the disk's reserve, because consumers cannot go on without it.
     pub uses_reserve: bool,
+}
+
+impl Append {
+    /// For a batch that the broker has built, and that clients wait for. Nobody looks it up, so the log
+    /// need not know whether it has keys.
+    pub fn own(batch: &[u8]) -> Self {
+        let header = BatchHeader::parse(batch).expect("it has just been built");
+        let body = Slice::copy_of(&batch[HEADER_BYTES..]);
+        Self {
+            header,
+            body,
+            terms: Terms::default(),
+            durability: Durability::Synced,
+            uses_reserve: true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +121,7 @@ pub enum Seek {
 
 #[derive(Debug)]
 pub enum Request {
-    /// Answers [`Answer::Appended`].
+    /// Answers [`Answer::Appended`], or [`Answer::Unneeded`] for a marker that would end nothing.
     Append(Append),
     Query(Question),
     /// Answers [`Answer::Grown`] once there are records at or after this offset.
@@ -115,14 +138,14 @@ pub enum Request {
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
     /// Answers [`Answer::Backlog`]: what there is to read from this offset on.
-    Probe(Offset),
+    Probe(Offset, Isolation),
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
     /// fewer, or none, when memory is short or they have just been moved.
-    Read { offset: Offset, limit_bytes: usize },
+    Read { offset: Offset, limit_bytes: usize, isolation: Isolation },
     /// Answers [`Answer::Placement`].
     Placement,
     /// Answers [`Answer::Found`].
-    Seek(Seek),
+    Seek(Seek, Isolation),
     /// Answers [`Answer::Block`]. It is of the whole log, whichever partition is named.
     Block(BlockRead),
 }
@@ -141,6 +164,7 @@ pub struct BlockRead {
 #[derive(Debug)]
 pub enum Answer {
     Appended(Appended),
+    Unneeded,
     Backlog(Backlog),
     Placement(Placement),
     Records(Records),
@@ -149,8 +173,8 @@ pub enum Answer {
     Block(Slice),
     Grown,
     Start(Offset),
-    /// The idempotent ones, by id.
-    Producers(Vec<(i64, Producer)>),
+    /// The idempotent ones by id, each with where its open transaction begins.
+    Producers(Vec<(i64, Producer, Option<Offset>)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,6 +190,8 @@ pub struct Backlog {
     pub start: Offset,
     /// The offset after the last visible record.
     pub end: Offset,
+    /// Where the first open transaction begins, or else the end.
+    pub stable: Offset,
     pub bytes: u64,
     pub first_batch_bytes: usize,
 }
@@ -184,6 +210,8 @@ pub struct Placement {
 pub struct Records {
     pub slices: Vec<Slice>,
     pub bytes: usize,
+    /// The producer id and the first offset of each aborted transaction among them, by that offset.
+    pub aborted: Vec<(i64, Offset)>,
     /// For the memory that the slices pin.
     pub permit: Permit,
 }

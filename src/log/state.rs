@@ -22,7 +22,7 @@ use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
-use crate::format::batch::{BatchHeader, HEADER_BYTES, Traits};
+use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
 use crate::format::checkpoint::Totals;
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
@@ -109,7 +109,8 @@ impl Log {
 
     pub fn alter(&mut self, spec: LogSpec) {
         let added = spec.partitions.iter().skip(self.partitions.len());
-        self.partitions.extend(added.map(|&it| Partition::starting_at(spec.id, it, Totals::NONE)));
+        self.partitions
+            .extend(added.map(|&it| Partition::starting_at(spec.id, it, &Default::default())));
         self.segments.segment_bytes = spec.segment_bytes;
         self.spec = spec;
     }
@@ -134,6 +135,16 @@ impl Log {
     pub fn visible(&self, slot: usize) -> Totals {
         let partition = &self.partitions[slot];
         if self.is_async() { partition.index.totals() } else { partition.durable }
+    }
+
+    /// What consumers of committed records may see. An open transaction may have begun in segments
+    /// that are gone.
+    pub fn stable(&self, slot: usize) -> Totals {
+        let (stable, base) = (
+            self.partitions[slot].transactions.stable(self.visible(slot)),
+            self.manifest.partition(slot).base,
+        );
+        if stable.batches < base.batches { base } else { stable }
     }
 
     /// Whether the batch has to wait for the disk: for a sync, because it would use offsets that are
@@ -162,20 +173,29 @@ impl Log {
         if self.is_async() && header.record_count > UNSYNCED_OFFSETS {
             return Err(LogError::TooManyRecords);
         }
-        let (base_offset, max_timestamp) =
-            match self.partitions[slot].producers.check(&header, now.unix_ms)? {
-                Some(original) => (original.base_offset, original.max_timestamp),
-                None => {
-                    header.base_offset = self.partitions[slot].index.totals().next_offset.0;
-                    header.leader_epoch = LEADER_EPOCH;
-                    if self.spec.stamps_append_time {
-                        header.stamp_append_time(now.unix_ms, &body);
-                    }
-                    self.store(slot, &header, terms.traits, &body, now, cache);
-                    self.feed.push(slot, &header, self.tail.end(), terms, &self.footprint.terms);
-                    (Offset(header.base_offset), header.max_timestamp)
+        let Partition { producers, transactions, .. } = &self.partitions[slot];
+        let original = match header.is_control() {
+            // Markers are sent again after a crash, and to partitions that were never written to.
+            true if transactions.first_of(header.producer_id).is_none() => {
+                answers.push((ticket, Ok(Answer::Unneeded)));
+                return Ok(());
+            }
+            true => None,
+            false => producers.check(&header, now.unix_ms)?,
+        };
+        let (base_offset, max_timestamp) = match original {
+            Some(original) => (original.base_offset, original.max_timestamp),
+            None => {
+                header.base_offset = self.partitions[slot].index.totals().next_offset.0;
+                header.leader_epoch = LEADER_EPOCH;
+                if self.spec.stamps_append_time {
+                    header.stamp_append_time(now.unix_ms, &body);
                 }
-            };
+                self.store(slot, &header, terms.traits, &body, now, cache);
+                self.feed.push(slot, &header, self.tail.end(), terms, &self.footprint.terms);
+                (Offset(header.base_offset), header.max_timestamp)
+            }
+        };
         let appended = Appended {
             base_offset,
             append_time_ms: self.spec.stamps_append_time.then_some(max_timestamp),
@@ -187,6 +207,8 @@ impl Log {
         let age =
             self.unsynced.front().map_or(Duration::ZERO, |oldest| now.moment - oldest.appended);
         let durability = match self.spec.flush_within {
+            // Whoever is told of it may go on to commit, or to forget the decision.
+            _ if header.is_transactional() => Durability::Synced,
             None => durability,
             // The disk is behind. Slowing the producers keeps what a crash can lose to `flush.ms`.
             Some(within) if age >= within => Durability::Synced,
@@ -222,7 +244,7 @@ impl Log {
         self.tail.append(body, cache);
 
         let partition = &mut self.partitions[slot];
-        partition.apply(header, traits, position, now.unix_ms);
+        partition.apply(header, traits, batch::verdict(header, body), position, now.unix_ms);
         self.unsynced.push_back(Unsynced {
             end: self.tail.end(),
             appended: now.moment,
@@ -315,6 +337,7 @@ impl Log {
             self.unsynced.pop_front_if(|batch| batch.end <= durable)
         {
             self.partitions[slot].durable = totals;
+            self.partitions[slot].transactions.settle(totals.next_offset);
             if !self.is_async() {
                 self.wake_watchers(slot, answers);
             }

@@ -5,19 +5,19 @@
 
 use std::ops::Range;
 
-use super::LogError;
 use super::array::Place;
 use super::index::Index;
 use super::state::Log;
+use super::{Isolation, LogError};
 use crate::base::ids::{Column, FileId, LogId};
 use crate::base::limits::{MAX_REQUEST_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
 use crate::cache::{Cache, Loader, Origin, PageId, Want};
-use crate::format::batch::HEADER_BYTES;
+use crate::format::batch::{BatchHeader, HEADER_BYTES};
 use crate::format::checkpoint::Totals;
-use crate::format::index::{CELL_BYTES, Cell, Entry, Item, Word};
-use crate::format::manifest;
-use crate::format::segment::{self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame};
+use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Item, Word};
+use crate::format::segment::{self, Content, FRAME_HEADER_BYTES, Frame};
+use crate::format::{manifest, pack};
 use crate::io::Slice;
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +77,26 @@ pub struct Pieces {
 }
 
 impl Pieces {
+    /// The start of the whole frame, up to the end of its batch's header.
+    fn lead(&self) -> [u8; FRAME_HEADER_BYTES + HEADER_BYTES] {
+        let (mut lead, mut filled) = ([0; _], 0);
+        for slice in &self.slices {
+            let bytes = slice.len().min(lead.len() - filled);
+            lead[filled..filled + bytes].copy_from_slice(&slice[..bytes]);
+            filled += bytes;
+        }
+        lead
+    }
+
+    pub fn header(&self) -> Option<BatchHeader> {
+        BatchHeader::parse(&self.lead()[FRAME_HEADER_BYTES..]).ok()
+    }
+
+    /// For a frame in a pack: where its transaction began, if that was aborted.
+    pub fn aborted_from(&self, log: LogId, extent: Extent) -> Option<Offset> {
+        pack::aborted_from(&Frame::parse(log, extent.frame().start, &self.lead())?)
+    }
+
     /// Empties it, giving the pieces of the frame's batch.
     pub fn drain_batch(&mut self) -> impl Iterator<Item = Slice> {
         (self.bytes, self.are_from_disk) = (0, false);
@@ -113,9 +133,13 @@ impl<'a> View<'a> {
         Self { id, index, kept, visible, log: None, cache, cell: None }
     }
 
-    pub fn of(log: &'a Log, slot: usize, cache: &'a mut Cache) -> Self {
+    pub fn of(log: &'a Log, slot: usize, isolation: Isolation, cache: &'a mut Cache) -> Self {
         let (index, kept) = (&log.partitions[slot].index, log.manifest.partition(slot));
-        Self { log: Some(log), ..Self::new(log.id(), index, kept, log.visible(slot), cache) }
+        let visible = match isolation {
+            Isolation::Uncommitted => log.visible(slot),
+            Isolation::Committed => log.stable(slot),
+        };
+        Self { log: Some(log), ..Self::new(log.id(), index, kept, visible, cache) }
     }
 
     /// The number of the stretch that is in the segments.
@@ -205,6 +229,26 @@ impl<'a> View<'a> {
         self.item(place, batch).map(Entry::decode)
     }
 
+    pub fn abort(&mut self, number: u64) -> Result<Abort, Interrupt> {
+        self.item(self.index.array(Column::Aborts).place(number), number).map(Abort::decode)
+    }
+
+    /// How many aborts have their marker before `offset`, which is not before the base.
+    pub fn aborts_before(&mut self, offset: Offset) -> Result<u64, Interrupt> {
+        let mut numbers = self.kept.base_aborts..self.index.aborts();
+        // Most readers are at the tail, and the last is always in memory.
+        let mut next = numbers.end.saturating_sub(1);
+        while !numbers.is_empty() {
+            if self.abort(next)?.marker < offset {
+                numbers.start = next + 1
+            } else {
+                numbers.end = next
+            }
+            next = numbers.start.midpoint(numbers.end);
+        }
+        Ok(numbers.start.min(numbers.end))
+    }
+
     /// The bytes and the greatest time of what comes before `cursor`, as its stretch counts them.
     pub fn before(&mut self, cursor: Cursor) -> Result<(u64, i64), Interrupt> {
         let start = self.bounds(cursor.stretch).start;
@@ -260,7 +304,7 @@ impl<'a> View<'a> {
             pieces.are_from_disk |= origin == Origin::Loaded;
             pieces.slices.push(slice);
         }
-        if pieces.are_from_disk && !self.is_intact(extent, &pieces.slices) {
+        if pieces.are_from_disk && !self.is_intact(extent, pieces) {
             return Err(self.damage_at(extent));
         }
         Ok(())
@@ -327,11 +371,8 @@ impl<'a> View<'a> {
             .map_or(u64::MAX, LogPosition::in_file)
     }
 
-    fn is_intact(&self, extent: Extent, slices: &[Slice]) -> bool {
-        let mut lead = [0; FRAME_LEAD_BYTES];
-        lead.iter_mut()
-            .zip(slices.iter().flat_map(|slice| slice.iter()))
-            .for_each(|(to, from)| *to = *from);
+    fn is_intact(&self, extent: Extent, pieces: &Pieces) -> bool {
+        let (lead, slices) = (pieces.lead(), &pieces.slices);
         let is_expected = |frame: Frame| {
             matches!(frame.content, Content::Batch { partition, .. } if partition == self.index.partition())
                 && frame.payload_bytes == extent.batch_bytes

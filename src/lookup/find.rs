@@ -15,7 +15,7 @@ use super::search::Search;
 use super::storage::Cached;
 use super::{FindError, Page, Query, Target};
 use crate::base::budget::Permit;
-use crate::base::ids::{Home, TopicId};
+use crate::base::ids::{Home, Route, TopicId};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
@@ -231,11 +231,12 @@ impl Finder<'_> {
         }
         let limit_bytes = self.message_bytes;
         let (offset, mut dealt_with) = (offsets[nth], nth..nth + 1);
-        let read = self.line.read(home.route(partition), Offset(offset), 0).await;
-        let copied = read.map_err(Failure::Log).and_then(|bytes| {
+        let read = self.read(home.route(partition), Offset(offset)).await;
+        let copied = read.and_then(|(bytes, is_shown)| {
             let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
             let [start, end] = [batch.header.base_offset, batch.next_offset()].map(|it| offsets.partition_point(|&at| at < it));
             dealt_with = start.min(nth)..end.max(nth + 1);
+if !is_shown { return Ok(()); }
             let keep = |copied: Result<Copied, i64>| match copied {
                 Ok(message) => {
                     let hit = Hit { unix_ms: message.unix_ms, offset: Offset(message.offset), partition };
@@ -256,6 +257,19 @@ impl Finder<'_> {
         }
         self.line.pause().await;
         Ok(dealt_with)
+    }
+
+    /// The batch at `offset`, and whether the query may see its records.
+    async fn read(&self, route: Route, offset: Offset) -> Result<(Vec<u8>, bool), Failure> {
+        let bytes = self.line.read(route, offset, 0).await?;
+        let is_shown = match batch::batches(&bytes).next().transpose()? {
+            Some(batch) if batch.header.is_control() => false,
+            Some(batch) if batch.header.is_transactional() && !self.find.query.is_uncommitted => {
+                self.line.is_committed(route, offset).await?
+            }
+            _ => true,
+        };
+        Ok((bytes, is_shown))
     }
 
     fn matches(&self, message: &Copied) -> bool {

@@ -27,6 +27,8 @@ pub struct Query {
     pub after: Option<Hit>,
     /// At least one.
     pub max: usize,
+    /// It also finds the records of aborted and undecided transactions.
+    pub is_uncommitted: bool,
 }
 
 #[derive(Debug)]

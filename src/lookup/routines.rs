@@ -16,7 +16,7 @@ use crate::base::ids::{Home, Route, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::io::{Completion, Errand, Io, Port, Token};
-use crate::log::{self, Answer, Failure, Files, LogError, Question};
+use crate::log::{self, Answer, Failure, Files, Isolation, LogError, Question, Records};
 
 /// A question for a log, or for its index, on whichever shard.
 pub enum Ask {
@@ -69,23 +69,38 @@ impl Line {
         offset: Offset,
         limit_bytes: usize,
     ) -> Result<Vec<u8>, LogError> {
+        let records = self.records(route, offset, limit_bytes, Isolation::Uncommitted).await?;
+        Ok(Vec::from_iter(records.iter().flat_map(|it| &it.slices).map(|slice| &**slice)).concat())
+    }
+
+    /// Whether a consumer of committed records gets the one at `offset`.
+    pub async fn is_committed(&self, route: Route, offset: Offset) -> Result<bool, LogError> {
+        Ok(self
+            .records(route, offset, 0, Isolation::Committed)
+            .await?
+            .is_some_and(|it| it.aborted.is_empty()))
+    }
+
+    async fn records(
+        &self,
+        route: Route,
+        offset: Offset,
+        limit_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Option<Records>, LogError> {
         loop {
             if let Answer::Records(records) =
-                self.ask_log(route, Question::Read { offset, limit_bytes }).await?
+                self.ask_log(route, Question::Read { offset, limit_bytes, isolation }).await?
                 && records.bytes > 0
             {
-                return Ok(records
-                    .slices
-                    .iter()
-                    .map(|slice| &**slice)
-                    .collect::<Vec<_>>()
-                    .concat());
+                return Ok(Some(records));
             }
             // It may only have been short of memory.
-            if let Answer::Backlog(backlog) = self.ask_log(route, Question::Probe(offset)).await?
+            if let Answer::Backlog(backlog) =
+                self.ask_log(route, Question::Probe(offset, isolation)).await?
                 && backlog.bytes == 0
             {
-                return Ok(Vec::new());
+                return Ok(None);
             }
             self.pause().await;
         }

@@ -10,8 +10,17 @@ use crate::format::checksum::crc32c;
 use crate::format::metadata;
 use crate::log::LogSpec;
 
-/// It holds the groups' members and offsets. No client can give a topic this name.
-pub const GROUPS_TOPIC: &str = "#groups";
+/// The broker's own topics, in which coordinators keep their state. Clients do not see them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Internal {
+    Groups,
+    Transactions,
+}
+
+impl Internal {
+    /// No client can give a topic such a name.
+    pub const NAMES: [&str; 2] = ["#groups", "#transactions"];
+}
 
 #[derive(Debug)]
 pub struct Topic {
@@ -95,8 +104,7 @@ impl Update {
 pub struct Catalog {
     by_name: FxHashMap<String, Arc<Topic>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
-    /// The [`GROUPS_TOPIC`], which clients do not see.
-    groups: Option<Arc<Topic>>,
+    internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     /// Counts the updates.
     pub version: u64,
 }
@@ -119,24 +127,27 @@ impl Catalog {
 
     /// The clients' topics, and the broker's own.
     pub fn stored_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics().into_iter().chain(&self.groups)
+        self.topics().into_iter().chain(self.internal.iter().flatten())
     }
 
-    /// Where groups are coordinated. There is nowhere until the first client asks.
-    pub fn coordinators(&self) -> impl Iterator<Item = Route> {
-        self.groups.iter().flat_map(|topic| (0..).map_while(|partition| topic.route(partition)))
+    /// There are none until the first client asks.
+    pub fn coordinators(&self, of: Internal) -> impl Iterator<Item = Route> {
+        self.internal[of as usize]
+            .iter()
+            .flat_map(|topic| (0..).map_while(|partition| topic.route(partition)))
     }
 
-    pub fn coordinator_of(&self, group: &str) -> Option<Route> {
-        let topic = self.groups.as_ref()?;
-        topic.route((crc32c(group.as_bytes()) as usize % topic.partition_count()) as i32)
+    pub fn coordinator_of(&self, of: Internal, name: &str) -> Option<Route> {
+        let topic = self.internal[of as usize].as_ref()?;
+        topic.route((crc32c(name.as_bytes()) as usize % topic.partition_count()) as i32)
     }
 
     pub fn apply(&mut self, update: &Update) {
         self.version += 1;
         let (before, after) = update.sides();
-        if before.or(after).is_some_and(|topic| topic.stored.name == GROUPS_TOPIC) {
-            self.groups = after.cloned();
+        let name = before.or(after).map(|topic| topic.stored.name.as_str());
+        if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {
+            self.internal[number] = after.cloned();
         } else if let Some(topic) = after {
             self.by_name.insert(topic.stored.name.clone(), Arc::clone(topic));
             self.by_id.insert(topic.stored.id, Arc::clone(topic));

@@ -26,8 +26,7 @@ pub enum Command {
         only_validates: bool,
     },
     Delete(TopicId),
-    /// Creates the topic in which groups are stored.
-    CreateGroups,
+    CreateInternal(super::Internal),
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ mod settings;
 mod writer;
 
 pub use crate::base::ids::Route;
-pub use catalog::{Catalog, Topic, Update};
+pub use catalog::{Catalog, Internal, Topic, Update};
 pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
 pub use settings::{Kind, REMOTE, SETTINGS, Settings};
 pub use writer::{Extent, Persist, Writer};

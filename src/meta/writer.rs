@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
-use super::catalog::GROUPS_TOPIC;
+use super::catalog::Internal;
 use super::settings::{self, Settings};
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
@@ -20,10 +20,10 @@ use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Snapshot};
 
 const PARTITIONS_PER_GROUP: usize = 8;
-/// How many coordinators there are, and so how many cores can serve consumer groups.
+/// How many coordinators there are of each kind, and so how many cores can serve that.
 const COORDINATORS: usize = 8;
 /// Small segments keep short what a start has to read.
-const GROUPS_SETTINGS: [(&str, &str); 4] = [
+const INTERNAL_SETTINGS: [(&str, &str); 4] = [
     ("cleanup.policy", "compact"),
     ("delete.retention.ms", "3600000"),
     ("partition.groups", "8"),
@@ -131,17 +131,17 @@ impl Writer {
                 let (summary, settings) = self.check(new)?;
                 Update::Add(self.design(summary, settings))
             }
-            Command::CreateGroups if self.catalog.coordinators().next().is_some() => {
+            Command::CreateInternal(kind) if self.catalog.coordinators(kind).next().is_some() => {
                 return Err(MetaError::Exists);
             }
-            Command::CreateGroups => {
+            Command::CreateInternal(kind) => {
                 let mut given = BTreeMap::from(
-                    GROUPS_SETTINGS.map(|(name, value)| (name.into(), value.into())),
+                    INTERNAL_SETTINGS.map(|(name, value)| (name.into(), value.into())),
                 );
                 let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
                 let summary = Summary {
                     id: TopicId(Uuid::nil()),
-                    name: GROUPS_TOPIC.into(),
+                    name: Internal::NAMES[kind as usize].into(),
                     partitions: COORDINATORS,
                     settings: given,
                 };

@@ -100,6 +100,7 @@ impl Prober<'_> {
             target: ("key", &key),
             since_ms: None,
             until_ms: None,
+            is_uncommitted: false,
         };
         let asked_at = Instant::now();
         let page = self.finder.page(&search, MAX, None)?;

@@ -6,7 +6,7 @@
 //! files are removed.
 
 pub mod capacity;
-pub mod consumers;
+pub mod clients;
 mod course;
 mod error;
 mod footprint;

@@ -14,10 +14,12 @@ const MAX_KEPT_PARTS: usize = 16;
 
 pub type CallKey = u32;
 /// In a ticket, these mean that the outcome is not for a call.
-pub const COORDINATOR: CallKey = CallKey::MAX;
+pub const GROUPS: CallKey = CallKey::MAX;
 pub const STANDING: CallKey = CallKey::MAX - 1;
 pub const LOOKUP: CallKey = CallKey::MAX - 2;
 pub const VISITOR: CallKey = CallKey::MAX - 3;
+pub const TRANSACTIONS: CallKey = CallKey::MAX - 4;
+pub const PARTICIPANT: CallKey = CallKey::MAX - 5;
 
 struct Slot<C> {
     call: Option<C>,

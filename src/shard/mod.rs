@@ -1,7 +1,7 @@
 //! A shard: one thread's share of the broker. It owns its parts and routes between them.
 //!
 //! ```text
-//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, lookup, groups, controller
+//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, lookup, coordinators, controller
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
@@ -15,12 +15,14 @@ mod controller;
 mod door;
 mod front;
 mod groups;
+mod hosts;
 mod inbox;
 mod listener;
 pub mod mail;
 mod protocol;
 mod seats;
 mod task;
+mod transactions;
 
 use std::time::Duration;
 
@@ -29,11 +31,13 @@ use self::controller::Controller;
 pub use self::door::{Door, Hall};
 use self::front::Front;
 use self::groups::Groups;
+use self::hosts::{Hosts, Turn};
 use self::listener::Listener;
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
 use self::seats::Seats;
 pub use self::task::{Outcome, Task};
+use self::transactions::Transactions;
 use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
@@ -81,7 +85,8 @@ pub struct Shard<P: Protocol> {
     engine: Engine,
     lookup: Lookup,
     hall: Option<Hall>,
-    groups: Groups,
+    groups: Hosts<Groups>,
+    transactions: Hosts<Transactions>,
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
@@ -116,7 +121,8 @@ impl<P: Protocol> Shard<P> {
             engine,
             lookup,
             hall,
-            groups: Groups::new(id, epoch, limits.group_bytes),
+            groups: Hosts::new(id, epoch, limits.group_bytes),
+            transactions: Hosts::new(id, epoch, limits.transaction_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
@@ -164,7 +170,9 @@ impl<P: Protocol> Shard<P> {
             self.listener = None;
             self.mirror = None;
             self.front.stop();
-            self.groups.stop(&self.catalog, now, &mut self.outbox);
+            let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+            self.groups.stop(turn);
+            self.transactions.stop(turn);
             self.engine.close();
             self.lookup.close();
         }
@@ -174,10 +182,14 @@ impl<P: Protocol> Shard<P> {
         loop {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
             self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
-            self.groups.poll(&self.catalog, now, &mut self.outbox);
+            let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+            self.groups.poll(turn);
+            self.transactions.poll(turn);
             let had_local_mail = self.route(io, now);
-            let other_bytes =
-                self.front.memory_bytes() + self.groups.memory_bytes() + self.lookup.memory_bytes();
+            let other_bytes = self.front.memory_bytes()
+                + self.groups.memory_bytes()
+                + self.transactions.memory_bytes()
+                + self.lookup.memory_bytes();
             self.engine.poll(io, now, other_bytes);
             let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
             self.release_dropped_logs();
@@ -211,6 +223,7 @@ impl<P: Protocol> Shard<P> {
             self.engine.deadline(),
             self.lookup.deadline(),
             self.groups.deadline(),
+            self.transactions.deadline(),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.mailbox.deadline(),
             listener,
@@ -265,6 +278,7 @@ impl<P: Protocol> Shard<P> {
     }
 
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         match mail {
             Mail::Connection(seat, socket) => self.front.adopt(seat, socket, io),
             Mail::Task(ticket, Task::Stages(_)) => {
@@ -280,16 +294,20 @@ impl<P: Protocol> Shard<P> {
             }
             Mail::Task(ticket, Task::Find(find)) => self.lookup.find(ticket, *find),
             Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
-            Mail::Task(ticket, Task::Group(route, request)) => self.groups.submit(
-                ticket,
-                route.partition,
-                request,
-                &self.catalog,
-                now,
-                &mut self.outbox,
-            ),
-            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::COORDINATOR => {
-                self.groups.on_answer(ticket, answer, &self.catalog, now, &mut self.outbox)
+            Mail::Task(ticket, Task::Group(route, request)) => {
+                self.groups.submit(ticket, route.partition, request, turn)
+            }
+            Mail::Task(ticket, Task::Txn(route, request)) => {
+                self.transactions.submit(ticket, route.partition, request, turn)
+            }
+            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::GROUPS => {
+                self.groups.on_answer(ticket, answer, turn)
+            }
+            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::TRANSACTIONS => {
+                self.transactions.on_answer(ticket, answer, turn)
+            }
+            Mail::Outcome(ticket, outcome) if ticket.call == calls::PARTICIPANT => {
+                self.transactions.guest(ticket.part).on_outcome(ticket, outcome, turn)
             }
             Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::LOOKUP => {
                 self.lookup.reply(ticket.part as usize, Reply::Log(answer))

@@ -7,11 +7,14 @@ use crate::group::{self, GroupError, Reply};
 use crate::log::{Answer, LogError, Request};
 use crate::lookup::{self, Find, FindError, Page, Sight};
 use crate::meta::{Command, MetaError, Route, Summary};
+use crate::txn::{self, TxnError};
 
 #[derive(Debug)]
 pub enum Task {
     Log(Route, Request),
     Group(Route, Box<group::Request>),
+    /// A write in it is one of the first two.
+    Txn(Route, Box<txn::Request<Task>>),
     Index(Home, Box<lookup::Request>),
     Find(Box<Find>),
     Meta(Command),
@@ -21,7 +24,7 @@ pub enum Task {
 impl Task {
     pub(super) fn owner(&self) -> ShardId {
         match self {
-            Self::Log(route, _) | Self::Group(route, _) => route.shard,
+            Self::Log(route, _) | Self::Group(route, _) | Self::Txn(route, _) => route.shard,
             Self::Index(home, _) => home.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST, |home| home.shard),
             Self::Meta(_) => FIRST,
@@ -34,6 +37,7 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Group(Box<Result<Reply, GroupError>>),
+    Txn(Box<Result<txn::Reply, TxnError>>),
     Sight(Option<Box<Sight>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),

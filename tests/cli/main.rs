@@ -11,3 +11,4 @@ mod members;
 mod messages;
 mod run;
 mod topics;
+mod transactions;

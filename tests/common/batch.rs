@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut};
 /// The base offset and the length come before the bytes that the length counts.
 const PREFIX_BYTES: usize = 12;
 const LOG_APPEND_TIME: i16 = 1 << 3;
+const TRANSACTIONAL: i16 = 1 << 4;
 /// Snappy's Java framing: a magic string, the version and the oldest compatible version.
 const XERIAL_HEADER: &[u8] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 
@@ -79,6 +80,7 @@ pub struct Batch {
     pub leader_epoch: i32,
     pub codec: Codec,
     pub log_append_time: bool,
+    pub is_transactional: bool,
     pub last_offset_delta: i32,
     pub max_timestamp_ms: i64,
     pub producer: Producer,
@@ -95,6 +97,7 @@ impl Batch {
             leader_epoch: -1,
             codec: Codec::None,
             log_append_time: false,
+            is_transactional: false,
             last_offset_delta: records.len() as i32 - 1,
             max_timestamp_ms: records.iter().map(|r| r.timestamp_ms).max().unwrap_or(-1),
             producer: Producer::NONE,
@@ -125,7 +128,9 @@ impl Batch {
         }
 
         let mut checked = Vec::new();
-        checked.put_i16(self.codec.id() | if self.log_append_time { LOG_APPEND_TIME } else { 0 });
+        let flags = (i16::from(self.log_append_time) * LOG_APPEND_TIME)
+            | (i16::from(self.is_transactional) * TRANSACTIONAL);
+        checked.put_i16(self.codec.id() | flags);
         checked.put_i32(self.last_offset_delta);
         checked.put_i64(base_timestamp_ms);
         checked.put_i64(self.max_timestamp_ms);
@@ -179,6 +184,7 @@ impl Batch {
             leader_epoch,
             codec,
             log_append_time: attributes & LOG_APPEND_TIME != 0,
+            is_transactional: attributes & TRANSACTIONAL != 0,
             last_offset_delta,
             max_timestamp_ms,
             producer,

@@ -18,6 +18,7 @@ mod process;
 mod produce;
 mod retention;
 mod topics;
+mod transactions;
 mod versions;
 
 /// Enough partitions that, by default, a topic spreads over all three shards.
@@ -47,6 +48,10 @@ mod code {
     pub const POLICY_VIOLATION: i16 = 44;
     pub const OUT_OF_ORDER_SEQUENCE_NUMBER: i16 = 45;
     pub const INVALID_PRODUCER_EPOCH: i16 = 47;
+    pub const INVALID_TXN_STATE: i16 = 48;
+    pub const INVALID_PRODUCER_ID_MAPPING: i16 = 49;
+    pub const INVALID_TRANSACTION_TIMEOUT: i16 = 50;
+    pub const OPERATION_NOT_ATTEMPTED: i16 = 55;
     pub const STORAGE_ERROR: i16 = 56;
     pub const NON_EMPTY_GROUP: i16 = 68;
     pub const GROUP_ID_NOT_FOUND: i16 = 69;
@@ -56,7 +61,11 @@ mod code {
     pub const MEMBER_ID_REQUIRED: i16 = 79;
     pub const GROUP_SUBSCRIBED_TO_TOPIC: i16 = 86;
     pub const INVALID_RECORD: i16 = 87;
+    pub const UNSTABLE_OFFSET_COMMIT: i16 = 88;
+    pub const PRODUCER_FENCED: i16 = 90;
     pub const UNKNOWN_TOPIC_ID: i16 = 100;
+    pub const TRANSACTIONAL_ID_NOT_FOUND: i16 = 105;
     pub const FENCED_MEMBER_EPOCH: i16 = 110;
     pub const STALE_MEMBER_EPOCH: i16 = 113;
+    pub const TRANSACTION_ABORTABLE: i16 = 120;
 }

@@ -19,8 +19,9 @@ use crate::common::batch::Batch;
 use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
-/// What the tests here and those of groups, retention and administration cover, which is exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 31] = [
+/// What the tests here and those of groups, transactions, retention and administration cover, which is
+/// exactly what keelmq advertises.
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 37] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -52,6 +53,12 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 31] = [
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),
     (ApiKey::ConsumerGroupDescribe, 0..=1),
     (ApiKey::DescribeTopicPartitions, 0..=0),
+    (ApiKey::AddPartitionsToTxn, 0..=3),
+    (ApiKey::AddOffsetsToTxn, 0..=4),
+    (ApiKey::EndTxn, 0..=5),
+    (ApiKey::TxnOffsetCommit, 0..=5),
+    (ApiKey::DescribeTransactions, 0..=0),
+    (ApiKey::ListTransactions, 0..=1),
 ];
 
 pub fn versions(api: ApiKey) -> RangeInclusive<i16> {

@@ -59,6 +59,10 @@ pub struct Args {
     #[arg(short, long)]
     exit_at_end: bool,
 
+    /// Also show the messages of transactions that are open or were aborted
+    #[arg(long)]
+    uncommitted: bool,
+
     /// Print JSON Lines with every field, which `produce --json` reads back
     #[arg(long, conflicts_with_all = ["key_separator", "null", "show_id"])]
     json: bool,
@@ -81,6 +85,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let mut cluster = args.broker.connect()?;
+    cluster.reads_uncommitted = args.uncommitted;
     let topic = cluster.topic(&args.topic)?;
     match &args.group {
         Some(group) => member::run(&args, group, cluster, topic),

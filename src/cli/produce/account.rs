@@ -34,6 +34,15 @@ impl<'a> Account<'a> {
         Self { topic, sent: tally.delivered, not_sent, in_doubt, stopped_at_line, error }
     }
 
+    /// The lines before `end` are either all stored, or none of them.
+    pub fn of_failed_commit(topic: &'a str, error: String, end: u64) -> Self {
+        let error = format!("the commit failed, so either every line is stored or none: {error}");
+        Self {
+            in_doubt: vec![(1, end - 1)],
+            ..Self::new(topic, &Tally::default(), Some((error, end)))
+        }
+    }
+
     pub fn is_failure(&self) -> bool {
         self.error.is_some()
     }

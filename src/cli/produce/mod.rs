@@ -2,7 +2,7 @@
 //!
 //! Lines are batched for as long as more are ready, and sent as soon as none is, so a file goes at
 //! full speed and a typed line goes at once. A bad line stops the run: every line before it is
-//! sent, and none after it.
+//! sent, and none after it. In a transaction, none of them then counts.
 
 mod account;
 mod lines;
@@ -11,10 +11,14 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, poll};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::account::Account;
 use self::lines::{Lines, Next};
@@ -22,8 +26,8 @@ use super::broker::BrokerArgs;
 use super::json::{self, Given};
 use super::text::{parse_pair, parse_separator, printable, report};
 use super::{Outcome, time};
-use crate::base::units::{MIB, parse_bytes};
-use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions};
+use crate::base::units::{MIB, parse_bytes, parse_duration};
+use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions, Tally};
 use crate::format::batch::{Codec, Header};
 
 /// How long the input may pause before the wait for it gives way to the wait for acknowledgements.
@@ -89,6 +93,14 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = parse_batch_size)]
     batch_size: usize,
 
+    /// Write the whole input or, after any failure or Ctrl-C, none of it
+    #[arg(long, conflicts_with_all = ["acks", "no_idempotence"])]
+    transaction: bool,
+
+    /// How long that may take; consumers of the topic wait meanwhile
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, requires = "transaction")]
+    transaction_timeout: Duration,
+
     #[command(flatten)]
     broker: BrokerArgs,
 }
@@ -136,6 +148,7 @@ impl Args {
             codec: self.compression,
             idempotent: self.acks == Acks::All && !self.no_idempotence,
             batch_bytes: self.batch_size,
+            transaction_timeout: self.transaction.then_some(self.transaction_timeout),
         }
     }
 
@@ -176,16 +189,29 @@ pub fn run(args: Args) -> Outcome {
         let _ = writeln!(io::stderr(), "Type one message per line. Ctrl-D ends.");
     }
 
+    // A transaction that is left open holds up consumers until it times out.
+    let interrupt = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|_| args.transaction) {
+        signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
+    }
+
     let mut line_number = 1;
-    let error = match pump(&args, &input, &mut producer, &mut line_number) {
-        Ok(()) => None,
-        Err(Stop::Broker(error)) => Some(explain(&error)),
-        Err(Stop::Line(problem)) => Some(match producer.flush() {
-            Ok(()) => format!("line {line_number}: {problem}"),
-            Err(error) => format!("{}. Also, line {line_number}: {problem}", explain(&error)),
-        }),
+    let pumped = pump(&args, &input, &mut producer, &mut line_number, &interrupt);
+    let account = match args.transaction {
+        true => conclude(&args, producer, pumped, line_number),
+        false => {
+            let error = pumped.err().map(|stop| match stop {
+                Stop::Broker(error) => explain(&error),
+                Stop::Line(problem) => match producer.flush() {
+                    Ok(()) => format!("line {line_number}: {problem}"),
+                    Err(error) => {
+                        format!("{}. Also, line {line_number}: {problem}", explain(&error))
+                    }
+                },
+            });
+            Account::new(&args.topic, &producer.tally(), error.map(|e| (e, line_number)))
+        }
     };
-    let account = Account::new(&args.topic, &producer.tally(), error.map(|e| (e, line_number)));
     if args.json {
         report(|out| json::write_line(out, &account))?;
     }
@@ -196,6 +222,25 @@ pub fn run(args: Args) -> Outcome {
             report(|out| writeln!(out, "{}", printable(account.sentences().as_bytes())))
         }
     }
+}
+
+/// Ends the transaction. `line_number` follows the last line that was taken.
+fn conclude(
+    args: &Args,
+    mut producer: Producer,
+    pumped: Result<(), Stop>,
+    line_number: u64,
+) -> Account<'_> {
+    let ended = producer.end_transaction(pumped.is_ok());
+    let error = match (pumped, ended) {
+        (Ok(()), Ok(())) => return Account::new(&args.topic, &producer.tally(), None),
+        (Ok(()), Err(error)) => {
+            return Account::of_failed_commit(&args.topic, explain(&error), line_number);
+        }
+        (Err(Stop::Line(problem)), _) => format!("line {line_number}: {problem}"),
+        (Err(Stop::Broker(error)), _) => explain(&error),
+    };
+    Account::new(&args.topic, &Tally::default(), Some((error, 1)))
 }
 
 fn explain(error: &ClientError) -> String {
@@ -213,10 +258,12 @@ fn pump(
     input: &File,
     producer: &mut Producer,
     line_number: &mut u64,
+    interrupt: &AtomicBool,
 ) -> Result<(), Stop> {
     let is_ready = |wait_ms: u8| {
         poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], wait_ms).is_ok_and(|n| n > 0)
     };
+    let is_interrupted = || interrupt.load(Ordering::Relaxed);
     let mut lines = Lines::new();
     let mut now_ms = 0;
     loop {
@@ -234,11 +281,17 @@ fn pump(
                         producer.flush()?;
                     }
                 }
+                while args.transaction && !is_interrupted() && !is_ready(100) {}
+                if is_interrupted() {
+                    return Err(Stop::Line("interrupted".into()));
+                }
                 lines
                     .fill(input)
                     .map_err(|error| Stop::Line(format!("cannot read it: {error}")))?;
                 now_ms = time::now_ms();
             }
+            // Ctrl-C also ends the program that writes to a pipe.
+            Next::End if is_interrupted() => return Err(Stop::Line("interrupted".into())),
             Next::End => return Ok(producer.flush()?),
             Next::Bad(problem) => return Err(Stop::Line(problem.to_owned())),
         }

@@ -1,7 +1,7 @@
 //! Writes batches, as a producer sends them.
 
 use super::compress::compress;
-use super::header::PREFIX_BYTES;
+use super::header::{PREFIX_BYTES, TRANSACTIONAL};
 use super::record::{self, Parsed};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Header};
 
@@ -26,6 +26,8 @@ impl Sequence {
 #[derive(Default)]
 pub struct BatchBuilder {
     codec: Codec,
+    /// Apart from the codec.
+    attributes: i16,
     records: Vec<u8>,
     record_count: i32,
     base_timestamp: i64,
@@ -35,6 +37,15 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     pub fn new(codec: Codec) -> Self {
         Self { codec, ..Self::default() }
+    }
+
+    pub(super) fn with_attributes(attributes: i16) -> Self {
+        Self { attributes, ..Self::default() }
+    }
+
+    /// Whether its batches are part of a transaction.
+    pub fn transactional(self, is_so: bool) -> Self {
+        Self { attributes: if is_so { TRANSACTIONAL } else { 0 }, ..self }
     }
 
     pub fn push(
@@ -89,7 +100,7 @@ impl BatchBuilder {
             length: (batch.len() - PREFIX_BYTES).try_into().map_err(|_| BatchError::TooLong)?,
             leader_epoch: -1,
             crc: 0,
-            attributes: self.codec as i16,
+            attributes: self.attributes | self.codec as i16,
             last_offset_delta: self.record_count - 1,
             base_timestamp: self.base_timestamp,
             max_timestamp: self.max_timestamp,

@@ -13,6 +13,7 @@ mod decompress;
 mod error;
 mod header;
 mod lz4;
+mod marker;
 mod read;
 mod record;
 mod terms;
@@ -26,6 +27,7 @@ pub use codec::Codec;
 pub use copy::Copied;
 pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
+pub use marker::{marker, verdict};
 pub use read::{Record, RecordReader, batches};
 pub use record::Header;
 #[cfg(test)]

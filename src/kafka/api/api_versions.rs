@@ -1,10 +1,16 @@
 //! ApiVersions, v0 to v4: the dispatch table, as it is.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::{APIS, Api, Context, Kafka, Pending, Request, Violation, guard};
+
+/// It tells clients that they may use KIP-890: a new epoch for each transaction, and no adding.
+const TRANSACTION_VERSION: i16 = 2;
 
 pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
     let _: ApiVersionsRequest = request.decode(&guard::API_VERSIONS, kafka)?;
@@ -23,5 +29,18 @@ fn response() -> ApiVersionsResponse {
             .with_min_version(*api.versions.start())
             .with_max_version(*api.versions.end())
     };
-    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
+    let name = StrBytes::from_static_str("transaction.version");
+    let supported = SupportedFeatureKey::default()
+        .with_name(name.clone())
+        .with_min_version(1)
+        .with_max_version(TRANSACTION_VERSION);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(name)
+        .with_min_version_level(TRANSACTION_VERSION)
+        .with_max_version_level(TRANSACTION_VERSION);
+    ApiVersionsResponse::default()
+        .with_api_keys(APIS.iter().map(describe).collect())
+        .with_supported_features(vec![supported])
+        .with_finalized_features_epoch(1)
+        .with_finalized_features(vec![finalized])
 }

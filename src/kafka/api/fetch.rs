@@ -18,8 +18,8 @@ use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::wire::fetch::{self, Isolation, PartitionResult, Response};
-use crate::log::{self, Answer, Backlog, Question};
+use crate::kafka::wire::fetch::{self, PartitionResult, Response};
+use crate::log::{self, Answer, Backlog, Isolation, Question};
 use crate::meta::{Catalog, Route};
 use crate::shard::{Step, Task};
 
@@ -201,10 +201,9 @@ impl Pending {
             }
         }
         self.round = Round::Probe;
-        context.tasks.extend(
-            self.sources()
-                .map(|source| source.task(log::Request::Query(Question::Probe(source.offset)))),
-        );
+        context.tasks.extend(self.sources().map(|source| {
+            source.task(log::Request::Query(Question::Probe(source.offset, self.isolation)))
+        }));
     }
 
     fn note_backlogs(&mut self, outcomes: &mut Outcomes) {
@@ -266,7 +265,11 @@ impl Pending {
         }
         context.tasks.extend(sources.iter().filter(|source| source.read_bytes > 0).map(|source| {
             let (offset, limit_bytes) = (source.offset, source.read_bytes);
-            source.task(log::Request::Query(Question::Read { offset, limit_bytes }))
+            source.task(log::Request::Query(Question::Read {
+                offset,
+                limit_bytes,
+                isolation: self.isolation,
+            }))
         }));
     }
 
@@ -290,9 +293,9 @@ impl Pending {
                         None => Ok((source.backlog, None)),
                     }
                 });
-                let (error_code, start, end, records) = match found {
-                    Ok((backlog, records)) => (0, backlog.start.0, backlog.end.0, records),
-                    Err(refusal) => (refusal.code(), -1, -1, None),
+                let (error_code, [start, stable, end], records) = match found {
+                    Ok((it, records)) => (0, [it.start.0, it.stable.0, it.end.0], records),
+                    Err(refusal) => (refusal.code(), [-1; 3], None),
                 };
                 if let Some(session) = &mut session {
                     session.tell(
@@ -305,7 +308,8 @@ impl Pending {
                     index,
                     error_code,
                     high_watermark: end,
-                    last_stable_offset: end,
+                    last_stable_offset: stable,
+                    aborted: records.as_ref().map_or(&[], |records| &records.aborted),
                     log_start_offset: start,
                     records_bytes: records.as_ref().map_or(0, |records| records.bytes),
                 });

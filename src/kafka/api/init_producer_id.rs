@@ -1,10 +1,12 @@
-//! InitProducerId, v0 to v5: a new id for an idempotent producer. A transactional one is refused.
+//! InitProducerId, v0 to v5: a new id for an idempotent producer, or the next epoch of a
+//! transactional one.
 
-use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
+use super::transactions::{Asked, producer};
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::base::ids::{Epoch, ShardId};
+use crate::txn::Ask;
 
 /// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
 /// the shards take turns in the low ones.
@@ -24,17 +26,32 @@ impl Ids {
     }
 }
 
-pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
-    let InitProducerIdRequest { transactional_id, .. } =
-        request.decode(&guard::INIT_PRODUCER_ID, kafka)?;
-    let response = match transactional_id {
-        None => {
-            InitProducerIdResponse::default().with_producer_id(kafka.producer_ids.take().into())
-        }
-        // Clients give up on this code, where most others make them retry.
-        Some(_) => InitProducerIdResponse::default()
-            .with_error_code(Code::TransactionalIdAuthorizationFailed.code())
-            .with_producer_epoch(-1),
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let InitProducerIdRequest {
+        transactional_id,
+        transaction_timeout_ms: timeout_ms,
+        producer_id,
+        producer_epoch,
+        ..
+    } = request.decode(&guard::INIT_PRODUCER_ID, kafka)?;
+    let (version, response) = (request.version, InitProducerIdResponse::default());
+    let Some(id) = transactional_id else {
+        return Ok(Pending::reply(
+            version,
+            response.with_producer_id(kafka.producer_ids.take().into()),
+        ));
     };
-    Ok(Pending::reply(request.version, response))
+    let own = Some(producer(producer_id, producer_epoch)).filter(|it| it.id >= 0);
+    let asked = Asked::new(context, &id, Ask::Init { timeout_ms, own });
+    Ok(Pending::after_tasks(version, move |outcomes, _| {
+        let (error_code, next) = asked.producer(outcomes, version >= 4);
+        response
+            .with_error_code(error_code)
+            .with_producer_id(next.id.into())
+            .with_producer_epoch(next.epoch)
+    }))
 }

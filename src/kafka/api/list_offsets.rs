@@ -11,7 +11,7 @@ use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::log::{self, Answer, Question, Seek};
+use crate::log::{self, Answer, Isolation, Question, Seek};
 use crate::shard::Task;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
@@ -22,7 +22,10 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, Violation> {
     let version = request.version;
-    let ListOffsetsRequest { topics, .. } = request.decode(&guard::LIST_OFFSETS, kafka)?;
+    let ListOffsetsRequest { topics, isolation_level, .. } =
+        request.decode(&guard::LIST_OFFSETS, kafka)?;
+    let isolation =
+        if isolation_level == 0 { Isolation::Uncommitted } else { Isolation::Committed };
     let twice = repeated(topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
     }));
@@ -41,9 +44,10 @@ pub fn begin(
                             ));
                         }
                         let seek = seek(partition.timestamp, version)?;
-                        context
-                            .tasks
-                            .push(Task::Log(route, log::Request::Query(Question::Seek(seek))));
+                        context.tasks.push(Task::Log(
+                            route,
+                            log::Request::Query(Question::Seek(seek, isolation)),
+                        ));
                         Ok(())
                     }),
             );

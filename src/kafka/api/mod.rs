@@ -12,6 +12,7 @@ mod operations;
 mod placement;
 pub mod produce;
 mod stages;
+mod transactions;
 
 use std::cell::Cell;
 use std::ops::{Range, RangeInclusive};
@@ -100,6 +101,32 @@ static APIS: &[Api] = &[
         ApiKey::DescribeTopicPartitions,
         guard::DESCRIBE_TOPIC_PARTITIONS,
         admin::describe_topic_partitions::begin,
+    ),
+    guarded(
+        ApiKey::AddPartitionsToTxn,
+        guard::ADD_PARTITIONS_TO_TXN,
+        transactions::add_partitions_to_txn::begin,
+    ),
+    guarded(
+        ApiKey::AddOffsetsToTxn,
+        guard::ADD_OFFSETS_TO_TXN,
+        transactions::add_offsets_to_txn::begin,
+    ),
+    guarded(ApiKey::EndTxn, guard::END_TXN, transactions::end_txn::begin),
+    guarded(
+        ApiKey::TxnOffsetCommit,
+        guard::TXN_OFFSET_COMMIT,
+        transactions::txn_offset_commit::begin,
+    ),
+    guarded(
+        ApiKey::DescribeTransactions,
+        guard::DESCRIBE_TRANSACTIONS,
+        transactions::describe_transactions::begin,
+    ),
+    guarded(
+        ApiKey::ListTransactions,
+        guard::LIST_TRANSACTIONS,
+        transactions::list_transactions::begin,
     ),
     Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
     Api {

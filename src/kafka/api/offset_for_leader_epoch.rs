@@ -25,9 +25,10 @@ pub fn begin(
         for it in &named.partitions {
             let route = find_partition(&topic, it.partition, it.current_leader_epoch);
             asked.push(route.map(|route| {
-                context
-                    .tasks
-                    .push(Task::Log(route, log::Request::Query(Question::Seek(Seek::Latest))))
+                context.tasks.push(Task::Log(
+                    route,
+                    log::Request::Query(Question::Seek(Seek::Latest, log::Isolation::Uncommitted)),
+                ))
             }));
         }
     }

@@ -1,15 +1,17 @@
 //! Produce, v3 to v13. Each partition succeeds or fails by itself, and no topic is created.
 //!
 //! Versions 0 to 2 are advertised and refused: without them, older librdkafka does not compress.
-//! With `acks=0` there is no reply, so an error closes the connection.
+//! With `acks=0` there is no reply, so an error closes the connection. A transactional batch goes by way
+//! of its coordinator, and from v12 on adds its partition to the transaction (KIP-890).
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, Kafka, Request, Violation};
-use crate::base::ids::LogId;
+use super::{Context, Kafka, Request, Violation, transactions};
+use crate::base::ids::{LogId, TopicPartition};
 use crate::format::batch::{
     BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Outline, Term, Terms, Validator,
 };
+use crate::format::transaction::{Participant, Producer};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
@@ -17,9 +19,12 @@ use crate::kafka::wire::produce::{self, PartitionResult, Response};
 use crate::log::{self, Answer, Append, Durability};
 use crate::meta::Settings;
 use crate::shard::Task;
+use crate::txn::{Ask, TxnError};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+const FIRST_VERSION_THAT_ENLISTS: i16 = 12;
 /// What a reply takes to blame a record. However well a batch compresses, it gets no more back.
 const CULPRIT_BYTES: usize = 6;
 
@@ -73,7 +78,7 @@ pub fn begin(
                 term_room = term_room.saturating_sub(terms.list.as_ref().map_or(0, Vec::len));
                 request.keep(terms.memory_bytes());
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
-                Ok(Task::Log(
+                let write = Task::Log(
                     route,
                     log::Request::Append(Append {
                         header,
@@ -82,7 +87,26 @@ pub fn begin(
                         durability,
                         uses_reserve: false,
                     }),
-                ))
+                );
+                if !header.is_transactional() {
+                    return Ok(write);
+                }
+                let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+                let to = Participant::Partition(TopicPartition {
+                    topic: topic.clone()?.stored.id,
+                    index: partition.index,
+                });
+                let ask = Ask::Write {
+                    producer,
+                    to,
+                    enlists: request.version >= FIRST_VERSION_THAT_ENLISTS,
+                    write,
+                };
+                transactions::task(
+                    context.catalog,
+                    produce.transactional_id.unwrap_or_default(),
+                    ask,
+                )
             });
             pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
         }
@@ -105,9 +129,7 @@ fn check_batch(
     }
     let (header, terms) =
         kafka.validator.validate_with(records, (log, &settings.index), term_limit)?;
-    if header.is_transactional() {
-        return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
-    }
+
     if version < FIRST_VERSION_WITH_ZSTD && header.codec()? == Codec::Zstd {
         return Err(Refusal::new(
             Code::UnsupportedCompressionType,
@@ -148,10 +170,16 @@ impl Pending {
         outcomes: &mut Outcomes,
         out: &mut Vec<u8>,
     ) -> Result<(), Violation> {
-        let mut results = self
-            .partitions
-            .drain(..)
-            .map(|(index, checked)| (index, checked.and_then(|()| outcomes.next_answer())));
+        let refuse = |error| match error {
+            // A code that producers retry, as in Kafka.
+            TxnError::Unavailable | TxnError::Loading | TxnError::Busy => {
+                Refusal::new(Code::NotEnoughReplicas, error)
+            }
+            _ => transactions::refuse_write(error, self.version >= FIRST_VERSION_WITH_ABORTABLE),
+        };
+        let mut results = self.partitions.drain(..).map(|(index, checked)| {
+            (index, checked.and_then(|()| outcomes.let_through().map_err(refuse)?.next_answer()))
+        });
         if self.wants_reply {
             let mut response = Response::begin(out, self.version, self.topics.iter().len());
             for (topic, partitions) in self.topics.iter() {

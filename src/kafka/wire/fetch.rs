@@ -8,15 +8,11 @@ use std::ops::RangeInclusive;
 use super::array::Element;
 use super::topics::{FIRST_VERSION_WITH_IDS, TopicsWriter, read_topics};
 use super::{Array, Malformed, Reader, Topic, TopicRef, Writer};
+use crate::base::position::Offset;
+use crate::log::Isolation;
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 pub const FIRST_FLEXIBLE: i16 = 12;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isolation {
-    ReadUncommitted,
-    ReadCommitted,
-}
 
 /// What a consumer asks for. Fields that only a replica sets are checked and dropped.
 #[derive(Clone, Debug)]
@@ -58,8 +54,8 @@ impl<'a> Request<'a> {
         }
         let (max_wait_ms, min_bytes, max_bytes) = (reader.i32()?, reader.i32()?, reader.i32()?);
         let isolation = match reader.i8()? {
-            0 => Isolation::ReadUncommitted,
-            1 => Isolation::ReadCommitted,
+            0 => Isolation::Uncommitted,
+            1 => Isolation::Committed,
             level => return Err(Malformed::IsolationLevel(level)),
         };
         let (session_id, session_epoch) =
@@ -110,12 +106,14 @@ impl Element<'_> for i32 {
 
 /// What was found in one partition. An offset that is unknown is -1.
 #[derive(Clone, Copy, Debug)]
-pub struct PartitionResult {
+pub struct PartitionResult<'a> {
     pub index: i32,
     pub error_code: i16,
     pub high_watermark: i64,
     pub last_stable_offset: i64,
     pub log_start_offset: i64,
+    /// Each a producer id and a first offset.
+    pub aborted: &'a [(i64, Offset)],
     pub records_bytes: usize,
 }
 
@@ -161,10 +159,15 @@ impl<'a> Response<'a> {
                 writer.i64(result.log_start_offset);
             }
             let aborted_transactions = match self.isolation {
-                Isolation::ReadUncommitted => None,
-                Isolation::ReadCommitted => Some(0),
+                Isolation::Uncommitted => None,
+                Isolation::Committed => Some(result.aborted.len()),
             };
             writer.nullable_count(aborted_transactions);
+            for &(producer_id, first) in result.aborted {
+                writer.i64(producer_id);
+                writer.i64(first.0);
+                writer.no_tags();
+            }
             if self.version >= 11 {
                 writer.i32(-1); // preferred read replica
             }
@@ -182,7 +185,9 @@ impl<'a> Response<'a> {
 #[cfg(test)]
 mod tests {
     use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
-    use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::fetch_response::{
+        AbortedTransaction, FetchableTopicResponse, PartitionData,
+    };
     use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
     use super::*;
@@ -236,7 +241,7 @@ mod tests {
             assert_eq!(parsed.max_wait_ms, expected.max_wait_ms);
             assert_eq!(parsed.min_bytes, expected.min_bytes);
             assert_eq!(parsed.max_bytes, expected.max_bytes);
-            assert_eq!(parsed.isolation == Isolation::ReadCommitted, expected.isolation_level == 1);
+            assert_eq!(parsed.isolation == Isolation::Committed, expected.isolation_level == 1);
             assert_eq!(parsed.session_epoch, expected.session_epoch);
             assert_eq!(parsed.topics.clone().count(), expected.topics.len());
             for (topic, expected) in parsed.topics.zip(&expected.topics) {
@@ -278,7 +283,11 @@ mod tests {
             writer.topic(topic_ref(version, &topic.topic, topic.topic_id), topic.partitions.len());
             for partition in &topic.partitions {
                 let records = partition.records.clone().unwrap();
+                let aborted = partition.aborted_transactions.iter().flatten();
                 let position = writer.partition(PartitionResult {
+                    aborted: &Vec::from_iter(
+                        aborted.map(|it| (it.producer_id.0, Offset(it.first_offset))),
+                    ),
                     index: partition.partition_index,
                     error_code: partition.error_code,
                     high_watermark: partition.high_watermark,
@@ -298,9 +307,12 @@ mod tests {
 
     #[test]
     fn with_the_records_spliced_in_writes_the_same_bytes_as_kafka_protocol() {
-        for (isolation, aborted) in
-            [(Isolation::ReadUncommitted, None), (Isolation::ReadCommitted, Some(vec![]))]
-        {
+        let abort = |random: &mut Random| {
+            AbortedTransaction::default()
+                .with_producer_id(random.any::<i64>().into())
+                .with_first_offset(random.any())
+        };
+        for isolation in [Isolation::Uncommitted, Isolation::Committed] {
             let partition = |random: &mut Random| {
                 PartitionData::default()
                     .with_partition_index(random.any())
@@ -308,7 +320,9 @@ mod tests {
                     .with_high_watermark(random.any())
                     .with_last_stable_offset(random.any())
                     .with_log_start_offset(random.any())
-                    .with_aborted_transactions(aborted.clone())
+                    .with_aborted_transactions(
+                        (isolation == Isolation::Committed).then(|| random.list(abort)),
+                    )
                     .with_records(Some(random.bytes()))
             };
             let topic = |random: &mut Random| {

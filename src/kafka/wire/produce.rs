@@ -14,6 +14,7 @@ pub const FIRST_FLEXIBLE: i16 = 9;
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
+    pub transactional_id: Option<&'a str>,
     pub acks: i16,
     pub topics: Array<'a, Topic<'a, Partition<'a>>>,
     /// The partitions of all topics together.
@@ -35,12 +36,12 @@ impl<'a> Request<'a> {
             return Err(Malformed::Version(version));
         }
         let mut reader = Reader::new(body, version >= FIRST_FLEXIBLE);
-        let _transactional_id = if version >= 3 { reader.nullable_string()? } else { None };
+        let transactional_id = if version >= 3 { reader.nullable_string()? } else { None };
         let acks = reader.i16()?;
         let _replication_timeout_ms = reader.i32()?;
         let (topics, partition_count) = read_topics(&mut reader, version)?;
         reader.skip_tags()?;
-        Ok(Self { acks, topics, partition_count })
+        Ok(Self { transactional_id, acks, topics, partition_count })
     }
 }
 

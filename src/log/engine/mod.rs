@@ -13,6 +13,7 @@ use super::disk::{Disk, Done};
 use super::journal::Journal;
 use super::logs::{Logs, Queue};
 use super::memory::Memory;
+use super::partition::Partition;
 use super::query::Queries;
 use super::state::{Answers, Log, Route};
 use super::upkeep::{self, Desk, Keeper};
@@ -135,10 +136,16 @@ impl Engine {
             }
             Request::Producers => {
                 let log = self.logs.get(log).ok_or(LogError::UnknownPartition);
-                let producers = log
-                    .and_then(|log| Ok(log.partitions[log.slot(partition)?].producers.0.clone()));
-                self.answers
-                    .push((ticket, producers.map(|it| Answer::Producers(Vec::from_iter(it)))));
+                let producers = log.and_then(|log| {
+                    let Partition { producers, transactions, .. } =
+                        &log.partitions[log.slot(partition)?];
+                    let described = producers
+                        .0
+                        .iter()
+                        .map(|(&id, it)| (id, it.clone(), transactions.first_of(id)));
+                    Ok(Answer::Producers(described.collect()))
+                });
+                self.answers.push((ticket, producers));
             }
             Request::Unwatch => {
                 if let Some((log, _)) = self.logs.get_mut(log)

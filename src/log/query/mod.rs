@@ -19,7 +19,7 @@ use super::disk::{Disk, Done, Purpose};
 use super::logs::Logs;
 use super::state::Answers;
 use super::view::{Interrupt, View};
-use super::{Answer, Backlog, BlockRead, LogError, Placement, Question};
+use super::{Answer, Backlog, BlockRead, Isolation, LogError, Placement, Question};
 use crate::base::budget::Budget;
 use crate::base::ids::{FileId, LogFile, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
@@ -74,6 +74,7 @@ struct Query {
     log: LogId,
     partition: u32,
     task: Task,
+    isolation: Isolation,
     asked: Moment,
     /// A page that it waited for could not be loaded.
     failure: Option<Interrupt>,
@@ -121,15 +122,21 @@ impl Queries {
         question: Question,
         now: Moment,
     ) {
+        let isolation = match question {
+            Question::Probe(_, isolation)
+            | Question::Read { isolation, .. }
+            | Question::Seek(_, isolation) => isolation,
+            Question::Placement | Question::Block(_) => Isolation::Uncommitted,
+        };
         let task = match question {
-            Question::Probe(offset) => Task::Probe(offset, Backlog::default()),
+            Question::Probe(offset, _) => Task::Probe(offset, Backlog::default()),
             Question::Placement => Task::Place(Placement::default()),
-            Question::Read { offset, limit_bytes } => {
+            Question::Read { offset, limit_bytes, .. } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
-                Task::Read(Read::new(offset, limit_bytes, self.replies.permit()))
+                Task::Read(Read::new(offset, limit_bytes, isolation, self.replies.permit()))
             }
-            Question::Seek(seek) => Task::Search(Search::new(seek, self.replies.permit()), None),
+            Question::Seek(seek, _) => Task::Search(Search::new(seek, self.replies.permit()), None),
             Question::Block(read) => Task::Block(read, None),
         };
         self.ready.push_back(self.queries.insert(Query {
@@ -137,6 +144,7 @@ impl Queries {
             log,
             partition,
             task,
+            isolation,
             asked: now,
             failure: None,
         }));
@@ -260,13 +268,14 @@ impl Queries {
         let query = &mut self.queries[key];
         let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
         let slot = if let Task::Block(..) = query.task { Ok(0) } else { log.slot(query.partition) };
-        let view = &mut View::of(log, slot.map_err(Interrupt::Refused)?, cache);
+        let slot = slot.map_err(Interrupt::Refused)?;
+        let view = &mut View::of(log, slot, query.isolation, cache);
         // An object may expire while it is being read.
         let has_expired = |failure: &Interrupt| matches!(*failure, Interrupt::Damaged { file: FileId { file: LogFile::Object(number), .. }, .. } if view.kept.packs.iter().all(|pack| pack.number != number));
         query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
-                seek::probe(view, *offset).map(|found| *backlog = found)
+                seek::probe(view, log, slot, *offset).map(|found| *backlog = found)
             }
             Task::Place(placement) => seek::place(view).map(|found| *placement = found),
             Task::Search(search, found) => search.advance(view).map(|it| *found = it),

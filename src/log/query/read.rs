@@ -13,8 +13,9 @@ use crate::base::units::KIB;
 use crate::cache::Cache;
 use crate::format::batch::HEADER_BYTES;
 use crate::io::DirectBuffer;
+use crate::log::aborts::Fates;
 use crate::log::view::{Cursor, Extent, Interrupt, Pieces, View};
-use crate::log::{LogError, Records};
+use crate::log::{Isolation, LogError, Records};
 
 const MAX_COPIED_BYTES: usize = 2 * KIB;
 
@@ -24,6 +25,8 @@ pub struct Read {
     /// The first batch and the next, once they are known. They are in one stretch.
     pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
+    isolation: Isolation,
+    fates: Fates,
     records: Records,
     /// Where small batches are copied to, and how much of it is in `records` already.
     chunk: Option<(DirectBuffer, usize)>,
@@ -36,12 +39,14 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn new(offset: Offset, limit_bytes: usize, permit: Permit) -> Self {
+    pub fn new(offset: Offset, limit_bytes: usize, isolation: Isolation, permit: Permit) -> Self {
         Self {
             offsets: offset..offset,
             span: None,
             limit_bytes,
-            records: Records { slices: Vec::new(), bytes: 0, permit },
+            isolation,
+            fates: Fates::default(),
+            records: Records { slices: Vec::new(), bytes: 0, aborted: Vec::new(), permit },
             chunk: None,
             pieces: Pieces::default(),
             pinned_end: None,
@@ -60,7 +65,7 @@ impl Read {
 
     /// Forgets where it was, because batches have moved. It takes no more if it has any.
     pub fn lose_place(&mut self) {
-        (self.span, self.pieces, self.is_reserved) = Default::default();
+        (self.span, self.pieces, self.is_reserved, self.fates) = Default::default();
     }
 
     /// Goes on from where it was interrupted, until it has all that it may take.
@@ -82,6 +87,12 @@ impl Read {
                 self.is_reserved = true;
             }
             view.gather(extent, &mut self.pieces)?;
+            if self.isolation == Isolation::Committed {
+                let aborted = self.fates.of(view, extent, &self.pieces)?;
+                self.records
+                    .aborted
+                    .extend(aborted.filter(|it| self.records.aborted.last() != Some(it)));
+            }
             self.take(extent);
             self.span = Some((first, next.next()));
             // Two empty batches in a row crash some clients.
@@ -159,6 +170,8 @@ impl Read {
     pub fn finish(mut self, cache: &mut Cache) -> Records {
         self.close_chunk();
         self.release_chunk(cache);
+        self.records.aborted.sort_unstable_by_key(|&(_, first)| first);
+        self.records.aborted.dedup();
         self.records
     }
 }

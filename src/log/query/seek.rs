@@ -4,12 +4,24 @@ use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
 use crate::format::batch::Validator;
+use crate::log::state::Log;
 use crate::log::view::{Cursor, Interrupt, Pieces, View};
 use crate::log::{Backlog, LogError, Placement, Seek};
 
-pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
-    let (start, end) = (view.kept.start, view.visible.next_offset);
-    if offset >= end {
+pub fn probe(
+    view: &mut View,
+    log: &Log,
+    slot: usize,
+    offset: Offset,
+) -> Result<Backlog, Interrupt> {
+    let (start, end) = (view.kept.start, log.visible(slot).next_offset);
+    let empty = Backlog {
+        start,
+        end,
+        stable: log.stable(slot).next_offset.max(start),
+        ..Backlog::default()
+    };
+    if offset >= view.visible.next_offset {
         end_is_known(view)?;
     }
     // A producer may have been told of an offset that is not visible yet.
@@ -18,10 +30,10 @@ pub fn probe(view: &mut View, offset: Offset) -> Result<Backlog, Interrupt> {
     }
     let first = view.find(offset)?;
     if !view.is_in_stretch(first) {
-        return Ok(Backlog { start, end, bytes: 0, first_batch_bytes: 0 });
+        return Ok(empty);
     }
     let first_batch_bytes = view.extent(first)?.batch_bytes;
-    Ok(Backlog { start, end, bytes: view.bytes_from(first)?, first_batch_bytes })
+    Ok(Backlog { bytes: view.bytes_from(first)?, first_batch_bytes, ..empty })
 }
 
 pub fn place(view: &mut View) -> Result<Placement, Interrupt> {
@@ -104,7 +116,8 @@ impl Search {
                 let last = view.kept.remote_packs().next_back();
                 Ok(last.map(|pack| (pack.totals.next_offset + -1, -1)))
             }
-            Seek::Latest => end_is_known(view).map(|()| Some((view.visible.next_offset, -1))),
+            Seek::Latest => end_is_known(view)
+                .map(|()| Some((view.visible.next_offset.max(view.kept.start), -1))),
             Seek::Time { unix_ms } => self.first_at_or_after(view, unix_ms),
             Seek::MaxTime => {
                 end_is_known(view)?;

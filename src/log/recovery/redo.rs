@@ -1,10 +1,10 @@
 //! Brings a log's partitions and its last segment up to date with the frames after its checkpoint.
 
-use super::scan::{Files, Scan};
+use super::scan::{Files, Found, Scan};
 use super::{Recovery, RecoveryError};
 use crate::base::ids::{LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
@@ -41,7 +41,7 @@ impl Redo {
         let mut partitions = restore_partitions(&spec, saved.partitions.clone());
         let lacks_index = |(slot, partition): (usize, &Partition)| {
             COLUMNS.into_iter().any(|column| {
-                let first = partition.index.first_block(column, manifest.partition(slot).base);
+                let first = partition.index.first_block(column, manifest.partition(slot));
                 let array = partition.index.array(column);
                 array.files(first..array.blocks()).any(|(file, blocks)| {
                     files.get(&file.file).copied().unwrap_or(0) < Array::bytes_of(&blocks).end
@@ -64,11 +64,8 @@ impl Redo {
                 spec.topic
             );
             for (slot, partition) in partitions.iter_mut().enumerate() {
-                *partition = Partition::starting_at(
-                    spec.id,
-                    partition.number,
-                    manifest.partition(slot).base,
-                );
+                *partition =
+                    Partition::starting_at(spec.id, partition.number, manifest.partition(slot));
             }
         }
         Ok(Self { spec, files, manifest, partitions })
@@ -97,13 +94,14 @@ impl Redo {
                     .map(|slot| self.partitions[slot].index.totals().next_offset.0);
                 next == Some(header.base_offset) && header.last_offset_delta >= 0
             };
-            let Some((partition, header, traits, at)) =
+            let Some(Found { partition, header, traits, verdict, at }) =
                 scan.next_batch(recovery, &self.files, follows)?
             else {
                 return Ok(());
             };
             let slot = slot_of(&self.partitions, partition).expect("the batch was accepted");
-            self.partitions[slot].apply(&header, traits, at, now_ms);
+            self.partitions[slot].apply(&header, traits, verdict, at, now_ms);
+            self.partitions[slot].transactions.settle(Offset(i64::MAX));
             write_index(recovery, &mut self.partitions[slot], INDEX_BLOCKS_PER_WRITE)?;
         }
     }
@@ -167,7 +165,7 @@ impl Redo {
             for partition in &mut self.partitions {
                 let gap = segment::gap(partition.index.totals().next_offset, UNSYNCED_OFFSETS);
                 let traits = Default::default();
-                partition.apply(&gap, traits, start + bytes.len(), 0);
+                partition.apply(&gap, traits, None, start + bytes.len(), 0);
                 let content = Content::Batch { partition: partition.number, traits };
                 append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());
             }

@@ -6,15 +6,24 @@ use super::window::Window;
 use super::{Recovery, RecoveryError};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::LogPosition;
-use crate::format::batch::{BatchHeader, Traits};
+use crate::format::batch::{self, BatchHeader, Traits};
 use crate::format::envelope::FormatError;
 use crate::format::segment::{
     self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame, SEGMENT_HEADER_BYTES,
 };
+use crate::format::transaction::Verdict;
 use crate::io::DiskError;
 
 /// The files in a log's directory, and their sizes.
 pub type Files = BTreeMap<LogFile, u64>;
+
+pub struct Found {
+    pub partition: u32,
+    pub header: BatchHeader,
+    pub traits: Traits,
+    pub verdict: Option<Verdict>,
+    pub at: LogPosition,
+}
 
 pub struct Scan<'b, 'io> {
     log: LogId,
@@ -31,14 +40,14 @@ impl<'b, 'io> Scan<'b, 'io> {
         Self { log, position, epoch: Epoch::default(), window: None }
     }
 
-    /// Moves past the next batch if it is whole and `accepts` its partition and header, and gives
-    /// those, its traits and its position. `None` is the end of the valid frames.
+    /// Moves past the next batch if it is whole and `accepts` its partition and header. `None`
+    /// is the end of the valid frames.
     pub fn next_batch(
         &mut self,
         recovery: &Recovery<'b, 'io>,
         files: &Files,
         accepts: impl Fn(u32, &BatchHeader) -> bool,
-    ) -> Result<Option<(u32, BatchHeader, Traits, LogPosition)>, RecoveryError> {
+    ) -> Result<Option<Found>, RecoveryError> {
         loop {
             if self.window.is_none() && !self.enter_segment(recovery, files)? {
                 return Ok(None);
@@ -60,7 +69,11 @@ impl<'b, 'io> Scan<'b, 'io> {
                             if segment::batch_is_intact(bytes, [bytes])
                                 && accepts(partition, &header) =>
                         {
-                            Some((partition, header, traits, at))
+                            let verdict = batch::verdict(
+                                &header,
+                                &bytes[FRAME_HEADER_BYTES + batch::HEADER_BYTES..],
+                            );
+                            Some(Found { partition, header, traits, verdict, at })
                         }
                         _ => return Ok(None),
                     }

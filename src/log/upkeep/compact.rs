@@ -4,6 +4,7 @@
 //!
 //! 1. Each record gives its key's hash and its *place*: its batch's base offset plus its number there.
 //! 2. In the order of hashes, each record but the last of its key is dead, and so is an old tombstone.
+//!    So are the records of aborted transactions, and then nobody needs the markers either.
 //! 3. In the order of places, the batches are copied into packs without their dead records.
 //!
 //! The last batch stays even if it is emptied, so that a consumer's position reaches the end. A batch
@@ -19,10 +20,13 @@ use super::sort::{Sorted, Sorter};
 use crate::base::position::Offset;
 use crate::format::batch::{BatchError, BatchHeader, Validator};
 use crate::format::manifest::{Horizon, Manifest};
+use crate::format::pack::Provenance;
 use crate::log::Compaction;
 use crate::log::view::Cursor;
 
 const MAX_HORIZONS: usize = 16;
+/// The hash of a record that is dead in any case.
+const NO_KEY: [u64; 2] = [0, 0];
 
 pub fn tombstones_expire_unix_ms(manifest: &Manifest, compaction: Compaction) -> Option<i64> {
     let oldest = manifest.partitions.iter().filter_map(|partition| partition.horizons.first());
@@ -33,10 +37,11 @@ pub async fn propose(
     files: &Files,
     reader: &mut Reader<'_>,
     manifest: &Manifest,
+    stable_segment: u32,
     compaction: Compaction,
 ) -> Result<Option<Rewrite>, Failure> {
     let (snapshot, first) = (reader.snapshot, manifest.first_segment);
-    let mut span = snapshot.settled_segment.saturating_sub(first);
+    let mut span = stable_segment.saturating_sub(first);
     for slot in snapshot.slots().filter(|_| compaction.min_lag_ms > 0) {
         reader.slot = slot;
         let cutoff_ms = snapshot.unix_ms.saturating_sub(compaction.min_lag_ms);
@@ -148,8 +153,17 @@ impl<'a> Compactor<'a> {
         let mut keys = Sorter::new(self.files, 0, self.sort_bytes / 2);
         // No client learns a log's id, so none can make one key pass for another.
         let secret = self.files.log.0.as_bytes();
-        while self.reader.read(&mut batches.start, batches.end, &mut self.batch).await?.is_some() {
+        while let Some(provenance) =
+            self.reader.read(&mut batches.start, batches.end, &mut self.batch).await?
+        {
             let (header, mut next) = (BatchHeader::parse(&self.batch)?, 0);
+            if header.is_control() || provenance.aborted.is_some() {
+                for number in 0..header.record_count as u64 {
+                    keys.make_room().await?;
+                    keys.push([NO_KEY[0], NO_KEY[1], (header.base_offset as u64 + number) << 1]);
+                }
+                continue;
+            }
             while next < header.record_count {
                 let end = next
                     + keys.make_room().await?.min((header.record_count - next) as usize) as i32;
@@ -175,7 +189,8 @@ impl<'a> Compactor<'a> {
             (Sorter::new(self.files, 1, self.sort_bytes / 2), None);
         while let Some([high, low, last]) = keys.next().await? {
             let (place, is_tombstone) = (Offset((last >> 1) as i64), last & 1 == 1);
-            let is_replaced = keys.peek().is_some_and(|next| next[..2] == [high, low]);
+            let is_replaced =
+                [high, low] == NO_KEY || keys.peek().is_some_and(|next| next[..2] == [high, low]);
             if is_replaced || (is_tombstone && place < tombstones_go_before) {
                 dead.make_room().await?;
                 dead.push([last & !1 | u64::from(!is_replaced)]);
@@ -208,7 +223,9 @@ impl<'a> Compactor<'a> {
                 next = cursor.at(pack.totals.batches);
                 continue;
             }
-            let Some(extent) = self.reader.read(&mut next, end, &mut self.batch).await? else {
+            let Some(Provenance { time, .. }) =
+                self.reader.read(&mut next, end, &mut self.batch).await?
+            else {
                 break;
             };
             let header = BatchHeader::parse(&self.batch)?;
@@ -229,13 +246,13 @@ impl<'a> Compactor<'a> {
             if living == 0 && !is_last(&mut self.reader).await? {
                 continue;
             }
-            if living < header.record_count {
+            if living < header.record_count && !header.is_control() {
                 match self.validator.thin(&self.batch, |it| !is_dead[it as usize], &mut thinned) {
                     Err(BatchError::TooLong) => has_kept_dead = true,
                     result => result.map(|_| std::mem::swap(&mut self.batch, &mut thinned))?,
                 }
             }
-            self.packer.push(partition, &self.batch, extent.entry.time).await?;
+            self.packer.push(partition, &self.batch, Provenance { time, aborted: None }).await?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::survey::{Findings, Survey};
 use super::{compact, publish, reclaim, survey, sweep, upload};
 use crate::base::ids::FileId;
 use crate::base::limits::Limits;
+use crate::base::position::Offset;
 use crate::base::units::MIB;
 use crate::format::batch::BatchError;
 use crate::format::checkpoint::{Marks, Totals};
@@ -22,6 +23,8 @@ pub struct Snapshot {
     /// Each with what consumers may see of it.
     pub partitions: Vec<(Index, Totals)>,
     pub marks: Vec<Marks>,
+    /// For each partition, where its first open transaction begins.
+    pub unstable: Vec<Option<Offset>>,
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
     pub unix_ms: i64,
@@ -30,11 +33,15 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of(log: &Log, manifest: Manifest, unix_ms: i64) -> Self {
         let partition = |slot: usize| (log.partitions[slot].index.clone(), log.visible(slot));
+        let unstable = |slot| {
+            Some(log.stable(slot)).filter(|it| *it != log.visible(slot)).map(|it| it.next_offset)
+        };
         Self {
             spec: log.spec.clone(),
             manifest,
             partitions: (0..log.partitions.len()).map(partition).collect(),
             marks: log.partitions.iter().map(|partition| partition.marks).collect(),
+            unstable: (0..log.partitions.len()).map(unstable).collect(),
             settled_segment: log.saved.1.segment(),
             unix_ms,
         }

@@ -7,9 +7,9 @@ use super::job::{Failure, Snapshot};
 use crate::base::ids::LogFile;
 use crate::base::units::{KIB, MIB};
 use crate::format::checkpoint::Totals;
-use crate::format::index::{BatchTime, Shape};
+use crate::format::index::Shape;
 use crate::format::manifest::Manifest;
-use crate::format::pack::Pack;
+use crate::format::pack::{Pack, Provenance};
 use crate::io::{DirectBuffer, FileOp};
 
 /// Their entries wait in memory until the pack ends, and take a megabyte.
@@ -46,19 +46,18 @@ impl<'a> Packer<'a> {
         batches >= MAX_BATCHES || bytes >= self.limit_bytes
     }
 
-    /// `time` is what the batch's entry had where it came from.
     pub async fn push(
         &mut self,
         partition: u32,
         batch: &[u8],
-        time: BatchTime,
+        provenance: Provenance,
     ) -> Result<(), Failure> {
         let log = self.files.log;
         if self.pack.totals.batches == 0 {
             self.files.create(self.file()).await?;
             self.append(&self.pack.header(log)).await?;
         }
-        let (frame, entry) = self.pack.push(log, partition, batch, time)?;
+        let (frame, entry) = self.pack.push(log, partition, batch, provenance)?;
         self.append(&frame).await?;
         self.append(batch).await?;
         self.entries.extend(entry.encode());

@@ -2,6 +2,7 @@
 //! job evicts nothing of a shard's.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use super::files::Files;
 use super::job::{Failure, Snapshot};
@@ -11,9 +12,11 @@ use crate::base::units::{KIB, MIB};
 use crate::cache::{Cache, Loader, PageId};
 use crate::format::checkpoint::Totals;
 use crate::format::manifest::{Manifest, Partition};
+use crate::format::pack::Provenance;
 use crate::io::FileOp;
 use crate::log::LogError;
-use crate::log::view::{Cursor, Extent, Interrupt, Pieces, View};
+use crate::log::aborts::Fates;
+use crate::log::view::{Cursor, Interrupt, Pieces, View};
 
 /// It holds the pages of any one binary search, and those read ahead.
 const CACHE_BYTES: usize = MIB;
@@ -27,12 +30,22 @@ pub struct Reader<'a> {
     cache: Cache,
     loader: Loader,
     largest_frame_bytes: usize,
+    /// With the slot that they are of.
+    fates: (usize, Fates),
 }
 
 impl<'a> Reader<'a> {
     pub fn new(files: &'a Files, snapshot: &'a Snapshot) -> Self {
         let (cache, loader) = (Cache::new(CACHE_BYTES, 1), Loader::for_disk(CACHE_BYTES / 2));
-        Self { files, snapshot, slot: 0, cache, loader, largest_frame_bytes: 0 }
+        Self {
+            files,
+            snapshot,
+            slot: 0,
+            cache,
+            loader,
+            largest_frame_bytes: 0,
+            fates: Default::default(),
+        }
     }
 
     /// Calls `look` until it has all the pages that it needs.
@@ -79,6 +92,21 @@ impl<'a> Reader<'a> {
         .await
     }
 
+    /// The segments before this one are settled, and have no batch whose transaction is undecided.
+    pub async fn stable_segment(&mut self) -> Result<u32, Failure> {
+        let mut segment = self.snapshot.settled_segment;
+        for slot in self.snapshot.slots() {
+            let Some(unstable) = self.snapshot.unstable[slot] else { continue };
+            self.slot = slot;
+            let first = self.look(|view| {
+                let cursor = view.find(unstable)?;
+                view.onward(cursor).map(|it| view.entry(it)).transpose()
+            });
+            segment = first.await?.map_or(segment, |it| segment.min(it.position.segment()));
+        }
+        Ok(segment)
+    }
+
     /// Takes the segments before `segment` out of `manifest`. Their copies take their place.
     pub async fn rebase(&mut self, manifest: &mut Manifest, segment: u32) -> Result<(), Failure> {
         if segment <= manifest.first_segment {
@@ -92,8 +120,10 @@ impl<'a> Reader<'a> {
             let cursor = self.first_from_segment(segment).await?;
             let (bytes, max_timestamp) = self.look(|view| view.before(cursor)).await?;
             let next_offset = self.offset_before(cursor).await?;
-            let Partition { base, packs, copies, .. } = manifest.partition_mut(slot);
+            let aborts = self.look(|view| view.aborts_before(next_offset)).await?;
+            let Partition { base, base_aborts, packs, copies, .. } = manifest.partition_mut(slot);
             let next_offset = next_offset.max(base.next_offset);
+            *base_aborts = aborts;
             *base = Totals { next_offset, batches: cursor.batch, bytes, max_timestamp };
             packs.extend(copies.extract_if(.., |copy| copy.totals.next_offset <= next_offset));
         }
@@ -106,7 +136,7 @@ impl<'a> Reader<'a> {
         next: &mut Cursor,
         end: Cursor,
         batch: &mut Vec<u8>,
-    ) -> Result<Option<Extent>, Failure> {
+    ) -> Result<Option<Provenance>, Failure> {
         let find = |view: &mut View| {
             view.onward(*next).filter(|&it| it < end).map(|it| view.extent(it)).transpose()
         };
@@ -122,11 +152,15 @@ impl<'a> Reader<'a> {
             })
         })
         .await?;
+        let mut fates =
+            Some(take(&mut self.fates)).filter(|it| it.0 == self.slot).unwrap_or_default().1;
+        let aborted = self.look(|view| fates.of(view, extent, &pieces)).await?;
+        self.fates = (self.slot, fates);
         batch.clear();
         batch.reserve_exact(extent.batch_bytes);
         pieces.drain_batch().for_each(|piece| batch.extend_from_slice(&piece));
         *next = extent.cursor.next();
-        Ok(Some(extent))
+        Ok(Some(Provenance { time: extent.entry.time, aborted: aborted.map(|(_, first)| first) }))
     }
 
     async fn look_ahead<T>(

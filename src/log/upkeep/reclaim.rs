@@ -4,6 +4,8 @@
 //! what it serves, plus a few files. Unless the disk is full, what is dead in the very first segment
 //! does not count: partitions that keep in step free that one soon enough.
 
+use std::ops::Range;
+
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::packer::Packer;
@@ -18,7 +20,7 @@ const MAX_SPAN_BYTES: u64 = 4 << 30;
 pub async fn propose(
     files: &Files,
     reader: &mut Reader<'_>,
-    first_segment: u32,
+    Range { start: first_segment, end: stable_segment }: Range<u32>,
     firsts: &[Cursor],
 ) -> Result<Option<Rewrite>, Failure> {
     // For each partition, the bytes that it had stored by the end of its last dead batch.
@@ -33,8 +35,7 @@ pub async fn propose(
         dead_ends.push(last_dead.map_or(0, |entry| entry.total_bytes));
         last_dead_segment = last_dead_segment.max(last_dead.map_or(0, |it| it.position.segment()));
     }
-    let (settled_segment, segment_bytes) =
-        (reader.snapshot.settled_segment, reader.snapshot.spec.segment_bytes);
+    let segment_bytes = reader.snapshot.spec.segment_bytes;
     let mut weigh = async |span: u32| {
         let (mut dead_bytes, mut live_bytes) = (0, 0);
         for (slot, &dead_end) in dead_ends.iter().enumerate() {
@@ -49,7 +50,7 @@ pub async fn propose(
         }
         Ok::<_, Failure>((dead_bytes, live_bytes))
     };
-    let mut span = (last_dead_segment + 1).min(settled_segment).saturating_sub(first_segment);
+    let mut span = (last_dead_segment + 1).min(stable_segment).saturating_sub(first_segment);
     if span == 0 || dead_ends.iter().all(|&bytes| bytes == 0) {
         return Ok(None);
     }
@@ -95,8 +96,8 @@ pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manif
             (batches, bytes) = (batches + pack.totals.batches, bytes + pack.totals.bytes);
         }
         let mut next = reader.look(|view| Ok(first.max(view.start_of(packs.len())))).await?;
-        while let Some(extent) = reader.read(&mut next, end, &mut batch).await? {
-            packer.push(partition, &batch, extent.entry.time).await?;
+        while let Some(provenance) = reader.read(&mut next, end, &mut batch).await? {
+            packer.push(partition, &batch, provenance).await?;
         }
         packs.extend(packer.end_partition().await?);
     }

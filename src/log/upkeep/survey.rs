@@ -26,7 +26,7 @@ pub struct Findings {
     pub manifest: Manifest,
     /// When something that is there now expires.
     pub expires_unix_ms: Option<i64>,
-    /// When an uploaded segment may have to leave the disk.
+    /// When an uploaded segment may have to leave the disk, or a transaction may have ended.
     pub look_unix_ms: Option<i64>,
     pub proposal: Option<Rewrite>,
 }
@@ -65,18 +65,23 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
             look_unix_ms = next_look;
         }
         drop_dead_files(reader, &mut manifest, &firsts, local_segment).await?;
+        let stable_segment = reader.stable_segment().await?;
+        if stable_segment < snapshot.settled_segment {
+            look_unix_ms = Some(snapshot.unix_ms);
+        }
         proposal = match lifecycle.compaction {
             Some(compaction) => {
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
                 if compaction.min_lag_ms > 0 && manifest.first_segment < snapshot.settled_segment {
                     expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
                 }
-                compact::propose(files, reader, &manifest, compaction).await?
+                compact::propose(files, reader, &manifest, stable_segment, compaction).await?
             }
-            None if lifecycle.tiering.is_some() => {
-                upload::propose(&manifest, snapshot.settled_segment)
+            None if lifecycle.tiering.is_some() => upload::propose(&manifest, stable_segment),
+            None => {
+                reclaim::propose(files, reader, manifest.first_segment..stable_segment, &firsts)
+                    .await?
             }
-            None => reclaim::propose(files, reader, manifest.first_segment, &firsts).await?,
         };
     }
     if survey.is_draft || manifest != snapshot.manifest {

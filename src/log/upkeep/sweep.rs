@@ -32,7 +32,7 @@ pub fn obsolete<'a>(
         LogFile::Pack(_) | LogFile::Footer(_) => !packs.contains(&file),
         LogFile::Index { partition, column, chunk } => {
             spec.partitions.binary_search(&partition).is_ok_and(|slot| {
-                let first_block = index(slot).first_block(column, manifest.partition(slot).base);
+                let first_block = index(slot).first_block(column, manifest.partition(slot));
                 u64::from(chunk) < first_block / BLOCKS_PER_CHUNK
             })
         }

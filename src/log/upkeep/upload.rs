@@ -26,9 +26,9 @@ const FOOTER_BUFFER_BYTES: usize = if cfg!(test) { BLOCK_BYTES } else { 256 * KI
 /// How often a log whose uploads are still local looks whether the disk has become full.
 const LOOK_EVERY_MS: i64 = 60_000;
 
-pub fn propose(manifest: &Manifest, settled_segment: u32) -> Option<Rewrite> {
+pub fn propose(manifest: &Manifest, stable_segment: u32) -> Option<Rewrite> {
     let has_local_packs = manifest.packs().any(|pack| pack.remote.is_none());
-    (has_local_packs || manifest.next_upload() < settled_segment).then_some(Rewrite::Upload)
+    (has_local_packs || manifest.next_upload() < stable_segment).then_some(Rewrite::Upload)
 }
 
 /// The first segment that is to stay on the disk, and when that may change by itself.
@@ -97,7 +97,7 @@ async fn copy_segment(
     mut writer: Writer<'_>,
 ) -> Result<(), Failure> {
     let (snapshot, segment, mut bytes) = (reader.snapshot, draft.next_upload(), 0);
-    if segment >= snapshot.settled_segment {
+    if segment >= reader.stable_segment().await? {
         return Ok(());
     }
     for slot in snapshot.slots() {
@@ -159,12 +159,12 @@ impl<'a> Writer<'a> {
     ) -> Result<(), Failure> {
         let (log, partition) = (self.files.log, reader.snapshot.spec.partitions[reader.slot]);
         let (mut next, mut batch) = (reader.first().await?.max(batches.start), Vec::new());
-        while let Some(extent) = reader.read(&mut next, batches.end, &mut batch).await? {
+        while let Some(provenance) = reader.read(&mut next, batches.end, &mut batch).await? {
             if self.is_empty() {
                 self.files.create(self.pack.file()).await?;
                 self.upload.append(&self.pack.header(log)).await?;
             }
-            let (frame, entry) = self.pack.push(log, partition, &batch, extent.entry.time)?;
+            let (frame, entry) = self.pack.push(log, partition, &batch, provenance)?;
             self.upload.append(&frame).await?;
             self.upload.append(&batch).await?;
             self.newest_unix_ms = self.newest_unix_ms.max(entry.time.unix_ms());

@@ -32,6 +32,7 @@ pub struct Fetched {
 fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
+        ApiKey::FindCoordinator => 3,
         ApiKey::DeleteRecords => 2,
         ApiKey::IncrementalAlterConfigs => 1,
         ApiKey::ListOffsets => 9,

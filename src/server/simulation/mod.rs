@@ -15,4 +15,5 @@ mod resources;
 mod retention;
 mod tier;
 mod topics;
+mod transactions;
 mod workload;

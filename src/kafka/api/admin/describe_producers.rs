@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::base::position::Offset;
 use crate::format::checkpoint::Producer;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -57,12 +58,14 @@ pub fn begin(
     }))
 }
 
-fn describe((id, producer): (i64, Producer)) -> Option<ProducerState> {
+fn describe((id, producer, began): (i64, Producer, Option<Offset>)) -> Option<ProducerState> {
     let last = producer.batches.last().filter(|batch| batch.first_sequence >= 0)?;
     let state = ProducerState::default()
         .with_producer_id(id.into())
         .with_producer_epoch(producer.epoch.into())
         .with_last_sequence(last.last_sequence)
         .with_last_timestamp(last.max_timestamp);
-    Some(state.with_coordinator_epoch(-1).with_current_txn_start_offset(-1))
+    Some(
+        state.with_coordinator_epoch(-1).with_current_txn_start_offset(began.map_or(-1, |it| it.0)),
+    )
 }

@@ -24,7 +24,7 @@ use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
-use crate::meta::{Alteration, Command};
+use crate::meta::{Alteration, Command, Internal};
 use crate::shard::Task;
 
 /// Kinds of resource that have settings.
@@ -121,8 +121,8 @@ fn alter_settings(
         })
     };
     // Clients send these requests without a FindCoordinator, which would have created the topic.
-    if needs_coordinator && context.catalog.coordinators().next().is_none() {
-        context.tasks.push(Task::Meta(Command::CreateGroups));
+    if needs_coordinator && context.catalog.coordinators(Internal::Groups).next().is_none() {
+        context.tasks.push(Task::Meta(Command::CreateInternal(Internal::Groups)));
         return Pending::Deferred(Some(Box::new(proceed)));
     }
     proceed(context)

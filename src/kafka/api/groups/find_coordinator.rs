@@ -1,4 +1,4 @@
-//! FindCoordinator, v0 to v6: always this broker. The first for a group creates the groups' topic.
+//! FindCoordinator, v0 to v6: always this broker. The first of each kind creates its topic.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -8,11 +8,12 @@ use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::group::GroupError;
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
-use crate::meta::Command;
+use crate::meta::{Command, Internal};
 use crate::shard::Task;
 
 const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
-const GROUP: i8 = 0;
+/// By key type.
+const KINDS: [Internal; 2] = [Internal::Groups, Internal::Transactions];
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -21,16 +22,15 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let FindCoordinatorRequest { key_type, coordinator_keys, .. } =
         request.decode(&guard::FIND_COORDINATOR, kafka)?;
-    let is_lacking = move |context: &Context| {
-        key_type == GROUP && context.catalog.coordinators().next().is_none()
+    let kind = KINDS.get(key_type as usize).copied();
+    let lacking = move |context: &Context| {
+        kind.filter(|&it| context.catalog.coordinators(it).next().is_none())
     };
-    if is_lacking(context) {
-        context.tasks.push(Task::Meta(Command::CreateGroups));
-    }
+    context.tasks.extend(lacking(context).map(|kind| Task::Meta(Command::CreateInternal(kind))));
     let (version, host, port) =
         (request.version, StrBytes::from(kafka.identity.host.clone()), kafka.identity.port.into());
     Ok(Pending::after_tasks(version, move |_, context| {
-        let (error_code, node_id, host, port) = if is_lacking(context) {
+        let (error_code, node_id, host, port) = if lacking(context).is_some() {
             (Refusal::from(GroupError::Unavailable).code(), (-1).into(), StrBytes::default(), -1)
         } else {
             (0, NODE_ID.into(), host, port)

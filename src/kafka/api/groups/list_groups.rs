@@ -7,6 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::group::{self, Ask, Reply};
 use crate::kafka::error::Refusal;
+use crate::meta::Internal;
 use crate::shard::Task;
 
 pub fn begin(
@@ -19,7 +20,7 @@ pub fn begin(
     let list = |route| {
         Task::Group(route, Box::new(group::Request { group: String::new(), ask: Ask::List }))
     };
-    context.tasks.extend(context.catalog.coordinators().map(list));
+    context.tasks.extend(context.catalog.coordinators(Internal::Groups).map(list));
     let coordinators = context.tasks.len();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let mut response = ListGroupsResponse::default();

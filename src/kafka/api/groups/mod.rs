@@ -22,14 +22,13 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
-use crate::base::ids::{TopicId, TopicPartition};
+use crate::base::ids::TopicId;
 use crate::format::group::{Assignor, Partitions};
 use crate::group::{self, Ask, GroupError, Identity, Reply};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
-use crate::kafka::targets::{find_partition, find_topic};
-use crate::kafka::wire::TopicRef;
-use crate::meta::Catalog;
+use crate::kafka::targets::locate;
+use crate::meta::{Catalog, Internal};
 use crate::shard::Task;
 
 /// The name is part of the key of each of the group's records.
@@ -47,25 +46,29 @@ impl Asked {
 }
 
 fn ask(context: &mut Context, group: &str, ask: Ask) -> Asked {
+    Asked(task(context.catalog, group, ask).map(|task| context.tasks.push(task)))
+}
+
+pub fn task(catalog: &Catalog, group: &str, ask: Ask) -> Result<Task, Refusal> {
     // Old clients store offsets under no name.
-    let needs_name = !matches!(ask, Ask::Commit(..) | Ask::Fetch(..) | Ask::Describe | Ask::Delete);
-    Asked(match context.catalog.coordinator_of(group) {
-        _ if needs_name && group.is_empty() => {
-            Err(Refusal::new(Code::InvalidGroupId, "the group has no name"))
-        }
-        _ if group.len() > MAX_NAME_BYTES => Err(Refusal::new(
+    if !group.is_empty()
+        || !matches!(ask, Ask::Commit(..) | Ask::Fetch(..) | Ask::Describe | Ask::Delete)
+    {
+        check_name(group)?;
+    }
+    // Without one the client asks FindCoordinator, which sets them up.
+    let route = catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?;
+    Ok(Task::Group(route, Box::new(group::Request { group: group.into(), ask })))
+}
+
+pub fn check_name(group: &str) -> Result<(), Refusal> {
+    let refusal = || {
+        Refusal::new(
             Code::InvalidGroupId,
-            format!("a group's name has at most {MAX_NAME_BYTES} bytes"),
-        )),
-        Some(route) => {
-            context
-                .tasks
-                .push(Task::Group(route, Box::new(group::Request { group: group.into(), ask })));
-            Ok(())
-        }
-        // The client then asks FindCoordinator, which sets them up.
-        None => Err(GroupError::Unavailable.into()),
-    })
+            format!("a group's name has 1 to {MAX_NAME_BYTES} bytes"),
+        )
+    };
+    (1..=MAX_NAME_BYTES).contains(&group.len()).then_some(()).ok_or_else(refusal)
 }
 
 /// Asks once about each of `groups`, or a small request could ask for a huge reply.
@@ -79,7 +82,7 @@ fn ask_each<T: Ord + Clone + std::ops::Deref<Target = StrBytes>>(
     groups.into_iter().map(|group| (ask(context, &group, question()), group)).collect()
 }
 
-fn identity(member_id: &str, instance_id: Option<StrBytes>, generation: i32) -> Identity {
+pub fn identity(member_id: &str, instance_id: Option<StrBytes>, generation: i32) -> Identity {
     Identity { member_id: member_id.into(), instance_id: owned(instance_id), generation }
 }
 
@@ -88,14 +91,8 @@ fn owned(text: Option<StrBytes>) -> Option<String> {
     text.map(|text| text.as_str().into())
 }
 
-fn locate(catalog: &Catalog, topic: &str, index: i32) -> Result<TopicPartition, Refusal> {
-    let topic = find_topic(catalog, TopicRef::Name(topic));
-    find_partition(&topic, index, -1)?;
-    Ok(TopicPartition { topic: topic?.stored.id, index })
-}
-
 /// Each topic's id, with the numbers of its partitions.
-fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<i32>> {
+pub fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<i32>> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     partitions.iter().for_each(|it| topics.entry(it.topic).or_default().push(it.index));
     topics

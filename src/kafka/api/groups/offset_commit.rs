@@ -6,15 +6,66 @@ use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate, owned};
+use crate::base::ids::TopicPartition;
 use crate::format::group::Committed;
 use crate::group::{Ask, GroupError};
 use crate::kafka::error::Refusal;
+use crate::meta::Catalog;
 
 /// Kafka's `offset.metadata.max.bytes`.
 const MAX_METADATA_BYTES: usize = 4096;
 const FIRST_VERSION_WITH_UNKNOWN_GROUPS: i16 = 9;
+
+/// The offsets of a request that can be stored.
+pub struct Commits<'a> {
+    catalog: &'a Catalog,
+    unix_ms: i64,
+    expires_unix_ms: Option<i64>,
+    pub offsets: Vec<(TopicPartition, Committed)>,
+}
+
+impl<'a> Commits<'a> {
+    pub fn new(context: &Context<'a>, expires_unix_ms: Option<i64>) -> Self {
+        Self {
+            catalog: context.catalog,
+            unix_ms: context.now.unix_ms,
+            expires_unix_ms,
+            offsets: Vec::new(),
+        }
+    }
+
+    /// Returns the partition's own error code.
+    pub fn add(
+        &mut self,
+        topic: &str,
+        index: i32,
+        (offset, leader_epoch): (i64, i32),
+        metadata: Option<StrBytes>,
+    ) -> i16 {
+        let (metadata, Self { unix_ms, expires_unix_ms, .. }) =
+            (owned(metadata).unwrap_or_default(), &*self);
+        let committed = Committed {
+            offset,
+            leader_epoch,
+            metadata,
+            unix_ms: *unix_ms,
+            expires_unix_ms: *expires_unix_ms,
+        };
+        match locate(self.catalog, topic, index) {
+            Err(refusal) => refusal.code(),
+            Ok(_) if committed.metadata.len() > MAX_METADATA_BYTES => {
+                Code::OffsetMetadataTooLarge.code()
+            }
+            Ok(partition) => {
+                self.offsets.push((partition, committed));
+                0
+            }
+        }
+    }
+}
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -25,22 +76,12 @@ pub fn begin(
     let (version, unix_ms) = (request.version, context.now.unix_ms);
     let expires_unix_ms =
         (asking.retention_time_ms >= 0).then(|| unix_ms.saturating_add(asking.retention_time_ms));
-    let (mut offsets, mut topics) = (Vec::new(), Vec::new());
+    let (mut commits, mut topics) = (Commits::new(context, expires_unix_ms), Vec::new());
     for topic in asking.topics {
         let partitions = topic.partitions.into_iter().map(|it| {
-            let metadata = owned(it.committed_metadata).unwrap_or_default();
-            let error_code = match locate(context.catalog, &topic.name, it.partition_index) {
-                Err(refusal) => refusal.code(),
-                Ok(_) if metadata.len() > MAX_METADATA_BYTES => Code::OffsetMetadataTooLarge.code(),
-                Ok(partition) => {
-                    let (offset, leader_epoch) = (it.committed_offset, it.committed_leader_epoch);
-                    offsets.push((
-                        partition,
-                        Committed { offset, leader_epoch, metadata, unix_ms, expires_unix_ms },
-                    ));
-                    0
-                }
-            };
+            let place = (it.committed_offset, it.committed_leader_epoch);
+            let error_code =
+                commits.add(&topic.name, it.partition_index, place, it.committed_metadata);
             OffsetCommitResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(error_code)
@@ -53,7 +94,7 @@ pub fn begin(
     }
     let who =
         identity(&asking.member_id, asking.group_instance_id, asking.generation_id_or_member_epoch);
-    let asked = ask(context, &asking.group_id, Ask::Commit(who, offsets));
+    let asked = ask(context, &asking.group_id, Ask::Commit(who, commits.offsets));
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         let error_code = match asked.0.map(|()| outcomes.next_reply()) {
             Ok(Err(GroupError::UnknownGroup)) if version < FIRST_VERSION_WITH_UNKNOWN_GROUPS => {

@@ -1,8 +1,10 @@
 //! OffsetFetch, v1 to v9. A partition without a commit has offset -1. Up to v7 a request is about
-//! one group, and from v8 about several. Null topics are all that have an offset.
+//! one group, and from v8 about several. Null topics are all that have an offset. A client that asks for
+//! stable ones is told to retry while a transaction has staged one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -30,7 +32,7 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let OffsetFetchRequest { group_id, topics, mut groups, .. } =
+    let OffsetFetchRequest { group_id, topics, mut groups, require_stable, .. } =
         request.decode(&guard::OFFSET_FETCH, kafka)?;
     if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
         let topics =
@@ -38,7 +40,10 @@ pub fn begin(
         let question = Question::new(group_id, Identity::outsider(), topics, context);
         let has_error_code = request.version >= 2;
         return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-            as_only_group(question.answer(outcomes, context.catalog), has_error_code)
+            as_only_group(
+                question.answer(outcomes, context.catalog, require_stable),
+                has_error_code,
+            )
         }));
     }
     let mut seen = BTreeSet::new();
@@ -50,9 +55,10 @@ pub fn begin(
         Question::new(group.group_id, who, topics, context)
     });
     let questions: Vec<_> = questions.collect();
-    Ok(Pending::after_tasks(request.version, |outcomes, context| {
-        let groups =
-            questions.into_iter().map(|question| question.answer(outcomes, context.catalog));
+    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+        let groups = questions
+            .into_iter()
+            .map(|question| question.answer(outcomes, context.catalog, require_stable));
         OffsetFetchResponse::default().with_groups(groups.collect())
     }))
 }
@@ -77,23 +83,37 @@ impl Question {
         Self { group, partitions: (!is_all).then_some(partitions), asked }
     }
 
-    fn answer(self, outcomes: &mut Outcomes, catalog: &Catalog) -> OffsetFetchResponseGroup {
+    fn answer(
+        self,
+        outcomes: &mut Outcomes,
+        catalog: &Catalog,
+        requires_stable: bool,
+    ) -> OffsetFetchResponseGroup {
         let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, indexes) in self.partitions.unwrap_or_default() {
-            topics.insert(name, indexes.into_iter().map(|index| (index, None)).collect());
+            topics.insert(name, indexes.into_iter().map(|index| (index, Ok(None))).collect());
         }
         let reply = self.asked.reply(outcomes);
         let error_code = Refusal::of(&reply).0;
-        if let Ok(Reply::Offsets(offsets)) = reply {
-            for (partition, committed) in offsets {
+        if let Ok(Reply::Offsets(offsets, staged)) = reply {
+            let unstable = staged
+                .into_iter()
+                .filter(|_| requires_stable)
+                .map(|it| (it, Err(Code::UnstableOffsetCommit.code())));
+            for (partition, committed) in
+                offsets.into_iter().map(|(it, committed)| (it, Ok(Some(committed)))).chain(unstable)
+            {
                 let Some(topic) = catalog.with_id(partition.topic) else { continue };
                 let name = TopicName(topic.stored.name.clone().into());
-                topics.entry(name).or_default().insert(partition.index, Some(committed));
+                topics.entry(name).or_default().insert(partition.index, committed);
             }
         }
         let topics = topics.into_iter().map(|(name, partitions)| {
             let partitions = partitions.into_iter().map(|(index, it)| {
-                describe(it).with_partition_index(index).with_error_code(error_code)
+                let error_code = it.as_ref().err().copied().unwrap_or(error_code);
+                describe(it.unwrap_or_default())
+                    .with_partition_index(index)
+                    .with_error_code(error_code)
             });
             OffsetFetchResponseTopics::default()
                 .with_name(name)

@@ -7,7 +7,7 @@ use crate::format::group::Timing;
 use crate::group::{Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Reply, Retiming};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
-use crate::meta::{Alteration, Edit};
+use crate::meta::{Alteration, Edit, Internal};
 
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 const SESSION: &str = "consumer.session.timeout.ms";
@@ -20,7 +20,7 @@ pub struct Inquiry(Option<Asked>);
 
 impl Inquiry {
     pub fn read(context: &mut Context, group: &str) -> Self {
-        let is_stored = context.catalog.coordinator_of(group).is_some();
+        let is_stored = context.catalog.coordinator_of(Internal::Groups, group).is_some();
         Self(is_stored.then(|| ask(context, group, Ask::Retime(Retiming::default()))))
     }
 

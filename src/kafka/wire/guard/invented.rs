@@ -97,3 +97,13 @@ fn the_layouts_of_groups_and_administration_agree_with_kafka_protocol() {
     assert_agrees::<OffsetForLeaderEpochRequest>(&OFFSET_FOR_LEADER_EPOCH);
     assert_agrees::<SyncGroupRequest>(&SYNC_GROUP);
 }
+
+#[test]
+fn the_layouts_of_transactions_agree_with_kafka_protocol() {
+    assert_agrees::<AddOffsetsToTxnRequest>(&ADD_OFFSETS_TO_TXN);
+    assert_agrees::<AddPartitionsToTxnRequest>(&ADD_PARTITIONS_TO_TXN);
+    assert_agrees::<DescribeTransactionsRequest>(&DESCRIBE_TRANSACTIONS);
+    assert_agrees::<EndTxnRequest>(&END_TXN);
+    assert_agrees::<ListTransactionsRequest>(&LIST_TRANSACTIONS);
+    assert_agrees::<TxnOffsetCommitRequest>(&TXN_OFFSET_COMMIT);
+}

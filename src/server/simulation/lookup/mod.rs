@@ -247,7 +247,8 @@ fn an_id_needs_no_index_and_dies_with_its_record_or_its_topic() {
         [149, 150, 299, 300, 301].map(|it| by_id(&mut ledger, topic, it)),
         [None, Some(150), Some(299), None, None]
     );
-    let query = |target| Query { target, unix_ms: ALWAYS, after: None, max: 1 };
+    let query =
+        |target| Query { target, unix_ms: ALWAYS, after: None, max: 1, is_uncommitted: false };
     let refusals =
         [key(1), tenant(1)].map(|it| ledger.broker.find(TOPIC, query(it)).unwrap().unwrap_err());
     assert_eq!(refusals, [FindError::KeysNotIndexed, FindError::HeaderNotIndexed]);

@@ -23,7 +23,7 @@ pub fn tenant(tenant: u8) -> Target {
 impl Ledger {
     pub fn page(&mut self, target: Target, max: usize) -> Page {
         self.broker
-            .find(TOPIC, Query { target, unix_ms: ALWAYS, after: None, max })
+            .find(TOPIC, Query { target, unix_ms: ALWAYS, after: None, max, is_uncommitted: false })
             .unwrap()
             .unwrap()
     }
@@ -35,8 +35,10 @@ impl Ledger {
         unix_ms: RangeInclusive<i64>,
         max: usize,
     ) -> Vec<(Hit, Record)> {
-        let (mut all, mut query) =
-            (Vec::new(), Query { target: target.clone(), unix_ms, after: None, max });
+        let (mut all, mut query) = (
+            Vec::new(),
+            Query { target: target.clone(), unix_ms, after: None, max, is_uncommitted: false },
+        );
         loop {
             let Page { messages, next, errors, .. } =
                 self.broker.find(TOPIC, query.clone()).unwrap().unwrap();

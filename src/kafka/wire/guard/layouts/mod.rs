@@ -2,9 +2,11 @@
 
 mod admin;
 mod groups;
+mod transactions;
 
 pub use self::admin::*;
 pub use self::groups::*;
+pub use self::transactions::*;
 use super::Type::{
     Array, Bytes, Fixed, NullableArray, NullableString, NullableStruct, String, Struct,
 };

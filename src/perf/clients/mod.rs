@@ -1,4 +1,5 @@
-//! What consumers cost a broker apart from their records: commits, rebalances and idle partitions.
+//! What clients cost a broker apart from their records: commits, rebalances, idle partitions and
+//! transactions.
 //!
 //! Each run has a broker of its own, and each of its clients is a thread that blocks. A run fails if
 //! the broker refuses a request, loses a commit or a message, or gives a partition to two members.
@@ -6,6 +7,7 @@
 mod commits;
 mod idle;
 mod members;
+mod transactions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use self::commits::Commits;
 pub use self::idle::Idle;
 pub use self::members::Members;
+pub use self::transactions::Transactions;
 use super::generator::Micros;
 use super::spawn::OwnBroker;
 use super::{Error, SPARE_FILES, Spawn, check_interrupt, host, pin};
@@ -114,7 +117,7 @@ impl<'a> Run<'a> {
     /// Sleeps until `time`, and returns whether the run goes on.
     fn lasts_until(&self, time: Instant) -> bool {
         while !self.is_over.load(Ordering::Relaxed) && !self.interrupt.load(Ordering::Relaxed) {
-            match time.checked_duration_since(Instant::now()) {
+            match time.checked_duration_since(Instant::now()).filter(|it| !it.is_zero()) {
                 Some(left) => thread::sleep(left.min(NAP)),
                 None => return true,
             }

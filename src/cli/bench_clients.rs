@@ -1,4 +1,4 @@
-//! `keelmq bench-consumers`: starts a broker for one scenario, and prints what it cost.
+//! `keelmq bench-clients`: starts a broker for one scenario, and prints what it cost.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::bench::{catch_interrupts, others, print};
 use crate::base::cpus;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::perf::Spawn;
-use crate::perf::consumers::{Commits, Figures, Idle, Members, Setup};
+use crate::perf::clients::{Commits, Figures, Idle, Members, Setup, Transactions};
 use crate::perf::report::{aligned, significant};
 
 const MOST: i64 = 1_000_000;
@@ -49,6 +49,18 @@ enum Scenario {
         partitions: u32,
         /// The measured time
         #[arg(long, default_value = "1m", value_parser = parse_time)]
+        duration: Duration,
+    },
+    /// Producers commit one 1 KiB message after another: one without transactions, one with, and many
+    Transactions {
+        /// How many in the last run
+        #[arg(long, value_name = "N", default_value = "64", value_parser = value_parser!(u32).range(1..=MOST))]
+        producers: u32,
+        /// Partitions, of which each producer writes to one
+        #[arg(long, value_name = "N", default_value = "16", value_parser = value_parser!(u32).range(1..=MOST))]
+        partitions: u32,
+        /// The measured time of each of the three runs
+        #[arg(long, default_value = "5s", value_parser = parse_time)]
         duration: Duration,
     },
     /// One large group starts, loses a member and gains one, in each protocol
@@ -91,6 +103,9 @@ pub fn run(args: Args) -> Outcome {
     let runs = match args.scenario {
         Scenario::Commits { groups, rate, partitions, duration } => {
             Commits { groups, rate_per_s: rate, partitions, duration }.run(&setup)
+        }
+        Scenario::Transactions { producers, partitions, duration } => {
+            Transactions { producers, partitions, duration }.run(&setup)
         }
         Scenario::Members { members, partitions } => Members { members, partitions }.run(&setup),
         Scenario::Idle { partitions, active, rate, duration } => {

@@ -1,0 +1,61 @@
+//! DescribeTransactions, v0. A group whose offsets are in the transaction is not shown.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use kafka_protocol::messages::{
+    DescribeTransactionsRequest, DescribeTransactionsResponse, TopicName,
+};
+
+use super::{Asked, Context, Kafka, Pending, Request, Violation, guard, state_name};
+use crate::format::transaction::{Participant, Stored};
+use crate::kafka::api::groups::by_topic;
+use crate::meta::{Catalog, Internal};
+use crate::txn::{Ask, Reply, TxnError};
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let DescribeTransactionsRequest { transactional_ids, .. } =
+        request.decode(&guard::DESCRIBE_TRANSACTIONS, kafka)?;
+    let has_any = context.catalog.coordinators(Internal::Transactions).next().is_some();
+    // Each is described once, or a small request could ask for a huge reply.
+    let asked =
+        Vec::from_iter(BTreeSet::from_iter(transactional_ids).into_iter().map(
+            |id| match has_any {
+                true => (Asked::new(context, &id, Ask::Describe), id),
+                false => (Asked(Err(TxnError::UnknownId.into())), id),
+            },
+        ));
+    Ok(Pending::after_tasks(request.version, |outcomes, context| {
+        let states = asked.into_iter().map(|(asked, id)| {
+            let state = match asked.reply(outcomes, true) {
+                Ok(Reply::Described(stored)) => describe(stored, context.catalog),
+                Ok(_) => unreachable!("the task was to describe"),
+                Err(code) => TransactionState::default().with_error_code(code),
+            };
+            state.with_transactional_id(id)
+        });
+        DescribeTransactionsResponse::default().with_transaction_states(states.collect())
+    }))
+}
+
+fn describe(stored: Stored, catalog: &Catalog) -> TransactionState {
+    let partitions = stored.participants.into_iter().filter_map(|participant| match participant {
+        Participant::Partition(partition) => Some(partition),
+        Participant::Group(_) => None,
+    });
+    let topics = by_topic(&partitions.collect()).into_iter().filter_map(|(id, partitions)| {
+        let name = TopicName(catalog.with_id(id)?.stored.name.clone().into());
+        Some(TopicData::default().with_topic(name).with_partitions(partitions))
+    });
+    TransactionState::default()
+        .with_transaction_state(state_name(stored.state).into())
+        .with_transaction_timeout_ms(stored.timeout_ms as i32)
+        .with_transaction_start_time_ms(stored.began_unix_ms)
+        .with_producer_id(stored.producer.id.into())
+        .with_producer_epoch(stored.producer.epoch)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,61 @@
+//! ListTransactions, v0 and v1. It is refused if any coordinator cannot answer.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::list_transactions_response::TransactionState;
+use kafka_protocol::messages::{
+    ListTransactionsRequest, ListTransactionsResponse, TransactionalId,
+};
+
+use super::{Asked, Context, Kafka, Pending, Request, STATES, Violation, guard, state_name};
+use crate::format::transaction::Stored;
+use crate::meta::Internal;
+use crate::shard::Task;
+use crate::txn::{self, Ask, Reply};
+
+/// Kafka's other states, which no id here is ever in.
+const UNUSED_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let ListTransactionsRequest { state_filters, producer_id_filters, duration_filter, .. } =
+        request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
+    let list =
+        |route| Task::Txn(route, Box::new(txn::Request { id: String::new(), ask: Ask::List }));
+    context.tasks.extend(context.catalog.coordinators(Internal::Transactions).map(list));
+    let (coordinators, now_ms) = (context.tasks.len(), context.now.unix_ms);
+    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+        let states = BTreeSet::from_iter(state_filters.iter().map(|it| it.as_str()));
+        let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
+        let passes = |it: &Stored| {
+            (states.is_empty() || states.contains(state_name(it.state)))
+                && (producers.is_empty() || producers.contains(&it.producer.id))
+                && (duration_filter < 0
+                    || (it.began_unix_ms >= 0 && now_ms - it.began_unix_ms > duration_filter))
+        };
+        let mut response = ListTransactionsResponse::default();
+        for _ in 0..coordinators {
+            let all = match Asked(Ok(())).reply(outcomes, true) {
+                Ok(Reply::Listed(all)) => all,
+                Ok(_) => unreachable!("the task was to list"),
+                Err(code) => return ListTransactionsResponse::default().with_error_code(code),
+            };
+            response.transaction_states.extend(all.into_iter().filter(|(_, it)| passes(it)).map(
+                |(id, it)| {
+                    TransactionState::default()
+                        .with_transactional_id(TransactionalId(id.into()))
+                        .with_producer_id(it.producer.id.into())
+                        .with_transaction_state(state_name(it.state).into())
+                },
+            ));
+        }
+        let is_known =
+            |name: &str| UNUSED_STATES.contains(&name) || STATES.iter().any(|it| it.0 == name);
+        response.with_unknown_state_filters(
+            state_filters.iter().filter(|it| !is_known(it)).cloned().collect(),
+        )
+    }))
+}

@@ -1,0 +1,67 @@
+//! TxnOffsetCommit, v0 to v5: offsets that count once their transaction commits. From v5 on the
+//! group need not have been added to it (KIP-890).
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+
+use super::{
+    Asked, Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, refuse_write,
+};
+use crate::format::transaction::Participant;
+use crate::group::{self, GroupError};
+use crate::kafka::api::groups::offset_commit::Commits;
+use crate::kafka::api::groups::{self, identity};
+use crate::txn::{Ask, TxnError};
+
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
+    let asking: TxnOffsetCommitRequest = request.decode(&guard::TXN_OFFSET_COMMIT, kafka)?;
+    let (version, mut commits, mut topics) =
+        (request.version, Commits::new(context, None), Vec::new());
+    for topic in asking.topics {
+        let partitions = topic.partitions.into_iter().map(|it| {
+            let place = (it.committed_offset, it.committed_leader_epoch);
+            let error_code =
+                commits.add(&topic.name, it.partition_index, place, it.committed_metadata);
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(error_code)
+        });
+        topics.push(
+            TxnOffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name),
+        );
+    }
+    let producer = producer(asking.producer_id, asking.producer_epoch);
+    let who = identity(&asking.member_id, asking.group_instance_id, asking.generation_id);
+    let stage = group::Ask::Stage(who, producer.id, commits.offsets);
+    let asked = groups::task(context.catalog, &asking.group_id, stage).and_then(|write| {
+        let (to, enlists) = (Participant::Group(asking.group_id.to_string()), version >= 5);
+        Asked::new(context, &asking.transactional_id, Ask::Write { producer, to, enlists, write }).0
+    });
+
+    Ok(Pending::after_tasks(version, move |outcomes, _| {
+        let error_code = match asked.map(|()| outcomes.let_through().map(|it| it.next_reply())) {
+            Ok(Ok(Ok(_))) => 0,
+            Ok(Ok(Err(GroupError::UnknownGroup | GroupError::StaleEpoch))) => {
+                Code::IllegalGeneration.code()
+            }
+            Ok(Ok(Err(GroupError::NoRoom))) => Code::InvalidCommitOffsetSize.code(),
+            Ok(Ok(Err(error))) => Refusal::from(error).code(),
+            // The code that clients retry here.
+            Ok(Err(TxnError::Busy)) => Code::CoordinatorLoadInProgress.code(),
+            Ok(Err(error)) => refuse_write(error, version >= 4).code(),
+            Err(refusal) => refusal.code(),
+        };
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = error_code);
+        TxnOffsetCommitResponse::default().with_topics(topics)
+    }))
+}

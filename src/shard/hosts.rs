@@ -1,0 +1,264 @@
+//! Runs the coordinators whose logs are on this shard.
+//!
+//! Each partition of an internal topic has one. It is loaded by reading the partition through, and
+//! what it yields is appended there, through the same group commit as any batch. If the log fails, the
+//! coordinator is out of use until the next start.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::mail::Mail;
+use super::{CallKey, Outcome, Task};
+use crate::base::budget::Budget;
+use crate::base::ids::{Epoch, ShardId, Ticket};
+use crate::base::position::Offset;
+use crate::base::time::{Moment, Now, earliest};
+use crate::base::units::KIB;
+use crate::format::batch::{self, BatchBuilder, Codec, RecordReader};
+use crate::format::envelope::FormatError;
+use crate::log::{self, Answer, Append, Isolation, LogError, Question, Records, Seek};
+use crate::meta::{Catalog, Internal, Route};
+
+const READ_BYTES: usize = 256 * KIB;
+const BATCH_BYTES: usize = 1024 * KIB;
+/// A request that comes during the load waits this long for it, before the client is told to retry.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub type Record = (Vec<u8>, Option<Vec<u8>>);
+
+/// What a coordinator is lent for one step.
+pub struct Turn<'a> {
+    pub catalog: &'a Catalog,
+    pub now: Now,
+    pub outbox: &'a mut Vec<(ShardId, Mail)>,
+}
+
+impl Turn<'_> {
+    pub fn answer(&mut self, ticket: Ticket, outcome: Outcome) {
+        self.outbox.push((ticket.shard, Mail::Outcome(ticket, outcome)));
+    }
+
+    pub fn ask(&mut self, ticket: Ticket, task: Task) {
+        self.outbox.push((task.owner(), Mail::Task(ticket, task)));
+    }
+}
+
+/// A kind of coordinator.
+pub trait Guest {
+    const TOPIC: Internal;
+    /// In the tickets of its log's tasks.
+    const CALL: CallKey;
+    type Request;
+
+    fn new(epoch: Epoch, route: Route, budget: Budget) -> Self;
+    fn refusal(is_loading: bool) -> Outcome;
+    fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
+    fn start(&mut self, turn: &mut Turn);
+    fn handle(&mut self, ticket: Ticket, request: Self::Request, turn: &mut Turn);
+    /// Returns what is to be stored.
+    fn poll(&mut self, turn: &mut Turn) -> Vec<Record>;
+    /// The records of one more poll that had any are durable.
+    fn on_stored(&mut self, turn: &mut Turn);
+    fn deadline(&self) -> Option<Moment>;
+    /// Refuses whoever waits. Records that are on their way may still be stored, unless it `has_failed`.
+    fn close(&mut self, has_failed: bool, turn: &mut Turn);
+}
+
+enum State {
+    /// The offsets that are left to read, once they are known.
+    Loading(Option<Range<Offset>>),
+    Running,
+    Closed,
+}
+
+struct Host<G: Guest> {
+    route: Route,
+    state: State,
+    guest: G,
+    early: VecDeque<(Moment, Ticket, G::Request)>,
+    /// For each append in flight, whether it is the last of its poll.
+    appends: VecDeque<bool>,
+}
+
+pub struct Hosts<G: Guest> {
+    shard: ShardId,
+    epoch: Epoch,
+    budget: Budget,
+    /// By partition.
+    hosts: BTreeMap<u32, Host<G>>,
+    has_started: bool,
+}
+
+impl<G: Guest> Hosts<G> {
+    pub fn new(shard: ShardId, epoch: Epoch, limit_bytes: usize) -> Self {
+        Self {
+            shard,
+            epoch,
+            budget: Budget::new(limit_bytes),
+            hosts: BTreeMap::new(),
+            has_started: false,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.budget.used_bytes()
+    }
+
+    pub fn guest(&mut self, partition: u32) -> &mut G {
+        &mut self.hosts.get_mut(&partition).expect("it has asked").guest
+    }
+
+    pub fn submit(&mut self, ticket: Ticket, partition: u32, request: G::Request, turn: &mut Turn) {
+        self.start(turn);
+        match self.hosts.get_mut(&partition) {
+            Some(Host { state: State::Running, guest, .. }) => guest.handle(ticket, request, turn),
+            Some(Host { state: State::Loading(_), early, .. }) => {
+                early.push_back((turn.now.moment + PATIENCE, ticket, request))
+            }
+            Some(Host { state: State::Closed, .. }) | None => {
+                turn.answer(ticket, G::refusal(false))
+            }
+        }
+    }
+
+    /// Takes the answer to a task whose ticket has [`Guest::CALL`].
+    pub fn on_answer(&mut self, ticket: Ticket, answer: Result<Answer, LogError>, turn: &mut Turn) {
+        let host = self.hosts.get_mut(&ticket.part).expect("it has asked");
+        let progress = match (answer, &host.state) {
+            (Ok(Answer::Appended(_)), _) => {
+                return host
+                    .appends
+                    .pop_front()
+                    .into_iter()
+                    .filter(|&it| it)
+                    .for_each(|_| host.guest.on_stored(turn));
+            }
+            (_, State::Closed) | (Err(LogError::Stopping), _) => Err(None),
+            (Ok(Answer::Found(Some((end, _)))), _) => Ok(Offset(0)..end),
+            (Ok(Answer::Records(records)), State::Loading(Some(left))) => {
+                load(&mut host.guest, &records)
+                    .map(|next| next.unwrap_or(left.start)..left.end)
+                    .map_err(Some)
+            }
+            (Ok(_), _) => unreachable!("it asks for nothing else"),
+            (Err(error), _) => Err(Some(error.into())),
+        };
+        match progress {
+            Ok(left) if left.start < left.end => {
+                let read = Question::Read {
+                    offset: left.start,
+                    limit_bytes: READ_BYTES,
+                    isolation: Isolation::Uncommitted,
+                };
+                host.ask(log::Request::Query(read), turn);
+                host.state = State::Loading(Some(left));
+            }
+            Ok(_) => {
+                host.state = State::Running;
+                host.guest.start(turn);
+                take(&mut host.early)
+                    .into_iter()
+                    .for_each(|(_, ticket, it)| host.guest.handle(ticket, it, turn));
+            }
+            Err(error) => {
+                if let Some(error) = error {
+                    let name = &Internal::NAMES[G::TOPIC as usize][1..];
+                    tracing::error!("some {name} are out of use until the next start: {error}");
+                }
+                host.close(true, turn);
+            }
+        }
+    }
+
+    pub fn poll(&mut self, turn: &mut Turn) {
+        self.start(turn);
+        for host in self.hosts.values_mut() {
+            while let Some((_, ticket, _)) =
+                host.early.pop_front_if(|(due, ..)| *due <= turn.now.moment)
+            {
+                turn.answer(ticket, G::refusal(true));
+            }
+            if let State::Running = host.state {
+                host.store(turn);
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest(self.hosts.values().map(|host| match host.state {
+            State::Running => host.guest.deadline(),
+            _ => host.early.front().map(|(due, ..)| *due),
+        }))
+    }
+
+    pub fn stop(&mut self, turn: &mut Turn) {
+        self.has_started = true;
+        self.hosts.values_mut().for_each(|host| host.close(false, turn));
+    }
+
+    /// Begins to load, once the topic exists.
+    fn start(&mut self, turn: &mut Turn) {
+        if self.has_started || turn.catalog.coordinators(G::TOPIC).next().is_none() {
+            return;
+        }
+        self.has_started = true;
+        for route in turn.catalog.coordinators(G::TOPIC).filter(|route| route.shard == self.shard) {
+            let (guest, (early, appends)) =
+                (G::new(self.epoch, route, self.budget.clone()), Default::default());
+            let host = Host { route, state: State::Loading(None), guest, early, appends };
+            host.ask(
+                log::Request::Query(Question::Seek(Seek::Latest, Isolation::Uncommitted)),
+                turn,
+            );
+            self.hosts.insert(route.partition, host);
+        }
+    }
+}
+
+impl<G: Guest> Host<G> {
+    fn ask(&self, request: log::Request, turn: &mut Turn) {
+        let ticket =
+            Ticket { shard: self.route.shard, call: G::CALL, round: 0, part: self.route.partition };
+        turn.ask(ticket, Task::Log(self.route, request));
+    }
+
+    /// Appends what the coordinator has yielded, as one batch unless that is huge.
+    fn store(&mut self, turn: &mut Turn) {
+        let mut records = self.guest.poll(turn).into_iter().peekable();
+        while records.peek().is_some() {
+            let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
+            while let Some((key, value)) = records.next_if(|_| builder.size_bytes() < BATCH_BYTES) {
+                builder.push(turn.now.unix_ms, Some(&key), value.as_deref(), &[]);
+            }
+            builder.finish(None, &mut batch).expect("a record is bounded");
+            self.ask(log::Request::Append(Append::own(&batch)), turn);
+            self.appends.push_back(records.peek().is_none());
+        }
+    }
+
+    fn close(&mut self, has_failed: bool, turn: &mut Turn) {
+        self.state = State::Closed;
+        self.guest.close(has_failed, turn);
+        self.early.drain(..).for_each(|(_, ticket, _)| turn.answer(ticket, G::refusal(false)));
+    }
+}
+
+/// Returns the offset after the records, if there are any.
+fn load(
+    guest: &mut impl Guest,
+    records: &Records,
+) -> Result<Option<Offset>, Box<dyn std::error::Error>> {
+    let bytes = records.slices.iter().map(|slice| &**slice).collect::<Vec<_>>().concat();
+    let (mut reader, mut next) = (RecordReader::new(), None);
+    for batch in batch::batches(&bytes) {
+        let batch = batch?;
+        for record in reader.read(batch)? {
+            let record = record?;
+            guest.load(record.key.unwrap_or_default(), record.value)?;
+        }
+        next = Some(Offset(batch.next_offset()));
+    }
+    Ok(next)
+}

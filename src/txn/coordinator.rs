@@ -1,0 +1,386 @@
+//! The transactional ids that share one log of records: what each waits for, and what they yield.
+//!
+//! An id's effects leave only when its own last change is durable, so no id waits for another's.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::{replace, take};
+use std::time::Duration;
+
+use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
+use super::{Ask, Reply, Request, TxnError};
+use crate::base::budget::{Budget, Permit};
+use crate::base::ids::{Epoch, Ticket};
+use crate::base::time::{Moment, Now};
+use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
+
+/// After this, a marker that failed is sent again, and a completion is stored if nothing else was.
+const PAUSE: Duration = Duration::from_secs(1);
+const ID_BYTES: usize = 640;
+const PARTICIPANT_BYTES: usize = 64;
+
+#[derive(Debug)]
+pub enum Effect<W> {
+    Reply(Ticket, Result<Reply, TxnError>),
+    /// These two are each followed by [`Coordinator::on_done`] with their id.
+    Write(String, Ticket, W),
+    Mark(String, Participant, Producer, Verdict),
+}
+
+struct Entry<W> {
+    stored: Stored,
+    /// The number of its last change, and of the coordinator's last that is durable for it.
+    changes: u64,
+    durable: u64,
+    /// Each with the change that it waits for.
+    held: VecDeque<(u64, Effect<W>)>,
+    /// Writes or markers.
+    in_flight: usize,
+    /// It is decided as soon as no write is in flight.
+    ending: Option<Ending>,
+    /// The requests that wait for the transaction to be complete.
+    waiting: VecDeque<(Ticket, Ask<W>)>,
+    /// A marker has failed.
+    is_stuck: bool,
+    /// Its record still says that it is decided.
+    is_outdated: bool,
+    timer: Option<Moment>,
+    permit: Permit,
+}
+
+pub struct Coordinator<W> {
+    entries: BTreeMap<String, Entry<W>>,
+    changed: BTreeSet<String>,
+    /// For each call of [`Self::records`] whose records are on their way, the changes in them.
+    storing: VecDeque<Vec<(String, u64)>>,
+    changes: u64,
+    timers: BTreeSet<(Moment, String)>,
+    ids: Ids,
+    budget: Budget,
+    pub effects: Vec<Effect<W>>,
+}
+
+impl<W> Coordinator<W> {
+    /// `number` is below 128, and no other coordinator's. It takes requests once it has been given
+    /// its records, and [`Self::start`] has been called.
+    pub fn new(epoch: Epoch, number: u32, budget: Budget) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            storing: VecDeque::new(),
+            changes: 0,
+            timers: BTreeSet::new(),
+            // The lower half of an epoch's ids is for producers that are only idempotent.
+            ids: Ids(i64::from(epoch.0) << 40 | 1 << 39 | i64::from(number) << 32),
+            budget,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn load(&mut self, id: String, stored: Option<Stored>) {
+        match stored {
+            Some(stored) => _ = self.entries.insert(id, Entry::new(stored, &self.budget)),
+            None => _ = self.entries.remove(&id),
+        }
+    }
+
+    pub fn start(&mut self, now: Now) {
+        for id in Vec::from_iter(self.entries.keys().cloned()) {
+            self.entry(&id).mark(&id);
+            self.advance(&id, now);
+        }
+    }
+
+    pub fn handle(&mut self, ticket: Ticket, Request { id, ask }: Request<W>, now: Now) {
+        let reply = match (self.entries.get_mut(&id), ask) {
+            (_, Ask::List) => {
+                let brief = |it: &Stored| Stored { participants: BTreeSet::new(), ..*it };
+                Ok(Reply::Listed(
+                    self.entries.iter().map(|(id, it)| (id.clone(), brief(&it.stored))).collect(),
+                ))
+            }
+            (Some(entry), Ask::Describe) => Ok(Reply::Described(entry.stored.clone())),
+            (None, Ask::Describe) => Err(TxnError::UnknownId),
+            (_, Ask::Init { timeout_ms, .. })
+                if !(1..=MAX_TIMEOUT_MS as i32).contains(&timeout_ms) =>
+            {
+                Err(TxnError::InvalidTimeout)
+            }
+            (Some(entry), ask) => {
+                entry.waiting.push_back((ticket, ask));
+                return self.advance(&id, now);
+            }
+            (None, Ask::Init { timeout_ms, .. }) => {
+                match self.make_room(ID_BYTES + 3 * id.len(), &id, now) {
+                    Ok(()) => return self.create(id, ticket, timeout_ms as u32, now),
+                    Err(error) => Err(error),
+                }
+            }
+            (None, _) => Err(TxnError::UnknownProducer),
+        };
+        self.effects.push(Effect::Reply(ticket, reply));
+    }
+
+    /// A write has been answered, or a marker is synced or `has_failed`.
+    pub fn on_done(&mut self, id: &str, has_failed: bool, now: Now) {
+        let entry = self.entry(id);
+        entry.in_flight -= 1;
+        entry.is_stuck |= has_failed;
+        self.advance(id, now);
+    }
+
+    /// What is to be stored next. Unless that is nothing, [`Self::on_stored`] has to follow.
+    pub fn records(&mut self) -> Vec<(String, Option<&Stored>)> {
+        let changed = take(&mut self.changed);
+        if !changed.is_empty() {
+            self.storing.push_back(changed.iter().map(|id| (id.clone(), self.changes)).collect());
+        }
+        let record = |id: String| {
+            let stored = self.entries.get(&id).map(|entry| &entry.stored);
+            (id, stored)
+        };
+        changed.into_iter().map(record).collect()
+    }
+
+    pub fn on_stored(&mut self, now: Now) {
+        for (id, change) in self.storing.pop_front().unwrap_or_default() {
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.durable = change;
+                self.advance(&id, now);
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub fn poll(&mut self, now: Now) {
+        while let Some((_, id)) = self.timers.first().filter(|(due, _)| *due <= now.moment).cloned()
+        {
+            self.timers.pop_first();
+            let entry = self.entry(&id);
+            entry.timer = None;
+            match entry.stored.state {
+                _ if take(&mut entry.is_stuck) => entry.mark(&id),
+                _ if entry.is_outdated => {
+                    // An idle id keeps no queues.
+                    (entry.held, entry.waiting) = Default::default();
+                    self.change(&id, now);
+                }
+                _ if entry.stored.due_unix_ms() > now.unix_ms => {}
+                State::Open => entry.ending = Some(Ending::TimedOut),
+                _ => {
+                    self.remove(&id);
+                    continue;
+                }
+            }
+            self.advance(&id, now);
+        }
+    }
+
+    /// Refuses all who wait. Nothing but [`Self::effects`] is of use afterwards.
+    pub fn dismiss(&mut self) {
+        for entry in take(&mut self.entries).into_values() {
+            let held = entry.held.into_iter().filter_map(|(_, effect)| match effect {
+                Effect::Reply(ticket, _) | Effect::Write(_, ticket, _) => Some(ticket),
+                Effect::Mark(..) => None,
+            });
+            let tickets = held.chain(entry.waiting.into_iter().map(|(ticket, _)| ticket));
+            self.effects
+                .extend(tickets.map(|ticket| Effect::Reply(ticket, Err(TxnError::Unavailable))));
+        }
+    }
+
+    fn create(&mut self, id: String, ticket: Ticket, timeout_ms: u32, now: Now) {
+        let stored = Stored::new(timeout_ms, &mut self.ids);
+        let reply = Effect::Reply(ticket, Ok(Reply::Producer(stored.producer)));
+        self.entries.insert(id.clone(), Entry::new(stored, &self.budget));
+        self.change(&id, now);
+        self.entry(&id).hold(reply);
+        self.advance(&id, now);
+    }
+
+    /// Takes an id as far as it goes without waiting.
+    fn advance(&mut self, id: &str, now: Now) {
+        loop {
+            let entry = self.entries.get_mut(id).expect("it is known");
+            let is_settled = entry.in_flight == 0 && entry.durable >= entry.changes;
+            match (entry.stored.state, entry.ending) {
+                (_, Some(ending)) if entry.in_flight == 0 => {
+                    entry.ending = None;
+                    entry.stored.decide(ending, &mut self.ids);
+                    self.change(id, now);
+                    self.entry(id).mark(id);
+                }
+                (State::Decided(_), _) if entry.is_stuck => {
+                    let refusals = entry
+                        .waiting
+                        .drain(..)
+                        .map(|(it, _)| Effect::Reply(it, Err(TxnError::Busy)));
+                    break self.effects.extend(refusals);
+                }
+                (State::Decided(verdict), _) if is_settled => {
+                    (entry.stored.state, entry.is_outdated) = (State::Complete(verdict), true);
+                    entry.stored.participants.clear();
+                }
+                (_, Some(_)) | (State::Decided(_), _) => break,
+                _ => match entry.waiting.pop_front() {
+                    Some((ticket, ask)) => self.serve(id, ticket, ask, now),
+                    None => break,
+                },
+            }
+        }
+        let entry = self.entries.get_mut(id).expect("it is known");
+        while let Some((_, effect)) =
+            entry.held.pop_front_if(|(change, _)| *change <= entry.durable)
+        {
+            self.effects.push(effect);
+        }
+        entry.permit.resize(
+            ID_BYTES + 3 * id.len() + entry.stored.participants.iter().map(bytes_of).sum::<usize>(),
+        );
+        let due = entry.due(now);
+        if let Some(before) = replace(&mut entry.timer, due) {
+            self.timers.remove(&(before, id.into()));
+        }
+        self.timers.extend(due.map(|due| (due, id.into())));
+    }
+
+    /// For an id whose transaction is not ending.
+    fn serve(&mut self, id: &str, ticket: Ticket, ask: Ask<W>, now: Now) {
+        let stored = &mut self.entries.get_mut(id).expect("it is known").stored;
+        let ruling = match &ask {
+            Ask::Init { timeout_ms, own } => stored.init(*timeout_ms as u32, *own, &mut self.ids),
+            Ask::End { producer, verdict, renews } => stored.end(*producer, *verdict, *renews),
+            Ask::Enlist(producer, all) => self.enlist(id, *producer, all, true, now),
+            Ask::Write { producer, to, enlists, .. } => {
+                self.enlist(id, *producer, std::slice::from_ref(to), *enlists, now)
+            }
+            Ask::Describe | Ask::List => unreachable!("those do not wait"),
+        };
+        if let (Ask::Init { .. }, Ok(Ruling::Granted)) = (&ask, &ruling) {
+            self.change(id, now);
+        }
+        let entry = self.entry(id);
+        let effect = match (ruling, ask) {
+            (Ok(Ruling::After(ending)), ask) => {
+                entry.ending = Some(ending);
+                return entry.waiting.push_front((ticket, ask));
+            }
+            (Ok(Ruling::Granted), Ask::Write { write, .. }) => {
+                entry.in_flight += 1;
+                Effect::Write(id.into(), ticket, write)
+            }
+            (Ok(Ruling::Granted), Ask::Enlist(..)) => Effect::Reply(ticket, Ok(Reply::Done)),
+            (Ok(Ruling::Granted), _) => {
+                Effect::Reply(ticket, Ok(Reply::Producer(entry.stored.producer)))
+            }
+            (Err(error), _) => Effect::Reply(ticket, Err(error)),
+        };
+        entry.hold(effect);
+    }
+
+    fn enlist(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        all: &[Participant],
+        may_add: bool,
+        now: Now,
+    ) -> Result<Ruling, TxnError> {
+        let stored = &self.entry(id).stored;
+        stored.check(producer)?;
+        let new = Vec::from_iter(all.iter().filter(|it| !stored.participants.contains(it)));
+        if new.is_empty() {
+            return Ok(Ruling::Granted);
+        } else if !may_add {
+            return Err(TxnError::NotEnlisted);
+        }
+        self.make_room(new.iter().copied().map(bytes_of).sum(), id, now)?;
+        new.into_iter().for_each(|it| self.entry(id).stored.enlist(it.clone(), now.unix_ms));
+        self.change(id, now);
+        Ok(Ruling::Granted)
+    }
+
+    /// Lets the ids that have been idle longest expire early. Their timers are the first of those
+    /// that are further off than any time-out.
+    fn make_room(&mut self, bytes: usize, spared: &str, now: Now) -> Result<(), TxnError> {
+        let idle_from =
+            (now.moment + Duration::from_millis(u64::from(MAX_TIMEOUT_MS) + 1), String::new());
+        while self.budget.free_bytes() < bytes {
+            let mut idle = self.timers.range(idle_from.clone()..).map(|(_, id)| id);
+            let oldest =
+                idle.find(|&id| id != spared && self.entries[id].stored.state != State::Open);
+            self.remove(&oldest.ok_or(TxnError::NoRoom)?.clone());
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, id: &str, now: Now) {
+        self.changes += 1;
+        let entry = self.entries.get_mut(id).expect("it is known");
+        (entry.changes, entry.is_outdated) = (self.changes, false);
+        entry.stored.changed_unix_ms = now.unix_ms;
+        self.changed.insert(id.into());
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(due) = self.entries.remove(id).and_then(|entry| entry.timer) {
+            self.timers.remove(&(due, id.into()));
+        }
+        self.changed.insert(id.into());
+    }
+
+    fn entry(&mut self, id: &str) -> &mut Entry<W> {
+        self.entries.get_mut(id).expect("an id is not removed while anything waits for it")
+    }
+}
+
+impl<W> Entry<W> {
+    fn new(stored: Stored, budget: &Budget) -> Self {
+        Self {
+            stored,
+            changes: 0,
+            durable: 0,
+            held: VecDeque::new(),
+            in_flight: 0,
+            ending: None,
+            waiting: VecDeque::new(),
+            is_stuck: false,
+            is_outdated: false,
+            timer: None,
+            permit: budget.permit(),
+        }
+    }
+
+    fn hold(&mut self, effect: Effect<W>) {
+        self.held.push_back((self.changes, effect));
+    }
+
+    /// Tells every participant of the decision, if there is one.
+    fn mark(&mut self, id: &str) {
+        let Stored { state: State::Decided(verdict), writer, participants, .. } = &self.stored
+        else {
+            return;
+        };
+        self.in_flight += participants.len();
+        let marks =
+            participants.iter().map(|it| Effect::Mark(id.into(), it.clone(), *writer, *verdict));
+        self.held.extend(marks.map(|mark| (self.changes, mark)));
+    }
+
+    /// Only an open transaction has a timer while it waits for the disk, so no id is removed then.
+    fn due(&self, now: Now) -> Option<Moment> {
+        let is_busy = self.in_flight > 0 || self.durable < self.changes;
+        if self.ending.is_some() || (is_busy && self.stored.state != State::Open) {
+            return None;
+        }
+        let left = Duration::from_millis((self.stored.due_unix_ms() - now.unix_ms).max(0) as u64);
+        let paused = self.timer.filter(|_| self.is_stuck).unwrap_or(now.moment + PAUSE);
+        Some(if self.is_stuck || self.is_outdated { paused } else { now.moment + left })
+    }
+}
+
+fn bytes_of(participant: &Participant) -> usize {
+    PARTICIPANT_BYTES + if let Participant::Group(name) = participant { name.len() } else { 0 }
+}

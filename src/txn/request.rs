@@ -1,0 +1,71 @@
+//! What can be asked of a transactional id, and what it answers.
+
+use crate::format::transaction::{Participant, Producer, Stored, Verdict};
+
+/// `W` is a write, which only its participant understands.
+#[derive(Debug)]
+pub struct Request<W> {
+    pub id: String,
+    pub ask: Ask<W>,
+}
+
+#[derive(Debug)]
+pub enum Ask<W> {
+    /// Takes the id over, and aborts what it has open. Answers [`Reply::Producer`]. One that had the
+    /// id before says so, and is refused if another has it now.
+    Init {
+        timeout_ms: i32,
+        own: Option<Producer>,
+    },
+    Enlist(Producer, Vec<Participant>),
+    /// It is answered by the participant, unless it is refused.
+    Write {
+        producer: Producer,
+        to: Participant,
+        enlists: bool,
+        write: W,
+    },
+    /// Answers [`Reply::Producer`]. If it `renews`, that is a new epoch, so that no request that was
+    /// delayed can be taken for one of the next transaction.
+    End {
+        producer: Producer,
+        verdict: Verdict,
+        renews: bool,
+    },
+    /// Answers [`Reply::Described`].
+    Describe,
+    /// Answers [`Reply::Listed`], with all the coordinator's ids, but not their participants.
+    List,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    Producer(Producer),
+    Described(Stored),
+    Listed(Vec<(String, Stored)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TxnError {
+    #[error("the transaction's coordinator is not available")]
+    Unavailable,
+    #[error("the transaction's coordinator is still loading")]
+    Loading,
+    #[error("the last transaction has not reached all its partitions yet")]
+    Busy,
+    #[error("the transactional id is not known")]
+    UnknownId,
+    #[error("the transactional id has expired, or belongs to another producer id")]
+    UnknownProducer,
+    #[error("the producer has been replaced, or its transaction has timed out")]
+    Fenced,
+    #[error("the partition is not part of an open transaction")]
+    NotEnlisted,
+    #[error("there is no transaction that could end so")]
+    NotOpen,
+    #[error("a transaction's time-out must be from 1 ms to 15 minutes")]
+    InvalidTimeout,
+    #[error("open transactions have used up their memory; raise the broker's --memory")]
+    NoRoom,
+}

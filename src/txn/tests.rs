@@ -1,0 +1,145 @@
+//! The order of a coordinator's effects, and what bounds its memory.
+
+use std::time::Duration;
+
+use super::rules::EXPIRY_MS;
+use super::*;
+use crate::base::budget::Budget;
+use crate::base::ids::{Epoch, ShardId, Ticket};
+use crate::base::time::{Moment, Now};
+use crate::format::transaction::{Participant, Producer, Verdict};
+
+const TICKET: Ticket = Ticket { shard: ShardId(0), call: 0, round: 0, part: 0 };
+
+struct Harness {
+    coordinator: Coordinator<()>,
+    now: Now,
+}
+
+fn group() -> Participant {
+    Participant::Group("g".into())
+}
+
+impl Harness {
+    fn new(limit_bytes: usize) -> Self {
+        let coordinator = Coordinator::new(Epoch(1), 0, Budget::new(limit_bytes));
+        Self { coordinator, now: Now { moment: Moment::default(), unix_ms: 0 } }
+    }
+
+    fn ask(&mut self, id: &str, ask: Ask<()>) {
+        self.coordinator.handle(TICKET, Request { id: id.into(), ask }, self.now);
+    }
+
+    /// Returns how many records that was.
+    fn store(&mut self) -> usize {
+        let count = self.coordinator.records().len();
+        (0..count.min(1)).for_each(|_| self.coordinator.on_stored(self.now));
+        count
+    }
+
+    fn effects(&mut self) -> Vec<Effect<()>> {
+        std::mem::take(&mut self.coordinator.effects)
+    }
+
+    /// Carries out everything at once, up to the reply.
+    fn call(&mut self, id: &str, ask: Ask<()>) -> Result<Reply, TxnError> {
+        self.ask(id, ask);
+        loop {
+            self.store();
+            match self.effects().pop().expect("it is stuck") {
+                Effect::Reply(_, reply) => return reply,
+                _ => self.coordinator.on_done(id, false, self.now),
+            }
+        }
+    }
+
+    fn producer(&mut self, id: &str, ask: Ask<()>) -> Producer {
+        let Ok(Reply::Producer(producer)) = self.call(id, ask) else { panic!("it is refused") };
+        producer
+    }
+
+    fn init(&mut self, id: &str) -> Producer {
+        self.producer(id, Ask::Init { timeout_ms: 60_000, own: None })
+    }
+
+    fn pass(&mut self, ms: i64) {
+        self.now = Now {
+            moment: self.now.moment + Duration::from_millis(ms as u64),
+            unix_ms: self.now.unix_ms + ms,
+        };
+        self.coordinator.poll(self.now);
+    }
+}
+
+#[test]
+fn each_step_waits_until_the_one_before_it_is_durable() {
+    let mut it = Harness::new(1 << 20);
+    let producer = it.init("a");
+    it.ask("a", Ask::Write { producer, to: group(), enlists: true, write: () });
+    it.ask("a", Ask::End { producer, verdict: Verdict::Commit, renews: false });
+    assert!(it.effects().is_empty(), "a write has overtaken its enlistment");
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Write(..)]));
+    assert_eq!(it.store(), 0, "the decision has overtaken a write");
+    it.coordinator.on_done("a", false, it.now);
+    assert!(it.effects().is_empty(), "a marker has overtaken the decision");
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit)]));
+    it.ask("a", Ask::Enlist(producer, vec![group()]));
+    assert_eq!(it.store(), 0, "the decision is gone before its marker is synced");
+    it.coordinator.on_done("a", false, it.now);
+    assert!(matches!(it.effects()[..], [Effect::Reply(_, Ok(Reply::Producer(_)))]));
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Reply(_, Ok(Reply::Done))]));
+}
+
+#[test]
+fn a_marker_that_fails_is_sent_again_and_clients_are_told_to_wait() {
+    let mut it = Harness::new(1 << 20);
+    let producer = it.init("a");
+    it.call("a", Ask::Enlist(producer, vec![group()])).unwrap();
+    let end = || Ask::End { producer, verdict: Verdict::Commit, renews: true };
+    it.ask("a", end());
+    it.store();
+    it.effects();
+    it.coordinator.on_done("a", true, it.now);
+    assert!(matches!(it.effects()[..], [Effect::Reply(_, Err(TxnError::Busy))]));
+    it.pass(120_000);
+    assert!(matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit)]));
+    it.coordinator.on_done("a", false, it.now);
+    assert_eq!(it.producer("a", end()), Producer { epoch: 1, ..producer });
+}
+
+#[test]
+fn a_producer_that_runs_out_of_epochs_gets_a_new_id() {
+    let mut it = Harness::new(1 << 20);
+    let first = it.init("a");
+    let renew = |producer| Ask::End { producer, verdict: Verdict::Abort, renews: true };
+    let mut last = first;
+    (1..i16::MAX).for_each(|_| last = it.init("a"));
+    assert_eq!(last, Producer { epoch: i16::MAX - 1, ..first });
+    it.call("a", Ask::Enlist(last, vec![group()])).unwrap();
+    let next = it.producer("a", renew(last));
+    assert!(next.id != first.id && next.epoch == 0);
+    assert_eq!(it.producer("a", renew(last)), next);
+}
+
+#[test]
+fn idle_ids_expire_after_a_week_or_when_memory_is_short_but_open_ones_stay() {
+    let mut it = Harness::new(10_000);
+    let open = it.init("open");
+    it.call("open", Ask::Enlist(open, vec![group()])).unwrap();
+    for number in 0..100 {
+        it.init(&number.to_string());
+        it.pass(1);
+    }
+    let known =
+        |it: &mut Harness| ["open", "80", "99"].map(|id| it.call(id, Ask::Describe).is_ok());
+    assert_eq!(known(&mut it), [true, false, true]);
+    let many = (0..200).map(|it: u32| Participant::Group(it.to_string())).collect();
+    assert_eq!(it.call("open", Ask::Enlist(open, many)), Err(TxnError::NoRoom));
+
+    let mut it = Harness::new(10_000);
+    it.init("99");
+    it.pass(EXPIRY_MS - 1);
+    assert_eq!(known(&mut it), [false, false, true]);
+    it.pass(1);
+    assert_eq!((it.store(), known(&mut it)), (1, [false; 3]));
+}

@@ -1,0 +1,43 @@
+//! `produce --transaction`, and what `consume` and `find` show of transactions.
+
+use std::io::Write;
+
+use nix::sys::signal::Signal;
+
+use crate::common::{Broker, Options, keelmq, wait_for};
+use crate::run::*;
+
+#[test]
+fn a_transaction_writes_its_whole_input_or_none_of_it() {
+    let broker = Broker::spawn(Options::default());
+    let topic = broker.topic(4);
+    let line = format!("produce {} --transaction -K : --batch-size 100", topic.name);
+    let input = |value: &str| (0..50).map(|key| format!("{key}:{value}\n")).collect::<String>();
+    let count = |options| consume(&broker, &topic, options).lines().count();
+    let find = |options: &[&str]| {
+        let mut command = keelmq();
+        command
+            .args(["find", &topic.name, "-k", "7", "--http", &broker.http_address().to_string()])
+            .args(options);
+        run_command(command, "").stdout.lines().count()
+    };
+
+    assert!(run(&broker, &line, input("kept")).ok().contains("Sent 50 messages"));
+    run(&broker, &line, input("bad") + "no key").fails_with(&[
+        "line 51",
+        "Sent 0 messages",
+        "from line 1 on",
+    ]);
+    let aborted = count("--uncommitted") - 50;
+    assert!(aborted > 40);
+
+    let mut open = Running::start(&broker, &line);
+    open.0.stdin.as_mut().unwrap().write_all(input("open").as_bytes()).unwrap();
+    wait_for("the open transaction", || (count("--uncommitted") == 100 + aborted).then_some(()));
+    assert_eq!([count(""), find(&[]), find(&["--uncommitted"])], [50, 1, 3]);
+    open.signal(Signal::SIGINT);
+    assert!(!open.succeeds());
+
+    produce(&broker, &topic, "-K :", input("plain"));
+    assert_eq!([count(""), find(&[])], [100, 2], "the interrupted one holds nothing back");
+}
