@@ -36,7 +36,7 @@ impl Transactions {
         setup: &Setup,
         transaction_timeout: Option<Duration>,
     ) -> Result<Vec<(&'static str, f64)>, Error> {
-        let mut run = Run::start(setup, self.partitions, self.producers)?;
+        let run = Run::start(setup, self.partitions, self.producers)?;
         let options = ProducerOptions {
             acks: Acks::All,
             codec: Codec::None,
@@ -75,8 +75,10 @@ impl Transactions {
         })?;
 
         // A transaction takes an offset for its marker, and one that is left open holds the end back.
-        let all = Vec::from_iter(run.topic.partitions());
-        let ends = run.cluster()?.list_offsets(&mut run.topic, &all, Position::Latest)?;
+        let mut cluster = run.cluster()?;
+        let mut topic = cluster.topic(TOPIC)?;
+        let all = Vec::from_iter(topic.partitions());
+        let ends = cluster.list_offsets(&mut topic, &all, Position::Latest)?;
         if ends.iter().sum::<i64>() as u64
             != commits.iter().sum::<u64>() << u8::from(transaction_timeout.is_some())
         {
