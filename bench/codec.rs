@@ -94,6 +94,7 @@ fn answer_fetch(body: &[u8], out: &mut Vec<u8>) {
                 high_watermark: 1_000_000,
                 last_stable_offset: 1_000_000,
                 log_start_offset: 0,
+                aborted: &[],
                 records_bytes: 128 << 10,
             });
         }
