@@ -196,6 +196,7 @@ mod tests {
                     LogPosition(batch),
                     0,
                 );
+                index.push_abort(Abort { producer_id: 0, first, marker: first, stable: first });
                 if random.random_ratio(1, 30) {
                     COLUMNS.into_iter().for_each(|column| index.array_mut(column).squeeze());
                 }
@@ -217,6 +218,8 @@ mod tests {
                     let entry = Entry::decode(item(&index, Column::Batches, &files[1], found));
                     assert_eq!(entry.position, LogPosition(batch), "seed {seed}, {offset:?}");
                 }
+                let abort = Abort::decode(item(&index, Column::Aborts, &files[2], batch));
+                assert_eq!(abort.first, first, "seed {seed}");
             }
         }
     }
