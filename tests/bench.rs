@@ -61,7 +61,8 @@ fn many_topics_are_read_back_and_their_size_on_disk_is_known() {
 
 #[test]
 fn keys_are_looked_up_before_and_after_the_index_settles() {
-    let report = bench("find --messages 4000 --lookups 20 --duration 2m");
+    // More than the cache holds.
+    let report = bench("find --messages 4000 --size 16KiB --lookups 20 --duration 2m");
     let lookups = &report["lookups"];
     for (round, kind) in
         ["fresh", "settled"].map(|it| ["hit", "recent_hit", "miss"].map(|kind| (it, kind))).concat()
