@@ -85,6 +85,8 @@ pub enum LogFile {
     /// Of a rewrite in progress.
     Scratch(u32),
     Manifest,
+    /// Of an embedded list or map.
+    Roster,
     Checkpoint {
         slot: u8,
     },

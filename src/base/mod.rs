@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod cpus;
 pub mod ids;
+#[cfg(feature = "server")]
 pub mod json;
 pub mod limits;
 pub mod message_id;

@@ -10,6 +10,7 @@ pub const METADATA: &str = "metadata";
 /// The metadata, until a restore has made all the logs.
 pub const RESTORING: &str = "restoring";
 pub const MANIFEST: &str = "manifest";
+pub const ROSTER: &str = "roster";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -97,6 +98,7 @@ pub(super) fn file_name(file: LogFile) -> String {
         LogFile::KeysObject(serial) => keys(serial),
         LogFile::Scratch(number) => format!("{number}.scratch"),
         LogFile::Manifest => MANIFEST.into(),
+        LogFile::Roster => ROSTER.into(),
         LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
     }
 }

@@ -15,4 +15,5 @@ pub mod metadata;
 pub mod pack;
 pub mod scratch;
 pub mod segment;
+pub mod store;
 pub mod transaction;

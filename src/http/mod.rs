@@ -5,6 +5,7 @@
 //! found it until its last piece has been written.
 
 mod cursor;
+mod door;
 mod json;
 mod parameters;
 mod reply;
@@ -22,9 +23,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
+pub use self::door::Door;
 use self::routes::Routes;
 use self::socket::Impatient;
-use crate::shard::Door;
 
 /// Further ones wait in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 64;

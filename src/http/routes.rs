@@ -8,12 +8,12 @@ use hyper::{Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
+use super::Door;
 use super::cursor::Seal;
 use super::json::Pieces;
 use super::reply::{Body, Refusal, Response, quoted, respond};
 use super::{Phase, Status, parameters};
 use crate::lookup::FindError;
-use crate::shard::Door;
 
 #[derive(Clone)]
 pub struct Routes {

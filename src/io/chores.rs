@@ -55,6 +55,12 @@ pub fn channel() -> (Chores, Worker) {
 }
 
 impl Worker {
+    /// [`Self::run`], for a thread that has nothing else to do.
+    pub fn run_alone(self) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        runtime.expect("without drivers it needs nothing of the system").block_on(self.run());
+    }
+
     /// Serves chores until the last sender is gone.
     pub async fn run(mut self) {
         let threads = Arc::new(Semaphore::new(MAX_AT_ONCE));

@@ -173,7 +173,7 @@ fn shutting_a_socket_down_ends_its_receive(io: &mut dyn Io, listener: Socket, co
 #[test]
 fn io_uring_keeps_the_contract() {
     let (chores, worker) = chores::channel();
-    let background = thread::spawn(|| tokio_uring::start(worker.run()));
+    let background = thread::spawn(|| worker.run_alone());
     // The system's temporary directory may not take direct I/O.
     let scratch = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -14,8 +14,10 @@
 
 #[cfg(test)]
 pub mod allocations;
+#[cfg(feature = "server")]
 pub mod bench;
 mod blocking;
+#[cfg(feature = "server")]
 pub mod bucket;
 mod buffer;
 pub mod chores;
@@ -23,6 +25,7 @@ pub mod chores;
 mod contract;
 mod errand;
 mod error;
+pub mod lock;
 mod message;
 mod object;
 mod op;

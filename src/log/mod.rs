@@ -51,7 +51,7 @@ pub use journal::Journal;
 pub use open::OpenLog;
 pub use request::{
     Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Isolation, Lifecycle,
-    LogError, LogSpec, Placement, Question, Records, Request, Seek, Tiering,
+    LogError, LogSpec, Placement, Question, Records, Request, Seek, Sieve, Tiering,
 };
 pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt, fetch_footers};
 #[cfg(feature = "unstable-internals")]

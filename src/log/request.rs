@@ -1,6 +1,9 @@
 //! What can be asked of a partition, and what it answers.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use roaring::RoaringTreemap;
 
 use crate::base::budget::Permit;
 use crate::base::ids::{LogFile, LogId};
@@ -58,6 +61,15 @@ pub struct Compaction {
     pub tombstone_ms: i64,
     /// A segment is left alone until its newest record is this old.
     pub min_lag_ms: i64,
+    /// Keys decide nothing, and neither do the three above: only a [`Sieve`] removes records.
+    pub is_sifted: bool,
+}
+
+/// Of the records before an offset, those that are still needed.
+#[derive(Clone, Debug)]
+pub struct Sieve {
+    pub before: Offset,
+    pub keeps: Arc<RoaringTreemap>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +135,8 @@ pub enum Seek {
 pub enum Request {
     /// Answers [`Answer::Appended`], or [`Answer::Unneeded`] for a marker that would end nothing.
     Append(Append),
+    /// Answers [`Answer::Appended`], with the end of the partition as it is now, once that is synced.
+    Sync,
     Query(Question),
     /// Answers [`Answer::Grown`] once there are records at or after this offset.
     Watch(Offset),
@@ -130,6 +144,9 @@ pub enum Request {
     Unwatch,
     /// Removes the records before an offset, or all. Answers [`Answer::Start`] once that is durable.
     Trim(Option<Offset>),
+    /// Has a log of one partition compacted once, by the latest sieve that it has been given by then.
+    /// Answers [`Answer::Unneeded`] at once.
+    Sift(Sieve),
     /// Answers [`Answer::Producers`].
     Producers,
 }

@@ -223,6 +223,26 @@ impl Log {
         Ok(())
     }
 
+    pub fn sync(
+        &mut self,
+        partition: u32,
+        ticket: Ticket,
+        answers: &mut Answers,
+    ) -> Result<(), LogError> {
+        let slot = self.slot(partition)?;
+        if self.has_failed {
+            return Err(LogError::Storage);
+        }
+        let end = Appended {
+            base_offset: self.partitions[slot].index.totals().next_offset,
+            append_time_ms: None,
+            start: self.manifest.partition(slot).start,
+        };
+        self.commit.due = self.tail.end();
+        self.commit.ack_at(self.tail.end(), Durability::Synced, ticket, end, answers);
+        Ok(())
+    }
+
     fn store(
         &mut self,
         slot: usize,

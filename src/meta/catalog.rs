@@ -1,5 +1,6 @@
 //! The topics as one shard knows them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -7,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::settings::Settings;
 use crate::base::ids::{Home, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
-use crate::format::metadata;
+use crate::format::{metadata, store};
 use crate::log::LogSpec;
 
 /// The broker's own topics, in which coordinators keep their state. Clients do not see them.
@@ -35,6 +36,11 @@ impl Topic {
         self.stored.groups.len()
     }
 
+    /// Whether it holds a list or a map of the embedded store. Clients do not see those.
+    fn is_container(&self) -> bool {
+        store::Kind::split(&self.stored.name).is_some()
+    }
+
     pub fn route(&self, partition: i32) -> Option<Route> {
         let partition = u32::try_from(partition).ok()?;
         let group = usize::from(*self.stored.groups.get(partition as usize)?);
@@ -47,6 +53,8 @@ impl Topic {
 
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
         let Settings { stamps_append_time, is_async, flush_within, .. } = self.settings;
+        let mut lifecycle = self.settings.lifecycle();
+        lifecycle.compaction.iter_mut().for_each(|it| it.is_sifted = self.is_container());
         let spec = |&id| LogSpec {
             id,
             topic: self.stored.name.clone(),
@@ -55,7 +63,7 @@ impl Topic {
             max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,
             flush_within: is_async.then_some(flush_within),
-            lifecycle: self.settings.lifecycle(),
+            lifecycle,
             index: self.settings.index.clone(),
         };
         let mut logs: Vec<_> =
@@ -104,6 +112,7 @@ impl Update {
 pub struct Catalog {
     by_name: FxHashMap<String, Arc<Topic>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
+    containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     /// Counts the updates.
     pub version: u64,
@@ -120,14 +129,22 @@ impl Catalog {
 
     /// In the order of their names.
     pub fn topics(&self) -> Vec<&Arc<Topic>> {
-        let mut topics: Vec<_> = self.by_id.values().collect();
+        let mut topics: Vec<_> = self.by_name.values().collect();
         topics.sort_unstable_by_key(|topic| &topic.stored.name);
         topics
     }
 
-    /// The clients' topics, and the broker's own.
+    /// By their topics' names.
+    pub fn containers(&self) -> &BTreeMap<String, Arc<Topic>> {
+        &self.containers
+    }
+
+    /// The clients' topics, the broker's own, and the store's.
     pub fn stored_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics().into_iter().chain(self.internal.iter().flatten())
+        self.topics()
+            .into_iter()
+            .chain(self.internal.iter().flatten())
+            .chain(self.containers.values())
     }
 
     /// There are none until the first client asks.
@@ -149,10 +166,15 @@ impl Catalog {
         if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {
             self.internal[number] = after.cloned();
         } else if let Some(topic) = after {
-            self.by_name.insert(topic.stored.name.clone(), Arc::clone(topic));
+            let (name, shared) = (topic.stored.name.clone(), Arc::clone(topic));
+            match topic.is_container() {
+                true => self.containers.insert(name, shared),
+                false => self.by_name.insert(name, shared),
+            };
             self.by_id.insert(topic.stored.id, Arc::clone(topic));
         } else if let Some(topic) = before {
             self.by_name.remove(&topic.stored.name);
+            self.containers.remove(&topic.stored.name);
             self.by_id.remove(&topic.stored.id);
         }
     }

@@ -27,6 +27,8 @@ pub enum Command {
     },
     Delete(TopicId),
     CreateInternal(super::Internal),
+    /// Takes any name. The store sees to it that no two have the same.
+    CreateContainer(NewTopic),
 }
 
 #[derive(Debug)]

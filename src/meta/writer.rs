@@ -126,8 +126,12 @@ impl Writer {
         updates: &mut Vec<Update>,
     ) -> Result<Summary, MetaError> {
         let update = match command {
-            Command::Validate(new) => return Ok(self.check(new)?.0),
+            Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
             Command::Create(new) => {
+                let (summary, settings) = self.check(self.check_name(new)?)?;
+                Update::Add(self.design(summary, settings))
+            }
+            Command::CreateContainer(new) => {
                 let (summary, settings) = self.check(new)?;
                 Update::Add(self.design(summary, settings))
             }
@@ -198,14 +202,15 @@ impl Writer {
         if partitions > room { Err(MetaError::TooManyPartitions(room)) } else { Ok(()) }
     }
 
+    fn check_name(&self, new: NewTopic) -> Result<NewTopic, MetaError> {
+        check_name(&new.name)?;
+        if self.catalog.named(&new.name).is_some() { Err(MetaError::Exists) } else { Ok(new) }
+    }
+
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
     /// many one request asks about.
     fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
         let NewTopic { name, partitions, settings: mut given } = new;
-        check_name(&name)?;
-        if self.catalog.named(&name).is_some() {
-            return Err(MetaError::Exists);
-        }
         let partitions = usize::try_from(partitions)
             .ok()
             .filter(|&count| count > 0)

@@ -17,7 +17,7 @@ pub type CallKey = u32;
 pub const GROUPS: CallKey = CallKey::MAX;
 pub const STANDING: CallKey = CallKey::MAX - 1;
 pub const LOOKUP: CallKey = CallKey::MAX - 2;
-pub const VISITOR: CallKey = CallKey::MAX - 3;
+pub const RESIDENT: CallKey = CallKey::MAX - 3;
 pub const TRANSACTIONS: CallKey = CallKey::MAX - 4;
 pub const PARTICIPANT: CallKey = CallKey::MAX - 5;
 

@@ -5,14 +5,15 @@
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
-//! A task or an outcome for another shard goes through the [`mail`]. Nothing on a shard blocks or
+//! A [`Resident`] orders tasks like the front. A task or an outcome for another shard goes through the [`mail`]. Nothing on a shard blocks or
 //! takes a lock: [`Shard::turn`] gets what has completed, and submits what follows from it.
 
 mod admission;
+mod boot;
 mod calls;
 mod connection;
 mod controller;
-mod door;
+mod crew;
 mod front;
 mod groups;
 mod hosts;
@@ -20,21 +21,27 @@ mod inbox;
 mod listener;
 pub mod mail;
 mod protocol;
+mod resident;
 mod seats;
+#[cfg(test)]
+pub mod simulation;
 mod task;
 mod transactions;
 
 use std::time::Duration;
 
+pub use self::boot::boot;
 pub use self::calls::CallKey;
 use self::controller::Controller;
-pub use self::door::{Door, Hall};
+pub use self::crew::{Crew, CrewError};
 use self::front::Front;
 use self::groups::Groups;
-use self::hosts::{Hosts, Turn};
+use self::hosts::Hosts;
+pub use self::hosts::Turn;
 use self::listener::Listener;
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
+pub use self::resident::{Lodging, Resident};
 use self::seats::Seats;
 pub use self::task::{Outcome, Task};
 use self::transactions::Transactions;
@@ -66,7 +73,7 @@ pub struct Plan {
     pub catalog: Catalog,
     /// For the first shard.
     pub writer: Option<Writer>,
-    pub hall: Option<Hall>,
+    pub resident: Option<Lodging>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +91,7 @@ pub struct Shard<P: Protocol> {
     front: Front<P>,
     engine: Engine,
     lookup: Lookup,
-    hall: Option<Hall>,
+    resident: Option<Box<dyn Resident>>,
     groups: Hosts<Groups>,
     transactions: Hosts<Transactions>,
     catalog: Catalog,
@@ -104,14 +111,25 @@ impl<P: Protocol> Shard<P> {
         plan: Plan,
         mailbox: Mailbox,
         desk: Desk,
-        listener: Socket,
+        listener: Option<Socket>,
         protocol: P,
         now: Moment,
     ) -> Self {
-        let Plan { id, limits, layout, epoch, journal, has_objects, logs, catalog, writer, hall } =
-            plan;
+        let Plan {
+            id,
+            limits,
+            layout,
+            epoch,
+            journal,
+            has_objects,
+            logs,
+            catalog,
+            writer,
+            resident,
+        } = plan;
         let mirror =
             layout.tier().filter(|_| id == FIRST).map(|_| Mirror::new(desk.clone(), has_objects));
+        let resident = resident.map(|lodge| lodge(desk.clone()));
         let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
         logs.into_iter().for_each(|log| engine.open_log(log, now));
@@ -120,14 +138,15 @@ impl<P: Protocol> Shard<P> {
             front: Front::new(id, limits, protocol),
             engine,
             lookup,
-            hall,
+            resident,
             groups: Hosts::new(id, epoch, limits.group_bytes),
             transactions: Hosts::new(id, epoch, limits.transaction_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
-            listener: (id == FIRST)
-                .then(|| Listener::new(listener, Seats::new(mailbox.shards(), limits.connections))),
+            listener: listener
+                .filter(|_| id == FIRST)
+                .map(|it| Listener::new(it, Seats::new(mailbox.shards(), limits.connections))),
             mailbox,
             outbox: Vec::new(),
             dropping: Vec::new(),
@@ -177,19 +196,22 @@ impl<P: Protocol> Shard<P> {
             self.lookup.close();
         }
         self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
-        self.hall.iter_mut().for_each(|hall| hall.poll(self.id, &self.catalog, &mut self.outbox));
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        self.resident.iter_mut().for_each(|resident| resident.admit(turn));
         // Requests are all taken in before the engine is polled, so that they share a commit.
         loop {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
             self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
             let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+            self.resident.iter_mut().for_each(|resident| resident.poll(turn));
             self.groups.poll(turn);
             self.transactions.poll(turn);
             let had_local_mail = self.route(io, now);
             let other_bytes = self.front.memory_bytes()
                 + self.groups.memory_bytes()
                 + self.transactions.memory_bytes()
-                + self.lookup.memory_bytes();
+                + self.lookup.memory_bytes()
+                + self.resident.as_ref().map_or(0, |resident| resident.memory_bytes());
             self.engine.poll(io, now, other_bytes);
             let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
             self.release_dropped_logs();
@@ -224,6 +246,7 @@ impl<P: Protocol> Shard<P> {
             self.lookup.deadline(),
             self.groups.deadline(),
             self.transactions.deadline(),
+            self.resident.as_ref().and_then(|resident| resident.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.mailbox.deadline(),
             listener,
@@ -315,9 +338,11 @@ impl<P: Protocol> Shard<P> {
             Mail::Outcome(ticket, Outcome::Sight(sight)) => {
                 self.lookup.reply(ticket.part as usize, Reply::Index(sight))
             }
-            Mail::Outcome(ticket, outcome) if ticket.call == calls::VISITOR => {
-                self.hall.as_mut().expect("it has let the visitor in").on_outcome(ticket, outcome)
-            }
+            Mail::Outcome(ticket, outcome) if ticket.call == calls::RESIDENT => self
+                .resident
+                .as_mut()
+                .expect("it has asked")
+                .on_outcome(ticket.part as usize, outcome),
             Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
             Mail::OpenLog(log) => {
                 self.engine.open_log(*log, now.moment);

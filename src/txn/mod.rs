@@ -20,3 +20,4 @@ mod tests;
 
 pub use self::coordinator::{Coordinator, Effect};
 pub use self::request::{Ask, Reply, Request, TxnError};
+pub use self::rules::MAX_TIMEOUT_MS;

@@ -17,7 +17,7 @@ mod marker;
 mod read;
 mod record;
 mod terms;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod tests;
 mod thin;
 mod validate;

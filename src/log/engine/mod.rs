@@ -117,12 +117,22 @@ impl Engine {
         now: Now,
     ) {
         match request {
-            Request::Append(_) | Request::Trim(_) if self.is_closing => {
+            Request::Append(_) | Request::Sync | Request::Trim(_) if self.is_closing => {
                 self.answers.push((ticket, Err(LogError::Stopping)))
             }
             Request::Append(append) => {
                 self.stalled.push_back(Arrival { ticket, log, partition, append, at: now.moment });
                 self.admit_appends(now);
+            }
+            Request::Sync => {
+                let log = self.logs.stir(log).ok_or(LogError::UnknownPartition);
+                let asked = log.and_then(|log| log.sync(partition, ticket, &mut self.answers));
+                self.answers.extend(asked.err().map(|error| (ticket, Err(error))));
+            }
+            Request::Sift(sieve) => {
+                let log = self.logs.get_mut(log).ok_or(LogError::UnknownPartition);
+                let given = log.map(|(log, _)| self.keeper.sift(log, sieve, now.moment));
+                self.answers.push((ticket, given.map(|()| Answer::Unneeded)));
             }
             Request::Watch(offset) => {
                 let watched = self.watch(ticket, log, partition, offset);

@@ -7,6 +7,8 @@
 //!    So are the records of aborted transactions, and then nobody needs the markers either.
 //! 3. In the order of places, the batches are copied into packs without their dead records.
 //!
+//! A log that is sifted skips the first two steps: its owner says which records are dead.
+//!
 //! The last batch stays even if it is emptied, so that a consumer's position reaches the end. A batch
 //! that would grow much by being compressed again stays whole, and so do the tombstones after it.
 
@@ -21,8 +23,8 @@ use crate::base::position::Offset;
 use crate::format::batch::{BatchError, BatchHeader, Validator};
 use crate::format::manifest::{Horizon, Manifest};
 use crate::format::pack::Provenance;
-use crate::log::Compaction;
 use crate::log::view::Cursor;
+use crate::log::{Compaction, Sieve};
 
 const MAX_HORIZONS: usize = 16;
 /// The hash of a record that is dead in any case.
@@ -68,7 +70,12 @@ pub async fn propose(
         && dirty_bytes as f64 >= compaction.dirty_ratio * (dirty_bytes + clean_bytes) as f64;
     let has_old_tombstones =
         tombstones_expire_unix_ms(manifest, compaction).is_some_and(|it| it <= snapshot.unix_ms);
-    if !is_dirty && !has_old_tombstones {
+    let is_due = if compaction.is_sifted {
+        snapshot.sieve.is_some()
+    } else {
+        is_dirty || has_old_tombstones
+    };
+    if !is_due {
         return Ok(None);
     }
     // It takes no more than is sure to fit, but tries one segment in any case.
@@ -104,14 +111,19 @@ pub async fn run(
         let old_horizons = partition.horizons.iter().take_while(|it| is_old(it)).count();
         let old_before = partition.horizons.drain(..old_horizons).next_back().map(|it| it.before);
         let batches = reader.first().await?..reader.first_from_segment(until).await?;
-        if batches.end.batch == partition.base.batches && old_before.is_none() {
+        let has_new = batches.end.batch != partition.base.batches;
+        if !has_new && old_before.is_none() && snapshot.sieve.is_none() {
             continue;
         }
         let end = reader.offset_before(batches.end).await?;
 
-        let keys = compactor.sort_keys(batches.clone()).await?;
-        let (dead, last_tombstone) =
-            compactor.sort_dead(keys, old_before.unwrap_or_default()).await?;
+        let (dead, last_tombstone) = match &snapshot.sieve {
+            Some(sieve) => (compactor.sift(batches.clone(), sieve).await?, None),
+            None => {
+                let keys = compactor.sort_keys(batches.clone()).await?;
+                compactor.sort_dead(keys, old_before.unwrap_or_default()).await?
+            }
+        };
         compactor.copy_living(batches, dead).await?;
         partition.packs = compactor.packer.end_partition().await?;
         if last_tombstone >= Some(partition.horizons.last().map_or(Offset(0), |it| it.before)) {
@@ -200,6 +212,26 @@ impl<'a> Compactor<'a> {
         }
         drop(keys);
         Ok((dead.finish().await?, last_tombstone))
+    }
+
+    /// Returns the dead records, like [`Self::sort_dead`].
+    async fn sift(
+        &mut self,
+        mut batches: Range<Cursor>,
+        sieve: &Sieve,
+    ) -> Result<Sorted<'a, 1>, Failure> {
+        let (mut dead, mut offsets) = (Sorter::new(self.files, 1, self.sort_bytes / 2), Vec::new());
+        while self.reader.read(&mut batches.start, batches.end, &mut self.batch).await?.is_some() {
+            self.validator.each_time(&self.batch, |offset, _| offsets.push(offset))?;
+            let places = BatchHeader::parse(&self.batch)?.base_offset as u64..;
+            for (place, offset) in places.zip(offsets.drain(..)) {
+                if offset < sieve.before.0 && !sieve.keeps.contains(offset as u64) {
+                    dead.make_room().await?;
+                    dead.push([place << 1]);
+                }
+            }
+        }
+        dead.finish().await
     }
 
     async fn copy_living(

@@ -24,9 +24,10 @@ pub enum Lane {
     Mirror,
     SortKeys,
     MergeKeys,
+    Rosters,
 }
 
-const LANES: usize = Lane::MergeKeys as usize + 1;
+const LANES: usize = Lane::Rosters as usize + 1;
 
 /// A sender that wakes its receiver's thread, also when it is dropped.
 struct Line<T> {

@@ -14,7 +14,7 @@ use crate::format::manifest::Manifest;
 use crate::io::DiskError;
 use crate::log::index::Index;
 use crate::log::state::Log;
-use crate::log::{LogError, LogSpec, Upload};
+use crate::log::{LogError, LogSpec, Sieve, Upload};
 
 /// A log as it was when a job was ordered.
 pub struct Snapshot {
@@ -23,8 +23,9 @@ pub struct Snapshot {
     /// Each with what consumers may see of it.
     pub partitions: Vec<(Index, Totals)>,
     pub marks: Vec<Marks>,
-    /// For each partition, where its first open transaction begins.
+    /// For each partition, where its first open transaction begins, or the sieve ends.
     pub unstable: Vec<Option<Offset>>,
+    pub sieve: Option<Sieve>,
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
     pub unix_ms: i64,
@@ -33,8 +34,13 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of(log: &Log, manifest: Manifest, unix_ms: i64) -> Self {
         let partition = |slot: usize| (log.partitions[slot].index.clone(), log.visible(slot));
+        let sieve = log.schedule.sieve.clone();
         let unstable = |slot| {
-            Some(log.stable(slot)).filter(|it| *it != log.visible(slot)).map(|it| it.next_offset)
+            let open = Some(log.stable(slot)).filter(|it| *it != log.visible(slot));
+            open.map(|it| it.next_offset)
+                .into_iter()
+                .chain(sieve.as_ref().map(|it| it.before))
+                .min()
         };
         Self {
             spec: log.spec.clone(),
@@ -42,6 +48,7 @@ impl Snapshot {
             partitions: (0..log.partitions.len()).map(partition).collect(),
             marks: log.partitions.iter().map(|partition| partition.marks).collect(),
             unstable: (0..log.partitions.len()).map(unstable).collect(),
+            sieve,
             settled_segment: log.saved.1.segment(),
             unix_ms,
         }

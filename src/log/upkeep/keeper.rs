@@ -21,7 +21,7 @@ use crate::log::logs::{Logs, Queue, Queues};
 use crate::log::memory::Memory;
 use crate::log::query::Queries;
 use crate::log::state::{Answers, Log};
-use crate::log::{Answer, Lifecycle, LogError, News};
+use crate::log::{Answer, Lifecycle, LogError, News, Sieve};
 
 /// How soon it looks again at a file that is in use, and at a shard without memory to spare.
 const SOON: Duration = Duration::from_millis(10);
@@ -103,6 +103,11 @@ impl Keeper {
     pub fn reconsider(&mut self, log: &mut Log, now: Moment) {
         log.schedule.survey_by(now);
         self.plan(log);
+    }
+
+    pub fn sift(&mut self, log: &mut Log, sieve: Sieve, now: Moment) {
+        log.schedule.sieve = Some(sieve);
+        self.reconsider(log, now);
     }
 
     /// Calls off a deleted log's jobs. Its files are in use until [`Self::works_on`] is false.
@@ -332,6 +337,7 @@ impl Keeper {
         match (outcome, job.survey) {
             (Ok(Outcome::Surveyed(findings)), Some((saved_draft, trims))) => {
                 log.schedule.draft.take_if(|_| saved_draft);
+                log.schedule.sieve.take_if(|_| saved_draft);
                 if findings.manifest != log.manifest {
                     log.announce(parts.news);
                     // A restore works out retention again, but must be told what clients have deleted.
@@ -417,7 +423,9 @@ impl Keeper {
         // The policy may have changed since the survey.
         let is_wanted = |rewrite: &Rewrite| match rewrite {
             Rewrite::Reclaim { .. } => compaction.is_none() && tiering.is_none(),
-            Rewrite::Compact { .. } => compaction.is_some(),
+            Rewrite::Compact { .. } => {
+                compaction.is_some_and(|it| !it.is_sifted || log.schedule.sieve.is_some())
+            }
             Rewrite::Upload => tiering.is_some() && !log.schedule.wants_publish,
         };
         log.schedule

@@ -6,7 +6,7 @@ use super::job::Rewrite;
 use crate::base::position::LogPosition;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::manifest::Manifest;
-use crate::log::Lifecycle;
+use crate::log::{Lifecycle, Sieve};
 
 /// The least time between two surveys that only appends call for.
 pub const MIN_GAP: Duration = Duration::from_secs(1);
@@ -29,6 +29,8 @@ pub struct Schedule {
     /// Its last job was a sweep.
     pub(super) was_swept: bool,
     pub(super) proposal: Option<Rewrite>,
+    /// Kept until a rewrite has been saved.
+    pub(super) sieve: Option<Sieve>,
     pub(super) awaits_rewrite: bool,
     /// The bucket may differ from the manifest. Nothing is uploaded until that has been put right.
     pub(super) wants_publish: bool,
@@ -55,6 +57,7 @@ impl Schedule {
             sweep_at: has_strays.then_some(now),
             was_swept: false,
             proposal: None,
+            sieve: None,
             awaits_rewrite: false,
             wants_publish: false,
             awaits_publish: false,

@@ -4,12 +4,12 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::broker::{new_world, tiny_limits};
-use super::crashes::seed;
 use super::ledger::{Ledger, Record, Settings};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
 use crate::format::batch::Codec;
 use crate::io::sim::{Crash, World};
+use crate::shard::simulation::seed;
 
 const EAGER: Settings = &[
     ("cleanup.policy", "compact"),

@@ -1,6 +1,5 @@
 //! Nothing acknowledged is lost, wherever the power is cut or the process is killed.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
 use rand::RngExt;
@@ -8,6 +7,7 @@ use rand::RngExt;
 use super::broker::{Broker, new_world, tiny_limits};
 use super::workload::Workload;
 use crate::io::sim::{Crash, World};
+use crate::shard::simulation::{at_every_step, seed};
 
 struct Run {
     world: World,
@@ -77,28 +77,6 @@ impl Run {
         self.restart_and_check(3)?;
         Ok(was_over)
     }
-}
-
-/// Calls `attempt` with 0, 1, 2, … until it says that the crash came too late to interrupt
-/// anything. Returns how many steps that took.
-pub fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, String> {
-    for step in 0.. {
-        let result = catch_unwind(AssertUnwindSafe(|| attempt(step))).unwrap_or_else(|panic| {
-            eprintln!("at step {step}");
-            resume_unwind(panic)
-        });
-        if result.map_err(|fault| format!("at step {step}: {fault}"))? {
-            return Ok(step);
-        }
-    }
-    unreachable!()
-}
-
-/// `KEELMQ_SEED` tries other orders of events than the one that always runs.
-pub fn seed() -> u64 {
-    let seed = std::env::var("KEELMQ_SEED").map_or(1, |seed| seed.parse().unwrap());
-    println!("KEELMQ_SEED={seed}");
-    seed
 }
 
 #[test]

@@ -9,11 +9,11 @@ use kafka_protocol::messages::{
 
 use super::broker::{new_world, tiny_limits};
 use super::client::name;
-use super::crashes::{at_every_step, seed};
 use super::ledger::{Ledger, TOPIC};
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::io::sim::Crash;
+use crate::shard::simulation::{at_every_step, seed};
 
 fn group(number: i64) -> GroupId {
     GroupId(number.to_string().into())

@@ -16,10 +16,10 @@ use kafka_protocol::messages::{
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
 use super::client::{Client, batch_request, fetch_request, name, produced};
-use super::crashes::{at_every_step, seed};
 use crate::base::limits::Limits;
 use crate::format::batch::{self, BatchBuilder, Codec, HEADER_BYTES, Header, RecordReader};
 use crate::io::sim::{Crash, World};
+use crate::shard::simulation::{at_every_step, seed};
 
 pub const TOPIC: &str = "t";
 pub const OUT_OF_RANGE: i16 = 1;

@@ -13,12 +13,12 @@ use rand::{RngExt, SeedableRng};
 
 use super::broker::{Broker, new_world, tiny_limits};
 use super::client::{Client, batch_request, fetch_request, name, produced};
-use super::crashes::{at_every_step, seed};
 use super::ledger::Settings;
 use super::lookup::scan::{ALWAYS, key};
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
 use crate::io::sim::{Crash, World};
 use crate::lookup::Query;
+use crate::shard::simulation::{at_every_step, seed};
 
 const TOPICS: [&str; 2] = ["synced", "async"];
 const PARTITIONS: i32 = 2;

@@ -149,8 +149,7 @@ impl Workload {
                 // Long enough for a checkpoint after the pause, and for the one at which logs rest.
                 return broker.idle(Duration::from_secs(35)).then_some(());
             }
-            let has_news =
-                |_: &Broker| clients.iter().chain([&admin, &consumer]).any(Client::has_reply);
+            let has_news = |_: &_| clients.iter().chain([&admin, &consumer]).any(Client::has_reply);
             broker.run_until(has_news).then_some(())?;
         }
     }

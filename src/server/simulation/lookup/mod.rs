@@ -11,13 +11,13 @@ use rand::{RngExt, SeedableRng};
 use self::scan::{ALWAYS, key, tenant};
 use super::broker::{new_world, tiny_limits};
 use super::client::{batch_request, produced};
-use super::crashes::seed;
 use super::ledger::{Ledger, Record, Settings, TOPIC};
 use crate::base::message_id::MessageId;
 use crate::base::position::Offset;
 use crate::format::batch::{BatchBuilder, Codec, HASH_MASK};
 use crate::io::sim::{Crash, World};
 use crate::lookup::{FindError, Query, Target};
+use crate::shard::simulation::seed;
 
 /// It leaves 32 hashes.
 const COLLIDING: u64 = 0xe000_0000_0000_0003;

@@ -138,7 +138,9 @@ fn a_missing_footer_is_fetched_again() {
 fn a_broker_starts_without_its_bucket_and_says_so_but_not_with_a_wrong_one() {
     let start = |world: &World| {
         world.crash(Crash::Kill);
-        Broker::start(world, 1, tiny_limits()).map(|it| it.findings).map_err(|it| it.to_string())
+        Broker::start(world, 1, tiny_limits())
+            .map(|mut it| std::mem::take(&mut it.findings))
+            .map_err(|it| it.to_string())
     };
     let world = remote().world;
     world.state().bucket.health = Health::Failing(ErrorKind::TimedOut);

@@ -10,13 +10,13 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::broker::{new_world, tiny_limits};
-use super::crashes::seed;
 use super::ledger::{Ledger, Settings, TOPIC};
 use super::lookup::scan::key;
 use super::lookup::{files_on, write_shuffled};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
 use crate::io::sim::{Crash, Health, World};
+use crate::shard::simulation::seed;
 
 const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "32768");
 const NOTHING_LOCAL: (&str, &str) = ("local.retention.ms", "0");

@@ -5,7 +5,7 @@ use crate::io::Blocking;
 use crate::log::recovery::RecoveryError;
 use crate::server::restore::restore;
 use crate::server::simulation::broker::{Broker, TIER_URL, layout};
-use crate::server::simulation::crashes::at_every_step;
+use crate::shard::simulation::at_every_step;
 
 /// A new machine, with a copy of the bucket.
 fn beside(other: &World) -> World {

@@ -1,4 +1,4 @@
-//! How other threads put questions to the shards.
+//! How the background thread puts questions to the shards.
 //!
 //! A visitor waits for its answer before it asks again, so the visitors bound the queue.
 
@@ -8,14 +8,11 @@ use std::task::Waker;
 use slab::Slab;
 use tokio::sync::oneshot;
 
-use super::calls::VISITOR;
-use super::mail::Mail;
-use super::{Outcome, Task};
-use crate::base::ids::{ShardId, Ticket};
 use crate::lookup::{Find, FindError, Page, Query, Target};
 use crate::meta::Catalog;
+use crate::shard::{Lodging, Outcome, Resident, Task, Turn};
 
-pub struct Visit {
+struct Visit {
     topic: String,
     query: Query,
     reply: oneshot::Sender<Result<Page, FindError>>,
@@ -30,9 +27,9 @@ pub struct Door {
 
 impl Door {
     /// A door to the shard that `waker` wakes, which gets the [`Hall`].
-    pub fn new(waker: Waker) -> (Self, Hall) {
+    pub fn new(waker: Waker) -> (Self, Lodging) {
         let (visits, arrivals) = mpsc::channel();
-        (Self { visits, waker }, Hall { arrivals, waiting: Slab::new() })
+        (Self { visits, waker }, Box::new(|_| Box::new(Hall { arrivals, waiting: Slab::new() })))
     }
 
     pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
@@ -44,36 +41,24 @@ impl Door {
 }
 
 /// The shard's side.
-pub struct Hall {
+struct Hall {
     arrivals: Receiver<Visit>,
     waiting: Slab<oneshot::Sender<Result<Page, FindError>>>,
 }
 
-impl Hall {
-    pub(super) fn poll(
-        &mut self,
-        shard: ShardId,
-        catalog: &Catalog,
-        outbox: &mut Vec<(ShardId, Mail)>,
-    ) {
+impl Resident for Hall {
+    fn admit(&mut self, turn: &mut Turn) {
         for Visit { topic, query, reply } in self.arrivals.try_iter() {
-            match resolve(catalog, &topic, query) {
-                Ok(find) => {
-                    let part = self.waiting.insert(reply) as u32;
-                    let (ticket, task) = (
-                        Ticket { shard, call: VISITOR, round: 0, part },
-                        Task::Find(Box::new(find)),
-                    );
-                    outbox.push((task.owner(), Mail::Task(ticket, task)));
-                }
+            match resolve(turn.catalog, &topic, query) {
+                Ok(find) => turn.order(self.waiting.insert(reply), Task::Find(Box::new(find))),
                 Err(error) => _ = reply.send(Err(error)),
             }
         }
     }
 
-    pub(super) fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome) {
+    fn on_outcome(&mut self, key: usize, outcome: Outcome) {
         let Outcome::Found(page) = outcome else { unreachable!("visitors only find") };
-        _ = self.waiting.remove(ticket.part as usize).send(*page);
+        _ = self.waiting.remove(key).send(*page);
     }
 }
 

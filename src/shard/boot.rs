@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
+use super::Plan;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::{LOGS_KEY, Owner};
@@ -20,7 +21,6 @@ use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
 use crate::log::recovery::{Finding, Recovery, RecoveryError};
 use crate::log::{Bucket, Failure, Journal};
 use crate::meta::Writer;
-use crate::shard::Plan;
 use crate::tier;
 
 pub struct Booted {
@@ -97,7 +97,7 @@ pub fn boot(
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
-        hall: None,
+        resident: None,
     };
     let mut plans: Vec<_> = (0..).zip(journals).map(plan).collect();
     owners.into_iter().zip(logs).for_each(|(owner, log)| plans[owner.index()].logs.push(log));

@@ -1,0 +1,137 @@
+//! The threads of an open data directory: one for each shard, and the janitor's.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Waker;
+use std::time::Duration;
+use std::{io, panic, thread};
+
+use super::mail::{Mailbox, Switchboard};
+use super::{Plan, Protocol, Shard};
+use crate::base::cpus;
+use crate::io::chores::Chores;
+use crate::io::uring::{Bell, Uring};
+use crate::io::{Io, Socket, process};
+use crate::log::{Hotline, Janitor};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CrewError {
+    #[error(
+        "cannot set up io_uring: {0}; keelmq needs Linux 5.19 or later, with io_uring allowed by seccomp and kernel.io_uring_disabled"
+    )]
+    Uring(io::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error("stopped, but some logs had failed; the errors logged before name them")]
+    Unclean,
+}
+
+pub struct Crew {
+    pub switchboard: Arc<Switchboard>,
+    /// For each shard, the CPUs that it may run on.
+    masks: Vec<Vec<usize>>,
+    bells: Vec<Arc<Bell>>,
+    mailboxes: Vec<Mailbox>,
+    rigging: Rigging,
+}
+
+/// What every ring is made with.
+struct Rigging {
+    chores: Chores,
+    lock: File,
+}
+
+impl Rigging {
+    /// Confines the calling thread to `cpus`, and makes its ring.
+    fn ring(&self, buffers: usize, cpus: &[usize], bell: Arc<Bell>) -> Result<Uring, CrewError> {
+        cpus::pin_thread(cpus).map_err(CrewError::Thread)?;
+        let ring = Uring::new(buffers, cpus, bell, self.chores.clone());
+        ring.and_then(|ring| ring.hold(&self.lock).map(|()| ring)).map_err(CrewError::Uring)
+    }
+}
+
+impl Crew {
+    /// `lock` is the data directory's.
+    pub fn new(masks: Vec<Vec<usize>>, chores: Chores, lock: File) -> Result<Self, CrewError> {
+        let bells: Vec<_> = masks.iter().map(|_| new_bell()).collect::<Result<_, _>>()?;
+        let (switchboard, mailboxes) =
+            Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
+        Ok(Self { switchboard, masks, bells, mailboxes, rigging: Rigging { chores, lock } })
+    }
+
+    /// A ring for the calling thread to boot with.
+    pub fn ring(&self) -> Result<Uring, CrewError> {
+        self.rigging.ring(1, &self.masks.concat(), new_bell()?)
+    }
+
+    pub fn first_waker(&self) -> Waker {
+        Arc::clone(&self.bells[0]).into()
+    }
+
+    /// Runs the shards until they are told to stop. None starts unless all can, and then `on_start`
+    /// is called. All that they accepted is synced when this returns `Ok`.
+    pub fn run<P: Protocol>(
+        self,
+        plans: Vec<Plan>,
+        listener: Option<Socket>,
+        protocol: impl Fn(&Plan) -> P + Sync,
+        busy_poll: Duration,
+        on_start: impl FnOnce(),
+    ) -> Result<(), CrewError> {
+        let Self { masks, bells, mailboxes, rigging, .. } = self;
+        let (layout, limits, janitor_bell) =
+            (plans[0].layout.clone(), plans[0].limits, new_bell()?);
+        let (hotline, orders) = Hotline::new(Arc::clone(&janitor_bell).into());
+        let ((report, reports), all_can_start) = (mpsc::channel(), OnceLock::<bool>::new());
+        let muster = &|buffers, cpus: &[usize], bell| {
+            let ring = rigging.ring(buffers, cpus, bell);
+            _ = report.send(ring.is_ok());
+            ring.map(|ring| all_can_start.wait().then_some(ring))
+        };
+        let (protocol, all_cpus) = (&protocol, masks.concat());
+        thread::scope(|scope| {
+            let mut threads = vec![spawn(scope, "janitor".into(), move || {
+                process::lower_priority();
+                if let Some(mut ring) = muster(1, &all_cpus, janitor_bell)? {
+                    Janitor::new(orders, layout, limits).run(&mut ring);
+                }
+                Ok(())
+            })];
+            for (((plan, mailbox), bell), mask) in
+                plans.into_iter().zip(mailboxes).zip(bells).zip(masks)
+            {
+                let desk = hotline.desk(Arc::clone(&bell).into());
+                threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
+                    let Some(mut ring) = muster(limits.receive_buffers, &mask, bell)? else {
+                        return Ok(());
+                    };
+                    let (protocol, now) = (protocol(&plan), ring.now().moment);
+                    let shard = Shard::new(plan, mailbox, desk, listener, protocol, now);
+                    shard.run(&mut ring, busy_poll).then_some(()).ok_or(CrewError::Unclean)
+                }));
+            }
+            drop(hotline);
+            let is_ready = |thread: &Result<_, _>| thread.is_ok() && reports.recv() == Ok(true);
+            if *all_can_start.get_or_init(|| threads.iter().all(is_ready)) {
+                on_start();
+            }
+            threads.into_iter().try_for_each(|thread| thread?.join().expect("a panic aborts"))
+        })
+    }
+}
+
+fn new_bell() -> Result<Arc<Bell>, CrewError> {
+    Bell::new().map_err(CrewError::Uring)
+}
+
+/// A panic ends the process: the other threads would wait for ever, and recovery expects any crash.
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: String,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<thread::ScopedJoinHandle<'scope, T>, CrewError> {
+    let work = || {
+        panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
+    };
+    thread::Builder::new().name(name).spawn_scoped(scope, work).map_err(CrewError::Thread)
+}

@@ -1,0 +1,37 @@
+//! A face without sockets: it lives on the first shard, and other threads call on it.
+
+use super::calls::RESIDENT;
+use super::hosts::Turn;
+use super::{FIRST, Outcome, Task};
+use crate::base::ids::Ticket;
+use crate::base::time::Moment;
+use crate::log::Desk;
+
+/// Makes a resident on its shard's thread.
+pub type Lodging = Box<dyn FnOnce(Desk) -> Box<dyn Resident> + Send>;
+
+pub trait Resident {
+    /// Takes in what has arrived. It is called once a turn, so that callers cannot prolong one.
+    fn admit(&mut self, turn: &mut Turn);
+
+    /// Goes on with the outcomes that it has been given.
+    fn poll(&mut self, _: &mut Turn) {}
+
+    /// `key` is the one that was given to [`Turn::order`].
+    fn on_outcome(&mut self, key: usize, outcome: Outcome);
+
+    fn deadline(&self) -> Option<Moment> {
+        None
+    }
+
+    fn memory_bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Turn<'_> {
+    /// Has a task done for the resident.
+    pub fn order(&mut self, key: usize, task: Task) {
+        self.ask(Ticket { shard: FIRST, call: RESIDENT, round: 0, part: key as u32 }, task);
+    }
+}

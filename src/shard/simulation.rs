@@ -1,0 +1,224 @@
+//! Shards and a janitor that a test turns, each only when the real one would have woken.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use uuid::Uuid;
+
+use super::mail::Switchboard;
+use super::{Lodging, Plan, Protocol, Shard, boot};
+use crate::base::limits::Limits;
+use crate::base::time::earliest;
+use crate::base::units::{KIB, MIB};
+use crate::format::layout::Layout;
+use crate::io::sim::{LISTENER, Sim, World};
+use crate::io::{Blocking, Io, PathOp, allocations};
+use crate::log::recovery::{Finding, RecoveryError};
+use crate::log::{Hotline, Janitor};
+
+/// No test takes this long, so a machine that gets here is stuck.
+const MAX_IDLE: Duration = Duration::from_secs(600);
+
+pub const TIER_URL: &str = "s3://simulated/";
+
+/// So small that a few hundred kilobytes lap the journal, evict pages and close files.
+pub fn tiny_limits() -> Limits {
+    Limits {
+        pool_bytes: 512 * KIB,
+        tail_bytes: 96 * KIB,
+        reply_bytes: 192 * KIB,
+        load_bytes: 128 * KIB,
+        remote_bytes: 128 * KIB,
+        request_bytes: 128 * KIB,
+        log_bytes: 8 * KIB,
+        sort_bytes: 4 * KIB,
+        key_bytes: 64 * KIB,
+        keys_per_file: 400,
+        ahead_bytes: 128 * KIB,
+        open_files: 5,
+        journal_bytes: 64 * KIB,
+        round_bytes: 16 * KIB,
+        direct_bytes: 8 * KIB,
+        single_syncs: 2,
+        ..Limits::new(16 * MIB, 1024)
+    }
+}
+
+pub fn layout() -> Layout {
+    Layout::new("/data")
+}
+
+pub fn new_world(seed: u64) -> World {
+    let world = World::new(seed);
+    let mut driver = world.solo_driver();
+    let io = Blocking::new(&mut driver);
+    io.path(layout().root(), PathOp::MakeDirectory).unwrap();
+    io.path("/".as_ref(), PathOp::SyncDirectory).unwrap();
+    world
+}
+
+/// Calls `attempt` with 0, 1, 2, … until it says that the crash came too late to interrupt
+/// anything. Returns how many steps that took.
+pub fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, String> {
+    for step in 0.. {
+        let result = catch_unwind(AssertUnwindSafe(|| attempt(step))).unwrap_or_else(|panic| {
+            eprintln!("at step {step}");
+            resume_unwind(panic)
+        });
+        if result.map_err(|fault| format!("at step {step}: {fault}"))? {
+            return Ok(step);
+        }
+    }
+    unreachable!()
+}
+
+/// `KEELMQ_SEED` tries other orders of events than the one that always runs.
+pub fn seed() -> u64 {
+    let seed = std::env::var("KEELMQ_SEED").map_or(1, |seed| seed.parse().unwrap());
+    println!("KEELMQ_SEED={seed}");
+    seed
+}
+
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub struct Machine<P: Protocol> {
+    pub world: World,
+    pub findings: Vec<Finding>,
+    /// For each shard, how many turns it has taken.
+    pub turns: Vec<u64>,
+    /// Made during those turns.
+    pub allocations: u64,
+    shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
+    janitor: (Janitor, Sim, Arc<Flag>),
+    switchboard: Arc<Switchboard>,
+}
+
+impl<P: Protocol> Machine<P> {
+    /// It has a tier if the world has a bucket for it. `protocol` is given the cluster's id, and `lodge`
+    /// the first shard's waker.
+    pub fn start<T>(
+        world: &World,
+        shards: usize,
+        limits: Limits,
+        protocol: impl Fn(Uuid, &Plan) -> P,
+        lodge: impl FnOnce(Waker, Arc<Switchboard>) -> (T, Lodging),
+    ) -> Result<(Self, T), RecoveryError> {
+        let url = world.state().bucket.is_given.then_some(TIER_URL);
+        let random = StdRng::seed_from_u64(world.state().random.random());
+        let mut booted =
+            boot(&Blocking::new(&mut world.solo_driver()), &layout(), url, shards, limits, random)?;
+        let turns = vec![0; shards];
+        let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
+        let (switchboard, mailboxes) =
+            Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
+        let (door, lodging) = lodge(Arc::clone(&flags[0]).into(), Arc::clone(&switchboard));
+        booted.plans[0].resident = Some(lodging);
+        let bell = Arc::new(Flag(false.into()));
+        let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
+        let janitor =
+            (Janitor::new(orders, booted.plans[0].layout.clone(), limits), world.driver(), bell);
+        let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
+            .map(|((plan, mailbox), flag)| {
+                let (io, protocol) = (world.driver(), protocol(booted.cluster, &plan));
+                let desk = hotline.desk(Arc::clone(&flag).into());
+                (
+                    Shard::new(plan, mailbox, desk, Some(LISTENER), protocol, io.now().moment),
+                    io,
+                    flag,
+                )
+            })
+            .collect();
+        Ok((
+            Self {
+                world: world.clone(),
+                findings: booted.findings,
+                turns,
+                allocations: 0,
+                shards,
+                janitor,
+                switchboard,
+            },
+            door,
+        ))
+    }
+
+    /// Runs until `is_done`, and returns true; or returns false when the machine stops.
+    #[must_use]
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> bool {
+        let began = self.world.state().now;
+        while !is_done(self) {
+            if self.world.has_stopped() {
+                return false;
+            }
+            let turned = self.turn_shards() | self.turn_janitor();
+            if !self.world.step() && !turned {
+                let mut state = self.world.state();
+                let next = earliest(
+                    self.shards
+                        .iter()
+                        .map(|(shard, ..)| shard.deadline())
+                        .chain([self.janitor.0.deadline()]),
+                );
+                let second_later = state.now + Duration::from_secs(1);
+                state.now = next.unwrap_or(second_later).clamp(state.now, second_later);
+            }
+            assert!(self.world.state().now - began < MAX_IDLE, "the machine is stuck");
+        }
+        true
+    }
+
+    fn turn_shards(&mut self) -> bool {
+        let mut turned = false;
+        for ((shard, io, flag), turns) in self.shards.iter_mut().zip(&mut self.turns) {
+            let mut completions = Vec::new();
+            io.wait(None, &mut completions);
+            let is_due = shard.deadline().is_some_and(|deadline| deadline <= io.now().moment);
+            if flag.0.swap(false, Relaxed) || is_due || !completions.is_empty() {
+                let before = allocations::count();
+                shard.turn(io, &mut completions);
+                self.allocations += allocations::count() - before;
+                *turns += 1;
+                turned = true;
+            }
+        }
+        turned
+    }
+
+    fn turn_janitor(&mut self) -> bool {
+        let ((janitor, io, flag), mut completions) = (&mut self.janitor, Vec::new());
+        io.wait(None, &mut completions);
+        let is_due = janitor.deadline().is_some_and(|deadline| deadline <= io.now().moment);
+        let is_woken = flag.0.swap(false, Relaxed) || is_due || !completions.is_empty();
+        if is_woken {
+            janitor.turn(io, &mut completions);
+        }
+        is_woken
+    }
+
+    /// Returns false if the machine stops meanwhile.
+    pub fn idle(&mut self, duration: Duration) -> bool {
+        let until = self.world.state().now + duration;
+        self.run_until(|machine| machine.world.state().now >= until)
+    }
+
+    /// What SIGTERM does. Returns false if the machine stops first.
+    pub fn stop(&mut self) -> bool {
+        self.switchboard.request_stop();
+        self.run_until(Self::has_ended)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shards[0].0.has_ended()
+    }
+}

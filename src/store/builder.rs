@@ -1,0 +1,148 @@
+//! Opens a store: divides its memory, and starts its threads.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::link::Link;
+use super::resident::{self, NoWire, Tuning};
+use super::{Error, Result, Store};
+use crate::base::cpus;
+use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
+use crate::base::units::{MIB, format_bytes};
+use crate::format::layout::Layout;
+use crate::io::chores::{self, Chores};
+use crate::io::{Blocking, lock};
+use crate::shard::{Crew, boot};
+
+const DEFAULT_SHARD_BYTES: usize = 48 * MIB;
+
+/// Chooses a store's memory and CPUs. Neither is stored, so both may differ at each opening.
+///
+/// ```
+/// # let directory = tempfile::tempdir_in(".")?;
+/// let store = keelmq::store::Store::builder().memory(256 << 20).open(&directory)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    memory_bytes: Option<usize>,
+    cpus: Option<Vec<usize>>,
+}
+
+impl Builder {
+    /// About the most that the store adds to the process's resident memory. By default it is 8 MiB
+    /// and 48 MiB a shard, and the least is 8 MiB and 16 MiB a shard.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Runs a shard pinned to each of these CPUs, and spreads the containers over them. By default
+    /// there is one shard, which may run wherever the opening thread may.
+    pub fn cpus(self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        Self { cpus: Some(cpus.into_iter().collect()), ..self }
+    }
+
+    /// Opens the store in `directory`, and creates it if need be.
+    pub fn open(self, directory: impl AsRef<Path>) -> Result<Store> {
+        let masks = self.masks()?;
+        let mut limits = self.limits(masks.len())?;
+        // The process may change its working directory.
+        let directory = std::path::absolute(directory).map_err(Error::storage)?;
+        let lock = lock::lock_directory(&directory).map_err(Error::storage)?;
+        let lock = lock.ok_or_else(|| Error::Locked(directory.clone()))?;
+        limits.disk_reserve_bytes = lock::default_reserve_bytes(&lock);
+
+        let (report, started) = mpsc::channel();
+        let thread = spawn("keelmq", move || {
+            let (chores, worker) = chores::channel();
+            let worker = spawn("keelmq-chores", || worker.run_alone())?;
+            let outcome = run(Layout::new(directory), masks, limits, chores, lock, report);
+            _ = worker.join();
+            outcome
+        })?;
+        match started.recv() {
+            Ok(link) => Store::start(link, Some(thread)),
+            Err(_) => Err(join(thread).err().unwrap_or(Error::Closed)),
+        }
+    }
+
+    /// For each shard, the CPUs that it may run on.
+    fn masks(&self) -> Result<Vec<Vec<usize>>> {
+        let allowed = cpus::allowed();
+        match &self.cpus {
+            None => Ok(vec![allowed]),
+            Some(cpus)
+                if (1..=allowed.len()).contains(&cpus.len())
+                    && cpus.iter().all(|cpu| allowed.contains(cpu)) =>
+            {
+                Ok(cpus.iter().map(|&cpu| vec![cpu]).collect())
+            }
+            Some(cpus) => {
+                Err(setup(format!("cannot run on {cpus:?}; choose CPUs from {allowed:?}")))
+            }
+        }
+    }
+
+    fn limits(&self, shards: usize) -> Result<Limits> {
+        let memory_bytes =
+            self.memory_bytes.unwrap_or(PROCESS_BYTES + shards * DEFAULT_SHARD_BYTES);
+        let min_bytes = PROCESS_BYTES + shards * MIN_SHARD_BYTES;
+        let max_bytes = nix::sys::sysinfo::sysinfo().map_err(setup)?.ram_total() as usize;
+        if !(min_bytes..=max_bytes).contains(&memory_bytes) {
+            let [min, max] = [min_bytes, max_bytes].map(|bytes| format_bytes(bytes as u64));
+            return Err(setup(format!(
+                "a store of {shards} shard(s) needs at least {min} of memory, and at most the machine's {max}"
+            )));
+        }
+        // It takes a quarter of these, and leaves the limit as the program has it.
+        let descriptors =
+            getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as usize);
+        let limits = Limits::new((memory_bytes - PROCESS_BYTES) / shards, descriptors / shards);
+        Ok(Limits { shards, receive_buffers: 1, ..limits })
+    }
+}
+
+/// Recovers the directory, reports the link to its shards, and runs them until the store is closed.
+fn run(
+    layout: Layout,
+    masks: Vec<Vec<usize>>,
+    limits: Limits,
+    chores: Chores,
+    lock: File,
+    report: mpsc::Sender<Link>,
+) -> Result<()> {
+    let crew = Crew::new(masks, chores, lock).map_err(setup)?;
+    let mut ring = crew.ring().map_err(setup)?;
+    let booted =
+        boot(&Blocking::new(&mut ring), &layout, None, limits.shards, limits, rand::make_rng());
+    let mut booted = booted.map_err(Error::storage)?;
+    drop(ring);
+    booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
+    let (link, lodging) =
+        resident::lodge(crew.first_waker(), crew.switchboard.clone(), Tuning::new(&limits));
+    booted.plans[0].resident = Some(lodging);
+    crew.run(booted.plans, None, |_| NoWire, Duration::ZERO, || _ = report.send(link))
+        .map_err(Error::storage)
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|cause| setup(format!("cannot start a thread: {cause}")))
+}
+
+pub fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn setup(cause: impl ToString) -> Error {
+    Error::Setup(cause.to_string())
+}

@@ -1,0 +1,95 @@
+//! What handles of lists and of maps have in common.
+
+use super::link::block_on;
+use super::resident::{Scope, Visit};
+use super::{Result, Store, Transaction};
+use crate::base::ids::TopicId;
+
+/// When a write returns. Others can see it from the moment that it is in the log, which may be just
+/// before that.
+///
+/// A container's writes reach the disk in order: what a crash loses is its latest buffered writes, each
+/// whole, and never one that came before a synced write to the same container.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Once it is synced, so that it survives a power cut.
+    #[default]
+    Synced,
+    /// At once. It is synced within about 10 ms, and writers are slowed if the disk falls behind that.
+    Buffered,
+}
+
+#[derive(Clone, Debug)]
+pub struct Handle {
+    pub store: Store,
+    pub scope: Scope,
+}
+
+impl Handle {
+    pub fn new(store: Store, container: TopicId) -> Self {
+        Self { store, scope: Scope { container, txn: None, durability: Durability::Synced } }
+    }
+
+    pub fn with_durability(&self, durability: Durability) -> Self {
+        Self { scope: Scope { durability, ..self.scope }, ..self.clone() }
+    }
+
+    pub fn enlist(&self, txn: &Transaction) -> Self {
+        Self { scope: Scope { txn: Some(txn.id()), ..self.scope }, ..self.clone() }
+    }
+
+    /// Runs `routine` on the container, within the handle's transaction. It is sent at once.
+    pub fn visit<T, R>(&self, routine: R) -> impl Future<Output = Result<T>> + Send + use<T, R>
+    where
+        T: Send + 'static,
+        R: AsyncFnOnce(&Visit) -> Result<T> + Send + 'static,
+    {
+        let scope = self.scope;
+        self.store.0.link.ask(async move |core| routine(&Visit::begin(core, scope)?).await)
+    }
+
+    pub fn len(&self) -> Result<usize> {
+        block_on(self.visit(async |visit| Ok(visit.len() as usize)))
+    }
+
+    /// Writes `items` in parts, and gathers each part while the one before is on its way. An item that
+    /// is refused ends it, after those before have been written.
+    pub async fn stream<I, G: Gather<I>, R>(
+        &self,
+        mut items: impl Iterator<Item = I>,
+        mut gather: G,
+        write: impl Fn(G::Part) -> R,
+    ) -> Result<()>
+    where
+        R: AsyncFnOnce(&Visit) -> Result<()> + Send + 'static,
+    {
+        let mut sent = None;
+        let outcome = loop {
+            let is_full =
+                items.by_ref().map(|item| gather.add(item)).find(|it| !matches!(it, Ok(false)));
+            let part = gather.take();
+            if let Some(earlier) = sent.take()
+                && let Err(error) = earlier.await
+            {
+                break Err(error);
+            }
+            let written = self.visit(write(part));
+            match is_full {
+                Some(Ok(_)) => sent = Some(written),
+                end => break written.await.and(end.transpose().map(drop)),
+            }
+        };
+        self.visit(async |visit| visit.settle().await).await.and(outcome)
+    }
+}
+
+/// Gathers the items of a long write into parts.
+pub trait Gather<I> {
+    type Part;
+
+    /// Returns whether it has enough for a part.
+    fn add(&mut self, item: I) -> Result<bool>;
+
+    fn take(&mut self) -> Self::Part;
+}

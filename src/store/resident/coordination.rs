@@ -1,0 +1,165 @@
+//! Commits to several containers, through the broker's transaction coordinator.
+
+use std::cell::RefCell;
+
+use futures_util::future::join_all;
+use tokio::sync::Semaphore;
+
+use super::container::{Container, Fault};
+use super::{Core, TxnId};
+use crate::base::ids::{Route, TopicPartition};
+use crate::format::batch::Sequence;
+use crate::format::transaction::{Participant, Producer, State, Verdict};
+use crate::log;
+use crate::meta::{Command, Internal, MetaError};
+use crate::shard::{Outcome, Task};
+use crate::store::{Error, Result};
+use crate::txn::{Ask, MAX_TIMEOUT_MS, Reply, Request, TxnError};
+
+/// Of the transactional ids. Each serves one commit at a time.
+const PREFIX: &str = "#store-";
+const IDS: usize = 256;
+
+pub struct Coordination {
+    /// The numbers of the ids that are not in use, each with its producer if that is known.
+    idle: RefCell<Vec<(usize, Option<Producer>)>>,
+    turns: Semaphore,
+}
+
+impl Coordination {
+    pub fn new() -> Self {
+        Self {
+            idle: RefCell::new((0..IDS).map(|it| (it, None)).collect()),
+            turns: Semaphore::new(IDS),
+        }
+    }
+}
+
+impl Core {
+    /// Ends the commits that a crash has interrupted. A container in which that fails refuses to open.
+    pub async fn settle_transactions(&self) -> Result<()> {
+        let routes = Vec::from_iter(self.hub.catalog().coordinators(Internal::Transactions));
+        for route in routes {
+            let Ok(Reply::Listed(ids)) = self.ask_coordinator(route, "", || Ask::List).await else {
+                continue;
+            };
+            for (id, stored) in ids {
+                if id.starts_with(PREFIX) && matches!(stored.state, State::Open | State::Decided(_))
+                {
+                    _ = self.take_over(route, &id).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a transaction's commit record in each container, so that all count or none.
+    pub(super) async fn decide(&self, txn: TxnId, containers: &[&Container]) -> Result<()> {
+        let Coordination { idle, turns } = &self.transactions.coordination;
+        let _turn = turns.acquire().await;
+        let (number, mut producer) = idle.borrow_mut().pop().expect("there is one for each turn");
+        let outcome =
+            self.decide_as(&format!("{PREFIX}{number}"), &mut producer, txn, containers).await;
+        idle.borrow_mut().push((number, producer));
+        outcome
+    }
+
+    async fn decide_as(
+        &self,
+        id: &str,
+        known: &mut Option<Producer>,
+        txn: TxnId,
+        containers: &[&Container],
+    ) -> Result<()> {
+        let route = self.coordinator_of(id).await?;
+        let (producer, outcomes) = loop {
+            let producer = match known.take() {
+                Some(producer) => producer,
+                None => self.take_over(route, id).await?,
+            };
+            let write = |container| self.write_as(route, id, producer, txn, container);
+            let outcomes = join_all(containers.iter().copied().map(write)).await;
+            // An id expires when it has been idle for days.
+            if !matches!(&outcomes[0], Outcome::Txn(it) if **it == Err(TxnError::UnknownProducer)) {
+                break (producer, outcomes);
+            }
+        };
+        let mut written = Ok(());
+        for (container, outcome) in containers.iter().zip(outcomes) {
+            written = written.and(match outcome {
+                Outcome::Log(answer) => container.advance(answer, 1).map(drop),
+                Outcome::Txn(refusal) => refusal.map(drop).map_err(Error::storage),
+                _ => unreachable!("it was a write to a log"),
+            });
+        }
+        let verdict = if written.is_ok() { Verdict::Commit } else { Verdict::Abort };
+        match self.ask_coordinator(route, id, || Ask::End { producer, verdict, renews: true }).await
+        {
+            Ok(Reply::Producer(next)) => *known = Some(next),
+            ended => {
+                containers.iter().for_each(|container| container.fail(Fault::InDoubt));
+                return written.and(ended.map(drop));
+            }
+        }
+        written
+    }
+
+    fn write_as(
+        &self,
+        route: Route,
+        id: &str,
+        producer: Producer,
+        txn: TxnId,
+        container: &Container,
+    ) -> impl Future<Output = Outcome> + use<> {
+        // Each commit has an epoch of its own.
+        let sequence =
+            Sequence { producer_id: producer.id, producer_epoch: producer.epoch, base_sequence: 0 };
+        let append = container.commit_record(txn, Some(sequence));
+        container.state.borrow_mut().schedule.unsaved_bytes += append.header.total_bytes() as u64;
+        let to =
+            Participant::Partition(TopicPartition { topic: container.topic.stored.id, index: 0 });
+        let write = Task::Log(container.route, log::Request::Append(append));
+        let ask = Ask::Write { producer, to, enlists: true, write };
+        self.hub.ask(Task::Txn(route, Box::new(Request { id: id.into(), ask })))
+    }
+
+    async fn coordinator_of(&self, id: &str) -> Result<Route> {
+        loop {
+            if let Some(route) = self.hub.catalog().coordinator_of(Internal::Transactions, id) {
+                return Ok(route);
+            }
+            match self.hub.ask_meta(Command::CreateInternal(Internal::Transactions)).await {
+                Ok(_) | Err(MetaError::Exists) => {}
+                Err(error) => return Err(Error::of_meta(error)),
+            }
+        }
+    }
+
+    /// Finishes what the id has decided, and aborts what it has not.
+    async fn take_over(&self, route: Route, id: &str) -> Result<Producer> {
+        let init = || Ask::Init { timeout_ms: MAX_TIMEOUT_MS as i32, own: None };
+        let Reply::Producer(producer) = self.ask_coordinator(route, id, init).await? else {
+            unreachable!("that is its answer")
+        };
+        Ok(producer)
+    }
+
+    async fn ask_coordinator(
+        &self,
+        route: Route,
+        id: &str,
+        ask: impl Fn() -> Ask<Task>,
+    ) -> Result<Reply> {
+        loop {
+            let task = Task::Txn(route, Box::new(Request { id: id.into(), ask: ask() }));
+            let Outcome::Txn(reply) = self.hub.ask(task).await else {
+                unreachable!("it is no write")
+            };
+            // It has waited a while before it says that.
+            if *reply != Err(TxnError::Loading) {
+                return reply.map_err(Error::storage);
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Runs the store's routines within the first shard's turns.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::hub::Hub;
+use super::{Core, Routine, Tuning};
+use crate::base::time::Moment;
+use crate::io::{Message, Slice};
+use crate::shard::mail::Switchboard;
+use crate::shard::{
+    self, CallKey, Lodging, Outcome, Protocol, Resident, Standing, Step, Turn, Violation,
+};
+use crate::store::link::{Call, Link};
+
+/// `waker` is the first shard's.
+pub fn lodge(waker: Waker, shards: Arc<Switchboard>, tuning: Tuning) -> (Link, Lodging) {
+    let (link, arrivals) = Link::new(waker);
+    let own_link = link.clone();
+    let lodging: Lodging = Box::new(move |desk| {
+        let (calls, chores, is_woken) = Default::default();
+        let core = Rc::new(Core::new(Hub::new(desk), own_link, tuning));
+        Box::new(Lodger { core, arrivals, calls, chores, is_woken, shards: Some(shards) })
+    });
+    (link, lodging)
+}
+
+/// It does not ring the shard's bell. Another thread wakes a routine only to call it off, which can wait.
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+struct Lodger {
+    core: Rc<Core>,
+    arrivals: mpsc::Receiver<Call>,
+    calls: FuturesUnordered<Routine>,
+    chores: FuturesUnordered<Routine>,
+    is_woken: Arc<Flag>,
+    /// Until they have been told to stop.
+    shards: Option<Arc<Switchboard>>,
+}
+
+impl Resident for Lodger {
+    fn admit(&mut self, turn: &mut Turn) {
+        self.core.hub.begin_turn(turn.now.moment);
+        for call in self.arrivals.try_iter().filter(|_| !self.core.is_closing.get()) {
+            self.calls.push(call(Rc::clone(&self.core)));
+            self.is_woken.0.store(true, Relaxed);
+        }
+    }
+
+    fn poll(&mut self, turn: &mut Turn) {
+        if !self.is_woken.0.load(Relaxed) {
+            return;
+        }
+        self.core.hub.learn(turn.catalog);
+        let waker = Waker::from(Arc::clone(&self.is_woken));
+        let context = &mut Context::from_waker(&waker);
+        while self.is_woken.0.swap(false, Relaxed) {
+            while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(context) {}
+            self.chores.extend(self.core.chores.take());
+            while let Poll::Ready(Some(())) = self.chores.poll_next_unpin(context) {}
+        }
+        self.core.hub.send(turn);
+        if let Some(shards) =
+            self.shards.take_if(|_| self.core.is_closing.get() && self.calls.is_empty())
+        {
+            self.chores.clear();
+            shards.request_stop();
+        }
+    }
+
+    fn on_outcome(&mut self, key: usize, outcome: Outcome) {
+        self.core.hub.on_outcome(key, outcome);
+    }
+
+    fn deadline(&self) -> Option<Moment> {
+        self.core.hub.deadline()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.core.sets.used_bytes() + self.core.transactions.budget.used_bytes()
+    }
+}
+
+/// The protocol of shards that have no listener.
+pub struct NoWire;
+
+impl Protocol for NoWire {
+    type Call = Infallible;
+
+    fn may_overlap(_: &[u8]) -> bool {
+        false
+    }
+
+    fn memory_bytes(&self) -> usize {
+        0
+    }
+
+    fn on_news(&mut self, _: Standing) -> Option<CallKey> {
+        None
+    }
+
+    fn begin(&mut self, _: &Slice, _: &mut shard::Context) -> Result<Infallible, Violation> {
+        Err("a store takes no requests".into())
+    }
+
+    fn resume(
+        &mut self,
+        call: &mut Infallible,
+        _: &mut dyn Iterator<Item = Outcome>,
+        _: &mut shard::Context,
+        _: &mut Message,
+    ) -> Result<Step, Violation> {
+        match *call {}
+    }
+}

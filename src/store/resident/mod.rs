@@ -1,0 +1,117 @@
+//! The store's rules. They live on the first shard, as `async` routines that order [`Task`]s like any
+//! other face.
+//!
+//! A container is a topic of one partition that acknowledges at once; a synced write then asks for a
+//! sync. Its [`Roster`](crate::format::store::Roster) says which offsets are live, and so answers for
+//! length, position and visibility without a read. A map finds a key's records through the key index,
+//! and takes the one that is live.
+//!
+//! What always holds:
+//!
+//! - A write is in the log before it is in the roster, and is in one record. So a crash, which leaves
+//!   a prefix of the log, leaves a roster that there has been.
+//! - A transaction's entries are *staged*: in the log, but not live. Its commit is one record in each
+//!   container, and if there are several, the coordinator makes those count together.
+//! - A roster is saved only when no write is between the log and it, and all before its end is synced.
+//!   Only then does [`upkeep`] let go of what it does not name.
+//!
+//! [`Task`]: crate::shard::Task
+
+mod container;
+mod coordination;
+mod hub;
+mod lists;
+mod lodger;
+mod maps;
+mod records;
+mod registry;
+mod transactions;
+mod upkeep;
+mod visit;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::rc::Rc;
+
+use tokio::sync::Mutex;
+
+use self::container::Container;
+pub use self::container::View;
+use self::hub::Hub;
+pub use self::lodger::{NoWire, lodge};
+use self::maps::Latches;
+pub use self::maps::Writes;
+pub use self::records::{Parcel, each_record};
+use self::transactions::Transactions;
+pub use self::transactions::TxnId;
+pub use self::visit::{Scope, Visit};
+use super::link::Link;
+use crate::base::budget::Budget;
+use crate::base::ids::TopicId;
+use crate::base::limits::Limits;
+use crate::base::units::MIB;
+
+pub type Routine = Pin<Box<dyn Future<Output = ()>>>;
+
+/// The simulator shrinks these.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// Of a new container. Space is given back a segment at a time.
+    pub segment_bytes: u64,
+    /// A roster is saved once about this much has been written or freed.
+    pub unsaved_bytes: u64,
+    /// For all open transactions.
+    pub transaction_bytes: usize,
+}
+
+impl Tuning {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            segment_bytes: 32 * MIB as u64,
+            unsaved_bytes: 4 * MIB as u64,
+            // A store has no groups.
+            transaction_bytes: limits.group_bytes,
+        }
+    }
+}
+
+/// What the routines share.
+pub struct Core {
+    hub: Hub,
+    link: Link,
+    tuning: Tuning,
+    /// Those that have been opened.
+    containers: RefCell<BTreeMap<TopicId, Rc<Container>>>,
+    /// Held to create, load or drop a container, and to save a roster.
+    registry: Mutex<()>,
+    transactions: Transactions,
+    latches: Latches,
+    /// Counts the sets of offsets, so that the page cache makes way for them.
+    sets: Budget,
+    /// Routines that are yet to start, and that a close does not wait for.
+    chores: RefCell<Vec<Routine>>,
+    is_closing: Cell<bool>,
+}
+
+impl Core {
+    fn new(hub: Hub, link: Link, tuning: Tuning) -> Self {
+        Self {
+            hub,
+            link,
+            tuning,
+            containers: RefCell::default(),
+            registry: Mutex::default(),
+            transactions: Transactions::new(tuning.transaction_bytes),
+            latches: Latches::default(),
+            sets: Budget::new(usize::MAX),
+            chores: RefCell::default(),
+            is_closing: Cell::new(false),
+        }
+    }
+
+    pub fn close(&self) {
+        self.is_closing.set(true);
+        self.containers.borrow().values().for_each(|it| it.changed.notify_waiters());
+    }
+}

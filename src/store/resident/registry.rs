@@ -1,0 +1,161 @@
+//! Creates, loads and drops containers.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Core;
+use super::container::{Container, Fault};
+use super::records::{bytes_of, each_record};
+use super::upkeep::Schedule;
+use crate::base::ids::{LogFile, Route, TopicId};
+use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::Offset;
+use crate::base::units::KIB;
+use crate::format::layout::ROSTER;
+use crate::format::store::{Kind, Roster};
+use crate::log::{Failure, Files, Isolation};
+use crate::meta::{Command, NewTopic, Topic};
+use crate::store::{Error, Result};
+
+const READ_BYTES: usize = 256 * KIB;
+
+impl Core {
+    pub fn container_names(&self) -> Vec<(String, Kind)> {
+        let catalog = self.hub.catalog();
+        let all = catalog.containers().keys().filter_map(|topic| Kind::split(topic));
+        let mut names = Vec::from_iter(all.map(|(kind, name)| (name.to_owned(), kind)));
+        names.sort_unstable();
+        names
+    }
+
+    pub async fn open(self: &Rc<Self>, name: &str, kind: Kind) -> Result<TopicId> {
+        if let Some(id) = self.opened(name, kind) {
+            return Ok(id);
+        }
+        let _alone = self.registry.lock().await;
+        if self.topic_of(name).is_none() {
+            self.hub
+                .ask_meta(Command::CreateContainer(self.design(name, kind)))
+                .await
+                .map_err(Error::of_meta)?;
+        }
+        let (actual, topic) = self.topic_of(name).expect("it has been published");
+        let id = topic.stored.id;
+        if actual != kind {
+            return Err(Error::WrongKind { name: name.into(), actual });
+        }
+        if self.opened(name, kind).is_none() {
+            let container = Rc::new(self.load(topic, kind).await?);
+            self.containers.borrow_mut().insert(id, Rc::clone(&container));
+            self.tend(&container);
+        }
+        Ok(id)
+    }
+
+    pub async fn drop_container(&self, name: &str) -> Result<bool> {
+        let _alone = self.registry.lock().await;
+        let Some(id) = self.topic_of(name).map(|(_, topic)| topic.stored.id) else {
+            return Ok(false);
+        };
+        let container = self.containers.borrow().get(&id).cloned();
+        let _quiet = match &container {
+            Some(container) => Some(container.gate.write().await),
+            None => None,
+        };
+        self.hub.ask_meta(Command::Delete(id)).await.map_err(Error::of_meta)?;
+        self.containers.borrow_mut().remove(&id).inspect(|it| it.fail(Fault::Dropped));
+        Ok(true)
+    }
+
+    pub async fn sync_all(&self) -> Result<()> {
+        let containers = Vec::from_iter(self.containers.borrow().values().cloned());
+        self.sync_each(containers.iter().map(|it| &**it)).await
+    }
+
+    fn topic_of(&self, name: &str) -> Option<(Kind, Arc<Topic>)> {
+        let catalog = self.hub.catalog();
+        let of_kind =
+            |kind: Kind| Some((kind, Arc::clone(catalog.containers().get(&kind.topic(name))?)));
+        Kind::ALL.into_iter().find_map(of_kind)
+    }
+
+    fn opened(&self, name: &str, kind: Kind) -> Option<TopicId> {
+        let id = self.hub.catalog().containers().get(&kind.topic(name))?.stored.id;
+        self.containers.borrow().contains_key(&id).then_some(id)
+    }
+
+    fn design(&self, name: &str, kind: Kind) -> NewTopic {
+        let settings = [
+            ("cleanup.policy", "compact".into()),
+            ("flush.mode", "async".into()),
+            ("index.keys", (kind == Kind::Map).to_string()),
+            ("segment.bytes", self.tuning.segment_bytes.to_string()),
+        ];
+        let settings = BTreeMap::from(settings.map(|(name, value)| (name.into(), value)));
+        NewTopic { name: kind.topic(name), partitions: 1, settings }
+    }
+
+    async fn load(&self, topic: Arc<Topic>, kind: Kind) -> Result<Container> {
+        let route = topic.route(0).expect("a topic has a partition");
+        let (path, bytes) =
+            self.hub.on_files(route.log, read_roster).await.map_err(Error::storage)?;
+        let unreadable = |cause: &dyn Display| {
+            Error::Storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
+        };
+        let saved = bytes.map(|bytes| Roster::decode(route.log, &bytes)).transpose();
+        let saved = saved.map_err(|cause| unreadable(&cause))?;
+        let (is_new, mut roster) = (saved.is_none(), saved.unwrap_or_default());
+        let schedule = Schedule::new(roster.end, self.sets.permit());
+        // A container has a roster before it has a record. Without that, nothing says which are dead.
+        let start = self.hub.probe(route, roster.end, Isolation::Committed).await;
+        let backlog = start.map_err(|cause| unreadable(&cause))?;
+        if backlog.stable < backlog.end {
+            return Err(Error::storage(
+                "the log of transactions has failed, and a commit is undecided",
+            ));
+        }
+        if self.replay(route, &mut roster).await? && is_new {
+            return Err(unreadable(&"it is missing"));
+        }
+        if is_new {
+            self.save(route.log, Roster::default().encode(route.log)).await?;
+        }
+        Ok(Container::new(topic, route, kind, roster, schedule))
+    }
+
+    /// Brings `roster` up to the end of its log. Returns whether there was any record to go through.
+    async fn replay(&self, route: Route, roster: &mut Roster) -> Result<bool> {
+        let mut has_records = false;
+        while let Some(records) = self
+            .hub
+            .read(route, roster.end, READ_BYTES, Isolation::Committed)
+            .await
+            .map_err(Error::of_log)?
+        {
+            roster.end = each_record(&bytes_of(&records), |batch, record| {
+                has_records = true;
+                // A transaction has one batch in a container.
+                if records.aborted.contains(&(batch.producer_id, Offset(batch.base_offset))) {
+                    return Ok(());
+                }
+                roster.replay(record).map_err(|cause| {
+                    Error::Storage(format!("record {} cannot be read: {cause}", record.offset))
+                })
+            })?;
+        }
+        Ok(has_records)
+    }
+}
+
+async fn read_roster(files: &Files) -> Result<(PathBuf, Option<Vec<u8>>), Failure> {
+    let (path, entries) = (files.path(LogFile::Roster), files.list(files.directory()).await?);
+    let Some(entry) = entries.iter().find(|entry| entry.name == ROSTER) else {
+        return Ok((path, None));
+    };
+    let bytes =
+        files.read(LogFile::Roster, 0, (entry.bytes as usize).max(1).next_multiple_of(BLOCK_BYTES));
+    Ok((path, Some(bytes.await?.to_vec())))
+}
