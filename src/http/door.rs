@@ -47,13 +47,15 @@ struct Hall {
 }
 
 impl Resident for Hall {
-    fn admit(&mut self, turn: &mut Turn) {
+    fn admit(&mut self, turn: &mut Turn) -> bool {
+        let waiting = self.waiting.len();
         for Visit { topic, query, reply } in self.arrivals.try_iter() {
             match resolve(turn.catalog, &topic, query) {
                 Ok(find) => turn.order(self.waiting.insert(reply), Task::Find(Box::new(find))),
                 Err(error) => _ = reply.send(Err(error)),
             }
         }
+        self.waiting.len() > waiting
     }
 
     fn on_outcome(&mut self, key: usize, outcome: Outcome) {

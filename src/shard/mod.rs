@@ -160,7 +160,9 @@ impl<P: Protocol> Shard<P> {
         let mut completions = Vec::new();
         let mut awake_until = Moment::default();
         loop {
-            self.turn(io, &mut completions);
+            if self.turn(io, &mut completions) && !busy_poll.is_zero() {
+                awake_until = io.now().moment + busy_poll;
+            }
             if self.has_ended() {
                 return self.engine.is_healthy();
             }
@@ -171,14 +173,12 @@ impl<P: Protocol> Shard<P> {
             } else {
                 io.wait(self.deadline(), &mut completions);
             }
-            if !busy_poll.is_zero() && !completions.is_empty() {
-                awake_until = io.now().moment + busy_poll;
-            }
         }
     }
 
-    pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) {
-        let now = io.now();
+    /// Returns whether anything had completed, or a caller had come.
+    pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) -> bool {
+        let (now, has_completions) = (io.now(), !completions.is_empty());
         for completion in completions.drain(..) {
             self.handle(completion, io, now);
         }
@@ -197,7 +197,7 @@ impl<P: Protocol> Shard<P> {
         }
         self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        self.resident.iter_mut().for_each(|resident| resident.admit(turn));
+        let has_callers = self.resident.as_mut().is_some_and(|resident| resident.admit(turn));
         // Requests are all taken in before the engine is polled, so that they share a commit.
         loop {
             self.front.poll(io, &self.catalog, now, &mut self.outbox);
@@ -232,6 +232,7 @@ impl<P: Protocol> Shard<P> {
             self.mailbox.report_stopped();
         }
         self.mailbox.flush(now.moment);
+        has_completions || has_callers
     }
 
     pub fn deadline(&self) -> Option<Moment> {

@@ -12,7 +12,8 @@ pub type Lodging = Box<dyn FnOnce(Desk) -> Box<dyn Resident> + Send>;
 
 pub trait Resident {
     /// Takes in what has arrived. It is called once a turn, so that callers cannot prolong one.
-    fn admit(&mut self, turn: &mut Turn);
+    /// Returns whether anything had.
+    fn admit(&mut self, turn: &mut Turn) -> bool;
 
     /// Goes on with the outcomes that it has been given.
     fn poll(&mut self, _: &mut Turn) {}

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::link::Link;
+use super::link::{Link, SPIN};
 use super::resident::{self, NoWire, Tuning};
 use super::{Error, Result, Store};
 use crate::base::cpus;
@@ -127,8 +126,7 @@ fn run(
     let (link, lodging) =
         resident::lodge(crew.first_waker(), crew.switchboard.clone(), Tuning::new(&limits));
     booted.plans[0].resident = Some(lodging);
-    crew.run(booted.plans, None, |_| NoWire, Duration::ZERO, || _ = report.send(link))
-        .map_err(Error::storage)
+    crew.run(booted.plans, None, |_| NoWire, SPIN, || _ = report.send(link)).map_err(Error::storage)
 }
 
 fn spawn<T: Send + 'static>(

@@ -52,12 +52,14 @@ struct Lodger {
 }
 
 impl Resident for Lodger {
-    fn admit(&mut self, turn: &mut Turn) {
+    fn admit(&mut self, turn: &mut Turn) -> bool {
+        let calls = self.calls.len();
         self.core.hub.begin_turn(turn.now.moment);
         for call in self.arrivals.try_iter().filter(|_| !self.core.is_closing.get()) {
             self.calls.push(call(Rc::clone(&self.core)));
             self.is_woken.0.store(true, Relaxed);
         }
+        self.calls.len() > calls
     }
 
     fn poll(&mut self, turn: &mut Turn) {

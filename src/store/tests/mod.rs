@@ -6,7 +6,7 @@ mod space;
 mod workload;
 
 use std::cell::RefCell;
-use std::mem::replace;
+use std::task::Poll;
 use std::time::Duration;
 
 use super::resident::{NoWire, Tuning, lodge};
@@ -22,15 +22,18 @@ thread_local! {
     static MACHINE: RefCell<Option<Machine<NoWire>>> = const { RefCell::new(None) };
 }
 
-/// Returns false if this thread has no machine. One that stops is dropped, so that all calls fail.
-pub fn simulate_a_step(steps: u64) -> bool {
-    let Some(mut machine) = MACHINE.take() else { return false };
-    assert!(steps < 200_000, "the call is stuck");
-    let mut has_stepped = false;
-    if machine.run_until(|_| replace(&mut has_stepped, true)) && !machine.has_ended() {
-        MACHINE.set(Some(machine));
-    }
-    true
+/// Turns this thread's machine until the call is answered. A machine that stops is dropped, so that all
+/// calls fail; then, and without a machine, it returns `None`.
+pub fn simulate<T>(mut poll: impl FnMut() -> Poll<T>) -> Option<T> {
+    let (mut machine, mut output) = (MACHINE.take()?, None);
+    let is_running = machine.run_until(|machine| {
+        if let Poll::Ready(ready) = poll() {
+            output = Some(ready);
+        }
+        output.is_some() || machine.has_ended()
+    });
+    MACHINE.set((is_running && !machine.has_ended()).then_some(machine));
+    output
 }
 
 fn open(world: &World, shards: usize) -> Result<Store> {

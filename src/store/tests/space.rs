@@ -119,6 +119,7 @@ fn a_full_disk_refuses_pushes_and_pops_make_room() {
     let (world, store) = start();
     let list = filled(&store, 0).with_durability(Durability::Synced);
     world.state().disk.capacity_bytes = Some(3 << 19);
+    idle(SETTLE);
     let pushes = (0..).map(|number| list.push_back(&value(number)).map(drop));
     let (pushed, refusal): (usize, Result<()>) =
         pushes.enumerate().find(|(_, it)| it.is_err()).unwrap();
