@@ -71,6 +71,9 @@ run cargo fmt --check
 run cargo clippy --locked --all-targets -- -D warnings
 # A pass of its own, because what the feature exports no longer counts as dead code.
 run cargo clippy --locked --features unstable-internals --lib --bench micro -- -D warnings
+# The store's benchmark is a package of its own. It takes keelmq without the server, so this checks that too.
+run cargo fmt --check --manifest-path bench/store/Cargo.toml
+run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
 run shellcheck .ci/run scripts/*.sh bench/*.sh
 run ruff format --check scripts tests
 run ruff check scripts tests

@@ -28,8 +28,8 @@ fn buffered_writes_survive_a_close_or_a_drop_and_any_number_of_shards() {
     let (directory, store) = open();
     let list = store.list::<u64>("list").unwrap().with_durability(Durability::Buffered);
     list.extend(0..100_000).unwrap();
-    store.close().unwrap();
-    assert!(matches!(list.len(), Err(Error::Closed)));
+    store.clone().close().unwrap();
+    assert!(matches!((list.len(), store.begin()), (Err(Error::Closed), Err(Error::Closed))));
 
     let cpus = nix::sched::sched_getaffinity(nix::unistd::Pid::this()).unwrap();
     let cpus = (0..1024).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).take(2);

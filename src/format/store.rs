@@ -11,7 +11,7 @@ use super::batch::{BatchBuilder, Header, Record};
 use super::envelope::{Envelope, FormatError, Seed};
 use crate::base::ids::LogId;
 
-const ROSTER: Envelope = Envelope(*b"KROS");
+const ROSTER: Envelope = Envelope(*b"KMQV");
 /// About the most that a record and a batch of its own take beside the key and the value.
 const OVERHEAD_BYTES: usize = 80;
 

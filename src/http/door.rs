@@ -29,7 +29,7 @@ impl Door {
     /// A door to the shard that `waker` wakes, which gets the [`Hall`].
     pub fn new(waker: Waker) -> (Self, Lodging) {
         let (visits, arrivals) = mpsc::channel();
-        (Self { visits, waker }, Box::new(|_| Box::new(Hall { arrivals, waiting: Slab::new() })))
+        (Self { visits, waker }, Box::new(|_, _| Box::new(Hall { arrivals, waiting: Slab::new() })))
     }
 
     pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {

@@ -129,7 +129,7 @@ impl<P: Protocol> Shard<P> {
         } = plan;
         let mirror =
             layout.tier().filter(|_| id == FIRST).map(|_| Mirror::new(desk.clone(), has_objects));
-        let resident = resident.map(|lodge| lodge(desk.clone()));
+        let resident = resident.map(|lodge| lodge(desk.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
         logs.into_iter().for_each(|log| engine.open_log(log, now));
@@ -354,7 +354,10 @@ impl<P: Protocol> Shard<P> {
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::Publish(updates) => {
-                updates.iter().for_each(|update| self.catalog.apply(update));
+                for update in &*updates {
+                    self.catalog.apply(update);
+                    self.resident.iter_mut().for_each(|resident| resident.on_update(update));
+                }
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::DropLog(log) => {

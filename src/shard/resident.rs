@@ -6,9 +6,10 @@ use super::{FIRST, Outcome, Task};
 use crate::base::ids::Ticket;
 use crate::base::time::Moment;
 use crate::log::Desk;
+use crate::meta::{Catalog, Update};
 
 /// Makes a resident on its shard's thread.
-pub type Lodging = Box<dyn FnOnce(Desk) -> Box<dyn Resident> + Send>;
+pub type Lodging = Box<dyn FnOnce(Desk, &Catalog) -> Box<dyn Resident> + Send>;
 
 pub trait Resident {
     /// Takes in what has arrived. It is called once a turn, so that callers cannot prolong one.
@@ -20,6 +21,9 @@ pub trait Resident {
 
     /// `key` is the one that was given to [`Turn::order`].
     fn on_outcome(&mut self, key: usize, outcome: Outcome);
+
+    /// For one that keeps a catalog of its own.
+    fn on_update(&mut self, _: &Update) {}
 
     fn deadline(&self) -> Option<Moment> {
         None

@@ -44,6 +44,7 @@ mod transaction;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
@@ -77,6 +78,7 @@ pub struct Store(Arc<Running>);
 
 struct Running {
     link: Link,
+    is_closed: AtomicBool,
     /// It runs the others. The simulator has none.
     thread: Mutex<Option<JoinHandle<Result<()>>>>,
 }
@@ -136,7 +138,11 @@ impl Store {
 
     /// Starts a transaction, in which handles can then be enlisted.
     pub fn begin(&self) -> Result<Transaction> {
-        Ok(Transaction::new(self.clone()))
+        if self.0.is_closed.load(Relaxed) {
+            Err(Error::Closed)
+        } else {
+            Ok(Transaction::new(self.clone()))
+        }
     }
 
     /// Waits until every write that has returned is synced, also those that were buffered.
@@ -156,7 +162,8 @@ impl Store {
     }
 
     fn start(link: Link, thread: Option<JoinHandle<Result<()>>>) -> Result<Self> {
-        let store = Self(Arc::new(Running { link, thread: Mutex::new(thread) }));
+        let store =
+            Self(Arc::new(Running { link, is_closed: false.into(), thread: Mutex::new(thread) }));
         block_on(store.0.link.ask(async |core| core.settle_transactions().await))?;
         Ok(store)
     }
@@ -179,6 +186,7 @@ impl fmt::Debug for Store {
 
 impl Running {
     fn stop(&self) -> Result<()> {
+        self.is_closed.store(true, Relaxed);
         self.link.tell(async |core| core.close());
         // The lock is held meanwhile, so that no caller returns before the directory is free.
         let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);

@@ -83,7 +83,9 @@ impl Decompressor {
                 Source::Zstd(Zstd { context, input: InBuffer::around(body), in_frame: true })
             }
         };
-        grow(&mut self.buffer, KEPT_BUFFER_BYTES);
+        // A look-up reads one small batch, and would spend most of its time on clearing more.
+        let plain_bytes = body.len().next_power_of_two().min(PIECE_BYTES);
+        grow(&mut self.buffer, if codec == Codec::None { plain_bytes } else { KEPT_BUFFER_BYTES });
         let (buffer, limits) = (&mut self.buffer, self.limits);
         Ok(Stream { source, buffer, limits, at: 0, filled: 0, earlier_bytes: 0 })
     }
@@ -116,8 +118,8 @@ type Piece = Result<Option<usize>, BatchError>;
 impl Source<'_> {
     fn next_piece(&mut self, buffer: &mut Vec<u8>, limit_bytes: usize) -> Piece {
         let damaged = BatchError::BadCompression;
-        let mut read = |reader: &mut dyn Read, codec| match reader.read(&mut buffer[..PIECE_BYTES])
-        {
+        let room_bytes = buffer.len().min(PIECE_BYTES);
+        let mut read = |reader: &mut dyn Read, codec| match reader.read(&mut buffer[..room_bytes]) {
             Ok(size_bytes) => Ok((size_bytes > 0).then_some(size_bytes)),
             Err(_) => Err(damaged(codec)),
         };

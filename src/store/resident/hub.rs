@@ -19,7 +19,7 @@ use crate::base::time::Moment;
 use crate::log::{
     Answer, Backlog, Desk, Failure, Files, Isolation, Lane, LogError, Question, Records, Request,
 };
-use crate::meta::{Catalog, Command, MetaError, Summary};
+use crate::meta::{Catalog, Command, MetaError, Summary, Update};
 use crate::shard::{Outcome, Task, Turn};
 
 pub struct Hub {
@@ -35,9 +35,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(desk: Desk) -> Self {
-        let (catalog, now, unsent, waiting, alarms, alarm_count, turns) = Default::default();
-        Self { desk, catalog, now, unsent, waiting, alarms, alarm_count, turns }
+    pub fn new(desk: Desk, catalog: Catalog) -> Self {
+        let (now, unsent, waiting, alarms, alarm_count, turns) = Default::default();
+        Self { desk, catalog: catalog.into(), now, unsent, waiting, alarms, alarm_count, turns }
     }
 
     pub fn begin_turn(&self, now: Moment) {
@@ -49,10 +49,8 @@ impl Hub {
         }
     }
 
-    pub fn learn(&self, catalog: &Catalog) {
-        if self.catalog().version != catalog.version {
-            self.catalog.replace(catalog.clone());
-        }
+    pub fn learn(&self, update: &Update) {
+        self.catalog.borrow_mut().apply(update);
     }
 
     pub fn send(&self, turn: &mut Turn) {

@@ -13,6 +13,7 @@ use super::hub::Hub;
 use super::{Core, Routine, Tuning};
 use crate::base::time::Moment;
 use crate::io::{Message, Slice};
+use crate::meta::Update;
 use crate::shard::mail::Switchboard;
 use crate::shard::{
     self, CallKey, Lodging, Outcome, Protocol, Resident, Standing, Step, Turn, Violation,
@@ -23,9 +24,9 @@ use crate::store::link::{Call, Link};
 pub fn lodge(waker: Waker, shards: Arc<Switchboard>, tuning: Tuning) -> (Link, Lodging) {
     let (link, arrivals) = Link::new(waker);
     let own_link = link.clone();
-    let lodging: Lodging = Box::new(move |desk| {
+    let lodging: Lodging = Box::new(move |desk, catalog| {
         let (calls, chores, is_woken) = Default::default();
-        let core = Rc::new(Core::new(Hub::new(desk), own_link, tuning));
+        let core = Rc::new(Core::new(Hub::new(desk, catalog.clone()), own_link, tuning));
         Box::new(Lodger { core, arrivals, calls, chores, is_woken, shards: Some(shards) })
     });
     (link, lodging)
@@ -66,7 +67,6 @@ impl Resident for Lodger {
         if !self.is_woken.0.load(Relaxed) {
             return;
         }
-        self.core.hub.learn(turn.catalog);
         let waker = Waker::from(Arc::clone(&self.is_woken));
         let context = &mut Context::from_waker(&waker);
         while self.is_woken.0.swap(false, Relaxed) {
@@ -85,6 +85,10 @@ impl Resident for Lodger {
 
     fn on_outcome(&mut self, key: usize, outcome: Outcome) {
         self.core.hub.on_outcome(key, outcome);
+    }
+
+    fn on_update(&mut self, update: &Update) {
+        self.core.hub.learn(update);
     }
 
     fn deadline(&self) -> Option<Moment> {

@@ -16,7 +16,7 @@ use crate::base::position::Offset;
 use crate::base::units::KIB;
 use crate::format::layout::ROSTER;
 use crate::format::store::{Kind, Roster};
-use crate::log::{Failure, Files, Isolation};
+use crate::log::{Failure, Files, Isolation, LogError};
 use crate::meta::{Command, NewTopic, Topic};
 use crate::store::{Error, Result};
 
@@ -109,14 +109,18 @@ impl Core {
         let saved = saved.map_err(|cause| unreadable(&cause))?;
         let (is_new, mut roster) = (saved.is_none(), saved.unwrap_or_default());
         let schedule = Schedule::new(roster.end, self.sets.permit());
-        // A container has a roster before it has a record. Without that, nothing says which are dead.
-        let start = self.hub.probe(route, roster.end, Isolation::Committed).await;
-        let backlog = start.map_err(|cause| unreadable(&cause))?;
+        let backlog = match self.hub.probe(route, roster.end, Isolation::Committed).await {
+            Err(LogError::OffsetOutOfRange) => {
+                return Err(unreadable(&"it is missing, or does not fit its log"));
+            }
+            backlog => backlog.map_err(Error::of_log)?,
+        };
         if backlog.stable < backlog.end {
             return Err(Error::storage(
                 "the log of transactions has failed, and a commit is undecided",
             ));
         }
+        // A container has a roster before it has a record. Without that, nothing says which are dead.
         if self.replay(route, &mut roster).await? && is_new {
             return Err(unreadable(&"it is missing"));
         }
