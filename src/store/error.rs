@@ -12,7 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a [`Codec`](super::Codec) could not do its work.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a call has failed. It has changed nothing, unless the error is [`Error::Storage`].
+/// Why a call has failed. It has changed nothing, unless the error is [`Error::Storage`] or the call
+/// was an `extend`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -124,7 +124,7 @@ impl<T: 'static> List<T> {
     }
 
     /// [`Self::pop_front`], to be awaited. Dropping the future may lose the entry, unless the handle is
-    /// enlisted.
+    /// enlisted and the transaction is then dropped.
     pub async fn pop_front_async(&self) -> Result<Option<T>> {
         self.pop_front_timeout_async(Duration::ZERO).await
     }
@@ -155,6 +155,8 @@ impl<T: 'static> List<T> {
     }
 
     /// Removes the entry with this id, without decoding it. Returns whether there was one.
+    ///
+    /// It is a conflict if an open transaction has removed it, or a pop has taken it and stalls.
     pub fn remove(&self, id: EntryId) -> Result<bool> {
         block_on(self.remove_async(id))
     }

@@ -155,8 +155,10 @@ impl Store {
         self.0.link.ask(async |core| core.sync_all().await).await
     }
 
-    /// Finishes the calls in progress, syncs everything and frees the directory. Open transactions are
-    /// aborted. Pops that wait, and all later calls, get [`Error::Closed`].
+    /// Syncs everything, and frees the directory. Open transactions are aborted.
+    ///
+    /// Later calls get [`Error::Closed`]. So may a pop in progress, which then has taken nothing, and an
+    /// `extend`, which then may have written a part or all.
     pub fn close(self) -> Result<()> {
         self.0.stop()
     }

@@ -1,6 +1,7 @@
 //! Commits to several containers, through the broker's transaction coordinator.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
@@ -22,7 +23,7 @@ const IDS: usize = 256;
 
 pub struct Coordination {
     /// The numbers of the ids that are not in use, each with its producer if that is known.
-    idle: RefCell<Vec<(usize, Option<Producer>)>>,
+    idle: RefCell<VecDeque<(usize, Option<Producer>)>>,
     turns: Semaphore,
 }
 
@@ -57,33 +58,48 @@ impl Core {
     pub(super) async fn decide(&self, txn: TxnId, containers: &[&Container]) -> Result<()> {
         let Coordination { idle, turns } = &self.transactions.coordination;
         let _turn = turns.acquire().await;
-        let (number, mut producer) = idle.borrow_mut().pop().expect("there is one for each turn");
-        let outcome =
-            self.decide_as(&format!("{PREFIX}{number}"), &mut producer, txn, containers).await;
-        idle.borrow_mut().push((number, producer));
-        outcome
+        self.create_coordinators().await?;
+        let mut refusal = None;
+        // An id expires when it has been idle for days, and is stuck if a container has failed under it.
+        for _ in 0..=IDS {
+            let (number, mut producer) =
+                idle.borrow_mut().pop_back().expect("there is one for each turn");
+            let attempt =
+                self.decide_as(&format!("{PREFIX}{number}"), &mut producer, txn, containers).await;
+            match producer {
+                Some(_) => idle.borrow_mut().push_back((number, producer)),
+                None => idle.borrow_mut().push_front((number, None)),
+            }
+            match attempt {
+                Ok(outcome) => return outcome,
+                Err(error) => refusal = Some(error),
+            }
+        }
+        Err(refusal.expect("it has tried"))
     }
 
+    /// The outer error means that nothing has been written.
     async fn decide_as(
         &self,
         id: &str,
         known: &mut Option<Producer>,
         txn: TxnId,
         containers: &[&Container],
-    ) -> Result<()> {
-        let route = self.coordinator_of(id).await?;
-        let (producer, outcomes) = loop {
-            let producer = match known.take() {
-                Some(producer) => producer,
-                None => self.take_over(route, id).await?,
-            };
-            let write = |container| self.write_as(route, id, producer, txn, container);
-            let outcomes = join_all(containers.iter().copied().map(write)).await;
-            // An id expires when it has been idle for days.
-            if !matches!(&outcomes[0], Outcome::Txn(it) if **it == Err(TxnError::UnknownProducer)) {
-                break (producer, outcomes);
-            }
+    ) -> Result<Result<()>> {
+        let route = self
+            .hub
+            .catalog()
+            .coordinator_of(Internal::Transactions, id)
+            .expect("it has been created");
+        let producer = match known.take() {
+            Some(producer) => producer,
+            None => self.take_over(route, id).await?,
         };
+        let write = |container| self.write_as(route, id, producer, txn, container);
+        let outcomes = join_all(containers.iter().copied().map(write)).await;
+        if matches!(&outcomes[0], Outcome::Txn(it) if **it == Err(TxnError::UnknownProducer)) {
+            return Err(Error::storage(TxnError::UnknownProducer));
+        }
         let mut written = Ok(());
         for (container, outcome) in containers.iter().zip(outcomes) {
             written = written.and(match outcome {
@@ -98,10 +114,10 @@ impl Core {
             Ok(Reply::Producer(next)) => *known = Some(next),
             ended => {
                 containers.iter().for_each(|container| container.fail(Fault::InDoubt));
-                return written.and(ended.map(drop));
+                written = written.and(ended.map(drop));
             }
         }
-        written
+        Ok(written)
     }
 
     fn write_as(
@@ -124,15 +140,13 @@ impl Core {
         self.hub.ask(Task::Txn(route, Box::new(Request { id: id.into(), ask })))
     }
 
-    async fn coordinator_of(&self, id: &str) -> Result<Route> {
-        loop {
-            if let Some(route) = self.hub.catalog().coordinator_of(Internal::Transactions, id) {
-                return Ok(route);
-            }
-            match self.hub.ask_meta(Command::CreateInternal(Internal::Transactions)).await {
-                Ok(_) | Err(MetaError::Exists) => {}
-                Err(error) => return Err(Error::of_meta(error)),
-            }
+    async fn create_coordinators(&self) -> Result<()> {
+        if self.hub.catalog().coordinators(Internal::Transactions).next().is_some() {
+            return Ok(());
+        }
+        match self.hub.ask_meta(Command::CreateInternal(Internal::Transactions)).await {
+            Ok(_) | Err(MetaError::Exists) => Ok(()),
+            Err(error) => Err(Error::of_meta(error)),
         }
     }
 

@@ -14,6 +14,9 @@ use crate::format::store::{self, Entry, Note};
 use crate::store::link::Link;
 use crate::store::{Error, Result};
 
+/// How long a removal waits for a claim to be confirmed or dropped. Its pop may not be polled meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
+
 /// Dropping it frees the entry again.
 pub struct Claim {
     scope: Scope,
@@ -82,6 +85,7 @@ impl Core {
     }
 
     pub async fn remove(self: &Rc<Self>, scope: Scope, offset: u64) -> Result<bool> {
+        let deadline = self.hub.now() + PATIENCE;
         loop {
             let visit = Visit::begin(self, scope)?;
             if !visit.sees(offset) {
@@ -90,17 +94,17 @@ impl Core {
             if let Some(claim) = visit.take(offset) {
                 return visit.confirm(visit.weigh(claim).await?.0).await.map(|()| true);
             }
-            if visit
-                .container
-                .state
-                .borrow()
-                .rivals(scope.txn)
-                .any(|it| it.change.ended.contains(offset))
+            if self.hub.now() >= deadline
+                || visit
+                    .container
+                    .state
+                    .borrow()
+                    .rivals(scope.txn)
+                    .any(|it| it.change.ended.contains(offset))
             {
                 return Err(Error::Conflict);
             }
-            // It is claimed, and that is confirmed or dropped soon.
-            visit.leave_until_changed(self.hub.now() + Duration::from_secs(1)).await?;
+            visit.leave_until_changed(deadline).await?;
         }
     }
 }

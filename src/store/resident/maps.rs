@@ -83,26 +83,26 @@ impl Container {
 
 impl Visit {
     pub async fn get(&self, key: Vec<u8>) -> Result<Option<Vec<u8>>> {
-        let touch = self.touch(&key);
-        if let Some(Touch::Written(_)) = touch {
-            let own = |visit: &Self| match visit.touch(&key) {
-                Some(Touch::Written(entry)) => entry.map(|entry| entry.offset),
-                _ => unreachable!("a key stays written"),
-            };
-            return Ok(self.fetch(own).await?.map(|(_, value)| value));
+        loop {
+            let touch = self.touch(&key);
+            if let Some(Touch::Written(_)) = touch {
+                let own = |visit: &Self| match visit.touch(&key) {
+                    Some(Touch::Written(entry)) => entry.map(|entry| entry.offset),
+                    _ => unreachable!("a key stays written"),
+                };
+                return Ok(self.fetch(own).await?.map(|(_, value)| value));
+            }
+            let (entry, value) = self.look_up(&key).await?.unzip();
+            if let (Some(txn), None) = (self.scope.txn, touch) {
+                // Another call has noted what it has seen, which may be newer than this.
+                if self.touch(&key).is_some() {
+                    continue;
+                }
+                self.reserve(TOUCH_BYTES + key.len())?;
+                self.container.state.borrow_mut().stake(txn).keys.insert(key, Touch::Read(entry));
+            }
+            return Ok(value);
         }
-        let (entry, value) = self.look_up(&key).await?.unzip();
-        if let (Some(txn), None) = (self.scope.txn, touch) {
-            self.reserve(TOUCH_BYTES + key.len())?;
-            self.container
-                .state
-                .borrow_mut()
-                .stake(txn)
-                .keys
-                .entry(key)
-                .or_insert(Touch::Read(entry));
-        }
-        Ok(value)
     }
 
     /// Returns how many of the keys had a value.

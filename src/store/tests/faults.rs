@@ -9,7 +9,7 @@ use futures_util::future::{join, join_all};
 use super::{close, crash, idle, open, start};
 use crate::io::sim::{Crash, World};
 use crate::store::link::block_on;
-use crate::store::{Durability, Error};
+use crate::store::{Durability, Error, List};
 
 fn syncs(world: &World) -> usize {
     world.state().disk.history.iter().filter(|(verb, _)| *verb == "sync").count()
@@ -91,6 +91,40 @@ fn a_pop_that_is_given_up_before_it_has_its_entry_takes_nothing() {
         drop(pop);
         assert_eq!(list.pop_front().unwrap(), Some(1));
     }
+}
+
+#[test]
+fn a_removal_does_not_wait_for_ever_on_a_pop_that_nobody_polls() {
+    let (_world, store) = start();
+    let list = store.list::<u8>("list").unwrap();
+    let (id, mut pop) = (list.push_back(&1).unwrap(), pin!(list.pop_front_async()));
+    assert!(pop.as_mut().now_or_never().is_none());
+    assert!(matches!(list.remove(id), Err(Error::Conflict)));
+    assert_eq!(block_on(pop).unwrap(), Some(1));
+}
+
+#[test]
+fn a_container_that_fails_under_a_commit_leaves_the_others_their_commits() {
+    let (world, store) = start();
+    let lists = ["a", "b", "c", "d"].map(|name| store.list::<String>(name).unwrap());
+    let push_to = |lists: &[List<String>]| {
+        let txn = store.begin().unwrap();
+        lists.iter().for_each(|list| _ = list.enlist(&txn).push_back(&"x".into()).unwrap());
+        txn
+    };
+    let txn = push_to(&lists[..2]);
+    world.state().disk.failing =
+        Some(Box::new(|_, path| path.extension().is_some_and(|it| it == "segment")));
+    lists[0].enlist(&txn).push_back(&"x".repeat(20_000)).unwrap();
+    idle(Duration::from_millis(20));
+    world.state().disk.failing = None;
+    assert!(matches!(txn.commit(), Err(Error::Storage(_))));
+    (0..300).for_each(|_| push_to(&lists[2..]).commit().unwrap());
+
+    crash(&world, Crash::PowerCut);
+    let store = open(&world, 1).unwrap();
+    let len = |name| store.list::<String>(name).unwrap().len().unwrap();
+    assert_eq!(["a", "b", "c", "d"].map(len), [0, 0, 300, 300]);
 }
 
 #[test]
