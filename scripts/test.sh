@@ -57,6 +57,15 @@ install_programs() {
     [[ -z ${CI:-} ]]
 }
 
+lint_rust() {
+    run cargo clippy --locked --all-targets -- -D warnings
+    # A pass of its own, because what the feature exports no longer counts as dead code.
+    run cargo clippy --locked --features unstable-internals --lib --bench micro -- -D warnings
+    # The store's benchmark is a package of its own. It takes keelmq without the server, so this checks that too.
+    run cargo fmt --check --manifest-path bench/store/Cargo.toml
+    run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
+}
+
 install_python_packages
 install_s3_server
 install_programs node nodejs npm npm
@@ -68,12 +77,6 @@ export PATH=$venv/bin:$PATH CARGO_TARGET_DIR=$target RUFF_NO_CACHE=true
 
 shopt -s nullglob
 run cargo fmt --check
-run cargo clippy --locked --all-targets -- -D warnings
-# A pass of its own, because what the feature exports no longer counts as dead code.
-run cargo clippy --locked --features unstable-internals --lib --bench micro -- -D warnings
-# The store's benchmark is a package of its own. It takes keelmq without the server, so this checks that too.
-run cargo fmt --check --manifest-path bench/store/Cargo.toml
-run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
 run shellcheck .ci/run scripts/*.sh bench/*.sh
 run ruff format --check scripts tests
 run ruff check scripts tests
@@ -82,6 +85,11 @@ run mypy
 # commands, the library is built once.
 run cargo test --locked --features unstable-internals
 run cargo test --locked --features unstable-internals --bench micro
+# The clients' tests mostly wait, so the lints take the time that they leave.
+(renice -n 19 "$BASHPID" >/dev/null; lint_rust) >"$target/lints.txt" 2>&1 &
+lints=$!
+trap 'wait; cat "$target/lints.txt"' EXIT
 run pytest --quiet tests/clients
 run pytest --quiet tests/tier
+wait "$lints"
 run pytest --quiet tests/scripts
