@@ -8,8 +8,9 @@ use futures_util::future::{join, join_all};
 
 use super::{close, crash, idle, open, start};
 use crate::io::sim::{Crash, World};
+use crate::store::handle::Handle;
 use crate::store::link::block_on;
-use crate::store::{Durability, Error, List};
+use crate::store::{Durability, Error, Kind, List};
 
 fn syncs(world: &World) -> usize {
     world.state().disk.history.iter().filter(|(verb, _)| *verb == "sync").count()
@@ -134,6 +135,32 @@ fn overlapping_writes_of_one_key_leave_one_value() {
     let inserted = block_on(join_all(values.iter().map(|value| map.insert_async(&0, value))));
     assert_eq!(inserted.into_iter().filter(|it| *it.as_ref().unwrap()).count(), 1);
     assert_eq!((map.len().unwrap(), map.get(&0).unwrap()), (1, Some(49)));
+}
+
+#[test]
+fn a_read_that_is_overtaken_in_its_transaction_gives_no_stale_value_to_write_back() {
+    let (world, store) = start();
+    let (map, writer) = (store.map::<u8, String>("map").unwrap(), store.begin().unwrap());
+    map.insert(&0, &"old".into()).unwrap();
+    map.enlist(&writer).insert(&0, &"new".into()).unwrap();
+    // Leave the old value only on the disk, and the new one in the cache.
+    map.extend((1..=255).map(|key| (key, "x".repeat(7000)))).unwrap();
+    map.enlist(&writer).insert(&0, &"new".into()).unwrap();
+
+    let id = block_on(store.0.link.ask(async |core| core.open("map", Kind::Map).await)).unwrap();
+    let reader = store.begin().unwrap();
+    let handle = Handle::new(store.clone(), id).enlist(&reader);
+    world.state().disk_is_busy = true;
+    let mut slow = pin!(handle.visit(async |visit| visit.get(vec![0]).await));
+    idle(Duration::from_millis(1));
+    assert!(slow.as_mut().now_or_never().is_none());
+    let mut commit = pin!(writer.commit_async());
+    assert!(commit.as_mut().now_or_never().is_none());
+    idle(Duration::from_millis(1));
+    assert_eq!(map.enlist(&reader).get(&0).unwrap().unwrap(), "new");
+    world.state().disk_is_busy = false;
+    block_on(commit).unwrap();
+    assert_eq!(block_on(slow).unwrap().unwrap(), b"\x03new");
 }
 
 #[test]
