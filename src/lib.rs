@@ -6,6 +6,7 @@
 // The engine has parts that only the server calls.
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
+mod auth;
 mod base;
 mod cache;
 #[cfg(feature = "server")]

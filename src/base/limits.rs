@@ -15,6 +15,10 @@ pub const MAX_REQUEST_BYTES: usize = 100 * MIB;
 pub const PROCESS_BYTES: usize = 8 * MIB;
 /// What a tier adds to that: the code and the connections of its client.
 pub const TIER_BYTES: usize = 6 * MIB;
+/// What ports with TLS or SASL add: the threads that receive clients, and those not yet let in.
+pub const LOBBY_BYTES: usize = 8 * MIB;
+/// About the most that an encrypted connection holds between requests: its keys and one record.
+pub const TUNNEL_BYTES: usize = 24 * KIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 
 /// One shard's bounds. The simulator shrinks them, to reach every limit with little data.
@@ -126,6 +130,11 @@ impl Limits {
             disk_reserve_bytes: 0,
             shards: 1,
         }
+    }
+
+    /// Encrypted connections are larger. Together they may take what the pool can give up.
+    pub fn with_tls(self) -> Self {
+        Self { connections: self.connections.min(self.pool_bytes / 4 * 3 / TUNNEL_BYTES), ..self }
     }
 
     /// A bucket is slow to answer and quick to send, so much has to be on its way at once.

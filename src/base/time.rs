@@ -1,5 +1,6 @@
 //! Time as a value. Only the I/O driver reads a clock, so the simulator can supply its own.
 
+use std::cell::Cell;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -56,5 +57,19 @@ impl Backoff {
     /// Returns whether it had been failing.
     pub fn succeed(&mut self) -> bool {
         std::mem::take(self).failures > 0
+    }
+}
+
+/// Keeps what clients can cause at will to one line of the log a second.
+#[derive(Default)]
+pub struct Throttle(Cell<Moment>);
+
+impl Throttle {
+    pub fn lets_through(&self, now: Moment) -> bool {
+        let is_due = self.0.get() <= now;
+        if is_due {
+            self.0.set(now + Duration::from_secs(1));
+        }
+        is_due
     }
 }

@@ -93,7 +93,7 @@ impl Connection {
 
     /// Where produces have spent their time since the broker started, if it is a keelmq.
     pub fn stages(&mut self) -> Result<Option<Stages>, ClientError> {
-        self.call_own(stages::KEY, &[], stages::decode)
+        self.call_own(stages::KEY, &[], stages::decode).map(Option::flatten)
     }
 
     /// Where each of a topic's partitions lies, if it is a keelmq.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::access;
 use super::envelope::{Envelope, FormatError, Seed};
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
@@ -24,6 +25,8 @@ pub struct Snapshot {
     pub topics: Vec<Topic>,
     /// Logs of deleted topics whose directories may still exist.
     pub doomed: Vec<LogId>,
+    /// The users and the ACLs, as the changes that make them.
+    pub access: Vec<access::Change>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,7 @@ pub enum Change {
     Delete(TopicId),
     /// As it is now. Its logs and partitions only grow.
     Alter(Topic),
+    Access(access::Change),
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! Every byte layout on disk, and the record batch. Pure functions: no I/O and no clock.
 
+pub mod access;
 pub mod batch;
 pub mod bucket;
 pub mod checkpoint;

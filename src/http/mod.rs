@@ -26,6 +26,8 @@ use tokio::sync::Semaphore;
 pub use self::door::Door;
 use self::routes::Routes;
 use self::socket::Impatient;
+use crate::auth::Verifier;
+use crate::auth::tls::Acceptor;
 
 /// Further ones wait in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 64;
@@ -64,8 +66,23 @@ impl Status {
     }
 }
 
+/// What HTTP asks of its clients.
+pub struct Security {
+    /// For HTTPS.
+    pub tls: Option<Acceptor>,
+    /// If authentication is on.
+    pub verifier: Option<Verifier>,
+    /// The broker's names, in lower case.
+    pub hosts: Vec<String>,
+}
+
 /// Serves `listener` for as long as the current runtime lives.
-pub fn spawn(listener: std::net::TcpListener, status: Status) -> io::Result<()> {
+pub fn spawn(
+    listener: std::net::TcpListener,
+    status: Status,
+    security: Security,
+) -> io::Result<()> {
+    let Security { tls: _tls, verifier: _verifier, hosts: _hosts } = security;
     let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
     listener.set_nonblocking(true)?;
     tokio::spawn(accept(TcpListener::from_std(listener)?, Routes { status, is_local }));

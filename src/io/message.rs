@@ -58,4 +58,14 @@ impl Message {
         });
         spliced.chain([&self.bytes[last..]]).filter(|part| !part.is_empty())
     }
+
+    /// The parts that are left to send.
+    pub(super) fn unsent(&self) -> impl Iterator<Item = &[u8]> {
+        let mut skip_bytes = self.sent_bytes;
+        self.parts().filter_map(move |part| {
+            let skipped = skip_bytes.min(part.len());
+            skip_bytes -= skipped;
+            Some(&part[skipped..]).filter(|rest| !rest.is_empty())
+        })
+    }
 }

@@ -33,6 +33,7 @@ pub mod process;
 mod script;
 #[cfg(test)]
 pub mod sim;
+pub mod tunnel;
 pub mod uring;
 
 use std::net::IpAddr;
@@ -48,6 +49,7 @@ pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };
 pub use script::Script;
+pub use tunnel::Tunnel;
 
 use crate::base::time::{Moment, Now};
 

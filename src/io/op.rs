@@ -18,6 +18,11 @@ impl Socket {
     pub fn of_listener(listener: &std::net::TcpListener) -> Self {
         Self(std::os::fd::AsRawFd::as_raw_fd(listener))
     }
+
+    /// Takes over a connection, which stays open until [`SocketOp::Close`].
+    pub fn of_stream(stream: std::net::TcpStream) -> Self {
+        Self(std::os::fd::IntoRawFd::into_raw_fd(stream))
+    }
 }
 
 /// Says whom a completion is for. The driver only hands it back.

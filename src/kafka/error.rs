@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
+use crate::auth::AccessError;
 use crate::format::batch::{BatchError, BatchErrorKind};
 use crate::group::GroupError;
 use crate::log::LogError;
@@ -70,6 +71,19 @@ impl From<MetaError> for Refusal {
             | MetaError::TooManyPartitions(_) => Code::InvalidPartitions,
             MetaError::InvalidSetting(_) => Code::InvalidConfig,
             MetaError::Storage => Code::KafkaStorageError,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<AccessError> for Refusal {
+    fn from(error: AccessError) -> Self {
+        let code = match error {
+            AccessError::InvalidAcl(_) => Code::InvalidRequest,
+            AccessError::InvalidUser | AccessError::WeakCredential => Code::UnacceptableCredential,
+            AccessError::NoCredential(_) => Code::ResourceNotFound,
+            AccessError::Full(..) => Code::PolicyViolation,
+            AccessError::Storage => Code::KafkaStorageError,
         };
         Self::new(code, error)
     }

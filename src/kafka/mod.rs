@@ -5,7 +5,9 @@
 
 mod api;
 mod error;
+pub mod lobby;
 mod pending;
+mod rights;
 mod sessions;
 mod targets;
 pub mod wire;
@@ -13,6 +15,7 @@ pub mod wire;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use self::pending::Pending;
@@ -33,8 +36,10 @@ const ELEMENT_BYTES: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub cluster: Uuid,
-    pub host: String,
-    pub port: u16,
+    /// For each of its ports, the host and the port that its clients are told to use.
+    pub addresses: Vec<(String, u16)>,
+    /// Whether ACLs apply.
+    pub is_guarded: bool,
     pub data_dir: String,
     pub creation: Creation,
 }
@@ -48,6 +53,11 @@ pub struct Creation {
 }
 
 impl Identity {
+    fn address(&self, context: &Context) -> (StrBytes, i32) {
+        let (host, port) = &self.addresses[context.client.port];
+        (host.clone().into(), (*port).into())
+    }
+
     fn cluster_id(&self) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(self.cluster)
     }
@@ -127,7 +137,7 @@ impl Protocol for Kafka {
             return Ok(Call {
                 correlation_id,
                 has_tagged_header: false,
-                pending: api::api_versions::refuse(),
+                pending: api::api_versions::reply(version),
             });
         }
         let is_flexible = version >= api.first_flexible;

@@ -55,6 +55,13 @@ impl Outcomes<'_> {
         Ok(self)
     }
 
+    pub fn next_amendment(&mut self) -> Result<(), Refusal> {
+        let Some(Outcome::Access(result)) = self.0.next() else {
+            unreachable!("the task was an amendment")
+        };
+        Ok(result?)
+    }
+
     pub fn next_topic(&mut self) -> Result<Summary, MetaError> {
         let Some(Outcome::Meta(topic)) = self.0.next() else {
             unreachable!("the task was a command")

@@ -63,6 +63,8 @@ struct Part {
 #[derive(Default)]
 pub struct Session {
     id: i32,
+    /// No other can continue or close it.
+    user: Arc<str>,
     epoch: i32,
     used: Moment,
     uses_ids: bool,
@@ -198,8 +200,10 @@ impl Sessions {
         context: &mut Context,
     ) -> Result<Option<Lease>, Code> {
         let is_incremental = !matches!(fetch.session_epoch, -1 | 0);
+        let user = &context.client.principal.user;
+        let named = self.by_id.get(&fetch.session_id).filter(|session| session.user == *user);
         let mut session = if is_incremental {
-            let session = self.by_id.get(&fetch.session_id).ok_or(Code::FetchSessionIdNotFound)?;
+            let session = named.ok_or(Code::FetchSessionIdNotFound)?;
             if session.epoch % i32::MAX + 1 != fetch.session_epoch {
                 return Err(Code::InvalidFetchSessionEpoch);
             } else if fetch.uses_ids != session.uses_ids {
@@ -207,11 +211,14 @@ impl Sessions {
             }
             self.take(fetch.session_id).expect("it has been found")
         } else {
-            self.take(fetch.session_id).into_iter().for_each(|session| close(session, context));
+            if named.is_some() {
+                close(self.take(fetch.session_id).expect("it has been found"), context);
+            }
             if fetch.session_epoch != 0 || fetch.partition_count == 0 {
                 return Ok(None);
             }
-            Session { id: self.new_id(), uses_ids: fetch.uses_ids, ..Session::default() }
+            let user = Arc::clone(user);
+            Session { id: self.new_id(), user, uses_ids: fetch.uses_ids, ..Session::default() }
         };
         let is_plain =
             |it: Topic<_>| !matches!(it.topic, TopicRef::Name(name) if name.len() > MAX_NAME_BYTES);

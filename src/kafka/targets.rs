@@ -3,22 +3,52 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
 use super::error::Refusal;
+use super::rights;
 use super::wire::TopicRef;
+use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
 use crate::format::segment::LEADER_EPOCH;
 use crate::log::LogError;
-use crate::meta::{Catalog, MetaError, Route, Topic};
+use crate::meta::{MetaError, Route, Topic};
+use crate::shard::Context;
 
-pub fn find_topic<'a>(catalog: &'a Catalog, topic: TopicRef) -> Result<&'a Arc<Topic>, Refusal> {
+/// The only way from a request to a topic, so that none is reached without a right.
+pub fn find_topic<'a>(
+    context: &Context<'a>,
+    topic: TopicRef,
+    operation: Operation,
+) -> Result<&'a Arc<Topic>, Refusal> {
+    let require = |name| rights::require(context, operation, Kind::Topic, name);
     match topic {
-        TopicRef::Name(name) => catalog.named(name).ok_or_else(|| MetaError::Unknown.into()),
-        TopicRef::Id(id) => catalog
-            .with_id(TopicId(id))
-            .ok_or_else(|| Refusal::new(Code::UnknownTopicId, MetaError::Unknown)),
+        TopicRef::Name(name) => {
+            require(name)?;
+            context.catalog.named(name).ok_or_else(|| MetaError::Unknown.into())
+        }
+        TopicRef::Id(id) => {
+            let topic = context.catalog.with_id(TopicId(id));
+            let topic =
+                topic.ok_or_else(|| Refusal::new(Code::UnknownTopicId, MetaError::Unknown))?;
+            require(&topic.stored.name).map(|()| topic)
+        }
     }
+}
+
+/// The topics that the client may know of, in the order of their names.
+pub fn visible_topics<'a>(context: &Context<'a>) -> Vec<&'a Arc<Topic>> {
+    let mut topics = context.catalog.topics();
+    topics.retain(|it| rights::may(context, Operation::Describe, Kind::Topic, &it.stored.name));
+    topics
+}
+
+/// For a reply that tells of a topic which the request did not name.
+pub fn visible_name(context: &Context, id: TopicId) -> Option<TopicName> {
+    let name = &context.catalog.with_id(id)?.stored.name;
+    rights::may(context, Operation::Describe, Kind::Topic, name)
+        .then(|| TopicName(name.clone().into()))
 }
 
 /// `leader_epoch` is the one that the client believes in, or -1.
@@ -37,8 +67,13 @@ pub fn find_partition(
     Ok(route)
 }
 
-pub fn locate(catalog: &Catalog, topic: &str, index: i32) -> Result<TopicPartition, Refusal> {
-    let topic = find_topic(catalog, TopicRef::Name(topic));
+pub fn locate(
+    context: &Context,
+    topic: &str,
+    index: i32,
+    operation: Operation,
+) -> Result<TopicPartition, Refusal> {
+    let topic = find_topic(context, TopicRef::Name(topic), operation);
     find_partition(&topic, index, -1)?;
     Ok(TopicPartition { topic: topic?.stored.id, index })
 }

@@ -1,4 +1,4 @@
-//! The topics as one shard knows them.
+//! The topics, the users and the ACLs as one shard knows them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
+use crate::auth::{Access, Delta};
 use crate::base::ids::{Home, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
 use crate::format::{metadata, store};
@@ -83,6 +84,7 @@ pub enum Update {
     Add(Arc<Topic>),
     Alter { before: Arc<Topic>, after: Arc<Topic> },
     Remove(Arc<Topic>),
+    Access(Delta),
 }
 
 impl Update {
@@ -96,6 +98,7 @@ impl Update {
             Self::Add(topic) => (None, Some(topic)),
             Self::Alter { before, after } => (Some(before), Some(after)),
             Self::Remove(topic) => (Some(topic), None),
+            Self::Access(_) => (None, None),
         }
     }
 
@@ -104,6 +107,7 @@ impl Update {
             Self::Add(topic) => Self::Remove(topic),
             Self::Alter { before, after } => Self::Alter { before: after, after: before },
             Self::Remove(topic) => Self::Add(topic),
+            Self::Access(delta) => Self::Access(delta.inverse()),
         }
     }
 }
@@ -114,7 +118,8 @@ pub struct Catalog {
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
-    /// Counts the updates.
+    pub access: Access,
+    /// Counts the updates of topics.
     pub version: u64,
 }
 
@@ -160,6 +165,9 @@ impl Catalog {
     }
 
     pub fn apply(&mut self, update: &Update) {
+        if let Update::Access(delta) = update {
+            return self.access.apply(delta);
+        }
         self.version += 1;
         let (before, after) = update.sides();
         let name = before.or(after).map(|topic| topic.stored.name.as_str());

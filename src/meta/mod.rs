@@ -1,4 +1,5 @@
-//! Topics: what exists, how it is set up, and which shard has each log. No I/O happens here.
+//! Topics: what exists, how it is set up, and which shard has each log. The users and the ACLs are
+//! kept with them. No I/O happens here.
 //!
 //! One [`Writer`] decides on [`Command`]s and says what to persist. Every shard reads its own
 //! [`Catalog`] of immutable [`Topic`]s, which it updates from what the writer publishes.

@@ -13,6 +13,7 @@ use super::settings::{self, Settings};
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
 };
+use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
@@ -70,7 +71,7 @@ impl Writer {
         has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
-        let Snapshot { cluster, epoch, journals, topics, doomed } = snapshot;
+        let Snapshot { cluster, epoch, journals, topics, doomed, access } = snapshot;
         let mut writer = Self {
             catalog: Catalog::default(),
             cluster,
@@ -84,7 +85,8 @@ impl Writer {
             extent: Extent::default(),
             random,
         };
-        for change in topics.into_iter().map(Change::Create).chain(changes) {
+        let access = access.into_iter().map(Change::Access);
+        for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
             let update = match change {
                 Change::Create(stored) => writer.revive(stored, &[]).map(Update::Add),
                 Change::Alter(stored) => writer.catalog.with_id(stored.id).and_then(|before| {
@@ -92,6 +94,7 @@ impl Writer {
                     Some(Update::Alter { before: Arc::clone(before), after })
                 }),
                 Change::Delete(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
+                Change::Access(it) => Some(Update::Access(writer.catalog.access.revive(it))),
             };
             writer.apply(&update.ok_or(FormatError::Contents)?);
         }
@@ -169,6 +172,18 @@ impl Writer {
         self.apply(&update);
         let (before, after) = updates.push_mut(update).sides();
         Ok(Summary::of(after.or(before).expect("an update has a topic")))
+    }
+
+    /// Like [`Self::execute`], for users and ACLs.
+    pub fn amend(
+        &mut self,
+        amendment: Amendment,
+        updates: &mut Vec<Update>,
+    ) -> Result<(), AccessError> {
+        for delta in self.catalog.access.decide(amendment)? {
+            self.apply(updates.push_mut(Update::Access(delta)));
+        }
+        Ok(())
     }
 
     fn check_alteration(
@@ -306,6 +321,7 @@ impl Writer {
             journals: self.journals,
             topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
             doomed: self.doomed.iter().copied().collect(),
+            access: self.catalog.access.stored(),
         }
         .encode();
         let file_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
@@ -322,6 +338,7 @@ impl Writer {
             Update::Add(topic) => Change::Create(topic.stored.clone()),
             Update::Alter { after, .. } => Change::Alter(after.stored.clone()),
             Update::Remove(topic) => Change::Delete(topic.stored.id),
+            Update::Access(delta) => Change::Access(delta.stored()),
         };
         let at = self.extent.file_bytes as u64;
         let bytes = metadata::encode_changes(

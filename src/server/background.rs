@@ -4,8 +4,9 @@ use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::auth::tls::Acceptor;
 use crate::http::{self, Phase, Status};
 use crate::io::chores::Worker;
 use crate::shard::mail::Switchboard;
@@ -14,22 +15,24 @@ use crate::shard::mail::Switchboard;
 pub fn start(
     chores: Worker,
     shards: Arc<Switchboard>,
-    http: Option<TcpListener>,
+    http: Option<(TcpListener, http::Security)>,
     status: Status,
+    acceptor: Option<Acceptor>,
 ) -> io::Result<()> {
     let (report, started) = mpsc::channel();
     let run = move || -> io::Result<()> {
         tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(async {
             let (mut terminate, mut interrupt) =
                 (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-            if let Some(listener) = http {
-                http::spawn(listener, status.clone())?;
+            if let Some((listener, security)) = http {
+                http::spawn(listener, status.clone(), security)?;
             }
             tokio_uring::spawn(async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
                 status.set(Phase::Stopping);
                 shards.request_stop();
             });
+            tokio::spawn(reload_on(signal(SignalKind::hangup())?, acceptor));
             _ = report.send(());
             chores.run().await;
             Ok(())
@@ -39,4 +42,18 @@ pub fn start(
     started
         .recv()
         .or_else(|_| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}
+
+async fn reload_on(mut hangups: Signal, acceptor: Option<Acceptor>) {
+    while hangups.recv().await.is_some() {
+        let acceptor = acceptor.clone();
+        let reload = move || match acceptor.map(|it| it.reload()) {
+            None => tracing::info!("SIGHUP reads the TLS files again, and there are none"),
+            Some(Ok(())) => tracing::info!("the TLS files have been read again"),
+            Some(Err(error)) => {
+                tracing::error!("{error}; the TLS files that were read before stay in use")
+            }
+        };
+        _ = tokio::task::spawn_blocking(reload).await;
+    }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::{ServerError, cgroup};
+use super::{Scheme, SecurityConfig, ServerError, cgroup};
 use crate::base::cpus;
-use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
+use crate::base::limits::{LOBBY_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
 use crate::base::units::{MIB, format_bytes};
 use crate::io::bucket::Address;
-use crate::kafka::Creation;
+use crate::kafka::{Creation, lobby};
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
@@ -23,18 +23,32 @@ const SHARD_DESCRIPTORS: usize = 4;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
-    pub listen: SocketAddr,
-    pub advertise: Option<(String, u16)>,
-    pub http: SocketAddr,
-    /// Otherwise the broker runs without HTTP if it cannot have that address.
-    pub is_http_required: bool,
+    pub listeners: Vec<Listener>,
+    pub http: HttpConfig,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<u64>,
     pub disk_reserve_bytes: Option<u64>,
-    pub allow_anonymous: bool,
+    pub security: SecurityConfig,
     pub busy_poll: Duration,
     pub creation: Creation,
     pub tier: Option<TierConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listener {
+    pub scheme: Scheme,
+    pub address: SocketAddr,
+    pub advertise: Option<(String, u16)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HttpConfig {
+    pub address: SocketAddr,
+    pub is_https: bool,
+    /// Otherwise the broker runs without HTTP if it cannot have that address.
+    pub is_required: bool,
+    /// Further names that a request may give as its host.
+    pub hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,13 +70,6 @@ impl Config {
     /// Checks the configuration, and divides the machine among the shards.
     pub(super) fn resources(&self) -> Result<Resources, ServerError> {
         let refuse = |reason: String| Err(ServerError::Config(reason));
-        for (address, harm) in [(self.listen, "read and delete"), (self.http, "search")] {
-            if !address.ip().to_canonical().is_loopback() && !self.allow_anonymous {
-                return refuse(format!(
-                    "anyone who can reach {address} could {harm} every topic; add --allow-anonymous to accept that"
-                ));
-            }
-        }
         let allowed = cpus::allowed();
         let cpus = self.cpus.clone().unwrap_or_else(|| allowed.clone());
         if let Some(cpu) = cpus.iter().find(|cpu| !allowed.contains(cpu)) {
@@ -77,17 +84,23 @@ impl Config {
         let machine_bytes =
             nix::sys::sysinfo::sysinfo().map_or(usize::MAX, |info| info.ram_total() as usize);
         let cgroup_bytes = cgroup::memory_limit_bytes("/".as_ref());
-        let process_bytes = PROCESS_BYTES + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
+        let has_lobby = usize::from(self.has_listener(|it| !it.is_plain()) || self.http.is_https);
+        let process_bytes =
+            PROCESS_BYTES + has_lobby * LOBBY_BYTES + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
         let memory_bytes =
             choose_memory(self.memory_bytes, process_bytes, shards, machine_bytes, cgroup_bytes)
                 .map_err(ServerError::Config)?;
-        let own_descriptors =
-            PROCESS_DESCRIPTORS + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
+        let own_descriptors = PROCESS_DESCRIPTORS
+            + 2 * self.listeners.len()
+            + has_lobby * lobby::MAX_GUESTS
+            + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
         let descriptors = (raise_descriptor_limit().saturating_sub(own_descriptors) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
         let limits =
             Limits { shards, ..Limits::new((memory_bytes - process_bytes) / shards, descriptors) };
         let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
+        let limits =
+            if self.has_listener(|it| it.tls.is_some()) { limits.with_tls() } else { limits };
         if limits.connections == 0 {
             return refuse(format!(
                 "the limit on open files is too low for {shards} shard(s); raise it with ulimit -n"
@@ -96,22 +109,32 @@ impl Config {
         Ok(Resources { cpus, memory_bytes, limits })
     }
 
+    /// The names by which HTTP may be asked for, given those that are advertised.
+    pub(super) fn http_hosts(&self, advertised: &[(String, u16)]) -> Vec<String> {
+        let given = advertised.iter().map(|(host, _)| host).chain(&self.http.hosts);
+        given.cloned().chain(machine_name()).map(|name| name.to_lowercase()).collect()
+    }
+}
+
+impl Listener {
     /// The host and port that clients are told to use, given the address that was bound.
     pub(super) fn advertised(&self, bound: SocketAddr) -> Result<(String, u16), ServerError> {
         match &self.advertise {
             Some(address) => Ok(address.clone()),
-            None if !bound.ip().is_unspecified() => Ok((bound.ip().to_string(), bound.port())),
-            None => {
-                let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
-                let nameless = || {
-                    ServerError::Config(
-                        "this machine has no name to give to clients; set --advertise".into(),
-                    )
-                };
-                Ok((name.ok_or_else(nameless)?, bound.port()))
+            None if !bound.ip().to_canonical().is_unspecified() => {
+                Ok((bound.ip().to_string(), bound.port()))
             }
+            None => machine_name().map(|name| (name, bound.port())).ok_or_else(|| {
+                ServerError::Config(
+                    "this machine has no name to give to clients; set --advertise".into(),
+                )
+            }),
         }
     }
+}
+
+fn machine_name() -> Option<String> {
+    nix::unistd::gethostname().ok()?.into_string().ok().filter(|name| !name.is_empty())
 }
 
 /// The default exceeds a quarter of what there is only where the shards cannot run on less.

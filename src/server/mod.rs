@@ -6,21 +6,27 @@ mod cgroup;
 mod config;
 mod ports;
 mod restore;
+mod security;
 #[cfg(test)]
 mod simulation;
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nix::sys::stat::{Mode, umask};
+
 use self::config::Resources;
-pub use self::config::{Config, TierConfig};
+pub use self::config::{Config, HttpConfig, Listener, TierConfig};
+pub use self::security::{Scheme, SecurityConfig};
+use crate::auth::tls::TlsError;
 use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
-use crate::http::{Door, Phase, Status};
-use crate::io::{Blocking, DiskError, Socket, bucket, chores, lock, process};
+use crate::http::{self, Door, Phase, Status};
+use crate::io::{Blocking, DiskError, bucket, chores, lock, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
 use crate::shard::{Crew, CrewError, Plan, boot};
@@ -38,6 +44,8 @@ pub enum ServerError {
     #[error(transparent)]
     Crew(#[from] CrewError),
     #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
@@ -46,16 +54,24 @@ pub enum ServerError {
 /// Runs a broker until SIGTERM or SIGINT. All that it accepted is synced when this returns `Ok`.
 pub fn serve(config: &Config) -> Result<(), ServerError> {
     process::map_large_allocations();
+    // Whatever it creates is for its own user alone.
+    umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    let mut security = config.load_security()?;
     let Resources { cpus, memory_bytes, mut limits } = config.resources()?;
     let lock = lock::lock_directory(&config.data_dir)?
         .ok_or_else(|| ServerError::Locked(config.data_dir.clone()))?;
+    if lock.metadata().is_ok_and(|it| it.mode() & 0o002 != 0) {
+        tracing::warn!(
+            "every user can replace the files in {:?}; make it private with chmod 700",
+            config.data_dir
+        );
+    }
     limits.disk_reserve_bytes =
         config.disk_reserve_bytes.unwrap_or_else(|| lock::default_reserve_bytes(&lock));
     let layout = Layout::new(&config.data_dir);
-    let (listener, address) = ports::listen(config.listen, "--listen")?;
+    let claimed = ports::Claimed::new(config)?;
     let (http, http_address) =
-        ports::listen_for_http(config.http, config.is_http_required)?.unzip();
-    let (host, port) = config.advertised(address)?;
+        ports::listen_for_http(config.http.address, config.http.is_required)?.unzip();
     // Every thread of the broker stays on its CPUs.
     cpus::pin_thread(&cpus).map_err(CrewError::Thread)?;
 
@@ -66,7 +82,15 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     let crew = Crew::new(cpus.iter().map(|&cpu| vec![cpu]).collect(), chores, lock)?;
     let (mut ring, status) = (crew.ring()?, Status::default());
-    background::start(worker, Arc::clone(&crew.switchboard), http, status.clone())
+    let (ports, verifier) =
+        claimed.open(&security, crew.first_waker()).map_err(CrewError::Thread)?;
+    let http_security = http::Security {
+        tls: security.acceptor.clone().filter(|_| config.http.is_https),
+        verifier: verifier.filter(|_| config.is_guarded()),
+        hosts: config.http_hosts(&claimed.advertised),
+    };
+    let (http, switchboard) = (http.map(|it| (it, http_security)), Arc::clone(&crew.switchboard));
+    background::start(worker, switchboard, http, status.clone(), security.acceptor.clone())
         .map_err(CrewError::Thread)?;
     let (io, url) =
         (Blocking::new(&mut ring), config.tier.as_ref().map(|it| it.address.to_string()));
@@ -74,9 +98,16 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         restore::restore(&io, &layout, url, limits)?;
     }
     let mut booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng())?;
+    if let Some(amendment) = security.admin_password.take() {
+        let refuse = |cause| {
+            ServerError::Config(format!("cannot set the administrator's password: {cause}"))
+        };
+        booted.amend(&io, amendment).map_err(refuse)?;
+    }
+    config.check_access(&booted.plans[0].catalog.access)?;
     drop(ring);
     let (door, hall) = Door::new(crew.first_waker());
-    booted.plans[0].resident = Some(hall);
+    (booted.plans[0].resident, booted.plans[0].ports) = (Some(hall), Some(ports));
     process::trim_heap();
 
     tracing::info!(
@@ -90,15 +121,21 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     url.iter().for_each(|url| tracing::info!("sealed segments go to {url}"));
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
-    let identity =
-        Identity { cluster: booted.cluster, host, port, data_dir, creation: config.creation };
+    let identity = Identity {
+        cluster: booted.cluster,
+        addresses: claimed.advertised.clone(),
+        is_guarded: config.is_guarded(),
+        data_dir,
+        creation: config.creation,
+    };
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
-    crew.run(booted.plans, Some(Socket::of_listener(&listener)), kafka, config.busy_poll, || {
+    crew.run(booted.plans, kafka, config.busy_poll, || {
         status.set(Phase::Serving(door));
         if let Some(address) = http_address {
-            tracing::info!("HTTP is at http://{address}");
+            let scheme = if config.http.is_https { "https" } else { "http" };
+            tracing::info!("HTTP is at {scheme}://{address}");
         }
-        tracing::info!("listening on {address}");
+        claimed.announce();
     })?;
     tracing::info!("stopped; everything is synced");
     Ok(())

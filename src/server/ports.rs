@@ -1,16 +1,70 @@
-//! The ports that the broker claims before it starts.
+//! The ports that the broker claims before it starts, and who receives the clients of each.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
+use std::task::Waker;
 use std::time::Duration;
 
 use nix::sys::socket::{Backlog, setsockopt, sockopt};
 
-use super::ServerError;
+use super::security::Security;
+use super::{Config, Scheme, ServerError};
+use crate::auth::Verifier;
+use crate::io::Socket;
 use crate::io::lock::outwait_a_dead_process;
+use crate::kafka::lobby::{self, Gate};
+use crate::shard::Ports;
+
+/// The Kafka ports, in the order of the listeners.
+pub struct Claimed {
+    ports: Vec<(TcpListener, SocketAddr, Scheme)>,
+    pub advertised: Vec<(String, u16)>,
+}
+
+impl Claimed {
+    pub fn new(config: &Config) -> Result<Self, ServerError> {
+        let mut claimed = Self { ports: Vec::new(), advertised: Vec::new() };
+        for listener in &config.listeners {
+            let (socket, bound) = listen(listener.address, "--listen")?;
+            claimed.advertised.push(listener.advertised(bound)?);
+            claimed.ports.push((socket, bound, listener.scheme));
+        }
+        Ok(claimed)
+    }
+
+    /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a lobby. This
+    /// has to outlive the shard.
+    pub fn open(&self, security: &Security, waker: Waker) -> io::Result<(Ports, Option<Verifier>)> {
+        let (mut plain, mut gates) = (Vec::new(), Vec::new());
+        for (port, (listener, _, scheme)) in self.ports.iter().enumerate() {
+            if scheme.is_plain() {
+                plain.push((port, Socket::of_listener(listener)));
+            } else {
+                let tls = security.acceptor.clone().zip(scheme.tls);
+                gates.push((listener.try_clone()?, Gate { port, tls, has_sasl: scheme.has_sasl }));
+            }
+        }
+        let start_verifier = || Verifier::start(security.policy.clone(), waker.clone());
+        let (verifier, inquiries) = (!gates.is_empty()).then(start_verifier).transpose()?.unzip();
+        let (ports, entrance) = Ports::new(plain, security.policy.clone(), inquiries, waker);
+        if let Some(verifier) = &verifier {
+            lobby::start(gates, verifier.clone(), entrance)?;
+        }
+        Ok((ports, verifier))
+    }
+
+    pub fn announce(&self) {
+        for (_, address, scheme) in &self.ports {
+            match scheme.is_plain() {
+                true => tracing::info!("listening on {address}"),
+                false => tracing::info!("listening on {address} ({scheme})"),
+            }
+        }
+    }
+}
 
 /// Returns the listener and the address that it got. `flag` is the one that chooses `address`.
-pub fn listen(
+fn listen(
     address: SocketAddr,
     flag: &'static str,
 ) -> Result<(TcpListener, SocketAddr), ServerError> {

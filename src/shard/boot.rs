@@ -7,11 +7,13 @@
 //! 3. It says that these do.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
 use super::Plan;
+use crate::auth::Amendment;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::{LOGS_KEY, Owner};
@@ -27,6 +29,22 @@ pub struct Booted {
     pub cluster: Uuid,
     pub plans: Vec<Plan>,
     pub findings: Vec<Finding>,
+}
+
+impl Booted {
+    /// Changes users or ACLs durably, before any shard runs.
+    pub fn amend(&mut self, io: &Blocking, amendment: Amendment) -> Result<(), Box<dyn Error>> {
+        let Plan { writer: Some(writer), layout, .. } = &mut self.plans[0] else {
+            unreachable!("the first shard has it")
+        };
+        let mut updates = Vec::new();
+        writer.amend(amendment, &mut updates)?;
+        save(io, layout, writer)?;
+        for plan in &mut self.plans {
+            updates.iter().for_each(|update| plan.catalog.apply(update));
+        }
+        Ok(())
+    }
 }
 
 pub fn boot(
@@ -98,6 +116,7 @@ pub fn boot(
         catalog: writer.catalog().clone(),
         writer: None,
         resident: None,
+        ports: None,
     };
     let mut plans: Vec<_> = (0..).zip(journals).map(plan).collect();
     owners.into_iter().zip(logs).for_each(|(owner, log)| plans[owner.index()].logs.push(log));

@@ -1,20 +1,24 @@
 //! One client's socket: what has come in, what is going out, and the order of its calls.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::io;
 use std::time::Duration;
 
 use super::admission::{Admission, Need};
 use super::calls::CallKey;
 use super::inbox::{self, Head, Inbox};
 use super::seats::Seat;
+use super::{Arrival, Client};
 use crate::base::budget::{Demand, Permit};
 use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
 use crate::base::stages::{Stage, Stages};
 use crate::base::time::Moment;
 use crate::base::units::KIB;
-use crate::io::{Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token};
+use crate::io::tunnel::{Passage, SEALED_BYTES};
+use crate::io::{
+    Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token, Tunnel,
+};
 
 /// How long a client may take to send a request that it has begun, or go without taking its reply.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -48,12 +52,16 @@ struct Timed {
     replies: u64,
 }
 
+/// An operation, and how it went.
+pub type Ended = (SocketOp, io::Result<Output>);
+
 pub struct Connection {
     key: usize,
     shard: ShardId,
     pub seat: Seat,
     socket: Socket,
-    pub peer: Option<IpAddr>,
+    tunnel: Option<Box<Tunnel>>,
+    pub client: Client,
     pub state: State,
     pub inbox: Inbox,
     /// With the memory that each is charged for, in the order of their requests.
@@ -79,15 +87,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(key: usize, seat: Seat, socket: Socket, permit: Permit, io: &dyn Io) -> Self {
+    pub fn new(key: usize, seat: Seat, socket: Socket, arrival: Arrival, permit: Permit) -> Self {
+        let Arrival { client, tunnel, received } = arrival;
         Self {
             key,
             shard: seat.shard(),
             seat,
             socket,
-            peer: io.peer(socket),
+            tunnel,
+            client,
             state: State::Open,
-            inbox: Inbox::Empty,
+            inbox: received.map_or(Inbox::Empty, Inbox::Borrowed),
             calls: VecDeque::new(),
             calls_overlap: false,
             calls_bytes: 0,
@@ -158,8 +168,13 @@ impl Connection {
             && self.inbox.bytes().is_empty()
     }
 
-    pub fn leave(self) -> (Seat, Socket) {
-        (self.seat, self.socket)
+    pub fn leave(self) -> (Seat, Socket, Arrival) {
+        let Self { seat, socket, client, tunnel, .. } = self;
+        (seat, socket, Arrival { client, tunnel, received: None })
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tunnel.is_some()
     }
 
     fn unsent_bytes(&self) -> usize {
@@ -176,21 +191,21 @@ impl Connection {
         self.state == State::Open && !self.is_receiving
     }
 
-    pub fn receive(&mut self, io: &mut dyn Io) {
-        if !self.is_backed_up() && !self.is_leaving() {
-            self.is_receiving = true;
-            self.submit(io, SocketOp::Receive);
-        }
+    /// Returns whether [`Self::take_ready`] has it.
+    pub fn receive(&mut self, io: &mut dyn Io) -> bool {
+        self.is_receiving = !self.is_backed_up() && !self.is_leaving();
+        self.is_receiving && self.submit(io, SocketOp::Receive)
     }
 
-    /// Receives the rest of a request of `total_bytes`, if it can have a buffer for it.
+    /// Receives the rest of a request of `total_bytes`, if it can have a buffer for it. Returns the
+    /// same.
     pub fn receive_rest(
         &mut self,
         total_bytes: usize,
         admission: &mut Admission,
         io: &mut dyn Io,
         now: Moment,
-    ) -> Result<(), Need> {
+    ) -> Result<bool, Need> {
         let mut buffer = admission.take_buffer(self.key, total_bytes)?;
         let pool = admission.pool_of(buffer.capacity());
         buffer.append(std::mem::take(&mut self.inbox).bytes());
@@ -203,8 +218,7 @@ impl Connection {
             0
         };
         let up_to_bytes = buffer.capacity().min(total_bytes + ahead_bytes);
-        self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
-        Ok(())
+        Ok(self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes }))
     }
 
     pub fn send(&mut self, io: &mut dyn Io, now: Moment, spare: &mut Vec<Message>) {
@@ -223,23 +237,42 @@ impl Connection {
     }
 
     fn note_sending(&mut self, message: &Message, now: Moment) {
-        (self.sending, self.demands) = (Some((now, message.bytes.len())), message.demands());
+        let sealed_bytes = if self.is_encrypted() { message.len().min(SEALED_BYTES) } else { 0 };
+        self.sending = Some((now, message.bytes.len() + sealed_bytes));
+        self.demands = message.demands();
+    }
+
+    /// The operation that a completion ends, if it does, as it would be without a tunnel.
+    pub fn unwrap(&mut self, completion: Completion, io: &mut dyn Io) -> Option<Ended> {
+        let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
+        let Some(tunnel) = &mut self.tunnel else { return Some((op, completion.result)) };
+        match tunnel.complete(op, completion.result) {
+            Passage::Done(op, result) => return Some((op, result)),
+            Passage::Again(op) => {
+                io.submit(Token::Connection(self.key), Op::Socket(self.socket, op))
+            }
+        }
+        None
+    }
+
+    /// The receive that has just begun, if its tunnel had the bytes already.
+    pub fn take_ready(&mut self) -> Option<Ended> {
+        self.tunnel.as_mut()?.take_ready().map(|(op, output)| (op, Ok(output)))
     }
 
     pub fn handle(
         &mut self,
-        completion: Completion,
+        (op, result): Ended,
         admission: &mut Admission,
         spare: &mut Vec<Message>,
         stages: &mut Stages,
         io: &mut dyn Io,
         now: Moment,
     ) {
-        let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
-        if completion.result.is_err() && !matches!(op, SocketOp::Shutdown) {
+        if result.is_err() && !matches!(op, SocketOp::Shutdown) {
             self.abort(io);
         }
-        match (op, completion.result) {
+        match (op, result) {
             (SocketOp::Send(message), _) if !message.is_sent() && self.state != State::Aborted => {
                 self.note_sending(&message, now);
                 self.submit(io, SocketOp::Send(message));
@@ -286,7 +319,8 @@ impl Connection {
                 && total_bytes <= up_to_bytes
             {
                 self.partial = Some(Partial { grown: now, bytes: buffer.len(), ..partial });
-                return self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
+                self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
+                return;
             }
             self.inbox = Inbox::Pooled(buffer.whole());
         }
@@ -345,8 +379,13 @@ impl Connection {
         is_done
     }
 
-    fn submit(&self, io: &mut dyn Io, op: SocketOp) {
-        io.submit(Token::Connection(self.key), Op::Socket(self.socket, op));
+    /// Returns whether it is a receive that needs no driver.
+    fn submit(&mut self, io: &mut dyn Io, op: SocketOp) -> bool {
+        let op = match &mut self.tunnel {
+            Some(tunnel) => tunnel.submit(op),
+            None => Some(op),
+        };
+        op.map(|op| io.submit(Token::Connection(self.key), Op::Socket(self.socket, op))).is_none()
     }
 }
 

@@ -17,11 +17,12 @@ use std::sync::Arc;
 
 use super::Outcome;
 use super::mail::Mail;
+use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::format::layout::{Layout, METADATA};
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::log::{LogSpec, OpenLog};
-use crate::meta::{Command, Extent, MetaError, Persist, Summary, Update, Writer};
+use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -39,11 +40,12 @@ pub struct Controller {
     layout: Layout,
     shards: usize,
     commands: Vec<(Ticket, Command)>,
+    amendments: Vec<(Ticket, Amendment)>,
     step: Step,
     script: Script,
     /// Completions and answers that the step waits for.
     awaited: usize,
-    results: Vec<(Ticket, Result<Summary, MetaError>)>,
+    results: Vec<(Ticket, Outcome)>,
     updates: Vec<Update>,
     /// The metadata file's, before the updates.
     extent: Extent,
@@ -63,6 +65,7 @@ impl Controller {
             layout,
             shards,
             commands: Vec::new(),
+            amendments: Vec::new(),
             step: Step::Idle,
             script: Script::default(),
             awaited: 0,
@@ -77,6 +80,10 @@ impl Controller {
 
     pub fn submit(&mut self, ticket: Ticket, command: Command) {
         self.commands.push((ticket, command));
+    }
+
+    pub fn amend(&mut self, ticket: Ticket, amendment: Amendment) {
+        self.amendments.push((ticket, amendment));
     }
 
     pub fn handle(&mut self, completion: Completion) {
@@ -96,7 +103,7 @@ impl Controller {
     }
 
     pub fn poll(&mut self, io: &mut dyn Io, outbox: &mut Vec<(ShardId, Mail)>) {
-        while self.awaited == 0 && (self.step != Step::Idle || !self.commands.is_empty()) {
+        while self.awaited == 0 && (self.step != Step::Idle || self.has_work()) {
             if let Some(op) = self.script.next_op() {
                 self.is_in_doubt |=
                     self.step == Step::Persist && matches!(op, Op::File(_, FileOp::Write { .. }));
@@ -106,6 +113,10 @@ impl Controller {
                 self.step = self.take_next_step(outbox);
             }
         }
+    }
+
+    fn has_work(&self) -> bool {
+        !self.commands.is_empty() || !self.amendments.is_empty()
     }
 
     fn take_next_step(&mut self, outbox: &mut Vec<(ShardId, Mail)>) -> Step {
@@ -166,7 +177,10 @@ impl Controller {
         // Deletions free space, so they go first and never share a batch with what needs some.
         let is_deletion = |(_, command): &mut (_, Command)| matches!(command, Command::Delete(_));
         let deletions: Vec<_> = self.commands.extract_if(.., is_deletion).collect();
-        let batch = if deletions.is_empty() { take(&mut self.commands) } else { deletions };
+        let (batch, amendments) = match deletions.is_empty() {
+            true => (take(&mut self.commands), take(&mut self.amendments)),
+            false => (deletions, Vec::new()),
+        };
         self.extent = self.writer.extent();
         for (ticket, command) in batch {
             let result = if self.is_in_doubt {
@@ -174,7 +188,15 @@ impl Controller {
             } else {
                 self.writer.execute(command, &mut self.updates)
             };
-            self.results.push((ticket, result));
+            self.results.push((ticket, Outcome::Meta(result)));
+        }
+        for (ticket, amendment) in amendments {
+            let result = if self.is_in_doubt {
+                Err(AccessError::Storage)
+            } else {
+                self.writer.amend(amendment, &mut self.updates)
+            };
+            self.results.push((ticket, Outcome::Access(result)));
         }
         for update in &self.updates {
             match update {
@@ -185,6 +207,7 @@ impl Controller {
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),
+                Update::Access(_) => {}
             }
         }
         if self.updates.is_empty() { Step::Drop } else { Step::Prepare }
@@ -210,13 +233,20 @@ impl Controller {
 
     /// Fails the whole batch, and leaves in `deleted` only the directories that nothing can need.
     fn refuse(&mut self, error: &DiskError) -> Step {
-        self.results.iter_mut().for_each(|(_, result)| *result = Err(MetaError::Storage));
+        for (_, outcome) in &mut self.results {
+            *outcome = match outcome {
+                Outcome::Access(_) => Outcome::Access(Err(AccessError::Storage)),
+                _ => Outcome::Meta(Err(MetaError::Storage)),
+            };
+        }
         self.planned.clear();
         self.deleted.clear();
         if self.is_in_doubt {
-            tracing::error!("{error}; topics cannot be created or deleted until the next start");
+            tracing::error!(
+                "{error}; topics, users and ACLs cannot be changed until the next start"
+            );
         } else {
-            tracing::error!("a change to the topics is refused: {error}");
+            tracing::error!("a change to the metadata is refused: {error}");
             self.writer.undo(&self.updates, self.extent);
             self.deleted.extend(self.created.drain(..).map(|(shard, log, _)| (shard, log)));
         }
@@ -225,9 +255,7 @@ impl Controller {
 
     fn answer(&mut self, outbox: &mut Vec<(ShardId, Mail)>) -> Step {
         outbox.extend(
-            self.results.drain(..).map(|(ticket, result)| {
-                (ticket.shard, Mail::Outcome(ticket, Outcome::Meta(result)))
-            }),
+            self.results.drain(..).map(|(ticket, it)| (ticket.shard, Mail::Outcome(ticket, it))),
         );
         self.updates.clear();
         self.created.clear();

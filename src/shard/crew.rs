@@ -11,7 +11,7 @@ use super::{Plan, Protocol, Shard};
 use crate::base::cpus;
 use crate::io::chores::Chores;
 use crate::io::uring::{Bell, Uring};
-use crate::io::{Io, Socket, process};
+use crate::io::{Io, process};
 use crate::log::{Hotline, Janitor};
 
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +73,6 @@ impl Crew {
     pub fn run<P: Protocol>(
         self,
         plans: Vec<Plan>,
-        listener: Option<Socket>,
         protocol: impl Fn(&Plan) -> P + Sync,
         busy_poll: Duration,
         on_start: impl FnOnce(),
@@ -106,7 +105,7 @@ impl Crew {
                         return Ok(());
                     };
                     let (protocol, now) = (protocol(&plan), ring.now().moment);
-                    let shard = Shard::new(plan, mailbox, desk, listener, protocol, now);
+                    let shard = Shard::new(plan, mailbox, desk, protocol, now);
                     shard.run(&mut ring, busy_poll).then_some(()).ok_or(CrewError::Unclean)
                 }));
             }

@@ -11,19 +11,19 @@ use slab::Slab;
 
 use super::admission::{Admission, NEEDS, Need};
 use super::calls::{Calls, STANDING};
-use super::connection::{Connection, State};
-use super::inbox::{self, Head};
+use super::connection::{Connection, Ended, State};
+use super::inbox::{self, Head, Inbox};
 use super::mail::Mail;
 use super::seats::Seat;
-use super::{Context, Outcome, Protocol, Standing, Step, Task, Violation};
+use super::{Arrival, Client, Context, Outcome, Protocol, Standing, Step, Task, Violation};
 use crate::base::ids::{ShardId, Ticket};
-use crate::base::limits::Limits;
+use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
-use crate::base::time::{Moment, Now, earliest};
+use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::io::{Completion, Io, Message, Op, Socket, SocketOp, Token};
 use crate::meta::Catalog;
 
-/// How often connections are checked for being overdue, and at most one complaint is logged.
+/// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
 /// About what a call takes in all the places that keep track of it.
 const CALL_BYTES: usize = 256;
@@ -50,7 +50,9 @@ pub struct Front<P: Protocol> {
     standing: Vec<(Standing, Task)>,
     spare_messages: Vec<Message>,
     next_sweep: Moment,
-    next_complaint: Moment,
+    complaints: Throttle,
+    /// How many connections are encrypted.
+    tunnels: usize,
     is_stopping: bool,
     pub stages: Stages,
 }
@@ -68,13 +70,14 @@ impl<P: Protocol> Front<P> {
             standing: Vec::new(),
             spare_messages: Vec::new(),
             next_sweep: Moment::default(),
-            next_complaint: Moment::default(),
+            complaints: Throttle::default(),
+            tunnels: 0,
             is_stopping: false,
             stages: Stages::default(),
         }
     }
 
-    pub fn adopt(&mut self, seat: Seat, socket: Socket, io: &mut dyn Io) {
+    pub fn adopt(&mut self, seat: Seat, socket: Socket, arrival: Arrival, io: &mut dyn Io) {
         if self.is_stopping {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
@@ -83,22 +86,29 @@ impl<P: Protocol> Front<P> {
             key,
             seat,
             socket,
+            arrival,
             self.admission.calls.permit(),
-            io,
         ));
+        self.tunnels += usize::from(self.connections[key].is_encrypted());
         self.stir(key);
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
+        if let Some(ended) = self.connections[key].unwrap(completion, io) {
+            self.on_ended(key, ended, io, now);
+            self.stir(key);
+        }
+    }
+
+    fn on_ended(&mut self, key: usize, ended: Ended, io: &mut dyn Io, now: Moment) {
         self.connections[key].handle(
-            completion,
+            ended,
             &mut self.admission,
             &mut self.spare_messages,
             &mut self.stages,
             io,
             now,
         );
-        self.stir(key);
     }
 
     pub fn gather(&mut self, ticket: Ticket, outcome: Outcome) {
@@ -129,6 +139,7 @@ impl<P: Protocol> Front<P> {
         let fixed_bytes = self.connections.capacity() * size_of::<Connection>();
         fixed_bytes
             + self.connections.len() * CONNECTION_BYTES
+            + self.tunnels * TUNNEL_BYTES
             + self.admission.memory_bytes()
             + self.protocol.memory_bytes()
     }
@@ -209,11 +220,16 @@ impl<P: Protocol> Front<P> {
         }
         connection.send(turn.io, turn.now.moment, &mut self.spare_messages);
         if connection.close_if_done(turn.io) {
-            self.connections.remove(key);
+            self.remove(key);
         } else if connection.is_ready_to_leave() {
-            let (seat, socket) = self.connections.remove(key).leave();
-            turn.outbox.push((seat.shard(), Mail::Connection(seat, socket)));
+            let (seat, socket, arrival) = self.remove(key).leave();
+            turn.outbox.push((seat.shard(), Mail::Connection(seat, socket, Box::new(arrival))));
         }
+    }
+
+    fn remove(&mut self, key: usize) -> Connection {
+        self.tunnels -= usize::from(self.connections[key].is_encrypted());
+        self.connections.remove(key)
     }
 
     /// Alternates between replying and starting requests, until neither is possible. Returns what
@@ -222,21 +238,24 @@ impl<P: Protocol> Front<P> {
         loop {
             self.reply(key, turn)?;
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
-            if !connection.takes_requests() {
+            if let Some(ended) = connection.take_ready() {
+                self.on_ended(key, ended, turn.io, turn.now.moment);
+                continue;
+            } else if !connection.takes_requests() {
                 return Ok(None);
             }
             let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
                 Head::Whole { total_bytes } => total_bytes,
-                Head::Nothing => {
-                    connection.receive(turn.io);
-                    return Ok(None);
-                }
+                Head::Nothing if connection.receive(turn.io) => continue,
+                Head::Nothing => return Ok(None),
                 // A buffer is not held for a request that could not start.
                 Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
-                    return Ok(connection
-                        .receive_rest(total_bytes, &mut self.admission, turn.io, turn.now.moment)
-                        .err());
+                    let (admission, now) = (&mut self.admission, turn.now.moment);
+                    match connection.receive_rest(total_bytes, admission, turn.io, now) {
+                        Ok(true) => continue,
+                        waits => return Ok(waits.err()),
+                    }
                 }
                 Head::Unacceptable { claimed_bytes } => {
                     return Err(format!(
@@ -265,8 +284,10 @@ impl<P: Protocol> Front<P> {
     ) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         self.tasks.clear();
-        let mut context = turn.context(false, &mut self.tasks, &mut self.standing);
-        context.peer = connection.peer;
+        let mut context =
+            turn.context(&connection.client, &self.complaints, &mut self.tasks, &mut self.standing);
+        // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
+        let is_loose = connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
         let Context { wake_by, kept_bytes, stays, .. } = context;
         let call = self.calls.insert(key, call);
@@ -277,7 +298,11 @@ impl<P: Protocol> Front<P> {
                 Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
             );
         }
-        connection.push_call(call, overlaps, CALL_BYTES + kept_bytes);
+        connection.push_call(
+            call,
+            overlaps,
+            CALL_BYTES + kept_bytes + if is_loose { total_bytes } else { 0 },
+        );
         self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
         Ok(())
     }
@@ -293,8 +318,13 @@ impl<P: Protocol> Front<P> {
                 self.calls.hurry(first);
             }
             self.tasks.clear();
-            let mut context = turn.context(is_ending, &mut self.tasks, &mut self.standing);
-            context.call = Some(first);
+            let mut context = turn.context(
+                &connection.client,
+                &self.complaints,
+                &mut self.tasks,
+                &mut self.standing,
+            );
+            (context.call, context.is_ending) = (Some(first), is_ending);
             let Some((call, mut outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
                 break;
             };
@@ -339,9 +369,8 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    fn complain(&mut self, now: Moment, reason: impl Display) {
-        if self.next_complaint <= now {
-            self.next_complaint = now + SWEEP;
+    fn complain(&self, now: Moment, reason: impl Display) {
+        if self.complaints.lets_through(now) {
             tracing::warn!("closing a connection: {reason}");
         }
     }
@@ -350,7 +379,8 @@ impl<P: Protocol> Front<P> {
 impl<'a> Turn<'a> {
     fn context<'t>(
         &self,
-        is_ending: bool,
+        client: &'t Client,
+        complaints: &'t Throttle,
         tasks: &'t mut Vec<Task>,
         standing: &'t mut Vec<(Standing, Task)>,
     ) -> Context<'t>
@@ -360,12 +390,13 @@ impl<'a> Turn<'a> {
         Context {
             now: self.now,
             catalog: self.catalog,
-            is_ending,
+            is_ending: false,
             tasks,
             standing,
             call: None,
             stays: false,
-            peer: None,
+            client,
+            complaints,
             wake_by: None,
             kept_bytes: 0,
         }

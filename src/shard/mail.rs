@@ -13,7 +13,7 @@ use std::time::Duration;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::seats::Seat;
-use super::{Outcome, Task};
+use super::{Arrival, Outcome, Task};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::io::Socket;
@@ -27,7 +27,7 @@ const MIN_PLACES_PER_QUEUE: usize = 32;
 const FULL_RETRY: Duration = Duration::from_micros(50);
 
 pub enum Mail {
-    Connection(Seat, Socket),
+    Connection(Seat, Socket, Box<Arrival>),
     Task(Ticket, Task),
     Outcome(Ticket, Outcome),
     /// From the controller, like the next three. Each is answered with [`Mail::Applied`].

@@ -39,6 +39,7 @@ use self::groups::Groups;
 use self::hosts::Hosts;
 pub use self::hosts::Turn;
 use self::listener::Listener;
+pub use self::listener::{Arrival, Client, Entrance, Ports};
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
 pub use self::resident::{Lodging, Resident};
@@ -49,7 +50,7 @@ use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::layout::Layout;
-use crate::io::{Completion, Io, Socket, Token};
+use crate::io::{Completion, Io, Token};
 use crate::log::{Desk, Engine, Journal, OpenLog};
 use crate::lookup::{self, Ask, Lookup, Reply};
 use crate::meta::{Catalog, Writer};
@@ -74,6 +75,7 @@ pub struct Plan {
     /// For the first shard.
     pub writer: Option<Writer>,
     pub resident: Option<Lodging>,
+    pub ports: Option<Ports>,
 }
 
 #[derive(Clone, Copy)]
@@ -107,14 +109,7 @@ pub struct Shard<P: Protocol> {
 }
 
 impl<P: Protocol> Shard<P> {
-    pub fn new(
-        plan: Plan,
-        mailbox: Mailbox,
-        desk: Desk,
-        listener: Option<Socket>,
-        protocol: P,
-        now: Moment,
-    ) -> Self {
+    pub fn new(plan: Plan, mailbox: Mailbox, desk: Desk, protocol: P, now: Moment) -> Self {
         let Plan {
             id,
             limits,
@@ -126,6 +121,7 @@ impl<P: Protocol> Shard<P> {
             catalog,
             writer,
             resident,
+            ports,
         } = plan;
         let mirror =
             layout.tier().filter(|_| id == FIRST).map(|_| Mirror::new(desk.clone(), has_objects));
@@ -144,8 +140,7 @@ impl<P: Protocol> Shard<P> {
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
-            listener: listener
-                .filter(|_| id == FIRST)
+            listener: ports
                 .map(|it| Listener::new(it, Seats::new(mailbox.shards(), limits.connections))),
             mailbox,
             outbox: Vec::new(),
@@ -184,6 +179,12 @@ impl<P: Protocol> Shard<P> {
         }
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
+        if let Some(listener) = &mut self.listener {
+            let seated = listener.poll(io, &self.catalog.access, now.moment);
+            self.outbox.extend(seated.map(|(seat, socket, arrival)| {
+                (seat.shard(), Mail::Connection(seat, socket, arrival))
+            }));
+        }
         if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
             self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
             self.listener = None;
@@ -195,7 +196,6 @@ impl<P: Protocol> Shard<P> {
             self.engine.close();
             self.lookup.close();
         }
-        self.listener.iter_mut().for_each(|listener| listener.poll(io, now.moment));
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.resident.as_mut().is_some_and(|resident| resident.admit(turn));
         // Requests are all taken in before the engine is polled, so that they share a commit.
@@ -211,6 +211,7 @@ impl<P: Protocol> Shard<P> {
                 + self.groups.memory_bytes()
                 + self.transactions.memory_bytes()
                 + self.lookup.memory_bytes()
+                + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
                 + self.resident.as_ref().map_or(0, |resident| resident.memory_bytes());
             self.engine.poll(io, now, other_bytes);
             let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
@@ -271,13 +272,9 @@ impl<P: Protocol> Shard<P> {
             Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
             Token::Script => self.controller().handle(completion),
             Token::Listener => {
-                let accepted = self
-                    .listener
-                    .as_mut()
-                    .and_then(|listener| listener.handle(completion, io, now.moment));
-                self.outbox.extend(
-                    accepted.map(|(seat, socket)| (seat.shard(), Mail::Connection(seat, socket))),
-                );
+                if let Some(listener) = &mut self.listener {
+                    listener.handle(completion, io, now.moment);
+                }
             }
             Token::Errand(routine) => self.lookup.handle(routine, completion),
             Token::Nobody => {}
@@ -304,7 +301,7 @@ impl<P: Protocol> Shard<P> {
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         match mail {
-            Mail::Connection(seat, socket) => self.front.adopt(seat, socket, io),
+            Mail::Connection(seat, socket, arrival) => self.front.adopt(seat, socket, *arrival, io),
             Mail::Task(ticket, Task::Stages(_)) => {
                 let mut stages = Box::new(self.engine.stages.clone());
                 stages.add(&self.front.stages);
@@ -318,6 +315,7 @@ impl<P: Protocol> Shard<P> {
             }
             Mail::Task(ticket, Task::Find(find)) => self.lookup.find(ticket, *find),
             Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
+            Mail::Task(ticket, Task::Access(it)) => self.controller().amend(ticket, *it),
             Mail::Task(ticket, Task::Group(route, request)) => {
                 self.groups.submit(ticket, route.partition, request, turn)
             }

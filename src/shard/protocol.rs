@@ -3,10 +3,8 @@
 //! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
 //! [`Outcome`]s from wherever they ran, and the call either replies or scatters again.
 
-use std::net::IpAddr;
-
-use super::{CallKey, Outcome, Task};
-use crate::base::time::{Moment, Now};
+use super::{CallKey, Client, Outcome, Task};
+use crate::base::time::{Moment, Now, Throttle};
 use crate::io::{Message, Slice};
 use crate::meta::Catalog;
 
@@ -28,8 +26,8 @@ pub struct Context<'a> {
     /// The round's tasks.
     pub tasks: &'a mut Vec<Task>,
     pub standing: &'a mut Vec<(Standing, Task)>,
-    /// Known while the call begins.
-    pub peer: Option<IpAddr>,
+    pub client: &'a Client,
+    pub complaints: &'a Throttle,
     /// Known once the call has begun.
     pub call: Option<CallKey>,
     /// The protocol keeps state for the connection, which therefore must not move to another shard.

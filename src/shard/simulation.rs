@@ -11,7 +11,8 @@ use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
 use super::mail::Switchboard;
-use super::{Lodging, Plan, Protocol, Shard, boot};
+use super::{Lodging, Plan, Ports, Protocol, Shard, boot};
+use crate::auth::Policy;
 use crate::base::limits::Limits;
 use crate::base::time::earliest;
 use crate::base::units::{KIB, MIB};
@@ -124,6 +125,8 @@ impl<P: Protocol> Machine<P> {
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
         let (door, lodging) = lodge(Arc::clone(&flags[0]).into(), Arc::clone(&switchboard));
         booted.plans[0].resident = Some(lodging);
+        let (ports, _) = Ports::new(vec![(0, LISTENER)], Policy::Open, None, Waker::noop().clone());
+        booted.plans[0].ports = Some(ports);
         let bell = Arc::new(Flag(false.into()));
         let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
         let janitor =
@@ -132,11 +135,7 @@ impl<P: Protocol> Machine<P> {
             .map(|((plan, mailbox), flag)| {
                 let (io, protocol) = (world.driver(), protocol(booted.cluster, &plan));
                 let desk = hotline.desk(Arc::clone(&flag).into());
-                (
-                    Shard::new(plan, mailbox, desk, Some(LISTENER), protocol, io.now().moment),
-                    io,
-                    flag,
-                )
+                (Shard::new(plan, mailbox, desk, protocol, io.now().moment), io, flag)
             })
             .collect();
         Ok((

@@ -1,6 +1,7 @@
 //! The parts into which a request is split, each done by the shard that owns what it touches.
 
 use super::FIRST;
+use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Home, ShardId};
 use crate::base::stages::Stages;
 use crate::group::{self, GroupError, Reply};
@@ -18,6 +19,7 @@ pub enum Task {
     Index(Home, Box<lookup::Request>),
     Find(Box<Find>),
     Meta(Command),
+    Access(Box<Amendment>),
     Stages(ShardId),
 }
 
@@ -27,7 +29,7 @@ impl Task {
             Self::Log(route, _) | Self::Group(route, _) | Self::Txn(route, _) => route.shard,
             Self::Index(home, _) => home.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST, |home| home.shard),
-            Self::Meta(_) => FIRST,
+            Self::Meta(_) | Self::Access(_) => FIRST,
             Self::Stages(shard) => *shard,
         }
     }
@@ -41,5 +43,6 @@ pub enum Outcome {
     Sight(Option<Box<Sight>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),
+    Access(Result<(), AccessError>),
     Stages(Box<Stages>),
 }

@@ -126,7 +126,7 @@ fn run(
     let (link, lodging) =
         resident::lodge(crew.first_waker(), crew.switchboard.clone(), Tuning::new(&limits));
     booted.plans[0].resident = Some(lodging);
-    crew.run(booted.plans, None, |_| NoWire, SPIN, || _ = report.send(link)).map_err(Error::storage)
+    crew.run(booted.plans, |_| NoWire, SPIN, || _ = report.send(link)).map_err(Error::storage)
 }
 
 fn spawn<T: Send + 'static>(

@@ -67,7 +67,10 @@ impl Options {
         let cpus: Vec<_> = cpus.cycle().take(self.shards).map(|cpu| cpu.to_string()).collect();
 
         let mut command = keelmq();
-        command.arg("serve").arg("--data-dir").arg(data_dir).args(["--http", http]);
+        command.arg("serve").arg("--data-dir").arg(data_dir);
+        if !self.flags.contains(&"--http") {
+            command.args(["--http", http]);
+        }
         command.args(["--listen", listen, "--cpus", &cpus.join(",")]).args(self.flags);
         if let Some(memory) = self.memory {
             command.args(["--memory", memory]);
@@ -130,7 +133,9 @@ impl Broker {
     /// Where the broker serves HTTP. The port changes with every restart.
     pub fn http_address(&self) -> SocketAddr {
         let log = self.log();
-        log.lines().find_map(|line| line.split_once("HTTP is at http://")?.1.parse().ok()).unwrap()
+        log.lines()
+            .find_map(|line| line.split_once("HTTP is at ")?.1.split_once("://")?.1.parse().ok())
+            .unwrap()
     }
 
     pub fn connect(&self) -> Connection {
@@ -178,6 +183,11 @@ impl Broker {
     /// What the current process has written to standard error: all of it, once it has stopped.
     pub fn log(&self) -> String {
         self.owned.as_ref().expect(NOT_OWNED).process.log()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let pid = self.owned.as_ref().expect(NOT_OWNED).process.child.id();
+        kill(Pid::from_raw(pid as i32), signal).unwrap();
     }
 
     pub fn stop(&mut self, how: Stop) {

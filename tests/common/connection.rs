@@ -5,16 +5,19 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use rustls::{ClientConfig, ClientConnection, Stream};
 
 use super::PATIENCE;
 
 pub struct Connection {
     stream: TcpStream,
+    tls: Option<ClientConnection>,
     correlation_id: i32,
 }
 
@@ -31,7 +34,12 @@ impl Connection {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, correlation_id: 0 }
+        Self { stream, tls: None, correlation_id: 0 }
+    }
+
+    pub fn with_tls(self, config: Arc<ClientConfig>) -> Self {
+        let tls = ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();
+        Self { tls: Some(tls), ..self }
     }
 
     #[track_caller]
@@ -98,7 +106,17 @@ impl Connection {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes)
+        match &mut self.tls {
+            Some(tls) => Stream::new(tls, &mut self.stream).write_all(bytes),
+            None => self.stream.write_all(bytes),
+        }
+    }
+
+    fn read_exact(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        match &mut self.tls {
+            Some(tls) => Stream::new(tls, &mut self.stream).read_exact(bytes),
+            None => self.stream.read_exact(bytes),
+        }
     }
 
     /// Whether nothing arrives for a moment. A slow machine can only make this true.
@@ -111,17 +129,15 @@ impl Connection {
 
     /// Whether the broker closes the connection without sending anything more.
     pub fn closes(&mut self) -> bool {
-        match self.stream.read(&mut [0]) {
-            Ok(len) => len == 0,
-            Err(error) => error.kind() == ErrorKind::ConnectionReset,
-        }
+        let ends = [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset];
+        self.read_exact(&mut [0]).is_err_and(|error| ends.contains(&error.kind()))
     }
 
-    fn read_frame(&mut self) -> io::Result<Bytes> {
+    pub fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut size = [0; 4];
-        self.stream.read_exact(&mut size)?;
+        self.read_exact(&mut size)?;
         let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-        self.stream.read_exact(&mut frame)?;
+        self.read_exact(&mut frame)?;
         Ok(frame.into())
     }
 }

@@ -13,6 +13,7 @@ pub mod batch;
 mod broker;
 mod connection;
 pub mod requests;
+pub mod security;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -19,9 +19,9 @@ use crate::common::batch::Batch;
 use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
-/// What the tests here and those of groups, transactions, retention and administration cover, which is
+/// What the tests here and those of groups, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 37] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 44] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -59,6 +59,13 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 37] = [
     (ApiKey::TxnOffsetCommit, 0..=5),
     (ApiKey::DescribeTransactions, 0..=0),
     (ApiKey::ListTransactions, 0..=1),
+    (ApiKey::SaslHandshake, 0..=1),
+    (ApiKey::SaslAuthenticate, 0..=2),
+    (ApiKey::DescribeAcls, 1..=3),
+    (ApiKey::CreateAcls, 1..=3),
+    (ApiKey::DeleteAcls, 1..=3),
+    (ApiKey::DescribeUserScramCredentials, 0..=0),
+    (ApiKey::AlterUserScramCredentials, 0..=0),
 ];
 
 pub fn versions(api: ApiKey) -> RangeInclusive<i16> {

@@ -14,15 +14,24 @@ const TRANSACTION_VERSION: i16 = 2;
 
 pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
     let _: ApiVersionsRequest = request.decode(&guard::API_VERSIONS, kafka)?;
-    Ok(Pending::reply(request.version, response()))
+    Ok(reply(request.version))
 }
 
-/// For a version that is too new: a v0 body, from which the client learns what to ask again with.
-pub fn refuse() -> Pending {
-    Pending::reply(0, response().with_error_code(Code::UnsupportedVersion.code()))
+pub fn reply(asked_version: i16) -> Pending {
+    let (version, response) = response(asked_version);
+    Pending::reply(version, response)
 }
 
-fn response() -> ApiVersionsResponse {
+/// With the version to write it in. One that is too new gets a v0 body, from which the client learns
+/// what to ask again with.
+pub fn response(asked_version: i16) -> (i16, ApiVersionsResponse) {
+    match guard::API_VERSIONS.versions.contains(&asked_version) {
+        true => (asked_version, table()),
+        false => (0, table().with_error_code(Code::UnsupportedVersion.code())),
+    }
+}
+
+fn table() -> ApiVersionsResponse {
     let describe = |api: &Api| {
         ApiVersion::default()
             .with_api_key(api.key)

@@ -9,6 +9,7 @@
 use std::time::Duration;
 
 use super::{Context, Kafka, Request, Violation};
+use crate::auth::Operation;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
@@ -20,7 +21,7 @@ use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, PartitionResult, Response};
 use crate::log::{self, Answer, Backlog, Isolation, Question};
-use crate::meta::{Catalog, Route};
+use crate::meta::Route;
 use crate::shard::{Step, Task};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
@@ -105,7 +106,7 @@ pub fn begin(
         round: Round::Probe,
     };
     for named in fetch.topics.filter(|_| matches!(session, Ok(None))) {
-        pending.add(named.topic, named.partitions.map(|partition| (0, partition)), context.catalog);
+        pending.add(named.topic, named.partitions.map(|partition| (0, partition)), context);
     }
     pending.probe(&mut kafka.sessions, context);
     Ok(pending::Pending::Fetch(Box::new(pending)))
@@ -164,10 +165,13 @@ impl Pending {
         &mut self,
         topic: TopicRef,
         partitions: impl Iterator<Item = (usize, fetch::Partition)>,
-        catalog: &Catalog,
+        context: &Context,
     ) {
-        let (found, number, parts_before) =
-            (find_topic(catalog, topic), self.topics.iter().len(), self.parts.len());
+        let (found, number, parts_before) = (
+            find_topic(context, topic, Operation::Read),
+            self.topics.iter().len(),
+            self.parts.len(),
+        );
         self.parts.extend(partitions.map(|(slot, asked)| {
             let state =
                 find_partition(&found, asked.index, asked.current_leader_epoch).map(|route| {
@@ -193,11 +197,7 @@ impl Pending {
             self.topics.clear();
             self.parts.clear();
             for run in session.busy().collect::<Vec<_>>().chunk_by(|a, b| a.1 == b.1) {
-                self.add(
-                    run[0].1,
-                    run.iter().map(|&(slot, _, asked)| (slot, asked)),
-                    context.catalog,
-                );
+                self.add(run[0].1, run.iter().map(|&(slot, _, asked)| (slot, asked)), context);
             }
         }
         self.round = Round::Probe;

@@ -5,7 +5,10 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::transactions::{Asked, producer};
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{Kind, Operation};
 use crate::base::ids::{Epoch, ShardId};
+use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 use crate::txn::Ask;
 
 /// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
@@ -40,10 +43,11 @@ pub fn begin(
     } = request.decode(&guard::INIT_PRODUCER_ID, kafka)?;
     let (version, response) = (request.version, InitProducerIdResponse::default());
     let Some(id) = transactional_id else {
-        return Ok(Pending::reply(
-            version,
-            response.with_producer_id(kafka.producer_ids.take().into()),
-        ));
+        let response = match require_writing(context) {
+            Ok(()) => response.with_producer_id(kafka.producer_ids.take().into()),
+            Err(refusal) => response.with_error_code(refusal.code()).with_producer_epoch(-1),
+        };
+        return Ok(Pending::reply(version, response));
     };
     let own = Some(producer(producer_id, producer_epoch)).filter(|it| it.id >= 0);
     let asked = Asked::new(context, &id, Ask::Init { timeout_ms, own });
@@ -54,4 +58,12 @@ pub fn begin(
             .with_producer_id(next.id.into())
             .with_producer_epoch(next.epoch)
     }))
+}
+
+/// Whoever may write to some topic may do so idempotently (KIP-679).
+fn require_writing(context: &Context) -> Result<(), Refusal> {
+    if context.catalog.access.allows_any(&context.client.principal, Operation::Write, Kind::Topic) {
+        return Ok(());
+    }
+    rights::require_on_cluster(context, Operation::IdempotentWrite)
 }

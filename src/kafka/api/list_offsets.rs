@@ -7,6 +7,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::auth::Operation;
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -32,7 +33,7 @@ pub fn begin(
     // For each partition, whether it has a task.
     let mut asked = Vec::new();
     for named in &topics {
-        let topic = find_topic(context.catalog, TopicRef::Name(&named.name));
+        let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Describe);
         for partition in &named.partitions {
             asked.push(
                 find_partition(&topic, partition.partition_index, partition.current_leader_epoch)

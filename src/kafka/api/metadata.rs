@@ -9,14 +9,15 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::operations::Resource;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{CLUSTER, Kind, Operation};
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
-use crate::kafka::targets::find_topic;
+use crate::kafka::rights;
+use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Identity, NODE_ID};
-use crate::meta::{Catalog, Command, MetaError, NewTopic, Topic, check_name};
+use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
 use crate::shard::Task;
 
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
@@ -28,11 +29,19 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let version = request.version;
     let asking: MetadataRequest = request.decode(&guard::METADATA, kafka)?;
-    let operations = Resource::Cluster.operations(asking.include_cluster_authorized_operations);
-    let response = describe_cluster(&kafka.identity).with_cluster_authorized_operations(operations);
-    let operations = Resource::Topic.operations(asking.include_topic_authorized_operations);
+    let operations = rights::operations(
+        context,
+        Kind::Cluster,
+        CLUSTER,
+        asking.include_cluster_authorized_operations,
+    );
+    let response =
+        describe_cluster(&kafka.identity, context).with_cluster_authorized_operations(operations);
+    let has_operations = asking.include_topic_authorized_operations;
     let Some(mut asked) = asking.topics.filter(|topics| version > 0 || !topics.is_empty()) else {
-        let all = context.catalog.topics().into_iter().map(|topic| describe(topic, operations));
+        let all = visible_topics(context)
+            .into_iter()
+            .map(|topic| describe(topic, context, has_operations));
         return Ok(Pending::reply(version, response.with_topics(all.collect())));
     };
     // A topic is described once, or a small request could ask for a huge reply.
@@ -45,26 +54,27 @@ pub fn begin(
     let may_create = creation.is_automatic && asking.allow_auto_topic_creation;
     let create = |topic: &MetadataRequestTopic| match reference(topic) {
         TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
+            rights::require(context, Operation::Describe, Kind::Topic, name)?;
+            rights::require_creation(context, name)?;
             let new = NewTopic {
                 name: name.into(),
                 partitions: creation.default_partitions,
                 settings: Default::default(),
             };
             context.tasks.push(Task::Meta(Command::Create(new)));
-            true
+            Ok(true)
         }
-        _ => false,
+        _ => Ok(false),
     };
-    let is_created: Vec<bool> = asked.iter().map(create).collect();
+    let is_created: Vec<Result<bool, Refusal>> = asked.iter().map(create).collect();
     Ok(Pending::after_tasks(version, move |outcomes, context| {
         let topics = asked.into_iter().zip(is_created).map(|(topic, is_created)| {
-            let failure = is_created
-                .then(|| outcomes.next_topic().err())
-                .flatten()
-                .filter(|error| *error != MetaError::Exists);
             let found =
-                failure.map_or_else(|| look_up(context.catalog, &topic), |error| Err(error.into()));
-            found.map(|found| describe(found, operations)).unwrap_or_else(|refusal| {
+                is_created.and_then(|is_created| match is_created.then(|| outcomes.next_topic()) {
+                    Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
+                    _ => look_up(context, &topic),
+                });
+            found.map(|found| describe(found, context, has_operations)).unwrap_or_else(|refusal| {
                 let name = topic
                     .name
                     .or_else(|| (version < FIRST_VERSION_WITH_NULL_NAMES).then(TopicName::default));
@@ -85,25 +95,27 @@ fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {
     }
 }
 
-fn look_up<'a>(catalog: &'a Catalog, topic: &MetadataRequestTopic) -> Result<&'a Topic, Refusal> {
+fn look_up<'a>(context: &Context<'a>, topic: &MetadataRequestTopic) -> Result<&'a Topic, Refusal> {
     if let TopicRef::Name(name) = reference(topic) {
         check_name(name)?;
     }
-    Ok(find_topic(catalog, reference(topic))?)
+    Ok(find_topic(context, reference(topic), Operation::Describe)?)
 }
 
-fn describe_cluster(identity @ Identity { host, port, .. }: &Identity) -> MetadataResponse {
+fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse {
+    let (host, port) = identity.address(context);
     let broker = MetadataResponseBroker::default()
         .with_node_id(NODE_ID.into())
-        .with_host(host.clone().into())
-        .with_port((*port).into());
+        .with_host(host)
+        .with_port(port);
     MetadataResponse::default()
         .with_brokers(vec![broker])
         .with_cluster_id(Some(identity.cluster_id().into()))
         .with_controller_id(NODE_ID.into())
 }
 
-fn describe(topic: &Topic, operations: i32) -> MetadataResponseTopic {
+fn describe(topic: &Topic, context: &Context, has_operations: bool) -> MetadataResponseTopic {
+    let operations = rights::operations(context, Kind::Topic, &topic.stored.name, has_operations);
     let partition = |index| {
         MetadataResponsePartition::default()
             .with_partition_index(index)

@@ -1,5 +1,6 @@
 //! The requests that are served. One table is behind both dispatch and ApiVersions.
 
+mod access;
 mod admin;
 pub mod api_versions;
 pub mod fetch;
@@ -8,7 +9,6 @@ pub mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
-mod operations;
 mod placement;
 pub mod produce;
 mod stages;
@@ -127,6 +127,21 @@ static APIS: &[Api] = &[
         ApiKey::ListTransactions,
         guard::LIST_TRANSACTIONS,
         transactions::list_transactions::begin,
+    ),
+    guarded(ApiKey::SaslHandshake, guard::SASL_HANDSHAKE, access::sasl::handshake),
+    guarded(ApiKey::SaslAuthenticate, guard::SASL_AUTHENTICATE, access::sasl::authenticate),
+    guarded(ApiKey::DescribeAcls, guard::DESCRIBE_ACLS, access::describe_acls::begin),
+    guarded(ApiKey::CreateAcls, guard::CREATE_ACLS, access::create_acls::begin),
+    guarded(ApiKey::DeleteAcls, guard::DELETE_ACLS, access::delete_acls::begin),
+    guarded(
+        ApiKey::DescribeUserScramCredentials,
+        guard::DESCRIBE_USER_SCRAM_CREDENTIALS,
+        access::describe_user_scram_credentials::begin,
+    ),
+    guarded(
+        ApiKey::AlterUserScramCredentials,
+        guard::ALTER_USER_SCRAM_CREDENTIALS,
+        access::alter_user_scram_credentials::begin,
     ),
     Api { key: wire::stages::KEY, versions: 0..=0, first_flexible: i16::MAX, begin: stages::begin },
     Api {

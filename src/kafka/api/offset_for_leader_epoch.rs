@@ -6,6 +6,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::Operation;
 use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
@@ -21,7 +22,7 @@ pub fn begin(
         request.decode(&guard::OFFSET_FOR_LEADER_EPOCH, kafka)?;
     let mut asked = Vec::new();
     for named in &topics {
-        let topic = find_topic(context.catalog, TopicRef::Name(&named.topic));
+        let topic = find_topic(context, TopicRef::Name(&named.topic), Operation::Describe);
         for it in &named.partitions {
             let route = find_partition(&topic, it.partition, it.current_leader_epoch);
             asked.push(route.map(|route| {

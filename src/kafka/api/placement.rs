@@ -1,8 +1,9 @@
 //! keelmq's own request, v0: how much of each of a topic's partitions is local and how much remote.
 
 use super::{Context, Kafka, Pending, Request, Violation};
-use crate::base::ids::TopicId;
-use crate::kafka::wire::{self, Reader};
+use crate::auth::Operation;
+use crate::kafka::targets::find_topic;
+use crate::kafka::wire::{self, Reader, TopicRef};
 use crate::log::{self, Answer, Question};
 use crate::shard::Task;
 
@@ -11,7 +12,8 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let topic = context.catalog.with_id(TopicId(Reader::new(&request.body, false).uuid()?));
+    let id = Reader::new(&request.body, false).uuid()?;
+    let topic = find_topic(context, TopicRef::Id(id), Operation::Describe).ok();
     let routes = (0..).map_while(|partition| topic?.route(partition));
     context
         .tasks

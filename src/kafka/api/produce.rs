@@ -7,6 +7,7 @@
 use kafka_protocol::ResponseError as Code;
 
 use super::{Context, Kafka, Request, Violation, transactions};
+use crate::auth::Operation;
 use crate::base::ids::{LogId, TopicPartition};
 use crate::format::batch::{
     BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Outline, Term, Terms, Validator,
@@ -60,7 +61,7 @@ pub fn begin(
         (kafka.limits.call_bytes / 4 / size_of::<Term>()).min(kafka.limits.keys_per_file);
     for named in produce.topics {
         pending.topics.push(named.topic, named.partitions.len());
-        let topic = find_topic(context.catalog, named.topic);
+        let topic = find_topic(context, named.topic, Operation::Write);
         for partition in named.partitions {
             let task = durability.clone().and_then(|durability| {
                 let route = find_partition(&topic, partition.index, -1)?;
@@ -102,11 +103,7 @@ pub fn begin(
                     enlists: request.version >= FIRST_VERSION_THAT_ENLISTS,
                     write,
                 };
-                transactions::task(
-                    context.catalog,
-                    produce.transactional_id.unwrap_or_default(),
-                    ask,
-                )
+                transactions::task(context, produce.transactional_id.unwrap_or_default(), ask)
             });
             pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
         }

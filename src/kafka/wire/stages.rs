@@ -5,6 +5,8 @@
 //!                                          and remote reads of messages and of keys
 //! [ [ microseconds i64 | count i64 ] ]     one array for each stage, since the broker started
 //! ```
+//!
+//! For a client that may not describe the cluster, both arrays are empty.
 
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use crate::base::stages::{STAGES, Stages};
 
 /// "KQ", far from Kafka's keys and from those of other brokers.
 pub const KEY: i16 = 0x4b51;
+pub const DENIED: [u8; 8] = [0; 8];
 
 pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
     let mut writer = Writer::new(out, false);
@@ -30,7 +33,10 @@ pub fn encode(stages: &Stages, out: &mut Vec<u8>) {
 }
 
 /// Counters and stages that a later broker adds at the end are left out.
-pub fn decode(body: &[u8]) -> Result<Stages, Malformed> {
+pub fn decode(body: &[u8]) -> Result<Option<Stages>, Malformed> {
+    if body == DENIED {
+        return Ok(None);
+    }
     let (mut reader, mut stages) = (Reader::new(body, false), Stages::default());
     let mut counters = stages.counters_mut().into_iter();
     for _ in 0..reader.count()? {
@@ -43,7 +49,7 @@ pub fn decode(body: &[u8]) -> Result<Stages, Malformed> {
             stages.record(stage, Duration::from_micros(reader.i64()? as u64), reader.i64()? as u64);
         }
     }
-    Ok(stages)
+    Ok(Some(stages))
 }
 
 #[cfg(test)]
@@ -58,7 +64,7 @@ mod tests {
         }
         (stages.disk_reads, stages.index_bytes) = (3, 4);
         encode(&stages, &mut body);
-        assert_eq!(decode(&body), Ok(stages));
+        assert_eq!(decode(&body), Ok(Some(stages)));
         assert!(decode(&body[..body.len() - 1]).is_err());
     }
 }

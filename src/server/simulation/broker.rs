@@ -37,8 +37,8 @@ impl Broker {
             let creation = Creation { default_partitions: 1, is_automatic: true };
             let identity = Identity {
                 cluster,
-                host: "simulated".into(),
-                port: 1,
+                addresses: vec![("simulated".into(), 1)],
+                is_guarded: false,
                 data_dir: "/data".into(),
                 creation,
             };

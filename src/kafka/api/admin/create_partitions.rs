@@ -6,6 +6,7 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::{Asked, Context, Kafka, Pending, Request, TOPIC, Violation, guard};
+use crate::auth::Operation;
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
 use crate::meta::{Alteration, Catalog};
@@ -20,7 +21,7 @@ pub fn begin(
     let changes = topics
         .iter()
         .map(|topic| ((TOPIC, topic.name.0.clone()), interpret(topic, context.catalog)));
-    let asked = Asked::new(changes.collect(), validate_only, context);
+    let asked = Asked::new(changes.collect(), validate_only, Operation::Alter, context);
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results =
             asked.results(outcomes).into_iter().map(|((_, name), (error_code, message))| {

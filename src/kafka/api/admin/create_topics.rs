@@ -12,6 +12,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use super::{Context, Kafka, Pending, Request, SET_ON_TOPIC, Violation, guard, repeated};
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 use crate::meta::{Command, NewTopic, Summary};
 use crate::shard::Task;
 
@@ -25,7 +26,9 @@ pub fn begin(
     let twice = repeated(topics.iter().map(|topic| &topic.name));
     let command = if validate_only { Command::Validate } else { Command::Create };
     let ask = |topic: &CreatableTopic| {
-        let new = if twice.contains(&topic.name) {
+        let new = if let Err(denial) = rights::require_creation(context, &topic.name) {
+            Err(denial)
+        } else if twice.contains(&topic.name) {
             Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
         } else {
             interpret(topic, kafka.identity.creation.default_partitions)

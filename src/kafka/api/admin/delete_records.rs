@@ -7,6 +7,7 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::Operation;
 use crate::base::position::Offset;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -25,7 +26,7 @@ pub fn begin(
     // Each partition that is not refused has a task.
     let mut asked = Vec::new();
     for named in &topics {
-        let topic = find_topic(context.catalog, TopicRef::Name(&named.name));
+        let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Delete);
         for partition in &named.partitions {
             asked.push(find_partition(&topic, partition.partition_index, -1).and_then(|route| {
                 if !topic.clone()?.settings.deletes {

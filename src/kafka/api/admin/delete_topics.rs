@@ -5,6 +5,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
@@ -27,8 +28,10 @@ pub fn begin(
             _ if twice.contains(key) => {
                 Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
             }
-            Some(name) if id.is_nil() => find_topic(context.catalog, TopicRef::Name(name)),
-            None if !id.is_nil() => find_topic(context.catalog, TopicRef::Id(*id)),
+            Some(name) if id.is_nil() => {
+                find_topic(context, TopicRef::Name(name), Operation::Delete)
+            }
+            None if !id.is_nil() => find_topic(context, TopicRef::Id(*id), Operation::Delete),
             _ => Err(Refusal::new(Code::InvalidRequest, "give either a topic's name or its id")),
         };
         topic.map(|topic| context.tasks.push(Task::Meta(Command::Delete(topic.stored.id))))

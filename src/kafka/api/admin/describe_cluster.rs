@@ -5,28 +5,38 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
-use crate::kafka::NODE_ID;
-use crate::kafka::api::operations::Resource;
+use crate::auth::{CLUSTER, Kind};
+use crate::kafka::{NODE_ID, rights};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub fn begin(kafka: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, Violation> {
     let DescribeClusterRequest {
         endpoint_type,
         include_cluster_authorized_operations: is_asked,
         ..
     } = request.decode(&guard::DESCRIBE_CLUSTER, kafka)?;
+    let (host, port) = kafka.identity.address(context);
     let broker = DescribeClusterBroker::default()
         .with_broker_id(NODE_ID.into())
-        .with_host(kafka.identity.host.clone().into())
-        .with_port(kafka.identity.port.into());
+        .with_host(host)
+        .with_port(port);
     let response = DescribeClusterResponse::default();
     let response = match endpoint_type {
         BROKERS => response
             .with_cluster_id(kafka.identity.cluster_id().into())
             .with_controller_id(NODE_ID.into())
-            .with_cluster_authorized_operations(Resource::Cluster.operations(is_asked))
+            .with_cluster_authorized_operations(rights::operations(
+                context,
+                Kind::Cluster,
+                CLUSTER,
+                is_asked,
+            ))
             .with_brokers(vec![broker]),
         CONTROLLERS => response.with_error_code(Code::MismatchedEndpointType.code()),
         _ => response.with_error_code(Code::UnsupportedEndpointType.code()),

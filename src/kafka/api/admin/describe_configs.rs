@@ -13,14 +13,15 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::broker_settings::TOPIC_DEFAULTS;
 use super::{
     BROKER, Context, DEFAULT, GROUP, Kafka, Pending, Request, SET_ON_GROUP, SET_ON_TOPIC, TOPIC,
-    Violation, guard,
+    Violation, guard, require,
 };
+use crate::auth::Operation;
 use crate::kafka::api::groups::settings::{Described, Inquiry};
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Creation, NODE_ID};
-use crate::meta::{Catalog, Kind, REMOTE, SETTINGS, check_name};
+use crate::meta::{Kind, REMOTE, SETTINGS, check_name};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -33,16 +34,18 @@ pub fn begin(
     let mut seen = BTreeSet::new();
     resources.retain(|it| seen.insert((it.resource_type, it.resource_name.clone())));
     let inquire = |resource: &DescribeConfigsResource| {
-        (resource.resource_type == GROUP).then(|| Inquiry::read(context, &resource.resource_name))
+        let (kind, name) = (resource.resource_type, &resource.resource_name);
+        require(context, Operation::DescribeConfigs, kind, name)
+            .map(|()| (kind == GROUP).then(|| Inquiry::read(context, name)))
     };
     let inquiries: Vec<_> = resources.iter().map(inquire).collect();
     let creation = kafka.identity.creation;
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let results = resources.into_iter().zip(inquiries).map(|(resource, inquiry)| {
-            let configs = match inquiry {
+            let configs = inquiry.and_then(|inquiry| match inquiry {
                 Some(inquiry) => inquiry.answer(outcomes).map(describe_group),
-                None => describe(&resource, context.catalog, creation),
-            };
+                None => describe(&resource, context, creation),
+            });
             result(resource, configs, include_synonyms)
         });
         DescribeConfigsResponse::default().with_results(results.collect())
@@ -81,13 +84,13 @@ fn describe_group(settings: Described) -> Vec<DescribeConfigsResourceResult> {
 
 fn describe(
     resource: &DescribeConfigsResource,
-    catalog: &Catalog,
+    context: &Context,
     creation: Creation,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
             check_name(name)?;
-            let topic = find_topic(catalog, TopicRef::Name(name))?;
+            let topic = find_topic(context, TopicRef::Name(name), Operation::DescribeConfigs)?;
             let given = &topic.stored.settings;
             let settings =
                 SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {

@@ -9,6 +9,8 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::Operation;
+use crate::kafka::rights;
 use crate::log::{self, Answer, Question};
 use crate::shard::Task;
 
@@ -18,6 +20,10 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, Violation> {
     let DescribeLogDirsRequest { topics, .. } = request.decode(&guard::DESCRIBE_LOG_DIRS, kafka)?;
+    if let Err(denial) = rights::require_on_cluster(context, Operation::Describe) {
+        let response = DescribeLogDirsResponse::default().with_error_code(denial.code());
+        return Ok(Pending::reply(request.version, response));
+    }
     let mut asked = BTreeMap::<String, BTreeSet<i32>>::new();
     match topics {
         Some(topics) => topics

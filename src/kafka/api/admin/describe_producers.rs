@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::auth::Operation;
 use crate::base::position::Offset;
 use crate::format::checkpoint::Producer;
 use crate::kafka::error::Refusal;
@@ -32,7 +33,8 @@ pub fn begin(
         if twice.contains(&partition) {
             return Err(Refusal::new(Code::InvalidRequest, "the partition is named twice"));
         }
-        let route = find_partition(&find_topic(context.catalog, TopicRef::Name(name)), index, -1)?;
+        let route =
+            find_partition(&find_topic(context, TopicRef::Name(name), Operation::Read), index, -1)?;
         context.tasks.push(Task::Log(route, log::Request::Producers));
         Ok(())
     };

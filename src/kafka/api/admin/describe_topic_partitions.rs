@@ -11,11 +11,12 @@ use kafka_protocol::messages::{
 };
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{Kind, Operation};
 use crate::format::segment::LEADER_EPOCH;
-use crate::kafka::NODE_ID;
-use crate::kafka::api::operations::Resource;
-use crate::kafka::error::Refusal;
-use crate::meta::{MetaError, check_name};
+use crate::kafka::targets::{find_topic, visible_topics};
+use crate::kafka::wire::TopicRef;
+use crate::kafka::{NODE_ID, rights};
+use crate::meta::check_name;
 
 /// Kafka's `max.request.partition.size.limit`.
 const MAX_PARTITIONS: i32 = 2000;
@@ -29,7 +30,7 @@ pub fn begin(
         request.decode(&guard::DESCRIBE_TOPIC_PARTITIONS, kafka)?;
     let mut names: BTreeSet<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
     if names.is_empty() {
-        names.extend(context.catalog.topics().into_iter().map(|topic| topic.stored.name.as_str()));
+        names.extend(visible_topics(context).into_iter().map(|topic| topic.stored.name.as_str()));
     }
     let (first_name, first_index) =
         cursor.as_ref().map_or(("", 0), |it| (it.topic_name.as_str(), it.partition_index));
@@ -38,19 +39,25 @@ pub fn begin(
     for &name in names.range(first_name..) {
         let topic_name = TopicName(name.to_string().into());
         let described = Topic::default().with_name(Some(topic_name.clone()));
-        let Some(topic) = context.catalog.named(name) else {
-            let refusal = Refusal::from(check_name(name).err().unwrap_or(MetaError::Unknown));
-            response.topics.push(described.with_error_code(refusal.code()));
-            continue;
+        let found = check_name(name).map_err(Into::into);
+        let topic = match found
+            .and_then(|()| find_topic(context, TopicRef::Name(name), Operation::Describe))
+        {
+            Ok(topic) => topic,
+            Err(refusal) => {
+                response.topics.push(described.with_error_code(refusal.code()));
+                continue;
+            }
         };
         let count = topic.partition_count() as i32;
         let start = if name == first_name { first_index.clamp(0, count) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
             let partitions = (start..end).map(describe).collect();
-            let described = described
-                .with_topic_id(topic.stored.id.0)
-                .with_topic_authorized_operations(Resource::Topic.operations(true));
+            let described =
+                described.with_topic_id(topic.stored.id.0).with_topic_authorized_operations(
+                    rights::operations(context, Kind::Topic, name, true),
+                );
             response.topics.push(described.with_partitions(partitions));
         }
         if end < count {

@@ -20,8 +20,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::groups::settings::Inquiry;
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use crate::auth::{Kind, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
+use crate::kafka::rights;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::meta::{Alteration, Command, Internal};
@@ -52,30 +54,39 @@ enum Owner {
 struct Asked(Vec<(Resource, Result<Owner, Refusal>)>);
 
 impl Asked {
-    fn new(changes: Vec<Change>, only_validates: bool, context: &mut Context) -> Self {
+    fn new(
+        changes: Vec<Change>,
+        only_validates: bool,
+        operation: Operation,
+        context: &mut Context,
+    ) -> Self {
         let twice = repeated(changes.iter().map(|(resource, _)| resource.clone()));
-        let mut ask = |resource @ (kind, name): &Resource, alteration: Result<_, _>| match *kind {
-            _ if twice.contains(resource) => {
-                Err(Refusal::new(Code::InvalidRequest, "it is named twice"))
+        let mut ask = |resource @ (kind, name): &Resource, alteration: Result<_, _>| {
+            require(context, operation, *kind, name)?;
+            match *kind {
+                _ if twice.contains(resource) => {
+                    Err(Refusal::new(Code::InvalidRequest, "it is named twice"))
+                }
+                TOPIC => {
+                    let (topic, alteration) = (
+                        find_topic(context, TopicRef::Name(name), operation)?.stored.id,
+                        alteration?,
+                    );
+                    context.tasks.push(Task::Meta(Command::Alter {
+                        topic,
+                        alteration,
+                        only_validates,
+                    }));
+                    Ok(Owner::Metadata)
+                }
+                GROUP => Inquiry::alter(context, name, alteration?, only_validates)
+                    .map(Owner::Coordinator),
+                BROKER => broker_settings::check(name, alteration?).map(|()| Owner::Nobody),
+                _ => Err(Refusal::new(
+                    Code::InvalidRequest,
+                    "only topics, groups and the broker have settings",
+                )),
             }
-            TOPIC => {
-                let (topic, alteration) =
-                    (find_topic(context.catalog, TopicRef::Name(name))?.stored.id, alteration?);
-                context.tasks.push(Task::Meta(Command::Alter {
-                    topic,
-                    alteration,
-                    only_validates,
-                }));
-                Ok(Owner::Metadata)
-            }
-            GROUP => {
-                Inquiry::alter(context, name, alteration?, only_validates).map(Owner::Coordinator)
-            }
-            BROKER => broker_settings::check(name, alteration?).map(|()| Owner::Nobody),
-            _ => Err(Refusal::new(
-                Code::InvalidRequest,
-                "only topics, groups and the broker have settings",
-            )),
         };
         let asked = changes.into_iter().map(|(resource, alteration)| {
             let owner = ask(&resource, alteration);
@@ -105,9 +116,11 @@ fn alter_settings(
     version: i16,
     context: &mut Context,
 ) -> Pending {
-    let needs_coordinator = changes.iter().any(|((kind, _), _)| *kind == GROUP);
+    let needs_coordinator = changes.iter().any(|((kind, name), _)| {
+        *kind == GROUP && rights::may(context, Operation::AlterConfigs, Kind::Group, name)
+    });
     let proceed = move |context: &mut Context| {
-        let asked = Asked::new(changes, only_validates, context);
+        let asked = Asked::new(changes, only_validates, Operation::AlterConfigs, context);
         Pending::after_tasks(version, |outcomes, _| {
             let results =
                 asked.results(outcomes).into_iter().map(|((kind, name), (code, message))| {
@@ -126,6 +139,15 @@ fn alter_settings(
         return Pending::Deferred(Some(Box::new(proceed)));
     }
     proceed(context)
+}
+
+/// A broker's settings are the cluster's, and so is whatever has no settings.
+fn require(context: &Context, operation: Operation, kind: i8, name: &str) -> Result<(), Refusal> {
+    match kind {
+        TOPIC => rights::require(context, operation, Kind::Topic, name),
+        GROUP => rights::require(context, operation, Kind::Group, name),
+        _ => rights::require_on_cluster(context, operation),
+    }
 }
 
 /// Refuses a list of settings that has one twice.

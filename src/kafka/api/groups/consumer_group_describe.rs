@@ -1,5 +1,5 @@
 //! ConsumerGroupDescribe, v0 and v1. A classic group is not found, and the client then asks
-//! DescribeGroups.
+//! DescribeGroups. Topics that the client may not describe are left out.
 
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
@@ -11,11 +11,12 @@ use kafka_protocol::messages::{
 use super::{
     ASSIGNORS, Context, Kafka, Pending, Request, Violation, ask_each, by_topic, guard, host_name,
 };
+use crate::auth::{Kind, Operation};
 use crate::format::group::{ConsumerMember, Partitions};
 use crate::group::{Ask, GroupError, Members, Reply};
-use crate::kafka::api::operations::Resource;
 use crate::kafka::error::Refusal;
-use crate::meta::Catalog;
+use crate::kafka::rights;
+use crate::kafka::targets::visible_name;
 
 const CONSUMER_MEMBER: i8 = 1;
 
@@ -26,11 +27,12 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
-    let operations = Resource::Group.operations(include_authorized_operations);
     let asked = ask_each(context, group_ids, || Ask::Describe);
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
-            let group = asked.reply(outcomes).and_then(|reply| describe(reply, context.catalog));
+            let operations =
+                rights::operations(context, Kind::Group, &name, include_authorized_operations);
+            let group = asked.reply(outcomes).and_then(|reply| describe(reply, context));
             let (error_code, message) = Refusal::of(&group);
             group
                 .map(|group| group.with_authorized_operations(operations))
@@ -43,13 +45,13 @@ pub fn begin(
     }))
 }
 
-fn describe(reply: Reply, catalog: &Catalog) -> Result<DescribedGroup, Refusal> {
+fn describe(reply: Reply, context: &Context) -> Result<DescribedGroup, Refusal> {
     let Reply::Described(summary, Members::Consumer { epoch, assignor, members }) = reply else {
         return Err(GroupError::OtherProtocol.into());
     };
     let (assignor, _) = ASSIGNORS.into_iter().find(|it| it.1 == assignor).expect("each has a name");
     let members =
-        members.into_iter().map(|(id, it)| describe_member(it, catalog).with_member_id(id.into()));
+        members.into_iter().map(|(id, it)| describe_member(it, context).with_member_id(id.into()));
     Ok(DescribedGroup::default()
         .with_group_state(summary.state.into())
         .with_group_epoch(epoch)
@@ -58,10 +60,10 @@ fn describe(reply: Reply, catalog: &Catalog) -> Result<DescribedGroup, Refusal> 
         .with_members(members.collect()))
 }
 
-fn describe_member(member: ConsumerMember, catalog: &Catalog) -> Member {
+fn describe_member(member: ConsumerMember, context: &Context) -> Member {
     let assignment = |partitions: &Partitions| {
         let topics = by_topic(partitions).into_iter().filter_map(|(id, partitions)| {
-            let name = TopicName(catalog.with_id(id)?.stored.name.clone().into());
+            let name = visible_name(context, id)?;
             Some(
                 TopicPartitions::default()
                     .with_topic_id(id.0)
@@ -78,7 +80,12 @@ fn describe_member(member: ConsumerMember, catalog: &Catalog) -> Member {
         .with_client_id(member.client_id.into())
         .with_client_host(host_name(member.host))
         .with_subscribed_topic_names(
-            member.topics.into_iter().map(|it| TopicName(it.into())).collect(),
+            member
+                .topics
+                .into_iter()
+                .filter(|it| rights::may(context, Operation::Describe, Kind::Topic, it))
+                .map(|it| TopicName(it.into()))
+                .collect(),
         )
         .with_subscribed_topic_regex(
             Some(member.pattern).filter(|it| !it.is_empty()).map(Into::into),

@@ -1,4 +1,6 @@
 //! ConsumerGroupHeartbeat, v0 and v1: all that a member of a KIP-848 group says and is told.
+//!
+//! A pattern may match topics that the member may not describe. It is not told of those.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -9,9 +11,11 @@ use super::{
     ASSIGNORS, Asked, Context, Kafka, Pending, Request, Violation, ask, by_topic, guard, identity,
     owned,
 };
+use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
 use crate::group::{Ask, Assigned, Beat, Reply};
 use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -25,8 +29,8 @@ pub fn begin(
         Ok(beat) => ask(context, &group, Ask::Beat(beat)),
         Err(refusal) => Asked(Err(refusal)),
     };
-    Ok(Pending::after_tasks(request.version, |outcomes, _| match asked.reply(outcomes) {
-        Ok(Reply::Assigned(assigned)) => describe(assigned),
+    Ok(Pending::after_tasks(request.version, |outcomes, context| match asked.reply(outcomes) {
+        Ok(Reply::Assigned(assigned)) => describe(assigned, context),
         Ok(_) => unreachable!("the task was a heartbeat"),
         Err(refusal) => ConsumerGroupHeartbeatResponse::default()
             .with_error_code(refusal.code())
@@ -39,6 +43,10 @@ fn interpret(
     request: &Request,
     context: &Context,
 ) -> Result<Beat, Refusal> {
+    rights::require(context, Operation::Read, Kind::Group, &asking.group_id)?;
+    for topic in asking.subscribed_topic_names.iter().flatten() {
+        rights::require(context, Operation::Describe, Kind::Topic, topic)?;
+    }
     let (epoch, joins) = (asking.member_epoch, asking.member_epoch == 0);
     let subscribes =
         asking.subscribed_topic_names.is_some() || asking.subscribed_topic_regex.is_some();
@@ -75,7 +83,7 @@ fn interpret(
     Ok(Beat {
         identity: identity(&asking.member_id, asking.instance_id, epoch),
         client_id: request.client_id.into(),
-        host: context.peer,
+        host: context.client.principal.host,
         rack_id: owned(asking.rack_id),
         rebalance_ms: asking.rebalance_timeout_ms.try_into().ok(),
         topics: asking
@@ -87,9 +95,13 @@ fn interpret(
     })
 }
 
-fn describe(assigned: Assigned) -> ConsumerGroupHeartbeatResponse {
+fn describe(assigned: Assigned, context: &Context) -> ConsumerGroupHeartbeatResponse {
     let assignment = assigned.partitions.map(|partitions| {
-        let topics = by_topic(&partitions).into_iter();
+        let topics = by_topic(&partitions).into_iter().filter(|(id, _)| {
+            context.catalog.with_id(*id).is_none_or(|it| {
+                rights::may(context, Operation::Describe, Kind::Topic, &it.stored.name)
+            })
+        });
         let topics = topics
             .map(|(id, it)| TopicPartitions::default().with_topic_id(id.0).with_partitions(it));
         Assignment::default().with_topic_partitions(topics.collect())

@@ -4,10 +4,11 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard, host_name};
+use crate::auth::Kind;
 use crate::format::group::ClassicMember;
 use crate::group::{Ask, GroupError, Members, Reply};
-use crate::kafka::api::operations::Resource;
 use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -16,10 +17,11 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
         request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
-    let operations = Resource::Group.operations(include_authorized_operations);
     let (version, asked) = (request.version, ask_each(context, groups, || Ask::Describe));
-    Ok(Pending::after_tasks(version, move |outcomes, _| {
+    Ok(Pending::after_tasks(version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
+            let operations =
+                rights::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = describe(asked.reply(outcomes), version).with_group_id(name);
             if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
         });

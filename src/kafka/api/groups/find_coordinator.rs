@@ -2,54 +2,61 @@
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{Kind, Operation};
 use crate::group::GroupError;
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 use crate::meta::{Command, Internal};
 use crate::shard::Task;
 
 const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
 /// By key type.
-const KINDS: [Internal; 2] = [Internal::Groups, Internal::Transactions];
+const KINDS: [(Internal, Kind); 2] =
+    [(Internal::Groups, Kind::Group), (Internal::Transactions, Kind::TransactionalId)];
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let FindCoordinatorRequest { key_type, coordinator_keys, .. } =
+    let FindCoordinatorRequest { key, key_type, coordinator_keys, .. } =
         request.decode(&guard::FIND_COORDINATOR, kafka)?;
-    let kind = KINDS.get(key_type as usize).copied();
+    let (version, kind) = (request.version, KINDS.get(key_type as usize).copied());
+    let keys = if version < FIRST_VERSION_WITH_MANY_KEYS { vec![key] } else { coordinator_keys };
+    let allowed = Vec::from_iter(keys.iter().map(|key| match kind {
+        Some((_, kind)) => rights::require(context, Operation::Describe, kind, key),
+        None => rights::require_on_cluster(context, Operation::ClusterAction),
+    }));
     let lacking = move |context: &Context| {
-        kind.filter(|&it| context.catalog.coordinators(it).next().is_none())
+        kind.map(|it| it.0).filter(|&it| context.catalog.coordinators(it).next().is_none())
     };
-    context.tasks.extend(lacking(context).map(|kind| Task::Meta(Command::CreateInternal(kind))));
-    let (version, host, port) =
-        (request.version, StrBytes::from(kafka.identity.host.clone()), kafka.identity.port.into());
+    if let Some(topic) = lacking(context).filter(|_| allowed.iter().any(Result::is_ok)) {
+        context.tasks.push(Task::Meta(Command::CreateInternal(topic)));
+    }
+    let (host, port) = kafka.identity.address(context);
     Ok(Pending::after_tasks(version, move |_, context| {
-        let (error_code, node_id, host, port) = if lacking(context).is_some() {
-            (Refusal::from(GroupError::Unavailable).code(), (-1).into(), StrBytes::default(), -1)
-        } else {
-            (0, NODE_ID.into(), host, port)
-        };
+        let ready =
+            lacking(context).map_or(Ok(()), |_| Err(Refusal::from(GroupError::Unavailable)));
+        let mut found = Vec::from_iter(keys.into_iter().zip(allowed).map(|(key, allowed)| {
+            let it = Coordinator::default().with_key(key);
+            match allowed.and(ready.clone()) {
+                Ok(()) => it.with_node_id(NODE_ID.into()).with_host(host.clone()).with_port(port),
+                Err(refusal) => {
+                    it.with_error_code(refusal.code()).with_node_id((-1).into()).with_port(-1)
+                }
+            }
+        }));
         let response = FindCoordinatorResponse::default();
-        if version < FIRST_VERSION_WITH_MANY_KEYS {
-            return response
+        match found.pop_if(|_| version < FIRST_VERSION_WITH_MANY_KEYS) {
+            Some(Coordinator { error_code, node_id, host, port, .. }) => response
                 .with_error_code(error_code)
                 .with_node_id(node_id)
                 .with_host(host)
-                .with_port(port);
+                .with_port(port),
+            None => response.with_coordinators(found),
         }
-        let this = Coordinator::default()
-            .with_error_code(error_code)
-            .with_node_id(node_id)
-            .with_host(host)
-            .with_port(port);
-        response.with_coordinators(
-            coordinator_keys.into_iter().map(|key| this.clone().with_key(key)).collect(),
-        )
     }))
 }

@@ -22,7 +22,7 @@ pub fn begin(
     let member = ClassicMember {
         instance_id: owned(asking.group_instance_id),
         client_id: request.client_id.into(),
-        host: context.peer,
+        host: context.client.principal.host,
         session_ms: asking.session_timeout_ms.max(0) as u32,
         rebalance_ms: rebalance_ms.max(0) as u32,
         protocols: asking

@@ -5,8 +5,10 @@ use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{CLUSTER, Kind, Operation};
 use crate::group::{self, Ask, Reply};
 use crate::kafka::error::Refusal;
+use crate::kafka::rights;
 use crate::meta::Internal;
 use crate::shard::Task;
 
@@ -22,7 +24,8 @@ pub fn begin(
     };
     context.tasks.extend(context.catalog.coordinators(Internal::Groups).map(list));
     let coordinators = context.tasks.len();
-    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+        let sees_all = rights::may(context, Operation::Describe, Kind::Cluster, CLUSTER);
         let mut response = ListGroupsResponse::default();
         for _ in 0..coordinators {
             let groups = match outcomes.next_reply() {
@@ -35,7 +38,12 @@ pub fn begin(
             };
             for (name, summary) in groups {
                 let kind = if summary.is_classic { "classic" } else { "consumer" };
-                if passes(&states_filter, summary.state) && passes(&types_filter, kind) {
+                let is_visible =
+                    sees_all || rights::may(context, Operation::Describe, Kind::Group, &name);
+                if is_visible
+                    && passes(&states_filter, summary.state)
+                    && passes(&types_filter, kind)
+                {
                     let group = ListedGroup::default()
                         .with_group_id(GroupId(name.into()))
                         .with_protocol_type(summary.protocol_type.into())

@@ -22,13 +22,15 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{Kind, Operation};
 use crate::base::ids::TopicId;
 use crate::format::group::{Assignor, Partitions};
-use crate::group::{self, Ask, GroupError, Identity, Reply};
+use crate::group::{self, Ask, GroupError, Identity, Reply, Retiming};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
+use crate::kafka::rights;
 use crate::kafka::targets::locate;
-use crate::meta::{Catalog, Internal};
+use crate::meta::Internal;
 use crate::shard::Task;
 
 /// The name is part of the key of each of the group's records.
@@ -46,10 +48,23 @@ impl Asked {
 }
 
 fn ask(context: &mut Context, group: &str, ask: Ask) -> Asked {
-    Asked(task(context.catalog, group, ask).map(|task| context.tasks.push(task)))
+    Asked(task(context, group, ask).map(|task| context.tasks.push(task)))
 }
 
-pub fn task(catalog: &Catalog, group: &str, ask: Ask) -> Result<Task, Refusal> {
+pub fn task(context: &Context, group: &str, ask: Ask) -> Result<Task, Refusal> {
+    let operation = match ask {
+        Ask::Join(_) | Ask::Sync(_) | Ask::Heartbeat(_) | Ask::Leave(_) | Ask::Beat(_) => {
+            Operation::Read
+        }
+        Ask::Commit(..) | Ask::Stage(..) | Ask::Settle(..) => Operation::Read,
+        Ask::Fetch(..) | Ask::Describe | Ask::List => Operation::Describe,
+        Ask::Delete | Ask::DeleteOffsets(_) => Operation::Delete,
+        Ask::Retime(Retiming { heartbeat_ms: None, session_ms: None, .. }) => {
+            Operation::DescribeConfigs
+        }
+        Ask::Retime(_) => Operation::AlterConfigs,
+    };
+    rights::require(context, operation, Kind::Group, group)?;
     // Old clients store offsets under no name.
     if !group.is_empty()
         || !matches!(ask, Ask::Commit(..) | Ask::Fetch(..) | Ask::Describe | Ask::Delete)
@@ -57,7 +72,8 @@ pub fn task(catalog: &Catalog, group: &str, ask: Ask) -> Result<Task, Refusal> {
         check_name(group)?;
     }
     // Without one the client asks FindCoordinator, which sets them up.
-    let route = catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?;
+    let route =
+        context.catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?;
     Ok(Task::Group(route, Box::new(group::Request { group: group.into(), ask })))
 }
 

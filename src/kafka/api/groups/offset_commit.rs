@@ -9,11 +9,12 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate, owned};
+use crate::auth::Operation;
 use crate::base::ids::TopicPartition;
 use crate::format::group::Committed;
 use crate::group::{Ask, GroupError};
 use crate::kafka::error::Refusal;
-use crate::meta::Catalog;
+use crate::kafka::rights::is_denial;
 
 /// Kafka's `offset.metadata.max.bytes`.
 const MAX_METADATA_BYTES: usize = 4096;
@@ -21,20 +22,14 @@ const FIRST_VERSION_WITH_UNKNOWN_GROUPS: i16 = 9;
 
 /// The offsets of a request that can be stored.
 pub struct Commits<'a> {
-    catalog: &'a Catalog,
-    unix_ms: i64,
+    context: &'a Context<'a>,
     expires_unix_ms: Option<i64>,
     pub offsets: Vec<(TopicPartition, Committed)>,
 }
 
 impl<'a> Commits<'a> {
-    pub fn new(context: &Context<'a>, expires_unix_ms: Option<i64>) -> Self {
-        Self {
-            catalog: context.catalog,
-            unix_ms: context.now.unix_ms,
-            expires_unix_ms,
-            offsets: Vec::new(),
-        }
+    pub fn new(context: &'a Context, expires_unix_ms: Option<i64>) -> Self {
+        Self { context, expires_unix_ms, offsets: Vec::new() }
     }
 
     /// Returns the partition's own error code.
@@ -45,16 +40,14 @@ impl<'a> Commits<'a> {
         (offset, leader_epoch): (i64, i32),
         metadata: Option<StrBytes>,
     ) -> i16 {
-        let (metadata, Self { unix_ms, expires_unix_ms, .. }) =
-            (owned(metadata).unwrap_or_default(), &*self);
         let committed = Committed {
             offset,
             leader_epoch,
-            metadata,
-            unix_ms: *unix_ms,
-            expires_unix_ms: *expires_unix_ms,
+            metadata: owned(metadata).unwrap_or_default(),
+            unix_ms: self.context.now.unix_ms,
+            expires_unix_ms: self.expires_unix_ms,
         };
-        match locate(self.catalog, topic, index) {
+        match locate(self.context, topic, index, Operation::Read) {
             Err(refusal) => refusal.code(),
             Ok(_) if committed.metadata.len() > MAX_METADATA_BYTES => {
                 Code::OffsetMetadataTooLarge.code()
@@ -94,7 +87,8 @@ pub fn begin(
     }
     let who =
         identity(&asking.member_id, asking.group_instance_id, asking.generation_id_or_member_epoch);
-    let asked = ask(context, &asking.group_id, Ask::Commit(who, commits.offsets));
+    let commit = Ask::Commit(who, commits.offsets);
+    let asked = ask(context, &asking.group_id, commit);
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         let error_code = match asked.0.map(|()| outcomes.next_reply()) {
             Ok(Err(GroupError::UnknownGroup)) if version < FIRST_VERSION_WITH_UNKNOWN_GROUPS => {
@@ -104,7 +98,9 @@ pub fn begin(
             reply => Refusal::of(&reply.and_then(|reply| Ok(reply?))).0,
         };
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = error_code);
+        partitions
+            .filter(|it| it.error_code == 0 || is_denial(error_code))
+            .for_each(|it| it.error_code = error_code);
         OffsetCommitResponse::default().with_topics(topics)
     }))
 }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, ask, guard, locate};
+use crate::auth::Operation;
 use crate::group::{Ask, Reply};
 use crate::kafka::error::Refusal;
 
@@ -19,8 +20,8 @@ pub fn begin(
     let (mut known, mut topics) = (Vec::new(), Vec::new());
     for topic in named {
         let partitions = topic.partitions.iter().map(|it| {
-            let found =
-                locate(context.catalog, &topic.name, it.partition_index).map(|it| known.push(it));
+            let found = locate(context, &topic.name, it.partition_index, Operation::Read)
+                .map(|it| known.push(it));
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(Refusal::of(&found).0)

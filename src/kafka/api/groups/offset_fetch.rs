@@ -12,11 +12,13 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Asked, Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate};
+use crate::auth::{Kind, Operation};
 use crate::format::group::Committed;
 use crate::group::{Ask, Identity, Reply};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
-use crate::meta::Catalog;
+use crate::kafka::rights;
+use crate::kafka::targets::visible_name;
 
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
 
@@ -40,10 +42,7 @@ pub fn begin(
         let question = Question::new(group_id, Identity::outsider(), topics, context);
         let has_error_code = request.version >= 2;
         return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-            as_only_group(
-                question.answer(outcomes, context.catalog, require_stable),
-                has_error_code,
-            )
+            as_only_group(question.answer(outcomes, context, require_stable), has_error_code)
         }));
     }
     let mut seen = BTreeSet::new();
@@ -58,7 +57,7 @@ pub fn begin(
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let groups = questions
             .into_iter()
-            .map(|question| question.answer(outcomes, context.catalog, require_stable));
+            .map(|question| question.answer(outcomes, context, require_stable));
         OffsetFetchResponse::default().with_groups(groups.collect())
     }))
 }
@@ -77,8 +76,9 @@ impl Question {
             .for_each(|(name, it)| partitions.entry(name).or_default().extend(it));
         let named =
             partitions.iter().flat_map(|(name, indexes)| indexes.iter().map(move |&it| (name, it)));
-        let known =
-            named.filter_map(|(name, index)| locate(context.catalog, name, index).ok()).collect();
+        let known = named
+            .filter_map(|(name, index)| locate(context, name, index, Operation::Describe).ok())
+            .collect();
         let asked = ask(context, &group, Ask::Fetch(who, (!is_all).then_some(known)));
         Self { group, partitions: (!is_all).then_some(partitions), asked }
     }
@@ -86,12 +86,14 @@ impl Question {
     fn answer(
         self,
         outcomes: &mut Outcomes,
-        catalog: &Catalog,
+        context: &Context,
         requires_stable: bool,
     ) -> OffsetFetchResponseGroup {
         let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, indexes) in self.partitions.unwrap_or_default() {
-            topics.insert(name, indexes.into_iter().map(|index| (index, Ok(None))).collect());
+            let allowed = rights::require(context, Operation::Describe, Kind::Topic, &name);
+            let none = allowed.map(|()| None).map_err(|denial| denial.code());
+            topics.insert(name, indexes.into_iter().map(|index| (index, none.clone())).collect());
         }
         let reply = self.asked.reply(outcomes);
         let error_code = Refusal::of(&reply).0;
@@ -103,8 +105,7 @@ impl Question {
             for (partition, committed) in
                 offsets.into_iter().map(|(it, committed)| (it, Ok(Some(committed)))).chain(unstable)
             {
-                let Some(topic) = catalog.with_id(partition.topic) else { continue };
-                let name = TopicName(topic.stored.name.clone().into());
+                let Some(name) = visible_name(context, partition.topic) else { continue };
                 topics.entry(name).or_default().insert(partition.index, committed);
             }
         }

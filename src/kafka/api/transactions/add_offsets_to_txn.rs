@@ -3,8 +3,10 @@
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
 use super::{Asked, Context, Kafka, Pending, Request, Violation, guard, producer};
+use crate::auth::{Kind, Operation};
 use crate::format::transaction::Participant;
 use crate::kafka::api::groups::check_name;
+use crate::kafka::rights;
 use crate::txn::Ask;
 
 pub fn begin(
@@ -18,8 +20,11 @@ pub fn begin(
         producer(producer_id, producer_epoch),
         vec![Participant::Group(group_id.to_string())],
     );
+    let allowed = rights::require(context, Operation::Read, Kind::Group, &group_id);
     let asked = Asked(
-        check_name(&group_id).and_then(|()| Asked::new(context, &transactional_id, enlist).0),
+        allowed
+            .and(check_name(&group_id))
+            .and_then(|()| Asked::new(context, &transactional_id, enlist).0),
     );
     let version = request.version;
     Ok(Pending::after_tasks(version, move |outcomes, _| {

@@ -8,6 +8,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{Asked, Context, Kafka, Pending, Refusal, Request, Violation, guard, producer};
+use crate::auth::Operation;
 use crate::format::transaction::Participant;
 use crate::kafka::targets::locate;
 use crate::txn::Ask;
@@ -21,7 +22,8 @@ pub fn begin(
     let (version, topics) = (request.version, asking.v3_and_below_topics);
     let named =
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|&it| (&topic.name, it)));
-    let found = Vec::from_iter(named.map(|(topic, index)| locate(context.catalog, topic, index)));
+    let found =
+        Vec::from_iter(named.map(|(topic, index)| locate(context, topic, index, Operation::Write)));
     let asked = match found.iter().map(|it| it.clone().map(Participant::Partition)).collect() {
         Ok(all) => {
             let producer =

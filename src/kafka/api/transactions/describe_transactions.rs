@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
-use kafka_protocol::messages::{
-    DescribeTransactionsRequest, DescribeTransactionsResponse, TopicName,
-};
+use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
 use super::{Asked, Context, Kafka, Pending, Request, Violation, guard, state_name};
+use crate::auth::{Kind, Operation};
 use crate::format::transaction::{Participant, Stored};
 use crate::kafka::api::groups::by_topic;
-use crate::meta::{Catalog, Internal};
+use crate::kafka::rights;
+use crate::kafka::targets::visible_name;
+use crate::meta::Internal;
 use crate::txn::{Ask, Reply, TxnError};
 
 pub fn begin(
@@ -26,13 +27,17 @@ pub fn begin(
         Vec::from_iter(BTreeSet::from_iter(transactional_ids).into_iter().map(
             |id| match has_any {
                 true => (Asked::new(context, &id, Ask::Describe), id),
-                false => (Asked(Err(TxnError::UnknownId.into())), id),
+                false => {
+                    let allowed =
+                        rights::require(context, Operation::Describe, Kind::TransactionalId, &id);
+                    (Asked(allowed.and(Err(TxnError::UnknownId.into()))), id)
+                }
             },
         ));
     Ok(Pending::after_tasks(request.version, |outcomes, context| {
         let states = asked.into_iter().map(|(asked, id)| {
             let state = match asked.reply(outcomes, true) {
-                Ok(Reply::Described(stored)) => describe(stored, context.catalog),
+                Ok(Reply::Described(stored)) => describe(stored, context),
                 Ok(_) => unreachable!("the task was to describe"),
                 Err(code) => TransactionState::default().with_error_code(code),
             };
@@ -42,13 +47,13 @@ pub fn begin(
     }))
 }
 
-fn describe(stored: Stored, catalog: &Catalog) -> TransactionState {
+fn describe(stored: Stored, context: &Context) -> TransactionState {
     let partitions = stored.participants.into_iter().filter_map(|participant| match participant {
         Participant::Partition(partition) => Some(partition),
         Participant::Group(_) => None,
     });
     let topics = by_topic(&partitions.collect()).into_iter().filter_map(|(id, partitions)| {
-        let name = TopicName(catalog.with_id(id)?.stored.name.clone().into());
+        let name = visible_name(context, id)?;
         Some(TopicData::default().with_topic(name).with_partitions(partitions))
     });
     TransactionState::default()

@@ -8,7 +8,9 @@ use kafka_protocol::messages::{
 };
 
 use super::{Asked, Context, Kafka, Pending, Request, STATES, Violation, guard, state_name};
+use crate::auth::{Kind, Operation};
 use crate::format::transaction::Stored;
+use crate::kafka::rights;
 use crate::meta::Internal;
 use crate::shard::Task;
 use crate::txn::{self, Ask, Reply};
@@ -27,11 +29,12 @@ pub fn begin(
         |route| Task::Txn(route, Box::new(txn::Request { id: String::new(), ask: Ask::List }));
     context.tasks.extend(context.catalog.coordinators(Internal::Transactions).map(list));
     let (coordinators, now_ms) = (context.tasks.len(), context.now.unix_ms);
-    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
+    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let states = BTreeSet::from_iter(state_filters.iter().map(|it| it.as_str()));
         let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
-        let passes = |it: &Stored| {
-            (states.is_empty() || states.contains(state_name(it.state)))
+        let passes = |id: &str, it: &Stored| {
+            rights::may(context, Operation::Describe, Kind::TransactionalId, id)
+                && (states.is_empty() || states.contains(state_name(it.state)))
                 && (producers.is_empty() || producers.contains(&it.producer.id))
                 && (duration_filter < 0
                     || (it.began_unix_ms >= 0 && now_ms - it.began_unix_ms > duration_filter))
@@ -43,14 +46,14 @@ pub fn begin(
                 Ok(_) => unreachable!("the task was to list"),
                 Err(code) => return ListTransactionsResponse::default().with_error_code(code),
             };
-            response.transaction_states.extend(all.into_iter().filter(|(_, it)| passes(it)).map(
-                |(id, it)| {
+            response.transaction_states.extend(
+                all.into_iter().filter(|(id, it)| passes(id, it)).map(|(id, it)| {
                     TransactionState::default()
                         .with_transactional_id(TransactionalId(id.into()))
                         .with_producer_id(it.producer.id.into())
                         .with_transaction_state(state_name(it.state).into())
-                },
-            ));
+                }),
+            );
         }
         let is_known =
             |name: &str| UNUSED_STATES.contains(&name) || STATES.iter().any(|it| it.0 == name);

@@ -11,10 +11,12 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ProducerId;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
+use crate::auth::{Kind, Operation};
 use crate::format::transaction::{Producer, State, Verdict};
 use crate::kafka::error::Refusal;
 use crate::kafka::pending::Outcomes;
-use crate::meta::{Catalog, Internal};
+use crate::kafka::rights;
+use crate::meta::Internal;
 use crate::shard::Task;
 use crate::txn::{self, Ask, Reply, TxnError};
 
@@ -29,7 +31,9 @@ const STATES: [(&str, State); 6] = [
     ("CompleteAbort", State::Complete(Verdict::Abort)),
 ];
 
-pub fn task(catalog: &Catalog, id: &str, ask: Ask<Task>) -> Result<Task, Refusal> {
+pub fn task(context: &Context, id: &str, ask: Ask<Task>) -> Result<Task, Refusal> {
+    let operation = if let Ask::Describe = ask { Operation::Describe } else { Operation::Write };
+    rights::require(context, operation, Kind::TransactionalId, id)?;
     if !(1..=MAX_ID_BYTES).contains(&id.len()) {
         return Err(Refusal::new(
             Code::InvalidRequest,
@@ -37,7 +41,8 @@ pub fn task(catalog: &Catalog, id: &str, ask: Ask<Task>) -> Result<Task, Refusal
         ));
     }
     // Without one the client asks FindCoordinator, which sets them up.
-    let route = catalog.coordinator_of(Internal::Transactions, id).ok_or(TxnError::Unavailable)?;
+    let route =
+        context.catalog.coordinator_of(Internal::Transactions, id).ok_or(TxnError::Unavailable)?;
     Ok(Task::Txn(route, Box::new(txn::Request { id: id.into(), ask })))
 }
 
@@ -46,7 +51,7 @@ pub struct Asked(Result<(), Refusal>);
 
 impl Asked {
     pub fn new(context: &mut Context, id: &str, ask: Ask<Task>) -> Self {
-        Self(task(context.catalog, id, ask).map(|task| context.tasks.push(task)))
+        Self(task(context, id, ask).map(|task| context.tasks.push(task)))
     }
 
     /// The reply, or the error's code. Early versions of each request call a fenced producer's epoch

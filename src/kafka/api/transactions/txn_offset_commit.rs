@@ -14,6 +14,7 @@ use crate::format::transaction::Participant;
 use crate::group::{self, GroupError};
 use crate::kafka::api::groups::offset_commit::Commits;
 use crate::kafka::api::groups::{self, identity};
+use crate::kafka::rights::is_denial;
 use crate::txn::{Ask, TxnError};
 
 pub fn begin(
@@ -42,7 +43,7 @@ pub fn begin(
     let producer = producer(asking.producer_id, asking.producer_epoch);
     let who = identity(&asking.member_id, asking.group_instance_id, asking.generation_id);
     let stage = group::Ask::Stage(who, producer.id, commits.offsets);
-    let asked = groups::task(context.catalog, &asking.group_id, stage).and_then(|write| {
+    let asked = groups::task(context, &asking.group_id, stage).and_then(|write| {
         let (to, enlists) = (Participant::Group(asking.group_id.to_string()), version >= 5);
         Asked::new(context, &asking.transactional_id, Ask::Write { producer, to, enlists, write }).0
     });
@@ -61,7 +62,9 @@ pub fn begin(
             Err(refusal) => refusal.code(),
         };
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = error_code);
+        partitions
+            .filter(|it| it.error_code == 0 || is_denial(error_code))
+            .for_each(|it| it.error_code = error_code);
         TxnOffsetCommitResponse::default().with_topics(topics)
     }))
 }

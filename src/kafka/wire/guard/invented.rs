@@ -107,3 +107,14 @@ fn the_layouts_of_transactions_agree_with_kafka_protocol() {
     assert_agrees::<ListTransactionsRequest>(&LIST_TRANSACTIONS);
     assert_agrees::<TxnOffsetCommitRequest>(&TXN_OFFSET_COMMIT);
 }
+
+#[test]
+fn the_layouts_of_access_agree_with_kafka_protocol() {
+    assert_agrees::<AlterUserScramCredentialsRequest>(&ALTER_USER_SCRAM_CREDENTIALS);
+    assert_agrees::<CreateAclsRequest>(&CREATE_ACLS);
+    assert_agrees::<DeleteAclsRequest>(&DELETE_ACLS);
+    assert_agrees::<DescribeAclsRequest>(&DESCRIBE_ACLS);
+    assert_agrees::<DescribeUserScramCredentialsRequest>(&DESCRIBE_USER_SCRAM_CREDENTIALS);
+    assert_agrees::<SaslAuthenticateRequest>(&SASL_AUTHENTICATE);
+    assert_agrees::<SaslHandshakeRequest>(&SASL_HANDSHAKE);
+}

@@ -1,16 +1,18 @@
 //! The fields of each request, in wire order, with the versions that have them.
 
+mod access;
 mod admin;
 mod groups;
 mod transactions;
 
+pub use self::access::*;
 pub use self::admin::*;
 pub use self::groups::*;
 pub use self::transactions::*;
 use super::Type::{
     Array, Bytes, Fixed, NullableArray, NullableString, NullableStruct, String, Struct,
 };
-use super::{Layout, Type};
+use super::{Field, Layout, Type};
 
 const BOOL: Type = Fixed(1);
 const I8: Type = Fixed(1);

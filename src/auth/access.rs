@@ -1,0 +1,273 @@
+//! The users and the ACLs, and the one place that decides whether something is allowed.
+//!
+//! As in Kafka, an operation needs an ACL that allows it and none that denies it. A check costs a few
+//! binary searches, and allocates nothing.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Acl, Credential, Kind, Operation, Pattern, Permission, Principal};
+use crate::format::access::Change;
+
+/// As a user or as a literal name, it stands for all.
+pub const ANY: &str = "*";
+/// The name of the one resource of [`Kind::Cluster`].
+pub const CLUSTER: &str = "kafka-cluster";
+
+/// About what an ACL and a user take, with names of ordinary length.
+const ACL_BYTES: usize = 192;
+const USER_BYTES: usize = 768;
+
+/// A user's, in the order of their mechanisms. An unknown user has none.
+pub type Credentials = Arc<[Credential]>;
+
+/// A change that can be undone.
+#[derive(Clone, Debug)]
+pub enum Delta {
+    Grant(Arc<Acl>),
+    Revoke(Arc<Acl>),
+    User { name: Arc<str>, before: Credentials, after: Credentials },
+}
+
+impl Delta {
+    pub fn inverse(&self) -> Self {
+        match self.clone() {
+            Self::Grant(acl) => Self::Revoke(acl),
+            Self::Revoke(acl) => Self::Grant(acl),
+            Self::User { name, before, after } => Self::User { name, before: after, after: before },
+        }
+    }
+
+    pub fn stored(&self) -> Change {
+        match self {
+            Self::Grant(acl) => Change::Grant(Acl::clone(acl)),
+            Self::Revoke(acl) => Change::Revoke(Acl::clone(acl)),
+            Self::User { name, after, .. } => Change::User(name.to_string(), after.to_vec()),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Access {
+    /// Sorted, and none twice.
+    acls: Vec<Arc<Acl>>,
+    users: BTreeMap<Arc<str>, Credentials>,
+}
+
+impl Access {
+    pub fn acls(&self) -> &[Arc<Acl>] {
+        &self.acls
+    }
+
+    pub fn users(&self) -> &BTreeMap<Arc<str>, Credentials> {
+        &self.users
+    }
+
+    pub fn credentials(&self, user: &str) -> Credentials {
+        self.users.get(user).cloned().unwrap_or_default()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.acls.len() * ACL_BYTES + self.users.len() * USER_BYTES
+    }
+
+    pub fn allows(&self, who: &Principal, operation: Operation, kind: Kind, name: &str) -> bool {
+        if who.is_admin {
+            return true;
+        }
+        let mut is_allowed = false;
+        for acl in self.own(who, kind).flat_map(|acls| about(acls, name)) {
+            match acl.verdict(who, operation) {
+                Some(Permission::Deny) => return false,
+                verdict => is_allowed |= verdict.is_some(),
+            }
+        }
+        is_allowed
+    }
+
+    /// Whether it is allowed on the very name of some ACL, be that a prefix or `*`.
+    pub fn allows_any(&self, who: &Principal, operation: Operation, kind: Kind) -> bool {
+        let grants = |acl: &&Arc<Acl>| acl.verdict(who, operation) == Some(Permission::Allow);
+        let mut granting = self.own(who, kind).flatten().filter(grants);
+        who.is_admin || granting.any(|acl| self.allows(who, operation, kind, &acl.name))
+    }
+
+    /// The ACLs on resources of a kind: the user's own, and everybody's.
+    fn own<'a>(&'a self, who: &'a Principal, kind: Kind) -> impl Iterator<Item = &'a [Arc<Acl>]> {
+        [&*who.user, ANY].into_iter().map(move |user| {
+            equal_range(&self.acls, |acl| (&*acl.user, acl.kind).cmp(&(user, kind)))
+        })
+    }
+
+    pub fn apply(&mut self, delta: &Delta) {
+        match delta {
+            Delta::Grant(acl) => {
+                if let Err(at) = self.acls.binary_search(acl) {
+                    self.acls.insert(at, Arc::clone(acl));
+                }
+            }
+            Delta::Revoke(acl) => _ = self.acls.binary_search(acl).map(|at| self.acls.remove(at)),
+            Delta::User { name, after, .. } if after.is_empty() => _ = self.users.remove(name),
+            Delta::User { name, after, .. } => {
+                self.users.insert(Arc::clone(name), Arc::clone(after));
+            }
+        }
+    }
+
+    pub fn revive(&self, change: Change) -> Delta {
+        match change {
+            Change::Grant(acl) => Delta::Grant(acl.into()),
+            Change::Revoke(acl) => Delta::Revoke(acl.into()),
+            Change::User(name, after) => Delta::User {
+                before: self.credentials(&name),
+                name: name.into(),
+                after: after.into(),
+            },
+        }
+    }
+
+    /// The changes that make an empty one into this.
+    pub fn stored(&self) -> Vec<Change> {
+        let users = self.users.iter().map(|(name, it)| Change::User(name.to_string(), it.to_vec()));
+        users.chain(self.acls.iter().map(|acl| Change::Grant(Acl::clone(acl)))).collect()
+    }
+}
+
+impl Acl {
+    /// Whether it is about the resource of its kind that has this name.
+    pub fn covers(&self, name: &str) -> bool {
+        match self.pattern {
+            Pattern::Literal => self.name == name || self.name == ANY,
+            Pattern::Prefixed => name.starts_with(&self.name),
+        }
+    }
+
+    /// What it says of an operation on one of its resources, by one of its users.
+    fn verdict(&self, who: &Principal, operation: Operation) -> Option<Permission> {
+        use Operation::*;
+        let is_implied = self.permission == Permission::Allow
+            && matches!(
+                (self.operation, operation),
+                (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
+            );
+        let applies = (self.operation == All || self.operation == operation || is_implied)
+            && (self.host.is_none() || self.host == who.host);
+        applies.then_some(self.permission)
+    }
+}
+
+/// Those that cover `name`, among the ACLs of one user and kind.
+fn about<'a>(acls: &'a [Arc<Acl>], name: &'a str) -> impl Iterator<Item = &'a Arc<Acl>> {
+    let (literal, mut prefixed) =
+        acls.split_at(acls.partition_point(|acl| acl.pattern == Pattern::Literal));
+    let named = [name, ANY]
+        .into_iter()
+        .flat_map(|it| equal_range(literal, move |acl| acl.name.as_str().cmp(it)));
+    // The last name up to `stem` is a prefix of it, or else shows that no long prefix is left.
+    let mut stem = name.as_bytes();
+    let prefixes = std::iter::from_fn(move || {
+        loop {
+            let end = prefixed.partition_point(|acl| acl.name.as_bytes() <= stem);
+            let last;
+            (last, prefixed) = prefixed[..end].split_last()?;
+            stem = &stem[..last.name.bytes().zip(stem).take_while(|(a, b)| a == *b).count()];
+            if stem.len() == last.name.len() {
+                return Some(last);
+            }
+        }
+    });
+    named.chain(prefixes)
+}
+
+/// Those of which `compare` says that they are equal.
+fn equal_range(acls: &[Arc<Acl>], compare: impl Fn(&Acl) -> Ordering) -> &[Arc<Acl>] {
+    let rest = &acls[acls.partition_point(|acl| compare(acl).is_lt())..];
+    &rest[..rest.partition_point(|acl| compare(acl).is_eq())]
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::auth::Policy;
+
+    fn acl(permission: Permission, operation: Operation, pattern: Pattern, name: &str) -> Acl {
+        let (user, kind, name) = ("ann".into(), Kind::Topic, name.into());
+        Acl { user, kind, pattern, name, host: None, operation, permission }
+    }
+
+    fn access(acls: impl IntoIterator<Item = Acl>) -> Access {
+        let mut access = Access::default();
+        acls.into_iter().for_each(|acl| access.apply(&Delta::Grant(acl.into())));
+        access
+    }
+
+    fn user(name: &str) -> Principal {
+        Policy::Guarded(["root".into()].into()).principal(Some(name), Some([10, 0, 0, 1].into()))
+    }
+
+    #[test]
+    fn a_denial_wins_and_only_an_allowance_implies_describing() {
+        use {Operation::*, Pattern::*, Permission::*};
+        let access = access([
+            acl(Allow, Read, Prefixed, "app."),
+            acl(Deny, Read, Literal, "app.secret"),
+            acl(Deny, All, Prefixed, "app.x"),
+            Acl { user: ANY.into(), ..acl(Allow, AlterConfigs, Literal, ANY) },
+            Acl { host: Some([10, 0, 0, 1].into()), ..acl(Allow, Write, Literal, "near") },
+            Acl { host: Some([10, 0, 0, 2].into()), ..acl(Allow, Write, Literal, "far") },
+        ]);
+        for (who, operation, name, expected) in [
+            ("ann", Read, "app.a", true),
+            ("ann", Describe, "app.a", true),
+            ("ann", Write, "app.a", false),
+            ("ann", Read, "app", false),
+            ("bob", Read, "app.a", false),
+            ("ann", Read, "app.secret", false),
+            ("ann", Describe, "app.secret", true),
+            ("ann", DescribeConfigs, "app.xy", false),
+            ("bob", DescribeConfigs, "app.xy", true),
+            ("ann", Write, "near", true),
+            ("ann", Write, "far", false),
+            ("root", Delete, "app.x", true),
+        ] {
+            let is_allowed = access.allows(&user(who), operation, Kind::Topic, name);
+            assert_eq!(is_allowed, expected, "{who} {operation} {name}");
+        }
+        assert!(!access.allows(&user("ann"), Read, Kind::Group, "app.a"));
+    }
+
+    #[test]
+    fn an_allowance_that_is_wholly_denied_allows_nothing_at_all() {
+        use {Operation::Write, Pattern::*, Permission::*};
+        let writes = |acls: Vec<Acl>| access(acls).allows_any(&user("ann"), Write, Kind::Topic);
+        let allowance = acl(Allow, Write, Prefixed, "ab");
+        assert!(writes(vec![allowance.clone(), acl(Deny, Write, Prefixed, "abc")]));
+        assert!(!writes(vec![allowance, acl(Deny, Write, Prefixed, "a")]));
+        assert!(!writes(Vec::new()));
+    }
+
+    #[test]
+    fn the_search_finds_what_a_scan_does() {
+        let mut random = StdRng::seed_from_u64(1);
+        let word = |random: &mut StdRng| -> String {
+            (0..random.random_range(1..5))
+                .map(|_| ['a', 'b', 'é', 'è', '*'].choose(random).unwrap())
+                .collect()
+        };
+        for _ in 0..200 {
+            let access = access((0..40).map(|_| {
+                let operation = *Operation::ALL.choose(&mut random).unwrap();
+                let pattern = *Pattern::ALL.choose(&mut random).unwrap();
+                acl(Permission::Allow, operation, pattern, &word(&mut random))
+            }));
+            let name = word(&mut random);
+            let found = std::collections::BTreeSet::from_iter(about(&access.acls, &name));
+            assert_eq!(found, access.acls.iter().filter(|acl| acl.covers(&name)).collect());
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Who a client is, and what it may do.
+//!
+//! [`Access`] has the users and the ACLs, and does no I/O. Every shard has a copy in its catalog, so a
+//! check takes no lock. Proving who one is takes milliseconds, so that never runs on a shard:
+//! [`tls`], [`scram`] and the [`Verifier`] are for the threads that receive clients.
+
+mod access;
+mod amendment;
+mod principal;
+#[cfg(feature = "server")]
+pub mod scram;
+#[cfg(feature = "server")]
+pub mod tls;
+#[cfg(feature = "server")]
+mod verifier;
+
+pub use self::access::{ANY, Access, CLUSTER, Credentials, Delta};
+pub use self::amendment::{AccessError, Amendment, check_user};
+pub use self::principal::{Inquiry, Policy, Principal};
+#[cfg(feature = "server")]
+pub use self::verifier::Verifier;
+pub use crate::format::access::{Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission};

@@ -1,0 +1,169 @@
+//! TLS 1.2 and 1.3: the broker's certificates, and the users that its clients' certificates name.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
+use std::{fs, io};
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use yasna::{ASN1Result, BERReader, Tag};
+
+use super::check_user;
+
+const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {path:?}: {problem}")]
+pub struct TlsError {
+    path: PathBuf,
+    problem: String,
+}
+
+impl TlsError {
+    pub fn new(path: &Path, problem: impl ToString) -> Self {
+        Self { path: path.into(), problem: problem.to_string() }
+    }
+}
+
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds without CMake")]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+/// At least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    read_pem(path, "it has no certificate in PEM form")
+}
+
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    read_pem(path, "it has no unencrypted private key in PEM form").map(|mut keys| keys.remove(0))
+}
+
+pub fn read_authorities(path: &Path) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    let added = read_certificates(path)?.into_iter().try_for_each(|it| roots.add(it));
+    added.map(|()| roots).map_err(|error| TlsError::new(path, error))
+}
+
+fn read_pem<T: PemObject>(path: &Path, if_none: &str) -> Result<Vec<T>, TlsError> {
+    let bytes = fs::read(path).map_err(|error| TlsError::new(path, error))?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    // The parser's own errors quote the file, which may be a key.
+    match T::pem_slice_iter(text).collect::<Result<Vec<_>, pem::Error>>() {
+        Ok(items) if items.is_empty() => Err(TlsError::new(path, if_none)),
+        items => items.map_err(|_| TlsError::new(path, "its PEM is cut or damaged")),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Files {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// The authorities that sign clients' certificates.
+    pub client_ca: Option<PathBuf>,
+}
+
+/// What a port wants of its clients' certificates. Without an authority it can only ignore them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certificates {
+    Ignored,
+    Optional,
+    Required,
+}
+
+/// The broker's side of new connections.
+#[derive(Clone)]
+pub struct Acceptor {
+    files: Files,
+    /// By [`Certificates`].
+    configs: Arc<RwLock<Vec<Arc<ServerConfig>>>>,
+}
+
+impl Acceptor {
+    pub fn load(files: Files) -> Result<Self, TlsError> {
+        Ok(Self { configs: Arc::new(RwLock::new(configure(&files)?)), files })
+    }
+
+    /// Reads the files again. After an error, all stays as it was.
+    pub fn reload(&self) -> Result<(), TlsError> {
+        let configs = configure(&self.files)?;
+        *self.configs.write().expect("no holder panics") = configs;
+        Ok(())
+    }
+
+    pub fn config(&self, certificates: Certificates) -> Arc<ServerConfig> {
+        Arc::clone(&self.configs.read().expect("no holder panics")[certificates as usize])
+    }
+}
+
+fn configure(files: &Files) -> Result<Vec<Arc<ServerConfig>>, TlsError> {
+    let (chain, key) = (read_certificates(&files.certificate)?, read_key(&files.key)?);
+    let configure_for = |certificates| {
+        let builder = ServerConfig::builder_with_provider(provider());
+        let builder = builder.with_safe_default_protocol_versions().expect("ring has them");
+        let builder = match (&files.client_ca, certificates) {
+            (None, _) | (_, Certificates::Ignored) => builder.with_no_client_auth(),
+            (Some(path), _) => {
+                let roots = read_authorities(path)?.into();
+                let mut verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
+                if certificates == Certificates::Optional {
+                    verifier = verifier.allow_unauthenticated();
+                }
+                let verifier = verifier.build().map_err(|error| TlsError::new(path, error))?;
+                builder.with_client_cert_verifier(verifier)
+            }
+        };
+        builder.with_single_cert(chain.clone(), key.clone_key()).map(Arc::new).map_err(|error| {
+            match error {
+                rustls::Error::InconsistentKeys(_) => TlsError::new(
+                    &files.key,
+                    format!("it is not the key of {:?}", files.certificate),
+                ),
+                rustls::Error::InvalidCertificate(_) => TlsError::new(&files.certificate, error),
+                _ => TlsError::new(&files.key, error),
+            }
+        })
+    };
+    [Certificates::Ignored, Certificates::Optional, Certificates::Required]
+        .into_iter()
+        .map(configure_for)
+        .collect()
+}
+
+/// The user that the client's verified certificate names, if it has shown one.
+pub fn user_of(connection: &ServerConnection) -> io::Result<Option<String>> {
+    let Some([certificate, ..]) = connection.peer_certificates() else { return Ok(None) };
+    match <[String; 1]>::try_from(common_names(certificate).unwrap_or_default()) {
+        Ok([user]) if check_user(&user).is_ok() => Ok(Some(user)),
+        _ => Err(io::Error::other("its certificate needs one common name that can be a user's")),
+    }
+}
+
+/// Those of an X.509 certificate's subject.
+fn common_names(certificate: &[u8]) -> ASN1Result<Vec<String>> {
+    let elements =
+        |der: &[u8]| yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
+    let signed = elements(&elements(certificate)?.into_iter().next().unwrap_or_default())?;
+    // After the version, the serial number, the algorithm, the issuer and the validity.
+    let subject = signed.into_iter().nth(5).unwrap_or_default();
+    let attribute = |reader: BERReader| {
+        reader.read_sequence(|it| Ok((it.next().read_oid()?, it.next().read_tagged_der()?)))
+    };
+    let sets =
+        yasna::parse_ber(&subject, |it| it.collect_sequence_of(|it| it.collect_set_of(attribute)))?;
+    let names = sets.into_iter().flatten().filter(|(id, _)| id.components()[..] == COMMON_NAME);
+    let is_text =
+        |tag: Tag| [yasna::tags::TAG_UTF8STRING, yasna::tags::TAG_PRINTABLESTRING].contains(&tag);
+    Ok(names
+        .map(|(_, name)| {
+            str::from_utf8(name.value())
+                .ok()
+                .filter(|_| is_text(name.tag()))
+                .unwrap_or_default()
+                .into()
+        })
+        .collect())
+}

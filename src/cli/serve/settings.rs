@@ -1,0 +1,240 @@
+//! Every setting of the broker, and how its value is written.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::auth::tls;
+use crate::base::cpus::parse_list;
+use crate::base::units::{parse_bytes, parse_duration};
+use crate::cli::broker::{HTTP_ADDRESS, parse_address, parse_http_address};
+use crate::io::bucket::Address;
+use crate::kafka::Creation;
+use crate::server::{
+    Config, HttpConfig, Listener, Scheme, SecurityConfig, ServerError, TierConfig,
+};
+
+/// Named, so that clap takes the list for one value.
+type CpuList = Vec<usize>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Settings {
+    /// A TOML file with any of the other settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where topics are stored; it is created if need be
+    #[arg(long, value_name = "DIR", default_value = "./keelmq-data")]
+    data_dir: PathBuf,
+
+    /// Where to accept Kafka clients, once for each listener; port 0 takes any free one. The scheme is plaintext, ssl, mtls, sasl_plaintext or sasl_ssl
+    #[arg(long, value_name = "[SCHEME://]HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(value_delimiter = ',', value_parser = parse_listen)]
+    listen: Vec<(Scheme, SocketAddr)>,
+
+    /// The address that clients are told to use, once for each listener [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_advertised)]
+    advertise: Vec<(String, u16)>,
+
+    /// Where to serve the web page, metrics and look-ups; port 0 takes any free one [default: 127.0.0.1:9644, if it is free]
+    #[arg(long, value_name = "[https://]HOST:PORT", value_parser = parse_http)]
+    http: Option<(bool, SocketAddr)>,
+
+    /// A further name by which HTTP is reached, besides the advertised ones and this machine's
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host_name)]
+    http_host: Vec<String>,
+
+    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed]
+    #[arg(long, value_name = "LIST", value_parser = parse_list)]
+    cpus: Option<CpuList>,
+
+    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's or the cgroup's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    memory: Option<u64>,
+
+    /// Refuse produces while the disk has less than this free [default: 1GiB, at most 5% of the disk]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    disk_reserve: Option<u64>,
+
+    /// After any work, look for more this long before sleeping; trades CPU for latency
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
+    busy_poll: Duration,
+
+    /// Partitions of a topic whose creator names no number
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(i32).range(1..))]
+    default_partitions: i32,
+
+    /// Do not create a missing topic when a client first asks for it
+    #[arg(long)]
+    no_auto_create: bool,
+
+    /// How lines of the log are written
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+
+    /// The broker's certificate and then its chain, in PEM form; SIGHUP reads the TLS files again
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities that sign clients' certificates, in PEM form
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// A user that may do anything, whatever the ACLs say
+    #[arg(long, value_name = "USER", value_delimiter = ',', help_heading = "Security")]
+    admin: Vec<String>,
+
+    /// At each start, give the first --admin the password that is in this file
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    admin_password_file: Option<PathBuf>,
+
+    /// Listen beyond loopback also where clients are not authenticated
+    #[arg(long, help_heading = "Security")]
+    allow_anonymous: bool,
+
+    /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the AWS_* variables say
+    #[arg(long, value_name = "URL", help_heading = "Tiering")]
+    tier: Option<Address>,
+
+    /// Without AWS_ACCESS_KEY_ID, ask the cloud's metadata service for credentials
+    #[arg(long, help_heading = "Tiering")]
+    tier_instance_credentials: bool,
+
+    /// First fill the empty data directory with the topics that the tier has
+    #[arg(long, help_heading = "Tiering")]
+    restore: bool,
+}
+
+impl Settings {
+    /// Refuses a setting that lacks another. They may come from different sources, so clap cannot.
+    pub fn into_config(self) -> Result<Config, ServerError> {
+        let has_tls = self.tls_cert.is_some();
+        let needs = [
+            (
+                self.tier_instance_credentials,
+                self.tier.is_some(),
+                "tier-instance-credentials",
+                "tier",
+            ),
+            (self.restore, self.tier.is_some(), "restore", "tier"),
+            (has_tls, self.tls_key.is_some(), "tls-cert", "tls-key"),
+            (self.tls_key.is_some(), has_tls, "tls-key", "tls-cert"),
+            (self.tls_client_ca.is_some(), has_tls, "tls-client-ca", "tls-cert"),
+            (
+                self.admin_password_file.is_some(),
+                !self.admin.is_empty(),
+                "admin-password-file",
+                "admin",
+            ),
+        ];
+        if let Some((.., given, missing)) =
+            needs.iter().find(|(is_set, is_met, ..)| *is_set && !is_met)
+        {
+            return Err(ServerError::Config(format!("--{given} needs --{missing}")));
+        }
+        let (listeners, addresses) = (self.listen.len(), self.advertise.len());
+        if addresses != 0 && addresses != listeners {
+            return Err(ServerError::Config(format!(
+                "there are {listeners} listener(s) and {addresses} advertised address(es); give one --advertise for each --listen, in the same order"
+            )));
+        }
+        let mut advertised = self.advertise.into_iter();
+        let listener =
+            |(scheme, address)| Listener { scheme, address, advertise: advertised.next() };
+        let (is_https, address) =
+            self.http.unwrap_or_else(|| (false, HTTP_ADDRESS.parse().expect("it is an address")));
+        Ok(Config {
+            data_dir: self.data_dir,
+            listeners: self.listen.into_iter().map(listener).collect(),
+            http: HttpConfig {
+                address,
+                is_https,
+                is_required: self.http.is_some(),
+                hosts: self.http_host,
+            },
+            cpus: self.cpus,
+            memory_bytes: self.memory,
+            disk_reserve_bytes: self.disk_reserve,
+            busy_poll: self.busy_poll,
+            creation: Creation {
+                default_partitions: self.default_partitions,
+                is_automatic: !self.no_auto_create,
+            },
+            security: SecurityConfig {
+                tls: self.tls_cert.zip(self.tls_key).map(|(certificate, key)| tls::Files {
+                    certificate,
+                    key,
+                    client_ca: self.tls_client_ca,
+                }),
+                admins: self.admin.iter().map(|admin| admin.trim().into()).collect(),
+                admin_password_file: self.admin_password_file,
+                allows_anonymous: self.allow_anonymous,
+            },
+            tier: self.tier.map(|address| TierConfig {
+                address,
+                uses_instance_credentials: self.tier_instance_credentials,
+                restores: self.restore,
+            }),
+        })
+    }
+}
+
+fn parse_listen(text: &str) -> Result<(Scheme, SocketAddr), String> {
+    let (scheme, address) = text.trim().split_once("://").unwrap_or(("plaintext", text.trim()));
+    Ok((scheme.parse()?, resolve(&parse_address(address)?)?))
+}
+
+/// With whether it is HTTPS.
+fn parse_http(text: &str) -> Result<(bool, SocketAddr), String> {
+    let text = text.trim().to_lowercase();
+    let secure = text.strip_prefix("https://");
+    Ok((secure.is_some(), resolve(&parse_http_address(secure.unwrap_or(&text))?)?))
+}
+
+fn resolve(address: &str) -> Result<SocketAddr, String> {
+    let mut addresses = address.to_socket_addrs().map_err(|error| error.to_string())?;
+    addresses.next().ok_or_else(|| "the host has no address".into())
+}
+
+fn parse_host_name(text: &str) -> Result<String, &'static str> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let name = Some(text.trim()).filter(|name| !name.is_empty() && name.chars().all(is_legal));
+    name.map(str::to_lowercase).ok_or("give a host's name, without a scheme or a port")
+}
+
+fn parse_advertised(text: &str) -> Result<(String, u16), String> {
+    const MAX_HOST_BYTES: usize = 255;
+    let address = parse_address(text.trim())?;
+    let (host, port) = address.rsplit_once(':').expect("it has been given a port");
+    let host = host.trim_matches(['[', ']']);
+    // Resolvers take "0" and "0.0" for 0.0.0.0 too.
+    let is_nowhere = host.chars().all(|c| "0.".contains(c))
+        || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_unspecified());
+    let port =
+        port.parse().ok().filter(|&port| port != 0 && host.len() <= MAX_HOST_BYTES && !is_nowhere);
+    port.map(|port| (host.into(), port))
+        .ok_or_else(|| "give a host and a port that clients can connect to".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_every_address_can_be_advertised() {
+        for text in ["0.0.0.0:1", "0:1", "[::]:1", "::", "[::ffff:0.0.0.0]:1", "host:0"] {
+            assert!(parse_advertised(text).is_err(), "{text}");
+        }
+        assert_eq!(parse_advertised(" [::1]:5"), Ok(("::1".into(), 5)));
+    }
+}

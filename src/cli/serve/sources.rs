@@ -1,0 +1,236 @@
+//! Takes each setting from the first that has it: a flag, a `KEELMQ_*` variable, or the TOML file.
+//!
+//! All three become flags, so there is one parser for a value. Each is tried by itself first, so that
+//! an error can say where it was written.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use toml::{Spanned, Value};
+
+use super::Settings;
+use crate::base::text_file;
+
+const CONFIG: &str = "config";
+const HELP: &str = "Each setting is also a variable, such as KEELMQ_DATA_DIR, and a key of the --config \
+                    file, such as data-dir. A flag goes before a variable, and that before the file.";
+
+/// A setting's values, by its name.
+type Given = BTreeMap<String, Vec<OsString>>;
+
+pub fn augment(command: Command) -> Command {
+    // A switch takes a value, so that one source can undo another.
+    Settings::augment_args(command).after_help(HELP).mut_args(|arg| match arg.get_action() {
+        ArgAction::SetTrue => arg
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value("false")
+            .default_missing_value("true")
+            .hide_default_value(true)
+            .hide_possible_values(true),
+        _ => arg,
+    })
+}
+
+fn command() -> Command {
+    augment(Command::new("serve").no_binary_name(true))
+}
+
+fn name(arg: &Arg) -> &str {
+    arg.get_long().expect("each has a flag")
+}
+
+fn variable(name: &str) -> String {
+    format!("KEELMQ_{}", name.to_uppercase().replace('-', "_"))
+}
+
+/// An empty variable counts as unset. Unknown ones are passed over: client commands have their own,
+/// and Kubernetes makes some for each service.
+pub fn merge(
+    flags: &ArgMatches,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Result<Settings, String> {
+    let mut given = Given::new();
+    for arg in command().get_arguments() {
+        let (id, name) = (arg.get_id().as_str(), name(arg));
+        let values = if flags.value_source(id) == Some(ValueSource::CommandLine) {
+            flags.get_raw(id).into_iter().flatten().map(OsString::from).collect()
+        } else if let Some(value) = environment(&variable(name)).filter(|it| !it.is_empty()) {
+            checked(name, vec![value])
+                .map_err(|problem| format!("{}: {problem}", variable(name)))?
+        } else {
+            continue;
+        };
+        given.insert(name.into(), values);
+    }
+    if let Some([path]) = given.get(CONFIG).map(Vec::as_slice) {
+        let path = Path::new(path);
+        let text =
+            text_file::read_toml(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        let filed = parse_file(&text).map_err(|(offset, problem)| {
+            format!("{path:?}, line {}: {problem}", text_file::line_at(&text, offset))
+        })?;
+        given = filed.into_iter().chain(given).collect();
+    }
+    parse(&given)
+}
+
+fn parse(given: &Given) -> Result<Settings, String> {
+    let flag = |name, value| OsString::from_iter([format!("--{name}=").as_ref(), value]);
+    let flags = given
+        .iter()
+        .flat_map(|(name, values)| values.iter().map(move |it| flag(name, it.as_os_str())));
+    let parsed =
+        command().try_get_matches_from(flags).and_then(|it| Settings::from_arg_matches(&it));
+    parsed.map_err(|error| match error.source() {
+        Some(cause) => cause.to_string(),
+        // Its first paragraph, which goes on to the possible values.
+        None => {
+            let text = error.to_string();
+            let lines = text.trim_start_matches("error: ").lines().take_while(|it| !it.is_empty());
+            Vec::from_iter(lines.map(str::trim)).join(" ")
+        }
+    })
+}
+
+fn checked(name: &str, values: Vec<OsString>) -> Result<Vec<OsString>, String> {
+    parse(&Given::from([(name.into(), values.clone())])).map(|_| values)
+}
+
+/// An error comes with its place in `text`.
+fn parse_file(text: &str) -> Result<Given, (usize, String)> {
+    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        let problem = format!("{}; a line is like memory = \"64MiB\"", error.message());
+        (error.span().map_or(0, |span| span.start), problem)
+    })?;
+    let (mut entries, mut given, command) = (Vec::from_iter(table), Given::new(), command());
+    entries.sort_by_key(|(key, _)| key.span().start);
+    for (key, value) in entries {
+        let (at, key) = (key.span().start, key.into_inner());
+        let arg = find(&command, &key).map_err(|problem| (at, problem))?;
+        let values = values(arg, value).and_then(|values| checked(name(arg), values));
+        let values = values.map_err(|problem| (at, format!("{key}: {problem}")))?;
+        if given.insert(name(arg).into(), values).is_some() {
+            return Err((at, format!("{} is set twice", name(arg))));
+        }
+    }
+    Ok(given)
+}
+
+fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, String> {
+    let wanted = key.to_lowercase().replace('_', "-");
+    let likeness = |arg: &&Arg| strsim::jaro_winkler(name(arg), &wanted);
+    let known = command.get_arguments().filter(|arg| name(arg) != CONFIG);
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("there are some");
+    if name(nearest) == wanted {
+        return Ok(nearest);
+    }
+    Err(format!("{key:?} is not a setting; the nearest is {}", name(nearest)))
+}
+
+fn values(arg: &Arg, value: Value) -> Result<Vec<OsString>, String> {
+    let text = |value| match value {
+        Value::String(text) => Ok(text),
+        Value::Integer(_) | Value::Boolean(_) | Value::Float(_) => Ok(value.to_string()),
+        _ => Err("it must be a text, a number or a boolean; the file has no sections".to_string()),
+    };
+    let texts = match value {
+        Value::Array(items) => items.into_iter().map(text).collect::<Result<Vec<_>, _>>()?,
+        value => vec![text(value)?],
+    };
+    match (arg.get_action(), name(arg), texts.len()) {
+        (_, "listen", 0) => Err("there has to be a listener".into()),
+        (ArgAction::Append, ..) | (.., 1) => Ok(texts.into_iter().map(Into::into).collect()),
+        (_, "cpus", _) => Ok(vec![texts.join(",").into()]),
+        _ => Err("it takes one value".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::Config;
+
+    fn configure(
+        flags: &[&str],
+        variables: &[(&str, &str)],
+        file: &[u8],
+    ) -> Result<Config, String> {
+        let saved = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&saved, file).unwrap();
+        let path = [("KEELMQ_CONFIG", saved.path().to_str().unwrap())];
+        let environment = |name: &str| {
+            variables.iter().chain(&path).find(|it| it.0 == name).map(|it| it.1.into())
+        };
+        let settings = merge(&command().get_matches_from(flags), environment)?;
+        settings.into_config().map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_flag_goes_before_a_variable_and_that_before_the_file() {
+        let file = b"memory = '1GiB'\ndisk-reserve = '2GiB'\nbusy-poll = '7d'\nallow-anonymous = true\n\
+                     no-auto-create = true\ncpus = [0, '2-3']\nlisten = ['127.0.0.1:1', '127.0.0.1:2']";
+        let variables = [
+            ("KEELMQ_MEMORY", "2GiB"),
+            ("KEELMQ_DISK_RESERVE", "64MiB"),
+            ("KEELMQ_BUSY_POLL", ""),
+            ("KEELMQ_LISTEN", "127.0.0.1:3, SASL_SSL://127.0.0.1:4"),
+            ("KEELMQ_PORT", "tcp://10.0.0.1:9092"),
+        ];
+        let config =
+            configure(&["--memory=3GiB", "--allow-anonymous=no"], &variables, file).unwrap();
+        assert_eq!(
+            (config.memory_bytes, config.disk_reserve_bytes),
+            (Some(3 << 30), Some(64 << 20))
+        );
+        assert_eq!((config.busy_poll.as_secs(), config.cpus), (7 * 86_400, Some(vec![0, 2, 3])));
+        assert!(!config.security.allows_anonymous && !config.creation.is_automatic);
+        let listeners =
+            config.listeners.iter().map(|it| format!("{} {}", it.scheme, it.address.port()));
+        assert_eq!(Vec::from_iter(listeners), ["plaintext 3", "sasl_ssl 4"]);
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let clean = "data-dir = '/d'\nmemory = '64MiB'\nlog-format = 'json'\n";
+        let untidy = "\u{feff}# é\r\n\r\nData_Dir = '/d'\r\n\r\nMEMORY\u{a0}= '64 mib' \r\nlog-format = 'JSON'";
+        let utf16 = Vec::from_iter(untidy.encode_utf16().flat_map(u16::to_le_bytes));
+        let read = |file: &[u8]| format!("{:?}", configure(&[], &[], file).unwrap());
+        assert!(read(clean.as_bytes()).contains("67108864"));
+        assert_eq!(
+            [read(untidy.as_bytes()), read(&utf16)],
+            [(); 2].map(|()| read(clean.as_bytes()))
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_told_with_where_it_is() {
+        for (file, expected) in [
+            ("\r\n\r\nmemroy = 1", "line 3: \"memroy\" is not a setting; the nearest is memory"),
+            ("tls.cert = 'a'", "line 1: \"tls\" is not a setting; the nearest is tls-"),
+            ("cpus = 0\nmemory = 'lots'", "line 2: memory: \"lots\" is not a size"),
+            ("memory = 64MiB", "line 1: "),
+            ("memory = [1, 2]", "line 1: memory: it takes one value"),
+            ("data-dir = 'a'\ndata_dir = 'b'", "line 2: data-dir is set twice"),
+            ("log-format = 'xml'", "[possible values: text, json]"),
+            ("\n[tier]\nurl = 'a'", "line 2: tier: it must be a text"),
+            ("listen = 'tls://a:1'", "line 1: listen: the scheme must be one of plaintext, "),
+            ("listen = []", "there has to be a listener"),
+            ("restore = true", "--restore needs --tier"),
+            ("advertise = ['a:1', 'b:1']", "one --advertise for each --listen"),
+        ] {
+            let error = configure(&[], &[], file.as_bytes()).unwrap_err();
+            assert!(error.contains(expected), "{file}: {error}");
+        }
+        let error = configure(&[], &[("KEELMQ_BUSY_POLL", "5")], b"").unwrap_err();
+        assert!(error.starts_with("KEELMQ_BUSY_POLL: \"5\" is not a duration"), "{error}");
+    }
+}

@@ -1,0 +1,143 @@
+//! Where the clients of a port with TLS or SASL prove who they are, before a shard hears of them.
+//!
+//! It is one thread of low priority, so no signature or hash delays a request. Its memory is bounded
+//! whatever clients do: it has [`MAX_GUESTS`], each for a short time and a few kilobytes.
+
+mod guest;
+mod sasl;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{Instant, sleep};
+
+use self::guest::Guest;
+use crate::auth::Verifier;
+use crate::auth::tls::{Acceptor, Certificates};
+use crate::base::time::{Moment, Throttle};
+use crate::io::process;
+use crate::shard::{Client, Entrance};
+
+/// Further ones wait in the kernel's queue.
+pub const MAX_GUESTS: usize = 128;
+const MAX_STAY: Duration = Duration::from_secs(10);
+/// The same, while others wait for a place.
+const MAX_CROWDED_STAY: Duration = Duration::from_secs(2);
+/// Accepting fails at once, over and over, while the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A port, and what it asks of its clients.
+pub struct Gate {
+    /// Its number among the broker's.
+    pub port: usize,
+    pub tls: Option<(Acceptor, Certificates)>,
+    pub has_sasl: bool,
+}
+
+struct Lobby {
+    verifier: Verifier,
+    entrance: Entrance,
+    places: Arc<Semaphore>,
+    /// How many ports have a client that waits for a place.
+    waiting: watch::Sender<usize>,
+    opened: Instant,
+    complaints: Throttle,
+}
+
+/// Serves the ports until the process ends.
+pub fn start(
+    gates: Vec<(std::net::TcpListener, Gate)>,
+    verifier: Verifier,
+    entrance: Entrance,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let register = |(listener, gate): (std::net::TcpListener, _)| {
+        let _entered = runtime.enter();
+        listener.set_nonblocking(true)?;
+        Ok((TcpListener::from_std(listener)?, gate))
+    };
+    let gates = gates.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
+    let run = move || {
+        process::lower_priority();
+        let lobby = Rc::new(Lobby {
+            verifier,
+            entrance,
+            places: Semaphore::new(MAX_GUESTS).into(),
+            waiting: watch::Sender::new(0),
+            opened: Instant::now(),
+            complaints: Throttle::default(),
+        });
+        let tasks = LocalSet::new();
+        for (listener, gate) in gates {
+            tasks.spawn_local(Rc::clone(&lobby).accept(listener, Rc::new(gate)));
+        }
+        runtime.block_on(tasks);
+    };
+    thread::Builder::new().name("lobby".into()).spawn(run).map(drop)
+}
+
+impl Lobby {
+    async fn accept(self: Rc<Self>, listener: TcpListener, gate: Rc<Gate>) {
+        loop {
+            let Ok((stream, peer)) = listener.accept().await else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let (place, lobby, gate) = (self.place().await, Rc::clone(&self), Rc::clone(&gate));
+            spawn_local(async move {
+                let outcome = tokio::select! {
+                    outcome = lobby.receive(stream, peer, &gate) => outcome,
+                    () = lobby.time_is_up() => Err(io::Error::other("it took too long to authenticate")),
+                };
+                outcome.unwrap_or_else(|error| lobby.complain(peer, &error));
+                drop(place);
+            });
+        }
+    }
+
+    async fn place(&self) -> OwnedSemaphorePermit {
+        if let Ok(place) = Arc::clone(&self.places).try_acquire_owned() {
+            return place;
+        }
+        self.waiting.send_modify(|count| *count += 1);
+        let place = Arc::clone(&self.places).acquire_owned().await;
+        self.waiting.send_modify(|count| *count -= 1);
+        place.expect("it is never closed")
+    }
+
+    async fn time_is_up(&self) {
+        sleep(MAX_CROWDED_STAY).await;
+        let mut waiting = self.waiting.subscribe();
+        _ = tokio::time::timeout(MAX_STAY - MAX_CROWDED_STAY, waiting.wait_for(|&it| it > 0)).await;
+    }
+
+    async fn receive(&self, stream: TcpStream, peer: SocketAddr, gate: &Gate) -> io::Result<()> {
+        let (mut guest, mut user) = (Guest::new(stream), None);
+        if let Some((acceptor, certificates)) = &gate.tls {
+            user = guest.shake_hands(acceptor.config(*certificates)).await?;
+        }
+        if gate.has_sasl {
+            user = Some(sasl::authenticate(&mut guest, &self.verifier).await?);
+        }
+        let principal = self.verifier.principal(user.as_deref(), Some(peer.ip()));
+        let (stream, arrival) = guest.leave_as(Client { principal, port: gate.port })?;
+        self.entrance.enter(stream, arrival);
+        Ok(())
+    }
+
+    /// Health checks connect and leave all the time.
+    fn complain(&self, peer: SocketAddr, error: &io::Error) {
+        let has_left =
+            matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
+        if !has_left && self.complaints.lets_through(Moment::default() + self.opened.elapsed()) {
+            tracing::warn!("a client at {peer} is turned away: {error}");
+        }
+    }
+}

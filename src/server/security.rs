@@ -1,0 +1,187 @@
+//! What the ports ask of their clients: the operator's choices, checked against each other.
+//!
+//! Authentication is *on* once any listener asks for it. Then ACLs apply to every port.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::{Config, ServerError};
+use crate::auth::tls::{Acceptor, Certificates, Files};
+use crate::auth::{Access, Amendment, Credential, Mechanism, Policy, check_user};
+use crate::base::text_file;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scheme {
+    name: &'static str,
+    pub tls: Option<Certificates>,
+    pub has_sasl: bool,
+}
+
+const SCHEMES: [Scheme; 5] = [
+    Scheme { name: "plaintext", tls: None, has_sasl: false },
+    Scheme { name: "ssl", tls: Some(Certificates::Ignored), has_sasl: false },
+    Scheme { name: "mtls", tls: Some(Certificates::Required), has_sasl: false },
+    Scheme { name: "sasl_plaintext", tls: None, has_sasl: true },
+    Scheme { name: "sasl_ssl", tls: Some(Certificates::Ignored), has_sasl: true },
+];
+
+impl Scheme {
+    pub fn is_plain(self) -> bool {
+        self.tls.is_none() && !self.has_sasl
+    }
+
+    fn has_certificates(self) -> bool {
+        self.tls == Some(Certificates::Required)
+    }
+
+    fn authenticates(self) -> bool {
+        self.has_sasl || self.has_certificates()
+    }
+}
+
+impl FromStr for Scheme {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wanted = text.to_lowercase().replace('-', "_");
+        let unknown =
+            || format!("the scheme must be one of {}", SCHEMES.map(|it| it.name).join(", "));
+        SCHEMES.into_iter().find(|it| it.name == wanted).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SecurityConfig {
+    pub tls: Option<Files>,
+    pub admins: Vec<String>,
+    /// The first administrator's.
+    pub admin_password_file: Option<PathBuf>,
+    pub allows_anonymous: bool,
+}
+
+/// With its files read.
+pub struct Security {
+    pub policy: Policy,
+    pub acceptor: Option<Acceptor>,
+    pub admin_password: Option<Amendment>,
+}
+
+impl Config {
+    pub(super) fn has_listener(&self, is_such: impl Fn(Scheme) -> bool) -> bool {
+        self.listeners.iter().any(|listener| is_such(listener.scheme))
+    }
+
+    pub(super) fn is_guarded(&self) -> bool {
+        self.has_listener(Scheme::authenticates)
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        self.http.is_https || self.has_listener(|it| it.tls.is_some())
+    }
+
+    pub(super) fn load_security(&self) -> Result<Security, ServerError> {
+        self.check_security().map_err(ServerError::Config)?;
+        let SecurityConfig { tls, admins, admin_password_file, .. } = &self.security;
+        let admin_password = admin_password_file.as_ref().map(|path| {
+            let password = text_file::read_password(path)
+                .map_err(|error| ServerError::Config(format!("cannot use {path:?}: {error}")))?;
+            let set =
+                Mechanism::ALL.iter().map(|&it| Credential::new(it, password.as_bytes())).collect();
+            Ok::<_, ServerError>(Amendment::Passwords {
+                user: admins[0].clone(),
+                set,
+                removed: Vec::new(),
+            })
+        });
+        Ok(Security {
+            policy: if self.is_guarded() {
+                Policy::Guarded(admins[..].into())
+            } else {
+                Policy::Open
+            },
+            acceptor: tls.clone().map(Acceptor::load).transpose()?,
+            admin_password: admin_password.transpose()?,
+        })
+    }
+
+    /// Refuses what would be unsafe, what could not work, and what would do nothing.
+    fn check_security(&self) -> Result<(), String> {
+        let SecurityConfig { tls, admins, admin_password_file, allows_anonymous } = &self.security;
+        let (is_guarded, has_certificates) =
+            (self.is_guarded(), self.has_listener(Scheme::has_certificates));
+        let open =
+            self.listeners.iter().filter(|it| !it.scheme.authenticates()).map(|it| it.address);
+        let mut open = open.chain((!is_guarded).then_some(self.http.address));
+        if let Some(address) = open.find(|&address| !is_local(address) && !allows_anonymous) {
+            return Err(format!(
+                "anyone who can reach {address} could use it without a name; listen on sasl_ssl:// or mtls://, or add --allow-anonymous"
+            ));
+        }
+        let has_ca = tls.as_ref().is_some_and(|files| files.client_ca.is_some());
+        let rules = [
+            (self.has_tls() && tls.is_none(), "a port with TLS needs --tls-cert and --tls-key"),
+            (
+                tls.is_some() && !self.has_tls(),
+                "no port uses --tls-cert; listen on ssl://, mtls:// or sasl_ssl://, or give --http https://",
+            ),
+            (has_certificates && !has_ca, "an mtls:// listener needs --tls-client-ca"),
+            (
+                has_ca && !has_certificates && !(is_guarded && self.http.is_https),
+                "no port asks for clients' certificates, so --tls-client-ca would do nothing; listen on mtls://",
+            ),
+            (
+                !admins.is_empty() && !is_guarded,
+                "--admin needs a listener that authenticates: sasl_ssl://, sasl_plaintext:// or mtls://",
+            ),
+            (admins.iter().any(String::is_empty), "an --admin has no name"),
+        ];
+        if let Some((_, rule)) = rules.into_iter().find(|&(is_broken, _)| is_broken) {
+            return Err(rule.into());
+        }
+        let with_password = admins.first().filter(|_| admin_password_file.is_some());
+        with_password
+            .map_or(Ok(()), |admin| check_user(admin))
+            .map_err(|error| format!("--admin: {error}"))
+    }
+
+    /// Refuses a broker that nobody could use, and warns of one that is easy to overhear.
+    pub(super) fn check_access(&self, access: &Access) -> Result<(), ServerError> {
+        if !self.is_guarded() {
+            if !access.acls().is_empty() {
+                tracing::warn!("no listener authenticates, so the stored ACLs do not apply");
+            }
+            return Ok(());
+        }
+        if self.security.admins.is_empty() && access.acls().is_empty() {
+            return Err(ServerError::Config(
+                "there is no ACL yet, so everybody would be denied; name an --admin, and give --admin-password-file".into(),
+            ));
+        }
+        if access.users().is_empty() && self.listeners.iter().all(|it| it.scheme.has_sasl) {
+            return Err(ServerError::Config(
+                "there is no user yet, so nobody could log in; name an --admin, and give --admin-password-file".into(),
+            ));
+        }
+        let bare = self.listeners.iter().filter(|it| it.scheme.has_sasl && it.scheme.tls.is_none());
+        let bare =
+            bare.map(|it| it.address).chain((!self.http.is_https).then_some(self.http.address));
+        for address in bare.filter(|&address| !is_local(address)) {
+            tracing::warn!(
+                "{address} has no TLS, so passwords and messages can be read on their way"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn is_local(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
