@@ -58,7 +58,7 @@ where
     judged(rights, request, |response| {
         let shown = format!("{response:?}");
         let codes = shown.split("error_code: ").skip(1);
-        codes.map(|rest| rest.split(',').next().unwrap().parse().unwrap()).collect()
+        codes.map(|rest| rest.split([',', ' ']).next().unwrap().parse().unwrap()).collect()
     })
 }
 

@@ -1,5 +1,7 @@
 //! `keelmq serve`: runs the broker in the foreground, logging to standard error.
 
+#[cfg(test)]
+mod reference;
 mod settings;
 mod sources;
 
