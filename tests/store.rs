@@ -1,5 +1,8 @@
 //! The embedded store on a real disk, with real threads and processes.
 
+#[path = "common/filter.rs"]
+pub mod filter;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -7,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use filter::{Without, without};
 use keelmq::store::{
     Codec, CodecError, Durability, Error, Kind, List, MAX_KEY_BYTES, MAX_VALUE_BYTES, Map, Raw,
     Store, Transaction,
@@ -250,6 +254,22 @@ fn writes_are_awaited_in_spawned_tasks_and_blocking_calls_work_there_too() {
     let spawned = runtime.spawn(task(list.clone(), map.clone(), store.begin().unwrap()));
     assert_eq!(runtime.block_on(spawned).unwrap().unwrap(), 300);
     assert_eq!((values(&list), map.len().unwrap()), (vec![1, 2], 1));
+}
+
+#[test]
+fn a_store_works_without_io_uring_and_o_direct_and_moves_between_such_systems() {
+    let directory = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let systems: [&[Without]; 4] =
+        [&[Without::IoUring], &[Without::IoUring, Without::DirectIo], &[Without::DirectIo], &[]];
+    for (round, taken) in (0..).zip(systems) {
+        without(taken, || {
+            let store = Store::open(&directory).unwrap();
+            let list = store.list::<u64>("list").unwrap();
+            list.extend(round * 1000..(round + 1) * 1000).unwrap();
+            assert!(values(&list).into_iter().eq(0..(round + 1) * 1000));
+            store.close().unwrap();
+        });
+    }
 }
 
 /// Moves numbers from a list to a map, and prints each once that is committed.

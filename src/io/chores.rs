@@ -1,4 +1,4 @@
-//! Blocking calls that a ring cannot make. Drivers send them to the background thread.
+//! Blocking calls that a ring cannot make. Both drivers send them to the background thread.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -35,7 +35,7 @@ impl Chores {
         let objects = self.objects.as_ref().filter(|_| matches!(chore.op, Op::Object(..)));
         assert!(
             objects.unwrap_or(&self.files).send(chore).is_ok(),
-            "its thread outlives the rings"
+            "its thread outlives the drivers"
         );
     }
 }
@@ -102,7 +102,9 @@ fn perform(op: &Op) -> io::Result<Output> {
         Op::Path(path, PathOp::List) => return list(path).map(Output::Entries),
         Op::Path(path, PathOp::MeasureSpace) => {
             let space = nix::sys::statvfs::statvfs(path)?;
-            return Ok(Output::FreeBytes(space.blocks_available() * space.fragment_size()));
+            // Some, such as ramfs, keep no count.
+            let blocks = if space.blocks() == 0 { u64::MAX } else { space.blocks_available() };
+            return Ok(Output::FreeBytes(blocks.saturating_mul(space.fragment_size())));
         }
         Op::Path(path, PathOp::Rename { to }) => fs::rename(path, to)?,
         Op::Path(path, PathOp::Remove) => {
@@ -110,7 +112,7 @@ fn perform(op: &Op) -> io::Result<Output> {
                 if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
             removed.or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
         }
-        Op::Path(_, PathOp::Open { .. }) | Op::Socket(..) => unreachable!("the ring does these"),
+        Op::Path(_, PathOp::Open { .. }) | Op::Socket(..) => unreachable!("the driver does these"),
         Op::Object(..) => return Err(io::Error::other("the broker has no --tier")),
     }
     Ok(Output::Done)

@@ -35,9 +35,7 @@ impl DiskError {
                 "choose a --data-dir that this user can write to"
             }
             libc::EMFILE | libc::ENFILE => "raise the limit on open files (ulimit -n)",
-            libc::EINVAL => {
-                "choose a --data-dir on a file system with O_DIRECT, such as ext4 or XFS"
-            }
+            libc::EINVAL => "keep all of the --data-dir on one file system, such as ext4 or XFS",
             libc::EIO => "check the device and the kernel's log, then restart",
             _ => return None,
         })

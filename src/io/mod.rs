@@ -1,46 +1,61 @@
 //! The one door to the outside: files, sockets, objects and the clock.
 //!
 //! A caller submits an [`Op`], which owns its buffers, and later gets it back in a [`Completion`].
-//! Every driver keeps this contract, and `contract.rs` tests each against it:
+//! Every driver keeps this contract, and `contract/` tests each against it:
 //!
 //! - Operations complete in any order, each exactly once.
-//! - File I/O is direct: positions and lengths are whole blocks, buffers are block-aligned.
+//! - File I/O is direct, or [acts as if it were](Caching): positions and lengths are whole blocks,
+//!   buffers are block-aligned.
 //! - A write completes whole or fails. A read is short only at the end of the file.
 //! - A completed write survives the process, but not a power cut. A sync makes durable the writes
 //!   that completed before it was submitted. A name is durable once its directory is synced.
+//! - A socket may block or not, and may pass to another driver while it has nothing in flight.
+//!
+//! [`Backend`] chooses between the two real drivers, and makes them.
 //!
 //! This is the only module with `unsafe` code.
 #![allow(unsafe_code)]
 
 #[cfg(test)]
 pub mod allocations;
+mod backend;
+mod bell;
 #[cfg(feature = "server")]
 pub mod bench;
 mod blocking;
 #[cfg(feature = "server")]
 pub mod bucket;
 mod buffer;
+mod caching;
 pub mod chores;
 #[cfg(test)]
 mod contract;
+mod epoll;
 mod errand;
 mod error;
+mod flight;
 pub mod lock;
 mod message;
 mod object;
 mod op;
+mod pool;
 pub mod process;
+mod refusal;
+mod rig;
 mod script;
 #[cfg(test)]
 pub mod sim;
 pub mod tunnel;
-pub mod uring;
+mod uring;
 
 use std::net::IpAddr;
 use std::task::Waker;
 
+pub use backend::{Backend, Driver, DriverChoice, SetupError};
+pub use bell::Bell;
 pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
+pub use caching::Caching;
 pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
 pub use message::Message;
@@ -48,6 +63,7 @@ pub use object::{Lease, Listing, ObjectOp, has_ended};
 pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };
+pub use refusal::Refusal;
 pub use script::Script;
 pub use tunnel::Tunnel;
 
@@ -67,5 +83,6 @@ pub trait Io {
     fn peer(&self, socket: Socket) -> Option<IpAddr>;
 
     /// Ends the current or the next [`Io::wait`], from any thread.
+    #[cfg_attr(not(test), allow(dead_code, reason = "a real driver is made with its bell"))]
     fn waker(&self) -> Waker;
 }

@@ -8,11 +8,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::auth::tls::Acceptor;
 use crate::http::{self, Phase, Status};
+use crate::io::Driver;
 use crate::io::chores::Worker;
 use crate::shard::mail::Switchboard;
 
 /// Returns once signals are being handled. The thread ends when the last driver is gone.
 pub fn start(
+    driver: Driver,
     chores: Worker,
     shards: Arc<Switchboard>,
     http: Option<(TcpListener, http::Security)>,
@@ -21,13 +23,13 @@ pub fn start(
 ) -> io::Result<()> {
     let (report, started) = mpsc::channel();
     let run = move || -> io::Result<()> {
-        tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(async {
+        block_on(driver, async {
             let (mut terminate, mut interrupt) =
                 (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
             if let Some((listener, security)) = http {
                 http::spawn(listener, status.clone(), security)?;
             }
-            tokio_uring::spawn(async move {
+            tokio::task::spawn_local(async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
                 status.set(Phase::Stopping);
                 shards.request_stop();
@@ -56,4 +58,15 @@ async fn reload_on(mut hangups: Signal, acceptor: Option<Acceptor>) {
         };
         _ = tokio::task::spawn_blocking(reload).await;
     }
+}
+
+/// Either runtime takes local tasks.
+fn block_on(driver: Driver, work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    if driver == Driver::Uring
+        && let Ok(runtime) = tokio_uring::Runtime::new(&tokio_uring::builder())
+    {
+        return runtime.block_on(work);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, work)
 }

@@ -10,16 +10,13 @@ use super::mail::{Mailbox, Switchboard};
 use super::{Plan, Protocol, Shard};
 use crate::base::cpus;
 use crate::io::chores::Chores;
-use crate::io::uring::{Bell, Uring};
-use crate::io::{Io, process};
+use crate::io::{Backend, Bell, Io, SetupError, process};
 use crate::log::{Hotline, Janitor};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CrewError {
-    #[error(
-        "cannot set up io_uring: {0}; keelmq needs Linux 5.19 or later, with io_uring allowed by seccomp and kernel.io_uring_disabled"
-    )]
-    Uring(io::Error),
+    #[error(transparent)]
+    Driver(#[from] SetupError),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     #[error("stopped, but some logs had failed; the errors logged before name them")]
@@ -35,33 +32,44 @@ pub struct Crew {
     rigging: Rigging,
 }
 
-/// What every ring is made with.
+/// What every driver is made with.
 struct Rigging {
+    backend: Backend,
     chores: Chores,
-    lock: File,
+    lock: Arc<File>,
 }
 
 impl Rigging {
-    /// Confines the calling thread to `cpus`, and makes its ring.
-    fn ring(&self, buffers: usize, cpus: &[usize], bell: Arc<Bell>) -> Result<Uring, CrewError> {
+    /// Confines the calling thread to `cpus`, and makes its driver.
+    fn driver(
+        &self,
+        buffers: usize,
+        cpus: &[usize],
+        bell: Arc<Bell>,
+    ) -> Result<Box<dyn Io>, CrewError> {
         cpus::pin_thread(cpus).map_err(CrewError::Thread)?;
-        let ring = Uring::new(buffers, cpus, bell, self.chores.clone());
-        ring.and_then(|ring| ring.hold(&self.lock).map(|()| ring)).map_err(CrewError::Uring)
+        Ok(self.backend.driver(buffers, cpus, &bell, &self.chores, Some(&self.lock))?)
     }
 }
 
 impl Crew {
     /// `lock` is the data directory's.
-    pub fn new(masks: Vec<Vec<usize>>, chores: Chores, lock: File) -> Result<Self, CrewError> {
+    pub fn new(
+        masks: Vec<Vec<usize>>,
+        backend: &Backend,
+        chores: Chores,
+        lock: File,
+    ) -> Result<Self, CrewError> {
         let bells: Vec<_> = masks.iter().map(|_| new_bell()).collect::<Result<_, _>>()?;
         let (switchboard, mailboxes) =
             Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
-        Ok(Self { switchboard, masks, bells, mailboxes, rigging: Rigging { chores, lock } })
+        let rigging = Rigging { backend: backend.clone(), chores, lock: lock.into() };
+        Ok(Self { switchboard, masks, bells, mailboxes, rigging })
     }
 
-    /// A ring for the calling thread to boot with.
-    pub fn ring(&self) -> Result<Uring, CrewError> {
-        self.rigging.ring(1, &self.masks.concat(), new_bell()?)
+    /// A driver for the calling thread to boot with.
+    pub fn driver(&self) -> Result<Box<dyn Io>, CrewError> {
+        self.rigging.driver(1, &self.masks.concat(), new_bell()?)
     }
 
     pub fn first_waker(&self) -> Waker {
@@ -83,16 +91,16 @@ impl Crew {
         let (hotline, orders) = Hotline::new(Arc::clone(&janitor_bell).into());
         let ((report, reports), all_can_start) = (mpsc::channel(), OnceLock::<bool>::new());
         let muster = &|buffers, cpus: &[usize], bell| {
-            let ring = rigging.ring(buffers, cpus, bell);
-            _ = report.send(ring.is_ok());
-            ring.map(|ring| all_can_start.wait().then_some(ring))
+            let io = rigging.driver(buffers, cpus, bell);
+            _ = report.send(io.is_ok());
+            io.map(|io| all_can_start.wait().then_some(io))
         };
         let (protocol, all_cpus) = (&protocol, masks.concat());
         thread::scope(|scope| {
             let mut threads = vec![spawn(scope, "janitor".into(), move || {
                 process::lower_priority();
-                if let Some(mut ring) = muster(1, &all_cpus, janitor_bell)? {
-                    Janitor::new(orders, layout, limits).run(&mut ring);
+                if let Some(mut io) = muster(1, &all_cpus, janitor_bell)? {
+                    Janitor::new(orders, layout, limits).run(&mut *io);
                 }
                 Ok(())
             })];
@@ -101,12 +109,12 @@ impl Crew {
             {
                 let desk = hotline.desk(Arc::clone(&bell).into());
                 threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
-                    let Some(mut ring) = muster(limits.receive_buffers, &mask, bell)? else {
+                    let Some(mut io) = muster(limits.receive_buffers, &mask, bell)? else {
                         return Ok(());
                     };
-                    let (protocol, now) = (protocol(&plan), ring.now().moment);
+                    let (protocol, now) = (protocol(&plan), io.now().moment);
                     let shard = Shard::new(plan, mailbox, desk, protocol, now);
-                    shard.run(&mut ring, busy_poll).then_some(()).ok_or(CrewError::Unclean)
+                    shard.run(&mut *io, busy_poll).then_some(()).ok_or(CrewError::Unclean)
                 }));
             }
             drop(hotline);
@@ -120,7 +128,7 @@ impl Crew {
 }
 
 fn new_bell() -> Result<Arc<Bell>, CrewError> {
-    Bell::new().map_err(CrewError::Uring)
+    Ok(Bell::new().map_err(SetupError::Resources)?)
 }
 
 /// A panic ends the process: the other threads would wait for ever, and recovery expects any crash.

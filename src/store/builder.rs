@@ -15,7 +15,7 @@ use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
 use crate::base::units::{MIB, format_bytes};
 use crate::format::layout::Layout;
 use crate::io::chores::{self, Chores};
-use crate::io::{Blocking, lock};
+use crate::io::{Backend, Blocking, DriverChoice, lock};
 use crate::shard::{Crew, boot};
 
 const DEFAULT_SHARD_BYTES: usize = 48 * MIB;
@@ -48,6 +48,9 @@ impl Builder {
     }
 
     /// Opens the store in `directory`, and creates it if need be.
+    ///
+    /// It uses io_uring where that is allowed, and otherwise epoll. The environment variable
+    /// `KEELMQ_IO`, as `uring` or `epoll`, settles which.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Store> {
         let masks = self.masks()?;
         let mut limits = self.limits(masks.len())?;
@@ -116,12 +119,15 @@ fn run(
     lock: File,
     report: mpsc::Sender<Link>,
 ) -> Result<()> {
-    let crew = Crew::new(masks, chores, lock).map_err(setup)?;
-    let mut ring = crew.ring().map_err(setup)?;
+    let choice = DriverChoice::from_environment().map_err(setup)?;
+    let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(setup)?;
+    backend.log_fallbacks();
+    let crew = Crew::new(masks, &backend, chores, lock).map_err(setup)?;
+    let mut driver = crew.driver().map_err(setup)?;
     let booted =
-        boot(&Blocking::new(&mut ring), &layout, None, limits.shards, limits, rand::make_rng());
+        boot(&Blocking::new(&mut *driver), &layout, None, limits.shards, limits, rand::make_rng());
     let mut booted = booted.map_err(Error::storage)?;
-    drop(ring);
+    drop(driver);
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let (link, lodging) =
         resident::lodge(crew.first_waker(), crew.switchboard.clone(), Tuning::new(&limits));

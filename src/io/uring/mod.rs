@@ -5,35 +5,28 @@
 //! operations follow a few at a time: the device works while replies go out, and a finished write
 //! does not wait behind a thousand of them for its sync.
 
-mod bell;
-mod flight;
+mod entry;
 mod provided;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 use std::{io, mem};
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
-use nix::sys::socket::{SockaddrStorage, getpeername};
 use slab::Slab;
 
-pub use self::bell::Bell;
-use self::flight::{Arguments, Flight, Progress};
 use self::provided::Provided;
-use super::chores::{Chore, Chores, is_chore};
+use super::flight::{Arguments, Flight, Progress};
+use super::rig::{self, Rig, SOCKET_OPS_PER_CALL, STARVED_RETRY};
 use super::{Completion, DirectBuffer, Io, Op, Output, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 8192;
-const SOCKET_OPS_PER_CALL: usize = 32;
-/// How often starved receives look for a buffer that another thread has let go of.
-const STARVED_RETRY: Duration = Duration::from_millis(1);
 
 const BELL: u64 = u64::MAX;
 const CANCEL: u64 = u64::MAX - 1;
@@ -41,7 +34,8 @@ const CANCEL: u64 = u64::MAX - 1;
 pub struct Uring {
     // Declared first, so that it is dropped before the memory that it points to.
     ring: IoUring,
-    flights: Slab<Flight>,
+    /// The arguments are boxed, so that they never move.
+    flights: Slab<(Flight, Option<Box<Arguments>>)>,
     /// Keys of flights that are yet to be submitted.
     for_disk: VecDeque<usize>,
     for_sockets: VecDeque<usize>,
@@ -52,28 +46,19 @@ pub struct Uring {
     #[expect(clippy::vec_box, reason = "the kernel points into them")]
     spare_arguments: Vec<Box<Arguments>>,
     provided: Provided,
-    bell: Arc<Bell>,
     bell_count: DirectBuffer,
     bell_armed: bool,
-    chores: Chores,
-    chores_done: (mpsc::Sender<Completion>, mpsc::Receiver<Completion>),
-    started: Instant,
+    rig: Rig,
 }
 
 impl Uring {
     /// A ring with `receive_buffers` buffers, a power of two. The kernel's workers run on `cpus`.
-    pub fn new(
-        receive_buffers: usize,
-        cpus: &[usize],
-        bell: Arc<Bell>,
-        chores: Chores,
-    ) -> io::Result<Self> {
-        let mut plain = IoUring::builder();
-        plain.setup_cqsize(COMPLETIONS).setup_submit_all();
-        let mut deferred = plain.clone();
-        deferred.setup_single_issuer().setup_defer_taskrun();
-        let ring = deferred.build(SUBMISSIONS).or_else(|_| plain.build(SUBMISSIONS))?;
-        let provided = Provided::register(&ring, receive_buffers as u16)?;
+    pub(super) fn new(receive_buffers: usize, cpus: &[usize], rig: Rig) -> io::Result<Self> {
+        let (ring, provided) = set_up(receive_buffers)?;
+        if let Some(lock) = rig.lock() {
+            // A killed process's writes can outlive it. So does a file that their ring holds.
+            ring.submitter().register_files(&[lock.as_raw_fd()])?;
+        }
         // SAFETY: all zeros is an empty set, and `CPU_SET` checks its index.
         let mask = unsafe {
             let mut mask = mem::zeroed();
@@ -90,31 +75,29 @@ impl Uring {
             in_kernel: 0,
             spare_arguments: Vec::new(),
             provided,
-            bell,
             bell_count: DirectBuffer::new(size_of::<u64>()),
             bell_armed: false,
-            chores,
-            chores_done: mpsc::channel(),
-            started: Instant::now(),
+            rig,
         })
     }
 
-    /// Keeps `file` open for as long as the kernel has anything of this ring in flight. A killed
-    /// process's writes can outlive it, and the data directory's lock must outlive them.
-    pub fn hold(&self, file: &impl AsRawFd) -> io::Result<()> {
-        self.ring.submitter().register_files(&[file.as_raw_fd()])
+    /// Whether the system allows this many rings at once, and all three of their system calls.
+    pub(super) fn probe(rings: usize) -> io::Result<()> {
+        let rings = (0..rings).map(|_| set_up(1)).collect::<io::Result<Vec<_>>>()?;
+        rings.iter().try_for_each(|(ring, _)| ring.submit().map(drop))
     }
 
     fn queue(&mut self, key: usize) {
-        match self.flights[key].op {
+        match self.flights[key].0.op {
             Op::Socket(..) => self.for_sockets.push_back(key),
             _ => self.for_disk.push_back(key),
         }
     }
 
     fn push_flight(&mut self, key: usize) {
+        let (flight, arguments) = &mut self.flights[key];
         let spare = || self.spare_arguments.pop().unwrap_or_default();
-        let entry = self.flights[key].entry(spare).user_data(key as u64);
+        let entry = entry::of(flight, || arguments.get_or_insert_with(spare)).user_data(key as u64);
         // SAFETY: the flight owns what the entry points to, and stays until the entry completes.
         unsafe { self.push(&entry) };
     }
@@ -131,7 +114,8 @@ impl Uring {
 
     fn arm_bell(&mut self) {
         if !mem::replace(&mut self.bell_armed, true) {
-            let read = opcode::Read::new(Fd(self.bell.fd()), self.bell_count.end(), 8);
+            let bell = Fd(self.rig.bell().as_raw_fd());
+            let read = opcode::Read::new(bell, self.bell_count.end(), 8);
             // SAFETY: `bell_count` lives until `drop` has seen every completion.
             unsafe { self.push(&read.build().user_data(BELL)) };
         }
@@ -160,8 +144,7 @@ impl Uring {
                 CANCEL => {}
                 BELL => {
                     self.bell_armed = false;
-                    self.bell.answer();
-                    completions.extend(self.chores_done.1.try_iter());
+                    self.rig.answer(completions);
                 }
                 key => completions.extend(self.complete(key as usize, &entry)),
             }
@@ -178,30 +161,28 @@ impl Uring {
             return None;
         } else {
             // SAFETY: the entry's user data is this flight's key.
-            unsafe { self.flights[key].complete(entry.result()) }
+            unsafe { self.flights[key].0.complete(entry.result()) }
         };
         let Progress::Finished(result) = progress else {
             self.queue(key);
             return None;
         };
-        let Flight { token, op, arguments, .. } = self.flights.remove(key);
+        let (flight, arguments) = self.flights.remove(key);
         self.spare_arguments.extend(arguments);
-        Some(Completion { token, op, result })
+        Some(flight.end(result))
     }
 }
 
 impl Io for Uring {
     fn submit(&mut self, token: Token, op: Op) {
-        if is_chore(&op) {
-            let chore = Chore { token, op, reply: self.chores_done.0.clone(), waker: self.waker() };
-            self.chores.send(chore);
-        } else {
-            let key = self.flights.insert(Flight::new(token, op));
+        if let Some(flight) = self.rig.delegate(token, op) {
+            let key = self.flights.insert((flight, None));
             self.queue(key);
         }
     }
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
+        self.rig.start();
         let fed = self.provided.reclaim().min(self.starved.len());
         self.for_sockets.extend(self.starved.drain(..fed));
         self.arm_bell();
@@ -221,26 +202,22 @@ impl Io for Uring {
         let timeouts = [
             (!self.for_sockets.is_empty()).then_some(Duration::ZERO),
             (!self.starved.is_empty()).then_some(STARVED_RETRY),
-            deadline.map(|deadline| deadline - (Moment::default() + self.started.elapsed())),
+            deadline.map(|deadline| deadline - self.rig.moment()),
         ];
         self.enter(timeouts.into_iter().flatten().min());
         self.reap(completions);
     }
 
     fn now(&self) -> Now {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let moment = Moment::default() + self.started.elapsed();
-        Now { moment, unix_ms: since_1970.as_millis() as i64 }
+        self.rig.now()
     }
 
     fn peer(&self, socket: Socket) -> Option<IpAddr> {
-        let address: SockaddrStorage = getpeername(socket.0).ok()?;
-        let old = address.as_sockaddr_in().map(|it| it.ip().into());
-        old.or_else(|| Some(address.as_sockaddr_in6()?.ip().to_canonical()))
+        rig::peer(socket)
     }
 
     fn waker(&self) -> Waker {
-        Waker::from(Arc::clone(&self.bell))
+        self.rig.waker()
     }
 }
 
@@ -257,6 +234,16 @@ impl Drop for Uring {
             self.reap(&mut Vec::new());
         }
     }
+}
+
+fn set_up(receive_buffers: usize) -> io::Result<(IoUring, Provided)> {
+    let mut plain = IoUring::builder();
+    plain.setup_cqsize(COMPLETIONS).setup_submit_all();
+    let mut deferred = plain.clone();
+    deferred.setup_single_issuer().setup_defer_taskrun();
+    let ring = deferred.build(SUBMISSIONS).or_else(|_| plain.build(SUBMISSIONS))?;
+    let provided = Provided::register(&ring, receive_buffers as u16)?;
+    Ok((ring, provided))
 }
 
 /// Entering the ring fails only in passing: a signal, a time-out, or a kernel short of room.

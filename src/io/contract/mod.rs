@@ -1,16 +1,14 @@
-//! One test of the [`Io`] contract, which every driver must pass.
+//! One test of the [`Io`] contract, which every driver must pass. [`real`] runs it on the real ones.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+mod real;
+
+use std::io::ErrorKind;
 use std::path::Path;
-use std::thread;
 use std::time::Duration;
 
 use super::sim::{LISTENER, World};
-use super::uring::{Bell, Uring};
 use super::*;
 use crate::base::budget::Budget;
-use crate::base::cpus;
 use crate::base::limits::BLOCK_BYTES;
 
 /// A client that connects, sends its argument, and gives a function that returns all it was sent.
@@ -168,31 +166,6 @@ fn shutting_a_socket_down_ends_its_receive(io: &mut dyn Io, listener: Socket, co
     assert!(perform(io, Op::Socket(socket, SocketOp::Send(message))).result.is_err());
     perform(io, Op::Socket(socket, SocketOp::Close)).result.unwrap();
     assert_eq!(client(), b"");
-}
-
-#[test]
-fn io_uring_keeps_the_contract() {
-    let (chores, worker) = chores::channel();
-    let background = thread::spawn(|| worker.run_alone());
-    // The system's temporary directory may not take direct I/O.
-    let scratch = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    let mut io = Uring::new(2, &cpus::allowed(), Bell::new().unwrap(), chores).unwrap();
-    keeps_the_contract(&mut io, scratch.path(), Socket::of_listener(&listener), &|request| {
-        let client = thread::spawn(move || {
-            let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), Vec::new());
-            stream.write_all(&request).unwrap();
-            stream.read_to_end(&mut reply).unwrap();
-            reply
-        });
-        Box::new(|| client.join().unwrap())
-    });
-    // Dropping the driver must cancel this, or the test hangs.
-    io.submit(Token::Listener, Op::Socket(Socket::of_listener(&listener), SocketOp::Accept));
-    io.wait(Some(io.now().moment), &mut Vec::new());
-    drop(io);
-    background.join().unwrap();
 }
 
 #[test]

@@ -1,7 +1,7 @@
-//! Wakes a ring from another thread, with at most one system call per turn of its loop.
+//! Wakes a driver from another thread, with at most one system call per turn of its loop.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Wake;
@@ -19,8 +19,8 @@ impl Bell {
         Ok(Arc::new(Self { event, rung: AtomicBool::new(false) }))
     }
 
-    pub fn fd(&self) -> RawFd {
-        self.event.as_raw_fd()
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
     }
 
     /// Lets it ring again. What was sent before an unheard ring is visible after this call.
@@ -36,7 +36,7 @@ impl Wake for Bell {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.rung.swap(true, SeqCst) {
-            self.event.write(1).expect("the counter is read before it can overflow");
+            self.event.write(1).expect("the counter has 64 bits");
         }
     }
 }

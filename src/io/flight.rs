@@ -1,0 +1,164 @@
+//! An operation in flight: what its system call points to, and what the call's result means for it.
+//! Both hold whether a ring makes the call or a thread does.
+
+use std::ffi::{CStr, CString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{io, mem};
+
+use super::{
+    Completion, DirectBuffer, File, FileOp, Message, Op, Output, Slice, Socket, SocketOp, Token,
+};
+
+/// The kernel's limit on the parts of one vectored call.
+const MAX_PARTS: usize = 1024;
+/// Data is for its owner alone.
+pub const FILE_MODE: libc::mode_t = 0o600;
+
+/// What a call points to besides the operation's buffers.
+pub struct Arguments {
+    parts: Vec<libc::iovec>,
+    header: libc::msghdr,
+    path: CString,
+}
+
+impl Default for Arguments {
+    fn default() -> Self {
+        // SAFETY: all zeros is an empty `msghdr`.
+        Self { parts: Vec::new(), header: unsafe { mem::zeroed() }, path: CString::default() }
+    }
+}
+
+impl Arguments {
+    /// The first `bytes` of the buffers' room.
+    pub fn for_read(&mut self, into: &[DirectBuffer], mut bytes: usize) -> &[libc::iovec] {
+        self.parts.clear();
+        self.parts.extend(into.iter().map(|buffer| {
+            let iov_len = buffer.room().min(bytes);
+            bytes -= iov_len;
+            libc::iovec { iov_base: buffer.end().cast(), iov_len }
+        }));
+        &self.parts
+    }
+
+    pub fn for_write(&mut self, from: &[Slice], done_bytes: usize) -> &[libc::iovec] {
+        self.set_parts(from.iter().map(|slice| &**slice), done_bytes);
+        &self.parts
+    }
+
+    pub fn for_send(&mut self, message: &Message) -> &libc::msghdr {
+        self.set_parts(message.parts(), message.sent_bytes);
+        self.header.msg_iov = self.parts.as_mut_ptr();
+        self.header.msg_iovlen = self.parts.len() as _;
+        &self.header
+    }
+
+    pub fn for_open(&mut self, path: &Path) -> &CStr {
+        // A path with a zero byte names no file, and neither does the empty one.
+        self.path = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+        &self.path
+    }
+
+    fn set_parts<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, mut skip_bytes: usize) {
+        let unsent = parts.filter_map(|part| {
+            let skipped = skip_bytes.min(part.len());
+            skip_bytes -= skipped;
+            let rest = &part[skipped..];
+            let iov_base = rest.as_ptr().cast_mut().cast();
+            (!rest.is_empty()).then_some(libc::iovec { iov_base, iov_len: rest.len() })
+        });
+        self.parts.clear();
+        self.parts.extend(unsent.take(MAX_PARTS));
+    }
+}
+
+/// What is left to send of a message that lies in one piece, and so needs no [`Arguments`].
+pub fn plain_rest(message: &Message) -> Option<&[u8]> {
+    (message.len() == message.bytes.len()).then(|| &message.bytes[message.sent_bytes..])
+}
+
+/// How much a [`SocketOp::ReceiveInto`] may append.
+pub fn wanted_bytes(buffer: &DirectBuffer, up_to_bytes: usize) -> usize {
+    up_to_bytes.saturating_sub(buffer.len()).min(buffer.room())
+}
+
+/// The result of the system call that has just given `returned`, as a ring would report it.
+pub fn result_of(returned: isize) -> i32 {
+    // No call moves as much as 2 GiB.
+    if returned < 0 { -nix::errno::Errno::last_raw() } else { returned as i32 }
+}
+
+pub struct Flight {
+    pub token: Token,
+    pub op: Op,
+    /// How much of a write the kernel has taken so far.
+    pub done_bytes: usize,
+}
+
+pub enum Progress {
+    Finished(io::Result<Output>),
+    /// Make the call again, for what is left.
+    Partial,
+}
+
+impl Flight {
+    pub fn new(token: Token, op: Op) -> Self {
+        Self { token, op, done_bytes: 0 }
+    }
+
+    pub fn end(self, result: io::Result<Output>) -> Completion {
+        Completion { token: self.token, op: self.op, result }
+    }
+
+    /// # Safety
+    /// `result` must be the kernel's for this flight's last call.
+    pub unsafe fn complete(&mut self, result: i32) -> Progress {
+        let Ok(mut count) = usize::try_from(result) else {
+            return match -result {
+                libc::EINTR => Progress::Partial,
+                code => Progress::Finished(Err(io::Error::from_raw_os_error(code))),
+            };
+        };
+        let output = match &mut self.op {
+            Op::Path(..) => Output::File(File(result)),
+            Op::Socket(_, SocketOp::Accept) => Output::Socket(Socket(result)),
+            Op::Socket(_, SocketOp::Receive) => Output::Received(Slice::copy_of(&[])),
+            Op::Socket(_, SocketOp::ReceiveInto { buffer, .. }) => {
+                // SAFETY: the kernel wrote `count` bytes at the buffer's end.
+                unsafe { buffer.advance(count) };
+                Output::Done
+            }
+            Op::File(_, FileOp::Read { into, .. }) => {
+                for buffer in into {
+                    let filled = count.min(buffer.room());
+                    // SAFETY: the kernel filled the buffers in turn, with `count` bytes in all.
+                    unsafe { buffer.advance(filled) };
+                    count -= filled;
+                }
+                Output::Done
+            }
+            Op::File(_, FileOp::Write { from, .. }) => {
+                let total_bytes = from.iter().map(|slice| slice.len()).sum();
+                return self.written(count, total_bytes);
+            }
+            Op::Socket(_, SocketOp::Send(message)) => {
+                message.sent_bytes += count;
+                Output::Done
+            }
+            Op::File(..) | Op::Socket(..) => Output::Done,
+            Op::Object(..) => unreachable!("a chore"),
+        };
+        Progress::Finished(Ok(output))
+    }
+
+    fn written(&mut self, bytes: usize, total_bytes: usize) -> Progress {
+        self.done_bytes += bytes;
+        if self.done_bytes == total_bytes {
+            Progress::Finished(Ok(Output::Done))
+        } else if bytes == 0 {
+            Progress::Finished(Err(io::ErrorKind::WriteZero.into()))
+        } else {
+            Progress::Partial
+        }
+    }
+}
