@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use common::filter::{Without, without};
 use common::{keelmq, temp_dir, wait_for};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -81,6 +82,27 @@ fn a_requirement_that_no_server_meets_fails_and_names_a_bottleneck() {
     assert!(stderr.contains("no rate had a p99 within 1 µs"), "{stderr}");
     assert!(stdout.contains("Bottleneck on 1 shard: ") && stdout.contains("Failed: "), "{stdout}");
     assert!(entries(dir.path()).is_empty());
+}
+
+#[test]
+fn without_io_uring_and_o_direct_it_measures_what_a_broker_falls_back_to_and_says_so() {
+    let dir = temp_dir();
+    let run = |driver| {
+        let mut command = keelmq();
+        command.env("KEELMQ_IO", driver);
+        let flags = format!("{QUICK} --trial 10ms --p99 1us --json");
+        let test = || start(command, dir.path(), &flags);
+        let (_, stdout, stderr) = finish(without(&[Without::IoUring, Without::DirectIo], test));
+        serde_json::from_str::<Value>(&stdout).expect(&stderr)
+    };
+    let report = run("auto");
+    assert!(report["driver"] == "epoll" && report["file_io"] == "buffered", "{report}");
+    assert!(report["error"].is_null() && report["searches"][0]["trials"][0].is_object());
+    let warnings = report["warnings"].as_array().unwrap();
+    for code in ["io_uring_blocked", "no_direct_io"] {
+        assert!(warnings.iter().any(|warning| warning["code"] == code), "{code}: {report}");
+    }
+    assert!(run("uring")["error"].as_str().unwrap().contains("cannot use io_uring, because"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import seccomp
 import tools
 from tools import Failure, Json
 
@@ -31,6 +32,11 @@ class Unit(enum.Enum):
         return Unit.SEQUENTIAL if is_bulk else Unit.COMMIT
 
 
+def engine() -> str:
+    """Either keeps several direct requests in flight. fio's report names the one that ran."""
+    return "io_uring" if seccomp.has_io_uring() else "libaio"
+
+
 @dataclass(frozen=True)
 class Fio:
     directory: Path
@@ -50,7 +56,7 @@ class Fio:
             command += ["--bs=1M", f"--size={self.sequential_size}"]
             # To read, fio first writes the whole file, and does not time that.
             command += [] if unit is Unit.READ else ["--fdatasync=16"]
-            command += ["--ioengine=io_uring", "--iodepth=8"]
+            command += [f"--ioengine={engine()}", "--iodepth=8"]
         command += ["--output-format=json", f"--output={report.resolve()}"]
 
         def pin() -> None:

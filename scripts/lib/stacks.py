@@ -1,8 +1,8 @@
 """From perf's samples to stacks that a person can read.
 
 A profile counts samples by stack, outermost frame first. The first frame is the thread. An io_uring
-worker goes under the thread that it works for, and the kernel's frames end in `_[k]`. On disk this
-is the "folded" format that most flame graph tools read.
+worker or a disk thread goes under the thread that it works for, and the kernel's frames end in
+`_[k]`. On disk this is the "folded" format that most flame graph tools read.
 """
 
 import re
@@ -18,6 +18,7 @@ Profile = Counter[tuple[str, ...]]
 KERNEL = "_[k]"
 UNKNOWN = "[unknown]"
 WORKER = "io_uring workers"
+DISK = "disk threads"
 SAMPLE = re.compile(r"\s*(.*?)\s+(\d+)\s+(\d+\.\d+):\s*")
 FRAME = re.compile(r"\s+([0-9a-f]+) (.*) \((.*?)(?: \(deleted\))?\)")
 # Frames that every stack of a thread, or every system call, starts with.
@@ -82,6 +83,8 @@ def fold(samples: Iterable[Sample], threads: dict[int, str], names: dict[str, st
         worker = re.fullmatch(r"iou-(?:wrk|sqp)-(\d+)", sample.thread)
         owner = threads.get(int(worker[1]), f"thread {worker[1]}") if worker else sample.thread
         stack = [owner, WORKER] if worker else [owner]
+        if disk := re.fullmatch(r"disk-(shard-\d+|janitor)", sample.thread):
+            stack = [disk[1], DISK]
         for is_kernel, symbol, file in reversed(sample.frames):
             name = names[symbol]
             if symbol == UNKNOWN and not is_kernel:

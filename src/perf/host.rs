@@ -10,6 +10,7 @@ use nix::sys::stat::{major, minor};
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::report::{Disk, Host};
+use crate::io::Driver;
 
 /// Describes this machine and, if given one, the disk under `data_dir`.
 pub fn describe(data_dir: Option<&Path>) -> Host {
@@ -58,7 +59,8 @@ fn block_attribute(dir: &Path, name: &str) -> Option<String> {
     read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")))
 }
 
-/// User and system time that all threads of a process have used, io_uring's workers included.
+/// User and system time that all threads of a process have used, io_uring's workers and the disk
+/// threads included.
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     let stat = read(format!("/proc/{pid}/stat"))?;
     // The command's name comes first, and may itself hold spaces and parentheses.
@@ -85,6 +87,18 @@ pub fn peak_rss_bytes(pid: u32) -> Option<u64> {
 /// The CPUs that a process's main thread may run on.
 pub fn cpus_of(pid: u32) -> Option<Vec<usize>> {
     crate::base::cpus::parse_list(&field(&format!("/proc/{pid}/status"), "Cpus_allowed_list")?).ok()
+}
+
+/// The driver that a running keelmq uses. Any other program has none.
+pub fn driver_of(pid: u32) -> Option<&'static str> {
+    let entries = |name| {
+        let entries = std::fs::read_dir(format!("/proc/{pid}/{name}")).ok()?;
+        Some(entries.flatten().map(|entry| entry.path()))
+    };
+    entries("task")?.find(|task| read(task.join("comm")).is_some_and(|name| name == "shard-0"))?;
+    let is_ring = |target: std::path::PathBuf| target == Path::new("anon_inode:[io_uring]");
+    let has_ring = entries("fd")?.any(|fd| fd.read_link().is_ok_and(is_ring));
+    Some(if has_ring { Driver::Uring } else { Driver::Epoll }.name())
 }
 
 /// Space that an ordinary user may still fill on the file system of `dir`.

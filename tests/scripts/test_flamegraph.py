@@ -30,6 +30,10 @@ iou-wrk-501   777  10.000200:
 iou-wrk-500   778  10.000300:
 \tffffffff81000030 ext4_sync_file ([kernel.kallsyms])
 
+disk-shard-1   779  10.000350:
+\tffffffff81000030 ext4_sync_file ([kernel.kallsyms])
+\t           1a2b3 fdatasync (/usr/lib/libc.so.6)
+
 a name; 2   502  10.000400:
 \t           3c4d5 _RNvNtCs1234_6keelmq3log6append (/keelmq)
 """
@@ -76,11 +80,12 @@ def test_samples_fold_under_their_shard_with_demangled_names():
     assert stacks.to_text(profile).splitlines() == [
         "a name, 2;log::append 1",
         "shard-0;io_uring workers;ext4_sync_file_[k] 1",
+        "shard-1;disk threads;fdatasync;ext4_sync_file_[k] 1",
         "shard-1;io_uring workers;ext4_sync_file_[k] 1",
         "shard-1;shard::Shard::turn;[libc.so.6];tcp_sendmsg_[k] 1",
     ]
     merged = stacks.merge_shards(profile)
-    assert merged["shards", "io_uring workers", "ext4_sync_file_[k]"] == 2 and merged.total() == 4
+    assert merged["shards", "io_uring workers", "ext4_sync_file_[k]"] == 2 and merged.total() == 5
 
 
 def test_a_difference_compares_shares():
@@ -111,8 +116,9 @@ def test_a_workload_is_profiled_with_its_workers(perf, script, work):
     assert script("flamegraph.sh", *args) == "flamegraph.svg\n"
     assert sorted(os.listdir(work)) == ["flamegraph.folded", "flamegraph.svg"]
     profile = stacks.read(work / "flamegraph.folded")
-    assert any(stack[:2] == ("shard-0", "io_uring workers") for stack in profile)
-    assert not any(stack[0].startswith(("bench", "iou")) for stack in profile)
+    workers = [("shard-0", "io_uring workers"), ("shard-0", "disk threads")]
+    assert any(stack[:2] in workers for stack in profile)
+    assert not any(stack[0].startswith(("bench", "iou", "disk-")) for stack in profile)
     names = {name for stack in profile for name in stack}
     assert any(name.startswith(("shard::", "log::", "io::")) for name in names)
     assert not any(name.startswith(("_ZN", "_RN")) or "$LT$" in name for name in names)

@@ -101,19 +101,29 @@ fn bulk(directory: &Path) -> Result<f64> {
     check(list.len()? == BULK_BYTES / ENTRY_BYTES, "the list's length").map(|()| rate)
 }
 
+/// With libaio where io_uring is blocked. Either keeps several direct writes in flight.
 fn fio(directory: &Path) -> Result<f64> {
-    const JOB: &str =
-        "--name=data --rw=write --bs=1M --direct=1 --ioengine=io_uring --iodepth=8 --fdatasync=16";
+    fio_with("io_uring", directory).or_else(|_| {
+        eprintln!("fio failed with io_uring, so it is run with libaio");
+        fio_with("libaio", directory)
+    })
+}
+
+fn fio_with(engine: &str, directory: &Path) -> Result<f64> {
+    const JOB: &str = "--name=data --rw=write --bs=1M --direct=1 --iodepth=8 --fdatasync=16";
     /// Counted from 0 in fio's terse format, version 3.
     const WRITE_KIB_PER_S: usize = 47;
     let mut command = Command::new("fio");
     command
         .args(JOB.split(' '))
         .arg(format!("--size={BULK_BYTES}"))
+        .arg(format!("--ioengine={engine}"))
         .arg("--minimal")
         .current_dir(directory);
-    let output =
-        String::from_utf8(command.output().map_err(|it| format!("cannot run fio: {it}"))?.stdout)?;
+    let output = command.output().map_err(|it| format!("cannot run fio: {it}"))?;
+    let output = String::from_utf8(
+        output.status.success().then_some(output.stdout).ok_or("fio has failed")?,
+    )?;
     let rate = output.split(';').nth(WRITE_KIB_PER_S).ok_or("fio has failed")?;
     Ok(rate.parse::<f64>()? * 1024.0 / 1e6)
 }

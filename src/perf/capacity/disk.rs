@@ -1,4 +1,4 @@
-//! Measures the disk as a shard uses it, and through the same driver. A *commit* is `depth` direct
+//! Measures the disk as a shard uses it, and through the same driver. A *commit* is `depth`
 //! writes in flight together, and then one `fdatasync`.
 //!
 //! Small commits overwrite blocks that were written before, like the journal. Large ones go to
@@ -12,9 +12,9 @@ use rand::RngExt;
 use super::report::{Percentiles, Probe};
 use super::{Error, Progress, Test};
 use crate::base::units::{KIB, MIB};
-use crate::io::uring::{Bell, Uring};
 use crate::io::{
-    Completion, DirectBuffer, File, FileOp, Io, Op, Output, PathOp, Slice, Token, chores,
+    Backend, Bell, Completion, DirectBuffer, File, FileOp, Io, Op, Output, PathOp, Slice, Token,
+    chores,
 };
 use crate::perf::generator::Micros;
 use crate::perf::{self, check_interrupt, pin};
@@ -27,16 +27,13 @@ const SEGMENT_COMMIT_BYTES: usize = 128 * KIB;
 const NOISE_BYTES: usize = 16 * MIB;
 const ALLOCATE_BYTES: u64 = 64 << 20;
 
-/// A shard's driver, for the calling thread. The probes make no chores, so nothing serves them.
-pub fn ring(cpus: &[usize]) -> std::io::Result<Uring> {
-    Uring::new(1, cpus, Bell::new()?, chores::channel().0)
-}
-
 /// Appends a probe for each block size and depth.
-pub fn probe(test: &Test, probes: &mut Vec<Probe>) -> Result<(), Error> {
+pub fn probe(test: &Test, backend: &Backend, probes: &mut Vec<Probe>) -> Result<(), Error> {
     let cpu = &test.settings.cpus[..1];
     pin(cpu)?;
-    let mut io = ring(cpu).map_err(perf::Error::system("set up io_uring"))?;
+    let bell = Bell::new().map_err(perf::Error::system("set up a driver"))?;
+    // The probes make no chores, so nothing serves them.
+    let mut io = backend.driver(1, cpu, &bell, &chores::channel().0, None)?;
     // Some devices compress what they are given.
     let mut noise = DirectBuffer::padded(&vec![0; NOISE_BYTES]);
     rand::rng().fill(noise.contents_mut());
@@ -45,7 +42,7 @@ pub fn probe(test: &Test, probes: &mut Vec<Probe>) -> Result<(), Error> {
         (test.progress)(Progress::Probing { block_bytes: block_bytes as u64, depth: depth as u32 });
         test.settle()?;
         let path = test.scratch.path().join("probe");
-        let mut file = ProbeFile::create(&mut io, path.clone())?;
+        let mut file = ProbeFile::create(&mut *io, path.clone())?;
         let outcome = file.measure(test, &noise, block_bytes, depth);
         let closed = file.perform([FileOp::Close]);
         probes.push(outcome?);

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::base::units::format_bytes;
+use crate::io::SetupError;
 use crate::perf;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,8 @@ pub enum Error {
     Stalled(u64),
     #[error("the broker did not free the space of a deleted topic")]
     NotFreed,
+    #[error(transparent)]
+    Driver(#[from] SetupError),
     #[error(transparent)]
     Load(perf::Error),
 }

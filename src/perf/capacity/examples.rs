@@ -80,6 +80,8 @@ pub fn report() -> Report {
     let search = Search { shards: 1, cpus, max_rate_per_s, p99_us: Some(3000), bottleneck, trials };
     Report {
         max_rate_per_s,
+        driver: Some("io_uring"),
+        file_io: Some("direct"),
         disk: disk(),
         searches: vec![search],
         ..Report::begin(&settings, 1 << 30, host)

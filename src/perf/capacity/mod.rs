@@ -33,6 +33,7 @@ use self::report::{Interval, Search, Sustained};
 use self::scratch::Scratch;
 use self::search::Bounds;
 use super::host;
+use crate::io::Backend;
 
 /// Fewer requests a second say little about a 99th percentile.
 const LEAST_REQUESTS_PER_S: u64 = 100;
@@ -76,21 +77,25 @@ pub fn run(
 ) -> Result<Report, Error> {
     let most_shards = settings.shard_counts.last().copied().unwrap_or(1);
     let scratch = Scratch::create(&settings.dir, settings.space_bytes, most_shards)?;
-    let mut facts = system::inspect(&scratch)?;
+    let mut facts = system::inspect(&scratch, most_shards);
     let mut report =
         Report::begin(settings, scratch.space_bytes, host::describe(Some(&settings.dir)));
 
     let test = Test { settings, scratch: &scratch, interrupt, progress };
-    let outcome = match warnings::blockers(&facts, scratch.space_bytes) {
-        blockers if blockers.is_empty() => {
+    let outcome = match (warnings::blockers(&facts, scratch.space_bytes), facts.backend.clone()) {
+        (blockers, Some(Ok(backend))) if blockers.is_empty() => {
+            (report.driver, report.file_io) =
+                (Some(backend.driver.name()), Some(backend.caching.name()));
             // On a thread of its own, because it moves between CPUs and the caller's must not.
             let (outcome, other_load_cores) = system::watch_others(&settings.cpus, || {
-                std::thread::scope(|scope| scope.spawn(|| test.measure(&mut report)).join())
+                std::thread::scope(|scope| {
+                    scope.spawn(|| test.measure(&backend, &mut report)).join()
+                })
             });
             facts.other_load_cores = other_load_cores;
             outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         }
-        blockers => {
+        (blockers, _) => {
             let causes: Vec<_> = blockers.iter().map(ToString::to_string).collect();
             report.warnings = blockers;
             Err(Error::Blocked(causes.join("; also, ")))
@@ -118,8 +123,8 @@ struct Test<'a> {
 }
 
 impl Test<'_> {
-    fn measure(&self, report: &mut Report) -> Result<(), Error> {
-        disk::probe(self, &mut report.disk)?;
+    fn measure(&self, backend: &Backend, report: &mut Report) -> Result<(), Error> {
+        disk::probe(self, backend, &mut report.disk)?;
         for &shards in &self.settings.shard_counts {
             let search = self.search(shards, report)?;
             report.max_rate_per_s = report.max_rate_per_s.max(search.max_rate_per_s);

@@ -21,6 +21,10 @@ pub struct Report {
     pub dir: String,
     pub settings: Choices,
     pub host: Host,
+    /// `io_uring` or `epoll`, for the probes and the brokers alike. Absent if none could run.
+    pub driver: Option<&'static str>,
+    /// `direct` or `buffered`, likewise.
+    pub file_io: Option<&'static str>,
     /// The highest of the searches' rates.
     pub max_rate_per_s: Option<u64>,
     /// Absent unless a rate was required.
@@ -49,6 +53,8 @@ impl Report {
                 space_bytes,
             },
             host,
+            driver: None,
+            file_io: None,
             max_rate_per_s: None,
             acceptance: None,
             error: None,

@@ -4,6 +4,7 @@
 use super::report::{Limit, Report, Warning};
 use super::system::Facts;
 use crate::base::units::format_bytes;
+use crate::io::{Backend, Caching, Refusal};
 use crate::perf::report::Host;
 use crate::perf::report::table::{grouped, significant};
 
@@ -28,21 +29,12 @@ impl Warnings {
 /// What keeps a broker, or a test that uses `space_bytes`, from running at all.
 pub fn blockers(facts: &Facts, space_bytes: u64) -> Vec<Warning> {
     let mut found = Warnings::default();
-    if let Some(error) = &facts.uring_error {
-        let remedy = match error.raw_os_error() {
-            Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
-                "set the sysctl kernel.io_uring_disabled to 0, and in a container allow \
-                 io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile"
-            }
-            Some(libc::ENOMEM) => "raise the limit on locked memory (ulimit -l)",
-            Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
-            _ => "use Linux 5.19 or later",
-        };
-        found.add("io_uring_blocked", format!("io_uring is blocked: {error}"), remedy);
-    }
-    if facts.refuses_direct_io {
-        let remedy = "name a directory on one that takes it, such as ext4 or XFS";
-        found.add("no_direct_io", "the file system refuses O_DIRECT", remedy);
+    if let Some(Err(reason)) = &facts.backend {
+        found.add(
+            "no_driver",
+            reason,
+            "without KEELMQ_IO, the broker takes what the system allows",
+        );
     }
     if let Some(bytes) = facts.file_size_limit_bytes.filter(|&bytes| bytes < space_bytes) {
         let message = format!("files may not grow beyond {}", format_bytes(bytes));
@@ -54,6 +46,9 @@ pub fn blockers(facts: &Facts, space_bytes: u64) -> Vec<Warning> {
 /// What would hurt a broker in production.
 pub fn of_system(facts: &Facts, host: &Host) -> Vec<Warning> {
     let mut found = Warnings::default();
+    if let Some(Ok(backend)) = &facts.backend {
+        check_backend(backend, &mut found);
+    }
     check_disk(facts, host, &mut found);
     if let Some(governor) = host.cpu_governor.as_ref().filter(|name| *name != "performance") {
         let message = format!("the CPU governor is {governor}, so an idle core answers slowly");
@@ -81,6 +76,21 @@ pub fn of_system(facts: &Facts, host: &Host) -> Vec<Warning> {
         found.add("listen_backlog", message, "set the sysctl net.core.somaxconn to 4096");
     }
     found.0
+}
+
+fn check_backend(backend: &Backend, found: &mut Warnings) {
+    if let Some(Refusal { cause, remedy }) = &backend.refusal {
+        let message = format!("the broker uses epoll instead of io_uring, because {cause}");
+        found.add("io_uring_blocked", message, remedy);
+    }
+    if backend.caching == Caching::Buffered {
+        let message = "the file system refuses O_DIRECT, so the broker uses buffered I/O";
+        found.add(
+            "no_direct_io",
+            message,
+            "name a directory on one that takes it, such as ext4 or XFS",
+        );
+    }
 }
 
 fn check_disk(facts: &Facts, host: &Host, found: &mut Warnings) {
@@ -164,10 +174,9 @@ pub fn of_test(report: &Report, facts: &Facts) -> Vec<Warning> {
 
 #[cfg(test)]
 mod tests {
-    use std::io;
-
     use super::super::examples::{report, sustained};
     use super::*;
+    use crate::io::Driver;
 
     type Change = fn(&mut Facts, &mut Report);
 
@@ -176,6 +185,11 @@ mod tests {
         change(&mut facts, &mut report);
         [blockers(&facts, 1 << 30), of_system(&facts, &report.host), of_test(&report, &facts)]
             .concat()
+    }
+
+    fn epoll(facts: &mut Facts, caching: Caching, cause: Option<&str>) {
+        let refusal = cause.map(|it| Refusal { cause: it.into(), remedy: String::new() });
+        facts.backend = Some(Ok(Backend { driver: Driver::Epoll, caching, refusal }));
     }
 
     fn disk(report: &mut Report) -> &mut crate::perf::report::Disk {
@@ -197,9 +211,10 @@ mod tests {
 
     #[test]
     fn each_fault_raises_its_own_warning_and_no_other() {
-        let faults: [(&str, Change); 19] = [
-            ("io_uring_blocked", |f, _| f.uring_error = Some(io::ErrorKind::Unsupported.into())),
-            ("no_direct_io", |f, _| f.refuses_direct_io = true),
+        let faults: [(&str, Change); 20] = [
+            ("no_driver", |f, _| f.backend = Some(Err("it is blocked".into()))),
+            ("io_uring_blocked", |f, _| epoll(f, Caching::Direct, Some("it is blocked"))),
+            ("no_direct_io", |f, _| epoll(f, Caching::Buffered, None)),
             ("file_size_limit", |f, _| f.file_size_limit_bytes = Some(1 << 20)),
             ("memory_filesystem", |_, r| disk(r).filesystem = "tmpfs".into()),
             ("remote_filesystem", |_, r| disk(r).filesystem = "fuse.sshfs".into()),
@@ -224,16 +239,6 @@ mod tests {
         ];
         for (code, fault) in faults {
             assert_eq!(warnings(fault).iter().map(|w| w.code).collect::<Vec<_>>(), [code]);
-        }
-    }
-
-    #[test]
-    fn the_remedy_for_a_blocked_ring_follows_its_cause() {
-        for (errno, remedy) in
-            [(libc::EPERM, "seccomp"), (libc::ENOMEM, "ulimit -l"), (libc::EINVAL, "Linux 5.19")]
-        {
-            let found = warnings(|f, _| f.uring_error = Some(io::Error::from_raw_os_error(errno)));
-            assert!(found[0].remedy.contains(remedy), "{found:?}");
         }
     }
 }

@@ -91,7 +91,10 @@ fn setup(report: &Report) -> Vec<(&'static str, String)> {
         ("space used", format!("{} of {} allowed", format_bytes(peak), format_bytes(space))),
         ("started", format!("{}, keelmq {}", report.started_at, report.keelmq_version)),
     ];
-    host.chain(own).collect()
+    let io = report.driver.zip(report.file_io);
+    host.chain(io.map(|(driver, files)| ("driver", format!("{driver}, {files} I/O"))))
+        .chain(own)
+        .collect()
 }
 
 fn disk(report: &Report) -> Option<Table> {
@@ -107,7 +110,11 @@ fn disk(report: &Report) -> Option<Table> {
         ]
     });
     let headings = ["block × depth", "commits/s", "MB/s", "p50", "p99", "sync p50", "sync p99"];
-    Table::new("Disk: commits of direct writes and one fdatasync", headings, rows)
+    Table::new(
+        format!("Disk: commits of {} writes and one fdatasync", report.file_io?),
+        headings,
+        rows,
+    )
 }
 
 fn rates(report: &Report) -> Option<Table> {
