@@ -280,6 +280,7 @@ impl<'a> Measurement<'a> {
         BrokerUse {
             address: self.address.clone(),
             spawned: spawn.is_some(),
+            driver: self.pid.and_then(host::driver_of).map(String::from),
             cpus: spawn.map(|spawn| spawn.cpus.clone()).or_else(|| host::cpus_of(self.pid?)),
             memory_limit_bytes: spawn.and_then(|spawn| spawn.memory_bytes),
             cpu_cores: cpu.map(|cpu| cpu.div_duration_f64(self.time)),

@@ -10,6 +10,7 @@ use super::{Scheme, SecurityConfig, ServerError, cgroup};
 use crate::base::cpus;
 use crate::base::limits::{LOBBY_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
 use crate::base::units::{MIB, format_bytes};
+use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::{Creation, lobby};
 
@@ -29,6 +30,7 @@ pub struct Config {
     pub memory_bytes: Option<u64>,
     pub disk_reserve_bytes: Option<u64>,
     pub security: SecurityConfig,
+    pub io: DriverChoice,
     pub busy_poll: Duration,
     pub creation: Creation,
     pub tier: Option<TierConfig>,
@@ -71,7 +73,7 @@ impl Config {
     pub(super) fn resources(&self) -> Result<Resources, ServerError> {
         let refuse = |reason: String| Err(ServerError::Config(reason));
         let allowed = cpus::allowed();
-        let cpus = self.cpus.clone().unwrap_or_else(|| allowed.clone());
+        let cpus = self.cpus.clone().unwrap_or_else(|| cgroup::default_cpus(&allowed));
         if let Some(cpu) = cpus.iter().find(|cpu| !allowed.contains(cpu)) {
             return refuse(format!(
                 "this process may not run on CPU {cpu}; choose --cpus from {allowed:?}"

@@ -2,7 +2,7 @@
 //! thread for each shard until a signal stops them.
 
 mod background;
-mod cgroup;
+pub mod cgroup;
 mod config;
 mod ports;
 mod restore;
@@ -26,7 +26,7 @@ use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
 use crate::http::{self, Door, Phase, Status};
-use crate::io::{Blocking, DiskError, bucket, chores, lock, process};
+use crate::io::{Backend, Blocking, DiskError, bucket, chores, lock, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
 use crate::shard::{Crew, CrewError, Plan, boot};
@@ -80,8 +80,10 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         let started = bucket::start(address, *uses_instance_credentials, &mut chores);
         started.map_err(|cause| ServerError::Config(format!("cannot use {address}: {cause}")))?;
     }
-    let crew = Crew::new(cpus.iter().map(|&cpu| vec![cpu]).collect(), chores, lock)?;
-    let (mut ring, status) = (crew.ring()?, Status::default());
+    let backend =
+        Backend::choose(config.io, &config.data_dir, cpus.len()).map_err(CrewError::Driver)?;
+    let crew = Crew::new(cpus.iter().map(|&cpu| vec![cpu]).collect(), &backend, chores, lock)?;
+    let (mut driver, status) = (crew.driver()?, Status::default());
     let (ports, verifier) =
         claimed.open(&security, crew.first_waker()).map_err(CrewError::Thread)?;
     let http_security = http::Security {
@@ -90,10 +92,17 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         hosts: config.http_hosts(&claimed.advertised),
     };
     let (http, switchboard) = (http.map(|it| (it, http_security)), Arc::clone(&crew.switchboard));
-    background::start(worker, switchboard, http, status.clone(), security.acceptor.clone())
-        .map_err(CrewError::Thread)?;
+    background::start(
+        backend.driver,
+        worker,
+        switchboard,
+        http,
+        status.clone(),
+        security.acceptor.clone(),
+    )
+    .map_err(CrewError::Thread)?;
     let (io, url) =
-        (Blocking::new(&mut ring), config.tier.as_ref().map(|it| it.address.to_string()));
+        (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
         restore::restore(&io, &layout, url, limits)?;
     }
@@ -105,13 +114,14 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         booted.amend(&io, amendment).map_err(refuse)?;
     }
     config.check_access(&booted.plans[0].catalog.access)?;
-    drop(ring);
+    drop(driver);
     let (door, hall) = Door::new(crew.first_waker());
     (booted.plans[0].resident, booted.plans[0].ports) = (Some(hall), Some(ports));
     process::trim_heap();
 
+    backend.log_fallbacks();
     tracing::info!(
-        "keelmq {} on {:?}: {} shard(s) on CPU(s) {cpus:?}, io_uring, direct I/O, {} of memory, {} of disk in reserve",
+        "keelmq {} on {:?}: {} shard(s) on CPU(s) {cpus:?}, {backend}, {} of memory, {} of disk in reserve",
         env!("CARGO_PKG_VERSION"),
         config.data_dir,
         cpus.len(),

@@ -12,6 +12,7 @@
 pub mod batch;
 mod broker;
 mod connection;
+pub mod filter;
 pub mod requests;
 pub mod security;
 

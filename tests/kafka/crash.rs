@@ -112,7 +112,13 @@ fn assert_nothing_lost_or_duplicated(broker: &Broker, writers: &[Writer<'_>]) {
 
 #[test]
 fn kill_9_under_load_loses_nothing_acknowledged_and_duplicates_nothing() {
-    let mut broker = Broker::spawn(Options::shards(3));
+    kill_under_load(&[], &[3, 1, 4, 2]);
+}
+
+/// Kills a broker of three shards, and starts it again with each of `shard_counts`.
+pub fn kill_under_load(flags: &'static [&'static str], shard_counts: &[usize]) {
+    let options = |shards| Options { flags, ..Options::shards(shards) };
+    let mut broker = Broker::spawn(options(3));
     let wide = broker.create_topic("wide", WIDE, &[("segment.bytes", "1048576")]);
     let (quiet, mixed) = (broker.topic(1), broker.topic(1));
     let idempotent = || Some(broker.connect().init_producer());
@@ -141,9 +147,9 @@ fn kill_9_under_load_loses_nothing_acknowledged_and_duplicates_nothing() {
         })
         .collect();
 
-    for shards in [3, 1, 4, 2] {
+    for &shards in shard_counts {
         load_and_kill(&mut broker, &mut writers);
-        broker.resume(Options::shards(shards));
+        broker.resume(options(shards));
         assert_nothing_lost_or_duplicated(&broker, &writers);
     }
     for writer in &mut writers {

@@ -10,6 +10,7 @@ mod acls;
 mod admin;
 mod authentication;
 mod crash;
+mod fallback;
 mod fetch;
 mod framing;
 mod groups;

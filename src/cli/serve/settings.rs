@@ -8,6 +8,7 @@ use crate::auth::tls;
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::cli::broker::{HTTP_ADDRESS, parse_address, parse_http_address};
+use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
 use crate::server::{
@@ -50,7 +51,7 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host_name)]
     http_host: Vec<String>,
 
-    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed]
+    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed, up to the cgroup's quota]
     #[arg(long, value_name = "LIST", value_parser = parse_list)]
     cpus: Option<CpuList>,
 
@@ -61,6 +62,10 @@ pub struct Settings {
     /// Refuse produces while the disk has less than this free [default: 1GiB, at most 5% of the disk]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     disk_reserve: Option<u64>,
+
+    /// The driver: uring, epoll, or auto for io_uring where it is allowed
+    #[arg(long, value_name = "DRIVER", default_value = "auto")]
+    io: DriverChoice,
 
     /// After any work, look for more this long before sleeping; trades CPU for latency
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
@@ -165,6 +170,7 @@ impl Settings {
             cpus: self.cpus,
             memory_bytes: self.memory,
             disk_reserve_bytes: self.disk_reserve,
+            io: self.io,
             busy_poll: self.busy_poll,
             creation: Creation {
                 default_partitions: self.default_partitions,

@@ -158,6 +158,8 @@ pub struct StageTimes {
 /// The broker, and what it used. The figures need its process id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BrokerUse {
+    /// `io_uring` or `epoll`, if it is keelmq.
+    pub driver: Option<String>,
     pub address: String,
     /// Whether the benchmark started it.
     pub spawned: bool,

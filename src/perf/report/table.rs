@@ -190,6 +190,7 @@ pub fn setup(runs: &[Report]) -> Section<'_> {
             true => Some(format!("keelmq {keelmq_version}")),
             false => Some(broker.address.clone()),
         })
+        .text("broker driver", |run| run.broker.driver.clone())
         .text("broker CPUs", |run| list(run.broker.cpus.as_ref()?))
         .text("generator CPUs", |run| list(&run.generator.cpus));
     HOST_FACTS
