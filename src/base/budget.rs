@@ -15,6 +15,13 @@ struct Account {
     refusals: AtomicUsize,
 }
 
+/// How much of a budget is in use at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub used_bytes: usize,
+    pub limit_bytes: usize,
+}
+
 impl Budget {
     pub fn new(limit_bytes: usize) -> Self {
         Self(Arc::new(Account { limit_bytes, used_bytes: 0.into(), refusals: 0.into() }))
@@ -22,6 +29,10 @@ impl Budget {
 
     pub fn used_bytes(&self) -> usize {
         self.0.used_bytes.load(Relaxed)
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { used_bytes: self.used_bytes(), limit_bytes: self.0.limit_bytes }
     }
 
     pub fn is_spent(&self) -> bool {

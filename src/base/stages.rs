@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+use super::tally::Times;
+
 /// Longer times count as this.
 const MAX_US: u64 = 60_000_000;
 
@@ -18,6 +20,18 @@ pub enum Stage {
     Sync,
     /// From when a request's reply is ready until the socket has taken it.
     Reply,
+}
+
+impl Stage {
+    /// As metrics name it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Write => "write",
+            Self::Sync => "sync",
+            Self::Reply => "reply",
+        }
+    }
 }
 
 pub const STAGES: [Stage; 4] = [Stage::Queue, Stage::Write, Stage::Sync, Stage::Reply];
@@ -46,6 +60,16 @@ impl Default for Stages {
 impl Stages {
     pub fn of(&self, stage: Stage) -> &Histogram<u64> {
         &self.times[stage as usize]
+    }
+
+    /// The same times in a few buckets.
+    pub fn coarse(&self, stage: Stage) -> Times {
+        let (fine, mut times) = (self.of(stage), Times::default());
+        for bucket in fine.iter_recorded() {
+            let us = fine.median_equivalent(bucket.value_iterated_to());
+            times.record(Duration::from_micros(us), bucket.count_at_value());
+        }
+        times
     }
 
     pub fn counters(&self) -> [u64; 4] {

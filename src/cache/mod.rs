@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 pub use self::ahead::ReadAhead;
 use self::eviction::Eviction;
 pub use self::load::{Loader, Want};
+use crate::base::budget::Usage;
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::LogPosition;
@@ -121,6 +122,10 @@ impl Cache {
             self.resident -= 1;
         }
         self.resident > self.ceiling
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { used_bytes: self.resident * PAGE_BYTES, limit_bytes: self.ceiling * PAGE_BYTES }
     }
 
     pub fn taken_bytes(&self) -> usize {

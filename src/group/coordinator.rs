@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::state::Group;
 use super::timing::Timings;
-use super::{Ask, GroupError, Reply, Request, Retiming, Step, Topics};
+use super::{Ask, GroupError, Reply, Request, Retiming, Step, Topics, progress};
 use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, earliest};
@@ -110,6 +110,10 @@ impl Coordinator {
                 let listed =
                     self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
                 Ok(Some(Reply::Listed(listed.collect())))
+            }
+            Ask::Progress(window) => {
+                let groups = self.groups.range(name.clone()..).map(|(name, it)| (name, &it.group));
+                Ok(Some(Reply::Progress(progress::read(groups, &name, window))))
             }
             Ask::Retime(change) => {
                 self.retime(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))

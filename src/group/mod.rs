@@ -13,6 +13,7 @@ mod classic;
 mod consumer;
 mod coordinator;
 mod offsets;
+mod progress;
 mod request;
 mod state;
 #[cfg(test)]
@@ -22,6 +23,7 @@ mod timing;
 use std::collections::BTreeSet;
 
 pub use self::coordinator::Coordinator;
+pub use self::progress::{Heading, Line, Progress, Window};
 pub use self::request::*;
 pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Retiming};
 use crate::base::ids::{Ticket, TopicId};

@@ -1,7 +1,7 @@
 //! A group's committed offsets. They name a topic by its id, so a new topic of that name has none.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 
 use super::{GroupError, Reply, Step};
 use crate::base::ids::TopicPartition;
@@ -30,6 +30,15 @@ impl Offsets {
 
     pub fn get(&self, partition: TopicPartition) -> Option<&Committed> {
         self.committed.get(&partition)
+    }
+
+    /// In order, from this partition on or from the first.
+    pub fn from(
+        &self,
+        first: Option<TopicPartition>,
+    ) -> impl Iterator<Item = (TopicPartition, i64)> {
+        let range = (first.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded);
+        self.committed.range(range).map(|(&partition, committed)| (partition, committed.offset))
     }
 
     /// Those of `partitions` that have one, or all.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::Retiming;
+use super::{Progress, Retiming, Window};
 use crate::base::ids::TopicPartition;
 use crate::format::group::{
     Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
@@ -41,6 +41,8 @@ pub enum Ask {
     Describe,
     /// Answers [`Reply::Listed`], with all the coordinator's groups.
     List,
+    /// Answers [`Reply::Progress`].
+    Progress(Window),
     /// Answers [`Reply::Timing`], so a change of nothing reads it.
     Retime(Retiming),
 }
@@ -113,6 +115,7 @@ pub enum Reply {
     Offsets(Vec<(TopicPartition, Committed)>, Partitions),
     Described(Summary, Members),
     Listed(Vec<(String, Summary)>),
+    Progress(Progress),
     Timing(Timing),
 }
 

@@ -78,6 +78,13 @@ impl Group {
         }
     }
 
+    pub fn member_count(&self) -> usize {
+        match &self.membership {
+            Membership::Classic(group) => group.members.len(),
+            Membership::Consumer(group) => group.members.len(),
+        }
+    }
+
     pub fn member_bytes(&self) -> usize {
         match &self.membership {
             Membership::Classic(group) => group.memory_bytes(),
@@ -204,7 +211,9 @@ impl Group {
                 };
                 Reply::Described(self.summary(), members)
             }
-            (Ask::List | Ask::Retime(_), _) => unreachable!("that is for the coordinator"),
+            (Ask::List | Ask::Progress(_) | Ask::Retime(_), _) => {
+                unreachable!("that is for the coordinator")
+            }
         }))
     }
 

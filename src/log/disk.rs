@@ -117,6 +117,10 @@ impl Disk {
         if self.held.is_empty() { self.space.room(now) } else { Room::Lacking }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.space.is_full() || !self.held.is_empty()
+    }
+
     /// Tries a write again later, since it found no space.
     pub fn hold(&mut self, Done { file, purpose, op, .. }: Done) {
         self.background_ops += usize::from(purpose.is_background());

@@ -13,6 +13,7 @@ use super::state::Log;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::LogPosition;
+use crate::base::tally::Sizes;
 use crate::base::units::MIB;
 use crate::format::journal::{self, Header, RECORD_HEADER_BYTES, RING_START, ROUND_HEADER_BYTES};
 use crate::format::layout::Layout;
@@ -162,10 +163,11 @@ impl Journal {
     }
 
     /// Writes the round that has been gathered, and a new header if there is one.
-    pub(super) fn dispatch(&mut self, io: &mut dyn Io) {
+    pub(super) fn dispatch(&mut self, io: &mut dyn Io, sizes: &mut Sizes) {
         assert!(self.is_idle());
         let mut writes = 0;
         if !self.members.is_empty() {
+            sizes.record(self.round.len());
             self.header.seal_round(self.position, self.round.contents_mut());
             self.round.fill_block();
             let mut from = std::mem::take(&mut self.slices);

@@ -124,6 +124,10 @@ impl Logs {
         std::mem::take(&mut self.queues.0[queue as usize])
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Log> {
+        self.logs.values().map(|log| &**log)
+    }
+
     pub fn for_each(&mut self, mut visit: impl FnMut(&mut Log, &mut Queues)) {
         self.logs.values_mut().for_each(|log| visit(log, &mut self.queues));
     }

@@ -11,7 +11,7 @@
 use super::index::COLUMNS;
 use super::logs::{Logs, Queue};
 use super::state::Log;
-use crate::base::budget::{Budget, Permit};
+use crate::base::budget::{Budget, Permit, Usage};
 use crate::base::ids::LogId;
 use crate::base::limits::Limits;
 use crate::cache::Cache;
@@ -125,6 +125,12 @@ impl Memory {
 
     pub fn admits_appends(&self, cache: &Cache) -> bool {
         cache.taken_bytes() < self.tail_bytes()
+    }
+
+    /// Of the tails, and of the logs.
+    pub fn usage(&self, cache: &Cache) -> [Usage; 2] {
+        let tails = Usage { used_bytes: cache.taken_bytes(), limit_bytes: self.tail_bytes() };
+        [tails, self.logs.usage()]
     }
 
     fn tail_bytes(&self) -> usize {

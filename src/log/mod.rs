@@ -45,7 +45,7 @@ mod upkeep;
 mod view;
 
 pub use bucket::{Bucket, Title, Upload};
-pub use engine::Engine;
+pub use engine::{Engine, Holdings};
 pub use feed::{Indexable, News, Outline};
 pub use journal::Journal;
 pub use open::OpenLog;

@@ -227,6 +227,8 @@ pub struct Placement {
 pub struct Records {
     pub slices: Vec<Slice>,
     pub bytes: usize,
+    /// Without the markers of transactions.
+    pub messages: u64,
     /// The producer id and the first offset of each aborted transaction among them, by that offset.
     pub aborted: Vec<(i64, Offset)>,
     /// For the memory that the slices pin.

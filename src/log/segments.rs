@@ -9,6 +9,7 @@ use super::disk::{Disk, Purpose};
 use super::tail::Tail;
 use crate::base::ids::LogId;
 use crate::base::position::LogPosition;
+use crate::base::time::Moment;
 use crate::base::units::MIB;
 use crate::io::FileOp;
 
@@ -37,6 +38,7 @@ pub struct Segments {
     commits: VecDeque<LogPosition>,
     /// What the sync in flight covers.
     syncing: Option<LogPosition>,
+    pub sync_began: Moment,
     /// Written by direct commits, and halved at each checkpoint.
     recent_bytes: usize,
     reserved: LogPosition,
@@ -56,6 +58,7 @@ impl Segments {
             writes: VecDeque::new(),
             commits: VecDeque::new(),
             syncing: None,
+            sync_began: Moment::default(),
             recent_bytes: 0,
             reserved: end,
             resizing: false,
@@ -115,8 +118,9 @@ impl Segments {
         disk.submit(self.log.segment(end.segment()), Purpose::WriteBack, truncate);
     }
 
-    pub fn poll(&mut self, tail: &Tail, disk: &mut Disk) {
+    pub fn poll(&mut self, tail: &Tail, disk: &mut Disk, now: Moment) {
         if self.syncing.is_none() && self.written_commit().is_some() {
+            self.sync_began = now;
             self.syncing = Some(self.written.min(self.synced.next_segment()));
             disk.submit(self.log.segment(self.synced.segment()), Purpose::Commit, FileOp::Sync);
         }

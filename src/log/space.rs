@@ -54,6 +54,10 @@ impl Space {
         self.spare_bytes
     }
 
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
     pub fn spend(&mut self, bytes: usize) {
         self.spare_bytes = self.spare_bytes.saturating_sub(bytes);
     }

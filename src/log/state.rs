@@ -342,12 +342,19 @@ impl Log {
         }
     }
 
-    pub fn commit_directly(&mut self, cache: &mut Cache) {
+    /// Returns how many bytes it commits, without the padding.
+    pub fn commit_directly(&mut self, cache: &mut Cache) -> usize {
+        let (start, end) = (self.commit.started, self.tail.end());
+        let bytes = match start.segment() == end.segment() {
+            true => end.since(start),
+            false => self.tail.slices(start, end).map(|(_, slice)| slice.len()).sum(),
+        };
         cache.expect_bulk();
         self.pad(cache);
         self.commit.started = self.tail.end();
         self.bypasses_journal = false;
         self.segments.commit(self.tail.end());
+        bytes
     }
 
     pub fn on_synced(&mut self, bytes: Range<LogPosition>, answers: &mut Answers) {

@@ -5,12 +5,14 @@ use std::collections::VecDeque;
 use super::commit::Commit;
 use crate::base::position::LogPosition;
 use crate::base::stages::{Stage, Stages};
+use crate::base::tally::Times;
 use crate::base::time::Moment;
 
 /// Batches that arrived in one turn, and so move together.
 struct Group {
     end: LogPosition,
     batches: u64,
+    arrived: Moment,
     /// When they entered their current stage.
     since: Moment,
 }
@@ -29,7 +31,7 @@ impl Timeline {
             Some(last) if is_queued && last.since == arrived => {
                 (last.end, last.batches) = (end, last.batches + 1)
             }
-            _ => self.groups.push_back(Group { end, batches: 1, since: arrived }),
+            _ => self.groups.push_back(Group { end, batches: 1, arrived, since: arrived }),
         }
     }
 
@@ -37,7 +39,14 @@ impl Timeline {
         self.groups.shrink_to_fit();
     }
 
-    pub fn observe(&mut self, commit: &Commit, stages: &mut Stages, now: Moment) {
+    /// `whole` gets the time of all three stages together.
+    pub fn observe(
+        &mut self,
+        commit: &Commit,
+        stages: &mut Stages,
+        whole: &mut Times,
+        now: Moment,
+    ) {
         let reached = [
             (Stage::Queue, commit.started.max(commit.written())),
             (Stage::Write, commit.written()),
@@ -50,6 +59,7 @@ impl Timeline {
         }
         while let Some(group) = self.groups.pop_front_if(|group| group.end <= commit.durable()) {
             stages.record(Stage::Sync, now - group.since, group.batches);
+            whole.record(now - group.arrived, group.batches);
             self.passed = self.passed.map(|passed| passed - 1);
         }
     }

@@ -89,7 +89,11 @@ impl Pieces {
     }
 
     pub fn header(&self) -> Option<BatchHeader> {
-        BatchHeader::parse(&self.lead()[FRAME_HEADER_BYTES..]).ok()
+        // Nearly always it lies in one page, and needs no copy.
+        match self.slices.first().filter(|it| it.len() >= FRAME_HEADER_BYTES + HEADER_BYTES) {
+            Some(first) => BatchHeader::parse(&first[FRAME_HEADER_BYTES..]).ok(),
+            None => BatchHeader::parse(&self.lead()[FRAME_HEADER_BYTES..]).ok(),
+        }
     }
 
     /// For a frame in a pack: where its transaction began, if that was aborted.

@@ -48,7 +48,7 @@ pub use self::request::{FindError, Page, Query, Target};
 pub use self::routines::{Ask, Reply};
 use self::routines::{Done, Routines};
 pub use self::transfer::restore;
-use crate::base::budget::Budget;
+use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{Epoch, LogId, Serial, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
@@ -194,6 +194,10 @@ impl Lookup {
     pub fn memory_bytes(&self) -> usize {
         let held = self.drafts.used_bytes() + self.pages.used_bytes();
         held + self.jobs.memory_bytes() + self.indexes.len() * INDEX_BYTES
+    }
+
+    pub fn budgets(&self) -> [(&'static str, Usage); 2] {
+        [("key_index", self.drafts.usage()), ("lookups", self.pages.usage())]
     }
 
     /// Returns true once the log's files are no longer in use; call it again until then.

@@ -1,6 +1,6 @@
 //! The parts into which a request is split, each done by the shard that owns what it touches.
 
-use super::FIRST;
+use super::{FIRST, Inquiry, Report};
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Home, ShardId};
 use crate::base::stages::Stages;
@@ -21,6 +21,7 @@ pub enum Task {
     Meta(Command),
     Access(Box<Amendment>),
     Stages(ShardId),
+    Inquiry(ShardId, Box<Inquiry>),
 }
 
 impl Task {
@@ -30,7 +31,7 @@ impl Task {
             Self::Index(home, _) => home.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST, |home| home.shard),
             Self::Meta(_) | Self::Access(_) => FIRST,
-            Self::Stages(shard) => *shard,
+            Self::Stages(shard) | Self::Inquiry(shard, _) => *shard,
         }
     }
 }
@@ -45,4 +46,5 @@ pub enum Outcome {
     Meta(Result<Summary, MetaError>),
     Access(Result<(), AccessError>),
     Stages(Box<Stages>),
+    Report(Box<Report>),
 }

@@ -59,7 +59,13 @@ impl Engine {
         let Arrival { ticket, append, at, .. } = arrival;
         let (bytes, producers) =
             (append.header.total_bytes(), log.partitions[slot].producers.0.len());
+        let (messages, is_own, end) =
+            (append.header.record_count, append.uses_reserve, log.tail.end());
         log.append(slot, append, ticket, now, &mut self.cache, &mut self.answers)?;
+        // A retry of a batch that is stored already adds nothing.
+        if !is_own && log.tail.end() != end {
+            self.tally.produced.add(messages as u64, bytes);
+        }
         log.timeline.arrive(log.tail.end(), at);
         self.memory.note_append(log, slot, producers);
         self.checkpointer.note_append(bytes, now.moment);

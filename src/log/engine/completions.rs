@@ -20,7 +20,7 @@ impl Engine {
             }
             _ => {
                 let event = self.journal.handle(completion, io);
-                return event.into_iter().for_each(|event| self.on_journal(event));
+                return event.into_iter().for_each(|event| self.on_journal(event, now));
             }
         };
         let mut done = std::mem::take(&mut self.done);
@@ -29,11 +29,13 @@ impl Engine {
         self.done = done;
     }
 
-    fn on_journal(&mut self, event: Event) {
-        if let Event::Failed(error) = &event {
-            tracing::error!(
+    fn on_journal(&mut self, event: Event, now: Moment) {
+        match &event {
+            Event::Written => self.journal_sync_began = now,
+            Event::Synced => self.tally.journal.syncs.record(now - self.journal_sync_began, 1),
+            Event::Failed(error) => tracing::error!(
                 "{error}; other logs commit to their own segments until the next start"
-            );
+            ),
         }
         for (id, bytes) in self.journal.members() {
             let Some(log) = self.logs.stir(*id).filter(|log| !log.has_failed) else { continue };
@@ -68,11 +70,11 @@ impl Engine {
                         .for_each(|log| fail(log, error, &mut self.cache, &mut self.answers));
                 }
             }
-            Purpose::Commit | Purpose::WriteBack => self.on_log_io(done),
+            Purpose::Commit | Purpose::WriteBack => self.on_log_io(done, now),
         }
     }
 
-    fn on_log_io(&mut self, Done { file, op, result, .. }: Done) {
+    fn on_log_io(&mut self, Done { file, op, result, .. }: Done, now: Moment) {
         let Some(log) = self.logs.stir(file.log).filter(|log| !log.has_failed) else { return };
         match (file.file, op, result) {
             // Reserving space only saves time. If there is none, the write will say so.
@@ -87,6 +89,7 @@ impl Engine {
                 log.tail.retire(file.log, log.segments.written(), &mut self.cache);
             }
             (LogFile::Segment(_), _, Ok(())) => {
+                self.tally.direct.syncs.record(now - log.segments.sync_began, 1);
                 if let Some(end) = log.segments.on_synced() {
                     log.on_synced(LogPosition::default()..end, &mut self.answers);
                 }

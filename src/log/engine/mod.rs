@@ -3,11 +3,13 @@
 
 mod appends;
 mod completions;
+mod figures;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use self::appends::Arrival;
+pub use self::figures::Holdings;
 use super::checkpoint::{Checkpointer, Parts};
 use super::disk::{Disk, Done};
 use super::journal::Journal;
@@ -22,6 +24,7 @@ use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::stages::Stages;
+use crate::base::tally::Tally;
 use crate::base::time::{Moment, Now, earliest};
 use crate::cache::Cache;
 use crate::format::layout::Layout;
@@ -45,7 +48,9 @@ pub struct Engine {
     news: Vec<News>,
     done: Vec<Done>,
     is_closing: bool,
+    journal_sync_began: Moment,
     pub stages: Stages,
+    pub tally: Tally,
 }
 
 impl Engine {
@@ -75,7 +80,9 @@ impl Engine {
             news: Vec::new(),
             done: Vec::new(),
             is_closing: false,
+            journal_sync_began: now,
             stages: Stages::default(),
+            tally: Tally::default(),
         }
     }
 
@@ -216,6 +223,7 @@ impl Engine {
             &mut self.disk,
             now.moment,
             &mut self.answers,
+            &mut self.tally,
         );
         self.disk.poll(io, now.moment);
         self.queries.count_reads(&mut self.stages);
@@ -239,10 +247,12 @@ impl Engine {
             match log.route(self.limits.direct_bytes) {
                 Route::Wait => {}
                 Route::Journal => queues.push(Queue::Journal, log),
-                Route::Direct => log.commit_directly(&mut self.cache),
+                Route::Direct => {
+                    self.tally.direct.sizes.record(log.commit_directly(&mut self.cache))
+                }
             }
-            log.timeline.observe(&log.commit, &mut self.stages, now);
-            log.segments.poll(&log.tail, &mut self.disk);
+            log.timeline.observe(&log.commit, &mut self.stages, &mut self.tally.appends, now);
+            log.segments.poll(&log.tail, &mut self.disk, now);
             log.count();
             if log.has_background_work() {
                 queues.push(Queue::Background, log);
@@ -256,7 +266,7 @@ impl Engine {
         {
             if log.has_background_work() {
                 log.start_background_work(&mut self.cache, &mut self.disk);
-                log.segments.poll(&log.tail, &mut self.disk);
+                log.segments.poll(&log.tail, &mut self.disk, now);
             }
         }
     }
@@ -279,14 +289,14 @@ impl Engine {
                 log.bypasses_journal = true;
                 queues.push(Queue::Stirred, log);
             } else if self.journal.add(log) {
-                log.timeline.observe(&log.commit, &mut self.stages, now);
+                log.timeline.observe(&log.commit, &mut self.stages, &mut self.tally.appends, now);
             } else {
                 queues.push_front(Queue::Journal, log);
                 break;
             }
         }
         if self.journal.is_idle() {
-            self.journal.dispatch(io);
+            self.journal.dispatch(io, &mut self.tally.journal.sizes);
         }
     }
 

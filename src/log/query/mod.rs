@@ -20,11 +20,12 @@ use super::logs::Logs;
 use super::state::Answers;
 use super::view::{Interrupt, View};
 use super::{Answer, Backlog, BlockRead, Isolation, LogError, Placement, Question};
-use crate::base::budget::Budget;
+use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{FileId, LogFile, LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
 use crate::base::stages::Stages;
+use crate::base::tally::Tally;
 use crate::base::time::{Moment, earliest};
 use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
 use crate::io::{FileOp, Slice};
@@ -76,6 +77,7 @@ struct Query {
     task: Task,
     isolation: Isolation,
     asked: Moment,
+    has_missed: bool,
     /// A page that it waited for could not be loaded.
     failure: Option<Interrupt>,
 }
@@ -146,6 +148,7 @@ impl Queries {
             task,
             isolation,
             asked: now,
+            has_missed: false,
             failure: None,
         }));
     }
@@ -197,6 +200,10 @@ impl Queries {
             (self.remote.reads, self.remote.index_reads);
     }
 
+    pub fn usage(&self) -> Usage {
+        self.replies.usage()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.queries.capacity() * size_of::<Query>()
     }
@@ -216,6 +223,7 @@ impl Queries {
         disk: &mut Disk,
         now: Moment,
         answers: &mut Answers,
+        tally: &mut Tally,
     ) {
         if self.retry_at <= now {
             self.retry_at = now + RETRY;
@@ -229,7 +237,10 @@ impl Queries {
         while let Some(key) = self.ready.pop_front() {
             let outcome = match self.advance(key, logs, cache, now) {
                 Ok(()) => Ok(()),
-                Err(Interrupt::Missing(_)) => continue,
+                Err(Interrupt::Missing(_)) => {
+                    self.queries[key].has_missed = true;
+                    continue;
+                }
                 Err(Interrupt::NoMemory) => {
                     self.starved.push_back(key);
                     continue;
@@ -246,7 +257,11 @@ impl Queries {
                 }
                 Err(Interrupt::Refused(error)) => Err(error),
             };
-            let Query { ticket, task, .. } = self.queries.remove(key);
+            let Query { ticket, task, has_missed, .. } = self.queries.remove(key);
+            if let Task::Read(read) = &task {
+                tally.cache_misses += u64::from(has_missed);
+                tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
+            }
             answers.push((ticket, task.answer(outcome, cache)));
         }
         self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {

@@ -46,7 +46,13 @@ impl Read {
             limit_bytes,
             isolation,
             fates: Fates::default(),
-            records: Records { slices: Vec::new(), bytes: 0, aborted: Vec::new(), permit },
+            records: Records {
+                slices: Vec::new(),
+                bytes: 0,
+                messages: 0,
+                aborted: Vec::new(),
+                permit,
+            },
             chunk: None,
             pieces: Pieces::default(),
             pinned_end: None,
@@ -136,6 +142,8 @@ impl Read {
     fn take(&mut self, extent: Extent) {
         self.offsets.end = extent.entry.next_offset;
         self.was_cold |= self.pieces.are_from_disk;
+        let header = self.pieces.header().filter(|header| !header.is_control());
+        self.records.messages += header.map_or(0, |header| header.record_count as u64);
         match &mut self.chunk {
             Some((chunk, _)) if extent.batch_bytes <= MAX_COPIED_BYTES => {
                 self.pieces.drain_batch().for_each(|piece| chunk.append(&piece));

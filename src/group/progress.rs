@@ -1,0 +1,69 @@
+//! A coordinator's groups and their committed offsets as one list, which is read a part at a time.
+//! No part is large, however many groups there are and however many offsets one has.
+
+use super::state::Group;
+use crate::base::ids::TopicPartition;
+
+const MAX_LINES: usize = 256;
+/// A part ends with the name that takes it past this.
+const MAX_NAME_BYTES: usize = 8 << 10;
+
+/// Which part is wanted. It starts at the request's group, or at the next by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// The request's group has been read up to this offset, which comes next.
+    pub from: Option<TopicPartition>,
+    pub has_offsets: bool,
+    /// No group but the request's.
+    pub is_single: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Heading {
+    pub name: String,
+    pub state: &'static str,
+    pub is_classic: bool,
+    pub members: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line {
+    Group(Heading),
+    /// Of the group before it.
+    Offset(TopicPartition, i64),
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub lines: Vec<Line>,
+    /// The group and the [`Window::from`] of the next part.
+    pub next: Option<(String, Option<TopicPartition>)>,
+}
+
+/// `groups` are in the order of their names, none of which is before `first`.
+pub(super) fn read<'a>(
+    groups: impl Iterator<Item = (&'a String, &'a Group)>,
+    first: &str,
+    window: Window,
+) -> Progress {
+    let (mut lines, mut name_bytes) = (Vec::new(), 0);
+    for (name, group) in groups.take_while(|(name, _)| !window.is_single || *name == first) {
+        let from = window.from.filter(|_| name == first);
+        if from.is_none() {
+            if lines.len() >= MAX_LINES || name_bytes >= MAX_NAME_BYTES {
+                return Progress { lines, next: Some((name.clone(), None)) };
+            }
+            name_bytes += name.len();
+            let (summary, members) = (group.summary(), group.member_count());
+            let (state, is_classic) = (summary.state, summary.is_classic);
+            lines.push(Line::Group(Heading { name: name.clone(), state, is_classic, members }));
+        }
+        for (partition, offset) in group.offsets.from(from).take_while(|_| window.has_offsets) {
+            if lines.len() >= MAX_LINES {
+                return Progress { lines, next: Some((name.clone(), Some(partition))) };
+            }
+            lines.push(Line::Offset(partition, offset));
+        }
+    }
+    Progress { lines, next: None }
+}
