@@ -8,81 +8,118 @@ use std::task::Waker;
 use slab::Slab;
 use tokio::sync::oneshot;
 
-use crate::lookup::{Find, FindError, Page, Query, Target};
+use crate::base::ids::ShardId;
 use crate::meta::Catalog;
-use crate::shard::{Lodging, Outcome, Resident, Task, Turn};
+use crate::shard::{Inquiry, Lodging, Outcome, Report, Resident, Task, Turn};
 
-struct Visit {
-    topic: String,
-    query: Query,
-    reply: oneshot::Sender<Result<Page, FindError>>,
-}
+#[derive(Debug)]
+pub struct Stopping;
+
+/// Runs on the first shard. It names the tasks to be done, and returns what takes their outcomes.
+type Visit = Box<dyn FnOnce(&Catalog, &mut Vec<Task>) -> Reply + Send>;
+type Reply = Box<dyn FnOnce(Vec<Outcome>)>;
 
 /// The visitors' side.
 #[derive(Clone)]
 pub struct Door {
     visits: Sender<Visit>,
     waker: Waker,
+    shards: usize,
 }
 
 impl Door {
-    /// A door to the shard that `waker` wakes, which gets the [`Hall`].
-    pub fn new(waker: Waker) -> (Self, Lodging) {
+    /// A door to the first of `shards`, which `waker` wakes and which gets the [`Hall`].
+    pub fn new(waker: Waker, shards: usize) -> (Self, Lodging) {
         let (visits, arrivals) = mpsc::channel();
-        (Self { visits, waker }, Box::new(|_, _| Box::new(Hall { arrivals, waiting: Slab::new() })))
+        let hall = || Hall { arrivals, waiting: Slab::new(), parts: Slab::new() };
+        (Self { visits, waker, shards }, Box::new(|_, _| Box::new(hall())))
     }
 
-    pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
+    /// Has `plan` look at the catalog, on a shard, so it must be quick. Returns what that gives, and
+    /// the outcomes of the tasks that it names, in their order.
+    pub(super) async fn visit<T: Send + 'static>(
+        &self,
+        plan: impl FnOnce(&Catalog, &mut Vec<Task>) -> T + Send + 'static,
+    ) -> Result<(T, Vec<Outcome>), Stopping> {
         let (reply, answer) = oneshot::channel();
-        _ = self.visits.send(Visit { topic, query, reply });
+        _ = self.visits.send(Box::new(move |catalog, tasks| {
+            let seen = plan(catalog, tasks);
+            Box::new(move |outcomes| _ = reply.send((seen, outcomes)))
+        }));
         self.waker.wake_by_ref();
-        answer.await.unwrap_or(Err(FindError::Stopping))
+        answer.await.map_err(|_| Stopping)
     }
+
+    /// The same inquiry for every shard.
+    pub(super) fn to_all(&self, inquiry: impl Fn() -> Inquiry) -> Vec<Task> {
+        let task = |shard| Task::Inquiry(ShardId(shard), Box::new(inquiry()));
+        (0..self.shards as u16).map(task).collect()
+    }
+}
+
+/// Makes one inquiry for each shard that has any of `items`. Returns their tags, in the order in
+/// which the reports will have the answers.
+pub(super) fn scatter<Tag: Copy, T: Copy>(
+    mut items: Vec<(ShardId, Tag, T)>,
+    inquiry: fn(Vec<T>) -> Inquiry,
+    tasks: &mut Vec<Task>,
+) -> Vec<Tag> {
+    items.sort_by_key(|item| item.0);
+    tasks.extend(items.chunk_by(|a, b| a.0 == b.0).map(|items| {
+        Task::Inquiry(items[0].0, Box::new(inquiry(items.iter().map(|item| item.2).collect())))
+    }));
+    items.into_iter().map(|item| item.1).collect()
+}
+
+pub(super) fn reports(outcomes: Vec<Outcome>) -> impl Iterator<Item = Report> {
+    outcomes.into_iter().map(|outcome| match outcome {
+        Outcome::Report(report) => *report,
+        _ => unreachable!("an inquiry gets a report"),
+    })
+}
+
+struct Gathering {
+    outcomes: Vec<Option<Outcome>>,
+    missing: usize,
+    reply: Reply,
 }
 
 /// The shard's side.
 struct Hall {
     arrivals: Receiver<Visit>,
-    waiting: Slab<oneshot::Sender<Result<Page, FindError>>>,
+    waiting: Slab<Gathering>,
+    /// For each task, its gathering and its place there.
+    parts: Slab<(usize, usize)>,
 }
 
 impl Resident for Hall {
     fn admit(&mut self, turn: &mut Turn) -> bool {
-        let waiting = self.waiting.len();
-        for Visit { topic, query, reply } in self.arrivals.try_iter() {
-            match resolve(turn.catalog, &topic, query) {
-                Ok(find) => turn.order(self.waiting.insert(reply), Task::Find(Box::new(find))),
-                Err(error) => _ = reply.send(Err(error)),
+        let mut has_visitors = false;
+        for visit in self.arrivals.try_iter() {
+            has_visitors = true;
+            let mut tasks = Vec::new();
+            let reply = visit(turn.catalog, &mut tasks);
+            if tasks.is_empty() {
+                reply(Vec::new());
+                continue;
+            }
+            let outcomes = tasks.iter().map(|_| None).collect();
+            let key = self.waiting.insert(Gathering { outcomes, missing: tasks.len(), reply });
+            for (place, task) in tasks.into_iter().enumerate() {
+                turn.order(self.parts.insert((key, place)), task);
             }
         }
-        self.waiting.len() > waiting
+        has_visitors
     }
 
-    fn on_outcome(&mut self, key: usize, outcome: Outcome) {
-        let Outcome::Found(page) = outcome else { unreachable!("visitors only find") };
-        _ = self.waiting.remove(key).send(*page);
-    }
-}
-
-fn resolve(catalog: &Catalog, name: &str, query: Query) -> Result<Find, FindError> {
-    let topic = catalog.named(name).ok_or(FindError::UnknownTopic)?;
-    let rule = &topic.settings.index;
-    let logs = match &query.target {
-        Target::Key(_) if !rule.keys => return Err(FindError::KeysNotIndexed),
-        Target::Header { name, .. } if !rule.has_header(name) => {
-            return Err(FindError::HeaderNotIndexed);
+    fn on_outcome(&mut self, part: usize, outcome: Outcome) {
+        let (key, place) = self.parts.remove(part);
+        let gathering = &mut self.waiting[key];
+        gathering.outcomes[place] = Some(outcome);
+        gathering.missing -= 1;
+        if gathering.missing == 0 {
+            let Gathering { outcomes, reply, .. } = self.waiting.remove(key);
+            reply(outcomes.into_iter().flatten().collect());
         }
-        Target::Key(_) | Target::Header { .. } => topic.homes().collect(),
-        Target::Id(id) => match catalog.with_id(id.topic) {
-            Some(owner) if owner.stored.id != topic.stored.id => {
-                return Err(FindError::IdOfOtherTopic(owner.stored.name.clone()));
-            }
-            Some(_) => vec![
-                topic.route(id.partition).ok_or(FindError::IdOfNoPartition(id.partition))?.home(),
-            ],
-            // Its topic has been deleted, and the message with it.
-            None => Vec::new(),
-        },
-    };
-    Ok(Find { topic: topic.stored.id, logs, query })
+    }
 }

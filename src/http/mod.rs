@@ -6,11 +6,20 @@
 
 mod cursor;
 mod door;
+mod groups;
 mod json;
+mod listing;
+mod messages;
+mod metrics;
+mod page;
 mod parameters;
 mod reply;
 mod routes;
+mod shards;
 mod socket;
+mod topics;
+mod visitor;
+mod walk;
 
 use std::convert::Infallible;
 use std::io;
@@ -85,7 +94,7 @@ pub fn spawn(
     let Security { tls: _tls, verifier: _verifier, hosts: _hosts } = security;
     let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
     listener.set_nonblocking(true)?;
-    tokio::spawn(accept(TcpListener::from_std(listener)?, Routes { status, is_local }));
+    tokio::spawn(accept(TcpListener::from_std(listener)?, Routes::new(status, is_local)));
     Ok(())
 }
 

@@ -1,5 +1,4 @@
-//! Reads a look-up from a URL's query. Nothing in it is passed over: a misspelt `since` would
-//! silently widen the search.
+//! Reads a URL's query. Nothing in it is passed over: a misspelt `since` would silently widen a search.
 
 use std::num::NonZeroU64;
 use std::str::FromStr;
@@ -14,10 +13,10 @@ use crate::lookup::{Query, Target};
 
 const NAMES: [&str; 8] = ["key", "id", "header", "since", "until", "max", "cursor", "uncommitted"];
 const DEFAULT_MAX: u64 = 100;
-const PAGE_MESSAGES: u64 = 1000;
+const PAGE_ITEMS: u64 = 1000;
 
 pub fn parse(topic: &str, text: &str) -> Result<Query, String> {
-    let [key, id, header, since, until, max, cursor, uncommitted] = values(text)?;
+    let [key, id, header, since, until, max, cursor, uncommitted] = values(text, NAMES)?;
     let target = match (key, id, header) {
         (Some(key), None, None) => Target::Key(key),
         (None, Some(id), None) => by_id(id)?,
@@ -30,26 +29,35 @@ pub fn parse(topic: &str, text: &str) -> Result<Query, String> {
     if since > until {
         return Err(format!("the range is reversed: since ({since}) is after until ({until})"));
     }
-    let max = parsed("max", max, "a whole number from 1")?.map_or(DEFAULT_MAX, NonZeroU64::get);
+    let max = page_size(max)?;
     let bad_cursor = "the cursor is cut or changed, or belongs to another topic, key, id or header";
     let after = cursor.map(|cursor| Seal::new(topic, &target).decode(&cursor).ok_or(bad_cursor));
-    let (after, max) = (after.transpose()?, max.min(PAGE_MESSAGES) as usize);
+    let after = after.transpose()?;
     let is_uncommitted = parsed("uncommitted", uncommitted, "true or false")?.unwrap_or(false);
     Ok(Query { target, unix_ms: since..=until, after, max, is_uncommitted })
 }
 
-/// The value of each of [`NAMES`].
-fn values(text: &str) -> Result<[Option<Vec<u8>>; NAMES.len()], String> {
-    let mut values = [const { None }; NAMES.len()];
+pub fn page_size(max: Option<Vec<u8>>) -> Result<usize, String> {
+    let max = parsed("max", max, "a whole number from 1")?.map_or(DEFAULT_MAX, NonZeroU64::get);
+    Ok(max.min(PAGE_ITEMS) as usize)
+}
+
+/// The value of each of `names`.
+pub fn values<const N: usize>(
+    text: &str,
+    names: [&str; N],
+) -> Result<[Option<Vec<u8>>; N], String> {
+    let mut values = [const { None }; N];
     for pair in text.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').map_or((pair, None), |it| (it.0, Some(it.1)));
         let given = decode(name);
-        let Some(at) = NAMES.iter().position(|known| known.as_bytes() == given) else {
-            return Err(format!("unknown parameter {}; use {}", quoted(&given), NAMES.join(", ")));
+        let Some(at) = names.iter().position(|known| known.as_bytes() == given) else {
+            let known = if N == 0 { "none".into() } else { names.join(", ") };
+            return Err(format!("unknown parameter {}; use {known}", quoted(&given)));
         };
-        let value = value.ok_or_else(|| format!("{} has no value", NAMES[at]))?;
+        let value = value.ok_or_else(|| format!("{} has no value", names[at]))?;
         if values[at].replace(decode(value)).is_some() {
-            return Err(format!("{} is given twice", NAMES[at]));
+            return Err(format!("{} is given twice", names[at]));
         }
     }
     Ok(values)

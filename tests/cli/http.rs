@@ -35,7 +35,14 @@ fn receive(mut stream: TcpStream) -> Reply {
     Reply { status, head: head.into(), body: serde_json::from_str(body).unwrap() }
 }
 
-fn request(broker: &Broker, line: &str) -> Reply {
+/// The head and the body.
+pub fn request_text(broker: &Broker, line: &str) -> (String, String) {
+    let text = std::io::read_to_string(send(broker, line, "")).unwrap();
+    let (head, body) = text.split_once("\r\n\r\n").unwrap();
+    (head.into(), body.into())
+}
+
+pub fn request(broker: &Broker, line: &str) -> Reply {
     receive(send(broker, line, "Host: localhost\r\n"))
 }
 
@@ -45,7 +52,7 @@ pub fn get(broker: &Broker, topic: &str, query: &str) -> Reply {
 
 impl Reply {
     #[track_caller]
-    fn is_refusal(&self, status: u16, cause: &str) {
+    pub fn is_refusal(&self, status: u16, cause: &str) {
         assert_eq!(self.status, status, "{}", self.body);
         assert!(self.body["error"].as_str().unwrap().contains(cause), "{}", self.body);
     }

@@ -1,0 +1,124 @@
+//! `/v1/groups` and `/v1/offsets`: consumer groups with their lag, and one group's partitions.
+
+use futures_util::future::try_join_all;
+use hyper::StatusCode;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::listing::{self, Selection, Sheet};
+use super::parameters::{page_size, values};
+use super::reply::{Body, Refusal, quoted};
+use super::visitor::Visitor;
+use super::walk::{Position, Walk};
+use crate::base::ids::{TopicId, TopicPartition};
+use crate::group::{GroupError, Heading, Window};
+use crate::meta::{Catalog, Internal};
+
+#[derive(Serialize)]
+struct Group<'a> {
+    group: &'a str,
+    protocol: &'a str,
+    state: &'a str,
+    members: usize,
+    lag: i64,
+}
+
+#[derive(Serialize)]
+struct Offset<'a> {
+    topic: &'a str,
+    partition: i32,
+    committed: i64,
+    end: Option<i64>,
+    lag: i64,
+}
+
+/// Merges the coordinators' lists, each of which is in the order of names.
+pub async fn list(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
+    let Selection { prefix, start, max } = Selection::parse(parameters)?;
+    let plan =
+        |catalog: &Catalog, _: &mut _| Vec::from_iter(catalog.coordinators(Internal::Groups));
+    let (coordinators, _) = visitor.door.visit(plan).await?;
+    let window = Window { from: None, has_offsets: true, is_single: false };
+    let walk = |route| Walk::new(&visitor, route, start.clone(), window);
+    let mut walks: Vec<_> = coordinators.into_iter().map(walk).collect();
+    let mut heads = try_join_all(walks.iter_mut().map(Walk::group)).await?;
+
+    let (mut sheet, mut next) = (Sheet::new("groups", max), None);
+    while let Some((at, heading)) = take_first(&mut heads) {
+        let Heading { name, state, is_classic, members } = heading;
+        if !name.starts_with(&prefix) {
+            break;
+        } else if sheet.is_full() {
+            next = Some(name.into_bytes());
+            break;
+        }
+        let mut lag = 0_i64;
+        while let Some(position) = walks[at].position().await? {
+            lag = lag.saturating_add(position.lag());
+        }
+        let protocol = if is_classic { "classic" } else { "consumer" };
+        sheet.push(&Group { group: &name, protocol, state, members, lag });
+        heads[at] = walks[at].group().await?;
+    }
+    let error = walks.iter().find_map(|walk| walk.error);
+    let errors = error.map(|error| format!("some groups are missing: {error}"));
+    Ok(sheet.finish(next.as_deref(), errors.as_slice()))
+}
+
+fn take_first(heads: &mut [Option<Heading>]) -> Option<(usize, Heading)> {
+    let names = heads.iter().enumerate().filter_map(|(at, head)| Some((&head.as_ref()?.name, at)));
+    let (_, at) = names.min()?;
+    Some((at, heads[at].take()?))
+}
+
+/// The group is a parameter, since a browser would take one named `..` out of a path.
+pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
+    let [group, max, cursor] =
+        values(parameters, ["group", "max", "cursor"]).map_err(Refusal::bad_request)?;
+    let group = group.ok_or_else(|| Refusal::bad_request("give a group".into()))?;
+    let (group, from) = (listing::text("group", group)?, listing::decode(cursor, decode)?);
+    let mut sheet = Sheet::new("offsets", page_size(max).map_err(Refusal::bad_request)?);
+    let refusal = |error| {
+        let is_unknown = error == GroupError::UnknownGroup;
+        let status =
+            if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
+        Refusal(status, format!("group {}: {error}", quoted(group.as_bytes())))
+    };
+
+    let (name, rights) = (group.clone(), visitor.rights.clone());
+    let plan = move |catalog: &Catalog, _: &mut _| {
+        rights.describe_group(catalog, &name)?;
+        Ok::<_, Refusal>(catalog.coordinator_of(Internal::Groups, &name))
+    };
+    let route = visitor.door.visit(plan).await?.0?;
+    let route = route.ok_or_else(|| refusal(GroupError::UnknownGroup))?;
+    let window = Window { from, has_offsets: true, is_single: true };
+    let mut walk = Walk::new(&visitor, route, group.clone(), window);
+    if from.is_none() && walk.group().await?.is_none() {
+        return Err(refusal(walk.error.unwrap_or(GroupError::UnknownGroup)));
+    }
+    while let Some(position) = walk.position().await? {
+        if sheet.is_full() {
+            return Ok(sheet.finish(Some(&encode(&position)), &[]));
+        }
+        let Position { ref topic, partition, committed, end } = position;
+        sheet.push(&Offset {
+            topic: &topic.stored.name,
+            partition,
+            committed,
+            end,
+            lag: position.lag(),
+        });
+    }
+    walk.error.map_or_else(|| Ok(sheet.finish(None, &[])), |error| Err(refusal(error)))
+}
+
+fn encode(position: &Position) -> Vec<u8> {
+    [&position.topic.stored.id.0.as_bytes()[..], &position.partition.to_be_bytes()].concat()
+}
+
+fn decode(cursor: Vec<u8>) -> Option<TopicPartition> {
+    let (topic, index) = cursor.split_first_chunk()?;
+    let index = i32::from_be_bytes(index.try_into().ok()?);
+    Some(TopicPartition { topic: TopicId(Uuid::from_bytes(*topic)), index })
+}

@@ -1,0 +1,65 @@
+//! `/metrics`, for Prometheus. Its names and labels never change.
+//!
+//! The answer is streamed, so its memory does not grow with the topics or the groups. One that cannot
+//! be finished is cut off, which fails the scrape instead of dropping series silently.
+
+mod groups;
+mod shards;
+mod text;
+
+use std::fs;
+use std::time::SystemTime;
+
+use self::text::{Ended, Text, Type};
+use super::door::reports;
+use super::reply::{Body, Refusal};
+use super::visitor::Visitor;
+use crate::meta::{Catalog, Internal};
+use crate::shard::{Figures, Inquiry, Report, Task};
+
+pub async fn scrape(visitor: Visitor, started: SystemTime) -> Result<Body, Refusal> {
+    let figures = super::shards::figures(&visitor).await?;
+    let (pieces, body) = Body::live();
+    tokio::spawn(async move { _ = write(Text::new(pieces), &visitor, figures, started).await });
+    Ok(body)
+}
+
+async fn write(
+    mut text: Text,
+    visitor: &Visitor,
+    figures: Vec<Figures>,
+    started: SystemTime,
+) -> Result<(), Ended> {
+    let inquiries = visitor.door.to_all(|| Inquiry::Census);
+    let plan = |catalog: &Catalog, tasks: &mut Vec<Task>| {
+        *tasks = inquiries;
+        (catalog.unsorted_topics().len(), Vec::from_iter(catalog.coordinators(Internal::Groups)))
+    };
+    let ((topics, coordinators), outcomes) = visitor.door.visit(plan).await?;
+    let holdings = reports(outcomes).map(|report| match report {
+        Report::Census(holdings) => holdings,
+        _ => unreachable!("a report is of its inquiry's kind"),
+    });
+    let shards = figures.into_iter().zip(holdings).enumerate().map(shards::Shard::new).collect();
+
+    text.family("keelmq_build_info", Type::Gauge, "Always 1; the label has the version.");
+    text.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1).await?;
+    text.family("process_start_time_seconds", Type::Gauge, "When the broker started, since 1970.");
+    let since_1970 = started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    text.sample(&[], since_1970.as_secs_f64()).await?;
+    if let Some(bytes) = resident_bytes() {
+        text.family("process_resident_memory_bytes", Type::Gauge, "The broker's resident memory.");
+        text.sample(&[], bytes).await?;
+    }
+    text.family("keelmq_topics", Type::Gauge, "Topics.");
+    text.sample(&[], topics).await?;
+    shards::write(&mut text, shards).await?;
+    groups::write(&mut text, visitor, &coordinators).await?;
+    text.finish().await
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}

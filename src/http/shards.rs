@@ -1,0 +1,93 @@
+//! `/v1/shards`: each shard's counters since the start. A reader gets rates from two answers.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::door::reports;
+use super::parameters::values;
+use super::reply::{Body, Refusal};
+use super::visitor::Visitor;
+use crate::base::stages::Stage;
+use crate::base::tally::{BOUNDS_US, Tally, Times};
+use crate::meta::Catalog;
+use crate::shard::{Figures, Inquiry, Report, Task};
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    version: &'a str,
+    uptime_seconds: f64,
+    latency_bounds_seconds: &'a [f64],
+    shards: Vec<Item<'a>>,
+}
+
+#[derive(Serialize)]
+struct Item<'a> {
+    shard: usize,
+    cpu_seconds: f64,
+    connections: usize,
+    produced_messages: u64,
+    produced_bytes: u64,
+    fetched_messages: u64,
+    fetched_bytes: u64,
+    cache_hits: u64,
+    cache_misses: u64,
+    latency: Latency<'a>,
+}
+
+#[derive(Serialize)]
+struct Latency<'a> {
+    append: &'a [u64],
+    queue: &'a [u64],
+    write: &'a [u64],
+    sync: &'a [u64],
+    reply: &'a [u64],
+}
+
+/// Every shard's figures, if the user may describe the cluster.
+pub async fn figures(Visitor { door, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
+    let (rights, inquiries) = (rights.clone(), door.to_all(|| Inquiry::Figures));
+    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+        rights.describe_cluster(catalog).map(|()| *tasks = inquiries)
+    };
+    let (allowed, outcomes) = door.visit(plan).await?;
+    let figures = reports(outcomes).map(|report| match report {
+        Report::Figures(figures) => *figures,
+        _ => unreachable!("a report is of its inquiry's kind"),
+    });
+    allowed.map(|()| figures.collect())
+}
+
+pub async fn list(visitor: Visitor, parameters: &str, uptime: Duration) -> Result<Body, Refusal> {
+    let [] = values(parameters, []).map_err(Refusal::bad_request)?;
+    let figures = figures(&visitor).await?;
+    Ok(Body::of(&Answer {
+        version: env!("CARGO_PKG_VERSION"),
+        uptime_seconds: uptime.as_secs_f64(),
+        latency_bounds_seconds: &BOUNDS_US.map(|us| us as f64 / 1e6),
+        shards: figures.iter().enumerate().map(item).collect(),
+    }))
+}
+
+fn item((shard, figures): (usize, &Figures)) -> Item<'_> {
+    let Tally { produced, fetched, ref appends, cache_hits, cache_misses, .. } = figures.tally;
+    let stage = |stage: Stage| Times::counts(&figures.stages[stage as usize]);
+    Item {
+        shard,
+        cpu_seconds: figures.cpu.as_secs_f64(),
+        connections: figures.connections,
+        produced_messages: produced.messages,
+        produced_bytes: produced.bytes,
+        fetched_messages: fetched.messages,
+        fetched_bytes: fetched.bytes,
+        cache_hits,
+        cache_misses,
+        latency: Latency {
+            append: appends.counts(),
+            queue: stage(Stage::Queue),
+            write: stage(Stage::Write),
+            sync: stage(Stage::Sync),
+            reply: stage(Stage::Reply),
+        },
+    }
+}

@@ -1,0 +1,81 @@
+//! `/v1/topics`: the topics that the user may describe, by name, with what they hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::door::{reports, scatter};
+use super::listing::{Selection, Sheet};
+use super::reply::{Body, Refusal};
+use super::visitor::{Rights, Visitor};
+use crate::log::Holdings;
+use crate::meta::{Catalog, Topic};
+use crate::shard::{Inquiry, Report, Task};
+
+#[derive(Serialize)]
+struct Item<'a> {
+    topic: &'a str,
+    partition_count: usize,
+    messages: u64,
+    local_bytes: u64,
+    remote_bytes: u64,
+    tier_lag_bytes: u64,
+}
+
+pub async fn list(Visitor { door, rights }: Visitor, parameters: &str) -> Result<Body, Refusal> {
+    let selection = Selection::parse(parameters)?;
+    let mut sheet = Sheet::new("topics", selection.max);
+    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+        let topics = select(catalog, &rights, &selection);
+        let logs = topics.iter().enumerate().flat_map(|(number, topic)| {
+            topic.homes().map(move |home| (home.shard, number, home.log))
+        });
+        let owners = scatter(logs.collect(), Inquiry::Holdings, tasks);
+        (topics, owners)
+    };
+    let ((topics, owners), outcomes) = door.visit(plan).await?;
+    let of_logs = reports(outcomes).flat_map(|report| match report {
+        Report::Holdings(holdings) => holdings,
+        _ => unreachable!("a report is of its inquiry's kind"),
+    });
+    let mut of_topics = vec![Holdings::default(); topics.len()];
+    owners.into_iter().zip(of_logs).for_each(|(owner, holdings)| of_topics[owner].add(holdings));
+
+    for (topic, holdings) in topics.iter().zip(of_topics) {
+        if sheet.is_full() {
+            return Ok(sheet.finish(Some(topic.stored.name.as_bytes()), &[]));
+        }
+        let Holdings { offsets: messages, local_bytes, remote_bytes, tier_lag_bytes, .. } =
+            holdings;
+        let partition_count = topic.partition_count();
+        sheet.push(&Item {
+            topic: &topic.stored.name,
+            partition_count,
+            messages,
+            local_bytes,
+            remote_bytes,
+            tier_lag_bytes,
+        });
+    }
+    Ok(sheet.finish(None, &[]))
+}
+
+/// One more than a page, if there is one. The shard neither sorts nor checks the ACLs of the rest.
+fn select(catalog: &Catalog, rights: &Rights, selection: &Selection) -> Vec<Arc<Topic>> {
+    let Selection { prefix, start, max } = selection;
+    let mut first = BTreeMap::new();
+    for topic in catalog.unsorted_topics() {
+        let name = &topic.stored.name;
+        let is_late =
+            first.len() > *max && first.last_key_value().is_some_and(|(&last, _)| last < name);
+        if !is_late && name >= start && name.starts_with(prefix) && rights.sees_topic(catalog, name)
+        {
+            first.insert(name, topic);
+            if first.len() > max + 1 {
+                first.pop_last();
+            }
+        }
+    }
+    first.into_values().cloned().collect()
+}

@@ -1,0 +1,137 @@
+//! Reads one coordinator's groups and their lag, holding one small part at a time. What the user may
+//! not describe is left out. The parts are not one snapshot, but no line comes twice.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::door::{Stopping, reports, scatter};
+use super::visitor::{Rights, Visitor};
+use crate::base::ids::{Route, TopicPartition};
+use crate::group::{self, Ask, GroupError, Heading, Line, Progress, Reply, Window};
+use crate::meta::{Catalog, Topic};
+use crate::shard::{Inquiry, Outcome, Report, Task};
+
+/// A partition in which a group has committed an offset.
+pub struct Position {
+    pub topic: Arc<Topic>,
+    pub partition: i32,
+    pub committed: i64,
+    /// Read after `committed`. It is unknown only while the topic is being deleted.
+    pub end: Option<i64>,
+}
+
+impl Position {
+    pub fn lag(&self) -> i64 {
+        self.end.map_or(0, |end| end.saturating_sub(self.committed).max(0))
+    }
+}
+
+enum Entry {
+    Group(Heading),
+    Position(Position),
+}
+
+pub struct Walk<'a> {
+    visitor: &'a Visitor,
+    coordinator: Route,
+    next: Option<(String, Window)>,
+    entries: VecDeque<Entry>,
+    /// Why it has ended early.
+    pub error: Option<GroupError>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(visitor: &'a Visitor, coordinator: Route, start: String, window: Window) -> Self {
+        let next = Some((start, window));
+        Self { visitor, coordinator, next, entries: VecDeque::new(), error: None }
+    }
+
+    /// It passes over what is left of the current group.
+    pub async fn group(&mut self) -> Result<Option<Heading>, Stopping> {
+        while self.fill().await? {
+            if let Some(Entry::Group(heading)) = self.entries.pop_front() {
+                return Ok(Some(heading));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The current group's next. Those of one topic come together.
+    pub async fn position(&mut self) -> Result<Option<Position>, Stopping> {
+        self.fill().await?;
+        Ok(match self.entries.pop_front_if(|entry| matches!(entry, Entry::Position(_))) {
+            Some(Entry::Position(position)) => Some(position),
+            _ => None,
+        })
+    }
+
+    /// Returns whether there is another entry.
+    async fn fill(&mut self) -> Result<bool, Stopping> {
+        while self.entries.is_empty()
+            && let Some((group, window)) = self.next.take()
+        {
+            let request = group::Request { group: group.clone(), ask: Ask::Progress(window) };
+            let task = Task::Group(self.coordinator, Box::new(request));
+            let ((), mut outcomes) = self.visitor.door.visit(|_, tasks| tasks.push(task)).await?;
+            let Some(Outcome::Group(reply)) = outcomes.pop() else { unreachable!("it asked one") };
+            match *reply {
+                Ok(Reply::Progress(Progress { lines, next })) => {
+                    self.next = next.map(|(group, from)| (group, Window { from, ..window }));
+                    self.resolve(group, lines).await?;
+                }
+                Ok(_) => unreachable!("it asked for progress"),
+                Err(error) => self.error = Some(error),
+            }
+        }
+        Ok(!self.entries.is_empty())
+    }
+
+    /// Offsets at the start of `lines` are those of `group`.
+    async fn resolve(&mut self, group: String, lines: Vec<Line>) -> Result<(), Stopping> {
+        let rights = self.visitor.rights.clone();
+        let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+            let (mut entries, mut routes) = (VecDeque::new(), Vec::new());
+            let mut is_seen = rights.sees_group(catalog, &group);
+            for line in lines {
+                match line {
+                    Line::Group(heading) => {
+                        is_seen = rights.sees_group(catalog, &heading.name);
+                        entries.extend(is_seen.then_some(Entry::Group(heading)));
+                    }
+                    Line::Offset(partition, committed) if is_seen => {
+                        if let Some((route, it)) = locate(catalog, &rights, partition, committed) {
+                            routes.push((route.shard, entries.len(), route));
+                            entries.push_back(Entry::Position(it));
+                        }
+                    }
+                    Line::Offset(..) => {}
+                }
+            }
+            (entries, scatter(routes, Inquiry::Ends, tasks))
+        };
+        let ((entries, places), outcomes) = self.visitor.door.visit(plan).await?;
+        self.entries = entries;
+        let ends = reports(outcomes).flat_map(|report| match report {
+            Report::Ends(ends) => ends,
+            _ => unreachable!("a report is of its inquiry's kind"),
+        });
+        for (place, end) in places.into_iter().zip(ends) {
+            if let Entry::Position(position) = &mut self.entries[place] {
+                position.end = end.map(|end| end.0);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn locate(
+    catalog: &Catalog,
+    rights: &Rights,
+    TopicPartition { topic, index }: TopicPartition,
+    committed: i64,
+) -> Option<(Route, Position)> {
+    // Clients commit a negative offset to say that they have none.
+    let topic = catalog.with_id(topic).filter(|_| committed >= 0)?;
+    let route = topic.route(index).filter(|_| rights.sees_topic(catalog, &topic.stored.name))?;
+    Some((route, Position { topic: Arc::clone(topic), partition: index, committed, end: None }))
+}
