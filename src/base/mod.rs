@@ -9,6 +9,7 @@ pub mod limits;
 pub mod message_id;
 pub mod position;
 pub mod stages;
+pub mod tally;
 #[cfg(feature = "server")]
 pub mod text_file;
 pub mod time;

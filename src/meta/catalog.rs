@@ -139,6 +139,11 @@ impl Catalog {
         topics
     }
 
+    /// The same in no order, which saves sorting them.
+    pub fn unsorted_topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
     /// By their topics' names.
     pub fn containers(&self) -> &BTreeMap<String, Arc<Topic>> {
         &self.containers

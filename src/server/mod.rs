@@ -115,7 +115,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     config.check_access(&booted.plans[0].catalog.access)?;
     drop(driver);
-    let (door, hall) = Door::new(crew.first_waker());
+    let (door, hall) = Door::new(crew.first_waker(), cpus.len());
     (booted.plans[0].resident, booted.plans[0].ports) = (Some(hall), Some(ports));
     process::trim_heap();
 

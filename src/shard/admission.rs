@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::base::budget::Budget;
+use crate::base::budget::{Budget, Usage};
 use crate::base::limits::{BLOCK_BYTES, Limits, RECEIVE_BYTES};
 use crate::io::DirectBuffer;
 
@@ -42,6 +42,15 @@ impl Admission {
     pub fn memory_bytes(&self) -> usize {
         let pool_bytes: usize = self.pools.iter().map(|pool| pool.total_bytes).sum();
         pool_bytes + self.calls.used_bytes() + self.inboxes.used_bytes()
+    }
+
+    pub fn budgets(&self) -> [(&'static str, Usage); 3] {
+        let [ordinary, large] = self.pools.each_ref().map(|pool| {
+            let free = pool.returned.iter().filter(|buffer| !buffer.is_pinned());
+            let free_bytes: usize = free.map(DirectBuffer::capacity).sum();
+            Usage { used_bytes: pool.total_bytes - free_bytes, limit_bytes: pool.limit_bytes }
+        });
+        [("requests", ordinary), ("large_requests", large), ("calls", self.calls.usage())]
     }
 
     /// The pool that a buffer of this capacity belongs to.

@@ -134,6 +134,11 @@ impl<P: Protocol> Front<P> {
         self.connections.is_empty()
     }
 
+    /// How many connections it has, and the memory of their requests.
+    pub fn load(&self) -> (usize, &Admission) {
+        (self.connections.len(), &self.admission)
+    }
+
     /// About what its connections and their requests hold.
     pub fn memory_bytes(&self) -> usize {
         let fixed_bytes = self.connections.capacity() * size_of::<Connection>();

@@ -14,6 +14,7 @@ mod calls;
 mod connection;
 mod controller;
 mod crew;
+mod figures;
 mod front;
 mod groups;
 mod hosts;
@@ -34,6 +35,7 @@ pub use self::boot::boot;
 pub use self::calls::CallKey;
 use self::controller::Controller;
 pub use self::crew::{Crew, CrewError};
+pub use self::figures::{Figures, Inquiry, Report};
 use self::front::Front;
 use self::groups::Groups;
 use self::hosts::Hosts;
@@ -307,6 +309,10 @@ impl<P: Protocol> Shard<P> {
                 stages.add(&self.front.stages);
                 self.outbox.push((ticket.shard, Mail::Outcome(ticket, Outcome::Stages(stages))));
             }
+            Mail::Task(ticket, Task::Inquiry(_, inquiry)) => {
+                let report = Outcome::Report(Box::new(self.report(*inquiry)));
+                self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
+            }
             Mail::Task(ticket, Task::Log(route, request)) => {
                 self.engine.submit(ticket, route.log, route.partition, request, now)
             }
@@ -379,11 +385,14 @@ impl<P: Protocol> Shard<P> {
     }
 
     fn collect_outcomes(&mut self) {
+        let mut fetched = self.engine.tally.fetched;
         let outcomes = self
             .engine
             .answers()
+            .inspect(|answer| figures::count_fetched(&mut fetched, answer))
             .map(|(ticket, answer)| (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer))));
         self.outbox.extend(outcomes);
+        self.engine.tally.fetched = fetched;
         self.outbox.extend(self.lookup.answers().map(|(ticket, answer)| {
             let outcome = match answer {
                 lookup::Answer::Sight(sight) => Outcome::Sight(sight),

@@ -7,6 +7,7 @@ pub mod common;
 mod find;
 mod groups;
 mod http;
+mod http_figures;
 mod members;
 mod messages;
 mod run;
