@@ -8,6 +8,7 @@ mod find;
 mod groups;
 mod http;
 mod http_figures;
+mod http_security;
 mod members;
 mod messages;
 mod run;

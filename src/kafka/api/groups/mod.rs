@@ -57,7 +57,7 @@ pub fn task(context: &Context, group: &str, ask: Ask) -> Result<Task, Refusal> {
             Operation::Read
         }
         Ask::Commit(..) | Ask::Stage(..) | Ask::Settle(..) => Operation::Read,
-        Ask::Fetch(..) | Ask::Describe | Ask::List => Operation::Describe,
+        Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::Progress(_) => Operation::Describe,
         Ask::Delete | Ask::DeleteOffsets(_) => Operation::Delete,
         Ask::Retime(Retiming { heartbeat_ms: None, session_ms: None, .. }) => {
             Operation::DescribeConfigs
