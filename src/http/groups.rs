@@ -10,6 +10,7 @@ use super::parameters::{page_size, values};
 use super::reply::{Body, Refusal, quoted};
 use super::visitor::Visitor;
 use super::walk::{Position, Walk};
+use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
 use crate::group::{GroupError, Heading, Window};
 use crate::meta::{Catalog, Internal};
@@ -87,7 +88,7 @@ pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal
 
     let (name, rights) = (group.clone(), visitor.rights.clone());
     let plan = move |catalog: &Catalog, _: &mut _| {
-        rights.describe_group(catalog, &name)?;
+        rights.require(catalog, Operation::Describe, Kind::Group, &name)?;
         Ok::<_, Refusal>(catalog.coordinator_of(Internal::Groups, &name))
     };
     let route = visitor.door.visit(plan).await?.0?;

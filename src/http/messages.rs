@@ -7,6 +7,7 @@ use super::json::Pieces;
 use super::parameters;
 use super::reply::{Body, Refusal, quoted};
 use super::visitor::{Rights, Visitor};
+use crate::auth::{Kind, Operation};
 use crate::lookup::{Find, FindError, Query, Target};
 use crate::meta::Catalog;
 use crate::shard::{Outcome, Task};
@@ -15,8 +16,7 @@ pub async fn find(visitor: Visitor, topic: &str, parameters: &str) -> Result<Bod
     let query = parameters::parse(topic, parameters).map_err(Refusal::bad_request)?;
     let (seal, name, rights) = (Seal::new(topic, &query.target), topic.to_owned(), visitor.rights);
     let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
-        // First, so that the refusal is the same whether or not the topic exists.
-        rights.read_topic(catalog, &name)?;
+        rights.require(catalog, Operation::Read, Kind::Topic, &name)?;
         let find = resolve(catalog, &rights, &name, query).map_err(|it| refusal(&name, it))?;
         tasks.push(Task::Find(Box::new(find)));
         Ok::<_, Refusal>(())
@@ -47,7 +47,7 @@ fn resolve(
             vec![topic.route(id.partition).ok_or(FindError::IdOfNoPartition(id.partition))?.home()]
         }
         Target::Id(id) => match catalog.with_id(id.topic).map(|owner| &owner.stored.name) {
-            Some(owner) if rights.sees_topic(catalog, owner) => {
+            Some(owner) if rights.sees(catalog, Kind::Topic, owner) => {
                 return Err(FindError::IdOfOtherTopic(owner.clone()));
             }
             // Its topic has been deleted, and the message with it. A hidden one looks the same.

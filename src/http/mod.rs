@@ -1,4 +1,7 @@
-//! The HTTP face: look-ups and readiness, served on the background thread.
+//! The HTTP face: look-ups, metrics, a page and readiness, served on the background thread.
+//!
+//! A connection gets one of the [`seats`]. A request passes [`hosts`] and, unless it only asks for
+//! readiness, [`login`]; its route then holds the [`visitor`] to the ACLs. Nothing here changes anything.
 //!
 //! Its memory is bounded whatever clients do. There are at most [`MAX_CONNECTIONS`], each with one
 //! request head and a few pieces of a reply, and a page of messages is charged to the shard that
@@ -7,14 +10,17 @@
 mod cursor;
 mod door;
 mod groups;
+mod hosts;
 mod json;
 mod listing;
+mod login;
 mod messages;
 mod metrics;
 mod page;
 mod parameters;
 mod reply;
 mod routes;
+mod seats;
 mod shards;
 mod socket;
 mod topics;
@@ -23,22 +29,29 @@ mod walk;
 
 use std::convert::Infallible;
 use std::io;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 pub use self::door::Door;
+use self::hosts::Hosts;
+use self::login::{Login, Peer};
 use self::routes::Routes;
+use self::seats::Seats;
 use self::socket::Impatient;
 use crate::auth::Verifier;
-use crate::auth::tls::Acceptor;
+use crate::auth::tls::{Acceptor, Certificates, user_of};
 
-/// Further ones wait in the kernel's queue.
+/// One more waits for a seat, and further ones in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 64;
 /// The most in a request's head, and about the most of a reply that waits for the socket.
 const BUFFER_BYTES: usize = 16 << 10;
@@ -91,31 +104,59 @@ pub fn spawn(
     status: Status,
     security: Security,
 ) -> io::Result<()> {
-    let Security { tls: _tls, verifier: _verifier, hosts: _hosts } = security;
+    let Security { tls, verifier, hosts: names } = security;
     let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+    let routes = Routes::new(status, Hosts { is_local, names }, Login::new(verifier));
     listener.set_nonblocking(true)?;
-    tokio::spawn(accept(TcpListener::from_std(listener)?, Routes::new(status, is_local)));
+    tokio::spawn(accept(TcpListener::from_std(listener)?, tls, Arc::new(routes)));
     Ok(())
 }
 
-async fn accept(listener: TcpListener, routes: Routes) {
-    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = Arc::clone(&seats).acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes>) {
+    let mut seats = Seats::new(MAX_CONNECTIONS);
+    let certificates =
+        if routes.login.is_required() { Certificates::Optional } else { Certificates::Ignored };
+    loop {
+        let Ok((stream, address)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let routes = routes.clone();
-        tokio::spawn(async move {
-            converse(stream, &routes).await;
-            drop(seat);
-        });
+        // Else the end of a streamed reply waits for the client's delayed acknowledgement.
+        _ = stream.set_nodelay(true);
+        let (stream, routes) = (Impatient::new(stream, WRITE_TIMEOUT), Arc::clone(&routes));
+        let config = tls.as_ref().map(|acceptor| acceptor.config(certificates));
+        let receive = async move |badge| {
+            let Some(config) = config else {
+                return converse(stream, &routes, &Peer::new(address, None, badge)).await;
+            };
+            match Box::pin(shake_hands(stream, config)).await {
+                Ok((stream, user)) => {
+                    converse(stream, &routes, &Peer::new(address, user, badge)).await
+                }
+                // Health checks connect and leave all the time.
+                Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {}
+                Err(error) => routes.login.complain(address, format_args!("TLS failed: {error}")),
+            }
+        };
+        seats.seat(receive).await;
     }
 }
 
-async fn converse(stream: TcpStream, routes: &Routes) {
+/// Also returns the user that the client's certificate names.
+async fn shake_hands(
+    stream: Impatient,
+    config: Arc<ServerConfig>,
+) -> io::Result<(Box<TlsStream<Impatient>>, Option<String>)> {
+    let mut stream = TlsAcceptor::from(config).accept(stream).await?;
+    let (_, connection) = stream.get_mut();
+    connection.set_buffer_limit(Some(BUFFER_BYTES));
+    let user = user_of(connection)?;
+    Ok((Box::new(stream), user))
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: &Routes, peer: &Peer) {
     let service = service_fn(|request: hyper::Request<_>| async move {
-        Ok::<_, Infallible>(routes.answer(request.into_parts().0).await)
+        Ok::<_, Infallible>(routes.answer(request.into_parts().0, peer).await)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -124,7 +165,7 @@ async fn converse(stream: TcpStream, routes: &Routes) {
         .max_header_size(BUFFER_BYTES)
         // A client that leaves keeps its seat until its look-up ends, so the seats bound those too.
         .half_close(true)
-        .serve_connection(TokioIo::new(Impatient::new(stream, WRITE_TIMEOUT)), service);
+        .serve_connection(TokioIo::new(stream), service);
     // Whatever went wrong concerns only this client.
     _ = connection.await;
 }

@@ -1,17 +1,17 @@
 //! Which request gets which answer.
 
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
-use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::door::Stopping;
+use super::hosts::Hosts;
+use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
 use super::visitor::{Rights, Visitor};
 use super::{Door, Phase, Status, groups, messages, metrics, page, shards, topics};
@@ -59,32 +59,44 @@ fn route_of(path: &str) -> Result<(Route, &str), Refusal> {
     })
 }
 
-#[derive(Clone)]
 pub struct Routes {
     status: Status,
-    /// Whether only this machine can connect.
-    is_local: bool,
+    hosts: Hosts,
+    pub login: Login,
     started: (Instant, SystemTime),
-    listings: Arc<Semaphore>,
+    listings: Semaphore,
 }
 
 impl Routes {
-    pub fn new(status: Status, is_local: bool) -> Self {
+    pub fn new(status: Status, hosts: Hosts, login: Login) -> Self {
         let started = (Instant::now(), SystemTime::now());
-        Self { status, is_local, started, listings: Arc::new(Semaphore::new(MAX_LISTINGS)) }
+        Self { status, hosts, login, started, listings: Semaphore::new(MAX_LISTINGS) }
     }
 
-    pub async fn answer(&self, request: Parts) -> Response {
-        self.route(&request).await.unwrap_or_else(Response::from)
+    pub async fn answer(&self, request: Parts, peer: &Peer) -> Response {
+        if !self.login.is_required() {
+            peer.badge.grant();
+        }
+        let mut response = self.route(&request, peer).await.unwrap_or_else(Response::from);
+        // So a stranger gets one guess at a password, and is not cut off in a later request.
+        if !peer.badge.is_granted() || response.status() == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
     }
 
-    async fn route(&self, request: &Parts) -> Result<Response, Refusal> {
-        self.check_host(request)?;
+    async fn route(&self, request: &Parts, peer: &Peer) -> Result<Response, Refusal> {
+        self.hosts.check(request)?;
         let (route, topic) = route_of(request.uri.path())?;
         if ![Method::GET, Method::HEAD].contains(&request.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the method must be GET".into()));
         }
-        let visitor = Visitor { door: self.door()?, rights: Rights };
+        let door = self.door()?;
+        if route == Route::Ready {
+            return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
+        }
+        let visitor = Visitor { door, rights: Rights(self.login.identify(request, peer).await?) };
+        peer.badge.grant();
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
             Route::Topics | Route::Groups | Route::Offsets => self.listings.acquire().await.ok(),
@@ -98,7 +110,7 @@ impl Routes {
                     metrics::scrape(visitor, self.started.1).await?,
                 ));
             }
-            Route::Ready => Body::of(&json!({ "ready": true })),
+            Route::Ready => unreachable!("it needs no user"),
             Route::Shards => shards::list(visitor, parameters, self.started.0.elapsed()).await?,
             Route::Topics => topics::list(visitor, parameters).await?,
             Route::Groups => groups::list(visitor, parameters).await?,
@@ -111,18 +123,6 @@ impl Routes {
         Ok(respond(Format::Json, json))
     }
 
-    /// A web page can have its own name resolve to loopback, and then read what it fetches there.
-    fn check_host(&self, request: &Parts) -> Result<(), Refusal> {
-        let mut hosts = request.headers.get_all(header::HOST).iter().map(|host| host.as_bytes());
-        match hosts.find(|host| self.is_local && !names_loopback(host)) {
-            None => Ok(()),
-            Some(host) => Err(Refusal(
-                StatusCode::FORBIDDEN,
-                format!("the Host must be localhost or a loopback address, not {}", quoted(host)),
-            )),
-        }
-    }
-
     fn door(&self) -> Result<Door, Refusal> {
         let cause = match self.status.get() {
             Phase::Serving(door) => return Ok(door),
@@ -133,47 +133,24 @@ impl Routes {
     }
 }
 
-fn names_loopback(host: &[u8]) -> bool {
-    Authority::try_from(host).is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost")
-            || name.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    async fn ready(routes: &Routes, host: &str) -> Refusal {
-        let request = hyper::Request::get("/ready").header(header::HOST, host).body(()).unwrap();
-        routes.route(&request.into_parts().0).await.err().unwrap()
-    }
-
     #[tokio::test]
     async fn a_broker_that_starts_or_stops_is_not_ready() {
-        let routes = Routes::new(Status::default(), true);
+        let hosts = Hosts { is_local: true, names: Vec::new() };
+        let routes = Routes::new(Status::default(), hosts, Login::new(None));
+        let peer = Peer::new(([127, 0, 0, 1], 1).into(), None, Default::default());
+        let (request, ()) = hyper::Request::get("/ready").body(()).unwrap().into_parts();
         for (phase, word) in [
             (Phase::Starting, "starting"),
             (Phase::Stopping, "stopping"),
             (Phase::Starting, "stopping"),
         ] {
             routes.status.set(phase);
-            let Refusal(status, cause) = ready(&routes, "localhost").await;
+            let Refusal(status, cause) = routes.route(&request, &peer).await.err().unwrap();
             assert!(status == 503 && cause.contains(word), "{status}: {cause}");
-        }
-    }
-
-    #[tokio::test]
-    async fn on_loopback_only_its_names_are_served() {
-        let [local, open] = [true, false].map(|is_local| Routes::new(Status::default(), is_local));
-        for host in ["LocalHost", "localhost:1", "127.0.0.2:9644", "[::1]:9644", "[::1]"] {
-            assert_eq!(ready(&local, host).await.0, 503, "{host}");
-        }
-        for host in ["a.test", "localhost.a.test:9644", "127.0.0.1.a.test", "localhost@a.test", ""]
-        {
-            assert_eq!(ready(&local, host).await.0, 403, "{host}");
-            assert_eq!(ready(&open, host).await.0, 503, "{host}");
         }
     }
 }

@@ -48,7 +48,7 @@ struct Latency<'a> {
 pub async fn figures(Visitor { door, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
     let (rights, inquiries) = (rights.clone(), door.to_all(|| Inquiry::Figures));
     let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
-        rights.describe_cluster(catalog).map(|()| *tasks = inquiries)
+        rights.require_cluster(catalog).map(|()| *tasks = inquiries)
     };
     let (allowed, outcomes) = door.visit(plan).await?;
     let figures = reports(outcomes).map(|report| match report {

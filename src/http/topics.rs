@@ -9,6 +9,7 @@ use super::door::{reports, scatter};
 use super::listing::{Selection, Sheet};
 use super::reply::{Body, Refusal};
 use super::visitor::{Rights, Visitor};
+use crate::auth::Kind;
 use crate::log::Holdings;
 use crate::meta::{Catalog, Topic};
 use crate::shard::{Inquiry, Report, Task};
@@ -69,7 +70,10 @@ fn select(catalog: &Catalog, rights: &Rights, selection: &Selection) -> Vec<Arc<
         let name = &topic.stored.name;
         let is_late =
             first.len() > *max && first.last_key_value().is_some_and(|(&last, _)| last < name);
-        if !is_late && name >= start && name.starts_with(prefix) && rights.sees_topic(catalog, name)
+        if !is_late
+            && name >= start
+            && name.starts_with(prefix)
+            && rights.sees(catalog, Kind::Topic, name)
         {
             first.insert(name, topic);
             if first.len() > max + 1 {

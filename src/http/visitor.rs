@@ -1,36 +1,44 @@
-//! Who asks, and what the ACLs let them see. Every route goes through these checks, on the shard
-//! and against the catalog that it answers from.
+//! Who asks, and what the ACLs let them see. The checks run on the shard, against the catalog that
+//! the answer comes from, and before any look-up: a refusal does not tell what exists.
 
 use hyper::StatusCode;
 
 use super::Door;
 use super::reply::{Refusal, quoted};
+use crate::auth::{CLUSTER, Kind, Operation, Principal};
 use crate::meta::Catalog;
 
-#[derive(Clone)]
 pub struct Visitor {
     pub door: Door,
     pub rights: Rights,
 }
 
 #[derive(Clone)]
-pub struct Rights;
+pub struct Rights(pub Principal);
 
 impl Rights {
-    pub fn sees_topic(&self, _catalog: &Catalog, _name: &str) -> bool {
-        true
+    /// For what is left out of an answer, rather than refused.
+    pub fn sees(&self, catalog: &Catalog, kind: Kind, name: &str) -> bool {
+        catalog.access.allows(&self.0, Operation::Describe, kind, name)
     }
-    pub fn sees_group(&self, _catalog: &Catalog, _name: &str) -> bool {
-        true
+
+    pub fn require(
+        &self,
+        catalog: &Catalog,
+        operation: Operation,
+        kind: Kind,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        if catalog.access.allows(&self.0, operation, kind, name) {
+            return Ok(());
+        }
+        let [user, name] = [&self.0.user, name].map(|it| quoted(it.as_bytes()));
+        let cause =
+            format!("user {user} is not allowed the operation {operation} on {kind} {name}");
+        Err(Refusal(StatusCode::FORBIDDEN, cause))
     }
-    pub fn read_topic(&self, _catalog: &Catalog, name: &str) -> Result<(), Refusal> {
-        _ = Refusal(StatusCode::FORBIDDEN, quoted(name.as_bytes()));
-        Ok(())
-    }
-    pub fn describe_group(&self, _catalog: &Catalog, _name: &str) -> Result<(), Refusal> {
-        Ok(())
-    }
-    pub fn describe_cluster(&self, _catalog: &Catalog) -> Result<(), Refusal> {
-        Ok(())
+
+    pub fn require_cluster(&self, catalog: &Catalog) -> Result<(), Refusal> {
+        self.require(catalog, Operation::Describe, Kind::Cluster, CLUSTER)
     }
 }

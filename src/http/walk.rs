@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::door::{Stopping, reports, scatter};
 use super::visitor::{Rights, Visitor};
+use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
 use crate::group::{self, Ask, GroupError, Heading, Line, Progress, Reply, Window};
 use crate::meta::{Catalog, Topic};
@@ -91,11 +92,11 @@ impl<'a> Walk<'a> {
         let rights = self.visitor.rights.clone();
         let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
             let (mut entries, mut routes) = (VecDeque::new(), Vec::new());
-            let mut is_seen = rights.sees_group(catalog, &group);
+            let mut is_seen = rights.sees(catalog, Kind::Group, &group);
             for line in lines {
                 match line {
                     Line::Group(heading) => {
-                        is_seen = rights.sees_group(catalog, &heading.name);
+                        is_seen = rights.sees(catalog, Kind::Group, &heading.name);
                         entries.extend(is_seen.then_some(Entry::Group(heading)));
                     }
                     Line::Offset(partition, committed) if is_seen => {
@@ -132,6 +133,7 @@ fn locate(
 ) -> Option<(Route, Position)> {
     // Clients commit a negative offset to say that they have none.
     let topic = catalog.with_id(topic).filter(|_| committed >= 0)?;
-    let route = topic.route(index).filter(|_| rights.sees_topic(catalog, &topic.stored.name))?;
+    let route =
+        topic.route(index).filter(|_| rights.sees(catalog, Kind::Topic, &topic.stored.name))?;
     Some((route, Position { topic: Arc::clone(topic), partition: index, committed, end: None }))
 }

@@ -9,9 +9,14 @@ use serde_json::{Value, json};
 use crate::common::batch::{Batch, Record};
 use crate::common::requests::{only, text};
 use crate::common::{Broker, Connection, Options, Stop, Topic, temp_dir, wait_for};
-use crate::find::{broker, keyed};
+use crate::find::keyed;
 use crate::http::{get, request, request_text};
 use crate::run::{Running, column};
+
+/// Little memory means short journals, and so a quick start.
+fn broker() -> Broker {
+    Broker::spawn(Options { memory: Some("96MiB"), ..Options::shards(3) })
+}
 
 struct Metrics(String);
 
@@ -122,12 +127,16 @@ fn counters_follow_what_clients_do_and_not_what_the_broker_does_for_itself() {
         assert!((1..limit).contains(&used), "{budget}: {used} of {limit}");
     }
 
+    // Without keys, so that the key index does not load it first.
+    let cold = broker.create_topic("cold", 1, &[]);
+    connection.append(&cold, 0, &Batch::new([Record::new(vec![7; 100_000])]));
     broker.restart(Stop::Terminate);
-    let misses = Metrics::of(&broker).sum("cache_misses_total", "");
-    broker.connect().fetch(&topic, 0, 0);
+    // A scrape waits for the coordinator, whose own reads miss too.
+    let misses = [(); 2].map(|()| Metrics::of(&broker).sum("cache_misses_total", ""))[1];
+    broker.connect().fetch(&cold, 0, 0);
     let metrics = Metrics::of(&broker);
-    assert_eq!(metrics.sum("cache_misses_total", ""), misses + 1);
-    assert_eq!(metrics.sum("fetched_messages_total", ""), 4);
+    assert!(metrics.sum("cache_misses_total", "") > misses);
+    assert_eq!(metrics.sum("fetched_messages_total", ""), 1);
     assert_eq!(metrics.sum("group_lag_messages", r#"{group="g",topic="t"}"#), 3);
 }
 
@@ -216,7 +225,7 @@ fn tier_lag_is_what_the_bucket_lacks() {
     let bucket = temp_dir();
     let url = format!("file://{}", bucket.path().display());
     let flags = vec!["--tier", url.leak()].leak();
-    let broker = Broker::spawn(Options { flags, ..Options::shards(1) });
+    let broker = Broker::spawn(Options { flags, memory: Some("48MiB"), ..Options::shards(1) });
     let topic = broker.create_topic("t", 1, &[("segment.bytes", "1048576")]);
     let (batch, mut connection) = (Batch::new([Record::new(vec![7; 600_000])]), broker.connect());
     let bytes = batch.encode().len();

@@ -1,5 +1,7 @@
 """The page at /, used as a person uses it."""
 
+import os
+import subprocess
 import threading
 
 import pytest
@@ -161,3 +163,21 @@ def test_both_schemes_are_styled_and_a_lost_broker_is_reported(tab):
         assert tab.value("getComputedStyle(document.body).backgroundColor") == colour
     tab.until(lambda: tab.each("#status") == ["not connected"])
     assert len(tab.each(".problem")) == 1
+
+
+def test_it_works_behind_a_password(tab, tmp_path):
+    (tmp_path / "password").write_text("open-sesame")
+    binary = os.environ.get("KEELMQ_TEST_BINARY", server.TARGET / "debug" / "keelmq")
+    command = [binary, "serve", "--data-dir", tmp_path / "data", "--http", server.ANY_PORT]
+    command += ["--cpus", str(min(os.sched_getaffinity(0))), "--memory", "40MiB"]
+    command += ["--listen", f"sasl_plaintext://{server.ANY_PORT}", "--admin", "admin"]
+    command += ["--admin-password-file", tmp_path / "password"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(line for line in process.stderr if "HTTP is at" in line).split()[-1]
+            tab.open(url.replace("//", "//admin:open-sesame@"))
+            tab.until(lambda: " · up " in tab.each("#status")[0])
+            tab.click("a", "Groups")
+            tab.until(lambda: tab.each(".empty") == ["No groups to show."])
+        finally:
+            process.kill()
