@@ -45,7 +45,7 @@ impl Broker {
             Kafka::new(identity, limits, plan.epoch, plan.id, shards)
         };
         let (machine, door) =
-            Machine::start(world, shards, limits, kafka, |waker, _| Door::new(waker))?;
+            Machine::start(world, shards, limits, kafka, |waker, _| Door::new(waker, shards))?;
         Ok(Self { machine, door })
     }
 
