@@ -8,25 +8,44 @@ use super::parameters;
 use super::reply::{Body, Refusal, quoted};
 use super::visitor::{Rights, Visitor};
 use crate::auth::{Kind, Operation};
-use crate::lookup::{Find, FindError, Query, Target};
+use crate::lookup::{Find, FindError, Page, Query, Target};
 use crate::meta::Catalog;
 use crate::shard::{Outcome, Task};
 
 pub async fn find(visitor: Visitor, topic: &str, parameters: &str) -> Result<Body, Refusal> {
     let query = parameters::parse(topic, parameters).map_err(Refusal::bad_request)?;
-    let (seal, name, rights) = (Seal::new(topic, &query.target), topic.to_owned(), visitor.rights);
-    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
-        rights.require(catalog, Operation::Read, Kind::Topic, &name)?;
-        let find = resolve(catalog, &rights, &name, query).map_err(|it| refusal(&name, it))?;
-        tasks.push(Task::Find(Box::new(find)));
-        Ok::<_, Refusal>(())
-    };
-    let (planned, mut outcomes) = visitor.door.visit(plan).await?;
-    planned?;
-    let Some(Outcome::Found(page)) = outcomes.pop() else { unreachable!("it was a find") };
-    let page = page.map_err(|error| refusal(topic, error))?;
+    let seal = Seal::new(topic, &query.target);
+    let page =
+        search(visitor, topic.into(), query).await?.map_err(|error| refusal(topic, error))?;
     let cursor = page.next.map(|next| seal.encode(next));
     Ok(Body::Streamed(Pieces::new(page, cursor)))
+}
+
+async fn search(
+    Visitor { door, rights }: Visitor,
+    topic: String,
+    query: Query,
+) -> Result<Result<Page, FindError>, Refusal> {
+    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+        rights.require(catalog, Operation::Read, Kind::Topic, &topic)?;
+        let find = resolve(catalog, &rights, &topic, query);
+        Ok::<_, Refusal>(find.map(|find| tasks.push(Task::Find(Box::new(find)))))
+    };
+    let (planned, mut outcomes) = door.visit(plan).await?;
+    Ok(planned?.and_then(|()| match outcomes.pop() {
+        Some(Outcome::Found(page)) => *page,
+        _ => unreachable!("it was a find"),
+    }))
+}
+
+#[cfg(test)]
+impl super::Door {
+    /// For the simulator, whose broker has no ACLs.
+    pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
+        let rights = Rights(crate::auth::Policy::Open.principal(None, None));
+        let found = search(Visitor { door: self.clone(), rights }, topic, query).await;
+        found.unwrap_or(Err(FindError::Stopping))
+    }
 }
 
 fn resolve(

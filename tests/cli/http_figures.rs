@@ -54,8 +54,10 @@ pub fn commit(connection: &mut Connection, group: &str, topic: &Topic, offsets: 
     let request =
         OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic]);
     connection.call(0, &FindCoordinatorRequest::default().with_key(text(group)));
-    let partitions = only(connection.call(8, &request).topics).partitions;
-    assert!(partitions.iter().all(|it| it.error_code == 0), "{partitions:?}");
+    wait_for("the coordinator to take the offsets", || {
+        let partitions = only(connection.call(8, &request).topics).partitions;
+        partitions.iter().all(|it| it.error_code == 0).then_some(())
+    });
 }
 
 /// The pages of a list.

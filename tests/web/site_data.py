@@ -66,4 +66,6 @@ def _commit(address, group, offset):
     # No generation, member or retention.
     body = string(group) + struct.pack(">ihqi", -1, 0, -1, 1) + string("orders")
     body += struct.pack(">iiqhiqh", 2, 0, offset, 0, 1, offset, 0)
-    assert raw._call(address, api_key=8, version=2, body=body).endswith(b"\0\0")
+    # The coordinator may still be loading, and holds each attempt for a while.
+    attempts = (raw._call(address, api_key=8, version=2, body=body) for _ in range(10))
+    assert any(reply.endswith(b"\0\0") for reply in attempts)
