@@ -1,27 +1,28 @@
 #!/usr/bin/env bash
-# Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests
-# of stock Kafka clients and of the scripts.
+# Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests of
+# stock Kafka clients on both drivers, of the web page and of the scripts.
 #
 # Needs Rust and Python 3.10 or later. Python packages go in target/venv, kafkajs in target/node, and
-# inferno in target/tools. The S3 server is MinIO, in target/minio if micromamba is there, or else
-# moto. Node.js, kcat, fio and perf come from apt when that needs no password.
-# Without one of the last three its tests are skipped, except in CI, where they fail.
+# inferno and promtool in target/tools. The S3 server is MinIO, in target/minio if micromamba is there,
+# or else moto. Node.js, kcat, fio, perf and Chromium come from apt when that needs no password.
+# Without one of the last four, or promtool, its tests are skipped, except in CI, where they fail.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 venv=$target/venv
 requirements=tests/requirements.txt
+python=$(command -v python3)
 
 run() {
-    printf '\n== %s\n' "$*"
+    printf '\n== [%d s] %s\n' "$SECONDS" "$*"
     "$@"
 }
 
 install_python_packages() {
     # The copy is made last, so an interrupted installation is done again.
     cmp -s "$requirements" "$venv/requirements.txt" && return
-    run python3 -m venv --clear "$venv"
+    run "$python" -m venv --clear "$venv"
     run "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$requirements"
     cp "$requirements" "$venv/requirements.txt"
 }
@@ -57,7 +58,52 @@ install_programs() {
     [[ -z ${CI:-} ]]
 }
 
+# Out of Debian's package, because installing that would start a Prometheus.
+install_promtool() {
+    command -v promtool >/dev/null && return
+    mkdir -p "$target/tools/bin"
+    (
+        cd "$target/tools" && run apt-get -qq download prometheus &&
+            dpkg-deb --fsys-tarfile prometheus_*.deb |
+            tar --extract --directory=bin --strip-components=3 ./usr/bin/promtool &&
+            rm prometheus_*.deb
+    ) || [[ -z ${CI:-} ]]
+}
+
+install_all() {
+    install_python_packages
+    install_s3_server
+    install_programs node nodejs npm npm
+    install_node_packages
+    install_programs kcat kcat fio fio c++filt binutils openssl openssl chromium chromium
+    install_programs perf linux-perf
+    install_promtool
+    run scripts/flamegraph.sh --check || [[ -z ${CI:-} ]]
+}
+
+lint_scripts() {
+    run shellcheck .ci/run scripts/*.sh
+    run ruff format --check scripts tests
+    run ruff check scripts tests
+    run mypy
+}
+
+# Runs a command beside the others. `finish` with the same name waits for it, and shows its output.
+declare -A started
+start() {
+    "${@:2}" >"$target/$1.txt" 2>&1 &
+    started[$1]=$!
+}
+
+finish() {
+    local status=0
+    wait "${started[$1]}" || status=$?
+    cat "$target/$1.txt"
+    return "$status"
+}
+
 lint_rust() {
+    renice -n 19 "$BASHPID" >/dev/null
     run cargo clippy --locked --all-targets -- -D warnings
     # A pass of its own, because what the feature exports no longer counts as dead code.
     run cargo clippy --locked --features unstable-internals --lib --bench micro -- -D warnings
@@ -66,30 +112,25 @@ lint_rust() {
     run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
 }
 
-install_python_packages
-install_s3_server
-install_programs node nodejs npm npm
-install_node_packages
-install_programs kcat kcat fio fio c++filt binutils
-install_programs perf linux-perf
-run scripts/flamegraph.sh --check || [[ -z ${CI:-} ]]
-export PATH=$venv/bin:$PATH CARGO_TARGET_DIR=$target RUFF_NO_CACHE=true
+mkdir -p "$target"
+export PATH=$venv/bin:$PATH:$target/tools/bin CARGO_TARGET_DIR=$target RUFF_NO_CACHE=true
+trap wait EXIT
 
-shopt -s nullglob
 run cargo fmt --check
-run shellcheck .ci/run scripts/*.sh bench/*.sh
-run ruff format --check scripts tests
-run ruff check scripts tests
-run mypy
-# This also builds target/debug/keelmq, which the Python tests start. With the same features in both
-# commands, the library is built once.
+start installs install_all
+# This also builds target/debug/keelmq, which the Python tests start. With the same features in each
+# command, the library is built once.
+run cargo test --locked --features unstable-internals --no-run
+finish installs
+lint_scripts
 run cargo test --locked --features unstable-internals
 run cargo test --locked --features unstable-internals --bench micro
 # The clients' tests mostly wait, so the lints take the time that they leave.
-(renice -n 19 "$BASHPID" >/dev/null; lint_rust) >"$target/lints.txt" 2>&1 &
-lints=$!
-trap 'wait; cat "$target/lints.txt"' EXIT
+start lints lint_rust
+start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients
 run pytest --quiet tests/clients
+finish epoll
 run pytest --quiet tests/tier
-wait "$lints"
+run pytest --quiet tests/web
+finish lints
 run pytest --quiet tests/scripts

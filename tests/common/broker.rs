@@ -39,6 +39,7 @@ pub fn run_to_exit(command: &mut Command) -> (ExitStatus, String) {
 pub struct Options {
     /// May exceed the number of CPUs; shards then share them.
     pub shards: usize,
+    /// By default 32 MiB a shard, because a new broker writes journals of half its memory.
     pub memory: Option<&'static str>,
     pub disk_reserve: Option<&'static str>,
     /// Any others for `keelmq serve`.
@@ -72,9 +73,8 @@ impl Options {
             command.args(["--http", http]);
         }
         command.args(["--listen", listen, "--cpus", &cpus.join(",")]).args(self.flags);
-        if let Some(memory) = self.memory {
-            command.args(["--memory", memory]);
-        }
+        let modest = format!("{}MiB", 8 + 32 * self.shards);
+        command.args(["--memory", self.memory.unwrap_or(&modest)]);
         if let Some(reserve) = self.disk_reserve {
             command.args(["--disk-reserve", reserve]);
         }
