@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::report::{Cpus, Goal, Trial};
 use super::{Error, Test, search};
+use crate::client::Security;
 use crate::perf::spawn::OwnBroker;
 use crate::perf::subject::Subject;
 use crate::perf::topics::Topics;
@@ -70,11 +71,12 @@ impl<'a> Rig<'a> {
     /// A failure leaves the topic, which goes with the broker's directory.
     fn generate(&self, workload: Workload) -> Result<(Topics, perf::Report), perf::Error> {
         let (address, pid) = (self.broker.address.clone(), Some(self.broker.pid()));
-        let mut topics = Topics::connect(&address, TIMEOUT)?;
+        let mut topics = Topics::connect(&address, &Security::NONE, TIMEOUT)?;
         let settings = &perf::Settings {
             workload,
             label: String::new(),
             target: Target::Outside { address, pid, dir: Some(self.test.settings.dir.clone()) },
+            security: Security::NONE,
             cpus: self.cpus.generator.clone(),
             timeout: TIMEOUT,
         };
