@@ -30,6 +30,30 @@ fn a_run_verifies_every_message_and_times_its_stages_in_the_broker() {
 }
 
 #[test]
+fn a_broker_that_a_run_starts_takes_none_of_the_users_settings() {
+    let dir = temp_dir();
+    let mut command = keelmq();
+    command.args("bench one-producer --messages 3 --json --dir".split(' ')).arg(dir.path());
+    // Each would stop the broker or the client, or hide the line that has the address.
+    command.envs([
+        ("KEELMQ_CONFIG", "missing.toml"),
+        ("KEELMQ_LOG_FORMAT", "json"),
+        ("KEELMQ_MEMORY", "1"),
+        ("KEELMQ_BROKER", "127.0.0.1:0"),
+        ("KEELMQ_CA_FILE", "missing.pem"),
+        ("KEELMQ_USER", "ann"),
+    ]);
+    let output = command.output().unwrap();
+    let note = "keelmq: starting a broker; to load $KEELMQ_BROKER, give it as --broker\n";
+    assert_eq!(String::from_utf8_lossy(&output.stderr), note);
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["produce"]["messages"], 3);
+
+    let output = command.args(["--user", "bob"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(2), "a flag that would do nothing is wrong usage");
+}
+
+#[test]
 fn a_backlog_is_read_back_from_the_disk_after_a_kill() {
     for flags in ["", " --batch 1 --fetch-size 50MiB --broker-shards 1 --broker-memory 32MiB"] {
         let report = bench(&format!("backlog --messages 5000{flags}"));

@@ -9,10 +9,13 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::broker::parse_address;
-use super::{Outcome, text};
+use super::broker::{BROKER_VARIABLE, Endpoint, parse_broker};
+use super::security::SecurityArgs;
+use super::{Outcome, text, wrong_usage};
 use crate::base::cpus;
+use crate::base::json::is_steering;
 use crate::base::units::parse_duration;
+use crate::client::Security;
 use crate::io::bucket::Address;
 use crate::perf::report::{self, grouped, micros, printable};
 use crate::perf::{
@@ -28,13 +31,13 @@ pub struct Args {
     #[arg(default_value = "many-producers")]
     workload: String,
     /// List the built-in workloads
-    #[arg(long, exclusive = true)]
+    #[arg(long, conflicts_with_all = ["workload", "broker", "compare", "json", "html"])]
     list: bool,
 
     /// The broker to measure [default: start a keelmq for this run]
-    #[arg(short, long, value_name = "HOST:PORT", value_parser = parse_address)]
+    #[arg(short, long, value_name = "HOST:PORT", value_parser = parse_broker)]
     #[arg(help_heading = "Broker")]
-    broker: Option<String>,
+    broker: Option<Endpoint>,
     /// That broker's process, to report its CPU time and memory
     #[arg(long, value_name = "PID", requires = "broker", help_heading = "Broker")]
     broker_pid: Option<u32>,
@@ -73,6 +76,9 @@ pub struct Args {
 
     #[command(flatten)]
     overrides: Overrides,
+
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -108,7 +114,7 @@ impl Args {
 
         let allowed = cpus::allowed();
         let (target, broker_cpus) = match self.broker.clone() {
-            Some(address) => {
+            Some(Endpoint { address, .. }) => {
                 (workload.broker_memory_bytes, workload.broker_shards) = (None, None);
                 let (pid, dir) = (self.broker_pid, self.dir.clone());
                 let broker_cpus = pid.and_then(perf::cpus_of).unwrap_or_default();
@@ -137,10 +143,29 @@ impl Args {
             label: self.label.clone().unwrap_or_else(|| workload.name.clone()),
             workload,
             target,
+            security: security_for(self.broker.as_ref(), &self.security)?,
             cpus: self.cpus.clone().unwrap_or_else(|| others(&allowed, &broker_cpus)),
             timeout: self.timeout,
         })
     }
+}
+
+/// For a run on `broker`, or on one of its own, which has no security.
+pub(super) fn security_for(
+    broker: Option<&Endpoint>,
+    options: &SecurityArgs,
+) -> Result<Security, String> {
+    if let Some(broker) = broker {
+        return options.resolve(broker);
+    }
+    if options.has_flags() {
+        wrong_usage("the options for TLS and SASL need --broker");
+    }
+    // A forgotten variable must not send a flood to a broker that is in use.
+    if std::env::var_os(BROKER_VARIABLE).is_some_and(|value| !value.is_empty()) {
+        text::warn(&format!("starting a broker; to load ${BROKER_VARIABLE}, give it as --broker"));
+    }
+    Ok(Security::NONE)
 }
 
 /// The allowed CPUs that are not `taken`, or all of them if that leaves none.
@@ -239,8 +264,14 @@ pub(super) fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::e
     format!("cannot write {path:?}: {error}").into()
 }
 
+/// Prints a table or JSON. In JSON, whatever steers a terminal is in a string, and is escaped as there.
 pub(super) fn print(report: &str) -> Outcome {
-    text::report(|out| out.write_all(report.as_bytes()))
+    text::report(|out| {
+        report.chars().try_for_each(|character| match character {
+            _ if character == '\n' || !is_steering(character) => write!(out, "{character}"),
+            _ => write!(out, "\\u{:04x}", u32::from(character)),
+        })
+    })
 }
 
 /// A flag for each of a workload's [`SETTINGS`], and the values given for each.

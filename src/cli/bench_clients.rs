@@ -1,4 +1,4 @@
-//! `keelmq bench-clients`: starts a broker for one scenario, and prints what it cost.
+//! `keelmq bench-clients`: runs one scenario, and prints what it cost the broker.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,13 +6,15 @@ use std::time::Duration;
 use clap::value_parser;
 use serde_json::{Map, Value};
 
-use super::Outcome;
-use super::bench::{catch_interrupts, others, print};
+use super::bench::{catch_interrupts, others, print, security_for};
+use super::broker::{Endpoint, parse_broker};
+use super::security::SecurityArgs;
+use super::{Outcome, wrong_usage};
 use crate::base::cpus;
 use crate::base::units::{parse_bytes, parse_duration};
-use crate::perf::Spawn;
 use crate::perf::clients::{Commits, Figures, Idle, Members, Setup, Transactions};
 use crate::perf::report::{aligned, significant};
+use crate::perf::{Spawn, Target, cpus_of};
 
 const MOST: i64 = 1_000_000;
 
@@ -20,6 +22,13 @@ const MOST: i64 = 1_000_000;
 pub struct Args {
     #[command(subcommand)]
     scenario: Scenario,
+    /// The broker to measure [default: start a keelmq for each run]
+    #[arg(short, long, global = true, value_name = "HOST:PORT", value_parser = parse_broker)]
+    #[arg(conflicts_with_all = ["memory", "shards", "dir"])]
+    broker: Option<Endpoint>,
+    /// That broker's process, to report its CPU time and memory
+    #[arg(long, global = true, value_name = "PID")]
+    broker_pid: Option<u32>,
     /// The broker's --memory
     #[arg(long, global = true, value_name = "SIZE", default_value = "128MiB", value_parser = parse_bytes)]
     memory: u64,
@@ -32,6 +41,8 @@ pub struct Args {
     /// Print the figures as JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -90,16 +101,26 @@ enum Scenario {
 }
 
 pub fn run(args: Args) -> Outcome {
+    let security = security_for(args.broker.as_ref(), &args.security)?;
     let (allowed, interrupt) = (cpus::allowed(), catch_interrupts()?);
-    let half = &allowed[..allowed.len().div_ceil(2)];
-    let spawn = Spawn {
-        program: std::env::current_exe()?,
-        cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
-        memory_bytes: Some(args.memory),
-        tier: None,
+    let (broker_cpus, target) = match (args.broker, args.broker_pid) {
+        (Some(Endpoint { address, .. }), pid) => {
+            (pid.and_then(cpus_of).unwrap_or_default(), Target::Outside { address, pid, dir: None })
+        }
+        (None, Some(_)) => wrong_usage("--broker-pid needs --broker"),
+        (None, None) => {
+            let half = &allowed[..allowed.len().div_ceil(2)];
+            let spawn = Spawn {
+                program: std::env::current_exe()?,
+                cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
+                memory_bytes: Some(args.memory),
+                tier: None,
+            };
+            (spawn.cpus.clone(), Target::Own { spawn, dir: args.dir })
+        }
     };
     let setup =
-        Setup { cpus: others(&allowed, &spawn.cpus), spawn, dir: args.dir, interrupt: &interrupt };
+        Setup { cpus: others(&allowed, &broker_cpus), target, security, interrupt: &interrupt };
     let runs = match args.scenario {
         Scenario::Commits { groups, rate, partitions, duration } => {
             Commits { groups, rate_per_s: rate, partitions, duration }.run(&setup)
@@ -130,7 +151,10 @@ fn table(runs: &[Figures]) -> String {
     let mut lines = vec![(String::new(), runs.iter().map(|run| run.label.into()).collect())];
     for &(name, _) in runs.iter().take(1).flat_map(|run| &run.values) {
         let cell = |run: &Figures| {
-            run.values.iter().find(|it| it.0 == name).map_or("-".into(), |it| significant(it.1))
+            run.values
+                .iter()
+                .find(|it| it.0 == name && !it.1.is_nan())
+                .map_or("-".into(), |it| significant(it.1))
         };
         lines.push((name.into(), runs.iter().map(cell).collect()));
     }

@@ -1,14 +1,17 @@
 //! The options by which every client command reaches a broker.
 
+use std::error::Error;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use super::security::SecurityArgs;
 use crate::base::units::parse_duration;
-use crate::client::{ClientError, Cluster};
+use crate::client::Cluster;
 
 const KAFKA_PORT: u16 = 9092;
 const HTTP_PORT: u16 = 9644;
 pub const HTTP_ADDRESS: &str = "127.0.0.1:9644";
+pub const BROKER_VARIABLE: &str = "KEELMQ_BROKER";
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(clap::Args)]
@@ -16,19 +19,61 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct BrokerArgs {
     /// Any one broker of the cluster
     #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
-    #[arg(value_parser = parse_address)]
-    broker: String,
+    #[arg(value_parser = parse_broker, env = variable(BROKER_VARIABLE), hide_env_values = true)]
+    broker: Endpoint,
 
     /// How long to wait for an answer, and to keep trying after a passing failure
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = parse_timeout)]
     timeout: Duration,
+
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 impl BrokerArgs {
-    pub fn connect(&self) -> Result<Cluster, ClientError> {
-        Cluster::connect(&self.broker, self.timeout)
+    pub fn connect(&self) -> Result<Cluster, Box<dyn Error>> {
+        let security = self.security.resolve(&self.broker)?;
+        Ok(Cluster::connect(&self.broker.address, &security, self.timeout)?)
     }
+}
+
+/// For clap's `env`. A variable that is empty counts as not set.
+pub fn variable(name: &'static str) -> Option<&'static str> {
+    std::env::var_os(name).is_none_or(|value| !value.is_empty()).then_some(name)
+}
+
+/// Where a client connects to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// What its scheme says, if it has one. That overrides the options.
+    pub is_tls: Option<bool>,
+}
+
+/// Takes an address alone, or after a scheme of `serve --listen`.
+pub fn parse_broker(text: &str) -> Result<Endpoint, String> {
+    endpoint(text, &["plaintext", "sasl_plaintext"], &["ssl", "mtls", "sasl_ssl"], KAFKA_PORT)
+}
+
+pub fn parse_http_endpoint(text: &str) -> Result<Endpoint, String> {
+    endpoint(text.trim_end_matches('/'), &["http"], &["https"], HTTP_PORT)
+}
+
+fn endpoint(text: &str, plain: &[&str], tls: &[&str], usual_port: u16) -> Result<Endpoint, String> {
+    if text.contains('@') {
+        return Err("an address holds no user or password; give --user".into());
+    }
+    let (is_tls, address) = match text.split_once("://") {
+        None => (None, text),
+        Some((scheme, address)) => match scheme.to_lowercase().as_str() {
+            scheme if plain.contains(&scheme) => (Some(false), address),
+            scheme if tls.contains(&scheme) => (Some(true), address),
+            _ => return Err(format!("the schemes are {}", [plain, tls].concat().join(", "))),
+        },
+    };
+    Ok(Endpoint { address: with_port(address, usual_port)?, is_tls })
 }
 
 /// Gives `HOST:PORT`, adding Kafka's usual port to a bare host.
@@ -66,6 +111,18 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_scheme_says_whether_there_is_tls() {
+        let endpoint = |address: &str, is_tls| Ok(Endpoint { address: address.into(), is_tls });
+        assert_eq!(parse_broker("a"), endpoint("a:9092", None));
+        assert_eq!(parse_broker("SASL_SSL://a:1"), endpoint("a:1", Some(true)));
+        assert_eq!(parse_broker("sasl_plaintext://[::1]"), endpoint("[::1]:9092", Some(false)));
+        assert_eq!(parse_http_endpoint("https://a/"), endpoint("a:9644", Some(true)));
+        for bad in ["https://a", "ssl://", "ann:secret@a:1"] {
+            assert!(parse_broker(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn an_address_gets_the_usual_port_only_if_it_has_none() {

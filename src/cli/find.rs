@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
@@ -13,11 +14,12 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::Timestamp;
 
-use super::broker::{HTTP_ADDRESS, parse_http_address, parse_timeout};
+use super::broker::{Endpoint, HTTP_ADDRESS, parse_http_endpoint, parse_timeout, variable};
+use super::security::SecurityArgs;
 use super::text::{counted, warn, write_field, written};
 use super::time::parse_time;
 use super::{Outcome, json};
-use crate::client::{Finder, Found, Search};
+use crate::client::{Finder, Found, Search, host_of};
 
 /// How many different errors the failure quotes.
 const MAX_ERRORS: usize = 8;
@@ -69,18 +71,38 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// The broker's HTTP address
+    /// The broker's HTTP address, or a URL with http:// or https://
     #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS, help_heading = "Broker")]
-    #[arg(value_parser = parse_http_address)]
-    http: String,
+    #[arg(value_parser = parse_http_endpoint)]
+    #[arg(env = variable("KEELMQ_BROKER_HTTP"), hide_env_values = true)]
+    http: Endpoint,
 
     /// How long to wait for an answer
     #[arg(long, value_name = "DURATION", default_value = "30s", help_heading = "Broker")]
     #[arg(value_parser = parse_timeout)]
     timeout: Duration,
+
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 impl Args {
+    fn finder(&self) -> Result<Finder, String> {
+        let (Endpoint { address, is_tls }, user) = (&self.http, self.security.user());
+        let host = host_of(address);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        // The same variables serve SCRAM, which sends no password. So this may come as a surprise.
+        if user.is_some() && is_tls.is_none() && !self.security.uses_tls(&self.http) && !is_local {
+            return Err(format!(
+                "HTTP would send the password unencrypted. Add --tls, or allow it with --http http://{address}"
+            ));
+        }
+        if user.is_some_and(|user| user.contains(':')) {
+            return Err("a user whose name has a ':' cannot log in over HTTP".into());
+        }
+        Ok(Finder::new(address, &self.security.resolve(&self.http)?, self.timeout))
+    }
+
     fn search(&self) -> Search<'_> {
         let keys = [("key", &self.key), ("key", &self.key_base64)];
         let mut targets = keys.into_iter().chain([("id", &self.id), ("header", &self.header)]);
@@ -97,7 +119,7 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let (finder, search) = (Finder::new(&args.http, args.timeout), args.search());
+    let (finder, search) = (args.finder()?, args.search());
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let is_terminal = io::stdout().is_terminal();
     let (mut shown, mut cursor, mut is_complete, mut errors) = (0, None, true, Vec::new());

@@ -1,5 +1,6 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
+mod acl;
 mod bench;
 mod bench_clients;
 mod broker;
@@ -8,17 +9,22 @@ mod consume;
 mod find;
 mod group;
 mod json;
+mod password;
 mod produce;
+mod security;
 mod serve;
 mod start;
 mod table;
 mod text;
 mod time;
 mod topic;
+mod user;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 /// What a command returns. An error is printed as one line, and the exit status is 1.
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -44,12 +50,21 @@ enum Command {
     Find(find::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Add, list and delete users, and set their passwords
+    User(user::Args),
+    /// Add, list and remove the ACLs that say what users may do
+    Acl(acl::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
     /// Measure what commits, rebalances, idle partitions and transactions cost a keelmq
     BenchClients(bench_clients::Args),
     /// Qualify a server: measure its disk, and the highest message rate within a latency target
     Capacity(capacity::Args),
+    /// Print a script that completes keelmq's commands in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -61,16 +76,44 @@ impl Command {
             Self::Consume(args) => consume::run(args),
             Self::Find(args) => find::run(args),
             Self::Group(args) => group::run(args),
+            Self::User(args) => user::run(args),
+            Self::Acl(args) => acl::run(args),
             Self::Bench(args) => bench::run(*args),
             Self::BenchClients(args) => bench_clients::run(args),
             Self::Capacity(args) => capacity::run(args),
+            Self::Completions { shell } => completions(shell),
         }
     }
 }
 
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "keelmq", &mut script);
+    text::report(|out| out.write_all(&script))
+}
+
+/// Exits with status 2.
+fn wrong_usage(problem: &str) -> ! {
+    let problem = text::printable(problem.as_bytes());
+    clap::Error::raw(ErrorKind::ArgumentConflict, problem + "\n").exit()
+}
+
+/// Prints the help, or what clap objects to. clap quotes an argument or a variable as it is, so
+/// its colours are given up for escapes.
+fn exit(error: clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    for line in error.render().to_string().split_terminator('\n') {
+        let _ = writeln!(io::stderr(), "{}", text::printable(line.as_bytes()));
+    }
+    std::process::exit(error.exit_code())
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    match Cli::try_parse().unwrap_or_else(|error| exit(error)).command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             text::warn(&error.to_string());

@@ -107,7 +107,9 @@ impl Cluster {
             .with_transaction_timeout_ms(i32::MAX);
         self.persist(|cluster| {
             let reply = cluster.call(BOOTSTRAP, &request)?;
-            ClientError::check(reply.error_code, None, || "a new producer id".to_owned())?;
+            ClientError::check(reply.error_code, None, || {
+                "a producer id, to write with".to_owned()
+            })?;
             let (producer_id, producer_epoch) = (reply.producer_id.0, reply.producer_epoch);
             Ok(Sequence { producer_id, producer_epoch, base_sequence: 0 })
         })

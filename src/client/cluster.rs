@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -13,7 +14,8 @@ use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicNam
 use kafka_protocol::protocol::{Request, StrBytes};
 use uuid::Uuid;
 
-use super::{ClientError, Connection};
+use super::tls::TlsError;
+use super::{ClientError, Connection, Security};
 
 /// A broker's number.
 pub type NodeId = i32;
@@ -79,6 +81,7 @@ impl Topic {
 }
 
 pub struct Cluster {
+    security: Security,
     timeout: Duration,
     addresses: BTreeMap<NodeId, String>,
     connections: BTreeMap<NodeId, Connection>,
@@ -92,10 +95,16 @@ pub struct Cluster {
 
 impl Cluster {
     /// Connects to one broker, at `HOST:PORT`. `timeout` bounds each wait, and each run of retries.
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self, ClientError> {
+    pub fn connect(
+        address: &str,
+        security: &Security,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
+        let connection = Connection::connect(address, security, timeout)?;
         Ok(Self {
+            security: security.clone(),
             timeout,
-            connections: BTreeMap::from([(BOOTSTRAP, Connection::connect(address, timeout)?)]),
+            connections: BTreeMap::from([(BOOTSTRAP, connection)]),
             addresses: BTreeMap::from([(BOOTSTRAP, address.to_owned())]),
             controller: BOOTSTRAP,
             coordinators: BTreeMap::new(),
@@ -201,12 +210,13 @@ impl Cluster {
         })?
     }
 
-    /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone.
+    /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone, or the
+    /// client is no longer let in.
     pub fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
         match self.look_up(&topic.name, false) {
             Ok(fresh) if fresh.id == topic.id => *topic = fresh,
             Ok(_) => return Err(ClientError::Replaced { topic: topic.name.to_string() }),
-            Err(error) if error.is_unknown_topic() => return Err(error),
+            Err(error) if error.is_unknown_topic() || error.is_rejection() => return Err(error),
             Err(_) => {}
         }
         Ok(())
@@ -231,9 +241,15 @@ impl Cluster {
             Entry::Vacant(entry) => {
                 let unlisted = || ClientError::Incomplete { subject: format!("broker {node}") };
                 let address = self.addresses.get(&node).ok_or_else(unlisted)?;
-                entry.insert(Connection::connect(address, self.timeout).map_err(|e| match e {
+                let connection = Connection::connect(address, &self.security, self.timeout);
+                entry.insert(connection.map_err(|error| match error {
                     ClientError::Unreachable { address, source } if node != BOOTSTRAP => {
                         ClientError::AdvertisedUnreachable { address, source }
+                    }
+                    // The cluster has spoken TLS before, so this is a broker that is going down.
+                    ClientError::Tls { address, source: TlsError::NotTls } => {
+                        let source = io::Error::other("it was closed during the TLS handshake");
+                        ClientError::Disconnected { address, source }
                     }
                     other => other,
                 })?)
@@ -318,6 +334,9 @@ impl Cluster {
     fn ask_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
         let others: Vec<_> = self.addresses.keys().copied().skip(1).collect();
         self.call(BOOTSTRAP, request).or_else(|error| {
+            if error.is_rejection() {
+                return Err(error);
+            }
             others.into_iter().find_map(|node| self.call(node, request).ok()).ok_or(error)
         })
     }

@@ -1,12 +1,10 @@
-//! One TCP connection to one broker, with versions negotiated.
+//! One connection to one broker, with TLS set up, versions negotiated and the user logged in.
 //!
 //! Requests may be pipelined: [`Connection::send`] several, then [`Connection::receive`] their
 //! replies in the same order. After any error the connection is out of step; drop it.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
-use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -14,10 +12,10 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
 };
-use nix::poll::{PollFd, PollFlags, poll};
 use uuid::Uuid;
 
-use super::ClientError;
+use super::tls::TlsError;
+use super::{ClientError, Security, Stream, login};
 use crate::base::stages::Stages;
 use crate::kafka::wire::{Malformed, placement, stages};
 use crate::log::Placement;
@@ -25,15 +23,19 @@ use crate::log::Placement;
 const CLIENT_ID: &str = "keelmq";
 /// Far more than any list of versions, and far less than what text or TLS reads as, taken for a size.
 const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+/// The first two bytes of a TLS alert.
+const TLS_ALERT: usize = 0x1503;
 
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     address: String,
     timeout: Duration,
     /// The broker's versions, by API key.
     versions: Vec<(i16, VersionRange)>,
     correlation_id: i32,
     frame: Vec<u8>,
+    /// Set while the broker has answered nothing that would need a login, and there has been none.
+    anonymous: Option<Security>,
 }
 
 /// Stands for the reply to a request that has been sent.
@@ -45,16 +47,48 @@ pub struct Ticket<R> {
 
 impl Connection {
     /// Connects to `HOST:PORT`. No single wait, now or later, lasts longer than `timeout`.
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self, ClientError> {
-        let address = address.to_owned();
-        let stream = match open(&address, timeout) {
-            Ok(stream) => stream,
-            Err(source) => return Err(ClientError::Unreachable { address, source }),
+    pub fn connect(
+        address: &str,
+        security: &Security,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
+        let mut connection = Self::open(address, security, timeout)?;
+        match &security.login {
+            Some(login) => login.perform(&mut connection)?,
+            None => connection.anonymous = Some(security.clone()),
+        }
+        Ok(connection)
+    }
+
+    /// Goes as far as a broker lets anyone go.
+    fn open(address: &str, security: &Security, timeout: Duration) -> Result<Self, ClientError> {
+        let unreachable = |source| ClientError::Unreachable { address: address.into(), source };
+        let session = security.tls.as_ref().map(|tls| tls.session(address));
+        let session = session.transpose().map_err(unreachable)?;
+        let mut connection = Self {
+            stream: Stream::open(address, timeout).map_err(unreachable)?,
+            address: address.to_owned(),
+            timeout,
+            versions: Vec::new(),
+            correlation_id: 0,
+            frame: Vec::new(),
+            anonymous: None,
         };
-        let (versions, frame) = (Vec::new(), Vec::new());
-        let mut connection = Self { stream, address, timeout, versions, correlation_id: 0, frame };
+        if let Some(Err(error)) = session.map(|session| connection.stream.secure(session)) {
+            return Err(match connection.failed(error) {
+                // A plain port takes the greeting for a request that is too large.
+                ClientError::Disconnected { address, .. } => {
+                    ClientError::Tls { address, source: TlsError::NotTls }
+                }
+                other => other,
+            });
+        }
         connection.versions = connection.handshake()?;
         Ok(connection)
+    }
+
+    pub(super) fn address(&self) -> &str {
+        &self.address
     }
 
     /// The newest version of `R` that both sides speak.
@@ -81,14 +115,20 @@ impl Connection {
     }
 
     pub fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> Result<R::Response, ClientError> {
-        let mut frame =
-            self.read_frame(ticket.correlation_id, R::Response::header_version(ticket.version))?;
+        let frame =
+            self.read_frame(ticket.correlation_id, R::Response::header_version(ticket.version));
+        let mut frame = match (frame, self.anonymous.take()) {
+            (Err(error @ ClientError::Disconnected { .. }), Some(security)) => {
+                return Err(self.explain_hang_up(error, &security));
+            }
+            (frame, _) => frame?,
+        };
         R::Response::decode(&mut frame, ticket.version).map_err(|error| self.garbled(error))
     }
 
     /// Waits up to `wait_ms` for a reply to begin, or for the connection to end.
     pub(super) fn has_news(&self, wait_ms: u16) -> bool {
-        poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)], wait_ms) == Ok(1)
+        self.stream.has_news(wait_ms)
     }
 
     /// Where produces have spent their time since the broker started, if it is a keelmq.
@@ -119,7 +159,7 @@ impl Connection {
     }
 
     /// Gives up the socket, for a caller that does its own framing from here on.
-    pub fn into_stream(self) -> TcpStream {
+    pub fn into_stream(self) -> Stream {
         self.stream
     }
 
@@ -175,18 +215,38 @@ impl Connection {
     /// Asks for the peer's versions in version 0, which every broker answers. The peer may be
     /// anything, so the reply is read by hand: `kafka-protocol` believes the counts that it reads.
     fn handshake(&mut self) -> Result<Vec<(i16, VersionRange)>, ClientError> {
-        let ticket = self.send_as(&ApiVersionsRequest::default(), 0)?;
-        let reply = self.read_size().and_then(|size_bytes| match size_bytes {
-            ..=MAX_HANDSHAKE_BYTES => self.read_bytes(size_bytes),
-            _ => Ok(Bytes::new()),
-        });
-        let symptom = match reply.map(|reply| parse_versions(&reply, ticket.correlation_id)) {
+        // A broker that refuses the client's certificate may have gone already, and left an alert.
+        match self.send_as(&ApiVersionsRequest::default(), 0) {
+            Ok(_) | Err(ClientError::Disconnected { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let (address, is_plain) = (self.address.clone(), self.stream.tls.is_none());
+        let reply = match self.read_size() {
+            Ok(size_bytes @ ..=MAX_HANDSHAKE_BYTES) => self.read_bytes(size_bytes),
+            Ok(start) if is_plain && start >> 16 == TLS_ALERT => {
+                return Err(ClientError::TlsNeeded { address });
+            }
+            other => other.map(|_| Bytes::new()),
+        };
+        let symptom = match reply.map(|reply| parse_versions(&reply, self.correlation_id)) {
             Ok(Some(versions)) => return Ok(versions),
             Ok(None) => "it speaks another protocol",
             Err(ClientError::Disconnected { .. }) => "it closed the connection",
             Err(error) => return Err(error),
         };
-        Err(ClientError::NotKafka { address: self.address.clone(), symptom })
+        let remedy = match is_plain {
+            true => "add --tls if it expects TLS",
+            false => "whether it expects a --client-cert",
+        };
+        Err(ClientError::NotKafka { address, symptom, remedy })
+    }
+
+    /// A broker that expects a login closes the connection at any other request, without a word.
+    fn explain_hang_up(&self, error: ClientError, security: &Security) -> ClientError {
+        match Self::open(&self.address, security, self.timeout).is_ok_and(login::is_expected) {
+            true => ClientError::LoginNeeded { address: self.address.clone() },
+            false => error,
+        }
     }
 
     fn read_size(&mut self) -> Result<usize, ClientError> {
@@ -198,7 +258,7 @@ impl Connection {
     fn read_bytes(&mut self, size_bytes: usize) -> Result<Bytes, ClientError> {
         // Beyond this, memory is taken as the bytes arrive, not on the word of a size.
         let mut bytes = Vec::with_capacity(size_bytes.min(16 << 20));
-        match (&self.stream).take(size_bytes as u64).read_to_end(&mut bytes) {
+        match (&mut self.stream).take(size_bytes as u64).read_to_end(&mut bytes) {
             Ok(read_bytes) if read_bytes == size_bytes => Ok(bytes.into()),
             Ok(_) => Err(self.failed(ErrorKind::UnexpectedEof.into())),
             Err(error) => Err(self.failed(error)),
@@ -207,6 +267,9 @@ impl Connection {
 
     fn failed(&self, source: io::Error) -> ClientError {
         let address = self.address.clone();
+        if let Some(source) = TlsError::within(&source) {
+            return ClientError::Tls { address, source };
+        }
         match source.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                 ClientError::TimedOut { address, timeout: self.timeout }
@@ -221,19 +284,6 @@ impl Connection {
     fn garbled(&self, detail: impl ToString) -> ClientError {
         ClientError::Protocol { address: self.address.clone(), detail: detail.to_string() }
     }
-}
-
-/// Tries each address that the name resolves to.
-fn open(address: &str, timeout: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for candidate in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
-    }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
 }
 
 fn parse_versions(mut reply: &[u8], correlation_id: i32) -> Option<Vec<(i16, VersionRange)>> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+use super::login::LoginError;
+use super::tls::TlsError;
 use crate::format::batch::BatchError;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,9 +19,17 @@ pub enum ClientError {
     #[error("cannot reach {address}, the address that the broker advertises: {source}")]
     AdvertisedUnreachable { address: String, source: io::Error },
     #[error(
-        "{address} does not answer as a Kafka broker does: {symptom}. Check the port, and that it does not expect TLS"
+        "{address} does not answer as a Kafka broker does: {symptom}. Check the port, and {remedy}"
     )]
-    NotKafka { address: String, symptom: &'static str },
+    NotKafka { address: String, symptom: &'static str, remedy: &'static str },
+    #[error("{address} expects TLS. Add --tls, or --ca-file if its authority is your own")]
+    TlsNeeded { address: String },
+    #[error("no TLS with {address}: {source}")]
+    Tls { address: String, source: TlsError },
+    #[error("the broker at {address} expects a SASL login. Give --user, and a password")]
+    LoginNeeded { address: String },
+    #[error("cannot log in to {address} as {user}: {source}")]
+    Login { address: String, user: String, source: LoginError },
     #[error("the broker at {address} did not answer within {timeout:?}")]
     TimedOut { address: String, timeout: Duration },
     #[error("lost the connection to the broker at {address}: {source}")]
@@ -70,6 +80,15 @@ impl ClientError {
         matches!(self.refusal(), Some(IllegalGeneration | RebalanceInProgress | UnknownMemberId))
     }
 
+    /// Whether the broker refused who the client is, which it would do again.
+    pub(super) fn is_rejection(&self) -> bool {
+        match self {
+            Self::Tls { source, .. } => !matches!(source, TlsError::NotTls),
+            Self::TlsNeeded { .. } | Self::LoginNeeded { .. } | Self::Login { .. } => true,
+            _ => false,
+        }
+    }
+
     /// Whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
@@ -96,6 +115,15 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
         (ResponseError::InvalidTransactionTimeout, _) => "the broker does not allow that time-out",
         (ResponseError::NonEmptyGroup, _) => "it has members; stop its consumers first",
         (ResponseError::TopicAlreadyExists, _) => "it already exists",
+        (ResponseError::TopicAuthorizationFailed, _) => &denial(message, " USER --topic NAME"),
+        (ResponseError::GroupAuthorizationFailed, _) => {
+            &denial(message, " USER --consumer --group NAME")
+        }
+        (ResponseError::TransactionalIdAuthorizationFailed, _) => {
+            &denial(message, " USER --producer --transactional-id-prefix keelmq-")
+        }
+        (ResponseError::ClusterAuthorizationFailed, _) => &denial(message, ""),
+        (ResponseError::IllegalSaslState, _) => "the broker expects a login. Give --user",
         (_, Some(message)) => message.trim_end_matches('.'),
         (ResponseError::InvalidTopicException, None) => {
             "a name has 1 to 249 letters, digits, '.', '_' or '-', and is not '.' or '..'"
@@ -108,4 +136,13 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
         (_, None) => "the broker refused",
     };
     format!("{words} ({error}, code {})", error.code())
+}
+
+/// keelmq names the user and the operation. Kafka may quote the whole request, which is left out.
+fn denial(message: Option<&str>, arguments: &str) -> String {
+    let reason = message.filter(|text| text.len() < 200).map(|text| text.trim_end_matches('.'));
+    let reason = reason.map(|text| format!(": {text}")).unwrap_or_default();
+    format!(
+        "not authorised{reason}. An administrator can allow it with `keelmq acl add{arguments}`"
+    )
 }

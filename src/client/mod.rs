@@ -2,8 +2,10 @@
 //!
 //! It works with any broker that speaks the protocol of Kafka 1.0 or later. A [`Connection`] talks
 //! to one broker; a [`Cluster`] finds the right broker and waits out passing failures. Every wait
-//! has a time-out. A [`Finder`] looks messages up, over keelmq's HTTP API.
+//! has a time-out. A [`Finder`] looks messages up, over keelmq's HTTP API. All of them take a
+//! [`Security`], and none tries again after the broker has refused who it is or what it may do.
 
+mod acls;
 mod admin;
 mod assignment;
 mod cluster;
@@ -12,16 +14,23 @@ mod consumer;
 mod error;
 mod finder;
 mod groups;
+mod login;
 mod member;
 mod offsets;
 mod partitioner;
 mod pipeline;
 mod producer;
+mod scram;
+mod security;
 mod settings;
+mod stream;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod transaction;
+mod users;
 
+pub use acls::Acl;
 pub use admin::Position;
 pub use cluster::{Cluster, Topic};
 pub use connection::Connection;
@@ -29,7 +38,12 @@ pub use consumer::{Consumer, Cursor};
 pub use error::ClientError;
 pub use finder::{Finder, FinderError, Found, Search};
 pub use groups::{Group, GroupMember};
+pub use login::{Login, Sasl};
 pub use member::Member;
 pub use offsets::Offsets;
 pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};
+pub use security::{Password, Security};
 pub use settings::{Setting, Source};
+pub use stream::Stream;
+pub use tls::{Tls, host_of};
+pub use users::User;

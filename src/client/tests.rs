@@ -149,7 +149,8 @@ fn run(faults: &[Fault], idempotent: bool) -> (u64, Tally, Vec<u64>) {
         transaction_timeout: None,
     };
     let mut producer =
-        Producer::new(Cluster::connect(&address, TIMEOUT).unwrap(), "t", options).unwrap();
+        Producer::new(Cluster::connect(&address, &Security::NONE, TIMEOUT).unwrap(), "t", options)
+            .unwrap();
     let message = |tag| {
         let timestamp_ms = tag as i64;
         Message { tag, partition: None, timestamp_ms, key: None, value: None, headers: &[] }
@@ -221,8 +222,11 @@ fn a_peer_that_is_not_a_broker_is_named_as_such() {
             stream.read_exact(&mut [0; 20])?;
             stream.write_all(greeting)
         });
-        let error = Connection::connect(&address, TIMEOUT).err().unwrap();
-        assert!(matches!(error, ClientError::NotKafka { .. }), "{error}");
+        let error = Connection::connect(&address, &Security::NONE, TIMEOUT).err().unwrap();
+        match greeting {
+            [0x15, ..] => assert!(matches!(error, ClientError::TlsNeeded { .. }), "{error}"),
+            _ => assert!(matches!(error, ClientError::NotKafka { .. }), "{error}"),
+        }
     }
 }
 
@@ -230,6 +234,7 @@ fn a_peer_that_is_not_a_broker_is_named_as_such() {
 fn a_silent_peer_times_out() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let error = Connection::connect(&address, Duration::from_millis(50)).err().unwrap();
+    let error =
+        Connection::connect(&address, &Security::NONE, Duration::from_millis(50)).err().unwrap();
     assert!(error.is_transient(), "{error}");
 }

@@ -168,11 +168,11 @@ impl<'a> Course<'a, '_> {
         let broker =
             self.subject.own_broker().expect("a run refuses look-ups on an outside broker");
         let http = broker.http_address.as_deref().ok_or(Error::BadReply("it serves no HTTP"))?;
-        let timeout = self.run.settings.timeout;
+        let (security, timeout) = (&self.run.settings.security, self.run.settings.timeout);
         let prober = Prober {
             run: self.run,
-            finder: Finder::new(http, timeout),
-            connection: Connection::connect(&broker.address, timeout)?,
+            finder: Finder::new(http, security, timeout),
+            connection: Connection::connect(&broker.address, security, timeout)?,
             data_dir: broker.data_dir(),
             topic: &stock.set.topics[0],
             payload: &stock.payload,

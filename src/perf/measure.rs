@@ -104,7 +104,8 @@ pub struct Measurement<'a> {
 
 impl<'a> Measurement<'a> {
     pub fn start(settings: &'a Settings, mode: Mode, subject: &Subject, address: &str) -> Self {
-        let mut connection = Connection::connect(address, settings.timeout).ok();
+        let mut connection =
+            Connection::connect(address, &settings.security, settings.timeout).ok();
         let length = mode.is_timed().then_some(settings.workload.duration);
         // With many topics, watching would take the generator's time.
         let Workload { keys, topics, rate_per_s, .. } = settings.workload;
@@ -279,6 +280,7 @@ impl<'a> Measurement<'a> {
         let messages = if produces { self.produced.messages } else { self.consumed.messages };
         BrokerUse {
             address: self.address.clone(),
+            security: self.settings.security.describe(),
             spawned: spawn.is_some(),
             driver: self.pid.and_then(host::driver_of).map(String::from),
             cpus: spawn.map(|spawn| spawn.cpus.clone()).or_else(|| host::cpus_of(self.pid?)),

@@ -40,6 +40,7 @@ pub use self::spawn::Spawn;
 use self::subject::Subject;
 use self::topics::Topics;
 pub use self::workload::{Acks, SETTINGS, TOPIC_CONFIG, Workload};
+use crate::client::Security;
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
 const RESERVE_BYTES: u64 = 512 << 20;
@@ -54,6 +55,8 @@ pub struct Settings {
     /// The report's name beside others.
     pub label: String,
     pub target: Target,
+    /// A broker that the run starts needs none.
+    pub security: Security,
     /// The generator runs a thread on each of these, or on as many as it has connections.
     pub cpus: Vec<usize>,
     /// How long the broker may take over anything.
@@ -104,7 +107,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn with_broker(&self) -> Result<Report, Error> {
-        let Settings { workload, target, cpus, timeout, .. } = self.settings;
+        let Settings { workload, target, security, cpus, timeout, .. } = self.settings;
         let connections = u64::from(workload.connections + workload.consumers);
         let needed = connections + 4 * cpus.len() as u64 + SPARE_FILES;
         if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
@@ -116,7 +119,7 @@ impl Run<'_> {
             Target::Own { spawn, dir } => {
                 let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
                 // Its topics go with its directory.
-                Topics::connect(&broker.address, *timeout)
+                Topics::connect(&broker.address, security, *timeout)
                     .and_then(|mut topics| self.measure(&mut topics, Subject::own(&mut broker)))
                     .map_err(|error| broker.explain(error))
             }
@@ -131,7 +134,7 @@ impl Run<'_> {
                 if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
                     return Err(Error::NoSuchProcess(pid));
                 }
-                let mut topics = Topics::connect(address, *timeout)?;
+                let mut topics = Topics::connect(address, security, *timeout)?;
                 match (self.measure(&mut topics, Subject::outside(*pid)), topics.delete()) {
                     (outcome, Ok(())) => outcome,
                     (Ok(mut report), Err(left)) => {

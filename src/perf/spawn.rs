@@ -32,6 +32,12 @@ impl Spawn {
         pin(&self.cpus)?;
         let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
         let mut command = Command::new(&self.program);
+        // The user's settings are for their real broker: its tier, its listeners, its log's format.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"KEELMQ_") && name != "KEELMQ_IO" {
+                command.env_remove(name);
+            }
+        }
         command.arg("serve").arg("--data-dir").arg(data_dir);
         command.args([
             "--listen",

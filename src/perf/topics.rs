@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use super::front::Front;
 use super::generator::{Consumer, Ledger, Partition, Producer, check_versions};
 use super::{Error, Workload, check_interrupt};
-use crate::client::{ClientError, Cluster, Connection, Position, Topic};
+use crate::client::{ClientError, Cluster, Connection, Position, Security, Topic};
 
 /// How often to ask whether the broker's offsets have caught up with its acknowledgements.
 const POLL: Duration = Duration::from_millis(20);
@@ -24,6 +24,7 @@ pub struct Undeleted {
 
 pub struct Topics {
     address: String,
+    security: Security,
     timeout: Duration,
     cluster: Cluster,
     prefix: String,
@@ -49,11 +50,12 @@ impl TopicSet {
 }
 
 impl Topics {
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self, Error> {
+    pub fn connect(address: &str, security: &Security, timeout: Duration) -> Result<Self, Error> {
         Ok(Self {
             address: address.to_owned(),
+            security: security.clone(),
             timeout,
-            cluster: Cluster::connect(address, timeout)?,
+            cluster: Cluster::connect(address, security, timeout)?,
             prefix: format!("keelmq-bench-{:08x}-", rand::random::<u32>()),
             names: Vec::new(),
         })
@@ -61,7 +63,7 @@ impl Topics {
 
     /// Follows a restarted broker to its new address, and waits until it serves the first topic.
     pub fn reconnect(&mut self, address: &str, set: &mut TopicSet) -> Result<(), Error> {
-        self.cluster = Cluster::connect(address, self.timeout)?;
+        self.cluster = Cluster::connect(address, &self.security, self.timeout)?;
         self.address = address.to_owned();
         set.topics[0] = self.cluster.topic(&set.partitions[0].topic)?;
         end_offsets(&mut self.cluster, &mut set.topics[0])?;
@@ -89,7 +91,11 @@ impl Topics {
             let name = format!("{}{}", self.prefix, self.names.len());
             self.names.push(name.clone());
             let partitions = Some(workload.partitions as i32);
-            set.topics.push(self.cluster.create_topic(&name, partitions, &config)?);
+            let created = self.cluster.create_topic(&name, partitions, &config);
+            // Then it does not exist, and its deletion would be refused as well.
+            let refusal = created.as_ref().err().and_then(ClientError::refusal);
+            self.names.pop_if(|_| refusal == Some(ResponseError::TopicAuthorizationFailed));
+            set.topics.push(created?);
         }
         for (topic, name) in set.topics.iter_mut().zip(&self.names[first..]) {
             check_interrupt(interrupt)?;
@@ -153,7 +159,7 @@ impl Topics {
     fn open(&self, leader: i32) -> Result<Connection, Error> {
         let unlisted = || ClientError::Incomplete { subject: format!("broker {leader}") };
         let address = self.cluster.address(leader).ok_or_else(unlisted)?;
-        let connection = Connection::connect(address, self.timeout)?;
+        let connection = Connection::connect(address, &self.security, self.timeout)?;
         check_versions(&connection)?;
         Ok(connection)
     }

@@ -12,5 +12,6 @@ mod http_security;
 mod members;
 mod messages;
 mod run;
+mod terminal;
 mod topics;
 mod transactions;

@@ -82,7 +82,7 @@ fn write_text(out: &mut dyn Write, description: &Description<'_>) -> io::Result<
     let Description { group: Group { summary, assignor, members }, lag, partitions } = description;
     let shown = |text: Option<&String>| printable(text.map_or("none", |it| it).as_bytes());
     writeln!(out, "Group:    {}", shown(Some(&summary.group)))?;
-    writeln!(out, "Protocol: {}", summary.protocol)?;
+    writeln!(out, "Protocol: {}", shown(Some(&summary.protocol)))?;
     writeln!(out, "State:    {}", shown(summary.state.as_ref()))?;
     writeln!(out, "Assignor: {}", shown(assignor.as_ref()))?;
     writeln!(out, "Members:  {}", members.len())?;

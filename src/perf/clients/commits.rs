@@ -1,13 +1,13 @@
-//! Many groups of one member each, which commit on a schedule. Then the broker is killed, and every
-//! group must find its last commit.
+//! Many groups of one member each, which commit on a schedule. Then the broker is killed, if it is
+//! the run's own, and every group must find its last commit.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Figures, HEARTBEAT, Run, Setup, TIMEOUT, TOPIC, WARMUP, mib, percentiles};
-use crate::client::{Cluster, Member, Offsets};
+use super::{Figures, HEARTBEAT, Run, Setup, TIMEOUT, WARMUP, mib, percentiles};
+use crate::client::{Member, Offsets};
 use crate::format::layout::Layout;
 use crate::perf::generator::Micros;
 use crate::perf::{Error, footprint};
@@ -32,8 +32,8 @@ struct Shared {
     latency: Mutex<Micros>,
 }
 
-fn group_name(number: u32) -> String {
-    format!("group-{number}")
+fn group_name(run: &Run, number: u32) -> String {
+    format!("{}-{number}", run.venue.name)
 }
 
 impl Commits {
@@ -51,13 +51,15 @@ impl Commits {
             || self.observe(&run, &shared),
         )?;
         values.push(run.peak_rss());
-        values.push(("restart_s", restart(&mut run, &last)?.as_secs_f64()));
+        values
+            .push(("restart_s", restart(&mut run, &last)?.map_or(f64::NAN, |it| it.as_secs_f64())));
         Ok(vec![Figures { label: "commits", values }])
     }
 
     /// One group's member. Returns its last commit.
     fn commit(self, run: &Run, number: u32, shared: &Shared) -> Result<Offsets, Error> {
-        let (mut cluster, mut member) = (run.cluster()?, Member::new(&group_name(number), TOPIC));
+        let (mut cluster, mut member) =
+            (run.cluster()?, Member::new(&group_name(run, number), &run.topic.name));
         let partitions = member.join(&mut cluster)?.unwrap_or_default();
         shared.joined.fetch_add(1, Ordering::Relaxed);
 
@@ -98,11 +100,12 @@ impl Commits {
         let (start, cpu_before_s) = (Instant::now(), run.cpu_s());
         shared.measured.get_or_init(|| start..start + self.duration);
         // The topic is empty, so the logs hold nothing but the groups.
-        let (logs, mut peaks_bytes) = (Layout::new(run.broker.data_dir()).logs(), [0; 4]);
+        let logs = run.venue.own().map(|broker| Layout::new(broker.data_dir()).logs());
+        let mut peaks_bytes = [None; 4];
         for (quarter, peak_bytes) in (1..).zip(&mut peaks_bytes) {
             while let Some(left) = (self.duration * quarter / 4).checked_sub(start.elapsed()) {
                 run.pass(left.min(DISK_SAMPLE))?;
-                *peak_bytes = footprint::disk_bytes(&logs).max(*peak_bytes);
+                *peak_bytes = logs.as_deref().map(footprint::disk_bytes).max(*peak_bytes);
             }
         }
         let cores = (run.cpu_s() - cpu_before_s) / start.elapsed().as_secs_f64();
@@ -110,23 +113,29 @@ impl Commits {
         let latency = shared.latency.lock().expect("no holder panics");
         values.push(("commits_per_s", latency.0.len() as f64 / self.duration.as_secs_f64()));
         values.extend(percentiles(&latency));
-        values.extend(DISK_BY_QUARTER.into_iter().zip(peaks_bytes.map(mib)));
+        values.extend(
+            DISK_BY_QUARTER.into_iter().zip(peaks_bytes.map(|it| it.map_or(f64::NAN, mib))),
+        );
         values.push(("cpu_cores", cores));
         Ok(values)
     }
 }
 
-/// Kills the broker, and returns how long it takes until every group has been given its `last`.
-fn restart(run: &mut Run, last: &[Offsets]) -> Result<Duration, Error> {
-    run.broker.end();
-    let since = Instant::now();
-    run.broker.start_again(TIMEOUT)?;
-    let mut cluster = Cluster::connect(&run.broker.address, TIMEOUT)?;
+/// Checks that every group is given its `last`. A broker of the run's own is killed first, and
+/// the time from then on is returned.
+fn restart(run: &mut Run, last: &[Offsets]) -> Result<Option<Duration>, Error> {
+    let mut since = None;
+    if let Some(broker) = run.venue.own_mut() {
+        broker.end();
+        since = Some(Instant::now());
+        broker.start_again(TIMEOUT)?;
+    }
+    let mut cluster = run.venue.cluster()?;
     for (number, last) in (0..).zip(last) {
-        let group = group_name(number);
-        if cluster.committed(&group)?.remove(TOPIC).unwrap_or_default() != *last {
+        let group = group_name(run, number);
+        if cluster.committed(&group)?.remove(&run.venue.name).unwrap_or_default() != *last {
             return Err(Error::LostCommit { group });
         }
     }
-    Ok(since.elapsed())
+    Ok(since.map(|it| it.elapsed()))
 }

@@ -9,11 +9,10 @@ use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, FindCoordinatorRequest, GroupId};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Figures, HEARTBEAT, Run, Setup, TOPIC};
+use super::{Figures, HEARTBEAT, Run, Setup};
 use crate::client::Member;
 use crate::perf::Error;
 
-const GROUP: &str = "keelmq-bench";
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
 const LEAVING_EPOCH: i32 = -1;
 /// How often the member that comes and goes looks whether it should.
@@ -125,7 +124,8 @@ impl Group<'_> {
 }
 
 fn stay_classic(group: &Group, number: u32) -> Result<(), Error> {
-    let (mut cluster, mut member) = (group.run.cluster()?, Member::new(GROUP, TOPIC));
+    let name = &group.run.venue.name;
+    let (mut cluster, mut member) = (group.run.cluster()?, Member::new(name, name));
     let mut stays = true;
     while stays && let Some(share) = member.join(&mut cluster)? {
         group.board().claim(number, Some(share))?;
@@ -142,13 +142,14 @@ fn stay_classic(group: &Group, number: u32) -> Result<(), Error> {
 }
 
 fn stay_consumer(group: &Group, number: u32) -> Result<(), Error> {
-    let mut connection = group.run.connection()?;
-    let found = connection.call(&FindCoordinatorRequest::default().with_key(GROUP.into()))?;
+    let (mut connection, name) = (group.run.connection()?, &group.run.venue.name);
+    let found =
+        connection.call(&FindCoordinatorRequest::default().with_key(name.clone().into()))?;
     if found.error_code != 0 {
         return Err(Error::Refused("FindCoordinator", found.error_code));
     }
     let plain = ConsumerGroupHeartbeatRequest::default()
-        .with_group_id(GroupId(GROUP.into()))
+        .with_group_id(GroupId(name.clone().into()))
         .with_member_id(StrBytes::from(uuid::Uuid::new_v4().to_string()));
     let mut request = (plain.clone())
         .with_rebalance_timeout_ms(REBALANCE_TIMEOUT_MS)

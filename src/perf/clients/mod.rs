@@ -1,15 +1,16 @@
 //! What clients cost a broker apart from their records: commits, rebalances, idle partitions and
 //! transactions.
 //!
-//! Each run has a broker of its own, and each of its clients is a thread that blocks. A run fails if
-//! the broker refuses a request, loses a commit or a message, or gives a partition to two members.
+//! Each run has a broker of its own, or a topic and groups of its own on a running one, which it
+//! deletes. Each of its clients is a thread that blocks. A run fails if the broker refuses a request,
+//! loses a commit or a message, or gives a partition to two members.
 
 mod commits;
 mod idle;
 mod members;
 mod transactions;
+mod venue;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -19,13 +20,12 @@ pub use self::commits::Commits;
 pub use self::idle::Idle;
 pub use self::members::Members;
 pub use self::transactions::Transactions;
+use self::venue::Venue;
 use super::generator::Micros;
-use super::spawn::OwnBroker;
-use super::{Error, SPARE_FILES, Spawn, check_interrupt, host, pin};
+use super::{Error, SPARE_FILES, Target, check_interrupt, host, pin};
 use crate::base::units::MIB;
-use crate::client::{Cluster, Connection, Topic};
+use crate::client::{Cluster, Connection, Security, Topic};
 
-const TOPIC: &str = "keelmq-bench";
 const TIMEOUT: Duration = Duration::from_secs(30);
 const WARMUP: Duration = Duration::from_secs(1);
 /// That of stock clients on the classic protocol.
@@ -35,14 +35,14 @@ const NAP: Duration = Duration::from_millis(200);
 
 /// Where runs take place.
 pub struct Setup<'a> {
-    pub spawn: Spawn,
-    pub dir: PathBuf,
+    pub target: Target,
+    pub security: Security,
     /// The clients' CPUs. The calling thread is left on them.
     pub cpus: Vec<usize>,
     pub interrupt: &'a AtomicBool,
 }
 
-/// What one run measured. Each name ends in its unit.
+/// What one run measured. Each name ends in its unit, and what is not known is NaN.
 pub struct Figures {
     pub label: &'static str,
     pub values: Vec<(&'static str, f64)>,
@@ -59,7 +59,7 @@ fn percentiles(latency: &Micros) -> [(&'static str, f64); 4] {
 
 /// A broker with one topic, and the clients that are at work on it.
 struct Run<'a> {
-    broker: OwnBroker,
+    venue: Venue,
     topic: Topic,
     interrupt: &'a AtomicBool,
     is_over: Arc<AtomicBool>,
@@ -71,19 +71,18 @@ impl<'a> Run<'a> {
         if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
             return Err(Error::OpenFiles { needed, limit });
         }
-        let broker = OwnBroker::start(&setup.spawn, &setup.dir, TIMEOUT)?;
+        let venue = Venue::open(&setup.target, &setup.security)?;
         pin(&setup.cpus)?;
-        let mut cluster = Cluster::connect(&broker.address, TIMEOUT)?;
-        let topic = cluster.create_topic(TOPIC, Some(partitions as i32), &[])?;
-        Ok(Self { broker, topic, interrupt: setup.interrupt, is_over: Arc::default() })
+        let topic = venue.cluster()?.create_topic(&venue.name, Some(partitions as i32), &[])?;
+        Ok(Self { venue, topic, interrupt: setup.interrupt, is_over: Arc::default() })
     }
 
     fn connection(&self) -> Result<Connection, Error> {
-        Ok(Connection::connect(&self.broker.address, TIMEOUT)?)
+        Ok(self.venue.connection()?)
     }
 
     fn cluster(&self) -> Result<Cluster, Error> {
-        let mut cluster = Cluster::connect(&self.broker.address, TIMEOUT)?;
+        let mut cluster = self.venue.cluster()?;
         cluster.heed(Arc::clone(&self.is_over));
         Ok(cluster)
     }
@@ -143,10 +142,10 @@ impl<'a> Run<'a> {
 
     /// The broker's CPU time so far.
     fn cpu_s(&self) -> f64 {
-        host::cpu_time(self.broker.pid()).map_or(f64::NAN, |time| time.as_secs_f64())
+        self.venue.pid().and_then(host::cpu_time).map_or(f64::NAN, |time| time.as_secs_f64())
     }
 
     fn peak_rss(&self) -> (&'static str, f64) {
-        ("peak_rss_mib", host::peak_rss_bytes(self.broker.pid()).map_or(f64::NAN, mib))
+        ("peak_rss_mib", self.venue.pid().and_then(host::peak_rss_bytes).map_or(f64::NAN, mib))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Figures, Run, Setup, TIMEOUT, TOPIC, WARMUP, percentiles};
+use super::{Figures, Run, Setup, TIMEOUT, WARMUP, percentiles};
 use crate::client::{Acks, Message, Position, Producer, ProducerOptions};
 use crate::format::batch::Codec;
 use crate::perf::Error;
@@ -47,7 +47,7 @@ impl Transactions {
         let (measured, latency) = (OnceLock::<Range<Instant>>::new(), Mutex::<Micros>::default());
         let produce = |number: u32| {
             let (mut producer, value) =
-                (Producer::new(run.cluster()?, TOPIC, options)?, Some(&[b'x'; 1024][..]));
+                (Producer::new(run.cluster()?, &run.topic.name, options)?, Some(&[b'x'; 1024][..]));
             let partition = Some((number % self.partitions) as i32);
             for tag in (0..).take_while(|_| run.lasts_until(Instant::now())) {
                 let began = Instant::now();
@@ -76,7 +76,7 @@ impl Transactions {
 
         // A transaction takes an offset for its marker, and one that is left open holds the end back.
         let mut cluster = run.cluster()?;
-        let mut topic = cluster.topic(TOPIC)?;
+        let mut topic = cluster.topic(&run.topic.name)?;
         let all = Vec::from_iter(topic.partitions());
         let ends = cluster.list_offsets(&mut topic, &all, Position::Latest)?;
         if ends.iter().sum::<i64>() as u64

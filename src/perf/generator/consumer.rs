@@ -1,11 +1,10 @@
 //! One consuming connection. It keeps one fetch in flight for all of its partitions, checks every
 //! message, and is not done until it has read all that the producers were told is there.
 
-use std::net::TcpStream;
-
 use super::link::Link;
 use super::payload::{Checker, Mismatch};
 use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
+use crate::client;
 use crate::format::batch::{RecordReader, batches};
 use crate::perf::{Acks, Error};
 
@@ -34,7 +33,7 @@ pub struct Consumer {
 impl Consumer {
     /// `partitions` gives each partition with the streams that write to it.
     pub fn new<'a>(
-        socket: TcpStream,
+        socket: client::Stream,
         partitions: impl Iterator<Item = (Partition, &'a [u32])>,
     ) -> Result<Self, Error> {
         let cursor = |(partition, streams)| Cursor {

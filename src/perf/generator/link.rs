@@ -1,16 +1,20 @@
-//! A non-blocking connection that carries Kafka's size-prefixed frames.
+//! A non-blocking connection that carries Kafka's size-prefixed frames, with or without TLS.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use rustls::ClientConnection;
 
+use crate::client::Stream;
 use crate::perf::Error;
 
 const FIRST_BUFFER_BYTES: usize = 4096;
 /// Well above the largest reply that a workload can ask for.
 const REPLY_LIMIT_BYTES: usize = 256 << 20;
 const SIZE_BYTES: usize = 4;
+/// The most that one read takes of TLS records. They are decrypted while they are in the CPU's cache.
+const SEALED_LIMIT_BYTES: usize = 256 << 10;
 
 pub struct Link {
     socket: TcpStream,
@@ -22,13 +26,26 @@ pub struct Link {
     taken: usize,
     filled: usize,
     watches_output: bool,
+    tls: Option<Box<Tls>>,
+}
+
+/// Between calls it holds back no request and no reply, so epoll knows of all that is left to do.
+struct Tls {
+    session: ClientConnection,
+    /// Where reads land. By itself, rustls would take 4 KiB at a time.
+    sealed: Vec<u8>,
 }
 
 impl Link {
-    pub fn new(socket: TcpStream) -> Result<Self, Error> {
+    pub fn new(Stream { socket, tls }: Stream) -> Result<Self, Error> {
         let configured = socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true));
         configured.map_err(Error::system("configure a socket"))?;
+        let tls = tls.map(|mut session| {
+            session.set_buffer_limit(None);
+            Box::new(Tls { session: *session, sealed: vec![0; FIRST_BUFFER_BYTES] })
+        });
         Ok(Self {
+            tls,
             socket,
             backlog: Vec::new(),
             backlog_sent: 0,
@@ -67,6 +84,9 @@ impl Link {
 
     /// Writes `bytes`, and keeps what the socket does not take.
     pub fn send(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        if let Some(tls) = &mut self.tls {
+            return tls.send(bytes, &mut self.socket, &mut self.backlog);
+        }
         let sent = if self.is_backlogged() { 0 } else { progress(self.socket.write(bytes))? };
         self.backlog.extend_from_slice(&bytes[sent..]);
         Ok(())
@@ -84,7 +104,10 @@ impl Link {
         // A hang-up or an error is also found by reading.
         if ready != EpollFlags::EPOLLOUT {
             self.make_room()?;
-            self.filled += progress(self.socket.read(&mut self.input[self.filled..]))?;
+            self.filled += match &mut self.tls {
+                None => progress(self.socket.read(&mut self.input[self.filled..]))?,
+                Some(tls) => tls.receive(&mut self.socket, &mut self.input, self.filled)?,
+            };
         }
         Ok(())
     }
@@ -124,6 +147,50 @@ impl Link {
             self.input.resize(wanted_bytes, 0);
         }
         Ok(())
+    }
+}
+
+impl Tls {
+    fn send(
+        &mut self,
+        bytes: &[u8],
+        socket: &mut TcpStream,
+        backlog: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        self.session.writer().write_all(bytes).map_err(Error::Disconnected)?;
+        if backlog.is_empty() {
+            progress(self.session.write_tls(socket))?;
+        }
+        while self.session.wants_write() {
+            self.session.write_tls(backlog).map_err(Error::Disconnected)?;
+        }
+        Ok(())
+    }
+
+    /// Reads once, and puts the plain text at `input[start..]`. Returns its size.
+    fn receive(
+        &mut self,
+        socket: &mut TcpStream,
+        input: &mut Vec<u8>,
+        start: usize,
+    ) -> Result<usize, Error> {
+        let read_bytes = progress(socket.read(&mut self.sealed))?;
+        let (mut unread, mut end) = (&self.sealed[..read_bytes], start);
+        while !unread.is_empty() {
+            progress(self.session.read_tls(&mut unread))?;
+            let state = self.session.process_new_packets();
+            let state = state.map_err(|error| Error::Disconnected(io::Error::other(error)))?;
+            let place = end..end + state.plaintext_bytes_to_read();
+            end = place.end;
+            if end > input.len() {
+                input.resize(end.next_power_of_two(), 0);
+            }
+            self.session.reader().read_exact(&mut input[place]).map_err(Error::Disconnected)?;
+        }
+        if read_bytes == self.sealed.len() {
+            self.sealed.resize(SEALED_LIMIT_BYTES.min(2 * read_bytes), 0);
+        }
+        Ok(end - start)
     }
 }
 

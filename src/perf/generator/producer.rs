@@ -5,13 +5,13 @@
 //! stall shows in every request that it held up.
 
 use std::collections::VecDeque;
-use std::net::TcpStream;
 
 use super::link::Link;
 use super::payload::Stamp;
 use super::plan::Acknowledged;
 use super::wire::{self, ProduceTemplate};
 use super::{Count, Mode, Partition, Plan, Tally};
+use crate::client;
 use crate::format::batch::Sequence;
 use crate::perf::{Acks, Error};
 
@@ -49,7 +49,7 @@ pub struct Producer {
 impl Producer {
     /// `streams` gives each stream's id and partition. `sequence` makes the producer idempotent.
     pub fn new(
-        socket: TcpStream,
+        socket: client::Stream,
         number: u32,
         streams: impl Iterator<Item = (u32, Partition)>,
         acks: Acks,

@@ -161,6 +161,8 @@ pub struct BrokerUse {
     /// `io_uring` or `epoll`, if it is keelmq.
     pub driver: Option<String>,
     pub address: String,
+    /// Such as `ssl` or `sasl_ssl, SCRAM-SHA-256`.
+    pub security: Option<String>,
     /// Whether the benchmark started it.
     pub spawned: bool,
     pub cpus: Option<Vec<usize>>,

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::{
     Consumed, Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes, Throughput,
 };
+use crate::base::json::is_steering;
 use crate::base::units::format_bytes;
 
 /// What stands in the cell of a run that lacks a figure which another run has.
@@ -158,6 +159,7 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
             Some(format!("{} × {}", w.batch, format_bytes(w.size_bytes.into())))
         })
         .text("keys", |Report { workload: w, .. }| (w.keys > 0).then(|| grouped(w.keys as f64)))
+        .text("security", |run| run.broker.security.clone())
         .text("compression", |run| Some(run.workload.compression.to_string()))
         .text("acks", |Report { workload: w, .. }| {
             Some(format!("{}{}", w.acks.name(), if w.idempotent { ", idempotent" } else { "" }))
@@ -265,7 +267,7 @@ pub fn warnings(runs: &[Report]) -> impl Iterator<Item = (usize, String)> {
 
 /// `text` without the control characters that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(is_steering, "\u{fffd}")
 }
 
 /// A whole number with its thousands set apart.

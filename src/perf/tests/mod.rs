@@ -31,6 +31,7 @@ fn settings(mock: &Mock, workload: Workload) -> Settings {
         workload,
         label: "mock".to_owned(),
         target: Target::Outside { address: mock.address(), pid: None, dir: None },
+        security: Security::NONE,
         cpus: crate::base::cpus::allowed().into_iter().cycle().take(2).collect(),
         timeout: Duration::from_secs(30),
     }

@@ -1,0 +1,48 @@
+//! How a client checks a broker, and who it says that it is.
+//!
+//! A [`Password`] cannot be displayed or serialised, and `Debug` shows nothing of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Login, Tls};
+
+/// Cheap to clone. Every connection of a command shares one.
+#[derive(Clone, Debug)]
+pub struct Security {
+    pub tls: Option<Arc<Tls>>,
+    pub login: Option<Arc<Login>>,
+}
+
+impl Security {
+    pub const NONE: Self = Self { tls: None, login: None };
+
+    /// Kafka's name for it, and the mechanism: `sasl_ssl, SCRAM-SHA-256`. `None` if there is none.
+    pub fn describe(&self) -> Option<String> {
+        match (&self.tls, &self.login) {
+            (None, None) => None,
+            (Some(_), None) => Some("ssl".into()),
+            (None, Some(login)) => Some(format!("sasl_plaintext, {}", login.sasl.name())),
+            (Some(_), Some(login)) => Some(format!("sasl_ssl, {}", login.sasl.name())),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Password(Vec<u8>);
+
+impl Password {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    pub(super) fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(hidden)")
+    }
+}

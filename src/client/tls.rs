@@ -1,0 +1,176 @@
+//! The client's side of TLS: whom it trusts, what it shows, and why a handshake failed.
+//!
+//! The broker's certificate and its name are always verified. Nothing turns that off.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection, RootCertStore};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+use crate::auth::tls::{provider, read_certificates, read_key};
+
+pub struct Tls {
+    kafka: Arc<ClientConfig>,
+    /// The same, for ureq.
+    http: TlsConfig,
+}
+
+impl Tls {
+    /// Trusts the authorities in `ca_file`, or else the system's. `identity` is the file of a client
+    /// certificate, and that of its key.
+    pub fn load(ca_file: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self, String> {
+        let authorities = match ca_file {
+            Some(path) => read_certificates(path).map_err(|error| error.to_string())?,
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.iter().cloned());
+        if roots.is_empty() {
+            return Err(match ca_file {
+                Some(path) => format!("{} holds no valid certificate", path.display()),
+                None => {
+                    "this system trusts no certificate authority; name one with --ca-file".into()
+                }
+            });
+        }
+        let provider = provider();
+        let kafka = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
+            .with_root_certificates(roots);
+        let http = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(provider)
+            .root_certs(RootCerts::from(for_ureq(&authorities)));
+        let Some((cert_file, key_file)) = identity else {
+            return Ok(Self { kafka: kafka.with_no_client_auth().into(), http: http.build() });
+        };
+
+        let chain = read_certificates(cert_file).map_err(|error| error.to_string())?;
+        let key = read_key(key_file).map_err(|error| match key_file == cert_file {
+            true => format!("{error}; name the key's file with --client-key"),
+            false => error.to_string(),
+        })?;
+        let shown = ClientCert::new_with_certs(&for_ureq(&chain), key_for_ureq(&key)?);
+        let (cert_file, key_file) = (cert_file.display(), key_file.display());
+        let kafka = kafka.with_client_auth_cert(chain, key).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => {
+                format!("the key in {key_file} is not that of the certificate in {cert_file}")
+            }
+            _ => format!("cannot use {cert_file} with the key in {key_file}: {error}"),
+        })?;
+        Ok(Self { kafka: kafka.into(), http: http.client_cert(Some(shown)).build() })
+    }
+
+    /// A session that accepts only a certificate for the host of `address`.
+    pub(super) fn session(&self, address: &str) -> io::Result<ClientConnection> {
+        let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
+        ClientConnection::new(Arc::clone(&self.kafka), name).map_err(io::Error::other)
+    }
+
+    pub(super) fn for_http(&self) -> TlsConfig {
+        self.http.clone()
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls").finish_non_exhaustive()
+    }
+}
+
+/// The host of `HOST:PORT`, without an IPv6 address's brackets.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
+fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates.iter().map(|it| Certificate::from_der(it).to_owned()).collect()
+}
+
+/// ureq takes a key only as PEM.
+fn key_for_ureq(key: &PrivateKeyDer<'_>) -> Result<PrivateKey<'static>, String> {
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    let body = BASE64.encode(key.secret_der());
+    let pem = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
+    PrivateKey::from_pem(pem.as_bytes()).map_err(|error| error.to_string())
+}
+
+/// What TLS objected to, and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error(
+        "it does not seem to speak TLS. Check the port, or leave out --tls, --ca-file and --client-cert, and their variables"
+    )]
+    NotTls,
+    #[error("its certificate is from an unknown authority. Give that authority's with --ca-file")]
+    UnknownAuthority,
+    #[error(
+        "its certificate is an authority's, and cannot be a server's too. Give the broker one with basicConstraints=CA:FALSE"
+    )]
+    IsAuthority,
+    #[error("{0}. Connect by a name that it has, or add this one to its subjectAltName")]
+    WrongName(CertificateError),
+    #[error("{0}. Check this machine's clock, and renew the broker's certificate")]
+    OutOfDate(CertificateError),
+    #[error("it requires a client certificate. Give one with --client-cert and --client-key")]
+    WantsCertificate,
+    #[error(
+        "it refused the client certificate ({0:?}). Check its dates, and that it is from an authority in the broker's --tls-client-ca"
+    )]
+    RefusedCertificate(AlertDescription),
+    #[error(transparent)]
+    Other(rustls::Error),
+}
+
+impl TlsError {
+    /// `None` if `error` is the network's.
+    pub(super) fn within(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref::<rustls::Error>().cloned().map(Self::from)
+    }
+}
+
+impl From<rustls::Error> for TlsError {
+    fn from(error: rustls::Error) -> Self {
+        use AlertDescription as Alert;
+        use CertificateError::*;
+        match error {
+            rustls::Error::InvalidMessage(_) => Self::NotTls,
+            // A bad signature comes from another authority of the same name.
+            rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+                Self::UnknownAuthority
+            }
+            rustls::Error::InvalidCertificate(
+                cause @ (NotValidForName | NotValidForNameContext { .. }),
+            ) => Self::WrongName(cause),
+            rustls::Error::InvalidCertificate(
+                cause @ (Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }),
+            ) => Self::OutOfDate(cause),
+            // rustls has no variant for what `openssl req -x509` makes by default.
+            rustls::Error::InvalidCertificate(Other(cause))
+                if format!("{cause:?}").contains("CaUsedAsEndEntity") =>
+            {
+                Self::IsAuthority
+            }
+            rustls::Error::AlertReceived(Alert::CertificateRequired) => Self::WantsCertificate,
+            rustls::Error::AlertReceived(
+                alert @ (Alert::BadCertificate
+                | Alert::CertificateExpired
+                | Alert::CertificateRevoked
+                | Alert::CertificateUnknown
+                | Alert::DecryptError
+                | Alert::UnknownCA
+                | Alert::UnsupportedCertificate),
+            ) => Self::RefusedCertificate(alert),
+            other => Self::Other(other),
+        }
+    }
+}
