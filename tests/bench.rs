@@ -33,7 +33,12 @@ fn a_run_verifies_every_message_and_times_its_stages_in_the_broker() {
 fn a_broker_that_a_run_starts_takes_none_of_the_users_settings() {
     let dir = temp_dir();
     let mut command = keelmq();
-    command.args("bench one-producer --messages 3 --json --dir".split(' ')).arg(dir.path());
+    command
+        .args(
+            "bench one-producer --messages 3 --broker-memory 32MiB --broker-shards 1 --json --dir"
+                .split(' '),
+        )
+        .arg(dir.path());
     // Each would stop the broker or the client, or hide the line that has the address.
     command.envs([
         ("KEELMQ_CONFIG", "missing.toml"),

@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod access;
 mod find;
 mod groups;
 mod http;
@@ -12,6 +13,7 @@ mod http_security;
 mod members;
 mod messages;
 mod run;
+mod security;
 mod terminal;
 mod topics;
 mod transactions;

@@ -8,8 +8,9 @@ use std::process::{Command, ExitStatus};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
-use crate::common::{Broker, PATIENCE, keelmq, temp_dir};
+use crate::common::{Broker, PATIENCE, keelmq, temp_dir, wait_for};
 use crate::run::{Running, command, run, run_command};
+use crate::security::SMALL;
 
 /// Clears the screen, by ESC and by the one-character CSI, and reverses the text.
 const STEERING: &str = "<\x1b[2J\u{9b}2J\u{202e}>";
@@ -40,7 +41,7 @@ impl Terminal {
     /// Waits for the exit, after which the echo has to be on. Lines end with LF in the result.
     pub fn finish(mut self) -> (ExitStatus, String) {
         // Another test's child may hold the other end open, so its closing is not waited for.
-        let status = crate::common::wait_for("the command to exit", || {
+        let status = wait_for("the command to exit", || {
             self.read(0);
             self.process.0.try_wait().unwrap()
         });
@@ -72,7 +73,7 @@ pub fn shows_it_escaped(command: Command, status: i32) {
 
 #[test]
 fn messages_groups_and_errors_reach_a_terminal_escaped() {
-    let broker = Broker::spawn(Default::default());
+    let broker = Broker::spawn(SMALL);
     let line = |line: &str| line.replace('%', STEERING);
     run(&broker, &line("produce t -k % -H %=%"), line("%\n")).ok();
     run(&broker, &line("consume t -e -g %"), "").ok();
@@ -107,7 +108,7 @@ fn messages_groups_and_errors_reach_a_terminal_escaped() {
 
 #[test]
 fn a_benchmarks_report_reaches_a_terminal_escaped() {
-    let (broker, dir) = (Broker::start(), temp_dir());
+    let (broker, dir) = (Broker::spawn(SMALL), temp_dir());
     let line = format!("bench one-producer --messages 1 --json --label {STEERING}");
     let report = run(&broker, &line, "").ok();
     assert!(report.contains(r#""label": "<\u001b[2J\u009b2J\u202e>""#), "{report}");

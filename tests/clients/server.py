@@ -12,6 +12,7 @@ from pathlib import Path
 from raw import PATIENCE_S
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[2] / "target"))
+BINARY = os.environ.get("KEELMQ_TEST_BINARY", TARGET / "debug" / "keelmq")
 ANY_PORT = "127.0.0.1:0"
 
 
@@ -22,11 +23,10 @@ class Server:
         self.process = None
         self.address = None
 
-    def start(self, address=ANY_PORT):
-        binary = os.environ.get("KEELMQ_TEST_BINARY", TARGET / "debug" / "keelmq")
+    def start(self, address=ANY_PORT, flags=()):
         cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), 3)
-        command = [binary, "serve", "--data-dir", self.data, "--http", ANY_PORT]
-        command += ["--listen", address, "--cpus", ",".join(map(str, cpus))]
+        command = [BINARY, "serve", "--data-dir", self.data, "--http", ANY_PORT]
+        command += ["--listen", address, "--cpus", ",".join(map(str, cpus)), *flags]
         with self.log.open("w") as stderr:
             self.process = subprocess.Popen(command, stderr=stderr)
 
@@ -43,13 +43,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def running():
+def running(address=ANY_PORT, flags=()):
     """A server on new data, which must stop cleanly at the end."""
     (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TARGET / "tmp") as directory:
         server = Server(directory)
         try:
-            server.start()
+            server.start(address, flags)
             yield server
             server.process.terminate()
             assert server.process.wait(PATIENCE_S) == 0, server.log.read_text()
