@@ -40,8 +40,9 @@ impl Cipher for rustls::ServerConnection {
     fn seal(&mut self, plain: &[IoSlice], sealed: &mut Vec<u8>) -> io::Result<()> {
         use std::io::Write;
         self.set_buffer_limit(None);
-        let taken_bytes = self.writer().write_vectored(plain)?;
-        if taken_bytes < plain.iter().map(|part| part.len()).sum() {
+        // After an error the writer fails, and the alert that tells of it has yet to go out.
+        let plain_bytes: usize = plain.iter().map(|part| part.len()).sum();
+        if plain_bytes > 0 && self.writer().write_vectored(plain)? < plain_bytes {
             return Err(io::ErrorKind::WriteZero.into());
         }
         while self.wants_write() {
