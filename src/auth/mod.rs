@@ -18,5 +18,5 @@ pub use self::access::{ANY, Access, CLUSTER, Credentials, Delta};
 pub use self::amendment::{AccessError, Amendment, check_user};
 pub use self::principal::{Inquiry, Policy, Principal};
 #[cfg(feature = "server")]
-pub use self::verifier::Verifier;
+pub use self::verifier::{PENALTY, Verifier};
 pub use crate::format::access::{Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission};

@@ -1,11 +1,12 @@
 //! Checks passwords for the threads that receive clients.
 //!
 //! A shard only hands out the stored credentials. Hashing runs on one thread of low priority. A user
-//! that does not exist gets a decoy, so that neither a reply nor its time tells it from one that does.
+//! that does not exist gets a decoy, so that it is answered like one that does, and as slowly.
 
 use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
+use std::time::Duration;
 use std::{io, thread};
 
 use tokio::sync::oneshot;
@@ -13,6 +14,9 @@ use tokio::sync::oneshot;
 use super::scram::{ITERATIONS, SALT_BYTES};
 use super::{Credential, Inquiry, Mechanism, Policy, Principal};
 use crate::io::process;
+
+/// For a wrong password. Few may be authenticating at once, so this bounds how fast they can guess.
+pub const PENALTY: Duration = Duration::from_millis(100);
 
 struct Job {
     credential: Credential,

@@ -32,13 +32,13 @@ pub fn read_toml(path: &Path) -> io::Result<String> {
     read(path).map(|text| text.replace('\u{a0}', " "))
 }
 
-/// The one line that a file has. Spaces in it and around it count.
+/// The one line that a file has, beside blank ones. Spaces in it and around it count.
 pub fn read_password(path: &Path) -> io::Result<String> {
-    match read(path)?.trim_matches('\n') {
-        "" => Err(io::Error::other("it is empty")),
-        text if text.contains('\n') => Err(io::Error::other("it has more than one line")),
-        text if text.contains('\u{fffd}') => Err(io::Error::other("it is not UTF-8")),
-        password => Ok(password.into()),
+    match Vec::from_iter(read(path)?.lines().filter(|line| !line.trim().is_empty()))[..] {
+        [] => Err(io::Error::other("it is empty")),
+        [line] if line.contains('\u{fffd}') => Err(io::Error::other("it is not UTF-8")),
+        [password] => Ok(password.into()),
+        _ => Err(io::Error::other("it has more than one line")),
     }
 }
 

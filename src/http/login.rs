@@ -17,7 +17,7 @@ use ring::digest::{Digest, SHA256, digest};
 use super::door::Stopping;
 use super::reply::Refusal;
 use super::seats::Badge;
-use crate::auth::{Credential, Policy, Principal, Verifier};
+use crate::auth::{Credential, PENALTY, Policy, Principal, Verifier};
 use crate::base::time::{Moment, Throttle};
 
 /// The other end of a connection.
@@ -77,6 +77,7 @@ impl Login {
         if !peer.knows(verifier, &user, &password).await.ok_or(Stopping)? {
             let cause = "the user or the password is wrong";
             self.complain(peer.address, cause);
+            tokio::time::sleep(PENALTY).await;
             return Err(refusal(cause));
         }
         Ok(verifier.principal(Some(&user), host))

@@ -13,8 +13,9 @@ use crate::base::units::KIB;
 pub const SEALED_BYTES: usize = 64 * KIB;
 
 pub trait Cipher: Send {
-    /// Takes bytes from the peer, and gives `plain` whatever they complete.
-    fn open(&mut self, sealed: &[u8], plain: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+    /// Takes bytes from the peer, and gives `plain` whatever they complete. Returns whether the peer
+    /// has said that it sends no more.
+    fn open(&mut self, sealed: &[u8], plain: &mut dyn FnMut(&[u8])) -> io::Result<bool>;
 
     /// Appends all that is to go to the peer, `plain` last.
     fn seal(&mut self, plain: &[IoSlice], sealed: &mut Vec<u8>) -> io::Result<()>;
@@ -22,11 +23,12 @@ pub trait Cipher: Send {
 
 #[cfg(feature = "server")]
 impl Cipher for rustls::ServerConnection {
-    fn open(&mut self, mut sealed: &[u8], plain: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+    fn open(&mut self, mut sealed: &[u8], plain: &mut dyn FnMut(&[u8])) -> io::Result<bool> {
         use std::io::BufRead;
-        // Nothing is read once the peer has said that it closes.
-        while !sealed.is_empty() && self.read_tls(&mut sealed)? > 0 {
-            self.process_new_packets().map_err(io::Error::other)?;
+        let mut has_ended = false;
+        while !has_ended && !sealed.is_empty() {
+            has_ended = self.read_tls(&mut sealed)? == 0;
+            has_ended |= self.process_new_packets().map_err(io::Error::other)?.peer_has_closed();
             let mut reader = self.reader();
             while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
                 let count = bytes.len();
@@ -34,7 +36,7 @@ impl Cipher for rustls::ServerConnection {
                 reader.consume(count);
             }
         }
-        Ok(())
+        Ok(has_ended)
     }
 
     fn seal(&mut self, plain: &[IoSlice], sealed: &mut Vec<u8>) -> io::Result<()> {
@@ -63,6 +65,8 @@ pub struct Tunnel {
     cipher: Box<dyn Cipher>,
     /// Decrypted, and not yet taken.
     plain: Vec<u8>,
+    /// Nothing follows that.
+    has_ended: bool,
     receive: Option<SocketOp>,
     /// With how many of its bytes are on their way.
     send: Option<(Message, usize)>,
@@ -70,7 +74,7 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub fn new(cipher: Box<dyn Cipher>) -> Self {
-        Self { cipher, plain: Vec::new(), receive: None, send: None }
+        Self { cipher, plain: Vec::new(), has_ended: false, receive: None, send: None }
     }
 
     /// What the driver has to do for `op`, unless that is a receive that is ready.
@@ -78,7 +82,7 @@ impl Tunnel {
         match op {
             SocketOp::Receive | SocketOp::ReceiveInto { .. } => {
                 self.receive = Some(op);
-                self.plain.is_empty().then_some(SocketOp::Receive)
+                (self.plain.is_empty() && !self.has_ended).then_some(SocketOp::Receive)
             }
             SocketOp::Send(message) => {
                 let (mut sealed, mut room_bytes) = (Message::default(), SEALED_BYTES);
@@ -102,7 +106,7 @@ impl Tunnel {
 
     /// Completes the receive for which [`Self::submit`] had nothing to do, if there is one.
     pub fn take_ready(&mut self) -> Option<(SocketOp, Output)> {
-        let mut op = self.receive.take_if(|_| !self.plain.is_empty())?;
+        let mut op = self.receive.take_if(|_| !self.plain.is_empty() || self.has_ended)?;
         let mut plain = std::mem::take(&mut self.plain);
         if let SocketOp::Receive = op {
             return Some((op, Output::Received(Slice::copy_of(&plain))));
@@ -142,8 +146,9 @@ impl Tunnel {
             has_grown |= taken_bytes > 0;
             self.plain.extend(&bytes[taken_bytes..]);
         });
+        self.has_ended = matches!(opened, Ok(true));
         if opened.is_err() || has_grown {
-            return Passage::Done(op, opened.map(|()| Output::Done));
+            return Passage::Done(op, opened.map(|_| Output::Done));
         }
         self.receive = Some(op);
         match self.take_ready() {

@@ -69,7 +69,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     limits.disk_reserve_bytes =
         config.disk_reserve_bytes.unwrap_or_else(|| lock::default_reserve_bytes(&lock));
     let layout = Layout::new(&config.data_dir);
-    let claimed = ports::Claimed::new(config)?;
+    let mut claimed = ports::Claimed::new(config)?;
     let (http, http_address) =
         ports::listen_for_http(config.http.address, config.http.is_required)?.unzip();
     // Every thread of the broker stays on its CPUs.
@@ -85,7 +85,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let crew = Crew::new(cpus.iter().map(|&cpu| vec![cpu]).collect(), &backend, chores, lock)?;
     let (mut driver, status) = (crew.driver()?, Status::default());
     let (ports, verifier) =
-        claimed.open(&security, crew.first_waker()).map_err(CrewError::Thread)?;
+        claimed.assign(&security, crew.first_waker()).map_err(CrewError::Thread)?;
     let http_security = http::Security {
         tls: security.acceptor.clone().filter(|_| config.http.is_https),
         verifier: verifier.filter(|_| config.is_guarded()),
@@ -145,7 +145,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");
         }
-        claimed.announce();
+        claimed.open();
     })?;
     tracing::info!("stopped; everything is synced");
     Ok(())

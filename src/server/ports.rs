@@ -19,11 +19,12 @@ use crate::shard::Ports;
 pub struct Claimed {
     ports: Vec<(TcpListener, SocketAddr, Scheme)>,
     pub advertised: Vec<(String, u16)>,
+    open_lobby: Option<Box<dyn FnOnce()>>,
 }
 
 impl Claimed {
     pub fn new(config: &Config) -> Result<Self, ServerError> {
-        let mut claimed = Self { ports: Vec::new(), advertised: Vec::new() };
+        let mut claimed = Self { ports: Vec::new(), advertised: Vec::new(), open_lobby: None };
         for listener in &config.listeners {
             let (socket, bound) = listen(listener.address, "--listen")?;
             claimed.advertised.push(listener.advertised(bound)?);
@@ -34,7 +35,11 @@ impl Claimed {
 
     /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a lobby. This
     /// has to outlive the shard.
-    pub fn open(&self, security: &Security, waker: Waker) -> io::Result<(Ports, Option<Verifier>)> {
+    pub fn assign(
+        &mut self,
+        security: &Security,
+        waker: Waker,
+    ) -> io::Result<(Ports, Option<Verifier>)> {
         let (mut plain, mut gates) = (Vec::new(), Vec::new());
         for (port, (listener, _, scheme)) in self.ports.iter().enumerate() {
             if scheme.is_plain() {
@@ -48,12 +53,14 @@ impl Claimed {
         let (verifier, inquiries) = (!gates.is_empty()).then(start_verifier).transpose()?.unzip();
         let (ports, entrance) = Ports::new(plain, security.policy.clone(), inquiries, waker);
         if let Some(verifier) = &verifier {
-            lobby::start(gates, verifier.clone(), entrance)?;
+            self.open_lobby = Some(Box::new(lobby::start(gates, verifier.clone(), entrance)?));
         }
         Ok((ports, verifier))
     }
 
-    pub fn announce(&self) {
+    /// For when the shards run.
+    pub fn open(&mut self) {
+        self.open_lobby.take().into_iter().for_each(|open| open());
         for (_, address, scheme) in &self.ports {
             match scheme.is_plain() {
                 true => tracing::info!("listening on {address}"),

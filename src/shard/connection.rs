@@ -243,15 +243,24 @@ impl Connection {
     }
 
     /// The operation that a completion ends, if it does, as it would be without a tunnel.
-    pub fn unwrap(&mut self, completion: Completion, io: &mut dyn Io) -> Option<Ended> {
+    pub fn unwrap(
+        &mut self,
+        completion: Completion,
+        io: &mut dyn Io,
+        now: Moment,
+    ) -> Option<Ended> {
         let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
         let Some(tunnel) = &mut self.tunnel else { return Some((op, completion.result)) };
-        match tunnel.complete(op, completion.result) {
+        let op = match tunnel.complete(op, completion.result) {
             Passage::Done(op, result) => return Some((op, result)),
-            Passage::Again(op) => {
-                io.submit(Token::Connection(self.key), Op::Socket(self.socket, op))
-            }
+            Passage::Again(op) => op,
+        };
+        // A part of a record is progress too.
+        match op {
+            SocketOp::Send(_) => self.sending.iter_mut().for_each(|it| it.0 = now),
+            _ => self.partial.iter_mut().for_each(|it| it.grown = now),
         }
+        io.submit(Token::Connection(self.key), Op::Socket(self.socket, op));
         None
     }
 

@@ -94,7 +94,7 @@ impl<P: Protocol> Front<P> {
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
-        if let Some(ended) = self.connections[key].unwrap(completion, io) {
+        if let Some(ended) = self.connections[key].unwrap(completion, io, now) {
             self.on_ended(key, ended, io, now);
             self.stir(key);
         }

@@ -119,6 +119,13 @@ impl Connection {
         }
     }
 
+    /// Ends the TLS session, and leaves the socket open.
+    pub fn say_goodbye(&mut self) {
+        let tls = self.tls.as_mut().unwrap();
+        tls.send_close_notify();
+        tls.write_tls(&mut self.stream).unwrap();
+    }
+
     /// Whether nothing arrives for a moment. A slow machine can only make this true.
     pub fn is_quiet(&mut self) -> bool {
         self.stream.set_read_timeout(Some(Duration::from_millis(100))).unwrap();

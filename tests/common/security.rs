@@ -124,7 +124,7 @@ impl Secured {
         let authority = Authority::default();
         let ([certificate, key], password) =
             (authority.issue("broker"), authority.path("password"));
-        fs::write(&password, format!("\u{feff}{PASSWORD}\r\n")).unwrap();
+        fs::write(&password, format!("\u{feff}{PASSWORD}\r\n \r\n")).unwrap();
         let mut flags = options.flags.to_vec();
         for (flag, path) in [
             ("tls-cert", certificate),

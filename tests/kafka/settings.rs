@@ -14,8 +14,13 @@ use crate::common::{Broker, Connection, Options, Stop, keelmq, run_to_exit, temp
 
 #[test]
 fn each_listener_tells_its_own_address() {
-    let flags =
-        &["--advertise=a:1,b:2,c:3", "--advertise=d:4", "--advertise=e:5", "--admin=ann,ANONYMOUS"];
+    let flags = &[
+        "--advertise=a:1,b:2,c:3",
+        "--advertise=d:4",
+        "--advertise=e:5",
+        "--admin=ann",
+        "--admin=ANONYMOUS",
+    ];
     let secured = Secured::with(Options { flags, ..Options::shards(1) });
     let told = |mut client: Connection| {
         let first = only(client.call(METADATA, &MetadataRequest::default()).brokers);

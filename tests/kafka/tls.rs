@@ -81,3 +81,14 @@ fn sighup_takes_new_certificates_and_keeps_the_old_over_bad_ones() {
     assert_eq!(reload("have been read again"), [false, true]);
     assert_eq!(early.create_topic(new_topic("t", 1, &[])).error_code, 0);
 }
+
+#[test]
+fn a_client_that_ends_its_session_gets_its_replies_and_is_closed() {
+    let secured = Secured::with(Options::shards(1));
+    let (topic, mut client) = (secured.topic("t", 1), secured.log_in(ADMIN));
+    client.append(&topic, 0, &Batch::of(1));
+    let pending = client.send(PRODUCE, &produce_request(&topic, [(0, Batch::of(1).encode())]));
+    client.say_goodbye();
+    assert_eq!(produced(client.receive(pending)).base_offset, 1);
+    assert!(client.closes());
+}

@@ -27,6 +27,9 @@ const GUARDS: [&str; 12] = [
 
 /// Their bounds that no user meets.
 const INTERNAL: &[&str] = &[
+    "group:MAX_LINES",
+    "group:MAX_NAME_BYTES",
+    "http:MAX_LISTINGS",
     "kafka:MAX_STRING_BYTES",
     "lookup:MAX_CANDIDATES",
     "meta:MAX_QUOTED_BYTES",

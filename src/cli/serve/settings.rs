@@ -96,7 +96,7 @@ pub struct Settings {
     tls_client_ca: Option<PathBuf>,
 
     /// A user that may do anything, whatever the ACLs say
-    #[arg(long, value_name = "USER", value_delimiter = ',', help_heading = "Security")]
+    #[arg(long, value_name = "USER", help_heading = "Security")]
     admin: Vec<String>,
 
     /// At each start, give the first --admin the password that is in this file
@@ -182,7 +182,7 @@ impl Settings {
                     key,
                     client_ca: self.tls_client_ca,
                 }),
-                admins: self.admin.iter().map(|admin| admin.trim().into()).collect(),
+                admins: self.admin,
                 admin_password_file: self.admin_password_file,
                 allows_anonymous: self.allow_anonymous,
             },

@@ -64,7 +64,7 @@ pub fn merge(
         let values = if flags.value_source(id) == Some(ValueSource::CommandLine) {
             flags.get_raw(id).into_iter().flatten().map(OsString::from).collect()
         } else if let Some(value) = environment(&variable(name)).filter(|it| !it.is_empty()) {
-            checked(name, vec![value])
+            checked(name, split(arg, value))
                 .map_err(|problem| format!("{}: {problem}", variable(name)))?
         } else {
             continue;
@@ -81,6 +81,14 @@ pub fn merge(
         given = filed.into_iter().chain(given).collect();
     }
     parse(&given)
+}
+
+/// A variable cannot be repeated, so there commas part a list.
+fn split(arg: &Arg, value: OsString) -> Vec<OsString> {
+    match (arg.get_action(), value.to_str()) {
+        (ArgAction::Append, Some(list)) => list.split(',').map(|it| it.trim().into()).collect(),
+        _ => vec![value],
+    }
 }
 
 fn parse(given: &Given) -> Result<Settings, String> {
@@ -196,6 +204,15 @@ mod tests {
         let listeners =
             config.listeners.iter().map(|it| format!("{} {}", it.scheme, it.address.port()));
         assert_eq!(Vec::from_iter(listeners), ["plaintext 3", "sasl_ssl 4"]);
+    }
+
+    #[test]
+    fn a_comma_in_an_administrators_name_makes_no_second_one() {
+        let admins =
+            |flags, variables, file| configure(flags, variables, file).unwrap().security.admins;
+        assert_eq!(admins(&[], &[], b"admin = ['a', 'Doe, John']"), ["a", "Doe, John"]);
+        assert_eq!(admins(&["--admin=Doe, John"], &[], b""), ["Doe, John"]);
+        assert_eq!(admins(&[], &[("KEELMQ_ADMIN", "a, b")], b""), ["a", "b"]);
     }
 
     #[test]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use rustls::{ServerConfig, ServerConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
+use super::stay::Stay;
 use crate::auth::tls;
 use crate::base::units::KIB;
 use crate::io::tunnel::Cipher;
@@ -21,6 +23,7 @@ const HANDSHAKE_RECORD: [u8; 2] = [22, 3];
 
 pub struct Guest {
     stream: TcpStream,
+    stay: Stay,
     tls: Option<ServerConnection>,
     /// Plain, and not yet used.
     received: Vec<u8>,
@@ -28,14 +31,22 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, tls: None, received: Vec::new(), room_bytes: MAX_RECEIVED_BYTES }
+    pub fn new(stream: TcpStream, crowd: watch::Receiver<usize>) -> Self {
+        Self {
+            stream,
+            stay: Stay::new(crowd),
+            tls: None,
+            received: Vec::new(),
+            room_bytes: MAX_RECEIVED_BYTES,
+        }
     }
 
     /// Returns the user that its certificate names, if it was asked for one.
     pub async fn shake_hands(&mut self, config: Arc<ServerConfig>) -> io::Result<Option<String>> {
         let mut first = [0];
-        if self.stream.peek(&mut first).await? == 1 && first[0] != HANDSHAKE_RECORD[0] {
+        if self.stay.bound(self.stream.peek(&mut first)).await? == 1
+            && first[0] != HANDSHAKE_RECORD[0]
+        {
             return Err(io::Error::other("it does not speak TLS, and this port does"));
         }
         self.tls = Some(ServerConnection::new(config).map_err(io::Error::other)?);
@@ -79,7 +90,7 @@ impl Guest {
 
     async fn receive(&mut self) -> io::Result<()> {
         let mut buffer = [0; 2 * KIB];
-        let count = self.stream.read(&mut buffer).await?;
+        let count = self.stay.bound(self.stream.read(&mut buffer)).await?;
         let room_bytes = self.room_bytes.checked_sub(count);
         self.room_bytes = room_bytes.ok_or_else(|| too_much(MAX_RECEIVED_BYTES))?;
         match &mut self.tls {
@@ -95,10 +106,12 @@ impl Guest {
     }
 
     async fn write(&mut self, plain: &[u8]) -> io::Result<()> {
-        let Some(tls) = &mut self.tls else { return self.stream.write_all(plain).await };
+        let Some(tls) = &mut self.tls else {
+            return self.stay.bound(self.stream.write_all(plain)).await;
+        };
         let mut sealed = Vec::new();
         tls.seal(&[IoSlice::new(plain)], &mut sealed)?;
-        self.stream.write_all(&sealed).await
+        self.stay.bound(self.stream.write_all(&sealed)).await
     }
 }
 

@@ -5,11 +5,12 @@
 
 mod guest;
 mod sasl;
+mod stay;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -27,9 +28,6 @@ use crate::shard::{Client, Entrance};
 
 /// Further ones wait in the kernel's queue.
 pub const MAX_GUESTS: usize = 128;
-const MAX_STAY: Duration = Duration::from_secs(10);
-/// The same, while others wait for a place.
-const MAX_CROWDED_STAY: Duration = Duration::from_secs(2);
 /// Accepting fails at once, over and over, while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -51,12 +49,13 @@ struct Lobby {
     complaints: Throttle,
 }
 
-/// Serves the ports until the process ends.
+/// Serves the ports until the process ends, from when the result is called. Before that no shard would
+/// take the clients off its hands.
 pub fn start(
     gates: Vec<(std::net::TcpListener, Gate)>,
     verifier: Verifier,
     entrance: Entrance,
-) -> io::Result<()> {
+) -> io::Result<impl FnOnce()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let register = |(listener, gate): (std::net::TcpListener, _)| {
         let _entered = runtime.enter();
@@ -64,7 +63,9 @@ pub fn start(
         Ok((TcpListener::from_std(listener)?, gate))
     };
     let gates = gates.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
+    let (open, opening) = mpsc::channel();
     let run = move || {
+        let Ok(()) = opening.recv() else { return };
         process::lower_priority();
         let lobby = Rc::new(Lobby {
             verifier,
@@ -80,7 +81,8 @@ pub fn start(
         }
         runtime.block_on(tasks);
     };
-    thread::Builder::new().name("lobby".into()).spawn(run).map(drop)
+    thread::Builder::new().name("lobby".into()).spawn(run)?;
+    Ok(move || _ = open.send(()))
 }
 
 impl Lobby {
@@ -92,10 +94,7 @@ impl Lobby {
             };
             let (place, lobby, gate) = (self.place().await, Rc::clone(&self), Rc::clone(&gate));
             spawn_local(async move {
-                let outcome = tokio::select! {
-                    outcome = lobby.receive(stream, peer, &gate) => outcome,
-                    () = lobby.time_is_up() => Err(io::Error::other("it took too long to authenticate")),
-                };
+                let outcome = lobby.receive(stream, peer, &gate).await;
                 outcome.unwrap_or_else(|error| lobby.complain(peer, &error));
                 drop(place);
             });
@@ -112,14 +111,8 @@ impl Lobby {
         place.expect("it is never closed")
     }
 
-    async fn time_is_up(&self) {
-        sleep(MAX_CROWDED_STAY).await;
-        let mut waiting = self.waiting.subscribe();
-        _ = tokio::time::timeout(MAX_STAY - MAX_CROWDED_STAY, waiting.wait_for(|&it| it > 0)).await;
-    }
-
     async fn receive(&self, stream: TcpStream, peer: SocketAddr, gate: &Gate) -> io::Result<()> {
-        let (mut guest, mut user) = (Guest::new(stream), None);
+        let (mut guest, mut user) = (Guest::new(stream, self.waiting.subscribe()), None);
         if let Some((acceptor, certificates)) = &gate.tls {
             user = guest.shake_hands(acceptor.config(*certificates)).await?;
         }

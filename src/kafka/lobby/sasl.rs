@@ -4,7 +4,6 @@
 //! session does not expire. No error quotes the client, which may have put its password anywhere.
 
 use std::io::{self, ErrorKind};
-use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -17,15 +16,13 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use super::guest::Guest;
 use crate::auth::scram::Hello;
-use crate::auth::{Mechanism, Verifier};
+use crate::auth::{Mechanism, PENALTY, Verifier};
 use crate::kafka::api::api_versions;
 use crate::kafka::wire::RequestHeader;
 use crate::kafka::wire::guard::{self, Layout};
 
 const PLAIN: &str = "PLAIN";
 const WRONG: &str = "the user or the password is wrong";
-/// With the lobby's few places, this bounds how fast passwords can be guessed.
-const PENALTY: Duration = Duration::from_millis(100);
 /// Of tagged fields, which these requests do not use.
 const ELEMENTS: usize = 16;
 

@@ -1,11 +1,12 @@
 //! Finds a workload by name or path, and reads its TOML.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 
 use toml::{Spanned, Value};
 
 use super::{SETTINGS, TOPIC_CONFIG, Workload};
+use crate::base::text_file;
 
 macro_rules! built_in {
     ($($name:literal),* $(,)?) => {
@@ -42,9 +43,6 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "tier-rate",
 ];
 
-/// More than any workload needs; a device or a data file named by mistake is not read whole.
-const FILE_LIMIT_BYTES: u64 = 1 << 20;
-
 /// Why a workload could not be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -66,7 +64,7 @@ impl Workload {
     pub fn load(name_or_path: &str) -> Result<Self, LoadError> {
         match BUILT_IN.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
             Some((name, text)) => parse(name, text),
-            None => match read_text(name_or_path) {
+            None => match text_file::read_toml(name_or_path.as_ref()) {
                 Ok(text) => parse(name_or_path, &text),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     Err(LoadError::Unknown(name_or_path.to_owned()))
@@ -77,31 +75,10 @@ impl Workload {
     }
 }
 
-/// Reads UTF-8, or the UTF-16 that Windows tools write. Other encodings can differ from UTF-8 only
-/// in comments and the description, where a replacement character does no harm. Line ends and the
-/// no-break spaces of pasted text become those that TOML knows.
-fn read_text(path: &str) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(FILE_LIMIT_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > FILE_LIMIT_BYTES {
-        return Err(io::Error::other("it is larger than 1 MiB"));
-    }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
-}
-
 fn parse(path: &str, text: &str) -> Result<Workload, LoadError> {
     let error_at = |offset: usize, problem: String| LoadError::Line {
         path: path.to_owned(),
-        line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(),
+        line: text_file::line_at(text, offset),
         problem,
     };
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
