@@ -1,5 +1,6 @@
 """Stock clients consume in groups while members come and go, and while the broker does."""
 
+import contextlib
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -60,9 +61,11 @@ def crash_and_restart(broker, groups):
     broker.kill()
     # First on a port that no member knows, where no new commit can hide the loss of an old one.
     broker.start(server.ANY_PORT)
-    offsets = {
-        it: (it.acknowledged(), committed(broker.address, it.name, it.topic)) for it in groups
-    }
+    offsets = {}
+    for it in groups:
+        # One that has failed meanwhile has no files any more, and tells its own story.
+        with contextlib.suppress(FileNotFoundError):
+            offsets[it] = (it.acknowledged(), committed(broker.address, it.name, it.topic))
     broker.kill()
     broker.start(address)
     return offsets
