@@ -115,7 +115,13 @@ def with_kafka_python(settings, topic, progress):
     consumer = kafka.KafkaConsumer(**settings, reconnect_backoff_max_ms=MAX_BACKOFF_MS)
     consumer.subscribe([topic], listener=progress.listener(kafka.ConsumerRebalanceListener))
     while is_wanted():
-        for records in consumer.poll(POLL_MS).values():
+        try:
+            polled = consumer.poll(POLL_MS)
+        except kafka.errors.KafkaConnectionError as error:
+            # Now and then it lets one through while the broker is down.
+            logging.warning("poll: %r", error)
+            continue
+        for records in polled.values():
             for it in records:
                 progress.read(it.topic, it.partition, it.offset, it.value)
         if offsets := {kafka.TopicPartition(*at): n for at, n in progress.uncommitted.items()}:
