@@ -130,7 +130,8 @@ start lints lint_rust
 start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients
 run pytest --quiet tests/clients
 finish epoll
-run pytest --quiet tests/tier
+start tier run pytest --quiet tests/tier
 run pytest --quiet tests/web
 finish lints
 run pytest --quiet tests/scripts
+finish tier
