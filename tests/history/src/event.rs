@@ -1,0 +1,125 @@
+//! What a history is made of. In a file, each event is one line of JSON, such as
+//! `{"event": "ack", "id": 7, "offset": 41}`.
+//!
+//! Events are in the order of real time. A request is written down before it is sent and a reply after
+//! it has come, however long after. A crash is written down after the broker has gone, and before it is
+//! started again.
+
+use serde::{Deserialize, Serialize};
+
+/// An event's place in its history, from 0.
+pub type Moment = usize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Event {
+    /// A topic has been created. No name is used twice.
+    Topic(Topic),
+    /// A topic is about to be deleted, and so owes nothing any more.
+    Delete { topic: String },
+
+    /// A record is about to be sent. Only an idempotent producer sends one more than once.
+    Send(Record),
+    Ack { id: u64, offset: i64 },
+    /// A transaction is about to be committed. One that never gets this far is aborted.
+    Commit { transaction: u64 },
+    Committed { transaction: u64 },
+
+    /// A consumer went from one position in a partition to another.
+    Poll(Poll),
+    /// A poll from a partition's start to its end, while nothing is written and no transaction is open.
+    Scan(Poll),
+    /// The key index gave these for a key, and said that there are no more.
+    Lookup { since: Moment, topic: String, key: u32, found: Vec<(i32, Seen)> },
+
+    /// DeleteRecords is about to be sent.
+    Trim { topic: String, partition: i32, before: i64 },
+    /// A partition was said to start here. The broker's clock has never been past `unix_ms`.
+    Start { since: Moment, topic: String, partition: i32, offset: i64, unix_ms: i64 },
+
+    /// A group's offset is about to be committed, or to be staged in a transaction.
+    Mark { id: u64, place: Bookmark, offset: i64, transaction: Option<u64> },
+    Marked { id: u64 },
+    /// OffsetFetch gave this, or -1 for none.
+    Recall { since: Moment, place: Bookmark, offset: i64 },
+
+    Crash { loses: Loss },
+    /// The broker has recovered, and serves.
+    Up,
+    /// The faults are over. After this, each partition has to acknowledge a new record and be scanned.
+    Calm,
+    /// The most of something that the broker held.
+    Usage { what: String, used: u64, limit: u64 },
+    /// Something that no broker may do: not start, stall, or give an error that has no cause.
+    Failure { what: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Topic {
+    pub topic: String,
+    pub partitions: i32,
+    pub is_async: bool,
+    pub is_compacted: bool,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    /// Like no other's. The record carries it, so that its readers can name it.
+    pub id: u64,
+    pub topic: String,
+    pub partition: i32,
+    pub key: u32,
+    /// Any checksum of its key and value that its readers compute in the same way.
+    pub digest: u32,
+    /// No less than it adds to its partition's size, with a batch's header and a marker of its own.
+    pub bytes: u64,
+    pub unix_ms: i64,
+    pub acks: Acks,
+    #[serde(default)]
+    pub is_tombstone: bool,
+    #[serde(default)]
+    pub transaction: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Acks {
+    One,
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Poll {
+    /// How many events there were when this was asked for. The same goes for any other `since`.
+    pub since: Moment,
+    pub topic: String,
+    pub partition: i32,
+    pub is_read_committed: bool,
+    pub from: i64,
+    pub next: i64,
+    pub records: Vec<Seen>,
+}
+
+/// A record as it was read: its offset, its id and its digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Seen(pub i64, pub u64, pub u32);
+
+/// A group, a topic and a partition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Bookmark(pub String, pub String, pub i32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    /// It was stopped, and exited 0.
+    Nothing,
+    /// `kill -9`.
+    Memory,
+    /// A power cut, or any end after a failed write or sync.
+    Unsynced,
+}
