@@ -16,42 +16,85 @@ pub enum Event {
     /// A topic has been created. No name is used twice.
     Topic(Topic),
     /// A topic is about to be deleted, and so owes nothing any more.
-    Delete { topic: String },
+    Delete {
+        topic: String,
+    },
 
     /// A record is about to be sent. Only an idempotent producer sends one more than once.
     Send(Record),
-    Ack { id: u64, offset: i64 },
+    Ack {
+        id: u64,
+        offset: i64,
+    },
     /// A transaction is about to be committed. One that never gets this far is aborted.
-    Commit { transaction: u64 },
-    Committed { transaction: u64 },
+    Commit {
+        transaction: u64,
+    },
+    Committed {
+        transaction: u64,
+    },
 
     /// A consumer went from one position in a partition to another.
     Poll(Poll),
     /// A poll from a partition's start to its end, while nothing is written and no transaction is open.
     Scan(Poll),
     /// The key index gave these for a key, and said that there are no more.
-    Lookup { since: Moment, topic: String, key: u32, found: Vec<(i32, Seen)> },
+    Lookup {
+        since: Moment,
+        topic: String,
+        key: u32,
+        found: Vec<(i32, Seen)>,
+    },
 
     /// DeleteRecords is about to be sent.
-    Trim { topic: String, partition: i32, before: i64 },
+    Trim {
+        topic: String,
+        partition: i32,
+        before: i64,
+    },
     /// A partition was said to start here. The broker's clock has never been past `unix_ms`.
-    Start { since: Moment, topic: String, partition: i32, offset: i64, unix_ms: i64 },
+    Start {
+        since: Moment,
+        topic: String,
+        partition: i32,
+        offset: i64,
+        unix_ms: i64,
+    },
 
     /// A group's offset is about to be committed, or to be staged in a transaction.
-    Mark { id: u64, place: Bookmark, offset: i64, transaction: Option<u64> },
-    Marked { id: u64 },
+    Mark {
+        id: u64,
+        place: Bookmark,
+        offset: i64,
+        transaction: Option<u64>,
+    },
+    Marked {
+        id: u64,
+    },
     /// OffsetFetch gave this, or -1 for none.
-    Recall { since: Moment, place: Bookmark, offset: i64 },
+    Recall {
+        since: Moment,
+        place: Bookmark,
+        offset: i64,
+    },
 
-    Crash { loses: Loss },
+    Crash {
+        loses: Loss,
+    },
     /// The broker has recovered, and serves.
     Up,
     /// The faults are over. After this, each partition has to acknowledge a new record and be scanned.
     Calm,
     /// The most of something that the broker held.
-    Usage { what: String, used: u64, limit: u64 },
+    Usage {
+        what: String,
+        used: u64,
+        limit: u64,
+    },
     /// Something that no broker may do: not start, stall, or give an error that has no cause.
-    Failure { what: String },
+    Failure {
+        what: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
