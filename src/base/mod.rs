@@ -7,6 +7,8 @@ pub mod ids;
 pub mod json;
 pub mod limits;
 pub mod message_id;
+#[cfg(test)]
+pub mod planted;
 pub mod position;
 pub mod stages;
 pub mod tally;

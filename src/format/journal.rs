@@ -83,6 +83,13 @@ impl Header {
 
     /// The position and the records of the round at the start of `bytes`.
     pub fn open_round<'a>(&self, bytes: &'a [u8]) -> Option<(u64, Records<'a>)> {
+        #[cfg(test)]
+        if crate::base::planted::Bug::StaleJournalBlock.is_planted() {
+            return Some((
+                u64_at(bytes, envelope::HEADER_BYTES),
+                Records(bytes.get(ROUND_HEADER_BYTES..)?),
+            ));
+        }
         let (position, records) = ROUND.open(self.round_seed(), bytes).ok()?.split_first_chunk()?;
         Some((u64::from_le_bytes(*position), Records(records)))
     }

@@ -23,6 +23,10 @@ impl DiskError {
         is_out_of_space(&self.cause)
     }
 
+    pub fn is_out_of_descriptors(&self) -> bool {
+        matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+
     /// For an object: whether trying again is of no use.
     pub fn needs_operator(&self) -> bool {
         matches!(self.cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput)

@@ -75,6 +75,10 @@ impl Commit {
     }
 
     pub fn on_written(&mut self, end: LogPosition, answers: &mut Answers) {
+        #[cfg(test)]
+        if crate::base::planted::Bug::EarlyAck.is_planted() {
+            self.written.acks.append(&mut self.synced.acks);
+        }
         self.written.reach(end, answers);
     }
 

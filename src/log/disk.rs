@@ -3,9 +3,9 @@
 //!
 //! An object can be read like a file, and nothing waits for that to end.
 //!
-//! A write that finds the disk full has harmed nothing, so it is held and tried again.
+//! An operation that meets a [`Shortage`] has harmed nothing, so it is held and tried again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 use std::{io, mem};
 
@@ -14,7 +14,7 @@ use slab::Slab;
 use super::space::{Room, Space};
 use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::Limits;
-use crate::base::time::Moment;
+use crate::base::time::{Moment, Throttle};
 use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
 use crate::io::{
@@ -23,7 +23,7 @@ use crate::io::{
 
 /// Operations that nobody is waiting for are kept this few, so that commits find the device free.
 const MAX_BACKGROUND_OPS: usize = 4;
-const RETRY_FOR_SPACE: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -46,6 +46,24 @@ pub struct Done {
     pub purpose: Purpose,
     pub op: FileOp,
     pub result: Result<(), DiskError>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shortage {
+    Space,
+    Descriptors,
+}
+
+impl Done {
+    pub fn shortage(&self) -> Option<Shortage> {
+        match (&self.op, &self.result) {
+            (FileOp::Write { .. }, Err(error)) if error.is_out_of_space() => Some(Shortage::Space),
+            (_, Err(error)) if error.is_out_of_descriptors() && !self.file.file.is_remote() => {
+                Some(Shortage::Descriptors)
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -77,16 +95,21 @@ pub struct Disk {
     remote_reads: usize,
     spare_lists: Vec<Vec<Slice>>,
     pub space: Space,
-    /// Writes that wait for space, and when they are next tried.
-    held: Vec<(FileId, Purpose, FileOp)>,
+    /// Files that have been created, and whose directory has not been synced since.
+    unsynced_names: BTreeSet<FileId>,
+    /// What waits for a shortage to pass, and when it is next tried.
+    held: Vec<Done>,
     retry_at: Moment,
+    warnings: Throttle,
 }
 
 impl Disk {
     pub fn new(layout: Layout, limits: &Limits) -> Self {
         Self {
             space: Space::new(layout.logs(), limits),
+            unsynced_names: BTreeSet::new(),
             held: Vec::new(),
+            warnings: Throttle::default(),
             retry_at: Moment::default(),
             layout,
             slots: BTreeMap::new(),
@@ -114,17 +137,27 @@ impl Disk {
     }
 
     pub fn room(&mut self, now: Moment) -> Room {
-        if self.held.is_empty() { self.space.room(now) } else { Room::Lacking }
+        if self.awaits_space() { Room::Lacking } else { self.space.room(now) }
     }
 
     pub fn is_full(&self) -> bool {
-        self.space.is_full() || !self.held.is_empty()
+        self.space.is_full() || self.awaits_space()
     }
 
-    /// Tries a write again later, since it found no space.
-    pub fn hold(&mut self, Done { file, purpose, op, .. }: Done) {
-        self.background_ops += usize::from(purpose.is_background());
-        self.held.push((file, purpose, op));
+    fn awaits_space(&self) -> bool {
+        self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))
+    }
+
+    /// Tries an operation again later. If it lacked a descriptor, an idle file gives up its own.
+    pub fn hold(&mut self, done: Done, now: Moment) {
+        if let (Some(Shortage::Descriptors), Err(error)) = (done.shortage(), &done.result) {
+            self.close_one();
+            if self.warnings.lets_through(now) {
+                tracing::warn!("{error}; it is tried again");
+            }
+        }
+        self.background_ops += usize::from(done.purpose.is_background());
+        self.held.push(done);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -182,15 +215,15 @@ impl Disk {
         if self.outbox.len() > sent_before {
             self.open.retain(|file| file.log != log || self.slots.contains_key(file));
         }
-        let held = self.held.iter().map(|(file, ..)| file).filter(|file| file.log == log);
+        let held = self.held.iter().map(|done| &done.file).filter(|file| file.log == log);
         !self.slots.range(files).map(|(file, _)| file).chain(held).any(|file| is_done(file.file))
     }
 
     pub fn poll(&mut self, io: &mut dyn Io, now: Moment) {
         self.space.poll(io);
         if self.retry_at <= now && !self.held.is_empty() {
-            self.retry_at = now + RETRY_FOR_SPACE;
-            for (file, purpose, op) in mem::take(&mut self.held) {
+            self.retry_at = now + RETRY;
+            for Done { file, purpose, op, .. } in mem::take(&mut self.held) {
                 self.background_ops -= usize::from(purpose.is_background());
                 self.submit(file, purpose, op);
             }
@@ -233,6 +266,12 @@ impl Disk {
         result: io::Result<Output>,
         done: &mut Vec<Done>,
     ) {
+        match (step, &result) {
+            (PathOp::Open { create: true }, Ok(_)) => _ = self.unsynced_names.insert(file),
+            (PathOp::SyncDirectory, Ok(_)) => _ = self.unsynced_names.remove(&file),
+            _ => {}
+        }
+        let name_is_unsynced = self.unsynced_names.contains(&file);
         let slot = self.slot(file);
         let writes =
             |(_, op): &(_, FileOp)| matches!(op, FileOp::Write { .. } | FileOp::Allocate { .. });
@@ -249,7 +288,16 @@ impl Disk {
                     Op::Path(self.layout.file(file), PathOp::Open { create: true }),
                 );
             }
-            (PathOp::Open { create: true }, Ok(_)) => {
+            (PathOp::Open { .. }, Ok(_)) if name_is_unsynced => {
+                #[cfg(test)]
+                if crate::base::planted::Bug::MissingDirectorySync.is_planted() {
+                    return self.continue_opening(
+                        file,
+                        &PathOp::SyncDirectory,
+                        Ok(Output::Done),
+                        done,
+                    );
+                }
                 self.send(file, None, Op::Path(self.layout.log(file.log), PathOp::SyncDirectory));
             }
             (_, Ok(_)) => {

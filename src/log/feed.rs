@@ -74,6 +74,10 @@ impl Feed {
         if terms.traits == Traits::default() {
             return;
         }
+        #[cfg(test)]
+        if crate::base::planted::Bug::SkippedKeys.is_planted() {
+            terms.list.iter_mut().for_each(|list| list.truncate(3));
+        }
         if header.has_append_time() {
             terms.list.iter_mut().flatten().for_each(|term| term.unix_ms = header.max_timestamp);
         }

@@ -232,6 +232,11 @@ impl Journal {
     }
 
     fn submit(&self, io: &mut dyn Io, op: FileOp) {
+        #[cfg(test)]
+        if crate::base::planted::Bug::MissingFdatasync.is_planted() && matches!(op, FileOp::Sync) {
+            return io
+                .submit(Token::Journal, Op::File(self.file, FileOp::Allocate { at: 0, bytes: 0 }));
+        }
         io.submit(Token::Journal, Op::File(self.file, op));
     }
 }

@@ -124,6 +124,10 @@ impl Memory {
     }
 
     pub fn admits_appends(&self, cache: &Cache) -> bool {
+        #[cfg(test)]
+        if crate::base::planted::Bug::UnboundedTails.is_planted() {
+            return true;
+        }
         cache.taken_bytes() < self.tail_bytes()
     }
 

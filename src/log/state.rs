@@ -134,12 +134,20 @@ impl Log {
     /// What consumers may see.
     pub fn visible(&self, slot: usize) -> Totals {
         let partition = &self.partitions[slot];
+        #[cfg(test)]
+        if crate::base::planted::Bug::DirtyRead.is_planted() {
+            return partition.index.totals();
+        }
         if self.is_async() { partition.index.totals() } else { partition.durable }
     }
 
     /// What consumers of committed records may see. An open transaction may have begun in segments
     /// that are gone.
     pub fn stable(&self, slot: usize) -> Totals {
+        #[cfg(test)]
+        if crate::base::planted::Bug::UnstableRead.is_planted() {
+            return self.visible(slot);
+        }
         let (stable, base) = (
             self.partitions[slot].transactions.stable(self.visible(slot)),
             self.manifest.partition(slot).base,

@@ -62,19 +62,24 @@ impl<P: Protocol> Shard<P> {
         }
     }
 
-    fn figures(&self) -> Figures {
+    pub(super) fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {
         let Self { engine, front, lookup, groups, transactions, .. } = self;
-        let (limits, (connections, admission)) = (engine.limits(), front.load());
+        let (limits, (_, admission)) = (engine.limits(), front.load());
         let usage = |used_bytes, limit_bytes| Usage { used_bytes, limit_bytes };
         let coordinators = [
             ("groups", usage(groups.memory_bytes(), limits.group_bytes)),
             ("transactions", usage(transactions.memory_bytes(), limits.transaction_bytes)),
         ];
         let budgets = engine.budgets().into_iter().chain(admission.budgets());
+        budgets.chain(lookup.budgets()).chain(coordinators)
+    }
+
+    fn figures(&self) -> Figures {
+        let Self { engine, front, .. } = self;
         Figures {
             cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into),
-            connections,
-            connection_limit: limits.connections,
+            connections: front.load().0,
+            connection_limit: engine.limits().connections,
             tally: engine.tally,
             stages: STAGES.map(|stage| match stage {
                 Stage::Reply => front.stages.coarse(stage),
@@ -82,7 +87,7 @@ impl<P: Protocol> Shard<P> {
             }),
             disk_reads: engine.stages.disk_reads,
             remote_reads: engine.stages.remote_reads + engine.stages.remote_index_reads,
-            budgets: budgets.chain(lookup.budgets()).chain(coordinators).collect(),
+            budgets: self.budgets().collect(),
             journal: engine.journal_usage(),
             journal_has_failed: engine.journal_has_failed(),
             disk_is_full: engine.disk_is_full(),

@@ -13,8 +13,9 @@ use uuid::Uuid;
 use super::mail::Switchboard;
 use super::{Lodging, Plan, Ports, Protocol, Shard, boot};
 use crate::auth::Policy;
+use crate::base::budget::Usage;
 use crate::base::limits::Limits;
-use crate::base::time::earliest;
+use crate::base::time::Moment;
 use crate::base::units::{KIB, MIB};
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
@@ -100,6 +101,8 @@ pub struct Machine<P: Protocol> {
     pub turns: Vec<u64>,
     /// Made during those turns.
     pub allocations: u64,
+    /// For each shard and then the janitor, until when it gets no CPU.
+    pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
     janitor: (Janitor, Sim, Arc<Flag>),
     switchboard: Arc<Switchboard>,
@@ -119,7 +122,7 @@ impl<P: Protocol> Machine<P> {
         let random = StdRng::seed_from_u64(world.state().random.random());
         let mut booted =
             boot(&Blocking::new(&mut world.solo_driver()), &layout(), url, shards, limits, random)?;
-        let turns = vec![0; shards];
+        let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (switchboard, mailboxes) =
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
@@ -144,6 +147,7 @@ impl<P: Protocol> Machine<P> {
                 findings: booted.findings,
                 turns,
                 allocations: 0,
+                asleep_until,
                 shards,
                 janitor,
                 switchboard,
@@ -160,30 +164,34 @@ impl<P: Protocol> Machine<P> {
             if self.world.has_stopped() {
                 return false;
             }
-            let turned = self.turn_shards() | self.turn_janitor();
-            if !self.world.step() && !turned {
-                let mut state = self.world.state();
-                let next = earliest(
-                    self.shards
-                        .iter()
-                        .map(|(shard, ..)| shard.deadline())
-                        .chain([self.janitor.0.deadline()]),
-                );
-                let second_later = state.now + Duration::from_secs(1);
-                state.now = next.unwrap_or(second_later).clamp(state.now, second_later);
-            }
+            self.advance(None);
             assert!(self.world.state().now - began < MAX_IDLE, "the machine is stuck");
         }
         true
     }
 
-    fn turn_shards(&mut self) -> bool {
+    /// Turns the threads that have work, and completes one operation. If there is nothing to do, time
+    /// passes until there is, until the `alarm`, or for a second.
+    pub fn advance(&mut self, alarm: Option<Moment>) {
+        let now = self.world.state().now;
+        let turned = self.turn_shards(now) | self.turn_janitor(now);
+        if !self.world.step() && !turned {
+            let shards = self.shards.iter().map(|(shard, ..)| shard.deadline());
+            let threads = shards.chain([self.janitor.0.deadline()]).zip(&self.asleep_until);
+            let wakings = threads.map(|(due, &until)| if until > now { Some(until) } else { due });
+            let limit = now + Duration::from_secs(1);
+            self.world.idle_until(wakings.chain([alarm]).flatten().fold(limit, Moment::min));
+        }
+    }
+
+    fn turn_shards(&mut self, now: Moment) -> bool {
         let mut turned = false;
-        for ((shard, io, flag), turns) in self.shards.iter_mut().zip(&mut self.turns) {
+        let shards = self.shards.iter_mut().zip(&mut self.turns).zip(&self.asleep_until);
+        for (((shard, io, flag), turns), _) in shards.filter(|&(_, &until)| until <= now) {
             let mut completions = Vec::new();
             io.wait(None, &mut completions);
-            let is_due = shard.deadline().is_some_and(|deadline| deadline <= io.now().moment);
-            if flag.0.swap(false, Relaxed) || is_due || !completions.is_empty() {
+            let is_due = || shard.deadline().is_some_and(|deadline| deadline <= now);
+            if flag.0.swap(false, Relaxed) || !completions.is_empty() || is_due() {
                 let before = allocations::count();
                 shard.turn(io, &mut completions);
                 self.allocations += allocations::count() - before;
@@ -194,10 +202,13 @@ impl<P: Protocol> Machine<P> {
         turned
     }
 
-    fn turn_janitor(&mut self) -> bool {
+    fn turn_janitor(&mut self, now: Moment) -> bool {
+        if self.asleep_until[self.shards.len()] > now {
+            return false;
+        }
         let ((janitor, io, flag), mut completions) = (&mut self.janitor, Vec::new());
         io.wait(None, &mut completions);
-        let is_due = janitor.deadline().is_some_and(|deadline| deadline <= io.now().moment);
+        let is_due = janitor.deadline().is_some_and(|deadline| deadline <= now);
         let is_woken = flag.0.swap(false, Relaxed) || is_due || !completions.is_empty();
         if is_woken {
             janitor.turn(io, &mut completions);
@@ -213,8 +224,21 @@ impl<P: Protocol> Machine<P> {
 
     /// What SIGTERM does. Returns false if the machine stops first.
     pub fn stop(&mut self) -> bool {
-        self.switchboard.request_stop();
+        self.request_stop();
         self.run_until(Self::has_ended)
+    }
+
+    pub fn request_stop(&self) {
+        self.switchboard.request_stop();
+    }
+
+    /// Whether it would exit 0, once it has ended.
+    pub fn is_healthy(&self) -> bool {
+        self.shards.iter().all(|(shard, ..)| shard.engine.is_healthy())
+    }
+
+    pub fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {
+        self.shards.iter().flat_map(|(shard, ..)| shard.budgets())
     }
 
     pub fn has_ended(&self) -> bool {

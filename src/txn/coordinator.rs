@@ -366,6 +366,10 @@ impl<W> Entry<W> {
         self.in_flight += participants.len();
         let marks =
             participants.iter().map(|it| Effect::Mark(id.into(), it.clone(), *writer, *verdict));
+        #[cfg(test)]
+        if crate::base::planted::Bug::EarlyMarker.is_planted() {
+            return self.held.extend(marks.map(|mark| (0, mark)));
+        }
         self.held.extend(marks.map(|mark| (self.changes, mark)));
     }
 

@@ -32,7 +32,8 @@ pub struct Disk {
     pub failing: Option<Filter>,
     /// Syncs that succeed and do nothing, as if the program had left them out.
     pub skipped_syncs: Option<Filter>,
-    /// The most that all files may hold together. A write or a new file beyond it gets `ENOSPC`.
+    /// The most that all files may hold together. A new file beyond it gets `ENOSPC`, and so does a write,
+    /// after the blocks that fit.
     pub capacity_bytes: Option<usize>,
     pub bytes_read: usize,
     /// The verb and path of each operation so far.
@@ -65,14 +66,19 @@ impl Change {
     fn apply(&self, file: &mut Vec<u8>) {
         match self {
             Self::Write { at, bytes } => write(file, *at, bytes),
-            Self::Grow(bytes) => file.resize(file.len().max(*bytes), 0),
+            Self::Grow(bytes) => grow(file, *bytes),
             Self::Truncate(bytes) => file.resize(*bytes, 0),
         }
     }
 }
 
+fn grow(file: &mut Vec<u8>, bytes: usize) {
+    // Without optimisation, this is many times quicker than `resize`.
+    file.extend_from_slice(&vec![0; bytes.saturating_sub(file.len())]);
+}
+
 fn write(file: &mut Vec<u8>, at: usize, bytes: &[u8]) {
-    file.resize(file.len().max(at + bytes.len()), 0);
+    grow(file, at + bytes.len());
     file[at..at + bytes.len()].copy_from_slice(bytes);
 }
 
@@ -173,9 +179,16 @@ impl Disk {
             }
             FileOp::Write { at, from } => {
                 assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
-                let (at, bytes) = (*at as usize, concat(from));
-                self.check_room((at + bytes.len()).saturating_sub(size))?;
-                self.change(inode, Change::Write { at, bytes });
+                let (at, mut bytes) = (*at as usize, concat(from));
+                let fits = self.check_room((at + bytes.len()).saturating_sub(size));
+                if fits.is_err() {
+                    let room = (size + self.free_bytes()).saturating_sub(at);
+                    bytes.truncate(room / BLOCK_BYTES * BLOCK_BYTES);
+                }
+                if !bytes.is_empty() {
+                    self.change(inode, Change::Write { at, bytes });
+                }
+                fits?;
             }
             FileOp::Allocate { at, bytes } => {
                 self.check_room(((*at + *bytes) as usize).saturating_sub(size))?;
@@ -293,6 +306,10 @@ impl Disk {
                 self.change(inode, Change::Write { at, bytes: block.into() });
             }
         }
+    }
+
+    pub(super) fn fail_sync(&mut self, file: File, random: &mut SmallRng) {
+        self.inodes[self.open[&file.0].0].cut_power(random);
     }
 
     pub(super) fn close_all(&mut self) {

@@ -6,6 +6,7 @@
 mod bucket;
 mod disk;
 mod network;
+mod weather;
 
 use std::cell::{RefCell, RefMut};
 use std::io;
@@ -20,6 +21,7 @@ use rand::{RngExt, SeedableRng};
 pub use self::bucket::{Bucket, Health};
 pub use self::disk::Disk;
 pub use self::network::{LISTENER, Network};
+pub use self::weather::{Trouble, Weather};
 use super::{Completion, FileOp, Io, Op, Socket, Token, has_ended};
 use crate::base::time::{Moment, Now};
 
@@ -41,8 +43,11 @@ pub struct State {
     pub disk: Disk,
     pub network: Network,
     pub bucket: Bucket,
+    pub weather: Weather,
     pub random: SmallRng,
     pub now: Moment,
+    /// How far the wall clock has been set.
+    pub clock_skew_ms: i64,
     /// No disk operation completes while this is set.
     pub disk_is_busy: bool,
     /// Operations on the disk and the bucket that have completed.
@@ -60,6 +65,7 @@ struct Flight {
     op: Op,
     /// A sync covers only the changes made before it was submitted.
     changes_before: u64,
+    not_before: Moment,
 }
 
 impl World {
@@ -69,7 +75,9 @@ impl World {
             network: Network::default(),
             bucket: Bucket::default(),
             random: SmallRng::seed_from_u64(seed),
+            weather: Weather::default(),
             now: Moment::default(),
+            clock_skew_ms: 0,
             disk_is_busy: false,
             disk_steps: 0,
             stop_at: None,
@@ -95,17 +103,26 @@ impl World {
     }
 
     pub fn unix_ms(&self) -> i64 {
-        START_UNIX_MS + (self.state().now - Moment::default()).as_millis() as i64
+        let state = self.state();
+        START_UNIX_MS + state.clock_skew_ms + (state.now - Moment::default()).as_millis() as i64
     }
 
     pub fn has_stopped(&self) -> bool {
         self.state().has_stopped()
     }
 
-    /// Completes one operation. Returns false if none can complete.
+    /// Lets time pass while nothing can complete: until `deadline`, or until something can.
+    pub fn idle_until(&self, deadline: Moment) {
+        let state = &mut *self.state();
+        let delayed = state.flights.iter().map(|it| it.not_before).filter(|&it| it > state.now);
+        state.now = delayed.fold(deadline, Moment::min).max(state.now);
+    }
+
+    /// Completes one operation, or puts it off. Returns false if none can complete.
     pub fn step(&self) -> bool {
         let state = &mut *self.state();
         let ready = |flight: &Flight| match &flight.op {
+            _ if flight.not_before > state.now => false,
             Op::Socket(socket, op) => state.network.is_ready(*socket, op),
             Op::File(..) | Op::Path(..) => !state.disk_is_busy,
             Op::Object(.., lease) => state.bucket.health != Health::Silent || has_ended(lease),
@@ -116,10 +133,16 @@ impl World {
         }
         let choice = state.random.random_range(0..choices);
         let chosen = (0..state.flights.len()).filter(|&i| ready(&state.flights[i])).nth(choice);
-        let Flight { driver, token, mut op, changes_before } =
-            state.flights.remove(chosen.unwrap());
+        let chosen = chosen.unwrap();
+        if let Some(delay) = state.weather.delay(&mut state.random) {
+            state.flights[chosen].not_before = state.now + delay;
+            return true;
+        }
+        let Flight { driver, token, mut op, changes_before, .. } = state.flights.remove(chosen);
+        let struck = state.weather.strike(&op, &mut state.disk, &mut state.random);
         let result = match &mut op {
             _ if state.has_stopped() => Err(io::Error::other("the machine has stopped")),
+            _ if let Some(error) = struck => Err(error),
             Op::Socket(socket, op) => state.network.perform(*socket, op, &mut state.random),
             Op::File(file, op) => state.disk.perform_on_file(*file, op, changes_before),
             Op::Path(path, op) => state.disk.perform_on_path(path, op, changes_before),
@@ -166,13 +189,14 @@ impl Io for Sim {
     fn submit(&mut self, token: Token, op: Op) {
         let mut state = self.world.state();
         let changes_before = state.disk.changes();
-        state.flights.push(Flight { driver: self.driver, token, op, changes_before });
+        let not_before = state.now;
+        state.flights.push(Flight { driver: self.driver, token, op, changes_before, not_before });
     }
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
         if self.steps_itself && !self.world.step() {
-            let mut state = self.world.state();
-            state.now = state.now.max(deadline.unwrap_or_default());
+            let second_later = self.world.state().now + Duration::from_secs(1);
+            self.world.idle_until(deadline.unwrap_or(second_later));
         }
         completions.append(&mut self.world.state().completed[self.driver]);
     }

@@ -19,7 +19,7 @@ pub struct Network {
 
 #[derive(Default)]
 struct Stream {
-    to_server: VecDeque<u8>,
+    to_server: Vec<u8>,
     to_client: Vec<u8>,
     ended: bool,
     /// Sends wait while the client has left this much unread.
@@ -36,7 +36,7 @@ impl Network {
     }
 
     pub fn send(&mut self, socket: Socket, bytes: &[u8]) {
-        self.stream(socket).to_server.extend(bytes);
+        self.stream(socket).to_server.extend_from_slice(bytes);
     }
 
     /// What the server has sent and the client has not yet drained.
@@ -50,6 +50,17 @@ impl Network {
 
     pub fn close(&mut self, socket: Socket) {
         self.stream(socket).ended = true;
+    }
+
+    /// Ends about half of the connections. Each loses the rest of what is on its way, from anywhere.
+    pub fn break_some(&mut self, random: &mut SmallRng) {
+        for stream in self.streams.iter_mut().filter(|stream| !stream.ended) {
+            if random.random() {
+                stream.ended = true;
+                stream.to_server.truncate(random.random_range(0..=2 * stream.to_server.len()));
+                stream.to_client.clear();
+            }
+        }
     }
 
     pub fn has_ended(&mut self, socket: Socket) -> bool {
@@ -109,7 +120,10 @@ impl Stream {
     }
 
     fn piece(&mut self, limit_bytes: usize, random: &mut SmallRng) -> Vec<u8> {
-        self.to_server.drain(..piece_bytes(limit_bytes.min(self.to_server.len()), random)).collect()
+        let count = piece_bytes(limit_bytes.min(self.to_server.len()), random);
+        let piece = self.to_server[..count].to_vec();
+        self.to_server.drain(..count);
+        piece
     }
 }
 

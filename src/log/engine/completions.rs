@@ -51,11 +51,11 @@ impl Engine {
     }
 
     fn on_file(&mut self, mut done: Done, now: Moment) {
-        if matches!((&done.op, &done.result), (FileOp::Write { .. }, Err(error)) if error.is_out_of_space())
+        if done.shortage().is_some()
             && !self.is_closing
             && self.logs.get(done.file.log).is_some_and(|log| !log.has_failed)
         {
-            return self.disk.hold(done);
+            return self.disk.hold(done, now);
         }
         self.disk.recycle(&mut done.op);
         match done.purpose {

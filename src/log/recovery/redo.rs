@@ -101,6 +101,10 @@ impl Redo {
             };
             let slot = slot_of(&self.partitions, partition).expect("the batch was accepted");
             self.partitions[slot].apply(&header, traits, verdict, at, now_ms);
+            #[cfg(test)]
+            if crate::base::planted::Bug::ForgottenProducers.is_planted() {
+                self.partitions[slot].producers.0.clear();
+            }
             self.partitions[slot].transactions.settle(Offset(i64::MAX));
             write_index(recovery, &mut self.partitions[slot], INDEX_BLOCKS_PER_WRITE)?;
         }

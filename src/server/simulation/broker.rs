@@ -28,7 +28,7 @@ pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
 
 pub struct Broker {
     machine: Machine<Kafka>,
-    door: Door,
+    pub door: Door,
 }
 
 impl Broker {

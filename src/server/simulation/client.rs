@@ -34,8 +34,8 @@ fn version<R: Request>() -> i16 {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::FindCoordinator => 3,
         ApiKey::DeleteRecords => 2,
-        ApiKey::IncrementalAlterConfigs => 1,
-        ApiKey::ListOffsets => 9,
+        ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
+        ApiKey::ListOffsets | ApiKey::OffsetCommit => 9,
         _ => 5,
     }
 }
@@ -54,6 +54,22 @@ pub fn frame<R: Request>(request: &R) -> Vec<u8> {
     let size = frame.len() as i32 - 4;
     frame[..4].copy_from_slice(&size.to_be_bytes());
     frame
+}
+
+pub fn create_request(
+    topic: &str,
+    partitions: i32,
+    settings: impl IntoIterator<Item = (&'static str, String)>,
+) -> CreateTopicsRequest {
+    let setting = |(name, value): (&'static str, String)| {
+        CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+    };
+    let topic = CreatableTopic::default()
+        .with_name(name(topic))
+        .with_num_partitions(partitions)
+        .with_replication_factor(1)
+        .with_configs(settings.into_iter().map(setting).collect());
+    CreateTopicsRequest::default().with_topics(vec![topic])
 }
 
 pub fn produce_request(
@@ -135,7 +151,8 @@ impl Client {
         let mut state = self.has_reply().then(|| self.world.state())?;
         let received = state.network.received(self.socket);
         let size = received.as_slice().get_i32() as usize;
-        let mut frame: Bytes = received.drain(..4 + size).skip(4).collect();
+        let mut frame = Bytes::copy_from_slice(&received[4..4 + size]);
+        received.drain(..4 + size);
         ResponseHeader::decode(&mut frame, R::Response::header_version(version::<R>())).unwrap();
         Some(R::Response::decode(&mut frame, version::<R>()).unwrap())
     }
@@ -156,18 +173,8 @@ impl Client {
         partitions: i32,
         settings: &[(&'static str, &'static str)],
     ) -> Option<i16> {
-        let setting = |&(name, value): &(&'static str, &'static str)| {
-            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
-        };
-        let topic = CreatableTopic::default()
-            .with_name(name(topic))
-            .with_num_partitions(partitions)
-            .with_replication_factor(1)
-            .with_configs(settings.iter().map(setting).collect());
-        Some(
-            self.call(broker, &CreateTopicsRequest::default().with_topics(vec![topic]))?.topics[0]
-                .error_code,
-        )
+        let settings = settings.iter().map(|&(name, value)| (name, value.into()));
+        Some(self.call(broker, &create_request(topic, partitions, settings))?.topics[0].error_code)
     }
 
     pub fn send_delete(&self, topic: &str) {

@@ -16,4 +16,5 @@ mod retention;
 mod tier;
 mod topics;
 mod transactions;
+mod trial;
 mod workload;

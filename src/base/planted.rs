@@ -1,0 +1,42 @@
+//! Bugs that a test can plant in its own thread's broker, to show that the simulation finds them.
+//!
+//! This module, and each statement that asks it, is compiled only for the unit tests.
+
+use std::cell::Cell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A round of the journal is taken for synced without an `fdatasync`.
+    MissingFdatasync,
+    /// A new file is written to although its directory has not been synced.
+    MissingDirectorySync,
+    /// `acks=all` is answered when the write returns.
+    EarlyAck,
+    /// Recovery trusts a round by its position alone, and so replays blocks that the recycled journal
+    /// held before.
+    StaleJournalBlock,
+    /// A restart forgets which batches the idempotent producers have sent.
+    ForgottenProducers,
+    /// Consumers are shown records that are not yet durable.
+    DirtyRead,
+    /// `read_committed` does not stop at an open transaction.
+    UnstableRead,
+    /// Markers go out before the decision is durable.
+    EarlyMarker,
+    /// The key index misses the last keys of a long batch.
+    SkippedKeys,
+    /// Appends do not wait for memory.
+    UnboundedTails,
+}
+
+thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });
+
+impl Bug {
+    pub fn plant(self) {
+        PLANTED.set(Some(self));
+    }
+
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+}

@@ -1,0 +1,91 @@
+//! Faults that strike operations at random, for as long as a test lets them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::Disk;
+use crate::io::{FileOp, Op, PathOp, SocketOp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    ReadError,
+    /// Some of its blocks are written first.
+    ShortWrite,
+    /// What it should have made durable is kept, dropped or torn, and a second sync succeeds.
+    FailedSync,
+    /// A name cannot be made, changed or removed.
+    NameError,
+    NoDescriptors,
+}
+
+#[derive(Default)]
+pub struct Weather {
+    /// It strikes one in so many of the operations that it can.
+    pub trouble: Option<(Trouble, u32)>,
+    /// One in so many operations is put off, for up to two seconds.
+    pub delay_odds: Option<u32>,
+    pub strikes: BTreeMap<Trouble, u64>,
+}
+
+impl Trouble {
+    fn can_strike(self, op: &Op) -> bool {
+        match (self, op) {
+            (Self::ReadError, Op::File(_, op)) => matches!(op, FileOp::Read { .. }),
+            (Self::ShortWrite, Op::File(_, op)) => {
+                matches!(
+                    op,
+                    FileOp::Write { .. } | FileOp::Allocate { .. } | FileOp::Truncate { .. }
+                )
+            }
+            (Self::FailedSync, Op::File(_, op)) => {
+                matches!(op, FileOp::Sync | FileOp::SyncFileSystem)
+            }
+            (Self::FailedSync, Op::Path(_, op)) => matches!(op, PathOp::SyncDirectory),
+            (Self::NameError, Op::Path(_, op)) => matches!(
+                op,
+                PathOp::Open { create: true }
+                    | PathOp::MakeDirectory
+                    | PathOp::Rename { .. }
+                    | PathOp::Remove
+            ),
+            (Self::NoDescriptors, Op::Path(_, op)) => {
+                matches!(op, PathOp::Open { .. } | PathOp::List | PathOp::SyncDirectory)
+            }
+            (Self::NoDescriptors, Op::Socket(_, op)) => matches!(op, SocketOp::Accept),
+            _ => false,
+        }
+    }
+}
+
+impl Weather {
+    pub(super) fn delay(&self, random: &mut SmallRng) -> Option<Duration> {
+        let is_hit = random.random_ratio(1, self.delay_odds?);
+        is_hit.then(|| Duration::from_micros(1 << random.random_range(7..22)))
+    }
+
+    /// The error, if the operation is to fail. The disk then has what the failure leaves behind.
+    pub(super) fn strike(
+        &mut self,
+        op: &Op,
+        disk: &mut Disk,
+        random: &mut SmallRng,
+    ) -> Option<io::Error> {
+        let strikes =
+            |&(it, odds): &(Trouble, u32)| it.can_strike(op) && random.random_ratio(1, odds);
+        let (trouble, _) = self.trouble.filter(strikes)?;
+        *self.strikes.entry(trouble).or_default() += 1;
+        match op {
+            Op::File(file, FileOp::Write { at, from }) => {
+                disk.interrupt_write(*file, *at, from, random)
+            }
+            Op::File(file, FileOp::Sync) => disk.fail_sync(*file, random),
+            _ => {}
+        }
+        let code = if trouble == Trouble::NoDescriptors { libc::EMFILE } else { libc::EIO };
+        Some(io::Error::from_raw_os_error(code))
+    }
+}

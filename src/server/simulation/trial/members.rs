@@ -1,0 +1,104 @@
+//! Members of one KIP-848 group on the first topic. Each resumes from the group's offsets, and commits
+//! what it has read.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::*;
+use keelmq_history::{Bookmark, Event};
+
+use super::link::{Link, outcome};
+use super::readers::advance;
+use super::scene::Partition;
+use crate::server::simulation::client::name;
+
+pub const GROUP: &str = "readers";
+
+pub async fn run(mut link: Link) {
+    let topic = Rc::clone(&link.scene.topics.borrow()[0]);
+    let joining = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId(GROUP.into()))
+        .with_member_id(link.scene.number().to_string().into())
+        .with_rebalance_timeout_ms(5_000)
+        .with_subscribed_topic_names(Some(vec![name(&topic.topic)]))
+        .with_topic_partitions(Some(Vec::new()));
+    let mut beat = joining.clone();
+    while link.scene.goes_on().await {
+        if link.scene.one_in(40) {
+            link.call(&beat.with_member_epoch(-1)).await;
+            beat = joining.clone();
+        }
+        match link.insist(&beat, |it| it.error_code).await {
+            Ok(response) => accept(response, &mut beat),
+            Err(Code::FencedMemberEpoch | Code::UnknownMemberId) => beat = joining.clone(),
+            Err(code) => return link.scene.fail(format!("a heartbeat got {code:?}")),
+        }
+        let owned = beat.topic_partitions.iter().flatten().flat_map(|it| it.partitions.clone());
+        for index in Vec::from_iter(owned) {
+            let partition = Partition { topic: Rc::clone(&topic), index };
+            let from = recall(&mut link, GROUP, &partition).await.max(0);
+            if let Some(next) =
+                advance(&mut link, &partition, from, true).await.filter(|&it| it > from)
+            {
+                commit(&mut link, &beat, &partition, next).await;
+            }
+        }
+    }
+}
+
+fn accept(response: ConsumerGroupHeartbeatResponse, beat: &mut ConsumerGroupHeartbeatRequest) {
+    beat.member_epoch = response.member_epoch;
+    if let Some(assignment) = response.assignment {
+        let owned = assignment.topic_partitions.into_iter();
+        let owned = owned.map(|it| {
+            TopicPartitions::default().with_topic_id(it.topic_id).with_partitions(it.partitions)
+        });
+        beat.topic_partitions = Some(owned.collect());
+    }
+}
+
+async fn commit(
+    link: &mut Link,
+    member: &ConsumerGroupHeartbeatRequest,
+    at: &Partition,
+    offset: i64,
+) {
+    let partition = OffsetCommitRequestPartition::default()
+        .with_partition_index(at.index)
+        .with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default()
+        .with_name(name(at.name()))
+        .with_partitions(vec![partition]);
+    let request = OffsetCommitRequest::default()
+        .with_group_id(GroupId(GROUP.into()))
+        .with_member_id(member.member_id.clone())
+        .with_generation_id_or_member_epoch(member.member_epoch)
+        .with_topics(vec![topic]);
+    let (id, place) = (link.scene.number(), Bookmark(GROUP.into(), at.name().into(), at.index));
+    link.scene.note(Event::Mark { id, place, offset, transaction: None });
+    match link.call(&request).await.and_then(|it| outcome(it.topics[0].partitions[0].error_code)) {
+        Some(Ok(())) => link.scene.note(Event::Marked { id }),
+        None | Some(Err(Code::StaleMemberEpoch | Code::UnknownMemberId)) => {}
+        Some(Err(code)) => link.surprise("OffsetCommit", at, code),
+    }
+}
+
+pub async fn recall(link: &mut Link, group: &'static str, at: &Partition) -> i64 {
+    let topic = OffsetFetchRequestTopic::default()
+        .with_name(name(at.name()))
+        .with_partition_indexes(vec![at.index]);
+    let request = OffsetFetchRequest::default()
+        .with_group_id(GroupId(group.into()))
+        .with_topics(Some(vec![topic]));
+    let since = link.scene.moment();
+    let response = link.insist(&request, |it| it.error_code).await.unwrap();
+    let offset = response.topics[0].partitions[0].committed_offset;
+    let place = Bookmark(group.into(), at.name().into(), at.index);
+    link.scene.note(Event::Recall { since, place, offset });
+    offset
+}

@@ -1,0 +1,103 @@
+//! Records that name themselves, and what a stock consumer makes of a fetch.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use keelmq_history::{Acks, Event, Record, Seen};
+
+use super::scene::{Partition, Scene};
+use crate::format::batch::{self, BatchBuilder, Codec, Header, RecordReader, Sequence};
+use crate::server::simulation::client::batch_request;
+
+/// The most that a batch holds, and more than its framing and a marker add to a record.
+pub const MAX_BATCH_BYTES: usize = 8 * 4000 + 1000;
+const OVERHEAD_BYTES: usize = 300;
+
+/// A batch that the history has been told of.
+pub struct Batch {
+    pub request: ProduceRequest,
+    ids: Vec<u64>,
+}
+
+impl Batch {
+    /// It moves the `sequence` on.
+    pub fn new(
+        scene: &Scene,
+        to: &Partition,
+        acks: Acks,
+        sequence: Option<&mut Sequence>,
+        transaction: Option<u64>,
+    ) -> Self {
+        let codec = if scene.one_in(12) { scene.pick(&Codec::ALL) } else { Codec::None };
+        let mut builder = BatchBuilder::new(codec).transactional(transaction.is_some());
+        let is_bulk = scene.one_in(scene.scenario.bulk_odds);
+        let (most, max_bytes) = if is_bulk { (8, 4000) } else { (3, scene.pick(&[20, 400, 2000])) };
+        let ids = Vec::from_iter((0..scene.within(most / 2..=most)).map(|_| scene.number()));
+        for &id in &ids {
+            let (key, unix_ms) = (scene.within(0..scene.scenario.keys), scene.world.unix_ms());
+            let is_tombstone = to.topic.is_compacted && scene.one_in(8);
+            let value =
+                (!is_tombstone).then(|| id.to_le_bytes().repeat(scene.within(0..max_bytes / 8)));
+            let name = Header { name: b"id", value: Some(&id.to_le_bytes()) };
+            builder.push(unix_ms, Some(&key.to_le_bytes()), value.as_deref(), &[name]);
+            scene.note(Event::Send(Record {
+                id,
+                topic: to.name().into(),
+                partition: to.index,
+                key,
+                digest: digest(Some(&key.to_le_bytes()), value.as_deref()),
+                bytes: (OVERHEAD_BYTES + value.map_or(0, |it| it.len())) as u64,
+                unix_ms,
+                acks,
+                is_tombstone,
+                transaction,
+            }));
+        }
+        let mut bytes = Vec::new();
+        builder.finish(sequence.as_deref().copied(), &mut bytes).unwrap();
+        sequence.into_iter().for_each(|it| it.advance(ids.len() as i32));
+        let acks = if acks == Acks::All { -1 } else { 1 };
+        Self { request: batch_request(to.name(), to.index, acks, bytes), ids }
+    }
+
+    pub fn note_ack(&self, scene: &Scene, base_offset: i64) {
+        self.ids
+            .iter()
+            .zip(base_offset..)
+            .for_each(|(&id, offset)| scene.note(Event::Ack { id, offset }));
+    }
+}
+
+fn digest(key: Option<&[u8]>, value: Option<&[u8]>) -> u32 {
+    let sum = |bytes| crc_fast::crc32_iscsi(bytes);
+    key.map_or(1, sum).rotate_left(1) ^ value.map_or(1, sum)
+}
+
+pub fn seen(offset: i64, id: Option<&[u8]>, key: Option<&[u8]>, value: Option<&[u8]>) -> Seen {
+    let id = id.and_then(|id| id.try_into().ok()).map_or(u64::MAX, u64::from_le_bytes);
+    Seen(offset, id, digest(key, value))
+}
+
+/// The records from an offset on that are no markers and not said to be aborted, and the next offset.
+pub fn consume(data: PartitionData, from: i64) -> (Vec<Seen>, i64) {
+    let (mut ahead, mut aborting) =
+        (data.aborted_transactions.unwrap_or_default(), BTreeSet::new());
+    let (mut found, mut next, mut reader) = (Vec::new(), from, RecordReader::new());
+    for batch in batch::batches(&data.records.unwrap_or_default()).map(Result::unwrap) {
+        let header = batch.header;
+        next = batch.next_offset();
+        aborting
+            .extend(ahead.extract_if(.., |it| it.first_offset < next).map(|it| it.producer_id.0));
+        let is_aborted = header.is_transactional() && aborting.contains(&header.producer_id);
+        for record in reader.read(batch).unwrap().map(Result::unwrap) {
+            if header.is_control() && record.key == Some(&[0; 4]) {
+                aborting.remove(&header.producer_id);
+            } else if !header.is_control() && !is_aborted && record.offset >= from {
+                let id = record.headers.first().and_then(|it| it.value);
+                found.push(seen(record.offset, id, record.key, record.value));
+            }
+        }
+    }
+    (found, next)
+}

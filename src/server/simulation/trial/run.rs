@@ -1,0 +1,248 @@
+//! One trial: clients under faults, then calm, then the audit.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use keelmq_history::{Event, Loss};
+
+use super::link::Link;
+use super::nemesis::{Fault, Nemesis};
+use super::records::MAX_BATCH_BYTES;
+use super::scenario::MAX_SHARDS;
+use super::scene::Scene;
+use super::{audit, members, operator, producers, readers, transactors};
+use crate::base::budget::Usage;
+use crate::io::sim::{Crash, Health, Trouble};
+use crate::log::recovery::{Finding, RecoveryError};
+use crate::server::simulation::broker::{Broker, tiny_limits};
+
+/// How long, without faults, any phase or a stop may take. A failed rewrite alone waits 5 minutes.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// And how many events of the machine, in case it spins without time passing.
+const MAX_TICKS: u64 = 200_000;
+const TICKS_BETWEEN_GAUGES: u64 = 20;
+
+type Actor = (&'static str, Pin<Box<dyn Future<Output = ()>>>);
+
+/// A failure that has been noted, after which the trial cannot go on.
+struct Halt;
+
+pub struct Trial {
+    pub scene: Rc<Scene>,
+    pub nemesis: Nemesis,
+    broker: Option<Broker>,
+    actors: Vec<Actor>,
+    /// How often each trouble had struck when this broker was started.
+    strikes_before: BTreeMap<Trouble, u64>,
+    is_stopping: bool,
+    /// For each budget, the usage that went furthest.
+    peaks: BTreeMap<&'static str, Usage>,
+    pub recovery_cuts: u64,
+}
+
+impl Trial {
+    pub fn run(seed: u64) -> Self {
+        let mut trial = Self {
+            scene: Rc::new(Scene::new(seed)),
+            nemesis: Nemesis::default(),
+            broker: None,
+            actors: Vec::new(),
+            strikes_before: BTreeMap::new(),
+            is_stopping: false,
+            peaks: BTreeMap::new(),
+            recovery_cuts: 0,
+        };
+        _ = trial.play();
+        for (what, Usage { used_bytes, limit_bytes }) in std::mem::take(&mut trial.peaks) {
+            // Work is let in while its budget is not spent, so one item may lie beyond it.
+            let (used, limit) = (used_bytes as u64, (limit_bytes + MAX_BATCH_BYTES) as u64);
+            trial.scene.note(Event::Usage { what: what.into(), used, limit });
+        }
+        trial
+    }
+
+    fn play(&mut self) -> Result<(), Halt> {
+        let scene = Rc::clone(&self.scene);
+        self.start()?;
+        self.cast("the set-up", 1, operator::prepare);
+        self.finish()?;
+
+        let scenario = &scene.scenario;
+        self.cast("a plain producer", scenario.producers / 2, producers::plain);
+        self.cast("an idempotent producer", scenario.producers.div_ceil(2), producers::idempotent);
+        self.cast("a transactor", scenario.transactors, transactors::run);
+        self.cast("a member", scenario.members, members::run);
+        self.cast("a reader", scenario.readers, readers::run);
+        self.cast("the operator", 1, operator::run);
+        while self.nemesis.ticks < scenario.ticks {
+            self.tick()?;
+            match self.nemesis.tick(&scene, self.broker.as_mut().unwrap()) {
+                Some(Fault::PowerCut) => self.restart(Crash::PowerCut)?,
+                Some(Fault::Kill) => self.restart(Crash::Kill)?,
+                Some(Fault::Stop) => self.stop(),
+                _ => {}
+            }
+        }
+
+        self.nemesis.relent(&scene);
+        scene.is_calm.set(true);
+        // An I/O error is the one fault that needs an operator.
+        if self.has_struck(|it| it != Trouble::NoDescriptors) {
+            self.stop();
+        }
+        scene.note(Event::Calm);
+        self.finish()?;
+        self.cast("the last writer", 1, audit::write);
+        self.finish()?;
+        if scene.one_in(3) {
+            self.restart(Crash::PowerCut)?;
+            self.cast("the last writer", 1, audit::write);
+            self.finish()?;
+        }
+        self.cast("the audit", 1, audit::read);
+        self.finish()
+    }
+
+    fn cast<F: Future<Output = ()> + 'static>(
+        &mut self,
+        role: &'static str,
+        count: usize,
+        act: fn(Link) -> F,
+    ) {
+        for _ in 0..count {
+            self.actors.push((role, Box::pin(act(Link::new(&self.scene)))));
+        }
+    }
+
+    /// Runs until every client is done.
+    fn finish(&mut self) -> Result<(), Halt> {
+        let (until, mut ticks) = (self.scene.now() + PATIENCE, 0..MAX_TICKS);
+        while !self.actors.is_empty() || self.is_stopping {
+            if self.scene.now() > until || ticks.next().is_none() {
+                let waiting = if self.is_stopping { "the stop" } else { self.actors[0].0 };
+                return self.halt(format!("{waiting} gets nowhere, although the faults are over"));
+            }
+            self.tick()?;
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Result<(), Halt> {
+        let mut context = Context::from_waker(Waker::noop());
+        self.actors.retain_mut(|(_, actor)| actor.as_mut().poll(&mut context).is_pending());
+        let broker = self.broker.as_mut().unwrap();
+        broker.advance(self.scene.alarm.take());
+        if self.nemesis.ticks.is_multiple_of(TICKS_BETWEEN_GAUGES) && !self.scene.is_calm.get() {
+            let excess = |it: &Usage| it.used_bytes as i64 - it.limit_bytes as i64;
+            for (what, usage) in broker.budgets().filter_map(hard_limit) {
+                let peak = self.peaks.entry(what).or_insert(usage);
+                *peak = std::cmp::max_by_key(*peak, usage, excess);
+            }
+        }
+        if broker.has_ended() { self.restart(Crash::PowerCut) } else { Ok(()) }
+    }
+
+    fn stop(&mut self) {
+        self.is_stopping = true;
+        self.broker.as_ref().unwrap().request_stop();
+    }
+
+    fn restart(&mut self, crash: Crash) -> Result<(), Halt> {
+        self.end(crash);
+        self.start()
+    }
+
+    fn end(&mut self, crash: Crash) {
+        let is_clean = self.broker.take().is_some_and(|it| it.has_ended() && it.is_healthy());
+        let has_failed =
+            self.has_struck(|it| matches!(it, Trouble::ShortWrite | Trouble::FailedSync));
+        let loses = match crash {
+            _ if is_clean => Loss::Nothing,
+            Crash::Kill if !has_failed => Loss::Memory,
+            _ => Loss::Unsynced,
+        };
+        self.scene.world.crash(crash);
+        self.scene.life.update(|life| life + 1);
+        self.scene.note(Event::Crash { loses });
+        self.is_stopping = false;
+    }
+
+    /// Tries until the broker runs. Meanwhile the faults go on, and it may crash again.
+    fn start(&mut self) -> Result<(), Halt> {
+        let scene = Rc::clone(&self.scene);
+        for attempt in 0.. {
+            if attempt == 3 {
+                self.nemesis.relent(&scene);
+            }
+            let mut world = scene.world.state();
+            self.strikes_before.clone_from(&world.weather.strikes);
+            // Start-up waits for each operation, so nothing would end these two.
+            world.disk_is_busy = false;
+            if world.bucket.health == Health::Silent {
+                world.bucket.health = Health::Flaky(1);
+            }
+            if !scene.is_calm.get() && scene.one_in(3) {
+                world.stop_at = Some(world.disk_steps + scene.within(0..250));
+            }
+            drop(world);
+            let (shards, limits) =
+                (scene.within(1..=MAX_SHARDS), scene.scenario.limits(&mut scene.random()));
+            match Broker::start(&scene.world, shards, limits) {
+                _ if scene.world.has_stopped() => self.recovery_cuts += 1,
+                Ok(broker) => return self.adopt(broker),
+                Err(RecoveryError::Disk(error)) if error.cause.raw_os_error().is_some() => {}
+                Err(error) => return self.halt(format!("the broker does not start: {error}")),
+            }
+            self.end(scene.pick(&[Crash::PowerCut, Crash::Kill]));
+        }
+        unreachable!()
+    }
+
+    fn adopt(&mut self, broker: Broker) -> Result<(), Halt> {
+        self.scene.world.state().stop_at = None;
+        let mut is_whole = true;
+        for finding in &broker.findings {
+            match finding {
+                Finding::Unreachable(_) => {}
+                Finding::Unreadable { .. } if self.has_struck(|it| it == Trouble::ReadError) => {
+                    is_whole = false
+                }
+                _ => return self.halt(format!("the broker finds that {finding}")),
+            }
+        }
+        if is_whole {
+            self.scene.note(Event::Up);
+        }
+        self.scene.door.replace(Some(broker.door.clone()));
+        self.broker = Some(broker);
+        Ok(())
+    }
+
+    /// Since this broker was started.
+    fn has_struck(&self, is_meant: impl Fn(Trouble) -> bool) -> bool {
+        let strikes = &self.scene.world.state().weather.strikes;
+        strikes
+            .iter()
+            .any(|(it, count)| is_meant(*it) && self.strikes_before.get(it) != Some(count))
+    }
+
+    fn halt(&self, what: String) -> Result<(), Halt> {
+        self.scene.fail(what);
+        Err(Halt)
+    }
+}
+
+/// The pool's ceiling and the tails' share fall when others need memory, and what is in use follows
+/// later. The logs' budget only tells them when to economise.
+fn hard_limit((what, usage): (&'static str, Usage)) -> Option<(&'static str, Usage)> {
+    let limit_bytes = match what {
+        "pages" => tiny_limits().pool_bytes,
+        "tails" => tiny_limits().tail_bytes,
+        "logs" => return None,
+        _ => usage.limit_bytes,
+    };
+    Some((what, Usage { limit_bytes, ..usage }))
+}

@@ -1,0 +1,170 @@
+//! What the clients of one trial share: the world, the history, and the means to wait.
+//!
+//! A client is a future that is polled after every event of the machine, so it needs no waker.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use keelmq_history::{Event, Topic};
+use rand::distr::uniform::{SampleRange, SampleUniform};
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::scenario::Scenario;
+use crate::base::time::{Moment, earliest};
+use crate::http::Door;
+use crate::io::sim::World;
+use crate::shard::simulation::new_world;
+
+pub struct Scene {
+    pub world: World,
+    pub scenario: Scenario,
+    pub history: RefCell<Vec<Event>>,
+    /// Those that exist, and that nobody has begun to delete.
+    pub topics: RefCell<Vec<Rc<Topic>>>,
+    /// How often the broker has ended. No connection outlives that.
+    pub life: Cell<u64>,
+    pub door: RefCell<Option<Door>>,
+    /// Clients start nothing before this, and nothing at all once it is calm.
+    pub lull_until: Cell<Moment>,
+    pub is_calm: Cell<bool>,
+    /// The furthest that the broker's clock has been, before it last jumped.
+    pub peak_unix_ms: Cell<i64>,
+    /// The earliest moment that a client waits for.
+    pub alarm: Cell<Option<Moment>>,
+    random: RefCell<SmallRng>,
+    numbers: Cell<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub topic: Rc<Topic>,
+    pub index: i32,
+}
+
+impl Partition {
+    pub fn all_of(topic: &Rc<Topic>) -> impl Iterator<Item = Self> {
+        (0..topic.partitions).map(|index| Self { topic: Rc::clone(topic), index })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.topic.topic
+    }
+}
+
+impl Scene {
+    pub fn new(seed: u64) -> Self {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let (world, scenario) = (new_world(random.random()), Scenario::new(&mut random));
+        world.state().bucket.is_given = scenario.has_tier;
+        Self {
+            world,
+            scenario,
+            history: RefCell::default(),
+            topics: RefCell::default(),
+            life: Cell::default(),
+            door: RefCell::default(),
+            lull_until: Cell::default(),
+            is_calm: Cell::default(),
+            peak_unix_ms: Cell::default(),
+            alarm: Cell::default(),
+            random: RefCell::new(random),
+            numbers: Cell::default(),
+        }
+    }
+
+    pub fn note(&self, event: Event) {
+        tracing::debug!(
+            "line {} at {:?}: {event:?}",
+            self.moment() + 1,
+            self.now() - Moment::default()
+        );
+        self.history.borrow_mut().push(event);
+    }
+
+    pub fn fail(&self, what: String) {
+        self.note(Event::Failure { what });
+    }
+
+    /// For the `since` of a request that is about to be sent.
+    pub fn moment(&self) -> usize {
+        self.history.borrow().len()
+    }
+
+    pub fn note_start(&self, since: usize, partition: &Partition, offset: i64) {
+        let unix_ms = self.peak_unix_ms.get().max(self.world.unix_ms());
+        let (topic, partition) = (partition.name().into(), partition.index);
+        self.note(Event::Start { since, topic, partition, offset, unix_ms });
+    }
+
+    /// One that has not been given before.
+    pub fn number(&self) -> u64 {
+        self.numbers.replace(self.numbers.get() + 1)
+    }
+
+    pub fn random(&self) -> RefMut<'_, SmallRng> {
+        self.random.borrow_mut()
+    }
+
+    pub fn within<T: SampleUniform>(&self, range: impl SampleRange<T>) -> T {
+        self.random().random_range(range)
+    }
+
+    pub fn one_in(&self, odds: u32) -> bool {
+        self.random().random_ratio(1, odds)
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices.choose(&mut *self.random()).unwrap().clone()
+    }
+
+    pub fn any_partition(&self) -> Partition {
+        let topic = self.pick(&self.topics.borrow());
+        Partition { index: self.within(0..topic.partitions), topic }
+    }
+
+    pub fn exists(&self, topic: &Rc<Topic>) -> bool {
+        self.topics.borrow().contains(topic)
+    }
+
+    pub fn now(&self) -> Moment {
+        self.world.state().now
+    }
+
+    /// Returns whether `is_met` came before the time was up.
+    pub async fn wait(&self, patience: Duration, mut is_met: impl FnMut() -> bool) -> bool {
+        let until = self.now() + patience;
+        poll_fn(|_| {
+            if is_met() {
+                Poll::Ready(true)
+            } else if self.now() >= until {
+                Poll::Ready(false)
+            } else {
+                self.alarm.set(earliest([self.alarm.get(), Some(until)]));
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        self.wait(duration, || false).await;
+    }
+
+    /// Before a retry.
+    pub async fn back_off(&self) {
+        self.sleep(Duration::from_millis(1 << self.within(0..11))).await;
+    }
+
+    /// Before a client's next piece of work, which often follows at once. Returns false if there is none.
+    pub async fn goes_on(&self) -> bool {
+        let pause =
+            Duration::from_micros(1 << self.within(3..if self.one_in(6) { 20 } else { 11 }));
+        self.wait(pause.max(self.lull_until.get() - self.now()), || self.is_calm.get()).await;
+        !self.is_calm.get()
+    }
+}

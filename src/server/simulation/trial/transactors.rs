@@ -1,0 +1,131 @@
+//! Transactional producers that follow KIP-890. They commit, abort, walk away, and fence each other.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::*;
+use keelmq_history::{Acks, Bookmark, Event};
+
+use super::link::Link;
+use super::producers::deliver;
+use super::records::Batch;
+use super::scene::Partition;
+use crate::format::batch::Sequence;
+use crate::server::simulation::client::name;
+
+/// Each is also the name of the group whose offsets it stages.
+pub const IDS: [&str; 3] = ["ledger", "billing", "audit"];
+
+pub struct Transactor {
+    id: &'static str,
+    producer: (ProducerId, i16),
+}
+
+pub async fn run(mut link: Link) {
+    let mut current = None;
+    while link.scene.goes_on().await {
+        let mut transactor = match current.take() {
+            Some(transactor) => transactor,
+            None => {
+                let id = link.scene.pick(&IDS);
+                Transactor::init(&mut link, id).await
+            }
+        };
+        let verdict = link.scene.pick(&[
+            Some(true),
+            Some(true),
+            Some(true),
+            Some(true),
+            Some(false),
+            Some(false),
+            None,
+        ]);
+        match transactor.transact(&mut link, verdict).await {
+            Ok(()) => current = verdict.and(Some(transactor)),
+            // It has timed out, or another has its id.
+            Err(Code::ProducerFenced | Code::InvalidProducerEpoch) => {}
+            Err(Code::UnknownTopicOrPartition) => {}
+            Err(code) => {
+                link.scene.fail(format!("a transaction of {} got {code:?}", transactor.id))
+            }
+        }
+    }
+}
+
+impl Transactor {
+    /// This aborts what the id has open.
+    pub async fn init(link: &mut Link, id: &'static str) -> Self {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(Some(TransactionalId(id.into())))
+            .with_transaction_timeout_ms(if link.scene.is_calm.get() {
+                60_000
+            } else {
+                link.scene.pick(&[500, 10_000, 600_000])
+            });
+        let response = link.insist(&request, |it| it.error_code).await.unwrap();
+        Self { id, producer: (response.producer_id, response.producer_epoch) }
+    }
+
+    /// Without a verdict, it leaves the transaction open.
+    pub async fn transact(&mut self, link: &mut Link, commits: Option<bool>) -> Result<(), Code> {
+        let (transaction, mut sequences) = (link.scene.number(), BTreeMap::new());
+        let (ProducerId(producer_id), producer_epoch) = self.producer;
+        for _ in 0..link.scene.within(1..=4) {
+            let to = link.scene.any_partition();
+            let first = Sequence { producer_id, producer_epoch, base_sequence: 0 };
+            let sequence = sequences.entry((to.name().to_string(), to.index)).or_insert(first);
+            let mut batch =
+                Batch::new(&link.scene, &to, Acks::All, Some(sequence), Some(transaction));
+            batch.request.transactional_id = Some(TransactionalId(self.id.into()));
+            deliver(link, [batch].into()).await?;
+        }
+        if link.scene.one_in(2) {
+            let place = link.scene.any_partition();
+            self.stage(link, &place, transaction).await?;
+        }
+        let Some(commits) = commits else { return Ok(()) };
+        let request = EndTxnRequest::default()
+            .with_transactional_id(TransactionalId(self.id.into()))
+            .with_producer_id(producer_id.into())
+            .with_producer_epoch(producer_epoch)
+            .with_committed(commits);
+        if commits {
+            link.scene.note(Event::Commit { transaction });
+        }
+        let response = link.insist(&request, |it| it.error_code).await?;
+        if commits {
+            link.scene.note(Event::Committed { transaction });
+        }
+        self.producer = (response.producer_id, response.producer_epoch);
+        Ok(())
+    }
+
+    async fn stage(&self, link: &mut Link, at: &Partition, transaction: u64) -> Result<(), Code> {
+        let id = link.scene.number();
+        let partition = TxnOffsetCommitRequestPartition::default()
+            .with_partition_index(at.index)
+            .with_committed_offset(id as i64);
+        let topic = TxnOffsetCommitRequestTopic::default()
+            .with_name(name(at.name()))
+            .with_partitions(vec![partition]);
+        let request = TxnOffsetCommitRequest::default()
+            .with_transactional_id(TransactionalId(self.id.into()))
+            .with_producer_id(self.producer.0)
+            .with_producer_epoch(self.producer.1)
+            .with_group_id(GroupId(self.id.into()))
+            .with_topics(vec![topic]);
+        let place = Bookmark(self.id.into(), at.name().into(), at.index);
+        link.scene.note(Event::Mark {
+            id,
+            place,
+            offset: id as i64,
+            transaction: Some(transaction),
+        });
+        link.insist(&request, |it| it.topics[0].partitions[0].error_code).await?;
+        link.scene.note(Event::Marked { id });
+        Ok(())
+    }
+}
