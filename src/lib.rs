@@ -10,6 +10,8 @@ mod auth;
 mod base;
 mod cache;
 #[cfg(feature = "server")]
+mod check;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["auth"],
     &["meta", "group", "txn"],
     &["shard"],
-    &["store", "kafka", "http"],
+    &["check", "store", "kafka", "http"],
     &["server"],
     &["client", "perf", "cli"],
     &["internals"],

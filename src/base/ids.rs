@@ -87,6 +87,7 @@ pub enum LogFile {
     Manifest,
     /// Of an embedded list or map.
     Roster,
+    RosterCopy,
     Checkpoint {
         slot: u8,
     },

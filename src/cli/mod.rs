@@ -5,6 +5,7 @@ mod bench;
 mod bench_clients;
 mod broker;
 mod capacity;
+mod check;
 mod consume;
 mod find;
 mod group;
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// Verify the data directory of a stopped broker or store, and repair it
+    Check(check::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
     /// Send each line of a file or of standard input as a message
@@ -71,6 +74,7 @@ impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Serve(args) => serve::run(args),
+            Self::Check(args) => check::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
-use crate::base::ids::{Epoch, LogFile, LogId};
+use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
 const CHECKPOINT: Envelope = Envelope(*b"KMQC");
@@ -136,6 +136,12 @@ impl Checkpoint {
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
         CHECKPOINT.encode(Seed::of(&[log.0.as_bytes()]), self)
+    }
+
+    /// Like [`Self::decode`], unless it belongs in the log's other file.
+    pub fn decode_file(file: FileId, bytes: &[u8]) -> Result<Self, FormatError> {
+        let checkpoint = Self::decode(file.log, bytes)?;
+        if checkpoint.file() == file.file { Ok(checkpoint) } else { Err(FormatError::Contents) }
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {

@@ -27,6 +27,10 @@ pub enum FormatError {
     Checksum,
     #[error("its contents make no sense")]
     Contents,
+    #[error("it is missing")]
+    Missing,
+    #[error("the disk cannot read it")]
+    Unreadable,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,9 +71,21 @@ impl Envelope {
 
     /// The checked body of the envelope at the start of `bytes`.
     pub fn open(self, seed: Seed, bytes: &[u8]) -> Result<&[u8], FormatError> {
-        let whole = bytes.get(..self.claimed_bytes(bytes)?).ok_or(FormatError::Truncated)?;
+        let claimed_bytes = match self.claimed_bytes(bytes) {
+            Err(FormatError::Newer(_)) if self.has_only_wrong_version(seed, bytes) => {
+                return Err(FormatError::Checksum);
+            }
+            claimed_bytes => claimed_bytes?,
+        };
+        let whole = bytes.get(..claimed_bytes).ok_or(FormatError::Truncated)?;
         let (header, body) = whole.split_at(HEADER_BYTES);
         if header == self.header(seed, body) { Ok(body) } else { Err(FormatError::Checksum) }
+    }
+
+    /// Whether its CRC is that of this version, so that the field is damaged rather than newer.
+    fn has_only_wrong_version(self, seed: Seed, bytes: &[u8]) -> bool {
+        let body = bytes[HEADER_BYTES..].get(..u32_at(bytes, 8) as usize);
+        body.is_some_and(|body| bytes[12..HEADER_BYTES] == self.header(seed, body)[12..])
     }
 
     /// An envelope around `value` in the postcard encoding.
@@ -117,6 +133,9 @@ mod tests {
     fn a_newer_version_is_refused_by_name() {
         let mut bytes = KIND.encode(Seed::NONE, &1);
         bytes[4] = 9;
+        assert_eq!(KIND.open(Seed::NONE, &bytes), Err(FormatError::Checksum), "it is only damaged");
+        let crc = crc32c_append(crc32c(&bytes[..12]), &bytes[HEADER_BYTES..]);
+        bytes[12..HEADER_BYTES].copy_from_slice(&crc.to_le_bytes());
         assert_eq!(KIND.open(Seed::NONE, &bytes), Err(FormatError::Newer(9)));
     }
 }

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
+use super::twins::ROSTER_TWINS;
 use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId, Serial, Shelf};
 
 pub const METADATA: &str = "metadata";
 /// The metadata, until a restore has made all the logs.
 pub const RESTORING: &str = "restoring";
+/// It is there while a repair puts its files in place.
+pub const REPAIRING: &str = "repairing";
 pub const MANIFEST: &str = "manifest";
 pub const ROSTER: &str = "roster";
 
@@ -99,6 +102,7 @@ pub(super) fn file_name(file: LogFile) -> String {
         LogFile::Scratch(number) => format!("{number}.scratch"),
         LogFile::Manifest => MANIFEST.into(),
         LogFile::Roster => ROSTER.into(),
+        LogFile::RosterCopy => ROSTER_TWINS[1].into(),
         LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
     }
 }

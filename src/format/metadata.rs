@@ -50,10 +50,16 @@ pub enum Change {
     Access(access::Change),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Damage {
     pub at: u64,
     pub cause: FormatError,
+}
+
+impl From<FormatError> for Damage {
+    fn from(cause: FormatError) -> Self {
+        Self { at: 0, cause }
+    }
 }
 
 impl Snapshot {
@@ -72,14 +78,13 @@ pub fn encode_changes(cluster: Uuid, epoch: Epoch, at: u64, changes: &[Change]) 
 
 /// Reads a whole metadata file, leaving out a torn last record.
 pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
-    let at_start = |cause| Damage { at: 0, cause };
-    let snapshot: Snapshot = SNAPSHOT.decode(Seed::NONE, file).map_err(at_start)?;
+    let snapshot: Snapshot = SNAPSHOT.decode(Seed::NONE, file)?;
     let record = |at: usize| {
         let seed = seed(snapshot.cluster, snapshot.epoch, at as u64);
         let changes: Vec<Change> = CHANGES.decode(seed, &file[at..])?;
         Ok((changes, CHANGES.claimed_bytes(&file[at..])?))
     };
-    let mut at = SNAPSHOT.claimed_bytes(file).map_err(at_start)?.next_multiple_of(BLOCK_BYTES);
+    let mut at = SNAPSHOT.claimed_bytes(file)?.next_multiple_of(BLOCK_BYTES);
     let mut all = Vec::new();
     while at < file.len() {
         match record(at) {

@@ -18,3 +18,4 @@ pub mod scratch;
 pub mod segment;
 pub mod store;
 pub mod transaction;
+pub mod twins;

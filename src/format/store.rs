@@ -102,6 +102,8 @@ pub struct Roster {
     pub end: u64,
     pub live: RoaringTreemap,
     pub weight: u64,
+    /// What a repair has given up. It is not live, whatever the records from `end` on say.
+    pub lost: RoaringTreemap,
 }
 
 impl Roster {

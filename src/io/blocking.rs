@@ -93,6 +93,10 @@ pub struct OpenFile<'b, 'a> {
 }
 
 impl OpenFile<'_, '_> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn perform(&self, op: FileOp) -> Result<FileOp, DiskError> {
         let verb = op.verb();
         match self.io.perform(Op::File(self.file, op)) {

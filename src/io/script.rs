@@ -26,18 +26,39 @@ impl Script {
     /// Writes `bytes`, padded to whole blocks, and syncs them. It creates the file if need be, but
     /// does not sync its name.
     pub fn write(&mut self, path: impl Into<PathBuf>, at: u64, bytes: &[u8]) {
-        self.path(path, PathOp::Open { create: true });
         let write = FileOp::Write { at, from: vec![DirectBuffer::padded(bytes).whole()] };
-        self.steps.extend([write, FileOp::Sync, FileOp::Close].map(Step::File));
+        self.on_file(path, [write, FileOp::Sync]);
     }
 
     /// Replaces the file `name` in `directory`, so that a crash leaves the old one or the new one.
     pub fn replace(&mut self, directory: &Path, name: &str, bytes: &[u8]) {
-        let draft = directory.join(format!("{name}.new"));
-        self.path(&draft, PathOp::Remove);
-        self.write(&draft, 0, bytes);
-        self.path(draft, PathOp::Rename { to: directory.join(name) });
-        self.path(directory, PathOp::SyncDirectory);
+        self.replace_each(directory, &[name], bytes);
+    }
+
+    /// Like [`Self::replace`], for one file after another. None changes unless there is room for all.
+    pub fn replace_each(&mut self, directory: &Path, names: &[&str], bytes: &[u8]) {
+        let draft = |name| directory.join(format!("{name}.new"));
+        let blocks = DirectBuffer::padded(bytes);
+        for name in names {
+            self.path(draft(name), PathOp::Remove);
+            let write = FileOp::Write { at: 0, from: vec![blocks.whole()] };
+            self.on_file(draft(name), [write, FileOp::Sync]);
+        }
+        for name in names {
+            self.path(draft(name), PathOp::Rename { to: directory.join(name) });
+            self.path(directory, PathOp::SyncDirectory);
+        }
+    }
+
+    /// Writes zeros, so that a later write of `bytes` there needs no more space.
+    pub fn reserve(&mut self, path: impl Into<PathBuf>, at: u64, bytes: usize) {
+        let from = vec![DirectBuffer::padded(&vec![0; bytes]).whole()];
+        self.on_file(path, [FileOp::Write { at, from }]);
+    }
+
+    fn on_file(&mut self, path: impl Into<PathBuf>, ops: impl IntoIterator<Item = FileOp>) {
+        self.path(path, PathOp::Open { create: true });
+        self.steps.extend(ops.into_iter().chain([FileOp::Close]).map(Step::File));
     }
 
     /// The operation to submit next. `None` means that it is time for [`Self::finish`].

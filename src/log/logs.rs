@@ -21,7 +21,7 @@ pub enum Queue {
     Resident,
     /// The next checkpoint has to look at it.
     Unsettled,
-    /// A checkpoint has saved it, so there may be old records to remove.
+    /// A checkpoint has saved it, so there may be old records to remove; or it needs other upkeep.
     Saved,
     /// It is async, and its flush timer runs. Only the membership is used.
     Timed,
@@ -70,8 +70,13 @@ impl Queues {
     pub fn note_damage(&mut self, log: &mut Log, file: FileId) -> &'static str {
         match file.file {
             LogFile::Index { .. } => {}
-            LogFile::Footer(_) => return "remove it and restart, and it is fetched from the bucket",
-            _ => return "the records there are not served",
+            LogFile::Footer(number) => {
+                if log.schedule.note_damaged_footer(number) {
+                    self.push(Queue::Saved, log);
+                }
+                return "it is fetched from the bucket again, and in use after a restart";
+            }
+            _ => return "the records there are not served; `keelmq check` lists them",
         }
         log.index_is_damaged = true;
         if !log.has_failed {

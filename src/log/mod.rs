@@ -54,5 +54,4 @@ pub use request::{
     LogError, LogSpec, Placement, Question, Records, Request, Seek, Sieve, Tiering,
 };
 pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt, fetch_footers};
-#[cfg(feature = "unstable-internals")]
-pub use {array::Place, index::Index};
+pub use {array::Place, index::Index, partition::UNSYNCED_OFFSETS};

@@ -6,7 +6,7 @@ use super::catalog::IndexFile;
 use crate::base::ids::{Epoch, LogFile, Shelf};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
-use crate::format::keys::{Header, Identity, Shape};
+use crate::format::keys::{Header, Identity, MAX_HEADER_BYTES, Shape};
 use crate::format::layout::parse_serial;
 use crate::io::{DirectBuffer, FileOp, PathOp};
 use crate::log::{Failure, Files};
@@ -72,7 +72,6 @@ pub async fn read_header(
     files: &Files,
     file: LogFile,
 ) -> Result<Result<Header, Option<FormatError>>, Failure> {
-    const MAX_HEADER_BYTES: usize = 16 << 20;
     let (LogFile::Keys(_, serial) | LogFile::KeysObject(serial)) = file else {
         unreachable!("{file:?} has no keys")
     };

@@ -17,10 +17,12 @@ use crate::auth::Amendment;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::{LOGS_KEY, Owner};
-use crate::format::layout::{self, Layout, METADATA, RESTORING, Tier};
+use crate::format::envelope::FormatError;
+use crate::format::layout::{self, Layout, METADATA, REPAIRING, RESTORING, Tier};
 use crate::format::metadata::{self, Change, Damage, Snapshot};
+use crate::format::twins::{METADATA_TWINS, MISSING, Twins};
 use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
-use crate::log::recovery::{Finding, Recovery, RecoveryError};
+use crate::log::recovery::{Finding, Recovery, RecoveryError, read_twins};
 use crate::log::{Bucket, Failure, Journal};
 use crate::meta::Writer;
 use crate::tier;
@@ -55,7 +57,13 @@ pub fn boot(
     limits: Limits,
     random: StdRng,
 ) -> Result<Booted, RecoveryError> {
-    let (snapshot, changes) = read_metadata(io, layout)?;
+    let (twins, path) = (read_metadata(io, layout)?, layout.metadata());
+    let restored = Finding::restored(layout.root(), METADATA_TWINS, &twins);
+    let (snapshot, changes) = match twins.best() {
+        Err(MISSING) if is_unused(io, layout)? => Default::default(),
+        Err(MISSING) => return Err(RecoveryError::Missing(path)),
+        best => best.map_err(|Damage { at, cause }| RecoveryError::unreadable(&path, at, cause))?,
+    };
     let mut writer = Writer::restore(
         snapshot,
         changes,
@@ -64,7 +72,7 @@ pub fn boot(
         tier_url.is_some(),
         random,
     )
-    .map_err(|cause| RecoveryError::unreadable(&layout.metadata(), 0, cause))?;
+    .map_err(|cause| RecoveryError::unreadable(&path, 0, cause))?;
     let is_new = writer.cluster.is_nil();
     if is_new {
         writer.cluster = writer.new_uuid();
@@ -85,6 +93,7 @@ pub fn boot(
     let (owners, specs): (Vec<_>, Vec<_>) =
         writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
+    recovery.findings.extend(restored);
     let logs = recovery.run(writer.journals.into(), specs)?;
     let remote: BTreeSet<_> =
         logs.iter().filter(|log| log.has_objects()).map(|log| log.spec.topic.clone()).collect();
@@ -112,6 +121,7 @@ pub fn boot(
         epoch: writer.epoch,
         journal,
         has_objects,
+        orphans: recovery.orphans.clone(),
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
@@ -142,24 +152,37 @@ fn on_bucket(
     }
 }
 
-fn read_metadata(io: &Blocking, layout: &Layout) -> Result<(Snapshot, Vec<Change>), RecoveryError> {
-    let path = layout.metadata();
-    let entries = io.list(layout.root())?;
-    let Some(entry) = entries.iter().find(|entry| entry.name == METADATA) else {
-        if entries.iter().any(|entry| entry.name == RESTORING) {
-            return Err(RecoveryError::Restoring(layout.root().into()));
-        }
-        let is_new = io.list(&layout.logs())?.is_empty() && io.list(&layout.journals())?.is_empty();
-        return if is_new { Ok(Default::default()) } else { Err(RecoveryError::Missing(path)) };
-    };
-    let bytes = io.open(&path)?.read(0, entry.bytes as usize)?;
-    metadata::decode(&bytes)
-        .map_err(|Damage { at, cause }| RecoveryError::unreadable(&path, at, cause))
+/// Reads both files of the metadata, unless the directory is in the middle of a restore or a repair.
+pub fn read_metadata(
+    io: &Blocking,
+    layout: &Layout,
+) -> Result<Twins<(Snapshot, Vec<Change>)>, RecoveryError> {
+    let (root, entries) = (layout.root(), io.list(layout.root())?);
+    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+    if has(RESTORING) && !has(METADATA) {
+        return Err(RecoveryError::Restoring(root.into()));
+    }
+    if has(REPAIRING) {
+        return Err(RecoveryError::Repairing(root.into()));
+    }
+    let mut twins = read_twins(io, root, &entries, METADATA_TWINS, metadata::decode)?;
+    // What looks like a torn tail is damage if the copy, which is written later, has it whole.
+    if let [Ok((snapshot, changes)), Ok((copy, copied))] = &twins.0
+        && ((snapshot == copy && changes.len() < copied.len())
+            || (snapshot.cluster == copy.cluster && snapshot.epoch < copy.epoch))
+    {
+        twins.0[0] = Err(FormatError::Truncated.into());
+    }
+    Ok(twins)
+}
+
+fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
+    Ok(io.list(&layout.logs())?.is_empty() && io.list(&layout.journals())?.is_empty())
 }
 
 fn save(io: &Blocking, layout: &Layout, writer: &mut Writer) -> Result<(), DiskError> {
     let mut script = Script::default();
-    script.replace(layout.root(), METADATA, &writer.snapshot());
+    script.replace_each(layout.root(), &METADATA_TWINS, &writer.snapshot());
     io.run(script)
 }
 

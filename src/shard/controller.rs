@@ -19,7 +19,8 @@ use super::Outcome;
 use super::mail::Mail;
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, ShardId, Ticket};
-use crate::format::layout::{Layout, METADATA};
+use crate::format::layout::Layout;
+use crate::format::twins::METADATA_TWINS;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::log::{LogSpec, OpenLog};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
@@ -55,6 +56,8 @@ pub struct Controller {
     deleted: Vec<(ShardId, LogId)>,
     /// The file may or may not hold the last changes, so nothing can follow them.
     is_in_doubt: bool,
+    /// How many of the writes to come may find no room, and leave both files as good as unchanged.
+    harmless_writes: usize,
 }
 
 impl Controller {
@@ -75,6 +78,7 @@ impl Controller {
             created: Vec::new(),
             deleted: Vec::new(),
             is_in_doubt: false,
+            harmless_writes: 0,
         }
     }
 
@@ -88,11 +92,12 @@ impl Controller {
 
     pub fn handle(&mut self, completion: Completion) {
         // A write that found no room has left at most a torn tail, which the next one replaces.
-        if self.step == Step::Persist
-            && matches!(completion.op, Op::File(_, FileOp::Write { .. }))
-            && completion.result.as_ref().is_err_and(is_out_of_space)
+        if self.step == Step::Persist && matches!(completion.op, Op::File(_, FileOp::Write { .. }))
         {
-            self.is_in_doubt = false;
+            if self.harmless_writes > 0 && completion.result.as_ref().is_err_and(is_out_of_space) {
+                self.is_in_doubt = false;
+            }
+            self.harmless_writes = self.harmless_writes.saturating_sub(1);
         }
         self.script.handle(completion);
         self.awaited -= 1;
@@ -224,10 +229,17 @@ impl Controller {
     }
 
     fn persist(&mut self) -> Step {
+        let root = self.layout.root();
         match self.writer.persist(&self.updates) {
-            Persist::Append { at, bytes } => self.script.write(self.layout.metadata(), at, &bytes),
-            Persist::Replace(bytes) => self.script.replace(self.layout.root(), METADATA, &bytes),
+            Persist::Append { at, bytes } => {
+                let [original, copy] = METADATA_TWINS.map(|name| root.join(name));
+                self.script.reserve(&copy, at, bytes.len());
+                self.script.write(original, at, &bytes);
+                self.script.write(copy, at, &bytes);
+            }
+            Persist::Replace(bytes) => self.script.replace_each(root, &METADATA_TWINS, &bytes),
         }
+        self.harmless_writes = METADATA_TWINS.len();
         Step::Persist
     }
 

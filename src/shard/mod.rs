@@ -31,7 +31,7 @@ mod transactions;
 
 use std::time::Duration;
 
-pub use self::boot::boot;
+pub use self::boot::{boot, read_metadata};
 pub use self::calls::CallKey;
 use self::controller::Controller;
 pub use self::crew::{Crew, CrewError};
@@ -72,6 +72,8 @@ pub struct Plan {
     pub journal: Journal,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,
+    /// Logs that have a directory and no topic.
+    pub orphans: Vec<LogId>,
     pub logs: Vec<OpenLog>,
     pub catalog: Catalog,
     /// For the first shard.
@@ -119,14 +121,17 @@ impl<P: Protocol> Shard<P> {
             epoch,
             journal,
             has_objects,
+            orphans,
             logs,
             catalog,
             writer,
             resident,
             ports,
         } = plan;
-        let mirror =
-            layout.tier().filter(|_| id == FIRST).map(|_| Mirror::new(desk.clone(), has_objects));
+        let mirror = layout
+            .tier()
+            .filter(|_| id == FIRST)
+            .map(|_| Mirror::new(desk.clone(), has_objects, orphans));
         let resident = resident.map(|lodge| lodge(desk.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);

@@ -39,7 +39,7 @@ mod map;
 mod resident;
 mod scan;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod transaction;
 
 use std::fmt;

@@ -31,6 +31,8 @@ pub struct Mirror {
     desk: Desk,
     /// At the start.
     has_objects: bool,
+    /// Logs that the metadata has lost rather than deleted, since they still have a directory.
+    orphans: Vec<LogId>,
     /// Of the topics that it last looked at.
     version: u64,
     /// With its lease.
@@ -41,11 +43,12 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(desk: Desk, has_objects: bool) -> Self {
+    pub fn new(desk: Desk, has_objects: bool, orphans: Vec<LogId>) -> Self {
         let (due, rested_at) = Default::default();
         Self {
             desk,
             has_objects,
+            orphans,
             version: 0,
             job: None,
             due,
@@ -59,7 +62,8 @@ impl Mirror {
         if let Some(outcome) = self.job.as_ref().and_then(|(receipt, _)| receipt.outcome()) {
             (self.job, self.rested_at) = (None, now + MIN_GAP);
             match outcome {
-                Ok(Step::Listed(logs)) => {
+                Ok(Step::Listed(mut logs)) => {
+                    logs.retain(|log| !self.orphans.contains(log));
                     let topics = topics();
                     self.version = version;
                     self.order(async |bucket| mirror(bucket, topics, logs).await);

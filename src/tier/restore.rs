@@ -46,7 +46,7 @@ pub async fn restore_log(
     OpenLog::restore(spec, &inventory, layout, &mut script);
     files.run(script).await?;
     // The broker reports those that are lost, at this start and at every other.
-    fetch_footers(files, &inventory.manifest).await?;
+    fetch_footers(files, &inventory.manifest, &[]).await?;
     files.sync_directory().await?;
     Ok(Some(inventory.manifest))
 }

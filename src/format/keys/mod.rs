@@ -23,6 +23,8 @@ const HEADER: Envelope = Envelope(*b"KMQK");
 const BLOCK: Envelope = Envelope(*b"KMQL");
 const BODY_BYTES: usize = BLOCK_BYTES - envelope::HEADER_BYTES;
 const ITEM_BYTES: usize = 32;
+/// A header that claims more is damaged.
+pub const MAX_HEADER_BYTES: usize = 16 << 20;
 
 /// A message, by where it stands among a query's results. The greater is the newer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

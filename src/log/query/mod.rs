@@ -82,6 +82,13 @@ struct Query {
     failure: Option<Interrupt>,
 }
 
+/// What has been said of some byte of a file.
+#[derive(Clone, Copy, PartialEq)]
+enum Report {
+    Failure(u64),
+    Damage(u64),
+}
+
 pub struct Queries {
     queries: Slab<Query>,
     ready: VecDeque<usize>,
@@ -96,7 +103,7 @@ pub struct Queries {
     /// How many it has asked of the disk.
     reads: u64,
     /// Clients retry, and one line about each place is enough.
-    reported: VecDeque<(FileId, u64)>,
+    reported: VecDeque<(FileId, Report)>,
 }
 
 impl Queries {
@@ -166,7 +173,11 @@ impl Queries {
             (self.remote.note_loaded(may_pass, now), LogError::Remote, &mut self.remote.loader)
         } else {
             self.pace.note_loaded(now);
-            (result.is_err() && self.is_news(file, at), LogError::Storage, &mut self.loader)
+            (
+                result.is_err() && self.is_first(file, Report::Failure(at)),
+                LogError::Storage,
+                &mut self.loader,
+            )
         };
         if let Some(error) = result.err().filter(|_| is_news) {
             tracing::error!("{error}");
@@ -252,7 +263,7 @@ impl Queries {
                     Err(LogError::Lost)
                 }
                 Err(Interrupt::Damaged { file, at }) => {
-                    self.report(file, at, logs, disk);
+                    self.report(key, file, at, logs, disk);
                     Err(LogError::Storage)
                 }
                 Err(Interrupt::Refused(error)) => Err(error),
@@ -348,23 +359,33 @@ impl Queries {
         result
     }
 
-    fn report(&mut self, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
+    fn report(&mut self, key: usize, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
         let Some((log, queues)) = logs.get_mut(file.log) else { return };
         let consequence = queues.note_damage(log, file);
-        if self.is_news(file, at) {
-            let (path, topic) = (disk.layout().file(file), &log.spec.topic);
-            tracing::error!("{path:?} of topic {topic} is damaged at byte {at}; {consequence}");
+        if !self.is_first(file, Report::Damage(at)) {
+            return;
         }
+        let Query { partition, task, .. } = &self.queries[key];
+        let offset = match task {
+            Task::Probe(offset, _) | Task::Read(Read { next_offset: offset, .. }) => {
+                format!(" at offset {}", offset.0)
+            }
+            _ => String::new(),
+        };
+        let (path, topic) = (disk.layout().file(file), &log.spec.topic);
+        tracing::error!(
+            "{path:?} of topic {topic} is damaged at byte {at}, which partition {partition} needs{offset}; {consequence}"
+        );
     }
 
-    fn is_news(&mut self, file: FileId, at: u64) -> bool {
+    fn is_first(&mut self, file: FileId, report: Report) -> bool {
         const REMEMBERED: usize = 256;
-        let is_news = !self.reported.contains(&(file, at));
-        if is_news {
+        let is_first = !self.reported.contains(&(file, report));
+        if is_first {
             self.reported.truncate(REMEMBERED - 1);
-            self.reported.push_front((file, at));
+            self.reported.push_front((file, report));
         }
-        is_news
+        is_first
     }
 }
 

@@ -22,6 +22,8 @@ const MAX_COPIED_BYTES: usize = 2 * KIB;
 pub struct Read {
     /// Where it starts, and in a pack how far it has got.
     pub offsets: Range<Offset>,
+    /// The first offset that it has not taken.
+    pub next_offset: Offset,
     /// The first batch and the next, once they are known. They are in one stretch.
     pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
@@ -42,6 +44,7 @@ impl Read {
     pub fn new(offset: Offset, limit_bytes: usize, isolation: Isolation, permit: Permit) -> Self {
         Self {
             offsets: offset..offset,
+            next_offset: offset,
             span: None,
             limit_bytes,
             isolation,
@@ -142,8 +145,12 @@ impl Read {
     fn take(&mut self, extent: Extent) {
         self.offsets.end = extent.entry.next_offset;
         self.was_cold |= self.pieces.are_from_disk;
-        let header = self.pieces.header().filter(|header| !header.is_control());
-        self.records.messages += header.map_or(0, |header| header.record_count as u64);
+        if let Some(header) = self.pieces.header() {
+            self.next_offset =
+                Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1);
+            self.records.messages +=
+                if header.is_control() { 0 } else { header.record_count as u64 };
+        }
         match &mut self.chunk {
             Some((chunk, _)) if extent.batch_bytes <= MAX_COPIED_BYTES => {
                 self.pieces.drain_batch().for_each(|piece| chunk.append(&piece));

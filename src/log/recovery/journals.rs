@@ -4,16 +4,17 @@
 //! and perhaps the only copy of others before or after them, so it is left alone.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::window::Window;
+use super::window::{Window, Witness};
 use super::{Recovery, RecoveryError};
 use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::format::envelope::{FormatError, HEADER_BYTES};
 use crate::format::journal::{Header, RING_START, Record};
-use crate::format::layout;
-use crate::io::{DirectBuffer, DiskError};
+use crate::format::layout::{self, Layout};
+use crate::io::{Blocking, DirectBuffer, DiskError};
 use crate::log::LogSpec;
 
 /// After a bad round, how many of the largest rounds' worth is searched for a later one.
@@ -35,21 +36,40 @@ pub fn replay(
     let durable = logs.map(|log| (log, LogPosition::default())).collect();
     let mut patches = Patches { durable, runs: BTreeMap::new(), held_bytes: 0 };
     for number in 0..journals {
-        replay_one(recovery, number, &mut patches)?;
+        let (io, layout) = (recovery.io, recovery.layout);
+        read_journal(io, layout, number, None, |entry| match entry {
+            Entry::Record(record) => patches.add(&record, recovery),
+            Entry::LostHeader(_) => Ok(()),
+            Entry::Damage(bytes, cause) => {
+                Err(RecoveryError::unreadable(&layout.journal(number), bytes.start, cause))
+            }
+        })?;
     }
     patches.apply_all(recovery)?;
     Ok(patches.durable)
 }
 
-fn replay_one(
-    recovery: &mut Recovery,
+/// What a journal holds.
+pub enum Entry<'a> {
+    Record(Record<'a>),
+    /// The header at this byte is not valid, which a crash can cause, and the other is.
+    LostHeader(u64),
+    /// Rounds that were durable are gone from these bytes.
+    Damage(Range<u64>, FormatError),
+}
+
+/// Goes through a journal's live rounds, and past damage for as long as `visit` puts up with it.
+pub fn read_journal(
+    io: &Blocking,
+    layout: &Layout,
     number: usize,
-    patches: &mut Patches,
+    witness: Option<&dyn Witness>,
+    mut visit: impl FnMut(Entry) -> Result<(), RecoveryError>,
 ) -> Result<(), RecoveryError> {
-    let path = recovery.layout.journal(number);
-    let mut window = match recovery.io.open(&path) {
+    let path = layout.journal(number);
+    let mut window = match io.open(&path) {
         Err(error) if error.is_not_found() => return Err(RecoveryError::Missing(path)),
-        file => Window::new(file?),
+        file => Window::new(Some(file?), witness),
     };
     let slots = window.from(0, RING_START as usize)?;
     let slots =
@@ -61,36 +81,58 @@ fn replay_one(
             return Err(RecoveryError::unreadable(&path, 0, cause));
         }
         [Ok(first), Ok(second)] => std::cmp::max_by_key(first, second, |header| header.sequence),
-        [Ok(header), Err(_)] | [Err(_), Ok(header)] => header,
+        [Ok(header), Err(_)] | [Err(_), Ok(header)] => {
+            visit(Entry::LostHeader(if slots[0].is_ok() { BLOCK_BYTES as u64 } else { 0 }))?;
+            header
+        }
     };
-
-    let mut position = header.start;
-    while let Some(round) = round_at(&mut window, &header, position)?
-        && let Some((_, records)) = header.open_round(round).filter(|(found, _)| *found == position)
-    {
-        records.into_iter().try_for_each(|record| patches.add(&record, recovery))?;
-        position += round.len().next_multiple_of(BLOCK_BYTES) as u64;
-    }
-
     // A lost header may have been the newer one, and then the live rounds could be anywhere.
     let searched_bytes = match slots {
         [Ok(_), Ok(_)] => header.ring_bytes.min(SEARCHED_ROUNDS * u64::from(header.round_bytes)),
         _ => header.ring_bytes,
     };
-    let mut was_durable = position < header.durable;
-    for place in (position..position + searched_bytes).step_by(BLOCK_BYTES) {
-        let round =
-            round_at(&mut window, &header, place)?.and_then(|round| header.open_round(round));
-        was_durable |= round.is_some_and(|(found, _)| found > position);
+
+    let mut position = header.start;
+    loop {
+        while let Some(round) = round_at(&mut window, &header, position)?
+            && let Some((_, records)) =
+                header.open_round(round).filter(|(found, _)| *found == position)
+        {
+            records.into_iter().try_for_each(|record| visit(Entry::Record(record)))?;
+            position += round.len().next_multiple_of(BLOCK_BYTES) as u64;
+        }
+        let (at, round_bytes) = (header.round_at(position), header.round_bytes as usize);
+        let is_cut = window.from(at, round_bytes)?.len() < round_bytes;
+        let was_durable = is_cut || position < header.durable;
+        let searched_bytes = if was_durable { header.ring_bytes } else { searched_bytes };
+        let later = round_after(&mut window, &header, position, searched_bytes)?;
+        if was_durable || later.is_some() {
+            let lost_bytes = later.unwrap_or(header.durable).saturating_sub(position);
+            let end = if is_cut { u64::MAX } else { at.saturating_add(lost_bytes) };
+            let cause = if is_cut { FormatError::Truncated } else { FormatError::Checksum };
+            visit(Entry::Damage(at..end.min(header.file_bytes()), cause))?;
+        }
+        let Some(later) = later else { return Ok(()) };
+        position = later;
     }
-    if was_durable {
-        return Err(RecoveryError::unreadable(
-            &path,
-            header.round_at(position),
-            FormatError::Checksum,
-        ));
+}
+
+/// The position of the first round after `position` that lies within `bytes` of it.
+fn round_after(
+    window: &mut Window,
+    header: &Header,
+    position: u64,
+    bytes: u64,
+) -> Result<Option<u64>, DiskError> {
+    let mut first = None;
+    for place in (position..position + bytes).step_by(BLOCK_BYTES) {
+        let round = round_at(window, header, place)?.and_then(|round| header.open_round(round));
+        match round.map(|(found, _)| found).filter(|&found| found > position) {
+            Some(found) if found == place => return Ok(Some(found)),
+            found => first = first.into_iter().chain(found).min(),
+        }
     }
-    Ok(())
+    Ok(first)
 }
 
 /// The bytes of what claims to be a round at `position`.
@@ -107,9 +149,9 @@ fn round_at<'w>(
 }
 
 /// Consecutive bytes of a log.
-struct Run {
-    start: LogPosition,
-    bytes: Vec<u8>,
+pub struct Run {
+    pub start: LogPosition,
+    pub bytes: Vec<u8>,
 }
 
 /// Gathers records into runs, so that a segment is written once, not once for each record.
@@ -127,21 +169,14 @@ impl Patches {
     ) -> Result<(), RecoveryError> {
         let Some(durable) = self.durable.get_mut(&log) else { return Ok(()) };
         *durable = (at + bytes.len()).max(*durable);
-        let continues = |run: &Run| {
-            (run.start..=run.start + run.bytes.len()).contains(&at)
-                && run.bytes.len() < MAX_RUN_BYTES
-        };
-        if self.runs.get(&log).is_some_and(|run| !continues(run))
+        if self.runs.get(&log).is_some_and(|run| !run.goes_on_at(at))
             && let Some(run) = self.runs.remove(&log)
         {
             self.held_bytes -= run.bytes.len();
             run.apply(log, recovery)?;
         }
         let run = self.runs.entry(log).or_insert(Run { start: at, bytes: Vec::new() });
-        // A record that was carried forward repeats bytes.
-        let new = bytes.get((run.start + run.bytes.len()).since(at)..).unwrap_or_default();
-        run.bytes.extend_from_slice(new);
-        self.held_bytes += new.len();
+        self.held_bytes += run.extend(at, bytes);
         if self.held_bytes > recovery.limits.pool_bytes / 4 {
             self.apply_all(recovery)?;
         }
@@ -157,6 +192,21 @@ impl Patches {
 }
 
 impl Run {
+    pub fn end(&self) -> LogPosition {
+        self.start + self.bytes.len()
+    }
+
+    pub fn goes_on_at(&self, at: LogPosition) -> bool {
+        (self.start..=self.end()).contains(&at) && self.bytes.len() < MAX_RUN_BYTES
+    }
+
+    /// Returns how many of the bytes are new. A record that was carried forward repeats some.
+    pub fn extend(&mut self, at: LogPosition, bytes: &[u8]) -> usize {
+        let new = bytes.get(self.end().since(at)..).unwrap_or_default();
+        self.bytes.extend_from_slice(new);
+        new.len()
+    }
+
     fn apply(self, log: LogId, recovery: &mut Recovery) -> Result<(), RecoveryError> {
         let path = recovery.layout.file(log.segment(self.start.segment()));
         let file = match recovery.io.open_or_create(&path) {

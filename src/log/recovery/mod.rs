@@ -10,16 +10,25 @@
 mod journals;
 mod one;
 mod redo;
+mod saved;
 mod scan;
 mod window;
 
 use std::path::{Path, PathBuf};
 
+pub use self::journals::{Entry, Run, read_journal};
+pub use self::saved::{
+    Files, choose_manifest, files_of, fits, index_files, read_checkpoints, read_twins,
+};
+pub use self::scan::{Found, Scan, Source, frame_at, search};
+pub use self::window::{Window, Witness};
 use super::{Failure, LogSpec, OpenLog};
-use crate::base::ids::{Epoch, LogFile};
+use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::limits::Limits;
+use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{self, Layout};
+use crate::format::twins::{Names, Twins};
 use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp};
 
 /// What keeps a broker from starting. Damage to one log does not.
@@ -30,11 +39,11 @@ pub enum RecoveryError {
     #[error("{path:?} cannot be opened: {cause}")]
     Newer { path: PathBuf, cause: FormatError },
     #[error(
-        "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so restore the file from a backup"
+        "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so restore the file from a backup, or see `keelmq check`"
     )]
     Damaged { path: PathBuf, at: u64, cause: FormatError },
     #[error(
-        "{0:?} is missing; nothing was cut or deleted, so put it back or restore it from a backup"
+        "{0:?} is missing; nothing was cut or deleted, so put it back, restore it from a backup, or see `keelmq check`"
     )]
     Missing(PathBuf),
     #[error(transparent)]
@@ -45,6 +54,8 @@ pub enum RecoveryError {
     NotEmpty(PathBuf),
     #[error("{0:?} holds a restore that was interrupted; run it again with --restore")]
     Restoring(PathBuf),
+    #[error("{0:?} holds a repair that was interrupted; run `keelmq check --repair` again")]
+    Repairing(PathBuf),
 }
 
 impl RecoveryError {
@@ -60,9 +71,11 @@ impl RecoveryError {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Finding {
     #[error(
-        "{path:?} of topic {topic} is damaged or missing at byte {at}; nothing was cut, and the log takes no writes until it is restored"
+        "{path:?} of topic {topic} is damaged or missing at byte {at}, so {}; nothing was cut, and the log takes no writes until it is restored or repaired with `keelmq check`", unserved(.ends)
     )]
-    Damaged { topic: String, path: PathBuf, at: u64 },
+    Damaged { topic: String, path: PathBuf, at: u64, ends: Vec<(u32, Offset)> },
+    #[error("{path:?} has been made again from its twin, because {cause}")]
+    Restored { path: PathBuf, cause: FormatError },
     #[error("{path:?} of topic {topic} is missing; the records in it are not served")]
     MissingSegment { topic: String, path: PathBuf },
     #[error("{error}; a log of topic {topic} is out of use until then")]
@@ -75,6 +88,24 @@ pub enum Finding {
     Unreachable(String),
 }
 
+impl Finding {
+    /// For twins in `directory` that are about to be saved again.
+    pub fn restored<T: PartialEq>(
+        directory: &Path,
+        names: Names,
+        twins: &Twins<T>,
+    ) -> Option<Self> {
+        let (which, damage) = twins.casualty()?;
+        Some(Self::Restored { path: directory.join(names[which]), cause: damage.cause })
+    }
+}
+
+/// `ends` has each partition of a log with the first offset that is not served.
+fn unserved(ends: &[(u32, Offset)]) -> String {
+    let ends = ends.iter().map(|(number, end)| format!("partition {number} from offset {}", end.0));
+    format!("nothing is served of {}", Vec::from_iter(ends).join(", "))
+}
+
 pub struct Recovery<'a, 'io> {
     io: &'a Blocking<'io>,
     layout: &'a Layout,
@@ -83,6 +114,8 @@ pub struct Recovery<'a, 'io> {
     unsynced_files: Vec<PathBuf>,
     unsynced_directories: Vec<PathBuf>,
     pub findings: Vec<Finding>,
+    /// Logs that have records and no topic.
+    pub orphans: Vec<LogId>,
 }
 
 impl<'a, 'io> Recovery<'a, 'io> {
@@ -96,6 +129,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
             unsynced_files: Vec::new(),
             unsynced_directories: Vec::new(),
             findings: Vec::new(),
+            orphans: Vec::new(),
         }
     }
 
@@ -151,6 +185,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
                 self.io.path(&directory, PathOp::Remove)?;
             } else {
                 self.findings.push(Finding::Orphan(directory));
+                self.orphans.push(log);
             }
         }
         Ok(())

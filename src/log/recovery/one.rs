@@ -1,15 +1,18 @@
 //! Recovers one log, whose journal records are in its segments already.
 
 use super::redo::Redo;
-use super::scan::{Files, Scan};
+use super::saved::{Files, choose_manifest, files_of, fits, read_checkpoints, read_twins};
+use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
 use crate::base::ids::LogFile;
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
-use crate::format::layout;
 use crate::format::manifest::Manifest;
+use crate::format::metadata::Damage;
+use crate::format::twins::MANIFEST_TWINS;
+use crate::io::{DirectoryEntry, Script};
 use crate::log::{LogSpec, OpenLog};
 
 /// What the end of a log's valid frames is.
@@ -30,37 +33,41 @@ pub fn recover(
     journaled: LogPosition,
 ) -> Result<(OpenLog, Option<Checkpoint>), RecoveryError> {
     let entries = recovery.io.list(&recovery.layout.log(spec.id))?;
-    let files: Files = entries
-        .iter()
-        .filter_map(|entry| Some((layout::parse_log_file(&entry.name)?, entry.bytes)))
-        .collect();
+    let files = files_of(&entries);
     // A kill may have come between the making of a file and the sync of its name.
     for (&file, _) in files.iter().filter(|&(_, &bytes)| bytes == 0) {
         recovery.needs_sync(&recovery.layout.file(spec.id.file(file)));
     }
-    let (manifest, saved) =
-        (load_manifest(recovery, &spec, &files)?, load_checkpoint(recovery, &spec, &files)?);
-    let culprit = match manifest {
-        Some(_) => recovery.layout.log(spec.id),
-        None => recovery.layout.file(spec.id.file(LogFile::Manifest)),
+    let manifest = load_manifest(recovery, &spec, &entries, &files)?;
+    let saved = load_checkpoint(recovery, &spec, &files)?;
+    let loaded = match (manifest, saved) {
+        (None, _) => Err(recovery.layout.file(spec.id.file(LogFile::Manifest))),
+        (_, None) => Err(recovery.layout.log(spec.id)),
+        (Some(manifest), Some(saved)) if fits(&spec, &manifest, &saved) => Ok((manifest, saved)),
+        _ => Err(recovery.layout.metadata()),
     };
-    let (Some(manifest), Some(mut saved)) = (manifest, saved) else {
-        recovery.findings.push(Finding::Damaged {
-            topic: spec.topic.clone(),
-            path: culprit,
-            at: 0,
-        });
-        return Ok((OpenLog::unusable(spec), None));
+    let (manifest, mut saved) = match loaded {
+        Ok(loaded) => loaded,
+        Err(path) => {
+            let ends = spec.partitions.iter().map(|&number| (number, Offset(0))).collect();
+            recovery.findings.push(Finding::Damaged {
+                topic: spec.topic.clone(),
+                path,
+                at: 0,
+                ends,
+            });
+            return Ok((OpenLog::unusable(spec), None));
+        }
     };
     let first = LogPosition::start_of(manifest.first_segment);
     let mut redo = Redo::from_checkpoint(recovery, spec, files, manifest, &mut saved)?;
     let start = if saved.rebuild_indexes { first } else { saved.end };
-    let mut scan = Scan::new(redo.spec.id, start);
+    let mut scan =
+        Scan::new(Source::new(recovery.io, recovery.layout, redo.spec.id, &redo.files), start);
     redo.replay(recovery, &mut scan, &saved)?;
 
     let (id, end) = (redo.spec.id, scan.position);
-    let durable =
-        saved.durable.max(journaled).max(scan.durable_by_later_frames(recovery, &redo.files)?);
+    let durable = saved.durable.max(journaled).max(scan.durable_by_later_frames()?);
     drop(scan);
     if end > saved.end {
         // After `kill -9`, what was found may be only in the device's cache.
@@ -80,9 +87,6 @@ pub fn recover(
         recovery.findings.push(Finding::MissingSegment { topic, path });
     }
     if verdict == Verdict::Damage {
-        let (topic, path) =
-            (redo.spec.topic.clone(), recovery.layout.file(id.segment(end.segment())));
-        recovery.findings.push(Finding::Damaged { topic, path, at: end.in_file() });
         // The journals are about to go, so the checkpoint has to remember what they showed.
         let remembered = (durable > saved.durable).then(|| Checkpoint {
             sequence: saved.sequence + 1,
@@ -91,6 +95,16 @@ pub fn recover(
         });
         let readable = (end.max(saved.end) + (BLOCK_BYTES - 1)).block_start();
         let checkpoint = redo.checkpoint(recovery, &saved, readable)?;
+        recovery.findings.push(Finding::Damaged {
+            topic: redo.spec.topic.clone(),
+            path: recovery.layout.file(id.segment(end.segment())),
+            at: end.in_file(),
+            ends: checkpoint
+                .partitions
+                .iter()
+                .map(|it| (it.number, it.totals.next_offset))
+                .collect(),
+        });
         return Ok((redo.into_log(checkpoint, true), remembered));
     }
     if verdict == Verdict::TornTail {
@@ -107,26 +121,35 @@ pub fn recover(
     Ok((redo.into_log(checkpoint, false), to_save))
 }
 
-/// `None` if it is damaged, or if it is missing although packs have replaced the first segment.
+/// `None` if both of its files are damaged or missing. Otherwise they agree when it returns.
 fn load_manifest(
     recovery: &mut Recovery,
     spec: &LogSpec,
+    entries: &[DirectoryEntry],
     files: &Files,
 ) -> Result<Option<Manifest>, RecoveryError> {
-    let Some(&bytes) = files.get(&LogFile::Manifest) else {
-        let has_packs =
-            files.keys().any(|file| matches!(file, LogFile::Pack(_) | LogFile::Footer(_)));
-        return Ok((!has_packs || files.contains_key(&LogFile::Segment(0))).then(Manifest::default));
-    };
+    let (directory, decode) =
+        (recovery.layout.log(spec.id), |it: &[u8]| Manifest::decode(spec.id, it));
+    let twins = read_twins(recovery.io, &directory, entries, MANIFEST_TWINS, decode)?;
+    let (agree, restored) = (twins.agree(), Finding::restored(&directory, MANIFEST_TWINS, &twins));
     let path = recovery.layout.file(spec.id.file(LogFile::Manifest));
-    match Manifest::decode(spec.id, &recovery.io.open(&path)?.read(0, bytes as usize)?) {
-        Err(cause @ FormatError::Newer(_)) => Err(RecoveryError::unreadable(&path, 0, cause)),
-        manifest => {
-            // A kill may have come between its rename and the sync of its name.
-            recovery.needs_sync(&path);
-            Ok(manifest.ok().filter(|manifest| manifest.partitions.len() <= spec.partitions.len()))
+    let manifest = match choose_manifest(twins, files) {
+        Ok(manifest) => manifest,
+        Err(Damage { at, cause: cause @ FormatError::Newer(_) }) => {
+            return Err(RecoveryError::unreadable(&path, at, cause));
         }
+        Err(_) => return Ok(None),
+    };
+    if !agree {
+        let mut script = Script::default();
+        script.replace_each(&directory, &MANIFEST_TWINS, &manifest.encode(spec.id));
+        recovery.io.run(script)?;
+        recovery.findings.extend(restored);
+    } else if files.contains_key(&LogFile::Manifest) {
+        // A kill may have come between a rename and the sync of its name.
+        recovery.needs_sync(&path);
     }
+    Ok(Some(manifest))
 }
 
 /// The newer of the log's checkpoints. Without one the segments suffice; `None` if they are gone too.
@@ -136,18 +159,12 @@ fn load_checkpoint(
     files: &Files,
 ) -> Result<Option<Checkpoint>, RecoveryError> {
     let mut found = Vec::new();
-    for (&file, &bytes) in
-        files.iter().filter(|(file, _)| matches!(file, LogFile::Checkpoint { .. }))
-    {
-        let path = recovery.layout.file(spec.id.file(file));
-        match Checkpoint::decode(spec.id, &recovery.io.open(&path)?.read(0, bytes as usize)?) {
-            Err(cause @ FormatError::Newer(_)) => {
-                return Err(RecoveryError::unreadable(&path, 0, cause));
-            }
-            checkpoint => {
-                found.extend(checkpoint.ok().filter(|checkpoint| checkpoint.file() == file))
-            }
+    for (slot, read) in (0..).zip(read_checkpoints(recovery.io, recovery.layout, spec.id, files)?) {
+        if let Err(Damage { at, cause: cause @ FormatError::Newer(_) }) = read {
+            let path = recovery.layout.file(spec.id.file(LogFile::Checkpoint { slot }));
+            return Err(RecoveryError::unreadable(&path, at, cause));
         }
+        found.extend(read);
     }
     let has_segments = files.keys().any(|file| matches!(file, LogFile::Segment(_)));
     let from_nothing = || Checkpoint {

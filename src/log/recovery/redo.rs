@@ -1,8 +1,11 @@
 //! Brings a log's partitions and its last segment up to date with the frames after its checkpoint.
 
-use super::scan::{Files, Found, Scan};
+use std::ops::Range;
+
+use super::saved::{Files, index_files};
+use super::scan::{Found, Scan};
 use super::{Recovery, RecoveryError};
-use crate::base::ids::{LogFile, LogId};
+use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
@@ -39,17 +42,11 @@ impl Redo {
         saved: &mut Checkpoint,
     ) -> Result<Self, DiskError> {
         let mut partitions = restore_partitions(&spec, saved.partitions.clone());
-        let lacks_index = |(slot, partition): (usize, &Partition)| {
-            COLUMNS.into_iter().any(|column| {
-                let first = partition.index.first_block(column, manifest.partition(slot));
-                let array = partition.index.array(column);
-                array.files(first..array.blocks()).any(|(file, blocks)| {
-                    files.get(&file.file).copied().unwrap_or(0) < Array::bytes_of(&blocks).end
-                })
-            })
+        let is_short = |(file, bytes): &(FileId, Range<u64>)| {
+            files.get(&file.file).copied().unwrap_or(0) < bytes.end
         };
         let is_lost = saved.end.segment() < manifest.first_segment
-            || partitions.iter().enumerate().any(lacks_index);
+            || index_files(spec.id, &manifest, saved).iter().any(is_short);
         if is_lost && !saved.rebuild_indexes {
             // Saved first, so that a half rebuilt index is never taken for a whole one.
             (saved.rebuild_indexes, saved.sequence) = (true, saved.sequence + 1);
@@ -94,8 +91,8 @@ impl Redo {
                     .map(|slot| self.partitions[slot].index.totals().next_offset.0);
                 next == Some(header.base_offset) && header.last_offset_delta >= 0
             };
-            let Some(Found { partition, header, traits, verdict, at }) =
-                scan.next_batch(recovery, &self.files, follows)?
+            let Some(Found { partition, header, traits, verdict, at, .. }) =
+                scan.next_batch(follows)?
             else {
                 return Ok(());
             };

@@ -26,6 +26,7 @@ pub struct Snapshot {
     /// For each partition, where its first open transaction begins, or the sieve ends.
     pub unstable: Vec<Option<Offset>>,
     pub sieve: Option<Sieve>,
+    pub damaged_footers: Vec<u32>,
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
     pub unix_ms: i64,
@@ -49,6 +50,7 @@ impl Snapshot {
             marks: log.partitions.iter().map(|partition| partition.marks).collect(),
             unstable: (0..log.partitions.len()).map(unstable).collect(),
             sieve,
+            damaged_footers: log.schedule.damaged_footers.clone(),
             settled_segment: log.saved.1.segment(),
             unix_ms,
         }

@@ -305,6 +305,7 @@ impl Keeper {
 
     fn publish(&mut self, log: &mut Log, now: Now) {
         log.schedule.awaits_publish = false;
+        log.schedule.wants_publish &= self.has_tier;
         if may_publish(log) {
             log.schedule.wants_publish = false;
             self.order(Job::Publish, Snapshot::of(log, log.manifest.clone(), now.unix_ms), None);

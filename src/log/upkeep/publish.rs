@@ -32,7 +32,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<u32, Failure> {
         }
     }
     bucket.perform(&log_key(files.log), ObjectOp::Abandon).await?;
-    for lost in fetch_footers(files, manifest).await? {
+    for lost in fetch_footers(files, manifest, &snapshot.damaged_footers).await? {
         let (path, topic) = (files.path(lost), &snapshot.spec.topic);
         tracing::error!(
             "{path:?} of topic {topic} is missing or cut short; its records are not served"
@@ -50,15 +50,19 @@ pub async fn put_inventory(
     files.bucket.put(&inventory_key(files.log), &inventory).await
 }
 
-/// Makes the local footers that are missing or cut short. Returns the objects that lack theirs too.
-pub async fn fetch_footers(files: &Files, manifest: &Manifest) -> Result<Vec<LogFile>, Failure> {
+/// Makes the local footers that are missing, cut short or `damaged`. Returns the objects that lack theirs too.
+pub async fn fetch_footers(
+    files: &Files,
+    manifest: &Manifest,
+    damaged: &[u32],
+) -> Result<Vec<LogFile>, Failure> {
     let entries = files.list(files.directory()).await?;
     let sizes: BTreeMap<_, _> =
         entries.iter().filter_map(|it| Some((parse_log_file(&it.name)?, it.bytes))).collect();
     let mut lost = Vec::new();
     for (number, last) in objects(manifest) {
         let bytes = last.cell(files.log, last.totals.batches - 1).at + CELL_BYTES as u64;
-        if sizes.get(&last.file()).is_none_or(|&size| size < bytes)
+        if (damaged.contains(&number) || sizes.get(&last.file()).is_none_or(|&size| size < bytes))
             && !fetch_footer(files, last, bytes).await?
         {
             lost.push(LogFile::Object(number));

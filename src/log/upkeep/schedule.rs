@@ -35,6 +35,8 @@ pub struct Schedule {
     /// The bucket may differ from the manifest. Nothing is uploaded until that has been put right.
     pub(super) wants_publish: bool,
     pub(super) awaits_publish: bool,
+    /// To be fetched again. The shard may go on reading the old files.
+    pub(super) damaged_footers: Vec<u32>,
     /// An upload that has failed may yet take effect, so its number is not used again.
     pub(super) next_object: u32,
     pub(super) draft: Option<Box<Manifest>>,
@@ -61,12 +63,21 @@ impl Schedule {
             awaits_rewrite: false,
             wants_publish: false,
             awaits_publish: false,
+            damaged_footers: Vec::new(),
             next_object: 0,
             draft: None,
             is_failing: false,
             ripe: LogPosition::default(),
             ripening: (end, now),
         }
+    }
+
+    /// Returns whether that is news.
+    pub fn note_damaged_footer(&mut self, number: u32) -> bool {
+        let is_news = !self.damaged_footers.contains(&number);
+        self.damaged_footers.extend(is_news.then_some(number));
+        self.wants_publish |= is_news;
+        is_news
     }
 
     pub(super) fn survey_by(&mut self, moment: Moment) {

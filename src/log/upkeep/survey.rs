@@ -5,8 +5,8 @@ use super::job::{Failure, Rewrite, Snapshot};
 use super::reader::Reader;
 use super::{compact, reclaim, upload};
 use crate::base::position::{LogPosition, Offset};
-use crate::format::layout::MANIFEST;
 use crate::format::manifest::Manifest;
+use crate::format::twins::MANIFEST_TWINS;
 use crate::io::Script;
 use crate::log::view::{Cursor, Interrupt, View};
 
@@ -86,7 +86,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
     }
     if survey.is_draft || manifest != snapshot.manifest {
         let mut script = Script::default();
-        script.replace(&files.directory(), MANIFEST, &manifest.encode(files.log));
+        script.replace_each(&files.directory(), &MANIFEST_TWINS, &manifest.encode(files.log));
         files.run(script).await?;
     }
     Ok(Findings { manifest, expires_unix_ms: expiries.into_iter().min(), look_unix_ms, proposal })

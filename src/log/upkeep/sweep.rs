@@ -38,9 +38,11 @@ pub fn obsolete<'a>(
         }
         LogFile::Scratch(_) => true,
         LogFile::Object(_) | LogFile::KeysObject(_) => false,
-        LogFile::Keys(..) | LogFile::Manifest | LogFile::Roster | LogFile::Checkpoint { .. } => {
-            false
-        }
+        LogFile::Keys(..)
+        | LogFile::Manifest
+        | LogFile::Roster
+        | LogFile::RosterCopy
+        | LogFile::Checkpoint { .. } => false,
     }
 }
 

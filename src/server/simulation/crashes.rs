@@ -144,7 +144,9 @@ fn taking_out_any_kind_of_sync_is_caught() {
             kind == "file" && path.extension().is_some_and(|it| it == "segment")
         }),
         ("file system", |kind, _| kind == "file system"),
-        ("metadata", |kind, path| kind == "file" && path.ends_with("metadata")),
+        ("metadata", |kind, path| {
+            kind == "file" && (path.ends_with("metadata") || path.ends_with("metadata.copy"))
+        }),
         ("a log's directory", |kind, path| {
             kind == "directory" && path.parent().is_some_and(|it| it.ends_with("logs"))
         }),

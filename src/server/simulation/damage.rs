@@ -7,6 +7,7 @@ use super::broker::{Broker, layout, new_world, tiny_limits};
 use super::client::{Client, STORAGE_ERROR};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::units::MIB;
+use crate::format::twins::METADATA_TWINS;
 use crate::io::sim::{Crash, World};
 use crate::log::recovery::{Finding, RecoveryError};
 
@@ -204,11 +205,15 @@ fn damaged_or_missing_metadata_deletes_nothing() {
             .collect::<Vec<_>>()
     };
     let before = logs(&world);
-    world.state().disk.edit(&layout().metadata(), |bytes| bytes[BLOCK_BYTES + 20] ^= 1);
+    let both = || METADATA_TWINS.map(|name| layout().root().join(name));
+    let flip = |at: usize| {
+        both().iter().for_each(|path| world.state().disk.edit(path, |bytes| bytes[at] ^= 1))
+    };
+    flip(BLOCK_BYTES + 20);
     assert!(matches!(restart(&world).unwrap().0.findings[..], [Finding::Orphan(_)]));
-    world.state().disk.edit(&layout().metadata(), |bytes| bytes[20] ^= 1);
+    flip(20);
     assert!(matches!(restart(&world), Err(RecoveryError::Damaged { at: 0, .. })));
-    world.state().disk.delete(&layout().metadata());
+    both().iter().for_each(|path| world.state().disk.delete(path));
     assert!(matches!(restart(&world), Err(RecoveryError::Missing(_))));
     assert_eq!(logs(&world), before);
 }
@@ -218,7 +223,7 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
     for name in ["metadata", "0.journal", "1.checkpoint", "0000000003.segment"] {
         let world = stopped();
         let path = file(&world, name);
-        world.state().disk.edit(&path, |bytes| bytes[4] = 2);
+        world.state().disk.edit(&path, |bytes| (bytes[4], bytes[12]) = (2, !bytes[12]));
         let message = restart(&world).err().expect(name).to_string();
         assert!(message.contains(name) && message.contains("format version 2"), "{message}");
     }

@@ -2,6 +2,7 @@
 
 mod broker;
 mod cache;
+mod check;
 mod client;
 mod compaction;
 mod connections;

@@ -27,16 +27,16 @@ const PARTITIONS: i32 = 2;
 type Place = (&'static str, i32, u32);
 
 /// Methods that wait give `None` if the machine stops first.
-struct Rig {
-    world: World,
-    broker: Broker,
-    client: Client,
+pub struct Rig {
+    pub world: World,
+    pub broker: Broker,
+    pub client: Client,
 }
 
 /// A producer that follows KIP-890. Each record's value starts with the number of its transaction.
-struct Writer {
+pub struct Writer {
     id: TransactionalId,
-    first: Sequence,
+    pub first: Sequence,
     sequences: BTreeMap<(&'static str, i32), Sequence>,
 }
 
@@ -58,7 +58,7 @@ impl Rig {
         rig
     }
 
-    fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+    pub fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
         self.client.call(&mut self.broker, request).filter(|_| !self.world.has_stopped())
     }
 
@@ -69,7 +69,7 @@ impl Rig {
         assert_eq!(self.broker.findings, []);
     }
 
-    fn init(&mut self, id: &str) -> Option<Writer> {
+    pub fn init(&mut self, id: &str) -> Option<Writer> {
         let id = TransactionalId(id.to_string().into());
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id.clone()))
@@ -79,7 +79,7 @@ impl Rig {
         Some(Writer::new(id, response.producer_id, response.producer_epoch))
     }
 
-    fn write(
+    pub fn write(
         &mut self,
         writer: &mut Writer,
         (topic, partition, key): Place,
@@ -114,7 +114,7 @@ impl Rig {
         Some(())
     }
 
-    fn end(&mut self, writer: &mut Writer, commits: bool) -> Option<()> {
+    pub fn end(&mut self, writer: &mut Writer, commits: bool) -> Option<()> {
         let request = EndTxnRequest::default()
             .with_transactional_id(writer.id.clone())
             .with_producer_id(writer.first.producer_id.into())

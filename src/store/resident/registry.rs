@@ -14,8 +14,9 @@ use crate::base::ids::{LogFile, Route, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
 use crate::base::units::KIB;
-use crate::format::layout::ROSTER;
+use crate::format::envelope::FormatError;
 use crate::format::store::{Kind, Roster};
+use crate::format::twins::{MISSING, ROSTER_TWINS, Twins};
 use crate::log::{Failure, Files, Isolation, LogError};
 use crate::meta::{Command, NewTopic, Topic};
 use crate::store::{Error, Result};
@@ -100,14 +101,22 @@ impl Core {
 
     async fn load(&self, topic: Arc<Topic>, kind: Kind) -> Result<Container> {
         let route = topic.route(0).expect("a topic has a partition");
-        let (path, bytes) =
-            self.hub.on_files(route.log, read_roster).await.map_err(Error::storage)?;
+        let (path, twins) =
+            self.hub.on_files(route.log, read_rosters).await.map_err(Error::storage)?;
         let unreadable = |cause: &dyn Display| {
             Error::Storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
         };
-        let saved = bytes.map(|bytes| Roster::decode(route.log, &bytes)).transpose();
-        let saved = saved.map_err(|cause| unreadable(&cause))?;
-        let (is_new, mut roster) = (saved.is_none(), saved.unwrap_or_default());
+        if let Some((which, damage)) = twins.casualty() {
+            let path = path.with_file_name(ROSTER_TWINS[which]);
+            tracing::error!("{path:?} is made again from its twin, because {}", damage.cause);
+        }
+        let twins_agree = twins.agree();
+        let (is_new, mut roster) = match twins.best() {
+            Ok(roster) => (false, roster),
+            Err(MISSING) => (true, Roster::default()),
+            Err(damage) => return Err(unreadable(&damage.cause)),
+        };
+        let to_save = (is_new || !twins_agree).then(|| roster.encode(route.log));
         let schedule = Schedule::new(roster.end, self.sets.permit());
         let backlog = match self.hub.probe(route, roster.end, Isolation::Committed).await {
             Err(LogError::OffsetOutOfRange) => {
@@ -124,9 +133,10 @@ impl Core {
         if self.replay(route, &mut roster).await? && is_new {
             return Err(unreadable(&"it is missing"));
         }
-        if is_new {
-            self.save(route.log, Roster::default().encode(route.log)).await?;
+        if let Some(bytes) = to_save {
+            self.save(route.log, bytes).await?;
         }
+        roster.live -= std::mem::take(&mut roster.lost);
         Ok(Container::new(topic, route, kind, roster, schedule))
     }
 
@@ -154,12 +164,18 @@ impl Core {
     }
 }
 
-async fn read_roster(files: &Files) -> Result<(PathBuf, Option<Vec<u8>>), Failure> {
-    let (path, entries) = (files.path(LogFile::Roster), files.list(files.directory()).await?);
-    let Some(entry) = entries.iter().find(|entry| entry.name == ROSTER) else {
-        return Ok((path, None));
-    };
-    let bytes =
-        files.read(LogFile::Roster, 0, (entry.bytes as usize).max(1).next_multiple_of(BLOCK_BYTES));
-    Ok((path, Some(bytes.await?.to_vec())))
+/// With the original's path.
+async fn read_rosters(files: &Files) -> Result<(PathBuf, Twins<Roster>), Failure> {
+    let (entries, mut twins) = (files.list(files.directory()).await?, [Err(MISSING), Err(MISSING)]);
+    for (which, file) in [LogFile::Roster, LogFile::RosterCopy].into_iter().enumerate() {
+        if let Some(entry) = entries.iter().find(|entry| entry.name == ROSTER_TWINS[which]) {
+            let bytes = (entry.bytes as usize).max(1).next_multiple_of(BLOCK_BYTES);
+            twins[which] = match files.read(file, 0, bytes).await {
+                Err(Failure::Disk(error)) if error.verb == "read" => Err(FormatError::Unreadable),
+                bytes => Roster::decode(files.log, &bytes?),
+            }
+            .map_err(Into::into);
+        }
+    }
+    Ok((files.path(LogFile::Roster), Twins(twins)))
 }

@@ -14,7 +14,7 @@ use super::container::Container;
 use crate::base::budget::Permit;
 use crate::base::ids::LogId;
 use crate::base::position::Offset;
-use crate::format::layout::ROSTER;
+use crate::format::twins::ROSTER_TWINS;
 use crate::io::Script;
 use crate::log::{Isolation, Request, Sieve};
 use crate::store::{Error, Result};
@@ -57,7 +57,7 @@ impl Core {
     pub(super) async fn save(&self, log: LogId, roster: Vec<u8>) -> Result<()> {
         let saved = self.hub.on_files(log, async move |files| {
             let mut script = Script::default();
-            script.replace(&files.directory(), ROSTER, &roster);
+            script.replace_each(&files.directory(), &ROSTER_TWINS, &roster);
             drop(roster);
             files.run(script).await
         });

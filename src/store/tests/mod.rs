@@ -37,8 +37,12 @@ pub fn simulate<T>(mut poll: impl FnMut() -> Poll<T>) -> Option<T> {
 }
 
 fn open(world: &World, shards: usize) -> Result<Store> {
+    open_with_segments(world, shards, SEGMENT_BYTES)
+}
+
+pub fn open_with_segments(world: &World, shards: usize, segment_bytes: usize) -> Result<Store> {
     let limits = Limits { disk_reserve_bytes: 1024 * KIB as u64, ..tiny_limits() };
-    let (segment_bytes, unsaved_bytes) = (SEGMENT_BYTES as u64, 2 * KIB as u64);
+    let (segment_bytes, unsaved_bytes) = (segment_bytes as u64, 2 * KIB as u64);
     let tuning = Tuning { segment_bytes, unsaved_bytes, transaction_bytes: 64 * KIB };
     let started = Machine::start(
         world,
@@ -61,12 +65,12 @@ fn start() -> (World, Store) {
     (world, store)
 }
 
-fn idle(duration: Duration) {
+pub fn idle(duration: Duration) {
     MACHINE.set(MACHINE.take().and_then(|mut machine| machine.idle(duration).then_some(machine)));
 }
 
 /// Returns false if the machine stops first.
-fn close(store: Store) -> bool {
+pub fn close(store: Store) -> bool {
     store.close().unwrap();
     MACHINE.take().is_some_and(|mut machine| machine.run_until(Machine::has_ended))
 }

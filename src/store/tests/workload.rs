@@ -308,11 +308,12 @@ fn the_model_holds_after_a_power_cut_at_every_step() {
 
 #[test]
 fn the_model_catches_a_sync_that_is_left_out() {
-    for skipped in ["journal", "roster.new"] {
+    for skipped in ["journal", "roster"] {
         let is_caught = |seed| {
             let run = Run::new(seed);
-            run.world.state().disk.skipped_syncs =
-                Some(Box::new(move |_, path| path.to_string_lossy().ends_with(skipped)));
+            run.world.state().disk.skipped_syncs = Some(Box::new(move |_, path| {
+                path.file_name().unwrap().to_string_lossy().contains(skipped)
+            }));
             live(run).is_err()
         };
         assert!((0..8).any(is_caught), "{skipped}");

@@ -1,0 +1,171 @@
+//! Checks the files that can be made again: indexes, footers and the key index. A repair sets the
+//! damaged ones aside, and the broker makes them as it does any that are missing.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::inspector::{Inspector, SHELVES};
+use super::log::Subject;
+use super::packs::cell_bytes;
+use super::{Finding, Grade};
+use crate::base::ids::{FileId, LogFile, Shelf};
+use crate::base::limits::BLOCK_BYTES;
+use crate::format::envelope::FormatError;
+use crate::format::index::{CELL_BYTES, Cell};
+use crate::format::keys::{self, Identity, Shape, chained};
+use crate::format::layout::parse_serial;
+use crate::format::manifest::Manifest;
+use crate::io::DiskError;
+use crate::log::recovery::index_files;
+
+const FROM_THE_LOG: &str = "it is made again from the records";
+const FROM_THE_BUCKET: &str = "it is fetched from the bucket again";
+
+/// From the first bad byte to the last, and what is wrong with the first.
+type Flaw = (Range<u64>, FormatError);
+
+/// Checks the pieces of `bytes` that start at `places`.
+fn flaw(
+    inspector: &Inspector,
+    file: FileId,
+    places: impl Iterator<Item = u64>,
+    bytes: usize,
+    check: impl Fn(u64, &[u8]) -> Result<(), FormatError>,
+) -> Result<Option<Flaw>, DiskError> {
+    let (mut window, mut flaw) = (inspector.open(&inspector.layout.file(file))?, None::<Flaw>);
+    for at in places {
+        let piece = window.from(at, bytes)?.get(..bytes).ok_or(FormatError::Truncated);
+        if let Err(cause) = piece.and_then(|piece| check(at, piece)) {
+            flaw.get_or_insert((at..at, cause)).0.end = at + bytes as u64;
+        }
+    }
+    Ok(flaw)
+}
+
+pub fn bad_cells(
+    inspector: &Inspector,
+    file: FileId,
+    bytes: Range<u64>,
+) -> Result<Option<Flaw>, DiskError> {
+    flaw(inspector, file, bytes.step_by(CELL_BYTES), CELL_BYTES, |at, cell| {
+        Cell { file, at }.check(cell)
+    })
+}
+
+fn condemn(
+    inspector: &Inspector,
+    subject: &Subject,
+    file: FileId,
+    (bytes, cause): Flaw,
+    remedy: &'static str,
+) -> Result<(), DiskError> {
+    let path = inspector.layout.file(file);
+    inspector.report(
+        Finding::new(Grade::Rebuildable, &path, cause, remedy).at(bytes).of(&subject.spec.topic),
+    );
+    inspector.set_aside(&path)
+}
+
+/// Returns whether they are sound.
+pub fn check_indexes(
+    inspector: &Inspector,
+    subject: &Subject,
+    manifest: &Manifest,
+) -> Result<bool, DiskError> {
+    let mut are_sound = true;
+    for (file, bytes) in index_files(subject.spec.id, manifest, &subject.saved) {
+        let flaw = match subject.files.contains_key(&file.file) {
+            true => bad_cells(inspector, file, bytes)?,
+            false => Some((0..0, FormatError::Missing)),
+        };
+        are_sound &= flaw.is_none();
+        flaw.map_or(Ok(()), |flaw| condemn(inspector, subject, file, flaw, FROM_THE_LOG))?;
+    }
+    Ok(are_sound)
+}
+
+pub fn check_footers(
+    inspector: &Inspector,
+    subject: &Subject,
+    manifest: &Manifest,
+) -> Result<(), DiskError> {
+    let (spec, mut footers) = (subject.spec, BTreeMap::<_, Vec<_>>::new());
+    for pack in manifest.remote_packs() {
+        footers.entry(spec.id.file(pack.file())).or_default().push(cell_bytes(spec, pack));
+    }
+    for (file, cells) in footers {
+        let places = cells.into_iter().flat_map(|bytes| bytes.step_by(CELL_BYTES));
+        if !subject.files.contains_key(&file.file) {
+            let (path, remedy) =
+                (inspector.layout.file(file), "the next start fetches it from the bucket");
+            inspector.report(
+                Finding::new(Grade::Note, &path, FormatError::Missing, remedy).of(&spec.topic),
+            );
+        } else if let Some(flaw) =
+            flaw(inspector, file, places, CELL_BYTES, |at, it| Cell { file, at }.check(it))?
+        {
+            condemn(inspector, subject, file, flaw, FROM_THE_BUCKET)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn check_keys(inspector: &Inspector, subject: &Subject) -> Result<(), DiskError> {
+    let log = subject.spec.id;
+    for shelf in SHELVES {
+        for entry in inspector.io.list(&inspector.layout.shelf(log, shelf))? {
+            let Some(serial) = parse_serial(&entry.name) else { continue };
+            let (identity, file) =
+                (Identity { log, serial }, log.file(LogFile::Keys(shelf, serial)));
+            let Some(header) = read_keys_header(inspector, subject, identity, file)? else {
+                continue;
+            };
+            let places = written_blocks(&header, shelf).map(|number| number * BLOCK_BYTES as u64);
+            let check =
+                |at, block: &[u8]| identity.open_block(at / BLOCK_BYTES as u64, block).map(drop);
+            if let Some(flaw) = flaw(inspector, file, places, BLOCK_BYTES, check)? {
+                condemn(inspector, subject, file, flaw, FROM_THE_LOG)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A file without a valid one does not count. That is how a crash leaves those that were unfinished.
+fn read_keys_header(
+    inspector: &Inspector,
+    subject: &Subject,
+    identity: Identity,
+    file: FileId,
+) -> Result<Option<keys::Header>, DiskError> {
+    let path = inspector.layout.file(file);
+    let mut window = inspector.open(&path)?;
+    let first = window.from(0, BLOCK_BYTES)?;
+    if first.iter().take(BLOCK_BYTES).all(|&byte| byte == 0) {
+        return Ok(None);
+    }
+    let bytes = Identity::header_bytes(first).unwrap_or(0).min(keys::MAX_HEADER_BYTES);
+    let header = identity.decode_header(window.from(0, bytes)?).inspect_err(|cause| {
+        let note = Finding::new(
+            Grade::Note,
+            &path,
+            cause,
+            "the next start makes it again from the records",
+        );
+        inspector.report(note.at(0..BLOCK_BYTES as u64).of(&subject.spec.topic));
+    });
+    Ok(header.ok())
+}
+
+/// The numbers of the blocks that follow the header in a local file.
+fn written_blocks(header: &keys::Header, shelf: Shelf) -> impl Iterator<Item = u64> + use<> {
+    let lead = match header.shape {
+        _ if header.items == 0 => 0..0,
+        Shape::Chained(it) => {
+            it.slots_at..it.slots_at + it.slots.div_ceil(chained::SLOTS_PER_BLOCK as u64)
+        }
+        Shape::Sorted(it) => it.filter_at..it.directory_at + it.directory_blocks(),
+    };
+    let has_items = header.items > 0 && shelf != Shelf::Uploaded;
+    lead.chain(if has_items { header.items_at()..header.file_blocks() } else { 0..0 })
+}

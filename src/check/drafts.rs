@@ -1,0 +1,152 @@
+//! Makes a repair all or nothing.
+//!
+//! 1. Each file that is to change gets a *draft* in `mending/`. An empty one has nothing take its place.
+//! 2. The name `repairing` commits the repair, and keeps brokers out for as long as it is there.
+//! 3. Each file that has a draft moves to `damaged/N/`, and then each draft takes its file's name.
+//!
+//! After a crash, drafts that were not committed are thrown away. Otherwise step 3 is done again: a
+//! file that still has a draft is the old one.
+
+use std::path::{Path, PathBuf};
+
+use super::inspector::Inspector;
+use crate::base::units::KIB;
+use crate::format::layout::{Layout, REPAIRING};
+use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, OpenFile, PathOp};
+
+const MENDING: &str = "mending";
+const DAMAGED: &str = "damaged";
+/// Stands for `/` in the name of a draft, and of a file that is set aside.
+const SEPARATOR: &str = "+";
+const WRITE_BYTES: usize = 256 * KIB;
+
+pub struct Draft<'a, 'io> {
+    /// The file that it is to replace.
+    of: PathBuf,
+    file: OpenFile<'a, 'io>,
+    buffer: DirectBuffer,
+    written_bytes: u64,
+}
+
+impl<'a, 'io> Draft<'a, 'io> {
+    /// It takes the place of any earlier draft of that file.
+    pub fn create(inspector: &Inspector<'a, 'io>, of: &Path) -> Result<Self, DiskError> {
+        let (io, root) = (inspector.io, inspector.layout.root());
+        let within = of.strip_prefix(root).expect("it is a file of the directory");
+        let path = root.join(MENDING).join(within.to_string_lossy().replace('/', SEPARATOR));
+        io.path(&root.join(MENDING), PathOp::MakeDirectory)?;
+        io.path(&path, PathOp::Remove)?;
+        Ok(Self {
+            of: of.into(),
+            file: io.open_or_create(&path)?,
+            buffer: DirectBuffer::new(WRITE_BYTES),
+            written_bytes: 0,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.of
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.written_bytes + self.buffer.len() as u64
+    }
+
+    pub fn append(&mut self, mut bytes: &[u8]) -> Result<(), DiskError> {
+        while !bytes.is_empty() {
+            let part = bytes.split_off(..bytes.len().min(self.buffer.room()));
+            self.buffer.append(part.expect("it is as long"));
+            if self.buffer.room() == 0 {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends zeros up to a block boundary.
+    pub fn fill_block(&mut self) {
+        self.buffer.fill_block();
+    }
+
+    pub fn finish(mut self) -> Result<(), DiskError> {
+        self.fill_block();
+        self.flush()?;
+        self.file.perform(FileOp::Sync).map(drop)
+    }
+
+    fn flush(&mut self) -> Result<(), DiskError> {
+        if !self.buffer.is_empty() {
+            self.file.write(self.written_bytes, self.buffer.whole())?;
+            self.written_bytes = self.bytes();
+            self.buffer.truncate(0);
+        }
+        Ok(())
+    }
+}
+
+/// Throws away the drafts of a repair that was not committed.
+pub fn discard(io: &Blocking, layout: &Layout) -> Result<(), DiskError> {
+    io.path(&layout.root().join(MENDING), PathOp::Remove).map(drop)
+}
+
+/// Returns where the old files are, unless there was no draft.
+pub fn commit(io: &Blocking, layout: &Layout) -> Result<Option<String>, DiskError> {
+    let (root, damaged) = (layout.root(), layout.root().join(DAMAGED));
+    if io.list(&root.join(MENDING))?.is_empty() {
+        return Ok(None);
+    }
+    let aside = damaged.join((last_repair(io, layout)? + 1).to_string());
+    io.path(&damaged, PathOp::MakeDirectory)?;
+    io.path(&aside, PathOp::MakeDirectory)?;
+    sync(io, [damaged, root.join(MENDING), root.into()])?;
+    drop(io.open_or_create(&root.join(REPAIRING))?);
+    finish(io, layout).map(Some)
+}
+
+/// Carries out a repair that has been committed, and returns where the old files are.
+pub fn finish(io: &Blocking, layout: &Layout) -> Result<String, DiskError> {
+    let (root, aside) = (layout.root(), format!("{DAMAGED}/{}", last_repair(io, layout)?));
+    let (mending, drafts) = (root.join(MENDING), io.list(&root.join(MENDING))?);
+    let place = |name: &str| root.join(name.replace(SEPARATOR, "/"));
+    let homes =
+        Vec::from_iter(drafts.iter().filter_map(|it| place(&it.name).parent().map(PathBuf::from)));
+    for directory in homes.into_iter().chain([root.join(&aside)]) {
+        io.path(&directory, PathOp::MakeDirectory)?;
+    }
+    // A kill may have left any directory with names that are not yet synced.
+    let sync_all = || {
+        let marker = io.open(&root.join(REPAIRING))?;
+        marker.perform(FileOp::SyncFileSystem).map(drop)
+    };
+    sync_all()?;
+    for draft in &drafts {
+        let to = root.join(&aside).join(&draft.name);
+        match io.path(&place(&draft.name), PathOp::Rename { to }) {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+    }
+    sync_all()?;
+    for draft in &drafts {
+        let op = if draft.bytes == 0 {
+            PathOp::Remove
+        } else {
+            PathOp::Rename { to: place(&draft.name) }
+        };
+        io.path(&mending.join(&draft.name), op)?;
+    }
+    sync_all()?;
+    discard(io, layout)?;
+    io.path(&root.join(REPAIRING), PathOp::Remove)?;
+    sync(io, [root.into()])?;
+    Ok(aside)
+}
+
+fn last_repair(io: &Blocking, layout: &Layout) -> Result<u64, DiskError> {
+    let entries = io.list(&layout.root().join(DAMAGED))?;
+    Ok(entries.iter().filter_map(|it| it.name.parse::<u32>().ok()).max().unwrap_or(0).into())
+}
+
+fn sync(io: &Blocking, directories: impl IntoIterator<Item = PathBuf>) -> Result<(), DiskError> {
+    directories.into_iter().try_for_each(|it| io.path(&it, PathOp::SyncDirectory).map(drop))
+}

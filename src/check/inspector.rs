@@ -1,0 +1,168 @@
+//! What every part of a check works with: the directory, the observer, and the count so far.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::drafts::Draft;
+use super::{CheckError, Finding, Grade, Mode, Observer, Summary};
+use crate::base::ids::{LogId, Shelf};
+use crate::format::envelope::FormatError;
+use crate::format::layout::Layout;
+use crate::format::metadata::Damage;
+use crate::format::twins::{MISSING, Names, Twins};
+use crate::io::{Blocking, DiskError};
+use crate::log::LogSpec;
+use crate::log::recovery::{RecoveryError, Window, Witness};
+
+pub const SHELVES: [Shelf; 3] = [Shelf::Writing, Shelf::Compacted, Shelf::Uploaded];
+
+pub struct Inspector<'a, 'io> {
+    pub io: &'a Blocking<'io>,
+    pub layout: &'a Layout,
+    pub repairs: bool,
+    observer: &'a dyn Observer,
+    summary: RefCell<Summary>,
+    /// The progress, and where it stops until the next log. Some bytes are read twice, some never.
+    done_bytes: Cell<u64>,
+    limit_bytes: Cell<u64>,
+    /// Files that the disk has failed to read some of.
+    unreadable: RefCell<BTreeSet<PathBuf>>,
+}
+
+impl<'a, 'io> Inspector<'a, 'io> {
+    pub fn new(
+        io: &'a Blocking<'io>,
+        layout: &'a Layout,
+        mode: Mode,
+        observer: &'a dyn Observer,
+    ) -> Self {
+        let (summary, done_bytes, limit_bytes, unreadable) = Default::default();
+        let repairs = mode == Mode::Repair;
+        Self { io, layout, repairs, observer, summary, done_bytes, limit_bytes, unreadable }
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.summary.take()
+    }
+
+    /// Sets the goal of the progress.
+    pub fn expect(&self, specs: &[LogSpec]) -> Result<(), DiskError> {
+        let bytes = specs.iter().map(|spec| self.bytes_of(spec.id)).sum::<Result<_, _>>()?;
+        let summary = &mut *self.summary.borrow_mut();
+        (summary.logs, summary.bytes) = (specs.len() as u64, bytes);
+        Ok(())
+    }
+
+    pub fn begin(&self, log: LogId) -> Result<(), DiskError> {
+        self.done_bytes.set(self.limit_bytes.get());
+        self.limit_bytes.set(self.done_bytes.get() + self.bytes_of(log)?);
+        self.on_read(0);
+        Ok(())
+    }
+
+    fn bytes_of(&self, log: LogId) -> Result<u64, DiskError> {
+        let shelves = SHELVES.map(|shelf| self.layout.shelf(log, shelf));
+        let sizes = |path: PathBuf| Ok(self.io.list(&path)?.iter().map(|it| it.bytes).sum::<u64>());
+        shelves.into_iter().chain([self.layout.log(log)]).map(sizes).sum()
+    }
+
+    pub fn report(&self, mut finding: Finding) {
+        if let Ok(within) = finding.file.strip_prefix(self.layout.root()) {
+            finding.file = within.into();
+        }
+        self.observer.on_finding(&finding);
+        let summary = &mut *self.summary.borrow_mut();
+        summary.damage += u64::from(finding.grade != Grade::Note);
+        summary.beyond_repair += u64::from(finding.grade == Grade::BeyondRepair);
+    }
+
+    /// A file that is missing reads as empty, and a block that cannot be read as zeros.
+    pub fn open(&self, path: &Path) -> Result<Window<'_, 'io>, DiskError> {
+        let file = match self.io.open(path) {
+            Err(error) if error.is_not_found() => None,
+            file => Some(file?),
+        };
+        Ok(Window::new(file, Some(self)))
+    }
+
+    pub fn has_failed_to_read(&self, path: &Path) -> bool {
+        self.unreadable.borrow().contains(path)
+    }
+
+    /// Has a repair set a file aside, with nothing in its place.
+    pub fn set_aside(&self, path: &Path) -> Result<(), DiskError> {
+        if self.repairs { Draft::create(self, path)?.finish() } else { Ok(()) }
+    }
+
+    /// Has a repair set a file aside, if it is there, and put `bytes` in its place.
+    pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), DiskError> {
+        if !self.repairs {
+            return Ok(());
+        }
+        let mut draft = Draft::create(self, path)?;
+        draft.append(bytes)?;
+        draft.finish()
+    }
+
+    /// Reports and mends one of two twins that the other makes up for.
+    pub fn check_twins<T: PartialEq>(
+        &self,
+        directory: &Path,
+        names: Names,
+        twins: &Twins<T>,
+        topic: Option<&String>,
+    ) -> Result<(), CheckError> {
+        let paths = names.map(|name| directory.join(name));
+        if let [Ok(_), Err(MISSING)] = twins.0 {
+            let remedy = "it is made from its twin at the next start";
+            self.report(Finding::new(Grade::Note, &paths[1], MISSING.cause, remedy).of(topic));
+        }
+        let Some((which, Damage { at, cause })) = twins.casualty() else { return Ok(()) };
+        refuse_newer(&paths[which], cause)?;
+        let entries = self.io.list(directory)?;
+        let sizes =
+            names.map(|name| entries.iter().find(|it| it.name == name).map_or(0, |it| it.bytes));
+        let finding = Finding::new(
+            Grade::Rebuildable,
+            &paths[which],
+            cause,
+            "it is made again from its twin",
+        );
+        self.report(finding.at(at..sizes[which]).of(topic));
+        let sound = self.io.open(&paths[1 - which])?.read(0, sizes[1 - which] as usize)?;
+        Ok(self.replace(&paths[which], &sound)?)
+    }
+
+    pub fn report_lost_twins(
+        &self,
+        path: &Path,
+        damage: Damage,
+        topic: Option<&String>,
+    ) -> Result<(), CheckError> {
+        refuse_newer(path, damage.cause)?;
+        let problem = format!("{}, and its twin is of no use either", damage.cause);
+        let remedy = "nothing that depends on it is checked or changed; restore it from a backup";
+        self.report(Finding::new(Grade::BeyondRepair, path, problem, remedy).of(topic));
+        Ok(())
+    }
+}
+
+/// What a later keelmq has written is not for this one to judge.
+pub fn refuse_newer(path: &Path, cause: FormatError) -> Result<(), RecoveryError> {
+    match cause {
+        FormatError::Newer(_) => Err(RecoveryError::unreadable(path, 0, cause)),
+        _ => Ok(()),
+    }
+}
+
+impl Witness for Inspector<'_, '_> {
+    fn on_read(&self, bytes: usize) {
+        self.done_bytes.update(|done| (done + bytes as u64).min(self.limit_bytes.get()));
+        self.observer.on_progress(self.done_bytes.get(), self.summary.borrow().bytes);
+    }
+
+    fn on_unreadable(&self, path: &Path) {
+        self.unreadable.borrow_mut().insert(path.into());
+    }
+}

@@ -1,0 +1,162 @@
+//! Verifies a stopped broker's directory, and mends it.
+//!
+//! It reads every checksum with recovery's own code, and sees the logs as a start would leave them:
+//! with the [`journals`] laid over the segments, and without their torn tails. What always holds:
+//!
+//! - A check writes nothing. A repair is the same walk, which also writes [`drafts`] of the files that
+//!   it would change, and then puts all of them in place or none.
+//! - A repair deletes nothing, and gives up only what a [`Finding`] has named.
+//! - No offset moves or is used again, and no record of an aborted transaction becomes committed.
+//! - It never guesses at metadata. What has lost both of its twins is left as it is.
+//! - It holds one journal's live records and the state of one log, however large the directory is.
+
+mod derived;
+mod drafts;
+mod finding;
+mod inspector;
+mod journals;
+mod log;
+mod packs;
+mod rewrite;
+mod segments;
+mod transactions;
+
+use std::path::PathBuf;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+pub use self::finding::{Finding, Grade, Loss};
+use self::inspector::Inspector;
+use self::journals::Journals;
+use crate::format::layout::{Layout, REPAIRING, parse_log};
+use crate::format::twins::{METADATA_TWINS, MISSING};
+use crate::io::{Blocking, DiskError};
+use crate::log::LogSpec;
+use crate::log::recovery::RecoveryError;
+use crate::meta::{Internal, Writer};
+use crate::shard::read_metadata;
+
+/// What ends a check early. Damage does not.
+#[derive(Debug, thiserror::Error)]
+pub enum CheckError {
+    #[error("{0:?} is not a data directory: it has neither metadata nor logs")]
+    NoData(PathBuf),
+    #[error(
+        "{0:?} did not read the same twice, so nothing was changed; copy the directory to a sound disk"
+    )]
+    Unsteady(PathBuf),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(transparent)]
+    Recovery(#[from] RecoveryError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Check,
+    Repair,
+}
+
+pub trait Observer {
+    /// It is called before anything is done about the finding.
+    fn on_finding(&self, finding: &Finding);
+    fn on_progress(&self, done_bytes: u64, total_bytes: u64);
+}
+
+#[derive(Debug, Default, serde::Serialize)]
+pub struct Summary {
+    pub logs: u64,
+    pub bytes: u64,
+    /// Findings other than notes, and how many of them no repair mends.
+    pub damage: u64,
+    pub beyond_repair: u64,
+    /// Where a repair has put the files that it replaced, within the directory.
+    pub set_aside: Option<String>,
+}
+
+/// The caller holds the directory's lock.
+pub fn run(
+    io: &Blocking,
+    layout: &Layout,
+    mode: Mode,
+    observer: &dyn Observer,
+) -> Result<Summary, CheckError> {
+    let inspector = &Inspector::new(io, layout, mode, observer);
+    let mut set_aside = None;
+    if mode == Mode::Repair {
+        if io.list(layout.root())?.iter().any(|entry| entry.name == REPAIRING) {
+            set_aside = Some(drafts::finish(io, layout)?);
+        }
+        drafts::discard(io, layout)?;
+    }
+    if let Some(writer) = check_metadata(inspector)? {
+        check_logs(inspector, &writer)?;
+    }
+    if mode == Mode::Repair {
+        set_aside = drafts::commit(io, layout)?.or(set_aside);
+    }
+    Ok(Summary { set_aside, ..inspector.summary() })
+}
+
+/// `None` if nothing is known of the topics.
+fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
+    let Inspector { io, layout, .. } = *inspector;
+    let twins = read_metadata(io, layout)?;
+    inspector.check_twins(layout.root(), METADATA_TWINS, &twins, None)?;
+    let writer = twins.best().and_then(|(snapshot, changes)| {
+        Ok(Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0))?)
+    });
+    match writer {
+        Ok(writer) => return Ok(Some(writer)),
+        Err(MISSING) if io.list(&layout.logs())?.is_empty() => {
+            return Err(CheckError::NoData(layout.root().into()));
+        }
+        Err(damage) => inspector.report_lost_twins(&layout.metadata(), damage, None)?,
+    }
+    Ok(None)
+}
+
+fn check_logs(inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> {
+    let topics = writer.catalog().stored_topics();
+    let mut specs = Vec::from_iter(topics.flat_map(|topic| topic.logs()).map(|(_, spec)| spec));
+    specs.sort_by_key(|spec| spec.id);
+    note_orphans(inspector, writer, &specs)?;
+    inspector.expect(&specs)?;
+
+    let mut journals = Journals::check(inspector, writer.journals.into())?;
+    // Whether open transactions can be trusted depends on their coordinators' logs.
+    let is_coordinators =
+        |spec: &LogSpec| spec.topic == Internal::NAMES[Internal::Transactions as usize];
+    specs.sort_by_key(|spec| (!is_coordinators(spec), journals.holding(spec.id)));
+    let mut doubts_open = false;
+    for spec in &specs {
+        let has_lost = log::check(inspector, spec, &mut journals, doubts_open)?;
+        doubts_open |= has_lost && is_coordinators(spec);
+    }
+    journals.mend(inspector, writer)
+}
+
+/// `specs` are in the order of their ids.
+fn note_orphans(
+    inspector: &Inspector,
+    writer: &Writer,
+    specs: &[LogSpec],
+) -> Result<(), DiskError> {
+    let Inspector { io, layout, .. } = *inspector;
+    for log in io.list(&layout.logs())?.iter().filter_map(|entry| parse_log(&entry.name)) {
+        if specs.binary_search_by_key(&log, |spec| spec.id).is_err()
+            && !writer.doomed.contains(&log)
+            && io.list(&layout.log(log))?.iter().any(|it| !it.name.ends_with(".checkpoint"))
+        {
+            let problem = "it holds records but belongs to no topic";
+            inspector.report(Finding::new(
+                Grade::Note,
+                &layout.log(log),
+                problem,
+                "it is left as it is",
+            ));
+        }
+    }
+    Ok(())
+}
