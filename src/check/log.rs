@@ -18,7 +18,8 @@ use crate::format::store::{Kind, Roster};
 use crate::format::twins::{MANIFEST_TWINS, MISSING, ROSTER_TWINS};
 use crate::io::{DirectoryEntry, PathOp};
 use crate::log::recovery::{
-    Files, Source, choose_manifest, files_of, fits, read_checkpoints, read_twins,
+    Files, Source, choose_manifest, files_of, fits, needs_no_checkpoint, read_checkpoints,
+    read_twins,
 };
 use crate::log::{LogSpec, UNSYNCED_OFFSETS};
 
@@ -49,24 +50,24 @@ pub fn check(
     let Some(mut manifest) = check_manifest(inspector, spec, &entries, &files)? else {
         return Ok(false);
     };
-    let found = check_checkpoints(inspector, spec, &files)?;
+    let (suspect, runs) = (journals.suspect(id), journals.runs(inspector, id)?);
+    let is_rebuildable =
+        needs_no_checkpoint(&files) || runs.first().is_some_and(|it| it.start == LogPosition(0));
+    let found = check_checkpoints(inspector, spec, &files, is_rebuildable)?;
     let (has_checkpoint, exposes_unsynced) = (found.is_some(), spec.flush_within.is_some());
     let saved = found.unwrap_or(Checkpoint {
         rebuild_indexes: true,
         exposes_unsynced,
         ..Checkpoint::default()
     });
-    let is_gone = !has_checkpoint && !files.keys().any(|file| matches!(file, LogFile::Segment(_)));
+    let is_gone = !has_checkpoint && !is_rebuildable;
     if !is_mendable(inspector, spec, &manifest, &saved, is_gone)? {
         return Ok(false);
     }
-    let lost_end = match journals.suspect(id) {
-        _ if is_gone => Some((layout.log(id), "its segments are missing")),
-        suspect => {
-            suspect.map(|it| (layout.journal(it), "it may have held this log's last commits"))
-        }
+    let lost_end = match suspect {
+        _ if is_gone => Some((layout.log(id), "its segments and checkpoints are missing")),
+        _ => suspect.map(|it| (layout.journal(it), "it may have held this log's last commits")),
     };
-    let runs = journals.runs(inspector, id)?;
     let subject = &Subject {
         spec,
         source: Source::new(io, layout, id, &files).previewed(runs, inspector),
@@ -128,6 +129,7 @@ fn check_checkpoints(
     inspector: &Inspector,
     spec: &LogSpec,
     files: &Files,
+    is_rebuildable: bool,
 ) -> Result<Option<Checkpoint>, CheckError> {
     let both = read_checkpoints(inspector.io, inspector.layout, spec.id, files)?;
     let (grade, remedy) = match both.iter().any(Result::is_ok) {
@@ -138,7 +140,9 @@ fn check_checkpoints(
         let (file, Err(damage)) = (LogFile::Checkpoint { slot }, read) else { continue };
         let path = inspector.layout.file(spec.id.file(file));
         refuse_newer(&path, damage.cause)?;
-        if !files.is_empty() && (*damage != MISSING || grade != Grade::Note) {
+        // A log is made with the first alone.
+        let counts = *damage != MISSING || (slot == 0 && grade != Grade::Note);
+        if counts && (is_rebuildable || grade == Grade::Note) {
             let bytes = 0..files.get(&file).copied().unwrap_or(0);
             inspector
                 .report(Finding::new(grade, &path, damage.cause, remedy).at(bytes).of(&spec.topic));

@@ -5,6 +5,7 @@
 pub mod common;
 
 mod access;
+mod check;
 mod find;
 mod groups;
 mod http;

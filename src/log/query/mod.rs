@@ -86,7 +86,8 @@ struct Query {
 #[derive(Clone, Copy, PartialEq)]
 enum Report {
     Failure(u64),
-    Damage(u64),
+    /// With the partition that has met it.
+    Damage(u64, u32),
 }
 
 pub struct Queries {
@@ -362,11 +363,11 @@ impl Queries {
     fn report(&mut self, key: usize, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
         let Some((log, queues)) = logs.get_mut(file.log) else { return };
         let consequence = queues.note_damage(log, file);
-        if !self.is_first(file, Report::Damage(at)) {
+        let partition = self.queries[key].partition;
+        if !self.is_first(file, Report::Damage(at, partition)) {
             return;
         }
-        let Query { partition, task, .. } = &self.queries[key];
-        let offset = match task {
+        let offset = match &self.queries[key].task {
             Task::Probe(offset, _) | Task::Read(Read { next_offset: offset, .. }) => {
                 format!(" at offset {}", offset.0)
             }

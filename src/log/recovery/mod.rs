@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::journals::{Entry, Run, read_journal};
 pub use self::saved::{
-    Files, choose_manifest, files_of, fits, index_files, read_checkpoints, read_twins,
+    Files, choose_manifest, files_of, fits, index_files, needs_no_checkpoint, read_checkpoints,
+    read_twins,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{Window, Witness};

@@ -1,7 +1,9 @@
 //! Recovers one log, whose journal records are in its segments already.
 
 use super::redo::Redo;
-use super::saved::{Files, choose_manifest, files_of, fits, read_checkpoints, read_twins};
+use super::saved::{
+    Files, choose_manifest, files_of, fits, needs_no_checkpoint, read_checkpoints, read_twins,
+};
 use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
 use crate::base::ids::LogFile;
@@ -166,7 +168,6 @@ fn load_checkpoint(
         }
         found.extend(read);
     }
-    let has_segments = files.keys().any(|file| matches!(file, LogFile::Segment(_)));
     let from_nothing = || Checkpoint {
         rebuild_indexes: true,
         exposes_unsynced: spec.flush_within.is_some(),
@@ -175,5 +176,5 @@ fn load_checkpoint(
     Ok(found
         .into_iter()
         .max_by_key(|checkpoint| checkpoint.sequence)
-        .or_else(|| has_segments.then(from_nothing)))
+        .or_else(|| needs_no_checkpoint(files).then(from_nothing)))
 }

@@ -85,6 +85,13 @@ pub fn read_checkpoints(
     }))
 }
 
+/// Whether a log can do without a valid checkpoint: it has segments, or has only the checkpoint's file
+/// that it was made with, and so has never had a segment that a checkpoint knew.
+pub fn needs_no_checkpoint(files: &Files) -> bool {
+    let has_slot = [0, 1].map(|slot| files.contains_key(&LogFile::Checkpoint { slot }));
+    has_slot == [true, false] || files.keys().any(|file| matches!(file, LogFile::Segment(_)))
+}
+
 /// A log needs none until packs have replaced its first segment.
 pub fn choose_manifest(twins: Twins<Manifest>, files: &Files) -> Result<Manifest, Damage> {
     let has_packs = files.keys().any(|file| matches!(file, LogFile::Pack(_) | LogFile::Footer(_)));

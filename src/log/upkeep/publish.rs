@@ -86,7 +86,8 @@ async fn fetch_footer(files: &Files, pack: &Pack, bytes: u64) -> Result<bool, Fa
         files.write(draft, at, &mut blocks).await?;
     }
     files.perform(draft, FileOp::Sync).await?;
-    files.rename(draft, pack.file()).await.map(|()| true)
+    files.rename(draft, pack.file()).await?;
+    files.sync_directory().await.map(|()| true)
 }
 
 /// By number, each with the last of its packs that the log still has.

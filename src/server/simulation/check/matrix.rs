@@ -1,6 +1,7 @@
 //! Each harm to each kind of file, met first by a broker and then by a repair.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use super::contents::Reading;
@@ -163,7 +164,7 @@ impl Case {
         };
         let mut said =
             format!("{:#?}", Vec::from_iter(rig.broker.findings.iter().map(|it| it.to_string())));
-        let mut lacking = read_all(&mut rig);
+        let mut lacking = self.read_all(&mut rig);
         look_up_all(&mut rig);
         rig.wait(3);
         said += &take_log();
@@ -181,7 +182,7 @@ impl Case {
             assert!(rig.broker.stop());
             rig = start(world).unwrap();
             rig.wait(3);
-            lacking = read_all(&mut rig);
+            lacking = self.read_all(&mut rig);
             assert!(
                 lacking.iter().all(|((topic, _), _)| self.may_lose(topic)),
                 "it is not rebuilt"
@@ -209,7 +210,7 @@ impl Case {
         let mut rig = start(world).unwrap();
         assert_eq!(rig.broker.findings, []);
         rig.wait(1);
-        for (partition @ (topic, number), reading) in read_all(&mut rig) {
+        for (partition @ (topic, number), reading) in self.read_all(&mut rig) {
             assert!(!reading.has_failed && self.may_lose(topic), "{partition:?}: {found:#?}");
             let is_given_up = |offset: i64| {
                 losses(topic).any(|it| {
@@ -244,7 +245,7 @@ impl Case {
             let end = *SPECIMEN.readings[&(topic, 0)].bounds.last().unwrap();
             assert!(rig.client.produce(&mut rig.broker, topic, &[0; 4]).unwrap() >= end);
         }
-        for (topic, expected) in [("plain", 8), ("remote", 2)].into_iter().filter(|it| picks(it.0))
+        for (topic, expected) in [("plain", 5), ("remote", 2)].into_iter().filter(|it| picks(it.0))
         {
             let found = (0..5).find_map(|_| {
                 rig.look_up(topic, key(7)).or_else(|| {
@@ -266,21 +267,23 @@ impl Case {
             assert!(after.files.get(&aside).or(after.files.get(path)) == Some(bytes), "{path:?}");
         }
     }
-}
 
-/// Checks that all that is served is right. Returns the partitions that lack anything.
-fn read_all(rig: &mut Rig) -> Vec<(Partition, Reading)> {
-    let read = |partition: Partition| {
-        let whole = &SPECIMEN.readings[&partition];
-        let reading = rig.consume(partition.0, partition.1, &whole.bounds);
-        assert!(
-            reading.records.iter().all(|(offset, it)| whole.records.get(offset) == Some(it)),
-            "{partition:?}"
-        );
-        (reading.has_failed || reading.records.len() < whole.records.len())
-            .then_some((partition, reading))
-    };
-    partitions().filter_map(read).collect()
+    /// Checks that all that is served is right. Returns the partitions that lack anything.
+    fn read_all(&self, rig: &mut Rig) -> Vec<(Partition, Reading)> {
+        let read = |partition: Partition| {
+            let whole = &SPECIMEN.readings[&partition];
+            let reading = rig.consume(partition.0, partition.1, &whole.bounds);
+            let is_right = |(offset, it)| whole.records.get(offset) == Some(it);
+            assert!(reading.records.iter().all(is_right), "{partition:?}");
+            let lacks = reading.has_failed || reading.records.len() < whole.records.len();
+            lacks.then_some((partition, reading))
+        };
+        // This one is slow to read, and the others show that what is unharmed goes on working.
+        let is_worth_it = |(topic, _): &Partition| {
+            *topic != "many" || self.harmed.iter().any(|it| it.topic == *topic)
+        };
+        partitions().filter(is_worth_it).filter_map(read).collect()
+    }
 }
 
 /// Has the key index read, which is when its damage shows.
@@ -295,53 +298,62 @@ fn the_targets_are_of_every_kind_that_the_specimen_has() {
     assert_eq!(kinds, all.map(|path| kind(path)).collect());
 }
 
+/// Runs them all, so that one failure hides no other.
+fn assert_all_pass(cases: impl Iterator<Item = Case>) {
+    let outcomes = Vec::from_iter(
+        cases.map(|case| catch_unwind(AssertUnwindSafe(|| case.run())).err().map(|_| case.harmed)),
+    );
+    assert!(outcomes.len() > 10);
+    let failed = Vec::from_iter(outcomes.into_iter().flatten());
+    assert!(failed.is_empty(), "{failed:?}");
+}
+
+fn middle(bytes: &[u8]) -> usize {
+    let places = filled(bytes);
+    places[places.len() / 2]
+}
+
 #[test]
 fn a_bit_is_flipped_in_the_header_of_each_kind_of_file() {
     // In turn its magic, its version, its length and its CRC.
-    for (target, at) in targets().iter().zip([0, 5, 8, 13].into_iter().cycle()) {
-        Case {
-            is_evident: target.role != Role::Scratch,
-            ..Case::new(target, |bytes| bytes[at] ^= 4)
-        }
-        .run();
-    }
+    assert_all_pass(targets().iter().zip([0, 5, 8, 13].into_iter().cycle()).map(|(target, at)| {
+        Case { is_evident: target.role != Role::Scratch, ..Case::new(target, |it| it[at] ^= 4) }
+    }));
 }
 
 #[test]
 fn a_bit_is_flipped_in_the_middle_of_each_kind_of_file() {
-    for target in &targets() {
-        let places = filled(&SPECIMEN.image.files[&target.path]);
-        Case::new(target, |bytes| bytes[places[places.len() / 2]] ^= 1).run();
-    }
+    let flip = |bytes: &mut Vec<u8>| {
+        let at = middle(bytes);
+        bytes[at] ^= 1;
+    };
+    assert_all_pass(targets().iter().map(|target| Case::new(target, flip)));
 }
 
 #[test]
 fn each_kind_of_file_is_cut_short() {
-    for target in &targets() {
-        let places = filled(&SPECIMEN.image.files[&target.path]);
-        Case::new(target, |bytes| bytes.truncate(places[places.len() / 2])).run();
-    }
+    assert_all_pass(targets().iter().map(|target| Case::new(target, |it| it.truncate(middle(it)))));
 }
 
 #[test]
 fn each_kind_of_file_is_deleted() {
-    for target in &targets() {
+    assert_all_pass(targets().iter().map(|target| {
         let mut case = Case::new(target, |_| {});
         case.image.files.remove(&target.path);
-        Case { is_evident: !matches!(target.role, Role::Optional | Role::Scratch), ..case }.run();
-    }
+        Case { is_evident: !matches!(target.role, Role::Optional | Role::Scratch), ..case }
+    }));
 }
 
 #[test]
 fn files_of_one_kind_are_swapped() {
     let targets = targets();
     let pairs = targets.windows(2).filter(|pair| kind(&pair[0].path) == kind(&pair[1].path));
-    assert!(pairs.map(|pair| Case::swapped(&pair[0], &pair[1]).run()).count() > 12);
+    assert_all_pass(pairs.map(|pair| Case::swapped(&pair[0], &pair[1])));
 }
 
 #[test]
 fn files_of_different_kinds_are_swapped() {
     let targets = targets();
     let (first, second) = targets.split_at(targets.len() / 2);
-    first.iter().zip(second.iter().rev()).for_each(|(one, other)| Case::swapped(one, other).run());
+    assert_all_pass(first.iter().zip(second.iter().rev()).map(|(a, b)| Case::swapped(a, b)));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::specimen::{ENTRIES, SPECIMEN, read_store};
+use super::specimen::{ENTRIES, GROUP, SPECIMEN, read_store};
 use super::{Image, damage, findings, repair, start, try_check};
 use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;
@@ -100,7 +100,7 @@ fn an_open_transaction_is_given_up_if_its_coordinator_has_lost_records() {
     let mut image = SPECIMEN.image.clone();
     let segments = image.find("#transactions", ".segment");
     let path = segments.into_iter().max_by_key(|it| image.files[it].len()).unwrap();
-    corrupt(&mut image, &path, |offset| offset > 400);
+    corrupt(&mut image, &path, |offset| offset > 200);
     let world = image.load(1);
     let found = repair(&world);
     let open = found.iter().find(|it| it.topic.as_deref() == Some("atomic")).unwrap();
@@ -146,6 +146,31 @@ fn a_container_loses_just_the_entries_that_were_damaged() {
     repair(&world);
     let ((list, map), others) = (read_store(&world).unwrap(), (0..ENTRIES).filter(|&it| it != 9));
     assert!(list.into_iter().eq(others.clone().skip(1)) && map.into_keys().eq(others));
+}
+
+#[test]
+fn a_log_that_has_never_had_a_segment_does_without_its_only_checkpoint() {
+    let mut image = SPECIMEN.image.clone();
+    let unused = image
+        .logs_of("#groups")
+        .into_iter()
+        .filter(|log| !image.files.contains_key(&log.join("1.checkpoint")));
+    let paths = Vec::from_iter(unused.map(|log| log.join("0.checkpoint")));
+    paths.iter().for_each(|path| image.file(path)[20] ^= 1);
+    assert_eq!(start(&image.load(1)).unwrap().broker.findings, []);
+    let grades = Vec::from_iter(repair(&image.load(1)).iter().map(|it| it.grade));
+    assert_eq!(grades, [Grade::Rebuildable; 7]);
+}
+
+#[test]
+fn a_hidden_topic_that_has_lost_its_directories_goes_on_empty() {
+    let (mut image, lost) = (SPECIMEN.image.clone(), SPECIMEN.image.find("#groups", ""));
+    image.files.retain(|path, _| !lost.contains(path));
+    let world = image.load(1);
+    assert_eq!(start(&world).unwrap().position(GROUP), None);
+    world.crash(Crash::Kill);
+    assert!(repair(&world).iter().any(|it| it.grade == Grade::Lost));
+    assert_eq!(start(&world).unwrap().position(GROUP), Some(-1));
 }
 
 #[test]
