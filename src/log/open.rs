@@ -19,12 +19,14 @@ pub struct OpenLog {
     pub(super) has_strays: bool,
     /// What lies before the end can be read, but the end is not the true one.
     pub(super) is_damaged: bool,
+    /// Not even its start is known.
+    pub(super) is_unusable: bool,
 }
 
 impl OpenLog {
     /// A log of which nothing is known. It answers every request with an error.
     pub(super) fn unusable(spec: LogSpec) -> Self {
-        Self { is_damaged: true, ..Self::empty(spec, Checkpoint::default()) }
+        Self { is_damaged: true, is_unusable: true, ..Self::empty(spec, Checkpoint::default()) }
     }
 
     fn empty(spec: LogSpec, checkpoint: Checkpoint) -> Self {
@@ -34,6 +36,7 @@ impl OpenLog {
             manifest: Manifest::default(),
             has_strays: false,
             is_damaged: false,
+            is_unusable: false,
         }
     }
 

@@ -74,13 +74,15 @@ pub struct Log {
     pub saved: (u64, LogPosition),
     pub index_is_damaged: bool,
     pub has_failed: bool,
+    /// It has failed, and answers no question either.
+    pub is_unusable: bool,
     /// A bit for each [`Queue`](super::logs::Queue) that holds this log.
     pub queued: u8,
 }
 
 impl Log {
     pub fn new(open: OpenLog, epoch: Epoch, footprint: Footprint, now: Moment) -> Self {
-        let OpenLog { spec, checkpoint, manifest, has_strays, is_damaged } = open;
+        let OpenLog { spec, checkpoint, manifest, has_strays, is_damaged, is_unusable } = open;
         let end = checkpoint.end;
         Self {
             epoch,
@@ -102,6 +104,7 @@ impl Log {
             saved: (checkpoint.sequence, end),
             index_is_damaged: false,
             has_failed: is_damaged,
+            is_unusable,
             queued: 0,
             spec,
         }

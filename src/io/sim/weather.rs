@@ -28,6 +28,8 @@ pub struct Weather {
     pub trouble: Option<(Trouble, u32)>,
     /// One in so many operations is put off, for up to two seconds.
     pub delay_odds: Option<u32>,
+    /// Its operations on files do not complete.
+    pub stalled_driver: Option<usize>,
     pub strikes: BTreeMap<Trouble, u64>,
 }
 

@@ -294,6 +294,9 @@ impl Queries {
     ) -> Result<(), Interrupt> {
         let query = &mut self.queries[key];
         let log = logs.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
+        if log.is_unusable {
+            return Err(Interrupt::Refused(LogError::Storage));
+        }
         let slot = if let Task::Block(..) = query.task { Ok(0) } else { log.slot(query.partition) };
         let slot = slot.map_err(Interrupt::Refused)?;
         let view = &mut View::of(log, slot, query.isolation, cache);

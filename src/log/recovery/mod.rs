@@ -156,6 +156,9 @@ impl<'a, 'io> Recovery<'a, 'io> {
                 }
                 recovered => recovered?,
             };
+            if log.is_unusable {
+                one::close_journaled_block(self, log.spec.id, journaled)?;
+            }
             saves.extend(checkpoint.map(|checkpoint| {
                 (log.spec.id.file(checkpoint.file()), checkpoint.encode(log.spec.id))
             }));

@@ -1,12 +1,12 @@
 //! Recovers one log, whose journal records are in its segments already.
 
-use super::redo::Redo;
+use super::redo::{Redo, last_block, write_padded};
 use super::saved::{
     Files, choose_manifest, files_of, fits, needs_no_checkpoint, read_checkpoints, read_twins,
 };
 use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
-use crate::base::ids::LogFile;
+use crate::base::ids::{LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::checkpoint::Checkpoint;
@@ -121,6 +121,34 @@ pub fn recover(
     checkpoint.sequence += u64::from(has_news);
     let to_save = has_news.then(|| checkpoint.clone());
     Ok((redo.into_log(checkpoint, false), to_save))
+}
+
+/// For a log that cannot be recovered now. The journals are about to go, and without them it would not
+/// be safe to write their last block of it again. So if the log ends in that block, it is padded now.
+pub fn close_journaled_block(
+    recovery: &mut Recovery,
+    log: LogId,
+    journaled: LogPosition,
+) -> Result<(), RecoveryError> {
+    let block = journaled.block_start();
+    if journaled == block {
+        return Ok(());
+    }
+    let files = files_of(&recovery.io.list(&recovery.layout.log(log))?);
+    let mut scan = Scan::new(Source::new(recovery.io, recovery.layout, log, &files), journaled);
+    scan.resume(journaled)?;
+    while scan.position.block_start() == block && scan.next_batch(|_, _| true)?.is_some() {}
+    let end = scan.position;
+    if end.block_start() == block && scan.durable_by_later_frames()? <= end {
+        write_padded(
+            recovery,
+            log,
+            block,
+            last_block(recovery, log, end)?,
+            LogPosition::default(),
+        )?;
+    }
+    Ok(())
 }
 
 /// `None` if both of its files are damaged or missing. Otherwise they agree when it returns.

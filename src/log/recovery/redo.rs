@@ -72,7 +72,14 @@ impl Redo {
         let index = |slot: usize| &self.partitions[slot].index;
         let has_strays =
             self.files.keys().copied().any(obsolete(&self.spec, &self.manifest, index));
-        OpenLog { spec: self.spec, checkpoint, manifest: self.manifest, has_strays, is_damaged }
+        OpenLog {
+            spec: self.spec,
+            checkpoint,
+            manifest: self.manifest,
+            has_strays,
+            is_damaged,
+            is_unusable: false,
+        }
     }
 
     pub fn replay<'b, 'io>(
@@ -143,18 +150,7 @@ impl Redo {
             return Ok(end);
         }
         let (log, start) = (self.spec.id, end.block_start());
-        let path = recovery.layout.file(log.segment(end.segment()));
-        let mut bytes = match end.in_file() {
-            0 => segment::header(log, end.segment()).to_vec(),
-            _ => recovery
-                .io
-                .open(&path)?
-                .read(start.in_file(), BLOCK_BYTES)?
-                .iter()
-                .copied()
-                .take(end.since(start))
-                .collect(),
-        };
+        let mut bytes = last_block(recovery, log, end)?;
         // Nothing since the checkpoint has been synced by this recovery yet.
         let frame = Frame {
             content: Content::Padding,
@@ -171,10 +167,7 @@ impl Redo {
                 append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());
             }
         }
-        let zeros = segment::padding(start + bytes.len());
-        append_frame(&mut bytes, log, start, frame, zeros);
-        recovery.write(&path, start.in_file(), &DirectBuffer::padded(&bytes))?;
-        Ok(start + bytes.len())
+        write_padded(recovery, log, start, bytes, saved.durable)
     }
 
     /// Writes out the indexes, and describes the log as ending at `end`.
@@ -198,6 +191,33 @@ impl Redo {
             partitions: self.partitions.iter().map(Partition::snapshot).collect(),
         })
     }
+}
+
+/// The part of its block that lies before `end`. A segment without any gets its header.
+pub fn last_block(recovery: &Recovery, log: LogId, end: LogPosition) -> Result<Vec<u8>, DiskError> {
+    if end.in_file() == 0 {
+        return Ok(segment::header(log, end.segment()).to_vec());
+    }
+    let file = recovery.io.open(&recovery.layout.file(log.segment(end.segment())))?;
+    let block = file.read(end.block_start().in_file(), BLOCK_BYTES)?;
+    Ok(block.iter().copied().take(end.within(BLOCK_BYTES)).collect())
+}
+
+/// Writes `bytes` at `start`, with padding after them. Returns where that ends.
+pub fn write_padded(
+    recovery: &mut Recovery,
+    log: LogId,
+    start: LogPosition,
+    mut bytes: Vec<u8>,
+    durable: LogPosition,
+) -> Result<LogPosition, DiskError> {
+    let frame =
+        Frame { content: Content::Padding, payload_bytes: 0, epoch: recovery.epoch, durable };
+    let zeros = segment::padding(start + bytes.len());
+    append_frame(&mut bytes, log, start, frame, zeros);
+    let path = recovery.layout.file(log.segment(start.segment()));
+    recovery.write(&path, start.in_file(), &DirectBuffer::padded(&bytes))?;
+    Ok(start + bytes.len())
 }
 
 /// Appends a frame to `bytes`, which lie at `start`.

@@ -85,15 +85,13 @@ impl<'a> Judge<'_, 'a> {
         let start = self.starts.get(&partition).copied().unwrap_or(0);
         let (from, to) =
             if is_scan { (poll.from.min(start), i64::MAX) } else { (poll.from, poll.next) };
-        let mut keys_shown = HashSet::new();
+        let last_shown = if is_scan { self.last_of_each_key(poll) } else { HashMap::new() };
         for place in self.places.between(partition, from, to) {
             let record = place.record;
             let shown =
                 poll.records.binary_search_by_key(&place.offset, |&Seen(offset, ..)| offset);
             if shown.is_ok_and(|index| poll.records[index].1 == record.id) {
-                if is_scan && self.facts.counts(record) {
-                    keys_shown.insert(record.key);
-                }
+                // It is there.
             } else if place.offset >= poll.next && place.known >= poll.since {
                 // It came later.
             } else if place.until < at {
@@ -104,11 +102,19 @@ impl<'a> Judge<'_, 'a> {
                 self.report_missing(at, place, "is missing");
             } else if record.is_tombstone
                 && self.facts.counts(record)
-                && keys_shown.contains(&record.key)
+                && last_shown.get(&record.key).is_some_and(|&last| last < place.offset)
             {
                 self.report_missing(at, place, "is missing, and what it deleted is back");
             }
         }
+    }
+
+    fn last_of_each_key(&self, poll: &Poll) -> HashMap<u32, i64> {
+        let keyed = |&Seen(offset, id, _): &Seen| {
+            let record = self.facts.sent.get(&id)?.record;
+            self.facts.counts(record).then_some((record.key, offset))
+        };
+        poll.records.iter().filter_map(keyed).collect()
     }
 
     fn report_missing(&mut self, at: Moment, place: &Place, what: &str) {

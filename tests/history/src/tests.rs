@@ -195,6 +195,7 @@ fn compaction_keeps_the_last_record_of_a_key() {
     story.clone().put(1, 2, staged).scan(3, &[]).shows(&[Lost]);
     let deleted = story.put(1, 2, |it| it.is_tombstone = true);
     deleted.clone().scan(2, &[]).shows(&[]);
+    deleted.clone().put(2, 3, synced).scan(3, &[(0, 1), (2, 3)]).shows(&[]);
     deleted.scan(2, &[(0, 1)]).shows(&[Lost]);
 }
 

@@ -153,7 +153,7 @@ fn the_same_seed_gives_the_same_trial() {
 #[test]
 fn every_planted_bug_is_caught() {
     let symptoms = [
-        (Bug::MissingFdatasync, Kind::Lost),
+        (Bug::MissingFdatasync, Kind::Failure),
         (Bug::MissingDirectorySync, Kind::Failure),
         (Bug::EarlyAck, Kind::Lost),
         (Bug::StaleJournalBlock, Kind::Failure),

@@ -22,6 +22,8 @@ pub enum Fault {
     Disk(Trouble),
     FullDisk,
     StalledDisk,
+    /// One thread's files hang, so the shards' commits are far apart.
+    StalledFiles,
     /// Any operation may take long, and so be overtaken.
     Delays,
     StalledThread,
@@ -35,7 +37,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::PowerCut,
         Self::Kill,
         Self::Stop,
@@ -46,6 +48,7 @@ impl Fault {
         Self::Disk(Trouble::NoDescriptors),
         Self::FullDisk,
         Self::StalledDisk,
+        Self::StalledFiles,
         Self::Delays,
         Self::StalledThread,
         Self::StalledProcess,
@@ -60,6 +63,7 @@ impl Fault {
 pub struct Nemesis {
     pub ticks: u64,
     next_tick: u64,
+    sequel: Option<Fault>,
     /// Each ends at a tick or a moment, whichever is first.
     lasting: Vec<(Fault, u64, Moment)>,
     pub begun: Vec<Fault>,
@@ -76,9 +80,12 @@ impl Nemesis {
         if self.ticks < self.next_tick {
             return None;
         }
-        self.next_tick = self.ticks + scene.within(0..2 * scene.scenario.ticks_between_faults);
-        let (fault, length) =
-            (scene.pick(&scene.scenario.faults), Duration::from_millis(1 << scene.within(3..16)));
+        let fault = self.sequel.take().unwrap_or_else(|| scene.pick(&scene.scenario.faults));
+        let length = Duration::from_millis(1 << scene.within(3..16));
+        // A fault often brings the machine down with it, before anything has recovered.
+        self.sequel = scene.one_in(5).then(|| scene.pick(&[Fault::PowerCut, Fault::Kill]));
+        let mean_ticks = if self.sequel.is_some() { 100 } else { scene.scenario.ticks_between_faults };
+        self.next_tick = self.ticks + scene.within(0..2 * mean_ticks);
         tracing::debug!("{fault:?} for up to {length:?}");
         begin(fault, now + length, scene, broker);
         self.lasting.push((fault, self.ticks + scene.within(10..1500), now + length));
@@ -102,6 +109,10 @@ fn begin(fault: Fault, until: Moment, scene: &Scene, broker: &mut Broker) {
             world.disk.capacity_bytes = Some(used_bytes + scene.within(0..100_000) - 20_000);
         }
         Fault::StalledDisk => world.disk_is_busy = true,
+        Fault::StalledFiles => {
+            // The first driver was that of start-up.
+            world.weather.stalled_driver = Some(scene.within(1..=broker.asleep_until.len()));
+        }
         Fault::Delays => world.weather.delay_odds = Some(scene.pick(&[4, 30])),
         Fault::StalledThread => {
             let thread = scene.within(0..broker.asleep_until.len());
@@ -132,6 +143,7 @@ fn end(fault: Fault, scene: &Scene) {
         Fault::Disk(_) => world.weather.trouble = None,
         Fault::FullDisk => world.disk.capacity_bytes = None,
         Fault::StalledDisk => world.disk_is_busy = false,
+        Fault::StalledFiles => world.weather.stalled_driver = None,
         Fault::Delays => world.weather.delay_odds = None,
         Fault::BucketOutage => world.bucket.health = Health::Good,
         _ => {}

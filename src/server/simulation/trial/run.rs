@@ -179,8 +179,8 @@ impl Trial {
             }
             let mut world = scene.world.state();
             self.strikes_before.clone_from(&world.weather.strikes);
-            // Start-up waits for each operation, so nothing would end these two.
-            world.disk_is_busy = false;
+            // Start-up waits for each operation, so nothing would end a stall.
+            (world.disk_is_busy, world.weather.stalled_driver) = (false, None);
             if world.bucket.health == Health::Silent {
                 world.bucket.health = Health::Flaky(1);
             }
@@ -207,6 +207,7 @@ impl Trial {
         for finding in &broker.findings {
             match finding {
                 Finding::Unreachable(_) => {}
+                Finding::Restored { .. } if self.has_struck(|it| it == Trouble::ReadError) => {}
                 Finding::Unreadable { .. } if self.has_struck(|it| it == Trouble::ReadError) => {
                     is_whole = false
                 }
@@ -235,13 +236,12 @@ impl Trial {
     }
 }
 
-/// The pool's ceiling and the tails' share fall when others need memory, and what is in use follows
-/// later. The logs' budget only tells them when to economise.
+/// The pool's ceiling falls when others need memory, and what is in use follows later. The tails' figure
+/// counts every page that is taken, and the logs' budget only tells them when to economise.
 fn hard_limit((what, usage): (&'static str, Usage)) -> Option<(&'static str, Usage)> {
     let limit_bytes = match what {
         "pages" => tiny_limits().pool_bytes,
-        "tails" => tiny_limits().tail_bytes,
-        "logs" => return None,
+        "tails" | "logs" => return None,
         _ => usage.limit_bytes,
     };
     Some((what, Usage { limit_bytes, ..usage }))

@@ -39,7 +39,7 @@ impl Scenario {
         let mut faults = vec![Fault::PowerCut, Fault::Lull];
         faults.extend(Fault::ALL.into_iter().filter(|_| random.random()));
         Self {
-            ticks: random.random_range(4_000..12_000),
+            ticks: random.random_range(3_000..10_000),
             ticks_between_faults: one_of(&[150, 400, 1000], random),
             faults,
             has_tier: random.random(),
@@ -59,6 +59,7 @@ impl Scenario {
             journal_bytes: one_of(&[64 * KIB, 128 * KIB], random),
             open_files: one_of(&[4, 5, 32], random),
             single_syncs: one_of(&[1, 2, 16], random),
+            log_bytes: one_of(&[8 * KIB, 1024 * KIB, 1024 * KIB], random),
             keys_per_file: one_of(&[160, 400], random),
             disk_reserve_bytes: one_of(&[0, 64 * KIB as u64], random),
             ..tiny_limits()

@@ -95,6 +95,13 @@ impl Transactor {
         if commits {
             link.scene.note(Event::Commit { transaction });
         }
+        if !link.scene.is_calm.get() && link.scene.one_in(3) {
+            // It goes down with the broker, and comes back as a new producer.
+            if link.call(&request).await.is_none() {
+                *self = Self::init(link, self.id).await;
+                return Ok(());
+            }
+        }
         let response = link.insist(&request, |it| it.error_code).await?;
         if commits {
             link.scene.note(Event::Committed { transaction });

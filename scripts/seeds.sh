@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Runs the whole-broker simulation for many seeds, on every CPU. See docs/simulation.md.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+usage() {
+    cat <<'TEXT'
+Usage: scripts/seeds.sh [COUNT [FIRST]]
+
+Runs COUNT trials (20000) from seed FIRST (0), names each seed that fails, and prints what the trials
+held. It exits 1 if any fails. With KEELMQ_TRACE=1, a trial prints its history and the broker's log.
+TEXT
+}
+
+count=${1:-20000} first=${2:-0}
+if [[ $count == -h || $count == --help ]]; then
+    usage
+    exit
+elif (($# > 2)) || [[ ! $count =~ ^[1-9][0-9]{0,11}$ || ! $first =~ ^(0|[1-9][0-9]{0,17})$ ]]; then
+    echo "COUNT is a whole number from 1, and FIRST from 0" >&2
+    usage >&2
+    exit 2
+fi
+
+# Optimised, but with the assertions and overflow checks of a test.
+KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --lib \
+    --config profile.dev.package.keelmq.opt-level=2 -- --nocapture every_promise_holds || exit 1
