@@ -22,6 +22,6 @@ elif (($# > 2)) || [[ ! $count =~ ^[1-9][0-9]{0,11}$ || ! $first =~ ^(0|[1-9][0-
     exit 2
 fi
 
-# Optimised, but with the assertions and overflow checks of a test.
-KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --lib \
-    --config profile.dev.package.keelmq.opt-level=2 -- --nocapture every_promise_holds || exit 1
+# The feature is that of scripts/test.sh, so the two share a build.
+KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --features unstable-internals --lib \
+    -- --nocapture every_promise_holds || exit 1

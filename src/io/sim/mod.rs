@@ -124,7 +124,9 @@ impl World {
         let ready = |flight: &Flight| match &flight.op {
             _ if flight.not_before > state.now => false,
             Op::Socket(socket, op) => state.network.is_ready(*socket, op),
-            Op::File(..) | Op::Path(..) => !state.disk_is_busy && state.weather.stalled_driver != Some(flight.driver),
+            Op::File(..) | Op::Path(..) => {
+                !state.disk_is_busy && state.weather.stalled_driver != Some(flight.driver)
+            }
             Op::Object(.., lease) => state.bucket.health != Health::Silent || has_ended(lease),
         };
         let choices = state.flights.iter().filter(|flight| ready(flight)).count();

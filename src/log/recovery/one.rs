@@ -196,6 +196,10 @@ fn load_checkpoint(
         }
         found.extend(read);
     }
+    // The one that is lost may have been the newer, and may have taken back a clean stop.
+    if let [only] = &mut found[..] {
+        only.exposes_unsynced |= spec.flush_within.is_some();
+    }
     let from_nothing = || Checkpoint {
         rebuild_indexes: true,
         exposes_unsynced: spec.flush_within.is_some(),

@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
@@ -100,6 +101,13 @@ pub fn fetch_request(topic: &str, partition: i32, offset: i64) -> FetchRequest {
     FetchRequest::default().with_topics(vec![
         FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]),
     ])
+}
+
+pub fn seek_request(topic: &str, partition: i32, unix_ms: i64) -> ListOffsetsRequest {
+    let asked =
+        ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(unix_ms);
+    let topic = ListOffsetsTopic::default().with_name(name(topic)).with_partitions(vec![asked]);
+    ListOffsetsRequest::default().with_topics(vec![topic])
 }
 
 /// The base offset, or the error.

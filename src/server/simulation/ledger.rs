@@ -9,13 +9,10 @@ use kafka_protocol::messages::delete_records_request::{
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{
-    DeleteRecordsRequest, IncrementalAlterConfigsRequest, ListOffsetsRequest,
-};
+use kafka_protocol::messages::{DeleteRecordsRequest, IncrementalAlterConfigsRequest};
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
-use super::client::{Client, batch_request, fetch_request, name, produced};
+use super::client::{Client, batch_request, fetch_request, name, produced, seek_request};
 use crate::base::limits::Limits;
 use crate::format::batch::{self, BatchBuilder, Codec, HEADER_BYTES, Header, RecordReader};
 use crate::io::sim::{Crash, World};
@@ -142,10 +139,7 @@ impl Ledger {
 
     /// The offset that ListOffsets gives for a time, or for one of its special values.
     pub fn seek(&mut self, partition: i32, unix_ms: i64) -> i64 {
-        let asked =
-            ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(unix_ms);
-        let topic = ListOffsetsTopic::default().with_name(name(TOPIC)).with_partitions(vec![asked]);
-        let request = ListOffsetsRequest::default().with_topics(vec![topic]);
+        let request = seek_request(TOPIC, partition, unix_ms);
         let found = self
             .client
             .call(&mut self.broker, &request)

@@ -18,4 +18,5 @@ mod tier;
 mod topics;
 mod transactions;
 mod trial;
+mod troubles;
 mod workload;

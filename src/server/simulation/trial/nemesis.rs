@@ -84,7 +84,8 @@ impl Nemesis {
         let length = Duration::from_millis(1 << scene.within(3..16));
         // A fault often brings the machine down with it, before anything has recovered.
         self.sequel = scene.one_in(5).then(|| scene.pick(&[Fault::PowerCut, Fault::Kill]));
-        let mean_ticks = if self.sequel.is_some() { 100 } else { scene.scenario.ticks_between_faults };
+        let mean_ticks =
+            if self.sequel.is_some() { 100 } else { scene.scenario.ticks_between_faults };
         self.next_tick = self.ticks + scene.within(0..2 * mean_ticks);
         tracing::debug!("{fault:?} for up to {length:?}");
         begin(fault, now + length, scene, broker);

@@ -1,4 +1,4 @@
-//! Producers outside transactions. Each keeps up to five batches in flight.
+//! Producers outside transactions. Each has several batches in flight.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,7 +15,9 @@ use crate::server::simulation::client::produced;
 /// It sends each batch once, whatever becomes of it.
 pub async fn plain(mut link: Link) {
     while link.scene.goes_on().await {
-        let batches = Vec::from_iter((0..link.scene.within(1..=5)).map(|_| {
+        let floods = link.scene.scenario.has_floods && link.scene.one_in(12);
+        let count = if floods { 200 } else { link.scene.within(1..=5) };
+        let batches = Vec::from_iter((0..count).map(|_| {
             let (to, acks) = (link.scene.any_partition(), link.scene.pick(&[Acks::One, Acks::All]));
             (Batch::new(&link.scene, &to, acks, None, None), to)
         }));

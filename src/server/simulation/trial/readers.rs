@@ -1,15 +1,13 @@
 //! Consumers without a group, and look-ups by key.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::ListOffsetsRequest;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use keelmq_history::{Event, Poll};
 
 use super::link::{Link, outcome};
 use super::records::{consume, seen};
 use super::scene::{Partition, Scene};
 use crate::lookup::{Query, Target};
-use crate::server::simulation::client::{fetch_request, name};
+use crate::server::simulation::client::{fetch_request, seek_request};
 
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
@@ -35,12 +33,7 @@ pub async fn run(mut link: Link) {
 
 /// `None` if the topic is gone.
 pub async fn seek(link: &mut Link, partition: &Partition, which: i64) -> Option<i64> {
-    let asked =
-        ListOffsetsPartition::default().with_partition_index(partition.index).with_timestamp(which);
-    let topic =
-        ListOffsetsTopic::default().with_name(name(partition.name())).with_partitions(vec![asked]);
-    let request =
-        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+    let request = seek_request(partition.name(), partition.index, which);
     let since = link.scene.moment();
     let response = link.insist(&request, |it| it.topics[0].partitions[0].error_code).await;
     let response =

@@ -24,6 +24,8 @@ pub struct Scenario {
     pub keys: u32,
     /// One batch in so many is large enough to bypass the journal.
     pub bulk_odds: u32,
+    /// A producer sometimes sends more at once than the broker has memory for.
+    pub has_floods: bool,
     pub producers: usize,
     pub transactors: usize,
     pub members: usize,
@@ -46,6 +48,7 @@ impl Scenario {
             topics: random.random_range(1..=4),
             keys: one_of(&[4, 30, 200], random),
             bulk_odds: one_of(&[3, 20, 200], random),
+            has_floods: random.random_ratio(1, 3),
             producers: random.random_range(1..=4),
             transactors: random.random_range(0..=2),
             members: random.random_range(0..=2),
