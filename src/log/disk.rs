@@ -80,6 +80,8 @@ pub struct Disk {
     /// Writes that wait for space, and when they are next tried.
     held: Vec<(FileId, Purpose, FileOp)>,
     retry_at: Moment,
+    /// Those that are being tried again. The disk counts as full until they are over.
+    retried: Vec<(FileId, Purpose)>,
 }
 
 impl Disk {
@@ -88,6 +90,7 @@ impl Disk {
             space: Space::new(layout.logs(), limits),
             held: Vec::new(),
             retry_at: Moment::default(),
+            retried: Vec::new(),
             layout,
             slots: BTreeMap::new(),
             open: VecDeque::new(),
@@ -114,11 +117,15 @@ impl Disk {
     }
 
     pub fn room(&mut self, now: Moment) -> Room {
-        if self.held.is_empty() { self.space.room(now) } else { Room::Lacking }
+        if self.holds_writes() { Room::Lacking } else { self.space.room(now) }
     }
 
     pub fn is_full(&self) -> bool {
-        self.space.is_full() || !self.held.is_empty()
+        self.space.is_full() || self.holds_writes()
+    }
+
+    fn holds_writes(&self) -> bool {
+        !self.held.is_empty() || !self.retried.is_empty()
     }
 
     /// Tries a write again later, since it found no space.
@@ -191,6 +198,7 @@ impl Disk {
         if self.retry_at <= now && !self.held.is_empty() {
             self.retry_at = now + RETRY_FOR_SPACE;
             for (file, purpose, op) in mem::take(&mut self.held) {
+                self.retried.push((file, purpose));
                 self.background_ops -= usize::from(purpose.is_background());
                 self.submit(file, purpose, op);
             }
@@ -274,6 +282,9 @@ impl Disk {
     }
 
     fn finish(&mut self, done: Done) -> Done {
+        if let Some(at) = self.retried.iter().position(|&it| it == (done.file, done.purpose)) {
+            self.retried.swap_remove(at);
+        }
         self.background_ops -= usize::from(done.purpose.is_background());
         done
     }

@@ -58,6 +58,8 @@ pub struct Controller {
     is_in_doubt: bool,
     /// How many of the writes to come may find no room, and leave both files as good as unchanged.
     harmless_writes: usize,
+    /// The next write only makes room in the copy, so no failure of it leaves a doubt.
+    is_reserving: bool,
 }
 
 impl Controller {
@@ -79,6 +81,7 @@ impl Controller {
             deleted: Vec::new(),
             is_in_doubt: false,
             harmless_writes: 0,
+            is_reserving: false,
         }
     }
 
@@ -110,8 +113,9 @@ impl Controller {
     pub fn poll(&mut self, io: &mut dyn Io, outbox: &mut Vec<(ShardId, Mail)>) {
         while self.awaited == 0 && (self.step != Step::Idle || self.has_work()) {
             if let Some(op) = self.script.next_op() {
-                self.is_in_doubt |=
-                    self.step == Step::Persist && matches!(op, Op::File(_, FileOp::Write { .. }));
+                self.is_in_doubt |= self.step == Step::Persist
+                    && matches!(op, Op::File(_, FileOp::Write { .. }))
+                    && !take(&mut self.is_reserving);
                 io.submit(Token::Script, op);
                 self.awaited = 1;
             } else {
@@ -230,7 +234,9 @@ impl Controller {
 
     fn persist(&mut self) -> Step {
         let root = self.layout.root();
-        match self.writer.persist(&self.updates) {
+        let persist = self.writer.persist(&self.updates);
+        self.is_reserving = matches!(persist, Persist::Append { .. });
+        match persist {
             Persist::Append { at, bytes } => {
                 let [original, copy] = METADATA_TWINS.map(|name| root.join(name));
                 self.script.reserve(&copy, at, bytes.len());

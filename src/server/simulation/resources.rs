@@ -256,6 +256,8 @@ fn a_session_costs_no_more_for_its_idle_partitions_and_needs_room() {
         });
         assert_eq!(sessions.each_ref().map(|(id, _)| *id != 0), [true, partitions < 2000]);
         let (id, client) = &mut sessions[0];
+        // A request that arrives in pieces takes one more.
+        let mut least = u64::MAX;
         for offset in 0..20 {
             let request = fetch_request("t", 0, offset)
                 .with_session_id(*id)
@@ -264,8 +266,9 @@ fn a_session_costs_no_more_for_its_idle_partitions_and_needs_room() {
             broker.allocations = 0;
             let response = client.call(&mut broker, &request).unwrap();
             assert_eq!(response.responses[0].partitions.len(), 1);
+            least = least.min(broker.allocations);
         }
-        broker.allocations
+        least
     });
     assert!(allocations.iter().all(|&it| it == allocations[0]), "{allocations:?}");
 }

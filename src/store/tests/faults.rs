@@ -145,6 +145,7 @@ fn a_read_that_is_overtaken_in_its_transaction_gives_no_stale_value_to_write_bac
     map.enlist(&writer).insert(&0, &"new".into()).unwrap();
     // Leave the old value only on the disk, and the new one in the cache.
     map.extend((1..=255).map(|key| (key, "x".repeat(7000)))).unwrap();
+    idle(Duration::from_secs(1));
     map.enlist(&writer).insert(&0, &"new".into()).unwrap();
 
     let id = block_on(store.0.link.ask(async |core| core.open("map", Kind::Map).await)).unwrap();

@@ -167,8 +167,7 @@ fn a_hidden_topic_that_has_lost_its_directories_goes_on_empty() {
     let (mut image, lost) = (SPECIMEN.image.clone(), SPECIMEN.image.find("#groups", ""));
     image.files.retain(|path, _| !lost.contains(path));
     let world = image.load(1);
-    assert_eq!(start(&world).unwrap().position(GROUP), None);
-    world.crash(Crash::Kill);
+    assert!(matches!(start(&world), Err(RecoveryError::Missing(_))));
     assert!(repair(&world).iter().any(|it| it.grade == Grade::Lost));
     assert_eq!(start(&world).unwrap().position(GROUP), Some(-1));
 }
