@@ -100,6 +100,8 @@ pub struct Disk {
     /// What waits for a shortage to pass, and when it is next tried.
     held: Vec<Done>,
     retry_at: Moment,
+    /// Writes that are being tried again for space. The disk counts as full until they are over.
+    retried: Vec<(FileId, Purpose)>,
     warnings: Throttle,
 }
 
@@ -111,6 +113,7 @@ impl Disk {
             held: Vec::new(),
             warnings: Throttle::default(),
             retry_at: Moment::default(),
+            retried: Vec::new(),
             layout,
             slots: BTreeMap::new(),
             open: VecDeque::new(),
@@ -145,7 +148,8 @@ impl Disk {
     }
 
     fn awaits_space(&self) -> bool {
-        self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))
+        !self.retried.is_empty()
+            || self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))
     }
 
     /// Tries an operation again later. If it lacked a descriptor, an idle file gives up its own.
@@ -223,7 +227,10 @@ impl Disk {
         self.space.poll(io);
         if self.retry_at <= now && !self.held.is_empty() {
             self.retry_at = now + RETRY;
-            for Done { file, purpose, op, .. } in mem::take(&mut self.held) {
+            for done in mem::take(&mut self.held) {
+                let is_for_space = done.shortage() == Some(Shortage::Space);
+                let Done { file, purpose, op, .. } = done;
+                self.retried.extend(is_for_space.then_some((file, purpose)));
                 self.background_ops -= usize::from(purpose.is_background());
                 self.submit(file, purpose, op);
             }
@@ -322,6 +329,9 @@ impl Disk {
     }
 
     fn finish(&mut self, done: Done) -> Done {
+        if let Some(at) = self.retried.iter().position(|&it| it == (done.file, done.purpose)) {
+            self.retried.swap_remove(at);
+        }
         self.background_ops -= usize::from(done.purpose.is_background());
         done
     }

@@ -103,7 +103,10 @@ fn chosen_seeds() -> Range<u64> {
 #[test]
 fn every_promise_holds_under_every_fault() {
     if env::var_os("KEELMQ_TRACE").is_some() {
-        tracing_subscriber::fmt().without_time().with_max_level(tracing::Level::DEBUG).init();
+        _ = tracing_subscriber::fmt()
+            .without_time()
+            .with_max_level(tracing::Level::DEBUG)
+            .try_init();
     }
     let (seeds, threads) = (chosen_seeds(), thread::available_parallelism().unwrap().get());
     let share = |first| {
