@@ -143,7 +143,7 @@ pub fn user_of(connection: &ServerConnection) -> io::Result<Option<String>> {
 }
 
 /// Those of an X.509 certificate's subject.
-fn common_names(certificate: &[u8]) -> ASN1Result<Vec<String>> {
+pub fn common_names(certificate: &[u8]) -> ASN1Result<Vec<String>> {
     let elements =
         |der: &[u8]| yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
     let signed = elements(&elements(certificate)?.into_iter().next().unwrap_or_default())?;

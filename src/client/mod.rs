@@ -42,6 +42,8 @@ pub use login::{Login, Sasl};
 pub use member::Member;
 pub use offsets::Offsets;
 pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};
+#[cfg(feature = "unstable-internals")]
+pub use scram::parse_challenge;
 pub use security::{Password, Security};
 pub use settings::{Setting, Source};
 pub use stream::Stream;

@@ -100,7 +100,7 @@ impl Signature {
 }
 
 /// The nonce, the salt and the iterations.
-fn parse_challenge(challenge: &str) -> Option<(&str, Vec<u8>, u32)> {
+pub fn parse_challenge(challenge: &str) -> Option<(&str, Vec<u8>, u32)> {
     let mut fields = challenge.split(',');
     let mut next = |prefix| fields.next()?.strip_prefix(prefix);
     Some((next("r=")?, BASE64.decode(next("s=")?).ok()?, next("i=")?.parse().ok()?))

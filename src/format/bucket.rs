@@ -15,6 +15,7 @@ use super::checkpoint::{Marks, Totals};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::layout::{self, MANIFEST};
 use super::manifest::{Manifest, Partition};
+use super::sense::Sense;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 
 const OWNER: Envelope = Envelope(*b"KMQW");
@@ -54,7 +55,7 @@ impl Owner {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
-        OWNER.decode(Seed::NONE, bytes)
+        OWNER.decode(Seed::NONE, bytes).and_then(Sense::checked)
     }
 }
 
@@ -87,10 +88,11 @@ impl Inventory {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
+        debug_assert!(self.makes_sense(), "{self:?}");
         INVENTORY.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        INVENTORY.decode(Seed::of(&[log.0.as_bytes()]), bytes)
+        INVENTORY.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
     }
 }

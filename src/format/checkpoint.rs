@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
+use super::sense::Sense;
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
@@ -135,10 +136,11 @@ impl Checkpoint {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
+        debug_assert!(self.makes_sense(), "{self:?}");
         CHECKPOINT.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        CHECKPOINT.decode(Seed::of(&[log.0.as_bytes()]), bytes)
+        CHECKPOINT.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
+use super::sense::Sense;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
@@ -43,8 +44,7 @@ impl Header {
     }
 
     pub fn decode(journal: usize, bytes: &[u8]) -> Result<Self, FormatError> {
-        let header: Self = JOURNAL.decode(Self::seed(journal), bytes)?;
-        if header.ring_bytes == 0 { Err(FormatError::Contents) } else { Ok(header) }
+        JOURNAL.decode(Self::seed(journal), bytes).and_then(Sense::checked)
     }
 
     fn seed(journal: usize) -> Seed {
@@ -84,7 +84,9 @@ impl Header {
     /// The position and the records of the round at the start of `bytes`.
     pub fn open_round<'a>(&self, bytes: &'a [u8]) -> Option<(u64, Records<'a>)> {
         let (position, records) = ROUND.open(self.round_seed(), bytes).ok()?.split_first_chunk()?;
-        Some((u64::from_le_bytes(*position), Records(records)))
+        let mut unread = Records(records);
+        let is_whole = unread.all(|record| record.makes_sense()) && unread.0.is_empty();
+        is_whole.then_some((u64::from_le_bytes(*position), Records(records)))
     }
 }
 

@@ -1,6 +1,8 @@
 //! Where files lie in a data directory. No name that a client chose is ever part of a path.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
@@ -111,22 +113,28 @@ fn shelf_name(shelf: Shelf) -> &'static str {
     }
 }
 
+/// A number as [`file_name`] writes it, with at least so many digits. Under any other spelling, such
+/// as `1.segment`, a file is someone else's, and must not be taken for the broker's own.
+fn number<T: FromStr + Display>(text: &str, digits: usize) -> Option<T> {
+    text.parse().ok().filter(|number| format!("{number:0digits$}") == text)
+}
+
 /// Takes the name of a file on a shelf.
 pub fn parse_serial(name: &str) -> Option<Serial> {
-    let (epoch, number) = name.strip_suffix(".keys")?.split_once('-')?;
-    Some(Serial { epoch: Epoch(epoch.parse().ok()?), number: number.parse().ok()? })
+    let (epoch, count) = name.strip_suffix(".keys")?.split_once('-')?;
+    Some(Serial { epoch: Epoch(number(epoch, 1)?), number: number(count, 1)? })
 }
 
 pub fn parse_object(name: &str) -> Option<u32> {
-    name.strip_suffix(".object")?.parse().ok()
+    number(name.strip_suffix(".object")?, 10)
 }
 
 pub fn parse_journal(name: &str) -> Option<usize> {
-    name.strip_suffix(".journal")?.parse().ok()
+    number(name.strip_suffix(".journal")?, 1)
 }
 
 pub fn parse_log(name: &str) -> Option<LogId> {
-    name.parse().ok().map(LogId)
+    name.parse().ok().map(LogId).filter(|log| log.to_string() == name)
 }
 
 pub fn parse_log_file(name: &str) -> Option<LogFile> {
@@ -135,21 +143,17 @@ pub fn parse_log_file(name: &str) -> Option<LogFile> {
     };
     let index = |column| {
         let (partition, chunk) = stem.split_once('-')?;
-        Some(LogFile::Index {
-            partition: partition.parse().ok()?,
-            column,
-            chunk: chunk.parse().ok()?,
-        })
+        Some(LogFile::Index { partition: number(partition, 1)?, column, chunk: number(chunk, 1)? })
     };
     match extension {
-        "segment" => stem.parse().ok().map(LogFile::Segment),
-        "pack" => stem.parse().ok().map(LogFile::Pack),
-        "footer" => stem.parse().ok().map(LogFile::Footer),
+        "segment" => number(stem, 10).map(LogFile::Segment),
+        "pack" => number(stem, 10).map(LogFile::Pack),
+        "footer" => number(stem, 10).map(LogFile::Footer),
         "offsets" => index(Column::Offsets),
         "batches" => index(Column::Batches),
         "aborts" => index(Column::Aborts),
-        "scratch" => stem.parse().ok().map(LogFile::Scratch),
-        "checkpoint" => stem.parse().ok().map(|slot| LogFile::Checkpoint { slot }),
+        "scratch" => number(stem, 1).map(LogFile::Scratch),
+        "checkpoint" => number(stem, 1).map(|slot| LogFile::Checkpoint { slot }),
         _ => None,
     }
 }

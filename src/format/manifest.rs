@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::pack::Pack;
+use super::sense::Sense;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::Offset;
 
@@ -117,10 +118,11 @@ impl Manifest {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
+        debug_assert!(self.makes_sense(), "{self:?}");
         MANIFEST.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        MANIFEST.decode(Seed::of(&[log.0.as_bytes()]), bytes)
+        MANIFEST.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
     }
 }

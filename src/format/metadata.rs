@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::access;
 use super::envelope::{Envelope, FormatError, Seed};
+use super::sense::Sense;
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 
@@ -87,13 +88,15 @@ pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
                 all.extend(changes);
                 at += bytes.next_multiple_of(BLOCK_BYTES);
             }
+            // Its checksum is right, so it was not torn.
+            Err(cause @ FormatError::Contents) => return Err(Damage { at: at as u64, cause }),
             Err(cause) if (at..file.len()).step_by(BLOCK_BYTES).any(|at| record(at).is_ok()) => {
                 return Err(Damage { at: at as u64, cause });
             }
             Err(_) => break,
         }
     }
-    Ok((snapshot, all))
+    (snapshot, all).checked().map_err(|cause| Damage { at: 0, cause })
 }
 
 #[cfg(test)]

@@ -16,5 +16,6 @@ pub mod metadata;
 pub mod pack;
 pub mod scratch;
 pub mod segment;
+mod sense;
 pub mod store;
 pub mod transaction;

@@ -24,7 +24,9 @@ impl Chunk {
     }
 
     pub fn decode(self, bytes: &[u8]) -> Result<Vec<u64>, FormatError> {
-        let (numbers, _) = CHUNK.open(self.seed(), bytes)?.as_chunks();
+        let (numbers, []) = CHUNK.open(self.seed(), bytes)?.as_chunks() else {
+            return Err(FormatError::Contents);
+        };
         Ok(numbers.iter().copied().map(u64::from_le_bytes).collect())
     }
 

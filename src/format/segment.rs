@@ -8,9 +8,12 @@
 //! it marks padding. A frame's CRC covers the log's id, the frame's position, its header, and the start of the batch up
 //! to the batch's own CRC, which covers the rest. So appending never reads the records again.
 
+use bytes::Buf;
+
 use super::batch::{self, BatchHeader, Traits};
 use super::checksum::{crc32c, crc32c_append};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
+use super::sense::Sense;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::{BLOCK_BYTES, MAX_REQUEST_BYTES};
 use crate::base::position::{LogPosition, Offset};
@@ -121,7 +124,7 @@ impl Frame {
             && match frame.content {
                 Content::Batch { .. } => {
                     (batch::HEADER_BYTES..=MAX_REQUEST_BYTES).contains(&frame.payload_bytes)
-                        && payload.len() >= BATCH_LEAD_BYTES
+                        && payload.first_chunk().is_some_and(|lead| fits(lead, frame.payload_bytes))
                 }
                 Content::Padding | Content::Seal => frame.payload_bytes == padding(at).len(),
             };
@@ -131,6 +134,12 @@ impl Frame {
     pub fn total_bytes(&self) -> usize {
         FRAME_HEADER_BYTES + self.payload_bytes
     }
+}
+
+/// Whether a batch that starts so has an offset, and the size that its frame says.
+fn fits(lead: &[u8; BATCH_LEAD_BYTES], payload_bytes: usize) -> bool {
+    let mut lead = &lead[..];
+    Offset(lead.get_i64()).makes_sense() && 12 + lead.get_u32() as usize == payload_bytes
 }
 
 /// Whether the batch of a whole frame, given in `pieces`, matches the CRC in the frame's `lead`.

@@ -116,7 +116,7 @@ impl Roster {
     /// `offsets` have `weight` together.
     pub fn add(&mut self, offsets: std::ops::Range<u64>, weight: u64) {
         add_range(&mut self.live, offsets);
-        self.weight += weight;
+        self.weight = self.weight.saturating_add(weight);
     }
 
     pub fn remove(&mut self, entry: Entry) {

@@ -48,6 +48,8 @@ use self::login::{Login, Peer};
 use self::routes::Routes;
 use self::seats::Seats;
 use self::socket::Impatient;
+#[cfg(feature = "unstable-internals")]
+pub use self::{cursor::Seal, parameters::parse as parse_query};
 use crate::auth::Verifier;
 use crate::auth::tls::{Acceptor, Certificates, user_of};
 

@@ -18,6 +18,8 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+#[cfg(all(test, feature = "unstable-internals"))]
+pub use self::api::api_versions;
 use self::pending::Pending;
 use self::sessions::Sessions;
 use self::wire::RequestHeader;

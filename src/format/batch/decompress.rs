@@ -8,7 +8,7 @@ use std::io::Read;
 use bytes::Buf;
 use flate2::bufread::MultiGzDecoder;
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
-use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
+use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
 use super::codec::XERIAL_HEADER;
 use super::record::{Input, Passing, Role};
@@ -22,6 +22,8 @@ const KEPT_BUFFER_BYTES: usize = 1 << 20;
 const KEPT_ZSTD_BYTES: usize = 3 << 20;
 /// Snappy's densest element makes 64 bytes out of 3.
 const SNAPPY_MAX_RATIO: usize = 22;
+/// A zstd reader refuses a frame that declares a larger window, unless it is told otherwise.
+const READABLE_WINDOW_BYTES: u64 = 1 << 27;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -57,6 +59,10 @@ impl Decompressor {
         let expanded_bytes = stream.earlier_bytes + stream.filled;
         drop(stream);
         self.expanded_bytes += expanded_bytes;
+        if let Err(BatchError::BadCompression(_) | BatchError::BlockTooLarge { .. }) = outcome {
+            // The piece that failed may have filled the buffer first.
+            self.expanded_bytes += self.buffer.len();
+        }
         if self.buffer.len() > KEPT_BUFFER_BYTES {
             self.buffer = Vec::new();
         }
@@ -71,16 +77,27 @@ impl Decompressor {
             // Its 40 KiB of state costs little beside inflating, and cannot outlive the input.
             Codec::Gzip => Source::Gzip(MultiGzDecoder::new(body)),
             Codec::Snappy if body.starts_with(&XERIAL_HEADER[..8]) => {
-                Source::Xerial(body.get(XERIAL_HEADER.len()..).ok_or(damaged)?)
+                let (header, blocks) = body.split_at_checked(XERIAL_HEADER.len()).ok_or(damaged)?;
+                // Java's consumers refuse a version below 1.
+                if (&header[8..]).get_i32() < 1 {
+                    return Err(damaged);
+                }
+                Source::Xerial(blocks)
             }
             Codec::Snappy => Source::Snappy(Some(body)),
             Codec::Lz4 => Source::Lz4(lz4::Frame::open(body).ok_or(damaged)?),
             Codec::Zstd => {
+                let (window_bytes, limit_bytes) =
+                    (largest_window(body).ok_or(damaged)?, self.limits.block_bytes);
+                if window_bytes > READABLE_WINDOW_BYTES.max(limit_bytes as u64) {
+                    return Err(BatchError::BlockTooLarge { limit_bytes });
+                }
                 let context = self.zstd.get_or_insert_with(DCtx::create);
-                let window = DParameter::WindowLogMax(self.limits.block_bytes.ilog2());
+                let window = DParameter::WindowLogMax(limit_bytes.ilog2());
                 context.reset(ResetDirective::SessionOnly).map_err(|_| damaged)?;
                 context.set_parameter(window).map_err(|_| damaged)?;
-                Source::Zstd(Zstd { context, input: InBuffer::around(body), in_frame: true })
+                let (input, streams) = (InBuffer::around(body), window_bytes <= limit_bytes as u64);
+                Source::Zstd(Zstd { context, input, streams, in_frame: true })
             }
         };
         // A look-up reads one small batch, and would spend most of its time on clearing more.
@@ -156,6 +173,8 @@ fn snappy(block: Option<&[u8]>, buffer: &mut Vec<u8>, limit_bytes: usize) -> Pie
 struct Zstd<'a> {
     context: &'a mut DCtx<'static>,
     input: InBuffer<'a>,
+    /// Whether the window of every frame may be held.
+    streams: bool,
     in_frame: bool,
 }
 
@@ -167,18 +186,15 @@ impl Zstd<'_> {
         if start == self.input.src.len() && !self.in_frame {
             return Ok(None);
         }
+        if !self.streams {
+            return self.all_at_once(buffer, limit_bytes);
+        }
         let mut output = OutBuffer::around(&mut buffer[..PIECE_BYTES]);
         match self.context.decompress_stream(&mut output, &mut self.input) {
             Ok(_) if output.pos() == 0 && self.input.pos() == start => Err(Self::DAMAGED),
             Ok(hint) => {
                 self.in_frame = hint != 0;
                 Ok(Some(output.pos()))
-            }
-            Err(code) if is(code, ZSTD_ErrorCode::ZSTD_error_frameParameter_windowTooLarge) => {
-                if start > 0 {
-                    return Err(BatchError::BlockTooLarge { limit_bytes });
-                }
-                self.all_at_once(buffer, limit_bytes)
             }
             Err(_) => Err(Self::DAMAGED),
         }
@@ -200,6 +216,23 @@ impl Zstd<'_> {
             }
         }
     }
+}
+
+/// The largest window that any of the frames declares (RFC 8878, 3.1.1.1). `None` unless all are whole.
+fn largest_window(mut frames: &[u8]) -> Option<u64> {
+    const SINGLE_SEGMENT: u8 = 1 << 5;
+    let mut largest_bytes = 0;
+    while !frames.is_empty() {
+        let frame = frames.split_off(..zstd_safe::find_frame_compressed_size(frames).ok()?)?;
+        largest_bytes = largest_bytes.max(match *frame {
+            [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] if flags & SINGLE_SEGMENT == 0 => {
+                u64::from(8 + (window & 7)) << (7 + (window >> 3))
+            }
+            // That of a skippable frame is zero.
+            _ => zstd_safe::get_frame_content_size(frame).ok()??,
+        });
+    }
+    Some(largest_bytes)
 }
 
 /// zstd returns an error as its number, negated.

@@ -335,6 +335,32 @@ fn a_batch_that_needs_too_much_memory_or_time_is_refused() {
 }
 
 #[test]
+fn what_a_consumer_could_not_decompress_is_refused() {
+    let with_window = |descriptor| {
+        foreign(Codec::Zstd, &zeros(1, 9), |body| {
+            let mut second = streamed_zstd(10, &body[3..]);
+            second[5] = descriptor;
+            [streamed_zstd(22, &body[..3]), second].concat()
+        })
+    };
+    for window_bytes in [2 << 20, 8 << 20] {
+        let mut validator = Validator::with_window(window_bytes);
+        assert!(validator.validate(&with_window(17 << 3)).is_ok(), "128 MiB");
+        assert!(validator.validate(&with_window(17 << 3 | 1)).is_err(), "an eighth more");
+    }
+    let version_0 = edit(&build(Codec::Snappy, &zeros(1, 9)), |_, body| body[11] = 0);
+    assert_eq!(refusal(&version_0), BatchErrorKind::Corrupt);
+}
+
+#[test]
+fn decompression_that_ends_in_a_refusal_is_counted_too() {
+    let small_bomb = foreign(Codec::Zstd, &zeros(1, 9 << 20), |body| streamed_zstd(27, body));
+    let mut validator = Validator::new();
+    assert!(validator.validate(&small_bomb).is_err());
+    assert!(validator.expanded_bytes() >= 8 << 20);
+}
+
+#[test]
 fn a_cut_last_batch_is_left_out_of_a_fetch_reply() {
     let batch = build(Codec::None, &zeros(2, 10));
     let reply = batch.repeat(2);

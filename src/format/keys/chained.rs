@@ -13,6 +13,7 @@ use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 
 pub const SLOTS_PER_BLOCK: usize = BODY_BYTES / size_of::<Link>();
 pub const ITEMS_PER_BLOCK: usize = (BODY_BYTES - size_of::<i64>()) / ITEM_BYTES;
+pub const MAX_ITEMS: u64 = 1 << Link::NUMBER_BITS;
 
 /// Places are numbers of blocks.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@
 //! not know, but reads a known one in place, whatever its size says. None of these requests has a
 //! known tag; a layout for one that does must check that tag's contents too.
 
-#[cfg(test)]
+#[cfg(any(test, feature = "unstable-internals"))]
 mod invented;
 mod layouts;
 #[cfg(test)]

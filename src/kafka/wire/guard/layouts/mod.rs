@@ -3,11 +3,15 @@
 mod access;
 mod admin;
 mod groups;
+#[cfg(feature = "unstable-internals")]
+mod records;
 mod transactions;
 
 pub use self::access::*;
 pub use self::admin::*;
 pub use self::groups::*;
+#[cfg(feature = "unstable-internals")]
+pub use self::records::*;
 pub use self::transactions::*;
 use super::Type::{
     Array, Bytes, Fixed, NullableArray, NullableString, NullableStruct, String, Struct,

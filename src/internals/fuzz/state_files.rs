@@ -1,0 +1,268 @@
+//! The metadata, the key index, and what the coordinators and the embedded store keep.
+
+use std::collections::BTreeSet;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use roaring::RoaringTreemap;
+use uuid::Uuid;
+
+use super::sealed::{OF_LOG, body_of, round_trip, seal};
+use super::{Inputs, LOG, Parser, keys, tagged};
+use crate::base::ids::{Epoch, LogId, TopicId, TopicPartition};
+use crate::base::limits::BLOCK_BYTES;
+use crate::format::access::{
+    self, Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission,
+};
+use crate::format::batch::{Header, Record};
+use crate::format::bucket::Owner;
+use crate::format::group::{self, Item, Value};
+use crate::format::metadata::{self, Change, Snapshot, Topic};
+use crate::format::store::{self, Note, Roster};
+use crate::format::transaction::{
+    self, Participant, Predecessor, Producer, State, Stored, Verdict,
+};
+use crate::meta::Writer;
+
+pub const PARSERS: &[Parser] = &[
+    Parser { name: "snapshot", check: snapshot, seeds: || vec![body_of(&topics().encode())] },
+    Parser { name: "changes", check: changes, seeds: some_changes },
+    Parser { name: "owner", check: owner, seeds: || vec![body_of(&OWNER.encode())] },
+    Parser { name: "key-header", check: keys::header, seeds: keys::headers },
+    Parser { name: "key-block", check: keys::block, seeds: keys::blocks },
+    Parser { name: "group", check: group, seeds: groups },
+    Parser { name: "transaction", check: transaction, seeds: transactions },
+    Parser { name: "roster", check: roster, seeds: || vec![body_of(&live().encode(LOG))] },
+    Parser { name: "note", check: note, seeds: notes },
+];
+
+const OWNER: Owner = Owner { cluster: Uuid::from_u128(1), epoch: Epoch(4) };
+const PARTITION: TopicPartition = TopicPartition { topic: TopicId(Uuid::from_u128(2)), index: 3 };
+
+fn snapshot(body: &[u8]) -> Option<()> {
+    let file = seal(b"KMQM", &[], body);
+    let (snapshot, changes) = round_trip(&file, metadata::decode, |(it, _)| it.encode())?;
+    start_from(snapshot, changes)
+}
+
+/// A record whose checksum is right was not torn, so it is never left out.
+fn changes(body: &[u8]) -> Option<()> {
+    let (mut file, at) = (topics().encode(), BLOCK_BYTES as u64);
+    file.resize(BLOCK_BYTES, 0);
+    let seed: [&[u8]; _] =
+        [OWNER.cluster.as_bytes(), &OWNER.epoch.0.to_le_bytes(), &at.to_le_bytes()];
+    file.extend(seal(b"KMQD", &seed, body));
+    let (snapshot, changes) = metadata::decode(&file).ok()?;
+    assert_eq!(postcard::from_bytes(body).as_ref(), Ok(&changes));
+    assert_eq!(metadata::decode(&file[..file.len() - 1]), Ok((topics(), Vec::new())));
+    start_from(snapshot, changes)
+}
+
+/// Each log that was ever named is either one topic's or doomed, and the next start finds the same.
+fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
+    let start = |snapshot, changes| {
+        Writer::restore(snapshot, changes, 2, 1000, true, StdRng::seed_from_u64(0)).ok()
+    };
+    let changed = changes.iter().filter_map(|change| match change {
+        Change::Create(topic) | Change::Alter(topic) => Some(topic),
+        _ => None,
+    });
+    let logs = snapshot.topics.iter().chain(changed).flat_map(|topic| &topic.logs);
+    let named = BTreeSet::from_iter(logs.chain(&snapshot.doomed).copied());
+
+    let mut writer = start(snapshot, changes)?;
+    assert!(writer.epoch.0.checked_add(2000).is_some());
+    let mut found = Vec::from_iter(writer.doomed.iter().copied());
+    for (_, log) in writer.catalog().stored_topics().flat_map(|topic| topic.logs()) {
+        assert!(!log.partitions.is_empty());
+        found.push(log.id);
+    }
+    found.sort_unstable();
+    assert!(found.into_iter().eq(named));
+    let file = writer.snapshot();
+    let (snapshot, changes) = metadata::decode(&file).unwrap();
+    assert_eq!(start(snapshot, changes).unwrap().snapshot(), file);
+    Some(())
+}
+
+/// Ids differ in one byte, so that a mutation can make two the same.
+fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
+    let logs = 0..=u128::from(groups[groups.len() - 1]);
+    Topic {
+        id: TopicId(Uuid::from_u128(number)),
+        name: name.into(),
+        settings: [("retention.ms".into(), "1000".into())].into(),
+        logs: logs.map(|log| LogId(Uuid::from_u128(4 * number + log))).collect(),
+        groups: groups.into(),
+    }
+}
+
+fn acl() -> Acl {
+    Acl {
+        user: "ann".into(),
+        kind: Kind::Topic,
+        pattern: Pattern::Prefixed,
+        name: "a".into(),
+        host: Some([127, 0, 0, 1].into()),
+        operation: Operation::Read,
+        permission: Permission::Allow,
+    }
+}
+
+fn topics() -> Snapshot {
+    let credential = Credential::of_salted(Mechanism::Sha256, 4096, b"salted", b"salt".into());
+    Snapshot {
+        cluster: OWNER.cluster,
+        epoch: OWNER.epoch,
+        journals: 2,
+        topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
+        doomed: vec![LogId(Uuid::nil())],
+        access: vec![
+            access::Change::User("ann".into(), vec![credential]),
+            access::Change::Grant(acl()),
+        ],
+    }
+}
+
+fn some_changes() -> Inputs {
+    let changes = [
+        Change::Create(topic(4, "c", &[0, 1])),
+        Change::Alter(topic(1, "a", &[0, 1])),
+        Change::Delete(PARTITION.topic),
+        Change::Access(access::Change::Revoke(acl())),
+    ];
+    let encode = |it| body_of(&metadata::encode_changes(OWNER.cluster, OWNER.epoch, 0, it));
+    changes.chunks(1).chain([&changes[..]]).map(encode).collect()
+}
+
+/// A restore skips a thousand epochs.
+fn owner(body: &[u8]) -> Option<()> {
+    let owner = round_trip(&seal(b"KMQW", &[], body), Owner::decode, Owner::encode)?;
+    assert!(owner.epoch.0.checked_add(2000).is_some());
+    Some(())
+}
+
+/// The length of a key, the key, and a value unless nothing is left.
+fn record(key: &[u8], value: &[u8]) -> Vec<u8> {
+    tagged(key.len() as u8, &[key, value].concat())
+}
+
+fn key_and_value(record: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
+    let (&length, rest) = record.split_first()?;
+    let (key, value) = rest.split_at_checked(length.into())?;
+    Some((key, (!value.is_empty()).then_some(value)))
+}
+
+fn group(record: &[u8]) -> Option<()> {
+    let (key, value) = key_and_value(record)?;
+    let decoded = group::decode(key, value).ok()?;
+    assert_eq!(decoded.1.is_some(), value.is_some());
+    let (key, value) = (group::encode(&decoded.0), decoded.1.as_ref().map(group::encode));
+    assert_eq!(group::decode(&key, value.as_deref()), Ok(decoded));
+    Some(())
+}
+
+fn groups() -> Inputs {
+    let committed = group::Committed {
+        offset: 70,
+        leader_epoch: 0,
+        metadata: "m".into(),
+        unix_ms: 1 << 40,
+        expires_unix_ms: Some(1 << 41),
+    };
+    let classic = group::ClassicMember {
+        host: Some([0xfd00, 0, 0, 0, 0, 0, 0, 1].into()),
+        protocols: vec![("range".into(), vec![1, 2])],
+        ..Default::default()
+    };
+    let consumer = group::ConsumerMember {
+        topics: ["a".into()].into(),
+        assignor: Some(group::Assignor::Range),
+        assigned: [PARTITION].into(),
+        ..Default::default()
+    };
+    let encode = |(item, value): (Item, Option<Value>)| {
+        let value = value.as_ref().map(group::encode).unwrap_or_default();
+        record(&group::encode(&group::Key { item, group: "g".into() }), &value)
+    };
+    let records = [
+        (Item::Group, Some(Value::ClassicGroup(Default::default()))),
+        (Item::Group, Some(Value::ConsumerGroup(Default::default()))),
+        (Item::Member("m".into()), Some(Value::ClassicMember(classic))),
+        (Item::Member("m".into()), Some(Value::ConsumerMember(consumer))),
+        (Item::Staged(PARTITION, 9), Some(Value::Offset(committed))),
+        (Item::Offset(PARTITION), None),
+        (Item::Timing, Some(Value::Timing(Default::default()))),
+    ];
+    records.map(encode).into()
+}
+
+fn transaction(record: &[u8]) -> Option<()> {
+    let (key, value) = key_and_value(record)?;
+    let decoded = transaction::decode(key, value).ok()?;
+    assert_eq!((decoded.0.as_bytes(), decoded.1.is_some()), (key, value.is_some()));
+    let value = decoded.1.as_ref().map(Stored::encode);
+    assert_eq!(transaction::decode(key, value.as_deref()), Ok(decoded));
+    Some(())
+}
+
+fn transactions() -> Inputs {
+    let producer = Producer { id: 1 << 40, epoch: 3 };
+    let stored = Stored {
+        producer,
+        predecessor: Some(Predecessor { producer, has_timed_out: true }),
+        timeout_ms: 60_000,
+        state: State::Decided(Verdict::Commit),
+        writer: producer,
+        participants: [Participant::Partition(PARTITION), Participant::Group("g".into())].into(),
+        began_unix_ms: 1 << 40,
+        changed_unix_ms: 1 << 41,
+    };
+    vec![record(b"id", &stored.encode()), record(b"id", &[])]
+}
+
+fn live() -> Roster {
+    let mut live = RoaringTreemap::from_iter([1, 5, 70_000, 1 << 33]);
+    live.insert_range(200_000..260_000);
+    Roster { end: 1 << 34, live, weight: 9000 }
+}
+
+fn roster(body: &[u8]) -> Option<()> {
+    let bytes = seal(b"KMQV", OF_LOG, body);
+    let roster = round_trip(&bytes, |it| Roster::decode(LOG, it), |it| it.encode(LOG))?;
+    let first = Vec::from_iter(roster.live.iter().take(100));
+    assert!(first.is_sorted_by(|a, b| a < b) && first.iter().all(|&it| roster.live.contains(it)));
+    assert_eq!(first.len() as u64, roster.live.len().min(100));
+    assert_eq!(first.first().copied(), roster.live.min());
+    replay(roster, None)
+}
+
+/// Replays a record with a value, twice.
+fn replay(mut roster: Roster, note: Option<&[u8]>) -> Option<()> {
+    let headers = Vec::from_iter(note.map(|note| Header { name: b"", value: Some(note) }));
+    let record = Record { offset: 1 << 35, timestamp_ms: 0, key: None, value: Some(b"v"), headers };
+    (0..2).try_for_each(|_| roster.replay(&record)).ok()?;
+    match Note::of(&record).unwrap() {
+        Some(Note::Staged) => return Some(()),
+        Some(Note::Ends(entry)) => {
+            assert_eq!(roster.live.contains(entry.offset), entry.offset == 1 << 35)
+        }
+        Some(Note::Commits(change)) => {
+            assert!((change.born - change.ended).is_subset(&roster.live))
+        }
+        None => {}
+    }
+    assert!(roster.live.contains(1 << 35) && roster.weight >= store::weigh(None, b"v"));
+    Some(())
+}
+
+fn note(note: &[u8]) -> Option<()> {
+    replay(live(), Some(note))
+}
+
+fn notes() -> Inputs {
+    let change = store::Change { born: [7, 8].into(), ended: live().live, weight: -100 };
+    let notes =
+        [Note::Staged, Note::Ends(store::Entry { offset: 5, weight: 81 }), Note::Commits(change)];
+    notes.iter().map(|note| postcard::to_stdvec(note).unwrap()).collect()
+}
