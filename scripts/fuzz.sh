@@ -78,7 +78,7 @@ run() {
 fuzz() {
     local place=$work/$1 kept=$checkout/fuzz/regressions/$1
     rm -rf "$place/seeds" "$place/bombs" "$place/log"
-    mkdir -p "$place/corpus" && KEELMQ_FUZZ_INPUTS=$place "$programs/$1" || return
+    mkdir -p "$place/corpus" && KEELMQ_FUZZ_INPUTS=$place run "$1" || return
     [[ ! -d $kept ]] || cp "$kept"/* "$place/seeds"
     run "$1" "$place"/bombs/* || return
     if [[ $1 == batch ]]; then

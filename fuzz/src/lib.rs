@@ -14,7 +14,9 @@ macro_rules! target {
 
         libfuzzer_sys::fuzz_target!(
             init: $crate::write_inputs_if_asked(&TARGET),
-            |input: &[u8]| _ = TARGET.run(input)
+            |input: &[u8]| {
+                TARGET.run(input);
+            }
         );
 
         /// libFuzzer learns of allocations only through this, which is normally a sanitizer's.
