@@ -222,9 +222,10 @@ fn transactions() -> Inputs {
 }
 
 fn live() -> Roster {
-    let mut live = RoaringTreemap::from_iter([1, 5, 70_000, 1 << 33]);
-    live.insert_range(200_000..260_000);
-    Roster { end: 1 << 34, live, weight: 9000 }
+    let live = RoaringTreemap::from_iter([1, 5, 70_000, 1 << 33]);
+    let mut roster = Roster { end: 1 << 34, live, ..Roster::default() };
+    roster.add(200_000..260_000, 9000);
+    roster
 }
 
 fn roster(body: &[u8]) -> Option<()> {
