@@ -110,6 +110,9 @@ lint_rust() {
     # The store's benchmark is a package of its own. It takes keelmq without the server, so this checks that too.
     run cargo fmt --check --manifest-path bench/store/Cargo.toml
     run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
+    run cargo fmt --check --manifest-path fuzz/Cargo.toml
+    run cargo fmt --check --manifest-path tests/history/Cargo.toml
+    run cargo clippy --locked --manifest-path tests/history/Cargo.toml --all-targets -- -D warnings
 }
 
 mkdir -p "$target"
@@ -125,6 +128,7 @@ finish installs
 lint_scripts
 run cargo test --locked --features unstable-internals
 run cargo test --locked --features unstable-internals --bench micro
+run cargo test --locked --manifest-path tests/history/Cargo.toml --lib
 # The clients' tests mostly wait, so the lints take the time that they leave.
 start lints lint_rust
 start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients

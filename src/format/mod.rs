@@ -16,6 +16,7 @@ pub mod metadata;
 pub mod pack;
 pub mod scratch;
 pub mod segment;
+mod sense;
 pub mod store;
 pub mod transaction;
 pub mod twins;
