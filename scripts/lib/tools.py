@@ -58,6 +58,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
 def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
@@ -102,9 +108,14 @@ def cargo() -> str:
 
 def keelmq() -> str:
     """The binary that KEELMQ names, or else a release build of this checkout."""
-    if given := os.environ.get("KEELMQ"):
-        return os.path.abspath(require(given, "KEELMQ must name an executable file"))
-    command = [cargo(), "build", "--release", "--locked", "--bin", "keelmq"]
+    return built("KEELMQ", "--bin", "keelmq")
+
+
+def built(variable: str, *cargo_flags: str) -> str:
+    """The binary that a variable names, or else a release build with these flags."""
+    if given := os.environ.get(variable):
+        return os.path.abspath(require(given, f"{variable} must name an executable file"))
+    command = [cargo(), "build", "--release", "--locked", *cargo_flags]
     command += ["--target-dir", str(TARGET), "--message-format", "json-render-diagnostics"]
     messages = map(json.loads, output("the build", command, cwd=ROOT, stderr=None).splitlines())
     return str(next(filter(None, (message.get("executable") for message in messages))))

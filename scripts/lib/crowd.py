@@ -1,0 +1,160 @@
+"""Clients that each work in a thread, through whatever happens to the broker.
+
+A client takes an error that a fault explains in its stride. Any other is a failure in the history,
+and so is a client that the broker does not serve again once a fault is over.
+"""
+
+import contextlib
+import random
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, KafkaException
+
+from broker import PATIENCE_S, Broker
+from history import History, Moment
+from tools import Failure
+
+Settings = dict[str, str | int | float | bool]
+
+REQUEST_TIMEOUT_S = 5
+# What a broker may say when it is starting, has a full disk, or has given up on a silent client.
+EXPLAINED = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.KAFKA_STORAGE_ERROR,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.STALE_MEMBER_EPOCH,
+    KafkaError.CONCURRENT_TRANSACTIONS,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+    KafkaError.PRODUCER_FENCED,
+}
+# librdkafka's own errors are negative. Most tell of a lost connection, but not these.
+UNEXPLAINED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._LOG_TRUNCATION}
+
+
+@dataclass
+class Scene:
+    """What all clients share."""
+
+    broker: Broker
+    history: History
+    seed: int
+    errors: Counter[str] = field(default_factory=Counter)
+    is_over: threading.Event = field(default_factory=threading.Event)
+
+
+class Client:
+    def __init__(self, scene: Scene, name: str, duties: Iterable[Hashable] = ("all",)) -> None:
+        self.scene, self.history, self.name = scene, scene.history, name
+        self.dice = random.Random(f"{scene.seed} {name}")
+        # For each duty, when the last request that succeeded was made.
+        self.served: dict[Hashable, Moment] = dict.fromkeys(duties, -1)
+
+    def step(self) -> None:
+        """Does a little work, and rests for as long as its rate asks."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Leaves nothing in flight."""
+
+    def settings(self) -> Settings:
+        return {
+            "bootstrap.servers": self.scene.broker.address,
+            "client.id": self.name,
+            "log_level": 0,
+            "reconnect.backoff.ms": 20,
+            "reconnect.backoff.max.ms": 100,
+            "retry.backoff.ms": 20,
+            "retry.backoff.max.ms": 100,
+            # Otherwise librdkafka drops its only broker when that is down, and waits for it still.
+            "metadata.recovery.strategy": "none",
+        }
+
+    def rest(self, mean_s: float) -> None:
+        self.scene.is_over.wait(self.dice.uniform(0, 2 * mean_s))
+
+    def note(self, error: KafkaError) -> None:
+        self.scene.errors[error.name()] += 1
+        if error.code() in UNEXPLAINED or (error.code() >= -1 and error.code() not in EXPLAINED):
+            self.history.fail(f"{self.name} got {error}")
+
+    @contextlib.contextmanager
+    def trying(self) -> Iterator[None]:
+        """Ends the block at an error of Kafka's, and notes that."""
+        try:
+            yield
+        except KafkaException as error:
+            self.note(error.args[0])
+            time.sleep(0.02)
+
+    def insist(self, action: Callable[[], object]) -> None:
+        """Tries until there is no error."""
+        deadline = time.monotonic() + 2 * PATIENCE_S
+        while time.monotonic() < deadline:
+            with self.trying():
+                action()
+                return
+        raise Failure(f"{self.name} has had only errors for {2 * PATIENCE_S} s")
+
+    def run(self) -> None:
+        try:
+            while not self.scene.is_over.is_set():
+                with self.trying():
+                    self.step()
+            self.finish()
+        except Failure as failure:
+            self.history.fail(f"{self.name}: {failure}")
+        except Exception:
+            self.history.fail(f"{self.name} broke down: {traceback.format_exc()}")
+
+
+class Crowd:
+    def __init__(self, scene: Scene, clients: Sequence[Client]) -> None:
+        self.scene, self.clients = scene, clients
+
+    def require_health(self) -> None:
+        self.scene.broker.require_alive()
+        if self.scene.history.failures:
+            raise Failure(self.scene.history.failures[0])
+
+    def await_service(self) -> None:
+        """Waits until each client has been served in all its duties, by requests made from now."""
+        since, deadline = self.scene.history.now, time.monotonic() + PATIENCE_S
+        while waiting := [
+            f"{client.name} ({duty})"
+            for client in self.clients
+            for duty, moment in client.served.items()
+            if moment < since
+        ]:
+            self.require_health()
+            if time.monotonic() > deadline:
+                raise Failure(f"not served in {PATIENCE_S} s: {', '.join(waiting)}")
+            time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def working(scene: Scene, clients: Sequence[Client]) -> Iterator[Crowd]:
+    threads = [threading.Thread(target=it.run, name=it.name, daemon=True) for it in clients]
+    for thread in threads:
+        thread.start()
+    # After an error there may be no broker for them to finish with.
+    patience_s = 2
+    try:
+        yield Crowd(scene, clients)
+        patience_s = PATIENCE_S
+    finally:
+        scene.is_over.set()
+        deadline = time.monotonic() + patience_s
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+    if stuck := [thread.name for thread in threads if thread.is_alive()]:
+        raise Failure(f"not finished in {PATIENCE_S} s: {', '.join(stuck)}")

@@ -1,0 +1,221 @@
+"""Runs a mixed load at a steady rate, with retention and compaction, and watches the broker's
+memory, descriptors, disk use and latency. It fails if one of them does not stay flat."""
+
+import argparse
+import contextlib
+import os
+import re
+import socket
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import broker
+import crowd
+import tools
+import trend
+from admins import Admin, Tenant, Trimmer
+from crowd import Client, Crowd, Scene
+from history import History
+from readers import Bookmarks, Finder, Member, Reader
+from tools import Failure
+from topic import Topic
+from trend import Gauge, Row
+from writers import IDEMPOTENT, SYNCED, WRITTEN, Transactor, Writer
+
+ROWS = 15
+SAMPLES_IN_A_ROW = 60
+MIB = 1 << 20
+# In less time the page cache and the broker's own topics have not reached their sizes.
+LEAST_JUDGED_S = 900
+
+TIMED = Topic("timed", 8, retention_ms=30_000)
+SIZED = Topic("sized", 4, retention_bytes=4 * MIB)
+ASYNC = Topic("async", 2, is_async=True, retention_ms=30_000)
+COMPACTED = Topic("compacted", 4, is_compacted=True)
+TRIMMED = Topic("trimmed", 2)
+TOPICS = [TIMED, SIZED, ASYNC, COMPACTED, TRIMMED]
+
+RSS = Gauge("RSS MiB", growth=0.03, slack=1)
+DESCRIPTORS = Gauge("Descriptors", growth=0.05, slack=4)
+DISK = Gauge("Disk MiB", growth=0.1, slack=1)
+OFFSETS = Gauge("Offsets MiB", growth=0.15, slack=1)
+TRANSACTIONS = Gauge("Transactions MiB", growth=0.15, slack=1)
+P99 = Gauge("p99 ms", growth=0.5, slack=1)
+ACKS = Gauge("Acks/s")
+CPU_PRESSURE = Gauge("CPU pressure %")
+IO_PRESSURE = Gauge("I/O pressure %")
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="soak.sh", description=__doc__, epilog="KEELMQ names the binary [default: build it]."
+    )
+    parser.add_argument(
+        "--seconds",
+        type=tools.positive,
+        default=1800,
+        help=f"a run of less than {LEAST_JUDGED_S} is shown and not judged [default: 1800]",
+    )
+    parser.add_argument(
+        "--rate",
+        type=tools.positive,
+        default=1000,
+        help="messages a second outside transactions [default: 1000]",
+    )
+    parser.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
+    return parser.parse_args()
+
+
+class Passerby(Client):
+    """Connects, and goes: in silence, in the middle of a request, before its reply or after it."""
+
+    API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 1, -1)
+
+    def step(self) -> None:
+        since, address = self.history.now, (broker.HOST, self.scene.broker.port)
+        with socket.create_connection(address, broker.PATIENCE_S) as connection:
+            request = self.API_VERSIONS[: self.dice.choice([0, 7, None, None])]
+            connection.sendall(request)
+            if request == self.API_VERSIONS and self.dice.random() < 0.5 and connection.recv(4096):
+                self.served["all"] = since
+        self.history.add("connection")
+        self.rest(0.05)
+
+
+class Watch:
+    """Takes the broker's measures."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.logs = scene, scene.broker.data / "logs"
+        self.own_logs: dict[Gauge, set[Path]] = {}
+        self.latencies_s: list[float] = []
+
+    @contextlib.contextmanager
+    def creating(self, gauge: Gauge) -> Iterator[None]:
+        """The logs that appear during the block are one of the broker's own topics."""
+        before = set(self.logs.iterdir())
+        yield
+        self.own_logs[gauge] = set(self.logs.iterdir()) - before
+        if not self.own_logs[gauge]:
+            raise Failure(f"found no logs to measure for {gauge.name}")
+
+    def sample(self) -> dict[Gauge, float]:
+        subject = self.scene.broker
+        return {
+            RSS: subject.status_bytes("VmRSS") / MIB,
+            DESCRIPTORS: len(os.listdir(f"/proc/{subject.process.pid}/fd")),
+            DISK: disk_bytes(subject.data) / MIB,
+        } | {gauge: sum(map(disk_bytes, logs)) / MIB for gauge, logs in self.own_logs.items()}
+
+    def row(self, clients: Crowd, seconds: float) -> Row:
+        began, acks, stalls = time.monotonic(), self.scene.history.counts["ack"], stalled_s()
+        samples: list[dict[Gauge, float]] = []
+        self.latencies_s.clear()
+        while not self.latencies_s or time.monotonic() < began + seconds:
+            time.sleep(max(seconds / SAMPLES_IN_A_ROW, 0.1))
+            clients.require_health()
+            samples.append(self.sample())
+            if time.monotonic() > began + seconds + broker.PATIENCE_S:
+                raise Failure(f"no record has been acknowledged in {broker.PATIENCE_S} s")
+        elapsed_s = time.monotonic() - began
+        row = {gauge: max(sample[gauge] for sample in samples) for gauge in samples[0]}
+        row[P99] = 1000 * trend.percentile(self.latencies_s, 0.99)
+        row[ACKS] = (self.scene.history.counts["ack"] - acks) / elapsed_s
+        return row | {it: 100 * (now - stalls[it]) / elapsed_s for it, now in stalled_s().items()}
+
+
+def disk_bytes(directory: Path) -> int:
+    """The blocks that its files take. Any of them may go meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.stat(Path(parent, name)).st_blocks * 512
+    return total
+
+
+def stalled_s() -> dict[Gauge, float]:
+    """For how long some task on the machine has waited, where the kernel tells."""
+    stalls = {}
+    for gauge, resource in [(CPU_PRESSURE, "cpu"), (IO_PRESSURE, "io")]:
+        with contextlib.suppress(OSError):
+            totals_us = re.findall(r"total=(\d+)", Path("/proc/pressure", resource).read_text())
+            stalls[gauge] = int(totals_us[0]) / 1e6
+    return stalls
+
+
+def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
+    admin = Admin(scene, "admin")
+    with watch.creating(OFFSETS):
+        first = Bookmarks(admin, "first", TIMED.places())
+        admin.insist(first.recall)
+        first.consumer.close()
+    with watch.creating(TRANSACTIONS):
+        # A long id makes for large records, and so for many compactions.
+        transactor = Transactor(scene, "transactor", [SIZED, COMPACTED], 30, id_bytes=500)
+        admin.insist(transactor.begin_afresh)
+    for topic in TOPICS:
+        admin.create(topic)
+
+    timed = Writer(scene, "synced", [TIMED], SYNCED, rate * 0.5)
+    timed.on_ack = watch.latencies_s.append
+    return [
+        timed,
+        Writer(scene, "written", [ASYNC, TRIMMED], WRITTEN, rate * 0.2),
+        Writer(scene, "idempotent", [SIZED, COMPACTED], IDEMPOTENT, rate * 0.3),
+        transactor,
+        Reader(scene, "committed", [SIZED, COMPACTED], is_read_committed=True),
+        Reader(scene, "uncommitted", [ASYNC, TRIMMED], is_read_committed=False),
+        *(Member(scene, "classic", it, TIMED, Member.CLASSIC, 0.1) for it in range(2)),
+        *(Member(scene, "modern", it, SIZED, Member.KIP_848, 0.1) for it in range(2)),
+        Finder(scene, TOPICS),
+        Trimmer(scene, TRIMMED),
+        Tenant(scene),
+        Passerby(scene, "passerby"),
+    ]
+
+
+def soak(scene: Scene, seconds: int, rate: int) -> list[Row]:
+    cpus = sorted(os.sched_getaffinity(0))
+    scene.broker.start(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", "128MiB"])
+    watch = Watch(scene)
+    rows: list[Row] = []
+    with crowd.working(scene, gather(scene, watch, rate)) as clients:
+        clients.await_service()
+        for number in range(1, ROWS + 1):
+            rows.append(watch.row(clients, seconds / ROWS))
+            if number == 1:
+                print(trend.heading(rows[0]))
+            print(trend.line(number * seconds / ROWS / 60, rows[-1]), flush=True)
+        clients.await_service()
+    clients.require_health()
+    scene.broker.stop()
+    if complaints := scene.broker.complaints():
+        raise Failure(f"the broker logged {complaints[0]}")
+    return rows
+
+
+def run() -> None:
+    args, binary, history = parse_args(), tools.keelmq(), History(None)
+    with (
+        tempfile.TemporaryDirectory(dir=args.dir, prefix="keelmq-soak-") as scratch,
+        broker.prepared(binary, Path(scratch, "data"), Path(scratch, "broker.log")) as subject,
+    ):
+        rows = soak(Scene(subject, history, seed=0), args.seconds, args.rate)
+    done = {"ack": "records", "committed": "transactions", "marked": "offset commits"}
+    done |= {"lookup": "look-ups", "connection": "brief connections", "delete": "deleted topics"}
+    print("\n" + ", ".join(f"{history.counts[event]:,} {name}" for event, name in done.items()))
+    if args.seconds < LEAST_JUDGED_S:
+        print(f"Not judged: that takes at least {LEAST_JUDGED_S} s.")
+        return
+    verdicts = trend.judge(rows)
+    print(*verdicts, sep="\n")
+    if grown := [verdict.gauge.name for verdict in verdicts if not verdict.is_flat]:
+        raise Failure(f"not flat: {', '.join(grown)}")
+
+
+if __name__ == "__main__":
+    tools.main("soak.sh", run)
