@@ -53,6 +53,8 @@ class Scene:
 
 
 class Client:
+    explained = EXPLAINED
+
     def __init__(self, scene: Scene, name: str, duties: Iterable[Hashable] = ("all",)) -> None:
         self.scene, self.history, self.name = scene, scene.history, name
         self.dice = random.Random(f"{scene.seed} {name}")
@@ -70,7 +72,9 @@ class Client:
         return {
             "bootstrap.servers": self.scene.broker.address,
             "client.id": self.name,
+            # Errors are noted where they are returned, so nobody reads the log.
             "log_level": 0,
+            "log.queue": True,
             "reconnect.backoff.ms": 20,
             "reconnect.backoff.max.ms": 100,
             "retry.backoff.ms": 20,
@@ -84,7 +88,8 @@ class Client:
 
     def note(self, error: KafkaError) -> None:
         self.scene.errors[error.name()] += 1
-        if error.code() in UNEXPLAINED or (error.code() >= -1 and error.code() not in EXPLAINED):
+        code = error.code()
+        if code in UNEXPLAINED or (code >= KafkaError.UNKNOWN and code not in self.explained):
             self.history.fail(f"{self.name} got {error}")
 
     @contextlib.contextmanager

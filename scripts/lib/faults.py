@@ -24,7 +24,7 @@ from nemesis import Nemesis
 from readers import KEYS, Finder, Member, Reader
 from tools import Failure
 from topic import Topic
-from writers import IDEMPOTENT, SYNCED, WRITTEN, Transactor, Writer
+from writers import IDEMPOTENT, SYNCED, WRITTEN, AsyncWriter, Transactor, Writer
 
 FAULTS: dict[str, tuple[Callable[[Nemesis], None], str]] = {
     "kills": (Nemesis.kill, "kill -9; some more follow during recovery"),
@@ -84,9 +84,7 @@ def gather(scene: Scene) -> list[Client]:
         Writer(scene, "written", TOPICS, WRITTEN, 150),
         Writer(scene, "synced", TOPICS, SYNCED | {"compression.type": "lz4"}, 150),
         Writer(scene, "idempotent", SYNC_TOPICS, IDEMPOTENT, 150),
-        # When an async topic has lost its records, librdkafka numbers all that it has in flight
-        # anew. For any other partition of the same producer, that could store a record twice.
-        Writer(scene, "idempotent-async", [Topic(ASYNC.topic, 1)], IDEMPOTENT, 30),
+        AsyncWriter(scene, ASYNC, 30),
         Transactor(scene, "transactor-0", [PLAIN, COMPACTED, ASYNC], 15),
         Transactor(scene, "transactor-1", [TIMED, PLAIN, SIZED, TRIMMED], 15, id_bytes=500),
         Reader(scene, "committed", TOPICS, is_read_committed=True),
