@@ -2,7 +2,6 @@
 
 import itertools
 from collections import deque
-from dataclasses import asdict
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
@@ -28,7 +27,7 @@ class Admin(Client):
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
-        self.history.add("topic", **asdict(topic))
+        self.history.add("topic", **topic.promises())
 
     def delete(self, name: str) -> None:
         try:

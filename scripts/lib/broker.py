@@ -51,8 +51,7 @@ class Broker:
             time.sleep(0.002)
         return True
 
-    def start(self, flags: Sequence[str]) -> None:
-        self.launch(flags)
+    def require_start(self) -> None:
         if not self.comes_up():
             raise Failure(f"the broker did not start: {self.said()}")
 

@@ -20,7 +20,7 @@ import tools
 from admins import Admin, Tenant, Trimmer
 from crowd import Client, Scene
 from history import History
-from nemesis import Nemesis
+from nemesis import LOST_PROBES, Nemesis
 from readers import KEYS, Finder, Member, Reader
 from tools import Failure
 from topic import Topic
@@ -40,7 +40,8 @@ COMPACTED = Topic("compacted", 2, is_compacted=True)
 TIMED = Topic("timed", 2, retention_ms=4000)
 SIZED = Topic("sized", 2, retention_bytes=300_000)
 TRIMMED = Topic("trimmed", 2)
-SYNC_TOPICS = [PLAIN, COMPACTED, TIMED, SIZED, TRIMMED]
+TIERED = Topic("tiered", 2, is_tiered=True)
+SYNC_TOPICS = [PLAIN, COMPACTED, TIMED, SIZED, TRIMMED, TIERED]
 TOPICS = [*SYNC_TOPICS, ASYNC]
 
 
@@ -85,7 +86,7 @@ def gather(scene: Scene) -> list[Client]:
         Writer(scene, "synced", TOPICS, SYNCED | {"compression.type": "lz4"}, 150),
         Writer(scene, "idempotent", SYNC_TOPICS, IDEMPOTENT, 150),
         AsyncWriter(scene, ASYNC, 30),
-        Transactor(scene, "transactor-0", [PLAIN, COMPACTED, ASYNC], 15),
+        Transactor(scene, "transactor-0", [PLAIN, COMPACTED, ASYNC, TIERED], 15),
         Transactor(scene, "transactor-1", [TIMED, PLAIN, SIZED, TRIMMED], 15, id_bytes=500),
         Reader(scene, "committed", TOPICS, is_read_committed=True),
         Reader(scene, "uncommitted", TOPICS, is_read_committed=False),
@@ -128,9 +129,8 @@ def play(scene: Scene, nemesis: Nemesis, faults: list[Callable[[Nemesis], None]]
             time.sleep(dice.uniform(0, 4 if dice.random() < 0.15 else 0.4))
             clients.require_health()
             fault(nemesis)
-            # Otherwise the next one meets clients that are still retrying. But a broker has to get
-            # over a full disk by itself.
-            if fault is Nemesis.fill_disk or dice.random() < 0.7:
+            # After some crashes the next fault meets clients that are still retrying.
+            if fault not in (Nemesis.kill, Nemesis.cut_power) or dice.random() < 0.7:
                 clients.await_service()
         scene.history.add("calm")
         clients.await_service()
@@ -147,7 +147,8 @@ def record(args: argparse.Namespace, binary: str, directory: Path, seed: int) ->
         subject = stack.enter_context(broker.prepared(binary, data, log))
         history = History(stack.enter_context((directory / "history.jsonl").open("w")))
         stack.callback(history.close)
-        scene, nemesis = Scene(subject, history, seed), Nemesis(subject, history, disk, seed)
+        scene = Scene(subject, history, seed)
+        nemesis = Nemesis(scene, disk, directory / "bucket", cuts_power=args.power_cuts > 0)
         try:
             play(scene, nemesis, args.faults)
         except Failure as failure:
@@ -181,7 +182,7 @@ def run() -> None:
         finally:
             if not is_kept and not (directory / "mount").is_mount():
                 shutil.rmtree(directory)
-    if total["power cuts"] and not total["power cuts that lost an unsynced probe"]:
+    if total["power cuts"] and not total[LOST_PROBES]:
         raise Failure("no power cut has lost unsynced bytes, so they prove nothing here")
     print(f"No anomaly after {listed(total)}.")
 

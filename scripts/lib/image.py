@@ -30,6 +30,7 @@ class Image:
     def __init__(self, kind: str, file: Path, device: str, root: Path) -> None:
         self.kind, self.file, self.device, self.root = kind, file, device, root
         self._probe, self._ballast = root / "probe", root / "ballast"
+        self._has_probe = False
 
     def mount(self) -> None:
         tools.output("mount", ["mount", "-t", self.kind, self.device, self.root])
@@ -67,8 +68,10 @@ class Image:
     def cut_power(self) -> None:
         """From now on every write fails. A probe that was written and not synced goes with it."""
         with self._opened() as root:
+            self._has_probe = False
             with contextlib.suppress(OSError):  # The disk may be full.
                 self._probe.write_bytes(b"?" * BLOCK_BYTES)
+                self._has_probe = True
             fcntl.ioctl(root, SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
 
     def restore_power(self) -> bool:
@@ -77,7 +80,7 @@ class Image:
         self.mount()
         is_lost = not self._probe.exists() or b"?" not in self._probe.read_bytes()
         self._probe.unlink(missing_ok=True)
-        return is_lost
+        return self._has_probe and is_lost
 
     def fill(self, leaving_bytes: int) -> None:
         """Takes the free space, as another program would."""
@@ -123,6 +126,7 @@ def mounted(kind: str, directory: Path) -> Iterator[Image]:
     image = Image(kind, file, device, root)
     try:
         image.mount()
+        image.make_room()
         yield image
     finally:
         try:

@@ -2,11 +2,12 @@
 
 import os
 import random
+import re
 import time
 from collections import Counter
+from pathlib import Path
 
-from broker import Broker
-from history import History
+from crowd import Scene
 from image import Image
 from tools import Failure
 
@@ -14,13 +15,17 @@ MEMORY_BYTES = 160 << 20
 RESERVE_BYTES = 64 << 20
 # Longer than a classic member's session.
 LONG_PAUSE_S = 7
+LOST_PROBES = "power cuts that lost an unsynced probe"
+LACK_OF_SPACE = re.compile("No space left on device|the disk has too little room")
 
 
 class Nemesis:
-    def __init__(self, broker: Broker, history: History, image: Image | None, seed: int) -> None:
-        self.broker, self.history, self._image = broker, history, image
-        self.dice = random.Random(seed)
+    def __init__(self, scene: Scene, image: Image | None, bucket: Path, cuts_power: bool) -> None:
+        self.broker, self.history = scene.broker, scene.history
+        self.dice = random.Random(scene.seed)
         self.done: Counter[str] = Counter()
+        self._image, self._bucket, self._cuts_power = image, bucket, cuts_power
+        self._has_lacked_space = False
         self._recovery_s = 0.0
 
     @property
@@ -29,7 +34,6 @@ class Nemesis:
         return self._image
 
     def kill(self) -> None:
-        self._inspect()
         self._kill()
         self._restart()
 
@@ -44,7 +48,6 @@ class Nemesis:
         self.done["pauses"] += 1
 
     def cut_power(self) -> None:
-        self._inspect()
         self._cut_power()
         self._restart()
 
@@ -54,14 +57,15 @@ class Nemesis:
         self._fill_for_a_while(leaving_bytes)
         self.done["full disks"] += 1
         if self.dice.random() < 0.3:
-            self.broker.require_alive()
-            self._kill()
+            self._crash()
+            self.image.fill(leaving_bytes)
             self._launch()
+            self._has_lacked_space = True
             if self.broker.comes_up():
                 self.history.add("up")
                 self.done["starts on a full disk"] += 1
                 self._fill_for_a_while(leaving_bytes)
-            elif leaving_bytes or "No space left" not in self.broker.said():
+            elif leaving_bytes or not LACK_OF_SPACE.search(self.broker.said()):
                 raise Failure(f"the broker did not start: {self.broker.said()}")
             else:
                 self.history.add("crash", loses="memory")
@@ -72,7 +76,8 @@ class Nemesis:
 
     def start(self) -> None:
         began = time.monotonic()
-        self.broker.start(self._flags())
+        self._launch()
+        self.broker.require_start()
         self._recovery_s = time.monotonic() - began
         self.history.add("up")
 
@@ -82,51 +87,60 @@ class Nemesis:
         self.history.add("crash", loses="nothing")
 
     def _fill_for_a_while(self, leaving_bytes: int) -> None:
+        self._has_lacked_space = True
         # Retention frees space all the time.
         deadline = time.monotonic() + self.dice.uniform(1.2, 3)
         while time.monotonic() < deadline:
             self.image.fill(leaving_bytes)
             time.sleep(0.05)
 
-    def _flags(self) -> list[str]:
+    def _launch(self) -> None:
         """Each life has its own number of shards and its own driver."""
         cpus = self.dice.choices(sorted(os.sched_getaffinity(0)), k=self.dice.randint(1, 4))
         flags = ["--cpus", ",".join(map(str, cpus)), "--memory", f"{MEMORY_BYTES >> 20}MiB"]
-        flags += ["--disk-reserve", f"{RESERVE_BYTES >> 20}MiB"]
-        return [*flags, "--io", self.dice.choice(["auto", "auto", "epoll"])]
-
-    def _launch(self) -> None:
-        self.broker.launch(self._flags())
+        flags += ["--disk-reserve", f"{RESERVE_BYTES >> 20}MiB", "--tier", f"file://{self._bucket}"]
+        self.broker.launch([*flags, "--io", self.dice.choice(["auto", "auto", "epoll"])])
+        self._has_lacked_space = False
 
     def _restart(self) -> None:
         while self.dice.random() < 0.3:
             self._launch()
             time.sleep(self.dice.uniform(0, self._recovery_s))
-            self.broker.require_alive()
-            is_cut = self.done["power cuts"] > 0 and self.dice.random() < 0.5
-            (self._cut_power if is_cut else self._kill)()
-            if not self.broker.has_served():
-                self.done["power cuts during recovery" if is_cut else "kills during recovery"] += 1
+            self._crash()
         self.start()
 
+    def _crash(self) -> None:
+        if self._cuts_power and self.dice.random() < 0.5:
+            self._cut_power()
+        else:
+            self._kill()
+
     def _kill(self) -> None:
+        self._inspect()
         self.broker.kill()
         self.history.add("crash", loses="memory")
-        self.done["kills"] += 1
+        self._count("kills")
 
     def _cut_power(self) -> None:
+        self._inspect()
         self.image.cut_power()
         # A broker that outlives its disk for a moment must acknowledge nothing more.
         time.sleep(self.dice.choice([0, 0.1]))
         self.broker.kill()
         self.history.add("crash", loses="unsynced")
-        self.done["power cuts"] += 1
-        self.done["power cuts that lost an unsynced probe"] += self.image.restore_power()
+        self._count("power cuts")
+        self.done[LOST_PROBES] += self.image.restore_power()
+
+    def _count(self, crashes: str) -> None:
+        self.done[crashes] += 1
+        if not self.broker.has_served():
+            self.done[f"{crashes} during recovery"] += 1
 
     def _inspect(self) -> None:
-        """Before a life ends: none of these faults gives it cause to complain of its files."""
+        """Before a life ends: no earlier fault has given it cause to complain of its files."""
         self.broker.require_alive()
         used = self.broker.status_bytes("RssAnon")
         self.history.add("usage", what="memory", used=used, limit=MEMORY_BYTES)
-        if complaints := self.broker.complaints():
-            raise Failure(f"the broker logged {complaints[0]}")
+        for complaint in self.broker.complaints():
+            if not (self._has_lacked_space and LACK_OF_SPACE.search(complaint)):
+                raise Failure(f"the broker logged {complaint}")

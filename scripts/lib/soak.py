@@ -46,7 +46,6 @@ TRANSACTIONS = Gauge("Transactions MiB", growth=0.15, slack=1)
 P99 = Gauge("p99 ms", growth=0.5, slack=1)
 ACKS = Gauge("Acks/s")
 CPU_PRESSURE = Gauge("CPU pressure %")
-IO_PRESSURE = Gauge("I/O pressure %")
 
 
 def parse_args() -> argparse.Namespace:
@@ -138,13 +137,12 @@ def disk_bytes(directory: Path) -> int:
 
 
 def stalled_s() -> dict[Gauge, float]:
-    """For how long some task on the machine has waited, where the kernel tells."""
-    stalls = {}
-    for gauge, resource in [(CPU_PRESSURE, "cpu"), (IO_PRESSURE, "io")]:
-        with contextlib.suppress(OSError):
-            totals_us = re.findall(r"total=(\d+)", Path("/proc/pressure", resource).read_text())
-            stalls[gauge] = int(totals_us[0]) / 1e6
-    return stalls
+    """For how long some task on the machine has waited for a CPU, if the kernel tells."""
+    try:
+        some_us, *_ = re.findall(r"total=(\d+)", Path("/proc/pressure/cpu").read_text())
+    except OSError:
+        return {}
+    return {CPU_PRESSURE: int(some_us) / 1e6}
 
 
 def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
@@ -180,7 +178,8 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
 
 def soak(scene: Scene, seconds: int, rate: int) -> list[Row]:
     cpus = sorted(os.sched_getaffinity(0))
-    scene.broker.start(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", "128MiB"])
+    scene.broker.launch(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", "128MiB"])
+    scene.broker.require_start()
     watch = Watch(scene)
     rows: list[Row] = []
     with crowd.working(scene, gather(scene, watch, rate)) as clients:
