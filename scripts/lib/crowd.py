@@ -5,16 +5,20 @@ and so is a client that the broker does not serve again once a fault is over.
 """
 
 import contextlib
+import os
 import random
+import sys
 import threading
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from confluent_kafka import KafkaError, KafkaException
 
+import tools
 from broker import PATIENCE_S, Broker
 from history import History, Moment
 from tools import Failure
@@ -39,6 +43,10 @@ EXPLAINED = {
 }
 # librdkafka's own errors are negative. Most tell of a lost connection, but not these.
 UNEXPLAINED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._LOG_TRUNCATION}
+
+
+# Destroying a consumer whose broker has gone can take for ever, so after an error all are kept.
+_abandoned: list["Client"] = []
 
 
 @dataclass
@@ -149,17 +157,33 @@ class Crowd:
 @contextlib.contextmanager
 def working(scene: Scene, clients: Sequence[Client]) -> Iterator[Crowd]:
     threads = [threading.Thread(target=it.run, name=it.name, daemon=True) for it in clients]
-    for thread in threads:
-        thread.start()
-    # After an error there may be no broker for them to finish with.
-    patience_s = 2
     try:
+        for thread in threads:
+            thread.start()
         yield Crowd(scene, clients)
-        patience_s = PATIENCE_S
-    finally:
         scene.is_over.set()
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + PATIENCE_S
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
-    if stuck := [thread.name for thread in threads if thread.is_alive()]:
-        raise Failure(f"not finished in {PATIENCE_S} s: {', '.join(stuck)}")
+        if stuck := [thread.name for thread in threads if thread.is_alive()]:
+            raise Failure(f"not finished in {PATIENCE_S} s: {', '.join(stuck)}")
+    except BaseException:
+        scene.is_over.set()
+        _abandoned.extend(clients)
+        raise
+
+
+def main(name: str, script: Callable[[], None]) -> NoReturn:
+    """Like `tools.main`, but it exits without destroying the clients that are left."""
+    status = 1
+    try:
+        tools.main(name, script)
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            status = end.code
+        else:
+            tools.say(str(end.code))
+    except Exception:
+        traceback.print_exc()
+    sys.stdout.flush()
+    os._exit(status)

@@ -188,4 +188,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    tools.main("faults.sh", run)
+    crowd.main("faults.sh", run)

@@ -107,8 +107,10 @@ class Reader(Client):
                 elif error.code() == KafkaError._PARTITION_EOF:
                     self.report("scan", since, place, range(start, message.offset() or 0), records)
                     return
-                else:
+                elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                     raise KafkaException(error)
+                else:
+                    self.note(error)
         finally:
             self.consumer.unassign()
         raise Failure(f"a scan of {place} has not ended in {PATIENCE_S} s")

@@ -217,4 +217,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    tools.main("soak.sh", run)
+    crowd.main("soak.sh", run)
