@@ -52,6 +52,8 @@ class Reader(Client):
             "isolation.level": "read_committed" if is_read_committed else "read_uncommitted",
             "auto.offset.reset": "error",
             "enable.partition.eof": True,
+            # One that follows nothing only scans, and each scan waits for the last one's fetch.
+            "fetch.wait.max.ms": 100 if topics else 5,
         }
         self.consumer = Consumer(self.settings() | CONSUMER | settings)
 

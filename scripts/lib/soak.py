@@ -9,6 +9,7 @@ import socket
 import struct
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from writers import IDEMPOTENT, SYNCED, WRITTEN, Transactor, Writer
 ROWS = 15
 SAMPLES_IN_A_ROW = 60
 MIB = 1 << 20
+INDEX_SUFFIXES = (".offsets", ".batches", ".aborts")
 # In less time the page cache and the broker's own topics have not reached their sizes.
 LEAST_JUDGED_S = 900
 
@@ -36,13 +38,17 @@ SIZED = Topic("sized", 4, retention_bytes=4 * MIB)
 ASYNC = Topic("async", 2, is_async=True, retention_ms=30_000)
 COMPACTED = Topic("compacted", 4, is_compacted=True)
 TRIMMED = Topic("trimmed", 2)
-TOPICS = [TIMED, SIZED, ASYNC, COMPACTED, TRIMMED]
+HOT = Topic("hot", 1, retention_ms=10_000)
+TOPICS = [TIMED, SIZED, ASYNC, COMPACTED, TRIMMED, HOT]
 
 RSS = Gauge("RSS MiB", growth=0.03, slack=1)
 DESCRIPTORS = Gauge("Descriptors", growth=0.05, slack=4)
-DISK = Gauge("Disk MiB", growth=0.1, slack=1)
+# These three leave out the offset indexes, which shed a file of 4 MiB only once in 120,000 batches.
+DISK = Gauge("Disk MiB", growth=0.05, slack=1)
 OFFSETS = Gauge("Offsets MiB", growth=0.15, slack=1)
 TRANSACTIONS = Gauge("Transactions MiB", growth=0.15, slack=1)
+INDEXES = Gauge("Indexes MiB")
+LARGEST_INDEX = Gauge("Largest MiB", ceiling=8)
 P99 = Gauge("p99 ms", growth=0.5, slack=1)
 ACKS = Gauge("Acks/s")
 CPU_PRESSURE = Gauge("CPU pressure %")
@@ -89,7 +95,7 @@ class Watch:
 
     def __init__(self, scene: Scene) -> None:
         self.scene, self.logs = scene, scene.broker.data / "logs"
-        self.own_logs: dict[Gauge, set[Path]] = {}
+        self.own_logs: dict[str, Gauge] = {}
         self.latencies_s: list[float] = []
 
     @contextlib.contextmanager
@@ -97,17 +103,26 @@ class Watch:
         """The logs that appear during the block are one of the broker's own topics."""
         before = set(self.logs.iterdir())
         yield
-        self.own_logs[gauge] = set(self.logs.iterdir()) - before
-        if not self.own_logs[gauge]:
+        if not (new := set(self.logs.iterdir()) - before):
             raise Failure(f"found no logs to measure for {gauge.name}")
+        self.own_logs |= dict.fromkeys(map(str, new), gauge)
 
     def sample(self) -> dict[Gauge, float]:
         subject = self.scene.broker
-        return {
+        figures: dict[Gauge, float] = {
             RSS: subject.status_bytes("VmRSS") / MIB,
             DESCRIPTORS: len(os.listdir(f"/proc/{subject.process.pid}/fd")),
-            DISK: disk_bytes(subject.data) / MIB,
-        } | {gauge: sum(map(disk_bytes, logs)) / MIB for gauge, logs in self.own_logs.items()}
+        } | dict.fromkeys([DISK, OFFSETS, TRANSACTIONS], 0)
+        indexes: defaultdict[tuple[str, str], float] = defaultdict(float)
+        for directory, name, size_mib in files(subject.data):
+            if name.endswith(INDEX_SUFFIXES):
+                indexes[directory, name.partition("-")[0]] += size_mib
+                continue
+            figures[DISK] += size_mib
+            if gauge := self.own_logs.get(directory):
+                figures[gauge] += size_mib
+        sizes_mib = [0, *indexes.values()]
+        return figures | {INDEXES: sum(sizes_mib), LARGEST_INDEX: max(sizes_mib)}
 
     def row(self, clients: Crowd, seconds: float) -> Row:
         began, acks, stalls = time.monotonic(), self.scene.history.counts["ack"], stalled_s()
@@ -126,14 +141,12 @@ class Watch:
         return row | {it: 100 * (now - stalls[it]) / elapsed_s for it, now in stalled_s().items()}
 
 
-def disk_bytes(directory: Path) -> int:
-    """The blocks that its files take. Any of them may go meanwhile."""
-    total = 0
-    for parent, _, names in os.walk(directory):
+def files(root: Path) -> Iterator[tuple[str, str, float]]:
+    """Each file's directory and name, and the MiB that it takes. Any of them may go meanwhile."""
+    for directory, _, names in os.walk(root):
         for name in names:
             with contextlib.suppress(FileNotFoundError):
-                total += os.stat(Path(parent, name)).st_blocks * 512
-    return total
+                yield directory, name, os.stat(os.path.join(directory, name)).st_blocks * 512 / MIB
 
 
 def stalled_s() -> dict[Gauge, float]:
@@ -158,12 +171,14 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
     for topic in TOPICS:
         admin.create(topic)
 
-    timed = Writer(scene, "synced", [TIMED], SYNCED, rate * 0.5)
+    timed = Writer(scene, "synced", [TIMED], SYNCED, rate * 0.4)
     timed.on_ack = watch.latencies_s.append
     return [
         timed,
-        Writer(scene, "written", [ASYNC, TRIMMED], WRITTEN, rate * 0.2),
-        Writer(scene, "idempotent", [SIZED, COMPACTED], IDEMPOTENT, rate * 0.3),
+        Writer(scene, "written", [ASYNC, TRIMMED], WRITTEN, rate * 0.1),
+        Writer(scene, "idempotent", [SIZED, COMPACTED], IDEMPOTENT, rate * 0.2),
+        # One partition gets enough batches for its index to shed files.
+        Writer(scene, "hot", [HOT], SYNCED | {"batch.num.messages": 1}, rate * 0.3),
         transactor,
         Reader(scene, "committed", [SIZED, COMPACTED], is_read_committed=True),
         Reader(scene, "uncommitted", [ASYNC, TRIMMED], is_read_committed=False),

@@ -13,8 +13,10 @@ from dataclasses import dataclass
 class Gauge:
     name: str
     growth: float | None = None
-    """The share by which it may grow, besides `slack`. Without one it is only shown."""
+    """The share by which it may grow, besides `slack`."""
     slack: float = 0
+    ceiling: float | None = None
+    """For what rises and falls too slowly to have a trend: no row may be above it."""
 
 
 Row = dict[Gauge, float]
@@ -23,26 +25,30 @@ Row = dict[Gauge, float]
 @dataclass(frozen=True)
 class Verdict:
     gauge: Gauge
-    middle: float
-    last: float
+    basis: str
+    figure: float
     limit: float
 
     @property
     def is_flat(self) -> bool:
-        return self.last <= self.limit
+        return self.figure <= self.limit
 
     def __str__(self) -> str:
-        figures = f"{self.middle:.1f}, then {self.last:.1f} (at most {self.limit:.1f})"
+        figures = f"{self.basis} {self.figure:.1f}, with a limit of {self.limit:.1f}"
         return f"{self.gauge.name}: {figures}: {'flat' if self.is_flat else 'GROWS'}"
 
 
 def judge(rows: Sequence[Row]) -> list[Verdict]:
+    """A gauge with neither a growth nor a ceiling is only shown."""
     third, verdicts = len(rows) // 3, []
     for gauge in rows[0]:
+        figures = [row[gauge] for row in rows]
+        if gauge.ceiling is not None:
+            verdicts.append(Verdict(gauge, "up to", max(figures), gauge.ceiling))
         if gauge.growth is not None:
-            middle = statistics.median(row[gauge] for row in rows[-2 * third : -third])
-            last = statistics.median(row[gauge] for row in rows[-third:])
-            verdicts.append(Verdict(gauge, middle, last, middle * (1 + gauge.growth) + gauge.slack))
+            middle = statistics.median(figures[-2 * third : -third])
+            last, limit = statistics.median(figures[-third:]), middle * (1 + gauge.growth)
+            verdicts.append(Verdict(gauge, f"{middle:.1f} and then", last, limit + gauge.slack))
     return verdicts
 
 

@@ -26,6 +26,11 @@ def test_a_leak_of_half_a_mebibyte_a_minute_fails():
     assert not is_flat(soak.RSS, [90 + minute / 2 for minute in range(2, 32, 2)])
 
 
+def test_an_index_may_rise_and_fall_but_not_keep_its_files():
+    assert is_flat(soak.LARGEST_INDEX, [1.2 * row % 4.3 for row in range(15)])
+    assert not is_flat(soak.LARGEST_INDEX, [1.2 * row for row in range(15)])
+
+
 def test_a_short_run_measures_everything_and_leaves_nothing_behind(script, work):
     report = script("soak.sh", "--seconds", 3, "--rate", 300)
     names, _, *rows = [line.split("|")[1:-1] for line in report.splitlines() if "|" in line]
