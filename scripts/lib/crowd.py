@@ -143,7 +143,7 @@ class Crowd:
         """Waits until each client has been served in all its duties, by requests made from now."""
         since, deadline = self.scene.history.now, time.monotonic() + PATIENCE_S
         while waiting := [
-            f"{client.name} ({duty})"
+            f"{client.name} in {duty}"
             for client in self.clients
             for duty, moment in client.served.items()
             if moment < since

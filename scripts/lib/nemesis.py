@@ -80,6 +80,7 @@ class Nemesis:
         self.broker.require_start()
         self._recovery_s = time.monotonic() - began
         self.history.add("up")
+        self._inspect()
 
     def shut_down(self) -> None:
         self._inspect()
@@ -137,7 +138,7 @@ class Nemesis:
             self.done[f"{crashes} during recovery"] += 1
 
     def _inspect(self) -> None:
-        """Before a life ends: no earlier fault has given it cause to complain of its files."""
+        """No earlier fault has given the broker cause to complain, or to take more memory."""
         self.broker.require_alive()
         used = self.broker.status_bytes("RssAnon")
         self.history.add("usage", what="memory", used=used, limit=MEMORY_BYTES)

@@ -78,7 +78,8 @@ class Writer(Client):
             # librdkafka has no offset for a record that a later one shows to have been stored.
             if (offset := message.offset()) is not None and offset >= 0:
                 self.history.add("ack", id=number, offset=offset)
-            self.served[place] = since
+            if transaction is None:
+                self.served[place] = since
             self.on_ack(time.monotonic() - began)
 
         self.history.add(
