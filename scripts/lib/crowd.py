@@ -26,11 +26,12 @@ from tools import Failure
 Settings = dict[str, str | int | float | bool]
 
 REQUEST_TIMEOUT_S = 5
-# What a broker may say when it is starting, has a full disk, or has given up on a silent client.
+# What a broker may say when it starts or stops, has a full disk, or gives up on a silent client.
 EXPLAINED = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.KAFKA_STORAGE_ERROR,
     KafkaError.REQUEST_TIMED_OUT,
     KafkaError.REBALANCE_IN_PROGRESS,

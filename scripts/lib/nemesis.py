@@ -27,6 +27,7 @@ class Nemesis:
         self._image, self._bucket, self._cuts_power = image, bucket, cuts_power
         self._has_lacked_space = False
         self._recovery_s = 0.0
+        self._cpus = ""
 
     @property
     def image(self) -> Image:
@@ -59,7 +60,8 @@ class Nemesis:
         if self.dice.random() < 0.3:
             self._crash()
             self.image.fill(leaving_bytes)
-            self._launch()
+            # Other shards would need other journals, and room for them.
+            self._launch(keeps_shards=True)
             self._has_lacked_space = True
             if self.broker.comes_up():
                 self.history.add("up")
@@ -95,10 +97,12 @@ class Nemesis:
             self.image.fill(leaving_bytes)
             time.sleep(0.05)
 
-    def _launch(self) -> None:
+    def _launch(self, keeps_shards: bool = False) -> None:
         """Each life has its own number of shards and its own driver."""
-        cpus = self.dice.choices(sorted(os.sched_getaffinity(0)), k=self.dice.randint(1, 4))
-        flags = ["--cpus", ",".join(map(str, cpus)), "--memory", f"{MEMORY_BYTES >> 20}MiB"]
+        if not keeps_shards:
+            cpus = self.dice.choices(sorted(os.sched_getaffinity(0)), k=self.dice.randint(1, 4))
+            self._cpus = ",".join(map(str, cpus))
+        flags = ["--cpus", self._cpus, "--memory", f"{MEMORY_BYTES >> 20}MiB"]
         flags += ["--disk-reserve", f"{RESERVE_BYTES >> 20}MiB", "--tier", f"file://{self._bucket}"]
         self.broker.launch([*flags, "--io", self.dice.choice(["auto", "auto", "epoll"])])
         self._has_lacked_space = False
