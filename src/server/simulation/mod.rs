@@ -2,6 +2,7 @@
 
 mod broker;
 mod cache;
+mod check;
 mod client;
 mod compaction;
 mod connections;
@@ -16,4 +17,5 @@ mod retention;
 mod tier;
 mod topics;
 mod transactions;
+mod trial;
 mod workload;
