@@ -74,6 +74,12 @@ class Broker:
         if status != 0:
             raise Failure(f"the broker stopped with status {status}: {self.said()}")
 
+    def require_sound_files(self) -> None:
+        command = [self._binary, "check", str(self.data)]
+        check = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+        if check.returncode != 0:
+            raise Failure(f"keelmq check failed: {check.stdout}{check.stderr}")
+
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         self.process.send_signal(signal.SIGSTOP)

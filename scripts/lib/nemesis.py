@@ -88,6 +88,7 @@ class Nemesis:
         self._inspect()
         self.broker.stop()
         self.history.add("crash", loses="nothing")
+        self._check()
 
     def _fill_for_a_while(self, leaving_bytes: int) -> None:
         self._has_lacked_space = True
@@ -112,7 +113,14 @@ class Nemesis:
             self._launch()
             time.sleep(self.dice.uniform(0, self._recovery_s))
             self._crash()
+        if self.dice.random() < 0.3:
+            self._check()
         self.start()
+
+    def _check(self) -> None:
+        """What a crash leaves is not damage."""
+        self.broker.require_sound_files()
+        self.done["checks of the directory"] += 1
 
     def _crash(self) -> None:
         if self._cuts_power and self.dice.random() < 0.5:
