@@ -119,12 +119,43 @@ fn perform(op: &Op) -> io::Result<Output> {
 }
 
 fn list(path: &Path) -> io::Result<Vec<DirectoryEntry>> {
+    measure(fs::read_dir(path)?)
+}
+
+/// Leaves out what another job has removed or renamed since its name was read.
+fn measure(
+    found: impl Iterator<Item = io::Result<fs::DirEntry>>,
+) -> io::Result<Vec<DirectoryEntry>> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(path)? {
+    for entry in found {
         let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        entries.push(DirectoryEntry { name, bytes: fs::metadata(entry.path())?.len() });
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        match fs::metadata(&path) {
+            // A link that leads nowhere has not gone, and may stand for records.
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {}
+            metadata => entries.push(DirectoryEntry { name, bytes: metadata?.len() }),
+        }
     }
     entries.sort();
     Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_leaves_out_a_file_that_goes_meanwhile_but_not_a_broken_link() {
+        let directory = tempfile::tempdir().unwrap();
+        let [stays, goes] = ["stays", "goes"].map(|name| directory.path().join(name));
+        fs::write(&stays, "abc").unwrap();
+        fs::write(&goes, "").unwrap();
+        let found = Vec::from_iter(fs::read_dir(&directory).unwrap());
+        fs::remove_file(&goes).unwrap();
+        let entries = measure(found.into_iter()).unwrap();
+        assert_eq!(entries, [DirectoryEntry { name: "stays".into(), bytes: 3 }]);
+
+        std::os::unix::fs::symlink("nowhere", &goes).unwrap();
+        assert_eq!(list(directory.path()).unwrap_err().kind(), ErrorKind::NotFound);
+    }
 }
