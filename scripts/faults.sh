@@ -3,8 +3,4 @@
 scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # scripts/test.sh leaves confluent-kafka there.
 PATH=${CARGO_TARGET_DIR:-$scripts/../target}/venv/bin:$PATH
-python3 -c 'import confluent_kafka' 2>/dev/null || {
-    echo "faults.sh: confluent-kafka is missing: install tests/requirements.txt, as scripts/test.sh does" >&2
-    exit 1
-}
 exec python3 -B "$scripts/lib/faults.py" "$@"

@@ -16,12 +16,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from confluent_kafka import KafkaError, KafkaException
-
 import tools
 from broker import PATIENCE_S, Broker
 from history import History, Moment
 from tools import Failure
+
+try:
+    from confluent_kafka import KafkaError, KafkaException
+except ImportError:
+    sys.exit("confluent-kafka is missing: install tests/requirements.txt, as scripts/test.sh does")
 
 Settings = dict[str, str | int | float | bool]
 
