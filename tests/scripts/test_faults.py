@@ -23,7 +23,7 @@ def counts_in(report):
 
 
 def test_kills_and_a_pause_lose_nothing(script, work):
-    flags = ["--kills", 3, "--pauses", 1, "--seed", 2]
+    flags = ["--kills", 3, "--pauses", 1, "--seed", 4]
     report = script("faults.sh", *flags, KEELMQ_CHECKER=CHECKER)
     counts = counts_in(report)
     assert counts["anomalies"] == 0 and counts["kills"] >= 3 and "1 pauses" in report
