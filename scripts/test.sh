@@ -137,5 +137,6 @@ finish epoll
 start tier run pytest --quiet tests/tier
 run pytest --quiet tests/web
 finish lints
+run cargo build --locked --manifest-path tests/history/Cargo.toml
 run pytest --quiet tests/scripts
 finish tier

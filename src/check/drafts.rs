@@ -16,6 +16,7 @@ use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, OpenFile, PathOp};
 
 const MENDING: &str = "mending";
 const DAMAGED: &str = "damaged";
+const FINDINGS: &str = "findings";
 /// Stands for `/` in the name of a draft, and of a file that is set aside.
 const SEPARATOR: &str = "+";
 const WRITE_BYTES: usize = 256 * KIB;
@@ -89,8 +90,8 @@ pub fn discard(io: &Blocking, layout: &Layout) -> Result<(), DiskError> {
     io.path(&layout.root().join(MENDING), PathOp::Remove).map(drop)
 }
 
-/// Returns where the old files are, unless there was no draft.
-pub fn commit(io: &Blocking, layout: &Layout) -> Result<Option<String>, DiskError> {
+/// Returns where the old files and the `findings` are, unless there was no draft.
+pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<String>, DiskError> {
     let (root, damaged) = (layout.root(), layout.root().join(DAMAGED));
     if io.list(&root.join(MENDING))?.is_empty() {
         return Ok(None);
@@ -98,7 +99,11 @@ pub fn commit(io: &Blocking, layout: &Layout) -> Result<Option<String>, DiskErro
     let aside = damaged.join((last_repair(io, layout)? + 1).to_string());
     io.path(&damaged, PathOp::MakeDirectory)?;
     io.path(&aside, PathOp::MakeDirectory)?;
-    sync(io, [damaged, root.join(MENDING), root.into()])?;
+    let file = io.open_or_create(&aside.join(FINDINGS))?;
+    file.write(0, DirectBuffer::padded(findings.as_bytes()).whole())?;
+    file.perform(FileOp::Truncate { bytes: findings.len() as u64 })?;
+    file.perform(FileOp::Sync)?;
+    sync(io, [aside, damaged, root.join(MENDING), root.into()])?;
     drop(io.open_or_create(&root.join(REPAIRING))?);
     finish(io, layout).map(Some)
 }

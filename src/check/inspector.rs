@@ -10,7 +10,7 @@ use crate::base::ids::{LogId, Shelf};
 use crate::format::envelope::FormatError;
 use crate::format::layout::Layout;
 use crate::format::metadata::Damage;
-use crate::format::twins::{MISSING, Names, Twins};
+use crate::format::twins::{MISSING, Names, Twin, Twins};
 use crate::io::{Blocking, DiskError};
 use crate::log::LogSpec;
 use crate::log::recovery::{RecoveryError, Window, Witness};
@@ -23,6 +23,8 @@ pub struct Inspector<'a, 'io> {
     pub repairs: bool,
     observer: &'a dyn Observer,
     summary: RefCell<Summary>,
+    /// A repair's findings, a line each, or why the observer has not got one.
+    transcript: RefCell<Result<String, String>>,
     /// The progress, and where it stops until the next log. Some bytes are read twice, some never.
     done_bytes: Cell<u64>,
     limit_bytes: Cell<u64>,
@@ -39,11 +41,26 @@ impl<'a, 'io> Inspector<'a, 'io> {
     ) -> Self {
         let (summary, done_bytes, limit_bytes, unreadable) = Default::default();
         let repairs = mode == Mode::Repair;
-        Self { io, layout, repairs, observer, summary, done_bytes, limit_bytes, unreadable }
+        let transcript = Ok(String::new()).into();
+        Self {
+            io,
+            layout,
+            repairs,
+            observer,
+            summary,
+            transcript,
+            done_bytes,
+            limit_bytes,
+            unreadable,
+        }
     }
 
     pub fn summary(&self) -> Summary {
         self.summary.take()
+    }
+
+    pub fn transcript(&self) -> Result<String, String> {
+        self.transcript.replace(Ok(String::new()))
     }
 
     /// Sets the goal of the progress.
@@ -71,7 +88,11 @@ impl<'a, 'io> Inspector<'a, 'io> {
         if let Ok(within) = finding.file.strip_prefix(self.layout.root()) {
             finding.file = within.into();
         }
-        self.observer.on_finding(&finding);
+        match (self.observer.on_finding(&finding), &mut *self.transcript.borrow_mut()) {
+            (Err(cause), transcript) => *transcript = Err(cause),
+            (Ok(()), Ok(lines)) if self.repairs => *lines += &format!("{finding}\n"),
+            _ => {}
+        }
         let summary = &mut *self.summary.borrow_mut();
         summary.damage += u64::from(finding.grade != Grade::Note);
         summary.beyond_repair += u64::from(finding.grade == Grade::BeyondRepair);
@@ -106,7 +127,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
     }
 
     /// Reports and mends one of two twins that the other makes up for.
-    pub fn check_twins<T: PartialEq>(
+    pub fn check_twins<T: Twin>(
         &self,
         directory: &Path,
         names: Names,
@@ -114,7 +135,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
         topic: Option<&String>,
     ) -> Result<(), CheckError> {
         let paths = names.map(|name| directory.join(name));
-        if let [Ok(_), Err(MISSING)] = twins.0 {
+        if let [Ok(_), Err(MISSING)] = twins.each() {
             let remedy = "it is made from its twin at the next start";
             self.report(Finding::new(Grade::Note, &paths[1], MISSING.cause, remedy).of(topic));
         }
@@ -142,7 +163,8 @@ impl<'a, 'io> Inspector<'a, 'io> {
     ) -> Result<(), CheckError> {
         refuse_newer(path, damage.cause)?;
         let problem = format!("{}, and its twin is of no use either", damage.cause);
-        let remedy = "nothing that depends on it is checked or changed; restore it from a backup";
+        let remedy =
+            "nothing that depends on it is checked or changed; restore the directory from a backup";
         self.report(Finding::new(Grade::BeyondRepair, path, problem, remedy).of(topic));
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::journals::Journals;
 use super::packs::Packed;
 use super::segments::{self, Hole, Walk};
 use super::{CheckError, Finding, Grade, Loss, derived, rewrite};
-use crate::base::ids::LogFile;
+use crate::base::ids::{Epoch, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::checkpoint::{Checkpoint, Totals};
@@ -18,8 +18,8 @@ use crate::format::store::{Kind, Roster};
 use crate::format::twins::{MANIFEST_TWINS, MISSING, ROSTER_TWINS};
 use crate::io::{DirectoryEntry, PathOp};
 use crate::log::recovery::{
-    Files, Source, choose_manifest, files_of, fits, needs_no_checkpoint, read_checkpoints,
-    read_twins,
+    Files, Outdated, Source, choose_manifest, files_of, find_outdated, needs_no_checkpoint,
+    read_checkpoints, read_twins,
 };
 use crate::log::{LogSpec, UNSYNCED_OFFSETS};
 
@@ -40,6 +40,7 @@ pub struct Subject<'a, 'io> {
 pub fn check(
     inspector: &Inspector,
     spec: &LogSpec,
+    epoch: Epoch,
     journals: &mut Journals,
     doubts_open: bool,
 ) -> Result<bool, CheckError> {
@@ -61,7 +62,8 @@ pub fn check(
         ..Checkpoint::default()
     });
     let is_gone = !has_checkpoint && !is_rebuildable;
-    if !is_mendable(inspector, spec, &manifest, &saved, is_gone)? {
+    let outdated = find_outdated(spec, epoch, &files, &manifest, &saved);
+    if !is_mendable(inspector, spec, outdated, is_gone)? {
         return Ok(false);
     }
     let lost_end = match suspect {
@@ -91,6 +93,7 @@ pub fn check(
     }
     if inspector.repairs {
         if manifest != as_found {
+            manifest.sequence += 1;
             let bytes = manifest.encode(id);
             MANIFEST_TWINS
                 .iter()
@@ -155,8 +158,7 @@ fn check_checkpoints(
 fn is_mendable(
     inspector: &Inspector,
     spec: &LogSpec,
-    manifest: &Manifest,
-    saved: &Checkpoint,
+    outdated: Option<Outdated>,
     is_gone: bool,
 ) -> Result<bool, CheckError> {
     let directory = inspector.layout.log(spec.id);
@@ -169,12 +171,19 @@ fn is_mendable(
         }
         (
             "its segments and checkpoints are missing",
-            "restore the directory from a backup, or delete the topic",
+            "restore the directory from a backup, or delete the topic once a repair has let the broker start",
         )
-    } else if !fits(spec, manifest, saved) {
-        ("it has partitions that the metadata lacks", "restore the metadata that goes with it")
     } else {
-        return Ok(true);
+        match outdated {
+            None => return Ok(true),
+            Some(Outdated::Metadata) => {
+                ("the metadata is older than it", "restore the metadata that goes with it")
+            }
+            Some(Outdated::Manifest) => (
+                "its manifest is missing, or older than its other files",
+                "restore the directory from a backup, or delete the topic",
+            ),
+        }
     };
     inspector
         .report(Finding::new(Grade::BeyondRepair, &directory, problem, remedy).of(&spec.topic));

@@ -29,13 +29,13 @@ use rand::rngs::StdRng;
 pub use self::finding::{Finding, Grade, Loss};
 use self::inspector::Inspector;
 use self::journals::Journals;
-use crate::format::layout::{Layout, REPAIRING, parse_log};
-use crate::format::twins::{METADATA_TWINS, MISSING};
-use crate::io::{Blocking, DiskError};
+use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
+use crate::format::twins::METADATA_TWINS;
+use crate::io::{Blocking, DiskError, PathOp};
 use crate::log::LogSpec;
 use crate::log::recovery::RecoveryError;
 use crate::meta::{Internal, Writer};
-use crate::shard::read_metadata;
+use crate::shard::{catch_up, read_metadata};
 
 /// What ends a check early. Damage does not.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +46,8 @@ pub enum CheckError {
         "{0:?} did not read the same twice, so nothing was changed; copy the directory to a sound disk"
     )]
     Unsteady(PathBuf),
+    #[error("a finding could not be shown, so nothing was changed: {0}")]
+    Unseen(String),
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
@@ -59,8 +61,8 @@ pub enum Mode {
 }
 
 pub trait Observer {
-    /// It is called before anything is done about the finding.
-    fn on_finding(&self, finding: &Finding);
+    /// It is called before anything is done about the finding. An error calls a repair off.
+    fn on_finding(&self, finding: &Finding) -> Result<(), String>;
     fn on_progress(&self, done_bytes: u64, total_bytes: u64);
 }
 
@@ -82,46 +84,73 @@ pub fn run(
     mode: Mode,
     observer: &dyn Observer,
 ) -> Result<Summary, CheckError> {
+    if !is_data_directory(io, layout)? {
+        return Err(CheckError::NoData(layout.root().into()));
+    }
     let inspector = &Inspector::new(io, layout, mode, observer);
     let mut set_aside = None;
     if mode == Mode::Repair {
         if io.list(layout.root())?.iter().any(|entry| entry.name == REPAIRING) {
             set_aside = Some(drafts::finish(io, layout)?);
         }
+        // A kill may have come before the name was gone for good, and it would commit the new drafts.
+        io.path(layout.root(), PathOp::SyncDirectory)?;
         drafts::discard(io, layout)?;
     }
     if let Some(writer) = check_metadata(inspector)? {
         check_logs(inspector, &writer)?;
     }
-    if mode == Mode::Repair {
-        set_aside = drafts::commit(io, layout)?.or(set_aside);
+    match (inspector.transcript(), mode) {
+        (Ok(_), Mode::Check) => {}
+        (Ok(findings), Mode::Repair) => {
+            set_aside = drafts::commit(io, layout, &findings)?.or(set_aside);
+        }
+        (Err(cause), Mode::Check) => return Err(CheckError::Unseen(cause)),
+        (Err(cause), Mode::Repair) => {
+            drafts::discard(io, layout)?;
+            return Err(CheckError::Unseen(cause));
+        }
     }
     Ok(Summary { set_aside, ..inspector.summary() })
+}
+
+fn is_data_directory(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
+    let is_metadata = |name: &str| METADATA_TWINS.contains(&name) || name == RESTORING;
+    Ok(io.list(layout.root())?.iter().any(|entry| is_metadata(&entry.name))
+        || io.list(&layout.logs())?.iter().any(|entry| parse_log(&entry.name).is_some()))
 }
 
 /// `None` if nothing is known of the topics.
 fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
     let Inspector { io, layout, .. } = *inspector;
-    let twins = read_metadata(io, layout)?;
+    let twins = match read_metadata(io, layout) {
+        Err(RecoveryError::Foreign(path)) => {
+            let problem = "it and its copy are those of different clusters";
+            let remedy =
+                "nothing is checked or changed; take away the one that is not this directory's";
+            inspector.report(Finding::new(Grade::BeyondRepair, &path, problem, remedy));
+            return Ok(None);
+        }
+        twins => twins?,
+    };
     inspector.check_twins(layout.root(), METADATA_TWINS, &twins, None)?;
     let writer = twins.best().and_then(|(snapshot, changes)| {
         Ok(Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0))?)
     });
     match writer {
-        Ok(writer) => return Ok(Some(writer)),
-        Err(MISSING) if io.list(&layout.logs())?.is_empty() => {
-            return Err(CheckError::NoData(layout.root().into()));
+        Ok(mut writer) => {
+            catch_up(io, layout, &mut writer)?;
+            Ok(Some(writer))
         }
-        Err(damage) => inspector.report_lost_twins(&layout.metadata(), damage, None)?,
+        Err(damage) => inspector.report_lost_twins(&layout.metadata(), damage, None).map(|()| None),
     }
-    Ok(None)
 }
 
 fn check_logs(inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> {
     let topics = writer.catalog().stored_topics();
     let mut specs = Vec::from_iter(topics.flat_map(|topic| topic.logs()).map(|(_, spec)| spec));
     specs.sort_by_key(|spec| spec.id);
-    note_orphans(inspector, writer, &specs)?;
+    report_orphans(inspector, writer, &specs)?;
     inspector.expect(&specs)?;
 
     let mut journals = Journals::check(inspector, writer.journals.into())?;
@@ -131,14 +160,14 @@ fn check_logs(inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> 
     specs.sort_by_key(|spec| (!is_coordinators(spec), journals.holding(spec.id)));
     let mut doubts_open = false;
     for spec in &specs {
-        let has_lost = log::check(inspector, spec, &mut journals, doubts_open)?;
+        let has_lost = log::check(inspector, spec, writer.epoch, &mut journals, doubts_open)?;
         doubts_open |= has_lost && is_coordinators(spec);
     }
     journals.mend(inspector, writer)
 }
 
 /// `specs` are in the order of their ids.
-fn note_orphans(
+fn report_orphans(
     inspector: &Inspector,
     writer: &Writer,
     specs: &[LogSpec],
@@ -150,12 +179,9 @@ fn note_orphans(
             && io.list(&layout.log(log))?.iter().any(|it| !it.name.ends_with(".checkpoint"))
         {
             let problem = "it holds records but belongs to no topic";
-            inspector.report(Finding::new(
-                Grade::Note,
-                &layout.log(log),
-                problem,
-                "it is left as it is",
-            ));
+            let remedy =
+                "it is left as it is; restore the metadata that has its topic, or take it away";
+            inspector.report(Finding::new(Grade::BeyondRepair, &layout.log(log), problem, remedy));
         }
     }
     Ok(())

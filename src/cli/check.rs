@@ -1,6 +1,5 @@
 //! `keelmq check`: a line for each finding as it is made, and then one that sums up.
 
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -33,16 +32,12 @@ pub struct Args {
 struct Printer {
     bar: ProgressBar,
     as_json: bool,
-    /// Of the first write that has failed.
-    outcome: RefCell<Outcome>,
 }
 
 impl Observer for Printer {
-    fn on_finding(&self, finding: &Finding) {
-        let outcome = self.bar.suspend(|| announce(self.as_json, finding, &finding.to_string()));
-        if self.outcome.borrow().is_ok() {
-            *self.outcome.borrow_mut() = outcome;
-        }
+    fn on_finding(&self, finding: &Finding) -> Result<(), String> {
+        let shown = self.bar.suspend(|| announce(self.as_json, finding, &finding.to_string()));
+        shown.map_err(|cause| cause.to_string())
     }
 
     fn on_progress(&self, done_bytes: u64, total_bytes: u64) {
@@ -61,17 +56,12 @@ pub fn run(Args { directory, repair, json }: Args) -> Outcome {
 
     let style =
         ProgressStyle::with_template("checking {bar:24} {bytes} of {total_bytes}, {eta} left")?;
-    let printer = Printer {
-        bar: ProgressBar::new(0).with_style(style),
-        as_json: json,
-        outcome: Ok(()).into(),
-    };
+    let printer = Printer { bar: ProgressBar::new(0).with_style(style), as_json: json };
     let mode = if repair { Mode::Repair } else { Mode::Check };
     let summary =
         check::run(&Blocking::new(&mut *driver), &Layout::new(&directory), mode, &printer);
     printer.bar.finish_and_clear();
     let summary = summary?;
-    printer.outcome.into_inner()?;
     announce(json, &summary, &sum_up(&summary, &directory))?;
     match (repair, summary.damage, summary.beyond_repair) {
         (_, 0, _) | (true, _, 0) => Ok(()),

@@ -23,16 +23,20 @@ pub struct Start {
 pub struct Span {
     pub partition: i32,
     pub start: i64,
+    /// `i64::MAX` if it was not asked for.
     pub latest: i64,
 }
 
 impl Start {
     /// The offsets in each of `partitions`, in order, or in every partition if none is named.
+    ///
+    /// A damaged log has no end to tell of, so that is asked for only if the start or `needs_end` does.
     pub fn resolve(
         &self,
         cluster: &mut Cluster,
         topic: &mut Topic,
         partitions: &[i32],
+        needs_end: bool,
     ) -> Result<Vec<Span>, Box<dyn Error>> {
         let mut partitions = partitions.to_vec();
         if partitions.is_empty() {
@@ -43,7 +47,12 @@ impl Start {
         let mut offsets = |position| cluster.list_offsets(topic, &partitions, position);
         let earliest = offsets(Position::Earliest)?;
         // Asked before the time is, so that a message that arrives in between is not skipped.
-        let latest = offsets(Position::Latest)?;
+        let needs_end = needs_end
+            || self.edge == Some(Edge::End)
+            || self.time_ms.is_some()
+            || self.offset.is_some_and(|it| earliest.iter().any(|&first| it < first));
+        let latest =
+            if needs_end { offsets(Position::Latest)? } else { vec![i64::MAX; partitions.len()] };
         let at_time = self.time_ms.map(|time_ms| offsets(Position::Time(time_ms))).transpose()?;
 
         let span = |(index, &partition): (usize, &i32)| {

@@ -80,11 +80,9 @@ impl Inventory {
             Partition { start: *start, base, packs, cuts: cuts.clone(), ..Partition::default() }
         };
         let partitions = marks.iter_mut().enumerate().map(partition).collect();
-        let Manifest { next_pack, .. } = *manifest;
-        Self {
-            manifest: Manifest { first_segment: 1, next_pack, partitions, uploads: Vec::new() },
-            marks,
-        }
+        let (next_pack, uploads) = (manifest.next_pack, Vec::new());
+        let manifest = Manifest { sequence: 1, first_segment: 1, next_pack, partitions, uploads };
+        Self { manifest, marks }
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {

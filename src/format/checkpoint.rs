@@ -15,6 +15,8 @@ const CHECKPOINT: Envelope = Envelope(*b"KMQC");
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub sequence: u64,
+    /// That of a manifest that was durable. An earlier one, or none, is not the log's.
+    pub manifest_sequence: u64,
     /// No frame after `end` has an earlier epoch.
     pub epoch: Epoch,
     /// `partitions` describe the log up to here, and recovery reads on from here.

@@ -31,6 +31,8 @@ pub enum FormatError {
     Missing,
     #[error("the disk cannot read it")]
     Unreadable,
+    #[error("it is out of date")]
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -15,6 +15,8 @@ const MANIFEST: Envelope = Envelope(*b"KMQF");
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
+    /// Counts its saves.
+    pub sequence: u64,
     /// The segments before this one are gone. What is left of them is in packs.
     pub first_segment: u32,
     /// No pack or object has had this number, or a higher one, in any manifest.

@@ -21,6 +21,8 @@ const CHANGES: Envelope = Envelope(*b"KMQD");
 pub struct Snapshot {
     pub cluster: Uuid,
     pub epoch: Epoch,
+    /// Counts the snapshots.
+    pub sequence: u64,
     /// How many journals may hold records.
     pub journals: u16,
     pub topics: Vec<Topic>,

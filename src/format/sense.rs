@@ -111,7 +111,8 @@ fn index_fits(partition: &checkpoint::Partition) -> Option<bool> {
 impl Sense for Manifest {
     fn makes_sense(&self) -> bool {
         let next_upload = self.first_segment.saturating_add(self.uploads.len() as u32);
-        LogPosition::start_of(next_upload).pack().is_none()
+        self.sequence < FAR
+            && LogPosition::start_of(next_upload).pack().is_none()
             && is_pack_number(self.next_pack)
             && self.uploads.iter().all(|it| it.bytes <= u32::MAX.into())
             && self.partitions.iter().all(Sense::makes_sense)
@@ -160,7 +161,8 @@ impl Sense for bucket::Owner {
 
 impl Sense for journal::Header {
     fn makes_sense(&self) -> bool {
-        (1..=64 << 30).contains(&self.ring_bytes)
+        self.epoch.makes_sense()
+            && (1..=64 << 30).contains(&self.ring_bytes)
             && self.round_bytes <= 64 << 20
             && self.start < FAR
     }
@@ -222,6 +224,7 @@ impl Sense for (Snapshot, Vec<Change>) {
         let mut known =
             Known { logs: snapshot.doomed.iter().copied().collect(), ..Known::default() };
         snapshot.epoch.makes_sense()
+            && snapshot.sequence < FAR
             && snapshot.topics.iter().all(|topic| known.create(topic))
             && changes.iter().all(|change| match change {
                 Change::Create(topic) => known.create(topic),

@@ -3,10 +3,13 @@
 //!
 //! The original is written first and the copy after it, and nothing acts on a change until both are
 //! durable. So after a crash either will do, and whoever finds that they differ makes them agree.
+//! No crash leaves the original behind the copy: that is damage, such as an old file put back.
 
 use super::envelope::FormatError;
 use super::layout::{MANIFEST, METADATA, ROSTER};
-use super::metadata::Damage;
+use super::manifest::Manifest;
+use super::metadata::{Change, Damage, Snapshot};
+use super::store::Roster;
 
 /// The original's and the copy's.
 pub type Names = [&'static str; 2];
@@ -17,10 +20,48 @@ pub const ROSTER_TWINS: Names = [ROSTER, "roster.copy"];
 
 pub const MISSING: Damage = Damage { at: 0, cause: FormatError::Missing };
 
-/// What the original and the copy hold.
-pub struct Twins<T>(pub [Result<T, Damage>; 2]);
+pub trait Twin: PartialEq {
+    /// Whether it was saved before `other`.
+    fn is_behind(&self, other: &Self) -> bool;
+}
 
-impl<T: PartialEq> Twins<T> {
+/// What looks like a torn last record is damage, too, if the copy has it whole.
+impl Twin for (Snapshot, Vec<Change>) {
+    fn is_behind(&self, other: &Self) -> bool {
+        let progress = |(snapshot, changes): &Self| (snapshot.sequence, changes.len());
+        self.0.cluster == other.0.cluster && progress(self) < progress(other)
+    }
+}
+
+impl Twin for Manifest {
+    fn is_behind(&self, other: &Self) -> bool {
+        self.sequence < other.sequence
+    }
+}
+
+impl Twin for Roster {
+    fn is_behind(&self, other: &Self) -> bool {
+        self.end < other.end
+    }
+}
+
+/// What the original and the copy hold.
+pub struct Twins<T>([Result<T, Damage>; 2]);
+
+impl<T: Twin> Twins<T> {
+    pub fn new(both: [Result<T, Damage>; 2]) -> Self {
+        Self(match both {
+            [Ok(original), Ok(copy)] if original.is_behind(&copy) => {
+                [Err(FormatError::Stale.into()), Ok(copy)]
+            }
+            both => both,
+        })
+    }
+
+    pub fn each(&self) -> &[Result<T, Damage>; 2] {
+        &self.0
+    }
+
     pub fn agree(&self) -> bool {
         self.0[0] == self.0[1]
     }

@@ -329,7 +329,7 @@ impl Run {
         for snapshot in self.batch.drain(..) {
             let (log, queues) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
             if let Some(checkpoint) = snapshot.checkpoint {
-                log.saved = (checkpoint.sequence, checkpoint.end);
+                log.saved = (&checkpoint).into();
                 queues.push(Queue::Saved, log);
             }
             if snapshot.rests && log.tail.end() == snapshot.end {
@@ -362,14 +362,18 @@ fn snapshot(log: &mut Log, rests: bool, run: &Run, now: Now) -> Snapshot {
     log.flush();
     log.segments.age();
     log.commit.carry(end);
-    let has_news = end != log.saved.1 || log.index_is_damaged || (is_final && log.is_async());
+    let has_news = end != log.saved.end
+        || log.manifest.sequence != log.saved.manifest_sequence
+        || log.index_is_damaged
+        || (is_final && log.is_async());
     let checkpoint = (has_news && (rests || run.saves_all)).then(|| {
         for slot in 0..log.partitions.len() {
             log.partitions[slot].producers.forget_until(now.unix_ms - EXPIRY_MS);
             log.index_writer.spill(&mut log.partitions, slot, 1);
         }
         Checkpoint {
-            sequence: log.saved.0 + 1,
+            sequence: log.saved.sequence + 1,
+            manifest_sequence: log.manifest.sequence,
             epoch: log.epoch(),
             end,
             durable: end,
@@ -385,7 +389,7 @@ fn snapshot(log: &mut Log, rests: bool, run: &Run, now: Now) -> Snapshot {
 /// Adds the files with unsynced blocks that `snapshot` relies on. Sealed segments have none.
 fn collect_unsynced(log: &mut Log, snapshot: &Snapshot, files: &mut Vec<FileId>) {
     let written = snapshot.end.block_start();
-    if written > log.saved.1.block_start() && written.in_file() > 0 {
+    if written > log.saved.end.block_start() && written.in_file() > 0 {
         files.push(log.id().segment(written.segment()));
     }
     let saved = snapshot.checkpoint.iter().flat_map(|checkpoint| &checkpoint.partitions);

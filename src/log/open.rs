@@ -54,7 +54,13 @@ impl OpenLog {
             ..Partition::starting_at(spec.id, number, manifest.partition(slot)).snapshot()
         };
         let partitions = spec.partitions.iter().enumerate().map(partition).collect();
-        let checkpoint = Checkpoint { end, durable: end, partitions, ..Default::default() };
+        let checkpoint = Checkpoint {
+            manifest_sequence: manifest.sequence,
+            end,
+            durable: end,
+            partitions,
+            ..Default::default()
+        };
         script.write(layout.file(spec.id.file(LogFile::Manifest)), 0, &manifest.encode(spec.id));
         script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
         script.path(layout.log(spec.id), PathOp::SyncDirectory);

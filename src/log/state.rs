@@ -23,7 +23,7 @@ use crate::base::position::{LogPosition, Offset};
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
-use crate::format::checkpoint::Totals;
+use crate::format::checkpoint::{Checkpoint, Totals};
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
 
@@ -48,6 +48,19 @@ struct Unsynced {
     totals: Totals,
 }
 
+/// What a log remembers of its latest checkpoint.
+pub struct Saved {
+    pub sequence: u64,
+    pub manifest_sequence: u64,
+    pub end: LogPosition,
+}
+
+impl From<&Checkpoint> for Saved {
+    fn from(&Checkpoint { sequence, manifest_sequence, end, .. }: &Checkpoint) -> Self {
+        Self { sequence, manifest_sequence, end }
+    }
+}
+
 pub struct Log {
     pub spec: LogSpec,
     epoch: Epoch,
@@ -70,8 +83,7 @@ pub struct Log {
     /// The journal has no room, and the next commit cannot wait for it.
     pub bypasses_journal: bool,
     pub last_append: Moment,
-    /// The sequence and the end of the latest checkpoint.
-    pub saved: (u64, LogPosition),
+    pub saved: Saved,
     pub index_is_damaged: bool,
     pub has_failed: bool,
     /// It has failed, and answers no question either.
@@ -83,7 +95,7 @@ pub struct Log {
 impl Log {
     pub fn new(open: OpenLog, epoch: Epoch, footprint: Footprint, now: Moment) -> Self {
         let OpenLog { spec, checkpoint, manifest, has_strays, is_damaged, is_unusable } = open;
-        let end = checkpoint.end;
+        let (end, saved) = (checkpoint.end, Saved::from(&checkpoint));
         Self {
             epoch,
             partitions: restore_partitions(&spec, checkpoint.partitions),
@@ -101,7 +113,7 @@ impl Log {
             write_back_due: end,
             bypasses_journal: false,
             last_append: Moment::default(),
-            saved: (checkpoint.sequence, end),
+            saved,
             index_is_damaged: false,
             has_failed: is_damaged,
             is_unusable,

@@ -48,6 +48,8 @@ pub struct Writer {
     catalog: Catalog,
     pub cluster: Uuid,
     pub epoch: Epoch,
+    /// That of the last snapshot.
+    sequence: u64,
     /// How many journals may hold records.
     pub journals: u16,
     /// Logs of deleted topics whose directories may still exist.
@@ -71,11 +73,12 @@ impl Writer {
         has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
-        let Snapshot { cluster, epoch, journals, topics, doomed, access } = snapshot;
+        let Snapshot { cluster, epoch, sequence, journals, topics, doomed, access } = snapshot;
         let mut writer = Self {
             catalog: Catalog::default(),
             cluster,
             epoch,
+            sequence,
             journals,
             doomed: doomed.into_iter().collect(),
             loads: vec![0; shards],
@@ -315,9 +318,11 @@ impl Writer {
 
     /// The whole metadata file, which the caller puts in place of the old one.
     pub fn snapshot(&mut self) -> Vec<u8> {
+        self.sequence += 1;
         let bytes = Snapshot {
             cluster: self.cluster,
             epoch: self.epoch,
+            sequence: self.sequence,
             journals: self.journals,
             topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
             doomed: self.doomed.iter().copied().collect(),
@@ -425,6 +430,7 @@ mod tests {
         let mut writer = restore(&Snapshot::default().encode(), 2);
         let id = writer.execute(create("t", 20), &mut Vec::new()).unwrap().id;
         let state = |writer: &mut Writer| {
+            writer.sequence = 0;
             (writer.extent.file_bytes, writer.partitions, writer.loads.clone(), writer.snapshot())
         };
         writer.snapshot();

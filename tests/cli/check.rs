@@ -89,7 +89,14 @@ fn a_damaged_record_is_named_given_up_and_set_aside_and_the_others_are_served() 
     assert_eq!((&summary["damage"], &summary["set_aside"]), (&json!(1), &json!(null)));
     assert!(files(&directory) == before);
 
-    assert!(check(&directory, &["--repair"]).ok().contains("damaged/1"));
+    let full = fs::OpenOptions::new().write(true).open("/dev/full").unwrap();
+    let unseen = command(&directory, &["--repair"]).stdout(full).output().unwrap();
+    assert!(String::from_utf8_lossy(&unseen.stderr).contains("nothing was changed"));
+    assert!(!unseen.status.success() && files(&directory) == before);
+
+    let said = check(&directory, &["--repair"]).ok();
+    let findings = fs::read_to_string(directory.join("damaged/1/findings")).unwrap();
+    assert!(said.contains("damaged/1") && said.starts_with(&findings) && findings.contains(name));
     assert_eq!(fs::read(directory.join("damaged/1").join(name.replace('/', "+"))).unwrap(), bytes);
     assert!(check(&directory, &[]).ok().ends_with("no damage\n"));
     broker.resume(SMALL);
@@ -100,11 +107,31 @@ fn a_damaged_record_is_named_given_up_and_set_aside_and_the_others_are_served() 
 }
 
 #[test]
+fn what_lies_before_the_cut_in_a_segment_can_be_consumed() {
+    let (mut broker, _) = loaded();
+    broker.stop(Stop::Terminate);
+    let is_segment = |(path, _): &(PathBuf, _)| path.extension().is_some_and(|it| it == "segment");
+    let (path, mut bytes) = files(broker.data_dir()).into_iter().find(is_segment).unwrap();
+    bytes.truncate(bytes.windows(5).position(|it| it == b"third").unwrap());
+    fs::write(&path, &bytes).unwrap();
+    broker.resume(SMALL);
+    assert_eq!(run(&broker, "consume orders --offset 0 --max 2", "").ok(), "first\nsecond\n");
+}
+
+#[test]
 fn what_is_no_data_directory_is_refused_and_nothing_is_made() {
     let parent = temp_dir();
     check(&parent.path().join("none"), &["--repair"]).fails_with(&["none", "No such file"]);
     check(parent.path(), &["--repair"]).fails_with(&["is not a data directory"]);
     assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    for name in ["logs/app.log", "mending/notes", "repairing"] {
+        let path = parent.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "of another program").unwrap();
+    }
+    let before = files(parent.path());
+    check(parent.path(), &["--repair"]).fails_with(&["is not a data directory"]);
+    assert!(files(parent.path()) == before && !parent.path().join("damaged").exists());
     fs::write(parent.path().join("file"), "").unwrap();
     check(&parent.path().join("file"), &[]).fails_with(&["is not a directory"]);
 }

@@ -10,6 +10,7 @@ use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 
+use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::broker::BrokerArgs;
@@ -95,14 +96,14 @@ pub fn run(args: Args) -> Outcome {
 
 fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
     let start = Start { edge: args.from, offset: args.offset, time_ms: args.since };
-    let spans = start.resolve(&mut cluster, &mut topic, &args.partition)?;
+    let spans = start.resolve(&mut cluster, &mut topic, &args.partition, args.exit_at_end)?;
     let cursors = spans.into_iter().map(|span| Cursor {
         partition: span.partition,
         offset: span.start,
         end_offset: if args.exit_at_end { span.latest } else { i64::MAX },
     });
     let printer = Printer::new(args, &topic);
-    let mut consumer = Consumer::new(topic, cursors.collect());
+    let mut consumer = Consumer::new(topic.clone(), cursors.collect());
 
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut remaining = args.max.map_or(u64::MAX, NonZeroU64::get);
@@ -118,6 +119,10 @@ fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
             }
         });
         let output = output.and_then(|()| out.flush());
+        if polled.as_ref().is_err_and(|it| it.refusal() == Some(ResponseError::OffsetOutOfRange)) {
+            // This says which offsets there are.
+            start.resolve(&mut cluster, &mut topic, &args.partition, true)?;
+        }
         if polled?.is_break() || output.is_err() || reader_has_left() {
             return written(output);
         }

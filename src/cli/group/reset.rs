@@ -63,7 +63,7 @@ pub fn run(cluster: &mut Cluster, args: &Args, as_json: bool) -> Outcome {
     let mut topic = cluster.topic(&args.topic)?;
     check_is_idle(cluster, group)?;
     let start = Start { edge: args.to, offset: args.offset, time_ms: args.since };
-    let spans = start.resolve(cluster, &mut topic, &args.partition)?;
+    let spans = start.resolve(cluster, &mut topic, &args.partition, true)?;
     let offsets: Offsets = spans.iter().map(|span| (span.partition, span.start)).collect();
     let previous = cluster.committed(group)?.remove(&args.topic).unwrap_or_default();
     if !dry_run && let Err(error) = cluster.set_offsets(group, &args.topic, &offsets) {

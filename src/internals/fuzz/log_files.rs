@@ -119,7 +119,7 @@ fn packed() -> Manifest {
         cuts: vec![Cut { epoch: Epoch(1001), end: Offset(500) }],
     };
     let uploads = vec![Upload { bytes: 9000, unix_ms: NOW_MS }];
-    Manifest { first_segment: 3, next_pack: 3, partitions: vec![partition], uploads }
+    Manifest { sequence: 2, first_segment: 3, next_pack: 3, partitions: vec![partition], uploads }
 }
 
 fn manifest(body: &[u8]) -> Option<()> {

@@ -61,6 +61,7 @@ fn changes(body: &[u8]) -> Option<()> {
 /// Each log that was ever named is either one topic's or doomed, and the next start finds the same.
 fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
     let start = |snapshot, changes| {
+        let snapshot = Snapshot { sequence: 0, ..snapshot };
         Writer::restore(snapshot, changes, 2, 1000, true, StdRng::seed_from_u64(0)).ok()
     };
     let changed = changes.iter().filter_map(|change| match change {
@@ -114,6 +115,7 @@ fn topics() -> Snapshot {
     Snapshot {
         cluster: OWNER.cluster,
         epoch: OWNER.epoch,
+        sequence: 9,
         journals: 2,
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         doomed: vec![LogId(Uuid::nil())],

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::window::{Window, Witness};
 use super::{Recovery, RecoveryError};
-use crate::base::ids::LogId;
+use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::format::envelope::{FormatError, HEADER_BYTES};
@@ -71,9 +71,7 @@ pub fn read_journal(
         Err(error) if error.is_not_found() => return Err(RecoveryError::Missing(path)),
         file => Window::new(Some(file?), witness),
     };
-    let slots = window.from(0, RING_START as usize)?;
-    let slots =
-        [0, BLOCK_BYTES].map(|at| Header::decode(number, slots.get(at..).unwrap_or_default()));
+    let slots = read_headers(&mut window, number)?;
     let header = match slots {
         [Err(cause @ FormatError::Newer(_)), _]
         | [_, Err(cause @ FormatError::Newer(_))]
@@ -115,6 +113,24 @@ pub fn read_journal(
         let Some(later) = later else { return Ok(()) };
         position = later;
     }
+}
+
+/// The epoch that made a journal, unless its headers are damaged.
+pub fn epoch_of_journal(
+    io: &Blocking,
+    layout: &Layout,
+    number: usize,
+) -> Result<Option<Epoch>, DiskError> {
+    let mut window = Window::new(Some(io.open(&layout.journal(number))?), None);
+    Ok(read_headers(&mut window, number)?.into_iter().flatten().map(|it| it.epoch).max())
+}
+
+fn read_headers(
+    window: &mut Window,
+    number: usize,
+) -> Result<[Result<Header, FormatError>; 2], DiskError> {
+    let slots = window.from(0, RING_START as usize)?;
+    Ok([0, BLOCK_BYTES].map(|at| Header::decode(number, slots.get(at..).unwrap_or_default())))
 }
 
 /// The position of the first round after `position` that lies within `bytes` of it.

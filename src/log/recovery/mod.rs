@@ -16,10 +16,10 @@ mod window;
 
 use std::path::{Path, PathBuf};
 
-pub use self::journals::{Entry, Run, read_journal};
+pub use self::journals::{Entry, Run, epoch_of_journal, read_journal};
 pub use self::saved::{
-    Files, choose_manifest, files_of, fits, index_files, needs_no_checkpoint, read_checkpoints,
-    read_twins,
+    Files, Outdated, choose_manifest, files_of, find_outdated, index_files, needs_no_checkpoint,
+    read_checkpoints, read_twins,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{Window, Witness};
@@ -29,7 +29,7 @@ use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{self, Layout};
-use crate::format::twins::{Names, Twins};
+use crate::format::twins::{Names, Twin, Twins};
 use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp};
 
 /// What keeps a broker from starting. Damage to one log does not.
@@ -40,13 +40,15 @@ pub enum RecoveryError {
     #[error("{path:?} cannot be opened: {cause}")]
     Newer { path: PathBuf, cause: FormatError },
     #[error(
-        "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so restore the file from a backup, or see `keelmq check`"
+        "{path:?} is damaged at byte {at}: {cause}; nothing was cut or deleted, so see `keelmq check`"
     )]
     Damaged { path: PathBuf, at: u64, cause: FormatError },
-    #[error(
-        "{0:?} is missing; nothing was cut or deleted, so put it back, restore it from a backup, or see `keelmq check`"
-    )]
+    #[error("{0:?} is missing; nothing was cut or deleted, so put it back, or see `keelmq check`")]
     Missing(PathBuf),
+    #[error(
+        "{0:?} and its copy are those of different clusters; nothing was changed, so take away the one that is not this directory's"
+    )]
+    Foreign(PathBuf),
     #[error(transparent)]
     Tier(#[from] Failure),
     #[error(
@@ -72,9 +74,13 @@ impl RecoveryError {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Finding {
     #[error(
-        "{path:?} of topic {topic} is damaged or missing at byte {at}, so {}; nothing was cut, and the log takes no writes until it is restored or repaired with `keelmq check`", unserved(.ends)
+        "{path:?} of topic {topic} is damaged or missing at byte {at}, so the records that lay from there on are not served, nor any of {}; nothing was cut, and the log takes no writes until it is restored or repaired with `keelmq check`", unserved(.ends)
     )]
     Damaged { topic: String, path: PathBuf, at: u64, ends: Vec<(u32, Offset)> },
+    #[error(
+        "{path:?} cannot be used: {cause}; nothing was deleted, and partitions {partitions:?} of topic {topic} are out of use; see `keelmq check`"
+    )]
+    Unusable { topic: String, partitions: Vec<u32>, path: PathBuf, cause: FormatError },
     #[error("{path:?} has been made again from its twin, because {cause}")]
     Restored { path: PathBuf, cause: FormatError },
     #[error("{path:?} of topic {topic} is missing; the records in it are not served")]
@@ -91,20 +97,16 @@ pub enum Finding {
 
 impl Finding {
     /// For twins in `directory` that are about to be saved again.
-    pub fn restored<T: PartialEq>(
-        directory: &Path,
-        names: Names,
-        twins: &Twins<T>,
-    ) -> Option<Self> {
+    pub fn restored<T: Twin>(directory: &Path, names: Names, twins: &Twins<T>) -> Option<Self> {
         let (which, damage) = twins.casualty()?;
         Some(Self::Restored { path: directory.join(names[which]), cause: damage.cause })
     }
 }
 
-/// `ends` has each partition of a log with the first offset that is not served.
+/// `ends` has each partition of a log with the offset that it is taken to end at.
 fn unserved(ends: &[(u32, Offset)]) -> String {
     let ends = ends.iter().map(|(number, end)| format!("partition {number} from offset {}", end.0));
-    format!("nothing is served of {}", Vec::from_iter(ends).join(", "))
+    Vec::from_iter(ends).join(", ")
 }
 
 pub struct Recovery<'a, 'io> {

@@ -2,13 +2,14 @@
 
 use super::redo::{Redo, last_block, write_padded};
 use super::saved::{
-    Files, choose_manifest, files_of, fits, needs_no_checkpoint, read_checkpoints, read_twins,
+    Files, Outdated, choose_manifest, files_of, find_outdated, missing_files, needs_no_checkpoint,
+    read_checkpoints, read_twins,
 };
 use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
-use crate::base::ids::{LogFile, LogId};
+use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::{LogPosition, Offset};
+use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
 use crate::format::manifest::Manifest;
@@ -42,22 +43,24 @@ pub fn recover(
     }
     let manifest = load_manifest(recovery, &spec, &entries, &files)?;
     let saved = load_checkpoint(recovery, &spec, &files)?;
+    let manifest_path = || recovery.layout.file(spec.id.file(LogFile::Manifest));
     let loaded = match (manifest, saved) {
-        (None, _) => Err(recovery.layout.file(spec.id.file(LogFile::Manifest))),
-        (_, None) => Err(recovery.layout.log(spec.id)),
-        (Some(manifest), Some(saved)) if fits(&spec, &manifest, &saved) => Ok((manifest, saved)),
-        _ => Err(recovery.layout.metadata()),
+        (Err(cause), _) => Err((manifest_path(), cause)),
+        (_, None) => Err((recovery.layout.log(spec.id), FormatError::Missing)),
+        (Ok(manifest), Some(saved)) => {
+            let before = Epoch(recovery.epoch.0 - 1);
+            match find_outdated(&spec, before, &files, &manifest, &saved) {
+                None => Ok((manifest, saved)),
+                Some(Outdated::Metadata) => Err((recovery.layout.metadata(), FormatError::Stale)),
+                Some(Outdated::Manifest) => Err((manifest_path(), FormatError::Stale)),
+            }
+        }
     };
     let (manifest, mut saved) = match loaded {
         Ok(loaded) => loaded,
-        Err(path) => {
-            let ends = spec.partitions.iter().map(|&number| (number, Offset(0))).collect();
-            recovery.findings.push(Finding::Damaged {
-                topic: spec.topic.clone(),
-                path,
-                at: 0,
-                ends,
-            });
+        Err((path, cause)) => {
+            let (topic, partitions) = (spec.topic.clone(), spec.partitions.to_vec());
+            recovery.findings.push(Finding::Unusable { topic, partitions, path, cause });
             return Ok((OpenLog::unusable(spec), None));
         }
     };
@@ -81,10 +84,7 @@ pub fn recover(
         (false, true) => Verdict::TornTail,
         (false, false) => Verdict::Clean,
     };
-    // A footer is fetched again.
-    let packs = redo.manifest.packs().filter(|pack| pack.remote.is_none()).map(|pack| pack.file());
-    let needed = packs.chain((first.segment()..end.segment()).map(LogFile::Segment));
-    for file in needed.filter(|file| !redo.files.contains_key(file)) {
+    for file in missing_files(&redo.manifest, &redo.files, end) {
         let (topic, path) = (redo.spec.topic.clone(), recovery.layout.file(id.file(file)));
         recovery.findings.push(Finding::MissingSegment { topic, path });
     }
@@ -117,6 +117,7 @@ pub fn recover(
     let has_news = verdict != Verdict::Clean
         || end != saved.end
         || saved.rebuild_indexes
+        || checkpoint.manifest_sequence != saved.manifest_sequence
         || checkpoint.exposes_unsynced != saved.exposes_unsynced;
     checkpoint.sequence += u64::from(has_news);
     let to_save = has_news.then(|| checkpoint.clone());
@@ -151,13 +152,13 @@ pub fn close_journaled_block(
     Ok(())
 }
 
-/// `None` if both of its files are damaged or missing. Otherwise they agree when it returns.
+/// Its files agree when it returns, unless both are damaged or missing.
 fn load_manifest(
     recovery: &mut Recovery,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
     files: &Files,
-) -> Result<Option<Manifest>, RecoveryError> {
+) -> Result<Result<Manifest, FormatError>, RecoveryError> {
     let (directory, decode) =
         (recovery.layout.log(spec.id), |it: &[u8]| Manifest::decode(spec.id, it));
     let twins = read_twins(recovery.io, &directory, entries, MANIFEST_TWINS, decode)?;
@@ -168,7 +169,7 @@ fn load_manifest(
         Err(Damage { at, cause: cause @ FormatError::Newer(_) }) => {
             return Err(RecoveryError::unreadable(&path, at, cause));
         }
-        Err(_) => return Ok(None),
+        Err(damage) => return Ok(Err(damage.cause)),
     };
     if !agree {
         let mut script = Script::default();
@@ -179,7 +180,7 @@ fn load_manifest(
         // A kill may have come between a rename and the sync of its name.
         recovery.needs_sync(&path);
     }
-    Ok(Some(manifest))
+    Ok(Ok(manifest))
 }
 
 /// The newer of the log's checkpoints. Without one the segments suffice; `None` if they are gone too.

@@ -183,6 +183,7 @@ impl Redo {
         Ok(Checkpoint {
             segment_opened_unix_ms: known.or(has_grown.then(|| recovery.io.unix_ms())),
             sequence: saved.sequence,
+            manifest_sequence: self.manifest.sequence,
             epoch: recovery.epoch,
             end,
             durable: end,

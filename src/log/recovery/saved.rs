@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::base::ids::{FileId, LogFile, LogId};
+use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::LogPosition;
 use crate::base::units::MIB;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{Layout, parse_log_file};
 use crate::format::manifest::Manifest;
 use crate::format::metadata::Damage;
-use crate::format::twins::{MISSING, Names, Twins};
+use crate::format::twins::{MISSING, Names, Twin, Twins};
 use crate::io::{Blocking, DirectoryEntry, DiskError};
 use crate::log::LogSpec;
 use crate::log::array::Array;
@@ -57,7 +58,7 @@ fn either<T>(
 }
 
 /// `entries` are those of `directory`.
-pub fn read_twins<T, E: Into<Damage>>(
+pub fn read_twins<T: Twin, E: Into<Damage>>(
     io: &Blocking,
     directory: &Path,
     entries: &[DirectoryEntry],
@@ -68,7 +69,7 @@ pub fn read_twins<T, E: Into<Damage>>(
         let bytes = entries.iter().find(|entry| entry.name == name).map(|entry| entry.bytes);
         read_whole(io, &directory.join(name), bytes, &decode)
     });
-    either(reads).map(Twins)
+    either(reads).map(Twins::new)
 }
 
 /// By slot.
@@ -103,11 +104,44 @@ pub fn choose_manifest(twins: Twins<Manifest>, files: &Files) -> Result<Manifest
     }
 }
 
-/// Whether the metadata knows all the partitions that the log has saved. If it is older than the log,
-/// their records would pass for dead.
-pub fn fits(spec: &LogSpec, manifest: &Manifest, checkpoint: &Checkpoint) -> bool {
-    manifest.partitions.len() <= spec.partitions.len()
-        && checkpoint.partitions.iter().all(|it| spec.partitions.binary_search(&it.number).is_ok())
+/// A valid file that is older than the log. What it does not know would pass for dead, and be removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outdated {
+    Metadata,
+    Manifest,
+}
+
+/// `epoch` is the latest that the metadata knows to have begun.
+pub fn find_outdated(
+    spec: &LogSpec,
+    epoch: Epoch,
+    files: &Files,
+    manifest: &Manifest,
+    checkpoint: &Checkpoint,
+) -> Option<Outdated> {
+    if checkpoint.epoch > epoch
+        || manifest.partitions.len() > spec.partitions.len()
+        || checkpoint.partitions.iter().any(|it| spec.partitions.binary_search(&it.number).is_err())
+    {
+        return Some(Outdated::Metadata);
+    }
+    // A crash can leave a pack that no manifest has yet, but not without the files that it came from.
+    let is_later = |file: &LogFile| matches!(*file, LogFile::Pack(it) if it >= manifest.next_pack);
+    let is_superseded = files.keys().any(is_later)
+        && missing_files(manifest, files, checkpoint.end).next().is_some();
+    (is_superseded || manifest.sequence < checkpoint.manifest_sequence)
+        .then_some(Outdated::Manifest)
+}
+
+/// The packs and the sealed segments that a log which ends at `end` lacks. A footer is fetched again.
+pub fn missing_files(
+    manifest: &Manifest,
+    files: &Files,
+    end: LogPosition,
+) -> impl Iterator<Item = LogFile> {
+    let packs = manifest.packs().filter(|pack| pack.remote.is_none()).map(|pack| pack.file());
+    let needed = packs.chain((manifest.first_segment..end.segment()).map(LogFile::Segment));
+    needed.filter(|file| !files.contains_key(file))
 }
 
 /// The bytes of the index files that a checkpoint relies on.

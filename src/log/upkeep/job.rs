@@ -51,7 +51,7 @@ impl Snapshot {
             unstable: (0..log.partitions.len()).map(unstable).collect(),
             sieve,
             damaged_footers: log.schedule.damaged_footers.clone(),
-            settled_segment: log.saved.1.segment(),
+            settled_segment: log.saved.end.segment(),
             unix_ms,
         }
     }

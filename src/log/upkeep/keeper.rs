@@ -95,7 +95,7 @@ impl Keeper {
     }
 
     pub fn adopt(&mut self, log: &mut Log) {
-        log.schedule.wants_publish = self.has_tier && log.saved.1.segment() > 0;
+        log.schedule.wants_publish = self.has_tier && log.saved.end.segment() > 0;
         self.plan(log);
     }
 
@@ -194,7 +194,7 @@ impl Keeper {
             }
         }
         while let Some((log, _)) = parts.logs.pop(Queue::Saved) {
-            log.schedule.on_saved(log.saved.1.segment(), now.moment);
+            log.schedule.on_saved(log.saved.end.segment(), now.moment);
             log.schedule.survey_when(log.segment_expires_unix_ms(), Duration::ZERO, now);
             self.plan(log);
         }
@@ -264,16 +264,17 @@ impl Keeper {
 
     fn survey(&mut self, log: &mut Log, ripe: LogPosition, now: Now) {
         let trims = self.trims.remove(&log.id()).unwrap_or_default();
-        if !trims.is_empty() && log.saved.1.segment() < log.tail.end().segment() {
+        if !trims.is_empty() && log.saved.end.segment() < log.tail.end().segment() {
             log.schedule.awaited_segment = log.tail.end().segment();
         }
         if log.spec.lifecycle.tiering.is_some() {
-            log.schedule.awaited_segment = log.saved.1.segment() + 1;
+            log.schedule.awaited_segment = log.saved.end.segment() + 1;
         }
         let (is_draft, mut manifest) = match &log.schedule.draft {
             Some(draft) => (true, (**draft).clone()),
             None => (false, log.manifest.clone()),
         };
+        manifest.sequence = log.manifest.sequence;
         for (slot, partition) in log.manifest.partitions.iter().enumerate() {
             manifest.partition_mut(slot).start = partition.start;
         }
@@ -341,6 +342,7 @@ impl Keeper {
                 log.schedule.sieve.take_if(|_| saved_draft);
                 if findings.manifest != log.manifest {
                     log.announce(parts.news);
+                    queues.push(Queue::Unsettled, log);
                     // A restore works out retention again, but must be told what clients have deleted.
                     let is_outdated =
                         !trims.is_empty() || loses_objects(&log.manifest, &findings.manifest);

@@ -85,6 +85,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         };
     }
     if survey.is_draft || manifest != snapshot.manifest {
+        manifest.sequence += 1;
         let mut script = Script::default();
         script.replace_each(&files.directory(), &MANIFEST_TWINS, &manifest.encode(files.log));
         files.run(script).await?;

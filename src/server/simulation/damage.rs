@@ -175,7 +175,8 @@ fn a_log_whose_end_is_gone_takes_no_writes() {
         let world = stopped();
         harm(&world, file(&world, "0000000003.segment"));
         let (mut broker, client) = restart(&world).unwrap();
-        assert!(matches!(broker.findings[..], [Finding::Damaged { .. }]), "{:?}", broker.findings);
+        let found = &broker.findings[..];
+        assert!(matches!(found, [Finding::Damaged { .. } | Finding::Unusable { .. }]), "{found:?}");
         assert_eq!(client.produce(&mut broker, "t", b"more"), Err(STORAGE_ERROR));
     }
 }

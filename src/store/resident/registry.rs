@@ -177,5 +177,5 @@ async fn read_rosters(files: &Files) -> Result<(PathBuf, Twins<Roster>), Failure
             .map_err(Into::into);
         }
     }
-    Ok((files.path(LogFile::Roster), Twins(twins)))
+    Ok((files.path(LogFile::Roster), Twins::new(twins)))
 }

@@ -5,6 +5,7 @@ mod fixture;
 mod matrix;
 mod repair;
 mod specimen;
+mod stale;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -105,8 +106,9 @@ struct Collector {
 }
 
 impl Observer for Collector {
-    fn on_finding(&self, finding: &Finding) {
+    fn on_finding(&self, finding: &Finding) -> Result<(), String> {
         self.findings.borrow_mut().push(finding.clone());
+        Ok(())
     }
 
     fn on_progress(&self, done_bytes: u64, total_bytes: u64) {

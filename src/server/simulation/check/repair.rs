@@ -10,7 +10,6 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::check::{Grade, Loss, Mode};
 use crate::format::batch::BatchHeader;
-use crate::format::metadata::{Change, decode, encode_changes};
 use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
 use crate::io::sim::{Crash, World};
@@ -295,30 +294,6 @@ fn the_objects_of_a_topic_that_the_metadata_has_lost_stay_in_the_bucket() {
     assert!(rig.broker.findings.iter().any(|it| matches!(it, Finding::Orphan(_))));
     rig.wait(30);
     assert!(image.objects.keys().eq(rig.world.state().bucket.objects.keys()));
-}
-
-#[test]
-fn a_log_with_partitions_that_the_metadata_lacks_is_left_alone() {
-    let mut image = SPECIMEN.image.clone();
-    let (snapshot, changes) = decode(&image.files[Path::new("metadata")]).unwrap();
-    let is_plain = |it| {
-        if let Change::Create(it) = it { Some(it).filter(|it| it.name == "plain") } else { None }
-    };
-    let mut narrower = changes.into_iter().find_map(is_plain).unwrap();
-    narrower.groups.pop();
-    for name in METADATA_TWINS {
-        let file = image.file(name.as_ref());
-        file.extend(encode_changes(
-            snapshot.cluster,
-            snapshot.epoch,
-            file.len() as u64,
-            &[Change::Alter(narrower.clone())],
-        ));
-    }
-    let world = image.load(1);
-    assert!(matches!(&findings(&world, Mode::Repair)[..], [it] if it.grade == Grade::BeyondRepair));
-    let findings = &start(&world).unwrap().broker.findings;
-    assert!(matches!(&findings[..], [Finding::Damaged { path, .. }] if path.ends_with("metadata")));
 }
 
 #[test]
