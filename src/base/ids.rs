@@ -152,12 +152,28 @@ impl Home {
     }
 }
 
-/// The return address of a task: one part of one round of a call on some shard.
+/// Who on a shard waits for a task's outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Asker {
+    /// A client's request.
+    Call(u32),
+    /// The protocol, for a watch that outlives its request.
+    Standing,
+    /// A coordinator, of its own log.
+    Groups,
+    Transactions,
+    /// A transaction's coordinator, of one of its participants.
+    Participant,
+    Lookup,
+    Resident,
+}
+
+/// The return address of a task: one part of one round of an asker on some shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub shard: ShardId,
-    pub call: u32,
-    /// Never repeats soon for one `call`, so a late answer is known for what it is.
+    pub asker: Asker,
+    /// Never repeats soon for one asker, so a late answer is known for what it is.
     pub round: u32,
     pub part: u32,
 }

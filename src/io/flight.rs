@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{io, mem};
 
+use super::message::after;
 use super::{
     Completion, DirectBuffer, File, FileOp, Message, Op, Output, Slice, Socket, SocketOp, Token,
 };
@@ -42,12 +43,12 @@ impl Arguments {
     }
 
     pub fn for_write(&mut self, from: &[Slice], done_bytes: usize) -> &[libc::iovec] {
-        self.set_parts(from.iter().map(|slice| &**slice), done_bytes);
+        self.set_parts(after(done_bytes, from.iter().map(|slice| &**slice)));
         &self.parts
     }
 
     pub fn for_send(&mut self, message: &Message) -> &libc::msghdr {
-        self.set_parts(message.parts(), message.sent_bytes);
+        self.set_parts(message.unsent());
         self.header.msg_iov = self.parts.as_mut_ptr();
         self.header.msg_iovlen = self.parts.len() as _;
         &self.header
@@ -59,16 +60,12 @@ impl Arguments {
         &self.path
     }
 
-    fn set_parts<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, mut skip_bytes: usize) {
-        let unsent = parts.filter_map(|part| {
-            let skipped = skip_bytes.min(part.len());
-            skip_bytes -= skipped;
-            let rest = &part[skipped..];
-            let iov_base = rest.as_ptr().cast_mut().cast();
-            (!rest.is_empty()).then_some(libc::iovec { iov_base, iov_len: rest.len() })
-        });
+    fn set_parts<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>) {
         self.parts.clear();
-        self.parts.extend(unsent.take(MAX_PARTS));
+        self.parts.extend(parts.take(MAX_PARTS).map(|part| libc::iovec {
+            iov_base: part.as_ptr().cast_mut().cast(),
+            iov_len: part.len(),
+        }));
     }
 }
 

@@ -61,11 +61,18 @@ impl Message {
 
     /// The parts that are left to send.
     pub(super) fn unsent(&self) -> impl Iterator<Item = &[u8]> {
-        let mut skip_bytes = self.sent_bytes;
-        self.parts().filter_map(move |part| {
-            let skipped = skip_bytes.min(part.len());
-            skip_bytes -= skipped;
-            Some(&part[skipped..]).filter(|rest| !rest.is_empty())
-        })
+        after(self.sent_bytes, self.parts())
     }
+}
+
+/// What is left of `parts` without their first `bytes`.
+pub(super) fn after<'a>(
+    mut bytes: usize,
+    parts: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = &'a [u8]> {
+    parts.filter_map(move |part| {
+        let skipped = bytes.min(part.len());
+        bytes -= skipped;
+        Some(&part[skipped..]).filter(|rest| !rest.is_empty())
+    })
 }

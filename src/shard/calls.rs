@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::mail::Mail;
 use super::{Outcome, Standing, Task};
-use crate::base::ids::{ShardId, Ticket};
+use crate::base::ids::{Asker, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::log::Request;
 use crate::meta::Route;
@@ -13,13 +13,6 @@ use crate::meta::Route;
 const MAX_KEPT_PARTS: usize = 16;
 
 pub type CallKey = u32;
-/// In a ticket, these mean that the outcome is not for a call.
-pub const GROUPS: CallKey = CallKey::MAX;
-pub const STANDING: CallKey = CallKey::MAX - 1;
-pub const LOOKUP: CallKey = CallKey::MAX - 2;
-pub const RESIDENT: CallKey = CallKey::MAX - 3;
-pub const TRANSACTIONS: CallKey = CallKey::MAX - 4;
-pub const PARTICIPANT: CallKey = CallKey::MAX - 5;
 
 struct Slot<C> {
     call: Option<C>,
@@ -97,14 +90,15 @@ impl<C> Calls<C> {
             if let Task::Log(route, Request::Watch(_)) = task {
                 slot.watches.push(route);
             }
-            let ticket = Ticket { shard: self.shard, call: key, round: slot.round, part };
+            let ticket =
+                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
             outbox.push((task.owner(), Mail::Task(ticket, task)));
         }
     }
 
     /// Returns the call's connection if this outcome ends the round.
-    pub fn gather(&mut self, ticket: Ticket, outcome: Outcome) -> Option<usize> {
-        let slot = &mut self.slots[ticket.call as usize];
+    pub fn gather(&mut self, key: CallKey, ticket: Ticket, outcome: Outcome) -> Option<usize> {
+        let slot = &mut self.slots[key as usize];
         if slot.round != ticket.round || slot.missing == 0 {
             return None;
         }
@@ -135,7 +129,10 @@ impl<C> Calls<C> {
         outbox.extend(standing.drain(..).map(|(Standing { owner, part }, task)| {
             (
                 task.owner(),
-                Mail::Task(Ticket { shard: self.shard, call: STANDING, round: owner, part }, task),
+                Mail::Task(
+                    Ticket { shard: self.shard, asker: Asker::Standing, round: owner, part },
+                    task,
+                ),
             )
         }));
     }
@@ -172,7 +169,8 @@ impl<C> Calls<C> {
             self.alarms.remove(&(deadline, key));
         }
         for (part, route) in (0..).zip(slot.watches.drain(..)) {
-            let ticket = Ticket { shard: self.shard, call: key, round: slot.round, part };
+            let ticket =
+                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
             outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
         }
         slot.round = slot.round.wrapping_add(1);

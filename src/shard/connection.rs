@@ -7,18 +7,17 @@ use std::time::Duration;
 use super::admission::{Admission, Need};
 use super::calls::CallKey;
 use super::inbox::{self, Head, Inbox};
+use super::outgoing::{Outgoing, Spares};
 use super::seats::Seat;
 use super::{Arrival, Client};
-use crate::base::budget::{Demand, Permit};
+use crate::base::budget::Permit;
 use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
-use crate::base::stages::{Stage, Stages};
+use crate::base::stages::Stages;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::tunnel::{Passage, SEALED_BYTES};
-use crate::io::{
-    Completion, DirectBuffer, Io, Message, Op, Output, Socket, SocketOp, Token, Tunnel,
-};
+use crate::io::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token, Tunnel};
 
 /// How long a client may take to send a request that it has begun, or go without taking its reply.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -45,13 +44,6 @@ struct Partial {
     bytes: usize,
 }
 
-/// Replies that go out together are timed from when the first of them was ready.
-#[derive(Clone, Copy)]
-struct Timed {
-    ready: Moment,
-    replies: u64,
-}
-
 /// An operation, and how it went.
 pub type Ended = (SocketOp, io::Result<Output>);
 
@@ -68,17 +60,10 @@ pub struct Connection {
     calls: VecDeque<(CallKey, usize)>,
     calls_overlap: bool,
     calls_bytes: usize,
-    /// Replies that wait for the send in flight.
-    pub replies: Option<Message>,
+    pub outgoing: Outgoing,
     is_receiving: bool,
     is_shutting_down: bool,
     partial: Option<Partial>,
-    /// When the send in flight last got anywhere, and its size.
-    sending: Option<(Moment, usize)>,
-    /// Whether others have lacked the memory of its records since then.
-    demands: Vec<Demand>,
-    /// The overlapping calls' replies in `replies`, and those being sent.
-    timed: [Option<Timed>; 2],
     permit: Permit,
     pub is_stirred: bool,
     pub need: Option<Need>,
@@ -101,13 +86,10 @@ impl Connection {
             calls: VecDeque::new(),
             calls_overlap: false,
             calls_bytes: 0,
-            replies: None,
+            outgoing: Outgoing::default(),
             is_receiving: false,
             is_shutting_down: false,
             partial: None,
-            sending: None,
-            demands: Vec::new(),
-            timed: [None; 2],
             permit,
             is_stirred: false,
             need: None,
@@ -121,11 +103,11 @@ impl Connection {
 
     /// Whether it has replies to come, or replies that the client has not taken.
     pub fn is_busy(&self) -> bool {
-        !self.calls.is_empty() || self.sending.is_some() || self.unsent_bytes() > 0
+        !self.calls.is_empty() || self.outgoing.is_sending() || self.outgoing.gathered_bytes() > 0
     }
 
     fn is_backed_up(&self) -> bool {
-        self.calls.len() >= MAX_CALLS || self.unsent_bytes() >= MAX_UNSENT_BYTES
+        self.calls.len() >= MAX_CALLS || self.outgoing.gathered_bytes() >= MAX_UNSENT_BYTES
     }
 
     pub fn may_start(&self, overlaps: bool) -> bool {
@@ -151,8 +133,8 @@ impl Connection {
     }
 
     pub fn note_reply(&mut self, now: Moment) {
-        if self.calls_overlap && self.unsent_bytes() > 0 {
-            self.timed[0].get_or_insert(Timed { ready: now, replies: 0 }).replies += 1;
+        if self.calls_overlap {
+            self.outgoing.time_reply(now);
         }
     }
 
@@ -177,14 +159,8 @@ impl Connection {
         self.tunnel.is_some()
     }
 
-    fn unsent_bytes(&self) -> usize {
-        self.replies.as_ref().map_or(0, |replies| replies.bytes.len())
-    }
-
     fn account(&mut self) {
-        self.permit.resize(
-            self.calls_bytes + self.unsent_bytes() + self.sending.map_or(0, |(_, bytes)| bytes),
-        );
+        self.permit.resize(self.calls_bytes + self.outgoing.held_bytes());
     }
 
     pub fn takes_requests(&self) -> bool {
@@ -221,29 +197,18 @@ impl Connection {
         Ok(self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes }))
     }
 
-    pub fn send(&mut self, io: &mut dyn Io, now: Moment, spare: &mut Vec<Message>) {
-        if self.sending.is_none()
-            && let Some(replies) = self.replies.take()
-        {
-            if replies.is_empty() || self.state == State::Aborted {
-                recycle(replies, spare);
-            } else {
-                self.note_sending(&replies, now);
-                self.timed = [None, self.timed[0]];
-                self.submit(io, SocketOp::Send(replies));
-            }
+    pub fn send(&mut self, io: &mut dyn Io, now: Moment, spares: &mut Spares) {
+        let sealed_bytes = if self.is_encrypted() { SEALED_BYTES } else { 0 };
+        if self.state == State::Aborted {
+            self.outgoing.discard(spares);
+        } else if let Some(message) = self.outgoing.begin(sealed_bytes, spares, now) {
+            self.submit(io, SocketOp::Send(message));
         }
         self.account();
     }
 
-    fn note_sending(&mut self, message: &Message, now: Moment) {
-        let sealed_bytes = if self.is_encrypted() { message.len().min(SEALED_BYTES) } else { 0 };
-        self.sending = Some((now, message.bytes.len() + sealed_bytes));
-        self.demands = message.demands();
-    }
-
     /// The operation that a completion ends, if it does, as it would be without a tunnel.
-    pub fn unwrap(
+    pub fn decrypt(
         &mut self,
         completion: Completion,
         io: &mut dyn Io,
@@ -257,7 +222,7 @@ impl Connection {
         };
         // A part of a record is progress too.
         match op {
-            SocketOp::Send(_) => self.sending.iter_mut().for_each(|it| it.0 = now),
+            SocketOp::Send(_) => self.outgoing.note_progress(None, now),
             _ => self.partial.iter_mut().for_each(|it| it.grown = now),
         }
         io.submit(Token::Connection(self.key), Op::Socket(self.socket, op));
@@ -273,7 +238,7 @@ impl Connection {
         &mut self,
         (op, result): Ended,
         admission: &mut Admission,
-        spare: &mut Vec<Message>,
+        spares: &mut Spares,
         stages: &mut Stages,
         io: &mut dyn Io,
         now: Moment,
@@ -283,16 +248,10 @@ impl Connection {
         }
         match (op, result) {
             (SocketOp::Send(message), _) if !message.is_sent() && self.state != State::Aborted => {
-                self.note_sending(&message, now);
+                self.outgoing.note_progress(Some(&message), now);
                 self.submit(io, SocketOp::Send(message));
             }
-            (SocketOp::Send(message), _) => {
-                (self.sending, self.demands) = (None, Vec::new());
-                if let Some(Timed { ready, replies }) = self.timed[1].take() {
-                    stages.record(Stage::Reply, now - ready, replies);
-                }
-                recycle(message, spare);
-            }
+            (SocketOp::Send(message), _) => self.outgoing.end(message, spares, stages, now),
             (SocketOp::Shutdown, _) => self.is_shutting_down = false,
             (SocketOp::ReceiveInto { buffer, up_to_bytes }, _) => {
                 self.on_rest(buffer, up_to_bytes, admission, io, now)
@@ -342,18 +301,15 @@ impl Connection {
             now - begun >= PATIENCE
                 || (now - grown >= CONTENDED_PATIENCE && admission.first_in_line(pool).is_some())
         };
-        let is_in_the_way = || {
-            self.demands.iter().any(Demand::is_unmet)
+        let is_slow_to_take = |(progressed, pins_needed_pages)| {
+            let is_in_the_way = pins_needed_pages
                 || admission.first_in_line(Need::Call).is_some()
-                || self.inbox.is_shared()
-        };
-        let is_slow_to_take = |(progressed, _)| {
-            now - progressed >= PATIENCE
-                || (now - progressed >= CONTENDED_PATIENCE && is_in_the_way())
+                || self.inbox.is_shared();
+            now - progressed >= if is_in_the_way { CONTENDED_PATIENCE } else { PATIENCE }
         };
         self.state != State::Aborted
             && (self.partial.is_some_and(is_slow_to_send)
-                || self.sending.is_some_and(is_slow_to_take))
+                || self.outgoing.stall().is_some_and(is_slow_to_take))
     }
 
     pub fn drain(&mut self) {
@@ -366,7 +322,7 @@ impl Connection {
     pub fn abort(&mut self, io: &mut dyn Io) {
         self.inbox = Inbox::Empty;
         if std::mem::replace(&mut self.state, State::Aborted) != State::Aborted
-            && (self.is_receiving || self.sending.is_some())
+            && (self.is_receiving || self.outgoing.is_sending())
         {
             self.is_shutting_down = true;
             self.submit(io, SocketOp::Shutdown);
@@ -380,7 +336,7 @@ impl Connection {
         }
         let is_done = self.state == State::Aborted
             && !self.is_receiving
-            && self.sending.is_none()
+            && !self.outgoing.is_sending()
             && !self.is_shutting_down;
         if is_done {
             io.submit(Token::Nobody, Op::Socket(self.socket, SocketOp::Close));
@@ -395,14 +351,5 @@ impl Connection {
             None => Some(op),
         };
         op.map(|op| io.submit(Token::Connection(self.key), Op::Socket(self.socket, op))).is_none()
-    }
-}
-
-/// Keeps a small message's memory for the next reply.
-fn recycle(mut message: Message, spare: &mut Vec<Message>) {
-    const MAX_SPARE: usize = 1024;
-    if spare.len() < MAX_SPARE && message.bytes.capacity() <= 8 * KIB {
-        message.clear();
-        spare.push(message);
     }
 }

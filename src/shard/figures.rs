@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::{Protocol, Shard, calls};
+use super::{Protocol, Shard};
 use crate::base::budget::Usage;
-use crate::base::ids::{LogId, Route, Ticket};
+use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::stages::{STAGES, Stage};
-use crate::base::tally::{Tally, Times, Traffic};
-use crate::log::{Answer, Holdings, LogError};
+use crate::base::tally::{Tally, Times};
+use crate::log::Holdings;
 
 /// Each is answered by the [`Report`] of its name.
 #[derive(Debug)]
@@ -92,20 +92,5 @@ impl<P: Protocol> Shard<P> {
             journal_has_failed: engine.journal_has_failed(),
             disk_is_full: engine.disk_is_full(),
         }
-    }
-}
-
-/// Counts the records that go to a client, and not those that the broker reads for itself.
-pub(super) fn count_fetched(
-    fetched: &mut Traffic,
-    (ticket, answer): &(Ticket, Result<Answer, LogError>),
-) {
-    if let Ok(Answer::Records(records)) = answer
-        && !matches!(
-            ticket.call,
-            calls::GROUPS | calls::TRANSACTIONS | calls::LOOKUP | calls::RESIDENT
-        )
-    {
-        fetched.add(records.messages, records.bytes);
     }
 }

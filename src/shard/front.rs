@@ -10,17 +10,18 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::admission::{Admission, NEEDS, Need};
-use super::calls::{Calls, STANDING};
+use super::calls::{CallKey, Calls};
 use super::connection::{Connection, Ended, State};
 use super::inbox::{self, Head, Inbox};
 use super::mail::Mail;
+use super::outgoing::Spares;
 use super::seats::Seat;
 use super::{Arrival, Client, Context, Outcome, Protocol, Standing, Step, Task, Violation};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
 use crate::base::time::{Moment, Now, Throttle, earliest};
-use crate::io::{Completion, Io, Message, Op, Socket, SocketOp, Token};
+use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
 use crate::meta::Catalog;
 
 /// How often connections are checked for being overdue.
@@ -32,7 +33,7 @@ const CALL_BYTES: usize = 256;
 const CONNECTION_BYTES: usize = 1024;
 
 /// What a turn lends to the work on one connection.
-struct Turn<'a> {
+struct Visit<'a> {
     io: &'a mut dyn Io,
     catalog: &'a Catalog,
     now: Now,
@@ -48,7 +49,7 @@ pub struct Front<P: Protocol> {
     admission: Admission,
     tasks: Vec<Task>,
     standing: Vec<(Standing, Task)>,
-    spare_messages: Vec<Message>,
+    spares: Spares,
     next_sweep: Moment,
     complaints: Throttle,
     /// How many connections are encrypted.
@@ -68,7 +69,7 @@ impl<P: Protocol> Front<P> {
             admission: Admission::new(&limits),
             tasks: Vec::new(),
             standing: Vec::new(),
-            spare_messages: Vec::new(),
+            spares: Spares::default(),
             next_sweep: Moment::default(),
             complaints: Throttle::default(),
             tunnels: 0,
@@ -94,7 +95,7 @@ impl<P: Protocol> Front<P> {
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
-        if let Some(ended) = self.connections[key].unwrap(completion, io, now) {
+        if let Some(ended) = self.connections[key].decrypt(completion, io, now) {
             self.on_ended(key, ended, io, now);
             self.stir(key);
         }
@@ -104,21 +105,25 @@ impl<P: Protocol> Front<P> {
         self.connections[key].handle(
             ended,
             &mut self.admission,
-            &mut self.spare_messages,
+            &mut self.spares,
             &mut self.stages,
             io,
             now,
         );
     }
 
-    pub fn gather(&mut self, ticket: Ticket, outcome: Outcome) {
-        let connection = if ticket.call == STANDING {
-            let waiter = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part });
-            waiter.and_then(|call| self.calls.wake(call))
-        } else {
-            self.calls.gather(ticket, outcome)
-        };
-        connection.into_iter().for_each(|key| self.stir(key));
+    pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) {
+        if let Some(key) = self.calls.gather(call, ticket, outcome) {
+            self.stir(key);
+        }
+    }
+
+    /// A [`Standing`] task has ended.
+    pub fn on_news(&mut self, ticket: Ticket) {
+        let waiter = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part });
+        if let Some(key) = waiter.and_then(|call| self.calls.wake(call)) {
+            self.stir(key);
+        }
     }
 
     /// Takes no more requests, and closes each connection once it has had its replies.
@@ -167,16 +172,16 @@ impl<P: Protocol> Front<P> {
             self.next_sweep = now.moment + SWEEP;
             self.drop_overdue(io, now.moment);
         }
-        let turn = &mut Turn { io, catalog, now, outbox };
+        let visit = &mut Visit { io, catalog, now, outbox };
         while let Some(key) = self.stirred.pop_front() {
             if let Some(connection) = self.connections.get_mut(key) {
                 connection.is_stirred = false;
-                self.serve(key, turn);
+                self.serve(key, visit);
             }
         }
         for need in NEEDS {
             while let Some(key) = self.admission.first_in_line(need) {
-                self.serve(key, turn);
+                self.serve(key, visit);
                 if self.admission.first_in_line(need) == Some(key) {
                     break;
                 }
@@ -187,7 +192,7 @@ impl<P: Protocol> Front<P> {
             && let Some(key) = self.calls.ring_alarm(Moment::default() + Duration::MAX)
         {
             self.connections[key].is_hurried = true;
-            self.serve(key, turn);
+            self.serve(key, visit);
         }
     }
 
@@ -205,14 +210,14 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    fn serve(&mut self, key: usize, turn: &mut Turn) {
-        let need = self.exchange(key, turn).unwrap_or_else(|violation| {
+    fn serve(&mut self, key: usize, visit: &mut Visit) {
+        let need = self.exchange(key, visit).unwrap_or_else(|violation| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
-            self.complain(turn.now.moment, violation);
+            self.complain(visit.now.moment, violation);
             None
         });
-        self.calls.post(&mut self.standing, turn.outbox);
+        self.calls.post(&mut self.standing, visit.outbox);
         let connection = &mut self.connections[key];
         self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
@@ -221,14 +226,14 @@ impl<P: Protocol> Front<P> {
         while connection.state == State::Aborted
             && let Some(call) = connection.pop_call()
         {
-            self.calls.remove(call, turn.outbox);
+            self.calls.remove(call, visit.outbox);
         }
-        connection.send(turn.io, turn.now.moment, &mut self.spare_messages);
-        if connection.close_if_done(turn.io) {
+        connection.send(visit.io, visit.now.moment, &mut self.spares);
+        if connection.close_if_done(visit.io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
             let (seat, socket, arrival) = self.remove(key).leave();
-            turn.outbox.push((seat.shard(), Mail::Connection(seat, socket, Box::new(arrival))));
+            visit.outbox.push((seat.shard(), Mail::Connection(seat, socket, Box::new(arrival))));
         }
     }
 
@@ -239,25 +244,25 @@ impl<P: Protocol> Front<P> {
 
     /// Alternates between replying and starting requests, until neither is possible. Returns what
     /// the connection lacks, unless it only waits for itself.
-    fn exchange(&mut self, key: usize, turn: &mut Turn) -> Result<Option<Need>, Violation> {
+    fn exchange(&mut self, key: usize, visit: &mut Visit) -> Result<Option<Need>, Violation> {
         loop {
-            self.reply(key, turn)?;
+            self.reply(key, visit)?;
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
             if let Some(ended) = connection.take_ready() {
-                self.on_ended(key, ended, turn.io, turn.now.moment);
+                self.on_ended(key, ended, visit.io, visit.now.moment);
                 continue;
             } else if !connection.takes_requests() {
                 return Ok(None);
             }
             let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
                 Head::Whole { total_bytes } => total_bytes,
-                Head::Nothing if connection.receive(turn.io) => continue,
+                Head::Nothing if connection.receive(visit.io) => continue,
                 Head::Nothing => return Ok(None),
                 // A buffer is not held for a request that could not start.
                 Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
-                    let (admission, now) = (&mut self.admission, turn.now.moment);
-                    match connection.receive_rest(total_bytes, admission, turn.io, now) {
+                    let (admission, now) = (&mut self.admission, visit.now.moment);
+                    match connection.receive_rest(total_bytes, admission, visit.io, now) {
                         Ok(true) => continue,
                         waits => return Ok(waits.err()),
                     }
@@ -276,7 +281,7 @@ impl<P: Protocol> Front<P> {
             if self.admission.calls.is_spent() {
                 return Ok(Some(Need::Call));
             }
-            self.begin(key, total_bytes, overlaps, turn)?;
+            self.begin(key, total_bytes, overlaps, visit)?;
         }
     }
 
@@ -285,12 +290,16 @@ impl<P: Protocol> Front<P> {
         key: usize,
         total_bytes: usize,
         overlaps: bool,
-        turn: &mut Turn,
+        visit: &mut Visit,
     ) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         self.tasks.clear();
-        let mut context =
-            turn.context(&connection.client, &self.complaints, &mut self.tasks, &mut self.standing);
+        let mut context = visit.context(
+            &connection.client,
+            &self.complaints,
+            &mut self.tasks,
+            &mut self.standing,
+        );
         // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
         let is_loose = connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
@@ -308,12 +317,12 @@ impl<P: Protocol> Front<P> {
             overlaps,
             CALL_BYTES + kept_bytes + if is_loose { total_bytes } else { 0 },
         );
-        self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
+        self.calls.scatter(call, &mut self.tasks, wake_by, visit.outbox);
         Ok(())
     }
 
     /// Resumes the connection's oldest calls, for as long as their rounds are over.
-    fn reply(&mut self, key: usize, turn: &mut Turn) -> Result<(), Violation> {
+    fn reply(&mut self, key: usize, visit: &mut Visit) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         while connection.state != State::Aborted
             && let Some(first) = connection.first_call()
@@ -323,33 +332,31 @@ impl<P: Protocol> Front<P> {
                 self.calls.hurry(first);
             }
             self.tasks.clear();
-            let mut context = turn.context(
+            let mut context = visit.context(
                 &connection.client,
                 &self.complaints,
                 &mut self.tasks,
                 &mut self.standing,
             );
             (context.call, context.is_ending) = (Some(first), is_ending);
-            let Some((call, mut outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
+            let Some((call, mut outcomes)) = self.calls.take_gathered(first, visit.outbox) else {
                 break;
             };
-            let replies = connection
-                .replies
-                .get_or_insert_with(|| self.spare_messages.pop().unwrap_or_default());
+            let replies = connection.outgoing.message(&mut self.spares);
             let step = self.protocol.resume(call, &mut outcomes, &mut context, replies);
             drop(outcomes);
             match (step, context.wake_by) {
                 (Ok(Step::Scattered), wake_by) => {
-                    self.calls.scatter(first, &mut self.tasks, wake_by, turn.outbox)
+                    self.calls.scatter(first, &mut self.tasks, wake_by, visit.outbox)
                 }
                 (Ok(Step::Replied), _) => {
-                    connection.note_reply(turn.now.moment);
-                    self.calls.remove(connection.pop_call().expect("it is the first"), turn.outbox)
+                    connection.note_reply(visit.now.moment);
+                    self.calls.remove(connection.pop_call().expect("it is the first"), visit.outbox)
                 }
                 (Err(violation), _) => {
                     // No later reply may pass for this one.
                     while let Some(call) = connection.pop_call() {
-                        self.calls.remove(call, turn.outbox);
+                        self.calls.remove(call, visit.outbox);
                     }
                     return Err(violation);
                 }
@@ -381,7 +388,7 @@ impl<P: Protocol> Front<P> {
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Visit<'a> {
     fn context<'t>(
         &self,
         client: &'t Client,

@@ -4,10 +4,10 @@
 use std::collections::VecDeque;
 use std::mem::take;
 
-use super::hosts::{Guest, Record, Turn};
-use super::{CallKey, Outcome, calls};
+use super::hosts::{Guest, Record};
+use super::{Outcome, Turn};
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, Ticket, TopicId};
+use crate::base::ids::{Asker, Epoch, Ticket, TopicId};
 use crate::base::time::Moment;
 use crate::format::envelope::FormatError;
 use crate::format::group;
@@ -24,7 +24,7 @@ pub struct Groups {
 
 impl Guest for Groups {
     const TOPIC: Internal = Internal::Groups;
-    const CALL: CallKey = calls::GROUPS;
+    const ASKER: Asker = Asker::Groups;
     type Request = Box<Request>;
 
     fn new(epoch: Epoch, _: Route, budget: Budget) -> Self {

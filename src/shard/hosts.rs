@@ -9,17 +9,16 @@ use std::mem::take;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::mail::Mail;
-use super::{CallKey, Outcome, Task};
+use super::{Outcome, Task, Turn};
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, ShardId, Ticket};
+use crate::base::ids::{Asker, Epoch, ShardId, Ticket};
 use crate::base::position::Offset;
-use crate::base::time::{Moment, Now, earliest};
+use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader};
 use crate::format::envelope::FormatError;
 use crate::log::{self, Answer, Append, Isolation, LogError, Question, Records, Seek};
-use crate::meta::{Catalog, Internal, Route};
+use crate::meta::{Internal, Route};
 
 const READ_BYTES: usize = 256 * KIB;
 const BATCH_BYTES: usize = 1024 * KIB;
@@ -28,28 +27,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub type Record = (Vec<u8>, Option<Vec<u8>>);
 
-/// What a coordinator is lent for one step.
-pub struct Turn<'a> {
-    pub catalog: &'a Catalog,
-    pub now: Now,
-    pub outbox: &'a mut Vec<(ShardId, Mail)>,
-}
-
-impl Turn<'_> {
-    pub fn answer(&mut self, ticket: Ticket, outcome: Outcome) {
-        self.outbox.push((ticket.shard, Mail::Outcome(ticket, outcome)));
-    }
-
-    pub fn ask(&mut self, ticket: Ticket, task: Task) {
-        self.outbox.push((task.owner(), Mail::Task(ticket, task)));
-    }
-}
-
 /// A kind of coordinator.
 pub trait Guest {
     const TOPIC: Internal;
     /// In the tickets of its log's tasks.
-    const CALL: CallKey;
+    const ASKER: Asker;
     type Request;
 
     fn new(epoch: Epoch, route: Route, budget: Budget) -> Self;
@@ -123,7 +105,7 @@ impl<G: Guest> Hosts<G> {
         }
     }
 
-    /// Takes the answer to a task whose ticket has [`Guest::CALL`].
+    /// Takes the answer to a task whose ticket has [`Guest::ASKER`].
     pub fn on_answer(&mut self, ticket: Ticket, answer: Result<Answer, LogError>, turn: &mut Turn) {
         let host = self.hosts.get_mut(&ticket.part).expect("it has asked");
         let progress = match (answer, &host.state) {
@@ -219,8 +201,12 @@ impl<G: Guest> Hosts<G> {
 
 impl<G: Guest> Host<G> {
     fn ask(&self, request: log::Request, turn: &mut Turn) {
-        let ticket =
-            Ticket { shard: self.route.shard, call: G::CALL, round: 0, part: self.route.partition };
+        let ticket = Ticket {
+            shard: self.route.shard,
+            asker: G::ASKER,
+            round: 0,
+            part: self.route.partition,
+        };
         turn.ask(ticket, Task::Log(self.route, request));
     }
 

@@ -5,8 +5,9 @@
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
-//! A [`Resident`] orders tasks like the front. A task or an outcome for another shard goes through the [`mail`]. Nothing on a shard blocks or
-//! takes a lock: [`Shard::turn`] gets what has completed, and submits what follows from it.
+//! A [`Resident`] orders tasks like the front. A task or an outcome for another shard goes through the
+//! [`mail`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets what has completed, and
+//! submits what follows from it.
 
 mod admission;
 mod boot;
@@ -21,8 +22,10 @@ mod hosts;
 mod inbox;
 mod listener;
 pub mod mail;
+mod outgoing;
 mod protocol;
 mod resident;
+mod routing;
 mod seats;
 #[cfg(test)]
 pub mod simulation;
@@ -39,22 +42,21 @@ pub use self::figures::{Figures, Inquiry, Report};
 use self::front::Front;
 use self::groups::Groups;
 use self::hosts::Hosts;
-pub use self::hosts::Turn;
 use self::listener::Listener;
 pub use self::listener::{Arrival, Client, Entrance, Ports};
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
 pub use self::resident::{Lodging, Resident};
 use self::seats::Seats;
-pub use self::task::{Outcome, Task};
+pub use self::task::{Outcome, Task, Turn};
 use self::transactions::Transactions;
-use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
+use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::layout::Layout;
-use crate::io::{Completion, Io, Token};
+use crate::io::{Completion, Io};
 use crate::log::{Desk, Engine, Journal, OpenLog};
-use crate::lookup::{self, Ask, Lookup, Reply};
+use crate::lookup::Lookup;
 use crate::meta::{Catalog, Writer};
 use crate::tier::Mirror;
 
@@ -193,41 +195,11 @@ impl<P: Protocol> Shard<P> {
             }));
         }
         if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
-            self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
-            self.listener = None;
-            self.mirror = None;
-            self.front.stop();
-            let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-            self.groups.stop(turn);
-            self.transactions.stop(turn);
-            self.engine.close();
-            self.lookup.close();
+            self.stop(now);
         }
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.resident.as_mut().is_some_and(|resident| resident.admit(turn));
-        // Requests are all taken in before the engine is polled, so that they share a commit.
-        loop {
-            self.front.poll(io, &self.catalog, now, &mut self.outbox);
-            self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
-            let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-            self.resident.iter_mut().for_each(|resident| resident.poll(turn));
-            self.groups.poll(turn);
-            self.transactions.poll(turn);
-            let had_local_mail = self.route(io, now);
-            let other_bytes = self.front.memory_bytes()
-                + self.groups.memory_bytes()
-                + self.transactions.memory_bytes()
-                + self.lookup.memory_bytes()
-                + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
-                + self.resident.as_ref().map_or(0, |resident| resident.memory_bytes());
-            self.engine.poll(io, now, other_bytes);
-            let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
-            self.release_dropped_logs();
-            self.collect_outcomes();
-            if !self.route(io, now) && !had_local_mail && !has_more && self.outbox.is_empty() {
-                break;
-            }
-        }
+        while self.poll_parts(io, now) {}
         if let Some(mirror) = &mut self.mirror {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
             mirror.poll(self.catalog.version, topics, now.moment);
@@ -241,6 +213,44 @@ impl<P: Protocol> Shard<P> {
         }
         self.mailbox.flush(now.moment);
         has_completions || has_callers
+    }
+
+    /// Returns whether that has given any of them more to do.
+    fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
+        // Requests are all taken in before the engine is polled, so that they share a commit.
+        self.front.poll(io, &self.catalog, now, &mut self.outbox);
+        self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        self.resident.iter_mut().for_each(|resident| resident.poll(turn));
+        self.groups.poll(turn);
+        self.transactions.poll(turn);
+        let had_local_mail = self.route(io, now);
+        self.engine.poll(io, now, self.bytes_beside_engine());
+        let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
+        self.release_dropped_logs();
+        self.collect_outcomes();
+        self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
+    }
+
+    fn bytes_beside_engine(&self) -> usize {
+        self.front.memory_bytes()
+            + self.groups.memory_bytes()
+            + self.transactions.memory_bytes()
+            + self.lookup.memory_bytes()
+            + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
+            + self.resident.as_ref().map_or(0, |resident| resident.memory_bytes())
+    }
+
+    fn stop(&mut self, now: Now) {
+        self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
+        self.listener = None;
+        self.mirror = None;
+        self.front.stop();
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        self.groups.stop(turn);
+        self.transactions.stop(turn);
+        self.engine.close();
+        self.lookup.close();
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -269,150 +279,5 @@ impl<P: Protocol> Shard<P> {
 
     fn is_closed(&self) -> bool {
         self.engine.is_closed() && self.lookup.is_closed()
-    }
-
-    fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
-        match completion.token {
-            Token::Journal | Token::LogFile(_) | Token::Space => {
-                self.engine.handle(completion, io, now.moment)
-            }
-            Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
-            Token::Script => self.controller().handle(completion),
-            Token::Listener => {
-                if let Some(listener) = &mut self.listener {
-                    listener.handle(completion, io, now.moment);
-                }
-            }
-            Token::Errand(routine) => self.lookup.handle(routine, completion),
-            Token::Nobody => {}
-        }
-    }
-
-    /// Empties the outbox, and returns whether any of it was for this shard.
-    fn route(&mut self, io: &mut dyn Io, now: Now) -> bool {
-        let mut outbox = std::mem::take(&mut self.outbox);
-        let mut had_local_mail = false;
-        for (shard, mail) in outbox.drain(..) {
-            if shard == self.id {
-                had_local_mail = true;
-                self.deliver(mail, io, now);
-            } else {
-                self.mailbox.send(shard, mail);
-            }
-        }
-        outbox.append(&mut self.outbox);
-        self.outbox = outbox;
-        had_local_mail
-    }
-
-    fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
-        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        match mail {
-            Mail::Connection(seat, socket, arrival) => self.front.adopt(seat, socket, *arrival, io),
-            Mail::Task(ticket, Task::Stages(_)) => {
-                let mut stages = Box::new(self.engine.stages.clone());
-                stages.add(&self.front.stages);
-                self.outbox.push((ticket.shard, Mail::Outcome(ticket, Outcome::Stages(stages))));
-            }
-            Mail::Task(ticket, Task::Inquiry(_, inquiry)) => {
-                let report = Outcome::Report(Box::new(self.report(*inquiry)));
-                self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
-            }
-            Mail::Task(ticket, Task::Log(route, request)) => {
-                self.engine.submit(ticket, route.log, route.partition, request, now)
-            }
-            Mail::Task(ticket, Task::Index(home, request)) => {
-                self.lookup.submit(ticket, home.log, *request)
-            }
-            Mail::Task(ticket, Task::Find(find)) => self.lookup.find(ticket, *find),
-            Mail::Task(ticket, Task::Meta(command)) => self.controller().submit(ticket, command),
-            Mail::Task(ticket, Task::Access(it)) => self.controller().amend(ticket, *it),
-            Mail::Task(ticket, Task::Group(route, request)) => {
-                self.groups.submit(ticket, route.partition, request, turn)
-            }
-            Mail::Task(ticket, Task::Txn(route, request)) => {
-                self.transactions.submit(ticket, route.partition, request, turn)
-            }
-            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::GROUPS => {
-                self.groups.on_answer(ticket, answer, turn)
-            }
-            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::TRANSACTIONS => {
-                self.transactions.on_answer(ticket, answer, turn)
-            }
-            Mail::Outcome(ticket, outcome) if ticket.call == calls::PARTICIPANT => {
-                self.transactions.guest(ticket.part).on_outcome(ticket, outcome, turn)
-            }
-            Mail::Outcome(ticket, Outcome::Log(answer)) if ticket.call == calls::LOOKUP => {
-                self.lookup.reply(ticket.part as usize, Reply::Log(answer))
-            }
-            Mail::Outcome(ticket, Outcome::Sight(sight)) => {
-                self.lookup.reply(ticket.part as usize, Reply::Index(sight))
-            }
-            Mail::Outcome(ticket, outcome) if ticket.call == calls::RESIDENT => self
-                .resident
-                .as_mut()
-                .expect("it has asked")
-                .on_outcome(ticket.part as usize, outcome),
-            Mail::Outcome(ticket, outcome) => self.front.gather(ticket, outcome),
-            Mail::OpenLog(log) => {
-                self.engine.open_log(*log, now.moment);
-                self.outbox.push((FIRST, Mail::Applied));
-            }
-            Mail::AlterLog(spec) => {
-                self.engine.alter_log(*spec, now.moment);
-                self.outbox.push((FIRST, Mail::Applied));
-            }
-            Mail::Publish(updates) => {
-                for update in &*updates {
-                    self.catalog.apply(update);
-                    self.resident.iter_mut().for_each(|resident| resident.on_update(update));
-                }
-                self.outbox.push((FIRST, Mail::Applied));
-            }
-            Mail::DropLog(log) => {
-                // At once, so that what it has to close goes out in this turn.
-                self.engine.drop_log(log);
-                self.dropping.push(log);
-            }
-            Mail::Applied => self.controller().on_applied(),
-        }
-    }
-
-    fn controller(&mut self) -> &mut Controller {
-        self.controller.as_mut().expect("what is for the controller goes to its shard")
-    }
-
-    fn release_dropped_logs(&mut self) {
-        let dropped = self
-            .dropping
-            .extract_if(.., |log| self.engine.drop_log(*log) & self.lookup.drop_log(*log));
-        self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
-    }
-
-    fn collect_outcomes(&mut self) {
-        let mut fetched = self.engine.tally.fetched;
-        let outcomes = self
-            .engine
-            .answers()
-            .inspect(|answer| figures::count_fetched(&mut fetched, answer))
-            .map(|(ticket, answer)| (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer))));
-        self.outbox.extend(outcomes);
-        self.engine.tally.fetched = fetched;
-        self.outbox.extend(self.lookup.answers().map(|(ticket, answer)| {
-            let outcome = match answer {
-                lookup::Answer::Sight(sight) => Outcome::Sight(sight),
-                lookup::Answer::Found(page) => Outcome::Found(page),
-            };
-            (ticket.shard, Mail::Outcome(ticket, outcome))
-        }));
-        self.outbox.extend(self.lookup.asks().map(|(routine, ask)| {
-            let task = match ask {
-                Ask::Log(route, request) => Task::Log(route, request),
-                Ask::Index(home, request) => Task::Index(home, Box::new(request)),
-            };
-            let ticket =
-                Ticket { shard: self.id, call: calls::LOOKUP, round: 0, part: routine as u32 };
-            (task.owner(), Mail::Task(ticket, task))
-        }));
     }
 }

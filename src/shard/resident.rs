@@ -1,9 +1,7 @@
 //! A face without sockets: it lives on the first shard, and other threads call on it.
 
-use super::calls::RESIDENT;
-use super::hosts::Turn;
-use super::{FIRST, Outcome, Task};
-use crate::base::ids::Ticket;
+use super::{FIRST, Outcome, Task, Turn};
+use crate::base::ids::{Asker, Ticket};
 use crate::base::time::Moment;
 use crate::log::Desk;
 use crate::meta::{Catalog, Update};
@@ -37,6 +35,6 @@ pub trait Resident {
 impl Turn<'_> {
     /// Has a task done for the resident.
     pub fn order(&mut self, key: usize, task: Task) {
-        self.ask(Ticket { shard: FIRST, call: RESIDENT, round: 0, part: key as u32 }, task);
+        self.ask(Ticket { shard: FIRST, asker: Asker::Resident, round: 0, part: key as u32 }, task);
     }
 }

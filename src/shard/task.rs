@@ -1,13 +1,15 @@
 //! The parts into which a request is split, each done by the shard that owns what it touches.
 
+use super::mail::Mail;
 use super::{FIRST, Inquiry, Report};
 use crate::auth::{AccessError, Amendment};
-use crate::base::ids::{Home, ShardId};
+use crate::base::ids::{Home, ShardId, Ticket};
 use crate::base::stages::Stages;
+use crate::base::time::Now;
 use crate::group::{self, GroupError, Reply};
 use crate::log::{Answer, LogError, Request};
 use crate::lookup::{self, Find, FindError, Page, Sight};
-use crate::meta::{Command, MetaError, Route, Summary};
+use crate::meta::{Catalog, Command, MetaError, Route, Summary};
 use crate::txn::{self, TxnError};
 
 #[derive(Debug)]
@@ -47,4 +49,21 @@ pub enum Outcome {
     Access(Result<(), AccessError>),
     Stages(Box<Stages>),
     Report(Box<Report>),
+}
+
+/// What a coordinator or a resident is lent for one step.
+pub struct Turn<'a> {
+    pub catalog: &'a Catalog,
+    pub now: Now,
+    pub outbox: &'a mut Vec<(ShardId, Mail)>,
+}
+
+impl Turn<'_> {
+    pub fn answer(&mut self, ticket: Ticket, outcome: Outcome) {
+        self.outbox.push((ticket.shard, Mail::Outcome(ticket, outcome)));
+    }
+
+    pub fn ask(&mut self, ticket: Ticket, task: Task) {
+        self.outbox.push((task.owner(), Mail::Task(ticket, task)));
+    }
 }

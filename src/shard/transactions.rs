@@ -5,10 +5,10 @@ use std::mem::take;
 
 use slab::Slab;
 
-use super::hosts::{Guest, Record, Turn};
-use super::{CallKey, Outcome, Task, calls};
+use super::hosts::{Guest, Record};
+use super::{Outcome, Task, Turn};
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, Ticket};
+use crate::base::ids::{Asker, Epoch, Ticket};
 use crate::base::time::Moment;
 use crate::format::batch::marker;
 use crate::format::envelope::FormatError;
@@ -28,7 +28,7 @@ pub struct Transactions {
 
 impl Guest for Transactions {
     const TOPIC: Internal = Internal::Transactions;
-    const CALL: CallKey = calls::TRANSACTIONS;
+    const ASKER: Asker = Asker::Transactions;
     type Request = Box<Request<Task>>;
 
     fn new(epoch: Epoch, route: Route, budget: Budget) -> Self {
@@ -79,7 +79,7 @@ impl Guest for Transactions {
 }
 
 impl Transactions {
-    /// Takes the outcome of a task whose ticket has [`calls::PARTICIPANT`].
+    /// Takes the outcome of a task whose ticket has [`Asker::Participant`].
     pub fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
         let (id, client) = self.flights.remove(ticket.round as usize);
         let has_failed = match &outcome {
@@ -124,7 +124,7 @@ impl Transactions {
     fn send(&mut self, id: String, client: Option<Ticket>, task: Task, turn: &mut Turn) {
         let (Route { shard, partition: part, .. }, round) =
             (self.route, self.flights.insert((id, client)) as u32);
-        turn.ask(Ticket { shard, call: calls::PARTICIPANT, round, part }, task);
+        turn.ask(Ticket { shard, asker: Asker::Participant, round, part }, task);
     }
 }
 

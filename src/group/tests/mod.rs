@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, ShardId, TopicPartition};
+use crate::base::ids::{Asker, Epoch, ShardId, TopicPartition};
 use crate::format::group::{self, Committed};
 
 type Answer = Result<Reply, GroupError>;
@@ -81,7 +81,8 @@ impl Bench {
 
     fn send(&mut self, ask: Ask) -> Ticket {
         self.calls += 1;
-        let ticket = Ticket { shard: ShardId(0), call: self.calls, round: 0, part: 0 };
+        let ticket =
+            Ticket { shard: ShardId(0), asker: Asker::Call(self.calls), round: 0, part: 0 };
         self.coordinator.handle(ticket, Request { group: "g".into(), ask }, &self.topics, self.now);
         self.wait_ms(0);
         ticket

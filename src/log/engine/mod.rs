@@ -17,12 +17,11 @@ use super::logs::{Logs, Queue};
 use super::memory::Memory;
 use super::partition::Partition;
 use super::query::Queries;
-use super::state::{Answers, Log, Route};
+use super::state::{Answers, Log, Way};
 use super::upkeep::{self, Desk, Keeper};
 use super::{Answer, LogError, LogSpec, News, OpenLog, Outline, Request};
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
-use crate::base::position::Offset;
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
 use crate::base::time::{Moment, Now, earliest};
@@ -67,7 +66,6 @@ impl Engine {
             epoch,
             logs: Logs::default(),
             cache: Cache::new(limits.pool_bytes, limits.far_weight),
-
             journal,
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits),
@@ -131,65 +129,51 @@ impl Engine {
                 self.stalled.push_back(Arrival { ticket, log, partition, append, at: now.moment });
                 self.admit_appends(now);
             }
-            Request::Sync => {
-                let log = self.logs.stir(log).ok_or(LogError::UnknownPartition);
-                let asked = log.and_then(|log| log.sync(partition, ticket, &mut self.answers));
-                self.answers.extend(asked.err().map(|error| (ticket, Err(error))));
-            }
-            Request::Sift(sieve) => {
-                let log = self.logs.get_mut(log).ok_or(LogError::UnknownPartition);
-                let given = log.map(|(log, _)| self.keeper.sift(log, sieve, now.moment));
-                self.answers.push((ticket, given.map(|()| Answer::Unneeded)));
-            }
-            Request::Watch(offset) => {
-                let watched = self.watch(ticket, log, partition, offset);
-                self.answers.extend(watched.transpose().map(|answer| (ticket, answer)));
-            }
-            Request::Trim(before) => {
-                let log = self.logs.get_mut(log).ok_or(LogError::UnknownPartition);
-                let asked =
-                    log.and_then(|(log, _)| self.keeper.trim(ticket, log, partition, before));
-                self.answers.extend(asked.transpose().map(|answer| (ticket, answer)));
-            }
-            Request::Producers => {
-                let log = self.logs.get(log).ok_or(LogError::UnknownPartition);
-                let producers = log.and_then(|log| {
-                    let Partition { producers, transactions, .. } =
-                        &log.partitions[log.slot(partition)?];
-                    let described = producers
-                        .0
-                        .iter()
-                        .map(|(&id, it)| (id, it.clone(), transactions.first_of(id)));
-                    Ok(Answer::Producers(described.collect()))
-                });
-                self.answers.push((ticket, producers));
-            }
-            Request::Unwatch => {
-                if let Some((log, _)) = self.logs.get_mut(log)
-                    && let Ok(slot) = log.slot(partition)
-                {
-                    log.partitions[slot].watchers.remove(&ticket);
-                }
-            }
             Request::Query(question) => {
                 self.queries.ask(ticket, log, partition, question, now.moment)
+            }
+            Request::Unwatch => _ = self.serve(ticket, log, partition, request, now.moment),
+            _ => {
+                let answer = self.serve(ticket, log, partition, request, now.moment).transpose();
+                self.answers.extend(answer.map(|answer| (ticket, answer)));
             }
         }
     }
 
-    fn watch(
+    /// Does a request that needs only its log. `None` if the answer comes later.
+    fn serve(
         &mut self,
         ticket: Ticket,
         log: LogId,
         partition: u32,
-        offset: Offset,
+        request: Request,
+        now: Moment,
     ) -> Result<Option<Answer>, LogError> {
-        let (log, _) = self.logs.get_mut(log).ok_or(LogError::UnknownPartition)?;
+        let (log, queues) = self.logs.get_mut(log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(partition)?;
-        if log.visible(slot).next_offset > offset {
-            return Ok(Some(Answer::Grown));
+        match request {
+            Request::Sync => {
+                queues.push(Queue::Stirred, log);
+                log.sync(slot, ticket, &mut self.answers)?;
+            }
+            Request::Sift(sieve) => {
+                self.keeper.sift(log, sieve, now);
+                return Ok(Some(Answer::Unneeded));
+            }
+            Request::Trim(before) => return self.keeper.trim(ticket, log, partition, before),
+            Request::Watch(offset) if log.visible(slot).next_offset > offset => {
+                return Ok(Some(Answer::Grown));
+            }
+            Request::Watch(_) => _ = log.partitions[slot].watchers.insert(ticket),
+            Request::Unwatch => _ = log.partitions[slot].watchers.remove(&ticket),
+            Request::Producers => {
+                let Partition { producers, transactions, .. } = &log.partitions[slot];
+                let described =
+                    producers.0.iter().map(|(&id, it)| (id, it.clone(), transactions.first_of(id)));
+                return Ok(Some(Answer::Producers(described.collect())));
+            }
+            Request::Append(_) | Request::Query(_) => unreachable!("it has a queue of its own"),
         }
-        log.partitions[slot].watchers.insert(ticket);
         Ok(None)
     }
 
@@ -244,12 +228,10 @@ impl Engine {
             if log.has_failed {
                 continue;
             }
-            match log.route(self.limits.direct_bytes) {
-                Route::Wait => {}
-                Route::Journal => queues.push(Queue::Journal, log),
-                Route::Direct => {
-                    self.tally.direct.sizes.record(log.commit_directly(&mut self.cache))
-                }
+            match log.way(self.limits.direct_bytes) {
+                Way::Wait => {}
+                Way::Journal => queues.push(Queue::Journal, log),
+                Way::Direct => self.tally.direct.sizes.record(log.commit_directly(&mut self.cache)),
             }
             log.timeline.observe(&log.commit, &mut self.stages, &mut self.tally.appends, now);
             log.segments.poll(&log.tail, &mut self.disk, now);
@@ -282,7 +264,7 @@ impl Engine {
         while (is_lost || (self.journal.is_idle() && self.journal.has_room()))
             && let Some((log, queues)) = self.logs.pop(Queue::Journal)
         {
-            if log.route(self.limits.direct_bytes) != Route::Journal {
+            if log.way(self.limits.direct_bytes) != Way::Journal {
                 continue;
             }
             if is_lost {

@@ -1,74 +1,42 @@
 //! Answers questions about partitions. A query runs until it needs a page from disk or memory for
 //! its reply, keeps what it has, and goes on when that is there.
 
+mod complaints;
 mod pace;
 mod read;
 mod remote;
 mod seek;
+mod task;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use slab::Slab;
 
+use self::complaints::Complaints;
 use self::pace::Pace;
 use self::read::Read;
 use self::remote::Remote;
 use self::seek::Search;
+use self::task::{Task, read_block};
 use super::disk::{Disk, Done, Purpose};
 use super::logs::Logs;
 use super::state::Answers;
 use super::view::{Interrupt, View};
-use super::{Answer, Backlog, BlockRead, Isolation, LogError, Placement, Question};
+use super::{Answer, Backlog, Isolation, LogError, Placement, Question};
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{FileId, LogFile, LogId, Ticket};
-use crate::base::limits::{BLOCK_BYTES, Limits};
-use crate::base::position::Offset;
+use crate::base::ids::{Asker, FileId, LogFile, LogId, Ticket};
+use crate::base::limits::Limits;
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
 use crate::base::time::{Moment, earliest};
-use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
-use crate::io::{FileOp, Slice};
+use crate::cache::{Cache, Loader, PageId, ReadAhead};
+use crate::io::FileOp;
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
 const RETRY: Duration = Duration::from_millis(2);
 /// A read then answers with nothing, since the other parts of its fetch may hold that memory.
 const PATIENCE: Duration = Duration::from_millis(100);
-
-/// A question, with as much of its answer as is known.
-enum Task {
-    Probe(Offset, Backlog),
-    Place(Placement),
-    Read(Read),
-    Search(Search, Option<(Offset, i64)>),
-    Block(BlockRead, Option<Slice>),
-}
-
-impl Task {
-    fn lose_place(&mut self) {
-        match self {
-            Self::Probe(..) | Self::Place(_) | Self::Block(..) => {}
-            Self::Read(read) => read.lose_place(),
-            Self::Search(search, _) => search.lose_place(),
-        }
-    }
-
-    fn answer(self, outcome: Result<(), LogError>, cache: &mut Cache) -> Result<Answer, LogError> {
-        match self {
-            Self::Probe(_, backlog) => outcome.map(|()| Answer::Backlog(backlog)),
-            Self::Place(placement) => outcome.map(|()| Answer::Placement(placement)),
-            Self::Search(_, found) => outcome.map(|()| Answer::Found(found)),
-            Self::Block(_, block) => {
-                outcome.map(|()| Answer::Block(block.expect("it has been read")))
-            }
-            // What was read before a fault is good, and the next fetch meets the fault first.
-            Self::Read(read) => match read.finish(cache) {
-                records if records.bytes > 0 => Ok(Answer::Records(records)),
-                records => outcome.map(|()| Answer::Records(records)),
-            },
-        }
-    }
-}
 
 struct Query {
     ticket: Ticket,
@@ -80,14 +48,6 @@ struct Query {
     has_missed: bool,
     /// A page that it waited for could not be loaded.
     failure: Option<Interrupt>,
-}
-
-/// What has been said of some byte of a file.
-#[derive(Clone, Copy, PartialEq)]
-enum Report {
-    Failure(u64),
-    /// With the partition that has met it.
-    Damage(u64, u32),
 }
 
 pub struct Queries {
@@ -103,8 +63,7 @@ pub struct Queries {
     pub pace: Pace,
     /// How many it has asked of the disk.
     reads: u64,
-    /// Clients retry, and one line about each place is enough.
-    reported: VecDeque<(FileId, Report)>,
+    complaints: Complaints,
 }
 
 impl Queries {
@@ -120,7 +79,7 @@ impl Queries {
             ahead: ReadAhead::new(limits.ahead_bytes),
             pace: Pace::default(),
             reads: 0,
-            reported: VecDeque::new(),
+            complaints: Complaints::default(),
         }
     }
 
@@ -175,7 +134,7 @@ impl Queries {
         } else {
             self.pace.note_loaded(now);
             (
-                result.is_err() && self.is_first(file, Report::Failure(at)),
+                result.is_err() && self.complaints.of_failure(file, at),
                 LogError::Storage,
                 &mut self.loader,
             )
@@ -264,7 +223,7 @@ impl Queries {
                     Err(LogError::Lost)
                 }
                 Err(Interrupt::Damaged { file, at }) => {
-                    self.report(key, file, at, logs, disk);
+                    self.complaints.of_damage(&self.queries[key], file, at, logs, disk.layout());
                     Err(LogError::Storage)
                 }
                 Err(Interrupt::Refused(error)) => Err(error),
@@ -274,7 +233,12 @@ impl Queries {
                 tally.cache_misses += u64::from(has_missed);
                 tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
             }
-            answers.push((ticket, task.answer(outcome, cache)));
+            let answer = task.answer(outcome, cache);
+            // What the broker reads for itself does not count.
+            if let (Asker::Call(_), Ok(Answer::Records(records))) = (ticket.asker, &answer) {
+                tally.fetched.add(records.messages, records.bytes);
+            }
+            answers.push((ticket, answer));
         }
         self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {
             self.pace.note_read(now);
@@ -301,7 +265,12 @@ impl Queries {
         let slot = slot.map_err(Interrupt::Refused)?;
         let view = &mut View::of(log, slot, query.isolation, cache);
         // An object may expire while it is being read.
-        let has_expired = |failure: &Interrupt| matches!(*failure, Interrupt::Damaged { file: FileId { file: LogFile::Object(number), .. }, .. } if view.kept.packs.iter().all(|pack| pack.number != number));
+        let has_expired = |failure: &Interrupt| match *failure {
+            Interrupt::Damaged { file: FileId { file: LogFile::Object(number), .. }, .. } => {
+                view.kept.packs.iter().all(|pack| pack.number != number)
+            }
+            _ => false,
+        };
         query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
         let result = match &mut query.task {
             Task::Probe(offset, backlog) => {
@@ -332,8 +301,21 @@ impl Queries {
             }
             _ => {}
         }
+        self.load_ahead(key, view, result, now);
+        result
+    }
+
+    /// Starts the loads that a read is about to need, given how its last step has ended.
+    fn load_ahead(
+        &mut self,
+        key: usize,
+        view: &mut View,
+        result: Result<(), Interrupt>,
+        now: Moment,
+    ) {
+        let query = &self.queries[key];
         let Task::Read(read @ Read { span: Some((first, next)), .. }) = &query.task else {
-            return result;
+            return;
         };
         let (next, loader) = (*next, &mut self.loader);
         match result {
@@ -360,51 +342,5 @@ impl Queries {
             }
             _ => {}
         }
-        result
     }
-
-    fn report(&mut self, key: usize, file: FileId, at: u64, logs: &mut Logs, disk: &Disk) {
-        let Some((log, queues)) = logs.get_mut(file.log) else { return };
-        let consequence = queues.note_damage(log, file);
-        let partition = self.queries[key].partition;
-        if !self.is_first(file, Report::Damage(at, partition)) {
-            return;
-        }
-        let offset = match &self.queries[key].task {
-            Task::Probe(offset, _) | Task::Read(Read { next_offset: offset, .. }) => {
-                format!(" at offset {}", offset.0)
-            }
-            _ => String::new(),
-        };
-        let (path, topic) = (disk.layout().file(file), &log.spec.topic);
-        tracing::error!(
-            "{path:?} of topic {topic} is damaged at byte {at}, which partition {partition} needs{offset}; {consequence}"
-        );
-    }
-
-    fn is_first(&mut self, file: FileId, report: Report) -> bool {
-        const REMEMBERED: usize = 256;
-        let is_first = !self.reported.contains(&(file, report));
-        if is_first {
-            self.reported.truncate(REMEMBERED - 1);
-            self.reported.push_front((file, report));
-        }
-        is_first
-    }
-}
-
-fn read_block(view: &mut View, read: BlockRead) -> Result<Slice, Interrupt> {
-    let [at, end, file_bytes] =
-        [read.number, read.number + 1, read.file_blocks].map(|it| it * BLOCK_BYTES as u64);
-    let page = PageId::holding(view.id.file(read.file), at);
-    let found =
-        view.cache.read(page.file, at, BLOCK_BYTES).filter(|(block, _)| block.len() == BLOCK_BYTES);
-    // A key's items may go on in the next block, which is not worth a second request.
-    let mut want = Want::new(page, end, file_bytes);
-    want.followers = (end < file_bytes && PageId::holding(page.file, end) != page).into();
-    let (block, _) = found.ok_or(Interrupt::Missing(want))?;
-    if !read.is_shared {
-        view.cache.demote(page);
-    }
-    Ok(block)
 }

@@ -14,18 +14,17 @@
 //! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
 //! journal may have the only copy of its bytes, so it is never freed again.
 
+mod snapshot;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use self::snapshot::Snapshot;
 use super::disk::{Disk, Purpose};
-use super::index::COLUMNS;
 use super::journal::Journal;
 use super::logs::{Logs, Queue};
-use super::producers::EXPIRY_MS;
-use super::state::Log;
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::{BLOCK_BYTES, Limits, PAGE_BYTES};
-use crate::base::position::LogPosition;
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::format::checkpoint::Checkpoint;
@@ -42,16 +41,6 @@ pub struct Parts<'a> {
     pub journal: &'a mut Journal,
     pub disk: &'a mut Disk,
     pub cache: &'a mut Cache,
-}
-
-struct Snapshot {
-    log: LogId,
-    end: LogPosition,
-    /// Whether the log has changed since it was last saved.
-    has_news: bool,
-    /// None if it is not to be saved.
-    checkpoint: Option<Checkpoint>,
-    rests: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,7 +195,7 @@ impl Checkpointer {
                 let mut files = Vec::new();
                 for snapshot in run.batch.iter().filter(|snapshot| snapshot.has_news) {
                     let (log, _) = parts.logs.get_mut(snapshot.log).expect("it is in the batch");
-                    collect_unsynced(log, snapshot, &mut files);
+                    snapshot.collect_unsynced(log, &mut files);
                 }
                 run.ops = syncs(files, &self.limits);
                 Step::SyncData
@@ -260,7 +249,7 @@ impl Checkpointer {
                 queues.push(Queue::Unsettled, log);
             }
             queues.push(Queue::Stirred, log);
-            let snapshot = snapshot(log, rests, run, now);
+            let snapshot = Snapshot::take(log, rests, run, now);
             run.batch.push(snapshot);
             room_bytes =
                 room_bytes.saturating_sub(PAGE_BYTES.max(log.partitions.len() * 2 * BLOCK_BYTES));
@@ -337,67 +326,6 @@ impl Run {
                 log.squeeze();
                 parts.disk.release(snapshot.log, |_| true);
             }
-        }
-    }
-}
-
-impl Snapshot {
-    fn is_flushed(&self, log: &Log) -> bool {
-        let indexes_are_written = |checkpoint: &Checkpoint| {
-            checkpoint.partitions.iter().zip(&log.partitions).all(|(saved, partition)| {
-                let blocks = COLUMNS.map(|column| partition.index.array(column).blocks());
-                blocks.into_iter().zip(saved.blocks()).all(|(written, saved)| written >= saved)
-            })
-        };
-        log.has_failed
-            || (log.commit.secured() >= self.end
-                && log.segments.written() >= self.end.block_start()
-                && self.checkpoint.as_ref().is_none_or(indexes_are_written))
-    }
-}
-
-/// Notes what the log holds now, and sets it to flush that.
-fn snapshot(log: &mut Log, rests: bool, run: &Run, now: Now) -> Snapshot {
-    let (end, is_final) = (log.tail.end(), run.is_final);
-    log.flush();
-    log.segments.age();
-    log.commit.carry(end);
-    let has_news = end != log.saved.end
-        || log.manifest.sequence != log.saved.manifest_sequence
-        || log.index_is_damaged
-        || (is_final && log.is_async());
-    let checkpoint = (has_news && (rests || run.saves_all)).then(|| {
-        for slot in 0..log.partitions.len() {
-            log.partitions[slot].producers.forget_until(now.unix_ms - EXPIRY_MS);
-            log.index_writer.spill(&mut log.partitions, slot, 1);
-        }
-        Checkpoint {
-            sequence: log.saved.sequence + 1,
-            manifest_sequence: log.manifest.sequence,
-            epoch: log.epoch(),
-            end,
-            durable: end,
-            exposes_unsynced: log.is_async() && !is_final,
-            rebuild_indexes: log.index_is_damaged,
-            segment_opened_unix_ms: log.segment_opened_unix_ms,
-            partitions: log.partitions.iter().map(|partition| partition.snapshot()).collect(),
-        }
-    });
-    Snapshot { log: log.id(), end, has_news, checkpoint, rests }
-}
-
-/// Adds the files with unsynced blocks that `snapshot` relies on. Sealed segments have none.
-fn collect_unsynced(log: &mut Log, snapshot: &Snapshot, files: &mut Vec<FileId>) {
-    let written = snapshot.end.block_start();
-    if written > log.saved.end.block_start() && written.in_file() > 0 {
-        files.push(log.id().segment(written.segment()));
-    }
-    let saved = snapshot.checkpoint.iter().flat_map(|checkpoint| &checkpoint.partitions);
-    for (saved, partition) in saved.zip(&mut log.partitions) {
-        for (column, blocks) in COLUMNS.into_iter().zip(saved.blocks()) {
-            let array = partition.index.array_mut(column);
-            let unsynced = std::mem::replace(&mut array.synced_blocks, blocks)..blocks;
-            files.extend(array.files(unsynced).map(|(file, _)| file));
         }
     }
 }

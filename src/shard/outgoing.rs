@@ -1,0 +1,118 @@
+//! A connection's replies: those that gather, and the one message that is being sent meanwhile.
+
+use crate::base::budget::Demand;
+use crate::base::stages::{Stage, Stages};
+use crate::base::time::Moment;
+use crate::base::units::KIB;
+use crate::io::Message;
+
+/// Small messages that have been sent, whose memory the next replies use.
+#[derive(Default)]
+pub struct Spares(Vec<Message>);
+
+impl Spares {
+    fn keep(&mut self, mut message: Message) {
+        const MAX_SPARES: usize = 1024;
+        if self.0.len() < MAX_SPARES && message.bytes.capacity() <= 8 * KIB {
+            message.clear();
+            self.0.push(message);
+        }
+    }
+}
+
+/// Replies that go out together are timed from when the first of them was ready.
+#[derive(Clone, Copy)]
+struct Timed {
+    ready: Moment,
+    replies: u64,
+}
+
+struct Sending {
+    /// When it last got anywhere.
+    progressed: Moment,
+    held_bytes: usize,
+    /// Whether others have lacked the memory of its records since then.
+    demands: Vec<Demand>,
+    timed: Option<Timed>,
+}
+
+#[derive(Default)]
+pub struct Outgoing {
+    gathered: Option<Message>,
+    timed: Option<Timed>,
+    sending: Option<Sending>,
+}
+
+impl Outgoing {
+    /// Where the next reply goes.
+    pub fn message(&mut self, spares: &mut Spares) -> &mut Message {
+        self.gathered.get_or_insert_with(|| spares.0.pop().unwrap_or_default())
+    }
+
+    /// Has the reply that was just added timed, if there was one.
+    pub fn time_reply(&mut self, now: Moment) {
+        if self.gathered_bytes() > 0 {
+            self.timed.get_or_insert(Timed { ready: now, replies: 0 }).replies += 1;
+        }
+    }
+
+    pub fn gathered_bytes(&self) -> usize {
+        self.gathered.as_ref().map_or(0, |message| message.bytes.len())
+    }
+
+    /// Without the records that are sent from their pages, which have a budget of their own.
+    pub fn held_bytes(&self) -> usize {
+        self.gathered_bytes() + self.sending.as_ref().map_or(0, |it| it.held_bytes)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.sending.is_some()
+    }
+
+    /// Gives the gathered replies to be sent, unless there are none or a send is in flight. As much
+    /// as `copied_bytes` of them is held twice meanwhile.
+    pub fn begin(
+        &mut self,
+        copied_bytes: usize,
+        spares: &mut Spares,
+        now: Moment,
+    ) -> Option<Message> {
+        let message = self.gathered.take_if(|_| self.sending.is_none())?;
+        if message.is_empty() {
+            spares.keep(message);
+            return None;
+        }
+        self.sending = Some(Sending {
+            progressed: now,
+            held_bytes: message.bytes.len() + message.len().min(copied_bytes),
+            demands: message.demands(),
+            timed: self.timed.take(),
+        });
+        Some(message)
+    }
+
+    pub fn discard(&mut self, spares: &mut Spares) {
+        self.gathered.take().into_iter().for_each(|message| spares.keep(message));
+    }
+
+    /// Given the `rest` of the message, it also forgets who has lacked its memory so far.
+    pub fn note_progress(&mut self, rest: Option<&Message>, now: Moment) {
+        let sending = self.sending.as_mut().expect("a send is in flight");
+        sending.progressed = now;
+        if let Some(message) = rest {
+            sending.demands = message.demands();
+        }
+    }
+
+    pub fn end(&mut self, message: Message, spares: &mut Spares, stages: &mut Stages, now: Moment) {
+        if let Some(Timed { ready, replies }) = self.sending.take().and_then(|it| it.timed) {
+            stages.record(Stage::Reply, now - ready, replies);
+        }
+        spares.keep(message);
+    }
+
+    /// When the send in flight last got anywhere, and whether others have waited for its memory since.
+    pub fn stall(&self) -> Option<(Moment, bool)> {
+        self.sending.as_ref().map(|it| (it.progressed, it.demands.iter().any(Demand::is_unmet)))
+    }
+}

@@ -1,0 +1,163 @@
+//! The shard's switch: which part gets each completion, task and outcome. It holds no rule of its own.
+
+use super::controller::Controller;
+use super::mail::Mail;
+use super::{FIRST, Outcome, Protocol, Shard, Task, Turn};
+use crate::base::ids::{Asker, Ticket};
+use crate::base::time::Now;
+use crate::io::{Completion, Io, Token};
+use crate::lookup::{self, Ask, Reply};
+
+impl<P: Protocol> Shard<P> {
+    pub(super) fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
+        match completion.token {
+            Token::Journal | Token::LogFile(_) | Token::Space => {
+                self.engine.handle(completion, io, now.moment)
+            }
+            Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
+            Token::Script => self.controller().handle(completion),
+            Token::Listener => {
+                if let Some(listener) = &mut self.listener {
+                    listener.handle(completion, io, now.moment);
+                }
+            }
+            Token::Errand(routine) => self.lookup.handle(routine, completion),
+            Token::Nobody => {}
+        }
+    }
+
+    /// Empties the outbox, and returns whether any of it was for this shard.
+    pub(super) fn route(&mut self, io: &mut dyn Io, now: Now) -> bool {
+        let mut outbox = std::mem::take(&mut self.outbox);
+        let mut had_local_mail = false;
+        for (shard, mail) in outbox.drain(..) {
+            if shard == self.id {
+                had_local_mail = true;
+                self.deliver(mail, io, now);
+            } else {
+                self.mailbox.send(shard, mail);
+            }
+        }
+        outbox.append(&mut self.outbox);
+        self.outbox = outbox;
+        had_local_mail
+    }
+
+    fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
+        match mail {
+            Mail::Connection(seat, socket, arrival) => self.front.adopt(seat, socket, *arrival, io),
+            Mail::Task(ticket, task) => self.start(ticket, task, now),
+            Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
+            Mail::OpenLog(log) => {
+                self.engine.open_log(*log, now.moment);
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::AlterLog(spec) => {
+                self.engine.alter_log(*spec, now.moment);
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::Publish(updates) => {
+                for update in &*updates {
+                    self.catalog.apply(update);
+                    self.resident.iter_mut().for_each(|resident| resident.on_update(update));
+                }
+                self.outbox.push((FIRST, Mail::Applied));
+            }
+            Mail::DropLog(log) => {
+                // At once, so that what it has to close goes out in this turn.
+                self.engine.drop_log(log);
+                self.dropping.push(log);
+            }
+            Mail::Applied => self.controller().on_applied(),
+        }
+    }
+
+    fn start(&mut self, ticket: Ticket, task: Task, now: Now) {
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        match task {
+            Task::Log(route, request) => {
+                self.engine.submit(ticket, route.log, route.partition, request, now)
+            }
+            Task::Group(route, request) => {
+                self.groups.submit(ticket, route.partition, request, turn)
+            }
+            Task::Txn(route, request) => {
+                self.transactions.submit(ticket, route.partition, request, turn)
+            }
+            Task::Index(home, request) => self.lookup.submit(ticket, home.log, *request),
+            Task::Find(find) => self.lookup.find(ticket, *find),
+            Task::Meta(command) => self.controller().submit(ticket, command),
+            Task::Access(amendment) => self.controller().amend(ticket, *amendment),
+            Task::Stages(_) => {
+                let mut stages = Box::new(self.engine.stages.clone());
+                stages.add(&self.front.stages);
+                turn.answer(ticket, Outcome::Stages(stages));
+            }
+            Task::Inquiry(_, inquiry) => {
+                let report = Outcome::Report(Box::new(self.report(*inquiry)));
+                self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
+            }
+        }
+    }
+
+    /// Gives an outcome to whoever has asked for it.
+    fn conclude(&mut self, ticket: Ticket, outcome: Outcome, now: Now) {
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        let part = ticket.part as usize;
+        match (ticket.asker, outcome) {
+            (Asker::Call(call), outcome) => self.front.gather(call, ticket, outcome),
+            (Asker::Standing, _) => self.front.on_news(ticket),
+            (Asker::Groups, Outcome::Log(answer)) => self.groups.on_answer(ticket, answer, turn),
+            (Asker::Transactions, Outcome::Log(answer)) => {
+                self.transactions.on_answer(ticket, answer, turn)
+            }
+            (Asker::Participant, outcome) => {
+                self.transactions.guest(ticket.part).on_outcome(ticket, outcome, turn)
+            }
+            (Asker::Lookup, Outcome::Log(answer)) => self.lookup.reply(part, Reply::Log(answer)),
+            (Asker::Lookup, Outcome::Sight(sight)) => self.lookup.reply(part, Reply::Index(sight)),
+            (Asker::Resident, outcome) => {
+                self.resident.as_mut().expect("it has asked").on_outcome(part, outcome)
+            }
+            (Asker::Groups | Asker::Transactions | Asker::Lookup, _) => {
+                unreachable!("it asks for nothing else")
+            }
+        }
+    }
+
+    /// Posts what the engine and the key index have answered, and what the key index asks.
+    pub(super) fn collect_outcomes(&mut self) {
+        self.outbox.extend(
+            self.engine.answers().map(|(ticket, answer)| {
+                (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer)))
+            }),
+        );
+        self.outbox.extend(self.lookup.answers().map(|(ticket, answer)| {
+            let outcome = match answer {
+                lookup::Answer::Sight(sight) => Outcome::Sight(sight),
+                lookup::Answer::Found(page) => Outcome::Found(page),
+            };
+            (ticket.shard, Mail::Outcome(ticket, outcome))
+        }));
+        self.outbox.extend(self.lookup.asks().map(|(routine, ask)| {
+            let task = match ask {
+                Ask::Log(route, request) => Task::Log(route, request),
+                Ask::Index(home, request) => Task::Index(home, Box::new(request)),
+            };
+            let ticket =
+                Ticket { shard: self.id, asker: Asker::Lookup, round: 0, part: routine as u32 };
+            (task.owner(), Mail::Task(ticket, task))
+        }));
+    }
+
+    fn controller(&mut self) -> &mut Controller {
+        self.controller.as_mut().expect("what is for the controller goes to its shard")
+    }
+
+    pub(super) fn release_dropped_logs(&mut self) {
+        let dropped = self
+            .dropping
+            .extract_if(.., |log| self.engine.drop_log(*log) & self.lookup.drop_log(*log));
+        self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
+    }
+}
