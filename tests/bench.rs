@@ -75,6 +75,26 @@ fn a_backlog_is_read_back_from_the_disk_after_a_kill() {
 }
 
 #[test]
+fn each_variant_of_a_workload_is_accepted_and_read_back() {
+    for kind in ["idempotent", "lz4", "tls"] {
+        for shape in ["producers", "batches"] {
+            let flags = "--messages 1280 --connections 2 --partitions 2 --consumers 1";
+            let report = bench(&format!("{kind}-{shape} {flags} --broker-memory 64MiB"));
+            assert_eq!(report["consume"]["verified_messages"], 1280);
+            assert_eq!(report["broker"]["security"] == "ssl", kind == "tls");
+            assert_eq!(report["compression_ratio"].as_f64() > Some(1.0), kind == "lz4");
+        }
+    }
+}
+
+#[test]
+fn a_broker_keeps_its_certificate_over_a_restart() {
+    let report = bench("backlog --tls --messages 1000");
+    assert_eq!(report["broker"]["security"], "ssl");
+    assert_eq!(report["consume"]["verified_messages"], 1000);
+}
+
+#[test]
 fn one_partition_of_many_is_read_alone() {
     let consume = &bench("one-of-200 --messages 6400")["consume"];
     assert_eq!(consume["verified_messages"], 32);

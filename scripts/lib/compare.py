@@ -44,6 +44,9 @@ def parse_args() -> argparse.Namespace:
 
     add = parser.add_argument_group("another broker").add_argument
     add("--peer", metavar="HOST:PORT", help="its address")
+    add("--peer-tls", metavar="HOST:PORT", help="its address for workloads over TLS")
+    trusted = "the authority of its certificate there; default: the system's"
+    add("--peer-ca-file", type=Path, metavar="FILE", help=trusted)
     add("--peer-name", metavar="NAME", help="its name in the table; default: peer")
     add("--peer-pid", type=tools.positive, metavar="PID", help="its process, for CPU per message")
     add("--peer-dir", type=Path, metavar="DIR", help="its data, so that no run fills that disk")
@@ -58,8 +61,13 @@ def parse_args() -> argparse.Namespace:
     add("--fio-size", default="4G", metavar="SIZE", help="of the sequential jobs; default: 4G")
 
     args = tools.parse_args(parser)
-    if not args.peer and (args.peer_name or args.peer_pid or args.peer_dir or args.peer_config):
+    details = [args.peer_name, args.peer_pid, args.peer_dir, args.peer_config, args.peer_tls]
+    if not args.peer and any(details):
         parser.error("the other --peer-* options need --peer")
+    if args.peer_ca_file and not args.peer_tls:
+        parser.error("--peer-ca-file needs --peer-tls")
+    if args.peer_ca_file and not args.peer_ca_file.is_file():
+        parser.error(f"--peer-ca-file: {args.peer_ca_file} is not a file")
     if args.peer_name in (OWN, "fio"):
         parser.error(f"--peer-name must differ from {OWN} and fio")
     return args
@@ -100,12 +108,31 @@ def flags(**values: object) -> list[str]:
     return [f"--{name.replace('_', '-')}={text}" for name, text in texts.items()]
 
 
-def brokers(args: argparse.Namespace, cpus: list[int]) -> dict[str, list[str]]:
+def is_over_tls(workload: str, bench_flags: list[str]) -> bool:
+    built_in = tools.ROOT / "bench" / f"{workload.lower()}.toml"
+    path = built_in if "/" not in workload and built_in.is_file() else Path(workload)
+    text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    return "--tls" in bench_flags or bool(
+        re.search(r"""(?im)^\s*tls\s*=\s*["']?(true|yes|on)""", text)
+    )
+
+
+def peer_port(args: argparse.Namespace, workload: str) -> list[str]:
+    """The flags for the port of the peer that suits the workload."""
+    if not is_over_tls(workload, args.bench_flags):
+        return flags(broker=args.peer)
+    if not args.peer_tls:
+        raise Failure(f"{workload} is over TLS, so give --peer-tls and perhaps --peer-ca-file")
+    address = args.peer_tls if "://" in args.peer_tls else f"ssl://{args.peer_tls}"
+    return flags(broker=address, ca_file=args.peer_ca_file)
+
+
+def brokers(args: argparse.Namespace, cpus: list[int], workload: str) -> dict[str, list[str]]:
     """Each broker's name, and the flags that point `keelmq bench` at it."""
     found = {OWN: flags(dir=args.dir, broker_cpus=cpus, broker_memory=args.broker_memory)}
     if args.peer:
         name = args.peer_name or "peer"
-        found[name] = flags(broker=args.peer, broker_pid=args.peer_pid, dir=args.peer_dir)
+        found[name] = peer_port(args, workload) + flags(broker_pid=args.peer_pid, dir=args.peer_dir)
         found[name] += [f"--topic-config={own}=" for own in OWN_TOPIC_SETTINGS]
         for variant in args.peer_config or []:
             found[f"{name}, {variant}"] = found[name] + flags(topic_config=variant)
@@ -201,13 +228,14 @@ def compare() -> None:
 
     broker_cpus, generator_cpus = split_cpus(args.broker_cpus, args.cpus)
     fio = None if args.no_fio else Fio(args.dir, broker_cpus, args.fio_time, args.fio_size)
-    comparison = Comparison(keelmq, brokers(args, broker_cpus), fio, args.rounds, args.peer_warmups)
+    targets = {workload: brokers(args, broker_cpus, workload) for workload in workloads}
     has_rate = any(flag.partition("=")[0] == "--rate" for flag in args.bench_flags)
     out.mkdir(parents=True, exist_ok=True)
     measured: dict[str, Rounds] = {}
     for workload, stem in unique_stems(workloads).items():
         rate = half_of_the_peers_peak(measured) if workload == OPEN_LOOP and not has_rate else None
         bench_flags = args.bench_flags + flags(cpus=generator_cpus, rate=rate)
+        comparison = Comparison(keelmq, targets[workload], fio, args.rounds, args.peer_warmups)
         measured[workload] = comparison.measure(workload, bench_flags, out / stem)
 
     first = measured[workloads[0]].reports[OWN][0]

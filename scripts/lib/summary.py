@@ -35,6 +35,11 @@ def rate(report: Json) -> float:
     return float(throughput(report)["messages_per_s"])
 
 
+def stored_bytes_per_s(report: Json) -> float:
+    """What the values come to on the disk, where they lie as compressed as they were sent."""
+    return float(throughput(report)["bytes_per_s"] / (report["compression_ratio"] or 1))
+
+
 def p99_us(report: Json) -> float | None:
     side = throughput(report)
     latency = side.get("ack_latency") or side.get("fetch_latency")
@@ -72,6 +77,7 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
     reports = rounds.reports[name]
     rates = [rate(report) for report in reports]
     bytes_per_s = [throughput(report)["bytes_per_s"] for report in reports]
+    stored = [stored_bytes_per_s(report) for report in reports]
 
     def against_fio(unit: Unit, figures: list[float]) -> Json | None:
         return ratios(figures, rounds.fio) if rounds.unit is unit else None
@@ -85,11 +91,12 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
         "name": name,
         "messages_per_s": spread(rates),
         "bytes_per_s": spread(bytes_per_s),
+        "compression_ratio": spread(report["compression_ratio"] for report in reports),
         "p99_us": spread(map(p99_us, reports)),
         "cpu_us_per_message": spread(map(cpu_us, reports)),
         "messages_per_fio_commit": against_fio(Unit.COMMIT, rates),
-        "share_of_fio_sequential": against_fio(Unit.SEQUENTIAL, bytes_per_s),
-        "share_of_fio_read": against_fio(Unit.READ, bytes_per_s),
+        "share_of_fio_sequential": against_fio(Unit.SEQUENTIAL, stored),
+        "share_of_fio_read": against_fio(Unit.READ, stored),
         "keelmq_rate_ratio": own_over(rate),
         "keelmq_p99_ratio": own_over(p99_us),
         "keelmq_cpu_ratio": own_over(cpu_us),
@@ -137,6 +144,9 @@ def markdown(summary: Json) -> str:
                 keys = ["keelmq_rate_ratio", "keelmq_p99_ratio", "keelmq_cpu_ratio"]
                 against.append(start + [cell(broker[key], " ×") for key in keys])
             notes += [f"- {', '.join(start)}: {literal(text)}" for text in broker["warnings"]]
+        if ratio := cell(entry["brokers"][0]["compression_ratio"], ":1", ranged=False):
+            meaning = "MB/s is before that, and a share of fio's rate is after"
+            notes.append(f"- {name}: batches are compressed {ratio}. {meaning}.")
         commits, written, read = (entry["fio"][unit.value] for unit in Unit)
         if disk := cell(commits, " commits/s") or cell(written or read, " MB/s", 1e-6):
             figures.append([name, "fio", "", "", disk, "", "", ""])

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -19,7 +20,7 @@ use crate::client::Security;
 use crate::io::bucket::Address;
 use crate::perf::report::{self, grouped, micros, printable};
 use crate::perf::{
-    self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TOPIC_CONFIG, Target, Workload,
+    self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TLS, TOPIC_CONFIG, Target, Workload,
 };
 
 /// An alias, because clap takes a field of type `Vec` for a flag with many values.
@@ -74,6 +75,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["broker", "broker_cpus", "tier"])]
     compare: Vec<PathBuf>,
 
+    // Before `security`, which takes `--tls` out of the matches.
     #[command(flatten)]
     overrides: Overrides,
 
@@ -135,30 +137,32 @@ impl Args {
                     cpus: cpus.clone(),
                     memory_bytes,
                     tier: self.tier.as_ref().map(Address::to_string),
+                    tls: workload.tls,
                 };
                 (Target::Own { spawn, dir: self.dir.clone().unwrap_or_else(|| ".".into()) }, cpus)
             }
         };
         Ok(Settings {
             label: self.label.clone().unwrap_or_else(|| workload.name.clone()),
+            security: security_for(self.broker.as_ref(), &self.security, workload.tls)?,
             workload,
             target,
-            security: security_for(self.broker.as_ref(), &self.security)?,
             cpus: self.cpus.clone().unwrap_or_else(|| others(&allowed, &broker_cpus)),
             timeout: self.timeout,
         })
     }
 }
 
-/// For a run on `broker`, or on one of its own, which has no security.
+/// For a run on `broker`, or on one of its own, which takes no option but `--tls`, if it `has_tls`.
 pub(super) fn security_for(
     broker: Option<&Endpoint>,
     options: &SecurityArgs,
+    has_tls: bool,
 ) -> Result<Security, String> {
     if let Some(broker) = broker {
         return options.resolve(broker);
     }
-    if options.has_flags() {
+    if options.has_flags(has_tls) {
         wrong_usage("the options for TLS and SASL need --broker");
     }
     // A forgotten variable must not send a flood to a broker that is in use.
@@ -296,7 +300,7 @@ impl Overrides {
 
 impl clap::Args for Overrides {
     fn augment_args(command: Command) -> Command {
-        command.args(SETTINGS.iter().map(|setting| {
+        command.args(SETTINGS.iter().filter(|setting| setting.name != TLS).map(|setting| {
             let check = |text: &str| match (setting.apply)(&mut Workload::default(), text) {
                 Ok(()) => Ok(text.to_owned()),
                 Err(problem) => Err(printable(&problem)),
@@ -314,7 +318,7 @@ impl clap::Args for Overrides {
                 "broker-memory" | "broker-shards" => {
                     flag.conflicts_with("broker").help_heading("Broker")
                 }
-                "idempotent" | "restart" => {
+                "compressible" | "idempotent" | "restart" => {
                     flag.num_args(0..=1).require_equals(true).default_missing_value("true")
                 }
                 _ => flag,
@@ -329,7 +333,14 @@ impl clap::Args for Overrides {
 
 impl clap::FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let values = |name| matches.get_many(name).into_iter().flatten().cloned().collect();
+        let values = |name| match name {
+            // Its variable is for the user's real broker.
+            TLS if matches.value_source(TLS) == Some(ValueSource::CommandLine) => {
+                vec!["true".into()]
+            }
+            TLS => Vec::new(),
+            _ => matches.get_many(name).into_iter().flatten().cloned().collect(),
+        };
         Ok(Self(SETTINGS.iter().map(|setting| values(setting.name)).collect()))
     }
 
@@ -390,6 +401,15 @@ mod tests {
             spawn("bench backlog --broker-cpus 3-5 --broker-shards 1 --broker-memory 32MiB"),
             (vec![3], Some(32 << 20))
         );
+    }
+
+    #[test]
+    fn the_workload_or_the_flag_gives_tls_to_a_broker_that_the_run_starts() {
+        for (line, tls) in [("bench", false), ("bench tls-batches", true), ("bench --tls", true)] {
+            let Settings { target, workload, .. } = settings(line);
+            assert!(matches!(target, Target::Own { spawn, .. } if spawn.tls == tls), "{line}");
+            assert_eq!(workload.tls, tls, "{line}");
+        }
     }
 
     #[test]

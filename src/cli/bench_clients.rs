@@ -101,7 +101,7 @@ enum Scenario {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let security = security_for(args.broker.as_ref(), &args.security)?;
+    let security = security_for(args.broker.as_ref(), &args.security, false)?;
     let (allowed, interrupt) = (cpus::allowed(), catch_interrupts()?);
     let (broker_cpus, target) = match (args.broker, args.broker_pid) {
         (Some(Endpoint { address, .. }), pid) => {
@@ -114,7 +114,7 @@ pub fn run(args: Args) -> Outcome {
                 program: std::env::current_exe()?,
                 cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
                 memory_bytes: Some(args.memory),
-                tier: None,
+                ..Spawn::default()
             };
             (spawn.cpus.clone(), Target::Own { spawn, dir: args.dir })
         }

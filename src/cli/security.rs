@@ -82,11 +82,15 @@ impl SecurityArgs {
         self.user.as_deref()
     }
 
-    /// Whether a flag says anything that the variables do not.
-    pub fn has_flags(&self) -> bool {
+    /// Whether a flag says anything that the variables do not. `--tls` may be left out of that.
+    pub fn has_flags(&self, ignores_tls: bool) -> bool {
         let bare =
             Self::augment_args(clap::Command::new("keelmq")).try_get_matches_from(["keelmq"]);
-        !bare.and_then(|it| Self::from_arg_matches(&it)).is_ok_and(|bare| bare == *self)
+        let Ok(mut bare) = bare.and_then(|it| Self::from_arg_matches(&it)) else { return true };
+        if ignores_tls {
+            bare.tls = self.tls;
+        }
+        bare != *self
     }
 
     fn login(&self, user: &str) -> Result<Login, String> {

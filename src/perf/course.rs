@@ -17,7 +17,7 @@ use super::report::{Compaction, Lookups, Restart, Sample};
 use super::subject::Subject;
 use super::topics::{TopicSet, Topics};
 use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
-use crate::client::{Connection, Finder};
+use crate::client::{Connection, Finder, Security};
 
 /// How often to ask whether a partition has been compacted.
 const POLL: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ impl Run<'_> {
     pub(super) fn measure(&self, topics: &mut Topics, subject: Subject) -> Result<Report, Error> {
         pin(&self.settings.cpus)?;
         let workload = &self.settings.workload;
-        let mut course = Course { run: self, topics, subject };
+        let mut course = Course { run: self, topics, subject, compression_ratio: None };
         let mut report = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
             (Some(messages), ..) => course.counted(workload, messages),
             (None, None, _) => course.live(workload),
@@ -42,7 +42,7 @@ impl Run<'_> {
             (None, Some(bytes), Some(_)) => course.scan(workload, bytes),
         }?;
         course.subject.describe(course.topics.count(), &mut report.broker);
-        Ok(report)
+        Ok(Report { compression_ratio: course.compression_ratio, ..report })
     }
 }
 
@@ -50,6 +50,8 @@ struct Course<'a, 'b> {
     run: &'a Run<'a>,
     topics: &'a mut Topics,
     subject: Subject<'b>,
+    /// Of the stock that was created last, which is the measured one.
+    compression_ratio: Option<f64>,
 }
 
 impl<'a> Course<'a, '_> {
@@ -125,6 +127,7 @@ impl<'a> Course<'a, '_> {
         let mut set = self.topics.create(workload, self.run.interrupt)?;
         let producers = self.topics.producers(&mut set, workload, self.run.interrupt)?;
         let payload = Payload::new(workload, set.streams())?;
+        self.compression_ratio = payload.compression_ratio()?;
         let ledger = Ledger::new(set.partitions.len(), producers.len());
         Ok((Stock { workload, set, payload, ledger }, producers))
     }
@@ -171,7 +174,7 @@ impl<'a> Course<'a, '_> {
         let (security, timeout) = (&self.run.settings.security, self.run.settings.timeout);
         let prober = Prober {
             run: self.run,
-            finder: Finder::new(http, security, timeout),
+            finder: Finder::new(http, &Security::NONE, timeout),
             connection: Connection::connect(&broker.address, security, timeout)?,
             data_dir: broker.data_dir(),
             topic: &stock.set.topics[0],

@@ -214,6 +214,7 @@ impl<'a> Measurement<'a> {
             label: label.clone(),
             started_at: format!("{:.0}", self.started_at),
             workload: workload.clone(),
+            compression_ratio: None,
             broker: self.broker(&after, produces),
             indexing: self.indexing(&after),
             lookups: None,

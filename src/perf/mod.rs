@@ -6,6 +6,7 @@
 //! files are removed.
 
 pub mod capacity;
+mod certificate;
 pub mod clients;
 mod course;
 mod error;
@@ -39,7 +40,7 @@ use self::spawn::OwnBroker;
 pub use self::spawn::Spawn;
 use self::subject::Subject;
 use self::topics::Topics;
-pub use self::workload::{Acks, SETTINGS, TOPIC_CONFIG, Workload};
+pub use self::workload::{Acks, SETTINGS, TLS, TOPIC_CONFIG, Workload};
 use crate::client::Security;
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
@@ -55,7 +56,7 @@ pub struct Settings {
     /// The report's name beside others.
     pub label: String,
     pub target: Target,
-    /// A broker that the run starts needs none.
+    /// For an outside broker. One that the run starts has [`OwnBroker::security`].
     pub security: Security,
     /// The generator runs a thread on each of these, or on as many as it has connections.
     pub cpus: Vec<usize>,
@@ -118,9 +119,11 @@ impl Run<'_> {
         match target {
             Target::Own { spawn, dir } => {
                 let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
+                let settings = &Settings { security: broker.security(), ..self.settings.clone() };
+                let run = Run { settings, ..*self };
                 // Its topics go with its directory.
-                Topics::connect(&broker.address, security, *timeout)
-                    .and_then(|mut topics| self.measure(&mut topics, Subject::own(&mut broker)))
+                Topics::connect(&broker.address, &settings.security, *timeout)
+                    .and_then(|mut topics| run.measure(&mut topics, Subject::own(&mut broker)))
                     .map_err(|error| broker.explain(error))
             }
             Target::Outside { .. } if workload.restart => Err(Error::Workload(
@@ -130,6 +133,11 @@ impl Run<'_> {
                 "look-ups are measured only on a broker that the run starts; add --lookups 0"
                     .into(),
             )),
+            Target::Outside { .. } if workload.tls && security.tls.is_none() => {
+                Err(Error::Workload(
+                    "it is over TLS; give the broker's TLS port, with --tls or --ca-file".into(),
+                ))
+            }
             Target::Outside { address, pid, .. } => {
                 if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
                     return Err(Error::NoSuchProcess(pid));

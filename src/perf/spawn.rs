@@ -11,13 +11,15 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::certificate::Certificate;
 use super::{Error, pin};
+use crate::client::Security;
 
 /// How many of the broker's last lines explain its exit.
 const LAST_LINES: usize = 3;
 
 /// How to start a broker.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Spawn {
     /// The keelmq executable.
     pub program: PathBuf,
@@ -25,10 +27,12 @@ pub struct Spawn {
     pub cpus: Vec<usize>,
     pub memory_bytes: Option<u64>,
     pub tier: Option<String>,
+    /// Whether its Kafka port has TLS. Its HTTP never has.
+    pub tls: bool,
 }
 
 impl Spawn {
-    fn launch(&self, data_dir: &Path) -> Result<Child, Error> {
+    fn launch(&self, data_dir: &Path, certificate: Option<&Certificate>) -> Result<Child, Error> {
         pin(&self.cpus)?;
         let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
         let mut command = Command::new(&self.program);
@@ -39,14 +43,14 @@ impl Spawn {
             }
         }
         command.arg("serve").arg("--data-dir").arg(data_dir);
-        command.args([
-            "--listen",
-            "127.0.0.1:0",
-            "--http",
-            "127.0.0.1:0",
-            "--cpus",
-            &cpus.join(","),
-        ]);
+        if let Some(certificate) = certificate {
+            command.args(["--listen", "ssl://127.0.0.1:0"]);
+            command.arg("--tls-cert").arg(certificate.file());
+            command.arg("--tls-key").arg(certificate.key_file());
+        } else {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        command.args(["--http", "127.0.0.1:0", "--cpus", &cpus.join(",")]);
         if let Some(bytes) = self.memory_bytes {
             command.args(["--memory", &bytes.to_string()]);
         }
@@ -62,6 +66,7 @@ pub struct OwnBroker {
     pub http_address: Option<String>,
     log: Option<JoinHandle<String>>,
     spawn: Spawn,
+    certificate: Option<Certificate>,
     /// Removed after `drop` has ended the process that writes to it.
     data_dir: TempDir,
 }
@@ -72,20 +77,28 @@ impl OwnBroker {
     /// Leaves the calling thread on the broker's CPUs: the child inherits them, which keeps its
     /// background threads off the generator's.
     pub fn start(spawn: &Spawn, dir: &Path, timeout: Duration) -> Result<Self, Error> {
-        let data_dir = tempfile::Builder::new()
-            .prefix("keelmq-bench-")
-            .tempdir_in(dir)
-            .map_err(|source| Error::Scratch { dir: dir.to_owned(), source })?;
-        let (child, spawn) = (spawn.launch(data_dir.path())?, spawn.clone());
-        let mut broker =
-            Self { child, address: String::new(), http_address: None, log: None, spawn, data_dir };
+        let scratch = || {
+            let made = tempfile::Builder::new().prefix("keelmq-bench-").tempdir_in(dir);
+            made.map_err(|source| Error::Scratch { dir: dir.to_owned(), source })
+        };
+        let data_dir = scratch()?;
+        let certificate = spawn.tls.then(|| Certificate::new(scratch()?)).transpose()?;
+        let mut broker = Self {
+            child: spawn.launch(data_dir.path(), certificate.as_ref())?,
+            address: String::new(),
+            http_address: None,
+            log: None,
+            spawn: spawn.clone(),
+            certificate,
+            data_dir,
+        };
         broker.await_address(timeout)?;
         Ok(broker)
     }
 
     /// After [`Self::end`], starts it as before on the same data. It gets a new address.
     pub fn start_again(&mut self, timeout: Duration) -> Result<(), Error> {
-        self.child = self.spawn.launch(self.data_dir.path())?;
+        self.child = self.spawn.launch(self.data_dir.path(), self.certificate.as_ref())?;
         self.await_address(timeout)
     }
 
@@ -99,6 +112,11 @@ impl OwnBroker {
                 RecvTimeoutError::Disconnected => Error::BrokerExited(self.end()),
             })?;
         Ok(())
+    }
+
+    /// What a client of its Kafka port needs.
+    pub fn security(&self) -> Security {
+        Security { tls: self.certificate.as_ref().map(|it| it.client.clone()), login: None }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -169,7 +187,7 @@ mod tests {
     fn a_broker_that_fails_to_start_is_quoted_and_leaves_no_files() {
         let dir = tempfile::tempdir().unwrap();
         let cpus = crate::base::cpus::allowed();
-        let spawn = Spawn { program: "/bin/sh".into(), cpus, memory_bytes: None, tier: None };
+        let spawn = Spawn { program: "/bin/sh".into(), cpus, ..Spawn::default() };
         let error = OwnBroker::start(&spawn, dir.path(), Duration::from_secs(30)).err().unwrap();
         assert!(matches!(&error, Error::BrokerExited(words) if words.contains("serve")), "{error}");
         assert_eq!(dir.path().read_dir().unwrap().count(), 0);

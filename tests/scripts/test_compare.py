@@ -6,9 +6,11 @@ import shutil
 import signal
 import socket
 import statistics
+from argparse import Namespace
 
 import pytest
 
+import compare
 import summary
 from fio import Unit
 
@@ -24,6 +26,7 @@ def report(rate, p99_us=1000, cpu_us=10, limited=False, warnings=()):
     produce = {"messages_per_s": rate, "bytes_per_s": rate * 1000}
     return {
         "workload": {"name": "load", "messages": None, "rate_per_s": None},
+        "compression_ratio": None,
         "produce": produce | {"ack_latency": p99_us and {"p99_us": p99_us}},
         "broker": {"cpu_us_per_message": cpu_us},
         "generator": {"limited": limited},
@@ -62,6 +65,24 @@ def test_the_table_has_medians_ranges_and_units():
         "in 1 of 2              |",
     ]
     assert (rows[3][1], rows[3][4]) == ("fio", "450 MB/s (400–500)")
+
+
+def test_only_compressed_bytes_count_against_fio():
+    own = [report(300_000) | {"compression_ratio": 3}]
+    rows = rendered(summary.Rounds({"keelmq": own}, Unit.SEQUENTIAL, [4e8]))
+    assert rows[2][3:5] == ["300", "25.0% of sequential"]
+    assert "compressed 3.00:1" in rows[-1][0]
+
+
+def test_a_peer_is_reached_over_tls_for_those_workloads_alone(tmp_path):
+    own = tmp_path / "own.toml"
+    own.write_text("\ufeffTLS = 'yes'\n", "utf-8")
+    args = Namespace(peer="a:1", peer_tls="a:2", peer_ca_file="ca.pem", bench_flags=[])
+    secure = ["--broker=ssl://a:2", "--ca-file=ca.pem"]
+    assert compare.peer_port(args, "batches") == ["--broker=a:1"]
+    assert compare.peer_port(args, "tls-batches") == compare.peer_port(args, str(own)) == secure
+    args.bench_flags = ["--tls"]
+    assert compare.peer_port(args, "batches") == secure
 
 
 def test_what_was_not_measured_stays_empty():
@@ -161,6 +182,8 @@ def test_an_unreachable_peer_is_named(script):
         (["--duration", "1s"], "go after --"),
         (["--rounds", "0"], "above 0"),
         (["--peer-pid", "1"], "need --peer"),
+        (["batches", "tls-batches", "--peer", "127.0.0.1:0"], "tls-batches is over TLS"),
+        (["--peer", "127.0.0.1:0", "--peer-ca-file", "ca.pem"], "needs --peer-tls"),
         (["--cpus", "99999"], "expected CPUs"),
         (["--out", ".."], "is not empty"),
     ],

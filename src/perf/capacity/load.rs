@@ -37,7 +37,7 @@ impl<'a> Rig<'a> {
         check_interrupt(test.interrupt)?;
         let cpus = divide(&test.settings.cpus, shards);
         let program = test.settings.program.clone();
-        let spawn = Spawn { program, cpus: cpus.shards.clone(), memory_bytes: None, tier: None };
+        let spawn = Spawn { program, cpus: cpus.shards.clone(), ..Spawn::default() };
         let broker = OwnBroker::start(&spawn, test.scratch.path(), TIMEOUT)?;
         Ok(Self { test, broker, cpus })
     }

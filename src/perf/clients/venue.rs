@@ -13,14 +13,14 @@ pub struct Venue {
 }
 
 enum Place {
-    Own(OwnBroker),
+    Own(Box<OwnBroker>),
     Outside { address: String, pid: Option<u32> },
 }
 
 impl Venue {
     pub fn open(target: &Target, security: &Security) -> Result<Self, Error> {
         let place = match target {
-            Target::Own { spawn, dir } => Place::Own(OwnBroker::start(spawn, dir, TIMEOUT)?),
+            Target::Own { spawn, dir } => Place::Own(OwnBroker::start(spawn, dir, TIMEOUT)?.into()),
             Target::Outside { pid: Some(pid), .. } if host::cpu_time(*pid).is_none() => {
                 return Err(Error::NoSuchProcess(*pid));
             }

@@ -12,6 +12,7 @@ mod payload;
 mod plan;
 mod producer;
 mod tally;
+mod values;
 mod wire;
 mod worker;
 

@@ -1,12 +1,13 @@
 //! What the messages hold, and the check that a consumer reads exactly that.
 //!
-//! Values are cut from a pool of random bytes, so nothing compresses them. When somebody will
-//! read them, the first value of each batch begins with a [`Stamp`]. The stamp alone determines
-//! every other byte of the batch, so a consumer checks it without hearing from the producer.
+//! Values are cut from a pool that is filled once. When somebody will read them, the first value
+//! of each batch begins with a [`Stamp`]. The stamp alone determines every other byte of the
+//! batch, so a consumer checks it without hearing from the producer.
 
 use bytes::{Buf, BufMut};
 use rustc_hash::FxHashMap;
 
+use super::values;
 use crate::format::batch::{
     BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Record, RecordReader, Sequence,
     batches,
@@ -67,11 +68,7 @@ pub struct Payload {
 impl Payload {
     pub fn new(workload: &Workload, streams: usize) -> Result<Self, BatchError> {
         let variants = (POOL_BYTES / workload.batch_bytes().max(128)).max(2);
-        let random = |_| {
-            let mut bytes = vec![0; workload.batch_bytes() as usize];
-            rand::fill(&mut bytes[..]);
-            bytes
-        };
+        let fill = if workload.compressible { values::text } else { values::random };
         let mut payload = Self {
             size_bytes: workload.size_bytes as usize,
             batch: workload.batch as usize,
@@ -79,7 +76,7 @@ impl Payload {
             codec: workload.compression,
             streams: streams as u64,
             stamped: workload.consumers > 0,
-            pool: (0..variants).map(random).collect(),
+            pool: (0..variants).map(|_| fill(workload.batch_bytes() as usize)).collect(),
             templates: Vec::new(),
             stamp_at: None,
             keys_at: Vec::new(),
@@ -87,7 +84,8 @@ impl Payload {
         if payload.codec == Codec::None || !(payload.stamped || payload.keys > 0) {
             for number in 0..variants as u32 {
                 let mut bytes = Vec::new();
-                payload.build(Stamp { number, ..Stamp::default() }, 0, None, &mut bytes)?;
+                let stamp = Stamp { number, ..Stamp::default() };
+                payload.build(payload.codec, stamp, 0, None, &mut bytes)?;
                 payload.templates.push((BatchHeader::parse(&bytes)?, bytes));
             }
         }
@@ -115,6 +113,20 @@ impl Payload {
         self.streams
     }
 
+    /// How many times larger the batches would be without their codec, if they have one.
+    pub fn compression_ratio(&self) -> Result<Option<f64>, BatchError> {
+        if self.codec == Codec::None {
+            return Ok(None);
+        }
+        let (mut plain, mut compressed) = (Vec::new(), Vec::new());
+        for number in 0..self.pool.len() as u32 {
+            let stamp = Stamp { number, ..Stamp::default() };
+            self.build(Codec::None, stamp, 0, None, &mut plain)?;
+            self.write(stamp, 0, None, &mut compressed)?;
+        }
+        Ok(Some(plain.len() as f64 / compressed.len() as f64))
+    }
+
     /// How many of a stream's first `messages` have a key that comes again among them. Keys go
     /// round in a cycle, so those are the earliest.
     pub fn replaced(&self, messages: u64) -> u64 {
@@ -134,7 +146,7 @@ impl Payload {
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
         let Some((header, template)) = self.templates.get(self.variant(stamp)) else {
-            return self.build(stamp, timestamp_ms, sequence, out);
+            return self.build(self.codec, stamp, timestamp_ms, sequence, out);
         };
         let start = out.len();
         out.extend_from_slice(template);
@@ -160,6 +172,7 @@ impl Payload {
 
     fn build(
         &self,
+        codec: Codec,
         stamp: Stamp,
         timestamp_ms: i64,
         sequence: Option<Sequence>,
@@ -170,7 +183,7 @@ impl Payload {
         if self.stamped {
             first[..STAMP_BYTES].copy_from_slice(&stamp.encode());
         }
-        let mut builder = BatchBuilder::new(self.codec);
+        let mut builder = BatchBuilder::new(codec);
         for index in 0..self.batch {
             let key = self.key(stamp, index);
             let value = if index == 0 { &first } else { self.value(values, index) };
@@ -321,7 +334,9 @@ mod tests {
             assert!(!payload.templates.is_empty());
             let (mut patched, mut built) = (vec![9], vec![9]);
             payload.write(stamp, 1_700_000_000_000, Some(sequence), &mut patched).unwrap();
-            payload.build(stamp, 1_700_000_000_000, Some(sequence), &mut built).unwrap();
+            payload
+                .build(payload.codec, stamp, 1_700_000_000_000, Some(sequence), &mut built)
+                .unwrap();
             assert_eq!(patched, built);
         }
     }
@@ -334,6 +349,16 @@ mod tests {
             payload.write(Stamp { number, ..Stamp::default() }, 0, None, &mut log).unwrap();
         }
         assert!(zstd::bulk::compress(&log, 3).unwrap().len() >= 256 * 1024);
+    }
+
+    #[test]
+    fn the_lz4_workloads_compress_like_text_and_are_sent_from_templates() {
+        for (name, expected) in [("lz4-producers", 1.3..2.2), ("lz4-batches", 2.5..4.0)] {
+            let payload = Payload::new(&Workload::load(name).unwrap(), 16).unwrap();
+            let ratio = payload.compression_ratio().unwrap().unwrap();
+            assert!(expected.contains(&ratio), "{ratio} in {name}");
+            assert!(!payload.templates.is_empty());
+        }
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub struct Report {
     /// RFC 3339, in UTC.
     pub started_at: String,
     pub workload: Workload,
+    /// How many times larger the batches would be uncompressed. Absent without compression.
+    pub compression_ratio: Option<f64>,
     /// Absent when consumers were measured alone.
     pub produce: Option<Produced>,
     /// Absent without consumers.

@@ -160,7 +160,10 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
         })
         .text("keys", |Report { workload: w, .. }| (w.keys > 0).then(|| grouped(w.keys as f64)))
         .text("security", |run| run.broker.security.clone())
-        .text("compression", |run| Some(run.workload.compression.to_string()))
+        .text("compression", |run| {
+            let ratio = run.compression_ratio.map(|ratio| format!(", {}:1", significant(ratio)));
+            Some(format!("{}{}", run.workload.compression, ratio.unwrap_or_default()))
+        })
         .text("acks", |Report { workload: w, .. }| {
             Some(format!("{}{}", w.acks.name(), if w.idempotent { ", idempotent" } else { "" }))
         })

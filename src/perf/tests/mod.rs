@@ -143,6 +143,23 @@ fn consumers_verify_every_message_with_each_codec() {
 }
 
 #[test]
+fn compressible_values_are_verified_too_and_their_ratio_is_reported() {
+    let text = Workload { compressible: true, size_bytes: 1024, consumers: 1, ..open_loop(16) };
+    assert_eq!(run_on(&healthy(), text.clone()).unwrap().compression_ratio, None);
+    let report = run_on(&healthy(), Workload { compression: Codec::Lz4, ..text }).unwrap();
+    assert!(report.compression_ratio > Some(2.0), "{:?}", report.compression_ratio);
+    assert_eq!(report.consume.unwrap().verified_messages, 200 * 16);
+}
+
+#[test]
+fn a_workload_over_tls_is_not_run_in_plain_text() {
+    let mock = healthy();
+    let error = run_on(&mock, Workload { tls: true, ..closed_loop() }).unwrap_err();
+    assert!(error.to_string().contains("--ca-file"), "{error}");
+    assert_eq!(mock.state().produce_requests, 0);
+}
+
+#[test]
 fn a_message_that_is_changed_repeated_or_lost_fails_the_run() {
     let error =
         |fault| run_on(&faulty(7, fault), Workload { consumers: 1, ..open_loop(2) }).unwrap_err();
@@ -227,7 +244,8 @@ fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
         std::fs::write(dir.path().join("address"), mock.address()).unwrap();
         let program = concat!(env!("CARGO_MANIFEST_DIR"), "/src/perf/tests/serve.sh").into();
         let cpu = crate::base::cpus::allowed()[0];
-        let spawn = Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26), tier: None };
+        let spawn =
+            Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26), ..Spawn::default() };
         let target = Target::Own { spawn, dir: dir.path().into() };
         let settings = Settings { target, ..settings(&mock, open_loop(1)) };
         let interrupt = AtomicBool::new(false);

@@ -22,6 +22,12 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "pipelined",
     "batches",
     "async-batches",
+    "idempotent-producers",
+    "idempotent-batches",
+    "lz4-producers",
+    "lz4-batches",
+    "tls-producers",
+    "tls-batches",
     "consume",
     "end-to-end",
     "one-partition",
@@ -159,6 +165,7 @@ fn scalar(name: &str, value: &Value) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::batch::Codec;
 
     #[test]
     fn every_file_in_the_bench_directory_is_built_in_and_valid() {
@@ -173,6 +180,23 @@ mod tests {
             }
         }
         assert_eq!(files, BUILT_IN.len());
+    }
+
+    #[test]
+    fn a_variant_differs_from_its_plain_workload_only_in_what_it_is_named_for() {
+        for (shape, plain) in [("producers", "many-producers"), ("batches", "batches")] {
+            let plain = Workload::load(plain).unwrap();
+            assert!(plain.depth <= 5, "Kafka remembers five batches of an idempotent producer");
+            for (kind, expected) in [
+                ("idempotent", Workload { idempotent: true, ..plain.clone() }),
+                ("lz4", Workload { compressible: true, compression: Codec::Lz4, ..plain.clone() }),
+                ("tls", Workload { tls: true, ..plain.clone() }),
+            ] {
+                let variant = Workload::load(&format!("{kind}-{shape}")).unwrap();
+                let Workload { name, description, .. } = variant.clone();
+                assert_eq!(variant, Workload { name, description, ..expected });
+            }
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::settings::{SETTINGS, TOPIC_CONFIG};
+pub use self::settings::{SETTINGS, TLS, TOPIC_CONFIG};
 use super::generator::STAMP_BYTES;
 use crate::base::units::format_bytes;
 use crate::format::batch::Codec;
@@ -32,9 +32,13 @@ pub struct Workload {
     pub size_bytes: u32,
     pub batch: u32,
     pub keys: u64,
+    #[serde(default)]
+    pub compressible: bool,
     #[serde(with = "codec_name")]
     pub compression: Codec,
     pub idempotent: bool,
+    #[serde(default)]
+    pub tls: bool,
     pub acks: Acks,
     pub rate_per_s: Option<u64>,
     pub consumers: u32,
@@ -66,8 +70,10 @@ impl Default for Workload {
             size_bytes: 1024,
             batch: 1,
             keys: 0,
+            compressible: false,
             compression: Codec::None,
             idempotent: false,
+            tls: false,
             acks: Acks::All,
             rate_per_s: None,
             consumers: 0,

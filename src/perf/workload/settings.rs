@@ -8,6 +8,8 @@ use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 
 /// The one setting that may be given many times.
 pub const TOPIC_CONFIG: &str = "topic-config";
+/// The one setting whose flag is that of the client commands.
+pub const TLS: &str = "tls";
 
 const TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -63,6 +65,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| count(text, 0..=1 << 60).map(|n| w.keys = n),
     },
     Setting {
+        name: "compressible",
+        value_name: "BOOL",
+        help: "Whether values are text like JSON, and not random bytes: true or false",
+        apply: |w, text| boolean(text).map(|flag| w.compressible = flag),
+    },
+    Setting {
         name: "compression",
         value_name: "CODEC",
         help: "none, gzip, snappy, lz4 or zstd",
@@ -73,6 +81,12 @@ pub const SETTINGS: &[Setting] = &[
         value_name: "BOOL",
         help: "Whether producers number their batches: true or false",
         apply: |w, text| boolean(text).map(|flag| w.idempotent = flag),
+    },
+    Setting {
+        name: TLS,
+        value_name: "BOOL",
+        help: "Whether all connections use TLS: true or false",
+        apply: |w, text| boolean(text).map(|flag| w.tls = flag),
     },
     Setting {
         name: "acks",
