@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Outcome;
 use super::bench::{cannot_write, catch_interrupts, check_writable, print};
+use super::{Outcome, wrong_usage};
 use crate::base::cpus;
 use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 use crate::perf::capacity::{self, Goal, Progress, Report, Settings, show};
@@ -65,10 +64,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let settings =
-        args.settings(std::env::current_exe()?, cpus::allowed()).unwrap_or_else(|problem| {
-            clap::Error::raw(ErrorKind::ValueValidation, format!("{problem}\n")).exit()
-        });
+    let settings = args
+        .settings(std::env::current_exe()?, cpus::allowed())
+        .unwrap_or_else(|problem| wrong_usage(&problem));
     if let Some(path) = &args.html {
         check_writable(path)?;
     }

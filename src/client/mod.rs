@@ -5,6 +5,7 @@
 //! has a time-out. A [`Finder`] looks messages up, over keelmq's HTTP API. All of them take a
 //! [`Security`], and none tries again after the broker has refused who it is or what it may do.
 
+mod acks;
 mod acls;
 mod admin;
 mod assignment;
@@ -30,6 +31,7 @@ mod tls;
 mod transaction;
 mod users;
 
+pub use acks::Acks;
 pub use acls::Acl;
 pub use admin::Position;
 pub use cluster::{Cluster, Topic};
@@ -41,7 +43,7 @@ pub use groups::{Group, GroupMember};
 pub use login::{Login, Sasl};
 pub use member::Member;
 pub use offsets::Offsets;
-pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};
+pub use producer::{Message, Producer, ProducerOptions, Tally};
 #[cfg(feature = "unstable-internals")]
 pub use scram::parse_challenge;
 pub use security::{Password, Security};

@@ -9,20 +9,12 @@ use std::time::Duration;
 use super::partitioner::partition_for;
 use super::pipeline::{Parcel, Pipeline};
 use super::transaction::Transaction;
-use super::{ClientError, Cluster, Position, Topic};
+use super::{Acks, ClientError, Cluster, Position, Topic};
 use crate::format::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, Sequence};
 
 /// The most that a record's or a header's lengths and deltas add to its bytes.
 const RECORD_OVERHEAD_BYTES: usize = 36;
 const HEADER_OVERHEAD_BYTES: usize = 10;
-
-/// What the broker does before it answers. The discriminant is the number on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    None = 0,
-    Leader = 1,
-    All = -1,
-}
 
 #[derive(Clone, Copy)]
 pub struct ProducerOptions {

@@ -40,7 +40,7 @@ use self::spawn::OwnBroker;
 pub use self::spawn::Spawn;
 use self::subject::Subject;
 use self::topics::Topics;
-pub use self::workload::{Acks, SETTINGS, TLS, TOPIC_CONFIG, Workload};
+pub use self::workload::{SETTINGS, TLS, TOPIC_CONFIG, Workload};
 use crate::client::Security;
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
@@ -110,10 +110,7 @@ impl Run<'_> {
     fn with_broker(&self) -> Result<Report, Error> {
         let Settings { workload, target, security, cpus, timeout, .. } = self.settings;
         let connections = u64::from(workload.connections + workload.consumers);
-        let needed = connections + 4 * cpus.len() as u64 + SPARE_FILES;
-        if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
-            return Err(Error::OpenFiles { needed, limit });
-        }
+        allow_open_files(connections + 4 * cpus.len() as u64)?;
         self.check_space(workload.planned_bytes())?;
 
         match target {
@@ -178,6 +175,15 @@ impl Run<'_> {
 
 fn check_interrupt(interrupt: &AtomicBool) -> Result<(), Error> {
     if interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+/// Makes room for `count` descriptors, and the spare ones.
+fn allow_open_files(count: u64) -> Result<(), Error> {
+    let needed = count + SPARE_FILES;
+    match host::raise_open_file_limit() {
+        Some(limit) if limit < needed => Err(Error::OpenFiles { needed, limit }),
+        _ => Ok(()),
+    }
 }
 
 fn pin(cpus: &[usize]) -> Result<(), Error> {

@@ -15,7 +15,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use clap::error::ErrorKind;
 use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -25,7 +24,7 @@ use self::lines::{Lines, Next};
 use super::broker::BrokerArgs;
 use super::json::{self, Given};
 use super::text::{parse_pair, parse_separator, printable, report};
-use super::{Outcome, time};
+use super::{Outcome, time, wrong_usage};
 use crate::base::units::{MIB, parse_bytes, parse_duration};
 use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions, Tally};
 use crate::format::batch::{Codec, Header};
@@ -82,7 +81,7 @@ pub struct Args {
     compression: Codec,
 
     /// What the broker does before it answers: all, 1 or 0. Only all is idempotent
-    #[arg(long, default_value = "all", allow_negative_numbers = true, value_parser = parse_acks)]
+    #[arg(long, default_value = "all", allow_negative_numbers = true)]
     acks: Acks,
 
     /// Do not number the batches; one whose fate is unknown then stops the run
@@ -111,15 +110,6 @@ enum Format {
     Json,
 }
 
-fn parse_acks(text: &str) -> Result<Acks, &'static str> {
-    match text.to_lowercase().as_str() {
-        "all" | "-1" => Ok(Acks::All),
-        "1" => Ok(Acks::Leader),
-        "0" => Ok(Acks::None),
-        _ => Err("expected all, 1 or 0"),
-    }
-}
-
 fn parse_batch_size(text: &str) -> Result<usize, String> {
     let size_bytes = usize::try_from(parse_bytes(text)?).ok();
     size_bytes.filter(|&size| size <= 64 * MIB).ok_or("it must be at most 64MiB".into())
@@ -131,15 +121,15 @@ impl Args {
     }
 
     /// Refuses an option that would have no effect on the input's format.
-    fn check_usage(&self) -> Result<(), clap::Error> {
+    fn check_usage(&self) {
         let has_text_option =
             self.key_separator.is_some() || self.null.is_some() || self.keep_blank;
-        let problem = match self.reads_json() {
-            true if has_text_option => "--key-separator, --null and --keep-blank need text input\n",
-            false if self.repartition => "--repartition needs JSON input\n",
-            _ => return Ok(()),
-        };
-        Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem))
+        if self.reads_json() && has_text_option {
+            wrong_usage("--key-separator, --null and --keep-blank need text input");
+        }
+        if !self.reads_json() && self.repartition {
+            wrong_usage("--repartition needs JSON input");
+        }
     }
 
     fn producer_options(&self) -> ProducerOptions {
@@ -179,7 +169,7 @@ impl From<ClientError> for Stop {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.check_usage().unwrap_or_else(|error| error.exit());
+    args.check_usage();
     let input = args.open_input()?;
     let mut producer = Producer::new(args.broker.connect()?, &args.topic, args.producer_options())?;
     if let Some(partition) = args.partition {

@@ -22,7 +22,7 @@ pub use self::members::Members;
 pub use self::transactions::Transactions;
 use self::venue::Venue;
 use super::generator::Micros;
-use super::{Error, SPARE_FILES, Target, check_interrupt, host, pin};
+use super::{Error, Target, allow_open_files, check_interrupt, host, pin};
 use crate::base::units::MIB;
 use crate::client::{Cluster, Connection, Security, Topic};
 
@@ -67,10 +67,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn start(setup: &Setup<'a>, partitions: u32, clients: u32) -> Result<Self, Error> {
-        let needed = 2 * u64::from(clients) + SPARE_FILES;
-        if let Some(limit) = host::raise_open_file_limit().filter(|&limit| limit < needed) {
-            return Err(Error::OpenFiles { needed, limit });
-        }
+        allow_open_files(2 * u64::from(clients))?;
         let venue = Venue::open(&setup.target, &setup.security)?;
         pin(&setup.cpus)?;
         let topic = venue.cluster()?.create_topic(&venue.name, Some(partitions as i32), &[])?;

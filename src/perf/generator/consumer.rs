@@ -4,9 +4,9 @@
 use super::link::Link;
 use super::payload::{Checker, Mismatch};
 use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
-use crate::client;
+use crate::client::{self, Acks};
 use crate::format::batch::{RecordReader, batches};
-use crate::perf::{Acks, Error};
+use crate::perf::Error;
 
 /// How far one partition has been read.
 struct Cursor {

@@ -11,9 +11,9 @@ use super::payload::Stamp;
 use super::plan::Acknowledged;
 use super::wire::{self, ProduceTemplate};
 use super::{Count, Mode, Partition, Plan, Tally};
-use crate::client;
+use crate::client::{self, Acks};
 use crate::format::batch::Sequence;
-use crate::perf::{Acks, Error};
+use crate::perf::Error;
 
 /// A write gathers requests up to this size. Beyond it they would leave the CPU's cache unsent.
 const WRITE_BYTES: usize = 256 << 10;

@@ -3,9 +3,9 @@
 use kafka_protocol::messages::{ApiKey, FetchRequest, ProduceRequest};
 
 use super::Partition;
-use crate::client::Connection;
+use crate::client::{Acks, Connection};
 use crate::kafka::wire::{Malformed, Reader, Writer};
-use crate::perf::{Acks, Error};
+use crate::perf::Error;
 
 /// The first versions that carry zstd. Kafka has served both since 2.1, and neither is flexible.
 const PRODUCE: (ApiKey, i16) = (ApiKey::Produce, 7);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use self::mock::{Fault, Mock};
 use super::generator::Mismatch;
 use super::*;
+use crate::client::Acks;
 use crate::format::batch::Codec;
 
 const fn ms(milliseconds: u64) -> Duration {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::settings::{SETTINGS, TLS, TOPIC_CONFIG};
 use super::generator::STAMP_BYTES;
 use crate::base::units::format_bytes;
+use crate::client::Acks;
 use crate::format::batch::Codec;
 
 /// The most payload in one request, and the most that a consumer asks of one partition.
@@ -88,27 +89,6 @@ impl Default for Workload {
             broker_memory_bytes: None,
             broker_shards: None,
             topic_config: BTreeMap::new(),
-        }
-    }
-}
-
-/// What a producer waits for. The discriminant is the value on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Acks {
-    #[serde(rename = "0")]
-    None = 0,
-    #[serde(rename = "1")]
-    Leader = 1,
-    #[serde(rename = "all")]
-    All = -1,
-}
-
-impl Acks {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "0",
-            Self::Leader => "1",
-            Self::All => "all",
         }
     }
 }

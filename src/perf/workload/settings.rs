@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Acks, BATCH_LIMIT_BYTES, COUNT_LIMIT, Workload};
+use super::{BATCH_LIMIT_BYTES, COUNT_LIMIT, Workload};
 use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 
 /// The one setting that may be given many times.
@@ -92,7 +92,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "acks",
         value_name: "ACKS",
         help: "What a producer waits for: 0, 1 or all",
-        apply: |w, text| acks(text).map(|acks| w.acks = acks),
+        apply: |w, text| text.parse().map(|acks| w.acks = acks).map_err(str::to_owned),
     },
     Setting {
         name: "rate",
@@ -208,15 +208,6 @@ fn boolean(text: &str) -> Result<bool, String> {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
         _ => Err("expected true or false".to_owned()),
-    }
-}
-
-fn acks(text: &str) -> Result<Acks, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "0" => Ok(Acks::None),
-        "1" => Ok(Acks::Leader),
-        "all" | "-1" => Ok(Acks::All),
-        _ => Err("expected 0, 1 or all".to_owned()),
     }
 }
 
