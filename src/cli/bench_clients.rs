@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::value_parser;
 use serde_json::{Map, Value};
 
-use super::bench::{catch_interrupts, others, print, security_for};
 use super::broker::{Endpoint, parse_broker};
+use super::measuring::{first_half, others, print, security_for};
 use super::security::SecurityArgs;
-use super::{Outcome, wrong_usage};
+use super::{Outcome, interrupt, wrong_usage};
 use crate::base::cpus;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::perf::clients::{Commits, Figures, Idle, Members, Setup, Transactions};
@@ -102,14 +102,14 @@ enum Scenario {
 
 pub fn run(args: Args) -> Outcome {
     let security = security_for(args.broker.as_ref(), &args.security, false)?;
-    let (allowed, interrupt) = (cpus::allowed(), catch_interrupts()?);
+    let (allowed, interrupt) = (cpus::allowed(), interrupt::catch()?);
     let (broker_cpus, target) = match (args.broker, args.broker_pid) {
         (Some(Endpoint { address, .. }), pid) => {
             (pid.and_then(cpus_of).unwrap_or_default(), Target::Outside { address, pid, dir: None })
         }
         (None, Some(_)) => wrong_usage("--broker-pid needs --broker"),
         (None, None) => {
-            let half = &allowed[..allowed.len().div_ceil(2)];
+            let half = first_half(&allowed);
             let spawn = Spawn {
                 program: std::env::current_exe()?,
                 cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::bench::{cannot_write, catch_interrupts, check_writable, print};
-use super::{Outcome, wrong_usage};
+use super::measuring::{check_writable, print, save};
+use super::{Outcome, interrupt, wrong_usage};
 use crate::base::cpus;
 use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 use crate::perf::capacity::{self, Goal, Progress, Report, Settings, show};
@@ -72,9 +72,7 @@ pub fn run(args: Args) -> Outcome {
     }
     let report = measure(&settings)?;
     // Hours of measurement must reach the one output even if the other fails.
-    let saved = args.html.as_deref().map_or(Ok(()), |path| {
-        std::fs::write(path, show::html(&report)).map_err(|error| cannot_write(path, error))
-    });
+    let saved = args.html.as_deref().map_or(Ok(()), |path| save(path, &show::html(&report)));
     match args.json {
         true => print(&format!("{}\n", serde_json::to_string_pretty(&report)?))?,
         false => print(&show::terminal(&report))?,
@@ -141,7 +139,7 @@ fn parse_size(text: &str) -> Result<u32, String> {
 
 /// Makes the test. If standard error is a terminal, it shows each trial and what is under way.
 fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
-    let interrupt = catch_interrupts()?;
+    let interrupt = interrupt::catch()?;
     let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}")?;
     let bar = ProgressBar::new_spinner().with_style(style);
     bar.enable_steady_tick(Duration::from_millis(250));

@@ -10,7 +10,8 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, ListOffsetsRequest,
 };
 
-use super::cluster::{BOOTSTRAP, topic_name};
+use super::cluster::BOOTSTRAP;
+use super::topic::topic_name;
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
 use crate::log::Placement;

@@ -5,17 +5,17 @@ use std::collections::btree_map::Entry;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicName};
-use kafka_protocol::protocol::{Request, StrBytes};
-use uuid::Uuid;
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
+use kafka_protocol::protocol::Request;
 
+use super::patience::Patience;
 use super::tls::TlsError;
-use super::{ClientError, Connection, Security};
+use super::topic::topic_name;
+use super::{ClientError, Connection, Security, Topic};
 
 /// A broker's number.
 pub type NodeId = i32;
@@ -26,59 +26,6 @@ pub(super) const TRANSACTION: i8 = 1;
 
 /// Stands for the broker at the address that the user gave, whose number is not known.
 pub(super) const BOOTSTRAP: NodeId = NodeId::MIN;
-
-/// How long retries go on once the user has asked to stop.
-const LAST_PATIENCE: Duration = Duration::from_secs(2);
-
-/// What the cluster last said about a topic.
-#[derive(Clone, Debug)]
-pub struct Topic {
-    pub name: TopicName,
-    /// Nil on brokers older than Kafka 2.8.
-    pub id: Uuid,
-    pub is_internal: bool,
-    /// Each partition's leader, or -1 while it has none. Never empty.
-    pub leaders: Vec<NodeId>,
-}
-
-impl Topic {
-    fn new(topic: MetadataResponseTopic) -> Result<Self, ClientError> {
-        let name = topic.name.unwrap_or_default();
-        let subject = || format!("topic {}", name.0);
-        ClientError::check(topic.error_code, None, subject)?;
-        let mut partitions = topic.partitions;
-        partitions.sort_by_key(|partition| partition.partition_index);
-        if partitions.is_empty() || (0..).zip(&partitions).any(|(i, p)| i != p.partition_index) {
-            return Err(ClientError::Incomplete { subject: format!("part of {}", subject()) });
-        }
-        let leaders = partitions.iter().map(|partition| partition.leader_id.0).collect();
-        Ok(Self { name, id: topic.topic_id, is_internal: topic.is_internal, leaders })
-    }
-
-    pub fn partitions(&self) -> std::ops::Range<i32> {
-        0..self.leaders.len() as i32
-    }
-
-    pub fn check_partition(&self, partition: i32) -> Result<(), ClientError> {
-        if self.partitions().contains(&partition) {
-            return Ok(());
-        }
-        let (topic, last) = (self.name.to_string(), self.partitions().end - 1);
-        Err(ClientError::NoSuchPartition { topic, partition, last })
-    }
-
-    pub fn leader(&self, partition: i32) -> Result<NodeId, ClientError> {
-        self.check_partition(partition)?;
-        let leader = self.leaders[partition as usize];
-        let code = if leader < 0 { ResponseError::LeaderNotAvailable.code() } else { 0 };
-        ClientError::check(code, None, || self.describe(partition)).map(|()| leader)
-    }
-
-    /// Names a partition in an error.
-    pub(super) fn describe(&self, partition: i32) -> String {
-        format!("topic {}, partition {partition}", self.name.0)
-    }
-}
 
 pub struct Cluster {
     security: Security,
@@ -288,7 +235,7 @@ impl Cluster {
     }
 
     fn patience(&self) -> Patience {
-        Patience { interrupt: self.interrupt.clone(), ..Patience::new(self.timeout) }
+        Patience::new(self.timeout).heeding(self.interrupt.clone())
     }
 
     pub(super) fn coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {
@@ -346,39 +293,5 @@ impl Cluster {
         let address =
             if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         self.addresses.insert(node, address);
-    }
-}
-
-pub(super) fn topic_name(name: &str) -> TopicName {
-    TopicName(StrBytes::from_string(name.to_owned()))
-}
-
-/// Paces retries, with pauses that grow, until a deadline.
-pub(super) struct Patience {
-    deadline: Instant,
-    pause: Duration,
-    interrupt: Option<Arc<AtomicBool>>,
-}
-
-impl Patience {
-    pub fn new(timeout: Duration) -> Self {
-        Self {
-            deadline: Instant::now() + timeout,
-            pause: Duration::from_millis(10),
-            interrupt: None,
-        }
-    }
-
-    /// Pauses if `error` may pass and there is time to try again; otherwise returns it.
-    pub fn wait_out(&mut self, error: ClientError) -> Result<(), ClientError> {
-        if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            self.deadline = self.deadline.min(Instant::now() + LAST_PATIENCE);
-        }
-        if !error.is_transient() || Instant::now() + self.pause >= self.deadline {
-            return Err(error);
-        }
-        std::thread::sleep(self.pause);
-        self.pause = (self.pause * 2).min(Duration::from_millis(500));
-        Ok(())
     }
 }

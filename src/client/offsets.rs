@@ -8,8 +8,8 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use kafka_protocol::protocol::StrBytes;
 
-use super::cluster::topic_name;
 use super::groups::{check, group_id};
+use super::topic::topic_name;
 use super::{ClientError, Cluster};
 
 /// By partition.

@@ -17,14 +17,13 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, poll};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::account::Account;
 use self::lines::{Lines, Next};
 use super::broker::BrokerArgs;
 use super::json::{self, Given};
 use super::text::{parse_pair, parse_separator, printable, report};
-use super::{Outcome, time, wrong_usage};
+use super::{Outcome, interrupt, time, wrong_usage};
 use crate::base::units::{MIB, parse_bytes, parse_duration};
 use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions, Tally};
 use crate::format::batch::{Codec, Header};
@@ -180,10 +179,7 @@ pub fn run(args: Args) -> Outcome {
     }
 
     // A transaction that is left open holds up consumers until it times out.
-    let interrupt = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|_| args.transaction) {
-        signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
-    }
+    let interrupt = if args.transaction { interrupt::catch()? } else { Arc::default() };
 
     let mut line_number = 1;
     let pumped = pump(&args, &input, &mut producer, &mut line_number, &interrupt);

@@ -6,7 +6,7 @@ use super::system::Facts;
 use crate::base::units::format_bytes;
 use crate::io::{Backend, Caching, Refusal};
 use crate::perf::report::Host;
-use crate::perf::report::table::{grouped, significant};
+use crate::perf::report::{grouped, significant};
 
 const LEAST_OPEN_FILES: u64 = 16_384;
 const LEAST_LISTEN_BACKLOG: u64 = 1024;

@@ -1,8 +1,8 @@
 //! One consuming connection. It keeps one fetch in flight for all of its partitions, checks every
 //! message, and is not done until it has read all that the producers were told is there.
 
+use super::checker::{Checker, Mismatch};
 use super::link::Link;
-use super::payload::{Checker, Mismatch};
 use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
 use crate::client::{self, Acks};
 use crate::format::batch::{RecordReader, batches};

@@ -6,6 +6,7 @@
 //! few fields patched, and allocates nothing. A readiness event costs one read, one look at the
 //! clock, and one write for everything that the connection may then send.
 
+mod checker;
 mod consumer;
 mod link;
 mod payload;
@@ -19,8 +20,9 @@ mod worker;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
+pub use self::checker::Mismatch;
 pub use self::consumer::Consumer;
-pub use self::payload::{Mismatch, Payload, STAMP_BYTES};
+pub use self::payload::{Payload, STAMP_BYTES};
 pub use self::plan::{Clock, Ledger, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
 pub use self::tally::{Count, Micros, Slice, Tally};

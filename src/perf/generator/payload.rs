@@ -1,16 +1,14 @@
-//! What the messages hold, and the check that a consumer reads exactly that.
+//! What the messages hold.
 //!
 //! Values are cut from a pool that is filled once. When somebody will read them, the first value
 //! of each batch begins with a [`Stamp`]. The stamp alone determines every other byte of the
 //! batch, so a consumer checks it without hearing from the producer.
 
 use bytes::{Buf, BufMut};
-use rustc_hash::FxHashMap;
 
 use super::values;
 use crate::format::batch::{
-    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Record, RecordReader, Sequence,
-    batches,
+    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, RecordReader, Sequence, batches,
 };
 use crate::format::checksum::crc32c;
 use crate::perf::Workload;
@@ -42,7 +40,7 @@ impl Stamp {
         bytes
     }
 
-    fn decode(value: &[u8]) -> Option<Self> {
+    pub fn decode(value: &[u8]) -> Option<Self> {
         let mut bytes = value.get(..STAMP_BYTES)?;
         Some(Self { stream: bytes.get_u32(), number: bytes.get_u32(), due_ns: bytes.get_u64() })
     }
@@ -107,6 +105,11 @@ impl Payload {
             }
         }
         Ok(())
+    }
+
+    /// The messages in each batch.
+    pub fn batch(&self) -> usize {
+        self.batch
     }
 
     pub fn streams(&self) -> u64 {
@@ -178,15 +181,14 @@ impl Payload {
         sequence: Option<Sequence>,
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
-        let values = &self.pool[self.variant(stamp)];
-        let mut first = self.value(values, 0).to_vec();
+        let mut first = self.value(stamp, 0).to_vec();
         if self.stamped {
             first[..STAMP_BYTES].copy_from_slice(&stamp.encode());
         }
         let mut builder = BatchBuilder::new(codec);
         for index in 0..self.batch {
             let key = self.key(stamp, index);
-            let value = if index == 0 { &first } else { self.value(values, index) };
+            let value = if index == 0 { &first } else { self.value(stamp, index) };
             builder.push(timestamp_ms, key.as_ref().map(|key| &key[..]), Some(value), &[]);
         }
         builder.finish(sequence, out)
@@ -197,12 +199,13 @@ impl Payload {
         (stamp.stream as usize * 61 + stamp.number as usize) % self.pool.len()
     }
 
-    fn value<'a>(&self, values: &'a [u8], index: usize) -> &'a [u8] {
-        &values[index * self.size_bytes..][..self.size_bytes]
+    /// A message's value, but for a stamp.
+    pub fn value(&self, stamp: Stamp, index: usize) -> &[u8] {
+        &self.pool[self.variant(stamp)][index * self.size_bytes..][..self.size_bytes]
     }
 
     /// A message's key: its number among those of all streams, in hexadecimal.
-    fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
+    pub fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
         let in_stream = u64::from(stamp.number) * self.batch as u64 + index as u64;
         let overall = in_stream.wrapping_mul(self.streams).wrapping_add(stamp.stream.into());
         overall.checked_rem(self.keys).map(hexadecimal)
@@ -224,7 +227,7 @@ impl Payload {
     pub fn is_value_of(&self, message: u64, value: &[u8]) -> bool {
         let (stamp, index) = self.place_of(message);
         let from = if self.stamped && index == 0 { STAMP_BYTES } else { 0 };
-        value.get(from..) == self.value(&self.pool[self.variant(stamp)], index).get(from..)
+        value.get(from..) == self.value(stamp, index).get(from..)
     }
 
     /// A random key that no message has.
@@ -235,83 +238,6 @@ impl Payload {
 
 fn hexadecimal(number: u64) -> [u8; KEY_BYTES] {
     std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15])
-}
-
-/// How what was read differs from what was written.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Mismatch {
-    #[error(transparent)]
-    Batch(#[from] BatchError),
-    #[error("nobody wrote this message to this partition")]
-    Foreign,
-    #[error("the message is a duplicate or out of order")]
-    Order,
-    #[error("the last value of a key is missing or has moved")]
-    Moved,
-    #[error("the key differs")]
-    Key,
-    #[error("the value differs")]
-    Value,
-}
-
-/// Checks the messages of one partition, in order. It does not care how they are batched.
-pub struct Checker {
-    /// For each stream that writes here, the least number that its next batch may have. A stream
-    /// skips the numbers of failed requests, so it takes the ledger to tell that one was lost.
-    next_numbers: FxHashMap<u32, u32>,
-    stamp: Stamp,
-    /// The place of the next message in the batch that it was written in.
-    index: usize,
-}
-
-impl Checker {
-    pub fn new(streams: &[u32]) -> Self {
-        let next_numbers = streams.iter().map(|&stream| (stream, 0)).collect();
-        Self { next_numbers, stamp: Stamp::default(), index: 0 }
-    }
-
-    /// Expects the partition's first message again.
-    pub fn rewind(&mut self) {
-        self.next_numbers.values_mut().for_each(|number| *number = 0);
-    }
-
-    /// Expects what follows the first `messages` of a partition that has one stream.
-    pub fn skip(&mut self, payload: &Payload, messages: u64) {
-        let batch = payload.batch as u64;
-        for (&stream, next) in &mut self.next_numbers {
-            self.stamp = Stamp { stream, number: (messages / batch) as u32, due_ns: 0 };
-            *next = messages.div_ceil(batch) as u32;
-        }
-        self.index = (messages % batch) as usize;
-    }
-
-    /// Checks the next message. If that is the last of its batch, returns when the batch was due.
-    pub fn check(&mut self, payload: &Payload, record: &Record) -> Result<Option<u64>, Mismatch> {
-        let value = record.value.ok_or(Mismatch::Value)?;
-        let mut stamp_bytes = 0;
-        if self.index == 0 {
-            self.stamp = Stamp::decode(value).ok_or(Mismatch::Value)?;
-            let next = self.next_numbers.get_mut(&self.stamp.stream).ok_or(Mismatch::Foreign)?;
-            if (self.stamp.number.wrapping_sub(*next) as i32) < 0 {
-                return Err(Mismatch::Order);
-            }
-            *next = self.stamp.number.wrapping_add(1);
-            stamp_bytes = STAMP_BYTES;
-        }
-        let written = payload.value(&payload.pool[payload.variant(self.stamp)], self.index);
-        if value[stamp_bytes..] != written[stamp_bytes..] {
-            return Err(Mismatch::Value);
-        }
-        if record.key != payload.key(self.stamp, self.index).as_ref().map(|key| &key[..]) {
-            return Err(Mismatch::Key);
-        }
-        self.index += 1;
-        if self.index < payload.batch {
-            return Ok(None);
-        }
-        self.index = 0;
-        Ok(Some(self.stamp.due_ns))
-    }
 }
 
 #[cfg(test)]

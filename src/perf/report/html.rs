@@ -4,7 +4,8 @@
 use std::fmt::Write;
 
 use super::chart::{Axis, Scale, Series, figure};
-use super::table::{self, Section, micros, significant};
+use super::table::{self, Section};
+use super::text::{micros, printable, significant};
 use super::{LATENCIES, Report, Sample};
 
 /// How many colours `style.css` has for runs.
@@ -123,5 +124,5 @@ pub fn run_class(run: usize) -> String {
 
 /// `text`, safe as an element's content.
 pub fn escaped(text: &str) -> String {
-    table::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

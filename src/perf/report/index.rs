@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::table::{Section, grouped, micros, significant};
+use super::table::Section;
+use super::text::{grouped, micros, significant};
 use super::{Latency, Report};
 use crate::base::units::format_bytes;
 

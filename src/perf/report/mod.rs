@@ -5,6 +5,7 @@ pub(super) mod chart;
 pub(super) mod html;
 mod index;
 pub(super) mod table;
+mod text;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::html::html;
 pub use self::index::{Indexing, LookupCost, LookupRound, Lookups, ReadCounts, Tiers};
-pub use self::table::{aligned, grouped, micros, printable, significant, table};
+pub use self::table::table;
+pub use self::text::{aligned, grouped, micros, printable, significant};
 use super::Workload;
 
 /// Raised only when a field changes its meaning or goes away.

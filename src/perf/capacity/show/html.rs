@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{Report, Sustained, Table};
 use crate::perf::report::chart::{Axis, Scale, Series, figure};
 use crate::perf::report::html::{LATENCY, RATE, TIME, escaped, page, run_class};
-use crate::perf::report::table::significant;
+use crate::perf::report::significant;
 
 const PLOT_POINTS: usize = 400;
 /// The grey of the style sheet, for what was asked beside what was measured.

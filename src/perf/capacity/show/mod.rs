@@ -8,7 +8,8 @@ pub use self::html::html;
 pub use self::terminal::terminal;
 use super::report::{Level, Report, Search, Sustained, Trial};
 use crate::base::units::format_bytes;
-use crate::perf::report::table::{HOST_FACTS, grouped, micros, significant};
+use crate::perf::report::table::HOST_FACTS;
+use crate::perf::report::{grouped, micros, significant};
 
 /// The first row holds the headings, and each row's first cell names it.
 struct Table {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Report, Sustained, Table, span};
 use crate::perf::report::html::RATE;
-use crate::perf::report::table::{aligned, micros, printable};
+use crate::perf::report::{aligned, micros, printable};
 
 const WIDTH: usize = 80;
 const PLOT_COLUMNS: usize = 64;

@@ -1,19 +1,15 @@
 //! `keelmq topic`: create, list, describe, alter and delete.
 
-use std::io::Write;
+mod describe;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use kafka_protocol::ResponseError;
 use serde::Serialize;
 
 use super::broker::BrokerArgs;
-use super::table::Table;
 use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
-use crate::base::units::format_bytes;
-use crate::client::{Cluster, Position, Setting, Source, Topic};
-use crate::log::Placement;
+use crate::client::{Cluster, Topic};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,20 +85,6 @@ struct Summary<'a> {
     /// Spelled as Kafka's tools spell it.
     id: Option<String>,
     partition_count: usize,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    partitions: Vec<Partition>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    settings: Option<Vec<Setting>>,
-}
-
-#[derive(Serialize)]
-struct Partition {
-    partition: i32,
-    leader: i32,
-    earliest: i64,
-    latest: i64,
-    #[serde(flatten)]
-    placement: Option<Placement>,
 }
 
 impl<'a> Summary<'a> {
@@ -111,8 +93,6 @@ impl<'a> Summary<'a> {
             topic: &topic.name,
             id: (!topic.id.is_nil()).then(|| URL_SAFE_NO_PAD.encode(topic.id)),
             partition_count: topic.leaders.len(),
-            partitions: Vec::new(),
-            settings: None,
         }
     }
 }
@@ -127,7 +107,7 @@ pub fn run(args: Args) -> Outcome {
             announce(args.json, &Summary::new(&created), &sentence)
         }
         Action::List { all } => list(&mut cluster, all, args.json),
-        Action::Describe { topic, all } => describe(&mut cluster, &topic, all, args.json),
+        Action::Describe { topic, all } => describe::run(&mut cluster, &topic, all, args.json),
         Action::Alter { topic, changes } => alter(&mut cluster, &topic, &changes, args.json),
         Action::Delete { topic } => {
             cluster.delete_topic(&topic)?;
@@ -177,60 +157,4 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
         set.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
     let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "deleted": deleted });
     announce(as_json, &object, &sentence)
-}
-
-fn describe(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outcome {
-    let mut topic = cluster.topic(name)?;
-    let numbers: Vec<_> = topic.partitions().collect();
-    let earliest = cluster.list_offsets(&mut topic, &numbers, Position::Earliest)?;
-    let latest = cluster.list_offsets(&mut topic, &numbers, Position::Latest)?;
-    let placements = cluster.placements(&topic)?;
-    let rows = (0..).zip(&topic.leaders).zip(earliest.into_iter().zip(latest));
-    let partitions = rows.map(|((partition, &leader), (earliest, latest))| Partition {
-        partition,
-        leader,
-        earliest,
-        latest,
-        placement: placements.get(&partition).copied(),
-    });
-    let settings = match cluster.settings(name) {
-        // Kafka grants the right to see settings apart from the right to see the rest.
-        Err(error) if error.refusal() == Some(ResponseError::TopicAuthorizationFailed) => None,
-        settings => Some(settings?),
-    };
-    let mut table = Table::new(["SETTING", "VALUE", "SOURCE"]);
-    for setting in settings.iter().flatten().filter(|it| all || it.source == Source::Topic) {
-        table.push([
-            (&setting.name).into(),
-            setting.value.as_ref().into(),
-            setting.source.name().into(),
-        ]);
-    }
-    let summary = Summary { partitions: partitions.collect(), settings, ..Summary::new(&topic) };
-    report(|out| {
-        if as_json {
-            return json::write_line(out, &summary);
-        }
-        writeln!(out, "Topic:      {}", printable(summary.topic.as_bytes()))?;
-        writeln!(out, "Id:         {}", summary.id.as_deref().unwrap_or("none"))?;
-        writeln!(out, "Partitions: {}\n", summary.partition_count)?;
-        let is_tiered = placements.values().any(|it| it.remote_bytes + it.lag_bytes > 0);
-        write!(out, "PARTITION  LEADER  {:>14}  {:>14}", "EARLIEST", "LATEST")?;
-        let end_row = |out: &mut dyn Write, cells: Option<[String; 3]>| match cells
-            .filter(|_| is_tiered)
-        {
-            Some([local, remote, lag]) => writeln!(out, "  {local:>10}  {remote:>10}  {lag:>10}"),
-            None => writeln!(out),
-        };
-        end_row(out, Some(["LOCAL", "REMOTE", "UPLOAD LAG"].map(String::from)))?;
-        for Partition { partition, leader, earliest, latest, placement } in &summary.partitions {
-            write!(out, "{partition:>9}  {leader:>6}  {earliest:>14}  {latest:>14}")?;
-            end_row(
-                out,
-                placement
-                    .map(|it| [it.local_bytes, it.remote_bytes, it.lag_bytes].map(format_bytes)),
-            )?;
-        }
-        table.write_below(out)
-    })
 }

@@ -1,27 +1,22 @@
 //! `keelmq bench`: turns flags into a run's settings, shows its progress and prints its report.
 
+mod overrides;
+
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::broker::{BROKER_VARIABLE, Endpoint, parse_broker};
+use self::overrides::Overrides;
+use super::broker::{Endpoint, parse_broker};
+use super::measuring::{check_writable, first_half, others, print, save, security_for};
 use super::security::SecurityArgs;
-use super::{Outcome, text, wrong_usage};
+use super::{Outcome, interrupt};
 use crate::base::cpus;
-use crate::base::json::is_steering;
 use crate::base::units::parse_duration;
-use crate::client::Security;
 use crate::io::bucket::Address;
-use crate::perf::report::{self, grouped, micros, printable};
-use crate::perf::{
-    self, Phase, Progress, Report, SETTINGS, Settings, Spawn, TLS, TOPIC_CONFIG, Target, Workload,
-};
+use crate::perf::report::{self, grouped, micros};
+use crate::perf::{self, Phase, Progress, Report, Settings, Spawn, Target, Workload};
 
 /// An alias, because clap takes a field of type `Vec` for a flag with many values.
 type Cpus = Vec<usize>;
@@ -126,7 +121,7 @@ impl Args {
                 let cpus = match (&self.broker_cpus, &self.cpus) {
                     (Some(chosen), _) => chosen.clone(),
                     (None, Some(generator)) => others(&allowed, generator),
-                    (None, None) => allowed[..allowed.len().div_ceil(2)].to_vec(),
+                    (None, None) => first_half(&allowed).to_vec(),
                 };
                 let shards = workload.broker_shards.map_or(cpus.len(), |count| count as usize);
                 let cpus: Cpus = cpus.into_iter().cycle().take(shards).collect();
@@ -153,48 +148,14 @@ impl Args {
     }
 }
 
-/// For a run on `broker`, or on one of its own, which takes no option but `--tls`, if it `has_tls`.
-pub(super) fn security_for(
-    broker: Option<&Endpoint>,
-    options: &SecurityArgs,
-    has_tls: bool,
-) -> Result<Security, String> {
-    if let Some(broker) = broker {
-        return options.resolve(broker);
-    }
-    if options.has_flags(has_tls) {
-        wrong_usage("the options for TLS and SASL need --broker");
-    }
-    // A forgotten variable must not send a flood to a broker that is in use.
-    if std::env::var_os(BROKER_VARIABLE).is_some_and(|value| !value.is_empty()) {
-        text::warn(&format!("starting a broker; to load ${BROKER_VARIABLE}, give it as --broker"));
-    }
-    Ok(Security::NONE)
-}
-
-/// The allowed CPUs that are not `taken`, or all of them if that leaves none.
-pub(super) fn others(allowed: &[usize], taken: &[usize]) -> Cpus {
-    let free: Cpus = allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).collect();
-    if free.is_empty() { allowed.to_vec() } else { free }
-}
-
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     let timeout = Some(parse_duration(text)?).filter(|timeout| timeout.as_secs() >= 1);
     timeout.ok_or_else(|| "expected at least 1s".to_owned())
 }
 
-/// A flag that the signals set which would otherwise end the process before it has cleaned up.
-pub(super) fn catch_interrupts() -> std::io::Result<Arc<AtomicBool>> {
-    let interrupt = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
-    }
-    Ok(interrupt)
-}
-
 /// Makes the run, with a progress bar if standard error is a terminal.
 fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
-    let interrupt = catch_interrupts()?;
+    let interrupt = interrupt::catch()?;
     let total = settings.workload.warmup + settings.workload.duration;
     let style = ProgressStyle::with_template(match settings.workload.messages {
         Some(_) => "{prefix:10} {elapsed:4} {wide_msg}",
@@ -250,103 +211,8 @@ fn compare(paths: &[PathBuf], html: Option<&Path>) -> Outcome {
     write_html(html, &runs)
 }
 
-/// Finds a wrong path before the run and not after it.
-pub(super) fn check_writable(path: &Path) -> Outcome {
-    let outcome = match path.exists() {
-        true => std::fs::File::options().append(true).open(path).map(drop),
-        false => std::fs::File::create_new(path).and_then(|_| std::fs::remove_file(path)),
-    };
-    outcome.map_err(|error| cannot_write(path, error))
-}
-
 fn write_html(path: Option<&Path>, runs: &[Report]) -> Outcome {
-    let Some(path) = path else { return Ok(()) };
-    std::fs::write(path, report::html(runs)).map_err(|error| cannot_write(path, error))
-}
-
-pub(super) fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error> {
-    format!("cannot write {path:?}: {error}").into()
-}
-
-/// Prints a table or JSON. In JSON, whatever steers a terminal is in a string, and is escaped as there.
-pub(super) fn print(report: &str) -> Outcome {
-    text::report(|out| {
-        report.chars().try_for_each(|character| match character {
-            _ if character == '\n' || !is_steering(character) => write!(out, "{character}"),
-            _ => write!(out, "\\u{:04x}", u32::from(character)),
-        })
-    })
-}
-
-/// A flag for each of a workload's [`SETTINGS`], and the values given for each.
-struct Overrides(Vec<Vec<String>>);
-
-impl Overrides {
-    fn apply(&self, workload: &mut Workload) -> Result<(), String> {
-        let original = workload.clone();
-        for (setting, values) in SETTINGS.iter().zip(&self.0) {
-            values.iter().try_for_each(|value| (setting.apply)(workload, value))?;
-        }
-        // The description may name figures that no longer hold.
-        let Workload { warmup, duration, broker_memory_bytes, broker_shards, .. } = *workload;
-        if *workload
-            != (Workload { warmup, duration, broker_memory_bytes, broker_shards, ..original })
-        {
-            workload.description.clear();
-        }
-        Ok(())
-    }
-}
-
-impl clap::Args for Overrides {
-    fn augment_args(command: Command) -> Command {
-        command.args(SETTINGS.iter().filter(|setting| setting.name != TLS).map(|setting| {
-            let check = |text: &str| match (setting.apply)(&mut Workload::default(), text) {
-                Ok(()) => Ok(text.to_owned()),
-                Err(problem) => Err(printable(&problem)),
-            };
-            let flag = Arg::new(setting.name)
-                .long(setting.name)
-                .value_name(setting.value_name)
-                .help(setting.help)
-                .help_heading("Overrides of the workload")
-                .conflicts_with("compare")
-                .allow_negative_numbers(true)
-                .value_parser(check);
-            match setting.name {
-                TOPIC_CONFIG => flag.action(ArgAction::Append),
-                "broker-memory" | "broker-shards" => {
-                    flag.conflicts_with("broker").help_heading("Broker")
-                }
-                "compressible" | "idempotent" | "restart" => {
-                    flag.num_args(0..=1).require_equals(true).default_missing_value("true")
-                }
-                _ => flag,
-            }
-        }))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Overrides {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let values = |name| match name {
-            // Its variable is for the user's real broker.
-            TLS if matches.value_source(TLS) == Some(ValueSource::CommandLine) => {
-                vec!["true".into()]
-            }
-            TLS => Vec::new(),
-            _ => matches.get_many(name).into_iter().flatten().cloned().collect(),
-        };
-        Ok(Self(SETTINGS.iter().map(|setting| values(setting.name)).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|overrides| *self = overrides)
-    }
+    path.map_or(Ok(()), |path| save(path, &report::html(runs)))
 }
 
 #[cfg(test)]
