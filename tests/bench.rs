@@ -2,7 +2,11 @@
 
 pub mod common;
 
-use common::{keelmq, temp_dir};
+use std::process::{Command, Stdio};
+
+use common::{keelmq, temp_dir, wait_for};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 fn bench(args: &str) -> Value {
@@ -56,6 +60,19 @@ fn a_broker_that_a_run_starts_takes_none_of_the_users_settings() {
 
     let output = command.args(["--user", "bob"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2), "a flag that would do nothing is wrong usage");
+}
+
+#[test]
+fn a_run_under_nohup_outlives_a_hang_up() {
+    let dir = temp_dir();
+    let flags =
+        "bench one-producer --rate 10 --warmup 0s --duration 2s --broker-memory 64MiB --dir";
+    let mut command = Command::new("nohup");
+    command.arg(keelmq().get_program()).args(flags.split(' ')).arg(dir.path());
+    let mut run = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    wait_for("its scratch directory", || dir.path().read_dir().unwrap().next().map(drop));
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGHUP).unwrap();
+    assert!(run.wait().unwrap().success());
 }
 
 #[test]
