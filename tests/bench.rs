@@ -170,7 +170,7 @@ fn groups_commit_no_faster_than_their_schedule_and_find_their_offsets_after_a_ki
     let rate = figures["commits_per_s"].as_f64().unwrap();
     // Those that were due in the warm-up may be answered after it.
     assert!(rate > 0.0 && rate <= 2.0 * 200.0, "{figures}");
-    for name in ["disk_q4_mib", "peak_rss_mib", "restart_s"] {
+    for name in ["disk_q4_bytes", "peak_rss_bytes", "restart_s"] {
         assert!(figures[name].as_f64() > Some(0.0), "{name} in {figures}");
     }
 }
@@ -190,11 +190,11 @@ fn a_session_leaves_idle_partitions_out_of_requests_and_replies() {
     let figures = report("bench-clients", "idle --partitions 1000 --active 2 --duration 1s");
     for name in ["request_bytes", "reply_bytes"] {
         let [with, without] =
-            ["session", "no session"].map(|it| figures[it][name].as_f64().unwrap());
+            ["session", "no_session"].map(|it| figures[it][name].as_f64().unwrap());
         assert!(with * 10.0 < without, "{figures}");
     }
     assert!(figures["session"]["messages_per_s"].as_f64() > Some(0.0));
-    assert!(figures["no consumer"]["fetches_per_s"].is_null());
+    assert!(figures["no_consumer"]["fetches_per_s"].is_null());
 }
 
 #[test]

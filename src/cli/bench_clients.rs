@@ -11,9 +11,9 @@ use super::measuring::{first_half, others, print, security_for};
 use super::security::SecurityArgs;
 use super::{Outcome, interrupt, wrong_usage};
 use crate::base::cpus;
-use crate::base::units::{parse_bytes, parse_duration};
+use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 use crate::perf::clients::{Commits, Figures, Idle, Members, Setup, Transactions};
-use crate::perf::report::{aligned, significant};
+use crate::perf::report::{aligned, micros, significant};
 use crate::perf::{Spawn, Target, cpus_of};
 
 const MOST: i64 = 1_000_000;
@@ -24,17 +24,17 @@ pub struct Args {
     scenario: Scenario,
     /// The broker to measure [default: start a keelmq for each run]
     #[arg(short, long, global = true, value_name = "HOST:PORT", value_parser = parse_broker)]
-    #[arg(conflicts_with_all = ["memory", "shards", "dir"])]
+    #[arg(conflicts_with_all = ["broker_memory", "broker_shards", "dir"])]
     broker: Option<Endpoint>,
     /// That broker's process, to report its CPU time and memory
     #[arg(long, global = true, value_name = "PID")]
     broker_pid: Option<u32>,
     /// The broker's --memory
     #[arg(long, global = true, value_name = "SIZE", default_value = "128MiB", value_parser = parse_bytes)]
-    memory: u64,
+    broker_memory: u64,
     /// The broker's shards, which take the first half of the CPUs in turn
     #[arg(long, global = true, value_name = "N", default_value = "2", value_parser = value_parser!(u16).range(1..))]
-    shards: u16,
+    broker_shards: u16,
     /// Where to put scratch data
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
@@ -112,8 +112,8 @@ pub fn run(args: Args) -> Outcome {
             let half = first_half(&allowed);
             let spawn = Spawn {
                 program: std::env::current_exe()?,
-                cpus: half.iter().copied().cycle().take(args.shards.into()).collect(),
-                memory_bytes: Some(args.memory),
+                cpus: half.iter().copied().cycle().take(args.broker_shards.into()).collect(),
+                memory_bytes: Some(args.broker_memory),
                 ..Spawn::default()
             };
             (spawn.cpus.clone(), Target::Own { spawn, dir: args.dir })
@@ -146,6 +146,14 @@ fn json(runs: &[Figures]) -> Value {
     runs.iter().map(|run| (run.label.into(), object(run))).collect::<Map<_, _>>().into()
 }
 
+fn shown(name: &str, value: f64) -> String {
+    match name.rsplit('_').next() {
+        Some("bytes") => format_bytes(value as u64),
+        Some("us") => micros(value),
+        _ => significant(value),
+    }
+}
+
 /// A column for each run. The first has every figure.
 fn table(runs: &[Figures]) -> String {
     let mut lines = vec![(String::new(), runs.iter().map(|run| run.label.into()).collect())];
@@ -154,7 +162,7 @@ fn table(runs: &[Figures]) -> String {
             run.values
                 .iter()
                 .find(|it| it.0 == name && !it.1.is_nan())
-                .map_or("-".into(), |it| significant(it.1))
+                .map_or("-".into(), |it| shown(name, it.1))
         };
         lines.push((name.into(), runs.iter().map(cell).collect()));
     }

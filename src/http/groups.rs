@@ -20,7 +20,7 @@ struct Group<'a> {
     group: &'a str,
     protocol: &'a str,
     state: &'a str,
-    members: usize,
+    member_count: usize,
     lag: i64,
 }
 
@@ -58,7 +58,7 @@ pub async fn list(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
             lag = lag.saturating_add(position.lag());
         }
         let protocol = if is_classic { "classic" } else { "consumer" };
-        sheet.push(&Group { group: &name, protocol, state, members, lag });
+        sheet.push(&Group { group: &name, protocol, state, member_count: members, lag });
         heads[at] = walks[at].group().await?;
     }
     let error = walks.iter().find_map(|walk| walk.error);

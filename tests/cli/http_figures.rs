@@ -199,8 +199,7 @@ fn lag_is_whole_for_many_groups_for_a_wide_one_and_for_long_names() {
     assert_eq!(groups.len(), 2, "a page ends at its size");
     let lag = |it: &Value| (it["group"].as_str().unwrap().into(), it["lag"].as_i64().unwrap());
     assert!(Vec::from_iter(groups.concat().iter().map(lag)) == expected);
-    let all =
-        json!({"group": "all", "protocol": "classic", "state": "Empty", "members": 0, "lag": 127});
+    let all = json!({"group": "all", "protocol": "classic", "state": "Empty", "member_count": 0, "lag": 127});
     assert_eq!(pages(&broker, "groups", "prefix=a"), [[all]]);
 
     let offsets = pages(&broker, "offsets", "group=all&max=400");

@@ -60,7 +60,7 @@ fn alter_changes_what_it_names_and_describe_shows_it() {
     let set = json!({"retention.ms": "3600000", "cleanup.policy": "compact,delete"});
     assert_eq!(
         object(&broker, &format!("topic alter {name} {changes}")),
-        json!({"topic": name, "partition_count": 3, "set": set, "deleted": ["max.message.bytes"]})
+        json!({"topic": name, "partition_count": 3, "set": set, "unset": ["max.message.bytes"]})
     );
     let mut own = set;
     own["segment.ms"] = json!("7200000");

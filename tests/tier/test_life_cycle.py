@@ -23,7 +23,7 @@ def fill(broker, count):
 
 
 def is_remote(broker):
-    return all(it["local_bytes"] == it["lag_offsets"] == 0 for it in broker.partitions("t"))
+    return all(it["local_bytes"] == it["tier_lag_offsets"] == 0 for it in broker.partitions("t"))
 
 
 def check(broker, count):

@@ -37,8 +37,8 @@ struct Partition {
 struct Tiers {
     local_bytes: u64,
     remote_bytes: u64,
-    lag_bytes: u64,
-    lag_offsets: u64,
+    tier_lag_bytes: u64,
+    tier_lag_offsets: u64,
 }
 
 impl From<&Placement> for Tiers {
@@ -46,8 +46,8 @@ impl From<&Placement> for Tiers {
         Self {
             local_bytes: placement.local_bytes,
             remote_bytes: placement.remote_bytes,
-            lag_bytes: placement.lag_bytes,
-            lag_offsets: placement.lag_offsets,
+            tier_lag_bytes: placement.lag_bytes,
+            tier_lag_offsets: placement.lag_offsets,
         }
     }
 }
@@ -98,7 +98,7 @@ fn write_text(out: &mut dyn Write, description: &Description<'_>, all: bool) -> 
 
 fn write_partitions(out: &mut dyn Write, partitions: &[Partition]) -> io::Result<()> {
     let mut tiers = partitions.iter().filter_map(|it| it.tiers);
-    let is_tiered = tiers.any(|it| it.remote_bytes + it.lag_bytes > 0);
+    let is_tiered = tiers.any(|it| it.remote_bytes + it.tier_lag_bytes > 0);
     write!(out, "PARTITION  LEADER  {:>14}  {:>14}", "EARLIEST", "LATEST")?;
     if is_tiered {
         write!(out, "  {:>10}  {:>10}  {:>10}", "LOCAL", "REMOTE", "UPLOAD LAG")?;
@@ -107,7 +107,7 @@ fn write_partitions(out: &mut dyn Write, partitions: &[Partition]) -> io::Result
     for Partition { partition, leader, earliest, latest, tiers } in partitions {
         write!(out, "{partition:>9}  {leader:>6}  {earliest:>14}  {latest:>14}")?;
         if let Some(it) = tiers.filter(|_| is_tiered) {
-            for bytes in [it.local_bytes, it.remote_bytes, it.lag_bytes] {
+            for bytes in [it.local_bytes, it.remote_bytes, it.tier_lag_bytes] {
                 write!(out, "  {:>10}", format_bytes(bytes))?;
             }
         }

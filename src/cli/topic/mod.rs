@@ -155,6 +155,6 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
     };
     let set: serde_json::Map<_, _> =
         set.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-    let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "deleted": deleted });
+    let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "unset": deleted });
     announce(as_json, &object, &sentence)
 }

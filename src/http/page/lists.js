@@ -110,7 +110,7 @@ function groupsView(root) {
     ["Group", link],
     ["State", (it) => html("span", { class: "badge", "data-state": it.state }, it.state)],
     ["Protocol", (it) => it.protocol],
-    ["Members", (it) => whole(it.members), true],
+    ["Members", (it) => whole(it.member_count), true],
     lagColumn(rows),
   ], "No groups to show.");
   return { refresh: () => Promise.all([groups.refresh(), detail.hidden || offsets.refresh()]) };

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Figures, HEARTBEAT, Run, Setup, TIMEOUT, WARMUP, mib, percentiles};
+use super::{Figures, HEARTBEAT, Run, Setup, TIMEOUT, WARMUP, or_nan, percentiles};
 use crate::client::{Member, Offsets};
 use crate::format::layout::Layout;
 use crate::perf::generator::Micros;
 use crate::perf::{Error, footprint};
 
-const DISK_BY_QUARTER: [&str; 4] = ["disk_q1_mib", "disk_q2_mib", "disk_q3_mib", "disk_q4_mib"];
+const DISK_BY_QUARTER: [&str; 4] =
+    ["disk_q1_bytes", "disk_q2_bytes", "disk_q3_bytes", "disk_q4_bytes"];
 const DISK_SAMPLE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -113,9 +114,7 @@ impl Commits {
         let latency = shared.latency.lock().expect("no holder panics");
         values.push(("commits_per_s", latency.0.len() as f64 / self.duration.as_secs_f64()));
         values.extend(percentiles(&latency));
-        values.extend(
-            DISK_BY_QUARTER.into_iter().zip(peaks_bytes.map(|it| it.map_or(f64::NAN, mib))),
-        );
+        values.extend(DISK_BY_QUARTER.into_iter().zip(peaks_bytes.map(or_nan)));
         values.push(("cpu_cores", cores));
         Ok(values)
     }

@@ -49,8 +49,8 @@ impl Idle {
         }
         let runs = [
             ("session", Some(OPENING_EPOCH)),
-            ("no session", Some(NO_SESSION)),
-            ("no consumer", None),
+            ("no_session", Some(NO_SESSION)),
+            ("no_consumer", None),
         ];
         runs.into_iter().map(|(label, epoch)| self.measure(setup, label, epoch)).collect()
     }
@@ -174,7 +174,7 @@ impl Idle {
             if epoch != NO_SESSION {
                 if reply.session_id == 0 {
                     return Err(Error::Workload(
-                        "the broker has no room for the session; raise --memory".into(),
+                        "the broker has no room for the session; raise --broker-memory".into(),
                     ));
                 }
                 (request.session_id, named) = (reply.session_id, moved);

@@ -23,7 +23,6 @@ pub use self::transactions::Transactions;
 use self::venue::Venue;
 use super::generator::Micros;
 use super::{Error, Target, allow_open_files, check_interrupt, host, pin};
-use crate::base::units::MIB;
 use crate::client::{Cluster, Connection, Security, Topic};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,13 +47,13 @@ pub struct Figures {
     pub values: Vec<(&'static str, f64)>,
 }
 
-fn mib(bytes: u64) -> f64 {
-    bytes as f64 / MIB as f64
+fn or_nan(bytes: Option<u64>) -> f64 {
+    bytes.map_or(f64::NAN, |bytes| bytes as f64)
 }
 
 fn percentiles(latency: &Micros) -> [(&'static str, f64); 4] {
-    let names = [("p50_ms", 50.0), ("p99_ms", 99.0), ("p99_9_ms", 99.9), ("max_ms", 100.0)];
-    names.map(|(name, at)| (name, latency.0.value_at_percentile(at) as f64 / 1e3))
+    let names = [("p50_us", 50.0), ("p99_us", 99.0), ("p99_9_us", 99.9), ("max_us", 100.0)];
+    names.map(|(name, at)| (name, latency.0.value_at_percentile(at) as f64))
 }
 
 /// A broker with one topic, and the clients that are at work on it.
@@ -143,6 +142,6 @@ impl<'a> Run<'a> {
     }
 
     fn peak_rss(&self) -> (&'static str, f64) {
-        ("peak_rss_mib", self.venue.pid().and_then(host::peak_rss_bytes).map_or(f64::NAN, mib))
+        ("peak_rss_bytes", or_nan(self.venue.pid().and_then(host::peak_rss_bytes)))
     }
 }
