@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::BOOTSTRAP;
+use super::error::only;
 use super::topic::topic_name;
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
@@ -54,8 +55,7 @@ impl Cluster {
             .with_topics(vec![topic])
             .with_timeout_ms(self.broker_timeout_ms());
         let subject = || format!("topic {name}");
-        let result = self.call(controller, &request)?.topics.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result = only(self.call(controller, &request)?.topics, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
         self.persist(|cluster| cluster.topic(name))
     }
@@ -66,8 +66,7 @@ impl Cluster {
             .with_topic_names(vec![topic_name(name)])
             .with_timeout_ms(self.broker_timeout_ms());
         let subject = || format!("topic {name}");
-        let result = self.call(controller, &request)?.responses.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result = only(self.call(controller, &request)?.responses, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)
     }
 
@@ -85,8 +84,7 @@ impl Cluster {
             .with_validate_only(check_only)
             .with_timeout_ms(self.broker_timeout_ms());
         let subject = || format!("topic {name}");
-        let result = self.call(controller, &request)?.results.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result = only(self.call(controller, &request)?.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)
     }
 

@@ -104,6 +104,14 @@ impl ClientError {
     }
 }
 
+/// The one result in the reply to a request about one `subject`.
+pub(super) fn only<T>(
+    mut results: Vec<T>,
+    subject: impl FnOnce() -> String,
+) -> Result<T, ClientError> {
+    results.pop().ok_or_else(|| ClientError::Incomplete { subject: subject() })
+}
+
 fn explain(error: ResponseError, message: Option<&str>) -> String {
     let words = match (error, message) {
         (ResponseError::UnknownTopicOrPartition | ResponseError::GroupIdNotFound, _) => {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::assignment::{Assignment, PROTOCOL_TYPE, decode_assignment};
 use super::cluster::NodeId;
+use super::error::only;
 use super::{ClientError, Cluster};
 
 const CLASSIC: &str = "classic";
@@ -78,7 +79,7 @@ impl Cluster {
     pub fn delete_group(&mut self, name: &str) -> Result<(), ClientError> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(name)]);
         self.coordinated(name, |cluster, node| {
-            check(only(cluster.call(node, &request)?.results, name)?.error_code, name)
+            check(only(cluster.call(node, &request)?.results, name)?.error_code, subject(name))
         })
     }
 
@@ -92,7 +93,7 @@ impl Cluster {
             return Ok(None);
         }
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(name)]);
-        let group = only(self.call(node, &request)?.groups, name)?;
+        let group = only(self.call(node, &request)?.groups, subject(name))?;
         match ResponseError::try_from_code(group.error_code) {
             Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion) => {
                 return Ok(None);
@@ -121,7 +122,7 @@ impl Cluster {
 
     fn describe_classic_group(&mut self, node: NodeId, name: &str) -> Result<Group, ClientError> {
         let request = DescribeGroupsRequest::default().with_groups(vec![group_id(name)]);
-        let group = only(self.call(node, &request)?.groups, name)?;
+        let group = only(self.call(node, &request)?.groups, subject(name))?;
         check(group.error_code, name)?;
         // How a group is said to be missing before version 6.
         if group.group_state.as_str() == "Dead" {
@@ -151,11 +152,11 @@ pub(super) fn group_id(name: &str) -> GroupId {
 }
 
 pub(super) fn check(code: i16, group: &str) -> Result<(), ClientError> {
-    ClientError::check(code, None, || format!("group {group}"))
+    ClientError::check(code, None, subject(group))
 }
 
-fn only<T>(mut results: Vec<T>, group: &str) -> Result<T, ClientError> {
-    results.pop().ok_or_else(|| ClientError::Incomplete { subject: format!("group {group}") })
+fn subject(group: &str) -> impl FnOnce() -> String {
+    move || format!("group {group}")
 }
 
 fn given(text: &StrBytes) -> Option<String> {

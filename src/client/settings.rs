@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRe
 use serde::Serialize;
 
 use super::cluster::BOOTSTRAP;
+use super::error::only;
 use super::{ClientError, Cluster};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -58,8 +59,8 @@ impl Cluster {
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let subject = || format!("topic {topic}");
-        let result = self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?.results.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result =
+            only(self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
         let settings = result.configs.into_iter().map(|config| Setting {
             name: config.name.to_string(),
@@ -93,8 +94,7 @@ impl Cluster {
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
         let subject = || format!("topic {topic}");
         let controller = self.controller()?;
-        let result = self.call(controller, &request)?.responses.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result = only(self.call(controller, &request)?.responses, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)
     }
 }

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use super::cluster::BOOTSTRAP;
+use super::error::only;
 use super::scram::Salted;
 use super::{ClientError, Cluster, Password};
 use crate::auth::scram::{Mechanism, SALT_BYTES};
@@ -85,8 +86,7 @@ impl Cluster {
         request: &AlterUserScramCredentialsRequest,
     ) -> Result<(), ClientError> {
         let subject = || format!("user {user}");
-        let result = self.call(BOOTSTRAP, request)?.results.pop();
-        let result = result.ok_or(ClientError::Incomplete { subject: subject() })?;
+        let result = only(self.call(BOOTSTRAP, request)?.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)
     }
 }
