@@ -2,7 +2,11 @@
 
 pub mod common;
 
-use common::{keelmq, temp_dir};
+use std::process::{Command, Stdio};
+
+use common::{keelmq, temp_dir, wait_for};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 fn bench(args: &str) -> Value {
@@ -59,6 +63,19 @@ fn a_broker_that_a_run_starts_takes_none_of_the_users_settings() {
 }
 
 #[test]
+fn a_run_under_nohup_outlives_a_hang_up() {
+    let dir = temp_dir();
+    let flags =
+        "bench one-producer --rate 10 --warmup 0s --duration 2s --broker-memory 64MiB --dir";
+    let mut command = Command::new("nohup");
+    command.arg(keelmq().get_program()).args(flags.split(' ')).arg(dir.path());
+    let mut run = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    wait_for("its scratch directory", || dir.path().read_dir().unwrap().next().map(drop));
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGHUP).unwrap();
+    assert!(run.wait().unwrap().success());
+}
+
+#[test]
 fn a_backlog_is_read_back_from_the_disk_after_a_kill() {
     for flags in ["", " --batch 1 --fetch-size 50MiB --broker-shards 1 --broker-memory 32MiB"] {
         let report = bench(&format!("backlog --messages 5000{flags}"));
@@ -72,6 +89,26 @@ fn a_backlog_is_read_back_from_the_disk_after_a_kill() {
         assert!(broker["disk_bytes"].as_u64() > Some(5000 * 1024), "{broker}");
         assert!(broker["peak_rss_bytes"].is_u64() && broker["page_cache_bytes"].is_u64());
     }
+}
+
+#[test]
+fn each_variant_of_a_workload_is_accepted_and_read_back() {
+    for kind in ["idempotent", "lz4", "tls"] {
+        for shape in ["producers", "batches"] {
+            let flags = "--messages 1280 --connections 2 --partitions 2 --consumers 1";
+            let report = bench(&format!("{kind}-{shape} {flags} --broker-memory 64MiB"));
+            assert_eq!(report["consume"]["verified_messages"], 1280);
+            assert_eq!(report["broker"]["security"] == "ssl", kind == "tls");
+            assert_eq!(report["compression_ratio"].as_f64() > Some(1.0), kind == "lz4");
+        }
+    }
+}
+
+#[test]
+fn a_broker_keeps_its_certificate_over_a_restart() {
+    let report = bench("backlog --tls --messages 1000");
+    assert_eq!(report["broker"]["security"], "ssl");
+    assert_eq!(report["consume"]["verified_messages"], 1000);
 }
 
 #[test]
@@ -133,7 +170,7 @@ fn groups_commit_no_faster_than_their_schedule_and_find_their_offsets_after_a_ki
     let rate = figures["commits_per_s"].as_f64().unwrap();
     // Those that were due in the warm-up may be answered after it.
     assert!(rate > 0.0 && rate <= 2.0 * 200.0, "{figures}");
-    for name in ["disk_q4_mib", "peak_rss_mib", "restart_s"] {
+    for name in ["disk_q4_bytes", "peak_rss_bytes", "restart_s"] {
         assert!(figures[name].as_f64() > Some(0.0), "{name} in {figures}");
     }
 }
@@ -153,11 +190,11 @@ fn a_session_leaves_idle_partitions_out_of_requests_and_replies() {
     let figures = report("bench-clients", "idle --partitions 1000 --active 2 --duration 1s");
     for name in ["request_bytes", "reply_bytes"] {
         let [with, without] =
-            ["session", "no session"].map(|it| figures[it][name].as_f64().unwrap());
+            ["session", "no_session"].map(|it| figures[it][name].as_f64().unwrap());
         assert!(with * 10.0 < without, "{figures}");
     }
     assert!(figures["session"]["messages_per_s"].as_f64() > Some(0.0));
-    assert!(figures["no consumer"]["fetches_per_s"].is_null());
+    assert!(figures["no_consumer"]["fetches_per_s"].is_null());
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //! has a time-out. A [`Finder`] looks messages up, over keelmq's HTTP API. All of them take a
 //! [`Security`], and none tries again after the broker has refused who it is or what it may do.
 
+mod acks;
 mod acls;
 mod admin;
 mod assignment;
@@ -18,6 +19,7 @@ mod login;
 mod member;
 mod offsets;
 mod partitioner;
+mod patience;
 mod pipeline;
 mod producer;
 mod scram;
@@ -27,12 +29,14 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod topic;
 mod transaction;
 mod users;
 
+pub use acks::Acks;
 pub use acls::Acl;
 pub use admin::Position;
-pub use cluster::{Cluster, Topic};
+pub use cluster::Cluster;
 pub use connection::Connection;
 pub use consumer::{Consumer, Cursor};
 pub use error::ClientError;
@@ -41,11 +45,12 @@ pub use groups::{Group, GroupMember};
 pub use login::{Login, Sasl};
 pub use member::Member;
 pub use offsets::Offsets;
-pub use producer::{Acks, Message, Producer, ProducerOptions, Tally};
+pub use producer::{Message, Producer, ProducerOptions, Tally};
 #[cfg(feature = "unstable-internals")]
 pub use scram::parse_challenge;
 pub use security::{Password, Security};
 pub use settings::{Setting, Source};
 pub use stream::Stream;
 pub use tls::{Tls, host_of};
+pub use topic::Topic;
 pub use users::User;

@@ -1,15 +1,14 @@
-//! What the messages hold, and the check that a consumer reads exactly that.
+//! What the messages hold.
 //!
-//! Values are cut from a pool of random bytes, so nothing compresses them. When somebody will
-//! read them, the first value of each batch begins with a [`Stamp`]. The stamp alone determines
-//! every other byte of the batch, so a consumer checks it without hearing from the producer.
+//! Values are cut from a pool that is filled once. When somebody will read them, the first value
+//! of each batch begins with a [`Stamp`]. The stamp alone determines every other byte of the
+//! batch, so a consumer checks it without hearing from the producer.
 
 use bytes::{Buf, BufMut};
-use rustc_hash::FxHashMap;
 
+use super::values;
 use crate::format::batch::{
-    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Record, RecordReader, Sequence,
-    batches,
+    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, RecordReader, Sequence, batches,
 };
 use crate::format::checksum::crc32c;
 use crate::perf::Workload;
@@ -41,7 +40,7 @@ impl Stamp {
         bytes
     }
 
-    fn decode(value: &[u8]) -> Option<Self> {
+    pub fn decode(value: &[u8]) -> Option<Self> {
         let mut bytes = value.get(..STAMP_BYTES)?;
         Some(Self { stream: bytes.get_u32(), number: bytes.get_u32(), due_ns: bytes.get_u64() })
     }
@@ -67,11 +66,7 @@ pub struct Payload {
 impl Payload {
     pub fn new(workload: &Workload, streams: usize) -> Result<Self, BatchError> {
         let variants = (POOL_BYTES / workload.batch_bytes().max(128)).max(2);
-        let random = |_| {
-            let mut bytes = vec![0; workload.batch_bytes() as usize];
-            rand::fill(&mut bytes[..]);
-            bytes
-        };
+        let fill = if workload.compressible { values::text } else { values::random };
         let mut payload = Self {
             size_bytes: workload.size_bytes as usize,
             batch: workload.batch as usize,
@@ -79,7 +74,7 @@ impl Payload {
             codec: workload.compression,
             streams: streams as u64,
             stamped: workload.consumers > 0,
-            pool: (0..variants).map(random).collect(),
+            pool: (0..variants).map(|_| fill(workload.batch_bytes() as usize)).collect(),
             templates: Vec::new(),
             stamp_at: None,
             keys_at: Vec::new(),
@@ -87,7 +82,8 @@ impl Payload {
         if payload.codec == Codec::None || !(payload.stamped || payload.keys > 0) {
             for number in 0..variants as u32 {
                 let mut bytes = Vec::new();
-                payload.build(Stamp { number, ..Stamp::default() }, 0, None, &mut bytes)?;
+                let stamp = Stamp { number, ..Stamp::default() };
+                payload.build(payload.codec, stamp, 0, None, &mut bytes)?;
                 payload.templates.push((BatchHeader::parse(&bytes)?, bytes));
             }
         }
@@ -111,8 +107,27 @@ impl Payload {
         Ok(())
     }
 
+    /// The messages in each batch.
+    pub fn batch(&self) -> usize {
+        self.batch
+    }
+
     pub fn streams(&self) -> u64 {
         self.streams
+    }
+
+    /// How many times larger the batches would be without their codec, if they have one.
+    pub fn compression_ratio(&self) -> Result<Option<f64>, BatchError> {
+        if self.codec == Codec::None {
+            return Ok(None);
+        }
+        let (mut plain, mut compressed) = (Vec::new(), Vec::new());
+        for number in 0..self.pool.len() as u32 {
+            let stamp = Stamp { number, ..Stamp::default() };
+            self.build(Codec::None, stamp, 0, None, &mut plain)?;
+            self.write(stamp, 0, None, &mut compressed)?;
+        }
+        Ok(Some(plain.len() as f64 / compressed.len() as f64))
     }
 
     /// How many of a stream's first `messages` have a key that comes again among them. Keys go
@@ -134,7 +149,7 @@ impl Payload {
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
         let Some((header, template)) = self.templates.get(self.variant(stamp)) else {
-            return self.build(stamp, timestamp_ms, sequence, out);
+            return self.build(self.codec, stamp, timestamp_ms, sequence, out);
         };
         let start = out.len();
         out.extend_from_slice(template);
@@ -160,20 +175,20 @@ impl Payload {
 
     fn build(
         &self,
+        codec: Codec,
         stamp: Stamp,
         timestamp_ms: i64,
         sequence: Option<Sequence>,
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
-        let values = &self.pool[self.variant(stamp)];
-        let mut first = self.value(values, 0).to_vec();
+        let mut first = self.value(stamp, 0).to_vec();
         if self.stamped {
             first[..STAMP_BYTES].copy_from_slice(&stamp.encode());
         }
-        let mut builder = BatchBuilder::new(self.codec);
+        let mut builder = BatchBuilder::new(codec);
         for index in 0..self.batch {
             let key = self.key(stamp, index);
-            let value = if index == 0 { &first } else { self.value(values, index) };
+            let value = if index == 0 { &first } else { self.value(stamp, index) };
             builder.push(timestamp_ms, key.as_ref().map(|key| &key[..]), Some(value), &[]);
         }
         builder.finish(sequence, out)
@@ -184,12 +199,13 @@ impl Payload {
         (stamp.stream as usize * 61 + stamp.number as usize) % self.pool.len()
     }
 
-    fn value<'a>(&self, values: &'a [u8], index: usize) -> &'a [u8] {
-        &values[index * self.size_bytes..][..self.size_bytes]
+    /// A message's value, but for a stamp.
+    pub fn value(&self, stamp: Stamp, index: usize) -> &[u8] {
+        &self.pool[self.variant(stamp)][index * self.size_bytes..][..self.size_bytes]
     }
 
     /// A message's key: its number among those of all streams, in hexadecimal.
-    fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
+    pub fn key(&self, stamp: Stamp, index: usize) -> Option<[u8; KEY_BYTES]> {
         let in_stream = u64::from(stamp.number) * self.batch as u64 + index as u64;
         let overall = in_stream.wrapping_mul(self.streams).wrapping_add(stamp.stream.into());
         overall.checked_rem(self.keys).map(hexadecimal)
@@ -211,7 +227,7 @@ impl Payload {
     pub fn is_value_of(&self, message: u64, value: &[u8]) -> bool {
         let (stamp, index) = self.place_of(message);
         let from = if self.stamped && index == 0 { STAMP_BYTES } else { 0 };
-        value.get(from..) == self.value(&self.pool[self.variant(stamp)], index).get(from..)
+        value.get(from..) == self.value(stamp, index).get(from..)
     }
 
     /// A random key that no message has.
@@ -222,83 +238,6 @@ impl Payload {
 
 fn hexadecimal(number: u64) -> [u8; KEY_BYTES] {
     std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15])
-}
-
-/// How what was read differs from what was written.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Mismatch {
-    #[error(transparent)]
-    Batch(#[from] BatchError),
-    #[error("nobody wrote this message to this partition")]
-    Foreign,
-    #[error("the message is a duplicate or out of order")]
-    Order,
-    #[error("the last value of a key is missing or has moved")]
-    Moved,
-    #[error("the key differs")]
-    Key,
-    #[error("the value differs")]
-    Value,
-}
-
-/// Checks the messages of one partition, in order. It does not care how they are batched.
-pub struct Checker {
-    /// For each stream that writes here, the least number that its next batch may have. A stream
-    /// skips the numbers of failed requests, so it takes the ledger to tell that one was lost.
-    next_numbers: FxHashMap<u32, u32>,
-    stamp: Stamp,
-    /// The place of the next message in the batch that it was written in.
-    index: usize,
-}
-
-impl Checker {
-    pub fn new(streams: &[u32]) -> Self {
-        let next_numbers = streams.iter().map(|&stream| (stream, 0)).collect();
-        Self { next_numbers, stamp: Stamp::default(), index: 0 }
-    }
-
-    /// Expects the partition's first message again.
-    pub fn rewind(&mut self) {
-        self.next_numbers.values_mut().for_each(|number| *number = 0);
-    }
-
-    /// Expects what follows the first `messages` of a partition that has one stream.
-    pub fn skip(&mut self, payload: &Payload, messages: u64) {
-        let batch = payload.batch as u64;
-        for (&stream, next) in &mut self.next_numbers {
-            self.stamp = Stamp { stream, number: (messages / batch) as u32, due_ns: 0 };
-            *next = messages.div_ceil(batch) as u32;
-        }
-        self.index = (messages % batch) as usize;
-    }
-
-    /// Checks the next message. If that is the last of its batch, returns when the batch was due.
-    pub fn check(&mut self, payload: &Payload, record: &Record) -> Result<Option<u64>, Mismatch> {
-        let value = record.value.ok_or(Mismatch::Value)?;
-        let mut stamp_bytes = 0;
-        if self.index == 0 {
-            self.stamp = Stamp::decode(value).ok_or(Mismatch::Value)?;
-            let next = self.next_numbers.get_mut(&self.stamp.stream).ok_or(Mismatch::Foreign)?;
-            if (self.stamp.number.wrapping_sub(*next) as i32) < 0 {
-                return Err(Mismatch::Order);
-            }
-            *next = self.stamp.number.wrapping_add(1);
-            stamp_bytes = STAMP_BYTES;
-        }
-        let written = payload.value(&payload.pool[payload.variant(self.stamp)], self.index);
-        if value[stamp_bytes..] != written[stamp_bytes..] {
-            return Err(Mismatch::Value);
-        }
-        if record.key != payload.key(self.stamp, self.index).as_ref().map(|key| &key[..]) {
-            return Err(Mismatch::Key);
-        }
-        self.index += 1;
-        if self.index < payload.batch {
-            return Ok(None);
-        }
-        self.index = 0;
-        Ok(Some(self.stamp.due_ns))
-    }
 }
 
 #[cfg(test)]
@@ -321,7 +260,9 @@ mod tests {
             assert!(!payload.templates.is_empty());
             let (mut patched, mut built) = (vec![9], vec![9]);
             payload.write(stamp, 1_700_000_000_000, Some(sequence), &mut patched).unwrap();
-            payload.build(stamp, 1_700_000_000_000, Some(sequence), &mut built).unwrap();
+            payload
+                .build(payload.codec, stamp, 1_700_000_000_000, Some(sequence), &mut built)
+                .unwrap();
             assert_eq!(patched, built);
         }
     }
@@ -334,6 +275,16 @@ mod tests {
             payload.write(Stamp { number, ..Stamp::default() }, 0, None, &mut log).unwrap();
         }
         assert!(zstd::bulk::compress(&log, 3).unwrap().len() >= 256 * 1024);
+    }
+
+    #[test]
+    fn the_lz4_workloads_compress_like_text_and_are_sent_from_templates() {
+        for (name, expected) in [("lz4-producers", 1.3..2.2), ("lz4-batches", 2.5..4.0)] {
+            let payload = Payload::new(&Workload::load(name).unwrap(), 16).unwrap();
+            let ratio = payload.compression_ratio().unwrap().unwrap();
+            assert!(expected.contains(&ratio), "{ratio} in {name}");
+            assert!(!payload.templates.is_empty());
+        }
     }
 
     #[test]

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::settings::{SETTINGS, TOPIC_CONFIG};
+pub use self::settings::{SETTINGS, TLS, TOPIC_CONFIG};
 use super::generator::STAMP_BYTES;
 use crate::base::units::format_bytes;
+use crate::client::Acks;
 use crate::format::batch::Codec;
 
 /// The most payload in one request, and the most that a consumer asks of one partition.
@@ -32,9 +33,13 @@ pub struct Workload {
     pub size_bytes: u32,
     pub batch: u32,
     pub keys: u64,
+    #[serde(default)]
+    pub compressible: bool,
     #[serde(with = "codec_name")]
     pub compression: Codec,
     pub idempotent: bool,
+    #[serde(default)]
+    pub tls: bool,
     pub acks: Acks,
     pub rate_per_s: Option<u64>,
     pub consumers: u32,
@@ -66,8 +71,10 @@ impl Default for Workload {
             size_bytes: 1024,
             batch: 1,
             keys: 0,
+            compressible: false,
             compression: Codec::None,
             idempotent: false,
+            tls: false,
             acks: Acks::All,
             rate_per_s: None,
             consumers: 0,
@@ -82,27 +89,6 @@ impl Default for Workload {
             broker_memory_bytes: None,
             broker_shards: None,
             topic_config: BTreeMap::new(),
-        }
-    }
-}
-
-/// What a producer waits for. The discriminant is the value on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Acks {
-    #[serde(rename = "0")]
-    None = 0,
-    #[serde(rename = "1")]
-    Leader = 1,
-    #[serde(rename = "all")]
-    All = -1,
-}
-
-impl Acks {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "0",
-            Self::Leader => "1",
-            Self::All => "all",
         }
     }
 }

@@ -3,11 +3,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Acks, BATCH_LIMIT_BYTES, COUNT_LIMIT, Workload};
+use super::{BATCH_LIMIT_BYTES, COUNT_LIMIT, Workload};
 use crate::base::units::{format_bytes, parse_bytes, parse_duration};
 
 /// The one setting that may be given many times.
 pub const TOPIC_CONFIG: &str = "topic-config";
+/// The one setting whose flag is that of the client commands.
+pub const TLS: &str = "tls";
 
 const TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -63,6 +65,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| count(text, 0..=1 << 60).map(|n| w.keys = n),
     },
     Setting {
+        name: "compressible",
+        value_name: "BOOL",
+        help: "Whether values are text like JSON, and not random bytes: true or false",
+        apply: |w, text| boolean(text).map(|flag| w.compressible = flag),
+    },
+    Setting {
         name: "compression",
         value_name: "CODEC",
         help: "none, gzip, snappy, lz4 or zstd",
@@ -75,10 +83,16 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| boolean(text).map(|flag| w.idempotent = flag),
     },
     Setting {
+        name: TLS,
+        value_name: "BOOL",
+        help: "Whether all connections use TLS: true or false",
+        apply: |w, text| boolean(text).map(|flag| w.tls = flag),
+    },
+    Setting {
         name: "acks",
         value_name: "ACKS",
         help: "What a producer waits for: 0, 1 or all",
-        apply: |w, text| acks(text).map(|acks| w.acks = acks),
+        apply: |w, text| text.parse().map(|acks| w.acks = acks).map_err(str::to_owned),
     },
     Setting {
         name: "rate",
@@ -194,15 +208,6 @@ fn boolean(text: &str) -> Result<bool, String> {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
         _ => Err("expected true or false".to_owned()),
-    }
-}
-
-fn acks(text: &str) -> Result<Acks, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "0" => Ok(Acks::None),
-        "1" => Ok(Acks::Leader),
-        "all" | "-1" => Ok(Acks::All),
-        _ => Err("expected 0, 1 or all".to_owned()),
     }
 }
 
