@@ -60,6 +60,10 @@ pub enum Shelf {
     Uploaded,
 }
 
+impl Shelf {
+    pub const ALL: [Self; 3] = [Self::Writing, Self::Compacted, Self::Uploaded];
+}
+
 /// Names a file of the key index. None is ever given out twice in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serial {

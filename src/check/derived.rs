@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::inspector::{Inspector, SHELVES};
-use super::log::Subject;
+use super::inspector::Inspector;
 use super::packs::cell_bytes;
+use super::subject::Subject;
 use super::{Finding, Grade};
 use crate::base::ids::{FileId, LogFile, Shelf};
 use crate::base::limits::BLOCK_BYTES;
@@ -112,7 +112,7 @@ pub fn check_footers(
 
 pub fn check_keys(inspector: &Inspector, subject: &Subject) -> Result<(), DiskError> {
     let log = subject.spec.id;
-    for shelf in SHELVES {
+    for shelf in Shelf::ALL {
         for entry in inspector.io.list(&inspector.layout.shelf(log, shelf))? {
             let Some(serial) = parse_serial(&entry.name) else { continue };
             let (identity, file) =

@@ -15,8 +15,6 @@ use crate::io::{Blocking, DiskError};
 use crate::log::LogSpec;
 use crate::log::recovery::{RecoveryError, Window, Witness};
 
-pub const SHELVES: [Shelf; 3] = [Shelf::Writing, Shelf::Compacted, Shelf::Uploaded];
-
 pub struct Inspector<'a, 'io> {
     pub io: &'a Blocking<'io>,
     pub layout: &'a Layout,
@@ -39,19 +37,16 @@ impl<'a, 'io> Inspector<'a, 'io> {
         mode: Mode,
         observer: &'a dyn Observer,
     ) -> Self {
-        let (summary, done_bytes, limit_bytes, unreadable) = Default::default();
-        let repairs = mode == Mode::Repair;
-        let transcript = Ok(String::new()).into();
         Self {
             io,
             layout,
-            repairs,
+            repairs: mode == Mode::Repair,
             observer,
-            summary,
-            transcript,
-            done_bytes,
-            limit_bytes,
-            unreadable,
+            summary: RefCell::default(),
+            transcript: RefCell::new(Ok(String::new())),
+            done_bytes: Cell::new(0),
+            limit_bytes: Cell::new(0),
+            unreadable: RefCell::default(),
         }
     }
 
@@ -79,7 +74,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
     }
 
     fn bytes_of(&self, log: LogId) -> Result<u64, DiskError> {
-        let shelves = SHELVES.map(|shelf| self.layout.shelf(log, shelf));
+        let shelves = Shelf::ALL.map(|shelf| self.layout.shelf(log, shelf));
         let sizes = |path: PathBuf| Ok(self.io.list(&path)?.iter().map(|it| it.bytes).sum::<u64>());
         shelves.into_iter().chain([self.layout.log(log)]).map(sizes).sum()
     }
@@ -124,6 +119,15 @@ impl<'a, 'io> Inspector<'a, 'io> {
         let mut draft = Draft::create(self, path)?;
         draft.append(bytes)?;
         draft.finish()
+    }
+
+    pub fn replace_twins(
+        &self,
+        directory: &Path,
+        names: Names,
+        bytes: &[u8],
+    ) -> Result<(), DiskError> {
+        names.iter().try_for_each(|name| self.replace(&directory.join(name), bytes))
     }
 
     /// Reports and mends one of two twins that the other makes up for.

@@ -21,6 +21,8 @@ use crate::meta::Writer;
 /// Of a journal that a repair writes.
 const ROUND_BYTES: usize = 64 * KIB;
 const PIECE_BYTES: usize = ROUND_BYTES - ROUND_HEADER_BYTES - RECORD_HEADER_BYTES;
+const KEEPS_SOUND_ROUNDS: &str =
+    "a repair keeps its sound rounds, and gives up the last commits that the others held";
 
 type Runs = BTreeMap<LogId, Vec<Run>>;
 
@@ -38,10 +40,7 @@ impl Journals {
         let mut journals = Self::default();
         for number in 0..count {
             let path = inspector.layout.journal(number);
-            let damage = |cause| {
-                let remedy = "a repair keeps its sound rounds, and gives up the last commits that the others held";
-                Finding::new(Grade::Lost, &path, cause, remedy)
-            };
+            let damage = |cause| Finding::new(Grade::Lost, &path, cause, KEEPS_SOUND_ROUNDS);
             let mut is_damaged = false;
             read(inspector, number, |entry| match entry {
                 Entry::Record(record) => _ = journals.homes.insert(record.log, number),

@@ -13,12 +13,15 @@
 mod derived;
 mod drafts;
 mod finding;
+mod holes;
 mod inspector;
 mod journals;
 mod log;
 mod packs;
 mod rewrite;
+mod saved;
 mod segments;
+mod subject;
 mod transactions;
 
 use std::path::PathBuf;
@@ -33,9 +36,8 @@ use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
 use crate::format::twins::METADATA_TWINS;
 use crate::io::{Blocking, DiskError, PathOp};
 use crate::log::LogSpec;
-use crate::log::recovery::RecoveryError;
+use crate::log::recovery::{RecoveryError, is_unwritten, last_start, read_metadata};
 use crate::meta::{Internal, Writer};
-use crate::shard::{catch_up, read_metadata};
 
 /// What ends a check early. Damage does not.
 #[derive(Debug, thiserror::Error)]
@@ -139,7 +141,7 @@ fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
     });
     match writer {
         Ok(mut writer) => {
-            catch_up(io, layout, &mut writer)?;
+            writer.catch_up(last_start(io, layout)?);
             Ok(Some(writer))
         }
         Err(damage) => inspector.report_lost_twins(&layout.metadata(), damage, None).map(|()| None),
@@ -155,8 +157,7 @@ fn check_logs(inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> 
 
     let mut journals = Journals::check(inspector, writer.journals.into())?;
     // Whether open transactions can be trusted depends on their coordinators' logs.
-    let is_coordinators =
-        |spec: &LogSpec| spec.topic == Internal::NAMES[Internal::Transactions as usize];
+    let is_coordinators = |spec: &LogSpec| spec.topic == Internal::Transactions.topic_name();
     specs.sort_by_key(|spec| (!is_coordinators(spec), journals.holding(spec.id)));
     let mut doubts_open = false;
     for spec in &specs {
@@ -176,7 +177,7 @@ fn report_orphans(
     for log in io.list(&layout.logs())?.iter().filter_map(|entry| parse_log(&entry.name)) {
         if specs.binary_search_by_key(&log, |spec| spec.id).is_err()
             && !writer.doomed.contains(&log)
-            && io.list(&layout.log(log))?.iter().any(|it| !it.name.ends_with(".checkpoint"))
+            && !is_unwritten(&io.list(&layout.log(log))?)
         {
             let problem = "it holds records but belongs to no topic";
             let remedy =

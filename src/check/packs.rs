@@ -91,7 +91,8 @@ impl Packed<'_> {
         let mut hole: Option<LogPosition> = None;
         while at < end {
             let own = frame_at(&mut window, log, at)?.and_then(|(frame, batch)| {
-                let is_own = matches!(frame.content, Content::Batch { partition, .. } if partition == self.partition);
+                let Content::Batch { partition, .. } = frame.content else { return None };
+                let is_own = partition == self.partition;
                 Some((frame, batch, BatchHeader::parse(batch).ok().filter(|_| is_own)?))
             });
             let Some((frame, batch, header)) = own else {

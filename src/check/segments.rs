@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::CheckError;
 use super::inspector::Inspector;
-use super::log::Subject;
+use super::subject::Subject;
 use super::transactions::{Evidence, Stint, Transactions};
 use crate::base::ids::Epoch;
 use crate::base::position::{LogPosition, Offset};

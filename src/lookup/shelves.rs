@@ -35,7 +35,7 @@ pub async fn finish_durably(files: &Files, file: &IndexFile) -> Result<(), Failu
 /// Returns the finished files from before `epoch`, and removes the others.
 pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure> {
     let mut found = Vec::new();
-    for shelf in [Shelf::Writing, Shelf::Compacted, Shelf::Uploaded] {
+    for shelf in Shelf::ALL {
         let entries = match files.list(files.shelf(shelf)).await {
             Err(Failure::Disk(error)) if error.is_not_found() => continue,
             entries => entries?,

@@ -22,6 +22,10 @@ pub enum Internal {
 impl Internal {
     /// No client can give a topic such a name.
     pub const NAMES: [&str; 2] = ["#groups", "#transactions"];
+
+    pub fn topic_name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }
 
 #[derive(Debug)]
@@ -162,6 +166,10 @@ impl Catalog {
         self.internal[of as usize]
             .iter()
             .flat_map(|topic| (0..).map_while(|partition| topic.route(partition)))
+    }
+
+    pub fn has_coordinators(&self, of: Internal) -> bool {
+        self.internal[of as usize].is_some()
     }
 
     pub fn coordinator_of(&self, of: Internal, name: &str) -> Option<Route> {

@@ -17,11 +17,11 @@ use crate::auth::Amendment;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::{LOGS_KEY, Owner};
-use crate::format::layout::{self, Layout, METADATA, REPAIRING, RESTORING, Tier};
-use crate::format::metadata::{self, Change, Damage, Snapshot};
-use crate::format::twins::{METADATA_TWINS, MISSING, Twins};
+use crate::format::layout::{self, Layout, Tier};
+use crate::format::metadata::Damage;
+use crate::format::twins::{METADATA_TWINS, MISSING};
 use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
-use crate::log::recovery::{Finding, Recovery, RecoveryError, epoch_of_journal, read_twins};
+use crate::log::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
 use crate::log::{Bucket, Failure, Journal};
 use crate::meta::Writer;
 use crate::tier;
@@ -72,7 +72,7 @@ pub fn boot(
         random,
     )
     .map_err(|cause| RecoveryError::unreadable(&path, 0, cause))?;
-    catch_up(io, layout, &mut writer)?;
+    writer.catch_up(last_start(io, layout)?);
     let is_new = writer.cluster.is_nil();
     if is_new {
         writer.cluster = writer.new_uuid();
@@ -150,47 +150,6 @@ fn on_bucket(
         }
         outcome => outcome.map(|()| None),
     }
-}
-
-/// Reads both files of the metadata, unless the directory is in the middle of a restore or a repair.
-pub fn read_metadata(
-    io: &Blocking,
-    layout: &Layout,
-) -> Result<Twins<(Snapshot, Vec<Change>)>, RecoveryError> {
-    let (root, entries) = (layout.root(), io.list(layout.root())?);
-    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-    if has(RESTORING) && !has(METADATA) {
-        return Err(RecoveryError::Restoring(root.into()));
-    }
-    if has(REPAIRING) {
-        return Err(RecoveryError::Repairing(root.into()));
-    }
-    let twins = read_twins(io, root, &entries, METADATA_TWINS, metadata::decode)?;
-    match twins.each() {
-        [Ok((original, _)), Ok((copy, _))] if original.cluster != copy.cluster => {
-            Err(RecoveryError::Foreign(layout.metadata()))
-        }
-        _ => Ok(twins),
-    }
-}
-
-/// Metadata out of a backup knows nothing of the starts since. The journals do: without their epoch new
-/// frames would pass for stale, and without their number some would not be replayed.
-pub fn catch_up(io: &Blocking, layout: &Layout, writer: &mut Writer) -> Result<(), DiskError> {
-    let present = io.list(&layout.journals())?;
-    let mut later = Vec::new();
-    for number in present.iter().filter_map(|entry| layout::parse_journal(&entry.name)) {
-        let epoch = match epoch_of_journal(io, layout, number) {
-            // Whether that matters is for its replay to say.
-            Err(error) if error.verb == "read" => None,
-            epoch => epoch?,
-        };
-        later.extend(epoch.filter(|&it| it > writer.epoch).map(|epoch| (epoch, number)));
-    }
-    if let Some((epoch, last)) = later.into_iter().max() {
-        (writer.epoch, writer.journals) = (epoch, last as u16 + 1);
-    }
-    Ok(())
 }
 
 fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {

@@ -31,7 +31,7 @@ mod transactions;
 
 use std::time::Duration;
 
-pub use self::boot::{boot, catch_up, read_metadata};
+pub use self::boot::boot;
 pub use self::calls::CallKey;
 use self::controller::Controller;
 pub use self::crew::{Crew, CrewError};

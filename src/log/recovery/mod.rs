@@ -8,23 +8,26 @@
 //! Every step can be interrupted and done again, for as long as the journals are kept.
 
 mod journals;
+mod metadata;
 mod one;
 mod redo;
 mod saved;
 mod scan;
 mod window;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub use self::journals::{Entry, Run, epoch_of_journal, read_journal};
+pub use self::journals::{Entry, Run, read_journal};
+pub use self::metadata::{Start, last_start, read_metadata};
 pub use self::saved::{
-    Files, Outdated, choose_manifest, files_of, find_outdated, index_files, needs_no_checkpoint,
-    read_checkpoints, read_twins,
+    Files, Outdated, blank_checkpoint, choose_manifest, files_of, find_outdated, index_files,
+    is_unwritten, judge_twins, needs_no_checkpoint, read_checkpoints, read_twins,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{Window, Witness};
 use super::{Failure, LogSpec, OpenLog};
-use crate::base::ids::{Epoch, LogFile, LogId};
+use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
@@ -176,7 +179,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
 
     /// Removes the directories that an interrupted topic creation left, which hold no records.
     fn tidy_strays(&mut self, specs: &[LogSpec]) -> Result<(), DiskError> {
-        let known: std::collections::BTreeSet<_> = specs.iter().map(|spec| spec.id).collect();
+        let known: BTreeSet<_> = specs.iter().map(|spec| spec.id).collect();
         let present = self.io.list(&self.layout.logs())?;
         for log in present
             .iter()
@@ -184,10 +187,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
             .filter(|log| !known.contains(log))
         {
             let directory = self.layout.log(log);
-            let is_checkpoint = |name: &str| {
-                matches!(layout::parse_log_file(name), Some(LogFile::Checkpoint { .. }))
-            };
-            if self.io.list(&directory)?.iter().all(|entry| is_checkpoint(&entry.name)) {
+            if is_unwritten(&self.io.list(&directory)?) {
                 self.io.path(&directory, PathOp::Remove)?;
             } else {
                 self.findings.push(Finding::Orphan(directory));

@@ -2,8 +2,8 @@
 
 use super::redo::{Redo, last_block, write_padded};
 use super::saved::{
-    Files, Outdated, choose_manifest, files_of, find_outdated, missing_files, needs_no_checkpoint,
-    read_checkpoints, read_twins,
+    Files, Outdated, blank_checkpoint, choose_manifest, files_of, find_outdated, missing_files,
+    needs_no_checkpoint, read_checkpoints, read_twins,
 };
 use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
@@ -41,28 +41,8 @@ pub fn recover(
     for (&file, _) in files.iter().filter(|&(_, &bytes)| bytes == 0) {
         recovery.needs_sync(&recovery.layout.file(spec.id.file(file)));
     }
-    let manifest = load_manifest(recovery, &spec, &entries, &files)?;
-    let saved = load_checkpoint(recovery, &spec, &files)?;
-    let manifest_path = || recovery.layout.file(spec.id.file(LogFile::Manifest));
-    let loaded = match (manifest, saved) {
-        (Err(cause), _) => Err((manifest_path(), cause)),
-        (_, None) => Err((recovery.layout.log(spec.id), FormatError::Missing)),
-        (Ok(manifest), Some(saved)) => {
-            let before = Epoch(recovery.epoch.0 - 1);
-            match find_outdated(&spec, before, &files, &manifest, &saved) {
-                None => Ok((manifest, saved)),
-                Some(Outdated::Metadata) => Err((recovery.layout.metadata(), FormatError::Stale)),
-                Some(Outdated::Manifest) => Err((manifest_path(), FormatError::Stale)),
-            }
-        }
-    };
-    let (manifest, mut saved) = match loaded {
-        Ok(loaded) => loaded,
-        Err((path, cause)) => {
-            let (topic, partitions) = (spec.topic.clone(), spec.partitions.to_vec());
-            recovery.findings.push(Finding::Unusable { topic, partitions, path, cause });
-            return Ok((OpenLog::unusable(spec), None));
-        }
+    let Some((manifest, mut saved)) = load(recovery, &spec, &entries, &files)? else {
+        return Ok((OpenLog::unusable(spec), None));
     };
     let first = LogPosition::start_of(manifest.first_segment);
     let mut redo = Redo::from_checkpoint(recovery, spec, files, manifest, &mut saved)?;
@@ -152,6 +132,33 @@ pub fn close_journaled_block(
     Ok(())
 }
 
+/// The log's manifest and its checkpoint. `None` if it cannot be used, which becomes a finding.
+fn load(
+    recovery: &mut Recovery,
+    spec: &LogSpec,
+    entries: &[DirectoryEntry],
+    files: &Files,
+) -> Result<Option<(Manifest, Checkpoint)>, RecoveryError> {
+    let manifest = load_manifest(recovery, spec, entries, files)?;
+    let saved = load_checkpoint(recovery, spec, files)?;
+    let manifest_path = || recovery.layout.file(spec.id.file(LogFile::Manifest));
+    let (path, cause) = match (manifest, saved) {
+        (Err(cause), _) => (manifest_path(), cause),
+        (_, None) => (recovery.layout.log(spec.id), FormatError::Missing),
+        (Ok(manifest), Some(saved)) => {
+            let before = Epoch(recovery.epoch.0 - 1);
+            match find_outdated(spec, before, files, &manifest, &saved) {
+                None => return Ok(Some((manifest, saved))),
+                Some(Outdated::Metadata) => (recovery.layout.metadata(), FormatError::Stale),
+                Some(Outdated::Manifest) => (manifest_path(), FormatError::Stale),
+            }
+        }
+    };
+    let (topic, partitions) = (spec.topic.clone(), spec.partitions.to_vec());
+    recovery.findings.push(Finding::Unusable { topic, partitions, path, cause });
+    Ok(None)
+}
+
 /// Its files agree when it returns, unless both are damaged or missing.
 fn load_manifest(
     recovery: &mut Recovery,
@@ -201,13 +208,6 @@ fn load_checkpoint(
     if let [only] = &mut found[..] {
         only.exposes_unsynced |= spec.flush_within.is_some();
     }
-    let from_nothing = || Checkpoint {
-        rebuild_indexes: true,
-        exposes_unsynced: spec.flush_within.is_some(),
-        ..Default::default()
-    };
-    Ok(found
-        .into_iter()
-        .max_by_key(|checkpoint| checkpoint.sequence)
-        .or_else(|| needs_no_checkpoint(files).then(from_nothing)))
+    let newer = found.into_iter().max_by_key(|checkpoint| checkpoint.sequence);
+    Ok(newer.or_else(|| needs_no_checkpoint(files).then(|| blank_checkpoint(spec))))
 }

@@ -26,13 +26,21 @@ pub fn files_of(entries: &[DirectoryEntry]) -> Files {
     entries.iter().filter_map(|entry| Some((parse_log_file(&entry.name)?, entry.bytes))).collect()
 }
 
+/// Whether a log's directory holds no more than its creation has put there.
+pub fn is_unwritten(entries: &[DirectoryEntry]) -> bool {
+    entries.iter().all(|it| matches!(parse_log_file(&it.name), Some(LogFile::Checkpoint { .. })))
+}
+
+/// A file's contents or what is wrong with them, unless the disk has failed.
+type Read<T> = Result<Result<T, Damage>, DiskError>;
+
 /// Decodes a file of `bytes`, if it is there.
 fn read_whole<T, E: Into<Damage>>(
     io: &Blocking,
     path: &Path,
     bytes: Option<u64>,
     decode: impl Fn(&[u8]) -> Result<T, E>,
-) -> Result<Result<T, Damage>, DiskError> {
+) -> Read<T> {
     let Some(bytes) = bytes else { return Ok(Err(MISSING)) };
     let file = io.open(path)?;
     let read = |bytes| file.read(0, bytes).map(|contents| decode(&contents).map_err(Into::into));
@@ -46,9 +54,7 @@ fn read_whole<T, E: Into<Damage>>(
 }
 
 /// A failure to read may pass, so it counts as damage only if the other file is sound.
-fn either<T>(
-    reads: [Result<Result<T, Damage>, DiskError>; 2],
-) -> Result<[Result<T, Damage>; 2], DiskError> {
+fn either<T>(reads: [Read<T>; 2]) -> Result<[Result<T, Damage>; 2], DiskError> {
     let has_sound = reads.iter().any(|read| matches!(read, Ok(Ok(_))));
     let [first, second] = reads.map(|read| match read {
         Err(error) if has_sound && error.verb == "read" => Ok(Err(FormatError::Unreadable.into())),
@@ -69,6 +75,11 @@ pub fn read_twins<T: Twin, E: Into<Damage>>(
         let bytes = entries.iter().find(|entry| entry.name == name).map(|entry| entry.bytes);
         read_whole(io, &directory.join(name), bytes, &decode)
     });
+    judge_twins(reads)
+}
+
+/// Takes what has come of reading and decoding the original and the copy.
+pub fn judge_twins<T: Twin>(reads: [Read<T>; 2]) -> Result<Twins<T>, DiskError> {
     either(reads).map(Twins::new)
 }
 
@@ -91,6 +102,12 @@ pub fn read_checkpoints(
 pub fn needs_no_checkpoint(files: &Files) -> bool {
     let has_slot = [0, 1].map(|slot| files.contains_key(&LogFile::Checkpoint { slot }));
     has_slot == [true, false] || files.keys().any(|file| matches!(file, LogFile::Segment(_)))
+}
+
+/// What stands in for a log's lost checkpoints: it has the indexes rebuilt from the segments.
+pub fn blank_checkpoint(spec: &LogSpec) -> Checkpoint {
+    let exposes_unsynced = spec.flush_within.is_some();
+    Checkpoint { rebuild_indexes: true, exposes_unsynced, ..Checkpoint::default() }
 }
 
 /// A log needs none until packs have replaced its first segment.

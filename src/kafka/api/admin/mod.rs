@@ -134,7 +134,7 @@ fn alter_settings(
         })
     };
     // Clients send these requests without a FindCoordinator, which would have created the topic.
-    if needs_coordinator && context.catalog.coordinators(Internal::Groups).next().is_none() {
+    if needs_coordinator && !context.catalog.has_coordinators(Internal::Groups) {
         context.tasks.push(Task::Meta(Command::CreateInternal(Internal::Groups)));
         return Pending::Deferred(Some(Box::new(proceed)));
     }

@@ -31,7 +31,7 @@ pub fn begin(
         None => rights::require_on_cluster(context, Operation::ClusterAction),
     }));
     let lacking = move |context: &Context| {
-        kind.map(|it| it.0).filter(|&it| context.catalog.coordinators(it).next().is_none())
+        kind.map(|it| it.0).filter(|&it| !context.catalog.has_coordinators(it))
     };
     if let Some(topic) = lacking(context).filter(|_| allowed.iter().any(Result::is_ok)) {
         context.tasks.push(Task::Meta(Command::CreateInternal(topic)));

@@ -21,19 +21,16 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let DescribeTransactionsRequest { transactional_ids, .. } =
         request.decode(&guard::DESCRIBE_TRANSACTIONS, kafka)?;
-    let has_any = context.catalog.coordinators(Internal::Transactions).next().is_some();
+    let has_any = context.catalog.has_coordinators(Internal::Transactions);
     // Each is described once, or a small request could ask for a huge reply.
-    let asked =
-        Vec::from_iter(BTreeSet::from_iter(transactional_ids).into_iter().map(
-            |id| match has_any {
-                true => (Asked::new(context, &id, Ask::Describe), id),
-                false => {
-                    let allowed =
-                        rights::require(context, Operation::Describe, Kind::TransactionalId, &id);
-                    (Asked(allowed.and(Err(TxnError::UnknownId.into()))), id)
-                }
-            },
-        ));
+    let ids = BTreeSet::from_iter(transactional_ids);
+    let asked = Vec::from_iter(ids.into_iter().map(|id| {
+        if has_any {
+            return (Asked::new(context, &id, Ask::Describe), id);
+        }
+        let allowed = rights::require(context, Operation::Describe, Kind::TransactionalId, &id);
+        (Asked(allowed.and(Err(TxnError::UnknownId.into()))), id)
+    }));
     Ok(Pending::after_tasks(request.version, |outcomes, context| {
         let states = asked.into_iter().map(|(asked, id)| {
             let state = match asked.reply(outcomes, true) {

@@ -19,11 +19,11 @@ use crate::format::checksum::crc32c;
 use crate::format::envelope::VERSION;
 use crate::io::sim::World;
 use crate::io::{Blocking, PathOp};
+use crate::log::recovery::read_metadata;
 use crate::meta::Writer;
 use crate::server::restore::restore;
 use crate::server::simulation::broker::{TIER_URL, layout, tiny_limits};
 use crate::server::simulation::lookup::scan::{key, tenant};
-use crate::shard::read_metadata;
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -1,17 +1,19 @@
 //! A topic's settings. They have Kafka's names where Kafka has one.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod given;
+
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use self::given::{Given, LONG, quote};
 use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 use crate::format::batch::Rule;
 use crate::log::{Compaction, Lifecycle, Tiering};
 
-const LONG: u64 = i64::MAX as u64;
 const UNLIMITED: &str = "9223372036854775807";
 pub const REMOTE: &str = "remote.storage.enable";
 /// A local limit shrinks a topic's segments down to these, since only sealed ones can leave the disk.
@@ -64,7 +66,6 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("unclean.leader.election.enable", Kind::Flag, None),
 ];
 
-const MAX_QUOTED_BYTES: usize = 64;
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -132,15 +133,14 @@ impl Settings {
 
     /// Refuses what has been newly asked of a tier that the broker lacks.
     pub fn fit_tier(self, has_tier: bool, before: Option<&Self>) -> Result<Self, String> {
+        // `None` where it asks nothing of a tier.
         let asks = |it: &Self| {
-            [
-                it.is_remote.map_or(0, i64::from),
-                it.local_ms.saturating_add(1),
-                it.local_bytes.saturating_add(1),
-            ]
+            let [local_ms, local_bytes] =
+                [it.local_ms, it.local_bytes].map(|it| (it >= 0).then_some(it));
+            [(it.is_remote == Some(true)).then_some(1), local_ms, local_bytes]
         };
         let mut pairs = asks(&self).into_iter().zip(before.map(asks).unwrap_or_default());
-        if !has_tier && pairs.any(|(now, before)| now > 0 && now != before) {
+        if !has_tier && pairs.any(|(now, before)| now.is_some() && now != before) {
             return Err(format!(
                 "{REMOTE} and local.retention.* need a broker that runs with --tier"
             ));
@@ -208,9 +208,7 @@ impl Settings {
             | "index.interval.bytes"
             | "segment.index.bytes"
             | "segment.jitter.ms" => _ = given.number(0..=LONG)?,
-            "preallocate" | "unclean.leader.election.enable" => {
-                _ = given.one_of(&["false", "true"])?
-            }
+            "preallocate" | "unclean.leader.election.enable" => _ = given.flag()?,
 
             "max.compaction.lag.ms" => self.max_lag_ms = given.number(1..=LONG)? as i64,
             "min.compaction.lag.ms" => self.compaction.min_lag_ms = given.number(0..=LONG)? as i64,
@@ -221,7 +219,7 @@ impl Settings {
             "min.cleanable.dirty.ratio" => self.compaction.dirty_ratio = given.ratio()?,
             "retention.bytes" => self.retention_bytes = given.limit()?.map(|bytes| bytes as u64),
             "retention.ms" => self.retention_ms = given.limit()?,
-            REMOTE => self.is_remote = Some(given.one_of(&["false", "true"])? == 1),
+            REMOTE => self.is_remote = Some(given.flag()?),
             "local.retention.bytes" => self.local_bytes = given.local_limit()?,
             "local.retention.ms" => self.local_ms = given.local_limit()?,
             "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
@@ -231,7 +229,7 @@ impl Settings {
                 let names = given.header_names()?;
                 self.index.headers = (!names.is_empty()).then(|| names.into())
             }
-            "index.keys" => self.index.keys = given.one_of(&["false", "true"])? == 1,
+            "index.keys" => self.index.keys = given.flag()?,
             "max.message.bytes" => {
                 self.max_batch_bytes =
                     MAX_REQUEST_BYTES.min(given.number(0..=i32::MAX as u64)? as usize)
@@ -280,99 +278,6 @@ pub fn edit(
 fn unknown(name: &str) -> String {
     let names: Vec<_> = SETTINGS.iter().map(|(name, ..)| *name).collect();
     format!("{} is not a topic setting here; there are {}", quote(name), names.join(", "))
-}
-
-/// One setting as it was given. Reading its value rewrites that in its plain form.
-struct Given<'a> {
-    name: &'a str,
-    value: &'a mut String,
-}
-
-impl Given<'_> {
-    fn number(self, range: RangeInclusive<u64>) -> Result<u64, String> {
-        let number = self.value.trim().parse().ok().filter(|number| range.contains(number));
-        let number = number.ok_or_else(|| {
-            self.refuse(&format!("a number from {} to {}", range.start(), range.end()))
-        })?;
-        *self.value = number.to_string();
-        Ok(number)
-    }
-
-    /// `None` is no limit.
-    fn limit(self) -> Result<Option<i64>, String> {
-        let number = self.value.trim().parse::<i64>().ok().filter(|&number| number >= -1);
-        let number = number.ok_or_else(|| self.refuse("a number from 0, or -1 for no limit"))?;
-        *self.value = number.to_string();
-        Ok(Some(number).filter(|&number| number >= 0))
-    }
-
-    fn local_limit(self) -> Result<i64, String> {
-        let number = self.value.trim().parse::<i64>().ok().filter(|&number| number >= -2);
-        let number = number
-            .ok_or_else(|| self.refuse("a number from 0, or -2 for the same as in both tiers"))?;
-        *self.value = number.to_string();
-        Ok(number)
-    }
-
-    /// `None` is no bound, which Kafka writes as the greatest number.
-    fn bound(self) -> Result<Option<i64>, String> {
-        Ok(Some(self.number(0..=LONG)? as i64).filter(|&number| number < i64::MAX))
-    }
-
-    fn ratio(self) -> Result<f64, String> {
-        let ratio = self.value.trim().parse::<f64>().ok().filter(|it| (0.0..=1.0).contains(it));
-        let ratio = ratio.ok_or_else(|| self.refuse("a number from 0 to 1"))?;
-        *self.value = format!("{:?}", ratio.abs());
-        Ok(ratio)
-    }
-
-    /// Which of `words` a list with commas has. It must have one at least.
-    fn some_of(self, words: [&str; 2]) -> Result<[bool; 2], String> {
-        let mut chosen = [false; 2];
-        for part in self.value.split(',') {
-            let word = words.iter().position(|word| word.eq_ignore_ascii_case(part.trim()));
-            let expected = || format!("{} or {}", words.join(", "), words.join(","));
-            chosen[word.ok_or_else(|| self.refuse(&expected()))?] = true;
-        }
-        let named = words.into_iter().zip(chosen).filter_map(|(word, is_in)| is_in.then_some(word));
-        *self.value = named.collect::<Vec<_>>().join(",");
-        Ok(chosen)
-    }
-
-    fn header_names(self) -> Result<Vec<String>, String> {
-        let names = self.value.split(',').map(str::trim).filter(|name| !name.is_empty());
-        let names: BTreeSet<_> = names.take(4 * Rule::MAX_HEADERS).map(String::from).collect();
-        let is_bad = |name: &String| name.len() > Rule::MAX_NAME_BYTES || name.contains('=');
-        if self.value.split(',').count() > 4 * Rule::MAX_HEADERS
-            || names.len() > Rule::MAX_HEADERS
-            || names.iter().any(is_bad)
-        {
-            let (count, bytes) = (Rule::MAX_HEADERS, Rule::MAX_NAME_BYTES);
-            return Err(
-                self.refuse(&format!("up to {count} names of up to {bytes} bytes, without '='"))
-            );
-        }
-        let names = Vec::from_iter(names);
-        *self.value = names.join(",");
-        Ok(names)
-    }
-
-    fn one_of(self, words: &[&str]) -> Result<usize, String> {
-        let chosen = words.iter().position(|word| word.eq_ignore_ascii_case(self.value.trim()));
-        let chosen = chosen.ok_or_else(|| self.refuse(&words.join(" or ")))?;
-        *self.value = words[chosen].into();
-        Ok(chosen)
-    }
-
-    fn refuse(&self, expected: &str) -> String {
-        format!("{} must be {expected}, not {}", self.name, quote(self.value))
-    }
-}
-
-/// Only the start of a long text, since escaping can make it several times longer.
-fn quote(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 #[cfg(test)]

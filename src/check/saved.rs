@@ -1,0 +1,89 @@
+//! Checks what a log has saved beside its records: its manifest, its checkpoints and its roster.
+
+use super::inspector::{Inspector, refuse_newer};
+use super::{CheckError, Finding, Grade, Loss};
+use crate::base::ids::LogFile;
+use crate::base::position::Offset;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::manifest::Manifest;
+use crate::format::store::Roster;
+use crate::format::twins::{MANIFEST_TWINS, MISSING, ROSTER_TWINS};
+use crate::io::DirectoryEntry;
+use crate::log::recovery::{Files, choose_manifest, read_checkpoints, read_twins};
+use crate::log::{LogSpec, UNSYNCED_OFFSETS};
+
+/// `None` if it is beyond repair.
+pub fn check_manifest(
+    inspector: &Inspector,
+    spec: &LogSpec,
+    entries: &[DirectoryEntry],
+    files: &Files,
+) -> Result<Option<Manifest>, CheckError> {
+    let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
+    let twins = read_twins(inspector.io, &directory, entries, MANIFEST_TWINS, |it| {
+        Manifest::decode(spec.id, it)
+    })?;
+    inspector.check_twins(&directory, MANIFEST_TWINS, &twins, topic)?;
+    let path = directory.join(MANIFEST_TWINS[0]);
+    let lost = |damage| inspector.report_lost_twins(&path, damage, topic).map(|()| None);
+    choose_manifest(twins, files).map(Some).or_else(lost)
+}
+
+/// Returns the newer. A crash can tear one, but never both.
+pub fn check_checkpoints(
+    inspector: &Inspector,
+    spec: &LogSpec,
+    files: &Files,
+    is_rebuildable: bool,
+) -> Result<Option<Checkpoint>, CheckError> {
+    let both = read_checkpoints(inspector.io, inspector.layout, spec.id, files)?;
+    let (grade, remedy) = match both.iter().any(Result::is_ok) {
+        true => (Grade::Note, "the log's other checkpoint is used"),
+        false => (Grade::Rebuildable, "it is made again from the records"),
+    };
+    for (slot, read) in (0..).zip(&both) {
+        let (file, Err(damage)) = (LogFile::Checkpoint { slot }, read) else { continue };
+        let path = inspector.layout.file(spec.id.file(file));
+        refuse_newer(&path, damage.cause)?;
+        // A log is made with the first alone.
+        let counts = *damage != MISSING || (slot == 0 && grade != Grade::Note);
+        if counts && (is_rebuildable || grade == Grade::Note) {
+            let bytes = 0..files.get(&file).copied().unwrap_or(0);
+            inspector
+                .report(Finding::new(grade, &path, damage.cause, remedy).at(bytes).of(&spec.topic));
+        }
+    }
+    Ok(both.into_iter().flatten().max_by_key(|checkpoint| checkpoint.sequence))
+}
+
+/// A container's roster must not name the entries that are given up.
+pub fn check_roster(
+    inspector: &Inspector,
+    spec: &LogSpec,
+    entries: &[DirectoryEntry],
+    has_records: bool,
+    losses: &[Loss],
+) -> Result<(), CheckError> {
+    let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
+    let twins = read_twins(inspector.io, &directory, entries, ROSTER_TWINS, |it| {
+        Roster::decode(spec.id, it)
+    })?;
+    inspector.check_twins(&directory, ROSTER_TWINS, &twins, topic)?;
+    let mut roster = match twins.best() {
+        Ok(_) if losses.is_empty() => return Ok(()),
+        Ok(roster) => roster,
+        Err(MISSING) if !has_records => return Ok(()),
+        Err(damage) => {
+            return inspector.report_lost_twins(&directory.join(ROSTER_TWINS[0]), damage, topic);
+        }
+    };
+    for &Loss { first, last, .. } in losses {
+        let end = last.map_or(Offset(first) + UNSYNCED_OFFSETS.into(), |last| Offset(last) + 1);
+        roster.lost.insert_range(first as u64..end.0 as u64);
+        if last.is_none() {
+            roster.live.remove_range(first as u64..);
+            roster.end = roster.end.min(first as u64);
+        }
+    }
+    Ok(inspector.replace_twins(&directory, ROSTER_TWINS, &roster.encode(spec.id))?)
+}

@@ -1,0 +1,19 @@
+//! What the parts of a check know of the log in hand.
+
+use crate::base::position::LogPosition;
+use crate::format::checkpoint::Checkpoint;
+use crate::log::LogSpec;
+use crate::log::recovery::{Files, Source};
+
+/// A log as it is found.
+pub struct Subject<'a, 'io> {
+    pub spec: &'a LogSpec,
+    pub files: Files,
+    pub source: Source<'a, 'io>,
+    /// The newer checkpoint. Without any, one that has the indexes rebuilt.
+    pub saved: Checkpoint,
+    /// How far a journal shows it to have been durable.
+    pub journaled: LogPosition,
+    /// Nothing says how the transactions that are open at its end have ended.
+    pub doubts_open: bool,
+}

@@ -1,0 +1,247 @@
+//! The one writer of metadata: the rules for creating, altering and deleting topics, and where logs go.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use uuid::Uuid;
+
+pub use self::file::{Extent, Persist};
+use super::catalog::Internal;
+use super::settings::{self, Settings};
+use super::{
+    Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
+};
+use crate::auth::{AccessError, Amendment};
+use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
+use crate::format::metadata;
+
+const PARTITIONS_PER_GROUP: usize = 8;
+/// How many coordinators there are of each kind, and so how many cores can serve that.
+const COORDINATORS: usize = 8;
+/// Small segments keep short what a start has to read.
+const INTERNAL_SETTINGS: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("delete.retention.ms", "3600000"),
+    ("partition.groups", "8"),
+    ("segment.bytes", "4194304"),
+];
+
+pub struct Writer {
+    catalog: Catalog,
+    pub cluster: Uuid,
+    pub epoch: Epoch,
+    /// That of the last snapshot.
+    sequence: u64,
+    /// How many journals may hold records.
+    pub journals: u16,
+    /// Logs of deleted topics whose directories may still exist.
+    pub doomed: BTreeSet<LogId>,
+    /// How many logs each shard has.
+    loads: Vec<usize>,
+    partitions: usize,
+    max_partitions: usize,
+    extent: Extent,
+    has_tier: bool,
+    random: StdRng,
+}
+
+impl Writer {
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn new_uuid(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.random.random()).into_uuid()
+    }
+
+    /// If anything changes, that is added to `updates`.
+    pub fn execute(
+        &mut self,
+        command: Command,
+        updates: &mut Vec<Update>,
+    ) -> Result<Summary, MetaError> {
+        let update = match command {
+            Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
+            Command::Create(new) => {
+                let (summary, settings) = self.check(self.check_name(new)?)?;
+                Update::Add(self.design(summary, settings))
+            }
+            Command::CreateContainer(new) => {
+                let (summary, settings) = self.check(new)?;
+                Update::Add(self.design(summary, settings))
+            }
+            Command::CreateInternal(kind) => {
+                let (summary, settings) = self.check_internal(kind)?;
+                Update::Add(self.design(summary, settings))
+            }
+            Command::Alter { topic, alteration, only_validates } => {
+                let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
+                let (summary, settings) = self.check_alteration(&before, alteration)?;
+                if only_validates {
+                    return Ok(summary);
+                }
+                let stored =
+                    metadata::Topic { settings: summary.settings, ..before.stored.clone() };
+                let stored = self.widen(stored, summary.partitions, &settings);
+                Update::Alter { after: self.place(stored, settings, &before.shards), before }
+            }
+            Command::Delete(id) => {
+                Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
+            }
+        };
+        self.apply(&update);
+        let (before, after) = updates.push_mut(update).sides();
+        Ok(Summary::of(after.or(before).expect("an update has a topic")))
+    }
+
+    /// Like [`Self::execute`], for users and ACLs.
+    pub fn amend(
+        &mut self,
+        amendment: Amendment,
+        updates: &mut Vec<Update>,
+    ) -> Result<(), AccessError> {
+        for delta in self.catalog.access.decide(amendment)? {
+            self.apply(updates.push_mut(Update::Access(delta)));
+        }
+        Ok(())
+    }
+
+    fn check_alteration(
+        &self,
+        topic: &Topic,
+        alteration: Alteration,
+    ) -> Result<(Summary, Settings), MetaError> {
+        let mut summary = Summary::of(topic);
+        match alteration {
+            Alteration::Settings(given) => summary.settings = given,
+            Alteration::Edits(edits) => {
+                settings::edit(&mut summary.settings, edits).map_err(MetaError::InvalidSetting)?
+            }
+            Alteration::Partitions(count) => {
+                let added = usize::try_from(count).unwrap_or(0).saturating_sub(summary.partitions);
+                if added == 0 {
+                    return Err(MetaError::NotMorePartitions(summary.partitions));
+                }
+                self.check_room(added)?;
+                summary.partitions += added;
+            }
+        }
+        let settings = Settings::parse(&mut summary.settings).and_then(|it| {
+            it.may_follow(&topic.settings)?.fit_tier(self.has_tier, Some(&topic.settings))
+        });
+        Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
+    }
+
+    fn check_room(&self, partitions: usize) -> Result<(), MetaError> {
+        let room = self.max_partitions.saturating_sub(self.partitions);
+        if partitions > room { Err(MetaError::TooManyPartitions(room)) } else { Ok(()) }
+    }
+
+    fn check_name(&self, new: NewTopic) -> Result<NewTopic, MetaError> {
+        check_name(&new.name)?;
+        if self.catalog.named(&new.name).is_some() { Err(MetaError::Exists) } else { Ok(new) }
+    }
+
+    /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
+    /// many one request asks about.
+    fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
+        let NewTopic { name, partitions, settings: mut given } = new;
+        let partitions = usize::try_from(partitions)
+            .ok()
+            .filter(|&count| count > 0)
+            .ok_or(MetaError::NoPartitions)?;
+        self.check_room(partitions)?;
+        let settings = Settings::parse(&mut given)
+            .and_then(|it| it.fit_tier(self.has_tier, None))
+            .map_err(MetaError::InvalidSetting)?;
+        Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
+    }
+
+    /// The broker's own topics are made whatever room is left.
+    fn check_internal(&self, kind: Internal) -> Result<(Summary, Settings), MetaError> {
+        if self.catalog.has_coordinators(kind) {
+            return Err(MetaError::Exists);
+        }
+        let mut given =
+            BTreeMap::from(INTERNAL_SETTINGS.map(|(name, value)| (name.into(), value.into())));
+        let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
+        let summary = Summary {
+            id: TopicId(Uuid::nil()),
+            name: kind.topic_name().into(),
+            partitions: COORDINATORS,
+            settings: given,
+        };
+        Ok((summary, settings))
+    }
+
+    fn design(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
+        let Summary { name, partitions, settings: given, .. } = summary;
+        let id = TopicId(self.new_uuid());
+        let empty =
+            metadata::Topic { id, name, settings: given, logs: Vec::new(), groups: Vec::new() };
+        let stored = self.widen(empty, partitions, &settings);
+        self.place(stored, settings, &[])
+    }
+
+    /// Adds the logs that `partitions` call for, and deals each new partition to the log that has the
+    /// fewest. Every log gets one, so the room for partitions bounds the broker's logs too.
+    fn widen(
+        &mut self,
+        mut stored: metadata::Topic,
+        partitions: usize,
+        settings: &Settings,
+    ) -> metadata::Topic {
+        let added = partitions - stored.groups.len();
+        let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
+        let logs = settings.groups.map_or(by_width, usize::from).min(stored.logs.len() + added);
+        stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));
+        let mut sizes = vec![0; stored.logs.len()];
+        stored.groups.iter().for_each(|&group| sizes[usize::from(group)] += 1);
+        let mut smallest: BinaryHeap<_> = sizes.into_iter().zip(0_u16..).map(Reverse).collect();
+        for _ in 0..added {
+            let Reverse((size, group)) = &mut *smallest.peek_mut().expect("there is a log");
+            *size += 1;
+            stored.groups.push(*group);
+        }
+        stored
+    }
+
+    /// Spreads a topic's logs over the shards, those with the fewest logs first. `placed` are the
+    /// shards of the logs that it had before.
+    fn place(
+        &self,
+        stored: metadata::Topic,
+        mut settings: Settings,
+        placed: &[ShardId],
+    ) -> Arc<Topic> {
+        settings.has_tier = self.has_tier;
+        let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
+        shards.sort_by_key(|shard| (placed.contains(shard), self.loads[shard.index()]));
+        let shards =
+            placed.iter().chain(shards.iter().cycle()).copied().take(stored.logs.len()).collect();
+        Arc::new(Topic { stored, settings, shards })
+    }
+
+    fn apply(&mut self, update: &Update) {
+        self.catalog.apply(update);
+        let (before, after) = update.sides();
+        if let Some(topic) = before {
+            self.partitions -= topic.partition_count();
+            topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
+        }
+        if let Some(topic) = after {
+            self.partitions += topic.partition_count();
+            topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
+        }
+        if let Update::Remove(topic) = update {
+            self.doomed.extend(&topic.stored.logs);
+        }
+    }
+}
