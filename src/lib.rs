@@ -1,10 +1,12 @@
 //! keelmq is a message broker for Linux that speaks the Kafka protocol.
 //!
 //! As a library it offers the broker's engine in-process, as a [`store`] of durable lists and maps.
-//! That needs none of the default features.
+//! That needs none of the default features, and is all that semantic versioning covers. The hidden
+//! modules are for keelmq's own binary, benchmarks and fuzzers.
 
-// The engine has parts that only the server calls. A fuzzer's build leaves out the command line and
-// the store, and so need not compile all that they reach.
+// The engine has parts that only the server calls. The build for `fuzz/` leaves out the command line
+// and the store, and so need not compile all that they reach. A fuzzer sets `fuzzing` for every crate,
+// so that alone must not take the store from a program that uses it.
 #![cfg_attr(any(not(feature = "server"), fuzzing), allow(dead_code, unused_imports))]
 
 mod auth;
@@ -35,7 +37,7 @@ mod perf;
 #[cfg(feature = "server")]
 mod server;
 mod shard;
-#[cfg(not(fuzzing))]
+#[cfg(not(all(fuzzing, feature = "unstable-internals")))]
 pub mod store;
 mod tier;
 mod txn;

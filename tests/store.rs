@@ -4,7 +4,9 @@
 pub mod filter;
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
+use std::fmt::Debug;
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::iter::FusedIterator;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -12,8 +14,8 @@ use std::{env, fs, thread};
 
 use filter::{Without, without};
 use keelmq::store::{
-    Codec, CodecError, Durability, Error, Kind, List, MAX_KEY_BYTES, MAX_VALUE_BYTES, Map, Raw,
-    Store, Transaction,
+    Builder, Codec, CodecError, Durability, EntryId, Error, Kind, List, ListIter, MAX_KEY_BYTES,
+    MAX_VALUE_BYTES, Map, MapIter, Raw, Store, Transaction,
 };
 use tempfile::TempDir;
 
@@ -126,7 +128,7 @@ fn the_largest_key_and_value_fit_and_one_byte_more_is_refused() {
         map.insert(&key, &long_value).map(drop),
     ] {
         assert!(
-            matches!(refused, Err(Error::TooLarge { bytes, limit_bytes }) if bytes == limit_bytes + 1)
+            matches!(refused, Err(Error::TooLarge { bytes, limit_bytes, .. }) if bytes == limit_bytes + 1)
         );
     }
     store.close().unwrap();
@@ -147,10 +149,37 @@ fn settings_that_cannot_be_met_are_refused_by_name() {
         (Store::builder().cpus([100_000]), "choose CPUs"),
     ] {
         assert!(
-            matches!(builder.open(&directory), Err(Error::Setup(it)) if it.contains(cause)),
+            matches!(builder.open(&directory), Err(Error::Setup(it)) if it.to_string().contains(cause)),
             "{cause}"
         );
     }
+}
+
+#[test]
+fn a_directory_that_cannot_be_made_gives_the_operating_systems_reason() {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let opened = Store::open(file.path().join("store"));
+    assert!(matches!(opened, Err(Error::Storage(it)) if it.kind() == ErrorKind::NotADirectory));
+}
+
+/// These follow from private fields, and losing one would break callers.
+#[test]
+fn the_public_types_and_futures_keep_their_traits() {
+    fn is_shared<T: Debug + Send + Sync + Unpin + 'static>() {}
+    fn is_fused<T: FusedIterator>() {}
+    fn is_an_error<T: std::error::Error>() {}
+    fn is_sent(_: impl Future + Send) {}
+    type Local = std::rc::Rc<u8>;
+    is_shared::<(Store, Builder, Transaction, Error, EntryId, Kind, Durability)>();
+    is_shared::<(List<Local>, Map<Local, Local>, ListIter<Local>, MapIter<Local, Local>)>();
+    is_fused::<ListIter<u8>>();
+    is_fused::<MapIter<u8, u8>>();
+    is_an_error::<Error>();
+    let _ = |store: Store, list: List<u8>, map: Map<u8, u8>| {
+        is_sent(store.sync_async());
+        is_sent(list.pop_front_timeout_async(Duration::ZERO));
+        is_sent(map.insert_async(&0, &0));
+    };
 }
 
 #[test]
@@ -183,7 +212,7 @@ fn a_roster_that_is_damaged_or_missing_with_its_copy_is_named_and_nothing_is_los
         damage(&roster);
         damage(&copy);
         assert!(
-            matches!(store.list::<u64>("list"), Err(Error::Storage(it)) if it.contains("roster"))
+            matches!(store.list::<u64>("list"), Err(Error::Storage(it)) if it.to_string().contains("roster"))
         );
     }
     fs::write(&copy, &whole).unwrap();

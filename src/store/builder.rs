@@ -55,8 +55,8 @@ impl Builder {
         let masks = self.masks()?;
         let mut limits = self.limits(masks.len())?;
         // The process may change its working directory.
-        let directory = std::path::absolute(directory).map_err(Error::storage)?;
-        let lock = lock::lock_directory(&directory).map_err(Error::storage)?;
+        let directory = std::path::absolute(directory).map_err(Error::Storage)?;
+        let lock = lock::lock_directory(&directory).map_err(Error::of_disk)?;
         let lock = lock.ok_or_else(|| Error::Locked(directory.clone()))?;
         limits.disk_reserve_bytes = lock::default_reserve_bytes(&lock);
 
@@ -86,7 +86,7 @@ impl Builder {
                 Ok(cpus.iter().map(|&cpu| vec![cpu]).collect())
             }
             Some(cpus) => {
-                Err(setup(format!("cannot run on {cpus:?}; choose CPUs from {allowed:?}")))
+                Err(Error::setup(format!("cannot run on {cpus:?}; choose CPUs from {allowed:?}")))
             }
         }
     }
@@ -95,10 +95,10 @@ impl Builder {
         let memory_bytes =
             self.memory_bytes.unwrap_or(PROCESS_BYTES + shards * DEFAULT_SHARD_BYTES);
         let min_bytes = PROCESS_BYTES + shards * MIN_SHARD_BYTES;
-        let max_bytes = nix::sys::sysinfo::sysinfo().map_err(setup)?.ram_total() as usize;
+        let max_bytes = nix::sys::sysinfo::sysinfo().map_err(Error::setup)?.ram_total() as usize;
         if !(min_bytes..=max_bytes).contains(&memory_bytes) {
             let [min, max] = [min_bytes, max_bytes].map(|bytes| format_bytes(bytes as u64));
-            return Err(setup(format!(
+            return Err(Error::setup(format!(
                 "a store of {shards} shard(s) needs at least {min} of memory, and at most the machine's {max}"
             )));
         }
@@ -119,14 +119,14 @@ fn run(
     lock: File,
     report: mpsc::Sender<Link>,
 ) -> Result<()> {
-    let choice = DriverChoice::from_environment().map_err(setup)?;
-    let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(setup)?;
+    let choice = DriverChoice::from_environment().map_err(Error::setup)?;
+    let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(Error::setup)?;
     backend.log_fallbacks();
-    let crew = Crew::new(masks, &backend, chores, lock).map_err(setup)?;
-    let mut driver = crew.driver().map_err(setup)?;
+    let crew = Crew::new(masks, &backend, chores, lock).map_err(Error::setup)?;
+    let mut driver = crew.driver().map_err(Error::setup)?;
     let booted =
         boot(&Blocking::new(&mut *driver), &layout, None, limits.shards, limits, rand::make_rng());
-    let mut booted = booted.map_err(Error::storage)?;
+    let mut booted = booted.map_err(Error::of_recovery)?;
     drop(driver);
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let (link, lodging) =
@@ -140,13 +140,9 @@ fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
-    spawned.map_err(|cause| setup(format!("cannot start a thread: {cause}")))
+    spawned.map_err(|cause| Error::setup(format!("cannot start a thread: {cause}")))
 }
 
 pub fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn setup(cause: impl ToString) -> Error {
-    Error::Setup(cause.to_string())
 }

@@ -31,7 +31,7 @@ use super::{CodecError, EntryId, Error, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub trait Codec<T>: Send + Sync + 'static {
-    /// Writes `value` to `out`, which is empty.
+    /// Appends `value` to `out`.
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError>;
 
     /// Reads what [`Self::encode`] has written.

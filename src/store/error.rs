@@ -1,8 +1,11 @@
 //! What a call on the store can fail with.
 
+use std::io;
 use std::path::PathBuf;
 
 use super::{EntryId, Kind, MAX_NAME_BYTES};
+use crate::io::DiskError;
+use crate::log::recovery::RecoveryError;
 use crate::log::{Failure, LogError};
 use crate::meta::MetaError;
 
@@ -14,6 +17,8 @@ pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call has failed. It has changed nothing, unless the error is [`Error::Storage`] or the call
 /// was an `extend`.
+///
+/// Its message includes its cause. The wording may change in any release.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -21,15 +26,16 @@ pub enum Error {
     #[error("{0:?} is in use by another store or broker")]
     Locked(PathBuf),
     /// The builder's settings cannot be met, or the machine lacks something.
-    #[error("{0}")]
-    Setup(String),
-    /// A container's name is empty or too long.
+    #[error(transparent)]
+    Setup(io::Error),
+    /// A container's name is empty, or longer than 255 bytes.
     #[error("a container's name is 1 to {MAX_NAME_BYTES} bytes")]
     InvalidName,
     /// The name belongs to a container of another kind.
     #[error("{name:?} is a {actual:?}, and cannot be opened as anything else")]
+    #[non_exhaustive]
     WrongKind {
-        /// The container's.
+        /// The container's name.
         name: String,
         /// What it is.
         actual: Kind,
@@ -42,18 +48,19 @@ pub enum Error {
     Dropped,
     /// The codec has refused a key or a value.
     #[error("cannot encode a key or a value: {0}")]
-    Encode(#[source] CodecError),
+    Encode(CodecError),
     /// Stored bytes are not what the codec expects. They stay, and [`Raw`](super::Raw) reads them.
     #[error("cannot decode a stored key or value: {cause}")]
+    #[non_exhaustive]
     Decode {
         /// Set in a list, where [`List::remove`](super::List::remove) takes it.
         entry: Option<EntryId>,
         /// What the codec said.
-        #[source]
         cause: CodecError,
     },
     /// An encoded key or value is over its limit.
     #[error("a key or a value takes {bytes} bytes, and may take at most {limit_bytes}")]
+    #[non_exhaustive]
     TooLarge {
         /// What it takes.
         bytes: usize,
@@ -75,8 +82,10 @@ pub enum Error {
     DiskFull,
     /// A file could not be read or written, or is damaged. A write that fails so may or may not have
     /// happened, and its container is out of use until the store is opened again.
-    #[error("{0}")]
-    Storage(String),
+    ///
+    /// Its [kind](io::Error::kind) is the operating system's where that is known, and otherwise `Other`.
+    #[error(transparent)]
+    Storage(io::Error),
     /// [`Store::close`](super::Store::close) has been called.
     #[error("the store is closed")]
     Closed,
@@ -84,11 +93,15 @@ pub enum Error {
 
 impl Error {
     pub(super) fn storage(cause: impl ToString) -> Self {
-        Self::Storage(cause.to_string())
+        Self::Storage(io::Error::other(cause.to_string()))
+    }
+
+    pub(super) fn setup(cause: impl ToString) -> Self {
+        Self::Setup(io::Error::other(cause.to_string()))
     }
 
     pub(super) fn lost(offset: u64) -> Self {
-        Self::Storage(format!("entry {offset} is missing from its container's files"))
+        Self::storage(format!("entry {offset} is missing from its container's files"))
     }
 
     pub(super) fn of_meta(error: MetaError) -> Self {
@@ -98,9 +111,21 @@ impl Error {
         }
     }
 
+    pub(super) fn of_disk(error: DiskError) -> Self {
+        Self::Storage(io::Error::new(error.cause.kind(), error.to_string()))
+    }
+
+    pub(super) fn of_recovery(error: RecoveryError) -> Self {
+        match error {
+            RecoveryError::Disk(error) => Self::of_disk(error),
+            error => Self::storage(error),
+        }
+    }
+
     pub(super) fn of_files(failure: Failure) -> Self {
         match failure {
             Failure::Disk(error) if error.is_out_of_space() => Self::DiskFull,
+            Failure::Disk(error) => Self::of_disk(error),
             failure => Self::storage(failure),
         }
     }

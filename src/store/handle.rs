@@ -2,7 +2,7 @@
 
 use super::link::block_on;
 use super::resident::{Scope, Visit};
-use super::{Result, Store, Transaction};
+use super::{Error, Result, Store, Transaction};
 use crate::base::ids::TopicId;
 
 /// When a write returns. Others can see it from the moment that it is in the log, which may be just
@@ -66,8 +66,7 @@ impl Handle {
     {
         let mut sent = None;
         let outcome = loop {
-            let is_full =
-                items.by_ref().map(|item| gather.add(item)).find(|it| !matches!(it, Ok(false)));
+            let stop = fill(&mut gather, &mut items);
             let part = gather.take();
             if let Some(earlier) = sent.take()
                 && let Err(error) = earlier.await
@@ -75,9 +74,10 @@ impl Handle {
                 break Err(error);
             }
             let written = self.visit(write(part));
-            match is_full {
-                Some(Ok(_)) => sent = Some(written),
-                end => break written.await.and(end.transpose().map(drop)),
+            match stop {
+                Stop::Full => sent = Some(written),
+                Stop::Exhausted => break written.await,
+                Stop::Refused(error) => break written.await.and(Err(error)),
             }
         };
         self.visit(async |visit| visit.settle().await).await.and(outcome)
@@ -92,4 +92,22 @@ pub trait Gather<I> {
     fn add(&mut self, item: I) -> Result<bool>;
 
     fn take(&mut self) -> Self::Part;
+}
+
+/// Why a part ends.
+enum Stop {
+    Full,
+    Exhausted,
+    Refused(Error),
+}
+
+fn fill<I>(gather: &mut impl Gather<I>, items: impl Iterator<Item = I>) -> Stop {
+    for item in items {
+        match gather.add(item) {
+            Ok(false) => {}
+            Ok(true) => return Stop::Full,
+            Err(error) => return Stop::Refused(error),
+        }
+    }
+    Stop::Exhausted
 }

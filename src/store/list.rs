@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::iter::FusedIterator;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
@@ -202,6 +203,7 @@ impl<T> fmt::Debug for List<T> {
 }
 
 /// The entries of a [`List`]. It goes on after one that does not decode, and ends after other errors.
+#[must_use = "an iterator reads nothing until it is consumed"]
 pub struct ListIter<T> {
     scan: Scan,
     codec: Arc<dyn Codec<T>>,
@@ -218,6 +220,15 @@ impl<T: 'static> Iterator for ListIter<T> {
     }
 }
 
+impl<T: 'static> FusedIterator for ListIter<T> {}
+
+impl<T> fmt::Debug for ListIter<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ListIter").finish_non_exhaustive()
+    }
+}
+
+/// Encodes values into batches.
 struct Packer<'a, T> {
     list: &'a List<T>,
     scratch: Vec<u8>,
@@ -228,8 +239,13 @@ struct Packer<'a, T> {
 
 impl<'a, T: 'static> Packer<'a, T> {
     fn new(list: &'a List<T>) -> Self {
-        let (scratch, batch, weight, parcels) = Default::default();
-        Self { list, scratch, batch, weight, parcels }
+        Self {
+            list,
+            scratch: Vec::new(),
+            batch: BatchBuilder::default(),
+            weight: 0,
+            parcels: Vec::new(),
+        }
     }
 
     /// Returns whether it has enough for a call.

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::iter::FusedIterator;
 use std::sync::Arc;
 
 use super::codec::{decode, encode};
@@ -154,6 +155,7 @@ impl<K, V> fmt::Debug for Map<K, V> {
 }
 
 /// The pairs of a [`Map`]. It goes on after one that does not decode, and ends after other errors.
+#[must_use = "an iterator reads nothing until it is consumed"]
 pub struct MapIter<K, V> {
     scan: Scan,
     map: Map<K, V>,
@@ -170,6 +172,15 @@ impl<K: 'static, V: 'static> Iterator for MapIter<K, V> {
     }
 }
 
+impl<K: 'static, V: 'static> FusedIterator for MapIter<K, V> {}
+
+impl<K, V> fmt::Debug for MapIter<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MapIter").finish_non_exhaustive()
+    }
+}
+
+/// Encodes the pairs of an `extend`.
 struct Pile<'a, K, V> {
     map: &'a Map<K, V>,
     writes: Writes,

@@ -27,7 +27,7 @@
 //!
 //! Each write also has a form that ends in `_async`, for any executor. If its future is dropped after
 //! it has been polled, the write may still happen, whole.
-#![deny(missing_docs)]
+#![deny(missing_docs, missing_debug_implementations)]
 
 mod builder;
 mod codec;

@@ -59,6 +59,19 @@ pub struct Stake {
     pub permit: Permit,
 }
 
+impl Stake {
+    pub fn new(permit: Permit) -> Self {
+        Self {
+            change: Change::default(),
+            free: RoaringTreemap::new(),
+            keys: BTreeMap::new(),
+            key_bytes: 0,
+            staged_weight: 0,
+            permit,
+        }
+    }
+}
+
 /// What a transaction has done with a key, and the entry that it has seen or made there.
 #[derive(Clone, Copy)]
 pub enum Touch {
@@ -86,8 +99,16 @@ impl Container {
         schedule: Schedule,
     ) -> Self {
         let free = if kind == Kind::List { roster.live.clone() } else { RoaringTreemap::new() };
-        let (stakes, views, vigils, fault) = Default::default();
-        let state = State { kind, roster, free, stakes, views, vigils, schedule, fault }.into();
+        let state = RefCell::new(State {
+            kind,
+            roster,
+            free,
+            stakes: BTreeMap::new(),
+            views: Vec::new(),
+            vigils: Vec::new(),
+            schedule,
+            fault: None,
+        });
         Self { topic, route, gate: RwLock::new(()), changed: Notify::new(), state }
     }
 

@@ -141,7 +141,7 @@ impl Core {
     }
 
     async fn create_coordinators(&self) -> Result<()> {
-        if self.hub.catalog().coordinators(Internal::Transactions).next().is_some() {
+        if self.hub.catalog().has_coordinators(Internal::Transactions) {
             return Ok(());
         }
         match self.hub.ask_meta(Command::CreateInternal(Internal::Transactions)).await {

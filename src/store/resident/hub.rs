@@ -36,8 +36,16 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(desk: Desk, catalog: Catalog) -> Self {
-        let (now, unsent, waiting, alarms, alarm_count, turns) = Default::default();
-        Self { desk, catalog: catalog.into(), now, unsent, waiting, alarms, alarm_count, turns }
+        Self {
+            desk,
+            catalog: catalog.into(),
+            now: Cell::default(),
+            unsent: RefCell::default(),
+            waiting: RefCell::default(),
+            alarms: RefCell::default(),
+            alarm_count: Cell::new(0),
+            turns: Notify::new(),
+        }
     }
 
     pub fn begin_turn(&self, now: Moment) {
@@ -152,9 +160,9 @@ impl Hub {
     /// Returns whether `event` has come before `deadline`.
     pub async fn wait(&self, event: impl Future<Output = ()>, deadline: Moment) -> bool {
         self.alarm_count.update(|count| count + 1);
-        let (alarm, (ring, rung)) =
-            (Alarm(self, (deadline, self.alarm_count.get())), oneshot::channel());
-        self.alarms.borrow_mut().insert(alarm.1, ring);
+        let alarm = Alarm { hub: self, key: (deadline, self.alarm_count.get()) };
+        let (ring, rung) = oneshot::channel();
+        self.alarms.borrow_mut().insert(alarm.key, ring);
         matches!(select(pin!(event), rung).await, Either::Left(_))
     }
 
@@ -164,10 +172,13 @@ impl Hub {
 }
 
 /// Takes an alarm back when nobody waits for it any more.
-struct Alarm<'a>(&'a Hub, (Moment, u64));
+struct Alarm<'a> {
+    hub: &'a Hub,
+    key: (Moment, u64),
+}
 
 impl Drop for Alarm<'_> {
     fn drop(&mut self) {
-        self.0.alarms.borrow_mut().remove(&self.1);
+        self.hub.alarms.borrow_mut().remove(&self.key);
     }
 }

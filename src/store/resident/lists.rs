@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::container::State;
+use super::container::{Stake, State};
 use super::{Core, Parcel, Scope, TxnId, Visit};
 use crate::base::time::Moment;
 use crate::format::batch::BatchBuilder;
@@ -94,14 +94,9 @@ impl Core {
             if let Some(claim) = visit.take(offset) {
                 return visit.confirm(visit.weigh(claim).await?.0).await.map(|()| true);
             }
-            if self.hub.now() >= deadline
-                || visit
-                    .container
-                    .state
-                    .borrow()
-                    .rivals(scope.txn)
-                    .any(|it| it.change.ended.contains(offset))
-            {
+            let has_ended = |rival: &Stake| rival.change.ended.contains(offset);
+            let is_locked = visit.container.state.borrow().rivals(scope.txn).any(has_ended);
+            if is_locked || self.hub.now() >= deadline {
                 return Err(Error::Conflict);
             }
             visit.leave_until_changed(deadline).await?;

@@ -25,9 +25,15 @@ pub fn lodge(waker: Waker, shards: Arc<Switchboard>, tuning: Tuning) -> (Link, L
     let (link, arrivals) = Link::new(waker);
     let own_link = link.clone();
     let lodging: Lodging = Box::new(move |desk, catalog| {
-        let (calls, chores, is_woken) = Default::default();
         let core = Rc::new(Core::new(Hub::new(desk, catalog.clone()), own_link, tuning));
-        Box::new(Lodger { core, arrivals, calls, chores, is_woken, shards: Some(shards) })
+        Box::new(Lodger {
+            core,
+            arrivals,
+            calls: FuturesUnordered::new(),
+            chores: FuturesUnordered::new(),
+            is_woken: Arc::default(),
+            shards: Some(shards),
+        })
     });
     (link, lodging)
 }

@@ -62,10 +62,10 @@ pub struct Edit {
 impl Container {
     /// Makes batches of `edits`, with their terms for the key index.
     pub fn pack(&self, edits: &[Edit], are_staged: bool) -> Vec<Append> {
-        let (mut batch, mut scratch, mut appends) =
-            (BatchBuilder::default(), Vec::new(), Vec::new());
-        let (clock, index) =
-            (self.state.borrow().roster.end, (self.route.log, &self.topic.settings.index));
+        let mut batch = BatchBuilder::default();
+        let (mut scratch, mut appends) = (Vec::new(), Vec::new());
+        let clock = self.state.borrow().roster.end;
+        let index = (self.route.log, &self.topic.settings.index);
         let adds = edits.iter().any(|edit| edit.value.is_some());
         for (number, Edit { key, value, earlier }) in (1..).zip(edits) {
             let note = if are_staged { Some(Note::Staged) } else { earlier.map(Note::Ends) };
@@ -131,7 +131,10 @@ impl Visit {
                 Ok(offsets) => {
                     edits.zip(offsets).for_each(|(edit, offset)| self.apply(edit, offset))
                 }
-                Err(error) => (_, outcome) = (edits.count(), outcome.and(Err(error))),
+                Err(error) => {
+                    edits.for_each(drop);
+                    outcome = outcome.and(Err(error));
+                }
             }
         }
         self.core.tend_if_due(container);
@@ -206,7 +209,7 @@ impl Visit {
             match (page.errors.pop(), page.next) {
                 (None, None) => return Ok(None),
                 (None, next) => (after, max) = (next, (2 * max).min(64)),
-                (Some(error), _) if attempts == MAX_ATTEMPTS => return Err(Error::Storage(error)),
+                (Some(error), _) if attempts == MAX_ATTEMPTS => return Err(Error::storage(error)),
                 (Some(_), _) => {
                     attempts += 1;
                     hub.sleep(RETRY).await;

@@ -14,9 +14,9 @@ use crate::base::ids::{LogFile, Route, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
 use crate::base::units::KIB;
-use crate::format::envelope::FormatError;
 use crate::format::store::{Kind, Roster};
 use crate::format::twins::{MISSING, ROSTER_TWINS, Twins};
+use crate::log::recovery::judge_twins;
 use crate::log::{Failure, Files, Isolation, LogError};
 use crate::meta::{Command, NewTopic, Topic};
 use crate::store::{Error, Result};
@@ -104,7 +104,7 @@ impl Core {
         let (path, twins) =
             self.hub.on_files(route.log, read_rosters).await.map_err(Error::storage)?;
         let unreadable = |cause: &dyn Display| {
-            Error::Storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
+            Error::storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
         };
         if let Some((which, damage)) = twins.casualty() {
             let path = path.with_file_name(ROSTER_TWINS[which]);
@@ -156,7 +156,7 @@ impl Core {
                     return Ok(());
                 }
                 roster.replay(record).map_err(|cause| {
-                    Error::Storage(format!("record {} cannot be read: {cause}", record.offset))
+                    Error::storage(format!("record {} cannot be read: {cause}", record.offset))
                 })
             })?;
         }
@@ -166,16 +166,16 @@ impl Core {
 
 /// With the original's path.
 async fn read_rosters(files: &Files) -> Result<(PathBuf, Twins<Roster>), Failure> {
-    let (entries, mut twins) = (files.list(files.directory()).await?, [Err(MISSING), Err(MISSING)]);
+    let entries = files.list(files.directory()).await?;
+    let mut reads = [Ok(Err(MISSING)), Ok(Err(MISSING))];
     for (which, file) in [LogFile::Roster, LogFile::RosterCopy].into_iter().enumerate() {
         if let Some(entry) = entries.iter().find(|entry| entry.name == ROSTER_TWINS[which]) {
             let bytes = (entry.bytes as usize).max(1).next_multiple_of(BLOCK_BYTES);
-            twins[which] = match files.read(file, 0, bytes).await {
-                Err(Failure::Disk(error)) if error.verb == "read" => Err(FormatError::Unreadable),
-                bytes => Roster::decode(files.log, &bytes?),
-            }
-            .map_err(Into::into);
+            reads[which] = match files.read(file, 0, bytes).await {
+                Err(Failure::Disk(error)) => Err(error),
+                bytes => Ok(Roster::decode(files.log, &bytes?).map_err(Into::into)),
+            };
         }
     }
-    Ok((files.path(LogFile::Roster), Twins::new(twins)))
+    Ok((files.path(LogFile::Roster), judge_twins(reads)?))
 }

@@ -62,15 +62,7 @@ impl Transactions {
         let mut all = self.open.borrow_mut();
         let open = all.get_mut(&txn).ok_or(Error::TransactionNotOpen)?;
         open.containers.entry(container.topic.stored.id).or_insert_with(|| {
-            let (change, free, keys, key_bytes, staged_weight) = Default::default();
-            let stake = Stake {
-                change,
-                free,
-                keys,
-                key_bytes,
-                staged_weight,
-                permit: self.budget.permit(),
-            };
+            let stake = Stake::new(self.budget.permit());
             container.state.borrow_mut().stakes.insert(txn, stake);
             Rc::clone(container)
         });

@@ -78,7 +78,7 @@ impl Run {
                 )?;
             }
         }
-        self.model.recover(found).map_err(Error::Storage)?;
+        self.model.recover(found).map_err(Error::storage)?;
         Ok(Session { store, lists, maps, txns: Default::default() })
     }
 
