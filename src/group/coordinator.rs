@@ -138,11 +138,8 @@ impl Coordinator {
                         | Ask::Beat(_)
                 );
                 let reply = self.step(&name, !is_routine, topics, now, |group, step| {
-                    step.room_bytes = step.room_bytes.saturating_sub(if exists {
-                        0
-                    } else {
-                        GROUP_BYTES + name.len()
-                    });
+                    let new_bytes = if exists { 0 } else { GROUP_BYTES + name.len() };
+                    step.room_bytes = step.room_bytes.saturating_sub(new_bytes);
                     group.handle(ticket, ask, step)
                 });
                 if (is_deletion && reply.is_ok()) || (!exists && self.is_unused(&name)) {

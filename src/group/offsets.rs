@@ -33,7 +33,7 @@ impl Offsets {
     }
 
     /// In order, from this partition on or from the first.
-    pub fn from(
+    pub fn starting_at(
         &self,
         first: Option<TopicPartition>,
     ) -> impl Iterator<Item = (TopicPartition, i64)> {

@@ -58,7 +58,9 @@ pub(super) fn read<'a>(
             let (state, is_classic) = (summary.state, summary.is_classic);
             lines.push(Line::Group(Heading { name: name.clone(), state, is_classic, members }));
         }
-        for (partition, offset) in group.offsets.from(from).take_while(|_| window.has_offsets) {
+        for (partition, offset) in
+            group.offsets.starting_at(from).take_while(|_| window.has_offsets)
+        {
             if lines.len() >= MAX_LINES {
                 return Progress { lines, next: Some((name.clone(), Some(partition))) };
             }

@@ -6,17 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
 use std::time::Duration;
 
+use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
 use super::{Ask, Reply, Request, TxnError};
-use crate::base::budget::{Budget, Permit};
+use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now};
 use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
-
-/// After this, a marker that failed is sent again, and a completion is stored if nothing else was.
-const PAUSE: Duration = Duration::from_secs(1);
-const ID_BYTES: usize = 640;
-const PARTICIPANT_BYTES: usize = 64;
 
 #[derive(Debug)]
 pub enum Effect<W> {
@@ -24,27 +20,6 @@ pub enum Effect<W> {
     /// These two are each followed by [`Coordinator::on_done`] with their id.
     Write(String, Ticket, W),
     Mark(String, Participant, Producer, Verdict),
-}
-
-struct Entry<W> {
-    stored: Stored,
-    /// The number of its last change, and of the coordinator's last that is durable for it.
-    changes: u64,
-    durable: u64,
-    /// Each with the change that it waits for.
-    held: VecDeque<(u64, Effect<W>)>,
-    /// Writes or markers.
-    in_flight: usize,
-    /// It is decided as soon as no write is in flight.
-    ending: Option<Ending>,
-    /// The requests that wait for the transaction to be complete.
-    waiting: VecDeque<(Ticket, Ask<W>)>,
-    /// A marker has failed.
-    is_stuck: bool,
-    /// Its record still says that it is decided.
-    is_outdated: bool,
-    timer: Option<Moment>,
-    permit: Permit,
 }
 
 pub struct Coordinator<W> {
@@ -110,7 +85,7 @@ impl<W> Coordinator<W> {
                 return self.advance(&id, now);
             }
             (None, Ask::Init { timeout_ms, .. }) => {
-                match self.make_room(ID_BYTES + 3 * id.len(), &id, now) {
+                match self.make_room(bytes_of_id(&id), &id, now) {
                     Ok(()) => return self.create(id, ticket, timeout_ms as u32, now),
                     Err(error) => Err(error),
                 }
@@ -236,9 +211,7 @@ impl<W> Coordinator<W> {
         {
             self.effects.push(effect);
         }
-        entry.permit.resize(
-            ID_BYTES + 3 * id.len() + entry.stored.participants.iter().map(bytes_of).sum::<usize>(),
-        );
+        entry.weigh(id);
         let due = entry.due(now);
         if let Some(before) = replace(&mut entry.timer, due) {
             self.timers.remove(&(before, id.into()));
@@ -334,57 +307,4 @@ impl<W> Coordinator<W> {
     fn entry(&mut self, id: &str) -> &mut Entry<W> {
         self.entries.get_mut(id).expect("an id is not removed while anything waits for it")
     }
-}
-
-impl<W> Entry<W> {
-    fn new(stored: Stored, budget: &Budget) -> Self {
-        Self {
-            stored,
-            changes: 0,
-            durable: 0,
-            held: VecDeque::new(),
-            in_flight: 0,
-            ending: None,
-            waiting: VecDeque::new(),
-            is_stuck: false,
-            is_outdated: false,
-            timer: None,
-            permit: budget.permit(),
-        }
-    }
-
-    fn hold(&mut self, effect: Effect<W>) {
-        self.held.push_back((self.changes, effect));
-    }
-
-    /// Tells every participant of the decision, if there is one.
-    fn mark(&mut self, id: &str) {
-        let Stored { state: State::Decided(verdict), writer, participants, .. } = &self.stored
-        else {
-            return;
-        };
-        self.in_flight += participants.len();
-        let marks =
-            participants.iter().map(|it| Effect::Mark(id.into(), it.clone(), *writer, *verdict));
-        #[cfg(test)]
-        if crate::base::planted::Bug::EarlyMarker.is_planted() {
-            return self.held.extend(marks.map(|mark| (0, mark)));
-        }
-        self.held.extend(marks.map(|mark| (self.changes, mark)));
-    }
-
-    /// Only an open transaction has a timer while it waits for the disk, so no id is removed then.
-    fn due(&self, now: Now) -> Option<Moment> {
-        let is_busy = self.in_flight > 0 || self.durable < self.changes;
-        if self.ending.is_some() || (is_busy && self.stored.state != State::Open) {
-            return None;
-        }
-        let left = Duration::from_millis((self.stored.due_unix_ms() - now.unix_ms).max(0) as u64);
-        let paused = self.timer.filter(|_| self.is_stuck).unwrap_or(now.moment + PAUSE);
-        Some(if self.is_stuck || self.is_outdated { paused } else { now.moment + left })
-    }
-}
-
-fn bytes_of(participant: &Participant) -> usize {
-    PARTICIPANT_BYTES + if let Participant::Group(name) = participant { name.len() } else { 0 }
 }

@@ -13,6 +13,7 @@
 //! producer ends it, is replaced, or times out.
 
 mod coordinator;
+mod entry;
 mod request;
 mod rules;
 #[cfg(test)]

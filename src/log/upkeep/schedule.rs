@@ -84,6 +84,13 @@ impl Schedule {
         self.survey_at = earliest([self.survey_at, Some(moment)]);
     }
 
+    /// After a rewrite has failed: what it has left is swept, and no other starts before `until`.
+    pub(super) fn put_off_rewrite(&mut self, until: Moment, now: Moment) {
+        self.sweep_at = Some(now);
+        self.rewrite_after = until;
+        self.survey_by(now);
+    }
+
     /// Notes a checkpoint that ends in `segment`.
     pub(super) fn on_saved(&mut self, segment: u32, now: Moment) {
         let is_awaited = (1..=segment).contains(&self.awaited_segment);

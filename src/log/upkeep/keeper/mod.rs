@@ -1,23 +1,23 @@
 //! A shard's side of upkeep: it orders its logs' jobs, and adopts the manifests that they save.
 
+mod reports;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::{Failure, Job, Outcome, Rewrite, Snapshot};
-use super::schedule::{MIN_GAP, grace};
-use super::survey::{Findings, Survey};
+use super::job::{Job, Outcome, Rewrite, Snapshot};
+use super::survey::Survey;
 use super::{Desk, Files, Lane, Receipt, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::cache::Cache;
-use crate::format::manifest::Manifest;
 use crate::log::checkpoint::Checkpointer;
 use crate::log::disk::Disk;
-use crate::log::logs::{Logs, Queue, Queues};
+use crate::log::logs::{Logs, Queue};
 use crate::log::memory::Memory;
 use crate::log::query::Queries;
 use crate::log::state::{Answers, Log};
@@ -25,8 +25,6 @@ use crate::log::{Answer, Lifecycle, LogError, News, Sieve};
 
 /// How soon it looks again at a file that is in use, and at a shard without memory to spare.
 const SOON: Duration = Duration::from_millis(10);
-const RETRY: Duration = Duration::from_secs(5);
-const RETRY_REWRITE: Duration = Duration::from_secs(300);
 
 /// Those of the janitor's lanes that it uses.
 const LANES: [Lane; 4] = [Lane::Quick, Lane::Reclaim, Lane::Compact, Lane::Upload];
@@ -58,8 +56,13 @@ struct Ordered {
     memory_bytes: usize,
     /// It reads no segment and no pack.
     is_publish: bool,
-    /// For a survey: whether it saves the log's draft, and the trims that it answers.
-    survey: Option<(bool, Vec<Trim>)>,
+    survey: Option<Surveying>,
+}
+
+/// What depends on a survey that has been ordered.
+struct Surveying {
+    saves_draft: bool,
+    trims: Vec<Trim>,
 }
 
 pub struct Keeper {
@@ -189,8 +192,10 @@ impl Keeper {
                 continue;
             };
             let job = ordered.take().expect("the lane has a job");
-            if job.lease.is_some() {
-                self.on_report(job, lane, outcome, parts, now);
+            match outcome {
+                _ if job.lease.is_none() => {}
+                Ok(outcome) => self.on_outcome(job, lane, outcome, parts, now),
+                Err(failure) => self.on_failure(job, lane, failure, parts, now.moment),
             }
         }
         while let Some((log, _)) = parts.logs.pop(Queue::Saved) {
@@ -203,18 +208,18 @@ impl Keeper {
             && self.is_free(Lane::Upload)
             && let Some(id) = self.unpublished.pop_front()
         {
-            parts.logs.get_mut(id).into_iter().for_each(|(log, _)| self.publish(log, now));
+            if let Some((log, _)) = parts.logs.get_mut(id) {
+                self.publish(log, now);
+            }
         }
         for lane in [Lane::Reclaim, Lane::Compact, Lane::Upload] {
             while self.is_free(lane)
                 && (may_upload || lane != Lane::Upload)
                 && let Some(id) = self.waiting[lane as usize].pop_front()
             {
-                parts
-                    .logs
-                    .get_mut(id)
-                    .into_iter()
-                    .for_each(|(log, _)| self.rewrite(log, lane, now));
+                if let Some((log, _)) = parts.logs.get_mut(id) {
+                    self.rewrite(log, lane, now);
+                }
             }
         }
         while self.next_visit().is_some_and(|due| due <= now.moment) {
@@ -285,7 +290,7 @@ impl Keeper {
             is_draft,
         };
         let snapshot = Snapshot::of(log, manifest, now.unix_ms);
-        self.order(Job::Survey(survey), snapshot, Some((is_draft, trims)));
+        self.order(Job::Survey(survey), snapshot, Some(Surveying { saves_draft: is_draft, trims }));
     }
 
     /// A log that is not ready has a quick job to come, after which it is queued again.
@@ -313,7 +318,7 @@ impl Keeper {
         }
     }
 
-    fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<(bool, Vec<Trim>)>) {
+    fn order(&mut self, job: Job, snapshot: Snapshot, survey: Option<Surveying>) {
         let lease = Arc::new(());
         let (lane, log, is_publish) = (job.lane(), snapshot.spec.id, matches!(job, Job::Publish));
         let memory_bytes = job.memory_bytes(&snapshot.spec, &self.limits) + snapshot.memory_bytes();
@@ -322,84 +327,6 @@ impl Keeper {
         let receipt = self.desk.order(lane, log, Arc::downgrade(&lease), run);
         self.ordered[lane as usize] =
             Some(Ordered { log, lease: Some(lease), receipt, memory_bytes, is_publish, survey });
-    }
-
-    fn on_report(
-        &mut self,
-        job: Ordered,
-        lane: Lane,
-        outcome: Result<Outcome, Failure>,
-        parts: &mut Parts,
-        now: Now,
-    ) {
-        let (log, queues) = parts.logs.get_mut(job.log).expect("its job has not been called off");
-        if lane == Lane::Upload && outcome.is_ok() && self.backoff.succeed() {
-            tracing::info!("uploads go on");
-        }
-        match (outcome, job.survey) {
-            (Ok(Outcome::Surveyed(findings)), Some((saved_draft, trims))) => {
-                log.schedule.draft.take_if(|_| saved_draft);
-                log.schedule.sieve.take_if(|_| saved_draft);
-                if findings.manifest != log.manifest {
-                    log.announce(parts.news);
-                    queues.push(Queue::Unsettled, log);
-                    // A restore works out retention again, but must be told what clients have deleted.
-                    let is_outdated =
-                        !trims.is_empty() || loses_objects(&log.manifest, &findings.manifest);
-                    log.schedule.wants_publish |= self.has_tier && is_outdated;
-                }
-                if adopt_findings(log, findings, saved_draft, now) {
-                    parts.queries.on_moved(log.id());
-                }
-                let start =
-                    |trim: &Trim| Ok(Answer::Start(log.manifest.partition(trim.slot).start));
-                parts.answers.extend(trims.iter().map(|trim| (trim.ticket, start(trim))));
-            }
-            (Ok(Outcome::Drafted(draft)), _) => {
-                log.schedule.draft = Some(Box::new(draft));
-                log.schedule.survey_by(now.moment);
-            }
-            (Ok(Outcome::Swept { is_done }), _) => {
-                log.schedule.sweep_at = (!is_done).then_some(now.moment)
-            }
-            (Ok(Outcome::Published { next_object }), _) => {
-                log.schedule.next_object = log.schedule.next_object.max(next_object);
-            }
-            (Ok(Outcome::Surveyed(_)), None) => unreachable!("it was ordered as a survey"),
-            (Err(failure), survey) if lane == Lane::Quick => {
-                let is_full = matches!(&failure, Failure::Disk(error) if error.is_out_of_space());
-                let error = if is_full { LogError::DiskFull } else { LogError::Storage };
-                match survey {
-                    Some((_, trims)) => {
-                        refuse(trims, error, parts.answers);
-                        log.schedule.survey_by(now.moment + RETRY);
-                    }
-                    None => log.schedule.sweep_at = Some(now.moment + RETRY),
-                }
-                if !replace(&mut log.schedule.is_failing, true) {
-                    complain(log, queues, &failure, parts.disk);
-                }
-            }
-            (Err(failure), _) if job.is_publish || matches!(failure, Failure::Bucket(_)) => {
-                if self.backoff.fail(now.moment) {
-                    tracing::error!("{failure}; local copies stay, and uploads are tried again");
-                }
-                log.schedule.wants_publish = self.has_tier;
-                if !job.is_publish {
-                    log.schedule.sweep_at = Some(now.moment);
-                    log.schedule.rewrite_after = self.backoff.until;
-                    log.schedule.survey_by(now.moment);
-                }
-            }
-            (Err(failure), _) => {
-                complain(log, queues, &failure, parts.disk);
-                log.schedule.sweep_at = Some(now.moment);
-                log.schedule.rewrite_after = now.moment + RETRY_REWRITE;
-                log.schedule.wants_publish |= lane == Lane::Upload;
-                log.schedule.survey_by(now.moment);
-            }
-        }
-        self.plan(log);
     }
 
     /// Sets the log's timer, and queues it for the slow jobs that it needs.
@@ -447,7 +374,9 @@ impl Keeper {
     fn call_off(&mut self, picks: impl Fn(LogId) -> bool, error: LogError, answers: &mut Answers) {
         for job in self.ordered.iter_mut().flatten().filter(|job| picks(job.log)) {
             job.lease = None;
-            job.survey.take().into_iter().for_each(|(_, trims)| refuse(trims, error, answers));
+            if let Some(survey) = job.survey.take() {
+                refuse(survey.trims, error, answers);
+            }
             self.desk.nudge();
         }
     }
@@ -456,11 +385,6 @@ impl Keeper {
 /// A draft may name an object that the manifest does not, and a failed log may hold more than it shows.
 fn may_publish(log: &Log) -> bool {
     log.schedule.wants_publish && log.schedule.draft.is_none() && !log.has_failed
-}
-
-fn loses_objects(old: &Manifest, new: &Manifest) -> bool {
-    let kept: BTreeSet<_> = new.remote_packs().map(|pack| pack.number).collect();
-    old.remote_packs().any(|pack| !kept.contains(&pack.number))
 }
 
 /// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.
@@ -472,43 +396,6 @@ fn wants_roll(log: &Log, now: Now) -> bool {
         && (log.segment_is_old(now) || (0..log.partitions.len()).all(is_empty))
 }
 
-/// Returns whether batches have moved or gone.
-fn adopt_findings(log: &mut Log, findings: Findings, was_draft: bool, now: Now) -> bool {
-    let Findings { manifest, expires_unix_ms, look_unix_ms, proposal } = findings;
-    let before = replace(&mut log.manifest, manifest);
-    let has_moved = was_draft
-        || before.first_segment != log.manifest.first_segment
-        || before.packs().ne(log.manifest.packs())
-        || before.remote_packs().ne(log.manifest.remote_packs());
-    log.count_manifest();
-    let roll_unix_ms =
-        if wants_roll(log, now) { Some(now.unix_ms) } else { log.segment_expires_unix_ms() };
-    let schedule = &mut log.schedule;
-    schedule.sweep_at = schedule.sweep_at.or(has_moved.then_some(now.moment));
-    schedule.is_failing = false;
-    schedule.survey_when(roll_unix_ms, SOON, now);
-    let gap =
-        if log.spec.lifecycle.retention_ms.is_some() { grace(log.spec.lifecycle) } else { MIN_GAP };
-    schedule.survey_when(expires_unix_ms, gap, now);
-    schedule.survey_when(look_unix_ms, MIN_GAP, now);
-    schedule.proposal = proposal.filter(|_| schedule.rewrite_after <= now.moment);
-    if proposal != schedule.proposal {
-        schedule.survey_by(schedule.rewrite_after);
-    }
-    has_moved
-}
-
 fn refuse(trims: Vec<Trim>, error: LogError, answers: &mut Answers) {
     answers.extend(trims.into_iter().map(|trim| (trim.ticket, Err(error))));
-}
-
-fn complain(log: &mut Log, queues: &mut Queues, failure: &Failure, disk: &Disk) {
-    let cause = match *failure {
-        Failure::Damaged { file, at } => {
-            let path = disk.layout().file(file);
-            format!("{path:?} is damaged at byte {at}; {}", queues.note_damage(log, file))
-        }
-        _ => failure.to_string(),
-    };
-    tracing::error!("old records of topic {} cannot be removed for now: {cause}", log.spec.topic);
 }

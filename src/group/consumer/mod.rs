@@ -2,21 +2,26 @@
 //! the members there one by one: a member first gives up what is no longer its own, and a partition
 //! goes to its new owner only once the old one has said that it has let go, or is gone.
 
+mod pattern;
+mod targets;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use regex_lite::{Regex, RegexBuilder};
-
-use super::assignors::{Demand, assign};
+use self::pattern::{compile, matching};
 use super::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, EAGER_HEARTBEAT_MS};
 use super::{Assigned, Beat, GroupError, Identity, Members, Step, Topics};
 use crate::base::ids::TopicPartition;
 use crate::base::time::Moment;
-use crate::format::group::{Assignor, ConsumerGroup, ConsumerMember, Item, Partitions};
+use crate::format::group::{ConsumerGroup, ConsumerMember, Item, Partitions};
 
+/// About what a member and each of its names take, beside their text.
+const MEMBER_BYTES: usize = 1536;
+const NAME_BYTES: usize = 64;
 /// In a member's target and in its assignment, with their share of the sets' nodes.
 const PARTITION_BYTES: usize = 4 * size_of::<TopicPartition>();
 
+/// The epochs with which a member joins and leaves.
 const JOINS: i32 = 0;
 const LEAVES: i32 = -1;
 /// A static member's epoch while it is away.
@@ -60,22 +65,9 @@ fn weigh(id: &str, member: &ConsumerMember) -> usize {
             .map(String::as_str),
     );
     let partitions = target.len().max(assigned.len() + revoking.len());
-    1536 + names.map(|name| 64 + name.len()).sum::<usize>() + partitions * PARTITION_BYTES
-}
-
-/// A pattern has to match a whole name.
-fn compile(pattern: &str) -> Result<Regex, GroupError> {
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(64 << 10).build();
-    build(pattern)
-        .and_then(|_| build(&format!("^(?:{pattern})$")))
-        .map_err(|_| GroupError::InvalidPattern)
-}
-
-fn matching<'a>(pattern: &str, topics: &'a dyn Topics) -> Vec<&'a str> {
-    let regex = Some(pattern).filter(|it| !it.is_empty()).and_then(|it| compile(it).ok());
-    regex.map_or(Vec::new(), |it| {
-        topics.names().into_iter().filter(|name| it.is_match(name)).collect()
-    })
+    MEMBER_BYTES
+        + names.map(|name| NAME_BYTES + name.len()).sum::<usize>()
+        + partitions * PARTITION_BYTES
 }
 
 #[derive(Default)]
@@ -297,93 +289,5 @@ impl Consumers {
                 step.changed.insert(Item::Group);
             }
         }
-    }
-
-    /// The one that most members ask for.
-    fn assignor(&self) -> Assignor {
-        let votes =
-            |it| self.members.values().filter(|member| member.stored.assignor == Some(it)).count();
-        if votes(Assignor::Range) > votes(Assignor::Uniform) {
-            Assignor::Range
-        } else {
-            Assignor::Uniform
-        }
-    }
-
-    /// Computes the targets again if the members or the topics have changed.
-    fn retarget(&mut self, step: &mut Step) -> Result<(), GroupError> {
-        let topics = step.topics;
-        if self.assigned_for == Some(topics.version()) {
-            return Ok(());
-        }
-        let assignor = self.assignor();
-        let mut members: Vec<_> = self.members.iter_mut().collect();
-        // So that a static member keeps its place in a range when its id changes.
-        members.sort_by(|a, b| a.1.stored.instance_id.cmp(&b.1.stored.instance_id));
-        let (mut demand, mut matches) = (Demand::new(), BTreeMap::<&str, Vec<&str>>::new());
-        for (number, (_, Member { stored, .. })) in members.iter().enumerate() {
-            let matched =
-                matches.entry(&stored.pattern).or_insert_with(|| matching(&stored.pattern, topics));
-            let names = stored.topics.iter().map(String::as_str).chain(matched.iter().copied());
-            for (topic, count) in names.filter_map(|name| topics.find(name)) {
-                let (_, readers) = demand.entry(topic).or_insert((count, Vec::new()));
-                readers.extend((readers.last() != Some(&number)).then_some(number));
-            }
-        }
-        let before: Vec<_> = members.iter().map(|(_, member)| &member.stored.target).collect();
-        let wanted: usize = demand.values().map(|(count, _)| count).sum();
-        step.reserve(
-            before.iter().map(|it| it.len() * PARTITION_BYTES).sum(),
-            wanted * PARTITION_BYTES,
-        )?;
-        self.assigned_for = Some(topics.version());
-        let mut has_changed = self.stored.epoch == 0;
-        for (target, (id, member)) in assign(assignor, &demand, &before).into_iter().zip(members) {
-            if member.stored.target != target {
-                (member.stored.target, has_changed) = (target, true);
-                step.change_member(id);
-            }
-        }
-        if has_changed {
-            self.stored.epoch = self.stored.epoch % i32::MAX + 1;
-            step.changed.insert(Item::Group);
-        }
-        Ok(())
-    }
-
-    /// Moves a member as far towards its target as is safe. Returns whether its partitions changed.
-    fn reconcile(&mut self, id: &str, owned: Option<&Partitions>, step: &mut Step) -> bool {
-        let member = &self.members[id].stored;
-        let has_let_go =
-            |it: &Partitions| it.is_empty() || owned.is_some_and(|owned| owned.is_disjoint(it));
-        let is_there = member.epoch == self.stored.epoch && member.assigned == member.target;
-        if (is_there && member.revoking.is_empty()) || !has_let_go(&member.revoking) {
-            return false;
-        }
-        let mut next = member.clone();
-        next.revoking = &member.assigned - &member.target;
-        next.assigned = &member.assigned & &member.target;
-        if has_let_go(&next.revoking) {
-            let mut free = &member.target - &member.assigned;
-            for (_, Member { stored, .. }) in self.members.iter().filter(|(other, _)| *other != id)
-            {
-                stored
-                    .assigned
-                    .iter()
-                    .chain(&stored.revoking)
-                    .for_each(|held| _ = free.remove(held));
-            }
-            next.assigned.append(&mut free);
-            next.revoking.clear();
-            if next.epoch != self.stored.epoch {
-                (next.previous_epoch, next.epoch) = (next.epoch, self.stored.epoch);
-            }
-        }
-        let has_changed = next.assigned != member.assigned;
-        if next != *member {
-            self.members.insert(id.into(), Member::new(next, step));
-            step.change_member(id);
-        }
-        has_changed
     }
 }
