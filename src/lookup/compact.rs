@@ -80,7 +80,7 @@ impl Compaction {
             let Reverse((item, number)) = *head;
             writer.push(item).await?;
             match scans[number].next().await? {
-                Some(next) => head.0.0 = next,
+                Some(next) => *head = Reverse((next, number)),
                 None => _ = PeekMut::pop(head),
             }
         }
@@ -164,10 +164,13 @@ struct Writer<'a> {
     header: Header,
     shape: sorted::Shape,
     last: Option<Item>,
-    /// Each with the body of its next block.
-    filter: (Part<'a>, Box<[u8; FILTER_BODY_BYTES]>),
-    directory: (Part<'a>, Vec<u8>),
-    items: (Part<'a>, Packed),
+    /// Each part is followed by the body of its next block.
+    filter: Part<'a>,
+    bits: Box<[u8; FILTER_BODY_BYTES]>,
+    directory: Part<'a>,
+    fences: Vec<u8>,
+    items: Part<'a>,
+    packed: Packed,
 }
 
 impl<'a> Writer<'a> {
@@ -194,9 +197,12 @@ impl<'a> Writer<'a> {
             header,
             shape,
             last: None,
-            filter: (part(shape.filter_at), Box::new([0; FILTER_BODY_BYTES])),
-            directory: (part(shape.directory_at), Vec::new()),
-            items: (part(shape.items_at), Packed::default()),
+            filter: part(shape.filter_at),
+            bits: Box::new([0; FILTER_BODY_BYTES]),
+            directory: part(shape.directory_at),
+            fences: Vec::new(),
+            items: part(shape.items_at),
+            packed: Packed::default(),
         })
     }
 
@@ -209,47 +215,45 @@ impl<'a> Writer<'a> {
         }
         if self.last.replace(item).is_none_or(|last| last.hash != item.hash) {
             let probe = self.shape.probe(item.hash);
-            if self.filter.0.next_block < probe.block {
+            if self.filter.next_block < probe.block {
                 Box::pin(self.fill_filter(probe.block)).await?;
             }
-            probe.set(&mut self.filter.1);
+            probe.set(&mut self.bits);
             self.shape.hashes += 1;
         }
         self.header.count(item.hit);
-        if self.items.1.push(item) { Box::pin(self.end_block()).await } else { Ok(()) }
+        if self.packed.push(item) { Box::pin(self.end_block()).await } else { Ok(()) }
     }
 
     async fn fill_filter(&mut self, end_block: u64) -> Result<(), Failure> {
-        let (part, body) = &mut self.filter;
-        while part.next_block < end_block {
-            part.put(&**body).await?;
-            body.fill(0);
+        while self.filter.next_block < end_block {
+            self.filter.put(&*self.bits).await?;
+            self.bits.fill(0);
         }
         Ok(())
     }
 
     async fn end_block(&mut self) -> Result<(), Failure> {
-        let ((items, packed), (directory, fences)) = (&mut self.items, &mut self.directory);
-        items.put(&packed.body).await?;
+        self.items.put(&self.packed.body).await?;
         self.shape.item_blocks += 1;
-        if sorted::push_fence(packed.last(), fences) {
-            directory.put(&std::mem::take(fences)).await?;
+        if sorted::push_fence(self.packed.last(), &mut self.fences) {
+            self.directory.put(&std::mem::take(&mut self.fences)).await?;
         }
-        packed.clear();
+        self.packed.clear();
         Ok(())
     }
 
     async fn finish(mut self) -> Result<(IndexFile, u64), Failure> {
-        if !self.items.1.body.is_empty() {
+        if !self.packed.body.is_empty() {
             self.end_block().await?;
         }
-        if !self.directory.1.is_empty() {
-            self.directory.0.put(&self.directory.1).await?;
+        if !self.fences.is_empty() {
+            self.directory.put(&self.fences).await?;
         }
         self.fill_filter(self.shape.directory_at).await?;
-        let (files, Identity { log, serial }) = (self.items.0.files, self.items.0.identity);
+        let (files, Identity { log, serial }) = (self.items.files, self.items.identity);
         let mut written_bytes = self.shape.filter_at * BLOCK_BYTES as u64;
-        for mut part in [self.filter.0, self.directory.0, self.items.0] {
+        for mut part in [self.filter, self.directory, self.items] {
             part.flush().await?;
             written_bytes += part.written_bytes;
         }

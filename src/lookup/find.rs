@@ -234,19 +234,14 @@ impl Finder<'_> {
         let read = self.read(home.route(partition), Offset(offset)).await;
         let copied = read.and_then(|(bytes, is_shown)| {
             let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
-            let [start, end] = [batch.header.base_offset, batch.next_offset()].map(|it| offsets.partition_point(|&at| at < it));
+            let [start, end] = [batch.header.base_offset, batch.next_offset()]
+                .map(|it| offsets.partition_point(|&at| at < it));
             dealt_with = start.min(nth)..end.max(nth + 1);
-if !is_shown { return Ok(()); }
-            let keep = |copied: Result<Copied, i64>| match copied {
-                Ok(message) => {
-                    let hit = Hit { unix_ms: message.unix_ms, offset: Offset(message.offset), partition };
-                    if accepts(hit) && self.matches(&message) {
-                        self.keep(hit, message);
-                    }
-                }
-                Err(offset) => self.note(format!("offset {offset} of partition {partition} is too large for the broker's --memory; consume it instead")),
-            };
-            Ok(Validator::new().copy_records(&bytes, &offsets[start..end], limit_bytes, keep)?)
+            if !is_shown {
+                return Ok(());
+            }
+            let offer = |copied| self.offer(partition, copied, &accepts);
+            Ok(Validator::new().copy_records(&bytes, &offsets[start..end], limit_bytes, offer)?)
         });
         match copied {
             Ok(()) | Err(Failure::Log(LogError::OffsetOutOfRange)) => {}
@@ -270,6 +265,28 @@ if !is_shown { return Ok(()); }
             _ => true,
         };
         Ok((bytes, is_shown))
+    }
+
+    /// Takes a record of a batch, or the offset of one that is too large to copy.
+    fn offer(
+        &mut self,
+        partition: u32,
+        copied: Result<Copied, i64>,
+        accepts: impl Fn(Hit) -> bool,
+    ) {
+        match copied {
+            Ok(message) => {
+                let hit =
+                    Hit { unix_ms: message.unix_ms, offset: Offset(message.offset), partition };
+                if accepts(hit) && self.matches(&message) {
+                    self.keep(hit, message);
+                }
+            }
+            Err(offset) => self.note(format!(
+                "offset {offset} of partition {partition} is too large for the broker's --memory; \
+                 consume it instead"
+            )),
+        }
     }
 
     fn matches(&self, message: &Copied) -> bool {

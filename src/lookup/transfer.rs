@@ -12,7 +12,6 @@ use super::catalog::IndexFile;
 use super::index::Index;
 use super::jobs::Outcome;
 use super::shelves;
-
 use crate::base::ids::{LogFile, Serial, Shelf};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;

@@ -44,15 +44,14 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(desk: Desk, has_objects: bool, orphans: Vec<LogId>) -> Self {
-        let (due, rested_at) = Default::default();
         Self {
             desk,
             has_objects,
             orphans,
             version: 0,
             job: None,
-            due,
-            rested_at,
+            due: Moment::default(),
+            rested_at: Moment::default(),
             backoff: Backoff::default(),
         }
     }
