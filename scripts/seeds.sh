@@ -22,6 +22,9 @@ elif (($# > 2)) || [[ ! $count =~ ^[1-9][0-9]{0,11}$ || ! $first =~ ^(0|[1-9][0-
     exit 2
 fi
 
-# The feature is that of scripts/test.sh, so the two share a build.
-KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --features unstable-internals --lib \
+# A release build is faster, and keelmq keeps the checks of a debug build in it.
+KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --release --lib \
+    --config profile.release.package.keelmq.debug-assertions=true \
+    --config profile.release.package.keelmq.overflow-checks=true \
+    --config profile.release.package.keelmq.debug=false \
     -- --nocapture every_promise_holds || exit 1
