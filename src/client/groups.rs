@@ -79,7 +79,7 @@ impl Cluster {
     pub fn delete_group(&mut self, name: &str) -> Result<(), ClientError> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(name)]);
         self.coordinated(name, |cluster, node| {
-            check(only(cluster.call(node, &request)?.results, name)?.error_code, subject(name))
+            check(only(cluster.call(node, &request)?.results, subject(name))?.error_code, name)
         })
     }
 
