@@ -53,6 +53,8 @@ struct Page {
     id: PageId,
     buffer: DirectBuffer,
     origin: Origin,
+    /// The slot that the next page of its file has, or once had.
+    next_slot: usize,
 }
 
 pub struct Cache {
@@ -74,6 +76,8 @@ pub struct Cache {
     away: usize,
     pages: slab::Slab<Page>,
     slots: FxHashMap<PageId, usize>,
+    /// The slot that was read last.
+    last_slot: usize,
     eviction: Eviction,
 }
 
@@ -92,6 +96,7 @@ impl Cache {
             away: 0,
             pages: slab::Slab::new(),
             slots: FxHashMap::default(),
+            last_slot: 0,
             eviction: Eviction::new(pool_bytes, far_weight),
         }
     }
@@ -161,7 +166,10 @@ impl Cache {
             let shorter = self.remove(slot);
             self.release(shorter);
         }
-        let slot = self.pages.insert(Page { id, buffer, origin });
+        let slot = self.pages.insert(Page { id, buffer, origin, next_slot: 0 });
+        if let Some(&before) = self.slots.get(&PageId { number: id.number.wrapping_sub(1), ..id }) {
+            self.pages[before].next_slot = slot;
+        }
         self.slots.insert(id, slot);
         self.eviction.admit(slot);
     }
@@ -192,7 +200,8 @@ impl Cache {
     /// The cached bytes of `file` from `at`, up to `limit_bytes` or the end of their page.
     pub fn read(&mut self, file: FileId, at: u64, limit_bytes: usize) -> Option<(Slice, Origin)> {
         let id = PageId::holding(file, at);
-        let slot = *self.slots.get(&id)?;
+        let slot = self.slot_near_last(id).or_else(|| self.slots.get(&id).copied())?;
+        self.last_slot = slot;
         let Page { buffer, origin, .. } = &self.pages[slot];
         let start = at as usize % PAGE_BYTES;
         let range = start..buffer.len().min(start + limit_bytes);
@@ -201,6 +210,14 @@ impl Cache {
         }
         self.eviction.touch(slot, id, *origin);
         Some((buffer.slice(range), *origin))
+    }
+
+    /// Readers mostly go on where they were. The map is seldom in the CPU's cache, since the bytes that
+    /// they send push it out.
+    fn slot_near_last(&self, id: PageId) -> Option<usize> {
+        let last = self.pages.get(self.last_slot)?;
+        let slot = if last.id.number == id.number { self.last_slot } else { last.next_slot };
+        self.pages.get(slot).is_some_and(|page| page.id == id).then_some(slot)
     }
 
     /// Has a page that is cached evicted like one far from its log's tail.
