@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use self::provided::Provided;
@@ -43,6 +43,8 @@ pub struct Uring {
     starved: VecDeque<usize>,
     /// Submissions whose completion has not been seen.
     in_kernel: usize,
+    /// Flights that are not on sockets, submitted or not.
+    on_disk: usize,
     #[expect(clippy::vec_box, reason = "the kernel points into them")]
     spare_arguments: Vec<Box<Arguments>>,
     provided: Provided,
@@ -73,6 +75,7 @@ impl Uring {
             for_sockets: VecDeque::new(),
             starved: VecDeque::new(),
             in_kernel: 0,
+            on_disk: 0,
             spare_arguments: Vec::new(),
             provided,
             bell_count: DirectBuffer::new(size_of::<u64>()),
@@ -123,15 +126,20 @@ impl Uring {
 
     /// Submits what is pushed, lets the kernel post completions, and waits up to `timeout` for one.
     fn enter(&mut self, timeout: Option<Duration>) {
-        const GET_EVENTS: u32 = 1;
         let pushed = self.ring.submission().len() as u32;
-        let submitter = self.ring.submitter();
+        // Otherwise a core that only waits for its clients would show as waiting for the disk.
+        let mut flags = EnterFlags::empty();
+        let is_idle = self.on_disk == 0 && self.ring.params().is_feature_no_iowait();
+        flags.set(EnterFlags::NO_IOWAIT, is_idle);
+        let (submitter, arguments) = (self.ring.submitter(), SubmitArgs::new());
         check(match timeout {
-            None => submitter.submit_and_wait(1),
+            None => submitter.submit_with_args_and_flags(1, &arguments, flags),
             // SAFETY: no argument is passed, and the flags announce none.
-            Some(Duration::ZERO) => unsafe { submitter.enter::<()>(pushed, 0, GET_EVENTS, None) },
+            Some(Duration::ZERO) => unsafe {
+                submitter.enter::<()>(pushed, 0, EnterFlags::GETEVENTS.bits(), None)
+            },
             Some(timeout) => {
-                submitter.submit_with_args(1, &SubmitArgs::new().timespec(&Timespec::from(timeout)))
+                submitter.submit_with_args_and_flags(1, &arguments.timespec(&timeout.into()), flags)
             }
         });
     }
@@ -169,6 +177,7 @@ impl Uring {
         };
         let (flight, arguments) = self.flights.remove(key);
         self.spare_arguments.extend(arguments);
+        self.on_disk -= usize::from(!matches!(flight.op, Op::Socket(..)));
         Some(flight.end(result))
     }
 }
@@ -176,6 +185,7 @@ impl Uring {
 impl Io for Uring {
     fn submit(&mut self, token: Token, op: Op) {
         if let Some(flight) = self.rig.delegate(token, op) {
+            self.on_disk += usize::from(!matches!(flight.op, Op::Socket(..)));
             let key = self.flights.insert((flight, None));
             self.queue(key);
         }
