@@ -2,7 +2,8 @@
 //!
 //! `lz4_flex` has a frame reader, but it allocates for each frame and takes a missing end mark for
 //! the end. Consumers do not, so a batch that it passed could stop them for good. Like Kafka, this
-//! reader takes one frame of independent blocks.
+//! reader takes one frame of independent blocks. Its block decoder is the one in safe Rust, since the
+//! bytes are a client's.
 
 use bytes::Buf;
 use twox_hash::XxHash32;

@@ -46,6 +46,7 @@ impl<'a> Request<'a> {
 }
 
 impl<'a> Element<'a> for Partition<'a> {
+    #[inline]
     fn read(reader: &mut Reader<'a>, _version: i16) -> Result<Self, Malformed> {
         let index = reader.i32()?;
         let records = reader.nullable_bytes()?;

@@ -47,10 +47,12 @@ impl<'a> Reader<'a> {
         self.fixed().map(Uuid::from_bytes)
     }
 
+    #[inline]
     pub fn string(&mut self) -> Result<&'a str, Malformed> {
         self.nullable_string()?.ok_or(Malformed::Null)
     }
 
+    #[inline]
     pub fn nullable_string(&mut self) -> Result<Option<&'a str>, Malformed> {
         match self.length(|reader| reader.i16().map(i64::from))? {
             None => Ok(None),
@@ -59,20 +61,24 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline]
     pub fn nullable_bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         self.nullable_count()?.map(|len| self.take(len)).transpose()
     }
 
     /// The number of elements in the array that follows, never more than the bytes that are left.
+    #[inline]
     pub fn count(&mut self) -> Result<usize, Malformed> {
         self.nullable_count()?.ok_or(Malformed::Null)
     }
 
+    #[inline]
     pub fn nullable_count(&mut self) -> Result<Option<usize>, Malformed> {
         self.length(|reader| reader.i32().map(i64::from))
     }
 
     /// Skips the tagged fields that end a structure, and returns how many there were.
+    #[inline]
     pub fn skip_tags(&mut self) -> Result<usize, Malformed> {
         if !self.flexible {
             return Ok(0);
@@ -92,6 +98,7 @@ impl<'a> Reader<'a> {
         Ok(*bytes)
     }
 
+    #[inline]
     fn varint(&mut self) -> Result<u32, Malformed> {
         let mut value = 0u64;
         for shift in [0, 7, 14, 21, 28] {
@@ -105,6 +112,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whatever a length counts takes at least a byte each, so the bytes that are left bound it.
+    #[inline]
     fn length(
         &mut self,
         classic: impl FnOnce(&mut Self) -> Result<i64, Malformed>,

@@ -23,6 +23,7 @@ pub struct Topic<'a, P> {
 }
 
 impl<'a, P: Element<'a>> Element<'a> for Topic<'a, P> {
+    #[inline]
     fn read(reader: &mut Reader<'a>, version: i16) -> Result<Self, Malformed> {
         let topic = if version >= FIRST_VERSION_WITH_IDS {
             TopicRef::Id(reader.uuid()?)
