@@ -22,6 +22,7 @@ const GUARDS: [&str; 12] = [
     "meta",
     "server/config.rs",
     "shard/connection.rs",
+    "shard/outgoing.rs",
     "txn",
 ];
 
