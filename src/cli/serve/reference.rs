@@ -10,7 +10,7 @@ use crate::meta::SETTINGS;
 const PAGE: &str = include_str!("../../../docs/settings.md");
 
 /// The modules that decide what a client or an operator is refused.
-const GUARDS: [&str; 12] = [
+const GUARDS: &[&str] = &[
     "auth",
     "base/limits.rs",
     "base/text_file.rs",
@@ -70,7 +70,7 @@ fn the_page_has_every_limit_and_no_other() {
     let listed = comments
         .flat_map(|(comment, _)| comment.split_whitespace())
         .chain(INTERNAL.iter().copied());
-    let found = GUARDS.into_iter().flat_map(|guard| {
+    let found = GUARDS.iter().flat_map(|guard| {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(guard);
         let module = guard.split('/').next().unwrap();
         constants(&path).into_iter().map(move |name| format!("{module}:{name}"))
