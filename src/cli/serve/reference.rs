@@ -34,7 +34,7 @@ const INTERNAL: &[&str] = &[
     "kafka:MAX_STRING_BYTES",
     "lookup:MAX_CANDIDATES",
     "meta:MAX_QUOTED_BYTES",
-    "shard:MAX_SPARE",
+    "shard:MAX_SPARES",
 ];
 
 /// What is in backticks in the first cell of each row under a heading, up to a space or `=`.
