@@ -129,6 +129,7 @@ lint_scripts
 run cargo test --locked --features unstable-internals
 run cargo test --locked --features unstable-internals --bench micro
 run cargo test --locked --manifest-path tests/history/Cargo.toml --lib
+run cargo build --locked --manifest-path tests/history/Cargo.toml
 # The clients' tests mostly wait, so the lints take the time that they leave.
 start lints lint_rust
 start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients
@@ -136,7 +137,6 @@ run pytest --quiet tests/clients
 finish epoll
 start tier run pytest --quiet tests/tier
 run pytest --quiet tests/web
-finish lints
-run cargo build --locked --manifest-path tests/history/Cargo.toml
 run pytest --quiet tests/scripts
 finish tier
+finish lints

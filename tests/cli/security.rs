@@ -151,7 +151,13 @@ fn passwords_are_typed_without_echo() {
     let secured = start();
     let open = |line: &str| {
         let line = format!("{line} --ca-file ca.pem --user admin");
-        Terminal::start(at(&secured, "sasl_ssl", &line))
+        let keelmq = at(&secured, "sasl_ssl", &line);
+        // A shell's background jobs ignore Ctrl-C, and their children inherit that.
+        let mut heeding = Command::new("env");
+        heeding.arg("--default-signal=INT").arg(keelmq.get_program()).args(keelmq.get_args());
+        heeding.current_dir(keelmq.get_current_dir().unwrap()).env_clear();
+        heeding.envs(keelmq.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Terminal::start(heeding)
     };
     for (again, status, outcome) in [("typo\n", 1, "the two differ"), ("sesame\n", 0, "Added user")]
     {
