@@ -1,5 +1,6 @@
 //! A client's connection, which may be lost at any time and is then made anew.
 
+use std::any::type_name;
 use std::fmt::Debug;
 use std::rc::Rc;
 use std::time::Duration;
@@ -56,6 +57,7 @@ impl Link {
         scene.wait(patience, || is_stale() || client.has_reply() || has_ended()).await;
         let reply = if is_stale() { None } else { client.take_reply::<R>() };
         if reply.is_none() {
+            tracing::debug!("a client gives up on {}", type_name::<R>());
             self.hang_up();
         }
         reply

@@ -141,6 +141,15 @@ fn every_promise_holds_under_every_fault() {
     }
 }
 
+/// Here a thread stalls just before the calm. If it slept on, the last writer would ask for its epoch
+/// twice, and fence itself.
+#[test]
+fn a_stall_ends_with_the_other_faults() {
+    let trial = Trial::run(19_840);
+    assert!(trial.nemesis.begun.contains(&Fault::StalledThread));
+    assert!(judge(&trial).is_clean());
+}
+
 #[test]
 fn the_same_seed_gives_the_same_trial() {
     for seed in 0..8 {

@@ -88,6 +88,7 @@ impl Trial {
         }
 
         self.nemesis.relent(&scene);
+        self.broker.as_mut().unwrap().asleep_until.fill(scene.now());
         scene.is_calm.set(true);
         // An I/O error is the one fault that needs an operator.
         if self.has_struck(|it| it != Trouble::NoDescriptors) {
