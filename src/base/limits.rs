@@ -109,7 +109,7 @@ impl Limits {
             call_bytes: memory_bytes / 16,
             heap_bytes: memory_bytes.saturating_sub(pool_bytes + uncounted_bytes),
             log_bytes: memory_bytes / 16,
-            parked_bytes: pool_bytes / 2,
+            parked_bytes: pool_bytes / 4,
             window_bytes,
             sort_bytes: (memory_bytes / 8).min(64 * MIB),
             upload_parts: (memory_bytes / (64 * MIB)).clamp(1, 8),

@@ -157,8 +157,9 @@ impl Memory {
     pub fn balance(&mut self, other_bytes: usize, cache: &mut Cache) {
         let Limits { pool_bytes, heap_bytes, .. } = self.limits;
         self.peak_log_bytes = self.peak_log_bytes.max(self.logs.used_bytes());
-        let needed = (other_bytes + self.peak_log_bytes + self.terms.used_bytes())
-            .saturating_sub(heap_bytes);
+        // A parked block seldom fits the hole that another has left, so the allocator holds more.
+        let log_bytes = self.peak_log_bytes + self.peak_log_bytes / 2;
+        let needed = (other_bytes + log_bytes + self.terms.used_bytes()).saturating_sub(heap_bytes);
         // It grows back in large steps, so that it does not follow every request.
         if needed > self.overdraft_bytes || needed + pool_bytes / 16 < self.overdraft_bytes {
             self.overdraft_bytes = needed;
@@ -254,4 +255,22 @@ fn try_park(log: &mut Log, cache: &mut Cache) -> bool {
         log.count();
     }
     is_written
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::units::MIB;
+
+    #[test]
+    fn the_pool_makes_room_for_what_logs_once_held_and_for_its_holes() {
+        let limits = Limits { pool_bytes: 32 * MIB, heap_bytes: 12 * MIB, ..Limits::new(MIB, 64) };
+        let (mut memory, mut cache) = (Memory::new(limits), Cache::new(limits.pool_bytes, 1));
+        let mut footprint = memory.footprint();
+        for (log_mib, pool_mib) in [(8, 32), (16, 20), (0, 20), (40, 8)] {
+            footprint.all.resize(log_mib * MIB);
+            memory.balance(0, &mut cache);
+            assert_eq!(cache.usage().limit_bytes, pool_mib * MIB, "beside {log_mib} MiB of logs");
+        }
+    }
 }
