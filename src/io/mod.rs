@@ -59,7 +59,7 @@ pub use caching::Caching;
 pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
 pub use message::Message;
-pub use object::{Lease, Listing, ObjectOp, has_ended};
+pub use object::{CONDITION_FAILED, Condition, Lease, Listing, ObjectOp, Version, has_ended};
 pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };

@@ -6,8 +6,10 @@
 //! - Every operation ends in bounded time, and soon after its [`Lease`] does.
 //!
 //! An error's kind says what to do. `NotFound` is of the object, never of the bucket.
-//! `PermissionDenied` and `InvalidInput` need the operator. Any other may pass.
+//! [`CONDITION_FAILED`] is of a conditional put. `PermissionDenied` and `InvalidInput` need the
+//! operator. Any other may pass.
 
+use std::io::ErrorKind;
 use std::sync::Weak;
 
 use super::{DirectBuffer, DirectoryEntry, FileOp, Slice};
@@ -19,15 +21,45 @@ pub fn has_ended(lease: &Lease) -> bool {
     lease.as_ref().is_some_and(|lease| lease.strong_count() == 0)
 }
 
+/// What a put fails with when its [`Condition`] does not hold, or when another put raced with it.
+///
+/// A put that is retried below `Io` can fail so because its own first try landed. A caller that
+/// needs to know whose bytes the object has must read it.
+pub const CONDITION_FAILED: ErrorKind = ErrorKind::AlreadyExists;
+
+/// Stands for an object's content, as S3's ETag does. A put of the same bytes may leave it the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version(pub(super) String);
+
+/// When a put takes effect. The check and the write are one step, also between processes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Always,
+    /// There is no object of that key.
+    Absent,
+    /// The object is there, and still has this version.
+    Unchanged(Version),
+}
+
+impl Condition {
+    pub(super) fn holds(&self, found: Option<&Version>) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Absent => found.is_none(),
+            Self::Unchanged(version) => found == Some(version),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum ObjectOp {
     /// One ranged request. It fills the empty, unshared buffers in turn, with `bytes` in all, or as
     /// many as the object has from `at` on. If it fails, they are empty.
     Read { at: u64, bytes: usize, into: Vec<DirectBuffer> },
-    /// Gives [`Output::Object`](super::Output::Object): all of a small one.
+    /// Gives [`Output::Object`](super::Output::Object): all of a small one, and its version.
     Get,
-    /// With `only_new`, it fails with `AlreadyExists` instead of replacing an object.
-    Put { from: Slice, only_new: bool },
+    /// Fails with [`CONDITION_FAILED`] unless the condition holds.
+    Put { from: Slice, condition: Condition },
     /// Starts an upload in parts, in place of any unfinished one of that key.
     Begin,
     /// The next part; all but the last have 5 MiB, which is S3's least.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::{DirectBuffer, Lease, Listing, Message, ObjectOp, Slice};
+use super::{DirectBuffer, Lease, Listing, Message, ObjectOp, Slice, Version};
 
 /// An open file. It stays open until [`FileOp::Close`], which needs its other operations done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +120,7 @@ pub enum Output {
     FreeBytes(u64),
     Socket(Socket),
     Received(Slice),
-    Object(Vec<u8>),
+    Object(Vec<u8>, Version),
     Listing(Listing),
 }
 

@@ -9,8 +9,8 @@ use crate::base::units::{KIB, MIB};
 use crate::format::bucket::{OWNER_KEY, Owner};
 use crate::format::layout::Layout;
 use crate::io::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, Lease, ObjectOp, Op, Output, Port, Slice,
-    has_ended,
+    Completion, Condition, DirectBuffer, DirectoryEntry, DiskError, Lease, ObjectOp, Op, Output,
+    Port, Slice, has_ended,
 };
 
 /// The least that S3 takes. Its 10,000 parts of this are many times the largest object.
@@ -86,7 +86,7 @@ impl Bucket {
 
     pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Failure> {
         match self.perform(key, ObjectOp::Get).await {
-            Ok((_, Output::Object(bytes))) => Ok(Some(bytes)),
+            Ok((_, Output::Object(bytes, _))) => Ok(Some(bytes)),
             Ok(_) => unreachable!("it was asked for"),
             Err(Failure::Disk(_)) => Ok(None),
             Err(failure) => Err(failure),
@@ -94,9 +94,12 @@ impl Bucket {
     }
 
     pub async fn put(&self, key: &str, bytes: &[u8]) -> Result<(), Failure> {
-        self.perform(key, ObjectOp::Put { from: Slice::copy_of(bytes), only_new: false })
-            .await
-            .map(drop)
+        self.perform(
+            key,
+            ObjectOp::Put { from: Slice::copy_of(bytes), condition: Condition::Always },
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Failure> {
@@ -176,7 +179,7 @@ impl Upload<'_> {
             self.send_part().await?;
             ObjectOp::Finish
         } else {
-            ObjectOp::Put { from: self.take_part(), only_new: false }
+            ObjectOp::Put { from: self.take_part(), condition: Condition::Always }
         };
         self.bucket.perform(&self.key, last).await.map(drop)
     }

@@ -1,10 +1,8 @@
 //! Makes a prefix this broker's, unless it is another's.
 
-use std::io::ErrorKind;
-
 use crate::format::bucket::{LOGS_KEY, OWNER_KEY};
 use crate::format::layout::METADATA;
-use crate::io::{ObjectOp, Slice};
+use crate::io::{CONDITION_FAILED, Condition, ObjectOp, Slice};
 use crate::log::{Bucket, Failure, Title};
 
 /// Fails if the prefix cannot become this broker's. It changes nothing.
@@ -19,19 +17,19 @@ pub async fn inspect(bucket: &Bucket) -> Result<Title, Failure> {
 
 /// A broker that `has_objects` takes no vacant prefix: that is not where they are.
 pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
-    let only_new = match inspect(bucket).await? {
+    let condition = match inspect(bucket).await? {
         Title::Ours(owner) if owner == bucket.owner() => return Ok(()),
-        Title::Ours(_) => false,
+        Title::Ours(_) => Condition::Always,
         Title::Vacant if has_objects => {
             let reason = "it is empty, but this data directory has moved records to a bucket; \
                           give the --tier that it had before";
             return Err(bucket.refusal("use", "", reason));
         }
-        Title::Vacant => true,
+        Title::Vacant => Condition::Absent,
     };
-    let put = ObjectOp::Put { from: Slice::copy_of(&bucket.owner().encode()), only_new };
+    let put = ObjectOp::Put { from: Slice::copy_of(&bucket.owner().encode()), condition };
     match bucket.perform(OWNER_KEY, put).await {
-        Err(Failure::Bucket(error)) if error.cause.kind() == ErrorKind::AlreadyExists => {
+        Err(Failure::Bucket(error)) if error.cause.kind() == CONDITION_FAILED => {
             bucket.check_title().await
         }
         outcome => outcome.map(drop),

@@ -1,16 +1,24 @@
 //! A bucket that is a directory, on any file system. An object is written under another name,
-//! synced and renamed, so it appears whole or not at all.
+//! synced and renamed, so it appears whole or not at all. Whoever changes an object holds a lock
+//! on one file, which makes a conditional put atomic between processes.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ring::digest::{SHA256, digest};
 
 use super::scatter;
 use crate::base::units::KIB;
-use crate::io::{DirectoryEntry, Listing, ObjectOp, Output};
+use crate::io::lock::outwait_a_dead_process;
+use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, ObjectOp, Output, Version};
 
 const PARTIAL: &str = ".partial";
+/// NFS shares the locks of files between machines, but not those of directories.
+const LOCK: &str = ".lock";
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Directory {
     root: PathBuf,
@@ -44,6 +52,8 @@ impl Directory {
         let append =
             |mut file: File, bytes: &[u8]| file.write_all(bytes).and_then(|()| file.sync_data());
         let finish = || fs::rename(&partial, &path).and_then(|()| File::open(parent)?.sync_all());
+        let changes = matches!(op, ObjectOp::Put { .. } | ObjectOp::Finish | ObjectOp::Delete);
+        let _lock = changes.then(|| self.lock()).transpose()?;
         match op {
             ObjectOp::Read { at, bytes, into } => {
                 let (mut file, mut into, mut piece) =
@@ -54,9 +64,13 @@ impl Directory {
                     scatter(&piece[..count], &mut into);
                 }
             }
-            ObjectOp::Get => return fs::read(&path).map(Output::Object),
-            ObjectOp::Put { only_new: true, .. } if path.try_exists()? => {
-                return Err(ErrorKind::AlreadyExists.into());
+            ObjectOp::Get => {
+                let object = fs::read(&path)?;
+                let version = version(&object);
+                return Ok(Output::Object(object, version));
+            }
+            ObjectOp::Put { condition, .. } if !holds(condition, &path)? => {
+                return Err(io::Error::new(CONDITION_FAILED, "another writer has changed it"));
             }
             ObjectOp::Put { from, .. } => append(begin()?, from).and_then(|()| finish())?,
             ObjectOp::Begin => _ = begin()?,
@@ -67,7 +81,7 @@ impl Directory {
             ObjectOp::Abandon => self.abandon(&path)?,
             ObjectOp::List { .. } => {
                 let mut entries = list(&path)?;
-                entries.retain(|entry| !entry.name.ends_with(PARTIAL));
+                entries.retain(|entry| !entry.name.ends_with(PARTIAL) && entry.name != LOCK);
                 return Ok(Output::Listing(Listing { entries, next_page: None }));
             }
             ObjectOp::Delete => {
@@ -76,6 +90,21 @@ impl Directory {
             }
         }
         Ok(Output::Done)
+    }
+
+    /// The lock lasts as long as the result is open.
+    fn lock(&self) -> io::Result<File> {
+        let file = File::options().append(true).create(true).open(self.root.join(LOCK))?;
+        let is_taken = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
+        match outwait_a_dead_process(LOCK_PATIENCE, || file.try_lock(), is_taken) {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::other("another process holds its lock"))
+            }
+            // Some network file systems are mounted without locks.
+            Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => Ok(file),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 
     fn abandon(&self, directory: &Path) -> io::Result<()> {
@@ -94,6 +123,20 @@ impl Directory {
     fn prune(&self, directory: &Path) {
         let mut inner = directory.ancestors().take_while(|it| *it != self.root);
         _ = inner.try_for_each(fs::remove_dir);
+    }
+}
+
+fn version(object: &[u8]) -> Version {
+    Version(format!("{:?}", digest(&SHA256, object)))
+}
+
+fn holds(condition: &Condition, path: &Path) -> io::Result<bool> {
+    if *condition == Condition::Always {
+        return Ok(true);
+    }
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(condition.holds(None)),
+        object => Ok(condition.holds(Some(&version(&object?)))),
     }
 }
 

@@ -17,7 +17,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{
     ClientConfigKey, ClientOptions, GetOptions, MultipartId, ObjectStore, ObjectStoreExt, PutMode,
-    PutPayload, RetryConfig,
+    PutPayload, RetryConfig, UpdateVersion,
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -25,7 +25,10 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::s3_error::explain;
 use super::{MAX_AT_ONCE, scatter};
-use crate::io::{DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output, Slice, has_ended};
+use crate::io::{
+    Condition, DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output, Slice, Version,
+    has_ended,
+};
 
 /// These only ride out a hiccup. Those who ask try again later, and hold nothing meanwhile.
 const RETRIES: usize = 3;
@@ -136,9 +139,10 @@ impl S3 {
             }
             ObjectOp::Get => {
                 let object = self.store.get(&path).await.map_err(explain)?;
-                return Ok(Output::Object(object.bytes().await.map_err(explain)?.into()));
+                let version = Version(object.meta.e_tag.clone().unwrap_or_default());
+                return Ok(Output::Object(object.bytes().await.map_err(explain)?.into(), version));
             }
-            ObjectOp::Put { from, only_new } => self.put(&path, from, *only_new).await?,
+            ObjectOp::Put { from, condition } => self.put(&path, from, condition).await?,
             ObjectOp::Begin => {
                 self.drop_uploads(|other, _| *other == path);
                 let id = self.store.create_multipart(&path).await.map_err(explain)?;
@@ -192,11 +196,19 @@ impl S3 {
         Ok(())
     }
 
-    async fn put(&self, path: &Path, from: &Slice, only_new: bool) -> io::Result<()> {
+    async fn put(&self, path: &Path, from: &Slice, condition: &Condition) -> io::Result<()> {
         let put = async |mode: PutMode| {
             self.store.put_opts(path, payload(from), mode.into()).await.map_err(explain)
         };
-        match put(if only_new { PutMode::Create } else { PutMode::Overwrite }).await {
+        let mode = match condition {
+            Condition::Absent => PutMode::Create,
+            Condition::Unchanged(Version(tag)) if !tag.is_empty() => {
+                PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None })
+            }
+            // A service that gives no ETag has nothing to compare.
+            Condition::Always | Condition::Unchanged(_) => PutMode::Overwrite,
+        };
+        match put(mode).await {
             // Not every service has conditional writes.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 put(PutMode::Overwrite).await.map(drop)

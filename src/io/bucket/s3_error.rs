@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::io::{self, ErrorKind};
 
+use crate::io::CONDITION_FAILED;
+
 /// `object_store` keeps the reply's body only in its error's text.
 pub fn explain(error: object_store::Error) -> io::Error {
     let text = error.to_string();
@@ -24,7 +26,9 @@ pub fn explain(error: object_store::Error) -> io::Error {
             return wrong("set AWS_REGION to the bucket's");
         }
         (Some("InvalidRange"), _) => ErrorKind::UnexpectedEof,
-        (Some("NotImplemented"), _) => ErrorKind::Unsupported,
+        (Some("NotImplemented"), _) | (_, object_store::Error::NotImplemented { .. }) => {
+            ErrorKind::Unsupported
+        }
         (Some("ExpiredToken" | "InvalidToken"), _)
         | (
             _,
@@ -35,9 +39,13 @@ pub fn explain(error: object_store::Error) -> io::Error {
                 "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what that key may do";
             return io::Error::new(ErrorKind::PermissionDenied, format!("{said}; {advice}"));
         }
+        // These are 409, 412, and the 404 of a put that expects a version.
+        (
+            _,
+            object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. },
+        ) => CONDITION_FAILED,
         // A proxy's 404 says nothing of the object.
         (Some("NoSuchKey"), _) => ErrorKind::NotFound,
-        (_, object_store::Error::AlreadyExists { .. }) => ErrorKind::AlreadyExists,
         _ => ErrorKind::Other,
     };
     io::Error::new(kind, said)

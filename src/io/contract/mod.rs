@@ -1,5 +1,7 @@
 //! One test of the [`Io`] contract, which every driver must pass. [`real`] runs it on the real ones.
 
+#[cfg(feature = "server")]
+mod bucket;
 mod real;
 
 use std::io::ErrorKind;

@@ -1,12 +1,13 @@
 //! A bucket in memory. It outlives the machine, and fails when a test tells it to.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use crate::io::{DirectoryEntry, Listing, ObjectOp, Output};
+use crate::io::{CONDITION_FAILED, DirectoryEntry, Listing, ObjectOp, Output, Version};
 
 /// So few that every listing has several pages.
 const PAGE_ENTRIES: usize = 3;
@@ -49,6 +50,10 @@ impl Bucket {
             Health::Flaky(odds) if random.random_ratio(1, odds) => {
                 if !matches!(op, ObjectOp::Read { .. }) && random.random() {
                     _ = self.apply(key, op);
+                    // A put whose reply is lost is retried, and then meets its own first try.
+                    if matches!(op, ObjectOp::Put { .. }) && random.random() {
+                        return self.apply(key, op);
+                    }
                 }
                 Err(io::Error::other("503 Slow Down"))
             }
@@ -67,9 +72,11 @@ impl Bucket {
                     buffer.append(rest.split_off(..rest.len().min(buffer.room())).unwrap());
                 }
             }
-            ObjectOp::Get => return Ok(Output::Object(object?.clone())),
-            ObjectOp::Put { only_new: true, .. } if object.is_ok() => {
-                return Err(ErrorKind::AlreadyExists.into());
+            ObjectOp::Get => return Ok(Output::Object(object?.clone(), version(object?))),
+            ObjectOp::Put { condition, .. }
+                if !condition.holds(object.ok().map(|it| version(it)).as_ref()) =>
+            {
+                return Err(CONDITION_FAILED.into());
             }
             ObjectOp::Put { from, .. } => _ = self.objects.insert(key.into(), from.to_vec()),
             ObjectOp::Begin => _ = self.uploads.insert(key.into(), Vec::new()),
@@ -97,4 +104,10 @@ impl Bucket {
         entries.truncate(PAGE_ENTRIES);
         Listing { next_page: entries.get(PAGE_ENTRIES - 1).map(|last| last.name.clone()), entries }
     }
+}
+
+fn version(object: &[u8]) -> Version {
+    let mut hasher = DefaultHasher::new();
+    object.hash(&mut hasher);
+    Version(hasher.finish().to_string())
 }
