@@ -7,8 +7,9 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Acl, Credential, Kind, Operation, Pattern, Permission, Principal};
-use crate::format::access::Change;
+use super::decoys::Decoys;
+use super::{Acl, Credential, DecoyKey, Kind, Operation, Pattern, Permission, Principal};
+use crate::format::access::{Change, Shapes};
 
 /// As a user or as a literal name, it stands for all.
 pub const ANY: &str = "*";
@@ -22,12 +23,38 @@ const USER_BYTES: usize = 768;
 /// A user's, in the order of their mechanisms. An unknown user has none.
 pub type Credentials = Arc<[Credential]>;
 
+/// Tells a user from an earlier one of the same name. Every shard counts the users that it has seen
+/// created since the start, and all see them in the same order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UserId(u64);
+
+/// All that is needed to answer a client that gives a name, whether or not that is a user's.
+pub struct Account {
+    pub id: Option<UserId>,
+    pub credentials: Credentials,
+    pub decoys: Arc<Decoys>,
+}
+
 /// A change that can be undone.
 #[derive(Clone, Debug)]
 pub enum Delta {
     Grant(Arc<Acl>),
     Revoke(Arc<Acl>),
-    User { name: Arc<str>, before: Credentials, after: Credentials },
+    User {
+        name: Arc<str>,
+        before: Credentials,
+        after: Credentials,
+    },
+    DecoyKey {
+        before: Option<DecoyKey>,
+        after: Option<DecoyKey>,
+    },
+    /// The end of their list, from the place `at`.
+    DecoyShapes {
+        at: u32,
+        before: Vec<Shapes>,
+        after: Vec<Shapes>,
+    },
 }
 
 impl Delta {
@@ -36,6 +63,10 @@ impl Delta {
             Self::Grant(acl) => Self::Revoke(acl),
             Self::Revoke(acl) => Self::Grant(acl),
             Self::User { name, before, after } => Self::User { name, before: after, after: before },
+            Self::DecoyKey { before, after } => Self::DecoyKey { before: after, after: before },
+            Self::DecoyShapes { at, before, after } => {
+                Self::DecoyShapes { at, before: after, after: before }
+            }
         }
     }
 
@@ -44,7 +75,13 @@ impl Delta {
             Self::Grant(acl) => Change::Grant(Acl::clone(acl)),
             Self::Revoke(acl) => Change::Revoke(Acl::clone(acl)),
             Self::User { name, after, .. } => Change::User(name.to_string(), after.to_vec()),
+            Self::DecoyKey { after, .. } => Change::DecoyKey(*after),
+            Self::DecoyShapes { at, after, .. } => Change::DecoyShapes(*at, after.clone()),
         }
+    }
+
+    pub fn deletes_user(&self) -> bool {
+        matches!(self, Self::User { after, .. } if after.is_empty())
     }
 }
 
@@ -53,6 +90,11 @@ pub struct Access {
     /// Sorted, and none twice.
     acls: Vec<Arc<Acl>>,
     users: BTreeMap<Arc<str>, Credentials>,
+    ids: BTreeMap<Arc<str>, UserId>,
+    last_id: UserId,
+    pub(super) decoys: Arc<Decoys>,
+    /// Counts the changes, so that a request that has waited knows whether to check its rights again.
+    pub version: u64,
 }
 
 impl Access {
@@ -68,8 +110,25 @@ impl Access {
         self.users.get(user).cloned().unwrap_or_default()
     }
 
+    pub fn account(&self, user: &str) -> Account {
+        let (id, decoys) = (self.ids.get(user).copied(), Arc::clone(&self.decoys));
+        Account { id, credentials: self.credentials(user), decoys }
+    }
+
+    pub fn has_decoy_key(&self) -> bool {
+        self.decoys.key.is_some()
+    }
+
+    /// Whether the user whose password `who` gave has been deleted since. A connection may reach a shard
+    /// before the news of its user's creation does, so an id from the future is not a deleted one.
+    pub fn has_deleted(&self, who: &Principal) -> bool {
+        who.id.is_some_and(|id| id <= self.last_id && self.ids.get(&who.user) != Some(&id))
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        self.acls.len() * ACL_BYTES + self.users.len() * USER_BYTES
+        self.acls.len() * ACL_BYTES
+            + self.users.len() * USER_BYTES
+            + size_of_val(&self.decoys.shapes[..])
     }
 
     pub fn allows(&self, who: &Principal, operation: Operation, kind: Kind, name: &str) -> bool {
@@ -101,6 +160,7 @@ impl Access {
     }
 
     pub fn apply(&mut self, delta: &Delta) {
+        self.version += 1;
         match delta {
             Delta::Grant(acl) => {
                 if let Err(at) = self.acls.binary_search(acl) {
@@ -108,9 +168,21 @@ impl Access {
                 }
             }
             Delta::Revoke(acl) => _ = self.acls.binary_search(acl).map(|at| self.acls.remove(at)),
-            Delta::User { name, after, .. } if after.is_empty() => _ = self.users.remove(name),
+            Delta::User { name, after, .. } if after.is_empty() => {
+                self.users.remove(name);
+                self.ids.remove(name);
+            }
             Delta::User { name, after, .. } => {
-                self.users.insert(Arc::clone(name), Arc::clone(after));
+                if self.users.insert(Arc::clone(name), Arc::clone(after)).is_none() {
+                    self.last_id.0 += 1;
+                    self.ids.insert(Arc::clone(name), self.last_id);
+                }
+            }
+            Delta::DecoyKey { after, .. } => Arc::make_mut(&mut self.decoys).key = *after,
+            Delta::DecoyShapes { at, after, .. } => {
+                let shapes = &mut Arc::make_mut(&mut self.decoys).shapes;
+                shapes.truncate(*at as usize);
+                shapes.extend(after);
             }
         }
     }
@@ -124,13 +196,22 @@ impl Access {
                 name: name.into(),
                 after: after.into(),
             },
+            Change::DecoyKey(after) => Delta::DecoyKey { before: self.decoys.key, after },
+            Change::DecoyShapes(at, after) => {
+                let before = self.decoys.shapes.get(at as usize..).unwrap_or_default().into();
+                Delta::DecoyShapes { at, before, after }
+            }
         }
     }
 
     /// The changes that make an empty one into this.
     pub fn stored(&self) -> Vec<Change> {
         let users = self.users.iter().map(|(name, it)| Change::User(name.to_string(), it.to_vec()));
-        users.chain(self.acls.iter().map(|acl| Change::Grant(Acl::clone(acl)))).collect()
+        let acls = self.acls.iter().map(|acl| Change::Grant(Acl::clone(acl)));
+        let Decoys { key, shapes } = &*self.decoys;
+        let key = key.is_some().then_some(Change::DecoyKey(*key));
+        let shapes = (!shapes.is_empty()).then(|| Change::DecoyShapes(0, shapes.clone()));
+        users.chain(acls).chain(key).chain(shapes).collect()
     }
 }
 
@@ -249,6 +330,29 @@ mod tests {
         assert!(writes(vec![allowance.clone(), acl(Deny, Write, Prefixed, "abc")]));
         assert!(!writes(vec![allowance, acl(Deny, Write, Prefixed, "a")]));
         assert!(!writes(Vec::new()));
+    }
+
+    #[test]
+    fn a_login_ends_with_its_user_and_not_with_a_password_or_on_a_shard_that_is_behind() {
+        let set = |access: &mut Access, salt: &[u8]| {
+            let (salt, stored_key, server_key) = (salt.to_vec(), Vec::new(), Vec::new());
+            let (mechanism, iterations) = (crate::auth::Mechanism::Sha256, 4096);
+            let credential = Credential { mechanism, iterations, salt, stored_key, server_key };
+            let after = Vec::from_iter(Some(credential).filter(|it| !it.salt.is_empty()));
+            access.apply(&access.revive(Change::User("ann".into(), after)));
+            Principal { id: access.account("ann").id, ..user("ann") }
+        };
+        let mut access = Access::default();
+        let first = set(&mut access, b"a");
+        assert!(!Access::default().has_deleted(&first));
+        set(&mut access, b"b");
+        assert!(!access.has_deleted(&first));
+        set(&mut access, b"");
+        let (behind, second) = (access.clone(), set(&mut access, b"a"));
+        for access in [behind, access] {
+            let verdicts = [&first, &second, &user("ann")].map(|it| access.has_deleted(it));
+            assert_eq!(verdicts, [true, false, false]);
+        }
     }
 
     #[test]

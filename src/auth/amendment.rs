@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::principal::ANONYMOUS;
-use super::{ANY, Access, Acl, CLUSTER, Credential, Delta, Kind, Mechanism, Pattern};
+use super::{
+    ANY, Access, Acl, CLUSTER, Credential, Credentials, DecoyKey, Delta, Kind, Mechanism, Pattern,
+};
 
 const MAX_ACLS: usize = 10_000;
 const MAX_USERS: usize = 10_000;
@@ -26,6 +28,8 @@ pub enum Amendment {
         set: Vec<Credential>,
         removed: Vec<Mechanism>,
     },
+    /// Stores the key unless there is one, and the shapes of the users that are older than it.
+    Decoys(DecoyKey),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,10 +77,25 @@ impl Access {
             Amendment::Revoke(acls) => {
                 Ok(acls.into_iter().filter(|acl| has(acl)).map(Delta::Revoke).collect())
             }
-            Amendment::Passwords { user, set, removed } => {
-                self.change_user(user, set, &removed).map(|delta| vec![delta])
+            Amendment::Passwords { user, set, removed } => self.change_user(user, set, &removed),
+            Amendment::Decoys(key) => {
+                let before = self.decoys.key;
+                let key = Delta::DecoyKey { before, after: before.or(Some(key)) };
+                Ok(self.add_shapes(self.users().values()).into_iter().chain([key]).collect())
             }
         }
+    }
+
+    /// Lets unknown names look like each of these users. `None` if they do already.
+    fn add_shapes<'a>(&self, users: impl IntoIterator<Item = &'a Credentials>) -> Option<Delta> {
+        let mut after = Vec::new();
+        for shapes in users.into_iter().filter_map(|it| self.decoys.unlisted(it)) {
+            if !after.contains(&shapes) {
+                after.push(shapes);
+            }
+        }
+        let at = self.decoys.shapes.len() as u32;
+        (!after.is_empty()).then(|| Delta::DecoyShapes { at, before: Vec::new(), after })
     }
 
     fn change_user(
@@ -84,7 +103,7 @@ impl Access {
         name: String,
         mut after: Vec<Credential>,
         removed: &[Mechanism],
-    ) -> Result<Delta, AccessError> {
+    ) -> Result<Vec<Delta>, AccessError> {
         check_user(&name)?;
         let is_sound = |it: &Credential| {
             ITERATIONS.contains(&it.iterations) && (1..=MAX_SALT_BYTES).contains(&it.salt.len())
@@ -102,7 +121,9 @@ impl Access {
         after.extend(before.iter().filter(|it| !removed.contains(&it.mechanism)).cloned());
         after.sort_by_key(|it| it.mechanism);
         after.dedup_by_key(|it| it.mechanism);
-        Ok(Delta::User { name: name.into(), before, after: after.into() })
+        let after = Credentials::from(after);
+        let shapes = self.add_shapes([&after]);
+        Ok(shapes.into_iter().chain([Delta::User { name: name.into(), before, after }]).collect())
     }
 }
 
@@ -125,6 +146,7 @@ fn check_acl(acl: &Acl) -> Result<(), AccessError> {
 mod tests {
     use super::*;
     use crate::auth::{Operation, Permission};
+    use crate::format::access::Change;
 
     fn amend(access: &mut Access, amendment: Amendment) -> Result<(), AccessError> {
         access.decide(amendment).map(|deltas| deltas.iter().for_each(|it| access.apply(it)))
@@ -152,6 +174,25 @@ mod tests {
         assert_eq!(change(&[], &[Sha256]), Ok((vec![7000], 1)));
         assert_eq!(change(&[], &[Sha512, Sha256]), Err(AccessError::NoCredential(Sha256)));
         assert_eq!(change(&[], &[Sha512]), Ok((Vec::new(), 0)));
+    }
+
+    #[test]
+    fn the_first_key_stays_and_users_from_before_it_lend_their_shapes() {
+        let mut access = Access::default();
+        for (name, iterations) in [("ann", 5000), ("bob", 6000), ("cat", 5000)] {
+            let user = Change::User(name.into(), vec![credential(Mechanism::Sha512, iterations)]);
+            access.apply(&access.revive(user));
+        }
+        for key in [1, 2] {
+            amend(&mut access, Amendment::Decoys(DecoyKey([key; 32]))).unwrap();
+        }
+        let (mut reopened, bytes) =
+            (Access::default(), postcard::to_stdvec(&access.stored()).unwrap());
+        for change in postcard::from_bytes::<Vec<Change>>(&bytes).unwrap() {
+            reopened.apply(&reopened.revive(change));
+        }
+        let counts = Vec::from_iter(reopened.decoys.shapes.iter().map(|it| it.sha256.iterations));
+        assert_eq!((reopened.decoys.key, counts), (Some(DecoyKey([1; 32])), vec![5000, 6000]));
     }
 
     #[test]

@@ -6,6 +6,9 @@
 
 mod access;
 mod amendment;
+mod decoys;
+#[cfg(feature = "server")]
+mod imitation;
 mod principal;
 #[cfg(feature = "server")]
 pub mod scram;
@@ -14,9 +17,11 @@ pub mod tls;
 #[cfg(feature = "server")]
 mod verifier;
 
-pub use self::access::{ANY, Access, CLUSTER, Credentials, Delta};
+pub use self::access::{ANY, Access, Account, CLUSTER, Credentials, Delta, UserId};
 pub use self::amendment::{AccessError, Amendment, check_user};
 pub use self::principal::{Inquiry, Policy, Principal};
 #[cfg(feature = "server")]
 pub use self::verifier::{PENALTY, Verifier};
-pub use crate::format::access::{Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission};
+pub use crate::format::access::{
+    Acl, Credential, DecoyKey, Kind, Mechanism, Operation, Pattern, Permission,
+};

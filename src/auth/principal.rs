@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::Credentials;
+use super::{Account, UserId};
 
 /// The user of a client that has not said who it is, as in Kafka.
 pub(super) const ANONYMOUS: &str = "ANONYMOUS";
@@ -13,6 +13,8 @@ pub(super) const ANONYMOUS: &str = "ANONYMOUS";
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub user: Arc<str>,
+    /// If it has given a password. Its rights then end when that user is deleted.
+    pub id: Option<UserId>,
     pub host: Option<IpAddr>,
     /// No ACL applies to it.
     pub is_admin: bool,
@@ -35,12 +37,17 @@ impl Policy {
             Self::Open => true,
             Self::Guarded(admins) => admins.iter().any(|admin| admin == user),
         };
-        Principal { user: user.into(), host: host.map(|host| host.to_canonical()), is_admin }
+        Principal {
+            user: user.into(),
+            id: None,
+            host: host.map(|host| host.to_canonical()),
+            is_admin,
+        }
     }
 }
 
 /// Asks a shard for a user's credentials.
 pub struct Inquiry {
     pub user: String,
-    pub reply: oneshot::Sender<Credentials>,
+    pub reply: oneshot::Sender<Account>,
 }

@@ -11,11 +11,11 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
-use super::scram::{ITERATIONS, SALT_BYTES};
-use super::{Credential, Inquiry, Mechanism, Policy, Principal};
+use super::{Account, Credential, Inquiry, Mechanism, Policy, Principal, UserId};
 use crate::io::process;
 
-/// For a wrong password. Few may be authenticating at once, so this bounds how fast they can guess.
+/// From a login's start until a wrong password is refused. Few may be authenticating at once, so this
+/// bounds how fast they can guess. It also hides how long the hash took, which differs between users.
 pub const PENALTY: Duration = Duration::from_millis(100);
 
 struct Job {
@@ -31,7 +31,6 @@ pub struct Verifier {
     inquiries: Sender<Inquiry>,
     waker: Waker,
     jobs: Sender<Job>,
-    decoy_key: [u8; 32],
 }
 
 impl Verifier {
@@ -44,7 +43,7 @@ impl Verifier {
                 _ = job.reply.send(job.credential.is_of(&job.password));
             }
         })?;
-        Ok((Self { policy, inquiries, waker, jobs, decoy_key: rand::random() }, for_shard))
+        Ok((Self { policy, inquiries, waker, jobs }, for_shard))
     }
 
     /// For a client that has proved to be `user`, or that has not been asked.
@@ -52,28 +51,41 @@ impl Verifier {
         self.policy.principal(user, host)
     }
 
+    /// For a client that has given a user's password.
+    pub fn logged_in(&self, user: &str, id: UserId, host: Option<IpAddr>) -> Principal {
+        Principal { id: Some(id), ..self.principal(Some(user), host) }
+    }
+
     /// The user's for this mechanism or for any, or else a decoy. `None` if the broker has stopped.
     pub async fn credential(&self, user: &str, mechanism: Option<Mechanism>) -> Option<Credential> {
-        let (reply, answer) = oneshot::channel();
-        self.inquiries.send(Inquiry { user: user.into(), reply }).ok()?;
-        self.waker.wake_by_ref();
-        let stored = answer.await.ok()?;
-        let found = stored.iter().find(|it| mechanism.is_none_or(|wanted| it.mechanism == wanted));
-        let decoy = self.decoy(user, mechanism.unwrap_or(Mechanism::Sha256));
-        Some(found.cloned().unwrap_or(decoy))
+        let Account { credentials, decoys, .. } = self.account(user).await?;
+        let fits = |it: &&Credential| mechanism.is_none_or(|wanted| it.mechanism == wanted);
+        // It is made for a real user too, so that both answers take as long.
+        let decoy = decoys.imitate(user, &credentials, mechanism.unwrap_or(Mechanism::Sha256));
+        Some(credentials.iter().find(fits).cloned().unwrap_or(decoy))
     }
 
     /// `None` if the broker has stopped.
-    pub async fn is_password(&self, user: &str, password: &[u8]) -> Option<bool> {
-        let (credential, (reply, answer)) =
-            (self.credential(user, None).await?, oneshot::channel());
-        self.jobs.send(Job { credential, password: password.into(), reply }).ok()?;
+    pub async fn is_password(&self, credential: &Credential, password: &[u8]) -> Option<bool> {
+        let (reply, answer) = oneshot::channel();
+        self.jobs
+            .send(Job { credential: credential.clone(), password: password.into(), reply })
+            .ok()?;
         answer.await.ok()
     }
 
-    /// Its salt is the same at each attempt, and no password fits it.
-    fn decoy(&self, user: &str, mechanism: Mechanism) -> Credential {
-        let salt = mechanism.hmac(&self.decoy_key, user.as_bytes())[..SALT_BYTES].to_vec();
-        Credential::of_salted(mechanism, ITERATIONS, &rand::random::<[u8; 32]>(), salt)
+    /// The user's id, if it still has the credential that a client has just proved to know. It may have
+    /// been deleted or changed while the client or the hash took its time. The outer `None` means that
+    /// the broker has stopped.
+    pub async fn confirm(&self, user: &str, proved: &Credential) -> Option<Option<UserId>> {
+        let Account { id, credentials, .. } = self.account(user).await?;
+        Some(id.filter(|_| credentials.contains(proved)))
+    }
+
+    async fn account(&self, user: &str) -> Option<Account> {
+        let (reply, answer) = oneshot::channel();
+        self.inquiries.send(Inquiry { user: user.into(), reply }).ok()?;
+        self.waker.wake_by_ref();
+        answer.await.ok()
     }
 }

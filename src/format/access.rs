@@ -122,10 +122,47 @@ impl fmt::Debug for Credential {
     }
 }
 
+/// The secret from which the salts of unknown names are derived.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DecoyKey(pub [u8; 32]);
+
+impl fmt::Debug for DecoyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DecoyKey")
+    }
+}
+
+/// How a client makes its salts. The number is the length in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SaltForm {
+    Binary(u16),
+    /// 130 random bits, written in base 36.
+    Java,
+    Hexadecimal(u16),
+    Alphanumeric(u16),
+}
+
+/// What SCRAM shows of a credential to anyone who asks, apart from the salt's random content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub iterations: u32,
+    pub salt: SaltForm,
+}
+
+/// Those of one user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shapes {
+    pub sha256: Shape,
+    pub sha512: Shape,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Grant(Acl),
     Revoke(Acl),
     /// All that the user has now, one for each mechanism at most. With none, it is gone.
     User(String, Vec<Credential>),
+    DecoyKey(Option<DecoyKey>),
+    /// The shapes that unknown names take, from this place in their list to its end.
+    DecoyShapes(u32, Vec<Shapes>),
 }

@@ -17,7 +17,7 @@ use ring::digest::{Digest, SHA256, digest};
 use super::door::Stopping;
 use super::reply::Refusal;
 use super::seats::Badge;
-use crate::auth::{Credential, PENALTY, Policy, Principal, Verifier};
+use crate::auth::{Credential, PENALTY, Policy, Principal, UserId, Verifier};
 use crate::base::time::{Moment, Throttle};
 
 /// The other end of a connection.
@@ -36,16 +36,25 @@ impl Peer {
         Self { address, certified, badge, proven: Mutex::default() }
     }
 
-    async fn knows(&self, verifier: &Verifier, user: &str, password: &[u8]) -> Option<bool> {
-        let proof = (digest(&SHA256, password), verifier.credential(user, None).await?);
+    /// The user's id, if this is the user's password.
+    async fn prove(
+        &self,
+        verifier: &Verifier,
+        user: &str,
+        password: &[u8],
+    ) -> Result<Option<UserId>, Stopping> {
+        let (hash, credential) =
+            (digest(&SHA256, password), verifier.credential(user, None).await.ok_or(Stopping)?);
         let proven = || self.proven.lock().expect("no holder panics");
-        if proven().as_ref().is_some_and(|it| it.0.as_ref() == proof.0.as_ref() && it.1 == proof.1)
-        {
-            return Some(true);
+        let is_known = proven()
+            .as_ref()
+            .is_some_and(|it| it.0.as_ref() == hash.as_ref() && it.1 == credential);
+        if !is_known && !verifier.is_password(&credential, password).await.ok_or(Stopping)? {
+            return Ok(None);
         }
-        let is_right = verifier.is_password(user, password).await?;
-        *proven() = is_right.then_some(proof);
-        Some(is_right)
+        let id = verifier.confirm(user, &credential).await.ok_or(Stopping)?;
+        *proven() = Some((hash, credential));
+        Ok(id)
     }
 }
 
@@ -74,13 +83,14 @@ impl Login {
         let (user, password) = basic(request).ok_or_else(|| {
             refusal("give a user and password by HTTP Basic, or a client certificate")
         })?;
-        if !peer.knows(verifier, &user, &password).await.ok_or(Stopping)? {
+        let began = Instant::now();
+        let Some(id) = peer.prove(verifier, &user, &password).await? else {
             let cause = "the user or the password is wrong";
             self.complain(peer.address, cause);
-            tokio::time::sleep(PENALTY).await;
+            tokio::time::sleep_until((began + PENALTY).into()).await;
             return Err(refusal(cause));
-        }
-        Ok(verifier.principal(Some(&user), host))
+        };
+        Ok(verifier.logged_in(&user, id, host))
     }
 
     pub fn complain(&self, address: SocketAddr, cause: impl Display) {

@@ -19,7 +19,13 @@ pub struct Rights(pub Principal);
 impl Rights {
     /// For what is left out of an answer, rather than refused.
     pub fn sees(&self, catalog: &Catalog, kind: Kind, name: &str) -> bool {
-        catalog.access.allows(&self.0, Operation::Describe, kind, name)
+        self.may(catalog, Operation::Describe, kind, name)
+    }
+
+    /// A request may wait for its turn, or take many visits, and its user may be deleted meanwhile.
+    fn may(&self, catalog: &Catalog, operation: Operation, kind: Kind, name: &str) -> bool {
+        !catalog.access.has_deleted(&self.0)
+            && catalog.access.allows(&self.0, operation, kind, name)
     }
 
     pub fn require(
@@ -29,7 +35,7 @@ impl Rights {
         kind: Kind,
         name: &str,
     ) -> Result<(), Refusal> {
-        if catalog.access.allows(&self.0, operation, kind, name) {
+        if self.may(catalog, operation, kind, name) {
             return Ok(());
         }
         let [user, name] = [&self.0.user, name].map(|it| quoted(it.as_bytes()));

@@ -107,10 +107,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         restore::restore(&io, &layout, url, limits)?;
     }
     let mut booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng())?;
-    if let Some(amendment) = security.admin_password.take() {
-        let refuse = |cause| {
-            ServerError::Config(format!("cannot set the administrator's password: {cause}"))
-        };
+    for amendment in security.amendments(&booted.plans[0].catalog.access) {
+        let refuse = |cause| ServerError::Config(format!("cannot store the users: {cause}"));
         booted.amend(&io, amendment).map_err(refuse)?;
     }
     config.check_access(&booted.plans[0].catalog.access)?;

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use super::{Config, ServerError};
 use crate::auth::tls::{Acceptor, Certificates, Files};
-use crate::auth::{Access, Amendment, Credential, Mechanism, Policy, check_user};
+use crate::auth::{Access, Amendment, Credential, DecoyKey, Mechanism, Policy, check_user};
 use crate::base::text_file;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +71,25 @@ pub struct SecurityConfig {
 pub struct Security {
     pub policy: Policy,
     pub acceptor: Option<Acceptor>,
-    pub admin_password: Option<Amendment>,
+    /// With the administrator's name.
+    admin_password: Option<(String, String)>,
+}
+
+impl Security {
+    /// What a start has to store before it serves anyone.
+    pub fn amendments(&mut self, access: &Access) -> impl Iterator<Item = Amendment> + use<> {
+        let needs_key = matches!(self.policy, Policy::Guarded(_)) && !access.has_decoy_key();
+        let key = needs_key.then(|| Amendment::Decoys(DecoyKey(rand::random())));
+        let password = self.admin_password.take().and_then(|(user, password)| {
+            // A salt that changed with every start would tell this name from the unknown ones.
+            let (stored, password) = (access.credentials(&user), password.as_bytes());
+            let is_set = |it| stored.iter().any(|old| old.mechanism == it && old.is_of(password));
+            let stale = Mechanism::ALL.iter().copied().filter(|&it| !is_set(it));
+            let set = Vec::from_iter(stale.map(|it| Credential::new(it, password)));
+            (!set.is_empty()).then(|| Amendment::Passwords { user, set, removed: Vec::new() })
+        });
+        key.into_iter().chain(password)
+    }
 }
 
 impl Config {
@@ -93,13 +111,7 @@ impl Config {
         let admin_password = admin_password_file.as_ref().map(|path| {
             let password = text_file::read_password(path)
                 .map_err(|error| ServerError::Config(format!("cannot use {path:?}: {error}")))?;
-            let set =
-                Mechanism::ALL.iter().map(|&it| Credential::new(it, password.as_bytes())).collect();
-            Ok::<_, ServerError>(Amendment::Passwords {
-                user: admins[0].clone(),
-                set,
-                removed: Vec::new(),
-            })
+            Ok::<_, ServerError>((admins[0].clone(), password))
         });
         Ok(Security {
             policy: if self.is_guarded() {

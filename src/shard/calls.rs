@@ -24,6 +24,8 @@ struct Slot<C> {
     wake_by: Option<Moment>,
     /// That round's tasks, to withdraw them.
     watches: Vec<Route>,
+    /// It changes users or ACLs.
+    is_amendment: bool,
 }
 
 pub struct Calls<C> {
@@ -49,6 +51,7 @@ impl<C> Calls<C> {
                 missing: 0,
                 wake_by: None,
                 watches,
+                is_amendment: false,
             });
             self.slots.len() as CallKey - 1
         });
@@ -61,11 +64,19 @@ impl<C> Calls<C> {
     pub fn remove(&mut self, key: CallKey, outbox: &mut Vec<(ShardId, Mail)>) {
         self.end_round(key, outbox);
         let slot = &mut self.slots[key as usize];
-        slot.call = None;
+        (slot.call, slot.is_amendment) = (None, false);
         slot.outcomes.clear();
         slot.outcomes.shrink_to(MAX_KEPT_PARTS);
         slot.watches.shrink_to(MAX_KEPT_PARTS);
         self.free.push(key);
+    }
+
+    pub fn mark_as_amendment(&mut self, key: CallKey) {
+        self.slots[key as usize].is_amendment = true;
+    }
+
+    pub fn is_amendment(&self, key: CallKey) -> bool {
+        self.slots[key as usize].is_amendment
     }
 
     /// Starts a round with the tasks that it takes out of `tasks`.

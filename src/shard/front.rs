@@ -17,6 +17,7 @@ use super::mail::Mail;
 use super::outgoing::Spares;
 use super::seats::Seat;
 use super::{Arrival, Client, Context, Outcome, Protocol, Standing, Step, Task, Violation};
+use crate::auth::Access;
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
@@ -78,8 +79,16 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    pub fn adopt(&mut self, seat: Seat, socket: Socket, arrival: Arrival, io: &mut dyn Io) {
-        if self.is_stopping {
+    pub fn adopt(
+        &mut self,
+        seat: Seat,
+        socket: Socket,
+        arrival: Arrival,
+        access: &Access,
+        io: &mut dyn Io,
+    ) {
+        // A connection that comes from the lobby or from another shard may have missed the deletion.
+        if self.is_stopping || access.has_deleted(&arrival.client.principal) {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
         let key = self.connections.vacant_key();
@@ -133,6 +142,22 @@ impl<P: Protocol> Front<P> {
             connection.drain();
             true
         });
+    }
+
+    /// Closes the connections of deleted users, with no further reply. The exception is the reply to a
+    /// change of users, so that an administrator who deletes their own learns that it is done.
+    pub fn end_deleted_users(&mut self, access: &Access, io: &mut dyn Io) {
+        let mut ended = Vec::new();
+        for (key, connection) in &mut self.connections {
+            if access.has_deleted(&connection.client.principal) {
+                match connection.first_call() {
+                    Some(call) if self.calls.is_amendment(call) => connection.drain(),
+                    _ => connection.abort(io),
+                }
+                ended.push(key);
+            }
+        }
+        ended.into_iter().for_each(|key| self.stir(key));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -311,6 +336,8 @@ impl<P: Protocol> Front<P> {
             connection.seat.note(
                 Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
             );
+        } else if let [Task::Access(_), ..] = &self.tasks[..] {
+            self.calls.mark_as_amendment(call);
         }
         connection.push_call(
             call,

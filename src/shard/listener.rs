@@ -102,7 +102,7 @@ impl Listener {
             }
         }
         for Inquiry { user, reply } in self.ports.inquiries.iter().flat_map(Receiver::try_iter) {
-            _ = reply.send(access.credentials(&user));
+            _ = reply.send(access.account(&user));
         }
         while let Ok((stream, arrival)) = self.ports.arrivals.try_recv() {
             self.seat(Socket::of_stream(stream), arrival, io, now);

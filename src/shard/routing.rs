@@ -7,6 +7,7 @@ use crate::base::ids::{Asker, Ticket};
 use crate::base::time::Now;
 use crate::io::{Completion, Io, Token};
 use crate::lookup::{self, Ask, Reply};
+use crate::meta::Update;
 
 impl<P: Protocol> Shard<P> {
     pub(super) fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
@@ -45,7 +46,9 @@ impl<P: Protocol> Shard<P> {
 
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
-            Mail::Connection(seat, socket, arrival) => self.front.adopt(seat, socket, *arrival, io),
+            Mail::Connection(seat, socket, arrival) => {
+                self.front.adopt(seat, socket, *arrival, &self.catalog.access, io)
+            }
             Mail::Task(ticket, task) => self.start(ticket, task, now),
             Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
             Mail::OpenLog(log) => {
@@ -60,6 +63,9 @@ impl<P: Protocol> Shard<P> {
                 for update in &*updates {
                     self.catalog.apply(update);
                     self.resident.iter_mut().for_each(|resident| resident.on_update(update));
+                }
+                if updates.iter().any(|it| matches!(it, Update::Access(it) if it.deletes_user())) {
+                    self.front.end_deleted_users(&self.catalog.access, io);
                 }
                 self.outbox.push((FIRST, Mail::Applied));
             }

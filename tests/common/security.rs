@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
+use kafka_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, CreateAclsRequest, SaslAuthenticateRequest,
@@ -204,6 +206,13 @@ impl Connection {
     pub fn add_user(&mut self, user: &str) {
         let request =
             AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion(user)]);
+        assert_eq!(only(self.call(0, &request).results).error_code, 0);
+    }
+
+    /// For one that [`Self::add_user`] has made.
+    pub fn delete_user(&mut self, user: &str) {
+        let deletion = ScramCredentialDeletion::default().with_name(text(user)).with_mechanism(1);
+        let request = AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]);
         assert_eq!(only(self.call(0, &request).results).error_code, 0);
     }
 

@@ -153,6 +153,27 @@ fn a_change_holds_at_once_on_every_shard_and_after_a_kill() {
 }
 
 #[test]
+fn a_waiting_fetch_gets_nothing_that_is_written_after_its_right_is_revoked() {
+    let secured = Secured::start();
+    let (topic, mut admin) = (secured.topic("t", 1), secured.log_in(ADMIN));
+    admin.add_user("ann");
+    // Without a session, and with one.
+    for (offset, session_epoch) in [(0, -1), (1, 0)] {
+        admin.add_acls([allowance("ann", READ, TOPIC, "t")]);
+        let (mut ann, request) = (secured.log_in("ann"), fetch_request(&topic, [(0, offset)]));
+        let waiting = ann.send(FETCH, &long_poll(request.with_session_epoch(session_epoch)));
+        assert!(ann.is_quiet());
+        admin.call(3, &deletion(any_acl()));
+        admin.append(&topic, 0, &Batch::of(1));
+        let reply = fetched(ann.receive(waiting));
+        assert_eq!(
+            (reply.error_code, reply.records.unwrap_or_default().len()),
+            (code::TOPIC_AUTHORIZATION_FAILED, 0)
+        );
+    }
+}
+
+#[test]
 fn users_are_described_and_a_bad_change_is_refused_by_itself() {
     let secured = Secured::with(Options::shards(1));
     let mut admin = secured.log_in(ADMIN);

@@ -1,16 +1,20 @@
 //! SASL, and what a connection gets before it has authenticated.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use kafka_protocol::messages::{
-    ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+    AlterUserScramCredentialsRequest, ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest,
+    SaslHandshakeRequest,
 };
 use ring::{digest, hmac, pbkdf2};
 
-use crate::code;
+use crate::common::batch::Batch;
 use crate::common::requests::*;
 use crate::common::security::*;
 use crate::common::{Connection, Options, Stop};
+use crate::{WIDE, code};
 
 fn bare(secured: &Secured) -> Connection {
     Connection::open(secured.address("sasl_plaintext"))
@@ -47,7 +51,18 @@ fn scram(
     client: &mut Connection,
     version: Option<i16>,
     bits: u32,
+    login: [&str; 2],
+) -> (String, bool) {
+    scram_with_pause(client, version, bits, login, || ())
+}
+
+/// It calls `pause` between the broker's challenge and the proof.
+fn scram_with_pause(
+    client: &mut Connection,
+    version: Option<i16>,
+    bits: u32,
     [user, password]: [&str; 2],
+    pause: impl FnOnce(),
 ) -> (String, bool) {
     let (mac, derivation) = match bits {
         256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
@@ -74,6 +89,7 @@ fn scram(
     let signature =
         sign(digest::digest(mac.digest_algorithm(), key.as_ref()).as_ref(), &transcript);
     let proof = Vec::from_iter(key.as_ref().iter().zip(signature.as_ref()).map(|(a, b)| a ^ b));
+    pause();
     let last = exchange(client, version, &format!("c=biws,{nonce},p={}", BASE64.encode(proof)));
     let expected =
         format!("v={}", BASE64.encode(sign(sign(&salted, "Server Key").as_ref(), &transcript)));
@@ -124,6 +140,96 @@ fn an_unknown_user_is_answered_like_a_known_one_and_nobody_acts_as_another() {
         assert_eq!(attempt(start), code::SASL_AUTHENTICATION_FAILED, "{start:?}");
     }
     assert!(!scram(&mut bare(&secured), Some(2), 512, ["ann", PASSWORD]).1, "it has only SHA-256");
+}
+
+/// The salt and the iterations that a stranger is told for a name.
+fn challenge(secured: &Secured, bits: u32, user: &str) -> (Vec<u8>, u32) {
+    let mut client = bare(secured);
+    assert_eq!(shake(&mut client, 1, &format!("SCRAM-SHA-{bits}")), 0);
+    let challenge = exchange(&mut client, Some(2), &format!("n,,n={user},r=mine")).unwrap();
+    let (salt, count) = challenge.split_once(",s=").unwrap().1.split_once(",i=").unwrap();
+    (BASE64.decode(salt).unwrap(), count.parse().unwrap())
+}
+
+#[test]
+fn unknown_names_have_the_shapes_of_real_ones_and_keep_them() {
+    let mut secured = Secured::with(Options::shards(1));
+    let add = |secured: &Secured, user, salt: &'static [u8], iterations| {
+        let user = upsertion(user).with_salt(salt.into()).with_iterations(iterations);
+        let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![user]);
+        assert_eq!(only(secured.log_in(ADMIN).call(0, &request).results).error_code, 0);
+    };
+    // As the Java client and librdkafka make them.
+    add(&secured, "ann", b"1b2k9zq0m4x7c8v5n3l6p1o2iu", 8192);
+    add(&secured, "bob", &[200; 64], 5000);
+    let ask = |secured: &Secured| {
+        let names = (0..64).map(|it| format!("name-{it}")).chain([ADMIN, "ann"].map(Into::into));
+        Vec::from_iter(names.map(|it| [256, 512].map(|bits| challenge(secured, bits, &it))))
+    };
+    let shape = |(salt, count): &(Vec<u8>, u32)| {
+        let is_text = salt.iter().all(|it| it.is_ascii_digit() || it.is_ascii_lowercase());
+        (*count, (!is_text).then_some(salt.len()))
+    };
+    let first = ask(&secured);
+    let unknown = BTreeSet::from_iter(first[..64].iter().map(|it| shape(&it[0])));
+    assert_eq!(unknown, [(4096, Some(24)), (5000, Some(64)), (8192, None)].into());
+    assert!(first.iter().all(|[a, b]| shape(a) == shape(b) && a != b));
+
+    add(&secured, "cat", b"9zq0m4x7c8v5n3l6p1o2iu1b2", 8192);
+    secured.log_in(ADMIN).delete_user("bob");
+    // The first start replays the changes, and the second reads the snapshot that it made.
+    for _ in 0..2 {
+        secured.broker.restart(Stop::Kill);
+        assert!(ask(&secured) == first);
+    }
+    assert_ne!(challenge(&Secured::with(Options::shards(1)), 256, "name-0"), first[0][0]);
+}
+
+#[test]
+fn a_deleted_users_connections_end_and_no_others() {
+    let secured = Secured::start();
+    let (topic, mut admin) = (secured.topic("t", WIDE), secured.log_in(ADMIN));
+    ["ann", "bob"].into_iter().for_each(|user| admin.add_user(user));
+    admin.add_acls([allowance("*", acl::ALL, acl::TOPIC, "t")]);
+    // Connections are dealt to the shards in turn.
+    let mut idle = [(); 3].map(|()| secured.log_in("ann"));
+    let mut waiting = [(); 3].map(|()| secured.log_in("ann"));
+    for client in &mut waiting {
+        client.send(FETCH, &long_poll(fetch_request(&topic, [(0, 0)])));
+    }
+    let certificate = secured.authority.client(Some(secured.authority.issue("ann")));
+    let certified = Connection::open(secured.address("mtls")).with_tls(certificate);
+    let mut others = [secured.log_in("bob"), certified];
+
+    admin.add_user("ann");
+    assert_eq!(idle[0].describe("t").error_code, 0, "a new password ends no connection");
+    admin.delete_user("ann");
+    admin.add_user("ann");
+    admin.append(&topic, 0, &Batch::of(1));
+    assert!(idle.iter_mut().chain(&mut waiting).all(Connection::closes));
+    for client in others.iter_mut().chain([&mut secured.log_in("ann")]) {
+        assert_eq!(client.describe("t").error_code, 0);
+    }
+}
+
+#[test]
+fn a_login_fails_if_its_user_is_deleted_before_the_proof() {
+    let secured = Secured::with(Options::shards(1));
+    let mut admin = secured.log_in(ADMIN);
+    admin.add_user("ann");
+    let delete = || admin.delete_user("ann");
+    assert!(!scram_with_pause(&mut bare(&secured), Some(2), 256, ["ann", PASSWORD], delete).1);
+}
+
+#[test]
+fn a_user_who_deletes_itself_gets_the_reply_and_nothing_more() {
+    let secured = Secured::start();
+    let mut admin = secured.log_in(ADMIN);
+    admin.add_user("ann");
+    admin.add_acls([allowance("ann", acl::ALTER, acl::CLUSTER, acl::CLUSTER_NAME)]);
+    let mut ann = secured.log_in("ann");
+    ann.delete_user("ann");
+    assert!(ann.closes());
 }
 
 #[test]

@@ -111,6 +111,7 @@ fn acl() -> Acl {
 }
 
 fn topics() -> Snapshot {
+    let shape = access::Shape { iterations: 4096, salt: access::SaltForm::Binary(24) };
     let credential = Credential::of_salted(Mechanism::Sha256, 4096, b"salted", b"salt".into());
     Snapshot {
         cluster: OWNER.cluster,
@@ -122,6 +123,8 @@ fn topics() -> Snapshot {
         access: vec![
             access::Change::User("ann".into(), vec![credential]),
             access::Change::Grant(acl()),
+            access::Change::DecoyKey(Some(access::DecoyKey([7; 32]))),
+            access::Change::DecoyShapes(0, vec![access::Shapes { sha256: shape, sha512: shape }]),
         ],
     }
 }

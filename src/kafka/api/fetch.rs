@@ -77,6 +77,8 @@ pub struct Pending {
     topics: TopicList,
     parts: Vec<Part>,
     round: Round,
+    /// That of the ACLs by which the topics were first allowed.
+    access_version: u64,
 }
 
 pub fn begin(
@@ -104,6 +106,7 @@ pub fn begin(
         topics: TopicList::default(),
         parts: Vec::with_capacity(fetch.partition_count),
         round: Round::Probe,
+        access_version: context.catalog.access.version,
     };
     for named in fetch.topics.filter(|_| matches!(session, Ok(None))) {
         pending.add(named.topic, named.partitions.map(|partition| (0, partition)), context);
@@ -145,7 +148,7 @@ impl Pending {
                 }
             }
             Round::Read => {
-                self.encode(sessions, outcomes, reply);
+                self.encode(sessions, outcomes, context, reply);
                 return Step::Replied;
             }
         }
@@ -273,7 +276,13 @@ impl Pending {
         }));
     }
 
-    fn encode(&mut self, sessions: &mut Sessions, outcomes: &mut Outcomes, reply: &mut Message) {
+    fn encode(
+        &mut self,
+        sessions: &mut Sessions,
+        outcomes: &mut Outcomes,
+        context: &Context,
+        reply: &mut Message,
+    ) {
         let runs =
             self.parts.chunk_by(|a, b| a.topic == b.topic).map(|run| (run[0].topic, run.len()));
         let (runs, topics): (Vec<_>, Vec<_>) = (runs.collect(), self.topics.iter().collect());
@@ -285,6 +294,10 @@ impl Pending {
         let mut splices = Vec::new();
         for (topic, partitions) in runs {
             response.topic(topics[topic].0, partitions);
+            // A right may have been revoked during the wait, and the records written after that.
+            let denial = (context.catalog.access.version != self.access_version)
+                .then(|| find_topic(context, topics[topic].0, Operation::Read).err())
+                .flatten();
             for Part { slot, index, state, .. } in parts.by_ref().take(partitions) {
                 let found = state.and_then(|source| {
                     match (source.read_bytes > 0).then(|| outcomes.next_answer()).transpose()? {
@@ -293,9 +306,10 @@ impl Pending {
                         None => Ok((source.backlog, None)),
                     }
                 });
-                let (error_code, [start, stable, end], records) = match found {
-                    Ok((it, records)) => (0, [it.start.0, it.stable.0, it.end.0], records),
-                    Err(refusal) => (refusal.code(), [-1; 3], None),
+                let (error_code, [start, stable, end], records) = match (found, &denial) {
+                    (_, Some(denial)) => (denial.code(), [-1; 3], None),
+                    (Ok((it, records)), _) => (0, [it.start.0, it.stable.0, it.end.0], records),
+                    (Err(refusal), _) => (refusal.code(), [-1; 3], None),
                 };
                 if let Some(session) = &mut session {
                     session.tell(

@@ -116,10 +116,12 @@ impl Lobby {
         if let Some((acceptor, certificates)) = &gate.tls {
             user = guest.shake_hands(acceptor.config(*certificates)).await?;
         }
-        if gate.has_sasl {
-            user = Some(sasl::authenticate(&mut guest, &self.verifier).await?);
-        }
-        let principal = self.verifier.principal(user.as_deref(), Some(peer.ip()));
+        let principal = if gate.has_sasl {
+            let (user, id) = sasl::authenticate(&mut guest, &self.verifier).await?;
+            self.verifier.logged_in(&user, id, Some(peer.ip()))
+        } else {
+            self.verifier.principal(user.as_deref(), Some(peer.ip()))
+        };
         let (stream, arrival) = guest.leave_as(Client { principal, port: gate.port })?;
         self.entrance.enter(stream, arrival);
         Ok(())

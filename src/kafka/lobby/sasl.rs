@@ -1,7 +1,7 @@
 //! Kafka's SASL exchange: any number of ApiVersions, a SaslHandshake, and then the mechanism's tokens.
 //!
 //! After v0 of the handshake each token is a bare frame, and otherwise it is in a SaslAuthenticate. A
-//! session does not expire. No error quotes the client, which may have put its password anywhere.
+//! session lasts until its user is deleted. No error quotes the client, which may have put its password anywhere.
 
 use std::io::{self, ErrorKind};
 
@@ -13,10 +13,11 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+use tokio::time::{Instant, sleep_until};
 
 use super::guest::Guest;
 use crate::auth::scram::Hello;
-use crate::auth::{Mechanism, PENALTY, Verifier};
+use crate::auth::{Mechanism, PENALTY, UserId, Verifier};
 use crate::kafka::api::api_versions;
 use crate::kafka::wire::RequestHeader;
 use crate::kafka::wire::guard::{self, Layout};
@@ -26,14 +27,16 @@ const WRONG: &str = "the user or the password is wrong";
 /// Of tagged fields, which these requests do not use.
 const ELEMENTS: usize = 16;
 
+pub type User = (String, UserId);
 /// The user and the last token for it, or else why it is refused.
-type Verdict = Result<(String, String), &'static str>;
+type Verdict = Result<(User, String), &'static str>;
 
 /// Returns the user that the guest has proved to be.
-pub async fn authenticate(guest: &mut Guest, verifier: &Verifier) -> io::Result<String> {
+pub async fn authenticate(guest: &mut Guest, verifier: &Verifier) -> io::Result<User> {
     let (mechanism, is_bare) = negotiate(guest).await?;
     let exchange = &mut Exchange { guest, is_bare, asked: None };
     let first = exchange.read().await?;
+    let began = Instant::now();
     let verdict = match mechanism {
         None => plain(&first, verifier).await?,
         Some(mechanism) => scram(&first, mechanism, exchange, verifier).await?,
@@ -41,7 +44,7 @@ pub async fn authenticate(guest: &mut Guest, verifier: &Verifier) -> io::Result<
     match verdict {
         Ok((user, last)) => exchange.write(Ok(last)).await.map(|()| user),
         Err(reason) => {
-            tokio::time::sleep(PENALTY).await;
+            sleep_until(began + PENALTY).await;
             exchange.write(Err(reason)).await?;
             Err(io::Error::other(format!("{}: {reason}", mechanism.map_or(PLAIN, Mechanism::name))))
         }
@@ -83,8 +86,12 @@ async fn plain(token: &[u8], verifier: &Verifier) -> io::Result<Verdict> {
     else {
         return Ok(Err("a client can act only as the user that it logs in as"));
     };
-    let is_right = verifier.is_password(user, password).await.ok_or(ErrorKind::UnexpectedEof)?;
-    Ok(is_right.then(|| (user.into(), String::new())).ok_or(WRONG))
+    let credential = verifier.credential(user, None).await.ok_or(ErrorKind::UnexpectedEof)?;
+    if !verifier.is_password(&credential, password).await.ok_or(ErrorKind::UnexpectedEof)? {
+        return Ok(Err(WRONG));
+    }
+    let id = verifier.confirm(user, &credential).await.ok_or(ErrorKind::UnexpectedEof)?;
+    Ok(id.map(|id| ((user.into(), id), String::new())).ok_or(WRONG))
 }
 
 async fn scram(
@@ -96,12 +103,15 @@ async fn scram(
     let Some(hello) = Hello::parse(first) else {
         return Ok(Err("the token is not SCRAM's first, for one user and without channel binding"));
     };
-    let credential = verifier.credential(&hello.user, Some(mechanism)).await;
+    let credential =
+        verifier.credential(&hello.user, Some(mechanism)).await.ok_or(ErrorKind::UnexpectedEof)?;
     let nonce = BASE64.encode(rand::random::<[u8; 24]>());
-    let challenge = hello.challenge(credential.ok_or(ErrorKind::UnexpectedEof)?, &nonce);
+    let challenge = hello.challenge(credential.clone(), &nonce);
     exchange.write(Ok(challenge.message.clone())).await?;
-    let last = challenge.verify(&exchange.read().await?);
-    Ok(last.map(|last| (challenge.hello.user, last)).ok_or(WRONG))
+    let Some(last) = challenge.verify(&exchange.read().await?) else { return Ok(Err(WRONG)) };
+    let user = challenge.hello.user;
+    let id = verifier.confirm(&user, &credential).await.ok_or(ErrorKind::UnexpectedEof)?;
+    Ok(id.map(|id| ((user, id), last)).ok_or(WRONG))
 }
 
 struct Exchange<'a> {
