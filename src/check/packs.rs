@@ -11,9 +11,10 @@ use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Totals;
 use crate::format::envelope::HEADER_BYTES;
-use crate::format::index::{BatchTime, CELL_BYTES, Shape};
+use crate::format::index::{CELL_BYTES, Shape};
 use crate::format::pack::{self, Pack, Provenance};
 use crate::format::segment::Content;
+use crate::format::time::Arrival;
 use crate::io::DiskError;
 use crate::log::LogSpec;
 use crate::log::recovery::{frame_at, search};
@@ -58,9 +59,8 @@ impl Packed<'_> {
         })?;
         let has_holes = !findings.is_empty();
         if !has_holes {
-            let has_header =
-                inspector.open(&path)?.from(0, HEADER_BYTES)?.starts_with(&pack.header(spec.id));
-            let header = (!has_header).then_some(0..HEADER_BYTES as u64);
+            let checked = pack.check_header(spec.id, inspector.open(&path)?.from(0, HEADER_BYTES)?);
+            let header = checked.is_err().then_some(0..HEADER_BYTES as u64);
             let cells = bad_cells(inspector, file, cell_bytes(spec, pack))?.map(|(bytes, _)| bytes);
             let finding = |bytes| {
                 Finding::in_records(&path, "its header or its index is damaged", Vec::new())
@@ -122,7 +122,7 @@ impl Packed<'_> {
         let mut draft = Draft::create(inspector, &inspector.layout.file(log.file(pack.file())))?;
         draft.append(&pack.header(log))?;
         let mut push = |batch: &[u8], aborted| {
-            let provenance = Provenance { time: BatchTime::new(-1, now_ms), aborted };
+            let provenance = Provenance { arrival: Some(Arrival::at(now_ms)), aborted };
             let (frame, entry) =
                 pack.push(log, self.partition, batch, provenance).expect("it has been parsed");
             entries.extend(entry.encode());

@@ -12,6 +12,7 @@ use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH, SEGMENT_HEADER_BYTES};
+use crate::format::time::Arrival;
 use crate::io::DiskError;
 use crate::log::recovery::Scan;
 
@@ -27,6 +28,9 @@ struct Writer<'a, 'io> {
     log: LogId,
     start: LogPosition,
     epoch: Epoch,
+    clock: Option<Arrival>,
+    /// It dates the batches whose clock frame may have been in a hole, so none expires early.
+    now: Arrival,
 }
 
 impl Writer<'_, '_> {
@@ -40,6 +44,13 @@ impl Writer<'_, '_> {
             Frame { content, payload_bytes: payload.len(), epoch: self.epoch, durable: self.end() };
         self.draft.append(&frame.encode(self.log, self.end(), payload))?;
         self.draft.append(payload)
+    }
+
+    fn date(&mut self, arrival: Arrival) -> Result<(), DiskError> {
+        match self.clock.replace(arrival) == Some(arrival) {
+            true => Ok(()),
+            false => self.put(Content::Clock(arrival), &segment::clock(arrival)),
+        }
     }
 
     fn skip(&mut self, partition: u32, offsets: Range<Offset>) -> Result<(), DiskError> {
@@ -79,6 +90,7 @@ impl Writer<'_, '_> {
             let slot =
                 subject.spec.partitions.binary_search(&partition).expect("it has been walked");
             self.epoch = self.epoch.max(scan.epoch);
+            self.date(scan.clock.unwrap_or(self.now))?;
             if walk.partitions[slot].forsaken.iter().any(|stint| stint.has(header)) {
                 let first = Offset(header.base_offset);
                 self.skip(partition, first..first + (i64::from(header.last_offset_delta) + 1))?;
@@ -102,7 +114,8 @@ pub fn segment(
 ) -> Result<LogPosition, CheckError> {
     let (log, start) = (subject.spec.id, LogPosition::start_of(number));
     let draft = Draft::create(inspector, &inspector.layout.file(log.segment(number)))?;
-    let mut writer = Writer { draft, log, start, epoch: Epoch::default() };
+    let now = Arrival::at(inspector.io.unix_ms());
+    let mut writer = Writer { draft, log, start, epoch: Epoch::default(), clock: None, now };
     writer.draft.append(&segment::header(log, number))?;
     let mut next = start + SEGMENT_HEADER_BYTES;
     for (index, hole) in

@@ -16,6 +16,7 @@ use super::envelope::{Envelope, FormatError, Seed};
 use super::layout::{self, MANIFEST};
 use super::manifest::{Manifest, Partition};
 use super::sense::Sense;
+use super::v1;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 
 const OWNER: Envelope = Envelope(*b"KMQW");
@@ -80,8 +81,8 @@ impl Inventory {
             Partition { start: *start, base, packs, cuts: cuts.clone(), ..Partition::default() }
         };
         let partitions = marks.iter_mut().enumerate().map(partition).collect();
-        let (next_pack, uploads) = (manifest.next_pack, Vec::new());
-        let manifest = Manifest { sequence: 1, first_segment: 1, next_pack, partitions, uploads };
+        let uploads = Vec::new();
+        let manifest = Manifest { sequence: 1, first_segment: 1, partitions, uploads, ..*manifest };
         Self { manifest, marks }
     }
 
@@ -91,6 +92,7 @@ impl Inventory {
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        INVENTORY.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
+        let seed = Seed::of(&[log.0.as_bytes()]);
+        INVENTORY.decode_or_upgrade::<Self, v1::Inventory>(seed, bytes)?.checked()
     }
 }

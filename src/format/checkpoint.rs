@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::sense::Sense;
+use super::time::Arrival;
+use super::v1;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
@@ -29,6 +31,8 @@ pub struct Checkpoint {
     pub rebuild_indexes: bool,
     /// When the last segment got its first batch, by the broker's clock.
     pub segment_opened_unix_ms: Option<i64>,
+    /// That of the batches between `end` and the next clock frame.
+    pub clock: Option<Arrival>,
     /// In the order of their numbers.
     pub partitions: Vec<Partition>,
 }
@@ -149,6 +153,7 @@ impl Checkpoint {
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        CHECKPOINT.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
+        let seed = Seed::of(&[log.0.as_bytes()]);
+        CHECKPOINT.decode_or_upgrade::<Self, v1::Checkpoint>(seed, bytes)?.checked()
     }
 }

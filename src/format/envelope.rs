@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use super::checksum::{crc32c, crc32c_append};
 
 pub const HEADER_BYTES: usize = 16;
-pub const VERSION: u32 = 1;
+/// The version that is written. Every earlier one is read.
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
@@ -52,9 +53,13 @@ pub struct Envelope(pub [u8; 4]);
 
 impl Envelope {
     pub fn header(self, seed: Seed, body: &[u8]) -> [u8; HEADER_BYTES] {
+        self.header_in(VERSION, seed, body)
+    }
+
+    fn header_in(self, version: u32, seed: Seed, body: &[u8]) -> [u8; HEADER_BYTES] {
         let mut header = [0; HEADER_BYTES];
         header[..4].copy_from_slice(&self.0);
-        header[4..8].copy_from_slice(&VERSION.to_le_bytes());
+        header[4..8].copy_from_slice(&version.to_le_bytes());
         header[8..12].copy_from_slice(&(body.len() as u32).to_le_bytes());
         let crc = crc32c_append(crc32c_append(seed.0, &header[..12]), body);
         header[12..].copy_from_slice(&crc.to_le_bytes());
@@ -81,13 +86,16 @@ impl Envelope {
         };
         let whole = bytes.get(..claimed_bytes).ok_or(FormatError::Truncated)?;
         let (header, body) = whole.split_at(HEADER_BYTES);
-        if header == self.header(seed, body) { Ok(body) } else { Err(FormatError::Checksum) }
+        let is_intact = header == self.header_in(u32_at(header, 4).max(1), seed, body);
+        if is_intact { Ok(body) } else { Err(FormatError::Checksum) }
     }
 
-    /// Whether its CRC is that of this version, so that the field is damaged rather than newer.
+    /// Whether its CRC is that of a known version, so that the field is damaged rather than newer.
     fn has_only_wrong_version(self, seed: Seed, bytes: &[u8]) -> bool {
-        let body = bytes[HEADER_BYTES..].get(..u32_at(bytes, 8) as usize);
-        body.is_some_and(|body| bytes[12..HEADER_BYTES] == self.header(seed, body)[12..])
+        let Some(body) = bytes[HEADER_BYTES..].get(..u32_at(bytes, 8) as usize) else {
+            return false;
+        };
+        (1..=VERSION).any(|it| bytes[12..HEADER_BYTES] == self.header_in(it, seed, body)[12..])
     }
 
     /// An envelope around `value` in the postcard encoding.
@@ -100,6 +108,16 @@ impl Envelope {
 
     pub fn decode<T: DeserializeOwned>(self, seed: Seed, bytes: &[u8]) -> Result<T, FormatError> {
         postcard::from_bytes(self.open(seed, bytes)?).map_err(|_| FormatError::Contents)
+    }
+
+    /// Like [`Self::decode`], for a value that format 1 stored as an `Old`.
+    pub(super) fn decode_or_upgrade<T: DeserializeOwned, Old: DeserializeOwned + Into<T>>(
+        self,
+        seed: Seed,
+        bytes: &[u8],
+    ) -> Result<T, FormatError> {
+        let is_old = bytes.len() >= HEADER_BYTES && u32_at(bytes, 4) == 1;
+        if is_old { self.decode(seed, bytes).map(Old::into) } else { self.decode(seed, bytes) }
     }
 }
 
@@ -120,14 +138,18 @@ mod tests {
     #[test]
     fn only_the_same_bytes_in_the_same_place_pass() {
         let seed = Seed::of(&[b"here"]);
-        let bytes = KIND.encode(seed, &"text");
-        assert_eq!(KIND.decode(seed, &bytes), Ok("text".to_string()));
-        assert_eq!(KIND.open(Seed::of(&[b"there"]), &bytes), Err(FormatError::Checksum));
-        for bit in 0..bytes.len() * 8 {
-            let mut flipped = bytes.clone();
-            flipped[bit / 8] ^= 1 << (bit % 8);
-            assert!(KIND.open(seed, &flipped).is_err(), "bit {bit}");
-            assert!(KIND.open(seed, &bytes[..bit / 8]).is_err());
+        let body = &KIND.encode(seed, &"text")[HEADER_BYTES..];
+        for version in 1..=VERSION {
+            let bytes = [&KIND.header_in(version, seed, body), body].concat();
+            assert_eq!(KIND.decode(seed, &bytes), Ok("text".to_string()));
+            assert_eq!(KIND.open(Seed::of(&[b"there"]), &bytes), Err(FormatError::Checksum));
+            for bit in 0..bytes.len() * 8 {
+                let mut flipped = bytes.clone();
+                flipped[bit / 8] ^= 1 << (bit % 8);
+                let error = KIND.open(seed, &flipped).unwrap_err();
+                assert!(!matches!(error, FormatError::Newer(_)), "bit {bit}");
+                assert!(KIND.open(seed, &bytes[..bit / 8]).is_err());
+            }
         }
     }
 

@@ -4,6 +4,7 @@
 //! computed from its number, and one sector is enough to check it.
 
 use super::envelope::{self, Envelope, FormatError, Seed, u64_at};
+use super::time::BatchTime;
 use crate::base::ids::{Column, FileId, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
@@ -145,25 +146,6 @@ impl Abort {
     pub fn decode(item: Item) -> Self {
         let [Offset(producer_id), first, marker, stable, _] = item.map(|it| Offset(it as i64));
         Self { producer_id, first, marker, stable }
-    }
-}
-
-/// A batch's greatest timestamp or, if its records have none, the complement of when it was stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BatchTime(i64);
-
-impl BatchTime {
-    pub fn new(max_timestamp: i64, stored_unix_ms: i64) -> Self {
-        Self(if max_timestamp >= 0 { max_timestamp } else { !stored_unix_ms.max(0) })
-    }
-
-    pub fn max_timestamp(self) -> i64 {
-        self.0.max(-1)
-    }
-
-    /// What its age is counted from.
-    pub fn unix_ms(self) -> i64 {
-        self.0.max(!self.0)
     }
 }
 

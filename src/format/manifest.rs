@@ -8,6 +8,7 @@ use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::pack::Pack;
 use super::sense::Sense;
+use super::v1;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::Offset;
 
@@ -25,6 +26,9 @@ pub struct Manifest {
     pub partitions: Vec<Partition>,
     /// The first segments, as far as the bucket has them too.
     pub uploads: Vec<Upload>,
+    /// Format 1 did not record when a batch arrived. The age of its batches counts from this time, at
+    /// which it was first asked for.
+    pub upgraded_unix_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +53,7 @@ pub struct Partition {
 pub struct Upload {
     /// Of its batches.
     pub bytes: u64,
-    /// What its age is counted from.
+    /// When its last batch arrived.
     pub unix_ms: i64,
 }
 
@@ -125,6 +129,7 @@ impl Manifest {
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        MANIFEST.decode(Seed::of(&[log.0.as_bytes()]), bytes).and_then(Sense::checked)
+        let seed = Seed::of(&[log.0.as_bytes()]);
+        MANIFEST.decode_or_upgrade::<Self, v1::Manifest>(seed, bytes)?.checked()
     }
 }

@@ -18,5 +18,7 @@ pub mod scratch;
 pub mod segment;
 mod sense;
 pub mod store;
+pub mod time;
 pub mod transaction;
 pub mod twins;
+mod v1;

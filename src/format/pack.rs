@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchError, BatchHeader};
 use super::checkpoint::Totals;
-use super::envelope::{self, Envelope, Seed};
-use super::index::{BatchTime, CELL_BYTES, Cell, Entry, Shape};
+use super::envelope::{self, Envelope, FormatError, Seed};
+use super::index::{CELL_BYTES, Cell, Entry, Shape};
 use super::segment::{Content, FRAME_HEADER_BYTES, Frame};
+use super::time::{Arrival, BatchTime};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
@@ -47,7 +48,7 @@ pub struct Remote {
 /// What the index of the place that a batch comes from has to say of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Provenance {
-    pub time: BatchTime,
+    pub arrival: Option<Arrival>,
     /// The first offset of its transaction, if that was aborted. No pack has one that is undecided.
     pub aborted: Option<Offset>,
 }
@@ -60,8 +61,18 @@ pub fn aborted_from(frame: &Frame) -> Option<Offset> {
 impl Pack {
     /// What its file or its object starts with.
     pub fn header(&self, log: LogId) -> [u8; envelope::HEADER_BYTES] {
+        let (envelope, seed) = self.identity(log);
+        envelope.header(seed, &[])
+    }
+
+    pub fn check_header(&self, log: LogId, bytes: &[u8]) -> Result<(), FormatError> {
+        let (envelope, seed) = self.identity(log);
+        envelope.open(seed, bytes).map(drop)
+    }
+
+    fn identity(&self, log: LogId) -> (Envelope, Seed) {
         let envelope = if self.remote.is_some() { OBJECT } else { PACK };
-        envelope.header(Seed::of(&[log.0.as_bytes(), &self.number.to_le_bytes()]), &[])
+        (envelope, Seed::of(&[log.0.as_bytes(), &self.number.to_le_bytes()]))
     }
 
     /// Where the frames of its first `batches` end, which hold `bytes`.
@@ -99,7 +110,7 @@ impl Pack {
         log: LogId,
         partition: u32,
         batch: &[u8],
-        Provenance { time, aborted }: Provenance,
+        Provenance { arrival, aborted }: Provenance,
     ) -> Result<([u8; FRAME_HEADER_BYTES], Entry), BatchError> {
         let (header, position, before) = (BatchHeader::parse(batch)?, self.end(), self.totals);
         self.totals = Totals {
@@ -115,7 +126,7 @@ impl Pack {
             durable: LogPosition(aborted.map_or(0, |first| first.0 as u64 + 1)),
         };
         let Totals { next_offset, bytes, max_timestamp, .. } = self.totals;
-        let time = BatchTime::new(header.max_timestamp, time.unix_ms());
+        let time = BatchTime::new(header.max_timestamp, arrival);
         let entry = Entry { position, total_bytes: bytes, max_timestamp, time, next_offset };
         Ok((frame.encode(log, position, batch), entry))
     }

@@ -5,8 +5,9 @@
 //! ```
 //!
 //! The tag is a partition's number below two bits of [`Traits`], and the payload one record batch; or
-//! it marks padding. A frame's CRC covers the log's id, the frame's position, its header, and the start of the batch up
-//! to the batch's own CRC, which covers the rest. So appending never reads the records again.
+//! it marks padding or a clock frame. A frame's CRC covers the log's id, the frame's position, its header,
+//! and the start of the batch up to the batch's own CRC, which covers the rest. So appending never reads
+//! the records again.
 
 use bytes::Buf;
 
@@ -14,6 +15,7 @@ use super::batch::{self, BatchHeader, Traits};
 use super::checksum::{crc32c, crc32c_append};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
 use super::sense::Sense;
+use super::time::Arrival;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::{BLOCK_BYTES, MAX_REQUEST_BYTES};
 use crate::base::position::{LogPosition, Offset};
@@ -28,6 +30,8 @@ pub const FRAME_LEAD_BYTES: usize = FRAME_HEADER_BYTES + BATCH_LEAD_BYTES;
 
 const PADDING: u32 = u32::MAX;
 const SEAL: u32 = u32::MAX - 1;
+const CLOCK: u32 = u32::MAX - 2;
+const CLOCK_BYTES: usize = 4;
 const HAS_KEYS: u32 = 1 << 30;
 const HAS_HEADERS: u32 = 1 << 29;
 
@@ -50,6 +54,9 @@ pub enum Content {
         /// So that recovery learns them without reading the records. They are not set in a pack.
         traits: Traits,
     },
+    /// When the batches that follow it arrived. There is one before a segment's first batch, and before
+    /// each that arrives in another second than the last. Its payload is [`clock`]'s.
+    Clock(Arrival),
     /// Zeros up to a block boundary, so that the block can be written and never touched again.
     Padding,
     /// Padding that ends the segment.
@@ -72,6 +79,11 @@ pub fn padding(at: LogPosition) -> &'static [u8] {
     &[0; BLOCK_BYTES][..(BLOCK_BYTES - after_header) % BLOCK_BYTES]
 }
 
+/// The payload of a clock frame.
+pub fn clock(arrival: Arrival) -> [u8; CLOCK_BYTES] {
+    arrival.0.to_le_bytes()
+}
+
 impl Frame {
     /// The header of this frame at `at`. `payload` need only be the start of a batch.
     pub fn encode(&self, log: LogId, at: LogPosition, payload: &[u8]) -> [u8; FRAME_HEADER_BYTES] {
@@ -81,6 +93,7 @@ impl Frame {
                     (u32::from(has_keys) * HAS_KEYS) | (u32::from(has_headers) * HAS_HEADERS);
                 (partition | bits, &payload[..BATCH_LEAD_BYTES])
             }
+            Content::Clock(_) => (CLOCK, &payload[..CLOCK_BYTES]),
             Content::Padding => (PADDING, &[][..]),
             Content::Seal => (SEAL, &[][..]),
         };
@@ -109,6 +122,7 @@ impl Frame {
             content: match u32_at(header, 12) {
                 PADDING => Content::Padding,
                 SEAL => Content::Seal,
+                CLOCK => Content::Clock(Arrival(u32::from_le_bytes(*payload.first_chunk()?))),
                 tag => Content::Batch {
                     partition: tag & !(HAS_KEYS | HAS_HEADERS),
                     traits: Traits {
@@ -126,6 +140,7 @@ impl Frame {
                     (batch::HEADER_BYTES..=MAX_REQUEST_BYTES).contains(&frame.payload_bytes)
                         && payload.first_chunk().is_some_and(|lead| fits(lead, frame.payload_bytes))
                 }
+                Content::Clock(_) => frame.payload_bytes == CLOCK_BYTES,
                 Content::Padding | Content::Seal => frame.payload_bytes == padding(at).len(),
             };
         (plausible && frame.encode(log, at, payload) == header).then_some(frame)
@@ -202,6 +217,17 @@ mod tests {
             flipped[bit / 8] ^= 1 << (bit % 8);
             assert_eq!(read(log, at, &flipped), None, "bit {bit}");
         }
+    }
+
+    #[test]
+    fn a_clock_frame_passes_only_with_its_own_time() {
+        let (log, at, arrival) = (LogId(Uuid::from_u128(1)), LogPosition(16), Arrival(77));
+        let (content, payload) = (Content::Clock(arrival), clock(arrival));
+        let frame = Frame { content, payload_bytes: payload.len(), epoch: Epoch(4), durable: at };
+        let header = frame.encode(log, at, &payload);
+        let read = |payload: &[u8]| Frame::parse(log, at, &[&header, payload].concat());
+        assert_eq!(read(&payload), Some(frame));
+        assert_eq!([read(&clock(Arrival(76))), read(&payload[..3])], [None; 2]);
     }
 
     #[test]

@@ -114,6 +114,7 @@ impl Sense for Manifest {
         self.sequence < FAR
             && LogPosition::start_of(next_upload).pack().is_none()
             && is_pack_number(self.next_pack)
+            && self.upgraded_unix_ms.is_none_or(is_time)
             && self.uploads.iter().all(|it| it.bytes <= u32::MAX.into())
             && self.partitions.iter().all(Sense::makes_sense)
     }

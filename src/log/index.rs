@@ -13,8 +13,9 @@ use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::{self, Gap, Totals};
-use crate::format::index::{Abort, BatchTime, Entry, Shape, Word};
+use crate::format::index::{Abort, Entry, Shape, Word};
 use crate::format::manifest;
+use crate::format::time::{Arrival, BatchTime};
 
 pub const COLUMNS: [Column; 3] = [Column::Offsets, Column::Batches, Column::Aborts];
 
@@ -120,7 +121,7 @@ impl Index {
     }
 
     /// Adds the batch that takes the next offsets, and whose frame starts at `position`.
-    pub fn push(&mut self, header: &BatchHeader, position: LogPosition, now_ms: i64) {
+    pub fn push(&mut self, header: &BatchHeader, position: LogPosition, arrival: Arrival) {
         let first = self.totals.next_offset;
         let count = i64::from(header.last_offset_delta) + 1;
         if header.record_count == 0 {
@@ -140,7 +141,7 @@ impl Index {
             max_timestamp: self.totals.max_timestamp.max(header.max_timestamp),
         };
         let Totals { bytes: total_bytes, max_timestamp, next_offset, .. } = self.totals;
-        let time = BatchTime::new(header.max_timestamp, now_ms);
+        let time = BatchTime::new(header.max_timestamp, Some(arrival));
         self.batches
             .push(Entry { position, total_bytes, max_timestamp, time, next_offset }.encode());
     }
@@ -194,7 +195,7 @@ mod tests {
                 index.push(
                     &BatchHeader { record_count, ..segment::gap(first, count) },
                     LogPosition(batch),
-                    0,
+                    Arrival(0),
                 );
                 index.push_abort(Abort { producer_id: 0, first, marker: first, stable: first });
                 if random.random_ratio(1, 30) {

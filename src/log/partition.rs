@@ -10,6 +10,7 @@ use crate::base::position::LogPosition;
 use crate::format::batch::{BatchHeader, Traits};
 use crate::format::checkpoint::{self, Marks, Totals};
 use crate::format::manifest;
+use crate::format::time::Arrival;
 use crate::format::transaction::Verdict;
 
 /// How far an async partition may run ahead of its durable end. This reserves those offsets without
@@ -81,16 +82,16 @@ impl Partition {
         traits: Traits,
         verdict: Option<Verdict>,
         position: LogPosition,
-        now_ms: i64,
+        arrival: Arrival,
     ) {
         if header.is_transactional()
             && let Some(abort) = self.transactions.apply(header, verdict, self.index.totals())
         {
             self.index.push_abort(abort);
         }
-        self.index.push(header, position, now_ms);
+        self.index.push(header, position, arrival);
         if verdict.is_none() {
-            self.producers.record(header, now_ms);
+            self.producers.record(header, arrival.unix_ms());
         }
         self.marks.raise(traits, self.index.totals().next_offset);
     }

@@ -35,7 +35,7 @@ pub struct LogSpec {
 pub struct Lifecycle {
     /// A segment is sealed this long after its first batch.
     pub segment_ms: i64,
-    /// A batch goes once its newest record is this old.
+    /// A batch goes this long after it arrived.
     pub retention_ms: Option<i64>,
     /// A batch goes once those after it in its partition are this large.
     pub retention_bytes: Option<u64>,
@@ -59,7 +59,7 @@ pub struct Compaction {
     pub dirty_ratio: f64,
     /// A tombstone goes this long after compaction first saw it.
     pub tombstone_ms: i64,
-    /// A segment is left alone until its newest record is this old.
+    /// A segment is left alone until this long after its last batch arrived.
     pub min_lag_ms: i64,
     /// Keys decide nothing, and neither do the three above: only a [`Sieve`] removes records.
     pub is_sifted: bool,

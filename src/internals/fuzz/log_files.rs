@@ -12,10 +12,11 @@ use crate::format::batch::{BatchHeader, Traits, marker};
 use crate::format::bucket::Inventory;
 use crate::format::checkpoint::{self, Checkpoint, Marks, Producer, ProducerBatch, Totals};
 use crate::format::checksum::crc32c;
-use crate::format::index::{Abort, BatchTime, CELL_BYTES, Cell, Entry, Shape, Word};
+use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Shape, Word};
 use crate::format::manifest::{self, Cut, Horizon, Manifest, Upload};
 use crate::format::pack::{Pack, Provenance, Remote, aborted_from};
 use crate::format::segment::{self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame};
+use crate::format::time::Arrival;
 use crate::format::{journal, scratch, transaction};
 use crate::log::{Index, Place};
 
@@ -60,7 +61,7 @@ fn append_to(mut index: Index) {
     assert_eq!(index.array(Column::Batches).len(), before.batches);
 
     let header = BatchHeader { record_count: 70, ..segment::gap(before.next_offset, 70) };
-    index.push(&header, LogPosition(99), NOW_MS);
+    index.push(&header, LogPosition(99), Arrival::at(NOW_MS));
     let item = |column, number| match index.array(column).place(number) {
         Place::Memory(item) => item,
         Place::File(..) => panic!("the last item is not in memory"),
@@ -78,7 +79,7 @@ fn checkpoints() -> Inputs {
         for (record_count, count) in [(1, 1), (0, 1 << 20), (100, 100)] {
             let first = index.totals().next_offset;
             let header = BatchHeader { record_count, ..segment::gap(first, count) };
-            index.push(&header, LogPosition(16), NOW_MS);
+            index.push(&header, LogPosition(16), Arrival::at(NOW_MS));
             index.push_abort(Abort { producer_id: 4, first, marker: first, stable: first });
         }
         let last = ProducerBatch {
@@ -119,7 +120,14 @@ fn packed() -> Manifest {
         cuts: vec![Cut { epoch: Epoch(1001), end: Offset(500) }],
     };
     let uploads = vec![Upload { bytes: 9000, unix_ms: NOW_MS }];
-    Manifest { sequence: 2, first_segment: 3, next_pack: 3, partitions: vec![partition], uploads }
+    Manifest {
+        sequence: 2,
+        first_segment: 3,
+        next_pack: 3,
+        partitions: vec![partition],
+        uploads,
+        upgraded_unix_ms: Some(NOW_MS),
+    }
 }
 
 fn manifest(body: &[u8]) -> Option<()> {
@@ -157,9 +165,12 @@ fn inventories() -> Inputs {
 fn frame(mut input: &[u8]) -> Option<()> {
     let at = LogPosition(input.try_get_u64_le().ok()? & !(1 << 31));
     let mut bytes = input.to_vec();
-    let is_batch = bytes.get(12..FRAME_HEADER_BYTES)?.get_u32_le() < u32::MAX - 1;
+    let tag = bytes.get(12..FRAME_HEADER_BYTES)?.get_u32_le();
     let mut lead = [0; FRAME_LEAD_BYTES - FRAME_HEADER_BYTES];
-    if is_batch {
+    if tag == u32::MAX - 2 {
+        bytes.truncate(FRAME_HEADER_BYTES + 4);
+        lead[..4].copy_from_slice(bytes.get(FRAME_HEADER_BYTES..FRAME_HEADER_BYTES + 4)?);
+    } else if tag < u32::MAX - 2 {
         bytes.truncate(FRAME_HEADER_BYTES + (&input[4..]).get_u32_le() as usize);
         let crc = crc32c(bytes.get(FRAME_LEAD_BYTES..)?);
         bytes[FRAME_LEAD_BYTES - 4..FRAME_LEAD_BYTES].copy_from_slice(&crc.to_be_bytes());
@@ -179,7 +190,8 @@ fn frame(mut input: &[u8]) -> Option<()> {
     })?;
     assert!(frame.durable <= at && Frame::parse(LOG, at + 1, &bytes).is_none());
     let Content::Batch { partition, .. } = frame.content else {
-        assert_eq!((at + frame.total_bytes()).within(BLOCK_BYTES), 0);
+        let is_clock = matches!(frame.content, Content::Clock(_));
+        assert!(is_clock || (at + frame.total_bytes()).within(BLOCK_BYTES) == 0);
         return Some(());
     };
     let batch = &bytes[FRAME_HEADER_BYTES..];
@@ -187,7 +199,7 @@ fn frame(mut input: &[u8]) -> Option<()> {
 
     // It can be moved to a pack.
     let mut pack = Pack { number: 1, totals: TOTALS, remote: None };
-    let from = Provenance { time: BatchTime::new(-1, NOW_MS), aborted: Some(Offset(5)) };
+    let from = Provenance { arrival: Some(Arrival::at(NOW_MS)), aborted: Some(Offset(5)) };
     let (header, entry) = pack.push(LOG, partition, batch, from).unwrap();
     let moved = Frame::parse(LOG, entry.position, &[&header, batch].concat()).unwrap();
     assert_eq!(entry.position + moved.total_bytes(), pack.end());
@@ -209,14 +221,16 @@ fn frames() -> Inputs {
     batches.push(segment::gap(Offset(9), 1 << 20).encode().into());
     let paddings = [Content::Padding, Content::Seal].map(|it| framed(it, segment::padding(at)));
     let batches = batches.iter().map(|it| framed(Content::Batch { partition: 8, traits }, it));
-    batches.chain(paddings).collect()
+    let clock = framed(Content::Clock(Arrival(9)), &segment::clock(Arrival(9)));
+    batches.chain(paddings).chain([clock]).collect()
 }
 
 /// This one is not sealed, so the envelope's own fields are mutated.
 fn segment_header(bytes: &[u8]) -> Option<()> {
     segment::check_header(LOG, 3, bytes).ok()?;
     let body = &bytes[16..16 + (&bytes[8..]).get_u32_le() as usize];
-    assert!(bytes.starts_with(&seal(b"KMQS", &[OF_LOG[0], &3_u32.to_le_bytes()], body)));
+    let sealed = seal(b"KMQS", &[OF_LOG[0], &3_u32.to_le_bytes()], body);
+    assert!(bytes[4..8] == 1_u32.to_le_bytes() || bytes.starts_with(&sealed));
     assert!(segment::check_header(LOG, 4, bytes).is_err());
     Some(())
 }

@@ -44,6 +44,7 @@ impl Snapshot {
                 exposes_unsynced: log.is_async() && !is_final,
                 rebuild_indexes: log.index_is_damaged,
                 segment_opened_unix_ms: log.segment_opened_unix_ms,
+                clock: log.clock(),
                 partitions: log.partitions.iter().map(|partition| partition.snapshot()).collect(),
             }
         });

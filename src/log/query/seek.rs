@@ -82,11 +82,16 @@ type Found = Option<(Offset, i64)>;
 
 /// Entries hold the greatest time so far, which rises even where the records' times do not, so a
 /// binary search finds a time. But removed records count in it too. Where one of them is the
-/// greatest, the search goes through the entries one by one.
+/// greatest, the search goes through the entries one by one. An entry has only bounds for a time that
+/// is far from its batch's arrival, and the batch is read where those do not decide.
 pub struct Search {
     seek: Seek,
     /// The batch to go on from, and the greatest time before it if that is what is sought.
     place: Option<(Cursor, i64)>,
+    /// A pass that looks for the greatest time has met entries that only have bounds.
+    has_met_bounds: bool,
+    /// What that pass found. A second one reads the batches that may have a later time.
+    at_least_ms: Option<i64>,
     permit: Permit,
     is_reserved: bool,
     pieces: Pieces,
@@ -94,12 +99,20 @@ pub struct Search {
 
 impl Search {
     pub fn new(seek: Seek, permit: Permit) -> Self {
-        Self { seek, place: None, permit, is_reserved: false, pieces: Pieces::default() }
+        Self {
+            seek,
+            place: None,
+            has_met_bounds: false,
+            at_least_ms: None,
+            permit,
+            is_reserved: false,
+            pieces: Pieces::default(),
+        }
     }
 
     /// Starts again, because batches have moved.
     pub fn lose_place(&mut self) {
-        (self.place, self.pieces) = Default::default();
+        (self.place, self.at_least_ms, self.pieces) = Default::default();
     }
 
     pub fn advance(&mut self, view: &mut View) -> Result<Found, Interrupt> {
@@ -128,27 +141,44 @@ impl Search {
     }
 
     fn newest(&mut self, view: &mut View) -> Result<i64, Interrupt> {
-        if self.place.is_none() {
-            let (mut first, mut newest_ms) = (view.find(view.kept.start)?, -1);
-            // The start may lie inside this batch.
-            if view.kept.start > Offset(0) && view.is_in_stretch(first) {
-                self.each_time(view, first, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
-                first = first.next();
+        loop {
+            let newest_ms = self.pass_for_newest(view)?;
+            if !self.has_met_bounds || self.at_least_ms.replace(newest_ms).is_some() {
+                return Ok(newest_ms);
             }
-            self.place = Some((first, newest_ms));
+            self.place = None;
         }
-        let (place, newest_ms) = self.place.as_mut().expect("it has been set");
-        while let Some(cursor) = view.onward(*place) {
+    }
+
+    fn pass_for_newest(&mut self, view: &mut View) -> Result<i64, Interrupt> {
+        let (mut place, mut newest_ms) = match self.place {
+            Some(place) => place,
+            None => {
+                let (mut first, mut newest_ms) =
+                    (view.find(view.kept.start)?, self.at_least_ms.unwrap_or(-1));
+                // The start may lie inside this batch.
+                if view.kept.start > Offset(0) && view.is_in_stretch(first) {
+                    self.each_time(view, first, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
+                    first = first.next();
+                }
+                (first, newest_ms)
+            }
+        };
+        while let Some(cursor) = view.onward(place) {
+            self.place = Some((cursor, newest_ms));
             let end = view.bounds(cursor.stretch).end;
-            let (batch, unix_ms) =
-                if end.max_timestamp <= *newest_ms || view.before(cursor)?.1 < end.max_timestamp {
-                    (end.batches, end.max_timestamp)
-                } else {
-                    (cursor.batch + 1, view.entry(cursor)?.time.max_timestamp())
-                };
-            (*place, *newest_ms) = (cursor.at(batch), unix_ms.max(*newest_ms));
+            if end.max_timestamp <= newest_ms || view.before(cursor)?.1 < end.max_timestamp {
+                (place, newest_ms) = (cursor.at(end.batches), end.max_timestamp.max(newest_ms));
+                continue;
+            }
+            let (least_ms, most_ms) = view.entry(cursor)?.time.max_timestamp().into_inner();
+            (place, newest_ms) = (cursor.next(), least_ms.max(newest_ms));
+            self.has_met_bounds |= most_ms > newest_ms;
+            if most_ms > newest_ms && self.at_least_ms.is_some() {
+                self.each_time(view, cursor, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
+            }
         }
-        Ok(*newest_ms)
+        Ok(newest_ms)
     }
 
     fn first_at_or_after(&mut self, view: &mut View, sought_ms: i64) -> Result<Found, Interrupt> {
@@ -165,7 +195,7 @@ impl Search {
                 place = view.search(cursor, |entry| entry.max_timestamp < sought_ms)?;
                 continue;
             }
-            if entry.time.max_timestamp() >= sought_ms {
+            if *entry.time.max_timestamp().end() >= sought_ms {
                 self.each_time(view, cursor, |offset, unix_ms| {
                     found = found.or((unix_ms >= sought_ms).then_some((offset, unix_ms)));
                 })?;

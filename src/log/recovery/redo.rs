@@ -12,6 +12,7 @@ use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame};
+use crate::format::time::Arrival;
 use crate::io::{DirectBuffer, DiskError, FileOp, PathOp};
 use crate::log::array::Array;
 use crate::log::index::COLUMNS;
@@ -88,7 +89,8 @@ impl Redo {
         scan: &mut Scan<'b, 'io>,
         saved: &Checkpoint,
     ) -> Result<(), RecoveryError> {
-        let now_ms = recovery.io.unix_ms();
+        let now = Arrival::at(recovery.io.unix_ms());
+        scan.clock = saved.clock.filter(|_| !saved.rebuild_indexes);
         loop {
             if scan.position >= saved.end {
                 scan.epoch = scan.epoch.max(saved.epoch);
@@ -104,7 +106,7 @@ impl Redo {
                 return Ok(());
             };
             let slot = slot_of(&self.partitions, partition).expect("the batch was accepted");
-            self.partitions[slot].apply(&header, traits, verdict, at, now_ms);
+            self.partitions[slot].apply(&header, traits, verdict, at, scan.clock.unwrap_or(now));
             #[cfg(test)]
             if crate::base::planted::Bug::ForgottenProducers.is_planted() {
                 self.partitions[slot].producers.0.clear();
@@ -159,10 +161,13 @@ impl Redo {
             durable: saved.durable,
         };
         if saved.exposes_unsynced {
+            let now = Arrival::at(recovery.io.unix_ms());
+            let clock = Frame { content: Content::Clock(now), ..frame };
+            append_frame(&mut bytes, log, start, clock, &segment::clock(now));
             for partition in &mut self.partitions {
                 let gap = segment::gap(partition.index.totals().next_offset, UNSYNCED_OFFSETS);
                 let traits = Default::default();
-                partition.apply(&gap, traits, None, start + bytes.len(), 0);
+                partition.apply(&gap, traits, None, start + bytes.len(), now);
                 let content = Content::Batch { partition: partition.number, traits };
                 append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());
             }
@@ -189,6 +194,7 @@ impl Redo {
             durable: end,
             exposes_unsynced: self.spec.flush_within.is_some(),
             rebuild_indexes: false,
+            clock: None,
             partitions: self.partitions.iter().map(Partition::snapshot).collect(),
         })
     }

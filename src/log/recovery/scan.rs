@@ -15,6 +15,7 @@ use crate::format::layout::Layout;
 use crate::format::segment::{
     self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame, SEGMENT_HEADER_BYTES,
 };
+use crate::format::time::Arrival;
 use crate::format::transaction::Verdict;
 use crate::io::{Blocking, DiskError};
 
@@ -83,13 +84,15 @@ pub struct Scan<'b, 'io> {
     pub position: LogPosition,
     /// No later frame may have a lower one.
     pub epoch: Epoch,
+    /// What the last clock frame said. Format 1 has none.
+    pub clock: Option<Arrival>,
     /// On the segment of `position`, whose header has been checked.
     window: Option<Window<'b, 'io>>,
 }
 
 impl<'b, 'io> Scan<'b, 'io> {
     pub fn new(source: Source<'b, 'io>, position: LogPosition) -> Self {
-        Self { source, position, epoch: Epoch::default(), window: None }
+        Self { source, position, epoch: Epoch::default(), clock: None, window: None }
     }
 
     /// Moves past the next batch if it is whole and `accepts` its partition and header. `None`
@@ -116,6 +119,10 @@ impl<'b, 'io> Scan<'b, 'io> {
                     }
                     _ => return Ok(None),
                 },
+                Content::Clock(arrival) => {
+                    self.clock = Some(arrival);
+                    None
+                }
                 Content::Padding | Content::Seal => None,
             };
             (self.position, self.epoch) = (at + frame.total_bytes(), frame.epoch);

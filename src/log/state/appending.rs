@@ -10,6 +10,7 @@ use crate::base::time::Now;
 use crate::cache::Cache;
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
 use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
+use crate::format::time::Arrival;
 use crate::log::index_writer::IndexWriter;
 use crate::log::partition::{Partition, UNSYNCED_OFFSETS};
 use crate::log::{Answer, Append, Appended, Durability, LogError};
@@ -125,13 +126,18 @@ impl Log {
             self.open_segment(cache);
         }
         self.segment_opened_unix_ms.get_or_insert(now.unix_ms);
+        let arrival = Arrival::at(now.unix_ms);
+        if self.clock.replace(arrival) != Some(arrival) {
+            let payload = segment::clock(arrival);
+            self.append_frame(Content::Clock(arrival), &payload, payload.len(), cache);
+        }
         let position = self.tail.end();
         let content = Content::Batch { partition: self.partitions[slot].number, traits };
         self.append_frame(content, &header.encode(), HEADER_BYTES + body.len(), cache);
         self.tail.append(body, cache);
 
         let partition = &mut self.partitions[slot];
-        partition.apply(header, traits, batch::verdict(header, body), position, now.unix_ms);
+        partition.apply(header, traits, batch::verdict(header, body), position, arrival);
         self.unsynced.push_back(Unsynced {
             end: self.tail.end(),
             appended: now.moment,
@@ -155,7 +161,7 @@ impl Log {
         self.append_padding(Content::Seal, cache);
         self.tail.start_next_segment();
         self.open_segment(cache);
-        self.segment_opened_unix_ms = None;
+        (self.segment_opened_unix_ms, self.clock) = (None, None);
     }
 
     fn open_segment(&mut self, cache: &mut Cache) {

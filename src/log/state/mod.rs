@@ -25,6 +25,7 @@ use crate::base::time::Moment;
 use crate::cache::Cache;
 use crate::format::checkpoint::{Checkpoint, Totals};
 use crate::format::manifest::Manifest;
+use crate::format::time::Arrival;
 
 pub type Answers = Vec<(Ticket, Result<Answer, LogError>)>;
 
@@ -60,6 +61,8 @@ pub struct Log {
     pub footprint: Footprint,
     /// When the last segment got its first batch.
     pub segment_opened_unix_ms: Option<i64>,
+    /// What the last clock frame says, if this segment has had one since the start.
+    clock: Option<Arrival>,
     pub tail: Tail,
     pub segments: Segments,
     pub commit: Commit,
@@ -92,6 +95,7 @@ impl Log {
             schedule: Schedule::new(end, has_strays, now),
             footprint,
             segment_opened_unix_ms: checkpoint.segment_opened_unix_ms,
+            clock: None,
             tail: Tail::new(end),
             segments: Segments::new(spec.id, spec.segment_bytes, end),
             commit: Commit::new(end),
@@ -125,6 +129,10 @@ impl Log {
 
     pub fn epoch(&self) -> Epoch {
         self.epoch
+    }
+
+    pub fn clock(&self) -> Option<Arrival> {
+        self.clock
     }
 
     pub fn is_async(&self) -> bool {

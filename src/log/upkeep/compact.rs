@@ -14,6 +14,7 @@
 
 use std::ops::Range;
 
+use super::age::Ages;
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::packer::Packer;
@@ -46,10 +47,10 @@ pub async fn propose(
     let mut span = stable_segment.saturating_sub(first);
     for slot in snapshot.slots().filter(|_| compaction.min_lag_ms > 0) {
         reader.slot = slot;
-        let cutoff_ms = snapshot.unix_ms.saturating_sub(compaction.min_lag_ms);
+        let ages = Ages::new(manifest, snapshot.unix_ms);
         let young = reader.look(|view| {
-            let young = view
-                .search(view.start_of(view.last_stretch()), |it| it.max_timestamp <= cutoff_ms)?;
+            let first = view.start_of(view.last_stretch());
+            let young = view.search(first, |it| ages.has_reached(it, compaction.min_lag_ms))?;
             view.onward(young).map(|it| view.entry(it)).transpose()
         });
         span =
@@ -255,7 +256,7 @@ impl<'a> Compactor<'a> {
                 next = cursor.at(pack.totals.batches);
                 continue;
             }
-            let Some(Provenance { time, .. }) =
+            let Some(Provenance { arrival, .. }) =
                 self.reader.read(&mut next, end, &mut self.batch).await?
             else {
                 break;
@@ -284,7 +285,7 @@ impl<'a> Compactor<'a> {
                     result => result.map(|_| std::mem::swap(&mut self.batch, &mut thinned))?,
                 }
             }
-            self.packer.push(partition, &self.batch, Provenance { time, aborted: None }).await?;
+            self.packer.push(partition, &self.batch, Provenance { arrival, aborted: None }).await?;
         }
         Ok(())
     }

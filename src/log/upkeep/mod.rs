@@ -14,6 +14,7 @@
 //! No job changes a file that a manifest names, so a crash at any point leaves only strays. While a
 //! log is being rewritten its surveys drop nothing, and while it has a draft it is not swept.
 
+mod age;
 mod compact;
 mod files;
 mod janitor;

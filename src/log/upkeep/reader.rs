@@ -160,7 +160,8 @@ impl<'a> Reader<'a> {
         batch.reserve_exact(extent.batch_bytes);
         pieces.drain_batch().for_each(|piece| batch.extend_from_slice(&piece));
         *next = extent.cursor.next();
-        Ok(Some(Provenance { time: extent.entry.time, aborted: aborted.map(|(_, first)| first) }))
+        let (arrival, aborted) = (extent.entry.time.arrival(), aborted.map(|(_, first)| first));
+        Ok(Some(Provenance { arrival, aborted }))
     }
 
     async fn look_ahead<T>(

@@ -42,9 +42,6 @@ pub struct Schedule {
     pub(super) draft: Option<Box<Manifest>>,
     /// The last survey or sweep failed, and that has been logged.
     pub(super) is_failing: bool,
-    ripe: LogPosition,
-    /// Where the log ended at some time.
-    ripening: (LogPosition, Moment),
 }
 
 impl Schedule {
@@ -67,8 +64,6 @@ impl Schedule {
             next_object: 0,
             draft: None,
             is_failing: false,
-            ripe: LogPosition::default(),
-            ripening: (end, now),
         }
     }
 
@@ -107,27 +102,16 @@ impl Schedule {
         self.survey_by(now.moment + wait.clamp(gap, MAX_WAIT));
     }
 
-    /// Notes that a survey starts. Returns how far the log has been stored for the grace period.
-    pub(super) fn begin_survey(
-        &mut self,
-        lifecycle: Lifecycle,
-        end: LogPosition,
-        now: Moment,
-    ) -> LogPosition {
+    pub(super) fn begin_survey(&mut self, lifecycle: Lifecycle, now: Moment) {
         let follows_size = lifecycle.retention_bytes.is_some()
             || lifecycle.compaction.is_some()
             || lifecycle.tiering.is_some_and(|it| it.local_bytes.is_some());
         self.survey_at = None;
         self.quiet_until = now + if follows_size { MIN_GAP } else { grace(lifecycle) };
-        if now - self.ripening.1 >= grace(lifecycle) {
-            self.ripe = std::mem::replace(&mut self.ripening, (end, now)).0;
-        }
-        self.ripe
     }
 }
 
-/// How precisely `retention.ms` is kept. A batch also stays this long however old its records are,
-/// which gives consumers the chance at a replay of old data that Kafka's periodic check does.
+/// How precisely `retention.ms` is kept.
 pub fn grace(lifecycle: Lifecycle) -> Duration {
     let eighth = |retention_ms: i64| Duration::from_millis(retention_ms as u64 / 8);
     lifecycle.retention_ms.map_or(MAX_GAP, eighth).clamp(MIN_GAP, MAX_GAP)

@@ -1,10 +1,11 @@
 //! A survey: what can go from a log now, and what a rewrite could gain. It reads only indexes.
 
+use super::age::Ages;
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::reader::Reader;
 use super::{compact, reclaim, upload};
-use crate::base::position::{LogPosition, Offset};
+use crate::base::position::Offset;
 use crate::format::manifest::Manifest;
 use crate::format::twins::MANIFEST_TWINS;
 use crate::io::Script;
@@ -13,8 +14,6 @@ use crate::log::view::{Cursor, Interrupt, View};
 pub struct Survey {
     /// Starts that clients have asked for, each with its partition's slot.
     pub trims: Vec<(usize, Offset)>,
-    /// Batches from here on have not been stored long enough to expire, whatever their times.
-    pub ripe: LogPosition,
     /// False while a rewrite reads the files.
     pub may_drop: bool,
     /// The snapshot's manifest is a draft.
@@ -37,6 +36,8 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
     for &(slot, before) in &survey.trims {
         manifest.partition_mut(slot).start = before.max(manifest.partition(slot).start);
     }
+    let minds_age = lifecycle.retention_ms.is_some()
+        || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0);
     let (mut firsts, mut expiries) = (Vec::new(), Vec::new());
     for slot in snapshot.slots() {
         reader.slot = slot;
@@ -46,10 +47,17 @@ pub async fn run(files: &Files, snapshot: &Snapshot, survey: Survey) -> Result<F
         if let Some(limit_bytes) = lifecycle.retention_bytes {
             first = reader.look(|view| pass_excess(view, first, limit_bytes)).await?;
         }
+        if minds_age && manifest.upgraded_unix_ms.is_none() {
+            let oldest =
+                reader.look(|view| view.onward(first).map(|it| view.entry(it)).transpose());
+            let is_undated = oldest.await?.is_some_and(|entry| entry.time.arrival().is_none());
+            manifest.upgraded_unix_ms = is_undated.then_some(snapshot.unix_ms);
+        }
         if let Some(retention_ms) = lifecycle.retention_ms {
-            let cutoff_ms = snapshot.unix_ms.saturating_sub(retention_ms);
-            let pass = |view: &mut View| pass_expired(view, &mut first, cutoff_ms, survey.ripe);
-            expiries.extend(reader.look(pass).await?.map(|it| it.saturating_add(retention_ms)));
+            let (ages, mut progress) = (Ages::new(&manifest, snapshot.unix_ms), (first, first));
+            let arrival = reader.look(|view| ages.pass_older(view, &mut progress, retention_ms));
+            expiries.extend(arrival.await?.map(|it| it.saturating_add(retention_ms)));
+            first = progress.0;
         }
         if first != first_before {
             manifest.partition_mut(slot).start = reader.offset_before(first).await?.max(start);
@@ -104,25 +112,6 @@ fn pass_excess(view: &mut View, mut cursor: Cursor, limit_bytes: u64) -> Result<
         (cursor, excess_bytes) = (next.at(end.batches), rest);
     }
     Ok(cursor)
-}
-
-/// Moves `cursor` to the first batch that stays, and returns that one's time. Times need not rise,
-/// so it looks at each batch, but only once in the batch's life.
-fn pass_expired(
-    view: &mut View,
-    cursor: &mut Cursor,
-    cutoff_ms: i64,
-    ripe: LogPosition,
-) -> Result<Option<i64>, Interrupt> {
-    while let Some(next) = view.onward(*cursor) {
-        let entry = view.entry(next)?;
-        let is_ripe = entry.position.pack().is_some() || entry.position < ripe;
-        if !is_ripe || entry.time.unix_ms() > cutoff_ms {
-            return Ok(Some(entry.time.unix_ms()));
-        }
-        *cursor = next.next();
-    }
-    Ok(None)
 }
 
 /// `firsts` are the partitions' first batches that stay. The segments before `local_segment` go in

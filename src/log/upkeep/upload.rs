@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::age::Ages;
 use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::publish;
@@ -109,7 +110,7 @@ async fn copy_segment(
             .await?;
         writer.copy(reader, batches).await?;
     }
-    // Records from the future must not hold their segment on the disk.
+    // A clock that was once ahead must not hold the segment on the disk.
     draft
         .uploads
         .push(manifest::Upload { bytes, unix_ms: writer.newest_unix_ms.min(snapshot.unix_ms) });
@@ -158,6 +159,7 @@ impl<'a> Writer<'a> {
         batches: Range<Cursor>,
     ) -> Result<(), Failure> {
         let (log, partition) = (self.files.log, reader.snapshot.spec.partitions[reader.slot]);
+        let ages = Ages::new(&reader.snapshot.manifest, reader.snapshot.unix_ms);
         let (mut next, mut batch) = (reader.first().await?.max(batches.start), Vec::new());
         while let Some(provenance) = reader.read(&mut next, batches.end, &mut batch).await? {
             if self.is_empty() {
@@ -167,7 +169,7 @@ impl<'a> Writer<'a> {
             let (frame, entry) = self.pack.push(log, partition, &batch, provenance)?;
             self.upload.append(&frame).await?;
             self.upload.append(&batch).await?;
-            self.newest_unix_ms = self.newest_unix_ms.max(entry.time.unix_ms());
+            self.newest_unix_ms = self.newest_unix_ms.max(ages.arrival_unix_ms(&entry));
             self.fields.extend(entry.encode());
             if self.fields.len() == Shape::PACKED.items_per_cell() * Shape::PACKED.fields {
                 self.end_cell().await?;

@@ -224,9 +224,9 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
     for name in ["metadata", "0.journal", "1.checkpoint", "0000000003.segment"] {
         let world = stopped();
         let path = file(&world, name);
-        world.state().disk.edit(&path, |bytes| (bytes[4], bytes[12]) = (2, !bytes[12]));
+        world.state().disk.edit(&path, |bytes| (bytes[4], bytes[12]) = (9, !bytes[12]));
         let message = restart(&world).err().expect(name).to_string();
-        assert!(message.contains(name) && message.contains("format version 2"), "{message}");
+        assert!(message.contains(name) && message.contains("format version 9"), "{message}");
     }
 }
 

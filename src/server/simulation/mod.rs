@@ -1,5 +1,6 @@
 //! The whole broker, from its sockets to its disk, in the simulator.
 
+mod age;
 mod broker;
 mod cache;
 mod check;

@@ -45,25 +45,6 @@ fn retention_by_age_empties_a_partition_and_its_offsets_go_on() {
 }
 
 #[test]
-fn age_counts_from_a_records_time_or_from_its_arrival_if_it_has_none() {
-    let mut ledger = Ledger::new(3, &[("retention.ms", "80000")]);
-    let now_ms = ledger.world.unix_ms();
-    for (partition, unix_ms) in [(0, 5), (1, -1), (2, now_ms + 1_000_000)] {
-        ledger.write(partition, vec![Record { unix_ms, ..ledger.record(0, 10) }]);
-        ledger.fill(partition, 1, 10);
-    }
-    let starts_after = |ledger: &mut Ledger, seconds| {
-        ledger.idle(seconds);
-        [0, 1, 2].map(|partition| ledger.span(partition).0)
-    };
-    assert_eq!(starts_after(&mut ledger, 9), [0, 0, 0], "even an old record stays a while");
-    assert_eq!(starts_after(&mut ledger, 31), [1, 0, 0]);
-    assert_eq!(starts_after(&mut ledger, 60), [2, 2, 0]);
-    // Once the record from the future is gone, it holds back nothing.
-    assert_eq!(ledger.trim(2, 1), Some(Ok(2)));
-}
-
-#[test]
 fn a_segment_is_sealed_by_age_even_if_nothing_is_written() {
     let mut ledger = Ledger::new(1, &[("segment.ms", "20000")]);
     ledger.fill(0, 3, 10_000);

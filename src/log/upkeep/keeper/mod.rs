@@ -12,7 +12,7 @@ use super::survey::Survey;
 use super::{Desk, Files, Lane, Receipt, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
-use crate::base::position::{LogPosition, Offset};
+use crate::base::position::Offset;
 use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::cache::Cache;
 use crate::log::checkpoint::Checkpointer;
@@ -256,7 +256,7 @@ impl Keeper {
         if log.schedule.survey_at.is_none_or(|due| due > now.moment) {
             return self.plan(log);
         }
-        let ripe = log.schedule.begin_survey(log.spec.lifecycle, log.tail.end(), now.moment);
+        log.schedule.begin_survey(log.spec.lifecycle, now.moment);
         if wants_roll(log, now) && parts.memory.admits_appends(parts.cache) {
             log.roll(parts.cache);
             queues.push(Queue::Stirred, log);
@@ -264,10 +264,10 @@ impl Keeper {
             parts.checkpointer.note_append(BLOCK_BYTES, now.moment);
             log.schedule.awaited_segment = log.tail.end().segment();
         }
-        self.survey(log, ripe, now);
+        self.survey(log, now);
     }
 
-    fn survey(&mut self, log: &mut Log, ripe: LogPosition, now: Now) {
+    fn survey(&mut self, log: &mut Log, now: Now) {
         let trims = self.trims.remove(&log.id()).unwrap_or_default();
         if !trims.is_empty() && log.saved.end.segment() < log.tail.end().segment() {
             log.schedule.awaited_segment = log.tail.end().segment();
@@ -280,12 +280,12 @@ impl Keeper {
             None => (false, log.manifest.clone()),
         };
         manifest.sequence = log.manifest.sequence;
+        manifest.upgraded_unix_ms = log.manifest.upgraded_unix_ms;
         for (slot, partition) in log.manifest.partitions.iter().enumerate() {
             manifest.partition_mut(slot).start = partition.start;
         }
         let survey = Survey {
             trims: trims.iter().map(|trim| (trim.slot, trim.before)).collect(),
-            ripe,
             may_drop: !self.reads(log.id()),
             is_draft,
         };
