@@ -1,7 +1,7 @@
 //! What the group coordinator stores: keys and values of a compacted log, in postcard's encoding.
 //! A later version adds variants, and a key without a value removes what it names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -30,9 +30,11 @@ pub enum Value {
     ClassicGroup(ClassicGroup),
     ClassicMember(ClassicMember),
     ConsumerGroup(ConsumerGroup),
+    /// Only format 1 writes a member without its assignment epochs.
     ConsumerMember(ConsumerMember),
     Offset(Committed),
     Timing(Timing),
+    ConsumerMemberWithEpochs(ConsumerMember, AssignmentEpochs),
 }
 
 /// What an operator has set for a group of the consumer protocol. `None` is the default.
@@ -75,6 +77,9 @@ pub struct ConsumerGroup {
 }
 
 pub type Partitions = BTreeSet<TopicPartition>;
+
+/// For each partition that a member has or is revoking, the member epoch since which it has held it.
+pub type AssignmentEpochs = BTreeMap<TopicPartition, i32>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerMember {

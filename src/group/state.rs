@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::classic::Classic;
-use super::consumer::Consumers;
+use super::consumer::{Consumers, Member};
 use super::offsets::Offsets;
 use super::{Ask, GroupError, Identity, Reply, Step, Summary, Topics};
 use crate::base::ids::{Ticket, TopicPartition};
@@ -37,7 +37,12 @@ impl Group {
         for record in records {
             match record {
                 (Item::Member(id), Value::ClassicMember(member)) => classic.push((id, member)),
-                (Item::Member(id), Value::ConsumerMember(member)) => consumers.push((id, member)),
+                (Item::Member(id), Value::ConsumerMember(member)) => {
+                    consumers.push((id, member, Default::default()))
+                }
+                (Item::Member(id), Value::ConsumerMemberWithEpochs(member, epochs)) => {
+                    consumers.push((id, member, epochs))
+                }
                 (_, value) => own = Some(value),
             }
         }
@@ -66,7 +71,8 @@ impl Group {
                 Value::ClassicMember(it.members.get(id)?.stored.clone())
             }
             (Item::Member(id), Membership::Consumer(it)) => {
-                Value::ConsumerMember(it.members.get(id)?.stored.clone())
+                let Member { stored, assignment_epochs, .. } = it.members.get(id)?;
+                Value::ConsumerMemberWithEpochs(stored.clone(), assignment_epochs.clone())
             }
         })
     }
@@ -172,12 +178,12 @@ impl Group {
             }
 
             (Ask::Commit(who, offsets), _) => {
-                self.admit_commit(&who, step.now)?;
+                self.admit_commit(&who, &offsets, step.now)?;
                 self.offsets.commit(offsets, step).map(|()| Reply::Done)?
             }
             (Ask::Stage(who, producer_id, offsets), _) => {
                 // Old clients do not say who they are, and a member of this generation need not wait.
-                match self.admit_commit(&who, step.now) {
+                match self.admit_commit(&who, &offsets, step.now) {
                     Err(error) if error != GroupError::Rebalancing && !who.is_outsider() => {
                         return Err(error);
                     }
@@ -192,7 +198,7 @@ impl Group {
                 if let Membership::Consumer(group) = membership
                     && !who.is_outsider()
                 {
-                    group.admit(&who)?;
+                    group.admit_fetch(&who)?;
                 }
                 self.offsets.fetch(partitions)
             }
@@ -236,12 +242,17 @@ impl Group {
         self.offsets.remove(goes, step);
     }
 
-    fn admit_commit(&mut self, who: &Identity, now: Now) -> Result<(), GroupError> {
+    fn admit_commit(
+        &mut self,
+        who: &Identity,
+        offsets: &[(TopicPartition, Committed)],
+        now: Now,
+    ) -> Result<(), GroupError> {
         let is_unused = !self.has_members();
         match &mut self.membership {
             _ if who.generation < 0 && is_unused => Ok(()),
             Membership::Classic(group) => group.admit_commit(who, now),
-            Membership::Consumer(group) => group.admit(who),
+            Membership::Consumer(group) => group.admit_commit(who, offsets.iter().map(|it| it.0)),
         }
     }
 

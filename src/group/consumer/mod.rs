@@ -1,6 +1,9 @@
 //! The consumer protocol (KIP-848). The broker computes each member's *target*, and heartbeats move
 //! the members there one by one: a member first gives up what is no longer its own, and a partition
 //! goes to its new owner only once the old one has said that it has let go, or is gone.
+//!
+//! A member's epoch rises with every rebalance, so a commit that crosses one carries an older epoch. It
+//! counts if the member has held each of its partitions ever since that epoch (KIP-1251).
 
 mod pattern;
 mod targets;
@@ -13,13 +16,13 @@ use super::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, EAGER_HEARTBEAT_MS
 use super::{Assigned, Beat, GroupError, Identity, Members, Step, Topics};
 use crate::base::ids::TopicPartition;
 use crate::base::time::Moment;
-use crate::format::group::{ConsumerGroup, ConsumerMember, Item, Partitions};
+use crate::format::group::{AssignmentEpochs, ConsumerGroup, ConsumerMember, Item, Partitions};
 
 /// About what a member and each of its names take, beside their text.
 const MEMBER_BYTES: usize = 1536;
 const NAME_BYTES: usize = 64;
-/// In a member's target and in its assignment, with their share of the sets' nodes.
-const PARTITION_BYTES: usize = 4 * size_of::<TopicPartition>();
+/// In a member's target, its assignment and its assignment epochs, with their share of the trees' nodes.
+const PARTITION_BYTES: usize = 6 * size_of::<TopicPartition>();
 
 /// The epochs with which a member joins and leaves.
 const JOINS: i32 = 0;
@@ -29,14 +32,18 @@ const AWAY: i32 = -2;
 
 pub struct Member {
     pub stored: ConsumerMember,
+    pub assignment_epochs: AssignmentEpochs,
     expires: Moment,
     revokes_by: Moment,
 }
 
 impl Member {
-    fn new(stored: ConsumerMember, step: &Step) -> Self {
+    /// A partition that is not in `earlier` counts as assigned in the member's present epoch.
+    fn new(stored: ConsumerMember, earlier: &AssignmentEpochs, step: &Step) -> Self {
+        let since = |&it| (it, earlier.get(&it).copied().unwrap_or(stored.epoch.max(JOINS)));
+        let assignment_epochs = stored.assigned.iter().chain(&stored.revoking).map(since).collect();
         let revokes_by = step.now.moment + Duration::from_millis(stored.rebalance_ms.into());
-        Self { stored, expires: session_end(step), revokes_by }
+        Self { stored, assignment_epochs, expires: session_end(step), revokes_by }
     }
 
     fn deadline(&self) -> Moment {
@@ -81,12 +88,13 @@ pub struct Consumers {
 impl Consumers {
     pub fn restore(
         stored: ConsumerGroup,
-        members: Vec<(String, ConsumerMember)>,
+        members: Vec<(String, ConsumerMember, AssignmentEpochs)>,
         step: &Step,
     ) -> Self {
-        let members =
-            members.into_iter().map(|(id, member)| (id, Member::new(member, step))).collect();
-        Self { stored, members, assigned_for: None }
+        let members = members
+            .into_iter()
+            .map(|(id, member, epochs)| (id, Member::new(member, &epochs, step)));
+        Self { stored, members: members.collect(), assigned_for: None }
     }
 
     pub fn state(&self) -> &'static str {
@@ -122,8 +130,25 @@ impl Consumers {
         members().flat_map(|it| &it.topics).map(String::as_str).chain(matched).collect()
     }
 
-    /// Checks a member that commits or fetches offsets.
-    pub fn admit(&self, identity: &Identity) -> Result<(), GroupError> {
+    /// Checks a member that commits offsets of `partitions`.
+    pub fn admit_commit(
+        &self,
+        identity: &Identity,
+        mut partitions: impl Iterator<Item = TopicPartition>,
+    ) -> Result<(), GroupError> {
+        let member = self.members.get(&identity.member_id).ok_or(GroupError::UnknownMember)?;
+        let epoch = identity.generation;
+        let has_held = |it| member.assignment_epochs.get(&it).is_some_and(|&since| since <= epoch);
+        if epoch == member.stored.epoch || (epoch < member.stored.epoch && partitions.all(has_held))
+        {
+            Ok(())
+        } else {
+            Err(GroupError::StaleEpoch)
+        }
+    }
+
+    /// Checks a member that fetches offsets.
+    pub fn admit_fetch(&self, identity: &Identity) -> Result<(), GroupError> {
         let member = self.members.get(&identity.member_id).ok_or(GroupError::UnknownMember)?;
         if member.stored.epoch == identity.generation {
             Ok(())
@@ -266,11 +291,12 @@ impl Consumers {
             return Ok(());
         }
         step.reserve(before.map_or(0, |it| weigh(id, it)), weigh(id, &member))?;
-        if let Some(known) = known {
-            self.members.remove(&known);
+        let replaced = known.and_then(|known| {
             step.change_member(&known);
-        }
-        self.members.insert(id.into(), Member::new(member, step));
+            self.members.remove(&known)
+        });
+        let epochs = replaced.map(|it| it.assignment_epochs).unwrap_or_default();
+        self.members.insert(id.into(), Member::new(member, &epochs, step));
         step.change_member(id);
         step.changed.insert(Item::Group);
         self.assigned_for = None;
@@ -280,7 +306,10 @@ impl Consumers {
     fn leave(&mut self, id: &str, epoch: i32, step: &mut Step) {
         step.change_member(id);
         match self.members.get_mut(id) {
-            Some(Member { stored, .. }) if epoch == AWAY && stored.instance_id.is_some() => {
+            Some(Member { stored, assignment_epochs, .. })
+                if epoch == AWAY && stored.instance_id.is_some() =>
+            {
+                assignment_epochs.retain(|partition, _| stored.assigned.contains(partition));
                 (stored.epoch, stored.revoking) = (AWAY, Partitions::new());
             }
             _ => {

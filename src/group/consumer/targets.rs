@@ -68,7 +68,7 @@ impl Consumers {
         owned: Option<&Partitions>,
         step: &mut Step,
     ) -> bool {
-        let member = &self.members[id].stored;
+        let Member { stored: member, assignment_epochs, .. } = &self.members[id];
         let has_let_go =
             |it: &Partitions| it.is_empty() || owned.is_some_and(|owned| owned.is_disjoint(it));
         let is_there = member.epoch == self.stored.epoch && member.assigned == member.target;
@@ -94,7 +94,10 @@ impl Consumers {
         }
         let has_changed = next.assigned != member.assigned;
         if next != *member {
-            self.members.insert(id.into(), Member::new(next, step));
+            // A partition that it has revoked and now gets back starts a new assignment.
+            let mut epochs = assignment_epochs.clone();
+            epochs.retain(|partition, _| member.assigned.contains(partition));
+            self.members.insert(id.into(), Member::new(next, &epochs, step));
             step.change_member(id);
         }
         has_changed

@@ -43,6 +43,75 @@ fn a_partition_moves_only_once_its_owner_has_said_that_it_has_let_go() {
     assert_eq!(bench.state(), "Stable");
 }
 
+/// Whether a commit is taken, which has to be the same inside a transaction.
+fn may_commit(bench: &mut Bench, who: &Identity, partitions: &Partitions) -> bool {
+    let metadata = String::new();
+    let committed =
+        Committed { offset: 1, leader_epoch: -1, metadata, unix_ms: 0, expires_unix_ms: None };
+    let offsets = Vec::from_iter(partitions.iter().map(|&it| (it, committed.clone())));
+    let answer = bench.call(Ask::Commit(who.clone(), offsets.clone()));
+    assert_eq!(bench.call(Ask::Stage(who.clone(), 9, offsets)), answer);
+    assert!(matches!(answer, Ok(_) | Err(GroupError::StaleEpoch)), "{answer:?}");
+    answer.is_ok()
+}
+
+#[test]
+fn an_older_epoch_commits_the_partitions_that_the_member_has_held_since_then() {
+    for restarts in [false, true] {
+        let (mut bench, [mut first, mut second, mut third]) =
+            (Bench::new(), ["1", "2", "3"].map(|it| Member::new(it, "a")));
+        let may_commit = |bench: &mut Bench, who: &Identity, partitions: &Partitions| {
+            _ = restarts.then(|| bench.restart());
+            may_commit(bench, who, partitions)
+        };
+        first.beat(&mut bench).unwrap();
+        let Member { identity: old, owned: all, .. } = first.clone();
+        _ = [second.beat(&mut bench), first.beat(&mut bench), first.beat(&mut bench)];
+        let (kept, moved) = (first.owned.clone(), &all - &first.owned);
+        assert!(first.identity.generation > old.generation && moved.len() == 2);
+        assert!(may_commit(&mut bench, &old, &kept));
+        assert!(!may_commit(&mut bench, &old, &all));
+        assert!(!may_commit(&mut bench, &who("1", first.identity.generation + 1), &kept));
+
+        // A partition that has come back may have been read by another member meanwhile.
+        second.identity.generation = -1;
+        _ = second.beat(&mut bench);
+        assert_eq!(first.beat(&mut bench), Ok(4));
+        assert!(!may_commit(&mut bench, &old, &moved));
+
+        // The member is told to give up all it has, and has not yet said that it has.
+        first.pattern = "b";
+        _ = third.beat(&mut bench);
+        assert_eq!(first.beat(&mut bench), Ok(0));
+        assert!(may_commit(&mut bench, &old, &kept));
+        assert_eq!(first.beat(&mut bench), Ok(2));
+        assert!(!may_commit(&mut bench, &old, &kept));
+    }
+}
+
+#[test]
+fn a_member_stored_without_assignment_epochs_has_held_its_partitions_since_its_own_epoch() {
+    let (mut bench, mut member) = (Bench::new(), Member::new("1", "b"));
+    (member.identity.generation, member.owned) = (5, [partition(1, 0), partition(1, 1)].into());
+    let stored = group::ConsumerMember {
+        pattern: "b".into(),
+        epoch: 5,
+        assigned: member.owned.clone(),
+        target: member.owned.clone(),
+        ..Default::default()
+    };
+    let own = group::Value::ConsumerGroup(group::ConsumerGroup { epoch: 5, emptied_unix_ms: 0 });
+    let key = |item| group::encode(&group::Key { item, group: "g".into() });
+    bench.stored.insert(key(Item::Group), group::encode(&own));
+    // Format 1 numbers this variant 3.
+    bench.stored.insert(key(Item::Member("1".into())), [vec![3], group::encode(&stored)].concat());
+    bench.restart();
+    Member::new("2", "a").beat(&mut bench).unwrap();
+    assert_eq!((member.beat(&mut bench), member.identity.generation), (Ok(2), 6));
+    let taken = [4, 5, 6].map(|epoch| may_commit(&mut bench, &who("1", epoch), &member.owned));
+    assert_eq!(taken, [false, true, true]);
+}
+
 #[test]
 fn a_member_that_is_silent_or_does_not_let_go_is_removed() {
     for (is_told, patience_ms) in [(false, 45_000), (true, 20_000)] {
