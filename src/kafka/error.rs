@@ -138,6 +138,8 @@ impl From<TxnError> for Refusal {
             TxnError::NotEnlisted | TxnError::NotOpen => Code::InvalidTxnState,
             TxnError::InvalidTimeout => Code::InvalidTransactionTimeout,
             TxnError::NoRoom => Code::PolicyViolation,
+            // The Java client and librdkafka retry this until their time-out, and stay usable.
+            TxnError::TooManyIds => Code::ThrottlingQuotaExceeded,
         };
         Self::new(code, error)
     }

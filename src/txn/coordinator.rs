@@ -1,18 +1,26 @@
 //! The transactional ids that share one log of records: what each waits for, and what they yield.
 //!
 //! An id's effects leave only when its own last change is durable, so no id waits for another's.
+//!
+//! An id is never forgotten before it expires, because that is fatal to its producer. When memory is
+//! short, new ids are refused instead.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
-use std::time::Duration;
 
 use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
 use super::{Ask, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
-use crate::base::time::{Moment, Now};
+use crate::base::time::{Moment, Now, Throttle};
 use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
+
+/// New ids leave this fraction of the budget to the participants of open transactions.
+const PARTICIPANTS_SHARE: usize = 8;
+/// A coordinator's participants may always take this fraction. After a start with less memory, the ids
+/// alone can exceed the budget, and their producers must still go on.
+const ASSURED_SHARE: usize = 32;
 
 #[derive(Debug)]
 pub enum Effect<W> {
@@ -31,6 +39,8 @@ pub struct Coordinator<W> {
     timers: BTreeSet<(Moment, String)>,
     ids: Ids,
     budget: Budget,
+    participant_bytes: usize,
+    complaints: Throttle,
     pub effects: Vec<Effect<W>>,
 }
 
@@ -47,6 +57,8 @@ impl<W> Coordinator<W> {
             // The lower half of an epoch's ids is for producers that are only idempotent.
             ids: Ids(i64::from(epoch.0) << 40 | 1 << 39 | i64::from(number) << 32),
             budget,
+            participant_bytes: 0,
+            complaints: Throttle::default(),
             effects: Vec::new(),
         }
     }
@@ -84,12 +96,10 @@ impl<W> Coordinator<W> {
                 entry.waiting.push_back((ticket, ask));
                 return self.advance(&id, now);
             }
-            (None, Ask::Init { timeout_ms, .. }) => {
-                match self.make_room(bytes_of_id(&id), &id, now) {
-                    Ok(()) => return self.create(id, ticket, timeout_ms as u32, now),
-                    Err(error) => Err(error),
-                }
-            }
+            (None, Ask::Init { timeout_ms, .. }) => match self.admit_id(&id, now) {
+                Ok(()) => return self.create(id, ticket, timeout_ms as u32, now),
+                Err(error) => Err(error),
+            },
             (None, _) => Err(TxnError::UnknownProducer),
         };
         self.effects.push(Effect::Reply(ticket, reply));
@@ -211,7 +221,9 @@ impl<W> Coordinator<W> {
         {
             self.effects.push(effect);
         }
+        self.participant_bytes -= entry.participant_bytes;
         entry.weigh(id);
+        self.participant_bytes += entry.participant_bytes;
         let due = entry.due(now);
         if let Some(before) = replace(&mut entry.timer, due) {
             self.timers.remove(&(before, id.into()));
@@ -269,24 +281,31 @@ impl<W> Coordinator<W> {
         } else if !may_add {
             return Err(TxnError::NotEnlisted);
         }
-        self.make_room(new.iter().copied().map(bytes_of).sum(), id, now)?;
+        self.admit_participants(new.iter().copied().map(bytes_of).sum())?;
         new.into_iter().for_each(|it| self.entry(id).stored.enlist(it.clone(), now.unix_ms));
         self.change(id, now);
         Ok(Ruling::Granted)
     }
 
-    /// Lets the ids that have been idle longest expire early. Their timers are the first of those
-    /// that are further off than any time-out.
-    fn make_room(&mut self, bytes: usize, spared: &str, now: Now) -> Result<(), TxnError> {
-        let idle_from =
-            (now.moment + Duration::from_millis(u64::from(MAX_TIMEOUT_MS) + 1), String::new());
-        while self.budget.free_bytes() < bytes {
-            let mut idle = self.timers.range(idle_from.clone()..).map(|(_, id)| id);
-            let oldest =
-                idle.find(|&id| id != spared && self.entries[id].stored.state != State::Open);
-            self.remove(&oldest.ok_or(TxnError::NoRoom)?.clone());
+    fn admit_id(&self, id: &str, now: Now) -> Result<(), TxnError> {
+        let reserve_bytes = self.budget.usage().limit_bytes / PARTICIPANTS_SHARE;
+        if self.budget.free_bytes() >= bytes_of_id(id) + reserve_bytes {
+            return Ok(());
         }
-        Ok(())
+        // The reply to InitProducerId has no message.
+        if self.complaints.lets_through(now.moment) {
+            tracing::warn!("{}", TxnError::TooManyIds);
+        }
+        Err(TxnError::TooManyIds)
+    }
+
+    fn admit_participants(&self, bytes: usize) -> Result<(), TxnError> {
+        let assured_bytes = self.budget.usage().limit_bytes / ASSURED_SHARE;
+        if bytes <= self.budget.free_bytes() || self.participant_bytes + bytes <= assured_bytes {
+            Ok(())
+        } else {
+            Err(TxnError::NoRoom)
+        }
     }
 
     fn change(&mut self, id: &str, now: Now) {

@@ -33,6 +33,8 @@ pub struct Entry<W> {
     /// Its record still says that it is decided.
     pub is_outdated: bool,
     pub timer: Option<Moment>,
+    /// As of the last [`Self::weigh`].
+    pub participant_bytes: usize,
     permit: Permit,
 }
 
@@ -49,6 +51,7 @@ impl<W> Entry<W> {
             is_stuck: false,
             is_outdated: false,
             timer: None,
+            participant_bytes: 0,
             permit: budget.permit(),
         }
     }
@@ -75,8 +78,8 @@ impl<W> Entry<W> {
 
     /// Brings its permit up to date.
     pub fn weigh(&mut self, id: &str) {
-        let participant_bytes: usize = self.stored.participants.iter().map(bytes_of).sum();
-        self.permit.resize(bytes_of_id(id) + participant_bytes);
+        self.participant_bytes = self.stored.participants.iter().map(bytes_of).sum();
+        self.permit.resize(bytes_of_id(id) + self.participant_bytes);
     }
 
     /// Only an open transaction has a timer while it waits for the disk, so no id is removed then.

@@ -68,4 +68,9 @@ pub enum TxnError {
     InvalidTimeout,
     #[error("open transactions have used up their memory; raise the broker's --memory")]
     NoRoom,
+    #[error(
+        "transactional ids have used up their memory, so new ones are refused until some expire; \
+         reuse ids, or raise the broker's --memory"
+    )]
+    TooManyIds,
 }

@@ -122,24 +122,35 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id() {
 }
 
 #[test]
-fn idle_ids_expire_after_a_week_or_when_memory_is_short_but_open_ones_stay() {
+fn an_id_is_kept_for_a_week_and_new_ones_are_refused_while_memory_is_short() {
     let mut it = Harness::new(10_000);
-    let open = it.init("open");
-    it.call("open", Ask::Enlist(open, vec![group()])).unwrap();
-    for number in 0..100 {
-        it.init(&number.to_string());
-        it.pass(1);
-    }
-    let known =
-        |it: &mut Harness| ["open", "80", "99"].map(|id| it.call(id, Ask::Describe).is_ok());
-    assert_eq!(known(&mut it), [true, false, true]);
-    let many = (0..200).map(|it: u32| Participant::Group(it.to_string())).collect();
-    assert_eq!(it.call("open", Ask::Enlist(open, many)), Err(TxnError::NoRoom));
-
-    let mut it = Harness::new(10_000);
-    it.init("99");
+    let first = it.init("first");
+    let init = || Ask::Init { timeout_ms: 60_000, own: None };
     it.pass(EXPIRY_MS - 1);
-    assert_eq!(known(&mut it), [false, false, true]);
+    let results = Vec::from_iter((0..100).map(|id| it.call(&id.to_string(), init()).map(drop)));
+    assert!(it.call("first", Ask::Describe).is_ok(), "it has been forgotten early");
+    assert_eq!((results[0], results[99]), (Ok(()), Err(TxnError::TooManyIds)));
+    assert_eq!(it.init("0").epoch, 1);
+
     it.pass(1);
-    assert_eq!((it.store(), known(&mut it)), (1, [false; 3]));
+    assert_eq!(it.store(), 1);
+    assert_eq!(it.call("first", Ask::Enlist(first, vec![group()])), Err(TxnError::UnknownProducer));
+    it.init("99");
+}
+
+#[test]
+fn ids_leave_room_for_transactions_even_after_a_start_with_less_memory() {
+    let mut it = Harness::new(10_000);
+    let producer = it.init("a");
+    let Ok(Reply::Described(stored)) = it.call("a", Ask::Describe) else { panic!("it is known") };
+    let mut it = Harness::new(10_000);
+    (0..100).for_each(|id| it.coordinator.load(id.to_string(), Some(stored.clone())));
+    it.coordinator.start(it.now);
+    for _ in 0..20 {
+        assert_eq!(it.call("7", Ask::Enlist(producer, vec![group()])), Ok(Reply::Done));
+        it.producer("7", Ask::End { producer, verdict: Verdict::Commit, renews: false });
+    }
+    let many = (0..200).map(|it: u32| Participant::Group(it.to_string())).collect();
+    assert_eq!(it.call("7", Ask::Enlist(producer, many)), Err(TxnError::NoRoom));
+    assert!((0..100).all(|id| it.call(&id.to_string(), Ask::Describe).is_ok()));
 }
