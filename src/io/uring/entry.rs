@@ -6,6 +6,7 @@ use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
 use super::provided;
+use crate::base::limits::RECEIVE_BYTES;
 use crate::io::flight::{Arguments, FILE_MODE, Flight, plain_rest, wanted_bytes};
 use crate::io::{Caching, FileOp, Op, PathOp, SocketOp};
 
@@ -60,7 +61,8 @@ fn socket_entry<'a>(
         SocketOp::Accept => opcode::Accept::new(fd, ptr::null_mut(), ptr::null_mut())
             .flags(libc::SOCK_CLOEXEC)
             .build(),
-        SocketOp::Receive => opcode::Recv::new(fd, ptr::null_mut(), 0)
+        // A length of 0 means the whole buffer only from Linux 6.0. Before, it reads nothing.
+        SocketOp::Receive => opcode::Recv::new(fd, ptr::null_mut(), RECEIVE_BYTES as u32)
             .buf_group(provided::GROUP)
             .ioprio(RECV_POLL_FIRST)
             .build()
@@ -78,5 +80,20 @@ fn socket_entry<'a>(
         },
         SocketOp::Shutdown => opcode::Shutdown::new(fd, libc::SHUT_RDWR).build(),
         SocketOp::Close => opcode::Close::new(fd).build(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::{Socket, Token};
+
+    #[test]
+    fn a_receive_states_its_length_as_linux_5_19_needs() {
+        let flight = Flight::new(Token::Nobody, Op::Socket(Socket(0), SocketOp::Receive));
+        let entry = of(&flight, || unreachable!("a receive has no arguments"));
+        // SAFETY: an entry is the kernel's `io_uring_sqe`, which is 64 bytes of integers.
+        let words: [u32; 16] = unsafe { std::mem::transmute(entry) };
+        assert_eq!(words[6], RECEIVE_BYTES as u32, "`len` lies at byte 24");
     }
 }
