@@ -85,7 +85,7 @@ impl Status {
         }
     }
 
-    fn get(&self) -> Phase {
+    pub fn get(&self) -> Phase {
         self.0.lock().expect("no holder panics").clone()
     }
 }

@@ -4,6 +4,8 @@
 //! - An object appears whole or not at all, and is durable once its operation has completed.
 //! - An operation that has failed may have taken effect all the same.
 //! - Every operation ends in bounded time, and soon after its [`Lease`] does.
+//! - A failure that may pass is retried below `Io`. An operation with a lease is a job's, and is
+//!   retried for two minutes. One without has a client or the start waiting, and gets three seconds.
 //!
 //! An error's kind says what to do. `NotFound` is of the object, never of the bucket.
 //! [`CONDITION_FAILED`] is of a conditional put. `PermissionDenied` and `InvalidInput` need the
@@ -64,11 +66,12 @@ pub enum ObjectOp {
     Begin,
     /// The next part; all but the last have 5 MiB, which is S3's least.
     /// It completes once fewer than `window` parts are on their way, and so may
-    /// report the failure of an earlier one. A failure ends the upload.
+    /// report the failure of an earlier one. A failure that outlasts the retries ends the upload.
     Part { from: Slice, window: usize },
     /// Makes the parts an object.
     Finish,
     /// Drops the unfinished uploads whose keys start with this one, whichever process began them.
+    /// That only saves space, so a real bucket logs a failure and reports success.
     Abandon,
     /// Gives [`Output::Listing`](super::Output::Listing). The key is empty or ends with `/`.
     List { page: Option<String> },

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
-use std::{io, thread};
+use std::{io, process, thread};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -31,6 +31,13 @@ pub fn start(
             }
             tokio::task::spawn_local(async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                if matches!(status.get(), Phase::Starting) {
+                    // No client has been served, and a start or a restore survives a crash at any step.
+                    tracing::info!(
+                        "stopped before the start was complete; start it again with the same flags"
+                    );
+                    process::exit(0);
+                }
                 status.set(Phase::Stopping);
                 shards.request_stop();
             });

@@ -92,13 +92,18 @@ class Broker:
 
 @pytest.fixture
 def serve(work, s3):
-    """Starts a broker, and returns it once it listens; or its complaint if it `fails`."""
+    """Starts a broker, and returns it once it listens; or its complaint if it `fails`.
+
+    Unless it `waits`, it returns the broker at once.
+    """
     started = []
 
-    def serve(name, *flags, fails=False, **env):
+    def serve(name, *flags, fails=False, waits=True, **env):
         env = {key: value for key, value in (s3.env() | env).items() if value is not None}
         broker = Broker(work / name, flags, env)
         started.append(broker)
+        if not waits:
+            return broker
         wait_for(lambda: broker.process.poll() is not None or broker.address("listening on "))
         assert broker.process.poll() == (1 if fails else None), broker.log()
         return broker.log() if fails else broker

@@ -39,7 +39,8 @@ def test_records_move_to_the_bucket_come_back_from_it_and_are_deleted(
 
     def keys(ending):
         files = (str(it.relative_to(work)) for it in (work / prefix).rglob("*") if it.is_file())
-        return sorted(it for it in [*s3.keys(prefix), *files] if it.endswith(ending))
+        found = (it for it in [*s3.keys(prefix), *files] if not it.endswith("/.lock"))
+        return sorted(it for it in found if it.endswith(ending))
 
     first = serve("first", *tier)
     fill(first, 30_000)
@@ -96,7 +97,7 @@ def test_a_store_that_answers_503_costs_nothing_but_time(serve, s3, prefix, unti
         broker = serve("data", "--tier", f"s3://{BUCKET}/{prefix}", AWS_ENDPOINT_URL=endpoint)
         gate.is_shut = True
         fill(broker, 15_000)
-        until(lambda: "503" in broker.log() and "local copies stay" in broker.log())
+        until(lambda: "503" in broker.log() and "tried again" in broker.log())
         check(broker, 15_000)
         gate.is_shut = False
         until(lambda: is_remote(broker))

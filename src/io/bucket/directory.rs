@@ -3,48 +3,60 @@
 //! on one file, which makes a conditional put atomic between processes.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Take, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 
-use super::scatter;
-use crate::base::units::KIB;
 use crate::io::lock::outwait_a_dead_process;
 use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, ObjectOp, Output, Version};
 
 const PARTIAL: &str = ".partial";
 /// NFS shares the locks of files between machines, but not those of directories.
 const LOCK: &str = ".lock";
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Directory {
     root: PathBuf,
 }
 
 impl Directory {
-    pub fn open(root: &Path) -> io::Result<Self> {
-        create_directory(root)?;
-        Ok(Self { root: root.into() })
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into() }
     }
 
-    pub fn perform(&self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
+    pub fn create(&self) -> io::Result<()> {
+        create_directory(&self.root)
+    }
+
+    /// What an [`ObjectOp::Read`] is to read.
+    pub fn open_range(&self, key: &str, at: u64, bytes: usize) -> io::Result<Take<File>> {
+        self.check_root()?;
+        let mut file = File::open(self.root.join(key))?;
+        file.seek(SeekFrom::Start(at))?;
+        Ok(file.take(bytes as u64))
+    }
+
+    /// Performs any operation but a ranged read.
+    pub fn perform(&self, key: &str, op: &ObjectOp) -> io::Result<Output> {
         let is_for_existing = matches!(op, ObjectOp::Delete | ObjectOp::Abandon);
-        if !self.root.try_exists()? {
-            return Err(io::Error::new(ErrorKind::InvalidInput, "the tier's directory has gone"));
-        }
+        self.check_root()?;
         match self.apply(key, op) {
             Err(error) if is_for_existing && error.kind() == ErrorKind::NotFound => {
                 Ok(Output::Done)
             }
-            // Without its number, which would get it advice about the data directory.
-            result => result.map_err(|error| io::Error::new(error.kind(), error.to_string())),
+            result => result,
         }
     }
 
-    fn apply(&self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
+    fn check_root(&self) -> io::Result<()> {
+        let gone = || io::Error::new(ErrorKind::InvalidInput, "the tier's directory has gone");
+        self.root.try_exists()?.then_some(()).ok_or_else(gone)
+    }
+
+    fn apply(&self, key: &str, op: &ObjectOp) -> io::Result<Output> {
         let (path, partial) = (self.root.join(key), self.root.join(format!("{key}{PARTIAL}")));
         let parent = path.parent().unwrap_or(&self.root);
         let begin = || create_directory(parent).and_then(|()| File::create(&partial));
@@ -55,15 +67,7 @@ impl Directory {
         let changes = matches!(op, ObjectOp::Put { .. } | ObjectOp::Finish | ObjectOp::Delete);
         let _lock = changes.then(|| self.lock()).transpose()?;
         match op {
-            ObjectOp::Read { at, bytes, into } => {
-                let (mut file, mut into, mut piece) =
-                    (File::open(&path)?, &mut into[..], vec![0; 64 * KIB]);
-                file.seek(SeekFrom::Start(*at))?;
-                let mut range = file.take(*bytes as u64);
-                while let count @ 1.. = range.read(&mut piece)? {
-                    scatter(&piece[..count], &mut into);
-                }
-            }
+            ObjectOp::Read { .. } => unreachable!("a ranged read uses `open_range`"),
             ObjectOp::Get => {
                 let object = fs::read(&path)?;
                 let version = version(&object);

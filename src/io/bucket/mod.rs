@@ -5,30 +5,36 @@
 
 mod address;
 mod directory;
+mod directory_calls;
+mod retry;
 mod s3;
 mod s3_error;
 
+use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::{LocalSet, spawn_blocking, spawn_local};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::timeout;
 
 pub use self::address::Address;
-use self::directory::Directory;
+use self::directory_calls::{DirectoryCalls, THREADS};
+use self::retry::Retries;
 use self::s3::S3;
 use super::chores::{Chore, Chores};
-use super::{DirectBuffer, Lease, ObjectOp, Op, has_ended, process};
+use super::{DirectBuffer, Lease, ObjectOp, Op, Output, has_ended, process};
 
 /// Each has a connection and its buffers.
 pub const MAX_AT_ONCE: usize = 16;
 const LOOK_AT_LEASES: Duration = Duration::from_millis(100);
+/// Uploads and the start wait for the clean-up of unfinished uploads, and can do without it.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 enum Store {
-    Directory(Directory),
+    Directory(DirectoryCalls),
     S3(S3),
 }
 
@@ -39,50 +45,79 @@ pub fn start(
     uses_instance_credentials: bool,
     chores: &mut Chores,
 ) -> io::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().thread_name("tier").max_blocking_threads(THREADS);
+    let runtime = runtime.build()?;
+    let retries = Retries::default();
     let store = match address {
-        Address::Directory(root) => Store::Directory(Directory::open(root)?),
+        Address::Directory(root) => Store::Directory(DirectoryCalls::open(root)?),
         Address::S3 { bucket, prefix } => {
-            Store::S3(S3::connect(bucket, prefix, uses_instance_credentials)?)
+            Store::S3(S3::connect(bucket, prefix, uses_instance_credentials, retries.clone())?)
         }
     };
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().thread_name("tier").max_blocking_threads(4).build()?;
     let (sender, receiver) = unbounded_channel();
     chores.objects = Some(sender);
     thread::Builder::new().name("tier".into()).spawn(move || {
         process::lower_priority();
-        LocalSet::new().block_on(&runtime, serve(store, receiver));
+        LocalSet::new().block_on(&runtime, serve(Bucket::new(store, retries), receiver));
     })?;
     Ok(())
 }
 
-async fn serve(store: Store, mut chores: UnboundedReceiver<Chore>) {
-    match store {
-        Store::Directory(directory) => {
-            let directory = Arc::new(directory);
-            while let Some(mut chore) = chores.recv().await {
-                let directory = Arc::clone(&directory);
-                spawn_blocking(move || {
-                    let (key, op, _) = parts(&mut chore);
-                    let result = directory.perform(key, op).inspect_err(|_| empty(op));
-                    chore.complete(result);
-                });
+async fn serve(bucket: Bucket, mut chores: UnboundedReceiver<Chore>) {
+    let bucket = Rc::new(bucket);
+    while let Some(mut chore) = chores.recv().await {
+        let bucket = Rc::clone(&bucket);
+        spawn_local(async move {
+            let (key, op, lease) = parts(&mut chore);
+            let result = tokio::select! {
+                result = bucket.perform(key, op, lease) => result,
+                () = end_of(lease) => Err(io::ErrorKind::Interrupted.into()),
+            };
+            let result = result.inspect_err(|_| empty(op));
+            chore.complete(result);
+        });
+    }
+}
+
+struct Bucket {
+    store: Store,
+    retries: Retries,
+    permits: Semaphore,
+    has_warned_of_clean_up: Cell<bool>,
+}
+
+impl Bucket {
+    fn new(store: Store, retries: Retries) -> Self {
+        let permits = Semaphore::new(MAX_AT_ONCE);
+        Self { store, retries, permits, has_warned_of_clean_up: Cell::default() }
+    }
+
+    async fn perform(&self, key: &str, op: &mut ObjectOp, lease: &Lease) -> io::Result<Output> {
+        match op {
+            // These move an upload on, so only the store knows what it can repeat.
+            ObjectOp::Part { .. } | ObjectOp::Finish => self.try_once(key, op, lease).await,
+            ObjectOp::Abandon => {
+                let dropped = timeout(CLEAN_UP_TIMEOUT, self.try_once(key, op, lease)).await;
+                if let Err(error) = dropped.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+                    && !self.has_warned_of_clean_up.replace(true)
+                {
+                    tracing::warn!(
+                        "cannot drop the tier's unfinished uploads: {error}; the next start tries again"
+                    );
+                }
+                Ok(Output::Done)
             }
+            _ => self.retries.run(lease, async || self.try_once(key, op, lease).await).await,
         }
-        Store::S3(s3) => {
-            let (s3, seats) = (Rc::new(s3), Rc::new(Semaphore::new(MAX_AT_ONCE)));
-            while let Some(mut chore) = chores.recv().await {
-                let (s3, seats) = (Rc::clone(&s3), Rc::clone(&seats));
-                spawn_local(async move {
-                    let (key, op, lease) = parts(&mut chore);
-                    let result = tokio::select! {
-                        result = async { (seats.acquire().await, s3.perform(key, op, lease).await).1 } => result,
-                        () = end_of(lease) => Err(io::ErrorKind::Interrupted.into()),
-                    };
-                    let result = result.inspect_err(|_| empty(op));
-                    chore.complete(result);
-                });
-            }
+    }
+
+    async fn try_once(&self, key: &str, op: &mut ObjectOp, lease: &Lease) -> io::Result<Output> {
+        let _permit = self.permits.acquire().await;
+        empty(op);
+        match &self.store {
+            Store::Directory(directory) => directory.perform(key, op).await,
+            Store::S3(s3) => s3.perform(key, op, lease).await,
         }
     }
 }

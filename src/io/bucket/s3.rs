@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -23,6 +24,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::retry::Retries;
 use super::s3_error::explain;
 use super::{MAX_AT_ONCE, scatter};
 use crate::io::{
@@ -30,24 +32,22 @@ use crate::io::{
     has_ended,
 };
 
-/// These only ride out a hiccup. Those who ask try again later, and hold nothing meanwhile.
-const RETRIES: usize = 3;
-const RETRY_WITHIN: Duration = Duration::from_secs(10);
-
 pub struct S3 {
     store: AmazonS3,
     prefix: String,
+    retries: Retries,
     uploads: RefCell<BTreeMap<Path, Upload>>,
     /// For the one request that `object_store` does not have.
     http: HttpClient,
     url: String,
     region: String,
+    requester_pays: bool,
 }
 
 struct Upload {
     id: MultipartId,
     sent: Vec<PartId>,
-    sending: VecDeque<JoinHandle<object_store::Result<PartId>>>,
+    sending: VecDeque<JoinHandle<io::Result<PartId>>>,
     lease: Lease,
 }
 
@@ -62,6 +62,7 @@ impl S3 {
         bucket: &str,
         prefix: &str,
         uses_instance_credentials: bool,
+        retries: Retries,
     ) -> io::Result<Self> {
         #[allow(
             deprecated,
@@ -99,40 +100,44 @@ impl S3 {
         {
             return Err(io::Error::other("an AWS_* variable has a space or a line break in it"));
         }
-        let settings = [
-            (ClientConfigKey::AllowHttp, is_plain.to_string()),
-            (
-                ClientConfigKey::NoSystemCertificates,
-                (is_plain && !uses_instance_credentials).to_string(),
-            ),
-            (ClientConfigKey::PoolMaxIdlePerHost, MAX_AT_ONCE.to_string()),
-        ];
-        let options = settings
-            .iter()
-            .fold(ClientOptions::new(), |it, (key, value)| it.with_config(*key, value));
-        let builder = settings
-            .into_iter()
-            .fold(builder, |it, (key, value)| it.with_config(Key::Client(key), value));
-        let retry =
-            RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..Default::default() };
+        let pays = |it: String| ["true", "requester"].contains(&it.to_ascii_lowercase().as_str());
+        let requester_pays = setting(Key::RequestPayer).is_some_and(pays);
+        let options = client_options_from_environment()
+            .with_allow_http(is_plain)
+            .with_pool_max_idle_per_host(MAX_AT_ONCE);
+        // Loading the system's certificates takes time, and fails where there are none.
+        let proxy = options.get_config_value(&ClientConfigKey::ProxyUrl);
+        let needs_no_tls = is_plain
+            && !uses_instance_credentials
+            && proxy.is_none_or(|it| it.starts_with("http://"));
+        let options = if needs_no_tls {
+            options.with_config(ClientConfigKey::NoSystemCertificates, "true")
+        } else {
+            options
+        };
         Ok(Self {
             store: builder
-                .with_retry(retry)
+                .with_client_options(options.clone())
+                .with_retry(RetryConfig { max_retries: 0, ..Default::default() })
                 .with_disable_bulk_delete(true)
                 .build()
                 .map_err(explain)?,
             prefix: prefix.into(),
+            retries,
             uploads: RefCell::default(),
             http: ReqwestConnector::default().connect(&options).map_err(explain)?,
             url,
             region,
+            requester_pays,
         })
     }
 
+    /// It repeats the requests of a part and of a finish by itself, and no others.
     pub async fn perform(&self, key: &str, op: &mut ObjectOp, lease: &Lease) -> io::Result<Output> {
         self.drop_uploads(|_, upload| has_ended(&upload.lease));
         let key = format!("{}{key}", self.prefix);
-        let path = Path::parse(&key).map_err(io::Error::other)?;
+        let path =
+            Path::parse(&key).map_err(|cause| io::Error::new(ErrorKind::InvalidInput, cause))?;
         match op {
             ObjectOp::Read { at, bytes, into } => {
                 self.read(&path, *at..*at + *bytes as u64, into).await?
@@ -155,21 +160,33 @@ impl S3 {
                 let (store, number) =
                     (self.store.clone(), upload.sent.len() + upload.sending.len());
                 let (at, id, part) = (path.clone(), upload.id.clone(), payload(from));
+                let (retries, lease) = (self.retries.clone(), lease.clone());
                 upload.sending.push_back(spawn_local(async move {
-                    store.put_part(&at, &id, number, part).await
+                    let send = async || {
+                        store.put_part(&at, &id, number, part.clone()).await.map_err(explain)
+                    };
+                    retries.run(&lease, send).await
                 }));
                 self.park(&path, upload);
                 self.drain(&path, *window - 1).await?;
             }
             ObjectOp::Finish => {
                 self.drain(&path, 0).await?;
-                let mut upload = self.resume(&path)?;
-                let parts = std::mem::take(&mut upload.sent);
-                self.store.complete_multipart(&path, &upload.id, parts).await.map_err(explain)?;
+                let upload = self.resume(&path)?;
+                let (id, parts) = (upload.id.clone(), upload.sent.clone());
+                self.park(&path, upload);
+                let complete = async || {
+                    self.store.complete_multipart(&path, &id, parts.clone()).await.map_err(explain)
+                };
+                self.retries
+                    .run(lease, complete)
+                    .await
+                    .inspect_err(|_| self.drop_uploads(|it, _| *it == path))?;
+                self.uploads.borrow_mut().remove(&path);
             }
             ObjectOp::Abandon => self.abandon(&key).await?,
             ObjectOp::List { page } => {
-                return self.list(&key, page.take()).await.map(Output::Listing);
+                return self.list(&key, page.clone()).await.map(Output::Listing);
             }
             ObjectOp::Delete => match self.store.delete(&path).await.map_err(explain) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -256,10 +273,7 @@ impl S3 {
                 (upload.sending.len() > count).then(|| upload.sending.pop_front()).flatten();
             self.park(path, upload);
             let Some(oldest) = oldest else { return Ok(()) };
-            let part = oldest
-                .await?
-                .map_err(explain)
-                .inspect_err(|_| self.drop_uploads(|it, _| it == path))?;
+            let part = oldest.await?.inspect_err(|_| self.drop_uploads(|it, _| it == path))?;
             self.uploads
                 .borrow_mut()
                 .get_mut(path)
@@ -296,6 +310,7 @@ impl S3 {
         *request.uri_mut() = url.parse().map_err(io::Error::other)?;
         let credential = self.store.credentials().get_credential().await.map_err(explain)?;
         AwsAuthorizer::new(&credential, "s3", &self.region)
+            .with_request_payer(self.requester_pays)
             .try_authorize(&mut request, None)
             .map_err(explain)?;
         let response = self.http.execute(request).await.map_err(io::Error::other)?;
@@ -325,6 +340,18 @@ impl S3 {
         }
         Ok(())
     }
+}
+
+/// Both clients are made from these, so both use the same proxy, certificates and time-outs.
+/// `AmazonS3Builder::from_env` reads the same variables, but does not give out the result.
+fn client_options_from_environment() -> ClientOptions {
+    let option = |(name, value): (OsString, OsString)| {
+        let name = name.to_str().filter(|it| it.starts_with("AWS_"))?.to_ascii_lowercase();
+        let Ok(Key::Client(key)) = name.parse() else { return None };
+        Some((key, value.into_string().ok()?))
+    };
+    let options = env::vars_os().filter_map(option);
+    options.fold(ClientOptions::new(), |it, (key, value)| it.with_config(key, value))
 }
 
 fn payload(slice: &Slice) -> PutPayload {

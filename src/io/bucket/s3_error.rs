@@ -25,6 +25,8 @@ pub fn explain(error: object_store::Error) -> io::Error {
         _ if text.contains("redirect without LOCATION") => {
             return wrong("set AWS_REGION to the bucket's");
         }
+        // The upload has been aborted or completed, so no retry can help.
+        (Some("NoSuchUpload"), _) => ErrorKind::ConnectionAborted,
         (Some("InvalidRange"), _) => ErrorKind::UnexpectedEof,
         (Some("NotImplemented"), _) | (_, object_store::Error::NotImplemented { .. }) => {
             ErrorKind::Unsupported
