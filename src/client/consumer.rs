@@ -45,6 +45,11 @@ impl Consumer {
         &self.cursors
     }
 
+    pub fn add(&mut self, topic: Topic, cursors: impl IntoIterator<Item = Cursor>) {
+        self.topic = topic;
+        self.cursors.extend(cursors);
+    }
+
     /// Fetches once, and shows `visit` each record with its partition. Breaks when `visit` does,
     /// or when every partition has reached its end.
     pub fn poll(

@@ -30,8 +30,12 @@ struct Reader {
 
 impl Reader {
     fn start(broker: &Broker, topic: &Topic, group: &str) -> Self {
+        Self::with(broker, topic, &format!("--group {group}"))
+    }
+
+    fn with(broker: &Broker, topic: &Topic, options: &str) -> Self {
         let output = NamedTempFile::new().unwrap();
-        let mut command = command(broker, &format!("consume {} --group {group}", topic.name));
+        let mut command = command(broker, &format!("consume {} {options}", topic.name));
         command.stdout(File::create(output.path()).unwrap());
         Self { process: Running(command.spawn().unwrap()), output }
     }
@@ -58,6 +62,37 @@ fn trim(broker: &Broker, topic: &Topic, offset: i64) {
         .with_topics(vec![entry.with_partitions(vec![partition])])
         .with_timeout_ms(TIMEOUT_MS);
     assert_eq!(only(only(broker.connect().call(2, &request).topics).partitions).error_code, 0);
+}
+
+#[test]
+fn added_partitions_are_read_from_their_start_with_a_group_and_without() {
+    let (broker, group) = (Broker::start(), unique_name());
+    let topic = broker.topic(1);
+    let mut readers = ["--from end", &format!("--from end -g {group}"), "-p 0"]
+        .map(|options| Reader::with(&broker, &topic, options));
+    wait_for("all to be reading", || {
+        produce(&broker, &topic, "", "old\n");
+        readers.iter().all(|it| !it.printed().is_empty()).then_some(())
+    });
+    // So the messages are there before any reader can hear of their partitions.
+    readers.iter().for_each(|it| it.process.signal(Signal::SIGSTOP));
+    run(&broker, &format!("topic alter {} -p 3", topic.name), "").ok();
+    broker.settle(|| broker.connect().describe(&topic.name).partitions.len() == 3);
+    produce(&broker, &topic, "-p 1", "one\n");
+    produce(&broker, &topic, "-p 2", "two\n");
+    readers.iter().for_each(|it| it.process.signal(Signal::SIGCONT));
+
+    let news = |reader: &Reader| {
+        let mut lines =
+            Vec::from_iter(reader.printed().lines().filter(|&it| it != "old").map(String::from));
+        lines.sort();
+        lines.join(" ")
+    };
+    wait_for("the new partitions", || {
+        readers[..2].iter().all(|it| news(it) == "one two").then_some(())
+    });
+    assert_eq!(news(&readers[2]), "");
+    readers[1].stop(Signal::SIGTERM);
 }
 
 #[test]

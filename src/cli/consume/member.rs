@@ -30,6 +30,8 @@ struct Session<'a> {
     printer: Printer<'a>,
     cluster: Cluster,
     topic: Topic,
+    /// How many partitions the topic had when the command started. `--from end` is only about those.
+    first_count: i32,
     member: Member,
     outbox: Outbox,
     /// The first failure of standard output.
@@ -54,7 +56,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
         signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
     }
     cluster.heed(interrupt);
-    let mut ends = None;
+    let (first_count, mut ends) = (topic.partitions().end, None);
     if args.exit_at_end {
         let all: Vec<_> = topic.partitions().collect();
         ends = Some((0..).zip(cluster.list_offsets(&mut topic, &all, Position::Latest)?).collect());
@@ -64,6 +66,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
         printer: Printer::new(args, &topic),
         cluster,
         topic,
+        first_count,
         member: Member::new(group, &args.topic),
         outbox: Outbox::default(),
         output: Ok(()),
@@ -106,14 +109,17 @@ impl Session<'_> {
         let mut offsets = |at| self.cluster.list_offsets(&mut self.topic, partitions, at);
         let (earliest, latest) = (offsets(Position::Earliest)?, offsets(Position::Latest)?);
         let end = offsets(Position::End)?;
-        let fresh = if self.args.from == Some(Edge::End) { &latest } else { &earliest };
+        let from_end = self.args.from == Some(Edge::End);
 
         let mut cursors = Vec::new();
         for (index, &partition) in partitions.iter().enumerate() {
             let wanted = wanted.get(&partition).copied();
             let offset = match wanted {
                 Some(wanted) if wanted <= end[index] => wanted.max(earliest[index]),
-                _ => fresh[index],
+                // All that a new partition holds is newer than the end at which this command started.
+                None if partition >= self.first_count => earliest[index],
+                _ if from_end => latest[index],
+                _ => earliest[index],
             };
             if let Some(wanted) = wanted.filter(|&wanted| wanted != offset) {
                 warn(&format!(

@@ -9,6 +9,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -21,8 +22,11 @@ use super::{Outcome, json};
 use crate::base::ids::TopicId;
 use crate::base::message_id::MessageId;
 use crate::base::position::Offset;
-use crate::client::{Cluster, Consumer, Cursor, Topic};
+use crate::client::{ClientError, Cluster, Consumer, Cursor, Position, Topic};
 use crate::format::batch::Record;
+
+/// Between one look for new partitions and the next.
+const RECOUNT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -96,6 +100,8 @@ pub fn run(args: Args) -> Outcome {
 
 fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
     let start = Start { edge: args.from, offset: args.offset, time_ms: args.since };
+    // Any later request may refresh `topic`, so its count does not say which partitions are being read.
+    let mut known = topic.partitions().end;
     let spans = start.resolve(&mut cluster, &mut topic, &args.partition, args.exit_at_end)?;
     let cursors = spans.into_iter().map(|span| Cursor {
         partition: span.partition,
@@ -107,7 +113,13 @@ fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
 
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut remaining = args.max.map_or(u64::MAX, NonZeroU64::get);
+    let (follows_growth, mut counted_at) =
+        (args.partition.is_empty() && !args.exit_at_end, Instant::now());
     loop {
+        if follows_growth && counted_at.elapsed() >= RECOUNT_EVERY {
+            known = add_new_partitions(&mut consumer, &mut cluster, &mut topic, known)?;
+            counted_at = Instant::now();
+        }
         let mut output = Ok(());
         let polled = consumer.poll(&mut cluster, |partition, record| {
             output = printer.print(&mut out, partition, record);
@@ -127,6 +139,24 @@ fn run_alone(args: &Args, mut cluster: Cluster, mut topic: Topic) -> Outcome {
             return written(output);
         }
     }
+}
+
+/// Reads the partitions after the first `known` too, from their start, since all that they hold is newer
+/// than this command. Returns how many are read now.
+fn add_new_partitions(
+    consumer: &mut Consumer,
+    cluster: &mut Cluster,
+    topic: &mut Topic,
+    known: i32,
+) -> Result<i32, ClientError> {
+    cluster.refresh(topic)?;
+    let added = Vec::from_iter(known..topic.partitions().end);
+    if !added.is_empty() {
+        let starts = added.iter().zip(cluster.list_offsets(topic, &added, Position::Earliest)?);
+        let cursor = |(&partition, offset)| Cursor { partition, offset, end_offset: i64::MAX };
+        consumer.add(topic.clone(), starts.map(cursor));
+    }
+    Ok(known + added.len() as i32)
 }
 
 /// Whether standard output is a pipe that nobody reads any more. Without this check, a consumer
