@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::cluster::BOOTSTRAP;
 use super::error::only;
 use super::{ClientError, Cluster};
+use crate::meta::NO_EFFECT;
 
 const TOPIC_RESOURCE: i8 = 2;
 const SET: i8 = 0;
@@ -21,6 +22,8 @@ pub struct Setting {
     /// `None` if it has none, or is a secret.
     pub value: Option<String>,
     pub source: Source,
+    /// False only if keelmq says so.
+    pub has_effect: bool,
 }
 
 /// Who chose a setting's value.
@@ -59,13 +62,17 @@ impl Cluster {
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let subject = || format!("topic {topic}");
-        let result =
-            only(self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?.results, subject)?;
+        let reply = self.persist(|cluster| {
+            let version = cluster.on(BOOTSTRAP, |it| it.version::<DescribeConfigsRequest>())?;
+            cluster.call(BOOTSTRAP, &request.clone().with_include_documentation(version >= 3))
+        })?;
+        let result = only(reply.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
         let settings = result.configs.into_iter().map(|config| Setting {
             name: config.name.to_string(),
             value: config.value.map(|value| value.to_string()),
             source: Source::from_code(config.config_source),
+            has_effect: config.documentation.as_deref() != Some(NO_EFFECT),
         });
         let mut settings: Vec<_> = settings.collect();
         settings.sort_by(|a, b| a.name.cmp(&b.name));

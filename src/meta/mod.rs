@@ -12,5 +12,5 @@ mod writer;
 pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
 pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
-pub use settings::{Kind, REMOTE, SETTINGS, Settings};
+pub use settings::{FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
 pub use writer::{Extent, Persist, Writer};

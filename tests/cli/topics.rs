@@ -89,3 +89,28 @@ fn a_refused_alteration_changes_nothing() {
     assert_eq!(shape(&broker, &name), json!([2, {}]));
     run(&broker, &format!("topic alter {name}-not -p 3"), "").fails_with(&["does not exist"]);
 }
+
+#[test]
+fn settings_without_effect_are_kept_and_named_as_such() {
+    let broker = Broker::spawn(crate::common::Options::shards(1));
+    let say = |line: &str| run(&broker, &format!("topic {line}"), "").ok();
+    let created = say("create t -c min.insync.replicas=2 -c flush.mode=async -c cleanup.policy=");
+    assert_eq!(
+        created,
+        "Created topic t with 1 partition. Without effect here: min.insync.replicas.\n"
+    );
+    assert_eq!(
+        say("alter t -c local.retention.ms=5 -d flush.mode -d no.such.setting"),
+        "Altered topic t: set local.retention.ms=5; returned no.such.setting to its default; \
+         kept flush.mode, which cannot change. Without effect here: local.retention.ms.\n"
+    );
+    assert!(
+        say("describe t")
+            .ends_with("\nWithout effect here: local.retention.ms, min.insync.replicas.\n")
+    );
+    let described = object(&broker, "topic describe t");
+    let has_effect = |name: &str| {
+        described["settings"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["has_effect"].clone()
+    };
+    assert_eq!(["retention.ms", "min.insync.replicas"].map(has_effect), [true, false]);
+}

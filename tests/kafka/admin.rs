@@ -136,6 +136,117 @@ fn edits_apply_all_or_none_in_every_version() {
     }
 }
 
+/// Every topic setting of Kafka 3.0 to 4.5, each with a value that Kafka accepts.
+const KAFKAS_SETTINGS: [(&str, &str); 40] = [
+    ("cleanup.policy", ""),
+    ("compression.gzip.level", "-1"),
+    ("compression.lz4.level", "17"),
+    ("compression.type", "zstd"),
+    ("compression.zstd.level", "-131072"),
+    ("delete.retention.ms", "0"),
+    ("errors.deadletterqueue.group.enable", "true"),
+    ("file.delete.delay.ms", "0"),
+    ("flush.messages", "9223372036854775807"),
+    ("flush.ms", "9223372036854775807"),
+    ("follower.replication.throttled.replicas", "*"),
+    ("index.interval.bytes", "0"),
+    ("internal.segment.bytes", "100"),
+    ("leader.replication.throttled.replicas", "0:1,1:2"),
+    ("local.retention.bytes", "-1"),
+    ("local.retention.ms", "2592000000"),
+    ("max.compaction.lag.ms", "1"),
+    ("max.message.bytes", "2147483647"),
+    ("message.downconversion.enable", "false"),
+    ("message.format.version", "3.0-IV1"),
+    ("message.timestamp.after.max.ms", "3600000"),
+    ("message.timestamp.before.max.ms", "9223372036854775807"),
+    ("message.timestamp.difference.max.ms", "9223372036854775807"),
+    ("message.timestamp.type", "LogAppendTime"),
+    ("min.cleanable.dirty.ratio", "0.01"),
+    ("min.compaction.lag.ms", "0"),
+    ("min.insync.replicas", "2"),
+    ("preallocate", "true"),
+    ("remote.copy.lag.bytes", "-1"),
+    ("remote.copy.lag.ms", "1000"),
+    ("remote.log.copy.disable", "false"),
+    ("remote.log.delete.on.disable", "true"),
+    ("remote.storage.enable", "true"),
+    ("retention.bytes", "-5"),
+    ("retention.ms", "31536000000"),
+    ("segment.bytes", "14"),
+    ("segment.index.bytes", "4"),
+    ("segment.jitter.ms", "5"),
+    ("segment.ms", "1"),
+    ("unclean.leader.election.enable", "true"),
+];
+
+fn replace(connection: &mut Connection, topic: &Topic, settings: &[(&str, &str)]) -> i16 {
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let configs = settings.iter().map(|&(name, value)| {
+        AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
+    });
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC)
+        .with_resource_name(text(&topic.name));
+    let request = AlterConfigsRequest::default()
+        .with_resources(vec![resource.with_configs(configs.collect())]);
+    only(connection.call(2, &request).responses).error_code
+}
+
+#[test]
+fn all_of_kafkas_settings_are_kept_whichever_request_brings_them() {
+    let mut broker = Broker::spawn(Options::shards(1));
+    let mut connection = broker.connect();
+    let topics =
+        [broker.create_topic("created", 1, &KAFKAS_SETTINGS), broker.topic(1), broker.topic(1)];
+    assert_eq!(replace(&mut connection, &topics[1], &KAFKAS_SETTINGS), 0);
+    let edits = KAFKAS_SETTINGS.map(|(name, value)| (SET, name, value));
+    assert_eq!(edit(&mut connection, 1, &topics[2], &edits), 0);
+    broker.restart(Stop::Kill);
+    let mut connection = broker.connect();
+    for topic in &topics {
+        for (name, value) in KAFKAS_SETTINGS {
+            assert_eq!(setting(&mut connection, 4, topic, name), (value.into(), true), "{name}");
+        }
+        assert_eq!(connection.append(topic, 0, &Batch::of(1)), 0);
+    }
+}
+
+#[test]
+fn mirror_makers_requests_carry_the_retention_over() {
+    let broker = Broker::spawn(Options::shards(1));
+    let mut connection = broker.connect();
+    let topic =
+        broker.create_topic("copy", 1, &[("flush.mode", "async"), ("partition.groups", "1")]);
+    // It deletes whatever its source leaves at the default.
+    let others = KAFKAS_SETTINGS.iter().map(|it| it.0).chain(["of.a.later.kafka", "flush.mode"]);
+    let mut edits =
+        Vec::from_iter(others.filter(|&it| it != "retention.ms").map(|it| (DELETE, it, "")));
+    edits.push((SET, "retention.ms", "-1"));
+    assert_eq!(edit(&mut connection, 1, &topic, &edits), 0);
+    assert_eq!(setting(&mut connection, 4, &topic, "retention.ms"), ("-1".into(), true));
+
+    let (remote, local) = (("remote.storage.enable", "true"), ("local.retention.ms", "2592000000"));
+    for (settings, expected) in [
+        // The source's own retention is its broker's, which is not sent.
+        (&[remote, local][..], code::NONE),
+        (&[("retention.ms", "1000"), local], code::NONE),
+        (&[("retention.ms", "1000"), local, remote], code::INVALID_CONFIG),
+        (&[("retention.sm", "1000")], code::INVALID_CONFIG),
+    ] {
+        assert_eq!(replace(&mut connection, &topic, settings), expected, "{settings:?}");
+    }
+    assert_eq!(
+        edit(&mut connection, 1, &topic, &[(SET, "retention.sm", "1")]),
+        code::INVALID_CONFIG
+    );
+    assert_eq!(setting(&mut connection, 4, &topic, "flush.mode"), ("async".into(), true));
+    for resource in [(GROUP, "g"), (BROKER, "1")] {
+        let edits = ["log.retention.ms", "share.isolation.level"].map(|it| (DELETE, it, ""));
+        assert_eq!(edit_resource(&mut connection, 1, resource, &edits), 0);
+    }
+}
+
 #[test]
 fn altered_settings_take_effect_and_last() {
     let mut broker = Broker::spawn(Options::default());

@@ -53,8 +53,8 @@ fn each_topic_of_a_request_fails_or_succeeds_alone() {
         (fresh(1, &[("max.message.bytes", "many")]), code::INVALID_CONFIG),
         (fresh(1, &[("max.message.bytes", "-1")]), code::INVALID_CONFIG),
         (fresh(1, &[("message.timestamp.type", "Sundial")]), code::INVALID_CONFIG),
-        (fresh(1, &[("segment.bytes", "1048575")]), code::INVALID_CONFIG),
-        (fresh(1, &[("segment.bytes", "1048576")]), code::NONE),
+        (fresh(1, &[("segment.bytes", "13")]), code::INVALID_CONFIG),
+        (fresh(1, &[("segment.bytes", "14")]), code::NONE),
     ];
     let topics = cases.iter().map(|(topic, _)| topic.clone()).collect();
     let results = client.call(CREATE_TOPICS, &CreateTopicsRequest::default().with_topics(topics));

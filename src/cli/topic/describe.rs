@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 
-use super::Summary;
+use super::{Summary, no_effect_note};
 use crate::base::units::format_bytes;
 use crate::cli::table::Table;
 use crate::cli::text::{printable, report};
@@ -90,10 +90,12 @@ fn write_text(out: &mut dyn Write, description: &Description<'_>, all: bool) -> 
     write_partitions(out, partitions)?;
 
     let mut table = Table::new(["SETTING", "VALUE", "SOURCE"]);
-    for it in settings.iter().flatten().filter(|it| all || it.source == Source::Topic) {
+    let shown = settings.iter().flatten().filter(|it| all || it.source == Source::Topic);
+    for it in shown.clone() {
         table.push([(&it.name).into(), it.value.as_ref().into(), it.source.name().into()]);
     }
-    table.write_below(out)
+    table.write_below(out)?;
+    no_effect_note(shown).map_or(Ok(()), |note| writeln!(out, "\n{}", printable(note.as_bytes())))
 }
 
 fn write_partitions(out: &mut dyn Write, partitions: &[Partition]) -> io::Result<()> {

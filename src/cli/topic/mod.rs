@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::broker::BrokerArgs;
 use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
-use crate::client::{Cluster, Topic};
+use crate::client::{Cluster, Setting, Source, Topic};
+use crate::meta::FIXED;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -104,7 +105,9 @@ pub fn run(args: Args) -> Outcome {
             let created = cluster.create_topic(&topic, partitions, &config)?;
             let partitions = counted(created.leaders.len() as u64, "partition");
             let sentence = format!("Created topic {topic} with {partitions}.");
-            announce(args.json, &Summary::new(&created), &sentence)
+            let own =
+                if config.is_empty() { Vec::new() } else { own_settings(&mut cluster, &topic) };
+            announce(args.json, &Summary::new(&created), &with_note(sentence, &config, &own))
         }
         Action::List { all } => list(&mut cluster, all, args.json),
         Action::Describe { topic, all } => describe::run(&mut cluster, &topic, all, args.json),
@@ -135,26 +138,49 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
     if after < before {
         return Err(format!("topic {name} has {before} partitions, and cannot lose any").into());
     }
+    let mut own = Vec::new();
     if !set.is_empty() || !deleted.is_empty() {
         // Growth is checked first and done last, so that a refusal of either changes nothing.
         if after > before {
             cluster.grow_topic(name, after, true)?;
         }
         cluster.alter_settings(name, set, deleted)?;
+        own = own_settings(cluster, name);
     }
     if after > before {
         cluster.grow_topic(name, after, false)?;
     }
 
+    let stays =
+        |name: &&String| FIXED.contains(&name.as_str()) && own.iter().any(|it| it.name == **name);
+    let (kept, deleted): (Vec<_>, Vec<_>) = deleted.iter().partition(stays);
     let mut done: Vec<_> = set.iter().map(|(name, value)| format!("set {name}={value}")).collect();
     done.extend(deleted.iter().map(|name| format!("returned {name} to its default")));
+    done.extend(kept.iter().map(|name| format!("kept {name}, which cannot change")));
     done.extend((after > before).then(|| format!("grew from {before} to {after} partitions")));
     let sentence = match done.is_empty() {
         true => format!("Topic {name} already has {}.", counted(after as u64, "partition")),
         false => format!("Altered topic {name}: {}.", done.join("; ")),
     };
+    let sentence = with_note(sentence, set, &own);
     let set: serde_json::Map<_, _> =
         set.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
     let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "unset": deleted });
     announce(as_json, &object, &sentence)
+}
+
+/// The settings that a topic has just been given. The change is made, so it is no failure if they cannot be read.
+fn own_settings(cluster: &mut Cluster, topic: &str) -> Vec<Setting> {
+    let settings = cluster.settings(topic).unwrap_or_default();
+    settings.into_iter().filter(|it| it.source == Source::Topic).collect()
+}
+
+fn with_note(sentence: String, set: &[(String, String)], own: &[Setting]) -> String {
+    let note = no_effect_note(own.iter().filter(|it| set.iter().any(|(name, _)| *name == it.name)));
+    [sentence].into_iter().chain(note).collect::<Vec<_>>().join(" ")
+}
+
+fn no_effect_note<'a>(settings: impl Iterator<Item = &'a Setting>) -> Option<String> {
+    let names = Vec::from_iter(settings.filter(|it| !it.has_effect).map(|it| it.name.as_str()));
+    (!names.is_empty()).then(|| format!("Without effect here: {}.", names.join(", ")))
 }

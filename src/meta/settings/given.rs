@@ -9,6 +9,8 @@ use crate::format::batch::Rule;
 /// The greatest of Kafka's longs.
 pub const LONG: u64 = i64::MAX as u64;
 const MAX_QUOTED_BYTES: usize = 64;
+/// The longest value that Kafka stores.
+const MAX_LIST_BYTES: usize = i16::MAX as usize;
 
 /// One setting as it was given. Reading its value rewrites that in its plain form.
 pub struct Given<'a> {
@@ -22,9 +24,14 @@ impl Given<'_> {
         self.integer(range, &expected)
     }
 
-    /// `None` is no limit.
-    pub fn limit(self) -> Result<Option<i64>, String> {
-        let number = self.integer(-1..=i64::MAX, "a number from 0, or -1 for no limit")?;
+    pub fn signed(self, range: RangeInclusive<i64>) -> Result<i64, String> {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        self.integer(range, &expected)
+    }
+
+    /// `None` is no limit, which every number from `least` to -1 stands for.
+    pub fn limit(self, least: i64) -> Result<Option<i64>, String> {
+        let number = self.integer(least..=i64::MAX, "a number from 0, or -1 for no limit")?;
         Ok((number >= 0).then_some(number))
     }
 
@@ -44,12 +51,12 @@ impl Given<'_> {
         Ok(ratio)
     }
 
-    /// Which of `words` a list with commas has. It must have one at least.
+    /// Which of `words` a list with commas has. It may be empty.
     pub fn some_of(self, words: [&str; 2]) -> Result<[bool; 2], String> {
         let mut chosen = [false; 2];
-        for part in self.value.split(',') {
-            let word = words.iter().position(|word| word.eq_ignore_ascii_case(part.trim()));
-            let expected = || format!("{} or {}", words.join(", "), words.join(","));
+        for part in self.parts() {
+            let word = words.iter().position(|word| word.eq_ignore_ascii_case(part));
+            let expected = || format!("{}, {} or empty", words.join(", "), words.join(","));
             chosen[word.ok_or_else(|| self.refuse(&expected()))?] = true;
         }
         let named = words.into_iter().zip(chosen).filter_map(|(word, is_in)| is_in.then_some(word));
@@ -58,8 +65,8 @@ impl Given<'_> {
     }
 
     pub fn header_names(self) -> Result<Vec<String>, String> {
-        let names = self.value.split(',').map(str::trim).filter(|name| !name.is_empty());
-        let names: BTreeSet<_> = names.take(4 * Rule::MAX_HEADERS).map(String::from).collect();
+        let names: BTreeSet<_> =
+            self.parts().take(4 * Rule::MAX_HEADERS).map(String::from).collect();
         let is_bad = |name: &String| name.len() > Rule::MAX_NAME_BYTES || name.contains('=');
         if self.value.split(',').count() > 4 * Rule::MAX_HEADERS
             || names.len() > Rule::MAX_HEADERS
@@ -75,6 +82,33 @@ impl Given<'_> {
         Ok(names)
     }
 
+    /// `*`, or a list of `partition:broker`.
+    pub fn replicas(self) -> Result<(), String> {
+        let is_number = |text: &str| text.parse::<u32>().is_ok();
+        let is_replica =
+            |part: &str| part.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
+        if self.value.len() > MAX_LIST_BYTES
+            || !(self.parts().eq(["*"]) || self.parts().all(is_replica))
+        {
+            return Err(
+                self.refuse(&format!("* or a list of partition:broker, in {MAX_LIST_BYTES} bytes"))
+            );
+        }
+        *self.value = Vec::from_iter(self.parts()).join(",");
+        Ok(())
+    }
+
+    /// One of Kafka's releases, such as `0.10.2` or `3.0-IV1`.
+    pub fn version(self) -> Result<(), String> {
+        let text = self.value.trim();
+        let is_plain = text.bytes().all(|byte| b"0123456789.-IV".contains(&byte));
+        if !is_plain || !(1..=16).contains(&text.len()) {
+            return Err(self.refuse("a version of Kafka, such as 3.0-IV1"));
+        }
+        *self.value = text.into();
+        Ok(())
+    }
+
     pub fn flag(self) -> Result<bool, String> {
         Ok(self.one_of(&["false", "true"])? == 1)
     }
@@ -84,6 +118,10 @@ impl Given<'_> {
         let chosen = chosen.ok_or_else(|| self.refuse(&words.join(" or ")))?;
         *self.value = words[chosen].into();
         Ok(chosen)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &str> {
+        self.value.split(',').map(str::trim).filter(|part| !part.is_empty())
     }
 
     fn integer<T>(self, range: RangeInclusive<T>, expected: &str) -> Result<T, String>

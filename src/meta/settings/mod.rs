@@ -1,6 +1,7 @@
 //! A topic's settings. They have Kafka's names where Kafka has one.
 
 mod given;
+mod no_effect;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -8,6 +9,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use self::given::{Given, LONG, quote};
+pub use self::no_effect::NO_EFFECT;
 use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
@@ -33,29 +35,43 @@ pub enum Kind {
 /// Each setting's name, kind and default.
 pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("cleanup.policy", Kind::List, Some("delete")),
+    ("compression.gzip.level", Kind::Int, None),
+    ("compression.lz4.level", Kind::Int, None),
     ("compression.type", Kind::Word, Some("producer")),
+    ("compression.zstd.level", Kind::Int, None),
     ("delete.retention.ms", Kind::Long, Some("86400000")),
+    ("errors.deadletterqueue.group.enable", Kind::Flag, None),
     ("file.delete.delay.ms", Kind::Long, None),
     ("flush.messages", Kind::Long, None),
     ("flush.mode", Kind::Word, Some("sync")),
     ("flush.ms", Kind::Long, Some("10")),
+    ("follower.replication.throttled.replicas", Kind::List, None),
     ("index.headers", Kind::List, Some("")),
     ("index.interval.bytes", Kind::Int, None),
     ("index.keys", Kind::Flag, Some("true")),
+    ("internal.segment.bytes", Kind::Int, None),
+    ("leader.replication.throttled.replicas", Kind::List, None),
     ("local.retention.bytes", Kind::Long, Some("-2")),
     ("local.retention.ms", Kind::Long, Some("-2")),
     ("max.compaction.lag.ms", Kind::Long, Some(UNLIMITED)),
     // A mebibyte, and the batch's offset and length.
     ("max.message.bytes", Kind::Int, Some("1048588")),
+    ("message.downconversion.enable", Kind::Flag, None),
+    ("message.format.version", Kind::Word, None),
     ("message.timestamp.after.max.ms", Kind::Long, Some(UNLIMITED)),
     ("message.timestamp.before.max.ms", Kind::Long, Some(UNLIMITED)),
+    ("message.timestamp.difference.max.ms", Kind::Long, None),
     ("message.timestamp.type", Kind::Word, Some("CreateTime")),
     ("min.cleanable.dirty.ratio", Kind::Ratio, Some("0.5")),
     ("min.compaction.lag.ms", Kind::Long, Some("0")),
     ("min.insync.replicas", Kind::Int, Some("1")),
     ("partition.groups", Kind::Int, None),
     ("preallocate", Kind::Flag, None),
-    // Its default is the topic's own; see `Settings::is_tiered`.
+    ("remote.copy.lag.bytes", Kind::Long, None),
+    ("remote.copy.lag.ms", Kind::Long, None),
+    ("remote.log.copy.disable", Kind::Flag, Some("false")),
+    ("remote.log.delete.on.disable", Kind::Flag, None),
+    // Its default is the topic's own; see `Settings::is_remote_by_default`.
     (REMOTE, Kind::Flag, None),
     ("retention.bytes", Kind::Long, Some("-1")),
     ("retention.ms", Kind::Long, Some("604800000")),
@@ -66,7 +82,13 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("unclean.leader.election.enable", Kind::Flag, None),
 ];
 
+/// Kafka 3 takes any size from 14 bytes. A smaller one than this is rounded up.
 const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 } else { MIB as u64 };
+/// Kafka's default for `flush.ms` is "never". A log's timer cannot be moved once it is set, so a later
+/// change to the setting would never take effect.
+const LONGEST_FLUSH: Duration = Duration::from_secs(60);
+/// The settings that are fixed when a topic is created.
+pub const FIXED: [&str; 2] = ["flush.mode", "partition.groups"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -88,9 +110,11 @@ pub struct Settings {
     /// How far a record's time may be from the broker's. `None` is any distance.
     max_before_ms: Option<i64>,
     max_after_ms: Option<i64>,
+    max_difference_ms: Option<i64>,
     /// The broker has a bucket.
     pub has_tier: bool,
     is_remote: Option<bool>,
+    pauses_uploads: bool,
     /// As given: -2 is the same as the whole retention, and -1 is no limit.
     local_ms: i64,
     local_bytes: i64,
@@ -108,48 +132,48 @@ impl Settings {
             settings
         });
         let mut settings = DEFAULTS.clone();
-        for (name, value) in given {
+        for (name, value) in &mut *given {
             settings.set(Given { name, value })?;
         }
         if settings.compaction.min_lag_ms > settings.max_lag_ms {
             return Err("min.compaction.lag.ms must not exceed max.compaction.lag.ms".into());
         }
-        if settings.is_remote == Some(true) && settings.compacts {
+        if settings.is_remote == Some(true) {
+            settings.check_remote(given)?;
+        }
+        // Kafka 3's one bound stands in for either of the two that have replaced it.
+        settings.max_before_ms = settings.max_before_ms.or(settings.max_difference_ms);
+        settings.max_after_ms = settings.max_after_ms.or(settings.max_difference_ms);
+        Ok(settings)
+    }
+
+    /// Refuses only what Kafka would too, so that every topic of Kafka's can be copied. Kafka makes these
+    /// checks only where a tier is asked for, and its defaults for the whole retention may not be ours.
+    fn check_remote(&self, given: &BTreeMap<String, String>) -> Result<(), String> {
+        if self.compacts {
             return Err(format!(
                 "a compacted topic stays on the local disk; leave out {REMOTE}=true"
             ));
         }
-        let exceeds = |local: i64, whole: Option<i64>| {
-            whole.is_some_and(|whole| local == -1 || local > whole)
-        };
-        if exceeds(settings.local_ms, settings.retention_ms) {
-            return Err("local.retention.ms must not exceed retention.ms".into());
+        for (name, local, whole) in [
+            ("retention.ms", self.local_ms, self.retention_ms),
+            ("retention.bytes", self.local_bytes, self.retention_bytes.map(|it| it as i64)),
+        ] {
+            if given.contains_key(name) && whole.is_some_and(|whole| local == -1 || local > whole) {
+                return Err(format!("local.{name} must not exceed {name}"));
+            }
         }
-        if exceeds(settings.local_bytes, settings.retention_bytes.map(|it| it as i64)) {
-            return Err("local.retention.bytes must not exceed retention.bytes".into());
-        }
-        Ok(settings)
+        Ok(())
     }
 
-    /// Refuses what has been newly asked of a tier that the broker lacks.
-    pub fn fit_tier(self, has_tier: bool, before: Option<&Self>) -> Result<Self, String> {
-        // `None` where it asks nothing of a tier.
-        let asks = |it: &Self| {
-            let [local_ms, local_bytes] =
-                [it.local_ms, it.local_bytes].map(|it| (it >= 0).then_some(it));
-            [(it.is_remote == Some(true)).then_some(1), local_ms, local_bytes]
-        };
-        let mut pairs = asks(&self).into_iter().zip(before.map(asks).unwrap_or_default());
-        if !has_tier && pairs.any(|(now, before)| now.is_some() && now != before) {
-            return Err(format!(
-                "{REMOTE} and local.retention.* need a broker that runs with --tier"
-            ));
-        }
-        Ok(self)
+    /// The value of `remote.storage.enable` for a topic that is not given one.
+    pub fn is_remote_by_default(&self) -> bool {
+        self.has_tier && !self.compacts
     }
 
-    pub fn is_tiered(&self) -> bool {
-        self.has_tier && !self.compacts && self.is_remote != Some(false)
+    /// Whether its segments are uploaded.
+    fn is_tiered(&self) -> bool {
+        self.is_remote_by_default() && self.is_remote != Some(false) && !self.pauses_uploads
     }
 
     fn tiering(&self) -> Option<Tiering> {
@@ -196,20 +220,6 @@ impl Settings {
 
     fn set(&mut self, given: Given) -> Result<(), String> {
         match given.name {
-            // Batches are stored as they come, and a consumer reads the same records either way.
-            "compression.type" => {
-                _ = given.one_of(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])?
-            }
-            // A single node cannot keep any other promise.
-            "min.insync.replicas" => _ = given.one_of(&["1"])?,
-            // These tune what Kafka has and keelmq has not, and change nothing that a client sees.
-            "file.delete.delay.ms"
-            | "flush.messages"
-            | "index.interval.bytes"
-            | "segment.index.bytes"
-            | "segment.jitter.ms" => _ = given.number(0..=LONG)?,
-            "preallocate" | "unclean.leader.election.enable" => _ = given.flag()?,
-
             "max.compaction.lag.ms" => self.max_lag_ms = given.number(1..=LONG)? as i64,
             "min.compaction.lag.ms" => self.compaction.min_lag_ms = given.number(0..=LONG)? as i64,
             "cleanup.policy" => {
@@ -217,14 +227,20 @@ impl Settings {
             }
             "delete.retention.ms" => self.compaction.tombstone_ms = given.number(0..=LONG)? as i64,
             "min.cleanable.dirty.ratio" => self.compaction.dirty_ratio = given.ratio()?,
-            "retention.bytes" => self.retention_bytes = given.limit()?.map(|bytes| bytes as u64),
-            "retention.ms" => self.retention_ms = given.limit()?,
+            "retention.bytes" => {
+                self.retention_bytes = given.limit(i64::MIN)?.map(|bytes| bytes as u64)
+            }
+            "retention.ms" => self.retention_ms = given.limit(-1)?,
             REMOTE => self.is_remote = Some(given.flag()?),
+            "remote.log.copy.disable" => self.pauses_uploads = given.flag()?,
             "local.retention.bytes" => self.local_bytes = given.local_limit()?,
             "local.retention.ms" => self.local_ms = given.local_limit()?,
             "segment.ms" => self.segment_ms = given.number(1..=LONG)? as i64,
             "flush.mode" => self.is_async = given.one_of(&["sync", "async"])? == 1,
-            "flush.ms" => self.flush_within = Duration::from_millis(given.number(0..=LONG)?),
+            "flush.ms" => {
+                self.flush_within =
+                    LONGEST_FLUSH.min(Duration::from_millis(given.number(0..=LONG)?))
+            }
             "index.headers" => {
                 let names = given.header_names()?;
                 self.index.headers = (!names.is_empty()).then(|| names.into())
@@ -236,14 +252,15 @@ impl Settings {
             }
             "message.timestamp.after.max.ms" => self.max_after_ms = given.bound()?,
             "message.timestamp.before.max.ms" => self.max_before_ms = given.bound()?,
+            "message.timestamp.difference.max.ms" => self.max_difference_ms = given.bound()?,
             "message.timestamp.type" => {
                 self.stamps_append_time = given.one_of(&["CreateTime", "LogAppendTime"])? == 1
             }
             "partition.groups" => self.groups = Some(given.number(1..=1024)? as u16),
             "segment.bytes" => {
-                self.segment_bytes = given.number(MIN_SEGMENT_BYTES..=i32::MAX as u64)?
+                self.segment_bytes = given.number(14..=i32::MAX as u64)?.max(MIN_SEGMENT_BYTES)
             }
-            name => return Err(unknown(name)),
+            name => return no_effect::check(given).unwrap_or_else(|| Err(unknown(name))),
         }
         Ok(())
     }
@@ -255,13 +272,16 @@ pub fn edit(
     edits: Vec<(String, Edit)>,
 ) -> Result<(), String> {
     for (name, edit) in edits {
-        let &(_, kind, default) =
-            SETTINGS.iter().find(|it| it.0 == name).ok_or_else(|| unknown(&name))?;
-        let before = given.remove(&name).or(default.map(String::from)).unwrap_or_default();
+        let known = SETTINGS.iter().find(|it| it.0 == name);
+        let before = given.remove(&name).or_else(|| Some(known?.2?.into())).unwrap_or_default();
         let after = match edit {
-            Edit::Set(value) => value,
+            // MirrorMaker deletes every setting that its source leaves at the default, known here or not.
             Edit::Delete => continue,
-            _ if kind != Kind::List => return Err(format!("{name} is not a list")),
+            _ if known.is_none() => return Err(unknown(&name)),
+            Edit::Set(value) => value,
+            _ if known.is_some_and(|it| it.1 != Kind::List) => {
+                return Err(format!("{name} is not a list"));
+            }
             Edit::Append(words) => format!("{before},{words}"),
             Edit::Subtract(words) => {
                 let has_case = name == "index.headers";
@@ -275,9 +295,25 @@ pub fn edit(
     Ok(())
 }
 
+/// Puts back the fixed settings that a change has left out. A tool that copies a topic's settings from
+/// Kafka leaves out whatever Kafka does not have.
+pub fn keep_fixed(given: &mut BTreeMap<String, String>, before: &BTreeMap<String, String>) {
+    let is_default =
+        |name: &str, value: &str| SETTINGS.iter().any(|it| (it.0, it.2) == (name, Some(value)));
+    for (name, value) in FIXED.iter().filter_map(|&name| before.get_key_value(name)) {
+        if !is_default(name, value) {
+            given.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
+}
+
 fn unknown(name: &str) -> String {
-    let names: Vec<_> = SETTINGS.iter().map(|(name, ..)| *name).collect();
-    format!("{} is not a topic setting here; there are {}", quote(name), names.join(", "))
+    let names = SETTINGS.iter().map(|it| it.0).filter(|name| !no_effect::has(name));
+    let names = Vec::from_iter(names).join(", ");
+    format!(
+        "{} is not a topic setting of Kafka's or keelmq's; those with an effect are {names}",
+        quote(name)
+    )
 }
 
 #[cfg(test)]
@@ -299,13 +335,15 @@ mod tests {
         let lifecycle = |policy| parse("cleanup.policy", policy).unwrap().lifecycle();
         let applies = |it: Lifecycle| (it.retention_ms.is_some(), it.compaction.is_some());
         assert_eq!(
-            ["delete", "Compact", " delete , compact"].map(lifecycle).map(applies),
-            [(true, false), (false, true), (true, true)]
+            ["delete", "Compact", " delete , compact", " "].map(lifecycle).map(applies),
+            [(true, false), (false, true), (true, true), (false, false)]
         );
         assert_eq!(parse("retention.ms", "-1").unwrap().lifecycle().retention_ms, None);
         for (name, value) in [
-            ("cleanup.policy", ""),
-            ("retention.bytes", "-2"),
+            ("cleanup.policy", "none"),
+            ("retention.ms", "-2"),
+            ("min.insync.replicas", "0"),
+            ("leader.replication.throttled.replicas", "*,0:1"),
             ("segment.ms", "0"),
             ("min.cleanable.dirty.ratio", "NaN"),
         ] {
@@ -321,7 +359,18 @@ mod tests {
         assert_eq!(allowed(after, "0"), i64::MIN..=100);
         assert_eq!(allowed(before, UNLIMITED), i64::MIN..=i64::MAX);
         assert_eq!(allowed(after, "9223372036854775806"), i64::MIN..=i64::MAX);
+        assert_eq!(allowed("message.timestamp.difference.max.ms", "30"), 70..=130);
         assert!(parse(after, "-1").is_err());
+    }
+
+    #[test]
+    fn uploads_stop_when_copying_is_disabled_and_no_flush_waits_for_ever() {
+        let is_uploaded = |value| {
+            let settings = parse("remote.log.copy.disable", value).unwrap();
+            Settings { has_tier: true, ..settings }.lifecycle().tiering.is_some()
+        };
+        assert_eq!(["false", "true"].map(is_uploaded), [true, false]);
+        assert_eq!(parse("flush.ms", UNLIMITED).unwrap().flush_within, LONGEST_FLUSH);
     }
 
     #[test]

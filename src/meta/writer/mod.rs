@@ -133,9 +133,9 @@ impl Writer {
                 summary.partitions += added;
             }
         }
-        let settings = Settings::parse(&mut summary.settings).and_then(|it| {
-            it.may_follow(&topic.settings)?.fit_tier(self.has_tier, Some(&topic.settings))
-        });
+        settings::keep_fixed(&mut summary.settings, &topic.stored.settings);
+        let settings =
+            Settings::parse(&mut summary.settings).and_then(|it| it.may_follow(&topic.settings));
         Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
     }
 
@@ -158,9 +158,7 @@ impl Writer {
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
         self.check_room(partitions)?;
-        let settings = Settings::parse(&mut given)
-            .and_then(|it| it.fit_tier(self.has_tier, None))
-            .map_err(MetaError::InvalidSetting)?;
+        let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
 

@@ -1,6 +1,6 @@
 //! Changes to the broker's own settings. Those that tune what keelmq does not have are checked and
-//! dropped, so that scripts written for Kafka run. Any other would change what clients see, and is
-//! refused by name.
+//! dropped, so that scripts written for Kafka run. Setting any other would change what clients see, and
+//! is refused by name.
 
 use kafka_protocol::ResponseError as Code;
 
@@ -52,15 +52,20 @@ pub fn check(node: &str, alteration: Alteration) -> Result<(), Refusal> {
 }
 
 fn check_edit(name: &str, edit: Edit) -> Result<(), String> {
-    if let Some((_, of_topic)) = TOPIC_DEFAULTS.iter().find(|it| it.0 == name) {
-        return Err(format!("cannot be altered on the broker; set {of_topic} on each topic"));
-    }
     match edit {
+        // No setting has a value that could be deleted.
+        Edit::Delete => Ok(()),
         _ if !WITHOUT_EFFECT.contains(&name) => {
-            Err("is not a broker setting that can be altered here; see keelmq serve --help".into())
+            Err(match TOPIC_DEFAULTS.iter().find(|it| it.0 == name) {
+                Some((_, of_topic)) => {
+                    format!("cannot be altered on the broker; set {of_topic} on each topic")
+                }
+                None => "is not a broker setting that can be altered here; see keelmq serve --help"
+                    .into(),
+            })
         }
         Edit::Set(value) if value.trim().parse::<u64>().is_err() => Err("must be a number".into()),
-        Edit::Set(_) | Edit::Delete => Ok(()),
+        Edit::Set(_) => Ok(()),
         Edit::Append(_) | Edit::Subtract(_) => Err("is not a list".into()),
     }
 }

@@ -69,11 +69,13 @@ fn interpret(topic: &CreatableTopic, default_partitions: i32) -> Result<NewTopic
             ));
         }
     };
-    // No setting may be empty, so one without a value is refused along with other wrong values.
-    let setting = |setting: &CreatableTopicConfig| {
-        (setting.name.to_string(), setting.value.as_deref().unwrap_or_default().into())
+    let setting = |CreatableTopicConfig { name, value, .. }: &_| match value {
+        Some(value) => Ok((name.to_string(), value.to_string())),
+        None => {
+            Err(Refusal::new(Code::InvalidConfig, format!("{:.64} has no value", name.as_str())))
+        }
     };
-    let settings = topic.configs.iter().map(setting).collect();
+    let settings = topic.configs.iter().map(setting).collect::<Result<_, _>>()?;
     Ok(NewTopic { name: topic.name.to_string(), partitions, settings })
 }
 

@@ -29,7 +29,8 @@ pub fn begin(
         let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Delete);
         for partition in &named.partitions {
             asked.push(find_partition(&topic, partition.partition_index, -1).and_then(|route| {
-                if !topic.clone()?.settings.deletes {
+                let settings = &topic.clone()?.settings;
+                if settings.compacts && !settings.deletes {
                     return Err(Refusal::new(Code::PolicyViolation, "the topic is only compacted"));
                 }
                 let before = (partition.offset != TO_THE_END).then_some(Offset(partition.offset));

@@ -21,14 +21,14 @@ use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Creation, NODE_ID};
-use crate::meta::{Kind, REMOTE, SETTINGS, check_name};
+use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, check_name};
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, Violation> {
-    let DescribeConfigsRequest { mut resources, include_synonyms, .. } =
+    let DescribeConfigsRequest { mut resources, include_synonyms, include_documentation, .. } =
         request.decode(&guard::DESCRIBE_CONFIGS, kafka)?;
     // Each is described once, or a small request could ask for a huge reply.
     let mut seen = BTreeSet::new();
@@ -44,7 +44,7 @@ pub fn begin(
         let results = resources.into_iter().zip(inquiries).map(|(resource, inquiry)| {
             let configs = inquiry.and_then(|inquiry| match inquiry {
                 Some(inquiry) => inquiry.answer(outcomes).map(describe_group),
-                None => describe(&resource, context, creation),
+                None => describe(&resource, context, creation, include_documentation),
             });
             result(resource, configs, include_synonyms)
         });
@@ -86,6 +86,7 @@ fn describe(
     resource: &DescribeConfigsResource,
     context: &Context,
     creation: Creation,
+    include_documentation: bool,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
@@ -96,11 +97,15 @@ fn describe(
                 SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {
                     Some(value) => Some(entry(name, kind, value).with_config_source(SET_ON_TOPIC)),
                     None if name == REMOTE => {
-                        Some(entry(name, kind, &topic.settings.is_tiered().to_string()))
+                        Some(entry(name, kind, &topic.settings.is_remote_by_default().to_string()))
                     }
                     None => Some(entry(name, kind, default?)),
                 });
-            Ok(settings.collect())
+            let documented = settings.map(|it| {
+                let is_noted = include_documentation && !topic.settings.heeds(&it.name);
+                it.with_documentation(is_noted.then(|| NO_EFFECT.into()))
+            });
+            Ok(documented.collect())
         }
         // The defaults that operators have set for all brokers.
         (BROKER, "") => Ok(Vec::new()),

@@ -63,6 +63,7 @@ fn interpret(alteration: Alteration) -> Result<Retiming, Refusal> {
         let time_ms = match name.as_str() {
             HEARTBEAT => &mut change.heartbeat_ms,
             SESSION => &mut change.session_ms,
+            _ if matches!(edit, Edit::Delete) => continue,
             _ => {
                 return Err(refuse(&format!(
                     "is not a group setting here; there are {HEARTBEAT}, {SESSION}"

@@ -1,0 +1,55 @@
+//! Kafka's topic settings that change nothing here. They are checked and kept, because tools send a
+//! topic's settings in one request, and refusing one would lose them all.
+
+use super::given::{Given, LONG};
+use super::{REMOTE, Settings};
+
+/// The documentation that DescribeConfigs gives for such a setting.
+pub const NO_EFFECT: &str = "It is kept, and has no effect here.";
+const INT: i64 = i32::MAX as i64;
+
+/// Checks the value by Kafka's rules. `None` if the setting is not one of these.
+pub fn check(given: Given) -> Option<Result<(), String>> {
+    let codecs = ["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+    Some(match given.name {
+        "compression.type" => given.one_of(&codecs).map(drop),
+        "compression.gzip.level" => given.signed(-1..=9).map(drop),
+        "compression.lz4.level" => given.signed(1..=17).map(drop),
+        "compression.zstd.level" => given.signed(-131_072..=22).map(drop),
+        "min.insync.replicas" => given.signed(1..=INT).map(drop),
+        "internal.segment.bytes" => given.signed(i32::MIN.into()..=INT).map(drop),
+        "remote.copy.lag.bytes" | "remote.copy.lag.ms" => given.signed(-1..=i64::MAX).map(drop),
+        "file.delete.delay.ms"
+        | "flush.messages"
+        | "index.interval.bytes"
+        | "segment.index.bytes"
+        | "segment.jitter.ms" => given.number(0..=LONG).map(drop),
+        "errors.deadletterqueue.group.enable"
+        | "message.downconversion.enable"
+        | "preallocate"
+        | "remote.log.delete.on.disable"
+        | "unclean.leader.election.enable" => given.flag().map(drop),
+        "follower.replication.throttled.replicas" | "leader.replication.throttled.replicas" => {
+            given.replicas()
+        }
+        "message.format.version" => given.version(),
+        _ => return None,
+    })
+}
+
+/// Whether the setting of this name is one of these.
+pub fn has(name: &str) -> bool {
+    check(Given { name, value: &mut String::new() }).is_some()
+}
+
+impl Settings {
+    /// Whether the setting of this name changes anything, on this topic and this broker.
+    pub fn heeds(&self, name: &str) -> bool {
+        match name {
+            "flush.ms" => self.is_async,
+            REMOTE | "remote.log.copy.disable" => self.has_tier,
+            "local.retention.bytes" | "local.retention.ms" => self.is_tiered(),
+            _ => !has(name),
+        }
+    }
+}
