@@ -125,6 +125,65 @@ def test_messages_are_found_by_key_header_and_id(tab, url):
     assert tab.each(".summary, .problem") == ["No message matches."]
 
 
+def hold_replies(tab, *, failing=False):
+    """Requests for lists and messages wait until `release`, or fail."""
+    tab.value(
+        """window.send ??= fetch; window.held = []; window.read = 0;
+        window.fetch = async (url, options) => {
+          if (url.pathname.endsWith("shards")) return send(url, options);
+          if (FAILING) throw new Error();
+          const reply = await send(url, options), body = await reply.text();
+          await new Promise((resolve) => held.push(resolve));
+          return { ok: reply.ok, text: async () => (read++, body) };
+        }""".replace("FAILING", str(failing).lower())
+    )
+
+
+def release(tab):
+    count = tab.until("held.length")
+    tab.value("window.fetch = send; held.forEach((resolve) => resolve())")
+    tab.until(f"read >= {count}")
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("change", ["link", "topic", "text"])
+def test_results_never_show_under_another_topic_or_search(tab, url, change, is_late):
+    tab.open(f"{url}/#search")
+    assert len(find(tab, "orders", "key", "order+1&2")) == 25
+    if is_late:
+        hold_replies(tab)
+        tab.click("button", "Older messages")
+        tab.until("held.length")
+        tab.value("window.fetch = send")
+    if change == "link":
+        tab.click("a", "Topics")
+        tab.click(".link", "clicks")
+        assert tab.until(lambda: tab.each("[name=topic]", "it.value")) == ["clicks"]
+    else:
+        tab.type(f"[name={change}]", "clicks")
+    if is_late:
+        release(tab)
+    assert not any(tab.each("article, .more, .summary"))
+
+
+def test_a_list_shows_nothing_of_the_last_selection_while_it_waits(tab, url):
+    tab.open(f"{url}/#groups")
+    tab.until(tab.rows)
+    # The page refreshes nothing by itself while it is hidden.
+    tab.value("void Object.defineProperty(document, 'hidden', { value: true })")
+    hold_replies(tab, failing=True)
+    tab.click(".link", "billing")
+    tab.until(lambda: tab.each(".detail .problem"))
+    hold_replies(tab)
+    tab.click(".link", "..")
+    assert tab.each(".detail .problem") == []
+    tab.type("input[type=search]", "bill")
+    assert tab.rows() == []
+    tab.until("held.length === 2")
+    release(tab)
+    assert [row[0] for row in tab.rows()] == ["billing", "orders", "orders"]
+
+
 def test_hostile_messages_stay_text(tab, url):
     tab.open(f"{url}/#search")
     assert find(tab, "hostile", "key", MARKUP) == [

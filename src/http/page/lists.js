@@ -13,8 +13,11 @@ class List {
     [this.parameters, this.cursors] = [{}, [null]];
   }
 
+  // Nothing of the last selection is shown while the answer for this one is awaited.
   select(parameters) {
     this.parameters = parameters;
+    this.card.hidden = this.pager.hidden = true;
+    report(this.problem, null);
     return this.turn([null]);
   }
 
@@ -98,7 +101,6 @@ function groupsView(root) {
   }, "No committed offsets to show.");
   detail.querySelector("button").addEventListener("click", () => (detail.hidden = true));
   async function open(group) {
-    offsets.card.hidden = true;
     detail.querySelector("h2").replaceChildren(nameOf(group));
     detail.hidden = false;
     await offsets.select({ group });

@@ -52,6 +52,8 @@ class Search {
     by.addEventListener("change", hint);
     for (const event of ["focus", "input"]) topic.addEventListener(event, () => this.suggest());
     this.find(".more").addEventListener("click", () => this.load(this.query));
+    // Results are shown only under the form that asked for them.
+    for (const event of ["input", "change"]) this.find("form").addEventListener(event, () => this.dropStale());
     this.find("form").addEventListener("submit", (event) => {
       event.preventDefault();
       this.start();
@@ -60,6 +62,7 @@ class Search {
 
   open(topic) {
     this.fields.topic.value = topic;
+    this.dropStale();
     addEventListener("hashchange", () => this.fields.text.focus(), { once: true });
     location.hash = "search";
   }
@@ -71,10 +74,27 @@ class Search {
     this.find("datalist").replaceChildren(...topics.map((it) => html("option", { value: it.topic })));
   }
 
+  question() {
+    return JSON.stringify([...new FormData(this.find("form"))]);
+  }
+
+  dropStale() {
+    if (this.query?.question !== this.question()) this.clear();
+  }
+
+  // Without the query, a reply that is still on its way is dropped too.
+  clear() {
+    this.query = null;
+    for (const part of [".messages", ".summary"]) this.find(part).replaceChildren();
+    this.find(".more").hidden = true;
+    report(this.find(".problem"), null);
+  }
+
   start() {
     const { topic, by, text: input, within, uncommitted } = this.fields;
-    this.find(".messages").replaceChildren();
+    this.clear();
     this.query = {
+      question: this.question(),
       topic: topic.value.trim(),
       target: [by.value, input.value],
       since: within.value ? Date.now() - 1000 * within.value : null,
