@@ -160,6 +160,11 @@ impl<P: Protocol> Front<P> {
         ended.into_iter().for_each(|key| self.stir(key));
     }
 
+    #[cfg(test)]
+    pub fn clients(&mut self) -> impl Iterator<Item = &mut Client> {
+        self.connections.iter_mut().map(|(_, connection)| &mut connection.client)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.connections.is_empty()
     }

@@ -12,11 +12,12 @@ use uuid::Uuid;
 
 use super::mail::Switchboard;
 use super::{Lodging, Plan, Ports, Protocol, Shard, boot};
-use crate::auth::Policy;
+use crate::auth::{Policy, Principal};
 use crate::base::budget::Usage;
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::{KIB, MIB};
+use crate::format::access::Change;
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
@@ -214,6 +215,22 @@ impl<P: Protocol> Machine<P> {
             janitor.turn(io, &mut completions);
         }
         is_woken
+    }
+
+    /// Changes every shard's users behind its back, so that none looks at its connections.
+    pub fn change_users(&mut self, change: &Change) {
+        for (Shard { catalog, .. }, ..) in &mut self.shards {
+            catalog.access.apply(&catalog.access.revive(change.clone()));
+        }
+    }
+
+    /// Stands in for the lobby, which is not simulated: all connections are now this user's.
+    pub fn log_in(&mut self, user: &str) {
+        for (Shard { catalog, front, .. }, ..) in &mut self.shards {
+            let id = catalog.access.account(user).id;
+            let principal = Principal { id, ..Policy::Open.principal(Some(user), None) };
+            front.clients().for_each(|client| client.principal = principal.clone());
+        }
     }
 
     /// Returns false if the machine stops meanwhile.

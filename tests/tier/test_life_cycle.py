@@ -130,15 +130,17 @@ def test_a_start_names_what_is_wrong_with_its_bucket(serve, s3, prefix):
     assert s3.keys(prefix) == []
 
 
-def test_the_tier_settings_need_a_tier_and_must_fit_the_others(serve, work):
+def test_the_tier_settings_are_only_kept_without_a_tier_and_must_fit_the_others(serve, work):
     def refusal(broker, *settings):
         flags = [word for setting in settings for word in ("-c", setting)]
         return broker.call("topic", "create", "t", *flags).stderr
 
     plain, tiered = serve("plain"), serve("tiered", "--tier", f"file://{work}/tier")
-    for setting in ["remote.storage.enable=true", "local.retention.bytes=0"]:
-        assert "--tier" in refusal(plain, setting)
-    assert "must not exceed" in refusal(tiered, "retention.ms=5", "local.retention.ms=6")
+    remote = "remote.storage.enable=true"
+    for broker in [plain, tiered]:
+        said = broker.run("topic", "create", "u", "-c", remote, "-c", "local.retention.bytes=0")
+        assert ("Without effect" in said) == (broker is plain)
+    assert "must not exceed" in refusal(tiered, remote, "retention.ms=5", "local.retention.ms=6")
     assert "stays on the local" in refusal(
         tiered, "cleanup.policy=compact", "remote.storage.enable=true"
     )

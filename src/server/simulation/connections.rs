@@ -6,8 +6,10 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
 use super::broker::{Broker, new_world, start, tiny_limits};
 use super::client::{Client, fetch_request, frame, produce_request, produced};
+use crate::auth::{Credential, Mechanism};
 use crate::base::limits::{Limits, MIN_SHARD_BYTES};
 use crate::base::units::KIB;
+use crate::format::access::Change;
 use crate::io::sim::World;
 
 /// Connects, and sends nothing but the size of a request.
@@ -124,6 +126,27 @@ fn a_connection_moves_to_the_shard_that_owns_its_traffic_and_misses_nothing() {
         let turns = broker.turns[other_shard];
         assert_eq!(client.produce(&mut broker, topic, b"x"), Ok(200));
         assert_eq!(broker.turns[other_shard], turns);
+    }
+}
+
+#[test]
+fn a_connection_that_is_between_shards_when_its_user_is_deleted_ends_on_arrival() {
+    let credential = Credential::of_salted(Mechanism::Sha256, 4096, b"key", b"salt".into());
+    let (made, deleted) =
+        (Change::User("ann".into(), vec![credential]), Change::User("ann".into(), Vec::new()));
+    for changes in [vec![&made], vec![&deleted], vec![&deleted, &made]] {
+        let world = new_world(1);
+        let (mut broker, client) =
+            (Broker::start(&world, 2, tiny_limits()).unwrap(), Client::connect(&world));
+        for topic in ["0", "1"] {
+            assert_eq!(client.create(&mut broker, topic, 1, &[]), Some(0));
+        }
+        broker.change_users(&made);
+        broker.log_in("ann");
+        changes.iter().for_each(|change| broker.change_users(change));
+        (0..20).for_each(|_| client.send(&produce_request("1", 0, -1, &[vec![1]], None)));
+        broker.idle(Duration::from_secs(1));
+        assert_eq!(world.state().network.has_ended(client.socket), changes[0] == &deleted);
     }
 }
 
