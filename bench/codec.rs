@@ -88,15 +88,18 @@ fn answer_fetch(body: &[u8], out: &mut Vec<u8>) {
     for topic in topics {
         response.topic(topic.topic, topic.partitions.len());
         for partition in topic.partitions {
-            response.partition(fetch::PartitionResult {
-                index: black_box(partition).index,
-                error_code: 0,
-                high_watermark: 1_000_000,
-                last_stable_offset: 1_000_000,
-                log_start_offset: 0,
-                aborted: &[],
-                records_bytes: 128 << 10,
-            });
+            response.partition(
+                fetch::PartitionResult {
+                    index: black_box(partition).index,
+                    error_code: 0,
+                    high_watermark: 1_000_000,
+                    last_stable_offset: 1_000_000,
+                    log_start_offset: 0,
+                    aborted: &[],
+                    records_bytes: 128 << 10,
+                },
+                &[],
+            );
         }
     }
     response.finish();

@@ -24,7 +24,7 @@ from nemesis import LOST_PROBES, Nemesis
 from readers import KEYS, Finder, Member, Reader
 from tools import Failure
 from topic import Topic
-from writers import IDEMPOTENT, SYNCED, WRITTEN, AsyncWriter, Transactor, Writer
+from writers import IDEMPOTENT, SYNCED, WRITTEN, Transactor, Writer
 
 FAULTS: dict[str, tuple[Callable[[Nemesis], None], str]] = {
     "kills": (Nemesis.kill, "kill -9; some more follow during recovery"),
@@ -85,7 +85,7 @@ def gather(scene: Scene) -> list[Client]:
         Writer(scene, "written", TOPICS, WRITTEN, 150),
         Writer(scene, "synced", TOPICS, SYNCED | {"compression.type": "lz4"}, 150),
         Writer(scene, "idempotent", SYNC_TOPICS, IDEMPOTENT, 150),
-        AsyncWriter(scene, ASYNC, 30),
+        Writer(scene, "idempotent-async", [ASYNC], IDEMPOTENT, 30),
         Transactor(scene, "transactor-0", [PLAIN, COMPACTED, ASYNC, TIERED], 15),
         Transactor(scene, "transactor-1", [TIMED, PLAIN, SIZED, TRIMMED], 15, id_bytes=500),
         Reader(scene, "committed", TOPICS, is_read_committed=True),

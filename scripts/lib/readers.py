@@ -38,8 +38,6 @@ class Reader(Client):
 
     # librdkafka fetches ahead, so a poll is only known to be newer than the last assignment.
     ASSIGNMENT_S = 1.0
-    # It says this from its eleventh fetch that holds only an empty batch, and goes on.
-    explained = Client.explained | {KafkaError.MSG_SIZE_TOO_LARGE}
 
     def __init__(
         self, scene: Scene, name: str, topics: Sequence[Topic], is_read_committed: bool

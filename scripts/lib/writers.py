@@ -110,23 +110,6 @@ class Writer(Client):
             raise Failure(f"{left} records have had no answer in {2 * PATIENCE_S} s")
 
 
-class AsyncWriter(Writer):
-    """An idempotent producer on an async topic. When a crash has taken records that were
-    acknowledged, its next ones are out of sequence, and librdkafka gives up."""
-
-    explained = Writer.explained | {KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
-
-    def __init__(self, scene: Scene, topic: Topic, rate_per_s: float) -> None:
-        super().__init__(scene, "idempotent-async", [topic], IDEMPOTENT, rate_per_s)
-
-    def step(self) -> None:
-        try:
-            super().step()
-        except KafkaException:
-            self.producer = Producer(self.own_settings)
-            raise
-
-
 class Transactor(Writer):
     """Writes to several topics and stages an offset; then commits, aborts or walks away."""
 

@@ -61,11 +61,12 @@ pub struct Limits {
     /// A page far from its log's tail is as cold as a near one that has been idle this many times
     /// longer. At 1, eviction is plain LRU.
     pub far_weight: u64,
-    /// Pairs of idempotent producer and partition, beyond which the longest idle are forgotten.
+    /// Pairs of idempotent producer and partition, beyond which the longest idle are forgotten. At
+    /// twice as many, new ones are refused.
     pub producers: usize,
     /// The members and committed offsets of the groups that it coordinates.
     pub group_bytes: usize,
-    /// The transactional ids that it coordinates, beyond which the longest idle expire.
+    /// The transactional ids that it coordinates, beyond which new ones are refused.
     pub transaction_bytes: usize,
     pub partitions: usize,
     pub connections: usize,

@@ -54,6 +54,8 @@ impl From<LogError> for Refusal {
             LogError::Storage | LogError::Lost | LogError::Remote | LogError::DiskFull => {
                 Code::KafkaStorageError
             }
+            // Producers retry this, and know that the batch has not been stored.
+            LogError::TooManyProducers => Code::NotEnoughReplicas,
             LogError::Stopping => Code::NotLeaderOrFollower,
         };
         Self::new(code, error)

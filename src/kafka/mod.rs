@@ -5,6 +5,7 @@
 
 mod api;
 mod error;
+mod gap;
 pub mod lobby;
 mod pending;
 mod rights;
@@ -152,6 +153,7 @@ impl Protocol for Kafka {
         let pending = (api.begin)(self, &request, context)
             .map_err(|error| format!("API key {api_key}, version {version}: {error}"))?;
         context.kept_bytes = request.kept_bytes();
+        context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })
     }

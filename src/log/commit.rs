@@ -14,14 +14,18 @@ use crate::base::position::LogPosition;
 /// Acknowledgements of one level, and the position that the log has reached at that level.
 struct Level {
     reached: LogPosition,
+    /// The end of the last append that has been answered.
+    acknowledged: LogPosition,
     acks: VecDeque<(LogPosition, Ticket, Appended)>,
 }
 
 impl Level {
     fn reach(&mut self, position: LogPosition, answers: &mut Answers) {
         self.reached = self.reached.max(position);
-        while let Some((_, ticket, appended)) = self.acks.pop_front_if(|ack| ack.0 <= self.reached)
+        while let Some((end, ticket, appended)) =
+            self.acks.pop_front_if(|ack| ack.0 <= self.reached)
         {
+            self.acknowledged = end;
             answers.push((ticket, Ok(Answer::Appended(appended))));
         }
     }
@@ -40,7 +44,7 @@ pub struct Commit {
 
 impl Commit {
     pub fn new(end: LogPosition) -> Self {
-        let level = || Level { reached: end, acks: VecDeque::new() };
+        let level = || Level { reached: end, acknowledged: end, acks: VecDeque::new() };
         Self { due: end, started: end, written: level(), synced: level(), secured: end }
     }
 
@@ -51,6 +55,11 @@ impl Commit {
 
     pub fn written(&self) -> LogPosition {
         self.written.reached
+    }
+
+    /// The end of what has been acknowledged as written, while its sync is still under way.
+    pub fn acknowledged_unsynced(&self) -> Option<LogPosition> {
+        Some(self.written.acknowledged).filter(|&end| end > self.durable())
     }
 
     pub fn secured(&self) -> LogPosition {

@@ -74,6 +74,11 @@ impl Index {
         self.totals
     }
 
+    /// Where the last run of offsets without records starts.
+    pub fn last_gap(&self) -> Option<Offset> {
+        self.gaps.last().map(|gap| gap.first)
+    }
+
     pub fn array(&self, column: Column) -> &Array {
         match column {
             Column::Offsets => &self.offsets,

@@ -6,14 +6,19 @@
 //!   back and parked, or padded if too much is parked. At the limit, appends wait.
 //! - *Index items* are written a few pages at a time. When logs hold too much, they are written
 //!   block by block, and if that is not enough the rest is squeezed.
-//! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten.
+//! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten, but none that
+//!   may still retry a batch. At twice the limit, new ones are refused.
 
+use std::time::Duration;
+
+use super::LogError;
 use super::index::COLUMNS;
 use super::logs::{Logs, Queue};
 use super::state::Log;
 use crate::base::budget::{Budget, Permit, Usage};
 use crate::base::ids::LogId;
 use crate::base::limits::Limits;
+use crate::base::time::{Moment, Now, Throttle};
 use crate::cache::Cache;
 
 /// Enough to keep the background writes busy.
@@ -21,6 +26,10 @@ const MAX_EVICTIONS: usize = 16;
 const INDEX_BLOCKS_AT_LEISURE: u64 = 4;
 /// A log's name, its topic in the catalogs, its open files, and its places in maps and queues.
 const LOG_EXTRA_BYTES: usize = 1792;
+/// How long a producer retries a batch: librdkafka's `message.timeout.ms`, the longest of the defaults.
+const RETRY_WINDOW: Duration = Duration::from_secs(300);
+/// The pause after a search that has found too few producers to forget.
+const SWEEP_PAUSE: Duration = Duration::from_secs(5);
 
 /// What one log is charged for.
 pub struct Footprint {
@@ -88,12 +97,17 @@ pub struct Memory {
     pub is_shrinking: bool,
     /// An estimate that only grows between counts.
     producers: usize,
+    /// No producer is forgotten before this. Those that could not reach the broker retry after its start.
+    sweep_at: Moment,
+    /// Until then, a producer may retry a batch that was refused without a placeholder.
+    refusals_matter_until: Moment,
+    complaints: Throttle,
     /// Logs that are being written back in order to be parked.
     evicting: Vec<LogId>,
 }
 
 impl Memory {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, now: Moment) -> Self {
         Self {
             limits,
             logs: Budget::new(limits.log_bytes),
@@ -104,6 +118,9 @@ impl Memory {
             overdraft_bytes: 0,
             is_shrinking: false,
             producers: 0,
+            sweep_at: now + RETRY_WINDOW,
+            refusals_matter_until: Moment::default(),
+            complaints: Throttle::default(),
             evicting: Vec::new(),
         }
     }
@@ -129,6 +146,27 @@ impl Memory {
             return true;
         }
         cache.taken_bytes() < self.tail_bytes()
+    }
+
+    /// Whether a producer that its partition does not know may be refused.
+    pub fn is_short_of_producers(&self, now: Moment) -> bool {
+        self.has_all_producers() || now < self.refusals_matter_until
+    }
+
+    /// Makes sure that there is room to remember one more producer, or else notes its refusal.
+    pub fn admit_producer(&mut self, now: Moment) -> Result<(), LogError> {
+        if !self.has_all_producers() {
+            return Ok(());
+        }
+        self.refusals_matter_until = now + RETRY_WINDOW;
+        if self.complaints.lets_through(now) {
+            tracing::warn!("{}", LogError::TooManyProducers);
+        }
+        Err(LogError::TooManyProducers)
+    }
+
+    fn has_all_producers(&self) -> bool {
+        self.producers >= 2 * self.limits.producers
     }
 
     /// Of the tails, and of the logs.
@@ -175,7 +213,7 @@ impl Memory {
             && logs.queues.len(Queue::Resident) > 0
     }
 
-    pub fn poll(&mut self, logs: &mut Logs, cache: &mut Cache) {
+    pub fn poll(&mut self, logs: &mut Logs, cache: &mut Cache, now: Now) {
         self.evicting.retain(|&id| {
             let Some((log, queues)) = logs.get_mut(id) else { return false };
             let is_parked = try_park(log, cache);
@@ -216,12 +254,12 @@ impl Memory {
             // Far enough below that what squeezing saves does not end it.
             self.pressure = Pressure::None;
         }
-        if self.producers > self.limits.producers {
-            self.forget_producers(logs);
+        if self.producers > self.limits.producers && self.sweep_at <= now.moment {
+            self.forget_producers(logs, now);
         }
     }
 
-    fn forget_producers(&mut self, logs: &mut Logs) {
+    fn forget_producers(&mut self, logs: &mut Logs, now: Now) {
         let mut seen_ms = Vec::new();
         logs.for_each(|log, _| {
             let producers =
@@ -232,10 +270,14 @@ impl Memory {
         let Some(nth) = seen_ms.len().checked_sub(self.limits.producers * 3 / 4 + 1) else {
             return;
         };
-        let cutoff_ms = *seen_ms.select_nth_unstable(nth).1;
-        tracing::warn!(
-            "forgetting the longest idle idempotent producers; raise --memory to keep more"
-        );
+        let wanted_ms = *seen_ms.select_nth_unstable(nth).1;
+        let cutoff_ms = wanted_ms.min(now.unix_ms - RETRY_WINDOW.as_millis() as i64);
+        if cutoff_ms < wanted_ms {
+            self.sweep_at = now.moment + SWEEP_PAUSE;
+        }
+        if seen_ms.iter().all(|&seen_ms| seen_ms > cutoff_ms) {
+            return;
+        }
         self.producers = 0;
         logs.for_each(|log, _| {
             log.partitions.iter_mut().for_each(|it| it.producers.forget_until(cutoff_ms));
@@ -265,7 +307,8 @@ mod tests {
     #[test]
     fn the_pool_makes_room_for_what_logs_once_held_and_for_its_holes() {
         let limits = Limits { pool_bytes: 32 * MIB, heap_bytes: 12 * MIB, ..Limits::new(MIB, 64) };
-        let (mut memory, mut cache) = (Memory::new(limits), Cache::new(limits.pool_bytes, 1));
+        let (mut memory, mut cache) =
+            (Memory::new(limits, Moment::default()), Cache::new(limits.pool_bytes, 1));
         let mut footprint = memory.footprint();
         for (log_mib, pool_mib) in [(8, 32), (16, 20), (0, 20), (40, 8)] {
             footprint.all.resize(log_mib * MIB);

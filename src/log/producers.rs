@@ -1,5 +1,13 @@
 //! What a partition remembers of its idempotent producers, to store each batch once and in order.
+//!
+//! A producer's sequence has to follow its last batch, with two exceptions. An unknown producer may
+//! start anywhere. And one whose last batch lies before a gap in the offsets may skip ahead, since a
+//! crash or a repair may have taken batches that it no longer has.
+//!
+//! Both rely on the first batch to arrive being the oldest that the producer has in flight. So when that
+//! one is refused for a reason that passes, a *placeholder* keeps its turn.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::LogError;
@@ -16,18 +24,23 @@ pub const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
 pub struct Producers(pub BTreeMap<i64, Producer>);
 
 impl Producers {
-    /// Decides whether a batch may be appended. Returns the original if it is a retry.
+    pub fn get(&self, producer_id: i64, now_ms: i64) -> Option<&Producer> {
+        self.0.get(&producer_id).filter(|producer| now_ms - producer.seen_unix_ms < EXPIRY_MS)
+    }
+
+    /// Decides whether a batch may be appended. Returns the original if it is a retry. `last_gap` is
+    /// where the partition's last empty batch starts.
     pub fn check(
         &self,
         header: &BatchHeader,
+        last_gap: Option<Offset>,
         now_ms: i64,
     ) -> Result<Option<ProducerBatch>, LogError> {
-        let known = self.0.get(&header.producer_id).filter(|p| now_ms - p.seen_unix_ms < EXPIRY_MS);
-        let Some(producer) = known else { return Ok(None) };
+        let Some(producer) = self.get(header.producer_id, now_ms) else { return Ok(None) };
         let expected = match header.producer_epoch.cmp(&producer.epoch) {
-            std::cmp::Ordering::Less => return Err(LogError::StaleProducerEpoch),
-            std::cmp::Ordering::Greater => 0,
-            std::cmp::Ordering::Equal => {
+            Ordering::Less => return Err(LogError::StaleProducerEpoch),
+            Ordering::Greater => 0,
+            Ordering::Equal => {
                 let sequences = (header.base_sequence, last_sequence(header));
                 let is_same = |batch: &&ProducerBatch| {
                     (batch.first_sequence, batch.last_sequence) == sequences
@@ -35,10 +48,15 @@ impl Producers {
                 if let Some(&original) = producer.batches.iter().find(is_same) {
                     return Ok(Some(original));
                 }
-                producer.batches.last().map_or(0, |batch| advance(batch.last_sequence, 1))
+                next_sequence(producer)
             }
         };
-        if header.base_sequence == expected { Ok(None) } else { Err(LogError::OutOfOrderSequence) }
+        let is_in_order = match compare(header.base_sequence, expected) {
+            Ordering::Equal => true,
+            Ordering::Greater => may_skip(producer, header, last_gap),
+            Ordering::Less => has_stored_nothing(producer),
+        };
+        if is_in_order { Ok(None) } else { Err(LogError::OutOfOrderSequence) }
     }
 
     /// Notes a batch that has been appended.
@@ -51,9 +69,10 @@ impl Producers {
             seen_unix_ms: now_ms,
             batches: Vec::with_capacity(REMEMBERED_BATCHES),
         });
-        // It starts afresh with a new epoch, or after it had expired.
-        let follows = |last: &ProducerBatch| advance(last.last_sequence, 1) == header.base_sequence;
-        if producer.epoch != header.producer_epoch || !producer.batches.last().is_some_and(follows)
+        producer.batches.pop_if(|batch| is_placeholder(batch));
+        // It starts afresh with a new epoch, after a loss, or after it had expired.
+        if producer.epoch != header.producer_epoch
+            || next_sequence(producer) != header.base_sequence
         {
             producer.batches.clear();
         } else if producer.batches.len() >= REMEMBERED_BATCHES {
@@ -68,24 +87,39 @@ impl Producers {
         });
     }
 
-    /// Notes a batch that was refused for a reason that passes. An unknown producer may start at any
-    /// sequence, so the batch behind this one could otherwise overtake it.
-    pub fn expect(&mut self, header: &BatchHeader, now_ms: i64) {
-        let is_known = |it: &Producer| now_ms - it.seen_unix_ms < EXPIRY_MS;
-        if header.producer_id >= 0 && !self.0.get(&header.producer_id).is_some_and(is_known) {
-            let before = ProducerBatch {
-                first_sequence: -1,
-                last_sequence: advance(header.base_sequence, -1),
-                base_offset: Offset(-1),
-                max_timestamp: -1,
-            };
-            let producer = Producer {
-                epoch: header.producer_epoch,
-                seen_unix_ms: now_ms,
-                batches: vec![before],
-            };
-            self.0.insert(header.producer_id, producer);
+    /// Notes a batch that was refused for a reason that passes, if the batch behind it could otherwise
+    /// overtake it. `end` is the partition's.
+    pub fn expect(
+        &mut self,
+        header: &BatchHeader,
+        last_gap: Option<Offset>,
+        end: Offset,
+        now_ms: i64,
+    ) {
+        let (mut next, mut batches) = (header.base_sequence, Vec::new());
+        if let Some(producer) = self.get(header.producer_id, now_ms) {
+            let (expected, may_skip) =
+                (next_sequence(producer), may_skip(producer, header, last_gap));
+            match (header.producer_epoch.cmp(&producer.epoch), compare(next, expected)) {
+                (Ordering::Equal, Ordering::Less) if has_stored_nothing(producer) => {}
+                (Ordering::Equal, order) if may_skip => {
+                    next = if order == Ordering::Greater { next } else { expected };
+                    batches.extend(producer.batches.iter().filter(|it| !is_placeholder(it)));
+                }
+                (Ordering::Greater, _) if may_skip => {}
+                _ => return,
+            }
+        } else if header.producer_id < 0 {
+            return;
         }
+        batches.push(ProducerBatch {
+            first_sequence: -1,
+            last_sequence: advance(next, -1),
+            base_offset: end,
+            max_timestamp: -1,
+        });
+        let producer = Producer { epoch: header.producer_epoch, seen_unix_ms: now_ms, batches };
+        self.0.insert(header.producer_id, producer);
     }
 
     /// An estimate. The map's first node has room for eleven.
@@ -96,6 +130,30 @@ impl Producers {
     pub fn forget_until(&mut self, unix_ms: i64) {
         self.0.retain(|_, producer| producer.seen_unix_ms > unix_ms);
     }
+}
+
+fn is_placeholder(batch: &ProducerBatch) -> bool {
+    batch.first_sequence < 0
+}
+
+/// None of its batches can then be a duplicate, so an earlier one than the placeholder's may come first.
+fn has_stored_nothing(producer: &Producer) -> bool {
+    producer.batches.iter().all(is_placeholder)
+}
+
+/// A transaction that has lost a batch must fail instead.
+fn may_skip(producer: &Producer, header: &BatchHeader, last_gap: Option<Offset>) -> bool {
+    let last = producer.batches.last().map(|batch| batch.base_offset);
+    !header.is_transactional() && last_gap.is_some() && last <= last_gap
+}
+
+fn next_sequence(producer: &Producer) -> i32 {
+    producer.batches.last().map_or(0, |batch| advance(batch.last_sequence, 1))
+}
+
+/// Compares two sequences by the shorter way round.
+fn compare(sequence: i32, other: i32) -> Ordering {
+    (sequence.wrapping_sub(other) << 1).cmp(&0)
 }
 
 /// Sequences wrap from 2³¹-1 to 0.
@@ -125,7 +183,7 @@ mod tests {
         batch: BatchHeader,
         now_ms: i64,
     ) -> Result<Option<i64>, LogError> {
-        let original = producers.check(&batch, now_ms)?;
+        let original = producers.check(&batch, None, now_ms)?;
         if original.is_none() {
             producers.record(&batch, now_ms);
         }
@@ -140,6 +198,31 @@ mod tests {
         }
         assert_eq!(offer(&mut producers, batch(0, 12), NOW_MS), Ok(Some(12)));
         assert_eq!(offer(&mut producers, batch(0, 10), NOW_MS), Err(LogError::OutOfOrderSequence));
+    }
+
+    #[test]
+    fn a_gap_lets_a_producer_skip_ahead_across_the_wrap_but_not_inside_a_transaction() {
+        let mut producers = Producers::default();
+        offer(&mut producers, batch(0, i32::MAX - 9), NOW_MS).unwrap();
+        let gap = Some(Offset(i32::MAX.into()));
+        let check = |batch| producers.check(&batch, gap, NOW_MS).is_ok();
+        assert!(check(batch(0, 20)) && !check(batch(0, i32::MAX - 20)));
+        assert!(!check(BatchHeader { attributes: 0x10, ..batch(0, 20) }));
+    }
+
+    #[test]
+    fn a_refused_retry_after_a_gap_stays_a_duplicate_and_ends_the_skipping() {
+        let mut producers = Producers::default();
+        for sequence in (0..10).step_by(2) {
+            offer(&mut producers, batch(0, sequence), NOW_MS).unwrap();
+        }
+        let gap = Some(Offset(10));
+        producers.expect(&batch(0, 0), gap, Offset(100), NOW_MS);
+        let check = |it| producers.check(&batch(0, it), gap, NOW_MS).map(|it| it.is_some());
+        assert_eq!(
+            [0, 10, 12].map(check),
+            [Ok(true), Ok(false), Err(LogError::OutOfOrderSequence)]
+        );
     }
 
     #[test]

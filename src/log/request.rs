@@ -79,7 +79,7 @@ pub enum Isolation {
     Committed,
 }
 
-/// When an append is acknowledged, unless the topic is async or it is part of a transaction.
+/// When an append is acknowledged, unless the topic is async or its producer is idempotent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     /// It survives the process.
@@ -137,6 +137,9 @@ pub enum Request {
     Append(Append),
     /// Answers [`Answer::Appended`], with the end of the partition as it is now, once that is synced.
     Sync,
+    /// Answers [`Answer::Passed`] once readers see every record that has been acknowledged so far. It
+    /// is of the whole log, whichever partition is named.
+    Barrier,
     Query(Question),
     /// Answers [`Answer::Grown`] once there are records at or after this offset.
     Watch(Offset),
@@ -159,6 +162,8 @@ pub enum Question {
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be
     /// fewer, or none, when memory is short or they have just been moved.
     Read { offset: Offset, limit_bytes: usize, isolation: Isolation },
+    /// Like [`Self::Read`], without the batches that have no records.
+    Fetch { offset: Offset, limit_bytes: usize, isolation: Isolation },
     /// Answers [`Answer::Placement`].
     Placement,
     /// Answers [`Answer::Found`].
@@ -189,6 +194,7 @@ pub enum Answer {
     Found(Option<(Offset, i64)>),
     Block(Slice),
     Grown,
+    Passed,
     Start(Offset),
     /// The idempotent ones by id, each with where its open transaction begins.
     Producers(Vec<(i64, Producer, Option<Offset>)>),
@@ -210,7 +216,10 @@ pub struct Backlog {
     /// Where the first open transaction begins, or else the end.
     pub stable: Offset,
     pub bytes: u64,
+    /// Of the first batch that has records, or 0.
     pub first_batch_bytes: usize,
+    /// A [`Request::Barrier`] would wait, and the partition may then end later.
+    pub has_acknowledged_unsynced: bool,
 }
 
 /// Where a partition's batches lie. Those that are in both places count in both.
@@ -250,6 +259,10 @@ pub enum LogError {
         super::partition::UNSYNCED_OFFSETS
     )]
     TooManyRecords,
+    #[error(
+        "idempotent producers have used up their memory, so new ones have to wait; raise the broker's --memory"
+    )]
+    TooManyProducers,
     #[error("the partition's storage has failed; the broker's log names the file")]
     Storage,
     #[error("a file is missing or cut short")]

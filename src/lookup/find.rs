@@ -47,6 +47,9 @@ pub async fn run(
     permit: Permit,
     limits: &Limits,
 ) -> Result<Page, FindError> {
+    for &home in &find.logs {
+        line.await_acknowledged(home).await;
+    }
     let Query { target, unix_ms, after, .. } = &find.query;
     let until = Hit::after(*unix_ms.end());
     let (floor, ceiling) = (Hit::before(*unix_ms.start()), after.map_or(until, |it| it.min(until)));

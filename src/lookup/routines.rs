@@ -55,6 +55,11 @@ impl Line {
         }
     }
 
+    /// Waits until the log shows every record that it has acknowledged so far.
+    pub async fn await_acknowledged(&self, home: Home) {
+        self.ask(Ask::Log(home.route(0), log::Request::Barrier)).await;
+    }
+
     pub async fn ask_index(&self, home: Home, request: Request) -> Option<Box<Sight>> {
         match self.ask(Ask::Index(home, request)).await {
             Reply::Index(sight) => sight,

@@ -3,6 +3,7 @@
 //! It accepts on the ports that ask nothing of their clients. On the others a thread has clients prove
 //! who they are, and then brings them to the [`Entrance`].
 
+use std::cell::Cell;
 use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -26,6 +27,14 @@ pub struct Client {
     pub principal: Principal,
     /// Which of the broker's ports it came by.
     pub port: usize,
+    /// Its last request was a fetch.
+    pub is_polling: Cell<bool>,
+}
+
+impl Client {
+    pub fn new(principal: Principal, port: usize) -> Self {
+        Self { principal, port, is_polling: Cell::new(false) }
+    }
 }
 
 /// A connection on its way to a shard.
@@ -121,7 +130,7 @@ impl Listener {
         match completion.result {
             Ok(Output::Socket(socket)) => {
                 let principal = self.ports.policy.principal(None, io.peer(socket));
-                let client = Client { principal, port: self.ports.open[at].0 };
+                let client = Client::new(principal, self.ports.open[at].0);
                 self.seat(socket, Arrival { client, tunnel: None, received: None }, io, now);
             }
             Err(error) if error.kind() != ErrorKind::ConnectionAborted => {

@@ -4,7 +4,6 @@ import socket
 import struct
 from typing import NamedTuple
 
-BATCH_HEADER_BYTES = 61
 PATIENCE_S = 30
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]  # in the order of their ids
 
@@ -23,12 +22,12 @@ def create_topic(broker, topic, partitions=1):
     assert error == 0
 
 
-def stored_batches(broker, topic):
-    """The batches of partition 0."""
+def stored_batches(broker, topic, offset=0):
+    """The batches of partition 0 that have records, from an offset on."""
     limit_bytes = 16 << 20
     # A consumer that does not wait and reads uncommitted; one partition, with no leader epoch.
     body = struct.pack(">iiiibii", -1, 0, 0, limit_bytes, 0, 0, -1) + _one_topic(topic)
-    body += struct.pack(">iiiqqi", 1, 0, -1, 0, -1, limit_bytes) + struct.pack(">i", 0)
+    body += struct.pack(">iiiqqi", 1, 0, -1, offset, -1, limit_bytes) + struct.pack(">i", 0)
     reply = _call(broker, api_key=1, version=10, body=body)  # the first version that allows zstd
 
     partition = struct.Struct(">8xh28xi")  # its error code and the length of its records

@@ -31,7 +31,7 @@ def test_every_client_reads_thinned_batches_and_steps_over_an_empty_one(broker, 
     Confluent().produce(broker, topic_name, messages([b"c"], None))
 
     deadline = time.monotonic() + raw.PATIENCE_S
-    while raw.stored_batches(broker, topic_name)[-1].size_bytes > raw.BATCH_HEADER_BYTES:
+    while raw.stored_batches(broker, topic_name, offset=6):
         assert time.monotonic() < deadline, "the tombstone is still there"
         time.sleep(0.1)
 

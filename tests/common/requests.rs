@@ -203,7 +203,10 @@ impl Connection {
             for batch in batches {
                 assert!(batch.base_offset >= offset, "offsets go backwards");
                 offset = batch.base_offset + i64::from(batch.last_offset_delta) + 1;
-                records.extend((batch.base_offset..).zip(batch.records));
+                // A marker of no producer only takes a consumer over a gap.
+                if !batch.is_transactional || batch.producer.id >= 0 {
+                    records.extend((batch.base_offset..).zip(batch.records));
+                }
             }
         }
     }

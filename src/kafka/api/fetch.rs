@@ -5,6 +5,9 @@
 //! 2. If that is under `min_bytes`, *watch* the partitions until one grows or the time is up, and
 //!    probe again.
 //! 3. Share the reply's size out among the partitions, and *read* just that.
+//!
+//! A record that was acknowledged with `acks=1` shows only after its sync. A fetch that would miss one
+//! waits once at a *barrier*, and probes again.
 
 use std::time::Duration;
 
@@ -15,6 +18,7 @@ use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
+use crate::kafka::gap;
 use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
@@ -33,6 +37,7 @@ const MIN_SHARE_BYTES: usize = 64 * KIB;
 enum Round {
     Probe,
     Watch,
+    Barrier,
     Read,
 }
 
@@ -49,6 +54,8 @@ struct Source {
     offset: Offset,
     max_bytes: usize,
     backlog: Backlog,
+    /// The end of the [gap](gap) that is all there is from `offset` on.
+    gap_end: Option<Offset>,
     /// Its share of the reply.
     read_bytes: usize,
 }
@@ -56,6 +63,29 @@ struct Source {
 impl Source {
     fn task(&self, request: log::Request) -> Task {
         Task::Log(self.route, request)
+    }
+
+    fn set_backlog(&mut self, mut backlog: Backlog, isolation: Isolation, version: i16) {
+        self.gap_end = None;
+        if backlog.first_batch_bytes == 0 {
+            let end = if isolation == Isolation::Committed { backlog.stable } else { backlog.end };
+            self.gap_end = Some(end).filter(|&end| self.offset < end);
+            let has_marker = self.gap_end.is_some() && version >= gap::FIRST_VERSION_WITH_MARKER;
+            backlog.first_batch_bytes = if has_marker { gap::MARKER_BYTES } else { 0 };
+            backlog.bytes = backlog.first_batch_bytes as u64;
+        }
+        self.backlog = backlog;
+    }
+
+    fn reads_log(&self) -> bool {
+        self.read_bytes > 0 && self.gap_end.is_none()
+    }
+
+    /// The start, the last stable offset and the high watermark, as the consumer is told them.
+    fn told_offsets(&self) -> [i64; 3] {
+        let Backlog { start, stable, end, bytes, .. } = self.backlog;
+        let end = if self.gap_end == Some(end) && bytes == 0 { self.offset } else { end };
+        [start.0, stable.min(end).0, end.0]
     }
 
     fn available_bytes(&self) -> usize {
@@ -77,6 +107,9 @@ pub struct Pending {
     topics: TopicList,
     parts: Vec<Part>,
     round: Round,
+    /// The connection's previous request was a fetch too.
+    is_polling: bool,
+    has_passed_barrier: bool,
     /// That of the ACLs by which the topics were first allowed.
     access_version: u64,
 }
@@ -106,6 +139,8 @@ pub fn begin(
         topics: TopicList::default(),
         parts: Vec::with_capacity(fetch.partition_count),
         round: Round::Probe,
+        is_polling: context.client.is_polling.get(),
+        has_passed_barrier: false,
         access_version: context.catalog.access.version,
     };
     for named in fetch.topics.filter(|_| matches!(session, Ok(None))) {
@@ -128,9 +163,12 @@ impl Pending {
         reply: &mut Message,
     ) -> Step {
         match self.round {
-            Round::Watch => self.probe(sessions, context),
+            Round::Watch | Round::Barrier => self.probe(sessions, context),
             Round::Probe => {
                 self.note_backlogs(outcomes);
+                if self.await_acknowledged(context) {
+                    return Step::Scattered;
+                }
                 let mut session = sessions.get(self.lease()).filter(|_| self.is_incremental());
                 if let Some(session) = &mut session {
                     let mut rests =
@@ -183,6 +221,7 @@ impl Pending {
                         offset: Offset(asked.offset),
                         max_bytes: size(asked.max_bytes),
                         backlog: Backlog::default(),
+                        gap_end: None,
                         read_bytes: 0,
                     }
                 });
@@ -213,11 +252,33 @@ impl Pending {
         for part in &mut self.parts {
             let Ok(source) = &mut part.state else { continue };
             match outcomes.next_answer() {
-                Ok(Answer::Backlog(backlog)) => source.backlog = backlog,
+                Ok(Answer::Backlog(backlog)) => {
+                    source.set_backlog(backlog, self.isolation, self.version)
+                }
                 Ok(_) => unreachable!("the task was a probe"),
                 Err(refusal) => part.state = Err(refusal),
             }
         }
+    }
+
+    /// Starts a barrier round if the fetch needs one. A consumer that is polling is not held up while it
+    /// has records to take or time to wait, since its next fetch or the sync itself brings the rest.
+    fn await_acknowledged(&mut self, context: &mut Context) -> bool {
+        let can_wait = self.min_bytes > 0 && context.now.moment < self.deadline;
+        if self.has_passed_barrier || (self.is_polling && can_wait) {
+            return false;
+        }
+        let would_miss = |source: &&Source| {
+            let reaches_end = source.available_bytes() as u64 == source.backlog.bytes;
+            source.backlog.has_acknowledged_unsynced && (reaches_end || !self.is_polling)
+        };
+        context
+            .tasks
+            .extend(self.sources().filter(would_miss).map(|it| it.task(log::Request::Barrier)));
+        if !context.tasks.is_empty() {
+            (self.round, self.has_passed_barrier) = (Round::Barrier, true);
+        }
+        self.has_passed_barrier
     }
 
     fn should_wait(&self, context: &Context) -> bool {
@@ -266,9 +327,9 @@ impl Pending {
                 taken_bytes += source.read_bytes;
             }
         }
-        context.tasks.extend(sources.iter().filter(|source| source.read_bytes > 0).map(|source| {
+        context.tasks.extend(sources.iter().filter(|source| source.reads_log()).map(|source| {
             let (offset, limit_bytes) = (source.offset, source.read_bytes);
-            source.task(log::Request::Query(Question::Read {
+            source.task(log::Request::Query(Question::Fetch {
                 offset,
                 limit_bytes,
                 isolation: self.isolation,
@@ -300,33 +361,34 @@ impl Pending {
                 .flatten();
             for Part { slot, index, state, .. } in parts.by_ref().take(partitions) {
                 let found = state.and_then(|source| {
-                    match (source.read_bytes > 0).then(|| outcomes.next_answer()).transpose()? {
-                        Some(Answer::Records(records)) => Ok((source.backlog, Some(records))),
+                    match source.reads_log().then(|| outcomes.next_answer()).transpose()? {
+                        Some(Answer::Records(records)) => Ok((source, Some(records))),
                         Some(_) => unreachable!("the task was a read"),
-                        None => Ok((source.backlog, None)),
+                        None => Ok((source, None)),
                     }
                 });
-                let (error_code, [start, stable, end], records) = match (found, &denial) {
-                    (_, Some(denial)) => (denial.code(), [-1; 3], None),
-                    (Ok((it, records)), _) => (0, [it.start.0, it.stable.0, it.end.0], records),
-                    (Err(refusal), _) => (refusal.code(), [-1; 3], None),
+                let (error_code, source, records) = match (found, &denial) {
+                    (_, Some(denial)) => (denial.code(), None, None),
+                    (Ok((source, records)), _) => (0, Some(source), records),
+                    (Err(refusal), _) => (refusal.code(), None, None),
                 };
                 if let Some(session) = &mut session {
-                    session.tell(
-                        slot,
-                        (error_code == 0).then_some((start, end)),
-                        records.is_some(),
-                    );
+                    let span = source.as_ref().map(|it| (it.backlog.start.0, it.backlog.end.0));
+                    session.tell(slot, span, records.is_some());
                 }
-                let position = response.partition(PartitionResult {
+                let [start, stable, end] = source.as_ref().map_or([-1; 3], Source::told_offsets);
+                let gap_end = source.and_then(|it| it.gap_end.filter(|_| it.read_bytes > 0));
+                let marker = gap_end.map(gap::marker_before).unwrap_or_default();
+                let result = PartitionResult {
                     index,
                     error_code,
                     high_watermark: end,
                     last_stable_offset: stable,
                     aborted: records.as_ref().map_or(&[], |records| &records.aborted),
                     log_start_offset: start,
-                    records_bytes: records.as_ref().map_or(0, |records| records.bytes),
-                });
+                    records_bytes: records.as_ref().map_or(marker.len(), |records| records.bytes),
+                };
+                let position = response.partition(result, &marker);
                 splices.extend(records.map(|records| (position, records)));
             }
         }

@@ -122,7 +122,7 @@ impl Lobby {
         } else {
             self.verifier.principal(user.as_deref(), Some(peer.ip()))
         };
-        let (stream, arrival) = guest.leave_as(Client { principal, port: gate.port })?;
+        let (stream, arrival) = guest.leave_as(Client::new(principal, gate.port))?;
         self.entrance.enter(stream, arrival);
         Ok(())
     }

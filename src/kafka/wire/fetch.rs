@@ -149,7 +149,8 @@ impl<'a> Response<'a> {
     }
 
     /// Returns the position in the vector before which this partition's records are to be sent.
-    pub fn partition(&mut self, result: PartitionResult) -> usize {
+    /// `copied` are records that are written here instead. They count in `result.records_bytes`.
+    pub fn partition(&mut self, result: PartitionResult, copied: &[u8]) -> usize {
         self.topics.partition(|writer| {
             writer.i32(result.index);
             writer.i16(result.error_code);
@@ -173,6 +174,7 @@ impl<'a> Response<'a> {
             }
             // The schema allows null records, but some clients fail on them.
             writer.count(result.records_bytes);
+            writer.raw(copied);
             writer.position()
         })
     }
@@ -284,17 +286,20 @@ mod tests {
             for partition in &topic.partitions {
                 let records = partition.records.clone().unwrap();
                 let aborted = partition.aborted_transactions.iter().flatten();
-                let position = writer.partition(PartitionResult {
-                    aborted: &Vec::from_iter(
-                        aborted.map(|it| (it.producer_id.0, Offset(it.first_offset))),
-                    ),
-                    index: partition.partition_index,
-                    error_code: partition.error_code,
-                    high_watermark: partition.high_watermark,
-                    last_stable_offset: partition.last_stable_offset,
-                    log_start_offset: partition.log_start_offset,
-                    records_bytes: records.len(),
-                });
+                let position = writer.partition(
+                    PartitionResult {
+                        aborted: &Vec::from_iter(
+                            aborted.map(|it| (it.producer_id.0, Offset(it.first_offset))),
+                        ),
+                        index: partition.partition_index,
+                        error_code: partition.error_code,
+                        high_watermark: partition.high_watermark,
+                        last_stable_offset: partition.last_stable_offset,
+                        log_start_offset: partition.log_start_offset,
+                        records_bytes: records.len(),
+                    },
+                    &[],
+                );
                 gaps.push((position, records));
             }
         }

@@ -37,6 +37,10 @@ impl<'a> Writer<'a> {
         self.out.extend_from_slice(value.as_bytes());
     }
 
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.out.extend_from_slice(bytes);
+    }
+
     /// Cuts text that is too long for the protocol, as a message that quotes a request can be.
     pub fn string(&mut self, text: &str) {
         let len = text.floor_char_boundary(MAX_STRING_BYTES);

@@ -6,7 +6,9 @@ use super::Engine;
 use crate::base::ids::{LogId, Ticket};
 use crate::base::time::{Moment, Now};
 use crate::log::logs::Queue;
+use crate::log::partition::Partition;
 use crate::log::space::Room;
+use crate::log::state::Log;
 use crate::log::{Append, LogError};
 
 pub struct Arrival {
@@ -38,17 +40,41 @@ impl Engine {
         }
     }
 
+    /// Keeps the turn of a batch that is refused, and that its producer will send again.
     fn refuse(&mut self, arrival: &Arrival, now: Now) -> Result<(), LogError> {
+        if self.is_from_new_producer(arrival, now) {
+            self.memory.admit_producer(now.moment)?;
+        }
         let log = self.logs.stir(arrival.log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(arrival.partition)?;
-        let producers = log.partitions[slot].producers.0.len();
-        log.partitions[slot].producers.expect(&arrival.append.header, now.unix_ms);
-        self.memory.note_append(log, slot, producers);
+        let Partition { producers, index, .. } = &mut log.partitions[slot];
+        let (header, producers_before) = (&arrival.append.header, producers.0.len());
+        producers.expect(header, index.last_gap(), index.totals().next_offset, now.unix_ms);
+        self.memory.note_append(log, slot, producers_before);
         Ok(())
+    }
+
+    /// The broker's own writers are few, and are never refused.
+    fn is_from_new_producer(&self, arrival: &Arrival, now: Now) -> bool {
+        let Append { header, uses_reserve, .. } = &arrival.append;
+        let is_new = |log: &Log| {
+            log.slot(arrival.partition).is_ok_and(|slot| {
+                log.partitions[slot].producers.get(header.producer_id, now.unix_ms).is_none()
+            })
+        };
+        header.producer_id >= 0 && !uses_reserve && self.logs.get(arrival.log).is_some_and(is_new)
     }
 
     /// Gives the arrival back if it has to wait for its log.
     fn append(&mut self, arrival: Arrival, now: Now) -> Result<Option<Arrival>, LogError> {
+        if self.memory.is_short_of_producers(now.moment) && self.is_from_new_producer(&arrival, now)
+        {
+            self.memory.admit_producer(now.moment)?;
+            // The batch before it may have been refused. Its producer starts again from its oldest.
+            if arrival.append.header.base_sequence != 0 {
+                return self.refuse(&arrival, now).and(Err(LogError::TooManyProducers));
+            }
+        }
         let (log, queues) = self.logs.get_mut(arrival.log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(arrival.partition)?;
         queues.push(Queue::Stirred, log);

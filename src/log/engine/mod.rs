@@ -3,12 +3,14 @@
 
 mod appends;
 mod completions;
+mod deferred;
 mod figures;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use self::appends::Arrival;
+use self::deferred::Deferred;
 pub use self::figures::Holdings;
 use super::checkpoint::{Checkpointer, Parts};
 use super::disk::{Disk, Done};
@@ -42,6 +44,7 @@ pub struct Engine {
     keeper: Keeper,
     /// Appends that wait for memory or for the disk, in the order they came.
     stalled: VecDeque<Arrival>,
+    deferred: Vec<Deferred>,
     flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
     answers: Answers,
     news: Vec<News>,
@@ -68,11 +71,12 @@ impl Engine {
             cache: Cache::new(limits.pool_bytes, limits.far_weight),
             journal,
             checkpointer: Checkpointer::new(limits, now),
-            memory: Memory::new(limits),
+            memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
             keeper: Keeper::new(desk, limits, layout.tier().is_some()),
             disk: Disk::new(layout, &limits),
             stalled: VecDeque::new(),
+            deferred: Vec::new(),
             flush_timers: BinaryHeap::new(),
             answers: Answers::new(),
             news: Vec::new(),
@@ -113,14 +117,7 @@ impl Engine {
         self.disk.release(id, |_| true) && !self.keeper.works_on(id)
     }
 
-    pub fn submit(
-        &mut self,
-        ticket: Ticket,
-        log: LogId,
-        partition: u32,
-        request: Request,
-        now: Now,
-    ) {
+    fn dispatch(&mut self, ticket: Ticket, log: LogId, partition: u32, request: Request, now: Now) {
         match request {
             Request::Append(_) | Request::Sync | Request::Trim(_) if self.is_closing => {
                 self.answers.push((ticket, Err(LogError::Stopping)))
@@ -132,6 +129,7 @@ impl Engine {
             Request::Query(question) => {
                 self.queries.ask(ticket, log, partition, question, now.moment)
             }
+            Request::Barrier => self.answers.push((ticket, Ok(Answer::Passed))),
             Request::Unwatch => _ = self.serve(ticket, log, partition, request, now.moment),
             _ => {
                 let answer = self.serve(ticket, log, partition, request, now.moment).transpose();
@@ -172,7 +170,9 @@ impl Engine {
                     producers.0.iter().map(|(&id, it)| (id, it.clone(), transactions.first_of(id)));
                 return Ok(Some(Answer::Producers(described.collect())));
             }
-            Request::Append(_) | Request::Query(_) => unreachable!("it has a queue of its own"),
+            Request::Append(_) | Request::Query(_) | Request::Barrier => {
+                unreachable!("it has a queue of its own")
+            }
         }
         Ok(None)
     }
@@ -181,8 +181,11 @@ impl Engine {
     /// `other_bytes` is the memory that the rest of the shard holds.
     pub fn poll(&mut self, io: &mut dyn Io, now: Now, other_bytes: usize) {
         self.fire_flush_timers(now.moment);
+        if !self.deferred.is_empty() {
+            self.resume_deferred(now);
+        }
         loop {
-            self.memory.poll(&mut self.logs, &mut self.cache);
+            self.memory.poll(&mut self.logs, &mut self.cache, now);
             self.admit_appends(now);
             if self.is_closing && self.stalled.is_empty() {
                 self.checkpointer.close();

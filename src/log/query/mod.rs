@@ -94,16 +94,25 @@ impl Queries {
         let isolation = match question {
             Question::Probe(_, isolation)
             | Question::Read { isolation, .. }
+            | Question::Fetch { isolation, .. }
             | Question::Seek(_, isolation) => isolation,
             Question::Placement | Question::Block(_) => Isolation::Uncommitted,
         };
         let task = match question {
             Question::Probe(offset, _) => Task::Probe(offset, Backlog::default()),
             Question::Placement => Task::Place(Placement::default()),
-            Question::Read { offset, limit_bytes, .. } => {
+            Question::Read { offset, limit_bytes, .. }
+            | Question::Fetch { offset, limit_bytes, .. } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
-                Task::Read(Read::new(offset, limit_bytes, isolation, self.replies.permit()))
+                let skips_empty = matches!(question, Question::Fetch { .. });
+                Task::Read(Read::new(
+                    offset,
+                    limit_bytes,
+                    isolation,
+                    skips_empty,
+                    self.replies.permit(),
+                ))
             }
             Question::Seek(seek, _) => Task::Search(Search::new(seek, self.replies.permit()), None),
             Question::Block(read) => Task::Block(read, None),

@@ -28,6 +28,7 @@ pub struct Read {
     pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
     isolation: Isolation,
+    skips_empty: bool,
     fates: Fates,
     records: Records,
     /// Where small batches are copied to, and how much of it is in `records` already.
@@ -41,13 +42,20 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn new(offset: Offset, limit_bytes: usize, isolation: Isolation, permit: Permit) -> Self {
+    pub fn new(
+        offset: Offset,
+        limit_bytes: usize,
+        isolation: Isolation,
+        skips_empty: bool,
+        permit: Permit,
+    ) -> Self {
         Self {
             offsets: offset..offset,
             next_offset: offset,
             span: None,
             limit_bytes,
             isolation,
+            skips_empty,
             fates: Fates::default(),
             records: Records {
                 slices: Vec::new(),
@@ -87,6 +95,18 @@ impl Read {
         }
         while let Some((first, next)) = self.span.filter(|&(_, next)| view.is_in_stretch(next)) {
             let extent = view.extent(next)?;
+            if self.skips_empty && extent.batch_bytes == HEADER_BYTES {
+                match view.skip_empty(next)? {
+                    Some(onward) if self.records.bytes == 0 => {
+                        self.span = Some((onward.batch, onward))
+                    }
+                    Some(onward) if onward.stretch == next.stretch => {
+                        self.span = Some((first, onward))
+                    }
+                    _ => break,
+                }
+                continue;
+            }
             if self.records.bytes > 0 && extent.batch_bytes > self.room_bytes() {
                 break;
             }
@@ -104,10 +124,6 @@ impl Read {
             }
             self.take(extent);
             self.span = Some((first, next.next()));
-            // Two empty batches in a row crash some clients.
-            if extent.batch_bytes == HEADER_BYTES {
-                break;
-            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
-use crate::format::batch::Validator;
+use crate::format::batch::{HEADER_BYTES, Validator};
 use crate::log::state::Log;
 use crate::log::view::{Cursor, Interrupt, Pieces, View};
 use crate::log::{Backlog, LogError, Placement, Seek};
@@ -19,6 +19,8 @@ pub fn probe(
         start,
         end,
         stable: log.stable(slot).next_offset.max(start),
+        has_acknowledged_unsynced: end < view.index.totals().next_offset
+            && log.commit.acknowledged_unsynced().is_some(),
         ..Backlog::default()
     };
     if offset >= view.visible.next_offset {
@@ -32,7 +34,11 @@ pub fn probe(
     if !view.is_in_stretch(first) {
         return Ok(empty);
     }
-    let first_batch_bytes = view.extent(first)?.batch_bytes;
+    let mut first_batch_bytes = view.extent(first)?.batch_bytes;
+    if first_batch_bytes == HEADER_BYTES {
+        let extent = view.skip_empty(first)?.map(|cursor| view.extent(cursor)).transpose()?;
+        first_batch_bytes = extent.map_or(0, |extent| extent.batch_bytes);
+    }
     Ok(Backlog { bytes: view.bytes_from(first)?, first_batch_bytes, ..empty })
 }
 

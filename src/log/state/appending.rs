@@ -42,7 +42,7 @@ impl Log {
         if self.is_async() && header.record_count > UNSYNCED_OFFSETS {
             return Err(LogError::TooManyRecords);
         }
-        let Partition { producers, transactions, .. } = &self.partitions[slot];
+        let Partition { producers, transactions, index, .. } = &self.partitions[slot];
         let original = match header.is_control() {
             // Markers are sent again after a crash, and to partitions that were never written to.
             true if transactions.first_of(header.producer_id).is_none() => {
@@ -50,7 +50,7 @@ impl Log {
                 return Ok(());
             }
             true => None,
-            false => producers.check(&header, now.unix_ms)?,
+            false => producers.check(&header, index.last_gap(), now.unix_ms)?,
         };
         let (base_offset, max_timestamp) = match original {
             Some(original) => (original.base_offset, original.max_timestamp),
@@ -78,6 +78,8 @@ impl Log {
         let durability = match self.spec.flush_within {
             // Whoever is told of it may go on to commit, or to forget the decision.
             _ if header.is_transactional() => Durability::Synced,
+            // A power cut would leave no gap, so the producer's next batch would be out of order.
+            None if header.producer_id >= 0 => Durability::Synced,
             None => durability,
             // The disk is behind. Slowing the producers keeps what a crash can lose to `flush.ms`.
             Some(within) if age >= within => Durability::Synced,

@@ -141,6 +141,33 @@ impl<'a> View<'a> {
         Some(cursor)
     }
 
+    /// The first batch at or after `cursor` that has records, in whichever stretch.
+    pub fn skip_empty(&mut self, mut cursor: Cursor) -> Result<Option<Cursor>, Interrupt> {
+        while let Some(first) = self.onward(cursor) {
+            // A repair can leave a long run of them, whose end is where the sizes stop adding up to headers.
+            let (bytes_before, _) = self.before(first)?;
+            let mut batches = first.batch..self.bounds(first.stretch).end.batches;
+            let mut next = batches.start;
+            while !batches.is_empty() {
+                let header_bytes = (next + 1 - first.batch).saturating_mul(HEADER_BYTES as u64);
+                if self.entry(first.at(next))?.total_bytes.wrapping_sub(bytes_before)
+                    == header_bytes
+                {
+                    batches.start = next + 1
+                } else {
+                    batches.end = next
+                }
+                // The steps double, so that a short run needs no distant part of the index.
+                next = batches.start.midpoint(batches.end).min(2 * batches.start - first.batch);
+            }
+            cursor = first.at(batches.start);
+            if self.is_in_stretch(cursor) {
+                return Ok(Some(cursor));
+            }
+        }
+        Ok(None)
+    }
+
     /// The first batch that ends after `offset`, or the partition's end.
     pub fn find(&mut self, offset: Offset) -> Result<Cursor, Interrupt> {
         let stretch = self.kept.packs.partition_point(|pack| pack.totals.next_offset <= offset);

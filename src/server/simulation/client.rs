@@ -34,7 +34,8 @@ fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::FindCoordinator => 3,
-        ApiKey::DeleteRecords => 2,
+        ApiKey::DescribeProducers => 0,
+        ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
         ApiKey::ListOffsets | ApiKey::OffsetCommit => 9,
         _ => 5,
@@ -46,12 +47,15 @@ pub fn name(topic: &str) -> TopicName {
 }
 
 pub fn frame<R: Request>(request: &R) -> Vec<u8> {
+    frame_as(request, version::<R>())
+}
+
+fn frame_as<R: Request>(request: &R, version: i16) -> Vec<u8> {
     let mut frame = vec![0; 4];
-    let header = RequestHeader::default()
-        .with_request_api_key(R::KEY)
-        .with_request_api_version(version::<R>());
-    header.encode(&mut frame, R::header_version(version::<R>())).unwrap();
-    request.encode(&mut frame, version::<R>()).unwrap();
+    let header =
+        RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    header.encode(&mut frame, R::header_version(version)).unwrap();
+    request.encode(&mut frame, version).unwrap();
     let size = frame.len() as i32 - 4;
     frame[..4].copy_from_slice(&size.to_be_bytes());
     frame
@@ -130,7 +134,7 @@ pub fn fetched(response: &FetchResponse, offset: i64) -> Fetched {
             .read(batch)
             .unwrap()
             .map(Result::unwrap)
-            .filter(|record| record.offset >= offset);
+            .filter(|record| record.offset >= offset && !batch.header.is_control());
         fetched
             .records
             .extend(records.map(|record| (record.offset, record.value.unwrap().to_vec())));
@@ -149,6 +153,10 @@ impl Client {
         self.world.state().network.send(self.socket, &frame(request));
     }
 
+    pub fn send_as(&self, request: &impl Request, version: i16) {
+        self.world.state().network.send(self.socket, &frame_as(request, version));
+    }
+
     pub fn has_reply(&self) -> bool {
         let mut state = self.world.state();
         let mut received = state.network.received(self.socket).as_slice();
@@ -156,13 +164,17 @@ impl Client {
     }
 
     pub fn take_reply<R: Request>(&self) -> Option<R::Response> {
+        self.take_reply_as::<R>(version::<R>())
+    }
+
+    pub fn take_reply_as<R: Request>(&self, version: i16) -> Option<R::Response> {
         let mut state = self.has_reply().then(|| self.world.state())?;
         let received = state.network.received(self.socket);
         let size = received.as_slice().get_i32() as usize;
         let mut frame = Bytes::copy_from_slice(&received[4..4 + size]);
         received.drain(..4 + size);
-        ResponseHeader::decode(&mut frame, R::Response::header_version(version::<R>())).unwrap();
-        Some(R::Response::decode(&mut frame, version::<R>()).unwrap())
+        ResponseHeader::decode(&mut frame, R::Response::header_version(version)).unwrap();
+        Some(R::Response::decode(&mut frame, version).unwrap())
     }
 
     pub fn reply<R: Request>(&self, broker: &mut Broker) -> Option<R::Response> {

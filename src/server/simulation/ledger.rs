@@ -232,12 +232,13 @@ impl Ledger {
                 return self.read(partition);
             }
             assert_eq!(data.error_code, 0, "at offset {next}");
-            let (before, mut was_empty) = (next, false);
+            let before = next;
             for batch in batch::batches(data.records.as_ref().unwrap()).map(Result::unwrap) {
-                assert!(!std::mem::replace(
-                    &mut was_empty,
-                    batch.header.total_bytes() == HEADER_BYTES
-                ));
+                assert!(batch.header.total_bytes() > HEADER_BYTES, "an empty batch is sent");
+                if batch.header.is_control() {
+                    next = batch.next_offset();
+                    continue;
+                }
                 for record in RecordReader::new().read(batch).unwrap().map(Result::unwrap) {
                     let key = u32::from_le_bytes(record.key.unwrap().try_into().unwrap());
                     let read = Record {

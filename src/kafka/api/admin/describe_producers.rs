@@ -1,4 +1,5 @@
-//! DescribeProducers, v0: the idempotent producers that a partition remembers.
+//! DescribeProducers, v0: the idempotent producers that a partition remembers. The reply waits until
+//! the batches that it describes are synced.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_producers_response::{
@@ -35,13 +36,18 @@ pub fn begin(
         }
         let route =
             find_partition(&find_topic(context, TopicRef::Name(name), Operation::Read), index, -1)?;
-        context.tasks.push(Task::Log(route, log::Request::Producers));
+        context
+            .tasks
+            .extend([log::Request::Producers, log::Request::Sync].map(|it| Task::Log(route, it)));
         Ok(())
     };
     let asked: Vec<_> = named().map(ask).collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let mut answers =
-            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let mut answers = asked.into_iter().map(|asked| {
+            asked?;
+            let producers = outcomes.next_answer();
+            outcomes.next_answer().and(producers)
+        });
         let topics = topics.into_iter().map(|topic| {
             let partitions =
                 topic.partition_indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
@@ -61,7 +67,7 @@ pub fn begin(
 }
 
 fn describe((id, producer, began): (i64, Producer, Option<Offset>)) -> Option<ProducerState> {
-    let last = producer.batches.last().filter(|batch| batch.first_sequence >= 0)?;
+    let last = producer.batches.iter().rfind(|batch| batch.first_sequence >= 0)?;
     let state = ProducerState::default()
         .with_producer_id(id.into())
         .with_producer_epoch(producer.epoch.into())

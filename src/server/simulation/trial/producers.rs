@@ -47,8 +47,6 @@ pub async fn idempotent(mut link: Link) {
         let batches = (0..count).map(batch).collect();
         match deliver(&mut link, batches).await {
             Ok(()) => _ = sequences.insert(key, sequence),
-            // A crash has taken batches that were acknowledged, as it may there.
-            Err(Code::OutOfOrderSequenceNumber) if to.topic.is_async => {}
             Err(code) => link.surprise("Produce", &to, code),
         }
     }
