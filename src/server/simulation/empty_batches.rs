@@ -5,12 +5,14 @@ use std::time::Duration;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
 
+use super::broker::{new_world, tiny_limits};
 use super::client::{Client, fetch_request, produce_request, produced};
 use super::ledger::{Ledger, Record, TOPIC};
 use crate::format::batch::{self, BatchHeader};
 use crate::io::sim::Crash;
 
 const ASYNC: (&str, &str) = ("flush.mode", "async");
+const EARLIEST_LOCAL: i64 = -4;
 /// The version of kafka-go's reader, which would show a control record as a message.
 const OLD_FETCH: i16 = 10;
 
@@ -55,14 +57,21 @@ fn assert_reaches(ledger: &mut Ledger, from: &[i64], written: &[i64]) {
 
 #[test]
 fn a_fetch_at_the_gaps_of_crashes_brings_the_records_after_them() {
-    // The second has each record in a segment of its own.
-    for segment_ms in ["86400000", "1000"] {
-        let mut ledger = Ledger::new(1, &[ASYNC, ("segment.ms", segment_ms)]);
+    // With short segments, each gap and each record has a segment or an object of its own.
+    for (segment_ms, is_tiered) in [("86400000", false), ("1000", false), ("1000", true)] {
+        let world = new_world(1);
+        world.state().bucket.is_given = is_tiered;
+        let settings = [ASYNC, ("segment.ms", segment_ms), ("local.retention.ms", "0")];
+        let mut ledger =
+            Ledger::on(world, tiny_limits(), 1, &settings[..2 + usize::from(is_tiered)]);
         let mut written = Vec::new();
-        for crashes in [1, 1, 5] {
+        for crashes in [1, 1, 11] {
             crash(&mut ledger, crashes);
+            ledger.idle(3);
             written.push(write(&mut ledger));
         }
+        ledger.idle(30);
+        assert_eq!(ledger.seek(0, EARLIEST_LOCAL) > written[2], is_tiered);
         let from = [0, 1, written[0], written[0] + 1, written[1] + 1, written[2] - 1];
         assert_reaches(&mut ledger, &from, &written);
     }

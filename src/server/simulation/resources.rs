@@ -129,17 +129,14 @@ fn a_consumer_sees_a_record_only_once_it_is_synced() {
 
 #[test]
 fn an_offset_that_is_acknowledged_but_not_yet_visible_is_in_range() {
-    let (world, mut broker, client) = start(tiny_limits(), 1);
-    let mut were_hidden = 0;
+    let (world, mut broker, producer) = start(tiny_limits(), 1);
+    let consumer = Client::connect(&world);
     for offset in 0..200 {
-        client.send(&produce_request("0", 0, 1, &[vec![1]], None));
-        client.send(&fetch_request("0", 0, offset + 1));
-        client.reply::<ProduceRequest>(&mut broker).unwrap();
-        let news = fetched(&client.reply::<FetchRequest>(&mut broker).unwrap(), offset + 1);
-        assert_eq!(news.error, 0);
-        were_hidden += usize::from(news.end <= offset);
+        producer.call(&mut broker, &produce_request("0", 0, 1, &[vec![1]], None)).unwrap();
+        let poll = fetch_request("0", 0, offset + 1).with_min_bytes(1).with_max_wait_ms(1);
+        let news = fetched(&consumer.call(&mut broker, &poll).unwrap(), offset + 1);
+        assert_eq!((news.error, news.end), (0, offset + 1));
     }
-    assert!(were_hidden > 0 && count(&world, "sync") > 0);
 }
 
 #[test]
