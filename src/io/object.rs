@@ -34,6 +34,7 @@ pub const CONDITION_FAILED: ErrorKind = ErrorKind::AlreadyExists;
 pub struct Version(pub(super) String);
 
 /// When a put takes effect. The check and the write are one step, also between processes.
+/// A service that does not implement conditional writes gets an unconditional one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
     Always,

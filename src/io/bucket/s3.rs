@@ -28,8 +28,8 @@ use super::retry::Retries;
 use super::s3_error::explain;
 use super::{MAX_AT_ONCE, scatter};
 use crate::io::{
-    Condition, DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output, Slice, Version,
-    has_ended,
+    CONDITION_FAILED, Condition, DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output,
+    Slice, Version, has_ended,
 };
 
 pub struct S3 {
@@ -226,6 +226,10 @@ impl S3 {
             Condition::Always | Condition::Unchanged(_) => PutMode::Overwrite,
         };
         match put(mode).await {
+            // Without a condition, a conflict with another request may pass.
+            Err(error) if error.kind() == CONDITION_FAILED && *condition == Condition::Always => {
+                Err(io::Error::other(error))
+            }
             // Not every service has conditional writes.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 put(PutMode::Overwrite).await.map(drop)
