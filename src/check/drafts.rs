@@ -7,12 +7,14 @@
 //! After a crash, drafts that were not committed are thrown away. Otherwise step 3 is done again: a
 //! file that still has a draft is the old one.
 
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::inspector::Inspector;
 use crate::base::units::KIB;
-use crate::format::layout::{Layout, REPAIRING};
-use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, OpenFile, PathOp};
+use crate::format::layout::{Layout, REPAIRING, parse_log};
+use crate::io::{Blocking, DirectBuffer, DirectoryEntry, DiskError, FileOp, OpenFile, PathOp};
 
 const MENDING: &str = "mending";
 const DAMAGED: &str = "damaged";
@@ -93,8 +95,15 @@ pub fn discard(io: &Blocking, layout: &Layout) -> Result<(), DiskError> {
 /// Returns where the old files and the `findings` are, unless there was no draft.
 pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<String>, DiskError> {
     let (root, damaged) = (layout.root(), layout.root().join(DAMAGED));
-    if io.list(&root.join(MENDING))?.is_empty() {
+    let drafts = io.list(&root.join(MENDING))?;
+    if drafts.is_empty() {
         return Ok(None);
+    }
+    // A draft relies on the files beside its own, which a kill may have left unsynced.
+    for directory in
+        homes(root, &drafts).into_iter().filter(|it| it != root).chain([layout.journals()])
+    {
+        sync_files(io, &directory)?;
     }
     let aside = damaged.join((last_repair(io, layout)? + 1).to_string());
     io.path(&damaged, PathOp::MakeDirectory)?;
@@ -112,17 +121,22 @@ pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<S
 pub fn finish(io: &Blocking, layout: &Layout) -> Result<String, DiskError> {
     let (root, aside) = (layout.root(), format!("{DAMAGED}/{}", last_repair(io, layout)?));
     let (mending, drafts) = (root.join(MENDING), io.list(&root.join(MENDING))?);
-    let place = |name: &str| root.join(name.replace(SEPARATOR, "/"));
-    let homes =
-        Vec::from_iter(drafts.iter().filter_map(|it| place(&it.name).parent().map(PathBuf::from)));
-    for directory in homes.into_iter().chain([root.join(&aside)]) {
-        io.path(&directory, PathOp::MakeDirectory)?;
+    let place = |name: &str| place(root, name);
+    let mut changed = homes(root, &drafts);
+    changed.extend([root.join(&aside), mending.clone()]);
+    for directory in &changed {
+        io.path(directory, PathOp::MakeDirectory)?;
     }
     // A kill may have left any directory with names that are not yet synced.
-    let sync_all = || {
-        let marker = io.open(&root.join(REPAIRING))?;
-        marker.perform(FileOp::SyncFileSystem).map(drop)
-    };
+    let logs = io.list(&layout.logs())?.into_iter().filter_map(|it| parse_log(&it.name));
+    let upper = [layout.logs(), layout.journals(), root.join(DAMAGED), root.into()];
+    for directory in logs.map(|log| layout.log(log)).chain(upper) {
+        match io.path(&directory, PathOp::SyncDirectory) {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+    }
+    let sync_all = || sync(io, changed.iter().cloned());
     sync_all()?;
     for draft in &drafts {
         let to = root.join(&aside).join(&draft.name);
@@ -145,6 +159,27 @@ pub fn finish(io: &Blocking, layout: &Layout) -> Result<String, DiskError> {
     io.path(&root.join(REPAIRING), PathOp::Remove)?;
     sync(io, [root.into()])?;
     Ok(aside)
+}
+
+/// The file that a draft is to replace.
+fn place(root: &Path, draft: &str) -> PathBuf {
+    root.join(draft.replace(SEPARATOR, "/"))
+}
+
+/// The directories that the drafts go to.
+fn homes(root: &Path, drafts: &[DirectoryEntry]) -> BTreeSet<PathBuf> {
+    drafts.iter().filter_map(|it| place(root, &it.name).parent().map(PathBuf::from)).collect()
+}
+
+fn sync_files(io: &Blocking, directory: &Path) -> Result<(), DiskError> {
+    for entry in io.list(directory)? {
+        match io.open(&directory.join(entry.name)) {
+            Err(error)
+                if matches!(error.cause.kind(), ErrorKind::IsADirectory | ErrorKind::NotFound) => {}
+            file => _ = file?.perform(FileOp::Sync)?,
+        }
+    }
+    Ok(())
 }
 
 fn last_repair(io: &Blocking, layout: &Layout) -> Result<u64, DiskError> {

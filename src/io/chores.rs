@@ -10,7 +10,7 @@ use std::task::Waker;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Completion, DirectoryEntry, FileOp, Op, Output, PathOp, Token};
+use super::{Completion, DirectoryEntry, FileOp, Op, Output, PathOp, Token, file_system};
 
 /// One slow `syncfs` must not hold up the rest, nor a burst start hundreds of threads.
 const MAX_AT_ONCE: usize = 8;
@@ -92,8 +92,9 @@ fn perform(op: &Op) -> io::Result<Output> {
             if let FileOp::Truncate { bytes } = op {
                 nix::unistd::ftruncate(fd, *bytes as i64)?;
             } else {
+                let kind = nix::sys::statfs::fstatfs(fd).ok().map(|it| it.filesystem_type());
+                file_system::sync(kind, || Ok(nix::unistd::syncfs(fd)?))?;
                 // `syncfs` may skip the device's cache when only direct overwrites are unsynced.
-                nix::unistd::syncfs(fd)?;
                 nix::unistd::fdatasync(fd)?;
             }
         }

@@ -33,6 +33,7 @@ mod contract;
 mod epoll;
 mod errand;
 mod error;
+mod file_system;
 mod flight;
 pub mod lock;
 mod message;
@@ -58,6 +59,7 @@ pub use buffer::{DirectBuffer, Region, Slice};
 pub use caching::Caching;
 pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
+pub use file_system::SYNC_EACH_FILE;
 pub use message::Message;
 pub use object::{CONDITION_FAILED, Condition, Lease, Listing, ObjectOp, Version, has_ended};
 pub use op::{

@@ -60,7 +60,9 @@ pub enum FileOp {
     },
     /// `fdatasync`.
     Sync,
-    /// Syncs every file and directory of the file system that holds this file.
+    /// Syncs every file and directory of the file system that holds this file. It is only a
+    /// shortcut: after any failure the caller syncs the files one by one. A failure other than
+    /// [`SYNC_EACH_FILE`](super::SYNC_EACH_FILE) is a failed sync of this file.
     SyncFileSystem,
     /// Reserves space that reads as zeros, and grows the file to hold it.
     Allocate {

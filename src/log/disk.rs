@@ -3,7 +3,8 @@
 //!
 //! An object can be read like a file, and nothing waits for that to end.
 //!
-//! An operation that meets a [`Shortage`] has harmed nothing, so it is held and tried again.
+//! An operation that meets a [`Shortage`] has harmed nothing, so it is held and tried again. So is a write
+//! to the journal that finds no space.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -102,6 +103,9 @@ pub struct Disk {
     retry_at: Moment,
     /// Writes that are being tried again for space. The disk counts as full until they are over.
     retried: Vec<(FileId, Purpose)>,
+    /// The journal's writes that wait for space, and whether its round has yet to get past that.
+    held_journal_writes: Vec<Op>,
+    journal_awaits_space: bool,
     warnings: Throttle,
 }
 
@@ -114,6 +118,8 @@ impl Disk {
             warnings: Throttle::default(),
             retry_at: Moment::default(),
             retried: Vec::new(),
+            held_journal_writes: Vec::new(),
+            journal_awaits_space: false,
             layout,
             slots: BTreeMap::new(),
             open: VecDeque::new(),
@@ -136,7 +142,11 @@ impl Disk {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.flights.len() == self.remote_reads && self.unopened.is_empty() && self.held.is_empty()
+        self.flights.len() == self.remote_reads && self.unopened.is_empty() && !self.holds_any()
+    }
+
+    fn holds_any(&self) -> bool {
+        !self.held.is_empty() || !self.held_journal_writes.is_empty()
     }
 
     pub fn room(&mut self, now: Moment) -> Room {
@@ -148,7 +158,8 @@ impl Disk {
     }
 
     fn awaits_space(&self) -> bool {
-        !self.retried.is_empty()
+        self.journal_awaits_space
+            || !self.retried.is_empty()
             || self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))
     }
 
@@ -164,8 +175,19 @@ impl Disk {
         self.held.push(done);
     }
 
+    /// The disk counts as full from now until [`Self::on_journal_progress`].
+    pub fn hold_journal_write(&mut self, write: Op) {
+        self.held_journal_writes.push(write);
+        self.journal_awaits_space = true;
+    }
+
+    /// The journal has written its round, or has failed.
+    pub fn on_journal_progress(&mut self) {
+        self.journal_awaits_space = false;
+    }
+
     pub fn deadline(&self) -> Option<Moment> {
-        (!self.held.is_empty()).then_some(self.retry_at)
+        self.holds_any().then_some(self.retry_at)
     }
 
     /// Keeps the list of a write that is over for the next.
@@ -225,8 +247,9 @@ impl Disk {
 
     pub fn poll(&mut self, io: &mut dyn Io, now: Moment) {
         self.space.poll(io);
-        if self.retry_at <= now && !self.held.is_empty() {
+        if self.retry_at <= now && self.holds_any() {
             self.retry_at = now + RETRY;
+            self.outbox.extend(self.held_journal_writes.drain(..).map(|op| (Token::Journal, op)));
             for done in mem::take(&mut self.held) {
                 let is_for_space = done.shortage() == Some(Shortage::Space);
                 let Done { file, purpose, op, .. } = done;

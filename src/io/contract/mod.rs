@@ -62,7 +62,8 @@ fn files_hold_what_was_written(io: &Blocking, directory: &Path) {
     let from = (0..1100).map(|i| data.slice(i * BLOCK_BYTES..(i + 1) * BLOCK_BYTES)).collect();
     file.perform(FileOp::Write { at: block, from }).unwrap();
     file.perform(FileOp::Sync).unwrap();
-    file.perform(FileOp::SyncFileSystem).unwrap();
+    let synced = file.perform(FileOp::SyncFileSystem).map(drop).map_err(|it| it.cause.kind());
+    assert!(matches!(synced, Ok(()) | Err(SYNC_EACH_FILE)), "{synced:?}");
     assert!(*file.read(0, 2000 * BLOCK_BYTES).unwrap() == [&[0; BLOCK_BYTES], &*data].concat());
 
     file.perform(FileOp::Truncate { bytes: 2 * block }).unwrap();

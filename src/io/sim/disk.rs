@@ -8,16 +8,28 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, FUSE_SUPER_MAGIC};
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use crate::base::limits::BLOCK_BYTES;
-use crate::io::{DirectoryEntry, File, FileOp, Output, PathOp, Slice};
+use crate::io::{DirectoryEntry, File, FileOp, Output, PathOp, Slice, file_system};
 
 const SECTOR_BYTES: usize = 512;
 
 /// Picks operations by their verb and path.
 type Filter = Box<dyn FnMut(&str, &Path) -> bool>;
+
+/// How the kernel's `syncfs` behaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Syncfs {
+    #[default]
+    Works,
+    /// As on FUSE, it succeeds and does nothing.
+    SyncsNothing,
+    /// It fails, because another program's write has.
+    ReportsOthersErrors,
+}
 
 #[derive(Default)]
 pub struct Disk {
@@ -30,11 +42,16 @@ pub struct Disk {
     changes: u64,
     /// Operations that fail with `EIO`.
     pub failing: Option<Filter>,
+    /// Writes that fail with `ENOSPC`.
+    pub full_for: Option<Filter>,
     /// Syncs that succeed and do nothing, as if the program had left them out.
     pub skipped_syncs: Option<Filter>,
     /// The most that all files may hold together. A new file beyond it gets `ENOSPC`, and so does a write,
     /// after the blocks that fit.
     pub capacity_bytes: Option<usize>,
+    /// As after a snapshot or a reflink copy, a write needs free space also where it overwrites.
+    pub copies_on_write: bool,
+    pub syncfs: Syncfs,
     pub bytes_read: usize,
     /// The verb and path of each operation so far.
     pub history: Vec<(&'static str, PathBuf)>,
@@ -148,6 +165,9 @@ impl Disk {
 
     fn begin(&mut self, verb: &'static str, path: &Path) -> io::Result<()> {
         self.history.push((verb, path.into()));
+        if verb == "write" && self.full_for.as_mut().is_some_and(|is_full| is_full(verb, path)) {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
         let fails = self.failing.as_mut().is_some_and(|failing| failing(verb, path));
         if fails { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
     }
@@ -180,6 +200,7 @@ impl Disk {
             FileOp::Write { at, from } => {
                 assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
                 let (at, mut bytes) = (*at as usize, concat(from));
+                let size = if self.copies_on_write { size.min(at) } else { size };
                 let fits = self.check_room((at + bytes.len()).saturating_sub(size));
                 if fits.is_err() {
                     let room = (size + self.free_bytes()).saturating_sub(at);
@@ -198,13 +219,25 @@ impl Disk {
             FileOp::Sync if self.skips_sync("file", &path) => {}
             FileOp::Sync => self.inodes[inode].sync(before),
             FileOp::SyncFileSystem if self.skips_sync("file system", &path) => {}
-            FileOp::SyncFileSystem => {
-                self.inodes.iter_mut().for_each(|inode| inode.sync(before));
-                self.sync_names(before, |_| true);
-            }
+            FileOp::SyncFileSystem => self.sync_file_system(before)?,
             FileOp::Close => _ = self.open.remove(&file.0),
         }
         Ok(Output::Done)
+    }
+
+    fn sync_file_system(&mut self, before: u64) -> io::Result<()> {
+        let is_fuse = self.syncfs == Syncfs::SyncsNothing;
+        file_system::sync(Some(if is_fuse { FUSE_SUPER_MAGIC } else { EXT4_SUPER_MAGIC }), || {
+            match self.syncfs {
+                Syncfs::Works => {
+                    self.inodes.iter_mut().for_each(|inode| inode.sync(before));
+                    self.sync_names(before, |_| true);
+                }
+                Syncfs::SyncsNothing => {}
+                Syncfs::ReportsOthersErrors => return Err(io::Error::from_raw_os_error(libc::EIO)),
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn perform_on_path(

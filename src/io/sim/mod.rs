@@ -19,7 +19,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 pub use self::bucket::{Bucket, Health};
-pub use self::disk::Disk;
+pub use self::disk::{Disk, Syncfs};
 pub use self::network::{LISTENER, Network};
 pub use self::weather::{Trouble, Weather};
 use super::{Completion, FileOp, Io, Op, Socket, Token, has_ended};

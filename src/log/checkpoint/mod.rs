@@ -4,7 +4,7 @@
 //!
 //! 1. *Flush*: snapshot each log, and wait until its segments and indexes have the snapshot's whole
 //!    blocks. The partial block is committed to the journal again, or padded if the log is idle.
-//! 2. *Sync* those files, with one `syncfs` when there are many.
+//! 2. *Sync* those files, one by one, unless there are many and one `syncfs` is known to have done it.
 //! 3. *Save* each snapshot over the older of its log's two checkpoint files.
 //! 4. *Sync* those.
 //!
@@ -12,15 +12,15 @@
 //! busy, which halves the writes of many quiet ones. A restart then reads up to two journals' worth.
 //!
 //! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
-//! journal may have the only copy of its bytes, so it is never freed again.
+//! journal may have the only copy of its bytes, so it is not freed until that log is deleted.
 
 mod snapshot;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use self::snapshot::Snapshot;
-use super::disk::{Disk, Purpose};
+use super::disk::{Disk, Done, Purpose};
 use super::journal::Journal;
 use super::logs::{Logs, Queue};
 use crate::base::ids::{FileId, LogId};
@@ -28,7 +28,7 @@ use crate::base::limits::{BLOCK_BYTES, Limits, PAGE_BYTES};
 use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::format::checkpoint::Checkpoint;
-use crate::io::{DirectBuffer, FileOp};
+use crate::io::{DirectBuffer, DiskError, FileOp, SYNC_EACH_FILE};
 
 /// Once appends have paused this long, a checkpoint records where the logs end.
 const QUIET: Duration = Duration::from_secs(1);
@@ -61,6 +61,8 @@ struct Run {
     /// The step's operations that are yet to be submitted, and how many others are in flight.
     ops: Vec<(FileId, FileOp)>,
     in_flight: usize,
+    /// The other files that the `syncfs` in flight is to cover.
+    covered: Vec<FileId>,
     carried_bytes: usize,
     saves_all: bool,
     is_final: bool,
@@ -73,7 +75,8 @@ pub struct Checkpointer {
     last_run: Moment,
     appended_bytes: usize,
     last_append: Moment,
-    journal_is_pinned: bool,
+    /// Failed logs, whose records the journal has to keep.
+    pins: BTreeSet<LogId>,
     /// Set by [`Self::close`]; true once the final run has begun.
     closing: Option<bool>,
 }
@@ -86,7 +89,7 @@ impl Checkpointer {
             last_run: now,
             appended_bytes: 0,
             last_append: now,
-            journal_is_pinned: false,
+            pins: BTreeSet::new(),
             closing: None,
         }
     }
@@ -97,7 +100,7 @@ impl Checkpointer {
     }
 
     pub fn journal_is_pinned(&self) -> bool {
-        self.journal_is_pinned
+        !self.pins.is_empty()
     }
 
     /// Asks for a last checkpoint, which leaves nothing in the journal. No appends may follow.
@@ -122,7 +125,7 @@ impl Checkpointer {
     }
 
     fn is_due(&self, parts: &Parts, now: Moment) -> bool {
-        let can_free = !self.journal_is_pinned && !parts.journal.has_failed();
+        let can_free = self.pins.is_empty() && !parts.journal.has_failed();
         match self.closing {
             Some(has_begun) => !has_begun,
             None => {
@@ -134,6 +137,10 @@ impl Checkpointer {
     }
 
     pub fn poll(&mut self, parts: &mut Parts, now: Now) {
+        // A log is dropped only once its deletion is durable. One that remains is pin enough.
+        while self.pins.last().is_some_and(|&log| parts.logs.get(log).is_none()) {
+            self.pins.pop_last();
+        }
         loop {
             let mut run = match self.run.take() {
                 Some(run) => run,
@@ -176,6 +183,7 @@ impl Checkpointer {
             step: Step::SyncSaved,
             ops: Vec::new(),
             in_flight: 0,
+            covered: Vec::new(),
             carried_bytes: 0,
             saves_all,
             is_final,
@@ -186,7 +194,7 @@ impl Checkpointer {
     fn take_next_step(&mut self, run: &mut Run, parts: &mut Parts, now: Now) -> bool {
         run.batch.retain(|snapshot| {
             let log = parts.logs.get(snapshot.log);
-            self.journal_is_pinned |= log.is_some_and(|log| log.has_failed);
+            self.pins.extend(log.filter(|log| log.has_failed).map(|log| log.id()));
             log.is_some_and(|log| !log.has_failed)
         });
         let saved = || run.batch.iter().filter_map(|s| Some((s.log, s.checkpoint.as_ref()?)));
@@ -234,7 +242,7 @@ impl Checkpointer {
             let Some((log, queues)) = parts.logs.get_mut(id) else { continue };
             Queue::Unsettled.leave(log);
             if log.has_failed {
-                self.journal_is_pinned = true;
+                self.pins.insert(id);
                 continue;
             }
             let rests = run.is_final || now.moment - log.last_append >= PERIOD;
@@ -257,7 +265,7 @@ impl Checkpointer {
         if !run.batch.is_empty() {
             return Step::Flush(0);
         }
-        if !self.journal_is_pinned && !parts.journal.has_failed() {
+        if self.pins.is_empty() && !parts.journal.has_failed() {
             parts.journal.release(if run.is_final {
                 parts.journal.position()
             } else {
@@ -267,15 +275,18 @@ impl Checkpointer {
         Step::Release
     }
 
-    /// Returns the logs that an operation's failure takes with it, should it have failed.
-    pub fn on_done(&mut self, file: FileId, op: &FileOp) -> impl Iterator<Item = LogId> + use<'_> {
+    /// Returns the error with which the file's log has failed, if it has.
+    pub fn on_done(&mut self, Done { file, op, result, .. }: Done) -> Result<(), DiskError> {
         let run = self.run.as_mut().expect("a checkpoint is running");
         run.in_flight -= 1;
-        let is_shared = matches!(op, FileOp::SyncFileSystem);
-        run.batch
-            .iter()
-            .map(|snapshot| snapshot.log)
-            .filter(move |&log| is_shared || log == file.log)
+        let covered = std::mem::take(&mut run.covered);
+        let (FileOp::SyncFileSystem, Err(error)) = (op, &result) else { return result };
+        run.ops.extend(covered.into_iter().map(|file| (file, FileOp::Sync)));
+        if error.cause.kind() != SYNC_EACH_FILE {
+            return result;
+        }
+        run.ops.push((file, FileOp::Sync));
+        Ok(())
     }
 }
 
@@ -306,7 +317,7 @@ impl Run {
                 continue;
             }
             if let FileOp::SyncFileSystem = op {
-                self.ops.clear();
+                self.covered.extend(self.ops.drain(..).map(|(file, _)| file));
             }
             parts.disk.submit(file, Purpose::Checkpoint, op);
             self.in_flight += 1;

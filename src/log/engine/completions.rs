@@ -5,7 +5,7 @@ use crate::base::ids::LogFile;
 use crate::base::position::LogPosition;
 use crate::base::time::Moment;
 use crate::cache::Cache;
-use crate::io::{Completion, DiskError, FileOp, Io, Token};
+use crate::io::{Completion, DiskError, FileOp, Io, Op, Token, is_out_of_space};
 use crate::log::LogError;
 use crate::log::disk::{Done, Purpose};
 use crate::log::journal::Event;
@@ -17,6 +17,9 @@ impl Engine {
             Token::LogFile(key) => key,
             Token::Space => {
                 return self.disk.space.handle(completion, self.cache.taken_bytes(), now);
+            }
+            _ if lacks_space(&completion) && !self.is_closing && !self.journal.has_failed() => {
+                return self.disk.hold_journal_write(completion.op);
             }
             _ => {
                 let event = self.journal.handle(completion, io);
@@ -30,6 +33,7 @@ impl Engine {
     }
 
     fn on_journal(&mut self, event: Event, now: Moment) {
+        self.disk.on_journal_progress();
         match &event {
             Event::Written => self.journal_sync_began = now,
             Event::Synced => self.tally.journal.syncs.record(now - self.journal_sync_began, 1),
@@ -61,13 +65,11 @@ impl Engine {
         match done.purpose {
             Purpose::Load => self.queries.on_loaded(done, &mut self.cache, now),
             Purpose::Checkpoint => {
-                let affected = self.checkpointer.on_done(done.file, &done.op);
-                let Err(error) = &done.result else { return };
-                for id in affected {
-                    self.logs
-                        .stir(id)
-                        .into_iter()
-                        .for_each(|log| fail(log, error, &mut self.cache, &mut self.answers));
+                let id = done.file.log;
+                if let Err(error) = self.checkpointer.on_done(done)
+                    && let Some(log) = self.logs.stir(id)
+                {
+                    fail(log, &error, &mut self.cache, &mut self.answers);
                 }
             }
             Purpose::Commit | Purpose::WriteBack => self.on_log_io(done, now),
@@ -100,6 +102,12 @@ impl Engine {
             }
         }
     }
+}
+
+/// Overwriting the journal needs space where its blocks are shared with a snapshot or a reflink copy.
+/// The write harms only its own blocks, so it can be made again. A sync never can.
+fn lacks_space(Completion { op, result, .. }: &Completion) -> bool {
+    result.as_ref().is_err_and(is_out_of_space) && matches!(op, Op::File(_, FileOp::Write { .. }))
 }
 
 fn fail(log: &mut Log, error: &DiskError, cache: &mut Cache, answers: &mut Answers) {

@@ -1,5 +1,6 @@
 //! A full disk stops the writes and nothing else, and they resume by themselves.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
@@ -96,6 +97,53 @@ fn a_disk_that_another_program_fills_holds_up_writes_and_loses_none() {
             1
         );
     }
+}
+
+#[test]
+fn files_that_are_overwritten_wait_for_space_on_a_disk_that_copies_on_write() {
+    for name in ["0.journal", "0.checkpoint", "1.checkpoint"] {
+        let mut ledger = Ledger::new(1, &[]);
+        let (world, writer) = (ledger.world.clone(), Client::connect(&ledger.world));
+        assert_eq!(writer.create(&mut ledger.broker, "other", 1, &[]), Some(0));
+        // Each round of this loop ends with a checkpoint, which writes the next of its two files.
+        for offset in 0..3 {
+            world.state().disk.history.clear();
+            world.state().disk.full_for = Some(Box::new(move |_, path| path.ends_with(name)));
+            writer.send(&produce_request("other", 0, -1, &[vec![1; 1000]], None));
+            ledger.idle(3);
+            let was_written =
+                |(verb, path): &(&str, PathBuf)| *verb == "write" && path.ends_with(name);
+            if world.state().disk.history.iter().any(was_written) {
+                assert_eq!(
+                    ledger.try_write(0, vec![ledger.record(0, 10)]),
+                    Some(Err(STORAGE_ERROR))
+                );
+            }
+            world.state().disk.full_for = None;
+            let reply = writer.reply::<ProduceRequest>(&mut ledger.broker).unwrap();
+            assert_eq!(produced(&reply), Ok(offset), "{name}");
+            ledger.idle(3);
+        }
+        ledger.fill(0, 100, 1000);
+        assert!(ledger.broker.is_healthy(), "{name}");
+        ledger.restart(Crash::PowerCut);
+        ledger.check();
+        let other = ledger.client.read_all(&mut ledger.broker, "other", 0).unwrap();
+        assert_eq!(other.records.len(), 3);
+    }
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_journal_that_has_no_space() {
+    let mut ledger = Ledger::new(1, &[]);
+    ledger.fill(0, 5, 1000);
+    ledger.world.state().disk.copies_on_write = true;
+    ledger.world.state().disk.capacity_bytes = Some(0);
+    ledger.idle(3);
+    assert!(ledger.broker.stop() && !ledger.broker.is_healthy());
+    ledger.world.state().disk.capacity_bytes = None;
+    ledger.restart(Crash::PowerCut);
+    ledger.check();
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
 
 use super::broker::{Broker, layout, new_world, start, tiny_limits};
 use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request};
-use crate::io::sim::{Crash, Trouble, World};
+use crate::io::sim::{Crash, Syncfs, Trouble, World};
 use crate::log::recovery::Finding;
 
 fn records(world: &World) -> usize {
@@ -92,4 +92,45 @@ fn an_async_log_gives_no_offset_twice_if_its_newer_checkpoint_cannot_be_read() {
             Some(Box::new(move |verb, path| verb == "read" && path.ends_with(unreadable)));
         assert!(produce() > first, "{unreadable}");
     }
+}
+
+#[test]
+fn another_programs_write_error_fails_no_log() {
+    let (world, mut broker, client) = start(tiny_limits(), 4);
+    world.state().disk.syncfs = Syncfs::ReportsOthersErrors;
+    for offset in 0..3 {
+        for topic in 0..4 {
+            assert_eq!(client.produce(&mut broker, &topic.to_string(), &[1; 5000]), Ok(offset));
+        }
+        assert!(broker.idle(Duration::from_secs(2)));
+    }
+    assert!(broker.stop() && broker.is_healthy());
+}
+
+#[test]
+fn the_journal_is_recycled_again_once_every_failed_log_is_deleted() {
+    let (world, mut broker, client) = start(tiny_limits(), 3);
+    let uses_journal = |broker: &mut Broker| {
+        (0..100).for_each(|_| _ = client.produce(broker, "0", &[1; 1000]).unwrap());
+        world.state().disk.history.clear();
+        (0..10).for_each(|_| _ = client.produce(broker, "0", &[1; 1000]).unwrap());
+        world.state().disk.history.iter().any(|(_, path)| path.ends_with("0.journal"))
+    };
+    world.state().disk.failing = Some(Box::new(|verb, path| {
+        verb == "write" && path.extension().is_some_and(|it| it == "segment")
+    }));
+    for topic in ["1", "2"] {
+        assert_eq!(client.produce(&mut broker, topic, b"only in the journal"), Ok(0));
+        assert_eq!(client.produce(&mut broker, topic, &[1; 20_000]), Err(STORAGE_ERROR));
+    }
+    world.state().disk.failing = None;
+    for topic in ["2", "1"] {
+        assert!(!uses_journal(&mut broker) && !broker.is_healthy());
+        client.send_delete(topic);
+        let reply = client.reply::<DeleteTopicsRequest>(&mut broker).unwrap();
+        assert_eq!(reply.responses[0].error_code, 0);
+    }
+    assert!(uses_journal(&mut broker) && broker.is_healthy());
+    world.crash(Crash::PowerCut);
+    assert_eq!(records(&world), 330);
 }

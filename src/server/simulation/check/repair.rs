@@ -12,7 +12,7 @@ use crate::check::{Grade, Loss, Mode};
 use crate::format::batch::BatchHeader;
 use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
-use crate::io::sim::{Crash, World};
+use crate::io::sim::{Crash, Syncfs, World};
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::server::simulation::broker::{Broker, new_world, tiny_limits};
 use crate::server::simulation::ledger::Ledger;
@@ -209,6 +209,7 @@ fn a_repair_that_is_interrupted_at_any_step_changes_all_or_nothing() {
     };
     let attempt = |step: u64| {
         let world = image.load(seed + step);
+        world.state().disk.syncfs = Syncfs::SyncsNothing;
         let stop_at = world.state().disk_steps + step;
         world.state().stop_at = Some(stop_at);
         let was_over = try_check(&world, Mode::Repair).is_ok() && !world.has_stopped();
