@@ -9,13 +9,15 @@ use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::check::{Grade, Loss, Mode};
-use crate::format::batch::BatchHeader;
+use crate::format::batch::{BatchHeader, Sequence};
 use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
 use crate::io::sim::{Crash, Syncfs, World};
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::server::simulation::broker::{Broker, new_world, tiny_limits};
+use crate::server::simulation::client::{produce_request, produced};
 use crate::server::simulation::ledger::Ledger;
+use crate::server::simulation::transactions::Rig;
 use crate::server::simulation::workload::Workload;
 use crate::shard::simulation::{at_every_step, seed};
 
@@ -92,6 +94,28 @@ fn whichever_batches_are_lost_no_aborted_record_becomes_committed() {
         }
         assert!(reading.is_stable, "{context}");
     }
+}
+
+#[test]
+fn an_idempotent_producer_and_a_consumer_go_on_after_a_repair_has_given_up_the_last_batches() {
+    let send = |rig: &mut Rig, base_sequence| {
+        let sequence = Sequence { producer_id: 7, producer_epoch: 0, base_sequence };
+        produced(&rig.call(&produce_request("t", 0, -1, &[vec![1; 9]], Some(sequence))).unwrap())
+    };
+    let world = new_world(1);
+    let mut rig = start(&world).unwrap();
+    rig.create("t", 1, &[]);
+    assert!((0..5).all(|sequence| send(&mut rig, sequence).is_ok()) && rig.broker.stop());
+    let mut image = Image::of(&world);
+    let path = first_segment(&image, "t");
+    corrupt(&mut image, &path, |offset| offset >= 3);
+    let world = image.load(1);
+    repair(&world);
+    let mut rig = start(&world).unwrap();
+    let offset = send(&mut rig, 5).unwrap();
+    assert_eq!(send(&mut rig, 7), Err(45));
+    let fetched = rig.client.fetch(&mut rig.broker, "t", 0, 3).unwrap();
+    assert_eq!(fetched.records, [(offset, vec![1; 9])]);
 }
 
 #[test]
