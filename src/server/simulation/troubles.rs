@@ -6,6 +6,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
 
 use super::broker::{Broker, layout, new_world, start, tiny_limits};
 use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request};
+use crate::base::limits::Limits;
 use crate::io::sim::{Crash, Syncfs, Trouble, World};
 use crate::log::recovery::Finding;
 
@@ -96,7 +97,7 @@ fn an_async_log_gives_no_offset_twice_if_its_newer_checkpoint_cannot_be_read() {
 
 #[test]
 fn another_programs_write_error_fails_no_log() {
-    let (world, mut broker, client) = start(tiny_limits(), 4);
+    let (world, mut broker, client) = start(Limits { single_syncs: 1, ..tiny_limits() }, 4);
     world.state().disk.syncfs = Syncfs::ReportsOthersErrors;
     for offset in 0..3 {
         for topic in 0..4 {
