@@ -5,8 +5,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::position::LogPosition;
-
 /// Names a topic for as long as it exists; a new topic of the same name gets another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
@@ -76,8 +74,12 @@ pub struct Serial {
 pub enum LogFile {
     Segment(u32),
     Pack(u32),
-    /// Packs in the bucket, and the local copy of their entries.
-    Object(u32),
+    /// Packs in the bucket. The `owner` is the start that uploaded it, or zero in format 1.
+    Object {
+        number: u32,
+        owner: Epoch,
+    },
+    /// The local copy of an object's entries.
     Footer(u32),
     Index {
         partition: u32,
@@ -99,7 +101,7 @@ pub enum LogFile {
 
 impl LogFile {
     pub fn is_remote(self) -> bool {
-        matches!(self, Self::Object(_) | Self::KeysObject(_))
+        matches!(self, Self::Object { .. } | Self::KeysObject(_))
     }
 }
 
@@ -117,15 +119,6 @@ impl LogId {
 
     pub fn segment(self, number: u32) -> FileId {
         self.file(LogFile::Segment(number))
-    }
-
-    /// The segment, pack or object that a position lies in.
-    pub fn holding(self, position: LogPosition) -> FileId {
-        self.file(match (position.object(), position.pack()) {
-            (Some(number), _) => LogFile::Object(number),
-            (None, Some(number)) => LogFile::Pack(number),
-            (None, None) => LogFile::Segment(position.segment()),
-        })
     }
 }
 

@@ -133,7 +133,8 @@ impl Packed<'_> {
                 push(batch, aborted)
             }
             Piece::Batch(_, offsets, _) | Piece::Hole(_, offsets) => {
-                empty_batches(offsets).try_for_each(|batch| push(&batch, None))
+                empty_batches(offsets, self.spec.leader_epoch)
+                    .try_for_each(|batch| push(&batch, None))
             }
         })?;
         draft.fill_block();

@@ -11,15 +11,19 @@ use super::subject::Subject;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
-use crate::format::segment::{self, Content, Frame, LEADER_EPOCH, SEGMENT_HEADER_BYTES};
+use crate::format::segment::{self, Content, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::time::Arrival;
 use crate::io::DiskError;
 use crate::log::recovery::Scan;
 
 /// Batches without records that use up `offsets`.
-pub fn empty_batches(offsets: Range<Offset>) -> impl Iterator<Item = [u8; HEADER_BYTES]> {
+pub fn empty_batches(
+    offsets: Range<Offset>,
+    leader_epoch: i32,
+) -> impl Iterator<Item = [u8; HEADER_BYTES]> {
     (offsets.start.0..offsets.end.0).step_by(i32::MAX as usize).map(move |first| {
-        segment::gap(Offset(first), (offsets.end.0 - first).min(i32::MAX.into()) as i32).encode()
+        let count = (offsets.end.0 - first).min(i32::MAX.into()) as i32;
+        BatchHeader { leader_epoch, ..segment::gap(Offset(first), count) }.encode()
     })
 }
 
@@ -28,6 +32,7 @@ struct Writer<'a, 'io> {
     log: LogId,
     start: LogPosition,
     epoch: Epoch,
+    leader_epoch: i32,
     clock: Option<Arrival>,
     /// It dates the batches whose clock frame may have been in a hole, so none expires early.
     now: Arrival,
@@ -55,7 +60,7 @@ impl Writer<'_, '_> {
 
     fn skip(&mut self, partition: u32, offsets: Range<Offset>) -> Result<(), DiskError> {
         let content = Content::Batch { partition, traits: Traits::default() };
-        empty_batches(offsets).try_for_each(|batch| self.put(content, &batch))
+        empty_batches(offsets, self.leader_epoch).try_for_each(|batch| self.put(content, &batch))
     }
 
     fn fill(
@@ -66,7 +71,7 @@ impl Writer<'_, '_> {
         for (base_offset, (stint, verdict)) in (offsets.start.0..).zip(markers) {
             let mut marker = batch::marker(stint.producer, *verdict, stint.unix_ms);
             let header = BatchHeader::parse(&marker).expect("it has just been built");
-            let header = BatchHeader { base_offset, leader_epoch: LEADER_EPOCH, ..header };
+            let header = BatchHeader { base_offset, leader_epoch: self.leader_epoch, ..header };
             marker[..HEADER_BYTES].copy_from_slice(&header.encode());
             self.put(Content::Batch { partition, traits: Traits::default() }, &marker)?;
         }
@@ -115,7 +120,15 @@ pub fn segment(
     let (log, start) = (subject.spec.id, LogPosition::start_of(number));
     let draft = Draft::create(inspector, &inspector.layout.file(log.segment(number)))?;
     let now = Arrival::at(inspector.io.unix_ms());
-    let mut writer = Writer { draft, log, start, epoch: Epoch::default(), clock: None, now };
+    let mut writer = Writer {
+        draft,
+        log,
+        start,
+        epoch: Epoch::default(),
+        leader_epoch: subject.spec.leader_epoch,
+        clock: None,
+        now,
+    };
     writer.draft.append(&segment::header(log, number))?;
     let mut next = start + SEGMENT_HEADER_BYTES;
     for (index, hole) in

@@ -4,9 +4,11 @@
 //! owner                      the broker that may write here
 //! metadata                   the topics, as in a data directory
 //! logs/UUID/manifest         the log's inventory
-//! logs/UUID/N.object         packs
+//! logs/UUID/N-E.object       packs
 //! logs/UUID/keys/E-N.keys    compacted files of the key index
 //! ```
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -18,8 +20,10 @@ use super::manifest::{Manifest, Partition};
 use super::sense::Sense;
 use super::v1;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
+use crate::base::position::Offset;
 
 const OWNER: Envelope = Envelope(*b"KMQW");
+const CLAIMS: Envelope = Envelope(*b"KMQN");
 const INVENTORY: Envelope = Envelope(*b"KMQI");
 
 pub const OWNER_KEY: &str = "owner";
@@ -43,11 +47,17 @@ pub fn object_key(FileId { log, file }: FileId) -> String {
     if let LogFile::KeysObject(_) = file { index_key(log) + &name } else { log_key(log) + &name }
 }
 
-/// One start of one data directory.
+/// The start of a data directory that has last changed the bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: Uuid,
     pub epoch: Epoch,
+    /// Random, since two copies of a directory count the same epochs.
+    pub start: Uuid,
+    /// Raised before each job that changes the bucket.
+    pub changes: u64,
+    /// How often the cluster has been restored.
+    pub restores: u16,
 }
 
 impl Owner {
@@ -56,7 +66,27 @@ impl Owner {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
-        OWNER.decode(Seed::NONE, bytes).and_then(Sense::checked)
+        OWNER.decode_or_upgrade::<Self, v1::Owner>(Seed::NONE, bytes)?.checked()
+    }
+}
+
+/// A data directory's record of the owners that its bucket may have, oldest first: the last that it
+/// found there, and those that it has tried to write since.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims(pub Vec<Owner>);
+
+impl Claims {
+    /// Whether the directory knows of every change up to `found`.
+    pub fn cover(&self, found: &Owner) -> bool {
+        self.0.iter().any(|it| it.start == found.start && it.changes >= found.changes)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        CLAIMS.encode(Seed::NONE, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        CLAIMS.decode(Seed::NONE, bytes).and_then(Sense::checked)
     }
 }
 
@@ -66,11 +96,13 @@ pub struct Inventory {
     pub manifest: Manifest,
     /// For each of the manifest's partitions.
     pub marks: Vec<Marks>,
+    /// The start that wrote it. No earlier one may replace it.
+    pub owner: Epoch,
 }
 
 impl Inventory {
     /// `marks` has one for each of the log's partitions.
-    pub fn of(manifest: &Manifest, mut marks: Vec<Marks>) -> Self {
+    pub fn of(manifest: &Manifest, mut marks: Vec<Marks>, owner: Epoch) -> Self {
         let partition = |(slot, marks): (usize, &mut Marks)| {
             let Partition { start, cuts, .. } = manifest.partition(slot);
             let packs = Vec::from_iter(manifest.partition(slot).remote_packs().copied());
@@ -83,7 +115,24 @@ impl Inventory {
         let partitions = marks.iter_mut().enumerate().map(partition).collect();
         let uploads = Vec::new();
         let manifest = Manifest { sequence: 1, first_segment: 1, partitions, uploads, ..*manifest };
-        Self { manifest, marks }
+        Self { manifest, marks, owner }
+    }
+
+    /// Whether it comes from a later state of the log than the one with this `manifest`, whose partitions
+    /// have these `ends`. A crash can leave it one object ahead, but only with records that are still local.
+    pub fn is_ahead_of(&self, manifest: &Manifest, ends: &[Offset]) -> bool {
+        let mut unknown_objects = BTreeSet::new();
+        for (slot, partition) in self.manifest.partitions.iter().enumerate() {
+            let end = ends.get(slot).copied().unwrap_or_default();
+            let unknown = || partition.packs.iter().filter(|it| it.number >= manifest.next_pack);
+            if partition.start > manifest.partition(slot).start
+                || unknown().any(|pack| pack.totals.next_offset > end)
+            {
+                return true;
+            }
+            unknown_objects.extend(unknown().map(|pack| pack.number));
+        }
+        unknown_objects.len() > 1
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {

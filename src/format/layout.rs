@@ -14,6 +14,8 @@ pub const METADATA: &str = "metadata";
 pub const RESTORING: &str = "restoring";
 /// It is there while a repair puts its files in place.
 pub const REPAIRING: &str = "repairing";
+/// The owners that this directory may have written to its bucket.
+pub const CLAIMS: &str = "claims";
 pub const MANIFEST: &str = "manifest";
 pub const ROSTER: &str = "roster";
 
@@ -28,7 +30,7 @@ pub struct Layout {
 pub struct Tier {
     /// For messages to the operator.
     pub url: String,
-    /// This broker.
+    /// This start of the broker. Its counts are those in the bucket, and are not kept here.
     pub owner: Owner,
 }
 
@@ -92,7 +94,8 @@ pub(super) fn file_name(file: LogFile) -> String {
     match file {
         LogFile::Segment(number) => format!("{number:010}.segment"),
         LogFile::Pack(number) => format!("{number:010}.pack"),
-        LogFile::Object(number) => format!("{number:010}.object"),
+        LogFile::Object { number, owner: Epoch(0) } => format!("{number:010}.object"),
+        LogFile::Object { number, owner } => format!("{number:010}-{}.object", owner.0),
         LogFile::Footer(number) => format!("{number:010}.footer"),
         LogFile::Index { partition, column, chunk } => match column {
             Column::Offsets => format!("{partition}-{chunk}.offsets"),
@@ -129,8 +132,15 @@ pub fn parse_serial(name: &str) -> Option<Serial> {
     Some(Serial { epoch: Epoch(number(epoch, 1)?), number: number(count, 1)? })
 }
 
-pub fn parse_object(name: &str) -> Option<u32> {
-    number(name.strip_suffix(".object")?, 10)
+/// Returns its number and its owner.
+pub fn parse_object(name: &str) -> Option<(u32, Epoch)> {
+    let stem = name.strip_suffix(".object")?;
+    match stem.split_once('-') {
+        Some((stem, owner)) => {
+            Some((number(stem, 10)?, Epoch(number(owner, 1).filter(|&it| it > 0)?)))
+        }
+        None => Some((number(stem, 10)?, Epoch(0))),
+    }
 }
 
 pub fn parse_journal(name: &str) -> Option<usize> {

@@ -57,7 +57,7 @@ pub struct Upload {
     pub unix_ms: i64,
 }
 
-/// A restore went on from `end`, so what an earlier epoch says of later offsets no longer holds.
+/// A restore found records up to `end`, so what an earlier epoch says of later offsets no longer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cut {
     pub epoch: Epoch,
@@ -105,6 +105,11 @@ impl Manifest {
     /// Those of one object share its number.
     pub fn remote_packs(&self) -> impl Iterator<Item = &Pack> {
         self.partitions.iter().flat_map(Partition::remote_packs)
+    }
+
+    /// The epoch of the last restore, or zero. Every later one is a start of this data directory.
+    pub fn restored_in(&self) -> Epoch {
+        self.partition(0).cuts.last().map_or(Epoch(0), |cut| cut.epoch)
     }
 
     /// The first segment that the bucket lacks.

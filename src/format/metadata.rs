@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::access;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::sense::Sense;
+use super::v1;
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 
@@ -28,6 +29,8 @@ pub struct Snapshot {
     pub topics: Vec<Topic>,
     /// Logs of deleted topics whose directories may still exist.
     pub doomed: Vec<LogId>,
+    /// Those that may still have objects in a bucket.
+    pub doomed_objects: Vec<LogId>,
     /// The users and the ACLs, as the changes that make them.
     pub access: Vec<access::Change>,
 }
@@ -42,6 +45,8 @@ pub struct Topic {
     pub logs: Vec<LogId>,
     /// The group of each partition.
     pub groups: Vec<u16>,
+    /// Kafka's. Only a restore raises it, to the number of that restore.
+    pub leader_epoch: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,10 +86,10 @@ pub fn encode_changes(cluster: Uuid, epoch: Epoch, at: u64, changes: &[Change]) 
 
 /// Reads a whole metadata file, leaving out a torn last record.
 pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
-    let snapshot: Snapshot = SNAPSHOT.decode(Seed::NONE, file)?;
+    let snapshot = SNAPSHOT.decode_or_upgrade::<Snapshot, v1::Snapshot>(Seed::NONE, file)?;
     let record = |at: usize| {
         let seed = seed(snapshot.cluster, snapshot.epoch, at as u64);
-        let changes: Vec<Change> = CHANGES.decode(seed, &file[at..])?;
+        let changes = CHANGES.decode_or_upgrade::<Vec<Change>, v1::Changes>(seed, &file[at..])?;
         Ok((changes, CHANGES.claimed_bytes(&file[at..])?))
     };
     let mut at = SNAPSHOT.claimed_bytes(file)?.next_multiple_of(BLOCK_BYTES);

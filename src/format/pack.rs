@@ -39,6 +39,8 @@ pub struct Pack {
 /// Where a pack lies in its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
+    /// The start that uploaded the object. It is in the object's name, so no other can overwrite it.
+    pub owner: Epoch,
     pub frames_at: u32,
     pub footer_at: u32,
     /// From the start of the footer.
@@ -87,6 +89,12 @@ impl Pack {
     /// Where its frames end.
     pub fn end(&self) -> LogPosition {
         self.position_after(self.totals.batches, self.totals.bytes)
+    }
+
+    /// The file or the object that has its frames.
+    pub fn frames_file(&self) -> LogFile {
+        let number = self.number;
+        self.remote.map_or(LogFile::Pack(number), |it| LogFile::Object { number, owner: it.owner })
     }
 
     /// The local file that has its cells.

@@ -169,12 +169,12 @@ pub fn batch_is_intact<'a>(lead: &[u8], pieces: impl IntoIterator<Item = &'a [u8
 }
 
 /// A batch without records that uses up `count` offsets. Consumers step over it, as they do over
-/// the empty batches that Kafka's compaction leaves.
+/// the empty batches that Kafka's compaction leaves. Its CRC does not cover the leader epoch.
 pub fn gap(first: Offset, count: i32) -> BatchHeader {
     let mut header = BatchHeader {
         base_offset: first.0,
         length: batch::HEADER_BYTES as i32 - 12,
-        leader_epoch: LEADER_EPOCH,
+        leader_epoch: 0,
         crc: 0,
         attributes: 0,
         last_offset_delta: count - 1,
@@ -188,9 +188,6 @@ pub fn gap(first: Offset, count: i32) -> BatchHeader {
     header.crc = crc32c(&header.encode()[BATCH_LEAD_BYTES..]);
     header
 }
-
-/// Kafka's leader epoch. A single node never hands a partition over, so it never changes.
-pub const LEADER_EPOCH: i32 = 0;
 
 #[cfg(test)]
 mod tests {

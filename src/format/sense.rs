@@ -156,7 +156,13 @@ impl Sense for bucket::Inventory {
 
 impl Sense for bucket::Owner {
     fn makes_sense(&self) -> bool {
-        self.epoch.makes_sense()
+        self.epoch.makes_sense() && self.changes < FAR && self.restores < u16::MAX
+    }
+}
+
+impl Sense for bucket::Claims {
+    fn makes_sense(&self) -> bool {
+        self.0.iter().all(Sense::makes_sense)
     }
 }
 
@@ -222,8 +228,8 @@ impl Sense for Coverage {
 impl Sense for (Snapshot, Vec<Change>) {
     fn makes_sense(&self) -> bool {
         let (snapshot, changes) = self;
-        let mut known =
-            Known { logs: snapshot.doomed.iter().copied().collect(), ..Known::default() };
+        let doomed = snapshot.doomed.iter().chain(&snapshot.doomed_objects);
+        let mut known = Known { logs: doomed.copied().collect(), ..Known::default() };
         snapshot.epoch.makes_sense()
             && snapshot.sequence < FAR
             && snapshot.topics.iter().all(|topic| known.create(topic))

@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use super::{Completion, Io, Op, Token};
+use super::{Completion, DiskError, Io, Op, Script, Token};
 use crate::base::time::Moment;
 
 /// The routine's side.
@@ -44,6 +44,13 @@ impl Port {
         })
         .await;
         std::mem::take(&mut self.0.borrow_mut().completions)
+    }
+
+    pub async fn run(&self, mut script: Script) -> Result<(), DiskError> {
+        while let Some(op) = script.next_op() {
+            script.handle(self.perform(op).await);
+        }
+        script.finish()
     }
 
     pub async fn sleep_until(&self, alarm: Moment) {

@@ -11,17 +11,16 @@
 
 use crate::base::position::Offset;
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES};
-use crate::format::segment::LEADER_EPOCH;
 use crate::format::transaction::{Producer, Verdict};
 
 pub const FIRST_VERSION_WITH_MARKER: i16 = 11;
 pub const MARKER_BYTES: usize = HEADER_BYTES + 17;
 
 /// The batch after which a consumer's position is `end`.
-pub fn marker_before(end: Offset) -> Vec<u8> {
+pub fn marker_before(end: Offset, leader_epoch: i32) -> Vec<u8> {
     let mut marker = batch::marker(Producer { id: -1, epoch: -1 }, Verdict::Commit, -1);
     let built = BatchHeader::parse(&marker).expect("it has just been built");
-    let header = BatchHeader { base_offset: end.0 - 1, leader_epoch: LEADER_EPOCH, ..built };
+    let header = BatchHeader { base_offset: end.0 - 1, leader_epoch, ..built };
     marker[..HEADER_BYTES].copy_from_slice(&header.encode());
     debug_assert_eq!(marker.len(), MARKER_BYTES);
     marker

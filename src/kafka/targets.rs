@@ -11,7 +11,6 @@ use super::rights;
 use super::wire::TopicRef;
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::format::segment::LEADER_EPOCH;
 use crate::log::LogError;
 use crate::meta::{MetaError, Route, Topic};
 use crate::shard::Context;
@@ -57,14 +56,19 @@ pub fn find_partition(
     partition: i32,
     leader_epoch: i32,
 ) -> Result<Route, Refusal> {
-    let route = topic.clone()?.route(partition).ok_or(LogError::UnknownPartition)?;
-    if leader_epoch > LEADER_EPOCH {
-        return Err(Refusal::new(
+    let topic = topic.clone()?;
+    let route = topic.route(partition).ok_or(LogError::UnknownPartition)?;
+    match leader_epoch {
+        epoch if epoch > topic.leader_epoch() => Err(Refusal::new(
             Code::UnknownLeaderEpoch,
             "the leader epoch is newer than the broker's",
-        ));
+        )),
+        epoch if (0..topic.leader_epoch()).contains(&epoch) => Err(Refusal::new(
+            Code::FencedLeaderEpoch,
+            "the topic has been restored since that leader epoch",
+        )),
+        _ => Ok(route),
     }
-    Ok(route)
 }
 
 pub fn locate(

@@ -20,6 +20,8 @@ pub struct LogSpec {
     pub topic: String,
     /// In ascending order.
     pub partitions: Vec<u32>,
+    /// Each new batch gets it.
+    pub leader_epoch: i32,
     /// A segment is sealed once it has reached this size.
     pub segment_bytes: u64,
     pub max_batch_bytes: usize,

@@ -73,8 +73,8 @@ impl Transfer {
     }
 
     pub async fn run(self, files: &Files, limits: &Limits) -> Result<Outcome, Failure> {
-        if self.output().is_none() {
-            files.bucket.check_title().await?;
+        if matches!(self, Self::Send(_) | Self::Delete(_)) {
+            files.bucket.claim().await?;
         }
         Ok(match self {
             Self::List => Outcome::Listed(list(files).await?),
@@ -119,9 +119,11 @@ fn key(files: &Files, serial: Serial) -> String {
     object_key(files.log.file(LogFile::KeysObject(serial)))
 }
 
+/// The files of a later epoch are a successor's.
 async fn list(files: &Files) -> Result<BTreeSet<Serial>, Failure> {
     let entries = files.bucket.list(&index_key(files.log)).await?;
-    Ok(entries.iter().filter_map(|entry| parse_serial(&entry.name)).collect())
+    let serials = entries.iter().filter_map(|entry| parse_serial(&entry.name));
+    Ok(serials.filter(|it| it.epoch <= files.bucket.owner().epoch).collect())
 }
 
 async fn send(files: &Files, file: &IndexFile, window: usize) -> Result<(), Failure> {

@@ -41,6 +41,10 @@ impl Topic {
         self.stored.groups.len()
     }
 
+    pub fn leader_epoch(&self) -> i32 {
+        self.stored.leader_epoch.into()
+    }
+
     /// Whether it holds a list or a map of the embedded store. Clients do not see those.
     fn is_container(&self) -> bool {
         store::Kind::split(&self.stored.name).is_some()
@@ -64,6 +68,7 @@ impl Topic {
             id,
             topic: self.stored.name.clone(),
             partitions: Vec::new(),
+            leader_epoch: self.leader_epoch(),
             segment_bytes: 0,
             max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,

@@ -104,7 +104,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let (io, url) =
         (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
-        restore::restore(&io, &layout, url, limits)?;
+        restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4())?;
     }
     let mut booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng())?;
     for amendment in security.amendments(&booted.plans[0].catalog.access) {

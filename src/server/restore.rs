@@ -5,21 +5,24 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use uuid::Uuid;
 
 use crate::base::limits::Limits;
-use crate::format::bucket::Owner;
+use crate::format::bucket::{Claims, Owner};
 use crate::format::layout::{Layout, METADATA, RESTORING, Tier};
 use crate::io::{Blocking, PathOp, Script};
 use crate::log::recovery::RecoveryError;
-use crate::log::{Bucket, Failure, Files};
+use crate::log::{Failure, Files};
 use crate::meta::Writer;
 use crate::{lookup, tier};
 
+/// `start` is random, and names this restore as the bucket's owner.
 pub fn restore(
     io: &Blocking,
     layout: &Layout,
     url: &str,
     limits: Limits,
+    start: Uuid,
 ) -> Result<(), RecoveryError> {
     let entries = io.list(layout.root())?;
     let has = |name: &str| entries.iter().any(|entry| entry.name == name);
@@ -27,10 +30,11 @@ pub fn restore(
         return Err(RecoveryError::NotEmpty(layout.root().into()));
     }
     let tiered = |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner }));
-    let anonymous = tiered(Owner::default());
-    let snapshot =
-        io.complete(async |port| tier::take_over(&Bucket::new(port, anonymous, None)).await)?;
-    let layout = tiered(Owner { cluster: snapshot.cluster, epoch: snapshot.epoch });
+    let (owner, snapshot) = tier::on_bucket(io, &tiered(Owner::default()), async move |it| {
+        tier::take_over(it, start).await
+    })?;
+    let layout = tiered(owner);
+    tier::on_bucket(io, &layout, async move |it| it.save_claims(&Claims(vec![owner])).await)?;
 
     let mut script = Script::default();
     script.replace(layout.root(), RESTORING, &snapshot.encode());

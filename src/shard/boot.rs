@@ -17,12 +17,12 @@ use crate::auth::Amendment;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::{LOGS_KEY, Owner};
-use crate::format::layout::{self, Layout, Tier};
+use crate::format::layout::{self, CLAIMS, Layout, Tier};
 use crate::format::metadata::Damage;
 use crate::format::twins::{METADATA_TWINS, MISSING};
 use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
 use crate::log::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
-use crate::log::{Bucket, Failure, Journal};
+use crate::log::{Bucket, Failure, Journal, Title};
 use crate::meta::Writer;
 use crate::tier;
 
@@ -77,21 +77,25 @@ pub fn boot(
     if is_new {
         writer.cluster = writer.new_uuid();
     }
-    let owned_by = |Writer { cluster, epoch, .. }: &Writer| {
-        let tier =
-            |url: &str| Tier { url: url.into(), owner: Owner { cluster: *cluster, epoch: *epoch } };
-        layout.clone().with_tier(tier_url.map(tier))
+    let start = writer.new_uuid();
+    let owned_by = |&Writer { cluster, epoch, .. }: &Writer| {
+        let owner = Owner { cluster, epoch, start, ..Owner::default() };
+        layout.clone().with_tier(tier_url.map(|url| Tier { url: url.into(), owner }))
     };
-    // Before anything is written, so that a new directory that is refused stays fit for a restore.
-    let outage =
-        on_bucket(io, &owned_by(&writer), is_new, async |it| tier::inspect(it).await.map(drop))?;
+    let (owners, specs): (Vec<_>, Vec<_>) =
+        writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
+    // Before anything is written, so that a directory that is refused stays as it was.
+    let outage = with_tier(&owned_by(&writer), is_new, |layout| {
+        match tier::on_bucket(io, layout, tier::inspect)? {
+            Title::Unproven => tier::compare(io, layout, &specs, &writer.doomed_objects),
+            Title::Vacant | Title::Ours => Ok(()),
+        }
+    })?;
     writer.epoch = Epoch(writer.epoch.0 + 1);
     let layout = &owned_by(&writer);
     save(io, layout, &mut writer)?;
     prepare_directories(io, layout, &mut writer)?;
 
-    let (owners, specs): (Vec<_>, Vec<_>) =
-        writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     recovery.findings.extend(restored);
     let logs = recovery.run(writer.journals.into(), specs)?;
@@ -105,7 +109,13 @@ pub fn boot(
     match (tier_url, outage) {
         (None, _) => recovery.findings.extend(remote.into_iter().map(Finding::NeedsTier)),
         (_, Some(outage)) => recovery.findings.push(outage),
-        (_, None) => recovery.findings.extend(on_bucket(io, layout, is_new, claim)?),
+        (_, None) => recovery
+            .findings
+            .extend(with_tier(layout, is_new, |it| tier::on_bucket(io, it, claim))?),
+    }
+    let has_claims = io.list(layout.root())?.iter().any(|entry| entry.name == CLAIMS);
+    if tier_url.is_none() && !has_objects && !has_claims {
+        writer.forget_objects();
     }
     writer.journals = 0;
     save(io, layout, &mut writer)?;
@@ -121,7 +131,6 @@ pub fn boot(
         epoch: writer.epoch,
         journal,
         has_objects,
-        orphans: recovery.orphans.clone(),
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
@@ -137,18 +146,18 @@ pub fn boot(
 
 /// A store that does not answer keeps only a new broker from starting: a wrong address looks the same,
 /// and nobody depends on that broker yet.
-fn on_bucket(
-    io: &Blocking,
+fn with_tier(
     layout: &Layout,
     is_new: bool,
-    job: impl AsyncFnOnce(&Bucket) -> Result<(), Failure> + 'static,
-) -> Result<Option<Finding>, Failure> {
-    let (layout, Some(_)) = (layout.clone(), layout.tier()) else { return Ok(None) };
-    match io.complete(async |port| job(&Bucket::new(port, layout, None)).await) {
+    job: impl FnOnce(&Layout) -> Result<(), Failure>,
+) -> Result<Option<Finding>, RecoveryError> {
+    match layout.tier().map_or(Ok(()), |_| job(layout)) {
+        Ok(()) => Ok(None),
         Err(Failure::Bucket(error)) if !is_new && !error.needs_operator() => {
             Ok(Some(Finding::Unreachable(error.to_string())))
         }
-        outcome => outcome.map(|()| None),
+        Err(Failure::Disk(error)) => Err(error.into()),
+        Err(failure) => Err(failure.into()),
     }
 }
 

@@ -11,7 +11,7 @@
 //! A failure before any metadata is written refuses the batch and undoes it. A later one leaves the
 //! file in doubt, and every command is refused until the next start.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -91,6 +91,10 @@ impl Controller {
 
     pub fn amend(&mut self, ticket: Ticket, amendment: Amendment) {
         self.amendments.push((ticket, amendment));
+    }
+
+    pub fn doomed_objects(&mut self) -> &mut BTreeSet<LogId> {
+        &mut self.writer.doomed_objects
     }
 
     pub fn handle(&mut self, completion: Completion) {

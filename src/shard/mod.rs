@@ -74,8 +74,6 @@ pub struct Plan {
     pub journal: Journal,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,
-    /// Logs that have a directory and no topic.
-    pub orphans: Vec<LogId>,
     pub logs: Vec<OpenLog>,
     pub catalog: Catalog,
     /// For the first shard.
@@ -123,17 +121,16 @@ impl<P: Protocol> Shard<P> {
             epoch,
             journal,
             has_objects,
-            orphans,
             logs,
             catalog,
             writer,
             resident,
             ports,
         } = plan;
-        let mirror = layout
-            .tier()
-            .filter(|_| id == FIRST)
-            .map(|_| Mirror::new(desk.clone(), has_objects, orphans));
+        let mirror = writer
+            .as_ref()
+            .filter(|_| layout.tier().is_some())
+            .map(|writer| Mirror::new(desk.clone(), has_objects, &writer.doomed_objects));
         let resident = resident.map(|lodge| lodge(desk.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, desk.clone());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
@@ -200,9 +197,9 @@ impl<P: Protocol> Shard<P> {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.resident.as_mut().is_some_and(|resident| resident.admit(turn));
         while self.poll_parts(io, now) {}
-        if let Some(mirror) = &mut self.mirror {
+        if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
-            mirror.poll(self.catalog.version, topics, now.moment);
+            mirror.poll(self.catalog.version, topics, controller.doomed_objects(), now.moment);
         }
         if let Phase::Stopping { grace_ends } = self.phase
             && self.is_closed()

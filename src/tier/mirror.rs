@@ -1,9 +1,10 @@
 //! Keeps the bucket's copy of the topics up to date, and deletes the objects of deleted topics.
 //!
-//! A round lists the logs in the bucket, and only then looks at the topics. So a log that is listed
-//! and belongs to none has been deleted, and is not merely new.
+//! Only the logs that the metadata lists as doomed lose their objects. A topic that the bucket has and the
+//! metadata has never heard of stays in the copy, so that a restore still finds it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,65 +12,72 @@ use super::claim;
 use crate::base::ids::LogId;
 use crate::base::time::{Backoff, Moment};
 use crate::format::bucket::{LOGS_KEY, Owner, index_key, log_key};
+use crate::format::envelope::FormatError;
 use crate::format::layout::{METADATA, parse_log};
-use crate::format::metadata::{Snapshot, Topic};
+use crate::format::metadata::{self, Damage, Snapshot, Topic};
 use crate::io::ObjectOp;
 use crate::log::{Bucket, Desk, Failure, Lane, Receipt};
 
 const MIN_GAP: Duration = Duration::from_secs(1);
-/// An upload may land after its topic's objects have been deleted.
+/// An upload may land after its topic's objects have been deleted, so they are deleted again this much later.
 const MAX_GAP: Duration = Duration::from_secs(3600);
 /// A round ends after this many, so that no new topic waits long behind a large deletion.
 const MAX_DELETIONS: usize = if cfg!(test) { 4 } else { 1000 };
 
-enum Step {
-    Listed(Vec<LogId>),
-    Mirrored { is_done: bool },
+struct Round {
+    /// Says whether all the doomed logs' objects are gone.
+    receipt: Receipt<bool>,
+    _lease: Arc<()>,
+    began: Moment,
 }
 
 pub struct Mirror {
     desk: Desk,
     /// At the start.
     has_objects: bool,
-    /// Logs that the metadata has lost rather than deleted, since they still have a directory.
-    orphans: Vec<LogId>,
     /// Of the topics that it last looked at.
     version: u64,
-    /// With its lease.
-    job: Option<(Receipt<Step>, Arc<()>)>,
+    round: Option<Round>,
+    /// For each doomed log that a round has seen, when no upload of it can land any more.
+    quiet_at: BTreeMap<LogId, Moment>,
     due: Moment,
     rested_at: Moment,
     backoff: Backoff,
 }
 
 impl Mirror {
-    pub fn new(desk: Desk, has_objects: bool, orphans: Vec<LogId>) -> Self {
+    /// `doomed` are the logs that were deleted before this start.
+    pub fn new(desk: Desk, has_objects: bool, doomed: &BTreeSet<LogId>) -> Self {
         Self {
             desk,
             has_objects,
-            orphans,
             version: 0,
-            job: None,
+            round: None,
+            quiet_at: doomed.iter().map(|&log| (log, Moment::default())).collect(),
             due: Moment::default(),
             rested_at: Moment::default(),
             backoff: Backoff::default(),
         }
     }
 
-    /// `version` changes whenever the durable `topics` do.
-    pub fn poll(&mut self, version: u64, topics: impl FnOnce() -> Vec<Topic>, now: Moment) {
-        if let Some(outcome) = self.job.as_ref().and_then(|(receipt, _)| receipt.outcome()) {
-            (self.job, self.rested_at) = (None, now + MIN_GAP);
+    /// `version` changes whenever the durable `topics` do. A log leaves `doomed` once its objects are gone
+    /// for good. One that is still among the topics is not doomed durably yet.
+    pub fn poll(
+        &mut self,
+        version: u64,
+        topics: impl FnOnce() -> Vec<Topic>,
+        doomed: &mut BTreeSet<LogId>,
+        now: Moment,
+    ) {
+        if let Some(round) = &self.round
+            && let Some(outcome) = round.receipt.outcome()
+        {
             match outcome {
-                Ok(Step::Listed(mut logs)) => {
-                    logs.retain(|log| !self.orphans.contains(log));
-                    let topics = topics();
-                    self.version = version;
-                    self.order(async |bucket| mirror(bucket, topics, logs).await);
-                }
-                Ok(Step::Mirrored { is_done }) => {
+                Ok(is_done) => {
                     self.backoff.succeed();
                     self.due = if is_done { now + MAX_GAP } else { now };
+                    let gone = self.quiet_at.extract_if(.., |_, at| is_done && *at <= round.began);
+                    gone.for_each(|(log, _)| _ = doomed.remove(&log));
                 }
                 Err(failure) if self.backoff.fail(now) => {
                     tracing::error!(
@@ -78,53 +86,90 @@ impl Mirror {
                 }
                 Err(_) => {}
             }
+            (self.round, self.rested_at) = (None, now + MIN_GAP);
         }
         if version != self.version {
             self.due = self.due.min(now);
         }
         if self.deadline().is_some_and(|due| due <= now) {
-            let has_objects = self.has_objects;
-            self.order(async move |bucket| list(bucket, has_objects).await);
+            self.version = version;
+            self.begin(topics(), doomed, now);
         }
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.job.is_none().then(|| self.due.max(self.rested_at).max(self.backoff.until))
+        self.round.is_none().then(|| self.due.max(self.rested_at).max(self.backoff.until))
     }
 
-    fn order(&mut self, job: impl AsyncFnOnce(&Bucket) -> Result<Step, Failure> + Send + 'static) {
-        let lease = Arc::new(());
-        self.job =
-            Some((self.desk.order_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job), lease));
+    fn begin(&mut self, topics: Vec<Topic>, doomed: &BTreeSet<LogId>, now: Moment) {
+        let living = BTreeSet::from_iter(topics.iter().flat_map(|it| it.logs.iter().copied()));
+        let (doomed, has_objects, lease) = (doomed - &living, self.has_objects, Arc::new(()));
+        doomed.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
+        let job = async move |bucket: &Bucket| mirror(bucket, has_objects, topics, doomed).await;
+        let receipt = self.desk.order_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
+        self.round = Some(Round { receipt, _lease: lease, began: now });
     }
 }
 
-async fn list(bucket: &Bucket, has_objects: bool) -> Result<Step, Failure> {
-    claim(bucket, has_objects).await?;
-    let entries = bucket.list(LOGS_KEY).await?;
-    Ok(Step::Listed(
-        entries.iter().filter_map(|it| parse_log(it.name.strip_suffix('/')?)).collect(),
-    ))
-}
+async fn mirror(
+    bucket: &Bucket,
+    has_objects: bool,
+    topics: Vec<Topic>,
+    doomed: BTreeSet<LogId>,
+) -> Result<bool, Failure> {
+    let mut is_claimed = false;
+    let mut claim = async || match replace(&mut is_claimed, true) {
+        true => Ok(()),
+        false => claim(bucket, has_objects).await,
+    };
+    let change = async |bytes: Option<&[u8]>| {
+        let found = match bytes.map(metadata::decode) {
+            Some(Ok((found, _))) => Some(found),
+            Some(Err(Damage { cause: cause @ FormatError::Newer(_), .. })) => {
+                return Err(bucket.refusal("read", METADATA, cause.to_string()));
+            }
+            _ => None,
+        };
+        let copy = merge(bucket.owner(), &topics, &doomed, found.as_ref());
+        match found {
+            Some(found) if found.epoch > copy.epoch => Err(bucket.behind(METADATA)),
+            Some(found) if Snapshot { epoch: copy.epoch, ..found.clone() } == copy => Ok(None),
+            _ => claim().await.map(|()| Some(copy.encode())),
+        }
+    };
+    bucket.update(METADATA, change).await?;
 
-async fn mirror(bucket: &Bucket, topics: Vec<Topic>, listed: Vec<LogId>) -> Result<Step, Failure> {
-    let known: BTreeSet<_> = topics.iter().flat_map(|topic| topic.logs.iter().copied()).collect();
-    let Owner { cluster, epoch } = bucket.owner();
-    bucket
-        .put(METADATA, &Snapshot { cluster, epoch, topics, ..Snapshot::default() }.encode())
-        .await?;
+    let entries = if doomed.is_empty() { Vec::new() } else { bucket.list(LOGS_KEY).await? };
+    let listed = entries.iter().filter_map(|it| parse_log(it.name.strip_suffix('/')?));
     let mut deletions = 0;
-    for log in listed.into_iter().filter(|log| !known.contains(log)) {
+    for log in listed.filter(|log| doomed.contains(log)) {
+        claim().await?;
         bucket.perform(&log_key(log), ObjectOp::Abandon).await?;
         for key in [index_key(log), log_key(log)] {
             for entry in bucket.list(&key).await?.iter().filter(|it| !it.name.ends_with('/')) {
                 if deletions == MAX_DELETIONS {
-                    return Ok(Step::Mirrored { is_done: false });
+                    return Ok(false);
                 }
                 bucket.delete(&format!("{key}{}", entry.name)).await?;
                 deletions += 1;
             }
         }
     }
-    Ok(Step::Mirrored { is_done: true })
+    Ok(true)
+}
+
+/// The broker's topics, and those of the copy that was `found` which it has neither replaced nor deleted.
+fn merge(
+    Owner { cluster, epoch, .. }: Owner,
+    topics: &[Topic],
+    doomed: &BTreeSet<LogId>,
+    found: Option<&Snapshot>,
+) -> Snapshot {
+    let names = BTreeSet::from_iter(topics.iter().map(|topic| &topic.name));
+    let unknown = found.iter().flat_map(|it| &it.topics).filter(|topic| {
+        !names.contains(&topic.name) && !topic.logs.iter().any(|log| doomed.contains(log))
+    });
+    let topics = topics.iter().chain(unknown).cloned().collect();
+    let doomed_objects = doomed.iter().copied().collect();
+    Snapshot { cluster, epoch, topics, doomed_objects, ..Snapshot::default() }
 }

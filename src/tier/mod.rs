@@ -3,15 +3,32 @@
 //!
 //! What always holds:
 //!
-//! - Nothing is written or deleted under a prefix whose `owner` is another broker.
+//! - A job changes the bucket only after [`Bucket::claim`](crate::log::Bucket::claim) has shown that
+//!   the data directory knows of every earlier change.
+//! - A job that is overtaken after that harms no successor. Objects have their owner in their names, and
+//!   the metadata and the inventories are replaced only by a start that is no older than their writer.
 //! - The bucket's metadata and inventories name only objects that are there: an object is put
 //!   before it is named, and deleted after it no longer is.
-//! - Whatever is there and is not named is deleted in the end.
+//! - Nothing is deleted for being unknown, only because a durable record says that it has ended.
 
 mod claim;
 mod mirror;
 mod restore;
 
-pub use claim::{claim, inspect};
+pub use claim::{claim, compare, inspect};
 pub use mirror::Mirror;
-pub use restore::{restore_log, take_over};
+pub use restore::{leader_epoch_at, restore_log, take_over};
+
+use crate::format::layout::Layout;
+use crate::io::Blocking;
+use crate::log::{Bucket, Failure};
+
+/// Runs a job before any shard does.
+pub fn on_bucket<T: 'static>(
+    io: &Blocking,
+    layout: &Layout,
+    job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + 'static,
+) -> Result<T, Failure> {
+    let layout = layout.clone();
+    io.complete(async |port| job(&Bucket::new(port, layout, None)).await)
+}

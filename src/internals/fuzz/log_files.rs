@@ -109,7 +109,7 @@ fn checkpoints() -> Inputs {
 
 fn packed() -> Manifest {
     let local = Pack { number: 1, totals: TOTALS, remote: None };
-    let remote = Some(Remote { frames_at: 16, footer_at: 16384, cells_at: 512 });
+    let remote = Some(Remote { owner: Epoch(3), frames_at: 16, footer_at: 16384, cells_at: 512 });
     let partition = manifest::Partition {
         start: Offset(10),
         base: TOTALS,
@@ -141,8 +141,9 @@ fn go_on_from(manifest: &Manifest) {
     assert!(LogPosition::start_of(manifest.next_upload()).pack().is_none());
     for kept in &manifest.partitions {
         for pack in kept.packs.iter().chain(&kept.copies) {
-            let file = if pack.remote.is_some() { LogFile::Object } else { LogFile::Pack };
-            assert_eq!(LOG.holding(pack.end()).file, file(pack.number));
+            let end = pack.end();
+            assert_eq!(end.object().or(end.pack()), Some(pack.number));
+            assert_eq!(end.object().is_some(), pack.remote.is_some());
             assert!(pack.cell(LOG, 0).at <= pack.cell(LOG, pack.totals.batches).at);
         }
         append_to(Index::starting_at(LOG, 0, kept));
@@ -158,7 +159,7 @@ fn inventory(body: &[u8]) -> Option<()> {
 
 fn inventories() -> Inputs {
     let marks = Marks { keys: Offset(900), headers: Offset(3) };
-    vec![body_of(&Inventory::of(&packed(), vec![marks; 2]).encode(LOG))]
+    vec![body_of(&Inventory::of(&packed(), vec![marks; 2], Epoch(3)).encode(LOG))]
 }
 
 /// Takes a frame's position, and the frame.

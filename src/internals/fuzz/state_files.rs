@@ -15,7 +15,7 @@ use crate::format::access::{
     self, Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission,
 };
 use crate::format::batch::{Header, Record};
-use crate::format::bucket::Owner;
+use crate::format::bucket::{Claims, Owner};
 use crate::format::group::{self, Item, Value};
 use crate::format::metadata::{self, Change, Snapshot, Topic};
 use crate::format::store::{self, Note, Roster};
@@ -34,9 +34,20 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "transaction", check: transaction, seeds: transactions },
     Parser { name: "roster", check: roster, seeds: || vec![body_of(&live().encode(LOG))] },
     Parser { name: "note", check: note, seeds: notes },
+    Parser {
+        name: "claims",
+        check: claims,
+        seeds: || vec![body_of(&Claims(vec![OWNER; 2]).encode())],
+    },
 ];
 
-const OWNER: Owner = Owner { cluster: Uuid::from_u128(1), epoch: Epoch(4) };
+const OWNER: Owner = Owner {
+    cluster: Uuid::from_u128(1),
+    epoch: Epoch(4),
+    start: Uuid::from_u128(2),
+    changes: 9,
+    restores: 1,
+};
 const PARTITION: TopicPartition = TopicPartition { topic: TopicId(Uuid::from_u128(2)), index: 3 };
 
 fn snapshot(body: &[u8]) -> Option<()> {
@@ -95,6 +106,7 @@ fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
         settings: [("retention.ms".into(), "1000".into())].into(),
         logs: logs.map(|log| LogId(Uuid::from_u128(4 * number + log))).collect(),
         groups: groups.into(),
+        leader_epoch: 1,
     }
 }
 
@@ -120,6 +132,7 @@ fn topics() -> Snapshot {
         journals: 2,
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         doomed: vec![LogId(Uuid::nil())],
+        doomed_objects: vec![LogId(Uuid::nil())],
         access: vec![
             access::Change::User("ann".into(), vec![credential]),
             access::Change::Grant(acl()),
@@ -144,6 +157,13 @@ fn some_changes() -> Inputs {
 fn owner(body: &[u8]) -> Option<()> {
     let owner = round_trip(&seal(b"KMQW", &[], body), Owner::decode, Owner::encode)?;
     assert!(owner.epoch.0.checked_add(2000).is_some());
+    assert!(owner.changes < u64::MAX && owner.restores < u16::MAX);
+    Some(())
+}
+
+fn claims(body: &[u8]) -> Option<()> {
+    let claims = round_trip(&seal(b"KMQN", &[], body), Claims::decode, Claims::encode)?;
+    assert!(claims.0.iter().all(|it| claims.cover(it) && it.changes < u64::MAX));
     Some(())
 }
 

@@ -206,7 +206,7 @@ fn file_name(name: &[u8]) -> Option<()> {
     let (name, layout) = (str::from_utf8(name).ok()?, Layout::new(""));
     let files = [
         layout::parse_log_file(name),
-        layout::parse_object(name).map(LogFile::Object),
+        layout::parse_object(name).map(|(number, owner)| LogFile::Object { number, owner }),
         layout::parse_serial(name).map(|serial| LogFile::Keys(Shelf::Writing, serial)),
     ];
     let paths = files.into_iter().flatten().map(|file| layout.file(LOG.file(file)));

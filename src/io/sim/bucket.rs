@@ -63,6 +63,7 @@ impl Bucket {
 
     fn apply(&mut self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
         let object = self.objects.get(key).ok_or(ErrorKind::NotFound);
+        let dropped = || io::Error::other("404 NoSuchUpload");
         match op {
             ObjectOp::Read { at, bytes, into } => {
                 let rest = object?.get(*at as usize..).unwrap_or_default();
@@ -80,9 +81,11 @@ impl Bucket {
             }
             ObjectOp::Put { from, .. } => _ = self.objects.insert(key.into(), from.to_vec()),
             ObjectOp::Begin => _ = self.uploads.insert(key.into(), Vec::new()),
-            ObjectOp::Part { from, .. } => self.uploads.get_mut(key).unwrap().push(from.to_vec()),
+            ObjectOp::Part { from, .. } => {
+                self.uploads.get_mut(key).ok_or_else(dropped)?.push(from.to_vec())
+            }
             ObjectOp::Finish => {
-                let parts = self.uploads.remove(key).unwrap();
+                let parts = self.uploads.remove(key).ok_or_else(dropped)?;
                 let (last, whole) = parts.split_last().unwrap();
                 assert!(!last.is_empty() && whole.iter().all(|part| part.len() == parts[0].len()));
                 self.objects.insert(key.into(), parts.concat());

@@ -116,6 +116,22 @@ fn concat(slices: &[Slice]) -> Vec<u8> {
 }
 
 impl Disk {
+    /// Another disk with what this one holds now, synced or not, as a file system's snapshot has it.
+    pub fn snapshot(&self) -> Self {
+        let copy = |it: &Inode| Inode {
+            bytes: it.bytes.clone(),
+            durable: it.bytes.clone(),
+            ..Inode::default()
+        };
+        let (names, durable_names) = (self.names.clone(), self.names.clone());
+        Self {
+            inodes: self.inodes.iter().map(copy).collect(),
+            names,
+            durable_names,
+            ..Self::default()
+        }
+    }
+
     /// The paths of all files, in order.
     pub fn files(&self) -> Vec<PathBuf> {
         let files = self.names.iter().filter(|(_, node)| **node != Node::Directory);

@@ -51,6 +51,7 @@ struct Part {
 
 struct Source {
     route: Route,
+    leader_epoch: i32,
     offset: Offset,
     max_bytes: usize,
     backlog: Backlog,
@@ -75,6 +76,11 @@ impl Source {
             backlog.bytes = backlog.first_batch_bytes as u64;
         }
         self.backlog = backlog;
+    }
+
+    fn marker(&self) -> Option<Vec<u8>> {
+        let end = self.gap_end.filter(|_| self.read_bytes > 0)?;
+        Some(gap::marker_before(end, self.leader_epoch))
     }
 
     fn reads_log(&self) -> bool {
@@ -213,11 +219,13 @@ impl Pending {
             self.topics.iter().len(),
             self.parts.len(),
         );
+        let leader_epoch = found.as_ref().map_or(0, |topic| topic.leader_epoch());
         self.parts.extend(partitions.map(|(slot, asked)| {
             let state =
                 find_partition(&found, asked.index, asked.current_leader_epoch).map(|route| {
                     Source {
                         route,
+                        leader_epoch,
                         offset: Offset(asked.offset),
                         max_bytes: size(asked.max_bytes),
                         backlog: Backlog::default(),
@@ -377,8 +385,7 @@ impl Pending {
                     session.tell(slot, span, records.is_some());
                 }
                 let [start, stable, end] = source.as_ref().map_or([-1; 3], Source::told_offsets);
-                let gap_end = source.and_then(|it| it.gap_end.filter(|_| it.read_bytes > 0));
-                let marker = gap_end.map(gap::marker_before).unwrap_or_default();
+                let marker = source.as_ref().and_then(Source::marker).unwrap_or_default();
                 let result = PartitionResult {
                     index,
                     error_code,

@@ -8,12 +8,12 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::auth::Operation;
-use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::log::{self, Answer, Isolation, Question, Seek};
 use crate::shard::Task;
+use crate::tier::leader_epoch_at;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
 
@@ -30,10 +30,11 @@ pub fn begin(
     let twice = repeated(topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
     }));
-    // For each partition, whether it has a task.
+    // For each partition, its leader epoch if it has a task.
     let mut asked = Vec::new();
     for named in &topics {
         let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Describe);
+        let leader_epoch = topic.as_ref().map_or(0, |topic| topic.leader_epoch());
         for partition in &named.partitions {
             asked.push(
                 find_partition(&topic, partition.partition_index, partition.current_leader_epoch)
@@ -49,14 +50,15 @@ pub fn begin(
                             route,
                             log::Request::Query(Question::Seek(seek, isolation)),
                         ));
-                        Ok(())
+                        Ok(leader_epoch)
                     }),
             );
         }
     }
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let mut answers =
-            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let mut answers = asked
+            .into_iter()
+            .map(|asked| asked.and_then(|epoch| Ok((outcomes.next_answer()?, epoch))));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
             let partitions = partitions.map(|(partition, answer)| {
@@ -87,12 +89,16 @@ fn seek(timestamp: i64, version: i16) -> Result<Seek, Refusal> {
     })
 }
 
-fn describe(answer: Result<Answer, Refusal>, version: i16) -> ListOffsetsPartitionResponse {
+fn describe(answer: Result<(Answer, i32), Refusal>, version: i16) -> ListOffsetsPartitionResponse {
     let nothing = ListOffsetsPartitionResponse::default();
     match answer {
-        Ok(Answer::Found(None)) => nothing,
-        Ok(Answer::Found(Some((offset, timestamp)))) => {
-            let leader_epoch = if version >= FIRST_VERSION_WITH_EPOCHS { LEADER_EPOCH } else { -1 };
+        Ok((Answer::Found(None), _)) => nothing,
+        Ok((Answer::Found(Some((offset, timestamp))), current)) => {
+            let leader_epoch = if version >= FIRST_VERSION_WITH_EPOCHS {
+                leader_epoch_at(offset, current)
+            } else {
+                -1
+            };
             nothing.with_offset(offset.0).with_timestamp(timestamp).with_leader_epoch(leader_epoch)
         }
         Ok(_) => unreachable!("the task was a seek"),

@@ -11,7 +11,6 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
-use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
 use crate::kafka::targets::{find_topic, visible_topics};
@@ -120,7 +119,7 @@ fn describe(topic: &Topic, context: &Context, has_operations: bool) -> MetadataR
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(NODE_ID.into())
-            .with_leader_epoch(LEADER_EPOCH)
+            .with_leader_epoch(topic.leader_epoch())
             .with_replica_nodes(vec![BrokerId(NODE_ID)])
             .with_isr_nodes(vec![BrokerId(NODE_ID)])
     };

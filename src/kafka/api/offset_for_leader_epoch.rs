@@ -1,4 +1,5 @@
-//! OffsetForLeaderEpoch, v2 to v4. There is only one epoch, and it ends where the partition does.
+//! OffsetForLeaderEpoch, v2 to v4. No offset is ever given twice, so no client has anything to
+//! truncate: every known epoch ends where the partition does.
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
@@ -7,7 +8,6 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
-use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::log::{self, Answer, Question, Seek};
@@ -23,25 +23,30 @@ pub fn begin(
     let mut asked = Vec::new();
     for named in &topics {
         let topic = find_topic(context, TopicRef::Name(&named.topic), Operation::Describe);
+        let current = topic.as_ref().map_or(0, |topic| topic.leader_epoch());
         for it in &named.partitions {
             let route = find_partition(&topic, it.partition, it.current_leader_epoch);
             asked.push(route.map(|route| {
                 context.tasks.push(Task::Log(
                     route,
                     log::Request::Query(Question::Seek(Seek::Latest, log::Isolation::Uncommitted)),
-                ))
+                ));
+                current
             }));
         }
     }
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let mut answers =
-            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let mut answers = asked
+            .into_iter()
+            .map(|asked| asked.and_then(|epoch| Ok((outcomes.next_answer()?, epoch))));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(it, answer)| {
                 let unknown = EpochEndOffset::default().with_partition(it.partition);
                 match answer {
-                    Ok(Answer::Found(Some((end, _)))) if it.leader_epoch == LEADER_EPOCH => {
-                        unknown.with_leader_epoch(LEADER_EPOCH).with_end_offset(end.0)
+                    Ok((Answer::Found(Some((end, _))), current))
+                        if (0..=current).contains(&it.leader_epoch) =>
+                    {
+                        unknown.with_leader_epoch(it.leader_epoch).with_end_offset(end.0)
                     }
                     Ok(_) => unknown,
                     Err(refusal) => unknown.with_error_code(refusal.code()),

@@ -275,9 +275,10 @@ impl Queries {
         let view = &mut View::of(log, slot, query.isolation, cache);
         // An object may expire while it is being read.
         let has_expired = |failure: &Interrupt| match *failure {
-            Interrupt::Damaged { file: FileId { file: LogFile::Object(number), .. }, .. } => {
-                view.kept.packs.iter().all(|pack| pack.number != number)
-            }
+            Interrupt::Damaged {
+                file: FileId { file: LogFile::Object { number, .. }, .. },
+                ..
+            } => view.kept.packs.iter().all(|pack| pack.number != number),
             _ => false,
         };
         query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;

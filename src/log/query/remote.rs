@@ -169,6 +169,6 @@ fn pages_from<'a>(view: &mut View<'a>, from: Cursor) -> impl Iterator<Item = Wan
         let (start, end) = (pack.position_after(batches, bytes), pack.end());
         let first = start.in_file() / PAGE_BYTES as u64;
         let last = if start < end { end.in_file().div_ceil(PAGE_BYTES as u64) } else { first };
-        whole_pages(log.holding(start), first..last)
+        whole_pages(log.file(pack.frames_file()), first..last)
     })
 }

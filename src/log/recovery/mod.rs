@@ -22,12 +22,12 @@ pub use self::journals::{Entry, Run, read_journal};
 pub use self::metadata::{Start, last_start, read_metadata};
 pub use self::saved::{
     Files, Outdated, blank_checkpoint, choose_manifest, files_of, find_outdated, index_files,
-    is_unwritten, judge_twins, needs_no_checkpoint, read_checkpoints, read_twins,
+    is_unwritten, judge_twins, needs_no_checkpoint, read_checkpoints, read_progress, read_twins,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{Window, Witness};
 use super::{Failure, LogSpec, OpenLog};
-use crate::base::ids::{Epoch, LogId};
+use crate::base::ids::Epoch;
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
@@ -120,8 +120,6 @@ pub struct Recovery<'a, 'io> {
     unsynced_files: Vec<PathBuf>,
     unsynced_directories: Vec<PathBuf>,
     pub findings: Vec<Finding>,
-    /// Logs that have records and no topic.
-    pub orphans: Vec<LogId>,
 }
 
 impl<'a, 'io> Recovery<'a, 'io> {
@@ -135,7 +133,6 @@ impl<'a, 'io> Recovery<'a, 'io> {
             unsynced_files: Vec::new(),
             unsynced_directories: Vec::new(),
             findings: Vec::new(),
-            orphans: Vec::new(),
         }
     }
 
@@ -191,7 +188,6 @@ impl<'a, 'io> Recovery<'a, 'io> {
                 self.io.path(&directory, PathOp::Remove)?;
             } else {
                 self.findings.push(Finding::Orphan(directory));
-                self.orphans.push(log);
             }
         }
         Ok(())

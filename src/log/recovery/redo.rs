@@ -166,6 +166,7 @@ impl Redo {
             append_frame(&mut bytes, log, start, clock, &segment::clock(now));
             for partition in &mut self.partitions {
                 let gap = segment::gap(partition.index.totals().next_offset, UNSYNCED_OFFSETS);
+                let gap = BatchHeader { leader_epoch: self.spec.leader_epoch, ..gap };
                 let traits = Default::default();
                 partition.apply(&gap, traits, None, start + bytes.len(), now);
                 let content = Content::Batch { partition: partition.number, traits };

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::base::units::MIB;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{Layout, parse_log_file};
 use crate::format::manifest::Manifest;
 use crate::format::metadata::Damage;
-use crate::format::twins::{MISSING, Names, Twin, Twins};
+use crate::format::twins::{MANIFEST_TWINS, MISSING, Names, Twin, Twins};
 use crate::io::{Blocking, DirectoryEntry, DiskError};
 use crate::log::LogSpec;
 use crate::log::array::Array;
@@ -95,6 +95,23 @@ pub fn read_checkpoints(
         let decode = |bytes: &[u8]| Checkpoint::decode_file(id, bytes);
         read_whole(io, &layout.file(id), files.get(&id.file).copied(), decode)
     }))
+}
+
+/// A log's manifest, and where its partitions ended at its last checkpoint. `None` if either is lost.
+pub fn read_progress(
+    io: &Blocking,
+    layout: &Layout,
+    spec: &LogSpec,
+) -> Result<Option<(Manifest, Vec<Offset>)>, DiskError> {
+    let directory = layout.log(spec.id);
+    let entries = io.list(&directory)?;
+    let (files, decode) = (files_of(&entries), |it: &[u8]| Manifest::decode(spec.id, it));
+    let twins = read_twins(io, &directory, &entries, MANIFEST_TWINS, decode)?;
+    let checkpoints = read_checkpoints(io, layout, spec.id, &files)?.into_iter().flatten();
+    let ends = checkpoints
+        .max_by_key(|checkpoint| checkpoint.sequence)
+        .map(|it| it.partitions.iter().map(|partition| partition.totals.next_offset).collect());
+    Ok(choose_manifest(twins, &files).ok().zip(ends))
 }
 
 /// Whether a log can do without a valid checkpoint: it has segments, or has only the checkpoint's file

@@ -9,7 +9,7 @@ use crate::base::position::Offset;
 use crate::base::time::Now;
 use crate::cache::Cache;
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
-use crate::format::segment::{self, Content, Frame, LEADER_EPOCH};
+use crate::format::segment::{self, Content, Frame};
 use crate::format::time::Arrival;
 use crate::log::index_writer::IndexWriter;
 use crate::log::partition::{Partition, UNSYNCED_OFFSETS};
@@ -56,7 +56,7 @@ impl Log {
             Some(original) => (original.base_offset, original.max_timestamp),
             None => {
                 header.base_offset = self.partitions[slot].index.totals().next_offset.0;
-                header.leader_epoch = LEADER_EPOCH;
+                header.leader_epoch = self.spec.leader_epoch;
                 if self.spec.stamps_append_time {
                     header.stamp_append_time(now.unix_ms, &body);
                 }

@@ -17,7 +17,7 @@ use crate::io::{
     Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, ObjectOp, Op, Output,
     PathOp, Port, Script,
 };
-use crate::log::Bucket;
+use crate::log::bucket::{Bucket, ClaimLock};
 
 const MAX_OPEN: usize = 4;
 const MIN_REST: Duration = Duration::from_micros(500);
@@ -62,6 +62,11 @@ impl Files {
             is_short: OnceCell::new(),
             unmeasured_bytes: Cell::new(MEASURE_EVERY_BYTES),
         }
+    }
+
+    /// For a job that runs beside others.
+    pub fn sharing(self, claim_lock: ClaimLock) -> Self {
+        Self { bucket: self.bucket.sharing(claim_lock), ..self }
     }
 
     /// For a job that is short, and that others wait for.
@@ -194,11 +199,8 @@ impl Files {
     }
 
     /// A script is short, and runs to its end even if the job is called off.
-    pub async fn run(&self, mut script: Script) -> Result<(), Failure> {
-        while let Some(op) = script.next_op() {
-            script.handle(self.port.perform(op).await);
-        }
-        Ok(script.finish()?)
+    pub async fn run(&self, script: Script) -> Result<(), Failure> {
+        Ok(self.port.run(script).await?)
     }
 
     /// Whatever matters has been synced, so closing has nothing to report.

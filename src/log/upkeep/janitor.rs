@@ -12,7 +12,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Errand, Io, Token};
-use crate::log::Bucket;
+use crate::log::bucket::{Bucket, ClaimLock};
 
 /// A lane runs one job at a time. There are several, so that no long job holds up a shorter kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub struct Order {
     lane: Lane,
     /// The job stops at its next step once this is dead.
     lease: Weak<()>,
-    start: Box<dyn FnOnce(Layout, Limits) -> Errand + Send>,
+    start: Box<dyn FnOnce(Layout, Limits, ClaimLock) -> Errand + Send>,
 }
 
 /// The way to the janitor, which ends when this and every desk are gone.
@@ -118,9 +118,9 @@ impl Desk {
         job: impl AsyncFnOnce(&Files, &Limits) -> Result<T, Failure> + Send + 'static,
     ) -> Receipt<T> {
         let ((report, receipt), own_lease) = (Line::new(self.waker.clone()), lease.clone());
-        let start = Box::new(move |layout, limits| {
+        let start = Box::new(move |layout, limits, claim_lock| {
             Errand::new(async move |port| {
-                let files = Files::new(port, layout, log, own_lease, &limits);
+                let files = Files::new(port, layout, log, own_lease, &limits).sharing(claim_lock);
                 let outcome = job(&files, &limits).await;
                 files.close(|_| true).await;
                 report.send(outcome);
@@ -139,9 +139,10 @@ impl Desk {
         job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + Send + 'static,
     ) -> Receipt<T> {
         let ((report, receipt), own_lease) = (Line::new(self.waker.clone()), lease.clone());
-        let start = Box::new(move |layout, _| {
+        let start = Box::new(move |layout, _, claim_lock| {
             Errand::new(async move |port| {
-                report.send(job(&Bucket::new(port, layout, Some(own_lease))).await)
+                let bucket = Bucket::new(port, layout, Some(own_lease)).sharing(claim_lock);
+                report.send(job(&bucket).await)
             })
         });
         self.orders.send(Order { lane, lease, start });
@@ -158,6 +159,7 @@ pub struct Janitor {
     orders: Receiver<Order>,
     layout: Layout,
     limits: Limits,
+    claim_lock: ClaimLock,
     /// For each lane, the orders that wait and the one in hand.
     lanes: [(VecDeque<Order>, Option<Errand>); LANES],
     is_dismissed: bool,
@@ -165,7 +167,14 @@ pub struct Janitor {
 
 impl Janitor {
     pub fn new(orders: Receiver<Order>, layout: Layout, limits: Limits) -> Self {
-        Self { orders, layout, limits, lanes: Default::default(), is_dismissed: false }
+        Self {
+            orders,
+            layout,
+            limits,
+            claim_lock: ClaimLock::default(),
+            lanes: Default::default(),
+            is_dismissed: false,
+        }
     }
 
     pub fn run(mut self, io: &mut dyn Io) {
@@ -194,8 +203,9 @@ impl Janitor {
             // A topic's deletion waits for its jobs, but must not wait for those ahead of them.
             waiting.retain(|order| order.lease.strong_count() > 0);
             while errand.as_mut().is_none_or(|errand| errand.poll(Token::Errand(lane), io)) {
-                *errand =
-                    waiting.pop_front().map(|it| (it.start)(self.layout.clone(), self.limits));
+                *errand = waiting.pop_front().map(|it| {
+                    (it.start)(self.layout.clone(), self.limits, self.claim_lock.clone())
+                });
                 if errand.is_none() {
                     break;
                 }

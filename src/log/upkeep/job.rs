@@ -86,7 +86,7 @@ pub enum Outcome {
     Surveyed(Findings),
     Swept { is_done: bool },
     Drafted(Manifest),
-    Published { next_object: u32 },
+    Published,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -152,9 +152,7 @@ impl Job {
             Self::Rewrite(Rewrite::Upload) => {
                 Outcome::Drafted(upload::run(files, snapshot, limits.upload_parts).await?)
             }
-            Self::Publish => {
-                Outcome::Published { next_object: publish::run(files, snapshot).await? }
-            }
+            Self::Publish => publish::run(files, snapshot).await.map(|()| Outcome::Published)?,
         })
     }
 }

@@ -1,13 +1,20 @@
 //! Brings a log's part of the bucket in line with its durable manifest: the inventory first, and
-//! then away with the objects that have expired or that a crash has left.
+//! then away with the objects that have ended. An object has ended if the manifest does not name it, and
+//!
+//! - its number is one that the manifest has used up: it has expired or been replaced; or
+//! - its owner is a start of this data directory: that upload failed, and the records were still local.
+//!
+//! Any other is left alone.
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 
 use super::files::Files;
 use super::job::{Failure, Snapshot};
 use crate::base::ids::LogFile;
 use crate::base::units::KIB;
 use crate::format::bucket::{Inventory, inventory_key, log_key, object_key};
+use crate::format::envelope::FormatError;
 use crate::format::index::CELL_BYTES;
 use crate::format::layout::{MANIFEST, parse_log_file, parse_object};
 use crate::format::manifest::Manifest;
@@ -16,19 +23,25 @@ use crate::io::{FileOp, ObjectOp};
 
 const COPY_BYTES: usize = 512 * KIB;
 
-/// Returns a number above that of every object that it has seen.
-pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<u32, Failure> {
+pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<(), Failure> {
     let (bucket, manifest) = (&files.bucket, &snapshot.manifest);
-    bucket.check_title().await?;
+    let mut is_claimed = false;
+    let mut claim = async || match replace(&mut is_claimed, true) {
+        true => Ok(()),
+        false => bucket.claim().await,
+    };
     let entries = bucket.list(&log_key(files.log)).await?;
     if snapshot.spec.lifecycle.tiering.is_some() || entries.iter().any(|it| it.name == MANIFEST) {
-        put_inventory(files, manifest, snapshot).await?;
+        put_inventory(files, manifest, snapshot, &mut claim).await?;
     }
-    let (needed, mut next_object) = (objects(manifest), 0);
-    for number in entries.iter().filter_map(|entry| parse_object(&entry.name)) {
-        next_object = next_object.max(number.saturating_add(1));
-        if !needed.contains_key(&number) {
-            bucket.delete(&object_key(files.log.file(LogFile::Object(number)))).await?;
+    let needed = objects(manifest);
+    for (number, owner) in entries.iter().filter_map(|entry| parse_object(&entry.name)) {
+        let object = LogFile::Object { number, owner };
+        let has_ended = owner <= bucket.owner().epoch
+            && (number < manifest.next_pack || owner > manifest.restored_in());
+        if has_ended && needed.get(&number).is_none_or(|pack| pack.frames_file() != object) {
+            claim().await?;
+            bucket.delete(&object_key(files.log.file(object))).await?;
         }
     }
     bucket.perform(&log_key(files.log), ObjectOp::Abandon).await?;
@@ -38,16 +51,40 @@ pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<u32, Failure> {
             "{path:?} of topic {topic} is missing or cut short; its records are not served"
         );
     }
-    Ok(next_object)
+    Ok(())
 }
 
+/// It calls `claim` before it changes anything. It replaces no inventory that a successor has written,
+/// nor one that knows more of the log than the snapshot does.
 pub async fn put_inventory(
     files: &Files,
     manifest: &Manifest,
     snapshot: &Snapshot,
+    mut claim: impl AsyncFnMut() -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let inventory = Inventory::of(manifest, snapshot.marks.clone()).encode(files.log);
-    files.bucket.put(&inventory_key(files.log), &inventory).await
+    let (bucket, key) = (&files.bucket, inventory_key(files.log));
+    let inventory = Inventory::of(manifest, snapshot.marks.clone(), bucket.owner().epoch);
+    let ends = Vec::from_iter(snapshot.partitions.iter().map(|(_, totals)| totals.next_offset));
+    let change = async |bytes: Option<&[u8]>| {
+        match bytes.map(|bytes| Inventory::decode(files.log, bytes)) {
+            Some(Ok(found))
+                if found.owner > inventory.owner || found.is_ahead_of(manifest, &ends) =>
+            {
+                return Err(bucket.behind(&key));
+            }
+            Some(Ok(found))
+                if (&found.manifest, &found.marks) == (&inventory.manifest, &inventory.marks) =>
+            {
+                return Ok(None);
+            }
+            Some(Err(cause @ FormatError::Newer(_))) => {
+                return Err(bucket.refusal("read", &key, cause.to_string()));
+            }
+            _ => claim().await?,
+        }
+        Ok(Some(inventory.encode(files.log)))
+    };
+    bucket.update(&key, change).await
 }
 
 /// Makes the local footers that are missing, cut short or `damaged`. Returns the objects that lack theirs too.
@@ -65,7 +102,7 @@ pub async fn fetch_footers(
         if (damaged.contains(&number) || sizes.get(&last.file()).is_none_or(|&size| size < bytes))
             && !fetch_footer(files, last, bytes).await?
         {
-            lost.push(LogFile::Object(number));
+            lost.push(last.frames_file());
         }
     }
     Ok(lost)
@@ -73,7 +110,7 @@ pub async fn fetch_footers(
 
 /// A footer is known to be whole by its size, so it takes its name only when it is.
 async fn fetch_footer(files: &Files, pack: &Pack, bytes: u64) -> Result<bool, Failure> {
-    let (object, draft) = (LogFile::Object(pack.number), LogFile::Scratch(u32::MAX));
+    let (object, draft) = (pack.frames_file(), LogFile::Scratch(u32::MAX));
     let footer_at = u64::from(pack.remote.expect("it is in an object").footer_at);
     files.create(draft).await?;
     for at in (0..bytes).step_by(COPY_BYTES) {

@@ -37,7 +37,7 @@ pub fn obsolete<'a>(
             })
         }
         LogFile::Scratch(_) => true,
-        LogFile::Object(_) | LogFile::KeysObject(_) => false,
+        LogFile::Object { .. } | LogFile::KeysObject(_) => false,
         LogFile::Keys(..)
         | LogFile::Manifest
         | LogFile::Roster

@@ -10,7 +10,6 @@ use super::files::Files;
 use super::job::{Failure, Rewrite, Snapshot};
 use super::publish;
 use super::reader::Reader;
-use crate::base::ids::LogFile;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::KIB;
 use crate::format::bucket::object_key;
@@ -59,7 +58,7 @@ pub async fn first_local(
 
 /// Local packs are older than any segment, so they go first.
 pub async fn run(files: &Files, snapshot: &Snapshot, window: usize) -> Result<Manifest, Failure> {
-    files.bucket.check_title().await?;
+    files.bucket.claim().await?;
     let (reader, mut draft) = (&mut Reader::new(files, snapshot), snapshot.manifest.clone());
     let mut writer = Writer::new(files, draft.next_pack, window);
     let (mut room_bytes, mut local) = (snapshot.spec.segment_bytes, Vec::new());
@@ -88,7 +87,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, window: usize) -> Result<Ma
         }
     }
     draft.next_pack += 1;
-    publish::put_inventory(files, &draft, snapshot).await?;
+    publish::put_inventory(files, &draft, snapshot, async || Ok(())).await?;
     Ok(draft)
 }
 
@@ -137,13 +136,13 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(files: &'a Files, number: u32, window: usize) -> Self {
-        let remote = Remote { frames_at: envelope::HEADER_BYTES as u32, footer_at: 0, cells_at: 0 };
+        let (owner, frames_at) = (files.bucket.owner().epoch, envelope::HEADER_BYTES as u32);
+        let remote = Some(Remote { owner, frames_at, footer_at: 0, cells_at: 0 });
+        let pack = Pack { number, totals: Totals::NONE, remote };
         Self {
             files,
-            upload: files
-                .bucket
-                .upload(object_key(files.log.file(LogFile::Object(number))), window),
-            pack: Pack { number, totals: Totals::NONE, remote: Some(remote) },
+            upload: files.bucket.upload(object_key(files.log.file(pack.frames_file())), window),
+            pack,
             packs: Vec::new(),
             newest_unix_ms: 0,
             fields: Vec::new(),
@@ -180,7 +179,7 @@ impl<'a> Writer<'a> {
         }
         self.packs.push(Some(self.pack).filter(|pack| pack.totals.batches > 0));
         let (frames_at, cells_at) = (self.pack.end().in_file() as u32, self.footer_bytes() as u32);
-        self.pack.remote = Some(Remote { frames_at, footer_at: 0, cells_at });
+        self.pack.remote = self.pack.remote.map(|it| Remote { frames_at, cells_at, ..it });
         self.pack.totals = Totals::NONE;
         Ok(())
     }

@@ -81,7 +81,7 @@ impl View<'_> {
         let Range { start, end } = extent.frame();
         let want = || {
             Want::new(
-                PageId::holding(self.id.holding(start), start.in_file()),
+                PageId::holding(self.file_of(extent), start.in_file()),
                 end.in_file(),
                 u64::MAX,
             )
@@ -93,11 +93,11 @@ impl View<'_> {
 
     pub fn damage_at(&self, extent: Extent) -> Interrupt {
         let frame = extent.frame().start;
-        Interrupt::Damaged { file: self.id.holding(frame), at: frame.in_file() }
+        Interrupt::Damaged { file: self.file_of(extent), at: frame.in_file() }
     }
 
     fn piece(&mut self, extent: Extent, from: LogPosition) -> Result<(Slice, Origin), Interrupt> {
-        let (file, to) = (self.id.holding(from), extent.frame().end);
+        let (file, to) = (self.file_of(extent), extent.frame().end);
         if let Some(log) = self.log.filter(|_| from >= self.end_on_disk(extent)) {
             let piece = log.tail.slices(from, to).next().filter(|(at, _)| *at == from);
             let piece = piece.map(|(_, slice)| (slice, Origin::Written));
@@ -171,7 +171,7 @@ impl View<'_> {
             if end <= start {
                 return batch;
             }
-            let (file, useful) = (self.id.holding(start), self.useful_bytes(extent));
+            let (file, useful) = (self.file_of(extent), self.useful_bytes(extent));
             for number in PageId::holding(file, start.in_file()).number
                 ..end.in_file().div_ceil(PAGE_BYTES as u64)
             {

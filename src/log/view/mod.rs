@@ -120,6 +120,14 @@ impl<'a> View<'a> {
         self.kept.packs.get(stretch).is_some_and(|pack| pack.remote.is_some())
     }
 
+    /// The segment, pack or object that has a batch's frame.
+    pub fn file_of(&self, extent: Extent) -> FileId {
+        match self.kept.packs.get(extent.cursor.stretch) {
+            Some(pack) => self.id.file(pack.frames_file()),
+            None => self.id.segment(extent.entry.position.segment()),
+        }
+    }
+
     pub fn start_of(&self, stretch: usize) -> Cursor {
         Cursor { stretch, batch: self.bounds(stretch).start.batches }
     }

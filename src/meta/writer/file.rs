@@ -36,7 +36,8 @@ impl Writer {
         has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
-        let Snapshot { cluster, epoch, sequence, journals, topics, doomed, access } = snapshot;
+        let Snapshot { cluster, epoch, sequence, journals, topics, doomed, doomed_objects, access } =
+            snapshot;
         let mut writer = Self {
             catalog: Catalog::default(),
             cluster,
@@ -44,6 +45,8 @@ impl Writer {
             sequence,
             journals,
             doomed: doomed.into_iter().collect(),
+            doomed_objects: doomed_objects.into_iter().collect(),
+            may_have_objects: true,
             loads: vec![0; shards],
             partitions: 0,
             max_partitions,
@@ -94,7 +97,10 @@ impl Writer {
         for update in updates.iter().rev() {
             self.apply(&update.inverse());
             if let Update::Add(topic) | Update::Remove(topic) = update {
-                topic.stored.logs.iter().for_each(|log| _ = self.doomed.remove(log));
+                for log in &topic.stored.logs {
+                    self.doomed.remove(log);
+                    self.doomed_objects.remove(log);
+                }
             }
         }
         self.extent = extent;
@@ -110,6 +116,7 @@ impl Writer {
             journals: self.journals,
             topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
             doomed: self.doomed.iter().copied().collect(),
+            doomed_objects: self.doomed_objects.iter().copied().collect(),
             access: self.catalog.access.stored(),
         }
         .encode();

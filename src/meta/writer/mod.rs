@@ -43,6 +43,10 @@ pub struct Writer {
     pub journals: u16,
     /// Logs of deleted topics whose directories may still exist.
     pub doomed: BTreeSet<LogId>,
+    /// Those that may still have objects in a bucket. Nothing else lets a topic's objects be deleted.
+    pub doomed_objects: BTreeSet<LogId>,
+    /// It has had a tier, although it may have none at this start.
+    may_have_objects: bool,
     /// How many logs each shard has.
     loads: Vec<usize>,
     partitions: usize,
@@ -55,6 +59,11 @@ pub struct Writer {
 impl Writer {
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// For a directory that has never had a tier.
+    pub fn forget_objects(&mut self) {
+        (self.doomed_objects, self.may_have_objects) = Default::default();
     }
 
     pub fn new_uuid(&mut self) -> Uuid {
@@ -182,8 +191,14 @@ impl Writer {
     fn design(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
         let id = TopicId(self.new_uuid());
-        let empty =
-            metadata::Topic { id, name, settings: given, logs: Vec::new(), groups: Vec::new() };
+        let empty = metadata::Topic {
+            id,
+            name,
+            settings: given,
+            logs: Vec::new(),
+            groups: Vec::new(),
+            leader_epoch: 0,
+        };
         let stored = self.widen(empty, partitions, &settings);
         self.place(stored, settings, &[])
     }
@@ -240,6 +255,7 @@ impl Writer {
         }
         if let Update::Remove(topic) = update {
             self.doomed.extend(&topic.stored.logs);
+            self.doomed_objects.extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));
         }
     }
 }

@@ -4,9 +4,13 @@ use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use rand::RngExt;
+use uuid::Uuid;
+
 use super::client::Client;
 use crate::base::limits::Limits;
 use crate::http::Door;
+use crate::io::Blocking;
 use crate::io::sim::World;
 use crate::kafka::{Creation, Identity, Kafka};
 use crate::log::recovery::RecoveryError;
@@ -24,6 +28,37 @@ pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
     }
     world.state().disk.history.clear();
     (world, broker, client)
+}
+
+/// A new machine with an empty disk, and a copy of the other's bucket.
+pub fn beside(other: &World) -> World {
+    let mut other = other.state();
+    let world = new_world(other.random.random());
+    let mut state = world.state();
+    (state.bucket, state.now, state.clock_skew_ms) =
+        (other.bucket.clone(), other.now, other.clock_skew_ms);
+    drop(state);
+    world
+}
+
+/// Like [`beside`], with a snapshot of the other's disk.
+pub fn copy_of(other: &World) -> World {
+    let world = beside(other);
+    world.state().disk = other.state().disk.snapshot();
+    world
+}
+
+/// What `--restore` does before the start.
+pub fn restore(world: &World) -> Result<(), RecoveryError> {
+    let start = Uuid::from_u128(world.state().random.random());
+    let mut driver = world.solo_driver();
+    crate::server::restore::restore(
+        &Blocking::new(&mut driver),
+        &layout(),
+        TIER_URL,
+        tiny_limits(),
+        start,
+    )
 }
 
 pub struct Broker {

@@ -37,7 +37,7 @@ fn version<R: Request>() -> i16 {
         ApiKey::DescribeProducers => 0,
         ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
-        ApiKey::ListOffsets | ApiKey::OffsetCommit => 9,
+        ApiKey::ListOffsets | ApiKey::OffsetCommit | ApiKey::Metadata => 9,
         _ => 5,
     }
 }

@@ -31,11 +31,19 @@ pub struct Record {
 
 #[derive(Clone, Default)]
 struct Partition {
-    /// By offset. Those past `acked` were in flight at a crash.
-    records: Vec<Record>,
-    acked: usize,
+    /// By offset. Those from `acked` up to `end` were in flight at a crash.
+    records: BTreeMap<i64, Record>,
+    acked: i64,
+    end: i64,
     /// The greatest start that a client has been told.
     start: i64,
+}
+
+impl Partition {
+    fn end_at(&mut self, end: i64) {
+        self.records.split_off(&end);
+        (self.acked, self.end) = (end, end);
+    }
 }
 
 /// Methods that wait give `None` if the machine stops first.
@@ -97,16 +105,15 @@ impl Ledger {
         }
         builder.finish(None, &mut batch).unwrap();
         let known = &mut self.partitions[partition as usize];
-        known.records.extend(records);
+        let first = known.end;
+        known.end += records.len() as i64;
+        known.records.extend((first..).zip(records));
         let request = batch_request(TOPIC, partition, -1, batch);
         let result = produced(&self.client.call(&mut self.broker, &request)?);
         match result {
             _ if self.world.has_stopped() => return None,
-            Ok(offset) => assert_eq!(
-                offset as usize,
-                std::mem::replace(&mut known.acked, known.records.len())
-            ),
-            Err(_) => known.records.truncate(known.acked),
+            Ok(offset) => assert_eq!(offset, std::mem::replace(&mut known.acked, known.end)),
+            Err(_) => known.end_at(known.acked),
         }
         Some(result)
     }
@@ -180,17 +187,22 @@ impl Ledger {
         self.client = Client::connect(&self.world);
     }
 
-    /// Goes on in another world, with a broker that may have lost each partition's last records.
-    pub fn move_to(&mut self, world: World) {
+    /// Goes on in a world that has been restored from the bucket, and may have lost each partition's last
+    /// records. Returns where the records that it has end.
+    pub fn move_to(&mut self, world: World) -> Vec<i64> {
         self.world = world;
         self.restart(Crash::PowerCut);
-        for partition in self.partitions() {
-            let end = self.seek(partition, -1) as usize;
+        let all = self.partitions();
+        let move_partition = |partition| {
+            self.partitions[partition as usize].start = 0;
+            let ((start, end), found) = (self.span(partition), self.read(partition));
+            let kept_end = found.last().map_or(start, |(offset, _)| offset + 1);
             let known = &mut self.partitions[partition as usize];
-            assert!(end <= known.records.len());
-            known.records.truncate(end);
-            (known.acked, known.start) = (end, 0);
-        }
+            known.end_at(kept_end);
+            known.end_at(end);
+            kept_end
+        };
+        all.map(move_partition).collect()
     }
 
     pub fn partitions(&self) -> std::ops::Range<i32> {
@@ -246,9 +258,7 @@ impl Ledger {
                         value: record.value.map(Vec::from),
                         unix_ms: record.timestamp_ms,
                     };
-                    assert!(
-                        read == self.partitions[partition as usize].records[record.offset as usize]
-                    );
+                    assert!(read == self.partitions[partition as usize].records[&record.offset]);
                     found.extend((record.offset >= next).then_some((record.offset, read)));
                 }
                 next = batch.next_offset();
@@ -263,12 +273,11 @@ impl Ledger {
     pub fn check(&mut self) {
         assert_eq!(self.broker.findings, []);
         for partition in self.partitions() {
-            let (end, found) = (self.span(partition).1 as usize, self.read(partition));
+            let (end, found) = (self.span(partition).1, self.read(partition));
             let known = &mut self.partitions[partition as usize];
-            assert!(end == known.acked || end == known.records.len(), "it ends at {end}");
-            known.acked = end;
-            known.records.truncate(end);
-            let written = (0..).zip(known.records.iter().cloned()).skip(known.start as usize);
+            assert!(end == known.acked || end == known.end, "it ends at {end}");
+            known.end_at(end);
+            let written = known.records.range(known.start..).map(|(&at, it)| (at, it.clone()));
             let found = found.into_iter().filter(|(offset, _)| *offset >= known.start);
             if self.is_compacted {
                 assert!(table(found) == table(written), "partition {partition} has other values");

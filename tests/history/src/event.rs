@@ -120,6 +120,7 @@ pub struct Record {
     pub digest: u32,
     /// No less than it adds to its partition's size, with a batch's header and a marker of its own.
     pub bytes: u64,
+    /// By the broker's clock, it arrived no earlier than this. Its own timestamp may be any.
     pub unix_ms: i64,
     pub acks: Acks,
     #[serde(default)]

@@ -12,7 +12,6 @@ use kafka_protocol::messages::{
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
-use crate::format::segment::LEADER_EPOCH;
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{NODE_ID, rights};
@@ -53,7 +52,8 @@ pub fn begin(
         let start = if name == first_name { first_index.clamp(0, count) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
-            let partitions = (start..end).map(describe).collect();
+            let partitions =
+                (start..end).map(|index| describe(index, topic.leader_epoch())).collect();
             let described =
                 described.with_topic_id(topic.stored.id.0).with_topic_authorized_operations(
                     rights::operations(context, Kind::Topic, name, true),
@@ -70,11 +70,11 @@ pub fn begin(
     Ok(Pending::reply(request.version, response))
 }
 
-fn describe(index: i32) -> Partition {
+fn describe(index: i32, leader_epoch: i32) -> Partition {
     Partition::default()
         .with_partition_index(index)
         .with_leader_id(NODE_ID.into())
-        .with_leader_epoch(LEADER_EPOCH)
+        .with_leader_epoch(leader_epoch)
         .with_replica_nodes(vec![BrokerId(NODE_ID)])
         .with_isr_nodes(vec![BrokerId(NODE_ID)])
         .with_eligible_leader_replicas(Some(Vec::new()))

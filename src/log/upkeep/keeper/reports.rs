@@ -57,9 +57,7 @@ impl Keeper {
                 log.schedule.survey_by(now.moment);
             }
             Outcome::Swept { is_done } => log.schedule.sweep_at = (!is_done).then_some(now.moment),
-            Outcome::Published { next_object } => {
-                log.schedule.next_object = log.schedule.next_object.max(next_object);
-            }
+            Outcome::Published => {}
         }
         self.plan(log);
     }

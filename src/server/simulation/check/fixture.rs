@@ -21,8 +21,7 @@ use crate::io::sim::World;
 use crate::io::{Blocking, PathOp};
 use crate::log::recovery::read_metadata;
 use crate::meta::Writer;
-use crate::server::restore::restore;
-use crate::server::simulation::broker::{TIER_URL, layout, tiny_limits};
+use crate::server::simulation::broker::{layout, restore};
 use crate::server::simulation::lookup::scan::{key, tenant};
 
 fn project(path: &str) -> PathBuf {
@@ -48,14 +47,14 @@ fn read_tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
-fn image(version: u32) -> Image {
+pub fn image(version: u32) -> Image {
     let [files, objects] = ["data", "bucket"].map(|it| read_tree(&directory(version).join(it)));
     let objects = objects.into_iter().map(|(key, bytes)| (key.to_str().unwrap().into(), bytes));
     Image { files, objects: objects.collect() }
 }
 
 /// The settings, and each partition's committed records, of the clients' topics that it `picks`.
-fn describe_topics(
+pub fn describe_topics(
     world: &World,
     picks: impl Fn(&str) -> bool,
     text: &mut String,
@@ -120,7 +119,7 @@ fn describe(image: &Image) -> Result<String, std::fmt::Error> {
         io.path(layout().root(), op).unwrap();
     }
     io.path("/".as_ref(), PathOp::SyncDirectory).unwrap();
-    restore(&io, &layout(), TIER_URL, tiny_limits()).unwrap();
+    restore(&world).unwrap();
     describe_topics(&world, |name| ["remote", "mirrored"].contains(&name), &mut text)?;
     Ok(text)
 }

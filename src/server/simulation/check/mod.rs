@@ -6,6 +6,7 @@ mod matrix;
 mod repair;
 mod specimen;
 mod stale;
+mod upgrade;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

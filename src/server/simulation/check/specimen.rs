@@ -23,6 +23,7 @@ use super::{Image, LOADED_AT, start};
 use crate::auth::{Acl, Amendment, Credential, Kind, Mechanism, Operation, Pattern, Permission};
 use crate::base::time::Moment;
 use crate::base::units::MIB;
+use crate::format::access::DecoyKey;
 use crate::format::batch::{BatchBuilder, Codec, Header};
 use crate::io::Blocking;
 use crate::io::sim::{Crash, World};
@@ -130,7 +131,9 @@ fn add_user(world: &World) {
     };
     let user =
         Amendment::Passwords { user: "alice".into(), set: vec![credential], removed: Vec::new() };
-    [user, Amendment::Grant(acl)].into_iter().for_each(|it| booted.amend(&io, it).unwrap());
+    [user, Amendment::Grant(acl), Amendment::Decoys(DecoyKey([7; 32]))]
+        .into_iter()
+        .for_each(|it| booted.amend(&io, it).unwrap());
 }
 
 impl Rig {

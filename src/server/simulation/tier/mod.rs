@@ -1,6 +1,7 @@
 //! Old data moves to the bucket, and every question has the same answer wherever it lies.
 
 mod faults;
+mod ownership;
 mod restore;
 
 use std::collections::BTreeSet;
@@ -59,7 +60,10 @@ fn reads(ledger: &mut Ledger, work: impl FnOnce(&mut Ledger)) -> Vec<String> {
 
 /// Each object has its local footer or its index file, and no upload is left unfinished.
 fn assert_no_orphans(ledger: &Ledger) {
-    let stem = |path: &std::path::Path| path.file_stem().unwrap().to_owned();
+    // An object's name has its owner after the ten digits of its number.
+    let stem = |path: &std::path::Path| {
+        path.file_stem().unwrap().to_str().unwrap().chars().take(10).collect::<String>()
+    };
     let remote =
         |ending| Vec::from_iter(objects(ledger, ending).iter().map(|it| stem(it.as_ref())));
     let local = |extension| Vec::from_iter(ledger.files(extension).iter().map(|it| stem(it)));

@@ -12,6 +12,7 @@ mod operator;
 mod producers;
 mod readers;
 mod records;
+mod rivals;
 mod run;
 mod scenario;
 mod scene;
@@ -66,6 +67,7 @@ impl Tally {
         self.add("seeds", 1);
         self.add("crashes during recovery", trial.recovery_cuts);
         self.add("reads from the bucket", world.bucket.reads.len() as u64);
+        trial.rivals.iter().for_each(|outcome| self.add(outcome, 1));
         trial.nemesis.begun.iter().for_each(|fault| self.add(format!("{fault:?}"), 1));
         world
             .weather
@@ -132,6 +134,9 @@ fn every_promise_holds_under_every_fault() {
             "records lost to a crash that their level does not cover",
             "reads from the bucket",
             "packs removed",
+            rivals::REFUSED,
+            rivals::STARTED,
+            rivals::REPLACED,
         ];
         for what in
             Fault::ALL.map(|it| format!("{it:?}")).into_iter().chain(features.map(Into::into))

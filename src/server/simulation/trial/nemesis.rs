@@ -133,6 +133,8 @@ fn begin(fault: Fault, until: Moment, scene: &Scene, broker: &mut Broker) {
         Fault::ClockJump => {
             let jump_ms = scene.pick(&[-1, 1]) << scene.within(8..23);
             world.clock_skew_ms = (world.clock_skew_ms + jump_ms).clamp(-MAX_SKEW_MS, MAX_SKEW_MS);
+            drop(world);
+            scene.note_clock();
         }
         Fault::Lull => scene.lull_until.set(until),
     }

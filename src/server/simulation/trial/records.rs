@@ -34,13 +34,16 @@ impl Batch {
         let is_bulk = scene.one_in(scene.scenario.bulk_odds);
         let (most, max_bytes) = if is_bulk { (8, 4000) } else { (3, scene.pick(&[20, 400, 2000])) };
         let ids = Vec::from_iter((0..scene.within(most / 2..=most)).map(|_| scene.number()));
+        let unix_ms = scene.world.unix_ms();
+        let wild_times = [-1, 0, unix_ms / 1000, unix_ms - 1_000_000_000, unix_ms * 1000, i64::MAX];
+        let timestamp = if scene.one_in(6) { scene.pick(&wild_times) } else { unix_ms };
         for &id in &ids {
-            let (key, unix_ms) = (scene.within(0..scene.scenario.keys), scene.world.unix_ms());
+            let key = scene.within(0..scene.scenario.keys);
             let is_tombstone = to.topic.is_compacted && scene.one_in(8);
             let value =
                 (!is_tombstone).then(|| id.to_le_bytes().repeat(scene.within(0..max_bytes / 8)));
             let name = Header { name: b"id", value: Some(&id.to_le_bytes()) };
-            builder.push(unix_ms, Some(&key.to_le_bytes()), value.as_deref(), &[name]);
+            builder.push(timestamp, Some(&key.to_le_bytes()), value.as_deref(), &[name]);
             scene.note(Event::Send(Record {
                 id,
                 topic: to.name().into(),

@@ -1,4 +1,4 @@
-//! One trial: clients under faults, then calm, then the audit.
+//! One trial: clients under faults, then calm, then the audit, and last the rivals for its bucket.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -13,11 +13,11 @@ use super::nemesis::{Fault, Nemesis};
 use super::records::MAX_BATCH_BYTES;
 use super::scenario::MAX_SHARDS;
 use super::scene::Scene;
-use super::{audit, members, operator, producers, readers, transactors};
+use super::{audit, members, operator, producers, readers, rivals, transactors};
 use crate::base::budget::Usage;
 use crate::io::sim::{Crash, Health, Trouble};
 use crate::log::recovery::{Finding, RecoveryError};
-use crate::server::simulation::broker::{Broker, tiny_limits};
+use crate::server::simulation::broker::{Broker, copy_of, tiny_limits};
 
 /// How long, without faults, any phase or a stop may take. A failed rewrite alone waits 5 minutes.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -41,6 +41,8 @@ pub struct Trial {
     /// For each budget, the usage that went furthest.
     peaks: BTreeMap<&'static str, Usage>,
     pub recovery_cuts: u64,
+    /// What has come of each of the rivals.
+    pub rivals: Vec<&'static str>,
 }
 
 impl Trial {
@@ -54,6 +56,7 @@ impl Trial {
             is_stopping: false,
             peaks: BTreeMap::new(),
             recovery_cuts: 0,
+            rivals: Vec::new(),
         };
         _ = trial.play();
         for (what, Usage { used_bytes, limit_bytes }) in std::mem::take(&mut trial.peaks) {
@@ -77,7 +80,11 @@ impl Trial {
         self.cast("a member", scenario.members, members::run);
         self.cast("a reader", scenario.readers, readers::run);
         self.cast("the operator", 1, operator::run);
+        let (copied_at, mut copies) = (scene.within(0..scenario.ticks), Vec::new());
         while self.nemesis.ticks < scenario.ticks {
+            if scenario.has_tier && self.nemesis.ticks == copied_at {
+                copies.push(copy_of(&scene.world));
+            }
             self.tick()?;
             match self.nemesis.tick(&scene, self.broker.as_mut().unwrap()) {
                 Some(Fault::PowerCut) => self.restart(Crash::PowerCut)?,
@@ -104,7 +111,13 @@ impl Trial {
             self.finish()?;
         }
         self.cast("the audit", 1, audit::read);
-        self.finish()
+        self.finish()?;
+        if scenario.has_tier {
+            copies.push(copy_of(&scene.world));
+            let outcomes = rivals::run(&scene, self.broker.as_mut().unwrap(), copies);
+            self.rivals = outcomes.or_else(|what| self.halt(what).map(|()| Vec::new()))?;
+        }
+        Ok(())
     }
 
     fn cast<F: Future<Output = ()> + 'static>(

@@ -3,6 +3,7 @@
 //! A client is a future that is polled after every event of the machine, so it needs no waker.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
@@ -99,6 +100,20 @@ impl Scene {
         let unix_ms = self.peak_unix_ms.get().max(self.world.unix_ms());
         let (topic, partition) = (partition.name().into(), partition.index);
         self.note(Event::Start { since, topic, partition, offset, unix_ms });
+    }
+
+    /// The clock may have been set back, and a record that is still on its way then arrives earlier than it was sent.
+    pub fn note_clock(&self) {
+        let mut acked = BTreeSet::new();
+        for event in self.history.borrow_mut().iter_mut().rev() {
+            match event {
+                Event::Ack { id, .. } => _ = acked.insert(*id),
+                Event::Send(record) if !acked.contains(&record.id) => {
+                    record.unix_ms = record.unix_ms.min(self.world.unix_ms())
+                }
+                _ => {}
+            }
+        }
     }
 
     /// One that has not been given before.

@@ -1,39 +1,43 @@
 //! A job's way to the bucket. It does one thing at a time, and names the object in each failure.
 
+mod claim;
+
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+pub use self::claim::{ClaimLock, Title};
 use super::Failure;
 use crate::base::units::{KIB, MIB};
-use crate::format::bucket::{OWNER_KEY, Owner};
+use crate::format::bucket::Owner;
 use crate::format::layout::Layout;
 use crate::io::{
-    Completion, Condition, DirectBuffer, DirectoryEntry, DiskError, Lease, ObjectOp, Op, Output,
-    Port, Slice, has_ended,
+    CONDITION_FAILED, Completion, Condition, DirectBuffer, DirectoryEntry, DiskError, Lease,
+    ObjectOp, Op, Output, Port, Slice, Version, has_ended,
 };
 
 /// The least that S3 takes. Its 10,000 parts of this are many times the largest object.
 const PART_BYTES: usize = if cfg!(test) { 16 * KIB } else { 5 * MIB };
 
-/// What a broker may do with a prefix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Title {
-    Vacant,
-    /// It was claimed by this start or an earlier one.
-    Ours(Owner),
-}
+/// How often an update reads an object again after another write has come between.
+const MAX_CONFLICTS: usize = 8;
 
 pub struct Bucket {
     port: Port,
     layout: Layout,
     lease: Lease,
     waited: Cell<Duration>,
+    claim_lock: ClaimLock,
 }
 
 impl Bucket {
     pub fn new(port: Port, layout: Layout, lease: Lease) -> Self {
-        Self { port, layout, lease, waited: Cell::default() }
+        Self { port, layout, lease, waited: Cell::default(), claim_lock: ClaimLock::default() }
+    }
+
+    /// For a job that runs beside others.
+    pub fn sharing(self, claim_lock: ClaimLock) -> Self {
+        Self { claim_lock, ..self }
     }
 
     /// This broker.
@@ -46,38 +50,6 @@ impl Bucket {
         self.waited.take()
     }
 
-    pub async fn read_owner(&self) -> Result<Option<Owner>, Failure> {
-        let found = self.get(OWNER_KEY).await?.map(|bytes| Owner::decode(&bytes)).transpose();
-        found.map_err(|cause| self.refusal("read", OWNER_KEY, cause.to_string()))
-    }
-
-    /// Fails if the prefix is another broker's.
-    pub async fn title(&self) -> Result<Title, Failure> {
-        let refuse = |reason: String| Err(self.refusal("use", "", reason));
-        match (self.read_owner().await?, self.owner()) {
-            (None, _) => Ok(Title::Vacant),
-            (Some(found), own) if found.cluster != own.cluster => refuse(format!(
-                "it belongs to another cluster, {}; choose another prefix, or take that cluster \
-                 over with --restore and an empty --data-dir",
-                found.cluster
-            )),
-            (Some(found), own) if found.epoch > own.epoch => refuse(
-                "a restored or newer copy of this data directory has taken it over; run that one, \
-                 or take it back with --restore and an empty --data-dir"
-                    .into(),
-            ),
-            (Some(found), _) => Ok(Title::Ours(found)),
-        }
-    }
-
-    /// A job calls this before it changes anything.
-    pub async fn check_title(&self) -> Result<(), Failure> {
-        match self.title().await? {
-            Title::Ours(_) => Ok(()),
-            Title::Vacant => Err(self.refusal("use", "", "this broker has not claimed it")),
-        }
-    }
-
     /// A failure that needs the operator.
     pub fn refusal(&self, verb: &'static str, key: &str, reason: impl Into<String>) -> Failure {
         let cause = io::Error::new(ErrorKind::InvalidInput, reason.into());
@@ -85,21 +57,40 @@ impl Bucket {
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(self.get_with_version(key).await?.map(|(bytes, _)| bytes))
+    }
+
+    async fn get_with_version(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>, Failure> {
         match self.perform(key, ObjectOp::Get).await {
-            Ok((_, Output::Object(bytes, _))) => Ok(Some(bytes)),
+            Ok((_, Output::Object(bytes, version))) => Ok(Some((bytes, version))),
             Ok(_) => unreachable!("it was asked for"),
             Err(Failure::Disk(_)) => Ok(None),
             Err(failure) => Err(failure),
         }
     }
 
-    pub async fn put(&self, key: &str, bytes: &[u8]) -> Result<(), Failure> {
-        self.perform(
-            key,
-            ObjectOp::Put { from: Slice::copy_of(bytes), condition: Condition::Always },
-        )
-        .await
-        .map(drop)
+    /// Replaces a small object with what `change` makes of it, unless that is `None`. It never
+    /// overwrites bytes that `change` has not seen, so it may call that again.
+    pub async fn update(
+        &self,
+        key: &str,
+        mut change: impl AsyncFnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>, Failure>,
+    ) -> Result<(), Failure> {
+        let mut conflicts = 0;
+        loop {
+            let (found, version) = self.get_with_version(key).await?.unzip();
+            let Some(bytes) = change(found.as_deref()).await? else { return Ok(()) };
+            let condition = version.map_or(Condition::Absent, Condition::Unchanged);
+            match self.perform(key, ObjectOp::Put { from: Slice::copy_of(&bytes), condition }).await
+            {
+                Err(Failure::Bucket(error))
+                    if error.cause.kind() == CONDITION_FAILED && conflicts < MAX_CONFLICTS =>
+                {
+                    conflicts += 1
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Failure> {
