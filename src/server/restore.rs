@@ -30,11 +30,14 @@ pub fn restore(
         return Err(RecoveryError::NotEmpty(layout.root().into()));
     }
     let tiered = |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner }));
-    let (owner, snapshot) = tier::on_bucket(io, &tiered(Owner::default()), async move |it| {
-        tier::take_over(it, start).await
-    })?;
+    let (owner, snapshot) =
+        tier::on_bucket_patiently(io, &tiered(Owner::default()), async move |it| {
+            tier::take_over(it, start).await
+        })?;
     let layout = tiered(owner);
-    tier::on_bucket(io, &layout, async move |it| it.save_claims(&Claims(vec![owner])).await)?;
+    tier::on_bucket_patiently(io, &layout, async move |it| {
+        it.save_claims(&Claims(vec![owner])).await
+    })?;
 
     let mut script = Script::default();
     script.replace(layout.root(), RESTORING, &snapshot.encode());

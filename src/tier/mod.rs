@@ -15,6 +15,8 @@ mod claim;
 mod mirror;
 mod restore;
 
+use std::sync::Arc;
+
 pub use claim::{claim, compare, inspect};
 pub use mirror::Mirror;
 pub use restore::{leader_epoch_at, restore_log, take_over};
@@ -31,4 +33,17 @@ pub fn on_bucket<T: 'static>(
 ) -> Result<T, Failure> {
     let layout = layout.clone();
     io.complete(async |port| job(&Bucket::new(port, layout, None)).await)
+}
+
+/// Likewise for a restore, which cannot go on without the bucket. The lease gets it a job's retries.
+pub fn on_bucket_patiently<T: 'static>(
+    io: &Blocking,
+    layout: &Layout,
+    job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + 'static,
+) -> Result<T, Failure> {
+    let layout = layout.clone();
+    let lease = Arc::new(());
+    io.complete(async move |port| {
+        job(&Bucket::new(port, layout, Some(Arc::downgrade(&lease)))).await
+    })
 }

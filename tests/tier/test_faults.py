@@ -97,10 +97,14 @@ def test_a_restore_outlasts_throttling_silence_and_replies_that_are_cut_short(
     fill(first, 2000)
     until(lambda: is_remote(first))
     first.kill()
-    fates = ["cut", *[503] * 4, "silence"]
-    proxy.fault = lambda method, target, _: fates.pop() if fates and ".object" in target else None
+    fates = {"/owner": ["silence"] * 2, ".object": ["cut", *[503] * 4, "silence"]}
+
+    def fault(method, target, _):
+        return next((left.pop() for key, left in fates.items() if left and key in target), None)
+
+    proxy.fault = fault
     second = serve("second", *tier, "--restore", AWS_ENDPOINT_URL=proxy.url, AWS_TIMEOUT="2s")
-    assert fates == []
+    assert not any(fates.values())
     check(second, 2000)
 
 
