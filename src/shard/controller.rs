@@ -9,21 +9,26 @@
 //! Only then are the commands answered. After a crash, start-up removes what steps 1 and 5 left.
 //!
 //! A failure before any metadata is written refuses the batch and undoes it. A later one leaves the
-//! file in doubt, and every command is refused until the next start.
+//! file in doubt, and every command is refused until the next start. A lack of space is no such
+//! failure: the operation waits, and is tried again.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Outcome;
 use super::mail::Mail;
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, ShardId, Ticket};
+use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::format::twins::METADATA_TWINS;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::log::{LogSpec, OpenLog};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
+
+const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -60,6 +65,8 @@ pub struct Controller {
     harmless_writes: usize,
     /// The next write only makes room in the copy, so no failure of it leaves a doubt.
     is_reserving: bool,
+    /// An operation that has found no space and cannot be given up, and when it is next tried.
+    held: Option<(Op, Moment)>,
 }
 
 impl Controller {
@@ -82,6 +89,7 @@ impl Controller {
             is_in_doubt: false,
             harmless_writes: 0,
             is_reserving: false,
+            held: None,
         }
     }
 
@@ -97,13 +105,27 @@ impl Controller {
         &mut self.writer.doomed_objects
     }
 
-    pub fn handle(&mut self, completion: Completion) {
-        // A write that found no room has left at most a torn tail, which the next one replaces.
+    pub fn handle(&mut self, completion: Completion, now: Moment) {
+        // A failed sync or close is never tried again.
+        let is_final = matches!(
+            completion.op,
+            Op::File(_, FileOp::Sync | FileOp::Close) | Op::Path(_, PathOp::SyncDirectory)
+        );
+        if self.is_in_doubt
+            && self.step == Step::Persist
+            && !is_final
+            && completion.result.as_ref().is_err_and(is_out_of_space)
+        {
+            // Where the file system copies on write, even the room that was reserved is not enough.
+            if self.harmless_writes == 0 {
+                self.held = Some((completion.op, now + RETRY));
+                return;
+            }
+            // It has left at most a torn tail, which the next write replaces.
+            self.is_in_doubt = false;
+        }
         if self.step == Step::Persist && matches!(completion.op, Op::File(_, FileOp::Write { .. }))
         {
-            if self.harmless_writes > 0 && completion.result.as_ref().is_err_and(is_out_of_space) {
-                self.is_in_doubt = false;
-            }
             self.harmless_writes = self.harmless_writes.saturating_sub(1);
         }
         self.script.handle(completion);
@@ -114,7 +136,14 @@ impl Controller {
         self.awaited -= 1;
     }
 
-    pub fn poll(&mut self, io: &mut dyn Io, outbox: &mut Vec<(ShardId, Mail)>) {
+    pub fn deadline(&self) -> Option<Moment> {
+        self.held.as_ref().map(|&(_, due)| due)
+    }
+
+    pub fn poll(&mut self, io: &mut dyn Io, now: Moment, outbox: &mut Vec<(ShardId, Mail)>) {
+        if let Some((op, _)) = self.held.take_if(|(_, due)| *due <= now) {
+            io.submit(Token::Script, op);
+        }
         while self.awaited == 0 && (self.step != Step::Idle || self.has_work()) {
             if let Some(op) = self.script.next_op() {
                 self.is_in_doubt |= self.step == Step::Persist

@@ -216,7 +216,9 @@ impl<P: Protocol> Shard<P> {
     fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
         // Requests are all taken in before the engine is polled, so that they share a commit.
         self.front.poll(io, &self.catalog, now, &mut self.outbox);
-        self.controller.iter_mut().for_each(|controller| controller.poll(io, &mut self.outbox));
+        self.controller
+            .iter_mut()
+            .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.resident.iter_mut().for_each(|resident| resident.poll(turn));
         self.groups.poll(turn);
@@ -264,6 +266,7 @@ impl<P: Protocol> Shard<P> {
             self.transactions.deadline(),
             self.resident.as_ref().and_then(|resident| resident.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
+            self.controller.as_ref().and_then(Controller::deadline),
             self.mailbox.deadline(),
             listener,
             grace,

@@ -16,7 +16,7 @@ impl<P: Protocol> Shard<P> {
                 self.engine.handle(completion, io, now.moment)
             }
             Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
-            Token::Script => self.controller().handle(completion),
+            Token::Script => self.controller().handle(completion, now.moment),
             Token::Listener => {
                 if let Some(listener) = &mut self.listener {
                     listener.handle(completion, io, now.moment);

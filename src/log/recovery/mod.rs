@@ -33,7 +33,7 @@ use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{self, Layout};
 use crate::format::twins::{Names, Twin, Twins};
-use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp};
+use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp, SYNC_EACH_FILE};
 
 /// What keeps a broker from starting. Damage to one log does not.
 #[derive(Debug, thiserror::Error)]
@@ -215,14 +215,20 @@ impl<'a, 'io> Recovery<'a, 'io> {
                 paths.dedup();
                 std::mem::take(paths)
             });
-        let are_many = files.len() > self.limits.single_syncs;
+        let mut are_many = files.len() > self.limits.single_syncs;
         for path in files {
-            match self.io.open(&path) {
+            let file = match self.io.open(&path) {
                 // It held only a torn tail and is gone, or it was never made.
-                Err(error) if error.is_not_found() => {}
-                file if are_many => return file?.perform(FileOp::SyncFileSystem).map(drop),
-                file => _ = file?.perform(FileOp::Sync)?,
+                Err(error) if error.is_not_found() => continue,
+                file => file?,
+            };
+            if std::mem::take(&mut are_many) {
+                match file.perform(FileOp::SyncFileSystem) {
+                    Err(error) if error.cause.kind() == SYNC_EACH_FILE => {}
+                    synced => return synced.map(drop),
+                }
             }
+            file.perform(FileOp::Sync)?;
         }
         directories.iter().try_for_each(|path| self.io.path(path, PathOp::SyncDirectory).map(drop))
     }

@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::broker::{Broker, new_world, tiny_limits};
 use super::workload::Workload;
-use crate::io::sim::{Crash, World};
+use crate::io::sim::{Crash, Syncfs, World};
 use crate::shard::simulation::{at_every_step, seed};
 
 struct Run {
@@ -113,6 +113,18 @@ fn written_records_survive_a_kill_at_every_step() {
     };
     let seed = seed() + 1000;
     at_every_step(|step| Run::new(seed).crash_thrice(step, crashes(step))).unwrap();
+}
+
+#[test]
+fn acked_records_survive_where_syncfs_syncs_nothing_or_reports_others_errors() {
+    for syncfs in [Syncfs::SyncsNothing, Syncfs::ReportsOthersErrors] {
+        for step in (200..900).step_by(23) {
+            let mut run = Run::new(seed() + step);
+            run.world.state().disk.syncfs = syncfs;
+            let outcome = run.crash_thrice(step, [Crash::PowerCut; 3]);
+            assert_eq!(outcome.err(), None, "{syncfs:?} at step {step}");
+        }
+    }
 }
 
 #[test]

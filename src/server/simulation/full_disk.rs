@@ -134,6 +134,26 @@ fn files_that_are_overwritten_wait_for_space_on_a_disk_that_copies_on_write() {
 }
 
 #[test]
+fn a_change_to_the_metadata_that_runs_out_of_space_at_any_write_leaves_it_changeable() {
+    for writes_that_fit in 0..3 {
+        let mut ledger = Ledger::new(1, &[]);
+        let mut writes = 0;
+        ledger.world.state().disk.full_for = Some(Box::new(move |_, path| {
+            let is_metadata = path.file_stem().is_some_and(|it| it == "metadata");
+            writes += u32::from(is_metadata);
+            is_metadata && (writes_that_fit + 1..writes_that_fit + 4).contains(&writes)
+        }));
+        let first = ledger.client.create(&mut ledger.broker, "first", 1, &[]);
+        assert_eq!(first, Some(if writes_that_fit < 2 { STORAGE_ERROR } else { 0 }));
+        ledger.world.state().disk.full_for = None;
+        assert_eq!(ledger.client.create(&mut ledger.broker, "second", 1, &[]), Some(0));
+        ledger.restart(Crash::PowerCut);
+        assert_eq!(ledger.broker.findings, []);
+        assert_eq!(ledger.client.produce(&mut ledger.broker, "second", b"x"), Ok(0));
+    }
+}
+
+#[test]
 fn a_stop_does_not_wait_for_a_journal_that_has_no_space() {
     let mut ledger = Ledger::new(1, &[]);
     ledger.fill(0, 5, 1000);

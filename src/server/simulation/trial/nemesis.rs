@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::scene::Scene;
 use crate::base::time::Moment;
-use crate::io::sim::{Health, Trouble};
+use crate::io::sim::{Health, Syncfs, Trouble};
 use crate::server::simulation::broker::Broker;
 
 /// Jumps stay so far within the day for which an idempotent producer is remembered.
@@ -21,6 +21,7 @@ pub enum Fault {
     Stop,
     Disk(Trouble),
     FullDisk,
+    UnreliableSyncfs,
     StalledDisk,
     /// One thread's files hang, so the shards' commits are far apart.
     StalledFiles,
@@ -37,7 +38,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::PowerCut,
         Self::Kill,
         Self::Stop,
@@ -47,6 +48,7 @@ impl Fault {
         Self::Disk(Trouble::NameError),
         Self::Disk(Trouble::NoDescriptors),
         Self::FullDisk,
+        Self::UnreliableSyncfs,
         Self::StalledDisk,
         Self::StalledFiles,
         Self::Delays,
@@ -108,6 +110,10 @@ fn begin(fault: Fault, until: Moment, scene: &Scene, broker: &mut Broker) {
         Fault::FullDisk => {
             let used_bytes = world.disk.used_bytes("/".as_ref());
             world.disk.capacity_bytes = Some(used_bytes + scene.within(0..100_000) - 20_000);
+            world.disk.copies_on_write = scene.one_in(2);
+        }
+        Fault::UnreliableSyncfs => {
+            world.disk.syncfs = scene.pick(&[Syncfs::SyncsNothing, Syncfs::ReportsOthersErrors]);
         }
         Fault::StalledDisk => world.disk_is_busy = true,
         Fault::StalledFiles => {
@@ -145,6 +151,7 @@ fn end(fault: Fault, scene: &Scene) {
     match fault {
         Fault::Disk(_) => world.weather.trouble = None,
         Fault::FullDisk => world.disk.capacity_bytes = None,
+        Fault::UnreliableSyncfs => world.disk.syncfs = Syncfs::Works,
         Fault::StalledDisk => world.disk_is_busy = false,
         Fault::StalledFiles => world.weather.stalled_driver = None,
         Fault::Delays => world.weather.delay_odds = None,
