@@ -107,7 +107,7 @@ fn is_mendable(
         }
         (
             "its segments and checkpoints are missing",
-            "restore the directory from a backup, or delete the topic once a repair has let the broker start",
+            "restore the whole data directory from a backup, or delete the topic once a repair has let the broker start",
         )
     } else {
         match outdated {
@@ -117,7 +117,7 @@ fn is_mendable(
             }
             Some(Outdated::Manifest) => (
                 "its manifest is missing, or older than its other files",
-                "restore the directory from a backup, or delete the topic",
+                "restore the whole data directory from a backup, or delete the topic",
             ),
         }
     };

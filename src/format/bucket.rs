@@ -8,7 +8,8 @@
 //! logs/UUID/keys/E-N.keys    compacted files of the key index
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -70,19 +71,60 @@ impl Owner {
     }
 }
 
-/// A data directory's record of the owners that its bucket may have, oldest first: the last that it
-/// found there, and those that it has tried to write since.
+/// What a data directory knows of its bucket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claims(pub Vec<Owner>);
+pub struct Claims {
+    /// Those that the bucket may have, oldest first: the last that was found there, and those that the
+    /// directory has tried to write since.
+    pub owners: Vec<Owner>,
+    /// Set until there are any owners.
+    pub baseline: Option<Baseline>,
+}
+
+/// A directory as it was when it was found without claims, as one of format 1 is. What it appends later
+/// must not make it look as if it had the records that the bucket has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub epoch: Epoch,
+    /// A log that has been deleted, or that cannot be read, has `None`.
+    pub logs: BTreeMap<LogId, Option<Progress>>,
+}
+
+/// How far a log has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub next_pack: u32,
+    /// From each partition's start to its end.
+    pub partitions: Vec<Range<Offset>>,
+}
+
+impl Progress {
+    pub fn of(manifest: &Manifest, ends: impl IntoIterator<Item = Offset>) -> Self {
+        let span = |(slot, end)| manifest.partition(slot).start..end;
+        Self {
+            next_pack: manifest.next_pack,
+            partitions: ends.into_iter().enumerate().map(span).collect(),
+        }
+    }
+}
 
 impl Claims {
+    pub fn of(owner: Owner) -> Self {
+        Self { owners: vec![owner], baseline: None }
+    }
+
     /// Whether the directory knows of every change up to `found`.
     pub fn cover(&self, found: &Owner) -> bool {
-        self.0.iter().any(|it| it.start == found.start && it.changes >= found.changes)
+        self.owners.iter().any(|it| it.start == found.start && it.changes >= found.changes)
     }
 
     pub fn encode(&self) -> Vec<u8> {
         CLAIMS.encode(Seed::NONE, self)
+    }
+
+    /// The size of the file that starts with `bytes`.
+    pub fn file_bytes(bytes: &[u8]) -> Result<usize, FormatError> {
+        CLAIMS.claimed_bytes(bytes)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
@@ -118,16 +160,14 @@ impl Inventory {
         Self { manifest, marks, owner }
     }
 
-    /// Whether it comes from a later state of the log than the one with this `manifest`, whose partitions
-    /// have these `ends`. A crash can leave it one object ahead, but only with records that are still local.
-    pub fn is_ahead_of(&self, manifest: &Manifest, ends: &[Offset]) -> bool {
+    /// Whether it comes from a later state of the log. A crash can leave it one object ahead, but only with
+    /// records that are still local.
+    pub fn is_ahead_of(&self, log: &Progress) -> bool {
         let mut unknown_objects = BTreeSet::new();
         for (slot, partition) in self.manifest.partitions.iter().enumerate() {
-            let end = ends.get(slot).copied().unwrap_or_default();
-            let unknown = || partition.packs.iter().filter(|it| it.number >= manifest.next_pack);
-            if partition.start > manifest.partition(slot).start
-                || unknown().any(|pack| pack.totals.next_offset > end)
-            {
+            let Range { start, end } = log.partitions.get(slot).cloned().unwrap_or_default();
+            let unknown = || partition.packs.iter().filter(|it| it.number >= log.next_pack);
+            if partition.start > start || unknown().any(|pack| pack.totals.next_offset > end) {
                 return true;
             }
             unknown_objects.extend(unknown().map(|pack| pack.number));

@@ -14,6 +14,10 @@ use crate::base::position::Offset;
 
 const MANIFEST: Envelope = Envelope(*b"KMQF");
 
+/// What each restore skips: 200 days of a million records a second in one partition. The offsets of the
+/// first 511 restores stay below 2⁵³, so they are exact as JSON numbers.
+pub const SKIPPED_OFFSETS: i64 = 1 << 44;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Counts its saves.

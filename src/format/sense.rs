@@ -162,7 +162,7 @@ impl Sense for bucket::Owner {
 
 impl Sense for bucket::Claims {
     fn makes_sense(&self) -> bool {
-        self.0.iter().all(Sense::makes_sense)
+        self.owners.iter().all(Sense::makes_sense)
     }
 }
 

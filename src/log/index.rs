@@ -8,6 +8,8 @@
 //! Batches keep their numbers when those before them are removed. A partition's *base* is what the
 //! removed segments added up to, and no item before the base's last is read again.
 
+use std::ops::Range;
+
 use super::array::Array;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
@@ -77,6 +79,15 @@ impl Index {
     /// Where the last run of offsets without records starts.
     pub fn last_gap(&self) -> Option<Offset> {
         self.gaps.last().map(|gap| gap.first)
+    }
+
+    /// How many of `offsets` have had a record, as far as it knows of the gaps among them.
+    pub fn count(&self, offsets: Range<Offset>, kept: &manifest::Partition) -> u64 {
+        // An index that starts at a base has one gap that stands for all before that.
+        let gaps = self.gaps.iter().filter(|gap| gap.first > Offset(0) || kept.base.batches == 0);
+        let within = |offset: Offset| offset.max(offsets.start).min(offsets.end);
+        let empty: i64 = gaps.map(|gap| within(gap.first + gap.count) - within(gap.first)).sum();
+        ((offsets.end - offsets.start - empty).max(0) % manifest::SKIPPED_OFFSETS) as u64
     }
 
     pub fn array(&self, column: Column) -> &Array {

@@ -44,7 +44,7 @@ mod transactions;
 mod upkeep;
 mod view;
 
-pub use bucket::{Bucket, Title, Upload};
+pub use bucket::{Bucket, Upload};
 pub use engine::{Engine, Holdings};
 pub use feed::{Indexable, News, Outline};
 pub use journal::Journal;

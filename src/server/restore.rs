@@ -36,7 +36,7 @@ pub fn restore(
         })?;
     let layout = tiered(owner);
     tier::on_bucket_patiently(io, &layout, async move |it| {
-        it.save_claims(&Claims(vec![owner])).await
+        it.save_claims(&Claims::of(owner)).await
     })?;
 
     let mut script = Script::default();

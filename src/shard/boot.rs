@@ -6,7 +6,6 @@
 //! 2. It says that no journal holds records. Then the journals are made anew, one for each shard.
 //! 3. It says that these do.
 
-use std::collections::BTreeSet;
 use std::error::Error;
 
 use rand::rngs::StdRng;
@@ -16,15 +15,15 @@ use super::Plan;
 use crate::auth::Amendment;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
-use crate::format::bucket::{LOGS_KEY, Owner};
-use crate::format::layout::{self, CLAIMS, Layout, Tier};
+use crate::format::bucket::Owner;
+use crate::format::layout::{self, Layout, Tier};
 use crate::format::metadata::Damage;
 use crate::format::twins::{METADATA_TWINS, MISSING};
-use crate::io::{Blocking, DiskError, ObjectOp, PathOp, Script};
+use crate::io::{Blocking, DiskError, PathOp, Script};
 use crate::log::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
-use crate::log::{Bucket, Failure, Journal, Title};
+use crate::log::{Journal, OpenLog};
 use crate::meta::Writer;
-use crate::tier;
+use crate::tier::Claimant;
 
 pub struct Booted {
     pub cluster: Uuid,
@@ -73,8 +72,7 @@ pub fn boot(
     )
     .map_err(|cause| RecoveryError::unreadable(&path, 0, cause))?;
     writer.catch_up(last_start(io, layout)?);
-    let is_new = writer.cluster.is_nil();
-    if is_new {
+    if writer.cluster.is_nil() {
         writer.cluster = writer.new_uuid();
     }
     let start = writer.new_uuid();
@@ -84,39 +82,23 @@ pub fn boot(
     };
     let (owners, specs): (Vec<_>, Vec<_>) =
         writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
+    let mut claimant = Claimant::new(io, layout, writer.epoch, writer.doomed_objects.clone())?;
     // Before anything is written, so that a directory that is refused stays as it was.
-    let outage = with_tier(&owned_by(&writer), is_new, |layout| {
-        match tier::on_bucket(io, layout, tier::inspect)? {
-            Title::Unproven => tier::compare(io, layout, &specs, &writer.doomed_objects),
-            Title::Vacant | Title::Ours => Ok(()),
-        }
-    })?;
+    claimant.inspect(&owned_by(&writer), &specs)?;
     writer.epoch = Epoch(writer.epoch.0 + 1);
     let layout = &owned_by(&writer);
     save(io, layout, &mut writer)?;
+    claimant.save(layout)?;
     prepare_directories(io, layout, &mut writer)?;
 
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     recovery.findings.extend(restored);
     let logs = recovery.run(writer.journals.into(), specs)?;
-    let remote: BTreeSet<_> =
-        logs.iter().filter(|log| log.has_objects()).map(|log| log.spec.topic.clone()).collect();
-    let has_objects = !remote.is_empty();
-    let claim = async move |bucket: &Bucket| {
-        tier::claim(bucket, has_objects).await?;
-        bucket.perform(LOGS_KEY, ObjectOp::Abandon).await.map(drop)
-    };
-    match (tier_url, outage) {
-        (None, _) => recovery.findings.extend(remote.into_iter().map(Finding::NeedsTier)),
-        (_, Some(outage)) => recovery.findings.push(outage),
-        (_, None) => recovery
-            .findings
-            .extend(with_tier(layout, is_new, |it| tier::on_bucket(io, it, claim))?),
-    }
-    let has_claims = io.list(layout.root())?.iter().any(|entry| entry.name == CLAIMS);
-    if tier_url.is_none() && !has_objects && !has_claims {
+    let has_objects = logs.iter().any(OpenLog::has_objects);
+    if !has_objects && !claimant.has_had_tier() {
         writer.forget_objects();
     }
+    recovery.findings.extend(claimant.claim(layout, &logs)?);
     writer.journals = 0;
     save(io, layout, &mut writer)?;
 
@@ -142,23 +124,6 @@ pub fn boot(
     let cluster = writer.cluster;
     plans[0].writer = Some(writer);
     Ok(Booted { cluster, plans, findings: recovery.findings })
-}
-
-/// A store that does not answer keeps only a new broker from starting: a wrong address looks the same,
-/// and nobody depends on that broker yet.
-fn with_tier(
-    layout: &Layout,
-    is_new: bool,
-    job: impl FnOnce(&Layout) -> Result<(), Failure>,
-) -> Result<Option<Finding>, RecoveryError> {
-    match layout.tier().map_or(Ok(()), |_| job(layout)) {
-        Ok(()) => Ok(None),
-        Err(Failure::Bucket(error)) if !is_new && !error.needs_operator() => {
-            Ok(Some(Finding::Unreachable(error.to_string())))
-        }
-        Err(Failure::Disk(error)) => Err(error.into()),
-        Err(failure) => Err(failure.into()),
-    }
 }
 
 fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {

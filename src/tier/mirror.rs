@@ -8,7 +8,7 @@ use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim;
+use super::claim::claim;
 use crate::base::ids::LogId;
 use crate::base::time::{Backoff, Moment};
 use crate::format::bucket::{LOGS_KEY, Owner, index_key, log_key};

@@ -1,4 +1,4 @@
-//! What a broker does with its bucket as a whole: it [`claim`]s the prefix, keeps a [`Mirror`] of
+//! What a broker does with its bucket as a whole: a [`Claimant`] takes the prefix, it, keeps a [`Mirror`] of
 //! its topics there, and can [restore](restore_log) a log from it. Each log and each key index moves its own data.
 //!
 //! What always holds:
@@ -14,12 +14,13 @@
 mod claim;
 mod mirror;
 mod restore;
+mod start;
 
 use std::sync::Arc;
 
-pub use claim::{claim, compare, inspect};
 pub use mirror::Mirror;
 pub use restore::{leader_epoch_at, restore_log, take_over};
+pub use start::Claimant;
 
 use crate::format::layout::Layout;
 use crate::io::Blocking;

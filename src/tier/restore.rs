@@ -12,16 +12,13 @@ use crate::base::position::Offset;
 use crate::format::bucket::{Inventory, OWNER_KEY, Owner, inventory_key};
 use crate::format::checkpoint::Marks;
 use crate::format::layout::{Layout, METADATA};
-use crate::format::manifest::{Cut, Manifest};
+use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS};
 use crate::format::metadata::{self, Snapshot};
 use crate::io::{PathOp, Script};
 use crate::log::{Bucket, Failure, Files, LogSpec, OpenLog, fetch_footers};
 
 /// The broker that was lost may have started this often without reaching the bucket.
 const SKIPPED_EPOCHS: u32 = 1000;
-/// What each restore skips: 200 days of a million records a second in one partition. The offsets of the
-/// first 511 restores stay below 2⁵³, so they are exact as JSON numbers.
-const SKIPPED_OFFSETS: i64 = 1 << 44;
 
 /// The leader epoch in which `offset` was given, of a partition that is now in `current`.
 pub fn leader_epoch_at(offset: Offset, current: i32) -> i32 {

@@ -15,7 +15,7 @@ use crate::format::access::{
     self, Acl, Credential, Kind, Mechanism, Operation, Pattern, Permission,
 };
 use crate::format::batch::{Header, Record};
-use crate::format::bucket::{Claims, Owner};
+use crate::format::bucket::{Baseline, Claims, Owner, Progress};
 use crate::format::group::{self, Item, Value};
 use crate::format::metadata::{self, Change, Snapshot, Topic};
 use crate::format::store::{self, Note, Roster};
@@ -34,11 +34,7 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "transaction", check: transaction, seeds: transactions },
     Parser { name: "roster", check: roster, seeds: || vec![body_of(&live().encode(LOG))] },
     Parser { name: "note", check: note, seeds: notes },
-    Parser {
-        name: "claims",
-        check: claims,
-        seeds: || vec![body_of(&Claims(vec![OWNER; 2]).encode())],
-    },
+    Parser { name: "claims", check: claims, seeds: || vec![body_of(&some_claims().encode())] },
 ];
 
 const OWNER: Owner = Owner {
@@ -161,9 +157,16 @@ fn owner(body: &[u8]) -> Option<()> {
     Some(())
 }
 
+fn some_claims() -> Claims {
+    let progress = Progress { next_pack: 3, partitions: vec![Default::default()] };
+    let baseline =
+        Baseline { epoch: OWNER.epoch, logs: [(LogId(Uuid::nil()), Some(progress))].into() };
+    Claims { owners: vec![OWNER; 2], baseline: Some(baseline) }
+}
+
 fn claims(body: &[u8]) -> Option<()> {
     let claims = round_trip(&seal(b"KMQN", &[], body), Claims::decode, Claims::encode)?;
-    assert!(claims.0.iter().all(|it| claims.cover(it) && it.changes < u64::MAX));
+    assert!(claims.owners.iter().all(|it| claims.cover(it) && it.changes < u64::MAX));
     Some(())
 }
 

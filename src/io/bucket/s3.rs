@@ -223,7 +223,8 @@ impl S3 {
                 PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None })
             }
             // A service that gives no ETag has nothing to compare.
-            Condition::Always | Condition::Unchanged(_) => PutMode::Overwrite,
+            Condition::Unchanged(_) => overwrite_instead(),
+            Condition::Always => PutMode::Overwrite,
         };
         match put(mode).await {
             // Without a condition, a conflict with another request may pass.
@@ -232,7 +233,7 @@ impl S3 {
             }
             // Not every service has conditional writes.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                put(PutMode::Overwrite).await.map(drop)
+                put(overwrite_instead()).await.map(drop)
             }
             result => result.map(drop),
         }
@@ -356,6 +357,14 @@ fn client_options_from_environment() -> ClientOptions {
     };
     let options = env::vars_os().filter_map(option);
     options.fold(ClientOptions::new(), |it, (key, value)| it.with_config(key, value))
+}
+
+fn overwrite_instead() -> PutMode {
+    static WARNING: std::sync::Once = std::sync::Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!("the store has no conditional writes, so stop this broker before you restore from its bucket")
+    });
+    PutMode::Overwrite
 }
 
 fn payload(slice: &Slice) -> PutPayload {

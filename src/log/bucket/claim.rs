@@ -4,15 +4,22 @@
 //! durably, and then writes that to the bucket on condition that the owner there is still the one it has
 //! checked. So a directory's claims cover its bucket's owner exactly when the directory knows of every
 //! change. Those of an older copy do not, nor do those of a broker that a restore or a copy has replaced.
+//!
+//! A directory that has no claims yet has a [`Baseline`] instead, which is compared with each inventory.
 
 use std::cell::Cell;
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::Bucket;
 use crate::base::limits::BLOCK_BYTES;
-use crate::format::bucket::{Claims, OWNER_KEY, Owner};
-use crate::format::layout::CLAIMS;
+use crate::base::units::MIB;
+use crate::format::bucket::{
+    Baseline, Claims, Inventory, LOGS_KEY, OWNER_KEY, Owner, inventory_key, log_key,
+};
+use crate::format::layout::{CLAIMS, METADATA, parse_log};
+use crate::format::metadata;
 use crate::io::{Completion, DirectBuffer, DiskError, FileOp, Op, Output, PathOp, Script};
 use crate::log::Failure;
 
@@ -20,16 +27,8 @@ use crate::log::Failure;
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 /// Each start in a row whose writes to the bucket all fail adds one.
 const MAX_CLAIMS: usize = 64;
-
-/// What a broker may do with a prefix that is not another's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Title {
-    Vacant,
-    Ours,
-    /// It is this cluster's, but the claims cannot tell whether the directory is behind it: they have
-    /// been lost, or the directory is of format 1, or the bucket is an older copy.
-    Unproven,
-}
+/// A baseline takes a few bytes for each partition, so a larger file is damaged.
+const MAX_FILE_BYTES: usize = 256 * MIB;
 
 /// The jobs of one thread claim the bucket one at a time.
 #[derive(Clone, Default)]
@@ -49,27 +48,35 @@ impl Bucket {
         found.map_err(|cause| self.refusal("read", OWNER_KEY, cause.to_string()))
     }
 
-    /// Fails if the prefix is another broker's. It changes nothing.
-    pub async fn title(&self) -> Result<Title, Failure> {
-        let _held = self.lock().await;
+    /// Returns the prefix's owner, unless that is another broker or knows more than `claims`. It changes nothing.
+    pub async fn inspect(&self, claims: &Claims) -> Result<Option<Owner>, Failure> {
         let found = self.decode_owner(self.get(OWNER_KEY).await?.as_deref())?;
-        self.judge(found, &self.read_claims().await?)
+        self.judge(found, claims).await.map(|()| found)
+    }
+
+    /// Like [`Self::inspect`], by the directory's own claims.
+    pub async fn check_owner(&self) -> Result<Option<Owner>, Failure> {
+        let _held = self.lock().await;
+        self.inspect(&self.read_claims().await?.unwrap_or_default()).await
     }
 
     /// A job calls this before it changes anything, and after all that the change depends on is durable.
     pub async fn claim(&self) -> Result<(), Failure> {
-        self.claim_if(|title| title != Title::Vacant).await
+        self.claim_even_if(false).await
     }
 
-    /// Like [`Self::claim`], for a prefix whose title `is_expected`.
-    pub async fn claim_if(&self, is_expected: impl Fn(Title) -> bool) -> Result<(), Failure> {
+    /// Like [`Self::claim`], also for a prefix that `is_vacant`.
+    pub async fn claim_even_if(&self, is_vacant: bool) -> Result<(), Failure> {
         let (_held, own) = (self.lock().await, self.owner());
         self.update(OWNER_KEY, async |bytes| {
-            let (found, mut claims) = (self.decode_owner(bytes)?, self.read_claims().await?);
-            if !is_expected(self.judge(found, &claims)?) {
+            let (found, claims) =
+                (self.decode_owner(bytes)?, self.read_claims().await?.unwrap_or_default());
+            if found.is_none() && !is_vacant {
                 return Err(self.refusal("use", "", "this broker has not claimed it"));
             }
-            let known = || claims.0.iter().chain(&found);
+            self.judge(found, &claims).await?;
+            let mut claims = Claims { baseline: None, ..claims };
+            let known = || claims.owners.iter().chain(&found);
             let next = Owner {
                 changes: known().map(|it| it.changes + 1).max().unwrap_or(0),
                 restores: known().map(|it| it.restores).max().unwrap_or(0),
@@ -77,13 +84,13 @@ impl Bucket {
             };
             // The write of an owner since the one that was found may yet land.
             let since = found.map(|it| it.epoch).unwrap_or_default();
-            claims.0.retain(|it| it.epoch >= since && it.start != own.start);
-            claims.0.push(next);
+            claims.owners.retain(|it| it.epoch >= since && it.start != own.start);
+            claims.owners.push(next);
             if let Some(found) = found.filter(|it| !claims.cover(it)) {
-                claims.0.insert(0, found);
+                claims.owners.insert(0, found);
             }
-            if claims.0.len() > MAX_CLAIMS {
-                claims.0.remove(1);
+            if claims.owners.len() > MAX_CLAIMS {
+                claims.owners.remove(1);
             }
             self.save_claims(&claims).await?;
             Ok(Some(next.encode()))
@@ -106,8 +113,8 @@ impl Bucket {
         self.refusal("use", key, reason)
     }
 
-    fn judge(&self, found: Option<Owner>, claims: &Claims) -> Result<Title, Failure> {
-        let (Some(found), own) = (found, self.owner()) else { return Ok(Title::Vacant) };
+    async fn judge(&self, found: Option<Owner>, claims: &Claims) -> Result<(), Failure> {
+        let (Some(found), own) = (found, self.owner()) else { return Ok(()) };
         if found.cluster != own.cluster {
             let reason = format!(
                 "it belongs to another cluster, {}; choose another prefix, or take that cluster \
@@ -116,35 +123,73 @@ impl Bucket {
             );
             return Err(self.refusal("use", "", reason));
         }
-        match claims.0.first() {
-            Some(_) if claims.cover(&found) => Ok(Title::Ours),
-            Some(first) if found.epoch < first.epoch => Ok(Title::Unproven),
-            None if found.epoch <= own.epoch => Ok(Title::Unproven),
+        match (claims.owners.first(), &claims.baseline) {
+            _ if found.start == own.start || claims.cover(&found) => Ok(()),
+            // It is the bucket that is an older copy.
+            (Some(first), _) if found.epoch < first.epoch => Ok(()),
+            (_, Some(baseline)) if found.epoch <= baseline.epoch => self.compare(baseline).await,
             _ => Err(self.behind("")),
         }
     }
 
-    /// There are none if the file is missing or damaged.
-    async fn read_claims(&self) -> Result<Claims, Failure> {
+    /// Fails if any log is behind what the bucket has of it.
+    async fn compare(&self, baseline: &Baseline) -> Result<(), Failure> {
+        let copy = self.get(METADATA).await?.and_then(|it| metadata::decode(&it).ok());
+        let topics = copy.unwrap_or_default().0.topics;
+        let entries = self.list(LOGS_KEY).await?;
+        for log in entries.iter().filter_map(|it| parse_log(it.name.strip_suffix('/')?)) {
+            let bytes = self.get(&inventory_key(log)).await?;
+            let Some(Ok(found)) = bytes.map(|it| Inventory::decode(log, &it)) else { continue };
+            match baseline.logs.get(&log) {
+                Some(Some(progress)) if found.is_ahead_of(progress) => return Err(self.behind("")),
+                None if found.manifest.packs().next().is_some()
+                    && let Some(topic) = topics.iter().find(|it| it.logs.contains(&log)) =>
+                {
+                    let reason = format!(
+                        "this data directory is behind the bucket, which has records of a topic {} \
+                         that it does not know. Nothing was changed. Run the newer copy of the directory, \
+                         or use --restore and an empty --data-dir; or, if that topic was deleted on \
+                         purpose, delete these objects",
+                        topic.name
+                    );
+                    return Err(self.refusal("use", &log_key(log), reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the file is missing or damaged.
+    pub async fn read_claims(&self) -> Result<Option<Claims>, Failure> {
+        let start = self.read_claims_file(BLOCK_BYTES).await?;
+        Ok(match start.as_deref().map(Claims::file_bytes) {
+            Some(Ok(..=BLOCK_BYTES)) => start,
+            Some(Ok(bytes @ ..=MAX_FILE_BYTES)) => {
+                self.read_claims_file(bytes.next_multiple_of(BLOCK_BYTES)).await?
+            }
+            _ => None,
+        }
+        .and_then(|bytes| Claims::decode(&bytes).ok()))
+    }
+
+    async fn read_claims_file(&self, bytes: usize) -> Result<Option<DirectBuffer>, Failure> {
         let path = self.layout.root().join(CLAIMS);
         let open = Op::Path(path.clone(), PathOp::Open { create: false });
         let file = match self.port.perform(open).await.result {
             Ok(Output::File(file)) => file,
             Ok(_) => unreachable!("opening gives a file"),
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
-                return Ok(Claims::default());
-            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             Err(cause) => return Err(DiskError::new("open", path, cause).into()),
         };
-        let read =
-            FileOp::Read { at: 0, bytes: BLOCK_BYTES, into: vec![DirectBuffer::new(BLOCK_BYTES)] };
+        let read = FileOp::Read { at: 0, bytes, into: vec![DirectBuffer::new(bytes)] };
         let Completion { op, result, .. } = self.port.perform(Op::File(file, read)).await;
         self.port.perform(Op::File(file, FileOp::Close)).await;
         result.map_err(|cause| DiskError::new("read", path, cause))?;
-        let Op::File(_, FileOp::Read { into, .. }) = op else {
+        let Op::File(_, FileOp::Read { mut into, .. }) = op else {
             unreachable!("an operation comes back as it went")
         };
-        Ok(Claims::decode(&into[0]).unwrap_or_default())
+        Ok(into.pop())
     }
 
     async fn lock(&self) -> Held<'_> {

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-pub use self::claim::{ClaimLock, Title};
+pub use self::claim::ClaimLock;
 use super::Failure;
 use crate::base::units::{KIB, MIB};
 use crate::format::bucket::Owner;

@@ -11,7 +11,7 @@ use crate::log::state::Log;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Holdings {
     pub partitions: u64,
-    /// From each partition's start to its end.
+    /// From each partition's start to its end, without the gaps.
     pub offsets: u64,
     pub local_bytes: u64,
     pub remote_bytes: u64,
@@ -37,7 +37,7 @@ impl Holdings {
         for slot in 0..log.partitions.len() {
             let (kept, end) = (log.manifest.partition(slot), log.visible(slot));
             all.partitions += 1;
-            all.offsets += (end.next_offset - kept.start).max(0) as u64;
+            all.offsets += log.partitions[slot].index.count(kept.start..end.next_offset, kept);
             all.local_bytes += end.bytes.saturating_sub(kept.base.bytes);
             for pack in kept.packs.iter().chain(&kept.copies) {
                 match pack.remote {

@@ -4,6 +4,7 @@ use crate::base::budget::Permit;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
 use crate::format::batch::{HEADER_BYTES, Validator};
+use crate::format::manifest::SKIPPED_OFFSETS;
 use crate::log::state::Log;
 use crate::log::view::{Cursor, Interrupt, Pieces, View};
 use crate::log::{Backlog, LogError, Placement, Seek};
@@ -62,7 +63,7 @@ pub fn place(view: &mut View) -> Result<Placement, Interrupt> {
             placement.remote_bytes += bytes;
         } else {
             placement.local_bytes += bytes;
-            placement.lag_offsets += offsets as u64;
+            placement.lag_offsets += (offsets % SKIPPED_OFFSETS) as u64;
         }
         after_bytes -= bytes;
     }
@@ -70,7 +71,7 @@ pub fn place(view: &mut View) -> Result<Placement, Interrupt> {
     let uncopied_bytes = view.bytes_from(uncopied)?;
     placement.remote_bytes += after_bytes.saturating_sub(uncopied_bytes);
     placement.lag_bytes = placement.local_bytes + uncopied_bytes;
-    placement.lag_offsets += (end - copied_end).max(0) as u64;
+    placement.lag_offsets += view.index.count(copied_end..end, kept);
     placement.local_bytes += after_bytes;
     if view.log.is_none_or(|log| log.spec.lifecycle.tiering.is_none()) {
         (placement.lag_bytes, placement.lag_offsets) = (0, 0);

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::{LogPosition, Offset};
+use crate::base::position::LogPosition;
 use crate::base::units::MIB;
+use crate::format::bucket::Progress;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{Layout, parse_log_file};
@@ -97,21 +98,22 @@ pub fn read_checkpoints(
     }))
 }
 
-/// A log's manifest, and where its partitions ended at its last checkpoint. `None` if either is lost.
+/// By a log's manifest and its last checkpoint. `None` if either is lost.
 pub fn read_progress(
     io: &Blocking,
     layout: &Layout,
     spec: &LogSpec,
-) -> Result<Option<(Manifest, Vec<Offset>)>, DiskError> {
+) -> Result<Option<Progress>, DiskError> {
     let directory = layout.log(spec.id);
     let entries = io.list(&directory)?;
     let (files, decode) = (files_of(&entries), |it: &[u8]| Manifest::decode(spec.id, it));
     let twins = read_twins(io, &directory, &entries, MANIFEST_TWINS, decode)?;
     let checkpoints = read_checkpoints(io, layout, spec.id, &files)?.into_iter().flatten();
-    let ends = checkpoints
-        .max_by_key(|checkpoint| checkpoint.sequence)
-        .map(|it| it.partitions.iter().map(|partition| partition.totals.next_offset).collect());
-    Ok(choose_manifest(twins, &files).ok().zip(ends))
+    let Some(saved) = checkpoints.max_by_key(|checkpoint| checkpoint.sequence) else {
+        return Ok(None);
+    };
+    let ends = saved.partitions.iter().map(|partition| partition.totals.next_offset);
+    Ok(choose_manifest(twins, &files).ok().map(|manifest| Progress::of(&manifest, ends)))
 }
 
 /// Whether a log can do without a valid checkpoint: it has segments, or has only the checkpoint's file

@@ -29,6 +29,10 @@ impl Ages {
         self.arrival_unix_ms(entry) <= self.now_unix_ms.saturating_sub(age_ms)
     }
 
+    pub fn is_misdated(self, entry: &Entry) -> bool {
+        self.arrival_unix_ms(entry) > self.now_unix_ms.saturating_add(MAX_LEAD_MS)
+    }
+
     /// Moves `cursor` to the first batch that is younger than `age_ms`, and returns when that one or a later
     /// one arrived. The broker's clock may have been set back, so it looks at each batch in turn.
     ///
@@ -44,7 +48,7 @@ impl Ages {
             let entry = view.entry(at)?;
             if self.has_reached(&entry, age_ms) {
                 *cursor = at.next();
-            } else if self.arrival_unix_ms(&entry) <= self.now_unix_ms.saturating_add(MAX_LEAD_MS) {
+            } else if !self.is_misdated(&entry) {
                 return Ok(Some(self.arrival_unix_ms(&entry)));
             }
             *next = at.next();

@@ -50,7 +50,9 @@ pub async fn propose(
         let ages = Ages::new(manifest, snapshot.unix_ms);
         let young = reader.look(|view| {
             let first = view.start_of(view.last_stretch());
-            let young = view.search(first, |it| ages.has_reached(it, compaction.min_lag_ms))?;
+            let young = view.search(first, |it| {
+                ages.has_reached(it, compaction.min_lag_ms) || ages.is_misdated(it)
+            })?;
             view.onward(young).map(|it| view.entry(it)).transpose()
         });
         span =

@@ -13,7 +13,7 @@ use super::files::Files;
 use super::job::{Failure, Snapshot};
 use crate::base::ids::LogFile;
 use crate::base::units::KIB;
-use crate::format::bucket::{Inventory, inventory_key, log_key, object_key};
+use crate::format::bucket::{Inventory, Progress, inventory_key, log_key, object_key};
 use crate::format::envelope::FormatError;
 use crate::format::index::CELL_BYTES;
 use crate::format::layout::{MANIFEST, parse_log_file, parse_object};
@@ -25,6 +25,7 @@ const COPY_BYTES: usize = 512 * KIB;
 
 pub async fn run(files: &Files, snapshot: &Snapshot) -> Result<(), Failure> {
     let (bucket, manifest) = (&files.bucket, &snapshot.manifest);
+    bucket.check_owner().await?;
     let mut is_claimed = false;
     let mut claim = async || match replace(&mut is_claimed, true) {
         true => Ok(()),
@@ -64,12 +65,10 @@ pub async fn put_inventory(
 ) -> Result<(), Failure> {
     let (bucket, key) = (&files.bucket, inventory_key(files.log));
     let inventory = Inventory::of(manifest, snapshot.marks.clone(), bucket.owner().epoch);
-    let ends = Vec::from_iter(snapshot.partitions.iter().map(|(_, totals)| totals.next_offset));
+    let progress = Progress::of(manifest, snapshot.partitions.iter().map(|(_, it)| it.next_offset));
     let change = async |bytes: Option<&[u8]>| {
         match bytes.map(|bytes| Inventory::decode(files.log, bytes)) {
-            Some(Ok(found))
-                if found.owner > inventory.owner || found.is_ahead_of(manifest, &ends) =>
-            {
+            Some(Ok(found)) if found.owner > inventory.owner || found.is_ahead_of(&progress) => {
                 return Err(bucket.behind(&key));
             }
             Some(Ok(found))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::job::Rewrite;
 use crate::base::position::LogPosition;
-use crate::base::time::{Moment, Now, earliest};
+use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::format::manifest::Manifest;
 use crate::log::{Lifecycle, Sieve};
 
@@ -35,6 +35,9 @@ pub struct Schedule {
     /// The bucket may differ from the manifest. Nothing is uploaded until that has been put right.
     pub(super) wants_publish: bool,
     pub(super) awaits_publish: bool,
+    /// Set after a publish has failed, so that a log whose publishes always fail holds up no other.
+    pub(super) publish_at: Option<Moment>,
+    pub(super) publish_backoff: Backoff,
     /// To be fetched again. The shard may go on reading the old files.
     pub(super) damaged_footers: Vec<u32>,
     /// An upload that has failed may yet take effect, so its number is not used again.
@@ -60,6 +63,8 @@ impl Schedule {
             awaits_rewrite: false,
             wants_publish: false,
             awaits_publish: false,
+            publish_at: None,
+            publish_backoff: Backoff::default(),
             damaged_footers: Vec::new(),
             next_object: 0,
             draft: None,

@@ -126,3 +126,15 @@ fn look_ups_by_time_equal_a_scan_whatever_the_timestamps() {
         }
     }
 }
+
+#[test]
+fn a_batch_that_was_stored_while_the_clock_was_years_ahead_does_not_stop_compaction() {
+    let lag = ("min.compaction.lag.ms", "40000");
+    let mut ledger = Ledger::new(2, &[SMALL_SEGMENTS, ("cleanup.policy", "compact"), lag]);
+    ledger.world.state().clock_skew_ms = YEAR_MS;
+    ledger.fill(1, 1, 10);
+    ledger.world.state().clock_skew_ms = 0;
+    write_at(&mut ledger, 5);
+    ledger.idle(55);
+    assert!(ledger.read(0).len() < 10);
+}

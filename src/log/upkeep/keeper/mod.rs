@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::job::{Job, Outcome, Rewrite, Snapshot};
 use super::survey::Survey;
-use super::{Desk, Files, Lane, Receipt, obsolete};
+use super::{Desk, Files, Lane, Receipt, Schedule, obsolete};
 use crate::base::ids::{LogId, Ticket};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
@@ -232,6 +232,7 @@ impl Keeper {
     fn visit(&mut self, id: LogId, parts: &mut Parts, now: Now) {
         let (log, queues) = parts.logs.get_mut(id).expect("a deleted log has no timer");
         log.schedule.timer = None;
+        log.schedule.publish_at.take_if(|due| *due <= now.moment);
         if log.has_failed {
             return refuse(
                 self.trims.remove(&id).unwrap_or_default(),
@@ -331,7 +332,10 @@ impl Keeper {
 
     /// Sets the log's timer, and queues it for the slow jobs that it needs.
     fn plan(&mut self, log: &mut Log) {
-        self.set_timer(log, earliest([self.sweep_at(log), log.schedule.survey_at]));
+        self.set_timer(
+            log,
+            earliest([self.sweep_at(log), log.schedule.survey_at, log.schedule.publish_at]),
+        );
         if may_publish(log) && !replace(&mut log.schedule.awaits_publish, true) {
             self.unpublished.push_back(log.id());
         }
@@ -384,7 +388,8 @@ impl Keeper {
 
 /// A draft may name an object that the manifest does not, and a failed log may hold more than it shows.
 fn may_publish(log: &Log) -> bool {
-    log.schedule.wants_publish && log.schedule.draft.is_none() && !log.has_failed
+    let Schedule { wants_publish, publish_at, draft, .. } = &log.schedule;
+    *wants_publish && publish_at.is_none() && draft.is_none() && !log.has_failed
 }
 
 /// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.

@@ -57,7 +57,7 @@ impl Keeper {
                 log.schedule.survey_by(now.moment);
             }
             Outcome::Swept { is_done } => log.schedule.sweep_at = (!is_done).then_some(now.moment),
-            Outcome::Published => {}
+            Outcome::Published => _ = log.schedule.publish_backoff.succeed(),
         }
         self.plan(log);
     }
@@ -89,7 +89,11 @@ impl Keeper {
                 tracing::error!("{failure}; local copies stay, and uploads are tried again");
             }
             log.schedule.wants_publish = self.has_tier;
-            if !job.is_publish {
+            if job.is_publish {
+                let own = &mut log.schedule.publish_backoff;
+                own.fail(now);
+                log.schedule.publish_at = Some(own.until.max(self.backoff.until) + SOON);
+            } else {
                 log.schedule.put_off_rewrite(self.backoff.until, now);
             }
         } else {

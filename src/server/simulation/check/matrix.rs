@@ -22,7 +22,7 @@ enum Role {
     Derived,
     /// Derived, and a crash can leave it missing.
     Optional,
-    /// Nothing reads it.
+    /// The broker does without it, and says nothing.
     Scratch,
 }
 
@@ -40,6 +40,7 @@ fn targets() -> Vec<Target> {
     let own = [
         ("metadata", Role::Doubled),
         ("metadata.copy", Role::Optional),
+        ("claims", Role::Scratch),
         ("journals/0.journal", Role::Journal),
         ("journals/1.journal", Role::Journal),
     ];

@@ -74,21 +74,43 @@ fn a_stale_directory_that_starts_during_an_outage_changes_nothing_afterwards() {
         stale.state().bucket.health = Health::Failing(ErrorKind::TimedOut);
         let (mut broker, client) =
             (Broker::start(&stale, 1, tiny_limits()).unwrap(), Client::connect(&stale));
-        for _ in 0..if has_claims { 200 } else { 0 } {
+        for _ in 0..200 {
             client.produce(&mut broker, TOPIC, &[0; 1000]).unwrap();
         }
         stale.state().bucket.health = Health::Good;
         assert!(broker.idle(Duration::from_secs(200)));
 
-        let after = stale.state().bucket.objects.clone();
-        let mut records = bucket.objects.iter().filter(|(key, _)| key.ends_with(".object"));
-        assert!(records.all(|(key, bytes)| after.get(key) == Some(bytes)));
-        assert!(!has_claims || after == bucket.objects);
-        let world = beside(&stale);
-        restore(&world).unwrap();
-        let ends = [0, 1].map(|partition| ledger.span(partition).1);
-        assert_eq!(ledger.move_to(world), ends);
+        assert!(stale.state().bucket.objects == bucket.objects);
+        assert!(run_on_bucket_of(&ledger.world, &stale).unwrap_err().contains("is behind"));
     }
+}
+
+#[test]
+fn a_directory_without_claims_that_starts_during_an_outage_uploads_afterwards() {
+    let mut ledger = remote();
+    forget_claims(&ledger.world);
+    ledger.world.state().bucket.health = Health::Failing(ErrorKind::TimedOut);
+    ledger.restart(Crash::PowerCut);
+    ledger.fill(0, 100, 1000);
+    ledger.world.state().bucket.health = Health::Good;
+    ledger.idle(90);
+    assert_eq!(ledger.seek(0, EARLIEST_LOCAL), 200);
+}
+
+#[test]
+fn a_log_whose_inventory_cannot_be_replaced_holds_up_no_other() {
+    let mut ledger = remote();
+    let key = objects(&ledger, "manifest").remove(0);
+    let make_newer = |bytes: &mut Vec<u8>| (bytes[4], bytes[12]) = (9, !bytes[12]);
+    make_newer(ledger.world.state().bucket.objects.get_mut(&key).unwrap());
+    ledger.restart(Crash::Kill);
+    ledger.idle(200);
+    let before = objects(&ledger, ".object").len();
+    let Ledger { client, broker, .. } = &mut ledger;
+    client.create(broker, "other", 1, &[SMALL_SEGMENTS]);
+    (0..200).for_each(|_| _ = client.produce(broker, "other", &[0; 1000]));
+    ledger.idle(130);
+    assert!(objects(&ledger, ".object").len() >= before + 6);
 }
 
 #[test]

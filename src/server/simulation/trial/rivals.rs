@@ -46,7 +46,8 @@ fn start_copy(
     copy: &World,
     partitions: &[Partition],
 ) -> Result<&'static str, String> {
-    let (bucket, now) = (scene.world.state().bucket.clone(), scene.now());
+    let now = scene.now();
+    let bucket = scene.world.state().bucket.clone();
     copy.state().bucket = bucket.clone();
     copy.state().now = now;
     match start(copy) {
@@ -76,11 +77,9 @@ fn replace(
     partitions: &[Partition],
 ) -> Result<Option<&'static str>, String> {
     let last_offsets = write(old, partitions);
-    let (requests, until) =
-        (scene.world.state().bucket.requests + scene.within(0..40), scene.now() + SETTLING);
-    assert!(
-        old.run_until(|_| scene.now() >= until || scene.world.state().bucket.requests >= requests)
-    );
+    let requests = || scene.world.state().bucket.requests;
+    let (enough, until) = (requests() + scene.within(0..40), scene.now() + SETTLING);
+    assert!(old.run_until(|_| scene.now() >= until || requests() >= enough));
     let Some(mut new) = restored(&scene.world)? else { return Ok(None) };
     let first_offsets = write(&mut new, partitions);
     if first_offsets.iter().zip(&last_offsets).any(|(first, last)| first.is_some() && first <= last)
