@@ -58,8 +58,6 @@ impl OpenLog {
             manifest_sequence: manifest.sequence,
             end,
             durable: end,
-            // So the first start appends an empty batch, which takes consumers to the end.
-            exposes_unsynced: true,
             partitions,
             ..Default::default()
         };

@@ -1,5 +1,6 @@
-//! What a broker does with its bucket as a whole: a [`Claimant`] takes the prefix, it, keeps a [`Mirror`] of
-//! its topics there, and can [restore](restore_log) a log from it. Each log and each key index moves its own data.
+//! What a broker does with its bucket as a whole: it takes the prefix through a [`Claimant`], keeps a
+//! [`Mirror`] of its topics there, and can [restore](restore_log) a log from it. Each log and each key index
+//! moves its own data.
 //!
 //! What always holds:
 //!
