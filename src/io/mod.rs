@@ -41,6 +41,8 @@ mod object;
 mod op;
 mod pool;
 pub mod process;
+#[cfg(feature = "server")]
+pub mod queued;
 mod refusal;
 mod rig;
 mod script;

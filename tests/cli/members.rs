@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
@@ -163,7 +165,7 @@ fn members_come_and_go_and_partitions_are_added_and_every_message_is_printed_onc
 }
 
 #[test]
-fn a_member_whose_output_is_full_still_rebalances_and_commits_only_what_it_wrote() {
+fn a_member_whose_output_is_full_still_rebalances_and_commits_only_what_was_read() {
     let broker = Broker::start();
     // Messages that a pipe takes whole, and ones that it has to take in parts.
     for (size, count) in [(10, 50_000), (10_000, 300)] {
@@ -172,6 +174,8 @@ fn a_member_whose_output_is_full_still_rebalances_and_commits_only_what_it_wrote
         produce(&broker, &topic, "", &input);
         let mut stuck = Running::start(&broker, &format!("consume {} -g {group}", topic.name));
         wait_for_shares(&broker, &group, &[1]);
+        let (mut pipe, mut printed) = (stuck.0.stdout.take().unwrap(), String::new());
+        pipe.by_ref().take(200_000).read_to_string(&mut printed).unwrap();
         wait_for("a commit", || committed(&broker, &group)[0].as_u64().filter(|&it| it > 0));
         let mut other = Reader::start(&broker, &broker.topic(1), &group);
         wait_for_shares(&broker, &group, &[1, 1]);
@@ -179,11 +183,39 @@ fn a_member_whose_output_is_full_still_rebalances_and_commits_only_what_it_wrote
         stuck.signal(Signal::SIGTERM);
         assert!(stuck.succeeds());
 
-        let mut printed = String::new();
-        stuck.0.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
-        printed.truncate(printed.rfind('\n').unwrap() + 1);
-        assert!(printed.len() < input.len());
-        assert!(printed + &consume(&broker, &topic, &format!("-g {group}")) == input);
+        let rest = consume(&broker, &topic, &format!("-g {group}"));
+        assert!(input.starts_with(&printed) && input.ends_with(&rest));
+        assert!((input.len() - printed.len()..input.len() - 100_000).contains(&rest.len()));
+    }
+}
+
+#[test]
+fn a_reader_that_leaves_early_makes_the_group_skip_nothing() {
+    let broker = Broker::start();
+    let topic = broker.topic(1);
+    produce(&broker, &topic, "", lines(0..10));
+    for (options, is_socket) in [("", false), (" -e", false), (" -e", true)] {
+        for (wanted, expected) in [(0, 0), (1, 1), (3, 1)] {
+            let group = unique_name();
+            let (reader, writer): (OwnedFd, OwnedFd) = match is_socket {
+                true => UnixStream::pair().map(|(a, b)| (a.into(), b.into())).unwrap(),
+                false => std::io::pipe().map(|(a, b)| (a.into(), b.into())).unwrap(),
+            };
+            let line = format!("consume {} -g {group}{options}", topic.name);
+            let mut member = Running(command(&broker, &line).stdout(writer).spawn().unwrap());
+            // As `head` does, it reads all that there is, and drops the lines that it does not want.
+            let (mut reader, mut buffer, mut read_bytes) = (File::from(reader), [0; 4096], 0);
+            while read_bytes < lines(0..wanted).len() {
+                let count = reader.read(&mut buffer).unwrap();
+                assert!(count > 0);
+                read_bytes += count;
+            }
+            drop(reader);
+            assert!(member.succeeds());
+            let next = committed(&broker, &group)[0].as_u64().unwrap();
+            // A closed socket does not show whether its last message was read.
+            assert!(next == expected || (is_socket && next < expected), "{line}: {wanted}, {next}");
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! `keelmq consume --group`: prints the partitions that a group assigns, and commits as it goes.
 //!
-//! An offset is committed only after every message before it is written out. So a crash may repeat
-//! messages, but skips none.
+//! An offset is committed only after the [`Outbox`] has delivered every message before it. So a crash
+//! or a closed pipe may repeat messages, but skips none.
 
 use std::error::Error;
 use std::io;
@@ -36,7 +36,7 @@ struct Session<'a> {
     outbox: Outbox,
     /// The first failure of standard output.
     output: io::Result<()>,
-    /// For each assigned partition, the offset after what is written out.
+    /// For each assigned partition, the offset after what is delivered.
     positions: Offsets,
     committed: Offsets,
     /// With `--exit-at-end`, where each partition ended at the start.
@@ -68,7 +68,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
         topic,
         first_count,
         member: Member::new(group, &args.topic),
-        outbox: Outbox::default(),
+        outbox: Outbox::new(),
         output: Ok(()),
         positions: Offsets::new(),
         committed: Offsets::new(),
@@ -209,11 +209,12 @@ impl Session<'_> {
 
     /// Stops at the end of a message, if the reader takes the rest of it soon, and commits.
     fn wind_up(&mut self) -> Result<(), ClientError> {
-        self.outbox.keep_only_begun();
+        self.outbox.cut_short();
         let began_at = Instant::now();
         while !self.outbox.is_empty() && self.output.is_ok() && began_at.elapsed() < BEAT {
             self.write();
         }
+        self.outbox.keep_only_begun();
         self.commit()
     }
 

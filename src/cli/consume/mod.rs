@@ -4,16 +4,16 @@
 
 mod member;
 mod outbox;
+mod pipe;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use self::pipe::reader_has_left;
 use super::broker::BrokerArgs;
 use super::start::{Edge, Start};
 use super::text::{parse_group, parse_separator, write_field, written};
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "WHERE", group = "start", ignore_case = true)]
     from: Option<Edge>,
 
-    /// Start at this offset; -N starts N offsets before the end
+    /// Start at this offset; -N starts at the last N messages of each partition
     #[arg(short, long, value_name = "N", group = "start", allow_negative_numbers = true)]
     offset: Option<i64>,
 
@@ -157,13 +157,6 @@ fn add_new_partitions(
         consumer.add(topic.clone(), starts.map(cursor));
     }
     Ok(known + added.len() as i32)
-}
-
-/// Whether standard output is a pipe that nobody reads any more. Without this check, a consumer
-/// behind `head` would linger until the next message came.
-fn reader_has_left() -> bool {
-    // With no events asked for, only an error or a hang-up counts as ready.
-    poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
 }
 
 struct Printer<'a> {
