@@ -18,6 +18,7 @@ mod security;
 mod serve;
 mod start;
 mod table;
+mod tail;
 mod text;
 mod time;
 mod topic;

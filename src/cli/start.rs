@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use super::tail::start_of_last;
 use crate::client::{Cluster, Position, Topic};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -15,7 +16,7 @@ pub enum Edge {
 /// At most one of these is given. With none, the start is the beginning.
 pub struct Start {
     pub edge: Option<Edge>,
-    /// Counts back from the end if it is negative.
+    /// Counts messages back from the end if it is negative.
     pub offset: Option<i64>,
     pub time_ms: Option<i64>,
 }
@@ -58,7 +59,13 @@ impl Start {
         let span = |(index, &partition): (usize, &i32)| {
             let (earliest, latest): (i64, i64) = (earliest[index], latest[index]);
             let start = match (self.offset, &at_time) {
-                (Some(back @ ..0), _) => latest.saturating_add(back).max(earliest),
+                (Some(back @ ..0), _) => start_of_last(
+                    cluster,
+                    topic,
+                    partition,
+                    earliest..latest,
+                    back.saturating_neg(),
+                )?,
                 (Some(offset), _) if (earliest..=latest).contains(&offset) => offset,
                 (Some(offset), _) => {
                     let range = format!("its earliest is {earliest} and its latest is {latest}");

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use nix::sys::signal::Signal;
 
-use crate::common::{Broker, Options, keelmq, wait_for};
+use crate::common::{Broker, Options, Stop, keelmq, wait_for};
 use crate::run::*;
 
 #[test]
@@ -40,4 +40,26 @@ fn a_transaction_writes_its_whole_input_or_none_of_it() {
 
     produce(&broker, &topic, "-K :", input("plain"));
     assert_eq!([count(""), find(&[])], [100, 2], "the interrupted one holds nothing back");
+}
+
+#[test]
+fn a_negative_offset_counts_messages_across_markers_aborts_and_gaps() {
+    let mut broker = Broker::spawn(Options::default());
+    let topic = broker.create_topic("t", 1, &[("flush.mode", "async")]);
+    produce(&broker, &topic, "", "a\nb\n");
+    produce(&broker, &topic, "--transaction", "c\nd\n");
+    let aborted = run(&broker, "produce t --transaction -K : --batch-size 1", "k:x\nk:y\nno key");
+    assert_eq!(aborted.status, 1);
+    wait_for("the commit", || (consume(&broker, &topic, "") == "a\nb\nc\nd\n").then_some(()));
+    assert_eq!(consume(&broker, &topic, "-o -3"), "b\nc\nd\n");
+
+    broker.restart(Stop::Kill);
+    assert!(broker.connect().end_offset(&topic, 0) > 1 << 20);
+    assert_eq!(consume(&broker, &topic, "-o -1"), "d\n");
+    run(&broker, "group reset g t -o -3", "").ok();
+    assert_eq!(consume(&broker, &topic, "-g g"), "b\nc\nd\n");
+    produce(&broker, &topic, "", "e\n");
+    wait_for("the abort", || consume(&broker, &topic, "").ends_with("e\n").then_some(()));
+    assert_eq!(consume(&broker, &topic, "-o -2"), "d\ne\n");
+    assert_eq!(consume(&broker, &topic, "-o -6"), "a\nb\nc\nd\ne\n");
 }

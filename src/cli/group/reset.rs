@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "WHERE", group = "target", ignore_case = true)]
     to: Option<Edge>,
 
-    /// Move to this offset; -N is N offsets before the end
+    /// Move to this offset; -N is before the last N messages of each partition
     #[arg(short, long, value_name = "N", group = "target", allow_negative_numbers = true)]
     offset: Option<i64>,
 
