@@ -15,12 +15,12 @@ use super::search::Search;
 use super::storage::Cached;
 use super::{FindError, Page, Query, Target};
 use crate::base::budget::Permit;
-use crate::base::ids::{Home, Route, TopicId};
+use crate::base::ids::{Home, LogId, Route, TopicId};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::base::units::MIB;
-use crate::format::batch::{self, Copied, Validator, hash_term};
+use crate::format::batch::{self, Copied, Validator, hash_excess, hash_term};
 use crate::format::keys::{Coverage, Hit};
 use crate::log::{Failure, LogError};
 
@@ -110,11 +110,13 @@ impl Finder<'_> {
         let max = self.find.query.max;
         let mut limit = max.min(MAX_CANDIDATES);
         loop {
-            let Some((best, needed)) =
-                self.gather(name, value, Best::new(self.floor, ceiling, limit)).await?
-            else {
-                continue;
-            };
+            let best = Best::new(self.floor, ceiling, limit);
+            let mut gathered = self.gather(name, |log| hash_term(log, name, value), best).await?;
+            // A message with more headers than the index takes may have this one among the rest.
+            if let Some((best, _)) = gathered.take_if(|_| !name.is_empty()) {
+                gathered = self.gather(name, hash_excess, best).await?;
+            }
+            let Some((best, needed)) = gathered else { continue };
             self.verify(&best.hits, &needed).await?;
             if self.is_cut || self.found.len() >= max {
                 return Ok(self.found.keys().next().copied());
@@ -133,12 +135,12 @@ impl Finder<'_> {
     async fn gather(
         &mut self,
         name: &[u8],
-        value: &[u8],
+        hash_in: impl Fn(LogId) -> u64,
         mut best: Best,
     ) -> Result<Option<(Best, Vec<Coverage>)>, FindError> {
         let (mut sights, mut errors) = (Vec::new(), Vec::new());
         for &home @ Home { log, .. } in &self.find.logs {
-            let hash = hash_term(log, name, value);
+            let hash = hash_in(log);
             let look = Look { log, name: name.into(), hash, best, patience: self.patience() };
             let mut sight = self
                 .line
@@ -210,7 +212,8 @@ impl Finder<'_> {
             let offsets = unread.get_mut(&hit.partition).expect("it has been listed");
             let Ok(nth) = offsets.binary_search(&hit.offset.0) else { continue };
             let log = needed.iter().position(|it| it.contains(hit.partition, hit.offset));
-            let home = self.find.logs[log.expect("a candidate is needed")];
+            // It may have expired since it was gathered.
+            let Some(home) = log.map(|log| self.find.logs[log]) else { continue };
             let read =
                 self.load(home, hit.partition, offsets, nth, |it| hits.contains(&it)).await?;
             offsets.drain(read);

@@ -17,7 +17,8 @@ use crate::base::position::Offset;
 
 /// The header that is always indexed.
 pub const MESSAGE_ID: &str = "message-id";
-/// A record's further headers are not indexed, which bounds the memory that one record takes.
+/// One term, [`hash_excess`], stands for all of a record's further headers. That bounds the memory that
+/// one record takes.
 const MAX_HEADER_TERMS: usize = 1024;
 
 /// Which terms are indexed.
@@ -87,6 +88,12 @@ pub fn hash_term(log: LogId, name: &[u8], value: &[u8]) -> u64 {
     let mut hasher = begin_hash(log, name);
     hasher.write(value);
     end_hash(hasher)
+}
+
+/// The term of each record with too many indexed headers, which is a candidate for any header's value.
+pub fn hash_excess(log: LogId) -> u64 {
+    // Every other term has at least the length of its name.
+    end_hash(SipHasher13::new_with_key(log.0.as_bytes()))
 }
 
 fn begin_hash(log: LogId, name: &[u8]) -> SipHasher13 {
@@ -200,6 +207,18 @@ impl<'r, I: Passing> Hashing<'_, 'r, I> {
         Ok(())
     }
 
+    #[cold]
+    fn pass_excess(&mut self, length_bytes: usize) -> Result<(), BatchError> {
+        if self.header_terms == MAX_HEADER_TERMS + 1
+            && self.header.is_some()
+            && !self.harvest.has_overflowed
+        {
+            let hash = hash_excess(self.harvest.log);
+            self.harvest.terms.push(Term { hash, unix_ms: 0, offset_delta: 0 });
+        }
+        self.input.pass(length_bytes, |_| {})
+    }
+
     /// Reads a header's name, and returns it if it is one of the rule's.
     fn indexed_name(&mut self, length_bytes: usize) -> Result<Option<&'r [u8]>, BatchError> {
         let rule = self.harvest.rule;
@@ -237,10 +256,10 @@ impl<I: Passing> Input for Hashing<'_, '_, I> {
             }
             Role::HeaderValue => {
                 self.header_terms += usize::from(self.header.is_some());
-                self.hash(
-                    self.header.filter(|_| self.header_terms <= MAX_HEADER_TERMS),
-                    length_bytes,
-                )
+                match self.header_terms {
+                    ..=MAX_HEADER_TERMS => self.hash(self.header, length_bytes),
+                    _ => self.pass_excess(length_bytes),
+                }
             }
         }
     }

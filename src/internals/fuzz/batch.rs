@@ -11,8 +11,8 @@ use super::{Inputs, LOG, Parser, tagged};
 use crate::base::position::Offset;
 use crate::format::batch::{
     BatchBuilder, BatchError, BatchHeader, Codec, Copied, HEADER_BYTES, Header,
-    MAX_DECOMPRESSED_BYTES, RecordReader, Rule, Sequence, Term, Validator, batches, hash_term,
-    verdict,
+    MAX_DECOMPRESSED_BYTES, RecordReader, Rule, Sequence, Term, Validator, batches, hash_excess,
+    hash_term, verdict,
 };
 use crate::format::checksum::crc32c;
 
@@ -173,8 +173,9 @@ fn terms_of(records: &[Copied], rule: &Rule) -> Vec<Term> {
     for &Copied { offset, unix_ms, ref key, ref headers, .. } in records {
         let indexed = headers.iter().filter(|(name, _)| rule.has_header(name));
         let indexed = indexed.filter_map(|(name, value)| Some((&name[..], value.as_ref()?)));
+        let excess = indexed.clone().nth(1024).map(|_| hash_excess(LOG));
         let all = key.iter().map(|key| (&b""[..], key)).chain(indexed.take(1024));
-        let hashes = all.map(|(name, value)| hash_term(LOG, name, value));
+        let hashes = all.map(|(name, value)| hash_term(LOG, name, value)).chain(excess);
         terms.extend(hashes.map(|hash| Term { hash, unix_ms, offset_delta: offset - BASE_OFFSET }));
     }
     terms
