@@ -10,6 +10,7 @@ use crate::client::Cluster;
 
 const KAFKA_PORT: u16 = 9092;
 const HTTP_PORT: u16 = 9644;
+pub const KAFKA_ADDRESS: &str = "127.0.0.1:9092";
 pub const HTTP_ADDRESS: &str = "127.0.0.1:9644";
 pub const BROKER_VARIABLE: &str = "KEELMQ_BROKER";
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -18,7 +19,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 #[command(next_help_heading = "Broker")]
 pub struct BrokerArgs {
     /// Any one broker of the cluster
-    #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = KAFKA_ADDRESS)]
     #[arg(value_parser = parse_broker, env = variable(BROKER_VARIABLE), hide_env_values = true)]
     broker: Endpoint,
 

@@ -3,6 +3,7 @@
 //! It follows the broker's cursors and holds one page at a time. An answer that may lack a match is
 //! a failure, so an error never looks like "not found".
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::net::IpAddr;
@@ -14,15 +15,19 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::Timestamp;
 
-use super::broker::{Endpoint, HTTP_ADDRESS, parse_http_endpoint, parse_timeout, variable};
+use super::broker::{
+    BROKER_VARIABLE, Endpoint, HTTP_ADDRESS, KAFKA_ADDRESS, parse_broker, parse_http_endpoint,
+    parse_timeout,
+};
 use super::security::SecurityArgs;
 use super::text::{counted, warn, write_field, written};
 use super::time::parse_time;
-use super::{Outcome, json};
-use crate::client::{Finder, Found, Search, host_of};
+use super::{Outcome, json, wrong_usage};
+use crate::client::{ClientError, Cluster, Finder, FinderError, Found, Search, Security, host_of};
 
 /// How many different errors the failure quotes.
 const MAX_ERRORS: usize = 8;
+const HTTP_VARIABLE: &str = "KEELMQ_BROKER_HTTP";
 
 /// Named, so that clap takes the bytes for one value.
 type Bytes = Vec<u8>;
@@ -71,11 +76,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// The broker's HTTP address, or a URL with http:// or https://
-    #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS, help_heading = "Broker")]
+    /// The broker's HTTP address, or a URL with http:// or https:// [default: KEELMQ_BROKER_HTTP, or else 127.0.0.1:9644]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Broker")]
     #[arg(value_parser = parse_http_endpoint)]
-    #[arg(env = variable("KEELMQ_BROKER_HTTP"), hide_env_values = true)]
-    http: Endpoint,
+    http: Option<Endpoint>,
 
     /// How long to wait for an answer
     #[arg(long, value_name = "DURATION", default_value = "30s", help_heading = "Broker")]
@@ -87,12 +91,68 @@ pub struct Args {
 }
 
 impl Args {
-    fn finder(&self) -> Result<Finder, String> {
-        let (Endpoint { address, is_tls }, user) = (&self.http, self.security.user());
+    fn finder(&self) -> Result<Finder, Box<dyn Error>> {
+        if let Some(http) = &self.http {
+            return Ok(Finder::new(&http.address, &self.security_for(http)?, self.timeout));
+        }
+        let named_http = endpoint_in(HTTP_VARIABLE, parse_http_endpoint);
+        let named_broker = endpoint_in(BROKER_VARIABLE, parse_broker);
+        let http = named_http.clone().unwrap_or(parse_http_endpoint(HTTP_ADDRESS)?);
+        let security = self.security_for(&http)?;
+        let finder = Finder::new(&http.address, &security, self.timeout);
+        if named_http.is_some() && named_broker.is_none() {
+            return Ok(finder);
+        }
+
+        // Any broker of this machine may hold the HTTP port, so it is compared with the other commands' broker.
+        let broker = named_broker.unwrap_or(parse_broker(KAFKA_ADDRESS)?);
+        let ids: Result<_, Box<dyn Error>> = match finder.cluster_id() {
+            Ok(id) => self.cluster_id(&broker, security).map(|expected| (id, expected)),
+            // An older broker lacks the route.
+            Err(error @ FinderError::Refused(_)) => Err(error.into()),
+            Err(error) => return Err(error.into()),
+        };
+        let (http, broker) = (&http.address, &broker.address);
+        let advice = "Give the HTTP address that you mean with --http";
+        let cause = match ids {
+            Ok((id, expected)) if expected.as_ref() == Some(&id) => return Ok(finder),
+            Ok(_) => {
+                let fact = format!("{http} belongs to another broker than {broker}");
+                return Err(format!("{fact}, which the other commands use. {advice}").into());
+            }
+            // A look-up needs no access to the Kafka port, and the user has chosen this address.
+            Err(_) if named_http.is_some() => return Ok(finder),
+            Err(cause) => cause,
+        };
+        let doubt = format!(
+            "cannot tell whether {http} belongs to the broker at {broker}. {advice} ({cause})"
+        );
+        if broker != KAFKA_ADDRESS {
+            return Err(doubt.into());
+        }
+        // With nothing at the default address, there is no second broker to mistake this one for.
+        if !matches!(cause.downcast_ref(), Some(ClientError::Unreachable { .. })) {
+            warn(&doubt);
+        }
+        Ok(finder)
+    }
+
+    /// It logs in as `security` does, so that a password is asked for only once.
+    fn cluster_id(
+        &self,
+        broker: &Endpoint,
+        security: Security,
+    ) -> Result<Option<String>, Box<dyn Error>> {
+        let security = Security { tls: self.security.load_tls(broker)?, ..security };
+        Ok(Cluster::connect(&broker.address, &security, self.timeout)?.id()?)
+    }
+
+    fn security_for(&self, http: &Endpoint) -> Result<Security, String> {
+        let (Endpoint { address, is_tls }, user) = (http, self.security.user());
         let host = host_of(address);
         let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         // The same variables serve SCRAM, which sends no password. So this may come as a surprise.
-        if user.is_some() && is_tls.is_none() && !self.security.uses_tls(&self.http) && !is_local {
+        if user.is_some() && is_tls.is_none() && !self.security.uses_tls(http) && !is_local {
             return Err(format!(
                 "HTTP would send the password unencrypted. Add --tls, or allow it with --http http://{address}"
             ));
@@ -100,7 +160,7 @@ impl Args {
         if user.is_some_and(|user| user.contains(':')) {
             return Err("a user whose name has a ':' cannot log in over HTTP".into());
         }
-        Ok(Finder::new(address, &self.security.resolve(&self.http)?, self.timeout))
+        self.security.resolve(http)
     }
 
     fn search(&self) -> Search<'_> {
@@ -116,6 +176,15 @@ impl Args {
             is_uncommitted: self.uncommitted,
         }
     }
+}
+
+/// The address in a variable. One that is empty counts as not set.
+fn endpoint_in(name: &str, parse: fn(&str) -> Result<Endpoint, String>) -> Option<Endpoint> {
+    let text = std::env::var_os(name).filter(|text| !text.is_empty())?;
+    Some(
+        parse(&text.to_string_lossy())
+            .unwrap_or_else(|cause| wrong_usage(&format!("{name}: {cause}"))),
+    )
 }
 
 pub fn run(args: Args) -> Outcome {

@@ -65,13 +65,17 @@ impl SecurityArgs {
         if self.user.is_none() && self.password_file.as_ref().is_some_and(is_flag) {
             wrong_usage("--password-file needs --user");
         }
+        Ok(Security {
+            tls: self.load_tls(endpoint)?,
+            login: self.user.as_deref().map(|user| self.login(user)).transpose()?.map(Arc::new),
+        })
+    }
+
+    pub fn load_tls(&self, endpoint: &Endpoint) -> Result<Option<Arc<Tls>>, String> {
         let identity =
             self.client_cert.as_deref().map(|it| (it, self.client_key.as_deref().unwrap_or(it)));
         let tls = self.uses_tls(endpoint).then(|| Tls::load(self.ca_file.as_deref(), identity));
-        Ok(Security {
-            tls: tls.transpose()?.map(Arc::new),
-            login: self.user.as_deref().map(|user| self.login(user)).transpose()?.map(Arc::new),
-        })
+        Ok(tls.transpose()?.map(Arc::new))
     }
 
     pub fn uses_tls(&self, endpoint: &Endpoint) -> bool {

@@ -69,6 +69,12 @@ impl Cluster {
         self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
+    /// `None` if the broker gives none.
+    pub fn id(&mut self) -> Result<Option<String>, ClientError> {
+        let reply = self.ask_any(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        Ok(reply.cluster_id.map(|id| id.to_string()))
+    }
+
     /// Every topic, in order of name.
     pub fn topics(&mut self) -> Result<Vec<Topic>, ClientError> {
         let mut topics = self.metadata(None, false)?;

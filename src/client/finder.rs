@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use ureq::Agent;
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderValue, StatusCode};
@@ -140,11 +141,26 @@ impl Finder {
         max: u64,
         cursor: Option<&str>,
     ) -> Result<FoundPage, FinderError> {
+        self.get(&self.path(search, max, cursor)?, search.topic)
+    }
+
+    /// The id that the broker also gives in Kafka's Metadata.
+    pub fn cluster_id(&self) -> Result<String, FinderError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            cluster_id: String,
+        }
+        self.get("/v1/cluster", "").map(|reply: Reply| reply.cluster_id)
+    }
+
+    /// `topic` is what a refusal by the ACLs is about.
+    fn get<T: DeserializeOwned>(&self, path: &str, topic: &str) -> Result<T, FinderError> {
         #[derive(Deserialize)]
         struct Refusal {
             error: String,
         }
-        let mut request = self.agent.get(self.url(search, max, cursor)?);
+        let scheme = if self.security.tls.is_some() { "https" } else { "http" };
+        let mut request = self.agent.get(format!("{scheme}://{}{path}", self.address));
         if let Some(login) = &self.security.login {
             request = request.header(AUTHORIZATION, basic(login));
         }
@@ -167,7 +183,7 @@ impl Finder {
         Err(match status {
             // A name that the broker does not know itself by is forbidden too, and no ACL mends that.
             StatusCode::FORBIDDEN if error.contains("is not allowed") => {
-                FinderError::Forbidden { topic: search.topic.into(), reason: error }
+                FinderError::Forbidden { topic: topic.into(), reason: error }
             }
             _ => FinderError::Refused(error),
         })
@@ -194,16 +210,14 @@ impl Finder {
         }
     }
 
-    fn url(&self, search: &Search, max: u64, cursor: Option<&str>) -> Result<String, FinderError> {
+    fn path(&self, search: &Search, max: u64, cursor: Option<&str>) -> Result<String, FinderError> {
         let Search { topic, target: (name, value), since_ms, until_ms, is_uncommitted } = *search;
         let [topic, value] = [topic.as_bytes(), value].map(|it| percent_encode(it, ESCAPED));
-        let (address, value) = (&self.address, value.to_string());
+        let value = value.to_string();
         if value.len() > TARGET_BYTES {
             return Err(FinderError::TooLong(name));
         }
-        let scheme = if self.security.tls.is_some() { "https" } else { "http" };
-        let mut url =
-            format!("{scheme}://{address}/v1/topics/{topic}/messages?{name}={value}&max={max}");
+        let mut url = format!("/v1/topics/{topic}/messages?{name}={value}&max={max}");
         for (name, time_ms) in [("since", since_ms), ("until", until_ms)] {
             if let Some(time_ms) = time_ms {
                 _ = write!(url, "&{name}={time_ms}");

@@ -30,7 +30,7 @@ mod walk;
 use std::convert::Infallible;
 use std::io;
 use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -74,19 +74,27 @@ pub enum Phase {
 
 /// Tells the HTTP face what the broker is doing.
 #[derive(Clone, Default)]
-pub struct Status(Arc<Mutex<Phase>>);
+pub struct Status {
+    phase: Arc<Mutex<Phase>>,
+    cluster_id: Arc<OnceLock<String>>,
+}
 
 impl Status {
     /// A broker that is stopping stays so.
     pub fn set(&self, next: Phase) {
-        let mut phase = self.0.lock().expect("no holder panics");
+        let mut phase = self.phase.lock().expect("no holder panics");
         if !matches!(*phase, Phase::Stopping) {
             *phase = next;
         }
     }
 
+    /// Call it before the broker serves.
+    pub fn identify(&self, cluster_id: String) {
+        self.cluster_id.get_or_init(|| cluster_id);
+    }
+
     pub fn get(&self) -> Phase {
-        self.0.lock().expect("no holder panics").clone()
+        self.phase.lock().expect("no holder panics").clone()
     }
 }
 

@@ -14,7 +14,7 @@ use super::hosts::Hosts;
 use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
 use super::visitor::{Rights, Visitor};
-use super::{Door, Phase, Status, groups, messages, metrics, page, shards, topics};
+use super::{Door, Phase, Status, groups, messages, metrics, page, parameters, shards, topics};
 
 /// How many lists are put together at once. That takes more memory than sending one.
 const MAX_LISTINGS: usize = 2;
@@ -24,6 +24,7 @@ enum Route {
     Page,
     Ready,
     Metrics,
+    Cluster,
     Shards,
     Topics,
     Messages,
@@ -36,6 +37,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("/", Route::Page),
     ("/ready", Route::Ready),
     ("/metrics", Route::Metrics),
+    ("/v1/cluster", Route::Cluster),
     ("/v1/shards", Route::Shards),
     ("/v1/topics", Route::Topics),
     ("/v1/topics/TOPIC/messages", Route::Messages),
@@ -111,6 +113,10 @@ impl Routes {
                 ));
             }
             Route::Ready => unreachable!("it needs no user"),
+            Route::Cluster => {
+                parameters::values(parameters, []).map_err(Refusal::bad_request)?;
+                Body::of(&json!({ "cluster_id": self.status.cluster_id.get() }))
+            }
             Route::Shards => shards::list(visitor, parameters, self.started.0.elapsed()).await?,
             Route::Topics => topics::list(visitor, parameters).await?,
             Route::Groups => groups::list(visitor, parameters).await?,

@@ -61,7 +61,7 @@ impl Identity {
         (host.clone().into(), (*port).into())
     }
 
-    fn cluster_id(&self) -> String {
+    pub fn cluster_id(&self) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(self.cluster)
     }
 }

@@ -136,6 +136,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         data_dir,
         creation: config.creation,
     };
+    status.identify(identity.cluster_id());
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
     crew.run(booted.plans, kafka, config.busy_poll, || {
         status.set(Phase::Serving(door));

@@ -252,3 +252,47 @@ fn a_wrong_address_fails_and_wrong_usage_exits_with_2() {
         assert_eq!(attempt(line).status, 2, "{line}");
     }
 }
+
+#[test]
+fn a_message_is_found_by_any_of_very_many_headers() {
+    let mut broker = broker();
+    let topic = broker.create_topic("t", 1, &[("index.headers", "to")]);
+    let record = |value: &str, numbers: std::ops::Range<i32>| {
+        let headers = numbers.map(|n| ("to".into(), Some(n.to_string().into())));
+        let id = ("message-id".into(), Some(value.into()));
+        Record { headers: headers.chain([id]).collect(), ..Record::new(value) }
+    };
+    let records = [record("many", 0..3000), record("few", 2000..2001), record("edge", 0..1024)];
+    broker.connect().append(&topic, 0, &Batch::new(records));
+    // After the crash the index is made again from the log.
+    for is_first in [true, false] {
+        assert_eq!(values(&broker, "t -H to=2000"), ["few", "many"]);
+        assert_eq!(values(&broker, "t -H to=7"), ["edge", "many"]);
+        assert_eq!(values(&broker, "t -H to=1024 --max 1"), ["many"]);
+        assert_eq!(values(&broker, "t --id edge"), ["edge"]);
+        assert!(values(&broker, "t -H to=3000").is_empty());
+        if is_first {
+            broker.restart(Stop::Kill);
+        }
+    }
+}
+
+#[test]
+fn it_does_not_answer_from_another_broker_than_the_other_commands_use() {
+    let (ours, other) = (broker(), broker());
+    for (broker, value) in [(&ours, "ours"), (&other, "other")] {
+        produce(broker, &broker.create_topic("t", 1, &[]), "-k k", value);
+    }
+    let find = |http: &Broker, flags: &[&str]| {
+        let mut command = keelmq();
+        command.args(["find", "t", "-k", "k"]).args(flags);
+        command.env("KEELMQ_BROKER", ours.address().to_string());
+        command.env("KEELMQ_BROKER_HTTP", http.http_address().to_string());
+        run_command(command, "")
+    };
+    assert!(find(&ours, &[]).ok().ends_with("ours\n"));
+    let refused = find(&other, &[]);
+    refused.fails_with(&["another broker", &ours.address().to_string(), "--http"]);
+    assert_eq!(refused.stdout, "");
+    assert!(find(&other, &["--http", &other.http_address().to_string()]).ok().ends_with("other\n"));
+}

@@ -122,6 +122,7 @@ const ROUTES: &[(&str, &str, Guard, &str)] = &[
     ("/", "", Guard::AnyUser, "<title>keelmq"),
     ("/ready", "", Guard::Open, "true"),
     ("/metrics", "", Guard::Refuses(THE_CLUSTER), "keelmq_topics 2"),
+    ("/v1/cluster", "", Guard::AnyUser, "cluster_id"),
     ("/v1/shards", "", Guard::Refuses(THE_CLUSTER), "\"produced_messages\":2"),
     ("/v1/topics", "", Guard::Hides((DESCRIBE, TOPIC, "orders")), "orders"),
     ("/v1/topics/TOPIC/messages", "?key=k", Guard::Refuses((READ, TOPIC, "orders")), "payload"),
