@@ -13,6 +13,7 @@ use kafka_protocol::protocol::Request;
 use super::cluster::TRANSACTION;
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
+use crate::txn::CLI_ID_PREFIX;
 
 pub(super) struct Transaction {
     pub id: TransactionalId,
@@ -25,7 +26,7 @@ pub(super) struct Transaction {
 impl Transaction {
     /// Takes a new transactional id. The broker aborts what stays open for `timeout`.
     pub fn init(cluster: &mut Cluster, timeout: Duration) -> Result<Self, ClientError> {
-        let id = TransactionalId(format!("keelmq-{}", uuid::Uuid::new_v4()).into());
+        let id = TransactionalId(format!("{CLI_ID_PREFIX}{}", uuid::Uuid::new_v4()).into());
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id.clone()))
             .with_transaction_timeout_ms(timeout.as_millis().try_into().unwrap_or(i32::MAX));

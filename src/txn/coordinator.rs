@@ -2,13 +2,15 @@
 //!
 //! An id's effects leave only when its own last change is durable, so no id waits for another's.
 //!
-//! An id is never forgotten before it expires, because that is fatal to its producer. When memory is
-//! short, new ids are refused instead.
+//! Forgetting an id is fatal to its producer. So when memory is short, only ids that have been idle for
+//! long are [evicted](super::eviction), and new ids are refused if that is not enough.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
+use std::time::Duration;
 
 use super::entry::{Entry, bytes_of, bytes_of_id};
+use super::eviction::Owner;
 use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
 use super::{Ask, Reply, Request, TxnError};
 use crate::base::budget::Budget;
@@ -21,6 +23,10 @@ const PARTICIPANTS_SHARE: usize = 8;
 /// A coordinator's participants may always take this fraction. After a start with less memory, the ids
 /// alone can exceed the budget, and their producers must still go on.
 const ASSURED_SHARE: usize = 32;
+/// An eviction frees this fraction more than is needed, so that one search serves many new ids.
+const HEADROOM_SHARE: usize = 64;
+/// The pause after a search that has found too few ids to evict.
+const EVICTION_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Effect<W> {
@@ -40,6 +46,9 @@ pub struct Coordinator<W> {
     ids: Ids,
     budget: Budget,
     participant_bytes: usize,
+    /// The earliest moments of the next searches, for a new id and in the background.
+    evict_at: Moment,
+    sweep_at: Moment,
     complaints: Throttle,
     pub effects: Vec<Effect<W>>,
 }
@@ -58,6 +67,8 @@ impl<W> Coordinator<W> {
             ids: Ids(i64::from(epoch.0) << 40 | 1 << 39 | i64::from(number) << 32),
             budget,
             participant_bytes: 0,
+            evict_at: Moment::default(),
+            sweep_at: Moment::default(),
             complaints: Throttle::default(),
             effects: Vec::new(),
         }
@@ -160,6 +171,9 @@ impl<W> Coordinator<W> {
                 }
             }
             self.advance(&id, now);
+        }
+        if self.sweep_at <= now.moment {
+            self.sweep(now);
         }
     }
 
@@ -287,9 +301,47 @@ impl<W> Coordinator<W> {
         Ok(Ruling::Granted)
     }
 
-    fn admit_id(&self, id: &str, now: Now) -> Result<(), TxnError> {
-        let reserve_bytes = self.budget.usage().limit_bytes / PARTICIPANTS_SHARE;
-        if self.budget.free_bytes() >= bytes_of_id(id) + reserve_bytes {
+    /// The coordinators of a shard share their budget, and each can evict only its own ids. So each also
+    /// makes room unasked: early with the command line's ids, so that no application's has to go in their
+    /// place, and with any once the participants' reserve is cut into.
+    fn sweep(&mut self, now: Now) {
+        self.sweep_at = now.moment + EVICTION_PAUSE;
+        let limit_bytes = self.budget.usage().limit_bytes;
+        let reserve_bytes = limit_bytes / PARTICIPANTS_SHARE;
+        if self.budget.free_bytes() < reserve_bytes {
+            let headroom_bytes = bytes_of_id("") + limit_bytes / HEADROOM_SHARE;
+            self.evict(Owner::Application, reserve_bytes + headroom_bytes, now);
+        } else if self.budget.free_bytes() < 2 * reserve_bytes {
+            self.evict(Owner::Cli, limit_bytes, now);
+        }
+    }
+
+    /// Evicts ids of owners up to `last`, the longest idle first, until `free_bytes` are free.
+    fn evict(&mut self, last: Owner, free_bytes: usize, now: Now) {
+        let mut candidates = Vec::from_iter(self.entries.iter().filter_map(|(id, entry)| {
+            let (owner, changed_ms) = (Owner::of(id), entry.stored.changed_unix_ms);
+            let is_old = now.unix_ms.saturating_sub(changed_ms) > owner.protected_ms();
+            (owner <= last && is_old && entry.is_idle()).then(|| (owner, changed_ms, id.clone()))
+        }));
+        candidates.sort_unstable();
+        for (.., id) in candidates {
+            if self.budget.free_bytes() >= free_bytes {
+                break;
+            }
+            self.remove(&id);
+        }
+    }
+
+    fn admit_id(&mut self, id: &str, now: Now) -> Result<(), TxnError> {
+        let limit_bytes = self.budget.usage().limit_bytes;
+        let needed_bytes = bytes_of_id(id) + limit_bytes / PARTICIPANTS_SHARE;
+        if self.budget.free_bytes() < needed_bytes && self.evict_at <= now.moment {
+            self.evict(Owner::Application, needed_bytes + limit_bytes / HEADROOM_SHARE, now);
+            if self.budget.free_bytes() < needed_bytes {
+                self.evict_at = now.moment + EVICTION_PAUSE;
+            }
+        }
+        if self.budget.free_bytes() >= needed_bytes {
             return Ok(());
         }
         // The reply to InitProducerId has no message.

@@ -82,6 +82,15 @@ impl<W> Entry<W> {
         self.permit.resize(bytes_of_id(id) + self.participant_bytes);
     }
 
+    /// Whether it has no transaction, and nothing waits for it.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.stored.state, State::Empty | State::Complete(_))
+            && self.in_flight == 0
+            && self.durable >= self.changes
+            && self.ending.is_none()
+            && !self.is_outdated
+    }
+
     /// Only an open transaction has a timer while it waits for the disk, so no id is removed then.
     pub fn due(&self, now: Now) -> Option<Moment> {
         let is_busy = self.in_flight > 0 || self.durable < self.changes;

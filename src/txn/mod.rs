@@ -14,11 +14,13 @@
 
 mod coordinator;
 mod entry;
+mod eviction;
 mod request;
 mod rules;
 #[cfg(test)]
 mod tests;
 
 pub use self::coordinator::{Coordinator, Effect};
+pub use self::eviction::CLI_ID_PREFIX;
 pub use self::request::{Ask, Reply, Request, TxnError};
 pub use self::rules::MAX_TIMEOUT_MS;

@@ -69,7 +69,7 @@ pub enum TxnError {
     #[error("open transactions have used up their memory; raise the broker's --memory")]
     NoRoom,
     #[error(
-        "transactional ids have used up their memory, so new ones are refused until some expire; \
+        "transactional ids have used up their memory, so new ones are refused until some have been idle for a day; \
          reuse ids, or raise the broker's --memory"
     )]
     TooManyIds,

@@ -11,6 +11,8 @@ use crate::format::transaction::{Participant, Producer, Verdict};
 
 const TICKET: Ticket = Ticket { shard: ShardId(0), asker: Asker::Call(0), round: 0, part: 0 };
 
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
 struct Harness {
     coordinator: Coordinator<()>,
     now: Now,
@@ -18,6 +20,10 @@ struct Harness {
 
 fn group() -> Participant {
     Participant::Group("g".into())
+}
+
+fn cli_id(number: u32) -> String {
+    format!("{CLI_ID_PREFIX}{}", uuid::Uuid::from_u128(number.into()))
 }
 
 impl Harness {
@@ -60,6 +66,19 @@ impl Harness {
 
     fn init(&mut self, id: &str) -> Producer {
         self.producer(id, Ask::Init { timeout_ms: 60_000, own: None })
+    }
+
+    fn try_init(&mut self, id: &str) -> Result<(), TxnError> {
+        self.call(id, Ask::Init { timeout_ms: 60_000, own: None }).map(drop)
+    }
+
+    /// Makes ids until one is refused.
+    fn fill(&mut self, name: impl Fn(u32) -> String) {
+        assert!((0..100).any(|number| self.try_init(&name(number)) == Err(TxnError::TooManyIds)));
+    }
+
+    fn knows(&mut self, id: &str) -> bool {
+        self.call(id, Ask::Describe).is_ok()
     }
 
     fn pass(&mut self, ms: i64) {
@@ -122,20 +141,64 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id() {
 }
 
 #[test]
-fn an_id_is_kept_for_a_week_and_new_ones_are_refused_while_memory_is_short() {
+fn an_id_is_kept_for_a_week_while_there_is_room() {
     let mut it = Harness::new(10_000);
     let first = it.init("first");
-    let init = || Ask::Init { timeout_ms: 60_000, own: None };
+    it.init(&cli_id(0));
     it.pass(EXPIRY_MS - 1);
-    let results = Vec::from_iter((0..100).map(|id| it.call(&id.to_string(), init()).map(drop)));
-    assert!(it.call("first", Ask::Describe).is_ok(), "it has been forgotten early");
-    assert_eq!((results[0], results[99]), (Ok(()), Err(TxnError::TooManyIds)));
-    assert_eq!(it.init("0").epoch, 1);
-
+    assert!(it.knows("first") && it.knows(&cli_id(0)));
     it.pass(1);
-    assert_eq!(it.store(), 1);
+    assert_eq!(it.store(), 2);
     assert_eq!(it.call("first", Ask::Enlist(first, vec![group()])), Err(TxnError::UnknownProducer));
-    it.init("99");
+}
+
+#[test]
+fn new_ids_are_refused_until_others_have_been_idle_for_a_day() {
+    let mut it = Harness::new(10_000);
+    it.init("oldest");
+    it.pass(1);
+    it.fill(|number| format!("keelmq-{number}"));
+    it.pass(DAY_MS - 1);
+    assert_eq!(it.try_init("new"), Err(TxnError::TooManyIds));
+    assert_eq!(it.init("keelmq-0").epoch, 1);
+    let Ok(Reply::Described(open)) = it.call("keelmq-1", Ask::Describe) else {
+        panic!("it is known")
+    };
+    it.pass(10_000);
+    it.call("keelmq-1", Ask::Enlist(open.producer, vec![group()])).unwrap();
+
+    it.init("new");
+    assert!(!it.knows("oldest") && it.knows("keelmq-9"));
+    it.fill(|number| format!("new-{number}"));
+    assert!(it.knows("keelmq-0") && it.knows("keelmq-1") && !it.knows("keelmq-9"));
+}
+
+#[test]
+fn the_command_lines_ids_go_first_and_soon_after_the_longest_time_out() {
+    let mut it = Harness::new(10_000);
+    it.init("application");
+    it.pass(2 * DAY_MS);
+    (0..10).for_each(|number| _ = it.init(&cli_id(number)));
+    it.pass(MAX_TIMEOUT_MS.into());
+    assert!((0..10).all(|number| it.knows(&cli_id(number))));
+    it.pass(10_000);
+    (0..10).for_each(|number: u32| _ = it.init(&number.to_string()));
+    assert!(it.knows("application") && !it.knows(&cli_id(0)));
+}
+
+#[test]
+fn a_coordinator_evicts_unasked_for_the_others_that_share_its_budget() {
+    let mut it = Harness::new(10_000);
+    let producer = it.init("a");
+    let Ok(Reply::Described(stored)) = it.call("a", Ask::Describe) else { panic!("it is known") };
+    assert_eq!(stored.producer, producer);
+    let budget = Budget::new(10_000);
+    it.coordinator = Coordinator::new(Epoch(2), 0, budget.clone());
+    (0..100).for_each(|id| it.coordinator.load(id.to_string(), Some(stored.clone())));
+    it.coordinator.start(it.now);
+    it.pass(DAY_MS + 1);
+    let _first = std::mem::replace(&mut it.coordinator, Coordinator::new(Epoch(2), 1, budget));
+    assert_eq!(it.try_init("new"), Ok(()));
 }
 
 #[test]
