@@ -97,8 +97,12 @@ pub struct Memory {
     pub is_shrinking: bool,
     /// An estimate that only grows between counts.
     producers: usize,
-    /// No producer is forgotten before this. Those that could not reach the broker retry after its start.
+    /// No producer is forgotten before this.
     sweep_at: Moment,
+    /// Producers that could not reach the broker retry after its start. So until this moment, idle time
+    /// counts only up to when the newest of the loaded producers was seen.
+    start_matters_until: Moment,
+    newest_loaded_unix_ms: i64,
     /// Until then, a producer may retry a batch that was refused without a placeholder.
     refusals_matter_until: Moment,
     complaints: Throttle,
@@ -118,7 +122,9 @@ impl Memory {
             overdraft_bytes: 0,
             is_shrinking: false,
             producers: 0,
-            sweep_at: now + RETRY_WINDOW,
+            sweep_at: now,
+            start_matters_until: now + RETRY_WINDOW,
+            newest_loaded_unix_ms: 0,
             refusals_matter_until: Moment::default(),
             complaints: Throttle::default(),
             evicting: Vec::new(),
@@ -136,6 +142,13 @@ impl Memory {
     }
 
     pub fn add(&mut self, log: &mut Log) {
+        let producers = log.partitions.iter().flat_map(|it| it.producers.0.values());
+        self.newest_loaded_unix_ms =
+            producers.map(|it| it.seen_unix_ms).fold(self.newest_loaded_unix_ms, i64::max);
+        self.count_producers(log);
+    }
+
+    fn count_producers(&mut self, log: &mut Log) {
         self.producers += log.partitions.iter().map(|it| it.producers.0.len()).sum::<usize>();
         log.squeeze();
     }
@@ -271,7 +284,11 @@ impl Memory {
             return;
         };
         let wanted_ms = *seen_ms.select_nth_unstable(nth).1;
-        let cutoff_ms = wanted_ms.min(now.unix_ms - RETRY_WINDOW.as_millis() as i64);
+        let idle_until_ms = match now.moment < self.start_matters_until {
+            true => self.newest_loaded_unix_ms.min(now.unix_ms),
+            false => now.unix_ms,
+        };
+        let cutoff_ms = wanted_ms.min(idle_until_ms - RETRY_WINDOW.as_millis() as i64);
         if cutoff_ms < wanted_ms {
             self.sweep_at = now.moment + SWEEP_PAUSE;
         }
@@ -281,7 +298,7 @@ impl Memory {
         self.producers = 0;
         logs.for_each(|log, _| {
             log.partitions.iter_mut().for_each(|it| it.producers.forget_until(cutoff_ms));
-            self.add(log);
+            self.count_producers(log);
         });
     }
 }
