@@ -130,6 +130,7 @@ pub struct Producer {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ProducerBatch {
+    /// Negative for the placeholder of a refused batch: -2 if that lapses, and otherwise -1.
     pub first_sequence: i32,
     pub last_sequence: i32,
     pub base_offset: Offset,

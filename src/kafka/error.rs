@@ -55,7 +55,7 @@ impl From<LogError> for Refusal {
                 Code::KafkaStorageError
             }
             // Producers retry this, and know that the batch has not been stored.
-            LogError::TooManyProducers => Code::NotEnoughReplicas,
+            LogError::TooManyProducers | LogError::AwaitsPieces => Code::NotEnoughReplicas,
             LogError::Stopping => Code::NotLeaderOrFollower,
         };
         Self::new(code, error)

@@ -2,7 +2,8 @@
 //!
 //! A partition of a session is *busy* or *resting*. A fetch probes the busy ones alone. One that has
 //! nothing new goes to rest under a standing watch, and is busy again when that fires or the client
-//! names it. A session lives on the shard of its connection, in a budget; without room there is none.
+//! names it. The watch fires as soon as a record is acknowledged, so that a fetch can wait for its sync.
+//! A session lives on the shard of its connection, in a budget; without room there is none.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -101,7 +102,9 @@ impl Session {
     ) -> bool {
         let standing = Standing { owner: self.id as u32, part: slot as u32 };
         let part = &mut self.parts[slot];
-        let rests = backlog.bytes == 0 && part.told == Some((backlog.start.0, backlog.end.0));
+        let rests = backlog.bytes == 0
+            && !backlog.has_acknowledged_unsynced
+            && part.told == Some((backlog.start.0, backlog.end.0));
         if rests {
             (part.is_busy, part.watched) = (false, Some(route));
             context.standing.push((standing, Task::Log(route, Request::Watch(backlog.end))));

@@ -5,7 +5,8 @@
 //! crash or a repair may have taken batches that it no longer has.
 //!
 //! Both rely on the first batch to arrive being the oldest that the producer has in flight. So when that
-//! one is refused for a reason that passes, a *placeholder* keeps its turn.
+//! one is refused for a reason that passes, a *placeholder* keeps its turn. A batch that is too large
+//! may come again in pieces, or never, so its placeholder lapses.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -19,6 +20,17 @@ use crate::format::checkpoint::{Producer, ProducerBatch};
 const REMEMBERED_BATCHES: usize = 5;
 /// Kafka's `producer.id.expiration.ms`.
 pub const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// Kafka's `request.timeout.ms`. After it, no batch that was sent behind a refused one is in flight.
+const LAPSE_MS: i64 = 30_000;
+
+/// How long a placeholder keeps a batch's turn. The value is stored as its first sequence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Lasting = -1,
+    /// For [`LAPSE_MS`], after which the producer may skip the batch.
+    Lapsing = -2,
+}
 
 #[derive(Default)]
 pub struct Producers(pub BTreeMap<i64, Producer>);
@@ -53,7 +65,10 @@ impl Producers {
         };
         let is_in_order = match compare(header.base_sequence, expected) {
             Ordering::Equal => true,
-            Ordering::Greater => may_skip(producer, header, last_gap),
+            Ordering::Greater if may_skip(producer, header, last_gap, now_ms) => true,
+            // A producer that has given up the refused batch retries this until the turn has lapsed.
+            Ordering::Greater if has_lapsing_turn(producer) => return Err(LogError::AwaitsPieces),
+            Ordering::Greater => false,
             Ordering::Less => has_stored_nothing(producer),
         };
         if is_in_order { Ok(None) } else { Err(LogError::OutOfOrderSequence) }
@@ -87,11 +102,12 @@ impl Producers {
         });
     }
 
-    /// Notes a batch that was refused for a reason that passes, if the batch behind it could otherwise
+    /// Notes a batch that was refused and may come again, if the batch behind it could otherwise
     /// overtake it. `end` is the partition's.
     pub fn expect(
         &mut self,
         header: &BatchHeader,
+        turn: Turn,
         last_gap: Option<Offset>,
         end: Offset,
         now_ms: i64,
@@ -99,10 +115,11 @@ impl Producers {
         let (mut next, mut batches) = (header.base_sequence, Vec::new());
         if let Some(producer) = self.get(header.producer_id, now_ms) {
             let (expected, may_skip) =
-                (next_sequence(producer), may_skip(producer, header, last_gap));
+                (next_sequence(producer), may_skip(producer, header, last_gap, now_ms));
+            let has_turn = producer.batches.last().is_some_and(is_placeholder);
             match (header.producer_epoch.cmp(&producer.epoch), compare(next, expected)) {
                 (Ordering::Equal, Ordering::Less) if has_stored_nothing(producer) => {}
-                (Ordering::Equal, order) if may_skip => {
+                (Ordering::Equal, order) if may_skip || (has_turn && order == Ordering::Equal) => {
                     next = if order == Ordering::Greater { next } else { expected };
                     batches.extend(producer.batches.iter().filter(|it| !is_placeholder(it)));
                 }
@@ -113,7 +130,7 @@ impl Producers {
             return;
         }
         batches.push(ProducerBatch {
-            first_sequence: -1,
+            first_sequence: turn as i32,
             last_sequence: advance(next, -1),
             base_offset: end,
             max_timestamp: -1,
@@ -141,8 +158,21 @@ fn has_stored_nothing(producer: &Producer) -> bool {
     producer.batches.iter().all(is_placeholder)
 }
 
-/// A transaction that has lost a batch must fail instead.
-fn may_skip(producer: &Producer, header: &BatchHeader, last_gap: Option<Offset>) -> bool {
+fn has_lapsing_turn(producer: &Producer) -> bool {
+    producer.batches.last().is_some_and(|batch| batch.first_sequence == Turn::Lapsing as i32)
+}
+
+/// A placeholder is made only where skipping was allowed, so its lapse allows that again. A gap does not
+/// count for a transaction, which must fail if it has lost a batch.
+fn may_skip(
+    producer: &Producer,
+    header: &BatchHeader,
+    last_gap: Option<Offset>,
+    now_ms: i64,
+) -> bool {
+    if has_lapsing_turn(producer) && now_ms - producer.seen_unix_ms >= LAPSE_MS {
+        return true;
+    }
     let last = producer.batches.last().map(|batch| batch.base_offset);
     !header.is_transactional() && last_gap.is_some() && last <= last_gap
 }
@@ -217,7 +247,7 @@ mod tests {
             offer(&mut producers, batch(0, sequence), NOW_MS).unwrap();
         }
         let gap = Some(Offset(10));
-        producers.expect(&batch(0, 0), gap, Offset(100), NOW_MS);
+        producers.expect(&batch(0, 0), Turn::Lasting, gap, Offset(100), NOW_MS);
         let check = |it| producers.check(&batch(0, it), gap, NOW_MS).map(|it| it.is_some());
         assert_eq!(
             [0, 10, 12].map(check),

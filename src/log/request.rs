@@ -137,13 +137,17 @@ pub enum Seek {
 pub enum Request {
     /// Answers [`Answer::Appended`], or [`Answer::Unneeded`] for a marker that would end nothing.
     Append(Append),
+    /// Keeps the turn of an idempotent batch that has been refused as too large, since its producer may
+    /// send it again in pieces. Answers [`Answer::Unneeded`], in order with the appends.
+    KeepTurn(BatchHeader),
     /// Answers [`Answer::Appended`], with the end of the partition as it is now, once that is synced.
     Sync,
     /// Answers [`Answer::Passed`] once readers see every record that has been acknowledged so far. It
     /// is of the whole log, whichever partition is named.
     Barrier,
     Query(Question),
-    /// Answers [`Answer::Grown`] once there are records at or after this offset.
+    /// Answers [`Answer::Grown`] once there are records at or after this offset. A standing watch does
+    /// not wait for the sync of a record that has been acknowledged.
     Watch(Offset),
     /// Withdraws the watch that had the same ticket. It has no answer.
     Unwatch,
@@ -254,6 +258,8 @@ pub enum LogError {
     OffsetOutOfRange,
     #[error("the batch's sequence number does not follow its producer's last one")]
     OutOfOrderSequence,
+    #[error("an earlier batch of the producer was too large, and may be sent again in pieces")]
+    AwaitsPieces,
     #[error("the producer has a newer epoch")]
     StaleProducerEpoch,
     #[error(

@@ -18,7 +18,7 @@ use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::produce::{self, PartitionResult, Response};
 use crate::log::{self, Answer, Append, Durability};
-use crate::meta::Settings;
+use crate::meta::{Route, Settings};
 use crate::shard::Task;
 use crate::txn::{Ask, TxnError};
 
@@ -35,8 +35,16 @@ pub struct Pending {
     version: i16,
     wants_reply: bool,
     topics: TopicList,
-    /// One that is not refused has a task.
-    partitions: Vec<(i32, Result<(), Refusal>)>,
+    partitions: Vec<(i32, Checked)>,
+}
+
+enum Checked {
+    /// Its task is the append.
+    Passed,
+    /// It has no task.
+    Refused(Refusal),
+    /// Its task keeps its producer's turn.
+    TooLarge(Refusal),
 }
 
 pub fn begin(
@@ -105,10 +113,40 @@ pub fn begin(
                 };
                 transactions::task(context, produce.transactional_id.unwrap_or_default(), ask)
             });
-            pending.partitions.push((partition.index, task.map(|task| context.tasks.push(task))));
+            let checked = match task {
+                Ok(task) => {
+                    context.tasks.push(task);
+                    Checked::Passed
+                }
+                Err(refusal) => {
+                    let route = find_partition(&topic, partition.index, -1).ok();
+                    keep_turn(refusal, route, partition.records.unwrap_or_default(), context)
+                }
+            };
+            pending.partitions.push((partition.index, checked));
         }
     }
     Ok(pending::Pending::Produce(pending))
+}
+
+/// The Java client splits a batch that is too large and sends the pieces, so the log must not let the
+/// batch behind it overtake them.
+#[cold]
+fn keep_turn(
+    refusal: Refusal,
+    route: Option<Route>,
+    records: &[u8],
+    context: &mut Context,
+) -> Checked {
+    let is_idempotent =
+        |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
+    match route.zip(BatchHeader::parse(records).ok().filter(is_idempotent)) {
+        Some((route, header)) if refusal.code() == Code::MessageTooLarge.code() => {
+            context.tasks.push(Task::Log(route, log::Request::KeepTurn(header)));
+            Checked::TooLarge(refusal)
+        }
+        _ => Checked::Refused(refusal),
+    }
 }
 
 fn check_batch(
@@ -175,7 +213,17 @@ impl Pending {
             _ => transactions::refuse_write(error, self.version >= FIRST_VERSION_WITH_ABORTABLE),
         };
         let mut results = self.partitions.drain(..).map(|(index, checked)| {
-            (index, checked.and_then(|()| outcomes.let_through().map_err(refuse)?.next_answer()))
+            let result = match checked {
+                Checked::Passed => {
+                    outcomes.let_through().map_err(refuse).and_then(Outcomes::next_answer)
+                }
+                Checked::Refused(refusal) => Err(refusal),
+                Checked::TooLarge(refusal) => {
+                    _ = outcomes.next_answer();
+                    Err(refusal)
+                }
+            };
+            (index, result)
         });
         if self.wants_reply {
             let mut response = Response::begin(out, self.version, self.topics.iter().len());

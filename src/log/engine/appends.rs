@@ -5,28 +5,55 @@ use std::cmp::Reverse;
 use super::Engine;
 use crate::base::ids::{LogId, Ticket};
 use crate::base::time::{Moment, Now};
+use crate::format::batch::{BatchHeader, Terms};
+use crate::io::Slice;
 use crate::log::logs::Queue;
 use crate::log::partition::Partition;
+use crate::log::producers::Turn;
 use crate::log::space::Room;
 use crate::log::state::Log;
-use crate::log::{Append, LogError};
+use crate::log::{Answer, Append, Durability, LogError};
 
 pub struct Arrival {
     pub ticket: Ticket,
     pub log: LogId,
     pub partition: u32,
     pub append: Append,
+    /// It has been refused already, and has only its header.
+    pub is_too_large: bool,
     pub at: Moment,
+}
+
+impl Arrival {
+    pub fn too_large(
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        header: BatchHeader,
+        at: Moment,
+    ) -> Self {
+        let (body, terms) = (Slice::copy_of(&[]), Terms::default());
+        let append =
+            Append { header, body, terms, durability: Durability::Written, uses_reserve: false };
+        Self { ticket, log, partition, append, is_too_large: true, at }
+    }
 }
 
 impl Engine {
     pub(super) fn admit_appends(&mut self, now: Now) {
         while let Some(arrival) = self.stalled.pop_front() {
             let ticket = arrival.ticket;
+            if arrival.is_too_large {
+                let kept = self.refuse(&arrival, Turn::Lapsing, now);
+                self.answers.push((ticket, kept.map(|()| Answer::Unneeded)));
+                continue;
+            }
             let room =
                 if arrival.append.uses_reserve { Room::Enough } else { self.disk.room(now.moment) };
             let waiting = match room {
-                Room::Lacking => self.refuse(&arrival, now).and(Err(LogError::DiskFull)),
+                Room::Lacking => {
+                    self.refuse(&arrival, Turn::Lasting, now).and(Err(LogError::DiskFull))
+                }
                 Room::Enough if self.memory.admits_appends(&self.cache) => {
                     self.append(arrival, now)
                 }
@@ -40,8 +67,8 @@ impl Engine {
         }
     }
 
-    /// Keeps the turn of a batch that is refused, and that its producer will send again.
-    fn refuse(&mut self, arrival: &Arrival, now: Now) -> Result<(), LogError> {
+    /// Keeps the turn of a batch that is refused, and that its producer may send again.
+    fn refuse(&mut self, arrival: &Arrival, turn: Turn, now: Now) -> Result<(), LogError> {
         if self.is_from_new_producer(arrival, now) {
             self.memory.admit_producer(now.moment)?;
         }
@@ -49,7 +76,7 @@ impl Engine {
         let slot = log.slot(arrival.partition)?;
         let Partition { producers, index, .. } = &mut log.partitions[slot];
         let (header, producers_before) = (&arrival.append.header, producers.0.len());
-        producers.expect(header, index.last_gap(), index.totals().next_offset, now.unix_ms);
+        producers.expect(header, turn, index.last_gap(), index.totals().next_offset, now.unix_ms);
         self.memory.note_append(log, slot, producers_before);
         Ok(())
     }
@@ -72,12 +99,17 @@ impl Engine {
             self.memory.admit_producer(now.moment)?;
             // The batch before it may have been refused. Its producer starts again from its oldest.
             if arrival.append.header.base_sequence != 0 {
-                return self.refuse(&arrival, now).and(Err(LogError::TooManyProducers));
+                return self
+                    .refuse(&arrival, Turn::Lasting, now)
+                    .and(Err(LogError::TooManyProducers));
             }
         }
         let (log, queues) = self.logs.get_mut(arrival.log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(arrival.partition)?;
         queues.push(Queue::Stirred, log);
+        if log.has_too_many_records(&arrival.append.header) {
+            return self.refuse(&arrival, Turn::Lapsing, now).and(Err(LogError::TooManyRecords));
+        }
         if log.is_too_far_ahead(slot, &arrival.append.header) {
             log.commit.due = log.tail.end();
             return Ok(Some(arrival));

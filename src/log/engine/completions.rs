@@ -44,7 +44,7 @@ impl Engine {
         for (id, bytes) in self.journal.members() {
             let Some(log) = self.logs.stir(*id).filter(|log| !log.has_failed) else { continue };
             match &event {
-                Event::Written => log.commit.on_written(bytes.end, &mut self.answers),
+                Event::Written => log.on_written(bytes.end, &mut self.answers),
                 Event::Synced => log.on_synced(bytes.clone(), &mut self.answers),
                 Event::Failed(error) => fail(log, error, &mut self.cache, &mut self.answers),
             }
@@ -85,7 +85,7 @@ impl Engine {
             (LogFile::Segment(segment), FileOp::Write { at, .. }, Ok(())) => {
                 log.segments.on_written(LogPosition::start_of(segment) + at as usize);
                 if let Some(end) = log.segments.written_commit() {
-                    log.commit.on_written(end, &mut self.answers);
+                    log.on_written(end, &mut self.answers);
                 }
                 self.cache.set_tail(file.log, log.tail.end(), log.spec.segment_bytes);
                 log.tail.retire(file.log, log.segments.written(), &mut self.cache);

@@ -123,7 +123,19 @@ impl Engine {
                 self.answers.push((ticket, Err(LogError::Stopping)))
             }
             Request::Append(append) => {
-                self.stalled.push_back(Arrival { ticket, log, partition, append, at: now.moment });
+                self.stalled.push_back(Arrival {
+                    ticket,
+                    log,
+                    partition,
+                    append,
+                    is_too_large: false,
+                    at: now.moment,
+                });
+                self.admit_appends(now);
+            }
+            Request::KeepTurn(header) => {
+                self.stalled
+                    .push_back(Arrival::too_large(ticket, log, partition, header, now.moment));
                 self.admit_appends(now);
             }
             Request::Query(question) => {
@@ -159,7 +171,7 @@ impl Engine {
                 return Ok(Some(Answer::Unneeded));
             }
             Request::Trim(before) => return self.keeper.trim(ticket, log, partition, before),
-            Request::Watch(offset) if log.visible(slot).next_offset > offset => {
+            Request::Watch(offset) if log.has_news_for(ticket, slot, offset) => {
                 return Ok(Some(Answer::Grown));
             }
             Request::Watch(_) => _ = log.partitions[slot].watchers.insert(ticket),
@@ -170,7 +182,7 @@ impl Engine {
                     producers.0.iter().map(|(&id, it)| (id, it.clone(), transactions.first_of(id)));
                 return Ok(Some(Answer::Producers(described.collect())));
             }
-            Request::Append(_) | Request::Query(_) | Request::Barrier => {
+            Request::Append(_) | Request::KeepTurn(_) | Request::Query(_) | Request::Barrier => {
                 unreachable!("it has a queue of its own")
             }
         }

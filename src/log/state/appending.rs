@@ -27,6 +27,11 @@ impl Log {
         !self.has_failed && (outruns || IndexWriter::lags(&self.partitions[slot]))
     }
 
+    /// Whether the batch alone needs more offsets than a crash makes the partition skip.
+    pub fn has_too_many_records(&self, header: &BatchHeader) -> bool {
+        self.is_async() && header.record_count > UNSYNCED_OFFSETS
+    }
+
     pub fn append(
         &mut self,
         slot: usize,
@@ -38,9 +43,6 @@ impl Log {
     ) -> Result<(), LogError> {
         if self.has_failed {
             return Err(LogError::Storage);
-        }
-        if self.is_async() && header.record_count > UNSYNCED_OFFSETS {
-            return Err(LogError::TooManyRecords);
         }
         let Partition { producers, transactions, index, .. } = &self.partitions[slot];
         let original = match header.is_control() {

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use super::{Answers, Log, Unsynced};
+use crate::base::ids::{Asker, Ticket};
 use crate::base::limits::PAGE_BYTES;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::cache::Cache;
+use crate::log::Answer;
 use crate::log::disk::Disk;
 
 /// Durable bytes gather to this size before they are written back unasked.
@@ -54,6 +56,33 @@ impl Log {
         self.bypasses_journal = false;
         self.segments.commit(self.tail.end());
         bytes
+    }
+
+    /// Acknowledges what is written. The standing watches of its partitions fire first, since a fetch
+    /// that follows an acknowledgement looks only at the partitions that are not resting.
+    pub fn on_written(&mut self, end: LogPosition, answers: &mut Answers) {
+        let (first_answer, before) = (answers.len(), self.commit.acknowledged_unsynced());
+        self.commit.on_written(end, answers);
+        let acks = answers.len() - first_answer;
+        let Some(acknowledged) = self.commit.acknowledged_unsynced() else { return };
+        let first = self.unsynced.partition_point(|batch| Some(batch.end) <= before);
+        let mut last_slot = None;
+        for batch in self.unsynced.range(first..).take_while(|batch| batch.end <= acknowledged) {
+            if last_slot.replace(batch.slot) != Some(batch.slot) {
+                let is_standing = |ticket: &Ticket| ticket.asker == Asker::Standing;
+                let fired = self.partitions[batch.slot].watchers.extract_if(.., is_standing);
+                answers.extend(fired.map(|ticket| (ticket, Ok(Answer::Grown))));
+            }
+        }
+        answers[first_answer..].rotate_left(acks);
+    }
+
+    /// Whether a watch from `offset` on has to be answered at once.
+    pub fn has_news_for(&self, watcher: Ticket, slot: usize, offset: Offset) -> bool {
+        self.visible(slot).next_offset > offset
+            || (watcher.asker == Asker::Standing
+                && self.commit.acknowledged_unsynced().is_some()
+                && self.partitions[slot].index.totals().next_offset > offset)
     }
 
     pub fn on_synced(&mut self, bytes: Range<LogPosition>, answers: &mut Answers) {

@@ -2,8 +2,8 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::broker::{new_world, tiny_limits};
-use super::client::{STORAGE_ERROR, produce_request, produced};
+use super::broker::{Broker, new_world, tiny_limits};
+use super::client::{Client, STORAGE_ERROR, produce_request, produced};
 use super::ledger::{Ledger, TOPIC};
 use crate::base::limits::Limits;
 use crate::format::batch::Sequence;
@@ -66,6 +66,42 @@ fn after_a_loss_no_batch_overtakes_one_that_was_refused_for_lack_of_room() {
     assert_eq!(results, [OUT_OF_ORDER, Ok(end), Ok(end + 1)]);
 }
 
+/// Has a batch of two records refused as too large.
+fn send_too_much(ledger: &mut Ledger, producer_id: i64, base_sequence: i32) {
+    let sequence = Sequence { producer_id, producer_epoch: 0, base_sequence };
+    let request = produce_request(TOPIC, 0, -1, &[vec![1; 600], vec![1; 600]], Some(sequence));
+    let response = ledger.client.call(&mut ledger.broker, &request).unwrap();
+    assert_eq!(produced(&response), Err(Code::MessageTooLarge.code()));
+}
+
+#[test]
+fn no_batch_overtakes_the_pieces_of_one_that_was_too_large() {
+    // One producer may skip ahead after a loss, and the other is unknown.
+    for (producer, first) in [(7, 5), (8, 0)] {
+        let (mut ledger, end) = after_a_loss();
+        ledger.set("max.message.bytes", "1000");
+        send_too_much(&mut ledger, producer, first);
+        let results = [2, 0, 1, 2].map(|it| send(&mut ledger, producer, first + it));
+        assert_eq!(
+            results,
+            [Err(Code::NotEnoughReplicas.code()), Ok(end), Ok(end + 1), Ok(end + 2)]
+        );
+    }
+}
+
+#[test]
+fn a_producer_that_gives_up_a_batch_that_was_too_large_goes_on() {
+    // It starts a new epoch, uses the sequence again, or retries its next batch for a while.
+    for (producer_epoch, base_sequence, seconds) in [(1, 0, 0), (0, 5, 0), (0, 7, 31)] {
+        let (mut ledger, end) = after_a_loss();
+        ledger.set("max.message.bytes", "1000");
+        send_too_much(&mut ledger, 7, 5);
+        ledger.idle(seconds);
+        let sequence = Sequence { producer_id: 7, producer_epoch, base_sequence };
+        assert_eq!(send_as(&mut ledger, -1, sequence), Ok(end));
+    }
+}
+
 #[test]
 fn a_power_cut_takes_no_batch_of_an_idempotent_producer_with_acks_1_and_allows_no_skip() {
     let mut ledger = Ledger::new(1, &[]);
@@ -94,4 +130,22 @@ fn new_producers_wait_while_all_that_fit_in_memory_may_still_retry() {
     let results = [6, 5, 6].map(|sequence| send(&mut ledger, 40, sequence));
     assert_eq!(results, [refused, Ok(end), Ok(end + 1)]);
     assert_eq!(send(&mut ledger, 29, 0), Ok(end + 2));
+}
+
+#[test]
+fn a_start_with_less_memory_forgets_producers_that_were_idle_before_the_stop() {
+    let mut ledger = Ledger::on(new_world(1), Limits { producers: 64, ..tiny_limits() }, 1, &[]);
+    for producer in 0..30 {
+        _ = (producer == 20).then(|| ledger.idle(310));
+        assert_eq!(send(&mut ledger, producer, 0), Ok(producer));
+    }
+    ledger.idle(310);
+    ledger.world.crash(Crash::Kill);
+    let limits = Limits { producers: 8, ..tiny_limits() };
+    ledger.broker = Broker::start(&ledger.world, 1, limits).unwrap();
+    ledger.client = Client::connect(&ledger.world);
+    assert_eq!(send(&mut ledger, 40, 0), Ok(30));
+    for producer in 20..30 {
+        assert_eq!(send(&mut ledger, producer, 0), Ok(producer), "a retry is stored again");
+    }
 }
