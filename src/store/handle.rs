@@ -1,12 +1,11 @@
 //! What handles of lists and of maps have in common.
 
 use super::link::block_on;
-use super::resident::{Scope, Visit};
+use super::resident::{Scope, Shown, Visit};
 use super::{Error, Result, Store, Transaction};
 use crate::base::ids::TopicId;
 
-/// When a write returns. Others can see it from the moment that it is in the log, which may be just
-/// before that.
+/// When a write returns. No other call shows a write before it is that durable.
 ///
 /// A container's writes reach the disk in order: what a crash loses is its latest buffered writes, each
 /// whole, and never one that came before a synced write to the same container.
@@ -50,7 +49,10 @@ impl Handle {
     }
 
     pub fn len(&self) -> Result<usize> {
-        block_on(self.visit(async |visit| Ok(visit.len() as usize)))
+        block_on(self.visit(async |visit| {
+            let len = visit.len() as usize;
+            visit.await_sync(Shown::UpTo(u64::MAX)).await.map(|()| len)
+        }))
     }
 
     /// Writes `items` in parts, and gathers each part while the one before is on its way. An item that

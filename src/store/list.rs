@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
 use super::link::block_on;
-use super::resident::{Parcel, Visit};
+use super::resident::{Parcel, Shown, Visit};
 use super::scan::Scan;
 use super::{Codec, Durability, MAX_VALUE_BYTES, Result, Transaction};
 use crate::base::units::KIB;
@@ -147,12 +147,13 @@ impl<T: 'static> List<T> {
 
     /// The entry with this id, unless it has been removed.
     pub fn get(&self, id: EntryId) -> Result<Option<T>> {
-        self.read(move |visit| visit.sees(id.0).then_some(id.0))
+        self.read(move |visit| visit.sees(id.0).then_some(id.0), Shown::Entry)
     }
 
     /// The entry that has `position` others before it.
     pub fn nth(&self, position: usize) -> Result<Option<T>> {
-        self.read(move |visit| visit.select(position as u64))
+        let shown = |found: Option<u64>| found.map_or(Shown::Entry(None), Shown::UpTo);
+        self.read(move |visit| visit.select(position as u64), shown)
     }
 
     /// Removes the entry with this id, without decoding it. Returns whether there was one.
@@ -184,8 +185,16 @@ impl<T: 'static> List<T> {
         Ok(ListIter { scan: Scan::new(&self.handle)?, codec: Arc::clone(&self.codec) })
     }
 
-    fn read(&self, pick: impl Fn(&Visit) -> Option<u64> + Send + 'static) -> Result<Option<T>> {
-        let found = block_on(self.handle.visit(async move |visit| visit.fetch(pick).await))?;
+    fn read(
+        &self,
+        pick: impl Fn(&Visit) -> Option<u64> + Send + 'static,
+        shown: fn(Option<u64>) -> Shown,
+    ) -> Result<Option<T>> {
+        let found = block_on(self.handle.visit(async move |visit| {
+            let found = visit.fetch(pick).await?;
+            visit.await_sync(shown(found.as_ref().map(|(offset, _)| *offset))).await?;
+            Ok(found)
+        }))?;
         found.map(|(offset, bytes)| decode(&*self.codec, &bytes, Some(EntryId(offset)))).transpose()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
 use super::link::block_on;
-use super::resident::{Visit, Writes};
+use super::resident::{Shown, Visit, Writes};
 use super::scan::Scan;
 use super::{Codec, Durability, MAX_KEY_BYTES, MAX_VALUE_BYTES, Result, Transaction};
 use crate::base::units::KIB;
@@ -127,7 +127,7 @@ impl<K: 'static, V: 'static> Map<K, V> {
     async fn write(&self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<bool> {
         let written = self.handle.visit(async |visit| {
             let replaced = visit.write(Writes::from([(key, value)])).await?;
-            visit.settle().await.map(|()| replaced > 0)
+            visit.settle_showing(Shown::Entry(replaced)).await.map(|()| replaced.is_some())
         });
         written.await
     }

@@ -28,7 +28,10 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(handle: &Handle) -> Result<Self> {
-        let view = block_on(handle.visit(async |visit| Ok(visit.view())))?;
+        let view = block_on(handle.visit(async |visit| {
+            let view = visit.view();
+            visit.await_sync(resident::Shown::UpTo(u64::MAX)).await.map(|()| view)
+        }))?;
         // It may outlive the transaction.
         let handle = Handle { scope: Scope { txn: None, ..handle.scope }, ..handle.clone() };
         Ok(Self { handle, next: view.entries.min(), view, read: VecDeque::new() })

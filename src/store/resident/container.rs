@@ -11,6 +11,7 @@ use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 
 use super::TxnId;
 use super::hub::Hub;
+use super::unsynced::Unsynced;
 use super::upkeep::Schedule;
 use crate::base::budget::Permit;
 use crate::base::ids::Route;
@@ -35,6 +36,7 @@ pub struct State {
     /// A list's live entries that no pop, removal or transaction has taken.
     pub free: RoaringTreemap,
     pub stakes: BTreeMap<TxnId, Stake>,
+    pub unsynced: Unsynced,
     views: Vec<sync::Weak<View>>,
     vigils: Vec<rc::Weak<Vigil>>,
     pub schedule: Schedule,
@@ -104,6 +106,7 @@ impl Container {
             roster,
             free,
             stakes: BTreeMap::new(),
+            unsynced: Unsynced::default(),
             views: Vec::new(),
             vigils: Vec::new(),
             schedule,
@@ -148,7 +151,11 @@ impl Container {
     /// Orders the sync at once. It gives the end of what is synced.
     pub fn sync(&self, hub: &Hub) -> impl Future<Output = Result<u64>> + use<'_> {
         let answer = hub.ask_log(self.route, Request::Sync);
-        async move { Ok(self.advance(answer.await, 0)?.end) }
+        async move {
+            let end = self.advance(answer.await, 0)?.end;
+            self.state.borrow_mut().unsynced.on_synced(end);
+            Ok(end)
+        }
     }
 
     /// Takes the log's answer to a write of `count` records.
@@ -212,6 +219,11 @@ impl State {
             self.schedule.unsaved_bytes += entry.weight;
             self.tell_vigils(|ended| _ = ended.insert(entry.offset));
         }
+    }
+
+    /// Notes that the write which the roster is getting now is about to be synced.
+    pub fn expect_sync(&mut self, first_born: Option<u64>, removes: bool) {
+        self.unsynced.add(self.roster.end, first_born, removes);
     }
 
     pub fn commit(&mut self, txn: TxnId) {

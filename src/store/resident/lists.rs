@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::container::{Stake, State};
-use super::{Core, Parcel, Scope, TxnId, Visit};
+use super::{Core, Parcel, Scope, Shown, TxnId, Visit};
 use crate::base::time::Moment;
 use crate::format::batch::BatchBuilder;
 use crate::format::store::{self, Entry, Note};
@@ -78,7 +78,7 @@ impl Core {
                 return visit.weigh(claim).await.map(Some);
             }
             if self.hub.now() >= deadline {
-                return Ok(None);
+                return visit.await_sync(Shown::Entry(None)).await.map(|()| None);
             }
             visit.leave_until_changed(deadline).await?;
         }
@@ -89,7 +89,7 @@ impl Core {
         loop {
             let visit = Visit::begin(self, scope)?;
             if !visit.sees(offset) {
-                return visit.settle().await.map(|()| false);
+                return visit.settle_showing(Shown::Entry(None)).await.map(|()| false);
             }
             if let Some(claim) = visit.take(offset) {
                 return visit.confirm(visit.weigh(claim).await?.0).await.map(|()| true);
@@ -115,7 +115,12 @@ impl Visit {
         for (appended, weight) in Vec::from_iter(ordered) {
             outcome = outcome.and(appended.await.map(|offsets| {
                 first.get_or_insert(offsets.start);
-                container.change(|state| state.add(self.scope.txn, offsets, weight));
+                container.change(|state| {
+                    if self.scope.syncs() {
+                        state.expect_sync(Some(offsets.start), false);
+                    }
+                    state.add(self.scope.txn, offsets, weight);
+                });
             }));
         }
         self.core.tend_if_due(container);
@@ -132,10 +137,15 @@ impl Visit {
             self.container.append(&self.core.hub, append).await?;
         }
         claim.link = None;
-        self.container.change(|state| state.end(self.scope.txn, claim.entry));
+        self.container.change(|state| {
+            if self.scope.syncs() {
+                state.expect_sync(None, true);
+            }
+            state.end(self.scope.txn, claim.entry);
+        });
         drop(admitted);
         self.core.tend_if_due(&self.container);
-        self.settle().await
+        self.settle_showing(Shown::Entry(Some(claim.entry.offset))).await
     }
 
     fn take(&self, offset: u64) -> Option<Claim> {

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::container::{Container, Touch};
-use super::{Parcel, Visit};
+use super::{Parcel, Shown, Visit};
 use crate::base::units::KIB;
 use crate::format::batch::{BatchBuilder, Validator};
 use crate::format::checksum::crc32c;
@@ -101,17 +101,18 @@ impl Visit {
                 self.reserve(TOUCH_BYTES + key.len())?;
                 self.container.state.borrow_mut().stake(txn).keys.insert(key, Touch::Read(entry));
             }
+            self.await_sync(Shown::Entry(entry.map(|entry| entry.offset))).await?;
             return Ok(value);
         }
     }
 
-    /// Returns how many of the keys had a value.
-    pub async fn write(&self, writes: Writes) -> Result<usize> {
+    /// Returns the offset of the newest entry that it replaces or removes.
+    pub async fn write(&self, writes: Writes) -> Result<Option<u64>> {
         let (container, txn) = (&self.container, self.scope.txn);
         let _latched = self.core.latches.hold(&writes).await;
         let prepared = join_all(writes.into_iter().map(|(key, value)| self.prepare(key, value)));
         let mut edits = prepared.await.into_iter().collect::<Result<Vec<_>>>()?;
-        let replaced = edits.iter().filter(|edit| edit.earlier.is_some()).count();
+        let replaced = edits.iter().filter_map(|edit| Some(edit.earlier?.offset)).max();
         if txn.is_some() {
             let new = edits.iter().filter(|edit| self.touch(&edit.key).is_none());
             self.reserve(new.map(|edit| TOUCH_BYTES + edit.key.len()).sum())?;
@@ -163,6 +164,9 @@ impl Visit {
     fn apply(&self, Edit { key, value, earlier }: Edit, offset: u64) {
         let (state, txn) = (&mut *self.container.state.borrow_mut(), self.scope.txn);
         let entry = value.map(|value| Entry { offset, weight: store::weigh(Some(&key), &value) });
+        if self.scope.syncs() && entry.or(earlier).is_some() {
+            state.expect_sync(entry.map(|entry| entry.offset), entry.is_none());
+        }
         earlier.into_iter().for_each(|earlier| state.end(txn, earlier));
         entry.into_iter().for_each(|entry| state.add(txn, offset..offset + 1, entry.weight));
         if let Some(txn) = txn {

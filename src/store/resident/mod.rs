@@ -10,6 +10,7 @@
 //!
 //! - A write is in the log before it is in the roster, and is in one record. So a crash, which leaves
 //!   a prefix of the log, leaves a roster that there has been.
+//! - A synced write is in the roster before its sync ends, and a call that could show it [waits](unsynced).
 //! - A transaction's entries are *staged*: in the log, but not live. Its commit is one record in each
 //!   container, and if there are several, the coordinator makes those count together.
 //! - A roster is saved only when no write is between the log and it, and all before its end is synced.
@@ -26,6 +27,7 @@ mod maps;
 mod records;
 mod registry;
 mod transactions;
+mod unsynced;
 mod upkeep;
 mod visit;
 
@@ -45,6 +47,7 @@ pub use self::maps::Writes;
 pub use self::records::{Parcel, each_record};
 use self::transactions::Transactions;
 pub use self::transactions::TxnId;
+pub use self::unsynced::Shown;
 pub use self::visit::{Scope, Visit};
 use super::link::Link;
 use crate::base::budget::Budget;

@@ -114,7 +114,13 @@ impl Core {
         }
         match written[..] {
             [] => {}
-            [only] => _ = only.append(&self.hub, only.commit_record(txn, None)).await?,
+            [only] => {
+                only.append(&self.hub, only.commit_record(txn, None)).await?;
+                let state = &mut *only.state.borrow_mut();
+                let change = &state.stakes[&txn].change;
+                let (first_born, removes) = (change.born.min(), !change.ended.is_empty());
+                state.expect_sync(first_born, removes);
+            }
             _ => self.decide(txn, &written).await?,
         }
         for container in &written {

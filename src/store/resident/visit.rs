@@ -7,7 +7,7 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use super::container::{Container, Stake, View};
 use super::records::{bytes_of, each_record};
-use super::{Core, TxnId};
+use super::{Core, Shown, TxnId};
 use crate::base::ids::TopicId;
 use crate::base::units::KIB;
 use crate::format::store::{Change, Roster};
@@ -23,6 +23,13 @@ pub struct Scope {
     pub container: TopicId,
     pub txn: Option<TxnId>,
     pub durability: Durability,
+}
+
+impl Scope {
+    /// Whether a write returns only once it is synced.
+    pub(super) fn syncs(&self) -> bool {
+        self.txn.is_none() && self.durability == Durability::Synced
+    }
 }
 
 pub struct Visit {
@@ -44,7 +51,20 @@ impl Visit {
 
     /// Makes what has been written as durable as the handle asks.
     pub async fn settle(&self) -> Result<()> {
-        if self.scope.txn.is_none() && self.scope.durability == Durability::Synced {
+        if self.scope.syncs() {
+            self.container.sync(&self.core.hub).await?;
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::settle`], for a write whose result also tells what it has found.
+    pub async fn settle_showing(&self, shown: Shown) -> Result<()> {
+        if self.scope.syncs() { self.settle().await } else { self.await_sync(shown).await }
+    }
+
+    /// Waits for the synced writes of others that a result could show.
+    pub async fn await_sync(&self, shown: Shown) -> Result<()> {
+        if self.container.state.borrow().unsynced.may_show(shown) {
             self.container.sync(&self.core.hub).await?;
         }
         Ok(())

@@ -158,8 +158,12 @@ fn a_read_that_is_overtaken_in_its_transaction_gives_no_stale_value_to_write_bac
     let mut commit = pin!(writer.commit_async());
     assert!(commit.as_mut().now_or_never().is_none());
     idle(Duration::from_millis(1));
-    assert_eq!(map.enlist(&reader).get(&0).unwrap().unwrap(), "new");
+    // It has found the new value, and waits only for the commit's sync.
+    let mut fast = pin!(handle.visit(async |visit| visit.get(vec![0]).await));
+    idle(Duration::from_millis(1));
+    assert!(fast.as_mut().now_or_never().is_none());
     world.state().disk_is_busy = false;
+    assert_eq!(block_on(fast).unwrap().unwrap(), b"\x03new");
     block_on(commit).unwrap();
     assert_eq!(block_on(slow).unwrap().unwrap(), b"\x03new");
 }

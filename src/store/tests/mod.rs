@@ -3,6 +3,7 @@
 mod faults;
 mod model;
 mod space;
+mod visibility;
 mod workload;
 
 use std::cell::RefCell;
