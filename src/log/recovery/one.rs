@@ -52,7 +52,8 @@ pub fn recover(
     redo.replay(recovery, &mut scan, &saved)?;
 
     let (id, end) = (redo.spec.id, scan.position);
-    let durable = saved.durable.max(journaled).max(scan.durable_by_later_frames()?);
+    let remains = scan.remains()?;
+    let durable = saved.durable.max(journaled).max(remains.durable);
     drop(scan);
     if end > saved.end {
         // After `kill -9`, what was found may be only in the device's cache.
@@ -90,6 +91,13 @@ pub fn recover(
         return Ok((redo.into_log(checkpoint, true), remembered));
     }
     if verdict == Verdict::TornTail {
+        for (number, bytes) in remains.data_bytes {
+            tracing::warn!(
+                "topic {}: cutting a torn tail of {bytes} bytes from {}, which was not known to be synced",
+                redo.spec.topic,
+                recovery.layout.file(id.segment(number)).display()
+            );
+        }
         redo.cut(recovery, end)?;
     }
     let end = redo.close_tail(recovery, end, &saved)?;

@@ -78,6 +78,15 @@ pub struct Found {
     pub at: LogPosition,
 }
 
+/// What follows the end of the valid frames.
+#[derive(Default)]
+pub struct Remains {
+    /// The greatest durable position that any frame there records.
+    pub durable: LogPosition,
+    /// Each segment that has more than zeros there, with the bytes up to its last that is not zero.
+    pub data_bytes: Vec<(u32, u64)>,
+}
+
 pub struct Scan<'b, 'io> {
     source: Source<'b, 'io>,
     /// The end of the valid frames so far.
@@ -185,13 +194,18 @@ impl<'b, 'io> Scan<'b, 'io> {
 
     /// The greatest durable position that any frame after the end of the valid ones records.
     pub fn durable_by_later_frames(&self) -> Result<LogPosition, DiskError> {
-        let mut durable = LogPosition::default();
+        Ok(self.remains()?.durable)
+    }
+
+    /// It stops early at a frame which shows that the valid ones end too soon.
+    pub fn remains(&self) -> Result<Remains, DiskError> {
+        let Remains { mut durable, mut data_bytes } = Remains::default();
         for (&number, _) in self.source.sizes.range(self.position.segment()..) {
             let mut rest = self.source.rest(self.position.max(LogPosition::start_of(number)));
             if rest.is_empty() || durable > self.position {
                 continue;
             }
-            let mut window = self.source.open(number)?;
+            let (mut window, start) = (self.source.open(number)?, rest.start);
             while durable <= self.position
                 && let Some((at, frame)) = search(&mut window, self.source.log, rest.clone())?
             {
@@ -200,8 +214,13 @@ impl<'b, 'io> Scan<'b, 'io> {
                     (durable, rest.start) = (durable.max(frame.durable), at + frame.total_bytes());
                 }
             }
+            // The payloads of frames are stepped over, and may not have been read.
+            let end = window.data_end.max(rest.start.min(rest.end).in_file());
+            if end > start.in_file() {
+                data_bytes.push((number, end - start.in_file()));
+            }
         }
-        Ok(durable)
+        Ok(Remains { durable, data_bytes })
     }
 }
 

@@ -23,12 +23,22 @@ pub struct Window<'b, 'io> {
     start: u64,
     buffer: DirectBuffer,
     reaches_end: bool,
+    /// Where the last byte that is not zero ends, of all that it has read.
+    pub data_end: u64,
 }
 
 impl<'b, 'io> Window<'b, 'io> {
     pub fn new(file: Option<OpenFile<'b, 'io>>, witness: Option<&'b dyn Witness>) -> Self {
         let buffer = DirectBuffer::new(BLOCK_BYTES);
-        Self { file, witness, patches: Vec::new(), start: 0, buffer, reaches_end: false }
+        Self {
+            file,
+            witness,
+            patches: Vec::new(),
+            start: 0,
+            buffer,
+            reaches_end: false,
+            data_end: 0,
+        }
     }
 
     pub fn patched(self, patches: Vec<(u64, &'b [u8])>) -> Self {
@@ -47,6 +57,9 @@ impl<'b, 'io> Window<'b, 'io> {
             let buffer = if buffer.capacity() < bytes { DirectBuffer::new(bytes) } else { buffer };
             self.buffer = self.read(buffer)?;
             self.patch();
+            if let Some(last) = self.buffer.iter().rposition(|&byte| byte != 0) {
+                self.data_end = self.data_end.max(self.start + last as u64 + 1);
+            }
             self.reaches_end = self.buffer.room() > 0;
         }
         Ok(self.buffer.get((at - self.start) as usize..).unwrap_or_default())

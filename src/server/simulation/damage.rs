@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
+use super::check::take_log;
 use super::client::{Client, STORAGE_ERROR};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::units::MIB;
@@ -149,6 +150,24 @@ fn damage_to_the_last_commit_passes_for_a_torn_tail_only_until_a_pause() {
         corrupt(&world, "0000000000.segment", 4);
         let (mut broker, client) = restart(&world).unwrap();
         assert_eq!(readable(&mut broker, &client), expected);
+    }
+}
+
+#[test]
+fn a_torn_tail_is_logged_unless_it_is_all_zeros() {
+    for (torn, expected) in [(0, 0), (7, 1)] {
+        let world = stopped();
+        let path = file(&world, "0000000003.segment");
+        world.state().disk.edit(&path, |bytes| {
+            bytes.extend([torn; 100]);
+            bytes.resize(bytes.len().next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES, 0);
+        });
+        take_log();
+        let (broker, _) = restart(&world).unwrap();
+        let (log, line) = (take_log(), format!("torn tail of 100 bytes from {}", path.display()));
+        let counts = [log.matches("torn tail").count(), log.matches(&line).count()];
+        assert_eq!(counts, [expected; 2], "{log}");
+        assert_eq!(broker.findings, []);
     }
 }
 

@@ -163,7 +163,7 @@ impl Write for LogWriter {
 }
 
 /// What this thread's brokers have logged since the last call.
-fn take_log() -> String {
+pub(super) fn take_log() -> String {
     static START: std::sync::Once = std::sync::Once::new();
     START.call_once(|| tracing_subscriber::fmt().with_writer(|| LogWriter).init());
     String::from_utf8(LOG.take()).unwrap()
