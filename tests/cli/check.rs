@@ -63,13 +63,16 @@ fn a_damaged_record_is_named_given_up_and_set_aside_and_the_others_are_served() 
     let (path, mut bytes) = files(&directory).into_iter().find(is_segment).unwrap();
     let at = bytes.windows(6).position(|it| it == b"second").unwrap();
     bytes[at] ^= 1;
+    // Its frame has 98 bytes, and ends with the value and a count of headers.
+    let (start, end) = (at + 7 - 98, at + 7);
     fs::write(&path, &bytes).unwrap();
     let (before, name) =
         (files(&directory), path.strip_prefix(&directory).unwrap().to_str().unwrap());
 
     let ran = check(&directory, &[]);
     assert!(
-        ran.stdout.starts_with(&format!("lost: {name}, bytes 113 to 210, of topic orders: ")),
+        ran.stdout
+            .starts_with(&format!("lost: {name}, bytes {start} to {}, of topic orders: ", end - 1)),
         "{}",
         ran.stdout
     );
@@ -81,7 +84,7 @@ fn a_damaged_record_is_named_given_up_and_set_aside_and_the_others_are_served() 
         (ran.status, &finding["grade"], &finding["file"]),
         (1, &json!("lost"), &json!(name))
     );
-    assert_eq!(finding["bytes"], json!({"start": 113, "end": 211}));
+    assert_eq!(finding["bytes"], json!({"start": start, "end": end}));
     assert_eq!(
         finding["losses"],
         json!([{"partition": 0, "first": 1, "last": 1, "producer": null}])
