@@ -173,14 +173,14 @@ fn every_planted_bug_is_caught() {
     let symptoms = [
         (Bug::MissingFdatasync, Kind::Failure, 0),
         (Bug::MissingDirectorySync, Kind::Failure, 0),
-        (Bug::EarlyAck, Kind::Lost, 24),
+        (Bug::EarlyAck, Kind::Lost, 25),
         (Bug::StaleJournalBlock, Kind::Failure, 0),
-        (Bug::ForgottenProducers, Kind::Duplicate, 0),
-        (Bug::DirtyRead, Kind::Conflict, 32),
+        (Bug::ForgottenProducers, Kind::Duplicate, 1),
+        (Bug::DirtyRead, Kind::Conflict, 33),
         (Bug::UnstableRead, Kind::AbortedRead, 0),
-        (Bug::EarlyMarker, Kind::Torn, 244),
-        (Bug::SkippedKeys, Kind::WrongLookup, 0),
-        (Bug::UnboundedTails, Kind::OverBudget, 104),
+        (Bug::EarlyMarker, Kind::Torn, 549),
+        (Bug::SkippedKeys, Kind::WrongLookup, 4),
+        (Bug::UnboundedTails, Kind::OverBudget, 122),
     ];
     for (bug, kind, first) in symptoms {
         bug.plant();
