@@ -1,7 +1,4 @@
-//! What the benchmarks in `bench/` measure, and what `fuzz/` runs. This is not an API, and semantic
-//! versioning does not cover it.
-
-pub mod fuzz;
+//! What the benchmarks in `bench/` measure. This is not an API, and semantic versioning does not cover it.
 
 pub use crate::base::ids::{Column, LogFile, LogId};
 pub use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};

@@ -20,6 +20,9 @@ pub mod cli;
 #[cfg(feature = "server")]
 mod client;
 mod format;
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 #[cfg(feature = "server")]
 mod http;
@@ -37,6 +40,8 @@ mod perf;
 #[cfg(feature = "server")]
 mod server;
 mod shard;
+#[cfg(all(test, feature = "server"))]
+mod simulation;
 #[cfg(not(all(fuzzing, feature = "unstable-internals")))]
 pub mod store;
 mod tier;

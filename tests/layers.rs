@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["check", "store", "kafka", "http"],
     &["server"],
     &["client", "perf", "cli"],
-    &["internals"],
+    &["internals", "fuzzing", "simulation"],
 ];
 
 /// The only uses within a row.

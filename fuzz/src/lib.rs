@@ -1,16 +1,16 @@
-//! What each target's program has. The targets themselves are in `src/internals/fuzz/`.
+//! What each target's program has. The targets themselves are in `src/fuzzing/`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::{env, fs, process};
 
-use keelmq::internals::fuzz::Target;
+use keelmq::fuzzing::Target;
 
 #[macro_export]
 macro_rules! target {
     ($name:ident) => {
-        use keelmq::internals::fuzz::$name as TARGET;
+        use keelmq::fuzzing::$name as TARGET;
 
         libfuzzer_sys::fuzz_target!(
             init: $crate::write_inputs_if_asked(&TARGET),

@@ -5,10 +5,8 @@ mod background;
 pub mod cgroup;
 mod config;
 mod ports;
-mod restore;
+pub mod restore;
 mod security;
-#[cfg(test)]
-mod simulation;
 
 use std::io;
 use std::net::SocketAddr;

@@ -11,9 +11,9 @@ use super::fixture::{describe_topics, image};
 use super::{Image, findings, start};
 use crate::check::Mode;
 use crate::io::sim::{Crash, World};
-use crate::server::simulation::broker::{Broker, beside, restore, tiny_limits};
-use crate::server::simulation::transactions::Rig;
 use crate::shard::simulation::at_every_step;
+use crate::simulation::broker::{Broker, beside, restore, tiny_limits};
+use crate::simulation::transactions::Rig;
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 

@@ -6,10 +6,10 @@ use kafka_protocol::messages::{GroupId, OffsetFetchRequest};
 
 use crate::format::batch::{self, RecordReader};
 use crate::lookup::{Query, Target};
-use crate::server::simulation::client::fetch_request;
-use crate::server::simulation::ledger::OUT_OF_RANGE;
-use crate::server::simulation::lookup::scan::ALWAYS;
-use crate::server::simulation::transactions::Rig;
+use crate::simulation::client::fetch_request;
+use crate::simulation::ledger::OUT_OF_RANGE;
+use crate::simulation::lookup::scan::ALWAYS;
+use crate::simulation::transactions::Rig;
 
 /// By offset, the number that each committed record's value starts with.
 pub type Records = BTreeMap<i64, u32>;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::log::recovery::Finding;
-use crate::server::simulation::broker::Broker;
-use crate::server::simulation::client::STORAGE_ERROR;
+use crate::simulation::broker::Broker;
+use crate::simulation::client::STORAGE_ERROR;
 
 fn fetch_error(ledger: &mut Ledger, partition: i32, offset: i64) -> i16 {
     ledger.client.fetch(&mut ledger.broker, TOPIC, partition, offset).unwrap().error

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::*;
 use crate::format::layout::CLAIMS;
-use crate::server::simulation::broker::{Broker, beside, copy_of, layout, restore};
-use crate::server::simulation::client::Client;
 use crate::shard::simulation::at_every_step;
+use crate::simulation::broker::{Broker, beside, copy_of, layout, restore};
+use crate::simulation::client::Client;
 
 /// Starts `world` on the bucket of `other`, and stops it after a minute.
 fn run_on_bucket_of(other: &World, world: &World) -> Result<(), String> {

@@ -9,8 +9,8 @@ use super::scan::{ALWAYS, key};
 use super::{files_on, write_keys};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::io::sim::Crash;
-use crate::server::simulation::broker::{new_world, tiny_limits};
-use crate::server::simulation::ledger::{Ledger, TOPIC};
+use crate::simulation::broker::{new_world, tiny_limits};
+use crate::simulation::ledger::{Ledger, TOPIC};
 
 fn is_index(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "keys")

@@ -27,11 +27,11 @@ use crate::format::access::DecoyKey;
 use crate::format::batch::{BatchBuilder, Codec, Header};
 use crate::io::Blocking;
 use crate::io::sim::{Crash, World};
-use crate::server::simulation::broker::{TIER_URL, layout, new_world, tiny_limits};
-use crate::server::simulation::client::{batch_request, name, produced};
-use crate::server::simulation::ledger::Settings;
-use crate::server::simulation::transactions::Rig;
 use crate::shard::boot;
+use crate::simulation::broker::{TIER_URL, layout, new_world, tiny_limits};
+use crate::simulation::client::{batch_request, name, produced};
+use crate::simulation::ledger::Settings;
+use crate::simulation::transactions::Rig;
 use crate::store::{Result, Store, tests as simulated};
 
 const LOCAL: (&str, &str) = ("remote.storage.enable", "false");

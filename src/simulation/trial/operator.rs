@@ -14,7 +14,7 @@ use super::link::{Link, outcome};
 use super::members::recall;
 use super::readers::{LATEST, seek};
 use super::transactors::IDS;
-use crate::server::simulation::client::{create_request, name};
+use crate::simulation::client::{create_request, name};
 
 /// Makes the first topics, and the coordinators' own.
 pub async fn prepare(mut link: Link) {

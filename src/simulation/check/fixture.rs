@@ -21,8 +21,8 @@ use crate::io::sim::World;
 use crate::io::{Blocking, PathOp};
 use crate::log::recovery::read_metadata;
 use crate::meta::Writer;
-use crate::server::simulation::broker::{layout, restore};
-use crate::server::simulation::lookup::scan::{key, tenant};
+use crate::simulation::broker::{layout, restore};
+use crate::simulation::lookup::scan::{key, tenant};
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -8,7 +8,7 @@ use keelmq_history::{Acks, Event, Record, Seen};
 
 use super::scene::{Partition, Scene};
 use crate::format::batch::{self, BatchBuilder, Codec, Header, RecordReader, Sequence};
-use crate::server::simulation::client::batch_request;
+use crate::simulation::client::batch_request;
 
 /// The most that a batch holds, and more than its framing and a marker add to a record.
 pub const MAX_BATCH_BYTES: usize = 8 * 4000 + 1000;

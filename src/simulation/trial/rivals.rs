@@ -12,10 +12,8 @@ use super::records::consume;
 use super::scene::{Partition, Scene};
 use crate::format::batch::{BatchBuilder, Codec};
 use crate::io::sim::{Crash, World};
-use crate::server::simulation::broker::{Broker, beside, restore, tiny_limits};
-use crate::server::simulation::client::{
-    Client, batch_request, fetch_request, produced, seek_request,
-};
+use crate::simulation::broker::{Broker, beside, restore, tiny_limits};
+use crate::simulation::client::{Client, batch_request, fetch_request, produced, seek_request};
 
 pub const REFUSED: &str = "stale directories refused";
 pub const STARTED: &str = "copied directories that were not behind";

@@ -15,7 +15,7 @@ use keelmq_history::{Bookmark, Event};
 use super::link::{Link, outcome};
 use super::readers::advance;
 use super::scene::Partition;
-use crate::server::simulation::client::name;
+use crate::simulation::client::name;
 
 pub const GROUP: &str = "readers";
 

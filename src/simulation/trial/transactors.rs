@@ -14,7 +14,7 @@ use super::producers::deliver;
 use super::records::Batch;
 use super::scene::Partition;
 use crate::format::batch::Sequence;
-use crate::server::simulation::client::name;
+use crate::simulation::client::name;
 
 /// Each is also the name of the group whose offsets it stages.
 pub const IDS: [&str; 3] = ["ledger", "billing", "audit"];

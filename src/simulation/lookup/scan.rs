@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 use crate::base::position::Offset;
 use crate::format::keys::Hit;
 use crate::lookup::{Page, Query, Target};
-use crate::server::simulation::ledger::{Ledger, Record, TOPIC};
+use crate::simulation::ledger::{Ledger, Record, TOPIC};
 
 pub const ALWAYS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{MetadataRequest, OffsetForLeaderEpochRequest};
 use super::*;
 use crate::format::batch;
 use crate::log::recovery::RecoveryError;
-use crate::server::simulation::broker::{Broker, beside, restore as run};
-use crate::server::simulation::client::{fetch_request, name, seek_request};
 use crate::shard::simulation::at_every_step;
+use crate::simulation::broker::{Broker, beside, restore as run};
+use crate::simulation::client::{fetch_request, name, seek_request};
 
 const FENCED_LEADER_EPOCH: i16 = 74;
 

@@ -10,8 +10,8 @@ use crate::format::metadata::{Change, Snapshot, decode};
 use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
 use crate::io::sim::Crash;
 use crate::log::recovery::{Finding, RecoveryError};
-use crate::server::simulation::broker::{new_world, tiny_limits};
-use crate::server::simulation::ledger::{Ledger, TOPIC};
+use crate::simulation::broker::{new_world, tiny_limits};
+use crate::simulation::ledger::{Ledger, TOPIC};
 
 /// A compacted topic of 60 keys, and its directory when it had 30.
 fn compacted_twice() -> (Image, Image) {

@@ -17,7 +17,7 @@ use super::{audit, members, operator, producers, readers, rivals, transactors};
 use crate::base::budget::Usage;
 use crate::io::sim::{Crash, Health, Trouble};
 use crate::log::recovery::{Finding, RecoveryError};
-use crate::server::simulation::broker::{Broker, copy_of, tiny_limits};
+use crate::simulation::broker::{Broker, copy_of, tiny_limits};
 
 /// How long, without faults, any phase or a stop may take. A failed rewrite alone waits 5 minutes.
 const PATIENCE: Duration = Duration::from_secs(600);

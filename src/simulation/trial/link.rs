@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Request;
 
 use super::scene::{Partition, Scene};
-use crate::server::simulation::client::Client;
+use crate::simulation::client::Client;
 
 /// What a broker in trouble may answer to anything.
 const PASSING: [Code; 6] = [

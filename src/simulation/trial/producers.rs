@@ -10,7 +10,7 @@ use super::link::{Link, outcome};
 use super::records::Batch;
 use super::scene::Partition;
 use crate::format::batch::Sequence;
-use crate::server::simulation::client::produced;
+use crate::simulation::client::produced;
 
 /// It sends each batch once, whatever becomes of it.
 pub async fn plain(mut link: Link) {

@@ -14,12 +14,12 @@ use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_
 use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
 use crate::io::sim::{Crash, Syncfs, World};
 use crate::log::recovery::{Finding, RecoveryError};
-use crate::server::simulation::broker::{Broker, new_world, tiny_limits};
-use crate::server::simulation::client::{produce_request, produced};
-use crate::server::simulation::ledger::Ledger;
-use crate::server::simulation::transactions::Rig;
-use crate::server::simulation::workload::Workload;
 use crate::shard::simulation::{at_every_step, seed};
+use crate::simulation::broker::{Broker, new_world, tiny_limits};
+use crate::simulation::client::{produce_request, produced};
+use crate::simulation::ledger::Ledger;
+use crate::simulation::transactions::Rig;
+use crate::simulation::workload::Workload;
 
 /// Flips a bit in each batch of a first segment that `picks`. Returns the last one's bytes.
 fn corrupt(image: &mut Image, path: &Path, picks: impl Fn(i64) -> bool) -> std::ops::Range<u64> {

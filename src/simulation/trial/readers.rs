@@ -7,7 +7,7 @@ use super::link::{Link, outcome};
 use super::records::{consume, seen};
 use super::scene::{Partition, Scene};
 use crate::lookup::{Query, Target};
-use crate::server::simulation::client::{fetch_request, seek_request};
+use crate::simulation::client::{fetch_request, seek_request};
 
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::scene::Scene;
 use crate::base::time::Moment;
 use crate::io::sim::{Health, Syncfs, Trouble};
-use crate::server::simulation::broker::Broker;
+use crate::simulation::broker::Broker;
 
 /// Jumps stay so far within the day for which an idempotent producer is remembered.
 const MAX_SKEW_MS: i64 = 6 * 3_600_000;

@@ -9,8 +9,8 @@ use super::specimen::{ENTRIES, GROUP, Partition, SPECIMEN, partitions, read_stor
 use super::{Image, repair, start, take_log};
 use crate::check::{Finding, Grade};
 use crate::io::sim::World;
-use crate::server::simulation::lookup::scan::key;
-use crate::server::simulation::transactions::Rig;
+use crate::simulation::lookup::scan::key;
+use crate::simulation::transactions::Rig;
 
 /// What a file is to the records.
 #[derive(Clone, Copy, Debug, PartialEq)]
