@@ -196,20 +196,20 @@ fn a_handle_serves_only_an_open_transaction_of_its_own_store() {
 }
 
 #[test]
-fn a_roster_that_is_damaged_or_missing_with_its_copy_is_named_and_nothing_is_lost() {
+fn a_live_set_that_is_damaged_or_missing_with_its_copy_is_named_and_nothing_is_lost() {
     let (directory, store) = open();
     store.list::<u64>("list").unwrap().push_back(&1).unwrap();
     store.close().unwrap();
     let log = fs::read_dir(directory.path().join("logs")).unwrap().next().unwrap().unwrap();
-    let (roster, store) = (log.path().join("roster"), Store::open(&directory).unwrap());
-    let (whole, copy) = (fs::read(&roster).unwrap(), roster.with_extension("copy"));
+    let (live_set, store) = (log.path().join("roster"), Store::open(&directory).unwrap());
+    let (whole, copy) = (fs::read(&live_set).unwrap(), live_set.with_extension("copy"));
     let damages: [fn(&Path); 3] = [
         |it| fs::write(it, [7; 4096]).unwrap(),
         |it| fs::write(it, []).unwrap(),
         |it| fs::remove_file(it).unwrap(),
     ];
     for damage in damages {
-        damage(&roster);
+        damage(&live_set);
         damage(&copy);
         assert!(
             matches!(store.list::<u64>("list"), Err(Error::Storage(it)) if it.to_string().contains("roster"))
@@ -217,7 +217,7 @@ fn a_roster_that_is_damaged_or_missing_with_its_copy_is_named_and_nothing_is_los
     }
     fs::write(&copy, &whole).unwrap();
     assert_eq!(values(&store.list("list").unwrap()), [1]);
-    assert_eq!(fs::read(&roster).unwrap(), whole, "it is made again from its copy");
+    assert_eq!(fs::read(&live_set).unwrap(), whole, "it is made again from its copy");
 }
 
 #[test]

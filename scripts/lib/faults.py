@@ -125,7 +125,7 @@ def play(scene: Scene, nemesis: Nemesis, faults: list[Callable[[Nemesis], None]]
     with crowd.working(scene, everyone) as clients:
         clients.await_service()
         for fault in dice.sample(faults, len(faults)):
-            # Now and then the broker gets time for checkpoints and the janitor's jobs.
+            # Now and then the broker gets time for checkpoints and maintenance.
             time.sleep(dice.uniform(0, 4 if dice.random() < 0.15 else 0.4))
             clients.require_health()
             fault(nemesis)

@@ -92,8 +92,8 @@ pub enum LogFile {
     Scratch(u32),
     Manifest,
     /// Of an embedded list or map.
-    Roster,
-    RosterCopy,
+    LiveSet,
+    LiveSetCopy,
     Checkpoint {
         slot: u8,
     },
@@ -162,7 +162,7 @@ pub enum Asker {
     /// A transaction's coordinator, of one of its participants.
     Participant,
     Lookup,
-    Resident,
+    Service,
 }
 
 /// The return address of a task: one part of one round of an asker on some shard.

@@ -16,7 +16,7 @@ pub const PROCESS_BYTES: usize = 8 * MIB;
 /// What a tier adds to that: the code and the connections of its client.
 pub const TIER_BYTES: usize = 6 * MIB;
 /// What ports with TLS or SASL add: the threads that receive clients, and those not yet let in.
-pub const LOBBY_BYTES: usize = 8 * MIB;
+pub const HANDSHAKE_BYTES: usize = 8 * MIB;
 /// About the most that an encrypted connection holds between requests: its keys and one record.
 pub const TUNNEL_BYTES: usize = 24 * KIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;

@@ -10,7 +10,7 @@ use crate::base::ids::{LogId, Shelf};
 use crate::format::envelope::FormatError;
 use crate::format::layout::Layout;
 use crate::format::metadata::Damage;
-use crate::format::twins::{MISSING, Names, Twin, Twins};
+use crate::format::mirrored::{MISSING, Mirrored, MirroredValue, Names};
 use crate::io::{Blocking, DiskError};
 use crate::log::LogSpec;
 use crate::log::recovery::{RecoveryError, Window, Witness};
@@ -121,7 +121,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
         draft.finish()
     }
 
-    pub fn replace_twins(
+    pub fn replace_mirrored(
         &self,
         directory: &Path,
         names: Names,
@@ -130,20 +130,20 @@ impl<'a, 'io> Inspector<'a, 'io> {
         names.iter().try_for_each(|name| self.replace(&directory.join(name), bytes))
     }
 
-    /// Reports and mends one of two twins that the other makes up for.
-    pub fn check_twins<T: Twin>(
+    /// Reports and mends one of two copies that the other makes up for.
+    pub fn check_mirrored<T: MirroredValue>(
         &self,
         directory: &Path,
         names: Names,
-        twins: &Twins<T>,
+        mirrored: &Mirrored<T>,
         topic: Option<&String>,
     ) -> Result<(), CheckError> {
         let paths = names.map(|name| directory.join(name));
-        if let [Ok(_), Err(MISSING)] = twins.each() {
-            let remedy = "it is made from its twin at the next start";
+        if let [Ok(_), Err(MISSING)] = mirrored.each() {
+            let remedy = "it is made from its other copy at the next start";
             self.report(Finding::new(Grade::Note, &paths[1], MISSING.cause, remedy).of(topic));
         }
-        let Some((which, Damage { at, cause })) = twins.casualty() else { return Ok(()) };
+        let Some((which, Damage { at, cause })) = mirrored.casualty() else { return Ok(()) };
         refuse_newer(&paths[which], cause)?;
         let entries = self.io.list(directory)?;
         let sizes =
@@ -152,21 +152,21 @@ impl<'a, 'io> Inspector<'a, 'io> {
             Grade::Rebuildable,
             &paths[which],
             cause,
-            "it is made again from its twin",
+            "it is made again from its other copy",
         );
         self.report(finding.at(at..sizes[which]).of(topic));
         let sound = self.io.open(&paths[1 - which])?.read(0, sizes[1 - which] as usize)?;
         Ok(self.replace(&paths[which], &sound)?)
     }
 
-    pub fn report_lost_twins(
+    pub fn report_lost_copies(
         &self,
         path: &Path,
         damage: Damage,
         topic: Option<&String>,
     ) -> Result<(), CheckError> {
         refuse_newer(path, damage.cause)?;
-        let problem = format!("{}, and its twin is of no use either", damage.cause);
+        let problem = format!("{}, and its other copy is of no use either", damage.cause);
         let remedy =
             "nothing that depends on it is checked or changed; restore the directory from a backup";
         self.report(Finding::new(Grade::BeyondRepair, path, problem, remedy).of(topic));

@@ -6,7 +6,7 @@ use super::holes::{fall_back_on_bucket, report_segments};
 use super::inspector::Inspector;
 use super::journals::Journals;
 use super::packs::Packed;
-use super::saved::{check_checkpoints, check_manifest, check_roster};
+use super::saved::{check_checkpoints, check_live_set, check_manifest};
 use super::segments::{self, Walk};
 use super::subject::Subject;
 use super::{CheckError, Finding, Grade, Loss, derived, rewrite};
@@ -14,8 +14,8 @@ use crate::base::ids::{Epoch, LogFile};
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
+use crate::format::mirrored::MANIFEST_FILES;
 use crate::format::store::Kind;
-use crate::format::twins::MANIFEST_TWINS;
 use crate::io::PathOp;
 use crate::log::LogSpec;
 use crate::log::recovery::{
@@ -72,12 +72,12 @@ pub fn check(
     let rewritten = report_segments(inspector, subject, &walk, &manifest, lost_end, &mut losses);
     if Kind::split(&spec.topic).is_some() {
         let has_records = walk.has_records || manifest != Manifest::default();
-        check_roster(inspector, spec, &entries, has_records, &losses)?;
+        check_live_set(inspector, spec, &entries, has_records, &losses)?;
     }
     if inspector.repairs {
         if manifest != as_found {
             manifest.sequence += 1;
-            inspector.replace_twins(&layout.log(id), MANIFEST_TWINS, &manifest.encode(id))?;
+            inspector.replace_mirrored(&layout.log(id), MANIFEST_FILES, &manifest.encode(id))?;
         }
         let skips = losses.iter().any(|loss| loss.last.is_none());
         let has_moved = manifest.first_segment != as_found.first_segment;

@@ -7,7 +7,7 @@
 //!   it would change, and then puts all of them in place or none.
 //! - A repair deletes nothing, and gives up only what a [`Finding`] has named.
 //! - No offset moves or is used again, and no record of an aborted transaction becomes committed.
-//! - It never guesses at metadata. What has lost both of its twins is left as it is.
+//! - It never guesses at metadata. What has lost both of its copies is left as it is.
 //! - It holds one journal's live records and the state of one log, however large the directory is.
 
 mod derived;
@@ -33,7 +33,7 @@ pub use self::finding::{Finding, Grade, Loss};
 use self::inspector::Inspector;
 use self::journals::Journals;
 use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
-use crate::format::twins::METADATA_TWINS;
+use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Blocking, DiskError, PathOp};
 use crate::log::LogSpec;
 use crate::log::recovery::{RecoveryError, is_unwritten, last_start, read_metadata};
@@ -117,7 +117,7 @@ pub fn run(
 }
 
 fn is_data_directory(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
-    let is_metadata = |name: &str| METADATA_TWINS.contains(&name) || name == RESTORING;
+    let is_metadata = |name: &str| METADATA_FILES.contains(&name) || name == RESTORING;
     Ok(io.list(layout.root())?.iter().any(|entry| is_metadata(&entry.name))
         || io.list(&layout.logs())?.iter().any(|entry| parse_log(&entry.name).is_some()))
 }
@@ -125,7 +125,7 @@ fn is_data_directory(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> 
 /// `None` if nothing is known of the topics.
 fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
     let Inspector { io, layout, .. } = *inspector;
-    let twins = match read_metadata(io, layout) {
+    let mirrored = match read_metadata(io, layout) {
         Err(RecoveryError::Foreign(path)) => {
             let problem = "it and its copy are those of different clusters";
             let remedy =
@@ -133,10 +133,10 @@ fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
             inspector.report(Finding::new(Grade::BeyondRepair, &path, problem, remedy));
             return Ok(None);
         }
-        twins => twins?,
+        mirrored => mirrored?,
     };
-    inspector.check_twins(layout.root(), METADATA_TWINS, &twins, None)?;
-    let writer = twins.best().and_then(|(snapshot, changes)| {
+    inspector.check_mirrored(layout.root(), METADATA_FILES, &mirrored, None)?;
+    let writer = mirrored.best().and_then(|(snapshot, changes)| {
         Ok(Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0))?)
     });
     match writer {
@@ -144,7 +144,9 @@ fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
             writer.catch_up(last_start(io, layout)?);
             Ok(Some(writer))
         }
-        Err(damage) => inspector.report_lost_twins(&layout.metadata(), damage, None).map(|()| None),
+        Err(damage) => {
+            inspector.report_lost_copies(&layout.metadata(), damage, None).map(|()| None)
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Checks what a log has saved beside its records: its manifest, its checkpoints and its roster.
+//! Checks what a log has saved beside its records: its manifest, its checkpoints and its live set.
 
 use super::inspector::{Inspector, refuse_newer};
 use super::{CheckError, Finding, Grade, Loss};
@@ -6,10 +6,10 @@ use crate::base::ids::LogFile;
 use crate::base::position::Offset;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
-use crate::format::store::Roster;
-use crate::format::twins::{MANIFEST_TWINS, MISSING, ROSTER_TWINS};
+use crate::format::mirrored::{LIVE_SET_FILES, MANIFEST_FILES, MISSING};
+use crate::format::store::LiveSet;
 use crate::io::DirectoryEntry;
-use crate::log::recovery::{Files, choose_manifest, read_checkpoints, read_twins};
+use crate::log::recovery::{Files, choose_manifest, read_checkpoints, read_mirrored};
 use crate::log::{LogSpec, UNSYNCED_OFFSETS};
 
 /// `None` if it is beyond repair.
@@ -20,13 +20,13 @@ pub fn check_manifest(
     files: &Files,
 ) -> Result<Option<Manifest>, CheckError> {
     let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
-    let twins = read_twins(inspector.io, &directory, entries, MANIFEST_TWINS, |it| {
+    let mirrored = read_mirrored(inspector.io, &directory, entries, MANIFEST_FILES, |it| {
         Manifest::decode(spec.id, it)
     })?;
-    inspector.check_twins(&directory, MANIFEST_TWINS, &twins, topic)?;
-    let path = directory.join(MANIFEST_TWINS[0]);
-    let lost = |damage| inspector.report_lost_twins(&path, damage, topic).map(|()| None);
-    choose_manifest(twins, files).map(Some).or_else(lost)
+    inspector.check_mirrored(&directory, MANIFEST_FILES, &mirrored, topic)?;
+    let path = directory.join(MANIFEST_FILES[0]);
+    let lost = |damage| inspector.report_lost_copies(&path, damage, topic).map(|()| None);
+    choose_manifest(mirrored, files).map(Some).or_else(lost)
 }
 
 /// Returns the newer. A crash can tear one, but never both.
@@ -56,8 +56,8 @@ pub fn check_checkpoints(
     Ok(both.into_iter().flatten().max_by_key(|checkpoint| checkpoint.sequence))
 }
 
-/// A container's roster must not name the entries that are given up.
-pub fn check_roster(
+/// A container's live set must not name the entries that are given up.
+pub fn check_live_set(
     inspector: &Inspector,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
@@ -65,25 +65,25 @@ pub fn check_roster(
     losses: &[Loss],
 ) -> Result<(), CheckError> {
     let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
-    let twins = read_twins(inspector.io, &directory, entries, ROSTER_TWINS, |it| {
-        Roster::decode(spec.id, it)
+    let mirrored = read_mirrored(inspector.io, &directory, entries, LIVE_SET_FILES, |it| {
+        LiveSet::decode(spec.id, it)
     })?;
-    inspector.check_twins(&directory, ROSTER_TWINS, &twins, topic)?;
-    let mut roster = match twins.best() {
+    inspector.check_mirrored(&directory, LIVE_SET_FILES, &mirrored, topic)?;
+    let mut live_set = match mirrored.best() {
         Ok(_) if losses.is_empty() => return Ok(()),
-        Ok(roster) => roster,
+        Ok(live_set) => live_set,
         Err(MISSING) if !has_records => return Ok(()),
         Err(damage) => {
-            return inspector.report_lost_twins(&directory.join(ROSTER_TWINS[0]), damage, topic);
+            return inspector.report_lost_copies(&directory.join(LIVE_SET_FILES[0]), damage, topic);
         }
     };
     for &Loss { first, last, .. } in losses {
         let end = last.map_or(Offset(first) + UNSYNCED_OFFSETS.into(), |last| Offset(last) + 1);
-        roster.lost.insert_range(first as u64..end.0 as u64);
+        live_set.lost.insert_range(first as u64..end.0 as u64);
         if last.is_none() {
-            roster.live.remove_range(first as u64..);
-            roster.end = roster.end.min(first as u64);
+            live_set.live.remove_range(first as u64..);
+            live_set.end = live_set.end.min(first as u64);
         }
     }
-    Ok(inspector.replace_twins(&directory, ROSTER_TWINS, &roster.encode(spec.id))?)
+    Ok(inspector.replace_mirrored(&directory, LIVE_SET_FILES, &live_set.encode(spec.id))?)
 }

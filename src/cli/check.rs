@@ -14,7 +14,7 @@ use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::check::{self, Finding, Mode, Observer, Summary};
 use crate::format::layout::Layout;
-use crate::io::{Backend, Bell, Blocking, Caching, Driver, chores, lock};
+use crate::io::{Backend, Bell, Blocking, Caching, Driver, blocking_pool, lock};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,11 +48,12 @@ impl Observer for Printer {
 
 pub fn run(Args { directory, repair, json }: Args) -> Outcome {
     let lock = Arc::new(claim(&directory, repair)?);
-    let (chores, worker) = chores::channel();
+    let (blocking_pool, worker) = blocking_pool::channel();
     thread::Builder::new().name("chores".into()).spawn(|| worker.run_alone())?;
     // These work everywhere, so nothing has to be written to find out what else would.
     let backend = Backend { driver: Driver::Epoll, caching: Caching::Buffered, refusal: None };
-    let mut driver = backend.driver(1, &cpus::allowed(), &Bell::new()?, &chores, Some(&lock))?;
+    let mut driver =
+        backend.driver(1, &cpus::allowed(), &Bell::new()?, &blocking_pool, Some(&lock))?;
 
     let style =
         ProgressStyle::with_template("checking {bar:24} {bytes} of {total_bytes}, {eta} left")?;

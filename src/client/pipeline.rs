@@ -39,10 +39,10 @@ impl Parcel {
 struct Flight {
     node: NodeId,
     parcels: Vec<Parcel>,
-    receipt: Receipt,
+    job_handle: JobHandle,
 }
 
-enum Receipt {
+enum JobHandle {
     Reply(Ticket<ProduceRequest>),
     /// `acks=0` has no reply, and a broker that refuses closes the connection. The reply to a
     /// request sent after it shows that it got that far.
@@ -144,14 +144,14 @@ impl Pipeline {
                 continue;
             }
             match self.send(node, &parcels) {
-                Ok(receipt) => flights.push(Flight { node, parcels, receipt }),
+                Ok(job_handle) => flights.push(Flight { node, parcels, job_handle }),
                 Err(error) => self.lose(node, parcels, Some(error)),
             }
         }
         self.rounds.push_back(flights);
     }
 
-    fn send(&mut self, node: NodeId, parcels: &[Parcel]) -> Result<Receipt, ClientError> {
+    fn send(&mut self, node: NodeId, parcels: &[Parcel]) -> Result<JobHandle, ClientError> {
         let partitions = parcels.iter().map(|parcel| {
             let data = PartitionProduceData::default().with_index(parcel.partition);
             data.with_records(Some(parcel.bytes.clone()))
@@ -167,24 +167,25 @@ impl Pipeline {
         self.cluster.on(node, |connection| {
             let ticket = connection.send(&request)?;
             if self.acks != Acks::None {
-                return Ok(Receipt::Reply(ticket));
+                return Ok(JobHandle::Reply(ticket));
             }
             let probe = ApiVersionsRequest::default();
-            connection.send_as(&probe, 0).map(Receipt::Probe)
+            connection.send_as(&probe, 0).map(JobHandle::Probe)
         })
     }
 
     /// Reads replies until `keep` rounds are left, or after a failure until none is.
     pub fn collect(&mut self, keep: usize) {
         while self.rounds.len() > if self.undelivered.is_empty() { keep } else { 0 } {
-            for Flight { node, parcels, receipt } in self.rounds.pop_front().unwrap_or_default() {
+            for Flight { node, parcels, job_handle } in self.rounds.pop_front().unwrap_or_default()
+            {
                 if self.cut_off.contains(&node) {
                     self.lose(node, parcels, None);
                     continue;
                 }
-                let reply = self.cluster.on(node, |connection| match receipt {
-                    Receipt::Reply(ticket) => connection.receive(ticket).map(Some),
-                    Receipt::Probe(ticket) => connection.receive(ticket).map(|_| None),
+                let reply = self.cluster.on(node, |connection| match job_handle {
+                    JobHandle::Reply(ticket) => connection.receive(ticket).map(Some),
+                    JobHandle::Probe(ticket) => connection.receive(ticket).map(|_| None),
                 });
                 match reply {
                     Ok(Some(reply)) => self.judge(parcels, &reply),

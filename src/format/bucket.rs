@@ -18,8 +18,8 @@ use super::checkpoint::{Marks, Totals};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::layout::{self, MANIFEST};
 use super::manifest::{Manifest, Partition};
-use super::sense::Sense;
 use super::v1;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::position::Offset;
 
@@ -128,7 +128,7 @@ impl Claims {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
-        CLAIMS.decode(Seed::NONE, bytes).and_then(Sense::checked)
+        CLAIMS.decode(Seed::NONE, bytes).and_then(Validate::checked)
     }
 }
 
@@ -176,7 +176,7 @@ impl Inventory {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
-        debug_assert!(self.makes_sense(), "{self:?}");
+        debug_assert!(self.is_valid(), "{self:?}");
         INVENTORY.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
-use super::sense::Sense;
 use super::time::Arrival;
 use super::v1;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
@@ -112,7 +112,7 @@ pub struct Gap {
     pub count: i64,
 }
 
-/// How many blocks of an index array are in its files, and the items after them, squeezed.
+/// How many blocks of an index array are in its files, and the items after them, shrunk.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Array {
     pub blocks: u64,
@@ -143,7 +143,7 @@ impl Checkpoint {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
-        debug_assert!(self.makes_sense(), "{self:?}");
+        debug_assert!(self.is_valid(), "{self:?}");
         CHECKPOINT.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 

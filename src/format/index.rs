@@ -51,7 +51,7 @@ impl Shape {
     }
 
     /// Items in a few bytes each: every field as a varint of its difference from the item before.
-    pub fn squeeze(self, fields: &[u64]) -> Vec<u8> {
+    pub fn shrink(self, fields: &[u64]) -> Vec<u8> {
         let before = std::iter::repeat_n(&0, self.fields).chain(fields);
         let mut differences = fields.iter().zip(before).map(|(a, b)| a.wrapping_sub(*b) as i64);
         let mut bytes = differences
@@ -61,7 +61,7 @@ impl Shape {
         bytes
     }
 
-    /// The fields that were squeezed.
+    /// The fields that were shrunk.
     pub fn expand(self, mut bytes: &[u8]) -> impl Iterator<Item = u64> {
         let mut item = Item::default();
         (0..self.fields).cycle().map_while(move |field| {
@@ -205,12 +205,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn squeezing_keeps_any_fields_and_shrinks_those_of_a_busy_partition() {
+    fn shrinking_keeps_any_fields_and_saves_most_on_a_busy_partition() {
         let shape = Shape::of(Column::Batches);
         let wild = [0, u64::MAX, 1 << 63, 7, u64::MAX, 0, (1 << 63) - 1, 7];
-        assert!(shape.expand(&shape.squeeze(&wild)).eq(wild));
+        assert!(shape.expand(&shape.shrink(&wild)).eq(wild));
         let entry = |n: u64| [n * 1100, n * 1076, (1 << 40) + n * 50, (1 << 40) + n * 50];
         let usual: Vec<_> = (0..120).flat_map(entry).collect();
-        assert!(shape.squeeze(&usual).len() < 120 * 7);
+        assert!(shape.shrink(&usual).len() < 120 * 7);
     }
 }

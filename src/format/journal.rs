@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
-use super::sense::Sense;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
@@ -44,7 +44,7 @@ impl Header {
     }
 
     pub fn decode(journal: usize, bytes: &[u8]) -> Result<Self, FormatError> {
-        JOURNAL.decode(Self::seed(journal), bytes).and_then(Sense::checked)
+        JOURNAL.decode(Self::seed(journal), bytes).and_then(Validate::checked)
     }
 
     fn seed(journal: usize) -> Seed {
@@ -92,7 +92,7 @@ impl Header {
         }
         let (position, records) = ROUND.open(self.round_seed(), bytes).ok()?.split_first_chunk()?;
         let mut unread = Records(records);
-        let is_whole = unread.all(|record| record.makes_sense()) && unread.0.is_empty();
+        let is_whole = unread.all(|record| record.is_valid()) && unread.0.is_empty();
         is_whole.then_some((u64::from_le_bytes(*position), Records(records)))
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
-use super::twins::ROSTER_TWINS;
+use super::mirrored::LIVE_SET_FILES;
 use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId, Serial, Shelf};
 
 pub const METADATA: &str = "metadata";
@@ -17,7 +17,7 @@ pub const REPAIRING: &str = "repairing";
 /// The owners that this directory may have written to its bucket.
 pub const CLAIMS: &str = "claims";
 pub const MANIFEST: &str = "manifest";
-pub const ROSTER: &str = "roster";
+pub const LIVE_SET: &str = "roster";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -106,8 +106,8 @@ pub(super) fn file_name(file: LogFile) -> String {
         LogFile::KeysObject(serial) => keys(serial),
         LogFile::Scratch(number) => format!("{number}.scratch"),
         LogFile::Manifest => MANIFEST.into(),
-        LogFile::Roster => ROSTER.into(),
-        LogFile::RosterCopy => ROSTER_TWINS[1].into(),
+        LogFile::LiveSet => LIVE_SET.into(),
+        LogFile::LiveSetCopy => LIVE_SET_FILES[1].into(),
         LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
     }
 }

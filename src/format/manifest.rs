@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::pack::Pack;
-use super::sense::Sense;
 use super::v1;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::Offset;
 
@@ -133,7 +133,7 @@ impl Manifest {
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
-        debug_assert!(self.makes_sense(), "{self:?}");
+        debug_assert!(self.is_valid(), "{self:?}");
         MANIFEST.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::access;
 use super::envelope::{Envelope, FormatError, Seed};
-use super::sense::Sense;
 use super::v1;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 

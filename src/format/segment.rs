@@ -14,8 +14,8 @@ use bytes::Buf;
 use super::batch::{self, BatchHeader, Traits};
 use super::checksum::{crc32c, crc32c_append};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
-use super::sense::Sense;
 use super::time::Arrival;
+use super::validation::Validate;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::{BLOCK_BYTES, MAX_REQUEST_BYTES};
 use crate::base::position::{LogPosition, Offset};
@@ -154,7 +154,7 @@ impl Frame {
 /// Whether a batch that starts so has an offset, and the size that its frame says.
 fn fits(lead: &[u8; BATCH_LEAD_BYTES], payload_bytes: usize) -> bool {
     let mut lead = &lead[..];
-    Offset(lead.get_i64()).makes_sense() && 12 + lead.get_u32() as usize == payload_bytes
+    Offset(lead.get_i64()).is_valid() && 12 + lead.get_u32() as usize == payload_bytes
 }
 
 /// Whether the batch of a whole frame, given in `pieces`, matches the CRC in the frame's `lead`.

@@ -1,4 +1,4 @@
-//! What the embedded store keeps: the records in a container's log, and its [`Roster`].
+//! What the embedded store keeps: the records in a container's log, and its [`LiveSet`].
 //!
 //! A record with a value is an *entry*, named by its offset. A map's has a key too. A record may have
 //! one header, without a name, whose value is a [`Note`] in postcard's encoding. Sets of offsets are
@@ -11,7 +11,7 @@ use super::batch::{BatchBuilder, Header, Record};
 use super::envelope::{Envelope, FormatError, Seed};
 use crate::base::ids::LogId;
 
-const ROSTER: Envelope = Envelope(*b"KMQV");
+const LIVE_SET: Envelope = Envelope(*b"KMQV");
 /// About the most that a record and a batch of its own take beside the key and the value.
 const OVERHEAD_BYTES: usize = 80;
 
@@ -98,7 +98,7 @@ pub fn push(
 /// What the records of a container's log add up to. Only those from `end` on are read at a start,
 /// and only the live ones before it have to be kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct LiveSet {
     pub end: u64,
     pub live: RoaringTreemap,
     pub weight: u64,
@@ -106,13 +106,13 @@ pub struct Roster {
     pub lost: RoaringTreemap,
 }
 
-impl Roster {
+impl LiveSet {
     pub fn encode(&self, log: LogId) -> Vec<u8> {
-        ROSTER.encode(Seed::of(&[log.0.as_bytes()]), self)
+        LIVE_SET.encode(Seed::of(&[log.0.as_bytes()]), self)
     }
 
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
-        ROSTER.decode(Seed::of(&[log.0.as_bytes()]), bytes)
+        LIVE_SET.decode(Seed::of(&[log.0.as_bytes()]), bytes)
     }
 
     /// `offsets` have `weight` together.

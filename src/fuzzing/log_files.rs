@@ -301,7 +301,7 @@ fn cell(input: &[u8]) -> Option<()> {
         fields.extend(&again[..shape.fields]);
     }
     assert!(body.starts_with(&body_of(&cell.encode(&fields))[..8 * fields.len()]));
-    assert!(shape.expand(&shape.squeeze(&fields)).eq(fields));
+    assert!(shape.expand(&shape.shrink(&fields)).eq(fields));
     Some(())
 }
 

@@ -18,7 +18,7 @@ use crate::format::batch::{Header, Record};
 use crate::format::bucket::{Baseline, Claims, Owner, Progress};
 use crate::format::group::{self, Item, Value};
 use crate::format::metadata::{self, Change, Snapshot, Topic};
-use crate::format::store::{self, Note, Roster};
+use crate::format::store::{self, LiveSet, Note};
 use crate::format::transaction::{
     self, Participant, Predecessor, Producer, State, Stored, Verdict,
 };
@@ -32,7 +32,7 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "key-block", check: keys::block, seeds: keys::blocks },
     Parser { name: "group", check: group, seeds: groups },
     Parser { name: "transaction", check: transaction, seeds: transactions },
-    Parser { name: "roster", check: roster, seeds: || vec![body_of(&live().encode(LOG))] },
+    Parser { name: "roster", check: live_set, seeds: || vec![body_of(&live().encode(LOG))] },
     Parser { name: "note", check: note, seeds: notes },
     Parser { name: "claims", check: claims, seeds: || vec![body_of(&some_claims().encode())] },
 ];
@@ -249,39 +249,39 @@ fn transactions() -> Inputs {
     vec![record(b"id", &stored.encode()), record(b"id", &[])]
 }
 
-fn live() -> Roster {
+fn live() -> LiveSet {
     let live = RoaringTreemap::from_iter([1, 5, 70_000, 1 << 33]);
-    let mut roster = Roster { end: 1 << 34, live, ..Roster::default() };
-    roster.add(200_000..260_000, 9000);
-    roster
+    let mut live_set = LiveSet { end: 1 << 34, live, ..LiveSet::default() };
+    live_set.add(200_000..260_000, 9000);
+    live_set
 }
 
-fn roster(body: &[u8]) -> Option<()> {
+fn live_set(body: &[u8]) -> Option<()> {
     let bytes = seal(b"KMQV", OF_LOG, body);
-    let roster = round_trip(&bytes, |it| Roster::decode(LOG, it), |it| it.encode(LOG))?;
-    let first = Vec::from_iter(roster.live.iter().take(100));
-    assert!(first.is_sorted_by(|a, b| a < b) && first.iter().all(|&it| roster.live.contains(it)));
-    assert_eq!(first.len() as u64, roster.live.len().min(100));
-    assert_eq!(first.first().copied(), roster.live.min());
-    replay(roster, None)
+    let live_set = round_trip(&bytes, |it| LiveSet::decode(LOG, it), |it| it.encode(LOG))?;
+    let first = Vec::from_iter(live_set.live.iter().take(100));
+    assert!(first.is_sorted_by(|a, b| a < b) && first.iter().all(|&it| live_set.live.contains(it)));
+    assert_eq!(first.len() as u64, live_set.live.len().min(100));
+    assert_eq!(first.first().copied(), live_set.live.min());
+    replay(live_set, None)
 }
 
 /// Replays a record with a value, twice.
-fn replay(mut roster: Roster, note: Option<&[u8]>) -> Option<()> {
+fn replay(mut live_set: LiveSet, note: Option<&[u8]>) -> Option<()> {
     let headers = Vec::from_iter(note.map(|note| Header { name: b"", value: Some(note) }));
     let record = Record { offset: 1 << 35, timestamp_ms: 0, key: None, value: Some(b"v"), headers };
-    (0..2).try_for_each(|_| roster.replay(&record)).ok()?;
+    (0..2).try_for_each(|_| live_set.replay(&record)).ok()?;
     match Note::of(&record).unwrap() {
         Some(Note::Staged) => return Some(()),
         Some(Note::Ends(entry)) => {
-            assert_eq!(roster.live.contains(entry.offset), entry.offset == 1 << 35)
+            assert_eq!(live_set.live.contains(entry.offset), entry.offset == 1 << 35)
         }
         Some(Note::Commits(change)) => {
-            assert!((change.born - change.ended).is_subset(&roster.live))
+            assert!((change.born - change.ended).is_subset(&live_set.live))
         }
         None => {}
     }
-    assert!(roster.live.contains(1 << 35) && roster.weight >= store::weigh(None, b"v"));
+    assert!(live_set.live.contains(1 << 35) && live_set.weight >= store::weigh(None, b"v"));
     Some(())
 }
 

@@ -38,7 +38,7 @@ pub async fn list(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
     let Selection { prefix, start, max } = Selection::parse(parameters)?;
     let plan =
         |catalog: &Catalog, _: &mut _| Vec::from_iter(catalog.coordinators(Internal::Groups));
-    let (coordinators, _) = visitor.door.visit(plan).await?;
+    let (coordinators, _) = visitor.channel.call(plan).await?;
     let window = Window { from: None, has_offsets: true, is_single: false };
     let walk = |route| Walk::new(&visitor, route, start.clone(), window);
     let mut walks: Vec<_> = coordinators.into_iter().map(walk).collect();
@@ -91,7 +91,7 @@ pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal
         rights.require(catalog, Operation::Describe, Kind::Group, &name)?;
         Ok::<_, Refusal>(catalog.coordinator_of(Internal::Groups, &name))
     };
-    let route = visitor.door.visit(plan).await?.0?;
+    let route = visitor.channel.call(plan).await?.0?;
     let route = route.ok_or_else(|| refusal(GroupError::UnknownGroup))?;
     let window = Window { from, has_offsets: true, is_single: true };
     let mut walk = Walk::new(&visitor, route, group.clone(), window);

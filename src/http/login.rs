@@ -14,9 +14,9 @@ use hyper::http::request::Parts;
 use hyper::{StatusCode, header};
 use ring::digest::{Digest, SHA256, digest};
 
-use super::door::Stopping;
+use super::channel::Stopping;
 use super::reply::Refusal;
-use super::seats::Badge;
+use super::slots::Badge;
 use crate::auth::{Credential, PENALTY, Policy, Principal, UserId, Verifier};
 use crate::base::time::{Moment, Throttle};
 

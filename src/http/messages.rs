@@ -22,7 +22,7 @@ pub async fn find(visitor: Visitor, topic: &str, parameters: &str) -> Result<Bod
 }
 
 async fn search(
-    Visitor { door, rights }: Visitor,
+    Visitor { channel, rights }: Visitor,
     topic: String,
     query: Query,
 ) -> Result<Result<Page, FindError>, Refusal> {
@@ -31,7 +31,7 @@ async fn search(
         let find = resolve(catalog, &rights, &topic, query);
         Ok::<_, Refusal>(find.map(|find| tasks.push(Task::Find(Box::new(find)))))
     };
-    let (planned, mut outcomes) = door.visit(plan).await?;
+    let (planned, mut outcomes) = channel.call(plan).await?;
     Ok(planned?.and_then(|()| match outcomes.pop() {
         Some(Outcome::Found(page)) => *page,
         _ => unreachable!("it was a find"),
@@ -39,11 +39,11 @@ async fn search(
 }
 
 #[cfg(test)]
-impl super::Door {
+impl super::AdminChannel {
     /// For the simulator, whose broker has no ACLs.
     pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
         let rights = Rights(crate::auth::Policy::Open.principal(None, None));
-        let found = search(Visitor { door: self.clone(), rights }, topic, query).await;
+        let found = search(Visitor { channel: self.clone(), rights }, topic, query).await;
         found.unwrap_or(Err(FindError::Stopping))
     }
 }

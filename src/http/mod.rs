@@ -1,14 +1,14 @@
-//! The HTTP face: look-ups, metrics, a page and readiness, served on the background thread.
+//! The HTTP front end: look-ups, metrics, a page and readiness, served on the background thread.
 //!
-//! A connection gets one of the [`seats`]. A request passes [`hosts`] and, unless it only asks for
+//! A connection gets one of the [`slots`]. A request passes [`hosts`] and, unless it only asks for
 //! readiness, [`login`]; its route then holds the [`visitor`] to the ACLs. Nothing here changes anything.
 //!
 //! Its memory is bounded whatever clients do. There are at most [`MAX_CONNECTIONS`], each with one
 //! request head and a few pieces of a reply, and a page of messages is charged to the shard that
 //! found it until its last piece has been written.
 
+mod channel;
 mod cursor;
-mod door;
 mod groups;
 mod hosts;
 mod json;
@@ -20,8 +20,8 @@ mod page;
 mod parameters;
 mod reply;
 mod routes;
-mod seats;
 mod shards;
+mod slots;
 mod socket;
 mod topics;
 mod visitor;
@@ -42,18 +42,18 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-pub use self::door::Door;
+pub use self::channel::AdminChannel;
 use self::hosts::Hosts;
 use self::login::{Login, Peer};
 use self::routes::Routes;
-use self::seats::Seats;
+use self::slots::ConnectionSlots;
 use self::socket::Impatient;
 #[cfg(feature = "unstable-internals")]
 pub use self::{cursor::Seal, parameters::parse as parse_query};
 use crate::auth::Verifier;
 use crate::auth::tls::{Acceptor, Certificates, user_of};
 
-/// One more waits for a seat, and further ones in the kernel's queue.
+/// One more waits for a slot, and further ones in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 64;
 /// The most in a request's head, and about the most of a reply that waits for the socket.
 const BUFFER_BYTES: usize = 16 << 10;
@@ -68,11 +68,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub enum Phase {
     #[default]
     Starting,
-    Serving(Door),
+    Serving(AdminChannel),
     Stopping,
 }
 
-/// Tells the HTTP face what the broker is doing.
+/// Tells the HTTP front end what the broker is doing.
 #[derive(Clone, Default)]
 pub struct Status {
     phase: Arc<Mutex<Phase>>,
@@ -123,7 +123,7 @@ pub fn spawn(
 }
 
 async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes>) {
-    let mut seats = Seats::new(MAX_CONNECTIONS);
+    let mut slots = ConnectionSlots::new(MAX_CONNECTIONS);
     let certificates =
         if routes.login.is_required() { Certificates::Optional } else { Certificates::Ignored };
     loop {
@@ -148,7 +148,7 @@ async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes
                 Err(error) => routes.login.complain(address, format_args!("TLS failed: {error}")),
             }
         };
-        seats.seat(receive).await;
+        slots.admit(receive).await;
     }
 }
 
@@ -173,7 +173,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: &Routes, 
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(BUFFER_BYTES)
         .max_header_size(BUFFER_BYTES)
-        // A client that leaves keeps its seat until its look-up ends, so the seats bound those too.
+        // A client that leaves keeps its slot until its look-up ends, so the slots bound those too.
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);
     // Whatever went wrong concerns only this client.

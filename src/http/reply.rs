@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::door::Stopping;
+use super::channel::Stopping;
 use super::json::Pieces;
 use crate::lookup::FindError;
 

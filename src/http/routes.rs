@@ -9,12 +9,14 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::door::Stopping;
+use super::channel::Stopping;
 use super::hosts::Hosts;
 use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
 use super::visitor::{Rights, Visitor};
-use super::{Door, Phase, Status, groups, messages, metrics, page, parameters, shards, topics};
+use super::{
+    AdminChannel, Phase, Status, groups, messages, metrics, page, parameters, shards, topics,
+};
 
 /// How many lists are put together at once. That takes more memory than sending one.
 const MAX_LISTINGS: usize = 2;
@@ -93,11 +95,12 @@ impl Routes {
         if ![Method::GET, Method::HEAD].contains(&request.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the method must be GET".into()));
         }
-        let door = self.door()?;
+        let channel = self.channel()?;
         if route == Route::Ready {
             return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
         }
-        let visitor = Visitor { door, rights: Rights(self.login.identify(request, peer).await?) };
+        let visitor =
+            Visitor { channel, rights: Rights(self.login.identify(request, peer).await?) };
         peer.badge.grant();
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
@@ -129,9 +132,9 @@ impl Routes {
         Ok(respond(Format::Json, json))
     }
 
-    fn door(&self) -> Result<Door, Refusal> {
+    fn channel(&self) -> Result<AdminChannel, Refusal> {
         let cause = match self.status.get() {
-            Phase::Serving(door) => return Ok(door),
+            Phase::Serving(channel) => return Ok(channel),
             Phase::Starting => "the broker is starting".into(),
             Phase::Stopping => return Err(Stopping.into()),
         };

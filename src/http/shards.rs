@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::door::reports;
+use super::channel::reports;
 use super::parameters::values;
 use super::reply::{Body, Refusal};
 use super::visitor::Visitor;
@@ -45,12 +45,12 @@ struct Latency<'a> {
 }
 
 /// Every shard's figures, if the user may describe the cluster.
-pub async fn figures(Visitor { door, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
-    let (rights, inquiries) = (rights.clone(), door.to_all(|| Inquiry::Figures));
+pub async fn figures(Visitor { channel, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
+    let (rights, inquiries) = (rights.clone(), channel.to_all(|| Inquiry::Figures));
     let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
         rights.require_cluster(catalog).map(|()| *tasks = inquiries)
     };
-    let (allowed, outcomes) = door.visit(plan).await?;
+    let (allowed, outcomes) = channel.call(plan).await?;
     let figures = reports(outcomes).map(|report| match report {
         Report::Figures(figures) => *figures,
         _ => unreachable!("a report is of its inquiry's kind"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::door::{reports, scatter};
+use super::channel::{reports, scatter};
 use super::listing::{Selection, Sheet};
 use super::reply::{Body, Refusal};
 use super::visitor::{Rights, Visitor};
@@ -24,7 +24,7 @@ struct Item<'a> {
     tier_lag_bytes: u64,
 }
 
-pub async fn list(Visitor { door, rights }: Visitor, parameters: &str) -> Result<Body, Refusal> {
+pub async fn list(Visitor { channel, rights }: Visitor, parameters: &str) -> Result<Body, Refusal> {
     let selection = Selection::parse(parameters)?;
     let mut sheet = Sheet::new("topics", selection.max);
     let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
@@ -35,7 +35,7 @@ pub async fn list(Visitor { door, rights }: Visitor, parameters: &str) -> Result
         let owners = scatter(logs.collect(), Inquiry::Holdings, tasks);
         (topics, owners)
     };
-    let ((topics, owners), outcomes) = door.visit(plan).await?;
+    let ((topics, owners), outcomes) = channel.call(plan).await?;
     let of_logs = reports(outcomes).flat_map(|report| match report {
         Report::Holdings(holdings) => holdings,
         _ => unreachable!("a report is of its inquiry's kind"),

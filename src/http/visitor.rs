@@ -3,13 +3,13 @@
 
 use hyper::StatusCode;
 
-use super::Door;
+use super::AdminChannel;
 use super::reply::{Refusal, quoted};
 use crate::auth::{CLUSTER, Kind, Operation, Principal};
 use crate::meta::Catalog;
 
 pub struct Visitor {
-    pub door: Door,
+    pub channel: AdminChannel,
     pub rights: Rights,
 }
 

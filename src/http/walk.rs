@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::door::{Stopping, reports, scatter};
+use super::channel::{Stopping, reports, scatter};
 use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
@@ -73,7 +73,7 @@ impl<'a> Walk<'a> {
         {
             let request = group::Request { group: group.clone(), ask: Ask::Progress(window) };
             let task = Task::Group(self.coordinator, Box::new(request));
-            let ((), mut outcomes) = self.visitor.door.visit(|_, tasks| tasks.push(task)).await?;
+            let ((), mut outcomes) = self.visitor.channel.call(|_, tasks| tasks.push(task)).await?;
             let Some(Outcome::Group(reply)) = outcomes.pop() else { unreachable!("it asked one") };
             match *reply {
                 Ok(Reply::Progress(Progress { lines, next })) => {
@@ -110,7 +110,7 @@ impl<'a> Walk<'a> {
             }
             (entries, scatter(routes, Inquiry::Ends, tasks))
         };
-        let ((entries, places), outcomes) = self.visitor.door.visit(plan).await?;
+        let ((entries, places), outcomes) = self.visitor.channel.call(plan).await?;
         self.entries = entries;
         let ends = reports(outcomes).flat_map(|report| match report {
             Report::Ends(ends) => ends,

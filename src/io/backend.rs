@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt, io};
 
-use super::chores::Chores;
+use super::blocking_pool::BlockingPool;
 use super::epoll::Epoll;
 use super::lock::outwait_a_dead_process;
 use super::pool::Pool;
@@ -15,7 +15,7 @@ use super::rig::Rig;
 use super::uring::Uring;
 use super::{Bell, Caching, Io, Refusal};
 
-/// The janitor's, and the one to boot with or the background thread's.
+/// The maintenance worker's, and the one to boot with or the background thread's.
 const RINGS_BESIDE_SHARDS: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -122,13 +122,13 @@ impl Backend {
         receive_buffers: usize,
         cpus: &[usize],
         bell: &Arc<Bell>,
-        chores: &Chores,
+        blocking_pool: &BlockingPool,
         lock: Option<&Arc<File>>,
     ) -> Result<Box<dyn Io>, SetupError> {
         let rig = || -> io::Result<Rig> {
             let needs_pool = self.driver == Driver::Epoll || self.caching == Caching::Buffered;
             let pool = needs_pool.then(|| Pool::new(cpus, self.caching, Arc::clone(bell).into()));
-            Ok(Rig::new(Arc::clone(bell), chores.clone(), pool.transpose()?, lock.cloned()))
+            Ok(Rig::new(Arc::clone(bell), blocking_pool.clone(), pool.transpose()?, lock.cloned()))
         };
         match self.driver {
             Driver::Epoll => Ok(Box::new(Epoll::new(receive_buffers, rig()?)?)),

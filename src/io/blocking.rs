@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use super::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, Errand, File, FileOp, Io, Op, Output,
-    PathOp, Port, Script, Slice, Token,
+    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, Io, Op, Output, PathOp,
+    Port, Routine, Script, Slice, Token,
 };
 
 pub struct Blocking<'a> {
@@ -69,10 +69,10 @@ impl<'a> Blocking<'a> {
     pub fn complete<T: 'static>(&self, routine: impl AsyncFnOnce(Port) -> T + 'static) -> T {
         let (mut io, mut completions) = (self.io.borrow_mut(), Vec::new());
         let (report, outcome) = std::sync::mpsc::channel();
-        let mut errand = Errand::new(async move |port| _ = report.send(routine(port).await));
-        while !errand.poll(Token::Script, *io) {
-            io.wait(errand.deadline(), &mut completions);
-            completions.drain(..).for_each(|completion| errand.handle(completion));
+        let mut routine = Routine::new(async move |port| _ = report.send(routine(port).await));
+        while !routine.poll(Token::Script, *io) {
+            io.wait(routine.deadline(), &mut completions);
+            completions.drain(..).for_each(|completion| routine.handle(completion));
         }
         outcome.recv().expect("it has ended")
     }

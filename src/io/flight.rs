@@ -143,7 +143,7 @@ impl Flight {
                 Output::Done
             }
             Op::File(..) | Op::Socket(..) => Output::Done,
-            Op::Object(..) => unreachable!("a chore"),
+            Op::Object(..) => unreachable!("the blocking pool does it"),
         };
         Progress::Finished(Ok(output))
     }

@@ -1,4 +1,4 @@
-//! The one door to the outside: files, sockets, objects and the clock.
+//! The one interface to the outside: files, sockets, objects and the clock.
 //!
 //! A caller submits an [`Op`], which owns its buffers, and later gets it back in a [`Completion`].
 //! Every driver keeps this contract, and `contract/` tests each against it:
@@ -23,15 +23,14 @@ mod bell;
 #[cfg(feature = "server")]
 pub mod bench;
 mod blocking;
+pub mod blocking_pool;
 #[cfg(feature = "server")]
 pub mod bucket;
 mod buffer;
 mod caching;
-pub mod chores;
 #[cfg(test)]
 mod contract;
 mod epoll;
-mod errand;
 mod error;
 mod file_system;
 mod flight;
@@ -45,6 +44,7 @@ pub mod process;
 pub mod queued;
 mod refusal;
 mod rig;
+mod routine;
 mod script;
 #[cfg(test)]
 pub mod sim;
@@ -59,7 +59,6 @@ pub use bell::Bell;
 pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
 pub use caching::Caching;
-pub use errand::{Errand, Port};
 pub use error::{DiskError, is_out_of_space};
 pub use file_system::SYNC_EACH_FILE;
 pub use message::Message;
@@ -68,6 +67,7 @@ pub use op::{
     Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
 };
 pub use refusal::Refusal;
+pub use routine::{Port, Routine};
 pub use script::Script;
 pub use tunnel::Tunnel;
 

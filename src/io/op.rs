@@ -32,7 +32,7 @@ pub enum Token {
     LogFile(usize),
     Script,
     Space,
-    Errand(usize),
+    Routine(usize),
     Listener,
     Connection(usize),
     Nobody,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::socket::{SockaddrStorage, getpeername};
 
-use super::chores::{Chore, Chores, is_chore};
+use super::blocking_pool::{BlockingCall, BlockingPool, is_blocking};
 use super::flight::Flight;
 use super::pool::Pool;
 use super::{Bell, Completion, Op, Socket, Token};
@@ -27,19 +27,26 @@ pub struct Rig {
     /// The data directory's. Declared after the pool, so that it outlives the pool's writes.
     lock: Option<Arc<File>>,
     bell: Arc<Bell>,
-    chores: Chores,
-    chores_done: (mpsc::Sender<Completion>, mpsc::Receiver<Completion>),
+    blocking_pool: BlockingPool,
+    blocking_done: (mpsc::Sender<Completion>, mpsc::Receiver<Completion>),
     started: Instant,
 }
 
 impl Rig {
     pub fn new(
         bell: Arc<Bell>,
-        chores: Chores,
+        blocking_pool: BlockingPool,
         pool: Option<Pool>,
         lock: Option<Arc<File>>,
     ) -> Self {
-        Self { pool, lock, bell, chores, chores_done: mpsc::channel(), started: Instant::now() }
+        Self {
+            pool,
+            lock,
+            bell,
+            blocking_pool,
+            blocking_done: mpsc::channel(),
+            started: Instant::now(),
+        }
     }
 
     pub fn lock(&self) -> Option<&File> {
@@ -48,9 +55,14 @@ impl Rig {
 
     /// Takes an operation that is for another thread, and gives back one that is not.
     pub fn delegate(&mut self, token: Token, op: Op) -> Option<Flight> {
-        if is_chore(&op) {
-            let chore = Chore { token, op, reply: self.chores_done.0.clone(), waker: self.waker() };
-            self.chores.send(chore);
+        if is_blocking(&op) {
+            let call = BlockingCall {
+                token,
+                op,
+                reply: self.blocking_done.0.clone(),
+                waker: self.waker(),
+            };
+            self.blocking_pool.send(call);
             return None;
         }
         match (&mut self.pool, Flight::new(token, op)) {
@@ -76,7 +88,7 @@ impl Rig {
     pub fn answer(&mut self, completions: &mut Vec<Completion>) {
         self.bell.answer();
         self.pool.iter_mut().for_each(|pool| pool.collect(completions));
-        completions.extend(self.chores_done.1.try_iter());
+        completions.extend(self.blocking_done.1.try_iter());
     }
 
     pub fn waker(&self) -> Waker {

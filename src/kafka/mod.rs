@@ -6,7 +6,7 @@
 mod api;
 mod error;
 mod gap;
-pub mod lobby;
+pub mod handshake;
 mod pending;
 mod rights;
 mod sessions;

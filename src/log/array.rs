@@ -1,5 +1,5 @@
 //! One array of a partition's index: whole blocks in files, each written once, and a short rest in
-//! memory. When memory is short the rest is *squeezed*, to a quarter or so, and is slower to read.
+//! memory. When memory is short the rest is *shrunk*, to a quarter or so, and is slower to read.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::format::checkpoint;
 use crate::format::index::{BLOCKS_PER_CHUNK, CELL_BYTES, CELLS_PER_BLOCK, Cell, Item, Shape};
 use crate::io::DirectBuffer;
 
-/// A squeezed array has room for this many items before it is squeezed again.
+/// A shrunk array has room for this many items before it is shrunk again.
 const PLAIN_ITEMS: usize = 8;
 
 pub enum Place {
@@ -26,8 +26,8 @@ pub struct Array {
     /// Blocks that are in the files.
     blocks: u64,
     /// The items after them, and then the fields of the latest, among them always the last.
-    squeezed: Box<[u8]>,
-    squeezed_items: usize,
+    shrunk: Box<[u8]>,
+    shrunk_items: usize,
     plain: Vec<u64>,
     /// The files are to have this many blocks.
     pub goal_blocks: u64,
@@ -42,13 +42,13 @@ impl Array {
             partition,
             column,
             blocks: saved.blocks,
-            squeezed: Box::default(),
-            squeezed_items: 0,
+            shrunk: Box::default(),
+            shrunk_items: 0,
             plain: Shape::of(column).expand(&saved.rest).collect(),
             goal_blocks: saved.blocks,
             synced_blocks: saved.blocks,
         };
-        array.squeeze();
+        array.shrink();
         array
     }
 
@@ -56,7 +56,7 @@ impl Array {
     pub fn snapshot(&self) -> checkpoint::Array {
         let blocks = self.full_blocks();
         let rest: Vec<_> = self.fields_from(blocks).collect();
-        checkpoint::Array { blocks, rest: self.shape().squeeze(&rest) }
+        checkpoint::Array { blocks, rest: self.shape().shrink(&rest) }
     }
 
     pub fn len(&self) -> u64 {
@@ -101,9 +101,9 @@ impl Array {
             let (cell, written) = self.cell(number / shape.items_per_cell() as u64, self.blocks);
             return Place::File(cell, written);
         };
-        Place::Memory(match (nth as usize).checked_sub(self.squeezed_items) {
+        Place::Memory(match (nth as usize).checked_sub(self.shrunk_items) {
             Some(nth) => shape.item(self.plain[nth * shape.fields..].iter().copied()),
-            None => shape.item(shape.expand(&self.squeezed).skip(nth as usize * shape.fields)),
+            None => shape.item(shape.expand(&self.shrunk).skip(nth as usize * shape.fields)),
         })
     }
 
@@ -134,30 +134,30 @@ impl Array {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.squeezed.len() + self.plain.capacity() * size_of::<u64>()
+        self.shrunk.len() + self.plain.capacity() * size_of::<u64>()
     }
 
-    /// Whether [`Self::squeeze`] would be worth its time.
+    /// Whether [`Self::shrink`] would be worth its time.
     pub fn is_loose(&self) -> bool {
         self.plain.capacity() > PLAIN_ITEMS * self.shape().fields
             && self.full_blocks() == self.blocks
     }
 
-    pub fn squeeze(&mut self) {
+    pub fn shrink(&mut self) {
         let shape = self.shape();
         self.expand_from(self.blocks);
         if let Some(last) = self.plain.len().checked_sub(shape.fields) {
-            self.squeezed = shape.squeeze(&self.plain[..last]).into();
-            self.squeezed_items = last / shape.fields;
+            self.shrunk = shape.shrink(&self.plain[..last]).into();
+            self.shrunk_items = last / shape.fields;
             self.plain = self.plain[last..].to_vec();
         }
     }
 
     /// Leaves the items from `block` on, all of them plain.
     fn expand_from(&mut self, block: u64) {
-        if self.squeezed_items > 0 {
+        if self.shrunk_items > 0 {
             self.plain = self.fields_from(block).collect();
-            (self.squeezed, self.squeezed_items) = Default::default();
+            (self.shrunk, self.shrunk_items) = Default::default();
         } else {
             self.plain.drain(..self.fields_before(block));
         }
@@ -172,7 +172,7 @@ impl Array {
     }
 
     fn fields_from(&self, block: u64) -> impl Iterator<Item = u64> {
-        let rest = self.shape().expand(&self.squeezed).chain(self.plain.iter().copied());
+        let rest = self.shape().expand(&self.shrunk).chain(self.plain.iter().copied());
         rest.skip(self.fields_before(block))
     }
 
@@ -189,6 +189,6 @@ impl Array {
     }
 
     fn rest_items(&self) -> usize {
-        self.squeezed_items + self.plain.len() / self.shape().fields
+        self.shrunk_items + self.plain.len() / self.shape().fields
     }
 }

@@ -13,7 +13,7 @@ use crate::format::pack::Pack;
 
 pub enum News {
     Batch(LogId, Indexable),
-    /// Its [`Outline`] has changed otherwise.
+    /// Its [`LogSummary`] has changed otherwise.
     Changed(LogId),
 }
 
@@ -30,7 +30,7 @@ pub struct Indexable {
 }
 
 /// What the key index has to know of a log.
-pub struct Outline {
+pub struct LogSummary {
     pub topic: String,
     pub rule: Rule,
     /// The offsets that are served and may have terms.
@@ -135,7 +135,7 @@ impl Log {
         }
     }
 
-    /// Tells that its outline has changed, unless it has never had a term.
+    /// Tells that its summary has changed, unless it has never had a term.
     pub fn announce(&self, news: &mut Vec<News>) {
         let any = Rule { keys: true, headers: None };
         if self.partitions.iter().any(|partition| partition.marks.end(&any) > Offset(0)) {
@@ -147,7 +147,7 @@ impl Log {
         self.spec.lifecycle.compaction.map_or(0, |_| self.manifest.next_pack)
     }
 
-    pub fn outline(&self) -> Outline {
+    pub fn summary(&self) -> LogSummary {
         let (mut needed, mut compacted) = (Coverage::default(), Coverage::default());
         let (mut uploaded, mut remote) = (Coverage::default(), Coverage::default());
         for (slot, partition) in self.partitions.iter().enumerate() {
@@ -164,7 +164,7 @@ impl Log {
                 compacted.insert(partition.number, kept.start..kept.base.next_offset);
             }
         }
-        Outline {
+        LogSummary {
             topic: self.spec.topic.clone(),
             rule: self.spec.index.clone(),
             needed,

@@ -193,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn every_offset_leads_to_its_batch_in_memory_squeezed_and_on_disk() {
+    fn every_offset_leads_to_its_batch_in_memory_shrunk_and_on_disk() {
         for seed in 0..8 {
             let mut random = SmallRng::seed_from_u64(seed);
             let mut index = Index::restore(LogId(uuid::Uuid::nil()), &Default::default());
@@ -215,7 +215,7 @@ mod tests {
                 );
                 index.push_abort(Abort { producer_id: 0, first, marker: first, stable: first });
                 if random.random_ratio(1, 30) {
-                    COLUMNS.into_iter().for_each(|column| index.array_mut(column).squeeze());
+                    COLUMNS.into_iter().for_each(|column| index.array_mut(column).shrink());
                 }
                 spans.push((first, i64::from(count)));
                 if random.random_ratio(1, 50) {

@@ -12,7 +12,7 @@ use crate::base::ids::{FileId, LogFile, LogId};
 #[derive(Clone, Copy)]
 pub enum Queue {
     /// Something has happened to it, and it may have I/O to start.
-    Stirred,
+    Ready,
     /// It has bytes for the journal's next round.
     Journal,
     /// It waits for its turn at background I/O.
@@ -21,7 +21,7 @@ pub enum Queue {
     Resident,
     /// The next checkpoint has to look at it.
     Unsettled,
-    /// A checkpoint has saved it, so there may be old records to remove; or it needs other upkeep.
+    /// A checkpoint has saved it, so there may be old records to remove; or it needs other maintenance.
     Saved,
     /// It is async, and its flush timer runs. Only the membership is used.
     Timed,
@@ -109,9 +109,9 @@ impl Logs {
     }
 
     /// A log that is about to change, and so is queued to be looked at.
-    pub fn stir(&mut self, id: LogId) -> Option<&mut Log> {
+    pub fn mark_ready(&mut self, id: LogId) -> Option<&mut Log> {
         let (log, queues) = self.get_mut(id)?;
-        queues.push(Queue::Stirred, log);
+        queues.push(Queue::Ready, log);
         Some(log)
     }
 

@@ -5,7 +5,7 @@
 //! - *Tails.* Past three quarters of their limit, the logs that have held pages longest are written
 //!   back and parked, or padded if too much is parked. At the limit, appends wait.
 //! - *Index items* are written a few pages at a time. When logs hold too much, they are written
-//!   block by block, and if that is not enough the rest is squeezed.
+//!   block by block, and if that is not enough the rest is shrunk.
 //! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten, but none that
 //!   may still retry a batch. At twice the limit, new ones are refused.
 
@@ -57,11 +57,11 @@ impl Log {
         self.count();
     }
 
-    fn count_partition(&mut self, slot: usize, squeezes: bool) {
+    fn count_partition(&mut self, slot: usize, shrinks: bool) {
         let partition = &mut self.partitions[slot];
         for column in COLUMNS {
-            if squeezes && partition.index.array(column).is_loose() {
-                partition.index.array_mut(column).squeeze();
+            if shrinks && partition.index.array(column).is_loose() {
+                partition.index.array_mut(column).shrink();
             }
         }
         let bytes = partition.memory_bytes();
@@ -69,7 +69,7 @@ impl Log {
         self.footprint.partition_bytes -= std::mem::replace(&mut partition.counted_bytes, bytes);
     }
 
-    pub fn squeeze(&mut self) {
+    pub fn shrink(&mut self) {
         (0..self.partitions.len()).for_each(|slot| self.count_partition(slot, true));
         self.count_manifest();
     }
@@ -80,7 +80,7 @@ impl Log {
 enum Pressure {
     None,
     WriteEachBlock,
-    Squeeze,
+    Shrink,
 }
 
 pub struct Memory {
@@ -150,7 +150,7 @@ impl Memory {
 
     fn count_producers(&mut self, log: &mut Log) {
         self.producers += log.partitions.iter().map(|it| it.producers.0.len()).sum::<usize>();
-        log.squeeze();
+        log.shrink();
     }
 
     pub fn admits_appends(&self, cache: &Cache) -> bool {
@@ -201,7 +201,7 @@ impl Memory {
     }
 
     pub fn note_index(&self, log: &mut Log, slot: usize) {
-        log.count_partition(slot, self.pressure == Pressure::Squeeze);
+        log.count_partition(slot, self.pressure == Pressure::Shrink);
     }
 
     /// Sizes the pool, given what the shard holds beside it and its logs.
@@ -232,7 +232,7 @@ impl Memory {
             let is_parked = try_park(log, cache);
             if is_parked {
                 Queue::Resident.leave(log);
-                queues.push(Queue::Stirred, log);
+                queues.push(Queue::Ready, log);
             }
             !is_parked
         });
@@ -244,27 +244,27 @@ impl Memory {
                 queues.push(Queue::Unsettled, log);
             }
             log.flush();
-            queues.push(Queue::Stirred, log);
+            queues.push(Queue::Ready, log);
             if !try_park(log, cache) {
                 // Still a member, so that it is not chosen twice.
                 Queue::Resident.enter(log);
                 self.evicting.push(log.id());
             }
         }
-        if self.logs.is_spent() && self.pressure != Pressure::Squeeze {
+        if self.logs.is_spent() && self.pressure != Pressure::Shrink {
             self.pressure = if self.pressure == Pressure::None {
                 Pressure::WriteEachBlock
             } else {
-                Pressure::Squeeze
+                Pressure::Shrink
             };
             logs.for_each(|log, queues| {
                 (0..log.partitions.len())
                     .for_each(|slot| log.index_writer.spill(&mut log.partitions, slot, 1));
-                log.squeeze();
-                queues.push(Queue::Stirred, log);
+                log.shrink();
+                queues.push(Queue::Ready, log);
             });
         } else if self.logs.used_bytes() <= self.limits.log_bytes / 16 {
-            // Far enough below that what squeezing saves does not end it.
+            // Far enough below that what shrinking saves does not end it.
             self.pressure = Pressure::None;
         }
         if self.producers > self.limits.producers && self.sweep_at <= now.moment {

@@ -11,7 +11,7 @@
 //! - Every durable byte is in a synced segment, or in the live journal along with the rest of its
 //!   block. So no write can tear the only copy of anything acknowledged.
 //! - After a failed write or sync a log takes no more appends until it has been recovered.
-//! - No file is removed before a durable manifest has no use for it. That is [`upkeep`]'s work.
+//! - No file is removed before a durable manifest has no use for it. That is [`maintenance`]'s work.
 //! - Indexes, producer tables and open transactions are functions of the frames, saved only at checkpoints.
 //!
 //! [`Engine`] is the way in at run time, and [`recovery`] at start-up.
@@ -28,6 +28,7 @@ mod index;
 mod index_writer;
 mod journal;
 mod logs;
+mod maintenance;
 mod memory;
 mod open;
 mod partition;
@@ -41,17 +42,18 @@ mod state;
 mod tail;
 mod timeline;
 mod transactions;
-mod upkeep;
 mod view;
 
 pub use bucket::{Bucket, Upload};
 pub use engine::{Engine, Holdings};
-pub use feed::{Indexable, News, Outline};
+pub use feed::{Indexable, LogSummary, News};
 pub use journal::Journal;
+pub use maintenance::{
+    Failure, Files, JobHandle, JobQueue, JobSender, Lane, MaintenanceWorker, fetch_footers,
+};
 pub use open::OpenLog;
 pub use request::{
     Answer, Append, Appended, Backlog, BlockRead, Compaction, Durability, Isolation, Lifecycle,
-    LogError, LogSpec, Placement, Question, Records, Request, Seek, Sieve, Tiering,
+    LogError, LogSpec, Placement, Question, Records, Request, RetainSet, Seek, Tiering,
 };
-pub use upkeep::{Desk, Failure, Files, Hotline, Janitor, Lane, Receipt, fetch_footers};
 pub use {array::Place, index::Index, partition::UNSYNCED_OFFSETS};

@@ -63,13 +63,13 @@ pub struct Compaction {
     pub tombstone_ms: i64,
     /// A segment is left alone until this long after its last batch arrived.
     pub min_lag_ms: i64,
-    /// Keys decide nothing, and neither do the three above: only a [`Sieve`] removes records.
-    pub is_sifted: bool,
+    /// Keys decide nothing, and neither do the three above: only a [`RetainSet`] removes records.
+    pub retains_by_set: bool,
 }
 
 /// Of the records before an offset, those that are still needed.
 #[derive(Clone, Debug)]
-pub struct Sieve {
+pub struct RetainSet {
     pub before: Offset,
     pub keeps: Arc<RoaringTreemap>,
 }
@@ -153,9 +153,9 @@ pub enum Request {
     Unwatch,
     /// Removes the records before an offset, or all. Answers [`Answer::Start`] once that is durable.
     Trim(Option<Offset>),
-    /// Has a log of one partition compacted once, by the latest sieve that it has been given by then.
+    /// Has a log of one partition compacted once, by the latest retain set that it has been given by then.
     /// Answers [`Answer::Unneeded`] at once.
-    Sift(Sieve),
+    Retain(RetainSet),
     /// Answers [`Answer::Producers`].
     Producers,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::base::ids::{FileId, LogFile, LogId, Serial, Shelf};
 use crate::format::keys::{Coverage, Header, Identity};
-use crate::log::Outline;
+use crate::log::LogSummary;
 
 /// How many files of about one size are merged into one.
 const FAN_IN: usize = 8;
@@ -54,10 +54,10 @@ impl IndexFile {
 
 /// Whether a file is all that the log needs for what it covers. Otherwise it serves until it has
 /// been made again: it lacks a header that is indexed now, or has records that compaction removed.
-pub fn is_fresh(header: &Header, outline: &Outline) -> bool {
-    header.rule.includes(&outline.rule)
-        && (header.generation >= outline.generation
-            || header.covers.within(&outline.compacted).is_empty())
+pub fn is_fresh(header: &Header, summary: &LogSummary) -> bool {
+    header.rule.includes(&summary.rule)
+        && (header.generation >= summary.generation
+            || header.covers.within(&summary.compacted).is_empty())
 }
 
 /// In the order of their newest items.
@@ -85,16 +85,16 @@ impl Catalog {
 
     /// Takes out the files that have expired, and those that better ones have made redundant. It
     /// returns them, and what the fresh ones among the rest cover.
-    pub fn prune(&mut self, outline: &Outline) -> (Vec<Arc<IndexFile>>, Coverage) {
+    pub fn prune(&mut self, summary: &LogSummary) -> (Vec<Arc<IndexFile>>, Coverage) {
         let mut best_first: Vec<_> =
-            self.0.iter().map(|file| (is_fresh(&file.header, outline), file)).collect();
+            self.0.iter().map(|file| (is_fresh(&file.header, summary), file)).collect();
         best_first.sort_by_cached_key(|&(is_fresh, file)| {
             let Header { rule, generation, covers, .. } = &file.header;
-            let age = (rule.includes(&outline.rule), if is_fresh { 0 } else { *generation });
+            let age = (rule.includes(&summary.rule), if is_fresh { 0 } else { *generation });
             Reverse((
                 is_fresh,
                 age,
-                covers.within(&outline.needed).offsets(),
+                covers.within(&summary.needed).offsets(),
                 file.shelf,
                 file.serial,
             ))
@@ -102,7 +102,7 @@ impl Catalog {
         let (mut covered, mut fresh, mut useless) =
             (Coverage::default(), Coverage::default(), Vec::new());
         for (is_fresh, file) in best_first {
-            if file.header.covers.within(&outline.needed).without(&covered).is_empty() {
+            if file.header.covers.within(&summary.needed).without(&covered).is_empty() {
                 useless.push(file.id());
                 continue;
             }
@@ -116,9 +116,9 @@ impl Catalog {
     }
 
     /// The oldest sealed files, as many as can be sorted at once.
-    pub fn to_sort(&self, outline: &Outline, limit_items: usize) -> Vec<Arc<IndexFile>> {
+    pub fn to_sort(&self, summary: &LogSummary, limit_items: usize) -> Vec<Arc<IndexFile>> {
         let (mut items, mut chosen) = (0, Vec::new());
-        for file in self.fresh(outline).filter(|file| file.shelf == Shelf::Writing) {
+        for file in self.fresh(summary).filter(|file| file.shelf == Shelf::Writing) {
             items += file.header.items;
             if !chosen.is_empty() && (items > limit_items as u64 || chosen.len() == 64) {
                 break;
@@ -130,12 +130,12 @@ impl Catalog {
 
     /// Neighbours in time, so that files keep to ranges of time. Each run is of the largest files
     /// that are left and the smaller ones among them, so there are fewer than eight to a size.
-    pub fn to_merge(&self, outline: &Outline) -> Vec<Arc<IndexFile>> {
+    pub fn to_merge(&self, summary: &LogSummary) -> Vec<Arc<IndexFile>> {
         let size = |file: &IndexFile| (file.header.items / MIN_ITEMS).max(1).ilog(FAN_IN as u64);
         let may_merge = |file: &&Arc<IndexFile>| {
             file.shelf != Shelf::Writing && file.header.items < FINAL_ITEMS
         };
-        let files: Vec<_> = self.fresh(outline).filter(may_merge).collect();
+        let files: Vec<_> = self.fresh(summary).filter(may_merge).collect();
         let mut rest = &files[..];
         while let Some(last) = (0..rest.len()).max_by_key(|&at| size(rest[at])) {
             if last + 1 >= FAN_IN {
@@ -146,7 +146,7 @@ impl Catalog {
         Vec::new()
     }
 
-    fn fresh(&self, outline: &Outline) -> impl Iterator<Item = &Arc<IndexFile>> {
-        self.0.iter().filter(move |file| is_fresh(&file.header, outline))
+    fn fresh(&self, summary: &LogSummary) -> impl Iterator<Item = &Arc<IndexFile>> {
+        self.0.iter().filter(move |file| is_fresh(&file.header, summary))
     }
 }

@@ -1,5 +1,5 @@
 //! Makes one compacted file out of sealed files, which it sorts in memory, or out of compacted
-//! ones, which it merges as they stream by. Items that have expired are left out. The janitor runs it.
+//! ones, which it merges as they stream by. Items that have expired are left out. The maintenance worker runs it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,7 +15,7 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::format::keys::sorted::{self, FILTER_BODY_BYTES, Packed};
 use crate::format::keys::{Coverage, Header, Identity, Item, Shape, chained};
 use crate::io::{DirectBuffer, PathOp};
-use crate::log::{Failure, Files, Outline};
+use crate::log::{Failure, Files, LogSummary};
 
 const WRITE_BYTES: usize = 64 * BLOCK_BYTES;
 
@@ -27,11 +27,11 @@ pub struct Compaction {
 
 impl Compaction {
     /// The inputs are fresh, and either all sealed or all compacted.
-    pub fn new(inputs: Vec<Arc<IndexFile>>, serial: Serial, outline: &Outline) -> Self {
+    pub fn new(inputs: Vec<Arc<IndexFile>>, serial: Serial, summary: &LogSummary) -> Self {
         let mut covers = Coverage::default();
         inputs.iter().for_each(|input| covers.add(&input.header.covers));
         let header =
-            Header::new(outline.rule.clone(), covers.within(&outline.needed), outline.generation);
+            Header::new(summary.rule.clone(), covers.within(&summary.needed), summary.generation);
         Self { inputs, serial, header }
     }
 

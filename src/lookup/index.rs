@@ -16,7 +16,7 @@ use crate::base::time::Moment;
 use crate::format::keys::chained::Link;
 use crate::format::keys::{Coverage, Header};
 use crate::format::layout::Layout;
-use crate::log::{Indexable, Outline};
+use crate::log::{Indexable, LogSummary};
 
 /// What a query asks of a log's index.
 #[derive(Debug)]
@@ -146,7 +146,7 @@ impl Index {
         self.retired.extend(files.iter().map(|file| (file.id().file, Arc::downgrade(&file.pin))));
     }
 
-    pub fn condemn(&mut self, file: FileId, outline: &Outline, layout: &Layout) {
+    pub fn condemn(&mut self, file: FileId, summary: &LogSummary, layout: &Layout) {
         let files = self.catalog.remove(|it| it.id() == file);
         // One that is being written may be gone by the time that is done.
         let draft = self
@@ -155,7 +155,7 @@ impl Index {
             .position(|draft| draft.file() == file.file)
             .and_then(|it| self.drafts.remove(it));
         if draft.is_some() || !files.is_empty() {
-            let (path, topic) = (layout.file(file), &outline.topic);
+            let (path, topic) = (layout.file(file), &summary.topic);
             tracing::warn!(
                 "{path:?} of topic {topic} is damaged or missing, and is made again from the log"
             );
@@ -166,30 +166,30 @@ impl Index {
     }
 
     /// Whether any query can be answered at once.
-    pub fn is_whole(&self, outline: &Outline) -> bool {
-        self.gaps(outline).is_empty()
+    pub fn is_whole(&self, summary: &LogSummary) -> bool {
+        self.gaps(summary).is_empty()
     }
 
     /// What is to be mended now.
-    pub fn mendable(&self, outline: &Outline) -> Coverage {
-        let gaps = self.gaps(outline);
+    pub fn mendable(&self, summary: &LogSummary) -> Coverage {
+        let gaps = self.gaps(summary);
         self.troubles.iter().fold(gaps, |gaps, trouble| gaps.without(&trouble.unreadable))
     }
 
     /// Drops the files that are of no use, and returns the work that is needed.
-    pub fn review(&mut self, outline: &Outline, limits: &Limits, now: Moment) -> Vec<Work> {
+    pub fn review(&mut self, summary: &LogSummary, limits: &Limits, now: Moment) -> Vec<Work> {
         self.troubles.retain(|trouble| trouble.until > now);
         let mut wanted = Vec::new();
         if !self.is_loaded {
             wanted.push(Work::Load);
-        } else if outline.has_failed {
-            // Its outline may be short of the truth, so nothing is dropped by it.
-            self.covered = self.covered_by(|header| is_fresh(header, outline));
+        } else if summary.has_failed {
+            // Its summary may be short of the truth, so nothing is dropped by it.
+            self.covered = self.covered_by(|header| is_fresh(header, summary));
         } else {
             let useless;
-            (useless, self.covered) = self.catalog.prune(outline);
+            (useless, self.covered) = self.catalog.prune(summary);
             self.retire(useless);
-            let gaps = self.mendable(outline);
+            let gaps = self.mendable(summary);
             self.is_mending |= self.has_forgotten_much()
                 || !self.waiters.is_empty()
                 || gaps.offsets() >= WORTHY_OFFSETS;
@@ -199,11 +199,11 @@ impl Index {
             let is_writing = !self.has_trouble(Work::Write);
             wanted.extend((self.is_mending && is_writing).then_some(Work::Mend));
             wanted.extend(
-                (!self.catalog.to_sort(outline, limits.keys_per_file).is_empty())
+                (!self.catalog.to_sort(summary, limits.keys_per_file).is_empty())
                     .then_some(Work::Sort),
             );
-            wanted.extend((!self.catalog.to_merge(outline).is_empty()).then_some(Work::Merge));
-            wanted.extend(Transfer::next(self, outline).map(|_| Work::Transfer));
+            wanted.extend((!self.catalog.to_merge(summary).is_empty()).then_some(Work::Merge));
+            wanted.extend(Transfer::next(self, summary).map(|_| Work::Transfer));
         }
         wanted.extend((!self.retired.is_empty()).then_some(Work::Remove));
         wanted.retain(|&work| work == Work::Mend || !self.has_trouble(work));
@@ -219,25 +219,29 @@ impl Index {
     }
 
     /// Answers those whose gaps are mended, or will not be in time.
-    pub fn release_waiters(&mut self, outline: &Outline, now: Moment) -> Vec<(Ticket, Answer)> {
+    pub fn release_waiters(&mut self, summary: &LogSummary, now: Moment) -> Vec<(Ticket, Answer)> {
         let is_stuck = self.has_trouble(Work::Load)
             || self.has_trouble(Work::Write)
             || (self.is_loaded && !self.is_mending);
         let (over, waiting): (Vec<_>, _) =
             std::mem::take(&mut self.waiters).into_iter().partition(|it| {
-                is_stuck || it.until <= now || self.gaps_for(&it.look.name, outline).is_empty()
+                is_stuck || it.until <= now || self.gaps_for(&it.look.name, summary).is_empty()
             });
         self.waiters = waiting;
-        over.into_iter().map(|waiter| (waiter.ticket, self.show(waiter.look, outline))).collect()
+        over.into_iter().map(|waiter| (waiter.ticket, self.show(waiter.look, summary))).collect()
     }
 
-    pub fn show(&self, Look { log, name, hash, mut best, .. }: Look, outline: &Outline) -> Answer {
-        let search = |draft: &Draft| draft.search(log, hash, &outline.needed, &mut best);
+    pub fn show(
+        &self,
+        Look { log, name, hash, mut best, .. }: Look,
+        summary: &LogSummary,
+    ) -> Answer {
+        let search = |draft: &Draft| draft.search(log, hash, &summary.needed, &mut best);
         let chains = self.drafts.iter().rev().filter_map(search).collect();
-        let gaps = if self.is_whole(outline) {
+        let gaps = if self.is_whole(summary) {
             Coverage::default()
         } else {
-            self.gaps_for(&name, outline)
+            self.gaps_for(&name, summary)
         };
         let cause = self
             .troubles
@@ -250,30 +254,30 @@ impl Index {
                 "{count} offsets, from {first} in partition {partition}, were not searched: {cause}"
             )
         }));
-        if outline.has_failed {
+        if summary.has_failed {
             errors.push(
                 "the storage of some partitions has failed; the broker's log names the file".into(),
             );
         }
-        let (catalog, needed) = (self.catalog.clone(), outline.needed.clone());
+        let (catalog, needed) = (self.catalog.clone(), summary.needed.clone());
         Answer::Sight(Some(Box::new(Sight { best, chains, catalog, needed, errors })))
     }
 
-    fn gaps(&self, outline: &Outline) -> Coverage {
+    fn gaps(&self, summary: &LogSummary) -> Coverage {
         let fresh =
-            self.drafts.iter().map(|draft| &draft.header).filter(|it| is_fresh(it, outline));
-        fresh.fold(outline.needed.without(&self.covered), |gaps, header| {
+            self.drafts.iter().map(|draft| &draft.header).filter(|it| is_fresh(it, summary));
+        fresh.fold(summary.needed.without(&self.covered), |gaps, header| {
             gaps.without(&header.covers)
         })
     }
 
     /// The gaps for one name, to which a file that is not fresh may still be as good as any.
-    fn gaps_for(&self, name: &[u8], outline: &Outline) -> Coverage {
+    fn gaps_for(&self, name: &[u8], summary: &LogSummary) -> Coverage {
         let has_name = |header: &Header| {
             if name.is_empty() { header.rule.keys } else { header.rule.has_header(name) }
         };
         let drafts = self.drafts.iter().map(|draft| &draft.header).filter(|it| has_name(it));
-        drafts.fold(outline.needed.without(&self.covered_by(has_name)), |gaps, header| {
+        drafts.fold(summary.needed.without(&self.covered_by(has_name)), |gaps, header| {
             gaps.without(&header.covers)
         })
     }

@@ -16,7 +16,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Backoff, Moment};
 use crate::base::units::MIB;
 use crate::format::keys::Coverage;
-use crate::log::{Desk, Engine, Failure, Files, Lane, Receipt};
+use crate::log::{Engine, Failure, Files, JobHandle, JobSender, Lane};
 
 /// How soon it looks again at a file that a query holds, or at memory that is short.
 const SOON: Duration = Duration::from_millis(10);
@@ -45,12 +45,12 @@ struct Job {
     /// The file that it writes, and those that this replaces.
     output: Option<LogFile>,
     inputs: Vec<LogFile>,
-    /// If the janitor has it.
-    receipt: Option<Receipt<Outcome>>,
+    /// If the maintenance worker has it.
+    job_handle: Option<JobHandle<Outcome>>,
 }
 
 pub struct Jobs {
-    desk: Desk,
+    job_sender: JobSender,
     /// For each kind of work.
     waiting: [VecDeque<LogId>; WORKS.len()],
     running: [Option<Job>; WORKS.len()],
@@ -59,9 +59,9 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(desk: Desk) -> Self {
+    pub fn new(job_sender: JobSender) -> Self {
         Self {
-            desk,
+            job_sender,
             waiting: Default::default(),
             running: Default::default(),
             backoff: Backoff::default(),
@@ -84,8 +84,8 @@ impl Jobs {
 
     pub fn next_report(&self) -> Option<Done> {
         [Work::Sort, Work::Merge, Work::Transfer].into_iter().find_map(|work| {
-            let receipt = self.running[work as usize].as_ref()?.receipt.as_ref()?;
-            Some(Done::Job(work, receipt.outcome()?))
+            let job_handle = self.running[work as usize].as_ref()?.job_handle.as_ref()?;
+            Some(Done::Job(work, job_handle.outcome()?))
         })
     }
 
@@ -96,7 +96,7 @@ impl Jobs {
                 self.running[work as usize].as_mut().filter(|job| picks(work, job.log))
                 && job.lease.take().is_some()
             {
-                self.desk.nudge();
+                self.job_sender.nudge();
             }
         }
     }
@@ -154,7 +154,7 @@ impl Lookup {
             memory_bytes: 0,
             output: None,
             inputs: Vec::new(),
-            receipt: None,
+            job_handle: None,
         };
         let open = {
             let weak = weak.clone();
@@ -178,8 +178,8 @@ impl Lookup {
                 });
             }
             Work::Mend => {
-                let outline = engine.outline(log)?;
-                let gaps = Some(index.mendable(&outline)).filter(|gaps| !gaps.is_empty())?;
+                let summary = engine.summary(log)?;
+                let gaps = Some(index.mendable(&summary)).filter(|gaps| !gaps.is_empty())?;
                 // It lets the writes catch up, and leaves the last of the memory to the producers.
                 if index.drafts.front().is_some_and(|it| it.wants_write(&limits))
                     || self.drafts.free_bytes() < limits.key_bytes / 8
@@ -190,36 +190,40 @@ impl Lookup {
                 let (home, term_limit) =
                     (Home { shard: self.shard, log }, limits.keys_per_file / 2);
                 let mend =
-                    Mend { home, outline, gaps, step_terms: limits.keys_per_file / 16, term_limit };
+                    Mend { home, summary, gaps, step_terms: limits.keys_per_file / 16, term_limit };
                 job.memory_bytes = 2 * MIB + limits.window_bytes;
                 self.routines.start(async move |line| {
                     Done::Job(work, Ok(Outcome::Mended(mend.step(&line).await)))
                 });
             }
             Work::Sort | Work::Merge => {
-                let outline = engine.outline(log)?;
+                let summary = engine.summary(log)?;
                 let (lane, inputs) = match work {
                     Work::Sort => {
-                        (Lane::SortKeys, index.catalog.to_sort(&outline, limits.keys_per_file))
+                        (Lane::SortKeys, index.catalog.to_sort(&summary, limits.keys_per_file))
                     }
-                    _ => (Lane::MergeKeys, index.catalog.to_merge(&outline)),
+                    _ => (Lane::MergeKeys, index.catalog.to_merge(&summary)),
                 };
                 job.inputs = Some(Vec::from_iter(inputs.iter().map(|it| it.id().file)))
                     .filter(|it| !it.is_empty())?;
                 let serial = take_serial(&mut self.next_serial);
-                let compaction = Compaction::new(inputs, serial, &outline);
+                let compaction = Compaction::new(inputs, serial, &summary);
                 (job.output, job.memory_bytes) =
                     (Some(LogFile::Keys(Shelf::Compacted, serial)), compaction.memory_bytes());
-                job.receipt = Some(self.jobs.desk.order(lane, log, weak, async |files, _| {
-                    compaction.run(files).await.map(|(file, bytes)| Outcome::Compacted(file, bytes))
-                }));
+                job.job_handle =
+                    Some(self.jobs.job_sender.order(lane, log, weak, async |files, _| {
+                        compaction
+                            .run(files)
+                            .await
+                            .map(|(file, bytes)| Outcome::Compacted(file, bytes))
+                    }));
             }
             Work::Transfer => {
-                let transfer = Transfer::next(index, &engine.outline(log)?)?;
+                let transfer = Transfer::next(index, &engine.summary(log)?)?;
                 (job.output, job.memory_bytes) =
                     (transfer.output(), transfer.memory_bytes(&limits));
                 let run = async |files: &Files, limits: &Limits| transfer.run(files, limits).await;
-                job.receipt = Some(self.jobs.desk.order(Lane::Upload, log, weak, run));
+                job.job_handle = Some(self.jobs.job_sender.order(Lane::Upload, log, weak, run));
             }
             Work::Remove => {
                 let writing =
@@ -300,9 +304,9 @@ impl Lookup {
                 let draft = index.drafts.pop_front_if(|_| has_draft);
                 let pin = draft.map(|draft| Arc::downgrade(&draft.pin)).unwrap_or_default();
                 index.retired.extend(output.map(|file| (file, pin)));
-                match (failure, engine.outline(log)) {
-                    (Failure::Damaged { file, .. }, Some(outline)) => {
-                        index.condemn(file, &outline, engine.layout())
+                match (failure, engine.summary(log)) {
+                    (Failure::Damaged { file, .. }, Some(summary)) => {
+                        index.condemn(file, &summary, engine.layout())
                     }
                     (failure, _) => trouble = Some((Coverage::default(), failure.to_string())),
                 }
@@ -310,16 +314,16 @@ impl Lookup {
         }
         let index = self.indexes.get_mut(&log).expect("it is still there");
         if let Some((unreadable, cause)) = trouble {
-            if let Some(outline) = engine.outline(log).filter(|_| index.troubles.is_empty()) {
+            if let Some(summary) = engine.summary(log).filter(|_| index.troubles.is_empty()) {
                 tracing::warn!(
                     "the key index of topic {} is behind for now: {cause}",
-                    outline.topic
+                    summary.topic
                 );
             }
             index.troubles.push(Trouble { work, cause, unreadable, until: now + RETRY });
             self.timers.insert((now + RETRY, log));
         }
         self.jobs.queue(Work::Write, log, index);
-        self.stirred.insert(log);
+        self.ready.insert(log);
     }
 }

@@ -8,7 +8,7 @@ use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};
 use crate::format::batch::{self, Validator};
 use crate::format::keys::Coverage;
-use crate::log::{Failure, Indexable, LogError, Outline};
+use crate::log::{Failure, Indexable, LogError, LogSummary};
 
 const READ_BYTES: usize = 256 * KIB;
 /// A step ends after this much, or this many reads, so that logs take turns.
@@ -24,7 +24,7 @@ pub struct Mended {
 
 pub struct Mend {
     pub home: Home,
-    pub outline: Outline,
+    pub summary: LogSummary,
     pub gaps: Coverage,
     /// A step ends once it has this many terms, and takes at most `term_limit` from one batch.
     pub step_terms: usize,
@@ -83,7 +83,7 @@ impl Mend {
                 self.term_limit - terms.len(),
             );
             let (found, end) =
-                validator.stored_terms(stored, (self.home.log, &self.outline.rule), next, room)?;
+                validator.stored_terms(stored, (self.home.log, &self.summary.rule), next, room)?;
             let delta = header.base_offset - offsets.start.0;
             terms.extend(
                 found
@@ -101,8 +101,8 @@ impl Mend {
             covers: offsets.start..next.min(offsets.end),
             base_offset: offsets.start,
             bytes: bytes.len() - rest.len(),
-            rule: self.outline.rule.clone(),
-            generation: self.outline.generation,
+            rule: self.summary.rule.clone(),
+            generation: self.summary.generation,
             terms: Some(terms),
         })
     }

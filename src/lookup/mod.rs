@@ -53,7 +53,7 @@ use crate::base::ids::{Epoch, LogId, Serial, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::io::{Completion, Io};
-use crate::log::{Desk, Engine, Indexable, News};
+use crate::log::{Engine, Indexable, JobSender, News};
 
 const MAX_FINDS: usize = 16;
 /// How often it looks for unsealed files that have become old.
@@ -82,7 +82,7 @@ pub struct Lookup {
     routines: Routines,
     jobs: Jobs,
     /// Indexes that are to be reviewed, now and later.
-    stirred: BTreeSet<LogId>,
+    ready: BTreeSet<LogId>,
     timers: BTreeSet<(Moment, LogId)>,
     sweep_at: Option<Moment>,
     relieved: Moment,
@@ -94,7 +94,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn new(shard: ShardId, epoch: Epoch, limits: Limits, desk: Desk) -> Self {
+    pub fn new(shard: ShardId, epoch: Epoch, limits: Limits, job_sender: JobSender) -> Self {
         Self {
             shard,
             limits,
@@ -103,8 +103,8 @@ impl Lookup {
             drafts: Budget::new(limits.key_bytes),
             pages: Budget::new(limits.request_bytes),
             routines: Routines::default(),
-            jobs: Jobs::new(desk),
-            stirred: BTreeSet::new(),
+            jobs: Jobs::new(job_sender),
+            ready: BTreeSet::new(),
             timers: BTreeSet::new(),
             sweep_at: None,
             relieved: Moment::default(),
@@ -149,14 +149,14 @@ impl Lookup {
         for news in engine.news() {
             match news {
                 News::Batch(log, batch) => self.accept(log, batch, now),
-                News::Changed(log) => _ = self.stirred.insert(log),
+                News::Changed(log) => _ = self.ready.insert(log),
             }
         }
         for (ticket, log, request) in std::mem::take(&mut self.requests) {
             self.serve(ticket, log, request, engine, now);
         }
         while self.timers.first().is_some_and(|&(due, _)| due <= now) {
-            self.stirred.extend(self.timers.pop_first().map(|(_, log)| log));
+            self.ready.extend(self.timers.pop_first().map(|(_, log)| log));
         }
         self.close_drafts(now);
         let mut has_used_engine = false;
@@ -172,7 +172,7 @@ impl Lookup {
                     Done::Job(work, outcome) => self.on_job_done(work, outcome, engine, now),
                 }
             }
-            while let Some(log) = self.stirred.pop_first() {
+            while let Some(log) = self.ready.pop_first() {
                 self.review(log, engine, now);
             }
             if !(self.start_finds() | self.start_jobs(engine, now)) {
@@ -215,7 +215,7 @@ impl Lookup {
         for (&log, index) in &mut self.indexes {
             index.close_draft();
             self.jobs.queue(Work::Write, log, index);
-            self.stirred.extend((!index.waiters.is_empty()).then_some(log));
+            self.ready.extend((!index.waiters.is_empty()).then_some(log));
         }
     }
 
@@ -227,7 +227,7 @@ impl Lookup {
         let index = self.indexes.entry(log).or_default();
         if batch.terms.is_none() || self.drafts.is_spent() {
             index.is_mending = true;
-            self.stirred.insert(log);
+            self.ready.insert(log);
         } else if !self.is_closing {
             self.add(log, batch, now);
         }
@@ -245,7 +245,7 @@ impl Lookup {
             self.jobs.queue(Work::Write, log, index);
         }
         if index.has_forgotten_much() {
-            self.stirred.insert(log);
+            self.ready.insert(log);
         }
     }
 
@@ -271,7 +271,7 @@ impl Lookup {
             if draft.is_old(now) || (is_excess && (draft.is_worth_sealing() || !index.is_mending)) {
                 index.close_draft();
                 self.jobs.queue(Work::Write, log, index);
-                self.stirred.extend(index.has_forgotten_much().then_some(log));
+                self.ready.extend(index.has_forgotten_much().then_some(log));
             } else if draft.is_worth_sealing() {
                 self.sweep_at = Some(now + SWEEP);
             }
@@ -286,20 +286,20 @@ impl Lookup {
         engine: &Engine,
         now: Moment,
     ) {
-        let Some(outline) = engine.outline(log) else {
+        let Some(summary) = engine.summary(log) else {
             return self.answers.push((ticket, Answer::Sight(None)));
         };
         let index = self.indexes.entry(log).or_default();
         match request {
-            Request::Look(look) if index.is_whole(&outline) && !self.stirred.contains(&log) => {
-                return self.answers.push((ticket, index.show(look, &outline)));
+            Request::Look(look) if index.is_whole(&summary) && !self.ready.contains(&log) => {
+                return self.answers.push((ticket, index.show(look, &summary)));
             }
             Request::Look(look) => {
                 self.timers.insert((now + look.patience, log));
                 index.wait(ticket, look, now);
             }
             Request::Condemn(file) => {
-                index.condemn(log.file(file), &outline, engine.layout());
+                index.condemn(log.file(file), &summary, engine.layout());
                 self.answers.push((ticket, Answer::Sight(None)));
             }
             Request::Seal => {
@@ -308,14 +308,14 @@ impl Lookup {
                 self.answers.push((ticket, Answer::Sight(None)));
             }
         }
-        self.stirred.insert(log);
+        self.ready.insert(log);
     }
 
     /// Answers those who wait for a log's index, and queues the work that it needs.
     fn review(&mut self, log: LogId, engine: &Engine, now: Moment) {
-        let Some(outline) = engine.outline(log) else { return };
+        let Some(summary) = engine.summary(log) else { return };
         let index = self.indexes.entry(log).or_default();
-        let wanted = index.review(&outline, &self.limits, now);
+        let wanted = index.review(&summary, &self.limits, now);
         wanted
             .into_iter()
             .filter(|&work| {
@@ -323,7 +323,7 @@ impl Lookup {
             })
             .for_each(|work| self.jobs.queue(work, log, index));
         let now = if self.is_closing { now + Duration::MAX } else { now };
-        self.answers.extend(index.release_waiters(&outline, now));
+        self.answers.extend(index.release_waiters(&summary, now));
     }
 
     fn start_finds(&mut self) -> bool {

@@ -15,7 +15,7 @@ use super::{FindError, Page};
 use crate::base::ids::{Home, Route, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
-use crate::io::{Completion, Errand, Io, Port, Token};
+use crate::io::{Completion, Io, Port, Routine, Token};
 use crate::log::{self, Answer, Failure, Files, Isolation, LogError, Question, Records};
 
 /// A question for a log, or for its index, on whichever shard.
@@ -128,7 +128,7 @@ impl Line {
 
 #[derive(Default)]
 pub struct Routines {
-    routines: Slab<(Errand, Rc<Exchange>)>,
+    routines: Slab<(Routine, Rc<Exchange>)>,
     ready: VecDeque<usize>,
     sleeping: BTreeSet<(Moment, usize)>,
     pub asks: Vec<(usize, Ask)>,
@@ -138,10 +138,10 @@ impl Routines {
     pub fn start(&mut self, routine: impl AsyncFnOnce(Line) -> Done + 'static) {
         let exchange = Rc::new(Exchange::default());
         let own = Rc::clone(&exchange);
-        let errand = Errand::new(async move |port| {
+        let routine = Routine::new(async move |port| {
             own.done.set(Some(routine(Line { port, exchange: Rc::clone(&own) }).await))
         });
-        self.ready.push_back(self.routines.insert((errand, exchange)));
+        self.ready.push_back(self.routines.insert((routine, exchange)));
     }
 
     /// Starts a job on the files that `open` gives it.
@@ -175,12 +175,12 @@ impl Routines {
             self.ready.extend(self.sleeping.pop_first().map(|(_, key)| key));
         }
         while let Some(key) = self.ready.pop_front() {
-            let (errand, exchange) = &mut self.routines[key];
-            if errand.poll(Token::Errand(key), io) {
+            let (routine, exchange) = &mut self.routines[key];
+            if routine.poll(Token::Routine(key), io) {
                 return self.routines.remove(key).1.done.take();
             }
             self.asks.extend(exchange.ask.take().map(|ask| (key, ask)));
-            self.sleeping.extend(errand.deadline().map(|due| (due, key)));
+            self.sleeping.extend(routine.deadline().map(|due| (due, key)));
         }
         None
     }

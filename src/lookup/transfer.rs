@@ -2,7 +2,7 @@
 //!
 //! A file is *sent* once some of that data has been, so that a restore finds both. When none of the
 //! data is local any more, a *sketch* takes the file's place: its header, filter and directory. So
-//! a query asks the bucket only for the one block that has its key. The janitor runs all this.
+//! a query asks the bucket only for the one block that has its key. The maintenance worker runs all this.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -21,7 +21,7 @@ use crate::format::keys::{Coverage, Header, Shape};
 use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
 use crate::io::{DirectBuffer, PathOp};
-use crate::log::{Failure, Files, LogSpec, Outline, Upload};
+use crate::log::{Failure, Files, LogSpec, LogSummary, Upload};
 
 const COPY_BYTES: usize = 512 * KIB;
 
@@ -34,15 +34,15 @@ pub enum Transfer {
 
 impl Transfer {
     /// Nothing is deleted before what has replaced it has been sent.
-    pub fn next(index: &Index, outline: &Outline) -> Option<Self> {
-        let Some(sent) = &index.sent else { return outline.has_packed.then_some(Self::List) };
+    pub fn next(index: &Index, summary: &LogSummary) -> Option<Self> {
+        let Some(sent) = &index.sent else { return summary.has_packed.then_some(Self::List) };
         let files = index.catalog.files();
         let mut compacted =
-            files.iter().filter(|file| outline.is_tiered && file.shelf == Shelf::Compacted);
+            files.iter().filter(|file| summary.is_tiered && file.shelf == Shelf::Compacted);
         let is_due = |file: &&Arc<IndexFile>| {
-            !sent.contains(&file.serial) && !file.header.covers.within(&outline.uploaded).is_empty()
+            !sent.contains(&file.serial) && !file.header.covers.within(&summary.uploaded).is_empty()
         };
-        let local = outline.needed.without(&outline.remote);
+        let local = summary.needed.without(&summary.remote);
         let is_retired = |file| index.retired.iter().any(|(it, _)| *it == file);
         let may_leave = |file: &&Arc<IndexFile>| {
             sent.contains(&file.serial)

@@ -63,7 +63,7 @@ impl Topic {
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
         let Settings { stamps_append_time, is_async, flush_within, .. } = self.settings;
         let mut lifecycle = self.settings.lifecycle();
-        lifecycle.compaction.iter_mut().for_each(|it| it.is_sifted = self.is_container());
+        lifecycle.compaction.iter_mut().for_each(|it| it.retains_by_set = self.is_container());
         let spec = |&id| LogSpec {
             id,
             topic: self.stored.name.clone(),

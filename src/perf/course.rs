@@ -10,7 +10,9 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use super::generator::{self, Clock, Crew, Ledger, Mode, Payload, Phase, Plan, Producer, Slice};
+use super::generator::{
+    self, Assignment, Clock, Ledger, Mode, Payload, Phase, Plan, Producer, Slice,
+};
 use super::lookups::Prober;
 use super::measure::Measurement;
 use super::report::{Compaction, Lookups, Restart, Sample};
@@ -61,7 +63,7 @@ impl<'a> Course<'a, '_> {
         let measurement = self.measurement(Mode::Live);
         let plan = self.plan(&stock, Mode::Live, Clock::start());
         let report =
-            self.offer(Crew::deal(&plan, self.seats(), producers, consumers), measurement)?;
+            self.offer(Assignment::deal(&plan, self.threads(), producers, consumers), measurement)?;
         self.check_unread(&mut stock)?;
         Ok(report)
     }
@@ -71,7 +73,7 @@ impl<'a> Course<'a, '_> {
         let consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
         let measurement = self.measurement(Mode::Replay);
         let plan = self.plan(&stock, Mode::Replay, Clock::start());
-        self.offer(Crew::deal(&plan, self.seats(), Vec::new(), consumers), measurement)
+        self.offer(Assignment::deal(&plan, self.threads(), Vec::new(), consumers), measurement)
     }
 
     /// The consumers get only the CPU time that the producers leave, so they delay none of them.
@@ -83,10 +85,10 @@ impl<'a> Course<'a, '_> {
         let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
         let writing = self.plan(&live, Mode::Live, clock);
         let scanning = self.plan(&backlog, Mode::Replay, clock);
-        let mut crews = Crew::deal(&writing, self.seats(), producers, Vec::new());
-        let scanners = Crew::deal(&scanning, self.seats(), Vec::new(), consumers);
-        crews.extend(scanners.into_iter().map(Crew::in_background));
-        let report = self.offer(crews, measurement)?;
+        let mut assignments = Assignment::deal(&writing, self.threads(), producers, Vec::new());
+        let scanners = Assignment::deal(&scanning, self.threads(), Vec::new(), consumers);
+        assignments.extend(scanners.into_iter().map(Assignment::in_background));
+        let report = self.offer(assignments, measurement)?;
         self.check_unread(&mut live)?;
         Ok(report)
     }
@@ -116,8 +118,8 @@ impl<'a> Course<'a, '_> {
             }
             let after = began.elapsed();
             let plan = self.plan(&stock, Mode::ReadBack, Clock::start());
-            let crews = Crew::deal(&plan, self.seats(), Vec::new(), consumers);
-            report = join(report, after, self.offer(crews, measurement)?);
+            let assignments = Assignment::deal(&plan, self.threads(), Vec::new(), consumers);
+            report = join(report, after, self.offer(assignments, measurement)?);
         }
         self.check_unread(&mut stock)?;
         Ok(Report { compaction, restart, lookups, ..report })
@@ -149,8 +151,8 @@ impl<'a> Course<'a, '_> {
         mut note: impl FnMut(&Slice),
     ) -> Result<(), Error> {
         let plan = self.plan(stock, Mode::Preload { batches }, Clock::start());
-        let crews = Crew::deal(&plan, self.seats(), producers, Vec::new());
-        generator::generate(crews, &self.run.settings.cpus, |slice| {
+        let assignments = Assignment::deal(&plan, self.threads(), producers, Vec::new());
+        generator::generate(assignments, &self.run.settings.cpus, |slice| {
             note(&slice);
             match slice.tally.errors.first_key_value() {
                 Some((&code, _)) => Err(Error::Refused("the preload", code)),
@@ -159,8 +161,12 @@ impl<'a> Course<'a, '_> {
         })
     }
 
-    fn offer(&self, crews: Vec<Crew>, mut measurement: Measurement) -> Result<Report, Error> {
-        generator::generate(crews, &self.run.settings.cpus, |slice| {
+    fn offer(
+        &self,
+        assignments: Vec<Assignment>,
+        mut measurement: Measurement,
+    ) -> Result<Report, Error> {
+        generator::generate(assignments, &self.run.settings.cpus, |slice| {
             measurement.add(&slice);
             self.run.watch(&slice)
         })?;
@@ -234,7 +240,7 @@ impl<'a> Course<'a, '_> {
         Plan { workload, mode, payload, ledger, clock, timeout, abandoned: AtomicBool::new(false) }
     }
 
-    fn seats(&self) -> usize {
+    fn threads(&self) -> usize {
         self.run.settings.cpus.len()
     }
 }

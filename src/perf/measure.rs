@@ -92,7 +92,7 @@ pub struct Measurement<'a> {
     consumed: Count,
     fetched_bytes: u64,
     /// The generator's time on each CPU that it uses.
-    seat_cpu: Vec<Duration>,
+    thread_cpu: Vec<Duration>,
     /// To the broker, for its stages.
     connection: Option<Connection>,
     /// When the measured time began, and when it ended.
@@ -122,7 +122,7 @@ impl<'a> Measurement<'a> {
             produced: Count::default(),
             consumed: Count::default(),
             fetched_bytes: 0,
-            seat_cpu: Vec::new(),
+            thread_cpu: Vec::new(),
             timeline: Timeline::new(length, subject.data_dir()),
             compactions: watched.map(CompactionWatch::new),
             before: Reading::take(subject.pid(), &mut connection),
@@ -173,9 +173,9 @@ impl<'a> Measurement<'a> {
         self.produced += slice.tally.produced;
         self.consumed += slice.tally.consumed;
         self.fetched_bytes += slice.tally.fetched_bytes;
-        for &(seat, cpu) in &slice.cpu {
-            self.seat_cpu.resize(self.seat_cpu.len().max(seat + 1), Duration::ZERO);
-            self.seat_cpu[seat] += cpu;
+        for &(thread_number, cpu) in &slice.cpu {
+            self.thread_cpu.resize(self.thread_cpu.len().max(thread_number + 1), Duration::ZERO);
+            self.thread_cpu[thread_number] += cpu;
         }
         self.timeline.add(&slice.tally, self.time);
     }
@@ -224,7 +224,7 @@ impl<'a> Measurement<'a> {
             restart: None,
             compaction: None,
             generator: GeneratorUse {
-                cpus: cpus[..self.seat_cpu.len()].to_vec(),
+                cpus: cpus[..self.thread_cpu.len()].to_vec(),
                 busiest_thread_cpu: self.busiest_thread_cpu(),
                 schedule_lag_p99_us: total.lag.p99(),
                 limited: limit.is_some(),
@@ -295,7 +295,7 @@ impl<'a> Measurement<'a> {
 
     /// Threads that share a CPU count as one.
     fn busiest_thread_cpu(&self) -> f64 {
-        let busiest = self.seat_cpu.iter().max().copied().unwrap_or_default();
+        let busiest = self.thread_cpu.iter().max().copied().unwrap_or_default();
         busiest.div_duration_f64(self.time)
     }
 

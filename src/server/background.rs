@@ -1,4 +1,4 @@
-//! The background thread: it hears signals, serves HTTP, and does the shards' blocking chores.
+//! The background thread: it hears signals, serves HTTP, and does the shards' blocking calls.
 
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
@@ -9,13 +9,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::auth::tls::Acceptor;
 use crate::http::{self, Phase, Status};
 use crate::io::Driver;
-use crate::io::chores::Worker;
+use crate::io::blocking_pool::Worker;
 use crate::shard::mail::Switchboard;
 
 /// Returns once signals are being handled. The thread ends when the last driver is gone.
 pub fn start(
     driver: Driver,
-    chores: Worker,
+    blocking_pool: Worker,
     shards: Arc<Switchboard>,
     http: Option<(TcpListener, http::Security)>,
     status: Status,
@@ -43,7 +43,7 @@ pub fn start(
             });
             tokio::spawn(reload_on(signal(SignalKind::hangup())?, acceptor));
             _ = report.send(());
-            chores.run().await;
+            blocking_pool.run().await;
             Ok(())
         })
     };

@@ -8,11 +8,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{Scheme, SecurityConfig, ServerError, cgroup};
 use crate::base::cpus;
-use crate::base::limits::{LOBBY_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
+use crate::base::limits::{HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
 use crate::base::units::{MIB, format_bytes};
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
-use crate::kafka::{Creation, lobby};
+use crate::kafka::{Creation, handshake};
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;
@@ -86,15 +86,17 @@ impl Config {
         let machine_bytes =
             nix::sys::sysinfo::sysinfo().map_or(usize::MAX, |info| info.ram_total() as usize);
         let cgroup_bytes = cgroup::memory_limit_bytes("/".as_ref());
-        let has_lobby = usize::from(self.has_listener(|it| !it.is_plain()) || self.http.is_https);
-        let process_bytes =
-            PROCESS_BYTES + has_lobby * LOBBY_BYTES + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
+        let has_handshakes =
+            usize::from(self.has_listener(|it| !it.is_plain()) || self.http.is_https);
+        let process_bytes = PROCESS_BYTES
+            + has_handshakes * HANDSHAKE_BYTES
+            + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
         let memory_bytes =
             choose_memory(self.memory_bytes, process_bytes, shards, machine_bytes, cgroup_bytes)
                 .map_err(ServerError::Config)?;
         let own_descriptors = PROCESS_DESCRIPTORS
             + 2 * self.listeners.len()
-            + has_lobby * lobby::MAX_GUESTS
+            + has_handshakes * handshake::MAX_PENDING
             + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
         let descriptors = (raise_descriptor_limit().saturating_sub(own_descriptors) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);

@@ -23,11 +23,11 @@ use crate::auth::tls::TlsError;
 use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
-use crate::http::{self, Door, Phase, Status};
-use crate::io::{Backend, Blocking, DiskError, bucket, chores, lock, process};
+use crate::http::{self, AdminChannel, Phase, Status};
+use crate::io::{Backend, Blocking, DiskError, blocking_pool, bucket, lock, process};
 use crate::kafka::{Identity, Kafka};
 use crate::log::recovery::RecoveryError;
-use crate::shard::{Crew, CrewError, Plan, boot};
+use crate::shard::{Plan, ShardThreads, ThreadsError, boot};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -40,7 +40,7 @@ pub enum ServerError {
     )]
     Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
     #[error(transparent)]
-    Crew(#[from] CrewError),
+    Threads(#[from] ThreadsError),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
@@ -71,25 +71,31 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let (http, http_address) =
         ports::listen_for_http(config.http.address, config.http.is_required)?.unzip();
     // Every thread of the broker stays on its CPUs.
-    cpus::pin_thread(&cpus).map_err(CrewError::Thread)?;
+    cpus::pin_thread(&cpus).map_err(ThreadsError::Thread)?;
 
-    let (mut chores, worker) = chores::channel();
+    let (mut blocking_pool, worker) = blocking_pool::channel();
     if let Some(TierConfig { address, uses_instance_credentials, .. }) = &config.tier {
-        let started = bucket::start(address, *uses_instance_credentials, &mut chores);
+        let started = bucket::start(address, *uses_instance_credentials, &mut blocking_pool);
         started.map_err(|cause| ServerError::Config(format!("cannot use {address}: {cause}")))?;
     }
     let backend =
-        Backend::choose(config.io, &config.data_dir, cpus.len()).map_err(CrewError::Driver)?;
-    let crew = Crew::new(cpus.iter().map(|&cpu| vec![cpu]).collect(), &backend, chores, lock)?;
-    let (mut driver, status) = (crew.driver()?, Status::default());
+        Backend::choose(config.io, &config.data_dir, cpus.len()).map_err(ThreadsError::Driver)?;
+    let shard_threads = ShardThreads::new(
+        cpus.iter().map(|&cpu| vec![cpu]).collect(),
+        &backend,
+        blocking_pool,
+        lock,
+    )?;
+    let (mut driver, status) = (shard_threads.driver()?, Status::default());
     let (ports, verifier) =
-        claimed.assign(&security, crew.first_waker()).map_err(CrewError::Thread)?;
+        claimed.assign(&security, shard_threads.first_waker()).map_err(ThreadsError::Thread)?;
     let http_security = http::Security {
         tls: security.acceptor.clone().filter(|_| config.http.is_https),
         verifier: verifier.filter(|_| config.is_guarded()),
         hosts: config.http_hosts(&claimed.advertised),
     };
-    let (http, switchboard) = (http.map(|it| (it, http_security)), Arc::clone(&crew.switchboard));
+    let (http, switchboard) =
+        (http.map(|it| (it, http_security)), Arc::clone(&shard_threads.switchboard));
     background::start(
         backend.driver,
         worker,
@@ -98,7 +104,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         status.clone(),
         security.acceptor.clone(),
     )
-    .map_err(CrewError::Thread)?;
+    .map_err(ThreadsError::Thread)?;
     let (io, url) =
         (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
@@ -111,8 +117,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     config.check_access(&booted.plans[0].catalog.access)?;
     drop(driver);
-    let (door, hall) = Door::new(crew.first_waker(), cpus.len());
-    (booted.plans[0].resident, booted.plans[0].ports) = (Some(hall), Some(ports));
+    let (admin, admin_service) = AdminChannel::new(shard_threads.first_waker(), cpus.len());
+    (booted.plans[0].service, booted.plans[0].ports) = (Some(admin_service), Some(ports));
     process::trim_heap();
 
     backend.log_fallbacks();
@@ -136,8 +142,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     };
     status.identify(identity.cluster_id());
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
-    crew.run(booted.plans, kafka, config.busy_poll, || {
-        status.set(Phase::Serving(door));
+    shard_threads.run(booted.plans, kafka, config.busy_poll, || {
+        status.set(Phase::Serving(admin));
         if let Some(address) = http_address {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");

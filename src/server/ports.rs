@@ -12,19 +12,20 @@ use super::{Config, Scheme, ServerError};
 use crate::auth::Verifier;
 use crate::io::Socket;
 use crate::io::lock::outwait_a_dead_process;
-use crate::kafka::lobby::{self, Gate};
+use crate::kafka::handshake::{self, Gate};
 use crate::shard::Ports;
 
 /// The Kafka ports, in the order of the listeners.
 pub struct Claimed {
     ports: Vec<(TcpListener, SocketAddr, Scheme)>,
     pub advertised: Vec<(String, u16)>,
-    open_lobby: Option<Box<dyn FnOnce()>>,
+    accept_handshakes: Option<Box<dyn FnOnce()>>,
 }
 
 impl Claimed {
     pub fn new(config: &Config) -> Result<Self, ServerError> {
-        let mut claimed = Self { ports: Vec::new(), advertised: Vec::new(), open_lobby: None };
+        let mut claimed =
+            Self { ports: Vec::new(), advertised: Vec::new(), accept_handshakes: None };
         for listener in &config.listeners {
             let (socket, bound) = listen(listener.address, "--listen")?;
             claimed.advertised.push(listener.advertised(bound)?);
@@ -33,7 +34,7 @@ impl Claimed {
         Ok(claimed)
     }
 
-    /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a lobby. This
+    /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a handshake acceptor. This
     /// has to outlive the shard.
     pub fn assign(
         &mut self,
@@ -53,14 +54,15 @@ impl Claimed {
         let (verifier, inquiries) = (!gates.is_empty()).then(start_verifier).transpose()?.unzip();
         let (ports, entrance) = Ports::new(plain, security.policy.clone(), inquiries, waker);
         if let Some(verifier) = &verifier {
-            self.open_lobby = Some(Box::new(lobby::start(gates, verifier.clone(), entrance)?));
+            self.accept_handshakes =
+                Some(Box::new(handshake::start(gates, verifier.clone(), entrance)?));
         }
         Ok((ports, verifier))
     }
 
     /// For when the shards run.
     pub fn open(&mut self) {
-        self.open_lobby.take().into_iter().for_each(|open| open());
+        self.accept_handshakes.take().into_iter().for_each(|open| open());
         for (_, address, scheme) in &self.ports {
             match scheme.is_plain() {
                 true => tracing::info!("listening on {address}"),
@@ -90,7 +92,7 @@ fn listen(
     .map_err(|cause| ServerError::Listen { address, flag, cause })
 }
 
-/// A second broker on a machine should start without a flag for a face that it may not need.
+/// A second broker on a machine should start without a flag for a port that it may not need.
 pub fn listen_for_http(
     address: SocketAddr,
     is_required: bool,

@@ -18,7 +18,7 @@ use crate::base::limits::Limits;
 use crate::format::bucket::Owner;
 use crate::format::layout::{self, Layout, Tier};
 use crate::format::metadata::Damage;
-use crate::format::twins::{METADATA_TWINS, MISSING};
+use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
 use crate::log::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
 use crate::log::{Journal, OpenLog};
@@ -55,9 +55,9 @@ pub fn boot(
     limits: Limits,
     random: StdRng,
 ) -> Result<Booted, RecoveryError> {
-    let (twins, path) = (read_metadata(io, layout)?, layout.metadata());
-    let restored = Finding::restored(layout.root(), METADATA_TWINS, &twins);
-    let (snapshot, changes) = match twins.best() {
+    let (mirrored, path) = (read_metadata(io, layout)?, layout.metadata());
+    let restored = Finding::restored(layout.root(), METADATA_FILES, &mirrored);
+    let (snapshot, changes) = match mirrored.best() {
         Err(MISSING) if is_unused(io, layout)? => Default::default(),
         Err(MISSING) => return Err(RecoveryError::Missing(path)),
         best => best.map_err(|Damage { at, cause }| RecoveryError::unreadable(&path, at, cause))?,
@@ -116,7 +116,7 @@ pub fn boot(
         logs: Vec::new(),
         catalog: writer.catalog().clone(),
         writer: None,
-        resident: None,
+        service: None,
         ports: None,
     };
     let mut plans: Vec<_> = (0..).zip(journals).map(plan).collect();
@@ -132,7 +132,7 @@ fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
 
 fn save(io: &Blocking, layout: &Layout, writer: &mut Writer) -> Result<(), DiskError> {
     let mut script = Script::default();
-    script.replace_each(layout.root(), &METADATA_TWINS, &writer.snapshot());
+    script.replace_each(layout.root(), &METADATA_FILES, &writer.snapshot());
     io.run(script)
 }
 

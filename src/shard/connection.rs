@@ -8,7 +8,7 @@ use super::admission::{Admission, Need};
 use super::calls::CallKey;
 use super::inbox::{self, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
-use super::seats::Seat;
+use super::slots::ConnectionSlot;
 use super::{Arrival, Client};
 use crate::base::budget::Permit;
 use crate::base::ids::ShardId;
@@ -50,7 +50,7 @@ pub type Ended = (SocketOp, io::Result<Output>);
 pub struct Connection {
     key: usize,
     shard: ShardId,
-    pub seat: Seat,
+    pub slot: ConnectionSlot,
     socket: Socket,
     tunnel: Option<Box<Tunnel>>,
     pub client: Client,
@@ -72,12 +72,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(key: usize, seat: Seat, socket: Socket, arrival: Arrival, permit: Permit) -> Self {
+    pub fn new(
+        key: usize,
+        slot: ConnectionSlot,
+        socket: Socket,
+        arrival: Arrival,
+        permit: Permit,
+    ) -> Self {
         let Arrival { client, tunnel, received } = arrival;
         Self {
             key,
-            shard: seat.shard(),
-            seat,
+            shard: slot.shard(),
+            slot,
             socket,
             tunnel,
             client,
@@ -140,7 +146,7 @@ impl Connection {
 
     /// Whether it belongs on another shard, and so starts to receive no further request here.
     fn is_leaving(&self) -> bool {
-        self.seat.shard() != self.shard
+        self.slot.shard() != self.shard
     }
 
     pub fn is_ready_to_leave(&self) -> bool {
@@ -150,9 +156,9 @@ impl Connection {
             && self.inbox.bytes().is_empty()
     }
 
-    pub fn leave(self) -> (Seat, Socket, Arrival) {
-        let Self { seat, socket, client, tunnel, .. } = self;
-        (seat, socket, Arrival { client, tunnel, received: None })
+    pub fn leave(self) -> (ConnectionSlot, Socket, Arrival) {
+        let Self { slot, socket, client, tunnel, .. } = self;
+        (slot, socket, Arrival { client, tunnel, received: None })
     }
 
     pub fn is_encrypted(&self) -> bool {

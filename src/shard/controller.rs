@@ -23,7 +23,7 @@ use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::format::layout::Layout;
-use crate::format::twins::METADATA_TWINS;
+use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::log::{LogSpec, OpenLog};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
@@ -271,14 +271,14 @@ impl Controller {
         self.is_reserving = matches!(persist, Persist::Append { .. });
         match persist {
             Persist::Append { at, bytes } => {
-                let [original, copy] = METADATA_TWINS.map(|name| root.join(name));
+                let [original, copy] = METADATA_FILES.map(|name| root.join(name));
                 self.script.reserve(&copy, at, bytes.len());
                 self.script.write(original, at, &bytes);
                 self.script.write(copy, at, &bytes);
             }
-            Persist::Replace(bytes) => self.script.replace_each(root, &METADATA_TWINS, &bytes),
+            Persist::Replace(bytes) => self.script.replace_each(root, &METADATA_FILES, &bytes),
         }
-        self.harmless_writes = METADATA_TWINS.len();
+        self.harmless_writes = METADATA_FILES.len();
         Step::Persist
     }
 

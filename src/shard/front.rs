@@ -15,7 +15,7 @@ use super::connection::{Connection, Ended, State};
 use super::inbox::{self, Head, Inbox};
 use super::mail::Mail;
 use super::outgoing::Spares;
-use super::seats::Seat;
+use super::slots::ConnectionSlot;
 use super::{Arrival, Client, Context, Outcome, Protocol, Standing, Step, Task, Violation};
 use crate::auth::Access;
 use crate::base::ids::{ShardId, Ticket};
@@ -34,7 +34,7 @@ const CALL_BYTES: usize = 256;
 const CONNECTION_BYTES: usize = 1024;
 
 /// What a turn lends to the work on one connection.
-struct Visit<'a> {
+struct ConnectionTurn<'a> {
     io: &'a mut dyn Io,
     catalog: &'a Catalog,
     now: Now,
@@ -81,20 +81,20 @@ impl<P: Protocol> Front<P> {
 
     pub fn adopt(
         &mut self,
-        seat: Seat,
+        slot: ConnectionSlot,
         socket: Socket,
         arrival: Arrival,
         access: &Access,
         io: &mut dyn Io,
     ) {
-        // A connection that comes from the lobby or from another shard may have missed the deletion.
+        // A connection that comes from the handshake acceptor or from another shard may have missed the deletion.
         if self.is_stopping || access.has_deleted(&arrival.client.principal) {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
         let key = self.connections.vacant_key();
         self.connections.insert(Connection::new(
             key,
-            seat,
+            slot,
             socket,
             arrival,
             self.admission.calls.permit(),
@@ -202,16 +202,16 @@ impl<P: Protocol> Front<P> {
             self.next_sweep = now.moment + SWEEP;
             self.drop_overdue(io, now.moment);
         }
-        let visit = &mut Visit { io, catalog, now, outbox };
+        let turn = &mut ConnectionTurn { io, catalog, now, outbox };
         while let Some(key) = self.stirred.pop_front() {
             if let Some(connection) = self.connections.get_mut(key) {
                 connection.is_stirred = false;
-                self.serve(key, visit);
+                self.serve(key, turn);
             }
         }
         for need in NEEDS {
             while let Some(key) = self.admission.first_in_line(need) {
-                self.serve(key, visit);
+                self.serve(key, turn);
                 if self.admission.first_in_line(need) == Some(key) {
                     break;
                 }
@@ -222,7 +222,7 @@ impl<P: Protocol> Front<P> {
             && let Some(key) = self.calls.ring_alarm(Moment::default() + Duration::MAX)
         {
             self.connections[key].is_hurried = true;
-            self.serve(key, visit);
+            self.serve(key, turn);
         }
     }
 
@@ -240,14 +240,14 @@ impl<P: Protocol> Front<P> {
         }
     }
 
-    fn serve(&mut self, key: usize, visit: &mut Visit) {
-        let need = self.exchange(key, visit).unwrap_or_else(|violation| {
+    fn serve(&mut self, key: usize, turn: &mut ConnectionTurn) {
+        let need = self.exchange(key, turn).unwrap_or_else(|violation| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
-            self.complain(visit.now.moment, violation);
+            self.complain(turn.now.moment, violation);
             None
         });
-        self.calls.post(&mut self.standing, visit.outbox);
+        self.calls.post(&mut self.standing, turn.outbox);
         let connection = &mut self.connections[key];
         self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
@@ -256,14 +256,14 @@ impl<P: Protocol> Front<P> {
         while connection.state == State::Aborted
             && let Some(call) = connection.pop_call()
         {
-            self.calls.remove(call, visit.outbox);
+            self.calls.remove(call, turn.outbox);
         }
-        connection.send(visit.io, visit.now.moment, &mut self.spares);
-        if connection.close_if_done(visit.io) {
+        connection.send(turn.io, turn.now.moment, &mut self.spares);
+        if connection.close_if_done(turn.io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
-            let (seat, socket, arrival) = self.remove(key).leave();
-            visit.outbox.push((seat.shard(), Mail::Connection(seat, socket, Box::new(arrival))));
+            let (slot, socket, arrival) = self.remove(key).leave();
+            turn.outbox.push((slot.shard(), Mail::Connection(slot, socket, Box::new(arrival))));
         }
     }
 
@@ -274,25 +274,29 @@ impl<P: Protocol> Front<P> {
 
     /// Alternates between replying and starting requests, until neither is possible. Returns what
     /// the connection lacks, unless it only waits for itself.
-    fn exchange(&mut self, key: usize, visit: &mut Visit) -> Result<Option<Need>, Violation> {
+    fn exchange(
+        &mut self,
+        key: usize,
+        turn: &mut ConnectionTurn,
+    ) -> Result<Option<Need>, Violation> {
         loop {
-            self.reply(key, visit)?;
+            self.reply(key, turn)?;
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
             if let Some(ended) = connection.take_ready() {
-                self.on_ended(key, ended, visit.io, visit.now.moment);
+                self.on_ended(key, ended, turn.io, turn.now.moment);
                 continue;
             } else if !connection.takes_requests() {
                 return Ok(None);
             }
             let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
                 Head::Whole { total_bytes } => total_bytes,
-                Head::Nothing if connection.receive(visit.io) => continue,
+                Head::Nothing if connection.receive(turn.io) => continue,
                 Head::Nothing => return Ok(None),
                 // A buffer is not held for a request that could not start.
                 Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
-                    let (admission, now) = (&mut self.admission, visit.now.moment);
-                    match connection.receive_rest(total_bytes, admission, visit.io, now) {
+                    let (admission, now) = (&mut self.admission, turn.now.moment);
+                    match connection.receive_rest(total_bytes, admission, turn.io, now) {
                         Ok(true) => continue,
                         waits => return Ok(waits.err()),
                     }
@@ -311,7 +315,7 @@ impl<P: Protocol> Front<P> {
             if self.admission.calls.is_spent() {
                 return Ok(Some(Need::Call));
             }
-            self.begin(key, total_bytes, overlaps, visit)?;
+            self.begin(key, total_bytes, overlaps, turn)?;
         }
     }
 
@@ -320,25 +324,21 @@ impl<P: Protocol> Front<P> {
         key: usize,
         total_bytes: usize,
         overlaps: bool,
-        visit: &mut Visit,
+        turn: &mut ConnectionTurn,
     ) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         self.tasks.clear();
-        let mut context = visit.context(
-            &connection.client,
-            &self.complaints,
-            &mut self.tasks,
-            &mut self.standing,
-        );
+        let mut context =
+            turn.context(&connection.client, &self.complaints, &mut self.tasks, &mut self.standing);
         // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
         let is_loose = connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
         let Context { wake_by, kept_bytes, stays, .. } = context;
         let call = self.calls.insert(key, call);
         if stays {
-            connection.seat.note(None);
+            connection.slot.note(None);
         } else if let [first @ Task::Log(..), rest @ ..] = &self.tasks[..] {
-            connection.seat.note(
+            connection.slot.note(
                 Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
             );
         } else if let [Task::Access(_), ..] = &self.tasks[..] {
@@ -349,12 +349,12 @@ impl<P: Protocol> Front<P> {
             overlaps,
             CALL_BYTES + kept_bytes + if is_loose { total_bytes } else { 0 },
         );
-        self.calls.scatter(call, &mut self.tasks, wake_by, visit.outbox);
+        self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
         Ok(())
     }
 
     /// Resumes the connection's oldest calls, for as long as their rounds are over.
-    fn reply(&mut self, key: usize, visit: &mut Visit) -> Result<(), Violation> {
+    fn reply(&mut self, key: usize, turn: &mut ConnectionTurn) -> Result<(), Violation> {
         let connection = &mut self.connections[key];
         while connection.state != State::Aborted
             && let Some(first) = connection.first_call()
@@ -364,14 +364,14 @@ impl<P: Protocol> Front<P> {
                 self.calls.hurry(first);
             }
             self.tasks.clear();
-            let mut context = visit.context(
+            let mut context = turn.context(
                 &connection.client,
                 &self.complaints,
                 &mut self.tasks,
                 &mut self.standing,
             );
             (context.call, context.is_ending) = (Some(first), is_ending);
-            let Some((call, mut outcomes)) = self.calls.take_gathered(first, visit.outbox) else {
+            let Some((call, mut outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
                 break;
             };
             let replies = connection.outgoing.message(&mut self.spares);
@@ -379,16 +379,16 @@ impl<P: Protocol> Front<P> {
             drop(outcomes);
             match (step, context.wake_by) {
                 (Ok(Step::Scattered), wake_by) => {
-                    self.calls.scatter(first, &mut self.tasks, wake_by, visit.outbox)
+                    self.calls.scatter(first, &mut self.tasks, wake_by, turn.outbox)
                 }
                 (Ok(Step::Replied), _) => {
-                    connection.note_reply(visit.now.moment);
-                    self.calls.remove(connection.pop_call().expect("it is the first"), visit.outbox)
+                    connection.note_reply(turn.now.moment);
+                    self.calls.remove(connection.pop_call().expect("it is the first"), turn.outbox)
                 }
                 (Err(violation), _) => {
                     // No later reply may pass for this one.
                     while let Some(call) = connection.pop_call() {
-                        self.calls.remove(call, visit.outbox);
+                        self.calls.remove(call, turn.outbox);
                     }
                     return Err(violation);
                 }
@@ -420,7 +420,7 @@ impl<P: Protocol> Front<P> {
     }
 }
 
-impl<'a> Visit<'a> {
+impl<'a> ConnectionTurn<'a> {
     fn context<'t>(
         &self,
         client: &'t Client,

@@ -1,10 +1,10 @@
-//! A coordinator of consumer groups, as a [`Guest`]. Its replies are held until all that it has
+//! A coordinator of consumer groups, as a [`StateMachine`]. Its replies are held until all that it has
 //! yielded is synced.
 
 use std::collections::VecDeque;
 use std::mem::take;
 
-use super::hosts::{Guest, Record};
+use super::coordinators::{Record, StateMachine};
 use super::{Outcome, Turn};
 use crate::base::budget::Budget;
 use crate::base::ids::{Asker, Epoch, Ticket, TopicId};
@@ -22,7 +22,7 @@ pub struct Groups {
     held: VecDeque<Replies>,
 }
 
-impl Guest for Groups {
+impl StateMachine for Groups {
     const TOPIC: Internal = Internal::Groups;
     const ASKER: Asker = Asker::Groups;
     type Request = Box<Request>;

@@ -1,4 +1,4 @@
-//! Takes in connections, and finds each a seat on a shard.
+//! Takes in connections, and finds each a slot on a shard.
 //!
 //! It accepts on the ports that ask nothing of their clients. On the others a thread has clients prove
 //! who they are, and then brings them to the [`Entrance`].
@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::seats::{Seat, Seats};
+use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::auth::{Access, Inquiry, Policy, Principal};
 use crate::base::time::Moment;
 use crate::io::{Completion, Io, Op, Output, Slice, Socket, SocketOp, Token, Tunnel};
@@ -83,26 +83,26 @@ impl Ports {
 
 pub struct Listener {
     ports: Ports,
-    seats: Seats,
+    slots: ConnectionSlots,
     /// For each open port.
     in_flight: Vec<usize>,
     paused_until: Option<Moment>,
-    seated: Vec<(Seat, Socket, Box<Arrival>)>,
+    admitted: Vec<(ConnectionSlot, Socket, Box<Arrival>)>,
 }
 
 impl Listener {
-    pub fn new(ports: Ports, seats: Seats) -> Self {
+    pub fn new(ports: Ports, slots: ConnectionSlots) -> Self {
         let in_flight = vec![0; ports.open.len()];
-        Self { ports, seats, in_flight, paused_until: None, seated: Vec::new() }
+        Self { ports, slots, in_flight, paused_until: None, admitted: Vec::new() }
     }
 
-    /// Returns the connections that have found a seat.
+    /// Returns the connections that have found a slot.
     pub fn poll(
         &mut self,
         io: &mut dyn Io,
         access: &Access,
         now: Moment,
-    ) -> impl Iterator<Item = (Seat, Socket, Box<Arrival>)> {
+    ) -> impl Iterator<Item = (ConnectionSlot, Socket, Box<Arrival>)> {
         self.paused_until.take_if(|until| *until <= now);
         for (&(_, socket), in_flight) in self.ports.open.iter().zip(&mut self.in_flight) {
             while self.paused_until.is_none() && *in_flight < ACCEPTS {
@@ -114,9 +114,9 @@ impl Listener {
             _ = reply.send(access.account(&user));
         }
         while let Ok((stream, arrival)) = self.ports.arrivals.try_recv() {
-            self.seat(Socket::of_stream(stream), arrival, io, now);
+            self.slot(Socket::of_stream(stream), arrival, io, now);
         }
-        self.seated.drain(..)
+        self.admitted.drain(..)
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -131,7 +131,7 @@ impl Listener {
             Ok(Output::Socket(socket)) => {
                 let principal = self.ports.policy.principal(None, io.peer(socket));
                 let client = Client::new(principal, self.ports.open[at].0);
-                self.seat(socket, Arrival { client, tunnel: None, received: None }, io, now);
+                self.slot(socket, Arrival { client, tunnel: None, received: None }, io, now);
             }
             Err(error) if error.kind() != ErrorKind::ConnectionAborted => {
                 self.pause(&error.to_string(), now)
@@ -140,9 +140,9 @@ impl Listener {
         }
     }
 
-    fn seat(&mut self, socket: Socket, arrival: Arrival, io: &mut dyn Io, now: Moment) {
-        if let Some(seat) = self.seats.take() {
-            return self.seated.push((seat, socket, Box::new(arrival)));
+    fn slot(&mut self, socket: Socket, arrival: Arrival, io: &mut dyn Io, now: Moment) {
+        if let Some(slot) = self.slots.take() {
+            return self.admitted.push((slot, socket, Box::new(arrival)));
         }
         io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         self.pause(FULL, now);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::seats::Seat;
+use super::slots::ConnectionSlot;
 use super::{Arrival, Outcome, Task};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
@@ -27,7 +27,7 @@ const MIN_PLACES_PER_QUEUE: usize = 32;
 const FULL_RETRY: Duration = Duration::from_micros(50);
 
 pub enum Mail {
-    Connection(Seat, Socket, Box<Arrival>),
+    Connection(ConnectionSlot, Socket, Box<Arrival>),
     Task(Ticket, Task),
     Outcome(Ticket, Outcome),
     /// From the controller, like the next three. Each is answered with [`Mail::Applied`].

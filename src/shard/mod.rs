@@ -5,7 +5,7 @@
 //!                                    ↑──────── outcomes ────────┘
 //! ```
 //!
-//! A [`Resident`] orders tasks like the front. A task or an outcome for another shard goes through the
+//! A [`Service`] orders tasks like the front. A task or an outcome for another shard goes through the
 //! [`mail`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets what has completed, and
 //! submits what follows from it.
 
@@ -14,22 +14,22 @@ mod boot;
 mod calls;
 mod connection;
 mod controller;
-mod crew;
+mod coordinators;
 mod figures;
 mod front;
 mod groups;
-mod hosts;
 mod inbox;
 mod listener;
 pub mod mail;
 mod outgoing;
 mod protocol;
-mod resident;
 mod routing;
-mod seats;
+mod service;
 #[cfg(test)]
 pub mod simulation;
+mod slots;
 mod task;
+mod threads;
 mod transactions;
 
 use std::time::Duration;
@@ -37,25 +37,25 @@ use std::time::Duration;
 pub use self::boot::boot;
 pub use self::calls::CallKey;
 use self::controller::Controller;
-pub use self::crew::{Crew, CrewError};
+use self::coordinators::Coordinators;
 pub use self::figures::{Figures, Inquiry, Report};
 use self::front::Front;
 use self::groups::Groups;
-use self::hosts::Hosts;
 use self::listener::Listener;
 pub use self::listener::{Arrival, Client, Entrance, Ports};
 use self::mail::{Mail, Mailbox};
 pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
-pub use self::resident::{Lodging, Resident};
-use self::seats::Seats;
+pub use self::service::{Service, ServiceFactory};
+use self::slots::ConnectionSlots;
 pub use self::task::{Outcome, Task, Turn};
+pub use self::threads::{ShardThreads, ThreadsError};
 use self::transactions::Transactions;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io};
-use crate::log::{Desk, Engine, Journal, OpenLog};
+use crate::log::{Engine, JobSender, Journal, OpenLog};
 use crate::lookup::Lookup;
 use crate::meta::{Catalog, Writer};
 use crate::tier::Mirror;
@@ -78,7 +78,7 @@ pub struct Plan {
     pub catalog: Catalog,
     /// For the first shard.
     pub writer: Option<Writer>,
-    pub resident: Option<Lodging>,
+    pub service: Option<ServiceFactory>,
     pub ports: Option<Ports>,
 }
 
@@ -97,9 +97,9 @@ pub struct Shard<P: Protocol> {
     front: Front<P>,
     engine: Engine,
     lookup: Lookup,
-    resident: Option<Box<dyn Resident>>,
-    groups: Hosts<Groups>,
-    transactions: Hosts<Transactions>,
+    service: Option<Box<dyn Service>>,
+    groups: Coordinators<Groups>,
+    transactions: Coordinators<Transactions>,
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
@@ -113,7 +113,13 @@ pub struct Shard<P: Protocol> {
 }
 
 impl<P: Protocol> Shard<P> {
-    pub fn new(plan: Plan, mailbox: Mailbox, desk: Desk, protocol: P, now: Moment) -> Self {
+    pub fn new(
+        plan: Plan,
+        mailbox: Mailbox,
+        job_sender: JobSender,
+        protocol: P,
+        now: Moment,
+    ) -> Self {
         let Plan {
             id,
             limits,
@@ -124,30 +130,31 @@ impl<P: Protocol> Shard<P> {
             logs,
             catalog,
             writer,
-            resident,
+            service,
             ports,
         } = plan;
         let mirror = writer
             .as_ref()
             .filter(|_| layout.tier().is_some())
-            .map(|writer| Mirror::new(desk.clone(), has_objects, &writer.doomed_objects));
-        let resident = resident.map(|lodge| lodge(desk.clone(), &catalog));
-        let lookup = Lookup::new(id, epoch, limits, desk.clone());
-        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, desk, now);
+            .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.doomed_objects));
+        let service = service.map(|embed| embed(job_sender.clone(), &catalog));
+        let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
+        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, job_sender, now);
         logs.into_iter().for_each(|log| engine.open_log(log, now));
         Self {
             id,
             front: Front::new(id, limits, protocol),
             engine,
             lookup,
-            resident,
-            groups: Hosts::new(id, epoch, limits.group_bytes),
-            transactions: Hosts::new(id, epoch, limits.transaction_bytes),
+            service,
+            groups: Coordinators::new(id, epoch, limits.group_bytes),
+            transactions: Coordinators::new(id, epoch, limits.transaction_bytes),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
-            listener: ports
-                .map(|it| Listener::new(it, Seats::new(mailbox.shards(), limits.connections))),
+            listener: ports.map(|it| {
+                Listener::new(it, ConnectionSlots::new(mailbox.shards(), limits.connections))
+            }),
             mailbox,
             outbox: Vec::new(),
             dropping: Vec::new(),
@@ -186,16 +193,16 @@ impl<P: Protocol> Shard<P> {
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
         if let Some(listener) = &mut self.listener {
-            let seated = listener.poll(io, &self.catalog.access, now.moment);
-            self.outbox.extend(seated.map(|(seat, socket, arrival)| {
-                (seat.shard(), Mail::Connection(seat, socket, arrival))
+            let admitted = listener.poll(io, &self.catalog.access, now.moment);
+            self.outbox.extend(admitted.map(|(slot, socket, arrival)| {
+                (slot.shard(), Mail::Connection(slot, socket, arrival))
             }));
         }
         if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
             self.stop(now);
         }
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        let has_callers = self.resident.as_mut().is_some_and(|resident| resident.admit(turn));
+        let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
         while self.poll_parts(io, now) {}
         if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
@@ -220,7 +227,7 @@ impl<P: Protocol> Shard<P> {
             .iter_mut()
             .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        self.resident.iter_mut().for_each(|resident| resident.poll(turn));
+        self.service.iter_mut().for_each(|service| service.poll(turn));
         self.groups.poll(turn);
         self.transactions.poll(turn);
         let had_local_mail = self.route(io, now);
@@ -237,7 +244,7 @@ impl<P: Protocol> Shard<P> {
             + self.transactions.memory_bytes()
             + self.lookup.memory_bytes()
             + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
-            + self.resident.as_ref().map_or(0, |resident| resident.memory_bytes())
+            + self.service.as_ref().map_or(0, |service| service.memory_bytes())
     }
 
     fn stop(&mut self, now: Now) {
@@ -264,7 +271,7 @@ impl<P: Protocol> Shard<P> {
             self.lookup.deadline(),
             self.groups.deadline(),
             self.transactions.deadline(),
-            self.resident.as_ref().and_then(|resident| resident.deadline()),
+            self.service.as_ref().and_then(|service| service.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.controller.as_ref().and_then(Controller::deadline),
             self.mailbox.deadline(),

@@ -22,7 +22,7 @@ impl<P: Protocol> Shard<P> {
                     listener.handle(completion, io, now.moment);
                 }
             }
-            Token::Errand(routine) => self.lookup.handle(routine, completion),
+            Token::Routine(routine) => self.lookup.handle(routine, completion),
             Token::Nobody => {}
         }
     }
@@ -46,8 +46,8 @@ impl<P: Protocol> Shard<P> {
 
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
-            Mail::Connection(seat, socket, arrival) => {
-                self.front.adopt(seat, socket, *arrival, &self.catalog.access, io)
+            Mail::Connection(slot, socket, arrival) => {
+                self.front.adopt(slot, socket, *arrival, &self.catalog.access, io)
             }
             Mail::Task(ticket, task) => self.start(ticket, task, now),
             Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
@@ -62,7 +62,7 @@ impl<P: Protocol> Shard<P> {
             Mail::Publish(updates) => {
                 for update in &*updates {
                     self.catalog.apply(update);
-                    self.resident.iter_mut().for_each(|resident| resident.on_update(update));
+                    self.service.iter_mut().for_each(|service| service.on_update(update));
                 }
                 if updates.iter().any(|it| matches!(it, Update::Access(it) if it.deletes_user())) {
                     self.front.end_deleted_users(&self.catalog.access, io);
@@ -118,12 +118,12 @@ impl<P: Protocol> Shard<P> {
                 self.transactions.on_answer(ticket, answer, turn)
             }
             (Asker::Participant, outcome) => {
-                self.transactions.guest(ticket.part).on_outcome(ticket, outcome, turn)
+                self.transactions.state_machine(ticket.part).on_outcome(ticket, outcome, turn)
             }
             (Asker::Lookup, Outcome::Log(answer)) => self.lookup.reply(part, Reply::Log(answer)),
             (Asker::Lookup, Outcome::Sight(sight)) => self.lookup.reply(part, Reply::Index(sight)),
-            (Asker::Resident, outcome) => {
-                self.resident.as_mut().expect("it has asked").on_outcome(part, outcome)
+            (Asker::Service, outcome) => {
+                self.service.as_mut().expect("it has asked").on_outcome(part, outcome)
             }
             (Asker::Groups | Asker::Transactions | Asker::Lookup, _) => {
                 unreachable!("it asks for nothing else")

@@ -1,4 +1,4 @@
-//! Shards and a janitor that a test turns, each only when the real one would have woken.
+//! Shards and a maintenance worker that a test turns, each only when the real one would have woken.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
 use super::mail::Switchboard;
-use super::{Lodging, Plan, Ports, Protocol, Shard, boot};
+use super::{Plan, Ports, Protocol, ServiceFactory, Shard, boot};
 use crate::auth::{Policy, Principal};
 use crate::base::budget::Usage;
 use crate::base::limits::Limits;
@@ -22,7 +22,7 @@ use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::log::recovery::{Finding, RecoveryError};
-use crate::log::{Hotline, Janitor};
+use crate::log::{JobQueue, MaintenanceWorker};
 
 /// No test takes this long, so a machine that gets here is stuck.
 const MAX_IDLE: Duration = Duration::from_secs(600);
@@ -102,22 +102,22 @@ pub struct Machine<P: Protocol> {
     pub turns: Vec<u64>,
     /// Made during those turns.
     pub allocations: u64,
-    /// For each shard and then the janitor, until when it gets no CPU.
+    /// For each shard and then the maintenance worker, until when it gets no CPU.
     pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
-    janitor: (Janitor, Sim, Arc<Flag>),
+    maintenance: (MaintenanceWorker, Sim, Arc<Flag>),
     switchboard: Arc<Switchboard>,
 }
 
 impl<P: Protocol> Machine<P> {
-    /// It has a tier if the world has a bucket for it. `protocol` is given the cluster's id, and `lodge`
+    /// It has a tier if the world has a bucket for it. `protocol` is given the cluster's id, and `embed`
     /// the first shard's waker.
     pub fn start<T>(
         world: &World,
         shards: usize,
         limits: Limits,
         protocol: impl Fn(Uuid, &Plan) -> P,
-        lodge: impl FnOnce(Waker, Arc<Switchboard>) -> (T, Lodging),
+        embed: impl FnOnce(Waker, Arc<Switchboard>) -> (T, ServiceFactory),
     ) -> Result<(Self, T), RecoveryError> {
         let url = world.state().bucket.is_given.then_some(TIER_URL);
         let random = StdRng::seed_from_u64(world.state().random.random());
@@ -127,19 +127,22 @@ impl<P: Protocol> Machine<P> {
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (switchboard, mailboxes) =
             Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
-        let (door, lodging) = lodge(Arc::clone(&flags[0]).into(), Arc::clone(&switchboard));
-        booted.plans[0].resident = Some(lodging);
+        let (client_end, factory) = embed(Arc::clone(&flags[0]).into(), Arc::clone(&switchboard));
+        booted.plans[0].service = Some(factory);
         let (ports, _) = Ports::new(vec![(0, LISTENER)], Policy::Open, None, Waker::noop().clone());
         booted.plans[0].ports = Some(ports);
         let bell = Arc::new(Flag(false.into()));
-        let (hotline, orders) = Hotline::new(Arc::clone(&bell).into());
-        let janitor =
-            (Janitor::new(orders, booted.plans[0].layout.clone(), limits), world.driver(), bell);
+        let (job_queue, orders) = JobQueue::new(Arc::clone(&bell).into());
+        let maintenance = (
+            MaintenanceWorker::new(orders, booted.plans[0].layout.clone(), limits),
+            world.driver(),
+            bell,
+        );
         let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
             .map(|((plan, mailbox), flag)| {
                 let (io, protocol) = (world.driver(), protocol(booted.cluster, &plan));
-                let desk = hotline.desk(Arc::clone(&flag).into());
-                (Shard::new(plan, mailbox, desk, protocol, io.now().moment), io, flag)
+                let job_sender = job_queue.job_sender(Arc::clone(&flag).into());
+                (Shard::new(plan, mailbox, job_sender, protocol, io.now().moment), io, flag)
             })
             .collect();
         Ok((
@@ -150,10 +153,10 @@ impl<P: Protocol> Machine<P> {
                 allocations: 0,
                 asleep_until,
                 shards,
-                janitor,
+                maintenance,
                 switchboard,
             },
-            door,
+            client_end,
         ))
     }
 
@@ -175,10 +178,10 @@ impl<P: Protocol> Machine<P> {
     /// passes until there is, until the `alarm`, or for a second.
     pub fn advance(&mut self, alarm: Option<Moment>) {
         let now = self.world.state().now;
-        let turned = self.turn_shards(now) | self.turn_janitor(now);
+        let turned = self.turn_shards(now) | self.turn_maintenance(now);
         if !self.world.step() && !turned {
             let shards = self.shards.iter().map(|(shard, ..)| shard.deadline());
-            let threads = shards.chain([self.janitor.0.deadline()]).zip(&self.asleep_until);
+            let threads = shards.chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
             let wakings = threads.map(|(due, &until)| if until > now { Some(until) } else { due });
             let limit = now + Duration::from_secs(1);
             self.world.idle_until(wakings.chain([alarm]).flatten().fold(limit, Moment::min));
@@ -203,16 +206,16 @@ impl<P: Protocol> Machine<P> {
         turned
     }
 
-    fn turn_janitor(&mut self, now: Moment) -> bool {
+    fn turn_maintenance(&mut self, now: Moment) -> bool {
         if self.asleep_until[self.shards.len()] > now {
             return false;
         }
-        let ((janitor, io, flag), mut completions) = (&mut self.janitor, Vec::new());
+        let ((maintenance, io, flag), mut completions) = (&mut self.maintenance, Vec::new());
         io.wait(None, &mut completions);
-        let is_due = janitor.deadline().is_some_and(|deadline| deadline <= now);
+        let is_due = maintenance.deadline().is_some_and(|deadline| deadline <= now);
         let is_woken = flag.0.swap(false, Relaxed) || is_due || !completions.is_empty();
         if is_woken {
-            janitor.turn(io, &mut completions);
+            maintenance.turn(io, &mut completions);
         }
         is_woken
     }
@@ -224,7 +227,7 @@ impl<P: Protocol> Machine<P> {
         }
     }
 
-    /// Stands in for the lobby, which is not simulated: all connections are now this user's.
+    /// Stands in for the handshake acceptor, which is not simulated: all connections are now this user's.
     pub fn log_in(&mut self, user: &str) {
         for (Shard { catalog, front, .. }, ..) in &mut self.shards {
             let id = catalog.access.account(user).id;

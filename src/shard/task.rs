@@ -51,7 +51,7 @@ pub enum Outcome {
     Report(Box<Report>),
 }
 
-/// What a coordinator or a resident is lent for one step.
+/// What a coordinator or a service is lent for one step.
 pub struct Turn<'a> {
     pub catalog: &'a Catalog,
     pub now: Now,

@@ -1,11 +1,11 @@
-//! A coordinator of transactions, as a [`Guest`]. It hands writes and markers to their participants,
+//! A coordinator of transactions, as a [`StateMachine`]. It hands writes and markers to their participants,
 //! on whichever shards, and passes the answer to a write back to its client.
 
 use std::mem::take;
 
 use slab::Slab;
 
-use super::hosts::{Guest, Record};
+use super::coordinators::{Record, StateMachine};
 use super::{Outcome, Task, Turn};
 use crate::base::budget::Budget;
 use crate::base::ids::{Asker, Epoch, Ticket};
@@ -26,7 +26,7 @@ pub struct Transactions {
     is_closed: bool,
 }
 
-impl Guest for Transactions {
+impl StateMachine for Transactions {
     const TOPIC: Internal = Internal::Transactions;
     const ASKER: Asker = Asker::Transactions;
     type Request = Box<Request<Task>>;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::client::Client;
 use crate::base::limits::Limits;
-use crate::http::Door;
+use crate::http::AdminChannel;
 use crate::io::Blocking;
 use crate::io::sim::World;
 use crate::kafka::{Creation, Identity, Kafka};
@@ -63,7 +63,7 @@ pub fn restore(world: &World) -> Result<(), RecoveryError> {
 
 pub struct Broker {
     machine: Machine<Kafka>,
-    pub door: Door,
+    pub admin: AdminChannel,
 }
 
 impl Broker {
@@ -79,15 +79,16 @@ impl Broker {
             };
             Kafka::new(identity, limits, plan.epoch, plan.id, shards)
         };
-        let (machine, door) =
-            Machine::start(world, shards, limits, kafka, |waker, _| Door::new(waker, shards))?;
-        Ok(Self { machine, door })
+        let (machine, admin) = Machine::start(world, shards, limits, kafka, |waker, _| {
+            AdminChannel::new(waker, shards)
+        })?;
+        Ok(Self { machine, admin })
     }
 
     /// `None` if the machine stops first.
     pub fn find(&mut self, topic: &str, query: Query) -> Option<Result<Page, FindError>> {
-        let (door, mut answer) = (self.door.clone(), Poll::Pending);
-        let mut visit = pin!(door.find(topic.into(), query));
+        let (admin, mut answer) = (self.admin.clone(), Poll::Pending);
+        let mut visit = pin!(admin.find(topic.into(), query));
         _ = self.run_until(|_| {
             answer = visit.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             answer.is_ready()

@@ -8,7 +8,7 @@ use super::check::take_log;
 use super::client::{Client, STORAGE_ERROR};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::units::MIB;
-use crate::format::twins::METADATA_TWINS;
+use crate::format::mirrored::METADATA_FILES;
 use crate::io::sim::{Crash, World};
 use crate::log::recovery::{Finding, RecoveryError};
 
@@ -225,7 +225,7 @@ fn damaged_or_missing_metadata_deletes_nothing() {
             .collect::<Vec<_>>()
     };
     let before = logs(&world);
-    let both = || METADATA_TWINS.map(|name| layout().root().join(name));
+    let both = || METADATA_FILES.map(|name| layout().root().join(name));
     let flip = |at: usize| {
         both().iter().for_each(|path| world.state().disk.edit(path, |bytes| bytes[at] ^= 1))
     };

@@ -8,15 +8,15 @@ use std::thread::{self, JoinHandle};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::link::{Link, SPIN};
-use super::resident::{self, NoWire, Tuning};
+use super::service::{self, NoWire, Tuning};
 use super::{Error, Result, Store};
 use crate::base::cpus;
 use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};
 use crate::base::units::{MIB, format_bytes};
 use crate::format::layout::Layout;
-use crate::io::chores::{self, Chores};
+use crate::io::blocking_pool::{self, BlockingPool};
 use crate::io::{Backend, Blocking, DriverChoice, lock};
-use crate::shard::{Crew, boot};
+use crate::shard::{ShardThreads, boot};
 
 const DEFAULT_SHARD_BYTES: usize = 48 * MIB;
 
@@ -62,9 +62,9 @@ impl Builder {
 
         let (report, started) = mpsc::channel();
         let thread = spawn("keelmq", move || {
-            let (chores, worker) = chores::channel();
+            let (blocking_pool, worker) = blocking_pool::channel();
             let worker = spawn("keelmq-chores", || worker.run_alone())?;
-            let outcome = run(Layout::new(directory), masks, limits, chores, lock, report);
+            let outcome = run(Layout::new(directory), masks, limits, blocking_pool, lock, report);
             _ = worker.join();
             outcome
         })?;
@@ -115,24 +115,30 @@ fn run(
     layout: Layout,
     masks: Vec<Vec<usize>>,
     limits: Limits,
-    chores: Chores,
+    blocking_pool: BlockingPool,
     lock: File,
     report: mpsc::Sender<Link>,
 ) -> Result<()> {
     let choice = DriverChoice::from_environment().map_err(Error::setup)?;
     let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(Error::setup)?;
     backend.log_fallbacks();
-    let crew = Crew::new(masks, &backend, chores, lock).map_err(Error::setup)?;
-    let mut driver = crew.driver().map_err(Error::setup)?;
+    let shard_threads =
+        ShardThreads::new(masks, &backend, blocking_pool, lock).map_err(Error::setup)?;
+    let mut driver = shard_threads.driver().map_err(Error::setup)?;
     let booted =
         boot(&Blocking::new(&mut *driver), &layout, None, limits.shards, limits, rand::make_rng());
     let mut booted = booted.map_err(Error::of_recovery)?;
     drop(driver);
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
-    let (link, lodging) =
-        resident::lodge(crew.first_waker(), crew.switchboard.clone(), Tuning::new(&limits));
-    booted.plans[0].resident = Some(lodging);
-    crew.run(booted.plans, |_| NoWire, SPIN, || _ = report.send(link)).map_err(Error::storage)
+    let (link, factory) = service::embed(
+        shard_threads.first_waker(),
+        shard_threads.switchboard.clone(),
+        Tuning::new(&limits),
+    );
+    booted.plans[0].service = Some(factory);
+    shard_threads
+        .run(booted.plans, |_| NoWire, SPIN, || _ = report.send(link))
+        .map_err(Error::storage)
 }
 
 fn spawn<T: Send + 'static>(

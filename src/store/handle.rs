@@ -1,7 +1,7 @@
 //! What handles of lists and of maps have in common.
 
 use super::link::block_on;
-use super::resident::{Scope, Shown, Visit};
+use super::service::{ContainerAccess, Scope, Shown};
 use super::{Error, Result, Store, Transaction};
 use crate::base::ids::TopicId;
 
@@ -39,19 +39,22 @@ impl Handle {
     }
 
     /// Runs `routine` on the container, within the handle's transaction. It is sent at once.
-    pub fn visit<T, R>(&self, routine: R) -> impl Future<Output = Result<T>> + Send + use<T, R>
+    pub fn access<T, R>(&self, routine: R) -> impl Future<Output = Result<T>> + Send + use<T, R>
     where
         T: Send + 'static,
-        R: AsyncFnOnce(&Visit) -> Result<T> + Send + 'static,
+        R: AsyncFnOnce(&ContainerAccess) -> Result<T> + Send + 'static,
     {
         let scope = self.scope;
-        self.store.0.link.ask(async move |core| routine(&Visit::begin(core, scope)?).await)
+        self.store
+            .0
+            .link
+            .ask(async move |core| routine(&ContainerAccess::begin(core, scope)?).await)
     }
 
     pub fn len(&self) -> Result<usize> {
-        block_on(self.visit(async |visit| {
-            let len = visit.len() as usize;
-            visit.await_sync(Shown::UpTo(u64::MAX)).await.map(|()| len)
+        block_on(self.access(async |access| {
+            let len = access.len() as usize;
+            access.await_sync(Shown::UpTo(u64::MAX)).await.map(|()| len)
         }))
     }
 
@@ -64,7 +67,7 @@ impl Handle {
         write: impl Fn(G::Part) -> R,
     ) -> Result<()>
     where
-        R: AsyncFnOnce(&Visit) -> Result<()> + Send + 'static,
+        R: AsyncFnOnce(&ContainerAccess) -> Result<()> + Send + 'static,
     {
         let mut sent = None;
         let outcome = loop {
@@ -75,14 +78,14 @@ impl Handle {
             {
                 break Err(error);
             }
-            let written = self.visit(write(part));
+            let written = self.access(write(part));
             match stop {
                 Stop::Full => sent = Some(written),
                 Stop::Exhausted => break written.await,
                 Stop::Refused(error) => break written.await.and(Err(error)),
             }
         };
-        self.visit(async |visit| visit.settle().await).await.and(outcome)
+        self.access(async |access| access.settle().await).await.and(outcome)
     }
 }
 

@@ -1,4 +1,4 @@
-//! How callers reach the store's [`resident`](super::resident): they send it a routine, and wait for
+//! How callers reach the store's [`service`](super::service): they send it a routine, and wait for
 //! the answer. Routines start in the order in which they were sent, and run to their end even if
 //! nobody waits any more.
 
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
-use super::resident::{Core, Routine};
+use super::service::{Core, Routine};
 use super::{Error, Result};
 
 /// How long a caller and the shards look for more before they sleep. Waking a core that sleeps takes

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
 use super::link::block_on;
-use super::resident::{Parcel, Shown, Visit};
 use super::scan::Scan;
+use super::service::{ContainerAccess, Parcel, Shown};
 use super::{Codec, Durability, MAX_VALUE_BYTES, Result, Transaction};
 use crate::base::units::KIB;
 use crate::format::batch::BatchBuilder;
@@ -91,9 +91,9 @@ impl<T: 'static> List<T> {
         let mut packer = Packer::new(self);
         packer.push(value)?;
         let parcels = packer.finish();
-        let pushed = self.handle.visit(async |visit| {
-            let offset = visit.push(parcels).await?;
-            visit.settle().await.map(|()| EntryId(offset))
+        let pushed = self.handle.access(async |access| {
+            let offset = access.push(parcels).await?;
+            access.settle().await.map(|()| EntryId(offset))
         });
         pushed.await
     }
@@ -108,7 +108,8 @@ impl<T: 'static> List<T> {
 
     /// [`Self::extend`], to be awaited.
     pub async fn extend_async(&self, values: impl IntoIterator<Item: Borrow<T>>) -> Result<()> {
-        let push = |parcels| async move |visit: &Visit| visit.push(parcels).await.map(drop);
+        let push =
+            |parcels| async move |access: &ContainerAccess| access.push(parcels).await.map(drop);
         self.handle.stream(values.into_iter(), Packer::new(self), push).await
     }
 
@@ -141,19 +142,19 @@ impl<T: 'static> List<T> {
         let claimed = link.ask_while_wanted(async move |core| core.claim(scope, timeout).await);
         let Some((claim, bytes)) = claimed.await? else { return Ok(None) };
         let value = decode(&*self.codec, &bytes, Some(EntryId(claim.offset())))?;
-        self.handle.visit(async |visit| visit.confirm(claim).await).await?;
+        self.handle.access(async |access| access.confirm(claim).await).await?;
         Ok(Some(value))
     }
 
     /// The entry with this id, unless it has been removed.
     pub fn get(&self, id: EntryId) -> Result<Option<T>> {
-        self.read(move |visit| visit.sees(id.0).then_some(id.0), Shown::Entry)
+        self.read(move |access| access.sees(id.0).then_some(id.0), Shown::Entry)
     }
 
     /// The entry that has `position` others before it.
     pub fn nth(&self, position: usize) -> Result<Option<T>> {
         let shown = |found: Option<u64>| found.map_or(Shown::Entry(None), Shown::UpTo);
-        self.read(move |visit| visit.select(position as u64), shown)
+        self.read(move |access| access.select(position as u64), shown)
     }
 
     /// Removes the entry with this id, without decoding it. Returns whether there was one.
@@ -187,12 +188,12 @@ impl<T: 'static> List<T> {
 
     fn read(
         &self,
-        pick: impl Fn(&Visit) -> Option<u64> + Send + 'static,
+        pick: impl Fn(&ContainerAccess) -> Option<u64> + Send + 'static,
         shown: fn(Option<u64>) -> Shown,
     ) -> Result<Option<T>> {
-        let found = block_on(self.handle.visit(async move |visit| {
-            let found = visit.fetch(pick).await?;
-            visit.await_sync(shown(found.as_ref().map(|(offset, _)| *offset))).await?;
+        let found = block_on(self.handle.access(async move |access| {
+            let found = access.fetch(pick).await?;
+            access.await_sync(shown(found.as_ref().map(|(offset, _)| *offset))).await?;
             Ok(found)
         }))?;
         found.map(|(offset, bytes)| decode(&*self.codec, &bytes, Some(EntryId(offset)))).transpose()

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
 use super::link::block_on;
-use super::resident::{Shown, Visit, Writes};
 use super::scan::Scan;
+use super::service::{ContainerAccess, Shown, Writes};
 use super::{Codec, Durability, MAX_KEY_BYTES, MAX_VALUE_BYTES, Result, Transaction};
 use crate::base::units::KIB;
 
@@ -78,7 +78,8 @@ impl<K: 'static, V: 'static> Map<K, V> {
         pairs: impl IntoIterator<Item = (impl Borrow<K>, impl Borrow<V>)>,
     ) -> Result<()> {
         let pile = Pile { map: self, writes: Writes::new(), bytes: 0 };
-        let write = |writes| async move |visit: &Visit| visit.write(writes).await.map(drop);
+        let write =
+            |writes| async move |access: &ContainerAccess| access.write(writes).await.map(drop);
         self.handle.stream(pairs.into_iter(), pile, write).await
     }
 
@@ -120,14 +121,14 @@ impl<K: 'static, V: 'static> Map<K, V> {
 
     fn read(&self, key: &K) -> Result<Option<Vec<u8>>> {
         let key = self.encode_key(key)?;
-        block_on(self.handle.visit(async |visit| visit.get(key).await))
+        block_on(self.handle.access(async |access| access.get(key).await))
     }
 
     /// Returns whether the key had a value.
     async fn write(&self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<bool> {
-        let written = self.handle.visit(async |visit| {
-            let replaced = visit.write(Writes::from([(key, value)])).await?;
-            visit.settle_showing(Shown::Entry(replaced)).await.map(|()| replaced.is_some())
+        let written = self.handle.access(async |access| {
+            let replaced = access.write(Writes::from([(key, value)])).await?;
+            access.settle_showing(Shown::Entry(replaced)).await.map(|()| replaced.is_some())
         });
         written.await
     }

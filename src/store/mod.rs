@@ -36,8 +36,8 @@ mod handle;
 mod link;
 mod list;
 mod map;
-mod resident;
 mod scan;
+mod service;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transaction;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::handle::Handle;
 use super::link::block_on;
-use super::resident::{self, Scope, View};
+use super::service::{self, Scope, View};
 use super::{Error, Result};
 use crate::base::units::KIB;
 
@@ -28,9 +28,9 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(handle: &Handle) -> Result<Self> {
-        let view = block_on(handle.visit(async |visit| {
-            let view = visit.view();
-            visit.await_sync(resident::Shown::UpTo(u64::MAX)).await.map(|()| view)
+        let view = block_on(handle.access(async |access| {
+            let view = access.view();
+            access.await_sync(service::Shown::UpTo(u64::MAX)).await.map(|()| view)
         }))?;
         // It may outlive the transaction.
         let handle = Handle { scope: Scope { txn: None, ..handle.scope }, ..handle.clone() };
@@ -38,11 +38,11 @@ impl Scan {
     }
 
     fn read_from(&mut self, first: u64) -> Result<()> {
-        let read = self.handle.visit(async move |visit| visit.read(first, READ_BYTES).await);
+        let read = self.handle.access(async move |access| access.read(first, READ_BYTES).await);
         let (bytes, mut wanted) = (block_on(read)?.unwrap_or_default(), self.view.entries.iter());
         wanted.advance_to(first);
         let mut wanted = wanted.peekable();
-        resident::each_record(&bytes, |_, record| {
+        service::each_record(&bytes, |_, record| {
             if let Some(offset) = wanted.next_if_eq(&(record.offset as u64)) {
                 let [key, value] =
                     [record.key, record.value].map(|it| it.unwrap_or_default().to_vec());

@@ -1,7 +1,7 @@
 //! A transaction, as its owner holds it.
 
 use super::link::block_on;
-use super::resident::TxnId;
+use super::service::TxnId;
 use super::{Result, Store};
 
 /// Writes to any containers of one store that count together or not at all, also after a crash.

@@ -16,7 +16,7 @@ use crate::format::envelope::FormatError;
 use crate::format::layout::{METADATA, parse_log};
 use crate::format::metadata::{self, Damage, Snapshot, Topic};
 use crate::io::ObjectOp;
-use crate::log::{Bucket, Desk, Failure, Lane, Receipt};
+use crate::log::{Bucket, Failure, JobHandle, JobSender, Lane};
 
 const MIN_GAP: Duration = Duration::from_secs(1);
 /// An upload may land after its topic's objects have been deleted, so they are deleted again this much later.
@@ -26,13 +26,13 @@ const MAX_DELETIONS: usize = if cfg!(test) { 4 } else { 1000 };
 
 struct Round {
     /// Says whether all the doomed logs' objects are gone.
-    receipt: Receipt<bool>,
+    job_handle: JobHandle<bool>,
     _lease: Arc<()>,
     began: Moment,
 }
 
 pub struct Mirror {
-    desk: Desk,
+    job_sender: JobSender,
     /// At the start.
     has_objects: bool,
     /// Of the topics that it last looked at.
@@ -47,9 +47,9 @@ pub struct Mirror {
 
 impl Mirror {
     /// `doomed` are the logs that were deleted before this start.
-    pub fn new(desk: Desk, has_objects: bool, doomed: &BTreeSet<LogId>) -> Self {
+    pub fn new(job_sender: JobSender, has_objects: bool, doomed: &BTreeSet<LogId>) -> Self {
         Self {
-            desk,
+            job_sender,
             has_objects,
             version: 0,
             round: None,
@@ -70,7 +70,7 @@ impl Mirror {
         now: Moment,
     ) {
         if let Some(round) = &self.round
-            && let Some(outcome) = round.receipt.outcome()
+            && let Some(outcome) = round.job_handle.outcome()
         {
             match outcome {
                 Ok(is_done) => {
@@ -106,8 +106,8 @@ impl Mirror {
         let (doomed, has_objects, lease) = (doomed - &living, self.has_objects, Arc::new(()));
         doomed.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
         let job = async move |bucket: &Bucket| mirror(bucket, has_objects, topics, doomed).await;
-        let receipt = self.desk.order_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
-        self.round = Some(Round { receipt, _lease: lease, began: now });
+        let job_handle = self.job_sender.order_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
+        self.round = Some(Round { job_handle, _lease: lease, began: now });
     }
 }
 

@@ -283,7 +283,7 @@ fn every_route_checks_the_host_whoever_asks() {
 }
 
 #[test]
-fn strangers_give_up_their_seats_and_users_keep_theirs() {
+fn strangers_give_up_their_slots_and_users_keep_theirs() {
     let secured = Secured::with(small());
     let (mut early, password) = (Client::new(&secured), basic(ADMIN, PASSWORD));
     assert_eq!(early.get("/", &password).status, 200);

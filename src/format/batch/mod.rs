@@ -33,4 +33,4 @@ pub use record::Header;
 #[cfg(test)]
 pub use terms::HASH_MASK;
 pub use terms::{MESSAGE_ID, Rule, Term, Terms, Traits, hash_excess, hash_term};
-pub use validate::{MAX_DECOMPRESSED_BYTES, Outline, Validator};
+pub use validate::{MAX_DECOMPRESSED_BYTES, RecordFacts, Validator};

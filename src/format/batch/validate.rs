@@ -23,13 +23,13 @@ const NO_TIME: i64 = -1;
 
 /// What a topic's rules ask about a record, or about all those of a batch.
 #[derive(Clone, Copy, Debug)]
-pub struct Outline {
+pub struct RecordFacts {
     pub has_keys: bool,
     earliest_ms: i64,
     latest_ms: i64,
 }
 
-impl Outline {
+impl RecordFacts {
     const OF_NONE: Self = Self { has_keys: true, earliest_ms: i64::MAX, latest_ms: i64::MIN };
 
     fn with(self, has_key: bool, time_ms: i64) -> Self {
@@ -52,7 +52,7 @@ impl Outline {
 pub struct Validator {
     pub(super) decompressor: Decompressor,
     /// Those of the batch that passed last.
-    pub outline: Outline,
+    pub outline: RecordFacts,
 }
 
 impl Default for Validator {
@@ -70,7 +70,7 @@ impl Validator {
     /// One that refuses a larger zstd window or snappy block than `block_bytes`, a power of two.
     pub fn with_window(block_bytes: usize) -> Self {
         let limits = Limits { block_bytes, total_bytes: MAX_DECOMPRESSED_BYTES };
-        Self { decompressor: Decompressor::new(limits), outline: Outline::OF_NONE }
+        Self { decompressor: Decompressor::new(limits), outline: RecordFacts::OF_NONE }
     }
 
     /// How much it has decompressed so far, which is a measure of the time that it has taken.
@@ -124,14 +124,14 @@ impl Validator {
         &mut self,
         batch: &[u8],
         most: usize,
-        is_allowed: impl Fn(Outline) -> bool,
+        is_allowed: impl Fn(RecordFacts) -> bool,
     ) -> Result<Vec<i32>, BatchError> {
         let (header, mut places) = (BatchHeader::parse(batch)?, Vec::new());
         self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
             (0..header.record_count).try_for_each(|place| {
                 let record = record::parse(stream, |_, _| {})?;
                 let time_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);
-                let outline = Outline::OF_NONE.with(record.key.is_some(), time_ms);
+                let outline = RecordFacts::OF_NONE.with(record.key.is_some(), time_ms);
                 places.extend((!is_allowed(outline) && places.len() < most).then_some(place));
                 Ok(())
             })
@@ -185,8 +185,8 @@ fn check_records(
     header: &BatchHeader,
     input: &mut impl Passing,
     harvest: &mut Harvest,
-) -> Result<Outline, BatchError> {
-    let mut outline = Outline::OF_NONE;
+) -> Result<RecordFacts, BatchError> {
+    let mut outline = RecordFacts::OF_NONE;
     for index in 0..header.record_count {
         let record = harvest.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
         if record.offset_delta != index {

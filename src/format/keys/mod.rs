@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::coverage::Coverage;
 use super::batch::Rule;
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
-use super::sense::Sense;
+use super::validation::Validate;
 use crate::base::ids::{LogId, Serial};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
@@ -168,7 +168,7 @@ pub struct Identity {
 
 impl Identity {
     pub fn encode_header(self, header: &Header) -> Vec<u8> {
-        debug_assert!(header.makes_sense(), "{header:?}");
+        debug_assert!(header.is_valid(), "{header:?}");
         HEADER.encode(self.seed(0), header)
     }
 
@@ -178,7 +178,7 @@ impl Identity {
     }
 
     pub fn decode_header(self, bytes: &[u8]) -> Result<Header, FormatError> {
-        HEADER.decode(self.seed(0), bytes).and_then(Sense::checked)
+        HEADER.decode(self.seed(0), bytes).and_then(Validate::checked)
     }
 
     /// Appends block `number`.

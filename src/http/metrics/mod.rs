@@ -11,7 +11,7 @@ use std::fs;
 use std::time::SystemTime;
 
 use self::text::{Ended, Text, Type};
-use super::door::reports;
+use super::channel::reports;
 use super::reply::{Body, Refusal};
 use super::visitor::Visitor;
 use crate::meta::{Catalog, Internal};
@@ -30,12 +30,12 @@ async fn write(
     figures: Vec<Figures>,
     started: SystemTime,
 ) -> Result<(), Ended> {
-    let inquiries = visitor.door.to_all(|| Inquiry::Census);
+    let inquiries = visitor.channel.to_all(|| Inquiry::Census);
     let plan = |catalog: &Catalog, tasks: &mut Vec<Task>| {
         *tasks = inquiries;
         (catalog.unsorted_topics().len(), Vec::from_iter(catalog.coordinators(Internal::Groups)))
     };
-    let ((topics, coordinators), outcomes) = visitor.door.visit(plan).await?;
+    let ((topics, coordinators), outcomes) = visitor.channel.call(plan).await?;
     let holdings = reports(outcomes).map(|report| match report {
         Report::Census(holdings) => holdings,
         _ => unreachable!("a report is of its inquiry's kind"),

@@ -6,7 +6,7 @@ use std::mem::take;
 use tokio::sync::mpsc::Sender;
 
 use crate::base::tally::{BOUNDS_BYTES, BOUNDS_US, Sizes, Times};
-use crate::http::door::Stopping;
+use crate::http::channel::Stopping;
 use crate::http::reply::Piece;
 
 /// A piece ends with the sample, or the histogram, that takes it to this size.

@@ -1,7 +1,7 @@
 //! The real buckets, [`s3`] and a [`directory`], and the thread that performs their operations.
 //!
 //! TLS and hashing take a core's worth of time, so the thread has a low priority, and is not the one
-//! that does the chores that commits wait for.
+//! that does the blocking calls that commits wait for.
 
 mod address;
 mod directory;
@@ -24,7 +24,7 @@ pub use self::address::Address;
 use self::directory_calls::{DirectoryCalls, THREADS};
 use self::retry::Retries;
 use self::s3::S3;
-use super::chores::{Chore, Chores};
+use super::blocking_pool::{BlockingCall, BlockingPool};
 use super::{DirectBuffer, Lease, ObjectOp, Op, Output, has_ended, process};
 
 /// Each has a connection and its buffers.
@@ -38,12 +38,12 @@ enum Store {
     S3(S3),
 }
 
-/// Has the operations on objects that are sent to `chores`, or to later clones, go to `address`.
+/// Has the operations on objects that are sent to `blocking_pool`, or to later clones, go to `address`.
 /// It checks what can be checked without a request. The thread ends with the last clone.
 pub fn start(
     address: &Address,
     uses_instance_credentials: bool,
-    chores: &mut Chores,
+    blocking_pool: &mut BlockingPool,
 ) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().thread_name("tier").max_blocking_threads(THREADS);
@@ -56,7 +56,7 @@ pub fn start(
         }
     };
     let (sender, receiver) = unbounded_channel();
-    chores.objects = Some(sender);
+    blocking_pool.objects = Some(sender);
     thread::Builder::new().name("tier".into()).spawn(move || {
         process::lower_priority();
         LocalSet::new().block_on(&runtime, serve(Bucket::new(store, retries), receiver));
@@ -64,18 +64,18 @@ pub fn start(
     Ok(())
 }
 
-async fn serve(bucket: Bucket, mut chores: UnboundedReceiver<Chore>) {
+async fn serve(bucket: Bucket, mut blocking_pool: UnboundedReceiver<BlockingCall>) {
     let bucket = Rc::new(bucket);
-    while let Some(mut chore) = chores.recv().await {
+    while let Some(mut call) = blocking_pool.recv().await {
         let bucket = Rc::clone(&bucket);
         spawn_local(async move {
-            let (key, op, lease) = parts(&mut chore);
+            let (key, op, lease) = parts(&mut call);
             let result = tokio::select! {
                 result = bucket.perform(key, op, lease) => result,
                 () = end_of(lease) => Err(io::ErrorKind::Interrupted.into()),
             };
             let result = result.inspect_err(|_| empty(op));
-            chore.complete(result);
+            call.complete(result);
         });
     }
 }
@@ -122,8 +122,8 @@ impl Bucket {
     }
 }
 
-fn parts(chore: &mut Chore) -> (&str, &mut ObjectOp, &Lease) {
-    let Op::Object(key, op, lease) = &mut chore.op else {
+fn parts(call: &mut BlockingCall) -> (&str, &mut ObjectOp, &Lease) {
+    let Op::Object(key, op, lease) = &mut call.op else {
         unreachable!("only objects are sent here")
     };
     (key, op, lease)

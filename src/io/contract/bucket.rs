@@ -48,10 +48,10 @@ fn a_put_takes_effect_only_if_its_condition_holds(io: &mut dyn Io) {
 
 /// It shares nothing with another but the directory, as if it were another process's.
 fn directory_driver(root: &Path) -> Box<dyn Io> {
-    let (mut chores, _) = chores::channel();
-    bucket::start(&Address::Directory(root.join("tier")), false, &mut chores).unwrap();
+    let (mut blocking_pool, _) = blocking_pool::channel();
+    bucket::start(&Address::Directory(root.join("tier")), false, &mut blocking_pool).unwrap();
     let backend = Backend::choose(DriverChoice::Epoll, root, 1).unwrap();
-    backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &chores, None).unwrap()
+    backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &blocking_pool, None).unwrap()
 }
 
 #[test]

@@ -40,14 +40,14 @@ fn epoll_keeps_the_contract_where_o_direct_is_refused_too() {
 }
 
 fn check(choice: DriverChoice, expected: &str) {
-    let (chores, worker) = chores::channel();
+    let (blocking_pool, worker) = blocking_pool::channel();
     let background = thread::spawn(|| worker.run_alone());
     // The system's temporary directory may not take direct I/O.
     let scratch = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
     let backend = Backend::choose(choice, scratch.path(), 1).unwrap();
     assert_eq!(backend.to_string(), expected);
     let [mut io, mut other] = [(); 2].map(|()| {
-        backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &chores, None).unwrap()
+        backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &blocking_pool, None).unwrap()
     });
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -73,7 +73,7 @@ fn check(choice: DriverChoice, expected: &str) {
     // Dropping the driver must cancel this, or the test hangs.
     io.submit(Token::Listener, Op::Socket(Socket::of_listener(&listener), SocketOp::Accept));
     assert_nothing_completes(&mut *io);
-    drop((io, other, chores));
+    drop((io, other, blocking_pool));
     background.join().unwrap();
 }
 

@@ -51,7 +51,7 @@ fn call(flight: &Flight, caching: Caching, arguments: &mut Arguments) -> i32 {
                 libc::fallocate(file.0, 0, *at as _, *bytes as _) as isize
             }
             Op::File(file, FileOp::Close) => close(file.0),
-            _ => unreachable!("a chore, or a socket's"),
+            _ => unreachable!("the blocking pool or the shard does it"),
         }
     })
 }

@@ -24,7 +24,7 @@ pub fn of<'a>(flight: &Flight, arguments: impl FnOnce() -> &'a mut Arguments) ->
                 .mode(FILE_MODE)
                 .build()
         }
-        Op::Path(..) | Op::Object(..) => unreachable!("a chore"),
+        Op::Path(..) | Op::Object(..) => unreachable!("the blocking pool does it"),
     }
 }
 
@@ -48,7 +48,9 @@ fn file_entry<'a>(
         FileOp::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
         FileOp::Allocate { at, bytes } => opcode::Fallocate::new(fd, *bytes).offset(*at).build(),
         FileOp::Close => opcode::Close::new(fd).build(),
-        FileOp::SyncFileSystem | FileOp::Truncate { .. } => unreachable!("a chore"),
+        FileOp::SyncFileSystem | FileOp::Truncate { .. } => {
+            unreachable!("the blocking pool does it")
+        }
     }
 }
 

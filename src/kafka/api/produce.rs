@@ -10,7 +10,7 @@ use super::{Context, Kafka, Request, Violation, transactions};
 use crate::auth::Operation;
 use crate::base::ids::{LogId, TopicPartition};
 use crate::format::batch::{
-    BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Outline, Term, Terms, Validator,
+    BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, RecordFacts, Term, Terms, Validator,
 };
 use crate::format::transaction::{Participant, Producer};
 use crate::kafka::error::Refusal;
@@ -182,7 +182,8 @@ fn check_records(
     now_ms: i64,
 ) -> Result<(), Refusal> {
     let times_ms = settings.allowed_times_ms(now_ms);
-    let is_allowed = |it: Outline| it.is_within(&times_ms) && (it.has_keys || !settings.compacts);
+    let is_allowed =
+        |it: RecordFacts| it.is_within(&times_ms) && (it.has_keys || !settings.compacts);
     if is_allowed(validator.outline) {
         return Ok(());
     }

@@ -256,7 +256,7 @@ impl Checkpointer {
             if !rests {
                 queues.push(Queue::Unsettled, log);
             }
-            queues.push(Queue::Stirred, log);
+            queues.push(Queue::Ready, log);
             let snapshot = Snapshot::take(log, rests, run, now);
             run.batch.push(snapshot);
             room_bytes =
@@ -304,7 +304,7 @@ impl Run {
                         && log.commit.started < snapshot.end
                         && !std::mem::replace(&mut log.bypasses_journal, true)
                     {
-                        queues.push(Queue::Stirred, log);
+                        queues.push(Queue::Ready, log);
                     }
                 }
             }
@@ -333,8 +333,8 @@ impl Run {
                 queues.push(Queue::Saved, log);
             }
             if snapshot.rests && log.tail.end() == snapshot.end {
-                log.rest(parts.cache, parts.disk);
-                log.squeeze();
+                log.release(parts.cache, parts.disk);
+                log.shrink();
                 parts.disk.release(snapshot.log, |_| true);
             }
         }

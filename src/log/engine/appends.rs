@@ -72,7 +72,7 @@ impl Engine {
         if self.is_from_new_producer(arrival, now) {
             self.memory.admit_producer(now.moment)?;
         }
-        let log = self.logs.stir(arrival.log).ok_or(LogError::UnknownPartition)?;
+        let log = self.logs.mark_ready(arrival.log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(arrival.partition)?;
         let Partition { producers, index, .. } = &mut log.partitions[slot];
         let (header, producers_before) = (&arrival.append.header, producers.0.len());
@@ -106,7 +106,7 @@ impl Engine {
         }
         let (log, queues) = self.logs.get_mut(arrival.log).ok_or(LogError::UnknownPartition)?;
         let slot = log.slot(arrival.partition)?;
-        queues.push(Queue::Stirred, log);
+        queues.push(Queue::Ready, log);
         if log.has_too_many_records(&arrival.append.header) {
             return self.refuse(&arrival, Turn::Lapsing, now).and(Err(LogError::TooManyRecords));
         }
@@ -144,7 +144,7 @@ impl Engine {
             && due <= now
         {
             self.flush_timers.pop();
-            if let Some(log) = self.logs.stir(id) {
+            if let Some(log) = self.logs.mark_ready(id) {
                 Queue::Timed.leave(log);
                 log.commit.due = log.tail.end();
             }

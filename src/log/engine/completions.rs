@@ -42,7 +42,9 @@ impl Engine {
             ),
         }
         for (id, bytes) in self.journal.members() {
-            let Some(log) = self.logs.stir(*id).filter(|log| !log.has_failed) else { continue };
+            let Some(log) = self.logs.mark_ready(*id).filter(|log| !log.has_failed) else {
+                continue;
+            };
             match &event {
                 Event::Written => log.on_written(bytes.end, &mut self.answers),
                 Event::Synced => log.on_synced(bytes.clone(), &mut self.answers),
@@ -67,7 +69,7 @@ impl Engine {
             Purpose::Checkpoint => {
                 let id = done.file.log;
                 if let Err(error) = self.checkpointer.on_done(done)
-                    && let Some(log) = self.logs.stir(id)
+                    && let Some(log) = self.logs.mark_ready(id)
                 {
                     fail(log, &error, &mut self.cache, &mut self.answers);
                 }
@@ -77,7 +79,9 @@ impl Engine {
     }
 
     fn on_log_io(&mut self, Done { file, op, result, .. }: Done, now: Moment) {
-        let Some(log) = self.logs.stir(file.log).filter(|log| !log.has_failed) else { return };
+        let Some(log) = self.logs.mark_ready(file.log).filter(|log| !log.has_failed) else {
+            return;
+        };
         match (file.file, op, result) {
             // Reserving space only saves time. If there is none, the write will say so.
             (_, FileOp::Allocate { .. } | FileOp::Truncate { .. }, _) => log.segments.on_resized(),

@@ -16,12 +16,12 @@ use super::checkpoint::{Checkpointer, Parts};
 use super::disk::{Disk, Done};
 use super::journal::Journal;
 use super::logs::{Logs, Queue};
+use super::maintenance::{self, JobSender, Scheduler};
 use super::memory::Memory;
 use super::partition::Partition;
 use super::query::Queries;
-use super::state::{Answers, Log, Way};
-use super::upkeep::{self, Desk, Keeper};
-use super::{Answer, LogError, LogSpec, News, OpenLog, Outline, Request};
+use super::state::{Answers, CommitPath, Log};
+use super::{Answer, LogError, LogSpec, LogSummary, News, OpenLog, Request};
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -41,7 +41,7 @@ pub struct Engine {
     checkpointer: Checkpointer,
     memory: Memory,
     queries: Queries,
-    keeper: Keeper,
+    scheduler: Scheduler,
     /// Appends that wait for memory or for the disk, in the order they came.
     stalled: VecDeque<Arrival>,
     deferred: Vec<Deferred>,
@@ -61,7 +61,7 @@ impl Engine {
         limits: Limits,
         epoch: Epoch,
         journal: Journal,
-        desk: Desk,
+        job_sender: JobSender,
         now: Moment,
     ) -> Self {
         Self {
@@ -73,7 +73,7 @@ impl Engine {
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
-            keeper: Keeper::new(desk, limits, layout.tier().is_some()),
+            scheduler: Scheduler::new(job_sender, limits, layout.tier().is_some()),
             disk: Disk::new(layout, &limits),
             stalled: VecDeque::new(),
             deferred: Vec::new(),
@@ -92,17 +92,17 @@ impl Engine {
         let mut log = Log::new(log, self.epoch, self.memory.footprint(), now);
         self.cache.set_tail(log.id(), log.tail.end(), log.spec.segment_bytes);
         self.memory.add(&mut log);
-        self.keeper.adopt(&mut log);
+        self.scheduler.adopt(&mut log);
         log.announce(&mut self.news);
         self.logs.insert(log);
     }
 
     /// Gives a log new settings, and any partitions that `spec` has after its own.
     pub fn alter_log(&mut self, spec: LogSpec, now: Moment) {
-        let Some(log) = self.logs.stir(spec.id) else { return };
+        let Some(log) = self.logs.mark_ready(spec.id) else { return };
         log.alter(spec);
-        log.squeeze();
-        self.keeper.reconsider(log, now);
+        log.shrink();
+        self.scheduler.reconsider(log, now);
         log.announce(&mut self.news);
     }
 
@@ -112,9 +112,9 @@ impl Engine {
             log.stop(LogError::UnknownPartition, &mut self.cache, &mut self.answers);
             self.cache.forget(id);
             self.queries.on_moved(id);
-            self.keeper.forget(&mut log, &mut self.answers);
+            self.scheduler.forget(&mut log, &mut self.answers);
         }
-        self.disk.release(id, |_| true) && !self.keeper.works_on(id)
+        self.disk.release(id, |_| true) && !self.scheduler.works_on(id)
     }
 
     fn dispatch(&mut self, ticket: Ticket, log: LogId, partition: u32, request: Request, now: Now) {
@@ -163,14 +163,14 @@ impl Engine {
         let slot = log.slot(partition)?;
         match request {
             Request::Sync => {
-                queues.push(Queue::Stirred, log);
+                queues.push(Queue::Ready, log);
                 log.sync(slot, ticket, &mut self.answers)?;
             }
-            Request::Sift(sieve) => {
-                self.keeper.sift(log, sieve, now);
+            Request::Retain(retain_set) => {
+                self.scheduler.retain(log, retain_set, now);
                 return Ok(Some(Answer::Unneeded));
             }
-            Request::Trim(before) => return self.keeper.trim(ticket, log, partition, before),
+            Request::Trim(before) => return self.scheduler.trim(ticket, log, partition, before),
             Request::Watch(offset) if log.has_news_for(ticket, slot, offset) => {
                 return Ok(Some(Answer::Grown));
             }
@@ -206,10 +206,10 @@ impl Engine {
             self.gather_round(io, now.moment);
             let Self { logs, journal, disk, cache, .. } = self;
             self.checkpointer.poll(&mut Parts { logs, journal, disk, cache }, now);
-            self.keep_up(now);
+            self.poll_maintenance(now);
             let journal_has_work = (self.journal.is_idle() && self.journal.is_releasing())
                 || (self.journal_is_lost() && self.logs.queues.len(Queue::Journal) > 0);
-            if self.logs.queues.len(Queue::Stirred) == 0
+            if self.logs.queues.len(Queue::Ready) == 0
                 && !journal_has_work
                 && !self.memory.can_free(&self.logs, &self.cache)
             {
@@ -226,27 +226,37 @@ impl Engine {
         );
         self.disk.poll(io, now.moment);
         self.queries.count_reads(&mut self.stages);
-        let other_bytes = other_bytes + self.keeper.memory_bytes() + self.queries.memory_bytes();
+        let other_bytes = other_bytes + self.scheduler.memory_bytes() + self.queries.memory_bytes();
         self.memory.balance(other_bytes, &mut self.cache);
     }
 
-    fn keep_up(&mut self, now: Now) {
+    fn poll_maintenance(&mut self, now: Now) {
         let Self { logs, disk, cache, checkpointer, memory, queries, answers, news, .. } = self;
-        let parts =
-            &mut upkeep::Parts { logs, disk, cache, checkpointer, memory, queries, answers, news };
-        self.keeper.poll(parts, now);
+        let parts = &mut maintenance::Parts {
+            logs,
+            disk,
+            cache,
+            checkpointer,
+            memory,
+            queries,
+            answers,
+            news,
+        };
+        self.scheduler.poll(parts, now);
     }
 
     fn drive_logs(&mut self, now: Moment) {
-        while let Some((log, queues)) = self.logs.pop(Queue::Stirred) {
+        while let Some((log, queues)) = self.logs.pop(Queue::Ready) {
             log.show(&mut self.news);
             if log.has_failed {
                 continue;
             }
-            match log.way(self.limits.direct_bytes) {
-                Way::Wait => {}
-                Way::Journal => queues.push(Queue::Journal, log),
-                Way::Direct => self.tally.direct.sizes.record(log.commit_directly(&mut self.cache)),
+            match log.commit_path(self.limits.direct_bytes) {
+                CommitPath::Wait => {}
+                CommitPath::Journal => queues.push(Queue::Journal, log),
+                CommitPath::Direct => {
+                    self.tally.direct.sizes.record(log.commit_directly(&mut self.cache))
+                }
             }
             log.timeline.observe(&log.commit, &mut self.stages, &mut self.tally.appends, now);
             log.segments.poll(&log.tail, &mut self.disk, now);
@@ -279,12 +289,12 @@ impl Engine {
         while (is_lost || (self.journal.is_idle() && self.journal.has_room()))
             && let Some((log, queues)) = self.logs.pop(Queue::Journal)
         {
-            if log.way(self.limits.direct_bytes) != Way::Journal {
+            if log.commit_path(self.limits.direct_bytes) != CommitPath::Journal {
                 continue;
             }
             if is_lost {
                 log.bypasses_journal = true;
-                queues.push(Queue::Stirred, log);
+                queues.push(Queue::Ready, log);
             } else if self.journal.add(log) {
                 log.timeline.observe(&log.commit, &mut self.stages, &mut self.tally.appends, now);
             } else {
@@ -304,7 +314,7 @@ impl Engine {
             self.memory.is_shrinking.then(Moment::default),
             self.checkpointer.deadline(&self.logs),
             self.queries.deadline(),
-            self.keeper.deadline(),
+            self.scheduler.deadline(),
             self.disk.deadline(),
         ])
     }
@@ -313,7 +323,7 @@ impl Engine {
         self.answers.drain(..)
     }
 
-    /// For the key index. After a poll, it has all that [`Self::outline`] shows.
+    /// For the key index. After a poll, it has all that [`Self::summary`] shows.
     pub fn news(&mut self) -> impl Iterator<Item = News> {
         self.news.drain(..)
     }
@@ -322,8 +332,8 @@ impl Engine {
         self.disk.layout()
     }
 
-    pub fn outline(&self, log: LogId) -> Option<Outline> {
-        self.logs.get(log).map(Log::outline)
+    pub fn summary(&self, log: LogId) -> Option<LogSummary> {
+        self.logs.get(log).map(Log::summary)
     }
 
     /// Closes a file whose blocks nobody will ask for again. Returns false while it is being read.
@@ -334,7 +344,7 @@ impl Engine {
     /// Refuses new appends, and starts to move everything into synced segments.
     pub fn close(&mut self) {
         self.is_closing = true;
-        self.keeper.close(&mut self.answers);
+        self.scheduler.close(&mut self.answers);
     }
 
     pub fn is_closed(&self) -> bool {

@@ -1,18 +1,18 @@
 //! Reads what a start and a check need before any log: the metadata, and how far it may be behind.
 
 use super::journals::epoch_of_journal;
-use super::{RecoveryError, read_twins};
+use super::{RecoveryError, read_mirrored};
 use crate::base::ids::Epoch;
 use crate::format::layout::{Layout, METADATA, REPAIRING, RESTORING, parse_journal};
 use crate::format::metadata::{self, Change, Snapshot};
-use crate::format::twins::{METADATA_TWINS, Twins};
+use crate::format::mirrored::{METADATA_FILES, Mirrored};
 use crate::io::{Blocking, DiskError};
 
 /// Reads both files of the metadata, unless the directory is in the middle of a restore or a repair.
 pub fn read_metadata(
     io: &Blocking,
     layout: &Layout,
-) -> Result<Twins<(Snapshot, Vec<Change>)>, RecoveryError> {
+) -> Result<Mirrored<(Snapshot, Vec<Change>)>, RecoveryError> {
     let (root, entries) = (layout.root(), io.list(layout.root())?);
     let has = |name: &str| entries.iter().any(|entry| entry.name == name);
     if has(RESTORING) && !has(METADATA) {
@@ -21,12 +21,12 @@ pub fn read_metadata(
     if has(REPAIRING) {
         return Err(RecoveryError::Repairing(root.into()));
     }
-    let twins = read_twins(io, root, &entries, METADATA_TWINS, metadata::decode)?;
-    match twins.each() {
+    let mirrored = read_mirrored(io, root, &entries, METADATA_FILES, metadata::decode)?;
+    match mirrored.each() {
         [Ok((original, _)), Ok((copy, _))] if original.cluster != copy.cluster => {
             Err(RecoveryError::Foreign(layout.metadata()))
         }
-        _ => Ok(twins),
+        _ => Ok(mirrored),
     }
 }
 

@@ -22,7 +22,8 @@ pub use self::journals::{Entry, Run, read_journal};
 pub use self::metadata::{Start, last_start, read_metadata};
 pub use self::saved::{
     Files, Outdated, blank_checkpoint, choose_manifest, files_of, find_outdated, index_files,
-    is_unwritten, judge_twins, needs_no_checkpoint, read_checkpoints, read_progress, read_twins,
+    is_unwritten, judge_mirrored, needs_no_checkpoint, read_checkpoints, read_mirrored,
+    read_progress,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{Window, Witness};
@@ -32,7 +33,7 @@ use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::format::envelope::FormatError;
 use crate::format::layout::{self, Layout};
-use crate::format::twins::{Names, Twin, Twins};
+use crate::format::mirrored::{Mirrored, MirroredValue, Names};
 use crate::io::{Blocking, DirectBuffer, DiskError, FileOp, PathOp, SYNC_EACH_FILE};
 
 /// What keeps a broker from starting. Damage to one log does not.
@@ -84,7 +85,7 @@ pub enum Finding {
         "{path:?} cannot be used: {cause}; nothing was deleted, and partitions {partitions:?} of topic {topic} are out of use; see `keelmq check`"
     )]
     Unusable { topic: String, partitions: Vec<u32>, path: PathBuf, cause: FormatError },
-    #[error("{path:?} has been made again from its twin, because {cause}")]
+    #[error("{path:?} has been made again from its other copy, because {cause}")]
     Restored { path: PathBuf, cause: FormatError },
     #[error("{path:?} of topic {topic} is missing; the records in it are not served")]
     MissingSegment { topic: String, path: PathBuf },
@@ -99,9 +100,13 @@ pub enum Finding {
 }
 
 impl Finding {
-    /// For twins in `directory` that are about to be saved again.
-    pub fn restored<T: Twin>(directory: &Path, names: Names, twins: &Twins<T>) -> Option<Self> {
-        let (which, damage) = twins.casualty()?;
+    /// For a mirrored file in `directory` that is about to be saved again.
+    pub fn restored<T: MirroredValue>(
+        directory: &Path,
+        names: Names,
+        mirrored: &Mirrored<T>,
+    ) -> Option<Self> {
+        let (which, damage) = mirrored.casualty()?;
         Some(Self::Restored { path: directory.join(names[which]), cause: damage.cause })
     }
 }

@@ -3,7 +3,7 @@
 use super::redo::{Redo, last_block, write_padded};
 use super::saved::{
     Files, Outdated, blank_checkpoint, choose_manifest, files_of, find_outdated, missing_files,
-    needs_no_checkpoint, read_checkpoints, read_twins,
+    needs_no_checkpoint, read_checkpoints, read_mirrored,
 };
 use super::scan::{Scan, Source};
 use super::{Finding, Recovery, RecoveryError};
@@ -14,7 +14,7 @@ use crate::format::checkpoint::Checkpoint;
 use crate::format::envelope::FormatError;
 use crate::format::manifest::Manifest;
 use crate::format::metadata::Damage;
-use crate::format::twins::MANIFEST_TWINS;
+use crate::format::mirrored::MANIFEST_FILES;
 use crate::io::{DirectoryEntry, Script};
 use crate::log::{LogSpec, OpenLog};
 
@@ -176,10 +176,11 @@ fn load_manifest(
 ) -> Result<Result<Manifest, FormatError>, RecoveryError> {
     let (directory, decode) =
         (recovery.layout.log(spec.id), |it: &[u8]| Manifest::decode(spec.id, it));
-    let twins = read_twins(recovery.io, &directory, entries, MANIFEST_TWINS, decode)?;
-    let (agree, restored) = (twins.agree(), Finding::restored(&directory, MANIFEST_TWINS, &twins));
+    let mirrored = read_mirrored(recovery.io, &directory, entries, MANIFEST_FILES, decode)?;
+    let (agree, restored) =
+        (mirrored.agree(), Finding::restored(&directory, MANIFEST_FILES, &mirrored));
     let path = recovery.layout.file(spec.id.file(LogFile::Manifest));
-    let manifest = match choose_manifest(twins, files) {
+    let manifest = match choose_manifest(mirrored, files) {
         Ok(manifest) => manifest,
         Err(Damage { at, cause: cause @ FormatError::Newer(_) }) => {
             return Err(RecoveryError::unreadable(&path, at, cause));
@@ -188,7 +189,7 @@ fn load_manifest(
     };
     if !agree {
         let mut script = Script::default();
-        script.replace_each(&directory, &MANIFEST_TWINS, &manifest.encode(spec.id));
+        script.replace_each(&directory, &MANIFEST_FILES, &manifest.encode(spec.id));
         recovery.io.run(script)?;
         recovery.findings.extend(restored);
     } else if files.contains_key(&LogFile::Manifest) {

@@ -16,9 +16,9 @@ use crate::format::time::Arrival;
 use crate::io::{DirectBuffer, DiskError, FileOp, PathOp};
 use crate::log::array::Array;
 use crate::log::index::COLUMNS;
+use crate::log::maintenance::obsolete;
 use crate::log::open::restore_partitions;
 use crate::log::partition::{Partition, UNSYNCED_OFFSETS, slot_of};
-use crate::log::upkeep::obsolete;
 use crate::log::{LogSpec, OpenLog};
 
 /// Index blocks are gathered to this many for one write.

@@ -14,7 +14,7 @@ use crate::format::envelope::FormatError;
 use crate::format::layout::{Layout, parse_log_file};
 use crate::format::manifest::Manifest;
 use crate::format::metadata::Damage;
-use crate::format::twins::{MANIFEST_TWINS, MISSING, Names, Twin, Twins};
+use crate::format::mirrored::{MANIFEST_FILES, MISSING, Mirrored, MirroredValue, Names};
 use crate::io::{Blocking, DirectoryEntry, DiskError};
 use crate::log::LogSpec;
 use crate::log::array::Array;
@@ -65,23 +65,23 @@ fn either<T>(reads: [Read<T>; 2]) -> Result<[Result<T, Damage>; 2], DiskError> {
 }
 
 /// `entries` are those of `directory`.
-pub fn read_twins<T: Twin, E: Into<Damage>>(
+pub fn read_mirrored<T: MirroredValue, E: Into<Damage>>(
     io: &Blocking,
     directory: &Path,
     entries: &[DirectoryEntry],
     names: Names,
     decode: impl Fn(&[u8]) -> Result<T, E>,
-) -> Result<Twins<T>, DiskError> {
+) -> Result<Mirrored<T>, DiskError> {
     let reads = names.map(|name| {
         let bytes = entries.iter().find(|entry| entry.name == name).map(|entry| entry.bytes);
         read_whole(io, &directory.join(name), bytes, &decode)
     });
-    judge_twins(reads)
+    judge_mirrored(reads)
 }
 
 /// Takes what has come of reading and decoding the original and the copy.
-pub fn judge_twins<T: Twin>(reads: [Read<T>; 2]) -> Result<Twins<T>, DiskError> {
-    either(reads).map(Twins::new)
+pub fn judge_mirrored<T: MirroredValue>(reads: [Read<T>; 2]) -> Result<Mirrored<T>, DiskError> {
+    either(reads).map(Mirrored::new)
 }
 
 /// By slot.
@@ -107,13 +107,13 @@ pub fn read_progress(
     let directory = layout.log(spec.id);
     let entries = io.list(&directory)?;
     let (files, decode) = (files_of(&entries), |it: &[u8]| Manifest::decode(spec.id, it));
-    let twins = read_twins(io, &directory, &entries, MANIFEST_TWINS, decode)?;
+    let mirrored = read_mirrored(io, &directory, &entries, MANIFEST_FILES, decode)?;
     let checkpoints = read_checkpoints(io, layout, spec.id, &files)?.into_iter().flatten();
     let Some(saved) = checkpoints.max_by_key(|checkpoint| checkpoint.sequence) else {
         return Ok(None);
     };
     let ends = saved.partitions.iter().map(|partition| partition.totals.next_offset);
-    Ok(choose_manifest(twins, &files).ok().map(|manifest| Progress::of(&manifest, ends)))
+    Ok(choose_manifest(mirrored, &files).ok().map(|manifest| Progress::of(&manifest, ends)))
 }
 
 /// Whether a log can do without a valid checkpoint: it has segments, or has only the checkpoint's file
@@ -130,9 +130,9 @@ pub fn blank_checkpoint(spec: &LogSpec) -> Checkpoint {
 }
 
 /// A log needs none until packs have replaced its first segment.
-pub fn choose_manifest(twins: Twins<Manifest>, files: &Files) -> Result<Manifest, Damage> {
+pub fn choose_manifest(mirrored: Mirrored<Manifest>, files: &Files) -> Result<Manifest, Damage> {
     let has_packs = files.keys().any(|file| matches!(file, LogFile::Pack(_) | LogFile::Footer(_)));
-    match twins.best() {
+    match mirrored.best() {
         Err(MISSING) if !has_packs || files.contains_key(&LogFile::Segment(0)) => {
             Ok(Manifest::default())
         }

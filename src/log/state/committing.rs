@@ -14,7 +14,7 @@ use crate::log::disk::Disk;
 const WRITE_BACK_BYTES: usize = 16 * PAGE_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum CommitPath {
     Wait,
     Journal,
     Direct,
@@ -28,18 +28,18 @@ impl Log {
     }
 
     /// How to commit what is pending. There is no timer: it gathers only while the way is busy.
-    pub fn way(&self, direct_bytes: usize) -> Way {
+    pub fn commit_path(&self, direct_bytes: usize) -> CommitPath {
         // Bytes in two segments count as many, so a sealed segment is always synced directly.
         let is_bulk = self.tail.end().since(self.commit.started) >= direct_bytes;
         if self.has_failed || !(is_bulk || self.commit.started < self.commit.due) {
-            Way::Wait
+            CommitPath::Wait
         } else if is_bulk || self.bypasses_journal {
-            if self.segments.has_room() { Way::Direct } else { Way::Wait }
+            if self.segments.has_room() { CommitPath::Direct } else { CommitPath::Wait }
         } else if self.segments.is_committing() {
             // A journal record vouches for all before it, so that has to be durable first.
-            Way::Wait
+            CommitPath::Wait
         } else {
-            Way::Journal
+            CommitPath::Journal
         }
     }
 

@@ -6,18 +6,18 @@ mod committing;
 use std::collections::VecDeque;
 use std::mem::take;
 
-pub use self::committing::Way;
+pub use self::committing::CommitPath;
 use super::commit::Commit;
 use super::disk::Disk;
 use super::feed::Feed;
 use super::index_writer::IndexWriter;
+use super::maintenance::Schedule;
 use super::memory::Footprint;
 use super::open::{OpenLog, restore_partitions};
 use super::partition::{self, Partition};
 use super::segments::Segments;
 use super::tail::Tail;
 use super::timeline::Timeline;
-use super::upkeep::Schedule;
 use super::{Answer, LogError, LogSpec};
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::position::LogPosition;
@@ -176,7 +176,7 @@ impl Log {
     }
 
     /// Gives back all that an idle log can do without.
-    pub fn rest(&mut self, cache: &mut Cache, disk: &mut Disk) {
+    pub fn release(&mut self, cache: &mut Cache, disk: &mut Disk) {
         self.tail.park(self.id(), self.segments.written(), cache);
         self.segments.trim(disk);
         self.shrink_queues();

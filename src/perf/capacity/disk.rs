@@ -14,7 +14,7 @@ use super::{Error, Progress, Test};
 use crate::base::units::{KIB, MIB};
 use crate::io::{
     Backend, Bell, Completion, DirectBuffer, File, FileOp, Io, Op, Output, PathOp, Slice, Token,
-    chores,
+    blocking_pool,
 };
 use crate::perf::generator::Micros;
 use crate::perf::{self, check_interrupt, pin};
@@ -32,8 +32,8 @@ pub fn probe(test: &Test, backend: &Backend, probes: &mut Vec<Probe>) -> Result<
     let cpu = &test.settings.cpus[..1];
     pin(cpu)?;
     let bell = Bell::new().map_err(perf::Error::system("set up a driver"))?;
-    // The probes make no chores, so nothing serves them.
-    let mut io = backend.driver(1, cpu, &bell, &chores::channel().0, None)?;
+    // The probes make no blocking calls, so nothing serves them.
+    let mut io = backend.driver(1, cpu, &bell, &blocking_pool::channel().0, None)?;
     // Some devices compress what they are given.
     let mut noise = DirectBuffer::padded(&vec![0; NOISE_BYTES]);
     rand::rng().fill(noise.contents_mut());

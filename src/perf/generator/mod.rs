@@ -32,35 +32,40 @@ use super::Error;
 use crate::io::bench::run_only_when_idle;
 
 /// The connections of one thread.
-pub struct Crew<'a> {
+pub struct Assignment<'a> {
     plan: &'a Plan<'a>,
     /// Its CPU's place in the run's list.
-    seat: usize,
+    thread_number: usize,
     is_background: bool,
     producers: Vec<Producer>,
     consumers: Vec<Consumer>,
 }
 
-impl<'a> Crew<'a> {
-    /// Deals the connections to at most `seats` crews.
+impl<'a> Assignment<'a> {
+    /// Deals the connections to at most `threads` assignments.
     pub fn deal(
         plan: &'a Plan<'a>,
-        seats: usize,
+        threads: usize,
         producers: Vec<Producer>,
         consumers: Vec<Consumer>,
     ) -> Vec<Self> {
         let first_consumer = producers.len();
-        let seats = seats.min(first_consumer + consumers.len());
-        let empty =
-            |seat| Self { plan, seat, is_background: false, producers: vec![], consumers: vec![] };
-        let mut crews: Vec<_> = (0..seats).map(empty).collect();
+        let threads = threads.min(first_consumer + consumers.len());
+        let empty = |thread_number| Self {
+            plan,
+            thread_number,
+            is_background: false,
+            producers: vec![],
+            consumers: vec![],
+        };
+        let mut assignments: Vec<_> = (0..threads).map(empty).collect();
         for (number, producer) in producers.into_iter().enumerate() {
-            crews[number % seats].producers.push(producer);
+            assignments[number % threads].producers.push(producer);
         }
         for (number, consumer) in consumers.into_iter().enumerate() {
-            crews[(first_consumer + number) % seats].consumers.push(consumer);
+            assignments[(first_consumer + number) % threads].consumers.push(consumer);
         }
-        crews
+        assignments
     }
 
     /// Makes it give way at once to any other thread on its CPU.
@@ -77,21 +82,21 @@ impl<'a> Crew<'a> {
     }
 }
 
-/// Runs each crew on a thread, and gives `watch` the sum of their slices, in order. Their plans
+/// Runs each assignment on a thread, and gives `watch` the sum of their slices, in order. Their plans
 /// share a clock. The first error, from a thread or from `watch`, ends the run.
 pub fn generate(
-    crews: Vec<Crew>,
+    assignments: Vec<Assignment>,
     cpus: &[usize],
     mut watch: impl FnMut(Slice) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let plans: Vec<_> = crews.iter().map(|crew| crew.plan).collect();
+    let plans: Vec<_> = assignments.iter().map(|assignment| assignment.plan).collect();
     std::thread::scope(|scope| {
         let mut reports = Vec::new();
-        let outcome = crews.into_iter().try_for_each(|crew| {
-            let (cpu, (report, receiver)) = (cpus[crew.seat], mpsc::channel());
+        let outcome = assignments.into_iter().try_for_each(|assignment| {
+            let (cpu, (report, receiver)) = (cpus[assignment.thread_number], mpsc::channel());
             reports.push(receiver);
             let work = move || {
-                if let Err(error) = crew.work(cpu, report.clone()) {
+                if let Err(error) = assignment.work(cpu, report.clone()) {
                     // Nobody listens if another thread has failed first.
                     let _ = report.send(Err(error));
                 }

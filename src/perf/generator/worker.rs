@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::{Consumer, Crew, Phase, Plan, Producer, Slice, Tally};
+use super::{Assignment, Consumer, Phase, Plan, Producer, Slice, Tally};
 use crate::perf::Error;
 use crate::perf::host::thread_cpu;
 
@@ -37,8 +37,11 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(crew: Crew<'a>, report: Sender<Result<Slice, Error>>) -> Result<Self, Error> {
-        let Crew { plan, seat, producers, consumers, .. } = crew;
+    pub fn new(
+        assignment: Assignment<'a>,
+        report: Sender<Result<Slice, Error>>,
+    ) -> Result<Self, Error> {
+        let Assignment { plan, thread_number, producers, consumers, .. } = assignment;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
         let epoll = epoll.map_err(Error::system("create an epoll set"))?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC);
@@ -60,7 +63,7 @@ impl<'a> Worker<'a> {
             timer,
             timer_ns: 0,
             out: Vec::new(),
-            meter: Meter::new(plan, seat, report),
+            meter: Meter::new(plan, thread_number, report),
         })
     }
 
@@ -171,7 +174,7 @@ impl<'a> Worker<'a> {
 /// The slice under way. The thread reads the clock only through it, so whatever is recorded at a
 /// time falls into that time's slice.
 struct Meter {
-    seat: usize,
+    thread_number: usize,
     phase: Phase,
     start_ns: u64,
     end_ns: u64,
@@ -182,10 +185,19 @@ struct Meter {
 }
 
 impl Meter {
-    fn new(plan: &Plan, seat: usize, report: Sender<Result<Slice, Error>>) -> Self {
+    fn new(plan: &Plan, thread_number: usize, report: Sender<Result<Slice, Error>>) -> Self {
         let (phase, end_ns) = plan.slice_from(0);
         let (start_cpu, tally) = (thread_cpu(), Tally::default());
-        Self { seat, phase, start_ns: 0, end_ns, start_cpu, tally, has_ticked: false, report }
+        Self {
+            thread_number,
+            phase,
+            start_ns: 0,
+            end_ns,
+            start_cpu,
+            tally,
+            has_ticked: false,
+            report,
+        }
     }
 
     fn now_ns(&mut self, plan: &Plan) -> u64 {
@@ -205,7 +217,7 @@ impl Meter {
             start: Duration::from_nanos(self.start_ns),
             end: Duration::from_nanos(self.end_ns),
             tally: std::mem::take(&mut self.tally),
-            cpu: vec![(self.seat, cpu.saturating_sub(self.start_cpu))],
+            cpu: vec![(self.thread_number, cpu.saturating_sub(self.start_cpu))],
         };
         // Nobody listens once the run is abandoned.
         let _ = self.report.send(Ok(slice));

@@ -59,8 +59,8 @@ pub fn describe_topics(
     picks: impl Fn(&str) -> bool,
     text: &mut String,
 ) -> std::fmt::Result {
-    let twins = read_metadata(&Blocking::new(&mut world.solo_driver()), &layout()).unwrap();
-    let (snapshot, changes) = twins.best().unwrap();
+    let mirrored = read_metadata(&Blocking::new(&mut world.solo_driver()), &layout()).unwrap();
+    let (snapshot, changes) = mirrored.best().unwrap();
     let writer = Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0)).unwrap();
     let (catalog, mut rig) = (writer.catalog(), start(world).unwrap());
     assert_eq!(rig.broker.findings, []);

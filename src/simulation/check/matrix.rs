@@ -17,7 +17,7 @@ use crate::simulation::transactions::Rig;
 enum Role {
     Records,
     Journal,
-    /// It has a twin, or the bucket has all of it.
+    /// It has a copy, or the bucket has all of it.
     Doubled,
     Derived,
     /// Derived, and a crash can leave it missing.

@@ -10,8 +10,8 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::check::{Grade, Loss, Mode};
 use crate::format::batch::{BatchHeader, Sequence};
+use crate::format::mirrored::{MANIFEST_FILES, METADATA_FILES};
 use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_BYTES};
-use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
 use crate::io::sim::{Crash, Syncfs, World};
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::shard::simulation::{at_every_step, seed};
@@ -277,7 +277,7 @@ fn what_a_crash_leaves_is_not_damage() {
         Workload::default().run(&mut broker);
         is_sound(&world, step);
     }
-    // A start, and the upkeep that follows it: compaction, uploads and the key index.
+    // A start, and the maintenance that follows it: compaction, uploads and the key index.
     for step in (0..1500).step_by(47) {
         let world = SPECIMEN.image.load(seed() + step);
         stop_after(&world, step);
@@ -299,7 +299,7 @@ fn the_last_changes_to_the_metadata_outlive_damage_to_either_file() {
         |bytes| *bytes.iter_mut().nth_back(BLOCK_BYTES - 20).unwrap() ^= 1,
         |bytes| bytes.truncate(BLOCK_BYTES),
     ];
-    for (name, harm) in METADATA_TWINS.into_iter().flat_map(|name| harms.map(|it| (name, it))) {
+    for (name, harm) in METADATA_FILES.into_iter().flat_map(|name| harms.map(|it| (name, it))) {
         let mut image = whole.clone();
         harm(image.file(name.as_ref()));
         let mut rig = start(&image.load(1)).unwrap();
@@ -314,7 +314,7 @@ fn the_last_changes_to_the_metadata_outlive_damage_to_either_file() {
 #[test]
 fn the_objects_of_a_topic_that_the_metadata_has_lost_stay_in_the_bucket() {
     let mut image = SPECIMEN.image.clone();
-    METADATA_TWINS.iter().for_each(|name| image.file(name.as_ref()).truncate(BLOCK_BYTES));
+    METADATA_FILES.iter().for_each(|name| image.file(name.as_ref()).truncate(BLOCK_BYTES));
     let mut rig = start(&image.load(1)).unwrap();
     assert!(rig.broker.findings.iter().any(|it| matches!(it, Finding::Orphan(_))));
     rig.wait(30);
@@ -322,11 +322,11 @@ fn the_objects_of_a_topic_that_the_metadata_has_lost_stay_in_the_bucket() {
 }
 
 #[test]
-fn what_has_lost_both_twins_or_its_directory_is_beyond_repair_and_nothing_changes() {
+fn what_has_lost_both_copies_or_its_directory_is_beyond_repair_and_nothing_changes() {
     let remote = SPECIMEN.image.logs_of("remote").remove(0);
     let lost = [
-        METADATA_TWINS.map(PathBuf::from).to_vec(),
-        MANIFEST_TWINS.map(|name| remote.join(name)).to_vec(),
+        METADATA_FILES.map(PathBuf::from).to_vec(),
+        MANIFEST_FILES.map(|name| remote.join(name)).to_vec(),
         SPECIMEN.image.find("#map:map", "roster"),
         SPECIMEN.image.find("remote", ""),
     ];

@@ -7,7 +7,7 @@ use super::{Image, damage, findings, repair, start};
 use crate::check::{Grade, Mode};
 use crate::format::envelope::FormatError;
 use crate::format::metadata::{Change, Snapshot, decode};
-use crate::format::twins::{MANIFEST_TWINS, METADATA_TWINS};
+use crate::format::mirrored::{MANIFEST_FILES, METADATA_FILES};
 use crate::io::sim::Crash;
 use crate::log::recovery::{Finding, RecoveryError};
 use crate::simulation::broker::{new_world, tiny_limits};
@@ -57,7 +57,7 @@ fn assert_is_left_alone(image: &Image, topic: &str, file: &str) {
 #[test]
 fn an_old_manifest_gives_way_to_its_later_copy() {
     let (backup, latest) = compacted_twice();
-    let path = latest.logs_of(TOPIC)[0].join(MANIFEST_TWINS[0]);
+    let path = latest.logs_of(TOPIC)[0].join(MANIFEST_FILES[0]);
     let image = put_back(&latest, &backup, &[path]);
     let mut rig = start(&image.load(1)).unwrap();
     assert!(matches!(rig.broker.findings[..], [Finding::Restored { .. }]));
@@ -98,7 +98,7 @@ fn old_metadata_takes_the_epoch_and_the_number_of_shards_from_the_journals() {
         ledger.partitions().for_each(|partition| _ = ledger.fill(partition, 3, 100));
     }
     ledger.world.crash(Crash::Kill);
-    let image = put_back(&Image::of(&ledger.world), &backup, &METADATA_TWINS.map(PathBuf::from));
+    let image = put_back(&Image::of(&ledger.world), &backup, &METADATA_FILES.map(PathBuf::from));
     assert_eq!(damage(&image.load(1)), []);
     ledger.world = image.load(1);
     for _ in 0..2 {
@@ -119,7 +119,7 @@ fn a_log_with_partitions_that_the_metadata_lacks_is_left_alone() {
         }
     }
     snapshot.topics.iter_mut().find(|it| it.name == "plain").unwrap().groups.pop();
-    METADATA_TWINS.iter().for_each(|name| *image.file(name.as_ref()) = snapshot.encode());
+    METADATA_FILES.iter().for_each(|name| *image.file(name.as_ref()) = snapshot.encode());
     let world = image.load(1);
     assert!(matches!(&damage(&world)[..], [it] if it.grade == Grade::BeyondRepair));
     let findings = &start(&world).unwrap().broker.findings;
@@ -129,9 +129,9 @@ fn a_log_with_partitions_that_the_metadata_lacks_is_left_alone() {
 }
 
 #[test]
-fn the_metadata_of_another_cluster_is_refused_in_place_of_either_twin() {
+fn the_metadata_of_another_cluster_is_refused_in_place_of_either_copy() {
     let other = Image::of(&Ledger::on(new_world(77), tiny_limits(), 1, &[]).world);
-    for name in METADATA_TWINS {
+    for name in METADATA_FILES {
         let image = put_back(&SPECIMEN.image, &other, &[name.into()]);
         let world = image.load(1);
         assert!(matches!(start(&world), Err(RecoveryError::Foreign(_))));
@@ -146,7 +146,7 @@ fn records_that_belong_to_no_topic_are_damage() {
     let mut image = SPECIMEN.image.clone();
     let (snapshot, _) = decode(&image.files[Path::new("metadata")]).unwrap();
     let bare = Snapshot { topics: Vec::new(), ..snapshot }.encode();
-    METADATA_TWINS.iter().for_each(|name| *image.file(name.as_ref()) = bare.clone());
+    METADATA_FILES.iter().for_each(|name| *image.file(name.as_ref()) = bare.clone());
     let (found, plain) = (damage(&image.load(1)), SPECIMEN.image.logs_of("plain").remove(0));
     assert!(found.iter().any(|it| it.file == plain && it.grade == Grade::BeyondRepair));
 }

@@ -109,9 +109,9 @@ pub async fn look_up(scene: &Scene, topic: &str, key: u32) -> Option<()> {
         is_uncommitted: false,
     };
     loop {
-        let door = scene.door.borrow().clone()?;
+        let admin = scene.admin.borrow().clone()?;
         let page =
-            door.find(topic.into(), query.clone()).await.ok().filter(|it| it.errors.is_empty())?;
+            admin.find(topic.into(), query.clone()).await.ok().filter(|it| it.errors.is_empty())?;
         found.extend(page.messages.iter().map(|(partition, it)| {
             let id = it.headers.first().and_then(|(_, value)| value.as_deref());
             (*partition as i32, seen(it.offset, id, it.key.as_deref(), it.value.as_deref()))

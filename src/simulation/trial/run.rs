@@ -231,7 +231,7 @@ impl Trial {
         if is_whole {
             self.scene.note(Event::Up);
         }
-        self.scene.door.replace(Some(broker.door.clone()));
+        self.scene.admin.replace(Some(broker.admin.clone()));
         self.broker = Some(broker);
         Ok(())
     }

@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::scenario::Scenario;
 use crate::base::time::{Moment, earliest};
-use crate::http::Door;
+use crate::http::AdminChannel;
 use crate::io::sim::World;
 use crate::shard::simulation::new_world;
 
@@ -29,7 +29,7 @@ pub struct Scene {
     pub topics: RefCell<Vec<Rc<Topic>>>,
     /// How often the broker has ended. No connection outlives that.
     pub life: Cell<u64>,
-    pub door: RefCell<Option<Door>>,
+    pub admin: RefCell<Option<AdminChannel>>,
     /// Clients start nothing before this, and nothing at all once it is calm.
     pub lull_until: Cell<Moment>,
     pub is_calm: Cell<bool>,
@@ -68,7 +68,7 @@ impl Scene {
             history: RefCell::default(),
             topics: RefCell::default(),
             life: Cell::default(),
-            door: RefCell::default(),
+            admin: RefCell::default(),
             lull_until: Cell::default(),
             is_calm: Cell::default(),
             peak_unix_ms: Cell::default(),

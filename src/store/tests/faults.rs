@@ -152,14 +152,14 @@ fn a_read_that_is_overtaken_in_its_transaction_gives_no_stale_value_to_write_bac
     let reader = store.begin().unwrap();
     let handle = Handle::new(store.clone(), id).enlist(&reader);
     world.state().disk_is_busy = true;
-    let mut slow = pin!(handle.visit(async |visit| visit.get(vec![0]).await));
+    let mut slow = pin!(handle.access(async |access| access.get(vec![0]).await));
     idle(Duration::from_millis(1));
     assert!(slow.as_mut().now_or_never().is_none());
     let mut commit = pin!(writer.commit_async());
     assert!(commit.as_mut().now_or_never().is_none());
     idle(Duration::from_millis(1));
     // It has found the new value, and waits only for the commit's sync.
-    let mut fast = pin!(handle.visit(async |visit| visit.get(vec![0]).await));
+    let mut fast = pin!(handle.access(async |access| access.get(vec![0]).await));
     idle(Duration::from_millis(1));
     assert!(fast.as_mut().now_or_never().is_none());
     world.state().disk_is_busy = false;

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::resident::{NoWire, Tuning, lodge};
+use super::service::{NoWire, Tuning, embed};
 use super::{Error, Result, Store};
 use crate::base::limits::Limits;
 use crate::base::units::KIB;
@@ -50,7 +50,7 @@ pub fn open_with_segments(world: &World, shards: usize, segment_bytes: usize) ->
         shards,
         limits,
         |_, _| NoWire,
-        |waker, board| lodge(waker, board, tuning),
+        |waker, board| embed(waker, board, tuning),
     );
     let (machine, link) = match started {
         Err(_) if world.has_stopped() => return Err(Error::Closed),

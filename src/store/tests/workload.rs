@@ -164,7 +164,7 @@ impl Run {
                 list.extend(pushed.into_iter().map(value))?;
                 return Ok(true);
             }
-            // The second list keeps its front, so that only sifting makes room in it.
+            // The second list keeps its front, so that only compaction makes room in it.
             (5..10, _) if container == 0 || self.random.random_ratio(1, 20) => {
                 let first = seen.iter().copied().find(|&it| is_free(it));
                 first.inspect(|&it| self.model.write(container, txn, Write::Remove(it)));

@@ -1,0 +1,144 @@
+//! The threads of an open data directory: one for each shard, and the maintenance worker's.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Waker;
+use std::time::Duration;
+use std::{io, panic, thread};
+
+use super::mail::{Mailbox, Switchboard};
+use super::{Plan, Protocol, Shard};
+use crate::base::cpus;
+use crate::io::blocking_pool::BlockingPool;
+use crate::io::{Backend, Bell, Io, SetupError, process};
+use crate::log::{JobQueue, MaintenanceWorker};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ThreadsError {
+    #[error(transparent)]
+    Driver(#[from] SetupError),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error("stopped, but some logs had failed; the errors logged before name them")]
+    Unclean,
+}
+
+pub struct ShardThreads {
+    pub switchboard: Arc<Switchboard>,
+    /// For each shard, the CPUs that it may run on.
+    masks: Vec<Vec<usize>>,
+    bells: Vec<Arc<Bell>>,
+    mailboxes: Vec<Mailbox>,
+    rigging: Rigging,
+}
+
+/// What every driver is made with.
+struct Rigging {
+    backend: Backend,
+    blocking_pool: BlockingPool,
+    lock: Arc<File>,
+}
+
+impl Rigging {
+    /// Confines the calling thread to `cpus`, and makes its driver.
+    fn driver(
+        &self,
+        buffers: usize,
+        cpus: &[usize],
+        bell: Arc<Bell>,
+    ) -> Result<Box<dyn Io>, ThreadsError> {
+        cpus::pin_thread(cpus).map_err(ThreadsError::Thread)?;
+        Ok(self.backend.driver(buffers, cpus, &bell, &self.blocking_pool, Some(&self.lock))?)
+    }
+}
+
+impl ShardThreads {
+    /// `lock` is the data directory's.
+    pub fn new(
+        masks: Vec<Vec<usize>>,
+        backend: &Backend,
+        blocking_pool: BlockingPool,
+        lock: File,
+    ) -> Result<Self, ThreadsError> {
+        let bells: Vec<_> = masks.iter().map(|_| new_bell()).collect::<Result<_, _>>()?;
+        let (switchboard, mailboxes) =
+            Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
+        let rigging = Rigging { backend: backend.clone(), blocking_pool, lock: lock.into() };
+        Ok(Self { switchboard, masks, bells, mailboxes, rigging })
+    }
+
+    /// A driver for the calling thread to boot with.
+    pub fn driver(&self) -> Result<Box<dyn Io>, ThreadsError> {
+        self.rigging.driver(1, &self.masks.concat(), new_bell()?)
+    }
+
+    pub fn first_waker(&self) -> Waker {
+        Arc::clone(&self.bells[0]).into()
+    }
+
+    /// Runs the shards until they are told to stop. None starts unless all can, and then `on_start`
+    /// is called. All that they accepted is synced when this returns `Ok`.
+    pub fn run<P: Protocol>(
+        self,
+        plans: Vec<Plan>,
+        protocol: impl Fn(&Plan) -> P + Sync,
+        busy_poll: Duration,
+        on_start: impl FnOnce(),
+    ) -> Result<(), ThreadsError> {
+        let Self { masks, bells, mailboxes, rigging, .. } = self;
+        let (layout, limits, maintenance_bell) =
+            (plans[0].layout.clone(), plans[0].limits, new_bell()?);
+        let (job_queue, orders) = JobQueue::new(Arc::clone(&maintenance_bell).into());
+        let ((report, reports), all_can_start) = (mpsc::channel(), OnceLock::<bool>::new());
+        let muster = &|buffers, cpus: &[usize], bell| {
+            let io = rigging.driver(buffers, cpus, bell);
+            _ = report.send(io.is_ok());
+            io.map(|io| all_can_start.wait().then_some(io))
+        };
+        let (protocol, all_cpus) = (&protocol, masks.concat());
+        thread::scope(|scope| {
+            let mut threads = vec![spawn(scope, "janitor".into(), move || {
+                process::lower_priority();
+                if let Some(mut io) = muster(1, &all_cpus, maintenance_bell)? {
+                    MaintenanceWorker::new(orders, layout, limits).run(&mut *io);
+                }
+                Ok(())
+            })];
+            for (((plan, mailbox), bell), mask) in
+                plans.into_iter().zip(mailboxes).zip(bells).zip(masks)
+            {
+                let job_sender = job_queue.job_sender(Arc::clone(&bell).into());
+                threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
+                    let Some(mut io) = muster(limits.receive_buffers, &mask, bell)? else {
+                        return Ok(());
+                    };
+                    let (protocol, now) = (protocol(&plan), io.now().moment);
+                    let shard = Shard::new(plan, mailbox, job_sender, protocol, now);
+                    shard.run(&mut *io, busy_poll).then_some(()).ok_or(ThreadsError::Unclean)
+                }));
+            }
+            drop(job_queue);
+            let is_ready = |thread: &Result<_, _>| thread.is_ok() && reports.recv() == Ok(true);
+            if *all_can_start.get_or_init(|| threads.iter().all(is_ready)) {
+                on_start();
+            }
+            threads.into_iter().try_for_each(|thread| thread?.join().expect("a panic aborts"))
+        })
+    }
+}
+
+fn new_bell() -> Result<Arc<Bell>, ThreadsError> {
+    Ok(Bell::new().map_err(SetupError::Resources)?)
+}
+
+/// A panic ends the process: the other threads would wait for ever, and recovery expects any crash.
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: String,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<thread::ScopedJoinHandle<'scope, T>, ThreadsError> {
+    let work = || {
+        panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
+    };
+    thread::Builder::new().name(name).spawn_scoped(scope, work).map_err(ThreadsError::Thread)
+}
