@@ -4,8 +4,8 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use keelmq::internals::{
-    BLOCK_BYTES, BLOCKS_PER_CHUNK, BatchHeader, Codec, Column, DirectBuffer, Entry, Index, Item,
-    LogFile, LogId, LogPosition, Offset, Place, Word,
+    Arrival, BLOCK_BYTES, BLOCKS_PER_CHUNK, BatchHeader, Codec, Column, DirectBuffer, Entry, Index,
+    Item, LogFile, LogId, LogPosition, Offset, Place, Word,
 };
 use rand::RngExt;
 use uuid::Uuid;
@@ -19,7 +19,9 @@ fn header(record_count: u64) -> BatchHeader {
 /// An index in which each batch's position is its number.
 fn build(header: &BatchHeader, batch_count: u64) -> Index {
     let mut index = Index::restore(LogId(Uuid::nil()), &Default::default());
-    (0..batch_count).for_each(|batch| index.push(black_box(header), LogPosition(batch), 0));
+    (0..batch_count).for_each(|batch| {
+        index.push(black_box(header), LogPosition(batch), Arrival(1_700_000_000))
+    });
     index
 }
 

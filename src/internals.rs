@@ -7,6 +7,7 @@ pub use crate::cache::{Cache, Origin, PageId};
 pub use crate::format::batch::{BatchBuilder, BatchHeader, Codec, Validator};
 pub use crate::format::checksum::crc32c;
 pub use crate::format::index::{BLOCKS_PER_CHUNK, Entry, Item, Word};
+pub use crate::format::time::Arrival;
 pub use crate::io::DirectBuffer;
 pub use crate::kafka::wire::{fetch, produce};
 pub use crate::log::{Index, Place};
