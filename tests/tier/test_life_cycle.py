@@ -1,6 +1,7 @@
 """A topic's whole life in a real bucket, and what an operator is told about a wrong one."""
 
 import contextlib
+import os
 import socket
 import socketserver
 import threading
@@ -38,7 +39,9 @@ def test_records_move_to_the_bucket_come_back_from_it_and_are_deleted(
     tier = ["--tier", f"s3://{BUCKET}/{prefix}" if scheme == "s3" else f"file://{work}/{prefix}"]
 
     def keys(ending):
-        files = (str(it.relative_to(work)) for it in (work / prefix).rglob("*") if it.is_file())
+        # Unlike rglob, os.walk passes over a directory that the broker removes meanwhile.
+        walk = os.walk(work / prefix)
+        files = (os.path.relpath(f"{at}/{it}", work) for at, _, names in walk for it in names)
         found = (it for it in [*s3.keys(prefix), *files] if not it.endswith("/.lock"))
         return sorted(it for it in found if it.endswith(ending))
 
