@@ -9,11 +9,12 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection};
-use yasna::{ASN1Result, BERReader, Tag};
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::{self, Decode, Tag, Tagged};
 
 use super::check_user;
-
-const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
+use crate::base::text_file;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path:?}: {problem}")]
@@ -49,10 +50,10 @@ pub fn read_authorities(path: &Path) -> Result<RootCertStore, TlsError> {
 }
 
 fn read_pem<T: PemObject>(path: &Path, if_none: &str) -> Result<Vec<T>, TlsError> {
-    let bytes = fs::read(path).map_err(|error| TlsError::new(path, error))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let text = fs::File::open(path).and_then(|mut file| text_file::decode(&mut file));
+    let text = text.map_err(|error| TlsError::new(path, error))?;
     // The parser's own errors quote the file, which may be a key.
-    match T::pem_slice_iter(text).collect::<Result<Vec<_>, pem::Error>>() {
+    match T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, pem::Error>>() {
         Ok(items) if items.is_empty() => Err(TlsError::new(path, if_none)),
         items => items.map_err(|_| TlsError::new(path, "its PEM is cut or damaged")),
     }
@@ -142,28 +143,14 @@ pub fn user_of(connection: &ServerConnection) -> io::Result<Option<String>> {
     }
 }
 
-/// Those of an X.509 certificate's subject.
-pub fn common_names(certificate: &[u8]) -> ASN1Result<Vec<String>> {
-    let elements =
-        |der: &[u8]| yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
-    let signed = elements(&elements(certificate)?.into_iter().next().unwrap_or_default())?;
-    // After the version, the serial number, the algorithm, the issuer and the validity.
-    let subject = signed.into_iter().nth(5).unwrap_or_default();
-    let attribute = |reader: BERReader| {
-        reader.read_sequence(|it| Ok((it.next().read_oid()?, it.next().read_tagged_der()?)))
-    };
-    let sets =
-        yasna::parse_ber(&subject, |it| it.collect_sequence_of(|it| it.collect_set_of(attribute)))?;
-    let names = sets.into_iter().flatten().filter(|(id, _)| id.components()[..] == COMMON_NAME);
-    let is_text =
-        |tag: Tag| [yasna::tags::TAG_UTF8STRING, yasna::tags::TAG_PRINTABLESTRING].contains(&tag);
-    Ok(names
-        .map(|(_, name)| {
-            str::from_utf8(name.value())
-                .ok()
-                .filter(|_| is_text(name.tag()))
-                .unwrap_or_default()
-                .into()
-        })
-        .collect())
+/// The common names of an X.509 certificate's subject. A name that is not text is returned empty.
+pub fn common_names(certificate: &[u8]) -> der::Result<Vec<String>> {
+    // rustls decides which certificates are valid, so the `Raw` profile adds no rules of RFC 5280.
+    let certificate = CertificateInner::<Raw>::from_der(certificate)?;
+    let names = certificate.tbs_certificate().subject().iter().filter(|it| it.oid == COMMON_NAME);
+    let texts = names.map(|name| match name.value.tag() {
+        Tag::Utf8String | Tag::PrintableString => str::from_utf8(name.value.value()).unwrap_or(""),
+        _ => "",
+    });
+    Ok(texts.map(String::from).collect())
 }

@@ -1,29 +1,33 @@
-//! Reads a small text file as people save it.
+//! Reads text files as people save them: in UTF-8, or in the UTF-16 that Windows tools write.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 /// A device or a data file that is named by mistake is not read whole.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Reads UTF-8, or the UTF-16 that Windows tools write, and gives `\n` for every line end. What is
-/// neither becomes replacement characters, which do no harm in a comment.
+/// Reads all of `input`, and drops its byte-order mark. Invalid bytes become replacement characters,
+/// which do no harm in a comment.
+pub fn decode(input: &mut dyn Read) -> io::Result<String> {
+    io::read_to_string(
+        DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding_rs::UTF_8))
+            .bom_override(true)
+            .strip_bom(true)
+            .build(input),
+    )
+}
+
+/// Reads a small file, and gives `\n` for every line end.
 pub fn read(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    let text = decode(&mut file)?;
+    if file.limit() == 0 {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -93,13 +93,13 @@ pub struct Args {
 impl Args {
     fn finder(&self) -> Result<Finder, Box<dyn Error>> {
         if let Some(http) = &self.http {
-            return Ok(Finder::new(&http.address, &self.security_for(http)?, self.timeout));
+            return Ok(Finder::new(&http.address, &self.security_for(http)?, self.timeout)?);
         }
         let named_http = endpoint_in(HTTP_VARIABLE, parse_http_endpoint);
         let named_broker = endpoint_in(BROKER_VARIABLE, parse_broker);
         let http = named_http.clone().unwrap_or(parse_http_endpoint(HTTP_ADDRESS)?);
         let security = self.security_for(&http)?;
-        let finder = Finder::new(&http.address, &security, self.timeout);
+        let finder = Finder::new(&http.address, &security, self.timeout)?;
         if named_http.is_some() && named_broker.is_none() {
             return Ok(finder);
         }

@@ -1,19 +1,21 @@
 //! Looks messages up through keelmq's HTTP API, a page at a time.
 
+use std::error::Error;
 use std::fmt::Write;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::iter::successors;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{Client, StatusCode, redirect};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ureq::Agent;
-use ureq::http::header::AUTHORIZATION;
-use ureq::http::{HeaderValue, StatusCode};
+use tokio::runtime::{self, Runtime};
 
-use super::tls::TlsError;
+use super::tls::{Tls, TlsError};
 use super::{Login, Security};
 use crate::base::json::Decoded;
 use crate::format::batch::{Header, Record};
@@ -22,22 +24,24 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// The broker takes a head of 16 KiB, which also has the other parameters and the headers.
 const TARGET_BYTES: usize = 15 << 10;
 /// Above the largest message with every byte escaped.
-const REPLY_BYTES: u64 = 1 << 30;
+const REPLY_BYTES: usize = 1 << 30;
 /// Well before the broker closes an idle connection, so that no request meets its closing.
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum FinderError {
+    #[error("cannot start an HTTP client: {0}")]
+    Start(Box<dyn Error + Send + Sync>),
     #[error(
-        "no answer over HTTP from {address}: {source}. Start keelmq, or give its HTTP address with --http"
+        "no answer over HTTP from {address}: {cause}. Start keelmq, or give its HTTP address with --http"
     )]
-    Unanswered { address: String, source: ureq::Error },
+    Unanswered { address: String, cause: String },
     #[error("no TLS with {address}: {source}")]
     Tls { address: String, source: TlsError },
     #[error(
-        "{address} does not answer in plain HTTP: {source}. If it expects TLS, give --http https://{address}"
+        "{address} does not answer in plain HTTP: {cause}. If it expects TLS, give --http https://{address}"
     )]
-    NotPlain { address: String, source: ureq::Error },
+    NotPlain { address: String, cause: String },
     #[error("{address} does not seem to speak TLS. If it has none, give --http http://{address}")]
     NotTls { address: String },
     #[error("{address} expects a login. Give --user and a password, or --client-cert")]
@@ -110,27 +114,31 @@ impl Found {
 }
 
 pub struct Finder {
-    agent: Agent,
+    client: Client,
+    /// Runs each request on the caller's thread.
+    runtime: Runtime,
     address: String,
     security: Security,
 }
 
 impl Finder {
-    /// It talks to `address` alone: through no proxy, and following no redirect.
-    pub fn new(address: &str, security: &Security, timeout: Duration) -> Self {
-        let mut config = Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .max_idle_age(IDLE_TIME)
-            .timeout_connect(Some(timeout))
-            .timeout_per_read(Some(timeout))
-            .timeout_per_write(Some(timeout));
-        if let Some(tls) = &security.tls {
-            config = config.tls_config(tls.for_http());
-        }
-        let agent = config.build().new_agent();
-        Self { agent, address: address.to_owned(), security: security.clone() }
+    /// The finder talks to `address` alone: through no proxy, and following no redirect.
+    pub fn new(address: &str, security: &Security, timeout: Duration) -> Result<Self, FinderError> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let client = Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .http1_only()
+            .pool_idle_timeout(IDLE_TIME)
+            .read_timeout(timeout)
+            .tls_backend_preconfigured(Tls::http_config(security.tls.as_deref()))
+            .build();
+        Ok(Self {
+            client: client.map_err(|error| FinderError::Start(error.into()))?,
+            runtime: runtime.map_err(|error| FinderError::Start(error.into()))?,
+            address: address.to_owned(),
+            security: security.clone(),
+        })
     }
 
     /// Up to `max` matches after `cursor`. It reads the reply whole, so that a slow caller holds
@@ -159,15 +167,7 @@ impl Finder {
         struct Refusal {
             error: String,
         }
-        let scheme = if self.security.tls.is_some() { "https" } else { "http" };
-        let mut request = self.agent.get(format!("{scheme}://{}{path}", self.address));
-        if let Some(login) = &self.security.login {
-            request = request.header(AUTHORIZATION, basic(login));
-        }
-        let mut reply = request.call().map_err(|error| self.explain(error))?;
-        let unanswered = |source| FinderError::Unanswered { address: self.address.clone(), source };
-        let body = reply.body_mut().with_config().limit(REPLY_BYTES).read_to_vec();
-        let (status, body) = (reply.status(), body.map_err(unanswered)?);
+        let (status, body) = self.runtime.block_on(self.request(path))?;
         let foreign = |_| FinderError::NotKeelmq { address: self.address.clone(), status };
         if status == StatusCode::OK {
             return serde_json::from_slice(&body).map_err(foreign);
@@ -189,24 +189,34 @@ impl Finder {
         })
     }
 
+    async fn request(&self, path: &str) -> Result<(StatusCode, Vec<u8>), FinderError> {
+        let scheme = if self.security.tls.is_some() { "https" } else { "http" };
+        let mut request = self.client.get(format!("{scheme}://{}{path}", self.address));
+        if let Some(login) = &self.security.login {
+            request = request.header(AUTHORIZATION, basic(login));
+        }
+        let mut reply = request.send().await.map_err(|error| self.explain(&error))?;
+        let unanswered = |cause| FinderError::Unanswered { address: self.address.clone(), cause };
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(|it| unanswered(root_cause(&it)))? {
+            if body.len() + chunk.len() > REPLY_BYTES {
+                return Err(unanswered("the reply is larger than 1 GiB".into()));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok((reply.status(), body))
+    }
+
     /// Why no reply began.
-    fn explain(&self, error: ureq::Error) -> FinderError {
-        let (objection, is_foreign) = match &error {
-            ureq::Error::Rustls(error) => (Some(error.clone().into()), false),
-            ureq::Error::Io(error) => (
-                TlsError::within(error),
-                matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset),
-            ),
-            other => (None, matches!(other, ureq::Error::Protocol(_))),
-        };
-        let address = self.address.clone();
-        match objection {
+    fn explain(&self, error: &reqwest::Error) -> FinderError {
+        let (address, cause) = (self.address.clone(), root_cause(error));
+        match causes(error).find_map(|it| TlsError::within(it.downcast_ref()?)) {
             Some(TlsError::NotTls) => FinderError::NotTls { address },
             Some(source) => FinderError::Tls { address, source },
-            None if is_foreign && self.security.tls.is_none() => {
-                FinderError::NotPlain { address, source: error }
+            None if self.security.tls.is_none() && causes(error).any(is_other_protocol) => {
+                FinderError::NotPlain { address, cause }
             }
-            None => FinderError::Unanswered { address, source: error },
+            None => FinderError::Unanswered { address, cause },
         }
     }
 
@@ -231,6 +241,27 @@ impl Finder {
         }
         Ok(url)
     }
+}
+
+/// `error`, and the errors that it wraps. An `io::Error` leaves its payload out of `source`.
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    successors(Some(error as &dyn Error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|payload| payload as _),
+        None => error.source(),
+    })
+}
+
+/// reqwest's own message has only the URL.
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+/// Whether the server hung up, or answered with something other than HTTP.
+fn is_other_protocol(error: &(dyn Error + 'static)) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    let http = error.downcast_ref::<hyper::Error>();
+    matches!(kind, Some(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset))
+        || http.is_some_and(|it| it.is_parse() || it.is_incomplete_message())
 }
 
 fn basic(login: &Login) -> HeaderValue {

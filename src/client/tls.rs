@@ -6,18 +6,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection, RootCertStore};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use rustls::client::WantsClientCert;
+use rustls::pki_types::ServerName;
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, ClientConnection, ConfigBuilder,
+    RootCertStore,
+};
 
 use crate::auth::tls::{provider, read_certificates, read_key};
 
 pub struct Tls {
-    kafka: Arc<ClientConfig>,
-    /// The same, for ureq.
-    http: TlsConfig,
+    config: Arc<ClientConfig>,
 }
 
 impl Tls {
@@ -29,7 +28,7 @@ impl Tls {
             None => rustls_native_certs::load_native_certs().certs,
         };
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities.iter().cloned());
+        roots.add_parsable_certificates(authorities);
         if roots.is_empty() {
             return Err(match ca_file {
                 Some(path) => format!("{} holds no valid certificate", path.display()),
@@ -38,16 +37,9 @@ impl Tls {
                 }
             });
         }
-        let provider = provider();
-        let kafka = ClientConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
-        let http = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
-            .root_certs(RootCerts::from(for_ureq(&authorities)));
+        let config = trusting(roots);
         let Some((cert_file, key_file)) = identity else {
-            return Ok(Self { kafka: kafka.with_no_client_auth().into(), http: http.build() });
+            return Ok(Self { config: config.with_no_client_auth().into() });
         };
 
         let chain = read_certificates(cert_file).map_err(|error| error.to_string())?;
@@ -55,26 +47,37 @@ impl Tls {
             true => format!("{error}; name the key's file with --client-key"),
             false => error.to_string(),
         })?;
-        let shown = ClientCert::new_with_certs(&for_ureq(&chain), key_for_ureq(&key)?);
         let (cert_file, key_file) = (cert_file.display(), key_file.display());
-        let kafka = kafka.with_client_auth_cert(chain, key).map_err(|error| match error {
+        let config = config.with_client_auth_cert(chain, key).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 format!("the key in {key_file} is not that of the certificate in {cert_file}")
             }
             _ => format!("cannot use {cert_file} with the key in {key_file}: {error}"),
         })?;
-        Ok(Self { kafka: kafka.into(), http: http.client_cert(Some(shown)).build() })
+        Ok(Self { config: config.into() })
     }
 
     /// A session that accepts only a certificate for the host of `address`.
     pub(super) fn session(&self, address: &str) -> io::Result<ClientConnection> {
         let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
-        ClientConnection::new(Arc::clone(&self.kafka), name).map_err(io::Error::other)
+        ClientConnection::new(Arc::clone(&self.config), name).map_err(io::Error::other)
     }
 
-    pub(super) fn for_http(&self) -> TlsConfig {
-        self.http.clone()
+    /// The configuration of an HTTP client. Without `tls` it trusts nobody, and so does not load the
+    /// system's certificates.
+    pub(super) fn http_config(tls: Option<&Self>) -> ClientConfig {
+        match tls {
+            Some(tls) => ClientConfig::clone(&tls.config),
+            None => trusting(RootCertStore::empty()).with_no_client_auth(),
+        }
     }
+}
+
+fn trusting(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports TLS 1.2 and 1.3")
+        .with_root_certificates(roots)
 }
 
 impl fmt::Debug for Tls {
@@ -86,22 +89,6 @@ impl fmt::Debug for Tls {
 /// The host of `HOST:PORT`, without an IPv6 address's brackets.
 pub fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
-}
-
-fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
-    certificates.iter().map(|it| Certificate::from_der(it).to_owned()).collect()
-}
-
-/// ureq takes a key only as PEM.
-fn key_for_ureq(key: &PrivateKeyDer<'_>) -> Result<PrivateKey<'static>, String> {
-    let label = match key {
-        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
-        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
-        _ => "PRIVATE KEY",
-    };
-    let body = BASE64.encode(key.secret_der());
-    let pem = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
-    PrivateKey::from_pem(pem.as_bytes()).map_err(|error| error.to_string())
 }
 
 /// What TLS objected to, and the remedy.

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use yasna::models::ObjectIdentifier;
-use yasna::{DERWriter, Tag};
+use rcgen::{CertificateParams, DnType, Issuer, PublicKeyData, SignatureAlgorithm, SigningKey};
 
 use super::{Inputs, LOG, Parser, texts};
 use crate::auth::scram::{Hello, xor};
@@ -77,31 +76,38 @@ fn common_name(name: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// The outline of an X.509 certificate.
+/// An X.509 certificate without a valid signature. It is the same every time.
 fn issued_to(subject: &str) -> Vec<u8> {
-    let name = |writer: DERWriter, common: &str| {
-        writer.write_sequence(|names| {
-            for (kind, text) in [(10, "organisation"), (3, common)] {
-                names.next().write_set(|set| {
-                    set.next().write_sequence(|it| {
-                        it.next().write_oid(&ObjectIdentifier::from_slice(&[2, 5, 4, kind]));
-                        it.next().write_utf8_string(text);
-                    })
-                });
-            }
-        })
+    let named = |common_name: &str| {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::OrganizationName, "organisation");
+        params.distinguished_name.push(DnType::CommonName, common_name);
+        params
     };
-    let signed = |writer: DERWriter| {
-        writer.write_sequence(|it| {
-            it.next().write_tagged(Tag::context(0), |version| version.write_u8(2));
-            it.next().write_u8(77);
-            it.next().write_sequence(|_algorithm| {});
-            name(it.next(), "issuer");
-            it.next().write_sequence(|_validity| {});
-            name(it.next(), subject);
-        })
-    };
-    yasna::construct_der(|writer| writer.write_sequence(|it| signed(it.next())))
+    named(subject)
+        .signed_by(&ZeroKey, &Issuer::new(named("issuer"), ZeroKey))
+        .unwrap()
+        .der()
+        .to_vec()
+}
+
+/// Signs with zeros, since real signatures would take most of the fuzzer's time.
+struct ZeroKey;
+
+impl PublicKeyData for ZeroKey {
+    fn der_bytes(&self) -> &[u8] {
+        &[0; 32]
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &rcgen::PKCS_ED25519
+    }
+}
+
+impl SigningKey for ZeroKey {
+    fn sign(&self, _message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        Ok(vec![0; 64])
+    }
 }
 
 fn credential() -> Credential {

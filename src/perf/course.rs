@@ -180,7 +180,7 @@ impl<'a> Course<'a, '_> {
         let (security, timeout) = (&self.run.settings.security, self.run.settings.timeout);
         let prober = Prober {
             run: self.run,
-            finder: Finder::new(http, &Security::NONE, timeout),
+            finder: Finder::new(http, &Security::NONE, timeout)?,
             connection: Connection::connect(&broker.address, security, timeout)?,
             data_dir: broker.data_dir(),
             topic: &stock.set.topics[0],

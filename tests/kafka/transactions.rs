@@ -129,7 +129,7 @@ impl Client {
             .with_producer_id(self.producer.id.into())
             .with_producer_epoch(self.producer.epoch)
             .with_group_id(text(&self.id))
-            .with_generation_id(generation)
+            .with_generation_id_or_member_epoch(generation)
             .with_topics(vec![topic]);
         only(only(self.connection.call(version, &request).topics).partitions).error_code
     }

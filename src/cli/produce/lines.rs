@@ -3,18 +3,24 @@
 //! A line ends with LF or CRLF, or with the input; in input that has no LF at all, with CR. A
 //! byte-order mark at the start is dropped, and if it announces UTF-16 the text becomes UTF-8. All
 //! other bytes pass unchanged.
+//!
+//! `encoding_rs` is called directly. The reader of `encoding_rs_io` would wait for three bytes before
+//! it gave out a short first line, and would replace damaged UTF-16 where this must stop.
 
 use std::io::{self, BufRead, ErrorKind, Read};
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Keeps input that has no line breaks from filling the memory.
 const MAX_LINE_BYTES: usize = 128 << 20;
+const MAX_MARK_BYTES: usize = 3;
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Unknown,
-    Bytes,
-    Utf16(fn([u8; 2]) -> u16),
+enum Decoding {
+    /// The first bytes, which are too few to tell whether they are a byte-order mark.
+    Undecided(Vec<u8>),
+    Unchanged,
+    Utf16(Decoder),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -28,10 +34,8 @@ pub enum Next<'a> {
 }
 
 pub struct Lines {
-    encoding: Encoding,
+    decoding: Decoding,
     chunk: Vec<u8>,
-    /// Read, but too little to decode.
-    undecoded: Vec<u8>,
     /// `text[start..]` has not been handed out, and `text[start..searched]` has no line break.
     text: Vec<u8>,
     start: usize,
@@ -44,9 +48,8 @@ pub struct Lines {
 impl Lines {
     pub fn new() -> Self {
         Self {
-            encoding: Encoding::Unknown,
+            decoding: Decoding::Undecided(Vec::new()),
             chunk: vec![0; CHUNK_BYTES],
-            undecoded: Vec::new(),
             text: Vec::new(),
             start: 0,
             searched: 0,
@@ -79,24 +82,37 @@ impl Lines {
             result => result?,
         };
         self.at_end = read_bytes == 0;
-        self.undecoded.extend_from_slice(&self.chunk[..read_bytes]);
         self.text.drain(..self.start);
         (self.start, self.searched) = (0, self.searched - self.start);
 
-        if let Encoding::Unknown = self.encoding {
-            let (encoding, mark_bytes) = match self.undecoded[..] {
-                [0xef, 0xbb, 0xbf, ..] => (Encoding::Bytes, 3),
-                [0xff, 0xfe, ..] => (Encoding::Utf16(u16::from_le_bytes), 2),
-                [0xfe, 0xff, ..] => (Encoding::Utf16(u16::from_be_bytes), 2),
-                [0xef | 0xfe | 0xff] | [0xef, 0xbb] if !self.at_end => return Ok(()),
-                _ => (Encoding::Bytes, 0),
+        let head;
+        let mut bytes = &self.chunk[..read_bytes];
+        if let Decoding::Undecided(first) = &mut self.decoding {
+            first.extend_from_slice(bytes);
+            if first.len() < MAX_MARK_BYTES && !first.contains(&b'\n') && !self.at_end {
+                return Ok(());
+            }
+            head = std::mem::take(first);
+            let (encoding, mark_bytes) = Encoding::for_bom(&head).unwrap_or((UTF_8, 0));
+            bytes = &head[mark_bytes..];
+            self.decoding = match encoding == UTF_8 {
+                true => Decoding::Unchanged,
+                false => Decoding::Utf16(encoding.new_decoder_without_bom_handling()),
             };
-            self.encoding = encoding;
-            self.undecoded.drain(..mark_bytes);
         }
-        match self.encoding {
-            Encoding::Utf16(unit) => self.decode_utf16(unit),
-            _ => self.text.append(&mut self.undecoded),
+        if let Decoding::Utf16(decoder) = &mut self.decoding {
+            let end = self.text.len();
+            let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+            self.text.resize(end + room.expect("a chunk is far smaller than memory"), 0);
+            let (result, _, written_bytes) = decoder.decode_to_utf8_without_replacement(
+                bytes,
+                &mut self.text[end..],
+                self.at_end,
+            );
+            self.text.truncate(end + written_bytes);
+            self.is_damaged = result != DecoderResult::InputEmpty;
+        } else {
+            self.text.extend_from_slice(bytes);
         }
         self.has_line_feed = self.has_line_feed || self.text[self.searched..].contains(&b'\n');
         if self.at_end && !self.has_line_feed {
@@ -104,18 +120,6 @@ impl Lines {
             self.searched = 0;
         }
         Ok(())
-    }
-
-    fn decode_utf16(&mut self, unit: fn([u8; 2]) -> u16) {
-        let units = self.undecoded.as_chunks().0.iter().copied().map(unit);
-        let mut used_bytes = 0;
-        for character in char::decode_utf16(units).map_while(Result::ok) {
-            self.text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-            used_bytes += 2 * character.len_utf16();
-        }
-        self.undecoded.drain(..used_bytes);
-        // Up to three bytes may be the start of a character.
-        self.is_damaged = self.undecoded.len() > if self.at_end { 0 } else { 3 };
     }
 }
 
@@ -152,6 +156,13 @@ mod tests {
                 assert_eq!(lines_of(&file, step), ["a\rb", "", "é😀"], "{file:?} by {step}");
             }
         }
+    }
+
+    #[test]
+    fn a_short_first_line_and_invalid_utf8_pass_at_once() {
+        let mut lines = Lines::new();
+        lines.fill(&b"\xff\n"[..]).unwrap();
+        assert_eq!(lines.next(), Next::Line(b"\xff"));
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub use self::index::{Indexing, LookupCost, LookupRound, Lookups, ReadCounts, Ti
 pub use self::table::table;
 pub use self::text::{aligned, grouped, micros, printable, significant};
 use super::Workload;
+use crate::base::text_file;
 
 /// Raised only when a field changes its meaning or goes away.
 pub const FORMAT_VERSION: u32 = 1;
@@ -247,10 +248,9 @@ impl Report {
     /// Reads a report that was saved as JSON.
     pub fn read(path: &Path) -> Result<Self, ReadError> {
         let malformed = |error| ReadError::Malformed(path.to_owned(), error);
-        let text =
-            std::fs::read_to_string(path).map_err(|error| ReadError::Io(path.to_owned(), error))?;
-        let json: serde_json::Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)?;
+        let text = std::fs::File::open(path).and_then(|mut file| text_file::decode(&mut file));
+        let text = text.map_err(|error| ReadError::Io(path.to_owned(), error))?;
+        let json: serde_json::Value = serde_json::from_str(&text).map_err(malformed)?;
         match json["format_version"].as_u64() {
             Some(version) if version > FORMAT_VERSION.into() => {
                 Err(ReadError::Newer(path.to_owned(), version))

@@ -41,7 +41,8 @@ pub fn begin(
         );
     }
     let producer = producer(asking.producer_id, asking.producer_epoch);
-    let who = identity(&asking.member_id, asking.group_instance_id, asking.generation_id);
+    let who =
+        identity(&asking.member_id, asking.group_instance_id, asking.generation_id_or_member_epoch);
     let stage = group::Ask::Stage(who, producer.id, commits.offsets);
     let asked = groups::task(context, &asking.group_id, stage).and_then(|write| {
         let (to, enlists) = (Participant::Group(asking.group_id.to_string()), version >= 5);

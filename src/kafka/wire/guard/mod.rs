@@ -1,8 +1,9 @@
 //! Checks a request body before `kafka-protocol` decodes it.
 //!
-//! That crate reserves memory for as many elements as an array claims to have, so four bytes from
-//! a client can abort the process. [`Layout::check`] walks the body first. A body that passes
-//! holds every element that it claims, and the count returned bounds what decoding allocates.
+//! That crate reserves memory for as many elements as an array claims to have, up to one for each
+//! byte that is left. An element can take a hundred bytes in memory, so one request could claim
+//! gigabytes. [`Layout::check`] walks the body first. A body that passes holds every element that
+//! it claims, and the count returned bounds what decoding allocates.
 //!
 //! Tagged fields are skipped by their stated size. The crate does the same for tags that it does
 //! not know, but reads a known one in place, whatever its size says. None of these requests has a
