@@ -10,4 +10,4 @@ pub use crate::format::index::{BLOCKS_PER_CHUNK, Entry, Item, Word};
 pub use crate::format::time::Arrival;
 pub use crate::io::DirectBuffer;
 pub use crate::kafka::wire::{fetch, produce};
-pub use crate::log::{Index, Place};
+pub use crate::partition::{Index, Place};

@@ -19,6 +19,7 @@ mod check;
 pub mod cli;
 #[cfg(feature = "server")]
 mod client;
+mod engine;
 mod format;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
@@ -30,18 +31,22 @@ mod http;
 #[doc(hidden)]
 pub mod internals;
 mod io;
+mod job;
 #[cfg(feature = "server")]
 mod kafka;
-mod log;
 mod lookup;
+mod maintenance;
 mod meta;
+mod partition;
 #[cfg(feature = "server")]
 mod perf;
+mod replica;
 #[cfg(feature = "server")]
 mod server;
 mod shard;
 #[cfg(all(test, feature = "server"))]
 mod simulation;
+mod storage;
 #[cfg(not(all(fuzzing, feature = "unstable-internals")))]
 pub mod store;
 mod tier;

@@ -9,9 +9,12 @@ const LAYERS: &[&[&str]] = &[
     &["io"],
     &["format"],
     &["cache"],
-    &["log"],
+    &["partition"],
+    &["storage"],
+    &["replica"],
+    &["engine", "job"],
     &["tier"],
-    &["lookup"],
+    &["maintenance", "lookup"],
     &["auth"],
     &["meta", "group", "txn"],
     &["shard"],
@@ -110,20 +113,20 @@ fn imports_point_up_the_table_of_layers() {
 #[test]
 fn an_import_that_points_the_wrong_way_is_caught_however_it_is_written() {
     let cases: &[(&str, &str, &[&str])] = &[
-        ("log/tail.rs", "use crate::shard::Task;", &["shard"]),
-        ("log/tail.rs", "fn f() { crate::kafka::g(crate::base::h()) }", &["kafka"]),
+        ("storage/tail.rs", "use crate::shard::Task;", &["shard"]),
+        ("storage/tail.rs", "fn f() { crate::kafka::g(crate::base::h()) }", &["kafka"]),
         (
-            "log/tail.rs",
+            "storage/tail.rs",
             "use crate::{\n io::{Io, Op},\n meta::{a, b},\n cli,\n};",
             &["meta", "cli"],
         ),
-        ("log/tail.rs", "use crate::*;", &["*"]),
-        ("log/tail.rs", "use super::super::server::Config;", &["server"]),
-        ("log/mod.rs", "use super::server::Config;", &["server"]),
+        ("storage/tail.rs", "use crate::*;", &["*"]),
+        ("storage/tail.rs", "use super::super::server::Config;", &["server"]),
+        ("storage/mod.rs", "use super::server::Config;", &["server"]),
         ("client/mod.rs", "use crate::cli::Args;", &["cli"]),
         ("kafka/mod.rs", "use crate::http::Page;", &["http"]),
         ("cli/mod.rs", "use crate::{client, server};", &[]),
-        ("log/tail.rs", "/// See [`crate::shard`].\npub(crate) use crate::log::Log;", &[]),
+        ("storage/tail.rs", "/// See [`crate::shard`].\npub(crate) use crate::storage::Log;", &[]),
     ];
     for (path, text, expected) in cases {
         assert_eq!(violations(Path::new(path), text), *expected, "{path}: {text}");

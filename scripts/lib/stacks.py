@@ -53,7 +53,7 @@ def parse(lines: Iterable[str]) -> Iterator[Sample]:
 
 
 def tidy(name: str) -> str:
-    """A demangled name without hashes, type arguments and traits: `log::Engine::turn`."""
+    """A demangled name without hashes, type arguments and traits: `engine::Engine::poll`."""
     name = re.sub(r"::h[0-9a-f]{16}|\b\[[0-9a-f]+\]|@.*|\.\w+\.\d+$", "", name)
     name = re.sub(r"\{\{closure\}\}|\{closure#\d+\}", "{closure}", name.replace("->", "→"))
 

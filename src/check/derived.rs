@@ -16,7 +16,7 @@ use crate::format::keys::{self, Identity, Shape, chained};
 use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
 use crate::io::DiskError;
-use crate::log::recovery::index_files;
+use crate::storage::recovery::index_files;
 
 const FROM_THE_LOG: &str = "it is made again from the records";
 const FROM_THE_BUCKET: &str = "it is fetched from the bucket again";

@@ -12,8 +12,8 @@ use crate::format::layout::Layout;
 use crate::format::metadata::Damage;
 use crate::format::mirrored::{MISSING, Mirrored, MirroredValue, Names};
 use crate::io::{Blocking, DiskError};
-use crate::log::LogSpec;
-use crate::log::recovery::{RecoveryError, Window, Witness};
+use crate::storage::LogSpec;
+use crate::storage::recovery::{RecoveryError, Window, Witness};
 
 pub struct Inspector<'a, 'io> {
     pub io: &'a Blocking<'io>,

@@ -15,8 +15,8 @@ use crate::format::envelope::FormatError;
 use crate::format::journal::{
     self, Header, RECORD_HEADER_BYTES, RING_START, ROUND_HEADER_BYTES, Record,
 };
-use crate::log::recovery::{Entry, RecoveryError, Run, read_journal};
 use crate::meta::Writer;
+use crate::storage::recovery::{Entry, RecoveryError, Run, read_journal};
 
 /// Of a journal that a repair writes.
 const ROUND_BYTES: usize = 64 * KIB;

@@ -17,8 +17,8 @@ use crate::format::manifest::Manifest;
 use crate::format::mirrored::MANIFEST_FILES;
 use crate::format::store::Kind;
 use crate::io::PathOp;
-use crate::log::LogSpec;
-use crate::log::recovery::{
+use crate::storage::LogSpec;
+use crate::storage::recovery::{
     Outdated, Source, blank_checkpoint, files_of, find_outdated, needs_no_checkpoint,
 };
 

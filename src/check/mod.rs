@@ -35,9 +35,9 @@ use self::journals::Journals;
 use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Blocking, DiskError, PathOp};
-use crate::log::LogSpec;
-use crate::log::recovery::{RecoveryError, is_unwritten, last_start, read_metadata};
 use crate::meta::{Internal, Writer};
+use crate::storage::LogSpec;
+use crate::storage::recovery::{RecoveryError, is_unwritten, last_start, read_metadata};
 
 /// What ends a check early. Damage does not.
 #[derive(Debug, thiserror::Error)]

@@ -16,8 +16,8 @@ use crate::format::pack::{self, Pack, Provenance};
 use crate::format::segment::Content;
 use crate::format::time::Arrival;
 use crate::io::DiskError;
-use crate::log::LogSpec;
-use crate::log::recovery::{frame_at, search};
+use crate::storage::LogSpec;
+use crate::storage::recovery::{frame_at, search};
 
 /// A pack, with what the manifest says of its partition.
 pub struct Packed<'a> {

@@ -14,7 +14,7 @@ use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
 use crate::format::segment::{self, Content, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::time::Arrival;
 use crate::io::DiskError;
-use crate::log::recovery::Scan;
+use crate::storage::recovery::Scan;
 
 /// Batches without records that use up `offsets`.
 pub fn empty_batches(

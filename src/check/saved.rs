@@ -7,10 +7,11 @@ use crate::base::position::Offset;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
 use crate::format::mirrored::{LIVE_SET_FILES, MANIFEST_FILES, MISSING};
+use crate::format::segment::UNSYNCED_OFFSETS;
 use crate::format::store::LiveSet;
 use crate::io::DirectoryEntry;
-use crate::log::recovery::{Files, choose_manifest, read_checkpoints, read_mirrored};
-use crate::log::{LogSpec, UNSYNCED_OFFSETS};
+use crate::storage::LogSpec;
+use crate::storage::recovery::{Files, choose_manifest, read_checkpoints, read_mirrored};
 
 /// `None` if it is beyond repair.
 pub fn check_manifest(

@@ -14,7 +14,7 @@ use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::manifest::Manifest;
 use crate::format::transaction::Verdict;
-use crate::log::recovery::Scan;
+use crate::storage::recovery::Scan;
 
 pub struct Hole {
     /// It ends at a frame of the same segment, or at the start of the next.

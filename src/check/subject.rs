@@ -2,8 +2,8 @@
 
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
-use crate::log::LogSpec;
-use crate::log::recovery::{Files, Source};
+use crate::storage::LogSpec;
+use crate::storage::recovery::{Files, Source};
 
 /// A log as it is found.
 pub struct Subject<'a, 'io> {

@@ -23,8 +23,8 @@ use crate::format::checkpoint;
 use crate::format::index::{Abort, CELL_BYTES};
 use crate::format::transaction::{Producer, Verdict};
 use crate::io::DiskError;
-use crate::log::recovery::Found;
-use crate::log::{Index, Place};
+use crate::partition::{Index, Place};
+use crate::storage::recovery::Found;
 
 /// A transaction's batches in one partition, so far.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use super::error::only;
 use super::topic::topic_name;
 use super::{ClientError, Cluster, Topic};
 use crate::format::batch::Sequence;
-use crate::log::Placement;
+use crate::replica::Placement;
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

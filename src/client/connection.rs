@@ -18,7 +18,7 @@ use super::tls::TlsError;
 use super::{ClientError, Security, Stream, login};
 use crate::base::stages::Stages;
 use crate::kafka::wire::{Malformed, placement, stages};
-use crate::log::Placement;
+use crate::replica::Placement;
 
 const CLIENT_ID: &str = "keelmq";
 /// Far more than any list of versions, and far less than what text or TLS reads as, taken for a size.

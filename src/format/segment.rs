@@ -168,6 +168,10 @@ pub fn batch_is_intact<'a>(lead: &[u8], pieces: impl IntoIterator<Item = &'a [u8
     lead[FRAME_LEAD_BYTES - 4..FRAME_LEAD_BYTES] == crc.to_be_bytes()
 }
 
+/// How far an async partition may run ahead of its durable end. This reserves those offsets without
+/// a write: after a crash, recovery skips as many, so no offset that anyone saw is used again.
+pub const UNSYNCED_OFFSETS: i32 = 1 << 20;
+
 /// A batch without records that uses up `count` offsets. Consumers step over it, as they do over
 /// the empty batches that Kafka's compaction leaves. Its CRC does not cover the leader epoch.
 pub fn gap(first: Offset, count: i32) -> BatchHeader {

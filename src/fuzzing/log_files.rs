@@ -18,7 +18,7 @@ use crate::format::pack::{Pack, Provenance, Remote, aborted_from};
 use crate::format::segment::{self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame};
 use crate::format::time::Arrival;
 use crate::format::{journal, scratch, transaction};
-use crate::log::{Index, Place};
+use crate::partition::{Index, Place};
 
 pub const PARSERS: &[Parser] = &[
     Parser { name: "checkpoint", check: checkpoint, seeds: checkpoints },

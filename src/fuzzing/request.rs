@@ -10,7 +10,7 @@ use super::{Inputs, Parser};
 use crate::base::stages::{STAGES, Stages};
 use crate::kafka::wire::guard::{self, Layout};
 use crate::kafka::wire::{self, Malformed, TopicRef, Writer, fetch, placement, produce, stages};
-use crate::log::{Isolation, Placement};
+use crate::replica::{Isolation, Placement};
 
 pub const PARSERS: &[Parser] = &[
     Parser { name: "request", check: request, seeds: requests },

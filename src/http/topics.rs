@@ -10,7 +10,7 @@ use super::listing::{Selection, Sheet};
 use super::reply::{Body, Refusal};
 use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
-use crate::log::Holdings;
+use crate::engine::Holdings;
 use crate::meta::{Catalog, Topic};
 use crate::shard::{Inquiry, Report, Task};
 

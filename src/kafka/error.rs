@@ -6,8 +6,8 @@ use kafka_protocol::protocol::StrBytes;
 use crate::auth::AccessError;
 use crate::format::batch::{BatchError, BatchErrorKind};
 use crate::group::GroupError;
-use crate::log::LogError;
 use crate::meta::MetaError;
+use crate::partition::LogError;
 use crate::txn::TxnError;
 
 /// Why one part of a request is refused.

@@ -10,8 +10,8 @@ use super::error::Refusal;
 use crate::base::stages::Stages;
 use crate::group::{GroupError, Reply};
 use crate::io::Message;
-use crate::log::Answer;
 use crate::meta::{MetaError, Summary};
+use crate::replica::Answer;
 use crate::shard::{Context, Outcome, Step, Violation};
 use crate::txn::{self, TxnError};
 

@@ -17,8 +17,8 @@ use uuid::Uuid;
 use super::ELEMENT_BYTES;
 use super::wire::{Topic, TopicRef, fetch};
 use crate::base::time::Moment;
-use crate::log::{Backlog, Request};
 use crate::meta::Route;
+use crate::replica::{Backlog, Request};
 use crate::shard::{CallKey, Context, Standing, Task};
 
 /// A session that has been unused this long gives way to a new one. No fetch waits longer.

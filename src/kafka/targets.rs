@@ -11,8 +11,8 @@ use super::rights;
 use super::wire::TopicRef;
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::log::LogError;
 use crate::meta::{MetaError, Route, Topic};
+use crate::partition::LogError;
 use crate::shard::Context;
 
 /// The only way from a request to a topic, so that none is reached without a right.

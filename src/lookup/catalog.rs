@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::base::ids::{FileId, LogFile, LogId, Serial, Shelf};
 use crate::format::keys::{Coverage, Header, Identity};
-use crate::log::LogSummary;
+use crate::replica::LogSummary;
 
 /// How many files of about one size are merged into one.
 const FAN_IN: usize = 8;

@@ -15,7 +15,9 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::format::keys::sorted::{self, FILTER_BODY_BYTES, Packed};
 use crate::format::keys::{Coverage, Header, Identity, Item, Shape, chained};
 use crate::io::{DirectBuffer, PathOp};
-use crate::log::{Failure, Files, LogSummary};
+use crate::job::Files;
+use crate::replica::LogSummary;
+use crate::storage::Failure;
 
 const WRITE_BYTES: usize = 64 * BLOCK_BYTES;
 

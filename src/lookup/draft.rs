@@ -17,7 +17,9 @@ use crate::base::units::MIB;
 use crate::format::keys::chained::{self, ITEMS_PER_BLOCK, Link, SLOTS_PER_BLOCK};
 use crate::format::keys::{Coverage, Header, Hit, Identity, Item, Shape};
 use crate::io::{DirectBuffer, FileOp, PathOp};
-use crate::log::{Failure, Files, Indexable};
+use crate::job::Files;
+use crate::replica::Indexable;
+use crate::storage::Failure;
 
 /// A crash loses an unsealed file, so this is the most that one log has to read again.
 const MAX_LOG_BYTES: usize = 256 * MIB;

@@ -22,7 +22,8 @@ use crate::base::time::Moment;
 use crate::base::units::MIB;
 use crate::format::batch::{self, Copied, Validator, hash_excess, hash_term};
 use crate::format::keys::{Coverage, Hit};
-use crate::log::{Failure, LogError};
+use crate::partition::LogError;
+use crate::storage::Failure;
 
 /// How long a query waits for gaps to be mended, and how long before it starts no new round.
 const PATIENCE: Duration = Duration::from_secs(3);

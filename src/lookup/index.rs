@@ -16,7 +16,7 @@ use crate::base::time::Moment;
 use crate::format::keys::chained::Link;
 use crate::format::keys::{Coverage, Header};
 use crate::format::layout::Layout;
-use crate::log::{Indexable, LogSummary};
+use crate::replica::{Indexable, LogSummary};
 
 /// What a query asks of a log's index.
 #[derive(Debug)]

@@ -15,8 +15,10 @@ use crate::base::ids::{Home, LogFile, LogId, Serial, Shelf};
 use crate::base::limits::Limits;
 use crate::base::time::{Backoff, Moment};
 use crate::base::units::MIB;
+use crate::engine::Engine;
 use crate::format::keys::Coverage;
-use crate::log::{Engine, Failure, Files, JobHandle, JobSender, Lane};
+use crate::job::{Files, JobHandle, JobSender, Lane};
+use crate::storage::Failure;
 
 /// How soon it looks again at a file that a query holds, or at memory that is short.
 const SOON: Duration = Duration::from_millis(10);

@@ -8,7 +8,9 @@ use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};
 use crate::format::batch::{self, Validator};
 use crate::format::keys::Coverage;
-use crate::log::{Failure, Indexable, LogError, LogSummary};
+use crate::partition::LogError;
+use crate::replica::{Indexable, LogSummary};
+use crate::storage::Failure;
 
 const READ_BYTES: usize = 256 * KIB;
 /// A step ends after this much, or this many reads, so that logs take turns.

@@ -52,8 +52,10 @@ use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{Epoch, LogId, Serial, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
+use crate::engine::Engine;
 use crate::io::{Completion, Io};
-use crate::log::{Engine, Indexable, JobSender, News};
+use crate::job::JobSender;
+use crate::replica::{Indexable, News};
 
 const MAX_FINDS: usize = 16;
 /// How often it looks for unsealed files that have become old.

@@ -16,11 +16,14 @@ use crate::base::ids::{Home, Route, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::io::{Completion, Io, Port, Routine, Token};
-use crate::log::{self, Answer, Failure, Files, Isolation, LogError, Question, Records};
+use crate::job::Files;
+use crate::partition::LogError;
+use crate::replica::{self, Answer, Isolation, Question, Records};
+use crate::storage::Failure;
 
 /// A question for a log, or for its index, on whichever shard.
 pub enum Ask {
-    Log(Route, log::Request),
+    Log(Route, replica::Request),
     Index(Home, Request),
 }
 
@@ -49,7 +52,7 @@ pub struct Line {
 
 impl Line {
     pub async fn ask_log(&self, route: Route, question: Question) -> Result<Answer, LogError> {
-        match self.ask(Ask::Log(route, log::Request::Query(question))).await {
+        match self.ask(Ask::Log(route, replica::Request::Query(question))).await {
             Reply::Log(answer) => answer,
             Reply::Index(_) => unreachable!("a log was asked"),
         }
@@ -57,7 +60,7 @@ impl Line {
 
     /// Waits until the log shows every record that it has acknowledged so far.
     pub async fn await_acknowledged(&self, home: Home) {
-        self.ask(Ask::Log(home.route(0), log::Request::Barrier)).await;
+        self.ask(Ask::Log(home.route(0), replica::Request::Barrier)).await;
     }
 
     pub async fn ask_index(&self, home: Home, request: Request) -> Option<Box<Sight>> {

@@ -7,7 +7,7 @@ use crate::base::ids::Shelf;
 use crate::format::keys::chained::{self, ITEMS_PER_BLOCK, Link, SLOTS_PER_BLOCK};
 use crate::format::keys::sorted::{self, FENCES_PER_BLOCK};
 use crate::format::keys::{Coverage, Hit, Item, Shape};
-use crate::log::Failure;
+use crate::storage::Failure;
 
 pub struct Search<'a, S> {
     pub storage: &'a mut S,

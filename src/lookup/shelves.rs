@@ -9,7 +9,8 @@ use crate::format::envelope::FormatError;
 use crate::format::keys::{Header, Identity, MAX_HEADER_BYTES, Shape};
 use crate::format::layout::parse_serial;
 use crate::io::{DirectBuffer, FileOp, PathOp};
-use crate::log::{Failure, Files};
+use crate::job::Files;
+use crate::storage::Failure;
 
 /// Makes a file count: the header is written only once all else is durable.
 pub async fn finish(files: &Files, file: LogFile, header: &[u8]) -> Result<(), Failure> {

@@ -6,7 +6,10 @@ use crate::base::ids::{Home, ShardId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::HEADER_BYTES;
 use crate::io::Slice;
-use crate::log::{Answer, BlockRead, Failure, Files, LogError, Question};
+use crate::job::Files;
+use crate::partition::LogError;
+use crate::replica::{Answer, BlockRead, Question};
+use crate::storage::Failure;
 
 pub trait Storage {
     /// A whole block, or less if the file ends early.

@@ -21,7 +21,10 @@ use crate::format::keys::{Coverage, Header, Shape};
 use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
 use crate::io::{DirectBuffer, PathOp};
-use crate::log::{Failure, Files, LogSpec, LogSummary, Upload};
+use crate::job::{Files, Upload};
+use crate::replica::LogSummary;
+use crate::storage::{Failure, LogSpec};
+use crate::tier::Ownership;
 
 const COPY_BYTES: usize = 512 * KIB;
 
@@ -74,7 +77,7 @@ impl Transfer {
 
     pub async fn run(self, files: &Files, limits: &Limits) -> Result<Outcome, Failure> {
         if matches!(self, Self::Send(_) | Self::Delete(_)) {
-            files.bucket.claim().await?;
+            Ownership(&files.bucket).claim().await?;
         }
         Ok(match self {
             Self::List => Outcome::Listed(list(files).await?),

@@ -10,7 +10,7 @@ use crate::auth::{Access, Delta};
 use crate::base::ids::{Home, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
 use crate::format::{metadata, store};
-use crate::log::LogSpec;
+use crate::storage::LogSpec;
 
 /// The broker's own topics, in which coordinators keep their state. Clients do not see them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

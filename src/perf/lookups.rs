@@ -13,8 +13,8 @@ use super::{Error, Progress, Run, check_interrupt, shelves};
 use crate::base::ids::Shelf;
 use crate::base::stages::Stages;
 use crate::client::{Connection, Finder, Search, Topic};
-use crate::log::Placement;
 use crate::lookup::MAX_IDLE;
+use crate::replica::Placement;
 
 /// The default of `keelmq find`. A hit cannot stop at its match, and has to rule out every file.
 const MAX: u64 = 100;

@@ -26,8 +26,8 @@ use crate::format::layout::Layout;
 use crate::http::{self, AdminChannel, Phase, Status};
 use crate::io::{Backend, Blocking, DiskError, blocking_pool, bucket, lock, process};
 use crate::kafka::{Identity, Kafka};
-use crate::log::recovery::RecoveryError;
 use crate::shard::{Plan, ShardThreads, ThreadsError, boot};
+use crate::storage::recovery::RecoveryError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {

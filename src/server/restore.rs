@@ -11,9 +11,10 @@ use crate::base::limits::Limits;
 use crate::format::bucket::{Claims, Owner};
 use crate::format::layout::{Layout, METADATA, RESTORING, Tier};
 use crate::io::{Blocking, PathOp, Script};
-use crate::log::recovery::RecoveryError;
-use crate::log::{Failure, Files};
+use crate::job::Files;
 use crate::meta::Writer;
+use crate::storage::Failure;
+use crate::storage::recovery::RecoveryError;
 use crate::{lookup, tier};
 
 /// `start` is random, and names this restore as the bucket's owner.
@@ -36,7 +37,7 @@ pub fn restore(
         })?;
     let layout = tiered(owner);
     tier::on_bucket_patiently(io, &layout, async move |it| {
-        it.save_claims(&Claims::of(owner)).await
+        tier::Ownership(it).save_claims(&Claims::of(owner)).await
     })?;
 
     let mut script = Script::default();

@@ -20,9 +20,9 @@ use crate::format::layout::{self, Layout, Tier};
 use crate::format::metadata::Damage;
 use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
-use crate::log::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
-use crate::log::{Journal, OpenLog};
 use crate::meta::Writer;
+use crate::storage::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
+use crate::storage::{Journal, OpenLog};
 use crate::tier::Claimant;
 
 pub struct Booted {

@@ -6,8 +6,8 @@ use super::mail::Mail;
 use super::{Outcome, Standing, Task};
 use crate::base::ids::{Asker, ShardId, Ticket};
 use crate::base::time::Moment;
-use crate::log::Request;
 use crate::meta::Route;
+use crate::replica::Request;
 
 /// A slot keeps its lists for the next call, unless they are longer than this.
 const MAX_KEPT_PARTS: usize = 16;

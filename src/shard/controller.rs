@@ -25,8 +25,8 @@ use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
-use crate::log::{LogSpec, OpenLog};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
+use crate::storage::{LogSpec, OpenLog};
 
 const RETRY: Duration = Duration::from_millis(250);
 

@@ -17,8 +17,9 @@ use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader};
 use crate::format::envelope::FormatError;
-use crate::log::{self, Answer, Append, Isolation, LogError, Question, Records, Seek};
 use crate::meta::{Internal, Route};
+use crate::partition::LogError;
+use crate::replica::{self, Answer, Append, Isolation, Question, Records, Seek};
 
 const READ_BYTES: usize = 256 * KIB;
 const BATCH_BYTES: usize = 1024 * KIB;
@@ -136,7 +137,7 @@ impl<M: StateMachine> Coordinators<M> {
                     limit_bytes: READ_BYTES,
                     isolation: Isolation::Uncommitted,
                 };
-                instance.ask(log::Request::Query(read), turn);
+                instance.ask(replica::Request::Query(read), turn);
                 instance.state = State::Loading(Some(left));
             }
             Ok(_) => {
@@ -194,7 +195,7 @@ impl<M: StateMachine> Coordinators<M> {
             let instance =
                 Instance { route, state: State::Loading(None), state_machine, early, appends };
             instance.ask(
-                log::Request::Query(Question::Seek(Seek::Latest, Isolation::Uncommitted)),
+                replica::Request::Query(Question::Seek(Seek::Latest, Isolation::Uncommitted)),
                 turn,
             );
             self.coordinators.insert(route.partition, instance);
@@ -203,7 +204,7 @@ impl<M: StateMachine> Coordinators<M> {
 }
 
 impl<M: StateMachine> Instance<M> {
-    fn ask(&self, request: log::Request, turn: &mut Turn) {
+    fn ask(&self, request: replica::Request, turn: &mut Turn) {
         let ticket = Ticket {
             shard: self.route.shard,
             asker: M::ASKER,
@@ -222,7 +223,7 @@ impl<M: StateMachine> Instance<M> {
                 builder.push(turn.now.unix_ms, Some(&key), value.as_deref(), &[]);
             }
             builder.finish(None, &mut batch).expect("a record is bounded");
-            self.ask(log::Request::Append(Append::own(&batch)), turn);
+            self.ask(replica::Request::Append(Append::own(&batch)), turn);
             self.appends.push_back(records.peek().is_none());
         }
     }

@@ -11,7 +11,7 @@ use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::stages::{STAGES, Stage};
 use crate::base::tally::{Tally, Times};
-use crate::log::Holdings;
+use crate::engine::Holdings;
 
 /// Each is answered by the [`Report`] of its name.
 #[derive(Debug)]

@@ -17,8 +17,8 @@ use super::{Arrival, Outcome, Task};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::io::Socket;
-use crate::log::{LogSpec, OpenLog};
 use crate::meta::Update;
+use crate::storage::{LogSpec, OpenLog};
 
 /// The places in all of one shard's incoming queues together.
 const PLACES: usize = 4096;

@@ -53,11 +53,14 @@ use self::transactions::Transactions;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
+use crate::engine::Engine;
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io};
-use crate::log::{Engine, JobSender, Journal, OpenLog};
+use crate::job::JobSender;
 use crate::lookup::Lookup;
+use crate::maintenance::Scheduler;
 use crate::meta::{Catalog, Writer};
+use crate::storage::{Journal, OpenLog};
 use crate::tier::Mirror;
 
 /// The shard that accepts connections and writes the metadata.
@@ -96,6 +99,7 @@ pub struct Shard<P: Protocol> {
     id: ShardId,
     front: Front<P>,
     engine: Engine,
+    maintenance: Scheduler,
     lookup: Lookup,
     service: Option<Box<dyn Service>>,
     groups: Coordinators<Groups>,
@@ -139,12 +143,14 @@ impl<P: Protocol> Shard<P> {
             .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.doomed_objects));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
-        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, job_sender, now);
-        logs.into_iter().for_each(|log| engine.open_log(log, now));
+        let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
+        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, now);
+        logs.into_iter().for_each(|log| engine.open_log(log));
         Self {
             id,
             front: Front::new(id, limits, protocol),
             engine,
+            maintenance,
             lookup,
             service,
             groups: Coordinators::new(id, epoch, limits.group_bytes),
@@ -232,7 +238,8 @@ impl<P: Protocol> Shard<P> {
         self.transactions.poll(turn);
         let had_local_mail = self.route(io, now);
         self.engine.poll(io, now, self.bytes_beside_engine());
-        let has_more = self.lookup.poll(&mut self.engine, io, now.moment);
+        let has_more = self.maintenance.poll(&mut self.engine, now)
+            | self.lookup.poll(&mut self.engine, io, now.moment);
         self.release_dropped_logs();
         self.collect_outcomes();
         self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
@@ -242,6 +249,7 @@ impl<P: Protocol> Shard<P> {
         self.front.memory_bytes()
             + self.groups.memory_bytes()
             + self.transactions.memory_bytes()
+            + self.maintenance.memory_bytes()
             + self.lookup.memory_bytes()
             + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
             + self.service.as_ref().map_or(0, |service| service.memory_bytes())
@@ -256,6 +264,7 @@ impl<P: Protocol> Shard<P> {
         self.groups.stop(turn);
         self.transactions.stop(turn);
         self.engine.close();
+        self.maintenance.close();
         self.lookup.close();
     }
 
@@ -268,6 +277,7 @@ impl<P: Protocol> Shard<P> {
         earliest([
             self.front.deadline(),
             self.engine.deadline(),
+            self.maintenance.deadline(),
             self.lookup.deadline(),
             self.groups.deadline(),
             self.transactions.deadline(),

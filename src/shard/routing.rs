@@ -52,11 +52,11 @@ impl<P: Protocol> Shard<P> {
             Mail::Task(ticket, task) => self.start(ticket, task, now),
             Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
             Mail::OpenLog(log) => {
-                self.engine.open_log(*log, now.moment);
+                self.engine.open_log(*log);
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::AlterLog(spec) => {
-                self.engine.alter_log(*spec, now.moment);
+                self.engine.alter_log(*spec);
                 self.outbox.push((FIRST, Mail::Applied));
             }
             Mail::Publish(updates) => {
@@ -134,7 +134,7 @@ impl<P: Protocol> Shard<P> {
     /// Posts what the engine and the key index have answered, and what the key index asks.
     pub(super) fn collect_outcomes(&mut self) {
         self.outbox.extend(
-            self.engine.answers().map(|(ticket, answer)| {
+            self.engine.answers().chain(self.maintenance.answers()).map(|(ticket, answer)| {
                 (ticket.shard, Mail::Outcome(ticket, Outcome::Log(answer)))
             }),
         );
@@ -161,9 +161,11 @@ impl<P: Protocol> Shard<P> {
     }
 
     pub(super) fn release_dropped_logs(&mut self) {
-        let dropped = self
-            .dropping
-            .extract_if(.., |log| self.engine.drop_log(*log) & self.lookup.drop_log(*log));
+        let dropped = self.dropping.extract_if(.., |log| {
+            self.engine.drop_log(*log)
+                & self.lookup.drop_log(*log)
+                & !self.maintenance.works_on(*log)
+        });
         self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
     }
 }

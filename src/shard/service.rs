@@ -4,7 +4,7 @@
 use super::{FIRST, Outcome, Task, Turn};
 use crate::base::ids::{Asker, Ticket};
 use crate::base::time::Moment;
-use crate::log::JobSender;
+use crate::job::JobSender;
 use crate::meta::{Catalog, Update};
 
 /// Makes a service on its shard's thread.

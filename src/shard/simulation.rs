@@ -21,8 +21,8 @@ use crate::format::access::Change;
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
-use crate::log::recovery::{Finding, RecoveryError};
-use crate::log::{JobQueue, MaintenanceWorker};
+use crate::job::{JobQueue, MaintenanceWorker};
+use crate::storage::recovery::{Finding, RecoveryError};
 
 /// No test takes this long, so a machine that gets here is stuck.
 const MAX_IDLE: Duration = Duration::from_secs(600);

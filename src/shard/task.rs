@@ -7,9 +7,10 @@ use crate::base::ids::{Home, ShardId, Ticket};
 use crate::base::stages::Stages;
 use crate::base::time::Now;
 use crate::group::{self, GroupError, Reply};
-use crate::log::{Answer, LogError, Request};
 use crate::lookup::{self, Find, FindError, Page, Sight};
 use crate::meta::{Catalog, Command, MetaError, Route, Summary};
+use crate::partition::LogError;
+use crate::replica::{Answer, Request};
 use crate::txn::{self, TxnError};
 
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use super::{Plan, Protocol, Shard};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
 use crate::io::{Backend, Bell, Io, SetupError, process};
-use crate::log::{JobQueue, MaintenanceWorker};
+use crate::job::{JobQueue, MaintenanceWorker};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ThreadsError {

@@ -14,8 +14,9 @@ use crate::format::batch::marker;
 use crate::format::envelope::FormatError;
 use crate::format::transaction::{self, Participant, Producer, Stored, Verdict};
 use crate::group;
-use crate::log::{self, Append, LogError};
 use crate::meta::{Internal, Route};
+use crate::partition::LogError;
+use crate::replica::{self, Append};
 use crate::txn::{Coordinator, Effect, Request, TxnError};
 
 pub struct Transactions {
@@ -140,7 +141,7 @@ fn mark(
             let route = turn.catalog.with_id(partition.topic)?.route(partition.index)?;
             Task::Log(
                 route,
-                log::Request::Append(Append::own(&marker(producer, verdict, turn.now.unix_ms))),
+                replica::Request::Append(Append::own(&marker(producer, verdict, turn.now.unix_ms))),
             )
         }
         Participant::Group(group) => {

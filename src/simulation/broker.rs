@@ -13,11 +13,11 @@ use crate::http::AdminChannel;
 use crate::io::Blocking;
 use crate::io::sim::World;
 use crate::kafka::{Creation, Identity, Kafka};
-use crate::log::recovery::RecoveryError;
 use crate::lookup::{FindError, Page, Query};
 use crate::shard::Plan;
 use crate::shard::simulation::Machine;
 pub use crate::shard::simulation::{TIER_URL, layout, new_world, tiny_limits};
+use crate::storage::recovery::RecoveryError;
 
 /// A broker of one shard with topics named "0", "1" and so on, and a client of it.
 pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {

@@ -10,7 +10,7 @@ use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::units::MIB;
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::sim::{Crash, World};
-use crate::log::recovery::{Finding, RecoveryError};
+use crate::storage::recovery::{Finding, RecoveryError};
 
 const RECORDS: i64 = 400;
 

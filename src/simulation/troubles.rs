@@ -8,7 +8,7 @@ use super::broker::{Broker, layout, new_world, start, tiny_limits};
 use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request};
 use crate::base::limits::Limits;
 use crate::io::sim::{Crash, Syncfs, Trouble, World};
-use crate::log::recovery::Finding;
+use crate::storage::recovery::Finding;
 
 fn records(world: &World) -> usize {
     let mut broker = Broker::start(world, 1, tiny_limits()).unwrap();

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use super::{EntryId, Kind, MAX_NAME_BYTES};
 use crate::io::DiskError;
-use crate::log::recovery::RecoveryError;
-use crate::log::{Failure, LogError};
 use crate::meta::MetaError;
+use crate::partition::LogError;
+use crate::storage::Failure;
+use crate::storage::recovery::RecoveryError;
 
 /// The result of a call on the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

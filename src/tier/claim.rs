@@ -1,12 +1,14 @@
 //! Makes a prefix this broker's, unless it is another's.
 
+use super::ownership::Ownership;
 use crate::format::bucket::LOGS_KEY;
 use crate::format::layout::METADATA;
-use crate::log::{Bucket, Failure};
+use crate::job::Bucket;
+use crate::storage::Failure;
 
 /// A broker that `has_objects` takes no vacant prefix: that is not where they are.
 pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
-    let is_vacant = bucket.check_owner().await?.is_none();
+    let is_vacant = Ownership(bucket).check_owner().await?.is_none();
     if is_vacant {
         check_vacancy(bucket).await?;
     }
@@ -15,7 +17,7 @@ pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
                       give the --tier that it had before";
         return Err(bucket.refusal("use", "", reason));
     }
-    bucket.claim_even_if(is_vacant).await
+    Ownership(bucket).claim_even_if(is_vacant).await
 }
 
 /// For a prefix that has no owner.

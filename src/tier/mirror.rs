@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::claim::claim;
+use super::ownership::Ownership;
 use crate::base::ids::LogId;
 use crate::base::time::{Backoff, Moment};
 use crate::format::bucket::{LOGS_KEY, Owner, index_key, log_key};
@@ -16,7 +17,8 @@ use crate::format::envelope::FormatError;
 use crate::format::layout::{METADATA, parse_log};
 use crate::format::metadata::{self, Damage, Snapshot, Topic};
 use crate::io::ObjectOp;
-use crate::log::{Bucket, Failure, JobHandle, JobSender, Lane};
+use crate::job::{Bucket, JobHandle, JobSender, Lane};
+use crate::storage::Failure;
 
 const MIN_GAP: Duration = Duration::from_secs(1);
 /// An upload may land after its topic's objects have been deleted, so they are deleted again this much later.
@@ -132,7 +134,7 @@ async fn mirror(
         };
         let copy = merge(bucket.owner(), &topics, &doomed, found.as_ref());
         match found {
-            Some(found) if found.epoch > copy.epoch => Err(bucket.behind(METADATA)),
+            Some(found) if found.epoch > copy.epoch => Err(Ownership(bucket).behind(METADATA)),
             Some(found) if Snapshot { epoch: copy.epoch, ..found.clone() } == copy => Ok(None),
             _ => claim().await.map(|()| Some(copy.encode())),
         }

@@ -7,6 +7,8 @@
 
 use uuid::Uuid;
 
+use super::ownership::Ownership;
+use super::publish::fetch_footers;
 use crate::base::ids::Epoch;
 use crate::base::position::Offset;
 use crate::format::bucket::{Inventory, OWNER_KEY, Owner, inventory_key};
@@ -15,7 +17,8 @@ use crate::format::layout::{Layout, METADATA};
 use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS};
 use crate::format::metadata::{self, Snapshot};
 use crate::io::{PathOp, Script};
-use crate::log::{Bucket, Failure, Files, LogSpec, OpenLog, fetch_footers};
+use crate::job::{Bucket, Files};
+use crate::storage::{Failure, LogSpec, OpenLog};
 
 /// The broker that was lost may have started this often without reaching the bucket.
 const SKIPPED_EPOCHS: u32 = 1000;
@@ -36,7 +39,7 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
     let mut snapshot = decode(bucket.get(METADATA).await?.as_deref())?;
     let mut owner = Owner::default();
     let succeed = async |bytes: Option<&[u8]>| {
-        let found = bucket.decode_owner(bytes)?.ok_or_else(nothing)?;
+        let found = Ownership(bucket).decode_owner(bytes)?.ok_or_else(nothing)?;
         if found.start == start {
             return Ok(None);
         }
@@ -48,7 +51,7 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
     let adopt = async |bytes: Option<&[u8]>| {
         let found = decode(bytes)?;
         if found.epoch > owner.epoch {
-            return Err(bucket.behind(METADATA));
+            return Err(Ownership(bucket).behind(METADATA));
         }
         snapshot = Snapshot { cluster: owner.cluster, epoch: owner.epoch, ..found };
         // No client sees the offsets of the broker's own topics.
@@ -93,7 +96,7 @@ async fn adopt_inventory(files: &Files, spec: &LogSpec) -> Result<Inventory, Fai
     let mut adopted = None;
     let adopt = async |bytes: Option<&[u8]>| {
         let mut inventory = match bytes.map(|it| Inventory::decode(spec.id, it)) {
-            Some(Ok(found)) if found.owner > epoch => return Err(bucket.behind(&key)),
+            Some(Ok(found)) if found.owner > epoch => return Err(Ownership(bucket).behind(&key)),
             Some(Ok(found)) if found.owner == epoch => {
                 adopted = Some(found);
                 return Ok(None);

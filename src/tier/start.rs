@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::claim::{check_vacancy, claim};
 use super::on_bucket;
+use super::ownership::Ownership;
 use crate::base::ids::{Epoch, LogId};
 use crate::format::bucket::{Baseline, Claims, LOGS_KEY};
 use crate::format::layout::{Layout, parse_log};
 use crate::io::{Blocking, DiskError, ObjectOp};
-use crate::log::recovery::{Finding, RecoveryError, read_progress};
-use crate::log::{Bucket, Failure, LogSpec, OpenLog};
+use crate::job::Bucket;
+use crate::storage::recovery::{Finding, RecoveryError, read_progress};
+use crate::storage::{Failure, LogSpec, OpenLog};
 
 /// It inspects the bucket before the directory is changed, and claims it once the logs are recovered.
 pub struct Claimant<'a, 'io> {
@@ -31,7 +33,8 @@ impl<'a, 'io> Claimant<'a, 'io> {
         epoch: Epoch,
         doomed: BTreeSet<LogId>,
     ) -> Result<Self, RecoveryError> {
-        let saved = on_bucket(io, layout, Bucket::read_claims).map_err(to_recovery_error)?;
+        let saved = on_bucket(io, layout, async |it| Ownership(it).read_claims().await)
+            .map_err(to_recovery_error)?;
         Ok(Self { io, epoch, doomed, claims: saved.clone(), saved, outage: None })
     }
 
@@ -49,9 +52,11 @@ impl<'a, 'io> Claimant<'a, 'io> {
             None => baseline(self.io, layout, self.epoch, specs.iter(), &self.doomed)?,
         };
         let known = claims.clone();
-        let found = self.ask(layout, async move |bucket| match bucket.inspect(&known).await? {
-            None => check_vacancy(bucket).await.map(|()| None),
-            found => Ok(found),
+        let found = self.ask(layout, async move |bucket| {
+            match Ownership(bucket).inspect(&known).await? {
+                None => check_vacancy(bucket).await.map(|()| None),
+                found => Ok(found),
+            }
         })?;
         // A baseline that has passed need not be compared again.
         self.claims =
@@ -65,7 +70,7 @@ impl<'a, 'io> Claimant<'a, 'io> {
             return Ok(());
         };
         self.saved = Some(claims.clone());
-        on_bucket(self.io, layout, async move |it| it.save_claims(&claims).await)
+        on_bucket(self.io, layout, async move |it| Ownership(it).save_claims(&claims).await)
             .map_err(to_recovery_error)
     }
 

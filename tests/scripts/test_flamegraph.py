@@ -120,7 +120,7 @@ def test_a_workload_is_profiled_with_its_workers(perf, script, work):
     assert any(stack[:2] in workers for stack in profile)
     assert not any(stack[0].startswith(("bench", "iou", "disk-")) for stack in profile)
     names = {name for stack in profile for name in stack}
-    assert any(name.startswith(("shard::", "log::", "io::")) for name in names)
+    assert any(name.startswith(("shard::", "engine::", "io::")) for name in names)
     assert not any(name.startswith(("_ZN", "_RN")) or "$LT$" in name for name in names)
     assert frames(work / "flamegraph.svg")["all"].startswith(f"{profile.total():,} samples")
 

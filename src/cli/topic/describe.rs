@@ -11,7 +11,7 @@ use crate::cli::table::Table;
 use crate::cli::text::{printable, report};
 use crate::cli::{Outcome, json};
 use crate::client::{ClientError, Cluster, Position, Setting, Source, Topic};
-use crate::log::Placement;
+use crate::replica::Placement;
 
 #[derive(Serialize)]
 struct Description<'a> {

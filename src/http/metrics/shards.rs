@@ -5,7 +5,7 @@ use super::text::{Ended, Text, Type};
 use crate::base::budget::Usage;
 use crate::base::stages::STAGES;
 use crate::base::tally::Commits;
-use crate::log::Holdings;
+use crate::engine::Holdings;
 use crate::shard::Figures;
 
 pub struct Shard {

@@ -24,8 +24,8 @@ use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, PartitionResult, Response};
-use crate::log::{self, Answer, Backlog, Isolation, Question};
 use crate::meta::Route;
+use crate::replica::{self, Answer, Backlog, Isolation, Question};
 use crate::shard::{Step, Task};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
@@ -62,7 +62,7 @@ struct Source {
 }
 
 impl Source {
-    fn task(&self, request: log::Request) -> Task {
+    fn task(&self, request: replica::Request) -> Task {
         Task::Log(self.route, request)
     }
 
@@ -252,7 +252,7 @@ impl Pending {
         }
         self.round = Round::Probe;
         context.tasks.extend(self.sources().map(|source| {
-            source.task(log::Request::Query(Question::Probe(source.offset, self.isolation)))
+            source.task(replica::Request::Query(Question::Probe(source.offset, self.isolation)))
         }));
     }
 
@@ -282,7 +282,7 @@ impl Pending {
         };
         context
             .tasks
-            .extend(self.sources().filter(would_miss).map(|it| it.task(log::Request::Barrier)));
+            .extend(self.sources().filter(would_miss).map(|it| it.task(replica::Request::Barrier)));
         if !context.tasks.is_empty() {
             (self.round, self.has_passed_barrier) = (Round::Barrier, true);
         }
@@ -302,7 +302,7 @@ impl Pending {
         self.round = Round::Watch;
         context.wake_by = Some(self.deadline);
         context.tasks.extend(
-            self.sources().map(|source| source.task(log::Request::Watch(source.backlog.end))),
+            self.sources().map(|source| source.task(replica::Request::Watch(source.backlog.end))),
         );
     }
 
@@ -337,7 +337,7 @@ impl Pending {
         }
         context.tasks.extend(sources.iter().filter(|source| source.reads_log()).map(|source| {
             let (offset, limit_bytes) = (source.offset, source.read_bytes);
-            source.task(log::Request::Query(Question::Fetch {
+            source.task(replica::Request::Query(Question::Fetch {
                 offset,
                 limit_bytes,
                 isolation: self.isolation,

@@ -11,7 +11,7 @@ use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::log::{self, Answer, Isolation, Question, Seek};
+use crate::replica::{self, Answer, Isolation, Question, Seek};
 use crate::shard::Task;
 use crate::tier::leader_epoch_at;
 
@@ -48,7 +48,7 @@ pub fn begin(
                         let seek = seek(partition.timestamp, version)?;
                         context.tasks.push(Task::Log(
                             route,
-                            log::Request::Query(Question::Seek(seek, isolation)),
+                            replica::Request::Query(Question::Seek(seek, isolation)),
                         ));
                         Ok(leader_epoch)
                     }),

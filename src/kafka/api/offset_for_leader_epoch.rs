@@ -10,7 +10,7 @@ use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::log::{self, Answer, Question, Seek};
+use crate::replica::{self, Answer, Question, Seek};
 use crate::shard::Task;
 
 pub fn begin(
@@ -29,7 +29,10 @@ pub fn begin(
             asked.push(route.map(|route| {
                 context.tasks.push(Task::Log(
                     route,
-                    log::Request::Query(Question::Seek(Seek::Latest, log::Isolation::Uncommitted)),
+                    replica::Request::Query(Question::Seek(
+                        Seek::Latest,
+                        replica::Isolation::Uncommitted,
+                    )),
                 ));
                 current
             }));

@@ -4,7 +4,7 @@ use super::{Context, Kafka, Pending, Request, Violation};
 use crate::auth::Operation;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::{self, Reader, TopicRef};
-use crate::log::{self, Answer, Question};
+use crate::replica::{self, Answer, Question};
 use crate::shard::Task;
 
 pub fn begin(
@@ -17,7 +17,7 @@ pub fn begin(
     let routes = (0..).map_while(|partition| topic?.route(partition));
     context
         .tasks
-        .extend(routes.map(|route| Task::Log(route, log::Request::Query(Question::Placement))));
+        .extend(routes.map(|route| Task::Log(route, replica::Request::Query(Question::Placement))));
     let count = topic.map_or(0, |topic| topic.partition_count() as i32);
     Ok(Pending::Other(Some(Box::new(move |outcomes, _, out| {
         let known = (0..count).filter_map(|partition| match outcomes.next_answer() {

@@ -17,8 +17,8 @@ use crate::kafka::error::Refusal;
 use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::produce::{self, PartitionResult, Response};
-use crate::log::{self, Answer, Append, Durability};
 use crate::meta::{Route, Settings};
+use crate::replica::{self, Answer, Append, Durability};
 use crate::shard::Task;
 use crate::txn::{Ask, TxnError};
 
@@ -89,7 +89,7 @@ pub fn begin(
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
                 let write = Task::Log(
                     route,
-                    log::Request::Append(Append {
+                    replica::Request::Append(Append {
                         header,
                         body,
                         terms,
@@ -142,7 +142,7 @@ fn keep_turn(
         |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
     match route.zip(BatchHeader::parse(records).ok().filter(is_idempotent)) {
         Some((route, header)) if refusal.code() == Code::MessageTooLarge.code() => {
-            context.tasks.push(Task::Log(route, log::Request::KeepTurn(header)));
+            context.tasks.push(Task::Log(route, replica::Request::KeepTurn(header)));
             Checked::TooLarge(refusal)
         }
         _ => Checked::Refused(refusal),

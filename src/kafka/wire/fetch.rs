@@ -9,7 +9,7 @@ use super::array::Element;
 use super::topics::{FIRST_VERSION_WITH_IDS, TopicsWriter, read_topics};
 use super::{Array, Malformed, Reader, Topic, TopicRef, Writer};
 use crate::base::position::Offset;
-use crate::log::Isolation;
+use crate::replica::Isolation;
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 pub const FIRST_FLEXIBLE: i16 = 12;

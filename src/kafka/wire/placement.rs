@@ -6,7 +6,7 @@
 //! ```
 
 use super::{Malformed, Reader, Writer};
-use crate::log::Placement;
+use crate::replica::Placement;
 
 pub const KEY: i16 = super::stages::KEY + 1;
 

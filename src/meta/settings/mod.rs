@@ -14,7 +14,7 @@ use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 use crate::format::batch::Rule;
-use crate::log::{Compaction, Lifecycle, Tiering};
+use crate::storage::{Compaction, Lifecycle, Tiering};
 
 const UNLIMITED: &str = "9223372036854775807";
 pub const REMOTE: &str = "remote.storage.enable";

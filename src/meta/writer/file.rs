@@ -10,8 +10,8 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
 use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Snapshot};
-use crate::log::recovery::Start;
 use crate::meta::{Catalog, Settings, Topic, Update};
+use crate::storage::recovery::Start;
 
 /// What has to reach the metadata file before updates are published.
 pub enum Persist {

@@ -19,10 +19,10 @@ use crate::format::checksum::crc32c;
 use crate::format::envelope::VERSION;
 use crate::io::sim::World;
 use crate::io::{Blocking, PathOp};
-use crate::log::recovery::read_metadata;
 use crate::meta::Writer;
 use crate::simulation::broker::{layout, restore};
 use crate::simulation::lookup::scan::{key, tenant};
+use crate::storage::recovery::read_metadata;
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

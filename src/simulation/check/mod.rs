@@ -21,7 +21,7 @@ use crate::check::{self, CheckError, Finding, Grade, Mode, Observer, Summary};
 use crate::format::metadata::{Change, decode};
 use crate::io::sim::{Crash, World};
 use crate::io::{Blocking, DirectBuffer, FileOp, PathOp};
-use crate::log::recovery::RecoveryError;
+use crate::storage::recovery::RecoveryError;
 
 /// Every image is made before the simulator's clock gets here, and is loaded at this time.
 const LOADED_AT: Duration = Duration::from_secs(300);

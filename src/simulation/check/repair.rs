@@ -13,13 +13,13 @@ use crate::format::batch::{BatchHeader, Sequence};
 use crate::format::mirrored::{MANIFEST_FILES, METADATA_FILES};
 use crate::format::segment::{Content, FRAME_HEADER_BYTES, Frame, SEGMENT_HEADER_BYTES};
 use crate::io::sim::{Crash, Syncfs, World};
-use crate::log::recovery::{Finding, RecoveryError};
 use crate::shard::simulation::{at_every_step, seed};
 use crate::simulation::broker::{Broker, new_world, tiny_limits};
 use crate::simulation::client::{produce_request, produced};
 use crate::simulation::ledger::Ledger;
 use crate::simulation::transactions::Rig;
 use crate::simulation::workload::Workload;
+use crate::storage::recovery::{Finding, RecoveryError};
 
 /// Flips a bit in each batch of a first segment that `picks`. Returns the last one's bytes.
 fn corrupt(image: &mut Image, path: &Path, picks: impl Fn(i64) -> bool) -> std::ops::Range<u64> {

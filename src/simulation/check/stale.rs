@@ -9,9 +9,9 @@ use crate::format::envelope::FormatError;
 use crate::format::metadata::{Change, Snapshot, decode};
 use crate::format::mirrored::{MANIFEST_FILES, METADATA_FILES};
 use crate::io::sim::Crash;
-use crate::log::recovery::{Finding, RecoveryError};
 use crate::simulation::broker::{new_world, tiny_limits};
 use crate::simulation::ledger::{Ledger, TOPIC};
+use crate::storage::recovery::{Finding, RecoveryError};
 
 /// A compacted topic of 60 keys, and its directory when it had 30.
 fn compacted_twice() -> (Image, Image) {

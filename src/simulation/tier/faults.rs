@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::*;
-use crate::log::recovery::Finding;
 use crate::simulation::broker::Broker;
 use crate::simulation::client::STORAGE_ERROR;
+use crate::storage::recovery::Finding;
 
 fn fetch_error(ledger: &mut Ledger, partition: i32, offset: i64) -> i16 {
     ledger.client.fetch(&mut ledger.broker, TOPIC, partition, offset).unwrap().error

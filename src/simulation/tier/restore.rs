@@ -9,10 +9,10 @@ use kafka_protocol::messages::{MetadataRequest, OffsetForLeaderEpochRequest};
 
 use super::*;
 use crate::format::batch;
-use crate::log::recovery::RecoveryError;
 use crate::shard::simulation::at_every_step;
 use crate::simulation::broker::{Broker, beside, restore as run};
 use crate::simulation::client::{fetch_request, name, seek_request};
+use crate::storage::recovery::RecoveryError;
 
 const FENCED_LEADER_EPOCH: i16 = 74;
 

@@ -16,8 +16,8 @@ use super::scene::Scene;
 use super::{audit, members, operator, producers, readers, rivals, transactors};
 use crate::base::budget::Usage;
 use crate::io::sim::{Crash, Health, Trouble};
-use crate::log::recovery::{Finding, RecoveryError};
 use crate::simulation::broker::{Broker, copy_of, tiny_limits};
+use crate::storage::recovery::{Finding, RecoveryError};
 
 /// How long, without faults, any phase or a stop may take. A failed rewrite alone waits 5 minutes.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -11,7 +11,8 @@ use super::{Core, Shown, TxnId};
 use crate::base::ids::TopicId;
 use crate::base::units::KIB;
 use crate::format::store::{Change, LiveSet};
-use crate::log::{Isolation, LogError};
+use crate::partition::LogError;
+use crate::replica::Isolation;
 use crate::store::{Durability, Error, Result};
 
 /// A commit is one record, which has to stay about as small as a value.

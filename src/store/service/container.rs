@@ -16,8 +16,9 @@ use super::unsynced::Unsynced;
 use crate::base::budget::Permit;
 use crate::base::ids::Route;
 use crate::format::store::{Change, Entry, Kind, LiveSet, add_range};
-use crate::log::{Answer, Append, LogError, Request};
 use crate::meta::Topic;
+use crate::partition::LogError;
+use crate::replica::{Answer, Append, Request};
 use crate::store::{Error, Result};
 
 pub struct Container {

@@ -11,8 +11,8 @@ use super::{Core, TxnId};
 use crate::base::ids::{Route, TopicPartition};
 use crate::format::batch::Sequence;
 use crate::format::transaction::{Participant, Producer, State, Verdict};
-use crate::log;
 use crate::meta::{Command, Internal, MetaError};
+use crate::replica;
 use crate::shard::{Outcome, Task};
 use crate::store::{Error, Result};
 use crate::txn::{Ask, MAX_TIMEOUT_MS, Reply, Request, TxnError};
@@ -135,7 +135,7 @@ impl Core {
         container.state.borrow_mut().schedule.unsaved_bytes += append.header.total_bytes() as u64;
         let to =
             Participant::Partition(TopicPartition { topic: container.topic.stored.id, index: 0 });
-        let write = Task::Log(container.route, log::Request::Append(append));
+        let write = Task::Log(container.route, replica::Request::Append(append));
         let ask = Ask::Write { producer, to, enlists: true, write };
         self.hub.ask(Task::Txn(route, Box::new(Request { id: id.into(), ask })))
     }

@@ -16,12 +16,12 @@ use tokio::sync::{Notify, oneshot};
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
-use crate::log::{
-    Answer, Backlog, Failure, Files, Isolation, JobSender, Lane, LogError, Question, Records,
-    Request,
-};
+use crate::job::{Files, JobSender, Lane};
 use crate::meta::{Catalog, Command, MetaError, Summary, Update};
+use crate::partition::LogError;
+use crate::replica::{Answer, Backlog, Isolation, Question, Records, Request};
 use crate::shard::{Outcome, Task, Turn};
+use crate::storage::Failure;
 
 pub struct Hub {
     job_sender: JobSender,

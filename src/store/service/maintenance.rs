@@ -16,7 +16,7 @@ use crate::base::ids::LogId;
 use crate::base::position::Offset;
 use crate::format::mirrored::LIVE_SET_FILES;
 use crate::io::Script;
-use crate::log::{Isolation, Request, RetainSet};
+use crate::replica::{Isolation, Request, RetainSet};
 use crate::store::{Error, Result};
 
 /// The least time between two saves. With the write rate, it bounds what a start has to replay.

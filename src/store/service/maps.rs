@@ -16,8 +16,8 @@ use crate::base::units::KIB;
 use crate::format::batch::{BatchBuilder, Validator};
 use crate::format::checksum::crc32c;
 use crate::format::store::{self, Entry, Note};
-use crate::log::Append;
 use crate::lookup::{Find, Query, Target};
+use crate::replica::Append;
 use crate::shard::{Outcome, Task};
 use crate::store::{Error, Result};
 

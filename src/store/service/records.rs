@@ -1,7 +1,7 @@
 //! Batches on their way into a container's log, and out of it.
 
 use crate::format::batch::{self, BatchBuilder, BatchHeader, Record, RecordReader};
-use crate::log::{Append, Records};
+use crate::replica::{Append, Records};
 use crate::store::{Error, Result};
 
 /// A batch, with the weight of its entries.

@@ -16,9 +16,12 @@ use crate::base::position::Offset;
 use crate::base::units::KIB;
 use crate::format::mirrored::{LIVE_SET_FILES, MISSING, Mirrored};
 use crate::format::store::{Kind, LiveSet};
-use crate::log::recovery::judge_mirrored;
-use crate::log::{Failure, Files, Isolation, LogError};
+use crate::job::Files;
 use crate::meta::{Command, NewTopic, Topic};
+use crate::partition::LogError;
+use crate::replica::Isolation;
+use crate::storage::Failure;
+use crate::storage::recovery::judge_mirrored;
 use crate::store::{Error, Result};
 
 const READ_BYTES: usize = 256 * KIB;

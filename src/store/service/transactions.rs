@@ -20,7 +20,7 @@ use crate::base::budget::Budget;
 use crate::base::ids::TopicId;
 use crate::format::batch::{BatchBuilder, Sequence};
 use crate::format::store::{self, Note};
-use crate::log::Append;
+use crate::replica::Append;
 use crate::store::{Error, Result};
 
 /// No two in a process are the same, whatever their stores.

@@ -12,7 +12,7 @@ use crate::base::position::Offset;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::log::{self, Answer};
+use crate::replica::{self, Answer};
 use crate::shard::Task;
 
 const TO_THE_END: i64 = -1;
@@ -34,7 +34,7 @@ pub fn begin(
                     return Err(Refusal::new(Code::PolicyViolation, "the topic is only compacted"));
                 }
                 let before = (partition.offset != TO_THE_END).then_some(Offset(partition.offset));
-                context.tasks.push(Task::Log(route, log::Request::Trim(before)));
+                context.tasks.push(Task::Log(route, replica::Request::Trim(before)));
                 Ok(())
             }));
         }

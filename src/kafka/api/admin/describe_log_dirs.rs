@@ -11,7 +11,7 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
 use crate::kafka::rights;
-use crate::log::{self, Answer, Question};
+use crate::replica::{self, Answer, Question};
 use crate::shard::Task;
 
 pub fn begin(
@@ -41,7 +41,7 @@ pub fn begin(
         partitions.retain(|&index| {
             let route = context.catalog.named(name).and_then(|topic| topic.route(index));
             context.tasks.extend(
-                route.map(|route| Task::Log(route, log::Request::Query(Question::Placement))),
+                route.map(|route| Task::Log(route, replica::Request::Query(Question::Placement))),
             );
             route.is_some()
         });

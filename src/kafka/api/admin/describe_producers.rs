@@ -14,7 +14,7 @@ use crate::format::checkpoint::Producer;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::log::{self, Answer};
+use crate::replica::{self, Answer};
 use crate::shard::Task;
 
 pub fn begin(
@@ -36,9 +36,9 @@ pub fn begin(
         }
         let route =
             find_partition(&find_topic(context, TopicRef::Name(name), Operation::Read), index, -1)?;
-        context
-            .tasks
-            .extend([log::Request::Producers, log::Request::Sync].map(|it| Task::Log(route, it)));
+        context.tasks.extend(
+            [replica::Request::Producers, replica::Request::Sync].map(|it| Task::Log(route, it)),
+        );
         Ok(())
     };
     let asked: Vec<_> = named().map(ask).collect();

@@ -1,0 +1,345 @@
+//! Checkpoints: they free the journal, and bound what a restart has to read.
+//!
+//! A checkpoint notes the journal's position, then takes the unsettled logs a batch at a time:
+//!
+//! 1. *Flush*: snapshot each log, and wait until its segments and indexes have the snapshot's whole
+//!    blocks. The partial block is committed to the journal again, or padded if the log is idle.
+//! 2. *Sync* those files, one by one, unless there are many and one `syncfs` is known to have done it.
+//! 3. *Save* each snapshot over the older of its log's two checkpoint files.
+//! 4. *Sync* those.
+//!
+//! A checkpoint that only has to free the journal stops after the second step for the logs that are
+//! busy, which halves the writes of many quiet ones. A restart then reads up to two journals' worth.
+//!
+//! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
+//! journal may have the only copy of its bytes, so it is not freed until that log is deleted.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::event::LogEvent;
+use super::replicas::{Queue, Replicas};
+use crate::base::ids::{FileId, LogId};
+use crate::base::limits::{BLOCK_BYTES, Limits, PAGE_BYTES};
+use crate::base::time::{Moment, Now};
+use crate::cache::Cache;
+use crate::format::checkpoint::Checkpoint;
+use crate::io::{DirectBuffer, DiskError, FileOp, SYNC_EACH_FILE};
+use crate::replica::{Depth, PendingCheckpoint};
+use crate::storage::{Disk, Done, Journal, Purpose};
+
+/// Once appends have paused this long, a checkpoint records where the logs end.
+const QUIET: Duration = Duration::from_secs(1);
+/// The longest between checkpoints, and how long a log is idle before it gives back its memory.
+const PERIOD: Duration = Duration::from_secs(30);
+
+/// What a checkpoint works on.
+pub struct Resources<'a> {
+    pub replicas: &'a mut Replicas,
+    pub journal: &'a mut Journal,
+    pub disk: &'a mut Disk,
+    pub cache: &'a mut Cache,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// The snapshots before this one are flushed.
+    Flush(usize),
+    SyncData,
+    Save,
+    SyncSaved,
+    Release,
+}
+
+struct Run {
+    journal_position: u64,
+    remaining: VecDeque<LogId>,
+    batch: Vec<PendingCheckpoint>,
+    step: Step,
+    /// The step's operations that are yet to be submitted, and how many others are in flight.
+    ops: Vec<(FileId, FileOp)>,
+    in_flight: usize,
+    /// The other files that the `syncfs` in flight is to cover.
+    covered: Vec<FileId>,
+    /// How much of partial blocks may yet go to the journal again.
+    carry_bytes: usize,
+    saves_all: bool,
+    is_final: bool,
+}
+
+pub struct Checkpointer {
+    limits: Limits,
+    run: Option<Run>,
+    /// When the last run that saves all logs began, and what has been appended since.
+    last_run: Moment,
+    appended_bytes: usize,
+    last_append: Moment,
+    /// Failed logs, whose records the journal has to keep.
+    pins: BTreeSet<LogId>,
+    /// Set by [`Self::close`]; true once the final run has begun.
+    closing: Option<bool>,
+}
+
+impl Checkpointer {
+    pub fn new(limits: Limits, now: Moment) -> Self {
+        Self {
+            limits,
+            run: None,
+            last_run: now,
+            appended_bytes: 0,
+            last_append: now,
+            pins: BTreeSet::new(),
+            closing: None,
+        }
+    }
+
+    pub fn note_append(&mut self, bytes: usize, now: Moment) {
+        self.appended_bytes += bytes;
+        self.last_append = now;
+    }
+
+    pub fn journal_is_pinned(&self) -> bool {
+        !self.pins.is_empty()
+    }
+
+    /// Asks for a last checkpoint, which leaves nothing in the journal. No appends may follow.
+    pub fn close(&mut self) {
+        self.closing.get_or_insert(false);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closing == Some(true) && self.run.is_none()
+    }
+
+    pub fn deadline(&self, replicas: &Replicas) -> Option<Moment> {
+        let periodic = self.last_run + PERIOD;
+        (self.run.is_none() && self.closing.is_none() && replicas.len(Queue::Unsettled) > 0).then(
+            || {
+                if self.appended_bytes > 0 {
+                    periodic.min(self.last_append + QUIET)
+                } else {
+                    periodic
+                }
+            },
+        )
+    }
+
+    fn is_due(&self, shard: &Resources, now: Moment) -> bool {
+        let can_free = self.pins.is_empty() && !shard.journal.has_failed();
+        match self.closing {
+            Some(has_begun) => !has_begun,
+            None => {
+                (can_free && shard.journal.used_bytes() >= self.limits.journal_bytes / 2)
+                    || self.appended_bytes >= 2 * self.limits.journal_bytes
+                    || self.deadline(shard.replicas).is_some_and(|deadline| deadline <= now)
+            }
+        }
+    }
+
+    pub fn poll(&mut self, shard: &mut Resources, now: Now) {
+        // A log is dropped only once its deletion is durable. One that remains is pin enough.
+        while self.pins.last().is_some_and(|&log| shard.replicas.get(log).is_none()) {
+            self.pins.pop_last();
+        }
+        loop {
+            let mut run = match self.run.take() {
+                Some(run) => run,
+                None if self.is_due(shard, now.moment) => self.begin(shard, now.moment),
+                None => return,
+            };
+            while run.step_is_done(shard) {
+                if !self.take_next_step(&mut run, shard, now) {
+                    break;
+                }
+            }
+            if run.step != Step::Release || shard.journal.is_releasing() {
+                self.run = Some(run);
+                return;
+            }
+        }
+    }
+
+    fn begin(&mut self, shard: &mut Resources, now: Moment) -> Run {
+        let is_final = self.closing.is_some();
+        let saves_all = is_final
+            || self.appended_bytes >= self.limits.journal_bytes / 4 * 5
+            || self.deadline(shard.replicas).is_some_and(|deadline| deadline <= now);
+        if saves_all {
+            (self.last_run, self.appended_bytes) = (now, 0);
+        }
+        self.closing = self.closing.map(|_| true);
+        if is_final {
+            shard.replicas.change_all(|replica, places| {
+                if replica.needs_final_checkpoint() {
+                    places.push(Queue::Unsettled);
+                }
+            });
+        }
+        Run {
+            journal_position: shard.journal.position(),
+            remaining: shard.replicas.take(Queue::Unsettled),
+            batch: Vec::new(),
+            step: Step::SyncSaved,
+            ops: Vec::new(),
+            in_flight: 0,
+            covered: Vec::new(),
+            carry_bytes: self.limits.journal_bytes / 8,
+            saves_all,
+            is_final,
+        }
+    }
+
+    /// Returns false if there is none.
+    fn take_next_step(&mut self, run: &mut Run, shard: &mut Resources, now: Now) -> bool {
+        run.batch.retain(|pending| {
+            let has_failed = shard.replicas.get(pending.log()).map(|replica| replica.has_failed());
+            self.pins.extend((has_failed == Some(true)).then(|| pending.log()));
+            has_failed == Some(false)
+        });
+        let saved = || run.batch.iter().filter_map(|it| Some((it.log(), it.to_save()?)));
+        run.step = match run.step {
+            Step::Flush(_) => {
+                let mut files = Vec::new();
+                for pending in &run.batch {
+                    let replica = shard
+                        .replicas
+                        .change(pending.log())
+                        .expect("dropped logs have left the batch");
+                    replica.collect_unsynced(pending, &mut files);
+                }
+                run.ops = syncs(files, &self.limits);
+                Step::SyncData
+            }
+            Step::SyncData => {
+                let write = |(log, checkpoint): (LogId, &Checkpoint)| {
+                    let mut from = shard.disk.slice_list();
+                    from.push(DirectBuffer::padded(&checkpoint.encode(log)).whole());
+                    (log.file(checkpoint.file()), FileOp::Write { at: 0, from })
+                };
+                run.ops = saved().map(write).collect();
+                Step::Save
+            }
+            Step::Save => {
+                run.ops = syncs(
+                    saved().map(|(log, checkpoint)| log.file(checkpoint.file())).collect(),
+                    &self.limits,
+                );
+                Step::SyncSaved
+            }
+            Step::SyncSaved => {
+                run.finish_batch(shard);
+                self.start_batch(run, shard, now)
+            }
+            Step::Release => return false,
+        };
+        true
+    }
+
+    fn start_batch(&mut self, run: &mut Run, shard: &mut Resources, now: Now) -> Step {
+        // Padding may take a page for each log, and a snapshot up to two blocks for each partition.
+        let mut room_bytes = self.limits.pool_bytes / 16;
+        while room_bytes > 0
+            && let Some(id) = run.remaining.pop_front()
+        {
+            let Some((replica, mut places)) = shard.replicas.change_queued(id) else { continue };
+            if replica.has_failed() {
+                // It stays a member of the queue, so that no later checkpoint looks at it.
+                self.pins.insert(id);
+                continue;
+            }
+            let depth = match () {
+                _ if run.is_final => Depth::Close,
+                _ if now.moment - replica.last_append() >= PERIOD => Depth::Release,
+                _ if run.saves_all => Depth::Save,
+                _ => Depth::Flush,
+            };
+            places.leave(Queue::Unsettled);
+            if depth < Depth::Release {
+                places.push(Queue::Unsettled);
+            }
+            run.batch.push(replica.begin_checkpoint(depth, &mut run.carry_bytes, shard.cache, now));
+            let partitions = replica.partitions().len();
+            room_bytes = room_bytes.saturating_sub(PAGE_BYTES.max(partitions * 2 * BLOCK_BYTES));
+        }
+        if !run.batch.is_empty() {
+            return Step::Flush(0);
+        }
+        if self.pins.is_empty() && !shard.journal.has_failed() {
+            shard.journal.release(if run.is_final {
+                shard.journal.position()
+            } else {
+                run.journal_position
+            });
+        }
+        Step::Release
+    }
+
+    /// Returns the error with which the file's log has failed, if it has.
+    pub fn on_done(&mut self, Done { file, op, result, .. }: Done) -> Result<(), DiskError> {
+        let run = self.run.as_mut().expect("a checkpoint is running");
+        run.in_flight -= 1;
+        let covered = std::mem::take(&mut run.covered);
+        let (FileOp::SyncFileSystem, Err(error)) = (op, &result) else { return result };
+        run.ops.extend(covered.into_iter().map(|file| (file, FileOp::Sync)));
+        if error.cause.kind() != SYNC_EACH_FILE {
+            return result;
+        }
+        run.ops.push((file, FileOp::Sync));
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Moves the current step on, and returns whether it is over.
+    fn step_is_done(&mut self, shard: &mut Resources) -> bool {
+        if let Step::Flush(flushed) = &mut self.step {
+            let is_flushed = |pending: &&PendingCheckpoint| {
+                shard.replicas.get(pending.log()).is_none_or(|replica| replica.is_flushed(pending))
+            };
+            *flushed += self.batch[*flushed..].iter().take_while(is_flushed).count();
+            if !shard.journal.has_room() {
+                // The journal waits for this checkpoint, so the checkpoint cannot wait for it.
+                for pending in &self.batch[*flushed..] {
+                    let log = shard.replicas.get(pending.log()).map(|replica| replica.log());
+                    if log.is_some_and(|log| log.needs_journal_before(pending.end()))
+                        && let Some(replica) = shard.replicas.change(pending.log())
+                    {
+                        replica.bypass_journal();
+                    }
+                }
+            }
+            return *flushed == self.batch.len();
+        }
+        while shard.disk.has_background_room()
+            && let Some((file, op)) = self.ops.pop()
+        {
+            if shard.replicas.get(file.log).is_none() {
+                continue;
+            }
+            if let FileOp::SyncFileSystem = op {
+                self.covered.extend(self.ops.drain(..).map(|(file, _)| file));
+            }
+            shard.disk.submit(file, Purpose::Checkpoint, op);
+            self.in_flight += 1;
+        }
+        self.ops.is_empty() && self.in_flight == 0
+    }
+
+    fn finish_batch(&mut self, shard: &mut Resources) {
+        for pending in self.batch.drain(..) {
+            if pending.to_save().is_some() {
+                shard.replicas.notify(pending.log(), LogEvent::Checkpointed);
+            }
+            let replica =
+                shard.replicas.change(pending.log()).expect("dropped logs have left the batch");
+            replica.finish_checkpoint(pending, shard.cache, shard.disk);
+        }
+    }
+}
+
+/// Of several syncs of the file system, only the first whose log still exists is made.
+fn syncs(files: Vec<FileId>, limits: &Limits) -> Vec<(FileId, FileOp)> {
+    let are_many = files.len() > limits.single_syncs;
+    let sync = || if are_many { FileOp::SyncFileSystem } else { FileOp::Sync };
+    files.into_iter().map(|file| (file, sync())).collect()
+}

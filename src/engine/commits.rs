@@ -1,0 +1,105 @@
+//! Asks each replica that has changed what it needs, and starts its commit: directly, or in the journal's round.
+
+use std::cmp::Reverse;
+
+use super::Engine;
+use super::replicas::Queue;
+use crate::base::time::Moment;
+use crate::io::Io;
+use crate::storage::CommitPath;
+
+impl Engine {
+    pub(super) fn start_commits(&mut self, now: Moment) {
+        while let Some((replica, mut places)) = self.replicas.pop_to_submit(Queue::Ready) {
+            replica.feed_index(&mut self.news);
+            while let Some(deferred) = replica.resume() {
+                self.resumed.push((replica.id(), deferred));
+            }
+            if replica.is_unsettled() {
+                places.push(Queue::Unsettled);
+            }
+            if replica.has_failed() {
+                continue;
+            }
+            match replica.log().commit_path(self.limits.direct_bytes) {
+                CommitPath::Wait => {}
+                CommitPath::Journal => places.push(Queue::Journal),
+                CommitPath::Direct => {
+                    self.tally.direct.sizes.record(replica.commit_directly(&mut self.cache))
+                }
+            }
+            replica.record_stages(&mut self.stages, &mut self.tally, now);
+            replica.submit_io(&mut self.disk, now);
+            replica.count();
+            if replica.has_background_work() {
+                places.push(Queue::Background);
+            }
+            if replica.log().has_pages() {
+                places.push(Queue::Resident);
+            }
+            if let Some(due) = replica.flush_at()
+                && places.enter(Queue::Timed)
+            {
+                self.flush_timers.push(Reverse((due, replica.id())));
+            }
+        }
+    }
+
+    pub(super) fn start_background_work(&mut self, now: Moment) {
+        while self.disk.has_background_room()
+            && let Some((replica, _)) = self.replicas.pop_to_submit(Queue::Background)
+        {
+            if replica.has_background_work() {
+                replica.start_background_work(&mut self.cache, &mut self.disk, now);
+            }
+        }
+    }
+
+    /// Fills the journal's next round and writes it, unless a round is in flight.
+    pub(super) fn gather_round(&mut self, io: &mut dyn Io, now: Moment) {
+        let is_lost = self.journal_is_lost();
+        while (is_lost || (self.journal.is_idle() && self.journal.has_room()))
+            && let Some((replica, mut places)) = self.replicas.pop_to_submit(Queue::Journal)
+        {
+            if replica.log().commit_path(self.limits.direct_bytes) != CommitPath::Journal {
+                continue;
+            }
+            if is_lost {
+                replica.bypass_journal();
+                places.push(Queue::Ready);
+            } else if replica.commit_to_journal(&mut self.journal) {
+                replica.record_stages(&mut self.stages, &mut self.tally, now);
+            } else {
+                places.push_front(Queue::Journal);
+                break;
+            }
+        }
+        if self.journal.is_idle() {
+            self.journal.dispatch(io, &mut self.tally.journal.sizes);
+        }
+    }
+
+    /// Whether a checkpoint has left [`Self::gather_round`] something to do.
+    pub(super) fn journal_has_work(&self) -> bool {
+        (self.journal.is_idle() && self.journal.is_releasing())
+            || (self.journal_is_lost() && self.replicas.len(Queue::Journal) > 0)
+    }
+
+    /// Whether the journal will take no more rounds, so that every log has to commit directly.
+    fn journal_is_lost(&self) -> bool {
+        self.journal.has_failed()
+            || (!self.journal.has_room() && self.checkpointer.journal_is_pinned())
+    }
+
+    pub(super) fn fire_flush_timers(&mut self, now: Moment) {
+        while let Some(&Reverse((due, log))) = self.flush_timers.peek()
+            && due <= now
+        {
+            self.flush_timers.pop();
+            if let Some((replica, mut places)) = self.replicas.change_queued(log) {
+                places.leave(Queue::Timed);
+                replica.on_flush_timer();
+            }
+        }
+    }
+}

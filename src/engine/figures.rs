@@ -1,0 +1,101 @@
+//! What the engine tells an operator. It all comes from memory, so that looking causes no I/O.
+
+use super::Engine;
+use crate::base::budget::Usage;
+use crate::base::ids::{LogId, Route};
+use crate::base::limits::Limits;
+use crate::base::position::Offset;
+use crate::replica::Replica;
+
+/// What some logs hold. Batches count until their file goes, also those that are no longer served.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holdings {
+    pub partitions: u64,
+    /// From each partition's start to its end, without the gaps.
+    pub offsets: u64,
+    pub local_bytes: u64,
+    pub remote_bytes: u64,
+    /// What is to be uploaded and has not been, and how many sealed segments are among it.
+    pub tier_lag_bytes: u64,
+    pub tier_lag_segments: u64,
+    pub failed_logs: u64,
+}
+
+impl Holdings {
+    pub fn add(&mut self, other: Self) {
+        self.partitions += other.partitions;
+        self.offsets += other.offsets;
+        self.local_bytes += other.local_bytes;
+        self.remote_bytes += other.remote_bytes;
+        self.tier_lag_bytes += other.tier_lag_bytes;
+        self.tier_lag_segments += other.tier_lag_segments;
+        self.failed_logs += other.failed_logs;
+    }
+
+    fn of(replica: &Replica) -> Self {
+        let log = replica.log();
+        let mut all = Self { failed_logs: log.has_failed().into(), ..Self::default() };
+        for (slot, partition) in replica.partitions().enumerate() {
+            let (kept, end) = (log.manifest().partition(slot), replica.visible(slot));
+            all.partitions += 1;
+            all.offsets += partition.index().count(kept.start..end.next_offset, kept);
+            all.local_bytes += end.bytes.saturating_sub(kept.base.bytes);
+            for pack in kept.packs.iter().chain(&kept.copies) {
+                match pack.remote {
+                    Some(_) => all.remote_bytes += pack.totals.bytes,
+                    None => all.local_bytes += pack.totals.bytes,
+                }
+            }
+        }
+        if replica.spec().lifecycle.tiering.is_some() {
+            let uploaded_bytes = log.manifest().uploads.iter().map(|upload| upload.bytes).sum();
+            all.tier_lag_bytes = all.local_bytes.saturating_sub(uploaded_bytes);
+            all.tier_lag_segments =
+                log.end().segment().saturating_sub(log.manifest().next_upload()).into();
+        }
+        all
+    }
+}
+
+impl Engine {
+    /// A log that has gone holds nothing.
+    pub fn holdings(&self, log: LogId) -> Holdings {
+        self.replicas.get(log).map(Holdings::of).unwrap_or_default()
+    }
+
+    /// It visits every log.
+    pub fn all_holdings(&self) -> Holdings {
+        let mut all = Holdings::default();
+        self.replicas.iter().for_each(|replica| all.add(Holdings::of(replica)));
+        all
+    }
+
+    /// The offset after the partition's last visible record.
+    pub fn end_of(&self, route: Route) -> Option<Offset> {
+        let (replica, slot) = self.replicas.partition(route.log, route.partition).ok()?;
+        Some(replica.visible(slot).next_offset)
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn budgets(&self) -> [(&'static str, Usage); 4] {
+        let [tails, logs] = self.memory.usage(&self.cache);
+        let (pages, replies) = (self.cache.usage(), self.queries.usage());
+        [("pages", pages), ("tails", tails), ("replies", replies), ("logs", logs)]
+    }
+
+    pub fn journal_usage(&self) -> Usage {
+        Usage { used_bytes: self.journal.used_bytes(), limit_bytes: self.limits.journal_bytes }
+    }
+
+    pub fn journal_has_failed(&self) -> bool {
+        self.journal.has_failed()
+    }
+
+    /// As of the last append.
+    pub fn disk_is_full(&self) -> bool {
+        self.disk.is_full()
+    }
+}

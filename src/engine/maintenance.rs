@@ -1,0 +1,55 @@
+//! All that maintenance may do to a shard's logs.
+
+use super::Engine;
+use super::event::LogEvent;
+use crate::base::ids::{FileId, LogId};
+use crate::base::limits::BLOCK_BYTES;
+use crate::base::time::Moment;
+use crate::format::manifest::Manifest;
+use crate::replica::Replica;
+use crate::storage::obsolete;
+
+impl Engine {
+    /// What has happened to the logs since the last call, in order.
+    pub fn take_events(&mut self) -> Vec<(LogId, LogEvent)> {
+        self.replicas.take_events()
+    }
+
+    pub fn replica(&self, log: LogId) -> Option<&Replica> {
+        self.replicas.get(log)
+    }
+
+    /// Seals a log's last segment, unless memory is too short for appends. Returns whether it has.
+    pub fn roll(&mut self, log: LogId, now: Moment) -> bool {
+        let has_memory = self.memory.admits_appends(&self.cache);
+        let Some(replica) = self.replicas.change(log).filter(|_| has_memory) else { return false };
+        replica.roll(&mut self.cache);
+        self.checkpointer.note_append(BLOCK_BYTES, now);
+        true
+    }
+
+    /// Gives a log a manifest that is durable. If batches `have_moved` or gone, readers find their place again.
+    pub fn set_manifest(&mut self, log: LogId, manifest: Manifest, have_moved: bool) {
+        let Some(replica) = self.replicas.change(log) else { return };
+        if manifest != *replica.log().manifest() {
+            replica.announce(&mut self.news);
+        }
+        replica.set_manifest(manifest);
+        if have_moved {
+            self.queries.on_moved(log);
+        }
+    }
+
+    /// Closes the files that a log's manifest has no use for. Returns false while one is being read.
+    pub fn release_obsolete(&mut self, log: LogId) -> bool {
+        self.replicas.get(log).is_none_or(|replica| {
+            let index = |slot| replica.partition(slot).index();
+            self.disk.release(log, obsolete(replica.spec(), replica.log().manifest(), index))
+        })
+    }
+
+    /// Has a damaged file made again, where that is possible. Returns what the damage means to the operator.
+    pub fn note_damage(&mut self, file: FileId) -> &'static str {
+        self.replicas.note_damage(file)
+    }
+}

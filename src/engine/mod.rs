@@ -1,0 +1,208 @@
+//! A shard's storage engine: its replicas, and what they share. That is the journal, the page cache, the
+//! open files, the checkpoints and the memory.
+//!
+//! Requests and completions go in, [`Engine::poll`] starts the I/O that they call for, and answers come
+//! out. A produce can be followed through [`requests`], [`appends`], [`commits`] and [`completions`].
+
+mod appends;
+mod checkpointer;
+mod commits;
+mod completions;
+mod event;
+mod figures;
+mod maintenance;
+mod memory;
+mod query;
+mod replicas;
+mod requests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use self::checkpointer::{Checkpointer, Resources};
+pub use self::event::{LogEvent, Trim};
+pub use self::figures::Holdings;
+use self::memory::Memory;
+use self::query::Queries;
+use self::replicas::{Queue, Replicas};
+use crate::base::ids::{Epoch, FileId, LogId, Ticket};
+use crate::base::limits::Limits;
+use crate::base::stages::Stages;
+use crate::base::tally::Tally;
+use crate::base::time::{Moment, Now, earliest};
+use crate::cache::Cache;
+use crate::format::layout::Layout;
+use crate::io::Io;
+use crate::partition::LogError;
+use crate::replica::{Answer, Answers, Deferred, LogSummary, News, Replica};
+use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog};
+
+pub struct Engine {
+    limits: Limits,
+    epoch: Epoch,
+    replicas: Replicas,
+    cache: Cache,
+    disk: Disk,
+    journal: Journal,
+    checkpointer: Checkpointer,
+    memory: Memory,
+    queries: Queries,
+    /// An append waits for the shard's memory or disk space, so new appends queue behind it.
+    is_congested: bool,
+    flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
+    /// Requests that replicas have held back, and that may go on.
+    resumed: Vec<(LogId, Deferred)>,
+    answers: Answers,
+    news: Vec<News>,
+    done: Vec<Done>,
+    is_closing: bool,
+    journal_sync_began: Moment,
+    pub stages: Stages,
+    pub tally: Tally,
+}
+
+impl Engine {
+    pub fn new(
+        layout: Layout,
+        limits: Limits,
+        epoch: Epoch,
+        journal: Journal,
+        now: Moment,
+    ) -> Self {
+        Self {
+            limits,
+            epoch,
+            replicas: Replicas::default(),
+            cache: Cache::new(limits.pool_bytes, limits.far_weight),
+            disk: Disk::new(layout, &limits),
+            journal,
+            checkpointer: Checkpointer::new(limits, now),
+            memory: Memory::new(limits, now),
+            queries: Queries::new(&limits),
+            is_congested: false,
+            flush_timers: BinaryHeap::new(),
+            resumed: Vec::new(),
+            answers: Answers::new(),
+            news: Vec::new(),
+            done: Vec::new(),
+            is_closing: false,
+            journal_sync_began: now,
+            stages: Stages::default(),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn open_log(&mut self, log: OpenLog) {
+        let has_obsolete_files = log.has_obsolete_files();
+        let replica = Replica::new(log, self.epoch, self.memory.budgets());
+        replica.log().locate_tail(&mut self.cache);
+        replica.announce(&mut self.news);
+        self.memory.add(&replica);
+        self.replicas.notify(replica.id(), LogEvent::Opened { has_obsolete_files });
+        self.replicas.insert(replica);
+    }
+
+    /// Gives a log new settings, and any partitions that `spec` has after its own.
+    pub fn alter_log(&mut self, spec: LogSpec) {
+        let log = spec.id;
+        let Some(replica) = self.replicas.change(log) else { return };
+        replica.alter(spec);
+        replica.announce(&mut self.news);
+        self.replicas.notify(log, LogEvent::Altered);
+    }
+
+    /// Drops a log. Returns true once the engine has closed its files; call it again until then.
+    pub fn drop_log(&mut self, log: LogId) -> bool {
+        if let Some(mut replica) = self.replicas.remove(log) {
+            replica.fail(LogError::UnknownPartition, &mut self.cache, &mut self.answers);
+            self.resumed.extend(std::iter::from_fn(|| Some((log, replica.resume()?))));
+            self.cache.forget(log);
+            self.queries.on_moved(log);
+            self.replicas.notify(log, LogEvent::Dropped);
+        }
+        self.disk.release(log, |_| true)
+    }
+
+    /// Starts whatever can be started. Call it after requests and completions, and at the deadline.
+    /// `other_bytes` is the memory that the rest of the shard holds.
+    pub fn poll(&mut self, io: &mut dyn Io, now: Now, other_bytes: usize) {
+        self.fire_flush_timers(now.moment);
+        loop {
+            self.memory.poll(&mut self.replicas, &mut self.cache, now);
+            self.admit_waiting(now);
+            if self.is_closing && self.replicas.len(Queue::Waiting) == 0 {
+                self.checkpointer.close();
+            }
+            self.start_commits(now.moment);
+            self.start_background_work(now.moment);
+            self.gather_round(io, now.moment);
+            let Self { replicas, journal, disk, cache, .. } = self;
+            self.checkpointer.poll(&mut Resources { replicas, journal, disk, cache }, now);
+            self.resume_deferred(now);
+            if self.replicas.len(Queue::Ready) == 0
+                && !self.journal_has_work()
+                && !self.memory.can_free(&self.replicas, &self.cache)
+            {
+                break;
+            }
+        }
+        self.queries.poll(
+            &mut self.replicas,
+            &mut self.cache,
+            &mut self.disk,
+            now.moment,
+            &mut self.answers,
+            &mut self.tally,
+        );
+        self.disk.poll(io, now.moment);
+        self.queries.count_reads(&mut self.stages);
+        self.memory.balance(other_bytes + self.queries.memory_bytes(), &mut self.cache);
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let has_work = self.replicas.len(Queue::Ready) > 0 || self.memory.is_shrinking();
+        earliest([
+            has_work.then(Moment::default),
+            self.flush_timers.peek().map(|&Reverse((due, _))| due),
+            self.checkpointer.deadline(&self.replicas),
+            self.queries.deadline(),
+            self.disk.deadline(),
+        ])
+    }
+
+    pub fn answers(&mut self) -> impl Iterator<Item = (Ticket, Result<Answer, LogError>)> {
+        self.answers.drain(..)
+    }
+
+    /// For the key index. After a poll, it has all that [`Self::summary`] shows.
+    pub fn news(&mut self) -> impl Iterator<Item = News> {
+        self.news.drain(..)
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.disk.layout()
+    }
+
+    pub fn summary(&self, log: LogId) -> Option<LogSummary> {
+        self.replicas.get(log).map(Replica::summary)
+    }
+
+    /// Closes a file whose blocks nobody will ask for again. Returns false while it is being read.
+    pub fn release(&mut self, FileId { log, file }: FileId) -> bool {
+        self.disk.release(log, |it| it == file)
+    }
+
+    /// Refuses new appends, and starts to move everything into synced segments.
+    pub fn close(&mut self) {
+        self.is_closing = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.checkpointer.is_closed() && self.disk.is_idle()
+    }
+
+    /// Whether everything that was accepted is safe, once closed.
+    pub fn is_healthy(&self) -> bool {
+        !self.checkpointer.journal_is_pinned() && !self.journal.has_failed()
+    }
+}

@@ -1,0 +1,363 @@
+//! Answers questions about partitions. A query runs until it needs a page from disk or memory for
+//! its reply, keeps what it has, and goes on when that is there.
+
+mod complaints;
+mod pace;
+mod read;
+mod remote;
+mod seek;
+mod task;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use slab::Slab;
+
+use self::complaints::Complaints;
+use self::pace::Pace;
+use self::read::Read;
+use self::remote::Remote;
+use self::seek::Search;
+use self::task::{Task, read_block};
+use super::replicas::Replicas;
+use crate::base::budget::{Budget, Usage};
+use crate::base::ids::{Asker, FileId, LogFile, LogId, Ticket};
+use crate::base::limits::Limits;
+use crate::base::stages::Stages;
+use crate::base::tally::Tally;
+use crate::base::time::{Moment, earliest};
+use crate::cache::{Cache, Loader, PageId, ReadAhead};
+use crate::io::FileOp;
+use crate::partition::LogError;
+use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, Question};
+use crate::storage::{Disk, Done, Interrupt, Purpose, View};
+
+/// Other threads return reply memory without telling, so queries that lack it look this often.
+const RETRY: Duration = Duration::from_millis(2);
+/// A read then answers with nothing, since the other parts of its fetch may hold that memory.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+struct Query {
+    ticket: Ticket,
+    log: LogId,
+    partition: u32,
+    task: Task,
+    isolation: Isolation,
+    asked: Moment,
+    has_missed: bool,
+    /// A page that it waited for could not be loaded.
+    failure: Option<Interrupt>,
+}
+
+pub struct Queries {
+    queries: Slab<Query>,
+    ready: VecDeque<usize>,
+    /// Short of memory, or of room among the loads.
+    starved: VecDeque<usize>,
+    retry_at: Moment,
+    replies: Budget,
+    loader: Loader,
+    ahead: ReadAhead,
+    remote: Remote,
+    pace: Pace,
+    /// How many it has asked of the disk.
+    reads: u64,
+    complaints: Complaints,
+}
+
+impl Queries {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            queries: Slab::new(),
+            ready: VecDeque::new(),
+            starved: VecDeque::new(),
+            retry_at: Moment::default(),
+            replies: Budget::new(limits.reply_bytes),
+            loader: Loader::for_disk(limits.load_bytes),
+            remote: Remote::new(limits.remote_bytes),
+            ahead: ReadAhead::new(limits.ahead_bytes),
+            pace: Pace::default(),
+            reads: 0,
+            complaints: Complaints::default(),
+        }
+    }
+
+    pub fn ask(
+        &mut self,
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        question: Question,
+        now: Moment,
+    ) {
+        let isolation = match question {
+            Question::Probe(_, isolation)
+            | Question::Read { isolation, .. }
+            | Question::Fetch { isolation, .. }
+            | Question::Seek(_, isolation) => isolation,
+            Question::Placement | Question::Block(_) => Isolation::Uncommitted,
+        };
+        let task = match question {
+            Question::Probe(offset, _) => Task::Probe(offset, Backlog::default()),
+            Question::Placement => Task::Place(Placement::default()),
+            Question::Read { offset, limit_bytes, .. }
+            | Question::Fetch { offset, limit_bytes, .. } => {
+                // Clients that do not take their replies leave the others less, but never nothing.
+                let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
+                let skips_empty = matches!(question, Question::Fetch { .. });
+                Task::Read(Read::new(
+                    offset,
+                    limit_bytes,
+                    isolation,
+                    skips_empty,
+                    self.replies.permit(),
+                ))
+            }
+            Question::Seek(seek, _) => Task::Search(Search::new(seek, self.replies.permit()), None),
+            Question::Block(read) => Task::Block(read, None),
+        };
+        self.ready.push_back(self.queries.insert(Query {
+            ticket,
+            log,
+            partition,
+            task,
+            isolation,
+            asked: now,
+            has_missed: false,
+            failure: None,
+        }));
+    }
+
+    pub fn on_loaded(
+        &mut self,
+        Done { file, op, result, .. }: Done,
+        cache: &mut Cache,
+        now: Moment,
+    ) {
+        let FileOp::Read { at, into, .. } = op else { unreachable!("a load is a read") };
+        // An error may pass, so only bytes that are not there count as damage.
+        let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
+        let (is_news, error, loader) = if file.file.is_remote() {
+            (self.remote.note_loaded(may_pass, now), LogError::Remote, &mut self.remote.loader)
+        } else {
+            self.pace.note_loaded(now);
+            (
+                result.is_err() && self.complaints.of_failure(file, at),
+                LogError::Storage,
+                &mut self.loader,
+            )
+        };
+        if let Some(error) = result.err().filter(|_| is_news) {
+            tracing::error!("{error}");
+        }
+        let failure = |page: PageId| {
+            if may_pass {
+                Interrupt::Refused(error)
+            } else {
+                Interrupt::Damaged { file, at: page.at() }
+            }
+        };
+        loader.complete(PageId::holding(file, at), into, cache, |waiter, result| {
+            self.queries[waiter].failure = result.err().map(failure);
+            self.ready.push_back(waiter);
+        });
+        self.retry_at = Moment::default();
+    }
+
+    /// Call it when a log has lost files, or has gone. Nothing then starts to read one of them.
+    pub fn on_moved(&mut self, log: LogId) {
+        for loader in [&mut self.loader, &mut self.remote.loader] {
+            loader.withdraw(log, |waiter| self.ready.push_back(waiter));
+        }
+        let affected = self.queries.iter_mut().filter(|(_, query)| query.log == log);
+        affected.for_each(|(_, query)| query.task.lose_place());
+    }
+
+    /// Cold reads yield to appends.
+    pub fn note_append(&mut self, bytes: usize, now: Moment) {
+        self.pace.note_append(bytes, now);
+    }
+
+    pub fn count_reads(&self, stages: &mut Stages) {
+        stages.disk_reads = self.reads;
+        (stages.remote_reads, stages.remote_index_reads) =
+            (self.remote.reads, self.remote.index_reads);
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.replies.usage()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.queries.capacity() * size_of::<Query>()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest([
+            (!self.starved.is_empty()).then_some(self.retry_at),
+            self.loader.has_work().then(|| self.pace.deadline()),
+            self.remote.deadline(),
+        ])
+    }
+
+    pub fn poll(
+        &mut self,
+        replicas: &mut Replicas,
+        cache: &mut Cache,
+        disk: &mut Disk,
+        now: Moment,
+        answers: &mut Answers,
+        tally: &mut Tally,
+    ) {
+        if self.retry_at <= now {
+            self.retry_at = now + RETRY;
+            // They have waited longest.
+            self.starved.drain(..).rev().for_each(|key| self.ready.push_front(key));
+        }
+        for key in self.remote.give_up(now) {
+            self.queries[key].failure = Some(Interrupt::Refused(LogError::Remote));
+            self.ready.push_back(key);
+        }
+        while let Some(key) = self.ready.pop_front() {
+            let outcome = match self.advance(key, replicas, cache, now) {
+                Ok(()) => Ok(()),
+                Err(Interrupt::Missing(_)) => {
+                    self.queries[key].has_missed = true;
+                    continue;
+                }
+                Err(Interrupt::NoMemory) => {
+                    self.starved.push_back(key);
+                    continue;
+                }
+                // Whoever keeps the file deals with it.
+                Err(Interrupt::Damaged { .. })
+                    if matches!(self.queries[key].task, Task::Block(..)) =>
+                {
+                    Err(LogError::Lost)
+                }
+                Err(Interrupt::Damaged { file, at }) => {
+                    let Query { partition, task, .. } = &self.queries[key];
+                    self.complaints.of_damage(*partition, task, file, at, replicas, disk.layout());
+                    Err(LogError::Storage)
+                }
+                Err(Interrupt::Refused(error)) => Err(error),
+            };
+            let Query { ticket, task, has_missed, .. } = self.queries.remove(key);
+            if let Task::Read(read) = &task {
+                tally.cache_misses += u64::from(has_missed);
+                tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
+            }
+            let answer = task.answer(outcome, cache);
+            // What the broker reads for itself does not count.
+            if let (Asker::Call(_), Ok(Answer::Records(records))) = (ticket.asker, &answer) {
+                tally.fetched.add(records.messages, records.bytes);
+            }
+            answers.push((ticket, answer));
+        }
+        self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {
+            self.pace.note_read(now);
+            self.reads += 1;
+            disk.submit(file, Purpose::Load, read);
+        });
+        self.remote.dispatch(cache, disk, now);
+    }
+
+    /// Runs a query as far as it goes, and starts the loads that it needs now or is about to need.
+    fn advance(
+        &mut self,
+        key: usize,
+        replicas: &Replicas,
+        cache: &mut Cache,
+        now: Moment,
+    ) -> Result<(), Interrupt> {
+        let query = &mut self.queries[key];
+        let replica =
+            replicas.get(query.log).ok_or(Interrupt::Refused(LogError::UnknownPartition))?;
+        if replica.log().is_unusable() {
+            return Err(Interrupt::Refused(LogError::Storage));
+        }
+        let slot =
+            if let Task::Block(..) = query.task { Ok(0) } else { replica.slot(query.partition) };
+        let slot = slot.map_err(Interrupt::Refused)?;
+        let view = &mut replica.view(slot, query.isolation, cache);
+        // An object may expire while it is being read.
+        let has_expired = |failure: &Interrupt| match *failure {
+            Interrupt::Damaged {
+                file: FileId { file: LogFile::Object { number, .. }, .. },
+                ..
+            } => view.kept.packs.iter().all(|pack| pack.number != number),
+            _ => false,
+        };
+        query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
+        let result = match &mut query.task {
+            Task::Probe(offset, backlog) => seek::probe(view, replica.empty_backlog(slot), *offset)
+                .map(|found| *backlog = found),
+            Task::Place(placement) => seek::place(view, replica.spec().lifecycle.tiering.is_some())
+                .map(|found| *placement = found),
+            Task::Search(search, found) => search.advance(view).map(|it| *found = it),
+            Task::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
+            Task::Read(read) => match read.advance(view) {
+                Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
+                    Ok(())
+                }
+                // What has arrived from the bucket does not wait for the rest.
+                Err(Interrupt::Missing(want))
+                    if want.page.file.file.is_remote() && read.bytes() > 0 =>
+                {
+                    Ok(())
+                }
+                result => result,
+            },
+        };
+        match result {
+            Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
+                self.remote.demand(want, key, view.cache, now)?
+            }
+            Err(Interrupt::Missing(want)) if !self.loader.demand(want, key) => {
+                return Err(Interrupt::NoMemory);
+            }
+            _ => {}
+        }
+        self.load_ahead(key, view, result, now);
+        result
+    }
+
+    /// Starts the loads that a read is about to need, given how its last step has ended.
+    fn load_ahead(
+        &mut self,
+        key: usize,
+        view: &mut View,
+        result: Result<(), Interrupt>,
+        now: Moment,
+    ) {
+        let query = &self.queries[key];
+        let Task::Read(read @ Read { span: Some((first, next)), .. }) = &query.task else {
+            return;
+        };
+        let (next, loader) = (*next, &mut self.loader);
+        match result {
+            Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
+                self.remote.load_rest(view, next, read.room_bytes())
+            }
+            Ok(()) if view.is_remote(next.stretch) && read.bytes() > 0 => {
+                let offsets = read.offsets.start.0 as u64..read.offsets.end.0 as u64;
+                self.remote.load_ahead(view, offsets, read.bytes(), next, now);
+            }
+            _ if view.is_remote(next.stretch) => {}
+            Err(Interrupt::Missing(_)) => {
+                _ = view.prefetch(next, next.batch, read.room_bytes().max(1), loader)
+            }
+            Ok(()) if read.was_cold => {
+                let reader = self.ahead.advance(
+                    query.log,
+                    query.partition,
+                    *first..next.batch,
+                    read.bytes(),
+                );
+                reader.requested_batch =
+                    view.prefetch(next, reader.requested_batch, reader.window_bytes, loader);
+            }
+            _ => {}
+        }
+    }
+}

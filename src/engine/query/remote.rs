@@ -1,0 +1,173 @@
+//! Loads pages from the bucket, which is slow to answer and may not answer at all.
+//!
+//! So its reads are few and long, and a query waits for them only briefly: it is better told to try
+//! again than left holding up the local partitions of its fetch.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::base::ids::{FileId, LogFile};
+use crate::base::limits::PAGE_BYTES;
+use crate::base::time::Moment;
+use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
+use crate::partition::LogError;
+use crate::storage::{Cursor, Disk, Interrupt, Purpose, View};
+
+/// The bucket has *stalled* when no read has ended for this long.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Clients retry at once, so after an error nothing is asked for this long.
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Remote {
+    pub loader: Loader,
+    /// It knows a reader by offsets, which run on from one object into the next.
+    ahead: ReadAhead,
+    in_flight: usize,
+    stalls_at: Moment,
+    has_stalled: bool,
+    paused_until: Moment,
+    is_failing: bool,
+    /// How many requests it has made, for messages and for keys.
+    pub reads: u64,
+    pub index_reads: u64,
+}
+
+impl Remote {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self {
+            loader: Loader::for_bucket(limit_bytes),
+            ahead: ReadAhead::new(limit_bytes),
+            in_flight: 0,
+            stalls_at: Moment::default(),
+            has_stalled: false,
+            paused_until: Moment::default(),
+            is_failing: false,
+            reads: 0,
+            index_reads: 0,
+        }
+    }
+
+    /// `Ok` if `waiter` will be woken. A stalled bucket is still asked, so that a slow one gets on.
+    pub fn demand(
+        &mut self,
+        want: Want,
+        waiter: usize,
+        cache: &Cache,
+        now: Moment,
+    ) -> Result<(), Interrupt> {
+        let refusal = Interrupt::Refused(LogError::Remote);
+        if now < self.paused_until {
+            return Err(refusal);
+        }
+        let is_loading = if self.has_stalled {
+            self.loader.follow(want)
+        } else {
+            self.loader.demand(want, waiter)
+        };
+        let first = want.page.number + 1;
+        self.follow(whole_pages(want.page.file, first..first + want.followers), cache);
+        match (self.has_stalled, is_loading) {
+            (true, _) => Err(refusal),
+            (false, true) => Ok(()),
+            (false, false) => Err(Interrupt::NoMemory),
+        }
+    }
+
+    /// Loads the `bytes` from a batch on, along with the page that a reader has just demanded.
+    pub fn load_rest(&mut self, view: &mut View, from: Cursor, bytes: usize) {
+        let pages = pages_from(view, from).take(bytes.div_ceil(PAGE_BYTES));
+        self.follow(pages, view.cache);
+    }
+
+    /// Notes a read of `bytes` that took `offsets` and stopped at `next`, and keeps the reader's
+    /// window loading. It waits until a whole request fits, rather than making many short ones.
+    pub fn load_ahead(
+        &mut self,
+        view: &mut View,
+        offsets: Range<u64>,
+        bytes: usize,
+        next: Cursor,
+        now: Moment,
+    ) {
+        let reader = self.ahead.advance(view.id, view.index.partition(), offsets, bytes);
+        let window = reader.window_bytes / PAGE_BYTES;
+        let step = self.loader.pages_per_read().min(window / 2).max(1);
+        if self.has_stalled || now < self.paused_until {
+            return;
+        }
+        let pages = pages_from(view, next).take(window);
+        let is_absent = |want: &Want| is_absent(want, &self.loader, view.cache);
+        let absent = Vec::from_iter(pages.skip_while(|want| !is_absent(want)));
+        let count = absent.len().min(self.loader.spare_pages()) / step * step;
+        self.follow(absent.into_iter().take(count), view.cache);
+    }
+
+    fn follow(&mut self, pages: impl Iterator<Item = Want>, cache: &Cache) {
+        for want in pages {
+            if is_absent(&want, &self.loader, cache) && !self.loader.follow(want) {
+                break;
+            }
+        }
+    }
+
+    pub fn dispatch(&mut self, cache: &mut Cache, disk: &mut Disk, now: Moment) {
+        self.loader.dispatch(usize::MAX, cache, |file, read| {
+            if self.in_flight == 0 {
+                self.stalls_at = now + PATIENCE;
+            }
+            self.in_flight += 1;
+            match file.file {
+                LogFile::KeysObject(_) => self.index_reads += 1,
+                _ => self.reads += 1,
+            }
+            disk.submit(file, Purpose::Load, read);
+        });
+    }
+
+    /// Returns whether this is the first of a run of failures.
+    pub fn note_loaded(&mut self, has_failed: bool, now: Moment) -> bool {
+        self.in_flight -= 1;
+        (self.stalls_at, self.has_stalled) = (now + PATIENCE, false);
+        if has_failed {
+            self.paused_until = now + PAUSE;
+        }
+        !std::mem::replace(&mut self.is_failing, has_failed) && has_failed
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        (self.in_flight > 0 && !self.has_stalled).then_some(self.stalls_at)
+    }
+
+    /// Those who are not to wait any longer.
+    pub fn give_up(&mut self, now: Moment) -> Vec<usize> {
+        if self.deadline().is_none_or(|due| due > now) {
+            return Vec::new();
+        }
+        self.has_stalled = true;
+        self.loader.dismiss()
+    }
+}
+
+fn is_absent(want: &Want, loader: &Loader, cache: &Cache) -> bool {
+    !loader.is_loading(want.page) && !cache.holds(want.page, 1)
+}
+
+fn whole_pages(file: FileId, numbers: Range<u64>) -> impl Iterator<Item = Want> {
+    numbers
+        .map(move |number| PageId { file, number })
+        .map(|page| Want::new(page, page.at() + 1, u64::MAX))
+}
+
+/// The pages of a partition's frames from a batch on, as far as its packs are remote.
+fn pages_from<'a>(view: &mut View<'a>, from: Cursor) -> impl Iterator<Item = Want> + use<'a> {
+    let (log, skipped_bytes) = (view.id, view.before(from).ok().map(|(bytes, _)| bytes));
+    let mut skipped = skipped_bytes.map(|bytes| (from.batch, bytes));
+    let packs = if skipped.is_some() { &view.kept.packs[from.stretch..] } else { &[] };
+    packs.iter().take_while(|pack| pack.remote.is_some()).flat_map(move |pack| {
+        let (batches, bytes) = skipped.take().unwrap_or_default();
+        let (start, end) = (pack.position_after(batches, bytes), pack.end());
+        let first = start.in_file() / PAGE_BYTES as u64;
+        let last = if start < end { end.in_file().div_ceil(PAGE_BYTES as u64) } else { first };
+        whole_pages(log.file(pack.frames_file()), first..last)
+    })
+}

@@ -1,0 +1,99 @@
+//! Gives each request to the part of the engine that answers it.
+
+use super::Engine;
+use super::event::{LogEvent, Trim};
+use crate::base::ids::{LogId, Ticket};
+use crate::base::time::Now;
+use crate::partition::LogError;
+use crate::replica::{Answer, Deferred, PendingAppend, Request};
+
+impl Engine {
+    pub fn submit(
+        &mut self,
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        request: Request,
+        now: Now,
+    ) {
+        let request = match request.depends_on_end().then(|| self.replicas.change(log)).flatten() {
+            Some(replica) => replica.defer(ticket, partition, request),
+            None => Some(request),
+        };
+        if let Some(request) = request {
+            self.dispatch(ticket, log, partition, request, now);
+        }
+    }
+
+    pub(super) fn resume_deferred(&mut self, now: Now) {
+        for (log, Deferred { ticket, partition, request, .. }) in std::mem::take(&mut self.resumed)
+        {
+            self.dispatch(ticket, log, partition, request, now);
+        }
+    }
+
+    fn dispatch(&mut self, ticket: Ticket, log: LogId, partition: u32, request: Request, now: Now) {
+        if let Some(answer) = self.serve(ticket, log, partition, request, now).transpose() {
+            self.answers.push((ticket, answer));
+        }
+    }
+
+    /// `None` if the answer comes later, or if there is none.
+    fn serve(
+        &mut self,
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        request: Request,
+        now: Now,
+    ) -> Result<Option<Answer>, LogError> {
+        match request {
+            Request::Append(_) | Request::Sync | Request::Trim(_) if self.is_closing => {
+                return Err(LogError::Stopping);
+            }
+            Request::Append(append) => {
+                self.produce(log, PendingAppend::new(ticket, partition, append, now.moment), now)?
+            }
+            Request::KeepTurn(header) => self.produce(
+                log,
+                PendingAppend::too_large(ticket, partition, header, now.moment),
+                now,
+            )?,
+            Request::Query(question) => {
+                self.queries.ask(ticket, log, partition, question, now.moment)
+            }
+            Request::Barrier => return Ok(Some(Answer::Passed)),
+            Request::Sync => {
+                let (replica, slot) = self.replicas.change_partition(log, partition)?;
+                replica.sync(slot, ticket, &mut self.answers)?;
+            }
+            Request::Watch(offset) => {
+                let (replica, slot) = self.replicas.change_partition(log, partition)?;
+                return Ok(replica.watch(ticket, slot, offset).then_some(Answer::Grown));
+            }
+            Request::Unwatch => {
+                if let Ok((replica, slot)) = self.replicas.change_partition(log, partition) {
+                    replica.unwatch(ticket, slot);
+                }
+            }
+            Request::Trim(before) => {
+                let (replica, slot) = self.replicas.partition(log, partition)?;
+                let before = replica.start_after_trim(slot, before)?;
+                if before == replica.start(slot) {
+                    return Ok(Some(Answer::Start(before)));
+                }
+                self.replicas.notify(log, LogEvent::Trim(Trim { ticket, slot, before }));
+            }
+            Request::Retain(retain_set) => {
+                self.replicas.partition(log, partition)?;
+                self.replicas.notify(log, LogEvent::Retain(retain_set));
+                return Ok(Some(Answer::Unneeded));
+            }
+            Request::Producers => {
+                let (replica, slot) = self.replicas.partition(log, partition)?;
+                return Ok(Some(Answer::Producers(replica.partition(slot).describe_producers())));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,153 @@
+//! A retention pass: it decides what can go from a log now and what a rewrite could gain, and saves the
+//! manifest. It reads only indexes.
+
+use super::rewrite::Rewrite;
+use super::{compact, reclaim};
+use crate::base::position::Offset;
+use crate::format::manifest::Manifest;
+use crate::format::mirrored::MANIFEST_FILES;
+use crate::io::Script;
+use crate::job::{Ages, Files, Reader, Snapshot};
+use crate::storage::{Cursor, Failure, Interrupt, View};
+use crate::tier::upload;
+
+pub struct Retention {
+    /// Starts that clients have asked for, each with its partition's slot.
+    pub trims: Vec<(usize, Offset)>,
+    /// False while a rewrite reads the files.
+    pub may_drop: bool,
+    /// The snapshot's manifest is a draft.
+    pub is_draft: bool,
+}
+
+pub struct RetentionReport {
+    /// It is durable.
+    pub manifest: Manifest,
+    /// When something that is there now expires.
+    pub expires_unix_ms: Option<i64>,
+    /// When an uploaded segment may have to leave the disk, or a transaction may have ended.
+    pub look_unix_ms: Option<i64>,
+    pub proposal: Option<Rewrite>,
+}
+
+pub async fn run(
+    files: &Files,
+    snapshot: &Snapshot,
+    pass: Retention,
+) -> Result<RetentionReport, Failure> {
+    let (reader, lifecycle) = (&mut Reader::new(files, snapshot), snapshot.spec.lifecycle);
+    let mut manifest = snapshot.manifest.clone();
+    for &(slot, before) in &pass.trims {
+        manifest.partition_mut(slot).start = before.max(manifest.partition(slot).start);
+    }
+    let minds_age = lifecycle.retention_ms.is_some()
+        || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0);
+    let (mut firsts, mut expiries) = (Vec::new(), Vec::new());
+    for slot in snapshot.slots() {
+        reader.slot = slot;
+        let start = manifest.partition(slot).start;
+        let mut first = reader.look(|view| view.find(start)).await?;
+        let first_before = first;
+        if let Some(limit_bytes) = lifecycle.retention_bytes {
+            first = reader.look(|view| pass_excess(view, first, limit_bytes)).await?;
+        }
+        if minds_age && manifest.upgraded_unix_ms.is_none() {
+            let oldest =
+                reader.look(|view| view.onward(first).map(|it| view.entry(it)).transpose());
+            let is_undated = oldest.await?.is_some_and(|entry| entry.time.arrival().is_none());
+            manifest.upgraded_unix_ms = is_undated.then_some(snapshot.unix_ms);
+        }
+        if let Some(retention_ms) = lifecycle.retention_ms {
+            let (ages, mut progress) = (Ages::new(&manifest, snapshot.unix_ms), (first, first));
+            let arrival = reader.look(|view| ages.pass_older(view, &mut progress, retention_ms));
+            expiries.extend(arrival.await?.map(|it| it.saturating_add(retention_ms)));
+            first = progress.0;
+        }
+        if first != first_before {
+            manifest.partition_mut(slot).start = reader.offset_before(first).await?.max(start);
+        }
+        firsts.push(reader.look(|view| Ok(view.onward(first).unwrap_or(view.end()))).await?);
+    }
+    let (mut proposal, mut look_unix_ms) = (None, None);
+    if pass.may_drop {
+        let mut local_segment = 0;
+        if let Some(tiering) = lifecycle.tiering {
+            let next_look;
+            (local_segment, next_look) = upload::first_local(files, snapshot, tiering).await;
+            look_unix_ms = next_look;
+        }
+        drop_dead_files(reader, &mut manifest, &firsts, local_segment).await?;
+        let stable_segment = reader.stable_segment().await?;
+        if stable_segment < snapshot.settled_segment {
+            look_unix_ms = Some(snapshot.unix_ms);
+        }
+        proposal = match lifecycle.compaction {
+            Some(compaction) => {
+                expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
+                if compaction.min_lag_ms > 0 && manifest.first_segment < snapshot.settled_segment {
+                    expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
+                }
+                compact::propose(files, reader, &manifest, stable_segment, compaction).await?
+            }
+            None if lifecycle.tiering.is_some() => {
+                upload::is_due(&manifest, stable_segment).then_some(Rewrite::Upload)
+            }
+            None => {
+                reclaim::propose(files, reader, manifest.first_segment..stable_segment, &firsts)
+                    .await?
+            }
+        };
+    }
+    if pass.is_draft || manifest != snapshot.manifest {
+        manifest.sequence += 1;
+        let mut script = Script::default();
+        script.replace_each(&files.directory(), &MANIFEST_FILES, &manifest.encode(files.log));
+        files.run(script).await?;
+    }
+    Ok(RetentionReport {
+        manifest,
+        expires_unix_ms: expiries.into_iter().min(),
+        look_unix_ms,
+        proposal,
+    })
+}
+
+/// The last batch from `cursor` on that still leaves the partition `limit_bytes`.
+fn pass_excess(view: &mut View, mut cursor: Cursor, limit_bytes: u64) -> Result<Cursor, Interrupt> {
+    let mut excess_bytes = view.bytes_from(cursor)?.saturating_sub(limit_bytes);
+    while let Some(next) = view.onward(cursor).filter(|_| excess_bytes > 0) {
+        let (passed_bytes, end) = (view.before(next)?.0, view.bounds(next.stretch).end);
+        let Some(rest) = excess_bytes.checked_sub(end.bytes.saturating_sub(passed_bytes)) else {
+            return view.search(next, |entry| entry.total_bytes <= passed_bytes + excess_bytes);
+        };
+        (cursor, excess_bytes) = (next.at(end.batches), rest);
+    }
+    Ok(cursor)
+}
+
+/// `firsts` are the partitions' first batches that stay. The segments before `local_segment` go in
+/// any case.
+async fn drop_dead_files(
+    reader: &mut Reader<'_>,
+    manifest: &mut Manifest,
+    firsts: &[Cursor],
+    local_segment: u32,
+) -> Result<(), Failure> {
+    let mut first_segment = reader.snapshot.settled_segment;
+    for (slot, &first) in firsts.iter().enumerate() {
+        reader.slot = slot;
+        let needed = reader.look(|view| {
+            let cursor = view.onward(first.max(view.start_of(view.last_stretch())));
+            cursor.map(|cursor| view.entry(cursor)).transpose()
+        });
+        if let Some(entry) = needed.await? {
+            first_segment = first_segment.min(entry.position.segment());
+        }
+        if let Some(partition) = manifest.partitions.get_mut(slot) {
+            partition.packs.drain(..first.stretch);
+            partition.copies.retain(|copy| copy.totals.next_offset > partition.start);
+            partition.horizons.retain(|horizon| horizon.before > partition.start);
+        }
+    }
+    reader.rebase(manifest, first_segment.max(local_segment)).await
+}

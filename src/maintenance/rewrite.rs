@@ -1,0 +1,21 @@
+//! The kinds of job that copy a log's records elsewhere.
+
+use crate::job::Lane;
+
+/// A reclaim or a compaction is of the segments before `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    Reclaim { until: u32 },
+    Compact { until: u32 },
+    Upload,
+}
+
+impl Rewrite {
+    pub fn lane(self) -> Lane {
+        match self {
+            Self::Reclaim { .. } => Lane::Reclaim,
+            Self::Compact { .. } => Lane::Compact,
+            Self::Upload => Lane::Upload,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the scheduler makes of a job that has ended.
+
+use std::collections::BTreeSet;
+use std::mem::replace;
+use std::time::Duration;
+
+use super::{SOON, Scheduler, live, refuse};
+use crate::base::ids::LogId;
+use crate::base::time::{Moment, Now};
+use crate::engine::Engine;
+use crate::format::manifest::Manifest;
+use crate::job::Lane;
+use crate::maintenance::agenda::wants_roll;
+use crate::maintenance::job::Outcome;
+use crate::maintenance::lanes::{Finished, Purpose};
+use crate::maintenance::retention::RetentionReport;
+use crate::maintenance::schedule::{MIN_GAP, grace};
+use crate::partition::LogError;
+use crate::replica::Answer;
+use crate::storage::Failure;
+
+const RETRY: Duration = Duration::from_secs(5);
+const RETRY_REWRITE: Duration = Duration::from_secs(300);
+
+impl Scheduler {
+    pub(super) fn finish(&mut self, job: Finished, lane: Lane, engine: &mut Engine, now: Now) {
+        let Finished { log, purpose, result } = job;
+        if lane == Lane::Upload && result.is_ok() && self.backoff.succeed() {
+            tracing::info!("uploads go on");
+        }
+        let (_, schedule) = live(log, engine, &mut self.schedules);
+        match result {
+            Ok(Outcome::Retained(report)) => self.on_retained(log, purpose, report, engine, now),
+            Ok(Outcome::Drafted(draft)) => {
+                schedule.draft = Some(Box::new(draft));
+                schedule.run_retention_by(now.moment);
+            }
+            Ok(Outcome::Swept { is_done }) => schedule.sweep_at = (!is_done).then_some(now.moment),
+            Ok(Outcome::Published) => _ = schedule.publish_backoff.succeed(),
+            Err(failure) => self.on_failure(log, purpose, lane, failure, engine, now.moment),
+        }
+        let (replica, schedule) = live(log, engine, &mut self.schedules);
+        self.agenda.plan(replica, schedule, &self.lanes);
+    }
+
+    fn on_retained(
+        &mut self,
+        log: LogId,
+        Purpose { saves_draft, trims, .. }: Purpose,
+        RetentionReport { manifest, expires_unix_ms, look_unix_ms, proposal }: RetentionReport,
+        engine: &mut Engine,
+        now: Now,
+    ) {
+        let (replica, schedule) = live(log, engine, &mut self.schedules);
+        let before = replica.log().manifest();
+        // A restore works out retention again, but must be told what clients have deleted.
+        let bucket_is_outdated =
+            manifest != *before && (!trims.is_empty() || loses_objects(before, &manifest));
+        let have_moved = saves_draft
+            || before.first_segment != manifest.first_segment
+            || before.packs().ne(manifest.packs())
+            || before.remote_packs().ne(manifest.remote_packs());
+        schedule.wants_publish |= self.has_tier && bucket_is_outdated;
+        schedule.draft.take_if(|_| saves_draft);
+        schedule.retain_set.take_if(|_| saves_draft);
+        schedule.sweep_at = schedule.sweep_at.or(have_moved.then_some(now.moment));
+        schedule.is_failing = false;
+        engine.set_manifest(log, manifest, have_moved);
+
+        let (replica, schedule) = live(log, engine, &mut self.schedules);
+        let start = |slot| Ok(Answer::Start(replica.start(slot)));
+        self.answers.extend(trims.iter().map(|trim| (trim.ticket, start(trim.slot))));
+        let roll_unix_ms = match wants_roll(replica, now) {
+            true => Some(now.unix_ms),
+            false => replica.log().segment_expires_unix_ms(),
+        };
+        schedule.run_retention_when(roll_unix_ms, SOON, now);
+        let lifecycle = replica.spec().lifecycle;
+        let gap = if lifecycle.retention_ms.is_some() { grace(lifecycle) } else { MIN_GAP };
+        schedule.run_retention_when(expires_unix_ms, gap, now);
+        schedule.run_retention_when(look_unix_ms, MIN_GAP, now);
+        schedule.proposal = proposal.filter(|_| schedule.rewrite_after <= now.moment);
+        if proposal != schedule.proposal {
+            schedule.run_retention_by(schedule.rewrite_after);
+        }
+    }
+
+    fn on_failure(
+        &mut self,
+        log: LogId,
+        purpose: Purpose,
+        lane: Lane,
+        failure: Failure,
+        engine: &mut Engine,
+        now: Moment,
+    ) {
+        let (_, schedule) = live(log, engine, &mut self.schedules);
+        if lane == Lane::Quick {
+            let is_full = matches!(&failure, Failure::Disk(error) if error.is_out_of_space());
+            let error = if is_full { LogError::DiskFull } else { LogError::Storage };
+            refuse(purpose.trims, error, &mut self.answers);
+            match purpose.is_retention {
+                true => schedule.run_retention_by(now + RETRY),
+                false => schedule.sweep_at = Some(now + RETRY),
+            }
+            if !replace(&mut schedule.is_failing, true) {
+                report(log, &failure, engine);
+            }
+        } else if purpose.is_publish || matches!(failure, Failure::Bucket(_)) {
+            if self.backoff.fail(now) {
+                tracing::error!("{failure}; local copies stay, and uploads are tried again");
+            }
+            schedule.wants_publish = self.has_tier;
+            if purpose.is_publish {
+                let own = &mut schedule.publish_backoff;
+                own.fail(now);
+                schedule.publish_at = Some(own.until.max(self.backoff.until) + SOON);
+            } else {
+                schedule.put_off_rewrite(self.backoff.until, now);
+            }
+        } else {
+            schedule.wants_publish |= lane == Lane::Upload;
+            schedule.put_off_rewrite(now + RETRY_REWRITE, now);
+            report(log, &failure, engine);
+        }
+    }
+}
+
+fn loses_objects(old: &Manifest, new: &Manifest) -> bool {
+    let kept: BTreeSet<_> = new.remote_packs().map(|pack| pack.number).collect();
+    old.remote_packs().any(|pack| !kept.contains(&pack.number))
+}
+
+fn report(log: LogId, failure: &Failure, engine: &mut Engine) {
+    let cause = match *failure {
+        Failure::Damaged { file, at } => {
+            let path = engine.layout().file(file);
+            format!("{path:?} is damaged at byte {at}; {}", engine.note_damage(file))
+        }
+        _ => failure.to_string(),
+    };
+    let topic = engine.replica(log).map_or("", |replica| &replica.spec().topic);
+    tracing::error!("old records of topic {topic} cannot be removed for now: {cause}");
+}

@@ -1,0 +1,201 @@
+//! One partition: what its entries add up to, and the rules for the next one.
+
+use super::array::Array;
+use super::entry::LogEntry;
+use super::error::LogError;
+use super::index::{COLUMNS, Index};
+use super::producers::{Placeholder, Producers};
+use super::transactions::Transactions;
+use crate::base::ids::{Column, LogId};
+use crate::base::position::{LogPosition, Offset};
+use crate::format::batch::{self, BatchHeader, Traits};
+use crate::format::checkpoint::{self, Marks, Producer, ProducerBatch, Totals};
+use crate::format::manifest;
+use crate::format::time::Arrival;
+
+/// What the leader writes into a new batch, beside its offset.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub leader_epoch: i32,
+    pub unix_ms: i64,
+    /// `unix_ms` replaces the producer's timestamps.
+    pub is_append_time: bool,
+}
+
+/// What is to become of a batch that is not refused.
+pub enum Prepared {
+    New(LogEntry),
+    /// It is a retry of this batch.
+    Duplicate(ProducerBatch),
+    /// It is a marker that would end no transaction.
+    Unneeded,
+}
+
+pub struct Partition {
+    index: Index,
+    producers: Producers,
+    transactions: Transactions,
+    marks: Marks,
+}
+
+impl Partition {
+    /// A partition that has no batches after its base.
+    pub fn starting_at(log: LogId, number: u32, kept: &manifest::Partition) -> Self {
+        Self {
+            index: Index::starting_at(log, number, kept),
+            producers: Producers::default(),
+            transactions: Transactions::default(),
+            marks: Marks { keys: kept.base.next_offset, headers: kept.base.next_offset },
+        }
+    }
+
+    /// A partition for each of `numbers`, as it was saved, or else empty. Both lists are in ascending order.
+    pub fn restore_all(
+        log: LogId,
+        numbers: &[u32],
+        saved: Vec<checkpoint::Partition>,
+    ) -> Vec<Self> {
+        let mut saved = saved.into_iter().peekable();
+        let restore = |&number: &u32| match saved.next_if(|partition| partition.number == number) {
+            Some(saved) => Self {
+                index: Index::restore(log, &saved),
+                producers: Producers::restore(saved.producers),
+                transactions: Transactions::restore(saved.transactions),
+                marks: saved.marks,
+            },
+            None => Self::starting_at(log, number, &Default::default()),
+        };
+        numbers.iter().map(restore).collect()
+    }
+
+    pub fn snapshot(&self) -> checkpoint::Partition {
+        checkpoint::Partition {
+            producers: self.producers.all().clone(),
+            transactions: self.transactions.open().collect(),
+            marks: self.marks,
+            ..self.index.snapshot()
+        }
+    }
+
+    /// Decides whether a validated batch is to be appended, and gives it the next offsets if so.
+    pub fn prepare(
+        &self,
+        mut header: BatchHeader,
+        body: &[u8],
+        traits: Traits,
+        stamp: Stamp,
+    ) -> Result<Prepared, LogError> {
+        if header.is_control() {
+            // Markers are sent again after a crash, and to partitions that were never written to.
+            if self.transactions.first_of(header.producer_id).is_none() {
+                return Ok(Prepared::Unneeded);
+            }
+        } else if let Some(original) =
+            self.producers.check(&header, self.index.last_gap(), stamp.unix_ms)?
+        {
+            return Ok(Prepared::Duplicate(original));
+        }
+        (header.base_offset, header.leader_epoch) = (self.end().0, stamp.leader_epoch);
+        if stamp.is_append_time {
+            header.stamp_append_time(stamp.unix_ms, body);
+        }
+        let (verdict, arrival) = (batch::verdict(&header, body), Arrival::at(stamp.unix_ms));
+        Ok(Prepared::New(LogEntry { header, traits, verdict, arrival }))
+    }
+
+    /// Adds the next entry, whose frame starts at `position`.
+    pub fn apply(&mut self, entry: &LogEntry, position: LogPosition) {
+        let &LogEntry { ref header, traits, verdict, arrival } = entry;
+        if header.is_transactional()
+            && let Some(abort) = self.transactions.apply(header, verdict, self.totals())
+        {
+            self.index.push_abort(abort);
+        }
+        self.index.push(header, position, arrival);
+        if verdict.is_none() {
+            self.producers.record(header, arrival.unix_ms());
+        }
+        self.marks.raise(traits, self.end());
+    }
+
+    /// Forgets the transactions whose markers lie before `end`, which is committed.
+    pub fn on_committed(&mut self, end: Offset) {
+        self.transactions.settle(end);
+    }
+
+    /// Keeps a producer's later batches from overtaking one that was refused and may come again. A
+    /// placeholder is no entry: only the leader needs it, and only while those batches are in flight.
+    pub fn hold_place(&mut self, header: &BatchHeader, placeholder: Placeholder, now_ms: i64) {
+        self.producers.expect(header, placeholder, self.index.last_gap(), self.end(), now_ms);
+    }
+
+    /// Forgets the producers that were last seen at or before `unix_ms`.
+    pub fn forget_producers(&mut self, unix_ms: i64) {
+        self.producers.forget_until(unix_ms);
+    }
+
+    pub fn number(&self) -> u32 {
+        self.index.partition()
+    }
+
+    /// Of all entries, whether they are committed or not.
+    pub fn totals(&self) -> Totals {
+        self.index.totals()
+    }
+
+    /// The offset that the next entry gets.
+    pub fn end(&self) -> Offset {
+        self.totals().next_offset
+    }
+
+    pub fn marks(&self) -> Marks {
+        self.marks
+    }
+
+    /// The part of `visible` that precedes every transaction whose marker is not in it.
+    pub fn stable(&self, visible: Totals) -> Totals {
+        self.transactions.stable(visible)
+    }
+
+    pub fn knows_producer(&self, producer_id: i64, now_ms: i64) -> bool {
+        self.producers.get(producer_id, now_ms).is_some()
+    }
+
+    pub fn producer_count(&self) -> usize {
+        self.producers.all().len()
+    }
+
+    /// When each of the producers was last seen.
+    pub fn producers_seen_unix_ms(&self) -> impl Iterator<Item = i64> {
+        self.producers.all().values().map(|producer| producer.seen_unix_ms)
+    }
+
+    /// The producers by id, each with the first offset of its open transaction.
+    pub fn describe_producers(&self) -> Vec<(i64, Producer, Option<Offset>)> {
+        let producers = self.producers.all().iter();
+        producers.map(|(&id, it)| (id, it.clone(), self.transactions.first_of(id))).collect()
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// For storage, which moves an array's full blocks from memory to its files.
+    pub fn array_mut(&mut self, column: Column) -> &mut Array {
+        self.index.array_mut(column)
+    }
+
+    /// Encodes the index's items in memory more tightly, where that is worth the time.
+    pub fn shrink(&mut self) {
+        for column in COLUMNS {
+            if self.index.array(column).is_loose() {
+                self.index.array_mut(column).shrink();
+            }
+        }
+    }
+
+    /// What it holds on the heap.
+    pub fn memory_bytes(&self) -> usize {
+        self.index.memory_bytes() + self.producers.memory_bytes() + self.transactions.memory_bytes()
+    }
+}

@@ -1,0 +1,132 @@
+//! The commit point of a log, the entries beyond it, and the acknowledgements that wait.
+//!
+//! An append that has asked for durability is answered here and nowhere else.
+
+use std::collections::VecDeque;
+
+use super::request::{Answer, Answers, Appended, Durability};
+use crate::base::ids::Ticket;
+use crate::base::position::LogPosition;
+use crate::base::time::Moment;
+use crate::format::checkpoint::Totals;
+use crate::partition::LogError;
+
+/// The acknowledgements of one durability, and the position that the log has reached with it.
+struct Level {
+    reached: LogPosition,
+    /// The end of the last append that has been answered.
+    acknowledged: LogPosition,
+    acks: VecDeque<(LogPosition, Ticket, Appended)>,
+}
+
+impl Level {
+    fn reach(&mut self, position: LogPosition, answers: &mut Answers) {
+        self.reached = self.reached.max(position);
+        while let Some((end, ticket, appended)) =
+            self.acks.pop_front_if(|ack| ack.0 <= self.reached)
+        {
+            self.acknowledged = end;
+            answers.push((ticket, Ok(Answer::Appended(appended))));
+        }
+    }
+}
+
+/// An entry that has been appended and is not yet committed.
+pub struct Uncommitted {
+    pub end: LogPosition,
+    pub appended: Moment,
+    pub slot: usize,
+    /// Of its partition, with the entry.
+    pub totals: Totals,
+}
+
+pub struct Commit {
+    written: Level,
+    committed: Level,
+    uncommitted: VecDeque<Uncommitted>,
+}
+
+impl Commit {
+    pub fn new(end: LogPosition) -> Self {
+        let level = || Level { reached: end, acknowledged: end, acks: VecDeque::new() };
+        Self { written: level(), committed: level(), uncommitted: VecDeque::new() }
+    }
+
+    /// The commit point: no entry before it can be lost.
+    pub fn position(&self) -> LogPosition {
+        self.committed.reached
+    }
+
+    /// The end of what has been acknowledged as written, while that is not committed.
+    pub fn acknowledged_uncommitted(&self) -> Option<LogPosition> {
+        Some(self.written.acknowledged).filter(|&end| end > self.position())
+    }
+
+    pub fn push(&mut self, entry: Uncommitted) {
+        self.uncommitted.push_back(entry);
+    }
+
+    pub fn oldest_uncommitted(&self) -> Option<Moment> {
+        self.uncommitted.front().map(|entry| entry.appended)
+    }
+
+    /// Answers once the log has reached `end`, which is not before that of any earlier call.
+    pub fn ack_at(
+        &mut self,
+        end: LogPosition,
+        durability: Durability,
+        ticket: Ticket,
+        appended: Appended,
+        answers: &mut Answers,
+    ) {
+        let level = match durability {
+            Durability::Written => &mut self.written,
+            Durability::Synced => &mut self.committed,
+        };
+        level.acks.push_back((end, ticket, appended));
+        level.reach(level.reached, answers);
+    }
+
+    /// Returns the slots of the uncommitted entries that this has acknowledged.
+    pub fn on_written(
+        &mut self,
+        end: LogPosition,
+        answers: &mut Answers,
+    ) -> impl Iterator<Item = usize> + use<'_> {
+        #[cfg(test)]
+        if crate::base::planted::Bug::EarlyAck.is_planted() {
+            self.written.acks.append(&mut self.committed.acks);
+        }
+        let before = self.written.acknowledged;
+        self.written.reach(end, answers);
+        let after = self.written.acknowledged;
+        let first = self.uncommitted.partition_point(|entry| entry.end <= before);
+        self.uncommitted.range(first..).take_while(move |it| it.end <= after).map(|it| it.slot)
+    }
+
+    /// Moves the commit point. The entries before it then come from [`Self::pop_committed`].
+    pub fn advance_to(&mut self, position: LogPosition, answers: &mut Answers) {
+        self.written.reach(position, answers);
+        self.committed.reach(position, answers);
+    }
+
+    pub fn pop_committed(&mut self) -> Option<Uncommitted> {
+        self.uncommitted.pop_front_if(|entry| entry.end <= self.committed.reached)
+    }
+
+    pub fn refuse_all(&mut self, error: LogError, answers: &mut Answers) {
+        let acks = self.written.acks.drain(..).chain(self.committed.acks.drain(..));
+        answers.extend(acks.map(|(_, ticket, _)| (ticket, Err(error))));
+    }
+
+    /// About what its queues and the log's timeline take, which all grow alike.
+    pub fn memory_bytes(&self) -> usize {
+        self.uncommitted.capacity() * 3 * size_of::<Uncommitted>()
+    }
+
+    pub fn shrink(&mut self) {
+        self.written.acks.shrink_to_fit();
+        self.committed.acks.shrink_to_fit();
+        self.uncommitted.shrink_to_fit();
+    }
+}

@@ -1,0 +1,117 @@
+//! Starts the log's writes and syncs, and moves the commit point when they complete.
+
+use std::ops::Range;
+
+use super::Replica;
+use super::commit::Uncommitted;
+use super::request::{Answer, Answers};
+use crate::base::ids::{Asker, Ticket};
+use crate::base::position::LogPosition;
+use crate::base::stages::Stages;
+use crate::base::tally::{Tally, Times};
+use crate::base::time::Moment;
+use crate::cache::Cache;
+use crate::io::FileOp;
+use crate::storage::{Advance, Disk, Journal, Synced};
+
+impl Replica {
+    /// Returns how many bytes the commit has.
+    pub fn commit_directly(&mut self, cache: &mut Cache) -> usize {
+        self.log.commit_directly(cache)
+    }
+
+    /// Returns whether the pending bytes fit in the journal's round.
+    pub fn commit_to_journal(&mut self, journal: &mut Journal) -> bool {
+        self.log.commit_to_journal(journal)
+    }
+
+    pub fn bypass_journal(&mut self) {
+        self.log.bypass_journal();
+    }
+
+    pub fn submit_io(&mut self, disk: &mut Disk, now: Moment) {
+        self.log.submit(disk, now);
+    }
+
+    pub fn record_stages(&mut self, stages: &mut Stages, tally: &mut Tally, now: Moment) {
+        self.log.record_stages(stages, &mut tally.appends, now);
+    }
+
+    pub fn has_background_work(&self) -> bool {
+        !self.has_failed() && (self.log.wants_write_back() || self.index_writer.has_work())
+    }
+
+    pub fn start_background_work(&mut self, cache: &mut Cache, disk: &mut Disk, now: Moment) {
+        self.log.start_write_back();
+        if let Some(slot) = self.index_writer.next_slot() {
+            self.index_writer.write(&self.slots[slot].partition, cache, disk);
+        }
+        self.log.submit(disk, now);
+    }
+
+    pub fn on_round_written(&mut self, end: LogPosition, answers: &mut Answers) {
+        let advance = self.log.on_round_written(end);
+        self.advance(advance, answers);
+    }
+
+    pub fn on_round_synced(&mut self, bytes: Range<LogPosition>, answers: &mut Answers) {
+        let advance = self.log.on_round_synced(bytes);
+        self.advance(advance, answers);
+    }
+
+    /// `syncs` gets the duration of a sync.
+    pub fn on_segment_done(
+        &mut self,
+        segment: u32,
+        op: &FileOp,
+        cache: &mut Cache,
+        syncs: &mut Times,
+        now: Moment,
+        answers: &mut Answers,
+    ) {
+        if let Some(advance) = self.log.on_segment_done(segment, op, cache, syncs, now) {
+            self.advance(advance, answers);
+        }
+    }
+
+    /// Returns the slot of the partition whose index has been written.
+    pub fn on_index_written(&mut self, cache: &mut Cache) -> usize {
+        let slot = self.index_writer.next_slot().expect("the writer has a write in flight");
+        self.index_writer.on_written(&mut self.slots[slot].partition, cache);
+        slot
+    }
+
+    fn advance(&mut self, advance: Advance, answers: &mut Answers) {
+        match advance {
+            Advance::Written(end) => self.acknowledge_written(end, answers),
+            Advance::Synced(synced) => self.commit_synced(synced, answers),
+        }
+    }
+
+    /// The fetch sessions' watches fire before the acknowledgements go out, since a fetch that follows an
+    /// acknowledgement looks only at the partitions whose watches have fired.
+    fn acknowledge_written(&mut self, end: LogPosition, answers: &mut Answers) {
+        let first_answer = answers.len();
+        let slots = self.commit.on_written(end, answers);
+        let (acks, mut last_slot) = (answers.len() - first_answer, None);
+        for slot in slots.filter(|&slot| last_slot.replace(slot) != Some(slot)) {
+            let is_standing = |ticket: &Ticket| ticket.asker == Asker::Standing;
+            let fired = self.slots[slot].watchers.extract_if(.., is_standing);
+            answers.extend(fired.map(|ticket| (ticket, Ok(Answer::Grown))));
+        }
+        answers[first_answer..].rotate_left(acks);
+    }
+
+    /// A single node commits what it has synced.
+    fn commit_synced(&mut self, synced: Synced, answers: &mut Answers) {
+        self.commit.advance_to(synced.position(), answers);
+        while let Some(Uncommitted { slot, totals, .. }) = self.commit.pop_committed() {
+            let slot = &mut self.slots[slot];
+            slot.committed = totals;
+            slot.partition.on_committed(totals.next_offset);
+            if !self.spec.is_async() {
+                slot.wake_watchers(answers);
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Holds back requests that would miss a record that has been acknowledged.
+//!
+//! `acks=1` is answered when the write returns, and readers see the record only once it is committed.
+//! A request that arrives in between waits for that commit, and never for a later one.
+
+use std::collections::VecDeque;
+
+use super::Replica;
+use super::request::{Question, Request, Seek};
+use crate::base::ids::Ticket;
+use crate::base::position::LogPosition;
+
+pub struct Deferred {
+    pub ticket: Ticket,
+    pub partition: u32,
+    pub request: Request,
+    until: LogPosition,
+}
+
+impl Request {
+    /// Whether the answer depends on where the partition ends. A fetch decides for itself when to wait.
+    pub fn depends_on_end(&self) -> bool {
+        match self {
+            Self::Barrier | Self::Trim(_) | Self::Query(Question::Placement) => true,
+            Self::Query(Question::Seek(seek, _)) => {
+                matches!(seek, Seek::Latest | Seek::Time { .. } | Seek::MaxTime)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Replica {
+    /// Gives the request back if readers see every acknowledged record already.
+    pub fn defer(&mut self, ticket: Ticket, partition: u32, request: Request) -> Option<Request> {
+        let Some(until) = self.commit.acknowledged_uncommitted() else { return Some(request) };
+        self.deferred.push_back(Deferred { ticket, partition, request, until });
+        None
+    }
+
+    /// The next request whose commit has come, or never will.
+    pub fn resume(&mut self) -> Option<Deferred> {
+        let is_due =
+            |it: &mut Deferred| self.log.has_failed() || self.commit.position() >= it.until;
+        let deferred = self.deferred.pop_front_if(is_due)?;
+        if self.deferred.is_empty() {
+            self.deferred = VecDeque::new();
+        }
+        Some(deferred)
+    }
+}

@@ -1,0 +1,79 @@
+//! Tells the key index of the batches that consumers can read, and of what has become of older ones.
+
+use super::feed::{Feed, Indexable, LogSummary, News};
+use super::{Replica, Slot};
+use crate::base::position::Offset;
+use crate::format::batch::{Rule, Terms};
+use crate::format::keys::Coverage;
+use crate::format::pack::Pack;
+
+impl Replica {
+    /// Tells of the batches that have become visible.
+    pub fn feed_index(&mut self, news: &mut Vec<News>) {
+        let visible = if self.spec.is_async() { self.log.end() } else { self.commit.position() };
+        while let Some((slot, offsets, bytes, Terms { rule, traits, list })) =
+            self.feed.pop(visible)
+        {
+            let Slot { partition, fed_marks, .. } = &mut self.slots[slot];
+            let start = fed_marks.end(&rule);
+            fed_marks.raise(traits, offsets.end);
+            if fed_marks.end(&rule) > start {
+                let batch = Indexable {
+                    partition: partition.number(),
+                    covers: start..offsets.end,
+                    base_offset: offsets.start,
+                    bytes,
+                    rule,
+                    generation: self.generation(),
+                    terms: list,
+                };
+                news.push(News::Batch(self.id(), batch));
+            }
+        }
+        if self.has_failed() {
+            self.feed = Feed::default();
+        }
+    }
+
+    /// Tells that its summary has changed, unless it has never had a term.
+    pub fn announce(&self, news: &mut Vec<News>) {
+        let any = Rule { keys: true, headers: None };
+        if self.partitions().any(|partition| partition.marks().end(&any) > Offset(0)) {
+            news.push(News::Changed(self.id()));
+        }
+    }
+
+    fn generation(&self) -> u32 {
+        self.spec.lifecycle.compaction.map_or(0, |_| self.log.manifest().next_pack)
+    }
+
+    pub fn summary(&self) -> LogSummary {
+        let (mut needed, mut compacted) = (Coverage::default(), Coverage::default());
+        let (mut uploaded, mut remote) = (Coverage::default(), Coverage::default());
+        for (slot, Slot { partition, fed_marks, .. }) in self.slots.iter().enumerate() {
+            let kept = self.log.manifest().partition(slot);
+            needed.insert(partition.number(), kept.start..fed_marks.end(&self.spec.index));
+            let end = |last: Option<&Pack>| last.map_or(kept.start, |pack| pack.totals.next_offset);
+            uploaded.insert(partition.number(), kept.start..end(kept.remote_packs().next_back()));
+            remote.insert(
+                partition.number(),
+                kept.start..end(kept.packs.iter().rfind(|it| it.remote.is_some())),
+            );
+            if self.spec.lifecycle.compaction.is_some() {
+                compacted.insert(partition.number(), kept.start..kept.base.next_offset);
+            }
+        }
+        LogSummary {
+            topic: self.spec.topic.clone(),
+            rule: self.spec.index.clone(),
+            needed,
+            compacted,
+            uploaded,
+            remote,
+            has_packed: self.log.manifest().next_pack > 0,
+            is_tiered: self.spec.lifecycle.tiering.is_some(),
+            generation: self.generation(),
+            has_failed: self.has_failed(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! One log on this node, with its partitions. It alone owns the commit point, and with that the
+//! acknowledgements, what consumers may see, and the watches that wait for more.
+//!
+//! Three positions move along a log, in this order:
+//!
+//! - An entry is *appended* when [`Partition::prepare`] has accepted it and the [`Log`] has taken it.
+//! - It is *synced* when the log reports that it is on this node's stable storage.
+//! - It is *committed* when it can no longer be lost. A single node commits what it has synced, and
+//!   [`Replica::commit_synced`] is the one place that says so.
+//!
+//! Consumers see only committed entries, and `acks=all` waits for the commit. An async topic is the
+//! exception: its entries are acknowledged and visible once appended.
+//!
+//! A replica does not schedule itself. It says what it needs, and the engine asks after every change.
+
+mod appending;
+mod checkpoint;
+mod commit;
+mod committing;
+mod deferred;
+mod feed;
+mod footprint;
+mod indexing;
+mod memory;
+mod reading;
+mod request;
+mod waiting;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem::take;
+
+pub use self::checkpoint::{Depth, PendingCheckpoint};
+use self::commit::Commit;
+pub use self::deferred::Deferred;
+use self::feed::Feed;
+pub use self::feed::{Indexable, LogSummary, News};
+pub use self::footprint::Budgets;
+use self::footprint::Footprint;
+pub use self::request::{
+    Answer, Answers, Append, Backlog, BlockRead, Durability, Isolation, Placement, Question,
+    Records, Request, RetainSet, Seek,
+};
+pub use self::waiting::PendingAppend;
+use crate::base::ids::{Epoch, LogId, Ticket};
+use crate::base::position::LogPosition;
+use crate::base::time::Moment;
+use crate::cache::Cache;
+use crate::format::checkpoint::{Marks, Totals};
+use crate::format::manifest::Manifest;
+use crate::partition::{LogError, Partition};
+use crate::storage::{IndexWriter, Log, LogSpec, OpenLog};
+
+/// A partition, and what its replica keeps for it.
+struct Slot {
+    partition: Partition,
+    committed: Totals,
+    /// Of the batches that the key index has been told of.
+    fed_marks: Marks,
+    watchers: BTreeSet<Ticket>,
+    /// What the footprint has been charged for it.
+    counted_bytes: usize,
+}
+
+impl Slot {
+    /// All that the partition holds is committed.
+    fn new(partition: Partition) -> Self {
+        let (committed, fed_marks) = (partition.totals(), partition.marks());
+        Self { partition, committed, fed_marks, watchers: BTreeSet::new(), counted_bytes: 0 }
+    }
+
+    fn wake_watchers(&mut self, answers: &mut Answers) {
+        answers.extend(take(&mut self.watchers).into_iter().map(|it| (it, Ok(Answer::Grown))));
+    }
+}
+
+/// All that a checkpoint has to follow.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Version {
+    end: LogPosition,
+    manifest_sequence: u64,
+    index_is_damaged: bool,
+}
+
+pub struct Replica {
+    spec: LogSpec,
+    log: Log,
+    /// One for each of the spec's partitions.
+    slots: Vec<Slot>,
+    index_writer: IndexWriter,
+    index_is_damaged: bool,
+    commit: Commit,
+    feed: Feed,
+    /// Appends that wait for memory or for the disk, in the order they came.
+    waiting: VecDeque<PendingAppend>,
+    deferred: VecDeque<Deferred>,
+    /// When an async log has to start its next sync.
+    flush_at: Option<Moment>,
+    last_append: Moment,
+    /// As the latest checkpoint found it.
+    checkpointed: Version,
+    footprint: Footprint,
+}
+
+impl Replica {
+    pub fn new(open: OpenLog, epoch: Epoch, budgets: &Budgets) -> Self {
+        let (spec, log, partitions) = open.into_parts(epoch);
+        let mut replica = Self {
+            spec,
+            slots: partitions.into_iter().map(Slot::new).collect(),
+            index_writer: IndexWriter::default(),
+            index_is_damaged: false,
+            commit: Commit::new(log.end()),
+            log,
+            feed: Feed::default(),
+            waiting: VecDeque::new(),
+            deferred: VecDeque::new(),
+            flush_at: None,
+            last_append: Moment::default(),
+            checkpointed: Version::default(),
+            footprint: Footprint::new(budgets),
+        };
+        replica.checkpointed = replica.version();
+        replica.shrink();
+        replica
+    }
+
+    /// Takes new settings, and any partitions that `spec` has after the present ones.
+    pub fn alter(&mut self, spec: LogSpec) {
+        let added = spec.partitions.iter().skip(self.slots.len());
+        let empty =
+            |&number| Slot::new(Partition::starting_at(spec.id, number, &Default::default()));
+        self.slots.extend(added.map(empty));
+        self.log.configure(&spec);
+        self.spec = spec;
+        self.shrink();
+    }
+
+    pub fn id(&self) -> LogId {
+        self.spec.id
+    }
+
+    pub fn spec(&self) -> &LogSpec {
+        &self.spec
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.log.has_failed()
+    }
+
+    pub fn slot(&self, partition: u32) -> Result<usize, LogError> {
+        self.spec.slot(partition).ok_or(LogError::UnknownPartition)
+    }
+
+    pub fn partition(&self, slot: usize) -> &Partition {
+        &self.slots[slot].partition
+    }
+
+    /// In the order of their slots.
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = &Partition> {
+        self.slots.iter().map(|slot| &slot.partition)
+    }
+
+    /// Takes a manifest that maintenance has made durable.
+    pub fn set_manifest(&mut self, manifest: Manifest) {
+        self.log.set_manifest(manifest);
+        self.count_manifest();
+    }
+
+    /// Seals the last segment.
+    pub fn roll(&mut self, cache: &mut Cache) {
+        self.log.roll(cache);
+    }
+
+    /// Has the next checkpoint record that the offset index is to be rebuilt at the next start.
+    pub fn note_damaged_index(&mut self) {
+        self.index_is_damaged |= !self.has_failed();
+    }
+
+    /// Ends all appends, and gives `error` to every client that waits for one.
+    pub fn fail(&mut self, error: LogError, cache: &mut Cache, answers: &mut Answers) {
+        self.commit.refuse_all(error, answers);
+        let waiting = take(&mut self.waiting).into_iter().map(|pending| pending.ticket);
+        let watchers = self.slots.iter_mut().flat_map(|slot| take(&mut slot.watchers));
+        answers.extend(waiting.chain(watchers).map(|ticket| (ticket, Err(error))));
+        self.log.fail(cache);
+        self.index_writer.abandon(cache);
+    }
+
+    fn version(&self) -> Version {
+        Version {
+            end: self.log.end(),
+            manifest_sequence: self.log.manifest().sequence,
+            index_is_damaged: self.index_is_damaged,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a topic's settings ask of one of its logs.
+
+use std::time::Duration;
+
+use crate::base::ids::LogId;
+use crate::format::batch::Rule;
+
+/// What a log is, as its topic defines it.
+#[derive(Clone, Debug)]
+pub struct LogSpec {
+    pub id: LogId,
+    /// For messages to the operator.
+    pub topic: String,
+    /// In ascending order.
+    pub partitions: Vec<u32>,
+    /// Each new batch gets it.
+    pub leader_epoch: i32,
+    /// A segment is sealed once it has reached this size.
+    pub segment_bytes: u64,
+    pub max_batch_bytes: usize,
+    pub stamps_append_time: bool,
+    /// Set for an async topic: appends are answered and visible at once, and synced within this.
+    pub flush_within: Option<Duration>,
+    pub lifecycle: Lifecycle,
+    pub index: Rule,
+}
+
+impl LogSpec {
+    /// Where a partition is among the log's partitions.
+    pub fn slot(&self, partition: u32) -> Option<usize> {
+        self.partitions.binary_search(&partition).ok()
+    }
+
+    pub fn is_async(&self) -> bool {
+        self.flush_within.is_some()
+    }
+}
+
+/// What becomes of a log's old records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lifecycle {
+    /// A segment is sealed this long after its first batch.
+    pub segment_ms: i64,
+    /// A batch goes this long after it arrived.
+    pub retention_ms: Option<i64>,
+    /// A batch goes once those after it in its partition are this large.
+    pub retention_bytes: Option<u64>,
+    pub compaction: Option<Compaction>,
+    /// Never set together with compaction.
+    pub tiering: Option<Tiering>,
+}
+
+/// Sealed segments are uploaded. Each leaves the local disk once it is past one of these limits, or
+/// that is nearly full.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tiering {
+    pub local_ms: Option<i64>,
+    /// For each partition, on average.
+    pub local_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Compaction {
+    /// It starts once this share of the bytes in packs and sealed segments is in the segments.
+    pub dirty_ratio: f64,
+    /// A tombstone goes this long after compaction first saw it.
+    pub tombstone_ms: i64,
+    /// A segment is left alone until this long after its last batch arrived.
+    pub min_lag_ms: i64,
+    /// Keys decide nothing, and neither do the three above: only a retain set removes records.
+    pub retains_by_set: bool,
+}

@@ -1,0 +1,302 @@
+//! One partition as a reader sees it: index items and frames, from wherever they are in memory.
+//! Nothing here waits. What is not in memory interrupts the reader, which is tried again later.
+//!
+//! A partition is a row of *stretches*: each of its packs, and last all that is in the segments.
+
+mod aborts;
+mod frames;
+
+use std::ops::Range;
+
+pub use self::aborts::Fates;
+pub use self::frames::Pieces;
+use super::log::Log;
+use crate::base::ids::{Column, FileId, LogId};
+use crate::base::limits::MAX_REQUEST_BYTES;
+use crate::base::position::{LogPosition, Offset};
+use crate::cache::{Cache, PageId, Want};
+use crate::format::batch::HEADER_BYTES;
+use crate::format::checkpoint::Totals;
+use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Item, Word};
+use crate::format::manifest;
+use crate::format::segment::FRAME_HEADER_BYTES;
+use crate::io::Slice;
+use crate::partition::{Index, LogError, Place};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Interrupt {
+    Missing(Want),
+    NoMemory,
+    Damaged { file: FileId, at: u64 },
+    Refused(LogError),
+}
+
+/// A batch, or the end of a stretch. It holds only until the log's manifest changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    pub stretch: usize,
+    pub batch: u64,
+}
+
+impl Cursor {
+    pub fn at(self, batch: u64) -> Self {
+        Self { batch, ..self }
+    }
+
+    pub fn next(self) -> Self {
+        self.at(self.batch + 1)
+    }
+}
+
+/// Where a batch lies.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub cursor: Cursor,
+    pub entry: Entry,
+    pub batch_bytes: usize,
+}
+
+impl Extent {
+    pub fn frame(&self) -> Range<LogPosition> {
+        self.entry.position..self.entry.position + self.frame_bytes()
+    }
+
+    pub fn frame_bytes(&self) -> usize {
+        FRAME_HEADER_BYTES + self.batch_bytes
+    }
+
+    /// Of the batches before this one, as its stretch counts them.
+    pub fn bytes_before(&self) -> u64 {
+        self.entry.total_bytes - self.batch_bytes as u64
+    }
+}
+
+pub struct View<'a> {
+    pub id: LogId,
+    pub index: &'a Index,
+    pub kept: &'a manifest::Partition,
+    pub visible: Totals,
+    /// Without it, only frames in sealed segments and packs may be read.
+    log: Option<&'a Log>,
+    pub cache: &'a mut Cache,
+    /// The cell that was checked last.
+    cell: Option<(Cell, Slice)>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(
+        id: LogId,
+        index: &'a Index,
+        kept: &'a manifest::Partition,
+        visible: Totals,
+        cache: &'a mut Cache,
+    ) -> Self {
+        Self { id, index, kept, visible, log: None, cache, cell: None }
+    }
+
+    /// A view that reaches into the tail of a log that is being appended to.
+    pub fn of(
+        log: &'a Log,
+        slot: usize,
+        index: &'a Index,
+        visible: Totals,
+        cache: &'a mut Cache,
+    ) -> Self {
+        let kept = log.manifest().partition(slot);
+        Self { log: Some(log), ..Self::new(log.id(), index, kept, visible, cache) }
+    }
+
+    /// Whether the log may hold more than the view shows.
+    pub fn log_has_failed(&self) -> bool {
+        self.log.is_some_and(Log::has_failed)
+    }
+
+    /// The number of the stretch that is in the segments.
+    pub fn last_stretch(&self) -> usize {
+        self.kept.packs.len()
+    }
+
+    /// The totals before a stretch and at its end, as it counts them.
+    pub fn bounds(&self, stretch: usize) -> Range<Totals> {
+        match self.kept.packs.get(stretch) {
+            Some(pack) => Totals::NONE..pack.totals,
+            None => self.kept.base..self.visible,
+        }
+    }
+
+    pub fn is_remote(&self, stretch: usize) -> bool {
+        self.kept.packs.get(stretch).is_some_and(|pack| pack.remote.is_some())
+    }
+
+    /// The segment, pack or object that has a batch's frame.
+    pub fn file_of(&self, extent: Extent) -> FileId {
+        match self.kept.packs.get(extent.cursor.stretch) {
+            Some(pack) => self.id.file(pack.frames_file()),
+            None => self.id.segment(extent.entry.position.segment()),
+        }
+    }
+
+    pub fn start_of(&self, stretch: usize) -> Cursor {
+        Cursor { stretch, batch: self.bounds(stretch).start.batches }
+    }
+
+    pub fn end(&self) -> Cursor {
+        Cursor { stretch: self.last_stretch(), batch: self.visible.batches }
+    }
+
+    pub fn is_in_stretch(&self, cursor: Cursor) -> bool {
+        cursor.batch < self.bounds(cursor.stretch).end.batches
+    }
+
+    /// The first batch at or after `cursor`, in whichever stretch.
+    pub fn onward(&self, mut cursor: Cursor) -> Option<Cursor> {
+        while !self.is_in_stretch(cursor) {
+            cursor =
+                self.start_of(Some(cursor.stretch + 1).filter(|&it| it <= self.last_stretch())?);
+        }
+        Some(cursor)
+    }
+
+    /// The first batch at or after `cursor` that has records, in whichever stretch.
+    pub fn skip_empty(&mut self, mut cursor: Cursor) -> Result<Option<Cursor>, Interrupt> {
+        while let Some(first) = self.onward(cursor) {
+            // A repair can leave a long run of them, whose end is where the sizes stop adding up to headers.
+            let (bytes_before, _) = self.before(first)?;
+            let mut batches = first.batch..self.bounds(first.stretch).end.batches;
+            let mut next = batches.start;
+            while !batches.is_empty() {
+                let header_bytes = (next + 1 - first.batch).saturating_mul(HEADER_BYTES as u64);
+                if self.entry(first.at(next))?.total_bytes.wrapping_sub(bytes_before)
+                    == header_bytes
+                {
+                    batches.start = next + 1
+                } else {
+                    batches.end = next
+                }
+                // The steps double, so that a short run needs no distant part of the index.
+                next = batches.start.midpoint(batches.end).min(2 * batches.start - first.batch);
+            }
+            cursor = first.at(batches.start);
+            if self.is_in_stretch(cursor) {
+                return Ok(Some(cursor));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first batch that ends after `offset`, or the partition's end.
+    pub fn find(&mut self, offset: Offset) -> Result<Cursor, Interrupt> {
+        let stretch = self.kept.packs.partition_point(|pack| pack.totals.next_offset <= offset);
+        let Range { start, end } = self.bounds(stretch);
+        let cursor = Cursor { stretch, batch: start.batches };
+        if stretch < self.last_stretch() {
+            return self.search(cursor, |entry| entry.next_offset <= offset);
+        }
+        let offset = offset.max(start.next_offset);
+        if offset >= end.next_offset {
+            return Ok(cursor.at(end.batches));
+        }
+        let (word, bit) = self.index.locate(offset);
+        let word = Word::decode(self.item(self.index.array(Column::Offsets).place(word), word)?);
+        Ok(cursor.at(word.batch_of(bit)))
+    }
+
+    /// The first batch from `from` on that `is_before` is false of, or the end of the stretch.
+    pub fn search(
+        &mut self,
+        from: Cursor,
+        is_before: impl Fn(&Entry) -> bool,
+    ) -> Result<Cursor, Interrupt> {
+        let mut batches = from.batch..self.bounds(from.stretch).end.batches;
+        while !batches.is_empty() {
+            let middle = batches.start.midpoint(batches.end);
+            if is_before(&self.entry(from.at(middle))?) {
+                batches.start = middle + 1
+            } else {
+                batches.end = middle
+            }
+        }
+        Ok(from.at(batches.start))
+    }
+
+    pub fn entry(
+        &mut self,
+        cursor @ Cursor { stretch, batch }: Cursor,
+    ) -> Result<Entry, Interrupt> {
+        if !self.is_in_stretch(cursor) {
+            return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
+        }
+        let place = match self.kept.packs.get(stretch) {
+            Some(pack) => Place::File(pack.cell(self.id, batch), u64::MAX),
+            None => self.index.array(Column::Batches).place(batch),
+        };
+        self.item(place, batch).map(Entry::decode)
+    }
+
+    pub fn abort(&mut self, number: u64) -> Result<Abort, Interrupt> {
+        self.item(self.index.array(Column::Aborts).place(number), number).map(Abort::decode)
+    }
+
+    /// How many aborts have their marker before `offset`, which is not before the base.
+    pub fn aborts_before(&mut self, offset: Offset) -> Result<u64, Interrupt> {
+        let mut numbers = self.kept.base_aborts..self.index.aborts();
+        // Most readers are at the tail, and the last is always in memory.
+        let mut next = numbers.end.saturating_sub(1);
+        while !numbers.is_empty() {
+            if self.abort(next)?.marker < offset {
+                numbers.start = next + 1
+            } else {
+                numbers.end = next
+            }
+            next = numbers.start.midpoint(numbers.end);
+        }
+        Ok(numbers.start.min(numbers.end))
+    }
+
+    /// The bytes and the greatest time of what comes before `cursor`, as its stretch counts them.
+    pub fn before(&mut self, cursor: Cursor) -> Result<(u64, i64), Interrupt> {
+        let start = self.bounds(cursor.stretch).start;
+        if cursor.batch <= start.batches {
+            return Ok((start.bytes, start.max_timestamp));
+        }
+        self.entry(cursor.at(cursor.batch - 1)).map(|it| (it.total_bytes, it.max_timestamp))
+    }
+
+    /// The bytes of all batches from `cursor` on.
+    pub fn bytes_from(&mut self, cursor: Cursor) -> Result<u64, Interrupt> {
+        let stretches = (cursor.stretch..=self.last_stretch()).map(|stretch| self.bounds(stretch));
+        let whole: u64 = stretches.map(|totals| totals.end.bytes - totals.start.bytes).sum();
+        let skipped =
+            self.before(cursor)?.0.saturating_sub(self.bounds(cursor.stretch).start.bytes);
+        Ok(whole.saturating_sub(skipped))
+    }
+
+    pub fn extent(&mut self, cursor: Cursor) -> Result<Extent, Interrupt> {
+        let ((bytes_before, _), entry) = (self.before(cursor)?, self.entry(cursor)?);
+        let batch_bytes = entry.total_bytes.saturating_sub(bytes_before) as usize;
+        if !(HEADER_BYTES..=MAX_REQUEST_BYTES).contains(&batch_bytes) {
+            return Err(self.cell.as_ref().map_or(
+                Interrupt::Refused(LogError::Storage),
+                |(cell, _)| Interrupt::Damaged { file: cell.file, at: cell.at },
+            ));
+        }
+        Ok(Extent { cursor, entry, batch_bytes })
+    }
+
+    fn item(&mut self, place: Place, number: u64) -> Result<Item, Interrupt> {
+        let (cell @ Cell { file, at }, file_bytes) = match place {
+            Place::Memory(item) => return Ok(item),
+            Place::File(cell, file_bytes) => (cell, file_bytes),
+        };
+        if let Some((checked, bytes)) = &self.cell
+            && *checked == cell
+        {
+            return Ok(cell.item(bytes, number));
+        }
+        let want = || Want::new(PageId::holding(file, at), at + CELL_BYTES as u64, file_bytes);
+        let (bytes, _) =
+            self.cache.read(file, at, CELL_BYTES).ok_or_else(|| Interrupt::Missing(want()))?;
+        cell.check(&bytes).map_err(|_| Interrupt::Damaged { file, at })?;
+        Ok(cell.item(&self.cell.insert((cell, bytes)).1, number))
+    }
+}
