@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::decoys::Decoys;
+use super::{Account, Credentials, UserId};
 use super::{Acl, Credential, DecoyKey, Kind, Operation, Pattern, Permission, Principal};
 use crate::format::access::{Change, Shapes};
 
@@ -19,21 +20,6 @@ pub const CLUSTER: &str = "kafka-cluster";
 /// About what an ACL and a user take, with names of ordinary length.
 const ACL_BYTES: usize = 192;
 const USER_BYTES: usize = 768;
-
-/// A user's, in the order of their mechanisms. An unknown user has none.
-pub type Credentials = Arc<[Credential]>;
-
-/// Tells a user from an earlier one of the same name. Every shard counts the users that it has seen
-/// created since the start, and all see them in the same order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct UserId(u64);
-
-/// All that is needed to answer a client that gives a name, whether or not that is a user's.
-pub struct Account {
-    pub id: Option<UserId>,
-    pub credentials: Credentials,
-    pub decoys: Arc<Decoys>,
-}
 
 /// A change that can be undone.
 #[derive(Clone, Debug)]

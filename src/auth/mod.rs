@@ -5,6 +5,7 @@
 //! [`tls`], [`scram`] and the [`Verifier`] are for the threads that receive clients.
 
 mod access;
+mod account;
 mod amendment;
 mod decoys;
 #[cfg(feature = "server")]
@@ -17,9 +18,10 @@ pub mod tls;
 #[cfg(feature = "server")]
 mod verifier;
 
-pub use self::access::{ANY, Access, Account, CLUSTER, Credentials, Delta, UserId};
+pub use self::access::{ANY, Access, CLUSTER, Delta};
+pub use self::account::{Account, Credentials, Inquiry, UserId};
 pub use self::amendment::{AccessError, Amendment, check_user};
-pub use self::principal::{Inquiry, Policy, Principal};
+pub use self::principal::{Policy, Principal};
 #[cfg(feature = "server")]
 pub use self::verifier::{PENALTY, Verifier};
 pub use crate::format::access::{

@@ -3,9 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-
-use super::{Account, UserId};
+use super::UserId;
 
 /// The user of a client that has not said who it is, as in Kafka.
 pub(super) const ANONYMOUS: &str = "ANONYMOUS";
@@ -44,10 +42,4 @@ impl Policy {
             is_admin,
         }
     }
-}
-
-/// Asks a shard for a user's credentials.
-pub struct Inquiry {
-    pub user: String,
-    pub reply: oneshot::Sender<Account>,
 }

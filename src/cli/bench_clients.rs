@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 use serde_json::{Map, Value};
 
-use super::broker::{Endpoint, parse_broker};
+use super::endpoint::{Endpoint, parse_broker};
 use super::measuring::{first_half, others, print, security_for};
 use super::security::SecurityArgs;
 use super::{Outcome, interrupt, wrong_usage};

@@ -15,7 +15,7 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::Timestamp;
 
-use super::broker::{
+use super::endpoint::{
     BROKER_VARIABLE, Endpoint, HTTP_ADDRESS, KAFKA_ADDRESS, parse_broker, parse_http_endpoint,
     parse_timeout,
 };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::broker::{BROKER_VARIABLE, Endpoint};
+use super::endpoint::{BROKER_VARIABLE, Endpoint};
 use super::security::SecurityArgs;
 use super::{Outcome, text, wrong_usage};
 use crate::base::json::is_steering;

@@ -7,11 +7,13 @@ mod broker;
 mod capacity;
 mod check;
 mod consume;
+mod endpoint;
 mod find;
 mod group;
 mod interrupt;
 mod json;
 mod measuring;
+mod outcome;
 mod password;
 mod produce;
 mod security;
@@ -22,16 +24,15 @@ mod tail;
 mod text;
 mod time;
 mod topic;
+mod usage;
 mod user;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-/// What a command returns. An error is printed as one line, and the exit status is 1.
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+use self::outcome::Outcome;
+use self::usage::{exit, variable, wrong_usage};
 
 #[derive(Parser)]
 #[command(name = "keelmq", version, about)]
@@ -98,24 +99,6 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "keelmq", &mut script);
     text::report(|out| out.write_all(&script))
-}
-
-/// Exits with status 2.
-fn wrong_usage(problem: &str) -> ! {
-    let problem = text::printable(problem.as_bytes());
-    clap::Error::raw(ErrorKind::ArgumentConflict, problem + "\n").exit()
-}
-
-/// Prints the help, or what clap objects to. clap quotes an argument or a variable as it is, so
-/// its colours are given up for escapes.
-fn exit(error: clap::Error) -> ! {
-    if !error.use_stderr() {
-        error.exit();
-    }
-    for line in error.render().to_string().split_terminator('\n') {
-        let _ = writeln!(io::stderr(), "{}", text::printable(line.as_bytes()));
-    }
-    std::process::exit(error.exit_code())
 }
 
 /// Runs the command that the process's arguments name.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use clap::builder::{BoolishValueParser, PossibleValue};
 use clap::{Args, FromArgMatches, ValueEnum};
 
-use super::broker::{Endpoint, variable};
+use super::endpoint::Endpoint;
+use super::variable;
 use super::{password, wrong_usage};
 use crate::auth::Mechanism;
 use crate::client::{Login, Sasl, Security, Tls};

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use clap::builder::PossibleValue;
 use serde_json::{Value, json};
 
-use super::broker::{BrokerArgs, variable};
+use super::broker::BrokerArgs;
 use super::security::parse_user;
 use super::table::Table;
 use super::text::{announce, report};
+use super::variable;
 use super::{Outcome, json, password};
 use crate::auth::{Mechanism, scram};
 use crate::client::{Cluster, Password, User};

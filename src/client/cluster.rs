@@ -14,11 +14,9 @@ use kafka_protocol::protocol::Request;
 
 use super::patience::Patience;
 use super::tls::TlsError;
+use super::topic::NodeId;
 use super::topic::topic_name;
 use super::{ClientError, Connection, Security, Topic};
-
-/// A broker's number.
-pub type NodeId = i32;
 
 /// Kinds of key for FindCoordinator.
 const GROUP: i8 = 0;

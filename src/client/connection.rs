@@ -8,14 +8,21 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
 };
 use uuid::Uuid;
 
+use super::error::LoginError;
+use super::scram::Exchange;
 use super::tls::TlsError;
-use super::{ClientError, Security, Stream, login};
+use super::{ClientError, Login, Sasl, Security, Stream};
+use crate::auth::Mechanism;
 use crate::base::stages::Stages;
 use crate::kafka::wire::{Malformed, placement, stages};
 use crate::replica::Placement;
@@ -54,7 +61,7 @@ impl Connection {
     ) -> Result<Self, ClientError> {
         let mut connection = Self::open(address, security, timeout)?;
         match &security.login {
-            Some(login) => login.perform(&mut connection)?,
+            Some(login) => connection.log_in(login)?,
             None => connection.anonymous = Some(security.clone()),
         }
         Ok(connection)
@@ -241,9 +248,62 @@ impl Connection {
         Err(ClientError::NotKafka { address, symptom, remedy })
     }
 
+    /// Logs in with SASL. A refusal is final, and is never retried.
+    fn log_in(&mut self, login: &Login) -> Result<(), ClientError> {
+        let address = self.address.clone();
+        let failed = |source| ClientError::Login {
+            address: address.clone(),
+            user: login.user.clone(),
+            source,
+        };
+        if self.version::<SaslAuthenticateRequest>().is_err() {
+            return Err(failed(LoginError::NotOffered));
+        }
+        let wanted = login.sasl.name();
+        let reply = self.call(&SaslHandshakeRequest::default().with_mechanism(wanted.into()))?;
+        match ResponseError::try_from_code(reply.error_code) {
+            None => {}
+            Some(ResponseError::UnsupportedSaslMechanism) if !reply.mechanisms.is_empty() => {
+                let offered: Vec<_> = reply.mechanisms.iter().map(|it| it.as_str()).collect();
+                let offered = offered.join(", ");
+                return Err(failed(LoginError::OtherMechanisms { wanted, offered }));
+            }
+            Some(_) => return Err(failed(LoginError::NotOffered)),
+        }
+
+        let mut say = |message: Vec<u8>| -> Result<Bytes, ClientError> {
+            let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+            let reply = self.call(&request)?;
+            if reply.error_code == ResponseError::SaslAuthenticationFailed.code() {
+                return Err(failed(LoginError::Denied(wanted)));
+            }
+            let subject = || format!("the login of {}", login.user);
+            ClientError::check(reply.error_code, reply.error_message.as_ref(), subject)?;
+            Ok(reply.auth_bytes)
+        };
+        let Sasl::Scram(mechanism) = login.sasl else {
+            return say([b"\0", login.user.as_bytes(), b"\0", login.password.expose()].concat())
+                .map(drop);
+        };
+        let exchange = Exchange::start(mechanism, &login.user);
+        let challenge = say(exchange.first_message())?;
+        let (answer, expected) = {
+            let mut salted = login.salted.lock().expect("no holder panics");
+            exchange.answer(&challenge, &login.password, &mut salted).map_err(failed)?
+        };
+        expected.check(&say(answer)?).map_err(failed)
+    }
+
+    /// Whether the port expects a login. Asking uses up a new connection.
+    fn expects_login(mut self) -> bool {
+        let request =
+            SaslHandshakeRequest::default().with_mechanism(Mechanism::Sha256.name().into());
+        self.call(&request).is_ok_and(|it| it.error_code == 0 || !it.mechanisms.is_empty())
+    }
+
     /// A broker that expects a login closes the connection at any other request, without a word.
     fn explain_hang_up(&self, error: ClientError, security: &Security) -> ClientError {
-        match Self::open(&self.address, security, self.timeout).is_ok_and(login::is_expected) {
+        match Self::open(&self.address, security, self.timeout).is_ok_and(Self::expects_login) {
             true => ClientError::LoginNeeded { address: self.address.clone() },
             false => error,
         }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
-use super::login::LoginError;
 use super::tls::TlsError;
 use crate::format::batch::BatchError;
 
@@ -153,4 +152,22 @@ fn denial(message: Option<&str>, arguments: &str) -> String {
     format!(
         "not authorised{reason}. An administrator can allow it with `keelmq acl add{arguments}`"
     )
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error(
+        "this port takes no password. Name the broker's SASL port, or leave out --user and KEELMQ_USER"
+    )]
+    NotOffered,
+    #[error("it does not offer {wanted}. Give one of {offered} with --sasl-mechanism")]
+    OtherMechanisms { wanted: &'static str, offered: String },
+    #[error("wrong user name or password. Check both, and that the user has a password for {0}")]
+    Denied(&'static str),
+    #[error(
+        "it has not shown that it knows the password, so it may be an impostor. Check the address"
+    )]
+    Unproven,
+    #[error("it breaks the rules of SCRAM: {0}")]
+    Improper(&'static str),
 }

@@ -9,8 +9,8 @@ use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
 use super::assignment::{Assignment, PROTOCOL_TYPE, decode_assignment};
-use super::cluster::NodeId;
 use super::error::only;
+use super::topic::NodeId;
 use super::{ClientError, Cluster};
 
 const CLASSIC: &str = "classic";

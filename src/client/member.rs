@@ -17,8 +17,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::assignment::{self, ASSIGNOR, PROTOCOL_TYPE};
-use super::cluster::NodeId;
 use super::groups::{check, group_id};
+use super::topic::NodeId;
 use super::{ClientError, Cluster, Offsets};
 
 const SESSION_TIMEOUT_MS: i32 = 10_000;

@@ -11,9 +11,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, ProduceResponse};
 
-use super::cluster::NodeId;
 use super::connection::Ticket;
 use super::patience::Patience;
+use super::topic::NodeId;
 use super::transaction::Transaction;
 use super::{Acks, ClientError, Cluster, Topic};
 

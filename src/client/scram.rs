@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::Password;
-use super::login::LoginError;
+use super::error::LoginError;
 use crate::auth::scram::{Mechanism, xor};
 
 /// With fewer an impostor could guess the password cheaply, and with more keep the client busy.

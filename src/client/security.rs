@@ -1,8 +1,5 @@
 //! How a client checks a broker, and who it says that it is.
-//!
-//! A [`Password`] cannot be displayed or serialised, and `Debug` shows nothing of it.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::{Login, Tls};
@@ -25,24 +22,5 @@ impl Security {
             (None, Some(login)) => Some(format!("sasl_plaintext, {}", login.sasl.name())),
             (Some(_), Some(login)) => Some(format!("sasl_ssl, {}", login.sasl.name())),
         }
-    }
-}
-
-#[derive(PartialEq, Eq)]
-pub struct Password(Vec<u8>);
-
-impl Password {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self(bytes)
-    }
-
-    pub(super) fn expose(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Password {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Password(hidden)")
     }
 }

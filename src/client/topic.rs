@@ -7,7 +7,9 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::ClientError;
-use super::cluster::NodeId;
+
+/// A broker's number.
+pub type NodeId = i32;
 
 /// What the cluster last said about a topic.
 #[derive(Clone, Debug)]

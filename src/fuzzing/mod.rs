@@ -8,6 +8,7 @@ mod bombs;
 mod codecs;
 mod keys;
 mod log_files;
+mod parser;
 #[cfg(test)]
 mod replay;
 mod request;
@@ -15,13 +16,7 @@ mod sealed;
 mod state_files;
 mod text;
 
-use uuid::Uuid;
-
-use crate::base::ids::LogId;
-
-type Inputs = Vec<Vec<u8>>;
-
-const LOG: LogId = LogId(Uuid::from_u128(0x1234));
+use self::parser::{Inputs, LOG, Parser, tagged, texts};
 
 pub struct Target {
     pub name: &'static str,
@@ -39,14 +34,6 @@ pub const STATE_FILES: Target =
     Target { name: "state_files", parsers: state_files::PARSERS, bombs: bombs::snapshots };
 pub const TEXT: Target =
     Target { name: "text", parsers: text::PARSERS, bombs: bombs::certificates };
-
-struct Parser {
-    name: &'static str,
-    /// `None` if the input is refused.
-    check: fn(&[u8]) -> Option<()>,
-    /// Inputs that it accepts.
-    seeds: fn() -> Inputs,
-}
 
 impl Target {
     /// Returns whether the input is accepted.
@@ -66,12 +53,4 @@ impl Target {
     pub fn bombs(&self) -> impl Iterator<Item = Vec<u8>> {
         (self.bombs)().into_iter().map(|bomb| tagged(0, &bomb))
     }
-}
-
-fn tagged(tag: u8, rest: &[u8]) -> Vec<u8> {
-    [&[tag], rest].concat()
-}
-
-fn texts(texts: &[&str]) -> Inputs {
-    texts.iter().map(|text| text.as_bytes().into()).collect()
 }

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::generator::Mismatch;
-use super::topics::Undeleted;
 use crate::base::units::format_bytes;
 use crate::client::{ClientError, FinderError};
 use crate::format::batch::BatchError;
@@ -91,4 +89,28 @@ pub fn error_name(code: i16) -> String {
         Some(ResponseError::Unknown(_)) | None => format!("Error{code}"),
         Some(error) => format!("{error:?}"),
     }
+}
+
+/// How what was read differs from what was written.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Mismatch {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("nobody wrote this message to this partition")]
+    Foreign,
+    #[error("the message is a duplicate or out of order")]
+    Order,
+    #[error("the last value of a key is missing or has moved")]
+    Moved,
+    #[error("the key differs")]
+    Key,
+    #[error("the value differs")]
+    Value,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the topics {prefix}* could not be deleted: {source}")]
+pub struct Undeleted {
+    pub(super) prefix: String,
+    pub(super) source: Box<ClientError>,
 }

@@ -8,9 +8,28 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{major, minor};
 use nix::unistd::{SysconfVar, sysconf};
+use serde::{Deserialize, Serialize};
 
-use super::report::{Disk, Host};
 use crate::io::Driver;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub kernel: Option<String>,
+    pub cpu_model: Option<String>,
+    pub cpu_count: Option<u64>,
+    pub cpu_governor: Option<String>,
+    pub memory_bytes: Option<u64>,
+    /// Where the broker's data lay, when that is known.
+    pub disk: Option<Disk>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disk {
+    pub device: String,
+    pub filesystem: String,
+    pub model: Option<String>,
+    pub write_cache: Option<String>,
+}
 
 /// Describes this machine and, if given one, the disk under `data_dir`.
 pub fn describe(data_dir: Option<&Path>) -> Host {

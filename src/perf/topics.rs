@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
+use super::error::Undeleted;
 use super::front::Front;
 use super::generator::{Consumer, Ledger, Partition, Producer, check_versions};
 use super::{Error, Workload, check_interrupt};
@@ -14,13 +15,6 @@ use crate::client::{ClientError, Cluster, Connection, Position, Security, Topic}
 
 /// How often to ask whether the broker's offsets have caught up with its acknowledgements.
 const POLL: Duration = Duration::from_millis(20);
-
-#[derive(Debug, thiserror::Error)]
-#[error("the topics {prefix}* could not be deleted: {source}")]
-pub struct Undeleted {
-    prefix: String,
-    source: Box<ClientError>,
-}
 
 pub struct Topics {
     address: String,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::overrides::Overrides;
-use super::broker::{Endpoint, parse_broker};
+use super::endpoint::{Endpoint, parse_broker};
 use super::measuring::{check_writable, first_half, others, print, save, security_for};
 use super::security::SecurityArgs;
 use super::{Outcome, interrupt};

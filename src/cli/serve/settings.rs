@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::auth::tls;
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
-use crate::cli::broker::{HTTP_ADDRESS, parse_address, parse_http_address};
+use crate::cli::endpoint::{HTTP_ADDRESS, parse_address, parse_http_address};
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;

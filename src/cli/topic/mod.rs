@@ -1,11 +1,11 @@
 //! `keelmq topic`: create, list, describe, alter and delete.
 
 mod describe;
+mod summary;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Serialize;
 
+use self::summary::{Summary, no_effect_note};
 use super::broker::BrokerArgs;
 use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
@@ -78,24 +78,6 @@ struct Changes {
     /// A setting to return to its default; may be repeated
     #[arg(short, long, value_name = "NAME")]
     delete_config: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Summary<'a> {
-    topic: &'a str,
-    /// Spelled as Kafka's tools spell it.
-    id: Option<String>,
-    partition_count: usize,
-}
-
-impl<'a> Summary<'a> {
-    fn new(topic: &'a Topic) -> Self {
-        Self {
-            topic: &topic.name,
-            id: (!topic.id.is_nil()).then(|| URL_SAFE_NO_PAD.encode(topic.id)),
-            partition_count: topic.leaders.len(),
-        }
-    }
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -178,9 +160,4 @@ fn own_settings(cluster: &mut Cluster, topic: &str) -> Vec<Setting> {
 fn with_note(sentence: String, set: &[(String, String)], own: &[Setting]) -> String {
     let note = no_effect_note(own.iter().filter(|it| set.iter().any(|(name, _)| *name == it.name)));
     [sentence].into_iter().chain(note).collect::<Vec<_>>().join(" ")
-}
-
-fn no_effect_note<'a>(settings: impl Iterator<Item = &'a Setting>) -> Option<String> {
-    let names = Vec::from_iter(settings.filter(|it| !it.has_effect).map(|it| it.name.as_str()));
-    (!names.is_empty()).then(|| format!("Without effect here: {}.", names.join(", ")))
 }

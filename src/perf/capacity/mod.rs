@@ -8,6 +8,7 @@
 //! `system`, `disk` and `load` measure. `search`, `verdict`, `drift` and `warnings` judge, and do
 //! no I/O.
 
+mod context;
 mod disk;
 mod drift;
 mod error;
@@ -17,21 +18,24 @@ mod load;
 mod report;
 mod scratch;
 mod search;
+mod settings;
 pub mod show;
 mod system;
 mod verdict;
 mod warnings;
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+pub use self::context::Progress;
+use self::context::Test;
 pub use self::error::Error;
 use self::load::Rig;
 pub use self::report::{Goal, Report, Trial};
 use self::report::{Interval, Search, Sustained};
 use self::scratch::Scratch;
 use self::search::Bounds;
+pub use self::settings::Settings;
 use super::host;
 use crate::io::Backend;
 
@@ -40,34 +44,6 @@ const LEAST_REQUESTS_PER_S: u64 = 100;
 /// A sustained run has about this many intervals, unless they would be too long or too large.
 const INTERVALS: u32 = 120;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
-const LONGEST_SETTLING: Duration = Duration::from_secs(2);
-
-/// Everything that decides a test.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub dir: PathBuf,
-    /// The keelmq executable.
-    pub program: PathBuf,
-    pub goal: Goal,
-    /// The CPUs that shards and generator divide.
-    pub cpus: Vec<usize>,
-    /// One search for each, ascending. None is zero or exceeds the CPUs.
-    pub shard_counts: Vec<usize>,
-    /// The measured time of one trial. The disk's probes take half of it each.
-    pub trial: Duration,
-    pub sustain: Option<Duration>,
-    /// The most disk space to use at once. Without it, the test chooses.
-    pub space_bytes: Option<u64>,
-}
-
-/// What the test is about to do, or has just done.
-#[derive(Clone, Copy, Debug)]
-pub enum Progress<'a> {
-    Probing { block_bytes: u64, depth: u32 },
-    Trying { shards: usize, rate_per_s: u64 },
-    Tried { shards: usize, trial: &'a Trial },
-    Sustaining { rate_per_s: u64, left: Duration, last: Option<&'a Trial> },
-}
 
 /// Makes one test, which ends early once `interrupt` is set. An error means that nothing was begun.
 pub fn run(
@@ -115,13 +91,6 @@ pub fn run(
     Ok(report)
 }
 
-struct Test<'a> {
-    settings: &'a Settings,
-    scratch: &'a Scratch,
-    interrupt: &'a AtomicBool,
-    progress: &'a (dyn Fn(Progress) + Sync),
-}
-
 impl Test<'_> {
     fn measure(&self, backend: &Backend, report: &mut Report) -> Result<(), Error> {
         disk::probe(self, backend, &mut report.disk)?;
@@ -141,11 +110,6 @@ impl Test<'_> {
         let outcome = self.sustain(shards, rate_per_s, duration, &mut intervals);
         report.sustained = Sustained::of(shards, rate_per_s, intervals);
         outcome
-    }
-
-    /// Comes before each measurement.
-    fn settle(&self) -> Result<(), Error> {
-        self.scratch.settle((self.settings.trial / 2).min(LONGEST_SETTLING))
     }
 
     fn search(&self, shards: usize, report: &Report) -> Result<Search, Error> {

@@ -7,6 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::Settings;
+pub use super::settings::Goal;
 use crate::perf::report::Host;
 
 /// Raised only when a field changes its meaning or goes away.
@@ -81,22 +82,6 @@ pub struct Choices {
     pub trial_s: f64,
     pub duration_s: Option<f64>,
     pub space_bytes: u64,
-}
-
-/// The messages, and what is asked of the broker that takes them.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Goal {
-    pub p99_us: u64,
-    pub required_rate_per_s: Option<u64>,
-    pub size_bytes: u32,
-    pub batch: u32,
-}
-
-impl Goal {
-    /// About what a message takes on disk, with its framing and its share of its batch's.
-    pub(super) fn stored_bytes(&self) -> f64 {
-        f64::from(self.size_bytes) + 12.0 + 128.0 / f64::from(self.batch)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

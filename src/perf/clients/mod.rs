@@ -20,12 +20,11 @@ pub use self::commits::Commits;
 pub use self::idle::Idle;
 pub use self::members::Members;
 pub use self::transactions::Transactions;
-use self::venue::Venue;
+use self::venue::{TIMEOUT, Venue};
 use super::generator::Micros;
 use super::{Error, Target, allow_open_files, check_interrupt, host, pin};
 use crate::client::{Cluster, Connection, Security, Topic};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 const WARMUP: Duration = Duration::from_secs(1);
 /// That of stock clients on the classic protocol.
 const HEARTBEAT: Duration = Duration::from_secs(3);

@@ -1,9 +1,12 @@
 //! The broker of one run. Dropping it takes away all that the run has made there, if it can.
 
-use super::TIMEOUT;
+use std::time::Duration;
+
 use crate::client::{ClientError, Cluster, Connection, Security};
 use crate::perf::spawn::OwnBroker;
 use crate::perf::{Error, Target, host};
+
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Venue {
     /// That of the run's topic, and the start of its groups' names.

@@ -2,25 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::payload::{Payload, STAMP_BYTES, Stamp};
+use super::payload::{Payload, Stamp};
 use crate::format::batch::{BatchError, Record};
-
-/// How what was read differs from what was written.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Mismatch {
-    #[error(transparent)]
-    Batch(#[from] BatchError),
-    #[error("nobody wrote this message to this partition")]
-    Foreign,
-    #[error("the message is a duplicate or out of order")]
-    Order,
-    #[error("the last value of a key is missing or has moved")]
-    Moved,
-    #[error("the key differs")]
-    Key,
-    #[error("the value differs")]
-    Value,
-}
+use crate::perf::error::Mismatch;
+use crate::perf::workload::STAMP_BYTES;
 
 /// Checks the messages of one partition, in order. It does not care how they are batched.
 pub struct Checker {

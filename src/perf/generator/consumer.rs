@@ -1,12 +1,13 @@
 //! One consuming connection. It keeps one fetch in flight for all of its partitions, checks every
 //! message, and is not done until it has read all that the producers were told is there.
 
-use super::checker::{Checker, Mismatch};
+use super::checker::Checker;
 use super::link::Link;
 use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
 use crate::client::{self, Acks};
 use crate::format::batch::{RecordReader, batches};
 use crate::perf::Error;
+use crate::perf::error::Mismatch;
 
 /// How far one partition has been read.
 struct Cursor {

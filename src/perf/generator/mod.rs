@@ -6,6 +6,7 @@
 //! few fields patched, and allocates nothing. A readiness event costs one read, one look at the
 //! clock, and one write for everything that the connection may then send.
 
+mod assignment;
 mod checker;
 mod consumer;
 mod link;
@@ -20,9 +21,9 @@ mod worker;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
-pub use self::checker::Mismatch;
+pub use self::assignment::Assignment;
 pub use self::consumer::Consumer;
-pub use self::payload::{Payload, STAMP_BYTES};
+pub use self::payload::Payload;
 pub use self::plan::{Clock, Ledger, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
 pub use self::tally::{Count, Micros, Slice, Tally};
@@ -30,57 +31,6 @@ pub use self::wire::check_versions;
 use self::worker::Worker;
 use super::Error;
 use crate::io::bench::run_only_when_idle;
-
-/// The connections of one thread.
-pub struct Assignment<'a> {
-    plan: &'a Plan<'a>,
-    /// Its CPU's place in the run's list.
-    thread_number: usize,
-    is_background: bool,
-    producers: Vec<Producer>,
-    consumers: Vec<Consumer>,
-}
-
-impl<'a> Assignment<'a> {
-    /// Deals the connections to at most `threads` assignments.
-    pub fn deal(
-        plan: &'a Plan<'a>,
-        threads: usize,
-        producers: Vec<Producer>,
-        consumers: Vec<Consumer>,
-    ) -> Vec<Self> {
-        let first_consumer = producers.len();
-        let threads = threads.min(first_consumer + consumers.len());
-        let empty = |thread_number| Self {
-            plan,
-            thread_number,
-            is_background: false,
-            producers: vec![],
-            consumers: vec![],
-        };
-        let mut assignments: Vec<_> = (0..threads).map(empty).collect();
-        for (number, producer) in producers.into_iter().enumerate() {
-            assignments[number % threads].producers.push(producer);
-        }
-        for (number, consumer) in consumers.into_iter().enumerate() {
-            assignments[(first_consumer + number) % threads].consumers.push(consumer);
-        }
-        assignments
-    }
-
-    /// Makes it give way at once to any other thread on its CPU.
-    pub fn in_background(self) -> Self {
-        Self { is_background: true, ..self }
-    }
-
-    fn work(self, cpu: usize, report: mpsc::Sender<Result<Slice, Error>>) -> Result<(), Error> {
-        super::pin(&[cpu])?;
-        if self.is_background {
-            run_only_when_idle().map_err(Error::system("lower a thread's priority"))?;
-        }
-        Worker::new(self, report)?.run()
-    }
-}
 
 /// Runs each assignment on a thread, and gives `watch` the sum of their slices, in order. Their plans
 /// share a clock. The first error, from a thread or from `watch`, ends the run.
@@ -95,14 +45,14 @@ pub fn generate(
         let outcome = assignments.into_iter().try_for_each(|assignment| {
             let (cpu, (report, receiver)) = (cpus[assignment.thread_number], mpsc::channel());
             reports.push(receiver);
-            let work = move || {
-                if let Err(error) = assignment.work(cpu, report.clone()) {
+            let body = move || {
+                if let Err(error) = work(assignment, cpu, report.clone()) {
                     // Nobody listens if another thread has failed first.
                     let _ = report.send(Err(error));
                 }
             };
             let thread = std::thread::Builder::new().name(format!("bench-{cpu}"));
-            thread.spawn_scoped(scope, work).map(drop).map_err(Error::system("start a thread"))
+            thread.spawn_scoped(scope, body).map(drop).map_err(Error::system("start a thread"))
         });
         let outcome = outcome.and_then(|()| {
             while let Some(slice) = next_slice(&reports)? {
@@ -125,4 +75,16 @@ fn next_slice(reports: &[mpsc::Receiver<Result<Slice, Error>>]) -> Result<Option
         }
     }
     Ok(sum)
+}
+
+fn work(
+    assignment: Assignment,
+    cpu: usize,
+    report: mpsc::Sender<Result<Slice, Error>>,
+) -> Result<(), Error> {
+    super::pin(&[cpu])?;
+    if assignment.is_background {
+        run_only_when_idle().map_err(Error::system("lower a thread's priority"))?;
+    }
+    Worker::new(assignment, report)?.run()
 }

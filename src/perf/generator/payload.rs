@@ -12,8 +12,8 @@ use crate::format::batch::{
 };
 use crate::format::checksum::crc32c;
 use crate::perf::Workload;
+use crate::perf::workload::STAMP_BYTES;
 
-pub const STAMP_BYTES: usize = 16;
 const KEY_BYTES: usize = 16;
 /// Wider than the window of a compressing file system or drive, and small enough to stay cached.
 const POOL_BYTES: u64 = 512 << 10;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::html::{escaped, run_class};
+use super::markup::{escaped, run_class};
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 290.0;

@@ -4,12 +4,12 @@
 use std::fmt::Write;
 
 use super::chart::{Axis, Scale, Series, figure};
-use super::table::{self, Section};
+use super::markup::{escaped, run_class};
+use super::section::Section;
+use super::table;
 use super::text::{micros, printable, significant};
 use super::{LATENCIES, Report, Sample};
 
-/// How many colours `style.css` has for runs.
-const COLOURS: usize = 8;
 pub const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));
 /// Brief, because a million written out does not fit beside a plot.
 pub const RATE: Axis = Axis(Scale::Linear, |rate| match rate {
@@ -115,14 +115,4 @@ fn tabulate(headings: &[String], sections: &[Section]) -> String {
         }
     }
     out + "</table>\n"
-}
-
-/// The class that gives a run its colour.
-pub fn run_class(run: usize) -> String {
-    format!("run{}", run % COLOURS)
-}
-
-/// `text`, safe as an element's content.
-pub fn escaped(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -4,20 +4,25 @@
 pub(super) mod chart;
 pub(super) mod html;
 mod index;
+mod index_rows;
+mod latency;
+pub(super) mod markup;
+mod section;
 pub(super) mod table;
 mod text;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 pub use self::html::html;
 pub use self::index::{Indexing, LookupCost, LookupRound, Lookups, ReadCounts, Tiers};
+pub use self::latency::Latency;
 pub use self::table::table;
 pub use self::text::{aligned, grouped, micros, printable, significant};
 use super::Workload;
+pub use super::host::{Disk, Host};
 use crate::base::text_file;
 
 /// Raised only when a field changes its meaning or goes away.
@@ -114,43 +119,6 @@ pub struct Compaction {
     pub removed_messages: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Latency {
-    pub count: u64,
-    pub mean_us: f64,
-    pub p50_us: u64,
-    pub p90_us: u64,
-    pub p99_us: u64,
-    pub p99_9_us: u64,
-    pub p99_99_us: u64,
-    pub max_us: u64,
-    /// Pairs of a percentile and its latency in microseconds, as far out as `count` supports.
-    pub distribution: Vec<(f64, u64)>,
-}
-
-impl Latency {
-    /// Summarises a histogram of microseconds, unless it is empty.
-    pub fn of(histogram: &Histogram<u64>) -> Option<Self> {
-        const STEPS_PER_NINE: f64 = 10.0;
-        let at = |percentile| histogram.value_at_percentile(percentile);
-        let steps = ((histogram.len() as f64).log10() * STEPS_PER_NINE).ceil() as u32;
-        let distribution = (0..=steps)
-            .map(|step| 100.0 - 100.0 / 10f64.powf(f64::from(step) / STEPS_PER_NINE))
-            .map(|percentile| (percentile, at(percentile)));
-        (!histogram.is_empty()).then(|| Self {
-            count: histogram.len(),
-            mean_us: histogram.mean(),
-            p50_us: at(50.0),
-            p90_us: at(90.0),
-            p99_us: at(99.0),
-            p99_9_us: at(99.9),
-            p99_99_us: at(99.99),
-            max_us: histogram.max(),
-            distribution: distribution.collect(),
-        })
-    }
-}
-
 /// Where produces spent their time by the broker's own clock, those of other clients included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageTimes {
@@ -198,25 +166,6 @@ pub struct GeneratorUse {
     pub schedule_lag_p99_us: Option<u64>,
     /// Whether the figures may show the generator's limit and not the broker's.
     pub limited: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    pub kernel: Option<String>,
-    pub cpu_model: Option<String>,
-    pub cpu_count: Option<u64>,
-    pub cpu_governor: Option<String>,
-    pub memory_bytes: Option<u64>,
-    /// Where the broker's data lay, when that is known.
-    pub disk: Option<Disk>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Disk {
-    pub device: String,
-    pub filesystem: String,
-    pub model: Option<String>,
-    pub write_cache: Option<String>,
 }
 
 /// One interval of the measured time. A percentile is absent when nothing completed in it.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use self::mock::{Fault, Mock};
-use super::generator::Mismatch;
+use super::error::Mismatch;
 use super::*;
 use crate::client::Acks;
 use crate::format::batch::Codec;

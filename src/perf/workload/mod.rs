@@ -10,13 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::settings::{SETTINGS, TLS, TOPIC_CONFIG};
-use super::generator::STAMP_BYTES;
 use crate::base::units::format_bytes;
 use crate::client::Acks;
 use crate::format::batch::Codec;
 
 /// The most payload in one request, and the most that a consumer asks of one partition.
 const BATCH_LIMIT_BYTES: u64 = 64 << 20;
+/// What the generator needs of a batch's first value, for the stamp that a consumer checks.
+pub const STAMP_BYTES: usize = 16;
 const COUNT_LIMIT: u32 = 1_000_000;
 /// The least payload in a request of a preload that producers then run beside.
 const BACKLOG_BATCH_BYTES: u32 = 128 << 10;
@@ -164,7 +165,7 @@ impl Workload {
 mod codec_name {
     use serde::{Deserialize, Deserializer, Serializer, de};
 
-    use super::Codec;
+    use crate::format::batch::Codec;
 
     pub fn serialize<S: Serializer>(codec: &Codec, out: S) -> Result<S::Ok, S::Error> {
         out.serialize_str(codec.name())

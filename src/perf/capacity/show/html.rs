@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use super::{Report, Sustained, Table};
 use crate::perf::report::chart::{Axis, Scale, Series, figure};
-use crate::perf::report::html::{LATENCY, RATE, TIME, escaped, page, run_class};
+use crate::perf::report::html::{LATENCY, RATE, TIME, page};
+use crate::perf::report::markup::{escaped, run_class};
 use crate::perf::report::significant;
 
 const PLOT_POINTS: usize = 400;
