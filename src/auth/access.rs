@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::decoys::Decoys;
 use super::{Account, Credentials, UserId};
-use super::{Acl, Credential, DecoyKey, Kind, Operation, Pattern, Permission, Principal};
+use super::{Acl, DecoyKey, Kind, Operation, Pattern, Permission, Principal};
 use crate::format::access::{Change, Shapes};
 
 /// As a user or as a literal name, it stands for all.
@@ -35,7 +35,7 @@ pub enum Delta {
         before: Option<DecoyKey>,
         after: Option<DecoyKey>,
     },
-    /// The end of their list, from the place `at`.
+    /// Replaces the end of the list of shapes, from index `at`.
     DecoyShapes {
         at: u32,
         before: Vec<Shapes>,
@@ -73,7 +73,7 @@ impl Delta {
 
 #[derive(Clone, Default)]
 pub struct Access {
-    /// Sorted, and none twice.
+    /// Sorted, without duplicates.
     acls: Vec<Arc<Acl>>,
     users: BTreeMap<Arc<str>, Credentials>,
     ids: BTreeMap<Arc<str>, UserId>,
@@ -106,7 +106,8 @@ impl Access {
     }
 
     /// Whether the user whose password `who` gave has been deleted since. A connection may reach a shard
-    /// before the news of its user's creation does, so an id from the future is not a deleted one.
+    /// before the update that creates its user, so an id that the shard has not seen yet does not
+    /// count as deleted.
     pub fn has_deleted(&self, who: &Principal) -> bool {
         who.id.is_some_and(|id| id <= self.last_id && self.ids.get(&who.user) != Some(&id))
     }
@@ -131,7 +132,8 @@ impl Access {
         is_allowed
     }
 
-    /// Whether it is allowed on the very name of some ACL, be that a prefix or `*`.
+    /// Whether the operation is allowed on the resource name of some ACL, even if that name is a
+    /// prefix or `*`.
     pub fn allows_any(&self, who: &Principal, operation: Operation, kind: Kind) -> bool {
         let grants = |acl: &&Arc<Acl>| acl.verdict(who, operation) == Some(Permission::Allow);
         let mut granting = self.own(who, kind).flatten().filter(grants);
@@ -190,7 +192,7 @@ impl Access {
         }
     }
 
-    /// The changes that make an empty one into this.
+    /// The changes that rebuild this state from an empty `Access`.
     pub fn stored(&self) -> Vec<Change> {
         let users = self.users.iter().map(|(name, it)| Change::User(name.to_string(), it.to_vec()));
         let acls = self.acls.iter().map(|acl| Change::Grant(Acl::clone(acl)));
@@ -202,7 +204,7 @@ impl Access {
 }
 
 impl Acl {
-    /// Whether it is about the resource of its kind that has this name.
+    /// Whether the ACL covers the resource of its kind that has this name.
     pub fn covers(&self, name: &str) -> bool {
         match self.pattern {
             Pattern::Literal => self.name == name || self.name == ANY,
@@ -210,7 +212,7 @@ impl Acl {
         }
     }
 
-    /// What it says of an operation on one of its resources, by one of its users.
+    /// The ACL's verdict on an operation, given that it covers the resource and the user.
     fn verdict(&self, who: &Principal, operation: Operation) -> Option<Permission> {
         use Operation::*;
         let is_implied = self.permission == Permission::Allow
@@ -224,7 +226,7 @@ impl Acl {
     }
 }
 
-/// Those that cover `name`, among the ACLs of one user and kind.
+/// The ACLs that cover `name`, among those of one user and kind.
 fn about<'a>(acls: &'a [Arc<Acl>], name: &'a str) -> impl Iterator<Item = &'a Arc<Acl>> {
     let (literal, mut prefixed) =
         acls.split_at(acls.partition_point(|acl| acl.pattern == Pattern::Literal));
@@ -247,7 +249,7 @@ fn about<'a>(acls: &'a [Arc<Acl>], name: &'a str) -> impl Iterator<Item = &'a Ar
     named.chain(prefixes)
 }
 
-/// Those of which `compare` says that they are equal.
+/// The run of items for which `compare` returns `Equal`.
 fn equal_range(acls: &[Arc<Acl>], compare: impl Fn(&Acl) -> Ordering) -> &[Arc<Acl>] {
     let rest = &acls[acls.partition_point(|acl| compare(acl).is_lt())..];
     &rest[..rest.partition_point(|acl| compare(acl).is_eq())]

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::Credential;
 use super::decoys::Decoys;
 
-/// A user's, in the order of their mechanisms. An unknown user has none.
+/// A user's credentials, in the order of their mechanisms. An unknown user has none.
 pub type Credentials = Arc<[Credential]>;
 
 /// Tells a user from an earlier one of the same name. Every shard counts the users that it has seen
@@ -15,7 +15,7 @@ pub type Credentials = Arc<[Credential]>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UserId(pub(super) u64);
 
-/// All that is needed to answer a client that gives a name, whether or not that is a user's.
+/// All that is needed to answer a client that gives a name, whether or not a user has that name.
 pub struct Account {
     pub id: Option<UserId>,
     pub credentials: Credentials,

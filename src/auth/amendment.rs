@@ -11,18 +11,18 @@ use super::{
 const MAX_ACLS: usize = 10_000;
 const MAX_USERS: usize = 10_000;
 const MAX_USER_BYTES: usize = 255;
-/// That of the longest name of any resource.
+/// The length of the longest name of any resource.
 const MAX_NAME_BYTES: usize = 512;
 const MAX_SALT_BYTES: usize = 256;
-/// Kafka's range.
+/// The iteration counts that Kafka accepts.
 const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 
 #[derive(Debug)]
 pub enum Amendment {
     Grant(Acl),
-    /// Those that are gone already are passed over.
+    /// ACLs that do not exist are skipped.
     Revoke(Vec<Arc<Acl>>),
-    /// All of it is done, or none.
+    /// The whole change is applied, or none of it.
     Passwords {
         user: String,
         set: Vec<Credential>,
@@ -54,7 +54,7 @@ pub enum AccessError {
     Storage,
 }
 
-/// For the name of one who logs in.
+/// Checks the name of a user who logs in.
 pub fn check_user(name: &str) -> Result<(), AccessError> {
     let is_valid = is_plain(name, MAX_USER_BYTES) && name != ANY && name != ANONYMOUS;
     is_valid.then_some(()).ok_or(AccessError::InvalidUser)
@@ -65,7 +65,7 @@ fn is_plain(name: &str, max_bytes: usize) -> bool {
 }
 
 impl Access {
-    /// What has to change. It is not yet applied.
+    /// Returns the changes to make, without applying them.
     pub fn decide(&self, amendment: Amendment) -> Result<Vec<Delta>, AccessError> {
         let has = |acl: &Acl| self.acls().binary_search_by(|it| Acl::cmp(it, acl)).is_ok();
         match amendment {

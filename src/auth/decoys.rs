@@ -1,4 +1,4 @@
-//! The state from which SCRAM answers for a name that is no user's.
+//! The state from which SCRAM answers for an unknown user name.
 //!
 //! The exchange shows a salt and an iteration count before the client has proved anything, so an unknown
 //! name needs both. Its salt comes from a stored secret key. Clients choose the real salts, each in its

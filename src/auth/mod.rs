@@ -1,15 +1,15 @@
 //! Who a client is, and what it may do.
 //!
 //! [`Access`] has the users and the ACLs, and does no I/O. Every shard has a copy in its catalog, so a
-//! check takes no lock. Proving who one is takes milliseconds, so that never runs on a shard:
+//! check takes no lock. Authentication takes milliseconds, so it never runs on a shard:
 //! [`tls`], [`scram`] and the [`Verifier`] are for the threads that receive clients.
 
 mod access;
 mod account;
 mod amendment;
-mod decoys;
 #[cfg(feature = "server")]
-mod imitation;
+mod decoy_credential;
+mod decoys;
 mod principal;
 #[cfg(feature = "server")]
 pub mod scram;

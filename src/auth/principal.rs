@@ -1,4 +1,4 @@
-//! On whose behalf a request is made.
+//! The principal on whose behalf a request is made, and the policy that says whether ACLs apply to it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,24 +11,24 @@ pub(super) const ANONYMOUS: &str = "ANONYMOUS";
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub user: Arc<str>,
-    /// If it has given a password. Its rights then end when that user is deleted.
+    /// Set if the client has given a password. Its rights then end when that user is deleted.
     pub id: Option<UserId>,
     pub host: Option<IpAddr>,
-    /// No ACL applies to it.
+    /// No ACL applies to an administrator.
     pub is_admin: bool,
 }
 
-/// Whom ACLs apply to. By default that is nobody.
+/// The users to whom ACLs apply. By default they apply to nobody.
 #[derive(Clone, Debug, Default)]
 pub enum Policy {
     #[default]
     Open,
-    /// To all but these administrators.
+    /// ACLs apply to every user but these administrators.
     Guarded(Arc<[String]>),
 }
 
 impl Policy {
-    /// For a client that has proved to be `user`, or that has not been asked.
+    /// The principal of a client that has authenticated as `user`, or of an anonymous client.
     pub fn principal(&self, user: Option<&str>, host: Option<IpAddr>) -> Principal {
         let user = user.unwrap_or(ANONYMOUS);
         let is_admin = match self {

@@ -48,7 +48,7 @@ impl Mechanism {
 }
 
 impl Credential {
-    /// With a new salt. It is slow.
+    /// Derives a credential with a new salt, which is slow.
     pub fn new(mechanism: Mechanism, password: &[u8]) -> Self {
         let salt = rand::random::<[u8; SALT_BYTES]>().to_vec();
         Self::of_salted(mechanism, ITERATIONS, &mechanism.salted(password, &salt, ITERATIONS), salt)
@@ -116,7 +116,7 @@ pub struct Challenge<'a> {
     pub hello: Hello<'a>,
     credential: Credential,
     nonce: String,
-    /// The server's first.
+    /// The server-first message.
     pub message: String,
 }
 

@@ -34,7 +34,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-/// At least one.
+/// Reads a PEM file that must have at least one certificate.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     read_pem(path, "it has no certificate in PEM form")
 }
@@ -67,7 +67,8 @@ pub struct Files {
     pub client_ca: Option<PathBuf>,
 }
 
-/// What a port wants of its clients' certificates. Without an authority it can only ignore them.
+/// What a port wants of its clients' certificates. Without a certificate authority, every port
+/// ignores them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certificates {
     Ignored,
@@ -79,7 +80,7 @@ pub enum Certificates {
 #[derive(Clone)]
 pub struct Acceptor {
     files: Files,
-    /// By [`Certificates`].
+    /// Indexed by [`Certificates`].
     configs: Arc<RwLock<Vec<Arc<ServerConfig>>>>,
 }
 
@@ -88,7 +89,7 @@ impl Acceptor {
         Ok(Self { configs: Arc::new(RwLock::new(configure(&files)?)), files })
     }
 
-    /// Reads the files again. After an error, all stays as it was.
+    /// Reads the files again. After an error, the previous certificates stay in use.
     pub fn reload(&self) -> Result<(), TlsError> {
         let configs = configure(&self.files)?;
         *self.configs.write().expect("no holder panics") = configs;

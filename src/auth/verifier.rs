@@ -46,22 +46,24 @@ impl Verifier {
         Ok((Self { policy, inquiries, waker, jobs }, for_shard))
     }
 
-    /// For a client that has proved to be `user`, or that has not been asked.
+    /// The principal of a client that has authenticated as `user`, or of an anonymous client.
     pub fn principal(&self, user: Option<&str>, host: Option<IpAddr>) -> Principal {
         self.policy.principal(user, host)
     }
 
-    /// For a client that has given a user's password.
+    /// The principal of a client that has given a user's password.
     pub fn logged_in(&self, user: &str, id: UserId, host: Option<IpAddr>) -> Principal {
         Principal { id: Some(id), ..self.principal(Some(user), host) }
     }
 
-    /// The user's for this mechanism or for any, or else a decoy. `None` if the broker has stopped.
+    /// The user's credential for this mechanism or for any, or else a decoy. `None` if the broker
+    /// has stopped.
     pub async fn credential(&self, user: &str, mechanism: Option<Mechanism>) -> Option<Credential> {
         let Account { credentials, decoys, .. } = self.account(user).await?;
         let fits = |it: &&Credential| mechanism.is_none_or(|wanted| it.mechanism == wanted);
-        // It is made for a real user too, so that both answers take as long.
-        let decoy = decoys.imitate(user, &credentials, mechanism.unwrap_or(Mechanism::Sha256));
+        // The decoy is made for a real user too, so that both answers take as long.
+        let decoy =
+            decoys.decoy_credential(user, &credentials, mechanism.unwrap_or(Mechanism::Sha256));
         Some(credentials.iter().find(fits).cloned().unwrap_or(decoy))
     }
 

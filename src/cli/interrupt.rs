@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-/// From now on they only set the flag. Under `nohup`, SIGHUP stays ignored.
+/// From now on these signals only set the returned flag. Under `nohup`, SIGHUP stays ignored.
 pub fn catch() -> io::Result<Arc<AtomicBool>> {
     let interrupt = Arc::new(AtomicBool::new(false));
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);

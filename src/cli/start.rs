@@ -31,7 +31,8 @@ pub struct Span {
 impl Start {
     /// The offsets in each of `partitions`, in order, or in every partition if none is named.
     ///
-    /// A damaged log has no end to tell of, so that is asked for only if the start or `needs_end` does.
+    /// A damaged log cannot report its end, so the end is asked for only if the start or
+    /// `needs_end` requires it.
     pub fn resolve(
         &self,
         cluster: &mut Cluster,
@@ -47,7 +48,8 @@ impl Start {
         partitions.dedup();
         let mut offsets = |position| cluster.list_offsets(topic, &partitions, position);
         let earliest = offsets(Position::Earliest)?;
-        // Asked before the time is, so that a message that arrives in between is not skipped.
+        // The end is asked for before the time, so that a message that arrives in between is not
+        // skipped.
         let needs_end = needs_end
             || self.edge == Some(Edge::End)
             || self.time_ms.is_some()

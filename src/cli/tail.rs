@@ -32,7 +32,7 @@ pub fn start_of_last(
 
 /// What one fetch shows of the start of a window.
 struct Fetched {
-    /// Their offsets.
+    /// The messages' offsets.
     messages: Vec<i64>,
     /// After the window's start, and at most its end.
     next: i64,

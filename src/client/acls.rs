@@ -27,7 +27,7 @@ fn subject() -> String {
 }
 
 impl Cluster {
-    /// All of them, in order.
+    /// Every ACL, in order.
     pub fn acls(&mut self) -> Result<Vec<Acl>, ClientError> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
@@ -37,7 +37,7 @@ impl Cluster {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ANY);
-        let reply = self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?;
+        let reply = self.with_retries(|cluster| cluster.call(BOOTSTRAP, &request))?;
         ClientError::check(reply.error_code, reply.error_message.as_ref(), subject)?;
         let acls = reply.resources.iter().flat_map(|resource| {
             resource.acls.iter().map(|it| Acl {
@@ -55,7 +55,7 @@ impl Cluster {
         Ok(acls)
     }
 
-    /// One that exists already is no error.
+    /// Creating an ACL that exists already is no error.
     pub fn create_acls(&mut self, acls: &[Acl]) -> Result<(), ClientError> {
         let creations = acls.iter().cloned().map(|acl| {
             AclCreation::default()
@@ -68,14 +68,14 @@ impl Cluster {
                 .with_permission_type(acl.permission)
         });
         let request = CreateAclsRequest::default().with_creations(creations.collect());
-        let results = self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?.results;
+        let results = self.with_retries(|cluster| cluster.call(BOOTSTRAP, &request))?.results;
         for result in &results {
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
         }
         check_count(results.len(), acls)
     }
 
-    /// Deletes exactly these. One that is gone already is no error.
+    /// Deletes exactly these ACLs. An ACL that does not exist is no error.
     pub fn delete_acls(&mut self, acls: &[Acl]) -> Result<(), ClientError> {
         let filters = acls.iter().cloned().map(|acl| {
             DeleteAclsFilter::default()
@@ -88,7 +88,8 @@ impl Cluster {
                 .with_permission_type(acl.permission)
         });
         let request = DeleteAclsRequest::default().with_filters(filters.collect());
-        let results = self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?.filter_results;
+        let results =
+            self.with_retries(|cluster| cluster.call(BOOTSTRAP, &request))?.filter_results;
         for result in &results {
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
             for it in &result.matching_acls {

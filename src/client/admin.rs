@@ -57,7 +57,7 @@ impl Cluster {
         let subject = || format!("topic {name}");
         let result = only(self.call(controller, &request)?.topics, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
-        self.persist(|cluster| cluster.topic(name))
+        self.with_retries(|cluster| cluster.topic(name))
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<(), ClientError> {
@@ -104,7 +104,7 @@ impl Cluster {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(None)
             .with_transaction_timeout_ms(i32::MAX);
-        self.persist(|cluster| {
+        self.with_retries(|cluster| {
             let reply = cluster.call(BOOTSTRAP, &request)?;
             ClientError::check(reply.error_code, None, || {
                 "a producer id, to write with".to_owned()
@@ -114,7 +114,7 @@ impl Cluster {
         })
     }
 
-    /// Where each of a topic's partitions lies. Other brokers than keelmq do not say.
+    /// Where each of a topic's partitions is stored. Only keelmq reports this.
     pub fn placements(&mut self, topic: &Topic) -> Result<BTreeMap<i32, Placement>, ClientError> {
         let node = self.controller()?;
         Ok(self

@@ -12,7 +12,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
 
-use super::patience::Patience;
+use super::backoff::Backoff;
 use super::tls::TlsError;
 use super::topic::NodeId;
 use super::topic::topic_name;
@@ -31,7 +31,7 @@ pub struct Cluster {
     addresses: BTreeMap<NodeId, String>,
     connections: BTreeMap<NodeId, Connection>,
     controller: NodeId,
-    /// By the kind of key, and the key.
+    /// The known coordinators, by key type and key.
     coordinators: BTreeMap<(i8, String), NodeId>,
     interrupt: Option<Arc<AtomicBool>>,
     /// Whether fetches and offsets include what open and aborted transactions have written.
@@ -59,7 +59,7 @@ impl Cluster {
     }
 
     /// Cuts retries and waits for a group short once `interrupt` is set.
-    pub fn heed(&mut self, interrupt: Arc<AtomicBool>) {
+    pub fn stop_on(&mut self, interrupt: Arc<AtomicBool>) {
         self.interrupt = Some(interrupt);
     }
 
@@ -80,7 +80,7 @@ impl Cluster {
         topics.into_iter().map(Topic::new).collect()
     }
 
-    /// Looks a topic up. A missing one is an error at once.
+    /// Looks a topic up. A missing topic is an error, without retries.
     pub fn topic(&mut self, name: &str) -> Result<Topic, ClientError> {
         self.look_up(name, false)
     }
@@ -88,10 +88,10 @@ impl Cluster {
     /// Looks a topic up, and lets the broker create it if the broker is set to.
     pub fn topic_or_create(&mut self, name: &str) -> Result<Topic, ClientError> {
         // Kafka says "unknown" both while it creates a topic and when it never will.
-        let mut patience = Patience::new(self.timeout.min(Duration::from_secs(5)));
+        let mut backoff = Backoff::new(self.timeout.min(Duration::from_secs(5)));
         loop {
             match self.look_up(name, true) {
-                Err(error) => patience.wait_out(error)?,
+                Err(error) => backoff.pause_or_fail(error)?,
                 found => return found,
             }
         }
@@ -109,10 +109,10 @@ impl Cluster {
         topic: &mut Topic,
         mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut patience = self.patience();
+        let mut backoff = self.backoff();
         loop {
             match attempt(self, topic) {
-                Err(error) => patience.wait_out(error)?,
+                Err(error) => backoff.pause_or_fail(error)?,
                 done => return done,
             }
             self.refresh(topic)?;
@@ -120,20 +120,20 @@ impl Cluster {
     }
 
     /// Runs `attempt` until it succeeds, fails for good or runs out of time.
-    pub(super) fn persist<T>(
+    pub(super) fn with_retries<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut patience = self.patience();
+        let mut backoff = self.backoff();
         loop {
             match attempt(self) {
-                Err(error) => patience.wait_out(error)?,
+                Err(error) => backoff.pause_or_fail(error)?,
                 done => return done,
             }
         }
     }
 
-    /// Like [`Self::persist`], with the group's coordinator, which is sought anew after a failure.
+    /// Like [`Self::with_retries`], with the group's coordinator, which is sought anew after a failure.
     pub(super) fn coordinated<T>(
         &mut self,
         group: &str,
@@ -148,10 +148,10 @@ impl Cluster {
         key: &str,
         mut attempt: impl FnMut(&mut Self, NodeId) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        self.persist(|cluster| {
+        self.with_retries(|cluster| {
             let node = cluster.coordinator_of(kind, key)?;
             match attempt(cluster, node) {
-                // A deleted topic does not come back, though its code counts as passing.
+                // A deleted topic does not come back, though its error code counts as transient.
                 Err(error) if error.is_transient() && !error.is_unknown_topic() => {
                     cluster.coordinators.remove(&(kind, key.into()));
                     Err(error)
@@ -162,7 +162,7 @@ impl Cluster {
     }
 
     /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone, or the
-    /// client is no longer let in.
+    /// client can no longer authenticate.
     pub fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
         match self.look_up(&topic.name, false) {
             Ok(fresh) if fresh.id == topic.id => *topic = fresh,
@@ -238,8 +238,8 @@ impl Cluster {
         (self.timeout.as_millis() * 3 / 4).try_into().unwrap_or(i32::MAX)
     }
 
-    fn patience(&self) -> Patience {
-        Patience::new(self.timeout).heeding(self.interrupt.clone())
+    fn backoff(&self) -> Backoff {
+        Backoff::new(self.timeout).stopping_on(self.interrupt.clone())
     }
 
     pub(super) fn coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {

@@ -67,7 +67,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Goes as far as a broker lets anyone go.
+    /// Connects, sets up TLS and negotiates versions, without logging in.
     fn open(address: &str, security: &Security, timeout: Duration) -> Result<Self, ClientError> {
         let unreachable = |source| ClientError::Unreachable { address: address.into(), source };
         let session = security.tls.as_ref().map(|tls| tls.session(address));
@@ -83,7 +83,7 @@ impl Connection {
         };
         if let Some(Err(error)) = session.map(|session| connection.stream.secure(session)) {
             return Err(match connection.failed(error) {
-                // A plain port takes the greeting for a request that is too large.
+                // A plain port takes the TLS ClientHello for a request that is too large.
                 ClientError::Disconnected { address, .. } => {
                     ClientError::Tls { address, source: TlsError::NotTls }
                 }
@@ -92,10 +92,6 @@ impl Connection {
         }
         connection.versions = connection.handshake()?;
         Ok(connection)
-    }
-
-    pub(super) fn address(&self) -> &str {
-        &self.address
     }
 
     /// The newest version of `R` that both sides speak.
@@ -134,8 +130,8 @@ impl Connection {
     }
 
     /// Waits up to `wait_ms` for a reply to begin, or for the connection to end.
-    pub(super) fn has_news(&self, wait_ms: u16) -> bool {
-        self.stream.has_news(wait_ms)
+    pub(super) fn is_readable(&self, wait_ms: u16) -> bool {
+        self.stream.is_readable(wait_ms)
     }
 
     /// Where produces have spent their time since the broker started, if it is a keelmq.
@@ -316,7 +312,7 @@ impl Connection {
     }
 
     fn read_bytes(&mut self, size_bytes: usize) -> Result<Bytes, ClientError> {
-        // Beyond this, memory is taken as the bytes arrive, not on the word of a size.
+        // Beyond this, memory is taken as the bytes arrive, and not because the size field says so.
         let mut bytes = Vec::with_capacity(size_bytes.min(16 << 20));
         match (&mut self.stream).take(size_bytes as u64).read_to_end(&mut bytes) {
             Ok(read_bytes) if read_bytes == size_bytes => Ok(bytes.into()),

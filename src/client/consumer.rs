@@ -30,8 +30,8 @@ pub struct Consumer {
     topic: Topic,
     cursors: Vec<Cursor>,
     reader: RecordReader,
-    /// Whether the last poll found nothing. Only then does one wait, or a broker with nothing to
-    /// say would hold up the others.
+    /// Whether the last poll found nothing. Only then does a fetch wait, or a broker without new
+    /// messages would hold up the others.
     is_idle: bool,
 }
 
@@ -61,7 +61,7 @@ impl Consumer {
         if self.cursors.is_empty() {
             return Ok(ControlFlow::Break(()));
         }
-        // A broker fills its reply in the order asked, so the first place goes round.
+        // A broker fills its reply in the order asked, so the partitions take turns to come first.
         self.cursors.rotate_left(1);
         let wait_ms = if self.is_idle { MAX_WAIT_MS } else { 0 };
         let wait_ms = wait_ms.min(cluster.broker_timeout_ms());
@@ -158,9 +158,9 @@ fn read(
 
 /// Follows the aborted transactions of one reply through its batches.
 struct Aborts {
-    /// The first offset and the producer of those not yet reached, latest first.
+    /// The first offset and the producer of each aborted transaction not yet reached, latest first.
     ahead: Vec<(i64, i64)>,
-    /// The producers that are inside one.
+    /// The producers that are inside an aborted transaction.
     inside: BTreeSet<i64>,
 }
 

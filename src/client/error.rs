@@ -61,7 +61,7 @@ impl ClientError {
         Err(Self::Refused { subject: subject(), error, message })
     }
 
-    /// The broker's verdict, if it gave one.
+    /// The broker's error code, if it gave one.
     pub fn refusal(&self) -> Option<ResponseError> {
         match self {
             Self::Refused { error, .. } => Some(*error),

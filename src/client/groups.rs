@@ -1,4 +1,4 @@
-//! Groups as seen from outside: lists, descriptions and deletion.
+//! Administers consumer groups: lists, descriptions and deletion.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -48,7 +48,7 @@ impl Cluster {
     pub fn groups(&mut self) -> Result<Vec<GroupSummary>, ClientError> {
         let mut groups = Vec::new();
         for node in self.brokers()? {
-            let listed = self.persist(|cluster| {
+            let listed = self.with_retries(|cluster| {
                 let reply = cluster.call(node, &ListGroupsRequest::default())?;
                 ClientError::check(reply.error_code, None, || "the list of groups".to_owned())?;
                 Ok(reply.groups)

@@ -31,7 +31,7 @@ const INTERRUPT_CHECK_MS: u16 = 100;
 pub struct Member {
     group: String,
     topic: String,
-    /// Empty until the broker gives one.
+    /// Empty until the broker assigns a member id.
     id: StrBytes,
     generation: i32,
     /// The partition counts that this member shared out, if it leads the group.
@@ -64,12 +64,14 @@ impl Member {
             let mut assigned = assigned.ok_or(ClientError::Incomplete { subject })?;
             let partitions = assigned.remove(&self.topic).unwrap_or_default();
             // The leader may have heard of new partitions before this member's broker has.
-            cluster.persist(|cluster| match (cluster.topic(&self.topic), partitions.last()) {
-                (Ok(topic), Some(&last)) if last >= topic.partitions().end => {
-                    let code = ResponseError::LeaderNotAvailable.code();
-                    ClientError::check(code, None, || topic.describe(last))
+            cluster.with_retries(|cluster| {
+                match (cluster.topic(&self.topic), partitions.last()) {
+                    (Ok(topic), Some(&last)) if last >= topic.partitions().end => {
+                        let code = ResponseError::LeaderNotAvailable.code();
+                        ClientError::check(code, None, || topic.describe(last))
+                    }
+                    _ => Ok(()),
                 }
-                _ => Ok(()),
             })?;
             return Ok(Some(partitions));
         }
@@ -185,7 +187,7 @@ impl Member {
     ) -> Result<BTreeMap<String, i32>, ClientError> {
         self.counted_at = Instant::now();
         let count = |name: &String| {
-            cluster.persist(|cluster| match cluster.topic(name) {
+            cluster.with_retries(|cluster| match cluster.topic(name) {
                 Ok(topic) => Ok((name.clone(), topic.partitions().end)),
                 // Another member may ask for a topic that is missing, forbidden or misnamed.
                 Err(error) if error.refusal().is_some() => Ok((name.clone(), 0)),
@@ -209,7 +211,7 @@ fn call_and_wait<R: Request>(
 ) -> Result<Option<R::Response>, ClientError> {
     let ticket = cluster.on(node, |connection| connection.send(request))?;
     let sent_at = Instant::now();
-    while !cluster.on(node, |connection| Ok(connection.has_news(INTERRUPT_CHECK_MS)))? {
+    while !cluster.on(node, |connection| Ok(connection.is_readable(INTERRUPT_CHECK_MS)))? {
         if cluster.is_interrupted() || sent_at.elapsed() > LONGEST_REBALANCE {
             cluster.hang_up(node);
             return Ok(None);

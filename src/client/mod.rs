@@ -1,7 +1,7 @@
 //! A small blocking Kafka client for the command line and the load generator.
 //!
 //! It works with any broker that speaks the protocol of Kafka 1.0 or later. A [`Connection`] talks
-//! to one broker; a [`Cluster`] finds the right broker and waits out passing failures. Every wait
+//! to one broker; a [`Cluster`] finds the right broker and retries after transient failures. Every wait
 //! has a time-out. A [`Finder`] looks messages up, over keelmq's HTTP API. All of them take a
 //! [`Security`], and none tries again after the broker has refused who it is or what it may do.
 
@@ -9,6 +9,7 @@ mod acks;
 mod acls;
 mod admin;
 mod assignment;
+mod backoff;
 mod cluster;
 mod connection;
 mod consumer;
@@ -20,7 +21,6 @@ mod member;
 mod offsets;
 mod partitioner;
 mod password;
-mod patience;
 mod pipeline;
 mod producer;
 mod scram;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::partitioner::partition_for;
-use super::pipeline::{Parcel, Pipeline};
+use super::pipeline::{PendingBatch, Pipeline};
 use super::transaction::Transaction;
 use super::{Acks, ClientError, Cluster, Position, Topic};
 use crate::format::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, Sequence};
@@ -166,7 +166,7 @@ impl Producer {
                 let subject = self.pipeline.topic.describe(partition);
                 return Err(ClientError::Batch { subject, source });
             }
-            round.push(Parcel::new(partition, bytes.into(), tags.clone()));
+            round.push(PendingBatch::new(partition, bytes.into(), tags.clone()));
         }
         self.gathering.clear();
         self.gathered_bytes = 0;
@@ -191,9 +191,9 @@ impl Producer {
     pub fn tally(self) -> Tally {
         let mut tally = Tally { delivered: self.pipeline.delivered_messages, ..Tally::default() };
         tally.not_stored.extend(self.gathering.into_values().flat_map(|(_, tags)| tags));
-        for parcel in self.pipeline.undelivered {
-            let list = if parcel.in_doubt { &mut tally.in_doubt } else { &mut tally.not_stored };
-            list.extend(parcel.tags);
+        for batch in self.pipeline.undelivered {
+            let list = if batch.in_doubt { &mut tally.in_doubt } else { &mut tally.not_stored };
+            list.extend(batch.tags);
         }
         tally.not_stored.sort_unstable();
         tally.in_doubt.sort_unstable();

@@ -41,7 +41,7 @@ pub(super) struct Exchange<'a> {
     nonce: String,
 }
 
-/// What only a server that holds the user's credential can end with.
+/// The server signature, which only a server that holds the user's credential can compute.
 pub(super) struct Signature(Vec<u8>);
 
 impl<'a> Exchange<'a> {
@@ -50,10 +50,10 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn first_message(&self) -> Vec<u8> {
-        format!("n,,{}", self.introduction()).into()
+        format!("n,,{}", self.first_message_bare()).into()
     }
 
-    fn introduction(&self) -> String {
+    fn first_message_bare(&self) -> String {
         format!("n={},r={}", self.user.replace('=', "=3D").replace(',', "=2C"), self.nonce)
     }
 
@@ -81,7 +81,7 @@ impl<'a> Exchange<'a> {
             salted.get_or_insert_with(|| Salted::new(mechanism, password, salt, iterations));
 
         let unproven = format!("c=biws,r={nonce}");
-        let transcript = format!("{},{challenge},{unproven}", self.introduction());
+        let transcript = format!("{},{challenge},{unproven}", self.first_message_bare());
         let client_key = mechanism.client_key(&salted.key);
         let mask = mechanism.hmac(&mechanism.hash(&client_key), transcript.as_bytes());
         let proof = xor(&client_key, &mask);

@@ -19,7 +19,7 @@ const DELETE: i8 = 1;
 #[derive(Serialize)]
 pub struct Setting {
     pub name: String,
-    /// `None` if it has none, or is a secret.
+    /// `None` if the setting has no value, or is a secret.
     pub value: Option<String>,
     pub source: Source,
     /// False only if keelmq says so.
@@ -62,7 +62,7 @@ impl Cluster {
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let subject = || format!("topic {topic}");
-        let reply = self.persist(|cluster| {
+        let reply = self.with_retries(|cluster| {
             let version = cluster.on(BOOTSTRAP, |it| it.version::<DescribeConfigsRequest>())?;
             cluster.call(BOOTSTRAP, &request.clone().with_include_documentation(version >= 3))
         })?;

@@ -10,7 +10,7 @@ use rustls::ClientConnection;
 
 pub struct Stream {
     pub socket: TcpStream,
-    /// Past its handshake.
+    /// A TLS session whose handshake is complete.
     pub tls: Option<Box<ClientConnection>>,
 }
 
@@ -37,7 +37,7 @@ impl Stream {
     }
 
     /// Waits up to `wait_ms` for bytes, or for the end.
-    pub(super) fn has_news(&self, wait_ms: u16) -> bool {
+    pub(super) fn is_readable(&self, wait_ms: u16) -> bool {
         self.tls.as_ref().is_some_and(|session| !session.wants_read())
             || poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], wait_ms) == Ok(1)
     }

@@ -1,4 +1,4 @@
-//! A producer's dealings with the coordinator of its transactions.
+//! A producer's requests to its transaction coordinator.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,9 +17,9 @@ use crate::txn::CLI_ID_PREFIX;
 
 pub(super) struct Transaction {
     pub id: TransactionalId,
-    /// At sequence 0.
+    /// The producer's id and epoch, at sequence 0.
     pub producer: Sequence,
-    /// Those of the open one.
+    /// The partitions of the open transaction.
     partitions: BTreeSet<i32>,
 }
 
@@ -43,7 +43,7 @@ impl Transaction {
         partitions.any(|it| !self.partitions.contains(it))
     }
 
-    /// Before anything is written to them.
+    /// Adds partitions to the transaction, before anything is written to them.
     pub fn add(
         &mut self,
         cluster: &mut Cluster,

@@ -17,7 +17,7 @@ use crate::auth::scram::{Mechanism, SALT_BYTES};
 
 pub struct User {
     pub name: String,
-    /// Each mechanism that has one, with its iterations.
+    /// Each mechanism that has a credential, with its iterations.
     pub credentials: Vec<(Mechanism, u32)>,
 }
 
@@ -26,7 +26,7 @@ impl Cluster {
     pub fn users(&mut self, name: Option<&str>) -> Result<Vec<User>, ClientError> {
         let wanted = name.map(|name| vec![UserName::default().with_name(name.to_owned().into())]);
         let request = DescribeUserScramCredentialsRequest::default().with_users(wanted);
-        let reply = self.persist(|cluster| cluster.call(BOOTSTRAP, &request))?;
+        let reply = self.with_retries(|cluster| cluster.call(BOOTSTRAP, &request))?;
         ClientError::check(reply.error_code, reply.error_message.as_ref(), || "users".into())?;
         let mut users = Vec::new();
         for found in reply.results {

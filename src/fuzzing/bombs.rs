@@ -64,16 +64,16 @@ pub fn batches() -> Inputs {
 }
 
 /// The body of an envelope whose last field, an empty list, claims to be huge.
-fn boasting(envelope: &[u8]) -> Vec<u8> {
+fn with_huge_count(envelope: &[u8]) -> Vec<u8> {
     [&envelope[HEADER_BYTES..envelope.len() - 1], &HUGE_COUNT, &[0; 4096]].concat()
 }
 
 pub fn checkpoints() -> Inputs {
-    vec![boasting(&Checkpoint::default().encode(super::LOG))]
+    vec![with_huge_count(&Checkpoint::default().encode(super::LOG))]
 }
 
 pub fn snapshots() -> Inputs {
-    vec![boasting(&Snapshot::default().encode())]
+    vec![with_huge_count(&Snapshot::default().encode())]
 }
 
 pub fn certificates() -> Inputs {

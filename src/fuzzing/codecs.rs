@@ -11,7 +11,7 @@ pub const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 
 pub type Form = (Codec, fn(&[u8]) -> Vec<u8>);
 
-/// Those in pieces split fields and numbers, as a large batch does.
+/// The forms that compress in pieces split fields and numbers, as a large batch does.
 pub const FORMS: &[Form] = &[
     (Codec::Gzip, gzip),
     (Codec::Gzip, |plain| in_pieces(plain, gzip)),

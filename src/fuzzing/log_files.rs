@@ -226,7 +226,7 @@ fn frames() -> Inputs {
     batches.chain(paddings).chain([clock]).collect()
 }
 
-/// This one is not sealed, so the envelope's own fields are mutated.
+/// This file has no sealed envelope, so the envelope's own fields are mutated.
 fn segment_header(bytes: &[u8]) -> Option<()> {
     segment::check_header(LOG, 3, bytes).ok()?;
     let body = &bytes[16..16 + (&bytes[8..]).get_u32_le() as usize];

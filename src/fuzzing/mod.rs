@@ -21,7 +21,7 @@ use self::parser::{Inputs, LOG, Parser, tagged, texts};
 pub struct Target {
     pub name: &'static str,
     parsers: &'static [Parser],
-    /// For its first parser.
+    /// Makes oversized inputs for the target's first parser.
     bombs: fn() -> Inputs,
 }
 

@@ -12,7 +12,7 @@ pub struct Parser {
     pub(super) name: &'static str,
     /// `None` if the input is refused.
     pub(super) check: fn(&[u8]) -> Option<()>,
-    /// Inputs that it accepts.
+    /// Makes inputs that the parser accepts.
     pub(super) seeds: fn() -> Inputs,
 }
 

@@ -41,7 +41,7 @@ fn run(target: &Target, input: &[u8]) -> bool {
     is_accepted
 }
 
-/// It leaves the byte that picks the parser.
+/// A mutation keeps the byte that picks the parser.
 fn mutate(seed: &[u8], random: &mut StdRng) -> Vec<u8> {
     let mut input = seed.to_vec();
     for _ in 0..*[1, 1, 1, 2, 4].choose(random).unwrap() {

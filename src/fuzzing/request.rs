@@ -18,7 +18,7 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "stages", check: histograms, seeds: stages_replies },
 ];
 
-/// That of a shard with the least memory.
+/// The limit of a shard with the least memory.
 pub const MAX_ELEMENTS: usize = 4096;
 
 pub struct Api {

@@ -61,7 +61,7 @@ const FILE_NAMES: &[&str] = &[
     "00000000-0000-0000-0000-000000000abc",
 ];
 
-/// A name that is found is there.
+/// Every name that is found occurs in the certificate's bytes.
 fn certificate(der: &[u8]) -> Option<()> {
     for name in common_names(der).ok()?.iter().filter(|name| !name.is_empty()) {
         assert!(der.windows(name.len()).any(|it| it == name.as_bytes()));
@@ -122,7 +122,7 @@ fn proved(bare: &str, challenge: &str, unproved: &str, salted: &[u8]) -> Vec<u8>
     format!("{unproved},p={}", BASE64.encode(xor(&key, &signature))).into()
 }
 
-/// Whoever is greeted can log in with the password, and not without it.
+/// A client whose first message parses can log in with the password, and not without it.
 fn hello(message: &[u8]) -> Option<()> {
     let hello = Hello::parse(message)?;
     let escaped = hello.user.replace('=', "=3D").replace(',', "=2C");

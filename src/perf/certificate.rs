@@ -12,7 +12,7 @@ use crate::client::Tls;
 const CERTIFICATE_FILE: &str = "certificate.pem";
 const KEY_FILE: &str = "key.pem";
 
-/// It is good for loopback, and signs itself. Dropping it removes its files.
+/// A self-signed certificate for loopback. Dropping it removes its files.
 pub struct Certificate {
     dir: TempDir,
     /// A client that trusts it and nothing else.
@@ -20,7 +20,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// Makes one in `dir`, which is empty.
+    /// Makes a certificate in `dir`, which is empty.
     pub fn new(dir: TempDir) -> Result<Self, Error> {
         let client = write(dir.path()).map_err(Error::system("make a certificate"))?;
         Ok(Self { dir, client: client.into() })

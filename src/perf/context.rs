@@ -6,7 +6,7 @@ use super::generator::Slice;
 use super::{Error, Progress, Settings, check_interrupt, host};
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
-const RESERVE_BYTES: u64 = 512 << 20;
+pub const RESERVE_BYTES: u64 = 512 << 20;
 const RESERVE_SLICES: u64 = 8;
 
 pub struct Run<'a> {

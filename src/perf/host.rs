@@ -123,7 +123,7 @@ pub fn driver_of(pid: u32) -> Option<&'static str> {
 /// Space that an ordinary user may still fill on the file system of `dir`.
 pub fn free_bytes(dir: &Path) -> std::io::Result<u64> {
     let stats = nix::sys::statvfs::statvfs(dir)?;
-    // Some, such as ramfs, keep no count.
+    // Some file systems, such as ramfs, report no size.
     let blocks = if stats.blocks() == 0 { u64::MAX } else { stats.blocks_available() };
     Ok(blocks.saturating_mul(stats.fragment_size()))
 }

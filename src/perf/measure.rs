@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::error::error_name;
 use super::generator::{Count, Micros, Mode, Phase, Slice, Tally};
+use super::index_files::CompactionWatch;
+use super::measured_broker::MeasuredBroker;
 use super::report::{
     BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Indexing, Latency, Produced, Report,
     StageTimes, Throughput, grouped, micros,
 };
-use super::shelves::CompactionWatch;
-use super::subject::Subject;
 use super::timeline::{Timeline, per_s};
 use super::{Settings, Target, Workload, host};
 use crate::base::stages::{Stage, Stages};
@@ -30,7 +30,7 @@ pub struct Progress {
     pub elapsed: Duration,
     pub produced_per_s: f64,
     pub consumed_per_s: f64,
-    /// Of acknowledgements, or without producers of fetches.
+    /// The latency of acknowledgements, or of fetches if there are no producers.
     pub p99_us: Option<u64>,
     pub failed_requests: u64,
 }
@@ -77,7 +77,7 @@ impl Reading {
     }
 }
 
-/// One spell of load. A timed one is measured after its warm-up, and any other from end to end.
+/// One period of load. A timed period is measured after its warm-up, and any other from start to end.
 pub struct Measurement<'a> {
     settings: &'a Settings,
     mode: Mode,
@@ -93,7 +93,7 @@ pub struct Measurement<'a> {
     fetched_bytes: u64,
     /// The generator's time on each CPU that it uses.
     thread_cpu: Vec<Duration>,
-    /// To the broker, for its stages.
+    /// A connection to the broker, for reading its stage times.
     connection: Option<Connection>,
     /// When the measured time began, and when it ended.
     before: Reading,
@@ -103,18 +103,23 @@ pub struct Measurement<'a> {
 }
 
 impl<'a> Measurement<'a> {
-    pub fn start(settings: &'a Settings, mode: Mode, subject: &Subject, address: &str) -> Self {
+    pub fn start(
+        settings: &'a Settings,
+        mode: Mode,
+        measured_broker: &MeasuredBroker,
+        address: &str,
+    ) -> Self {
         let mut connection =
             Connection::connect(address, &settings.security, settings.timeout).ok();
         let length = mode.is_timed().then_some(settings.workload.duration);
         // With many topics, watching would take the generator's time.
         let Workload { keys, topics, rate_per_s, .. } = settings.workload;
         let watched =
-            subject.data_dir().filter(|_| keys > 0 && topics == 1 && rate_per_s.is_some());
+            measured_broker.data_dir().filter(|_| keys > 0 && topics == 1 && rate_per_s.is_some());
         Self {
             settings,
             mode,
-            pid: subject.pid(),
+            pid: measured_broker.pid(),
             address: address.to_owned(),
             started_at: jiff::Timestamp::now(),
             total: Tally::default(),
@@ -123,9 +128,9 @@ impl<'a> Measurement<'a> {
             consumed: Count::default(),
             fetched_bytes: 0,
             thread_cpu: Vec::new(),
-            timeline: Timeline::new(length, subject.data_dir()),
+            timeline: Timeline::new(length, measured_broker.data_dir()),
             compactions: watched.map(CompactionWatch::new),
-            before: Reading::take(subject.pid(), &mut connection),
+            before: Reading::take(measured_broker.pid(), &mut connection),
             after: None,
             connection,
         }
@@ -180,7 +185,7 @@ impl<'a> Measurement<'a> {
         self.timeline.add(&slice.tally, self.time);
     }
 
-    /// Leaves out what [`Subject::describe`] adds.
+    /// Leaves out what [`MeasuredBroker::describe`] adds.
     pub fn report(mut self) -> Report {
         let Settings { workload, label, target, cpus, .. } = self.settings;
         let after = self.after.take();

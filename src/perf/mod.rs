@@ -9,20 +9,20 @@ pub mod capacity;
 mod certificate;
 pub mod clients;
 mod context;
-mod course;
 mod error;
 mod footprint;
-mod front;
 mod generator;
 mod host;
+mod index_files;
+mod log_start;
 mod lookups;
 mod measure;
+mod measured_broker;
 mod process;
 pub mod report;
 mod settings;
-mod shelves;
 mod spawn;
-mod subject;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -36,12 +36,12 @@ pub use self::error::Error;
 pub use self::generator::Phase;
 pub use self::host::cpus_of;
 pub use self::measure::Progress;
+use self::measured_broker::MeasuredBroker;
 use self::process::{allow_open_files, check_interrupt, pin};
 pub use self::report::Report;
 pub use self::settings::{Settings, Target};
 use self::spawn::OwnBroker;
 pub use self::spawn::Spawn;
-use self::subject::Subject;
 use self::topics::Topics;
 pub use self::workload::{SETTINGS, TLS, TOPIC_CONFIG, Workload};
 
@@ -57,7 +57,7 @@ pub fn run(
     let outcome = std::thread::scope(|scope| scope.spawn(|| run.with_broker()).join());
     match outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
         Err(error @ Error::TopicsLeft { .. }) => Err(error),
-        // Ctrl-C reaches a broker of our own too, and its exit is then no news.
+        // Ctrl-C also ends a broker that the run started, so the interrupt is the error to report.
         Err(_) if interrupt.load(Ordering::Relaxed) => Err(Error::Interrupted),
         outcome => outcome,
     }
@@ -75,9 +75,11 @@ impl Run<'_> {
                 let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
                 let settings = &Settings { security: broker.security(), ..self.settings.clone() };
                 let run = Run { settings, ..*self };
-                // Its topics go with its directory.
+                // The broker's topics are deleted with its directory.
                 Topics::connect(&broker.address, &settings.security, *timeout)
-                    .and_then(|mut topics| run.measure(&mut topics, Subject::own(&mut broker)))
+                    .and_then(|mut topics| {
+                        run.measure(&mut topics, MeasuredBroker::own(&mut broker))
+                    })
                     .map_err(|error| broker.explain(error))
             }
             Target::Outside { .. } if workload.restart => Err(Error::Workload(
@@ -97,7 +99,7 @@ impl Run<'_> {
                     return Err(Error::NoSuchProcess(pid));
                 }
                 let mut topics = Topics::connect(address, security, *timeout)?;
-                match (self.measure(&mut topics, Subject::outside(*pid)), topics.delete()) {
+                match (self.measure(&mut topics, MeasuredBroker::outside(*pid)), topics.delete()) {
                     (outcome, Ok(())) => outcome,
                     (Ok(mut report), Err(left)) => {
                         report.warnings.push(left.to_string());

@@ -13,7 +13,7 @@ pub struct Settings {
     /// The report's name beside others.
     pub label: String,
     pub target: Target,
-    /// For an outside broker. One that the run starts has its own.
+    /// Used for an outside broker. A broker that the run starts supplies its own.
     pub security: Security,
     /// The generator runs a thread on each of these, or on as many as it has connections.
     pub cpus: Vec<usize>,

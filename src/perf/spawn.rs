@@ -36,7 +36,8 @@ impl Spawn {
         pin(&self.cpus)?;
         let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
         let mut command = Command::new(&self.program);
-        // The user's settings are for their real broker: its tier, its listeners, its log's format.
+        // The `KEELMQ_*` variables are meant for the user's real broker: its tier, its listeners,
+        // its log's format.
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"KEELMQ_") && name != "KEELMQ_IO" {
                 command.env_remove(name);
@@ -127,12 +128,13 @@ impl OwnBroker {
         self.child.id()
     }
 
-    /// The broker's own account of a failure, if it has exited; otherwise `error`.
+    /// The broker's last log lines as an error, if it has exited; otherwise `error`.
     pub fn explain(&mut self, error: Error) -> Error {
         // A dying process closes its sockets a moment before it can be reaped.
         std::thread::sleep(Duration::from_millis(100));
         match self.child.try_wait() {
-            // Without a log it has been ended already, and `error` has its words.
+            // Without a log reader the broker has been ended already, and `error` has its last log
+            // lines.
             Ok(Some(status)) if self.log.is_some() => {
                 Error::BrokerExited(format!("{status}; {}", self.end()))
             }
@@ -140,7 +142,7 @@ impl OwnBroker {
         }
     }
 
-    /// Ends the process with SIGKILL, and returns its last words.
+    /// Ends the process with SIGKILL, and returns its last log lines.
     pub fn end(&mut self) -> String {
         // Either fails only when the process is already gone.
         let _ = self.child.kill();

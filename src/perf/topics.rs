@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 
 use super::error::Undeleted;
-use super::front::Front;
-use super::generator::{Consumer, Ledger, Partition, Producer, check_versions};
+use super::generator::{AckTotals, Consumer, Partition, Producer, check_versions};
+use super::log_start::LogStart;
 use super::{Error, Workload, check_interrupt};
 use crate::client::{ClientError, Cluster, Connection, Position, Security, Topic};
 
@@ -86,7 +86,7 @@ impl Topics {
             self.names.push(name.clone());
             let partitions = Some(workload.partitions as i32);
             let created = self.cluster.create_topic(&name, partitions, &config);
-            // Then it does not exist, and its deletion would be refused as well.
+            // A refused topic does not exist, and its deletion would be refused as well.
             let refusal = created.as_ref().err().and_then(ClientError::refusal);
             self.names.pop_if(|_| refusal == Some(ResponseError::TopicAuthorizationFailed));
             set.topics.push(created?);
@@ -112,12 +112,12 @@ impl Topics {
     ) -> Result<Vec<Producer>, Error> {
         let mut producers = Vec::new();
         let mut stream_ids = 0..;
-        for (number, hand) in (0..).zip(deal(&set.leaders, workload.connections, "connections")?) {
+        for (number, share) in (0..).zip(deal(&set.leaders, workload.connections, "connections")?) {
             check_interrupt(interrupt)?;
-            let socket = self.open(hand.leader)?.into_stream();
+            let socket = self.open(share.leader)?.into_stream();
             let sequence =
                 workload.idempotent.then(|| self.cluster.init_producer_id()).transpose()?;
-            let streams = hand.partitions.into_iter().zip(&mut stream_ids).map(|(at, stream)| {
+            let streams = share.partitions.into_iter().zip(&mut stream_ids).map(|(at, stream)| {
                 set.writers[at].push(stream);
                 (stream, set.partitions[at].clone())
             });
@@ -133,20 +133,24 @@ impl Topics {
         workload: &Workload,
         interrupt: &AtomicBool,
     ) -> Result<Vec<Consumer>, Error> {
-        let consumer = |hand: Hand| {
+        let consumer = |share: ConnectionShare| {
             check_interrupt(interrupt)?;
             let partition = |at: usize| (set.partitions[at].clone(), &set.writers[at][..]);
-            let socket = self.open(hand.leader)?.into_stream();
-            Consumer::new(socket, hand.partitions.into_iter().map(partition))
+            let socket = self.open(share.leader)?.into_stream();
+            Consumer::new(socket, share.partitions.into_iter().map(partition))
         };
         let read = workload.read_partitions.map_or(set.leaders.len(), |count| count as usize);
-        let hands = deal(&set.leaders[..read], workload.consumers, "consumers")?;
-        hands.into_iter().map(consumer).collect()
+        let shares = deal(&set.leaders[..read], workload.consumers, "consumers")?;
+        shares.into_iter().map(consumer).collect()
     }
 
     /// A view of the start of one of the set's partitions.
-    pub fn front<'a>(&self, set: &TopicSet, partition: &'a Partition) -> Result<Front<'a>, Error> {
-        Ok(Front::new(self.open(set.leaders[partition.number])?, partition))
+    pub fn log_start<'a>(
+        &self,
+        set: &TopicSet,
+        partition: &'a Partition,
+    ) -> Result<LogStart<'a>, Error> {
+        Ok(LogStart::new(self.open(set.leaders[partition.number])?, partition))
     }
 
     /// Each connection makes a round trip before the next opens, so no listen queue overflows.
@@ -163,7 +167,7 @@ impl Topics {
     pub fn check_stored(
         &mut self,
         set: &mut TopicSet,
-        ledger: &Ledger,
+        ack_totals: &AckTotals,
         interrupt: &AtomicBool,
     ) -> Result<(), Error> {
         let mut rest = &set.partitions[..];
@@ -175,7 +179,7 @@ impl Topics {
                 let ends = end_offsets(&mut self.cluster, topic)?;
                 let short = own.iter().zip(ends).find_map(|(partition, end)| {
                     let missing =
-                        ledger.total(partition)?.messages.saturating_sub(end.max(0) as u64);
+                        ack_totals.total(partition)?.messages.saturating_sub(end.max(0) as u64);
                     (missing > 0).then(|| (partition.to_string(), missing))
                 });
                 match short {
@@ -209,14 +213,18 @@ fn end_offsets(cluster: &mut Cluster, topic: &mut Topic) -> Result<Vec<i64>, Cli
 
 /// One connection's broker, and its partitions there.
 #[derive(Debug, PartialEq)]
-struct Hand {
+struct ConnectionShare {
     leader: i32,
     partitions: Vec<usize>,
 }
 
 /// Shares the connections among the brokers by how many partitions each leads, and then deals a
 /// broker's partitions to its connections until all of both are used.
-fn deal(leaders: &[i32], connections: u32, setting: &'static str) -> Result<Vec<Hand>, Error> {
+fn deal(
+    leaders: &[i32],
+    connections: u32,
+    setting: &'static str,
+) -> Result<Vec<ConnectionShare>, Error> {
     let mut brokers = BTreeMap::<i32, (Vec<usize>, usize)>::new();
     for (partition, &leader) in leaders.iter().enumerate() {
         brokers.entry(leader).or_default().0.push(partition);
@@ -229,13 +237,16 @@ fn deal(leaders: &[i32], connections: u32, setting: &'static str) -> Result<Vec<
             brokers.values_mut().min_by(|a, b| (a.1 * b.0.len()).cmp(&(b.1 * a.0.len())));
         neediest.into_iter().for_each(|(_, share)| *share += 1);
     }
-    let hands = brokers.iter().flat_map(|(&leader, (led, share))| {
+    let shares = brokers.iter().flat_map(|(&leader, (led, share))| {
         (0..*share).map(move |first| {
             let slots = (first..led.len().max(*share)).step_by(*share);
-            Hand { leader, partitions: slots.map(|slot| led[slot % led.len()]).collect() }
+            ConnectionShare {
+                leader,
+                partitions: slots.map(|slot| led[slot % led.len()]).collect(),
+            }
         })
     });
-    Ok(hands.collect())
+    Ok(shares.collect())
 }
 
 #[cfg(test)]
@@ -243,8 +254,8 @@ mod tests {
     use super::*;
 
     fn dealt(leaders: &[i32], connections: u32) -> Vec<(i32, Vec<usize>)> {
-        let hands = deal(leaders, connections, "connections").unwrap();
-        hands.into_iter().map(|hand| (hand.leader, hand.partitions)).collect()
+        let shares = deal(leaders, connections, "connections").unwrap();
+        shares.into_iter().map(|share| (share.leader, share.partitions)).collect()
     }
 
     #[test]

@@ -95,7 +95,7 @@ pub struct Rights {
 }
 
 impl Rights {
-    /// In order, and none twice.
+    /// Sorted, without duplicates.
     pub fn acls(&self, principal: &str, resources: &Resources) -> Result<Vec<Acl>, String> {
         let resources = resources.list();
         if resources.is_empty() {

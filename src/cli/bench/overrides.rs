@@ -62,7 +62,7 @@ impl clap::Args for Overrides {
 impl clap::FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let values = |name| match name {
-            // Its variable is for the user's real broker.
+            // The flag's environment variable is meant for the user's real broker.
             TLS if matches.value_source(TLS) == Some(ValueSource::CommandLine) => {
                 vec!["true".into()]
             }

@@ -1,6 +1,6 @@
 //! `keelmq consume --group`: prints the partitions that a group assigns, and commits as it goes.
 //!
-//! An offset is committed only after the [`Outbox`] has delivered every message before it. So a crash
+//! An offset is committed only after the [`OutputQueue`] has delivered every message before it. So a crash
 //! or a closed pipe may repeat messages, but skips none.
 
 use std::error::Error;
@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::outbox::Outbox;
+use super::output_queue::OutputQueue;
 use super::{Args, Printer, reader_has_left};
 use crate::cli::Outcome;
 use crate::cli::start::Edge;
 use crate::cli::text::{warn, written};
 use crate::client::{ClientError, Cluster, Consumer, Cursor, Member, Offsets, Position, Topic};
 
-/// Between one commit and heartbeat and the next.
-const BEAT: Duration = Duration::from_secs(1);
+/// How often the member commits and sends a heartbeat.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest wait between looks at the clock and at signals.
 const PAUSE_MS: u16 = 100;
 
@@ -33,7 +33,7 @@ struct Session<'a> {
     /// How many partitions the topic had when the command started. `--from end` is only about those.
     first_count: i32,
     member: Member,
-    outbox: Outbox,
+    output_queue: OutputQueue,
     /// The first failure of standard output.
     output: io::Result<()>,
     /// For each assigned partition, the offset after what is delivered.
@@ -55,7 +55,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
     }
-    cluster.heed(interrupt);
+    cluster.stop_on(interrupt);
     let (first_count, mut ends) = (topic.partitions().end, None);
     if args.exit_at_end {
         let all: Vec<_> = topic.partitions().collect();
@@ -68,7 +68,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
         topic,
         first_count,
         member: Member::new(group, &args.topic),
-        outbox: Outbox::new(),
+        output_queue: OutputQueue::new(),
         output: Ok(()),
         positions: Offsets::new(),
         committed: Offsets::new(),
@@ -76,7 +76,7 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
         remaining: args.max.map_or(u64::MAX, NonZeroU64::get),
     };
     let followed = session.follow();
-    let committed = session.wind_up();
+    let committed = session.drain_and_commit();
     session.member.leave(&mut session.cluster);
     followed?;
     committed.map_err(|error| not_committed(&error))?;
@@ -92,11 +92,11 @@ impl Session<'_> {
             if let Next::Exit = self.read(consumer)? {
                 break;
             }
-            match self.wind_up() {
+            match self.drain_and_commit() {
                 Err(error) if error.is_rebalance() => warn(&not_committed(&error)),
                 other => other?,
             }
-            self.outbox.disown();
+            self.output_queue.revoke_partitions();
             self.positions.clear();
         }
         Ok(())
@@ -137,9 +137,9 @@ impl Session<'_> {
     }
 
     fn read(&mut self, mut consumer: Consumer) -> Result<Next, Box<dyn Error>> {
-        let mut beaten_at = Instant::now();
+        let mut heartbeat_at = Instant::now();
         loop {
-            if self.outbox.is_empty() {
+            if self.output_queue.is_empty() {
                 // This also passes what a fetch holds besides messages, such as markers.
                 self.positions
                     .extend(consumer.cursors().iter().map(|it| (it.partition, it.offset)));
@@ -152,13 +152,13 @@ impl Session<'_> {
             if self.output.is_err() || self.cluster.is_interrupted() {
                 return Ok(Next::Exit);
             }
-            if beaten_at.elapsed() >= BEAT {
-                beaten_at = Instant::now();
-                if !self.beat()? {
+            if heartbeat_at.elapsed() >= HEARTBEAT_INTERVAL {
+                heartbeat_at = Instant::now();
+                if !self.heartbeat()? {
                     return Ok(Next::Rejoin);
                 }
             }
-            if !self.outbox.is_empty() {
+            if !self.output_queue.is_empty() {
                 self.write();
             } else if self.positions.is_empty() {
                 std::thread::sleep(Duration::from_millis(PAUSE_MS.into()));
@@ -169,7 +169,7 @@ impl Session<'_> {
     }
 
     /// Whether the assignment still holds.
-    fn beat(&mut self) -> Result<bool, ClientError> {
+    fn heartbeat(&mut self) -> Result<bool, ClientError> {
         match self.commit() {
             Ok(()) => self.member.heartbeat(&mut self.cluster),
             Err(error) if error.is_rebalance() => Ok(false),
@@ -177,14 +177,14 @@ impl Session<'_> {
         }
     }
 
-    /// Fills the outbox, which is empty.
+    /// Fills the output queue, which is empty.
     fn fetch(&mut self, consumer: &mut Consumer) -> Result<(), ClientError> {
         let mut room = self.remaining;
         let polled = consumer.poll(&mut self.cluster, |partition, record| {
             let print = |out: &mut Vec<u8>| self.printer.print(out, partition, record);
-            self.output = self.outbox.push(partition, record.offset, print);
+            self.output = self.output_queue.push(partition, record.offset, print);
             room -= 1;
-            match self.output.is_err() || room == 0 || self.outbox.is_full() {
+            match self.output.is_err() || room == 0 || self.output_queue.is_full() {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }
@@ -201,20 +201,23 @@ impl Session<'_> {
     }
 
     fn write(&mut self) {
-        match self.outbox.write(PAUSE_MS, &mut self.positions) {
+        match self.output_queue.write(PAUSE_MS, &mut self.positions) {
             Ok(count) => self.remaining -= count,
             Err(error) => self.output = Err(error),
         }
     }
 
     /// Stops at the end of a message, if the reader takes the rest of it soon, and commits.
-    fn wind_up(&mut self) -> Result<(), ClientError> {
-        self.outbox.cut_short();
+    fn drain_and_commit(&mut self) -> Result<(), ClientError> {
+        self.output_queue.cut_short();
         let began_at = Instant::now();
-        while !self.outbox.is_empty() && self.output.is_ok() && began_at.elapsed() < BEAT {
+        while !self.output_queue.is_empty()
+            && self.output.is_ok()
+            && began_at.elapsed() < HEARTBEAT_INTERVAL
+        {
             self.write();
         }
-        self.outbox.keep_only_begun();
+        self.output_queue.keep_only_begun();
         self.commit()
     }
 

@@ -4,7 +4,7 @@
 
 mod args;
 mod member;
-mod outbox;
+mod output_queue;
 mod pipe;
 mod printer;
 
@@ -23,7 +23,7 @@ use super::start::Start;
 use super::text::written;
 use crate::client::{ClientError, Cluster, Consumer, Cursor, Position, Topic};
 
-/// Between one look for new partitions and the next.
+/// How often the consumer looks for new partitions.
 const RECOUNT_EVERY: Duration = Duration::from_secs(1);
 
 pub fn run(args: Args) -> Outcome {

@@ -13,7 +13,7 @@ use crate::format::batch::Record;
 
 pub struct Printer<'a> {
     args: &'a Args,
-    /// Old brokers have none.
+    /// Old brokers have no topic ids.
     topic: Option<TopicId>,
     is_terminal: bool,
 }

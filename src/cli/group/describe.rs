@@ -31,7 +31,8 @@ struct Partition<'a> {
 
 pub fn run(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
     let group = cluster.group(name)?;
-    // Asked before the ends are, so that a busy group does not seem to be ahead of them.
+    // The commits are read before the end offsets, so that a busy group does not seem to be ahead
+    // of them.
     let committed = cluster.committed(name)?;
 
     let mut owners = BTreeMap::<&str, BTreeMap<i32, Option<&str>>>::new();

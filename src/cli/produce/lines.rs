@@ -27,7 +27,7 @@ enum Decoding {
 pub enum Next<'a> {
     Line(&'a [u8]),
     /// No whole line is here yet: call [`Lines::fill`].
-    Hungry,
+    NeedsInput,
     End,
     /// The next line cannot be read, for this reason.
     Bad(&'static str),
@@ -67,7 +67,7 @@ impl Lines {
             Some(line) => line,
             None if self.is_damaged => return Next::Bad("it is not valid UTF-16"),
             None if line.len() > MAX_LINE_BYTES => return Next::Bad("it is longer than 128 MiB"),
-            None if !self.at_end => return Next::Hungry,
+            None if !self.at_end => return Next::NeedsInput,
             None if line.is_empty() => return Next::End,
             None => line,
         };
@@ -133,7 +133,7 @@ mod tests {
         loop {
             match lines.next() {
                 Next::Line(line) => found.push(String::from_utf8_lossy(line).into_owned()),
-                Next::Hungry => lines.fill(input.by_ref().take(step)).unwrap(),
+                Next::NeedsInput => lines.fill(input.by_ref().take(step)).unwrap(),
                 Next::End => return found,
                 Next::Bad(problem) => return [found, vec![problem.to_owned()]].concat(),
             }

@@ -4,8 +4,8 @@
 //! full speed and a typed line goes at once. A bad line stops the run: every line before it is
 //! sent, and none after it. In a transaction, none of them then counts.
 
-mod account;
 mod lines;
+mod summary;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -18,8 +18,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use nix::poll::{PollFd, PollFlags, poll};
 
-use self::account::Account;
 use self::lines::{Lines, Next};
+use self::summary::Summary;
 use super::broker::BrokerArgs;
 use super::json::{self, Given};
 use super::text::{parse_pair, parse_separator, printable, report};
@@ -183,7 +183,7 @@ pub fn run(args: Args) -> Outcome {
 
     let mut line_number = 1;
     let pumped = pump(&args, &input, &mut producer, &mut line_number, &interrupt);
-    let account = match args.transaction {
+    let summary = match args.transaction {
         true => conclude(&args, producer, pumped, line_number),
         false => {
             let error = pumped.err().map(|stop| match stop {
@@ -195,17 +195,17 @@ pub fn run(args: Args) -> Outcome {
                     }
                 },
             });
-            Account::new(&args.topic, &producer.tally(), error.map(|e| (e, line_number)))
+            Summary::new(&args.topic, &producer.tally(), error.map(|e| (e, line_number)))
         }
     };
     if args.json {
-        report(|out| json::write_line(out, &account))?;
+        report(|out| json::write_line(out, &summary))?;
     }
-    match (account.is_failure(), args.json) {
-        (true, _) => Err(account.sentences().into()),
+    match (summary.is_failure(), args.json) {
+        (true, _) => Err(summary.sentences().into()),
         (false, true) => Ok(()),
         (false, false) => {
-            report(|out| writeln!(out, "{}", printable(account.sentences().as_bytes())))
+            report(|out| writeln!(out, "{}", printable(summary.sentences().as_bytes())))
         }
     }
 }
@@ -216,17 +216,17 @@ fn conclude(
     mut producer: Producer,
     pumped: Result<(), Stop>,
     line_number: u64,
-) -> Account<'_> {
+) -> Summary<'_> {
     let ended = producer.end_transaction(pumped.is_ok());
     let error = match (pumped, ended) {
-        (Ok(()), Ok(())) => return Account::new(&args.topic, &producer.tally(), None),
+        (Ok(()), Ok(())) => return Summary::new(&args.topic, &producer.tally(), None),
         (Ok(()), Err(error)) => {
-            return Account::of_failed_commit(&args.topic, explain(&error), line_number);
+            return Summary::of_failed_commit(&args.topic, explain(&error), line_number);
         }
         (Err(Stop::Line(problem)), _) => format!("line {line_number}: {problem}"),
         (Err(Stop::Broker(error)), _) => explain(&error),
     };
-    Account::new(&args.topic, &Tally::default(), Some((error, 1)))
+    Summary::new(&args.topic, &Tally::default(), Some((error, 1)))
 }
 
 fn explain(error: &ClientError) -> String {
@@ -260,7 +260,7 @@ fn pump(
                 }
                 *line_number += 1;
             }
-            Next::Hungry => {
+            Next::NeedsInput => {
                 if !is_ready(0) {
                     producer.dispatch()?;
                     if !is_ready(PAUSE_MS) {

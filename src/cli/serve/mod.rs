@@ -58,7 +58,7 @@ fn start_logging(format: LogFormat) {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    // Libraries tell of each retry, and the broker tells of what comes of them.
+    // Libraries would log each retry, and the broker already logs the outcome.
     let own = Targets::new().with_target("keelmq", tracing::Level::INFO);
     tracing_subscriber::registry().with(lines).with(own).init();
 }

@@ -1,4 +1,4 @@
-//! Holds `docs/settings.md` to the code.
+//! Checks that `docs/settings.md` agrees with the code.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,7 +26,7 @@ const GUARDS: &[&str] = &[
     "txn",
 ];
 
-/// Their bounds that no user meets.
+/// The bounds in those modules that no user meets.
 const INTERNAL: &[&str] = &[
     "group:MAX_LINES",
     "group:MAX_NAME_BYTES",

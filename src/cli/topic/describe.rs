@@ -28,7 +28,7 @@ struct Partition {
     leader: i32,
     earliest: i64,
     latest: i64,
-    /// Only keelmq tells.
+    /// Only keelmq reports this.
     #[serde(flatten)]
     tiers: Option<Tiers>,
 }

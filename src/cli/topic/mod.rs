@@ -3,13 +3,11 @@
 mod describe;
 mod summary;
 
-use serde::Serialize;
-
 use self::summary::{Summary, no_effect_note};
 use super::broker::BrokerArgs;
 use super::text::{announce, counted, parse_pair, printable, report};
 use super::{Outcome, json};
-use crate::client::{Cluster, Setting, Source, Topic};
+use crate::client::{Cluster, Setting, Source};
 use crate::meta::FIXED;
 
 #[derive(clap::Args)]

@@ -25,7 +25,7 @@ pub struct Test<'a> {
 }
 
 impl Test<'_> {
-    /// Comes before each measurement.
+    /// Waits for the disk to finish discarding, before each measurement.
     pub fn settle(&self) -> Result<(), Error> {
         self.scratch.settle((self.settings.trial / 2).min(LONGEST_SETTLING))
     }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::report::{Cpus, Goal, Trial};
 use super::{Error, Test, search};
 use crate::client::Security;
+use crate::perf::measured_broker::MeasuredBroker;
 use crate::perf::spawn::OwnBroker;
-use crate::perf::subject::Subject;
 use crate::perf::topics::Topics;
 use crate::perf::{self, Run, Spawn, Target, Workload, check_interrupt};
 
@@ -26,13 +26,13 @@ const PLANNED_SHARE: f64 = 0.85;
 /// What a broker's own files may grow by over one trial.
 const RESIDUE_BYTES: u64 = 4 << 20;
 
-pub struct Rig<'a> {
+pub struct TrialRunner<'a> {
     test: &'a Test<'a>,
     broker: OwnBroker,
     pub cpus: Cpus,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> TrialRunner<'a> {
     pub fn start(test: &'a Test, shards: usize) -> Result<Self, Error> {
         check_interrupt(test.interrupt)?;
         let cpus = divide(&test.settings.cpus, shards);
@@ -81,7 +81,7 @@ impl<'a> Rig<'a> {
             timeout: TIMEOUT,
         };
         let run = Run { settings, interrupt: self.test.interrupt, progress: &|_| {} };
-        let report = run.measure(&mut topics, Subject::outside(pid))?;
+        let report = run.measure(&mut topics, MeasuredBroker::outside(pid))?;
         Ok((topics, report))
     }
 

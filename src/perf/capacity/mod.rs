@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 pub use self::context::Progress;
 use self::context::Test;
 pub use self::error::Error;
-use self::load::Rig;
+use self::load::TrialRunner;
 pub use self::report::{Goal, Report, Trial};
 use self::report::{Interval, Search, Sustained};
 use self::scratch::Scratch;
@@ -77,7 +77,7 @@ pub fn run(
             Err(Error::Blocked(causes.join("; also, ")))
         }
     };
-    // Ctrl-C reaches the broker too, and its exit is then no news.
+    // Ctrl-C also ends the broker, so the interrupt is the error to report.
     let failure = outcome.err().map(|error| match interrupt.load(Ordering::Relaxed) {
         true => super::Error::Interrupted.into(),
         false => error,
@@ -119,11 +119,11 @@ impl Test<'_> {
             least_per_s: LEAST_REQUESTS_PER_S * u64::from(goal.batch),
             required_per_s: goal.required_rate_per_s,
         };
-        let mut rig = Rig::start(self, shards)?;
+        let mut runner = TrialRunner::start(self, shards)?;
         let mut trials = Vec::new();
         while let Some(rate_per_s) = search::next_rate(&trials, &bounds) {
             (self.progress)(Progress::Trying { shards, rate_per_s });
-            let trial = rig.offer(rate_per_s, *duration)?;
+            let trial = runner.offer(rate_per_s, *duration)?;
             (self.progress)(Progress::Tried { shards, trial: &trial });
             trials.push(trial);
         }
@@ -133,8 +133,8 @@ impl Test<'_> {
             max_rate_per_s: best.map(|trial| trial.rate_per_s),
             p99_us: best.and_then(|trial| trial.p99_us),
             bottleneck: search::limit(&trials)
-                .map(|trial| verdict::bottleneck(trial, &rig.cpus, &report.disk, goal)),
-            cpus: rig.cpus.clone(),
+                .map(|trial| verdict::bottleneck(trial, &runner.cpus, &report.disk, goal)),
+            cpus: runner.cpus.clone(),
             trials,
         })
     }
@@ -147,13 +147,13 @@ impl Test<'_> {
         intervals: &mut Vec<Interval>,
     ) -> Result<(), Error> {
         let length = (duration / INTERVALS).min(LONGEST_INTERVAL).max(self.settings.trial);
-        let mut rig = Rig::start(self, shards)?;
+        let mut runner = TrialRunner::start(self, shards)?;
         let started = Instant::now();
         while intervals.is_empty() || started.elapsed() < duration {
             let left = duration.saturating_sub(started.elapsed());
             let last = intervals.last().map(|interval| &interval.trial);
             (self.progress)(Progress::Sustaining { rate_per_s, left, last });
-            let trial = rig.offer(rate_per_s, length.min(left).max(self.settings.trial))?;
+            let trial = runner.offer(rate_per_s, length.min(left).max(self.settings.trial))?;
             intervals.push(Interval { time_s: started.elapsed().as_secs_f64(), trial });
         }
         Ok(())

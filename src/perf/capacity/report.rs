@@ -92,7 +92,7 @@ pub struct Acceptance {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Warning {
-    /// For programs. The sentences may be reworded; this is not.
+    /// A stable code for programs. The sentences may be reworded.
     pub code: &'static str,
     pub message: String,
     pub remedy: String,

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::Error;
-use crate::perf::{RESERVE_BYTES, footprint, host};
+use crate::perf::context::RESERVE_BYTES;
+use crate::perf::{footprint, host};
 
 /// What a shard takes beside messages: its journal, and the space that its log reserves ahead.
 const SHARD_BYTES: u64 = 192 << 20;
@@ -56,18 +57,18 @@ impl Scratch {
         self.peak_bytes.load(Ordering::Relaxed)
     }
 
-    /// Waits, for about `patience` at most, until the device has discarded what was deleted. A file
+    /// Waits, for about `max_wait` at most, until the device has discarded what was deleted. A file
     /// system does that in the background, where it would slow the next measurement.
-    pub fn settle(&self, patience: Duration) -> Result<(), Error> {
+    pub fn settle(&self, max_wait: Duration) -> Result<(), Error> {
         let synced = File::open(self.path()).and_then(|dir| dir.sync_all());
         synced.map_err(Error::disk("sync", self.path()))?;
         let (since, mut discards) = (Instant::now(), Some(0));
-        while since.elapsed() < patience {
+        while since.elapsed() < max_wait {
             let now = host::discards(self.path());
             if now.is_none() || now == std::mem::replace(&mut discards, now) {
                 break;
             }
-            std::thread::sleep(QUIET.min(patience));
+            std::thread::sleep(QUIET.min(max_wait));
         }
         Ok(())
     }

@@ -20,7 +20,8 @@ const MOST_PER_S: u64 = 1_000_000_000;
 pub struct Bounds {
     pub first_per_s: u64,
     pub least_per_s: u64,
-    /// Is tried itself if need be, so that the search's resolution never fails a server.
+    /// The required rate is tried itself if need be, so that the search's resolution never fails a
+    /// server.
     pub required_per_s: Option<u64>,
 }
 

@@ -7,7 +7,7 @@ use crate::perf::report::{grouped, micros};
 
 /// Queues grow steeply in front of a resource that is used this much.
 const SATURATED: f64 = 0.8;
-/// A broker that falls behind has run out of something, so weaker evidence of what will do.
+/// A broker that falls behind has run out of some resource, so weaker evidence suffices to name it.
 const BUSY: f64 = 0.6;
 /// A message waits for the commit under way, and then for its own.
 const COMMITS_PER_ACK: u64 = 2;

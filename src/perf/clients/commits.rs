@@ -19,9 +19,9 @@ const DISK_SAMPLE: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy)]
 pub struct Commits {
     pub groups: u32,
-    /// Of each group.
+    /// Commits a second, for each group.
     pub rate_per_s: u32,
-    /// In each commit.
+    /// The partitions in each commit.
     pub partitions: u32,
     pub duration: Duration,
 }
@@ -34,7 +34,7 @@ struct Shared {
 }
 
 fn group_name(run: &Run, number: u32) -> String {
-    format!("{}-{number}", run.venue.name)
+    format!("{}-{number}", run.broker.name)
 }
 
 impl Commits {
@@ -101,7 +101,7 @@ impl Commits {
         let (start, cpu_before_s) = (Instant::now(), run.cpu_s());
         shared.measured.get_or_init(|| start..start + self.duration);
         // The topic is empty, so the logs hold nothing but the groups.
-        let logs = run.venue.own().map(|broker| Layout::new(broker.data_dir()).logs());
+        let logs = run.broker.own().map(|broker| Layout::new(broker.data_dir()).logs());
         let mut peaks_bytes = [None; 4];
         for (quarter, peak_bytes) in (1..).zip(&mut peaks_bytes) {
             while let Some(left) = (self.duration * quarter / 4).checked_sub(start.elapsed()) {
@@ -124,15 +124,15 @@ impl Commits {
 /// the time from then on is returned.
 fn restart(run: &mut Run, last: &[Offsets]) -> Result<Option<Duration>, Error> {
     let mut since = None;
-    if let Some(broker) = run.venue.own_mut() {
+    if let Some(broker) = run.broker.own_mut() {
         broker.end();
         since = Some(Instant::now());
         broker.start_again(TIMEOUT)?;
     }
-    let mut cluster = run.venue.cluster()?;
+    let mut cluster = run.broker.cluster()?;
     for (number, last) in (0..).zip(last) {
         let group = group_name(run, number);
-        if cluster.committed(&group)?.remove(&run.venue.name).unwrap_or_default() != *last {
+        if cluster.committed(&group)?.remove(&run.broker.name).unwrap_or_default() != *last {
             return Err(Error::LostCommit { group });
         }
     }

@@ -26,7 +26,7 @@ const NO_SESSION: i32 = -1;
 #[derive(Clone, Copy)]
 pub struct Idle {
     pub partitions: u32,
-    /// The first so many get the messages, in turn.
+    /// How many of the first partitions get the messages, in turn.
     pub active: u32,
     pub rate_per_s: u32,
     pub duration: Duration,

@@ -15,8 +15,8 @@ use crate::perf::Error;
 
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
 const LEAVING_EPOCH: i32 = -1;
-/// How often the member that comes and goes looks whether it should.
-const GLANCE: Duration = Duration::from_millis(2);
+/// How often the member that leaves and rejoins checks whether it is time to.
+const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
 pub struct Members {
@@ -25,13 +25,13 @@ pub struct Members {
 }
 
 /// What the members believe that they own.
-struct Board {
+struct Ownership {
     owners: Vec<Option<u32>>,
     /// By member; `None` while it is not in the group, or is joining again.
     shares: Vec<Option<Vec<i32>>>,
 }
 
-impl Board {
+impl Ownership {
     fn new(Members { members, partitions }: Members) -> Self {
         Self { owners: vec![None; partitions as usize], shares: vec![None; members as usize] }
     }
@@ -60,27 +60,39 @@ impl Board {
 
 struct Group<'a> {
     run: &'a Run<'a>,
-    board: Mutex<Board>,
+    ownership: Mutex<Ownership>,
     first_is_away: AtomicBool,
 }
 
-/// One member's time in the group, which ends with the run or when it is sent away.
-type Stay = fn(&Group, u32) -> Result<(), Error>;
+/// One member's time in the group, which ends with the run or when the member is told to leave.
+type Membership = fn(&Group, u32) -> Result<(), Error>;
 
 impl Members {
     pub fn run(self, setup: &Setup) -> Result<Vec<Figures>, Error> {
-        let protocols: [(_, Stay); 2] = [("classic", stay_classic), ("consumer", stay_consumer)];
-        protocols.into_iter().map(|(label, stay)| self.measure(setup, label, stay)).collect()
+        let protocols: [(_, Membership); 2] =
+            [("classic", run_classic_member), ("consumer", run_consumer_member)];
+        protocols
+            .into_iter()
+            .map(|(label, membership)| self.measure(setup, label, membership))
+            .collect()
     }
 
-    fn measure(self, setup: &Setup, label: &'static str, stay: Stay) -> Result<Figures, Error> {
+    fn measure(
+        self,
+        setup: &Setup,
+        label: &'static str,
+        membership: Membership,
+    ) -> Result<Figures, Error> {
         let run = Run::start(setup, self.partitions, self.members)?;
-        let group =
-            Group { run: &run, board: Board::new(self).into(), first_is_away: false.into() };
+        let group = Group {
+            run: &run,
+            ownership: Ownership::new(self).into(),
+            first_is_away: false.into(),
+        };
         let member = |number| {
-            while run.lasts_until(Instant::now() + GLANCE) {
+            while run.lasts_until(Instant::now() + CHECK_INTERVAL) {
                 if !group.is_away(number) {
-                    stay(&group, number)?;
+                    membership(&group, number)?;
                 }
             }
             Ok(())
@@ -91,7 +103,7 @@ impl Members {
             for (name, is_away) in [("start_s", false), ("leave_s", true), ("join_s", false)] {
                 group.first_is_away.store(is_away, Ordering::Relaxed);
                 let present = (self.members - u32::from(is_away)) as usize;
-                run.wait_for("a stable assignment", || group.board().is_stable(present))?;
+                run.wait_for("a stable assignment", || group.ownership().is_stable(present))?;
                 values.push((name, since.elapsed().as_secs_f64()));
                 since = Instant::now();
             }
@@ -103,8 +115,8 @@ impl Members {
 }
 
 impl Group<'_> {
-    fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().expect("no holder panics")
+    fn ownership(&self) -> MutexGuard<'_, Ownership> {
+        self.ownership.lock().expect("no holder panics")
     }
 
     fn is_away(&self, member: u32) -> bool {
@@ -113,7 +125,8 @@ impl Group<'_> {
 
     /// Waits for a member's next heartbeat, and returns whether it stays.
     fn keeps(&self, member: u32, pause: Duration) -> bool {
-        let (until, step) = (Instant::now() + pause, if member == 0 { GLANCE } else { pause });
+        let (until, step) =
+            (Instant::now() + pause, if member == 0 { CHECK_INTERVAL } else { pause });
         while self.run.lasts_until(until.min(Instant::now() + step)) && !self.is_away(member) {
             if Instant::now() >= until {
                 return true;
@@ -123,26 +136,26 @@ impl Group<'_> {
     }
 }
 
-fn stay_classic(group: &Group, number: u32) -> Result<(), Error> {
-    let name = &group.run.venue.name;
+fn run_classic_member(group: &Group, number: u32) -> Result<(), Error> {
+    let name = &group.run.broker.name;
     let (mut cluster, mut member) = (group.run.cluster()?, Member::new(name, name));
     let mut stays = true;
     while stays && let Some(share) = member.join(&mut cluster)? {
-        group.board().claim(number, Some(share))?;
+        group.ownership().claim(number, Some(share))?;
         loop {
             stays = group.keeps(number, HEARTBEAT);
             if !stays || !member.heartbeat(&mut cluster)? {
                 break;
             }
         }
-        group.board().claim(number, None)?;
+        group.ownership().claim(number, None)?;
     }
     member.leave(&mut cluster);
     Ok(())
 }
 
-fn stay_consumer(group: &Group, number: u32) -> Result<(), Error> {
-    let (mut connection, name) = (group.run.connection()?, &group.run.venue.name);
+fn run_consumer_member(group: &Group, number: u32) -> Result<(), Error> {
+    let (mut connection, name) = (group.run.connection()?, &group.run.broker.name);
     let found =
         connection.call(&FindCoordinatorRequest::default().with_key(name.clone().into()))?;
     if found.error_code != 0 {
@@ -167,14 +180,14 @@ fn stay_consumer(group: &Group, number: u32) -> Result<(), Error> {
         if let Some(assignment) = reply.assignment {
             let topics = assignment.topic_partitions.into_iter();
             let share: Vec<_> = topics.flat_map(|topic| topic.partitions).collect();
-            group.board().claim(number, Some(share.clone()))?;
+            group.ownership().claim(number, Some(share.clone()))?;
             // As stock clients do, it says at once what it now owns.
             let owned = TopicPartitions::default().with_topic_id(group.run.topic.id);
             request.topic_partitions = Some(vec![owned.with_partitions(share)]);
             pause = Duration::ZERO;
         }
         if !group.keeps(number, pause) {
-            group.board().claim(number, None)?;
+            group.ownership().claim(number, None)?;
             request = plain.clone().with_member_epoch(LEAVING_EPOCH);
         }
     }
@@ -186,9 +199,9 @@ mod tests {
 
     #[test]
     fn a_group_is_stable_once_all_partitions_are_shared_evenly_and_none_may_have_two_owners() {
-        let mut board = Board::new(Members { members: 2, partitions: 5 });
+        let mut ownership = Ownership::new(Members { members: 2, partitions: 5 });
         let mut claim = |member, share: &[i32]| {
-            board.claim(member, Some(share.into())).ok().map(|()| board.is_stable(2))
+            ownership.claim(member, Some(share.into())).ok().map(|()| ownership.is_stable(2))
         };
         assert_eq!(claim(0, &[0, 1, 2, 3]), Some(false));
         assert_eq!(claim(1, &[4]), Some(false));

@@ -5,33 +5,33 @@
 //! deletes. Each of its clients is a thread that blocks. A run fails if the broker refuses a request,
 //! loses a commit or a message, or gives a partition to two members.
 
+mod broker;
 mod commits;
 mod idle;
 mod members;
 mod transactions;
-mod venue;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use self::broker::{BrokerHandle, TIMEOUT};
 pub use self::commits::Commits;
 pub use self::idle::Idle;
 pub use self::members::Members;
 pub use self::transactions::Transactions;
-use self::venue::{TIMEOUT, Venue};
 use super::generator::Micros;
 use super::{Error, Target, allow_open_files, check_interrupt, host, pin};
 use crate::client::{Cluster, Connection, Security, Topic};
 
 const WARMUP: Duration = Duration::from_secs(1);
-/// That of stock clients on the classic protocol.
+/// The heartbeat interval of stock clients on the classic protocol.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// The longest that a thread sleeps without looking whether the run is over.
-const NAP: Duration = Duration::from_millis(200);
+const MAX_SLEEP: Duration = Duration::from_millis(200);
 
-/// Where runs take place.
+/// The broker and the CPUs that runs use.
 pub struct Setup<'a> {
     pub target: Target,
     pub security: Security,
@@ -57,7 +57,7 @@ fn percentiles(latency: &Micros) -> [(&'static str, f64); 4] {
 
 /// A broker with one topic, and the clients that are at work on it.
 struct Run<'a> {
-    venue: Venue,
+    broker: BrokerHandle,
     topic: Topic,
     interrupt: &'a AtomicBool,
     is_over: Arc<AtomicBool>,
@@ -66,19 +66,19 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn start(setup: &Setup<'a>, partitions: u32, clients: u32) -> Result<Self, Error> {
         allow_open_files(2 * u64::from(clients))?;
-        let venue = Venue::open(&setup.target, &setup.security)?;
+        let broker = BrokerHandle::open(&setup.target, &setup.security)?;
         pin(&setup.cpus)?;
-        let topic = venue.cluster()?.create_topic(&venue.name, Some(partitions as i32), &[])?;
-        Ok(Self { venue, topic, interrupt: setup.interrupt, is_over: Arc::default() })
+        let topic = broker.cluster()?.create_topic(&broker.name, Some(partitions as i32), &[])?;
+        Ok(Self { broker, topic, interrupt: setup.interrupt, is_over: Arc::default() })
     }
 
     fn connection(&self) -> Result<Connection, Error> {
-        Ok(self.venue.connection()?)
+        Ok(self.broker.connection()?)
     }
 
     fn cluster(&self) -> Result<Cluster, Error> {
-        let mut cluster = self.venue.cluster()?;
-        cluster.heed(Arc::clone(&self.is_over));
+        let mut cluster = self.broker.cluster()?;
+        cluster.stop_on(Arc::clone(&self.is_over));
         Ok(cluster)
     }
 
@@ -102,7 +102,7 @@ impl<'a> Run<'a> {
                 thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             let outcomes: Result<Vec<_>, _> = outcomes.collect();
-            // Ctrl-C reaches the broker too, and the clients' errors are then no news.
+            // Ctrl-C also ends the broker, so the interrupt is reported and not the clients' errors.
             check_interrupt(self.interrupt)?;
             Ok((outcomes?, directed?))
         })
@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
     fn lasts_until(&self, time: Instant) -> bool {
         while !self.is_over.load(Ordering::Relaxed) && !self.interrupt.load(Ordering::Relaxed) {
             match time.checked_duration_since(Instant::now()).filter(|it| !it.is_zero()) {
-                Some(left) => thread::sleep(left.min(NAP)),
+                Some(left) => thread::sleep(left.min(MAX_SLEEP)),
                 None => return true,
             }
         }
@@ -137,10 +137,10 @@ impl<'a> Run<'a> {
 
     /// The broker's CPU time so far.
     fn cpu_s(&self) -> f64 {
-        self.venue.pid().and_then(host::cpu_time).map_or(f64::NAN, |time| time.as_secs_f64())
+        self.broker.pid().and_then(host::cpu_time).map_or(f64::NAN, |time| time.as_secs_f64())
     }
 
     fn peak_rss(&self) -> (&'static str, f64) {
-        ("peak_rss_bytes", or_nan(self.venue.pid().and_then(host::peak_rss_bytes)))
+        ("peak_rss_bytes", or_nan(self.broker.pid().and_then(host::peak_rss_bytes)))
     }
 }

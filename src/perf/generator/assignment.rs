@@ -5,7 +5,7 @@ use super::{Consumer, Plan, Producer};
 /// The connections of one thread.
 pub struct Assignment<'a> {
     pub(super) plan: &'a Plan<'a>,
-    /// Its CPU's place in the run's list.
+    /// The index of this thread's CPU in the run's list.
     pub(super) thread_number: usize,
     pub(super) is_background: bool,
     pub(super) producers: Vec<Producer>,
@@ -39,7 +39,7 @@ impl<'a> Assignment<'a> {
         assignments
     }
 
-    /// Makes it give way at once to any other thread on its CPU.
+    /// Makes the thread yield at once to any other thread on its CPU.
     pub fn in_background(self) -> Self {
         Self { is_background: true, ..self }
     }

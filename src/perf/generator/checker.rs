@@ -3,14 +3,15 @@
 use rustc_hash::FxHashMap;
 
 use super::payload::{Payload, Stamp};
-use crate::format::batch::{BatchError, Record};
+use crate::format::batch::Record;
 use crate::perf::error::Mismatch;
 use crate::perf::workload::STAMP_BYTES;
 
 /// Checks the messages of one partition, in order. It does not care how they are batched.
 pub struct Checker {
     /// For each stream that writes here, the least number that its next batch may have. A stream
-    /// skips the numbers of failed requests, so it takes the ledger to tell that one was lost.
+    /// skips the numbers of failed requests, so only the acknowledged totals can show that a batch
+    /// was lost.
     next_numbers: FxHashMap<u32, u32>,
     stamp: Stamp,
     /// The place of the next message in the batch that it was written in.

@@ -3,7 +3,7 @@
 
 use super::checker::Checker;
 use super::link::Link;
-use super::{Ledger, Mode, Partition, Payload, Plan, Tally, wire};
+use super::{AckTotals, Mode, Partition, Payload, Plan, Tally, wire};
 use crate::client::{self, Acks};
 use crate::format::batch::{RecordReader, batches};
 use crate::perf::Error;
@@ -57,9 +57,9 @@ impl Consumer {
     }
 
     /// Starts each partition after the messages that compaction removes. The rest has no gaps.
-    pub fn skip_replaced(&mut self, payload: &Payload, ledger: &Ledger) {
+    pub fn skip_replaced(&mut self, payload: &Payload, ack_totals: &AckTotals) {
         for cursor in &mut self.cursors {
-            let written = ledger.total(&cursor.partition).unwrap_or_default();
+            let written = ack_totals.total(&cursor.partition).unwrap_or_default();
             cursor.messages = payload.replaced(written.messages);
             cursor.offset = cursor.messages as i64;
             cursor.checker.skip(payload, cursor.messages);
@@ -201,14 +201,14 @@ impl Cursor {
 
     /// How many acknowledged messages are known to be still unread, if any.
     fn unread(&self, plan: &Plan) -> Option<u64> {
-        let written = plan.ledger.total(&self.partition)?;
+        let written = plan.ack_totals.total(&self.partition)?;
         (self.offset < written.end_offset || self.messages < written.messages)
             .then(|| written.messages.saturating_sub(self.messages).max(1))
     }
 
     /// Whether the producers have finished, and all that they wrote has been read.
     fn is_at_end(&self, plan: &Plan) -> Result<bool, Error> {
-        let Some(written) = plan.ledger.total(&self.partition) else { return Ok(false) };
+        let Some(written) = plan.ack_totals.total(&self.partition) else { return Ok(false) };
         match self.unread(plan) {
             None => Ok(true),
             // Without acknowledgements nobody knows the last offset, so only waiting can tell.

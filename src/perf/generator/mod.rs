@@ -1,6 +1,6 @@
 //! The threads that offer the load. Each has a CPU, an epoll set and its own connections, and
 //! reports a [`Slice`] four times a second. They share only the read-only [`Plan`] and, once the
-//! producers have finished, the [`Ledger`].
+//! producers have finished, the [`AckTotals`].
 //!
 //! The generator has to outrun the broker from one core. A request is a copy of a template with a
 //! few fields patched, and allocates nothing. A readiness event costs one read, one look at the
@@ -24,7 +24,7 @@ use std::sync::mpsc;
 pub use self::assignment::Assignment;
 pub use self::consumer::Consumer;
 pub use self::payload::Payload;
-pub use self::plan::{Clock, Ledger, Mode, Partition, Phase, Plan, TICK};
+pub use self::plan::{AckTotals, Clock, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
 pub use self::tally::{Count, Micros, Slice, Tally};
 pub use self::wire::check_versions;

@@ -25,7 +25,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// Whether the clock ends it.
+    /// Whether the run ends after a fixed time.
     pub fn is_timed(self) -> bool {
         matches!(self, Self::Live | Self::Replay)
     }
@@ -48,7 +48,7 @@ pub struct Plan<'a> {
     pub workload: &'a Workload,
     pub mode: Mode,
     pub payload: &'a Payload,
-    pub ledger: &'a Ledger,
+    pub ack_totals: &'a AckTotals,
     pub clock: Clock,
     /// How long the broker may leave a connection without an answer.
     pub timeout: Duration,
@@ -134,7 +134,7 @@ fn nanos(time: Duration) -> u64 {
 
 #[derive(Clone, Debug)]
 pub struct Partition {
-    /// Its place among the partitions of all topics.
+    /// The partition's index among those of all topics.
     pub number: usize,
     pub topic: String,
     pub index: i32,
@@ -155,12 +155,12 @@ pub struct Acknowledged {
 
 /// What was acknowledged in each partition, and so has to be readable. Producers keep their own
 /// counts and post them once, as they finish.
-pub struct Ledger {
+pub struct AckTotals {
     partitions: Vec<(AtomicU64, AtomicI64)>,
     unfinished_producers: AtomicUsize,
 }
 
-impl Ledger {
+impl AckTotals {
     pub fn new(partitions: usize, producers: usize) -> Self {
         let partitions = (0..partitions).map(|_| Default::default()).collect();
         Self { partitions, unfinished_producers: producers.into() }

@@ -26,7 +26,7 @@ const UNSENT_STEPS: u64 = 1000;
 struct Stream {
     partition: Partition,
     template: ProduceTemplate,
-    /// The next batch's, but for its time.
+    /// The stamp of the next batch, except for its time.
     stamp: Stamp,
     sequence: Option<Sequence>,
     acknowledged: Acknowledged,
@@ -34,7 +34,7 @@ struct Stream {
 
 pub struct Producer {
     pub link: Link,
-    /// Its place among all producers.
+    /// This producer's index among all producers.
     number: u32,
     streams: Vec<Stream>,
     /// Requests so far. A request's number is also its correlation id, and picks its stream.
@@ -213,10 +213,11 @@ impl Producer {
         self.in_flight.is_empty() && self.next_due_ns(plan, now_ns).is_none()
     }
 
-    /// Posts to the ledger. Requests that were never sent enter the histogram with the time that
-    /// they have waited so far: leaving them out would flatter an overloaded broker.
+    /// Adds this producer's counts to the shared totals. Requests that were never sent enter the
+    /// histogram with the time that they have waited so far: leaving them out would flatter an
+    /// overloaded broker.
     pub fn finish(&self, plan: &Plan, now_ns: u64, tally: &mut Tally) {
-        plan.ledger
+        plan.ack_totals
             .post(self.streams.iter().map(|stream| (&stream.partition, stream.acknowledged)));
         let Some(schedule) = plan.schedule() else { return };
         let rounds = schedule.rounds_before(self.number, plan.end_ns());

@@ -7,7 +7,7 @@ use super::chart::{Axis, Scale, Series, figure};
 use super::markup::{escaped, run_class};
 use super::section::Section;
 use super::table;
-use super::text::{micros, printable, significant};
+use super::text::{micros, significant};
 use super::{LATENCIES, Report, Sample};
 
 pub const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));

@@ -46,13 +46,13 @@ pub struct ReadCounts {
 pub struct LookupRound {
     /// The key of any message.
     pub hit: LookupCost,
-    /// That of one of the newest.
+    /// The key of one of the newest messages.
     pub recent_hit: LookupCost,
     pub miss: LookupCost,
     /// When the round ended.
     pub uncompacted_files: u64,
     pub compacted_files: u64,
-    /// Those of the compacted ones whose items are only in the bucket.
+    /// The compacted files whose items are only in the bucket.
     #[serde(default)]
     pub uploaded_files: u64,
 }

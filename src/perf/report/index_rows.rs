@@ -2,7 +2,7 @@
 
 use super::section::Section;
 use super::text::{grouped, micros, significant};
-use super::{LookupCost, LookupRound, Lookups, Report};
+use super::{Latency, LookupCost, LookupRound, Lookups, Report, Tiers};
 use crate::base::units::format_bytes;
 
 pub fn sections(runs: &[Report]) -> [Section<'_>; 4] {

@@ -4,9 +4,7 @@ use std::fmt::Write;
 
 use super::section::Section;
 use super::text::{aligned, grouped, micros, printable, significant};
-use super::{
-    Consumed, Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes, Throughput,
-};
+use super::{Consumed, Disk, Host, LATENCIES, Latency, LatencyKind, Report, StageTimes};
 use crate::base::units::format_bytes;
 
 /// What was measured.

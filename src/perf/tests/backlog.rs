@@ -74,11 +74,11 @@ fn producers_are_offered_the_same_with_a_scan_and_without() {
 
 /// Writes 60 messages with 25 keys to each of two partitions, so the last values start at offset
 /// 35, inside a batch. Once the run waits, the broker keeps the offsets that `keep` picks.
-fn compact(start_offset: i64, keep: fn(i64) -> bool, patience: Duration) -> Result<Report, Error> {
+fn compact(start_offset: i64, keep: fn(i64) -> bool, max_wait: Duration) -> Result<Report, Error> {
     let topic_config = [("cleanup.policy".to_owned(), "compact".to_owned())].into();
     let workload = Workload { partitions: 2, keys: 50, topic_config, ..counted(120, 4) };
     let (mock, once) = (healthy(), std::sync::Once::new());
-    let settings = settings(&mock, Workload { duration: patience, ..workload });
+    let settings = settings(&mock, Workload { duration: max_wait, ..workload });
     run(&settings, &AtomicBool::new(false), &|progress| {
         if progress.phase == Phase::Compaction {
             once.call_once(|| mock.state().compact(start_offset, keep));

@@ -11,6 +11,7 @@ use self::mock::{Fault, Mock};
 use super::error::Mismatch;
 use super::*;
 use crate::client::Acks;
+use crate::client::Security;
 use crate::format::batch::Codec;
 
 const fn ms(milliseconds: u64) -> Duration {

@@ -13,14 +13,14 @@ use crate::format::batch::{BatchError, RecordReader, batches};
 /// The time that asks ListOffsets for the start of the log.
 const EARLIEST: i64 = -2;
 
-pub struct Front<'a> {
+pub struct LogStart<'a> {
     connection: Connection,
     partition: &'a Partition,
-    /// No message is left before it.
+    /// No message is left before this offset.
     offset: i64,
 }
 
-impl<'a> Front<'a> {
+impl<'a> LogStart<'a> {
     /// `connection` goes to the partition's leader.
     pub fn new(connection: Connection, partition: &'a Partition) -> Self {
         Self { connection, partition, offset: 0 }

@@ -8,7 +8,7 @@ use super::spawn::OwnBroker;
 use super::{Error, footprint, host};
 
 #[derive(Default)]
-pub struct Subject<'a> {
+pub struct MeasuredBroker<'a> {
     own: Option<&'a mut OwnBroker>,
     outside_pid: Option<u32>,
     /// What its data directory took before there were topics.
@@ -18,7 +18,7 @@ pub struct Subject<'a> {
     cgroup_page_cache_bytes: Option<u64>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> MeasuredBroker<'a> {
     pub fn own(broker: &'a mut OwnBroker) -> Self {
         let empty_disk_bytes = footprint::disk_bytes(broker.data_dir());
         Self { own: Some(broker), empty_disk_bytes, ..Self::default() }

@@ -6,7 +6,7 @@
 //! With a pipe that is not enough, nor is it that the message has left the pipe: `head -1` reads many
 //! lines at once, and drops all but the first. So now and then a message is a *probe*, which is alone in
 //! the pipe. A reader that takes it has come back for more, so the probe and all before it are delivered.
-//! The first message is a probe, and so is the last one in the outbox.
+//! The first message is a probe, and so is the last one in the output queue.
 
 use std::collections::VecDeque;
 use std::io;
@@ -22,16 +22,16 @@ use crate::client::Offsets;
 const STEP_BYTES: usize = libc::PIPE_BUF;
 /// A compressed fetch can hold far more than its size.
 const FULL_BYTES: usize = 16 << 20;
-/// Between probes, so about the most that is repeated after a reader has left.
+/// The bytes between probes, and so about the most that is repeated after a reader has left.
 const PROBE_EVERY_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct OutputQueue {
     bytes: Vec<u8>,
     written_bytes: usize,
     /// The messages that are not wholly written.
     waiting: VecDeque<Entry>,
-    /// Whether a part of the first one is.
+    /// Whether a part of the first message is written.
     is_mid_message: bool,
     pipe: Option<Pipe>,
     /// The positions after the messages that are written, but not known to be delivered.
@@ -50,7 +50,7 @@ struct Entry {
     progress: Option<(i32, i64)>,
 }
 
-impl Outbox {
+impl OutputQueue {
     pub fn new() -> Self {
         Self { pipe: Pipe::of_stdout(), ..Self::default() }
     }
@@ -145,7 +145,7 @@ impl Outbox {
     }
 
     /// Makes what is left count for no partition, since those may now be another member's.
-    pub fn disown(&mut self) {
+    pub fn revoke_partitions(&mut self) {
         self.waiting.iter_mut().for_each(|entry| entry.progress = None);
         self.undelivered.clear();
     }

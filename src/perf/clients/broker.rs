@@ -1,4 +1,4 @@
-//! The broker of one run. Dropping it takes away all that the run has made there, if it can.
+//! The broker of one run. Dropping the handle deletes the run's topic and groups, if it can.
 
 use std::time::Duration;
 
@@ -8,50 +8,52 @@ use crate::perf::{Error, Target, host};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Venue {
-    /// That of the run's topic, and the start of its groups' names.
+pub struct BrokerHandle {
+    /// The name of the run's topic, and the prefix of its groups' names.
     pub name: String,
-    place: Place,
+    location: Location,
     security: Security,
 }
 
-enum Place {
+enum Location {
     Own(Box<OwnBroker>),
     Outside { address: String, pid: Option<u32> },
 }
 
-impl Venue {
+impl BrokerHandle {
     pub fn open(target: &Target, security: &Security) -> Result<Self, Error> {
-        let place = match target {
-            Target::Own { spawn, dir } => Place::Own(OwnBroker::start(spawn, dir, TIMEOUT)?.into()),
+        let location = match target {
+            Target::Own { spawn, dir } => {
+                Location::Own(OwnBroker::start(spawn, dir, TIMEOUT)?.into())
+            }
             Target::Outside { pid: Some(pid), .. } if host::cpu_time(*pid).is_none() => {
                 return Err(Error::NoSuchProcess(*pid));
             }
             Target::Outside { address, pid, .. } => {
                 // Here a failure leaves nothing to tidy, so a refused login is not tried again.
                 Connection::connect(address, security, TIMEOUT)?;
-                Place::Outside { address: address.clone(), pid: *pid }
+                Location::Outside { address: address.clone(), pid: *pid }
             }
         };
-        let name = match place {
-            Place::Own(_) => "keelmq-bench".to_owned(),
-            Place::Outside { .. } => format!("keelmq-bench-{:08x}", rand::random::<u32>()),
+        let name = match location {
+            Location::Own(_) => "keelmq-bench".to_owned(),
+            Location::Outside { .. } => format!("keelmq-bench-{:08x}", rand::random::<u32>()),
         };
-        Ok(Self { name, place, security: security.clone() })
+        Ok(Self { name, location, security: security.clone() })
     }
 
     pub fn own(&self) -> Option<&OwnBroker> {
-        if let Place::Own(broker) = &self.place { Some(broker) } else { None }
+        if let Location::Own(broker) = &self.location { Some(broker) } else { None }
     }
 
     pub fn own_mut(&mut self) -> Option<&mut OwnBroker> {
-        if let Place::Own(broker) = &mut self.place { Some(broker) } else { None }
+        if let Location::Own(broker) = &mut self.location { Some(broker) } else { None }
     }
 
     pub fn pid(&self) -> Option<u32> {
-        match &self.place {
-            Place::Own(broker) => Some(broker.pid()),
-            Place::Outside { pid, .. } => *pid,
+        match &self.location {
+            Location::Own(broker) => Some(broker.pid()),
+            Location::Outside { pid, .. } => *pid,
         }
     }
 
@@ -64,28 +66,29 @@ impl Venue {
     }
 
     fn address(&self) -> &str {
-        match &self.place {
-            Place::Own(broker) => &broker.address,
-            Place::Outside { address, .. } => address,
+        match &self.location {
+            Location::Own(broker) => &broker.address,
+            Location::Outside { address, .. } => address,
         }
     }
 
-    fn tidy(&self) -> Result<(), ClientError> {
+    fn clean_up(&self) -> Result<(), ClientError> {
         let mut cluster = self.cluster()?;
         let deleted = cluster.delete_topic(&self.name);
         for it in cluster.groups()?.iter().filter(|it| it.group.starts_with(&self.name)) {
-            // One that has members still goes when they time out, since its offsets went with the topic.
+            // A group that still has members is removed when they time out, since its offsets were
+            // deleted with the topic.
             let _ = cluster.delete_group(&it.group);
         }
         deleted
     }
 }
 
-impl Drop for Venue {
+impl Drop for BrokerHandle {
     fn drop(&mut self) {
-        if let Place::Outside { .. } = self.place {
+        if let Location::Outside { .. } = self.location {
             // If the broker is gone or refuses, the run has failed with a better error.
-            let _ = self.tidy();
+            let _ = self.clean_up();
         }
     }
 }

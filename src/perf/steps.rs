@@ -11,12 +11,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::generator::{
-    self, Assignment, Clock, Ledger, Mode, Payload, Phase, Plan, Producer, Slice,
+    self, AckTotals, Assignment, Clock, Mode, Payload, Phase, Plan, Producer, Slice,
 };
 use super::lookups::Prober;
 use super::measure::Measurement;
+use super::measured_broker::MeasuredBroker;
 use super::report::{Compaction, Lookups, Restart, Sample};
-use super::subject::Subject;
 use super::topics::{TopicSet, Topics};
 use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
 use crate::client::{Connection, Finder, Security};
@@ -25,54 +25,58 @@ use crate::client::{Connection, Finder, Security};
 const POLL: Duration = Duration::from_millis(100);
 
 /// A set of topics, with what is written to them and how much of that has been acknowledged.
-struct Stock<'a> {
+struct Dataset<'a> {
     workload: &'a Workload,
     set: TopicSet,
     payload: Payload,
-    ledger: Ledger,
+    ack_totals: AckTotals,
 }
 
 impl Run<'_> {
-    pub(super) fn measure(&self, topics: &mut Topics, subject: Subject) -> Result<Report, Error> {
+    pub(super) fn measure(
+        &self,
+        topics: &mut Topics,
+        measured_broker: MeasuredBroker,
+    ) -> Result<Report, Error> {
         pin(&self.settings.cpus)?;
         let workload = &self.settings.workload;
-        let mut course = Course { run: self, topics, subject, compression_ratio: None };
+        let mut steps = Steps { run: self, topics, measured_broker, compression_ratio: None };
         let mut report = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
-            (Some(messages), ..) => course.counted(workload, messages),
-            (None, None, _) => course.live(workload),
-            (None, Some(bytes), None) => course.replay(workload, bytes),
-            (None, Some(bytes), Some(_)) => course.scan(workload, bytes),
+            (Some(messages), ..) => steps.counted(workload, messages),
+            (None, None, _) => steps.live(workload),
+            (None, Some(bytes), None) => steps.replay(workload, bytes),
+            (None, Some(bytes), Some(_)) => steps.scan(workload, bytes),
         }?;
-        course.subject.describe(course.topics.count(), &mut report.broker);
-        Ok(Report { compression_ratio: course.compression_ratio, ..report })
+        steps.measured_broker.describe(steps.topics.count(), &mut report.broker);
+        Ok(Report { compression_ratio: steps.compression_ratio, ..report })
     }
 }
 
-struct Course<'a, 'b> {
+struct Steps<'a, 'b> {
     run: &'a Run<'a>,
     topics: &'a mut Topics,
-    subject: Subject<'b>,
-    /// Of the stock that was created last, which is the measured one.
+    measured_broker: MeasuredBroker<'b>,
+    /// The ratio of the dataset that was created last, which is the measured dataset.
     compression_ratio: Option<f64>,
 }
 
-impl<'a> Course<'a, '_> {
+impl<'a> Steps<'a, '_> {
     fn live(&mut self, workload: &Workload) -> Result<Report, Error> {
-        let (mut stock, producers) = self.create(workload)?;
-        let consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+        let (mut dataset, producers) = self.create(workload)?;
+        let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
         let measurement = self.measurement(Mode::Live);
-        let plan = self.plan(&stock, Mode::Live, Clock::start());
+        let plan = self.plan(&dataset, Mode::Live, Clock::start());
         let report =
             self.offer(Assignment::deal(&plan, self.threads(), producers, consumers), measurement)?;
-        self.check_unread(&mut stock)?;
+        self.check_unread(&mut dataset)?;
         Ok(report)
     }
 
     fn replay(&mut self, workload: &Workload, bytes: u64) -> Result<Report, Error> {
-        let stock = self.preload(workload, bytes)?;
-        let consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+        let dataset = self.preload(workload, bytes)?;
+        let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
         let measurement = self.measurement(Mode::Replay);
-        let plan = self.plan(&stock, Mode::Replay, Clock::start());
+        let plan = self.plan(&dataset, Mode::Replay, Clock::start());
         self.offer(Assignment::deal(&plan, self.threads(), Vec::new(), consumers), measurement)
     }
 
@@ -94,22 +98,25 @@ impl<'a> Course<'a, '_> {
     }
 
     fn counted(&mut self, workload: &Workload, messages: u64) -> Result<Report, Error> {
-        let (mut stock, producers) = self.create(workload)?;
+        let (mut dataset, producers) = self.create(workload)?;
         let batches = messages / u64::from(workload.batch);
         let mut measurement = self.measurement(Mode::Preload { batches });
         let began = Instant::now();
-        self.write(&stock, producers, batches, |slice| measurement.add(slice))?;
+        self.write(&dataset, producers, batches, |slice| measurement.add(slice))?;
         let mut report = measurement.report();
 
         let lookups =
-            workload.lookups.map(|count| self.look_up(&stock, messages, count)).transpose()?;
+            workload.lookups.map(|count| self.look_up(&dataset, messages, count)).transpose()?;
         let compacts = workload.awaits_compaction();
-        let compaction = compacts.then(|| self.await_compaction(&stock)).transpose()?;
-        let restart = workload.restart.then(|| self.restart(&mut stock.set)).transpose()?;
+        let compaction = compacts.then(|| self.await_compaction(&dataset)).transpose()?;
+        let restart = workload.restart.then(|| self.restart(&mut dataset.set)).transpose()?;
         if workload.consumers > 0 {
-            let mut consumers = self.topics.consumers(&stock.set, workload, self.run.interrupt)?;
+            let mut consumers =
+                self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
             if compacts {
-                consumers.iter_mut().for_each(|c| c.skip_replaced(&stock.payload, &stock.ledger));
+                consumers
+                    .iter_mut()
+                    .for_each(|c| c.skip_replaced(&dataset.payload, &dataset.ack_totals));
             }
             let mut measurement = self.measurement(Mode::ReadBack);
             if let Some(restart) = &restart {
@@ -117,40 +124,48 @@ impl<'a> Course<'a, '_> {
                 measurement.count_disk_reads_from(restart.disk_read_bytes);
             }
             let after = began.elapsed();
-            let plan = self.plan(&stock, Mode::ReadBack, Clock::start());
+            let plan = self.plan(&dataset, Mode::ReadBack, Clock::start());
             let assignments = Assignment::deal(&plan, self.threads(), Vec::new(), consumers);
             report = join(report, after, self.offer(assignments, measurement)?);
         }
-        self.check_unread(&mut stock)?;
+        self.check_unread(&mut dataset)?;
         Ok(Report { compaction, restart, lookups, ..report })
     }
 
-    fn create<'w>(&mut self, workload: &'w Workload) -> Result<(Stock<'w>, Vec<Producer>), Error> {
+    fn create<'w>(
+        &mut self,
+        workload: &'w Workload,
+    ) -> Result<(Dataset<'w>, Vec<Producer>), Error> {
         let mut set = self.topics.create(workload, self.run.interrupt)?;
         let producers = self.topics.producers(&mut set, workload, self.run.interrupt)?;
         let payload = Payload::new(workload, set.streams())?;
         self.compression_ratio = payload.compression_ratio()?;
-        let ledger = Ledger::new(set.partitions.len(), producers.len());
-        Ok((Stock { workload, set, payload, ledger }, producers))
+        let ack_totals = AckTotals::new(set.partitions.len(), producers.len());
+        Ok((Dataset { workload, set, payload, ack_totals }, producers))
     }
 
     /// Writes at least `bytes` to new topics, with as many batches in each stream.
-    fn preload<'w>(&mut self, workload: &'w Workload, bytes: u64) -> Result<Stock<'w>, Error> {
-        let (stock, producers) = self.create(workload)?;
+    fn preload<'w>(&mut self, workload: &'w Workload, bytes: u64) -> Result<Dataset<'w>, Error> {
+        let (dataset, producers) = self.create(workload)?;
         let batches = bytes.div_ceil(workload.batch_bytes());
-        self.write(&stock, producers, batches.next_multiple_of(stock.payload.streams()), |_| {})?;
-        Ok(stock)
+        self.write(
+            &dataset,
+            producers,
+            batches.next_multiple_of(dataset.payload.streams()),
+            |_| {},
+        )?;
+        Ok(dataset)
     }
 
     /// Writes exactly so many batches, or fails.
     fn write(
         &self,
-        stock: &Stock,
+        dataset: &Dataset,
         producers: Vec<Producer>,
         batches: u64,
         mut note: impl FnMut(&Slice),
     ) -> Result<(), Error> {
-        let plan = self.plan(stock, Mode::Preload { batches }, Clock::start());
+        let plan = self.plan(dataset, Mode::Preload { batches }, Clock::start());
         let assignments = Assignment::deal(&plan, self.threads(), producers, Vec::new());
         generator::generate(assignments, &self.run.settings.cpus, |slice| {
             note(&slice);
@@ -173,9 +188,9 @@ impl<'a> Course<'a, '_> {
         Ok(measurement.report())
     }
 
-    fn look_up(&self, stock: &Stock, messages: u64, count: u64) -> Result<Lookups, Error> {
+    fn look_up(&self, dataset: &Dataset, messages: u64, count: u64) -> Result<Lookups, Error> {
         let broker =
-            self.subject.own_broker().expect("a run refuses look-ups on an outside broker");
+            self.measured_broker.own_broker().expect("a run refuses look-ups on an outside broker");
         let http = broker.http_address.as_deref().ok_or(Error::BadReply("it serves no HTTP"))?;
         let (security, timeout) = (&self.run.settings.security, self.run.settings.timeout);
         let prober = Prober {
@@ -183,8 +198,8 @@ impl<'a> Course<'a, '_> {
             finder: Finder::new(http, &Security::NONE, timeout)?,
             connection: Connection::connect(&broker.address, security, timeout)?,
             data_dir: broker.data_dir(),
-            topic: &stock.set.topics[0],
-            payload: &stock.payload,
+            topic: &dataset.set.topics[0],
+            payload: &dataset.payload,
             messages,
             has_tier: matches!(&self.run.settings.target, Target::Own { spawn, .. } if spawn.tier.is_some()),
         };
@@ -193,13 +208,14 @@ impl<'a> Course<'a, '_> {
 
     /// Every replaced message comes before every other, so a partition's first offset tells
     /// whether any is left.
-    fn await_compaction(&self, stock: &Stock) -> Result<Compaction, Error> {
-        let (since, waited, mut removed_messages) = (Instant::now(), stock.workload.duration, 0);
-        for partition in &stock.set.partitions {
-            let written = stock.ledger.total(partition).unwrap_or_default();
-            let replaced = stock.payload.replaced(written.messages);
-            let (mut front, wanted) = (self.topics.front(&stock.set, partition)?, replaced as i64);
-            while let Some(offset) = Some(front.find()?).filter(|&offset| offset < wanted) {
+    fn await_compaction(&self, dataset: &Dataset) -> Result<Compaction, Error> {
+        let (since, waited, mut removed_messages) = (Instant::now(), dataset.workload.duration, 0);
+        for partition in &dataset.set.partitions {
+            let written = dataset.ack_totals.total(partition).unwrap_or_default();
+            let replaced = dataset.payload.replaced(written.messages);
+            let (mut log_start, wanted) =
+                (self.topics.log_start(&dataset.set, partition)?, replaced as i64);
+            while let Some(offset) = Some(log_start.find()?).filter(|&offset| offset < wanted) {
                 if since.elapsed() > waited {
                     let partition = partition.to_string();
                     return Err(Error::NotCompacted { partition, offset, wanted, waited });
@@ -215,29 +231,38 @@ impl<'a> Course<'a, '_> {
     }
 
     fn restart(&mut self, set: &mut TopicSet) -> Result<Restart, Error> {
-        let (spawned_at, address) = self.subject.restart(self.run.settings.timeout)?;
+        let (spawned_at, address) = self.measured_broker.restart(self.run.settings.timeout)?;
         pin(&self.run.settings.cpus)?;
         self.topics.reconnect(address, set)?;
-        let disk_read_bytes = self.subject.pid().and_then(host::disk_read_bytes);
-        self.topics.front(set, &set.partitions[0])?.find()?;
+        let disk_read_bytes = self.measured_broker.pid().and_then(host::disk_read_bytes);
+        self.topics.log_start(set, &set.partitions[0])?.find()?;
         Ok(Restart { time_s: spawned_at.elapsed().as_secs_f64(), disk_read_bytes })
     }
 
     /// Checks the partitions by their offsets, unless consumers have read them all.
-    fn check_unread(&mut self, stock: &mut Stock) -> Result<(), Error> {
-        if stock.workload.consumers > 0 && stock.workload.read_partitions.is_none() {
+    fn check_unread(&mut self, dataset: &mut Dataset) -> Result<(), Error> {
+        if dataset.workload.consumers > 0 && dataset.workload.read_partitions.is_none() {
             return Ok(());
         }
-        self.topics.check_stored(&mut stock.set, &stock.ledger, self.run.interrupt)
+        self.topics.check_stored(&mut dataset.set, &dataset.ack_totals, self.run.interrupt)
     }
 
     fn measurement(&self, mode: Mode) -> Measurement<'a> {
-        Measurement::start(self.run.settings, mode, &self.subject, self.topics.address())
+        Measurement::start(self.run.settings, mode, &self.measured_broker, self.topics.address())
     }
 
-    fn plan<'s>(&self, stock: &'s Stock, mode: Mode, clock: Clock) -> Plan<'s> {
-        let (Stock { workload, payload, ledger, .. }, timeout) = (stock, self.run.settings.timeout);
-        Plan { workload, mode, payload, ledger, clock, timeout, abandoned: AtomicBool::new(false) }
+    fn plan<'s>(&self, dataset: &'s Dataset, mode: Mode, clock: Clock) -> Plan<'s> {
+        let (Dataset { workload, payload, ack_totals, .. }, timeout) =
+            (dataset, self.run.settings.timeout);
+        Plan {
+            workload,
+            mode,
+            payload,
+            ack_totals,
+            clock,
+            timeout,
+            abandoned: AtomicBool::new(false),
+        }
     }
 
     fn threads(&self) -> usize {

@@ -12,7 +12,7 @@ const MAX_RUNS_SHOWN: usize = 12;
 type Run = (u64, u64);
 
 #[derive(Serialize)]
-pub struct Account<'a> {
+pub struct Summary<'a> {
     topic: &'a str,
     sent: u64,
     not_sent: Vec<Run>,
@@ -22,7 +22,7 @@ pub struct Account<'a> {
     error: Option<String>,
 }
 
-impl<'a> Account<'a> {
+impl<'a> Summary<'a> {
     /// `failure` is what went wrong, and the first line that the producer did not take.
     pub fn new(topic: &'a str, tally: &Tally, failure: Option<(String, u64)>) -> Self {
         let (error, mut stopped_at_line) = failure.unzip();
@@ -91,7 +91,7 @@ mod tests {
     fn every_line_is_accounted_for() {
         let tally = Tally { delivered: 3, not_stored: vec![2, 3, 6, 8, 9], in_doubt: vec![5] };
         assert_eq!(
-            Account::new("t", &tally, Some(("it broke".into(), 10))).sentences(),
+            Summary::new("t", &tally, Some(("it broke".into(), 10))).sentences(),
             "it broke. Sent 3 messages to t. May or may not be stored: line 5. \
              Not sent: lines 2-3, 6, and anything from line 8 on."
         );

@@ -1,4 +1,4 @@
-//! Paces retries, with pauses that grow, until a deadline.
+//! Exponential backoff between retries, until a deadline.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use super::ClientError;
 
 /// How long retries go on once the user has asked to stop.
-const LAST_PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_AFTER_INTERRUPT: Duration = Duration::from_secs(2);
 
-pub(super) struct Patience {
+pub(super) struct Backoff {
     deadline: Instant,
     pause: Duration,
     interrupt: Option<Arc<AtomicBool>>,
 }
 
-impl Patience {
+impl Backoff {
     pub fn new(timeout: Duration) -> Self {
         Self {
             deadline: Instant::now() + timeout,
@@ -25,14 +25,14 @@ impl Patience {
     }
 
     /// Gives up soon after `interrupt` is set.
-    pub fn heeding(self, interrupt: Option<Arc<AtomicBool>>) -> Self {
+    pub fn stopping_on(self, interrupt: Option<Arc<AtomicBool>>) -> Self {
         Self { interrupt, ..self }
     }
 
-    /// Pauses if `error` may pass and there is time to try again; otherwise returns it.
-    pub fn wait_out(&mut self, error: ClientError) -> Result<(), ClientError> {
+    /// Pauses if `error` is transient and there is time to try again; otherwise returns it.
+    pub fn pause_or_fail(&mut self, error: ClientError) -> Result<(), ClientError> {
         if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            self.deadline = self.deadline.min(Instant::now() + LAST_PATIENCE);
+            self.deadline = self.deadline.min(Instant::now() + RETRY_AFTER_INTERRUPT);
         }
         if !error.is_transient() || Instant::now() + self.pause >= self.deadline {
             return Err(error);

@@ -1,7 +1,7 @@
-//! Makes the credential of a name that is no user's, from the [`Decoys`]. No password fits it.
+//! Derives a decoy credential for an unknown user name, from the [`Decoys`]. No password matches it.
 //!
-//! What it shows is a function of the stored state and the name. That function must never change, or an
-//! upgrade would change the answers for the unknown names alone.
+//! The credential is a function of the stored state and the name. That function must never change,
+//! or an upgrade would change the answers for the unknown names alone.
 
 use super::decoys::{DIGITS, Decoys, shapes_of};
 use super::scram::{ITERATIONS, SALT_BYTES};
@@ -12,7 +12,7 @@ const OWN: Shape = Shape { iterations: ITERATIONS, salt: SaltForm::Binary(SALT_B
 
 impl Decoys {
     /// `real` has the user's credentials, if the user exists and only lacks this mechanism.
-    pub(super) fn imitate(
+    pub(super) fn decoy_credential(
         &self,
         user: &str,
         real: &[Credential],
@@ -89,12 +89,15 @@ mod tests {
     fn a_decoy_has_its_users_form_of_salt_and_depends_on_the_key_the_name_and_the_mechanism() {
         use {Mechanism::*, SaltForm::*};
         for form in [Binary(24), Binary(256), Java, Hexadecimal(32), Alphanumeric(40)] {
-            let imitate = |key, user, it| decoys(key, 5000..5001, form).imitate(user, &[], it);
-            let decoy = imitate(1, "ann", Sha256);
-            assert_eq!(decoy.salt, imitate(1, "ann", Sha256).salt);
-            for other in
-                [imitate(2, "ann", Sha256), imitate(1, "bob", Sha256), imitate(1, "ann", Sha512)]
-            {
+            let decoy_credential =
+                |key, user, it| decoys(key, 5000..5001, form).decoy_credential(user, &[], it);
+            let decoy = decoy_credential(1, "ann", Sha256);
+            assert_eq!(decoy.salt, decoy_credential(1, "ann", Sha256).salt);
+            for other in [
+                decoy_credential(2, "ann", Sha256),
+                decoy_credential(1, "bob", Sha256),
+                decoy_credential(1, "ann", Sha512),
+            ] {
                 assert_ne!(decoy.salt, other.salt);
             }
             assert_eq!(shapes_of(&[decoy]).unwrap().sha256, Shape { iterations: 5000, salt: form });
