@@ -19,12 +19,12 @@ mod check;
 pub mod cli;
 #[cfg(feature = "server")]
 mod client;
+mod coordinator;
 mod engine;
 mod format;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod group;
 #[cfg(feature = "server")]
 mod http;
 #[cfg(feature = "unstable-internals")]
@@ -35,8 +35,10 @@ mod job;
 #[cfg(feature = "server")]
 mod kafka;
 mod lookup;
+mod mail;
 mod maintenance;
 mod meta;
+mod net;
 mod partition;
 #[cfg(feature = "server")]
 mod perf;
@@ -50,4 +52,3 @@ mod storage;
 #[cfg(not(all(fuzzing, feature = "unstable-internals")))]
 pub mod store;
 mod tier;
-mod txn;

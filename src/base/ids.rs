@@ -156,11 +156,10 @@ pub enum Asker {
     Call(u32),
     /// The protocol, for a watch that outlives its request.
     Standing,
-    /// A coordinator, of its own log.
-    Groups,
-    Transactions,
-    /// A transaction's coordinator, of one of its participants.
-    Participant,
+    /// A coordinator, for a task on its own log. The number is that of its internal topic.
+    CoordinatorLog(u8),
+    /// A coordinator's state machine, for a task elsewhere, such as at a transaction's participant.
+    Coordinator(u8),
     Lookup,
     Service,
 }

@@ -15,4 +15,5 @@ pub mod tally;
 #[cfg(feature = "server")]
 pub mod text_file;
 pub mod time;
+pub mod typed;
 pub mod units;

@@ -12,8 +12,8 @@ use kafka_protocol::protocol::Request;
 
 use super::cluster::TRANSACTION;
 use super::{ClientError, Cluster, Topic};
+use crate::coordinator::txn::CLI_ID_PREFIX;
 use crate::format::batch::Sequence;
-use crate::txn::CLI_ID_PREFIX;
 
 pub(super) struct Transaction {
     pub id: TransactionalId,

@@ -9,15 +9,19 @@ use slab::Slab;
 use tokio::sync::oneshot;
 
 use crate::base::ids::ShardId;
+use crate::base::typed::{Typed, Unpack};
+use crate::mail::{
+    Inquiry, Outcome, Outcomes, Report, Reported, Task, TaskHandle, Tasks, Turn, TypedTask,
+};
 use crate::meta::Catalog;
-use crate::shard::{Inquiry, Outcome, Report, Service, ServiceFactory, Task, Turn};
+use crate::shard::{Service, ServiceFactory};
 
 #[derive(Debug)]
 pub struct Stopping;
 
 /// Runs on the first shard. It names the tasks to be done, and returns what takes their outcomes.
-type AdminCall = Box<dyn FnOnce(&Catalog, &mut Vec<Task>) -> Reply + Send>;
-type Reply = Box<dyn FnOnce(Vec<Outcome>)>;
+type AdminCall = Box<dyn FnOnce(&Catalog, &mut Tasks) -> Reply + Send>;
+type Reply = Box<dyn FnOnce(Outcomes)>;
 
 /// The HTTP connections' side.
 #[derive(Clone)]
@@ -36,11 +40,11 @@ impl AdminChannel {
     }
 
     /// Has `plan` look at the catalog, on a shard, so it must be quick. Returns what that gives, and
-    /// the outcomes of the tasks that it names, in their order.
+    /// the outcomes of the tasks that it  names.
     pub(super) async fn call<T: Send + 'static>(
         &self,
-        plan: impl FnOnce(&Catalog, &mut Vec<Task>) -> T + Send + 'static,
-    ) -> Result<(T, Vec<Outcome>), Stopping> {
+        plan: impl FnOnce(&Catalog, &mut Tasks) -> T + Send + 'static,
+    ) -> Result<(T, Outcomes), Stopping> {
         let (reply, answer) = oneshot::channel();
         _ = self.calls.send(Box::new(move |catalog, tasks| {
             let seen = plan(catalog, tasks);
@@ -50,36 +54,53 @@ impl AdminChannel {
         answer.await.map_err(|_| Stopping)
     }
 
-    /// The same inquiry for every shard.
-    pub(super) fn to_all(&self, inquiry: impl Fn() -> Inquiry) -> Vec<Task> {
-        let task = |shard| Task::Inquiry(ShardId(shard), Box::new(inquiry()));
-        (0..self.shards as u16).map(task).collect()
+    /// Has one task done, and returns its outcome.
+    pub(super) async fn run<T: Unpack<Outcome> + 'static>(
+        &self,
+        task: TypedTask<T>,
+    ) -> Result<T, Stopping> {
+        let (handle, mut outcomes) = self.call(|_, tasks| tasks.push(task)).await?;
+        Ok(outcomes.take(handle))
+    }
+
+    pub(super) fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.shards as u16).map(ShardId)
     }
 }
 
-/// Makes one inquiry for each shard that has any of `items`. Returns their tags, in the order in
-/// which the reports will have the answers.
-pub(super) fn scatter<Tag: Copy, T: Copy>(
-    mut items: Vec<(ShardId, Tag, T)>,
-    inquiry: fn(Vec<T>) -> Inquiry,
-    tasks: &mut Vec<Task>,
-) -> Vec<Tag> {
-    items.sort_by_key(|item| item.0);
-    tasks.extend(items.chunk_by(|a, b| a.0 == b.0).map(|items| {
-        Task::Inquiry(items[0].0, Box::new(inquiry(items.iter().map(|item| item.2).collect())))
-    }));
-    items.into_iter().map(|item| item.1).collect()
+/// A request for statistics about items on several shards, each of which is answered with a `T`.
+pub(super) struct Scattered<Tag, T> {
+    /// In the order of the answers.
+    tags: Vec<Tag>,
+    handles: Vec<TaskHandle<Reported<Vec<T>>>>,
 }
 
-pub(super) fn reports(outcomes: Vec<Outcome>) -> impl Iterator<Item = Report> {
-    outcomes.into_iter().map(|outcome| match outcome {
-        Outcome::Report(report) => *report,
-        _ => unreachable!("an inquiry gets a report"),
-    })
+impl<Tag: Copy, T> Scattered<Tag, T>
+where
+    Vec<T>: Unpack<Report>,
+{
+    /// Names one task for each shard that has any of `items`.
+    pub fn new<Item: Copy>(
+        mut items: Vec<(ShardId, Tag, Item)>,
+        request: fn(Vec<Item>) -> Typed<Inquiry, Vec<T>>,
+        tasks: &mut Tasks,
+    ) -> Self {
+        items.sort_by_key(|item| item.0);
+        let handles = items.chunk_by(|a, b| a.0 == b.0).map(|items| {
+            tasks.push(Task::stats(items[0].0, request(items.iter().map(|item| item.2).collect())))
+        });
+        Self { handles: handles.collect(), tags: items.iter().map(|item| item.1).collect() }
+    }
+
+    /// Each item's tag and answer.
+    pub fn gather(self, mut outcomes: Outcomes) -> impl Iterator<Item = (Tag, T)> {
+        let answers = self.handles.into_iter().flat_map(move |handle| outcomes.take(handle).0);
+        self.tags.into_iter().zip(answers)
+    }
 }
 
 struct Gathering {
-    outcomes: Vec<Option<Outcome>>,
+    outcomes: Outcomes,
     missing: usize,
     reply: Reply,
 }
@@ -89,7 +110,7 @@ struct AdminService {
     arrivals: Receiver<AdminCall>,
     waiting: Slab<Gathering>,
     /// For each task, its gathering and its place there.
-    parts: Slab<(usize, usize)>,
+    parts: Slab<(usize, u32)>,
 }
 
 impl Service for AdminService {
@@ -97,15 +118,16 @@ impl Service for AdminService {
         let mut has_calls = false;
         for call in self.arrivals.try_iter() {
             has_calls = true;
-            let mut tasks = Vec::new();
+            let (mut tasks, mut outcomes) = (Tasks::default(), Outcomes::default());
             let reply = call(turn.catalog, &mut tasks);
-            if tasks.is_empty() {
-                reply(Vec::new());
+            let missing = tasks.as_slice().len();
+            if missing == 0 {
+                reply(outcomes);
                 continue;
             }
-            let outcomes = tasks.iter().map(|_| None).collect();
-            let key = self.waiting.insert(Gathering { outcomes, missing: tasks.len(), reply });
-            for (place, task) in tasks.into_iter().enumerate() {
+            outcomes.reset(missing);
+            let key = self.waiting.insert(Gathering { outcomes, missing, reply });
+            for (place, task) in tasks.drain() {
                 turn.order(self.parts.insert((key, place)), task);
             }
         }
@@ -115,11 +137,11 @@ impl Service for AdminService {
     fn on_outcome(&mut self, part: usize, outcome: Outcome) {
         let (key, place) = self.parts.remove(part);
         let gathering = &mut self.waiting[key];
-        gathering.outcomes[place] = Some(outcome);
+        gathering.outcomes.insert(place, outcome);
         gathering.missing -= 1;
         if gathering.missing == 0 {
             let Gathering { outcomes, reply, .. } = self.waiting.remove(key);
-            reply(outcomes.into_iter().flatten().collect());
+            reply(outcomes);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::visitor::Visitor;
 use super::walk::{Position, Walk};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::group::{GroupError, Heading, Window};
+use crate::coordinator::group::{GroupError, Heading, Window};
 use crate::meta::{Catalog, Internal};
 
 #[derive(Serialize)]

@@ -9,8 +9,8 @@ use super::reply::{Body, Refusal, quoted};
 use super::visitor::{Rights, Visitor};
 use crate::auth::{Kind, Operation};
 use crate::lookup::{Find, FindError, Page, Query, Target};
+use crate::mail::{Task, Tasks};
 use crate::meta::Catalog;
-use crate::shard::{Outcome, Task};
 
 pub async fn find(visitor: Visitor, topic: &str, parameters: &str) -> Result<Body, Refusal> {
     let query = parameters::parse(topic, parameters).map_err(Refusal::bad_request)?;
@@ -26,16 +26,13 @@ async fn search(
     topic: String,
     query: Query,
 ) -> Result<Result<Page, FindError>, Refusal> {
-    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+    let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
         rights.require(catalog, Operation::Read, Kind::Topic, &topic)?;
         let find = resolve(catalog, &rights, &topic, query);
-        Ok::<_, Refusal>(find.map(|find| tasks.push(Task::Find(Box::new(find)))))
+        Ok::<_, Refusal>(find.map(|find| tasks.push(Task::find(find))))
     };
     let (planned, mut outcomes) = channel.call(plan).await?;
-    Ok(planned?.and_then(|()| match outcomes.pop() {
-        Some(Outcome::Found(page)) => *page,
-        _ => unreachable!("it was a find"),
-    }))
+    Ok(planned?.and_then(|handle| outcomes.take(handle)))
 }
 
 #[cfg(test)]

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::channel::reports;
 use super::parameters::values;
 use super::reply::{Body, Refusal};
 use super::visitor::Visitor;
 use crate::base::stages::Stage;
 use crate::base::tally::{BOUNDS_US, Tally, Times};
+use crate::mail::{Figures, Inquiry, Task, Tasks};
 use crate::meta::Catalog;
-use crate::shard::{Figures, Inquiry, Report, Task};
 
 #[derive(Serialize)]
 struct Answer<'a> {
@@ -46,16 +45,13 @@ struct Latency<'a> {
 
 /// Every shard's figures, if the user may describe the cluster.
 pub async fn figures(Visitor { channel, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
-    let (rights, inquiries) = (rights.clone(), channel.to_all(|| Inquiry::Figures));
-    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
-        rights.require_cluster(catalog).map(|()| *tasks = inquiries)
+    let (rights, shards) = (rights.clone(), channel.shards());
+    let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
+        let submit = |shard| tasks.push(Task::stats(shard, Inquiry::shard()));
+        rights.require_cluster(catalog).map(|()| Vec::from_iter(shards.map(submit)))
     };
-    let (allowed, outcomes) = channel.call(plan).await?;
-    let figures = reports(outcomes).map(|report| match report {
-        Report::Figures(figures) => *figures,
-        _ => unreachable!("a report is of its inquiry's kind"),
-    });
-    allowed.map(|()| figures.collect())
+    let (handles, mut outcomes) = channel.call(plan).await?;
+    Ok(handles?.into_iter().map(|handle| outcomes.take(handle).0).collect())
 }
 
 pub async fn list(visitor: Visitor, parameters: &str, uptime: Duration) -> Result<Body, Refusal> {

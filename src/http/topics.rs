@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::channel::{reports, scatter};
+use super::channel::Scattered;
 use super::listing::{Selection, Sheet};
 use super::reply::{Body, Refusal};
 use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
 use crate::engine::Holdings;
+use crate::mail::{Inquiry, Tasks};
 use crate::meta::{Catalog, Topic};
-use crate::shard::{Inquiry, Report, Task};
 
 #[derive(Serialize)]
 struct Item<'a> {
@@ -27,21 +27,17 @@ struct Item<'a> {
 pub async fn list(Visitor { channel, rights }: Visitor, parameters: &str) -> Result<Body, Refusal> {
     let selection = Selection::parse(parameters)?;
     let mut sheet = Sheet::new("topics", selection.max);
-    let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+    let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
         let topics = select(catalog, &rights, &selection);
         let logs = topics.iter().enumerate().flat_map(|(number, topic)| {
             topic.homes().map(move |home| (home.shard, number, home.log))
         });
-        let owners = scatter(logs.collect(), Inquiry::Holdings, tasks);
-        (topics, owners)
+        let scattered = Scattered::new(logs.collect(), Inquiry::logs, tasks);
+        (topics, scattered)
     };
-    let ((topics, owners), outcomes) = channel.call(plan).await?;
-    let of_logs = reports(outcomes).flat_map(|report| match report {
-        Report::Holdings(holdings) => holdings,
-        _ => unreachable!("a report is of its inquiry's kind"),
-    });
+    let ((topics, scattered), outcomes) = channel.call(plan).await?;
     let mut of_topics = vec![Holdings::default(); topics.len()];
-    owners.into_iter().zip(of_logs).for_each(|(owner, holdings)| of_topics[owner].add(holdings));
+    scattered.gather(outcomes).for_each(|(owner, holdings)| of_topics[owner].add(holdings));
 
     for (topic, holdings) in topics.iter().zip(of_topics) {
         if sheet.is_full() {

@@ -4,13 +4,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::channel::{Stopping, reports, scatter};
+use super::channel::{Scattered, Stopping};
 use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
-use crate::group::{self, Ask, GroupError, Heading, Line, Progress, Reply, Window};
+use crate::coordinator::group::{self, Ask, GroupError, Heading, Line, Progress, Window};
+use crate::mail::{Inquiry, Tasks};
 use crate::meta::{Catalog, Topic};
-use crate::shard::{Inquiry, Outcome, Report, Task};
 
 /// A partition in which a group has committed an offset.
 pub struct Position {
@@ -71,16 +71,13 @@ impl<'a> Walk<'a> {
         while self.entries.is_empty()
             && let Some((group, window)) = self.next.take()
         {
-            let request = group::Request { group: group.clone(), ask: Ask::Progress(window) };
-            let task = Task::Group(self.coordinator, Box::new(request));
-            let ((), mut outcomes) = self.visitor.channel.call(|_, tasks| tasks.push(task)).await?;
-            let Some(Outcome::Group(reply)) = outcomes.pop() else { unreachable!("it asked one") };
-            match *reply {
-                Ok(Reply::Progress(Progress { lines, next })) => {
+            let task = group::task(self.coordinator, group.clone(), Ask::progress(window));
+            match self.visitor.channel.run(task).await? {
+                Ok(Progress { lines, next }) => {
                     self.next = next.map(|(group, from)| (group, Window { from, ..window }));
                     self.resolve(group, lines).await?;
                 }
-                Ok(_) => unreachable!("it asked for progress"),
+
                 Err(error) => self.error = Some(error),
             }
         }
@@ -90,7 +87,7 @@ impl<'a> Walk<'a> {
     /// Offsets at the start of `lines` are those of `group`.
     async fn resolve(&mut self, group: String, lines: Vec<Line>) -> Result<(), Stopping> {
         let rights = self.visitor.rights.clone();
-        let plan = move |catalog: &Catalog, tasks: &mut Vec<Task>| {
+        let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
             let (mut entries, mut routes) = (VecDeque::new(), Vec::new());
             let mut is_seen = rights.sees(catalog, Kind::Group, &group);
             for line in lines {
@@ -108,15 +105,12 @@ impl<'a> Walk<'a> {
                     Line::Offset(..) => {}
                 }
             }
-            (entries, scatter(routes, Inquiry::Ends, tasks))
+            (entries, Scattered::new(routes, Inquiry::ends, tasks))
         };
-        let ((entries, places), outcomes) = self.visitor.channel.call(plan).await?;
+        let ((entries, ends), outcomes) = self.visitor.channel.call(plan).await?;
         self.entries = entries;
-        let ends = reports(outcomes).flat_map(|report| match report {
-            Report::Ends(ends) => ends,
-            _ => unreachable!("a report is of its inquiry's kind"),
-        });
-        for (place, end) in places.into_iter().zip(ends) {
+
+        for (place, end) in ends.gather(outcomes) {
             if let Entry::Position(position) = &mut self.entries[place] {
                 position.end = end.map(|end| end.0);
             }

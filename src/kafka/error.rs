@@ -4,11 +4,11 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::auth::AccessError;
+use crate::coordinator::group::GroupError;
+use crate::coordinator::txn::TxnError;
 use crate::format::batch::{BatchError, BatchErrorKind};
-use crate::group::GroupError;
 use crate::meta::MetaError;
 use crate::partition::LogError;
-use crate::txn::TxnError;
 
 /// Why one part of a request is refused.
 #[derive(Clone, Debug)]

@@ -6,10 +6,11 @@
 mod api;
 mod error;
 mod gap;
-pub mod handshake;
 mod pending;
 mod rights;
+mod sasl;
 mod sessions;
+mod submitted;
 mod targets;
 pub mod wire;
 
@@ -22,13 +23,15 @@ use uuid::Uuid;
 #[cfg(all(test, feature = "unstable-internals"))]
 pub use self::api::api_versions;
 use self::pending::Pending;
+pub use self::sasl::KafkaSasl;
 use self::sessions::Sessions;
 use self::wire::RequestHeader;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::batch::Validator;
 use crate::io::{Message, Slice};
-use crate::shard::{CallKey, Context, Outcome, Protocol, Standing, Step, Violation};
+use crate::mail::Outcomes;
+use crate::net::{CallKey, Context, Protocol, Standing, Step, Violation};
 
 /// The only broker of its cluster.
 const NODE_ID: i32 = 1;
@@ -161,7 +164,7 @@ impl Protocol for Kafka {
     fn resume(
         &mut self,
         call: &mut Call,
-        outcomes: &mut dyn Iterator<Item = Outcome>,
+        outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, Violation> {

@@ -1,74 +1,12 @@
 //! A request between its beginning and its reply.
 
-use std::iter::Peekable;
-
 use kafka_protocol::protocol::Encodable;
 
 use super::Kafka;
 use super::api::{fetch, produce};
-use super::error::Refusal;
-use crate::base::stages::Stages;
-use crate::group::{GroupError, Reply};
 use crate::io::Message;
-use crate::meta::{MetaError, Summary};
-use crate::replica::Answer;
-use crate::shard::{Context, Outcome, Step, Violation};
-use crate::txn::{self, TxnError};
-
-/// A round's outcomes, taken one by one in the order of its tasks.
-pub struct Outcomes<'a>(Peekable<&'a mut dyn Iterator<Item = Outcome>>);
-
-impl Outcomes<'_> {
-    pub fn next_stages(&mut self) -> Box<Stages> {
-        let Some(Outcome::Stages(stages)) = self.0.next() else {
-            unreachable!("the task asked for them")
-        };
-        stages
-    }
-
-    pub fn next_answer(&mut self) -> Result<Answer, Refusal> {
-        let Some(Outcome::Log(answer)) = self.0.next() else {
-            unreachable!("the task was for a log")
-        };
-        Ok(answer?)
-    }
-
-    pub fn next_reply(&mut self) -> Result<Reply, GroupError> {
-        let Some(Outcome::Group(reply)) = self.0.next() else {
-            unreachable!("the task was for a group")
-        };
-        *reply
-    }
-
-    pub fn next_transaction(&mut self) -> Result<txn::Reply, TxnError> {
-        let Some(Outcome::Txn(reply)) = self.0.next() else {
-            unreachable!("the task was for a transaction")
-        };
-        *reply
-    }
-
-    /// The next is a write's own, unless its transaction's coordinator has refused it.
-    pub fn let_through(&mut self) -> Result<&mut Self, TxnError> {
-        if let Some(Outcome::Txn(_)) = self.0.peek() {
-            self.next_transaction()?;
-        }
-        Ok(self)
-    }
-
-    pub fn next_amendment(&mut self) -> Result<(), Refusal> {
-        let Some(Outcome::Access(result)) = self.0.next() else {
-            unreachable!("the task was an amendment")
-        };
-        Ok(result?)
-    }
-
-    pub fn next_topic(&mut self) -> Result<Summary, MetaError> {
-        let Some(Outcome::Meta(topic)) = self.0.next() else {
-            unreachable!("the task was a command")
-        };
-        topic
-    }
-}
+use crate::mail::Outcomes;
+use crate::net::{Context, Step, Violation};
 
 type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), Violation>>;
 
@@ -101,11 +39,10 @@ impl Pending {
     pub fn resume(
         &mut self,
         kafka: &mut Kafka,
-        outcomes: &mut dyn Iterator<Item = Outcome>,
+        outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, Violation> {
-        let outcomes = &mut Outcomes(outcomes.peekable());
         match self {
             Self::Produce(pending) => {
                 std::mem::take(pending).finish(kafka, outcomes, &mut reply.bytes)?

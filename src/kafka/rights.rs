@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::error::Refusal;
 use crate::auth::{CLUSTER, Kind, Operation};
-use crate::shard::Context;
+use crate::net::Context;
 
 const NOT_ASKED: i32 = i32::MIN;
 

@@ -17,9 +17,10 @@ use uuid::Uuid;
 use super::ELEMENT_BYTES;
 use super::wire::{Topic, TopicRef, fetch};
 use crate::base::time::Moment;
+use crate::mail::Task;
 use crate::meta::Route;
+use crate::net::{CallKey, Context, Standing};
 use crate::replica::{Backlog, Request};
-use crate::shard::{CallKey, Context, Standing, Task};
 
 /// A session that has been unused this long gives way to a new one. No fetch waits longer.
 const IDLE: Duration = Duration::from_secs(150);

@@ -12,8 +12,8 @@ use super::wire::TopicRef;
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
 use crate::meta::{MetaError, Route, Topic};
+use crate::net::Context;
 use crate::partition::LogError;
-use crate::shard::Context;
 
 /// The only way from a request to a topic, so that none is reached without a right.
 pub fn find_topic<'a>(

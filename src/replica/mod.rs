@@ -24,6 +24,7 @@ mod indexing;
 mod memory;
 mod reading;
 mod request;
+mod typed;
 mod waiting;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -37,9 +38,10 @@ pub use self::feed::{Indexable, LogSummary, News};
 pub use self::footprint::Budgets;
 use self::footprint::Footprint;
 pub use self::request::{
-    Answer, Answers, Append, Backlog, BlockRead, Durability, Isolation, Placement, Question,
-    Records, Request, RetainSet, Seek,
+    Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
+    Question, Records, Request, RetainSet, Seek,
 };
+pub use self::typed::{ActiveProducer, Found};
 pub use self::waiting::PendingAppend;
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::position::LogPosition;

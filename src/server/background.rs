@@ -10,7 +10,7 @@ use crate::auth::tls::Acceptor;
 use crate::http::{self, Phase, Status};
 use crate::io::Driver;
 use crate::io::blocking_pool::Worker;
-use crate::shard::mail::Switchboard;
+use crate::shard::Switchboard;
 
 /// Returns once signals are being handled. The thread ends when the last driver is gone.
 pub fn start(

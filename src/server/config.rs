@@ -12,7 +12,8 @@ use crate::base::limits::{HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTE
 use crate::base::units::{MIB, format_bytes};
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
-use crate::kafka::{Creation, handshake};
+use crate::kafka::Creation;
+use crate::net::handshake;
 
 const DEFAULT_SHARD_BYTES: usize = 256 * MIB;
 const MAX_SHARDS: usize = 1024;

@@ -12,8 +12,9 @@ use super::{Config, Scheme, ServerError};
 use crate::auth::Verifier;
 use crate::io::Socket;
 use crate::io::lock::outwait_a_dead_process;
-use crate::kafka::handshake::{self, Gate};
-use crate::shard::Ports;
+use crate::kafka::KafkaSasl;
+use crate::net::Ports;
+use crate::net::handshake::{self, Gate};
 
 /// The Kafka ports, in the order of the listeners.
 pub struct Claimed {
@@ -55,7 +56,7 @@ impl Claimed {
         let (ports, entrance) = Ports::new(plain, security.policy.clone(), inquiries, waker);
         if let Some(verifier) = &verifier {
             self.accept_handshakes =
-                Some(Box::new(handshake::start(gates, verifier.clone(), entrance)?));
+                Some(Box::new(handshake::start::<KafkaSasl>(gates, verifier.clone(), entrance)?));
         }
         Ok((ports, verifier))
     }

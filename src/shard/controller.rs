@@ -17,14 +17,13 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Outcome;
-use super::mail::Mail;
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
+use crate::mail::{Mail, Outcome};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
 use crate::storage::{LogSpec, OpenLog};
 

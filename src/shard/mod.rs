@@ -9,62 +9,40 @@
 //! [`mail`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets what has completed, and
 //! submits what follows from it.
 
-mod admission;
 mod boot;
-mod calls;
-mod connection;
 mod controller;
-mod coordinators;
-mod figures;
-mod front;
-mod groups;
-mod inbox;
-mod listener;
-pub mod mail;
-mod outgoing;
-mod protocol;
+mod mailbox;
 mod routing;
 mod service;
 #[cfg(test)]
 pub mod simulation;
-mod slots;
-mod task;
+mod stats;
 mod threads;
-mod transactions;
 
 use std::time::Duration;
 
 pub use self::boot::boot;
-pub use self::calls::CallKey;
 use self::controller::Controller;
-use self::coordinators::Coordinators;
-pub use self::figures::{Figures, Inquiry, Report};
-use self::front::Front;
-use self::groups::Groups;
-use self::listener::Listener;
-pub use self::listener::{Arrival, Client, Entrance, Ports};
-use self::mail::{Mail, Mailbox};
-pub use self::protocol::{Context, Protocol, Standing, Step, Violation};
+use self::mailbox::Mailbox;
+pub use self::mailbox::Switchboard;
 pub use self::service::{Service, ServiceFactory};
-use self::slots::ConnectionSlots;
-pub use self::task::{Outcome, Task, Turn};
 pub use self::threads::{ShardThreads, ThreadsError};
-use self::transactions::Transactions;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
+use crate::coordinator::Coordinators;
 use crate::engine::Engine;
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io};
 use crate::job::JobSender;
 use crate::lookup::Lookup;
+use crate::mail::{ConnectionSlots, Mail, Turn};
 use crate::maintenance::Scheduler;
 use crate::meta::{Catalog, Writer};
+use crate::net::{Listener, Ports, Processor, Protocol};
 use crate::storage::{Journal, OpenLog};
 use crate::tier::Mirror;
 
-/// The shard that accepts connections and writes the metadata.
-const FIRST: ShardId = ShardId(0);
 /// How long a stopping shard waits for clients to take their last replies.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -97,13 +75,12 @@ enum Phase {
 
 pub struct Shard<P: Protocol> {
     id: ShardId,
-    front: Front<P>,
+    processor: Processor<P>,
     engine: Engine,
     maintenance: Scheduler,
     lookup: Lookup,
     service: Option<Box<dyn Service>>,
-    groups: Coordinators<Groups>,
-    transactions: Coordinators<Transactions>,
+    coordinators: Coordinators,
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
@@ -148,13 +125,12 @@ impl<P: Protocol> Shard<P> {
         logs.into_iter().for_each(|log| engine.open_log(log));
         Self {
             id,
-            front: Front::new(id, limits, protocol),
+            processor: Processor::new(id, limits, protocol),
             engine,
             maintenance,
             lookup,
             service,
-            groups: Coordinators::new(id, epoch, limits.group_bytes),
-            transactions: Coordinators::new(id, epoch, limits.transaction_bytes),
+            coordinators: Coordinators::new(id, epoch, &limits),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
@@ -216,7 +192,7 @@ impl<P: Protocol> Shard<P> {
         }
         if let Phase::Stopping { grace_ends } = self.phase
             && self.is_closed()
-            && (self.front.is_idle() || now.moment >= grace_ends)
+            && (self.processor.is_idle() || now.moment >= grace_ends)
         {
             self.phase = Phase::Stopped;
             self.mailbox.report_stopped();
@@ -228,14 +204,13 @@ impl<P: Protocol> Shard<P> {
     /// Returns whether that has given any of them more to do.
     fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
         // Requests are all taken in before the engine is polled, so that they share a commit.
-        self.front.poll(io, &self.catalog, now, &mut self.outbox);
+        self.processor.poll(io, &self.catalog, now, &mut self.outbox);
         self.controller
             .iter_mut()
             .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.service.iter_mut().for_each(|service| service.poll(turn));
-        self.groups.poll(turn);
-        self.transactions.poll(turn);
+        self.coordinators.poll(turn);
         let had_local_mail = self.route(io, now);
         self.engine.poll(io, now, self.bytes_beside_engine());
         let has_more = self.maintenance.poll(&mut self.engine, now)
@@ -246,9 +221,8 @@ impl<P: Protocol> Shard<P> {
     }
 
     fn bytes_beside_engine(&self) -> usize {
-        self.front.memory_bytes()
-            + self.groups.memory_bytes()
-            + self.transactions.memory_bytes()
+        self.processor.memory_bytes()
+            + self.coordinators.memory_bytes()
             + self.maintenance.memory_bytes()
             + self.lookup.memory_bytes()
             + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
@@ -259,10 +233,9 @@ impl<P: Protocol> Shard<P> {
         self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
         self.listener = None;
         self.mirror = None;
-        self.front.stop();
+        self.processor.stop();
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        self.groups.stop(turn);
-        self.transactions.stop(turn);
+        self.coordinators.stop(turn);
         self.engine.close();
         self.maintenance.close();
         self.lookup.close();
@@ -275,12 +248,11 @@ impl<P: Protocol> Shard<P> {
         };
         let listener = self.listener.as_ref().and_then(Listener::deadline);
         earliest([
-            self.front.deadline(),
+            self.processor.deadline(),
             self.engine.deadline(),
             self.maintenance.deadline(),
             self.lookup.deadline(),
-            self.groups.deadline(),
-            self.transactions.deadline(),
+            self.coordinators.deadline(),
             self.service.as_ref().and_then(|service| service.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.controller.as_ref().and_then(Controller::deadline),

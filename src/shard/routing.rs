@@ -1,13 +1,14 @@
 //! The shard's switch: which part gets each completion, task and outcome. It holds no rule of its own.
 
+use super::Shard;
 use super::controller::Controller;
-use super::mail::Mail;
-use super::{FIRST, Outcome, Protocol, Shard, Task, Turn};
 use crate::base::ids::{Asker, Ticket};
 use crate::base::time::Now;
 use crate::io::{Completion, Io, Token};
 use crate::lookup::{self, Ask, Reply};
+use crate::mail::{FIRST_SHARD, Mail, Outcome, Task, Turn};
 use crate::meta::Update;
+use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
     pub(super) fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Now) {
@@ -15,7 +16,7 @@ impl<P: Protocol> Shard<P> {
             Token::Journal | Token::LogFile(_) | Token::Space => {
                 self.engine.handle(completion, io, now.moment)
             }
-            Token::Connection(key) => self.front.handle(key, completion, io, now.moment),
+            Token::Connection(key) => self.processor.handle(key, completion, io, now.moment),
             Token::Script => self.controller().handle(completion, now.moment),
             Token::Listener => {
                 if let Some(listener) = &mut self.listener {
@@ -47,17 +48,17 @@ impl<P: Protocol> Shard<P> {
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
             Mail::Connection(slot, socket, arrival) => {
-                self.front.adopt(slot, socket, *arrival, &self.catalog.access, io)
+                self.processor.adopt(slot, socket, *arrival, &self.catalog.access, io)
             }
             Mail::Task(ticket, task) => self.start(ticket, task, now),
             Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
             Mail::OpenLog(log) => {
                 self.engine.open_log(*log);
-                self.outbox.push((FIRST, Mail::Applied));
+                self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::AlterLog(spec) => {
                 self.engine.alter_log(*spec);
-                self.outbox.push((FIRST, Mail::Applied));
+                self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::Publish(updates) => {
                 for update in &*updates {
@@ -65,9 +66,9 @@ impl<P: Protocol> Shard<P> {
                     self.service.iter_mut().for_each(|service| service.on_update(update));
                 }
                 if updates.iter().any(|it| matches!(it, Update::Access(it) if it.deletes_user())) {
-                    self.front.end_deleted_users(&self.catalog.access, io);
+                    self.processor.end_deleted_users(&self.catalog.access, io);
                 }
-                self.outbox.push((FIRST, Mail::Applied));
+                self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::DropLog(log) => {
                 // At once, so that what it has to close goes out in this turn.
@@ -84,11 +85,8 @@ impl<P: Protocol> Shard<P> {
             Task::Log(route, request) => {
                 self.engine.submit(ticket, route.log, route.partition, request, now)
             }
-            Task::Group(route, request) => {
-                self.groups.submit(ticket, route.partition, request, turn)
-            }
-            Task::Txn(route, request) => {
-                self.transactions.submit(ticket, route.partition, request, turn)
+            Task::Coordinator(topic, route, request) => {
+                self.coordinators.submit(ticket, topic, route.partition, request, turn)
             }
             Task::Index(home, request) => self.lookup.submit(ticket, home.log, *request),
             Task::Find(find) => self.lookup.find(ticket, *find),
@@ -96,7 +94,7 @@ impl<P: Protocol> Shard<P> {
             Task::Access(amendment) => self.controller().amend(ticket, *amendment),
             Task::Stages(_) => {
                 let mut stages = Box::new(self.engine.stages.clone());
-                stages.add(&self.front.stages);
+                stages.add(self.processor.stages());
                 turn.answer(ticket, Outcome::Stages(stages));
             }
             Task::Inquiry(_, inquiry) => {
@@ -111,22 +109,18 @@ impl<P: Protocol> Shard<P> {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let part = ticket.part as usize;
         match (ticket.asker, outcome) {
-            (Asker::Call(call), outcome) => self.front.gather(call, ticket, outcome),
-            (Asker::Standing, _) => self.front.on_news(ticket),
-            (Asker::Groups, Outcome::Log(answer)) => self.groups.on_answer(ticket, answer, turn),
-            (Asker::Transactions, Outcome::Log(answer)) => {
-                self.transactions.on_answer(ticket, answer, turn)
-            }
-            (Asker::Participant, outcome) => {
-                self.transactions.state_machine(ticket.part).on_outcome(ticket, outcome, turn)
+            (Asker::Call(call), outcome) => self.processor.gather(call, ticket, outcome),
+            (Asker::Standing, _) => self.processor.on_news(ticket),
+            (Asker::CoordinatorLog(topic) | Asker::Coordinator(topic), outcome) => {
+                self.coordinators.on_outcome(topic, ticket, outcome, turn)
             }
             (Asker::Lookup, Outcome::Log(answer)) => self.lookup.reply(part, Reply::Log(answer)),
             (Asker::Lookup, Outcome::Sight(sight)) => self.lookup.reply(part, Reply::Index(sight)),
             (Asker::Service, outcome) => {
                 self.service.as_mut().expect("it has asked").on_outcome(part, outcome)
             }
-            (Asker::Groups | Asker::Transactions | Asker::Lookup, _) => {
-                unreachable!("it asks for nothing else")
+            (Asker::Lookup, _) => {
+                unreachable!("the key index sends tasks only to logs and indexes")
             }
         }
     }
@@ -166,6 +160,6 @@ impl<P: Protocol> Shard<P> {
                 & self.lookup.drop_log(*log)
                 & !self.maintenance.works_on(*log)
         });
-        self.outbox.extend(dropped.map(|_| (FIRST, Mail::Applied)));
+        self.outbox.extend(dropped.map(|_| (FIRST_SHARD, Mail::Applied)));
     }
 }

@@ -1,10 +1,10 @@
 //! An embedded service: a front end that runs on the first shard and has no sockets, such as the embedded
 //! store. Other threads call it.
 
-use super::{FIRST, Outcome, Task, Turn};
 use crate::base::ids::{Asker, Ticket};
 use crate::base::time::Moment;
 use crate::job::JobSender;
+use crate::mail::{FIRST_SHARD, Outcome, Task, Turn};
 use crate::meta::{Catalog, Update};
 
 /// Makes a service on its shard's thread.
@@ -36,6 +36,9 @@ pub trait Service {
 impl Turn<'_> {
     /// Has a task done for the service.
     pub fn order(&mut self, key: usize, task: Task) {
-        self.ask(Ticket { shard: FIRST, asker: Asker::Service, round: 0, part: key as u32 }, task);
+        self.ask(
+            Ticket { shard: FIRST_SHARD, asker: Asker::Service, round: 0, part: key as u32 },
+            task,
+        );
     }
 }

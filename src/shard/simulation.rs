@@ -10,8 +10,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
-use super::mail::Switchboard;
-use super::{Plan, Ports, Protocol, ServiceFactory, Shard, boot};
+use super::mailbox::Switchboard;
+use super::{Plan, ServiceFactory, Shard, boot};
 use crate::auth::{Policy, Principal};
 use crate::base::budget::Usage;
 use crate::base::limits::Limits;
@@ -22,6 +22,7 @@ use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::job::{JobQueue, MaintenanceWorker};
+use crate::net::{Ports, Protocol};
 use crate::storage::recovery::{Finding, RecoveryError};
 
 /// No test takes this long, so a machine that gets here is stuck.
@@ -229,10 +230,10 @@ impl<P: Protocol> Machine<P> {
 
     /// Stands in for the handshake acceptor, which is not simulated: all connections are now this user's.
     pub fn log_in(&mut self, user: &str) {
-        for (Shard { catalog, front, .. }, ..) in &mut self.shards {
+        for (Shard { catalog, processor, .. }, ..) in &mut self.shards {
             let id = catalog.access.account(user).id;
             let principal = Principal { id, ..Policy::Open.principal(Some(user), None) };
-            front.clients().for_each(|client| client.principal = principal.clone());
+            processor.clients().for_each(|client| client.principal = principal.clone());
         }
     }
 

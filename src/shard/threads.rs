@@ -6,12 +6,13 @@ use std::task::Waker;
 use std::time::Duration;
 use std::{io, panic, thread};
 
-use super::mail::{Mailbox, Switchboard};
-use super::{Plan, Protocol, Shard};
+use super::mailbox::{Mailbox, Switchboard};
+use super::{Plan, Shard};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
 use crate::io::{Backend, Bell, Io, SetupError, process};
 use crate::job::{JobQueue, MaintenanceWorker};
+use crate::net::Protocol;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ThreadsError {

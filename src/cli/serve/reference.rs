@@ -14,27 +14,27 @@ const GUARDS: &[&str] = &[
     "auth",
     "base/limits.rs",
     "base/text_file.rs",
+    "coordinator",
     "format/batch",
-    "group",
     "http",
     "kafka",
     "lookup/find.rs",
     "meta",
+    "net/connection.rs",
+    "net/handshake",
+    "net/outgoing.rs",
     "server/config.rs",
-    "shard/connection.rs",
-    "shard/outgoing.rs",
-    "txn",
 ];
 
 /// The bounds in those modules that no user meets.
 const INTERNAL: &[&str] = &[
-    "group:MAX_LINES",
-    "group:MAX_NAME_BYTES",
+    "coordinator:MAX_LINES",
+    "coordinator:MAX_NAME_BYTES",
     "http:MAX_LISTINGS",
     "kafka:MAX_STRING_BYTES",
     "lookup:MAX_CANDIDATES",
     "meta:MAX_QUOTED_BYTES",
-    "shard:MAX_SPARES",
+    "net:MAX_SPARES",
 ];
 
 /// What is in backticks in the first cell of each row under a heading, up to a space or `=`.

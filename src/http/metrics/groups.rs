@@ -2,7 +2,7 @@
 
 use super::text::{Ended, Text, Type};
 use crate::base::ids::Route;
-use crate::group::Window;
+use crate::coordinator::group::Window;
 use crate::http::visitor::Visitor;
 use crate::http::walk::Walk;
 

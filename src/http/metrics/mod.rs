@@ -11,11 +11,10 @@ use std::fs;
 use std::time::SystemTime;
 
 use self::text::{Ended, Text, Type};
-use super::channel::reports;
 use super::reply::{Body, Refusal};
 use super::visitor::Visitor;
+use crate::mail::{Figures, Inquiry, Task, Tasks};
 use crate::meta::{Catalog, Internal};
-use crate::shard::{Figures, Inquiry, Report, Task};
 
 pub async fn scrape(visitor: Visitor, started: SystemTime) -> Result<Body, Refusal> {
     let figures = super::shards::figures(&visitor).await?;
@@ -30,16 +29,18 @@ async fn write(
     figures: Vec<Figures>,
     started: SystemTime,
 ) -> Result<(), Ended> {
-    let inquiries = visitor.channel.to_all(|| Inquiry::Census);
-    let plan = |catalog: &Catalog, tasks: &mut Vec<Task>| {
-        *tasks = inquiries;
-        (catalog.unsorted_topics().len(), Vec::from_iter(catalog.coordinators(Internal::Groups)))
+    let shards = visitor.channel.shards();
+    let plan = |catalog: &Catalog, tasks: &mut Tasks| {
+        let totals =
+            Vec::from_iter(shards.map(|shard| tasks.push(Task::stats(shard, Inquiry::totals()))));
+        (
+            totals,
+            catalog.unsorted_topics().len(),
+            Vec::from_iter(catalog.coordinators(Internal::Groups)),
+        )
     };
-    let ((topics, coordinators), outcomes) = visitor.channel.call(plan).await?;
-    let holdings = reports(outcomes).map(|report| match report {
-        Report::Census(holdings) => holdings,
-        _ => unreachable!("a report is of its inquiry's kind"),
-    });
+    let ((totals, topics, coordinators), mut outcomes) = visitor.channel.call(plan).await?;
+    let holdings = totals.into_iter().map(|handle| outcomes.take(handle).0);
     let shards = figures.into_iter().zip(holdings).enumerate().map(shards::Shard::new).collect();
 
     text.family("keelmq_build_info", Type::Gauge, "Always 1; the label has the version.");

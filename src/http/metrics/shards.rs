@@ -1,12 +1,12 @@
 //! The metrics that each shard has.
 
-use super::text::Type::{Counter, Gauge, Histogram};
-use super::text::{Ended, Text, Type};
+use super::text::Type::{self, Counter, Gauge, Histogram};
+use super::text::{Ended, Text};
 use crate::base::budget::Usage;
 use crate::base::stages::STAGES;
 use crate::base::tally::Commits;
 use crate::engine::Holdings;
-use crate::shard::Figures;
+use crate::mail::Figures;
 
 pub struct Shard {
     label: String,

@@ -18,15 +18,16 @@ use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
-use crate::kafka::gap;
-use crate::kafka::pending::{self, Outcomes};
 use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, PartitionResult, Response};
+use crate::kafka::{gap, pending};
+use crate::mail::{Outcomes, Task, TaskHandle};
 use crate::meta::Route;
-use crate::replica::{self, Answer, Backlog, Isolation, Question};
-use crate::shard::{Step, Task};
+use crate::net::Step;
+use crate::partition::LogError;
+use crate::replica::{self, Backlog, Isolation, Records};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
 const MAX_WAIT: Duration = Duration::from_secs(120);
@@ -59,13 +60,12 @@ struct Source {
     gap_end: Option<Offset>,
     /// Its share of the reply.
     read_bytes: usize,
+    /// Its task in the current round, if that is a probe or a read.
+    probe: Option<TaskHandle<Result<Backlog, LogError>>>,
+    read: Option<TaskHandle<Result<Records, LogError>>>,
 }
 
 impl Source {
-    fn task(&self, request: replica::Request) -> Task {
-        Task::Log(self.route, request)
-    }
-
     fn set_backlog(&mut self, mut backlog: Backlog, isolation: Isolation, version: i16) {
         self.gap_end = None;
         if backlog.first_batch_bytes == 0 {
@@ -231,6 +231,8 @@ impl Pending {
                         backlog: Backlog::default(),
                         gap_end: None,
                         read_bytes: 0,
+                        probe: None,
+                        read: None,
                     }
                 });
             Part { topic: number, slot, index: asked.index, state }
@@ -251,20 +253,19 @@ impl Pending {
             }
         }
         self.round = Round::Probe;
-        context.tasks.extend(self.sources().map(|source| {
-            source.task(replica::Request::Query(Question::Probe(source.offset, self.isolation)))
-        }));
+        for source in self.parts.iter_mut().filter_map(|part| part.state.as_mut().ok()) {
+            let probe = replica::Request::probe(source.offset, self.isolation);
+            source.probe = Some(context.tasks.push(Task::log(source.route, probe)));
+        }
     }
 
     fn note_backlogs(&mut self, outcomes: &mut Outcomes) {
         for part in &mut self.parts {
             let Ok(source) = &mut part.state else { continue };
-            match outcomes.next_answer() {
-                Ok(Answer::Backlog(backlog)) => {
-                    source.set_backlog(backlog, self.isolation, self.version)
-                }
-                Ok(_) => unreachable!("the task was a probe"),
-                Err(refusal) => part.state = Err(refusal),
+            match source.probe.take().map(|probe| outcomes.take(probe)) {
+                Some(Ok(backlog)) => source.set_backlog(backlog, self.isolation, self.version),
+                Some(Err(error)) => part.state = Err(error.into()),
+                None => {}
             }
         }
     }
@@ -280,10 +281,10 @@ impl Pending {
             let reaches_end = source.available_bytes() as u64 == source.backlog.bytes;
             source.backlog.has_acknowledged_unsynced && (reaches_end || !self.is_polling)
         };
-        context
-            .tasks
-            .extend(self.sources().filter(would_miss).map(|it| it.task(replica::Request::Barrier)));
-        if !context.tasks.is_empty() {
+        for source in self.sources().filter(would_miss) {
+            context.tasks.push(Task::log(source.route, replica::Request::barrier()));
+        }
+        if !context.tasks.as_slice().is_empty() {
             (self.round, self.has_passed_barrier) = (Round::Barrier, true);
         }
         self.has_passed_barrier
@@ -301,9 +302,11 @@ impl Pending {
     fn watch(&mut self, context: &mut Context) {
         self.round = Round::Watch;
         context.wake_by = Some(self.deadline);
-        context.tasks.extend(
-            self.sources().map(|source| source.task(replica::Request::Watch(source.backlog.end))),
-        );
+        for source in self.sources() {
+            context
+                .tasks
+                .push(Task::log(source.route, replica::Request::watch(source.backlog.end)));
+        }
     }
 
     /// The client's limits go to the partitions in its order, as in Kafka. The broker's cap is shared
@@ -335,14 +338,10 @@ impl Pending {
                 taken_bytes += source.read_bytes;
             }
         }
-        context.tasks.extend(sources.iter().filter(|source| source.reads_log()).map(|source| {
-            let (offset, limit_bytes) = (source.offset, source.read_bytes);
-            source.task(replica::Request::Query(Question::Fetch {
-                offset,
-                limit_bytes,
-                isolation: self.isolation,
-            }))
-        }));
+        for source in sources.into_iter().filter(|source| source.reads_log()) {
+            let read = replica::Request::fetch(source.offset, source.read_bytes, self.isolation);
+            source.read = Some(context.tasks.push(Task::log(source.route, read)));
+        }
     }
 
     fn encode(
@@ -368,12 +367,9 @@ impl Pending {
                 .then(|| find_topic(context, topics[topic].0, Operation::Read).err())
                 .flatten();
             for Part { slot, index, state, .. } in parts.by_ref().take(partitions) {
-                let found = state.and_then(|source| {
-                    match source.reads_log().then(|| outcomes.next_answer()).transpose()? {
-                        Some(Answer::Records(records)) => Ok((source, Some(records))),
-                        Some(_) => unreachable!("the task was a read"),
-                        None => Ok((source, None)),
-                    }
+                let found = state.and_then(|mut source| {
+                    let records = source.read.take().map(|read| outcomes.take(read)).transpose()?;
+                    Ok((source, records))
                 });
                 let (error_code, source, records) = match (found, &denial) {
                     (_, Some(denial)) => (denial.code(), None, None),

@@ -3,13 +3,13 @@
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::transactions::{Asked, producer};
+use super::transactions::{self, producer};
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{Epoch, ShardId};
+use crate::coordinator::txn::Ask;
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
-use crate::txn::Ask;
 
 /// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
 /// the shards take turns in the low ones.
@@ -50,9 +50,9 @@ pub fn begin(
         return Ok(Pending::reply(version, response));
     };
     let own = Some(producer(producer_id, producer_epoch)).filter(|it| it.id >= 0);
-    let asked = Asked::new(context, &id, Ask::Init { timeout_ms, own });
+    let asked = transactions::submit(context, &id, Ask::init(timeout_ms, own));
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let (error_code, next) = asked.producer(outcomes, version >= 4);
+        let (error_code, next) = transactions::next_producer(asked, outcomes, version >= 4);
         response
             .with_error_code(error_code)
             .with_producer_id(next.id.into())

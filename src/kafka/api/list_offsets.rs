@@ -11,8 +11,8 @@ use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::replica::{self, Answer, Isolation, Question, Seek};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica::{self, Found, Isolation, Seek};
 use crate::tier::leader_epoch_at;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
@@ -30,7 +30,7 @@ pub fn begin(
     let twice = repeated(topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
     }));
-    // For each partition, its leader epoch if it has a task.
+    // For each partition, its task and its leader epoch, unless it is refused.
     let mut asked = Vec::new();
     for named in &topics {
         let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Describe);
@@ -46,11 +46,8 @@ pub fn begin(
                             ));
                         }
                         let seek = seek(partition.timestamp, version)?;
-                        context.tasks.push(Task::Log(
-                            route,
-                            replica::Request::Query(Question::Seek(seek, isolation)),
-                        ));
-                        Ok(leader_epoch)
+                        let task = Task::log(route, replica::Request::seek(seek, isolation));
+                        Ok((context.tasks.push(task), leader_epoch))
                     }),
             );
         }
@@ -58,7 +55,7 @@ pub fn begin(
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         let mut answers = asked
             .into_iter()
-            .map(|asked| asked.and_then(|epoch| Ok((outcomes.next_answer()?, epoch))));
+            .map(|asked| asked.and_then(|(seek, epoch)| Ok((outcomes.take(seek)?, epoch))));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
             let partitions = partitions.map(|(partition, answer)| {
@@ -89,11 +86,11 @@ fn seek(timestamp: i64, version: i16) -> Result<Seek, Refusal> {
     })
 }
 
-fn describe(answer: Result<(Answer, i32), Refusal>, version: i16) -> ListOffsetsPartitionResponse {
+fn describe(answer: Result<(Found, i32), Refusal>, version: i16) -> ListOffsetsPartitionResponse {
     let nothing = ListOffsetsPartitionResponse::default();
     match answer {
-        Ok((Answer::Found(None), _)) => nothing,
-        Ok((Answer::Found(Some((offset, timestamp))), current)) => {
+        Ok((None, _)) => nothing,
+        Ok((Some((offset, timestamp)), current)) => {
             let leader_epoch = if version >= FIRST_VERSION_WITH_EPOCHS {
                 leader_epoch_at(offset, current)
             } else {
@@ -101,7 +98,7 @@ fn describe(answer: Result<(Answer, i32), Refusal>, version: i16) -> ListOffsets
             };
             nothing.with_offset(offset.0).with_timestamp(timestamp).with_leader_epoch(leader_epoch)
         }
-        Ok(_) => unreachable!("the task was a seek"),
+
         Err(refusal) => nothing.with_error_code(refusal.code()),
     }
 }

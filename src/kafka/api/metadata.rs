@@ -12,12 +12,11 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{Identity, NODE_ID};
+use crate::kafka::{Identity, NODE_ID, rights};
+use crate::mail::Task;
 use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
-use crate::shard::Task;
 
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
 
@@ -60,19 +59,17 @@ pub fn begin(
                 partitions: creation.default_partitions,
                 settings: Default::default(),
             };
-            context.tasks.push(Task::Meta(Command::Create(new)));
-            Ok(true)
+            Ok(Some(context.tasks.push(Task::meta(Command::Create(new)))))
         }
-        _ => Ok(false),
+        _ => Ok(None),
     };
-    let is_created: Vec<Result<bool, Refusal>> = asked.iter().map(create).collect();
+    let creations: Vec<Result<_, Refusal>> = asked.iter().map(create).collect();
     Ok(Pending::after_tasks(version, move |outcomes, context| {
-        let topics = asked.into_iter().zip(is_created).map(|(topic, is_created)| {
-            let found =
-                is_created.and_then(|is_created| match is_created.then(|| outcomes.next_topic()) {
-                    Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
-                    _ => look_up(context, &topic),
-                });
+        let topics = asked.into_iter().zip(creations).map(|(topic, creation)| {
+            let found = creation.and_then(|creation| match creation.map(|it| outcomes.take(it)) {
+                Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
+                _ => look_up(context, &topic),
+            });
             found.map(|found| describe(found, context, has_operations)).unwrap_or_else(|refusal| {
                 let name = topic
                     .name

@@ -25,7 +25,7 @@ use super::wire::guard::{self, Layout};
 use super::wire::{self, Malformed};
 use super::{ELEMENT_BYTES, Kafka};
 use crate::io::Slice;
-use crate::shard::{Context, Violation};
+use crate::net::{Context, Violation};
 
 type Begin = fn(&mut Kafka, &Request, &mut Context) -> Result<Pending, Violation>;
 

@@ -10,8 +10,8 @@ use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::replica::{self, Answer, Question, Seek};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -27,28 +27,20 @@ pub fn begin(
         for it in &named.partitions {
             let route = find_partition(&topic, it.partition, it.current_leader_epoch);
             asked.push(route.map(|route| {
-                context.tasks.push(Task::Log(
-                    route,
-                    replica::Request::Query(Question::Seek(
-                        Seek::Latest,
-                        replica::Isolation::Uncommitted,
-                    )),
-                ));
-                current
+                let task = Task::log(route, replica::Request::end(replica::Isolation::Uncommitted));
+                (context.tasks.push(task), current)
             }));
         }
     }
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let mut answers = asked
             .into_iter()
-            .map(|asked| asked.and_then(|epoch| Ok((outcomes.next_answer()?, epoch))));
+            .map(|asked| asked.and_then(|(end, epoch)| Ok((outcomes.take(end)?, epoch))));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(it, answer)| {
                 let unknown = EpochEndOffset::default().with_partition(it.partition);
                 match answer {
-                    Ok((Answer::Found(Some((end, _))), current))
-                        if (0..=current).contains(&it.leader_epoch) =>
-                    {
+                    Ok((end, current)) if (0..=current).contains(&it.leader_epoch) => {
                         unknown.with_leader_epoch(it.leader_epoch).with_end_offset(end.0)
                     }
                     Ok(_) => unknown,

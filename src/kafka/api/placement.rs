@@ -4,8 +4,8 @@ use super::{Context, Kafka, Pending, Request, Violation};
 use crate::auth::Operation;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::{self, Reader, TopicRef};
-use crate::replica::{self, Answer, Question};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica;
 
 pub fn begin(
     _: &mut Kafka,
@@ -15,15 +15,12 @@ pub fn begin(
     let id = Reader::new(&request.body, false).uuid()?;
     let topic = find_topic(context, TopicRef::Id(id), Operation::Describe).ok();
     let routes = (0..).map_while(|partition| topic?.route(partition));
-    context
-        .tasks
-        .extend(routes.map(|route| Task::Log(route, replica::Request::Query(Question::Placement))));
-    let count = topic.map_or(0, |topic| topic.partition_count() as i32);
+    let submit = |route| context.tasks.push(Task::log(route, replica::Request::placement()));
+    let handles = Vec::from_iter(routes.map(submit));
     Ok(Pending::Other(Some(Box::new(move |outcomes, _, out| {
-        let known = (0..count).filter_map(|partition| match outcomes.next_answer() {
-            Ok(Answer::Placement(placement)) => Some((partition, placement)),
-            _ => None,
-        });
+        let known = (0..)
+            .zip(handles)
+            .filter_map(|(partition, handle)| Some((partition, outcomes.take(handle).ok()?)));
         wire::placement::encode(&Vec::from_iter(known), out);
         Ok(())
     }))))

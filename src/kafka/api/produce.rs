@@ -9,18 +9,19 @@ use kafka_protocol::ResponseError as Code;
 use super::{Context, Kafka, Request, Violation, transactions};
 use crate::auth::Operation;
 use crate::base::ids::{LogId, TopicPartition};
+use crate::coordinator::txn::{Ask, Forwarded, TxnError};
 use crate::format::batch::{
     BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, RecordFacts, Term, Terms, Validator,
 };
 use crate::format::transaction::{Participant, Producer};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::{self, Outcomes};
+use crate::kafka::pending;
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::produce::{self, PartitionResult, Response};
+use crate::mail::{Outcomes, Task, TaskHandle};
 use crate::meta::{Route, Settings};
-use crate::replica::{self, Answer, Append, Durability};
-use crate::shard::Task;
-use crate::txn::{Ask, TxnError};
+use crate::partition::LogError;
+use crate::replica::{self, Append, Appended, Durability};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
@@ -35,16 +36,15 @@ pub struct Pending {
     version: i16,
     wants_reply: bool,
     topics: TopicList,
-    partitions: Vec<(i32, Checked)>,
+    partitions: Vec<(i32, Submission)>,
 }
 
-enum Checked {
-    /// Its task is the append.
-    Passed,
-    /// It has no task.
+/// What has become of one partition's batch.
+enum Submission {
+    Append(TaskHandle<Result<Appended, LogError>>),
+    /// The append goes by way of its transaction's coordinator.
+    Transactional(TaskHandle<Forwarded<Result<Appended, LogError>>>),
     Refused(Refusal),
-    /// Its task keeps its producer's turn.
-    TooLarge(Refusal),
 }
 
 pub fn begin(
@@ -71,7 +71,7 @@ pub fn begin(
         pending.topics.push(named.topic, named.partitions.len());
         let topic = find_topic(context, named.topic, Operation::Write);
         for partition in named.partitions {
-            let task = durability.clone().and_then(|durability| {
+            let submission = durability.clone().and_then(|durability| {
                 let route = find_partition(&topic, partition.index, -1)?;
                 if kafka.validator.expanded_bytes() >= expansion_limit {
                     return Err(Refusal::new(
@@ -87,43 +87,27 @@ pub fn begin(
                 term_room = term_room.saturating_sub(terms.list.as_ref().map_or(0, Vec::len));
                 request.keep(terms.memory_bytes());
                 let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
-                let write = Task::Log(
-                    route,
-                    replica::Request::Append(Append {
-                        header,
-                        body,
-                        terms,
-                        durability,
-                        uses_reserve: false,
-                    }),
-                );
+                let append = Append { header, body, terms, durability, uses_reserve: false };
+                let write = Task::log(route, replica::Request::append(append));
                 if !header.is_transactional() {
-                    return Ok(write);
+                    return Ok(Submission::Append(context.tasks.push(write)));
                 }
                 let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
                 let to = Participant::Partition(TopicPartition {
                     topic: topic.clone()?.stored.id,
                     index: partition.index,
                 });
-                let ask = Ask::Write {
-                    producer,
-                    to,
-                    enlists: request.version >= FIRST_VERSION_THAT_ENLISTS,
-                    write,
-                };
-                transactions::task(context, produce.transactional_id.unwrap_or_default(), ask)
+                let ask =
+                    Ask::write(producer, to, request.version >= FIRST_VERSION_THAT_ENLISTS, write);
+                transactions::submit(context, produce.transactional_id.unwrap_or_default(), ask)
+                    .map(Submission::Transactional)
             });
-            let checked = match task {
-                Ok(task) => {
-                    context.tasks.push(task);
-                    Checked::Passed
-                }
-                Err(refusal) => {
-                    let route = find_partition(&topic, partition.index, -1).ok();
-                    keep_turn(refusal, route, partition.records.unwrap_or_default(), context)
-                }
-            };
-            pending.partitions.push((partition.index, checked));
+            let submission = submission.unwrap_or_else(|refusal| {
+                let route = find_partition(&topic, partition.index, -1).ok();
+                keep_turn(&refusal, route, partition.records.unwrap_or_default(), context);
+                Submission::Refused(refusal)
+            });
+            pending.partitions.push((partition.index, submission));
         }
     }
     Ok(pending::Pending::Produce(pending))
@@ -132,20 +116,14 @@ pub fn begin(
 /// The Java client splits a batch that is too large and sends the pieces, so the log must not let the
 /// batch behind it overtake them.
 #[cold]
-fn keep_turn(
-    refusal: Refusal,
-    route: Option<Route>,
-    records: &[u8],
-    context: &mut Context,
-) -> Checked {
+fn keep_turn(refusal: &Refusal, route: Option<Route>, records: &[u8], context: &mut Context) {
     let is_idempotent =
         |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
-    match route.zip(BatchHeader::parse(records).ok().filter(is_idempotent)) {
-        Some((route, header)) if refusal.code() == Code::MessageTooLarge.code() => {
-            context.tasks.push(Task::Log(route, replica::Request::KeepTurn(header)));
-            Checked::TooLarge(refusal)
-        }
-        _ => Checked::Refused(refusal),
+    if refusal.code() == Code::MessageTooLarge.code()
+        && let Some((route, header)) =
+            route.zip(BatchHeader::parse(records).ok().filter(is_idempotent))
+    {
+        context.tasks.push(Task::log(route, replica::Request::keep_turn(header)));
     }
 }
 
@@ -213,16 +191,13 @@ impl Pending {
             }
             _ => transactions::refuse_write(error, self.version >= FIRST_VERSION_WITH_ABORTABLE),
         };
-        let mut results = self.partitions.drain(..).map(|(index, checked)| {
-            let result = match checked {
-                Checked::Passed => {
-                    outcomes.let_through().map_err(refuse).and_then(Outcomes::next_answer)
+        let mut results = self.partitions.drain(..).map(|(index, submission)| {
+            let result = match submission {
+                Submission::Append(append) => outcomes.take(append).map_err(Refusal::from),
+                Submission::Transactional(write) => {
+                    outcomes.take(write).0.map_err(refuse).and_then(|appended| Ok(appended?))
                 }
-                Checked::Refused(refusal) => Err(refusal),
-                Checked::TooLarge(refusal) => {
-                    _ = outcomes.next_answer();
-                    Err(refusal)
-                }
+                Submission::Refused(refusal) => Err(refusal),
             };
             (index, result)
         });
@@ -247,7 +222,7 @@ impl Pending {
     }
 }
 
-fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_> {
+fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'_> {
     let none = PartitionResult {
         index,
         error_code: 0,
@@ -258,13 +233,13 @@ fn describe(index: i32, result: &Result<Answer, Refusal>) -> PartitionResult<'_>
         culprits: &[],
     };
     match result {
-        Ok(Answer::Appended(appended)) => PartitionResult {
+        Ok(appended) => PartitionResult {
             base_offset: appended.base_offset.0,
             append_time_ms: appended.append_time_ms.unwrap_or(-1),
             log_start_offset: appended.start.0,
             ..none
         },
-        Ok(_) => unreachable!("the task was an append"),
+
         Err(refusal) => PartitionResult {
             error_code: refusal.code(),
             error_message: Some(&refusal.message),

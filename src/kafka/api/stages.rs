@@ -5,7 +5,7 @@ use crate::auth::{CLUSTER, Kind, Operation};
 use crate::base::ids::ShardId;
 use crate::base::stages::Stages;
 use crate::kafka::{rights, wire};
-use crate::shard::Task;
+use crate::mail::Task;
 
 pub fn begin(kafka: &mut Kafka, _: &Request, context: &mut Context) -> Result<Pending, Violation> {
     if !rights::may(context, Operation::Describe, Kind::Cluster, CLUSTER) {
@@ -14,11 +14,11 @@ pub fn begin(kafka: &mut Kafka, _: &Request, context: &mut Context) -> Result<Pe
             Ok(())
         }))));
     }
-    let shards = kafka.shards;
-    context.tasks.extend((0..shards as u16).map(|shard| Task::Stages(ShardId(shard))));
+    let shards = (0..kafka.shards as u16).map(ShardId);
+    let handles = Vec::from_iter(shards.map(|shard| context.tasks.push(Task::stages(shard))));
     Ok(Pending::Other(Some(Box::new(move |outcomes, _, out| {
         let mut all = Stages::default();
-        (0..shards).for_each(|_| all.add(&outcomes.next_stages()));
+        handles.into_iter().for_each(|handle| all.add(outcomes.take(handle).as_ref()));
         wire::stages::encode(&all, out);
         Ok(())
     }))))

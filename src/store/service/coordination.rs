@@ -9,13 +9,15 @@ use tokio::sync::Semaphore;
 use super::container::{Container, Fault};
 use super::{Core, TxnId};
 use crate::base::ids::{Route, TopicPartition};
+use crate::base::typed::Unpack;
+use crate::coordinator::txn::{self, Ask, Forwarded, MAX_TIMEOUT_MS, Reply, TxnError, TypedAsk};
 use crate::format::batch::Sequence;
 use crate::format::transaction::{Participant, Producer, State, Verdict};
+use crate::mail::Task;
 use crate::meta::{Command, Internal, MetaError};
-use crate::replica;
-use crate::shard::{Outcome, Task};
+use crate::partition::LogError;
+use crate::replica::{self, Appended};
 use crate::store::{Error, Result};
-use crate::txn::{Ask, MAX_TIMEOUT_MS, Reply, Request, TxnError};
 
 /// Of the transactional ids. Each serves one commit at a time.
 const PREFIX: &str = "#store-";
@@ -41,7 +43,7 @@ impl Core {
     pub async fn settle_transactions(&self) -> Result<()> {
         let routes = Vec::from_iter(self.hub.catalog().coordinators(Internal::Transactions));
         for route in routes {
-            let Ok(Reply::Listed(ids)) = self.ask_coordinator(route, "", || Ask::List).await else {
+            let Ok(ids) = self.ask_coordinator(route, "", Ask::list).await else {
                 continue;
             };
             for (id, stored) in ids {
@@ -97,21 +99,19 @@ impl Core {
         };
         let write = |container| self.write_as(route, id, producer, txn, container);
         let outcomes = join_all(containers.iter().copied().map(write)).await;
-        if matches!(&outcomes[0], Outcome::Txn(it) if **it == Err(TxnError::UnknownProducer)) {
+        if matches!(outcomes[0].0, Err(TxnError::UnknownProducer)) {
             return Err(Error::storage(TxnError::UnknownProducer));
         }
         let mut written = Ok(());
         for (container, outcome) in containers.iter().zip(outcomes) {
-            written = written.and(match outcome {
-                Outcome::Log(answer) => container.advance(answer, 1).map(drop),
-                Outcome::Txn(refusal) => refusal.map(drop).map_err(Error::storage),
-                _ => unreachable!("it was a write to a log"),
+            written = written.and(match outcome.0 {
+                Ok(answer) => container.advance(answer.map(replica::Answer::Appended), 1).map(drop),
+                Err(refusal) => Err(Error::storage(refusal)),
             });
         }
         let verdict = if written.is_ok() { Verdict::Commit } else { Verdict::Abort };
-        match self.ask_coordinator(route, id, || Ask::End { producer, verdict, renews: true }).await
-        {
-            Ok(Reply::Producer(next)) => *known = Some(next),
+        match self.ask_coordinator(route, id, || Ask::end(producer, verdict, true)).await {
+            Ok(next) => *known = Some(next),
             ended => {
                 containers.iter().for_each(|container| container.fail(Fault::InDoubt));
                 written = written.and(ended.map(drop));
@@ -127,7 +127,7 @@ impl Core {
         producer: Producer,
         txn: TxnId,
         container: &Container,
-    ) -> impl Future<Output = Outcome> + use<> {
+    ) -> impl Future<Output = Forwarded<Result<Appended, LogError>>> + use<> {
         // Each commit has an epoch of its own.
         let sequence =
             Sequence { producer_id: producer.id, producer_epoch: producer.epoch, base_sequence: 0 };
@@ -135,9 +135,11 @@ impl Core {
         container.state.borrow_mut().schedule.unsaved_bytes += append.header.total_bytes() as u64;
         let to =
             Participant::Partition(TopicPartition { topic: container.topic.stored.id, index: 0 });
-        let write = Task::Log(container.route, replica::Request::Append(append));
-        let ask = Ask::Write { producer, to, enlists: true, write };
-        self.hub.ask(Task::Txn(route, Box::new(Request { id: id.into(), ask })))
+        let write = Task::log(container.route, replica::Request::append(append));
+        let (task, expected) =
+            txn::task(route, id.into(), Ask::write(producer, to, true, write)).split();
+        let outcome = self.hub.ask(task);
+        async { expected.unpack(outcome.await) }
     }
 
     async fn create_coordinators(&self) -> Result<()> {
@@ -152,26 +154,20 @@ impl Core {
 
     /// Finishes what the id has decided, and aborts what it has not.
     async fn take_over(&self, route: Route, id: &str) -> Result<Producer> {
-        let init = || Ask::Init { timeout_ms: MAX_TIMEOUT_MS as i32, own: None };
-        let Reply::Producer(producer) = self.ask_coordinator(route, id, init).await? else {
-            unreachable!("that is its answer")
-        };
-        Ok(producer)
+        self.ask_coordinator(route, id, || Ask::init(MAX_TIMEOUT_MS as i32, None)).await
     }
 
-    async fn ask_coordinator(
+    async fn ask_coordinator<T: Unpack<Reply>>(
         &self,
         route: Route,
         id: &str,
-        ask: impl Fn() -> Ask<Task>,
-    ) -> Result<Reply> {
+        ask: impl Fn() -> TypedAsk<Result<T, TxnError>>,
+    ) -> Result<T> {
         loop {
-            let task = Task::Txn(route, Box::new(Request { id: id.into(), ask: ask() }));
-            let Outcome::Txn(reply) = self.hub.ask(task).await else {
-                unreachable!("it is no write")
-            };
+            let (task, expected) = txn::task(route, id.into(), ask()).split();
+            let reply = expected.unpack(self.hub.ask(task).await);
             // It has waited a while before it says that.
-            if *reply != Err(TxnError::Loading) {
+            if !matches!(reply, Err(TxnError::Loading)) {
                 return reply.map_err(Error::storage);
             }
         }

@@ -17,10 +17,10 @@ use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::job::{Files, JobSender, Lane};
+use crate::mail::{Outcome, Task, Turn};
 use crate::meta::{Catalog, Command, MetaError, Summary, Update};
 use crate::partition::LogError;
 use crate::replica::{Answer, Backlog, Isolation, Question, Records, Request};
-use crate::shard::{Outcome, Task, Turn};
 use crate::storage::Failure;
 
 pub struct Hub {

@@ -17,8 +17,8 @@ use crate::format::batch::{BatchBuilder, Validator};
 use crate::format::checksum::crc32c;
 use crate::format::store::{self, Entry, Note};
 use crate::lookup::{Find, Query, Target};
+use crate::mail::{Outcome, Task};
 use crate::replica::Append;
-use crate::shard::{Outcome, Task};
 use crate::store::{Error, Result};
 
 /// A value is read with its whole batch.

@@ -16,7 +16,7 @@
 //! - A live set is saved only when no write is between the log and it, and all before its end is synced.
 //!   Only then does [`maintenance`] let go of what it does not name.
 //!
-//! [`Task`]: crate::shard::Task
+//! [`Task`]: crate::mail::Task
 
 mod access;
 mod container;

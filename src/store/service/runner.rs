@@ -13,11 +13,10 @@ use super::hub::Hub;
 use super::{Core, Routine, Tuning};
 use crate::base::time::Moment;
 use crate::io::{Message, Slice};
+use crate::mail::{Outcome, Outcomes, Turn};
 use crate::meta::Update;
-use crate::shard::mail::Switchboard;
-use crate::shard::{
-    self, CallKey, Outcome, Protocol, Service, ServiceFactory, Standing, Step, Turn, Violation,
-};
+use crate::net::{self, CallKey, Protocol, Standing, Step, Violation};
+use crate::shard::{Service, ServiceFactory, Switchboard};
 use crate::store::link::{Call, Link};
 
 /// `waker` is the first shard's.
@@ -124,15 +123,15 @@ impl Protocol for NoWire {
         None
     }
 
-    fn begin(&mut self, _: &Slice, _: &mut shard::Context) -> Result<Infallible, Violation> {
+    fn begin(&mut self, _: &Slice, _: &mut net::Context) -> Result<Infallible, Violation> {
         Err("a store takes no requests".into())
     }
 
     fn resume(
         &mut self,
         call: &mut Infallible,
-        _: &mut dyn Iterator<Item = Outcome>,
-        _: &mut shard::Context,
+        _: &mut Outcomes,
+        _: &mut net::Context,
         _: &mut Message,
     ) -> Result<Step, Violation> {
         match *call {}

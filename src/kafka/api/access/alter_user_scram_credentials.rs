@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 use super::{Context, Kafka, Pending, Request, Violation, admit, ask, guard, repeated};
 use crate::auth::{Amendment, Credential, Mechanism, Operation};
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 /// A mechanism's code, and its new password unless that is to go.
 type Edit<'a> = (i8, Option<&'a Upsertion>);
@@ -36,7 +37,7 @@ pub fn begin(
     }));
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results = asked.into_iter().map(|(user, asked)| {
-            let (code, message) = Refusal::of(&asked.and_then(|()| outcomes.next_amendment()));
+            let (code, message) = Refusal::of(&answer(asked, outcomes));
             AlterUserScramCredentialsResult::default()
                 .with_user(user)
                 .with_error_code(code)

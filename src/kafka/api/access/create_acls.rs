@@ -9,6 +9,7 @@ use super::{
 };
 use crate::auth::{Acl, Amendment, Kind, Operation, Pattern, Permission};
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -25,7 +26,7 @@ pub fn begin(
     }));
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results = asked.into_iter().map(|asked| {
-            let (code, message) = Refusal::of(&asked.and_then(|()| outcomes.next_amendment()));
+            let (code, message) = Refusal::of(&answer(asked, outcomes));
             AclCreationResult::default().with_error_code(code).with_error_message(message)
         });
         CreateAclsResponse::default().with_results(results.collect())

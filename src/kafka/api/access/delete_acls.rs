@@ -29,13 +29,13 @@ pub fn begin(
         admitted.as_ref().map_or(Vec::new(), |()| context.catalog.access.acls().to_vec());
     let asked = Vec::from_iter(filters.into_iter().map(|fields| {
         let filter = admitted.clone().and_then(|()| Filter::new(fields))?;
-        let doomed = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
-        ask(context, Amendment::Revoke(doomed.clone()));
-        Ok(doomed)
+        let matched = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
+        Ok((ask(context, Amendment::Revoke(matched.clone())), matched))
     }));
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results = asked.into_iter().map(|asked: Result<_, Refusal>| {
-            let deleted = asked.and_then(|doomed| outcomes.next_amendment().map(|()| doomed));
+            let deleted =
+                asked.and_then(|(handle, matched)| Ok(outcomes.take(handle).map(|()| matched)?));
             let (code, message) = Refusal::of(&deleted);
             DeleteAclsFilterResult::default()
                 .with_error_code(code)

@@ -15,10 +15,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
-use crate::auth::{ANY, Acl, Amendment, Operation};
+use crate::auth::{ANY, AccessError, Acl, Amendment, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
-use crate::shard::Task;
+use crate::mail::{Task, TaskHandle};
 
 /// Kafka puts it before a user's name.
 const USER: &str = "User:";
@@ -31,8 +31,8 @@ fn admit(kafka: &Kafka, context: &Context, operation: Operation) -> Result<(), R
     rights::require_on_cluster(context, operation)
 }
 
-fn ask(context: &mut Context, amendment: Amendment) {
-    context.tasks.push(Task::Access(Box::new(amendment)));
+fn ask(context: &mut Context, amendment: Amendment) -> TaskHandle<Result<(), AccessError>> {
+    context.tasks.push(Task::access(amendment))
 }
 
 fn invalid(message: impl ToString) -> Refusal {

@@ -1,7 +1,7 @@
 //! SaslHandshake, v0 and v1, and SaslAuthenticate, v0 to v2, out of turn. The [handshake acceptor] serves them; a
 //! connection that has reached a shard is past that, or came by a port without SASL.
 //!
-//! [handshake acceptor]: crate::kafka::handshake
+//! [handshake acceptor]: crate::net::handshake
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};

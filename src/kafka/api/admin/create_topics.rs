@@ -10,11 +10,11 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::{Context, Kafka, Pending, Request, SET_ON_TOPIC, Violation, guard, repeated};
-use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
+use crate::kafka::submitted::answer;
+use crate::kafka::{NODE_ID, rights};
+use crate::mail::Task;
 use crate::meta::{Command, NewTopic, Summary};
-use crate::shard::Task;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -33,12 +33,12 @@ pub fn begin(
         } else {
             interpret(topic, kafka.identity.creation.default_partitions)
         };
-        (topic.name.clone(), new.map(|new| context.tasks.push(Task::Meta(command(new)))))
+        (topic.name.clone(), new.map(|new| context.tasks.push(Task::meta(command(new)))))
     };
     let asked: Vec<_> = topics.iter().map(ask).collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let results = asked.into_iter().map(|(name, asked)| {
-            let result = match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
+            let result = match answer(asked, outcomes) {
                 Ok(topic) => describe(topic),
                 Err(refusal) => CreatableTopicResult::default()
                     .with_error_code(refusal.code())

@@ -10,10 +10,11 @@ use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
 use crate::base::position::Offset;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::replica::{self, Answer};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica;
 
 const TO_THE_END: i64 = -1;
 
@@ -34,14 +35,12 @@ pub fn begin(
                     return Err(Refusal::new(Code::PolicyViolation, "the topic is only compacted"));
                 }
                 let before = (partition.offset != TO_THE_END).then_some(Offset(partition.offset));
-                context.tasks.push(Task::Log(route, replica::Request::Trim(before)));
-                Ok(())
+                Ok(context.tasks.push(Task::log(route, replica::Request::trim(before))))
             }));
         }
     }
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let mut answers =
-            asked.into_iter().map(|asked| asked.and_then(|()| outcomes.next_answer()));
+        let mut answers = asked.into_iter().map(|asked| answer(asked, outcomes));
         let topics = topics.into_iter().map(|topic| {
             let partitions =
                 topic.partitions.iter().zip(&mut answers).map(|(partition, answer)| {
@@ -55,11 +54,11 @@ pub fn begin(
     }))
 }
 
-fn describe(answer: Result<Answer, Refusal>) -> DeleteRecordsPartitionResult {
+fn describe(answer: Result<Offset, Refusal>) -> DeleteRecordsPartitionResult {
     let result = DeleteRecordsPartitionResult::default();
     match answer {
-        Ok(Answer::Start(start)) => result.with_low_watermark(start.0),
-        Ok(_) => unreachable!("the task was a trim"),
+        Ok(start) => result.with_low_watermark(start.0),
+
         Err(refusal) => result.with_low_watermark(-1).with_error_code(refusal.code()),
     }
 }

@@ -7,10 +7,11 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicN
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
+use crate::mail::Task;
 use crate::meta::Command;
-use crate::shard::Task;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -34,13 +35,13 @@ pub fn begin(
             None if !id.is_nil() => find_topic(context, TopicRef::Id(*id), Operation::Delete),
             _ => Err(Refusal::new(Code::InvalidRequest, "give either a topic's name or its id")),
         };
-        topic.map(|topic| context.tasks.push(Task::Meta(Command::Delete(topic.stored.id))))
+        topic.map(|topic| context.tasks.push(Task::meta(Command::Delete(topic.stored.id))))
     };
     let asked: Vec<_> = named.iter().map(ask).collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let results = named.into_iter().zip(asked).map(|((name, id), asked)| {
             let result = DeletableTopicResult::default();
-            match asked.and_then(|()| Ok(outcomes.next_topic()?)) {
+            match answer(asked, outcomes) {
                 Ok(topic) => {
                     result.with_name(Some(TopicName(topic.name.into()))).with_topic_id(topic.id.0)
                 }

@@ -11,8 +11,8 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::Operation;
 use crate::kafka::rights;
-use crate::replica::{self, Answer, Question};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -37,22 +37,20 @@ pub fn begin(
                 .map(|it| (it.stored.name.clone(), (0..it.partition_count() as i32).collect())),
         ),
     }
-    for (name, partitions) in &mut asked {
-        partitions.retain(|&index| {
-            let route = context.catalog.named(name).and_then(|topic| topic.route(index));
-            context.tasks.extend(
-                route.map(|route| Task::Log(route, replica::Request::Query(Question::Placement))),
-            );
-            route.is_some()
-        });
-    }
+    let asked = Vec::from_iter(asked.into_iter().map(|(name, partitions)| {
+        let handles = Vec::from_iter(partitions.into_iter().filter_map(|index| {
+            let route = context.catalog.named(&name)?.route(index)?;
+            Some((index, context.tasks.push(Task::log(route, replica::Request::placement()))))
+        }));
+        (name, handles)
+    }));
     let directory =
         DescribeLogDirsResult::default().with_log_dir(kafka.identity.data_dir.clone().into());
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let topics =
             asked.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, partitions)| {
-                let partitions = partitions.into_iter().filter_map(|index| {
-                    let Ok(Answer::Placement(all)) = outcomes.next_answer() else { return None };
+                let partitions = partitions.into_iter().filter_map(|(index, handle)| {
+                    let all = outcomes.take(handle).ok()?;
                     Some(
                         DescribeLogDirsPartition::default()
                             .with_partition_index(index)

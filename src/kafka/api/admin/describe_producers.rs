@@ -9,13 +9,11 @@ use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersRespon
 
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::auth::Operation;
-use crate::base::position::Offset;
-use crate::format::checkpoint::Producer;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
-use crate::replica::{self, Answer};
-use crate::shard::Task;
+use crate::mail::Task;
+use crate::replica::{self, ActiveProducer};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -36,24 +34,20 @@ pub fn begin(
         }
         let route =
             find_partition(&find_topic(context, TopicRef::Name(name), Operation::Read), index, -1)?;
-        context.tasks.extend(
-            [replica::Request::Producers, replica::Request::Sync].map(|it| Task::Log(route, it)),
-        );
-        Ok(())
+        let producers = context.tasks.push(Task::log(route, replica::Request::producers()));
+        Ok((producers, context.tasks.push(Task::log(route, replica::Request::sync()))))
     };
     let asked: Vec<_> = named().map(ask).collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let mut answers = asked.into_iter().map(|asked| {
-            asked?;
-            let producers = outcomes.next_answer();
-            outcomes.next_answer().and(producers)
+            let (producers, sync) = asked?;
+            Ok(outcomes.take(sync).and(outcomes.take(producers))?)
         });
         let topics = topics.into_iter().map(|topic| {
             let partitions =
                 topic.partition_indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
                     let (error_code, message) = Refusal::of(&answer);
-                    let producers =
-                        if let Ok(Answer::Producers(it)) = answer { it } else { Vec::new() };
+                    let producers = answer.unwrap_or_default();
                     PartitionResponse::default()
                         .with_partition_index(index)
                         .with_error_code(error_code)
@@ -66,7 +60,7 @@ pub fn begin(
     }))
 }
 
-fn describe((id, producer, began): (i64, Producer, Option<Offset>)) -> Option<ProducerState> {
+fn describe((id, producer, began): ActiveProducer) -> Option<ProducerState> {
     let last = producer.batches.iter().rfind(|batch| batch.first_sequence >= 0)?;
     let state = ProducerState::default()
         .with_producer_id(id.into())

@@ -22,12 +22,11 @@ use super::groups::settings::Inquiry;
 use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
 use crate::auth::{Kind, Operation};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Outcomes;
 use crate::kafka::rights;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
-use crate::meta::{Alteration, Command, Internal};
-use crate::shard::Task;
+use crate::mail::{Outcomes, Task, TaskHandle};
+use crate::meta::{Alteration, Command, Internal, MetaError, Summary};
 
 /// Kinds of resource that have settings.
 const TOPIC: i8 = 2;
@@ -44,7 +43,7 @@ type Change = (Resource, Result<Alteration, Refusal>);
 
 /// Whom a change has gone to.
 enum Owner {
-    Metadata,
+    Metadata(TaskHandle<Result<Summary, MetaError>>),
     Coordinator(Inquiry),
     /// It has no effect.
     Nobody,
@@ -72,12 +71,8 @@ impl Asked {
                         find_topic(context, TopicRef::Name(name), operation)?.stored.id,
                         alteration?,
                     );
-                    context.tasks.push(Task::Meta(Command::Alter {
-                        topic,
-                        alteration,
-                        only_validates,
-                    }));
-                    Ok(Owner::Metadata)
+                    let command = Command::Alter { topic, alteration, only_validates };
+                    Ok(Owner::Metadata(context.tasks.push(Task::meta(command))))
                 }
                 GROUP => Inquiry::alter(context, name, alteration?, only_validates)
                     .map(Owner::Coordinator),
@@ -99,7 +94,7 @@ impl Asked {
     fn results(self, outcomes: &mut Outcomes) -> Vec<(Resource, (i16, Option<StrBytes>))> {
         let results = self.0.into_iter().map(|(resource, owner)| {
             let result = owner.and_then(|owner| match owner {
-                Owner::Metadata => Ok(outcomes.next_topic().map(drop)?),
+                Owner::Metadata(handle) => Ok(outcomes.take(handle).map(drop)?),
                 Owner::Coordinator(inquiry) => inquiry.answer(outcomes).map(drop),
                 Owner::Nobody => Ok(()),
             });
@@ -135,7 +130,7 @@ fn alter_settings(
     };
     // Clients send these requests without a FindCoordinator, which would have created the topic.
     if needs_coordinator && !context.catalog.has_coordinators(Internal::Groups) {
-        context.tasks.push(Task::Meta(Command::CreateInternal(Internal::Groups)));
+        context.tasks.push(Task::meta(Command::CreateInternal(Internal::Groups)));
         return Pending::Deferred(Some(Box::new(proceed)));
     }
     proceed(context)

@@ -9,13 +9,14 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    ASSIGNORS, Context, Kafka, Pending, Request, Violation, ask_each, by_topic, guard, host_name,
+    ASSIGNORS, Context, Kafka, Pending, Request, Violation, by_topic, guard, host_name, submit_each,
 };
 use crate::auth::{Kind, Operation};
+use crate::coordinator::group::{Ask, GroupError, Members, Summary};
 use crate::format::group::{ConsumerMember, Partitions};
-use crate::group::{Ask, GroupError, Members, Reply};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
+use crate::kafka::submitted::answer;
 use crate::kafka::targets::visible_name;
 
 const CONSUMER_MEMBER: i8 = 1;
@@ -27,12 +28,12 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
-    let asked = ask_each(context, group_ids, || Ask::Describe);
+    let asked = submit_each(context, group_ids, Ask::describe);
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
             let operations =
                 rights::operations(context, Kind::Group, &name, include_authorized_operations);
-            let group = asked.reply(outcomes).and_then(|reply| describe(reply, context));
+            let group = answer(asked, outcomes).and_then(|reply| describe(reply, context));
             let (error_code, message) = Refusal::of(&group);
             group
                 .map(|group| group.with_authorized_operations(operations))
@@ -45,8 +46,11 @@ pub fn begin(
     }))
 }
 
-fn describe(reply: Reply, context: &Context) -> Result<DescribedGroup, Refusal> {
-    let Reply::Described(summary, Members::Consumer { epoch, assignor, members }) = reply else {
+fn describe(
+    (summary, members): (Summary, Members),
+    context: &Context,
+) -> Result<DescribedGroup, Refusal> {
+    let Members::Consumer { epoch, assignor, members } = members else {
         return Err(GroupError::OtherProtocol.into());
     };
     let (assignor, _) = ASSIGNORS.into_iter().find(|it| it.1 == assignor).expect("each has a name");

@@ -8,14 +8,15 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use kafka_protocol::protocol::StrBytes;
 
 use super::{
-    ASSIGNORS, Asked, Context, Kafka, Pending, Request, Violation, ask, by_topic, guard, identity,
-    owned,
+    ASSIGNORS, Context, Kafka, Pending, Request, Violation, by_topic, guard, identity, owned,
+    submit,
 };
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::group::{Ask, Assigned, Beat, Reply};
+use crate::coordinator::group::{Ask, Assigned, Beat};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -25,13 +26,10 @@ pub fn begin(
     let asking: ConsumerGroupHeartbeatRequest =
         request.decode(&guard::CONSUMER_GROUP_HEARTBEAT, kafka)?;
     let group = asking.group_id.clone();
-    let asked = match interpret(asking, request, context) {
-        Ok(beat) => ask(context, &group, Ask::Beat(beat)),
-        Err(refusal) => Asked(Err(refusal)),
-    };
-    Ok(Pending::after_tasks(request.version, |outcomes, context| match asked.reply(outcomes) {
-        Ok(Reply::Assigned(assigned)) => describe(assigned, context),
-        Ok(_) => unreachable!("the task was a heartbeat"),
+    let asked = interpret(asking, request, context)
+        .and_then(|beat| submit(context, &group, Ask::consumer_heartbeat(beat)));
+    Ok(Pending::after_tasks(request.version, |outcomes, context| match answer(asked, outcomes) {
+        Ok(assigned) => describe(assigned, context),
         Err(refusal) => ConsumerGroupHeartbeatResponse::default()
             .with_error_code(refusal.code())
             .with_error_message(refusal.text()),

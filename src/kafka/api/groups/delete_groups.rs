@@ -3,9 +3,10 @@
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard};
-use crate::group::Ask;
+use super::{Context, Kafka, Pending, Request, Violation, guard, submit_each};
+use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -13,12 +14,12 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, Violation> {
     let DeleteGroupsRequest { groups_names, .. } = request.decode(&guard::DELETE_GROUPS, kafka)?;
-    let asked = ask_each(context, groups_names, || Ask::Delete);
+    let asked = submit_each(context, groups_names, Ask::delete);
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results = asked.into_iter().map(|(asked, name)| {
             DeletableGroupResult::default()
                 .with_group_id(name)
-                .with_error_code(Refusal::of(&asked.reply(outcomes)).0)
+                .with_error_code(Refusal::of(&answer(asked, outcomes)).0)
         });
         DeleteGroupsResponse::default().with_results(results.collect())
     }))

@@ -3,12 +3,13 @@
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask_each, guard, host_name};
+use super::{Context, Kafka, Pending, Request, Violation, guard, host_name, submit_each};
 use crate::auth::Kind;
+use crate::coordinator::group::{Ask, GroupError, Members, Summary};
 use crate::format::group::ClassicMember;
-use crate::group::{Ask, GroupError, Members, Reply};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -17,22 +18,22 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
         request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
-    let (version, asked) = (request.version, ask_each(context, groups, || Ask::Describe));
+    let (version, asked) = (request.version, submit_each(context, groups, Ask::describe));
     Ok(Pending::after_tasks(version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
             let operations =
                 rights::operations(context, Kind::Group, &name, include_authorized_operations);
-            let group = describe(asked.reply(outcomes), version).with_group_id(name);
+            let group = describe(answer(asked, outcomes), version).with_group_id(name);
             if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
         });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }))
 }
 
-fn describe(reply: Result<Reply, Refusal>, version: i16) -> DescribedGroup {
+fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> DescribedGroup {
     let (group, unknown) = (DescribedGroup::default(), Refusal::from(GroupError::UnknownGroup));
     let refusal = match reply {
-        Ok(Reply::Described(summary, Members::Classic(protocol, members))) => {
+        Ok((summary, Members::Classic(protocol, members))) => {
             let members = members
                 .into_iter()
                 .map(|(id, it)| describe_member(it, &protocol).with_member_id(id.into()));

@@ -5,12 +5,11 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
-use crate::group::GroupError;
-use crate::kafka::NODE_ID;
+use crate::coordinator::group::GroupError;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
+use crate::kafka::{NODE_ID, rights};
+use crate::mail::Task;
 use crate::meta::{Command, Internal};
-use crate::shard::Task;
 
 const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
 /// By key type.
@@ -34,7 +33,7 @@ pub fn begin(
         kind.map(|it| it.0).filter(|&it| !context.catalog.has_coordinators(it))
     };
     if let Some(topic) = lacking(context).filter(|_| allowed.iter().any(Result::is_ok)) {
-        context.tasks.push(Task::Meta(Command::CreateInternal(topic)));
+        context.tasks.push(Task::meta(Command::CreateInternal(topic)));
     }
     let (host, port) = kafka.identity.address(context);
     Ok(Pending::after_tasks(version, move |_, context| {

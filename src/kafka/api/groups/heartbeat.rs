@@ -2,9 +2,10 @@
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity};
-use crate::group::Ask;
+use super::{Context, Kafka, Pending, Request, Violation, guard, identity, submit};
+use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -13,12 +14,12 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let HeartbeatRequest { group_id, generation_id, member_id, group_instance_id, .. } =
         request.decode(&guard::HEARTBEAT, kafka)?;
-    let asked = ask(
+    let asked = submit(
         context,
         &group_id,
-        Ask::Heartbeat(identity(&member_id, group_instance_id, generation_id)),
+        Ask::heartbeat(identity(&member_id, group_instance_id, generation_id)),
     );
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        HeartbeatResponse::default().with_error_code(Refusal::of(&asked.reply(outcomes)).0)
+        HeartbeatResponse::default().with_error_code(Refusal::of(&answer(asked, outcomes)).0)
     }))
 }

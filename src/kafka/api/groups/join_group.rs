@@ -5,9 +5,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, owned};
+use super::{Context, Kafka, Pending, Request, Violation, guard, owned, submit};
+use crate::coordinator::group::{Ask, Join, JoinReply, Joined};
 use crate::format::group::ClassicMember;
-use crate::group::{Ask, Join, Joined, Reply};
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -39,12 +40,13 @@ pub fn begin(
         takes_id_first: version >= 4,
         may_skip_assignment: version >= 9,
     };
-    let asked = ask(context, &asking.group_id, Ask::Join(join));
+    let asked = submit(context, &asking.group_id, Ask::join(join));
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let (error_code, member_id) = match asked.reply(outcomes) {
-            Ok(Reply::Joined(joined)) => return describe(joined),
-            Ok(Reply::Named(member_id)) => (Code::MemberIdRequired.code(), member_id),
-            Ok(_) => unreachable!("the task was a join"),
+        let (error_code, member_id) = match answer(asked, outcomes) {
+            Ok(JoinReply::Joined(joined)) => return describe(joined),
+            Ok(JoinReply::MemberIdRequired(member_id)) => {
+                (Code::MemberIdRequired.code(), member_id)
+            }
             Err(refusal) => (refusal.code(), member_id),
         };
         JoinGroupResponse::default()

@@ -3,9 +3,10 @@
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity};
-use crate::group::{Ask, Reply};
+use super::{Context, Kafka, Pending, Request, Violation, guard, identity, submit};
+use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -18,14 +19,11 @@ pub fn begin(
     let leavers =
         members.iter().map(|it| identity(&it.member_id, it.group_instance_id.clone(), -1));
     let leavers = leavers.chain(names_one.then(|| identity(&member_id, None, -1))).collect();
-    let asked = ask(context, &group_id, Ask::Leave(leavers));
+    let asked = submit(context, &group_id, Ask::leave(leavers));
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {
         let response = LeaveGroupResponse::default();
-        let mut codes = match asked.reply(outcomes) {
-            Ok(Reply::Each(results)) => {
-                results.into_iter().map(|it| Refusal::of(&it.map_err(Into::into)).0)
-            }
-            Ok(_) => unreachable!("the task was to leave"),
+        let mut codes = match answer(asked, outcomes) {
+            Ok(results) => results.into_iter().map(|it| Refusal::of(&it.map_err(Into::into)).0),
             Err(refusal) => return response.with_error_code(refusal.code()),
         };
         let results = members.into_iter().zip(&mut codes).map(|(member, code)| {

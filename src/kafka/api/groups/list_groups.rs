@@ -6,11 +6,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
-use crate::group::{self, Ask, Reply};
+use crate::coordinator::group::{self, Ask};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
 use crate::meta::Internal;
-use crate::shard::Task;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -19,18 +18,15 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let ListGroupsRequest { states_filter, types_filter, .. } =
         request.decode(&guard::LIST_GROUPS, kafka)?;
-    let list = |route| {
-        Task::Group(route, Box::new(group::Request { group: String::new(), ask: Ask::List }))
-    };
-    context.tasks.extend(context.catalog.coordinators(Internal::Groups).map(list));
-    let coordinators = context.tasks.len();
+    let coordinators = context.catalog.coordinators(Internal::Groups);
+    let list = |route| context.tasks.push(group::task(route, String::new(), Ask::list()));
+    let handles = Vec::from_iter(coordinators.map(list));
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let sees_all = rights::may(context, Operation::Describe, Kind::Cluster, CLUSTER);
         let mut response = ListGroupsResponse::default();
-        for _ in 0..coordinators {
-            let groups = match outcomes.next_reply() {
-                Ok(Reply::Listed(groups)) => groups,
-                Ok(_) => unreachable!("the task was to list"),
+        for handle in handles {
+            let groups = match outcomes.take(handle) {
+                Ok(groups) => groups,
                 Err(error) => {
                     return ListGroupsResponse::default()
                         .with_error_code(Refusal::from(error).code());

@@ -24,34 +24,39 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::TopicId;
+use crate::base::typed::Typed;
+use crate::coordinator::group::{self, Ask, GroupError, Identity, Retiming};
 use crate::format::group::{Assignor, Partitions};
-use crate::group::{self, Ask, GroupError, Identity, Reply, Retiming};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Outcomes;
 use crate::kafka::rights;
+use crate::kafka::submitted::Submitted;
 use crate::kafka::targets::locate;
-use crate::meta::Internal;
-use crate::shard::Task;
+use crate::mail::TypedTask;
+use crate::meta::{Internal, Route};
 
 /// The name is part of the key of each of the group's records.
 const MAX_NAME_BYTES: usize = 512;
 const ASSIGNORS: [(&str, Assignor); 2] =
     [("uniform", Assignor::Uniform), ("range", Assignor::Range)];
 
-/// A question that has a task, unless it has been refused already.
-pub struct Asked(Result<(), Refusal>);
-
-impl Asked {
-    fn reply(self, outcomes: &mut Outcomes) -> Result<Reply, Refusal> {
-        self.0.and_then(|()| Ok(outcomes.next_reply()?))
-    }
+fn submit<T>(
+    context: &mut Context,
+    group: &str,
+    ask: Typed<Ask, T>,
+) -> Submitted<Result<T, GroupError>> {
+    task(context, group, ask).map(|task| context.tasks.push(task))
 }
 
-fn ask(context: &mut Context, group: &str, ask: Ask) -> Asked {
-    Asked(task(context, group, ask).map(|task| context.tasks.push(task)))
+pub fn task<T>(
+    context: &Context,
+    group: &str,
+    ask: Typed<Ask, T>,
+) -> Result<TypedTask<Result<T, GroupError>>, Refusal> {
+    Ok(group::task(admit(context, group, ask.request())?, group.into(), ask))
 }
 
-pub fn task(context: &Context, group: &str, ask: Ask) -> Result<Task, Refusal> {
+/// Checks the client's rights and the group's name, and finds the group's coordinator.
+fn admit(context: &Context, group: &str, ask: &Ask) -> Result<Route, Refusal> {
     let operation = match ask {
         Ask::Join(_) | Ask::Sync(_) | Ask::Heartbeat(_) | Ask::Leave(_) | Ask::Beat(_) => {
             Operation::Read
@@ -71,10 +76,8 @@ pub fn task(context: &Context, group: &str, ask: Ask) -> Result<Task, Refusal> {
     {
         check_name(group)?;
     }
-    // Without one the client asks FindCoordinator, which sets them up.
-    let route =
-        context.catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?;
-    Ok(Task::Group(route, Box::new(group::Request { group: group.into(), ask })))
+    // Without a coordinator the client asks FindCoordinator, which creates the internal topic.
+    Ok(context.catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?)
 }
 
 pub fn check_name(group: &str) -> Result<(), Refusal> {
@@ -88,14 +91,14 @@ pub fn check_name(group: &str) -> Result<(), Refusal> {
 }
 
 /// Asks once about each of `groups`, or a small request could ask for a huge reply.
-fn ask_each<T: Ord + Clone + std::ops::Deref<Target = StrBytes>>(
+fn submit_each<N: Ord + Clone + std::ops::Deref<Target = StrBytes>, T>(
     context: &mut Context,
-    mut groups: Vec<T>,
-    question: impl Fn() -> Ask,
-) -> Vec<(Asked, T)> {
+    mut groups: Vec<N>,
+    ask: fn() -> Typed<Ask, T>,
+) -> Vec<(Submitted<Result<T, GroupError>>, N)> {
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.clone()));
-    groups.into_iter().map(|group| (ask(context, &group, question()), group)).collect()
+    groups.into_iter().map(|group| (submit(context, &group, ask()), group)).collect()
 }
 
 pub fn identity(member_id: &str, instance_id: Option<StrBytes>, generation: i32) -> Identity {

@@ -8,11 +8,11 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate, owned};
+use super::{Context, Kafka, Pending, Request, Violation, guard, identity, locate, owned, submit};
 use crate::auth::Operation;
 use crate::base::ids::TopicPartition;
+use crate::coordinator::group::{Ask, GroupError};
 use crate::format::group::Committed;
-use crate::group::{Ask, GroupError};
 use crate::kafka::error::Refusal;
 use crate::kafka::rights::is_denial;
 
@@ -87,10 +87,10 @@ pub fn begin(
     }
     let who =
         identity(&asking.member_id, asking.group_instance_id, asking.generation_id_or_member_epoch);
-    let commit = Ask::Commit(who, commits.offsets);
-    let asked = ask(context, &asking.group_id, commit);
+    let commit = Ask::commit(who, commits.offsets);
+    let asked = submit(context, &asking.group_id, commit);
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let error_code = match asked.0.map(|()| outcomes.next_reply()) {
+        let error_code = match asked.map(|handle| outcomes.take(handle)) {
             Ok(Err(GroupError::UnknownGroup)) if version < FIRST_VERSION_WITH_UNKNOWN_GROUPS => {
                 Code::IllegalGeneration.code()
             }

@@ -5,10 +5,11 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, locate};
+use super::{Context, Kafka, Pending, Request, Violation, guard, locate, submit};
 use crate::auth::Operation;
-use crate::group::{Ask, Reply};
+use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -32,16 +33,15 @@ pub fn begin(
                 .with_name(topic.name),
         );
     }
-    let asked = ask(context, &group_id, Ask::DeleteOffsets(known));
-    Ok(Pending::after_tasks(request.version, |outcomes, _| match asked.reply(outcomes) {
-        Ok(Reply::Each(results)) => {
+    let asked = submit(context, &group_id, Ask::delete_offsets(known));
+    Ok(Pending::after_tasks(request.version, |outcomes, _| match answer(asked, outcomes) {
+        Ok(results) => {
             let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             for (partition, result) in partitions.filter(|it| it.error_code == 0).zip(results) {
                 partition.error_code = Refusal::of(&result.map_err(Into::into)).0;
             }
             OffsetDeleteResponse::default().with_topics(topics)
         }
-        Ok(_) => unreachable!("the task was to delete offsets"),
         Err(refusal) => OffsetDeleteResponse::default().with_error_code(refusal.code()),
     }))
 }

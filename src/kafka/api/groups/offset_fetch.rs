@@ -11,14 +11,15 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{Asked, Context, Kafka, Pending, Request, Violation, ask, guard, identity, locate};
+use super::{Context, Kafka, Pending, Request, Violation, guard, identity, locate, submit};
 use crate::auth::{Kind, Operation};
+use crate::coordinator::group::{Ask, FetchedOffsets, GroupError, Identity};
 use crate::format::group::Committed;
-use crate::group::{Ask, Identity, Reply};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Outcomes;
 use crate::kafka::rights;
+use crate::kafka::submitted::{Submitted, answer};
 use crate::kafka::targets::visible_name;
+use crate::mail::Outcomes;
 
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
 
@@ -26,7 +27,7 @@ const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
 struct Question {
     group: GroupId,
     partitions: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
-    asked: Asked,
+    asked: Submitted<Result<FetchedOffsets, GroupError>>,
 }
 
 pub fn begin(
@@ -79,7 +80,7 @@ impl Question {
         let known = named
             .filter_map(|(name, index)| locate(context, name, index, Operation::Describe).ok())
             .collect();
-        let asked = ask(context, &group, Ask::Fetch(who, (!is_all).then_some(known)));
+        let asked = submit(context, &group, Ask::fetch(who, (!is_all).then_some(known)));
         Self { group, partitions: (!is_all).then_some(partitions), asked }
     }
 
@@ -95,9 +96,9 @@ impl Question {
             let none = allowed.map(|()| None).map_err(|denial| denial.code());
             topics.insert(name, indexes.into_iter().map(|index| (index, none.clone())).collect());
         }
-        let reply = self.asked.reply(outcomes);
+        let reply = answer(self.asked, outcomes);
         let error_code = Refusal::of(&reply).0;
-        if let Ok(Reply::Offsets(offsets, staged)) = reply {
+        if let Ok((offsets, staged)) = reply {
             let unstable = staged
                 .into_iter()
                 .filter(|_| requires_stable)

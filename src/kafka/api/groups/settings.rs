@@ -2,11 +2,14 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Asked, Context, ask};
+use super::{Context, submit};
+use crate::coordinator::group::{
+    Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, GroupError, Retiming,
+};
 use crate::format::group::Timing;
-use crate::group::{Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Reply, Retiming};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Outcomes;
+use crate::kafka::submitted::{Submitted, answer};
+use crate::mail::Outcomes;
 use crate::meta::{Alteration, Edit, Internal};
 
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
@@ -16,12 +19,12 @@ const SESSION: &str = "consumer.session.timeout.ms";
 pub type Described = [(&'static str, Option<u32>, u32); 2];
 
 /// A question about a group's settings. It has no task if no group has been stored yet.
-pub struct Inquiry(Option<Asked>);
+pub struct Inquiry(Option<Submitted<Result<Timing, GroupError>>>);
 
 impl Inquiry {
     pub fn read(context: &mut Context, group: &str) -> Self {
         let is_stored = context.catalog.coordinator_of(Internal::Groups, group).is_some();
-        Self(is_stored.then(|| ask(context, group, Ask::Retime(Retiming::default()))))
+        Self(is_stored.then(|| submit(context, group, Ask::retime(Retiming::default()))))
     }
 
     /// The groups' topic has to exist.
@@ -32,15 +35,11 @@ impl Inquiry {
         only_validates: bool,
     ) -> Result<Self, Refusal> {
         let change = Retiming { only_validates, ..interpret(alteration)? };
-        Ok(Self(Some(ask(context, group, Ask::Retime(change)))))
+        Ok(Self(Some(submit(context, group, Ask::retime(change)))))
     }
 
     pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
-        let timing = match self.0.map(|asked| asked.reply(outcomes)).transpose()? {
-            Some(Reply::Timing(timing)) => timing,
-            Some(_) => unreachable!("the task was about the timing"),
-            None => Timing::default(),
-        };
+        let timing = self.0.map_or(Ok(Timing::default()), |asked| answer(asked, outcomes))?;
         Ok([
             (HEARTBEAT, timing.heartbeat_ms, DEFAULT_HEARTBEAT_MS),
             (SESSION, timing.session_ms, DEFAULT_SESSION_MS),

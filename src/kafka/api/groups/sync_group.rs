@@ -2,8 +2,9 @@
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, ask, guard, identity, owned};
-use crate::group::{Ask, Reply, Sync};
+use super::{Context, Kafka, Pending, Request, Violation, guard, identity, owned, submit};
+use crate::coordinator::group::{Ask, Sync, Synced};
+use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -22,13 +23,12 @@ pub fn begin(
             .map(|it| (it.member_id.to_string(), it.assignment.to_vec()))
             .collect(),
     };
-    let asked = ask(context, &asking.group_id, Ask::Sync(sync));
-    Ok(Pending::after_tasks(request.version, |outcomes, _| match asked.reply(outcomes) {
-        Ok(Reply::Synced { protocol_type, protocol, assignment }) => SyncGroupResponse::default()
+    let asked = submit(context, &asking.group_id, Ask::sync(sync));
+    Ok(Pending::after_tasks(request.version, |outcomes, _| match answer(asked, outcomes) {
+        Ok(Synced { protocol_type, protocol, assignment }) => SyncGroupResponse::default()
             .with_protocol_type(Some(protocol_type.into()))
             .with_protocol_name(protocol.map(Into::into))
             .with_assignment(assignment.into()),
-        Ok(_) => unreachable!("the task was a sync"),
         Err(refusal) => SyncGroupResponse::default().with_error_code(refusal.code()),
     }))
 }

@@ -2,12 +2,12 @@
 
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
-use super::{Asked, Context, Kafka, Pending, Request, Violation, guard, producer};
+use super::{Context, Kafka, Pending, Request, Violation, guard, producer, reply, submit};
 use crate::auth::{Kind, Operation};
+use crate::coordinator::txn::Ask;
 use crate::format::transaction::Participant;
 use crate::kafka::api::groups::check_name;
 use crate::kafka::rights;
-use crate::txn::Ask;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -16,19 +16,17 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id, .. } =
         request.decode(&guard::ADD_OFFSETS_TO_TXN, kafka)?;
-    let enlist = Ask::Enlist(
+    let enlist = Ask::enlist(
         producer(producer_id, producer_epoch),
         vec![Participant::Group(group_id.to_string())],
     );
     let allowed = rights::require(context, Operation::Read, Kind::Group, &group_id);
-    let asked = Asked(
-        allowed
-            .and(check_name(&group_id))
-            .and_then(|()| Asked::new(context, &transactional_id, enlist).0),
-    );
+    let asked = allowed
+        .and(check_name(&group_id))
+        .and_then(|()| submit(context, &transactional_id, enlist));
     let version = request.version;
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         AddOffsetsToTxnResponse::default()
-            .with_error_code(asked.reply(outcomes, version >= 2).err().unwrap_or(0))
+            .with_error_code(reply(asked, outcomes, version >= 2).err().unwrap_or(0))
     }))
 }

@@ -7,11 +7,11 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::{Asked, Context, Kafka, Pending, Refusal, Request, Violation, guard, producer};
+use super::{Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, reply, submit};
 use crate::auth::Operation;
+use crate::coordinator::txn::Ask;
 use crate::format::transaction::Participant;
 use crate::kafka::targets::locate;
-use crate::txn::Ask;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -28,12 +28,12 @@ pub fn begin(
         Ok(all) => {
             let producer =
                 producer(asking.v3_and_below_producer_id, asking.v3_and_below_producer_epoch);
-            Asked::new(context, &asking.v3_and_below_transactional_id, Ask::Enlist(producer, all))
+            submit(context, &asking.v3_and_below_transactional_id, Ask::enlist(producer, all))
         }
-        Err(refusal) => Asked(Err(Refusal::new(Code::OperationNotAttempted, refusal.message))),
+        Err(refusal) => Err(Refusal::new(Code::OperationNotAttempted, refusal.message)),
     };
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let shared_code = asked.reply(outcomes, version >= 2).err().unwrap_or(0);
+        let shared_code = reply(asked, outcomes, version >= 2).err().unwrap_or(0);
         let mut codes = found.into_iter().map(|it| it.err().map_or(shared_code, |it| it.code()));
         let topics = topics.into_iter().map(|topic| {
             let partitions = topic.partitions.into_iter().zip(&mut codes).map(|(index, code)| {

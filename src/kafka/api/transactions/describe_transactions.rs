@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
-use super::{Asked, Context, Kafka, Pending, Request, Violation, guard, state_name};
+use super::{Context, Kafka, Pending, Request, Violation, guard, reply, state_name, submit};
 use crate::auth::{Kind, Operation};
+use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::{Participant, Stored};
 use crate::kafka::api::groups::by_topic;
 use crate::kafka::rights;
 use crate::kafka::targets::visible_name;
 use crate::meta::Internal;
-use crate::txn::{Ask, Reply, TxnError};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -26,16 +26,15 @@ pub fn begin(
     let ids = BTreeSet::from_iter(transactional_ids);
     let asked = Vec::from_iter(ids.into_iter().map(|id| {
         if has_any {
-            return (Asked::new(context, &id, Ask::Describe), id);
+            return (submit(context, &id, Ask::describe()), id);
         }
         let allowed = rights::require(context, Operation::Describe, Kind::TransactionalId, &id);
-        (Asked(allowed.and(Err(TxnError::UnknownId.into()))), id)
+        (allowed.and(Err(TxnError::UnknownId.into())), id)
     }));
     Ok(Pending::after_tasks(request.version, |outcomes, context| {
         let states = asked.into_iter().map(|(asked, id)| {
-            let state = match asked.reply(outcomes, true) {
-                Ok(Reply::Described(stored)) => describe(stored, context),
-                Ok(_) => unreachable!("the task was to describe"),
+            let state = match reply(asked, outcomes, true) {
+                Ok(stored) => describe(stored, context),
                 Err(code) => TransactionState::default().with_error_code(code),
             };
             state.with_transactional_id(id)

@@ -3,8 +3,10 @@
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
 
-use super::{Asked, Context, Kafka, Pending, Request, Verdict, Violation, guard, producer};
-use crate::txn::Ask;
+use super::{
+    Context, Kafka, Pending, Request, Verdict, Violation, guard, next_producer, producer, submit,
+};
+use crate::coordinator::txn::Ask;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -15,11 +17,10 @@ pub fn begin(
         request.decode(&guard::END_TXN, kafka)?;
     let (version, verdict) =
         (request.version, if committed { Verdict::Commit } else { Verdict::Abort });
-    let end =
-        Ask::End { producer: producer(producer_id, producer_epoch), verdict, renews: version >= 5 };
-    let asked = Asked::new(context, &transactional_id, end);
+    let end = Ask::end(producer(producer_id, producer_epoch), verdict, version >= 5);
+    let asked = submit(context, &transactional_id, end);
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let (error_code, next) = asked.producer(outcomes, version >= 2);
+        let (error_code, next) = next_producer(asked, outcomes, version >= 2);
         EndTxnResponse::default()
             .with_error_code(error_code)
             .with_producer_id(next.id.into())

@@ -7,13 +7,12 @@ use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, TransactionalId,
 };
 
-use super::{Asked, Context, Kafka, Pending, Request, STATES, Violation, guard, state_name};
+use super::{Context, Kafka, Pending, Request, STATES, Violation, guard, reply, state_name};
 use crate::auth::{Kind, Operation};
+use crate::coordinator::txn::{self, Ask};
 use crate::format::transaction::Stored;
 use crate::kafka::rights;
 use crate::meta::Internal;
-use crate::shard::Task;
-use crate::txn::{self, Ask, Reply};
 
 /// Kafka's other states, which no id here is ever in.
 const UNUSED_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -25,10 +24,9 @@ pub fn begin(
 ) -> Result<Pending, Violation> {
     let ListTransactionsRequest { state_filters, producer_id_filters, duration_filter, .. } =
         request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
-    let list =
-        |route| Task::Txn(route, Box::new(txn::Request { id: String::new(), ask: Ask::List }));
-    context.tasks.extend(context.catalog.coordinators(Internal::Transactions).map(list));
-    let (coordinators, now_ms) = (context.tasks.len(), context.now.unix_ms);
+    let coordinators = context.catalog.coordinators(Internal::Transactions);
+    let list = |route| context.tasks.push(txn::task(route, String::new(), Ask::list()));
+    let (handles, now_ms) = (Vec::from_iter(coordinators.map(list)), context.now.unix_ms);
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let states = BTreeSet::from_iter(state_filters.iter().map(|it| it.as_str()));
         let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
@@ -40,10 +38,9 @@ pub fn begin(
                     || (it.began_unix_ms >= 0 && now_ms - it.began_unix_ms > duration_filter))
         };
         let mut response = ListTransactionsResponse::default();
-        for _ in 0..coordinators {
-            let all = match Asked(Ok(())).reply(outcomes, true) {
-                Ok(Reply::Listed(all)) => all,
-                Ok(_) => unreachable!("the task was to list"),
+        for handle in handles {
+            let all = match reply(Ok(handle), outcomes, true) {
+                Ok(all) => all,
                 Err(code) => return ListTransactionsResponse::default().with_error_code(code),
             };
             response.transaction_states.extend(

@@ -12,13 +12,14 @@ use kafka_protocol::messages::ProducerId;
 
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
+use crate::base::typed::Unpack;
+use crate::coordinator::txn::{self, Ask, Reply, TxnError, TypedAsk};
 use crate::format::transaction::{Producer, State, Verdict};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Outcomes;
 use crate::kafka::rights;
-use crate::meta::Internal;
-use crate::shard::Task;
-use crate::txn::{self, Ask, Reply, TxnError};
+use crate::kafka::submitted::Submitted;
+use crate::mail::{Outcomes, Task};
+use crate::meta::{Internal, Route};
 
 const MAX_ID_BYTES: usize = 512;
 
@@ -31,7 +32,13 @@ const STATES: [(&str, State); 6] = [
     ("CompleteAbort", State::Complete(Verdict::Abort)),
 ];
 
-pub fn task(context: &Context, id: &str, ask: Ask<Task>) -> Result<Task, Refusal> {
+pub fn submit<T>(context: &mut Context, id: &str, ask: TypedAsk<T>) -> Submitted<T> {
+    let route = admit(context, id, ask.request())?;
+    Ok(context.tasks.push(txn::task(route, id.into(), ask)))
+}
+
+/// Checks the client's rights and the transactional id, and finds the id's coordinator.
+fn admit(context: &Context, id: &str, ask: &Ask<Task>) -> Result<Route, Refusal> {
     let operation = if let Ask::Describe = ask { Operation::Describe } else { Operation::Write };
     rights::require(context, operation, Kind::TransactionalId, id)?;
     if !(1..=MAX_ID_BYTES).contains(&id.len()) {
@@ -40,36 +47,32 @@ pub fn task(context: &Context, id: &str, ask: Ask<Task>) -> Result<Task, Refusal
             format!("a transactional id has 1 to {MAX_ID_BYTES} bytes"),
         ));
     }
-    // Without one the client asks FindCoordinator, which sets them up.
-    let route =
-        context.catalog.coordinator_of(Internal::Transactions, id).ok_or(TxnError::Unavailable)?;
-    Ok(Task::Txn(route, Box::new(txn::Request { id: id.into(), ask })))
+    // Without a coordinator the client asks FindCoordinator, which creates the internal topic.
+    Ok(context.catalog.coordinator_of(Internal::Transactions, id).ok_or(TxnError::Unavailable)?)
 }
 
-/// A question that has a task, unless it has been refused already.
-pub struct Asked(Result<(), Refusal>);
+/// The coordinator's reply, or the error's code. Early versions of each request call a fenced producer's
+/// epoch invalid.
+fn reply<T: Unpack<Reply>>(
+    submitted: Submitted<Result<T, TxnError>>,
+    outcomes: &mut Outcomes,
+    knows_fencing: bool,
+) -> Result<T, i16> {
+    outcomes.take(submitted.map_err(|refusal| refusal.code())?).map_err(|error| match error {
+        TxnError::Fenced if !knows_fencing => Code::InvalidProducerEpoch.code(),
+        error => Refusal::from(error).code(),
+    })
+}
 
-impl Asked {
-    pub fn new(context: &mut Context, id: &str, ask: Ask<Task>) -> Self {
-        Self(task(context, id, ask).map(|task| context.tasks.push(task)))
-    }
-
-    /// The reply, or the error's code. Early versions of each request call a fenced producer's epoch
-    /// invalid.
-    pub fn reply(self, outcomes: &mut Outcomes, knows_fencing: bool) -> Result<Reply, i16> {
-        match self.0.map(|()| outcomes.next_transaction()) {
-            Ok(Err(TxnError::Fenced)) if !knows_fencing => Err(Code::InvalidProducerEpoch.code()),
-            reply => reply.and_then(|reply| Ok(reply?)).map_err(|refusal| refusal.code()),
-        }
-    }
-
-    /// The error's code, and the producer that may go on.
-    pub fn producer(self, outcomes: &mut Outcomes, knows_fencing: bool) -> (i16, Producer) {
-        match self.reply(outcomes, knows_fencing) {
-            Ok(Reply::Producer(producer)) => (0, producer),
-            Ok(_) => unreachable!("the task was to begin or to end"),
-            Err(code) => (code, Producer { id: -1, epoch: -1 }),
-        }
+/// The error's code, and the producer that may go on.
+pub fn next_producer(
+    submitted: Submitted<Result<Producer, TxnError>>,
+    outcomes: &mut Outcomes,
+    knows_fencing: bool,
+) -> (i16, Producer) {
+    match reply(submitted, outcomes, knows_fencing) {
+        Ok(producer) => (0, producer),
+        Err(code) => (code, Producer { id: -1, epoch: -1 }),
     }
 }
 

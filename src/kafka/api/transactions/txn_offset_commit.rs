@@ -8,14 +8,14 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::{
-    Asked, Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, refuse_write,
+    Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, refuse_write, submit,
 };
+use crate::coordinator::group::{self, GroupError};
+use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::Participant;
-use crate::group::{self, GroupError};
 use crate::kafka::api::groups::offset_commit::Commits;
 use crate::kafka::api::groups::{self, identity};
 use crate::kafka::rights::is_denial;
-use crate::txn::{Ask, TxnError};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -43,15 +43,15 @@ pub fn begin(
     let producer = producer(asking.producer_id, asking.producer_epoch);
     let who =
         identity(&asking.member_id, asking.group_instance_id, asking.generation_id_or_member_epoch);
-    let stage = group::Ask::Stage(who, producer.id, commits.offsets);
+    let stage = group::Ask::stage(who, producer.id, commits.offsets);
     let asked = groups::task(context, &asking.group_id, stage).and_then(|write| {
         let (to, enlists) = (Participant::Group(asking.group_id.to_string()), version >= 5);
-        Asked::new(context, &asking.transactional_id, Ask::Write { producer, to, enlists, write }).0
+        submit(context, &asking.transactional_id, Ask::write(producer, to, enlists, write))
     });
 
     Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let error_code = match asked.map(|()| outcomes.let_through().map(|it| it.next_reply())) {
-            Ok(Ok(Ok(_))) => 0,
+        let error_code = match asked.map(|handle| outcomes.take(handle).0) {
+            Ok(Ok(Ok(()))) => 0,
             Ok(Ok(Err(GroupError::UnknownGroup | GroupError::StaleEpoch))) => {
                 Code::IllegalGeneration.code()
             }

@@ -1,0 +1,191 @@
+//! What can be asked of a group, and what it answers.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::{Progress, Retiming, Window};
+use crate::base::ids::TopicPartition;
+use crate::format::group::{
+    Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
+};
+use crate::format::transaction::Verdict;
+
+#[derive(Debug)]
+pub struct Request {
+    pub group: String,
+    pub ask: Ask,
+}
+
+/// Each variant has a typed constructor, which describes it and names its reply.
+#[derive(Debug)]
+pub enum Ask {
+    Join(Join),
+    Sync(Sync),
+    Heartbeat(Identity),
+    Leave(Vec<Identity>),
+    Beat(Beat),
+    Commit(Identity, Vec<(TopicPartition, Committed)>),
+    Stage(Identity, i64, Vec<(TopicPartition, Committed)>),
+    Settle(i64, Verdict),
+    Fetch(Identity, Option<Vec<TopicPartition>>),
+    DeleteOffsets(Vec<TopicPartition>),
+    Delete,
+    Describe,
+    List,
+    Progress(Window),
+    Retime(Retiming),
+}
+
+/// Who asks. One that is not a member has no id and a negative generation.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    /// Or the member's epoch.
+    pub generation: i32,
+}
+
+impl Identity {
+    pub fn outsider() -> Self {
+        Self { generation: -1, ..Self::default() }
+    }
+
+    pub(super) fn is_outsider(&self) -> bool {
+        self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub member_id: String,
+    pub protocol_type: String,
+    pub member: ClassicMember,
+    /// The client can take an id first, and join with it. A lost reply then leaves no ghost.
+    pub takes_id_first: bool,
+    /// It can be told that it is the leader and need not assign.
+    pub may_skip_assignment: bool,
+}
+
+#[derive(Debug)]
+pub struct Sync {
+    pub identity: Identity,
+    pub protocol_type: Option<String>,
+    pub protocol: Option<String>,
+    pub assignments: Vec<(String, Vec<u8>)>,
+}
+
+/// A heartbeat of the consumer protocol. What is `None` has not changed.
+#[derive(Clone, Debug, Default)]
+pub struct Beat {
+    pub identity: Identity,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub rack_id: Option<String>,
+    pub rebalance_ms: Option<u32>,
+    pub topics: Option<BTreeSet<String>>,
+    pub pattern: Option<String>,
+    pub assignor: Option<Assignor>,
+    pub owned: Option<Partitions>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    Named(String),
+    Joined(Joined),
+    Synced {
+        protocol_type: String,
+        protocol: Option<String>,
+        assignment: Vec<u8>,
+    },
+    Assigned(Assigned),
+    Each(Vec<Result<(), GroupError>>),
+    /// And the partitions for which an open transaction has another.
+    Offsets(Vec<(TopicPartition, Committed)>, Partitions),
+    Described(Summary, Members),
+    Listed(Vec<(String, Summary)>),
+    Progress(Progress),
+    Timing(Timing),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Joined {
+    pub member_id: String,
+    pub generation: i32,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub leader: String,
+    pub skips_assignment: bool,
+    /// For the leader: each member's id, instance id and metadata.
+    pub members: Vec<(String, Option<String>, Vec<u8>)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Assigned {
+    pub member_id: String,
+    pub epoch: i32,
+    pub heartbeat_ms: i32,
+    /// Unless the member is known to have it.
+    pub partitions: Option<Partitions>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub is_classic: bool,
+    pub protocol_type: String,
+    /// By Kafka's name for it.
+    pub state: &'static str,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Members {
+    /// With the protocol, if the group is stable.
+    Classic(Option<String>, Vec<(String, ClassicMember)>),
+    Consumer {
+        epoch: i32,
+        assignor: Assignor,
+        members: Vec<(String, ConsumerMember)>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GroupError {
+    #[error("the group's coordinator is not available")]
+    Unavailable,
+    #[error("the group's coordinator is still loading")]
+    Loading,
+    #[error("the group does not exist")]
+    UnknownGroup,
+    #[error("the group has members that speak the other group protocol")]
+    OtherProtocol,
+    #[error("the group still has members")]
+    NotEmpty,
+    #[error("the group is subscribed to the topic")]
+    Subscribed,
+    #[error("the group has no such member")]
+    UnknownMember,
+    #[error("the generation is not the group's")]
+    IllegalGeneration,
+    #[error("the group is rebalancing")]
+    Rebalancing,
+    #[error("the member shares no protocol with the group")]
+    InconsistentProtocol,
+    #[error("the session time-out must be from 6 s to 30 minutes")]
+    InvalidSessionTimeout,
+    #[error(
+        "consumer.session.timeout.ms must be from 6000 to 1800000, and consumer.heartbeat.interval.ms from 250 to less than that"
+    )]
+    InvalidTiming,
+    #[error("another member has taken over the instance id")]
+    FencedInstance,
+    #[error("another member still has the instance id")]
+    UnreleasedInstance,
+    #[error("the member's epoch is wrong; it has to join again")]
+    FencedEpoch,
+    #[error("the member's epoch is not its current one")]
+    StaleEpoch,
+    #[error("the subscription is not a regular expression, or is too large")]
+    InvalidPattern,
+    #[error("groups have used up their memory; raise the broker's --memory")]
+    NoRoom,
+}

@@ -1,0 +1,123 @@
+//! The typed form of each [`Ask`]: its constructor says what it is answered with.
+
+use super::{
+    Ask, Assigned, Beat, GroupError, Identity, Join, Joined, Members, Progress, Reply, Retiming,
+    Summary, Sync, Window,
+};
+use crate::base::ids::TopicPartition;
+use crate::base::typed::{Typed, Unpack, unpack};
+use crate::format::group::{Committed, Partitions, Timing};
+use crate::format::transaction::Verdict;
+
+type Offsets = Vec<(TopicPartition, Committed)>;
+/// The committed offsets, and the partitions for which an open transaction has staged another.
+pub type FetchedOffsets = (Offsets, Partitions);
+/// A result for each member or partition that the request has named.
+pub type PerItem = Vec<Result<(), GroupError>>;
+
+pub enum JoinReply {
+    Joined(Joined),
+    /// The client has to join again with this member id.
+    MemberIdRequired(String),
+}
+
+pub struct Synced {
+    pub protocol_type: String,
+    pub protocol: Option<String>,
+    pub assignment: Vec<u8>,
+}
+
+impl Ask {
+    /// Is answered once the generation is complete.
+    pub fn join(join: Join) -> Typed<Self, JoinReply> {
+        Typed::new(Self::Join(join))
+    }
+
+    /// Is answered once the leader has assigned the partitions.
+    pub fn sync(sync: Sync) -> Typed<Self, Synced> {
+        Typed::new(Self::Sync(sync))
+    }
+
+    pub fn heartbeat(member: Identity) -> Typed<Self, ()> {
+        Typed::new(Self::Heartbeat(member))
+    }
+
+    pub fn leave(members: Vec<Identity>) -> Typed<Self, PerItem> {
+        Typed::new(Self::Leave(members))
+    }
+
+    pub fn consumer_heartbeat(heartbeat: Beat) -> Typed<Self, Assigned> {
+        Typed::new(Self::Beat(heartbeat))
+    }
+
+    pub fn commit(member: Identity, offsets: Offsets) -> Typed<Self, ()> {
+        Typed::new(Self::Commit(member, offsets))
+    }
+
+    /// Stores offsets that count only if the transaction of `producer_id` commits.
+    pub fn stage(member: Identity, producer_id: i64, offsets: Offsets) -> Typed<Self, ()> {
+        Typed::new(Self::Stage(member, producer_id, offsets))
+    }
+
+    /// Commits or drops the offsets that the transaction of `producer_id` has staged.
+    pub fn settle(producer_id: i64, verdict: Verdict) -> Typed<Self, ()> {
+        Typed::new(Self::Settle(producer_id, verdict))
+    }
+
+    /// Gives the offsets of these partitions, or of all.
+    pub fn fetch(
+        member: Identity,
+        partitions: Option<Vec<TopicPartition>>,
+    ) -> Typed<Self, FetchedOffsets> {
+        Typed::new(Self::Fetch(member, partitions))
+    }
+
+    pub fn delete_offsets(partitions: Vec<TopicPartition>) -> Typed<Self, PerItem> {
+        Typed::new(Self::DeleteOffsets(partitions))
+    }
+
+    pub fn delete() -> Typed<Self, ()> {
+        Typed::new(Self::Delete)
+    }
+
+    pub fn describe() -> Typed<Self, (Summary, Members)> {
+        Typed::new(Self::Describe)
+    }
+
+    /// Gives all the coordinator's groups, whichever the request names.
+    pub fn list() -> Typed<Self, Vec<(String, Summary)>> {
+        Typed::new(Self::List)
+    }
+
+    pub fn progress(window: Window) -> Typed<Self, Progress> {
+        Typed::new(Self::Progress(window))
+    }
+
+    /// Gives the timing after the change, so an empty change reads it.
+    pub fn retime(change: Retiming) -> Typed<Self, Timing> {
+        Typed::new(Self::Retime(change))
+    }
+}
+
+unpack!(Reply {
+    (): Reply::Done => (),
+    Synced: Reply::Synced { protocol_type, protocol, assignment } =>
+        Synced { protocol_type, protocol, assignment },
+    Assigned: Reply::Assigned(assigned) => assigned,
+    PerItem: Reply::Each(results) => results,
+    FetchedOffsets: Reply::Offsets(offsets, staged) => (offsets, staged),
+    (Summary, Members): Reply::Described(summary, members) => (summary, members),
+    Vec<(String, Summary)>: Reply::Listed(groups) => groups,
+    Progress: Reply::Progress(progress) => progress,
+    Timing: Reply::Timing(timing) => timing,
+});
+
+impl Unpack<Reply> for JoinReply {
+    fn unpack(reply: Reply) -> Option<Self> {
+        match reply {
+            Reply::Joined(joined) => Some(Self::Joined(joined)),
+            Reply::Named(member_id) => Some(Self::MemberIdRequired(member_id)),
+            _ => None,
+        }
+    }
+}

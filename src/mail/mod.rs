@@ -1,0 +1,19 @@
+//! What the parts of a shard send to each other and to other shards.
+//!
+//! A [`Task`] is work for the shard that owns what the work touches, and its [`Outcome`] goes back to the
+//! address in the task's ticket. These and all other messages travel as [`Mail`]. A part only pushes mail
+//! onto the shard's outbox, and the shard routes it, so no part calls another.
+
+mod handoff;
+mod message;
+mod round;
+mod slots;
+mod stats;
+mod task;
+
+pub use self::handoff::{Client, IncomingConnection};
+pub use self::message::{Mail, Turn};
+pub use self::round::{Outcomes, TaskHandle, Tasks};
+pub use self::slots::{ConnectionSlot, ConnectionSlots};
+pub use self::stats::{Figures, Inquiry, Report};
+pub use self::task::{FIRST_SHARD, Outcome, Payload, Reported, Task, TypedTask};

@@ -1,0 +1,73 @@
+//! What a shard reports to an operator about itself. A request for statistics is a task like any
+//! other, and is answered at once from memory, so the shard's counters need no lock.
+
+use std::time::Duration;
+
+use crate::base::budget::Usage;
+use crate::base::ids::{LogId, Route};
+use crate::base::position::Offset;
+use crate::base::stages::STAGES;
+use crate::base::tally::{Tally, Times};
+use crate::base::typed::{Typed, unpack};
+use crate::engine::Holdings;
+
+/// Its constructors say what each is answered with.
+#[derive(Debug)]
+pub enum Inquiry {
+    Figures,
+
+    Census,
+    Holdings(Vec<LogId>),
+    Ends(Vec<Route>),
+}
+
+impl Inquiry {
+    pub fn shard() -> Typed<Self, Figures> {
+        Typed::new(Self::Figures)
+    }
+
+    /// The sum over all the shard's logs.
+    pub fn totals() -> Typed<Self, Holdings> {
+        Typed::new(Self::Census)
+    }
+
+    pub fn logs(logs: Vec<LogId>) -> Typed<Self, Vec<Holdings>> {
+        Typed::new(Self::Holdings(logs))
+    }
+
+    /// The end offset of each partition that the shard still has.
+    pub fn ends(routes: Vec<Route>) -> Typed<Self, Vec<Option<Offset>>> {
+        Typed::new(Self::Ends(routes))
+    }
+}
+
+#[derive(Debug)]
+pub enum Report {
+    Figures(Box<Figures>),
+    Census(Holdings),
+    Holdings(Vec<Holdings>),
+    Ends(Vec<Option<Offset>>),
+}
+
+unpack!(Report {
+    Figures: Report::Figures(stats) => *stats,
+    Holdings: Report::Census(totals) => totals,
+    Vec<Holdings>: Report::Holdings(logs) => logs,
+    Vec<Option<Offset>>: Report::Ends(ends) => ends,
+});
+
+#[derive(Debug)]
+pub struct Figures {
+    /// Its thread's, in the kernel too, where much of a shard's work is done.
+    pub cpu: Duration,
+    pub connections: usize,
+    pub connection_limit: usize,
+    pub tally: Tally,
+    pub stages: [Times; STAGES.len()],
+    pub disk_reads: u64,
+    pub remote_reads: u64,
+    pub budgets: Vec<(&'static str, Usage)>,
+    pub journal: Usage,
+    pub journal_has_failed: bool,
+    pub disk_is_full: bool,
+}

@@ -1,0 +1,117 @@
+//! The parts into which a request is split, each done by the shard that owns what it touches.
+//!
+//! [`Task`] and [`Outcome`] are the forms that cross mailboxes. Callers use the constructors here, which
+//! return a [`TypedTask`] that names the type of its outcome.
+
+use std::any::Any;
+
+use super::{Inquiry, Report};
+use crate::auth::{AccessError, Amendment};
+use crate::base::ids::{Home, ShardId};
+use crate::base::stages::Stages;
+use crate::base::typed::{Typed, Unpack, unpack};
+use crate::lookup::{self, Find, FindError, Page, Sight};
+use crate::meta::{Command, Internal, MetaError, Route, Summary};
+use crate::partition::LogError;
+use crate::replica::{Answer, Request};
+
+/// The shard that accepts connections and writes the metadata.
+pub const FIRST_SHARD: ShardId = ShardId(0);
+
+/// A task whose outcome is a `T`.
+pub type TypedTask<T> = Typed<Task, T>;
+
+/// A coordinator's request or reply. Only that kind of coordinator knows the type, so a new kind needs no
+/// variant here.
+pub type Payload = Box<dyn Any + Send>;
+
+#[derive(Debug)]
+pub enum Task {
+    Log(Route, Request),
+    /// For the coordinator of one partition of an internal topic.
+    Coordinator(Internal, Route, Payload),
+    Index(Home, Box<lookup::Request>),
+    Find(Box<Find>),
+    Meta(Command),
+    Access(Box<Amendment>),
+    Stages(ShardId),
+    Inquiry(ShardId, Box<Inquiry>),
+}
+
+impl Task {
+    #[inline]
+    pub fn log<T>(route: Route, request: Typed<Request, T>) -> TypedTask<Result<T, LogError>> {
+        Typed::new(Self::Log(route, request.split().0))
+    }
+
+    pub fn find(find: Find) -> TypedTask<Result<Page, FindError>> {
+        Typed::new(Self::Find(Box::new(find)))
+    }
+
+    pub fn meta(command: Command) -> TypedTask<Result<Summary, MetaError>> {
+        Typed::new(Self::Meta(command))
+    }
+
+    pub fn access(amendment: Amendment) -> TypedTask<Result<(), AccessError>> {
+        Typed::new(Self::Access(Box::new(amendment)))
+    }
+
+    pub fn stages(shard: ShardId) -> TypedTask<Box<Stages>> {
+        Typed::new(Self::Stages(shard))
+    }
+
+    pub fn stats<T>(shard: ShardId, request: Typed<Inquiry, T>) -> TypedTask<Reported<T>> {
+        Typed::new(Self::Inquiry(shard, Box::new(request.split().0)))
+    }
+
+    /// The shard that does the task.
+    pub fn owner(&self) -> ShardId {
+        match self {
+            Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,
+            Self::Index(home, _) => home.shard,
+            Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |home| home.shard),
+            Self::Meta(_) | Self::Access(_) => FIRST_SHARD,
+            Self::Stages(shard) | Self::Inquiry(shard, _) => *shard,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Log(Result<Answer, LogError>),
+    Coordinator(Payload),
+    Sight(Option<Box<Sight>>),
+    Found(Box<Result<Page, FindError>>),
+    Meta(Result<Summary, MetaError>),
+    Access(Result<(), AccessError>),
+    Stages(Box<Stages>),
+    Report(Box<Report>),
+}
+
+unpack!(Outcome {
+    Result<Page, FindError>: Outcome::Found(page) => *page,
+    Result<Summary, MetaError>: Outcome::Meta(summary) => summary,
+    Result<(), AccessError>: Outcome::Access(result) => result,
+    Box<Stages>: Outcome::Stages(stages) => stages,
+});
+
+impl<T: Unpack<Answer>> Unpack<Outcome> for Result<T, LogError> {
+    #[inline]
+    fn unpack(outcome: Outcome) -> Option<Self> {
+        match outcome {
+            Outcome::Log(Ok(answer)) => T::unpack(answer).map(Ok),
+            Outcome::Log(Err(error)) => Some(Err(error)),
+            _ => None,
+        }
+    }
+}
+
+/// The outcome of [`Task::stats`], which cannot fail.
+pub struct Reported<T>(pub T);
+
+impl<T: Unpack<Report>> Unpack<Outcome> for Reported<T> {
+    fn unpack(outcome: Outcome) -> Option<Self> {
+        let Outcome::Report(report) = outcome else { return None };
+        T::unpack(*report).map(Self)
+    }
+}

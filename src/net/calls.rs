@@ -1,0 +1,185 @@
+//! Scatter and gather: the one way in which a request reaches the shards that it needs.
+
+use std::collections::BTreeSet;
+
+use super::{CallKey, Standing};
+use crate::base::ids::{Asker, ShardId, Ticket};
+use crate::base::time::Moment;
+use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
+use crate::meta::Route;
+use crate::replica::Request;
+
+/// A slot keeps its lists for the next call, unless they are longer than this.
+const MAX_KEPT_PARTS: usize = 16;
+
+struct Slot<C> {
+    call: Option<C>,
+    connection: usize,
+    round: u32,
+    outcomes: Outcomes,
+    missing: usize,
+    /// Set for a round that ends at its first outcome.
+    wake_by: Option<Moment>,
+    /// That round's tasks, to withdraw them.
+    watches: Vec<Route>,
+    /// It changes users or ACLs.
+    is_amendment: bool,
+}
+
+pub struct Calls<C> {
+    shard: ShardId,
+    slots: Vec<Slot<C>>,
+    free: Vec<CallKey>,
+    alarms: BTreeSet<(Moment, CallKey)>,
+}
+
+impl<C> Calls<C> {
+    pub fn new(shard: ShardId) -> Self {
+        Self { shard, slots: Vec::new(), free: Vec::new(), alarms: BTreeSet::new() }
+    }
+
+    pub fn insert(&mut self, connection: usize, call: C) -> CallKey {
+        let key = self.free.pop().unwrap_or_else(|| {
+            let (outcomes, watches) = (Outcomes::default(), Vec::new());
+            self.slots.push(Slot {
+                call: None,
+                connection,
+                round: 0,
+                outcomes,
+                missing: 0,
+                wake_by: None,
+                watches,
+                is_amendment: false,
+            });
+            self.slots.len() as CallKey - 1
+        });
+        let slot = &mut self.slots[key as usize];
+        (slot.call, slot.connection) = (Some(call), connection);
+        key
+    }
+
+    /// Outcomes that are still on their way are dropped when they arrive.
+    pub fn remove(&mut self, key: CallKey, outbox: &mut Vec<(ShardId, Mail)>) {
+        self.end_round(key, outbox);
+        let slot = &mut self.slots[key as usize];
+        (slot.call, slot.is_amendment) = (None, false);
+        slot.outcomes.reset(0);
+        slot.outcomes.shrink_to(MAX_KEPT_PARTS);
+        slot.watches.shrink_to(MAX_KEPT_PARTS);
+        self.free.push(key);
+    }
+
+    pub fn mark_as_amendment(&mut self, key: CallKey) {
+        self.slots[key as usize].is_amendment = true;
+    }
+
+    pub fn is_amendment(&self, key: CallKey) -> bool {
+        self.slots[key as usize].is_amendment
+    }
+
+    /// Starts a round with the tasks that it takes out of `tasks`.
+    pub fn scatter(
+        &mut self,
+        key: CallKey,
+        tasks: &mut Tasks,
+        wake_by: Option<Moment>,
+        outbox: &mut Vec<(ShardId, Mail)>,
+    ) {
+        let slot = &mut self.slots[key as usize];
+        if let Some(deadline) = wake_by {
+            self.alarms.insert((deadline, key));
+            slot.outcomes.reset(0);
+            slot.missing = 1;
+        } else {
+            slot.missing = tasks.as_slice().len();
+            slot.outcomes.reset(slot.missing);
+        }
+        slot.wake_by = wake_by;
+        for (part, task) in tasks.drain() {
+            if let Task::Log(route, Request::Watch(_)) = task {
+                slot.watches.push(route);
+            }
+            let ticket =
+                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
+            outbox.push((task.owner(), Mail::Task(ticket, task)));
+        }
+    }
+
+    /// Returns the call's connection if this outcome ends the round.
+    pub fn gather(&mut self, key: CallKey, ticket: Ticket, outcome: Outcome) -> Option<usize> {
+        let slot = &mut self.slots[key as usize];
+        if slot.round != ticket.round || slot.missing == 0 {
+            return None;
+        }
+        slot.outcomes.insert(ticket.part, outcome);
+        slot.missing -= 1;
+        (slot.missing == 0).then_some(slot.connection)
+    }
+
+    /// Ends a round that only waits for news.
+    pub fn hurry(&mut self, key: CallKey) {
+        let slot = &mut self.slots[key as usize];
+        if slot.wake_by.is_some() {
+            slot.missing = 0;
+        }
+    }
+
+    /// Like [`Self::hurry`], for a call that may have ended. Returns its connection if it has not.
+    pub fn wake(&mut self, key: CallKey) -> Option<usize> {
+        self.hurry(key);
+        let slot = &self.slots[key as usize];
+        slot.call.is_some().then_some(slot.connection)
+    }
+
+    /// Sends off the tasks that it takes out of `standing`.
+    pub fn post(&self, standing: &mut Vec<(Standing, Task)>, outbox: &mut Vec<(ShardId, Mail)>) {
+        outbox.extend(standing.drain(..).map(|(Standing { owner, part }, task)| {
+            (
+                task.owner(),
+                Mail::Task(
+                    Ticket { shard: self.shard, asker: Asker::Standing, round: owner, part },
+                    task,
+                ),
+            )
+        }));
+    }
+
+    pub fn next_alarm(&self) -> Option<Moment> {
+        self.alarms.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// Ends a round whose time is up, and returns the call's connection.
+    pub fn ring_alarm(&mut self, now: Moment) -> Option<usize> {
+        self.next_alarm().filter(|&deadline| deadline <= now)?;
+        let (_, key) = self.alarms.pop_first()?;
+        self.hurry(key);
+        Some(self.slots[key as usize].connection)
+    }
+
+    /// The call and the round's outcomes, if the round is over.
+    pub fn take_gathered(
+        &mut self,
+        key: CallKey,
+        outbox: &mut Vec<(ShardId, Mail)>,
+    ) -> Option<(&mut C, &mut Outcomes)> {
+        if self.slots[key as usize].missing > 0 {
+            return None;
+        }
+        self.end_round(key, outbox);
+        let slot = &mut self.slots[key as usize];
+        Some((slot.call.as_mut()?, &mut slot.outcomes))
+    }
+
+    fn end_round(&mut self, key: CallKey, outbox: &mut Vec<(ShardId, Mail)>) {
+        let slot = &mut self.slots[key as usize];
+        if let Some(deadline) = slot.wake_by.take() {
+            self.alarms.remove(&(deadline, key));
+        }
+        for (part, route) in (0..).zip(slot.watches.drain(..)) {
+            let ticket =
+                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
+            outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
+        }
+        slot.round = slot.round.wrapping_add(1);
+    }
+}

@@ -1,0 +1,26 @@
+//! The network side of a shard: listeners, handshakes, connections and the admission of their requests.
+//!
+//! ```text
+//! listener, handshake ─ connections ─→ processor ⇄ protocol ─ tasks ─→ the owning shards
+//!                                          ↑─────────── outcomes ───────────┘
+//! ```
+//!
+//! The [`Listener`] runs on the first shard, and finds each new connection a shard. That shard's
+//! [`Processor`] reads its frames, and a [`Protocol`] turns each frame into tasks, and their outcomes into a
+//! reply. Nothing here knows Kafka's wire format. Replies leave in request order, and a request is read
+//! only when there is memory for all of it.
+
+mod admission;
+mod calls;
+mod connection;
+#[cfg(feature = "server")]
+pub mod handshake;
+mod inbox;
+mod listener;
+mod outgoing;
+mod processor;
+mod protocol;
+
+pub use self::listener::{Entrance, Listener, Ports};
+pub use self::processor::Processor;
+pub use self::protocol::{CallKey, Context, Protocol, Standing, Step, Violation};

@@ -1,0 +1,74 @@
+//! What a shard asks of a wire protocol. Frames have a 32-bit big-endian size before them.
+//!
+//! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
+//! [`Outcomes`] from wherever they ran, and the call either replies or scatters again.
+
+use crate::base::time::{Moment, Now, Throttle};
+use crate::io::{Message, Slice};
+use crate::mail::{Client, Outcomes, Task, Tasks};
+use crate::meta::Catalog;
+
+/// Identifies a call among those in progress on its shard.
+pub type CallKey = u32;
+
+/// Why a connection has to be closed.
+pub type Violation = Box<dyn std::error::Error>;
+
+/// Names a task that outlives its call. Its outcome is only news, for [`Protocol::on_news`].
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub owner: u32,
+    pub part: u32,
+}
+
+pub struct Context<'a> {
+    pub now: Now,
+    pub catalog: &'a Catalog,
+    /// The connection is ending or its memory is needed, so nothing should wait for more data.
+    pub is_ending: bool,
+    /// The round's tasks.
+    pub tasks: &'a mut Tasks,
+    pub standing: &'a mut Vec<(Standing, Task)>,
+    pub client: &'a Client,
+    pub complaints: &'a Throttle,
+    /// Known once the call has begun.
+    pub call: Option<CallKey>,
+    /// The protocol keeps state for the connection, which therefore must not move to another shard.
+    pub stays: bool,
+    /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
+    pub wake_by: Option<Moment>,
+    /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold.
+    pub kept_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Replied,
+    Scattered,
+}
+
+pub trait Protocol {
+    type Call;
+
+    /// Whether this request may run at the same time as its neighbours of the same kind. Any other
+    /// runs alone, after all earlier replies have been sent.
+    fn may_overlap(frame: &[u8]) -> bool;
+
+    /// What it holds between calls.
+    fn memory_bytes(&self) -> usize;
+
+    /// Returns a call whose wait is over.
+    fn on_news(&mut self, standing: Standing) -> Option<CallKey>;
+
+    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, Violation>;
+
+    /// Goes on with the round's outcomes. It is called only when all
+    /// earlier calls of the connection have replied.
+    fn resume(
+        &mut self,
+        call: &mut Self::Call,
+        outcomes: &mut Outcomes,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Result<Step, Violation>;
+}

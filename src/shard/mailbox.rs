@@ -1,0 +1,126 @@
+//! How shards talk: a bounded single-producer queue for each ordered pair of them.
+//!
+//! Mail between two shards keeps its order. A shard always empties its incoming queues, and what
+//! does not fit an outgoing one waits with the sender, so two full queues cannot block each other.
+//! The credit for what waits is the sender's budget for calls. A turn wakes each peer at most once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::task::Waker;
+use std::time::Duration;
+
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::base::ids::ShardId;
+use crate::base::time::Moment;
+use crate::mail::Mail;
+
+/// The places in all of one shard's incoming queues together.
+const PLACES: usize = 4096;
+const MIN_PLACES_PER_QUEUE: usize = 32;
+/// A peer does not say when it has made room.
+const FULL_RETRY: Duration = Duration::from_micros(50);
+
+/// What all shards share, and through which they are told to stop.
+pub struct Switchboard {
+    wakers: Vec<Waker>,
+    stop_is_requested: AtomicBool,
+    running: AtomicUsize,
+}
+
+impl Switchboard {
+    /// Connects the shards that `wakers` wake.
+    pub fn connect(wakers: Vec<Waker>) -> (Arc<Self>, Vec<Mailbox>) {
+        let shards = wakers.len();
+        let board =
+            Arc::new(Self { wakers, stop_is_requested: false.into(), running: shards.into() });
+        let mailbox = |_| Mailbox {
+            board: Arc::clone(&board),
+            from: Vec::new(),
+            to: Vec::new(),
+            retry_at: None,
+        };
+        let mut mailboxes: Vec<_> = (0..shards).map(mailbox).collect();
+        for (sender, receiver) in
+            (0..shards).flat_map(|sender| (0..shards).map(move |receiver| (sender, receiver)))
+        {
+            let places =
+                if sender == receiver { 1 } else { (PLACES / shards).max(MIN_PLACES_PER_QUEUE) };
+            let (queue, consumer) = RingBuffer::new(places);
+            mailboxes[sender].to.push(Peer { queue, waiting: VecDeque::new() });
+            mailboxes[receiver].from.push(consumer);
+        }
+        (board, mailboxes)
+    }
+
+    pub fn request_stop(&self) {
+        self.stop_is_requested.store(true, SeqCst);
+        self.wakers.iter().for_each(Waker::wake_by_ref);
+    }
+}
+
+struct Peer {
+    queue: Producer<Mail>,
+    waiting: VecDeque<Mail>,
+}
+
+pub struct Mailbox {
+    board: Arc<Switchboard>,
+    from: Vec<Consumer<Mail>>,
+    to: Vec<Peer>,
+    retry_at: Option<Moment>,
+}
+
+impl Mailbox {
+    pub(super) fn shards(&self) -> usize {
+        self.to.len()
+    }
+
+    pub(super) fn send(&mut self, shard: ShardId, mail: Mail) {
+        self.to[shard.index()].waiting.push_back(mail);
+    }
+
+    /// Moves what has arrived by now to `into`, as mail for `shard`.
+    pub(super) fn receive(&mut self, shard: ShardId, into: &mut Vec<(ShardId, Mail)>) {
+        for queue in &mut self.from {
+            let arrived = queue.read_chunk(queue.slots()).expect("that many have arrived");
+            into.extend(arrived.into_iter().map(|mail| (shard, mail)));
+        }
+    }
+
+    pub(super) fn flush(&mut self, now: Moment) {
+        self.retry_at = None;
+        for (Peer { queue, waiting }, waker) in self.to.iter_mut().zip(&self.board.wakers) {
+            if waiting.is_empty() {
+                continue;
+            }
+            let count = waiting.len().min(queue.slots());
+            queue
+                .write_chunk_uninit(count)
+                .expect("that many are free")
+                .fill_from_iter(waiting.drain(..count));
+            waker.wake_by_ref();
+            if !waiting.is_empty() {
+                self.retry_at = Some(now + FULL_RETRY);
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.retry_at
+    }
+
+    pub(super) fn stop_is_requested(&self) -> bool {
+        self.board.stop_is_requested.load(SeqCst)
+    }
+
+    pub(super) fn report_stopped(&self) {
+        self.board.running.fetch_sub(1, SeqCst);
+        self.board.wakers.iter().for_each(Waker::wake_by_ref);
+    }
+
+    pub(super) fn all_have_stopped(&self) -> bool {
+        self.board.running.load(SeqCst) == 0
+    }
+}

@@ -1,0 +1,53 @@
+//! Collects a shard's statistics from its parts.
+
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::Shard;
+use crate::base::budget::Usage;
+use crate::base::stages::{STAGES, Stage};
+use crate::mail::{Figures, Inquiry, Report};
+use crate::net::Protocol;
+
+impl<P: Protocol> Shard<P> {
+    pub(super) fn report(&self, inquiry: Inquiry) -> Report {
+        let engine = &self.engine;
+        match inquiry {
+            Inquiry::Figures => Report::Figures(Box::new(self.figures())),
+            Inquiry::Census => Report::Census(engine.all_holdings()),
+            Inquiry::Holdings(logs) => {
+                Report::Holdings(logs.into_iter().map(|log| engine.holdings(log)).collect())
+            }
+            Inquiry::Ends(routes) => {
+                Report::Ends(routes.into_iter().map(|route| engine.end_of(route)).collect())
+            }
+        }
+    }
+
+    pub(super) fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {
+        let Self { engine, processor, lookup, coordinators, .. } = self;
+        let budgets = engine.budgets().into_iter().chain(processor.budgets());
+        budgets.chain(lookup.budgets()).chain(coordinators.budgets())
+    }
+
+    fn figures(&self) -> Figures {
+        let Self { engine, processor, .. } = self;
+        Figures {
+            cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into),
+            connections: processor.connection_count(),
+            connection_limit: engine.limits().connections,
+            tally: engine.tally,
+            stages: STAGES.map(|stage| match stage {
+                Stage::Reply => processor.stages().coarse(stage),
+                _ => engine.stages.coarse(stage),
+            }),
+            disk_reads: engine.stages.disk_reads,
+            remote_reads: engine.stages.remote_reads + engine.stages.remote_index_reads,
+            budgets: self.budgets().collect(),
+            journal: engine.journal_usage(),
+            journal_has_failed: engine.journal_has_failed(),
+            disk_is_full: engine.disk_is_full(),
+        }
+    }
+}
