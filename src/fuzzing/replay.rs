@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 use crate::format::batch::{BatchErrorKind, Validator};
 use crate::io::allocations;
-use crate::kafka::api_versions;
+use crate::kafka::versions_response;
 use crate::kafka::wire::{placement, stages};
 
 const TARGETS: [Target; 5] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, TEXT];
@@ -125,7 +125,7 @@ fn every_input_that_once_failed_passes() {
 
 #[test]
 fn every_version_of_every_api_that_is_served_is_fuzzed() {
-    let (_, table) = api_versions::response(0);
+    let (_, table) = versions_response(0);
     // keelmq's own two have no body, or only an id.
     let served =
         table.api_keys.iter().filter(|it| ![stages::KEY, placement::KEY].contains(&it.api_key));

@@ -23,6 +23,7 @@ mod routes;
 mod shards;
 mod slots;
 mod socket;
+mod status;
 mod topics;
 mod visitor;
 mod walk;
@@ -30,7 +31,7 @@ mod walk;
 use std::convert::Infallible;
 use std::io;
 use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -48,6 +49,7 @@ use self::login::{Login, Peer};
 use self::routes::Routes;
 use self::slots::ConnectionSlots;
 use self::socket::Impatient;
+pub use self::status::{Phase, Status};
 #[cfg(feature = "unstable-internals")]
 pub use self::{cursor::Seal, parameters::parse as parse_query};
 use crate::auth::Verifier;
@@ -63,40 +65,6 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Accepting fails at once, over and over, while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Default)]
-pub enum Phase {
-    #[default]
-    Starting,
-    Serving(AdminChannel),
-    Stopping,
-}
-
-/// Tells the HTTP front end what the broker is doing.
-#[derive(Clone, Default)]
-pub struct Status {
-    phase: Arc<Mutex<Phase>>,
-    cluster_id: Arc<OnceLock<String>>,
-}
-
-impl Status {
-    /// A broker that is stopping stays so.
-    pub fn set(&self, next: Phase) {
-        let mut phase = self.phase.lock().expect("no holder panics");
-        if !matches!(*phase, Phase::Stopping) {
-            *phase = next;
-        }
-    }
-
-    /// Call it before the broker serves.
-    pub fn identify(&self, cluster_id: String) {
-        self.cluster_id.get_or_init(|| cluster_id);
-    }
-
-    pub fn get(&self) -> Phase {
-        self.phase.lock().expect("no holder panics").clone()
-    }
-}
 
 /// What HTTP asks of its clients.
 pub struct Security {

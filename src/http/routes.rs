@@ -21,10 +21,10 @@ use super::{
 /// How many lists are put together at once. That takes more memory than sending one.
 const MAX_LISTINGS: usize = 2;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The routes that need a user, if authentication is on. Readiness needs none, and is not among them.
+#[derive(Clone, Copy)]
 enum Route {
     Page,
-    Ready,
     Metrics,
     Cluster,
     Shards,
@@ -35,20 +35,20 @@ enum Route {
 }
 
 /// A 404 lists these paths, and a test holds each that is listed to the ACLs.
-const ROUTES: &[(&str, Route)] = &[
-    ("/", Route::Page),
-    ("/ready", Route::Ready),
-    ("/metrics", Route::Metrics),
-    ("/v1/cluster", Route::Cluster),
-    ("/v1/shards", Route::Shards),
-    ("/v1/topics", Route::Topics),
-    ("/v1/topics/TOPIC/messages", Route::Messages),
-    ("/v1/groups", Route::Groups),
-    ("/v1/offsets", Route::Offsets),
+const ROUTES: &[(&str, Option<Route>)] = &[
+    ("/", Some(Route::Page)),
+    ("/ready", None),
+    ("/metrics", Some(Route::Metrics)),
+    ("/v1/cluster", Some(Route::Cluster)),
+    ("/v1/shards", Some(Route::Shards)),
+    ("/v1/topics", Some(Route::Topics)),
+    ("/v1/topics/TOPIC/messages", Some(Route::Messages)),
+    ("/v1/groups", Some(Route::Groups)),
+    ("/v1/offsets", Some(Route::Offsets)),
 ];
 
 /// The route, and what the path has for `TOPIC`.
-fn route_of(path: &str) -> Result<(Route, &str), Refusal> {
+fn route_of(path: &str) -> Result<(Option<Route>, &str), Refusal> {
     let matching = ROUTES.iter().find_map(|&(pattern, route)| match pattern.split_once("TOPIC") {
         None => (pattern == path).then_some((route, "")),
         Some((before, after)) => {
@@ -96,9 +96,9 @@ impl Routes {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the method must be GET".into()));
         }
         let channel = self.channel()?;
-        if route == Route::Ready {
+        let Some(route) = route else {
             return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
-        }
+        };
         let visitor =
             Visitor { channel, rights: Rights(self.login.identify(request, peer).await?) };
         peer.badge.grant();
@@ -115,10 +115,10 @@ impl Routes {
                     metrics::scrape(visitor, self.started.1).await?,
                 ));
             }
-            Route::Ready => unreachable!("it needs no user"),
+
             Route::Cluster => {
                 parameters::values(parameters, []).map_err(Refusal::bad_request)?;
-                Body::of(&json!({ "cluster_id": self.status.cluster_id.get() }))
+                Body::of(&json!({ "cluster_id": self.status.cluster_id() }))
             }
             Route::Shards => shards::list(visitor, parameters, self.started.0.elapsed()).await?,
             Route::Topics => topics::list(visitor, parameters).await?,

@@ -128,6 +128,16 @@ impl From<GroupError> for Refusal {
     }
 }
 
+/// For a write that its coordinator has not let through. A client that `knows_abortable` can be
+/// told that it need only abort.
+pub fn refuse_write(error: TxnError, knows_abortable: bool) -> Refusal {
+    match error {
+        TxnError::Fenced => Refusal::new(Code::InvalidProducerEpoch, error),
+        TxnError::NotEnlisted if knows_abortable => Refusal::new(Code::TransactionAbortable, error),
+        _ => error.into(),
+    }
+}
+
 impl From<TxnError> for Refusal {
     fn from(error: TxnError) -> Self {
         let code = match error {

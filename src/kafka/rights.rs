@@ -68,7 +68,7 @@ pub fn operations(context: &Context, kind: Kind, name: &str, is_asked: bool) -> 
         Kind::Cluster => &[Create, Alter, ClusterAction, IdempotentWrite],
         Kind::Group => &[Read, Delete],
         Kind::Topic => &[Read, Write, Create, Delete, Alter],
-        Kind::TransactionalId => unreachable!("no reply has them"),
+        Kind::TransactionalId => &[Write],
     };
     let all = own.iter().chain(&[Describe, DescribeConfigs, AlterConfigs]);
     all.filter(|&&it| may(context, it, kind, name)).fold(0, |set, it| set | 1 << it.code())

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::auth::scram::Hello;
 use crate::auth::{Mechanism, PENALTY, UserId, Verifier};
-use crate::kafka::api::api_versions;
+use crate::kafka::api::versions_response;
 use crate::kafka::wire::RequestHeader;
 use crate::kafka::wire::guard::{self, Layout};
 use crate::net::handshake::{PendingConnection, Sasl};
@@ -66,7 +66,7 @@ async fn negotiate(connection: &mut PendingConnection) -> io::Result<(Option<Mec
         let frame = connection.read_frame().await?;
         let header = RequestHeader::parse(&frame).map_err(io::Error::other)?;
         if header.api_key == ApiKey::ApiVersions as i16 {
-            let (version, response) = api_versions::response(header.version);
+            let (version, response) = versions_response(header.version);
             reply(connection, RequestHeader { version, ..header }, &response).await?;
             continue;
         }

@@ -14,8 +14,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use uuid::Uuid;
 
-use super::ELEMENT_BYTES;
-use super::wire::{Topic, TopicRef, fetch};
+use super::wire::{ELEMENT_BYTES, Topic, TopicRef, fetch};
 use crate::base::time::Moment;
 use crate::mail::Task;
 use crate::meta::Route;

@@ -219,7 +219,9 @@ impl Connection {
         io: &mut dyn Io,
         now: Moment,
     ) -> Option<Ended> {
-        let Op::Socket(_, op) = completion.op else { unreachable!("a connection is a socket") };
+        let Op::Socket(_, op) = completion.op else {
+            unreachable!("only operations on a socket are submitted with a connection's token")
+        };
         let Some(tunnel) = &mut self.tunnel else { return Some((op, completion.result)) };
         let op = match tunnel.complete(op, completion.result) {
             Passage::Done(op, result) => return Some((op, result)),

@@ -71,7 +71,7 @@ impl Inbox {
     pub fn pop(&mut self, total_bytes: usize) -> Slice {
         let (Self::Borrowed(bytes) | Self::Pooled(bytes) | Self::Copied { bytes, .. }) = self
         else {
-            unreachable!("the frame is here");
+            unreachable!("a frame is popped only after its head has shown it to be whole");
         };
         let frame = bytes.slice(PREFIX_BYTES..total_bytes);
         bytes.skip(total_bytes);

@@ -13,6 +13,7 @@
 mod admission;
 mod calls;
 mod connection;
+mod dispatcher;
 #[cfg(feature = "server")]
 pub mod handshake;
 mod inbox;

@@ -4,55 +4,40 @@
 //! is short a connection is not read from, and those that wait for it are served in turn.
 
 use std::collections::VecDeque;
-use std::fmt::Display;
+
 use std::time::Duration;
 
 use slab::Slab;
 
 use super::admission::{Admission, NEEDS, Need};
-use super::calls::Calls;
 use super::connection::{Connection, Ended, State};
-use super::inbox::{self, Head, Inbox};
+use super::dispatcher::Dispatcher;
+use super::inbox::{self, Head};
 use super::outgoing::Spares;
-use super::{CallKey, Context, Protocol, Standing, Step, Violation};
+use super::{CallKey, Protocol, Violation};
 use crate::auth::Access;
 use crate::base::budget::Usage;
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
-use crate::base::time::{Moment, Now, Throttle, earliest};
+use crate::base::time::{Moment, earliest};
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
-use crate::mail::{Client, ConnectionSlot, IncomingConnection, Mail, Outcome, Task, Tasks};
-use crate::meta::Catalog;
+use crate::mail::{Client, ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
 
 /// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
-/// About what a call takes in all the places that keep track of it.
-const CALL_BYTES: usize = 256;
-
 /// About what an idle connection takes outside its own record: its receive, and its spare lists.
 const CONNECTION_BYTES: usize = 1024;
 
-/// What a turn lends to the work on one connection.
-struct ConnectionTurn<'a> {
-    io: &'a mut dyn Io,
-    catalog: &'a Catalog,
-    now: Now,
-    outbox: &'a mut Vec<(ShardId, Mail)>,
-}
-
 pub struct Processor<P: Protocol> {
-    protocol: P,
+    dispatcher: Dispatcher<P>,
     limits: Limits,
     connections: Slab<Connection>,
-    calls: Calls<P::Call>,
     stirred: VecDeque<usize>,
     admission: Admission,
-    tasks: Tasks,
-    standing: Vec<(Standing, Task)>,
     spares: Spares,
     next_sweep: Moment,
-    complaints: Throttle,
+
     /// How many connections are encrypted.
     tunnels: usize,
     is_stopping: bool,
@@ -62,17 +47,13 @@ pub struct Processor<P: Protocol> {
 impl<P: Protocol> Processor<P> {
     pub fn new(shard: ShardId, limits: Limits, protocol: P) -> Self {
         Self {
-            protocol,
+            dispatcher: Dispatcher::new(shard, protocol),
             limits,
             connections: Slab::new(),
-            calls: Calls::new(shard),
             stirred: VecDeque::new(),
             admission: Admission::new(&limits),
-            tasks: Tasks::default(),
-            standing: Vec::new(),
             spares: Spares::default(),
             next_sweep: Moment::default(),
-            complaints: Throttle::default(),
             tunnels: 0,
             is_stopping: false,
             stages: Stages::default(),
@@ -122,15 +103,14 @@ impl<P: Protocol> Processor<P> {
     }
 
     pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) {
-        if let Some(key) = self.calls.gather(call, ticket, outcome) {
+        if let Some(key) = self.dispatcher.gather(call, ticket, outcome) {
             self.stir(key);
         }
     }
 
     /// A [`Standing`] task has ended.
     pub fn on_news(&mut self, ticket: Ticket) {
-        let waiter = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part });
-        if let Some(key) = waiter.and_then(|call| self.calls.wake(call)) {
+        if let Some(key) = self.dispatcher.on_news(ticket) {
             self.stir(key);
         }
     }
@@ -150,9 +130,10 @@ impl<P: Protocol> Processor<P> {
         let mut ended = Vec::new();
         for (key, connection) in &mut self.connections {
             if access.has_deleted(&connection.client.principal) {
-                match connection.first_call() {
-                    Some(call) if self.calls.is_amendment(call) => connection.drain(),
-                    _ => connection.abort(io),
+                if self.dispatcher.is_changing_access(connection) {
+                    connection.drain();
+                } else {
+                    connection.abort(io);
                 }
                 ended.push(key);
             }
@@ -190,37 +171,32 @@ impl<P: Protocol> Processor<P> {
             + self.connections.len() * CONNECTION_BYTES
             + self.tunnels * TUNNEL_BYTES
             + self.admission.memory_bytes()
-            + self.protocol.memory_bytes()
+            + self.dispatcher.memory_bytes()
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        earliest([self.calls.next_alarm(), (!self.is_idle()).then_some(self.next_sweep)])
+        earliest([self.dispatcher.deadline(), (!self.is_idle()).then_some(self.next_sweep)])
     }
 
-    pub fn poll(
-        &mut self,
-        io: &mut dyn Io,
-        catalog: &Catalog,
-        now: Now,
-        outbox: &mut Vec<(ShardId, Mail)>,
-    ) {
-        while let Some(key) = self.calls.ring_alarm(now.moment) {
+    pub fn poll(&mut self, io: &mut dyn Io, turn: &mut Turn) {
+        let now = turn.now;
+        while let Some(key) = self.dispatcher.expire_poll(now.moment) {
             self.stir(key);
         }
         if self.next_sweep <= now.moment {
             self.next_sweep = now.moment + SWEEP;
             self.drop_overdue(io, now.moment);
         }
-        let turn = &mut ConnectionTurn { io, catalog, now, outbox };
+
         while let Some(key) = self.stirred.pop_front() {
             if let Some(connection) = self.connections.get_mut(key) {
                 connection.is_stirred = false;
-                self.serve(key, turn);
+                self.serve(key, io, turn);
             }
         }
         for need in NEEDS {
             while let Some(key) = self.admission.first_in_line(need) {
-                self.serve(key, turn);
+                self.serve(key, io, turn);
                 if self.admission.first_in_line(need) == Some(key) {
                     break;
                 }
@@ -228,10 +204,10 @@ impl<P: Protocol> Processor<P> {
         }
         // A long poll only waits, and must not keep the request that would end it from starting.
         if self.admission.first_in_line(Need::Call).is_some()
-            && let Some(key) = self.calls.ring_alarm(Moment::default() + Duration::MAX)
+            && let Some(key) = self.dispatcher.expire_poll(Moment::default() + Duration::MAX)
         {
             self.connections[key].is_hurried = true;
-            self.serve(key, turn);
+            self.serve(key, io, turn);
         }
     }
 
@@ -245,30 +221,29 @@ impl<P: Protocol> Processor<P> {
             is_overdue
         });
         if self.stirred.len() > before {
-            self.complain(now, "the client stalled in the middle of a request or a reply");
+            self.dispatcher
+                .warn_of_close(now, "the client stalled in the middle of a request or a reply");
         }
     }
 
-    fn serve(&mut self, key: usize, turn: &mut ConnectionTurn) {
-        let need = self.exchange(key, turn).unwrap_or_else(|violation| {
+    fn serve(&mut self, key: usize, io: &mut dyn Io, turn: &mut Turn) {
+        let need = self.exchange(key, io, turn).unwrap_or_else(|violation| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
-            self.complain(turn.now.moment, violation);
+            self.dispatcher.warn_of_close(turn.now.moment, violation);
             None
         });
-        self.calls.post(&mut self.standing, turn.outbox);
+        self.dispatcher.send_watches(turn);
         let connection = &mut self.connections[key];
         self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
             connection.inbox.set_aside(&self.admission.inboxes);
         }
-        while connection.state == State::Aborted
-            && let Some(call) = connection.pop_call()
-        {
-            self.calls.remove(call, turn.outbox);
+        if connection.state == State::Aborted {
+            self.dispatcher.cancel(connection, turn);
         }
-        connection.send(turn.io, turn.now.moment, &mut self.spares);
-        if connection.close_if_done(turn.io) {
+        connection.send(io, turn.now.moment, &mut self.spares);
+        if connection.close_if_done(io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
             let (slot, socket, arrival) = self.remove(key).leave();
@@ -286,26 +261,27 @@ impl<P: Protocol> Processor<P> {
     fn exchange(
         &mut self,
         key: usize,
-        turn: &mut ConnectionTurn,
+        io: &mut dyn Io,
+        turn: &mut Turn,
     ) -> Result<Option<Need>, Violation> {
         loop {
-            self.reply(key, turn)?;
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
+            self.dispatcher.reply(connection, &mut self.spares, turn)?;
             if let Some(ended) = connection.take_ready() {
-                self.on_ended(key, ended, turn.io, turn.now.moment);
+                self.on_ended(key, ended, io, turn.now.moment);
                 continue;
             } else if !connection.takes_requests() {
                 return Ok(None);
             }
             let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
                 Head::Whole { total_bytes } => total_bytes,
-                Head::Nothing if connection.receive(turn.io) => continue,
+                Head::Nothing if connection.receive(io) => continue,
                 Head::Nothing => return Ok(None),
                 // A buffer is not held for a request that could not start.
                 Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
                     let (admission, now) = (&mut self.admission, turn.now.moment);
-                    match connection.receive_rest(total_bytes, admission, turn.io, now) {
+                    match connection.receive_rest(total_bytes, admission, io, now) {
                         Ok(true) => continue,
                         waits => return Ok(waits.err()),
                     }
@@ -324,86 +300,8 @@ impl<P: Protocol> Processor<P> {
             if self.admission.calls.is_spent() {
                 return Ok(Some(Need::Call));
             }
-            self.begin(key, total_bytes, overlaps, turn)?;
+            self.dispatcher.begin(key, connection, total_bytes, overlaps, turn)?;
         }
-    }
-
-    fn begin(
-        &mut self,
-        key: usize,
-        total_bytes: usize,
-        overlaps: bool,
-        turn: &mut ConnectionTurn,
-    ) -> Result<(), Violation> {
-        let connection = &mut self.connections[key];
-        self.tasks.clear();
-        let mut context =
-            turn.context(&connection.client, &self.complaints, &mut self.tasks, &mut self.standing);
-        // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
-        let is_loose = connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
-        let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let Context { wake_by, kept_bytes, stays, .. } = context;
-        let call = self.calls.insert(key, call);
-        if stays {
-            connection.slot.note(None);
-        } else if let [first @ Task::Log(..), rest @ ..] = self.tasks.as_slice() {
-            connection.slot.note(
-                Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
-            );
-        } else if let [Task::Access(_), ..] = self.tasks.as_slice() {
-            self.calls.mark_as_amendment(call);
-        }
-        connection.push_call(
-            call,
-            overlaps,
-            CALL_BYTES + kept_bytes + if is_loose { total_bytes } else { 0 },
-        );
-        self.calls.scatter(call, &mut self.tasks, wake_by, turn.outbox);
-        Ok(())
-    }
-
-    /// Resumes the connection's oldest calls, for as long as their rounds are over.
-    fn reply(&mut self, key: usize, turn: &mut ConnectionTurn) -> Result<(), Violation> {
-        let connection = &mut self.connections[key];
-        while connection.state != State::Aborted
-            && let Some(first) = connection.first_call()
-        {
-            let is_ending = connection.state == State::Draining || connection.is_hurried;
-            if is_ending {
-                self.calls.hurry(first);
-            }
-            self.tasks.clear();
-            let mut context = turn.context(
-                &connection.client,
-                &self.complaints,
-                &mut self.tasks,
-                &mut self.standing,
-            );
-            (context.call, context.is_ending) = (Some(first), is_ending);
-            let Some((call, outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
-                break;
-            };
-            let replies = connection.outgoing.message(&mut self.spares);
-            let step = self.protocol.resume(call, outcomes, &mut context, replies);
-
-            match (step, context.wake_by) {
-                (Ok(Step::Scattered), wake_by) => {
-                    self.calls.scatter(first, &mut self.tasks, wake_by, turn.outbox)
-                }
-                (Ok(Step::Replied), _) => {
-                    connection.note_reply(turn.now.moment);
-                    self.calls.remove(connection.pop_call().expect("it is the first"), turn.outbox)
-                }
-                (Err(violation), _) => {
-                    // No later reply may pass for this one.
-                    while let Some(call) = connection.pop_call() {
-                        self.calls.remove(call, turn.outbox);
-                    }
-                    return Err(violation);
-                }
-            }
-        }
-        Ok(())
     }
 
     fn stir(&mut self, key: usize) {
@@ -419,39 +317,6 @@ impl<P: Protocol> Processor<P> {
             {
                 self.stirred.push_back(key);
             }
-        }
-    }
-
-    fn complain(&self, now: Moment, reason: impl Display) {
-        if self.complaints.lets_through(now) {
-            tracing::warn!("closing a connection: {reason}");
-        }
-    }
-}
-
-impl<'a> ConnectionTurn<'a> {
-    fn context<'t>(
-        &self,
-        client: &'t Client,
-        complaints: &'t Throttle,
-        tasks: &'t mut Tasks,
-        standing: &'t mut Vec<(Standing, Task)>,
-    ) -> Context<'t>
-    where
-        'a: 't,
-    {
-        Context {
-            now: self.now,
-            catalog: self.catalog,
-            is_ending: false,
-            tasks,
-            standing,
-            call: None,
-            stays: false,
-            client,
-            complaints,
-            wake_by: None,
-            kept_bytes: 0,
         }
     }
 }

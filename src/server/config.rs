@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::{Scheme, SecurityConfig, ServerError, cgroup};
+use super::{Scheme, ServerError, cgroup};
+use crate::auth::tls::Files;
 use crate::base::cpus;
 use crate::base::limits::{HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
 use crate::base::units::{MIB, format_bytes};
@@ -55,6 +56,15 @@ pub struct HttpConfig {
 }
 
 #[derive(Clone, Debug)]
+pub struct SecurityConfig {
+    pub tls: Option<Files>,
+    pub admins: Vec<String>,
+    /// The first administrator's.
+    pub admin_password_file: Option<PathBuf>,
+    pub allows_anonymous: bool,
+}
+
+#[derive(Clone, Debug)]
 pub struct TierConfig {
     pub address: Address,
     /// It may ask the cloud's metadata service for keys.
@@ -70,6 +80,18 @@ pub struct Resources {
 }
 
 impl Config {
+    pub(super) fn has_listener(&self, is_such: impl Fn(Scheme) -> bool) -> bool {
+        self.listeners.iter().any(|listener| is_such(listener.scheme))
+    }
+
+    pub(super) fn is_guarded(&self) -> bool {
+        self.has_listener(Scheme::authenticates)
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        self.http.is_https || self.has_listener(|it| it.tls.is_some())
+    }
+
     /// Checks the configuration, and divides the machine among the shards.
     pub(super) fn resources(&self) -> Result<Resources, ServerError> {
         let refuse = |reason: String| Err(ServerError::Config(reason));

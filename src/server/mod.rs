@@ -4,50 +4,29 @@
 mod background;
 pub mod cgroup;
 mod config;
+mod error;
 mod ports;
 pub mod restore;
+mod scheme;
 mod security;
 
-use std::io;
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use nix::sys::stat::{Mode, umask};
 
 use self::config::Resources;
-pub use self::config::{Config, HttpConfig, Listener, TierConfig};
-pub use self::security::{Scheme, SecurityConfig};
-use crate::auth::tls::TlsError;
+pub use self::config::{Config, HttpConfig, Listener, SecurityConfig, TierConfig};
+pub use self::error::ServerError;
+pub use self::scheme::Scheme;
 use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
 use crate::http::{self, AdminChannel, Phase, Status};
-use crate::io::{Backend, Blocking, DiskError, blocking_pool, bucket, lock, process};
+use crate::io::{Backend, Blocking, blocking_pool, bucket, lock, process};
 use crate::kafka::{Identity, Kafka};
 use crate::shard::{Plan, ShardThreads, ThreadsError, boot};
-use crate::storage::recovery::RecoveryError;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ServerError {
-    #[error("{0}")]
-    Config(String),
-    #[error("{0:?} is in use by another broker; stop that one, or choose another --data-dir")]
-    Locked(PathBuf),
-    #[error(
-        "cannot listen on {address}: {cause}; stop what uses that port, or choose another {flag}"
-    )]
-    Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
-    #[error(transparent)]
-    Threads(#[from] ThreadsError),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error(transparent)]
-    Disk(#[from] DiskError),
-    #[error(transparent)]
-    Recovery(#[from] RecoveryError),
-}
 
 /// Runs a broker until SIGTERM or SIGINT. All that it accepted is synced when this returns `Ok`.
 pub fn serve(config: &Config) -> Result<(), ServerError> {

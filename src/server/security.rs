@@ -2,70 +2,12 @@
 //!
 //! Authentication is *on* once any listener asks for it. Then ACLs apply to every port.
 
-use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::str::FromStr;
 
-use super::{Config, ServerError};
-use crate::auth::tls::{Acceptor, Certificates, Files};
+use super::{Config, Scheme, SecurityConfig, ServerError};
+use crate::auth::tls::Acceptor;
 use crate::auth::{Access, Amendment, Credential, DecoyKey, Mechanism, Policy, check_user};
 use crate::base::text_file;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scheme {
-    name: &'static str,
-    pub tls: Option<Certificates>,
-    pub has_sasl: bool,
-}
-
-const SCHEMES: [Scheme; 5] = [
-    Scheme { name: "plaintext", tls: None, has_sasl: false },
-    Scheme { name: "ssl", tls: Some(Certificates::Ignored), has_sasl: false },
-    Scheme { name: "mtls", tls: Some(Certificates::Required), has_sasl: false },
-    Scheme { name: "sasl_plaintext", tls: None, has_sasl: true },
-    Scheme { name: "sasl_ssl", tls: Some(Certificates::Ignored), has_sasl: true },
-];
-
-impl Scheme {
-    pub fn is_plain(self) -> bool {
-        self.tls.is_none() && !self.has_sasl
-    }
-
-    fn has_certificates(self) -> bool {
-        self.tls == Some(Certificates::Required)
-    }
-
-    fn authenticates(self) -> bool {
-        self.has_sasl || self.has_certificates()
-    }
-}
-
-impl FromStr for Scheme {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wanted = text.to_lowercase().replace('-', "_");
-        let unknown =
-            || format!("the scheme must be one of {}", SCHEMES.map(|it| it.name).join(", "));
-        SCHEMES.into_iter().find(|it| it.name == wanted).ok_or_else(unknown)
-    }
-}
-
-impl fmt::Display for Scheme {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct SecurityConfig {
-    pub tls: Option<Files>,
-    pub admins: Vec<String>,
-    /// The first administrator's.
-    pub admin_password_file: Option<PathBuf>,
-    pub allows_anonymous: bool,
-}
 
 /// With its files read.
 pub struct Security {
@@ -93,18 +35,6 @@ impl Security {
 }
 
 impl Config {
-    pub(super) fn has_listener(&self, is_such: impl Fn(Scheme) -> bool) -> bool {
-        self.listeners.iter().any(|listener| is_such(listener.scheme))
-    }
-
-    pub(super) fn is_guarded(&self) -> bool {
-        self.has_listener(Scheme::authenticates)
-    }
-
-    pub(super) fn has_tls(&self) -> bool {
-        self.http.is_https || self.has_listener(|it| it.tls.is_some())
-    }
-
     pub(super) fn load_security(&self) -> Result<Security, ServerError> {
         self.check_security().map_err(ServerError::Config)?;
         let SecurityConfig { tls, admins, admin_password_file, .. } = &self.security;

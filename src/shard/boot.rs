@@ -34,9 +34,9 @@ pub struct Booted {
 impl Booted {
     /// Changes users or ACLs durably, before any shard runs.
     pub fn amend(&mut self, io: &Blocking, amendment: Amendment) -> Result<(), Box<dyn Error>> {
-        let Plan { writer: Some(writer), layout, .. } = &mut self.plans[0] else {
-            unreachable!("the first shard has it")
-        };
+        let Plan { writer, layout, .. } = &mut self.plans[0];
+        let writer =
+            writer.as_mut().expect("booting gives the metadata's writer to the first shard");
         let mut updates = Vec::new();
         writer.amend(amendment, &mut updates)?;
         save(io, layout, writer)?;

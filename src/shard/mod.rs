@@ -204,7 +204,8 @@ impl<P: Protocol> Shard<P> {
     /// Returns whether that has given any of them more to do.
     fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
         // Requests are all taken in before the engine is polled, so that they share a commit.
-        self.processor.poll(io, &self.catalog, now, &mut self.outbox);
+        self.processor
+            .poll(io, &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox });
         self.controller
             .iter_mut()
             .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));

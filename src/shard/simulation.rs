@@ -69,7 +69,8 @@ pub fn new_world(seed: u64) -> World {
 /// Calls `attempt` with 0, 1, 2, … until it says that the crash came too late to interrupt
 /// anything. Returns how many steps that took.
 pub fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u64, String> {
-    for step in 0.. {
+    let mut step = 0;
+    loop {
         let result = catch_unwind(AssertUnwindSafe(|| attempt(step))).unwrap_or_else(|panic| {
             eprintln!("at step {step}");
             resume_unwind(panic)
@@ -77,8 +78,8 @@ pub fn at_every_step(attempt: impl Fn(u64) -> Result<bool, String>) -> Result<u6
         if result.map_err(|fault| format!("at step {step}: {fault}"))? {
             return Ok(step);
         }
+        step += 1;
     }
-    unreachable!()
 }
 
 /// `KEELMQ_SEED` tries other orders of events than the one that always runs.

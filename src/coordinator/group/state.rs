@@ -60,7 +60,8 @@ impl Group {
     /// What is to be stored for `item`.
     pub fn value(&self, item: &Item) -> Option<Value> {
         Some(match (item, &self.membership) {
-            (Item::Timing, _) => unreachable!("that is the coordinator's"),
+            // The coordinator stores a group's timing, which outlasts the group.
+            (Item::Timing, _) => return None,
             (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
             (Item::Staged(partition, producer_id), _) => {
                 Value::Offset(self.offsets.get_staged(*partition, *producer_id)?.clone())
@@ -218,7 +219,7 @@ impl Group {
                 Reply::Described(self.summary(), members)
             }
             (Ask::List | Ask::Progress(_) | Ask::Retime(_), _) => {
-                unreachable!("that is for the coordinator")
+                unreachable!("the coordinator answers these requests itself, without a group")
             }
         }))
     }

@@ -12,11 +12,11 @@ use std::time::Duration;
 use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::eviction::Owner;
 use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
-use super::{Ask, Reply, Request, TxnError};
+use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
-use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
+use crate::format::transaction::{Participant, Producer, State, Stored};
 
 /// New ids leave this fraction of the budget to the participants of open transactions.
 const PARTICIPANTS_SHARE: usize = 8;
@@ -27,14 +27,6 @@ const ASSURED_SHARE: usize = 32;
 const HEADROOM_SHARE: usize = 64;
 /// The pause after a search that has found too few ids to evict.
 const EVICTION_PAUSE: Duration = Duration::from_secs(5);
-
-#[derive(Debug)]
-pub enum Effect<W> {
-    Reply(Ticket, Result<Reply, TxnError>),
-    /// These two are each followed by [`Coordinator::on_done`] with their id.
-    Write(String, Ticket, W),
-    Mark(String, Participant, Producer, Verdict),
-}
 
 pub struct Coordinator<W> {
     entries: BTreeMap<String, Entry<W>>,
@@ -255,7 +247,9 @@ impl<W> Coordinator<W> {
             Ask::Write { producer, to, enlists, .. } => {
                 self.enlist(id, *producer, std::slice::from_ref(to), *enlists, now)
             }
-            Ask::Describe | Ask::List => unreachable!("those do not wait"),
+            Ask::Describe | Ask::List => {
+                unreachable!("a request that only reads is answered at once, and never queued")
+            }
         };
         if let (Ask::Init { .. }, Ok(Ruling::Granted)) = (&ask, &ruling) {
             self.change(id, now);

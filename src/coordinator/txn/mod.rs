@@ -13,6 +13,7 @@
 //! producer ends it, is replaced, or times out.
 
 mod coordinator;
+mod effect;
 mod entry;
 mod eviction;
 mod request;
@@ -22,7 +23,8 @@ mod state_machine;
 mod tests;
 mod typed;
 
-pub use self::coordinator::{Coordinator, Effect};
+pub use self::coordinator::Coordinator;
+pub use self::effect::Effect;
 pub use self::eviction::CLI_ID_PREFIX;
 pub use self::request::{Ask, Reply, Request, TxnError};
 pub use self::rules::MAX_TIMEOUT_MS;

@@ -6,28 +6,9 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use super::transactions::{self, producer};
 use super::{Context, Kafka, Pending, Request, Violation, guard};
 use crate::auth::{Kind, Operation};
-use crate::base::ids::{Epoch, ShardId};
 use crate::coordinator::txn::Ask;
 use crate::kafka::error::Refusal;
 use crate::kafka::rights;
-
-/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
-/// the shards take turns in the low ones.
-pub struct Ids {
-    next: i64,
-    step: i64,
-}
-
-impl Ids {
-    pub fn new(epoch: Epoch, shard: ShardId, shards: usize) -> Self {
-        Self { next: (i64::from(epoch.0) << 40) + i64::from(shard.0), step: shards as i64 }
-    }
-
-    fn take(&mut self) -> i64 {
-        self.next += self.step;
-        self.next
-    }
-}
 
 pub fn begin(
     kafka: &mut Kafka,

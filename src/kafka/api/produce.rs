@@ -6,52 +6,33 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, Kafka, Request, Violation, transactions};
+use super::{Context, Kafka, Pending, Request, Violation, transactions};
 use crate::auth::Operation;
 use crate::base::ids::{LogId, TopicPartition};
-use crate::coordinator::txn::{Ask, Forwarded, TxnError};
+use crate::coordinator::txn::Ask;
 use crate::format::batch::{
     BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, RecordFacts, Term, Terms, Validator,
 };
 use crate::format::transaction::{Participant, Producer};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending;
-use crate::kafka::targets::{TopicList, find_partition, find_topic};
-use crate::kafka::wire::produce::{self, PartitionResult, Response};
-use crate::mail::{Outcomes, Task, TaskHandle};
+use crate::kafka::pending::Submission;
+use crate::kafka::targets::{find_partition, find_topic};
+use crate::kafka::wire::produce;
+use crate::mail::Task;
 use crate::meta::{Route, Settings};
-use crate::partition::LogError;
-use crate::replica::{self, Append, Appended, Durability};
+use crate::replica::{self, Append, Durability};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
-const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
 const FIRST_VERSION_THAT_ENLISTS: i16 = 12;
 /// What a reply takes to blame a record. However well a batch compresses, it gets no more back.
 const CULPRIT_BYTES: usize = 6;
-
-/// It goes back to [`Kafka`] afterwards, so that a produce allocates nothing.
-#[derive(Default)]
-pub struct Pending {
-    version: i16,
-    wants_reply: bool,
-    topics: TopicList,
-    partitions: Vec<(i32, Submission)>,
-}
-
-/// What has become of one partition's batch.
-enum Submission {
-    Append(TaskHandle<Result<Appended, LogError>>),
-    /// The append goes by way of its transaction's coordinator.
-    Transactional(TaskHandle<Forwarded<Result<Appended, LogError>>>),
-    Refused(Refusal),
-}
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<pending::Pending, Violation> {
+) -> Result<Pending, Violation> {
     let produce = produce::Request::parse(&request.body, request.version)?;
     request.admit(produce.topics.len() + produce.partition_count, kafka)?;
     let durability = match produce.acks {
@@ -63,12 +44,12 @@ pub fn begin(
         _ => Err(Refusal::new(Code::InvalidRequiredAcks, "acks must be -1, 0 or 1")),
     };
     let mut pending = kafka.spare_produces.pop().unwrap_or_default();
-    (pending.version, pending.wants_reply) = (request.version, produce.acks != 0);
+    pending.start(request.version, produce.acks != 0);
     let expansion_limit = kafka.validator.expanded_bytes() + MAX_DECOMPRESSED_BYTES;
     let mut term_room =
         (kafka.limits.call_bytes / 4 / size_of::<Term>()).min(kafka.limits.keys_per_file);
     for named in produce.topics {
-        pending.topics.push(named.topic, named.partitions.len());
+        pending.push_topic(named.topic, named.partitions.len());
         let topic = find_topic(context, named.topic, Operation::Write);
         for partition in named.partitions {
             let submission = durability.clone().and_then(|durability| {
@@ -107,10 +88,10 @@ pub fn begin(
                 keep_turn(&refusal, route, partition.records.unwrap_or_default(), context);
                 Submission::Refused(refusal)
             });
-            pending.partitions.push((partition.index, submission));
+            pending.push_partition(partition.index, submission);
         }
     }
-    Ok(pending::Pending::Produce(pending))
+    Ok(Pending::Produce(pending))
 }
 
 /// The Java client splits a batch that is too large and sends the pieces, so the log must not let the
@@ -175,76 +156,4 @@ fn check_records(
         Refusal::new(Code::InvalidTimestamp, message)
     };
     Err(refusal.blaming(validator.culprits(records, records.len() / CULPRIT_BYTES, is_allowed)?))
-}
-
-impl Pending {
-    pub fn finish(
-        mut self,
-        kafka: &mut Kafka,
-        outcomes: &mut Outcomes,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Violation> {
-        let refuse = |error| match error {
-            // A code that producers retry, as in Kafka.
-            TxnError::Unavailable | TxnError::Loading | TxnError::Busy => {
-                Refusal::new(Code::NotEnoughReplicas, error)
-            }
-            _ => transactions::refuse_write(error, self.version >= FIRST_VERSION_WITH_ABORTABLE),
-        };
-        let mut results = self.partitions.drain(..).map(|(index, submission)| {
-            let result = match submission {
-                Submission::Append(append) => outcomes.take(append).map_err(Refusal::from),
-                Submission::Transactional(write) => {
-                    outcomes.take(write).0.map_err(refuse).and_then(|appended| Ok(appended?))
-                }
-                Submission::Refused(refusal) => Err(refusal),
-            };
-            (index, result)
-        });
-        if self.wants_reply {
-            let mut response = Response::begin(out, self.version, self.topics.iter().len());
-            for (topic, partitions) in self.topics.iter() {
-                response.topic(topic, partitions);
-                results
-                    .by_ref()
-                    .take(partitions)
-                    .for_each(|(index, result)| response.partition(describe(index, &result)));
-            }
-            response.finish();
-        } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
-            return Err(format!("a produce with acks=0 failed: {}", refusal.message).into());
-        }
-        drop(results);
-        self.topics.clear();
-        self.partitions.shrink_to(16);
-        kafka.spare_produces.push(self);
-        Ok(())
-    }
-}
-
-fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'_> {
-    let none = PartitionResult {
-        index,
-        error_code: 0,
-        base_offset: -1,
-        append_time_ms: -1,
-        log_start_offset: -1,
-        error_message: None,
-        culprits: &[],
-    };
-    match result {
-        Ok(appended) => PartitionResult {
-            base_offset: appended.base_offset.0,
-            append_time_ms: appended.append_time_ms.unwrap_or(-1),
-            log_start_offset: appended.start.0,
-            ..none
-        },
-
-        Err(refusal) => PartitionResult {
-            error_code: refusal.code(),
-            error_message: Some(&refusal.message),
-            culprits: &refusal.culprits,
-            ..none
-        },
-    }
 }

@@ -25,6 +25,9 @@ pub use reader::Reader;
 pub use topics::{Topic, TopicRef};
 pub use writer::Writer;
 
+/// About what a topic, a partition or another element of a request takes once it is decoded.
+pub const ELEMENT_BYTES: usize = 256;
+
 /// The longest string that the protocol allows, in either encoding.
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 

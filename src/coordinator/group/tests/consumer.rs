@@ -25,7 +25,7 @@ impl Member {
             owned: Some(self.owned.clone()),
             ..Beat::default()
         };
-        let Reply::Assigned(assigned) = bench.call(Ask::Beat(beat))? else { unreachable!() };
+        let assigned = bench.call_typed(Ask::consumer_heartbeat(beat))?;
         self.identity.generation = assigned.epoch;
         self.owned = assigned.partitions.unwrap_or(self.owned.clone());
         Ok(self.owned.len())

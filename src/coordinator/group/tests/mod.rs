@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::*;
 use crate::base::budget::Budget;
 use crate::base::ids::{Asker, Epoch, ShardId, TopicPartition};
+use crate::base::typed::{Typed, Unpack};
 use crate::format::group::{self, Committed};
 
 type Answer = Result<Reply, GroupError>;
@@ -91,6 +92,11 @@ impl Bench {
     fn call(&mut self, ask: Ask) -> Answer {
         let ticket = self.send(ask);
         self.replies.remove(&ticket).expect("it is answered at once")
+    }
+
+    fn call_typed<T: Unpack<Reply>>(&mut self, ask: Typed<Ask, T>) -> Result<T, GroupError> {
+        let (ask, expected) = ask.split();
+        self.call(ask).map(|reply| expected.unpack(reply))
     }
 
     fn wait_ms(&mut self, ms: u64) {

@@ -5,9 +5,7 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 impl Bench {
     /// The topics that have an offset.
     fn committed(&mut self) -> Vec<u128> {
-        let Ok(Reply::Offsets(all, _)) = self.call(Ask::Fetch(Identity::outsider(), None)) else {
-            unreachable!()
-        };
+        let (all, _) = self.call_typed(Ask::fetch(Identity::outsider(), None)).unwrap();
         all.iter().map(|(partition, _)| partition.topic.0.as_u128()).collect()
     }
 }

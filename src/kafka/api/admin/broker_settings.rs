@@ -43,7 +43,9 @@ pub fn check(node: &str, alteration: Alteration) -> Result<(), Refusal> {
             given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect()
         }
         Alteration::Edits(edits) => edits,
-        Alteration::Partitions(_) => unreachable!("only a topic is given partitions"),
+        Alteration::Partitions(_) => {
+            return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
+        }
     };
     edits.into_iter().try_for_each(|(name, edit)| {
         check_edit(&name, edit)

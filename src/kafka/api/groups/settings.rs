@@ -53,7 +53,9 @@ fn interpret(alteration: Alteration) -> Result<Retiming, Refusal> {
             (Some(None), given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
         }
         Alteration::Edits(edits) => (None, edits),
-        Alteration::Partitions(_) => unreachable!("only a topic is given partitions"),
+        Alteration::Partitions(_) => {
+            return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
+        }
     };
     let mut change = Retiming { heartbeat_ms: unnamed, session_ms: unnamed, only_validates: false };
     for (name, edit) in edits {

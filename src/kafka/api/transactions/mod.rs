@@ -76,16 +76,6 @@ pub fn next_producer(
     }
 }
 
-/// For a write that its coordinator has not let through. A client that `knows_abortable` can be
-/// told that it need only abort.
-pub fn refuse_write(error: TxnError, knows_abortable: bool) -> Refusal {
-    match error {
-        TxnError::Fenced => Refusal::new(Code::InvalidProducerEpoch, error),
-        TxnError::NotEnlisted if knows_abortable => Refusal::new(Code::TransactionAbortable, error),
-        _ => error.into(),
-    }
-}
-
 pub fn producer(ProducerId(id): ProducerId, epoch: i16) -> Producer {
     Producer { id, epoch }
 }

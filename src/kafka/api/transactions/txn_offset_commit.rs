@@ -7,14 +7,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use super::{
-    Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, refuse_write, submit,
-};
+use super::{Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, submit};
 use crate::coordinator::group::{self, GroupError};
 use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::Participant;
 use crate::kafka::api::groups::offset_commit::Commits;
 use crate::kafka::api::groups::{self, identity};
+use crate::kafka::error::refuse_write;
 use crate::kafka::rights::is_denial;
 
 pub fn begin(

@@ -1,20 +1,26 @@
 //! A request between its beginning and its reply.
 
+mod fetch;
+mod produce;
+mod source;
+
 use kafka_protocol::protocol::Encodable;
 
-use super::Kafka;
-use super::api::{fetch, produce};
+use super::sessions::Sessions;
 use crate::io::Message;
 use crate::mail::Outcomes;
 use crate::net::{Context, Step, Violation};
+
+pub use self::fetch::PendingFetch;
+pub use self::produce::{PendingProduce, Submission};
 
 type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), Violation>>;
 
 type Proceed = Box<dyn FnOnce(&mut Context) -> Pending>;
 
 pub enum Pending {
-    Produce(produce::Pending),
-    Fetch(Box<fetch::Pending>),
+    Produce(PendingProduce),
+    Fetch(Box<PendingFetch>),
     /// It takes one round, and `kafka-protocol` encodes its response.
     Other(Option<Finish>),
     /// Its first round only prepares the ground, and its outcomes are not looked at.
@@ -38,17 +44,18 @@ impl Pending {
     /// Appends the response's body to `reply`, if the request has one and this is its last round.
     pub fn resume(
         &mut self,
-        kafka: &mut Kafka,
+        sessions: &mut Sessions,
+        spare_produces: &mut Vec<PendingProduce>,
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, Violation> {
         match self {
             Self::Produce(pending) => {
-                std::mem::take(pending).finish(kafka, outcomes, &mut reply.bytes)?
+                std::mem::take(pending).finish(spare_produces, outcomes, &mut reply.bytes)?
             }
             Self::Fetch(pending) => {
-                return Ok(pending.resume(&mut kafka.sessions, outcomes, context, reply));
+                return Ok(pending.resume(sessions, outcomes, context, reply));
             }
             Self::Deferred(proceed) => {
                 *self = proceed.take().expect("it is deferred once")(context);

@@ -1,0 +1,61 @@
+//! A request as its handler gets it: the body to decode, and the memory that the handler keeps.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use kafka_protocol::protocol::Decodable;
+
+use super::Kafka;
+use super::wire::guard::Layout;
+use super::wire::{ELEMENT_BYTES, Malformed};
+use crate::io::Slice;
+use crate::net::Violation;
+
+pub struct Request<'a> {
+    pub version: i16,
+    pub client_id: &'a str,
+    pub body: Slice,
+    kept_bytes: Cell<usize>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(version: i16, client_id: &'a str, body: Slice) -> Self {
+        Self { version, client_id, body, kept_bytes: Cell::new(0) }
+    }
+
+    /// About how much memory its handler holds on to, once that has begun.
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_bytes.get()
+    }
+
+    /// The only way to `kafka-protocol`'s decoders, which trust the counts that they read.
+    pub fn decode<T: Decodable>(&self, layout: &Layout, kafka: &Kafka) -> Result<T, Violation> {
+        let elements = layout.check(&self.body, self.version, kafka.max_elements())?;
+        self.admit(elements, kafka)?;
+        Ok(T::decode(&mut &*self.body, self.version)?)
+    }
+
+    /// Refuses too many elements. It assumes that a copy of the whole body is kept with them.
+    pub fn admit(&self, elements: usize, kafka: &Kafka) -> Result<(), Malformed> {
+        let limit = kafka.max_elements();
+        self.kept_bytes.set(elements * ELEMENT_BYTES + self.body.len());
+        if elements <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
+    }
+
+    /// Says that what it keeps is paid for elsewhere. It may wait for other clients, whose requests
+    /// it must not keep from starting.
+    pub fn hand_over(&self) {
+        self.kept_bytes.set(0);
+    }
+
+    /// Says that its handler holds on to this much more.
+    pub fn keep(&self, bytes: usize) {
+        self.kept_bytes.update(|kept| kept + bytes);
+    }
+
+    /// Part of the body, which stays in its buffer and so is paid for there.
+    pub fn lend(&self, range: Range<usize>) -> Slice {
+        self.kept_bytes.update(|bytes| bytes - range.len());
+        self.body.slice(range)
+    }
+}

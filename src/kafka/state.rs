@@ -1,0 +1,69 @@
+//! What the handlers on one shard keep from request to request.
+
+use super::Identity;
+use super::pending::PendingProduce;
+use super::sessions::Sessions;
+use super::wire::ELEMENT_BYTES;
+use crate::base::ids::{Epoch, ShardId};
+use crate::base::limits::Limits;
+use crate::format::batch::Validator;
+
+/// One shard's side of the protocol.
+pub struct Kafka {
+    pub(super) identity: Identity,
+    pub(super) limits: Limits,
+    pub(super) shards: usize,
+    pub(super) validator: Validator,
+    pub(super) producer_ids: ProducerIds,
+    pub(super) spare_produces: Vec<PendingProduce>,
+    pub(super) fetch_turn: u32,
+    pub(super) sessions: Sessions,
+}
+
+impl Kafka {
+    pub fn new(
+        identity: Identity,
+        limits: Limits,
+        epoch: Epoch,
+        shard: ShardId,
+        shards: usize,
+    ) -> Self {
+        let producer_ids = ProducerIds::new(epoch, shard, shards);
+        Self {
+            identity,
+            limits,
+            shards,
+            validator: Validator::with_window(limits.window_bytes),
+            producer_ids,
+            spare_produces: Vec::new(),
+            fetch_turn: 0,
+            sessions: Sessions::new(
+                limits.call_bytes / ELEMENT_BYTES,
+                epoch.0 << 10 | u32::from(shard.0),
+            ),
+        }
+    }
+
+    /// The most topics, partitions and other array elements that one request may have.
+    pub(super) fn max_elements(&self) -> usize {
+        self.limits.call_bytes / ELEMENT_BYTES
+    }
+}
+
+/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
+/// the shards take turns in the low ones.
+pub struct ProducerIds {
+    next: i64,
+    step: i64,
+}
+
+impl ProducerIds {
+    pub fn new(epoch: Epoch, shard: ShardId, shards: usize) -> Self {
+        Self { next: (i64::from(epoch.0) << 40) + i64::from(shard.0), step: shards as i64 }
+    }
+
+    pub fn take(&mut self) -> i64 {
+        self.next += self.step;
+        self.next
+    }
+}

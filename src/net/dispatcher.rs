@@ -1,0 +1,182 @@
+//! Turns a connection's frames into calls, and the calls' outcomes into replies.
+//!
+//! The dispatcher owns the protocol and all calls in progress on its shard. A connection keeps only the keys
+//! of its calls, in request order, and only its oldest call is resumed, so replies keep that order.
+
+use std::fmt::Display;
+
+use super::calls::Calls;
+use super::connection::{Connection, State};
+use super::inbox::Inbox;
+use super::outgoing::Spares;
+use super::{CallKey, Context, Protocol, Standing, Step, Violation};
+use crate::base::ids::{ShardId, Ticket};
+use crate::base::time::{Moment, Now, Throttle};
+use crate::mail::{Client, Outcome, Task, Tasks, Turn};
+use crate::meta::Catalog;
+
+/// About what a call takes in all the places that keep track of it.
+const CALL_BYTES: usize = 256;
+
+pub struct Dispatcher<P: Protocol> {
+    protocol: P,
+    calls: Calls<P::Call>,
+    buffers: Buffers,
+}
+
+/// The parts of a [`Context`] that the dispatcher keeps from call to call.
+#[derive(Default)]
+struct Buffers {
+    tasks: Tasks,
+    standing: Vec<(Standing, Task)>,
+    complaints: Throttle,
+}
+
+impl Buffers {
+    fn context<'a>(
+        &'a mut self,
+        client: &'a Client,
+        catalog: &'a Catalog,
+        now: Now,
+    ) -> Context<'a> {
+        self.tasks.clear();
+        Context {
+            now,
+            catalog,
+            is_ending: false,
+            tasks: &mut self.tasks,
+            standing: &mut self.standing,
+            call: None,
+            stays: false,
+            client,
+            complaints: &self.complaints,
+            wake_by: None,
+            kept_bytes: 0,
+        }
+    }
+}
+
+impl<P: Protocol> Dispatcher<P> {
+    pub fn new(shard: ShardId, protocol: P) -> Self {
+        Self { protocol, calls: Calls::new(shard), buffers: Buffers::default() }
+    }
+
+    /// Begins a call for the connection's first frame, which has `total_bytes` and has arrived whole.
+    pub fn begin(
+        &mut self,
+        key: usize,
+        connection: &mut Connection,
+        total_bytes: usize,
+        overlaps: bool,
+        turn: &mut Turn,
+    ) -> Result<(), Violation> {
+        let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
+        // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
+        let is_uncounted =
+            connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
+        let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
+        let Context { wake_by, kept_bytes, stays, .. } = context;
+        let (call, tasks) = (self.calls.insert(key, call), &mut self.buffers.tasks);
+        if stays {
+            connection.slot.note(None);
+        } else if let [first @ Task::Log(..), rest @ ..] = tasks.as_slice() {
+            connection.slot.note(
+                Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
+            );
+        } else if let [Task::Access(_), ..] = tasks.as_slice() {
+            self.calls.mark_as_amendment(call);
+        }
+        let frame_bytes = if is_uncounted { total_bytes } else { 0 };
+        connection.push_call(call, overlaps, CALL_BYTES + kept_bytes + frame_bytes);
+        self.calls.scatter(call, tasks, wake_by, turn.outbox);
+        Ok(())
+    }
+
+    /// Resumes the connection's oldest calls, for as long as their rounds are over.
+    pub fn reply(
+        &mut self,
+        connection: &mut Connection,
+        spares: &mut Spares,
+        turn: &mut Turn,
+    ) -> Result<(), Violation> {
+        while connection.state != State::Aborted
+            && let Some(first) = connection.first_call()
+        {
+            let is_ending = connection.state == State::Draining || connection.is_hurried;
+            if is_ending {
+                self.calls.hurry(first);
+            }
+            let Some((call, outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
+                break;
+            };
+            let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
+            (context.call, context.is_ending) = (Some(first), is_ending);
+            let replies = connection.outgoing.message(spares);
+            let step = self.protocol.resume(call, outcomes, &mut context, replies);
+            match (step, context.wake_by) {
+                (Ok(Step::Scattered), wake_by) => {
+                    self.calls.scatter(first, &mut self.buffers.tasks, wake_by, turn.outbox)
+                }
+                (Ok(Step::Replied), _) => {
+                    connection.note_reply(turn.now.moment);
+                    connection.pop_call();
+                    self.calls.remove(first, turn.outbox);
+                }
+                (Err(violation), _) => {
+                    // The client must not take a later reply for this one.
+                    self.cancel(connection, turn);
+                    return Err(violation);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops all the connection's calls without a reply.
+    pub fn cancel(&mut self, connection: &mut Connection, turn: &mut Turn) {
+        while let Some(call) = connection.pop_call() {
+            self.calls.remove(call, turn.outbox);
+        }
+    }
+
+    /// Sends the persistent watches that the protocol has set or withdrawn.
+    pub fn send_watches(&mut self, turn: &mut Turn) {
+        self.calls.post(&mut self.buffers.standing, turn.outbox);
+    }
+
+    /// Returns the call's connection if this outcome ends the call's round.
+    pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) -> Option<usize> {
+        self.calls.gather(call, ticket, outcome)
+    }
+
+    /// Returns the connection whose call has been waiting for this persistent watch.
+    pub fn on_news(&mut self, ticket: Ticket) -> Option<usize> {
+        let call = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part })?;
+        self.calls.wake(call)
+    }
+
+    /// Whether the connection's oldest call changes users or ACLs.
+    pub fn is_changing_access(&self, connection: &Connection) -> bool {
+        connection.first_call().is_some_and(|call| self.calls.is_amendment(call))
+    }
+
+    /// When the first long poll times out.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.calls.next_alarm()
+    }
+
+    /// Ends a long poll that has timed out by `now`, and returns its connection.
+    pub fn expire_poll(&mut self, now: Moment) -> Option<usize> {
+        self.calls.ring_alarm(now)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.protocol.memory_bytes()
+    }
+
+    pub fn warn_of_close(&self, now: Moment, reason: impl Display) {
+        if self.buffers.complaints.lets_through(now) {
+            tracing::warn!("closing a connection: {reason}");
+        }
+    }
+}
