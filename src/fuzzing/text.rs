@@ -18,7 +18,7 @@ use crate::base::units;
 use crate::client::parse_challenge;
 use crate::format::keys::Hit;
 use crate::format::layout::{self, Layout};
-use crate::http::{Seal, parse_query};
+use crate::http::{CursorCodec, parse_query};
 use crate::lookup::{Query, Target};
 use crate::meta::{SETTINGS, Settings};
 
@@ -32,7 +32,7 @@ pub const PARSERS: &[Parser] = &[
         check: challenge,
         seeds: || texts(&["r=ab,s=c2FsdA==,i=4096"]),
     },
-    Parser { name: "cursor", check: cursor, seeds: || vec![seal().encode(HIT).into()] },
+    Parser { name: "cursor", check: cursor, seeds: || vec![codec().encode(HIT).into()] },
     Parser { name: "query", check: query, seeds: queries },
     Parser { name: "message-id", check: message_id, seeds: || texts(&[ID]) },
     Parser { name: "file-name", check: file_name, seeds: || texts(FILE_NAMES) },
@@ -156,18 +156,18 @@ fn challenge(message: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn seal() -> Seal {
-    Seal::new("t", &Target::Key("k".into()))
+fn codec() -> CursorCodec {
+    CursorCodec::new("t", &Target::Key("k".into()))
 }
 
 /// Any place has a cursor, which is good for its own look-up alone, and has one spelling.
 fn cursor(text: &[u8]) -> Option<()> {
     let number = |at: usize| text.iter().skip(at).take(8).fold(0, |n, &it| n << 8 | i64::from(it));
     let hit = Hit { unix_ms: number(0), offset: Offset(number(8)), partition: number(16) as u32 };
-    let own = seal().encode(hit);
-    assert_eq!(seal().decode(own.as_bytes()), Some(hit));
-    assert_eq!(Seal::new("u", &Target::Key("k".into())).decode(own.as_bytes()), None);
-    assert_eq!(seal().encode(seal().decode(text)?).as_bytes(), text);
+    let own = codec().encode(hit);
+    assert_eq!(codec().decode(own.as_bytes()), Some(hit));
+    assert_eq!(CursorCodec::new("u", &Target::Key("k".into())).decode(own.as_bytes()), None);
+    assert_eq!(codec().encode(codec().decode(text)?).as_bytes(), text);
     Some(())
 }
 
@@ -180,7 +180,7 @@ fn url(query: &Query) -> String {
     };
     let Query { max, is_uncommitted, .. } = query;
     let (since, until) = query.unix_ms.clone().into_inner();
-    let cursor = query.after.map(|hit| Seal::new("t", &query.target).encode(hit));
+    let cursor = query.after.map(|hit| CursorCodec::new("t", &query.target).encode(hit));
     let cursor = cursor.map_or(String::new(), |it| format!("&cursor={it}"));
     format!("{target}&since={since}&until={until}&max={max}&uncommitted={is_uncommitted}{cursor}")
 }
@@ -195,7 +195,7 @@ fn query(text: &[u8]) -> Option<()> {
 }
 
 fn queries() -> Inputs {
-    let paged = format!("key=k&max=5&cursor={}", seal().encode(HIT));
+    let paged = format!("key=k&max=5&cursor={}", codec().encode(HIT));
     let others = ["header=a%3Db+c&since=-1&until=99", "id=order-7&uncommitted=true", "key=%ff"];
     [texts(&others), texts(&[&paged, &format!("id={ID}")])].concat()
 }

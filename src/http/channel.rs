@@ -1,4 +1,4 @@
-//! How the background thread puts questions to the shards.
+//! The admin channel, through which the background thread sends tasks to the shards.
 //!
 //! An HTTP connection waits for its answer before it asks again, so the connections bound the queue.
 
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use crate::base::ids::ShardId;
 use crate::base::typed::{Typed, Unpack};
 use crate::mail::{
-    Inquiry, Outcome, Outcomes, Report, Reported, Task, TaskHandle, Tasks, Turn, TypedTask,
+    Outcome, Outcomes, Reported, Stats, StatsRequest, Task, TaskHandle, Tasks, Turn, TypedTask,
 };
 use crate::meta::Catalog;
 use crate::shard::{Service, ServiceFactory};
@@ -34,8 +34,8 @@ pub struct AdminChannel {
 impl AdminChannel {
     /// A channel to the first of `shards`, which `waker` wakes and which gets the [`AdminService`].
     pub fn new(waker: Waker, shards: usize) -> (Self, ServiceFactory) {
-        let (calls, arrivals) = mpsc::channel();
-        let admin_service = || AdminService { arrivals, waiting: Slab::new(), parts: Slab::new() };
+        let (calls, incoming) = mpsc::channel();
+        let admin_service = || AdminService { incoming, waiting: Slab::new(), parts: Slab::new() };
         (Self { calls, waker, shards }, Box::new(|_, _| Box::new(admin_service())))
     }
 
@@ -77,12 +77,12 @@ pub(super) struct Scattered<Tag, T> {
 
 impl<Tag: Copy, T> Scattered<Tag, T>
 where
-    Vec<T>: Unpack<Report>,
+    Vec<T>: Unpack<Stats>,
 {
     /// Names one task for each shard that has any of `items`.
     pub fn new<Item: Copy>(
         mut items: Vec<(ShardId, Tag, Item)>,
-        request: fn(Vec<Item>) -> Typed<Inquiry, Vec<T>>,
+        request: fn(Vec<Item>) -> Typed<StatsRequest, Vec<T>>,
         tasks: &mut Tasks,
     ) -> Self {
         items.sort_by_key(|item| item.0);
@@ -107,7 +107,7 @@ struct Gathering {
 
 /// The shard's side.
 struct AdminService {
-    arrivals: Receiver<AdminCall>,
+    incoming: Receiver<AdminCall>,
     waiting: Slab<Gathering>,
     /// For each task, its gathering and its place there.
     parts: Slab<(usize, u32)>,
@@ -116,7 +116,7 @@ struct AdminService {
 impl Service for AdminService {
     fn admit(&mut self, turn: &mut Turn) -> bool {
         let mut has_calls = false;
-        for call in self.arrivals.try_iter() {
+        for call in self.incoming.try_iter() {
             has_calls = true;
             let (mut tasks, mut outcomes) = (Tasks::default(), Outcomes::default());
             let reply = call(turn.catalog, &mut tasks);

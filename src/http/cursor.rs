@@ -20,9 +20,9 @@ use crate::lookup::Target;
 const CURSOR_BYTES: usize = 24;
 
 /// Makes and reads the cursors of one look-up.
-pub struct Seal(u32);
+pub struct CursorCodec(u32);
 
-impl Seal {
+impl CursorCodec {
     pub fn new(topic: &str, target: &Target) -> Self {
         let subject = |fields: &[&[u8]]| {
             let mut bytes = Vec::new();
@@ -65,19 +65,19 @@ mod tests {
     fn a_cursor_reads_back_only_whole_and_for_its_own_look_up() {
         let header =
             |name: &str, value: &str| Target::Header { name: name.into(), value: value.into() };
-        let seal = Seal::new("t", &header("a", "bc"));
+        let codec = CursorCodec::new("t", &header("a", "bc"));
         let hit = Hit { unix_ms: -1, offset: Offset(1 << 40), partition: 7 };
-        let text = seal.encode(hit).into_bytes();
-        assert_eq!(seal.decode(&text), Some(hit));
+        let text = codec.encode(hit).into_bytes();
+        assert_eq!(codec.decode(&text), Some(hit));
         for at in 0..text.len() {
             let mut changed = text.clone();
             changed[at] = if text[at] == b'A' { b'B' } else { b'A' };
-            assert_eq!((seal.decode(&text[..at]), seal.decode(&changed)), (None, None));
+            assert_eq!((codec.decode(&text[..at]), codec.decode(&changed)), (None, None));
         }
         for (topic, target) in
             [("u", header("a", "bc")), ("t", header("ab", "c")), ("t", Target::Key("abc".into()))]
         {
-            assert_eq!(Seal::new(topic, &target).decode(&text), None);
+            assert_eq!(CursorCodec::new(topic, &target).decode(&text), None);
         }
     }
 }

@@ -5,14 +5,14 @@ use hyper::StatusCode;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::listing::{self, Selection, Sheet};
+use super::caller::Caller;
+use super::group_scan::{GroupScan, Position};
+use super::listing::{self, ListPage, Selection};
 use super::parameters::{page_size, values};
 use super::reply::{Body, Refusal, quoted};
-use super::visitor::Visitor;
-use super::walk::{Position, Walk};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::coordinator::group::{GroupError, Heading, Window};
+use crate::coordinator::group::{GroupError, GroupInfo, ScanRange};
 use crate::meta::{Catalog, Internal};
 
 #[derive(Serialize)]
@@ -34,51 +34,51 @@ struct Offset<'a> {
 }
 
 /// Merges the coordinators' lists, each of which is in the order of names.
-pub async fn list(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
+pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
     let Selection { prefix, start, max } = Selection::parse(parameters)?;
     let plan =
         |catalog: &Catalog, _: &mut _| Vec::from_iter(catalog.coordinators(Internal::Groups));
-    let (coordinators, _) = visitor.channel.call(plan).await?;
-    let window = Window { from: None, has_offsets: true, is_single: false };
-    let walk = |route| Walk::new(&visitor, route, start.clone(), window);
-    let mut walks: Vec<_> = coordinators.into_iter().map(walk).collect();
-    let mut heads = try_join_all(walks.iter_mut().map(Walk::group)).await?;
+    let (coordinators, _) = caller.channel.call(plan).await?;
+    let range = ScanRange { from: None, has_offsets: true, is_single: false };
+    let scan = |route| GroupScan::new(&caller, route, start.clone(), range);
+    let mut scans: Vec<_> = coordinators.into_iter().map(scan).collect();
+    let mut heads = try_join_all(scans.iter_mut().map(GroupScan::group)).await?;
 
-    let (mut sheet, mut next) = (Sheet::new("groups", max), None);
-    while let Some((at, heading)) = take_first(&mut heads) {
-        let Heading { name, state, is_classic, members } = heading;
+    let (mut page, mut next) = (ListPage::new("groups", max), None);
+    while let Some((at, info)) = take_first(&mut heads) {
+        let GroupInfo { name, state, is_classic, members } = info;
         if !name.starts_with(&prefix) {
             break;
-        } else if sheet.is_full() {
+        } else if page.is_full() {
             next = Some(name.into_bytes());
             break;
         }
         let mut lag = 0_i64;
-        while let Some(position) = walks[at].position().await? {
+        while let Some(position) = scans[at].position().await? {
             lag = lag.saturating_add(position.lag());
         }
         let protocol = if is_classic { "classic" } else { "consumer" };
-        sheet.push(&Group { group: &name, protocol, state, member_count: members, lag });
-        heads[at] = walks[at].group().await?;
+        page.push(&Group { group: &name, protocol, state, member_count: members, lag });
+        heads[at] = scans[at].group().await?;
     }
-    let error = walks.iter().find_map(|walk| walk.error);
+    let error = scans.iter().find_map(|scan| scan.error);
     let errors = error.map(|error| format!("some groups are missing: {error}"));
-    Ok(sheet.finish(next.as_deref(), errors.as_slice()))
+    Ok(page.finish(next.as_deref(), errors.as_slice()))
 }
 
-fn take_first(heads: &mut [Option<Heading>]) -> Option<(usize, Heading)> {
+fn take_first(heads: &mut [Option<GroupInfo>]) -> Option<(usize, GroupInfo)> {
     let names = heads.iter().enumerate().filter_map(|(at, head)| Some((&head.as_ref()?.name, at)));
     let (_, at) = names.min()?;
     Some((at, heads[at].take()?))
 }
 
 /// The group is a parameter, since a browser would take one named `..` out of a path.
-pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal> {
+pub async fn offsets(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
     let [group, max, cursor] =
         values(parameters, ["group", "max", "cursor"]).map_err(Refusal::bad_request)?;
     let group = group.ok_or_else(|| Refusal::bad_request("give a group".into()))?;
     let (group, from) = (listing::text("group", group)?, listing::decode(cursor, decode)?);
-    let mut sheet = Sheet::new("offsets", page_size(max).map_err(Refusal::bad_request)?);
+    let mut page = ListPage::new("offsets", page_size(max).map_err(Refusal::bad_request)?);
     let refusal = |error| {
         let is_unknown = error == GroupError::UnknownGroup;
         let status =
@@ -86,24 +86,24 @@ pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal
         Refusal(status, format!("group {}: {error}", quoted(group.as_bytes())))
     };
 
-    let (name, rights) = (group.clone(), visitor.rights.clone());
+    let (name, rights) = (group.clone(), caller.rights.clone());
     let plan = move |catalog: &Catalog, _: &mut _| {
         rights.require(catalog, Operation::Describe, Kind::Group, &name)?;
         Ok::<_, Refusal>(catalog.coordinator_of(Internal::Groups, &name))
     };
-    let route = visitor.channel.call(plan).await?.0?;
+    let route = caller.channel.call(plan).await?.0?;
     let route = route.ok_or_else(|| refusal(GroupError::UnknownGroup))?;
-    let window = Window { from, has_offsets: true, is_single: true };
-    let mut walk = Walk::new(&visitor, route, group.clone(), window);
-    if from.is_none() && walk.group().await?.is_none() {
-        return Err(refusal(walk.error.unwrap_or(GroupError::UnknownGroup)));
+    let range = ScanRange { from, has_offsets: true, is_single: true };
+    let mut scan = GroupScan::new(&caller, route, group.clone(), range);
+    if from.is_none() && scan.group().await?.is_none() {
+        return Err(refusal(scan.error.unwrap_or(GroupError::UnknownGroup)));
     }
-    while let Some(position) = walk.position().await? {
-        if sheet.is_full() {
-            return Ok(sheet.finish(Some(&encode(&position)), &[]));
+    while let Some(position) = scan.position().await? {
+        if page.is_full() {
+            return Ok(page.finish(Some(&encode(&position)), &[]));
         }
         let Position { ref topic, partition, committed, end } = position;
-        sheet.push(&Offset {
+        page.push(&Offset {
             topic: &topic.stored.name,
             partition,
             committed,
@@ -111,7 +111,7 @@ pub async fn offsets(visitor: Visitor, parameters: &str) -> Result<Body, Refusal
             lag: position.lag(),
         });
     }
-    walk.error.map_or_else(|| Ok(sheet.finish(None, &[])), |error| Err(refusal(error)))
+    scan.error.map_or_else(|| Ok(page.finish(None, &[])), |error| Err(refusal(error)))
 }
 
 fn encode(position: &Position) -> Vec<u8> {

@@ -46,13 +46,13 @@ pub fn decode<T>(
 }
 
 /// `{"FIELD": […], "complete": …, "cursor": …}`, like a page of messages.
-pub struct Sheet {
+pub struct ListPage {
     text: Vec<u8>,
     items: usize,
     max: usize,
 }
 
-impl Sheet {
+impl ListPage {
     pub fn new(field: &str, max: usize) -> Self {
         Self { text: format!(r#"{{"{field}":["#).into(), items: 0, max }
     }

@@ -16,7 +16,7 @@ use ring::digest::{Digest, SHA256, digest};
 
 use super::channel::Stopping;
 use super::reply::Refusal;
-use super::slots::Badge;
+use super::slots::AdmittedFlag;
 use crate::auth::{Credential, PENALTY, Policy, Principal, UserId, Verifier};
 use crate::base::time::{Moment, Throttle};
 
@@ -25,15 +25,19 @@ pub struct Peer {
     address: SocketAddr,
     /// The user that its certificate names.
     certified: Option<String>,
-    pub badge: Badge,
+    pub admitted_flag: AdmittedFlag,
     /// The last password that was right, and for what. The page asks every second, and would
     /// otherwise have it hashed thousands of times for each.
     proven: Mutex<Option<(Digest, Credential)>>,
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr, certified: Option<String>, badge: Badge) -> Self {
-        Self { address, certified, badge, proven: Mutex::default() }
+    pub fn new(
+        address: SocketAddr,
+        certified: Option<String>,
+        admitted_flag: AdmittedFlag,
+    ) -> Self {
+        Self { address, certified, admitted_flag, proven: Mutex::default() }
     }
 
     /// The user's id, if this is the user's password.
@@ -61,12 +65,12 @@ impl Peer {
 pub struct Login {
     verifier: Option<Verifier>,
     opened: Instant,
-    complaints: Mutex<Throttle>,
+    warnings: Mutex<Throttle>,
 }
 
 impl Login {
     pub fn new(verifier: Option<Verifier>) -> Self {
-        Self { verifier, opened: Instant::now(), complaints: Mutex::default() }
+        Self { verifier, opened: Instant::now(), warnings: Mutex::default() }
     }
 
     pub fn is_required(&self) -> bool {
@@ -86,16 +90,16 @@ impl Login {
         let began = Instant::now();
         let Some(id) = peer.prove(verifier, &user, &password).await? else {
             let cause = "the user or the password is wrong";
-            self.complain(peer.address, cause);
+            self.warn(peer.address, cause);
             tokio::time::sleep_until((began + PENALTY).into()).await;
             return Err(refusal(cause));
         };
         Ok(verifier.logged_in(&user, id, host))
     }
 
-    pub fn complain(&self, address: SocketAddr, cause: impl Display) {
+    pub fn warn(&self, address: SocketAddr, cause: impl Display) {
         let now = Moment::default() + self.opened.elapsed();
-        if self.complaints.lock().expect("no holder panics").lets_through(now) {
+        if self.warnings.lock().expect("no holder panics").lets_through(now) {
             tracing::warn!("an HTTP client at {address} is turned away: {cause}");
         }
     }

@@ -2,27 +2,26 @@
 
 use hyper::StatusCode;
 
-use super::cursor::Seal;
+use super::caller::{Caller, Rights};
+use super::cursor::CursorCodec;
 use super::json::Pieces;
 use super::parameters;
 use super::reply::{Body, Refusal, quoted};
-use super::visitor::{Rights, Visitor};
 use crate::auth::{Kind, Operation};
 use crate::lookup::{Find, FindError, Page, Query, Target};
 use crate::mail::{Task, Tasks};
 use crate::meta::Catalog;
 
-pub async fn find(visitor: Visitor, topic: &str, parameters: &str) -> Result<Body, Refusal> {
+pub async fn find(caller: Caller, topic: &str, parameters: &str) -> Result<Body, Refusal> {
     let query = parameters::parse(topic, parameters).map_err(Refusal::bad_request)?;
-    let seal = Seal::new(topic, &query.target);
-    let page =
-        search(visitor, topic.into(), query).await?.map_err(|error| refusal(topic, error))?;
-    let cursor = page.next.map(|next| seal.encode(next));
+    let codec = CursorCodec::new(topic, &query.target);
+    let page = search(caller, topic.into(), query).await?.map_err(|error| refusal(topic, error))?;
+    let cursor = page.next.map(|next| codec.encode(next));
     Ok(Body::Streamed(Pieces::new(page, cursor)))
 }
 
 async fn search(
-    Visitor { channel, rights }: Visitor,
+    Caller { channel, rights }: Caller,
     topic: String,
     query: Query,
 ) -> Result<Result<Page, FindError>, Refusal> {
@@ -40,7 +39,7 @@ impl super::AdminChannel {
     /// For the simulator, whose broker has no ACLs.
     pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
         let rights = Rights(crate::auth::Policy::Open.principal(None, None));
-        let found = search(Visitor { channel: self.clone(), rights }, topic, query).await;
+        let found = search(Caller { channel: self.clone(), rights }, topic, query).await;
         found.unwrap_or(Err(FindError::Stopping))
     }
 }

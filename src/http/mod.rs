@@ -1,14 +1,16 @@
 //! The HTTP front end: look-ups, metrics, a page and readiness, served on the background thread.
 //!
 //! A connection gets one of the [`slots`]. A request passes [`hosts`] and, unless it only asks for
-//! readiness, [`login`]; its route then holds the [`visitor`] to the ACLs. Nothing here changes anything.
+//! readiness, [`login`]; its route then holds the [`caller`] to the ACLs. Nothing here changes anything.
 //!
 //! Its memory is bounded whatever clients do. There are at most [`MAX_CONNECTIONS`], each with one
 //! request head and a few pieces of a reply, and a page of messages is charged to the shard that
 //! found it until its last piece has been written.
 
+mod caller;
 mod channel;
 mod cursor;
+mod group_scan;
 mod groups;
 mod hosts;
 mod json;
@@ -25,8 +27,6 @@ mod slots;
 mod socket;
 mod status;
 mod topics;
-mod visitor;
-mod walk;
 
 use std::convert::Infallible;
 use std::io;
@@ -48,10 +48,10 @@ use self::hosts::Hosts;
 use self::login::{Login, Peer};
 use self::routes::Routes;
 use self::slots::ConnectionSlots;
-use self::socket::Impatient;
+use self::socket::WriteTimeout;
 pub use self::status::{Phase, Status};
 #[cfg(feature = "unstable-internals")]
-pub use self::{cursor::Seal, parameters::parse as parse_query};
+pub use self::{cursor::CursorCodec, parameters::parse as parse_query};
 use crate::auth::Verifier;
 use crate::auth::tls::{Acceptor, Certificates, user_of};
 
@@ -101,19 +101,21 @@ async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes
         };
         // Else the end of a streamed reply waits for the client's delayed acknowledgement.
         _ = stream.set_nodelay(true);
-        let (stream, routes) = (Impatient::new(stream, WRITE_TIMEOUT), Arc::clone(&routes));
+        let (stream, routes) = (WriteTimeout::new(stream, WRITE_TIMEOUT), Arc::clone(&routes));
         let config = tls.as_ref().map(|acceptor| acceptor.config(certificates));
-        let receive = async move |badge| {
+        let receive = async move |admitted_flag| {
             let Some(config) = config else {
-                return converse(stream, &routes, &Peer::new(address, None, badge)).await;
+                return serve_connection(stream, &routes, &Peer::new(address, None, admitted_flag))
+                    .await;
             };
-            match Box::pin(shake_hands(stream, config)).await {
+            match Box::pin(handshake(stream, config)).await {
                 Ok((stream, user)) => {
-                    converse(stream, &routes, &Peer::new(address, user, badge)).await
+                    serve_connection(stream, &routes, &Peer::new(address, user, admitted_flag))
+                        .await
                 }
                 // Health checks connect and leave all the time.
                 Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {}
-                Err(error) => routes.login.complain(address, format_args!("TLS failed: {error}")),
+                Err(error) => routes.login.warn(address, format_args!("TLS failed: {error}")),
             }
         };
         slots.admit(receive).await;
@@ -121,10 +123,10 @@ async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes
 }
 
 /// Also returns the user that the client's certificate names.
-async fn shake_hands(
-    stream: Impatient,
+async fn handshake(
+    stream: WriteTimeout,
     config: Arc<ServerConfig>,
-) -> io::Result<(Box<TlsStream<Impatient>>, Option<String>)> {
+) -> io::Result<(Box<TlsStream<WriteTimeout>>, Option<String>)> {
     let mut stream = TlsAcceptor::from(config).accept(stream).await?;
     let (_, connection) = stream.get_mut();
     connection.set_buffer_limit(Some(BUFFER_BYTES));
@@ -132,7 +134,11 @@ async fn shake_hands(
     Ok((Box::new(stream), user))
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: &Routes, peer: &Peer) {
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: &Routes,
+    peer: &Peer,
+) {
     let service = service_fn(|request: hyper::Request<_>| async move {
         Ok::<_, Infallible>(routes.answer(request.into_parts().0, peer).await)
     });

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
-use super::cursor::Seal;
+use super::cursor::CursorCodec;
 use super::reply::quoted;
 use crate::base::message_id::MessageId;
 use crate::format::batch::MESSAGE_ID;
@@ -31,7 +31,8 @@ pub fn parse(topic: &str, text: &str) -> Result<Query, String> {
     }
     let max = page_size(max)?;
     let bad_cursor = "the cursor is cut or changed, or belongs to another topic, key, id or header";
-    let after = cursor.map(|cursor| Seal::new(topic, &target).decode(&cursor).ok_or(bad_cursor));
+    let after =
+        cursor.map(|cursor| CursorCodec::new(topic, &target).decode(&cursor).ok_or(bad_cursor));
     let after = after.transpose()?;
     let is_uncommitted = parsed("uncommitted", uncommitted, "true or false")?.unwrap_or(false);
     Ok(Query { target, unix_ms: since..=until, after, max, is_uncommitted })

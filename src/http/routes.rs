@@ -9,11 +9,11 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
+use super::caller::{Caller, Rights};
 use super::channel::Stopping;
 use super::hosts::Hosts;
 use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
-use super::visitor::{Rights, Visitor};
 use super::{
     AdminChannel, Phase, Status, groups, messages, metrics, page, parameters, shards, topics,
 };
@@ -79,11 +79,11 @@ impl Routes {
 
     pub async fn answer(&self, request: Parts, peer: &Peer) -> Response {
         if !self.login.is_required() {
-            peer.badge.grant();
+            peer.admitted_flag.grant();
         }
         let mut response = self.route(&request, peer).await.unwrap_or_else(Response::from);
-        // So a stranger gets one guess at a password, and is not cut off in a later request.
-        if !peer.badge.is_granted() || response.status() == StatusCode::UNAUTHORIZED {
+        // So an unauthenticated client gets one guess at a password, and is not cut off in a later request.
+        if !peer.admitted_flag.is_granted() || response.status() == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
@@ -99,9 +99,8 @@ impl Routes {
         let Some(route) = route else {
             return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
         };
-        let visitor =
-            Visitor { channel, rights: Rights(self.login.identify(request, peer).await?) };
-        peer.badge.grant();
+        let caller = Caller { channel, rights: Rights(self.login.identify(request, peer).await?) };
+        peer.admitted_flag.grant();
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
             Route::Topics | Route::Groups | Route::Offsets => self.listings.acquire().await.ok(),
@@ -112,7 +111,7 @@ impl Routes {
             Route::Metrics => {
                 return Ok(respond(
                     Format::Metrics,
-                    metrics::scrape(visitor, self.started.1).await?,
+                    metrics::scrape(caller, self.started.1).await?,
                 ));
             }
 
@@ -120,13 +119,13 @@ impl Routes {
                 parameters::values(parameters, []).map_err(Refusal::bad_request)?;
                 Body::of(&json!({ "cluster_id": self.status.cluster_id() }))
             }
-            Route::Shards => shards::list(visitor, parameters, self.started.0.elapsed()).await?,
-            Route::Topics => topics::list(visitor, parameters).await?,
-            Route::Groups => groups::list(visitor, parameters).await?,
-            Route::Offsets => groups::offsets(visitor, parameters).await?,
+            Route::Shards => shards::list(caller, parameters, self.started.0.elapsed()).await?,
+            Route::Topics => topics::list(caller, parameters).await?,
+            Route::Groups => groups::list(caller, parameters).await?,
+            Route::Offsets => groups::offsets(caller, parameters).await?,
             Route::Messages => {
                 let topic = percent_decode_str(topic).decode_utf8_lossy();
-                messages::find(visitor, &topic, parameters).await?
+                messages::find(caller, &topic, parameters).await?
             }
         };
         Ok(respond(Format::Json, json))

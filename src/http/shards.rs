@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::caller::Caller;
 use super::parameters::values;
 use super::reply::{Body, Refusal};
-use super::visitor::Visitor;
 use crate::base::stages::Stage;
 use crate::base::tally::{BOUNDS_US, Tally, Times};
-use crate::mail::{Figures, Inquiry, Task, Tasks};
+use crate::mail::{ShardStats, StatsRequest, Task, Tasks};
 use crate::meta::Catalog;
 
 #[derive(Serialize)]
@@ -43,35 +43,35 @@ struct Latency<'a> {
     reply: &'a [u64],
 }
 
-/// Every shard's figures, if the user may describe the cluster.
-pub async fn figures(Visitor { channel, rights }: &Visitor) -> Result<Vec<Figures>, Refusal> {
+/// Every shard's statistics, if the user may describe the cluster.
+pub async fn stats(Caller { channel, rights }: &Caller) -> Result<Vec<ShardStats>, Refusal> {
     let (rights, shards) = (rights.clone(), channel.shards());
     let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
-        let submit = |shard| tasks.push(Task::stats(shard, Inquiry::shard()));
+        let submit = |shard| tasks.push(Task::stats(shard, StatsRequest::shard()));
         rights.require_cluster(catalog).map(|()| Vec::from_iter(shards.map(submit)))
     };
     let (handles, mut outcomes) = channel.call(plan).await?;
     Ok(handles?.into_iter().map(|handle| outcomes.take(handle).0).collect())
 }
 
-pub async fn list(visitor: Visitor, parameters: &str, uptime: Duration) -> Result<Body, Refusal> {
+pub async fn list(caller: Caller, parameters: &str, uptime: Duration) -> Result<Body, Refusal> {
     let [] = values(parameters, []).map_err(Refusal::bad_request)?;
-    let figures = figures(&visitor).await?;
+    let stats = stats(&caller).await?;
     Ok(Body::of(&Answer {
         version: env!("CARGO_PKG_VERSION"),
         uptime_seconds: uptime.as_secs_f64(),
         latency_bounds_seconds: &BOUNDS_US.map(|us| us as f64 / 1e6),
-        shards: figures.iter().enumerate().map(item).collect(),
+        shards: stats.iter().enumerate().map(item).collect(),
     }))
 }
 
-fn item((shard, figures): (usize, &Figures)) -> Item<'_> {
-    let Tally { produced, fetched, ref appends, cache_hits, cache_misses, .. } = figures.tally;
-    let stage = |stage: Stage| Times::counts(&figures.stages[stage as usize]);
+fn item((shard, stats): (usize, &ShardStats)) -> Item<'_> {
+    let Tally { produced, fetched, ref appends, cache_hits, cache_misses, .. } = stats.tally;
+    let stage = |stage: Stage| Times::counts(&stats.stages[stage as usize]);
     Item {
         shard,
-        cpu_seconds: figures.cpu.as_secs_f64(),
-        connections: figures.connections,
+        cpu_seconds: stats.cpu.as_secs_f64(),
+        connections: stats.connections,
         produced_messages: produced.messages,
         produced_bytes: produced.bytes,
         fetched_messages: fetched.messages,

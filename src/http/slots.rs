@@ -1,7 +1,7 @@
-//! Bounds the connections, and keeps strangers from holding them all.
+//! Bounds the HTTP connections, and keeps unauthenticated clients from holding all the slots.
 //!
-//! A connection is a *stranger* until a request of its own has been let in. A stranger is closed
-//! after [`PATIENCE`], or after [`CONTENDED_PATIENCE`] if another connection waits for its slot.
+//! A connection is *pending* until one of its requests has been admitted. A pending connection is closed after
+//! [`ADMISSION_TIMEOUT`], or after [`CONTENDED_ADMISSION_TIMEOUT`] if another connection waits for its slot.
 
 use std::collections::VecDeque;
 use std::future::pending;
@@ -13,14 +13,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const CONTENDED_PATIENCE: Duration = Duration::from_millis(500);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
+const CONTENDED_ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Tells whether a connection is still a stranger.
+/// Tells whether any request of a connection has been admitted.
 #[derive(Clone, Default)]
-pub struct Badge(Arc<AtomicBool>);
+pub struct AdmittedFlag(Arc<AtomicBool>);
 
-impl Badge {
+impl AdmittedFlag {
     pub fn grant(&self) {
         self.0.store(true, Relaxed);
     }
@@ -30,57 +30,61 @@ impl Badge {
     }
 }
 
-struct Stranger {
+struct PendingConnection {
     admitted: Instant,
-    badge: Badge,
+    admitted_flag: AdmittedFlag,
     task: AbortHandle,
 }
 
 pub struct ConnectionSlots {
     free: Arc<Semaphore>,
-    /// Oldest first. Some may have gone, or be strangers no longer.
-    strangers: VecDeque<Stranger>,
+    /// Oldest first. Some may have closed, or have been admitted since.
+    pending: VecDeque<PendingConnection>,
 }
 
 impl ConnectionSlots {
     pub fn new(count: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(count)), strangers: VecDeque::new() }
+        Self { free: Arc::new(Semaphore::new(count)), pending: VecDeque::new() }
     }
 
-    /// Waits for a slot, and then starts the conversation as a task.
-    pub async fn admit<F>(&mut self, converse: impl FnOnce(Badge) -> F)
+    /// Waits for a slot, and then serves the connection in a task.
+    pub async fn admit<F>(&mut self, serve_connection: impl FnOnce(AdmittedFlag) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (slot, badge) = (self.vacancy().await, Badge::default());
-        let (conversation, watched) = (Box::pin(converse(badge.clone())), badge.clone());
+        let (slot, admitted_flag) = (self.free_slot().await, AdmittedFlag::default());
+        let (serving, watched) =
+            (Box::pin(serve_connection(admitted_flag.clone())), admitted_flag.clone());
         let overdue = async move {
-            sleep(PATIENCE).await;
+            sleep(ADMISSION_TIMEOUT).await;
             if watched.is_granted() {
                 pending::<()>().await;
             }
         };
         let task = tokio::spawn(async move {
-            tokio::select! { () = conversation => {}, () = overdue => {} }
+            tokio::select! { () = serving => {}, () = overdue => {} }
             drop(slot);
         });
         let task = task.abort_handle();
-        self.strangers.push_back(Stranger { admitted: Instant::now(), badge, task });
+        self.pending.push_back(PendingConnection { admitted: Instant::now(), admitted_flag, task });
     }
 
-    async fn vacancy(&mut self) -> OwnedSemaphorePermit {
+    async fn free_slot(&mut self) -> OwnedSemaphorePermit {
         let mut slot = std::pin::pin!(Arc::clone(&self.free).acquire_owned());
-        self.strangers.retain(|it| !it.badge.is_granted() && !it.task.is_finished());
-        while let Some(oldest) = self.strangers.front() {
-            if let Ok(slot) = timeout_at(oldest.admitted + CONTENDED_PATIENCE, &mut slot).await {
-                return slot.expect("it is never closed");
+        self.pending.retain(|it| !it.admitted_flag.is_granted() && !it.task.is_finished());
+        while let Some(oldest) = self.pending.front() {
+            if let Ok(slot) =
+                timeout_at(oldest.admitted + CONTENDED_ADMISSION_TIMEOUT, &mut slot).await
+            {
+                return slot.expect("the semaphore is never closed");
             }
-            let Stranger { badge, task, .. } = self.strangers.pop_front().expect("it is there");
-            if !badge.is_granted() {
+            let PendingConnection { admitted_flag, task, .. } =
+                self.pending.pop_front().expect("the queue has a first entry");
+            if !admitted_flag.is_granted() {
                 task.abort();
                 break;
             }
         }
-        slot.await.expect("it is never closed")
+        slot.await.expect("the semaphore is never closed")
     }
 }

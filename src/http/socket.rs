@@ -9,20 +9,20 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-pub struct Impatient {
+pub struct WriteTimeout {
     stream: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     /// Runs while a write waits.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
-impl Impatient {
-    pub fn new(stream: TcpStream, patience: Duration) -> Self {
-        Self { stream, patience, deadline: None }
+impl WriteTimeout {
+    pub fn new(stream: TcpStream, timeout: Duration) -> Self {
+        Self { stream, timeout, deadline: None }
     }
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -32,7 +32,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -46,13 +46,13 @@ impl AsyncWrite for Impatient {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, deadline } = self.get_mut();
+        let Self { stream, timeout, deadline } = self.get_mut();
         let written = Pin::new(stream).poll_write_vectored(context, slices);
         if written.is_ready() {
             *deadline = None;
             return written;
         }
-        let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(*patience)));
+        let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(*timeout)));
         deadline.as_mut().poll(context).map(|()| Err(ErrorKind::TimedOut.into()))
     }
 
@@ -79,7 +79,7 @@ mod tests {
     async fn writing_to_a_peer_that_reads_nothing_ends_in_an_error() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Impatient::new(stream, Duration::from_millis(10));
+        let mut socket = WriteTimeout::new(stream, Duration::from_millis(10));
         let error = loop {
             let write = poll_fn(|context| Pin::new(&mut socket).poll_write(context, &[0; 1 << 16]));
             if let Err(error) = write.await {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::caller::{Caller, Rights};
 use super::channel::Scattered;
-use super::listing::{Selection, Sheet};
+use super::listing::{ListPage, Selection};
 use super::reply::{Body, Refusal};
-use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
 use crate::engine::Holdings;
-use crate::mail::{Inquiry, Tasks};
+use crate::mail::{StatsRequest, Tasks};
 use crate::meta::{Catalog, Topic};
 
 #[derive(Serialize)]
@@ -24,15 +24,15 @@ struct Item<'a> {
     tier_lag_bytes: u64,
 }
 
-pub async fn list(Visitor { channel, rights }: Visitor, parameters: &str) -> Result<Body, Refusal> {
+pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Result<Body, Refusal> {
     let selection = Selection::parse(parameters)?;
-    let mut sheet = Sheet::new("topics", selection.max);
+    let mut page = ListPage::new("topics", selection.max);
     let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
         let topics = select(catalog, &rights, &selection);
         let logs = topics.iter().enumerate().flat_map(|(number, topic)| {
             topic.homes().map(move |home| (home.shard, number, home.log))
         });
-        let scattered = Scattered::new(logs.collect(), Inquiry::logs, tasks);
+        let scattered = Scattered::new(logs.collect(), StatsRequest::logs, tasks);
         (topics, scattered)
     };
     let ((topics, scattered), outcomes) = channel.call(plan).await?;
@@ -40,13 +40,13 @@ pub async fn list(Visitor { channel, rights }: Visitor, parameters: &str) -> Res
     scattered.gather(outcomes).for_each(|(owner, holdings)| of_topics[owner].add(holdings));
 
     for (topic, holdings) in topics.iter().zip(of_topics) {
-        if sheet.is_full() {
-            return Ok(sheet.finish(Some(topic.stored.name.as_bytes()), &[]));
+        if page.is_full() {
+            return Ok(page.finish(Some(topic.stored.name.as_bytes()), &[]));
         }
         let Holdings { offsets: messages, local_bytes, remote_bytes, tier_lag_bytes, .. } =
             holdings;
         let partition_count = topic.partition_count();
-        sheet.push(&Item {
+        page.push(&Item {
             topic: &topic.stored.name,
             partition_count,
             messages,
@@ -55,7 +55,7 @@ pub async fn list(Visitor { channel, rights }: Visitor, parameters: &str) -> Res
             tier_lag_bytes,
         });
     }
-    Ok(sheet.finish(None, &[]))
+    Ok(page.finish(None, &[]))
 }
 
 /// One more than a page, if there is one. The shard neither sorts nor checks the ACLs of the rest.

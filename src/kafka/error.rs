@@ -24,7 +24,7 @@ impl Refusal {
         Self { code, message: message.to_string().into(), culprits: Box::default() }
     }
 
-    pub fn blaming(self, culprits: Vec<i32>) -> Self {
+    pub fn with_record_errors(self, culprits: Vec<i32>) -> Self {
         Self { culprits: culprits.into(), ..self }
     }
 

@@ -4,13 +4,13 @@
 //! back. A request that cannot be decoded closes its connection, as it does in Kafka.
 
 mod api;
+mod authorize;
 mod error;
 mod gap;
 mod identity;
 mod pending;
 mod protocol;
 mod request;
-mod rights;
 mod sasl;
 mod sessions;
 mod state;

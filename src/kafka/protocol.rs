@@ -8,7 +8,7 @@ use super::wire::RequestHeader;
 use super::{Kafka, api};
 use crate::io::{Message, Slice};
 use crate::mail::Outcomes;
-use crate::net::{CallKey, Context, Protocol, Standing, Step, Violation};
+use crate::net::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};
 
 pub struct Call {
     correlation_id: i32,
@@ -27,11 +27,11 @@ impl Protocol for Kafka {
         self.sessions.memory_bytes()
     }
 
-    fn on_news(&mut self, standing: Standing) -> Option<CallKey> {
-        self.sessions.on_news(standing)
+    fn on_watch(&mut self, watch: WatchId) -> Option<CallKey> {
+        self.sessions.on_watch(watch)
     }
 
-    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, Violation> {
+    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, ProtocolError> {
         let RequestHeader { api_key, version, correlation_id } = RequestHeader::parse(frame)?;
         let api = api::find(api_key).ok_or_else(|| format!("API key {api_key} is not served"))?;
         let is_negotiation = api_key == ApiKey::ApiVersions as i16;
@@ -66,7 +66,7 @@ impl Protocol for Kafka {
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
-    ) -> Result<Step, Violation> {
+    ) -> Result<Step, ProtocolError> {
         let (start, bytes_before) = (reply.bytes.len(), reply.len());
         reply.bytes.extend([0; 4]);
         reply.bytes.extend(call.correlation_id.to_be_bytes());

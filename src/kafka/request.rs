@@ -9,7 +9,7 @@ use super::Kafka;
 use super::wire::guard::Layout;
 use super::wire::{ELEMENT_BYTES, Malformed};
 use crate::io::Slice;
-use crate::net::Violation;
+use crate::net::ProtocolError;
 
 pub struct Request<'a> {
     pub version: i16,
@@ -29,7 +29,7 @@ impl<'a> Request<'a> {
     }
 
     /// The only way to `kafka-protocol`'s decoders, which trust the counts that they read.
-    pub fn decode<T: Decodable>(&self, layout: &Layout, kafka: &Kafka) -> Result<T, Violation> {
+    pub fn decode<T: Decodable>(&self, layout: &Layout, kafka: &Kafka) -> Result<T, ProtocolError> {
         let elements = layout.check(&self.body, self.version, kafka.max_elements())?;
         self.admit(elements, kafka)?;
         Ok(T::decode(&mut &*self.body, self.version)?)
@@ -42,8 +42,7 @@ impl<'a> Request<'a> {
         if elements <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
     }
 
-    /// Says that what it keeps is paid for elsewhere. It may wait for other clients, whose requests
-    /// it must not keep from starting.
+    /// Says that the memory which the handler keeps is charged elsewhere. Such a request may wait for other clients, and must not keep their requests from starting.
     pub fn hand_over(&self) {
         self.kept_bytes.set(0);
     }

@@ -1,9 +1,9 @@
-//! Fetch sessions (KIP-227), which make a fetch cost only as much as its partitions that have news.
+//! Fetch sessions (KIP-227), which make a fetch cost only as much as its partitions that have new records.
 //!
-//! A partition of a session is *busy* or *resting*. A fetch probes the busy ones alone. One that has
-//! nothing new goes to rest under a standing watch, and is busy again when that fires or the client
-//! names it. The watch fires as soon as a record is acknowledged, so that a fetch can wait for its sync.
-//! A session lives on the shard of its connection, in a budget; without room there is none.
+//! A partition of a session is *active* or *idle*. A fetch probes only the active partitions. A partition that has
+//! nothing new becomes idle under a persistent watch, and is active again when the watch fires or the client
+//! names the partition. The watch fires as soon as a record is acknowledged, so that a fetch can wait for its sync.
+//! A session lives on the shard of its connection, within a budget; a fetch that does not fit gets no session.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::wire::{ELEMENT_BYTES, Topic, TopicRef, fetch};
 use crate::base::time::Moment;
 use crate::mail::Task;
 use crate::meta::Route;
-use crate::net::{CallKey, Context, Standing};
+use crate::net::{CallKey, Context, WatchId};
 use crate::replica::{Backlog, Request};
 
 /// A session that has been unused this long gives way to a new one. No fetch waits longer.
@@ -54,17 +54,17 @@ struct Part {
     topic: Name,
     asked: fetch::Partition,
     /// The start and the end that the client was last told.
-    told: Option<(i64, i64)>,
+    reported: Option<(i64, i64)>,
     /// The session's epoch when it last gave records. Those that have waited longest go first.
     served: i32,
-    is_busy: bool,
+    is_active: bool,
     watched: Option<Route>,
 }
 
 #[derive(Default)]
 pub struct Session {
     id: i32,
-    /// No other can continue or close it.
+    /// No other user can continue or close the session.
     user: Arc<str>,
     epoch: i32,
     used: Moment,
@@ -72,50 +72,50 @@ pub struct Session {
     parts: Slab<Part>,
     /// The client chooses these keys, so they get the default hasher.
     slots: HashMap<(Name, i32), usize>,
-    /// It may also have slots that have gone to rest or been emptied, and some twice.
-    busy: Vec<usize>,
-    /// A partition has woken since the busy ones were last listed.
-    pub has_news: bool,
+    /// The slots of the active partitions. It may also have idle or empty slots, and some slots twice.
+    active: Vec<usize>,
+    /// A partition has woken since the active partitions were last listed.
+    pub has_woken: bool,
     pub waiter: Option<CallKey>,
 }
 
 impl Session {
     /// The partitions to probe, each with its slot.
-    pub fn busy(&mut self) -> impl Iterator<Item = (usize, TopicRef<'_>, fetch::Partition)> {
-        self.has_news = false;
-        self.busy.retain(|&slot| self.parts.get(slot).is_some_and(|part| part.is_busy));
-        self.busy.sort_unstable_by_key(|&slot| (self.parts[slot].served, slot));
-        self.busy.dedup();
-        self.busy.iter().map(|&slot| match &self.parts[slot] {
+    pub fn active(&mut self) -> impl Iterator<Item = (usize, TopicRef<'_>, fetch::Partition)> {
+        self.has_woken = false;
+        self.active.retain(|&slot| self.parts.get(slot).is_some_and(|part| part.is_active));
+        self.active.sort_unstable_by_key(|&slot| (self.parts[slot].served, slot));
+        self.active.dedup();
+        self.active.iter().map(|&slot| match &self.parts[slot] {
             Part { topic: Name::Text(name), asked, .. } => (slot, TopicRef::Name(name), *asked),
             Part { topic: Name::Id(id), asked, .. } => (slot, TopicRef::Id(*id), *asked),
         })
     }
 
-    /// Sends a partition to rest if the client knows all there is, and returns whether it did.
-    pub fn rest(
+    /// Makes a partition idle if the client knows all there is, and returns whether it did.
+    pub fn make_idle(
         &mut self,
         slot: usize,
         route: Route,
         backlog: Backlog,
         context: &mut Context,
     ) -> bool {
-        let standing = Standing { owner: self.id as u32, part: slot as u32 };
+        let watch = WatchId { owner: self.id as u32, part: slot as u32 };
         let part = &mut self.parts[slot];
-        let rests = backlog.bytes == 0
+        let is_idle = backlog.bytes == 0
             && !backlog.has_acknowledged_unsynced
-            && part.told == Some((backlog.start.0, backlog.end.0));
-        if rests {
-            (part.is_busy, part.watched) = (false, Some(route));
-            context.standing.push((standing, Task::Log(route, Request::Watch(backlog.end))));
+            && part.reported == Some((backlog.start.0, backlog.end.0));
+        if is_idle {
+            (part.is_active, part.watched) = (false, Some(route));
+            context.watches.push((watch, Task::Log(route, Request::Watch(backlog.end))));
         }
-        rests
+        is_idle
     }
 
     /// Notes what a reply says of a partition. With an error it has no span.
-    pub fn tell(&mut self, slot: usize, span: Option<(i64, i64)>, has_records: bool) {
+    pub fn note_reply(&mut self, slot: usize, span: Option<(i64, i64)>, has_records: bool) {
         let part = &mut self.parts[slot];
-        part.told = span;
+        part.reported = span;
         if has_records {
             part.served = self.epoch;
         }
@@ -130,9 +130,9 @@ impl Session {
                     self.parts.insert(Part {
                         topic,
                         asked,
-                        told: None,
+                        reported: None,
                         served: 0,
-                        is_busy: false,
+                        is_active: false,
                         watched: None,
                     })
                 });
@@ -150,22 +150,23 @@ impl Session {
     }
 
     fn wake(&mut self, slot: usize) {
-        if self.parts.get_mut(slot).is_some_and(|part| !std::mem::replace(&mut part.is_busy, true))
+        if self
+            .parts
+            .get_mut(slot)
+            .is_some_and(|part| !std::mem::replace(&mut part.is_active, true))
         {
-            self.busy.push(slot);
-            self.has_news = true;
+            self.active.push(slot);
+            self.has_woken = true;
         }
     }
 
     fn forget(&mut self, slot: usize, context: &mut Context) {
-        let standing = Standing { owner: self.id as u32, part: slot as u32 };
+        let watch = WatchId { owner: self.id as u32, part: slot as u32 };
         let watched = self.parts.remove(slot).watched;
-        context
-            .standing
-            .extend(watched.map(|route| (standing, Task::Log(route, Request::Unwatch))));
+        context.watches.extend(watched.map(|route| (watch, Task::Log(route, Request::Unwatch))));
     }
 
-    /// Its lists do not shrink.
+    /// The session's size, in partitions. It goes by capacity, because the lists do not shrink.
     fn weight(&self) -> usize {
         SESSION_WEIGHT + self.parts.capacity()
     }
@@ -212,10 +213,13 @@ impl Sessions {
             } else if fetch.uses_ids != session.uses_ids {
                 return Err(Code::FetchSessionTopicIdError);
             }
-            self.take(fetch.session_id).expect("it has been found")
+            self.take(fetch.session_id).expect("the session has just been looked up")
         } else {
             if named.is_some() {
-                close(self.take(fetch.session_id).expect("it has been found"), context);
+                close(
+                    self.take(fetch.session_id).expect("the session has just been looked up"),
+                    context,
+                );
             }
             if fetch.session_epoch != 0 || fetch.partition_count == 0 {
                 return Ok(None);
@@ -251,8 +255,8 @@ impl Sessions {
             .filter(|session| Some(session.epoch) == lease.map(|it| it.epoch))
     }
 
-    /// Takes the news of a standing watch, and returns the call that waits for it.
-    pub fn on_news(&mut self, Standing { owner, part }: Standing) -> Option<CallKey> {
+    /// Wakes the partition whose persistent watch has fired, and returns the call that waits for it.
+    pub fn on_watch(&mut self, WatchId { owner, part }: WatchId) -> Option<CallKey> {
         let session = self.by_id.get_mut(&(owner as i32))?;
         session.wake(part as usize);
         session.waiter.take()

@@ -50,8 +50,7 @@ impl Kafka {
     }
 }
 
-/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
-/// the shards take turns in the low ones.
+/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and the shards interleave in the low bits.
 pub struct ProducerIds {
     next: i64,
     step: i64,

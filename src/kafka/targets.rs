@@ -6,8 +6,8 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
+use super::authorize;
 use super::error::Refusal;
-use super::rights;
 use super::wire::TopicRef;
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
@@ -21,7 +21,7 @@ pub fn find_topic<'a>(
     topic: TopicRef,
     operation: Operation,
 ) -> Result<&'a Arc<Topic>, Refusal> {
-    let require = |name| rights::require(context, operation, Kind::Topic, name);
+    let require = |name| authorize::require(context, operation, Kind::Topic, name);
     match topic {
         TopicRef::Name(name) => {
             require(name)?;
@@ -39,14 +39,14 @@ pub fn find_topic<'a>(
 /// The topics that the client may know of, in the order of their names.
 pub fn visible_topics<'a>(context: &Context<'a>) -> Vec<&'a Arc<Topic>> {
     let mut topics = context.catalog.topics();
-    topics.retain(|it| rights::may(context, Operation::Describe, Kind::Topic, &it.stored.name));
+    topics.retain(|it| authorize::may(context, Operation::Describe, Kind::Topic, &it.stored.name));
     topics
 }
 
 /// For a reply that tells of a topic which the request did not name.
 pub fn visible_name(context: &Context, id: TopicId) -> Option<TopicName> {
     let name = &context.catalog.with_id(id)?.stored.name;
-    rights::may(context, Operation::Describe, Kind::Topic, name)
+    authorize::may(context, Operation::Describe, Kind::Topic, name)
         .then(|| TopicName(name.clone().into()))
 }
 

@@ -15,5 +15,5 @@ pub use self::handoff::{Client, IncomingConnection};
 pub use self::message::{Mail, Turn};
 pub use self::round::{Outcomes, TaskHandle, Tasks};
 pub use self::slots::{ConnectionSlot, ConnectionSlots};
-pub use self::stats::{Figures, Inquiry, Report};
+pub use self::stats::{ShardStats, Stats, StatsRequest};
 pub use self::task::{FIRST_SHARD, Outcome, Payload, Reported, Task, TypedTask};

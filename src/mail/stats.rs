@@ -13,22 +13,21 @@ use crate::engine::Holdings;
 
 /// Its constructors say what each is answered with.
 #[derive(Debug)]
-pub enum Inquiry {
-    Figures,
-
-    Census,
+pub enum StatsRequest {
+    Shard,
+    Totals,
     Holdings(Vec<LogId>),
     Ends(Vec<Route>),
 }
 
-impl Inquiry {
-    pub fn shard() -> Typed<Self, Figures> {
-        Typed::new(Self::Figures)
+impl StatsRequest {
+    pub fn shard() -> Typed<Self, ShardStats> {
+        Typed::new(Self::Shard)
     }
 
     /// The sum over all the shard's logs.
     pub fn totals() -> Typed<Self, Holdings> {
-        Typed::new(Self::Census)
+        Typed::new(Self::Totals)
     }
 
     pub fn logs(logs: Vec<LogId>) -> Typed<Self, Vec<Holdings>> {
@@ -42,22 +41,22 @@ impl Inquiry {
 }
 
 #[derive(Debug)]
-pub enum Report {
-    Figures(Box<Figures>),
-    Census(Holdings),
+pub enum Stats {
+    Shard(Box<ShardStats>),
+    Totals(Holdings),
     Holdings(Vec<Holdings>),
     Ends(Vec<Option<Offset>>),
 }
 
-unpack!(Report {
-    Figures: Report::Figures(stats) => *stats,
-    Holdings: Report::Census(totals) => totals,
-    Vec<Holdings>: Report::Holdings(logs) => logs,
-    Vec<Option<Offset>>: Report::Ends(ends) => ends,
+unpack!(Stats {
+    ShardStats: Stats::Shard(stats) => *stats,
+    Holdings: Stats::Totals(totals) => totals,
+    Vec<Holdings>: Stats::Holdings(logs) => logs,
+    Vec<Option<Offset>>: Stats::Ends(ends) => ends,
 });
 
 #[derive(Debug)]
-pub struct Figures {
+pub struct ShardStats {
     /// Its thread's, in the kernel too, where much of a shard's work is done.
     pub cpu: Duration,
     pub connections: usize,

@@ -5,7 +5,7 @@
 
 use std::any::Any;
 
-use super::{Inquiry, Report};
+use super::{Stats, StatsRequest};
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Home, ShardId};
 use crate::base::stages::Stages;
@@ -35,7 +35,7 @@ pub enum Task {
     Meta(Command),
     Access(Box<Amendment>),
     Stages(ShardId),
-    Inquiry(ShardId, Box<Inquiry>),
+    Stats(ShardId, Box<StatsRequest>),
 }
 
 impl Task {
@@ -60,8 +60,8 @@ impl Task {
         Typed::new(Self::Stages(shard))
     }
 
-    pub fn stats<T>(shard: ShardId, request: Typed<Inquiry, T>) -> TypedTask<Reported<T>> {
-        Typed::new(Self::Inquiry(shard, Box::new(request.split().0)))
+    pub fn stats<T>(shard: ShardId, request: Typed<StatsRequest, T>) -> TypedTask<Reported<T>> {
+        Typed::new(Self::Stats(shard, Box::new(request.split().0)))
     }
 
     /// The shard that does the task.
@@ -71,7 +71,7 @@ impl Task {
             Self::Index(home, _) => home.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |home| home.shard),
             Self::Meta(_) | Self::Access(_) => FIRST_SHARD,
-            Self::Stages(shard) | Self::Inquiry(shard, _) => *shard,
+            Self::Stages(shard) | Self::Stats(shard, _) => *shard,
         }
     }
 }
@@ -85,7 +85,7 @@ pub enum Outcome {
     Meta(Result<Summary, MetaError>),
     Access(Result<(), AccessError>),
     Stages(Box<Stages>),
-    Report(Box<Report>),
+    Stats(Box<Stats>),
 }
 
 unpack!(Outcome {
@@ -109,9 +109,9 @@ impl<T: Unpack<Answer>> Unpack<Outcome> for Result<T, LogError> {
 /// The outcome of [`Task::stats`], which cannot fail.
 pub struct Reported<T>(pub T);
 
-impl<T: Unpack<Report>> Unpack<Outcome> for Reported<T> {
+impl<T: Unpack<Stats>> Unpack<Outcome> for Reported<T> {
     fn unpack(outcome: Outcome) -> Option<Self> {
-        let Outcome::Report(report) = outcome else { return None };
+        let Outcome::Stats(report) = outcome else { return None };
         T::unpack(*report).map(Self)
     }
 }

@@ -1,8 +1,8 @@
-//! The memory for requests, and the lines in which connections wait for it.
+//! The memory for requests, and the queues in which connections wait for it.
 //!
 //! A request that does not arrive in one read gets a buffer for all of it at once, so half-read
 //! requests cannot block each other. Large ones have a pool of their own, so they cannot block the
-//! ordinary ones either. Each resource has its own line: whoever waits for one may hold another.
+//! ordinary ones either. Each resource has its own queue, because a connection that waits for one resource may hold another.
 
 use std::collections::VecDeque;
 
@@ -25,7 +25,7 @@ pub struct Admission {
     pub calls: Budget,
     /// For bytes that a waiting connection has received already.
     pub inboxes: Budget,
-    lines: [VecDeque<usize>; 3],
+    queues: [VecDeque<usize>; 3],
 }
 
 impl Admission {
@@ -35,7 +35,7 @@ impl Admission {
             max_ordinary_bytes: (limits.request_bytes / 16).max(RECEIVE_BYTES),
             calls: Budget::new(limits.call_bytes),
             inboxes: Budget::new(limits.request_bytes / 4),
-            lines: Default::default(),
+            queues: Default::default(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Admission {
             .max(RECEIVE_BYTES)
             .next_multiple_of((bytes.next_power_of_two() / 8).max(BLOCK_BYTES));
         let need = self.pool_of(capacity);
-        let is_next = self.first_in_line(need).is_none_or(|first| first == connection);
+        let is_next = self.first_waiter(need).is_none_or(|first| first == connection);
         is_next.then(|| self.pools[need as usize].take(capacity)).flatten().ok_or(need)
     }
 
@@ -74,27 +74,27 @@ impl Admission {
         self.pools[self.pool_of(buffer.capacity()) as usize].returned.push(buffer);
     }
 
-    pub fn first_in_line(&self, need: Need) -> Option<usize> {
-        self.lines[need as usize].front().copied()
+    pub fn first_waiter(&self, need: Need) -> Option<usize> {
+        self.queues[need as usize].front().copied()
     }
 
     /// A connection keeps its place for as long as its need is the same.
-    pub fn change_line(&mut self, connection: usize, from: Option<Need>, to: Option<Need>) {
+    pub fn change_queue(&mut self, connection: usize, from: Option<Need>, to: Option<Need>) {
         if from == to {
             return;
         }
-        if let Some(line) = from.map(|need| &mut self.lines[need as usize]) {
-            line.iter().position(|&other| other == connection).and_then(|at| line.remove(at));
+        if let Some(queue) = from.map(|need| &mut self.queues[need as usize]) {
+            queue.iter().position(|&other| other == connection).and_then(|at| queue.remove(at));
         }
         if let Some(need) = to {
-            self.lines[need as usize].push_back(connection);
+            self.queues[need as usize].push_back(connection);
         }
     }
 }
 
 struct Pool {
     limit_bytes: usize,
-    /// Of all its buffers, wherever they are.
+    /// The size of all the pool's buffers, in use or returned.
     total_bytes: usize,
     returned: Vec<DirectBuffer>,
 }
@@ -137,10 +137,10 @@ mod tests {
         let frame = buffer.whole();
         admission.give_back(buffer);
         assert_eq!(admission.take_buffer(1, 2 * MIB).err(), Some(Need::LargeBuffer));
-        admission.change_line(1, None, Some(Need::LargeBuffer));
+        admission.change_queue(1, None, Some(Need::LargeBuffer));
         assert!(admission.take_buffer(2, 1000).is_ok());
         drop(frame);
-        assert!(admission.take_buffer(3, MIB).is_err(), "another is first in line");
+        assert!(admission.take_buffer(3, MIB).is_err(), "another connection is first in the queue");
         assert!(admission.take_buffer(1, 2 * MIB).is_ok());
     }
 }

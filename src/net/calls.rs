@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{CallKey, Standing};
+use super::{CallKey, WatchId};
 use crate::base::ids::{Asker, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
@@ -20,9 +20,9 @@ struct Slot<C> {
     missing: usize,
     /// Set for a round that ends at its first outcome.
     wake_by: Option<Moment>,
-    /// That round's tasks, to withdraw them.
+    /// The partitions that such a round watches, so that the watches can be withdrawn.
     watches: Vec<Route>,
-    /// It changes users or ACLs.
+    /// The call changes users or ACLs.
     is_amendment: bool,
 }
 
@@ -30,12 +30,12 @@ pub struct Calls<C> {
     shard: ShardId,
     slots: Vec<Slot<C>>,
     free: Vec<CallKey>,
-    alarms: BTreeSet<(Moment, CallKey)>,
+    deadlines: BTreeSet<(Moment, CallKey)>,
 }
 
 impl<C> Calls<C> {
     pub fn new(shard: ShardId) -> Self {
-        Self { shard, slots: Vec::new(), free: Vec::new(), alarms: BTreeSet::new() }
+        Self { shard, slots: Vec::new(), free: Vec::new(), deadlines: BTreeSet::new() }
     }
 
     pub fn insert(&mut self, connection: usize, call: C) -> CallKey {
@@ -87,7 +87,7 @@ impl<C> Calls<C> {
     ) {
         let slot = &mut self.slots[key as usize];
         if let Some(deadline) = wake_by {
-            self.alarms.insert((deadline, key));
+            self.deadlines.insert((deadline, key));
             slot.outcomes.reset(0);
             slot.missing = 1;
         } else {
@@ -116,24 +116,28 @@ impl<C> Calls<C> {
         (slot.missing == 0).then_some(slot.connection)
     }
 
-    /// Ends a round that only waits for news.
-    pub fn hurry(&mut self, key: CallKey) {
+    /// Ends the call's round if that only waits for a watch to fire.
+    pub fn end_wait(&mut self, key: CallKey) {
         let slot = &mut self.slots[key as usize];
         if slot.wake_by.is_some() {
             slot.missing = 0;
         }
     }
 
-    /// Like [`Self::hurry`], for a call that may have ended. Returns its connection if it has not.
+    /// Like [`Self::end_wait`], for a call that may have ended. Returns its connection if it has not.
     pub fn wake(&mut self, key: CallKey) -> Option<usize> {
-        self.hurry(key);
+        self.end_wait(key);
         let slot = &self.slots[key as usize];
         slot.call.is_some().then_some(slot.connection)
     }
 
-    /// Sends off the tasks that it takes out of `standing`.
-    pub fn post(&self, standing: &mut Vec<(Standing, Task)>, outbox: &mut Vec<(ShardId, Mail)>) {
-        outbox.extend(standing.drain(..).map(|(Standing { owner, part }, task)| {
+    /// Sends the tasks that it takes out of `watches`.
+    pub fn send_watches(
+        &self,
+        watches: &mut Vec<(WatchId, Task)>,
+        outbox: &mut Vec<(ShardId, Mail)>,
+    ) {
+        outbox.extend(watches.drain(..).map(|(WatchId { owner, part }, task)| {
             (
                 task.owner(),
                 Mail::Task(
@@ -144,15 +148,15 @@ impl<C> Calls<C> {
         }));
     }
 
-    pub fn next_alarm(&self) -> Option<Moment> {
-        self.alarms.first().map(|&(deadline, _)| deadline)
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
     /// Ends a round whose time is up, and returns the call's connection.
-    pub fn ring_alarm(&mut self, now: Moment) -> Option<usize> {
-        self.next_alarm().filter(|&deadline| deadline <= now)?;
-        let (_, key) = self.alarms.pop_first()?;
-        self.hurry(key);
+    pub fn expire_wait(&mut self, now: Moment) -> Option<usize> {
+        self.next_deadline().filter(|&deadline| deadline <= now)?;
+        let (_, key) = self.deadlines.pop_first()?;
+        self.end_wait(key);
         Some(self.slots[key as usize].connection)
     }
 
@@ -173,7 +177,7 @@ impl<C> Calls<C> {
     fn end_round(&mut self, key: CallKey, outbox: &mut Vec<(ShardId, Mail)>) {
         let slot = &mut self.slots[key as usize];
         if let Some(deadline) = slot.wake_by.take() {
-            self.alarms.remove(&(deadline, key));
+            self.deadlines.remove(&(deadline, key));
         }
         for (part, route) in (0..).zip(slot.watches.drain(..)) {
             let ticket =

@@ -19,9 +19,9 @@ use crate::io::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Toke
 use crate::mail::{Client, ConnectionSlot, IncomingConnection};
 
 /// How long a client may take to send a request that it has begun, or go without taking its reply.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How long it may stall in either, while others wait for the memory that it holds.
-const CONTENDED_PATIENCE: Duration = Duration::from_secs(2);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a client may stall in either while other connections wait for the memory that it holds.
+const CONTENDED_STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CALLS: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 64 * KIB;
 
@@ -30,7 +30,7 @@ pub enum State {
     Open,
     /// No more requests are taken. Those that were get their replies.
     Draining,
-    /// It only waits for its operations to end.
+    /// The connection only waits for its socket's operations to end.
     Aborted,
 }
 
@@ -44,7 +44,7 @@ struct Partial {
 }
 
 /// An operation, and how it went.
-pub type Ended = (SocketOp, io::Result<Output>);
+pub type Completed = (SocketOp, io::Result<Output>);
 
 pub struct Connection {
     key: usize,
@@ -55,7 +55,7 @@ pub struct Connection {
     pub client: Client,
     pub state: State,
     pub inbox: Inbox,
-    /// With the memory that each is charged for, in the order of their requests.
+    /// The calls in request order, each with the memory that it is charged for.
     calls: VecDeque<(CallKey, usize)>,
     calls_overlap: bool,
     calls_bytes: usize,
@@ -64,10 +64,10 @@ pub struct Connection {
     is_shutting_down: bool,
     partial: Option<Partial>,
     permit: Permit,
-    pub is_stirred: bool,
+    pub is_ready: bool,
     pub need: Option<Need>,
-    /// Its long poll is to answer now, because others need the memory.
-    pub is_hurried: bool,
+    /// Its long poll has to answer now, because other connections need the memory.
+    pub must_reply_now: bool,
 }
 
 impl Connection {
@@ -75,10 +75,10 @@ impl Connection {
         key: usize,
         slot: ConnectionSlot,
         socket: Socket,
-        arrival: IncomingConnection,
+        incoming: IncomingConnection,
         permit: Permit,
     ) -> Self {
-        let IncomingConnection { client, tunnel, received } = arrival;
+        let IncomingConnection { client, tunnel, received } = incoming;
         Self {
             key,
             shard: slot.shard(),
@@ -96,9 +96,9 @@ impl Connection {
             is_shutting_down: false,
             partial: None,
             permit,
-            is_stirred: false,
+            is_ready: false,
             need: None,
-            is_hurried: false,
+            must_reply_now: false,
         }
     }
 
@@ -133,7 +133,7 @@ impl Connection {
     pub fn pop_call(&mut self) -> Option<CallKey> {
         let (key, bytes) = self.calls.pop_front()?;
         self.calls_bytes -= bytes;
-        self.is_hurried = false;
+        self.must_reply_now = false;
         Some(key)
     }
 
@@ -172,15 +172,14 @@ impl Connection {
         self.state == State::Open && !self.is_receiving
     }
 
-    /// Returns whether [`Self::take_ready`] has it.
+    /// Starts a receive. Returns whether it has completed at once, so that [`Self::take_ready`] has its bytes.
     pub fn receive(&mut self, io: &mut dyn Io) -> bool {
         self.is_receiving = !self.is_backed_up() && !self.is_leaving();
         self.is_receiving && self.submit(io, SocketOp::Receive)
     }
 
-    /// Receives the rest of a request of `total_bytes`, if it can have a buffer for it. Returns the
-    /// same.
-    pub fn receive_rest(
+    /// Receives the rest of a request of `total_bytes`, if it gets a buffer. The result is that of [`Self::receive`].
+    pub fn receive_remainder(
         &mut self,
         total_bytes: usize,
         admission: &mut Admission,
@@ -193,7 +192,7 @@ impl Connection {
         self.is_receiving = true;
         self.partial = Some(Partial { pool, begun: now, grown: now, bytes: buffer.len() });
         // Reading on into the next request saves a call, but what is read has to be kept somewhere.
-        let ahead_bytes = if admission.first_in_line(pool).is_none() && !self.is_leaving() {
+        let ahead_bytes = if admission.first_waiter(pool).is_none() && !self.is_leaving() {
             RECEIVE_BYTES
         } else {
             0
@@ -218,7 +217,7 @@ impl Connection {
         completion: Completion,
         io: &mut dyn Io,
         now: Moment,
-    ) -> Option<Ended> {
+    ) -> Option<Completed> {
         let Op::Socket(_, op) = completion.op else {
             unreachable!("only operations on a socket are submitted with a connection's token")
         };
@@ -237,13 +236,13 @@ impl Connection {
     }
 
     /// The receive that has just begun, if its tunnel had the bytes already.
-    pub fn take_ready(&mut self) -> Option<Ended> {
+    pub fn take_ready(&mut self) -> Option<Completed> {
         self.tunnel.as_mut()?.take_ready().map(|(op, output)| (op, Ok(output)))
     }
 
     pub fn handle(
         &mut self,
-        (op, result): Ended,
+        (op, result): Completed,
         admission: &mut Admission,
         spares: &mut Spares,
         stages: &mut Stages,
@@ -261,7 +260,7 @@ impl Connection {
             (SocketOp::Send(message), _) => self.outgoing.end(message, spares, stages, now),
             (SocketOp::Shutdown, _) => self.is_shutting_down = false,
             (SocketOp::ReceiveInto { buffer, up_to_bytes }, _) => {
-                self.on_rest(buffer, up_to_bytes, admission, io, now)
+                self.on_remainder(buffer, up_to_bytes, admission, io, now)
             }
             (_, result) => {
                 self.is_receiving = false;
@@ -277,7 +276,7 @@ impl Connection {
         }
     }
 
-    fn on_rest(
+    fn on_remainder(
         &mut self,
         buffer: DirectBuffer,
         up_to_bytes: usize,
@@ -285,7 +284,10 @@ impl Connection {
         io: &mut dyn Io,
         now: Moment,
     ) {
-        let partial = self.partial.take().expect("it was being received");
+        let partial = self
+            .partial
+            .take()
+            .expect("a receive into a buffer is submitted only for a partial request");
         if buffer.len() == partial.bytes {
             self.drain();
         }
@@ -305,14 +307,15 @@ impl Connection {
 
     pub fn is_overdue(&self, admission: &Admission, now: Moment) -> bool {
         let is_slow_to_send = |Partial { pool, begun, grown, .. }| {
-            now - begun >= PATIENCE
-                || (now - grown >= CONTENDED_PATIENCE && admission.first_in_line(pool).is_some())
+            now - begun >= STALL_TIMEOUT
+                || (now - grown >= CONTENDED_STALL_TIMEOUT
+                    && admission.first_waiter(pool).is_some())
         };
         let is_slow_to_take = |(progressed, pins_needed_pages)| {
             let is_in_the_way = pins_needed_pages
-                || admission.first_in_line(Need::Call).is_some()
+                || admission.first_waiter(Need::Call).is_some()
                 || self.inbox.is_shared();
-            now - progressed >= if is_in_the_way { CONTENDED_PATIENCE } else { PATIENCE }
+            now - progressed >= if is_in_the_way { CONTENDED_STALL_TIMEOUT } else { STALL_TIMEOUT }
         };
         self.state != State::Aborted
             && (self.partial.is_some_and(is_slow_to_send)
@@ -351,7 +354,7 @@ impl Connection {
         is_done
     }
 
-    /// Returns whether it is a receive that needs no driver.
+    /// Returns whether the operation is a receive that the tunnel has served without the driver.
     fn submit(&mut self, io: &mut dyn Io, op: SocketOp) -> bool {
         let op = match &mut self.tunnel {
             Some(tunnel) => tunnel.submit(op),

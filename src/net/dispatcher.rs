@@ -9,7 +9,7 @@ use super::calls::Calls;
 use super::connection::{Connection, State};
 use super::inbox::Inbox;
 use super::outgoing::Spares;
-use super::{CallKey, Context, Protocol, Standing, Step, Violation};
+use super::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
 use crate::mail::{Client, Outcome, Task, Tasks, Turn};
@@ -28,8 +28,8 @@ pub struct Dispatcher<P: Protocol> {
 #[derive(Default)]
 struct Buffers {
     tasks: Tasks,
-    standing: Vec<(Standing, Task)>,
-    complaints: Throttle,
+    watches: Vec<(WatchId, Task)>,
+    warnings: Throttle,
 }
 
 impl Buffers {
@@ -45,11 +45,11 @@ impl Buffers {
             catalog,
             is_ending: false,
             tasks: &mut self.tasks,
-            standing: &mut self.standing,
+            watches: &mut self.watches,
             call: None,
-            stays: false,
+            is_pinned: false,
             client,
-            complaints: &self.complaints,
+            warnings: &self.warnings,
             wake_by: None,
             kept_bytes: 0,
         }
@@ -69,15 +69,15 @@ impl<P: Protocol> Dispatcher<P> {
         total_bytes: usize,
         overlaps: bool,
         turn: &mut Turn,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), ProtocolError> {
         let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
         // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
         let is_uncounted =
             connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let Context { wake_by, kept_bytes, stays, .. } = context;
+        let Context { wake_by, kept_bytes, is_pinned, .. } = context;
         let (call, tasks) = (self.calls.insert(key, call), &mut self.buffers.tasks);
-        if stays {
+        if is_pinned {
             connection.slot.note(None);
         } else if let [first @ Task::Log(..), rest @ ..] = tasks.as_slice() {
             connection.slot.note(
@@ -98,13 +98,13 @@ impl<P: Protocol> Dispatcher<P> {
         connection: &mut Connection,
         spares: &mut Spares,
         turn: &mut Turn,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), ProtocolError> {
         while connection.state != State::Aborted
             && let Some(first) = connection.first_call()
         {
-            let is_ending = connection.state == State::Draining || connection.is_hurried;
+            let is_ending = connection.state == State::Draining || connection.must_reply_now;
             if is_ending {
-                self.calls.hurry(first);
+                self.calls.end_wait(first);
             }
             let Some((call, outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
                 break;
@@ -122,10 +122,10 @@ impl<P: Protocol> Dispatcher<P> {
                     connection.pop_call();
                     self.calls.remove(first, turn.outbox);
                 }
-                (Err(violation), _) => {
+                (Err(error), _) => {
                     // The client must not take a later reply for this one.
                     self.cancel(connection, turn);
-                    return Err(violation);
+                    return Err(error);
                 }
             }
         }
@@ -141,7 +141,7 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Sends the persistent watches that the protocol has set or withdrawn.
     pub fn send_watches(&mut self, turn: &mut Turn) {
-        self.calls.post(&mut self.buffers.standing, turn.outbox);
+        self.calls.send_watches(&mut self.buffers.watches, turn.outbox);
     }
 
     /// Returns the call's connection if this outcome ends the call's round.
@@ -150,8 +150,8 @@ impl<P: Protocol> Dispatcher<P> {
     }
 
     /// Returns the connection whose call has been waiting for this persistent watch.
-    pub fn on_news(&mut self, ticket: Ticket) -> Option<usize> {
-        let call = self.protocol.on_news(Standing { owner: ticket.round, part: ticket.part })?;
+    pub fn on_watch(&mut self, ticket: Ticket) -> Option<usize> {
+        let call = self.protocol.on_watch(WatchId { owner: ticket.round, part: ticket.part })?;
         self.calls.wake(call)
     }
 
@@ -162,12 +162,12 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// When the first long poll times out.
     pub fn deadline(&self) -> Option<Moment> {
-        self.calls.next_alarm()
+        self.calls.next_deadline()
     }
 
     /// Ends a long poll that has timed out by `now`, and returns its connection.
     pub fn expire_poll(&mut self, now: Moment) -> Option<usize> {
-        self.calls.ring_alarm(now)
+        self.calls.expire_wait(now)
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -175,7 +175,7 @@ impl<P: Protocol> Dispatcher<P> {
     }
 
     pub fn warn_of_close(&self, now: Moment, reason: impl Display) {
-        if self.buffers.complaints.lets_through(now) {
+        if self.buffers.warnings.lets_through(now) {
             tracing::warn!("closing a connection: {reason}");
         }
     }

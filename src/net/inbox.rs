@@ -83,7 +83,7 @@ impl Inbox {
 
     /// Lets go of a shared buffer while the connection waits. The pool's is given up even without
     /// room in `budget`, since what the connection waits for may be the pool.
-    pub fn set_aside(&mut self, budget: &Budget) {
+    pub fn release_shared(&mut self, budget: &Budget) {
         let mut permit = budget.permit();
         match self {
             Self::Borrowed(bytes) if permit.try_grow(bytes.len()) => {}

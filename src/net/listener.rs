@@ -1,7 +1,7 @@
-//! Takes in connections, and finds each a slot on a shard.
+//! Accepts connections, and finds each a slot on a shard.
 //!
-//! It accepts on the ports that ask nothing of their clients. On the others a thread has clients prove
-//! who they are, and then brings them to the [`Entrance`].
+//! The listener accepts on the ports that have neither TLS nor SASL. On the other ports the handshake acceptor
+//! authenticates the clients on its own thread, and passes their connections on through a [`Handoff`].
 
 use std::io::ErrorKind;
 use std::net::TcpStream;
@@ -20,26 +20,26 @@ const ACCEPTS: usize = 8;
 const PAUSE: Duration = Duration::from_millis(500);
 const FULL: &str = "there are too many; raise --memory or the limit on open files";
 
-/// A connection is closed if the broker has stopped. Those who bring them bound the queue.
+/// Passes connections to the listener, or closes them if the broker has stopped. The senders bound the queue.
 #[derive(Clone)]
-pub struct Entrance {
-    arrivals: Sender<(TcpStream, IncomingConnection)>,
+pub struct Handoff {
+    incoming: Sender<(TcpStream, IncomingConnection)>,
     waker: Waker,
 }
 
-impl Entrance {
-    pub fn enter(&self, stream: TcpStream, arrival: IncomingConnection) {
-        _ = self.arrivals.send((stream, arrival));
+impl Handoff {
+    pub fn send(&self, stream: TcpStream, incoming: IncomingConnection) {
+        _ = self.incoming.send((stream, incoming));
         self.waker.wake_by_ref();
     }
 }
 
 /// Where the first shard gets its connections from.
 pub struct Ports {
-    /// Listeners that ask nothing, each with its number among the broker's ports.
+    /// The listening sockets without TLS or SASL, each with its number among the broker's ports.
     open: Vec<(usize, Socket)>,
     policy: Policy,
-    arrivals: Receiver<(TcpStream, IncomingConnection)>,
+    incoming: Receiver<(TcpStream, IncomingConnection)>,
     inquiries: Option<Receiver<Inquiry>>,
 }
 
@@ -50,9 +50,9 @@ impl Ports {
         policy: Policy,
         inquiries: Option<Receiver<Inquiry>>,
         waker: Waker,
-    ) -> (Self, Entrance) {
-        let (sender, arrivals) = mpsc::channel();
-        (Self { open, policy, arrivals, inquiries }, Entrance { arrivals: sender, waker })
+    ) -> (Self, Handoff) {
+        let (sender, incoming) = mpsc::channel();
+        (Self { open, policy, incoming, inquiries }, Handoff { incoming: sender, waker })
     }
 }
 
@@ -88,8 +88,8 @@ impl Listener {
         for Inquiry { user, reply } in self.ports.inquiries.iter().flat_map(Receiver::try_iter) {
             _ = reply.send(access.account(&user));
         }
-        while let Ok((stream, arrival)) = self.ports.arrivals.try_recv() {
-            self.slot(Socket::of_stream(stream), arrival, io, now);
+        while let Ok((stream, incoming)) = self.ports.incoming.try_recv() {
+            self.admit(Socket::of_stream(stream), incoming, io, now);
         }
         self.admitted.drain(..)
     }
@@ -100,13 +100,18 @@ impl Listener {
 
     pub fn handle(&mut self, completion: Completion, io: &mut dyn Io, now: Moment) {
         let is_its = |&(_, own): &(_, _)| matches!(completion.op, Op::Socket(it, _) if it == own);
-        let at = self.ports.open.iter().position(is_its).expect("it accepts only on these");
+        let at = self
+            .ports
+            .open
+            .iter()
+            .position(is_its)
+            .expect("accepts are submitted only on the open ports");
         self.in_flight[at] -= 1;
         match completion.result {
             Ok(Output::Socket(socket)) => {
                 let principal = self.ports.policy.principal(None, io.peer(socket));
                 let client = Client::new(principal, self.ports.open[at].0);
-                self.slot(
+                self.admit(
                     socket,
                     IncomingConnection { client, tunnel: None, received: None },
                     io,
@@ -120,9 +125,15 @@ impl Listener {
         }
     }
 
-    fn slot(&mut self, socket: Socket, arrival: IncomingConnection, io: &mut dyn Io, now: Moment) {
+    fn admit(
+        &mut self,
+        socket: Socket,
+        incoming: IncomingConnection,
+        io: &mut dyn Io,
+        now: Moment,
+    ) {
         if let Some(slot) = self.slots.take() {
-            return self.admitted.push((slot, socket, Box::new(arrival)));
+            return self.admitted.push((slot, socket, Box::new(incoming)));
         }
         io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         self.pause(FULL, now);

@@ -22,6 +22,6 @@ mod outgoing;
 mod processor;
 mod protocol;
 
-pub use self::listener::{Entrance, Listener, Ports};
+pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
-pub use self::protocol::{CallKey, Context, Protocol, Standing, Step, Violation};
+pub use self::protocol::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};

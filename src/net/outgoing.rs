@@ -1,4 +1,4 @@
-//! A connection's replies: those that gather, and the one message that is being sent meanwhile.
+//! A connection's replies: those that accumulate, and the one message that is being sent meanwhile.
 
 use crate::base::budget::Demand;
 use crate::base::stages::{Stage, Stages};
@@ -28,10 +28,10 @@ struct Timed {
 }
 
 struct Sending {
-    /// When it last got anywhere.
+    /// When the send last made progress.
     progressed: Moment,
     held_bytes: usize,
-    /// Whether others have lacked the memory of its records since then.
+    /// Tells whether other readers have lacked the memory that its records pin since then.
     demands: Vec<Demand>,
     timed: Option<Timed>,
 }
@@ -111,7 +111,7 @@ impl Outgoing {
         spares.keep(message);
     }
 
-    /// When the send in flight last got anywhere, and whether others have waited for its memory since.
+    /// When the send in flight last made progress, and whether others have waited for its memory since.
     pub fn stall(&self) -> Option<(Moment, bool)> {
         self.sending.as_ref().map(|it| (it.progressed, it.demands.iter().any(Demand::is_unmet)))
     }

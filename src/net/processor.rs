@@ -1,7 +1,8 @@
-//! A shard's connections: it turns their bytes into calls, and their calls' outcomes into replies.
+//! A shard's connections: it receives their requests, has them dispatched, and sends their replies.
 //!
-//! Later requests are read while earlier ones wait, and replies leave in request order. When memory
-//! is short a connection is not read from, and those that wait for it are served in turn.
+//! Later requests are read while earlier ones wait. A connection is served when something has marked it
+//! ready. When memory is short a connection is not read from, and the connections that wait for memory are
+//! served in the order in which they began to wait.
 
 use std::collections::VecDeque;
 
@@ -10,11 +11,11 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::admission::{Admission, NEEDS, Need};
-use super::connection::{Connection, Ended, State};
+use super::connection::{Completed, Connection, State};
 use super::dispatcher::Dispatcher;
 use super::inbox::{self, Head};
 use super::outgoing::Spares;
-use super::{CallKey, Protocol, Violation};
+use super::{CallKey, Protocol, ProtocolError};
 use crate::auth::Access;
 use crate::base::budget::Usage;
 use crate::base::ids::{ShardId, Ticket};
@@ -33,7 +34,7 @@ pub struct Processor<P: Protocol> {
     dispatcher: Dispatcher<P>,
     limits: Limits,
     connections: Slab<Connection>,
-    stirred: VecDeque<usize>,
+    ready: VecDeque<usize>,
     admission: Admission,
     spares: Spares,
     next_sweep: Moment,
@@ -50,7 +51,7 @@ impl<P: Protocol> Processor<P> {
             dispatcher: Dispatcher::new(shard, protocol),
             limits,
             connections: Slab::new(),
-            stirred: VecDeque::new(),
+            ready: VecDeque::new(),
             admission: Admission::new(&limits),
             spares: Spares::default(),
             next_sweep: Moment::default(),
@@ -64,12 +65,12 @@ impl<P: Protocol> Processor<P> {
         &mut self,
         slot: ConnectionSlot,
         socket: Socket,
-        arrival: IncomingConnection,
+        incoming: IncomingConnection,
         access: &Access,
         io: &mut dyn Io,
     ) {
         // A connection that comes from the handshake acceptor or from another shard may have missed the deletion.
-        if self.is_stopping || access.has_deleted(&arrival.client.principal) {
+        if self.is_stopping || access.has_deleted(&incoming.client.principal) {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
         let key = self.connections.vacant_key();
@@ -77,21 +78,21 @@ impl<P: Protocol> Processor<P> {
             key,
             slot,
             socket,
-            arrival,
+            incoming,
             self.admission.calls.permit(),
         ));
         self.tunnels += usize::from(self.connections[key].is_encrypted());
-        self.stir(key);
+        self.mark_ready(key);
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
         if let Some(ended) = self.connections[key].decrypt(completion, io, now) {
-            self.on_ended(key, ended, io, now);
-            self.stir(key);
+            self.on_completed(key, ended, io, now);
+            self.mark_ready(key);
         }
     }
 
-    fn on_ended(&mut self, key: usize, ended: Ended, io: &mut dyn Io, now: Moment) {
+    fn on_completed(&mut self, key: usize, ended: Completed, io: &mut dyn Io, now: Moment) {
         self.connections[key].handle(
             ended,
             &mut self.admission,
@@ -104,21 +105,21 @@ impl<P: Protocol> Processor<P> {
 
     pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) {
         if let Some(key) = self.dispatcher.gather(call, ticket, outcome) {
-            self.stir(key);
+            self.mark_ready(key);
         }
     }
 
-    /// A [`Standing`] task has ended.
-    pub fn on_news(&mut self, ticket: Ticket) {
-        if let Some(key) = self.dispatcher.on_news(ticket) {
-            self.stir(key);
+    /// Takes the outcome of a persistent watch.
+    pub fn on_watch(&mut self, ticket: Ticket) {
+        if let Some(key) = self.dispatcher.on_watch(ticket) {
+            self.mark_ready(key);
         }
     }
 
     /// Takes no more requests, and closes each connection once it has had its replies.
     pub fn stop(&mut self) {
         self.is_stopping = true;
-        self.stir_all(|connection, _| {
+        self.mark_all_ready(|connection, _| {
             connection.drain();
             true
         });
@@ -138,7 +139,7 @@ impl<P: Protocol> Processor<P> {
                 ended.push(key);
             }
         }
-        ended.into_iter().for_each(|key| self.stir(key));
+        ended.into_iter().for_each(|key| self.mark_ready(key));
     }
 
     #[cfg(test)]
@@ -181,63 +182,63 @@ impl<P: Protocol> Processor<P> {
     pub fn poll(&mut self, io: &mut dyn Io, turn: &mut Turn) {
         let now = turn.now;
         while let Some(key) = self.dispatcher.expire_poll(now.moment) {
-            self.stir(key);
+            self.mark_ready(key);
         }
         if self.next_sweep <= now.moment {
             self.next_sweep = now.moment + SWEEP;
             self.drop_overdue(io, now.moment);
         }
 
-        while let Some(key) = self.stirred.pop_front() {
+        while let Some(key) = self.ready.pop_front() {
             if let Some(connection) = self.connections.get_mut(key) {
-                connection.is_stirred = false;
+                connection.is_ready = false;
                 self.serve(key, io, turn);
             }
         }
         for need in NEEDS {
-            while let Some(key) = self.admission.first_in_line(need) {
+            while let Some(key) = self.admission.first_waiter(need) {
                 self.serve(key, io, turn);
-                if self.admission.first_in_line(need) == Some(key) {
+                if self.admission.first_waiter(need) == Some(key) {
                     break;
                 }
             }
         }
         // A long poll only waits, and must not keep the request that would end it from starting.
-        if self.admission.first_in_line(Need::Call).is_some()
+        if self.admission.first_waiter(Need::Call).is_some()
             && let Some(key) = self.dispatcher.expire_poll(Moment::default() + Duration::MAX)
         {
-            self.connections[key].is_hurried = true;
+            self.connections[key].must_reply_now = true;
             self.serve(key, io, turn);
         }
     }
 
     fn drop_overdue(&mut self, io: &mut dyn Io, now: Moment) {
-        let before = self.stirred.len();
-        self.stir_all(|connection, admission| {
+        let before = self.ready.len();
+        self.mark_all_ready(|connection, admission| {
             let is_overdue = connection.is_overdue(admission, now);
             if is_overdue {
                 connection.abort(io);
             }
             is_overdue
         });
-        if self.stirred.len() > before {
+        if self.ready.len() > before {
             self.dispatcher
                 .warn_of_close(now, "the client stalled in the middle of a request or a reply");
         }
     }
 
     fn serve(&mut self, key: usize, io: &mut dyn Io, turn: &mut Turn) {
-        let need = self.exchange(key, io, turn).unwrap_or_else(|violation| {
+        let need = self.exchange(key, io, turn).unwrap_or_else(|error| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
-            self.dispatcher.warn_of_close(turn.now.moment, violation);
+            self.dispatcher.warn_of_close(turn.now.moment, error);
             None
         });
         self.dispatcher.send_watches(turn);
         let connection = &mut self.connections[key];
-        self.admission.change_line(key, std::mem::replace(&mut connection.need, need), need);
+        self.admission.change_queue(key, std::mem::replace(&mut connection.need, need), need);
         if !connection.inbox.bytes().is_empty() {
-            connection.inbox.set_aside(&self.admission.inboxes);
+            connection.inbox.release_shared(&self.admission.inboxes);
         }
         if connection.state == State::Aborted {
             self.dispatcher.cancel(connection, turn);
@@ -246,8 +247,8 @@ impl<P: Protocol> Processor<P> {
         if connection.close_if_done(io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
-            let (slot, socket, arrival) = self.remove(key).leave();
-            turn.outbox.push((slot.shard(), Mail::Connection(slot, socket, Box::new(arrival))));
+            let (slot, socket, incoming) = self.remove(key).leave();
+            turn.outbox.push((slot.shard(), Mail::Connection(slot, socket, Box::new(incoming))));
         }
     }
 
@@ -256,19 +257,18 @@ impl<P: Protocol> Processor<P> {
         self.connections.remove(key)
     }
 
-    /// Alternates between replying and starting requests, until neither is possible. Returns what
-    /// the connection lacks, unless it only waits for itself.
+    /// Alternates between replying and starting requests, until neither is possible. Returns the shared resource that the connection has to wait for, if any.
     fn exchange(
         &mut self,
         key: usize,
         io: &mut dyn Io,
         turn: &mut Turn,
-    ) -> Result<Option<Need>, Violation> {
+    ) -> Result<Option<Need>, ProtocolError> {
         loop {
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
             self.dispatcher.reply(connection, &mut self.spares, turn)?;
             if let Some(ended) = connection.take_ready() {
-                self.on_ended(key, ended, io, turn.now.moment);
+                self.on_completed(key, ended, io, turn.now.moment);
                 continue;
             } else if !connection.takes_requests() {
                 return Ok(None);
@@ -281,7 +281,7 @@ impl<P: Protocol> Processor<P> {
                 Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
                 Head::Partial { total_bytes } => {
                     let (admission, now) = (&mut self.admission, turn.now.moment);
-                    match connection.receive_rest(total_bytes, admission, io, now) {
+                    match connection.receive_remainder(total_bytes, admission, io, now) {
                         Ok(true) => continue,
                         waits => return Ok(waits.err()),
                     }
@@ -304,18 +304,18 @@ impl<P: Protocol> Processor<P> {
         }
     }
 
-    fn stir(&mut self, key: usize) {
-        if !std::mem::replace(&mut self.connections[key].is_stirred, true) {
-            self.stirred.push_back(key);
+    fn mark_ready(&mut self, key: usize) {
+        if !std::mem::replace(&mut self.connections[key].is_ready, true) {
+            self.ready.push_back(key);
         }
     }
 
-    fn stir_all(&mut self, mut change: impl FnMut(&mut Connection, &Admission) -> bool) {
+    fn mark_all_ready(&mut self, mut change: impl FnMut(&mut Connection, &Admission) -> bool) {
         for (key, connection) in &mut self.connections {
             if change(connection, &self.admission)
-                && !std::mem::replace(&mut connection.is_stirred, true)
+                && !std::mem::replace(&mut connection.is_ready, true)
             {
-                self.stirred.push_back(key);
+                self.ready.push_back(key);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What a shard asks of a wire protocol. Frames have a 32-bit big-endian size before them.
+//! What a shard needs from a wire protocol. Frames have a 32-bit big-endian size before them.
 //!
 //! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
 //! [`Outcomes`] from wherever they ran, and the call either replies or scatters again.
@@ -12,11 +12,11 @@ use crate::meta::Catalog;
 pub type CallKey = u32;
 
 /// Why a connection has to be closed.
-pub type Violation = Box<dyn std::error::Error>;
+pub type ProtocolError = Box<dyn std::error::Error>;
 
-/// Names a task that outlives its call. Its outcome is only news, for [`Protocol::on_news`].
+/// Names a persistent watch: a task that outlives its call. When it fires, [`Protocol::on_watch`] is called.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct WatchId {
     pub owner: u32,
     pub part: u32,
 }
@@ -28,13 +28,13 @@ pub struct Context<'a> {
     pub is_ending: bool,
     /// The round's tasks.
     pub tasks: &'a mut Tasks,
-    pub standing: &'a mut Vec<(Standing, Task)>,
+    pub watches: &'a mut Vec<(WatchId, Task)>,
     pub client: &'a Client,
-    pub complaints: &'a Throttle,
+    pub warnings: &'a Throttle,
     /// Known once the call has begun.
     pub call: Option<CallKey>,
     /// The protocol keeps state for the connection, which therefore must not move to another shard.
-    pub stays: bool,
+    pub is_pinned: bool,
     /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
     pub wake_by: Option<Moment>,
     /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold.
@@ -54,13 +54,13 @@ pub trait Protocol {
     /// runs alone, after all earlier replies have been sent.
     fn may_overlap(frame: &[u8]) -> bool;
 
-    /// What it holds between calls.
+    /// The memory that the protocol holds between calls.
     fn memory_bytes(&self) -> usize;
 
-    /// Returns a call whose wait is over.
-    fn on_news(&mut self, standing: Standing) -> Option<CallKey>;
+    /// Says that a persistent watch has fired. Returns the call that has been waiting for it, if any.
+    fn on_watch(&mut self, watch: WatchId) -> Option<CallKey>;
 
-    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, Violation>;
+    fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, ProtocolError>;
 
     /// Goes on with the round's outcomes. It is called only when all
     /// earlier calls of the connection have replied.
@@ -70,5 +70,5 @@ pub trait Protocol {
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
-    ) -> Result<Step, Violation>;
+    ) -> Result<Step, ProtocolError>;
 }

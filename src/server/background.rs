@@ -10,13 +10,13 @@ use crate::auth::tls::Acceptor;
 use crate::http::{self, Phase, Status};
 use crate::io::Driver;
 use crate::io::blocking_pool::Worker;
-use crate::shard::Switchboard;
+use crate::shard::ShardControl;
 
 /// Returns once signals are being handled. The thread ends when the last driver is gone.
 pub fn start(
     driver: Driver,
     blocking_pool: Worker,
-    shards: Arc<Switchboard>,
+    shards: Arc<ShardControl>,
     http: Option<(TcpListener, http::Security)>,
     status: Status,
     acceptor: Option<Acceptor>,

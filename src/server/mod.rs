@@ -46,7 +46,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     limits.disk_reserve_bytes =
         config.disk_reserve_bytes.unwrap_or_else(|| lock::default_reserve_bytes(&lock));
     let layout = Layout::new(&config.data_dir);
-    let mut claimed = ports::Claimed::new(config)?;
+    let mut bound_ports = ports::BoundPorts::new(config)?;
     let (http, http_address) =
         ports::listen_for_http(config.http.address, config.http.is_required)?.unzip();
     // Every thread of the broker stays on its CPUs.
@@ -67,18 +67,17 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     )?;
     let (mut driver, status) = (shard_threads.driver()?, Status::default());
     let (ports, verifier) =
-        claimed.assign(&security, shard_threads.first_waker()).map_err(ThreadsError::Thread)?;
+        bound_ports.assign(&security, shard_threads.first_waker()).map_err(ThreadsError::Thread)?;
     let http_security = http::Security {
         tls: security.acceptor.clone().filter(|_| config.http.is_https),
         verifier: verifier.filter(|_| config.is_guarded()),
-        hosts: config.http_hosts(&claimed.advertised),
+        hosts: config.http_hosts(&bound_ports.advertised),
     };
-    let (http, switchboard) =
-        (http.map(|it| (it, http_security)), Arc::clone(&shard_threads.switchboard));
+    let (http, control) = (http.map(|it| (it, http_security)), Arc::clone(&shard_threads.control));
     background::start(
         backend.driver,
         worker,
-        switchboard,
+        control,
         http,
         status.clone(),
         security.acceptor.clone(),
@@ -114,7 +113,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
     let identity = Identity {
         cluster: booted.cluster,
-        addresses: claimed.advertised.clone(),
+        addresses: bound_ports.advertised.clone(),
         is_guarded: config.is_guarded(),
         data_dir,
         creation: config.creation,
@@ -127,7 +126,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");
         }
-        claimed.open();
+        bound_ports.open();
     })?;
     tracing::info!("stopped; everything is synced");
     Ok(())

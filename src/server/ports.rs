@@ -14,25 +14,25 @@ use crate::io::Socket;
 use crate::io::lock::outwait_a_dead_process;
 use crate::kafka::KafkaSasl;
 use crate::net::Ports;
-use crate::net::handshake::{self, Gate};
+use crate::net::handshake::{self, SecurePort};
 
 /// The Kafka ports, in the order of the listeners.
-pub struct Claimed {
+pub struct BoundPorts {
     ports: Vec<(TcpListener, SocketAddr, Scheme)>,
     pub advertised: Vec<(String, u16)>,
     accept_handshakes: Option<Box<dyn FnOnce()>>,
 }
 
-impl Claimed {
+impl BoundPorts {
     pub fn new(config: &Config) -> Result<Self, ServerError> {
-        let mut claimed =
+        let mut bound_ports =
             Self { ports: Vec::new(), advertised: Vec::new(), accept_handshakes: None };
         for listener in &config.listeners {
             let (socket, bound) = listen(listener.address, "--listen")?;
-            claimed.advertised.push(listener.advertised(bound)?);
-            claimed.ports.push((socket, bound, listener.scheme));
+            bound_ports.advertised.push(listener.advertised(bound)?);
+            bound_ports.ports.push((socket, bound, listener.scheme));
         }
-        Ok(claimed)
+        Ok(bound_ports)
     }
 
     /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a handshake acceptor. This
@@ -42,21 +42,24 @@ impl Claimed {
         security: &Security,
         waker: Waker,
     ) -> io::Result<(Ports, Option<Verifier>)> {
-        let (mut plain, mut gates) = (Vec::new(), Vec::new());
+        let (mut plain, mut secure) = (Vec::new(), Vec::new());
         for (port, (listener, _, scheme)) in self.ports.iter().enumerate() {
             if scheme.is_plain() {
                 plain.push((port, Socket::of_listener(listener)));
             } else {
                 let tls = security.acceptor.clone().zip(scheme.tls);
-                gates.push((listener.try_clone()?, Gate { port, tls, has_sasl: scheme.has_sasl }));
+                secure.push((
+                    listener.try_clone()?,
+                    SecurePort { number: port, tls, has_sasl: scheme.has_sasl },
+                ));
             }
         }
         let start_verifier = || Verifier::start(security.policy.clone(), waker.clone());
-        let (verifier, inquiries) = (!gates.is_empty()).then(start_verifier).transpose()?.unzip();
-        let (ports, entrance) = Ports::new(plain, security.policy.clone(), inquiries, waker);
+        let (verifier, inquiries) = (!secure.is_empty()).then(start_verifier).transpose()?.unzip();
+        let (ports, handoff) = Ports::new(plain, security.policy.clone(), inquiries, waker);
         if let Some(verifier) = &verifier {
             self.accept_handshakes =
-                Some(Box::new(handshake::start::<KafkaSasl>(gates, verifier.clone(), entrance)?));
+                Some(Box::new(handshake::start::<KafkaSasl>(secure, verifier.clone(), handoff)?));
         }
         Ok((ports, verifier))
     }

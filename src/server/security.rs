@@ -9,7 +9,7 @@ use crate::auth::tls::Acceptor;
 use crate::auth::{Access, Amendment, Credential, DecoyKey, Mechanism, Policy, check_user};
 use crate::base::text_file;
 
-/// With its files read.
+/// The security settings, with their files read.
 pub struct Security {
     pub policy: Policy,
     pub acceptor: Option<Acceptor>,

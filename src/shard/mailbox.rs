@@ -2,7 +2,7 @@
 //!
 //! Mail between two shards keeps its order. A shard always empties its incoming queues, and what
 //! does not fit an outgoing one waits with the sender, so two full queues cannot block each other.
-//! The credit for what waits is the sender's budget for calls. A turn wakes each peer at most once.
+//! The sender's budget for calls bounds the mail that waits. A turn wakes each peer at most once.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,27 +16,27 @@ use crate::base::ids::ShardId;
 use crate::base::time::Moment;
 use crate::mail::Mail;
 
-/// The places in all of one shard's incoming queues together.
-const PLACES: usize = 4096;
-const MIN_PLACES_PER_QUEUE: usize = 32;
+/// How many messages all of one shard's incoming queues hold together.
+const CAPACITY: usize = 4096;
+const MIN_QUEUE_CAPACITY: usize = 32;
 /// A peer does not say when it has made room.
 const FULL_RETRY: Duration = Duration::from_micros(50);
 
-/// What all shards share, and through which they are told to stop.
-pub struct Switchboard {
+/// The state that all shards share, through which they are woken and told to stop.
+pub struct ShardControl {
     wakers: Vec<Waker>,
     stop_is_requested: AtomicBool,
     running: AtomicUsize,
 }
 
-impl Switchboard {
+impl ShardControl {
     /// Connects the shards that `wakers` wake.
     pub fn connect(wakers: Vec<Waker>) -> (Arc<Self>, Vec<Mailbox>) {
         let shards = wakers.len();
-        let board =
+        let control =
             Arc::new(Self { wakers, stop_is_requested: false.into(), running: shards.into() });
         let mailbox = |_| Mailbox {
-            board: Arc::clone(&board),
+            control: Arc::clone(&control),
             from: Vec::new(),
             to: Vec::new(),
             retry_at: None,
@@ -45,13 +45,13 @@ impl Switchboard {
         for (sender, receiver) in
             (0..shards).flat_map(|sender| (0..shards).map(move |receiver| (sender, receiver)))
         {
-            let places =
-                if sender == receiver { 1 } else { (PLACES / shards).max(MIN_PLACES_PER_QUEUE) };
-            let (queue, consumer) = RingBuffer::new(places);
+            let capacity =
+                if sender == receiver { 1 } else { (CAPACITY / shards).max(MIN_QUEUE_CAPACITY) };
+            let (queue, consumer) = RingBuffer::new(capacity);
             mailboxes[sender].to.push(Peer { queue, waiting: VecDeque::new() });
             mailboxes[receiver].from.push(consumer);
         }
-        (board, mailboxes)
+        (control, mailboxes)
     }
 
     pub fn request_stop(&self) {
@@ -66,7 +66,7 @@ struct Peer {
 }
 
 pub struct Mailbox {
-    board: Arc<Switchboard>,
+    control: Arc<ShardControl>,
     from: Vec<Consumer<Mail>>,
     to: Vec<Peer>,
     retry_at: Option<Moment>,
@@ -84,21 +84,23 @@ impl Mailbox {
     /// Moves what has arrived by now to `into`, as mail for `shard`.
     pub(super) fn receive(&mut self, shard: ShardId, into: &mut Vec<(ShardId, Mail)>) {
         for queue in &mut self.from {
-            let arrived = queue.read_chunk(queue.slots()).expect("that many have arrived");
+            let arrived = queue
+                .read_chunk(queue.slots())
+                .expect("the queue has just reported this many messages");
             into.extend(arrived.into_iter().map(|mail| (shard, mail)));
         }
     }
 
     pub(super) fn flush(&mut self, now: Moment) {
         self.retry_at = None;
-        for (Peer { queue, waiting }, waker) in self.to.iter_mut().zip(&self.board.wakers) {
+        for (Peer { queue, waiting }, waker) in self.to.iter_mut().zip(&self.control.wakers) {
             if waiting.is_empty() {
                 continue;
             }
             let count = waiting.len().min(queue.slots());
             queue
                 .write_chunk_uninit(count)
-                .expect("that many are free")
+                .expect("the queue has just reported this much room")
                 .fill_from_iter(waiting.drain(..count));
             waker.wake_by_ref();
             if !waiting.is_empty() {
@@ -112,15 +114,15 @@ impl Mailbox {
     }
 
     pub(super) fn stop_is_requested(&self) -> bool {
-        self.board.stop_is_requested.load(SeqCst)
+        self.control.stop_is_requested.load(SeqCst)
     }
 
     pub(super) fn report_stopped(&self) {
-        self.board.running.fetch_sub(1, SeqCst);
-        self.board.wakers.iter().for_each(Waker::wake_by_ref);
+        self.control.running.fetch_sub(1, SeqCst);
+        self.control.wakers.iter().for_each(Waker::wake_by_ref);
     }
 
     pub(super) fn all_have_stopped(&self) -> bool {
-        self.board.running.load(SeqCst) == 0
+        self.control.running.load(SeqCst) == 0
     }
 }

@@ -1,13 +1,13 @@
-//! A shard: one thread's share of the broker. It owns its parts and routes between them.
+//! A shard: one thread's share of the broker. It owns its parts, runs their loop, and routes mail between them.
 //!
 //! ```text
-//! sockets ⇄ front (connections, calls, protocol) ─ tasks ─→ engine, lookup, coordinators, controller
-//!                                    ↑──────── outcomes ────────┘
+//! sockets ⇄ processor ─ tasks ─→ engine, lookup, coordinators, controller
+//!               ↑─────── outcomes ───────┘
 //! ```
 //!
-//! A [`Service`] orders tasks like the front. A task or an outcome for another shard goes through the
-//! [`mail`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets what has completed, and
-//! submits what follows from it.
+//! An embedded [`Service`] sends tasks as the processor does. A task or an outcome for another shard goes
+//! through the [`mailbox`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets the operations
+//! that have completed, and submits those that follow from them.
 
 mod boot;
 mod controller;
@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use self::boot::boot;
 use self::controller::Controller;
 use self::mailbox::Mailbox;
-pub use self::mailbox::Switchboard;
+pub use self::mailbox::ShardControl;
 pub use self::service::{Service, ServiceFactory};
 pub use self::threads::{ShardThreads, ThreadsError};
 use crate::base::ids::{Epoch, LogId, ShardId};
@@ -69,7 +69,7 @@ enum Phase {
     Stopping {
         grace_ends: Moment,
     },
-    /// It has nothing left of its own, and serves the other shards until they have not either.
+    /// The shard has finished its own work, and serves the other shards until they have finished too.
     Stopped,
 }
 
@@ -166,7 +166,7 @@ impl<P: Protocol> Shard<P> {
         }
     }
 
-    /// Returns whether anything had completed, or a caller had come.
+    /// Returns whether any operation had completed, or a call had reached the embedded service.
     pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) -> bool {
         let (now, has_completions) = (io.now(), !completions.is_empty());
         for completion in completions.drain(..) {
@@ -176,8 +176,8 @@ impl<P: Protocol> Shard<P> {
         self.route(io, now);
         if let Some(listener) = &mut self.listener {
             let admitted = listener.poll(io, &self.catalog.access, now.moment);
-            self.outbox.extend(admitted.map(|(slot, socket, arrival)| {
-                (slot.shard(), Mail::Connection(slot, socket, arrival))
+            self.outbox.extend(admitted.map(|(slot, socket, incoming)| {
+                (slot.shard(), Mail::Connection(slot, socket, incoming))
             }));
         }
         if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
@@ -201,7 +201,7 @@ impl<P: Protocol> Shard<P> {
         has_completions || has_callers
     }
 
-    /// Returns whether that has given any of them more to do.
+    /// Polls each part once. Returns whether that has given any part more to do.
     fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
         // Requests are all taken in before the engine is polled, so that they share a commit.
         self.processor

@@ -1,4 +1,4 @@
-//! The shard's switch: which part gets each completion, task and outcome. It holds no rule of its own.
+//! Decides which of the shard's parts gets each completion, task and outcome. It holds no rule of its own.
 
 use super::Shard;
 use super::controller::Controller;
@@ -47,11 +47,11 @@ impl<P: Protocol> Shard<P> {
 
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
-            Mail::Connection(slot, socket, arrival) => {
-                self.processor.adopt(slot, socket, *arrival, &self.catalog.access, io)
+            Mail::Connection(slot, socket, incoming) => {
+                self.processor.adopt(slot, socket, *incoming, &self.catalog.access, io)
             }
             Mail::Task(ticket, task) => self.start(ticket, task, now),
-            Mail::Outcome(ticket, outcome) => self.conclude(ticket, outcome, now),
+            Mail::Outcome(ticket, outcome) => self.deliver_outcome(ticket, outcome, now),
             Mail::OpenLog(log) => {
                 self.engine.open_log(*log);
                 self.outbox.push((FIRST_SHARD, Mail::Applied));
@@ -97,28 +97,30 @@ impl<P: Protocol> Shard<P> {
                 stages.add(self.processor.stages());
                 turn.answer(ticket, Outcome::Stages(stages));
             }
-            Task::Inquiry(_, inquiry) => {
-                let report = Outcome::Report(Box::new(self.report(*inquiry)));
+            Task::Stats(_, request) => {
+                let report = Outcome::Stats(Box::new(self.report(*request)));
                 self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
             }
         }
     }
 
     /// Gives an outcome to whoever has asked for it.
-    fn conclude(&mut self, ticket: Ticket, outcome: Outcome, now: Now) {
+    fn deliver_outcome(&mut self, ticket: Ticket, outcome: Outcome, now: Now) {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let part = ticket.part as usize;
         match (ticket.asker, outcome) {
             (Asker::Call(call), outcome) => self.processor.gather(call, ticket, outcome),
-            (Asker::Standing, _) => self.processor.on_news(ticket),
+            (Asker::Standing, _) => self.processor.on_watch(ticket),
             (Asker::CoordinatorLog(topic) | Asker::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)
             }
             (Asker::Lookup, Outcome::Log(answer)) => self.lookup.reply(part, Reply::Log(answer)),
             (Asker::Lookup, Outcome::Sight(sight)) => self.lookup.reply(part, Reply::Index(sight)),
-            (Asker::Service, outcome) => {
-                self.service.as_mut().expect("it has asked").on_outcome(part, outcome)
-            }
+            (Asker::Service, outcome) => self
+                .service
+                .as_mut()
+                .expect("only a shard with an embedded service sends tasks for one")
+                .on_outcome(part, outcome),
             (Asker::Lookup, _) => {
                 unreachable!("the key index sends tasks only to logs and indexes")
             }

@@ -11,8 +11,7 @@ use crate::meta::{Catalog, Update};
 pub type ServiceFactory = Box<dyn FnOnce(JobSender, &Catalog) -> Box<dyn Service> + Send>;
 
 pub trait Service {
-    /// Takes in what has arrived. It is called once a turn, so that callers cannot prolong one.
-    /// Returns whether anything had.
+    /// Accepts the calls that have arrived, and returns whether there were any. It is called once in each turn, so that callers cannot prolong a turn.
     fn admit(&mut self, turn: &mut Turn) -> bool;
 
     /// Goes on with the outcomes that it has been given.
@@ -21,7 +20,7 @@ pub trait Service {
     /// `key` is the one that was given to [`Turn::order`].
     fn on_outcome(&mut self, key: usize, outcome: Outcome);
 
-    /// For one that keeps a catalog of its own.
+    /// Tells a service that keeps its own catalog of a change.
     fn on_update(&mut self, _: &Update) {}
 
     fn deadline(&self) -> Option<Moment> {
@@ -34,7 +33,7 @@ pub trait Service {
 }
 
 impl Turn<'_> {
-    /// Has a task done for the service.
+    /// Sends a task on behalf of the service.
     pub fn order(&mut self, key: usize, task: Task) {
         self.ask(
             Ticket { shard: FIRST_SHARD, asker: Asker::Service, round: 0, part: key as u32 },

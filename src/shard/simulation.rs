@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
-use super::mailbox::Switchboard;
+use super::mailbox::ShardControl;
 use super::{Plan, ServiceFactory, Shard, boot};
 use crate::auth::{Policy, Principal};
 use crate::base::budget::Usage;
@@ -108,7 +108,7 @@ pub struct Machine<P: Protocol> {
     pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
     maintenance: (MaintenanceWorker, Sim, Arc<Flag>),
-    switchboard: Arc<Switchboard>,
+    control: Arc<ShardControl>,
 }
 
 impl<P: Protocol> Machine<P> {
@@ -119,7 +119,7 @@ impl<P: Protocol> Machine<P> {
         shards: usize,
         limits: Limits,
         protocol: impl Fn(Uuid, &Plan) -> P,
-        embed: impl FnOnce(Waker, Arc<Switchboard>) -> (T, ServiceFactory),
+        embed: impl FnOnce(Waker, Arc<ShardControl>) -> (T, ServiceFactory),
     ) -> Result<(Self, T), RecoveryError> {
         let url = world.state().bucket.is_given.then_some(TIER_URL);
         let random = StdRng::seed_from_u64(world.state().random.random());
@@ -127,9 +127,9 @@ impl<P: Protocol> Machine<P> {
             boot(&Blocking::new(&mut world.solo_driver()), &layout(), url, shards, limits, random)?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
-        let (switchboard, mailboxes) =
-            Switchboard::connect(flags.iter().cloned().map(Waker::from).collect());
-        let (client_end, factory) = embed(Arc::clone(&flags[0]).into(), Arc::clone(&switchboard));
+        let (control, mailboxes) =
+            ShardControl::connect(flags.iter().cloned().map(Waker::from).collect());
+        let (client_end, factory) = embed(Arc::clone(&flags[0]).into(), Arc::clone(&control));
         booted.plans[0].service = Some(factory);
         let (ports, _) = Ports::new(vec![(0, LISTENER)], Policy::Open, None, Waker::noop().clone());
         booted.plans[0].ports = Some(ports);
@@ -156,7 +156,7 @@ impl<P: Protocol> Machine<P> {
                 asleep_until,
                 shards,
                 maintenance,
-                switchboard,
+                control,
             },
             client_end,
         ))
@@ -251,7 +251,7 @@ impl<P: Protocol> Machine<P> {
     }
 
     pub fn request_stop(&self) {
-        self.switchboard.request_stop();
+        self.control.request_stop();
     }
 
     /// Whether it would exit 0, once it has ended.

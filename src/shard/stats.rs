@@ -7,20 +7,20 @@ use nix::time::{ClockId, clock_gettime};
 use super::Shard;
 use crate::base::budget::Usage;
 use crate::base::stages::{STAGES, Stage};
-use crate::mail::{Figures, Inquiry, Report};
+use crate::mail::{ShardStats, Stats, StatsRequest};
 use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
-    pub(super) fn report(&self, inquiry: Inquiry) -> Report {
+    pub(super) fn report(&self, request: StatsRequest) -> Stats {
         let engine = &self.engine;
-        match inquiry {
-            Inquiry::Figures => Report::Figures(Box::new(self.figures())),
-            Inquiry::Census => Report::Census(engine.all_holdings()),
-            Inquiry::Holdings(logs) => {
-                Report::Holdings(logs.into_iter().map(|log| engine.holdings(log)).collect())
+        match request {
+            StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
+            StatsRequest::Totals => Stats::Totals(engine.all_holdings()),
+            StatsRequest::Holdings(logs) => {
+                Stats::Holdings(logs.into_iter().map(|log| engine.holdings(log)).collect())
             }
-            Inquiry::Ends(routes) => {
-                Report::Ends(routes.into_iter().map(|route| engine.end_of(route)).collect())
+            StatsRequest::Ends(routes) => {
+                Stats::Ends(routes.into_iter().map(|route| engine.end_of(route)).collect())
             }
         }
     }
@@ -31,9 +31,9 @@ impl<P: Protocol> Shard<P> {
         budgets.chain(lookup.budgets()).chain(coordinators.budgets())
     }
 
-    fn figures(&self) -> Figures {
+    fn stats(&self) -> ShardStats {
         let Self { engine, processor, .. } = self;
-        Figures {
+        ShardStats {
             cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into),
             connections: processor.connection_count(),
             connection_limit: engine.limits().connections,

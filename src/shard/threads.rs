@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 use std::{io, panic, thread};
 
-use super::mailbox::{Mailbox, Switchboard};
+use super::mailbox::{Mailbox, ShardControl};
 use super::{Plan, Shard};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
@@ -25,22 +25,22 @@ pub enum ThreadsError {
 }
 
 pub struct ShardThreads {
-    pub switchboard: Arc<Switchboard>,
+    pub control: Arc<ShardControl>,
     /// For each shard, the CPUs that it may run on.
     masks: Vec<Vec<usize>>,
     bells: Vec<Arc<Bell>>,
     mailboxes: Vec<Mailbox>,
-    rigging: Rigging,
+    drivers: DriverFactory,
 }
 
 /// What every driver is made with.
-struct Rigging {
+struct DriverFactory {
     backend: Backend,
     blocking_pool: BlockingPool,
     lock: Arc<File>,
 }
 
-impl Rigging {
+impl DriverFactory {
     /// Confines the calling thread to `cpus`, and makes its driver.
     fn driver(
         &self,
@@ -62,15 +62,15 @@ impl ShardThreads {
         lock: File,
     ) -> Result<Self, ThreadsError> {
         let bells: Vec<_> = masks.iter().map(|_| new_bell()).collect::<Result<_, _>>()?;
-        let (switchboard, mailboxes) =
-            Switchboard::connect(bells.iter().cloned().map(Waker::from).collect());
-        let rigging = Rigging { backend: backend.clone(), blocking_pool, lock: lock.into() };
-        Ok(Self { switchboard, masks, bells, mailboxes, rigging })
+        let (control, mailboxes) =
+            ShardControl::connect(bells.iter().cloned().map(Waker::from).collect());
+        let drivers = DriverFactory { backend: backend.clone(), blocking_pool, lock: lock.into() };
+        Ok(Self { control, masks, bells, mailboxes, drivers })
     }
 
     /// A driver for the calling thread to boot with.
     pub fn driver(&self) -> Result<Box<dyn Io>, ThreadsError> {
-        self.rigging.driver(1, &self.masks.concat(), new_bell()?)
+        self.drivers.driver(1, &self.masks.concat(), new_bell()?)
     }
 
     pub fn first_waker(&self) -> Waker {
@@ -86,13 +86,13 @@ impl ShardThreads {
         busy_poll: Duration,
         on_start: impl FnOnce(),
     ) -> Result<(), ThreadsError> {
-        let Self { masks, bells, mailboxes, rigging, .. } = self;
+        let Self { masks, bells, mailboxes, drivers, .. } = self;
         let (layout, limits, maintenance_bell) =
             (plans[0].layout.clone(), plans[0].limits, new_bell()?);
         let (job_queue, orders) = JobQueue::new(Arc::clone(&maintenance_bell).into());
         let ((report, reports), all_can_start) = (mpsc::channel(), OnceLock::<bool>::new());
-        let muster = &|buffers, cpus: &[usize], bell| {
-            let io = rigging.driver(buffers, cpus, bell);
+        let start_driver = &|buffers, cpus: &[usize], bell| {
+            let io = drivers.driver(buffers, cpus, bell);
             _ = report.send(io.is_ok());
             io.map(|io| all_can_start.wait().then_some(io))
         };
@@ -100,7 +100,7 @@ impl ShardThreads {
         thread::scope(|scope| {
             let mut threads = vec![spawn(scope, "janitor".into(), move || {
                 process::lower_priority();
-                if let Some(mut io) = muster(1, &all_cpus, maintenance_bell)? {
+                if let Some(mut io) = start_driver(1, &all_cpus, maintenance_bell)? {
                     MaintenanceWorker::new(orders, layout, limits).run(&mut *io);
                 }
                 Ok(())
@@ -110,7 +110,7 @@ impl ShardThreads {
             {
                 let job_sender = job_queue.job_sender(Arc::clone(&bell).into());
                 threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
-                    let Some(mut io) = muster(limits.receive_buffers, &mask, bell)? else {
+                    let Some(mut io) = start_driver(limits.receive_buffers, &mask, bell)? else {
                         return Ok(());
                     };
                     let (protocol, now) = (protocol(&plan), io.now().moment);

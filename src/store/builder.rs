@@ -132,7 +132,7 @@ fn run(
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let (link, factory) = service::embed(
         shard_threads.first_waker(),
-        shard_threads.switchboard.clone(),
+        shard_threads.control.clone(),
         Tuning::new(&limits),
     );
     booted.plans[0].service = Some(factory);

@@ -28,7 +28,7 @@ const GUARDS: &[&str] = &[
 
 /// The bounds in those modules that no user meets.
 const INTERNAL: &[&str] = &[
-    "coordinator:MAX_LINES",
+    "coordinator:MAX_ENTRIES",
     "coordinator:MAX_NAME_BYTES",
     "http:MAX_LISTINGS",
     "kafka:MAX_STRING_BYTES",

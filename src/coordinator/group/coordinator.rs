@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::state::Group;
 use super::timing::Timings;
-use super::{Ask, GroupError, Reply, Request, Retiming, Step, Topics, progress};
+use super::{Ask, GroupError, Reply, Request, Step, TimingChange, Topics, scan};
 use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, earliest};
@@ -66,7 +66,7 @@ impl Coordinator {
             return self.timings.set(&group, timing, &self.budget);
         }
         self.ensure(&group);
-        let entry = self.groups.get_mut(&group).expect("it has been made");
+        let entry = self.groups.get_mut(&group).expect("the group has just been inserted");
         let others = self.loaded.entry(group.clone()).or_default();
         match (item, value) {
             (Item::Offset(partition), Some(Value::Offset(it))) => {
@@ -111,12 +111,12 @@ impl Coordinator {
                     self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
                 Ok(Some(Reply::Listed(listed.collect())))
             }
-            Ask::Progress(window) => {
+            Ask::Scan(range) => {
                 let groups = self.groups.range(name.clone()..).map(|(name, it)| (name, &it.group));
-                Ok(Some(Reply::Progress(progress::read(groups, &name, window))))
+                Ok(Some(Reply::ScanPage(scan::read(groups, &name, range))))
             }
-            Ask::Retime(change) => {
-                self.retime(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))
+            Ask::AlterTiming(change) => {
+                self.alter_timing(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))
             }
             Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new(), BTreeSet::new()))),
             Ask::Describe | Ask::Delete | Ask::DeleteOffsets(_) if !exists => {
@@ -127,7 +127,7 @@ impl Coordinator {
             }
             ask => {
                 let is_deletion = matches!(ask, Ask::Delete);
-                // The frequent ones only put timers off, and one that rings early does no harm.
+                // The frequent requests only postpone timers, and a timer that fires early does no harm.
                 let is_routine = matches!(
                     ask,
                     Ask::Commit(..)
@@ -135,7 +135,7 @@ impl Coordinator {
                         | Ask::Settle(..)
                         | Ask::Fetch(..)
                         | Ask::Heartbeat(_)
-                        | Ask::Beat(_)
+                        | Ask::ConsumerHeartbeat(_)
                 );
                 let reply = self.step(&name, !is_routine, topics, now, |group, step| {
                     let new_bytes = if exists { 0 } else { GROUP_BYTES + name.len() };
@@ -175,17 +175,17 @@ impl Coordinator {
         }
     }
 
-    /// Answers all who wait for other members.
-    pub fn dismiss(&mut self, topics: &dyn Topics, now: Now) {
+    /// Refuses all requests that wait for other members.
+    pub fn fail_waiters(&mut self, topics: &dyn Topics, now: Now) {
         for name in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.step(&name, false, topics, now, Group::dismiss);
+            self.step(&name, false, topics, now, Group::fail_waiters);
         }
     }
 
-    fn retime(
+    fn alter_timing(
         &mut self,
         name: &str,
-        change: Retiming,
+        change: TimingChange,
         topics: &dyn Topics,
         now: Now,
     ) -> Result<Timing, GroupError> {
@@ -195,7 +195,7 @@ impl Coordinator {
             let value = (timing != Timing::default()).then_some(Value::Timing(timing));
             self.effects.records.push((Key { group: name.into(), item: Item::Timing }, value));
             if self.groups.contains_key(name) {
-                self.step(name, true, topics, now, Group::retime);
+                self.step(name, true, topics, now, Group::alter_timing);
             }
         }
         Ok(timing)
@@ -212,7 +212,7 @@ impl Coordinator {
     ) -> T {
         self.ensure(name);
         self.steps += 1;
-        let entry = self.groups.get_mut(name).expect("it has been made");
+        let entry = self.groups.get_mut(name).expect("the group has just been inserted");
         let mut step = Step {
             now,
             topics,

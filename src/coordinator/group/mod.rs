@@ -13,8 +13,8 @@ mod classic;
 mod consumer;
 mod coordinator;
 mod offsets;
-mod progress;
 mod request;
+mod scan;
 mod state;
 mod state_machine;
 #[cfg(test)]
@@ -25,11 +25,11 @@ mod typed;
 use std::collections::BTreeSet;
 
 pub use self::coordinator::Coordinator;
-pub use self::progress::{Heading, Line, Progress, Window};
 pub use self::request::*;
+pub use self::scan::{GroupInfo, ScanEntry, ScanPage, ScanRange};
 pub(super) use self::state_machine::Groups;
 pub use self::state_machine::task;
-pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, Retiming};
+pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, TimingChange};
 pub use self::typed::{FetchedOffsets, JoinReply, Synced};
 use crate::base::ids::{Ticket, TopicId};
 use crate::base::time::Now;
@@ -48,7 +48,7 @@ pub trait Topics {
     fn names(&self) -> Vec<&str>;
 }
 
-/// What one step of one group is lent.
+/// The context of one step of one group.
 struct Step<'a> {
     now: Now,
     topics: &'a dyn Topics,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Progress, Retiming, Window};
+use super::{ScanPage, ScanRange, TimingChange};
 use crate::base::ids::TopicPartition;
 use crate::format::group::{
     Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
@@ -23,7 +23,7 @@ pub enum Ask {
     Sync(Sync),
     Heartbeat(Identity),
     Leave(Vec<Identity>),
-    Beat(Beat),
+    ConsumerHeartbeat(ConsumerHeartbeat),
     Commit(Identity, Vec<(TopicPartition, Committed)>),
     Stage(Identity, i64, Vec<(TopicPartition, Committed)>),
     Settle(i64, Verdict),
@@ -32,25 +32,25 @@ pub enum Ask {
     Delete,
     Describe,
     List,
-    Progress(Window),
-    Retime(Retiming),
+    Scan(ScanRange),
+    AlterTiming(TimingChange),
 }
 
-/// Who asks. One that is not a member has no id and a negative generation.
+/// The sender of a request. A client that is not a member has no id and a negative generation.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
     pub member_id: String,
     pub instance_id: Option<String>,
-    /// Or the member's epoch.
+    /// In the consumer protocol, the member's epoch.
     pub generation: i32,
 }
 
 impl Identity {
-    pub fn outsider() -> Self {
+    pub fn non_member() -> Self {
         Self { generation: -1, ..Self::default() }
     }
 
-    pub(super) fn is_outsider(&self) -> bool {
+    pub(super) fn is_non_member(&self) -> bool {
         self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
     }
 }
@@ -60,7 +60,7 @@ pub struct Join {
     pub member_id: String,
     pub protocol_type: String,
     pub member: ClassicMember,
-    /// The client can take an id first, and join with it. A lost reply then leaves no ghost.
+    /// The client can take an id first, and join with it. A lost reply then leaves no abandoned member.
     pub takes_id_first: bool,
     /// It can be told that it is the leader and need not assign.
     pub may_skip_assignment: bool,
@@ -76,7 +76,7 @@ pub struct Sync {
 
 /// A heartbeat of the consumer protocol. What is `None` has not changed.
 #[derive(Clone, Debug, Default)]
-pub struct Beat {
+pub struct ConsumerHeartbeat {
     pub identity: Identity,
     pub client_id: String,
     pub host: Option<IpAddr>,
@@ -104,7 +104,7 @@ pub enum Reply {
     Offsets(Vec<(TopicPartition, Committed)>, Partitions),
     Described(Summary, Members),
     Listed(Vec<(String, Summary)>),
-    Progress(Progress),
+    ScanPage(ScanPage),
     Timing(Timing),
 }
 

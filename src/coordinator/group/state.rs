@@ -123,16 +123,16 @@ impl Group {
         }
     }
 
-    pub fn retime(&mut self, step: &mut Step) {
+    pub fn alter_timing(&mut self, step: &mut Step) {
         if let Membership::Consumer(group) = &mut self.membership {
             group.renew_sessions(step);
         }
     }
 
-    /// Answers all who wait.
-    pub fn dismiss(&mut self, step: &mut Step) {
+    /// Refuses all waiting requests.
+    pub fn fail_waiters(&mut self, step: &mut Step) {
         if let Membership::Classic(group) = &mut self.membership {
-            group.dismiss(GroupError::Unavailable, step);
+            group.fail_waiters(GroupError::Unavailable, step);
         }
     }
 
@@ -167,13 +167,13 @@ impl Group {
             }
             (Ask::Sync(_) | Ask::Heartbeat(_), _) => return Err(GroupError::UnknownMember),
 
-            (Ask::Beat(beat), Membership::Consumer(group)) => {
-                Reply::Assigned(group.beat(beat, step)?)
+            (Ask::ConsumerHeartbeat(heartbeat), Membership::Consumer(group)) => {
+                Reply::Assigned(group.heartbeat(heartbeat, step)?)
             }
-            (Ask::Beat(_), _) if has_members => return Err(GroupError::OtherProtocol),
-            (Ask::Beat(beat), membership) => {
+            (Ask::ConsumerHeartbeat(_), _) if has_members => return Err(GroupError::OtherProtocol),
+            (Ask::ConsumerHeartbeat(heartbeat), membership) => {
                 let mut group = Consumers::default();
-                let assigned = group.beat(beat, step)?;
+                let assigned = group.heartbeat(heartbeat, step)?;
                 *membership = Membership::Consumer(group);
                 Reply::Assigned(assigned)
             }
@@ -185,7 +185,7 @@ impl Group {
             (Ask::Stage(who, producer_id, offsets), _) => {
                 // Old clients do not say who they are, and a member of this generation need not wait.
                 match self.admit_commit(&who, &offsets, step.now) {
-                    Err(error) if error != GroupError::Rebalancing && !who.is_outsider() => {
+                    Err(error) if error != GroupError::Rebalancing && !who.is_non_member() => {
                         return Err(error);
                     }
                     _ => self.offsets.stage(producer_id, offsets, step).map(|()| Reply::Done)?,
@@ -197,7 +197,7 @@ impl Group {
             }
             (Ask::Fetch(who, partitions), membership) => {
                 if let Membership::Consumer(group) = membership
-                    && !who.is_outsider()
+                    && !who.is_non_member()
                 {
                     group.admit_fetch(&who)?;
                 }
@@ -218,7 +218,7 @@ impl Group {
                 };
                 Reply::Described(self.summary(), members)
             }
-            (Ask::List | Ask::Progress(_) | Ask::Retime(_), _) => {
+            (Ask::List | Ask::Scan(_) | Ask::AlterTiming(_), _) => {
                 unreachable!("the coordinator answers these requests itself, without a group")
             }
         }))

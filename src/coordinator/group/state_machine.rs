@@ -75,7 +75,7 @@ impl StateMachine for Groups {
     }
 
     fn resign(&mut self, has_failed: bool, turn: &mut Turn) {
-        self.coordinator.dismiss(turn.catalog, turn.now);
+        self.coordinator.fail_waiters(turn.catalog, turn.now);
         let lost = if has_failed { take(&mut self.held) } else { VecDeque::new() };
         let replies = lost.into_iter().flatten().chain(take(&mut self.coordinator.effects).replies);
         replies.for_each(|(ticket, _)| turn.answer(ticket, Self::refusal(Unavailable::Resigned)));

@@ -1,4 +1,4 @@
-//! How often the members of a consumer-protocol group beat, and how long they may be silent.
+//! How often the members of a consumer-protocol group send a heartbeat, and how long they may be silent.
 //!
 //! An operator sets these by the group's name. As in Kafka, they may be set before the group exists,
 //! and they outlast it.
@@ -13,7 +13,7 @@ use crate::format::group::Timing;
 pub const DEFAULT_HEARTBEAT_MS: u32 = 2000;
 /// Kafka's `group.consumer.session.timeout.ms`.
 pub const DEFAULT_SESSION_MS: u32 = 45_000;
-/// That of a member that waits for partitions, and the least that can be set.
+/// The interval of a member that waits for partitions, and the least that can be set.
 pub(super) const EAGER_HEARTBEAT_MS: u32 = 250;
 /// In either protocol.
 pub(super) const SESSION_MS: std::ops::RangeInclusive<u32> = 6_000..=1_800_000;
@@ -21,13 +21,13 @@ const ENTRY_BYTES: usize = 160;
 
 /// A change to a [`Timing`]. `None` leaves a time as it is, and `Some(None)` restores its default.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Retiming {
+pub struct TimingChange {
     pub heartbeat_ms: Option<Option<u32>>,
     pub session_ms: Option<Option<u32>>,
     pub only_validates: bool,
 }
 
-/// Those that are not the default, by group.
+/// The timings that are not the default, by group.
 #[derive(Default)]
 pub(super) struct Timings(BTreeMap<String, (Timing, Permit)>);
 
@@ -49,7 +49,7 @@ impl Timings {
     pub fn check(
         &self,
         group: &str,
-        change: Retiming,
+        change: TimingChange,
         budget: &Budget,
     ) -> Result<Timing, GroupError> {
         let before = self.get(group);

@@ -1,8 +1,8 @@
 //! The typed form of each [`Ask`]: its constructor says what it is answered with.
 
 use super::{
-    Ask, Assigned, Beat, GroupError, Identity, Join, Joined, Members, Progress, Reply, Retiming,
-    Summary, Sync, Window,
+    Ask, Assigned, ConsumerHeartbeat, GroupError, Identity, Join, Joined, Members, Reply, ScanPage,
+    ScanRange, Summary, Sync, TimingChange,
 };
 use crate::base::ids::TopicPartition;
 use crate::base::typed::{Typed, Unpack, unpack};
@@ -46,8 +46,8 @@ impl Ask {
         Typed::new(Self::Leave(members))
     }
 
-    pub fn consumer_heartbeat(heartbeat: Beat) -> Typed<Self, Assigned> {
-        Typed::new(Self::Beat(heartbeat))
+    pub fn consumer_heartbeat(heartbeat: ConsumerHeartbeat) -> Typed<Self, Assigned> {
+        Typed::new(Self::ConsumerHeartbeat(heartbeat))
     }
 
     pub fn commit(member: Identity, offsets: Offsets) -> Typed<Self, ()> {
@@ -89,13 +89,13 @@ impl Ask {
         Typed::new(Self::List)
     }
 
-    pub fn progress(window: Window) -> Typed<Self, Progress> {
-        Typed::new(Self::Progress(window))
+    pub fn scan(range: ScanRange) -> Typed<Self, ScanPage> {
+        Typed::new(Self::Scan(range))
     }
 
     /// Gives the timing after the change, so an empty change reads it.
-    pub fn retime(change: Retiming) -> Typed<Self, Timing> {
-        Typed::new(Self::Retime(change))
+    pub fn alter_timing(change: TimingChange) -> Typed<Self, Timing> {
+        Typed::new(Self::AlterTiming(change))
     }
 }
 
@@ -108,7 +108,7 @@ unpack!(Reply {
     FetchedOffsets: Reply::Offsets(offsets, staged) => (offsets, staged),
     (Summary, Members): Reply::Described(summary, members) => (summary, members),
     Vec<(String, Summary)>: Reply::Listed(groups) => groups,
-    Progress: Reply::Progress(progress) => progress,
+    ScanPage: Reply::ScanPage(scan) => scan,
     Timing: Reply::Timing(timing) => timing,
 });
 

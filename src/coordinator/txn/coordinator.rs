@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::eviction::Owner;
-use super::rules::{Ending, Ids, MAX_TIMEOUT_MS, Ruling};
+use super::rules::{Decision, Ending, Ids, MAX_TIMEOUT_MS};
 use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
@@ -41,7 +41,7 @@ pub struct Coordinator<W> {
     /// The earliest moments of the next searches, for a new id and in the background.
     evict_at: Moment,
     sweep_at: Moment,
-    complaints: Throttle,
+    warnings: Throttle,
     pub effects: Vec<Effect<W>>,
 }
 
@@ -61,7 +61,7 @@ impl<W> Coordinator<W> {
             participant_bytes: 0,
             evict_at: Moment::default(),
             sweep_at: Moment::default(),
-            complaints: Throttle::default(),
+            warnings: Throttle::default(),
             effects: Vec::new(),
         }
     }
@@ -169,8 +169,8 @@ impl<W> Coordinator<W> {
         }
     }
 
-    /// Refuses all who wait. Nothing but [`Self::effects`] is of use afterwards.
-    pub fn dismiss(&mut self) {
+    /// Refuses all waiting requests. Nothing but [`Self::effects`] is of use afterwards.
+    pub fn fail_waiters(&mut self) {
         for entry in take(&mut self.entries).into_values() {
             let held = entry.held.into_iter().filter_map(|(_, effect)| match effect {
                 Effect::Reply(ticket, _) | Effect::Write(_, ticket, _) => Some(ticket),
@@ -194,7 +194,7 @@ impl<W> Coordinator<W> {
     /// Takes an id as far as it goes without waiting.
     fn advance(&mut self, id: &str, now: Now) {
         loop {
-            let entry = self.entries.get_mut(id).expect("it is known");
+            let entry = self.entries.get_mut(id).expect("an id is not removed while it is in use");
             let is_settled = entry.in_flight == 0 && entry.durable >= entry.changes;
             match (entry.stored.state, entry.ending) {
                 (_, Some(ending)) if entry.in_flight == 0 => {
@@ -221,14 +221,14 @@ impl<W> Coordinator<W> {
                 },
             }
         }
-        let entry = self.entries.get_mut(id).expect("it is known");
+        let entry = self.entries.get_mut(id).expect("an id is not removed while it is in use");
         while let Some((_, effect)) =
             entry.held.pop_front_if(|(change, _)| *change <= entry.durable)
         {
             self.effects.push(effect);
         }
         self.participant_bytes -= entry.participant_bytes;
-        entry.weigh(id);
+        entry.update_permit(id);
         self.participant_bytes += entry.participant_bytes;
         let due = entry.due(now);
         if let Some(before) = replace(&mut entry.timer, due) {
@@ -239,8 +239,9 @@ impl<W> Coordinator<W> {
 
     /// For an id whose transaction is not ending.
     fn serve(&mut self, id: &str, ticket: Ticket, ask: Ask<W>, now: Now) {
-        let stored = &mut self.entries.get_mut(id).expect("it is known").stored;
-        let ruling = match &ask {
+        let stored =
+            &mut self.entries.get_mut(id).expect("an id is not removed while it is in use").stored;
+        let decision = match &ask {
             Ask::Init { timeout_ms, own } => stored.init(*timeout_ms as u32, *own, &mut self.ids),
             Ask::End { producer, verdict, renews } => stored.end(*producer, *verdict, *renews),
             Ask::Enlist(producer, all) => self.enlist(id, *producer, all, true, now),
@@ -251,21 +252,21 @@ impl<W> Coordinator<W> {
                 unreachable!("a request that only reads is answered at once, and never queued")
             }
         };
-        if let (Ask::Init { .. }, Ok(Ruling::Granted)) = (&ask, &ruling) {
+        if let (Ask::Init { .. }, Ok(Decision::Granted)) = (&ask, &decision) {
             self.change(id, now);
         }
         let entry = self.entry(id);
-        let effect = match (ruling, ask) {
-            (Ok(Ruling::After(ending)), ask) => {
+        let effect = match (decision, ask) {
+            (Ok(Decision::After(ending)), ask) => {
                 entry.ending = Some(ending);
                 return entry.waiting.push_front((ticket, ask));
             }
-            (Ok(Ruling::Granted), Ask::Write { write, .. }) => {
+            (Ok(Decision::Granted), Ask::Write { write, .. }) => {
                 entry.in_flight += 1;
                 Effect::Write(id.into(), ticket, write)
             }
-            (Ok(Ruling::Granted), Ask::Enlist(..)) => Effect::Reply(ticket, Ok(Reply::Done)),
-            (Ok(Ruling::Granted), _) => {
+            (Ok(Decision::Granted), Ask::Enlist(..)) => Effect::Reply(ticket, Ok(Reply::Done)),
+            (Ok(Decision::Granted), _) => {
                 Effect::Reply(ticket, Ok(Reply::Producer(entry.stored.producer)))
             }
             (Err(error), _) => Effect::Reply(ticket, Err(error)),
@@ -280,19 +281,19 @@ impl<W> Coordinator<W> {
         all: &[Participant],
         may_add: bool,
         now: Now,
-    ) -> Result<Ruling, TxnError> {
+    ) -> Result<Decision, TxnError> {
         let stored = &self.entry(id).stored;
         stored.check(producer)?;
         let new = Vec::from_iter(all.iter().filter(|it| !stored.participants.contains(it)));
         if new.is_empty() {
-            return Ok(Ruling::Granted);
+            return Ok(Decision::Granted);
         } else if !may_add {
             return Err(TxnError::NotEnlisted);
         }
         self.admit_participants(new.iter().copied().map(bytes_of).sum())?;
         new.into_iter().for_each(|it| self.entry(id).stored.enlist(it.clone(), now.unix_ms));
         self.change(id, now);
-        Ok(Ruling::Granted)
+        Ok(Decision::Granted)
     }
 
     /// The coordinators of a shard share their budget, and each can evict only its own ids. So each also
@@ -339,7 +340,7 @@ impl<W> Coordinator<W> {
             return Ok(());
         }
         // The reply to InitProducerId has no message.
-        if self.complaints.lets_through(now.moment) {
+        if self.warnings.lets_through(now.moment) {
             tracing::warn!("{}", TxnError::TooManyIds);
         }
         Err(TxnError::TooManyIds)
@@ -356,7 +357,7 @@ impl<W> Coordinator<W> {
 
     fn change(&mut self, id: &str, now: Now) {
         self.changes += 1;
-        let entry = self.entries.get_mut(id).expect("it is known");
+        let entry = self.entries.get_mut(id).expect("an id is not removed while it is in use");
         (entry.changes, entry.is_outdated) = (self.changes, false);
         entry.stored.changed_unix_ms = now.unix_ms;
         self.changed.insert(id.into());

@@ -33,7 +33,7 @@ pub struct Entry<W> {
     /// Its record still says that it is decided.
     pub is_outdated: bool,
     pub timer: Option<Moment>,
-    /// As of the last [`Self::weigh`].
+    /// As of the last [`Self::update_permit`].
     pub participant_bytes: usize,
     permit: Permit,
 }
@@ -77,7 +77,7 @@ impl<W> Entry<W> {
     }
 
     /// Brings its permit up to date.
-    pub fn weigh(&mut self, id: &str) {
+    pub fn update_permit(&mut self, id: &str) {
         self.participant_bytes = self.stored.participants.iter().map(bytes_of).sum();
         self.permit.resize(bytes_of_id(id) + self.participant_bytes);
     }

@@ -23,10 +23,10 @@ pub enum Ending {
     TimedOut,
 }
 
-/// What a request comes to.
-pub enum Ruling {
+/// What the rules decide about a request.
+pub enum Decision {
     Granted,
-    /// It is to be put again once the open transaction has ended so.
+    /// The request is served again once the open transaction has ended in this way.
     After(Ending),
 }
 
@@ -60,20 +60,20 @@ impl Stored {
         timeout_ms: u32,
         own: Option<Producer>,
         ids: &mut Ids,
-    ) -> Result<Ruling, TxnError> {
+    ) -> Result<Decision, TxnError> {
         // Its epoch has been raised for it already, and nobody has used the new one.
         let is_retry = own.is_some() && own == self.predecessor.map(|it| it.producer);
         if !is_retry && own.is_some_and(|own| own != self.producer) {
             return Err(TxnError::Fenced);
         }
         if self.state == State::Open {
-            return Ok(Ruling::After(Ending::Init { is_own: own.is_some() }));
+            return Ok(Decision::After(Ending::Init { is_own: own.is_some() }));
         }
         if !is_retry {
             self.renew(own.map(|_| false), ids);
         }
         (self.state, self.timeout_ms) = (State::Empty, timeout_ms);
-        Ok(Ruling::Granted)
+        Ok(Decision::Granted)
     }
 
     pub(super) fn check(&self, producer: Producer) -> Result<(), TxnError> {
@@ -99,20 +99,20 @@ impl Stored {
         producer: Producer,
         verdict: Verdict,
         renews: bool,
-    ) -> Result<Ruling, TxnError> {
+    ) -> Result<Decision, TxnError> {
         let predecessor = self.predecessor.filter(|it| renews && it.producer == producer);
         if predecessor.is_none() {
             self.check(producer)?;
         }
         match (self.state, predecessor) {
-            (State::Open, _) => Ok(Ruling::After(Ending::Asked { verdict, renews })),
+            (State::Open, _) => Ok(Decision::After(Ending::Asked { verdict, renews })),
             // With renewal, the present epoch has not ended anything: this is no retry. A client may
             // abort without knowing whether its first write has arrived.
             (_, None) if renews && verdict == Verdict::Abort => {
-                Ok(Ruling::After(Ending::Asked { verdict, renews }))
+                Ok(Decision::After(Ending::Asked { verdict, renews }))
             }
             (_, None) if renews => Err(TxnError::NotOpen),
-            (State::Complete(ended), _) if ended == verdict => Ok(Ruling::Granted),
+            (State::Complete(ended), _) if ended == verdict => Ok(Decision::Granted),
             (_, Some(Predecessor { has_timed_out: true, .. })) => Err(TxnError::Fenced),
             _ => Err(TxnError::NotOpen),
         }

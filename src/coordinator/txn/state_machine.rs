@@ -96,7 +96,7 @@ impl StateMachine for Transactions {
 
     fn resign(&mut self, _: bool, turn: &mut Turn) {
         self.is_closed = true;
-        self.coordinator.dismiss();
+        self.coordinator.fail_waiters();
         self.carry_out(turn);
     }
 }

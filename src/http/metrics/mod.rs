@@ -11,37 +11,38 @@ use std::fs;
 use std::time::SystemTime;
 
 use self::text::{Ended, Text, Type};
+use super::caller::Caller;
 use super::reply::{Body, Refusal};
-use super::visitor::Visitor;
-use crate::mail::{Figures, Inquiry, Task, Tasks};
+use crate::mail::{ShardStats, StatsRequest, Task, Tasks};
 use crate::meta::{Catalog, Internal};
 
-pub async fn scrape(visitor: Visitor, started: SystemTime) -> Result<Body, Refusal> {
-    let figures = super::shards::figures(&visitor).await?;
+pub async fn scrape(caller: Caller, started: SystemTime) -> Result<Body, Refusal> {
+    let stats = super::shards::stats(&caller).await?;
     let (pieces, body) = Body::live();
-    tokio::spawn(async move { _ = write(Text::new(pieces), &visitor, figures, started).await });
+    tokio::spawn(async move { _ = write(Text::new(pieces), &caller, stats, started).await });
     Ok(body)
 }
 
 async fn write(
     mut text: Text,
-    visitor: &Visitor,
-    figures: Vec<Figures>,
+    caller: &Caller,
+    stats: Vec<ShardStats>,
     started: SystemTime,
 ) -> Result<(), Ended> {
-    let shards = visitor.channel.shards();
+    let shards = caller.channel.shards();
     let plan = |catalog: &Catalog, tasks: &mut Tasks| {
-        let totals =
-            Vec::from_iter(shards.map(|shard| tasks.push(Task::stats(shard, Inquiry::totals()))));
+        let totals = Vec::from_iter(
+            shards.map(|shard| tasks.push(Task::stats(shard, StatsRequest::totals()))),
+        );
         (
             totals,
             catalog.unsorted_topics().len(),
             Vec::from_iter(catalog.coordinators(Internal::Groups)),
         )
     };
-    let ((totals, topics, coordinators), mut outcomes) = visitor.channel.call(plan).await?;
+    let ((totals, topics, coordinators), mut outcomes) = caller.channel.call(plan).await?;
     let holdings = totals.into_iter().map(|handle| outcomes.take(handle).0);
-    let shards = figures.into_iter().zip(holdings).enumerate().map(shards::Shard::new).collect();
+    let shards = stats.into_iter().zip(holdings).enumerate().map(shards::Shard::new).collect();
 
     text.family("keelmq_build_info", Type::Gauge, "Always 1; the label has the version.");
     text.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1).await?;
@@ -55,7 +56,7 @@ async fn write(
     text.family("keelmq_topics", Type::Gauge, "Topics.");
     text.sample(&[], topics).await?;
     shards::write(&mut text, shards).await?;
-    groups::write(&mut text, visitor, &coordinators).await?;
+    groups::write(&mut text, caller, &coordinators).await?;
     text.finish().await
 }
 

@@ -6,21 +6,21 @@ use crate::base::budget::Usage;
 use crate::base::stages::STAGES;
 use crate::base::tally::Commits;
 use crate::engine::Holdings;
-use crate::mail::Figures;
+use crate::mail::ShardStats;
 
 pub struct Shard {
     label: String,
-    figures: Figures,
+    stats: ShardStats,
     holdings: Holdings,
 }
 
 impl Shard {
-    pub fn new((number, (figures, holdings)): (usize, (Figures, Holdings))) -> Self {
-        Self { label: number.to_string(), figures, holdings }
+    pub fn new((number, (stats, holdings)): (usize, (ShardStats, Holdings))) -> Self {
+        Self { label: number.to_string(), stats, holdings }
     }
 
     fn commits(&self) -> [(&'static str, &Commits); 2] {
-        [("journal", &self.figures.tally.journal), ("direct", &self.figures.tally.direct)]
+        [("journal", &self.stats.tally.journal), ("direct", &self.stats.tally.direct)]
     }
 }
 
@@ -29,37 +29,37 @@ type Metric<Of> = (&'static str, Type, &'static str, fn(&Of) -> u64);
 #[rustfmt::skip]
 const PLAIN: &[Metric<Shard>] = &[
     ("keelmq_connections", Gauge, "Open Kafka connections.",
-        |it| it.figures.connections as u64),
+        |it| it.stats.connections as u64),
     ("keelmq_connections_limit", Gauge, "The most Kafka connections that the shard takes.",
-        |it| it.figures.connection_limit as u64),
+        |it| it.stats.connection_limit as u64),
     ("keelmq_partitions", Gauge, "Partitions, those of the broker's own topics included.",
         |it| it.holdings.partitions),
     ("keelmq_produced_messages_total", Counter, "Messages stored for producers.",
-        |it| it.figures.tally.produced.messages),
+        |it| it.stats.tally.produced.messages),
     ("keelmq_produced_bytes_total", Counter, "Bytes of the batches stored for producers.",
-        |it| it.figures.tally.produced.bytes),
+        |it| it.stats.tally.produced.bytes),
     ("keelmq_fetched_messages_total", Counter, "Messages read for consumers.",
-        |it| it.figures.tally.fetched.messages),
+        |it| it.stats.tally.fetched.messages),
     ("keelmq_fetched_bytes_total", Counter, "Bytes of the batches read for consumers.",
-        |it| it.figures.tally.fetched.bytes),
+        |it| it.stats.tally.fetched.bytes),
     ("keelmq_cache_hits_total", Counter, "Reads of a partition's records that found all in memory.",
-        |it| it.figures.tally.cache_hits),
+        |it| it.stats.tally.cache_hits),
     ("keelmq_cache_misses_total", Counter, "Reads of a partition's records that waited for a page.",
-        |it| it.figures.tally.cache_misses),
+        |it| it.stats.tally.cache_misses),
     ("keelmq_disk_reads_total", Counter, "Reads from disk for consumers and look-ups.",
-        |it| it.figures.disk_reads),
+        |it| it.stats.disk_reads),
     ("keelmq_disk_full", Gauge, "1 if produces were last refused for lack of disk space.",
-        |it| it.figures.disk_is_full.into()),
+        |it| it.stats.disk_is_full.into()),
     ("keelmq_local_bytes", Gauge, "Bytes of the batches on local disk.",
         |it| it.holdings.local_bytes),
     ("keelmq_failed_logs", Gauge, "Logs that take no writes until the next start.",
         |it| it.holdings.failed_logs),
     ("keelmq_journal_failed", Gauge, "1 if the journal takes no writes until the next start.",
-        |it| it.figures.journal_has_failed.into()),
+        |it| it.stats.journal_has_failed.into()),
     ("keelmq_journal_used_bytes", Gauge, "The part of the journal that no checkpoint has freed.",
-        |it| it.figures.journal.used_bytes as u64),
+        |it| it.stats.journal.used_bytes as u64),
     ("keelmq_journal_limit_bytes", Gauge, "The size of the journal.",
-        |it| it.figures.journal.limit_bytes as u64),
+        |it| it.stats.journal.limit_bytes as u64),
     ("keelmq_tier_bytes", Gauge, "Bytes of the batches in the bucket.",
         |it| it.holdings.remote_bytes),
     ("keelmq_tier_lag_bytes", Gauge, "Bytes of tiered topics that are not in the bucket yet.",
@@ -67,7 +67,7 @@ const PLAIN: &[Metric<Shard>] = &[
     ("keelmq_tier_lag_segments", Gauge, "Sealed segments that wait to be uploaded.",
         |it| it.holdings.tier_lag_segments),
     ("keelmq_tier_reads_total", Counter, "Reads from the bucket for consumers and look-ups.",
-        |it| it.figures.remote_reads),
+        |it| it.stats.remote_reads),
 ];
 
 #[rustfmt::skip]
@@ -79,7 +79,7 @@ const BUDGETS: &[Metric<Usage>] = &[
 pub async fn write(text: &mut Text, shards: Vec<Shard>) -> Result<(), Ended> {
     text.family("keelmq_shard_cpu_seconds_total", Counter, "How long the shard has been busy.");
     for shard in &shards {
-        text.sample(&[("shard", &shard.label)], shard.figures.cpu.as_secs_f64()).await?;
+        text.sample(&[("shard", &shard.label)], shard.stats.cpu.as_secs_f64()).await?;
     }
     for &(name, kind, help, value) in PLAIN {
         text.family(name, kind, help);
@@ -90,7 +90,7 @@ pub async fn write(text: &mut Text, shards: Vec<Shard>) -> Result<(), Ended> {
     for &(name, kind, help, value) in BUDGETS {
         text.family(name, kind, help);
         for shard in &shards {
-            for (budget, usage) in &shard.figures.budgets {
+            for (budget, usage) in &shard.stats.budgets {
                 text.sample(&[("shard", &shard.label), ("budget", budget)], value(usage)).await?;
             }
         }
@@ -102,12 +102,12 @@ async fn write_histograms(text: &mut Text, shards: &[Shard]) -> Result<(), Ended
     let help = "From a batch's arrival at its log until it is synced.";
     text.family("keelmq_append_duration_seconds", Histogram, help);
     for shard in shards {
-        text.times(&[("shard", &shard.label)], &shard.figures.tally.appends).await?;
+        text.times(&[("shard", &shard.label)], &shard.stats.tally.appends).await?;
     }
     let help = "Time in one stage of a produce.";
     text.family("keelmq_produce_stage_duration_seconds", Histogram, help);
     for shard in shards {
-        for (stage, times) in STAGES.into_iter().zip(&shard.figures.stages) {
+        for (stage, times) in STAGES.into_iter().zip(&shard.stats.stages) {
             text.times(&[("shard", &shard.label), ("stage", stage.label())], times).await?;
         }
     }

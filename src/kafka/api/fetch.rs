@@ -1,6 +1,6 @@
 //! Fetch, v4 to v18. It takes several rounds, which [`PendingFetch`] describes.
 
-use super::{Context, Kafka, Pending, Request, Violation};
+use super::{Context, Kafka, Pending, ProtocolError, Request};
 use crate::kafka::pending::PendingFetch;
 use crate::kafka::wire::fetch;
 
@@ -8,7 +8,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let fetch = fetch::Request::parse(&request.body, request.version)?;
     request.admit(fetch.topics.len() + fetch.partition_count, kafka)?;
     let cap_bytes = kafka.limits.reply_bytes / 4;

@@ -4,17 +4,17 @@
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::transactions::{self, producer};
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::txn::Ask;
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let InitProducerIdRequest {
         transactional_id,
         transaction_timeout_ms: timeout_ms,
@@ -46,5 +46,5 @@ fn require_writing(context: &Context) -> Result<(), Refusal> {
     if context.catalog.access.allows_any(&context.client.principal, Operation::Write, Kind::Topic) {
         return Ok(());
     }
-    rights::require_on_cluster(context, Operation::IdempotentWrite)
+    authorize::require_on_cluster(context, Operation::IdempotentWrite)
 }

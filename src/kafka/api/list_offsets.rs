@@ -6,7 +6,7 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -21,7 +21,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let version = request.version;
     let ListOffsetsRequest { topics, isolation_level, .. } =
         request.decode(&guard::LIST_OFFSETS, kafka)?;

@@ -9,12 +9,12 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{Identity, NODE_ID, rights};
+use crate::kafka::{Identity, NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
 
@@ -24,10 +24,10 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let version = request.version;
     let asking: MetadataRequest = request.decode(&guard::METADATA, kafka)?;
-    let operations = rights::operations(
+    let operations = authorize::operations(
         context,
         Kind::Cluster,
         CLUSTER,
@@ -52,8 +52,8 @@ pub fn begin(
     let may_create = creation.is_automatic && asking.allow_auto_topic_creation;
     let create = |topic: &MetadataRequestTopic| match reference(topic) {
         TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
-            rights::require(context, Operation::Describe, Kind::Topic, name)?;
-            rights::require_creation(context, name)?;
+            authorize::require(context, Operation::Describe, Kind::Topic, name)?;
+            authorize::require_creation(context, name)?;
             let new = NewTopic {
                 name: name.into(),
                 partitions: creation.default_partitions,
@@ -111,7 +111,8 @@ fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse 
 }
 
 fn describe(topic: &Topic, context: &Context, has_operations: bool) -> MetadataResponseTopic {
-    let operations = rights::operations(context, Kind::Topic, &topic.stored.name, has_operations);
+    let operations =
+        authorize::operations(context, Kind::Topic, &topic.stored.name, has_operations);
     let partition = |index| {
         MetadataResponsePartition::default()
             .with_partition_index(index)

@@ -21,7 +21,7 @@ use super::Kafka;
 use super::pending::Pending;
 use super::request::Request;
 use super::wire::guard;
-use crate::net::{Context, Violation};
+use crate::net::{Context, ProtocolError};
 
 /// The values that occur more than once.
 fn repeated<T: Ord>(values: impl IntoIterator<Item = T>) -> std::collections::BTreeSet<T> {

@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 };
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::Operation;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
@@ -17,7 +17,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let OffsetForLeaderEpochRequest { topics, .. } =
         request.decode(&guard::OFFSET_FOR_LEADER_EPOCH, kafka)?;
     let mut asked = Vec::new();

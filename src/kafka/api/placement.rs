@@ -1,6 +1,6 @@
 //! keelmq's own request, v0: how much of each of a topic's partitions is local and how much remote.
 
-use super::{Context, Kafka, Pending, Request, Violation};
+use super::{Context, Kafka, Pending, ProtocolError, Request};
 use crate::auth::Operation;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::{self, Reader, TopicRef};
@@ -11,7 +11,7 @@ pub fn begin(
     _: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let id = Reader::new(&request.body, false).uuid()?;
     let topic = find_topic(context, TopicRef::Id(id), Operation::Describe).ok();
     let routes = (0..).map_while(|partition| topic?.route(partition));

@@ -6,7 +6,7 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, Kafka, Pending, Request, Violation, transactions};
+use super::{Context, Kafka, Pending, ProtocolError, Request, transactions};
 use crate::auth::Operation;
 use crate::base::ids::{LogId, TopicPartition};
 use crate::coordinator::txn::Ask;
@@ -25,14 +25,14 @@ use crate::replica::{self, Append, Durability};
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_THAT_ENLISTS: i16 = 12;
-/// What a reply takes to blame a record. However well a batch compresses, it gets no more back.
-const CULPRIT_BYTES: usize = 6;
+/// The bytes that a reply takes to name one invalid record. However well a batch compresses, its errors are no larger than the batch.
+const RECORD_ERROR_BYTES: usize = 6;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let produce = produce::Request::parse(&request.body, request.version)?;
     request.admit(produce.topics.len() + produce.partition_count, kafka)?;
     let durability = match produce.acks {
@@ -155,5 +155,9 @@ fn check_records(
         );
         Refusal::new(Code::InvalidTimestamp, message)
     };
-    Err(refusal.blaming(validator.culprits(records, records.len() / CULPRIT_BYTES, is_allowed)?))
+    Err(refusal.with_record_errors(validator.culprits(
+        records,
+        records.len() / RECORD_ERROR_BYTES,
+        is_allowed,
+    )?))
 }

@@ -1,14 +1,18 @@
 //! keelmq's own request, v0: the time that produces have spent in each stage, on all shards.
 
-use super::{Context, Kafka, Pending, Request, Violation};
+use super::{Context, Kafka, Pending, ProtocolError, Request};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::base::ids::ShardId;
 use crate::base::stages::Stages;
-use crate::kafka::{rights, wire};
+use crate::kafka::{authorize, wire};
 use crate::mail::Task;
 
-pub fn begin(kafka: &mut Kafka, _: &Request, context: &mut Context) -> Result<Pending, Violation> {
-    if !rights::may(context, Operation::Describe, Kind::Cluster, CLUSTER) {
+pub fn begin(
+    kafka: &mut Kafka,
+    _: &Request,
+    context: &mut Context,
+) -> Result<Pending, ProtocolError> {
+    if !authorize::may(context, Operation::Describe, Kind::Cluster, CLUSTER) {
         return Ok(Pending::Other(Some(Box::new(|_, _, out| {
             out.extend(wire::stages::DENIED);
             Ok(())

@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Context, Kafka, Pending, Request, Violation, access, admin, api_versions, fetch, groups, guard,
-    init_producer_id, list_offsets, metadata, offset_for_leader_epoch, placement, produce, stages,
-    transactions,
+    Context, Kafka, Pending, ProtocolError, Request, access, admin, api_versions, fetch, groups,
+    guard, init_producer_id, list_offsets, metadata, offset_for_leader_epoch, placement, produce,
+    stages, transactions,
 };
 use crate::kafka::wire;
 use crate::kafka::wire::guard::Layout;
 
-type Begin = fn(&mut Kafka, &Request, &mut Context) -> Result<Pending, Violation>;
+type Begin = fn(&mut Kafka, &Request, &mut Context) -> Result<Pending, ProtocolError>;
 
 pub struct Api {
     pub key: i16,
@@ -145,7 +145,7 @@ fn begin_api_versions(
     kafka: &mut Kafka,
     request: &Request,
     _: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let _: ApiVersionsRequest = request.decode(&guard::API_VERSIONS, kafka)?;
     Ok(reply_with_versions(request.version))
 }

@@ -1,5 +1,5 @@
 //! A fetch in progress. It goes in rounds, which in a [session](crate::kafka::sessions) leave out the
-//! partitions that rest:
+//! idle partitions:
 //!
 //! 1. *Probe* each partition's backlog. This reads only indexes, and pins nothing.
 //! 2. If that is under `min_bytes`, *watch* the partitions until one grows or the time is up, and
@@ -40,7 +40,7 @@ enum Round {
 }
 
 struct Part {
-    /// Its places in the list of topics, and in the session if there is one.
+    /// The partition's indexes in the list of topics, and in the session if there is one.
     topic: usize,
     slot: usize,
     index: i32,
@@ -64,7 +64,7 @@ pub struct PendingFetch {
     /// The connection's previous request was a fetch too.
     is_polling: bool,
     has_passed_barrier: bool,
-    /// That of the ACLs by which the topics were first allowed.
+    /// The version of the ACLs by which the topics were first allowed.
     access_version: u64,
 }
 
@@ -79,7 +79,7 @@ impl PendingFetch {
         context: &mut Context,
     ) -> Self {
         let session = sessions.admit(&fetch, context).map_err(|code| code.code());
-        context.stays = matches!(session, Ok(Some(_)));
+        context.is_pinned = matches!(session, Ok(Some(_)));
         let mut pending = Self {
             version,
             isolation: fetch.isolation,
@@ -120,14 +120,14 @@ impl PendingFetch {
                 }
                 let mut session = sessions.get(self.lease()).filter(|_| self.is_incremental());
                 if let Some(session) = &mut session {
-                    let mut rests =
-                        |slot, it: &Source| session.rest(slot, it.route, it.backlog, context);
+                    let mut is_idle =
+                        |slot, it: &Source| session.make_idle(slot, it.route, it.backlog, context);
                     self.parts
-                        .retain(|part| !part.state.as_ref().is_ok_and(|it| rests(part.slot, it)));
+                        .retain(|part| !part.state.as_ref().is_ok_and(|it| is_idle(part.slot, it)));
                 }
                 match session {
                     _ if !self.should_wait(context) => self.read(context),
-                    Some(session) if session.has_news => self.probe(sessions, context),
+                    Some(session) if session.has_woken => self.probe(sessions, context),
                     session => {
                         session.into_iter().for_each(|session| session.waiter = context.call);
                         self.watch(context);
@@ -181,7 +181,7 @@ impl PendingFetch {
         if let Some(session) = sessions.get(self.lease()) {
             self.topics.clear();
             self.parts.clear();
-            for run in session.busy().collect::<Vec<_>>().chunk_by(|a, b| a.1 == b.1) {
+            for run in session.active().collect::<Vec<_>>().chunk_by(|a, b| a.1 == b.1) {
                 self.add(run[0].1, run.iter().map(|&(slot, _, asked)| (slot, asked)), context);
             }
         }
@@ -311,9 +311,10 @@ impl PendingFetch {
                 };
                 if let Some(session) = &mut session {
                     let span = source.as_ref().map(|it| (it.backlog.start.0, it.backlog.end.0));
-                    session.tell(slot, span, records.is_some());
+                    session.note_reply(slot, span, records.is_some());
                 }
-                let [start, stable, end] = source.as_ref().map_or([-1; 3], Source::told_offsets);
+                let [start, stable, end] =
+                    source.as_ref().map_or([-1; 3], Source::reported_offsets);
                 let marker = source.as_ref().and_then(Source::marker).unwrap_or_default();
                 let result = PartitionResult {
                     index,

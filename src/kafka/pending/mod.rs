@@ -9,12 +9,12 @@ use kafka_protocol::protocol::Encodable;
 use super::sessions::Sessions;
 use crate::io::Message;
 use crate::mail::Outcomes;
-use crate::net::{Context, Step, Violation};
+use crate::net::{Context, ProtocolError, Step};
 
 pub use self::fetch::PendingFetch;
 pub use self::produce::{PendingProduce, Submission};
 
-type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), Violation>>;
+type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), ProtocolError>>;
 
 type Proceed = Box<dyn FnOnce(&mut Context) -> Pending>;
 
@@ -23,7 +23,7 @@ pub enum Pending {
     Fetch(Box<PendingFetch>),
     /// It takes one round, and `kafka-protocol` encodes its response.
     Other(Option<Finish>),
-    /// Its first round only prepares the ground, and its outcomes are not looked at.
+    /// The first round only creates what the request needs, and its outcomes are ignored.
     Deferred(Option<Proceed>),
 }
 
@@ -49,7 +49,7 @@ impl Pending {
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
-    ) -> Result<Step, Violation> {
+    ) -> Result<Step, ProtocolError> {
         match self {
             Self::Produce(pending) => {
                 std::mem::take(pending).finish(spare_produces, outcomes, &mut reply.bytes)?
@@ -58,11 +58,19 @@ impl Pending {
                 return Ok(pending.resume(sessions, outcomes, context, reply));
             }
             Self::Deferred(proceed) => {
-                *self = proceed.take().expect("it is deferred once")(context);
+                *self = proceed
+                    .take()
+                    .expect("a deferred request is replaced when it is first resumed")(
+                    context
+                );
                 return Ok(Step::Scattered);
             }
             Self::Other(finish) => {
-                finish.take().expect("it has one round")(outcomes, context, &mut reply.bytes)?
+                finish.take().expect("a request of one round is resumed only once")(
+                    outcomes,
+                    context,
+                    &mut reply.bytes,
+                )?
             }
         }
         Ok(Step::Replied)

@@ -8,7 +8,7 @@ use crate::kafka::targets::TopicList;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::produce::{PartitionResult, Response};
 use crate::mail::{Outcomes, TaskHandle};
-use crate::net::Violation;
+use crate::net::ProtocolError;
 use crate::partition::LogError;
 use crate::replica::{Append, Appended};
 
@@ -50,7 +50,7 @@ impl PendingProduce {
         spares: &mut Vec<Self>,
         outcomes: &mut Outcomes,
         out: &mut Vec<u8>,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), ProtocolError> {
         let refuse = |error| match error {
             // A code that producers retry, as in Kafka.
             TxnError::Unavailable | TxnError::Loading | TxnError::Busy => {

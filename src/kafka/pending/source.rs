@@ -59,7 +59,7 @@ impl Source {
     }
 
     /// The start, the last stable offset and the high watermark, as the consumer is told them.
-    pub fn told_offsets(&self) -> [i64; 3] {
+    pub fn reported_offsets(&self) -> [i64; 3] {
         let Backlog { start, stable, end, bytes, .. } = self.backlog;
         let end = if self.gap_end == Some(end) && bytes == 0 { self.offset } else { end };
         [start.0, stable.min(end).0, end.0]

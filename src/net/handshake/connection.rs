@@ -1,4 +1,4 @@
-//! A connection that has not been let in: its TLS handshake, and its frames.
+//! A connection that has not authenticated yet: its TLS handshake, and its frames.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::io::tunnel::Cipher;
 use crate::io::{Slice, Tunnel};
 use crate::mail::{Client, IncomingConnection};
 
-/// All that it may send, certificates included. This bounds its memory, and what it is sent.
+/// All that a client may send before it has authenticated, certificates included. This bounds its memory, and what it is sent.
 const MAX_RECEIVED_BYTES: usize = 32 * KIB;
 const MAX_FRAME_BYTES: usize = 4 * KIB;
 /// How a TLS handshake starts.
@@ -25,16 +25,16 @@ pub struct PendingConnection {
     stream: TcpStream,
     deadline: Deadline,
     tls: Option<ServerConnection>,
-    /// Plain, and not yet used.
+    /// Plaintext that has not been consumed yet.
     received: Vec<u8>,
     room_bytes: usize,
 }
 
 impl PendingConnection {
-    pub fn new(stream: TcpStream, crowd: watch::Receiver<usize>) -> Self {
+    pub fn new(stream: TcpStream, waiting: watch::Receiver<usize>) -> Self {
         Self {
             stream,
-            deadline: Deadline::new(crowd),
+            deadline: Deadline::new(waiting),
             tls: None,
             received: Vec::new(),
             room_bytes: MAX_RECEIVED_BYTES,
@@ -42,7 +42,7 @@ impl PendingConnection {
     }
 
     /// Returns the user that its certificate names, if it was asked for one.
-    pub async fn shake_hands(&mut self, config: Arc<ServerConfig>) -> io::Result<Option<String>> {
+    pub async fn handshake(&mut self, config: Arc<ServerConfig>) -> io::Result<Option<String>> {
         let mut first = [0];
         if self.deadline.bound(self.stream.peek(&mut first)).await? == 1
             && first[0] != HANDSHAKE_RECORD[0]
@@ -58,7 +58,7 @@ impl PendingConnection {
         }
     }
 
-    /// The next, without its size.
+    /// Returns the next frame, without its size prefix.
     pub async fn read_frame(&mut self) -> io::Result<Vec<u8>> {
         loop {
             if let Some((size, rest)) = self.received.split_first_chunk() {
@@ -79,7 +79,10 @@ impl PendingConnection {
         self.write(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await
     }
 
-    pub fn leave_as(self, client: Client) -> io::Result<(std::net::TcpStream, IncomingConnection)> {
+    pub fn into_incoming(
+        self,
+        client: Client,
+    ) -> io::Result<(std::net::TcpStream, IncomingConnection)> {
         let Self { stream, tls, received, .. } = self;
         let stream = stream.into_std()?;
         stream.set_nonblocking(false)?;

@@ -1,7 +1,7 @@
-//! Where the clients of a port with TLS or SASL prove who they are, before a shard hears of them.
+//! The handshake acceptor: it authenticates the clients of ports with TLS or SASL before a shard gets them.
 //!
-//! It is one thread of low priority, so no signature or hash delays a request. Its memory is bounded
-//! whatever clients do: it has [`MAX_PENDING`], each for a short time and a few kilobytes.
+//! It is one thread of low priority, so no signature or hash delays a request. Its memory is bounded whatever
+//! clients do: it has at most [`MAX_PENDING`] connections, each for a short time and a few kilobytes.
 
 mod connection;
 mod deadline;
@@ -24,17 +24,17 @@ use crate::auth::{UserId, Verifier};
 use crate::base::time::{Moment, Throttle};
 use crate::io::process;
 use crate::mail::Client;
-use crate::net::Entrance;
+use crate::net::Handoff;
 
-/// Further ones wait in the kernel's queue.
+/// Further connections wait in the kernel's queue.
 pub const MAX_PENDING: usize = 128;
 /// Accepting fails at once, over and over, while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// A port, and what it asks of its clients.
-pub struct Gate {
-    /// Its number among the broker's.
-    pub port: usize,
+/// A port that requires TLS, SASL or both.
+pub struct SecurePort {
+    /// Its number among the broker's ports.
+    pub number: usize,
     pub tls: Option<(Acceptor, Certificates)>,
     pub has_sasl: bool,
 }
@@ -50,43 +50,42 @@ pub trait Sasl: 'static {
 
 struct HandshakeAcceptor {
     verifier: Verifier,
-    entrance: Entrance,
-    places: Arc<Semaphore>,
-    /// How many ports have a client that waits for a place.
+    handoff: Handoff,
+    slots: Arc<Semaphore>,
+    /// How many ports have a client that waits for a slot.
     waiting: watch::Sender<usize>,
     opened: Instant,
-    complaints: Throttle,
+    warnings: Throttle,
 }
 
-/// Serves the ports until the process ends, from when the result is called. Before that no shard would
-/// take the clients off its hands.
+/// Serves the ports from when the returned function is called until the process ends. The caller waits with that until the shards run and can take connections.
 pub fn start<S: Sasl>(
-    gates: Vec<(std::net::TcpListener, Gate)>,
+    ports: Vec<(std::net::TcpListener, SecurePort)>,
     verifier: Verifier,
-    entrance: Entrance,
+    handoff: Handoff,
 ) -> io::Result<impl FnOnce()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let register = |(listener, gate): (std::net::TcpListener, _)| {
-        let _entered = runtime.enter();
+    let register = |(listener, port): (std::net::TcpListener, _)| {
+        let _entered = runtime.send();
         listener.set_nonblocking(true)?;
-        Ok((TcpListener::from_std(listener)?, gate))
+        Ok((TcpListener::from_std(listener)?, port))
     };
-    let gates = gates.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
+    let ports = ports.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
     let (open, opening) = mpsc::channel();
     let run = move || {
         let Ok(()) = opening.recv() else { return };
         process::lower_priority();
         let handshake = Rc::new(HandshakeAcceptor {
             verifier,
-            entrance,
-            places: Semaphore::new(MAX_PENDING).into(),
+            handoff,
+            slots: Semaphore::new(MAX_PENDING).into(),
             waiting: watch::Sender::new(0),
             opened: Instant::now(),
-            complaints: Throttle::default(),
+            warnings: Throttle::default(),
         });
         let tasks = LocalSet::new();
-        for (listener, gate) in gates {
-            tasks.spawn_local(Rc::clone(&handshake).accept::<S>(listener, Rc::new(gate)));
+        for (listener, port) in ports {
+            tasks.spawn_local(Rc::clone(&handshake).accept::<S>(listener, Rc::new(port)));
         }
         runtime.block_on(tasks);
     };
@@ -95,58 +94,58 @@ pub fn start<S: Sasl>(
 }
 
 impl HandshakeAcceptor {
-    async fn accept<S: Sasl>(self: Rc<Self>, listener: TcpListener, gate: Rc<Gate>) {
+    async fn accept<S: Sasl>(self: Rc<Self>, listener: TcpListener, port: Rc<SecurePort>) {
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let (place, handshake, gate) = (self.place().await, Rc::clone(&self), Rc::clone(&gate));
+            let (slot, handshake, port) = (self.slot().await, Rc::clone(&self), Rc::clone(&port));
             spawn_local(async move {
-                let outcome = handshake.receive::<S>(stream, peer, &gate).await;
-                outcome.unwrap_or_else(|error| handshake.complain(peer, &error));
-                drop(place);
+                let outcome = handshake.receive::<S>(stream, peer, &port).await;
+                outcome.unwrap_or_else(|error| handshake.warn(peer, &error));
+                drop(slot);
             });
         }
     }
 
-    async fn place(&self) -> OwnedSemaphorePermit {
-        if let Ok(place) = Arc::clone(&self.places).try_acquire_owned() {
-            return place;
+    async fn slot(&self) -> OwnedSemaphorePermit {
+        if let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() {
+            return slot;
         }
         self.waiting.send_modify(|count| *count += 1);
-        let place = Arc::clone(&self.places).acquire_owned().await;
+        let slot = Arc::clone(&self.slots).acquire_owned().await;
         self.waiting.send_modify(|count| *count -= 1);
-        place.expect("it is never closed")
+        slot.expect("the semaphore is never closed")
     }
 
     async fn receive<S: Sasl>(
         &self,
         stream: TcpStream,
         peer: SocketAddr,
-        gate: &Gate,
+        port: &SecurePort,
     ) -> io::Result<()> {
         let (mut connection, mut user) =
             (PendingConnection::new(stream, self.waiting.subscribe()), None);
-        if let Some((acceptor, certificates)) = &gate.tls {
-            user = connection.shake_hands(acceptor.config(*certificates)).await?;
+        if let Some((acceptor, certificates)) = &port.tls {
+            user = connection.handshake(acceptor.config(*certificates)).await?;
         }
-        let principal = if gate.has_sasl {
+        let principal = if port.has_sasl {
             let (user, id) = S::authenticate(&mut connection, &self.verifier).await?;
             self.verifier.logged_in(&user, id, Some(peer.ip()))
         } else {
             self.verifier.principal(user.as_deref(), Some(peer.ip()))
         };
-        let (stream, arrival) = connection.leave_as(Client::new(principal, gate.port))?;
-        self.entrance.enter(stream, arrival);
+        let (stream, incoming) = connection.into_incoming(Client::new(principal, port.number))?;
+        self.handoff.send(stream, incoming);
         Ok(())
     }
 
     /// Health checks connect and leave all the time.
-    fn complain(&self, peer: SocketAddr, error: &io::Error) {
+    fn warn(&self, peer: SocketAddr, error: &io::Error) {
         let has_left =
             matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
-        if !has_left && self.complaints.lets_through(Moment::default() + self.opened.elapsed()) {
+        if !has_left && self.warnings.lets_through(Moment::default() + self.opened.elapsed()) {
             tracing::warn!("a client at {peer} is turned away: {error}");
         }
     }

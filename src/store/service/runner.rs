@@ -15,12 +15,12 @@ use crate::base::time::Moment;
 use crate::io::{Message, Slice};
 use crate::mail::{Outcome, Outcomes, Turn};
 use crate::meta::Update;
-use crate::net::{self, CallKey, Protocol, Standing, Step, Violation};
-use crate::shard::{Service, ServiceFactory, Switchboard};
+use crate::net::{self, CallKey, Protocol, ProtocolError, Step, WatchId};
+use crate::shard::{Service, ServiceFactory, ShardControl};
 use crate::store::link::{Call, Link};
 
 /// `waker` is the first shard's.
-pub fn embed(waker: Waker, shards: Arc<Switchboard>, tuning: Tuning) -> (Link, ServiceFactory) {
+pub fn embed(waker: Waker, shards: Arc<ShardControl>, tuning: Tuning) -> (Link, ServiceFactory) {
     let (link, arrivals) = Link::new(waker);
     let own_link = link.clone();
     let factory: ServiceFactory = Box::new(move |job_sender, catalog| {
@@ -54,7 +54,7 @@ struct Runner {
     blocking_pool: FuturesUnordered<Routine>,
     is_woken: Arc<Flag>,
     /// Until they have been told to stop.
-    shards: Option<Arc<Switchboard>>,
+    shards: Option<Arc<ShardControl>>,
 }
 
 impl Service for Runner {
@@ -119,11 +119,11 @@ impl Protocol for NoWire {
         0
     }
 
-    fn on_news(&mut self, _: Standing) -> Option<CallKey> {
+    fn on_watch(&mut self, _: WatchId) -> Option<CallKey> {
         None
     }
 
-    fn begin(&mut self, _: &Slice, _: &mut net::Context) -> Result<Infallible, Violation> {
+    fn begin(&mut self, _: &Slice, _: &mut net::Context) -> Result<Infallible, ProtocolError> {
         Err("a store takes no requests".into())
     }
 
@@ -133,7 +133,7 @@ impl Protocol for NoWire {
         _: &mut Outcomes,
         _: &mut net::Context,
         _: &mut Message,
-    ) -> Result<Step, Violation> {
+    ) -> Result<Step, ProtocolError> {
         match *call {}
     }
 }

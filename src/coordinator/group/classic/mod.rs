@@ -1,15 +1,15 @@
-//! The classic protocol. Members join in rounds, and the leader among them assigns the partitions.
+//! The classic protocol. Members join in rebalances, and the leader among them assigns the partitions.
 //!
 //! ```text
 //! Stable ─ a member comes, goes or changes → Preparing ─ all have joined → Completing
 //!   ↑─────────────────────────── the leader has assigned ────────────────────┘
 //! ```
 //!
-//! This file keeps the members and their sessions, [`entry`] lets them in, and [`round`] moves the
+//! This file keeps the members and their sessions, [`join`] lets them in, and [`rebalance`] moves the
 //! group between its phases.
 
-mod entry;
-mod round;
+mod join;
+mod rebalance;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -23,11 +23,11 @@ const MEMBER_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
-    /// Also that of an empty group.
+    /// An empty group is in this phase too.
     #[default]
     Stable,
     Preparing {
-        gathers_until: Option<Moment>,
+        delayed_until: Option<Moment>,
         deadline: Moment,
     },
     Completing {
@@ -45,18 +45,18 @@ pub struct Member {
 impl Member {
     fn new(stored: ClassicMember, now: Now) -> Self {
         let mut member = Self { stored, expires: now.moment, waiting: None };
-        member.hear(now);
+        member.renew_session(now);
         member
     }
 
-    fn hear(&mut self, now: Now) {
+    fn renew_session(&mut self, now: Now) {
         self.expires = now.moment + Duration::from_millis(self.stored.session_ms.into());
     }
 
     fn answer(&mut self, reply: impl FnOnce(&Self) -> Result<Reply, GroupError>, step: &mut Step) {
         if let Some(ticket) = self.waiting.take() {
             step.replies.push((ticket, reply(self)));
-            self.hear(step.now);
+            self.renew_session(step.now);
         }
     }
 
@@ -65,7 +65,7 @@ impl Member {
     }
 }
 
-fn weigh(id: &str, member: &ClassicMember) -> usize {
+fn memory_bytes_of(id: &str, member: &ClassicMember) -> usize {
     let protocols = member.protocols.iter().map(|(name, bytes)| 96 + name.len() + bytes.len());
     let names =
         id.len() + member.client_id.len() + member.instance_id.as_ref().map_or(0, String::len);
@@ -76,8 +76,8 @@ fn weigh(id: &str, member: &ClassicMember) -> usize {
 pub struct Classic {
     pub stored: ClassicGroup,
     pub members: BTreeMap<String, Member>,
-    /// Ids that have been given out, and when they lapse unless their clients join.
-    promised: BTreeMap<String, Moment>,
+    /// Member ids that have been given out, and when they expire unless their clients join.
+    pending_members: BTreeMap<String, Moment>,
     phase: Phase,
 }
 
@@ -87,13 +87,14 @@ impl Classic {
             members.into_iter().map(|(id, member)| (id, Member::new(member, now))).collect();
         let mut group = Self { stored, members, ..Self::default() };
         if !group.stored.is_stable && !group.members.is_empty() {
-            group.phase = Phase::Preparing { gathers_until: None, deadline: group.patience(now) };
+            group.phase =
+                Phase::Preparing { delayed_until: None, deadline: group.rebalance_deadline(now) };
         }
         group
     }
 
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.promised.is_empty()
+        self.members.is_empty() && self.pending_members.is_empty()
     }
 
     pub fn state(&self) -> &'static str {
@@ -114,15 +115,15 @@ impl Classic {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let members = self.members.iter().map(|(id, member)| weigh(id, &member.stored));
+        let members = self.members.iter().map(|(id, member)| memory_bytes_of(id, &member.stored));
         members.sum::<usize>()
-            + self.promised.len() * MEMBER_BYTES
+            + self.pending_members.len() * MEMBER_BYTES
             + self.stored.protocol_type.len()
     }
 
     /// The topics that its members read. `None` if they are not consumers, or not known yet.
     pub fn subscriptions(&self) -> Option<BTreeSet<&str>> {
-        if !self.promised.is_empty() {
+        if !self.pending_members.is_empty() {
             return None;
         }
         let mut topics = BTreeSet::new();
@@ -141,13 +142,13 @@ impl Classic {
     }
 
     pub fn heartbeat(&mut self, identity: &Identity, now: Now) -> Result<(), GroupError> {
-        self.hear(identity, now)?;
+        self.renew_session(identity, now)?;
         if let Phase::Preparing { .. } = self.phase { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
     /// A member may commit while others are joining, but not between joining and its assignment.
     pub fn admit_commit(&mut self, identity: &Identity, now: Now) -> Result<(), GroupError> {
-        self.hear(identity, now)?;
+        self.renew_session(identity, now)?;
         if let Phase::Completing { .. } = self.phase {
             Err(GroupError::Rebalancing)
         } else {
@@ -156,7 +157,7 @@ impl Classic {
     }
 
     pub fn leave(&mut self, identity: &Identity, step: &mut Step) -> Result<(), GroupError> {
-        if self.promised.remove(&identity.member_id).is_none() {
+        if self.pending_members.remove(&identity.member_id).is_none() {
             // An operator can remove a static member by its instance id alone.
             let holder =
                 self.holder_of(&identity.instance_id).filter(|_| identity.member_id.is_empty());
@@ -196,12 +197,12 @@ impl Classic {
     }
 
     /// Renews the session of a member of this generation.
-    fn hear(&mut self, identity: &Identity, now: Now) -> Result<String, GroupError> {
+    fn renew_session(&mut self, identity: &Identity, now: Now) -> Result<String, GroupError> {
         let id = self.identify(identity)?;
         if identity.generation != self.stored.generation {
             return Err(GroupError::IllegalGeneration);
         }
-        self.members.get_mut(&id).expect("it has been identified").hear(now);
+        self.members.get_mut(&id).expect("it has been identified").renew_session(now);
         Ok(id)
     }
 }

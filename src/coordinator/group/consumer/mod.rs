@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use self::pattern::{compile, matching};
 use super::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, EAGER_HEARTBEAT_MS};
-use super::{Assigned, Beat, GroupError, Identity, Members, Step, Topics};
+use super::{Assigned, ConsumerHeartbeat, GroupError, Identity, Members, Step, Topics};
 use crate::base::ids::TopicPartition;
 use crate::base::time::Moment;
 use crate::format::group::{AssignmentEpochs, ConsumerGroup, ConsumerMember, Item, Partitions};
@@ -55,13 +55,13 @@ impl Member {
     }
 }
 
-/// When a member that is heard now expires.
+/// When a session that is renewed now expires.
 fn session_end(step: &Step) -> Moment {
     let session_ms = step.timing.session_ms.unwrap_or(DEFAULT_SESSION_MS);
     step.now.moment + Duration::from_millis(session_ms.into())
 }
 
-fn weigh(id: &str, member: &ConsumerMember) -> usize {
+fn memory_bytes_of(id: &str, member: &ConsumerMember) -> usize {
     let ConsumerMember { topics, assigned, revoking, target, .. } = member;
     let names = [id, &member.client_id, &member.pattern].into_iter();
     let names = names.chain(
@@ -118,7 +118,7 @@ impl Consumers {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.members.iter().map(|(id, member)| weigh(id, &member.stored)).sum()
+        self.members.iter().map(|(id, member)| memory_bytes_of(id, &member.stored)).sum()
     }
 
     /// The topics that its members read.
@@ -157,21 +157,25 @@ impl Consumers {
         }
     }
 
-    pub fn beat(&mut self, mut beat: Beat, step: &mut Step) -> Result<Assigned, GroupError> {
-        let (epoch, mut id) = (beat.identity.generation, beat.identity.member_id.clone());
+    pub fn heartbeat(
+        &mut self,
+        mut heartbeat: ConsumerHeartbeat,
+        step: &mut Step,
+    ) -> Result<Assigned, GroupError> {
+        let (epoch, mut id) = (heartbeat.identity.generation, heartbeat.identity.member_id.clone());
         if epoch == JOINS && id.is_empty() {
-            id = step.new_member_id(&beat.client_id);
+            id = step.new_member_id(&heartbeat.client_id);
         }
-        let known = self.identify(&id, &beat)?;
+        let known = self.identify(&id, &heartbeat)?;
         if epoch < JOINS {
             self.leave(&id, epoch, step);
             return Ok(Assigned { member_id: id, epoch, heartbeat_ms: 0, partitions: None });
         }
-        let is_full = epoch == JOINS || (beat.topics.is_some() && beat.owned.is_some());
-        let owned = beat.owned.take().or((epoch == JOINS).then(Partitions::new));
-        self.update(&id, known, beat, step)?;
-        // Without room for new targets, those who have partitions go on with them.
-        if self.retarget(step).is_err() && self.members[&id].stored.target.is_empty() {
+        let is_full = epoch == JOINS || (heartbeat.topics.is_some() && heartbeat.owned.is_some());
+        let owned = heartbeat.owned.take().or((epoch == JOINS).then(Partitions::new));
+        self.update(&id, known, heartbeat, step)?;
+        // Without room for new targets, the members that have partitions go on with them.
+        if self.compute_targets(step).is_err() && self.members[&id].stored.target.is_empty() {
             return Err(GroupError::NoRoom);
         }
         let has_changed = self.reconcile(&id, owned.as_ref(), step);
@@ -220,8 +224,12 @@ impl Consumers {
     }
 
     /// The id under which the sender is known: its own, or that of the static member it succeeds.
-    fn identify(&self, id: &str, beat: &Beat) -> Result<Option<String>, GroupError> {
-        let Identity { instance_id, generation: epoch, .. } = &beat.identity;
+    fn identify(
+        &self,
+        id: &str,
+        heartbeat: &ConsumerHeartbeat,
+    ) -> Result<Option<String>, GroupError> {
+        let Identity { instance_id, generation: epoch, .. } = &heartbeat.identity;
         let holds = |(_, it): &(&String, &Member)| it.stored.instance_id == *instance_id;
         let holder = instance_id.as_ref().and_then(|_| self.members.iter().find(holds));
         match (holder.filter(|(other, _)| *other != id), self.members.get(id)) {
@@ -236,7 +244,10 @@ impl Consumers {
                 // It may have missed the reply with its new epoch.
                 let is_behind = *epoch == stored.previous_epoch
                     && stored.epoch != AWAY
-                    && beat.owned.as_ref().is_some_and(|owned| owned.is_subset(&stored.assigned));
+                    && heartbeat
+                        .owned
+                        .as_ref()
+                        .is_some_and(|owned| owned.is_subset(&stored.assigned));
                 let is_valid = *epoch <= JOINS || *epoch == stored.epoch || is_behind;
                 if is_valid { Ok(Some(id.into())) } else { Err(GroupError::FencedEpoch) }
             }
@@ -248,10 +259,10 @@ impl Consumers {
         &mut self,
         id: &str,
         known: Option<String>,
-        beat: Beat,
+        heartbeat: ConsumerHeartbeat,
         step: &mut Step,
     ) -> Result<(), GroupError> {
-        let Beat {
+        let ConsumerHeartbeat {
             identity,
             client_id,
             host,
@@ -261,19 +272,19 @@ impl Consumers {
             pattern,
             assignor,
             ..
-        } = beat;
-        let is_news = rack_id.is_some()
+        } = heartbeat;
+        let has_changes = rack_id.is_some()
             || rebalance_ms.is_some()
             || topics.is_some()
             || pattern.is_some()
             || assignor.is_some();
-        if !is_news && identity.generation != JOINS {
+        if !has_changes && identity.generation != JOINS {
             return Ok(());
         }
         pattern.as_deref().map(compile).transpose()?;
         let before = known.as_ref().map(|known| &self.members[known].stored);
         let old = before.cloned().unwrap_or_default();
-        // One that joins says all that there is to say.
+        // A heartbeat that joins carries all the member's fields.
         let kept =
             if identity.generation == JOINS { ConsumerMember::default() } else { old.clone() };
         let member = ConsumerMember {
@@ -290,7 +301,7 @@ impl Consumers {
         if before == Some(&member) && known.as_deref() == Some(id) {
             return Ok(());
         }
-        step.reserve(before.map_or(0, |it| weigh(id, it)), weigh(id, &member))?;
+        step.reserve(before.map_or(0, |it| memory_bytes_of(id, it)), memory_bytes_of(id, &member))?;
         let replaced = known.and_then(|known| {
             step.change_member(&known);
             self.members.remove(&known)

@@ -21,7 +21,7 @@ impl Consumers {
     }
 
     /// Computes the targets again if the members or the topics have changed.
-    pub(super) fn retarget(&mut self, step: &mut Step) -> Result<(), GroupError> {
+    pub(super) fn compute_targets(&mut self, step: &mut Step) -> Result<(), GroupError> {
         let topics = step.topics;
         if self.assigned_for == Some(topics.version()) {
             return Ok(());

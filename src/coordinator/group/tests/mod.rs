@@ -47,7 +47,7 @@ fn who(member_id: &str, generation: i32) -> Identity {
     Identity { member_id: member_id.into(), instance_id: None, generation }
 }
 
-struct Bench {
+struct Harness {
     coordinator: Coordinator,
     budget: Budget,
     topics: Catalog,
@@ -57,7 +57,7 @@ struct Bench {
     stored: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-impl Bench {
+impl Harness {
     fn new() -> Self {
         let budget = Budget::new(1 << 20);
         Self {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse,
 };
 
-use super::{Context, Kafka, Pending, Request, Violation, admit, ask, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, admit, ask, guard, repeated};
 use crate::auth::{Amendment, Credential, Mechanism, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -22,7 +22,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let AlterUserScramCredentialsRequest { deletions, upsertions, .. } =
         request.decode(&guard::ALTER_USER_SCRAM_CREDENTIALS, kafka)?;
     let mut users = BTreeMap::<_, Vec<Edit>>::new();

@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
 
 use super::{
-    Context, Kafka, Pending, Request, USER, Violation, admit, ask, guard, invalid, parse_host,
+    Context, Kafka, Pending, ProtocolError, Request, USER, admit, ask, guard, invalid, parse_host,
 };
 use crate::auth::{Acl, Amendment, Kind, Operation, Pattern, Permission};
 use crate::kafka::error::Refusal;
@@ -15,7 +15,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let CreateAclsRequest { creations, .. } = request.decode(&guard::CREATE_ACLS, kafka)?;
     let admitted = admit(kafka, context, Operation::Alter);
     let asked = Vec::from_iter(creations.iter().map(|creation| {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::delete_acls_response::{
 use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
 
 use super::filter::Filter;
-use super::{Context, Kafka, Pending, Request, Violation, admit, ask, guard, invalid, whom};
+use super::{Context, Kafka, Pending, ProtocolError, Request, admit, ask, guard, invalid, whom};
 use crate::auth::{Acl, Amendment, Operation};
 use crate::kafka::error::Refusal;
 
@@ -19,7 +19,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DeleteAclsRequest { filters, .. } = request.decode(&guard::DELETE_ACLS, kafka)?;
     let admitted = admit(kafka, context, Operation::Alter).and_then(|()| match filters.len() {
         ..=MAX_FILTERS => Ok(()),

@@ -7,7 +7,7 @@ use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeA
 use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
 
 use super::filter::Filter;
-use super::{Context, Kafka, Pending, Request, Violation, admit, guard, whom};
+use super::{Context, Kafka, Pending, ProtocolError, Request, admit, guard, whom};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 
@@ -15,7 +15,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: DescribeAclsRequest = request.decode(&guard::DESCRIBE_ACLS, kafka)?;
     let fields = DeleteAclsFilter::default()
         .with_resource_type_filter(asking.resource_type_filter)

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 
-use super::{Context, Kafka, Pending, Request, Violation, admit, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, admit, guard, repeated};
 use crate::auth::{Credential, Operation};
 use crate::kafka::error::Refusal;
 
@@ -19,7 +19,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeUserScramCredentialsRequest { users, .. } =
         request.decode(&guard::DESCRIBE_USER_SCRAM_CREDENTIALS, kafka)?;
     let (admitted, access) = (admit(kafka, context, Operation::Describe), &context.catalog.access);

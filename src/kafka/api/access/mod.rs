@@ -14,10 +14,10 @@ use std::net::IpAddr;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
 use crate::auth::{ANY, AccessError, Acl, Amendment, Operation};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::mail::{Task, TaskHandle};
 
 /// Kafka puts it before a user's name.
@@ -28,7 +28,7 @@ fn admit(kafka: &Kafka, context: &Context, operation: Operation) -> Result<(), R
         let message = "the broker has no listener that authenticates, so it has no users or ACLs";
         return Err(Refusal::new(Code::SecurityDisabled, message));
     }
-    rights::require_on_cluster(context, operation)
+    authorize::require_on_cluster(context, operation)
 }
 
 fn ask(context: &mut Context, amendment: Amendment) -> TaskHandle<Result<(), AccessError>> {

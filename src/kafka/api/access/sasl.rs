@@ -6,9 +6,13 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation};
+use super::{Context, Kafka, Pending, ProtocolError, Request};
 
-pub fn handshake(_: &mut Kafka, request: &Request, _: &mut Context) -> Result<Pending, Violation> {
+pub fn handshake(
+    _: &mut Kafka,
+    request: &Request,
+    _: &mut Context,
+) -> Result<Pending, ProtocolError> {
     let response = SaslHandshakeResponse::default().with_error_code(Code::IllegalSaslState.code());
     Ok(Pending::reply(request.version, response))
 }
@@ -17,7 +21,7 @@ pub fn authenticate(
     _: &mut Kafka,
     request: &Request,
     _: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let response = SaslAuthenticateResponse::default()
         .with_error_code(Code::IllegalSaslState.code())
         .with_error_message(Some("the connection is past authentication".into()));

@@ -2,14 +2,14 @@
 
 use kafka_protocol::messages::AlterConfigsRequest;
 
-use super::{Context, Kafka, Pending, Request, Violation, alter_settings, each_once, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, alter_settings, each_once, guard};
 use crate::meta::Alteration;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let AlterConfigsRequest { resources, validate_only, .. } =
         request.decode(&guard::ALTER_CONFIGS, kafka)?;
     let changes = resources.iter().map(|resource| {

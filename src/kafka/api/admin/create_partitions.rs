@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
-use super::{Asked, Context, Kafka, Pending, Request, TOPIC, Violation, guard};
+use super::{Asked, Context, Kafka, Pending, ProtocolError, Request, TOPIC, guard};
 use crate::auth::Operation;
 use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
@@ -15,7 +15,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let CreatePartitionsRequest { topics, validate_only, .. } =
         request.decode(&guard::CREATE_PARTITIONS, kafka)?;
     let changes = topics

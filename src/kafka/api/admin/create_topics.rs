@@ -9,10 +9,10 @@ use kafka_protocol::messages::create_topics_response::{
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::{Context, Kafka, Pending, Request, SET_ON_TOPIC, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, SET_ON_TOPIC, guard, repeated};
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
-use crate::kafka::{NODE_ID, rights};
+use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, NewTopic, Summary};
 
@@ -20,13 +20,13 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let CreateTopicsRequest { topics, validate_only, .. } =
         request.decode(&guard::CREATE_TOPICS, kafka)?;
     let twice = repeated(topics.iter().map(|topic| &topic.name));
     let command = if validate_only { Command::Validate } else { Command::Create };
     let ask = |topic: &CreatableTopic| {
-        let new = if let Err(denial) = rights::require_creation(context, &topic.name) {
+        let new = if let Err(denial) = authorize::require_creation(context, &topic.name) {
             Err(denial)
         } else if twice.contains(&topic.name) {
             Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))

@@ -6,7 +6,7 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::Operation;
 use crate::base::position::Offset;
 use crate::kafka::error::Refusal;
@@ -22,7 +22,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DeleteRecordsRequest { topics, .. } = request.decode(&guard::DELETE_RECORDS, kafka)?;
     // Each partition that is not refused has a task.
     let mut asked = Vec::new();

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -17,7 +17,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DeleteTopicsRequest { topics, topic_names, .. } =
         request.decode(&guard::DELETE_TOPICS, kafka)?;
     let by_name = topic_names.into_iter().map(|name| (Some(name), uuid::Uuid::nil()));

@@ -4,9 +4,9 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{CLUSTER, Kind};
-use crate::kafka::{NODE_ID, rights};
+use crate::kafka::{NODE_ID, authorize};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -15,7 +15,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeClusterRequest {
         endpoint_type,
         include_cluster_authorized_operations: is_asked,
@@ -31,7 +31,7 @@ pub fn begin(
         BROKERS => response
             .with_cluster_id(kafka.identity.cluster_id().into())
             .with_controller_id(NODE_ID.into())
-            .with_cluster_authorized_operations(rights::operations(
+            .with_cluster_authorized_operations(authorize::operations(
                 context,
                 Kind::Cluster,
                 CLUSTER,

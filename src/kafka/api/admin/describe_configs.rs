@@ -12,11 +12,11 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::broker_settings::TOPIC_DEFAULTS;
 use super::{
-    BROKER, Context, DEFAULT, GROUP, Kafka, Pending, Request, SET_ON_GROUP, SET_ON_TOPIC, TOPIC,
-    Violation, guard, require,
+    BROKER, Context, DEFAULT, GROUP, Kafka, Pending, ProtocolError, Request, SET_ON_GROUP,
+    SET_ON_TOPIC, TOPIC, guard, require,
 };
 use crate::auth::Operation;
-use crate::kafka::api::groups::settings::{Described, Inquiry};
+use crate::kafka::api::groups::settings::{Described, SettingsTask};
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
@@ -27,23 +27,23 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeConfigsRequest { mut resources, include_synonyms, include_documentation, .. } =
         request.decode(&guard::DESCRIBE_CONFIGS, kafka)?;
     // Each is described once, or a small request could ask for a huge reply.
     let mut seen = BTreeSet::new();
     resources.retain(|it| seen.insert((it.resource_type, it.resource_name.clone())));
-    let inquire = |resource: &DescribeConfigsResource| {
+    let submit = |resource: &DescribeConfigsResource| {
         let (kind, name) = (resource.resource_type, &resource.resource_name);
         require(context, Operation::DescribeConfigs, kind, name)
-            .map(|()| (kind == GROUP).then(|| Inquiry::read(context, name)))
+            .map(|()| (kind == GROUP).then(|| SettingsTask::read(context, name)))
     };
-    let inquiries: Vec<_> = resources.iter().map(inquire).collect();
+    let tasks: Vec<_> = resources.iter().map(submit).collect();
     let creation = kafka.identity.creation;
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let results = resources.into_iter().zip(inquiries).map(|(resource, inquiry)| {
-            let configs = inquiry.and_then(|inquiry| match inquiry {
-                Some(inquiry) => inquiry.answer(outcomes).map(describe_group),
+        let results = resources.into_iter().zip(tasks).map(|(resource, task)| {
+            let configs = task.and_then(|task| match task {
+                Some(task) => task.answer(outcomes).map(describe_group),
                 None => describe(&resource, context, creation, include_documentation),
             });
             result(resource, configs, include_synonyms)

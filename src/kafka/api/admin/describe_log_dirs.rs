@@ -8,9 +8,9 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::Operation;
-use crate::kafka::rights;
+use crate::kafka::authorize;
 use crate::mail::Task;
 use crate::replica;
 
@@ -18,9 +18,9 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeLogDirsRequest { topics, .. } = request.decode(&guard::DESCRIBE_LOG_DIRS, kafka)?;
-    if let Err(denial) = rights::require_on_cluster(context, Operation::Describe) {
+    if let Err(denial) = authorize::require_on_cluster(context, Operation::Describe) {
         let response = DescribeLogDirsResponse::default().with_error_code(denial.code());
         return Ok(Pending::reply(request.version, response));
     }

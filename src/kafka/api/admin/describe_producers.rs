@@ -7,7 +7,7 @@ use kafka_protocol::messages::describe_producers_response::{
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -19,7 +19,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeProducersRequest { topics, .. } =
         request.decode(&guard::DESCRIBE_PRODUCERS, kafka)?;
     let named = || {

@@ -10,11 +10,11 @@ use kafka_protocol::messages::{
     BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{NODE_ID, rights};
+use crate::kafka::{NODE_ID, authorize};
 use crate::meta::check_name;
 
 /// Kafka's `max.request.partition.size.limit`.
@@ -24,7 +24,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeTopicPartitionsRequest { topics, response_partition_limit, cursor, .. } =
         request.decode(&guard::DESCRIBE_TOPIC_PARTITIONS, kafka)?;
     let mut names: BTreeSet<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -56,7 +56,7 @@ pub fn begin(
                 (start..end).map(|index| describe(index, topic.leader_epoch())).collect();
             let described =
                 described.with_topic_id(topic.stored.id.0).with_topic_authorized_operations(
-                    rights::operations(context, Kind::Topic, name, true),
+                    authorize::operations(context, Kind::Topic, name, true),
                 );
             response.topics.push(described.with_partitions(partitions));
         }

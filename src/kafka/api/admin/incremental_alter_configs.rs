@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 
-use super::{Context, Kafka, Pending, Request, Violation, alter_settings, each_once, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, alter_settings, each_once, guard};
 use crate::kafka::error::Refusal;
 use crate::meta::{Alteration, Edit};
 
@@ -12,7 +12,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let IncrementalAlterConfigsRequest { resources, validate_only, .. } =
         request.decode(&guard::INCREMENTAL_ALTER_CONFIGS, kafka)?;
     let changes = resources.iter().map(|resource| {

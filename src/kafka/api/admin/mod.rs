@@ -18,11 +18,11 @@ use kafka_protocol::messages::AlterConfigsResponse;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::protocol::StrBytes;
 
-use super::groups::settings::Inquiry;
-use super::{Context, Kafka, Pending, Request, Violation, guard, repeated};
+use super::groups::settings::SettingsTask;
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
 use crate::auth::{Kind, Operation};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::mail::{Outcomes, Task, TaskHandle};
@@ -44,7 +44,7 @@ type Change = (Resource, Result<Alteration, Refusal>);
 /// Whom a change has gone to.
 enum Owner {
     Metadata(TaskHandle<Result<Summary, MetaError>>),
-    Coordinator(Inquiry),
+    Coordinator(SettingsTask),
     /// It has no effect.
     Nobody,
 }
@@ -74,7 +74,7 @@ impl Asked {
                     let command = Command::Alter { topic, alteration, only_validates };
                     Ok(Owner::Metadata(context.tasks.push(Task::meta(command))))
                 }
-                GROUP => Inquiry::alter(context, name, alteration?, only_validates)
+                GROUP => SettingsTask::alter(context, name, alteration?, only_validates)
                     .map(Owner::Coordinator),
                 BROKER => broker_settings::check(name, alteration?).map(|()| Owner::Nobody),
                 _ => Err(Refusal::new(
@@ -95,7 +95,7 @@ impl Asked {
         let results = self.0.into_iter().map(|(resource, owner)| {
             let result = owner.and_then(|owner| match owner {
                 Owner::Metadata(handle) => Ok(outcomes.take(handle).map(drop)?),
-                Owner::Coordinator(inquiry) => inquiry.answer(outcomes).map(drop),
+                Owner::Coordinator(task) => task.answer(outcomes).map(drop),
                 Owner::Nobody => Ok(()),
             });
             (resource, Refusal::of(&result))
@@ -112,7 +112,7 @@ fn alter_settings(
     context: &mut Context,
 ) -> Pending {
     let needs_coordinator = changes.iter().any(|((kind, name), _)| {
-        *kind == GROUP && rights::may(context, Operation::AlterConfigs, Kind::Group, name)
+        *kind == GROUP && authorize::may(context, Operation::AlterConfigs, Kind::Group, name)
     });
     let proceed = move |context: &mut Context| {
         let asked = Asked::new(changes, only_validates, Operation::AlterConfigs, context);
@@ -139,9 +139,9 @@ fn alter_settings(
 /// A broker's settings are the cluster's, and so is whatever has no settings.
 fn require(context: &Context, operation: Operation, kind: i8, name: &str) -> Result<(), Refusal> {
     match kind {
-        TOPIC => rights::require(context, operation, Kind::Topic, name),
-        GROUP => rights::require(context, operation, Kind::Group, name),
-        _ => rights::require_on_cluster(context, operation),
+        TOPIC => authorize::require(context, operation, Kind::Topic, name),
+        GROUP => authorize::require(context, operation, Kind::Group, name),
+        _ => authorize::require_on_cluster(context, operation),
     }
 }
 

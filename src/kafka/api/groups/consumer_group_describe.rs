@@ -9,13 +9,14 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    ASSIGNORS, Context, Kafka, Pending, Request, Violation, by_topic, guard, host_name, submit_each,
+    ASSIGNORS, Context, Kafka, Pending, ProtocolError, Request, by_topic, guard, host_name,
+    submit_each,
 };
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::{Ask, GroupError, Members, Summary};
 use crate::format::group::{ConsumerMember, Partitions};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::answer;
 use crate::kafka::targets::visible_name;
 
@@ -25,14 +26,14 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
     let asked = submit_each(context, group_ids, Ask::describe);
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
             let operations =
-                rights::operations(context, Kind::Group, &name, include_authorized_operations);
+                authorize::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = answer(asked, outcomes).and_then(|reply| describe(reply, context));
             let (error_code, message) = Refusal::of(&group);
             group
@@ -87,7 +88,7 @@ fn describe_member(member: ConsumerMember, context: &Context) -> Member {
             member
                 .topics
                 .into_iter()
-                .filter(|it| rights::may(context, Operation::Describe, Kind::Topic, it))
+                .filter(|it| authorize::may(context, Operation::Describe, Kind::Topic, it))
                 .map(|it| TopicName(it.into()))
                 .collect(),
         )

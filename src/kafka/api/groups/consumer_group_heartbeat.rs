@@ -8,26 +8,26 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use kafka_protocol::protocol::StrBytes;
 
 use super::{
-    ASSIGNORS, Context, Kafka, Pending, Request, Violation, by_topic, guard, identity, owned,
+    ASSIGNORS, Context, Kafka, Pending, ProtocolError, Request, by_topic, guard, identity, owned,
     submit,
 };
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
-use crate::coordinator::group::{Ask, Assigned, Beat};
+use crate::coordinator::group::{Ask, Assigned, ConsumerHeartbeat};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: ConsumerGroupHeartbeatRequest =
         request.decode(&guard::CONSUMER_GROUP_HEARTBEAT, kafka)?;
     let group = asking.group_id.clone();
     let asked = interpret(asking, request, context)
-        .and_then(|beat| submit(context, &group, Ask::consumer_heartbeat(beat)));
+        .and_then(|heartbeat| submit(context, &group, Ask::consumer_heartbeat(heartbeat)));
     Ok(Pending::after_tasks(request.version, |outcomes, context| match answer(asked, outcomes) {
         Ok(assigned) => describe(assigned, context),
         Err(refusal) => ConsumerGroupHeartbeatResponse::default()
@@ -40,10 +40,10 @@ fn interpret(
     asking: ConsumerGroupHeartbeatRequest,
     request: &Request,
     context: &Context,
-) -> Result<Beat, Refusal> {
-    rights::require(context, Operation::Read, Kind::Group, &asking.group_id)?;
+) -> Result<ConsumerHeartbeat, Refusal> {
+    authorize::require(context, Operation::Read, Kind::Group, &asking.group_id)?;
     for topic in asking.subscribed_topic_names.iter().flatten() {
-        rights::require(context, Operation::Describe, Kind::Topic, topic)?;
+        authorize::require(context, Operation::Describe, Kind::Topic, topic)?;
     }
     let (epoch, joins) = (asking.member_epoch, asking.member_epoch == 0);
     let subscribes =
@@ -78,7 +78,7 @@ fn interpret(
             topics.iter().flat_map(|topic| topic.partitions.iter().map(|&it| (topic.topic_id, it)));
         named.map(|(id, index)| TopicPartition { topic: TopicId(id), index }).collect()
     });
-    Ok(Beat {
+    Ok(ConsumerHeartbeat {
         identity: identity(&asking.member_id, asking.instance_id, epoch),
         client_id: request.client_id.into(),
         host: context.client.principal.host,
@@ -97,7 +97,7 @@ fn describe(assigned: Assigned, context: &Context) -> ConsumerGroupHeartbeatResp
     let assignment = assigned.partitions.map(|partitions| {
         let topics = by_topic(&partitions).into_iter().filter(|(id, _)| {
             context.catalog.with_id(*id).is_none_or(|it| {
-                rights::may(context, Operation::Describe, Kind::Topic, &it.stored.name)
+                authorize::may(context, Operation::Describe, Kind::Topic, &it.stored.name)
             })
         });
         let topics = topics

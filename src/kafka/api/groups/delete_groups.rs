@@ -3,7 +3,7 @@
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, submit_each};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, submit_each};
 use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -12,7 +12,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DeleteGroupsRequest { groups_names, .. } = request.decode(&guard::DELETE_GROUPS, kafka)?;
     let asked = submit_each(context, groups_names, Ask::delete);
     Ok(Pending::after_tasks(request.version, |outcomes, _| {

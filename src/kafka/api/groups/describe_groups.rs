@@ -3,26 +3,26 @@
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, host_name, submit_each};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, host_name, submit_each};
 use crate::auth::Kind;
 use crate::coordinator::group::{Ask, GroupError, Members, Summary};
 use crate::format::group::ClassicMember;
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::answer;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
         request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
     let (version, asked) = (request.version, submit_each(context, groups, Ask::describe));
     Ok(Pending::after_tasks(version, move |outcomes, context| {
         let groups = asked.into_iter().map(|(asked, name)| {
             let operations =
-                rights::operations(context, Kind::Group, &name, include_authorized_operations);
+                authorize::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = describe(answer(asked, outcomes), version).with_group_id(name);
             if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
         });

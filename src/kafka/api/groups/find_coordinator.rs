@@ -3,11 +3,11 @@
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::GroupError;
 use crate::kafka::error::Refusal;
-use crate::kafka::{NODE_ID, rights};
+use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, Internal};
 
@@ -20,14 +20,14 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let FindCoordinatorRequest { key, key_type, coordinator_keys, .. } =
         request.decode(&guard::FIND_COORDINATOR, kafka)?;
     let (version, kind) = (request.version, KINDS.get(key_type as usize).copied());
     let keys = if version < FIRST_VERSION_WITH_MANY_KEYS { vec![key] } else { coordinator_keys };
     let allowed = Vec::from_iter(keys.iter().map(|key| match kind {
-        Some((_, kind)) => rights::require(context, Operation::Describe, kind, key),
-        None => rights::require_on_cluster(context, Operation::ClusterAction),
+        Some((_, kind)) => authorize::require(context, Operation::Describe, kind, key),
+        None => authorize::require_on_cluster(context, Operation::ClusterAction),
     }));
     let lacking = move |context: &Context| {
         kind.map(|it| it.0).filter(|&it| !context.catalog.has_coordinators(it))

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, identity, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, submit};
 use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -11,7 +11,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let HeartbeatRequest { group_id, generation_id, member_id, group_instance_id, .. } =
         request.decode(&guard::HEARTBEAT, kafka)?;
     let asked = submit(

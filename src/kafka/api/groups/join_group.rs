@@ -1,11 +1,11 @@
-//! JoinGroup, v0 to v9. The reply comes when the round is complete. In v0 the session time-out is
-//! also the time that a round waits.
+//! JoinGroup, v0 to v9. The reply comes when the rebalance is complete. In v0 the session time-out is
+//! also the time that a rebalance waits.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, owned, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, owned, submit};
 use crate::coordinator::group::{Ask, Join, JoinReply, Joined};
 use crate::format::group::ClassicMember;
 use crate::kafka::submitted::answer;
@@ -14,7 +14,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: JoinGroupRequest = request.decode(&guard::JOIN_GROUP, kafka)?;
     request.hand_over();
     let (version, member_id) = (request.version, asking.member_id.to_string());

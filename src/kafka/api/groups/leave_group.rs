@@ -3,7 +3,7 @@
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, identity, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, submit};
 use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -12,7 +12,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let LeaveGroupRequest { group_id, member_id, members, .. } =
         request.decode(&guard::LEAVE_GROUP, kafka)?;
     let names_one = request.version < 3;

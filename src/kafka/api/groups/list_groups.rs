@@ -4,25 +4,25 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::coordinator::group::{self, Ask};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::meta::Internal;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let ListGroupsRequest { states_filter, types_filter, .. } =
         request.decode(&guard::LIST_GROUPS, kafka)?;
     let coordinators = context.catalog.coordinators(Internal::Groups);
     let list = |route| context.tasks.push(group::task(route, String::new(), Ask::list()));
     let handles = Vec::from_iter(coordinators.map(list));
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let sees_all = rights::may(context, Operation::Describe, Kind::Cluster, CLUSTER);
+        let sees_all = authorize::may(context, Operation::Describe, Kind::Cluster, CLUSTER);
         let mut response = ListGroupsResponse::default();
         for handle in handles {
             let groups = match outcomes.take(handle) {
@@ -35,7 +35,7 @@ pub fn begin(
             for (name, summary) in groups {
                 let kind = if summary.is_classic { "classic" } else { "consumer" };
                 let is_visible =
-                    sees_all || rights::may(context, Operation::Describe, Kind::Group, &name);
+                    sees_all || authorize::may(context, Operation::Describe, Kind::Group, &name);
                 if is_visible
                     && passes(&states_filter, summary.state)
                     && passes(&types_filter, kind)

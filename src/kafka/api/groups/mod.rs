@@ -21,14 +21,14 @@ use std::net::IpAddr;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::TopicId;
 use crate::base::typed::Typed;
-use crate::coordinator::group::{self, Ask, GroupError, Identity, Retiming};
+use crate::coordinator::group::{self, Ask, GroupError, Identity, TimingChange};
 use crate::format::group::{Assignor, Partitions};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::Submitted;
 use crate::kafka::targets::locate;
 use crate::mail::TypedTask;
@@ -58,18 +58,20 @@ pub fn task<T>(
 /// Checks the client's rights and the group's name, and finds the group's coordinator.
 fn admit(context: &Context, group: &str, ask: &Ask) -> Result<Route, Refusal> {
     let operation = match ask {
-        Ask::Join(_) | Ask::Sync(_) | Ask::Heartbeat(_) | Ask::Leave(_) | Ask::Beat(_) => {
-            Operation::Read
-        }
+        Ask::Join(_)
+        | Ask::Sync(_)
+        | Ask::Heartbeat(_)
+        | Ask::Leave(_)
+        | Ask::ConsumerHeartbeat(_) => Operation::Read,
         Ask::Commit(..) | Ask::Stage(..) | Ask::Settle(..) => Operation::Read,
-        Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::Progress(_) => Operation::Describe,
+        Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::Scan(_) => Operation::Describe,
         Ask::Delete | Ask::DeleteOffsets(_) => Operation::Delete,
-        Ask::Retime(Retiming { heartbeat_ms: None, session_ms: None, .. }) => {
+        Ask::AlterTiming(TimingChange { heartbeat_ms: None, session_ms: None, .. }) => {
             Operation::DescribeConfigs
         }
-        Ask::Retime(_) => Operation::AlterConfigs,
+        Ask::AlterTiming(_) => Operation::AlterConfigs,
     };
-    rights::require(context, operation, Kind::Group, group)?;
+    authorize::require(context, operation, Kind::Group, group)?;
     // Old clients store offsets under no name.
     if !group.is_empty()
         || !matches!(ask, Ask::Commit(..) | Ask::Fetch(..) | Ask::Describe | Ask::Delete)

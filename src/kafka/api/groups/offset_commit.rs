@@ -8,13 +8,15 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, identity, locate, owned, submit};
+use super::{
+    Context, Kafka, Pending, ProtocolError, Request, guard, identity, locate, owned, submit,
+};
 use crate::auth::Operation;
 use crate::base::ids::TopicPartition;
 use crate::coordinator::group::{Ask, GroupError};
 use crate::format::group::Committed;
+use crate::kafka::authorize::is_denial;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights::is_denial;
 
 /// Kafka's `offset.metadata.max.bytes`.
 const MAX_METADATA_BYTES: usize = 4096;
@@ -64,7 +66,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: OffsetCommitRequest = request.decode(&guard::OFFSET_COMMIT, kafka)?;
     let (version, unix_ms) = (request.version, context.now.unix_ms);
     let expires_unix_ms =

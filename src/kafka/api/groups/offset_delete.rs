@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, locate, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, locate, submit};
 use crate::auth::Operation;
 use crate::coordinator::group::Ask;
 use crate::kafka::error::Refusal;
@@ -15,7 +15,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let OffsetDeleteRequest { group_id, topics: named, .. } =
         request.decode(&guard::OFFSET_DELETE, kafka)?;
     let (mut known, mut topics) = (Vec::new(), Vec::new());

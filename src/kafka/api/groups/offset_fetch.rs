@@ -11,12 +11,12 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, identity, locate, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, locate, submit};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::{Ask, FetchedOffsets, GroupError, Identity};
 use crate::format::group::Committed;
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::{Submitted, answer};
 use crate::kafka::targets::visible_name;
 use crate::mail::Outcomes;
@@ -34,13 +34,13 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let OffsetFetchRequest { group_id, topics, mut groups, require_stable, .. } =
         request.decode(&guard::OFFSET_FETCH, kafka)?;
     if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
         let topics =
             topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
-        let question = Question::new(group_id, Identity::outsider(), topics, context);
+        let question = Question::new(group_id, Identity::non_member(), topics, context);
         let has_error_code = request.version >= 2;
         return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
             as_only_group(question.answer(outcomes, context, require_stable), has_error_code)
@@ -92,7 +92,7 @@ impl Question {
     ) -> OffsetFetchResponseGroup {
         let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, indexes) in self.partitions.unwrap_or_default() {
-            let allowed = rights::require(context, Operation::Describe, Kind::Topic, &name);
+            let allowed = authorize::require(context, Operation::Describe, Kind::Topic, &name);
             let none = allowed.map(|()| None).map_err(|denial| denial.code());
             topics.insert(name, indexes.into_iter().map(|index| (index, none.clone())).collect());
         }

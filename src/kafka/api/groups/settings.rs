@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::{Context, submit};
 use crate::coordinator::group::{
-    Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, GroupError, Retiming,
+    Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, GroupError, TimingChange,
 };
 use crate::format::group::Timing;
 use crate::kafka::error::Refusal;
@@ -18,13 +18,13 @@ const SESSION: &str = "consumer.session.timeout.ms";
 /// Each setting's name, its value if it has been given one, and its default.
 pub type Described = [(&'static str, Option<u32>, u32); 2];
 
-/// A question about a group's settings. It has no task if no group has been stored yet.
-pub struct Inquiry(Option<Submitted<Result<Timing, GroupError>>>);
+/// A request to read or alter a group's settings. It has no task if no group has been stored yet.
+pub struct SettingsTask(Option<Submitted<Result<Timing, GroupError>>>);
 
-impl Inquiry {
+impl SettingsTask {
     pub fn read(context: &mut Context, group: &str) -> Self {
         let is_stored = context.catalog.coordinator_of(Internal::Groups, group).is_some();
-        Self(is_stored.then(|| submit(context, group, Ask::retime(Retiming::default()))))
+        Self(is_stored.then(|| submit(context, group, Ask::alter_timing(TimingChange::default()))))
     }
 
     /// The groups' topic has to exist.
@@ -34,8 +34,8 @@ impl Inquiry {
         alteration: Alteration,
         only_validates: bool,
     ) -> Result<Self, Refusal> {
-        let change = Retiming { only_validates, ..interpret(alteration)? };
-        Ok(Self(Some(submit(context, group, Ask::retime(change)))))
+        let change = TimingChange { only_validates, ..interpret(alteration)? };
+        Ok(Self(Some(submit(context, group, Ask::alter_timing(change)))))
     }
 
     pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
@@ -47,7 +47,7 @@ impl Inquiry {
     }
 }
 
-fn interpret(alteration: Alteration) -> Result<Retiming, Refusal> {
+fn interpret(alteration: Alteration) -> Result<TimingChange, Refusal> {
     let (unnamed, edits) = match alteration {
         Alteration::Settings(given) => {
             (Some(None), given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
@@ -57,7 +57,8 @@ fn interpret(alteration: Alteration) -> Result<Retiming, Refusal> {
             return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
         }
     };
-    let mut change = Retiming { heartbeat_ms: unnamed, session_ms: unnamed, only_validates: false };
+    let mut change =
+        TimingChange { heartbeat_ms: unnamed, session_ms: unnamed, only_validates: false };
     for (name, edit) in edits {
         let refuse =
             |problem: &str| Refusal::new(Code::InvalidConfig, format!("{name:.64} {problem}"));

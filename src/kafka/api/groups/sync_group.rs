@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, identity, owned, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, owned, submit};
 use crate::coordinator::group::{Ask, Sync, Synced};
 use crate::kafka::submitted::answer;
 
@@ -10,7 +10,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: SyncGroupRequest = request.decode(&guard::SYNC_GROUP, kafka)?;
     request.hand_over();
     let sync = Sync {

@@ -7,7 +7,9 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::{Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, reply, submit};
+use super::{
+    Context, Kafka, Pending, ProtocolError, Refusal, Request, guard, producer, reply, submit,
+};
 use crate::auth::Operation;
 use crate::coordinator::txn::Ask;
 use crate::format::transaction::Participant;
@@ -17,7 +19,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: AddPartitionsToTxnRequest = request.decode(&guard::ADD_PARTITIONS_TO_TXN, kafka)?;
     let (version, topics) = (request.version, asking.v3_and_below_topics);
     let named =

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
-use super::{Context, Kafka, Pending, Request, Violation, guard, reply, state_name, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, reply, state_name, submit};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::{Participant, Stored};
 use crate::kafka::api::groups::by_topic;
-use crate::kafka::rights;
+use crate::kafka::authorize;
 use crate::kafka::targets::visible_name;
 use crate::meta::Internal;
 
@@ -18,7 +18,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let DescribeTransactionsRequest { transactional_ids, .. } =
         request.decode(&guard::DESCRIBE_TRANSACTIONS, kafka)?;
     let has_any = context.catalog.has_coordinators(Internal::Transactions);
@@ -28,7 +28,7 @@ pub fn begin(
         if has_any {
             return (submit(context, &id, Ask::describe()), id);
         }
-        let allowed = rights::require(context, Operation::Describe, Kind::TransactionalId, &id);
+        let allowed = authorize::require(context, Operation::Describe, Kind::TransactionalId, &id);
         (allowed.and(Err(TxnError::UnknownId.into())), id)
     }));
     Ok(Pending::after_tasks(request.version, |outcomes, context| {

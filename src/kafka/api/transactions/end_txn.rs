@@ -4,7 +4,8 @@
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
 
 use super::{
-    Context, Kafka, Pending, Request, Verdict, Violation, guard, next_producer, producer, submit,
+    Context, Kafka, Pending, ProtocolError, Request, Verdict, guard, next_producer, producer,
+    submit,
 };
 use crate::coordinator::txn::Ask;
 
@@ -12,7 +13,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let EndTxnRequest { transactional_id, producer_id, producer_epoch, committed, .. } =
         request.decode(&guard::END_TXN, kafka)?;
     let (version, verdict) =

@@ -7,11 +7,11 @@ use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, TransactionalId,
 };
 
-use super::{Context, Kafka, Pending, Request, STATES, Violation, guard, reply, state_name};
+use super::{Context, Kafka, Pending, ProtocolError, Request, STATES, guard, reply, state_name};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::txn::{self, Ask};
 use crate::format::transaction::Stored;
-use crate::kafka::rights;
+use crate::kafka::authorize;
 use crate::meta::Internal;
 
 /// Kafka's other states, which no id here is ever in.
@@ -21,7 +21,7 @@ pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let ListTransactionsRequest { state_filters, producer_id_filters, duration_filter, .. } =
         request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
     let coordinators = context.catalog.coordinators(Internal::Transactions);
@@ -31,7 +31,7 @@ pub fn begin(
         let states = BTreeSet::from_iter(state_filters.iter().map(|it| it.as_str()));
         let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
         let passes = |id: &str, it: &Stored| {
-            rights::may(context, Operation::Describe, Kind::TransactionalId, id)
+            authorize::may(context, Operation::Describe, Kind::TransactionalId, id)
                 && (states.is_empty() || states.contains(state_name(it.state)))
                 && (producers.is_empty() || producers.contains(&it.producer.id))
                 && (duration_filter < 0

@@ -10,13 +10,13 @@ pub mod txn_offset_commit;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ProducerId;
 
-use super::{Context, Kafka, Pending, Request, Violation, guard};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::typed::Unpack;
 use crate::coordinator::txn::{self, Ask, Reply, TxnError, TypedAsk};
 use crate::format::transaction::{Producer, State, Verdict};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::rights;
 use crate::kafka::submitted::Submitted;
 use crate::mail::{Outcomes, Task};
 use crate::meta::{Internal, Route};
@@ -40,7 +40,7 @@ pub fn submit<T>(context: &mut Context, id: &str, ask: TypedAsk<T>) -> Submitted
 /// Checks the client's rights and the transactional id, and finds the id's coordinator.
 fn admit(context: &Context, id: &str, ask: &Ask<Task>) -> Result<Route, Refusal> {
     let operation = if let Ask::Describe = ask { Operation::Describe } else { Operation::Write };
-    rights::require(context, operation, Kind::TransactionalId, id)?;
+    authorize::require(context, operation, Kind::TransactionalId, id)?;
     if !(1..=MAX_ID_BYTES).contains(&id.len()) {
         return Err(Refusal::new(
             Code::InvalidRequest,

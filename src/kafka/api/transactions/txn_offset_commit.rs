@@ -7,20 +7,20 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use super::{Context, Kafka, Pending, Refusal, Request, Violation, guard, producer, submit};
+use super::{Context, Kafka, Pending, ProtocolError, Refusal, Request, guard, producer, submit};
 use crate::coordinator::group::{self, GroupError};
 use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::Participant;
 use crate::kafka::api::groups::offset_commit::Commits;
 use crate::kafka::api::groups::{self, identity};
+use crate::kafka::authorize::is_denial;
 use crate::kafka::error::refuse_write;
-use crate::kafka::rights::is_denial;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
-) -> Result<Pending, Violation> {
+) -> Result<Pending, ProtocolError> {
     let asking: TxnOffsetCommitRequest = request.decode(&guard::TXN_OFFSET_COMMIT, kafka)?;
     let (version, mut commits, mut topics) =
         (request.version, Commits::new(context, None), Vec::new());

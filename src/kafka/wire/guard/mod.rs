@@ -53,20 +53,20 @@ impl Layout {
             return Err(Malformed::Version(version));
         }
         let reader = Reader::new(body, version >= self.first_flexible);
-        let mut walk = Walk { reader, version, elements: 0, limit };
+        let mut walk = GroupScan { reader, version, elements: 0, limit };
         walk.value(&Type::Struct(self.fields))?;
         Ok(walk.elements)
     }
 }
 
-struct Walk<'a> {
+struct GroupScan<'a> {
     reader: Reader<'a>,
     version: i16,
     elements: usize,
     limit: usize,
 }
 
-impl Walk<'_> {
+impl GroupScan<'_> {
     /// Recurses as deep as the layout nests, whatever the input.
     fn value(&mut self, of_type: &Type) -> Result<(), Malformed> {
         match *of_type {

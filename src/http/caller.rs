@@ -1,4 +1,4 @@
-//! Who asks, and what the ACLs let them see. The checks run on the shard, against the catalog that
+//! The user behind a request, and what the ACLs let that user see. The checks run on the shard, against the catalog that
 //! the answer comes from, and before any look-up: a refusal does not tell what exists.
 
 use hyper::StatusCode;
@@ -8,7 +8,7 @@ use super::reply::{Refusal, quoted};
 use crate::auth::{CLUSTER, Kind, Operation, Principal};
 use crate::meta::Catalog;
 
-pub struct Visitor {
+pub struct Caller {
     pub channel: AdminChannel,
     pub rights: Rights,
 }
@@ -22,7 +22,7 @@ impl Rights {
         self.may(catalog, Operation::Describe, kind, name)
     }
 
-    /// A request may wait for its turn, or take many visits, and its user may be deleted meanwhile.
+    /// A request may wait for its turn, or take many calls to the shards, and its user may be deleted meanwhile.
     fn may(&self, catalog: &Catalog, operation: Operation, kind: Kind, name: &str) -> bool {
         !catalog.access.has_deleted(&self.0)
             && catalog.access.allows(&self.0, operation, kind, name)

@@ -4,13 +4,13 @@
 use super::state::Group;
 use crate::base::ids::TopicPartition;
 
-const MAX_LINES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 /// A part ends with the name that takes it past this.
 const MAX_NAME_BYTES: usize = 8 << 10;
 
 /// Which part is wanted. It starts at the request's group, or at the next by name.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct ScanRange {
     /// The request's group has been read up to this offset, which comes next.
     pub from: Option<TopicPartition>,
     pub has_offsets: bool,
@@ -19,7 +19,7 @@ pub struct Window {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Heading {
+pub struct GroupInfo {
     pub name: String,
     pub state: &'static str,
     pub is_classic: bool,
@@ -27,16 +27,16 @@ pub struct Heading {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Line {
-    Group(Heading),
+pub enum ScanEntry {
+    Group(GroupInfo),
     /// Of the group before it.
     Offset(TopicPartition, i64),
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub lines: Vec<Line>,
-    /// The group and the [`Window::from`] of the next part.
+pub struct ScanPage {
+    pub entries: Vec<ScanEntry>,
+    /// The group and the [`ScanRange::from`] of the next part.
     pub next: Option<(String, Option<TopicPartition>)>,
 }
 
@@ -44,28 +44,32 @@ pub struct Progress {
 pub(super) fn read<'a>(
     groups: impl Iterator<Item = (&'a String, &'a Group)>,
     first: &str,
-    window: Window,
-) -> Progress {
-    let (mut lines, mut name_bytes) = (Vec::new(), 0);
-    for (name, group) in groups.take_while(|(name, _)| !window.is_single || *name == first) {
-        let from = window.from.filter(|_| name == first);
+    range: ScanRange,
+) -> ScanPage {
+    let (mut entries, mut name_bytes) = (Vec::new(), 0);
+    for (name, group) in groups.take_while(|(name, _)| !range.is_single || *name == first) {
+        let from = range.from.filter(|_| name == first);
         if from.is_none() {
-            if lines.len() >= MAX_LINES || name_bytes >= MAX_NAME_BYTES {
-                return Progress { lines, next: Some((name.clone(), None)) };
+            if entries.len() >= MAX_ENTRIES || name_bytes >= MAX_NAME_BYTES {
+                return ScanPage { entries, next: Some((name.clone(), None)) };
             }
             name_bytes += name.len();
             let (summary, members) = (group.summary(), group.member_count());
             let (state, is_classic) = (summary.state, summary.is_classic);
-            lines.push(Line::Group(Heading { name: name.clone(), state, is_classic, members }));
+            entries.push(ScanEntry::Group(GroupInfo {
+                name: name.clone(),
+                state,
+                is_classic,
+                members,
+            }));
         }
-        for (partition, offset) in
-            group.offsets.starting_at(from).take_while(|_| window.has_offsets)
+        for (partition, offset) in group.offsets.starting_at(from).take_while(|_| range.has_offsets)
         {
-            if lines.len() >= MAX_LINES {
-                return Progress { lines, next: Some((name.clone(), Some(partition))) };
+            if entries.len() >= MAX_ENTRIES {
+                return ScanPage { entries, next: Some((name.clone(), Some(partition))) };
             }
-            lines.push(Line::Offset(partition, offset));
+            entries.push(ScanEntry::Offset(partition, offset));
         }
     }
-    Progress { lines, next: None }
+    ScanPage { entries, next: None }
 }

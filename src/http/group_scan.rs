@@ -1,15 +1,15 @@
 //! Reads one coordinator's groups and their lag, holding one small part at a time. What the user may
-//! not describe is left out. The parts are not one snapshot, but no line comes twice.
+//! not describe is left out. The parts are not one snapshot, but no entry comes twice.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::caller::{Caller, Rights};
 use super::channel::{Scattered, Stopping};
-use super::visitor::{Rights, Visitor};
 use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
-use crate::coordinator::group::{self, Ask, GroupError, Heading, Line, Progress, Window};
-use crate::mail::{Inquiry, Tasks};
+use crate::coordinator::group::{self, Ask, GroupError, GroupInfo, ScanEntry, ScanPage, ScanRange};
+use crate::mail::{StatsRequest, Tasks};
 use crate::meta::{Catalog, Topic};
 
 /// A partition in which a group has committed an offset.
@@ -28,36 +28,36 @@ impl Position {
 }
 
 enum Entry {
-    Group(Heading),
+    Group(GroupInfo),
     Position(Position),
 }
 
-pub struct Walk<'a> {
-    visitor: &'a Visitor,
+pub struct GroupScan<'a> {
+    caller: &'a Caller,
     coordinator: Route,
-    next: Option<(String, Window)>,
+    next: Option<(String, ScanRange)>,
     entries: VecDeque<Entry>,
     /// Why it has ended early.
     pub error: Option<GroupError>,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(visitor: &'a Visitor, coordinator: Route, start: String, window: Window) -> Self {
-        let next = Some((start, window));
-        Self { visitor, coordinator, next, entries: VecDeque::new(), error: None }
+impl<'a> GroupScan<'a> {
+    pub fn new(caller: &'a Caller, coordinator: Route, start: String, range: ScanRange) -> Self {
+        let next = Some((start, range));
+        Self { caller, coordinator, next, entries: VecDeque::new(), error: None }
     }
 
-    /// It passes over what is left of the current group.
-    pub async fn group(&mut self) -> Result<Option<Heading>, Stopping> {
+    /// The next group. The remaining positions of the current group are skipped.
+    pub async fn group(&mut self) -> Result<Option<GroupInfo>, Stopping> {
         while self.fill().await? {
-            if let Some(Entry::Group(heading)) = self.entries.pop_front() {
-                return Ok(Some(heading));
+            if let Some(Entry::Group(info)) = self.entries.pop_front() {
+                return Ok(Some(info));
             }
         }
         Ok(None)
     }
 
-    /// The current group's next. Those of one topic come together.
+    /// The current group's next position. The positions of one topic come together.
     pub async fn position(&mut self) -> Result<Option<Position>, Stopping> {
         self.fill().await?;
         Ok(match self.entries.pop_front_if(|entry| matches!(entry, Entry::Position(_))) {
@@ -69,13 +69,13 @@ impl<'a> Walk<'a> {
     /// Returns whether there is another entry.
     async fn fill(&mut self) -> Result<bool, Stopping> {
         while self.entries.is_empty()
-            && let Some((group, window)) = self.next.take()
+            && let Some((group, range)) = self.next.take()
         {
-            let task = group::task(self.coordinator, group.clone(), Ask::progress(window));
-            match self.visitor.channel.run(task).await? {
-                Ok(Progress { lines, next }) => {
-                    self.next = next.map(|(group, from)| (group, Window { from, ..window }));
-                    self.resolve(group, lines).await?;
+            let task = group::task(self.coordinator, group.clone(), Ask::scan(range));
+            match self.caller.channel.run(task).await? {
+                Ok(ScanPage { scanned, next }) => {
+                    self.next = next.map(|(group, from)| (group, ScanRange { from, ..range }));
+                    self.resolve(group, scanned).await?;
                 }
 
                 Err(error) => self.error = Some(error),
@@ -84,30 +84,30 @@ impl<'a> Walk<'a> {
         Ok(!self.entries.is_empty())
     }
 
-    /// Offsets at the start of `lines` are those of `group`.
-    async fn resolve(&mut self, group: String, lines: Vec<Line>) -> Result<(), Stopping> {
-        let rights = self.visitor.rights.clone();
+    /// Offsets at the start of `scanned` are those of `group`.
+    async fn resolve(&mut self, group: String, scanned: Vec<ScanEntry>) -> Result<(), Stopping> {
+        let rights = self.caller.rights.clone();
         let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
             let (mut entries, mut routes) = (VecDeque::new(), Vec::new());
             let mut is_seen = rights.sees(catalog, Kind::Group, &group);
-            for line in lines {
-                match line {
-                    Line::Group(heading) => {
-                        is_seen = rights.sees(catalog, Kind::Group, &heading.name);
-                        entries.extend(is_seen.then_some(Entry::Group(heading)));
+            for entry in scanned {
+                match entry {
+                    ScanEntry::Group(info) => {
+                        is_seen = rights.sees(catalog, Kind::Group, &info.name);
+                        entries.extend(is_seen.then_some(Entry::Group(info)));
                     }
-                    Line::Offset(partition, committed) if is_seen => {
+                    ScanEntry::Offset(partition, committed) if is_seen => {
                         if let Some((route, it)) = locate(catalog, &rights, partition, committed) {
                             routes.push((route.shard, entries.len(), route));
                             entries.push_back(Entry::Position(it));
                         }
                     }
-                    Line::Offset(..) => {}
+                    ScanEntry::Offset(..) => {}
                 }
             }
-            (entries, Scattered::new(routes, Inquiry::ends, tasks))
+            (entries, Scattered::new(routes, StatsRequest::ends, tasks))
         };
-        let ((entries, ends), outcomes) = self.visitor.channel.call(plan).await?;
+        let ((entries, ends), outcomes) = self.caller.channel.call(plan).await?;
         self.entries = entries;
 
         for (place, end) in ends.gather(outcomes) {

@@ -1,4 +1,4 @@
-//! The course of a round: when it begins, whom it waits for, and what it settles.
+//! A rebalance: when it begins, which members it waits for, and what it decides.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,27 +13,27 @@ impl Classic {
         let sessions = self.members.values().filter(|it| it.waiting.is_none()).map(|it| it.expires);
         let phase = match self.phase {
             Phase::Stable => None,
-            Phase::Preparing { gathers_until, deadline } => {
-                earliest([gathers_until, Some(deadline)])
+            Phase::Preparing { delayed_until, deadline } => {
+                earliest([delayed_until, Some(deadline)])
             }
             Phase::Completing { deadline } => Some(deadline),
         };
-        sessions.chain(self.promised.values().copied()).chain(phase).min()
+        sessions.chain(self.pending_members.values().copied()).chain(phase).min()
     }
 
-    /// Removes the members whose time is up, and ends the round if it can.
+    /// Removes the members whose time is up, and ends the rebalance if it can.
     pub fn advance(&mut self, step: &mut Step) {
         let now = step.now.moment;
         let (is_over, is_joining) = match &mut self.phase {
             Phase::Stable => (false, false),
-            Phase::Preparing { gathers_until, deadline } => {
-                gathers_until.take_if(|until| *until <= now || *deadline <= now);
+            Phase::Preparing { delayed_until, deadline } => {
+                delayed_until.take_if(|until| *until <= now || *deadline <= now);
                 (*deadline <= now, true)
             }
             Phase::Completing { deadline } => (*deadline <= now, false),
         };
-        self.promised.retain(|_, lapses| *lapses > now && !is_over);
-        // A static member that misses a round keeps its place for as long as its session lasts.
+        self.pending_members.retain(|_, expires| *expires > now && !is_over);
+        // A static member that misses a rebalance keeps its place for as long as its session lasts.
         let is_late = |it: &Member| is_over && !(is_joining && it.stored.instance_id.is_some());
         let gone = self
             .members
@@ -44,26 +44,33 @@ impl Classic {
         if !gone.is_empty() || (is_over && !is_joining) {
             self.prepare(step);
         }
-        let Phase::Preparing { gathers_until: None, .. } = self.phase else { return };
+        let Phase::Preparing { delayed_until: None, .. } = self.phase else { return };
         let joined = self.members.values().filter(|member| member.waiting.is_some()).count();
-        if (joined == self.members.len() && self.promised.is_empty()) || (is_over && joined > 0) {
+        if (joined == self.members.len() && self.pending_members.is_empty())
+            || (is_over && joined > 0)
+        {
             self.complete(step);
         } else if is_over {
-            self.phase =
-                Phase::Preparing { gathers_until: None, deadline: self.patience(step.now) };
+            self.phase = Phase::Preparing {
+                delayed_until: None,
+                deadline: self.rebalance_deadline(step.now),
+            };
         }
     }
 
-    /// Answers all who wait.
-    pub fn dismiss(&mut self, error: GroupError, step: &mut Step) {
+    /// Refuses all waiting requests.
+    pub fn fail_waiters(&mut self, error: GroupError, step: &mut Step) {
         self.members.values_mut().for_each(|member| member.answer(|_| Err(error), step));
     }
 
     pub(super) fn prepare(&mut self, step: &mut Step) {
         if !matches!(self.phase, Phase::Preparing { .. }) {
-            self.dismiss(GroupError::Rebalancing, step);
+            self.fail_waiters(GroupError::Rebalancing, step);
             self.enter(
-                Phase::Preparing { gathers_until: None, deadline: self.patience(step.now) },
+                Phase::Preparing {
+                    delayed_until: None,
+                    deadline: self.rebalance_deadline(step.now),
+                },
                 step,
             );
         }
@@ -81,7 +88,7 @@ impl Classic {
             self.stored.emptied_unix_ms = step.now.unix_ms;
             return self.enter(Phase::Stable, step);
         }
-        self.enter(Phase::Completing { deadline: self.patience(step.now) }, step);
+        self.enter(Phase::Completing { deadline: self.rebalance_deadline(step.now) }, step);
         for id in joined {
             let reply = Ok(Reply::Joined(self.joined(&id)));
             self.members.get_mut(&id).expect("it has joined").answer(|_| reply, step);
@@ -94,12 +101,12 @@ impl Classic {
     }
 
     /// When a phase that begins now stops waiting for members.
-    pub(super) fn patience(&self, now: Now) -> Moment {
+    pub(super) fn rebalance_deadline(&self, now: Now) -> Moment {
         let longest_ms = self.members.values().map(|member| member.stored.rebalance_ms).max();
         now.moment + Duration::from_millis(longest_ms.unwrap_or(0).max(1).into())
     }
 
-    /// Of those that all members speak, the one that most like best.
+    /// Of the protocols that all members support, the one that most members prefer.
     pub(super) fn choose_protocol(&self) -> Option<String> {
         let first = &self.members.values().next()?.stored.protocols;
         let is_shared =

@@ -26,7 +26,7 @@ pub fn require(
     }
     let user = &context.client.principal.user;
     // Most replies have only a code, and the operator needs to know which ACL is missing.
-    if context.complaints.lets_through(context.now.moment) {
+    if context.warnings.lets_through(context.now.moment) {
         let name = &name[..name.floor_char_boundary(512)];
         tracing::warn!("user {user:?} is denied {operation} on {kind} {name:?}");
     }

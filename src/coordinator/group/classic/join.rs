@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Classic, Member, Phase, weigh};
+use super::{Classic, Member, Phase, memory_bytes_of};
 use crate::base::ids::Ticket;
 use crate::coordinator::group::timing::SESSION_MS;
 use crate::coordinator::group::{GroupError, Identity, Join, Reply, Step, Sync};
 use crate::format::group::{ClassicGroup, Item};
 
-/// A new group waits until no member has come for this long, to save rounds when many start at once.
-const GATHER: Duration = Duration::from_millis(300);
+/// A new group waits until no member has come for this long, to save rebalances when many start at once.
+const INITIAL_DELAY: Duration = Duration::from_millis(300);
 const MAX_PROTOCOLS: usize = 64;
 
 impl Classic {
@@ -29,7 +29,7 @@ impl Classic {
         let instance_id = member.instance_id.clone();
         let known = match member_id.as_str() {
             "" => self.holder_of(&instance_id).cloned(),
-            id if self.promised.contains_key(id) && instance_id.is_none() => None,
+            id if self.pending_members.contains_key(id) && instance_id.is_none() => None,
             _ => Some(self.identify(&Identity {
                 member_id: member_id.clone(),
                 instance_id,
@@ -47,17 +47,19 @@ impl Classic {
         {
             return Err(GroupError::InconsistentProtocol);
         }
-        let bytes_before = known.as_ref().map_or(0, |id| weigh(id, &self.members[id].stored));
-        step.reserve(bytes_before, weigh(&member_id, &member))?;
+        let bytes_before =
+            known.as_ref().map_or(0, |id| memory_bytes_of(id, &self.members[id].stored));
+        step.reserve(bytes_before, memory_bytes_of(&member_id, &member))?;
         if member_id.is_empty() {
             member_id =
                 step.new_member_id(member.instance_id.as_ref().unwrap_or(&member.client_id));
             if takes_id_first && member.instance_id.is_none() {
-                self.promised.insert(member_id.clone(), Member::new(member, step.now).expires);
+                self.pending_members
+                    .insert(member_id.clone(), Member::new(member, step.now).expires);
                 return Ok(Some(Reply::Named(member_id)));
             }
         }
-        self.promised.remove(&member_id);
+        self.pending_members.remove(&member_id);
 
         let (was_empty, old_leader) = (self.members.is_empty(), self.stored.leader.clone());
         let is_replacement = known.as_ref().is_some_and(|id| *id != member_id);
@@ -94,10 +96,10 @@ impl Classic {
             return Ok(Some(Reply::Joined(joined)));
         }
         self.prepare(step);
-        if let Phase::Preparing { gathers_until, .. } = &mut self.phase
-            && (was_empty || gathers_until.is_some())
+        if let Phase::Preparing { delayed_until, .. } = &mut self.phase
+            && (was_empty || delayed_until.is_some())
         {
-            *gathers_until = Some(step.now.moment + GATHER);
+            *delayed_until = Some(step.now.moment + INITIAL_DELAY);
         }
         self.members.get_mut(&member_id).expect("it has been added").waiting = Some(ticket);
         self.advance(step);
@@ -105,7 +107,7 @@ impl Classic {
     }
 
     pub fn sync(&mut self, ticket: Ticket, sync: Sync, step: &mut Step) -> Result<(), GroupError> {
-        let id = self.hear(&sync.identity, step.now)?;
+        let id = self.renew_session(&sync.identity, step.now)?;
         let ClassicGroup { protocol_type, protocol, leader, .. } = self.stored.clone();
         if sync.protocol_type.is_some_and(|it| it != protocol_type)
             || (sync.protocol.is_some() && sync.protocol != protocol)
