@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{Cache, Origin, PageId};
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
-use crate::io::{DirectBuffer, FileOp};
+use crate::io::{DirectBuffer, ReadAt};
 
 /// Short enough that a commit does not wait long behind one read.
 const PAGES_PER_DISK_READ: usize = 16;
@@ -136,7 +136,7 @@ impl Loader {
         &mut self,
         limit_bytes: usize,
         cache: &mut Cache,
-        mut read: impl FnMut(FileId, FileOp),
+        mut read: impl FnMut(FileId, ReadAt),
     ) {
         let count = self.wanted.len().min(limit_bytes / PAGE_BYTES);
         for page in &self.wanted[..count] {
@@ -153,7 +153,7 @@ impl Loader {
             }
             cache.away += usize::from(pages[0].file.file.is_remote()) * pages.len();
             let into = pages.iter().map(|_| cache.take()).collect();
-            read(pages[0].file, FileOp::Read { at, bytes, into });
+            read(pages[0].file, ReadAt { at, bytes, into });
         }
         self.wanted.drain(..count);
     }
@@ -199,7 +199,7 @@ mod tests {
         assert!(!loader.prefetch(want(6)));
         let mut reads = Vec::new();
         loader.dispatch(usize::MAX, &mut cache, |_, op| reads.push(op));
-        let Ok([FileOp::Read { mut into, .. }]) = <[_; 1]>::try_from(reads) else { panic!() };
+        let Ok([ReadAt { mut into, .. }]) = <[_; 1]>::try_from(reads) else { panic!() };
 
         into[0].append(&[0; PAGE_BYTES]);
         let mut woken = Vec::new();

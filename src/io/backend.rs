@@ -8,10 +8,10 @@ use std::time::Duration;
 use std::{env, fmt, io};
 
 use super::blocking_pool::BlockingPool;
+use super::common::Common;
 use super::epoll::Epoll;
 use super::lock::outwait_a_dead_process;
 use super::pool::Pool;
-use super::rig::Rig;
 use super::uring::Uring;
 use super::{Bell, Caching, Io, Refusal};
 
@@ -121,22 +121,22 @@ impl Backend {
         &self,
         receive_buffers: usize,
         cpus: &[usize],
-        bell: &Arc<Bell>,
+        notifier: &Arc<Bell>,
         blocking_pool: &BlockingPool,
         lock: Option<&Arc<File>>,
     ) -> Result<Box<dyn Io>, SetupError> {
-        let rig = || -> io::Result<Rig> {
-            let needs_pool = self.driver == Driver::Epoll || self.caching == Caching::Buffered;
-            let pool = needs_pool.then(|| Pool::new(cpus, self.caching, Arc::clone(bell).into()));
-            Ok(Rig::new(Arc::clone(bell), blocking_pool.clone(), pool.transpose()?, lock.cloned()))
-        };
+        let common = || Common::new(Arc::clone(notifier), blocking_pool.clone(), lock.cloned());
+        let pool = || Pool::new(cpus, self.caching, Arc::clone(notifier).into());
         match self.driver {
-            Driver::Epoll => Ok(Box::new(Epoll::new(receive_buffers, rig()?)?)),
+            Driver::Epoll => Ok(Box::new(Epoll::new(receive_buffers, pool()?, common())?)),
             Driver::Uring => {
                 // The probe's rings count as locked memory for a moment after they are closed.
                 let ring = outwait_a_dead_process(
                     Duration::from_secs(2),
-                    || Uring::new(receive_buffers, cpus, rig()?),
+                    || {
+                        let pool = (self.caching == Caching::Buffered).then(pool).transpose()?;
+                        Uring::new(receive_buffers, cpus, pool, common())
+                    },
                     |error| error.raw_os_error() == Some(libc::ENOMEM),
                 );
                 Ok(Box::new(ring.map_err(|error| SetupError::Uring(Refusal::diagnose(&error)))?))

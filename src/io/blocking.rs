@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use super::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, Io, Op, Output, PathOp,
-    Port, Routine, Script, Slice, Token,
+    Completion, DirectBuffer, DirectoryEntry, DiskError, Executor, File, FileOp, Io, ListDirectory,
+    Op, Open, Operation, PathOp, Reactor, ReadAt, Script, Slice, Token,
 };
 
 pub struct Blocking<'a> {
@@ -34,19 +34,22 @@ impl<'a> Blocking<'a> {
         self.io.borrow().now().unix_ms
     }
 
-    pub fn path(&self, path: &Path, op: PathOp) -> Result<Output, DiskError> {
+    pub fn path<O: Operation + Into<PathOp>>(
+        &self,
+        path: &Path,
+        op: O,
+    ) -> Result<O::Output, DiskError> {
+        let op = op.into();
         let verb = op.verb();
-        let result = self.perform(Op::Path(path.into(), op)).result;
+        let result = self.perform(Op::Path(path.into(), op)).into_result::<O>();
         result.map_err(|cause| DiskError::new(verb, path, cause))
     }
 
     /// A directory's entries; none if it does not exist.
     pub fn list(&self, path: &Path) -> Result<Vec<DirectoryEntry>, DiskError> {
-        match self.path(path, PathOp::List) {
-            Ok(Output::Entries(entries)) => Ok(entries),
-            Ok(_) => unreachable!("a listing gives entries"),
+        match self.path(path, ListDirectory) {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
-            Err(error) => Err(error),
+            entries => entries,
         }
     }
 
@@ -59,22 +62,24 @@ impl<'a> Blocking<'a> {
     }
 
     fn open_with(&self, path: &Path, create: bool) -> Result<OpenFile<'_, 'a>, DiskError> {
-        let Output::File(file) = self.path(path, PathOp::Open { create })? else {
-            unreachable!("opening gives a file");
-        };
+        let file = self.path(path, Open { create })?;
         Ok(OpenFile { io: self, file, path: path.into() })
     }
 
     /// Runs a routine to its end.
-    pub fn complete<T: 'static>(&self, routine: impl AsyncFnOnce(Port) -> T + 'static) -> T {
+    pub fn complete<T: 'static>(&self, routine: impl AsyncFnOnce(Reactor) -> T + 'static) -> T {
         let (mut io, mut completions) = (self.io.borrow_mut(), Vec::new());
-        let (report, outcome) = std::sync::mpsc::channel();
-        let mut routine = Routine::new(async move |port| _ = report.send(routine(port).await));
-        while !routine.poll(Token::Script, *io) {
-            io.wait(routine.deadline(), &mut completions);
-            completions.drain(..).for_each(|completion| routine.handle(completion));
+        let mut executor = Executor::default();
+        let reactor = executor.reactor().clone();
+        executor.spawn(Box::pin(async move { routine(reactor).await }));
+        loop {
+            executor.begin_turn(*io, &mut completions);
+            if let Some(output) = executor.next_output() {
+                return output;
+            }
+            executor.submit(*io);
+            io.wait(executor.deadline(), &mut completions);
         }
-        outcome.recv().expect("it has ended")
     }
 
     pub fn run(&self, mut script: Script) -> Result<(), DiskError> {
@@ -97,13 +102,11 @@ impl OpenFile<'_, '_> {
         &self.path
     }
 
-    pub fn perform(&self, op: FileOp) -> Result<FileOp, DiskError> {
+    pub fn perform<O: Operation + Into<FileOp>>(&self, op: O) -> Result<O::Output, DiskError> {
+        let op = op.into();
         let verb = op.verb();
-        match self.io.perform(Op::File(self.file, op)) {
-            Completion { result: Err(cause), .. } => Err(DiskError::new(verb, &self.path, cause)),
-            Completion { op: Op::File(_, op), .. } => Ok(op),
-            _ => unreachable!("an operation comes back as it went"),
-        }
+        let result = self.io.perform(Op::File(self.file, op)).into_result::<O>();
+        result.map_err(|cause| DiskError::new(verb, &self.path, cause))
     }
 
     /// Reads `bytes`, rounded up to whole blocks, or as many as the file has.
@@ -113,14 +116,12 @@ impl OpenFile<'_, '_> {
 
     pub fn read_into(&self, at: u64, mut buffer: DirectBuffer) -> Result<DirectBuffer, DiskError> {
         buffer.truncate(0);
-        match self.perform(FileOp::Read { at, bytes: buffer.room(), into: vec![buffer] })? {
-            FileOp::Read { mut into, .. } => Ok(into.remove(0)),
-            _ => unreachable!("an operation comes back as it went"),
-        }
+        self.perform(ReadAt { at, bytes: buffer.room(), into: vec![buffer] })
+            .map(ReadAt::into_buffer)
     }
 
     pub fn write(&self, at: u64, bytes: Slice) -> Result<(), DiskError> {
-        self.perform(FileOp::Write { at, from: vec![bytes] }).map(drop)
+        self.perform(FileOp::Write { at, from: vec![bytes] })
     }
 
     /// Leaves the file open for someone else.

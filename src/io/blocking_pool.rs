@@ -10,44 +10,52 @@ use std::task::Waker;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Completion, DirectoryEntry, FileOp, Op, Output, PathOp, Token, file_system};
+use super::call::{BlockingOp, ObjectCall};
+use super::{Completion, DirectoryEntry, File, Output, Token, file_system};
 
 /// One slow `syncfs` must not hold up the rest, nor a burst start hundreds of threads.
 const MAX_AT_ONCE: usize = 8;
 
-pub(super) struct BlockingCall {
-    pub token: Token,
-    pub op: Op,
-    pub reply: mpsc::Sender<Completion>,
+/// Takes a completion back to the driver that submitted the operation.
+#[derive(Clone)]
+pub(super) struct CompletionSender {
+    pub sender: mpsc::Sender<Completion>,
     pub waker: Waker,
+}
+
+impl CompletionSender {
+    pub fn send(&self, completion: Completion) {
+        _ = self.sender.send(completion);
+        self.waker.wake_by_ref();
+    }
 }
 
 /// Where drivers send blocking calls. The queue is bounded by its senders' operations in flight.
 #[derive(Clone)]
 pub struct BlockingPool {
-    files: UnboundedSender<BlockingCall>,
+    files: UnboundedSender<(Token, BlockingOp, CompletionSender)>,
     /// If the broker has a bucket.
-    pub(super) objects: Option<UnboundedSender<BlockingCall>>,
+    pub(super) objects: Option<UnboundedSender<(ObjectCall, CompletionSender)>>,
 }
 
 impl BlockingPool {
-    pub(super) fn send(&self, call: BlockingCall) {
-        let objects = self.objects.as_ref().filter(|_| matches!(call.op, Op::Object(..)));
+    pub(super) fn send(&self, token: Token, op: BlockingOp, reply: &CompletionSender) {
+        let sent = self.files.send((token, op, reply.clone()));
+        assert!(sent.is_ok(), "the blocking pool's thread outlives the drivers");
+    }
+
+    pub(super) fn send_to_bucket(&self, call: ObjectCall, reply: &CompletionSender) {
+        let Some(objects) = &self.objects else {
+            return reply.send(call.end(Err(io::Error::other("the broker has no --tier"))));
+        };
         assert!(
-            objects.unwrap_or(&self.files).send(call).is_ok(),
-            "its thread outlives the drivers"
+            objects.send((call, reply.clone())).is_ok(),
+            "the bucket's thread outlives the drivers"
         );
     }
 }
 
-impl BlockingCall {
-    pub fn complete(self, result: io::Result<Output>) {
-        _ = self.reply.send(Completion { token: self.token, op: self.op, result });
-        self.waker.wake();
-    }
-}
-
-pub struct Worker(UnboundedReceiver<BlockingCall>);
+pub struct Worker(UnboundedReceiver<(Token, BlockingOp, CompletionSender)>);
 
 pub fn channel() -> (BlockingPool, Worker) {
     let (sender, receiver) = unbounded_channel();
@@ -64,57 +72,46 @@ impl Worker {
     /// Serves blocking calls until the last sender is gone.
     pub async fn run(mut self) {
         let threads = Arc::new(Semaphore::new(MAX_AT_ONCE));
-        while let Some(call) = self.0.recv().await {
+        while let Some((token, op, reply)) = self.0.recv().await {
             let permit = Arc::clone(&threads).acquire_owned().await;
             tokio::task::spawn_blocking(move || {
-                let result = perform(&call.op);
-                call.complete(result);
+                let result = perform(&op);
+                reply.send(op.end(token, result));
                 drop(permit);
             });
         }
     }
 }
 
-pub(super) fn is_blocking(op: &Op) -> bool {
+fn perform(op: &BlockingOp) -> io::Result<Output> {
+    // SAFETY: a file is closed only when its operations have completed.
+    let borrow = |file: &File| unsafe { BorrowedFd::borrow_raw(file.0) };
     match op {
-        Op::File(_, op) => matches!(op, FileOp::SyncFileSystem | FileOp::Truncate { .. }),
-        Op::Path(_, op) => !matches!(op, PathOp::Open { .. }),
-        Op::Socket(..) => false,
-        Op::Object(..) => true,
-    }
-}
-
-fn perform(op: &Op) -> io::Result<Output> {
-    match op {
-        Op::File(file, op) => {
-            // SAFETY: a file is closed only when its operations have completed.
-            let fd = unsafe { BorrowedFd::borrow_raw(file.0) };
-            if let FileOp::Truncate { bytes } = op {
-                nix::unistd::ftruncate(fd, *bytes as i64)?;
-            } else {
-                let kind = nix::sys::statfs::fstatfs(fd).ok().map(|it| it.filesystem_type());
-                file_system::sync(kind, || Ok(nix::unistd::syncfs(fd)?))?;
-                // `syncfs` may skip the device's cache when only direct overwrites are unsynced.
-                nix::unistd::fdatasync(fd)?;
-            }
+        BlockingOp::Truncate { file, bytes } => {
+            nix::unistd::ftruncate(borrow(file), *bytes as i64)?
         }
-        Op::Path(path, PathOp::MakeDirectory) => fs::create_dir_all(path)?,
-        Op::Path(path, PathOp::SyncDirectory) => fs::File::open(path)?.sync_all()?,
-        Op::Path(path, PathOp::List) => return list(path).map(Output::Entries),
-        Op::Path(path, PathOp::MeasureSpace) => {
+        BlockingOp::SyncFileSystem(file) => {
+            let fd = borrow(file);
+            let kind = nix::sys::statfs::fstatfs(fd).ok().map(|it| it.filesystem_type());
+            file_system::sync(kind, || Ok(nix::unistd::syncfs(fd)?))?;
+            // `syncfs` may skip the device's cache when only direct overwrites are unsynced.
+            nix::unistd::fdatasync(fd)?;
+        }
+        BlockingOp::MakeDirectory(path) => fs::create_dir_all(path)?,
+        BlockingOp::SyncDirectory(path) => fs::File::open(path)?.sync_all()?,
+        BlockingOp::List(path) => return list(path).map(Output::Entries),
+        BlockingOp::MeasureSpace(path) => {
             let space = nix::sys::statvfs::statvfs(path)?;
             // Some, such as ramfs, keep no count.
             let blocks = if space.blocks() == 0 { u64::MAX } else { space.blocks_available() };
             return Ok(Output::FreeBytes(blocks.saturating_mul(space.fragment_size())));
         }
-        Op::Path(path, PathOp::Rename { to }) => fs::rename(path, to)?,
-        Op::Path(path, PathOp::Remove) => {
+        BlockingOp::Rename { from, to } => fs::rename(from, to)?,
+        BlockingOp::Remove(path) => {
             let removed =
                 if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
             removed.or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
         }
-        Op::Path(_, PathOp::Open { .. }) | Op::Socket(..) => unreachable!("the driver does these"),
-        Op::Object(..) => return Err(io::Error::other("the broker has no --tier")),
     }
     Ok(Output::Done)
 }

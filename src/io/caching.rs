@@ -22,7 +22,7 @@ use nix::errno::Errno;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::DirectBuffer;
-use super::flight::FILE_MODE;
+use super::arguments::FILE_MODE;
 
 const PROBE: &str = "direct-io-probe";
 /// To the kernel, no length means up to the end.

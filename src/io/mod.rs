@@ -11,15 +11,16 @@
 //!   that completed before it was submitted. A name is durable once its directory is synced.
 //! - A socket may block or not, and may pass to another driver while it has nothing in flight.
 //!
-//! [`Backend`] chooses between the two real drivers, and makes them.
+//! [`Backend`] chooses between the two real drivers, and makes them. An [`Operation`]'s type says what
+//! comes back from it, and the [`Executor`] runs `async` routines on any driver.
 //!
 //! This is the only module with `unsafe` code.
 #![allow(unsafe_code)]
 
 #[cfg(test)]
 pub mod allocations;
+mod arguments;
 mod backend;
-mod bell;
 #[cfg(feature = "server")]
 pub mod bench;
 mod blocking;
@@ -28,23 +29,26 @@ pub mod blocking_pool;
 pub mod bucket;
 mod buffer;
 mod caching;
+mod call;
+mod common;
 #[cfg(test)]
 mod contract;
 mod epoll;
 mod error;
+mod executor;
+mod file;
 mod file_system;
-mod flight;
 pub mod lock;
 mod message;
+mod notifier;
 mod object;
 mod op;
+mod operation;
 mod pool;
 pub mod process;
 #[cfg(feature = "server")]
 pub mod queued;
 mod refusal;
-mod rig;
-mod routine;
 mod script;
 #[cfg(test)]
 pub mod sim;
@@ -55,19 +59,19 @@ use std::net::IpAddr;
 use std::task::Waker;
 
 pub use backend::{Backend, Driver, DriverChoice, SetupError};
-pub use bell::Bell;
 pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
 pub use caching::Caching;
 pub use error::{DiskError, is_out_of_space};
+pub use executor::{Executor, Reactor, Requests, Routine};
+pub use file::{DirectoryEntry, File, FileOp, PathOp, ReadAt};
 pub use file_system::SYNC_EACH_FILE;
 pub use message::Message;
+pub use notifier::Bell;
 pub use object::{CONDITION_FAILED, Condition, Lease, Listing, ObjectOp, Version, has_ended};
-pub use op::{
-    Completion, DirectoryEntry, File, FileOp, Op, Output, PathOp, Socket, SocketOp, Token,
-};
+pub use op::{Completion, Op, Output, Socket, SocketOp, Token};
+pub use operation::{GetObject, ListDirectory, ListObjects, MeasureSpace, Open, Operation};
 pub use refusal::Refusal;
-pub use routine::{Port, Routine};
 pub use script::Script;
 pub use tunnel::Tunnel;
 
@@ -87,6 +91,6 @@ pub trait Io {
     fn peer(&self, socket: Socket) -> Option<IpAddr>;
 
     /// Ends the current or the next [`Io::wait`], from any thread.
-    #[cfg_attr(not(test), allow(dead_code, reason = "a real driver is made with its bell"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "a real driver is made with its notifier"))]
     fn waker(&self) -> Waker;
 }

@@ -14,7 +14,7 @@
 use std::io::ErrorKind;
 use std::sync::Weak;
 
-use super::{DirectBuffer, DirectoryEntry, FileOp, Slice};
+use super::{DirectoryEntry, ReadAt, Slice};
 
 /// Whoever waits for an operation holds the other end. `None` never ends.
 pub type Lease = Option<Weak<()>>;
@@ -56,10 +56,9 @@ impl Condition {
 
 #[derive(Debug)]
 pub enum ObjectOp {
-    /// One ranged request. It fills the empty, unshared buffers in turn, with `bytes` in all, or as
-    /// many as the object has from `at` on. If it fails, they are empty.
-    Read { at: u64, bytes: usize, into: Vec<DirectBuffer> },
-    /// Gives [`Output::Object`](super::Output::Object): all of a small one, and its version.
+    /// One ranged request. If it fails, its buffers are empty.
+    Read(ReadAt),
+    /// [`GetObject`](super::GetObject) gives all of a small object, and its version.
     Get,
     /// Fails with [`CONDITION_FAILED`] unless the condition holds.
     Put { from: Slice, condition: Condition },
@@ -74,7 +73,7 @@ pub enum ObjectOp {
     /// Drops the unfinished uploads whose keys start with this one, whichever process began them.
     /// That only saves space, so a real bucket logs a failure and reports success.
     Abandon,
-    /// Gives [`Output::Listing`](super::Output::Listing). The key is empty or ends with `/`.
+    /// [`ListObjects`](super::ListObjects) gives a page of the listing.
     List { page: Option<String> },
     /// Succeeds if there is none.
     Delete,
@@ -89,21 +88,10 @@ pub struct Listing {
 }
 
 impl ObjectOp {
-    /// Those who read a file need not know that it is an object.
-    pub fn from_read(read: FileOp) -> Self {
-        let FileOp::Read { at, bytes, into } = read else { unreachable!("it is no read") };
-        Self::Read { at, bytes, into }
-    }
-
-    pub fn into_read(self) -> FileOp {
-        let Self::Read { at, bytes, into } = self else { unreachable!("it is no read") };
-        FileOp::Read { at, bytes, into }
-    }
-
     /// For messages that go "cannot … KEY".
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Read { .. } | Self::Get => "read",
+            Self::Read(_) | Self::Get => "read",
             Self::Put { .. } | Self::Begin | Self::Part { .. } | Self::Finish => "upload",
             Self::Abandon => "drop the unfinished uploads in",
             Self::List { .. } => "list",

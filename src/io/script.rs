@@ -2,25 +2,33 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::{mem, vec};
 
 use super::{Completion, DirectBuffer, DiskError, File, FileOp, Op, Output, PathOp};
 
 #[derive(Default)]
 pub struct Script {
     steps: VecDeque<Step>,
-    open: Option<(File, PathBuf)>,
+    /// The file of the present step, with the operations that are yet to start on it.
+    open: Option<(File, vec::IntoIter<FileOp>)>,
+    /// What follows the open that is in flight.
+    after_open: Vec<FileOp>,
+    /// The verb and the path of the operation in flight.
+    verb: &'static str,
+    path: PathBuf,
     error: Option<DiskError>,
 }
 
-enum Step {
-    Path(PathBuf, PathOp),
-    /// On the file that was opened last.
-    File(FileOp),
+struct Step {
+    path: PathBuf,
+    op: PathOp,
+    /// If `op` opens a file, these are performed on the file before it is closed.
+    on_file: Vec<FileOp>,
 }
 
 impl Script {
     pub fn path(&mut self, path: impl Into<PathBuf>, op: PathOp) {
-        self.steps.push_back(Step::Path(path.into(), op));
+        self.steps.push_back(Step { path: path.into(), op, on_file: Vec::new() });
     }
 
     /// Writes `bytes`, padded to whole blocks, and syncs them. It creates the file if need be, but
@@ -57,33 +65,34 @@ impl Script {
     }
 
     fn on_file(&mut self, path: impl Into<PathBuf>, ops: impl IntoIterator<Item = FileOp>) {
-        self.path(path, PathOp::Open { create: true });
-        self.steps.extend(ops.into_iter().chain([FileOp::Close]).map(Step::File));
+        let (op, on_file) = (PathOp::Open { create: true }, Vec::from_iter(ops));
+        self.steps.push_back(Step { path: path.into(), op, on_file });
     }
 
     /// The operation to submit next. `None` means that it is time for [`Self::finish`].
     pub fn next_op(&mut self) -> Option<Op> {
-        Some(match self.steps.pop_front()? {
-            Step::Path(path, op) => Op::Path(path, op),
-            Step::File(op) => Op::File(self.open.as_ref().expect("a file is open").0, op),
-        })
+        if let Some((file, mut rest)) = self.open.take() {
+            let next = rest.next().filter(|_| self.error.is_none());
+            self.open = next.is_some().then_some((file, rest));
+            let op = next.unwrap_or(FileOp::Close);
+            self.verb = op.verb();
+            return Some(Op::File(file, op));
+        }
+        let Step { path, op, on_file } = self.steps.pop_front()?;
+        (self.verb, self.path, self.after_open) = (op.verb(), path.clone(), on_file);
+        Some(Op::Path(path, op))
     }
 
-    pub fn handle(&mut self, Completion { op, result, .. }: Completion) {
-        let (verb, path) = match op {
-            Op::Path(path, op) => (op.verb(), Some(path)),
-            Op::File(_, FileOp::Close) => ("close", self.open.take().map(|(_, path)| path)),
-            Op::File(_, op) => (op.verb(), self.open.as_ref().map(|(_, path)| path.clone())),
-            Op::Socket(..) | Op::Object(..) => unreachable!("a script has only files"),
-        };
-        let path = path.expect("a file is open");
-        match result {
-            Ok(Output::File(file)) => self.open = Some((file, path)),
+    /// Takes the completion of the last operation. After a failure the script only closes its file.
+    pub fn handle(&mut self, completion: Completion) {
+        match completion.result {
+            Ok(Output::File(file)) => {
+                self.open = Some((file, mem::take(&mut self.after_open).into_iter()))
+            }
             Ok(_) => {}
             Err(cause) => {
-                self.error.get_or_insert(DiskError::new(verb, path, cause));
+                self.error.get_or_insert(DiskError::new(self.verb, &self.path, cause));
                 self.steps.clear();
-                self.steps.extend(self.open.is_some().then_some(Step::File(FileOp::Close)));
             }
         }
     }

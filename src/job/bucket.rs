@@ -6,12 +6,14 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::sync::{Mutex, MutexGuard};
+
 use crate::base::units::{KIB, MIB};
 use crate::format::bucket::Owner;
 use crate::format::layout::Layout;
 use crate::io::{
-    CONDITION_FAILED, Completion, Condition, DirectBuffer, DirectoryEntry, DiskError, Lease,
-    ObjectOp, Op, Output, Port, Slice, Version, has_ended,
+    CONDITION_FAILED, Condition, DirectBuffer, DirectoryEntry, DiskError, GetObject, Lease,
+    ListObjects, ObjectOp, Op, Operation, Reactor, Slice, Version, has_ended,
 };
 use crate::storage::Failure;
 
@@ -21,23 +23,12 @@ const PART_BYTES: usize = if cfg!(test) { 16 * KIB } else { 5 * MIB };
 /// How often an update reads an object again after another write has come between.
 const MAX_CONFLICTS: usize = 8;
 
-/// How often a job looks whether another's claim has ended.
-const LOCK_RETRY: Duration = Duration::from_millis(20);
-
 /// The jobs of one thread claim the bucket one at a time.
 #[derive(Clone, Default)]
-pub struct ClaimLock(Rc<Cell<bool>>);
-
-pub struct ClaimGuard<'a>(&'a ClaimLock);
-
-impl Drop for ClaimGuard<'_> {
-    fn drop(&mut self) {
-        self.0.0.set(false);
-    }
-}
+pub struct ClaimLock(Rc<Mutex<()>>);
 
 pub struct Bucket {
-    port: Port,
+    reactor: Reactor,
     layout: Layout,
     lease: Lease,
     waited: Cell<Duration>,
@@ -45,8 +36,8 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(port: Port, layout: Layout, lease: Lease) -> Self {
-        Self { port, layout, lease, waited: Cell::default(), claim_lock: ClaimLock::default() }
+    pub fn new(reactor: Reactor, layout: Layout, lease: Lease) -> Self {
+        Self { reactor, layout, lease, waited: Cell::default(), claim_lock: ClaimLock::default() }
     }
 
     /// For a job that runs beside others.
@@ -55,16 +46,13 @@ impl Bucket {
     }
 
     /// Waits until no other job is checking or claiming the bucket.
-    pub async fn lock_claims(&self) -> ClaimGuard<'_> {
-        while self.claim_lock.0.replace(true) {
-            self.port.sleep_until(self.port.now() + LOCK_RETRY).await;
-        }
-        ClaimGuard(&self.claim_lock)
+    pub async fn lock_claims(&self) -> MutexGuard<'_, ()> {
+        self.claim_lock.0.lock().await
     }
 
     /// For the data directory's own record of its claims.
-    pub fn directory(&self) -> (&Port, &Path) {
-        (&self.port, self.layout.root())
+    pub fn directory(&self) -> (&Reactor, &Path) {
+        (&self.reactor, self.layout.root())
     }
 
     /// This broker.
@@ -88,9 +76,8 @@ impl Bucket {
     }
 
     async fn get_with_version(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>, Failure> {
-        match self.perform(key, ObjectOp::Get).await {
-            Ok((_, Output::Object(bytes, version))) => Ok(Some((bytes, version))),
-            Ok(_) => unreachable!("it was asked for"),
+        match self.perform(key, GetObject).await {
+            Ok(object) => Ok(Some(object)),
             Err(Failure::Disk(_)) => Ok(None),
             Err(failure) => Err(failure),
         }
@@ -115,23 +102,20 @@ impl Bucket {
                 {
                     conflicts += 1
                 }
-                outcome => return outcome.map(drop),
+                outcome => return outcome,
             }
         }
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Failure> {
-        self.perform(key, ObjectOp::Delete).await.map(drop)
+        self.perform(key, ObjectOp::Delete).await
     }
 
     /// What lies directly under a key.
     pub async fn list(&self, key: &str) -> Result<Vec<DirectoryEntry>, Failure> {
         let (mut entries, mut page) = (Vec::new(), None);
         loop {
-            let (_, Output::Listing(listing)) = self.perform(key, ObjectOp::List { page }).await?
-            else {
-                unreachable!("a listing was asked for");
-            };
+            let listing = self.perform(key, ListObjects { page }).await?;
             entries.extend(listing.entries);
             page = listing.next_page;
             if page.is_none() {
@@ -146,24 +130,28 @@ impl Bucket {
     }
 
     /// An object that is not there fails like a file that is not.
-    pub async fn perform(&self, key: &str, op: ObjectOp) -> Result<(ObjectOp, Output), Failure> {
-        let (verb, is_read) = (op.verb(), matches!(op, ObjectOp::Read { .. } | ObjectOp::Get));
+    pub async fn perform<O: Operation + Into<ObjectOp>>(
+        &self,
+        key: &str,
+        op: O,
+    ) -> Result<O::Output, Failure> {
+        let op = op.into();
+        let (verb, is_read) = (op.verb(), matches!(op, ObjectOp::Read(_) | ObjectOp::Get));
         if has_ended(&self.lease) {
             return Err(Failure::Cancelled);
         }
-        let began = self.port.now();
-        let completion = self.port.perform(Op::Object(key.into(), op, self.lease.clone())).await;
-        self.waited.update(|waited| waited + (self.port.now() - began));
-        match completion {
-            Completion { result: Err(_), .. } if has_ended(&self.lease) => Err(Failure::Cancelled),
-            Completion { result: Err(cause), .. } => {
-                let error = DiskError::new(verb, self.layout.object(key), cause);
-                let is_missing = is_read && error.is_not_found();
-                Err(if is_missing { Failure::Disk(error) } else { Failure::Bucket(error) })
+        let began = self.reactor.now();
+        let result =
+            self.reactor.perform::<O>(Op::Object(key.into(), op, self.lease.clone())).await;
+        self.waited.update(|waited| waited + (self.reactor.now() - began));
+        result.map_err(|cause| {
+            let error = DiskError::new(verb, self.layout.object(key), cause);
+            match is_read && error.is_not_found() {
+                _ if has_ended(&self.lease) => Failure::Cancelled,
+                true => Failure::Disk(error),
+                false => Failure::Bucket(error),
             }
-            Completion { op: Op::Object(_, op, _), result: Ok(output), .. } => Ok((op, output)),
-            _ => unreachable!("an operation comes back as it went"),
-        }
+        })
     }
 }
 
@@ -199,7 +187,7 @@ impl Upload<'_> {
         } else {
             ObjectOp::Put { from: self.take_part(), condition: Condition::Always }
         };
-        self.bucket.perform(&self.key, last).await.map(drop)
+        self.bucket.perform(&self.key, last).await
     }
 
     async fn send_part(&mut self) -> Result<(), Failure> {
@@ -207,7 +195,7 @@ impl Upload<'_> {
             self.bucket.perform(&self.key, ObjectOp::Begin).await?;
         }
         let part = ObjectOp::Part { from: self.take_part(), window: self.window };
-        self.bucket.perform(&self.key, part).await.map(drop)
+        self.bucket.perform(&self.key, part).await
     }
 
     fn take_part(&mut self) -> Slice {

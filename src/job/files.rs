@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Weak;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::bucket::{Bucket, ClaimLock};
 use crate::base::ids::{LogFile, LogId, Shelf};
 use crate::base::limits::Limits;
@@ -14,8 +16,8 @@ use crate::base::units::MIB;
 use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
 use crate::io::{
-    Completion, DirectBuffer, DirectoryEntry, DiskError, File, FileOp, ObjectOp, Op, Output,
-    PathOp, Port, Script,
+    DirectBuffer, DirectoryEntry, DiskError, File, FileOp, ListDirectory, MeasureSpace, Op, Open,
+    Operation, PathOp, Reactor, ReadAt, Script,
 };
 use crate::storage::Failure;
 
@@ -35,7 +37,7 @@ pub struct Room {
 pub struct Files {
     pub log: LogId,
     pub bucket: Bucket,
-    port: Port,
+    reactor: Reactor,
     layout: Layout,
     lease: Weak<()>,
     /// The most recently used last.
@@ -49,12 +51,18 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(port: Port, layout: Layout, log: LogId, lease: Weak<()>, limits: &Limits) -> Self {
+    pub fn new(
+        reactor: Reactor,
+        layout: Layout,
+        log: LogId,
+        lease: Weak<()>,
+        limits: &Limits,
+    ) -> Self {
         Self {
             log,
-            bucket: Bucket::new(port.clone(), layout.clone(), Some(lease.clone())),
-            rested: Cell::new(Some(port.now())),
-            port,
+            bucket: Bucket::new(reactor.clone(), layout.clone(), Some(lease.clone())),
+            rested: Cell::new(Some(reactor.now())),
+            reactor,
             layout,
             lease,
             open: RefCell::default(),
@@ -83,25 +91,19 @@ impl Files {
     }
 
     pub async fn list(&self, directory: PathBuf) -> Result<Vec<DirectoryEntry>, Failure> {
-        let Output::Entries(entries) = self.on_path(directory, PathOp::List).await? else {
-            unreachable!("a listing gives entries");
-        };
-        Ok(entries)
+        self.on_path(directory, ListDirectory).await
     }
 
     pub async fn room(&self) -> Room {
-        let free_bytes = match self.on_path(self.directory(), PathOp::MeasureSpace).await {
-            Ok(Output::FreeBytes(bytes)) => bytes,
-            // If the file system will not say, a write will.
-            _ => u64::MAX,
-        };
+        // If the file system will not say, a write will.
+        let free_bytes = self.on_path(self.directory(), MeasureSpace).await.unwrap_or(u64::MAX);
         let is_short = *self.is_short.get_or_init(|| free_bytes / 3 * 2 < self.reserve_bytes);
         let floor_bytes = if is_short { self.reserve_bytes / 2 } else { self.reserve_bytes };
         Room { bytes: free_bytes.saturating_sub(floor_bytes), is_short }
     }
 
     pub async fn sync_directory(&self) -> Result<(), Failure> {
-        self.on_path(self.directory(), PathOp::SyncDirectory).await.map(drop)
+        self.on_path(self.directory(), PathOp::SyncDirectory).await
     }
 
     /// Makes an empty file, in place of any that an earlier attempt left.
@@ -112,13 +114,13 @@ impl Files {
 
     pub async fn remove(&self, file: LogFile) -> Result<(), Failure> {
         self.close(|other| other == file).await;
-        self.on_path(self.path(file), PathOp::Remove).await.map(drop)
+        self.on_path(self.path(file), PathOp::Remove).await
     }
 
     /// The new name is not synced.
     pub async fn rename(&self, file: LogFile, to: LogFile) -> Result<(), Failure> {
         self.close(|other| other == file).await;
-        self.on_path(self.path(file), PathOp::Rename { to: self.path(to) }).await.map(drop)
+        self.on_path(self.path(file), PathOp::Rename { to: self.path(to) }).await
     }
 
     /// Writes a buffer of whole blocks, and empties it.
@@ -147,67 +149,63 @@ impl Files {
         at: u64,
         bytes: usize,
     ) -> Result<DirectBuffer, Failure> {
-        match self
-            .perform(file, FileOp::Read { at, bytes, into: vec![DirectBuffer::new(bytes)] })
-            .await?
-        {
-            FileOp::Read { mut into, .. } => Ok(into.remove(0)),
-            _ => unreachable!("an operation comes back as it went"),
-        }
+        let read = ReadAt::new(at, bytes);
+        let read = if file.is_remote() {
+            self.read_object(file, read).await
+        } else {
+            self.perform(file, read).await
+        };
+        read.map(ReadAt::into_buffer)
     }
 
-    /// An object can only be read.
-    pub async fn perform(&self, file: LogFile, op: FileOp) -> Result<FileOp, Failure> {
-        if file.is_remote() {
-            let (key, read) = (object_key(self.log.file(file)), ObjectOp::from_read(op));
-            return Ok(Box::pin(self.bucket.perform(&key, read)).await?.0.into_read());
-        }
-        let handle = self.handle(file, false).await?;
-        self.outcome(file, self.step(Op::File(handle, op)).await?)
+    /// Performs an operation on a local file.
+    pub async fn perform<O: Operation + Into<FileOp>>(
+        &self,
+        file: LogFile,
+        op: O,
+    ) -> Result<O::Output, Failure> {
+        let (handle, op) = (self.handle(file, false).await?, op.into());
+        self.await_turn().await?;
+        let verb = op.verb();
+        let result = self.reactor.perform::<O>(Op::File(handle, op)).await;
+        result.map_err(|cause| DiskError::new(verb, self.path(file), cause).into())
     }
 
-    /// Makes scattered reads in one step, and gives them back in any order.
+    /// Makes scattered reads in one step.
     pub async fn read_all(
         &self,
         file: LogFile,
-        reads: Vec<FileOp>,
-    ) -> Result<Vec<FileOp>, Failure> {
+        reads: Vec<ReadAt>,
+    ) -> Result<Vec<ReadAt>, Failure> {
         if file.is_remote() {
             let mut done = Vec::new();
             for read in reads {
-                done.push(self.perform(file, read).await?);
+                done.push(self.read_object(file, read).await?);
             }
             return Ok(done);
         }
         let handle = self.handle(file, false).await?;
         self.await_turn().await?;
-        let done = self
-            .port
-            .perform_all(reads.into_iter().map(|read| Op::File(handle, read)).collect())
-            .await;
-        done.into_iter().map(|completion| self.outcome(file, completion)).collect()
+        let start = |read: ReadAt| self.reactor.perform::<ReadAt>(Op::File(handle, read.into()));
+        let done: Result<_, _> = join_all(reads.into_iter().map(start)).await.into_iter().collect();
+        done.map_err(|cause| DiskError::new("read", self.path(file), cause).into())
     }
 
-    fn outcome(
-        &self,
-        file: LogFile,
-        Completion { op, result, .. }: Completion,
-    ) -> Result<FileOp, Failure> {
-        let Op::File(_, op) = op else { unreachable!("an operation comes back as it went") };
-        result.map_err(|cause| DiskError::new(op.verb(), self.path(file), cause))?;
-        Ok(op)
+    async fn read_object(&self, file: LogFile, read: ReadAt) -> Result<ReadAt, Failure> {
+        // Boxed, so that the futures of local reads stay small.
+        Box::pin(self.bucket.perform(&object_key(self.log.file(file)), read)).await
     }
 
     /// A script is short, and runs to its end even if the job is called off.
     pub async fn run(&self, script: Script) -> Result<(), Failure> {
-        Ok(self.port.run(script).await?)
+        Ok(self.reactor.run(script).await?)
     }
 
     /// Whatever matters has been synced, so closing has nothing to report.
     pub async fn close(&self, picks: impl Fn(LogFile) -> bool) {
         let picked: Vec<_> = self.open.borrow_mut().extract_if(.., |it| picks(it.0)).collect();
         for (_, handle) in picked {
-            self.port.perform(Op::File(handle, FileOp::Close)).await;
+            _ = self.reactor.perform::<FileOp>(Op::File(handle, FileOp::Close)).await;
         }
     }
 
@@ -218,10 +216,7 @@ impl Files {
             None => {
                 let surplus = self.open.borrow().iter().rev().nth(MAX_OPEN - 1).map(|it| it.0);
                 self.close(|other| Some(other) == surplus).await;
-                match self.on_path(self.path(file), PathOp::Open { create }).await? {
-                    Output::File(handle) => handle,
-                    _ => unreachable!("opening gives a file"),
-                }
+                self.on_path(self.path(file), Open { create }).await?
             }
         };
         self.open.borrow_mut().push((file, handle));
@@ -232,25 +227,26 @@ impl Files {
         self.layout.file(self.log.file(file))
     }
 
-    pub async fn on_path(&self, path: PathBuf, op: PathOp) -> Result<Output, Failure> {
+    pub async fn on_path<O: Operation + Into<PathOp>>(
+        &self,
+        path: PathBuf,
+        op: O,
+    ) -> Result<O::Output, Failure> {
+        self.await_turn().await?;
+        let op = op.into();
         let verb = op.verb();
-        let result = self.step(Op::Path(path.clone(), op)).await?.result;
+        let result = self.reactor.perform::<O>(Op::Path(path.clone(), op)).await;
         result.map_err(|cause| DiskError::new(verb, path, cause).into())
     }
 
     pub async fn rest(&self) {
         // Waiting for the bucket is no work.
         self.rested.update(|it| it.map(|it| it + self.bucket.take_wait()));
-        let worked = self.rested.get().map_or(Duration::ZERO, |it| self.port.now() - it);
+        let worked = self.rested.get().map_or(Duration::ZERO, |it| self.reactor.now() - it);
         if worked >= MIN_REST {
-            self.port.sleep_until(self.port.now() + worked.min(MAX_REST)).await;
-            self.rested.set(Some(self.port.now()));
+            self.reactor.sleep(worked.min(MAX_REST)).await;
+            self.rested.set(Some(self.reactor.now()));
         }
-    }
-
-    async fn step(&self, op: Op) -> Result<Completion, Failure> {
-        self.await_turn().await?;
-        Ok(self.port.perform(op).await)
     }
 
     async fn await_turn(&self) -> Result<(), Failure> {

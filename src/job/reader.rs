@@ -13,7 +13,7 @@ use crate::cache::{Cache, Loader, PageId};
 use crate::format::checkpoint::Totals;
 use crate::format::manifest::{Manifest, Partition};
 use crate::format::pack::Provenance;
-use crate::io::FileOp;
+use crate::io::ReadAt;
 use crate::partition::LogError;
 use crate::storage::{Cursor, Failure, Fates, Interrupt, Pieces, View};
 
@@ -197,8 +197,7 @@ impl<'a> Reader<'a> {
                 }
                 reads => reads?,
             };
-            for read in reads {
-                let FileOp::Read { at, into, .. } = read else { unreachable!("a load is a read") };
+            for ReadAt { at, into, .. } in reads {
                 let (first, mut loaded) = (PageId::holding(file, at), Ok(()));
                 self.loader.complete(first, into, &mut self.cache, |_, it| loaded = loaded.and(it));
                 loaded.map_err(|page| Failure::Damaged { file, at: page.at() })?;

@@ -1,17 +1,20 @@
 //! The maintenance worker, which runs every shard's slow jobs, and the queue through which they reach it.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Weak;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::task::Waker;
 
+use tokio::sync::oneshot;
+
 use super::bucket::{Bucket, ClaimLock};
 use super::files::Files;
 use crate::base::ids::LogId;
 use crate::base::limits::Limits;
-use crate::base::time::{Moment, earliest};
+use crate::base::time::Moment;
 use crate::format::layout::Layout;
-use crate::io::{Completion, Io, Routine, Token};
+use crate::io::{Completion, Executor, Io, Reactor, Routine};
 use crate::storage::Failure;
 
 /// A lane runs one job at a time. There are several, so that no long job holds up a shorter kind.
@@ -29,38 +32,27 @@ pub enum Lane {
 
 const LANES: usize = Lane::LiveSets as usize + 1;
 
-/// A sender that wakes its receiver's thread, also when it is dropped.
-struct WakingSender<T> {
+/// The sending end of a channel, which wakes the receiver's thread when it is dropped.
+#[derive(Clone)]
+struct WakingSender<S> {
     // Declared first, so that the receiver finds it gone when it wakes.
-    sender: Sender<T>,
-    bell: Bell,
+    sender: S,
+    waker: WakeOnDrop,
 }
 
 #[derive(Clone)]
-struct Bell(Waker);
+struct WakeOnDrop(Waker);
 
-impl Drop for Bell {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         self.0.wake_by_ref();
     }
 }
 
-impl<T> WakingSender<T> {
-    fn new(waker: Waker) -> (Self, Receiver<T>) {
-        let (sender, receiver) = mpsc::channel();
-        (Self { sender, bell: Bell(waker) }, receiver)
-    }
-
-    /// A receiver that has gone has stopped, and has no use for it.
-    fn send(&self, message: T) {
-        _ = self.sender.send(message);
-        self.bell.0.wake_by_ref();
-    }
-}
-
-impl<T> Clone for WakingSender<T> {
-    fn clone(&self) -> Self {
-        Self { sender: self.sender.clone(), bell: self.bell.clone() }
+impl<T> WakingSender<oneshot::Sender<T>> {
+    /// A receiver that has gone has no use for the outcome.
+    fn report(self, outcome: T) {
+        _ = self.sender.send(outcome);
     }
 }
 
@@ -68,17 +60,17 @@ pub struct QueuedJob {
     lane: Lane,
     /// The job stops at its next step once this is dead.
     lease: Weak<()>,
-    start: Box<dyn FnOnce(Layout, Limits, ClaimLock) -> Routine + Send>,
+    start: Box<dyn FnOnce(Reactor, Layout, Limits, ClaimLock) -> Routine<Lane> + Send>,
 }
 
 /// The maintenance worker ends when this and every job sender are gone.
-pub struct JobQueue(WakingSender<QueuedJob>);
+pub struct JobQueue(WakingSender<Sender<QueuedJob>>);
 
 impl JobQueue {
     /// `waker` is the maintenance worker's, and the receiver is for [`MaintenanceWorker::new`].
     pub fn new(waker: Waker) -> (Self, Receiver<QueuedJob>) {
-        let (line, orders) = WakingSender::new(waker);
-        (Self(line), orders)
+        let (sender, orders) = mpsc::channel();
+        (Self(WakingSender { sender, waker: WakeOnDrop(waker) }), orders)
     }
 
     /// A job sender for the shard that `waker` wakes.
@@ -90,21 +82,26 @@ impl JobQueue {
 /// A shard has at most two jobs in each lane, which bounds the maintenance worker's queues.
 #[derive(Clone)]
 pub struct JobSender {
-    orders: WakingSender<QueuedJob>,
+    orders: WakingSender<Sender<QueuedJob>>,
     waker: Waker,
 }
 
 /// Gives a job's outcome. The shard is woken when that is ready.
-pub struct JobHandle<T>(Receiver<Result<T, Failure>>);
+pub struct JobHandle<T>(RefCell<oneshot::Receiver<Result<T, Failure>>>);
 
 impl<T> JobHandle<T> {
     /// The job no longer uses any file by then.
     pub fn outcome(&self) -> Option<Result<T, Failure>> {
-        match self.0.try_recv() {
+        match self.0.borrow_mut().try_recv() {
             Ok(outcome) => Some(outcome),
-            Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Disconnected) => Some(Err(Failure::Cancelled)),
+            Err(oneshot::error::TryRecvError::Empty) => None,
+            Err(oneshot::error::TryRecvError::Closed) => Some(Err(Failure::Cancelled)),
         }
+    }
+
+    /// Like [`Self::outcome`], for a routine on the shard that has ordered the job.
+    pub async fn wait(self) -> Result<T, Failure> {
+        self.0.into_inner().await.unwrap_or(Err(Failure::Cancelled))
     }
 }
 
@@ -117,19 +114,20 @@ impl JobSender {
         lease: Weak<()>,
         job: impl AsyncFnOnce(&Files, &Limits) -> Result<T, Failure> + Send + 'static,
     ) -> JobHandle<T> {
-        let ((report, job_handle), own_lease) =
-            (WakingSender::new(self.waker.clone()), lease.clone());
-        let start = Box::new(move |layout, limits, claim_lock| {
-            Routine::new(async move |port| {
-                let files = Files::new(port, layout, log, own_lease, &limits).sharing(claim_lock);
+        let ((sender, job_handle), own_lease) = (self.outcome_channel(), lease.clone());
+        let start = Box::new(move |reactor, layout, limits, claim_lock| -> Routine<Lane> {
+            Box::pin(async move {
+                let files =
+                    Files::new(reactor, layout, log, own_lease, &limits).sharing(claim_lock);
                 let outcome = job(&files, &limits).await;
                 files.close(|_| true).await;
-                report.send(outcome);
+                sender.report(outcome);
                 files.rest().await;
+                lane
             })
         });
-        self.orders.send(QueuedJob { lane, lease, start });
-        JobHandle(job_handle)
+        self.send(QueuedJob { lane, lease, start });
+        job_handle
     }
 
     /// Likewise for a job that is of no one log.
@@ -139,22 +137,41 @@ impl JobSender {
         lease: Weak<()>,
         job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + Send + 'static,
     ) -> JobHandle<T> {
-        let ((report, job_handle), own_lease) =
-            (WakingSender::new(self.waker.clone()), lease.clone());
-        let start = Box::new(move |layout, _, claim_lock| {
-            Routine::new(async move |port| {
-                let bucket = Bucket::new(port, layout, Some(own_lease)).sharing(claim_lock);
-                report.send(job(&bucket).await)
+        let ((sender, job_handle), own_lease) = (self.outcome_channel(), lease.clone());
+        let start = Box::new(move |reactor, layout, _, claim_lock| -> Routine<Lane> {
+            Box::pin(async move {
+                let bucket = Bucket::new(reactor, layout, Some(own_lease)).sharing(claim_lock);
+                sender.report(job(&bucket).await);
+                lane
             })
         });
-        self.orders.send(QueuedJob { lane, lease, start });
-        JobHandle(job_handle)
+        self.send(QueuedJob { lane, lease, start });
+        job_handle
     }
 
     /// Has the maintenance worker look for leases that have ended.
     pub fn nudge(&self) {
-        self.orders.bell.0.wake_by_ref();
+        self.orders.waker.0.wake_by_ref();
     }
+
+    /// A maintenance worker that has stopped drops the job, which cancels it.
+    fn send(&self, job: QueuedJob) {
+        _ = self.orders.sender.send(job);
+        self.nudge();
+    }
+
+    fn outcome_channel<T>(
+        &self,
+    ) -> (WakingSender<oneshot::Sender<Result<T, Failure>>>, JobHandle<T>) {
+        let (sender, receiver) = oneshot::channel();
+        (WakingSender { sender, waker: WakeOnDrop(self.waker.clone()) }, JobHandle(receiver.into()))
+    }
+}
+
+#[derive(Default)]
+struct LaneState {
+    waiting: VecDeque<QueuedJob>,
+    is_busy: bool,
 }
 
 pub struct MaintenanceWorker {
@@ -162,9 +179,10 @@ pub struct MaintenanceWorker {
     layout: Layout,
     limits: Limits,
     claim_lock: ClaimLock,
-    /// For each lane, the orders that wait and the one in hand.
-    lanes: [(VecDeque<QueuedJob>, Option<Routine>); LANES],
-    is_dismissed: bool,
+    lanes: [LaneState; LANES],
+    /// Each job's routine ends with its lane.
+    executor: Executor<Lane>,
+    is_stopping: bool,
 }
 
 impl MaintenanceWorker {
@@ -175,7 +193,8 @@ impl MaintenanceWorker {
             limits,
             claim_lock: ClaimLock::default(),
             lanes: Default::default(),
-            is_dismissed: false,
+            executor: Executor::default(),
+            is_stopping: false,
         }
     }
 
@@ -183,7 +202,7 @@ impl MaintenanceWorker {
         let mut completions = Vec::new();
         loop {
             self.turn(io, &mut completions);
-            if self.is_dismissed && self.lanes.iter().all(|(_, routine)| routine.is_none()) {
+            if self.is_stopping && self.executor.is_empty() {
                 return;
             }
             io.wait(self.deadline(), &mut completions);
@@ -191,33 +210,37 @@ impl MaintenanceWorker {
     }
 
     pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) {
-        for completion in completions.drain(..) {
-            let Token::Routine(lane) = completion.token else {
-                unreachable!("it runs only routines")
-            };
-            self.lanes[lane].1.as_mut().expect("it waits for this").handle(completion);
-        }
-        self.is_dismissed = loop {
+        self.executor.begin_turn(io, completions);
+        self.is_stopping = loop {
             match self.orders.try_recv() {
-                Ok(order) => self.lanes[order.lane as usize].0.push_back(order),
+                Ok(order) => self.lanes[order.lane as usize].waiting.push_back(order),
                 Err(error) => break error == TryRecvError::Disconnected,
             }
         };
-        for (lane, (waiting, routine)) in self.lanes.iter_mut().enumerate() {
+        for lane in 0..LANES {
             // A topic's deletion waits for its jobs, but must not wait for those ahead of them.
-            waiting.retain(|order| order.lease.strong_count() > 0);
-            while routine.as_mut().is_none_or(|routine| routine.poll(Token::Routine(lane), io)) {
-                *routine = waiting.pop_front().map(|it| {
-                    (it.start)(self.layout.clone(), self.limits, self.claim_lock.clone())
-                });
-                if routine.is_none() {
-                    break;
-                }
-            }
+            self.lanes[lane].waiting.retain(|job| job.lease.strong_count() > 0);
+            self.start_next(lane);
         }
+        while let Some(lane) = self.executor.next_output() {
+            self.lanes[lane as usize].is_busy = false;
+            self.start_next(lane as usize);
+        }
+        self.executor.submit(io);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        earliest(self.lanes.iter().map(|(_, routine)| routine.as_ref()?.deadline()))
+        self.executor.deadline()
+    }
+
+    fn start_next(&mut self, lane: usize) {
+        let lane = &mut self.lanes[lane];
+        if !lane.is_busy
+            && let Some(job) = lane.waiting.pop_front()
+        {
+            lane.is_busy = true;
+            let (reactor, layout) = (self.executor.reactor().clone(), self.layout.clone());
+            self.executor.spawn((job.start)(reactor, layout, self.limits, self.claim_lock.clone()));
+        }
     }
 }

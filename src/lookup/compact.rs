@@ -70,7 +70,7 @@ impl Compaction {
         }
         let hashes = |input: &Arc<IndexFile>| match input.header.shape {
             Shape::Sorted(shape) => shape.hashes,
-            Shape::Chained(_) => unreachable!("sealed files are not merged"),
+            Shape::Chained(_) => input.header.items,
         };
         let mut writer =
             Writer::create(files, serial, header, items, inputs.iter().map(hashes).sum()).await?;

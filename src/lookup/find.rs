@@ -57,7 +57,7 @@ pub async fn run(
     let mut finder = Finder {
         line,
         find: &find,
-        began: line.port.now(),
+        began: line.now(),
         message_bytes: limits.request_bytes,
         page_bytes: MAX_PAGE_BYTES.min(limits.request_bytes / 4),
         found: BTreeMap::new(),
@@ -126,7 +126,7 @@ impl Finder<'_> {
                 return Ok(None);
             }
             (ceiling, limit) = (best.floor(), (2 * limit).clamp(16, MAX_CANDIDATES));
-            if self.line.port.now() - self.began >= MAX_TIME {
+            if self.line.now() - self.began >= MAX_TIME {
                 return Ok(Some(ceiling));
             }
         }
@@ -329,6 +329,6 @@ impl Finder<'_> {
     }
 
     fn patience(&self) -> Duration {
-        self.began + PATIENCE - self.line.port.now()
+        self.began + PATIENCE - self.line.now()
     }
 }

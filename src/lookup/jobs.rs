@@ -160,7 +160,7 @@ impl Lookup {
         };
         let open = {
             let weak = weak.clone();
-            move |port| Files::new(port, layout, log, weak, &limits).without_rests()
+            move |reactor| Files::new(reactor, layout, log, weak, &limits).without_rests()
         };
         match work {
             Work::Write => {
@@ -195,7 +195,7 @@ impl Lookup {
                     Mend { home, summary, gaps, step_terms: limits.keys_per_file / 16, term_limit };
                 job.memory_bytes = 2 * MIB + limits.window_bytes;
                 self.routines.start(async move |line| {
-                    Done::Job(work, Ok(Outcome::Mended(mend.step(&line).await)))
+                    Done::Job(work, Ok(Outcome::Mended(mend.step(line).await)))
                 });
             }
             Work::Sort | Work::Merge => {

@@ -104,7 +104,7 @@ impl Lookup {
             next_serial: Serial { epoch, number: 0 },
             drafts: Budget::new(limits.key_bytes),
             pages: Budget::new(limits.request_bytes),
-            routines: Routines::default(),
+            routines: Routines::new(),
             jobs: Jobs::new(job_sender),
             ready: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -139,7 +139,7 @@ impl Lookup {
 
     /// Each with the routine that waits for its reply.
     pub fn asks(&mut self) -> impl Iterator<Item = (usize, Ask)> {
-        self.routines.asks.drain(..)
+        self.routines.asks()
     }
 
     pub fn answers(&mut self) -> impl Iterator<Item = (Ticket, Answer)> {
@@ -333,7 +333,7 @@ impl Lookup {
         for (ticket, find) in self.waiting_finds.drain(..count) {
             let (permit, limits) = (self.pages.permit(), self.limits);
             self.routines.start(async move |line| {
-                Done::Found(ticket, Box::new(find::run(&line, find, permit, &limits).await))
+                Done::Found(ticket, Box::new(find::run(line, find, permit, &limits).await))
             });
         }
         self.running_finds += count;

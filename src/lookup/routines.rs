@@ -1,13 +1,7 @@
-//! The index's routines on a shard: each is `async`, and waits for one thing at a time.
+//! The index's `async` routines on a shard, and their requests to logs and to other indexes.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, VecDeque};
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::Duration;
-
-use slab::Slab;
 
 use super::index::{Request, Sight, Work};
 use super::jobs::Outcome;
@@ -15,7 +9,7 @@ use super::{FindError, Page};
 use crate::base::ids::{Home, Route, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
-use crate::io::{Completion, Io, Port, Routine, Token};
+use crate::io::{Completion, Executor, Io, Reactor, Requests};
 use crate::job::Files;
 use crate::partition::LogError;
 use crate::replica::{self, Answer, Isolation, Question, Records};
@@ -37,37 +31,29 @@ pub enum Done {
     Job(Work, Result<Outcome, Failure>),
 }
 
-#[derive(Default)]
-struct Exchange {
-    ask: Cell<Option<Ask>>,
-    reply: RefCell<Option<Reply>>,
-    done: Cell<Option<Done>>,
-}
-
-/// A routine's way to the disk, the clock and the shards.
+/// A routine's access to the logs and indexes of all shards, and to the clock.
 pub struct Line {
-    pub port: Port,
-    exchange: Rc<Exchange>,
+    reactor: Reactor,
+    to_logs: Requests<(Route, replica::Request), Result<Answer, LogError>>,
+    to_indexes: Requests<(Home, Request), Option<Box<Sight>>>,
 }
 
 impl Line {
+    pub fn now(&self) -> Moment {
+        self.reactor.now()
+    }
+
     pub async fn ask_log(&self, route: Route, question: Question) -> Result<Answer, LogError> {
-        match self.ask(Ask::Log(route, replica::Request::Query(question))).await {
-            Reply::Log(answer) => answer,
-            Reply::Index(_) => unreachable!("a log was asked"),
-        }
+        self.to_logs.send((route, replica::Request::Query(question))).await
     }
 
     /// Waits until the log shows every record that it has acknowledged so far.
     pub async fn await_acknowledged(&self, home: Home) {
-        self.ask(Ask::Log(home.route(0), replica::Request::Barrier)).await;
+        _ = self.to_logs.send((home.route(0), replica::Request::Barrier)).await;
     }
 
     pub async fn ask_index(&self, home: Home, request: Request) -> Option<Box<Sight>> {
-        match self.ask(Ask::Index(home, request)).await {
-            Reply::Index(sight) => sight,
-            Reply::Log(_) => unreachable!("an index was asked"),
-        }
+        self.to_indexes.send((home, request)).await
     }
 
     /// Whole batches up to the limit, from the first that ends after `offset`; none at the end.
@@ -120,42 +106,41 @@ impl Line {
     }
 
     pub async fn sleep(&self, duration: Duration) {
-        self.port.sleep_until(self.port.now() + duration).await;
-    }
-
-    async fn ask(&self, ask: Ask) -> Reply {
-        self.exchange.ask.set(Some(ask));
-        poll_fn(|_| self.exchange.reply.take().map_or(Poll::Pending, Poll::Ready)).await
+        self.reactor.sleep(duration).await;
     }
 }
 
-#[derive(Default)]
 pub struct Routines {
-    routines: Slab<(Routine, Rc<Exchange>)>,
-    ready: VecDeque<usize>,
-    sleeping: BTreeSet<(Moment, usize)>,
-    pub asks: Vec<(usize, Ask)>,
+    executor: Executor<Done>,
+    line: Rc<Line>,
+    asks: Vec<(usize, Ask)>,
 }
 
 impl Routines {
-    pub fn start(&mut self, routine: impl AsyncFnOnce(Line) -> Done + 'static) {
-        let exchange = Rc::new(Exchange::default());
-        let own = Rc::clone(&exchange);
-        let routine = Routine::new(async move |port| {
-            own.done.set(Some(routine(Line { port, exchange: Rc::clone(&own) }).await))
+    pub fn new() -> Self {
+        let executor = Executor::default();
+        let line = Rc::new(Line {
+            reactor: executor.reactor().clone(),
+            to_logs: Requests::default(),
+            to_indexes: Requests::default(),
         });
-        self.ready.push_back(self.routines.insert((routine, exchange)));
+        Self { executor, line, asks: Vec::new() }
+    }
+
+    pub fn start(&mut self, routine: impl AsyncFnOnce(&Line) -> Done + 'static) {
+        let line = Rc::clone(&self.line);
+        self.executor.spawn(Box::pin(async move { routine(&line).await }));
     }
 
     /// Starts a job on the files that `open` gives it.
     pub fn start_job(
         &mut self,
         work: Work,
-        open: impl FnOnce(Port) -> Files + 'static,
+        open: impl FnOnce(Reactor) -> Files + 'static,
         job: impl AsyncFnOnce(&Files) -> Result<Outcome, Failure> + 'static,
     ) {
         self.start(async move |line| {
-            let files = open(line.port);
+            let files = open(line.reactor.clone());
             let outcome = job(&files).await;
             files.close(|_| true).await;
             Done::Job(work, outcome)
@@ -163,32 +148,33 @@ impl Routines {
     }
 
     pub fn handle(&mut self, key: usize, completion: Completion) {
-        self.routines[key].0.handle(completion);
-        self.ready.push_back(key);
+        self.executor.handle(key, completion);
+    }
+
+    /// The requests since the last call, each with the key for its reply.
+    pub fn asks(&mut self) -> impl Iterator<Item = (usize, Ask)> {
+        let Line { to_logs, to_indexes, .. } = &*self.line;
+        to_logs.drain(|key, (route, request)| self.asks.push((key, Ask::Log(route, request))));
+        to_indexes.drain(|key, (home, request)| self.asks.push((key, Ask::Index(home, request))));
+        self.asks.drain(..)
     }
 
     pub fn reply(&mut self, key: usize, reply: Reply) {
-        self.routines[key].1.reply.replace(Some(reply));
-        self.ready.push_back(key);
+        match reply {
+            Reply::Log(answer) => self.line.to_logs.reply(key, answer),
+            Reply::Index(sight) => self.line.to_indexes.reply(key, sight),
+        }
     }
 
-    /// Runs those that can go on, until one ends. `now` is when the shard's turn began.
+    /// Runs the routines that can go on, until one ends. `now` is when the shard's turn began.
     pub fn next_done(&mut self, io: &mut dyn Io, now: Moment) -> Option<Done> {
-        while self.deadline().is_some_and(|due| due <= now) {
-            self.ready.extend(self.sleeping.pop_first().map(|(_, key)| key));
-        }
-        while let Some(key) = self.ready.pop_front() {
-            let (routine, exchange) = &mut self.routines[key];
-            if routine.poll(Token::Routine(key), io) {
-                return self.routines.remove(key).1.done.take();
-            }
-            self.asks.extend(exchange.ask.take().map(|ask| (key, ask)));
-            self.sleeping.extend(routine.deadline().map(|due| (due, key)));
-        }
-        None
+        self.executor.set_time(now);
+        let done = self.executor.next_output();
+        self.executor.submit(io);
+        done
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.sleeping.first().map(|&(due, _)| due)
+        self.executor.deadline()
     }
 }

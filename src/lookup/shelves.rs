@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use crate::base::ids::{Epoch, LogFile, Shelf};
+use crate::base::ids::{Epoch, LogFile, Serial, Shelf};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
 use crate::format::keys::{Header, Identity, MAX_HEADER_BYTES, Shape};
@@ -21,12 +21,11 @@ pub async fn finish(files: &Files, file: LogFile, header: &[u8]) -> Result<(), F
     Ok(())
 }
 
-/// Finishes a file so that those that it replaces may go.
+/// Finishes a compacted file so that the files that it replaces may go.
 pub async fn finish_durably(files: &Files, file: &IndexFile) -> Result<(), Failure> {
-    let Shape::Sorted(shape) = file.header.shape else { unreachable!("it has been compacted") };
     let mut header = file.identity().encode_header(&file.header);
     // A file without items ends here.
-    header.resize(shape.filter_at as usize * BLOCK_BYTES, 0);
+    header.resize(file.header.body_at() as usize * BLOCK_BYTES, 0);
     finish(files, file.id().file, &header).await?;
     files.perform(file.id().file, FileOp::Sync).await?;
     files.on_path(files.shelf(file.shelf), PathOp::SyncDirectory).await?;
@@ -51,7 +50,7 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
                 let is_whole = entry.bytes >= file.source_blocks(0) * BLOCK_BYTES as u64;
                 if is_whole { Ok(file) } else { Err(Some(FormatError::Truncated)) }
             };
-            match read_header(files, file).await?.and_then(whole) {
+            match read_header(files, file, serial).await?.and_then(whole) {
                 Ok(file) => found.push(file),
                 Err(cause) => {
                     if let Some(cause) = cause {
@@ -72,10 +71,8 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
 pub async fn read_header(
     files: &Files,
     file: LogFile,
+    serial: Serial,
 ) -> Result<Result<Header, Option<FormatError>>, Failure> {
-    let (LogFile::Keys(_, serial) | LogFile::KeysObject(serial)) = file else {
-        unreachable!("{file:?} has no keys")
-    };
     let mut bytes = files.read(file, 0, BLOCK_BYTES).await?;
     if bytes.iter().all(|&byte| byte == 0) {
         return Ok(Err(None));

@@ -17,7 +17,7 @@ use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
 use crate::base::units::KIB;
 use crate::format::bucket::{index_key, object_key};
-use crate::format::keys::{Coverage, Header, Shape};
+use crate::format::keys::{Coverage, Header};
 use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
 use crate::io::{DirectBuffer, PathOp};
@@ -103,7 +103,7 @@ impl Transfer {
 pub async fn restore(files: &Files, spec: &LogSpec, manifest: &Manifest) -> Result<(), Failure> {
     for serial in list(files).await? {
         let object = LogFile::KeysObject(serial);
-        let Ok(mut header) = shelves::read_header(files, object).await? else { continue };
+        let Ok(mut header) = shelves::read_header(files, object, serial).await? else { continue };
         let cuts =
             spec.partitions.iter().zip(&manifest.partitions).flat_map(|(&number, partition)| {
                 let later = partition.cuts.iter().filter(|cut| cut.epoch > serial.epoch);
@@ -149,17 +149,12 @@ async fn sketch(
     files.on_path(files.shelf(Shelf::Uploaded), PathOp::MakeDirectory).await?;
     files.create(file.id().file).await?;
     let [start, end] =
-        [header_blocks(&file.header), file.source_blocks(0)].map(|it| it * BLOCK_BYTES as u64);
+        [file.header.body_at(), file.source_blocks(0)].map(|it| it * BLOCK_BYTES as u64);
     for at in (start..end).step_by(COPY_BYTES) {
         files.write(file.id().file, at, &mut read(files, source, at..end).await?).await?;
     }
     shelves::finish_durably(files, &file).await?;
     Ok(file)
-}
-
-fn header_blocks(header: &Header) -> u64 {
-    let Shape::Sorted(shape) = header.shape else { unreachable!("only compacted files are sent") };
-    shape.filter_at
 }
 
 /// The first piece of a range.

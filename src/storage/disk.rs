@@ -18,9 +18,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Moment, Throttle};
 use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
-use crate::io::{
-    Completion, DiskError, File, FileOp, Io, ObjectOp, Op, Output, PathOp, Slice, Token,
-};
+use crate::io::{Completion, DiskError, File, FileOp, Io, Op, Output, PathOp, Slice, Token};
 
 /// Operations that nobody is waiting for are kept this few, so that commits find the device free.
 const MAX_BACKGROUND_OPS: usize = 4;
@@ -223,14 +221,17 @@ impl Disk {
     }
 
     pub fn submit(&mut self, file: FileId, purpose: Purpose, op: FileOp) {
-        if file.file.is_remote() {
-            self.remote_reads += 1;
-            return self.send(
-                file,
-                Some(purpose),
-                Op::Object(object_key(file), ObjectOp::from_read(op), None),
-            );
-        }
+        let op = match op {
+            FileOp::Read(read) if file.file.is_remote() => {
+                self.remote_reads += 1;
+                return self.send(
+                    file,
+                    Some(purpose),
+                    Op::Object(object_key(file), read.into(), None),
+                );
+            }
+            op => op,
+        };
         self.background_ops += usize::from(purpose.is_background());
         let slot = self.slots.entry(file).or_default();
         match slot.handle {
@@ -288,23 +289,19 @@ impl Disk {
     /// Appends the operations that this completion ends.
     pub fn handle(&mut self, key: usize, completion: Completion, done: &mut Vec<Done>) {
         let (file, purpose) = self.flights.remove(key);
-        match (purpose, completion.op) {
-            (Some(purpose), Op::File(_, op)) => {
-                self.slot(file).in_flight -= 1;
-                let failed = |cause| DiskError::new(op.verb(), self.layout.file(file), cause);
-                let result = completion.result.map(drop).map_err(failed);
-                done.push(self.finish(Done { file, purpose, op, result }));
-            }
-            (Some(purpose), Op::Object(_, op, _)) => {
-                self.remote_reads -= 1;
-                let failed = |cause| DiskError::new(op.verb(), self.layout.file(file), cause);
-                let result = completion.result.map(drop).map_err(failed);
-                done.push(Done { file, purpose, op: op.into_read(), result });
-            }
-            (None, Op::Path(_, step)) => {
-                self.continue_opening(file, &step, completion.result, done)
-            }
-            _ => unreachable!("an operation comes back as it went"),
+        let Some(purpose) = purpose else {
+            let (_, step, result) = completion.into_path_op();
+            return self.continue_opening(file, &step, result, done);
+        };
+        let (op, result) = completion.into_file_op();
+        let result =
+            result.map_err(|cause| DiskError::new(op.verb(), self.layout.file(file), cause));
+        if file.file.is_remote() {
+            self.remote_reads -= 1;
+            done.push(Done { file, purpose, op, result });
+        } else {
+            self.slot(file).in_flight -= 1;
+            done.push(self.finish(Done { file, purpose, op, result }));
         }
     }
 

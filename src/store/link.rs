@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
-use super::service::{Core, Routine};
+use super::service::{Core, Origin, Routine};
 use super::{Error, Result};
 
 /// How long a caller and the shards look for more before they sleep. Waking a core that sleeps takes
@@ -37,7 +37,12 @@ impl Link {
 
     /// A store that is closed drops the routine.
     pub fn tell(&self, routine: impl AsyncFnOnce(&Rc<Core>) + Send + 'static) {
-        _ = self.calls.send(Box::new(|core| Box::pin(async move { routine(&core).await })));
+        _ = self.calls.send(Box::new(|core| {
+            Box::pin(async move {
+                routine(&core).await;
+                Origin::Caller
+            })
+        }));
         self.waker.wake_by_ref();
     }
 

@@ -13,7 +13,7 @@ pub fn on_bucket<T: 'static>(
     job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + 'static,
 ) -> Result<T, Failure> {
     let layout = layout.clone();
-    io.complete(async |port| job(&Bucket::new(port, layout, None)).await)
+    io.complete(async |reactor| job(&Bucket::new(reactor, layout, None)).await)
 }
 
 /// Likewise for a restore, which cannot go on without the bucket. The lease gets it a job's retries.
@@ -24,7 +24,7 @@ pub fn on_bucket_patiently<T: 'static>(
 ) -> Result<T, Failure> {
     let layout = layout.clone();
     let lease = Arc::new(());
-    io.complete(async move |port| {
-        job(&Bucket::new(port, layout, Some(Arc::downgrade(&lease)))).await
+    io.complete(async move |reactor| {
+        job(&Bucket::new(reactor, layout, Some(Arc::downgrade(&lease)))).await
     })
 }

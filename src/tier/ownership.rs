@@ -16,7 +16,7 @@ use crate::format::bucket::{
 };
 use crate::format::layout::{CLAIMS, METADATA, parse_log};
 use crate::format::metadata;
-use crate::io::{Completion, DirectBuffer, DiskError, FileOp, Op, Output, PathOp, Script};
+use crate::io::{DirectBuffer, DiskError, FileOp, Op, Open, ReadAt, Script};
 use crate::job::Bucket;
 use crate::storage::Failure;
 
@@ -87,9 +87,9 @@ impl Ownership<'_> {
     }
 
     pub async fn save_claims(&self, claims: &Claims) -> Result<(), Failure> {
-        let ((port, root), mut script) = (self.0.directory(), Script::default());
+        let ((reactor, root), mut script) = (self.0.directory(), Script::default());
         script.replace(root, CLAIMS, &claims.encode());
-        Ok(port.run(script).await?)
+        Ok(reactor.run(script).await?)
     }
 
     /// The refusal of a directory that does not know all that its bucket holds.
@@ -162,22 +162,17 @@ impl Ownership<'_> {
     }
 
     async fn read_claims_file(&self, bytes: usize) -> Result<Option<DirectBuffer>, Failure> {
-        let (port, root) = self.0.directory();
+        let (reactor, root) = self.0.directory();
         let path = root.join(CLAIMS);
-        let open = Op::Path(path.clone(), PathOp::Open { create: false });
-        let file = match port.perform(open).await.result {
-            Ok(Output::File(file)) => file,
-            Ok(_) => unreachable!("opening gives a file"),
+        let open = Op::Path(path.clone(), Open { create: false }.into());
+        let file = match reactor.perform::<Open>(open).await {
+            Ok(file) => file,
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             Err(cause) => return Err(DiskError::new("open", path, cause).into()),
         };
-        let read = FileOp::Read { at: 0, bytes, into: vec![DirectBuffer::new(bytes)] };
-        let Completion { op, result, .. } = port.perform(Op::File(file, read)).await;
-        port.perform(Op::File(file, FileOp::Close)).await;
-        result.map_err(|cause| DiskError::new("read", path, cause))?;
-        let Op::File(_, FileOp::Read { mut into, .. }) = op else {
-            unreachable!("an operation comes back as it went")
-        };
-        Ok(into.pop())
+        let read = Op::File(file, ReadAt::new(0, bytes).into());
+        let read = reactor.perform::<ReadAt>(read).await;
+        _ = reactor.perform::<FileOp>(Op::File(file, FileOp::Close)).await;
+        Ok(Some(read.map_err(|cause| DiskError::new("read", path, cause))?.into_buffer()))
     }
 }

@@ -27,7 +27,7 @@ use crate::base::stages::Stages;
 use crate::base::tally::Tally;
 use crate::base::time::{Moment, earliest};
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
-use crate::io::FileOp;
+use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
 use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, Question};
 use crate::storage::{Disk, Done, Interrupt, Purpose, View};
@@ -134,7 +134,7 @@ impl Queries {
         cache: &mut Cache,
         now: Moment,
     ) {
-        let FileOp::Read { at, into, .. } = op else { unreachable!("a load is a read") };
+        let FileOp::Read(ReadAt { at, into, .. }) = op else { unreachable!("a load is a read") };
         // An error may pass, so only bytes that are not there count as damage.
         let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
         let (is_news, error, loader) = if file.file.is_remote() {
@@ -257,7 +257,7 @@ impl Queries {
         self.loader.dispatch(self.pace.allowance_bytes(now), cache, |file, read| {
             self.pace.note_read(now);
             self.reads += 1;
-            disk.submit(file, Purpose::Load, read);
+            disk.submit(file, Purpose::Load, read.into());
         });
         self.remote.dispatch(cache, disk, now);
     }

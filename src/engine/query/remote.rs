@@ -120,7 +120,7 @@ impl Remote {
                 LogFile::KeysObject(_) => self.index_reads += 1,
                 _ => self.reads += 1,
             }
-            disk.submit(file, Purpose::Load, read);
+            disk.submit(file, Purpose::Load, read.into());
         });
     }
 

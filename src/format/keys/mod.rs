@@ -138,6 +138,14 @@ impl Header {
         (256 + names + ranges * Coverage::RANGE_BYTES).div_ceil(BLOCK_BYTES) as u64
     }
 
+    /// The first block after the header.
+    pub fn body_at(&self) -> u64 {
+        match self.shape {
+            Shape::Chained(shape) => shape.slots_at,
+            Shape::Sorted(shape) => shape.filter_at,
+        }
+    }
+
     /// The first block of items.
     pub fn items_at(&self) -> u64 {
         match self.shape {

@@ -11,12 +11,22 @@ use std::time::Duration;
 use ring::digest::{SHA256, digest};
 
 use crate::io::lock::outwait_a_dead_process;
-use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, ObjectOp, Output, Version};
+use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, Output, Slice, Version};
 
 const PARTIAL: &str = ".partial";
 /// NFS shares the locks of files between machines, but not those of directories.
 const LOCK: &str = ".lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The operations that change the bucket. See [`ObjectOp`](crate::io::ObjectOp).
+pub enum Change {
+    Put(Slice, Condition),
+    Begin,
+    Part(Slice),
+    Finish,
+    Abandon,
+    Delete,
+}
 
 pub struct Directory {
     root: PathBuf,
@@ -31,7 +41,7 @@ impl Directory {
         create_directory(&self.root)
     }
 
-    /// What an [`ObjectOp::Read`] is to read.
+    /// Opens the range of an object that is to be read.
     pub fn open_range(&self, key: &str, at: u64, bytes: usize) -> io::Result<Take<File>> {
         self.check_root()?;
         let mut file = File::open(self.root.join(key))?;
@@ -39,14 +49,25 @@ impl Directory {
         Ok(file.take(bytes as u64))
     }
 
-    /// Performs any operation but a ranged read.
-    pub fn perform(&self, key: &str, op: &ObjectOp) -> io::Result<Output> {
-        let is_for_existing = matches!(op, ObjectOp::Delete | ObjectOp::Abandon);
+    pub fn get(&self, key: &str) -> io::Result<Output> {
         self.check_root()?;
-        match self.apply(key, op) {
-            Err(error) if is_for_existing && error.kind() == ErrorKind::NotFound => {
-                Ok(Output::Done)
-            }
+        let object = fs::read(self.root.join(key))?;
+        let version = version(&object);
+        Ok(Output::Object(object, version))
+    }
+
+    pub fn list(&self, key: &str) -> io::Result<Output> {
+        self.check_root()?;
+        let mut entries = list(&self.root.join(key))?;
+        entries.retain(|entry| !entry.name.ends_with(PARTIAL) && entry.name != LOCK);
+        Ok(Output::Listing(Listing { entries, next_page: None }))
+    }
+
+    pub fn change(&self, key: &str, change: &Change) -> io::Result<()> {
+        let is_for_existing = matches!(change, Change::Delete | Change::Abandon);
+        self.check_root()?;
+        match self.apply(key, change) {
+            Err(error) if is_for_existing && error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
     }
@@ -56,7 +77,7 @@ impl Directory {
         self.root.try_exists()?.then_some(()).ok_or_else(gone)
     }
 
-    fn apply(&self, key: &str, op: &ObjectOp) -> io::Result<Output> {
+    fn apply(&self, key: &str, change: &Change) -> io::Result<()> {
         let (path, partial) = (self.root.join(key), self.root.join(format!("{key}{PARTIAL}")));
         let parent = path.parent().unwrap_or(&self.root);
         let begin = || create_directory(parent).and_then(|()| File::create(&partial));
@@ -64,36 +85,19 @@ impl Directory {
         let append =
             |mut file: File, bytes: &[u8]| file.write_all(bytes).and_then(|()| file.sync_data());
         let finish = || fs::rename(&partial, &path).and_then(|()| File::open(parent)?.sync_all());
-        let changes = matches!(op, ObjectOp::Put { .. } | ObjectOp::Finish | ObjectOp::Delete);
-        let _lock = changes.then(|| self.lock()).transpose()?;
-        match op {
-            ObjectOp::Read { .. } => unreachable!("a ranged read uses `open_range`"),
-            ObjectOp::Get => {
-                let object = fs::read(&path)?;
-                let version = version(&object);
-                return Ok(Output::Object(object, version));
+        let needs_lock = matches!(change, Change::Put(..) | Change::Finish | Change::Delete);
+        let _lock = needs_lock.then(|| self.lock()).transpose()?;
+        match change {
+            Change::Put(_, condition) if !holds(condition, &path)? => {
+                Err(io::Error::new(CONDITION_FAILED, "another writer has changed it"))
             }
-            ObjectOp::Put { condition, .. } if !holds(condition, &path)? => {
-                return Err(io::Error::new(CONDITION_FAILED, "another writer has changed it"));
-            }
-            ObjectOp::Put { from, .. } => append(begin()?, from).and_then(|()| finish())?,
-            ObjectOp::Begin => _ = begin()?,
-            ObjectOp::Part { from, .. } => {
-                append(OpenOptions::new().append(true).open(&partial)?, from)?
-            }
-            ObjectOp::Finish => finish()?,
-            ObjectOp::Abandon => self.abandon(&path)?,
-            ObjectOp::List { .. } => {
-                let mut entries = list(&path)?;
-                entries.retain(|entry| !entry.name.ends_with(PARTIAL) && entry.name != LOCK);
-                return Ok(Output::Listing(Listing { entries, next_page: None }));
-            }
-            ObjectOp::Delete => {
-                fs::remove_file(&path)?;
-                self.prune(parent);
-            }
+            Change::Put(from, _) => append(begin()?, from).and_then(|()| finish()),
+            Change::Begin => begin().map(drop),
+            Change::Part(from) => append(OpenOptions::new().append(true).open(&partial)?, from),
+            Change::Finish => finish(),
+            Change::Abandon => self.abandon(&path),
+            Change::Delete => fs::remove_file(&path).map(|()| self.prune(parent)),
         }
-        Ok(Output::Done)
     }
 
     /// The lock lasts as long as the result is open.

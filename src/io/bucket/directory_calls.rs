@@ -14,10 +14,10 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::directory::Directory;
-use super::scatter;
+use super::directory::{Change, Directory};
+use super::scatter::scatter;
 use crate::base::units::KIB;
-use crate::io::{DirectBuffer, ObjectOp, Output, Slice};
+use crate::io::{DirectBuffer, ObjectOp, Output, ReadAt, Slice};
 
 const READERS: usize = 4;
 pub const THREADS: usize = READERS + 1;
@@ -44,34 +44,32 @@ impl DirectoryCalls {
     }
 
     pub async fn perform(&self, key: &str, op: &mut ObjectOp) -> io::Result<Output> {
-        let share = |from: &Slice| from.slice(0..from.len());
-        let (threads, op) = match op {
-            ObjectOp::Read { at, bytes, into } => return self.read(key, *at, *bytes, into).await,
-            ObjectOp::Get => (&self.readers, ObjectOp::Get),
-            ObjectOp::List { page } => (&self.readers, ObjectOp::List { page: page.clone() }),
-            ObjectOp::Put { from, condition } => {
-                (&self.writer, ObjectOp::Put { from: share(from), condition: condition.clone() })
+        let (key, share) = (key.to_owned(), |from: &Slice| from.slice(0..from.len()));
+        let change = match op {
+            ObjectOp::Read(ReadAt { at, bytes, into }) => {
+                return self.read(key, *at, *bytes, into).await;
             }
-            ObjectOp::Begin => (&self.writer, ObjectOp::Begin),
-            ObjectOp::Part { from, window } => {
-                (&self.writer, ObjectOp::Part { from: share(from), window: *window })
+            ObjectOp::Get => return self.call(&self.readers, move |it| it.get(&key)).await,
+            ObjectOp::List { .. } => {
+                return self.call(&self.readers, move |it| it.list(&key)).await;
             }
-            ObjectOp::Finish => (&self.writer, ObjectOp::Finish),
-            ObjectOp::Abandon => (&self.writer, ObjectOp::Abandon),
-            ObjectOp::Delete => (&self.writer, ObjectOp::Delete),
+            ObjectOp::Put { from, condition } => Change::Put(share(from), condition.clone()),
+            ObjectOp::Begin => Change::Begin,
+            ObjectOp::Part { from, .. } => Change::Part(share(from)),
+            ObjectOp::Finish => Change::Finish,
+            ObjectOp::Abandon => Change::Abandon,
+            ObjectOp::Delete => Change::Delete,
         };
-        let key = key.to_owned();
-        self.call(threads, move |directory| directory.perform(&key, &op)).await
+        self.call(&self.writer, move |it| it.change(&key, &change)).await.map(|()| Output::Done)
     }
 
     async fn read(
         &self,
-        key: &str,
+        key: String,
         at: u64,
         bytes: usize,
         mut into: &mut [DirectBuffer],
     ) -> io::Result<Output> {
-        let key = key.to_owned();
         let mut range = self.call(&self.readers, move |it| it.open_range(&key, at, bytes)).await?;
         let mut piece = Vec::with_capacity(bytes.min(PIECE_BYTES));
         loop {

@@ -9,6 +9,7 @@ mod directory_calls;
 mod retry;
 mod s3;
 mod s3_error;
+mod scatter;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -23,12 +24,12 @@ use tokio::time::timeout;
 pub use self::address::Address;
 use self::directory_calls::{DirectoryCalls, THREADS};
 use self::retry::Retries;
+pub use self::s3::MAX_AT_ONCE;
 use self::s3::S3;
-use super::blocking_pool::{BlockingCall, BlockingPool};
-use super::{DirectBuffer, Lease, ObjectOp, Op, Output, has_ended, process};
+use super::blocking_pool::{BlockingPool, CompletionSender};
+use super::call::ObjectCall;
+use super::{Lease, ObjectOp, Output, has_ended, process};
 
-/// Each has a connection and its buffers.
-pub const MAX_AT_ONCE: usize = 16;
 const LOOK_AT_LEASES: Duration = Duration::from_millis(100);
 /// Uploads and the start wait for the clean-up of unfinished uploads, and can do without it.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -64,18 +65,18 @@ pub fn start(
     Ok(())
 }
 
-async fn serve(bucket: Bucket, mut blocking_pool: UnboundedReceiver<BlockingCall>) {
+async fn serve(bucket: Bucket, mut calls: UnboundedReceiver<(ObjectCall, CompletionSender)>) {
     let bucket = Rc::new(bucket);
-    while let Some(mut call) = blocking_pool.recv().await {
+    while let Some((mut call, reply)) = calls.recv().await {
         let bucket = Rc::clone(&bucket);
         spawn_local(async move {
-            let (key, op, lease) = parts(&mut call);
+            let ObjectCall { key, op, lease, .. } = &mut call;
             let result = tokio::select! {
                 result = bucket.perform(key, op, lease) => result,
                 () = end_of(lease) => Err(io::ErrorKind::Interrupted.into()),
             };
             let result = result.inspect_err(|_| empty(op));
-            call.complete(result);
+            reply.send(call.end(result));
         });
     }
 }
@@ -122,13 +123,6 @@ impl Bucket {
     }
 }
 
-fn parts(call: &mut BlockingCall) -> (&str, &mut ObjectOp, &Lease) {
-    let Op::Object(key, op, lease) = &mut call.op else {
-        unreachable!("only objects are sent here")
-    };
-    (key, op, lease)
-}
-
 async fn end_of(lease: &Lease) {
     while !has_ended(lease) {
         tokio::time::sleep(LOOK_AT_LEASES).await;
@@ -136,17 +130,7 @@ async fn end_of(lease: &Lease) {
 }
 
 fn empty(op: &mut ObjectOp) {
-    if let ObjectOp::Read { into, .. } = op {
-        into.iter_mut().for_each(|buffer| buffer.truncate(0));
-    }
-}
-
-/// Appends to the first buffers that have room, and leaves out those that it has filled.
-fn scatter(mut bytes: &[u8], into: &mut &mut [DirectBuffer]) {
-    while let Some(buffer) = into.first_mut().filter(|_| !bytes.is_empty()) {
-        buffer.append(bytes.split_off(..bytes.len().min(buffer.room())).expect("it is as long"));
-        if buffer.room() == 0 {
-            into.split_off_first_mut();
-        }
+    if let ObjectOp::Read(read) = op {
+        read.reset();
     }
 }

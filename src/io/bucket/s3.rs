@@ -26,11 +26,14 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::retry::Retries;
 use super::s3_error::explain;
-use super::{MAX_AT_ONCE, scatter};
+use super::scatter::scatter;
 use crate::io::{
     CONDITION_FAILED, Condition, DirectBuffer, DirectoryEntry, Lease, Listing, ObjectOp, Output,
-    Slice, Version, has_ended,
+    ReadAt, Slice, Version, has_ended,
 };
+
+/// The most requests in progress. Each has a connection and its buffers.
+pub const MAX_AT_ONCE: usize = 16;
 
 pub struct S3 {
     store: AmazonS3,
@@ -139,7 +142,7 @@ impl S3 {
         let path =
             Path::parse(&key).map_err(|cause| io::Error::new(ErrorKind::InvalidInput, cause))?;
         match op {
-            ObjectOp::Read { at, bytes, into } => {
+            ObjectOp::Read(ReadAt { at, bytes, into }) => {
                 self.read(&path, *at..*at + *bytes as u64, into).await?
             }
             ObjectOp::Get => {

@@ -62,7 +62,7 @@ fn files_hold_what_was_written(io: &Blocking, directory: &Path) {
     let from = (0..1100).map(|i| data.slice(i * BLOCK_BYTES..(i + 1) * BLOCK_BYTES)).collect();
     file.perform(FileOp::Write { at: block, from }).unwrap();
     file.perform(FileOp::Sync).unwrap();
-    let synced = file.perform(FileOp::SyncFileSystem).map(drop).map_err(|it| it.cause.kind());
+    let synced = file.perform(FileOp::SyncFileSystem).map_err(|it| it.cause.kind());
     assert!(matches!(synced, Ok(()) | Err(SYNC_EACH_FILE)), "{synced:?}");
     assert!(*file.read(0, 2000 * BLOCK_BYTES).unwrap() == [&[0; BLOCK_BYTES], &*data].concat());
 
@@ -70,14 +70,12 @@ fn files_hold_what_was_written(io: &Blocking, directory: &Path) {
     file.perform(FileOp::Allocate { at: 2 * block, bytes: block }).unwrap();
     let read = |blocks| {
         let into = Region::new(3, BLOCK_BYTES).collect();
-        match file.perform(FileOp::Read { at: block, bytes: blocks * BLOCK_BYTES, into }) {
-            Ok(FileOp::Read { into, .. }) => into.iter().map(|it| it.to_vec()).collect::<Vec<_>>(),
-            other => panic!("{other:?}"),
-        }
+        let read = file.perform(ReadAt { at: block, bytes: blocks * BLOCK_BYTES, into }).unwrap();
+        read.into.iter().map(|it| it.to_vec()).collect::<Vec<_>>()
     };
     assert_eq!(read(3), [&data[..BLOCK_BYTES], &[0; BLOCK_BYTES], &[]]);
     assert_eq!(read(1), [&data[..BLOCK_BYTES], &[], &[]]);
-    assert!(matches!(io.path(directory, PathOp::MeasureSpace), Ok(Output::FreeBytes(1..))));
+    assert!(matches!(io.path(directory, MeasureSpace), Ok(1..)));
 }
 
 fn names_can_be_made_listed_and_removed(io: &Blocking, directory: &Path) {

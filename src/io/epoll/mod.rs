@@ -2,7 +2,7 @@
 //!
 //! That thread makes the calls on sockets, none of which blocks, and the [pool](super::pool) makes
 //! those on files. As with a ring, disk operations start first and socket operations follow a few at
-//! a time. The bell and the timer are edge-triggered like the sockets, so neither is ever read.
+//! a time. The notifier and the timer are edge-triggered like the sockets, so neither is ever read.
 
 mod buffers;
 mod sockets;
@@ -17,14 +17,16 @@ use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeo
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use self::sockets::Sockets;
-use super::rig::{self, Rig, STARVED_RETRY};
+use super::call::Call;
+use super::common::{self, Common, STARVED_RETRY};
+use super::pool::Pool;
 use super::{Completion, Io, Op, Socket, Token};
 use crate::base::time::{Moment, Now, earliest};
 
 const EVENTS_PER_CALL: usize = 256;
 
 /// Any other event names a socket.
-const BELL: u64 = u64::MAX;
+const NOTIFIER: u64 = u64::MAX;
 const TIMER: u64 = u64::MAX - 1;
 
 pub struct Epoll {
@@ -37,16 +39,16 @@ pub struct Epoll {
     alarm: Option<Moment>,
     /// Whether the last wait returned without asking for events.
     has_skipped: bool,
-    rig: Rig,
+    pool: Pool,
+    common: Common,
 }
 
 impl Epoll {
-    /// `rig` has a pool.
-    pub(super) fn new(receive_buffers: usize, rig: Rig) -> io::Result<Self> {
+    pub(super) fn new(receive_buffers: usize, pool: Pool, common: Common) -> io::Result<Self> {
         let poller = epoll::Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let edges = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
-        poller.add(rig.bell(), EpollEvent::new(edges, BELL))?;
+        poller.add(common.notifier(), EpollEvent::new(edges, NOTIFIER))?;
         poller.add(&timer, EpollEvent::new(edges, TIMER))?;
         Ok(Self {
             poller,
@@ -55,15 +57,16 @@ impl Epoll {
             timer,
             alarm: None,
             has_skipped: false,
-            rig,
+            pool,
+            common,
         })
     }
 
     /// Sees to it that a wait with the time-out that it returns ends by `deadline`.
     fn end_by(&mut self, deadline: Option<Moment>) -> EpollTimeout {
-        let retry = self.sockets.are_starved().then(|| self.rig.moment() + STARVED_RETRY);
+        let retry = self.sockets.are_starved().then(|| self.common.moment() + STARVED_RETRY);
         let Some(deadline) = earliest([deadline, retry]) else { return EpollTimeout::NONE };
-        let left = deadline - self.rig.moment();
+        let left = deadline - self.common.moment();
         if left.is_zero() {
             return EpollTimeout::ZERO;
         }
@@ -83,7 +86,10 @@ impl Epoll {
         };
         for event in &self.events[..count] {
             match event.data() {
-                BELL => self.rig.answer(completions),
+                NOTIFIER => {
+                    self.common.on_notified(completions);
+                    self.pool.collect(completions);
+                }
                 TIMER => self.alarm = None,
                 fd => self.sockets.on_event(fd as i32, event.events()),
             }
@@ -93,14 +99,17 @@ impl Epoll {
 
 impl Io for Epoll {
     fn submit(&mut self, token: Token, op: Op) {
-        if let Some(flight) = self.rig.delegate(token, op) {
-            self.sockets.queue(flight);
+        match Call::new(token, op) {
+            Call::Socket(call) => self.sockets.queue(call),
+            Call::Disk(call) => self.pool.queue(call),
+            Call::Blocking(token, op) => self.common.send_to_blocking_pool(token, op),
+            Call::Object(call) => self.common.send_to_bucket(call),
         }
     }
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
         let before = completions.len();
-        self.rig.start();
+        self.pool.start();
         self.sockets.begin_wait(&self.poller);
         self.sockets.perform(&self.poller, completions);
 
@@ -120,14 +129,14 @@ impl Io for Epoll {
     }
 
     fn now(&self) -> Now {
-        self.rig.now()
+        self.common.now()
     }
 
     fn peer(&self, socket: Socket) -> Option<IpAddr> {
-        rig::peer(socket)
+        common::peer(socket)
     }
 
     fn waker(&self) -> Waker {
-        self.rig.waker()
+        self.common.waker()
     }
 }

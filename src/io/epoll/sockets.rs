@@ -12,15 +12,16 @@ use slab::Slab;
 
 use super::buffers::Buffers;
 use super::watches::{Watch, Watches};
-use crate::io::flight::{Arguments, Flight, Progress, plain_rest, result_of, wanted_bytes};
-use crate::io::rig::SOCKET_OPS_PER_CALL;
-use crate::io::{Completion, DirectBuffer, Message, Op, Output, SocketOp};
+use crate::io::arguments::{Arguments, plain_rest, result_of, wanted_bytes};
+use crate::io::call::{Progress, SocketCall};
+use crate::io::common::SOCKET_OPS_PER_CALL;
+use crate::io::{Completion, DirectBuffer, Message, Output, Socket, SocketOp};
 
 const WOULD_BLOCK: i32 = -libc::EAGAIN;
 
 pub struct Sockets {
-    flights: Slab<Flight>,
-    /// Keys of flights that are to be tried.
+    calls: Slab<SocketCall>,
+    /// Keys of calls that are to be tried.
     ready: VecDeque<usize>,
     /// Receives that found no free buffer.
     starved: VecDeque<usize>,
@@ -32,7 +33,7 @@ pub struct Sockets {
 impl Sockets {
     pub fn new(receive_buffers: usize) -> Self {
         Self {
-            flights: Slab::new(),
+            calls: Slab::new(),
             ready: VecDeque::new(),
             starved: VecDeque::new(),
             watches: Watches::default(),
@@ -41,9 +42,9 @@ impl Sockets {
         }
     }
 
-    pub fn queue(&mut self, flight: Flight) {
-        self.watches.begin_operation(parts(&flight).0);
-        self.ready.push_back(self.flights.insert(flight));
+    pub fn queue(&mut self, call: SocketCall) {
+        self.watches.begin_operation(call.socket.0);
+        self.ready.push_back(self.calls.insert(call));
     }
 
     pub fn are_ready(&self) -> bool {
@@ -67,7 +68,7 @@ impl Sockets {
 
     pub fn on_event(&mut self, fd: RawFd, events: EpollFlags) {
         if let Some(watch) = self.watches.get(fd) {
-            let is_send = |key| matches!(parts(&self.flights[key]).1, SocketOp::Send(_));
+            let is_send = |key: usize| matches!(self.calls[key].op, SocketOp::Send(_));
             self.ready.extend(watch.wake(events, is_send));
         }
     }
@@ -79,16 +80,16 @@ impl Sockets {
             && let Some(key) = self.ready.pop_front()
         {
             if let Some(result) = self.attempt(key, poller) {
-                let flight = self.flights.remove(key);
-                self.watches.end_operation(parts(&flight).0);
-                completions.push(flight.end(result));
+                let call = self.calls.remove(key);
+                self.watches.end_operation(call.socket.0);
+                completions.push(call.end(result));
             }
         }
     }
 
-    /// `None` if the flight has been put where it waits.
+    /// `None` if the call has been put where it waits.
     fn attempt(&mut self, key: usize, poller: &Epoll) -> Option<io::Result<Output>> {
-        let (fd, op) = parts(&self.flights[key]);
+        let SocketCall { socket: Socket(fd), ref op, .. } = self.calls[key];
         let watch = self.watches.get(fd).expect("it has an operation");
         let result = match op {
             SocketOp::Accept | SocketOp::Receive | SocketOp::ReceiveInto { .. }
@@ -131,8 +132,8 @@ impl Sockets {
             let watch = self.watches.get(fd).expect("it has an operation");
             return watch.park(key, fd, poller).err().map(|error| Err(error.into()));
         }
-        // SAFETY: it is the result of this flight's call.
-        match unsafe { self.flights[key].complete(result) } {
+        // SAFETY: it is the result of this call's call.
+        match unsafe { self.calls[key].complete(result) } {
             Progress::Finished(result) => Some(result),
             Progress::Partial => {
                 self.ready.push_back(key);
@@ -140,11 +141,6 @@ impl Sockets {
             }
         }
     }
-}
-
-fn parts(flight: &Flight) -> (RawFd, &SocketOp) {
-    let Op::Socket(socket, op) = &flight.op else { unreachable!("the pool has the others") };
-    (socket.0, op)
 }
 
 fn accept(fd: RawFd, watch: &mut Watch) -> i32 {

@@ -29,7 +29,7 @@ const INTEREST: EpollFlags =
 pub struct Watch {
     /// In flight, whether they wait here or not.
     operations: usize,
-    /// Keys of the flights that wait for an event.
+    /// Keys of the calls that wait for an event.
     parked: Vec<usize>,
     is_registered: bool,
     /// The registration may be another socket's, which had this number.
@@ -46,7 +46,7 @@ impl Watch {
         self.is_drained = !self.is_irregular;
     }
 
-    /// Keeps the flight `key` until the socket's next event.
+    /// Keeps the call `key` until the socket's next event.
     pub fn park(&mut self, key: usize, fd: RawFd, poller: &Epoll) -> Result<(), Errno> {
         if !self.is_registered || self.is_in_doubt {
             // Adding reports what is ready already, so no edge is lost before it.
@@ -58,7 +58,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Notes an event, and gives the parked flights that it lets go on.
+    /// Notes an event, and gives the parked calls that it lets go on.
     pub fn wake(
         &mut self,
         events: EpollFlags,

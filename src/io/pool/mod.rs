@@ -1,8 +1,8 @@
 //! A driver's threads for the disk: for epoll, which cannot wait for a file, and for buffered I/O.
 //!
-//! Each kind of operation has a *lane*, with its own line and its own threads, so no number of cold
-//! reads or opens keeps a commit waiting for a thread. The driver keeps the lines, and hands a thread
-//! one operation at a time through a queue of its own, so it never waits for a lock.
+//! Each kind of operation has a *lane*, with its own queue and its own threads, so no number of cold
+//! reads or opens keeps a commit waiting for a thread. The driver keeps the queues, and hands a thread
+//! one operation at a time through a channel of its own, so it never waits for a lock.
 //!
 //! A lane starts with one thread, and grows to its bound as it finds them all busy. The threads have
 //! the driver's CPUs and priority. Dropping the pool waits for all that it was given.
@@ -16,8 +16,9 @@ use std::{io, panic};
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::flight::{Arguments, Flight};
-use super::{Caching, Completion, File, FileOp, Op};
+use super::arguments::Arguments;
+use super::call::{DiskCall, DiskOp};
+use super::{Caching, Completion, File};
 use crate::base::cpus;
 use crate::base::units::KIB;
 
@@ -30,12 +31,12 @@ const STACK_BYTES: usize = 128 * KIB;
 
 pub struct Pool {
     lanes: [Lane; 3],
-    recipe: Recipe,
+    config: ThreadConfig,
 }
 
 /// What every thread is made with.
 #[derive(Clone)]
-struct Recipe {
+struct ThreadConfig {
     name: String,
     cpus: Vec<usize>,
     caching: Caching,
@@ -43,15 +44,15 @@ struct Recipe {
 }
 
 struct Lane {
-    line: VecDeque<Flight>,
+    queue: VecDeque<DiskCall>,
     workers: Vec<Worker>,
     max_threads: usize,
     /// Whether a file has only one operation of this lane under way at a time.
-    takes_turns: bool,
+    is_serial_per_file: bool,
 }
 
 struct Worker {
-    jobs: Producer<Flight>,
+    jobs: Producer<DiskCall>,
     done: Consumer<Completion>,
     thread: JoinHandle<()>,
     is_busy: bool,
@@ -64,30 +65,31 @@ impl Pool {
     pub fn new(cpus: &[usize], caching: Caching, waker: Waker) -> io::Result<Self> {
         let name = format!("disk-{}", thread::current().name().unwrap_or("driver"));
         let lanes = [COMMITS, READS, OPENS].map(|lane| Lane {
-            line: VecDeque::new(),
+            queue: VecDeque::new(),
             workers: Vec::new(),
             max_threads: MAX_THREADS[lane],
-            takes_turns: lane == COMMITS && caching == Caching::Buffered,
+            is_serial_per_file: lane == COMMITS && caching == Caching::Buffered,
         });
-        let mut pool = Self { lanes, recipe: Recipe { name, cpus: cpus.into(), caching, waker } };
+        let mut pool =
+            Self { lanes, config: ThreadConfig { name, cpus: cpus.into(), caching, waker } };
         for lane in &mut pool.lanes {
-            lane.workers.push(Worker::spawn(pool.recipe.clone())?);
+            lane.workers.push(Worker::spawn(pool.config.clone())?);
         }
         Ok(pool)
     }
 
-    pub fn queue(&mut self, flight: Flight) {
-        let lane = match flight.op {
-            Op::File(_, FileOp::Write { .. } | FileOp::Sync | FileOp::Allocate { .. }) => COMMITS,
-            Op::File(_, FileOp::Read { .. }) => READS,
-            _ => OPENS,
+    pub fn queue(&mut self, call: DiskCall) {
+        let lane = match call.op {
+            DiskOp::Write { .. } | DiskOp::Sync(_) | DiskOp::Allocate { .. } => COMMITS,
+            DiskOp::Read(..) => READS,
+            DiskOp::Open { .. } | DiskOp::Close(_) => OPENS,
         };
-        self.lanes[lane].line.push_back(flight);
+        self.lanes[lane].queue.push_back(call);
     }
 
     /// Gives the threads as much of what is queued as they can take.
     pub fn start(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.start(&self.recipe));
+        self.lanes.iter_mut().for_each(|lane| lane.start(&self.config));
     }
 
     pub fn collect(&mut self, completions: &mut Vec<Completion>) {
@@ -109,37 +111,37 @@ impl Drop for Pool {
             thread.thread().unpark();
             _ = thread.join();
         }
-        // A close that is still in line would leave its file open in a process that goes on.
-        for flight in self.lanes.iter_mut().flat_map(|lane| lane.line.drain(..)) {
-            calls::perform(flight, self.recipe.caching, &mut Arguments::default());
+        // A close that is still queued would leave its file open in a process that goes on.
+        for call in self.lanes.iter_mut().flat_map(|lane| lane.queue.drain(..)) {
+            calls::perform(call, self.config.caching, &mut Arguments::default());
         }
     }
 }
 
 impl Lane {
-    fn start(&mut self, recipe: &Recipe) {
-        while let Some(place) = self.line.iter().position(|flight| self.may_start(flight))
-            && let Some(idle) = self.find_idle(recipe)
+    fn start(&mut self, config: &ThreadConfig) {
+        while let Some(place) = self.queue.iter().position(|call| self.may_start(call))
+            && let Some(idle) = self.find_idle(config)
         {
-            let flight = self.line.remove(place).expect("it was found there");
+            let call = self.queue.remove(place).expect("it was found there");
             let worker = &mut self.workers[idle];
-            (worker.is_busy, worker.file) = (true, file_of(&flight));
-            assert!(worker.jobs.push(flight).is_ok(), "an idle thread has no job");
+            (worker.is_busy, worker.file) = (true, file_of(&call));
+            assert!(worker.jobs.push(call).is_ok(), "an idle thread has no job");
             worker.thread.thread().unpark();
         }
     }
 
-    fn may_start(&self, flight: &Flight) -> bool {
-        !self.takes_turns || self.workers.iter().all(|worker| worker.file != file_of(flight))
+    fn may_start(&self, call: &DiskCall) -> bool {
+        !self.is_serial_per_file || self.workers.iter().all(|worker| worker.file != file_of(call))
     }
 
     /// The first, so that a light load keeps to a few warm threads.
-    fn find_idle(&mut self, recipe: &Recipe) -> Option<usize> {
+    fn find_idle(&mut self, config: &ThreadConfig) -> Option<usize> {
         let (idle, count) = (self.workers.iter().position(|it| !it.is_busy), self.workers.len());
         if idle.is_some() || count == self.max_threads {
             return idle;
         }
-        match Worker::spawn(recipe.clone()) {
+        match Worker::spawn(config.clone()) {
             Ok(worker) => self.workers.push(worker),
             // The system allows no more, and fewer are only slower.
             Err(_) => self.max_threads = count,
@@ -148,38 +150,45 @@ impl Lane {
     }
 }
 
-fn file_of(flight: &Flight) -> Option<File> {
-    if let Op::File(file, _) = flight.op { Some(file) } else { None }
+fn file_of(call: &DiskCall) -> Option<File> {
+    match call.op {
+        DiskOp::Open { .. } => None,
+        DiskOp::Read(file, _)
+        | DiskOp::Write { file, .. }
+        | DiskOp::Sync(file)
+        | DiskOp::Allocate { file, .. }
+        | DiskOp::Close(file) => Some(file),
+    }
 }
 
 impl Worker {
-    fn spawn(recipe: Recipe) -> io::Result<Self> {
+    fn spawn(config: ThreadConfig) -> io::Result<Self> {
         let ((jobs, inbox), (outbox, done)) = (RingBuffer::new(1), RingBuffer::new(1));
-        let builder = thread::Builder::new().name(recipe.name.clone()).stack_size(STACK_BYTES);
+        let builder = thread::Builder::new().name(config.name.clone()).stack_size(STACK_BYTES);
         let thread = builder.spawn(move || {
             // The driver would wait for ever.
-            panic::catch_unwind(panic::AssertUnwindSafe(|| work(&recipe, inbox, outbox)))
+            panic::catch_unwind(panic::AssertUnwindSafe(|| work(&config, inbox, outbox)))
                 .unwrap_or_else(|_| std::process::abort())
         })?;
         Ok(Self { jobs, done, thread, is_busy: false, file: None })
     }
 }
 
-fn work(recipe: &Recipe, mut jobs: Consumer<Flight>, mut done: Producer<Completion>) {
+fn work(config: &ThreadConfig, mut jobs: Consumer<DiskCall>, mut done: Producer<Completion>) {
     // If the cpuset has lost these CPUs, the kernel has moved the driver too.
-    _ = cpus::pin_thread(&recipe.cpus);
+    _ = cpus::pin_thread(&config.cpus);
     let mut arguments = Arguments::default();
     loop {
         // Asked first, so that the last job is not missed.
-        let is_dismissed = jobs.is_abandoned();
+        let is_stopping = jobs.is_abandoned();
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         match jobs.pop() {
-            Ok(flight) => {
-                let completion = calls::perform(flight, recipe.caching, &mut arguments);
+            Ok(call) => {
+                let completion = calls::perform(call, config.caching, &mut arguments);
                 assert!(done.push(completion).is_ok(), "the last was collected before this job");
-                recipe.waker.wake_by_ref();
+                config.waker.wake_by_ref();
             }
-            Err(_) if is_dismissed => return,
+            Err(_) if is_stopping => return,
             Err(_) => thread::park(),
         }
     }
@@ -193,10 +202,14 @@ mod tests {
 
     use super::*;
     use crate::base::limits::BLOCK_BYTES;
-    use crate::io::{DirectBuffer, Token};
+    use crate::io::call::Call;
+    use crate::io::{DirectBuffer, FileOp, Op, ReadAt, Token};
 
-    fn flight(file: &fs::File, op: FileOp) -> Flight {
-        Flight::new(Token::Nobody, Op::File(File(file.as_raw_fd()), op))
+    fn call(file: &fs::File, op: FileOp) -> DiskCall {
+        match Call::new(Token::Nobody, Op::File(File(file.as_raw_fd()), op)) {
+            Call::Disk(call) => call,
+            _ => panic!("the pool cannot perform this operation"),
+        }
     }
 
     fn write(block: usize) -> FileOp {
@@ -213,11 +226,10 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         let mut pool = Pool::new(&cpus::allowed(), Caching::Direct, Waker::noop().clone()).unwrap();
         for _ in 0..100 {
-            let into = vec![DirectBuffer::new(BLOCK_BYTES)];
-            pool.queue(flight(&file, FileOp::Read { at: 0, bytes: BLOCK_BYTES, into }));
+            pool.queue(call(&file, FileOp::Read(ReadAt::new(0, BLOCK_BYTES))));
         }
-        pool.queue(flight(&file, write(0)));
-        pool.queue(flight(&file, FileOp::Sync));
+        pool.queue(call(&file, write(0)));
+        pool.queue(call(&file, FileOp::Sync));
         pool.start();
         assert_eq!(busy(&pool), [2, MAX_THREADS[READS], 0]);
     }
@@ -228,7 +240,7 @@ mod tests {
         let mut pool =
             Pool::new(&cpus::allowed(), Caching::Buffered, Waker::noop().clone()).unwrap();
         for file in &files {
-            (0..5).for_each(|block| pool.queue(flight(file, write(block))));
+            (0..5).for_each(|block| pool.queue(call(file, write(block))));
         }
         pool.start();
         assert_eq!(busy(&pool), [2, 0, 0]);

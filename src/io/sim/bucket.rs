@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use crate::io::{CONDITION_FAILED, DirectoryEntry, Listing, ObjectOp, Output, Version};
+use crate::io::{CONDITION_FAILED, DirectoryEntry, Listing, ObjectOp, Output, ReadAt, Version};
 
 /// So few that every listing has several pages.
 const PAGE_ENTRIES: usize = 3;
@@ -48,7 +48,7 @@ impl Bucket {
         match self.health {
             Health::Failing(kind) => Err(kind.into()),
             Health::Flaky(odds) if random.random_ratio(1, odds) => {
-                if !matches!(op, ObjectOp::Read { .. }) && random.random() {
+                if !matches!(op, ObjectOp::Read(_)) && random.random() {
                     _ = self.apply(key, op);
                     // A put whose reply is lost is retried, and then meets its own first try.
                     if matches!(op, ObjectOp::Put { .. }) && random.random() {
@@ -65,7 +65,7 @@ impl Bucket {
         let object = self.objects.get(key).ok_or(ErrorKind::NotFound);
         let dropped = || io::Error::other("404 NoSuchUpload");
         match op {
-            ObjectOp::Read { at, bytes, into } => {
+            ObjectOp::Read(ReadAt { at, bytes, into }) => {
                 let rest = object?.get(*at as usize..).unwrap_or_default();
                 let mut rest = &rest[..rest.len().min(*bytes)];
                 self.reads.push((key.into(), rest.len()));

@@ -13,7 +13,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use crate::base::limits::BLOCK_BYTES;
-use crate::io::{DirectoryEntry, File, FileOp, Output, PathOp, Slice, file_system};
+use crate::io::{DirectoryEntry, File, FileOp, Output, PathOp, ReadAt, Slice, file_system};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -202,7 +202,7 @@ impl Disk {
         self.begin(op.verb(), &path)?;
         let size = self.inodes[inode].bytes.len();
         match op {
-            FileOp::Read { at, bytes, into } => {
+            FileOp::Read(ReadAt { at, bytes, into }) => {
                 assert!((*at as usize | *bytes).is_multiple_of(BLOCK_BYTES));
                 let rest = self.inodes[inode].bytes.get(*at as usize..).unwrap_or_default();
                 let mut rest = &rest[..rest.len().min(*bytes)];

@@ -36,7 +36,7 @@ pub struct Weather {
 impl Trouble {
     fn can_strike(self, op: &Op) -> bool {
         match (self, op) {
-            (Self::ReadError, Op::File(_, op)) => matches!(op, FileOp::Read { .. }),
+            (Self::ReadError, Op::File(_, op)) => matches!(op, FileOp::Read(_)),
             (Self::ShortWrite, Op::File(_, op)) => {
                 matches!(
                     op,

@@ -20,44 +20,59 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use self::provided::Provided;
-use super::flight::{Arguments, Flight, Progress};
-use super::rig::{self, Rig, SOCKET_OPS_PER_CALL, STARVED_RETRY};
+use super::arguments::Arguments;
+use super::call::{Call, DiskCall, Progress, SocketCall};
+use super::common::{self, Common, SOCKET_OPS_PER_CALL, STARVED_RETRY};
+use super::pool::Pool;
 use super::{Completion, DirectBuffer, Io, Op, Output, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 8192;
 
-const BELL: u64 = u64::MAX;
+const NOTIFIER: u64 = u64::MAX;
 const CANCEL: u64 = u64::MAX - 1;
+
+/// The calls that a ring makes.
+enum RingCall {
+    Disk(DiskCall),
+    Socket(SocketCall),
+}
 
 pub struct Uring {
     // Declared first, so that it is dropped before the memory that it points to.
     ring: IoUring,
     /// The arguments are boxed, so that they never move.
-    flights: Slab<(Flight, Option<Box<Arguments>>)>,
-    /// Keys of flights that are yet to be submitted.
+    calls: Slab<(RingCall, Option<Box<Arguments>>)>,
+    /// Keys of calls that are yet to be submitted.
     for_disk: VecDeque<usize>,
     for_sockets: VecDeque<usize>,
     /// Receives that found no free buffer.
     starved: VecDeque<usize>,
     /// Submissions whose completion has not been seen.
     in_kernel: usize,
-    /// Flights that are not on sockets, submitted or not.
+    /// Calls that are not on sockets, submitted or not.
     on_disk: usize,
     #[expect(clippy::vec_box, reason = "the kernel points into them")]
     spare_arguments: Vec<Box<Arguments>>,
     provided: Provided,
-    bell_count: DirectBuffer,
-    bell_armed: bool,
-    rig: Rig,
+    notifier_count: DirectBuffer,
+    is_notifier_armed: bool,
+    /// With buffered I/O, this makes the calls on files instead of the ring.
+    pool: Option<Pool>,
+    common: Common,
 }
 
 impl Uring {
     /// A ring with `receive_buffers` buffers, a power of two. The kernel's workers run on `cpus`.
-    pub(super) fn new(receive_buffers: usize, cpus: &[usize], rig: Rig) -> io::Result<Self> {
+    pub(super) fn new(
+        receive_buffers: usize,
+        cpus: &[usize],
+        pool: Option<Pool>,
+        common: Common,
+    ) -> io::Result<Self> {
         let (ring, provided) = set_up(receive_buffers)?;
-        if let Some(lock) = rig.lock() {
+        if let Some(lock) = common.lock() {
             // A killed process's writes can outlive it. So does a file that their ring holds.
             ring.submitter().register_files(&[lock.as_raw_fd()])?;
         }
@@ -70,7 +85,7 @@ impl Uring {
         ring.submitter().register_iowq_aff(&mask)?;
         Ok(Self {
             ring,
-            flights: Slab::new(),
+            calls: Slab::new(),
             for_disk: VecDeque::new(),
             for_sockets: VecDeque::new(),
             starved: VecDeque::new(),
@@ -78,9 +93,10 @@ impl Uring {
             on_disk: 0,
             spare_arguments: Vec::new(),
             provided,
-            bell_count: DirectBuffer::new(size_of::<u64>()),
-            bell_armed: false,
-            rig,
+            notifier_count: DirectBuffer::new(size_of::<u64>()),
+            is_notifier_armed: false,
+            pool,
+            common,
         })
     }
 
@@ -91,17 +107,22 @@ impl Uring {
     }
 
     fn queue(&mut self, key: usize) {
-        match self.flights[key].0.op {
-            Op::Socket(..) => self.for_sockets.push_back(key),
-            _ => self.for_disk.push_back(key),
+        match self.calls[key].0 {
+            RingCall::Socket(_) => self.for_sockets.push_back(key),
+            RingCall::Disk(_) => self.for_disk.push_back(key),
         }
     }
 
-    fn push_flight(&mut self, key: usize) {
-        let (flight, arguments) = &mut self.flights[key];
+    fn push_call(&mut self, key: usize) {
+        let (call, arguments) = &mut self.calls[key];
         let spare = || self.spare_arguments.pop().unwrap_or_default();
-        let entry = entry::of(flight, || arguments.get_or_insert_with(spare)).user_data(key as u64);
-        // SAFETY: the flight owns what the entry points to, and stays until the entry completes.
+        let arguments = || &mut **arguments.get_or_insert_with(spare);
+        let entry = match call {
+            RingCall::Disk(call) => entry::for_disk(&call.op, arguments),
+            RingCall::Socket(call) => entry::for_socket(call.socket, &call.op, arguments),
+        };
+        let entry = entry.user_data(key as u64);
+        // SAFETY: the call owns what the entry points to, and stays until the entry completes.
         unsafe { self.push(&entry) };
     }
 
@@ -115,12 +136,12 @@ impl Uring {
         self.in_kernel += 1;
     }
 
-    fn arm_bell(&mut self) {
-        if !mem::replace(&mut self.bell_armed, true) {
-            let bell = Fd(self.rig.bell().as_raw_fd());
-            let read = opcode::Read::new(bell, self.bell_count.end(), 8);
-            // SAFETY: `bell_count` lives until `drop` has seen every completion.
-            unsafe { self.push(&read.build().user_data(BELL)) };
+    fn arm_notifier(&mut self) {
+        if !mem::replace(&mut self.is_notifier_armed, true) {
+            let notifier = Fd(self.common.notifier().as_raw_fd());
+            let read = opcode::Read::new(notifier, self.notifier_count.end(), 8);
+            // SAFETY: `notifier_count` lives until `drop` has seen every completion.
+            unsafe { self.push(&read.build().user_data(NOTIFIER)) };
         }
     }
 
@@ -150,9 +171,10 @@ impl Uring {
             self.in_kernel -= 1;
             match entry.user_data() {
                 CANCEL => {}
-                BELL => {
-                    self.bell_armed = false;
-                    self.rig.answer(completions);
+                NOTIFIER => {
+                    self.is_notifier_armed = false;
+                    self.common.on_notified(completions);
+                    self.pool.iter_mut().for_each(|pool| pool.collect(completions));
                 }
                 key => completions.extend(self.complete(key as usize, &entry)),
             }
@@ -168,66 +190,83 @@ impl Uring {
             self.starved.push_back(key);
             return None;
         } else {
-            // SAFETY: the entry's user data is this flight's key.
-            unsafe { self.flights[key].0.complete(entry.result()) }
+            // SAFETY: the entry's user data is this call's key.
+            unsafe {
+                match &mut self.calls[key].0 {
+                    RingCall::Disk(call) => call.complete(entry.result()),
+                    RingCall::Socket(call) => call.complete(entry.result()),
+                }
+            }
         };
         let Progress::Finished(result) = progress else {
             self.queue(key);
             return None;
         };
-        let (flight, arguments) = self.flights.remove(key);
+        let (call, arguments) = self.calls.remove(key);
         self.spare_arguments.extend(arguments);
-        self.on_disk -= usize::from(!matches!(flight.op, Op::Socket(..)));
-        Some(flight.end(result))
+        Some(match call {
+            RingCall::Socket(call) => call.end(result),
+            RingCall::Disk(call) => {
+                self.on_disk -= 1;
+                call.end(result)
+            }
+        })
     }
 }
 
 impl Io for Uring {
     fn submit(&mut self, token: Token, op: Op) {
-        if let Some(flight) = self.rig.delegate(token, op) {
-            self.on_disk += usize::from(!matches!(flight.op, Op::Socket(..)));
-            let key = self.flights.insert((flight, None));
-            self.queue(key);
-        }
+        let call = match (Call::new(token, op), &mut self.pool) {
+            (Call::Socket(call), _) => RingCall::Socket(call),
+            (Call::Disk(call), None) => {
+                self.on_disk += 1;
+                RingCall::Disk(call)
+            }
+            (Call::Disk(call), Some(pool)) => return pool.queue(call),
+            (Call::Blocking(token, op), _) => return self.common.send_to_blocking_pool(token, op),
+            (Call::Object(call), _) => return self.common.send_to_bucket(call),
+        };
+        let key = self.calls.insert((call, None));
+        self.queue(key);
     }
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
-        self.rig.start();
+        self.pool.iter_mut().for_each(Pool::start);
         let fed = self.provided.reclaim().min(self.starved.len());
         self.for_sockets.extend(self.starved.drain(..fed));
-        self.arm_bell();
+        self.arm_notifier();
 
         let had_disk_ops = !self.for_disk.is_empty();
         while let Some(key) = self.for_disk.pop_front() {
-            self.push_flight(key);
+            self.push_call(key);
         }
         if had_disk_ops && self.for_sockets.len() > 1 {
             check(self.ring.submit());
         }
         for _ in 0..SOCKET_OPS_PER_CALL {
             let Some(key) = self.for_sockets.pop_front() else { break };
-            self.push_flight(key);
+            self.push_call(key);
         }
 
         let timeouts = [
             (!self.for_sockets.is_empty()).then_some(Duration::ZERO),
             (!self.starved.is_empty()).then_some(STARVED_RETRY),
-            deadline.map(|deadline| deadline - self.rig.moment()),
+            deadline.map(|deadline| deadline - self.common.moment()),
         ];
         self.enter(timeouts.into_iter().flatten().min());
         self.reap(completions);
     }
 
     fn now(&self) -> Now {
-        self.rig.now()
+        self.common.now()
     }
 
     fn peer(&self, socket: Socket) -> Option<IpAddr> {
-        rig::peer(socket)
+        common::peer(socket)
     }
 
     fn waker(&self) -> Waker {
-        self.rig.waker()
+        self.common.waker()
     }
 }
 

@@ -13,7 +13,7 @@ use super::report::{Percentiles, Probe};
 use super::{Error, Progress, Test};
 use crate::base::units::{KIB, MIB};
 use crate::io::{
-    Backend, Bell, Completion, DirectBuffer, File, FileOp, Io, Op, Output, PathOp, Slice, Token,
+    Backend, Bell, Blocking, Completion, DirectBuffer, File, FileOp, Io, Op, Open, Slice, Token,
     blocking_pool,
 };
 use crate::perf::generator::Micros;
@@ -62,15 +62,9 @@ struct ProbeFile<'a> {
 
 impl<'a> ProbeFile<'a> {
     fn create(io: &'a mut dyn Io, path: PathBuf) -> Result<Self, Error> {
-        let mut completions = Vec::new();
-        io.submit(Token::Script, Op::Path(path.clone(), PathOp::Open { create: true }));
-        while completions.is_empty() {
-            io.wait(None, &mut completions);
-        }
-        match completions.remove(0).result.map_err(Error::disk("create", &path))? {
-            Output::File(file) => Ok(Self { io, file, path, completions }),
-            _ => unreachable!("opening gives a file"),
-        }
+        let file = Blocking::new(io).path(&path, Open { create: true });
+        let file = file.map_err(|error| Error::disk(error.verb, &path)(error.cause))?;
+        Ok(Self { io, file, path, completions: Vec::new() })
     }
 
     /// Commits at least once, and then until the time is up or the space is full.
@@ -137,10 +131,8 @@ impl<'a> ProbeFile<'a> {
         while self.completions.len() < count {
             self.io.wait(None, &mut self.completions);
         }
-        self.completions.drain(..).try_for_each(|done| match (done.op, done.result) {
-            (Op::File(_, op), Err(cause)) => Err(Error::disk(op.verb(), &self.path)(cause)),
-            _ => Ok(()),
-        })
+        let mut done = self.completions.drain(..).map(Completion::into_file_op);
+        done.try_for_each(|(op, result)| result.map_err(Error::disk(op.verb(), &self.path)))
     }
 }
 

@@ -3,19 +3,17 @@
 //! A task is ordered when it is asked for, not when its future is first polled. So tasks reach a log in
 //! the order of the calls here.
 
-use std::cell::{Cell, Ref, RefCell};
-use std::collections::BTreeMap;
+use std::cell::{Ref, RefCell};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{Either, pending, select};
-use slab::Slab;
-use tokio::sync::{Notify, oneshot};
+use futures_util::future::{Either, select};
 
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
+use crate::io::{Reactor, Requests};
 use crate::job::{Files, JobSender, Lane};
 use crate::mail::{Outcome, Task, Turn};
 use crate::meta::{Catalog, Command, MetaError, Summary, Update};
@@ -26,36 +24,13 @@ use crate::storage::Failure;
 pub struct Hub {
     job_sender: JobSender,
     catalog: RefCell<Catalog>,
-    now: Cell<Moment>,
-    unsent: RefCell<Vec<(usize, Task)>>,
-    waiting: RefCell<Slab<oneshot::Sender<Outcome>>>,
-    /// Each has a number, to tell apart those of one moment.
-    alarms: RefCell<BTreeMap<(Moment, u64), oneshot::Sender<()>>>,
-    alarm_count: Cell<u64>,
-    turns: Notify,
+    reactor: Reactor,
+    tasks: Requests<Task, Outcome>,
 }
 
 impl Hub {
-    pub fn new(job_sender: JobSender, catalog: Catalog) -> Self {
-        Self {
-            job_sender,
-            catalog: catalog.into(),
-            now: Cell::default(),
-            unsent: RefCell::default(),
-            waiting: RefCell::default(),
-            alarms: RefCell::default(),
-            alarm_count: Cell::new(0),
-            turns: Notify::new(),
-        }
-    }
-
-    pub fn begin_turn(&self, now: Moment) {
-        self.now.set(now);
-        self.turns.notify_waiters();
-        let alarms = &mut *self.alarms.borrow_mut();
-        while let Some(alarm) = alarms.first_entry().filter(|it| it.key().0 <= now) {
-            _ = alarm.remove().send(());
-        }
+    pub fn new(job_sender: JobSender, catalog: Catalog, reactor: Reactor) -> Self {
+        Self { job_sender, catalog: catalog.into(), reactor, tasks: Requests::default() }
     }
 
     pub fn learn(&self, update: &Update) {
@@ -63,15 +38,11 @@ impl Hub {
     }
 
     pub fn send(&self, turn: &mut Turn) {
-        self.unsent.borrow_mut().drain(..).for_each(|(key, task)| turn.order(key, task));
+        self.tasks.drain(|key, task| turn.order(key, task));
     }
 
     pub fn on_outcome(&self, key: usize, outcome: Outcome) {
-        _ = self.waiting.borrow_mut().remove(key).send(outcome);
-    }
-
-    pub fn deadline(&self) -> Option<Moment> {
-        self.alarms.borrow().first_key_value().map(|(&(due, _), _)| due)
+        self.tasks.reply(key, outcome);
     }
 
     pub fn catalog(&self) -> Ref<'_, Catalog> {
@@ -79,13 +50,11 @@ impl Hub {
     }
 
     pub fn now(&self) -> Moment {
-        self.now.get()
+        self.reactor.now()
     }
 
     pub fn ask(&self, task: Task) -> impl Future<Output = Outcome> + use<> {
-        let (reply, outcome) = oneshot::channel();
-        self.unsent.borrow_mut().push((self.waiting.borrow_mut().insert(reply), task));
-        async { outcome.await.expect("the hub outlives its routines") }
+        self.tasks.send(task)
     }
 
     pub fn ask_log(
@@ -150,36 +119,18 @@ impl Hub {
             self.job_sender.order(Lane::LiveSets, log, Arc::downgrade(&lease), async |files, _| {
                 job(files).await
             });
-        loop {
-            self.turns.notified().await;
-            if let Some(outcome) = job_handle.outcome() {
-                return outcome;
-            }
-        }
+        job_handle.wait().await
     }
 
     /// Returns whether `event` has come before `deadline`.
     pub async fn wait(&self, event: impl Future<Output = ()>, deadline: Moment) -> bool {
-        self.alarm_count.update(|count| count + 1);
-        let alarm = Alarm { hub: self, key: (deadline, self.alarm_count.get()) };
-        let (ring, rung) = oneshot::channel();
-        self.alarms.borrow_mut().insert(alarm.key, ring);
-        matches!(select(pin!(event), rung).await, Either::Left(_))
+        matches!(
+            select(pin!(event), pin!(self.reactor.sleep_until(deadline))).await,
+            Either::Left(_)
+        )
     }
 
     pub async fn sleep(&self, duration: Duration) {
-        self.wait(pending(), self.now() + duration).await;
-    }
-}
-
-/// Takes an alarm back when nobody waits for it any more.
-struct Alarm<'a> {
-    hub: &'a Hub,
-    key: (Moment, u64),
-}
-
-impl Drop for Alarm<'_> {
-    fn drop(&mut self) {
-        self.hub.alarms.borrow_mut().remove(&self.key);
+        self.reactor.sleep(duration).await;
     }
 }

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Core;
 use super::container::Container;
+use super::{Core, Origin};
 use crate::base::budget::Permit;
 use crate::base::ids::LogId;
 use crate::base::position::Offset;
@@ -50,9 +50,10 @@ impl Core {
     pub(super) fn tend(self: &Rc<Self>, container: &Rc<Container>) {
         if !replace(&mut container.state.borrow_mut().schedule.is_tended, true) {
             let (core, container) = (Rc::clone(self), Rc::clone(container));
-            self.blocking_pool
-                .borrow_mut()
-                .push(Box::pin(async move { core.poll_maintenance(&container).await }));
+            self.background.borrow_mut().push(Box::pin(async move {
+                core.poll_maintenance(&container).await;
+                Origin::Background
+            }));
         }
     }
 

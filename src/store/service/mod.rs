@@ -33,7 +33,6 @@ mod unsynced;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::rc::Rc;
 
 use tokio::sync::Mutex;
@@ -55,7 +54,14 @@ use crate::base::ids::TopicId;
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 
-pub type Routine = Pin<Box<dyn Future<Output = ()>>>;
+/// Who has started a routine. Closing the store waits only for the callers' routines.
+#[derive(PartialEq, Eq)]
+pub enum Origin {
+    Caller,
+    Background,
+}
+
+pub type Routine = crate::io::Routine<Origin>;
 
 /// The simulator shrinks these.
 #[derive(Clone, Copy)]
@@ -93,7 +99,7 @@ pub struct Core {
     /// Counts the sets of offsets, so that the page cache makes way for them.
     sets: Budget,
     /// Routines that are yet to start, and that a close does not wait for.
-    blocking_pool: RefCell<Vec<Routine>>,
+    background: RefCell<Vec<Routine>>,
     is_closing: Cell<bool>,
 }
 
@@ -108,7 +114,7 @@ impl Core {
             transactions: Transactions::new(tuning.transaction_bytes),
             latches: Latches::default(),
             sets: Budget::new(usize::MAX),
-            blocking_pool: RefCell::default(),
+            background: RefCell::default(),
             is_closing: Cell::new(false),
         }
     }

@@ -2,17 +2,13 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll, Wake, Waker};
-
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use std::task::Waker;
 
 use super::hub::Hub;
-use super::{Core, Routine, Tuning};
+use super::{Core, Origin, Tuning};
 use crate::base::time::Moment;
-use crate::io::{Message, Slice};
+use crate::io::{Executor, Message, Slice};
 use crate::mail::{Outcome, Outcomes, Turn};
 use crate::meta::Update;
 use crate::net::{self, CallKey, Protocol, ProtocolError, Step, WatchId};
@@ -24,66 +20,50 @@ pub fn embed(waker: Waker, shards: Arc<ShardControl>, tuning: Tuning) -> (Link, 
     let (link, arrivals) = Link::new(waker);
     let own_link = link.clone();
     let factory: ServiceFactory = Box::new(move |job_sender, catalog| {
-        let core = Rc::new(Core::new(Hub::new(job_sender, catalog.clone()), own_link, tuning));
-        Box::new(Runner {
-            core,
-            arrivals,
-            calls: FuturesUnordered::new(),
-            blocking_pool: FuturesUnordered::new(),
-            is_woken: Arc::default(),
-            shards: Some(shards),
-        })
+        let executor = Executor::default();
+        let hub = Hub::new(job_sender, catalog.clone(), executor.reactor().clone());
+        let core = Rc::new(Core::new(hub, own_link, tuning));
+        Box::new(Runner { core, arrivals, executor, running_calls: 0, shards: Some(shards) })
     });
     (link, factory)
-}
-
-/// It does not ring the shard's bell. Another thread wakes a routine only to call it off, which can wait.
-#[derive(Default)]
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 struct Runner {
     core: Rc<Core>,
     arrivals: mpsc::Receiver<Call>,
-    calls: FuturesUnordered<Routine>,
-    blocking_pool: FuturesUnordered<Routine>,
-    is_woken: Arc<Flag>,
+    executor: Executor<Origin>,
+    running_calls: usize,
     /// Until they have been told to stop.
     shards: Option<Arc<ShardControl>>,
 }
 
 impl Service for Runner {
     fn admit(&mut self, turn: &mut Turn) -> bool {
-        let calls = self.calls.len();
-        self.core.hub.begin_turn(turn.now.moment);
+        let calls_before = self.running_calls;
+        self.executor.set_time(turn.now.moment);
         for call in self.arrivals.try_iter().filter(|_| !self.core.is_closing.get()) {
-            self.calls.push(call(Rc::clone(&self.core)));
-            self.is_woken.0.store(true, Relaxed);
+            self.executor.spawn(call(Rc::clone(&self.core)));
+            self.running_calls += 1;
         }
-        self.calls.len() > calls
+        self.running_calls > calls_before
     }
 
     fn poll(&mut self, turn: &mut Turn) {
-        if !self.is_woken.0.load(Relaxed) {
-            return;
-        }
-        let waker = Waker::from(Arc::clone(&self.is_woken));
-        let context = &mut Context::from_waker(&waker);
-        while self.is_woken.0.swap(false, Relaxed) {
-            while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(context) {}
-            self.blocking_pool.extend(self.core.blocking_pool.take());
-            while let Poll::Ready(Some(())) = self.blocking_pool.poll_next_unpin(context) {}
+        loop {
+            while let Some(origin) = self.executor.next_output() {
+                self.running_calls -= usize::from(origin == Origin::Caller);
+            }
+            let background = self.core.background.take();
+            if background.is_empty() {
+                break;
+            }
+            background.into_iter().for_each(|routine| self.executor.spawn(routine));
         }
         self.core.hub.send(turn);
         if let Some(shards) =
-            self.shards.take_if(|_| self.core.is_closing.get() && self.calls.is_empty())
+            self.shards.take_if(|_| self.core.is_closing.get() && self.running_calls == 0)
         {
-            self.blocking_pool.clear();
+            self.executor.clear();
             shards.request_stop();
         }
     }
@@ -97,7 +77,7 @@ impl Service for Runner {
     }
 
     fn deadline(&self) -> Option<Moment> {
-        self.core.hub.deadline()
+        self.executor.deadline()
     }
 
     fn memory_bytes(&self) -> usize {

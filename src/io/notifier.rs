@@ -10,22 +10,23 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 pub struct Bell {
     event: EventFd,
-    rung: AtomicBool,
+    is_set: AtomicBool,
 }
 
 impl Bell {
     pub fn new() -> io::Result<Arc<Self>> {
         let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        Ok(Arc::new(Self { event, rung: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { event, is_set: AtomicBool::new(false) }))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.event.as_fd()
     }
 
-    /// Lets it ring again. What was sent before an unheard ring is visible after this call.
-    pub fn answer(&self) {
-        self.rung.swap(false, SeqCst);
+    /// Makes the next wake-up write to the descriptor again. Whatever was sent before a wake-up that
+    /// skipped the write is visible after this call.
+    pub fn reset(&self) {
+        self.is_set.swap(false, SeqCst);
     }
 }
 
@@ -35,7 +36,7 @@ impl Wake for Bell {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.rung.swap(true, SeqCst) {
+        if !self.is_set.swap(true, SeqCst) {
             self.event.write(1).expect("the counter has 64 bits");
         }
     }
