@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::inspector::Inspector;
-use super::packs::cell_bytes;
 use super::subject::Subject;
 use super::{Finding, Grade};
 use crate::base::ids::{FileId, LogFile, Shelf};
@@ -15,7 +14,9 @@ use crate::format::index::{CELL_BYTES, Cell};
 use crate::format::keys::{self, Identity, Shape, chained};
 use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
+use crate::format::pack::Pack;
 use crate::io::DiskError;
+use crate::storage::LogSpec;
 use crate::storage::recovery::index_files;
 
 const FROM_THE_LOG: &str = "it is made again from the records";
@@ -40,6 +41,12 @@ fn flaw(
         }
     }
     Ok(flaw)
+}
+
+/// The bytes of a pack's file, or of a footer, that have its cells.
+pub fn cell_bytes(spec: &LogSpec, pack: &Pack) -> Range<u64> {
+    let last = pack.cell(spec.id, pack.totals.batches.saturating_sub(1));
+    pack.cell(spec.id, 0).at..last.at + CELL_BYTES as u64
 }
 
 pub fn bad_cells(

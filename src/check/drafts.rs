@@ -11,7 +11,6 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::inspector::Inspector;
 use crate::base::units::KIB;
 use crate::format::layout::{Layout, REPAIRING, parse_log};
 use crate::io::{Blocking, DirectBuffer, DirectoryEntry, DiskError, FileOp, OpenFile, PathOp};
@@ -33,8 +32,8 @@ pub struct Draft<'a, 'io> {
 
 impl<'a, 'io> Draft<'a, 'io> {
     /// It takes the place of any earlier draft of that file.
-    pub fn create(inspector: &Inspector<'a, 'io>, of: &Path) -> Result<Self, DiskError> {
-        let (io, root) = (inspector.io, inspector.layout.root());
+    pub fn create(io: &'a Blocking<'io>, layout: &Layout, of: &Path) -> Result<Self, DiskError> {
+        let root = layout.root();
         let within = of.strip_prefix(root).expect("it is a file of the directory");
         let path = root.join(MENDING).join(within.to_string_lossy().replace('/', SEPARATOR));
         io.path(&root.join(MENDING), PathOp::MakeDirectory)?;
@@ -74,7 +73,7 @@ impl<'a, 'io> Draft<'a, 'io> {
     pub fn finish(mut self) -> Result<(), DiskError> {
         self.fill_block();
         self.flush()?;
-        self.file.perform(FileOp::Sync).map(drop)
+        self.file.perform(FileOp::Sync)
     }
 
     fn flush(&mut self) -> Result<(), DiskError> {
@@ -89,7 +88,7 @@ impl<'a, 'io> Draft<'a, 'io> {
 
 /// Throws away the drafts of a repair that was not committed.
 pub fn discard(io: &Blocking, layout: &Layout) -> Result<(), DiskError> {
-    io.path(&layout.root().join(MENDING), PathOp::Remove).map(drop)
+    io.path(&layout.root().join(MENDING), PathOp::Remove)
 }
 
 /// Returns where the old files and the `findings` are, unless there was no draft.
@@ -176,7 +175,7 @@ fn sync_files(io: &Blocking, directory: &Path) -> Result<(), DiskError> {
         match io.open(&directory.join(entry.name)) {
             Err(error)
                 if matches!(error.cause.kind(), ErrorKind::IsADirectory | ErrorKind::NotFound) => {}
-            file => _ = file?.perform(FileOp::Sync)?,
+            file => file?.perform(FileOp::Sync)?,
         }
     }
     Ok(())
@@ -188,5 +187,5 @@ fn last_repair(io: &Blocking, layout: &Layout) -> Result<u64, DiskError> {
 }
 
 fn sync(io: &Blocking, directories: impl IntoIterator<Item = PathBuf>) -> Result<(), DiskError> {
-    directories.into_iter().try_for_each(|it| io.path(&it, PathOp::SyncDirectory).map(drop))
+    directories.into_iter().try_for_each(|it| io.path(&it, PathOp::SyncDirectory))
 }

@@ -106,9 +106,14 @@ impl<'a, 'io> Inspector<'a, 'io> {
         self.unreadable.borrow().contains(path)
     }
 
+    /// Starts the file that a repair puts in the place of `path`.
+    pub fn draft(&self, path: &Path) -> Result<Draft<'a, 'io>, DiskError> {
+        Draft::create(self.io, self.layout, path)
+    }
+
     /// Has a repair set a file aside, with nothing in its place.
     pub fn set_aside(&self, path: &Path) -> Result<(), DiskError> {
-        if self.repairs { Draft::create(self, path)?.finish() } else { Ok(()) }
+        if self.repairs { self.draft(path)?.finish() } else { Ok(()) }
     }
 
     /// Has a repair set a file aside, if it is there, and put `bytes` in its place.
@@ -116,7 +121,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
         if !self.repairs {
             return Ok(());
         }
-        let mut draft = Draft::create(self, path)?;
+        let mut draft = self.draft(path)?;
         draft.append(bytes)?;
         draft.finish()
     }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::drafts::Draft;
 use super::inspector::Inspector;
 use super::{CheckError, Finding, Grade};
 use crate::base::ids::LogId;
@@ -169,7 +168,7 @@ fn write(
         start: 0,
         durable,
     };
-    let mut draft = Draft::create(inspector, &inspector.layout.journal(number))?;
+    let mut draft = inspector.draft(&inspector.layout.journal(number))?;
     for sequence in 0..2 {
         draft.append(&Header { sequence, ..header }.encode(number))?;
         draft.fill_block();

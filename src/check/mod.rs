@@ -12,11 +12,14 @@
 
 mod derived;
 mod drafts;
+mod error;
 mod finding;
+mod gap;
 mod holes;
 mod inspector;
 mod journals;
 mod log;
+mod observer;
 mod packs;
 mod rewrite;
 mod saved;
@@ -24,12 +27,9 @@ mod segments;
 mod subject;
 mod transactions;
 
-use std::path::PathBuf;
-
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-pub use self::finding::{Finding, Grade, Loss};
 use self::inspector::Inspector;
 use self::journals::Journals;
 use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
@@ -39,45 +39,9 @@ use crate::meta::{Internal, Writer};
 use crate::storage::LogSpec;
 use crate::storage::recovery::{RecoveryError, is_unwritten, last_start, read_metadata};
 
-/// What ends a check early. Damage does not.
-#[derive(Debug, thiserror::Error)]
-pub enum CheckError {
-    #[error("{0:?} is not a data directory: it has neither metadata nor logs")]
-    NoData(PathBuf),
-    #[error(
-        "{0:?} did not read the same twice, so nothing was changed; copy the directory to a sound disk"
-    )]
-    Unsteady(PathBuf),
-    #[error("a finding could not be shown, so nothing was changed: {0}")]
-    Unseen(String),
-    #[error(transparent)]
-    Disk(#[from] DiskError),
-    #[error(transparent)]
-    Recovery(#[from] RecoveryError),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Check,
-    Repair,
-}
-
-pub trait Observer {
-    /// It is called before anything is done about the finding. An error calls a repair off.
-    fn on_finding(&self, finding: &Finding) -> Result<(), String>;
-    fn on_progress(&self, done_bytes: u64, total_bytes: u64);
-}
-
-#[derive(Debug, Default, serde::Serialize)]
-pub struct Summary {
-    pub logs: u64,
-    pub bytes: u64,
-    /// Findings other than notes, and how many of them no repair mends.
-    pub damage: u64,
-    pub beyond_repair: u64,
-    /// Where a repair has put the files that it replaced, within the directory.
-    pub set_aside: Option<String>,
-}
+pub use self::error::CheckError;
+pub use self::finding::{Finding, Grade, Loss};
+pub use self::observer::{Mode, Observer, Summary};
 
 /// The caller holds the directory's lock.
 pub fn run(

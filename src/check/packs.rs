@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::derived::bad_cells;
-use super::drafts::Draft;
+use super::derived::{bad_cells, cell_bytes};
 use super::inspector::Inspector;
 use super::rewrite::empty_batches;
 use super::{CheckError, Finding, Loss};
@@ -11,7 +10,7 @@ use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Totals;
 use crate::format::envelope::HEADER_BYTES;
-use crate::format::index::{CELL_BYTES, Shape};
+use crate::format::index::Shape;
 use crate::format::pack::{self, Pack, Provenance};
 use crate::format::segment::Content;
 use crate::format::time::Arrival;
@@ -33,12 +32,6 @@ enum Piece<'a> {
     Batch(&'a [u8], Range<Offset>, Option<Offset>),
     /// Its bytes, and the offsets between the batches around it. Compaction may have taken some.
     Hole(Range<u64>, Range<Offset>),
-}
-
-/// The bytes of a pack's file, or of a footer, that have its cells.
-pub fn cell_bytes(spec: &LogSpec, pack: &Pack) -> Range<u64> {
-    let last = pack.cell(spec.id, pack.totals.batches.saturating_sub(1));
-    pack.cell(spec.id, 0).at..last.at + CELL_BYTES as u64
 }
 
 impl Packed<'_> {
@@ -119,7 +112,7 @@ impl Packed<'_> {
     fn rewrite(&self, inspector: &Inspector, has_holes: bool) -> Result<Pack, DiskError> {
         let (log, now_ms) = (self.spec.id, inspector.io.unix_ms());
         let (mut pack, mut entries) = (Pack { totals: Totals::NONE, ..self.pack }, Vec::new());
-        let mut draft = Draft::create(inspector, &inspector.layout.file(log.file(pack.file())))?;
+        let mut draft = inspector.draft(&inspector.layout.file(log.file(pack.file())))?;
         draft.append(&pack.header(log))?;
         let mut push = |batch: &[u8], aborted| {
             let provenance = Provenance { arrival: Some(Arrival::at(now_ms)), aborted };

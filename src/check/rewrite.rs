@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use super::CheckError;
 use super::drafts::Draft;
+use super::gap::Gap;
 use super::inspector::Inspector;
-use super::segments::{Gap, Walk};
+use super::segments::Walk;
 use super::subject::Subject;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
@@ -118,7 +119,7 @@ pub fn segment(
     number: u32,
 ) -> Result<LogPosition, CheckError> {
     let (log, start) = (subject.spec.id, LogPosition::start_of(number));
-    let draft = Draft::create(inspector, &inspector.layout.file(log.segment(number)))?;
+    let draft = inspector.draft(&inspector.layout.file(log.segment(number)))?;
     let now = Arrival::at(inspector.io.unix_ms());
     let mut writer = Writer {
         draft,

@@ -6,14 +6,14 @@
 use std::ops::Range;
 
 use super::CheckError;
+use super::gap::{Gap, Stint};
 use super::inspector::Inspector;
 use super::subject::Subject;
-use super::transactions::{Evidence, Stint, Transactions};
+use super::transactions::{Evidence, Transactions};
 use crate::base::ids::Epoch;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::BatchHeader;
 use crate::format::manifest::Manifest;
-use crate::format::transaction::Verdict;
 use crate::storage::recovery::Scan;
 
 pub struct Hole {
@@ -23,15 +23,6 @@ pub struct Hole {
     pub epoch: Epoch,
     /// It may have held batches that the checkpoint does not count.
     passes_checkpoint: bool,
-}
-
-pub struct Gap {
-    pub slot: usize,
-    pub offsets: Range<Offset>,
-    /// The numbers of the holes that its batches may have been in. It is filled in the first.
-    pub holes: Range<usize>,
-    /// To be written again, at its first offsets.
-    pub markers: Vec<(Stint, Verdict)>,
 }
 
 /// What the walk has found of one partition.

@@ -12,36 +12,18 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
+use super::gap::{Gap, Stint};
 use super::inspector::Inspector;
-use super::segments::Gap;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::Offset;
-use crate::format::batch::BatchHeader;
 use crate::format::checkpoint;
 use crate::format::index::{Abort, CELL_BYTES};
 use crate::format::transaction::{Producer, Verdict};
 use crate::io::DiskError;
 use crate::partition::{Index, Place};
 use crate::storage::recovery::Found;
-
-/// A transaction's batches in one partition, so far.
-#[derive(Clone)]
-pub struct Stint {
-    pub producer: Producer,
-    pub offsets: Range<Offset>,
-    pub segments: RangeInclusive<u32>,
-    pub unix_ms: i64,
-}
-
-impl Stint {
-    pub fn has(&self, header: &BatchHeader) -> bool {
-        header.producer_id == self.producer.id
-            && header.is_transactional()
-            && self.offsets.contains(&Offset(header.base_offset))
-    }
-}
 
 /// What a checkpoint and its index files know of a partition's transactions.
 pub struct Evidence<'a> {

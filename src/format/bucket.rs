@@ -16,10 +16,9 @@ use uuid::Uuid;
 
 use super::checkpoint::{Marks, Totals};
 use super::envelope::{Envelope, FormatError, Seed};
-use super::layout::{self, MANIFEST};
 use super::manifest::{Manifest, Partition};
-use super::v1;
-use super::validation::Validate;
+use super::names::{self, MANIFEST};
+use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::position::Offset;
 
@@ -44,7 +43,7 @@ pub fn inventory_key(log: LogId) -> String {
 
 /// Of a file that [`LogFile::is_remote`].
 pub fn object_key(FileId { log, file }: FileId) -> String {
-    let name = layout::file_name(file);
+    let name = names::file_name(file);
     if let LogFile::KeysObject(_) = file { index_key(log) + &name } else { log_key(log) + &name }
 }
 
@@ -183,5 +182,57 @@ impl Inventory {
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
         let seed = Seed::of(&[log.0.as_bytes()]);
         INVENTORY.decode_or_upgrade::<Self, v1::Inventory>(seed, bytes)?.checked()
+    }
+}
+
+impl Validate for Inventory {
+    fn is_valid(&self) -> bool {
+        self.manifest.is_valid()
+    }
+}
+
+impl Validate for Owner {
+    fn is_valid(&self) -> bool {
+        self.epoch.is_valid() && self.changes < FAR && self.restores < u16::MAX
+    }
+}
+
+impl Validate for Claims {
+    fn is_valid(&self) -> bool {
+        self.owners.iter().all(Validate::is_valid)
+    }
+}
+
+/// What format 1 stored differently.
+mod v1 {
+    use serde::Deserialize;
+    use uuid::Uuid;
+
+    use crate::base::ids::Epoch;
+    use crate::format::checkpoint;
+    use crate::format::manifest::v1::Manifest;
+
+    #[derive(Deserialize)]
+    pub struct Inventory {
+        manifest: Manifest,
+        marks: Vec<checkpoint::Marks>,
+    }
+
+    impl From<Inventory> for super::Inventory {
+        fn from(Inventory { manifest, marks }: Inventory) -> Self {
+            Self { manifest: manifest.into(), marks, owner: Epoch(0) }
+        }
+    }
+
+    #[derive(Deserialize)]
+    pub struct Owner {
+        cluster: Uuid,
+        epoch: Epoch,
+    }
+
+    impl From<Owner> for super::Owner {
+        fn from(Owner { cluster, epoch }: Owner) -> Self {
+            Self { cluster, epoch, ..Self::default() }
+        }
     }
 }

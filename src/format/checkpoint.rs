@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Rule, Traits};
 use super::envelope::{Envelope, FormatError, Seed};
+use super::index::{Shape, Word};
 use super::time::Arrival;
-use super::v1;
-use super::validation::Validate;
-use crate::base::ids::{Epoch, FileId, LogFile, LogId};
+use super::validation::{FAR, MAX_BLOCKS, Validate, is_time};
+use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
 const CHECKPOINT: Envelope = Envelope(*b"KMQC");
@@ -156,5 +156,102 @@ impl Checkpoint {
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
         let seed = Seed::of(&[log.0.as_bytes()]);
         CHECKPOINT.decode_or_upgrade::<Self, v1::Checkpoint>(seed, bytes)?.checked()
+    }
+}
+
+/// Those of a partition from its first offset on.
+impl Validate for Totals {
+    fn is_valid(&self) -> bool {
+        self.next_offset.is_valid()
+            && (self.next_offset.0.min(1)..=self.next_offset.0).contains(&(self.batches as i64))
+            && self.batches < MAX_BLOCKS * Shape::of(Column::Batches).items_per_block() as u64
+            && self.bytes < FAR
+    }
+}
+
+impl Validate for Checkpoint {
+    fn is_valid(&self) -> bool {
+        self.sequence < FAR
+            && self.end.pack().is_none()
+            && self.segment_opened_unix_ms.is_none_or(is_time)
+            && self.partitions.iter().all(Validate::is_valid)
+    }
+}
+
+impl Validate for Partition {
+    fn is_valid(&self) -> bool {
+        self.totals.is_valid()
+            && self.producers.values().all(|it| is_time(it.seen_unix_ms))
+            && self.transactions.iter().all(|it| it.before.is_valid())
+            && index_fits(self) == Some(true)
+    }
+}
+
+/// Whether the index ends with the partition's last offset and last batch.
+fn index_fits(partition: &Partition) -> Option<bool> {
+    let Partition { totals, offsets, batches, aborts, .. } = partition;
+    let (mut from, mut dense) = (Offset(0), totals.next_offset.0 as u64);
+    for gap in &partition.gaps {
+        let is_inside = (from..totals.next_offset).contains(&gap.first)
+            && (1..=totals.next_offset - gap.first).contains(&gap.count);
+        (from, dense) =
+            is_inside.then(|| (gap.first + gap.count, dense - (gap.count - 1) as u64))?;
+    }
+    let length = |column, array: &Array| {
+        let shape = Shape::of(column);
+        let fields = shape.expand(&array.rest).count();
+        (array.blocks < MAX_BLOCKS && fields.is_multiple_of(shape.fields))
+            .then(|| array.blocks * shape.items_per_block() as u64 + (fields / shape.fields) as u64)
+    };
+    length(Column::Aborts, aborts)?;
+    let ends_well = match Vec::from_iter(Shape::of(Column::Offsets).expand(&offsets.rest))[..] {
+        [.., ends, before] => {
+            ends >> (dense.checked_sub(1)? % Word::OFFSETS) == 1
+                && before.checked_add(ends.count_ones().into())? == totals.batches
+        }
+        _ => dense == 0,
+    };
+    Some(
+        ends_well
+            && length(Column::Offsets, offsets)? == dense.div_ceil(Word::OFFSETS)
+            && length(Column::Batches, batches)? == totals.batches,
+    )
+}
+
+/// What format 1 stored differently.
+mod v1 {
+    use serde::Deserialize;
+
+    use crate::base::ids::Epoch;
+    use crate::base::position::LogPosition;
+
+    #[derive(Deserialize)]
+    pub struct Checkpoint {
+        sequence: u64,
+        manifest_sequence: u64,
+        epoch: Epoch,
+        end: LogPosition,
+        durable: LogPosition,
+        exposes_unsynced: bool,
+        rebuild_indexes: bool,
+        segment_opened_unix_ms: Option<i64>,
+        partitions: Vec<super::Partition>,
+    }
+
+    impl From<Checkpoint> for super::Checkpoint {
+        fn from(old: Checkpoint) -> Self {
+            Self {
+                sequence: old.sequence,
+                manifest_sequence: old.manifest_sequence,
+                epoch: old.epoch,
+                end: old.end,
+                durable: old.durable,
+                exposes_unsynced: old.exposes_unsynced,
+                rebuild_indexes: old.rebuild_indexes,
+                segment_opened_unix_ms: old.segment_opened_unix_ms,
+                clock: None,
+                partitions: old.partitions,
+            }
+        }
     }
 }

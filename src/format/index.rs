@@ -162,7 +162,9 @@ impl Cell {
             LogFile::Index { partition, column, chunk } => (Shape::of(column), [partition, chunk]),
             LogFile::Pack(number) => (Shape::PACKED, [number, 0]),
             LogFile::Footer(number) => (Shape::PACKED, [number, 1]),
-            other => unreachable!("{other:?} has no cells"),
+            other => unreachable!(
+                "only indexes, packs and footers have cells, and {other:?} is none of these"
+            ),
         };
         let place = [numbers[0], numbers[1], self.at as u32].map(u32::to_le_bytes);
         (shape, Seed::of(&[self.file.log.0.as_bytes(), place.as_flattened()]))

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
-use super::validation::Validate;
+use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
@@ -122,5 +122,21 @@ impl<'a> Iterator for Records<'a> {
         self.0 = rest;
         let log = LogId(Uuid::from_bytes(*header.first_chunk()?));
         Some(Record { log, at: LogPosition(u64_at(header, 16)), bytes })
+    }
+}
+
+impl Validate for Header {
+    fn is_valid(&self) -> bool {
+        self.epoch.is_valid()
+            && (1..=64 << 30).contains(&self.ring_bytes)
+            && self.round_bytes <= 64 << 20
+            && self.start < FAR
+    }
+}
+
+/// Its bytes lie within one segment.
+impl Validate for Record<'_> {
+    fn is_valid(&self) -> bool {
+        self.at.pack().is_none() && self.at.in_file() + self.bytes.len() as u64 <= u32::MAX.into()
     }
 }

@@ -1,23 +1,15 @@
 //! Where files lie in a data directory. No name that a client chose is ever part of a path.
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
-use super::mirrored::LIVE_SET_FILES;
-use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId, Serial, Shelf};
-
-pub const METADATA: &str = "metadata";
-/// The metadata, until a restore has made all the logs.
-pub const RESTORING: &str = "restoring";
-/// It is there while a repair puts its files in place.
-pub const REPAIRING: &str = "repairing";
-/// The owners that this directory may have written to its bucket.
-pub const CLAIMS: &str = "claims";
-pub const MANIFEST: &str = "manifest";
-pub const LIVE_SET: &str = "roster";
+pub use super::names::{
+    CLAIMS, MANIFEST, METADATA, REPAIRING, RESTORING, parse_journal, parse_log, parse_log_file,
+    parse_object, parse_serial,
+};
+use super::names::{file_name, shelf_name};
+use crate::base::ids::{FileId, LogId, Shelf};
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -86,88 +78,5 @@ impl Layout {
             true => self.object(&object_key(id)),
             false => self.log(id.log).join(file_name(id.file)),
         }
-    }
-}
-
-pub(super) fn file_name(file: LogFile) -> String {
-    let keys = |Serial { epoch, number }| format!("{}-{number}.keys", epoch.0);
-    match file {
-        LogFile::Segment(number) => format!("{number:010}.segment"),
-        LogFile::Pack(number) => format!("{number:010}.pack"),
-        LogFile::Object { number, owner: Epoch(0) } => format!("{number:010}.object"),
-        LogFile::Object { number, owner } => format!("{number:010}-{}.object", owner.0),
-        LogFile::Footer(number) => format!("{number:010}.footer"),
-        LogFile::Index { partition, column, chunk } => match column {
-            Column::Offsets => format!("{partition}-{chunk}.offsets"),
-            Column::Batches => format!("{partition}-{chunk}.batches"),
-            Column::Aborts => format!("{partition}-{chunk}.aborts"),
-        },
-        LogFile::Keys(shelf, serial) => format!("{}/{}", shelf_name(shelf), keys(serial)),
-        LogFile::KeysObject(serial) => keys(serial),
-        LogFile::Scratch(number) => format!("{number}.scratch"),
-        LogFile::Manifest => MANIFEST.into(),
-        LogFile::LiveSet => LIVE_SET.into(),
-        LogFile::LiveSetCopy => LIVE_SET_FILES[1].into(),
-        LogFile::Checkpoint { slot } => format!("{slot}.checkpoint"),
-    }
-}
-
-fn shelf_name(shelf: Shelf) -> &'static str {
-    match shelf {
-        Shelf::Writing => "writing",
-        Shelf::Compacted => "compacted",
-        Shelf::Uploaded => "uploaded",
-    }
-}
-
-/// A number as [`file_name`] writes it, with at least so many digits. Under any other spelling, such
-/// as `1.segment`, a file is someone else's, and must not be taken for the broker's own.
-fn number<T: FromStr + Display>(text: &str, digits: usize) -> Option<T> {
-    text.parse().ok().filter(|number| format!("{number:0digits$}") == text)
-}
-
-/// Takes the name of a file on a shelf.
-pub fn parse_serial(name: &str) -> Option<Serial> {
-    let (epoch, count) = name.strip_suffix(".keys")?.split_once('-')?;
-    Some(Serial { epoch: Epoch(number(epoch, 1)?), number: number(count, 1)? })
-}
-
-/// Returns its number and its owner.
-pub fn parse_object(name: &str) -> Option<(u32, Epoch)> {
-    let stem = name.strip_suffix(".object")?;
-    match stem.split_once('-') {
-        Some((stem, owner)) => {
-            Some((number(stem, 10)?, Epoch(number(owner, 1).filter(|&it| it > 0)?)))
-        }
-        None => Some((number(stem, 10)?, Epoch(0))),
-    }
-}
-
-pub fn parse_journal(name: &str) -> Option<usize> {
-    number(name.strip_suffix(".journal")?, 1)
-}
-
-pub fn parse_log(name: &str) -> Option<LogId> {
-    name.parse().ok().map(LogId).filter(|log| log.to_string() == name)
-}
-
-pub fn parse_log_file(name: &str) -> Option<LogFile> {
-    let Some((stem, extension)) = name.split_once('.') else {
-        return (name == MANIFEST).then_some(LogFile::Manifest);
-    };
-    let index = |column| {
-        let (partition, chunk) = stem.split_once('-')?;
-        Some(LogFile::Index { partition: number(partition, 1)?, column, chunk: number(chunk, 1)? })
-    };
-    match extension {
-        "segment" => number(stem, 10).map(LogFile::Segment),
-        "pack" => number(stem, 10).map(LogFile::Pack),
-        "footer" => number(stem, 10).map(LogFile::Footer),
-        "offsets" => index(Column::Offsets),
-        "batches" => index(Column::Batches),
-        "aborts" => index(Column::Aborts),
-        "scratch" => number(stem, 1).map(LogFile::Scratch),
-        "checkpoint" => number(stem, 1).map(|slot| LogFile::Checkpoint { slot }),
-        _ => None,
     }
 }

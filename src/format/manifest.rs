@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
-use super::pack::Pack;
-use super::v1;
-use super::validation::Validate;
+use super::pack::{Pack, is_pack_number};
+use super::validation::{FAR, Validate, is_time};
 use crate::base::ids::{Epoch, LogId};
-use crate::base::position::Offset;
+use crate::base::position::{LogPosition, Offset};
 
 const MANIFEST: Envelope = Envelope(*b"KMQF");
 
@@ -140,5 +139,74 @@ impl Manifest {
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
         let seed = Seed::of(&[log.0.as_bytes()]);
         MANIFEST.decode_or_upgrade::<Self, v1::Manifest>(seed, bytes)?.checked()
+    }
+}
+
+impl Validate for Manifest {
+    fn is_valid(&self) -> bool {
+        let next_upload = self.first_segment.saturating_add(self.uploads.len() as u32);
+        self.sequence < FAR
+            && LogPosition::start_of(next_upload).pack().is_none()
+            && is_pack_number(self.next_pack)
+            && self.upgraded_unix_ms.is_none_or(is_time)
+            && self.uploads.iter().all(|it| it.bytes <= u32::MAX.into())
+            && self.partitions.iter().all(Validate::is_valid)
+    }
+}
+
+impl Validate for Partition {
+    fn is_valid(&self) -> bool {
+        self.start.is_valid()
+            && self.base.is_valid()
+            && self.base_aborts <= self.base.batches
+            && self.packs.iter().chain(&self.copies).all(Validate::is_valid)
+            && self.horizons.iter().all(|it| it.before.is_valid() && is_time(it.seen_unix_ms))
+            && self.cuts.iter().all(|it| it.end.is_valid())
+    }
+}
+
+/// What format 1 stored differently.
+pub(super) mod v1 {
+    use serde::Deserialize;
+
+    use crate::base::position::Offset;
+    use crate::format::checkpoint::Totals;
+    use crate::format::pack::v1::Pack;
+
+    #[derive(Deserialize)]
+    pub struct Manifest {
+        sequence: u64,
+        first_segment: u32,
+        next_pack: u32,
+        partitions: Vec<Partition>,
+        uploads: Vec<super::Upload>,
+    }
+
+    impl From<Manifest> for super::Manifest {
+        fn from(old: Manifest) -> Self {
+            let Manifest { sequence, first_segment, next_pack, partitions, uploads } = old;
+            let partitions = partitions.into_iter().map(Into::into).collect();
+            Self { sequence, first_segment, next_pack, partitions, uploads, upgraded_unix_ms: None }
+        }
+    }
+
+    #[derive(Deserialize)]
+    struct Partition {
+        start: Offset,
+        base: Totals,
+        base_aborts: u64,
+        packs: Vec<Pack>,
+        horizons: Vec<super::Horizon>,
+        copies: Vec<Pack>,
+        cuts: Vec<super::Cut>,
+    }
+
+    impl From<Partition> for super::Partition {
+        fn from(old: Partition) -> Self {
+            let Partition { start, base, base_aborts, packs, horizons, copies, cuts } = old;
+            let [packs, copies] =
+                [packs, copies].map(|old| old.into_iter().map(Into::into).collect());
+            Self { start, base, base_aborts, packs, horizons, copies, cuts }
+        }
     }
 }

@@ -3,15 +3,14 @@
 //! The snapshot arrives by a rename, so it is never torn. Each record is synced before the next is
 //! written, so only the last can be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::access;
 use super::envelope::{Envelope, FormatError, Seed};
-use super::v1;
-use super::validation::Validate;
+use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 
@@ -109,6 +108,127 @@ pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
         }
     }
     (snapshot, all).checked().map_err(|cause| Damage { at: 0, cause })
+}
+
+/// No topic hides another, and no log has two owners. Either would have records removed.
+impl Validate for (Snapshot, Vec<Change>) {
+    fn is_valid(&self) -> bool {
+        let (snapshot, changes) = self;
+        let doomed = snapshot.doomed.iter().chain(&snapshot.doomed_objects);
+        let mut known = Known { logs: doomed.copied().collect(), ..Known::default() };
+        snapshot.epoch.is_valid()
+            && snapshot.sequence < FAR
+            && snapshot.topics.iter().all(|topic| known.create(topic))
+            && changes.iter().all(|change| match change {
+                Change::Create(topic) => known.create(topic),
+                Change::Alter(topic) => known.alter(topic),
+                Change::Delete(id) => {
+                    known.topics.remove(id).is_none_or(|it| known.names.remove(&*it.name))
+                }
+                Change::Access(_) => true,
+            })
+    }
+}
+
+#[derive(Default)]
+struct Known<'a> {
+    topics: BTreeMap<TopicId, &'a Topic>,
+    names: BTreeSet<&'a str>,
+    /// Also those of deleted topics.
+    logs: BTreeSet<LogId>,
+}
+
+impl<'a> Known<'a> {
+    fn create(&mut self, topic: &'a Topic) -> bool {
+        self.topics.insert(topic.id, topic).is_none()
+            && self.names.insert(&topic.name)
+            && self.add_logs(topic, 0)
+    }
+
+    fn alter(&mut self, topic: &'a Topic) -> bool {
+        self.topics.insert(topic.id, topic).is_some_and(|before| {
+            topic.name == before.name
+                && topic.logs.starts_with(&before.logs)
+                && topic.groups.starts_with(&before.groups)
+                && self.add_logs(topic, before.logs.len())
+        })
+    }
+
+    /// Each partition has a log, and each log a partition.
+    fn add_logs(&mut self, topic: &Topic, first_new: usize) -> bool {
+        let used = BTreeSet::from_iter(topic.groups.iter().map(|&group| usize::from(group)));
+        used.into_iter().eq(0..topic.logs.len())
+            && topic.logs[first_new..].iter().all(|&log| self.logs.insert(log))
+    }
+}
+
+/// What format 1 stored differently.
+mod v1 {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+    use uuid::Uuid;
+
+    use crate::base::ids::{Epoch, LogId, TopicId};
+    use crate::format::access;
+
+    #[derive(Deserialize)]
+    pub struct Snapshot {
+        cluster: Uuid,
+        epoch: Epoch,
+        sequence: u64,
+        journals: u16,
+        topics: Vec<Topic>,
+        doomed: Vec<LogId>,
+        access: Vec<access::Change>,
+    }
+
+    impl From<Snapshot> for super::Snapshot {
+        fn from(old: Snapshot) -> Self {
+            let Snapshot { cluster, epoch, sequence, journals, topics, doomed, access } = old;
+            let (topics, doomed_objects) =
+                (topics.into_iter().map(Into::into).collect(), doomed.clone());
+            Self { cluster, epoch, sequence, journals, topics, doomed, doomed_objects, access }
+        }
+    }
+
+    #[derive(Deserialize)]
+    struct Topic {
+        id: TopicId,
+        name: String,
+        settings: BTreeMap<String, String>,
+        logs: Vec<LogId>,
+        groups: Vec<u16>,
+    }
+
+    impl From<Topic> for super::Topic {
+        fn from(Topic { id, name, settings, logs, groups }: Topic) -> Self {
+            Self { id, name, settings, logs, groups, leader_epoch: 0 }
+        }
+    }
+
+    #[derive(Deserialize)]
+    pub struct Changes(Vec<Change>);
+
+    #[derive(Deserialize)]
+    enum Change {
+        Create(Topic),
+        Delete(TopicId),
+        Alter(Topic),
+        Access(access::Change),
+    }
+
+    impl From<Changes> for Vec<super::Change> {
+        fn from(Changes(old): Changes) -> Self {
+            let upgrade = |change| match change {
+                Change::Create(topic) => super::Change::Create(topic.into()),
+                Change::Delete(id) => super::Change::Delete(id),
+                Change::Alter(topic) => super::Change::Alter(topic.into()),
+                Change::Access(change) => super::Change::Access(change),
+            };
+            old.into_iter().map(upgrade).collect()
+        }
+    }
 }
 
 #[cfg(test)]

@@ -6,9 +6,9 @@
 //! No crash leaves the original behind the copy: that is damage, such as an old file put back.
 
 use super::envelope::FormatError;
-use super::layout::{LIVE_SET, MANIFEST, METADATA};
 use super::manifest::Manifest;
 use super::metadata::{Change, Damage, Snapshot};
+use super::names::{LIVE_SET, LIVE_SET_COPY, MANIFEST, METADATA};
 use super::store::LiveSet;
 
 /// The original's and the copy's.
@@ -16,7 +16,7 @@ pub type Names = [&'static str; 2];
 
 pub const METADATA_FILES: Names = [METADATA, "metadata.copy"];
 pub const MANIFEST_FILES: Names = [MANIFEST, "manifest.copy"];
-pub const LIVE_SET_FILES: Names = [LIVE_SET, "roster.copy"];
+pub const LIVE_SET_FILES: Names = [LIVE_SET, LIVE_SET_COPY];
 
 pub const MISSING: Damage = Damage { at: 0, cause: FormatError::Missing };
 

@@ -1,4 +1,9 @@
 //! Every byte layout on disk, and the record batch. Pure functions: no I/O and no clock.
+//!
+//! A layout that format 1 stored differently has a module `v1`, which upgrades each value as it is read.
+//! That is the whole migration. No file is converted ahead of its use: each is written in the current
+//! format when it is next saved, and records, indexes and objects are read as they are. So a crash
+//! during an upgrade is like any other. The metadata is saved first, which shuts out older releases.
 
 pub mod access;
 pub mod batch;
@@ -14,11 +19,11 @@ pub mod layout;
 pub mod manifest;
 pub mod metadata;
 pub mod mirrored;
+mod names;
 pub mod pack;
 pub mod scratch;
 pub mod segment;
 pub mod store;
 pub mod time;
 pub mod transaction;
-mod v1;
 mod validation;

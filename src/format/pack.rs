@@ -20,6 +20,7 @@ use super::envelope::{self, Envelope, FormatError, Seed};
 use super::index::{CELL_BYTES, Cell, Entry, Shape};
 use super::segment::{Content, FRAME_HEADER_BYTES, Frame};
 use super::time::{Arrival, BatchTime};
+use super::validation::Validate;
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
@@ -137,5 +138,56 @@ impl Pack {
         let time = BatchTime::new(header.max_timestamp, arrival);
         let entry = Entry { position, total_bytes: bytes, max_timestamp, time, next_offset };
         Ok((frame.encode(log, position, batch), entry))
+    }
+}
+
+/// A position has two bits of a pack's number for its kind.
+pub(super) fn is_pack_number(number: u32) -> bool {
+    number < 1 << 30
+}
+
+/// Its frames end within its file.
+impl Validate for Pack {
+    fn is_valid(&self) -> bool {
+        let Totals { next_offset, batches, bytes, .. } = self.totals;
+        let start = self.remote.map_or(envelope::HEADER_BYTES as u32, |it| it.frames_at);
+        let frames_bytes = batches.saturating_mul(FRAME_HEADER_BYTES as u64).saturating_add(bytes);
+        is_pack_number(self.number)
+            && next_offset.is_valid()
+            && frames_bytes <= (u32::MAX - start).into()
+    }
+}
+
+/// What format 1 stored differently.
+pub(super) mod v1 {
+    use serde::Deserialize;
+
+    use crate::base::ids::Epoch;
+    use crate::format::checkpoint::Totals;
+
+    #[derive(Deserialize)]
+    pub struct Pack {
+        number: u32,
+        totals: Totals,
+        remote: Option<Remote>,
+    }
+
+    #[derive(Deserialize)]
+    struct Remote {
+        frames_at: u32,
+        footer_at: u32,
+        cells_at: u32,
+    }
+
+    impl From<Pack> for super::Pack {
+        fn from(Pack { number, totals, remote }: Pack) -> Self {
+            let remote = remote.map(|Remote { frames_at, footer_at, cells_at }| super::Remote {
+                owner: Epoch(0),
+                frames_at,
+                footer_at,
+                cells_at,
+            });
+            Self { number, totals, remote }
+        }
     }
 }

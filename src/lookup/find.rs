@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::best::Best;
-use super::index::{Look, Request};
-use super::routines::Line;
+use super::client::Line;
+use super::request::{Look, Request};
 use super::search::Search;
 use super::storage::Cached;
 use super::{FindError, Page, Query, Target};

@@ -2,70 +2,19 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use super::Answer;
-use super::best::Best;
 use super::catalog::{Catalog, IndexFile, is_fresh};
 use super::draft::{Draft, WORTHY_BYTES, WORTHY_OFFSETS};
+use super::request::{Answer, Look, Sight};
 use super::transfer::Transfer;
+use super::work::Work;
 use crate::base::budget::Permit;
-use crate::base::ids::{FileId, LogFile, LogId, Serial, Ticket};
+use crate::base::ids::{FileId, LogFile, Serial, Shelf, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
-use crate::format::keys::chained::Link;
 use crate::format::keys::{Coverage, Header};
 use crate::format::layout::Layout;
 use crate::replica::{Indexable, LogSummary};
-
-/// What a query asks of a log's index.
-#[derive(Debug)]
-pub enum Request {
-    Look(Look),
-    /// The file is damaged.
-    Condemn(LogFile),
-    /// The unsealed file has a chain so long that it had better be compacted.
-    Seal,
-}
-
-#[derive(Debug)]
-pub struct Look {
-    pub log: LogId,
-    /// The header's, or empty for a key.
-    pub name: Vec<u8>,
-    pub hash: u64,
-    pub best: Best,
-    /// How long it waits for gaps to be mended.
-    pub patience: Duration,
-}
-
-/// The index at one moment.
-#[derive(Debug)]
-pub struct Sight {
-    /// With the matches that were in memory.
-    pub best: Best,
-    /// The unsealed files that may have more, each with the chain to follow.
-    pub chains: Vec<(Arc<IndexFile>, Link)>,
-    pub catalog: Catalog,
-    pub needed: Coverage,
-    /// Why there may be matches that none of these has.
-    pub errors: Vec<String>,
-}
-
-/// The kinds of job. A shard runs one of each at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
-    Write,
-    Load,
-    Mend,
-    Sort,
-    Merge,
-    Transfer,
-    Remove,
-}
-
-pub const WORKS: [Work; 7] =
-    [Work::Write, Work::Load, Work::Mend, Work::Sort, Work::Merge, Work::Transfer, Work::Remove];
 
 pub struct Waiter {
     pub ticket: Ticket,
@@ -203,11 +152,38 @@ impl Index {
                     .then_some(Work::Sort),
             );
             wanted.extend((!self.catalog.to_merge(summary).is_empty()).then_some(Work::Merge));
-            wanted.extend(Transfer::next(self, summary).map(|_| Work::Transfer));
+            wanted.extend(self.next_transfer(summary).map(|_| Work::Transfer));
         }
         wanted.extend((!self.retired.is_empty()).then_some(Work::Remove));
         wanted.retain(|&work| work == Work::Mend || !self.has_trouble(work));
         wanted
+    }
+
+    /// Nothing is deleted before what has replaced it has been sent.
+    pub fn next_transfer(&self, summary: &LogSummary) -> Option<Transfer> {
+        let Some(sent) = &self.sent else { return summary.has_packed.then_some(Transfer::List) };
+        let files = self.catalog.files();
+        let mut compacted =
+            files.iter().filter(|file| summary.is_tiered && file.shelf == Shelf::Compacted);
+        let is_due = |file: &&Arc<IndexFile>| {
+            !sent.contains(&file.serial) && !file.header.covers.within(&summary.uploaded).is_empty()
+        };
+        let local = summary.needed.without(&summary.remote);
+        let is_retired = |file| self.retired.iter().any(|(it, _)| *it == file);
+        let may_leave = |file: &&Arc<IndexFile>| {
+            sent.contains(&file.serial)
+                && file.header.covers.within(&local).is_empty()
+                && !is_retired(LogFile::Keys(Shelf::Uploaded, file.serial))
+        };
+        let unused = || {
+            let used: BTreeSet<_> = files.iter().map(|file| file.serial).collect();
+            let unused = sent.difference(&used).copied();
+            let unused = unused.filter(|&it| !is_retired(LogFile::Keys(Shelf::Uploaded, it)));
+            Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
+        };
+        (compacted.clone().find(is_due).cloned().map(Transfer::Send))
+            .or_else(|| compacted.find(may_leave).cloned().map(Transfer::Sketch))
+            .or_else(|| unused().map(Transfer::Delete))
     }
 
     pub fn has_trouble(&self, work: Work) -> bool {

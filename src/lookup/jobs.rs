@@ -1,17 +1,16 @@
 //! Starts the jobs that indexes are queued for, and takes in what comes of them.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::catalog::IndexFile;
 use super::compact::Compaction;
-use super::index::{Index, Trouble, WORKS, Work};
+use super::index::Trouble;
+use super::indexes::{Indexes, WorkQueue};
 use super::mend::{Mend, Mended};
-use super::routines::Done;
-use super::transfer::Transfer;
-use super::{Lookup, shelves, take_serial};
-use crate::base::ids::{Home, LogFile, LogId, Serial, Shelf};
+use super::routines::{Done, Routines};
+use super::shelves;
+use super::work::{Outcome, WORKS, Work};
+use crate::base::ids::{Home, LogFile, LogId, ShardId, Shelf};
 use crate::base::limits::Limits;
 use crate::base::time::{Backoff, Moment};
 use crate::base::units::MIB;
@@ -23,21 +22,6 @@ use crate::storage::Failure;
 /// How soon it looks again at a file that a query holds, or at memory that is short.
 const SOON: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(10);
-
-pub enum Outcome {
-    Written {
-        is_sealed: bool,
-    },
-    Loaded(Vec<IndexFile>),
-    Mended(Mended),
-    /// With the bytes that it took.
-    Compacted(IndexFile, u64),
-    Listed(BTreeSet<Serial>),
-    Sent(Serial),
-    Sketched(IndexFile),
-    Deleted(Vec<Serial>),
-    Removed,
-}
 
 struct Job {
     log: LogId,
@@ -52,36 +36,17 @@ struct Job {
 }
 
 pub struct Jobs {
+    shard: ShardId,
     job_sender: JobSender,
     /// For each kind of work.
-    waiting: [VecDeque<LogId>; WORKS.len()],
     running: [Option<Job>; WORKS.len()],
     /// For transfers, which all fail together.
     backoff: Backoff,
 }
 
 impl Jobs {
-    pub fn new(job_sender: JobSender) -> Self {
-        Self {
-            job_sender,
-            waiting: Default::default(),
-            running: Default::default(),
-            backoff: Backoff::default(),
-        }
-    }
-
-    pub fn queue(&mut self, work: Work, log: LogId, index: &mut Index) {
-        let (queue, bit) = (&mut self.waiting[work as usize], 1 << work as u8);
-        // A query must not wait behind the loads of a start. A log may so be in the queue twice.
-        if !index.waiters.is_empty()
-            && matches!(work, Work::Load | Work::Mend)
-            && queue.front() != Some(&log)
-        {
-            queue.push_front(log);
-        } else if index.queued & bit == 0 {
-            queue.push_back(log);
-        }
-        index.queued |= bit;
+    pub fn new(shard: ShardId, job_sender: JobSender) -> Self {
+        Self { job_sender, shard, running: Default::default(), backoff: Backoff::default() }
     }
 
     pub fn next_report(&self) -> Option<Done> {
@@ -91,9 +56,9 @@ impl Jobs {
         })
     }
 
-    pub fn call_off(&mut self, picks: impl Fn(Work, LogId) -> bool) {
+    pub fn call_off(&mut self, queue: &mut WorkQueue, picks: impl Fn(Work, LogId) -> bool) {
+        queue.remove(&picks);
         for work in WORKS {
-            self.waiting[work as usize].retain(|&log| !picks(work, log));
             if let Some(job) =
                 self.running[work as usize].as_mut().filter(|job| picks(work, job.log))
                 && job.lease.take().is_some()
@@ -103,9 +68,8 @@ impl Jobs {
         }
     }
 
-    pub fn deadline(&self) -> Option<Moment> {
-        let work = Work::Transfer as usize;
-        (self.running[work].is_none() && !self.waiting[work].is_empty())
+    pub fn deadline(&self, queue: &WorkQueue) -> Option<Moment> {
+        (self.running[Work::Transfer as usize].is_none() && queue.has(Work::Transfer))
             .then_some(self.backoff.until)
     }
 
@@ -113,25 +77,29 @@ impl Jobs {
         self.running.iter().flatten().any(|job| job.log == log)
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.running.iter().all(Option::is_none) && self.waiting.iter().all(VecDeque::is_empty)
+    pub fn is_idle(&self, queue: &WorkQueue) -> bool {
+        self.running.iter().all(Option::is_none) && !WORKS.into_iter().any(|work| queue.has(work))
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.running.iter().flatten().map(|job| job.memory_bytes).sum()
     }
-}
 
-impl Lookup {
     /// Returns whether it has started any.
-    pub(super) fn start_jobs(&mut self, engine: &mut Engine, now: Moment) -> bool {
+    pub fn start_waiting(
+        &mut self,
+        indexes: &mut Indexes,
+        routines: &mut Routines,
+        engine: &mut Engine,
+        now: Moment,
+    ) -> bool {
         let mut has_started = false;
         for work in WORKS {
-            while self.jobs.running[work as usize].is_none()
-                && (work != Work::Transfer || self.jobs.backoff.until <= now)
-                && let Some(log) = self.jobs.waiting[work as usize].pop_front()
+            while self.running[work as usize].is_none()
+                && (work != Work::Transfer || self.backoff.until <= now)
+                && let Some(log) = indexes.queue.pop(work)
             {
-                self.jobs.running[work as usize] = self.start_job(work, log, engine, now);
+                self.running[work as usize] = self.start(indexes, routines, work, log, engine, now);
                 has_started = true;
             }
         }
@@ -139,14 +107,16 @@ impl Lookup {
     }
 
     /// `None` if there turns out to be nothing to do for now.
-    fn start_job(
-        &mut self,
+    fn start(
+        &self,
+        indexes: &mut Indexes,
+        routines: &mut Routines,
         work: Work,
         log: LogId,
         engine: &mut Engine,
         now: Moment,
     ) -> Option<Job> {
-        let (index, limits) = (self.indexes.get_mut(&log)?, self.limits);
+        let (index, limits) = (indexes.by_log.get_mut(&log)?, indexes.limits);
         index.queued &= !(1 << work as u8);
         let lease = Arc::new(());
         let (weak, layout) = (Arc::downgrade(&lease), engine.layout().clone());
@@ -168,14 +138,14 @@ impl Lookup {
                 let write = draft.begin_write(log, &limits);
                 (job.output, job.memory_bytes) = (Some(draft.file()), write.bytes());
                 engine.stages.index_bytes += write.bytes() as u64;
-                self.routines.start_job(work, open, async |files| {
+                routines.start_job(work, open, async |files| {
                     write.run(files).await.map(|is_sealed| Outcome::Written { is_sealed })
                 });
             }
             Work::Load if index.is_loaded => return None,
             Work::Load => {
-                let epoch = self.next_serial.epoch;
-                self.routines.start_job(work, open, async move |files| {
+                let epoch = indexes.serials.epoch();
+                routines.start_job(work, open, async move |files| {
                     shelves::load(files, epoch).await.map(Outcome::Loaded)
                 });
             }
@@ -184,9 +154,9 @@ impl Lookup {
                 let gaps = Some(index.mendable(&summary)).filter(|gaps| !gaps.is_empty())?;
                 // It lets the writes catch up, and leaves the last of the memory to the producers.
                 if index.drafts.front().is_some_and(|it| it.wants_write(&limits))
-                    || self.drafts.free_bytes() < limits.key_bytes / 8
+                    || indexes.drafts.free_bytes() < limits.key_bytes / 8
                 {
-                    self.timers.insert((now + SOON / 10, log));
+                    indexes.timers.insert((now + SOON / 10, log));
                     return None;
                 }
                 let (home, term_limit) =
@@ -194,7 +164,7 @@ impl Lookup {
                 let mend =
                     Mend { home, summary, gaps, step_terms: limits.keys_per_file / 16, term_limit };
                 job.memory_bytes = 2 * MIB + limits.window_bytes;
-                self.routines.start(async move |line| {
+                routines.start(async move |line| {
                     Done::Job(work, Ok(Outcome::Mended(mend.step(line).await)))
                 });
             }
@@ -208,37 +178,35 @@ impl Lookup {
                 };
                 job.inputs = Some(Vec::from_iter(inputs.iter().map(|it| it.id().file)))
                     .filter(|it| !it.is_empty())?;
-                let serial = take_serial(&mut self.next_serial);
+                let serial = indexes.serials.take();
                 let compaction = Compaction::new(inputs, serial, &summary);
                 (job.output, job.memory_bytes) =
                     (Some(LogFile::Keys(Shelf::Compacted, serial)), compaction.memory_bytes());
-                job.job_handle =
-                    Some(self.jobs.job_sender.order(lane, log, weak, async |files, _| {
-                        compaction
-                            .run(files)
-                            .await
-                            .map(|(file, bytes)| Outcome::Compacted(file, bytes))
-                    }));
+                job.job_handle = Some(self.job_sender.order(lane, log, weak, async |files, _| {
+                    compaction.run(files).await.map(|(file, bytes)| Outcome::Compacted(file, bytes))
+                }));
             }
             Work::Transfer => {
-                let transfer = Transfer::next(index, &engine.summary(log)?)?;
+                let transfer = index.next_transfer(&engine.summary(log)?)?;
                 (job.output, job.memory_bytes) =
                     (transfer.output(), transfer.memory_bytes(&limits));
                 let run = async |files: &Files, limits: &Limits| transfer.run(files, limits).await;
-                job.job_handle = Some(self.jobs.job_sender.order(Lane::Upload, log, weak, run));
+                job.job_handle = Some(self.job_sender.order(Lane::Upload, log, weak, run));
             }
             Work::Remove => {
                 let writing =
-                    self.jobs.running[Work::Write as usize].as_ref().and_then(|job| job.output);
+                    self.running[Work::Write as usize].as_ref().and_then(|job| job.output);
                 let unused = index.retired.extract_if(.., |(file, pin)| {
                     pin.strong_count() == 0
                         && Some(*file) != writing
                         && engine.release(log.file(*file))
                 });
                 let unused: Vec<_> = unused.map(|(file, _)| file).collect();
-                self.timers.extend((!index.retired.is_empty()).then_some((now + 10 * SOON, log)));
+                indexes
+                    .timers
+                    .extend((!index.retired.is_empty()).then_some((now + 10 * SOON, log)));
                 unused.first()?;
-                self.routines.start_job(work, open, async |files| {
+                routines.start_job(work, open, async |files| {
                     for file in unused {
                         files.remove(file).await?;
                     }
@@ -249,20 +217,21 @@ impl Lookup {
         Some(job)
     }
 
-    pub(super) fn on_job_done(
+    pub fn on_done(
         &mut self,
+        indexes: &mut Indexes,
         work: Work,
         outcome: Result<Outcome, Failure>,
         engine: &mut Engine,
         now: Moment,
     ) {
         let Job { log, lease, output, inputs, .. } =
-            self.jobs.running[work as usize].take().expect("it was running");
-        let Some(index) = self.indexes.get_mut(&log).filter(|_| lease.is_some()) else { return };
+            self.running[work as usize].take().expect("it was running");
+        let Some(index) = indexes.by_log.get_mut(&log).filter(|_| lease.is_some()) else { return };
         // A draft that a query has condemned meanwhile is gone.
         let has_draft = index.drafts.front().is_some_and(|draft| Some(draft.file()) == output);
         if matches!(outcome, Ok(Outcome::Sent(_) | Outcome::Deleted(_))) {
-            self.jobs.backoff.succeed();
+            self.backoff.succeed();
         }
         let mut trouble = None;
         match outcome {
@@ -276,7 +245,7 @@ impl Lookup {
             }
             Ok(Outcome::Mended(Mended { batches, unreadable })) => {
                 trouble = unreadable;
-                batches.into_iter().for_each(|batch| self.add(log, batch, now));
+                batches.into_iter().for_each(|batch| indexes.add(log, batch, now));
             }
             Ok(Outcome::Compacted(file, bytes)) => {
                 engine.stages.index_bytes += bytes;
@@ -295,7 +264,7 @@ impl Lookup {
                 .iter_mut()
                 .for_each(|sent| sent.retain(|it| serials.binary_search(it).is_err())),
             Err(failure @ Failure::Bucket(_)) if work == Work::Transfer => {
-                if self.jobs.backoff.fail(now) {
+                if self.backoff.fail(now) {
                     tracing::warn!("{failure}; the key index stays local for now");
                 }
                 // It may have taken effect all the same.
@@ -314,7 +283,7 @@ impl Lookup {
                 }
             }
         }
-        let index = self.indexes.get_mut(&log).expect("it is still there");
+        let index = indexes.by_log.get_mut(&log).expect("it is still there");
         if let Some((unreadable, cause)) = trouble {
             if let Some(summary) = engine.summary(log).filter(|_| index.troubles.is_empty()) {
                 tracing::warn!(
@@ -323,9 +292,9 @@ impl Lookup {
                 );
             }
             index.troubles.push(Trouble { work, cause, unreadable, until: now + RETRY });
-            self.timers.insert((now + RETRY, log));
+            indexes.timers.insert((now + RETRY, log));
         }
-        self.jobs.queue(Work::Write, log, index);
-        self.ready.insert(log);
+        indexes.queue.push(Work::Write, log, index);
+        indexes.ready.insert(log);
     }
 }

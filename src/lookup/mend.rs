@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::routines::Line;
+use super::client::Line;
 use crate::base::ids::Home;
 use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};

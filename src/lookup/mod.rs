@@ -21,10 +21,12 @@
 
 mod best;
 mod catalog;
+mod client;
 mod compact;
 mod draft;
 mod find;
 mod index;
+mod indexes;
 mod jobs;
 mod mend;
 mod request;
@@ -33,88 +35,55 @@ mod search;
 mod shelves;
 mod storage;
 mod transfer;
+mod work;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-pub use self::draft::MAX_IDLE;
-pub use self::find::Find;
-use self::index::{Index, Work};
-pub use self::index::{Request, Sight};
+use self::indexes::Indexes;
 use self::jobs::Jobs;
-pub use self::request::{FindError, Page, Query, Target};
-pub use self::routines::{Ask, Reply};
 use self::routines::{Done, Routines};
-pub use self::transfer::restore;
+use self::work::Work;
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{Epoch, LogId, Serial, ShardId, Ticket};
+use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::engine::Engine;
 use crate::io::{Completion, Io};
 use crate::job::JobSender;
-use crate::replica::{Indexable, News};
+use crate::replica::News;
+
+pub use self::client::{Ask, Reply};
+pub use self::draft::MAX_IDLE;
+pub use self::find::Find;
+pub use self::request::{Answer, FindError, Page, Query, Request, Sight, Target};
+pub use self::transfer::restore;
 
 const MAX_FINDS: usize = 16;
-/// How often it looks for unsealed files that have become old.
-const SWEEP: Duration = Duration::from_secs(2);
-/// The least time between two looks at what every log holds in memory.
-const RELIEF: Duration = Duration::from_millis(10);
-/// A log's index, apart from its files.
-const INDEX_BYTES: usize = size_of::<Index>() + 64;
-
-pub enum Answer {
-    Sight(Option<Box<Sight>>),
-    Found(Box<Result<Page, FindError>>),
-}
-
 /// One shard's part of the index.
 pub struct Lookup {
-    shard: ShardId,
-    limits: Limits,
-    /// Only those of logs that have had a term, or have been asked about.
-    indexes: FxHashMap<LogId, Box<Index>>,
-    next_serial: Serial,
-    /// For unsealed files.
-    drafts: Budget,
+    indexes: Indexes,
     /// For the messages that queries hold.
     pages: Budget,
     routines: Routines,
     jobs: Jobs,
-    /// Indexes that are to be reviewed, now and later.
-    ready: BTreeSet<LogId>,
-    timers: BTreeSet<(Moment, LogId)>,
-    sweep_at: Option<Moment>,
-    relieved: Moment,
     requests: Vec<(Ticket, LogId, Request)>,
     waiting_finds: VecDeque<(Ticket, Find)>,
     running_finds: usize,
     answers: Vec<(Ticket, Answer)>,
-    is_closing: bool,
 }
 
 impl Lookup {
     pub fn new(shard: ShardId, epoch: Epoch, limits: Limits, job_sender: JobSender) -> Self {
         Self {
-            shard,
-            limits,
-            indexes: FxHashMap::default(),
-            next_serial: Serial { epoch, number: 0 },
-            drafts: Budget::new(limits.key_bytes),
+            indexes: Indexes::new(epoch, limits),
             pages: Budget::new(limits.request_bytes),
             routines: Routines::new(),
-            jobs: Jobs::new(job_sender),
-            ready: BTreeSet::new(),
-            timers: BTreeSet::new(),
-            sweep_at: None,
-            relieved: Moment::default(),
+            jobs: Jobs::new(shard, job_sender),
             requests: Vec::new(),
             waiting_finds: VecDeque::new(),
             running_finds: 0,
             answers: Vec::new(),
-            is_closing: false,
         }
     }
 
@@ -150,17 +119,14 @@ impl Lookup {
     pub fn poll(&mut self, engine: &mut Engine, io: &mut dyn Io, now: Moment) -> bool {
         for news in engine.news() {
             match news {
-                News::Batch(log, batch) => self.accept(log, batch, now),
-                News::Changed(log) => _ = self.ready.insert(log),
+                News::Batch(log, batch) => self.indexes.accept(log, batch, now),
+                News::Changed(log) => _ = self.indexes.ready.insert(log),
             }
         }
         for (ticket, log, request) in std::mem::take(&mut self.requests) {
             self.serve(ticket, log, request, engine, now);
         }
-        while self.timers.first().is_some_and(|&(due, _)| due <= now) {
-            self.ready.extend(self.timers.pop_first().map(|(_, log)| log));
-        }
-        self.close_drafts(now);
+        self.indexes.on_time(now);
         let mut has_used_engine = false;
         loop {
             while let Some(done) =
@@ -171,13 +137,17 @@ impl Lookup {
                         self.running_finds -= 1;
                         self.answers.push((ticket, Answer::Found(page)));
                     }
-                    Done::Job(work, outcome) => self.on_job_done(work, outcome, engine, now),
+                    Done::Job(work, outcome) => {
+                        self.jobs.on_done(&mut self.indexes, work, outcome, engine, now)
+                    }
                 }
             }
-            while let Some(log) = self.ready.pop_first() {
+            while let Some(log) = self.indexes.ready.pop_first() {
                 self.review(log, engine, now);
             }
-            if !(self.start_finds() | self.start_jobs(engine, now)) {
+            if !(self.start_finds()
+                | self.jobs.start_waiting(&mut self.indexes, &mut self.routines, engine, now))
+            {
                 return has_used_engine;
             }
             has_used_engine = true;
@@ -187,97 +157,40 @@ impl Lookup {
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
             self.routines.deadline(),
-            self.jobs.deadline(),
-            self.timers.first().map(|&(due, _)| due),
-            self.sweep_at,
+            self.jobs.deadline(&self.indexes.queue),
+            self.indexes.deadline(),
         ])
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let held = self.drafts.used_bytes() + self.pages.used_bytes();
-        held + self.jobs.memory_bytes() + self.indexes.len() * INDEX_BYTES
+        self.indexes.memory_bytes() + self.pages.used_bytes() + self.jobs.memory_bytes()
     }
 
     pub fn budgets(&self) -> [(&'static str, Usage); 2] {
-        [("key_index", self.drafts.usage()), ("lookups", self.pages.usage())]
+        [("key_index", self.indexes.drafts.usage()), ("lookups", self.pages.usage())]
     }
 
     /// Returns true once the log's files are no longer in use; call it again until then.
     pub fn drop_log(&mut self, log: LogId) -> bool {
-        let waiters = self.indexes.remove(&log).into_iter().flat_map(|index| index.waiters);
+        let waiters = self.indexes.by_log.remove(&log).into_iter().flat_map(|index| index.waiters);
         self.answers.extend(waiters.map(|waiter| (waiter.ticket, Answer::Sight(None))));
-        self.jobs.call_off(|_, it| it == log);
+        self.jobs.call_off(&mut self.indexes.queue, |_, it| it == log);
         !self.jobs.works_on(log)
     }
 
     /// Seals the files that would take long to make again, and starts nothing else.
     pub fn close(&mut self) {
-        self.is_closing = true;
-        self.jobs.call_off(|work, _| work != Work::Write);
-        for (&log, index) in &mut self.indexes {
+        self.indexes.is_closing = true;
+        self.jobs.call_off(&mut self.indexes.queue, |work, _| work != Work::Write);
+        for (&log, index) in &mut self.indexes.by_log {
             index.close_draft();
-            self.jobs.queue(Work::Write, log, index);
-            self.ready.extend((!index.waiters.is_empty()).then_some(log));
+            self.indexes.queue.push(Work::Write, log, index);
+            self.indexes.ready.extend((!index.waiters.is_empty()).then_some(log));
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.jobs.is_idle()
-    }
-
-    fn accept(&mut self, log: LogId, batch: Indexable, now: Moment) {
-        let index = self.indexes.entry(log).or_default();
-        if batch.terms.is_none() || self.drafts.is_spent() {
-            index.is_mending = true;
-            self.ready.insert(log);
-        } else if !self.is_closing {
-            self.add(log, batch, now);
-        }
-    }
-
-    fn add(&mut self, log: LogId, batch: Indexable, now: Moment) {
-        let index = self.indexes.entry(log).or_default();
-        let draft = index.add(batch, &self.limits, now, || {
-            (take_serial(&mut self.next_serial), self.drafts.permit())
-        });
-        if draft.is_worth_sealing() {
-            self.sweep_at.get_or_insert(now + SWEEP);
-        }
-        if index.drafts[0].wants_write(&self.limits) {
-            self.jobs.queue(Work::Write, log, index);
-        }
-        if index.has_forgotten_much() {
-            self.ready.insert(log);
-        }
-    }
-
-    /// Closes the unsealed files that are old and, when memory is short, the largest.
-    fn close_drafts(&mut self, now: Moment) {
-        let is_short =
-            self.drafts.free_bytes() < self.limits.key_bytes / 4 && self.relieved + RELIEF <= now;
-        if !is_short && self.sweep_at.is_none_or(|due| due > now) {
-            return;
-        }
-        (self.relieved, self.sweep_at) = (now, None);
-        let indexes = self.indexes.iter_mut();
-        let mut open: Vec<_> = indexes
-            .filter_map(|(&log, it)| Some((it.open_draft()?.memory_bytes(), log, it)))
-            .collect();
-        open.sort_unstable_by_key(|&(bytes, log, _)| (bytes, log));
-        let mut kept_bytes = 0;
-        for (bytes, log, index) in open {
-            kept_bytes += bytes;
-            let draft = index.open_draft().expect("it has one");
-            let is_excess = is_short && kept_bytes > self.limits.key_bytes / 2;
-            // What is being mended must not be forgotten again before it is whole.
-            if draft.is_old(now) || (is_excess && (draft.is_worth_sealing() || !index.is_mending)) {
-                index.close_draft();
-                self.jobs.queue(Work::Write, log, index);
-                self.ready.extend(index.has_forgotten_much().then_some(log));
-            } else if draft.is_worth_sealing() {
-                self.sweep_at = Some(now + SWEEP);
-            }
-        }
+        self.jobs.is_idle(&self.indexes.queue)
     }
 
     fn serve(
@@ -291,13 +204,15 @@ impl Lookup {
         let Some(summary) = engine.summary(log) else {
             return self.answers.push((ticket, Answer::Sight(None)));
         };
-        let index = self.indexes.entry(log).or_default();
+        let index = self.indexes.by_log.entry(log).or_default();
         match request {
-            Request::Look(look) if index.is_whole(&summary) && !self.ready.contains(&log) => {
+            Request::Look(look)
+                if index.is_whole(&summary) && !self.indexes.ready.contains(&log) =>
+            {
                 return self.answers.push((ticket, index.show(look, &summary)));
             }
             Request::Look(look) => {
-                self.timers.insert((now + look.patience, log));
+                self.indexes.timers.insert((now + look.patience, log));
                 index.wait(ticket, look, now);
             }
             Request::Condemn(file) => {
@@ -306,32 +221,33 @@ impl Lookup {
             }
             Request::Seal => {
                 index.close_draft();
-                self.jobs.queue(Work::Write, log, index);
+                self.indexes.queue.push(Work::Write, log, index);
                 self.answers.push((ticket, Answer::Sight(None)));
             }
         }
-        self.ready.insert(log);
+        self.indexes.ready.insert(log);
     }
 
     /// Answers those who wait for a log's index, and queues the work that it needs.
     fn review(&mut self, log: LogId, engine: &Engine, now: Moment) {
         let Some(summary) = engine.summary(log) else { return };
-        let index = self.indexes.entry(log).or_default();
-        let wanted = index.review(&summary, &self.limits, now);
+        let index = self.indexes.by_log.entry(log).or_default();
+        let wanted = index.review(&summary, &self.indexes.limits, now);
         wanted
             .into_iter()
             .filter(|&work| {
-                !self.is_closing && (work != Work::Transfer || engine.layout().tier().is_some())
+                !self.indexes.is_closing
+                    && (work != Work::Transfer || engine.layout().tier().is_some())
             })
-            .for_each(|work| self.jobs.queue(work, log, index));
-        let now = if self.is_closing { now + Duration::MAX } else { now };
+            .for_each(|work| self.indexes.queue.push(work, log, index));
+        let now = if self.indexes.is_closing { now + Duration::MAX } else { now };
         self.answers.extend(index.release_waiters(&summary, now));
     }
 
     fn start_finds(&mut self) -> bool {
         let count = self.waiting_finds.len().min(MAX_FINDS - self.running_finds);
         for (ticket, find) in self.waiting_finds.drain(..count) {
-            let (permit, limits) = (self.pages.permit(), self.limits);
+            let (permit, limits) = (self.pages.permit(), self.indexes.limits);
             self.routines.start(async move |line| {
                 Done::Found(ticket, Box::new(find::run(line, find, permit, &limits).await))
             });
@@ -339,8 +255,4 @@ impl Lookup {
         self.running_finds += count;
         count > 0
     }
-}
-
-fn take_serial(next: &mut Serial) -> Serial {
-    std::mem::replace(next, Serial { number: next.number + 1, ..*next })
 }

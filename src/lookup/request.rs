@@ -1,12 +1,17 @@
 //! What can be asked of the key index, and what it answers.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::best::Best;
+use super::catalog::{Catalog, IndexFile};
 use crate::base::budget::Permit;
-use crate::base::ids::TopicId;
+use crate::base::ids::{LogFile, LogId, TopicId};
 use crate::base::message_id::MessageId;
 use crate::format::batch::Copied;
-use crate::format::keys::Hit;
+use crate::format::keys::chained::Link;
+use crate::format::keys::{Coverage, Hit};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -58,4 +63,43 @@ pub enum FindError {
     IdOfNoPartition(i32),
     #[error("the broker is stopping")]
     Stopping,
+}
+
+/// What a query asks of a log's index.
+#[derive(Debug)]
+pub enum Request {
+    Look(Look),
+    /// The file is damaged.
+    Condemn(LogFile),
+    /// The unsealed file has a chain so long that it had better be compacted.
+    Seal,
+}
+
+#[derive(Debug)]
+pub struct Look {
+    pub log: LogId,
+    /// The header's, or empty for a key.
+    pub name: Vec<u8>,
+    pub hash: u64,
+    pub best: Best,
+    /// How long it waits for gaps to be mended.
+    pub patience: Duration,
+}
+
+/// The index at one moment.
+#[derive(Debug)]
+pub struct Sight {
+    /// With the matches that were in memory.
+    pub best: Best,
+    /// The unsealed files that may have more, each with the chain to follow.
+    pub chains: Vec<(Arc<IndexFile>, Link)>,
+    pub catalog: Catalog,
+    pub needed: Coverage,
+    /// Why there may be matches that none of these has.
+    pub errors: Vec<String>,
+}
+
+pub enum Answer {
+    Sight(Option<Box<Sight>>),
+    Found(Box<Result<Page, FindError>>),
 }

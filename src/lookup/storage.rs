@@ -1,7 +1,7 @@
 //! Where the blocks of index files come from. Those who read a file do not know where it lies.
 
 use super::catalog::IndexFile;
-use super::routines::Line;
+use super::client::Line;
 use crate::base::ids::{Home, ShardId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::HEADER_BYTES;

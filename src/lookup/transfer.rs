@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use super::index::Index;
-use super::jobs::Outcome;
 use super::shelves;
+use super::work::Outcome;
 use crate::base::ids::{LogFile, Serial, Shelf};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
@@ -22,7 +21,6 @@ use crate::format::layout::parse_serial;
 use crate::format::manifest::Manifest;
 use crate::io::{DirectBuffer, PathOp};
 use crate::job::{Files, Upload};
-use crate::replica::LogSummary;
 use crate::storage::{Failure, LogSpec};
 use crate::tier::Ownership;
 
@@ -36,33 +34,6 @@ pub enum Transfer {
 }
 
 impl Transfer {
-    /// Nothing is deleted before what has replaced it has been sent.
-    pub fn next(index: &Index, summary: &LogSummary) -> Option<Self> {
-        let Some(sent) = &index.sent else { return summary.has_packed.then_some(Self::List) };
-        let files = index.catalog.files();
-        let mut compacted =
-            files.iter().filter(|file| summary.is_tiered && file.shelf == Shelf::Compacted);
-        let is_due = |file: &&Arc<IndexFile>| {
-            !sent.contains(&file.serial) && !file.header.covers.within(&summary.uploaded).is_empty()
-        };
-        let local = summary.needed.without(&summary.remote);
-        let is_retired = |file| index.retired.iter().any(|(it, _)| *it == file);
-        let may_leave = |file: &&Arc<IndexFile>| {
-            sent.contains(&file.serial)
-                && file.header.covers.within(&local).is_empty()
-                && !is_retired(LogFile::Keys(Shelf::Uploaded, file.serial))
-        };
-        let unused = || {
-            let used: BTreeSet<_> = files.iter().map(|file| file.serial).collect();
-            let unused = sent.difference(&used).copied();
-            let unused = unused.filter(|&it| !is_retired(LogFile::Keys(Shelf::Uploaded, it)));
-            Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
-        };
-        (compacted.clone().find(is_due).cloned().map(Self::Send))
-            .or_else(|| compacted.find(may_leave).cloned().map(Self::Sketch))
-            .or_else(|| unused().map(Self::Delete))
-    }
-
     /// The local file that it writes.
     pub fn output(&self) -> Option<LogFile> {
         let Self::Sketch(file) = self else { return None };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Topic;
+use super::{Edit, Topic};
 use crate::base::ids::TopicId;
 use crate::format::metadata;
 
@@ -37,15 +37,6 @@ pub enum Alteration {
     Settings(BTreeMap<String, String>),
     Edits(Vec<(String, Edit)>),
     Partitions(i32),
-}
-
-#[derive(Debug)]
-pub enum Edit {
-    Set(String),
-    Delete,
-    /// To and from a list with commas.
-    Append(String),
-    Subtract(String),
 }
 
 /// The topic that a command was about. Its size does not depend on the number of partitions.

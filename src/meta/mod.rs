@@ -11,6 +11,6 @@ mod writer;
 
 pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
-pub use command::{Alteration, Command, Edit, MetaError, NewTopic, Summary, check_name};
-pub use settings::{FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
+pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
+pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
 pub use writer::{Extent, Persist, Writer};

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, Waker};
 use rand::RngExt;
 use uuid::Uuid;
 
-use super::client::Client;
 use crate::base::limits::Limits;
 use crate::http::AdminChannel;
 use crate::io::Blocking;
@@ -16,19 +15,9 @@ use crate::kafka::{Creation, Identity, Kafka};
 use crate::lookup::{FindError, Page, Query};
 use crate::shard::Plan;
 use crate::shard::simulation::Machine;
-pub use crate::shard::simulation::{TIER_URL, layout, new_world, tiny_limits};
 use crate::storage::recovery::RecoveryError;
 
-/// A broker of one shard with topics named "0", "1" and so on, and a client of it.
-pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
-    let world = new_world(1);
-    let (mut broker, client) = (Broker::start(&world, 1, limits).unwrap(), Client::connect(&world));
-    for topic in 0..topics {
-        assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0));
-    }
-    world.state().disk.history.clear();
-    (world, broker, client)
-}
+pub use crate::shard::simulation::{TIER_URL, layout, new_world, tiny_limits};
 
 /// A new machine with an empty disk, and a copy of the other's bucket.
 pub fn beside(other: &World) -> World {

@@ -8,7 +8,8 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::broker::Broker;
+use super::broker::{Broker, new_world};
+use crate::base::limits::Limits;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
 use crate::io::Socket;
 use crate::io::sim::{START_UNIX_MS, World};
@@ -40,6 +41,17 @@ fn version<R: Request>() -> i16 {
         ApiKey::ListOffsets | ApiKey::OffsetCommit | ApiKey::Metadata => 9,
         _ => 5,
     }
+}
+
+/// A broker of one shard with topics named "0", "1" and so on, and a client of it.
+pub fn start(limits: Limits, topics: usize) -> (World, Broker, Client) {
+    let world = new_world(1);
+    let (mut broker, client) = (Broker::start(&world, 1, limits).unwrap(), Client::connect(&world));
+    for topic in 0..topics {
+        assert_eq!(client.create(&mut broker, &topic.to_string(), 1, &[]), Some(0));
+    }
+    world.state().disk.history.clear();
+    (world, broker, client)
 }
 
 pub fn name(topic: &str) -> TopicName {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
-use super::broker::{Broker, new_world, start, tiny_limits};
-use super::client::{Client, fetch_request, frame, produce_request, produced};
+use super::broker::{Broker, new_world, tiny_limits};
+use super::client::{Client, fetch_request, frame, produce_request, produced, start};
 use crate::auth::{Credential, Mechanism};
 use crate::base::limits::{Limits, MIN_SHARD_BYTES};
 use crate::base::units::KIB;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
-use super::broker::{Broker, layout, new_world, start, tiny_limits};
-use super::client::{Client, fetch_request, fetched, produce_request, produced};
+use super::broker::{Broker, layout, new_world, tiny_limits};
+use super::client::{Client, fetch_request, fetched, produce_request, produced, start};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
 use crate::io::sim::{Crash, World};

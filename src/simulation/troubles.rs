@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
 
-use super::broker::{Broker, layout, new_world, start, tiny_limits};
-use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request};
+use super::broker::{Broker, layout, new_world, tiny_limits};
+use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request, start};
 use crate::base::limits::Limits;
 use crate::io::sim::{Crash, Syncfs, Trouble, World};
 use crate::storage::recovery::Finding;

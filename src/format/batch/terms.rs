@@ -9,11 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
+use super::BatchError;
 use super::record::{self, Input, Parsed, Passing, Role};
-use super::validate::body;
-use super::{BatchError, BatchHeader, Validator};
 use crate::base::ids::LogId;
-use crate::base::position::Offset;
 
 /// The header that is always indexed.
 pub const MESSAGE_ID: &str = "message-id";
@@ -110,42 +108,13 @@ fn end_hash(hasher: SipHasher13) -> u64 {
     hasher.finish()
 }
 
-impl Validator {
-    /// The terms of a stored batch's records from `from` on, until there are `limit` of them; and the
-    /// offset of the first record that is left.
-    pub fn stored_terms(
-        &mut self,
-        batch: &[u8],
-        (log, rule): (LogId, &Rule),
-        from: Offset,
-        limit: usize,
-    ) -> Result<(Vec<Term>, Offset), BatchError> {
-        let header = BatchHeader::parse(batch)?;
-        let (base, mut harvest) = (Offset(header.base_offset), Harvest::new(log, rule, usize::MAX));
-        let next =
-            self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
-                for _ in 0..header.record_count {
-                    let offset =
-                        base + harvest.record(stream, |it| header.time_of(it))?.offset_delta.into();
-                    if offset < from {
-                        harvest.terms.clear();
-                    } else if harvest.terms.len() >= limit {
-                        return Ok(offset + 1);
-                    }
-                }
-                Ok(base + (i64::from(header.last_offset_delta) + 1))
-            })?;
-        Ok((harvest.terms, next))
-    }
-}
-
 /// Gathers terms from one record after another.
 pub(super) struct Harvest<'a> {
     log: LogId,
     rule: &'a Rule,
     limit: usize,
     traits: Traits,
-    terms: Vec<Term>,
+    pub terms: Vec<Term>,
     has_overflowed: bool,
 }
 
@@ -276,7 +245,8 @@ impl<I: Passing> Input for Hashing<'_, '_, I> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::batch::{BatchBuilder, Codec, Header};
+    use crate::base::position::Offset;
+    use crate::format::batch::{BatchBuilder, Codec, Header, Validator};
 
     const LOG: LogId = LogId(uuid::Uuid::from_u128(7));
 

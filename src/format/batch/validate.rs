@@ -8,9 +8,10 @@ use std::ops::RangeInclusive;
 use super::decompress::{Decompressor, Limits};
 use super::header::APPEND_TIME;
 use super::record::{self, Passing, Slice};
-use super::terms::{Harvest, Rule, Terms};
+use super::terms::{Harvest, Rule, Term, Terms};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
 use crate::base::ids::LogId;
+use crate::base::position::Offset;
 
 /// The most that a batch may decompress to. This bounds the time that one batch can take.
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
@@ -154,6 +155,33 @@ impl Validator {
                 Ok(())
             })
         })
+    }
+
+    /// The terms of a stored batch's records from `from` on, until there are `limit` of them; and the
+    /// offset of the first record that is left.
+    pub fn stored_terms(
+        &mut self,
+        batch: &[u8],
+        (log, rule): (LogId, &Rule),
+        from: Offset,
+        limit: usize,
+    ) -> Result<(Vec<Term>, Offset), BatchError> {
+        let header = BatchHeader::parse(batch)?;
+        let (base, mut harvest) = (Offset(header.base_offset), Harvest::new(log, rule, usize::MAX));
+        let next =
+            self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
+                for _ in 0..header.record_count {
+                    let offset =
+                        base + harvest.record(stream, |it| header.time_of(it))?.offset_delta.into();
+                    if offset < from {
+                        harvest.terms.clear();
+                    } else if harvest.terms.len() >= limit {
+                        return Ok(offset + 1);
+                    }
+                }
+                Ok(base + (i64::from(header.last_offset_delta) + 1))
+            })?;
+        Ok((harvest.terms, next))
     }
 }
 

@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BODY_BYTES, ITEM_BYTES, Item, share_of};
+use super::item::{BODY_BYTES, ITEM_BYTES, Item, share_of};
 use crate::base::limits::{BLOCK_BYTES, PAGE_BYTES};
 
 pub const SLOTS_PER_BLOCK: usize = BODY_BYTES / size_of::<Link>();

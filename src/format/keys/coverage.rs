@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::base::position::Offset;
+use crate::format::validation::Validate;
 
 /// Ranges, each with its partition. They ascend, and none is empty or touches another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +78,18 @@ impl FromIterator<(u32, Range<Offset>)> for Coverage {
         let mut all = Self::default();
         ranges.into_iter().for_each(|(partition, range)| all.insert(partition, range));
         all
+    }
+}
+
+impl Validate for Coverage {
+    fn is_valid(&self) -> bool {
+        let mut ranges = self.ranges().iter().map(|(_, range)| range);
+        let offsets = ranges.try_fold(0, |sum, range| {
+            (range.start.is_valid() && range.end.is_valid() && !range.is_empty())
+                .then(|| sum + (range.end - range.start))
+                .filter(|&sum| Offset(sum).is_valid())
+        });
+        offsets.is_some() && self.ranges().is_sorted_by(|a, b| (a.0, a.1.end) < (b.0, b.1.start))
     }
 }
 

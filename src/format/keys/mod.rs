@@ -5,93 +5,26 @@
 
 pub mod chained;
 mod coverage;
+mod item;
 pub mod sorted;
-
-use std::cmp::{Ordering, Reverse};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::coverage::Coverage;
+use self::item::BODY_BYTES;
 use super::batch::Rule;
-use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
-use super::validation::Validate;
+use super::envelope::{Envelope, FormatError, Seed};
+use super::validation::{MAX_BLOCKS, Validate};
 use crate::base::ids::{LogId, Serial};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::position::Offset;
 use crate::io::DirectBuffer;
+
+pub use self::coverage::Coverage;
+pub use self::item::{Hit, Item};
 
 const HEADER: Envelope = Envelope(*b"KMQK");
 const BLOCK: Envelope = Envelope(*b"KMQL");
-const BODY_BYTES: usize = BLOCK_BYTES - envelope::HEADER_BYTES;
-const ITEM_BYTES: usize = 32;
 /// A header that claims more is damaged.
 pub const MAX_HEADER_BYTES: usize = 16 << 20;
-
-/// A message, by where it stands among a query's results. The greater is the newer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Hit {
-    pub unix_ms: i64,
-    pub offset: Offset,
-    pub partition: u32,
-}
-
-impl Hit {
-    /// Older than any message of that time.
-    pub const fn before(unix_ms: i64) -> Self {
-        Self { unix_ms, offset: Offset(-1), partition: 0 }
-    }
-
-    /// Newer than any message of that time.
-    pub const fn after(unix_ms: i64) -> Self {
-        Self { unix_ms, offset: Offset(i64::MAX), partition: u32::MAX }
-    }
-}
-
-/// One term of one message. It names an offset, so it holds wherever the message is moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Item {
-    pub hash: u64,
-    pub hit: Hit,
-}
-
-/// By hash, and then newest first.
-impl Ord for Item {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.hash.cmp(&other.hash).then_with(|| Reverse(self.hit).cmp(&Reverse(other.hit)))
-    }
-}
-
-impl PartialOrd for Item {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Item {
-    fn fields(self) -> [u64; 4] {
-        [self.hash, self.hit.unix_ms as u64, self.hit.offset.0 as u64, self.hit.partition.into()]
-    }
-
-    fn of([hash, unix_ms, offset, partition]: [u64; 4]) -> Self {
-        let hit = Hit {
-            unix_ms: unix_ms as i64,
-            offset: Offset(offset as i64),
-            partition: partition as u32,
-        };
-        Self { hash, hit }
-    }
-
-    /// The item in fixed length, which leaves room for a `spare` number.
-    fn put(self, spare: u32, body: &mut Vec<u8>) {
-        let mut fields = self.fields();
-        fields[3] |= u64::from(spare) << 32;
-        body.extend_from_slice(fields.map(u64::to_le_bytes).as_flattened());
-    }
-
-    fn get(bytes: &[u8; ITEM_BYTES]) -> (Self, u32) {
-        (Self::of([0, 8, 16, 24].map(|at| u64_at(bytes, at))), u32_at(bytes, 28))
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
@@ -208,7 +141,32 @@ impl Identity {
     }
 }
 
-/// Which of `count` equal shares of all hashes has `hash`. So shares lie in the order of hashes.
-fn share_of(hash: u64, count: u64) -> u64 {
-    ((u128::from(hash) * u128::from(count)) >> 64) as u64
+impl Validate for Header {
+    fn is_valid(&self) -> bool {
+        let has_parts = match self.shape {
+            Shape::Chained(shape) => chained_fits(shape, self.items),
+            Shape::Sorted(shape) => sorted_fits(shape, self.items),
+        };
+        has_parts
+            && self.covers.is_valid()
+            && self.rule.header_names().all(|name| name.len() <= Rule::MAX_NAME_BYTES)
+    }
+}
+
+fn chained_fits(shape: chained::Shape, items: u64) -> bool {
+    let chained::Shape { slots, slots_at, items_at, .. } = shape;
+    let slots_end = slots_at.saturating_add(slots.div_ceil(chained::SLOTS_PER_BLOCK as u64));
+    [slots_end, items_at, MAX_BLOCKS].is_sorted()
+        && (items == 0 || (slots_at > 0 && slots > 0 && items <= chained::MAX_ITEMS))
+}
+
+fn sorted_fits(shape: sorted::Shape, items: u64) -> bool {
+    let sorted::Shape { hashes, filter_at, directory_at, items_at, item_blocks } = shape;
+    let directory_end = directory_at.saturating_add(shape.directory_blocks());
+    let most_items = item_blocks.saturating_mul(BLOCK_BYTES as u64 / 4);
+    [1, filter_at, directory_end, items_at, MAX_BLOCKS].is_sorted()
+        && [item_blocks, items, most_items].is_sorted()
+        && item_blocks < MAX_BLOCKS
+        && hashes <= items
+        && filter_at + items.min(1) <= directory_at
 }

@@ -10,7 +10,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BODY_BYTES, ITEM_BYTES, Item, share_of};
+use super::item::{BODY_BYTES, ITEM_BYTES, Item, share_of};
 
 const LINE_BYTES: usize = 64;
 const LINES_PER_BLOCK: u64 = (BODY_BYTES / LINE_BYTES) as u64;

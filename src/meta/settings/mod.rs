@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use self::given::{Given, LONG, quote};
 pub use self::no_effect::NO_EFFECT;
-use super::Edit;
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::units::MIB;
 use crate::format::batch::Rule;
@@ -30,6 +29,16 @@ pub enum Kind {
     Long,
     Ratio,
     List,
+}
+
+/// A change to one setting.
+#[derive(Debug)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// To and from a list with commas.
+    Append(String),
+    Subtract(String),
 }
 
 /// Each setting's name, kind and default.
@@ -121,6 +130,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether the setting of this name changes anything, on this topic and this broker.
+    pub fn heeds(&self, name: &str) -> bool {
+        match name {
+            "flush.ms" => self.is_async,
+            REMOTE | "remote.log.copy.disable" => self.has_tier,
+            "local.retention.bytes" | "local.retention.ms" => self.is_tiered(),
+            _ => !no_effect::has(name),
+        }
+    }
+
     /// The defaults, changed by `given`, whose values are rewritten in their plain form: what is
     /// stored is short however it was padded. The error names the setting and what it may be.
     pub fn parse(given: &mut BTreeMap<String, String>) -> Result<Self, String> {

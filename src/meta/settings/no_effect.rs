@@ -2,7 +2,6 @@
 //! topic's settings in one request, and refusing one would lose them all.
 
 use super::given::{Given, LONG};
-use super::{REMOTE, Settings};
 
 /// The documentation that DescribeConfigs gives for such a setting.
 pub const NO_EFFECT: &str = "It is kept, and has no effect here.";
@@ -40,16 +39,4 @@ pub fn check(given: Given) -> Option<Result<(), String>> {
 /// Whether the setting of this name is one of these.
 pub fn has(name: &str) -> bool {
     check(Given { name, value: &mut String::new() }).is_some()
-}
-
-impl Settings {
-    /// Whether the setting of this name changes anything, on this topic and this broker.
-    pub fn heeds(&self, name: &str) -> bool {
-        match name {
-            "flush.ms" => self.is_async,
-            REMOTE | "remote.log.copy.disable" => self.has_tier,
-            "local.retention.bytes" | "local.retention.ms" => self.is_tiered(),
-            _ => !has(name),
-        }
-    }
 }

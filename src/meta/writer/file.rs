@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 
 use super::Writer;
+use super::extent::{Extent, Persist};
 use crate::base::ids::ShardId;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
@@ -12,19 +13,6 @@ use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Snapshot};
 use crate::meta::{Catalog, Settings, Topic, Update};
 use crate::storage::recovery::Start;
-
-/// What has to reach the metadata file before updates are published.
-pub enum Persist {
-    Append { at: u64, bytes: Vec<u8> },
-    Replace(Vec<u8>),
-}
-
-/// How far the metadata file reaches, in whole blocks.
-#[derive(Clone, Copy, Default)]
-pub struct Extent {
-    snapshot_bytes: usize,
-    pub(super) file_bytes: usize,
-}
 
 impl Writer {
     /// Takes over what the metadata file holds, and places every log on one of `shards`.

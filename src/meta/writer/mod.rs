@@ -1,5 +1,6 @@
 //! The one writer of metadata: the rules for creating, altering and deleting topics, and where logs go.
 
+mod extent;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
-pub use self::file::{Extent, Persist};
+pub use self::extent::{Extent, Persist};
 use super::catalog::Internal;
 use super::settings::{self, Settings};
 use super::{

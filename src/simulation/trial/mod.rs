@@ -5,6 +5,7 @@
 //! prints its history, its faults and the broker's log.
 
 mod audit;
+mod fault;
 mod link;
 mod members;
 mod nemesis;
@@ -25,7 +26,7 @@ use std::{env, thread};
 
 use keelmq_history::{Anomaly, Kind, Verdict, check};
 
-use self::nemesis::Fault;
+use self::fault::Fault;
 use self::run::Trial;
 use crate::base::planted::Bug;
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use keelmq_history::{Event, Loss};
 
+use super::fault::Fault;
 use super::link::Link;
-use super::nemesis::{Fault, Nemesis};
+use super::nemesis::Nemesis;
 use super::records::MAX_BATCH_BYTES;
 use super::scenario::MAX_SHARDS;
 use super::scene::Scene;
@@ -187,7 +188,8 @@ impl Trial {
     /// Tries until the broker runs. Meanwhile the faults go on, and it may crash again.
     fn start(&mut self) -> Result<(), Halt> {
         let scene = Rc::clone(&self.scene);
-        for attempt in 0.. {
+        let mut attempt = 0;
+        loop {
             if attempt == 3 {
                 self.nemesis.relent(&scene);
             }
@@ -211,8 +213,8 @@ impl Trial {
                 Err(error) => return self.halt(format!("the broker does not start: {error}")),
             }
             self.end(scene.pick(&[Crash::PowerCut, Crash::Kill]));
+            attempt += 1;
         }
-        unreachable!()
     }
 
     fn adopt(&mut self, broker: Broker) -> Result<(), Halt> {

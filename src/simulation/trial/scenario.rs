@@ -6,7 +6,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 
-use super::nemesis::Fault;
+use super::fault::Fault;
 use crate::base::limits::Limits;
 use crate::base::units::KIB;
 use crate::shard::simulation::tiny_limits;

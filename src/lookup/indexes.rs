@@ -1,0 +1,172 @@
+//! The indexes of one shard's logs: the memory of their unsealed files, which of them are to be
+//! reviewed, and which wait for a job.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::index::Index;
+use super::work::{WORKS, Work};
+use crate::base::budget::Budget;
+use crate::base::ids::{Epoch, LogId, Serial};
+use crate::base::limits::Limits;
+use crate::base::time::{Moment, earliest};
+use crate::replica::Indexable;
+
+/// How often it looks for unsealed files that have become old.
+const SWEEP: Duration = Duration::from_secs(2);
+/// The least time between two looks at what every log holds in memory.
+const RELIEF: Duration = Duration::from_millis(10);
+/// A log's index, apart from its files.
+const INDEX_BYTES: usize = size_of::<Index>() + 64;
+
+pub struct Indexes {
+    pub limits: Limits,
+    /// Only those of logs that have had a term, or have been asked about.
+    pub by_log: FxHashMap<LogId, Box<Index>>,
+    pub serials: Serials,
+    /// For unsealed files.
+    pub drafts: Budget,
+    pub queue: WorkQueue,
+    /// Indexes that are to be reviewed, now and later.
+    pub ready: BTreeSet<LogId>,
+    pub timers: BTreeSet<(Moment, LogId)>,
+    pub is_closing: bool,
+    sweep_at: Option<Moment>,
+    relieved: Moment,
+}
+
+/// Gives out the names of new files.
+pub struct Serials(Serial);
+
+impl Serials {
+    pub fn epoch(&self) -> Epoch {
+        self.0.epoch
+    }
+
+    pub fn take(&mut self) -> Serial {
+        let serial = self.0;
+        self.0.number += 1;
+        serial
+    }
+}
+
+/// For each kind of work, the logs that wait for it.
+#[derive(Default)]
+pub struct WorkQueue([VecDeque<LogId>; WORKS.len()]);
+
+impl WorkQueue {
+    pub fn push(&mut self, work: Work, log: LogId, index: &mut Index) {
+        let (queue, bit) = (&mut self.0[work as usize], 1 << work as u8);
+        // A query must not wait behind the loads of a start. A log may so be in the queue twice.
+        if !index.waiters.is_empty()
+            && matches!(work, Work::Load | Work::Mend)
+            && queue.front() != Some(&log)
+        {
+            queue.push_front(log);
+        } else if index.queued & bit == 0 {
+            queue.push_back(log);
+        }
+        index.queued |= bit;
+    }
+
+    pub fn pop(&mut self, work: Work) -> Option<LogId> {
+        self.0[work as usize].pop_front()
+    }
+
+    pub fn has(&self, work: Work) -> bool {
+        !self.0[work as usize].is_empty()
+    }
+
+    pub fn remove(&mut self, picks: impl Fn(Work, LogId) -> bool) {
+        WORKS.into_iter().for_each(|work| self.0[work as usize].retain(|&log| !picks(work, log)));
+    }
+}
+
+impl Indexes {
+    pub fn new(epoch: Epoch, limits: Limits) -> Self {
+        Self {
+            limits,
+            by_log: FxHashMap::default(),
+            serials: Serials(Serial { epoch, number: 0 }),
+            drafts: Budget::new(limits.key_bytes),
+            queue: WorkQueue::default(),
+            ready: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            is_closing: false,
+            sweep_at: None,
+            relieved: Moment::default(),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest([self.timers.first().map(|&(due, _)| due), self.sweep_at])
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.drafts.used_bytes() + self.by_log.len() * INDEX_BYTES
+    }
+
+    /// Marks the indexes whose timers are due as ready, and closes the unsealed files that are due.
+    pub fn on_time(&mut self, now: Moment) {
+        while self.timers.first().is_some_and(|&(due, _)| due <= now) {
+            self.ready.extend(self.timers.pop_first().map(|(_, log)| log));
+        }
+        self.close_drafts(now);
+    }
+
+    pub fn accept(&mut self, log: LogId, batch: Indexable, now: Moment) {
+        let index = self.by_log.entry(log).or_default();
+        if batch.terms.is_none() || self.drafts.is_spent() {
+            index.is_mending = true;
+            self.ready.insert(log);
+        } else if !self.is_closing {
+            self.add(log, batch, now);
+        }
+    }
+
+    pub fn add(&mut self, log: LogId, batch: Indexable, now: Moment) {
+        let index = self.by_log.entry(log).or_default();
+        let draft =
+            index.add(batch, &self.limits, now, || (self.serials.take(), self.drafts.permit()));
+        if draft.is_worth_sealing() {
+            self.sweep_at.get_or_insert(now + SWEEP);
+        }
+        if index.drafts[0].wants_write(&self.limits) {
+            self.queue.push(Work::Write, log, index);
+        }
+        if index.has_forgotten_much() {
+            self.ready.insert(log);
+        }
+    }
+
+    /// Closes the unsealed files that are old and, when memory is short, the largest.
+    fn close_drafts(&mut self, now: Moment) {
+        let is_short =
+            self.drafts.free_bytes() < self.limits.key_bytes / 4 && self.relieved + RELIEF <= now;
+        if !is_short && self.sweep_at.is_none_or(|due| due > now) {
+            return;
+        }
+        (self.relieved, self.sweep_at) = (now, None);
+        let indexes = self.by_log.iter_mut();
+        let mut open: Vec<_> = indexes
+            .filter_map(|(&log, it)| Some((it.open_draft()?.memory_bytes(), log, it)))
+            .collect();
+        open.sort_unstable_by_key(|&(bytes, log, _)| (bytes, log));
+        let mut kept_bytes = 0;
+        for (bytes, log, index) in open {
+            kept_bytes += bytes;
+            let draft = index.open_draft().expect("it has one");
+            let is_excess = is_short && kept_bytes > self.limits.key_bytes / 2;
+            // What is being mended must not be forgotten again before it is whole.
+            if draft.is_old(now) || (is_excess && (draft.is_worth_sealing() || !index.is_mending)) {
+                index.close_draft();
+                self.queue.push(Work::Write, log, index);
+                self.ready.extend(index.has_forgotten_much().then_some(log));
+            } else if draft.is_worth_sealing() {
+                self.sweep_at = Some(now + SWEEP);
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The kinds of fault that a trial can have.
+
+use crate::io::sim::Trouble;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    PowerCut,
+    Kill,
+    /// SIGTERM, and then a power cut.
+    Stop,
+    Disk(Trouble),
+    FullDisk,
+    UnreliableSyncfs,
+    StalledDisk,
+    /// One thread's files hang, so the shards' commits are far apart.
+    StalledFiles,
+    /// Any operation may take long, and so be overtaken.
+    Delays,
+    StalledThread,
+    /// SIGSTOP.
+    StalledProcess,
+    DroppedConnections,
+    BucketOutage,
+    ClockJump,
+    /// No fault, but it lets time pass: the clients rest.
+    Lull,
+}
+
+impl Fault {
+    pub const ALL: [Self; 19] = [
+        Self::PowerCut,
+        Self::Kill,
+        Self::Stop,
+        Self::Disk(Trouble::ReadError),
+        Self::Disk(Trouble::ShortWrite),
+        Self::Disk(Trouble::FailedSync),
+        Self::Disk(Trouble::NameError),
+        Self::Disk(Trouble::NoDescriptors),
+        Self::FullDisk,
+        Self::UnreliableSyncfs,
+        Self::StalledDisk,
+        Self::StalledFiles,
+        Self::Delays,
+        Self::StalledThread,
+        Self::StalledProcess,
+        Self::DroppedConnections,
+        Self::BucketOutage,
+        Self::ClockJump,
+        Self::Lull,
+    ];
+}
