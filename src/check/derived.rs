@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::inspector::Inspector;
-use super::subject::Subject;
+use super::checker::Checker;
+use super::stored_log::StoredLog;
 use super::{Finding, Grade};
 use crate::base::ids::{FileId, LogFile, Shelf};
 use crate::base::limits::BLOCK_BYTES;
@@ -23,24 +23,25 @@ const FROM_THE_LOG: &str = "it is made again from the records";
 const FROM_THE_BUCKET: &str = "it is fetched from the bucket again";
 
 /// From the first bad byte to the last, and what is wrong with the first.
-type Flaw = (Range<u64>, FormatError);
+type DamagedRange = (Range<u64>, FormatError);
 
 /// Checks the pieces of `bytes` that start at `places`.
-fn flaw(
-    inspector: &Inspector,
+fn damage(
+    checker: &Checker,
     file: FileId,
     places: impl Iterator<Item = u64>,
     bytes: usize,
     check: impl Fn(u64, &[u8]) -> Result<(), FormatError>,
-) -> Result<Option<Flaw>, DiskError> {
-    let (mut window, mut flaw) = (inspector.open(&inspector.layout.file(file))?, None::<Flaw>);
+) -> Result<Option<DamagedRange>, DiskError> {
+    let (mut window, mut damage) =
+        (checker.open(&checker.layout.file(file))?, None::<DamagedRange>);
     for at in places {
         let piece = window.from(at, bytes)?.get(..bytes).ok_or(FormatError::Truncated);
         if let Err(cause) = piece.and_then(|piece| check(at, piece)) {
-            flaw.get_or_insert((at..at, cause)).0.end = at + bytes as u64;
+            damage.get_or_insert((at..at, cause)).0.end = at + bytes as u64;
         }
     }
-    Ok(flaw)
+    Ok(damage)
 }
 
 /// The bytes of a pack's file, or of a footer, that have its cells.
@@ -50,88 +51,90 @@ pub fn cell_bytes(spec: &LogSpec, pack: &Pack) -> Range<u64> {
 }
 
 pub fn bad_cells(
-    inspector: &Inspector,
+    checker: &Checker,
     file: FileId,
     bytes: Range<u64>,
-) -> Result<Option<Flaw>, DiskError> {
-    flaw(inspector, file, bytes.step_by(CELL_BYTES), CELL_BYTES, |at, cell| {
+) -> Result<Option<DamagedRange>, DiskError> {
+    damage(checker, file, bytes.step_by(CELL_BYTES), CELL_BYTES, |at, cell| {
         Cell { file, at }.check(cell)
     })
 }
 
-fn condemn(
-    inspector: &Inspector,
-    subject: &Subject,
+fn report_rebuildable(
+    checker: &Checker,
+    stored: &StoredLog,
     file: FileId,
-    (bytes, cause): Flaw,
+    (bytes, cause): DamagedRange,
     remedy: &'static str,
 ) -> Result<(), DiskError> {
-    let path = inspector.layout.file(file);
-    inspector.report(
-        Finding::new(Grade::Rebuildable, &path, cause, remedy).at(bytes).of(&subject.spec.topic),
+    let path = checker.layout.file(file);
+    checker.report(
+        Finding::new(Grade::Rebuildable, &path, cause, remedy).at(bytes).of(&stored.spec.topic),
     );
-    inspector.set_aside(&path)
+    checker.set_aside(&path)
 }
 
 /// Returns whether they are sound.
 pub fn check_indexes(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     manifest: &Manifest,
 ) -> Result<bool, DiskError> {
     let mut are_sound = true;
-    for (file, bytes) in index_files(subject.spec.id, manifest, &subject.saved) {
-        let flaw = match subject.files.contains_key(&file.file) {
-            true => bad_cells(inspector, file, bytes)?,
+    for (file, bytes) in index_files(stored.spec.id, manifest, &stored.saved) {
+        let damage = match stored.files.contains_key(&file.file) {
+            true => bad_cells(checker, file, bytes)?,
             false => Some((0..0, FormatError::Missing)),
         };
-        are_sound &= flaw.is_none();
-        flaw.map_or(Ok(()), |flaw| condemn(inspector, subject, file, flaw, FROM_THE_LOG))?;
+        are_sound &= damage.is_none();
+        damage.map_or(Ok(()), |damage| {
+            report_rebuildable(checker, stored, file, damage, FROM_THE_LOG)
+        })?;
     }
     Ok(are_sound)
 }
 
 pub fn check_footers(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     manifest: &Manifest,
 ) -> Result<(), DiskError> {
-    let (spec, mut footers) = (subject.spec, BTreeMap::<_, Vec<_>>::new());
+    let (spec, mut footers) = (stored.spec, BTreeMap::<_, Vec<_>>::new());
     for pack in manifest.remote_packs() {
         footers.entry(spec.id.file(pack.file())).or_default().push(cell_bytes(spec, pack));
     }
     for (file, cells) in footers {
         let places = cells.into_iter().flat_map(|bytes| bytes.step_by(CELL_BYTES));
-        if !subject.files.contains_key(&file.file) {
+        if !stored.files.contains_key(&file.file) {
             let (path, remedy) =
-                (inspector.layout.file(file), "the next start fetches it from the bucket");
-            inspector.report(
+                (checker.layout.file(file), "the next start fetches it from the bucket");
+            checker.report(
                 Finding::new(Grade::Note, &path, FormatError::Missing, remedy).of(&spec.topic),
             );
-        } else if let Some(flaw) =
-            flaw(inspector, file, places, CELL_BYTES, |at, it| Cell { file, at }.check(it))?
+        } else if let Some(damage) =
+            damage(checker, file, places, CELL_BYTES, |at, it| Cell { file, at }.check(it))?
         {
-            condemn(inspector, subject, file, flaw, FROM_THE_BUCKET)?;
+            report_rebuildable(checker, stored, file, damage, FROM_THE_BUCKET)?;
         }
     }
     Ok(())
 }
 
-pub fn check_keys(inspector: &Inspector, subject: &Subject) -> Result<(), DiskError> {
-    let log = subject.spec.id;
+pub fn check_keys(checker: &Checker, stored: &StoredLog) -> Result<(), DiskError> {
+    let log = stored.spec.id;
     for shelf in Shelf::ALL {
-        for entry in inspector.io.list(&inspector.layout.shelf(log, shelf))? {
+        for entry in checker.io.list(&checker.layout.shelf(log, shelf))? {
             let Some(serial) = parse_serial(&entry.name) else { continue };
             let (identity, file) =
                 (Identity { log, serial }, log.file(LogFile::Keys(shelf, serial)));
-            let Some(header) = read_keys_header(inspector, subject, identity, file)? else {
+            let Some(header) = read_keys_header(checker, stored, identity, file)? else {
                 continue;
             };
             let places = written_blocks(&header, shelf).map(|number| number * BLOCK_BYTES as u64);
             let check =
                 |at, block: &[u8]| identity.open_block(at / BLOCK_BYTES as u64, block).map(drop);
-            if let Some(flaw) = flaw(inspector, file, places, BLOCK_BYTES, check)? {
-                condemn(inspector, subject, file, flaw, FROM_THE_LOG)?;
+            if let Some(damage) = damage(checker, file, places, BLOCK_BYTES, check)? {
+                report_rebuildable(checker, stored, file, damage, FROM_THE_LOG)?;
             }
         }
     }
@@ -140,13 +143,13 @@ pub fn check_keys(inspector: &Inspector, subject: &Subject) -> Result<(), DiskEr
 
 /// A file without a valid one does not count. That is how a crash leaves those that were unfinished.
 fn read_keys_header(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     identity: Identity,
     file: FileId,
 ) -> Result<Option<keys::Header>, DiskError> {
-    let path = inspector.layout.file(file);
-    let mut window = inspector.open(&path)?;
+    let path = checker.layout.file(file);
+    let mut window = checker.open(&path)?;
     let first = window.from(0, BLOCK_BYTES)?;
     if first.iter().take(BLOCK_BYTES).all(|&byte| byte == 0) {
         return Ok(None);
@@ -159,7 +162,7 @@ fn read_keys_header(
             cause,
             "the next start makes it again from the records",
         );
-        inspector.report(note.at(0..BLOCK_BYTES as u64).of(&subject.spec.topic));
+        checker.report(note.at(0..BLOCK_BYTES as u64).of(&stored.spec.topic));
     });
     Ok(header.ok())
 }

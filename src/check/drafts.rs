@@ -1,6 +1,6 @@
 //! Makes a repair all or nothing.
 //!
-//! 1. Each file that is to change gets a *draft* in `mending/`. An empty one has nothing take its place.
+//! 1. Each file that is to change gets a *draft* in `drafts_directory/`. An empty one has nothing take its place.
 //! 2. The name `repairing` commits the repair, and keeps brokers out for as long as it is there.
 //! 3. Each file that has a draft moves to `damaged/N/`, and then each draft takes its file's name.
 //!
@@ -15,7 +15,7 @@ use crate::base::units::KIB;
 use crate::format::layout::{Layout, REPAIRING, parse_log};
 use crate::io::{Blocking, DirectBuffer, DirectoryEntry, DiskError, FileOp, OpenFile, PathOp};
 
-const MENDING: &str = "mending";
+const DRAFTS: &str = "mending";
 const DAMAGED: &str = "damaged";
 const FINDINGS: &str = "findings";
 /// Stands for `/` in the name of a draft, and of a file that is set aside.
@@ -35,8 +35,8 @@ impl<'a, 'io> Draft<'a, 'io> {
     pub fn create(io: &'a Blocking<'io>, layout: &Layout, of: &Path) -> Result<Self, DiskError> {
         let root = layout.root();
         let within = of.strip_prefix(root).expect("it is a file of the directory");
-        let path = root.join(MENDING).join(within.to_string_lossy().replace('/', SEPARATOR));
-        io.path(&root.join(MENDING), PathOp::MakeDirectory)?;
+        let path = root.join(DRAFTS).join(within.to_string_lossy().replace('/', SEPARATOR));
+        io.path(&root.join(DRAFTS), PathOp::MakeDirectory)?;
         io.path(&path, PathOp::Remove)?;
         Ok(Self {
             of: of.into(),
@@ -88,19 +88,21 @@ impl<'a, 'io> Draft<'a, 'io> {
 
 /// Throws away the drafts of a repair that was not committed.
 pub fn discard(io: &Blocking, layout: &Layout) -> Result<(), DiskError> {
-    io.path(&layout.root().join(MENDING), PathOp::Remove)
+    io.path(&layout.root().join(DRAFTS), PathOp::Remove)
 }
 
 /// Returns where the old files and the `findings` are, unless there was no draft.
 pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<String>, DiskError> {
     let (root, damaged) = (layout.root(), layout.root().join(DAMAGED));
-    let drafts = io.list(&root.join(MENDING))?;
+    let drafts = io.list(&root.join(DRAFTS))?;
     if drafts.is_empty() {
         return Ok(None);
     }
     // A draft relies on the files beside its own, which a kill may have left unsynced.
-    for directory in
-        homes(root, &drafts).into_iter().filter(|it| it != root).chain([layout.journals()])
+    for directory in target_directories(root, &drafts)
+        .into_iter()
+        .filter(|it| it != root)
+        .chain([layout.journals()])
     {
         sync_files(io, &directory)?;
     }
@@ -111,7 +113,7 @@ pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<S
     file.write(0, DirectBuffer::padded(findings.as_bytes()).whole())?;
     file.perform(FileOp::Truncate { bytes: findings.len() as u64 })?;
     file.perform(FileOp::Sync)?;
-    sync(io, [aside, damaged, root.join(MENDING), root.into()])?;
+    sync(io, [aside, damaged, root.join(DRAFTS), root.into()])?;
     drop(io.open_or_create(&root.join(REPAIRING))?);
     finish(io, layout).map(Some)
 }
@@ -119,10 +121,10 @@ pub fn commit(io: &Blocking, layout: &Layout, findings: &str) -> Result<Option<S
 /// Carries out a repair that has been committed, and returns where the old files are.
 pub fn finish(io: &Blocking, layout: &Layout) -> Result<String, DiskError> {
     let (root, aside) = (layout.root(), format!("{DAMAGED}/{}", last_repair(io, layout)?));
-    let (mending, drafts) = (root.join(MENDING), io.list(&root.join(MENDING))?);
+    let (drafts_directory, drafts) = (root.join(DRAFTS), io.list(&root.join(DRAFTS))?);
     let place = |name: &str| place(root, name);
-    let mut changed = homes(root, &drafts);
-    changed.extend([root.join(&aside), mending.clone()]);
+    let mut changed = target_directories(root, &drafts);
+    changed.extend([root.join(&aside), drafts_directory.clone()]);
     for directory in &changed {
         io.path(directory, PathOp::MakeDirectory)?;
     }
@@ -151,7 +153,7 @@ pub fn finish(io: &Blocking, layout: &Layout) -> Result<String, DiskError> {
         } else {
             PathOp::Rename { to: place(&draft.name) }
         };
-        io.path(&mending.join(&draft.name), op)?;
+        io.path(&drafts_directory.join(&draft.name), op)?;
     }
     sync_all()?;
     discard(io, layout)?;
@@ -166,7 +168,7 @@ fn place(root: &Path, draft: &str) -> PathBuf {
 }
 
 /// The directories that the drafts go to.
-fn homes(root: &Path, drafts: &[DirectoryEntry]) -> BTreeSet<PathBuf> {
+fn target_directories(root: &Path, drafts: &[DirectoryEntry]) -> BTreeSet<PathBuf> {
     drafts.iter().filter_map(|it| place(root, &it.name).parent().map(PathBuf::from)).collect()
 }
 

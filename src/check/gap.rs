@@ -13,19 +13,19 @@ pub struct Gap {
     /// The numbers of the holes that its batches may have been in. It is filled in the first.
     pub holes: Range<usize>,
     /// To be written again, at its first offsets.
-    pub markers: Vec<(Stint, Verdict)>,
+    pub markers: Vec<(TransactionSpan, Verdict)>,
 }
 
 /// A transaction's batches in one partition, so far.
 #[derive(Clone)]
-pub struct Stint {
+pub struct TransactionSpan {
     pub producer: Producer,
     pub offsets: Range<Offset>,
     pub segments: RangeInclusive<u32>,
     pub unix_ms: i64,
 }
 
-impl Stint {
+impl TransactionSpan {
     pub fn has(&self, header: &BatchHeader) -> bool {
         header.producer_id == self.producer.id
             && header.is_transactional()

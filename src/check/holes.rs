@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::inspector::Inspector;
+use super::checker::Checker;
 use super::segments::{Hole, Walk};
-use super::subject::Subject;
+use super::stored_log::StoredLog;
 use super::{CheckError, Finding, Loss};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::checkpoint::Totals;
@@ -15,21 +15,20 @@ use crate::format::manifest::Manifest;
 /// If the bucket has every segment that has a hole, takes the uploaded ones out of `manifest`, as
 /// would happen in time anyway. Returns whether it has.
 pub fn fall_back_on_bucket(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     walk: &Walk,
     manifest: &mut Manifest,
 ) -> Result<bool, CheckError> {
     if walk.holes.last().is_none_or(|last| last.span.start.segment() >= manifest.next_upload())
-        || subject.saved.end.segment() < manifest.next_upload()
+        || stored.saved.end.segment() < manifest.next_upload()
     {
         return Ok(false);
     }
     for hole in &walk.holes {
-        let finding = describe(inspector, subject, hole, Vec::new());
-        inspector.set_aside(&finding.file)?;
-        inspector
-            .report(Finding { remedy: "a repair has its copy in the bucket served", ..finding });
+        let finding = describe(checker, stored, hole, Vec::new());
+        checker.set_aside(&finding.file)?;
+        checker.report(Finding { remedy: "a repair has its copy in the bucket served", ..finding });
     }
     manifest.first_segment = manifest.next_upload();
     manifest.uploads.clear();
@@ -48,32 +47,32 @@ pub fn fall_back_on_bucket(
     Ok(true)
 }
 
-fn describe(inspector: &Inspector, subject: &Subject, hole: &Hole, losses: Vec<Loss>) -> Finding {
+fn describe(checker: &Checker, stored: &StoredLog, hole: &Hole, losses: Vec<Loss>) -> Finding {
     let (start, end) = (hole.span.start, hole.span.end);
-    let path = inspector.layout.file(subject.spec.id.segment(start.segment()));
-    let size = subject.source.size(start.segment());
+    let path = checker.layout.file(stored.spec.id.segment(start.segment()));
+    let size = stored.source.size(start.segment());
     let problem = match size {
         None => FormatError::Missing.to_string(),
         Some(size) if size <= start.in_file() => format!("it is cut short at byte {size}"),
-        Some(_) if inspector.has_failed_to_read(&path) => FormatError::Unreadable.to_string(),
+        Some(_) if checker.has_failed_to_read(&path) => FormatError::Unreadable.to_string(),
         Some(_) => "its records are damaged or cut short".into(),
     };
     let end = if end.segment() == start.segment() { end.in_file() } else { size.unwrap_or(0) };
-    Finding::in_records(&path, problem, losses).at(start.in_file()..end).of(&subject.spec.topic)
+    Finding::in_records(&path, problem, losses).at(start.in_file()..end).of(&stored.spec.topic)
 }
 
 /// Adds to `all`, and returns the segments that a repair writes anew. `lost_end` is a file whose damage
 /// may have cost batches after the last that was found.
 pub fn report_segments(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     walk: &Walk,
     manifest: &Manifest,
     lost_end: Option<(PathBuf, &str)>,
     all: &mut Vec<Loss>,
 ) -> BTreeSet<u32> {
-    let (spec, mut rewritten) = (subject.spec, BTreeSet::new());
-    let path = |number| inspector.layout.file(spec.id.segment(number));
+    let (spec, mut rewritten) = (stored.spec, BTreeSet::new());
+    let path = |number| checker.layout.file(spec.id.segment(number));
     let partitions = || spec.partitions.iter().copied().zip(&walk.partitions).enumerate();
     let loss = |slot: usize, offsets| {
         Loss::of(spec.partitions[slot], offsets, manifest.partition(slot).start)
@@ -86,11 +85,11 @@ pub fn report_segments(
             Vec::from_iter(gaps.filter_map(|gap| loss(gap.slot, &gap.offsets)).chain(open));
         all.extend_from_slice(&losses);
         rewritten.insert(hole.span.start.segment());
-        inspector.report(describe(inspector, subject, hole, losses));
+        checker.report(describe(checker, stored, hole, losses));
     }
     let last = walk.end.segment();
-    if inspector.has_failed_to_read(&path(last)) && rewritten.insert(last) {
-        inspector.report(
+    if checker.has_failed_to_read(&path(last)) && rewritten.insert(last) {
+        checker.report(
             Finding::in_records(&path(last), FormatError::Unreadable, Vec::new()).of(&spec.topic),
         );
     }
@@ -99,21 +98,21 @@ pub fn report_segments(
             partitions().map(|(_, (it, found))| Loss::onward(it, found.next_offset)),
         );
         all.extend_from_slice(&losses);
-        inspector.report(Finding::in_records(&path, problem, losses).of(&spec.topic));
+        checker.report(Finding::in_records(&path, problem, losses).of(&spec.topic));
         // A start pads the last block in place, which is safe only while a journal has it too.
         rewritten.extend(
-            (walk.end.within(BLOCK_BYTES) > 0 && subject.journaled < walk.end).then_some(last),
+            (walk.end.within(BLOCK_BYTES) > 0 && stored.journaled < walk.end).then_some(last),
         );
     }
     for (slot, (_, outcome)) in partitions() {
-        for stint in &outcome.forsaken {
-            let loss = loss(slot, &stint.offsets)
-                .map(|it| Loss { producer: Some(stint.producer.id), ..it });
+        for span in &outcome.given_up {
+            let loss =
+                loss(slot, &span.offsets).map(|it| Loss { producer: Some(span.producer.id), ..it });
             let problem = "the damage leaves it unknown whether a transaction was committed";
             let finding =
-                Finding::in_records(&path(*stint.segments.start()), problem, Vec::from_iter(loss));
-            inspector.report(finding.of(&spec.topic));
-            rewritten.extend(stint.segments.clone());
+                Finding::in_records(&path(*span.segments.start()), problem, Vec::from_iter(loss));
+            checker.report(finding.of(&spec.topic));
+            rewritten.extend(span.segments.clone());
         }
     }
     rewritten

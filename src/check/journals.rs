@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::inspector::Inspector;
+use super::checker::Checker;
 use super::{CheckError, Finding, Grade};
 use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;
@@ -27,7 +27,7 @@ type Runs = BTreeMap<LogId, Vec<Run>>;
 
 #[derive(Default)]
 pub struct Journals {
-    homes: BTreeMap<LogId, usize>,
+    target_directories: BTreeMap<LogId, usize>,
     damaged: BTreeSet<usize>,
     /// Segments whose records must not be copied any more.
     rewritten: BTreeSet<(LogId, u32)>,
@@ -35,26 +35,26 @@ pub struct Journals {
 }
 
 impl Journals {
-    pub fn check(inspector: &Inspector, count: usize) -> Result<Self, CheckError> {
+    pub fn check(checker: &Checker, count: usize) -> Result<Self, CheckError> {
         let mut journals = Self::default();
         for number in 0..count {
-            let path = inspector.layout.journal(number);
+            let path = checker.layout.journal(number);
             let damage = |cause| Finding::new(Grade::Lost, &path, cause, KEEPS_SOUND_ROUNDS);
             let mut is_damaged = false;
-            read(inspector, number, |entry| match entry {
-                Entry::Record(record) => _ = journals.homes.insert(record.log, number),
+            read(checker, number, |entry| match entry {
+                Entry::Record(record) => _ = journals.target_directories.insert(record.log, number),
                 Entry::LostHeader(at) => {
                     let remedy = "its other header is used, and the next start writes both";
                     let note = Finding::new(Grade::Note, &path, "a header is not valid", remedy);
-                    inspector.report(note.at(at..at + BLOCK_BYTES as u64));
+                    checker.report(note.at(at..at + BLOCK_BYTES as u64));
                 }
                 Entry::Damage(bytes, cause) => {
-                    inspector.report(damage(cause).at(bytes));
+                    checker.report(damage(cause).at(bytes));
                     is_damaged = true;
                 }
             })?;
-            if !is_damaged && inspector.has_failed_to_read(&path) {
-                inspector.report(damage(FormatError::Unreadable));
+            if !is_damaged && checker.has_failed_to_read(&path) {
+                checker.report(damage(FormatError::Unreadable));
                 is_damaged = true;
             }
             journals.damaged.extend(is_damaged.then_some(number));
@@ -63,7 +63,7 @@ impl Journals {
     }
 
     pub fn holding(&self, log: LogId) -> Option<usize> {
-        self.homes.get(&log).copied()
+        self.target_directories.get(&log).copied()
     }
 
     /// A damaged journal that may have held the log's last commits.
@@ -74,11 +74,11 @@ impl Journals {
         }
     }
 
-    pub fn runs(&mut self, inspector: &Inspector, log: LogId) -> Result<&[Run], CheckError> {
+    pub fn runs(&mut self, checker: &Checker, log: LogId) -> Result<&[Run], CheckError> {
         let Some(number) = self.holding(log) else { return Ok(&[]) };
         self.loaded.take_if(|(loaded, _)| *loaded != number);
         if self.loaded.is_none() {
-            self.loaded = Some((number, load(inspector, number)?));
+            self.loaded = Some((number, load(checker, number)?));
         }
         let runs = self.loaded.as_ref().and_then(|(_, runs)| runs.get(&log));
         Ok(runs.map_or(&[], Vec::as_slice))
@@ -89,19 +89,19 @@ impl Journals {
     }
 
     /// Drafts the journals that are damaged, or have records of segments that have been rewritten.
-    pub fn mend(mut self, inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> {
+    pub fn draft_repair(mut self, checker: &Checker, writer: &Writer) -> Result<(), CheckError> {
         self.loaded = None;
         let affected = self.rewritten.iter().filter_map(|&(log, _)| self.holding(log));
         let numbers = BTreeSet::from_iter(affected.chain(self.damaged.iter().copied()));
-        for number in numbers.into_iter().filter(|_| inspector.repairs) {
+        for number in numbers.into_iter().filter(|_| checker.repairs) {
             let (mut all, mut has_changed) =
-                (load(inspector, number)?, self.damaged.contains(&number));
+                (load(checker, number)?, self.damaged.contains(&number));
             for (&log, runs) in &mut all {
                 let is_stale = |run: &mut Run| self.rewritten.contains(&(log, run.start.segment()));
                 has_changed |= runs.extract_if(.., is_stale).count() > 0;
             }
             if has_changed {
-                write(inspector, writer, number, &all)?;
+                write(checker, writer, number, &all)?;
             }
         }
         Ok(())
@@ -110,7 +110,7 @@ impl Journals {
 
 /// A journal that cannot be opened is damaged as a whole.
 fn read(
-    inspector: &Inspector,
+    checker: &Checker,
     number: usize,
     mut visit: impl FnMut(Entry),
 ) -> Result<(), RecoveryError> {
@@ -118,7 +118,7 @@ fn read(
         visit(entry);
         Ok(())
     };
-    match read_journal(inspector.io, inspector.layout, number, Some(inspector), visit_all) {
+    match read_journal(checker.io, checker.layout, number, Some(checker), visit_all) {
         Err(RecoveryError::Missing(_)) => visit(Entry::Damage(0..0, FormatError::Missing)),
         Err(RecoveryError::Damaged { cause, .. }) => visit(Entry::Damage(0..RING_START, cause)),
         outcome => outcome?,
@@ -126,9 +126,9 @@ fn read(
     Ok(())
 }
 
-fn load(inspector: &Inspector, number: usize) -> Result<Runs, RecoveryError> {
+fn load(checker: &Checker, number: usize) -> Result<Runs, RecoveryError> {
     let mut all = Runs::new();
-    read(inspector, number, |entry| {
+    read(checker, number, |entry| {
         let Entry::Record(Record { log, at, bytes }) = entry else { return };
         let runs = all.entry(log).or_default();
         match runs.last_mut().filter(|run| run.goes_on_at(at)) {
@@ -140,12 +140,7 @@ fn load(inspector: &Inspector, number: usize) -> Result<Runs, RecoveryError> {
 }
 
 /// Its ring is just large enough, with a round for each piece of a run.
-fn write(
-    inspector: &Inspector,
-    writer: &Writer,
-    number: usize,
-    all: &Runs,
-) -> Result<(), CheckError> {
+fn write(checker: &Checker, writer: &Writer, number: usize, all: &Runs) -> Result<(), CheckError> {
     let records = || {
         let runs = all.iter().flat_map(|(&log, runs)| runs.iter().map(move |run| (log, run)));
         runs.flat_map(|(log, run)| {
@@ -168,7 +163,7 @@ fn write(
         start: 0,
         durable,
     };
-    let mut draft = inspector.draft(&inspector.layout.journal(number))?;
+    let mut draft = checker.draft(&checker.layout.journal(number))?;
     for sequence in 0..2 {
         draft.append(&Header { sequence, ..header }.encode(number))?;
         draft.fill_block();

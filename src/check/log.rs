@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::checker::Checker;
 use super::holes::{fall_back_on_bucket, report_segments};
-use super::inspector::Inspector;
 use super::journals::Journals;
 use super::packs::Packed;
 use super::saved::{check_checkpoints, check_live_set, check_manifest};
 use super::segments::{self, Walk};
-use super::subject::Subject;
+use super::stored_log::StoredLog;
 use super::{CheckError, Finding, Grade, Loss, derived, rewrite};
 use crate::base::ids::{Epoch, LogFile};
 use crate::base::position::LogPosition;
@@ -24,28 +24,28 @@ use crate::storage::recovery::{
 
 /// Returns whether it has lost records, or may have.
 pub fn check(
-    inspector: &Inspector,
+    checker: &Checker,
     spec: &LogSpec,
     epoch: Epoch,
     journals: &mut Journals,
-    doubts_open: bool,
+    distrusts_open_transactions: bool,
 ) -> Result<bool, CheckError> {
-    let (Inspector { io, layout, .. }, id) = (inspector, spec.id);
-    inspector.begin(id)?;
+    let (Checker { io, layout, .. }, id) = (checker, spec.id);
+    checker.begin(id)?;
     let entries = io.list(&layout.log(id))?;
     let files = files_of(&entries);
-    let Some(mut manifest) = check_manifest(inspector, spec, &entries, &files)? else {
+    let Some(mut manifest) = check_manifest(checker, spec, &entries, &files)? else {
         return Ok(false);
     };
-    let (suspect, runs) = (journals.suspect(id), journals.runs(inspector, id)?);
+    let (suspect, runs) = (journals.suspect(id), journals.runs(checker, id)?);
     let is_rebuildable =
         needs_no_checkpoint(&files) || runs.first().is_some_and(|it| it.start == LogPosition(0));
-    let found = check_checkpoints(inspector, spec, &files, is_rebuildable)?;
+    let found = check_checkpoints(checker, spec, &files, is_rebuildable)?;
     let has_checkpoint = found.is_some();
     let saved = found.unwrap_or_else(|| blank_checkpoint(spec));
     let is_gone = !has_checkpoint && !is_rebuildable;
     let outdated = find_outdated(spec, epoch, &files, &manifest, &saved);
-    if !is_mendable(inspector, spec, outdated, is_gone)? {
+    if !is_repairable(checker, spec, outdated, is_gone)? {
         return Ok(false);
     }
     let lost_end = if is_gone {
@@ -53,37 +53,37 @@ pub fn check(
     } else {
         suspect.map(|it| (layout.journal(it), "it may have held this log's last commits"))
     };
-    let subject = &Subject {
+    let stored = &StoredLog {
         spec,
-        source: Source::new(io, layout, id, &files).previewed(runs, inspector),
+        source: Source::new(io, layout, id, &files).previewed(runs, checker),
         journaled: runs.iter().map(|run| run.end()).max().unwrap_or_default(),
-        doubts_open: doubts_open || lost_end.is_some(),
+        distrusts_open_transactions: distrusts_open_transactions || lost_end.is_some(),
         files,
         saved,
     };
 
     let (as_found, mut losses) = (manifest.clone(), Vec::new());
-    let has_indexes = check_derived(inspector, subject, &manifest, has_checkpoint)?;
-    check_packs(inspector, spec, &mut manifest, &mut losses)?;
-    let mut walk = segments::walk(inspector, subject, &manifest)?;
-    if fall_back_on_bucket(inspector, subject, &walk, &mut manifest)? {
-        walk = segments::walk(inspector, subject, &manifest)?;
+    let has_indexes = check_derived(checker, stored, &manifest, has_checkpoint)?;
+    check_packs(checker, spec, &mut manifest, &mut losses)?;
+    let mut walk = segments::walk(checker, stored, &manifest)?;
+    if fall_back_on_bucket(checker, stored, &walk, &mut manifest)? {
+        walk = segments::walk(checker, stored, &manifest)?;
     }
-    let rewritten = report_segments(inspector, subject, &walk, &manifest, lost_end, &mut losses);
+    let rewritten = report_segments(checker, stored, &walk, &manifest, lost_end, &mut losses);
     if Kind::split(&spec.topic).is_some() {
         let has_records = walk.has_records || manifest != Manifest::default();
-        check_live_set(inspector, spec, &entries, has_records, &losses)?;
+        check_live_set(checker, spec, &entries, has_records, &losses)?;
     }
-    if inspector.repairs {
+    if checker.repairs {
         if manifest != as_found {
             manifest.sequence += 1;
-            inspector.replace_mirrored(&layout.log(id), MANIFEST_FILES, &manifest.encode(id))?;
+            checker.replace_mirrored(&layout.log(id), MANIFEST_FILES, &manifest.encode(id))?;
         }
         let skips = losses.iter().any(|loss| loss.last.is_none());
         let has_moved = manifest.first_segment != as_found.first_segment;
         let rebuilds = !has_indexes || has_moved || !rewritten.is_empty();
         if skips || rebuilds {
-            mend(inspector, subject, &walk, &rewritten, skips, rebuilds)?;
+            draft_repair(checker, stored, &walk, &rewritten, skips, rebuilds)?;
             rewritten.into_iter().for_each(|segment| journals.note_rewritten(id, segment));
         }
     }
@@ -91,19 +91,19 @@ pub fn check(
 }
 
 /// Reports a log that a repair has to leave alone.
-fn is_mendable(
-    inspector: &Inspector,
+fn is_repairable(
+    checker: &Checker,
     spec: &LogSpec,
     outdated: Option<Outdated>,
     is_gone: bool,
 ) -> Result<bool, CheckError> {
-    let directory = inspector.layout.log(spec.id);
+    let directory = checker.layout.log(spec.id);
     // If it went on empty, it would delete what it has in a bucket. The broker's own topics have nothing there.
     let (problem, remedy) = if is_gone && !spec.topic.starts_with('#') {
-        if inspector.repairs {
+        if checker.repairs {
             // The broker does not start while a journal's records have nowhere to go.
-            inspector.io.path(&directory, PathOp::MakeDirectory)?;
-            inspector.io.path(&inspector.layout.logs(), PathOp::SyncDirectory)?;
+            checker.io.path(&directory, PathOp::MakeDirectory)?;
+            checker.io.path(&checker.layout.logs(), PathOp::SyncDirectory)?;
         }
         (
             "its segments and checkpoints are missing",
@@ -121,34 +121,33 @@ fn is_mendable(
             ),
         }
     };
-    inspector
-        .report(Finding::new(Grade::BeyondRepair, &directory, problem, remedy).of(&spec.topic));
+    checker.report(Finding::new(Grade::BeyondRepair, &directory, problem, remedy).of(&spec.topic));
     Ok(false)
 }
 
 /// Returns false if the indexes need a rebuild that no checkpoint asks for yet.
 fn check_derived(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     manifest: &Manifest,
     has_checkpoint: bool,
 ) -> Result<bool, CheckError> {
-    derived::check_footers(inspector, subject, manifest)?;
-    derived::check_keys(inspector, subject)?;
-    if !subject.saved.rebuild_indexes && subject.saved.end.segment() >= manifest.first_segment {
-        return Ok(derived::check_indexes(inspector, subject, manifest)?);
+    derived::check_footers(checker, stored, manifest)?;
+    derived::check_keys(checker, stored)?;
+    if !stored.saved.rebuild_indexes && stored.saved.end.segment() >= manifest.first_segment {
+        return Ok(derived::check_indexes(checker, stored, manifest)?);
     }
     if has_checkpoint {
         let (directory, remedy) =
-            (inspector.layout.log(subject.spec.id), "the next start rebuilds them");
+            (checker.layout.log(stored.spec.id), "the next start rebuilds them");
         let note = Finding::new(Grade::Note, &directory, "its indexes are not in use", remedy);
-        inspector.report(note.of(&subject.spec.topic));
+        checker.report(note.of(&stored.spec.topic));
     }
     Ok(has_checkpoint)
 }
 
 fn check_packs(
-    inspector: &Inspector,
+    checker: &Checker,
     spec: &LogSpec,
     manifest: &mut Manifest,
     losses: &mut Vec<Loss>,
@@ -159,7 +158,7 @@ fn check_packs(
             let packed = Packed { spec, partition, pack: *pack, start };
             start = start.max(pack.totals.next_offset);
             if pack.remote.is_none() {
-                *pack = packed.check(inspector, losses)?;
+                *pack = packed.check(checker, losses)?;
             }
         }
         kept.packs.retain(|pack| pack.totals.batches > 0);
@@ -169,15 +168,15 @@ fn check_packs(
 
 /// Drafts the `rewritten` segments, and a checkpoint that has the next start do the rest: it `skips`
 /// the offsets that may have been seen, and `rebuilds` the indexes.
-fn mend(
-    inspector: &Inspector,
-    subject: &Subject,
+fn draft_repair(
+    checker: &Checker,
+    stored: &StoredLog,
     walk: &Walk,
     rewritten: &BTreeSet<u32>,
     skips: bool,
     rebuilds: bool,
 ) -> Result<(), CheckError> {
-    let (id, saved) = (subject.spec.id, &subject.saved);
+    let (id, saved) = (stored.spec.id, &stored.saved);
     let mut checkpoint = Checkpoint {
         sequence: saved.sequence + 1,
         exposes_unsynced: saved.exposes_unsynced || skips,
@@ -185,7 +184,7 @@ fn mend(
         ..saved.clone()
     };
     for &number in rewritten {
-        let end = rewrite::segment(inspector, subject, walk, number)?;
+        let end = rewrite::segment(checker, stored, walk, number)?;
         if number == saved.end.segment() {
             (checkpoint.end, checkpoint.epoch) =
                 (LogPosition::start_of(number), Default::default());
@@ -198,9 +197,8 @@ fn mend(
     let is_torn =
         |file: &&LogFile| matches!(file, LogFile::Segment(it) if *it > walk.end.segment());
     let older = saved.file();
-    for &file in subject.files.keys().filter(is_torn).chain([&older]) {
-        inspector.set_aside(&inspector.layout.file(id.file(file)))?;
+    for &file in stored.files.keys().filter(is_torn).chain([&older]) {
+        checker.set_aside(&checker.layout.file(id.file(file)))?;
     }
-    Ok(inspector
-        .replace(&inspector.layout.file(id.file(checkpoint.file())), &checkpoint.encode(id))?)
+    Ok(checker.replace(&checker.layout.file(id.file(checkpoint.file())), &checkpoint.encode(id))?)
 }

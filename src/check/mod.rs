@@ -1,4 +1,4 @@
-//! Verifies a stopped broker's directory, and mends it.
+//! Verifies a stopped broker's directory, and repairs it.
 //!
 //! It reads every checksum with recovery's own code, and sees the logs as a start would leave them:
 //! with the [`journals`] laid over the segments, and without their torn tails. What always holds:
@@ -10,13 +10,13 @@
 //! - It never guesses at metadata. What has lost both of its copies is left as it is.
 //! - It holds one journal's live records and the state of one log, however large the directory is.
 
+mod checker;
 mod derived;
 mod drafts;
 mod error;
 mod finding;
 mod gap;
 mod holes;
-mod inspector;
 mod journals;
 mod log;
 mod observer;
@@ -24,13 +24,13 @@ mod packs;
 mod rewrite;
 mod saved;
 mod segments;
-mod subject;
+mod stored_log;
 mod transactions;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use self::inspector::Inspector;
+use self::checker::Checker;
 use self::journals::Journals;
 use crate::format::layout::{Layout, REPAIRING, RESTORING, parse_log};
 use crate::format::mirrored::METADATA_FILES;
@@ -53,7 +53,7 @@ pub fn run(
     if !is_data_directory(io, layout)? {
         return Err(CheckError::NoData(layout.root().into()));
     }
-    let inspector = &Inspector::new(io, layout, mode, observer);
+    let checker = &Checker::new(io, layout, mode, observer);
     let mut set_aside = None;
     if mode == Mode::Repair {
         if io.list(layout.root())?.iter().any(|entry| entry.name == REPAIRING) {
@@ -63,10 +63,10 @@ pub fn run(
         io.path(layout.root(), PathOp::SyncDirectory)?;
         drafts::discard(io, layout)?;
     }
-    if let Some(writer) = check_metadata(inspector)? {
-        check_logs(inspector, &writer)?;
+    if let Some(writer) = check_metadata(checker)? {
+        check_logs(checker, &writer)?;
     }
-    match (inspector.transcript(), mode) {
+    match (checker.transcript(), mode) {
         (Ok(_), Mode::Check) => {}
         (Ok(findings), Mode::Repair) => {
             set_aside = drafts::commit(io, layout, &findings)?.or(set_aside);
@@ -77,7 +77,7 @@ pub fn run(
             return Err(CheckError::Unseen(cause));
         }
     }
-    Ok(Summary { set_aside, ..inspector.summary() })
+    Ok(Summary { set_aside, ..checker.summary() })
 }
 
 fn is_data_directory(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
@@ -87,19 +87,19 @@ fn is_data_directory(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> 
 }
 
 /// `None` if nothing is known of the topics.
-fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
-    let Inspector { io, layout, .. } = *inspector;
+fn check_metadata(checker: &Checker) -> Result<Option<Writer>, CheckError> {
+    let Checker { io, layout, .. } = *checker;
     let mirrored = match read_metadata(io, layout) {
         Err(RecoveryError::Foreign(path)) => {
             let problem = "it and its copy are those of different clusters";
             let remedy =
                 "nothing is checked or changed; take away the one that is not this directory's";
-            inspector.report(Finding::new(Grade::BeyondRepair, &path, problem, remedy));
+            checker.report(Finding::new(Grade::BeyondRepair, &path, problem, remedy));
             return Ok(None);
         }
         mirrored => mirrored?,
     };
-    inspector.check_mirrored(layout.root(), METADATA_FILES, &mirrored, None)?;
+    checker.check_mirrored(layout.root(), METADATA_FILES, &mirrored, None)?;
     let writer = mirrored.best().and_then(|(snapshot, changes)| {
         Ok(Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0))?)
     });
@@ -108,38 +108,33 @@ fn check_metadata(inspector: &Inspector) -> Result<Option<Writer>, CheckError> {
             writer.catch_up(last_start(io, layout)?);
             Ok(Some(writer))
         }
-        Err(damage) => {
-            inspector.report_lost_copies(&layout.metadata(), damage, None).map(|()| None)
-        }
+        Err(damage) => checker.report_lost_copies(&layout.metadata(), damage, None).map(|()| None),
     }
 }
 
-fn check_logs(inspector: &Inspector, writer: &Writer) -> Result<(), CheckError> {
+fn check_logs(checker: &Checker, writer: &Writer) -> Result<(), CheckError> {
     let topics = writer.catalog().stored_topics();
     let mut specs = Vec::from_iter(topics.flat_map(|topic| topic.logs()).map(|(_, spec)| spec));
     specs.sort_by_key(|spec| spec.id);
-    report_orphans(inspector, writer, &specs)?;
-    inspector.expect(&specs)?;
+    report_orphans(checker, writer, &specs)?;
+    checker.expect(&specs)?;
 
-    let mut journals = Journals::check(inspector, writer.journals.into())?;
+    let mut journals = Journals::check(checker, writer.journals.into())?;
     // Whether open transactions can be trusted depends on their coordinators' logs.
     let is_coordinators = |spec: &LogSpec| spec.topic == Internal::Transactions.topic_name();
     specs.sort_by_key(|spec| (!is_coordinators(spec), journals.holding(spec.id)));
-    let mut doubts_open = false;
+    let mut distrusts_open_transactions = false;
     for spec in &specs {
-        let has_lost = log::check(inspector, spec, writer.epoch, &mut journals, doubts_open)?;
-        doubts_open |= has_lost && is_coordinators(spec);
+        let has_lost =
+            log::check(checker, spec, writer.epoch, &mut journals, distrusts_open_transactions)?;
+        distrusts_open_transactions |= has_lost && is_coordinators(spec);
     }
-    journals.mend(inspector, writer)
+    journals.draft_repair(checker, writer)
 }
 
 /// `specs` are in the order of their ids.
-fn report_orphans(
-    inspector: &Inspector,
-    writer: &Writer,
-    specs: &[LogSpec],
-) -> Result<(), DiskError> {
-    let Inspector { io, layout, .. } = *inspector;
+fn report_orphans(checker: &Checker, writer: &Writer, specs: &[LogSpec]) -> Result<(), DiskError> {
+    let Checker { io, layout, .. } = *checker;
     for log in io.list(&layout.logs())?.iter().filter_map(|entry| parse_log(&entry.name)) {
         if specs.binary_search_by_key(&log, |spec| spec.id).is_err()
             && !writer.doomed.contains(&log)
@@ -148,7 +143,7 @@ fn report_orphans(
             let problem = "it holds records but belongs to no topic";
             let remedy =
                 "it is left as it is; restore the metadata that has its topic, or take it away";
-            inspector.report(Finding::new(Grade::BeyondRepair, &layout.log(log), problem, remedy));
+            checker.report(Finding::new(Grade::BeyondRepair, &layout.log(log), problem, remedy));
         }
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::checker::Checker;
 use super::derived::{bad_cells, cell_bytes};
-use super::inspector::Inspector;
 use super::rewrite::empty_batches;
 use super::{CheckError, Finding, Loss};
 use crate::base::position::{LogPosition, Offset};
@@ -36,11 +36,11 @@ enum Piece<'a> {
 
 impl Packed<'_> {
     /// Reports its damage, and adds to `losses`. Returns the pack as a repair leaves it.
-    pub fn check(&self, inspector: &Inspector, losses: &mut Vec<Loss>) -> Result<Pack, CheckError> {
+    pub fn check(&self, checker: &Checker, losses: &mut Vec<Loss>) -> Result<Pack, CheckError> {
         let Self { spec, pack, .. } = self;
         let (file, mut findings) = (spec.id.file(pack.file()), Vec::new());
-        let path = inspector.layout.file(file);
-        self.walk(inspector, |piece| {
+        let path = checker.layout.file(file);
+        self.walk(checker, |piece| {
             if let Piece::Hole(bytes, offsets) = piece {
                 let losses = Vec::from_iter(Loss::of(self.partition, &offsets, self.start));
                 findings.push(
@@ -52,9 +52,9 @@ impl Packed<'_> {
         })?;
         let has_holes = !findings.is_empty();
         if !has_holes {
-            let checked = pack.check_header(spec.id, inspector.open(&path)?.from(0, HEADER_BYTES)?);
+            let checked = pack.check_header(spec.id, checker.open(&path)?.from(0, HEADER_BYTES)?);
             let header = checked.is_err().then_some(0..HEADER_BYTES as u64);
-            let cells = bad_cells(inspector, file, cell_bytes(spec, pack))?.map(|(bytes, _)| bytes);
+            let cells = bad_cells(checker, file, cell_bytes(spec, pack))?.map(|(bytes, _)| bytes);
             let finding = |bytes| {
                 Finding::in_records(&path, "its header or its index is damaged", Vec::new())
                     .at(bytes)
@@ -64,22 +64,18 @@ impl Packed<'_> {
         let is_damaged = !findings.is_empty();
         for finding in findings {
             losses.extend_from_slice(&finding.losses);
-            inspector.report(finding.of(&spec.topic));
+            checker.report(finding.of(&spec.topic));
         }
-        Ok(if is_damaged && inspector.repairs {
-            self.rewrite(inspector, has_holes)?
-        } else {
-            *pack
-        })
+        Ok(if is_damaged && checker.repairs { self.rewrite(checker, has_holes)? } else { *pack })
     }
 
     fn walk(
         &self,
-        inspector: &Inspector,
+        checker: &Checker,
         mut visit: impl FnMut(Piece) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
         let (log, end) = (self.spec.id, self.pack.end());
-        let mut window = inspector.open(&inspector.layout.file(log.file(self.pack.file())))?;
+        let mut window = checker.open(&checker.layout.file(log.file(self.pack.file())))?;
         let (mut at, mut next_offset) = (self.pack.position_after(0, 0), self.start);
         let mut hole: Option<LogPosition> = None;
         while at < end {
@@ -109,10 +105,10 @@ impl Packed<'_> {
 
     /// A hole may have had a marker. Without it a consumer would take the producer's later records for
     /// aborted too, so the aborted ones are left out, as compaction leaves them out.
-    fn rewrite(&self, inspector: &Inspector, has_holes: bool) -> Result<Pack, DiskError> {
-        let (log, now_ms) = (self.spec.id, inspector.io.unix_ms());
+    fn rewrite(&self, checker: &Checker, has_holes: bool) -> Result<Pack, DiskError> {
+        let (log, now_ms) = (self.spec.id, checker.io.unix_ms());
         let (mut pack, mut entries) = (Pack { totals: Totals::NONE, ..self.pack }, Vec::new());
-        let mut draft = inspector.draft(&inspector.layout.file(log.file(pack.file())))?;
+        let mut draft = checker.draft(&checker.layout.file(log.file(pack.file())))?;
         draft.append(&pack.header(log))?;
         let mut push = |batch: &[u8], aborted| {
             let provenance = Provenance { arrival: Some(Arrival::at(now_ms)), aborted };
@@ -121,7 +117,7 @@ impl Packed<'_> {
             entries.extend(entry.encode());
             draft.append(&frame).and_then(|()| draft.append(batch))
         };
-        self.walk(inspector, |piece| match piece {
+        self.walk(checker, |piece| match piece {
             Piece::Batch(batch, _, aborted) if aborted.is_none() || !has_holes => {
                 push(batch, aborted)
             }

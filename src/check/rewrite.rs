@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use super::CheckError;
+use super::checker::Checker;
 use super::drafts::Draft;
 use super::gap::Gap;
-use super::inspector::Inspector;
 use super::segments::Walk;
-use super::subject::Subject;
+use super::stored_log::StoredLog;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
@@ -69,8 +69,8 @@ impl Writer<'_, '_> {
         partition: u32,
         Gap { offsets, markers, .. }: &Gap,
     ) -> Result<(), DiskError> {
-        for (base_offset, (stint, verdict)) in (offsets.start.0..).zip(markers) {
-            let mut marker = batch::marker(stint.producer, *verdict, stint.unix_ms);
+        for (base_offset, (span, verdict)) in (offsets.start.0..).zip(markers) {
+            let mut marker = batch::marker(span.producer, *verdict, span.unix_ms);
             let header = BatchHeader::parse(&marker).expect("it has just been built");
             let header = BatchHeader { base_offset, leader_epoch: self.leader_epoch, ..header };
             marker[..HEADER_BYTES].copy_from_slice(&header.encode());
@@ -82,22 +82,22 @@ impl Writer<'_, '_> {
     /// Copies the batches in a stretch of its segment that the walk has found sound.
     fn copy(
         &mut self,
-        subject: &Subject,
+        stored: &StoredLog,
         walk: &Walk,
         sound: Range<LogPosition>,
     ) -> Result<(), CheckError> {
         if sound.is_empty() {
             return Ok(());
         }
-        let mut scan = Scan::new(subject.source.clone(), sound.start);
+        let mut scan = Scan::new(stored.source.clone(), sound.start);
         scan.resume(sound.start)?;
         while let Some(found) = scan.next_batch(|_, _| true)?.filter(|it| it.at < sound.end) {
             let (partition, header) = (found.partition, &found.header);
             let slot =
-                subject.spec.partitions.binary_search(&partition).expect("it has been walked");
+                stored.spec.partitions.binary_search(&partition).expect("it has been walked");
             self.epoch = self.epoch.max(scan.epoch);
             self.date(scan.clock.unwrap_or(self.now))?;
-            if walk.partitions[slot].forsaken.iter().any(|stint| stint.has(header)) {
+            if walk.partitions[slot].given_up.iter().any(|span| span.has(header)) {
                 let first = Offset(header.base_offset);
                 self.skip(partition, first..first + (i64::from(header.last_offset_delta) + 1))?;
             } else {
@@ -113,20 +113,20 @@ impl Writer<'_, '_> {
 
 /// Returns where the log goes on after it.
 pub fn segment(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     walk: &Walk,
     number: u32,
 ) -> Result<LogPosition, CheckError> {
-    let (log, start) = (subject.spec.id, LogPosition::start_of(number));
-    let draft = inspector.draft(&inspector.layout.file(log.segment(number)))?;
-    let now = Arrival::at(inspector.io.unix_ms());
+    let (log, start) = (stored.spec.id, LogPosition::start_of(number));
+    let draft = checker.draft(&checker.layout.file(log.segment(number)))?;
+    let now = Arrival::at(checker.io.unix_ms());
     let mut writer = Writer {
         draft,
         log,
         start,
         epoch: Epoch::default(),
-        leader_epoch: subject.spec.leader_epoch,
+        leader_epoch: stored.spec.leader_epoch,
         clock: None,
         now,
     };
@@ -135,13 +135,13 @@ pub fn segment(
     for (index, hole) in
         walk.holes.iter().enumerate().filter(|(_, it)| it.span.start.segment() == number)
     {
-        writer.copy(subject, walk, next..hole.span.start)?;
+        writer.copy(stored, walk, next..hole.span.start)?;
         (writer.epoch, next) = (writer.epoch.max(hole.epoch), hole.span.end);
         for gap in walk.gaps.iter().filter(|gap| gap.holes.start == index) {
-            writer.fill(subject.spec.partitions[gap.slot], gap)?;
+            writer.fill(stored.spec.partitions[gap.slot], gap)?;
         }
     }
-    writer.copy(subject, walk, next..walk.end.min(start.next_segment()))?;
+    writer.copy(stored, walk, next..walk.end.min(start.next_segment()))?;
 
     let is_last = walk.end.segment() == number;
     if is_last {

@@ -1,6 +1,6 @@
 //! Checks what a log has saved beside its records: its manifest, its checkpoints and its live set.
 
-use super::inspector::{Inspector, refuse_newer};
+use super::checker::{Checker, refuse_newer};
 use super::{CheckError, Finding, Grade, Loss};
 use crate::base::ids::LogFile;
 use crate::base::position::Offset;
@@ -15,42 +15,42 @@ use crate::storage::recovery::{Files, choose_manifest, read_checkpoints, read_mi
 
 /// `None` if it is beyond repair.
 pub fn check_manifest(
-    inspector: &Inspector,
+    checker: &Checker,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
     files: &Files,
 ) -> Result<Option<Manifest>, CheckError> {
-    let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
-    let mirrored = read_mirrored(inspector.io, &directory, entries, MANIFEST_FILES, |it| {
+    let (directory, topic) = (checker.layout.log(spec.id), Some(&spec.topic));
+    let mirrored = read_mirrored(checker.io, &directory, entries, MANIFEST_FILES, |it| {
         Manifest::decode(spec.id, it)
     })?;
-    inspector.check_mirrored(&directory, MANIFEST_FILES, &mirrored, topic)?;
+    checker.check_mirrored(&directory, MANIFEST_FILES, &mirrored, topic)?;
     let path = directory.join(MANIFEST_FILES[0]);
-    let lost = |damage| inspector.report_lost_copies(&path, damage, topic).map(|()| None);
+    let lost = |damage| checker.report_lost_copies(&path, damage, topic).map(|()| None);
     choose_manifest(mirrored, files).map(Some).or_else(lost)
 }
 
 /// Returns the newer. A crash can tear one, but never both.
 pub fn check_checkpoints(
-    inspector: &Inspector,
+    checker: &Checker,
     spec: &LogSpec,
     files: &Files,
     is_rebuildable: bool,
 ) -> Result<Option<Checkpoint>, CheckError> {
-    let both = read_checkpoints(inspector.io, inspector.layout, spec.id, files)?;
+    let both = read_checkpoints(checker.io, checker.layout, spec.id, files)?;
     let (grade, remedy) = match both.iter().any(Result::is_ok) {
         true => (Grade::Note, "the log's other checkpoint is used"),
         false => (Grade::Rebuildable, "it is made again from the records"),
     };
     for (slot, read) in (0..).zip(&both) {
         let (file, Err(damage)) = (LogFile::Checkpoint { slot }, read) else { continue };
-        let path = inspector.layout.file(spec.id.file(file));
+        let path = checker.layout.file(spec.id.file(file));
         refuse_newer(&path, damage.cause)?;
         // A log is made with the first alone.
         let counts = *damage != MISSING || (slot == 0 && grade != Grade::Note);
         if counts && (is_rebuildable || grade == Grade::Note) {
             let bytes = 0..files.get(&file).copied().unwrap_or(0);
-            inspector
+            checker
                 .report(Finding::new(grade, &path, damage.cause, remedy).at(bytes).of(&spec.topic));
         }
     }
@@ -59,23 +59,23 @@ pub fn check_checkpoints(
 
 /// A container's live set must not name the entries that are given up.
 pub fn check_live_set(
-    inspector: &Inspector,
+    checker: &Checker,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
     has_records: bool,
     losses: &[Loss],
 ) -> Result<(), CheckError> {
-    let (directory, topic) = (inspector.layout.log(spec.id), Some(&spec.topic));
-    let mirrored = read_mirrored(inspector.io, &directory, entries, LIVE_SET_FILES, |it| {
+    let (directory, topic) = (checker.layout.log(spec.id), Some(&spec.topic));
+    let mirrored = read_mirrored(checker.io, &directory, entries, LIVE_SET_FILES, |it| {
         LiveSet::decode(spec.id, it)
     })?;
-    inspector.check_mirrored(&directory, LIVE_SET_FILES, &mirrored, topic)?;
+    checker.check_mirrored(&directory, LIVE_SET_FILES, &mirrored, topic)?;
     let mut live_set = match mirrored.best() {
         Ok(_) if losses.is_empty() => return Ok(()),
         Ok(live_set) => live_set,
         Err(MISSING) if !has_records => return Ok(()),
         Err(damage) => {
-            return inspector.report_lost_copies(&directory.join(LIVE_SET_FILES[0]), damage, topic);
+            return checker.report_lost_copies(&directory.join(LIVE_SET_FILES[0]), damage, topic);
         }
     };
     for &Loss { first, last, .. } in losses {
@@ -86,5 +86,5 @@ pub fn check_live_set(
             live_set.end = live_set.end.min(first as u64);
         }
     }
-    Ok(inspector.replace_mirrored(&directory, LIVE_SET_FILES, &live_set.encode(spec.id))?)
+    Ok(checker.replace_mirrored(&directory, LIVE_SET_FILES, &live_set.encode(spec.id))?)
 }

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::CheckError;
-use super::gap::{Gap, Stint};
-use super::inspector::Inspector;
-use super::subject::Subject;
+use super::checker::Checker;
+use super::gap::{Gap, TransactionSpan};
+use super::stored_log::StoredLog;
 use super::transactions::{Evidence, Transactions};
 use crate::base::ids::Epoch;
 use crate::base::position::{LogPosition, Offset};
@@ -32,7 +32,7 @@ pub struct Outcome {
     pub uploaded_end: Offset,
     /// The number of a hole that may have held batches from `next_offset` on.
     pub open_hole: Option<usize>,
-    pub forsaken: Vec<Stint>,
+    pub given_up: Vec<TransactionSpan>,
 }
 
 pub struct Walk {
@@ -45,7 +45,7 @@ pub struct Walk {
     pub has_records: bool,
 }
 
-struct Track<'a> {
+struct PartitionScan<'a> {
     next_offset: Offset,
     uploaded_end: Option<Offset>,
     /// How many holes there were at its last batch.
@@ -53,11 +53,11 @@ struct Track<'a> {
     transactions: Transactions<'a>,
 }
 
-impl Track<'_> {
+impl PartitionScan<'_> {
     /// Accounts for the offsets before `end`, and for the holes so far.
     fn reach(
         &mut self,
-        inspector: &Inspector,
+        checker: &Checker,
         slot: usize,
         end: Offset,
         holes: usize,
@@ -66,7 +66,7 @@ impl Track<'_> {
         let holes = std::mem::replace(&mut self.holes_passed, holes)..holes;
         if self.next_offset < end && !holes.is_empty() {
             gaps.push(Gap { slot, offsets: self.next_offset..end, holes, markers: Vec::new() });
-            self.transactions.on_gap(inspector, gaps)?;
+            self.transactions.on_gap(checker, gaps)?;
             self.next_offset = end;
         }
         Ok(())
@@ -75,47 +75,47 @@ impl Track<'_> {
 
 /// Starts at the first segment of `manifest`.
 pub fn walk(
-    inspector: &Inspector,
-    subject: &Subject,
+    checker: &Checker,
+    stored: &StoredLog,
     manifest: &Manifest,
 ) -> Result<Walk, CheckError> {
-    let Subject { spec, saved, source, .. } = subject;
-    let track = |slot| {
+    let StoredLog { spec, saved, source, .. } = stored;
+    let scanned = |slot| {
         let kept = manifest.partition(slot);
         let saved = saved.partitions.get(slot).filter(|_| !saved.rebuild_indexes);
         let evidence =
             saved.map(|saved| Evidence { log: spec.id, saved, next_abort: kept.base_aborts });
         let transactions = Transactions::new(evidence);
-        Track {
+        PartitionScan {
             next_offset: kept.base.next_offset,
             uploaded_end: None,
             holes_passed: 0,
             transactions,
         }
     };
-    let mut tracks = Vec::from_iter((0..spec.partitions.len()).map(track));
+    let mut partition_scans = Vec::from_iter((0..spec.partitions.len()).map(scanned));
     let mut scan = Scan::new(source.clone(), LogPosition::start_of(manifest.first_segment));
     let (mut holes, mut gaps, mut has_records) = (Vec::<Hole>::new(), Vec::new(), false);
-    let mut durable = saved.durable.max(subject.journaled);
+    let mut durable = saved.durable.max(stored.journaled);
     loop {
         if scan.position >= saved.end {
             scan.epoch = scan.epoch.max(saved.epoch);
         }
         let follows = |partition, header: &BatchHeader| {
             let Ok(slot) = spec.partitions.binary_search(&partition) else { return false };
-            let (track, first) = (&tracks[slot], Offset(header.base_offset));
+            let (scanned, first) = (&partition_scans[slot], Offset(header.base_offset));
             header.last_offset_delta >= 0
-                && (first == track.next_offset
-                    || (first > track.next_offset && track.holes_passed < holes.len()))
+                && (first == scanned.next_offset
+                    || (first > scanned.next_offset && scanned.holes_passed < holes.len()))
         };
         if let Some(found) = scan.next_batch(follows)? {
             let slot = spec.partitions.binary_search(&found.partition).expect("it was accepted");
-            let (track, first) = (&mut tracks[slot], Offset(found.header.base_offset));
-            track.reach(inspector, slot, first, holes.len(), &mut gaps)?;
-            track.transactions.on_batch(&found, &mut gaps);
-            track.next_offset = first + (i64::from(found.header.last_offset_delta) + 1);
+            let (scanned, first) = (&mut partition_scans[slot], Offset(found.header.base_offset));
+            scanned.reach(checker, slot, first, holes.len(), &mut gaps)?;
+            scanned.transactions.on_batch(&found, &mut gaps);
+            scanned.next_offset = first + (i64::from(found.header.last_offset_delta) + 1);
             if found.at.segment() >= manifest.next_upload() {
-                track.uploaded_end.get_or_insert(first);
+                scanned.uploaded_end.get_or_insert(first);
             }
             has_records |= found.header.record_count > 0;
             continue;
@@ -138,14 +138,15 @@ pub fn walk(
     }
 
     let mut partitions = Vec::new();
-    for (slot, mut track) in tracks.into_iter().enumerate() {
-        let open_hole = (track.holes_passed..holes.len()).find(|&it| holes[it].passes_checkpoint);
+    for (slot, mut scanned) in partition_scans.into_iter().enumerate() {
+        let open_hole = (scanned.holes_passed..holes.len()).find(|&it| holes[it].passes_checkpoint);
         let counted = saved.partitions.get(slot).map_or(Offset(0), |it| it.totals.next_offset);
-        track.reach(inspector, slot, counted, holes.len(), &mut gaps)?;
-        let Track { next_offset, uploaded_end, transactions, .. } = track;
-        let forsaken = transactions.finish(subject.doubts_open || open_hole.is_some(), &mut gaps);
+        scanned.reach(checker, slot, counted, holes.len(), &mut gaps)?;
+        let PartitionScan { next_offset, uploaded_end, transactions, .. } = scanned;
+        let given_up = transactions
+            .finish(stored.distrusts_open_transactions || open_hole.is_some(), &mut gaps);
         let uploaded_end = uploaded_end.unwrap_or(next_offset);
-        partitions.push(Outcome { next_offset, uploaded_end, open_hole, forsaken });
+        partitions.push(Outcome { next_offset, uploaded_end, open_hole, given_up });
     }
     Ok(Walk { holes, gaps, partitions, end: scan.position, epoch: scan.epoch, has_records })
 }

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
 
-use super::gap::{Gap, Stint};
-use super::inspector::Inspector;
+use super::checker::Checker;
+use super::gap::{Gap, TransactionSpan};
 use crate::base::ids::{Column, LogId};
 use crate::base::position::Offset;
 use crate::format::checkpoint;
@@ -37,7 +37,7 @@ impl Evidence<'_> {
     /// By producer, the aborts of transactions that were open before `offsets`. `None` if it cannot tell.
     fn aborts(
         &mut self,
-        inspector: &Inspector,
+        checker: &Checker,
         offsets: &Range<Offset>,
     ) -> Result<Option<BTreeMap<i64, Abort>>, DiskError> {
         if offsets.end > self.saved.totals.next_offset {
@@ -51,10 +51,9 @@ impl Evidence<'_> {
                 Place::File(cell, _) => {
                     let (_, window) = match open.take().filter(|(file, _)| *file == cell.file) {
                         Some(same) => open.insert(same),
-                        None => open.insert((
-                            cell.file,
-                            inspector.open(&inspector.layout.file(cell.file))?,
-                        )),
+                        None => {
+                            open.insert((cell.file, checker.open(&checker.layout.file(cell.file))?))
+                        }
                     };
                     let bytes = window.from(cell.at, CELL_BYTES)?;
                     if cell.check(bytes).is_err() {
@@ -75,9 +74,9 @@ impl Evidence<'_> {
         Ok(Some(found))
     }
 
-    fn is_still_open(&self, stint: &Stint) -> bool {
+    fn is_still_open(&self, span: &TransactionSpan) -> bool {
         let is_same = |it: &checkpoint::Transaction| {
-            it.producer_id == stint.producer.id && it.before.next_offset < stint.offsets.end
+            it.producer_id == span.producer.id && it.before.next_offset < span.offsets.end
         };
         self.saved.transactions.iter().any(is_same)
     }
@@ -85,15 +84,15 @@ impl Evidence<'_> {
 
 pub struct Transactions<'a> {
     evidence: Option<Evidence<'a>>,
-    open: BTreeMap<i64, Stint>,
+    open: BTreeMap<i64, TransactionSpan>,
     /// Committed, each with the number of the gap that may have had its marker.
-    owed: Vec<(Stint, usize)>,
-    forsaken: Vec<Stint>,
+    unmarked_commits: Vec<(TransactionSpan, usize)>,
+    given_up: Vec<TransactionSpan>,
 }
 
 impl<'a> Transactions<'a> {
     pub fn new(evidence: Option<Evidence<'a>>) -> Self {
-        Self { evidence, open: BTreeMap::new(), owed: Vec::new(), forsaken: Vec::new() }
+        Self { evidence, open: BTreeMap::new(), unmarked_commits: Vec::new(), given_up: Vec::new() }
     }
 
     pub fn on_batch(&mut self, Found { header, verdict, at, .. }: &Found, gaps: &mut [Gap]) {
@@ -105,36 +104,38 @@ impl<'a> Transactions<'a> {
             let (first, segment) = self.open.get(&id).map_or((first, at.segment()), |before| {
                 (before.offsets.start, *before.segments.start())
             });
-            let stint = Stint {
+            let span = TransactionSpan {
                 producer: Producer { id, epoch: header.producer_epoch },
                 offsets: first
                     ..Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1),
                 segments: segment..=at.segment(),
                 unix_ms: header.max_timestamp,
             };
-            self.open.insert(id, stint);
+            self.open.insert(id, span);
         }
     }
 
     /// The last of `gaps` is this partition's, and new.
-    pub fn on_gap(&mut self, inspector: &Inspector, gaps: &mut [Gap]) -> Result<(), DiskError> {
+    pub fn on_gap(&mut self, checker: &Checker, gaps: &mut [Gap]) -> Result<(), DiskError> {
         let (number, offsets) = (gaps.len() - 1, gaps[gaps.len() - 1].offsets.clone());
         let aborts = match &mut self.evidence {
-            Some(evidence) if !self.open.is_empty() => evidence.aborts(inspector, &offsets)?,
+            Some(evidence) if !self.open.is_empty() => evidence.aborts(checker, &offsets)?,
             _ => None,
         };
-        for (id, stint) in take(&mut self.open) {
+        for (id, span) in take(&mut self.open) {
             let (Some(aborts), Some(evidence)) = (&aborts, &self.evidence) else {
-                self.forsaken.push(stint);
+                self.given_up.push(span);
                 continue;
             };
             match aborts.get(&id) {
                 Some(abort) if abort.marker < offsets.end => {
                     self.on_marker(id, Verdict::Abort, gaps);
-                    self.mark(stint, Verdict::Abort, &mut gaps[number]);
+                    self.mark(span, Verdict::Abort, &mut gaps[number]);
                 }
-                None if !evidence.is_still_open(&stint) => self.owed.push((stint, number)),
-                _ => _ = self.open.insert(id, stint),
+                None if !evidence.is_still_open(&span) => {
+                    self.unmarked_commits.push((span, number))
+                }
+                _ => _ = self.open.insert(id, span),
             }
         }
         Ok(())
@@ -142,26 +143,32 @@ impl<'a> Transactions<'a> {
 
     /// Returns the transactions whose records are given up. Those that are open at the end are among
     /// them if their markers, or what their coordinators knew, may be lost.
-    pub fn finish(mut self, doubts_open: bool, gaps: &mut [Gap]) -> Vec<Stint> {
-        for (stint, number) in take(&mut self.owed) {
-            self.mark(stint, Verdict::Commit, &mut gaps[number]);
+    pub fn finish(
+        mut self,
+        distrusts_open_transactions: bool,
+        gaps: &mut [Gap],
+    ) -> Vec<TransactionSpan> {
+        for (span, number) in take(&mut self.unmarked_commits) {
+            self.mark(span, Verdict::Commit, &mut gaps[number]);
         }
-        self.forsaken.extend(self.open.into_values().filter(|_| doubts_open));
-        self.forsaken
+        self.given_up.extend(self.open.into_values().filter(|_| distrusts_open_transactions));
+        self.given_up
     }
 
     fn on_marker(&mut self, id: i64, verdict: Verdict, gaps: &mut [Gap]) {
-        let owed = Vec::from_iter(self.owed.extract_if(.., |(stint, _)| stint.producer.id == id));
-        for (stint, number) in owed.into_iter().filter(|_| verdict == Verdict::Abort) {
-            self.mark(stint, Verdict::Commit, &mut gaps[number]);
+        let unmarked_commits = Vec::from_iter(
+            self.unmarked_commits.extract_if(.., |(span, _)| span.producer.id == id),
+        );
+        for (span, number) in unmarked_commits.into_iter().filter(|_| verdict == Verdict::Abort) {
+            self.mark(span, Verdict::Commit, &mut gaps[number]);
         }
     }
 
     /// A marker takes one of the gap's offsets.
-    fn mark(&mut self, stint: Stint, verdict: Verdict, gap: &mut Gap) {
+    fn mark(&mut self, span: TransactionSpan, verdict: Verdict, gap: &mut Gap) {
         match (gap.markers.len() as i64) < gap.offsets.end - gap.offsets.start {
-            true => gap.markers.push((stint, verdict)),
-            false => self.forsaken.push(stint),
+            true => gap.markers.push((span, verdict)),
+            false => self.given_up.push(span),
         }
     }
 }

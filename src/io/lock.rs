@@ -43,12 +43,12 @@ pub fn default_reserve_bytes(directory: &File) -> u64 {
 
 /// The kernel winds up a killed process's rings after it has gone, and they hold its files.
 pub fn outwait_a_dead_process<T, E>(
-    patience: Duration,
+    timeout: Duration,
     attempt: impl Fn() -> Result<T, E>,
     is_taken: impl Fn(&E) -> bool,
 ) -> Result<T, E> {
     const PAUSE: Duration = Duration::from_millis(5);
-    for _ in 0..patience.as_millis() / PAUSE.as_millis() {
+    for _ in 0..timeout.as_millis() / PAUSE.as_millis() {
         match attempt() {
             Err(error) if is_taken(&error) => thread::sleep(PAUSE),
             result => return result,

@@ -39,8 +39,8 @@ impl IndexFile {
 
     /// The end of the blocks that have the same source as `block`.
     pub fn source_blocks(&self, block: u64) -> u64 {
-        let is_sketch = self.source(block) == LogFile::Keys(Shelf::Uploaded, self.serial);
-        if is_sketch {
+        let is_stub = self.source(block) == LogFile::Keys(Shelf::Uploaded, self.serial);
+        if is_stub {
             self.header.items_at().min(self.header.file_blocks())
         } else {
             self.header.file_blocks()

@@ -22,13 +22,13 @@ pub enum Reply {
 }
 
 /// A routine's access to the logs and indexes of all shards, and to the clock.
-pub struct Line {
+pub struct ShardClient {
     reactor: Reactor,
     to_logs: Requests<(Route, replica::Request), Result<Answer, LogError>>,
     to_indexes: Requests<(Home, Request), Option<Box<Sight>>>,
 }
 
-impl Line {
+impl ShardClient {
     pub fn new(reactor: Reactor) -> Self {
         Self { reactor, to_logs: Requests::default(), to_indexes: Requests::default() }
     }
@@ -42,7 +42,7 @@ impl Line {
     pub fn reply(&self, key: usize, reply: Reply) {
         match reply {
             Reply::Log(answer) => self.to_logs.reply(key, answer),
-            Reply::Index(sight) => self.to_indexes.reply(key, sight),
+            Reply::Index(view) => self.to_indexes.reply(key, view),
         }
     }
 
@@ -96,7 +96,7 @@ impl Line {
             {
                 return Ok(Some(records));
             }
-            // It may only have been short of memory.
+            // A read also comes back empty when the shard is short of memory.
             if let Answer::Backlog(backlog) =
                 self.ask_log(route, Question::Probe(offset, isolation)).await?
                 && backlog.bytes == 0

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use super::shelves;
+use super::directories;
 use super::storage::{Storage, Streamed, damage};
 use crate::base::ids::{LogFile, Serial, Shelf};
 use crate::base::limits::BLOCK_BYTES;
@@ -261,7 +261,7 @@ impl<'a> Writer<'a> {
         }
         let header = Header { shape: Shape::Sorted(self.shape), ..self.header };
         let file = IndexFile { log, shelf: Shelf::Compacted, serial, header, pin: Arc::default() };
-        shelves::finish_durably(files, &file).await?;
+        directories::finish_durably(files, &file).await?;
         Ok((file, written_bytes))
     }
 }

@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::best::Best;
-use super::client::Line;
-use super::request::{Look, Request};
+use super::candidates::Candidates;
+use super::client::ShardClient;
+use super::request::{IndexQuery, Request};
 use super::search::Search;
 use super::storage::Cached;
 use super::{FindError, Page, Query, Target};
@@ -25,8 +25,8 @@ use crate::format::keys::{Coverage, Hit};
 use crate::partition::LogError;
 use crate::storage::Failure;
 
-/// How long a query waits for gaps to be mended, and how long before it starts no new round.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a query waits for gaps to be backfilled, and how long before it starts no new round.
+const BACKFILL_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_PAGE_BYTES: usize = 4 * MIB;
 const MAX_CANDIDATES: usize = 4096;
@@ -37,27 +37,27 @@ const LONG_CHAIN_BLOCKS: u64 = 64;
 #[derive(Debug)]
 pub struct Find {
     pub topic: TopicId,
-    /// Those that may have matches.
+    /// The logs that may have matches.
     pub logs: Vec<Home>,
     pub query: Query,
 }
 
 pub async fn run(
-    line: &Line,
+    client: &ShardClient,
     find: Find,
     permit: Permit,
     limits: &Limits,
 ) -> Result<Page, FindError> {
     for &home in &find.logs {
-        line.await_acknowledged(home).await;
+        client.await_acknowledged(home).await;
     }
     let Query { target, unix_ms, after, .. } = &find.query;
     let until = Hit::after(*unix_ms.end());
     let (floor, ceiling) = (Hit::before(*unix_ms.start()), after.map_or(until, |it| it.min(until)));
     let mut finder = Finder {
-        line,
+        client,
         find: &find,
-        began: line.now(),
+        began: client.now(),
         message_bytes: limits.request_bytes,
         page_bytes: MAX_PAGE_BYTES.min(limits.request_bytes / 4),
         found: BTreeMap::new(),
@@ -85,7 +85,7 @@ pub async fn run(
 }
 
 struct Finder<'a> {
-    line: &'a Line,
+    client: &'a ShardClient,
     find: &'a Find,
     began: Moment,
     /// The most that one message may take, and that several may.
@@ -111,7 +111,7 @@ impl Finder<'_> {
         let max = self.find.query.max;
         let mut limit = max.min(MAX_CANDIDATES);
         loop {
-            let best = Best::new(self.floor, ceiling, limit);
+            let best = Candidates::new(self.floor, ceiling, limit);
             let mut gathered = self.gather(name, |log| hash_term(log, name, value), best).await?;
             // A message with more headers than the index takes may have this one among the rest.
             if let Some((best, _)) = gathered.take_if(|_| !name.is_empty()) {
@@ -126,7 +126,7 @@ impl Finder<'_> {
                 return Ok(None);
             }
             (ceiling, limit) = (best.floor(), (2 * limit).clamp(16, MAX_CANDIDATES));
-            if self.line.now() - self.began >= MAX_TIME {
+            if self.client.now() - self.began >= MAX_TIME {
                 return Ok(Some(ceiling));
             }
         }
@@ -137,31 +137,31 @@ impl Finder<'_> {
         &mut self,
         name: &[u8],
         hash_in: impl Fn(LogId) -> u64,
-        mut best: Best,
-    ) -> Result<Option<(Best, Vec<Coverage>)>, FindError> {
-        let (mut sights, mut errors) = (Vec::new(), Vec::new());
+        mut best: Candidates,
+    ) -> Result<Option<(Candidates, Vec<Coverage>)>, FindError> {
+        let (mut views, mut errors) = (Vec::new(), Vec::new());
         for &home @ Home { log, .. } in &self.find.logs {
             let hash = hash_in(log);
-            let look = Look { log, name: name.into(), hash, best, patience: self.patience() };
-            let mut sight = self
-                .line
-                .ask_index(home, Request::Look(look))
+            let query = IndexQuery { log, name: name.into(), hash, best, timeout: self.timeout() };
+            let mut view = self
+                .client
+                .ask_index(home, Request::Query(query))
                 .await
                 .ok_or(FindError::UnknownTopic)?;
-            best = std::mem::replace(&mut sight.best, Best::new(self.floor, self.floor, 0));
-            errors.append(&mut sight.errors);
-            sights.push((home, hash, sight));
+            best = std::mem::replace(&mut view.best, Candidates::new(self.floor, self.floor, 0));
+            errors.append(&mut view.errors);
+            views.push((home, hash, view));
         }
         let mut files = Vec::new();
-        for source @ (.., sight) in &sights {
-            files.extend(sight.chains.iter().map(|(file, link)| (source, file, Some(*link))));
-            files.extend(sight.catalog.files().iter().map(|file| (source, file, None)));
+        for source @ (.., view) in &views {
+            files.extend(view.chains.iter().map(|(file, link)| (source, file, Some(*link))));
+            files.extend(view.catalog.files().iter().map(|file| (source, file, None)));
         }
         files.retain(|(_, file, _)| file.header.items > 0 && file.header.oldest < best.ceiling);
         files.sort_by_key(|(_, file, _)| Reverse(file.header.newest));
 
-        let (mut storage, mut has_damage) = (Cached::new(self.line), false);
-        for ((home, hash, sight), file, head) in files {
+        let (mut storage, mut has_damage) = (Cached::new(self.client), false);
+        for ((home, hash, view), file, head) in files {
             if file.header.newest <= best.floor() {
                 break;
             }
@@ -171,7 +171,7 @@ impl Finder<'_> {
                 storage: &mut storage,
                 file,
                 hash: *hash,
-                needed: &sight.needed,
+                needed: &view.needed,
                 best: &mut best,
             };
             match search.run(head).await {
@@ -180,7 +180,7 @@ impl Finder<'_> {
                     return Err(FindError::UnknownTopic);
                 }
                 Err(Failure::Damaged { file, .. }) => {
-                    self.line.ask_index(*home, Request::Condemn(file.file)).await;
+                    self.client.ask_index(*home, Request::Discard(file.file)).await;
                     errors.push(
                         "an index file is damaged, and is being made again; try again".into(),
                     );
@@ -189,14 +189,14 @@ impl Finder<'_> {
                 Err(failure) => errors.push(format!("an index file could not be read: {failure}")),
             }
             if head.is_some() && storage.blocks - blocks_before > LONG_CHAIN_BLOCKS {
-                self.line.ask_index(*home, Request::Seal).await;
+                self.client.ask_index(*home, Request::Seal).await;
             }
         }
-        if has_damage && !self.patience().is_zero() {
+        if has_damage && !self.timeout().is_zero() {
             return Ok(None);
         }
         errors.into_iter().for_each(|error| self.note(error));
-        Ok(Some((best, sights.into_iter().map(|(.., sight)| sight.needed).collect())))
+        Ok(Some((best, views.into_iter().map(|(.., view)| view.needed).collect())))
     }
 
     /// Each batch is read once, for all the candidates in it.
@@ -205,9 +205,9 @@ impl Finder<'_> {
         hits.iter().for_each(|hit| unread.entry(hit.partition).or_default().push(hit.offset.0));
         unread.values_mut().for_each(|offsets| offsets.sort_unstable());
         for hit in hits.iter().rev() {
-            let is_outdone = self.found.len() >= self.find.query.max
+            let is_too_old = self.found.len() >= self.find.query.max
                 && self.found.keys().next().is_some_and(|oldest| hit < oldest);
-            if *hit <= self.floor || is_outdone {
+            if *hit <= self.floor || is_too_old {
                 break;
             }
             let offsets = unread.get_mut(&hit.partition).expect("it has been listed");
@@ -232,9 +232,9 @@ impl Finder<'_> {
         nth: usize,
         accepts: impl Fn(Hit) -> bool,
     ) -> Result<std::ops::Range<usize>, FindError> {
-        // One that holds nothing yet waits, so that those that do can finish.
+        // A query that holds no memory yet waits, so that the queries that hold some can finish.
         while self.found.is_empty() && self.permit.budget().is_spent() {
-            self.line.sleep(Duration::from_millis(5)).await;
+            self.client.sleep(Duration::from_millis(5)).await;
         }
         let limit_bytes = self.message_bytes;
         let (offset, mut dealt_with) = (offsets[nth], nth..nth + 1);
@@ -257,17 +257,17 @@ impl Finder<'_> {
                 "offset {offset} of partition {partition} could not be read: {failure}"
             )),
         }
-        self.line.pause().await;
+        self.client.pause().await;
         Ok(dealt_with)
     }
 
     /// The batch at `offset`, and whether the query may see its records.
     async fn read(&self, route: Route, offset: Offset) -> Result<(Vec<u8>, bool), Failure> {
-        let bytes = self.line.read(route, offset, 0).await?;
+        let bytes = self.client.read(route, offset, 0).await?;
         let is_shown = match batch::batches(&bytes).next().transpose()? {
             Some(batch) if batch.header.is_control() => false,
             Some(batch) if batch.header.is_transactional() && !self.find.query.is_uncommitted => {
-                self.line.is_committed(route, offset).await?
+                self.client.is_committed(route, offset).await?
             }
             _ => true,
         };
@@ -328,7 +328,7 @@ impl Finder<'_> {
         }
     }
 
-    fn patience(&self) -> Duration {
-        self.began + PATIENCE - self.line.now()
+    fn timeout(&self) -> Duration {
+        self.began + BACKFILL_TIMEOUT - self.client.now()
     }
 }

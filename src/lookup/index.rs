@@ -1,12 +1,12 @@
-//! One log's index: its files, its gaps, and who waits for those to be mended.
+//! One log's index: its files, its gaps, and the queries that wait for the gaps to be backfilled.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use super::catalog::{Catalog, IndexFile, is_fresh};
-use super::draft::{Draft, WORTHY_BYTES, WORTHY_OFFSETS};
-use super::request::{Answer, Look, Sight};
+use super::request::{Answer, IndexQuery, Sight};
 use super::transfer::Transfer;
+use super::unsealed::{MIN_SEALED_BYTES, MIN_SEALED_OFFSETS, UnsealedFile};
 use super::work::Work;
 use crate::base::budget::Permit;
 use crate::base::ids::{FileId, LogFile, Serial, Shelf, Ticket};
@@ -18,15 +18,15 @@ use crate::replica::{Indexable, LogSummary};
 
 pub struct Waiter {
     pub ticket: Ticket,
-    look: Look,
+    query: IndexQuery,
     until: Moment,
 }
 
 /// A job has failed, and is not tried again for a while.
-pub struct Trouble {
+pub struct FailedJob {
     pub work: Work,
     pub cause: String,
-    /// What mending has to pass over meanwhile.
+    /// What a backfill has to pass over meanwhile.
     pub unreadable: Coverage,
     pub until: Moment,
 }
@@ -41,12 +41,12 @@ pub struct Index {
     /// What its fresh files covered at the last review.
     covered: Coverage,
     /// All but the last are closed, and they are written in turn.
-    pub drafts: VecDeque<Draft>,
-    /// How much of the log was in drafts that were forgotten.
-    forgotten_bytes: usize,
-    /// Every gap is to be mended. Otherwise small ones wait for a query.
-    pub is_mending: bool,
-    pub troubles: Vec<Trouble>,
+    pub unsealed_files: VecDeque<UnsealedFile>,
+    /// How much of the log was in unsealed files that were dropped.
+    dropped_bytes: usize,
+    /// Every gap is to be backfilled. Otherwise small ones wait for a query.
+    pub is_backfilling: bool,
+    pub failed_jobs: Vec<FailedJob>,
     /// Files that are to be removed once no query holds their pin.
     pub retired: Vec<(LogFile, Weak<()>)>,
     pub waiters: Vec<Waiter>,
@@ -55,63 +55,71 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn open_draft(&self) -> Option<&Draft> {
-        self.drafts.back().filter(|draft| !draft.is_closed)
+    pub fn open_file(&self) -> Option<&UnsealedFile> {
+        self.unsealed_files.back().filter(|unsealed| !unsealed.is_closed)
     }
 
-    /// `provide` gives a new draft its name and its memory.
+    /// `provide` gives a new unsealed file its name and its memory.
     pub fn add(
         &mut self,
         batch: Indexable,
         limits: &Limits,
         now: Moment,
         provide: impl FnOnce() -> (Serial, Permit),
-    ) -> &Draft {
-        if !self.open_draft().is_some_and(|draft| draft.takes(&batch, limits)) {
-            self.close_draft();
+    ) -> &UnsealedFile {
+        if !self.open_file().is_some_and(|unsealed| unsealed.takes(&batch, limits)) {
+            self.close_open_file();
             let (serial, permit) = provide();
-            self.drafts.reserve_exact(1);
-            self.drafts.push_back(Draft::new(serial, &batch, permit, now));
+            self.unsealed_files.reserve_exact(1);
+            self.unsealed_files.push_back(UnsealedFile::new(serial, &batch, permit, now));
         }
-        let draft = self.drafts.back_mut().expect("one is open");
-        draft.add(batch, now);
-        draft
+        let unsealed = self.unsealed_files.back_mut().expect("one is open");
+        unsealed.add(batch, now);
+        unsealed
     }
 
-    /// Has the open draft sealed, or forgets it if it is too small for that.
-    pub fn close_draft(&mut self) {
-        match self.drafts.pop_back_if(|draft| !draft.is_closed && !draft.is_worth_sealing()) {
-            Some(draft) => self.forgotten_bytes += draft.log_bytes,
-            None => self.drafts.back_mut().into_iter().for_each(|draft| draft.is_closed = true),
+    /// Has the open file sealed, or drops it if it is too small for that.
+    pub fn close_open_file(&mut self) {
+        match self
+            .unsealed_files
+            .pop_back_if(|unsealed| !unsealed.is_closed && !unsealed.is_worth_sealing())
+        {
+            Some(unsealed) => self.dropped_bytes += unsealed.log_bytes,
+            None => self
+                .unsealed_files
+                .back_mut()
+                .into_iter()
+                .for_each(|unsealed| unsealed.is_closed = true),
         }
-        self.drafts.shrink_to_fit();
+        self.unsealed_files.shrink_to_fit();
     }
 
-    pub fn has_forgotten_much(&self) -> bool {
-        !self.is_mending && self.forgotten_bytes >= 4 * WORTHY_BYTES
+    pub fn has_dropped_much(&self) -> bool {
+        !self.is_backfilling && self.dropped_bytes >= 4 * MIN_SEALED_BYTES
     }
 
     pub fn retire(&mut self, files: Vec<Arc<IndexFile>>) {
         self.retired.extend(files.iter().map(|file| (file.id().file, Arc::downgrade(&file.pin))));
     }
 
-    pub fn condemn(&mut self, file: FileId, summary: &LogSummary, layout: &Layout) {
+    pub fn discard_damaged(&mut self, file: FileId, summary: &LogSummary, layout: &Layout) {
         let files = self.catalog.remove(|it| it.id() == file);
-        // One that is being written may be gone by the time that is done.
-        let draft = self
-            .drafts
+        // An unsealed file may be removed here while a write to it is still running.
+        let unsealed = self
+            .unsealed_files
             .iter()
-            .position(|draft| draft.file() == file.file)
-            .and_then(|it| self.drafts.remove(it));
-        if draft.is_some() || !files.is_empty() {
+            .position(|unsealed| unsealed.file() == file.file)
+            .and_then(|it| self.unsealed_files.remove(it));
+        if unsealed.is_some() || !files.is_empty() {
             let (path, topic) = (layout.file(file), &summary.topic);
             tracing::warn!(
                 "{path:?} of topic {topic} is damaged or missing, and is made again from the log"
             );
         }
-        self.retired.extend(draft.map(|draft| (draft.file(), Arc::downgrade(&draft.pin))));
+        self.retired
+            .extend(unsealed.map(|unsealed| (unsealed.file(), Arc::downgrade(&unsealed.pin))));
         self.retire(files);
-        self.is_mending = true;
+        self.is_backfilling = true;
     }
 
     /// Whether any query can be answered at once.
@@ -119,15 +127,15 @@ impl Index {
         self.gaps(summary).is_empty()
     }
 
-    /// What is to be mended now.
-    pub fn mendable(&self, summary: &LogSummary) -> Coverage {
+    /// What is to be backfilled now.
+    pub fn gaps_to_backfill(&self, summary: &LogSummary) -> Coverage {
         let gaps = self.gaps(summary);
-        self.troubles.iter().fold(gaps, |gaps, trouble| gaps.without(&trouble.unreadable))
+        self.failed_jobs.iter().fold(gaps, |gaps, failed_job| gaps.without(&failed_job.unreadable))
     }
 
     /// Drops the files that are of no use, and returns the work that is needed.
     pub fn review(&mut self, summary: &LogSummary, limits: &Limits, now: Moment) -> Vec<Work> {
-        self.troubles.retain(|trouble| trouble.until > now);
+        self.failed_jobs.retain(|failed_job| failed_job.until > now);
         let mut wanted = Vec::new();
         if !self.is_loaded {
             wanted.push(Work::Load);
@@ -138,15 +146,15 @@ impl Index {
             let useless;
             (useless, self.covered) = self.catalog.prune(summary);
             self.retire(useless);
-            let gaps = self.mendable(summary);
-            self.is_mending |= self.has_forgotten_much()
+            let gaps = self.gaps_to_backfill(summary);
+            self.is_backfilling |= self.has_dropped_much()
                 || !self.waiters.is_empty()
-                || gaps.offsets() >= WORTHY_OFFSETS;
+                || gaps.offsets() >= MIN_SEALED_OFFSETS;
             if gaps.is_empty() {
-                (self.is_mending, self.forgotten_bytes) = (false, 0);
+                (self.is_backfilling, self.dropped_bytes) = (false, 0);
             }
-            let is_writing = !self.has_trouble(Work::Write);
-            wanted.extend((self.is_mending && is_writing).then_some(Work::Mend));
+            let is_writing = !self.has_failed_job(Work::Write);
+            wanted.extend((self.is_backfilling && is_writing).then_some(Work::Backfill));
             wanted.extend(
                 (!self.catalog.to_sort(summary, limits.keys_per_file).is_empty())
                     .then_some(Work::Sort),
@@ -155,7 +163,7 @@ impl Index {
             wanted.extend(self.next_transfer(summary).map(|_| Work::Transfer));
         }
         wanted.extend((!self.retired.is_empty()).then_some(Work::Remove));
-        wanted.retain(|&work| work == Work::Mend || !self.has_trouble(work));
+        wanted.retain(|&work| work == Work::Backfill || !self.has_failed_job(work));
         wanted
     }
 
@@ -182,47 +190,50 @@ impl Index {
             Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
         };
         (compacted.clone().find(is_due).cloned().map(Transfer::Send))
-            .or_else(|| compacted.find(may_leave).cloned().map(Transfer::Sketch))
+            .or_else(|| compacted.find(may_leave).cloned().map(Transfer::MakeStub))
             .or_else(|| unused().map(Transfer::Delete))
     }
 
-    pub fn has_trouble(&self, work: Work) -> bool {
-        self.troubles.iter().any(|trouble| trouble.work == work)
+    pub fn has_failed_job(&self, work: Work) -> bool {
+        self.failed_jobs.iter().any(|failed_job| failed_job.work == work)
     }
 
-    pub fn wait(&mut self, ticket: Ticket, look: Look, now: Moment) {
-        self.waiters.push(Waiter { ticket, until: now + look.patience, look });
+    pub fn wait(&mut self, ticket: Ticket, query: IndexQuery, now: Moment) {
+        self.waiters.push(Waiter { ticket, until: now + query.timeout, query });
     }
 
-    /// Answers those whose gaps are mended, or will not be in time.
+    /// Answers the queries whose gaps are backfilled, or will not be in time.
     pub fn release_waiters(&mut self, summary: &LogSummary, now: Moment) -> Vec<(Ticket, Answer)> {
-        let is_stuck = self.has_trouble(Work::Load)
-            || self.has_trouble(Work::Write)
-            || (self.is_loaded && !self.is_mending);
+        let is_stuck = self.has_failed_job(Work::Load)
+            || self.has_failed_job(Work::Write)
+            || (self.is_loaded && !self.is_backfilling);
         let (over, waiting): (Vec<_>, _) =
             std::mem::take(&mut self.waiters).into_iter().partition(|it| {
-                is_stuck || it.until <= now || self.gaps_for(&it.look.name, summary).is_empty()
+                is_stuck || it.until <= now || self.gaps_for(&it.query.name, summary).is_empty()
             });
         self.waiters = waiting;
-        over.into_iter().map(|waiter| (waiter.ticket, self.show(waiter.look, summary))).collect()
+        over.into_iter()
+            .map(|waiter| (waiter.ticket, self.view_for(waiter.query, summary)))
+            .collect()
     }
 
-    pub fn show(
+    pub fn view_for(
         &self,
-        Look { log, name, hash, mut best, .. }: Look,
+        IndexQuery { log, name, hash, mut best, .. }: IndexQuery,
         summary: &LogSummary,
     ) -> Answer {
-        let search = |draft: &Draft| draft.search(log, hash, &summary.needed, &mut best);
-        let chains = self.drafts.iter().rev().filter_map(search).collect();
+        let search =
+            |unsealed: &UnsealedFile| unsealed.search(log, hash, &summary.needed, &mut best);
+        let chains = self.unsealed_files.iter().rev().filter_map(search).collect();
         let gaps = if self.is_whole(summary) {
             Coverage::default()
         } else {
             self.gaps_for(&name, summary)
         };
         let cause = self
-            .troubles
+            .failed_jobs
             .iter()
-            .find(|it| matches!(it.work, Work::Load | Work::Write | Work::Mend));
+            .find(|it| matches!(it.work, Work::Load | Work::Write | Work::Backfill));
         let cause = cause.map_or("the index is being made from the log; try again", |it| &it.cause);
         let mut errors = Vec::from_iter(gaps.ranges().first().map(|(partition, offsets)| {
             let (count, first) = (gaps.offsets(), offsets.start.0);
@@ -240,8 +251,11 @@ impl Index {
     }
 
     fn gaps(&self, summary: &LogSummary) -> Coverage {
-        let fresh =
-            self.drafts.iter().map(|draft| &draft.header).filter(|it| is_fresh(it, summary));
+        let fresh = self
+            .unsealed_files
+            .iter()
+            .map(|unsealed| &unsealed.header)
+            .filter(|it| is_fresh(it, summary));
         fresh.fold(summary.needed.without(&self.covered), |gaps, header| {
             gaps.without(&header.covers)
         })
@@ -252,8 +266,9 @@ impl Index {
         let has_name = |header: &Header| {
             if name.is_empty() { header.rule.keys } else { header.rule.has_header(name) }
         };
-        let drafts = self.drafts.iter().map(|draft| &draft.header).filter(|it| has_name(it));
-        drafts.fold(summary.needed.without(&self.covered_by(has_name)), |gaps, header| {
+        let unsealed_files =
+            self.unsealed_files.iter().map(|unsealed| &unsealed.header).filter(|it| has_name(it));
+        unsealed_files.fold(summary.needed.without(&self.covered_by(has_name)), |gaps, header| {
             gaps.without(&header.covers)
         })
     }

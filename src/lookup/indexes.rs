@@ -7,34 +7,34 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::index::Index;
-use super::work::{WORKS, Work};
+use super::work::{ALL_WORK, Work};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, Serial};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::replica::Indexable;
 
-/// How often it looks for unsealed files that have become old.
-const SWEEP: Duration = Duration::from_secs(2);
-/// The least time between two looks at what every log holds in memory.
-const RELIEF: Duration = Duration::from_millis(10);
+/// How often the unsealed files are checked for their age.
+const AGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// The least time between two checks of every unsealed file's memory.
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A log's index, apart from its files.
 const INDEX_BYTES: usize = size_of::<Index>() + 64;
 
 pub struct Indexes {
     pub limits: Limits,
-    /// Only those of logs that have had a term, or have been asked about.
+    /// A log has an index here once it has had a term, or has been asked about.
     pub by_log: FxHashMap<LogId, Box<Index>>,
     pub serials: Serials,
     /// For unsealed files.
-    pub drafts: Budget,
+    pub memory: Budget,
     pub queue: WorkQueue,
     /// Indexes that are to be reviewed, now and later.
     pub ready: BTreeSet<LogId>,
     pub timers: BTreeSet<(Moment, LogId)>,
     pub is_closing: bool,
-    sweep_at: Option<Moment>,
-    relieved: Moment,
+    age_check_at: Option<Moment>,
+    memory_checked_at: Moment,
 }
 
 /// Gives out the names of new files.
@@ -54,14 +54,14 @@ impl Serials {
 
 /// For each kind of work, the logs that wait for it.
 #[derive(Default)]
-pub struct WorkQueue([VecDeque<LogId>; WORKS.len()]);
+pub struct WorkQueue([VecDeque<LogId>; ALL_WORK.len()]);
 
 impl WorkQueue {
     pub fn push(&mut self, work: Work, log: LogId, index: &mut Index) {
         let (queue, bit) = (&mut self.0[work as usize], 1 << work as u8);
         // A query must not wait behind the loads of a start. A log may so be in the queue twice.
         if !index.waiters.is_empty()
-            && matches!(work, Work::Load | Work::Mend)
+            && matches!(work, Work::Load | Work::Backfill)
             && queue.front() != Some(&log)
         {
             queue.push_front(log);
@@ -80,7 +80,9 @@ impl WorkQueue {
     }
 
     pub fn remove(&mut self, picks: impl Fn(Work, LogId) -> bool) {
-        WORKS.into_iter().for_each(|work| self.0[work as usize].retain(|&log| !picks(work, log)));
+        ALL_WORK
+            .into_iter()
+            .for_each(|work| self.0[work as usize].retain(|&log| !picks(work, log)));
     }
 }
 
@@ -90,22 +92,22 @@ impl Indexes {
             limits,
             by_log: FxHashMap::default(),
             serials: Serials(Serial { epoch, number: 0 }),
-            drafts: Budget::new(limits.key_bytes),
+            memory: Budget::new(limits.key_bytes),
             queue: WorkQueue::default(),
             ready: BTreeSet::new(),
             timers: BTreeSet::new(),
             is_closing: false,
-            sweep_at: None,
-            relieved: Moment::default(),
+            age_check_at: None,
+            memory_checked_at: Moment::default(),
         }
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        earliest([self.timers.first().map(|&(due, _)| due), self.sweep_at])
+        earliest([self.timers.first().map(|&(due, _)| due), self.age_check_at])
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.drafts.used_bytes() + self.by_log.len() * INDEX_BYTES
+        self.memory.used_bytes() + self.by_log.len() * INDEX_BYTES
     }
 
     /// Marks the indexes whose timers are due as ready, and closes the unsealed files that are due.
@@ -113,13 +115,13 @@ impl Indexes {
         while self.timers.first().is_some_and(|&(due, _)| due <= now) {
             self.ready.extend(self.timers.pop_first().map(|(_, log)| log));
         }
-        self.close_drafts(now);
+        self.close_due_files(now);
     }
 
     pub fn accept(&mut self, log: LogId, batch: Indexable, now: Moment) {
         let index = self.by_log.entry(log).or_default();
-        if batch.terms.is_none() || self.drafts.is_spent() {
-            index.is_mending = true;
+        if batch.terms.is_none() || self.memory.is_spent() {
+            index.is_backfilling = true;
             self.ready.insert(log);
         } else if !self.is_closing {
             self.add(log, batch, now);
@@ -128,44 +130,46 @@ impl Indexes {
 
     pub fn add(&mut self, log: LogId, batch: Indexable, now: Moment) {
         let index = self.by_log.entry(log).or_default();
-        let draft =
-            index.add(batch, &self.limits, now, || (self.serials.take(), self.drafts.permit()));
-        if draft.is_worth_sealing() {
-            self.sweep_at.get_or_insert(now + SWEEP);
+        let unsealed =
+            index.add(batch, &self.limits, now, || (self.serials.take(), self.memory.permit()));
+        if unsealed.is_worth_sealing() {
+            self.age_check_at.get_or_insert(now + AGE_CHECK_INTERVAL);
         }
-        if index.drafts[0].wants_write(&self.limits) {
+        if index.unsealed_files[0].wants_write(&self.limits) {
             self.queue.push(Work::Write, log, index);
         }
-        if index.has_forgotten_much() {
+        if index.has_dropped_much() {
             self.ready.insert(log);
         }
     }
 
     /// Closes the unsealed files that are old and, when memory is short, the largest.
-    fn close_drafts(&mut self, now: Moment) {
-        let is_short =
-            self.drafts.free_bytes() < self.limits.key_bytes / 4 && self.relieved + RELIEF <= now;
-        if !is_short && self.sweep_at.is_none_or(|due| due > now) {
+    fn close_due_files(&mut self, now: Moment) {
+        let is_short = self.memory.free_bytes() < self.limits.key_bytes / 4
+            && self.memory_checked_at + MEMORY_CHECK_INTERVAL <= now;
+        if !is_short && self.age_check_at.is_none_or(|due| due > now) {
             return;
         }
-        (self.relieved, self.sweep_at) = (now, None);
+        (self.memory_checked_at, self.age_check_at) = (now, None);
         let indexes = self.by_log.iter_mut();
         let mut open: Vec<_> = indexes
-            .filter_map(|(&log, it)| Some((it.open_draft()?.memory_bytes(), log, it)))
+            .filter_map(|(&log, it)| Some((it.open_file()?.memory_bytes(), log, it)))
             .collect();
         open.sort_unstable_by_key(|&(bytes, log, _)| (bytes, log));
         let mut kept_bytes = 0;
         for (bytes, log, index) in open {
             kept_bytes += bytes;
-            let draft = index.open_draft().expect("it has one");
+            let unsealed = index.open_file().expect("it has one");
             let is_excess = is_short && kept_bytes > self.limits.key_bytes / 2;
-            // What is being mended must not be forgotten again before it is whole.
-            if draft.is_old(now) || (is_excess && (draft.is_worth_sealing() || !index.is_mending)) {
-                index.close_draft();
+            // What is being backfilled must not be dropped again before it is whole.
+            if unsealed.is_old(now)
+                || (is_excess && (unsealed.is_worth_sealing() || !index.is_backfilling))
+            {
+                index.close_open_file();
                 self.queue.push(Work::Write, log, index);
-                self.ready.extend(index.has_forgotten_much().then_some(log));
-            } else if draft.is_worth_sealing() {
-                self.sweep_at = Some(now + SWEEP);
+                self.ready.extend(index.has_dropped_much().then_some(log));
+            } else if unsealed.is_worth_sealing() {
+                self.age_check_at = Some(now + AGE_CHECK_INTERVAL);
             }
         }
     }

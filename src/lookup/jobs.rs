@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backfill::{Backfill, Backfilled};
 use super::compact::Compaction;
-use super::index::Trouble;
+use super::directories;
+use super::index::FailedJob;
 use super::indexes::{Indexes, WorkQueue};
-use super::mend::{Mend, Mended};
 use super::routines::{Done, Routines};
-use super::shelves;
-use super::work::{Outcome, WORKS, Work};
+use super::work::{ALL_WORK, Outcome, Work};
 use crate::base::ids::{Home, LogFile, LogId, ShardId, Shelf};
 use crate::base::limits::Limits;
 use crate::base::time::{Backoff, Moment};
@@ -19,19 +19,19 @@ use crate::format::keys::Coverage;
 use crate::job::{Files, JobHandle, JobSender, Lane};
 use crate::storage::Failure;
 
-/// How soon it looks again at a file that a query holds, or at memory that is short.
+/// How soon a job is tried again when a query holds its file, or when memory is short.
 const SOON: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(10);
 
 struct Job {
     log: LogId,
-    /// Dropping it calls the job off.
+    /// Dropping the lease cancels the job.
     lease: Option<Arc<()>>,
     memory_bytes: usize,
     /// The file that it writes, and those that this replaces.
     output: Option<LogFile>,
     inputs: Vec<LogFile>,
-    /// If the maintenance worker has it.
+    /// Set if the maintenance worker runs the job.
     job_handle: Option<JobHandle<Outcome>>,
 }
 
@@ -39,7 +39,7 @@ pub struct Jobs {
     shard: ShardId,
     job_sender: JobSender,
     /// For each kind of work.
-    running: [Option<Job>; WORKS.len()],
+    running: [Option<Job>; ALL_WORK.len()],
     /// For transfers, which all fail together.
     backoff: Backoff,
 }
@@ -56,9 +56,9 @@ impl Jobs {
         })
     }
 
-    pub fn call_off(&mut self, queue: &mut WorkQueue, picks: impl Fn(Work, LogId) -> bool) {
+    pub fn cancel(&mut self, queue: &mut WorkQueue, picks: impl Fn(Work, LogId) -> bool) {
         queue.remove(&picks);
-        for work in WORKS {
+        for work in ALL_WORK {
             if let Some(job) =
                 self.running[work as usize].as_mut().filter(|job| picks(work, job.log))
                 && job.lease.take().is_some()
@@ -78,7 +78,8 @@ impl Jobs {
     }
 
     pub fn is_idle(&self, queue: &WorkQueue) -> bool {
-        self.running.iter().all(Option::is_none) && !WORKS.into_iter().any(|work| queue.has(work))
+        self.running.iter().all(Option::is_none)
+            && !ALL_WORK.into_iter().any(|work| queue.has(work))
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -94,7 +95,7 @@ impl Jobs {
         now: Moment,
     ) -> bool {
         let mut has_started = false;
-        for work in WORKS {
+        for work in ALL_WORK {
             while self.running[work as usize].is_none()
                 && (work != Work::Transfer || self.backoff.until <= now)
                 && let Some(log) = indexes.queue.pop(work)
@@ -134,9 +135,12 @@ impl Jobs {
         };
         match work {
             Work::Write => {
-                let draft = index.drafts.front_mut().filter(|draft| draft.wants_write(&limits))?;
-                let write = draft.begin_write(log, &limits);
-                (job.output, job.memory_bytes) = (Some(draft.file()), write.bytes());
+                let unsealed = index
+                    .unsealed_files
+                    .front_mut()
+                    .filter(|unsealed| unsealed.wants_write(&limits))?;
+                let write = unsealed.begin_write(log, &limits);
+                (job.output, job.memory_bytes) = (Some(unsealed.file()), write.bytes());
                 engine.stages.index_bytes += write.bytes() as u64;
                 routines.start_job(work, open, async |files| {
                     write.run(files).await.map(|is_sealed| Outcome::Written { is_sealed })
@@ -146,26 +150,32 @@ impl Jobs {
             Work::Load => {
                 let epoch = indexes.serials.epoch();
                 routines.start_job(work, open, async move |files| {
-                    shelves::load(files, epoch).await.map(Outcome::Loaded)
+                    directories::load(files, epoch).await.map(Outcome::Loaded)
                 });
             }
-            Work::Mend => {
+            Work::Backfill => {
                 let summary = engine.summary(log)?;
-                let gaps = Some(index.mendable(&summary)).filter(|gaps| !gaps.is_empty())?;
-                // It lets the writes catch up, and leaves the last of the memory to the producers.
-                if index.drafts.front().is_some_and(|it| it.wants_write(&limits))
-                    || indexes.drafts.free_bytes() < limits.key_bytes / 8
+                let gaps =
+                    Some(index.gaps_to_backfill(&summary)).filter(|gaps| !gaps.is_empty())?;
+                // A backfill lets the writes catch up, and leaves the last of the memory to the producers.
+                if index.unsealed_files.front().is_some_and(|it| it.wants_write(&limits))
+                    || indexes.memory.free_bytes() < limits.key_bytes / 8
                 {
                     indexes.timers.insert((now + SOON / 10, log));
                     return None;
                 }
                 let (home, term_limit) =
                     (Home { shard: self.shard, log }, limits.keys_per_file / 2);
-                let mend =
-                    Mend { home, summary, gaps, step_terms: limits.keys_per_file / 16, term_limit };
+                let backfill = Backfill {
+                    home,
+                    summary,
+                    gaps,
+                    step_terms: limits.keys_per_file / 16,
+                    term_limit,
+                };
                 job.memory_bytes = 2 * MIB + limits.window_bytes;
-                routines.start(async move |line| {
-                    Done::Job(work, Ok(Outcome::Mended(mend.step(line).await)))
+                routines.start(async move |client| {
+                    Done::Job(work, Ok(Outcome::Backfilled(backfill.step(client).await)))
                 });
             }
             Work::Sort | Work::Merge => {
@@ -228,23 +238,26 @@ impl Jobs {
         let Job { log, lease, output, inputs, .. } =
             self.running[work as usize].take().expect("it was running");
         let Some(index) = indexes.by_log.get_mut(&log).filter(|_| lease.is_some()) else { return };
-        // A draft that a query has condemned meanwhile is gone.
-        let has_draft = index.drafts.front().is_some_and(|draft| Some(draft.file()) == output);
+        // An unsealed file that a query has discarded meanwhile is gone.
+        let has_unsealed =
+            index.unsealed_files.front().is_some_and(|unsealed| Some(unsealed.file()) == output);
         if matches!(outcome, Ok(Outcome::Sent(_) | Outcome::Deleted(_))) {
             self.backoff.succeed();
         }
-        let mut trouble = None;
+        let mut failed_job = None;
         match outcome {
-            Ok(Outcome::Written { is_sealed: false }) if has_draft => index.drafts[0].on_written(),
-            Ok(Outcome::Written { .. }) => index
-                .catalog
-                .add(index.drafts.pop_front_if(|_| has_draft).map(|it| it.into_file(log))),
+            Ok(Outcome::Written { is_sealed: false }) if has_unsealed => {
+                index.unsealed_files[0].on_written()
+            }
+            Ok(Outcome::Written { .. }) => index.catalog.add(
+                index.unsealed_files.pop_front_if(|_| has_unsealed).map(|it| it.into_file(log)),
+            ),
             Ok(Outcome::Loaded(files)) => {
                 index.catalog.add(files);
                 index.is_loaded = true;
             }
-            Ok(Outcome::Mended(Mended { batches, unreadable })) => {
-                trouble = unreadable;
+            Ok(Outcome::Backfilled(Backfilled { batches, unreadable })) => {
+                failed_job = unreadable;
                 batches.into_iter().for_each(|batch| indexes.add(log, batch, now));
             }
             Ok(Outcome::Compacted(file, bytes)) => {
@@ -258,7 +271,7 @@ impl Jobs {
                 index.sent.iter_mut().for_each(|sent| _ = sent.insert(serial))
             }
             // The next review drops the file that it has made redundant.
-            Ok(Outcome::Sketched(file)) => index.catalog.add([file]),
+            Ok(Outcome::StubMade(file)) => index.catalog.add([file]),
             Ok(Outcome::Deleted(serials)) => index
                 .sent
                 .iter_mut()
@@ -267,31 +280,32 @@ impl Jobs {
                 if self.backoff.fail(now) {
                     tracing::warn!("{failure}; the key index stays local for now");
                 }
-                // It may have taken effect all the same.
+                // The transfer may have taken effect all the same.
                 index.sent = None;
             }
             Ok(Outcome::Removed) => {}
             Err(failure) => {
-                let draft = index.drafts.pop_front_if(|_| has_draft);
-                let pin = draft.map(|draft| Arc::downgrade(&draft.pin)).unwrap_or_default();
+                let unsealed = index.unsealed_files.pop_front_if(|_| has_unsealed);
+                let pin =
+                    unsealed.map(|unsealed| Arc::downgrade(&unsealed.pin)).unwrap_or_default();
                 index.retired.extend(output.map(|file| (file, pin)));
                 match (failure, engine.summary(log)) {
                     (Failure::Damaged { file, .. }, Some(summary)) => {
-                        index.condemn(file, &summary, engine.layout())
+                        index.discard_damaged(file, &summary, engine.layout())
                     }
-                    (failure, _) => trouble = Some((Coverage::default(), failure.to_string())),
+                    (failure, _) => failed_job = Some((Coverage::default(), failure.to_string())),
                 }
             }
         }
         let index = indexes.by_log.get_mut(&log).expect("it is still there");
-        if let Some((unreadable, cause)) = trouble {
-            if let Some(summary) = engine.summary(log).filter(|_| index.troubles.is_empty()) {
+        if let Some((unreadable, cause)) = failed_job {
+            if let Some(summary) = engine.summary(log).filter(|_| index.failed_jobs.is_empty()) {
                 tracing::warn!(
                     "the key index of topic {} is behind for now: {cause}",
                     summary.topic
                 );
             }
-            index.troubles.push(Trouble { work, cause, unreadable, until: now + RETRY });
+            index.failed_jobs.push(FailedJob { work, cause, unreadable, until: now + RETRY });
             indexes.timers.insert((now + RETRY, log));
         }
         indexes.queue.push(Work::Write, log, index);

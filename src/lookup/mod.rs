@@ -2,11 +2,11 @@
 //!
 //! It has three layers. The *service* is [`Lookup`], which moves each log's [`index`] through its
 //! life, and [`find`], which runs a query over all of a topic's logs. The *file* layer writes
-//! ([`draft`], [`compact`]) and reads ([`search`]) one file. Below it, [`storage`] fetches blocks,
+//! ([`unsealed`], [`compact`]) and reads ([`search`]) one file. Below it, [`storage`] fetches blocks,
 //! from the disk or, after a [`transfer`], from the bucket.
 //!
 //! ```text
-//! terms → unsealed → sealed → compacted → merged with its neighbours → sketched → expired
+//! terms → unsealed → sealed → compacted → merged with its neighbours → stub → expired
 //!         └── writing/ ──┘    └─────────────── compacted/ ──────────┘  uploaded/
 //! ```
 //!
@@ -15,26 +15,26 @@
 //! - A file says which offsets it *covers*, and has every term of those. It may have others too: a
 //!   query compares each candidate's real key, and drops those that the log no longer has.
 //! - Offsets that may have terms and that nothing covers are a *gap*, whether a crash, damage, a
-//!   shortage of memory or a new setting left it. Gaps are [`mend`]ed from the log. A query waits a
+//!   shortage of memory or a new setting left it. Gaps are [`backfill`]ed from the log. A query waits a
 //!   little for that, and otherwise says that it is incomplete.
 //! - So nothing here is needed for durability, and no append ever waits for the index.
 
-mod best;
+mod backfill;
+mod candidates;
 mod catalog;
 mod client;
 mod compact;
-mod draft;
+mod directories;
 mod find;
 mod index;
 mod indexes;
 mod jobs;
-mod mend;
 mod request;
 mod routines;
 mod search;
-mod shelves;
 mod storage;
 mod transfer;
+mod unsealed;
 mod work;
 
 use std::collections::VecDeque;
@@ -54,10 +54,10 @@ use crate::job::JobSender;
 use crate::replica::News;
 
 pub use self::client::{Ask, Reply};
-pub use self::draft::MAX_IDLE;
 pub use self::find::Find;
 pub use self::request::{Answer, FindError, Page, Query, Request, Sight, Target};
 pub use self::transfer::restore;
+pub use self::unsealed::MAX_IDLE;
 
 const MAX_FINDS: usize = 16;
 /// One shard's part of the index.
@@ -167,23 +167,23 @@ impl Lookup {
     }
 
     pub fn budgets(&self) -> [(&'static str, Usage); 2] {
-        [("key_index", self.indexes.drafts.usage()), ("lookups", self.pages.usage())]
+        [("key_index", self.indexes.memory.usage()), ("lookups", self.pages.usage())]
     }
 
     /// Returns true once the log's files are no longer in use; call it again until then.
     pub fn drop_log(&mut self, log: LogId) -> bool {
         let waiters = self.indexes.by_log.remove(&log).into_iter().flat_map(|index| index.waiters);
         self.answers.extend(waiters.map(|waiter| (waiter.ticket, Answer::Sight(None))));
-        self.jobs.call_off(&mut self.indexes.queue, |_, it| it == log);
+        self.jobs.cancel(&mut self.indexes.queue, |_, it| it == log);
         !self.jobs.works_on(log)
     }
 
     /// Seals the files that would take long to make again, and starts nothing else.
     pub fn close(&mut self) {
         self.indexes.is_closing = true;
-        self.jobs.call_off(&mut self.indexes.queue, |work, _| work != Work::Write);
+        self.jobs.cancel(&mut self.indexes.queue, |work, _| work != Work::Write);
         for (&log, index) in &mut self.indexes.by_log {
-            index.close_draft();
+            index.close_open_file();
             self.indexes.queue.push(Work::Write, log, index);
             self.indexes.ready.extend((!index.waiters.is_empty()).then_some(log));
         }
@@ -206,21 +206,21 @@ impl Lookup {
         };
         let index = self.indexes.by_log.entry(log).or_default();
         match request {
-            Request::Look(look)
+            Request::Query(query)
                 if index.is_whole(&summary) && !self.indexes.ready.contains(&log) =>
             {
-                return self.answers.push((ticket, index.show(look, &summary)));
+                return self.answers.push((ticket, index.view_for(query, &summary)));
             }
-            Request::Look(look) => {
-                self.indexes.timers.insert((now + look.patience, log));
-                index.wait(ticket, look, now);
+            Request::Query(query) => {
+                self.indexes.timers.insert((now + query.timeout, log));
+                index.wait(ticket, query, now);
             }
-            Request::Condemn(file) => {
-                index.condemn(log.file(file), &summary, engine.layout());
+            Request::Discard(file) => {
+                index.discard_damaged(log.file(file), &summary, engine.layout());
                 self.answers.push((ticket, Answer::Sight(None)));
             }
             Request::Seal => {
-                index.close_draft();
+                index.close_open_file();
                 self.indexes.queue.push(Work::Write, log, index);
                 self.answers.push((ticket, Answer::Sight(None)));
             }
@@ -228,7 +228,7 @@ impl Lookup {
         self.indexes.ready.insert(log);
     }
 
-    /// Answers those who wait for a log's index, and queues the work that it needs.
+    /// Answers the queries that wait for a log's index, and queues the work that it needs.
     fn review(&mut self, log: LogId, engine: &Engine, now: Moment) {
         let Some(summary) = engine.summary(log) else { return };
         let index = self.indexes.by_log.entry(log).or_default();
@@ -248,8 +248,8 @@ impl Lookup {
         let count = self.waiting_finds.len().min(MAX_FINDS - self.running_finds);
         for (ticket, find) in self.waiting_finds.drain(..count) {
             let (permit, limits) = (self.pages.permit(), self.indexes.limits);
-            self.routines.start(async move |line| {
-                Done::Found(ticket, Box::new(find::run(line, find, permit, &limits).await))
+            self.routines.start(async move |client| {
+                Done::Found(ticket, Box::new(find::run(client, find, permit, &limits).await))
             });
         }
         self.running_finds += count;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::best::Best;
+use super::candidates::Candidates;
 use super::catalog::{Catalog, IndexFile};
 use crate::base::budget::Permit;
 use crate::base::ids::{LogFile, LogId, TopicId};
@@ -68,29 +68,29 @@ pub enum FindError {
 /// What a query asks of a log's index.
 #[derive(Debug)]
 pub enum Request {
-    Look(Look),
+    Query(IndexQuery),
     /// The file is damaged.
-    Condemn(LogFile),
+    Discard(LogFile),
     /// The unsealed file has a chain so long that it had better be compacted.
     Seal,
 }
 
 #[derive(Debug)]
-pub struct Look {
+pub struct IndexQuery {
     pub log: LogId,
-    /// The header's, or empty for a key.
+    /// The header's name, or empty for a key.
     pub name: Vec<u8>,
     pub hash: u64,
-    pub best: Best,
-    /// How long it waits for gaps to be mended.
-    pub patience: Duration,
+    pub best: Candidates,
+    /// How long it waits for gaps to be backfilled.
+    pub timeout: Duration,
 }
 
 /// The index at one moment.
 #[derive(Debug)]
 pub struct Sight {
     /// With the matches that were in memory.
-    pub best: Best,
+    pub best: Candidates,
     /// The unsealed files that may have more, each with the chain to follow.
     pub chains: Vec<(Arc<IndexFile>, Link)>,
     pub catalog: Catalog,

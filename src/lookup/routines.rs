@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::client::{Ask, Line, Reply};
+use super::client::{Ask, Reply, ShardClient};
 use super::work::{Outcome, Work};
 use super::{FindError, Page};
 use crate::base::ids::Ticket;
@@ -19,20 +19,20 @@ pub enum Done {
 
 pub struct Routines {
     executor: Executor<Done>,
-    line: Rc<Line>,
+    client: Rc<ShardClient>,
     asks: Vec<(usize, Ask)>,
 }
 
 impl Routines {
     pub fn new() -> Self {
         let executor = Executor::default();
-        let line = Rc::new(Line::new(executor.reactor().clone()));
-        Self { executor, line, asks: Vec::new() }
+        let client = Rc::new(ShardClient::new(executor.reactor().clone()));
+        Self { executor, client, asks: Vec::new() }
     }
 
-    pub fn start(&mut self, routine: impl AsyncFnOnce(&Line) -> Done + 'static) {
-        let line = Rc::clone(&self.line);
-        self.executor.spawn(Box::pin(async move { routine(&line).await }));
+    pub fn start(&mut self, routine: impl AsyncFnOnce(&ShardClient) -> Done + 'static) {
+        let client = Rc::clone(&self.client);
+        self.executor.spawn(Box::pin(async move { routine(&client).await }));
     }
 
     /// Starts a job on the files that `open` gives it.
@@ -57,12 +57,12 @@ impl Routines {
 
     /// The requests since the last call, each with the key for its reply.
     pub fn asks(&mut self) -> impl Iterator<Item = (usize, Ask)> {
-        self.line.take_requests(&mut self.asks);
+        self.client.take_requests(&mut self.asks);
         self.asks.drain(..)
     }
 
     pub fn reply(&mut self, key: usize, reply: Reply) {
-        self.line.reply(key, reply);
+        self.client.reply(key, reply);
     }
 
     /// Runs the routines that can go on, until one ends. `now` is when the shard's turn began.

@@ -1,6 +1,6 @@
-//! Looks for one hash in one file, and offers what it finds to the [`Best`].
+//! Looks for one hash in one file, and offers what it finds to the [`Candidates`].
 
-use super::best::Best;
+use super::candidates::Candidates;
 use super::catalog::IndexFile;
 use super::storage::{Storage, damage};
 use crate::base::ids::Shelf;
@@ -15,7 +15,7 @@ pub struct Search<'a, S> {
     pub hash: u64,
     /// Items outside it have expired.
     pub needed: &'a Coverage,
-    pub best: &'a mut Best,
+    pub best: &'a mut Candidates,
 }
 
 impl<S: Storage> Search<'_, S> {

@@ -1,7 +1,7 @@
-//! Where the blocks of index files come from. Those who read a file do not know where it lies.
+//! Where the blocks of index files come from. The code that reads a file does not know where the file lies.
 
 use super::catalog::IndexFile;
-use super::client::Line;
+use super::client::ShardClient;
 use crate::base::ids::{Home, ShardId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::HEADER_BYTES;
@@ -29,15 +29,15 @@ pub fn damage(file: &IndexFile, block: u64) -> Failure {
 
 /// For queries: through the page cache of the shard that has the log.
 pub struct Cached<'a> {
-    line: &'a Line,
+    client: &'a ShardClient,
     pub shard: ShardId,
     /// How many blocks it has fetched.
     pub blocks: u64,
 }
 
 impl<'a> Cached<'a> {
-    pub fn new(line: &'a Line) -> Self {
-        Self { line, shard: ShardId(0), blocks: 0 }
+    pub fn new(client: &'a ShardClient) -> Self {
+        Self { client, shard: ShardId(0), blocks: 0 }
     }
 }
 
@@ -45,7 +45,7 @@ impl Storage for Cached<'_> {
     async fn block(&mut self, file: &IndexFile, number: u64) -> Result<Slice, Failure> {
         self.blocks += 1;
         if self.blocks.is_multiple_of(32) {
-            self.line.pause().await;
+            self.client.pause().await;
         }
         let read = BlockRead {
             file: file.source(number),
@@ -54,7 +54,7 @@ impl Storage for Cached<'_> {
             is_shared: number < file.header.items_at(),
         };
         match self
-            .line
+            .client
             .ask_log(Home { shard: self.shard, log: file.log }.route(0), Question::Block(read))
             .await
         {
@@ -76,7 +76,7 @@ pub struct Streamed<'a> {
 impl<'a> Streamed<'a> {
     pub const WINDOW_BYTES: usize = 32 * BLOCK_BYTES;
 
-    /// It is for the items of one file.
+    /// It reads the items of one file only.
     pub fn new(files: &'a Files) -> Self {
         Self { files, window: None }
     }

@@ -1,7 +1,7 @@
 //! Moves a log's compacted files to the bucket, in step with the data that they cover.
 //!
 //! A file is *sent* once some of that data has been, so that a restore finds both. When none of the
-//! data is local any more, a *sketch* takes the file's place: its header, filter and directory. So
+//! data is local any more, a *stub* takes the file's place: its header, filter and directory. So
 //! a query asks the bucket only for the one block that has its key. The maintenance worker runs all this.
 
 use std::collections::BTreeSet;
@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use super::shelves;
+use super::directories;
 use super::work::Outcome;
 use crate::base::ids::{LogFile, Serial, Shelf};
 use crate::base::limits::{BLOCK_BYTES, Limits};
@@ -29,14 +29,14 @@ const COPY_BYTES: usize = 512 * KIB;
 pub enum Transfer {
     List,
     Send(Arc<IndexFile>),
-    Sketch(Arc<IndexFile>),
+    MakeStub(Arc<IndexFile>),
     Delete(Vec<Serial>),
 }
 
 impl Transfer {
     /// The local file that it writes.
     pub fn output(&self) -> Option<LogFile> {
-        let Self::Sketch(file) = self else { return None };
+        let Self::MakeStub(file) = self else { return None };
         Some(LogFile::Keys(Shelf::Uploaded, file.serial))
     }
 
@@ -56,8 +56,8 @@ impl Transfer {
                 send(files, &file, limits.upload_parts).await?;
                 Outcome::Sent(file.serial)
             }
-            Self::Sketch(file) => Outcome::Sketched(
-                sketch(files, file.id().file, file.serial, file.header.clone()).await?,
+            Self::MakeStub(file) => Outcome::StubMade(
+                make_stub(files, file.id().file, file.serial, file.header.clone()).await?,
             ),
             Self::Delete(serials) => {
                 for &serial in &serials {
@@ -69,19 +69,21 @@ impl Transfer {
     }
 }
 
-/// Sketches every file that the bucket has for a log that is being restored. One that cannot be read
-/// leaves a gap, which is mended like any other.
+/// Makes a stub for every file that the bucket has for a log that is being restored. One that cannot be read
+/// leaves a gap, which is backfilled like any other.
 pub async fn restore(files: &Files, spec: &LogSpec, manifest: &Manifest) -> Result<(), Failure> {
     for serial in list(files).await? {
         let object = LogFile::KeysObject(serial);
-        let Ok(mut header) = shelves::read_header(files, object, serial).await? else { continue };
+        let Ok(mut header) = directories::read_header(files, object, serial).await? else {
+            continue;
+        };
         let cuts =
             spec.partitions.iter().zip(&manifest.partitions).flat_map(|(&number, partition)| {
                 let later = partition.cuts.iter().filter(|cut| cut.epoch > serial.epoch);
                 later.map(move |cut| (number, cut.end..Offset(i64::MAX)))
             });
         header.covers = header.covers.without(&Coverage::from_iter(cuts));
-        match sketch(files, object, serial, header).await {
+        match make_stub(files, object, serial, header).await {
             Ok(_) | Err(Failure::Damaged { .. }) => {}
             Err(failure) => return Err(failure),
         }
@@ -109,7 +111,7 @@ async fn send(files: &Files, file: &IndexFile, window: usize) -> Result<(), Fail
     upload.finish().await
 }
 
-async fn sketch(
+async fn make_stub(
     files: &Files,
     source: LogFile,
     serial: Serial,
@@ -124,7 +126,7 @@ async fn sketch(
     for at in (start..end).step_by(COPY_BYTES) {
         files.write(file.id().file, at, &mut read(files, source, at..end).await?).await?;
     }
-    shelves::finish_durably(files, &file).await?;
+    directories::finish_durably(files, &file).await?;
     Ok(file)
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::backfill::Backfilled;
 use super::catalog::IndexFile;
-use super::mend::Mended;
 use crate::base::ids::Serial;
 
 /// The kinds of job. A shard runs one of each at a time.
@@ -11,27 +11,34 @@ use crate::base::ids::Serial;
 pub enum Work {
     Write,
     Load,
-    Mend,
+    Backfill,
     Sort,
     Merge,
     Transfer,
     Remove,
 }
 
-pub const WORKS: [Work; 7] =
-    [Work::Write, Work::Load, Work::Mend, Work::Sort, Work::Merge, Work::Transfer, Work::Remove];
+pub const ALL_WORK: [Work; 7] = [
+    Work::Write,
+    Work::Load,
+    Work::Backfill,
+    Work::Sort,
+    Work::Merge,
+    Work::Transfer,
+    Work::Remove,
+];
 
 pub enum Outcome {
     Written {
         is_sealed: bool,
     },
     Loaded(Vec<IndexFile>),
-    Mended(Mended),
-    /// With the bytes that it took.
+    Backfilled(Backfilled),
+    /// The new file, and how many bytes were written for it.
     Compacted(IndexFile, u64),
     Listed(BTreeSet<Serial>),
     Sent(Serial),
-    Sketched(IndexFile),
+    StubMade(IndexFile),
     Deleted(Vec<Serial>),
     Removed,
 }

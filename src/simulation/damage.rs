@@ -184,8 +184,8 @@ fn a_missing_segment_is_named() {
 
 #[test]
 fn a_log_whose_end_is_gone_takes_no_writes() {
-    type Harm = fn(&World, PathBuf);
-    let harms: [Harm; 3] = [
+    type Corruption = fn(&World, PathBuf);
+    let harms: [Corruption; 3] = [
         |world, last| world.state().disk.delete(&last),
         |world, last| world.state().disk.delete(last.parent().unwrap()),
         |world, last| world.state().disk.edit(&last, |bytes| bytes.truncate(BLOCK_BYTES)),

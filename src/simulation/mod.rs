@@ -21,6 +21,6 @@ mod retention;
 mod tier;
 mod topics;
 mod transactions;
+mod transient_errors;
 mod trial;
-mod troubles;
 mod workload;

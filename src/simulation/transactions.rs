@@ -27,7 +27,7 @@ const PARTITIONS: i32 = 2;
 type Place = (&'static str, i32, u32);
 
 /// Methods that wait give `None` if the machine stops first.
-pub struct Rig {
+pub struct Harness {
     pub world: World,
     pub broker: Broker,
     pub client: Client,
@@ -40,7 +40,7 @@ pub struct Writer {
     sequences: BTreeMap<(&'static str, i32), Sequence>,
 }
 
-impl Rig {
+impl Harness {
     fn new(world: World, settings: Settings) -> Self {
         let (mut broker, client) =
             (Broker::start(&world, 3, tiny_limits()).unwrap(), Client::connect(&world));
@@ -52,10 +52,11 @@ impl Rig {
                 Some(0)
             );
         }
-        let mut rig = Self { world, broker, client };
-        (0..2)
-            .for_each(|kind| _ = rig.call(&FindCoordinatorRequest::default().with_key_type(kind)));
-        rig
+        let mut harness = Self { world, broker, client };
+        (0..2).for_each(|kind| {
+            _ = harness.call(&FindCoordinatorRequest::default().with_key_type(kind))
+        });
+        harness
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
@@ -191,47 +192,47 @@ fn partitions() -> impl Iterator<Item = (&'static str, i32)> {
 fn a_transaction_across_shards_is_all_or_nothing_after_a_power_cut_at_every_step() {
     let seed = seed();
     let attempt = |step: u64| {
-        let mut rig = Rig::new(new_world(seed + step), &[]);
-        let stop_at = rig.world.state().disk_steps + step;
-        rig.world.state().stop_at = Some(stop_at);
+        let mut harness = Harness::new(new_world(seed + step), &[]);
+        let stop_at = harness.world.state().disk_steps + step;
+        harness.world.state().stop_at = Some(stop_at);
         // Those that were asked to commit, and how many of them were acknowledged.
         let (mut asked, mut acked) = (Vec::new(), 0);
-        let mut work = |rig: &mut Rig| {
-            let mut writer = rig.init("w")?;
+        let mut work = |harness: &mut Harness| {
+            let mut writer = harness.init("w")?;
             for (number, commits) in (0..).zip([true, false, true]) {
                 for (topic, partition) in partitions() {
-                    rig.write(
+                    harness.write(
                         &mut writer,
                         (topic, partition, 0),
                         number,
                         [10, 9000][partition as usize],
                     )?;
                 }
-                rig.stage(&writer, number.into())?;
+                harness.stage(&writer, number.into())?;
                 asked.extend(commits.then_some(number));
-                rig.end(&mut writer, commits)?;
+                harness.end(&mut writer, commits)?;
                 acked = asked.len();
             }
-            rig.broker.idle(Duration::from_millis(1100)).then_some(())
+            harness.broker.idle(Duration::from_millis(1100)).then_some(())
         };
-        let was_over = work(&mut rig).is_some();
-        rig.restart([Crash::PowerCut, Crash::Kill][step as usize % 2], 1);
-        assert!(rig.broker.idle(Duration::from_micros(step % 13 * 150)));
-        rig.restart(Crash::PowerCut, 2);
+        let was_over = work(&mut harness).is_some();
+        harness.restart([Crash::PowerCut, Crash::Kill][step as usize % 2], 1);
+        assert!(harness.broker.idle(Duration::from_micros(step % 13 * 150)));
+        harness.restart(Crash::PowerCut, 2);
 
         // Recovery alone finishes what was decided, and a new producer aborts the rest.
-        assert!(rig.broker.idle(Duration::from_millis(100)));
+        assert!(harness.broker.idle(Duration::from_millis(100)));
         let outcome =
-            Vec::from_iter(rig.read(TOPICS[0], 0).0.into_iter().map(|(_, number)| number));
+            Vec::from_iter(harness.read(TOPICS[0], 0).0.into_iter().map(|(_, number)| number));
         assert!(outcome == asked || outcome == asked[..acked], "{outcome:?} of {asked:?}");
-        rig.init("w");
+        harness.init("w");
         for (topic, partition) in partitions() {
             assert_eq!(
-                rig.read(topic, partition),
+                harness.read(topic, partition),
                 (outcome.iter().map(|&it| (0, it)).collect(), true)
             );
         }
-        assert_eq!(rig.offset(), outcome.last().map_or(-1, |&it| it.into()));
+        assert_eq!(harness.offset(), outcome.last().map_or(-1, |&it| it.into()));
         Ok(was_over)
     };
     assert!(at_every_step(attempt).unwrap() > 100);
@@ -249,20 +250,22 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
         let (world, policy, random) =
             (new_world(run), run as usize % 3, &mut SmallRng::seed_from_u64(run));
         world.state().bucket.is_given = true;
-        let mut rig = Rig::new(world, &[policies[policy], &[("segment.bytes", "16384")]].concat());
-        let mut writers = Vec::from_iter((0..4).map(|it| (rig.init(&it.to_string()).unwrap(), it)));
+        let mut harness =
+            Harness::new(world, &[policies[policy], &[("segment.bytes", "16384")]].concat());
+        let mut writers =
+            Vec::from_iter((0..4).map(|it| (harness.init(&it.to_string()).unwrap(), it)));
         let (mut written, mut committed, mut numbers) =
             (Vec::<(Place, u32)>::new(), BTreeSet::new(), 4..);
         for turn in 1..=3000 {
             // The last of them keeps its transactions open for long.
             let (writer, number) = &mut writers[random.random_range(0..31) / 10];
             match random.random_range(0..200) {
-                0 => rig
+                0 => harness
                     .restart([Crash::Kill, Crash::PowerCut][turn % 2], random.random_range(1..=3)),
-                1..4 => assert!(rig.broker.idle(Duration::from_secs(2))),
+                1..4 => assert!(harness.broker.idle(Duration::from_secs(2))),
                 4..60 => {
                     let commits = random.random_ratio(1, 3) && !writer.sequences.is_empty();
-                    rig.end(writer, commits);
+                    harness.end(writer, commits);
                     committed.extend(commits.then_some(*number));
                     *number = numbers.next().unwrap();
                 }
@@ -272,7 +275,7 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
                         random.random_ratio(1, 5).into(),
                         random.random_range(0..30),
                     );
-                    rig.write(writer, place, *number, random.random_range(0..300));
+                    harness.write(writer, place, *number, random.random_range(0..300));
                     written.push((place, *number));
                 }
             }
@@ -280,17 +283,17 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
                 continue;
             }
             for (writer, number) in &mut writers {
-                rig.end(writer, false);
+                harness.end(writer, false);
                 *number = numbers.next().unwrap();
             }
-            assert!(rig.broker.idle(Duration::from_secs(15)));
+            assert!(harness.broker.idle(Duration::from_secs(15)));
             if turn == 2000 {
-                let files = rig.world.state().disk.files();
+                let files = harness.world.state().disk.files();
                 let synced = files.iter().filter(|it| {
                     it.extension().is_some_and(|it| it == "aborts" || it == "batches")
                 });
-                synced.for_each(|path| rig.world.state().disk.delete(path));
-                rig.restart(Crash::PowerCut, 2);
+                synced.for_each(|path| harness.world.state().disk.delete(path));
+                harness.restart(Crash::PowerCut, 2);
             }
             written.retain(|(_, number)| committed.contains(number));
             for (topic, partition) in partitions() {
@@ -299,7 +302,7 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
                     .filter(|((at, index, _), _)| (*at, *index) == (topic, partition));
                 let (expected, (found, _)) = (
                     Vec::from_iter(own.map(|&((.., key), it)| (key, it))),
-                    rig.read(topic, partition),
+                    harness.read(topic, partition),
                 );
                 assert!(
                     found.iter().all(|it| expected.contains(it))
@@ -314,8 +317,8 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
                 max: 1000,
                 is_uncommitted: false,
             };
-            let page = rig.broker.find(TOPICS[0], query).unwrap().unwrap();
-            let keys = (0..PARTITIONS).flat_map(|it| rig.read(TOPICS[0], it).0);
+            let page = harness.broker.find(TOPICS[0], query).unwrap().unwrap();
+            let keys = (0..PARTITIONS).flat_map(|it| harness.read(TOPICS[0], it).0);
             assert_eq!(
                 (page.messages.len(), page.errors),
                 (keys.filter(|it| it.0 == 0).count(), vec![])
@@ -323,7 +326,8 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
         }
         let extension = ["aborts", "footer", "pack"][policy];
         assert!(
-            rig.world
+            harness
+                .world
                 .state()
                 .disk
                 .files()
@@ -335,19 +339,20 @@ fn readers_get_just_what_was_committed_from_segments_packs_and_objects() {
 
 #[test]
 fn an_open_transaction_outlives_a_restart_and_times_out_by_the_clock_of_its_start() {
-    let mut rig = Rig::new(new_world(1), &[("retention.ms", "60000")]);
-    let mut writer = rig.init("w").unwrap();
-    rig.write(&mut writer, (TOPICS[0], 0, 0), 0, 10);
-    let stable = |rig: &mut Rig, seconds| {
-        assert!(rig.broker.idle(Duration::from_secs(seconds)));
-        let response = rig.call(&fetch_request(TOPICS[0], 0, 1).with_isolation_level(1)).unwrap();
+    let mut harness = Harness::new(new_world(1), &[("retention.ms", "60000")]);
+    let mut writer = harness.init("w").unwrap();
+    harness.write(&mut writer, (TOPICS[0], 0, 0), 0, 10);
+    let stable = |harness: &mut Harness, seconds| {
+        assert!(harness.broker.idle(Duration::from_secs(seconds)));
+        let response =
+            harness.call(&fetch_request(TOPICS[0], 0, 1).with_isolation_level(1)).unwrap();
         response.responses[0].partitions[0].last_stable_offset
     };
     assert_eq!(
-        [stable(&mut rig, 30), stable(&mut rig, 470)],
+        [stable(&mut harness, 30), stable(&mut harness, 470)],
         [0, 1],
         "it is never before the start"
     );
-    rig.restart(Crash::PowerCut, 1);
-    assert_eq!([stable(&mut rig, 395), stable(&mut rig, 10)], [1, 2]);
+    harness.restart(Crash::PowerCut, 1);
+    assert_eq!([stable(&mut harness, 395), stable(&mut harness, 10)], [1, 2]);
 }

@@ -109,7 +109,7 @@ fn end_hash(hasher: SipHasher13) -> u64 {
 }
 
 /// Gathers terms from one record after another.
-pub(super) struct Harvest<'a> {
+pub(super) struct TermCollector<'a> {
     log: LogId,
     rule: &'a Rule,
     limit: usize,
@@ -118,7 +118,7 @@ pub(super) struct Harvest<'a> {
     has_overflowed: bool,
 }
 
-impl<'a> Harvest<'a> {
+impl<'a> TermCollector<'a> {
     pub fn new(log: LogId, rule: &'a Rule, limit: usize) -> Self {
         Self {
             log,
@@ -138,7 +138,7 @@ impl<'a> Harvest<'a> {
         time_of: impl Fn(i64) -> i64,
     ) -> Result<Parsed<()>, BatchError> {
         let first = self.terms.len();
-        let mut hashing = Hashing { input, harvest: self, header: None, header_terms: 0 };
+        let mut hashing = Hashing { input, collector: self, header: None, header_terms: 0 };
         let record = record::parse(&mut hashing, |(), _| {})?;
         for term in &mut self.terms[first..] {
             (term.unix_ms, term.offset_delta) =
@@ -159,7 +159,7 @@ impl<'a> Harvest<'a> {
 /// One record, as it goes by.
 struct Hashing<'a, 'r, I> {
     input: &'a mut I,
-    harvest: &'a mut Harvest<'r>,
+    collector: &'a mut TermCollector<'r>,
     /// The name of the header whose value comes next, if that is indexed.
     header: Option<&'r [u8]>,
     header_terms: usize,
@@ -167,12 +167,12 @@ struct Hashing<'a, 'r, I> {
 
 impl<'r, I: Passing> Hashing<'_, 'r, I> {
     fn hash(&mut self, name: Option<&[u8]>, length_bytes: usize) -> Result<(), BatchError> {
-        let Some(name) = name.filter(|_| !self.harvest.has_overflowed) else {
+        let Some(name) = name.filter(|_| !self.collector.has_overflowed) else {
             return self.input.pass(length_bytes, |_| {});
         };
-        let mut hasher = begin_hash(self.harvest.log, name);
+        let mut hasher = begin_hash(self.collector.log, name);
         self.input.pass(length_bytes, |piece| hasher.write(piece))?;
-        self.harvest.terms.push(Term { hash: end_hash(hasher), unix_ms: 0, offset_delta: 0 });
+        self.collector.terms.push(Term { hash: end_hash(hasher), unix_ms: 0, offset_delta: 0 });
         Ok(())
     }
 
@@ -180,17 +180,17 @@ impl<'r, I: Passing> Hashing<'_, 'r, I> {
     fn pass_excess(&mut self, length_bytes: usize) -> Result<(), BatchError> {
         if self.header_terms == MAX_HEADER_TERMS + 1
             && self.header.is_some()
-            && !self.harvest.has_overflowed
+            && !self.collector.has_overflowed
         {
-            let hash = hash_excess(self.harvest.log);
-            self.harvest.terms.push(Term { hash, unix_ms: 0, offset_delta: 0 });
+            let hash = hash_excess(self.collector.log);
+            self.collector.terms.push(Term { hash, unix_ms: 0, offset_delta: 0 });
         }
         self.input.pass(length_bytes, |_| {})
     }
 
     /// Reads a header's name, and returns it if it is one of the rule's.
     fn indexed_name(&mut self, length_bytes: usize) -> Result<Option<&'r [u8]>, BatchError> {
-        let rule = self.harvest.rule;
+        let rule = self.collector.rule;
         if !rule.header_names().any(|name| name.len() == length_bytes) {
             return self.input.pass(length_bytes, |_| {}).map(|()| None);
         }
@@ -215,12 +215,12 @@ impl<I: Passing> Input for Hashing<'_, '_, I> {
     fn field(&mut self, role: Role, length_bytes: usize) -> Result<(), BatchError> {
         match role {
             Role::Key => {
-                self.harvest.traits.has_keys = true;
-                self.hash(self.harvest.rule.keys.then_some(&[]), length_bytes)
+                self.collector.traits.has_keys = true;
+                self.hash(self.collector.rule.keys.then_some(&[]), length_bytes)
             }
             Role::Value => self.input.pass(length_bytes, |_| {}),
             Role::HeaderName => {
-                self.harvest.traits.has_headers = true;
+                self.collector.traits.has_headers = true;
                 self.indexed_name(length_bytes).map(|name| self.header = name)
             }
             Role::HeaderValue => {

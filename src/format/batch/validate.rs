@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use super::decompress::{Decompressor, Limits};
 use super::header::APPEND_TIME;
 use super::record::{self, Passing, Slice};
-use super::terms::{Harvest, Rule, Term, Terms};
+use super::terms::{Rule, Term, TermCollector, Terms};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
 use crate::base::ids::LogId;
 use crate::base::position::Offset;
@@ -98,12 +98,12 @@ impl Validator {
         header.check_crc(records)?;
         check_header(&header)?;
 
-        let mut harvest = Harvest::new(log, rule, term_limit);
+        let mut collector = TermCollector::new(log, rule, term_limit);
         self.outline = match header.codec()? {
-            Codec::None => check_records(&header, &mut Slice::new(body), &mut harvest),
+            Codec::None => check_records(&header, &mut Slice::new(body), &mut collector),
             codec => self
                 .decompressor
-                .with_stream(codec, body, |s| check_records(&header, s, &mut harvest)),
+                .with_stream(codec, body, |s| check_records(&header, s, &mut collector)),
         }?;
         let max_timestamp = self.outline.latest_ms.max(NO_TIME);
         if max_timestamp != header.max_timestamp || header.has_append_time() {
@@ -111,7 +111,7 @@ impl Validator {
             header.attributes &= !APPEND_TIME;
             header.seal(body);
         }
-        Ok((header, harvest.finish()))
+        Ok((header, collector.finish()))
     }
 
     #[cfg(any(test, feature = "unstable-internals"))]
@@ -167,21 +167,22 @@ impl Validator {
         limit: usize,
     ) -> Result<(Vec<Term>, Offset), BatchError> {
         let header = BatchHeader::parse(batch)?;
-        let (base, mut harvest) = (Offset(header.base_offset), Harvest::new(log, rule, usize::MAX));
+        let (base, mut collector) =
+            (Offset(header.base_offset), TermCollector::new(log, rule, usize::MAX));
         let next =
             self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
                 for _ in 0..header.record_count {
-                    let offset =
-                        base + harvest.record(stream, |it| header.time_of(it))?.offset_delta.into();
+                    let offset = base
+                        + collector.record(stream, |it| header.time_of(it))?.offset_delta.into();
                     if offset < from {
-                        harvest.terms.clear();
-                    } else if harvest.terms.len() >= limit {
+                        collector.terms.clear();
+                    } else if collector.terms.len() >= limit {
                         return Ok(offset + 1);
                     }
                 }
                 Ok(base + (i64::from(header.last_offset_delta) + 1))
             })?;
-        Ok((harvest.terms, next))
+        Ok((collector.terms, next))
     }
 }
 
@@ -212,11 +213,11 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 fn check_records(
     header: &BatchHeader,
     input: &mut impl Passing,
-    harvest: &mut Harvest,
+    collector: &mut TermCollector,
 ) -> Result<RecordFacts, BatchError> {
     let mut outline = RecordFacts::OF_NONE;
     for index in 0..header.record_count {
-        let record = harvest.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
+        let record = collector.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
         if record.offset_delta != index {
             return Err(BatchError::BadOffsetDelta { index, delta: record.offset_delta });
         }

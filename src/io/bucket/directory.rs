@@ -16,7 +16,7 @@ use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, Output, Sl
 const PARTIAL: &str = ".partial";
 /// NFS shares the locks of files between machines, but not those of directories.
 const LOCK: &str = ".lock";
-const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The operations that change the bucket. See [`ObjectOp`](crate::io::ObjectOp).
 pub enum Change {
@@ -104,7 +104,7 @@ impl Directory {
     fn lock(&self) -> io::Result<File> {
         let file = File::options().append(true).create(true).open(self.root.join(LOCK))?;
         let is_taken = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
-        match outwait_a_dead_process(LOCK_PATIENCE, || file.try_lock(), is_taken) {
+        match outwait_a_dead_process(LOCK_TIMEOUT, || file.try_lock(), is_taken) {
             Ok(()) => Ok(file),
             Err(TryLockError::WouldBlock) => {
                 Err(io::Error::other("another process holds its lock"))

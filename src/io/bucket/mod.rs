@@ -30,7 +30,7 @@ use super::blocking_pool::{BlockingPool, CompletionSender};
 use super::call::ObjectCall;
 use super::{Lease, ObjectOp, Output, has_ended, process};
 
-const LOOK_AT_LEASES: Duration = Duration::from_millis(100);
+const LEASE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Uploads and the start wait for the clean-up of unfinished uploads, and can do without it.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -125,7 +125,7 @@ impl Bucket {
 
 async fn end_of(lease: &Lease) {
     while !has_ended(lease) {
-        tokio::time::sleep(LOOK_AT_LEASES).await;
+        tokio::time::sleep(LEASE_CHECK_INTERVAL).await;
     }
 }
 

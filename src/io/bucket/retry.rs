@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use crate::io::{Lease, has_ended};
 
 /// How long after the first try another may start, for an operation with a lease and one without.
-const JOB_PATIENCE: Duration = Duration::from_secs(120);
-const BRIEF_PATIENCE: Duration = Duration::from_secs(3);
+const JOB_RETRY_LIMIT: Duration = Duration::from_secs(120);
+const BRIEF_RETRY_LIMIT: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -28,7 +28,7 @@ impl Retries {
         lease: &Lease,
         mut request: impl AsyncFnMut() -> io::Result<T>,
     ) -> io::Result<T> {
-        let patience = if lease.is_some() { JOB_PATIENCE } else { BRIEF_PATIENCE };
+        let limit = if lease.is_some() { JOB_RETRY_LIMIT } else { BRIEF_RETRY_LIMIT };
         let (began, mut longest) = (Instant::now(), FIRST_PAUSE);
         loop {
             let error = match request().await {
@@ -40,10 +40,10 @@ impl Retries {
             };
             // The jitter keeps requests that were throttled together from coming back together.
             let pause = rand::random_range(longest / 2..=longest);
-            if began.elapsed() + pause > patience || has_ended(lease) {
+            if began.elapsed() + pause > limit || has_ended(lease) {
                 return Err(error);
             }
-            if began.elapsed() > BRIEF_PATIENCE && !self.has_warned.swap(true, Relaxed) {
+            if began.elapsed() > BRIEF_RETRY_LIMIT && !self.has_warned.swap(true, Relaxed) {
                 tracing::warn!("requests to the tier fail, and are tried again: {error}");
             }
             tokio::time::sleep(pause).await;

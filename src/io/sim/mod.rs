@@ -5,8 +5,8 @@
 
 mod bucket;
 mod disk;
+mod faults;
 mod network;
-mod weather;
 
 use std::cell::{RefCell, RefMut};
 use std::io;
@@ -20,8 +20,8 @@ use rand::{RngExt, SeedableRng};
 
 pub use self::bucket::{Bucket, Health};
 pub use self::disk::{Disk, Syncfs};
+pub use self::faults::{Faults, IoFault};
 pub use self::network::{LISTENER, Network};
-pub use self::weather::{Trouble, Weather};
 use super::{Completion, FileOp, Io, Op, Socket, Token, has_ended};
 use crate::base::time::{Moment, Now};
 
@@ -43,7 +43,7 @@ pub struct State {
     pub disk: Disk,
     pub network: Network,
     pub bucket: Bucket,
-    pub weather: Weather,
+    pub faults: Faults,
     pub random: SmallRng,
     pub now: Moment,
     /// How far the wall clock has been set.
@@ -54,12 +54,12 @@ pub struct State {
     pub disk_steps: u64,
     /// The machine stops when `disk_steps` gets here; all then fails until [`World::crash`].
     pub stop_at: Option<u64>,
-    flights: Vec<Flight>,
+    in_flight: Vec<Pending>,
     /// For each driver.
     completed: Vec<Vec<Completion>>,
 }
 
-struct Flight {
+struct Pending {
     driver: usize,
     token: Token,
     op: Op,
@@ -75,13 +75,13 @@ impl World {
             network: Network::default(),
             bucket: Bucket::default(),
             random: SmallRng::seed_from_u64(seed),
-            weather: Weather::default(),
+            faults: Faults::default(),
             now: Moment::default(),
             clock_skew_ms: 0,
             disk_is_busy: false,
             disk_steps: 0,
             stop_at: None,
-            flights: Vec::new(),
+            in_flight: Vec::new(),
             completed: Vec::new(),
         })))
     }
@@ -114,37 +114,37 @@ impl World {
     /// Lets time pass while nothing can complete: until `deadline`, or until something can.
     pub fn idle_until(&self, deadline: Moment) {
         let state = &mut *self.state();
-        let delayed = state.flights.iter().map(|it| it.not_before).filter(|&it| it > state.now);
+        let delayed = state.in_flight.iter().map(|it| it.not_before).filter(|&it| it > state.now);
         state.now = delayed.fold(deadline, Moment::min).max(state.now);
     }
 
     /// Completes one operation, or puts it off. Returns false if none can complete.
     pub fn step(&self) -> bool {
         let state = &mut *self.state();
-        let ready = |flight: &Flight| match &flight.op {
-            _ if flight.not_before > state.now => false,
+        let ready = |pending: &Pending| match &pending.op {
+            _ if pending.not_before > state.now => false,
             Op::Socket(socket, op) => state.network.is_ready(*socket, op),
             Op::File(..) | Op::Path(..) => {
-                !state.disk_is_busy && state.weather.stalled_driver != Some(flight.driver)
+                !state.disk_is_busy && state.faults.stalled_driver != Some(pending.driver)
             }
             Op::Object(.., lease) => state.bucket.health != Health::Silent || has_ended(lease),
         };
-        let choices = state.flights.iter().filter(|flight| ready(flight)).count();
+        let choices = state.in_flight.iter().filter(|pending| ready(pending)).count();
         if choices == 0 {
             return false;
         }
         let choice = state.random.random_range(0..choices);
-        let chosen = (0..state.flights.len()).filter(|&i| ready(&state.flights[i])).nth(choice);
+        let chosen = (0..state.in_flight.len()).filter(|&i| ready(&state.in_flight[i])).nth(choice);
         let chosen = chosen.unwrap();
-        if let Some(delay) = state.weather.delay(&mut state.random) {
-            state.flights[chosen].not_before = state.now + delay;
+        if let Some(delay) = state.faults.delay(&mut state.random) {
+            state.in_flight[chosen].not_before = state.now + delay;
             return true;
         }
-        let Flight { driver, token, mut op, changes_before, .. } = state.flights.remove(chosen);
-        let struck = state.weather.strike(&op, &mut state.disk, &mut state.random);
+        let Pending { driver, token, mut op, changes_before, .. } = state.in_flight.remove(chosen);
+        let injected_error = state.faults.inject(&op, &mut state.disk, &mut state.random);
         let result = match &mut op {
             _ if state.has_stopped() => Err(io::Error::other("the machine has stopped")),
-            _ if let Some(error) = struck => Err(error),
+            _ if let Some(error) = injected_error => Err(error),
             Op::Socket(socket, op) => state.network.perform(*socket, op, &mut state.random),
             Op::File(file, op) => state.disk.perform_on_file(*file, op, changes_before),
             Op::Path(path, op) => state.disk.perform_on_path(path, op, changes_before),
@@ -160,8 +160,8 @@ impl World {
     /// Ends the process. Its drivers must not be used again.
     pub fn crash(&self, crash: Crash) {
         let state = &mut *self.state();
-        for flight in std::mem::take(&mut state.flights) {
-            if let Op::File(file, FileOp::Write { at, from }) = flight.op {
+        for pending in std::mem::take(&mut state.in_flight) {
+            if let Op::File(file, FileOp::Write { at, from }) = pending.op {
                 state.disk.interrupt_write(file, at, &from, &mut state.random);
             }
         }
@@ -192,7 +192,13 @@ impl Io for Sim {
         let mut state = self.world.state();
         let changes_before = state.disk.changes();
         let not_before = state.now;
-        state.flights.push(Flight { driver: self.driver, token, op, changes_before, not_before });
+        state.in_flight.push(Pending {
+            driver: self.driver,
+            token,
+            op,
+            changes_before,
+            not_before,
+        });
     }
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {

@@ -277,8 +277,8 @@ impl Drop for Uring {
             let cancel = opcode::AsyncCancel2::new(CancelBuilder::any()).build().user_data(CANCEL);
             // SAFETY: the entry points to nothing.
             unsafe { self.push(&cancel) };
-            let patience = Timespec::from(Duration::from_millis(10));
-            let arguments = SubmitArgs::new().timespec(&patience);
+            let timeout = Timespec::from(Duration::from_millis(10));
+            let arguments = SubmitArgs::new().timespec(&timeout);
             check(self.ring.submitter().submit_with_args(self.in_kernel, &arguments));
             self.reap(&mut Vec::new());
         }

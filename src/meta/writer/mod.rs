@@ -23,7 +23,7 @@ use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
 use crate::format::metadata;
 
-const PARTITIONS_PER_GROUP: usize = 8;
+const PARTITIONS_PER_LOG: usize = 8;
 /// How many coordinators there are of each kind, and so how many cores can serve that.
 const COORDINATORS: usize = 8;
 /// Small segments keep short what a start has to read.
@@ -81,15 +81,15 @@ impl Writer {
             Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
             Command::Create(new) => {
                 let (summary, settings) = self.check(self.check_name(new)?)?;
-                Update::Add(self.design(summary, settings))
+                Update::Add(self.create_topic(summary, settings))
             }
             Command::CreateContainer(new) => {
                 let (summary, settings) = self.check(new)?;
-                Update::Add(self.design(summary, settings))
+                Update::Add(self.create_topic(summary, settings))
             }
             Command::CreateInternal(kind) => {
                 let (summary, settings) = self.check_internal(kind)?;
-                Update::Add(self.design(summary, settings))
+                Update::Add(self.create_topic(summary, settings))
             }
             Command::Alter { topic, alteration, only_validates } => {
                 let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
@@ -189,7 +189,7 @@ impl Writer {
         Ok((summary, settings))
     }
 
-    fn design(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
+    fn create_topic(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
         let id = TopicId(self.new_uuid());
         let empty = metadata::Topic {
@@ -204,7 +204,7 @@ impl Writer {
         self.place(stored, settings, &[])
     }
 
-    /// Adds the logs that `partitions` call for, and deals each new partition to the log that has the
+    /// Adds the logs that `partitions` call for, and assigns each new partition to the log that has the
     /// fewest. Every log gets one, so the room for partitions bounds the broker's logs too.
     fn widen(
         &mut self,
@@ -213,7 +213,7 @@ impl Writer {
         settings: &Settings,
     ) -> metadata::Topic {
         let added = partitions - stored.groups.len();
-        let by_width = partitions.div_ceil(PARTITIONS_PER_GROUP).min(self.loads.len());
+        let by_width = partitions.div_ceil(PARTITIONS_PER_LOG).min(self.loads.len());
         let logs = settings.groups.map_or(by_width, usize::from).min(stored.logs.len() + added);
         stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));
         let mut sizes = vec![0; stored.logs.len()];

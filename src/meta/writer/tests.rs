@@ -14,7 +14,7 @@ fn create(name: &str, partitions: i32) -> Command {
 }
 
 #[test]
-fn a_wide_topic_spreads_over_the_shards_and_keeps_its_groups_when_they_change() {
+fn a_wide_topic_spreads_over_the_shards_and_keeps_its_logs_when_they_change() {
     let mut writer = restore(&Snapshot::default().encode(), 4);
     let mut shards_of = |name, partitions| {
         writer.execute(create(name, partitions), &mut Vec::new()).unwrap();

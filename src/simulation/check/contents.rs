@@ -9,7 +9,7 @@ use crate::lookup::{Query, Target};
 use crate::simulation::client::fetch_request;
 use crate::simulation::ledger::OUT_OF_RANGE;
 use crate::simulation::lookup::scan::ALWAYS;
-use crate::simulation::transactions::Rig;
+use crate::simulation::transactions::Harness;
 
 /// By offset, the number that each committed record's value starts with.
 pub type Records = BTreeMap<i64, u32>;
@@ -24,7 +24,7 @@ pub struct Reading {
     pub is_stable: bool,
 }
 
-impl Rig {
+impl Harness {
     /// After a failure it goes on from the next of `bounds`.
     pub fn consume(&mut self, topic: &str, partition: i32, bounds: &BTreeSet<i64>) -> Reading {
         let (mut next, mut reading) = (0, Reading::default());

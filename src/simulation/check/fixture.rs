@@ -62,8 +62,8 @@ pub fn describe_topics(
     let mirrored = read_metadata(&Blocking::new(&mut world.solo_driver()), &layout()).unwrap();
     let (snapshot, changes) = mirrored.best().unwrap();
     let writer = Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0)).unwrap();
-    let (catalog, mut rig) = (writer.catalog(), start(world).unwrap());
-    assert_eq!(rig.broker.findings, []);
+    let (catalog, mut harness) = (writer.catalog(), start(world).unwrap());
+    assert_eq!(harness.broker.findings, []);
     for (user, credentials) in catalog.access.users() {
         let fits =
             Vec::from_iter(credentials.iter().map(|it| (it.mechanism.name(), it.is_of(PASSWORD))));
@@ -80,7 +80,7 @@ pub fn describe_topics(
         let name = &topic.stored.name;
         writeln!(text, "topic {name}: {:?}", topic.stored.settings)?;
         for partition in 0..topic.partition_count() as i32 {
-            let reading = rig.consume(name, partition, &[].into());
+            let reading = harness.consume(name, partition, &[].into());
             assert!(!reading.has_failed);
             let (count, first) = (reading.records.len(), reading.records.keys().next());
             let (crc, is_open) =
@@ -90,8 +90,8 @@ pub fn describe_topics(
                 "  partition {partition}: {count} records from {first:?}, CRC {crc:08x}, open transaction: {is_open}"
             )?;
         }
-        writeln!(text, "  key 30: {:?}", rig.look_up(name, key(30)))?;
-        writeln!(text, "  tenant 1: {:?}", rig.look_up(name, tenant(1)).map(|it| it.len()))?;
+        writeln!(text, "  key 30: {:?}", harness.look_up(name, key(30)))?;
+        writeln!(text, "  tenant 1: {:?}", harness.look_up(name, tenant(1)).map(|it| it.len()))?;
     }
     Ok(())
 }
@@ -100,15 +100,15 @@ fn describe(image: &Image) -> Result<String, std::fmt::Error> {
     let (world, mut text) = (image.load(1), String::new());
     assert_eq!(findings(&world, Mode::Check), []);
     describe_topics(&world, |_| true, &mut text)?;
-    let mut rig = start(&world).unwrap();
-    writeln!(text, "group {GROUP}: {:?}", rig.position(GROUP))?;
-    let next = rig.init("writer").unwrap().first;
+    let mut harness = start(&world).unwrap();
+    writeln!(text, "group {GROUP}: {:?}", harness.position(GROUP))?;
+    let next = harness.init("writer").unwrap().first;
     writeln!(
         text,
         "transactional id writer: producer {}, epoch {}",
         next.producer_id, next.producer_epoch
     )?;
-    drop(rig);
+    drop(harness);
     let (list, map) = read_store(&world).unwrap();
     writeln!(text, "list: {list:?}\nmap: {map:?}\n\nrestored from the bucket alone:")?;
 

@@ -10,7 +10,7 @@ use super::{Image, repair, start, take_log};
 use crate::check::{Finding, Grade};
 use crate::io::sim::World;
 use crate::simulation::lookup::scan::key;
-use crate::simulation::transactions::Rig;
+use crate::simulation::transactions::Harness;
 
 /// What a file is to the records.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +135,7 @@ impl Case {
 
     fn run(&self) {
         println!("{:?}", self.harmed);
-        let has_lost = self.meet_broker(&self.image.load(1));
+        let has_lost = self.check_broker(&self.image.load(1));
         let world = self.image.load(2);
         let found = repair(&world);
         let is_found = found
@@ -148,14 +148,14 @@ impl Case {
                 || found.iter().all(|it| it.grade <= Grade::Rebuildable)
         );
         self.assert_nothing_is_deleted(&Image::of(&world));
-        self.meet_repaired(&world, &found);
+        self.check_repaired(&world, &found);
     }
 
     /// Returns whether the broker has had to refuse anything but derived files.
-    fn meet_broker(&self, world: &World) -> bool {
+    fn check_broker(&self, world: &World) -> bool {
         take_log();
-        let mut rig = match start(world) {
-            Ok(rig) => rig,
+        let mut harness = match start(world) {
+            Ok(harness) => harness,
             Err(error) => {
                 assert!(self.harms(Role::Journal) && self.is_named(&error.to_string()), "{error}");
                 let left = Image::of(world);
@@ -163,11 +163,13 @@ impl Case {
                 return true;
             }
         };
-        let mut said =
-            format!("{:#?}", Vec::from_iter(rig.broker.findings.iter().map(|it| it.to_string())));
-        let mut lacking = self.read_all(&mut rig);
-        look_up_all(&mut rig);
-        rig.wait(3);
+        let mut said = format!(
+            "{:#?}",
+            Vec::from_iter(harness.broker.findings.iter().map(|it| it.to_string()))
+        );
+        let mut lacking = self.read_all(&mut harness);
+        look_up_all(&mut harness);
+        harness.wait(3);
         said += &take_log();
         for (partition @ (topic, number), reading) in &lacking {
             let is_own =
@@ -180,18 +182,18 @@ impl Case {
             assert!(!self.may_lose(topic) || said.lines().any(has_offset), "{said}");
         }
         if lacking.iter().any(|((topic, _), _)| !self.may_lose(topic)) {
-            assert!(rig.broker.stop());
-            rig = start(world).unwrap();
-            rig.wait(3);
-            lacking = self.read_all(&mut rig);
+            assert!(harness.broker.stop());
+            harness = start(world).unwrap();
+            harness.wait(3);
+            lacking = self.read_all(&mut harness);
             assert!(
                 lacking.iter().all(|((topic, _), _)| self.may_lose(topic)),
                 "it is not rebuilt"
             );
         }
-        let position = rig.position(GROUP);
+        let position = harness.position(GROUP);
         assert!(position == Some(42) || (position.is_none() && self.may_lose("#groups")));
-        self.assert_works(&mut rig, |topic| !self.may_lose(topic));
+        self.assert_works(&mut harness, |topic| !self.may_lose(topic));
         if self.harmed.iter().any(|it| it.topic.contains(':')) {
             match read_store(world) {
                 Ok(contents) => assert_eq!(contents, read_store(&SPECIMEN.image.load(1)).unwrap()),
@@ -201,17 +203,17 @@ impl Case {
         !lacking.is_empty() || position.is_none()
     }
 
-    fn meet_repaired(&self, world: &World, found: &[Finding]) {
+    fn check_repaired(&self, world: &World, found: &[Finding]) {
         let losses = |topic: &'static str| {
             found
                 .iter()
                 .filter(move |it| it.topic.as_deref() == Some(topic))
                 .flat_map(|it| &it.losses)
         };
-        let mut rig = start(world).unwrap();
-        assert_eq!(rig.broker.findings, []);
-        rig.wait(1);
-        for (partition @ (topic, number), reading) in self.read_all(&mut rig) {
+        let mut harness = start(world).unwrap();
+        assert_eq!(harness.broker.findings, []);
+        harness.wait(1);
+        for (partition @ (topic, number), reading) in self.read_all(&mut harness) {
             assert!(!reading.has_failed && self.may_lose(topic), "{partition:?}: {found:#?}");
             let is_given_up = |offset: i64| {
                 losses(topic).any(|it| {
@@ -227,11 +229,11 @@ impl Case {
             }
         }
         assert!(
-            rig.position(GROUP) == Some(42)
-                || (rig.position(GROUP) == Some(-1) && losses("#groups").count() > 0)
+            harness.position(GROUP) == Some(42)
+                || (harness.position(GROUP) == Some(-1) && losses("#groups").count() > 0)
         );
-        assert!(rig.init("writer").is_some());
-        self.assert_works(&mut rig, |_| true);
+        assert!(harness.init("writer").is_some());
+        self.assert_works(&mut harness, |_| true);
         if self.harmed.iter().any(|it| it.topic.contains(':')) {
             let (list, map) = read_store(world).unwrap();
             assert!(list.is_sorted() && map.iter().all(|(key, value)| key * key == *value));
@@ -241,23 +243,23 @@ impl Case {
     }
 
     /// The topics that it `picks` take records at offsets that are new, and find theirs by key.
-    fn assert_works(&self, rig: &mut Rig, picks: impl Fn(&str) -> bool) {
+    fn assert_works(&self, harness: &mut Harness, picks: impl Fn(&str) -> bool) {
         for topic in ["plain", "atomic", "remote"].into_iter().filter(|it| picks(it)) {
             let end = *SPECIMEN.readings[&(topic, 0)].bounds.last().unwrap();
-            assert!(rig.client.produce(&mut rig.broker, topic, &[0; 4]).unwrap() >= end);
+            assert!(harness.client.produce(&mut harness.broker, topic, &[0; 4]).unwrap() >= end);
         }
         for (topic, expected) in [("plain", 5), ("remote", 2)].into_iter().filter(|it| picks(it.0))
         {
             let found = (0..5).find_map(|_| {
-                rig.look_up(topic, key(7)).or_else(|| {
-                    rig.wait(2);
+                harness.look_up(topic, key(7)).or_else(|| {
+                    harness.wait(2);
                     None
                 })
             });
             assert!(found.unwrap().len() == expected || self.may_lose(topic));
         }
         let is_data = |key: &&String| key.ends_with(".object") || key.ends_with("manifest");
-        let objects = &rig.world.state().bucket.objects;
+        let objects = &harness.world.state().bucket.objects;
         assert!(self.image.objects.keys().filter(is_data).all(|key| objects.contains_key(key)));
     }
 
@@ -270,10 +272,10 @@ impl Case {
     }
 
     /// Checks that all that is served is right. Returns the partitions that lack anything.
-    fn read_all(&self, rig: &mut Rig) -> Vec<(Partition, Reading)> {
+    fn read_all(&self, harness: &mut Harness) -> Vec<(Partition, Reading)> {
         let read = |partition: Partition| {
             let whole = &SPECIMEN.readings[&partition];
-            let reading = rig.consume(partition.0, partition.1, &whole.bounds);
+            let reading = harness.consume(partition.0, partition.1, &whole.bounds);
             let is_right = |(offset, it)| whole.records.get(offset) == Some(it);
             assert!(reading.records.iter().all(is_right), "{partition:?}");
             let lacks = reading.has_failed || reading.records.len() < whole.records.len();
@@ -288,8 +290,8 @@ impl Case {
 }
 
 /// Has the key index read, which is when its damage shows.
-fn look_up_all(rig: &mut Rig) {
-    ["plain", "remote"].into_iter().for_each(|topic| _ = rig.look_up(topic, key(7)));
+fn look_up_all(harness: &mut Harness) {
+    ["plain", "remote"].into_iter().for_each(|topic| _ = harness.look_up(topic, key(7)));
 }
 
 #[test]

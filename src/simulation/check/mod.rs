@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
 use super::client::Client;
-use super::transactions::Rig;
+use super::transactions::Harness;
 use crate::check::{self, CheckError, Finding, Grade, Mode, Observer, Summary};
 use crate::format::metadata::{Change, decode};
 use crate::io::sim::{Crash, World};
@@ -94,10 +94,10 @@ impl Image {
 }
 
 /// Cuts the power, and starts a broker.
-fn start(world: &World) -> Result<Rig, RecoveryError> {
+fn start(world: &World) -> Result<Harness, RecoveryError> {
     world.crash(Crash::PowerCut);
     let broker = Broker::start(world, 2, tiny_limits())?;
-    Ok(Rig { world: world.clone(), broker, client: Client::connect(world) })
+    Ok(Harness { world: world.clone(), broker, client: Client::connect(world) })
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use crate::shard::simulation::{at_every_step, seed};
 use crate::simulation::broker::{Broker, new_world, tiny_limits};
 use crate::simulation::client::{produce_request, produced};
 use crate::simulation::ledger::Ledger;
-use crate::simulation::transactions::Rig;
+use crate::simulation::transactions::Harness;
 use crate::simulation::workload::Workload;
 use crate::storage::recovery::{Finding, RecoveryError};
 
@@ -41,31 +41,31 @@ fn first_segment(image: &Image, topic: &str) -> PathBuf {
     image.find(topic, "0000000000.segment").remove(0)
 }
 
-/// Three producers' transactions, woven together. Returns the committed records by their offsets too.
-fn woven() -> (Image, BTreeMap<i64, u32>) {
+/// Three producers' transactions, interleaved. Returns the committed records by their offsets too.
+fn interleaved() -> (Image, BTreeMap<i64, u32>) {
     let world = new_world(1);
-    let mut rig = start(&world).unwrap();
-    rig.make_coordinators();
-    rig.create("t", 1, &[]);
-    let mut writers = ["a", "b", "c"].map(|id| rig.init(id).unwrap());
+    let mut harness = start(&world).unwrap();
+    harness.make_coordinators();
+    harness.create("t", 1, &[]);
+    let mut writers = ["a", "b", "c"].map(|id| harness.init(id).unwrap());
     // A small letter writes, a capital commits, and a digit aborts. Each takes one offset.
     for (number, step) in (0..).zip("abc1aBbca3A2acbCcb1B3aA".bytes()) {
         match step {
             b'a'..=b'c' => {
-                rig.write(&mut writers[usize::from(step - b'a')], ("t", 0, 0), number, 0)
+                harness.write(&mut writers[usize::from(step - b'a')], ("t", 0, 0), number, 0)
             }
-            b'A'..=b'C' => rig.end(&mut writers[usize::from(step - b'A')], true),
-            _ => rig.end(&mut writers[usize::from(step - b'1')], false),
+            b'A'..=b'C' => harness.end(&mut writers[usize::from(step - b'A')], true),
+            _ => harness.end(&mut writers[usize::from(step - b'1')], false),
         };
     }
-    let committed = rig.consume("t", 0, &[].into()).records;
-    assert!(committed.keys().eq(&[1, 4, 8, 13, 14, 17, 21]) && rig.broker.stop());
+    let committed = harness.consume("t", 0, &[].into()).records;
+    assert!(committed.keys().eq(&[1, 4, 8, 13, 14, 17, 21]) && harness.broker.stop());
     (Image::of(&world), committed)
 }
 
 #[test]
 fn whichever_batches_are_lost_no_aborted_record_becomes_committed() {
-    let (whole, committed) = woven();
+    let (whole, committed) = interleaved();
     let spans = (0..23).flat_map(|first| [first..first + 1, first..first + 4]);
     for (lost, has_index) in spans.flat_map(|it| [(it.clone(), true), (it, false)]) {
         let mut image = whole.clone();
@@ -98,23 +98,25 @@ fn whichever_batches_are_lost_no_aborted_record_becomes_committed() {
 
 #[test]
 fn an_idempotent_producer_and_a_consumer_go_on_after_a_repair_has_given_up_the_last_batches() {
-    let send = |rig: &mut Rig, base_sequence| {
+    let send = |harness: &mut Harness, base_sequence| {
         let sequence = Sequence { producer_id: 7, producer_epoch: 0, base_sequence };
-        produced(&rig.call(&produce_request("t", 0, -1, &[vec![1; 9]], Some(sequence))).unwrap())
+        produced(
+            &harness.call(&produce_request("t", 0, -1, &[vec![1; 9]], Some(sequence))).unwrap(),
+        )
     };
     let world = new_world(1);
-    let mut rig = start(&world).unwrap();
-    rig.create("t", 1, &[]);
-    assert!((0..5).all(|sequence| send(&mut rig, sequence).is_ok()) && rig.broker.stop());
+    let mut harness = start(&world).unwrap();
+    harness.create("t", 1, &[]);
+    assert!((0..5).all(|sequence| send(&mut harness, sequence).is_ok()) && harness.broker.stop());
     let mut image = Image::of(&world);
     let path = first_segment(&image, "t");
     corrupt(&mut image, &path, |offset| offset >= 3);
     let world = image.load(1);
     repair(&world);
-    let mut rig = start(&world).unwrap();
-    let offset = send(&mut rig, 5).unwrap();
-    assert_eq!(send(&mut rig, 7), Err(45));
-    let fetched = rig.client.fetch(&mut rig.broker, "t", 0, 3).unwrap();
+    let mut harness = start(&world).unwrap();
+    let offset = send(&mut harness, 5).unwrap();
+    assert_eq!(send(&mut harness, 7), Err(45));
+    let fetched = harness.client.fetch(&mut harness.broker, "t", 0, 3).unwrap();
     assert_eq!(fetched.records, [(offset, vec![1; 9])]);
 }
 
@@ -252,9 +254,9 @@ fn a_repair_that_is_interrupted_at_any_step_changes_all_or_nothing() {
         let after = Image::of(&world).files;
         assert!(image.files.values().all(|bytes| after.values().any(|it| it == bytes)));
         assert_eq!(damage(&world), []);
-        let mut rig = start(&world).unwrap();
-        let counts = [0, 1].map(|it| rig.consume("t", it, &[].into()).records.len());
-        assert_eq!((counts, &rig.broker.findings[..]), ([28, 2], &[][..]));
+        let mut harness = start(&world).unwrap();
+        let counts = [0, 1].map(|it| harness.consume("t", it, &[].into()).records.len());
+        assert_eq!((counts, &harness.broker.findings[..]), ([28, 2], &[][..]));
         Ok(was_over)
     };
     assert!(at_every_step(attempt).unwrap() > 60);
@@ -302,12 +304,12 @@ fn the_last_changes_to_the_metadata_outlive_damage_to_either_file() {
     for (name, harm) in METADATA_FILES.into_iter().flat_map(|name| harms.map(|it| (name, it))) {
         let mut image = whole.clone();
         harm(image.file(name.as_ref()));
-        let mut rig = start(&image.load(1)).unwrap();
+        let mut harness = start(&image.load(1)).unwrap();
         assert!(
-            name != "metadata" || matches!(rig.broker.findings[..], [Finding::Restored { .. }])
+            name != "metadata" || matches!(harness.broker.findings[..], [Finding::Restored { .. }])
         );
-        rig.wait(200);
-        assert_eq!(rig.consume("t", 0, &[].into()).records.len(), 10);
+        harness.wait(200);
+        assert_eq!(harness.consume("t", 0, &[].into()).records.len(), 10);
     }
 }
 
@@ -315,10 +317,10 @@ fn the_last_changes_to_the_metadata_outlive_damage_to_either_file() {
 fn the_objects_of_a_topic_that_the_metadata_has_lost_stay_in_the_bucket() {
     let mut image = SPECIMEN.image.clone();
     METADATA_FILES.iter().for_each(|name| image.file(name.as_ref()).truncate(BLOCK_BYTES));
-    let mut rig = start(&image.load(1)).unwrap();
-    assert!(rig.broker.findings.iter().any(|it| matches!(it, Finding::Orphan(_))));
-    rig.wait(30);
-    assert!(image.objects.keys().eq(rig.world.state().bucket.objects.keys()));
+    let mut harness = start(&image.load(1)).unwrap();
+    assert!(harness.broker.findings.iter().any(|it| matches!(it, Finding::Orphan(_))));
+    harness.wait(30);
+    assert!(image.objects.keys().eq(harness.world.state().bucket.objects.keys()));
 }
 
 #[test]
@@ -339,8 +341,8 @@ fn what_has_lost_both_copies_or_its_directory_is_beyond_repair_and_nothing_chang
             "{paths:?}"
         );
         assert!(Image::of(&world) == image);
-        if let Ok(mut rig) = start(&world) {
-            rig.wait(30);
+        if let Ok(mut harness) = start(&world) {
+            harness.wait(30);
             assert!(image.objects.keys().all(|key| world.state().bucket.objects.contains_key(key)));
         }
     }

@@ -31,7 +31,7 @@ use crate::shard::boot;
 use crate::simulation::broker::{TIER_URL, layout, new_world, tiny_limits};
 use crate::simulation::client::{batch_request, name, produced};
 use crate::simulation::ledger::Settings;
-use crate::simulation::transactions::Rig;
+use crate::simulation::transactions::Harness;
 use crate::store::{Result, Store, tests as simulated};
 
 const LOCAL: (&str, &str) = ("remote.storage.enable", "false");
@@ -60,9 +60,9 @@ pub struct Specimen {
 
 pub static SPECIMEN: LazyLock<Specimen> = LazyLock::new(|| {
     let (image, written) = make();
-    let mut rig = start(&image.load(1)).unwrap();
+    let mut harness = start(&image.load(1)).unwrap();
     let readings =
-        BTreeMap::from_iter(partitions().map(|it| (it, rig.consume(it.0, it.1, &[].into()))));
+        BTreeMap::from_iter(partitions().map(|it| (it, harness.consume(it.0, it.1, &[].into()))));
     for (partition, reading) in &readings {
         assert!(!reading.has_failed && reading.records == written[partition], "{partition:?}");
     }
@@ -136,7 +136,7 @@ fn add_user(world: &World) {
         .for_each(|it| booted.amend(&io, it).unwrap());
 }
 
-impl Rig {
+impl Harness {
     pub fn create(&mut self, topic: &str, partitions: i32, settings: Settings) {
         let settings = [settings, &[("retention.ms", "-1")]].concat();
         assert_eq!(self.client.create(&mut self.broker, topic, partitions, &settings), Some(0));
@@ -152,13 +152,13 @@ impl Rig {
     }
 }
 
-struct Maker {
-    rig: Rig,
+struct SpecimenBuilder {
+    harness: Harness,
     written: BTreeMap<Partition, Records>,
     number: u32,
 }
 
-impl Maker {
+impl SpecimenBuilder {
     /// One batch. The codecs take turns.
     fn write(&mut self, partition: Partition, keys: impl IntoIterator<Item = u32>) {
         self.number += 1;
@@ -168,13 +168,14 @@ impl Maker {
         for key in keys {
             let tenant = [Header { name: b"tenant", value: Some(&[key as u8 % 3]) }];
             let (key, value) = (key.to_le_bytes(), self.number.to_le_bytes());
-            builder.push(self.rig.world.unix_ms(), Some(&key), Some(&value), &tenant);
+            builder.push(self.harness.world.unix_ms(), Some(&key), Some(&value), &tenant);
         }
         let count = i64::from(builder.record_count());
         builder.finish(None, &mut batch).unwrap();
-        let first =
-            produced(&self.rig.call(&batch_request(partition.0, partition.1, -1, batch)).unwrap())
-                .unwrap();
+        let first = produced(
+            &self.harness.call(&batch_request(partition.0, partition.1, -1, batch)).unwrap(),
+        )
+        .unwrap();
         self.written
             .entry(partition)
             .or_default()
@@ -183,12 +184,12 @@ impl Maker {
 
     /// Enough aborts to fill a block of the index, some commits among them, and one that stays open.
     fn transact(&mut self) {
-        let (rig, mut offset) = (&mut self.rig, 0);
-        let mut writer = rig.init("writer").unwrap();
+        let (harness, mut offset) = (&mut self.harness, 0);
+        let mut writer = harness.init("writer").unwrap();
         for number in 0..=140 {
-            rig.write(&mut writer, ("atomic", 0, number), number, 0);
+            harness.write(&mut writer, ("atomic", 0, number), number, 0);
             if number < 140 {
-                rig.end(&mut writer, number % 10 == 0);
+                harness.end(&mut writer, number % 10 == 0);
                 self.written
                     .entry(("atomic", 0))
                     .or_default()
@@ -206,14 +207,14 @@ impl Maker {
         let request = OffsetCommitRequest::default()
             .with_group_id(GroupId(GROUP.into()))
             .with_topics(vec![topic]);
-        assert_eq!(self.rig.call(&request).unwrap().topics[0].partitions[0].error_code, 0);
+        assert_eq!(self.harness.call(&request).unwrap().topics[0].partitions[0].error_code, 0);
 
         let partitions =
             vec![DeleteRecordsPartition::default().with_partition_index(1).with_offset(2)];
         let topics = vec![
             DeleteRecordsTopic::default().with_name(name("plain")).with_partitions(partitions),
         ];
-        self.rig.call(&DeleteRecordsRequest::default().with_topics(topics));
+        self.harness.call(&DeleteRecordsRequest::default().with_topics(topics));
         self.written.get_mut(&("plain", 1)).unwrap().retain(|&offset, _| offset >= 2);
     }
 }
@@ -223,46 +224,49 @@ fn make() -> (Image, BTreeMap<Partition, Records>) {
     world.state().bucket.is_given = true;
     fill_store(&world).unwrap();
     add_user(&world);
-    let mut maker = Maker { rig: start(&world).unwrap(), written: BTreeMap::new(), number: 0 };
-    maker.rig.make_coordinators();
-    TOPICS
-        .into_iter()
-        .for_each(|(topic, count, settings)| maker.rig.create(topic, count, settings));
-    (0..4).for_each(|_| maker.write(("many", 0), [0; 4000]));
-    maker.transact();
+    let mut specimen_builder =
+        SpecimenBuilder { harness: start(&world).unwrap(), written: BTreeMap::new(), number: 0 };
+    specimen_builder.harness.make_coordinators();
+    TOPICS.into_iter().for_each(|(topic, count, settings)| {
+        specimen_builder.harness.create(topic, count, settings)
+    });
+    (0..4).for_each(|_| specimen_builder.write(("many", 0), [0; 4000]));
+    specimen_builder.transact();
     for round in 0..3 {
-        maker.written.remove(&("table", 0));
+        specimen_builder.written.remove(&("table", 0));
         for key in 0..45 {
-            maker.write(("plain", 0), [key, key + 100]);
+            specimen_builder.write(("plain", 0), [key, key + 100]);
             if key % 3 == 0 {
-                [("plain", 1), ("table", 0)].into_iter().for_each(|it| maker.write(it, [key]));
+                [("plain", 1), ("table", 0)]
+                    .into_iter()
+                    .for_each(|it| specimen_builder.write(it, [key]));
             }
             if key % 3 == 0 && round < 2 {
                 [("remote", 0), ("mirrored", 0)]
                     .into_iter()
-                    .for_each(|it| maker.write(it, key..key + 3));
+                    .for_each(|it| specimen_builder.write(it, key..key + 3));
             }
         }
-        maker.rig.wait(7);
+        specimen_builder.harness.wait(7);
     }
-    maker.commit_and_trim();
-    maker.rig.wait(60);
+    specimen_builder.commit_and_trim();
+    specimen_builder.harness.wait(60);
 
     // This file of the key index stays as it was written, since it cannot be compacted.
     world.state().disk.failing =
         Some(Box::new(|verb, path| verb == "create" && path.ends_with("compacted")));
-    maker.write(("plain", 0), 0..100);
-    maker.rig.wait(12);
-    maker.write(("plain", 1), [7]);
-    maker.write(("busy", 0), 0..400);
+    specimen_builder.write(("plain", 0), 0..100);
+    specimen_builder.harness.wait(12);
+    specimen_builder.write(("plain", 1), [7]);
+    specimen_builder.write(("busy", 0), 0..400);
     let has_scratch = |world: &World| {
         let disk = &world.state().disk;
         disk.files()
             .iter()
             .any(|it| it.extension().is_some_and(|it| it == "scratch") && disk.used_bytes(it) > 0)
     };
-    assert!(maker.rig.broker.run_until(|machine| has_scratch(&machine.world)));
+    assert!(specimen_builder.harness.broker.run_until(|machine| has_scratch(&machine.world)));
     world.crash(Crash::Kill);
     assert!(world.state().now - Moment::default() < LOADED_AT);
-    (Image::of(&world), maker.written)
+    (Image::of(&world), specimen_builder.written)
 }

@@ -43,13 +43,13 @@ fn put_back(image: &Image, backup: &Image, paths: &[PathBuf]) -> Image {
 fn assert_is_left_alone(image: &Image, topic: &str, file: &str) {
     let world = image.load(1);
     assert!(matches!(&findings(&world, Mode::Repair)[..], [it] if it.grade == Grade::BeyondRepair));
-    let mut rig = start(&world).unwrap();
-    let found = &rig.broker.findings[..];
+    let mut harness = start(&world).unwrap();
+    let found = &harness.broker.findings[..];
     assert!(
         matches!(found, [Finding::Unusable { path, cause: FormatError::Stale, .. }] if path.ends_with(file)),
         "{found:?}"
     );
-    rig.wait(120);
+    harness.wait(120);
     let after = Image::of(&world).files;
     assert!(image.find(topic, "").iter().all(|path| after.get(path) == image.files.get(path)));
 }
@@ -59,10 +59,10 @@ fn an_old_manifest_gives_way_to_its_later_copy() {
     let (backup, latest) = compacted_twice();
     let path = latest.logs_of(TOPIC)[0].join(MANIFEST_FILES[0]);
     let image = put_back(&latest, &backup, &[path]);
-    let mut rig = start(&image.load(1)).unwrap();
-    assert!(matches!(rig.broker.findings[..], [Finding::Restored { .. }]));
-    rig.wait(120);
-    assert_eq!(rig.consume(TOPIC, 0, &[].into()).records.len(), 60);
+    let mut harness = start(&image.load(1)).unwrap();
+    assert!(matches!(harness.broker.findings[..], [Finding::Restored { .. }]));
+    harness.wait(120);
+    assert_eq!(harness.consume(TOPIC, 0, &[].into()).records.len(), 60);
     assert!(matches!(&repair(&image.load(1))[..], [it] if it.grade == Grade::Rebuildable));
 }
 

@@ -13,7 +13,7 @@ use crate::check::Mode;
 use crate::io::sim::{Crash, World};
 use crate::shard::simulation::at_every_step;
 use crate::simulation::broker::{Broker, beside, restore, tiny_limits};
-use crate::simulation::transactions::Rig;
+use crate::simulation::transactions::Harness;
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 
@@ -25,9 +25,9 @@ fn describe(world: &World) -> String {
     text
 }
 
-fn count(rig: &mut Rig, topic: &str) -> usize {
-    let start = rig.client.fetch(&mut rig.broker, topic, 0, 0).unwrap();
-    if start.error == 0 { rig.consume(topic, 0, &[].into()).records.len() } else { 0 }
+fn count(harness: &mut Harness, topic: &str) -> usize {
+    let start = harness.client.fetch(&mut harness.broker, topic, 0, 0).unwrap();
+    if start.error == 0 { harness.consume(topic, 0, &[].into()).records.len() } else { 0 }
 }
 
 #[test]
@@ -51,8 +51,8 @@ fn power_cuts_throughout_the_first_start_lose_nothing() {
 fn old_batches_are_as_old_as_the_upgrade_whatever_their_timestamps() {
     let (world, topics) = (image(1).load(1), ["plain", "remote", "mirrored"]);
     world.state().clock_skew_ms = YEAR_MS;
-    let mut rig = start(&world).unwrap();
-    let counts = topics.map(|topic| count(&mut rig, topic));
+    let mut harness = start(&world).unwrap();
+    let counts = topics.map(|topic| count(&mut harness, topic));
     assert!(!counts.contains(&0));
     let retention = AlterableConfig::default()
         .with_name("retention.ms".into())
@@ -63,15 +63,15 @@ fn old_batches_are_as_old_as_the_upgrade_whatever_their_timestamps() {
             .with_resource_name(topic.into())
             .with_configs(vec![retention.clone()])
     };
-    rig.call(
+    harness.call(
         &IncrementalAlterConfigsRequest::default().with_resources(topics.map(resource).into()),
     );
-    rig.wait(40);
-    let mut rig = start(&world).unwrap();
-    rig.wait(35);
-    assert_eq!(topics.map(|topic| count(&mut rig, topic)), counts);
-    rig.wait(20);
-    assert_eq!(topics.map(|topic| count(&mut rig, topic)), [0; 3]);
+    harness.wait(40);
+    let mut harness = start(&world).unwrap();
+    harness.wait(35);
+    assert_eq!(topics.map(|topic| count(&mut harness, topic)), counts);
+    harness.wait(20);
+    assert_eq!(topics.map(|topic| count(&mut harness, topic)), [0; 3]);
     assert!(!world.state().bucket.objects.keys().any(|key| key.ends_with(".object")));
 }
 
@@ -79,13 +79,13 @@ fn old_batches_are_as_old_as_the_upgrade_whatever_their_timestamps() {
 fn old_and_new_objects_serve_one_partition_and_the_old_directory_is_then_refused() {
     let old = image(1);
     let world = old.load(1);
-    let mut rig = start(&world).unwrap();
-    let before = count(&mut rig, "remote");
+    let mut harness = start(&world).unwrap();
+    let before = count(&mut harness, "remote");
     for number in 0..3_u32 {
-        rig.client.produce(&mut rig.broker, "remote", &number.to_le_bytes()).unwrap();
+        harness.client.produce(&mut harness.broker, "remote", &number.to_le_bytes()).unwrap();
     }
-    rig.wait(30);
-    assert!(rig.broker.stop());
+    harness.wait(30);
+    assert!(harness.broker.stop());
     world.crash(Crash::Kill);
     assert_eq!(findings(&world, Mode::Check), []);
 

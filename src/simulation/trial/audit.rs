@@ -5,72 +5,74 @@ use std::time::Duration;
 
 use keelmq_history::{Event, Poll};
 
-use super::link::Link;
-use super::members::{GROUP, recall};
+use super::connection::Connection;
+use super::context::Partition;
+use super::members::{GROUP, fetch_committed};
 use super::producers::append;
 use super::readers::{EARLIEST, LATEST, look_up, poll, seek};
-use super::scene::Partition;
 use super::transactors::{IDS, Transactor};
 
 /// Longer than anything that the weather has put off.
 const SETTLING: Duration = Duration::from_secs(5);
 const LOOKUPS_PER_TOPIC: usize = 3;
 
-pub async fn write(mut link: Link) {
-    link.scene.sleep(SETTLING).await;
+pub async fn write(mut connection: Connection) {
+    connection.context.sleep(SETTLING).await;
     for id in IDS {
-        let mut transactor = Transactor::init(&mut link, id).await;
-        if let Err(code) = transactor.transact(&mut link, Some(true)).await {
-            link.scene.fail(format!("the last transaction of {id} got {code:?}"));
+        let mut transactor = Transactor::init(&mut connection, id).await;
+        if let Err(code) = transactor.transact(&mut connection, Some(true)).await {
+            connection.context.fail(format!("the last transaction of {id} got {code:?}"));
         }
     }
-    for partition in partitions(&link) {
-        append(&mut link, &partition).await;
+    for partition in partitions(&connection) {
+        append(&mut connection, &partition).await;
     }
 }
 
-pub async fn read(mut link: Link) {
-    let scene = Rc::clone(&link.scene);
-    scene.sleep(scene.pick(&[Duration::ZERO, SETTLING])).await;
-    for partition in partitions(&link) {
-        scan(&mut link, &partition).await;
+pub async fn read(mut connection: Connection) {
+    let context = Rc::clone(&connection.context);
+    context.sleep(context.pick(&[Duration::ZERO, SETTLING])).await;
+    for partition in partitions(&connection) {
+        scan(&mut connection, &partition).await;
         for group in IDS.into_iter().chain([GROUP]) {
-            recall(&mut link, group, &partition).await;
+            fetch_committed(&mut connection, group, &partition).await;
         }
     }
-    let topics = scene.topics.borrow().clone();
+    let topics = context.topics.borrow().clone();
     for topic in topics.iter().flat_map(|topic| [topic; LOOKUPS_PER_TOPIC]) {
-        let key = scene.within(0..scene.scenario.keys);
-        while look_up(&scene, &topic.topic, key).await.is_none() {
-            scene.sleep(SETTLING).await;
+        let key = context.within(0..context.scenario.keys);
+        while look_up(&context, &topic.topic, key).await.is_none() {
+            context.sleep(SETTLING).await;
         }
     }
-    for partition in partitions(&link) {
-        scan(&mut link, &partition).await;
+    for partition in partitions(&connection) {
+        scan(&mut connection, &partition).await;
     }
 }
 
-fn partitions(link: &Link) -> Vec<Partition> {
-    link.scene.topics.borrow().iter().flat_map(Partition::all_of).collect()
+fn partitions(connection: &Connection) -> Vec<Partition> {
+    connection.context.topics.borrow().iter().flat_map(Partition::all_of).collect()
 }
 
 /// It starts again if retention overtakes it.
-async fn scan(link: &mut Link, partition: &Partition) {
+async fn scan(connection: &mut Connection, partition: &Partition) {
     loop {
-        match try_scan(link, partition).await {
-            Some(scan) => return link.scene.note(Event::Scan(scan)),
-            None => link.scene.sleep(SETTLING).await,
+        match try_scan(connection, partition).await {
+            Some(scan) => return connection.context.note(Event::Scan(scan)),
+            None => connection.context.sleep(SETTLING).await,
         }
     }
 }
 
-async fn try_scan(link: &mut Link, partition: &Partition) -> Option<Poll> {
+async fn try_scan(connection: &mut Connection, partition: &Partition) -> Option<Poll> {
     let (start, end) =
-        (seek(link, partition, EARLIEST).await?, seek(link, partition, LATEST).await?);
-    let mut scan = poll(link, partition, start, true).await?.ok()?;
+        (seek(connection, partition, EARLIEST).await?, seek(connection, partition, LATEST).await?);
+    let mut scan = poll(connection, partition, start, true).await?.ok()?;
     while scan.next < end {
-        let more =
-            poll(link, partition, scan.next, true).await?.ok().filter(|it| it.next > it.from)?;
+        let more = poll(connection, partition, scan.next, true)
+            .await?
+            .ok()
+            .filter(|it| it.next > it.from)?;
         scan.records.extend(more.records);
         scan.next = more.next;
     }

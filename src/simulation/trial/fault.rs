@@ -1,6 +1,6 @@
 //! The kinds of fault that a trial can have.
 
-use crate::io::sim::Trouble;
+use crate::io::sim::IoFault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -8,7 +8,7 @@ pub enum Fault {
     Kill,
     /// SIGTERM, and then a power cut.
     Stop,
-    Disk(Trouble),
+    Disk(IoFault),
     FullDisk,
     UnreliableSyncfs,
     StalledDisk,
@@ -31,11 +31,11 @@ impl Fault {
         Self::PowerCut,
         Self::Kill,
         Self::Stop,
-        Self::Disk(Trouble::ReadError),
-        Self::Disk(Trouble::ShortWrite),
-        Self::Disk(Trouble::FailedSync),
-        Self::Disk(Trouble::NameError),
-        Self::Disk(Trouble::NoDescriptors),
+        Self::Disk(IoFault::ReadError),
+        Self::Disk(IoFault::ShortWrite),
+        Self::Disk(IoFault::FailedSync),
+        Self::Disk(IoFault::NameError),
+        Self::Disk(IoFault::NoDescriptors),
         Self::FullDisk,
         Self::UnreliableSyncfs,
         Self::StalledDisk,

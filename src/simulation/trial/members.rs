@@ -12,40 +12,40 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use keelmq_history::{Bookmark, Event};
 
-use super::link::{Link, outcome};
+use super::connection::{Connection, outcome};
+use super::context::Partition;
 use super::readers::advance;
-use super::scene::Partition;
 use crate::simulation::client::name;
 
 pub const GROUP: &str = "readers";
 
-pub async fn run(mut link: Link) {
-    let topic = Rc::clone(&link.scene.topics.borrow()[0]);
+pub async fn run(mut connection: Connection) {
+    let topic = Rc::clone(&connection.context.topics.borrow()[0]);
     let joining = ConsumerGroupHeartbeatRequest::default()
         .with_group_id(GroupId(GROUP.into()))
-        .with_member_id(link.scene.number().to_string().into())
+        .with_member_id(connection.context.number().to_string().into())
         .with_rebalance_timeout_ms(5_000)
         .with_subscribed_topic_names(Some(vec![name(&topic.topic)]))
         .with_topic_partitions(Some(Vec::new()));
     let mut beat = joining.clone();
-    while link.scene.goes_on().await {
-        if link.scene.one_in(40) {
-            link.call(&beat.with_member_epoch(-1)).await;
+    while connection.context.goes_on().await {
+        if connection.context.one_in(40) {
+            connection.call(&beat.with_member_epoch(-1)).await;
             beat = joining.clone();
         }
-        match link.insist(&beat, |it| it.error_code).await {
+        match connection.call_until_final(&beat, |it| it.error_code).await {
             Ok(response) => accept(response, &mut beat),
             Err(Code::FencedMemberEpoch | Code::UnknownMemberId) => beat = joining.clone(),
-            Err(code) => return link.scene.fail(format!("a heartbeat got {code:?}")),
+            Err(code) => return connection.context.fail(format!("a heartbeat got {code:?}")),
         }
         let owned = beat.topic_partitions.iter().flatten().flat_map(|it| it.partitions.clone());
         for index in Vec::from_iter(owned) {
             let partition = Partition { topic: Rc::clone(&topic), index };
-            let from = recall(&mut link, GROUP, &partition).await.max(0);
+            let from = fetch_committed(&mut connection, GROUP, &partition).await.max(0);
             if let Some(next) =
-                advance(&mut link, &partition, from, true).await.filter(|&it| it > from)
+                advance(&mut connection, &partition, from, true).await.filter(|&it| it > from)
             {
-                commit(&mut link, &beat, &partition, next).await;
+                commit(&mut connection, &beat, &partition, next).await;
             }
         }
     }
@@ -63,7 +63,7 @@ fn accept(response: ConsumerGroupHeartbeatResponse, beat: &mut ConsumerGroupHear
 }
 
 async fn commit(
-    link: &mut Link,
+    connection: &mut Connection,
     member: &ConsumerGroupHeartbeatRequest,
     at: &Partition,
     offset: i64,
@@ -79,26 +79,35 @@ async fn commit(
         .with_member_id(member.member_id.clone())
         .with_generation_id_or_member_epoch(member.member_epoch)
         .with_topics(vec![topic]);
-    let (id, place) = (link.scene.number(), Bookmark(GROUP.into(), at.name().into(), at.index));
-    link.scene.note(Event::Mark { id, place, offset, transaction: None });
-    match link.call(&request).await.and_then(|it| outcome(it.topics[0].partitions[0].error_code)) {
-        Some(Ok(())) => link.scene.note(Event::Marked { id }),
+    let (id, place) =
+        (connection.context.number(), Bookmark(GROUP.into(), at.name().into(), at.index));
+    connection.context.note(Event::Mark { id, place, offset, transaction: None });
+    match connection
+        .call(&request)
+        .await
+        .and_then(|it| outcome(it.topics[0].partitions[0].error_code))
+    {
+        Some(Ok(())) => connection.context.note(Event::Marked { id }),
         None | Some(Err(Code::StaleMemberEpoch | Code::UnknownMemberId)) => {}
-        Some(Err(code)) => link.surprise("OffsetCommit", at, code),
+        Some(Err(code)) => connection.note_unexpected("OffsetCommit", at, code),
     }
 }
 
-pub async fn recall(link: &mut Link, group: &'static str, at: &Partition) -> i64 {
+pub async fn fetch_committed(
+    connection: &mut Connection,
+    group: &'static str,
+    at: &Partition,
+) -> i64 {
     let topic = OffsetFetchRequestTopic::default()
         .with_name(name(at.name()))
         .with_partition_indexes(vec![at.index]);
     let request = OffsetFetchRequest::default()
         .with_group_id(GroupId(group.into()))
         .with_topics(Some(vec![topic]));
-    let since = link.scene.moment();
-    let response = link.insist(&request, |it| it.error_code).await.unwrap();
+    let since = connection.context.moment();
+    let response = connection.call_until_final(&request, |it| it.error_code).await.unwrap();
     let offset = response.topics[0].partitions[0].committed_offset;
     let place = Bookmark(group.into(), at.name().into(), at.index);
-    link.scene.note(Event::Recall { since, place, offset });
+    connection.context.note(Event::Recall { since, place, offset });
     offset
 }

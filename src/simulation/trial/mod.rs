@@ -5,8 +5,9 @@
 //! prints its history, its faults and the broker's log.
 
 mod audit;
+mod connection;
+mod context;
 mod fault;
-mod link;
 mod members;
 mod nemesis;
 mod operator;
@@ -16,7 +17,6 @@ mod records;
 mod rivals;
 mod run;
 mod scenario;
-mod scene;
 mod transactors;
 
 use std::collections::BTreeMap;
@@ -64,15 +64,15 @@ impl Tally {
     }
 
     fn count(&mut self, trial: &Trial) {
-        let world = trial.scene.world.state();
+        let world = trial.context.world.state();
         self.add("seeds", 1);
         self.add("crashes during recovery", trial.recovery_cuts);
         self.add("reads from the bucket", world.bucket.reads.len() as u64);
         trial.rivals.iter().for_each(|outcome| self.add(outcome, 1));
         trial.nemesis.begun.iter().for_each(|fault| self.add(format!("{fault:?}"), 1));
         world
-            .weather
-            .strikes
+            .faults
+            .injected
             .iter()
             .for_each(|(it, count)| self.add(format!("{it:?} struck"), *count));
         for (verb, path) in
@@ -92,7 +92,7 @@ impl Tally {
 }
 
 fn judge(trial: &Trial) -> Verdict {
-    check(&trial.scene.history.borrow())
+    check(&trial.context.history.borrow())
 }
 
 fn chosen_seeds() -> Range<u64> {
@@ -159,7 +159,7 @@ fn a_stall_ends_with_the_other_faults() {
 #[test]
 fn the_same_seed_gives_the_same_trial() {
     for seed in 0..8 {
-        let [first, second] = [(); 2].map(|()| Trial::run(seed).scene);
+        let [first, second] = [(); 2].map(|()| Trial::run(seed).context);
         assert!(first.history == second.history, "seed {seed}");
         assert!(
             first.world.state().disk.history == second.world.state().disk.history,

@@ -5,8 +5,8 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use super::context::TrialContext;
 use super::fault::Fault;
-use super::scene::Scene;
 use crate::base::time::Moment;
 use crate::io::sim::{Health, Syncfs};
 use crate::simulation::broker::Broker;
@@ -18,7 +18,7 @@ const MAX_SKEW_MS: i64 = 6 * 3_600_000;
 pub struct Nemesis {
     pub ticks: u64,
     next_tick: u64,
-    sequel: Option<Fault>,
+    next_fault: Option<Fault>,
     /// Each ends at a tick or a moment, whichever is first.
     lasting: Vec<(Fault, u64, Moment)>,
     pub begun: Vec<Fault>,
@@ -26,60 +26,63 @@ pub struct Nemesis {
 
 impl Nemesis {
     /// Returns a fault that has just begun. One that ends the broker is left to the caller.
-    pub fn tick(&mut self, scene: &Scene, broker: &mut Broker) -> Option<Fault> {
+    pub fn tick(&mut self, context: &TrialContext, broker: &mut Broker) -> Option<Fault> {
         self.ticks += 1;
-        let now = scene.now();
+        let now = context.now();
         let ended =
             self.lasting.extract_if(.., |&mut (_, tick, at)| tick <= self.ticks || at <= now);
-        ended.for_each(|(fault, ..)| end(fault, scene));
+        ended.for_each(|(fault, ..)| end(fault, context));
         if self.ticks < self.next_tick {
             return None;
         }
-        let fault = self.sequel.take().unwrap_or_else(|| scene.pick(&scene.scenario.faults));
-        let length = Duration::from_millis(1 << scene.within(3..16));
+        let fault =
+            self.next_fault.take().unwrap_or_else(|| context.pick(&context.scenario.faults));
+        let length = Duration::from_millis(1 << context.within(3..16));
         // A fault often brings the machine down with it, before anything has recovered.
-        self.sequel = scene.one_in(5).then(|| scene.pick(&[Fault::PowerCut, Fault::Kill]));
+        self.next_fault = context.one_in(5).then(|| context.pick(&[Fault::PowerCut, Fault::Kill]));
         let mean_ticks =
-            if self.sequel.is_some() { 100 } else { scene.scenario.ticks_between_faults };
-        self.next_tick = self.ticks + scene.within(0..2 * mean_ticks);
+            if self.next_fault.is_some() { 100 } else { context.scenario.ticks_between_faults };
+        self.next_tick = self.ticks + context.within(0..2 * mean_ticks);
         tracing::debug!("{fault:?} for up to {length:?}");
-        begin(fault, now + length, scene, broker);
-        self.lasting.push((fault, self.ticks + scene.within(10..1500), now + length));
+        begin(fault, now + length, context, broker);
+        self.lasting.push((fault, self.ticks + context.within(10..1500), now + length));
         self.begun.push(fault);
         Some(fault)
     }
 
-    pub fn relent(&mut self, scene: &Scene) {
-        self.lasting.drain(..).for_each(|(fault, ..)| end(fault, scene));
+    pub fn end_all_faults(&mut self, context: &TrialContext) {
+        self.lasting.drain(..).for_each(|(fault, ..)| end(fault, context));
     }
 }
 
-fn begin(fault: Fault, until: Moment, scene: &Scene, broker: &mut Broker) {
-    scene.peak_unix_ms.set(scene.peak_unix_ms.get().max(scene.world.unix_ms()));
-    let mut world = scene.world.state();
+fn begin(fault: Fault, until: Moment, context: &TrialContext, broker: &mut Broker) {
+    context.peak_unix_ms.set(context.peak_unix_ms.get().max(context.world.unix_ms()));
+    let mut world = context.world.state();
     match fault {
         Fault::PowerCut | Fault::Kill | Fault::Stop => {}
-        Fault::Disk(trouble) => world.weather.trouble = Some((trouble, scene.pick(&[1, 5, 40]))),
+        Fault::Disk(io_fault) => {
+            world.faults.io_fault = Some((io_fault, context.pick(&[1, 5, 40])))
+        }
         Fault::FullDisk => {
             let used_bytes = world.disk.used_bytes("/".as_ref());
-            world.disk.capacity_bytes = Some(used_bytes + scene.within(0..100_000) - 20_000);
-            world.disk.copies_on_write = scene.one_in(2);
+            world.disk.capacity_bytes = Some(used_bytes + context.within(0..100_000) - 20_000);
+            world.disk.copies_on_write = context.one_in(2);
         }
         Fault::UnreliableSyncfs => {
-            world.disk.syncfs = scene.pick(&[Syncfs::SyncsNothing, Syncfs::ReportsOthersErrors]);
+            world.disk.syncfs = context.pick(&[Syncfs::SyncsNothing, Syncfs::ReportsOthersErrors]);
         }
         Fault::StalledDisk => world.disk_is_busy = true,
         Fault::StalledFiles => {
             // The first driver was that of start-up.
-            world.weather.stalled_driver = Some(scene.within(1..=broker.asleep_until.len()));
+            world.faults.stalled_driver = Some(context.within(1..=broker.asleep_until.len()));
         }
-        Fault::Delays => world.weather.delay_odds = Some(scene.pick(&[4, 30])),
+        Fault::Delays => world.faults.delay_odds = Some(context.pick(&[4, 30])),
         Fault::StalledThread => {
-            let thread = scene.within(0..broker.asleep_until.len());
+            let thread = context.within(0..broker.asleep_until.len());
             broker.asleep_until[thread] = until;
         }
         Fault::StalledProcess => broker.asleep_until.fill(until),
-        Fault::DroppedConnections => world.network.break_some(&mut scene.random()),
+        Fault::DroppedConnections => world.network.break_some(&mut context.random()),
         Fault::BucketOutage => {
             let outages = [
                 Health::Failing(ErrorKind::TimedOut),
@@ -87,27 +90,27 @@ fn begin(fault: Fault, until: Moment, scene: &Scene, broker: &mut Broker) {
                 Health::Flaky(12),
                 Health::Silent,
             ];
-            world.bucket.health = scene.pick(&outages);
+            world.bucket.health = context.pick(&outages);
         }
         Fault::ClockJump => {
-            let jump_ms = scene.pick(&[-1, 1]) << scene.within(8..23);
+            let jump_ms = context.pick(&[-1, 1]) << context.within(8..23);
             world.clock_skew_ms = (world.clock_skew_ms + jump_ms).clamp(-MAX_SKEW_MS, MAX_SKEW_MS);
             drop(world);
-            scene.note_clock();
+            context.note_clock();
         }
-        Fault::Lull => scene.lull_until.set(until),
+        Fault::Lull => context.lull_until.set(until),
     }
 }
 
-fn end(fault: Fault, scene: &Scene) {
-    let mut world = scene.world.state();
+fn end(fault: Fault, context: &TrialContext) {
+    let mut world = context.world.state();
     match fault {
-        Fault::Disk(_) => world.weather.trouble = None,
+        Fault::Disk(_) => world.faults.io_fault = None,
         Fault::FullDisk => world.disk.capacity_bytes = None,
         Fault::UnreliableSyncfs => world.disk.syncfs = Syncfs::Works,
         Fault::StalledDisk => world.disk_is_busy = false,
-        Fault::StalledFiles => world.weather.stalled_driver = None,
-        Fault::Delays => world.weather.delay_odds = None,
+        Fault::StalledFiles => world.faults.stalled_driver = None,
+        Fault::Delays => world.faults.delay_odds = None,
         Fault::BucketOutage => world.bucket.health = Health::Good,
         _ => {}
     }

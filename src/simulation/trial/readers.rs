@@ -3,9 +3,9 @@
 use kafka_protocol::ResponseError as Code;
 use keelmq_history::{Event, Poll};
 
-use super::link::{Link, outcome};
+use super::connection::{Connection, outcome};
+use super::context::{Partition, TrialContext};
 use super::records::{consume, seen};
-use super::scene::{Partition, Scene};
 use crate::lookup::{Query, Target};
 use crate::simulation::client::{fetch_request, seek_request};
 
@@ -13,64 +13,71 @@ pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
 
 /// It follows a partition for a while, from its start or its end.
-pub async fn run(mut link: Link) {
-    while link.scene.goes_on().await {
-        let (partition, is_read_committed) = (link.scene.any_partition(), link.scene.one_in(2));
-        let which = link.scene.pick(&[EARLIEST, LATEST]);
-        let mut position = seek(&mut link, &partition, which).await;
+pub async fn run(mut connection: Connection) {
+    while connection.context.goes_on().await {
+        let (partition, is_read_committed) =
+            (connection.context.any_partition(), connection.context.one_in(2));
+        let which = connection.context.pick(&[EARLIEST, LATEST]);
+        let mut position = seek(&mut connection, &partition, which).await;
         while let Some(from) = position
-            && !link.scene.one_in(12)
-            && link.scene.goes_on().await
+            && !connection.context.one_in(12)
+            && connection.context.goes_on().await
         {
-            position = advance(&mut link, &partition, from, is_read_committed).await;
+            position = advance(&mut connection, &partition, from, is_read_committed).await;
         }
-        if link.scene.one_in(2) {
-            let key = link.scene.within(0..link.scene.scenario.keys);
-            look_up(&link.scene, partition.name(), key).await;
+        if connection.context.one_in(2) {
+            let key = connection.context.within(0..connection.context.scenario.keys);
+            look_up(&connection.context, partition.name(), key).await;
         }
     }
 }
 
 /// `None` if the topic is gone.
-pub async fn seek(link: &mut Link, partition: &Partition, which: i64) -> Option<i64> {
+pub async fn seek(connection: &mut Connection, partition: &Partition, which: i64) -> Option<i64> {
     let request = seek_request(partition.name(), partition.index, which);
-    let since = link.scene.moment();
-    let response = link.insist(&request, |it| it.topics[0].partitions[0].error_code).await;
+    let since = connection.context.moment();
     let response =
-        response.inspect_err(|code| link.surprise("ListOffsets", partition, code)).ok()?;
+        connection.call_until_final(&request, |it| it.topics[0].partitions[0].error_code).await;
+    let response = response
+        .inspect_err(|code| connection.note_unexpected("ListOffsets", partition, code))
+        .ok()?;
     let offset = response.topics[0].partitions[0].offset;
     if which == EARLIEST {
-        link.scene.note_start(since, partition, offset);
+        connection.context.note_start(since, partition, offset);
     }
     Some(offset)
 }
 
 /// Polls once, and returns where to go on; `None` if the topic is gone.
 pub async fn advance(
-    link: &mut Link,
+    connection: &mut Connection,
     partition: &Partition,
     from: i64,
     is_read_committed: bool,
 ) -> Option<i64> {
-    match poll(link, partition, from, is_read_committed).await {
+    match poll(connection, partition, from, is_read_committed).await {
         Some(Ok(poll)) => {
             let next = poll.next;
-            link.scene.note(Event::Poll(poll));
+            connection.context.note(Event::Poll(poll));
             Some(next)
         }
         Some(Err(Code::OffsetOutOfRange)) => {
-            let start = seek(link, partition, EARLIEST).await?;
+            let start = seek(connection, partition, EARLIEST).await?;
             if start <= from {
-                link.surprise("Fetch", partition, format!("no offset {from}, which it had given"));
+                connection.note_unexpected(
+                    "Fetch",
+                    partition,
+                    format!("no offset {from}, which it had given"),
+                );
             }
             Some(start)
         }
         Some(Err(code)) => {
-            link.surprise("Fetch", partition, code);
+            connection.note_unexpected("Fetch", partition, code);
             None
         }
         None => {
-            link.scene.back_off().await;
+            connection.context.back_off().await;
             Some(from)
         }
     }
@@ -78,20 +85,20 @@ pub async fn advance(
 
 /// `None` is worth a retry.
 pub async fn poll(
-    link: &mut Link,
+    connection: &mut Connection,
     partition: &Partition,
     from: i64,
     is_read_committed: bool,
 ) -> Option<Result<Poll, Code>> {
     let request = fetch_request(partition.name(), partition.index, from)
         .with_isolation_level(is_read_committed.into())
-        .with_max_bytes(link.scene.pick(&[1, 5_000, 1 << 20, 1 << 20]))
+        .with_max_bytes(connection.context.pick(&[1, 5_000, 1 << 20, 1 << 20]))
         .with_min_bytes(1)
-        .with_max_wait_ms(link.scene.pick(&[0, 500]));
-    let since = link.scene.moment();
-    let data = link.call(&request).await?.responses.remove(0).partitions.remove(0);
+        .with_max_wait_ms(connection.context.pick(&[0, 500]));
+    let since = connection.context.moment();
+    let data = connection.call(&request).await?.responses.remove(0).partitions.remove(0);
     Some(outcome(data.error_code)?.map(|()| {
-        link.scene.note_start(since, partition, data.log_start_offset);
+        connection.context.note_start(since, partition, data.log_start_offset);
         let (records, next) = consume(data, from);
         let (topic, partition) = (partition.name().into(), partition.index);
         Poll { since, topic, partition, is_read_committed, from, next, records }
@@ -99,17 +106,17 @@ pub async fn poll(
 }
 
 /// `None` if the broker could not give a complete answer.
-pub async fn look_up(scene: &Scene, topic: &str, key: u32) -> Option<()> {
-    let (since, mut found) = (scene.moment(), Vec::new());
+pub async fn look_up(context: &TrialContext, topic: &str, key: u32) -> Option<()> {
+    let (since, mut found) = (context.moment(), Vec::new());
     let mut query = Query {
         target: Target::Key(key.to_le_bytes().into()),
         unix_ms: i64::MIN..=i64::MAX,
         after: None,
-        max: scene.pick(&[7, 1000]),
+        max: context.pick(&[7, 1000]),
         is_uncommitted: false,
     };
     loop {
-        let admin = scene.admin.borrow().clone()?;
+        let admin = context.admin.borrow().clone()?;
         let page =
             admin.find(topic.into(), query.clone()).await.ok().filter(|it| it.errors.is_empty())?;
         found.extend(page.messages.iter().map(|(partition, it)| {
@@ -118,7 +125,7 @@ pub async fn look_up(scene: &Scene, topic: &str, key: u32) -> Option<()> {
         }));
         query.after = page.next;
         if query.after.is_none() {
-            scene.note(Event::Lookup { since, topic: topic.into(), key, found });
+            context.note(Event::Lookup { since, topic: topic.into(), key, found });
             return Some(());
         }
     }

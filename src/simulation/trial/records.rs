@@ -6,7 +6,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use keelmq_history::{Acks, Event, Record, Seen};
 
-use super::scene::{Partition, Scene};
+use super::context::{Partition, TrialContext};
 use crate::format::batch::{self, BatchBuilder, Codec, Header, RecordReader, Sequence};
 use crate::simulation::client::batch_request;
 
@@ -23,28 +23,29 @@ pub struct Batch {
 impl Batch {
     /// It moves the `sequence` on.
     pub fn new(
-        scene: &Scene,
+        context: &TrialContext,
         to: &Partition,
         acks: Acks,
         sequence: Option<&mut Sequence>,
         transaction: Option<u64>,
     ) -> Self {
-        let codec = if scene.one_in(12) { scene.pick(&Codec::ALL) } else { Codec::None };
+        let codec = if context.one_in(12) { context.pick(&Codec::ALL) } else { Codec::None };
         let mut builder = BatchBuilder::new(codec).transactional(transaction.is_some());
-        let is_bulk = scene.one_in(scene.scenario.bulk_odds);
-        let (most, max_bytes) = if is_bulk { (8, 4000) } else { (3, scene.pick(&[20, 400, 2000])) };
-        let ids = Vec::from_iter((0..scene.within(most / 2..=most)).map(|_| scene.number()));
-        let unix_ms = scene.world.unix_ms();
+        let is_bulk = context.one_in(context.scenario.bulk_odds);
+        let (most, max_bytes) =
+            if is_bulk { (8, 4000) } else { (3, context.pick(&[20, 400, 2000])) };
+        let ids = Vec::from_iter((0..context.within(most / 2..=most)).map(|_| context.number()));
+        let unix_ms = context.world.unix_ms();
         let wild_times = [-1, 0, unix_ms / 1000, unix_ms - 1_000_000_000, unix_ms * 1000, i64::MAX];
-        let timestamp = if scene.one_in(6) { scene.pick(&wild_times) } else { unix_ms };
+        let timestamp = if context.one_in(6) { context.pick(&wild_times) } else { unix_ms };
         for &id in &ids {
-            let key = scene.within(0..scene.scenario.keys);
-            let is_tombstone = to.topic.is_compacted && scene.one_in(8);
+            let key = context.within(0..context.scenario.keys);
+            let is_tombstone = to.topic.is_compacted && context.one_in(8);
             let value =
-                (!is_tombstone).then(|| id.to_le_bytes().repeat(scene.within(0..max_bytes / 8)));
+                (!is_tombstone).then(|| id.to_le_bytes().repeat(context.within(0..max_bytes / 8)));
             let name = Header { name: b"id", value: Some(&id.to_le_bytes()) };
             builder.push(timestamp, Some(&key.to_le_bytes()), value.as_deref(), &[name]);
-            scene.note(Event::Send(Record {
+            context.note(Event::Send(Record {
                 id,
                 topic: to.name().into(),
                 partition: to.index,
@@ -64,11 +65,11 @@ impl Batch {
         Self { request: batch_request(to.name(), to.index, acks, bytes), ids }
     }
 
-    pub fn note_ack(&self, scene: &Scene, base_offset: i64) {
+    pub fn note_ack(&self, context: &TrialContext, base_offset: i64) {
         self.ids
             .iter()
             .zip(base_offset..)
-            .for_each(|(&id, offset)| scene.note(Event::Ack { id, offset }));
+            .for_each(|(&id, offset)| context.note(Event::Ack { id, offset }));
     }
 }
 

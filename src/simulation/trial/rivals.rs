@@ -7,9 +7,9 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use keelmq_history::Seen;
 
+use super::context::{Partition, TrialContext};
 use super::readers::{EARLIEST, LATEST};
 use super::records::consume;
-use super::scene::{Partition, Scene};
 use crate::format::batch::{BatchBuilder, Codec};
 use crate::io::sim::{Crash, World};
 use crate::simulation::broker::{Broker, beside, restore, tiny_limits};
@@ -27,30 +27,30 @@ type Contents = BTreeMap<(String, i32), (i64, BTreeMap<i64, Seen>)>;
 
 /// Returns what has come of each rival, or what has gone wrong.
 pub fn run(
-    scene: &Scene,
+    context: &TrialContext,
     broker: &mut Broker,
     copies: Vec<World>,
 ) -> Result<Vec<&'static str>, String> {
-    let partitions = Vec::from_iter(scene.topics.borrow().iter().flat_map(Partition::all_of));
-    let outcomes = copies.into_iter().map(|copy| start_copy(scene, &copy, &partitions));
+    let partitions = Vec::from_iter(context.topics.borrow().iter().flat_map(Partition::all_of));
+    let outcomes = copies.into_iter().map(|copy| start_copy(context, &copy, &partitions));
     let mut outcomes = outcomes.collect::<Result<Vec<_>, _>>()?;
-    outcomes.extend(replace(scene, broker, &partitions)?);
+    outcomes.extend(replace(context, broker, &partitions)?);
     Ok(outcomes)
 }
 
 /// It is refused and changes nothing, unless it has every record that the bucket has.
 fn start_copy(
-    scene: &Scene,
+    context: &TrialContext,
     copy: &World,
     partitions: &[Partition],
 ) -> Result<&'static str, String> {
-    let now = scene.now();
-    let bucket = scene.world.state().bucket.clone();
+    let now = context.now();
+    let bucket = context.world.state().bucket.clone();
     copy.state().bucket = bucket.clone();
     copy.state().now = now;
     match start(copy) {
         Ok(mut broker) => {
-            if let Some(mut restored) = restored(&scene.world)? {
+            if let Some(mut restored) = restored(&context.world)? {
                 let uploaded = read(&mut restored, partitions)?;
                 assert!(broker.idle(SETTLING));
                 includes(&read(&mut broker, partitions)?, &uploaded)?;
@@ -70,15 +70,15 @@ fn start_copy(
 
 /// The successor gives no offset again, and loses nothing when the broker that it has replaced goes on.
 fn replace(
-    scene: &Scene,
+    context: &TrialContext,
     old: &mut Broker,
     partitions: &[Partition],
 ) -> Result<Option<&'static str>, String> {
     let last_offsets = write(old, partitions);
-    let requests = || scene.world.state().bucket.requests;
-    let (enough, until) = (requests() + scene.within(0..40), scene.now() + SETTLING);
-    assert!(old.run_until(|_| scene.now() >= until || requests() >= enough));
-    let Some(mut new) = restored(&scene.world)? else { return Ok(None) };
+    let requests = || context.world.state().bucket.requests;
+    let (enough, until) = (requests() + context.within(0..40), context.now() + SETTLING);
+    assert!(old.run_until(|_| context.now() >= until || requests() >= enough));
+    let Some(mut new) = restored(&context.world)? else { return Ok(None) };
     let first_offsets = write(&mut new, partitions);
     if first_offsets.iter().zip(&last_offsets).any(|(first, last)| first.is_some() && first <= last)
     {
@@ -87,12 +87,12 @@ fn replace(
     assert!(new.idle(SETTLING));
     let (before, world) = (read(&mut new, partitions)?, new.world.clone());
 
-    scene.world.state().bucket = world.state().bucket.clone();
+    context.world.state().bucket = world.state().bucket.clone();
     write(old, partitions);
     assert!(old.idle(SETTLING));
-    world.state().bucket = scene.world.state().bucket.clone();
+    world.state().bucket = context.world.state().bucket.clone();
     includes(&read(&mut start(&world)?, partitions)?, &before)?;
-    match start(&scene.world) {
+    match start(&context.world) {
         Err(refusal) if refusal.contains("has taken it over") => Ok(Some(REPLACED)),
         other => Err(format!("the broker that was replaced is not refused: {:?}", other.err())),
     }

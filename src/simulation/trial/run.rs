@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use keelmq_history::{Event, Loss};
 
+use super::connection::Connection;
+use super::context::TrialContext;
 use super::fault::Fault;
-use super::link::Link;
 use super::nemesis::Nemesis;
 use super::records::MAX_BATCH_BYTES;
 use super::scenario::MAX_SHARDS;
-use super::scene::Scene;
 use super::{audit, members, operator, producers, readers, rivals, transactors};
 use crate::base::budget::Usage;
-use crate::io::sim::{Crash, Health, Trouble};
+use crate::io::sim::{Crash, Health, IoFault};
 use crate::simulation::broker::{Broker, copy_of, tiny_limits};
 use crate::storage::recovery::{Finding, RecoveryError};
 
@@ -26,18 +26,18 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const MAX_TICKS: u64 = 200_000;
 const TICKS_BETWEEN_GAUGES: u64 = 20;
 
-type Actor = (&'static str, Pin<Box<dyn Future<Output = ()>>>);
+type ClientRoutine = (&'static str, Pin<Box<dyn Future<Output = ()>>>);
 
 /// A failure that has been noted, after which the trial cannot go on.
 struct Halt;
 
 pub struct Trial {
-    pub scene: Rc<Scene>,
+    pub context: Rc<TrialContext>,
     pub nemesis: Nemesis,
     broker: Option<Broker>,
-    actors: Vec<Actor>,
-    /// How often each trouble had struck when this broker was started.
-    strikes_before: BTreeMap<Trouble, u64>,
+    clients: Vec<ClientRoutine>,
+    /// How often each fault had been injected when this broker was started.
+    injected_before: BTreeMap<IoFault, u64>,
     is_stopping: bool,
     /// For each budget, the usage that went furthest.
     peaks: BTreeMap<&'static str, Usage>,
@@ -49,45 +49,49 @@ pub struct Trial {
 impl Trial {
     pub fn run(seed: u64) -> Self {
         let mut trial = Self {
-            scene: Rc::new(Scene::new(seed)),
+            context: Rc::new(TrialContext::new(seed)),
             nemesis: Nemesis::default(),
             broker: None,
-            actors: Vec::new(),
-            strikes_before: BTreeMap::new(),
+            clients: Vec::new(),
+            injected_before: BTreeMap::new(),
             is_stopping: false,
             peaks: BTreeMap::new(),
             recovery_cuts: 0,
             rivals: Vec::new(),
         };
-        _ = trial.play();
+        _ = trial.run_phases();
         for (what, Usage { used_bytes, limit_bytes }) in std::mem::take(&mut trial.peaks) {
             // Work is let in while its budget is not spent, so one item may lie beyond it.
             let (used, limit) = (used_bytes as u64, (limit_bytes + MAX_BATCH_BYTES) as u64);
-            trial.scene.note(Event::Usage { what: what.into(), used, limit });
+            trial.context.note(Event::Usage { what: what.into(), used, limit });
         }
         trial
     }
 
-    fn play(&mut self) -> Result<(), Halt> {
-        let scene = Rc::clone(&self.scene);
+    fn run_phases(&mut self) -> Result<(), Halt> {
+        let context = Rc::clone(&self.context);
         self.start()?;
-        self.cast("the set-up", 1, operator::prepare);
+        self.spawn_clients("the set-up", 1, operator::prepare);
         self.finish()?;
 
-        let scenario = &scene.scenario;
-        self.cast("a plain producer", scenario.producers / 2, producers::plain);
-        self.cast("an idempotent producer", scenario.producers.div_ceil(2), producers::idempotent);
-        self.cast("a transactor", scenario.transactors, transactors::run);
-        self.cast("a member", scenario.members, members::run);
-        self.cast("a reader", scenario.readers, readers::run);
-        self.cast("the operator", 1, operator::run);
-        let (copied_at, mut copies) = (scene.within(0..scenario.ticks), Vec::new());
+        let scenario = &context.scenario;
+        self.spawn_clients("a plain producer", scenario.producers / 2, producers::plain);
+        self.spawn_clients(
+            "an idempotent producer",
+            scenario.producers.div_ceil(2),
+            producers::idempotent,
+        );
+        self.spawn_clients("a transactor", scenario.transactors, transactors::run);
+        self.spawn_clients("a member", scenario.members, members::run);
+        self.spawn_clients("a reader", scenario.readers, readers::run);
+        self.spawn_clients("the operator", 1, operator::run);
+        let (copied_at, mut copies) = (context.within(0..scenario.ticks), Vec::new());
         while self.nemesis.ticks < scenario.ticks {
             if scenario.has_tier && self.nemesis.ticks == copied_at {
-                copies.push(copy_of(&scene.world));
+                copies.push(copy_of(&context.world));
             }
             self.tick()?;
-            match self.nemesis.tick(&scene, self.broker.as_mut().unwrap()) {
+            match self.nemesis.tick(&context, self.broker.as_mut().unwrap()) {
                 Some(Fault::PowerCut) => self.restart(Crash::PowerCut)?,
                 Some(Fault::Kill) => self.restart(Crash::Kill)?,
                 Some(Fault::Stop) => self.stop(),
@@ -95,49 +99,49 @@ impl Trial {
             }
         }
 
-        self.nemesis.relent(&scene);
-        self.broker.as_mut().unwrap().asleep_until.fill(scene.now());
-        scene.is_calm.set(true);
+        self.nemesis.end_all_faults(&context);
+        self.broker.as_mut().unwrap().asleep_until.fill(context.now());
+        context.is_calm.set(true);
         // An I/O error is the one fault that needs an operator.
-        if self.has_struck(|it| it != Trouble::NoDescriptors) {
+        if self.has_injected(|it| it != IoFault::NoDescriptors) {
             self.stop();
         }
-        scene.note(Event::Calm);
+        context.note(Event::Calm);
         self.finish()?;
-        self.cast("the last writer", 1, audit::write);
+        self.spawn_clients("the last writer", 1, audit::write);
         self.finish()?;
-        if scene.one_in(3) {
+        if context.one_in(3) {
             self.restart(Crash::PowerCut)?;
-            self.cast("the last writer", 1, audit::write);
+            self.spawn_clients("the last writer", 1, audit::write);
             self.finish()?;
         }
-        self.cast("the audit", 1, audit::read);
+        self.spawn_clients("the audit", 1, audit::read);
         self.finish()?;
         if scenario.has_tier {
-            copies.push(copy_of(&scene.world));
-            let outcomes = rivals::run(&scene, self.broker.as_mut().unwrap(), copies);
+            copies.push(copy_of(&context.world));
+            let outcomes = rivals::run(&context, self.broker.as_mut().unwrap(), copies);
             self.rivals = outcomes.or_else(|what| self.halt(what).map(|()| Vec::new()))?;
         }
         Ok(())
     }
 
-    fn cast<F: Future<Output = ()> + 'static>(
+    fn spawn_clients<F: Future<Output = ()> + 'static>(
         &mut self,
         role: &'static str,
         count: usize,
-        act: fn(Link) -> F,
+        act: fn(Connection) -> F,
     ) {
         for _ in 0..count {
-            self.actors.push((role, Box::pin(act(Link::new(&self.scene)))));
+            self.clients.push((role, Box::pin(act(Connection::new(&self.context)))));
         }
     }
 
     /// Runs until every client is done.
     fn finish(&mut self) -> Result<(), Halt> {
-        let (until, mut ticks) = (self.scene.now() + PATIENCE, 0..MAX_TICKS);
-        while !self.actors.is_empty() || self.is_stopping {
-            if self.scene.now() > until || ticks.next().is_none() {
-                let waiting = if self.is_stopping { "the stop" } else { self.actors[0].0 };
+        let (until, mut ticks) = (self.context.now() + PATIENCE, 0..MAX_TICKS);
+        while !self.clients.is_empty() || self.is_stopping {
+            if self.context.now() > until || ticks.next().is_none() {
+                let waiting = if self.is_stopping { "the stop" } else { self.clients[0].0 };
                 return self.halt(format!("{waiting} gets nowhere, although the faults are over"));
             }
             self.tick()?;
@@ -146,11 +150,12 @@ impl Trial {
     }
 
     fn tick(&mut self) -> Result<(), Halt> {
-        let mut context = Context::from_waker(Waker::noop());
-        self.actors.retain_mut(|(_, actor)| actor.as_mut().poll(&mut context).is_pending());
+        let mut poll_context = Context::from_waker(Waker::noop());
+        self.clients
+            .retain_mut(|(_, routine)| routine.as_mut().poll(&mut poll_context).is_pending());
         let broker = self.broker.as_mut().unwrap();
-        broker.advance(self.scene.alarm.take());
-        if self.nemesis.ticks.is_multiple_of(TICKS_BETWEEN_GAUGES) && !self.scene.is_calm.get() {
+        broker.advance(self.context.alarm.take());
+        if self.nemesis.ticks.is_multiple_of(TICKS_BETWEEN_GAUGES) && !self.context.is_calm.get() {
             let excess = |it: &Usage| it.used_bytes as i64 - it.limit_bytes as i64;
             for (what, usage) in broker.budgets().filter_map(hard_limit) {
                 let peak = self.peaks.entry(what).or_insert(usage);
@@ -173,81 +178,81 @@ impl Trial {
     fn end(&mut self, crash: Crash) {
         let is_clean = self.broker.take().is_some_and(|it| it.has_ended() && it.is_healthy());
         let has_failed =
-            self.has_struck(|it| matches!(it, Trouble::ShortWrite | Trouble::FailedSync));
+            self.has_injected(|it| matches!(it, IoFault::ShortWrite | IoFault::FailedSync));
         let loses = match crash {
             _ if is_clean => Loss::Nothing,
             Crash::Kill if !has_failed => Loss::Memory,
             _ => Loss::Unsynced,
         };
-        self.scene.world.crash(crash);
-        self.scene.life.update(|life| life + 1);
-        self.scene.note(Event::Crash { loses });
+        self.context.world.crash(crash);
+        self.context.broker_starts.update(|broker_starts| broker_starts + 1);
+        self.context.note(Event::Crash { loses });
         self.is_stopping = false;
     }
 
     /// Tries until the broker runs. Meanwhile the faults go on, and it may crash again.
     fn start(&mut self) -> Result<(), Halt> {
-        let scene = Rc::clone(&self.scene);
+        let context = Rc::clone(&self.context);
         let mut attempt = 0;
         loop {
             if attempt == 3 {
-                self.nemesis.relent(&scene);
+                self.nemesis.end_all_faults(&context);
             }
-            let mut world = scene.world.state();
-            self.strikes_before.clone_from(&world.weather.strikes);
+            let mut world = context.world.state();
+            self.injected_before.clone_from(&world.faults.injected);
             // Start-up waits for each operation, so nothing would end a stall.
-            (world.disk_is_busy, world.weather.stalled_driver) = (false, None);
+            (world.disk_is_busy, world.faults.stalled_driver) = (false, None);
             if world.bucket.health == Health::Silent {
                 world.bucket.health = Health::Flaky(1);
             }
-            if !scene.is_calm.get() && scene.one_in(3) {
-                world.stop_at = Some(world.disk_steps + scene.within(0..250));
+            if !context.is_calm.get() && context.one_in(3) {
+                world.stop_at = Some(world.disk_steps + context.within(0..250));
             }
             drop(world);
             let (shards, limits) =
-                (scene.within(1..=MAX_SHARDS), scene.scenario.limits(&mut scene.random()));
-            match Broker::start(&scene.world, shards, limits) {
-                _ if scene.world.has_stopped() => self.recovery_cuts += 1,
+                (context.within(1..=MAX_SHARDS), context.scenario.limits(&mut context.random()));
+            match Broker::start(&context.world, shards, limits) {
+                _ if context.world.has_stopped() => self.recovery_cuts += 1,
                 Ok(broker) => return self.adopt(broker),
                 Err(RecoveryError::Disk(error)) if error.cause.raw_os_error().is_some() => {}
                 Err(error) => return self.halt(format!("the broker does not start: {error}")),
             }
-            self.end(scene.pick(&[Crash::PowerCut, Crash::Kill]));
+            self.end(context.pick(&[Crash::PowerCut, Crash::Kill]));
             attempt += 1;
         }
     }
 
     fn adopt(&mut self, broker: Broker) -> Result<(), Halt> {
-        self.scene.world.state().stop_at = None;
+        self.context.world.state().stop_at = None;
         let mut is_whole = true;
         for finding in &broker.findings {
             match finding {
                 Finding::Unreachable(_) => {}
-                Finding::Restored { .. } if self.has_struck(|it| it == Trouble::ReadError) => {}
-                Finding::Unreadable { .. } if self.has_struck(|it| it == Trouble::ReadError) => {
+                Finding::Restored { .. } if self.has_injected(|it| it == IoFault::ReadError) => {}
+                Finding::Unreadable { .. } if self.has_injected(|it| it == IoFault::ReadError) => {
                     is_whole = false
                 }
                 _ => return self.halt(format!("the broker finds that {finding}")),
             }
         }
         if is_whole {
-            self.scene.note(Event::Up);
+            self.context.note(Event::Up);
         }
-        self.scene.admin.replace(Some(broker.admin.clone()));
+        self.context.admin.replace(Some(broker.admin.clone()));
         self.broker = Some(broker);
         Ok(())
     }
 
     /// Since this broker was started.
-    fn has_struck(&self, is_meant: impl Fn(Trouble) -> bool) -> bool {
-        let strikes = &self.scene.world.state().weather.strikes;
-        strikes
+    fn has_injected(&self, is_meant: impl Fn(IoFault) -> bool) -> bool {
+        let injected = &self.context.world.state().faults.injected;
+        injected
             .iter()
-            .any(|(it, count)| is_meant(*it) && self.strikes_before.get(it) != Some(count))
+            .any(|(it, count)| is_meant(*it) && self.injected_before.get(it) != Some(count))
     }
 
     fn halt(&self, what: String) -> Result<(), Halt> {
-        self.scene.fail(what);
+        self.context.fail(what);
         Err(Halt)
     }
 }

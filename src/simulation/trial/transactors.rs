@@ -9,10 +9,10 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 use kafka_protocol::messages::*;
 use keelmq_history::{Acks, Bookmark, Event};
 
-use super::link::Link;
+use super::connection::Connection;
+use super::context::Partition;
 use super::producers::deliver;
 use super::records::Batch;
-use super::scene::Partition;
 use crate::format::batch::Sequence;
 use crate::simulation::client::name;
 
@@ -24,17 +24,17 @@ pub struct Transactor {
     producer: (ProducerId, i16),
 }
 
-pub async fn run(mut link: Link) {
+pub async fn run(mut connection: Connection) {
     let mut current = None;
-    while link.scene.goes_on().await {
+    while connection.context.goes_on().await {
         let mut transactor = match current.take() {
             Some(transactor) => transactor,
             None => {
-                let id = link.scene.pick(&IDS);
-                Transactor::init(&mut link, id).await
+                let id = connection.context.pick(&IDS);
+                Transactor::init(&mut connection, id).await
             }
         };
-        let verdict = link.scene.pick(&[
+        let verdict = connection.context.pick(&[
             Some(true),
             Some(true),
             Some(true),
@@ -43,13 +43,13 @@ pub async fn run(mut link: Link) {
             Some(false),
             None,
         ]);
-        match transactor.transact(&mut link, verdict).await {
+        match transactor.transact(&mut connection, verdict).await {
             Ok(()) => current = verdict.and(Some(transactor)),
             // It has timed out, or another has its id.
             Err(Code::ProducerFenced | Code::InvalidProducerEpoch) => {}
             Err(Code::UnknownTopicOrPartition) => {}
             Err(code) => {
-                link.scene.fail(format!("a transaction of {} got {code:?}", transactor.id))
+                connection.context.fail(format!("a transaction of {} got {code:?}", transactor.id))
             }
         }
     }
@@ -57,34 +57,38 @@ pub async fn run(mut link: Link) {
 
 impl Transactor {
     /// This aborts what the id has open.
-    pub async fn init(link: &mut Link, id: &'static str) -> Self {
+    pub async fn init(connection: &mut Connection, id: &'static str) -> Self {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(TransactionalId(id.into())))
-            .with_transaction_timeout_ms(if link.scene.is_calm.get() {
+            .with_transaction_timeout_ms(if connection.context.is_calm.get() {
                 60_000
             } else {
-                link.scene.pick(&[500, 10_000, 600_000])
+                connection.context.pick(&[500, 10_000, 600_000])
             });
-        let response = link.insist(&request, |it| it.error_code).await.unwrap();
+        let response = connection.call_until_final(&request, |it| it.error_code).await.unwrap();
         Self { id, producer: (response.producer_id, response.producer_epoch) }
     }
 
     /// Without a verdict, it leaves the transaction open.
-    pub async fn transact(&mut self, link: &mut Link, commits: Option<bool>) -> Result<(), Code> {
-        let (transaction, mut sequences) = (link.scene.number(), BTreeMap::new());
+    pub async fn transact(
+        &mut self,
+        connection: &mut Connection,
+        commits: Option<bool>,
+    ) -> Result<(), Code> {
+        let (transaction, mut sequences) = (connection.context.number(), BTreeMap::new());
         let (ProducerId(producer_id), producer_epoch) = self.producer;
-        for _ in 0..link.scene.within(1..=4) {
-            let to = link.scene.any_partition();
+        for _ in 0..connection.context.within(1..=4) {
+            let to = connection.context.any_partition();
             let first = Sequence { producer_id, producer_epoch, base_sequence: 0 };
             let sequence = sequences.entry((to.name().to_string(), to.index)).or_insert(first);
             let mut batch =
-                Batch::new(&link.scene, &to, Acks::All, Some(sequence), Some(transaction));
+                Batch::new(&connection.context, &to, Acks::All, Some(sequence), Some(transaction));
             batch.request.transactional_id = Some(TransactionalId(self.id.into()));
-            deliver(link, [batch].into()).await?;
+            deliver(connection, [batch].into()).await?;
         }
-        if link.scene.one_in(2) {
-            let place = link.scene.any_partition();
-            self.stage(link, &place, transaction).await?;
+        if connection.context.one_in(2) {
+            let place = connection.context.any_partition();
+            self.stage(connection, &place, transaction).await?;
         }
         let Some(commits) = commits else { return Ok(()) };
         let request = EndTxnRequest::default()
@@ -93,25 +97,30 @@ impl Transactor {
             .with_producer_epoch(producer_epoch)
             .with_committed(commits);
         if commits {
-            link.scene.note(Event::Commit { transaction });
+            connection.context.note(Event::Commit { transaction });
         }
-        if !link.scene.is_calm.get() && link.scene.one_in(3) {
+        if !connection.context.is_calm.get() && connection.context.one_in(3) {
             // It goes down with the broker, and comes back as a new producer.
-            if link.call(&request).await.is_none() {
-                *self = Self::init(link, self.id).await;
+            if connection.call(&request).await.is_none() {
+                *self = Self::init(connection, self.id).await;
                 return Ok(());
             }
         }
-        let response = link.insist(&request, |it| it.error_code).await?;
+        let response = connection.call_until_final(&request, |it| it.error_code).await?;
         if commits {
-            link.scene.note(Event::Committed { transaction });
+            connection.context.note(Event::Committed { transaction });
         }
         self.producer = (response.producer_id, response.producer_epoch);
         Ok(())
     }
 
-    async fn stage(&self, link: &mut Link, at: &Partition, transaction: u64) -> Result<(), Code> {
-        let id = link.scene.number();
+    async fn stage(
+        &self,
+        connection: &mut Connection,
+        at: &Partition,
+        transaction: u64,
+    ) -> Result<(), Code> {
+        let id = connection.context.number();
         let partition = TxnOffsetCommitRequestPartition::default()
             .with_partition_index(at.index)
             .with_committed_offset(id as i64);
@@ -125,14 +134,14 @@ impl Transactor {
             .with_group_id(GroupId(self.id.into()))
             .with_topics(vec![topic]);
         let place = Bookmark(self.id.into(), at.name().into(), at.index);
-        link.scene.note(Event::Mark {
+        connection.context.note(Event::Mark {
             id,
             place,
             offset: id as i64,
             transaction: Some(transaction),
         });
-        link.insist(&request, |it| it.topics[0].partitions[0].error_code).await?;
-        link.scene.note(Event::Marked { id });
+        connection.call_until_final(&request, |it| it.topics[0].partitions[0].error_code).await?;
+        connection.context.note(Event::Marked { id });
         Ok(())
     }
 }

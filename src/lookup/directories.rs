@@ -12,7 +12,7 @@ use crate::io::{DirectBuffer, FileOp, PathOp};
 use crate::job::Files;
 use crate::storage::Failure;
 
-/// Makes a file count: the header is written only once all else is durable.
+/// Makes a file valid: the header is written only once all else is durable.
 pub async fn finish(files: &Files, file: LogFile, header: &[u8]) -> Result<(), Failure> {
     files.perform(file, FileOp::Sync).await?;
     files

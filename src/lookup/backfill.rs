@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::client::Line;
+use super::client::ShardClient;
 use crate::base::ids::Home;
 use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};
@@ -18,13 +18,13 @@ const STEP_BYTES: usize = 8 * MIB;
 const STEP_READS: usize = 64;
 
 #[derive(Default)]
-pub struct Mended {
+pub struct Backfilled {
     pub batches: Vec<Indexable>,
     /// What could not be read, and why.
     pub unreadable: Option<(Coverage, String)>,
 }
 
-pub struct Mend {
+pub struct Backfill {
     pub home: Home,
     pub summary: LogSummary,
     pub gaps: Coverage,
@@ -33,28 +33,28 @@ pub struct Mend {
     pub term_limit: usize,
 }
 
-impl Mend {
-    pub async fn step(self, line: &Line) -> Mended {
-        let (mut mended, mut skip) = (Mended::default(), 1);
+impl Backfill {
+    pub async fn step(self, client: &ShardClient) -> Backfilled {
+        let (mut backfilled, mut skip) = (Backfilled::default(), 1);
         let (mut bytes, mut terms, mut reads) = (0, 0, 0);
         for &(partition, Range { mut start, end }) in self.gaps.ranges() {
             while start < end {
                 if bytes >= STEP_BYTES || terms >= self.step_terms || reads >= STEP_READS {
-                    return mended;
+                    return backfilled;
                 }
                 reads += 1;
-                match self.read(line, partition, start..end).await {
+                match self.read(client, partition, start..end).await {
                     Ok(batch) => {
                         (start, skip) = (batch.covers.end, 1);
                         bytes += batch.bytes;
                         terms += batch.terms.as_ref().map_or(0, Vec::len);
-                        mended.batches.push(batch);
+                        backfilled.batches.push(batch);
                     }
                     // The partition's start has moved, and the gaps with it.
-                    Err(Failure::Log(LogError::OffsetOutOfRange)) => return mended,
+                    Err(Failure::Log(LogError::OffsetOutOfRange)) => return backfilled,
                     // The end of the damage is not known, so it looks ever further for it.
                     Err(failure) => {
-                        let (unreadable, _) = mended
+                        let (unreadable, _) = backfilled
                             .unreadable
                             .get_or_insert_with(|| (Coverage::default(), failure.to_string()));
                         let next = start + skip.min(end - start);
@@ -62,20 +62,20 @@ impl Mend {
                         (start, skip) = (next, skip.saturating_mul(2));
                     }
                 }
-                line.pause().await;
+                client.pause().await;
             }
         }
-        mended
+        backfilled
     }
 
     /// The terms of the first of `offsets`, as if they were one batch.
     async fn read(
         &self,
-        line: &Line,
+        client: &ShardClient,
         partition: u32,
         offsets: Range<Offset>,
     ) -> Result<Indexable, Failure> {
-        let bytes = line.read(self.home.route(partition), offsets.start, READ_BYTES).await?;
+        let bytes = client.read(self.home.route(partition), offsets.start, READ_BYTES).await?;
         let (mut validator, mut terms, mut rest) = (Validator::new(), Vec::new(), &bytes[..]);
         let mut next = if bytes.is_empty() { offsets.end } else { offsets.start };
         for batch in batch::batches(&bytes) {

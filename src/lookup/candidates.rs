@@ -1,11 +1,11 @@
-//! The newest candidates so far. One of these goes to every file and shard that a query visits.
+//! The newest candidates of a query so far. The query takes them to every file and shard that it visits.
 
 use std::collections::BTreeSet;
 
 use crate::format::keys::Hit;
 
 #[derive(Clone, Debug)]
-pub struct Best {
+pub struct Candidates {
     /// Candidates lie strictly between these.
     floor: Hit,
     pub ceiling: Hit,
@@ -13,7 +13,7 @@ pub struct Best {
     pub hits: BTreeSet<Hit>,
 }
 
-impl Best {
+impl Candidates {
     pub fn new(floor: Hit, ceiling: Hit, limit: usize) -> Self {
         Self { floor, ceiling, limit, hits: BTreeSet::new() }
     }

@@ -1,4 +1,4 @@
-//! What the parts of a check know of the log in hand.
+//! What the parts of a check know of the log that is being checked.
 
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
@@ -6,7 +6,7 @@ use crate::storage::LogSpec;
 use crate::storage::recovery::{Files, Source};
 
 /// A log as it is found.
-pub struct Subject<'a, 'io> {
+pub struct StoredLog<'a, 'io> {
     pub spec: &'a LogSpec,
     pub files: Files,
     pub source: Source<'a, 'io>,
@@ -15,5 +15,5 @@ pub struct Subject<'a, 'io> {
     /// How far a journal shows it to have been durable.
     pub journaled: LogPosition,
     /// Nothing says how the transactions that are open at its end have ended.
-    pub doubts_open: bool,
+    pub distrusts_open_transactions: bool,
 }

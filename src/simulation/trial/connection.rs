@@ -8,7 +8,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Request;
 
-use super::scene::{Partition, Scene};
+use super::context::{Partition, TrialContext};
 use crate::simulation::client::Client;
 
 /// What a broker in trouble may answer to anything.
@@ -21,8 +21,8 @@ const PASSING: [Code; 6] = [
     Code::ConcurrentTransactions,
 ];
 
-pub struct Link {
-    pub scene: Rc<Scene>,
+pub struct Connection {
+    pub context: Rc<TrialContext>,
     /// With the life of the broker that it leads to.
     open: Option<(u64, Client)>,
 }
@@ -35,26 +35,26 @@ pub fn outcome(code: i16) -> Option<Result<(), Code>> {
     }
 }
 
-impl Link {
-    pub fn new(scene: &Rc<Scene>) -> Self {
-        Self { scene: Rc::clone(scene), open: None }
+impl Connection {
+    pub fn new(context: &Rc<TrialContext>) -> Self {
+        Self { context: Rc::clone(context), open: None }
     }
 
     pub fn send(&mut self, request: &impl Request) {
-        let (life, world) = (self.scene.life.get(), &self.scene.world);
-        self.open.take_if(|(own, _)| *own != life);
-        self.open.get_or_insert_with(|| (life, Client::connect(world))).1.send(request);
+        let (broker_starts, world) = (self.context.broker_starts.get(), &self.context.world);
+        self.open.take_if(|(own, _)| *own != broker_starts);
+        self.open.get_or_insert_with(|| (broker_starts, Client::connect(world))).1.send(request);
     }
 
     /// `None` if the connection is lost or the client tires of it. The request may yet take effect.
     pub async fn reply<R: Request>(&mut self) -> Option<R::Response> {
-        let (scene, (life, client)) = (&self.scene, self.open.as_ref()?);
-        let is_stale = || scene.life.get() != *life;
-        let has_ended = || scene.world.state().network.has_ended(client.socket);
-        let is_hasty = !scene.is_calm.get() && scene.one_in(10);
+        let (context, (broker_starts, client)) = (&self.context, self.open.as_ref()?);
+        let is_stale = || context.broker_starts.get() != *broker_starts;
+        let has_ended = || context.world.state().network.has_ended(client.socket);
+        let is_hasty = !context.is_calm.get() && context.one_in(10);
         let patience =
-            Duration::from_millis(if is_hasty { 1 << scene.within(0..10) } else { 20_000 });
-        scene.wait(patience, || is_stale() || client.has_reply() || has_ended()).await;
+            Duration::from_millis(if is_hasty { 1 << context.within(0..10) } else { 20_000 });
+        context.wait(patience, || is_stale() || client.has_reply() || has_ended()).await;
         let reply = if is_stale() { None } else { client.take_reply::<R>() };
         if reply.is_none() {
             tracing::debug!("a client gives up on {}", type_name::<R>());
@@ -64,10 +64,12 @@ impl Link {
     }
 
     pub fn hang_up(&mut self) {
-        if let Some((_, client)) =
-            self.open.take().filter(|(life, _)| *life == self.scene.life.get())
+        if let Some((_, client)) = self
+            .open
+            .take()
+            .filter(|(broker_starts, _)| *broker_starts == self.context.broker_starts.get())
         {
-            self.scene.world.state().network.close(client.socket);
+            self.context.world.state().network.close(client.socket);
         }
     }
 
@@ -77,7 +79,7 @@ impl Link {
     }
 
     /// Asks until the answer is final. `code` finds the error in it.
-    pub async fn insist<R: Request>(
+    pub async fn call_until_final<R: Request>(
         &mut self,
         request: &R,
         code: impl Fn(&R::Response) -> i16,
@@ -88,15 +90,15 @@ impl Link {
             {
                 return outcome.map(|()| response);
             }
-            self.scene.back_off().await;
+            self.context.back_off().await;
         }
     }
 
     /// Notes an error that only the deletion of the partition's topic can explain.
-    pub fn surprise(&self, request: &str, partition: &Partition, code: impl Debug) {
-        if self.scene.exists(&partition.topic) {
+    pub fn note_unexpected(&self, request: &str, partition: &Partition, code: impl Debug) {
+        if self.context.exists(&partition.topic) {
             let Partition { topic, index } = partition;
-            self.scene.fail(format!("{request} for {}/{index} got {code:?}", topic.topic));
+            self.context.fail(format!("{request} for {}/{index} got {code:?}", topic.topic));
         }
     }
 }

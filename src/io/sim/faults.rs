@@ -1,4 +1,4 @@
-//! Faults that strike operations at random, for as long as a test lets them.
+//! Faults that are injected into operations at random, for as long as a test lets them.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,7 +11,7 @@ use super::Disk;
 use crate::io::{FileOp, Op, PathOp, SocketOp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trouble {
+pub enum IoFault {
     ReadError,
     /// Some of its blocks are written first.
     ShortWrite,
@@ -23,18 +23,18 @@ pub enum Trouble {
 }
 
 #[derive(Default)]
-pub struct Weather {
-    /// It strikes one in so many of the operations that it can.
-    pub trouble: Option<(Trouble, u32)>,
+pub struct Faults {
+    /// It fails one in so many of the operations that it can.
+    pub io_fault: Option<(IoFault, u32)>,
     /// One in so many operations is put off, for up to two seconds.
     pub delay_odds: Option<u32>,
     /// Its operations on files do not complete.
     pub stalled_driver: Option<usize>,
-    pub strikes: BTreeMap<Trouble, u64>,
+    pub injected: BTreeMap<IoFault, u64>,
 }
 
-impl Trouble {
-    fn can_strike(self, op: &Op) -> bool {
+impl IoFault {
+    fn applies_to(self, op: &Op) -> bool {
         match (self, op) {
             (Self::ReadError, Op::File(_, op)) => matches!(op, FileOp::Read(_)),
             (Self::ShortWrite, Op::File(_, op)) => {
@@ -63,23 +63,23 @@ impl Trouble {
     }
 }
 
-impl Weather {
+impl Faults {
     pub(super) fn delay(&self, random: &mut SmallRng) -> Option<Duration> {
         let is_hit = random.random_ratio(1, self.delay_odds?);
         is_hit.then(|| Duration::from_micros(1 << random.random_range(7..22)))
     }
 
     /// The error, if the operation is to fail. The disk then has what the failure leaves behind.
-    pub(super) fn strike(
+    pub(super) fn inject(
         &mut self,
         op: &Op,
         disk: &mut Disk,
         random: &mut SmallRng,
     ) -> Option<io::Error> {
-        let strikes =
-            |&(it, odds): &(Trouble, u32)| it.can_strike(op) && random.random_ratio(1, odds);
-        let (trouble, _) = self.trouble.filter(strikes)?;
-        *self.strikes.entry(trouble).or_default() += 1;
+        let injected =
+            |&(it, odds): &(IoFault, u32)| it.applies_to(op) && random.random_ratio(1, odds);
+        let (io_fault, _) = self.io_fault.filter(injected)?;
+        *self.injected.entry(io_fault).or_default() += 1;
         match op {
             Op::File(file, FileOp::Write { at, from }) => {
                 disk.interrupt_write(*file, *at, from, random)
@@ -87,7 +87,7 @@ impl Weather {
             Op::File(file, FileOp::Sync) => disk.fail_sync(*file, random),
             _ => {}
         }
-        let code = if trouble == Trouble::NoDescriptors { libc::EMFILE } else { libc::EIO };
+        let code = if io_fault == IoFault::NoDescriptors { libc::EMFILE } else { libc::EIO };
         Some(io::Error::from_raw_os_error(code))
     }
 }

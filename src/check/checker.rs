@@ -15,7 +15,7 @@ use crate::io::{Blocking, DiskError};
 use crate::storage::LogSpec;
 use crate::storage::recovery::{RecoveryError, Window, Witness};
 
-pub struct Inspector<'a, 'io> {
+pub struct Checker<'a, 'io> {
     pub io: &'a Blocking<'io>,
     pub layout: &'a Layout,
     pub repairs: bool,
@@ -30,7 +30,7 @@ pub struct Inspector<'a, 'io> {
     unreadable: RefCell<BTreeSet<PathBuf>>,
 }
 
-impl<'a, 'io> Inspector<'a, 'io> {
+impl<'a, 'io> Checker<'a, 'io> {
     pub fn new(
         io: &'a Blocking<'io>,
         layout: &'a Layout,
@@ -135,7 +135,7 @@ impl<'a, 'io> Inspector<'a, 'io> {
         names.iter().try_for_each(|name| self.replace(&directory.join(name), bytes))
     }
 
-    /// Reports and mends one of two copies that the other makes up for.
+    /// Reports and repairs one of two copies that the other makes up for.
     pub fn check_mirrored<T: MirroredValue>(
         &self,
         directory: &Path,
@@ -187,7 +187,7 @@ pub fn refuse_newer(path: &Path, cause: FormatError) -> Result<(), RecoveryError
     }
 }
 
-impl Witness for Inspector<'_, '_> {
+impl Witness for Checker<'_, '_> {
     fn on_read(&self, bytes: usize) {
         self.done_bytes.update(|done| (done + bytes as u64).min(self.limit_bytes.get()));
         self.observer.on_progress(self.done_bytes.get(), self.summary.borrow().bytes);

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
 use super::broker::{Broker, layout, new_world, tiny_limits};
 use super::client::{Client, STORAGE_ERROR, produce_request, produced, seek_request, start};
 use crate::base::limits::Limits;
-use crate::io::sim::{Crash, Syncfs, Trouble, World};
+use crate::io::sim::{Crash, IoFault, Syncfs, World};
 use crate::storage::recovery::Finding;
 
 fn records(world: &World) -> usize {
@@ -33,10 +33,10 @@ fn a_commit_waits_for_a_descriptor_and_its_new_file_still_gets_a_durable_name() 
         let (mut broker, client) =
             (Broker::start(&world, 1, tiny_limits()).unwrap(), Client::connect(&world));
         assert_eq!(client.create(&mut broker, "0", 1, &[]), Some(0));
-        world.state().weather.trouble = Some((Trouble::NoDescriptors, 2));
+        world.state().faults.io_fault = Some((IoFault::NoDescriptors, 2));
         client.send(&produce_request("0", 0, -1, &[vec![1; 20_000]], None));
         assert_eq!(produced(&client.reply::<ProduceRequest>(&mut broker).unwrap()), Ok(0));
-        world.state().weather.trouble = None;
+        world.state().faults.io_fault = None;
         world.crash(Crash::PowerCut);
         assert_eq!(records(&world), 1, "seed {seed}");
     }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::best::Best;
+use super::candidates::Candidates;
 use super::catalog::IndexFile;
 use crate::base::budget::Permit;
 use crate::base::ids::{LogFile, LogId, Serial, Shelf};
@@ -23,19 +23,19 @@ use crate::storage::Failure;
 
 /// A crash loses an unsealed file, so this is the most that one log has to read again.
 const MAX_LOG_BYTES: usize = 256 * MIB;
-/// Less than this of a log is read again so quickly that it needs no file.
-pub const WORTHY_BYTES: usize = MIB;
-pub const WORTHY_OFFSETS: u64 = if cfg!(test) { 64 } else { 1024 };
-/// It is sealed once it has been idle for the one, or open for the other.
+/// A shorter stretch of a log is read again so quickly that it needs no index file.
+pub const MIN_SEALED_BYTES: usize = MIB;
+pub const MIN_SEALED_OFFSETS: u64 = if cfg!(test) { 64 } else { 1024 };
+/// A file is sealed once it has been idle for `MAX_IDLE`, or open for `MAX_AGE`.
 pub const MAX_IDLE: Duration = Duration::from_secs(10);
 const MAX_AGE: Duration = Duration::from_secs(300);
 const MAX_ITEMS_PER_WRITE: usize = 256 * ITEMS_PER_BLOCK;
 
-pub struct Draft {
+pub struct UnsealedFile {
     pub serial: Serial,
     pub header: Header,
     pub pin: Arc<()>,
-    /// Of the batches that it covers.
+    /// The size of the batches that the file covers.
     pub log_bytes: usize,
     pub is_closed: bool,
     /// Set by the first write.
@@ -44,7 +44,7 @@ pub struct Draft {
     /// How many items are in the file. Those after them are in `items`.
     written: usize,
     items: Vec<Item>,
-    /// Of the items that are being written.
+    /// The links of the items that are being written.
     links: Vec<Link>,
     /// The greatest time of any item that has been linked.
     linked_ms: i64,
@@ -53,7 +53,7 @@ pub struct Draft {
     permit: Permit,
 }
 
-impl Draft {
+impl UnsealedFile {
     pub fn new(serial: Serial, first: &Indexable, permit: Permit, now: Moment) -> Self {
         Self {
             serial,
@@ -119,8 +119,8 @@ impl Draft {
     pub fn is_worth_sealing(&self) -> bool {
         self.shape.is_some()
             || self.items.len() >= ITEMS_PER_BLOCK
-            || self.log_bytes >= WORTHY_BYTES
-            || self.header.covers.offsets() >= WORTHY_OFFSETS
+            || self.log_bytes >= MIN_SEALED_BYTES
+            || self.header.covers.offsets() >= MIN_SEALED_OFFSETS
     }
 
     pub fn is_old(&self, now: Moment) -> bool {
@@ -138,7 +138,7 @@ impl Draft {
         log: LogId,
         hash: u64,
         needed: &Coverage,
-        best: &mut Best,
+        best: &mut Candidates,
     ) -> Option<(Arc<IndexFile>, Link)> {
         let matches = self.items.iter().rev().filter(|item| item.hash == hash).map(|item| item.hit);
         matches
@@ -252,7 +252,7 @@ impl Write {
             files.perform(self.file, FileOp::Write { at, from: vec![part.whole()] }).await?;
         }
         let Some(header) = self.header else { return Ok(false) };
-        super::shelves::finish(files, self.file, &header).await.map(|()| true)
+        super::directories::finish(files, self.file, &header).await.map(|()| true)
     }
 
     fn add<T>(

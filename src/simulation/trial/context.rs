@@ -21,14 +21,14 @@ use crate::http::AdminChannel;
 use crate::io::sim::World;
 use crate::shard::simulation::new_world;
 
-pub struct Scene {
+pub struct TrialContext {
     pub world: World,
     pub scenario: Scenario,
     pub history: RefCell<Vec<Event>>,
     /// Those that exist, and that nobody has begun to delete.
     pub topics: RefCell<Vec<Rc<Topic>>>,
     /// How often the broker has ended. No connection outlives that.
-    pub life: Cell<u64>,
+    pub broker_starts: Cell<u64>,
     pub admin: RefCell<Option<AdminChannel>>,
     /// Clients start nothing before this, and nothing at all once it is calm.
     pub lull_until: Cell<Moment>,
@@ -57,7 +57,7 @@ impl Partition {
     }
 }
 
-impl Scene {
+impl TrialContext {
     pub fn new(seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let (world, scenario) = (new_world(random.random()), Scenario::new(&mut random));
@@ -67,7 +67,7 @@ impl Scene {
             scenario,
             history: RefCell::default(),
             topics: RefCell::default(),
-            life: Cell::default(),
+            broker_starts: Cell::default(),
             admin: RefCell::default(),
             lull_until: Cell::default(),
             is_calm: Cell::default(),
