@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Origin, PageId};
+use super::page::{Origin, PageId};
 use crate::base::ids::{LogFile, LogId};
 use crate::base::position::LogPosition;
 

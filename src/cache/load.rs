@@ -151,7 +151,7 @@ impl Loader {
             if pages.len() >= PAGES_PER_DISK_READ {
                 cache.expect_bulk();
             }
-            cache.away += usize::from(pages[0].file.file.is_remote()) * pages.len();
+            cache.remote_loads += usize::from(pages[0].file.file.is_remote()) * pages.len();
             let into = pages.iter().map(|_| cache.take()).collect();
             read(pages[0].file, ReadAt { at, bytes, into });
         }
@@ -166,7 +166,7 @@ impl Loader {
         cache: &mut Cache,
         mut wake: impl FnMut(usize, Result<(), PageId>),
     ) {
-        cache.away -= usize::from(first.file.file.is_remote()) * buffers.len();
+        cache.remote_loads -= usize::from(first.file.file.is_remote()) * buffers.len();
         for (number, buffer) in (first.number..).zip(buffers) {
             let page = PageId { number, ..first };
             let load = self.loads.remove(&page).expect("the page was requested");

@@ -9,6 +9,7 @@
 mod ahead;
 mod eviction;
 mod load;
+mod page;
 
 use std::collections::VecDeque;
 
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::ahead::ReadAhead;
 use self::eviction::Eviction;
 pub use self::load::{Loader, Want};
+pub use self::page::{Origin, PageId};
 use crate::base::budget::Usage;
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::PAGE_BYTES;
@@ -24,30 +26,6 @@ use crate::base::position::LogPosition;
 use crate::io::{DirectBuffer, Region, Slice};
 
 const MANY_TAKEN: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PageId {
-    pub file: FileId,
-    pub number: u64,
-}
-
-impl PageId {
-    /// The page that holds byte `at` of `file`.
-    pub fn holding(file: FileId, at: u64) -> Self {
-        Self { file, number: at / PAGE_BYTES as u64 }
-    }
-
-    pub fn at(self) -> u64 {
-        self.number * PAGE_BYTES as u64
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Written,
-    /// Its checksums have to be verified.
-    Loaded,
-}
 
 struct Page {
     id: PageId,
@@ -73,7 +51,7 @@ pub struct Cache {
     draining: VecDeque<DirectBuffer>,
     taken: usize,
     /// Those of the taken pages that wait for the bucket, which must not hold up anything local.
-    away: usize,
+    remote_loads: usize,
     pages: slab::Slab<Page>,
     slots: FxHashMap<PageId, usize>,
     /// The slot that was read last.
@@ -93,7 +71,7 @@ impl Cache {
             free: Vec::new(),
             draining: VecDeque::new(),
             taken: 0,
-            away: 0,
+            remote_loads: 0,
             pages: slab::Slab::new(),
             slots: FxHashMap::default(),
             last_slot: 0,
@@ -134,7 +112,7 @@ impl Cache {
     }
 
     pub fn taken_bytes(&self) -> usize {
-        (self.taken - self.away) * PAGE_BYTES
+        (self.taken - self.remote_loads) * PAGE_BYTES
     }
 
     /// An empty page, to be handed back through [`Self::insert`] or [`Self::give_back`].

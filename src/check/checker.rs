@@ -13,7 +13,7 @@ use crate::format::metadata::Damage;
 use crate::format::mirrored::{MISSING, Mirrored, MirroredValue, Names};
 use crate::io::{Blocking, DiskError};
 use crate::storage::LogSpec;
-use crate::storage::recovery::{RecoveryError, Window, Witness};
+use crate::storage::recovery::{ReadObserver, RecoveryError, Window};
 
 pub struct Checker<'a, 'io> {
     pub io: &'a Blocking<'io>,
@@ -187,7 +187,7 @@ pub fn refuse_newer(path: &Path, cause: FormatError) -> Result<(), RecoveryError
     }
 }
 
-impl Witness for Checker<'_, '_> {
+impl ReadObserver for Checker<'_, '_> {
     fn on_read(&self, bytes: usize) {
         self.done_bytes.update(|done| (done + bytes as u64).min(self.limit_bytes.get()));
         self.observer.on_progress(self.done_bytes.get(), self.summary.borrow().bytes);

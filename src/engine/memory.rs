@@ -56,7 +56,7 @@ pub struct Memory {
     newest_loaded_unix_ms: i64,
     /// Until then, a producer may retry a batch that was refused without a placeholder.
     refusals_matter_until: Moment,
-    complaints: Throttle,
+    warnings: Throttle,
     /// Logs that are being written back in order to be parked.
     evicting: Vec<LogId>,
 }
@@ -79,7 +79,7 @@ impl Memory {
             start_matters_until: now + RETRY_WINDOW,
             newest_loaded_unix_ms: 0,
             refusals_matter_until: Moment::default(),
-            complaints: Throttle::default(),
+            warnings: Throttle::default(),
             evicting: Vec::new(),
         }
     }
@@ -119,7 +119,7 @@ impl Memory {
             return Ok(());
         }
         self.refusals_matter_until = now + RETRY_WINDOW;
-        if self.complaints.lets_through(now) {
+        if self.warnings.lets_through(now) {
             tracing::warn!("{}", LogError::TooManyProducers);
         }
         Err(LogError::TooManyProducers)

@@ -15,7 +15,7 @@ use crate::format::manifest::{Manifest, Partition};
 use crate::format::pack::Provenance;
 use crate::io::ReadAt;
 use crate::partition::LogError;
-use crate::storage::{Cursor, Failure, Fates, Interrupt, Pieces, View};
+use crate::storage::{AbortLookup, Cursor, Failure, FrameParts, Interrupt, View};
 
 /// It holds the pages of any one binary search, and those read ahead.
 const CACHE_BYTES: usize = MIB;
@@ -30,7 +30,7 @@ pub struct Reader<'a> {
     loader: Loader,
     largest_frame_bytes: usize,
     /// With the slot that they are of.
-    fates: (usize, Fates),
+    aborts: (usize, AbortLookup),
 }
 
 impl<'a> Reader<'a> {
@@ -43,7 +43,7 @@ impl<'a> Reader<'a> {
             cache,
             loader,
             largest_frame_bytes: 0,
-            fates: Default::default(),
+            aborts: Default::default(),
         }
     }
 
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
     /// The first batch in `segment` or a later one.
     pub async fn first_from_segment(&mut self, segment: u32) -> Result<Cursor, Failure> {
         self.look(|view| {
-            view.search(view.start_of(view.last_stretch()), |it| it.position.segment() < segment)
+            view.search(view.start_of(view.last_section()), |it| it.position.segment() < segment)
         })
         .await
     }
@@ -144,20 +144,20 @@ impl<'a> Reader<'a> {
             self.largest_frame_bytes = extent.frame_bytes().next_multiple_of(PAGE_BYTES);
             self.cache.set_ceiling(CACHE_BYTES + self.largest_frame_bytes);
         }
-        let mut pieces = Pieces::default();
+        let mut parts = FrameParts::default();
         self.look_ahead(|view, loader| {
-            view.gather(extent, &mut pieces).inspect_err(|_| {
+            view.gather(extent, &mut parts).inspect_err(|_| {
                 view.prefetch(extent.cursor, extent.cursor.batch, AHEAD_BYTES, loader);
             })
         })
         .await?;
-        let mut fates =
-            Some(take(&mut self.fates)).filter(|it| it.0 == self.slot).unwrap_or_default().1;
-        let aborted = self.look(|view| fates.of(view, extent, &pieces)).await?;
-        self.fates = (self.slot, fates);
+        let mut aborts =
+            Some(take(&mut self.aborts)).filter(|it| it.0 == self.slot).unwrap_or_default().1;
+        let aborted = self.look(|view| aborts.of(view, extent, &parts)).await?;
+        self.aborts = (self.slot, aborts);
         batch.clear();
         batch.reserve_exact(extent.batch_bytes);
-        pieces.drain_batch().for_each(|piece| batch.extend_from_slice(&piece));
+        parts.drain_batch().for_each(|part| batch.extend_from_slice(&part));
         *next = extent.cursor.next();
         let (arrival, aborted) = (extent.entry.time.arrival(), aborted.map(|(_, first)| first));
         Ok(Some(Provenance { arrival, aborted }))

@@ -47,7 +47,7 @@ pub async fn propose(
         reader.slot = slot;
         let ages = Ages::new(manifest, snapshot.unix_ms);
         let young = reader.look(|view| {
-            let first = view.start_of(view.last_stretch());
+            let first = view.start_of(view.last_section());
             let young = view.search(first, |it| {
                 ages.has_reached(it, compaction.min_lag_ms) || ages.is_misdated(it)
             })?;
@@ -247,7 +247,7 @@ impl<'a> Compactor<'a> {
         while let Some(cursor) = self.reader.look(|view| Ok(view.onward(next))).await? {
             let next_dead = dead.peek().map_or(i64::MAX, |[row]| (row >> 1) as i64);
             // A pack that loses nothing and is at least half full stays as it is.
-            if let Some(&pack) = packs.get(cursor.stretch)
+            if let Some(&pack) = packs.get(cursor.section)
                 && cursor.batch == 0
                 && next_dead >= pack.totals.next_offset.0
                 && self.packer.is_full(2 * pack.totals.batches, 2 * pack.totals.bytes)

@@ -27,7 +27,7 @@ pub async fn propose(
     for (slot, &first) in firsts.iter().enumerate() {
         reader.slot = slot;
         let last_dead = reader.look(|view| {
-            let has_dead = first > view.start_of(view.last_stretch());
+            let has_dead = first > view.start_of(view.last_section());
             has_dead.then(|| view.entry(first.at(first.batch - 1))).transpose()
         });
         let last_dead = last_dead.await?;

@@ -26,7 +26,7 @@ pub struct RetentionReport {
     /// When something that is there now expires.
     pub expires_unix_ms: Option<i64>,
     /// When an uploaded segment may have to leave the disk, or a transaction may have ended.
-    pub look_unix_ms: Option<i64>,
+    pub recheck_unix_ms: Option<i64>,
     pub proposal: Option<Rewrite>,
 }
 
@@ -68,18 +68,18 @@ pub async fn run(
         }
         firsts.push(reader.look(|view| Ok(view.onward(first).unwrap_or(view.end()))).await?);
     }
-    let (mut proposal, mut look_unix_ms) = (None, None);
+    let (mut proposal, mut recheck_unix_ms) = (None, None);
     if pass.may_drop {
         let mut local_segment = 0;
         if let Some(tiering) = lifecycle.tiering {
-            let next_look;
-            (local_segment, next_look) = upload::first_local(files, snapshot, tiering).await;
-            look_unix_ms = next_look;
+            let recheck;
+            (local_segment, recheck) = upload::first_local(files, snapshot, tiering).await;
+            recheck_unix_ms = recheck;
         }
         drop_dead_files(reader, &mut manifest, &firsts, local_segment).await?;
         let stable_segment = reader.stable_segment().await?;
         if stable_segment < snapshot.settled_segment {
-            look_unix_ms = Some(snapshot.unix_ms);
+            recheck_unix_ms = Some(snapshot.unix_ms);
         }
         proposal = match lifecycle.compaction {
             Some(compaction) => {
@@ -107,7 +107,7 @@ pub async fn run(
     Ok(RetentionReport {
         manifest,
         expires_unix_ms: expiries.into_iter().min(),
-        look_unix_ms,
+        recheck_unix_ms,
         proposal,
     })
 }
@@ -116,7 +116,7 @@ pub async fn run(
 fn pass_excess(view: &mut View, mut cursor: Cursor, limit_bytes: u64) -> Result<Cursor, Interrupt> {
     let mut excess_bytes = view.bytes_from(cursor)?.saturating_sub(limit_bytes);
     while let Some(next) = view.onward(cursor).filter(|_| excess_bytes > 0) {
-        let (passed_bytes, end) = (view.before(next)?.0, view.bounds(next.stretch).end);
+        let (passed_bytes, end) = (view.before(next)?.0, view.bounds(next.section).end);
         let Some(rest) = excess_bytes.checked_sub(end.bytes.saturating_sub(passed_bytes)) else {
             return view.search(next, |entry| entry.total_bytes <= passed_bytes + excess_bytes);
         };
@@ -137,14 +137,14 @@ async fn drop_dead_files(
     for (slot, &first) in firsts.iter().enumerate() {
         reader.slot = slot;
         let needed = reader.look(|view| {
-            let cursor = view.onward(first.max(view.start_of(view.last_stretch())));
+            let cursor = view.onward(first.max(view.start_of(view.last_section())));
             cursor.map(|cursor| view.entry(cursor)).transpose()
         });
         if let Some(entry) = needed.await? {
             first_segment = first_segment.min(entry.position.segment());
         }
         if let Some(partition) = manifest.partitions.get_mut(slot) {
-            partition.packs.drain(..first.stretch);
+            partition.packs.drain(..first.section);
             partition.copies.retain(|copy| copy.totals.next_offset > partition.start);
             partition.horizons.retain(|horizon| horizon.before > partition.start);
         }

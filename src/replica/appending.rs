@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Replica;
 use super::commit::Uncommitted;
+use super::pending::PendingAppend;
 use super::request::{Answer, Answers, Append, Appended, Durability};
-use super::waiting::PendingAppend;
 use crate::base::ids::Ticket;
 use crate::base::position::Offset;
 use crate::base::time::{Moment, Now};

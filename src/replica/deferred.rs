@@ -6,16 +6,9 @@
 use std::collections::VecDeque;
 
 use super::Replica;
+use super::pending::Deferred;
 use super::request::{Question, Request, Seek};
 use crate::base::ids::Ticket;
-use crate::base::position::LogPosition;
-
-pub struct Deferred {
-    pub ticket: Ticket,
-    pub partition: u32,
-    pub request: Request,
-    until: LogPosition,
-}
 
 impl Request {
     /// Whether the answer depends on where the partition ends. A fetch decides for itself when to wait.

@@ -22,6 +22,7 @@ mod feed;
 mod footprint;
 mod indexing;
 mod memory;
+mod pending;
 mod reading;
 mod request;
 mod typed;
@@ -32,17 +33,16 @@ use std::mem::take;
 
 pub use self::checkpoint::{Depth, PendingCheckpoint};
 use self::commit::Commit;
-pub use self::deferred::Deferred;
 use self::feed::Feed;
 pub use self::feed::{Indexable, LogSummary, News};
 pub use self::footprint::Budgets;
 use self::footprint::Footprint;
+pub use self::pending::{Deferred, PendingAppend};
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
     Question, Records, Request, RetainSet, Seek,
 };
 pub use self::typed::{ActiveProducer, Found};
-pub use self::waiting::PendingAppend;
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::position::LogPosition;
 use crate::base::time::Moment;

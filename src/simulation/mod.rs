@@ -23,4 +23,5 @@ mod topics;
 mod transactions;
 mod transient_errors;
 mod trial;
+mod waiting;
 mod workload;

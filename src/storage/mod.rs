@@ -35,4 +35,4 @@ pub use self::obsolete::obsolete;
 pub use self::open::OpenLog;
 pub use self::space::Room;
 pub use self::spec::{Compaction, Lifecycle, LogSpec, Tiering};
-pub use self::view::{Cursor, Extent, Fates, Interrupt, Pieces, View};
+pub use self::view::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, View};

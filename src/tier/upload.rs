@@ -21,7 +21,7 @@ use crate::storage::{Cursor, Failure, Tiering};
 
 const FOOTER_BUFFER_BYTES: usize = if cfg!(test) { BLOCK_BYTES } else { 256 * KIB };
 /// How often a log whose uploads are still local looks whether the disk has become full.
-const LOOK_EVERY_MS: i64 = 60_000;
+const RECHECK_MS: i64 = 60_000;
 
 pub fn is_due(manifest: &Manifest, stable_segment: u32) -> bool {
     let has_local_packs = manifest.packs().any(|pack| pack.remote.is_none());
@@ -46,7 +46,7 @@ pub async fn first_local(
     for (segment, upload) in (manifest.first_segment..).zip(&manifest.uploads) {
         let leaves_unix_ms = upload.unix_ms.saturating_add(tiering.local_ms.unwrap_or(i64::MAX));
         if leaves_unix_ms > *unix_ms && limit_bytes.is_none_or(|limit| local_bytes <= limit) {
-            return (segment, Some(leaves_unix_ms.min(unix_ms + LOOK_EVERY_MS)));
+            return (segment, Some(leaves_unix_ms.min(unix_ms + RECHECK_MS)));
         }
         local_bytes = local_bytes.saturating_sub(upload.bytes);
     }
@@ -60,12 +60,12 @@ pub async fn run(files: &Files, snapshot: &Snapshot, window: usize) -> Result<Ma
     let mut writer = Writer::new(files, draft.next_pack, window);
     let (mut room_bytes, mut local) = (snapshot.spec.segment_bytes, Vec::new());
     for slot in snapshot.slots() {
-        for (stretch, pack) in draft.partition(slot).packs.iter().enumerate() {
+        for (section, pack) in draft.partition(slot).packs.iter().enumerate() {
             if pack.remote.is_none() && (local.is_empty() || pack.totals.bytes <= room_bytes) {
                 room_bytes = room_bytes.saturating_sub(pack.totals.bytes);
                 local.push((
                     slot,
-                    Cursor { stretch, batch: 0 }..Cursor { stretch, batch: pack.totals.batches },
+                    Cursor { section, batch: 0 }..Cursor { section, batch: pack.totals.batches },
                 ));
             }
         }
@@ -79,8 +79,8 @@ pub async fn run(files: &Files, snapshot: &Snapshot, window: usize) -> Result<Ma
         }
         // From the last, since a pack that has nothing left is taken out.
         for ((slot, batches), pack) in local.into_iter().zip(writer.finish().await?).rev() {
-            let stretch = batches.start.stretch;
-            draft.partition_mut(slot).packs.splice(stretch..=stretch, pack);
+            let section = batches.start.section;
+            draft.partition_mut(slot).packs.splice(section..=section, pack);
         }
     }
     draft.next_pack += 1;

@@ -1,24 +1,24 @@
 //! Answers questions about partitions. A query runs until it needs a page from disk or memory for
 //! its reply, keeps what it has, and goes on when that is there.
 
-mod complaints;
 mod pace;
 mod read;
+mod read_errors;
 mod remote;
 mod seek;
-mod task;
+mod state;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use slab::Slab;
 
-use self::complaints::Complaints;
 use self::pace::Pace;
 use self::read::Read;
+use self::read_errors::ReadErrors;
 use self::remote::Remote;
 use self::seek::Search;
-use self::task::{Task, read_block};
+use self::state::{QueryState, read_block};
 use super::replicas::Replicas;
 use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{Asker, FileId, LogFile, LogId, Ticket};
@@ -35,13 +35,13 @@ use crate::storage::{Disk, Done, Interrupt, Purpose, View};
 /// Other threads return reply memory without telling, so queries that lack it look this often.
 const RETRY: Duration = Duration::from_millis(2);
 /// A read then answers with nothing, since the other parts of its fetch may hold that memory.
-const PATIENCE: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 struct Query {
     ticket: Ticket,
     log: LogId,
     partition: u32,
-    task: Task,
+    state: QueryState,
     isolation: Isolation,
     asked: Moment,
     has_missed: bool,
@@ -53,7 +53,7 @@ pub struct Queries {
     queries: Slab<Query>,
     ready: VecDeque<usize>,
     /// Short of memory, or of room among the loads.
-    starved: VecDeque<usize>,
+    short_of_memory: VecDeque<usize>,
     retry_at: Moment,
     replies: Budget,
     loader: Loader,
@@ -62,7 +62,7 @@ pub struct Queries {
     pace: Pace,
     /// How many it has asked of the disk.
     reads: u64,
-    complaints: Complaints,
+    read_errors: ReadErrors,
 }
 
 impl Queries {
@@ -70,7 +70,7 @@ impl Queries {
         Self {
             queries: Slab::new(),
             ready: VecDeque::new(),
-            starved: VecDeque::new(),
+            short_of_memory: VecDeque::new(),
             retry_at: Moment::default(),
             replies: Budget::new(limits.reply_bytes),
             loader: Loader::for_disk(limits.load_bytes),
@@ -78,7 +78,7 @@ impl Queries {
             ahead: ReadAhead::new(limits.ahead_bytes),
             pace: Pace::default(),
             reads: 0,
-            complaints: Complaints::default(),
+            read_errors: ReadErrors::default(),
         }
     }
 
@@ -97,15 +97,15 @@ impl Queries {
             | Question::Seek(_, isolation) => isolation,
             Question::Placement | Question::Block(_) => Isolation::Uncommitted,
         };
-        let task = match question {
-            Question::Probe(offset, _) => Task::Probe(offset, Backlog::default()),
-            Question::Placement => Task::Place(Placement::default()),
+        let state = match question {
+            Question::Probe(offset, _) => QueryState::Probe(offset, Backlog::default()),
+            Question::Placement => QueryState::Place(Placement::default()),
             Question::Read { offset, limit_bytes, .. }
             | Question::Fetch { offset, limit_bytes, .. } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
                 let skips_empty = matches!(question, Question::Fetch { .. });
-                Task::Read(Read::new(
+                QueryState::Read(Read::new(
                     offset,
                     limit_bytes,
                     isolation,
@@ -113,14 +113,16 @@ impl Queries {
                     self.replies.permit(),
                 ))
             }
-            Question::Seek(seek, _) => Task::Search(Search::new(seek, self.replies.permit()), None),
-            Question::Block(read) => Task::Block(read, None),
+            Question::Seek(seek, _) => {
+                QueryState::Search(Search::new(seek, self.replies.permit()), None)
+            }
+            Question::Block(read) => QueryState::Block(read, None),
         };
         self.ready.push_back(self.queries.insert(Query {
             ticket,
             log,
             partition,
-            task,
+            state,
             isolation,
             asked: now,
             has_missed: false,
@@ -142,7 +144,7 @@ impl Queries {
         } else {
             self.pace.note_loaded(now);
             (
-                result.is_err() && self.complaints.of_failure(file, at),
+                result.is_err() && self.read_errors.of_failure(file, at),
                 LogError::Storage,
                 &mut self.loader,
             )
@@ -170,7 +172,7 @@ impl Queries {
             loader.withdraw(log, |waiter| self.ready.push_back(waiter));
         }
         let affected = self.queries.iter_mut().filter(|(_, query)| query.log == log);
-        affected.for_each(|(_, query)| query.task.lose_place());
+        affected.for_each(|(_, query)| query.state.reset_cursor());
     }
 
     /// Cold reads yield to appends.
@@ -194,7 +196,7 @@ impl Queries {
 
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
-            (!self.starved.is_empty()).then_some(self.retry_at),
+            (!self.short_of_memory.is_empty()).then_some(self.retry_at),
             self.loader.has_work().then(|| self.pace.deadline()),
             self.remote.deadline(),
         ])
@@ -212,7 +214,7 @@ impl Queries {
         if self.retry_at <= now {
             self.retry_at = now + RETRY;
             // They have waited longest.
-            self.starved.drain(..).rev().for_each(|key| self.ready.push_front(key));
+            self.short_of_memory.drain(..).rev().for_each(|key| self.ready.push_front(key));
         }
         for key in self.remote.give_up(now) {
             self.queries[key].failure = Some(Interrupt::Refused(LogError::Remote));
@@ -226,28 +228,35 @@ impl Queries {
                     continue;
                 }
                 Err(Interrupt::NoMemory) => {
-                    self.starved.push_back(key);
+                    self.short_of_memory.push_back(key);
                     continue;
                 }
                 // Whoever keeps the file deals with it.
                 Err(Interrupt::Damaged { .. })
-                    if matches!(self.queries[key].task, Task::Block(..)) =>
+                    if matches!(self.queries[key].state, QueryState::Block(..)) =>
                 {
                     Err(LogError::Lost)
                 }
                 Err(Interrupt::Damaged { file, at }) => {
-                    let Query { partition, task, .. } = &self.queries[key];
-                    self.complaints.of_damage(*partition, task, file, at, replicas, disk.layout());
+                    let Query { partition, state, .. } = &self.queries[key];
+                    self.read_errors.of_damage(
+                        *partition,
+                        state,
+                        file,
+                        at,
+                        replicas,
+                        disk.layout(),
+                    );
                     Err(LogError::Storage)
                 }
                 Err(Interrupt::Refused(error)) => Err(error),
             };
-            let Query { ticket, task, has_missed, .. } = self.queries.remove(key);
-            if let Task::Read(read) = &task {
+            let Query { ticket, state, has_missed, .. } = self.queries.remove(key);
+            if let QueryState::Read(read) = &state {
                 tally.cache_misses += u64::from(has_missed);
                 tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
             }
-            let answer = task.answer(outcome, cache);
+            let answer = state.answer(outcome, cache);
             // What the broker reads for itself does not count.
             if let (Asker::Call(_), Ok(Answer::Records(records))) = (ticket.asker, &answer) {
                 tally.fetched.add(records.messages, records.bytes);
@@ -276,8 +285,11 @@ impl Queries {
         if replica.log().is_unusable() {
             return Err(Interrupt::Refused(LogError::Storage));
         }
-        let slot =
-            if let Task::Block(..) = query.task { Ok(0) } else { replica.slot(query.partition) };
+        let slot = if let QueryState::Block(..) = query.state {
+            Ok(0)
+        } else {
+            replica.slot(query.partition)
+        };
         let slot = slot.map_err(Interrupt::Refused)?;
         let view = &mut replica.view(slot, query.isolation, cache);
         // An object may expire while it is being read.
@@ -289,15 +301,19 @@ impl Queries {
             _ => false,
         };
         query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
-        let result = match &mut query.task {
-            Task::Probe(offset, backlog) => seek::probe(view, replica.empty_backlog(slot), *offset)
-                .map(|found| *backlog = found),
-            Task::Place(placement) => seek::place(view, replica.spec().lifecycle.tiering.is_some())
-                .map(|found| *placement = found),
-            Task::Search(search, found) => search.advance(view).map(|it| *found = it),
-            Task::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
-            Task::Read(read) => match read.advance(view) {
-                Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= PATIENCE => {
+        let result = match &mut query.state {
+            QueryState::Probe(offset, backlog) => {
+                seek::probe(view, replica.empty_backlog(slot), *offset)
+                    .map(|found| *backlog = found)
+            }
+            QueryState::Place(placement) => {
+                seek::place(view, replica.spec().lifecycle.tiering.is_some())
+                    .map(|found| *placement = found)
+            }
+            QueryState::Search(search, found) => search.advance(view).map(|it| *found = it),
+            QueryState::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
+            QueryState::Read(read) => match read.advance(view) {
+                Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= MAX_WAIT => {
                     Ok(())
                 }
                 // What has arrived from the bucket does not wait for the rest.
@@ -331,7 +347,7 @@ impl Queries {
         now: Moment,
     ) {
         let query = &self.queries[key];
-        let Task::Read(read @ Read { span: Some((first, next)), .. }) = &query.task else {
+        let QueryState::Read(read @ Read { span: Some((first, next)), .. }) = &query.state else {
             return;
         };
         let (next, loader) = (*next, &mut self.loader);
@@ -339,11 +355,11 @@ impl Queries {
             Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
                 self.remote.load_rest(view, next, read.room_bytes())
             }
-            Ok(()) if view.is_remote(next.stretch) && read.bytes() > 0 => {
+            Ok(()) if view.is_remote(next.section) && read.bytes() > 0 => {
                 let offsets = read.offsets.start.0 as u64..read.offsets.end.0 as u64;
                 self.remote.load_ahead(view, offsets, read.bytes(), next, now);
             }
-            _ if view.is_remote(next.stretch) => {}
+            _ if view.is_remote(next.section) => {}
             Err(Interrupt::Missing(_)) => {
                 _ = view.prefetch(next, next.batch, read.room_bytes().max(1), loader)
             }

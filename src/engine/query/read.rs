@@ -15,7 +15,7 @@ use crate::format::batch::HEADER_BYTES;
 use crate::io::DirectBuffer;
 use crate::partition::LogError;
 use crate::replica::{Isolation, Records};
-use crate::storage::{Cursor, Extent, Fates, Interrupt, Pieces, View};
+use crate::storage::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, View};
 
 const MAX_COPIED_BYTES: usize = 2 * KIB;
 
@@ -24,16 +24,16 @@ pub struct Read {
     pub offsets: Range<Offset>,
     /// The first offset that it has not taken.
     pub next_offset: Offset,
-    /// The first batch and the next, once they are known. They are in one stretch.
+    /// The first batch and the next, once they are known. They are in one section.
     pub span: Option<(u64, Cursor)>,
     limit_bytes: usize,
     isolation: Isolation,
     skips_empty: bool,
-    fates: Fates,
+    aborts: AbortLookup,
     records: Records,
     /// Where small batches are copied to, and how much of it is in `records` already.
     chunk: Option<(DirectBuffer, usize)>,
-    pieces: Pieces,
+    parts: FrameParts,
     /// The end of the last frame that is sent from its pages.
     pinned_end: Option<LogPosition>,
     /// The memory for the next batch has been drawn.
@@ -56,7 +56,7 @@ impl Read {
             limit_bytes,
             isolation,
             skips_empty,
-            fates: Fates::default(),
+            aborts: AbortLookup::default(),
             records: Records {
                 slices: Vec::new(),
                 bytes: 0,
@@ -65,7 +65,7 @@ impl Read {
                 permit,
             },
             chunk: None,
-            pieces: Pieces::default(),
+            parts: FrameParts::default(),
             pinned_end: None,
             is_reserved: false,
             was_cold: false,
@@ -81,8 +81,8 @@ impl Read {
     }
 
     /// Forgets where it was, because batches have moved. It takes no more if it has any.
-    pub fn lose_place(&mut self) {
-        (self.span, self.pieces, self.is_reserved, self.fates) = Default::default();
+    pub fn reset_cursor(&mut self) {
+        (self.span, self.parts, self.is_reserved, self.aborts) = Default::default();
     }
 
     /// Goes on from where it was interrupted, until it has all that it may take.
@@ -93,14 +93,14 @@ impl Read {
             }
             self.span = Some(view.find(self.offsets.start).map(|first| (first.batch, first))?);
         }
-        while let Some((first, next)) = self.span.filter(|&(_, next)| view.is_in_stretch(next)) {
+        while let Some((first, next)) = self.span.filter(|&(_, next)| view.is_in_section(next)) {
             let extent = view.extent(next)?;
             if self.skips_empty && extent.batch_bytes == HEADER_BYTES {
                 match view.skip_empty(next)? {
                     Some(onward) if self.records.bytes == 0 => {
                         self.span = Some((onward.batch, onward))
                     }
-                    Some(onward) if onward.stretch == next.stretch => {
+                    Some(onward) if onward.section == next.section => {
                         self.span = Some((first, onward))
                     }
                     _ => break,
@@ -115,9 +115,9 @@ impl Read {
                 self.reserve(extent, view.cache)?;
                 self.is_reserved = true;
             }
-            view.gather(extent, &mut self.pieces)?;
+            view.gather(extent, &mut self.parts)?;
             if self.isolation == Isolation::Committed {
-                let aborted = self.fates.of(view, extent, &self.pieces)?;
+                let aborted = self.aborts.of(view, extent, &self.parts)?;
                 self.records
                     .aborted
                     .extend(aborted.filter(|it| self.records.aborted.last() != Some(it)));
@@ -160,8 +160,8 @@ impl Read {
 
     fn take(&mut self, extent: Extent) {
         self.offsets.end = extent.entry.next_offset;
-        self.was_cold |= self.pieces.are_from_disk;
-        if let Some(header) = self.pieces.header() {
+        self.was_cold |= self.parts.are_from_disk;
+        if let Some(header) = self.parts.header() {
             self.next_offset =
                 Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1);
             self.records.messages +=
@@ -169,10 +169,10 @@ impl Read {
         }
         match &mut self.chunk {
             Some((chunk, _)) if extent.batch_bytes <= MAX_COPIED_BYTES => {
-                self.pieces.drain_batch().for_each(|piece| chunk.append(&piece));
+                self.parts.drain_batch().for_each(|part| chunk.append(&part));
             }
             _ => {
-                self.records.slices.extend(self.pieces.drain_batch());
+                self.records.slices.extend(self.parts.drain_batch());
                 self.pinned_end = Some(extent.frame().end);
             }
         }

@@ -14,7 +14,7 @@ use crate::partition::LogError;
 use crate::storage::{Cursor, Disk, Interrupt, Purpose, View};
 
 /// The bucket has *stalled* when no read has ended for this long.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 /// Clients retry at once, so after an error nothing is asked for this long.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -113,7 +113,7 @@ impl Remote {
     pub fn dispatch(&mut self, cache: &mut Cache, disk: &mut Disk, now: Moment) {
         self.loader.dispatch(usize::MAX, cache, |file, read| {
             if self.in_flight == 0 {
-                self.stalls_at = now + PATIENCE;
+                self.stalls_at = now + MAX_WAIT;
             }
             self.in_flight += 1;
             match file.file {
@@ -127,7 +127,7 @@ impl Remote {
     /// Returns whether this is the first of a run of failures.
     pub fn note_loaded(&mut self, has_failed: bool, now: Moment) -> bool {
         self.in_flight -= 1;
-        (self.stalls_at, self.has_stalled) = (now + PATIENCE, false);
+        (self.stalls_at, self.has_stalled) = (now + MAX_WAIT, false);
         if has_failed {
             self.paused_until = now + PAUSE;
         }
@@ -162,7 +162,7 @@ fn whole_pages(file: FileId, numbers: Range<u64>) -> impl Iterator<Item = Want> 
 fn pages_from<'a>(view: &mut View<'a>, from: Cursor) -> impl Iterator<Item = Want> + use<'a> {
     let (log, skipped_bytes) = (view.id, view.before(from).ok().map(|(bytes, _)| bytes));
     let mut skipped = skipped_bytes.map(|bytes| (from.batch, bytes));
-    let packs = if skipped.is_some() { &view.kept.packs[from.stretch..] } else { &[] };
+    let packs = if skipped.is_some() { &view.kept.packs[from.section..] } else { &[] };
     packs.iter().take_while(|pack| pack.remote.is_some()).flat_map(move |pack| {
         let (batches, bytes) = skipped.take().unwrap_or_default();
         let (start, end) = (pack.position_after(batches, bytes), pack.end());

@@ -7,7 +7,7 @@ use crate::format::batch::{HEADER_BYTES, Validator};
 use crate::format::manifest::SKIPPED_OFFSETS;
 use crate::partition::LogError;
 use crate::replica::{Backlog, Placement, Seek};
-use crate::storage::{Cursor, Interrupt, Pieces, View};
+use crate::storage::{Cursor, FrameParts, Interrupt, View};
 
 /// `empty` has the partition's bounds.
 pub fn probe(view: &mut View, empty: Backlog, offset: Offset) -> Result<Backlog, Interrupt> {
@@ -19,7 +19,7 @@ pub fn probe(view: &mut View, empty: Backlog, offset: Offset) -> Result<Backlog,
         return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
     }
     let first = view.find(offset)?;
-    if !view.is_in_stretch(first) {
+    if !view.is_in_section(first) {
         return Ok(empty);
     }
     let mut first_batch_bytes = view.extent(first)?.batch_bytes;
@@ -42,8 +42,8 @@ pub fn place(view: &mut View, is_tiered: bool) -> Result<Placement, Interrupt> {
         .max(kept.start);
 
     let mut pack_start = kept.start;
-    for (stretch, pack) in kept.packs.iter().enumerate().skip(first.stretch) {
-        let bytes = pack.totals.bytes - view.before(first.max(view.start_of(stretch)))?.0;
+    for (section, pack) in kept.packs.iter().enumerate().skip(first.section) {
+        let bytes = pack.totals.bytes - view.before(first.max(view.start_of(section)))?.0;
         let offsets =
             pack.totals.next_offset - std::mem::replace(&mut pack_start, pack.totals.next_offset);
         if pack.remote.is_some() {
@@ -87,7 +87,7 @@ pub struct Search {
     at_least_ms: Option<i64>,
     permit: Permit,
     is_reserved: bool,
-    pieces: Pieces,
+    parts: FrameParts,
 }
 
 impl Search {
@@ -99,13 +99,13 @@ impl Search {
             at_least_ms: None,
             permit,
             is_reserved: false,
-            pieces: Pieces::default(),
+            parts: FrameParts::default(),
         }
     }
 
     /// Starts again, because batches have moved.
-    pub fn lose_place(&mut self) {
-        (self.place, self.at_least_ms, self.pieces) = Default::default();
+    pub fn reset_cursor(&mut self) {
+        (self.place, self.at_least_ms, self.parts) = Default::default();
     }
 
     pub fn advance(&mut self, view: &mut View) -> Result<Found, Interrupt> {
@@ -150,7 +150,7 @@ impl Search {
                 let (mut first, mut newest_ms) =
                     (view.find(view.kept.start)?, self.at_least_ms.unwrap_or(-1));
                 // The start may lie inside this batch.
-                if view.kept.start > Offset(0) && view.is_in_stretch(first) {
+                if view.kept.start > Offset(0) && view.is_in_section(first) {
                     self.each_time(view, first, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
                     first = first.next();
                 }
@@ -159,7 +159,7 @@ impl Search {
         };
         while let Some(cursor) = view.onward(place) {
             self.place = Some((cursor, newest_ms));
-            let end = view.bounds(cursor.stretch).end;
+            let end = view.bounds(cursor.section).end;
             if end.max_timestamp <= newest_ms || view.before(cursor)?.1 < end.max_timestamp {
                 (place, newest_ms) = (cursor.at(end.batches), end.max_timestamp.max(newest_ms));
                 continue;
@@ -178,7 +178,7 @@ impl Search {
         let mut place = self.place.map_or_else(|| view.find(view.kept.start), |(it, _)| Ok(it))?;
         while let Some(cursor) = view.onward(place) {
             self.place = Some((cursor, -1));
-            let end = view.bounds(cursor.stretch).end;
+            let end = view.bounds(cursor.section).end;
             if end.max_timestamp < sought_ms {
                 place = cursor.at(end.batches);
                 continue;
@@ -217,9 +217,9 @@ impl Search {
         if !self.is_reserved {
             return Err(Interrupt::NoMemory);
         }
-        view.gather(extent, &mut self.pieces)?;
+        view.gather(extent, &mut self.parts)?;
         let mut batch = Vec::with_capacity(extent.batch_bytes);
-        self.pieces.drain_batch().for_each(|piece| batch.extend_from_slice(&piece));
+        self.parts.drain_batch().for_each(|part| batch.extend_from_slice(&part));
         self.permit.resize(0);
         self.is_reserved = false;
         let visit = |offset, unix_ms| {

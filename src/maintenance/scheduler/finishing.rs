@@ -47,7 +47,7 @@ impl Scheduler {
         &mut self,
         log: LogId,
         Purpose { saves_draft, trims, .. }: Purpose,
-        RetentionReport { manifest, expires_unix_ms, look_unix_ms, proposal }: RetentionReport,
+        RetentionReport { manifest, expires_unix_ms, recheck_unix_ms, proposal }: RetentionReport,
         engine: &mut Engine,
         now: Now,
     ) {
@@ -78,7 +78,7 @@ impl Scheduler {
         let lifecycle = replica.spec().lifecycle;
         let gap = if lifecycle.retention_ms.is_some() { grace(lifecycle) } else { MIN_GAP };
         schedule.run_retention_when(expires_unix_ms, gap, now);
-        schedule.run_retention_when(look_unix_ms, MIN_GAP, now);
+        schedule.run_retention_when(recheck_unix_ms, MIN_GAP, now);
         schedule.proposal = proposal.filter(|_| schedule.rewrite_after <= now.moment);
         if proposal != schedule.proposal {
             schedule.run_retention_by(schedule.rewrite_after);

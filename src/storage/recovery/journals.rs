@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::context::Recovery;
 use super::error::RecoveryError;
-use super::window::{Window, Witness};
+use super::window::{ReadObserver, Window};
 use crate::base::ids::{Epoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
@@ -64,13 +64,13 @@ pub fn read_journal(
     io: &Blocking,
     layout: &Layout,
     number: usize,
-    witness: Option<&dyn Witness>,
+    observer: Option<&dyn ReadObserver>,
     mut visit: impl FnMut(Entry) -> Result<(), RecoveryError>,
 ) -> Result<(), RecoveryError> {
     let path = layout.journal(number);
     let mut window = match io.open(&path) {
         Err(error) if error.is_not_found() => return Err(RecoveryError::Missing(path)),
-        file => Window::new(Some(file?), witness),
+        file => Window::new(Some(file?), observer),
     };
     let slots = read_headers(&mut window, number)?;
     let header = match slots {

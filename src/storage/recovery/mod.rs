@@ -29,7 +29,7 @@ pub use self::saved::{
     read_progress,
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
-pub use self::window::{Window, Witness};
+pub use self::window::{ReadObserver, Window};
 use super::log::Health;
 use super::open::OpenLog;
 use super::spec::LogSpec;
@@ -44,7 +44,7 @@ impl Recovery<'_, '_> {
         specs: Vec<LogSpec>,
     ) -> Result<Vec<OpenLog>, RecoveryError> {
         let durable = journals::replay(self, journals, &specs)?;
-        self.tidy_strays(&specs)?;
+        self.remove_unwritten_logs(&specs)?;
         let mut logs = Vec::new();
         let mut saves = Vec::new();
         for spec in specs {
@@ -76,7 +76,7 @@ impl Recovery<'_, '_> {
     }
 
     /// Removes the directories that an interrupted topic creation left, which hold no records.
-    fn tidy_strays(&mut self, specs: &[LogSpec]) -> Result<(), DiskError> {
+    fn remove_unwritten_logs(&mut self, specs: &[LogSpec]) -> Result<(), DiskError> {
         let known: BTreeSet<_> = specs.iter().map(|spec| spec.id).collect();
         let present = self.io.list(&self.layout.logs())?;
         for log in present

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::error::RecoveryError;
 use super::journals::Run;
 use super::saved::Files;
-use super::window::{Window, Witness};
+use super::window::{ReadObserver, Window};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::LogPosition;
 use crate::format::batch::{self, BatchHeader, Traits};
@@ -27,7 +27,7 @@ pub struct Source<'b, 'io> {
     log: LogId,
     sizes: BTreeMap<u32, u64>,
     runs: &'b [Run],
-    witness: Option<&'b dyn Witness>,
+    observer: Option<&'b dyn ReadObserver>,
 }
 
 impl<'b, 'io> Source<'b, 'io> {
@@ -36,16 +36,16 @@ impl<'b, 'io> Source<'b, 'io> {
             LogFile::Segment(number) => Some((number, bytes)),
             _ => None,
         });
-        Self { io, layout, log, sizes: sizes.collect(), runs: &[], witness: None }
+        Self { io, layout, log, sizes: sizes.collect(), runs: &[], observer: None }
     }
 
     /// As they will be once a journal's `runs` have been copied into them.
-    pub fn previewed(mut self, runs: &'b [Run], witness: &'b dyn Witness) -> Self {
+    pub fn previewed(mut self, runs: &'b [Run], observer: &'b dyn ReadObserver) -> Self {
         for run in runs {
             let size = self.sizes.entry(run.start.segment()).or_default();
             *size = run.end().in_file().max(*size);
         }
-        Self { runs, witness: Some(witness), ..self }
+        Self { runs, observer: Some(observer), ..self }
     }
 
     /// `None` if the segment is missing.
@@ -60,7 +60,7 @@ impl<'b, 'io> Source<'b, 'io> {
         };
         let runs = self.runs.iter().filter(|run| run.start.segment() == number);
         let patches = runs.map(|run| (run.start.in_file(), &run.bytes[..])).collect();
-        Ok(Window::new(file, self.witness).patched(patches))
+        Ok(Window::new(file, self.observer).patched(patches))
     }
 
     /// From `start` to the end of its segment's file.

@@ -8,8 +8,8 @@ use crate::io::{DirectBuffer, DiskError, OpenFile};
 
 const MAX_READ_BYTES: usize = MIB;
 
-/// Someone who looks on, and would rather have zeros for a block than fail to read it.
-pub trait Witness {
+/// Is told of every read. With an observer, a block that cannot be read counts as zeros.
+pub trait ReadObserver {
     fn on_read(&self, bytes: usize);
     fn on_unreadable(&self, path: &Path);
 }
@@ -17,7 +17,7 @@ pub trait Witness {
 pub struct Window<'b, 'io> {
     /// A file that is missing reads as empty.
     file: Option<OpenFile<'b, 'io>>,
-    witness: Option<&'b dyn Witness>,
+    observer: Option<&'b dyn ReadObserver>,
     /// Bytes that are seen in place of the file's, each with where they go.
     patches: Vec<(u64, &'b [u8])>,
     start: u64,
@@ -28,11 +28,11 @@ pub struct Window<'b, 'io> {
 }
 
 impl<'b, 'io> Window<'b, 'io> {
-    pub fn new(file: Option<OpenFile<'b, 'io>>, witness: Option<&'b dyn Witness>) -> Self {
+    pub fn new(file: Option<OpenFile<'b, 'io>>, observer: Option<&'b dyn ReadObserver>) -> Self {
         let buffer = DirectBuffer::new(BLOCK_BYTES);
         Self {
             file,
-            witness,
+            observer,
             patches: Vec::new(),
             start: 0,
             buffer,
@@ -72,7 +72,7 @@ impl<'b, 'io> Window<'b, 'io> {
             return Ok(buffer);
         };
         let read = file.read_into(self.start, buffer);
-        let Some(witness) = self.witness else { return read };
+        let Some(observer) = self.observer else { return read };
         let buffer = read.unwrap_or_else(|_| {
             let mut buffer = DirectBuffer::new(capacity);
             for at in (self.start..self.start + capacity as u64).step_by(BLOCK_BYTES) {
@@ -80,14 +80,14 @@ impl<'b, 'io> Window<'b, 'io> {
                     Ok(block) if block.is_empty() => break,
                     Ok(block) => buffer.append(&block),
                     Err(_) => {
-                        witness.on_unreadable(file.path());
+                        observer.on_unreadable(file.path());
                         buffer.append(&[0; BLOCK_BYTES]);
                     }
                 }
             }
             buffer
         });
-        witness.on_read(buffer.len());
+        observer.on_read(buffer.len());
         Ok(buffer)
     }
 

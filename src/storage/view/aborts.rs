@@ -5,21 +5,21 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::frames::Pieces;
+use super::frames::FrameParts;
 use super::{Extent, Interrupt, View};
 use crate::base::position::Offset;
 use crate::format::index::Abort;
 
 /// Goes through the aborts that may overlap a range of offsets, and keeps its place when interrupted.
 #[derive(Default)]
-struct Walk {
+struct AbortScan {
     /// The number of the next, once it is known.
     next: Option<u64>,
     /// No later abort began before this.
     stable: Offset,
 }
 
-impl Walk {
+impl AbortScan {
     /// Some that it gives may begin after `offsets`.
     fn next(
         &mut self,
@@ -37,35 +37,35 @@ impl Walk {
     }
 }
 
-/// Tells the fate of one batch after another, and walks once for many of a producer's.
+/// Tells of one batch after another whether it was aborted. One scan serves many batches of a producer.
 #[derive(Default)]
-pub struct Fates {
-    walk: Walk,
-    /// For a producer, offsets at which its batches share a fate.
+pub struct AbortLookup {
+    scan: AbortScan,
+    /// For a producer, offsets at which its batches are all aborted, or all not.
     known: FxHashMap<i64, (Range<Offset>, Option<Offset>)>,
 }
 
-impl Fates {
+impl AbortLookup {
     const MAX_KNOWN: usize = 4096;
 
     /// The producer id and the first offset of a stable batch's transaction, if that was aborted.
-    /// `pieces` are its whole frame.
+    /// `parts` are its whole frame.
     pub fn of(
         &mut self,
         view: &mut View,
         extent: Extent,
-        pieces: &Pieces,
+        parts: &FrameParts,
     ) -> Result<Option<(i64, Offset)>, Interrupt> {
-        let is_packed = extent.cursor.stretch < view.last_stretch();
+        let is_packed = extent.cursor.section < view.last_section();
         if !is_packed && view.index.aborts() == view.kept.base_aborts {
             return Ok(None);
         }
-        let Some(header) = pieces.header().filter(|it| it.is_transactional() && !it.is_control())
+        let Some(header) = parts.header().filter(|it| it.is_transactional() && !it.is_control())
         else {
             return Ok(None);
         };
         let first = match is_packed {
-            true => pieces.aborted_from(view.id, extent),
+            true => parts.aborted_from(view.id, extent),
             false => self.look_up(view, header.producer_id, Offset(header.base_offset))?,
         };
         Ok(first.map(|first| (header.producer_id, first)))
@@ -77,24 +77,25 @@ impl Fates {
         producer_id: i64,
         offset: Offset,
     ) -> Result<Option<Offset>, Interrupt> {
-        if let Some((_, fate)) = self.known.get(&producer_id).filter(|(it, _)| it.contains(&offset))
+        if let Some((_, aborted_from)) =
+            self.known.get(&producer_id).filter(|(it, _)| it.contains(&offset))
         {
-            return Ok(*fate);
+            return Ok(*aborted_from);
         }
-        let (end, fate) = loop {
-            match self.walk.next(view, offset..offset + 1)? {
+        let (end, aborted_from) = loop {
+            match self.scan.next(view, offset..offset + 1)? {
                 Some(abort) if abort.producer_id != producer_id => {}
                 Some(abort) if abort.first <= offset => break (abort.marker, Some(abort.first)),
                 Some(abort) => break (abort.first, None),
-                None if self.walk.stable > offset => break (self.walk.stable, None),
+                None if self.scan.stable > offset => break (self.scan.stable, None),
                 None => break (view.visible.next_offset, None),
             }
         };
-        self.walk = Walk::default();
+        self.scan = AbortScan::default();
         if self.known.len() == Self::MAX_KNOWN {
             self.known.clear();
         }
-        self.known.insert(producer_id, (offset..end, fate));
-        Ok(fate)
+        self.known.insert(producer_id, (offset..end, aborted_from));
+        Ok(aborted_from)
     }
 }

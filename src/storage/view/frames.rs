@@ -16,13 +16,13 @@ use crate::partition::LogError;
 
 /// A frame that is being pieced together. Its pieces stay pinned across interruptions.
 #[derive(Default)]
-pub struct Pieces {
+pub struct FrameParts {
     slices: Vec<Slice>,
     bytes: usize,
     pub are_from_disk: bool,
 }
 
-impl Pieces {
+impl FrameParts {
     /// The start of the whole frame, up to the end of its batch's header.
     fn lead(&self) -> [u8; FRAME_HEADER_BYTES + HEADER_BYTES] {
         let (mut lead, mut filled) = ([0; _], 0);
@@ -61,15 +61,15 @@ impl Pieces {
 }
 
 impl View<'_> {
-    /// Completes `pieces` to the whole frame, and verifies it if any of it came from disk.
-    pub fn gather(&mut self, extent: Extent, pieces: &mut Pieces) -> Result<(), Interrupt> {
-        while pieces.bytes < extent.frame_bytes() {
-            let (slice, origin) = self.piece(extent, extent.frame().start + pieces.bytes)?;
-            pieces.bytes += slice.len();
-            pieces.are_from_disk |= origin == Origin::Loaded;
-            pieces.slices.push(slice);
+    /// Completes `parts` to the whole frame, and verifies it if any of it came from disk.
+    pub fn gather(&mut self, extent: Extent, parts: &mut FrameParts) -> Result<(), Interrupt> {
+        while parts.bytes < extent.frame_bytes() {
+            let (slice, origin) = self.part(extent, extent.frame().start + parts.bytes)?;
+            parts.bytes += slice.len();
+            parts.are_from_disk |= origin == Origin::Loaded;
+            parts.slices.push(slice);
         }
-        if pieces.are_from_disk && !self.is_intact(extent, pieces) {
+        if parts.are_from_disk && !self.is_intact(extent, parts) {
             return Err(self.damage_at(extent));
         }
         Ok(())
@@ -96,11 +96,11 @@ impl View<'_> {
         Interrupt::Damaged { file: self.file_of(extent), at: frame.in_file() }
     }
 
-    fn piece(&mut self, extent: Extent, from: LogPosition) -> Result<(Slice, Origin), Interrupt> {
+    fn part(&mut self, extent: Extent, from: LogPosition) -> Result<(Slice, Origin), Interrupt> {
         let (file, to) = (self.file_of(extent), extent.frame().end);
         if let Some(log) = self.log.filter(|_| from >= self.end_on_disk(extent)) {
-            let piece = log.read_tail(from, to).map(|slice| (slice, Origin::Written));
-            return piece.ok_or(Interrupt::Refused(LogError::Storage));
+            let part = log.read_tail(from, to).map(|slice| (slice, Origin::Written));
+            return part.ok_or(Interrupt::Refused(LogError::Storage));
         }
         self.cache.read(file, from.in_file(), to.since(from)).ok_or_else(|| {
             let page = PageId::holding(file, from.in_file());
@@ -135,8 +135,8 @@ impl View<'_> {
             .map_or(u64::MAX, LogPosition::in_file)
     }
 
-    fn is_intact(&self, extent: Extent, pieces: &Pieces) -> bool {
-        let (lead, slices) = (pieces.lead(), &pieces.slices);
+    fn is_intact(&self, extent: Extent, parts: &FrameParts) -> bool {
+        let (lead, slices) = (parts.lead(), &parts.slices);
         let is_expected = |frame: Frame| {
             matches!(frame.content, Content::Batch { partition, .. } if partition == self.index.partition())
                 && frame.payload_bytes == extent.batch_bytes
@@ -146,7 +146,7 @@ impl View<'_> {
     }
 
     /// Starts to load the pages of the batches from `batch` on that lie within `bytes` of the start
-    /// of `origin`, in its stretch. Returns the first batch that it has not dealt with.
+    /// of `origin`, in its section. Returns the first batch that it has not dealt with.
     pub fn prefetch(
         &mut self,
         origin: Cursor,

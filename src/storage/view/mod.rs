@@ -1,15 +1,15 @@
 //! One partition as a reader sees it: index items and frames, from wherever they are in memory.
 //! Nothing here waits. What is not in memory interrupts the reader, which is tried again later.
 //!
-//! A partition is a row of *stretches*: each of its packs, and last all that is in the segments.
+//! A partition is a row of *sections*: each of its packs, and last all that is in the segments.
 
 mod aborts;
 mod frames;
 
 use std::ops::Range;
 
-pub use self::aborts::Fates;
-pub use self::frames::Pieces;
+pub use self::aborts::AbortLookup;
+pub use self::frames::FrameParts;
 use super::log::Log;
 use crate::base::ids::{Column, FileId, LogId};
 use crate::base::limits::MAX_REQUEST_BYTES;
@@ -31,10 +31,10 @@ pub enum Interrupt {
     Refused(LogError),
 }
 
-/// A batch, or the end of a stretch. It holds only until the log's manifest changes.
+/// A batch, or the end of a section. It holds only until the log's manifest changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
-    pub stretch: usize,
+    pub section: usize,
     pub batch: u64,
 }
 
@@ -65,7 +65,7 @@ impl Extent {
         FRAME_HEADER_BYTES + self.batch_bytes
     }
 
-    /// Of the batches before this one, as its stretch counts them.
+    /// Of the batches before this one, as its section counts them.
     pub fn bytes_before(&self) -> u64 {
         self.entry.total_bytes - self.batch_bytes as u64
     }
@@ -111,58 +111,58 @@ impl<'a> View<'a> {
         self.log.is_some_and(Log::has_failed)
     }
 
-    /// The number of the stretch that is in the segments.
-    pub fn last_stretch(&self) -> usize {
+    /// The number of the section that is in the segments.
+    pub fn last_section(&self) -> usize {
         self.kept.packs.len()
     }
 
-    /// The totals before a stretch and at its end, as it counts them.
-    pub fn bounds(&self, stretch: usize) -> Range<Totals> {
-        match self.kept.packs.get(stretch) {
+    /// The totals before a section and at its end, as it counts them.
+    pub fn bounds(&self, section: usize) -> Range<Totals> {
+        match self.kept.packs.get(section) {
             Some(pack) => Totals::NONE..pack.totals,
             None => self.kept.base..self.visible,
         }
     }
 
-    pub fn is_remote(&self, stretch: usize) -> bool {
-        self.kept.packs.get(stretch).is_some_and(|pack| pack.remote.is_some())
+    pub fn is_remote(&self, section: usize) -> bool {
+        self.kept.packs.get(section).is_some_and(|pack| pack.remote.is_some())
     }
 
     /// The segment, pack or object that has a batch's frame.
     pub fn file_of(&self, extent: Extent) -> FileId {
-        match self.kept.packs.get(extent.cursor.stretch) {
+        match self.kept.packs.get(extent.cursor.section) {
             Some(pack) => self.id.file(pack.frames_file()),
             None => self.id.segment(extent.entry.position.segment()),
         }
     }
 
-    pub fn start_of(&self, stretch: usize) -> Cursor {
-        Cursor { stretch, batch: self.bounds(stretch).start.batches }
+    pub fn start_of(&self, section: usize) -> Cursor {
+        Cursor { section, batch: self.bounds(section).start.batches }
     }
 
     pub fn end(&self) -> Cursor {
-        Cursor { stretch: self.last_stretch(), batch: self.visible.batches }
+        Cursor { section: self.last_section(), batch: self.visible.batches }
     }
 
-    pub fn is_in_stretch(&self, cursor: Cursor) -> bool {
-        cursor.batch < self.bounds(cursor.stretch).end.batches
+    pub fn is_in_section(&self, cursor: Cursor) -> bool {
+        cursor.batch < self.bounds(cursor.section).end.batches
     }
 
-    /// The first batch at or after `cursor`, in whichever stretch.
+    /// The first batch at or after `cursor`, in whichever section.
     pub fn onward(&self, mut cursor: Cursor) -> Option<Cursor> {
-        while !self.is_in_stretch(cursor) {
+        while !self.is_in_section(cursor) {
             cursor =
-                self.start_of(Some(cursor.stretch + 1).filter(|&it| it <= self.last_stretch())?);
+                self.start_of(Some(cursor.section + 1).filter(|&it| it <= self.last_section())?);
         }
         Some(cursor)
     }
 
-    /// The first batch at or after `cursor` that has records, in whichever stretch.
+    /// The first batch at or after `cursor` that has records, in whichever section.
     pub fn skip_empty(&mut self, mut cursor: Cursor) -> Result<Option<Cursor>, Interrupt> {
         while let Some(first) = self.onward(cursor) {
             // A repair can leave a long run of them, whose end is where the sizes stop adding up to headers.
             let (bytes_before, _) = self.before(first)?;
-            let mut batches = first.batch..self.bounds(first.stretch).end.batches;
+            let mut batches = first.batch..self.bounds(first.section).end.batches;
             let mut next = batches.start;
             while !batches.is_empty() {
                 let header_bytes = (next + 1 - first.batch).saturating_mul(HEADER_BYTES as u64);
@@ -177,7 +177,7 @@ impl<'a> View<'a> {
                 next = batches.start.midpoint(batches.end).min(2 * batches.start - first.batch);
             }
             cursor = first.at(batches.start);
-            if self.is_in_stretch(cursor) {
+            if self.is_in_section(cursor) {
                 return Ok(Some(cursor));
             }
         }
@@ -186,10 +186,10 @@ impl<'a> View<'a> {
 
     /// The first batch that ends after `offset`, or the partition's end.
     pub fn find(&mut self, offset: Offset) -> Result<Cursor, Interrupt> {
-        let stretch = self.kept.packs.partition_point(|pack| pack.totals.next_offset <= offset);
-        let Range { start, end } = self.bounds(stretch);
-        let cursor = Cursor { stretch, batch: start.batches };
-        if stretch < self.last_stretch() {
+        let section = self.kept.packs.partition_point(|pack| pack.totals.next_offset <= offset);
+        let Range { start, end } = self.bounds(section);
+        let cursor = Cursor { section, batch: start.batches };
+        if section < self.last_section() {
             return self.search(cursor, |entry| entry.next_offset <= offset);
         }
         let offset = offset.max(start.next_offset);
@@ -201,13 +201,13 @@ impl<'a> View<'a> {
         Ok(cursor.at(word.batch_of(bit)))
     }
 
-    /// The first batch from `from` on that `is_before` is false of, or the end of the stretch.
+    /// The first batch from `from` on that `is_before` is false of, or the end of the section.
     pub fn search(
         &mut self,
         from: Cursor,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<Cursor, Interrupt> {
-        let mut batches = from.batch..self.bounds(from.stretch).end.batches;
+        let mut batches = from.batch..self.bounds(from.section).end.batches;
         while !batches.is_empty() {
             let middle = batches.start.midpoint(batches.end);
             if is_before(&self.entry(from.at(middle))?) {
@@ -221,12 +221,12 @@ impl<'a> View<'a> {
 
     pub fn entry(
         &mut self,
-        cursor @ Cursor { stretch, batch }: Cursor,
+        cursor @ Cursor { section, batch }: Cursor,
     ) -> Result<Entry, Interrupt> {
-        if !self.is_in_stretch(cursor) {
+        if !self.is_in_section(cursor) {
             return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
         }
-        let place = match self.kept.packs.get(stretch) {
+        let place = match self.kept.packs.get(section) {
             Some(pack) => Place::File(pack.cell(self.id, batch), u64::MAX),
             None => self.index.array(Column::Batches).place(batch),
         };
@@ -253,9 +253,9 @@ impl<'a> View<'a> {
         Ok(numbers.start.min(numbers.end))
     }
 
-    /// The bytes and the greatest time of what comes before `cursor`, as its stretch counts them.
+    /// The bytes and the greatest time of what comes before `cursor`, as its section counts them.
     pub fn before(&mut self, cursor: Cursor) -> Result<(u64, i64), Interrupt> {
-        let start = self.bounds(cursor.stretch).start;
+        let start = self.bounds(cursor.section).start;
         if cursor.batch <= start.batches {
             return Ok((start.bytes, start.max_timestamp));
         }
@@ -264,10 +264,10 @@ impl<'a> View<'a> {
 
     /// The bytes of all batches from `cursor` on.
     pub fn bytes_from(&mut self, cursor: Cursor) -> Result<u64, Interrupt> {
-        let stretches = (cursor.stretch..=self.last_stretch()).map(|stretch| self.bounds(stretch));
-        let whole: u64 = stretches.map(|totals| totals.end.bytes - totals.start.bytes).sum();
+        let sections = (cursor.section..=self.last_section()).map(|section| self.bounds(section));
+        let whole: u64 = sections.map(|totals| totals.end.bytes - totals.start.bytes).sum();
         let skipped =
-            self.before(cursor)?.0.saturating_sub(self.bounds(cursor.stretch).start.bytes);
+            self.before(cursor)?.0.saturating_sub(self.bounds(cursor.section).start.bytes);
         Ok(whole.saturating_sub(skipped))
     }
 

@@ -3,34 +3,34 @@
 use std::collections::VecDeque;
 
 use super::read::Read;
-use super::task::Task;
+use super::state::QueryState;
 use crate::base::ids::FileId;
 use crate::engine::replicas::Replicas;
 use crate::format::layout::Layout;
 
 const REMEMBERED: usize = 256;
 
-/// What has been said of some byte of a file.
+/// What has been logged about some byte of a file.
 #[derive(Clone, Copy, PartialEq)]
-enum Complaint {
+enum ReadError {
     Failure(u64),
     /// With the partition that has met it.
     Damage(u64, u32),
 }
 
 #[derive(Default)]
-pub struct Complaints(VecDeque<(FileId, Complaint)>);
+pub struct ReadErrors(VecDeque<(FileId, ReadError)>);
 
-impl Complaints {
+impl ReadErrors {
     /// Whether a failure to read this place is news.
     pub fn of_failure(&mut self, file: FileId, at: u64) -> bool {
-        self.is_first(file, Complaint::Failure(at))
+        self.is_first(file, ReadError::Failure(at))
     }
 
     pub fn of_damage(
         &mut self,
         partition: u32,
-        task: &Task,
+        state: &QueryState,
         file: FileId,
         at: u64,
         replicas: &mut Replicas,
@@ -38,11 +38,11 @@ impl Complaints {
     ) {
         let consequence = replicas.note_damage(file);
         let Some(replica) = replicas.get(file.log) else { return };
-        if !self.is_first(file, Complaint::Damage(at, partition)) {
+        if !self.is_first(file, ReadError::Damage(at, partition)) {
             return;
         }
-        let offset = match task {
-            Task::Probe(offset, _) | Task::Read(Read { next_offset: offset, .. }) => {
+        let offset = match state {
+            QueryState::Probe(offset, _) | QueryState::Read(Read { next_offset: offset, .. }) => {
                 format!(" at offset {}", offset.0)
             }
             _ => String::new(),
@@ -53,11 +53,11 @@ impl Complaints {
         );
     }
 
-    fn is_first(&mut self, file: FileId, complaint: Complaint) -> bool {
-        let is_first = !self.0.contains(&(file, complaint));
+    fn is_first(&mut self, file: FileId, error: ReadError) -> bool {
+        let is_first = !self.0.contains(&(file, error));
         if is_first {
             self.0.truncate(REMEMBERED - 1);
-            self.0.push_front((file, complaint));
+            self.0.push_front((file, error));
         }
         is_first
     }

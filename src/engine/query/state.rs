@@ -11,7 +11,7 @@ use crate::replica::{Answer, Backlog, BlockRead, Placement};
 use crate::storage::{Interrupt, View};
 
 /// A question, with as much of its answer as is known.
-pub enum Task {
+pub enum QueryState {
     Probe(Offset, Backlog),
     Place(Placement),
     Read(Read),
@@ -19,12 +19,12 @@ pub enum Task {
     Block(BlockRead, Option<Slice>),
 }
 
-impl Task {
-    pub fn lose_place(&mut self) {
+impl QueryState {
+    pub fn reset_cursor(&mut self) {
         match self {
             Self::Probe(..) | Self::Place(_) | Self::Block(..) => {}
-            Self::Read(read) => read.lose_place(),
-            Self::Search(search, _) => search.lose_place(),
+            Self::Read(read) => read.reset_cursor(),
+            Self::Search(search, _) => search.reset_cursor(),
         }
     }
 
