@@ -1,5 +1,7 @@
-//! The source keeps its shape: imports point up the table of layers, and only `io` is unsafe.
+//! The source keeps its shape: imports point up the table of layers, the files of a folder import each other
+//! one way, and only `io` is unsafe.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -99,6 +101,108 @@ fn violations<'a>(path: &Path, text: &'a str) -> Vec<&'a str> {
             || SIDEWAYS.contains(&(module, used))
     };
     imports(path, text).into_iter().filter(|used| !is_allowed(used)).collect()
+}
+
+/// A module or an item, by its names from the crate's root.
+type Name<'a> = Vec<&'a str>;
+
+fn module_of(path: &Path) -> Name<'_> {
+    let names = path.iter().map(|name| name.to_str().unwrap().trim_end_matches(".rs"));
+    names.filter(|&name| name != "mod").collect()
+}
+
+/// Adds each path in the use tree that `tokens` start with, and returns the tokens after the tree.
+fn expand<'a, 't>(
+    mut tokens: &'t [&'a str],
+    mut name: Name<'a>,
+    names: &mut Vec<Name<'a>>,
+) -> &'t [&'a str] {
+    if tokens[0] == "{" {
+        while tokens[0] != "}" && tokens[1] != "}" {
+            tokens = expand(&tokens[1..], name.clone(), names);
+        }
+        return &tokens[1 + usize::from(tokens[0] == ",")..];
+    }
+    match tokens[0] {
+        "crate" => name.clear(),
+        "super" => _ = name.pop(),
+        "self" => {}
+        next => name.push(next),
+    }
+    if let [":", ":", rest @ ..] = &tokens[1..] {
+        return expand(rest, name, names);
+    }
+    names.push(name);
+    &tokens[if tokens.get(1) == Some(&"as") { 3 } else { 1 }..]
+}
+
+/// What a file names within the crate, apart from what only its tests do.
+fn names_in<'a>(module: &Name<'a>, text: &'a str) -> Vec<Name<'a>> {
+    let tokens = tokens(text.split("\nmod tests {").next().unwrap());
+    let (mut rest, mut names) = (&tokens[..], Vec::new());
+    while !rest.is_empty() {
+        rest = match rest {
+            ["crate" | "super" | "self", ":", ":", ..] => expand(rest, module.clone(), &mut names),
+            _ => &rest[1..],
+        };
+    }
+    names
+}
+
+/// The imports between a folder's files, or its folders, that are part of a circle. An item that the
+/// folder's `mod.rs` exports again counts for the file that defines it.
+fn circles(sources: &[(PathBuf, String)]) -> Vec<String> {
+    let modules = BTreeMap::from_iter(sources.iter().map(|(path, text)| {
+        let module = module_of(path);
+        let names = names_in(&module, text);
+        (module, names)
+    }));
+    let mut edges = BTreeSet::new();
+    for (module, names) in &modules {
+        for name in names {
+            let depth = module.iter().zip(name).take_while(|(own, used)| own == used).count();
+            let Some(exports) = modules.get(&module[..depth]) else { continue };
+            let (Some(own), Some(used)) = (module.get(..=depth), name.get(..=depth)) else {
+                continue;
+            };
+            let export =
+                exports.iter().find(|it| it.last() == used.last() && it.len() > used.len());
+            let used = export.map_or(used, |it| &it[..=depth]);
+            if used != own && used[..depth] == own[..depth] && modules.contains_key(used) {
+                edges.insert((own, used));
+            }
+        }
+    }
+    loop {
+        let (users, used): (BTreeSet<_>, BTreeSet<_>) = edges.iter().copied().unzip();
+        if edges.extract_if(.., |(from, to)| !used.contains(from) || !users.contains(to)).count()
+            == 0
+        {
+            let show = |(from, to): (&[&str], &[&str])| [from.join("/"), to.join("/")].join(" -> ");
+            return edges.into_iter().map(show).collect();
+        }
+    }
+}
+
+#[test]
+fn the_files_of_a_folder_import_each_other_one_way() {
+    let circles = circles(&sources());
+    assert!(circles.is_empty(), "these imports go in a circle: {circles:#?}");
+}
+
+#[test]
+fn a_circle_is_caught_however_it_is_written() {
+    let circles_with = |text: &str| {
+        let exports = "mod a; mod b; pub use self::a::{A, f}; pub struct Own;";
+        let files = [("x/mod.rs", exports), ("x/a.rs", "use super::b::B;"), ("x/b.rs", text)];
+        circles(&files.map(|(path, text)| (path.into(), text.into())))
+    };
+    for text in ["use super::a::A;", "use super::{Own, A as C,};", "fn g() { crate::x::f() }"] {
+        assert_eq!(circles_with(text), ["x/a -> x/b", "x/b -> x/a"], "{text}");
+    }
+    for text in ["use super::Own;", "#[cfg(test)]\nmod tests { use crate::x::A; }"] {
+        assert_eq!(circles_with(text), [""; 0], "{text}");
+    }
 }
 
 #[test]

@@ -262,7 +262,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::auth::Policy;
+    use crate::auth::{Credential, Policy};
 
     fn acl(permission: Permission, operation: Operation, pattern: Pattern, name: &str) -> Acl {
         let (user, kind, name) = ("ann".into(), Kind::Topic, name.into());

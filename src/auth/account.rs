@@ -23,7 +23,7 @@ pub struct Account {
 }
 
 /// Asks a shard for a user's credentials.
-pub struct Inquiry {
+pub struct CredentialsRequest {
     pub user: String,
     pub reply: oneshot::Sender<Account>,
 }

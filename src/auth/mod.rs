@@ -19,7 +19,7 @@ pub mod tls;
 mod verifier;
 
 pub use self::access::{ANY, Access, CLUSTER, Delta};
-pub use self::account::{Account, Credentials, Inquiry, UserId};
+pub use self::account::{Account, Credentials, CredentialsRequest, UserId};
 pub use self::amendment::{AccessError, Amendment, check_user};
 pub use self::principal::{Policy, Principal};
 #[cfg(feature = "server")]

@@ -11,7 +11,7 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
-use super::{Account, Credential, Inquiry, Mechanism, Policy, Principal, UserId};
+use super::{Account, Credential, CredentialsRequest, Mechanism, Policy, Principal, UserId};
 use crate::io::process;
 
 /// From a login's start until a wrong password is refused. Few may be authenticating at once, so this
@@ -28,14 +28,14 @@ struct Job {
 #[derive(Clone)]
 pub struct Verifier {
     policy: Policy,
-    inquiries: Sender<Inquiry>,
+    inquiries: Sender<CredentialsRequest>,
     waker: Waker,
     jobs: Sender<Job>,
 }
 
 impl Verifier {
     /// The shard that `waker` wakes has to answer the inquiries.
-    pub fn start(policy: Policy, waker: Waker) -> io::Result<(Self, Receiver<Inquiry>)> {
+    pub fn start(policy: Policy, waker: Waker) -> io::Result<(Self, Receiver<CredentialsRequest>)> {
         let ((inquiries, for_shard), (jobs, queue)) = (mpsc::channel(), mpsc::channel::<Job>());
         thread::Builder::new().name("passwords".into()).spawn(move || {
             process::lower_priority();
@@ -86,7 +86,7 @@ impl Verifier {
 
     async fn account(&self, user: &str) -> Option<Account> {
         let (reply, answer) = oneshot::channel();
-        self.inquiries.send(Inquiry { user: user.into(), reply }).ok()?;
+        self.inquiries.send(CredentialsRequest { user: user.into(), reply }).ok()?;
         self.waker.wake_by_ref();
         answer.await.ok()
     }

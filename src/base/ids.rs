@@ -51,14 +51,14 @@ pub enum Column {
 
 /// The state of a file of the key index, which is also the directory that it lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Shelf {
+pub enum KeyFileState {
     Writing,
     Compacted,
     /// Its items are in the bucket. What leads to them is here.
     Uploaded,
 }
 
-impl Shelf {
+impl KeyFileState {
     pub const ALL: [Self; 3] = [Self::Writing, Self::Compacted, Self::Uploaded];
 }
 
@@ -86,7 +86,7 @@ pub enum LogFile {
         column: Column,
         chunk: u32,
     },
-    Keys(Shelf, Serial),
+    Keys(KeyFileState, Serial),
     KeysObject(Serial),
     /// Of a rewrite in progress.
     Scratch(u32),
@@ -124,7 +124,7 @@ impl LogId {
 
 /// Where a log is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Home {
+pub struct LogAddress {
     pub shard: ShardId,
     pub log: LogId,
 }
@@ -138,12 +138,12 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn home(self) -> Home {
-        Home { shard: self.shard, log: self.log }
+    pub fn address(self) -> LogAddress {
+        LogAddress { shard: self.shard, log: self.log }
     }
 }
 
-impl Home {
+impl LogAddress {
     pub fn route(self, partition: u32) -> Route {
         Route { shard: self.shard, log: self.log, partition }
     }
@@ -151,11 +151,11 @@ impl Home {
 
 /// Who on a shard waits for a task's outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Asker {
+pub enum Requester {
     /// A client's request.
     Call(u32),
     /// The protocol, for a watch that outlives its request.
-    Standing,
+    SessionWatch,
     /// A coordinator, for a task on its own log. The number is that of its internal topic.
     CoordinatorLog(u8),
     /// A coordinator's state machine, for a task elsewhere, such as at a transaction's participant.
@@ -164,12 +164,12 @@ pub enum Asker {
     Service,
 }
 
-/// The return address of a task: one part of one round of an asker on some shard.
+/// The return address of a task: one part of one round of a requester on some shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub shard: ShardId,
-    pub asker: Asker,
-    /// Never repeats soon for one asker, so a late answer is known for what it is.
+    pub requester: Requester,
+    /// Never repeats soon for one requester, so a late answer is known for what it is.
     pub round: u32,
     pub part: u32,
 }

@@ -72,7 +72,7 @@ impl Eviction {
 
     pub fn touch(&mut self, slot: usize, page: PageId, origin: Origin) {
         self.remove(slot);
-        let is_far = self.is_far(page) || (origin == Origin::Loaded && self.is_dormant(page));
+        let is_far = self.is_far(page) || (origin == Origin::Loaded && self.is_of_idle_log(page));
         self.enqueue(if is_far { FAR } else { NEAR }, slot, self.clock);
     }
 
@@ -132,7 +132,7 @@ impl Eviction {
 
     /// Whether the page is of a log that has stopped growing. Whoever loads its end is finishing a
     /// scan, not following a tail.
-    fn is_dormant(&self, page: PageId) -> bool {
+    fn is_of_idle_log(&self, page: PageId) -> bool {
         let is_old = |tail: &Tail| self.clock - tail.moved_at > self.lap();
         matches!(page.file.file, LogFile::Segment(_))
             && self.tails.get(&page.file.log).is_none_or(is_old)

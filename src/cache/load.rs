@@ -14,7 +14,7 @@ const MAX_PAGES_PER_REQUEST: usize = 512;
 
 /// The start of a page, to be loaded.
 #[derive(Clone, Copy, Debug)]
-pub struct Want {
+pub struct PageRequest {
     pub page: PageId,
     /// A file that has less of the page is damaged.
     pub min_bytes: usize,
@@ -24,7 +24,7 @@ pub struct Want {
     pub followers: u64,
 }
 
-impl Want {
+impl PageRequest {
     /// The page's part of its file's first `needed` bytes, and if possible of its first `useful`.
     pub fn new(page: PageId, needed: u64, useful: u64) -> Self {
         let within = |bytes: u64| (bytes - page.at()).min(PAGE_BYTES as u64) as usize;
@@ -81,7 +81,7 @@ impl Loader {
 
     /// Loads a page along with one that has been demanded.
     #[must_use]
-    pub fn follow(&mut self, want: Want) -> bool {
+    pub fn follow(&mut self, want: PageRequest) -> bool {
         self.request(want, self.limit_pages).is_some()
     }
 
@@ -94,18 +94,18 @@ impl Loader {
     /// Loads a page that `waiter` needs. False if too much is being loaded. If a shorter load of the
     /// page has started, the waiter is woken by that one, and has to ask again.
     #[must_use]
-    pub fn demand(&mut self, want: Want, waiter: usize) -> bool {
+    pub fn demand(&mut self, want: PageRequest, waiter: usize) -> bool {
         let load = self.request(want, self.limit_pages);
         load.map(|load| load.waiters.push((waiter, want.min_bytes))).is_some()
     }
 
     /// Loads a page that may be needed soon, while leaving room for those that are needed now.
     #[must_use]
-    pub fn prefetch(&mut self, want: Want) -> bool {
+    pub fn prefetch(&mut self, want: PageRequest) -> bool {
         self.request(want, self.limit_pages * 3 / 4).is_some()
     }
 
-    fn request(&mut self, want: Want, limit_pages: usize) -> Option<&mut Load> {
+    fn request(&mut self, want: PageRequest, limit_pages: usize) -> Option<&mut Load> {
         if self.loads.len() >= limit_pages && !self.loads.contains_key(&want.page) {
             return None;
         }
@@ -193,7 +193,7 @@ mod tests {
         let (mut cache, mut loader) =
             (Cache::new(8 * PAGE_BYTES, 1), Loader::for_disk(4 * PAGE_BYTES));
         let page = |number| PageId { file: LogId(uuid::Uuid::nil()).segment(0), number };
-        let want = |number| Want::new(page(number), u64::MAX, u64::MAX);
+        let want = |number| PageRequest::new(page(number), u64::MAX, u64::MAX);
         assert!(loader.demand(want(3), 1) && loader.demand(want(3), 2));
         assert!(loader.demand(want(4), 3) && loader.prefetch(want(5)));
         assert!(!loader.prefetch(want(6)));

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::ahead::ReadAhead;
 use self::eviction::Eviction;
-pub use self::load::{Loader, Want};
+pub use self::load::{Loader, PageRequest};
 pub use self::page::{Origin, PageId};
 use crate::base::budget::Usage;
 use crate::base::ids::{FileId, LogId};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::drafts::Draft;
 use super::{CheckError, Finding, Grade, Mode, Observer, Summary};
-use crate::base::ids::{LogId, Shelf};
+use crate::base::ids::{KeyFileState, LogId};
 use crate::format::envelope::FormatError;
 use crate::format::layout::Layout;
 use crate::format::metadata::Damage;
@@ -74,9 +74,10 @@ impl<'a, 'io> Checker<'a, 'io> {
     }
 
     fn bytes_of(&self, log: LogId) -> Result<u64, DiskError> {
-        let shelves = Shelf::ALL.map(|shelf| self.layout.shelf(log, shelf));
+        let directories =
+            KeyFileState::ALL.map(|file_state| self.layout.keys_directory(log, file_state));
         let sizes = |path: PathBuf| Ok(self.io.list(&path)?.iter().map(|it| it.bytes).sum::<u64>());
-        shelves.into_iter().chain([self.layout.log(log)]).map(sizes).sum()
+        directories.into_iter().chain([self.layout.log(log)]).map(sizes).sum()
     }
 
     pub fn report(&self, mut finding: Finding) {
@@ -148,7 +149,7 @@ impl<'a, 'io> Checker<'a, 'io> {
             let remedy = "it is made from its other copy at the next start";
             self.report(Finding::new(Grade::Note, &paths[1], MISSING.cause, remedy).of(topic));
         }
-        let Some((which, Damage { at, cause })) = mirrored.casualty() else { return Ok(()) };
+        let Some((which, Damage { at, cause })) = mirrored.damaged_copy() else { return Ok(()) };
         refuse_newer(&paths[which], cause)?;
         let entries = self.io.list(directory)?;
         let sizes =

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::checker::Checker;
 use super::stored_log::StoredLog;
 use super::{Finding, Grade};
-use crate::base::ids::{FileId, LogFile, Shelf};
+use crate::base::ids::{FileId, KeyFileState, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
 use crate::format::index::{CELL_BYTES, Cell};
@@ -122,15 +122,16 @@ pub fn check_footers(
 
 pub fn check_keys(checker: &Checker, stored: &StoredLog) -> Result<(), DiskError> {
     let log = stored.spec.id;
-    for shelf in Shelf::ALL {
-        for entry in checker.io.list(&checker.layout.shelf(log, shelf))? {
+    for file_state in KeyFileState::ALL {
+        for entry in checker.io.list(&checker.layout.keys_directory(log, file_state))? {
             let Some(serial) = parse_serial(&entry.name) else { continue };
             let (identity, file) =
-                (Identity { log, serial }, log.file(LogFile::Keys(shelf, serial)));
+                (Identity { log, serial }, log.file(LogFile::Keys(file_state, serial)));
             let Some(header) = read_keys_header(checker, stored, identity, file)? else {
                 continue;
             };
-            let places = written_blocks(&header, shelf).map(|number| number * BLOCK_BYTES as u64);
+            let places =
+                written_blocks(&header, file_state).map(|number| number * BLOCK_BYTES as u64);
             let check =
                 |at, block: &[u8]| identity.open_block(at / BLOCK_BYTES as u64, block).map(drop);
             if let Some(damage) = damage(checker, file, places, BLOCK_BYTES, check)? {
@@ -168,7 +169,10 @@ fn read_keys_header(
 }
 
 /// The numbers of the blocks that follow the header in a local file.
-fn written_blocks(header: &keys::Header, shelf: Shelf) -> impl Iterator<Item = u64> + use<> {
+fn written_blocks(
+    header: &keys::Header,
+    file_state: KeyFileState,
+) -> impl Iterator<Item = u64> + use<> {
     let lead = match header.shape {
         _ if header.items == 0 => 0..0,
         Shape::Chained(it) => {
@@ -176,6 +180,6 @@ fn written_blocks(header: &keys::Header, shelf: Shelf) -> impl Iterator<Item = u
         }
         Shape::Sorted(it) => it.filter_at..it.directory_at + it.directory_blocks(),
     };
-    let has_items = header.items > 0 && shelf != Shelf::Uploaded;
+    let has_items = header.items > 0 && file_state != KeyFileState::Uploaded;
     lead.chain(if has_items { header.items_at()..header.file_blocks() } else { 0..0 })
 }

@@ -137,7 +137,7 @@ fn report_orphans(checker: &Checker, writer: &Writer, specs: &[LogSpec]) -> Resu
     let Checker { io, layout, .. } = *checker;
     for log in io.list(&layout.logs())?.iter().filter_map(|entry| parse_log(&entry.name)) {
         if specs.binary_search_by_key(&log, |spec| spec.id).is_err()
-            && !writer.doomed.contains(&log)
+            && !writer.deleted_logs.contains(&log)
             && !is_unwritten(&io.list(&layout.log(log))?)
         {
             let problem = "it holds records but belongs to no topic";

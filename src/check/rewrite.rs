@@ -11,7 +11,7 @@ use super::segments::Walk;
 use super::stored_log::StoredLog;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
-use crate::format::batch::{self, BatchHeader, HEADER_BYTES, Traits};
+use crate::format::batch::{self, BatchHeader, HEADER_BYTES, TermSources};
 use crate::format::segment::{self, Content, Frame, SEGMENT_HEADER_BYTES};
 use crate::format::time::Arrival;
 use crate::io::DiskError;
@@ -60,7 +60,7 @@ impl Writer<'_, '_> {
     }
 
     fn skip(&mut self, partition: u32, offsets: Range<Offset>) -> Result<(), DiskError> {
-        let content = Content::Batch { partition, traits: Traits::default() };
+        let content = Content::Batch { partition, traits: TermSources::default() };
         empty_batches(offsets, self.leader_epoch).try_for_each(|batch| self.put(content, &batch))
     }
 
@@ -74,7 +74,7 @@ impl Writer<'_, '_> {
             let header = BatchHeader::parse(&marker).expect("it has just been built");
             let header = BatchHeader { base_offset, leader_epoch: self.leader_epoch, ..header };
             marker[..HEADER_BYTES].copy_from_slice(&header.encode());
-            self.put(Content::Batch { partition, traits: Traits::default() }, &marker)?;
+            self.put(Content::Batch { partition, traits: TermSources::default() }, &marker)?;
         }
         self.skip(partition, offsets.start + markers.len() as i64..offsets.end)
     }

@@ -14,7 +14,7 @@ use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::check::{self, Finding, Mode, Observer, Summary};
 use crate::format::layout::Layout;
-use crate::io::{Backend, Bell, Blocking, Caching, Driver, blocking_pool, lock};
+use crate::io::{Backend, Blocking, Caching, Driver, Notifier, blocking_pool, lock};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,7 @@ pub fn run(Args { directory, repair, json }: Args) -> Outcome {
     // These work everywhere, so nothing has to be written to find out what else would.
     let backend = Backend { driver: Driver::Epoll, caching: Caching::Buffered, refusal: None };
     let mut driver =
-        backend.driver(1, &cpus::allowed(), &Bell::new()?, &blocking_pool, Some(&lock))?;
+        backend.driver(1, &cpus::allowed(), &Notifier::new()?, &blocking_pool, Some(&lock))?;
 
     let style =
         ProgressStyle::with_template("checking {bar:24} {bytes} of {total_bytes}, {eta} left")?;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::state_machine::{StateMachine, Unavailable};
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{Asker, Epoch, ShardId, Ticket};
+use crate::base::ids::{Epoch, Requester, ShardId, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
 use crate::base::typed::{Expected, Typed};
@@ -83,8 +83,8 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
     fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
         let instance = self.by_partition.get_mut(&ticket.part);
         let instance = instance.expect("a coordinator that has sent a task is never removed");
-        match ticket.asker {
-            Asker::CoordinatorLog(_) => instance.on_log_outcome(outcome, turn),
+        match ticket.requester {
+            Requester::CoordinatorLog(_) => instance.on_log_outcome(outcome, turn),
             _ => instance.state_machine.on_outcome(ticket.round, outcome, turn),
         }
     }
@@ -226,7 +226,7 @@ impl<M: StateMachine> Instance<M> {
         let Route { shard, partition: part, .. } = self.route;
         let (task, expected) = Task::log(self.route, request).split();
         turn.ask(
-            Ticket { shard, asker: Asker::CoordinatorLog(M::TOPIC as u8), round: 0, part },
+            Ticket { shard, requester: Requester::CoordinatorLog(M::TOPIC as u8), round: 0, part },
             task,
         );
         expected

@@ -1,7 +1,7 @@
 //! What the runtime needs from a kind of coordinator.
 
 use crate::base::budget::Budget;
-use crate::base::ids::{Asker, Epoch, Ticket};
+use crate::base::ids::{Epoch, Requester, Ticket};
 use crate::base::time::Moment;
 use crate::format::envelope::FormatError;
 use crate::mail::{Outcome, Task, Turn};
@@ -56,7 +56,7 @@ pub trait StateMachine: 'static {
 
     /// Sends a task from the coordinator at `own` to another log or coordinator, on any shard.
     fn call(own: Route, key: u32, task: Task, turn: &mut Turn) {
-        let asker = Asker::Coordinator(Self::TOPIC as u8);
-        turn.ask(Ticket { shard: own.shard, asker, round: key, part: own.partition }, task);
+        let requester = Requester::Coordinator(Self::TOPIC as u8);
+        turn.ask(Ticket { shard: own.shard, requester, round: key, part: own.partition }, task);
     }
 }

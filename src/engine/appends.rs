@@ -9,7 +9,7 @@ use crate::base::ids::LogId;
 use crate::base::time::Now;
 use crate::partition::{LogError, Placeholder};
 use crate::replica::{Answer, Append, PendingAppend, Replica};
-use crate::storage::Room;
+use crate::storage::FreeSpace;
 
 /// Whether an append that is not refused can be taken now.
 enum Admission {
@@ -96,17 +96,17 @@ impl Engine {
         now: Now,
     ) -> Result<Admission, LogError> {
         if pending.is_too_large {
-            self.hold_place(log, pending, Placeholder::Lapsing, now)?;
+            self.hold_place(log, pending, Placeholder::Expiring, now)?;
             return Ok(Admission::HeldPlace);
         }
         let Append { header, uses_reserve, .. } = &pending.append;
-        match if *uses_reserve { Room::Enough } else { self.disk.room(now.moment) } {
-            Room::Lacking => {
+        match if *uses_reserve { FreeSpace::Enough } else { self.disk.room(now.moment) } {
+            FreeSpace::Lacking => {
                 self.hold_place(log, pending, Placeholder::Lasting, now)?;
                 return Err(LogError::DiskFull);
             }
-            Room::Enough if self.memory.admits_appends(&self.cache) => {}
-            Room::Enough | Room::Unknown => return Ok(Admission::AwaitsShard),
+            FreeSpace::Enough if self.memory.admits_appends(&self.cache) => {}
+            FreeSpace::Enough | FreeSpace::Unknown => return Ok(Admission::AwaitsShard),
         }
         if self.memory.is_short_of_producers(now.moment)
             && self.is_from_new_producer(log, pending, now)
@@ -120,7 +120,7 @@ impl Engine {
         }
         let (replica, slot) = self.replicas.change_partition(log, pending.partition)?;
         if replica.has_too_many_records(header) {
-            self.hold_place(log, pending, Placeholder::Lapsing, now)?;
+            self.hold_place(log, pending, Placeholder::Expiring, now)?;
             return Err(LogError::TooManyRecords);
         }
         Ok(if replica.must_wait(slot, header) { Admission::AwaitsLog } else { Admission::Append })

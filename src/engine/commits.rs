@@ -11,7 +11,7 @@ use crate::storage::CommitPath;
 impl Engine {
     pub(super) fn start_commits(&mut self, now: Moment) {
         while let Some((replica, mut places)) = self.replicas.pop_to_submit(Queue::Ready) {
-            replica.feed_index(&mut self.news);
+            replica.feed_index(&mut self.index_events);
             while let Some(deferred) = replica.resume() {
                 self.resumed.push((replica.id(), deferred));
             }

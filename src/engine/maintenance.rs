@@ -32,7 +32,7 @@ impl Engine {
     pub fn set_manifest(&mut self, log: LogId, manifest: Manifest, have_moved: bool) {
         let Some(replica) = self.replicas.change(log) else { return };
         if manifest != *replica.log().manifest() {
-            replica.announce(&mut self.news);
+            replica.announce(&mut self.index_events);
         }
         replica.set_manifest(manifest);
         if have_moved {

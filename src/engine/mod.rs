@@ -9,22 +9,22 @@ mod checkpointer;
 mod commits;
 mod completions;
 mod event;
-mod figures;
 mod maintenance;
 mod memory;
 mod query;
 mod replicas;
 mod requests;
+mod totals;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use self::checkpointer::{Checkpointer, Resources};
 pub use self::event::{LogEvent, Trim};
-pub use self::figures::Holdings;
 use self::memory::Memory;
 use self::query::Queries;
 use self::replicas::{Queue, Replicas};
+pub use self::totals::LogTotals;
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -34,7 +34,7 @@ use crate::cache::Cache;
 use crate::format::layout::Layout;
 use crate::io::Io;
 use crate::partition::LogError;
-use crate::replica::{Answer, Answers, Deferred, LogSummary, News, Replica};
+use crate::replica::{Answer, Answers, Deferred, IndexEvent, LogSummary, Replica};
 use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog};
 
 pub struct Engine {
@@ -53,7 +53,7 @@ pub struct Engine {
     /// Requests that replicas have held back, and that may go on.
     resumed: Vec<(LogId, Deferred)>,
     answers: Answers,
-    news: Vec<News>,
+    index_events: Vec<IndexEvent>,
     done: Vec<Done>,
     is_closing: bool,
     journal_sync_began: Moment,
@@ -83,7 +83,7 @@ impl Engine {
             flush_timers: BinaryHeap::new(),
             resumed: Vec::new(),
             answers: Answers::new(),
-            news: Vec::new(),
+            index_events: Vec::new(),
             done: Vec::new(),
             is_closing: false,
             journal_sync_began: now,
@@ -96,7 +96,7 @@ impl Engine {
         let has_obsolete_files = log.has_obsolete_files();
         let replica = Replica::new(log, self.epoch, self.memory.budgets());
         replica.log().locate_tail(&mut self.cache);
-        replica.announce(&mut self.news);
+        replica.announce(&mut self.index_events);
         self.memory.add(&replica);
         self.replicas.notify(replica.id(), LogEvent::Opened { has_obsolete_files });
         self.replicas.insert(replica);
@@ -107,7 +107,7 @@ impl Engine {
         let log = spec.id;
         let Some(replica) = self.replicas.change(log) else { return };
         replica.alter(spec);
-        replica.announce(&mut self.news);
+        replica.announce(&mut self.index_events);
         self.replicas.notify(log, LogEvent::Altered);
     }
 
@@ -175,8 +175,8 @@ impl Engine {
     }
 
     /// For the key index. After a poll, it has all that [`Self::summary`] shows.
-    pub fn news(&mut self) -> impl Iterator<Item = News> {
-        self.news.drain(..)
+    pub fn index_events(&mut self) -> impl Iterator<Item = IndexEvent> {
+        self.index_events.drain(..)
     }
 
     pub fn layout(&self) -> &Layout {

@@ -48,13 +48,13 @@ pub struct Replicas {
 }
 
 /// One replica's places in the queues.
-pub struct Places<'a> {
+pub struct QueuePlaces<'a> {
     log: LogId,
     queued: &'a mut u8,
     queues: &'a mut Queues,
 }
 
-impl Places<'_> {
+impl QueuePlaces<'_> {
     /// Marks the replica as a member, and returns whether it was not.
     pub fn enter(&mut self, queue: Queue) -> bool {
         let bit = 1 << queue as u8;
@@ -107,7 +107,7 @@ impl Replicas {
     }
 
     /// Like [`Self::change`], for a part of the engine that keeps a queue of its own.
-    pub fn change_queued(&mut self, log: LogId) -> Option<(&mut Replica, Places<'_>)> {
+    pub fn change_queued(&mut self, log: LogId) -> Option<(&mut Replica, QueuePlaces<'_>)> {
         let (replica, mut places) = self.entry(log)?;
         places.push(Queue::Ready);
         Some((replica, places))
@@ -123,9 +123,10 @@ impl Replicas {
         replica.slot(partition).map(|slot| (replica, slot))
     }
 
-    pub fn change_all(&mut self, mut change: impl FnMut(&mut Replica, &mut Places)) {
+    pub fn change_all(&mut self, mut change: impl FnMut(&mut Replica, &mut QueuePlaces)) {
         for (&log, entry) in &mut self.entries {
-            let mut places = Places { log, queued: &mut entry.queued, queues: &mut self.queues };
+            let mut places =
+                QueuePlaces { log, queued: &mut entry.queued, queues: &mut self.queues };
             places.push(Queue::Ready);
             change(&mut entry.replica, &mut places);
         }
@@ -142,7 +143,7 @@ impl Replicas {
 
     /// Like [`Self::pop`], to start the I/O that the replica has asked for. That does not queue it as
     /// ready, since the completion will.
-    pub fn pop_to_submit(&mut self, queue: Queue) -> Option<(&mut Replica, Places<'_>)> {
+    pub fn pop_to_submit(&mut self, queue: Queue) -> Option<(&mut Replica, QueuePlaces<'_>)> {
         let waiting = &mut self.queues[queue as usize];
         let log = std::iter::from_fn(|| waiting.pop_front())
             .find(|log| self.entries.contains_key(log))?;
@@ -151,7 +152,7 @@ impl Replicas {
         Some((replica, places))
     }
 
-    /// Empties a queue. Its replicas count as members until they [`Places::leave`].
+    /// Empties a queue. Its replicas count as members until they [`QueuePlaces::leave`].
     pub fn take(&mut self, queue: Queue) -> VecDeque<LogId> {
         std::mem::take(&mut self.queues[queue as usize])
     }
@@ -179,8 +180,8 @@ impl Replicas {
         }
     }
 
-    fn entry(&mut self, log: LogId) -> Option<(&mut Replica, Places<'_>)> {
+    fn entry(&mut self, log: LogId) -> Option<(&mut Replica, QueuePlaces<'_>)> {
         let Entry { replica, queued } = &mut **self.entries.get_mut(&log)?;
-        Some((replica, Places { log, queued, queues: &mut self.queues }))
+        Some((replica, QueuePlaces { log, queued, queues: &mut self.queues }))
     }
 }

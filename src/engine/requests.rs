@@ -54,13 +54,13 @@ impl Engine {
             Request::Append(append) => {
                 self.produce(log, PendingAppend::new(ticket, partition, append, now.moment), now)?
             }
-            Request::KeepTurn(header) => self.produce(
+            Request::ReserveSequence(header) => self.produce(
                 log,
                 PendingAppend::too_large(ticket, partition, header, now.moment),
                 now,
             )?,
-            Request::Query(question) => {
-                self.queries.ask(ticket, log, partition, question, now.moment)
+            Request::Query(read_request) => {
+                self.queries.ask(ticket, log, partition, read_request, now.moment)
             }
             Request::Barrier => return Ok(Some(Answer::Passed)),
             Request::Sync => {

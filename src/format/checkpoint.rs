@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Rule, Traits};
+use super::batch::{Rule, TermSources};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::index::{Shape, Word};
 use super::time::Arrival;
@@ -94,7 +94,7 @@ pub struct Marks {
 
 impl Marks {
     /// Notes a batch that ends before `end`.
-    pub fn raise(&mut self, traits: Traits, end: Offset) {
+    pub fn raise(&mut self, traits: TermSources, end: Offset) {
         self.keys = if traits.has_keys { end } else { self.keys };
         self.headers = if traits.has_headers { end } else { self.headers };
     }

@@ -8,8 +8,8 @@ pub use super::names::{
     CLAIMS, MANIFEST, METADATA, REPAIRING, RESTORING, parse_journal, parse_log, parse_log_file,
     parse_object, parse_serial,
 };
-use super::names::{file_name, shelf_name};
-use crate::base::ids::{FileId, LogId, Shelf};
+use super::names::{file_name, keys_directory_name};
+use crate::base::ids::{FileId, KeyFileState, LogId};
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -68,8 +68,8 @@ impl Layout {
         self.logs().join(log.to_string())
     }
 
-    pub fn shelf(&self, log: LogId, shelf: Shelf) -> PathBuf {
-        self.log(log).join(shelf_name(shelf))
+    pub fn keys_directory(&self, log: LogId, file_state: KeyFileState) -> PathBuf {
+        self.log(log).join(keys_directory_name(file_state))
     }
 
     /// A file's path, or what a message calls an object.

@@ -27,9 +27,9 @@ pub struct Snapshot {
     pub journals: u16,
     pub topics: Vec<Topic>,
     /// Logs of deleted topics whose directories may still exist.
-    pub doomed: Vec<LogId>,
+    pub deleted_logs: Vec<LogId>,
     /// Those that may still have objects in a bucket.
-    pub doomed_objects: Vec<LogId>,
+    pub deleted_in_bucket: Vec<LogId>,
     /// The users and the ACLs, as the changes that make them.
     pub access: Vec<access::Change>,
 }
@@ -114,8 +114,8 @@ pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
 impl Validate for (Snapshot, Vec<Change>) {
     fn is_valid(&self) -> bool {
         let (snapshot, changes) = self;
-        let doomed = snapshot.doomed.iter().chain(&snapshot.doomed_objects);
-        let mut known = Known { logs: doomed.copied().collect(), ..Known::default() };
+        let deleted_logs = snapshot.deleted_logs.iter().chain(&snapshot.deleted_in_bucket);
+        let mut known = Known { logs: deleted_logs.copied().collect(), ..Known::default() };
         snapshot.epoch.is_valid()
             && snapshot.sequence < FAR
             && snapshot.topics.iter().all(|topic| known.create(topic))
@@ -179,16 +179,25 @@ mod v1 {
         sequence: u64,
         journals: u16,
         topics: Vec<Topic>,
-        doomed: Vec<LogId>,
+        deleted_logs: Vec<LogId>,
         access: Vec<access::Change>,
     }
 
     impl From<Snapshot> for super::Snapshot {
         fn from(old: Snapshot) -> Self {
-            let Snapshot { cluster, epoch, sequence, journals, topics, doomed, access } = old;
-            let (topics, doomed_objects) =
-                (topics.into_iter().map(Into::into).collect(), doomed.clone());
-            Self { cluster, epoch, sequence, journals, topics, doomed, doomed_objects, access }
+            let Snapshot { cluster, epoch, sequence, journals, topics, deleted_logs, access } = old;
+            let (topics, deleted_in_bucket) =
+                (topics.into_iter().map(Into::into).collect(), deleted_logs.clone());
+            Self {
+                cluster,
+                epoch,
+                sequence,
+                journals,
+                topics,
+                deleted_logs,
+                deleted_in_bucket,
+                access,
+            }
         }
     }
 

@@ -67,7 +67,7 @@ impl<T: MirroredValue> Mirrored<T> {
     }
 
     /// Which of the two is damaged while the other is sound. A crash can leave the copy unmade.
-    pub fn casualty(&self) -> Option<(usize, Damage)> {
+    pub fn damaged_copy(&self) -> Option<(usize, Damage)> {
         match self.0 {
             [Err(damage), Ok(_)] => Some((0, damage)),
             [Ok(_), Err(damage)] if damage != MISSING => Some((1, damage)),

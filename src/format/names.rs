@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::base::ids::{Column, Epoch, LogFile, LogId, Serial, Shelf};
+use crate::base::ids::{Column, Epoch, KeyFileState, LogFile, LogId, Serial};
 
 pub const METADATA: &str = "metadata";
 /// The metadata, until a restore has made all the logs.
@@ -29,7 +29,9 @@ pub(super) fn file_name(file: LogFile) -> String {
             Column::Batches => format!("{partition}-{chunk}.batches"),
             Column::Aborts => format!("{partition}-{chunk}.aborts"),
         },
-        LogFile::Keys(shelf, serial) => format!("{}/{}", shelf_name(shelf), keys(serial)),
+        LogFile::Keys(file_state, serial) => {
+            format!("{}/{}", keys_directory_name(file_state), keys(serial))
+        }
         LogFile::KeysObject(serial) => keys(serial),
         LogFile::Scratch(number) => format!("{number}.scratch"),
         LogFile::Manifest => MANIFEST.into(),
@@ -39,11 +41,11 @@ pub(super) fn file_name(file: LogFile) -> String {
     }
 }
 
-pub(super) fn shelf_name(shelf: Shelf) -> &'static str {
-    match shelf {
-        Shelf::Writing => "writing",
-        Shelf::Compacted => "compacted",
-        Shelf::Uploaded => "uploaded",
+pub(super) fn keys_directory_name(file_state: KeyFileState) -> &'static str {
+    match file_state {
+        KeyFileState::Writing => "writing",
+        KeyFileState::Compacted => "compacted",
+        KeyFileState::Uploaded => "uploaded",
     }
 }
 
@@ -53,7 +55,7 @@ fn number<T: FromStr + Display>(text: &str, digits: usize) -> Option<T> {
     text.parse().ok().filter(|number| format!("{number:0digits$}") == text)
 }
 
-/// Takes the name of a file on a shelf.
+/// Takes the name of a file on a directory of the key index.
 pub fn parse_serial(name: &str) -> Option<Serial> {
     let (epoch, count) = name.strip_suffix(".keys")?.split_once('-')?;
     Some(Serial { epoch: Epoch(number(epoch, 1)?), number: number(count, 1)? })

@@ -4,14 +4,14 @@
 //! frame = CRC u32 | payload length u32 | epoch u32 | tag u32 | durable position u64 | payload
 //! ```
 //!
-//! The tag is a partition's number below two bits of [`Traits`], and the payload one record batch; or
+//! The tag is a partition's number below two bits of [`TermSources`], and the payload one record batch; or
 //! it marks padding or a clock frame. A frame's CRC covers the log's id, the frame's position, its header,
 //! and the start of the batch up to the batch's own CRC, which covers the rest. So appending never reads
 //! the records again.
 
 use bytes::Buf;
 
-use super::batch::{self, BatchHeader, Traits};
+use super::batch::{self, BatchHeader, TermSources};
 use super::checksum::{crc32c, crc32c_append};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
 use super::time::Arrival;
@@ -52,7 +52,7 @@ pub enum Content {
     Batch {
         partition: u32,
         /// So that recovery learns them without reading the records. They are not set in a pack.
-        traits: Traits,
+        traits: TermSources,
     },
     /// When the batches that follow it arrived. There is one before a segment's first batch, and before
     /// each that arrives in another second than the last. Its payload is [`clock`]'s.
@@ -88,7 +88,7 @@ impl Frame {
     /// The header of this frame at `at`. `payload` need only be the start of a batch.
     pub fn encode(&self, log: LogId, at: LogPosition, payload: &[u8]) -> [u8; FRAME_HEADER_BYTES] {
         let (tag, lead) = match self.content {
-            Content::Batch { partition, traits: Traits { has_keys, has_headers } } => {
+            Content::Batch { partition, traits: TermSources { has_keys, has_headers } } => {
                 let bits =
                     (u32::from(has_keys) * HAS_KEYS) | (u32::from(has_headers) * HAS_HEADERS);
                 (partition | bits, &payload[..BATCH_LEAD_BYTES])
@@ -125,7 +125,7 @@ impl Frame {
                 CLOCK => Content::Clock(Arrival(u32::from_le_bytes(*payload.first_chunk()?))),
                 tag => Content::Batch {
                     partition: tag & !(HAS_KEYS | HAS_HEADERS),
-                    traits: Traits {
+                    traits: TermSources {
                         has_keys: tag & HAS_KEYS != 0,
                         has_headers: tag & HAS_HEADERS != 0,
                     },
@@ -203,8 +203,10 @@ mod tests {
     fn a_frame_passes_only_unchanged_in_its_own_place() {
         let (log, at) = (LogId(Uuid::from_u128(1)), LogPosition(5000));
         let payload = gap(Offset(7), 3).encode();
-        let content =
-            Content::Batch { partition: 2, traits: Traits { has_keys: true, has_headers: false } };
+        let content = Content::Batch {
+            partition: 2,
+            traits: TermSources { has_keys: true, has_headers: false },
+        };
         let frame = Frame { content, payload_bytes: 61, epoch: Epoch(4), durable: LogPosition(16) };
         let bytes = [&frame.encode(log, at, &payload)[..], &payload].concat();
         let read = |log, at, bytes: &[u8]| {

@@ -218,7 +218,7 @@ fn compare_keys(validator: &mut Validator, stored: &[u8], records: &[Copied]) {
         numbers.push(number);
     });
     assert_eq!(outcome, Ok(()));
-    numbers.extend(validator.culprits(stored, usize::MAX, |it| it.has_keys).unwrap());
+    numbers.extend(validator.bad_records(stored, usize::MAX, |it| it.has_keys).unwrap());
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..records.len() as i32));
 }

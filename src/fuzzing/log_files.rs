@@ -8,7 +8,7 @@ use super::{Inputs, LOG, Parser, batch, tagged};
 use crate::base::ids::{Column, Epoch, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
-use crate::format::batch::{BatchHeader, Traits, marker};
+use crate::format::batch::{BatchHeader, TermSources, marker};
 use crate::format::bucket::Inventory;
 use crate::format::checkpoint::{self, Checkpoint, Marks, Producer, ProducerBatch, Totals};
 use crate::format::checksum::crc32c;
@@ -215,7 +215,7 @@ fn frames() -> Inputs {
         let frame = Frame { content, payload_bytes: payload.len(), epoch: Epoch(2), durable };
         [&at.0.to_le_bytes()[..], &frame.encode(LOG, at, payload), payload].concat()
     };
-    let traits = Traits { has_keys: true, has_headers: false };
+    let traits = TermSources { has_keys: true, has_headers: false };
     let producer = transaction::Producer { id: 4, epoch: 1 };
     let mut batches = batch::samples();
     batches.push(marker(producer, transaction::Verdict::Commit, NOW_MS));

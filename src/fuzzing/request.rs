@@ -120,7 +120,7 @@ fn requests() -> Inputs {
         for version in api.layout.versions.clone() {
             // Produce and Fetch have parsers of their own, and get more.
             for _ in 0..if number < 2 { 8 } else { 2 } {
-                let (body, _) = api.layout.invent(version, &mut || random.random());
+                let (body, _) = api.layout.generate(version, &mut || random.random());
                 frames.push(frame(api, version, &body));
             }
         }

@@ -65,7 +65,7 @@ fn changes(body: &[u8]) -> Option<()> {
     start_from(snapshot, changes)
 }
 
-/// Each log that was ever named is either one topic's or doomed, and the next start finds the same.
+/// Each log that was ever named is either one topic's or deleted, and the next start finds the same.
 fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
     let start = |snapshot, changes| {
         let snapshot = Snapshot { sequence: 0, ..snapshot };
@@ -76,11 +76,11 @@ fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
         _ => None,
     });
     let logs = snapshot.topics.iter().chain(changed).flat_map(|topic| &topic.logs);
-    let named = BTreeSet::from_iter(logs.chain(&snapshot.doomed).copied());
+    let named = BTreeSet::from_iter(logs.chain(&snapshot.deleted_logs).copied());
 
     let mut writer = start(snapshot, changes)?;
     assert!(writer.epoch.0.checked_add(2000).is_some());
-    let mut found = Vec::from_iter(writer.doomed.iter().copied());
+    let mut found = Vec::from_iter(writer.deleted_logs.iter().copied());
     for (_, log) in writer.catalog().stored_topics().flat_map(|topic| topic.logs()) {
         assert!(!log.partitions.is_empty());
         found.push(log.id);
@@ -127,8 +127,8 @@ fn topics() -> Snapshot {
         sequence: 9,
         journals: 2,
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
-        doomed: vec![LogId(Uuid::nil())],
-        doomed_objects: vec![LogId(Uuid::nil())],
+        deleted_logs: vec![LogId(Uuid::nil())],
+        deleted_in_bucket: vec![LogId(Uuid::nil())],
         access: vec![
             access::Change::User("ann".into(), vec![credential]),
             access::Change::Grant(acl()),

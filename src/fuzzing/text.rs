@@ -11,7 +11,7 @@ use super::{Inputs, LOG, Parser, texts};
 use crate::auth::scram::{Hello, xor};
 use crate::auth::tls::common_names;
 use crate::auth::{Credential, Mechanism};
-use crate::base::ids::{LogFile, Shelf};
+use crate::base::ids::{KeyFileState, LogFile};
 use crate::base::message_id::MessageId;
 use crate::base::position::Offset;
 use crate::base::units;
@@ -213,7 +213,7 @@ fn file_name(name: &[u8]) -> Option<()> {
     let files = [
         layout::parse_log_file(name),
         layout::parse_object(name).map(|(number, owner)| LogFile::Object { number, owner }),
-        layout::parse_serial(name).map(|serial| LogFile::Keys(Shelf::Writing, serial)),
+        layout::parse_serial(name).map(|serial| LogFile::Keys(KeyFileState::Writing, serial)),
     ];
     let paths = files.into_iter().flatten().map(|file| layout.file(LOG.file(file)));
     let paths = paths.chain(layout::parse_journal(name).map(|number| layout.journal(number)));

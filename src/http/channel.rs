@@ -128,7 +128,7 @@ impl Service for AdminService {
             outcomes.reset(missing);
             let key = self.waiting.insert(Gathering { outcomes, missing, reply });
             for (place, task) in tasks.drain() {
-                turn.order(self.parts.insert((key, place)), task);
+                turn.ask_for_service(self.parts.insert((key, place)), task);
             }
         }
         has_calls

@@ -73,7 +73,7 @@ impl<'a> GroupScan<'a> {
         {
             let task = group::task(self.coordinator, group.clone(), Ask::scan(range));
             match self.caller.channel.run(task).await? {
-                Ok(ScanPage { scanned, next }) => {
+                Ok(ScanPage { entries: scanned, next }) => {
                     self.next = next.map(|(group, from)| (group, ScanRange { from, ..range }));
                     self.resolve(group, scanned).await?;
                 }

@@ -57,9 +57,14 @@ fn resolve(
         Target::Header { name, .. } if !rule.has_header(name) => {
             return Err(FindError::HeaderNotIndexed);
         }
-        Target::Key(_) | Target::Header { .. } => topic.homes().collect(),
+        Target::Key(_) | Target::Header { .. } => topic.addresses().collect(),
         Target::Id(id) if id.topic == topic.stored.id => {
-            vec![topic.route(id.partition).ok_or(FindError::IdOfNoPartition(id.partition))?.home()]
+            vec![
+                topic
+                    .route(id.partition)
+                    .ok_or(FindError::IdOfNoPartition(id.partition))?
+                    .address(),
+            ]
         }
         Target::Id(id) => match catalog.with_id(id.topic).map(|owner| &owner.stored.name) {
             Some(owner) if rights.sees(catalog, Kind::Topic, owner) => {

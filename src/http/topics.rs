@@ -10,7 +10,7 @@ use super::channel::Scattered;
 use super::listing::{ListPage, Selection};
 use super::reply::{Body, Refusal};
 use crate::auth::Kind;
-use crate::engine::Holdings;
+use crate::engine::LogTotals;
 use crate::mail::{StatsRequest, Tasks};
 use crate::meta::{Catalog, Topic};
 
@@ -30,21 +30,21 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
     let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
         let topics = select(catalog, &rights, &selection);
         let logs = topics.iter().enumerate().flat_map(|(number, topic)| {
-            topic.homes().map(move |home| (home.shard, number, home.log))
+            topic.addresses().map(move |address| (address.shard, number, address.log))
         });
         let scattered = Scattered::new(logs.collect(), StatsRequest::logs, tasks);
         (topics, scattered)
     };
     let ((topics, scattered), outcomes) = channel.call(plan).await?;
-    let mut of_topics = vec![Holdings::default(); topics.len()];
-    scattered.gather(outcomes).for_each(|(owner, holdings)| of_topics[owner].add(holdings));
+    let mut of_topics = vec![LogTotals::default(); topics.len()];
+    scattered.gather(outcomes).for_each(|(owner, log_totals)| of_topics[owner].add(log_totals));
 
-    for (topic, holdings) in topics.iter().zip(of_topics) {
+    for (topic, log_totals) in topics.iter().zip(of_topics) {
         if page.is_full() {
             return Ok(page.finish(Some(topic.stored.name.as_bytes()), &[]));
         }
-        let Holdings { offsets: messages, local_bytes, remote_bytes, tier_lag_bytes, .. } =
-            holdings;
+        let LogTotals { offsets: messages, local_bytes, remote_bytes, tier_lag_bytes, .. } =
+            log_totals;
         let partition_count = topic.partition_count();
         page.push(&Item {
             topic: &topic.stored.name,

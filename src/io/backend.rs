@@ -10,10 +10,10 @@ use std::{env, fmt, io};
 use super::blocking_pool::BlockingPool;
 use super::common::Common;
 use super::epoll::Epoll;
-use super::lock::outwait_a_dead_process;
+use super::lock::retry_while_held;
 use super::pool::Pool;
 use super::uring::Uring;
-use super::{Bell, Caching, Io, Refusal};
+use super::{Caching, Io, Notifier, Refusal};
 
 /// The maintenance worker's, and the one to boot with or the background thread's.
 const RINGS_BESIDE_SHARDS: usize = 2;
@@ -121,7 +121,7 @@ impl Backend {
         &self,
         receive_buffers: usize,
         cpus: &[usize],
-        notifier: &Arc<Bell>,
+        notifier: &Arc<Notifier>,
         blocking_pool: &BlockingPool,
         lock: Option<&Arc<File>>,
     ) -> Result<Box<dyn Io>, SetupError> {
@@ -131,7 +131,7 @@ impl Backend {
             Driver::Epoll => Ok(Box::new(Epoll::new(receive_buffers, pool()?, common())?)),
             Driver::Uring => {
                 // The probe's rings count as locked memory for a moment after they are closed.
-                let ring = outwait_a_dead_process(
+                let ring = retry_while_held(
                     Duration::from_secs(2),
                     || {
                         let pool = (self.caching == Caching::Buffered).then(pool).transpose()?;

@@ -12,7 +12,7 @@ use nix::sys::socket::{SockaddrStorage, getpeername};
 
 use super::blocking_pool::{BlockingPool, CompletionSender};
 use super::call::{BlockingOp, ObjectCall};
-use super::{Bell, Completion, Socket, Token};
+use super::{Completion, Notifier, Socket, Token};
 use crate::base::time::{Moment, Now};
 
 /// No more at a time, so that a finished write does not wait behind a thousand for its sync.
@@ -23,7 +23,7 @@ pub const STARVED_RETRY: Duration = Duration::from_millis(1);
 pub struct Common {
     /// The data directory's lock. A driver drops this after its pool, so the lock outlives every write.
     lock: Option<Arc<File>>,
-    notifier: Arc<Bell>,
+    notifier: Arc<Notifier>,
     blocking_pool: BlockingPool,
     reply: CompletionSender,
     completed: mpsc::Receiver<Completion>,
@@ -31,7 +31,11 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(notifier: Arc<Bell>, blocking_pool: BlockingPool, lock: Option<Arc<File>>) -> Self {
+    pub fn new(
+        notifier: Arc<Notifier>,
+        blocking_pool: BlockingPool,
+        lock: Option<Arc<File>>,
+    ) -> Self {
         let (sender, completed) = mpsc::channel();
         let reply = CompletionSender { sender, waker: Arc::clone(&notifier).into() };
         Self { lock, notifier, blocking_pool, reply, completed, started: Instant::now() }

@@ -14,7 +14,7 @@ use crate::base::units::MIB;
 pub fn lock_directory(path: &Path) -> Result<Option<File>, DiskError> {
     let directory =
         create_directory(path).map_err(|cause| DiskError::new("create", path, cause))?;
-    match outwait_a_dead_process(
+    match retry_while_held(
         Duration::from_secs(2),
         || directory.try_lock(),
         |error| matches!(error, TryLockError::WouldBlock),
@@ -42,7 +42,7 @@ pub fn default_reserve_bytes(directory: &File) -> u64 {
 }
 
 /// The kernel winds up a killed process's rings after it has gone, and they hold its files.
-pub fn outwait_a_dead_process<T, E>(
+pub fn retry_while_held<T, E>(
     timeout: Duration,
     attempt: impl Fn() -> Result<T, E>,
     is_taken: impl Fn(&E) -> bool,

@@ -67,7 +67,7 @@ pub use executor::{Executor, Reactor, Requests, Routine};
 pub use file::{DirectoryEntry, File, FileOp, PathOp, ReadAt};
 pub use file_system::SYNC_EACH_FILE;
 pub use message::Message;
-pub use notifier::Bell;
+pub use notifier::Notifier;
 pub use object::{CONDITION_FAILED, Condition, Lease, Listing, ObjectOp, Version, has_ended};
 pub use op::{Completion, Op, Output, Socket, SocketOp, Token};
 pub use operation::{GetObject, ListDirectory, ListObjects, MeasureSpace, Open, Operation};

@@ -8,12 +8,12 @@ use std::task::Wake;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-pub struct Bell {
+pub struct Notifier {
     event: EventFd,
     is_set: AtomicBool,
 }
 
-impl Bell {
+impl Notifier {
     pub fn new() -> io::Result<Arc<Self>> {
         let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
         Ok(Arc::new(Self { event, is_set: AtomicBool::new(false) }))
@@ -30,7 +30,7 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }

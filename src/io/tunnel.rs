@@ -54,7 +54,7 @@ impl Cipher for rustls::ServerConnection {
     }
 }
 
-pub enum Passage {
+pub enum TunnelStep {
     /// The owner's operation has ended.
     Done(SocketOp, io::Result<Output>),
     /// It goes on with this one.
@@ -115,16 +115,16 @@ impl Tunnel {
         Some((op, Output::Done))
     }
 
-    pub fn complete(&mut self, op: SocketOp, result: io::Result<Output>) -> Passage {
+    pub fn complete(&mut self, op: SocketOp, result: io::Result<Output>) -> TunnelStep {
         match (op, result) {
             (SocketOp::Send(sealed), Ok(_)) if !sealed.is_sent() => {
-                Passage::Again(SocketOp::Send(sealed))
+                TunnelStep::Again(SocketOp::Send(sealed))
             }
             (SocketOp::Send(sealed), result) => {
                 let (mut message, plain_bytes) = self.send.take().expect("it was being sent");
                 message.sent_bytes += plain_bytes;
                 let failure = io::ErrorKind::WriteZero.into();
-                Passage::Done(
+                TunnelStep::Done(
                     SocketOp::Send(message),
                     if sealed.is_empty() { Err(failure) } else { result },
                 )
@@ -133,13 +133,13 @@ impl Tunnel {
                 self.open(&sealed)
             }
             (SocketOp::Receive, result) => {
-                Passage::Done(self.receive.take().expect("it was receiving"), result)
+                TunnelStep::Done(self.receive.take().expect("it was receiving"), result)
             }
-            (op, result) => Passage::Done(op, result),
+            (op, result) => TunnelStep::Done(op, result),
         }
     }
 
-    fn open(&mut self, sealed: &[u8]) -> Passage {
+    fn open(&mut self, sealed: &[u8]) -> TunnelStep {
         let (mut op, mut has_grown) = (self.receive.take().expect("it was receiving"), false);
         let opened = self.cipher.open(sealed, &mut |bytes| {
             let taken_bytes = fill(&mut op, bytes);
@@ -148,12 +148,12 @@ impl Tunnel {
         });
         self.has_ended = matches!(opened, Ok(true));
         if opened.is_err() || has_grown {
-            return Passage::Done(op, opened.map(|_| Output::Done));
+            return TunnelStep::Done(op, opened.map(|_| Output::Done));
         }
         self.receive = Some(op);
         match self.take_ready() {
-            Some((op, output)) => Passage::Done(op, Ok(output)),
-            None => Passage::Again(SocketOp::Receive),
+            Some((op, output)) => TunnelStep::Done(op, Ok(output)),
+            None => TunnelStep::Again(SocketOp::Receive),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A job's way to its log's files. It does one small step at a time and rests as long as it has
+//! A job's way to its log's files. It does one small step at a time and pauses as long as it has
 //! worked, so a commit finds the device free at least half of the time, and never waits long.
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::bucket::{Bucket, ClaimLock};
-use crate::base::ids::{LogFile, LogId, Shelf};
+use crate::base::ids::{KeyFileState, LogFile, LogId};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::MIB;
@@ -29,7 +29,7 @@ const MEASURE_EVERY_BYTES: usize = 4 * MIB;
 
 /// What a job may write. It leaves the reserve alone, so as not to stop the producers. But it frees
 /// space, so where they are about to stop anyway it may use half of that.
-pub struct Room {
+pub struct SpaceAllowance {
     pub bytes: u64,
     pub is_short: bool,
 }
@@ -78,7 +78,7 @@ impl Files {
     }
 
     /// For a job that is short, and that others wait for.
-    pub fn without_rests(self) -> Self {
+    pub fn without_pauses(self) -> Self {
         Self { rested: None.into(), ..self }
     }
 
@@ -86,20 +86,20 @@ impl Files {
         self.layout.log(self.log)
     }
 
-    pub fn shelf(&self, shelf: Shelf) -> PathBuf {
-        self.layout.shelf(self.log, shelf)
+    pub fn keys_directory(&self, file_state: KeyFileState) -> PathBuf {
+        self.layout.keys_directory(self.log, file_state)
     }
 
     pub async fn list(&self, directory: PathBuf) -> Result<Vec<DirectoryEntry>, Failure> {
         self.on_path(directory, ListDirectory).await
     }
 
-    pub async fn room(&self) -> Room {
+    pub async fn room(&self) -> SpaceAllowance {
         // If the file system will not say, a write will.
         let free_bytes = self.on_path(self.directory(), MeasureSpace).await.unwrap_or(u64::MAX);
         let is_short = *self.is_short.get_or_init(|| free_bytes / 3 * 2 < self.reserve_bytes);
         let floor_bytes = if is_short { self.reserve_bytes / 2 } else { self.reserve_bytes };
-        Room { bytes: free_bytes.saturating_sub(floor_bytes), is_short }
+        SpaceAllowance { bytes: free_bytes.saturating_sub(floor_bytes), is_short }
     }
 
     pub async fn sync_directory(&self) -> Result<(), Failure> {
@@ -239,7 +239,7 @@ impl Files {
         result.map_err(|cause| DiskError::new(verb, path, cause).into())
     }
 
-    pub async fn rest(&self) {
+    pub async fn pause(&self) {
         // Waiting for the bucket is no work.
         self.rested.update(|it| it.map(|it| it + self.bucket.take_wait()));
         let worked = self.rested.get().map_or(Duration::ZERO, |it| self.reactor.now() - it);
@@ -250,7 +250,7 @@ impl Files {
     }
 
     async fn await_turn(&self) -> Result<(), Failure> {
-        self.rest().await;
+        self.pause().await;
         if self.lease.strong_count() == 0 { Err(Failure::Cancelled) } else { Ok(()) }
     }
 }

@@ -69,20 +69,20 @@ pub struct JobQueue(WakingSender<Sender<QueuedJob>>);
 impl JobQueue {
     /// `waker` is the maintenance worker's, and the receiver is for [`MaintenanceWorker::new`].
     pub fn new(waker: Waker) -> (Self, Receiver<QueuedJob>) {
-        let (sender, orders) = mpsc::channel();
-        (Self(WakingSender { sender, waker: WakeOnDrop(waker) }), orders)
+        let (sender, jobs) = mpsc::channel();
+        (Self(WakingSender { sender, waker: WakeOnDrop(waker) }), jobs)
     }
 
     /// A job sender for the shard that `waker` wakes.
     pub fn job_sender(&self, waker: Waker) -> JobSender {
-        JobSender { orders: self.0.clone(), waker }
+        JobSender { jobs: self.0.clone(), waker }
     }
 }
 
 /// A shard has at most two jobs in each lane, which bounds the maintenance worker's queues.
 #[derive(Clone)]
 pub struct JobSender {
-    orders: WakingSender<Sender<QueuedJob>>,
+    jobs: WakingSender<Sender<QueuedJob>>,
     waker: Waker,
 }
 
@@ -99,7 +99,7 @@ impl<T> JobHandle<T> {
         }
     }
 
-    /// Like [`Self::outcome`], for a routine on the shard that has ordered the job.
+    /// Like [`Self::outcome`], for a routine on the shard that has submitted the job.
     pub async fn wait(self) -> Result<T, Failure> {
         self.0.into_inner().await.unwrap_or(Err(Failure::Cancelled))
     }
@@ -107,7 +107,7 @@ impl<T> JobHandle<T> {
 
 impl JobSender {
     /// Has the maintenance worker run `job` on a log's files, unless `lease` ends first.
-    pub fn order<T: Send + 'static>(
+    pub fn submit<T: Send + 'static>(
         &self,
         lane: Lane,
         log: LogId,
@@ -122,7 +122,7 @@ impl JobSender {
                 let outcome = job(&files, &limits).await;
                 files.close(|_| true).await;
                 sender.report(outcome);
-                files.rest().await;
+                files.pause().await;
                 lane
             })
         });
@@ -131,7 +131,7 @@ impl JobSender {
     }
 
     /// Likewise for a job that is of no one log.
-    pub fn order_on_bucket<T: Send + 'static>(
+    pub fn submit_on_bucket<T: Send + 'static>(
         &self,
         lane: Lane,
         lease: Weak<()>,
@@ -150,14 +150,14 @@ impl JobSender {
     }
 
     /// Has the maintenance worker look for leases that have ended.
-    pub fn nudge(&self) {
-        self.orders.waker.0.wake_by_ref();
+    pub fn wake_worker(&self) {
+        self.jobs.waker.0.wake_by_ref();
     }
 
     /// A maintenance worker that has stopped drops the job, which cancels it.
     fn send(&self, job: QueuedJob) {
-        _ = self.orders.sender.send(job);
-        self.nudge();
+        _ = self.jobs.sender.send(job);
+        self.wake_worker();
     }
 
     fn outcome_channel<T>(
@@ -175,7 +175,7 @@ struct LaneState {
 }
 
 pub struct MaintenanceWorker {
-    orders: Receiver<QueuedJob>,
+    jobs: Receiver<QueuedJob>,
     layout: Layout,
     limits: Limits,
     claim_lock: ClaimLock,
@@ -186,9 +186,9 @@ pub struct MaintenanceWorker {
 }
 
 impl MaintenanceWorker {
-    pub fn new(orders: Receiver<QueuedJob>, layout: Layout, limits: Limits) -> Self {
+    pub fn new(jobs: Receiver<QueuedJob>, layout: Layout, limits: Limits) -> Self {
         Self {
-            orders,
+            jobs,
             layout,
             limits,
             claim_lock: ClaimLock::default(),
@@ -212,8 +212,8 @@ impl MaintenanceWorker {
     pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) {
         self.executor.begin_turn(io, completions);
         self.is_stopping = loop {
-            match self.orders.try_recv() {
-                Ok(order) => self.lanes[order.lane as usize].waiting.push_back(order),
+            match self.jobs.try_recv() {
+                Ok(job) => self.lanes[job.lane as usize].waiting.push_back(job),
                 Err(error) => break error == TryRecvError::Disconnected,
             }
         };

@@ -16,16 +16,16 @@ pub struct Refusal {
     code: Code,
     pub message: Box<str>,
     /// The places of the records that are to blame, if a batch is refused for some of them.
-    pub culprits: Box<[i32]>,
+    pub bad_records: Box<[i32]>,
 }
 
 impl Refusal {
     pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string().into(), culprits: Box::default() }
+        Self { code, message: message.to_string().into(), bad_records: Box::default() }
     }
 
-    pub fn with_record_errors(self, culprits: Vec<i32>) -> Self {
-        Self { culprits: culprits.into(), ..self }
+    pub fn with_record_errors(self, bad_records: Vec<i32>) -> Self {
+        Self { bad_records: bad_records.into(), ..self }
     }
 
     pub fn code(&self) -> i16 {

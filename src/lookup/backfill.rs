@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::client::ShardClient;
-use crate::base::ids::Home;
+use crate::base::ids::LogAddress;
 use crate::base::position::Offset;
 use crate::base::units::{KIB, MIB};
 use crate::format::batch::{self, Validator};
@@ -25,7 +25,7 @@ pub struct Backfilled {
 }
 
 pub struct Backfill {
-    pub home: Home,
+    pub address: LogAddress,
     pub summary: LogSummary,
     pub gaps: Coverage,
     /// A step ends once it has this many terms, and takes at most `term_limit` from one batch.
@@ -75,7 +75,7 @@ impl Backfill {
         partition: u32,
         offsets: Range<Offset>,
     ) -> Result<Indexable, Failure> {
-        let bytes = client.read(self.home.route(partition), offsets.start, READ_BYTES).await?;
+        let bytes = client.read(self.address.route(partition), offsets.start, READ_BYTES).await?;
         let (mut validator, mut terms, mut rest) = (Validator::new(), Vec::new(), &bytes[..]);
         let mut next = if bytes.is_empty() { offsets.end } else { offsets.start };
         for batch in batch::batches(&bytes) {
@@ -84,8 +84,12 @@ impl Backfill {
                 rest.split_off(..header.total_bytes()).expect("it is whole"),
                 self.term_limit - terms.len(),
             );
-            let (found, end) =
-                validator.stored_terms(stored, (self.home.log, &self.summary.rule), next, room)?;
+            let (found, end) = validator.stored_terms(
+                stored,
+                (self.address.log, &self.summary.rule),
+                next,
+                room,
+            )?;
             let delta = header.base_offset - offsets.start.0;
             terms.extend(
                 found

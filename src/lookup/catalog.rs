@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::base::ids::{FileId, LogFile, LogId, Serial, Shelf};
+use crate::base::ids::{FileId, KeyFileState, LogFile, LogId, Serial};
 use crate::format::keys::{Coverage, Header, Identity};
 use crate::replica::LogSummary;
 
@@ -19,7 +19,7 @@ const FINAL_ITEMS: u64 = 4 << 20;
 #[derive(Debug)]
 pub struct IndexFile {
     pub log: LogId,
-    pub shelf: Shelf,
+    pub file_state: KeyFileState,
     pub serial: Serial,
     pub header: Header,
     /// The file is not removed while anyone holds this.
@@ -28,18 +28,19 @@ pub struct IndexFile {
 
 impl IndexFile {
     pub fn id(&self) -> FileId {
-        self.log.file(LogFile::Keys(self.shelf, self.serial))
+        self.log.file(LogFile::Keys(self.file_state, self.serial))
     }
 
     /// Where a block is read from.
     pub fn source(&self, block: u64) -> LogFile {
-        let is_remote = self.shelf == Shelf::Uploaded && block >= self.header.items_at();
+        let is_remote =
+            self.file_state == KeyFileState::Uploaded && block >= self.header.items_at();
         if is_remote { LogFile::KeysObject(self.serial) } else { self.id().file }
     }
 
     /// The end of the blocks that have the same source as `block`.
     pub fn source_blocks(&self, block: u64) -> u64 {
-        let is_stub = self.source(block) == LogFile::Keys(Shelf::Uploaded, self.serial);
+        let is_stub = self.source(block) == LogFile::Keys(KeyFileState::Uploaded, self.serial);
         if is_stub {
             self.header.items_at().min(self.header.file_blocks())
         } else {
@@ -95,7 +96,7 @@ impl Catalog {
                 is_fresh,
                 age,
                 covers.within(&summary.needed).offsets(),
-                file.shelf,
+                file.file_state,
                 file.serial,
             ))
         });
@@ -118,7 +119,7 @@ impl Catalog {
     /// The oldest sealed files, as many as can be sorted at once.
     pub fn to_sort(&self, summary: &LogSummary, limit_items: usize) -> Vec<Arc<IndexFile>> {
         let (mut items, mut chosen) = (0, Vec::new());
-        for file in self.fresh(summary).filter(|file| file.shelf == Shelf::Writing) {
+        for file in self.fresh(summary).filter(|file| file.file_state == KeyFileState::Writing) {
             items += file.header.items;
             if !chosen.is_empty() && (items > limit_items as u64 || chosen.len() == 64) {
                 break;
@@ -133,7 +134,7 @@ impl Catalog {
     pub fn to_merge(&self, summary: &LogSummary) -> Vec<Arc<IndexFile>> {
         let size = |file: &IndexFile| (file.header.items / MIN_ITEMS).max(1).ilog(FAN_IN as u64);
         let may_merge = |file: &&Arc<IndexFile>| {
-            file.shelf != Shelf::Writing && file.header.items < FINAL_ITEMS
+            file.file_state != KeyFileState::Writing && file.header.items < FINAL_ITEMS
         };
         let files: Vec<_> = self.fresh(summary).filter(may_merge).collect();
         let mut rest = &files[..];

@@ -2,30 +2,31 @@
 
 use std::time::Duration;
 
-use super::request::{Request, Sight};
-use crate::base::ids::{Home, Route};
+use super::request::{IndexSnapshot, Request};
+use crate::base::ids::{LogAddress, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
+use crate::base::typed::{Typed, Unpack};
 use crate::io::{Reactor, Requests};
 use crate::partition::LogError;
-use crate::replica::{self, Answer, Isolation, Question, Records};
+use crate::replica::{self, Answer, Isolation, Records};
 
-/// A question for a log, or for its index, on whichever shard.
+/// A request for a log, or for its index, on whichever shard.
 pub enum Ask {
     Log(Route, replica::Request),
-    Index(Home, Request),
+    Index(LogAddress, Request),
 }
 
 pub enum Reply {
     Log(Result<Answer, LogError>),
-    Index(Option<Box<Sight>>),
+    Index(Option<Box<IndexSnapshot>>),
 }
 
 /// A routine's access to the logs and indexes of all shards, and to the clock.
 pub struct ShardClient {
     reactor: Reactor,
     to_logs: Requests<(Route, replica::Request), Result<Answer, LogError>>,
-    to_indexes: Requests<(Home, Request), Option<Box<Sight>>>,
+    to_indexes: Requests<(LogAddress, Request), Option<Box<IndexSnapshot>>>,
 }
 
 impl ShardClient {
@@ -36,7 +37,8 @@ impl ShardClient {
     /// Appends the requests since the last call, each with the key for its reply.
     pub fn take_requests(&self, asks: &mut Vec<(usize, Ask)>) {
         self.to_logs.drain(|key, (route, request)| asks.push((key, Ask::Log(route, request))));
-        self.to_indexes.drain(|key, (home, request)| asks.push((key, Ask::Index(home, request))));
+        self.to_indexes
+            .drain(|key, (address, request)| asks.push((key, Ask::Index(address, request))));
     }
 
     pub fn reply(&self, key: usize, reply: Reply) {
@@ -50,17 +52,26 @@ impl ShardClient {
         self.reactor.now()
     }
 
-    pub async fn ask_log(&self, route: Route, question: Question) -> Result<Answer, LogError> {
-        self.to_logs.send((route, replica::Request::Query(question))).await
+    pub async fn ask_log<T: Unpack<Answer>>(
+        &self,
+        route: Route,
+        request: Typed<replica::Request, T>,
+    ) -> Result<T, LogError> {
+        let (request, expected) = request.split();
+        self.to_logs.send((route, request)).await.map(|answer| expected.unpack(answer))
     }
 
     /// Waits until the log shows every record that it has acknowledged so far.
-    pub async fn await_acknowledged(&self, home: Home) {
-        _ = self.to_logs.send((home.route(0), replica::Request::Barrier)).await;
+    pub async fn await_acknowledged(&self, address: LogAddress) {
+        _ = self.to_logs.send((address.route(0), replica::Request::Barrier)).await;
     }
 
-    pub async fn ask_index(&self, home: Home, request: Request) -> Option<Box<Sight>> {
-        self.to_indexes.send((home, request)).await
+    pub async fn ask_index(
+        &self,
+        address: LogAddress,
+        request: Request,
+    ) -> Option<Box<IndexSnapshot>> {
+        self.to_indexes.send((address, request)).await
     }
 
     /// Whole batches up to the limit, from the first that ends after `offset`; none at the end.
@@ -90,17 +101,13 @@ impl ShardClient {
         isolation: Isolation,
     ) -> Result<Option<Records>, LogError> {
         loop {
-            if let Answer::Records(records) =
-                self.ask_log(route, Question::Read { offset, limit_bytes, isolation }).await?
-                && records.bytes > 0
-            {
+            let read = replica::Request::read(offset, limit_bytes, isolation);
+            let records = self.ask_log(route, read).await?;
+            if records.bytes > 0 {
                 return Ok(Some(records));
             }
             // A read also comes back empty when the shard is short of memory.
-            if let Answer::Backlog(backlog) =
-                self.ask_log(route, Question::Probe(offset, isolation)).await?
-                && backlog.bytes == 0
-            {
+            if self.ask_log(route, replica::Request::probe(offset, isolation)).await?.bytes == 0 {
                 return Ok(None);
             }
             self.pause().await;

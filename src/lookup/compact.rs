@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::catalog::IndexFile;
 use super::directories;
 use super::storage::{Storage, Streamed, damage};
-use crate::base::ids::{LogFile, Serial, Shelf};
+use crate::base::ids::{KeyFileState, LogFile, Serial};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::keys::sorted::{self, FILTER_BODY_BYTES, Packed};
 use crate::format::keys::{Coverage, Header, Identity, Item, Shape, chained};
@@ -53,7 +53,7 @@ impl Compaction {
         let items = inputs.iter().map(|input| input.header.items).sum();
         let mut scans: Vec<_> =
             inputs.iter().map(|input| Scan::new(Streamed::new(files), input)).collect();
-        if inputs.iter().all(|input| input.shelf == Shelf::Writing) {
+        if inputs.iter().all(|input| input.file_state == KeyFileState::Writing) {
             let mut all = Vec::with_capacity(items as usize);
             for mut scan in scans {
                 while scan.refill().await? {
@@ -149,8 +149,10 @@ impl Part<'_> {
     }
 
     async fn flush(&mut self) -> Result<(), Failure> {
-        let (file, bytes) =
-            (LogFile::Keys(Shelf::Compacted, self.identity.serial), self.buffer.len() as u64);
+        let (file, bytes) = (
+            LogFile::Keys(KeyFileState::Compacted, self.identity.serial),
+            self.buffer.len() as u64,
+        );
         self.written_bytes += bytes;
         if bytes == 0 {
             Ok(())
@@ -184,8 +186,8 @@ impl<'a> Writer<'a> {
         items: u64,
         hashes: u64,
     ) -> Result<Self, Failure> {
-        files.on_path(files.shelf(Shelf::Compacted), PathOp::MakeDirectory).await?;
-        files.create(LogFile::Keys(Shelf::Compacted, serial)).await?;
+        files.on_path(files.keys_directory(KeyFileState::Compacted), PathOp::MakeDirectory).await?;
+        files.create(LogFile::Keys(KeyFileState::Compacted, serial)).await?;
         let shape = sorted::Shape::new(header.blocks(header.covers.ranges().len()), items, hashes);
         let identity = Identity { log: files.log, serial };
         let part = |next_block| Part {
@@ -260,7 +262,13 @@ impl<'a> Writer<'a> {
             written_bytes += part.written_bytes;
         }
         let header = Header { shape: Shape::Sorted(self.shape), ..self.header };
-        let file = IndexFile { log, shelf: Shelf::Compacted, serial, header, pin: Arc::default() };
+        let file = IndexFile {
+            log,
+            file_state: KeyFileState::Compacted,
+            serial,
+            header,
+            pin: Arc::default(),
+        };
         directories::finish_durably(files, &file).await?;
         Ok((file, written_bytes))
     }

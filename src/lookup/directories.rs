@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use crate::base::ids::{Epoch, LogFile, Serial, Shelf};
+use crate::base::ids::{Epoch, KeyFileState, LogFile, Serial};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
 use crate::format::keys::{Header, Identity, MAX_HEADER_BYTES, Shape};
@@ -28,15 +28,15 @@ pub async fn finish_durably(files: &Files, file: &IndexFile) -> Result<(), Failu
     header.resize(file.header.body_at() as usize * BLOCK_BYTES, 0);
     finish(files, file.id().file, &header).await?;
     files.perform(file.id().file, FileOp::Sync).await?;
-    files.on_path(files.shelf(file.shelf), PathOp::SyncDirectory).await?;
+    files.on_path(files.keys_directory(file.file_state), PathOp::SyncDirectory).await?;
     files.sync_directory().await
 }
 
 /// Returns the finished files from before `epoch`, and removes the others.
 pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure> {
     let mut found = Vec::new();
-    for shelf in Shelf::ALL {
-        let entries = match files.list(files.shelf(shelf)).await {
+    for file_state in KeyFileState::ALL {
+        let entries = match files.list(files.keys_directory(file_state)).await {
             Err(Failure::Disk(error)) if error.is_not_found() => continue,
             entries => entries?,
         };
@@ -44,9 +44,10 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
             let Some(serial) = parse_serial(&entry.name).filter(|it| it.epoch != epoch) else {
                 continue;
             };
-            let file = LogFile::Keys(shelf, serial);
+            let file = LogFile::Keys(file_state, serial);
             let whole = |header| {
-                let file = IndexFile { log: files.log, shelf, serial, header, pin: Arc::default() };
+                let file =
+                    IndexFile { log: files.log, file_state, serial, header, pin: Arc::default() };
                 let is_whole = entry.bytes >= file.source_blocks(0) * BLOCK_BYTES as u64;
                 if is_whole { Ok(file) } else { Err(Some(FormatError::Truncated)) }
             };
@@ -82,7 +83,7 @@ pub async fn read_header(
         bytes = files.read(file, 0, header_bytes.next_multiple_of(BLOCK_BYTES)).await?;
     }
     let check = |header: Header| {
-        let is_writing = matches!(file, LogFile::Keys(Shelf::Writing, _));
+        let is_writing = matches!(file, LogFile::Keys(KeyFileState::Writing, _));
         if is_writing == matches!(header.shape, Shape::Chained(_)) {
             Ok(header)
         } else {

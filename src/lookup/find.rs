@@ -15,7 +15,7 @@ use super::search::Search;
 use super::storage::Cached;
 use super::{FindError, Page, Query, Target};
 use crate::base::budget::Permit;
-use crate::base::ids::{Home, LogId, Route, TopicId};
+use crate::base::ids::{LogAddress, LogId, Route, TopicId};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
@@ -38,7 +38,7 @@ const LONG_CHAIN_BLOCKS: u64 = 64;
 pub struct Find {
     pub topic: TopicId,
     /// The logs that may have matches.
-    pub logs: Vec<Home>,
+    pub logs: Vec<LogAddress>,
     pub query: Query,
 }
 
@@ -48,8 +48,8 @@ pub async fn run(
     permit: Permit,
     limits: &Limits,
 ) -> Result<Page, FindError> {
-    for &home in &find.logs {
-        client.await_acknowledged(home).await;
+    for &address in &find.logs {
+        client.await_acknowledged(address).await;
     }
     let Query { target, unix_ms, after, .. } = &find.query;
     let until = Hit::after(*unix_ms.end());
@@ -71,9 +71,9 @@ pub async fn run(
         Target::Key(key) => finder.by_term(&[], key, ceiling).await?,
         Target::Header { name, value } => finder.by_term(name, value, ceiling).await?,
         Target::Id(id) => {
-            if let Some(&home) = find.logs.first() {
+            if let Some(&address) = find.logs.first() {
                 finder
-                    .load(home, id.partition as u32, &[id.offset.0], 0, |hit| hit < ceiling)
+                    .load(address, id.partition as u32, &[id.offset.0], 0, |hit| hit < ceiling)
                     .await?;
             }
             None
@@ -140,17 +140,17 @@ impl Finder<'_> {
         mut best: Candidates,
     ) -> Result<Option<(Candidates, Vec<Coverage>)>, FindError> {
         let (mut views, mut errors) = (Vec::new(), Vec::new());
-        for &home @ Home { log, .. } in &self.find.logs {
+        for &address @ LogAddress { log, .. } in &self.find.logs {
             let hash = hash_in(log);
             let query = IndexQuery { log, name: name.into(), hash, best, timeout: self.timeout() };
             let mut view = self
                 .client
-                .ask_index(home, Request::Query(query))
+                .ask_index(address, Request::Query(query))
                 .await
                 .ok_or(FindError::UnknownTopic)?;
             best = std::mem::replace(&mut view.best, Candidates::new(self.floor, self.floor, 0));
             errors.append(&mut view.errors);
-            views.push((home, hash, view));
+            views.push((address, hash, view));
         }
         let mut files = Vec::new();
         for source @ (.., view) in &views {
@@ -161,12 +161,12 @@ impl Finder<'_> {
         files.sort_by_key(|(_, file, _)| Reverse(file.header.newest));
 
         let (mut storage, mut has_damage) = (Cached::new(self.client), false);
-        for ((home, hash, view), file, head) in files {
+        for ((address, hash, view), file, head) in files {
             if file.header.newest <= best.floor() {
                 break;
             }
             let blocks_before = storage.blocks;
-            storage.shard = home.shard;
+            storage.shard = address.shard;
             let search = Search {
                 storage: &mut storage,
                 file,
@@ -180,7 +180,7 @@ impl Finder<'_> {
                     return Err(FindError::UnknownTopic);
                 }
                 Err(Failure::Damaged { file, .. }) => {
-                    self.client.ask_index(*home, Request::Discard(file.file)).await;
+                    self.client.ask_index(*address, Request::Discard(file.file)).await;
                     errors.push(
                         "an index file is damaged, and is being made again; try again".into(),
                     );
@@ -189,7 +189,7 @@ impl Finder<'_> {
                 Err(failure) => errors.push(format!("an index file could not be read: {failure}")),
             }
             if head.is_some() && storage.blocks - blocks_before > LONG_CHAIN_BLOCKS {
-                self.client.ask_index(*home, Request::Seal).await;
+                self.client.ask_index(*address, Request::Seal).await;
             }
         }
         if has_damage && !self.timeout().is_zero() {
@@ -214,9 +214,9 @@ impl Finder<'_> {
             let Ok(nth) = offsets.binary_search(&hit.offset.0) else { continue };
             let log = needed.iter().position(|it| it.contains(hit.partition, hit.offset));
             // It may have expired since it was gathered.
-            let Some(home) = log.map(|log| self.find.logs[log]) else { continue };
+            let Some(address) = log.map(|log| self.find.logs[log]) else { continue };
             let read =
-                self.load(home, hit.partition, offsets, nth, |it| hits.contains(&it)).await?;
+                self.load(address, hit.partition, offsets, nth, |it| hits.contains(&it)).await?;
             offsets.drain(read);
         }
         Ok(())
@@ -226,7 +226,7 @@ impl Finder<'_> {
     /// `accepts`. Returns which of `offsets` that has dealt with.
     async fn load(
         &mut self,
-        home: Home,
+        address: LogAddress,
         partition: u32,
         offsets: &[i64],
         nth: usize,
@@ -238,7 +238,7 @@ impl Finder<'_> {
         }
         let limit_bytes = self.message_bytes;
         let (offset, mut dealt_with) = (offsets[nth], nth..nth + 1);
-        let read = self.read(home.route(partition), Offset(offset)).await;
+        let read = self.read(address.route(partition), Offset(offset)).await;
         let copied = read.and_then(|(bytes, is_shown)| {
             let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
             let [start, end] = [batch.header.base_offset, batch.next_offset()]

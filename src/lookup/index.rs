@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use super::catalog::{Catalog, IndexFile, is_fresh};
-use super::request::{Answer, IndexQuery, Sight};
+use super::request::{Answer, IndexQuery, IndexSnapshot};
 use super::transfer::Transfer;
 use super::unsealed::{MIN_SEALED_BYTES, MIN_SEALED_OFFSETS, UnsealedFile};
 use super::work::Work;
 use crate::base::budget::Permit;
-use crate::base::ids::{FileId, LogFile, Serial, Shelf, Ticket};
+use crate::base::ids::{FileId, KeyFileState, LogFile, Serial, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::format::keys::{Coverage, Header};
@@ -171,8 +171,9 @@ impl Index {
     pub fn next_transfer(&self, summary: &LogSummary) -> Option<Transfer> {
         let Some(sent) = &self.sent else { return summary.has_packed.then_some(Transfer::List) };
         let files = self.catalog.files();
-        let mut compacted =
-            files.iter().filter(|file| summary.is_tiered && file.shelf == Shelf::Compacted);
+        let mut compacted = files
+            .iter()
+            .filter(|file| summary.is_tiered && file.file_state == KeyFileState::Compacted);
         let is_due = |file: &&Arc<IndexFile>| {
             !sent.contains(&file.serial) && !file.header.covers.within(&summary.uploaded).is_empty()
         };
@@ -181,12 +182,13 @@ impl Index {
         let may_leave = |file: &&Arc<IndexFile>| {
             sent.contains(&file.serial)
                 && file.header.covers.within(&local).is_empty()
-                && !is_retired(LogFile::Keys(Shelf::Uploaded, file.serial))
+                && !is_retired(LogFile::Keys(KeyFileState::Uploaded, file.serial))
         };
         let unused = || {
             let used: BTreeSet<_> = files.iter().map(|file| file.serial).collect();
             let unused = sent.difference(&used).copied();
-            let unused = unused.filter(|&it| !is_retired(LogFile::Keys(Shelf::Uploaded, it)));
+            let unused =
+                unused.filter(|&it| !is_retired(LogFile::Keys(KeyFileState::Uploaded, it)));
             Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
         };
         (compacted.clone().find(is_due).cloned().map(Transfer::Send))
@@ -247,7 +249,13 @@ impl Index {
             );
         }
         let (catalog, needed) = (self.catalog.clone(), summary.needed.clone());
-        Answer::Sight(Some(Box::new(Sight { best, chains, catalog, needed, errors })))
+        Answer::IndexSnapshot(Some(Box::new(IndexSnapshot {
+            best,
+            chains,
+            catalog,
+            needed,
+            errors,
+        })))
     }
 
     fn gaps(&self, summary: &LogSummary) -> Coverage {

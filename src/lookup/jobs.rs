@@ -10,7 +10,7 @@ use super::index::FailedJob;
 use super::indexes::{Indexes, WorkQueue};
 use super::routines::{Done, Routines};
 use super::work::{ALL_WORK, Outcome, Work};
-use crate::base::ids::{Home, LogFile, LogId, ShardId, Shelf};
+use crate::base::ids::{KeyFileState, LogAddress, LogFile, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Backoff, Moment};
 use crate::base::units::MIB;
@@ -63,7 +63,7 @@ impl Jobs {
                 self.running[work as usize].as_mut().filter(|job| picks(work, job.log))
                 && job.lease.take().is_some()
             {
-                self.job_sender.nudge();
+                self.job_sender.wake_worker();
             }
         }
     }
@@ -131,7 +131,7 @@ impl Jobs {
         };
         let open = {
             let weak = weak.clone();
-            move |reactor| Files::new(reactor, layout, log, weak, &limits).without_rests()
+            move |reactor| Files::new(reactor, layout, log, weak, &limits).without_pauses()
         };
         match work {
             Work::Write => {
@@ -164,10 +164,10 @@ impl Jobs {
                     indexes.timers.insert((now + SOON / 10, log));
                     return None;
                 }
-                let (home, term_limit) =
-                    (Home { shard: self.shard, log }, limits.keys_per_file / 2);
+                let (address, term_limit) =
+                    (LogAddress { shard: self.shard, log }, limits.keys_per_file / 2);
                 let backfill = Backfill {
-                    home,
+                    address,
                     summary,
                     gaps,
                     step_terms: limits.keys_per_file / 16,
@@ -190,9 +190,11 @@ impl Jobs {
                     .filter(|it| !it.is_empty())?;
                 let serial = indexes.serials.take();
                 let compaction = Compaction::new(inputs, serial, &summary);
-                (job.output, job.memory_bytes) =
-                    (Some(LogFile::Keys(Shelf::Compacted, serial)), compaction.memory_bytes());
-                job.job_handle = Some(self.job_sender.order(lane, log, weak, async |files, _| {
+                (job.output, job.memory_bytes) = (
+                    Some(LogFile::Keys(KeyFileState::Compacted, serial)),
+                    compaction.memory_bytes(),
+                );
+                job.job_handle = Some(self.job_sender.submit(lane, log, weak, async |files, _| {
                     compaction.run(files).await.map(|(file, bytes)| Outcome::Compacted(file, bytes))
                 }));
             }
@@ -201,7 +203,7 @@ impl Jobs {
                 (job.output, job.memory_bytes) =
                     (transfer.output(), transfer.memory_bytes(&limits));
                 let run = async |files: &Files, limits: &Limits| transfer.run(files, limits).await;
-                job.job_handle = Some(self.job_sender.order(Lane::Upload, log, weak, run));
+                job.job_handle = Some(self.job_sender.submit(Lane::Upload, log, weak, run));
             }
             Work::Remove => {
                 let writing =

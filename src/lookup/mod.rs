@@ -51,11 +51,11 @@ use crate::base::time::{Moment, earliest};
 use crate::engine::Engine;
 use crate::io::{Completion, Io};
 use crate::job::JobSender;
-use crate::replica::News;
+use crate::replica::IndexEvent;
 
 pub use self::client::{Ask, Reply};
 pub use self::find::Find;
-pub use self::request::{Answer, FindError, Page, Query, Request, Sight, Target};
+pub use self::request::{Answer, FindError, IndexSnapshot, Page, Query, Request, Target};
 pub use self::transfer::restore;
 pub use self::unsealed::MAX_IDLE;
 
@@ -92,7 +92,7 @@ impl Lookup {
         self.waiting_finds.push_back((ticket, find));
     }
 
-    /// Answers [`Answer::Sight`].
+    /// Answers [`Answer::IndexSnapshot`].
     pub fn submit(&mut self, ticket: Ticket, log: LogId, request: Request) {
         self.requests.push((ticket, log, request));
     }
@@ -117,10 +117,10 @@ impl Lookup {
 
     /// Call it after the engine's own poll, and poll that again if it returns true.
     pub fn poll(&mut self, engine: &mut Engine, io: &mut dyn Io, now: Moment) -> bool {
-        for news in engine.news() {
-            match news {
-                News::Batch(log, batch) => self.indexes.accept(log, batch, now),
-                News::Changed(log) => _ = self.indexes.ready.insert(log),
+        for index_events in engine.index_events() {
+            match index_events {
+                IndexEvent::Batch(log, batch) => self.indexes.accept(log, batch, now),
+                IndexEvent::Changed(log) => _ = self.indexes.ready.insert(log),
             }
         }
         for (ticket, log, request) in std::mem::take(&mut self.requests) {
@@ -173,7 +173,7 @@ impl Lookup {
     /// Returns true once the log's files are no longer in use; call it again until then.
     pub fn drop_log(&mut self, log: LogId) -> bool {
         let waiters = self.indexes.by_log.remove(&log).into_iter().flat_map(|index| index.waiters);
-        self.answers.extend(waiters.map(|waiter| (waiter.ticket, Answer::Sight(None))));
+        self.answers.extend(waiters.map(|waiter| (waiter.ticket, Answer::IndexSnapshot(None))));
         self.jobs.cancel(&mut self.indexes.queue, |_, it| it == log);
         !self.jobs.works_on(log)
     }
@@ -202,7 +202,7 @@ impl Lookup {
         now: Moment,
     ) {
         let Some(summary) = engine.summary(log) else {
-            return self.answers.push((ticket, Answer::Sight(None)));
+            return self.answers.push((ticket, Answer::IndexSnapshot(None)));
         };
         let index = self.indexes.by_log.entry(log).or_default();
         match request {
@@ -217,12 +217,12 @@ impl Lookup {
             }
             Request::Discard(file) => {
                 index.discard_damaged(log.file(file), &summary, engine.layout());
-                self.answers.push((ticket, Answer::Sight(None)));
+                self.answers.push((ticket, Answer::IndexSnapshot(None)));
             }
             Request::Seal => {
                 index.close_open_file();
                 self.indexes.queue.push(Work::Write, log, index);
-                self.answers.push((ticket, Answer::Sight(None)));
+                self.answers.push((ticket, Answer::IndexSnapshot(None)));
             }
         }
         self.indexes.ready.insert(log);

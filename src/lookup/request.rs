@@ -88,7 +88,7 @@ pub struct IndexQuery {
 
 /// The index at one moment.
 #[derive(Debug)]
-pub struct Sight {
+pub struct IndexSnapshot {
     /// With the matches that were in memory.
     pub best: Candidates,
     /// The unsealed files that may have more, each with the chain to follow.
@@ -100,6 +100,6 @@ pub struct Sight {
 }
 
 pub enum Answer {
-    Sight(Option<Box<Sight>>),
+    IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
 }

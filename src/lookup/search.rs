@@ -3,7 +3,7 @@
 use super::candidates::Candidates;
 use super::catalog::IndexFile;
 use super::storage::{Storage, damage};
-use crate::base::ids::Shelf;
+use crate::base::ids::KeyFileState;
 use crate::format::keys::chained::{self, ITEMS_PER_BLOCK, Link, SLOTS_PER_BLOCK};
 use crate::format::keys::sorted::{self, FENCES_PER_BLOCK};
 use crate::format::keys::{Coverage, Hit, Item, Shape};
@@ -110,7 +110,7 @@ impl<S: Storage> Search<'_, S> {
     fn offer(&mut self, Item { hash, hit }: Item) {
         // A restore takes from a file the offsets that are given out again.
         let is_covered = || {
-            self.file.shelf != Shelf::Uploaded
+            self.file.file_state != KeyFileState::Uploaded
                 || self.file.header.covers.contains(hit.partition, hit.offset)
         };
         if hash == self.hash && self.needed.contains(hit.partition, hit.offset) && is_covered() {

@@ -2,13 +2,13 @@
 
 use super::catalog::IndexFile;
 use super::client::ShardClient;
-use crate::base::ids::{Home, ShardId};
+use crate::base::ids::{LogAddress, ShardId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::HEADER_BYTES;
 use crate::io::Slice;
 use crate::job::Files;
 use crate::partition::LogError;
-use crate::replica::{Answer, BlockRead, Question};
+use crate::replica::{BlockRead, Request};
 use crate::storage::Failure;
 
 pub trait Storage {
@@ -53,16 +53,11 @@ impl Storage for Cached<'_> {
             file_blocks: file.source_blocks(number),
             is_shared: number < file.header.items_at(),
         };
-        match self
-            .client
-            .ask_log(Home { shard: self.shard, log: file.log }.route(0), Question::Block(read))
-            .await
-        {
-            Ok(Answer::Block(block)) => Ok(block),
-            Ok(_) => unreachable!("a block was asked for"),
-            Err(LogError::Lost) => Err(damage(file, number)),
-            Err(error) => Err(error.into()),
-        }
+        let route = LogAddress { shard: self.shard, log: file.log }.route(0);
+        self.client.ask_log(route, Request::block(read)).await.map_err(|error| match error {
+            LogError::Lost => damage(file, number),
+            error => error.into(),
+        })
     }
 }
 

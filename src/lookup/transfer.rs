@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::catalog::IndexFile;
 use super::directories;
 use super::work::Outcome;
-use crate::base::ids::{LogFile, Serial, Shelf};
+use crate::base::ids::{KeyFileState, LogFile, Serial};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
 use crate::base::units::KIB;
@@ -37,7 +37,7 @@ impl Transfer {
     /// The local file that it writes.
     pub fn output(&self) -> Option<LogFile> {
         let Self::MakeStub(file) = self else { return None };
-        Some(LogFile::Keys(Shelf::Uploaded, file.serial))
+        Some(LogFile::Keys(KeyFileState::Uploaded, file.serial))
     }
 
     pub fn memory_bytes(&self, limits: &Limits) -> usize {
@@ -117,9 +117,14 @@ async fn make_stub(
     serial: Serial,
     header: Header,
 ) -> Result<IndexFile, Failure> {
-    let file =
-        IndexFile { log: files.log, shelf: Shelf::Uploaded, serial, header, pin: Arc::default() };
-    files.on_path(files.shelf(Shelf::Uploaded), PathOp::MakeDirectory).await?;
+    let file = IndexFile {
+        log: files.log,
+        file_state: KeyFileState::Uploaded,
+        serial,
+        header,
+        pin: Arc::default(),
+    };
+    files.on_path(files.keys_directory(KeyFileState::Uploaded), PathOp::MakeDirectory).await?;
     files.create(file.id().file).await?;
     let [start, end] =
         [file.header.body_at(), file.source_blocks(0)].map(|it| it * BLOCK_BYTES as u64);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::candidates::Candidates;
 use super::catalog::IndexFile;
 use crate::base::budget::Permit;
-use crate::base::ids::{LogFile, LogId, Serial, Shelf};
+use crate::base::ids::{KeyFileState, LogFile, LogId, Serial};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::time::Moment;
 use crate::base::units::MIB;
@@ -74,7 +74,7 @@ impl UnsealedFile {
     }
 
     pub fn file(&self) -> LogFile {
-        LogFile::Keys(Shelf::Writing, self.serial)
+        LogFile::Keys(KeyFileState::Writing, self.serial)
     }
 
     pub fn takes(&self, batch: &Indexable, limits: &Limits) -> bool {
@@ -209,7 +209,7 @@ impl UnsealedFile {
     fn as_file(&self, log: LogId, header: Header) -> IndexFile {
         IndexFile {
             log,
-            shelf: Shelf::Writing,
+            file_state: KeyFileState::Writing,
             serial: self.serial,
             header,
             pin: Arc::clone(&self.pin),
@@ -244,7 +244,9 @@ impl Write {
     /// Returns whether it has sealed the file. Its name is not synced: if that is lost, it is a gap.
     pub async fn run(self, files: &Files) -> Result<bool, Failure> {
         if self.creates {
-            files.on_path(files.shelf(Shelf::Writing), PathOp::MakeDirectory).await?;
+            files
+                .on_path(files.keys_directory(KeyFileState::Writing), PathOp::MakeDirectory)
+                .await?;
             files.create(self.file).await?;
         }
         for (block, part) in self.parts {

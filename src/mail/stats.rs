@@ -9,14 +9,14 @@ use crate::base::position::Offset;
 use crate::base::stages::STAGES;
 use crate::base::tally::{Tally, Times};
 use crate::base::typed::{Typed, unpack};
-use crate::engine::Holdings;
+use crate::engine::LogTotals;
 
 /// Its constructors say what each is answered with.
 #[derive(Debug)]
 pub enum StatsRequest {
     Shard,
     Totals,
-    Holdings(Vec<LogId>),
+    LogTotals(Vec<LogId>),
     Ends(Vec<Route>),
 }
 
@@ -26,12 +26,12 @@ impl StatsRequest {
     }
 
     /// The sum over all the shard's logs.
-    pub fn totals() -> Typed<Self, Holdings> {
+    pub fn totals() -> Typed<Self, LogTotals> {
         Typed::new(Self::Totals)
     }
 
-    pub fn logs(logs: Vec<LogId>) -> Typed<Self, Vec<Holdings>> {
-        Typed::new(Self::Holdings(logs))
+    pub fn logs(logs: Vec<LogId>) -> Typed<Self, Vec<LogTotals>> {
+        Typed::new(Self::LogTotals(logs))
     }
 
     /// The end offset of each partition that the shard still has.
@@ -43,15 +43,15 @@ impl StatsRequest {
 #[derive(Debug)]
 pub enum Stats {
     Shard(Box<ShardStats>),
-    Totals(Holdings),
-    Holdings(Vec<Holdings>),
+    Totals(LogTotals),
+    LogTotals(Vec<LogTotals>),
     Ends(Vec<Option<Offset>>),
 }
 
 unpack!(Stats {
     ShardStats: Stats::Shard(stats) => *stats,
-    Holdings: Stats::Totals(totals) => totals,
-    Vec<Holdings>: Stats::Holdings(logs) => logs,
+    LogTotals: Stats::Totals(totals) => totals,
+    Vec<LogTotals>: Stats::LogTotals(logs) => logs,
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
 });
 

@@ -7,10 +7,10 @@ use std::any::Any;
 
 use super::{Stats, StatsRequest};
 use crate::auth::{AccessError, Amendment};
-use crate::base::ids::{Home, ShardId};
+use crate::base::ids::{LogAddress, ShardId};
 use crate::base::stages::Stages;
 use crate::base::typed::{Typed, Unpack, unpack};
-use crate::lookup::{self, Find, FindError, Page, Sight};
+use crate::lookup::{self, Find, FindError, IndexSnapshot, Page};
 use crate::meta::{Command, Internal, MetaError, Route, Summary};
 use crate::partition::LogError;
 use crate::replica::{Answer, Request};
@@ -30,7 +30,7 @@ pub enum Task {
     Log(Route, Request),
     /// For the coordinator of one partition of an internal topic.
     Coordinator(Internal, Route, Payload),
-    Index(Home, Box<lookup::Request>),
+    Index(LogAddress, Box<lookup::Request>),
     Find(Box<Find>),
     Meta(Command),
     Access(Box<Amendment>),
@@ -68,8 +68,8 @@ impl Task {
     pub fn owner(&self) -> ShardId {
         match self {
             Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,
-            Self::Index(home, _) => home.shard,
-            Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |home| home.shard),
+            Self::Index(address, _) => address.shard,
+            Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |address| address.shard),
             Self::Meta(_) | Self::Access(_) => FIRST_SHARD,
             Self::Stages(shard) | Self::Stats(shard, _) => *shard,
         }
@@ -80,7 +80,7 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Coordinator(Payload),
-    Sight(Option<Box<Sight>>),
+    IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),
     Access(Result<(), AccessError>),

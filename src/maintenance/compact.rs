@@ -264,22 +264,22 @@ impl<'a> Compactor<'a> {
             let header = BatchHeader::parse(&self.batch)?;
             is_dead.clear();
             is_dead.resize(header.record_count as usize, false);
-            let mut living = header.record_count;
+            let mut live = header.record_count;
             while let Some([row]) = dead.peek()
                 && let Some(mark) =
                     is_dead.get_mut((row >> 1).wrapping_sub(header.base_offset as u64) as usize)
             {
                 *mark = row & 1 == 0 || !has_kept_dead;
-                living -= i32::from(*mark);
+                live -= i32::from(*mark);
                 dead.next().await?;
             }
             let is_last = async |reader: &mut Reader| {
                 reader.look(|view| Ok(view.onward(next).is_none_or(|it| it >= end))).await
             };
-            if living == 0 && !is_last(&mut self.reader).await? {
+            if live == 0 && !is_last(&mut self.reader).await? {
                 continue;
             }
-            if living < header.record_count && !header.is_control() {
+            if live < header.record_count && !header.is_control() {
                 match self.validator.thin(&self.batch, |it| !is_dead[it as usize], &mut thinned) {
                     Err(BatchError::TooLong) => has_kept_dead = true,
                     result => result.map(|_| std::mem::swap(&mut self.batch, &mut thinned))?,

@@ -81,7 +81,7 @@ impl Lanes {
         let memory_bytes = job.memory_bytes(&snapshot.spec, &self.limits) + snapshot.memory_bytes();
         let run =
             async move |files: &Files, limits: &Limits| job.run(files, &snapshot, limits).await;
-        let handle = self.job_sender.order(lane, log, Arc::downgrade(&lease), run);
+        let handle = self.job_sender.submit(lane, log, Arc::downgrade(&lease), run);
         self.running[lane as usize] =
             Some(Running { log, lease: Some(lease), handle, memory_bytes, purpose });
     }
@@ -102,7 +102,7 @@ impl Lanes {
         {
             job.lease = None;
             trims.append(&mut job.purpose.trims);
-            self.job_sender.nudge();
+            self.job_sender.wake_worker();
         }
         trims
     }

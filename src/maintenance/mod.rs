@@ -15,8 +15,8 @@
 //! No job changes a file that a manifest names, so a crash at any point leaves only obsolete files. While a
 //! log is being rewritten its retention passes drop nothing, and while it has a draft it is not swept.
 
-mod agenda;
 mod compact;
+mod due;
 mod job;
 mod lanes;
 mod packer;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
 use crate::auth::{Access, Delta};
-use crate::base::ids::{Home, Route, ShardId, TopicId};
+use crate::base::ids::{LogAddress, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
 use crate::format::{metadata, store};
 use crate::storage::LogSpec;
@@ -56,8 +56,8 @@ impl Topic {
         Some(Route { shard: self.shards[group], log: self.stored.logs[group], partition })
     }
 
-    pub fn homes(&self) -> impl Iterator<Item = Home> {
-        self.shards.iter().zip(&self.stored.logs).map(|(&shard, &log)| Home { shard, log })
+    pub fn addresses(&self) -> impl Iterator<Item = LogAddress> {
+        self.shards.iter().zip(&self.stored.logs).map(|(&shard, &log)| LogAddress { shard, log })
     }
 
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{CallKey, WatchId};
-use crate::base::ids::{Asker, ShardId, Ticket};
+use crate::base::ids::{Requester, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
 use crate::meta::Route;
@@ -99,8 +99,12 @@ impl<C> Calls<C> {
             if let Task::Log(route, Request::Watch(_)) = task {
                 slot.watches.push(route);
             }
-            let ticket =
-                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
+            let ticket = Ticket {
+                shard: self.shard,
+                requester: Requester::Call(key),
+                round: slot.round,
+                part,
+            };
             outbox.push((task.owner(), Mail::Task(ticket, task)));
         }
     }
@@ -141,7 +145,12 @@ impl<C> Calls<C> {
             (
                 task.owner(),
                 Mail::Task(
-                    Ticket { shard: self.shard, asker: Asker::Standing, round: owner, part },
+                    Ticket {
+                        shard: self.shard,
+                        requester: Requester::SessionWatch,
+                        round: owner,
+                        part,
+                    },
                     task,
                 ),
             )
@@ -180,8 +189,12 @@ impl<C> Calls<C> {
             self.deadlines.remove(&(deadline, key));
         }
         for (part, route) in (0..).zip(slot.watches.drain(..)) {
-            let ticket =
-                Ticket { shard: self.shard, asker: Asker::Call(key), round: slot.round, part };
+            let ticket = Ticket {
+                shard: self.shard,
+                requester: Requester::Call(key),
+                round: slot.round,
+                part,
+            };
             outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
         }
         slot.round = slot.round.wrapping_add(1);

@@ -14,7 +14,7 @@ use crate::base::limits::RECEIVE_BYTES;
 use crate::base::stages::Stages;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
-use crate::io::tunnel::{Passage, SEALED_BYTES};
+use crate::io::tunnel::{SEALED_BYTES, TunnelStep};
 use crate::io::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token, Tunnel};
 use crate::mail::{Client, ConnectionSlot, IncomingConnection};
 
@@ -223,8 +223,8 @@ impl Connection {
         };
         let Some(tunnel) = &mut self.tunnel else { return Some((op, completion.result)) };
         let op = match tunnel.complete(op, completion.result) {
-            Passage::Done(op, result) => return Some((op, result)),
-            Passage::Again(op) => op,
+            TunnelStep::Done(op, result) => return Some((op, result)),
+            TunnelStep::Again(op) => op,
         };
         // A part of a record is progress too.
         match op {

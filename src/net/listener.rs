@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::auth::{Access, Inquiry, Policy};
+use crate::auth::{Access, CredentialsRequest, Policy};
 use crate::base::time::Moment;
 use crate::io::{Completion, Io, Op, Output, Socket, SocketOp, Token};
 use crate::mail::{Client, ConnectionSlot, ConnectionSlots, IncomingConnection};
@@ -40,7 +40,7 @@ pub struct Ports {
     open: Vec<(usize, Socket)>,
     policy: Policy,
     incoming: Receiver<(TcpStream, IncomingConnection)>,
-    inquiries: Option<Receiver<Inquiry>>,
+    inquiries: Option<Receiver<CredentialsRequest>>,
 }
 
 impl Ports {
@@ -48,7 +48,7 @@ impl Ports {
     pub fn new(
         open: Vec<(usize, Socket)>,
         policy: Policy,
-        inquiries: Option<Receiver<Inquiry>>,
+        inquiries: Option<Receiver<CredentialsRequest>>,
         waker: Waker,
     ) -> (Self, Handoff) {
         let (sender, incoming) = mpsc::channel();
@@ -85,7 +85,9 @@ impl Listener {
                 *in_flight += 1;
             }
         }
-        for Inquiry { user, reply } in self.ports.inquiries.iter().flat_map(Receiver::try_iter) {
+        for CredentialsRequest { user, reply } in
+            self.ports.inquiries.iter().flat_map(Receiver::try_iter)
+        {
             _ = reply.send(access.account(&user));
         }
         while let Ok((stream, incoming)) = self.ports.incoming.try_recv() {

@@ -1,6 +1,6 @@
 //! What a log stores for a partition.
 
-use crate::format::batch::{BatchHeader, Traits};
+use crate::format::batch::{BatchHeader, TermSources};
 use crate::format::time::Arrival;
 use crate::format::transaction::Verdict;
 
@@ -8,7 +8,7 @@ use crate::format::transaction::Verdict;
 #[derive(Clone, Copy)]
 pub struct LogEntry {
     pub header: BatchHeader,
-    pub traits: Traits,
+    pub traits: TermSources,
     /// Set if the batch is the marker that ends a transaction.
     pub verdict: Option<Verdict>,
     pub arrival: Arrival,

@@ -22,14 +22,14 @@ const REMEMBERED_BATCHES: usize = 5;
 pub const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
 
 /// Kafka's `request.timeout.ms`. After it, no batch that was sent behind a refused one is in flight.
-const LAPSE_MS: i64 = 30_000;
+const PLACEHOLDER_EXPIRY_MS: i64 = 30_000;
 
 /// How long a placeholder keeps a batch's turn. The value is stored as its first sequence.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placeholder {
     Lasting = -1,
-    /// For [`LAPSE_MS`], after which the producer may skip the batch.
-    Lapsing = -2,
+    /// For [`PLACEHOLDER_EXPIRY_MS`], after which the producer may skip the batch.
+    Expiring = -2,
 }
 
 #[derive(Default)]
@@ -75,7 +75,9 @@ impl Producers {
             Ordering::Equal => true,
             Ordering::Greater if may_skip(producer, header, last_gap, now_ms) => true,
             // A producer that has given up the refused batch retries this until the turn has lapsed.
-            Ordering::Greater if has_lapsing_turn(producer) => return Err(LogError::AwaitsPieces),
+            Ordering::Greater if has_expiring_placeholder(producer) => {
+                return Err(LogError::AwaitsPieces);
+            }
             Ordering::Greater => false,
             Ordering::Less => has_stored_nothing(producer),
         };
@@ -166,8 +168,11 @@ fn has_stored_nothing(producer: &Producer) -> bool {
     producer.batches.iter().all(is_placeholder)
 }
 
-fn has_lapsing_turn(producer: &Producer) -> bool {
-    producer.batches.last().is_some_and(|batch| batch.first_sequence == Placeholder::Lapsing as i32)
+fn has_expiring_placeholder(producer: &Producer) -> bool {
+    producer
+        .batches
+        .last()
+        .is_some_and(|batch| batch.first_sequence == Placeholder::Expiring as i32)
 }
 
 /// A placeholder is made only where skipping was allowed, so its lapse allows that again. A gap does not
@@ -178,7 +183,8 @@ fn may_skip(
     last_gap: Option<Offset>,
     now_ms: i64,
 ) -> bool {
-    if has_lapsing_turn(producer) && now_ms - producer.seen_unix_ms >= LAPSE_MS {
+    if has_expiring_placeholder(producer) && now_ms - producer.seen_unix_ms >= PLACEHOLDER_EXPIRY_MS
+    {
         return true;
     }
     let last = producer.batches.last().map(|batch| batch.base_offset);

@@ -8,7 +8,7 @@ use super::producers::{Placeholder, Producers};
 use super::transactions::Transactions;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
-use crate::format::batch::{self, BatchHeader, Traits};
+use crate::format::batch::{self, BatchHeader, TermSources};
 use crate::format::checkpoint::{self, Marks, Producer, ProducerBatch, Totals};
 use crate::format::manifest;
 use crate::format::time::Arrival;
@@ -82,7 +82,7 @@ impl Partition {
         &self,
         mut header: BatchHeader,
         body: &[u8],
-        traits: Traits,
+        traits: TermSources,
         stamp: Stamp,
     ) -> Result<Prepared, LogError> {
         if header.is_control() {

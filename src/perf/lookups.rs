@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::generator::{Micros, Payload, Phase};
 use super::report::{Latency, LookupCost, LookupRound, Lookups, ReadCounts, Tiers};
 use super::{Error, Progress, Run, check_interrupt, index_files};
-use crate::base::ids::Shelf;
+use crate::base::ids::KeyFileState;
 use crate::base::stages::Stages;
 use crate::client::{Connection, Finder, Search, Topic};
 use crate::lookup::MAX_IDLE;
@@ -45,7 +45,7 @@ impl Prober<'_> {
         let written_at = Instant::now();
         let fresh = self.round(count, written_at)?;
         let (settle_s, index_bytes) = self.await_settling(written_at)?;
-        let files = [Shelf::Compacted, Shelf::Uploaded]
+        let files = [KeyFileState::Compacted, KeyFileState::Uploaded]
             .map(|it| index_files::files(self.data_dir, it))
             .concat();
         let per_key = |bytes: u64| bytes as f64 / self.messages as f64;
@@ -79,7 +79,7 @@ impl Prober<'_> {
         }
         let [hit, recent_hit, miss] = samples.map(|(latency, reads)| cost(&latency, reads));
         let [uncompacted_files, local_files, uploaded_files] =
-            [Shelf::Writing, Shelf::Compacted, Shelf::Uploaded]
+            [KeyFileState::Writing, KeyFileState::Compacted, KeyFileState::Uploaded]
                 .map(|it| index_files::files(self.data_dir, it).len() as u64);
         Ok(LookupRound {
             hit,
@@ -130,11 +130,11 @@ impl Prober<'_> {
         let quiet = if self.has_tier { 5 * QUIET } else { QUIET };
         while busy_at.elapsed() < quiet || written_at.elapsed() < MAX_IDLE + 2 * QUIET {
             let before = std::mem::replace(&mut index_bytes, self.stages()?.index_bytes);
-            let now = (self.tiers()?, index_files::files(self.data_dir, Shelf::Uploaded));
+            let now = (self.tiers()?, index_files::files(self.data_dir, KeyFileState::Uploaded));
             let has_moved = places.replace(now) != places;
             if before != index_bytes
                 || has_moved
-                || !index_files::files(self.data_dir, Shelf::Writing).is_empty()
+                || !index_files::files(self.data_dir, KeyFileState::Writing).is_empty()
             {
                 busy_at = Instant::now();
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Replica;
 use super::commit::Uncommitted;
 use super::request::{Answer, Answers};
-use crate::base::ids::{Asker, Ticket};
+use crate::base::ids::{Requester, Ticket};
 use crate::base::position::LogPosition;
 use crate::base::stages::Stages;
 use crate::base::tally::{Tally, Times};
@@ -95,8 +95,8 @@ impl Replica {
         let slots = self.commit.on_written(end, answers);
         let (acks, mut last_slot) = (answers.len() - first_answer, None);
         for slot in slots.filter(|&slot| last_slot.replace(slot) != Some(slot)) {
-            let is_standing = |ticket: &Ticket| ticket.asker == Asker::Standing;
-            let fired = self.slots[slot].watchers.extract_if(.., is_standing);
+            let is_of_session = |ticket: &Ticket| ticket.requester == Requester::SessionWatch;
+            let fired = self.slots[slot].watchers.extract_if(.., is_of_session);
             answers.extend(fired.map(|ticket| (ticket, Ok(Answer::Grown))));
         }
         answers[first_answer..].rotate_left(acks);

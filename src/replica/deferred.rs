@@ -7,15 +7,15 @@ use std::collections::VecDeque;
 
 use super::Replica;
 use super::pending::Deferred;
-use super::request::{Question, Request, Seek};
+use super::request::{ReadRequest, Request, Seek};
 use crate::base::ids::Ticket;
 
 impl Request {
     /// Whether the answer depends on where the partition ends. A fetch decides for itself when to wait.
     pub fn depends_on_end(&self) -> bool {
         match self {
-            Self::Barrier | Self::Trim(_) | Self::Query(Question::Placement) => true,
-            Self::Query(Question::Seek(seek, _)) => {
+            Self::Barrier | Self::Trim(_) | Self::Query(ReadRequest::Placement) => true,
+            Self::Query(ReadRequest::Seek(seek, _)) => {
                 matches!(seek, Seek::Latest | Seek::Time { .. } | Seek::MaxTime)
             }
             _ => false,

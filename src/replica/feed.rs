@@ -6,10 +6,10 @@ use std::ops::Range;
 use crate::base::budget::{Budget, Permit};
 use crate::base::ids::LogId;
 use crate::base::position::{LogPosition, Offset};
-use crate::format::batch::{BatchHeader, Rule, Term, Terms, Traits};
+use crate::format::batch::{BatchHeader, Rule, Term, TermSources, Terms};
 use crate::format::keys::Coverage;
 
-pub enum News {
+pub enum IndexEvent {
     Batch(LogId, Indexable),
     /// Its [`LogSummary`] has changed otherwise.
     Changed(LogId),
@@ -46,7 +46,7 @@ pub struct LogSummary {
     pub has_failed: bool,
 }
 
-struct Unfed {
+struct PendingTerms {
     end: LogPosition,
     slot: usize,
     offsets: Range<Offset>,
@@ -57,7 +57,7 @@ struct Unfed {
 
 /// A log's batches that may have terms, and that consumers cannot read yet.
 #[derive(Default)]
-pub struct Feed(VecDeque<Unfed>);
+pub struct Feed(VecDeque<PendingTerms>);
 
 impl Feed {
     /// Notes a batch that has been stored up to `end`. Beyond `budget` its terms are forgotten.
@@ -69,7 +69,7 @@ impl Feed {
         mut terms: Terms,
         budget: &Budget,
     ) {
-        if terms.traits == Traits::default() {
+        if terms.traits == TermSources::default() {
             return;
         }
         #[cfg(test)]
@@ -84,7 +84,7 @@ impl Feed {
         terms.list.take_if(|_| permit.is_none());
         let base = Offset(header.base_offset);
         let offsets = base..base + (i64::from(header.last_offset_delta) + 1);
-        self.0.push_back(Unfed {
+        self.0.push_back(PendingTerms {
             end,
             slot,
             offsets,
@@ -96,13 +96,13 @@ impl Feed {
 
     /// The next batch that ends at or before `visible`: its slot, its offsets, its size and its terms.
     pub fn pop(&mut self, visible: LogPosition) -> Option<(usize, Range<Offset>, usize, Terms)> {
-        let Unfed { slot, offsets, bytes, terms, .. } =
+        let PendingTerms { slot, offsets, bytes, terms, .. } =
             self.0.pop_front_if(|it| it.end <= visible)?;
         Some((slot, offsets, bytes, terms))
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.0.capacity() * size_of::<Unfed>()
+        self.0.capacity() * size_of::<PendingTerms>()
     }
 
     pub fn shrink(&mut self) {

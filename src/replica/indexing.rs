@@ -1,6 +1,6 @@
 //! Tells the key index of the batches that consumers can read, and of what has become of older ones.
 
-use super::feed::{Feed, Indexable, LogSummary, News};
+use super::feed::{Feed, IndexEvent, Indexable, LogSummary};
 use super::{Replica, Slot};
 use crate::base::position::Offset;
 use crate::format::batch::{Rule, Terms};
@@ -9,7 +9,7 @@ use crate::format::pack::Pack;
 
 impl Replica {
     /// Tells of the batches that have become visible.
-    pub fn feed_index(&mut self, news: &mut Vec<News>) {
+    pub fn feed_index(&mut self, index_events: &mut Vec<IndexEvent>) {
         let visible = if self.spec.is_async() { self.log.end() } else { self.commit.position() };
         while let Some((slot, offsets, bytes, Terms { rule, traits, list })) =
             self.feed.pop(visible)
@@ -27,7 +27,7 @@ impl Replica {
                     generation: self.generation(),
                     terms: list,
                 };
-                news.push(News::Batch(self.id(), batch));
+                index_events.push(IndexEvent::Batch(self.id(), batch));
             }
         }
         if self.has_failed() {
@@ -36,10 +36,10 @@ impl Replica {
     }
 
     /// Tells that its summary has changed, unless it has never had a term.
-    pub fn announce(&self, news: &mut Vec<News>) {
+    pub fn announce(&self, index_events: &mut Vec<IndexEvent>) {
         let any = Rule { keys: true, headers: None };
         if self.partitions().any(|partition| partition.marks().end(&any) > Offset(0)) {
-            news.push(News::Changed(self.id()));
+            index_events.push(IndexEvent::Changed(self.id()));
         }
     }
 

@@ -34,13 +34,13 @@ use std::mem::take;
 pub use self::checkpoint::{Depth, PendingCheckpoint};
 use self::commit::Commit;
 use self::feed::Feed;
-pub use self::feed::{Indexable, LogSummary, News};
+pub use self::feed::{IndexEvent, Indexable, LogSummary};
 pub use self::footprint::Budgets;
 use self::footprint::Footprint;
 pub use self::pending::{Deferred, PendingAppend};
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
-    Question, Records, Request, RetainSet, Seek,
+    ReadRequest, Records, Request, RetainSet, Seek,
 };
 pub use self::typed::{ActiveProducer, Found};
 use crate::base::ids::{Epoch, LogId, Ticket};

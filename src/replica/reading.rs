@@ -2,7 +2,7 @@
 
 use super::Replica;
 use super::request::{Backlog, Isolation};
-use crate::base::ids::{Asker, Ticket};
+use crate::base::ids::{Requester, Ticket};
 use crate::base::position::Offset;
 use crate::cache::Cache;
 use crate::format::checkpoint::Totals;
@@ -61,7 +61,7 @@ impl Replica {
     /// Returns true, and keeps no watch, if there are records at or after `offset` already.
     pub fn watch(&mut self, ticket: Ticket, slot: usize, offset: Offset) -> bool {
         let has_grown = self.visible(slot).next_offset > offset
-            || (ticket.asker == Asker::Standing
+            || (ticket.requester == Requester::SessionWatch
                 && self.commit.acknowledged_uncommitted().is_some()
                 && self.partition(slot).end() > offset);
         if !has_grown {

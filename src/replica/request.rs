@@ -84,16 +84,16 @@ pub enum Seek {
 pub enum Request {
     /// Answers [`Answer::Appended`], or [`Answer::Unneeded`] for a marker that would end nothing.
     Append(Append),
-    /// Keeps the turn of an idempotent batch that has been refused as too large, since its producer may
+    /// Keeps the place in the sequence of an idempotent batch that has been refused as too large, since its producer may
     /// send it again in pieces. Answers [`Answer::Unneeded`], in order with the appends.
-    KeepTurn(BatchHeader),
+    ReserveSequence(BatchHeader),
     /// Answers [`Answer::Appended`], with the end of the partition as it is now, once that is synced.
     Sync,
     /// Answers [`Answer::Passed`] once readers see every record that has been acknowledged so far. It
     /// is of the whole log, whichever partition is named.
     Barrier,
-    Query(Question),
-    /// Answers [`Answer::Grown`] once there are records at or after this offset. A standing watch does
+    Query(ReadRequest),
+    /// Answers [`Answer::Grown`] once there are records at or after this offset. A fetch session's watch does
     /// not wait for the sync of a record that has been acknowledged.
     Watch(Offset),
     /// Withdraws the watch that had the same ticket. It has no answer.
@@ -109,7 +109,7 @@ pub enum Request {
 
 /// A request that only reads, and may have to wait for the disk.
 #[derive(Clone, Copy, Debug)]
-pub enum Question {
+pub enum ReadRequest {
     /// Answers [`Answer::Backlog`]: what there is to read from this offset on.
     Probe(Offset, Isolation),
     /// Answers [`Answer::Records`]: whole batches up to the limit, and at least one. They may be

@@ -1,8 +1,8 @@
 //! The typed form of each [`Request`]: its constructor says what it is answered with.
 
 use super::request::{
-    Answer, Append, Appended, Backlog, BlockRead, Isolation, Placement, Question, Records, Request,
-    RetainSet, Seek,
+    Answer, Append, Appended, Backlog, BlockRead, Isolation, Placement, ReadRequest, Records,
+    Request, RetainSet, Seek,
 };
 use crate::base::position::Offset;
 use crate::base::typed::{Typed, unpack};
@@ -26,8 +26,8 @@ impl Request {
         Typed::new(Self::Append(append))
     }
 
-    pub fn keep_turn(header: BatchHeader) -> Typed<Self, ()> {
-        Typed::new(Self::KeepTurn(header))
+    pub fn reserve_sequence(header: BatchHeader) -> Typed<Self, ()> {
+        Typed::new(Self::ReserveSequence(header))
     }
 
     pub fn sync() -> Typed<Self, Appended> {
@@ -56,32 +56,32 @@ impl Request {
     }
 
     pub fn probe(offset: Offset, isolation: Isolation) -> Typed<Self, Backlog> {
-        Typed::new(Self::Query(Question::Probe(offset, isolation)))
+        Typed::new(Self::Query(ReadRequest::Probe(offset, isolation)))
     }
 
     pub fn read(offset: Offset, limit_bytes: usize, isolation: Isolation) -> Typed<Self, Records> {
-        Typed::new(Self::Query(Question::Read { offset, limit_bytes, isolation }))
+        Typed::new(Self::Query(ReadRequest::Read { offset, limit_bytes, isolation }))
     }
 
     pub fn fetch(offset: Offset, limit_bytes: usize, isolation: Isolation) -> Typed<Self, Records> {
-        Typed::new(Self::Query(Question::Fetch { offset, limit_bytes, isolation }))
+        Typed::new(Self::Query(ReadRequest::Fetch { offset, limit_bytes, isolation }))
     }
 
     pub fn placement() -> Typed<Self, Placement> {
-        Typed::new(Self::Query(Question::Placement))
+        Typed::new(Self::Query(ReadRequest::Placement))
     }
 
     pub fn seek(seek: Seek, isolation: Isolation) -> Typed<Self, Found> {
-        Typed::new(Self::Query(Question::Seek(seek, isolation)))
+        Typed::new(Self::Query(ReadRequest::Seek(seek, isolation)))
     }
 
     /// Seeks the end of the partition, which is always found.
     pub fn end(isolation: Isolation) -> Typed<Self, Offset> {
-        Typed::new(Self::Query(Question::Seek(Seek::Latest, isolation)))
+        Typed::new(Self::Query(ReadRequest::Seek(Seek::Latest, isolation)))
     }
 
     pub fn block(read: BlockRead) -> Typed<Self, Slice> {
-        Typed::new(Self::Query(Question::Block(read)))
+        Typed::new(Self::Query(ReadRequest::Block(read)))
     }
 }
 

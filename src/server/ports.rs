@@ -11,7 +11,7 @@ use super::security::Security;
 use super::{Config, Scheme, ServerError};
 use crate::auth::Verifier;
 use crate::io::Socket;
-use crate::io::lock::outwait_a_dead_process;
+use crate::io::lock::retry_while_held;
 use crate::kafka::KafkaSasl;
 use crate::net::Ports;
 use crate::net::handshake::{self, SecurePort};
@@ -90,10 +90,8 @@ fn listen(
         let address = listener.local_addr()?;
         Ok((listener, address))
     };
-    outwait_a_dead_process(Duration::from_millis(200), bind, |error| {
-        error.kind() == ErrorKind::AddrInUse
-    })
-    .map_err(|cause| ServerError::Listen { address, flag, cause })
+    retry_while_held(Duration::from_millis(200), bind, |error| error.kind() == ErrorKind::AddrInUse)
+        .map_err(|cause| ServerError::Listen { address, flag, cause })
 }
 
 /// A second broker on a machine should start without a flag for a port that it may not need.

@@ -32,11 +32,11 @@ pub fn restore(
     }
     let tiered = |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner }));
     let (owner, snapshot) =
-        tier::on_bucket_patiently(io, &tiered(Owner::default()), async move |it| {
+        tier::on_bucket_with_retries(io, &tiered(Owner::default()), async move |it| {
             tier::take_over(it, start).await
         })?;
     let layout = tiered(owner);
-    tier::on_bucket_patiently(io, &layout, async move |it| {
+    tier::on_bucket_with_retries(io, &layout, async move |it| {
         tier::Ownership(it).save_claims(&Claims::of(owner)).await
     })?;
 
@@ -53,7 +53,7 @@ pub fn restore(
         let (layout, lease) = (layout.clone(), Arc::new(()));
         io.complete(async move |port| {
             let files = Files::new(port, layout.clone(), spec.id, Arc::downgrade(&lease), &limits)
-                .without_rests();
+                .without_pauses();
             let restored: Result<(), Failure> =
                 match tier::restore_log(&files, &layout, &spec).await {
                     Ok(Some(manifest)) => lookup::restore(&files, &spec, &manifest).await,

@@ -82,7 +82,7 @@ pub fn boot(
     };
     let (owners, specs): (Vec<_>, Vec<_>) =
         writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
-    let mut claimant = Claimant::new(io, layout, writer.epoch, writer.doomed_objects.clone())?;
+    let mut claimant = Claimant::new(io, layout, writer.epoch, writer.deleted_in_bucket.clone())?;
     // Before anything is written, so that a directory that is refused stays as it was.
     claimant.inspect(&owned_by(&writer), &specs)?;
     writer.epoch = Epoch(writer.epoch.0 + 1);
@@ -146,7 +146,7 @@ fn prepare_directories(
     script.path(layout.logs(), PathOp::MakeDirectory);
     script.path(layout.journals(), PathOp::MakeDirectory);
     script.path(layout.root(), PathOp::SyncDirectory);
-    std::mem::take(&mut writer.doomed)
+    std::mem::take(&mut writer.deleted_logs)
         .into_iter()
         .for_each(|log| script.path(layout.log(log), PathOp::Remove));
     script.path(layout.logs(), PathOp::SyncDirectory);

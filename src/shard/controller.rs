@@ -100,8 +100,8 @@ impl Controller {
         self.amendments.push((ticket, amendment));
     }
 
-    pub fn doomed_objects(&mut self) -> &mut BTreeSet<LogId> {
-        &mut self.writer.doomed_objects
+    pub fn deleted_in_bucket(&mut self) -> &mut BTreeSet<LogId> {
+        &mut self.writer.deleted_in_bucket
     }
 
     pub fn handle(&mut self, completion: Completion, now: Moment) {
@@ -204,9 +204,10 @@ impl Controller {
             }
             (Step::Remove, removed) => {
                 match removed {
-                    Ok(()) => {
-                        self.deleted.iter().for_each(|(_, log)| _ = self.writer.doomed.remove(log))
-                    }
+                    Ok(()) => self
+                        .deleted
+                        .iter()
+                        .for_each(|(_, log)| _ = self.writer.deleted_logs.remove(log)),
                     Err(error) => tracing::warn!("{error}; the next start tries again"),
                 }
                 self.answer(outbox)

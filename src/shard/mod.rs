@@ -117,7 +117,7 @@ impl<P: Protocol> Shard<P> {
         let mirror = writer
             .as_ref()
             .filter(|_| layout.tier().is_some())
-            .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.doomed_objects));
+            .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.deleted_in_bucket));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
         let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
@@ -188,7 +188,7 @@ impl<P: Protocol> Shard<P> {
         while self.poll_parts(io, now) {}
         if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
-            mirror.poll(self.catalog.version, topics, controller.doomed_objects(), now.moment);
+            mirror.poll(self.catalog.version, topics, controller.deleted_in_bucket(), now.moment);
         }
         if let Phase::Stopping { grace_ends } = self.phase
             && self.is_closed()

@@ -2,7 +2,7 @@
 
 use super::Shard;
 use super::controller::Controller;
-use crate::base::ids::{Asker, Ticket};
+use crate::base::ids::{Requester, Ticket};
 use crate::base::time::Now;
 use crate::io::{Completion, Io, Token};
 use crate::lookup::{self, Ask, Reply};
@@ -88,7 +88,7 @@ impl<P: Protocol> Shard<P> {
             Task::Coordinator(topic, route, request) => {
                 self.coordinators.submit(ticket, topic, route.partition, request, turn)
             }
-            Task::Index(home, request) => self.lookup.submit(ticket, home.log, *request),
+            Task::Index(address, request) => self.lookup.submit(ticket, address.log, *request),
             Task::Find(find) => self.lookup.find(ticket, *find),
             Task::Meta(command) => self.controller().submit(ticket, command),
             Task::Access(amendment) => self.controller().amend(ticket, *amendment),
@@ -108,20 +108,24 @@ impl<P: Protocol> Shard<P> {
     fn deliver_outcome(&mut self, ticket: Ticket, outcome: Outcome, now: Now) {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let part = ticket.part as usize;
-        match (ticket.asker, outcome) {
-            (Asker::Call(call), outcome) => self.processor.gather(call, ticket, outcome),
-            (Asker::Standing, _) => self.processor.on_watch(ticket),
-            (Asker::CoordinatorLog(topic) | Asker::Coordinator(topic), outcome) => {
+        match (ticket.requester, outcome) {
+            (Requester::Call(call), outcome) => self.processor.gather(call, ticket, outcome),
+            (Requester::SessionWatch, _) => self.processor.on_watch(ticket),
+            (Requester::CoordinatorLog(topic) | Requester::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)
             }
-            (Asker::Lookup, Outcome::Log(answer)) => self.lookup.reply(part, Reply::Log(answer)),
-            (Asker::Lookup, Outcome::Sight(sight)) => self.lookup.reply(part, Reply::Index(sight)),
-            (Asker::Service, outcome) => self
+            (Requester::Lookup, Outcome::Log(answer)) => {
+                self.lookup.reply(part, Reply::Log(answer))
+            }
+            (Requester::Lookup, Outcome::IndexSnapshot(snapshot)) => {
+                self.lookup.reply(part, Reply::Index(snapshot))
+            }
+            (Requester::Service, outcome) => self
                 .service
                 .as_mut()
                 .expect("only a shard with an embedded service sends tasks for one")
                 .on_outcome(part, outcome),
-            (Asker::Lookup, _) => {
+            (Requester::Lookup, _) => {
                 unreachable!("the key index sends tasks only to logs and indexes")
             }
         }
@@ -136,7 +140,7 @@ impl<P: Protocol> Shard<P> {
         );
         self.outbox.extend(self.lookup.answers().map(|(ticket, answer)| {
             let outcome = match answer {
-                lookup::Answer::Sight(sight) => Outcome::Sight(sight),
+                lookup::Answer::IndexSnapshot(snapshot) => Outcome::IndexSnapshot(snapshot),
                 lookup::Answer::Found(page) => Outcome::Found(page),
             };
             (ticket.shard, Mail::Outcome(ticket, outcome))
@@ -144,10 +148,14 @@ impl<P: Protocol> Shard<P> {
         self.outbox.extend(self.lookup.asks().map(|(routine, ask)| {
             let task = match ask {
                 Ask::Log(route, request) => Task::Log(route, request),
-                Ask::Index(home, request) => Task::Index(home, Box::new(request)),
+                Ask::Index(address, request) => Task::Index(address, Box::new(request)),
             };
-            let ticket =
-                Ticket { shard: self.id, asker: Asker::Lookup, round: 0, part: routine as u32 };
+            let ticket = Ticket {
+                shard: self.id,
+                requester: Requester::Lookup,
+                round: 0,
+                part: routine as u32,
+            };
             (task.owner(), Mail::Task(ticket, task))
         }));
     }

@@ -1,7 +1,7 @@
 //! An embedded service: a front end that runs on the first shard and has no sockets, such as the embedded
 //! store. Other threads call it.
 
-use crate::base::ids::{Asker, Ticket};
+use crate::base::ids::{Requester, Ticket};
 use crate::base::time::Moment;
 use crate::job::JobSender;
 use crate::mail::{FIRST_SHARD, Outcome, Task, Turn};
@@ -17,7 +17,7 @@ pub trait Service {
     /// Goes on with the outcomes that it has been given.
     fn poll(&mut self, _: &mut Turn) {}
 
-    /// `key` is the one that was given to [`Turn::order`].
+    /// `key` is the one that was given to [`Turn::ask_for_service`].
     fn on_outcome(&mut self, key: usize, outcome: Outcome);
 
     /// Tells a service that keeps its own catalog of a change.
@@ -34,9 +34,14 @@ pub trait Service {
 
 impl Turn<'_> {
     /// Sends a task on behalf of the service.
-    pub fn order(&mut self, key: usize, task: Task) {
+    pub fn ask_for_service(&mut self, key: usize, task: Task) {
         self.ask(
-            Ticket { shard: FIRST_SHARD, asker: Asker::Service, round: 0, part: key as u32 },
+            Ticket {
+                shard: FIRST_SHARD,
+                requester: Requester::Service,
+                round: 0,
+                part: key as u32,
+            },
             task,
         );
     }

@@ -133,12 +133,12 @@ impl<P: Protocol> Machine<P> {
         booted.plans[0].service = Some(factory);
         let (ports, _) = Ports::new(vec![(0, LISTENER)], Policy::Open, None, Waker::noop().clone());
         booted.plans[0].ports = Some(ports);
-        let bell = Arc::new(Flag(false.into()));
-        let (job_queue, orders) = JobQueue::new(Arc::clone(&bell).into());
+        let notifier = Arc::new(Flag(false.into()));
+        let (job_queue, jobs) = JobQueue::new(Arc::clone(&notifier).into());
         let maintenance = (
-            MaintenanceWorker::new(orders, booted.plans[0].layout.clone(), limits),
+            MaintenanceWorker::new(jobs, booted.plans[0].layout.clone(), limits),
             world.driver(),
-            bell,
+            notifier,
         );
         let shards = (booted.plans.into_iter().zip(mailboxes).zip(flags))
             .map(|((plan, mailbox), flag)| {

@@ -16,8 +16,8 @@ impl<P: Protocol> Shard<P> {
         match request {
             StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
             StatsRequest::Totals => Stats::Totals(engine.all_holdings()),
-            StatsRequest::Holdings(logs) => {
-                Stats::Holdings(logs.into_iter().map(|log| engine.holdings(log)).collect())
+            StatsRequest::LogTotals(logs) => {
+                Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())
             }
             StatsRequest::Ends(routes) => {
                 Stats::Ends(routes.into_iter().map(|route| engine.end_of(route)).collect())

@@ -10,7 +10,7 @@ use super::mailbox::{Mailbox, ShardControl};
 use super::{Plan, Shard};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
-use crate::io::{Backend, Bell, Io, SetupError, process};
+use crate::io::{Backend, Io, Notifier, SetupError, process};
 use crate::job::{JobQueue, MaintenanceWorker};
 use crate::net::Protocol;
 
@@ -28,7 +28,7 @@ pub struct ShardThreads {
     pub control: Arc<ShardControl>,
     /// For each shard, the CPUs that it may run on.
     masks: Vec<Vec<usize>>,
-    bells: Vec<Arc<Bell>>,
+    notifiers: Vec<Arc<Notifier>>,
     mailboxes: Vec<Mailbox>,
     drivers: DriverFactory,
 }
@@ -46,10 +46,10 @@ impl DriverFactory {
         &self,
         buffers: usize,
         cpus: &[usize],
-        bell: Arc<Bell>,
+        notifier: Arc<Notifier>,
     ) -> Result<Box<dyn Io>, ThreadsError> {
         cpus::pin_thread(cpus).map_err(ThreadsError::Thread)?;
-        Ok(self.backend.driver(buffers, cpus, &bell, &self.blocking_pool, Some(&self.lock))?)
+        Ok(self.backend.driver(buffers, cpus, &notifier, &self.blocking_pool, Some(&self.lock))?)
     }
 }
 
@@ -61,20 +61,20 @@ impl ShardThreads {
         blocking_pool: BlockingPool,
         lock: File,
     ) -> Result<Self, ThreadsError> {
-        let bells: Vec<_> = masks.iter().map(|_| new_bell()).collect::<Result<_, _>>()?;
+        let notifiers: Vec<_> = masks.iter().map(|_| new_notifier()).collect::<Result<_, _>>()?;
         let (control, mailboxes) =
-            ShardControl::connect(bells.iter().cloned().map(Waker::from).collect());
+            ShardControl::connect(notifiers.iter().cloned().map(Waker::from).collect());
         let drivers = DriverFactory { backend: backend.clone(), blocking_pool, lock: lock.into() };
-        Ok(Self { control, masks, bells, mailboxes, drivers })
+        Ok(Self { control, masks, notifiers, mailboxes, drivers })
     }
 
     /// A driver for the calling thread to boot with.
     pub fn driver(&self) -> Result<Box<dyn Io>, ThreadsError> {
-        self.drivers.driver(1, &self.masks.concat(), new_bell()?)
+        self.drivers.driver(1, &self.masks.concat(), new_notifier()?)
     }
 
     pub fn first_waker(&self) -> Waker {
-        Arc::clone(&self.bells[0]).into()
+        Arc::clone(&self.notifiers[0]).into()
     }
 
     /// Runs the shards until they are told to stop. None starts unless all can, and then `on_start`
@@ -86,13 +86,13 @@ impl ShardThreads {
         busy_poll: Duration,
         on_start: impl FnOnce(),
     ) -> Result<(), ThreadsError> {
-        let Self { masks, bells, mailboxes, drivers, .. } = self;
-        let (layout, limits, maintenance_bell) =
-            (plans[0].layout.clone(), plans[0].limits, new_bell()?);
-        let (job_queue, orders) = JobQueue::new(Arc::clone(&maintenance_bell).into());
+        let Self { masks, notifiers, mailboxes, drivers, .. } = self;
+        let (layout, limits, maintenance_notifier) =
+            (plans[0].layout.clone(), plans[0].limits, new_notifier()?);
+        let (job_queue, jobs) = JobQueue::new(Arc::clone(&maintenance_notifier).into());
         let ((report, reports), all_can_start) = (mpsc::channel(), OnceLock::<bool>::new());
-        let start_driver = &|buffers, cpus: &[usize], bell| {
-            let io = drivers.driver(buffers, cpus, bell);
+        let start_driver = &|buffers, cpus: &[usize], notifier| {
+            let io = drivers.driver(buffers, cpus, notifier);
             _ = report.send(io.is_ok());
             io.map(|io| all_can_start.wait().then_some(io))
         };
@@ -100,17 +100,18 @@ impl ShardThreads {
         thread::scope(|scope| {
             let mut threads = vec![spawn(scope, "janitor".into(), move || {
                 process::lower_priority();
-                if let Some(mut io) = start_driver(1, &all_cpus, maintenance_bell)? {
-                    MaintenanceWorker::new(orders, layout, limits).run(&mut *io);
+                if let Some(mut io) = start_driver(1, &all_cpus, maintenance_notifier)? {
+                    MaintenanceWorker::new(jobs, layout, limits).run(&mut *io);
                 }
                 Ok(())
             })];
-            for (((plan, mailbox), bell), mask) in
-                plans.into_iter().zip(mailboxes).zip(bells).zip(masks)
+            for (((plan, mailbox), notifier), mask) in
+                plans.into_iter().zip(mailboxes).zip(notifiers).zip(masks)
             {
-                let job_sender = job_queue.job_sender(Arc::clone(&bell).into());
+                let job_sender = job_queue.job_sender(Arc::clone(&notifier).into());
                 threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
-                    let Some(mut io) = start_driver(limits.receive_buffers, &mask, bell)? else {
+                    let Some(mut io) = start_driver(limits.receive_buffers, &mask, notifier)?
+                    else {
                         return Ok(());
                     };
                     let (protocol, now) = (protocol(&plan), io.now().moment);
@@ -128,8 +129,8 @@ impl ShardThreads {
     }
 }
 
-fn new_bell() -> Result<Arc<Bell>, ThreadsError> {
-    Ok(Bell::new().map_err(SetupError::Resources)?)
+fn new_notifier() -> Result<Arc<Notifier>, ThreadsError> {
+    Ok(Notifier::new().map_err(SetupError::Resources)?)
 }
 
 /// A panic ends the process: the other threads would wait for ever, and recovery expects any crash.

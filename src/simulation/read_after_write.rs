@@ -128,7 +128,7 @@ fn a_consumer_that_is_polling_does_not_come_back_without_an_acknowledged_record(
 }
 
 #[test]
-fn a_fetch_in_a_session_sees_an_acknowledged_record_in_a_partition_that_rests() {
+fn a_fetch_in_a_session_sees_an_acknowledged_record_in_an_idle_partition() {
     for (min_bytes, max_wait_ms) in [(1, 0), (0, 500), (1, 1), (1, 500)] {
         let mut ledger = Ledger::new(1, &[]);
         let consumer = Client::connect(&ledger.world);
@@ -136,11 +136,11 @@ fn a_fetch_in_a_session_sees_an_acknowledged_record_in_a_partition_that_rests() 
         let session = ask(&mut ledger, &consumer, &opening).session_id;
         for offset in 0..ROUNDS {
             let epoch = 2 * offset as i32 + 1;
-            let resting =
+            let idle =
                 fetch_request(TOPIC, 0, offset).with_session_id(session).with_session_epoch(epoch);
-            assert!(ask(&mut ledger, &consumer, &resting).responses.is_empty());
+            assert!(ask(&mut ledger, &consumer, &idle).responses.is_empty());
             write(&mut ledger, offset);
-            let next = resting
+            let next = idle
                 .with_topics(Vec::new())
                 .with_session_epoch(epoch + 1)
                 .with_min_bytes(min_bytes)

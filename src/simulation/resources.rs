@@ -121,8 +121,8 @@ fn a_consumer_sees_a_record_only_once_it_is_synced() {
         consumer.send(&fetch_request("0", 0, offset).with_min_bytes(1).with_max_wait_ms(100_000));
         producer.send(&produce_request("0", 0, 1, &[vec![1]], None));
         world.state().disk.history.clear();
-        let news = fetched(&consumer.reply::<FetchRequest>(&mut broker).unwrap(), offset);
-        assert_eq!(news.records.len(), 1);
+        let reply = fetched(&consumer.reply::<FetchRequest>(&mut broker).unwrap(), offset);
+        assert_eq!(reply.records.len(), 1);
         assert!(count(&world, "sync") > 0);
     }
 }
@@ -134,8 +134,8 @@ fn an_offset_that_is_acknowledged_but_not_yet_visible_is_in_range() {
     for offset in 0..200 {
         producer.call(&mut broker, &produce_request("0", 0, 1, &[vec![1]], None)).unwrap();
         let poll = fetch_request("0", 0, offset + 1).with_min_bytes(1).with_max_wait_ms(1);
-        let news = fetched(&consumer.call(&mut broker, &poll).unwrap(), offset + 1);
-        assert_eq!((news.error, news.end), (0, offset + 1));
+        let reply = fetched(&consumer.call(&mut broker, &poll).unwrap(), offset + 1);
+        assert_eq!((reply.error, reply.end), (0, offset + 1));
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::ProduceRequest;
 
-use super::broker::{Broker, start};
-use super::client::{Client, produce_request, produced};
+use super::broker::Broker;
+use super::client::{Client, produce_request, produced, start};
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::format::segment::UNSYNCED_OFFSETS;

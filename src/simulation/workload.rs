@@ -30,10 +30,10 @@ const TOPICS: [(&str, i32, Settings); 6] = [
 ];
 
 /// A producer's partition and acks, and its batches: how many, how many at once, and how large.
-type Habit = (&'static str, i32, i16, usize, usize, &'static [usize]);
+type ProducerPlan = (&'static str, i32, i16, usize, usize, &'static [usize]);
 
 /// Those that wait for syncs with at most five in flight are idempotent, and retry after a crash.
-const PRODUCERS: [Habit; 9] = [
+const PRODUCERS: [ProducerPlan; 9] = [
     ("mixed", 0, -1, 8, 3, &[100, 3000, 20_000]),
     ("mixed", 0, 1, 8, 2, &[50, 9000]),
     ("mixed", 1, -1, 8, 2, &[500, 12_000]),
@@ -140,9 +140,9 @@ impl Workload {
                 self.deleted = Some(true);
             }
             if let Some(response) = consumer.take_reply::<FetchRequest>() {
-                let news = fetched(&response, consumed);
-                consumed = news.next;
-                self.observe("mixed", 0, &news).unwrap();
+                let reply = fetched(&response, consumed);
+                consumed = reply.next;
+                self.observe("mixed", 0, &reply).unwrap();
                 poll(consumed);
             }
             if self.producers.iter().all(|producer| producer.in_flight.is_empty()) {

@@ -12,7 +12,7 @@ use std::{io, mem};
 
 use slab::Slab;
 
-use super::space::{Room, Space};
+use super::space::{FreeSpace, Space};
 use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Throttle};
@@ -147,8 +147,8 @@ impl Disk {
         !self.held.is_empty() || !self.held_journal_writes.is_empty()
     }
 
-    pub fn room(&mut self, now: Moment) -> Room {
-        if self.awaits_space() { Room::Lacking } else { self.space.room(now) }
+    pub fn room(&mut self, now: Moment) -> FreeSpace {
+        if self.awaits_space() { FreeSpace::Lacking } else { self.space.room(now) }
     }
 
     /// This shard's share of the space above the reserve.

@@ -218,7 +218,7 @@ impl Journal {
                 }
                 (State::Idle, Some(RoundEvent::Synced))
             }
-            (State::Idle, Ok(_)) => unreachable!("nothing is in flight"),
+            (State::Idle, Ok(_)) => unreachable!("an idle journal has no operation in flight"),
         };
         self.state = state;
         event

@@ -33,6 +33,6 @@ pub use self::journal::{Journal, RoundEvent};
 pub use self::log::{Advance, CommitPath, Log, Synced};
 pub use self::obsolete::obsolete;
 pub use self::open::OpenLog;
-pub use self::space::Room;
+pub use self::space::FreeSpace;
 pub use self::spec::{Compaction, Lifecycle, LogSpec, Tiering};
 pub use self::view::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, View};

@@ -17,7 +17,7 @@ const ROOM_LASTS: Duration = Duration::from_secs(1);
 const LACK_LASTS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
+pub enum FreeSpace {
     Enough,
     /// A measurement is on its way.
     Unknown,
@@ -62,13 +62,13 @@ impl Space {
         self.spare_bytes = self.spare_bytes.saturating_sub(bytes);
     }
 
-    pub fn room(&mut self, now: Moment) -> Room {
+    pub fn room(&mut self, now: Moment) -> FreeSpace {
         let age = now - self.measured;
         if self.is_full && age < LACK_LASTS {
-            return Room::Lacking;
+            return FreeSpace::Lacking;
         }
         self.is_wanted |= self.spare_bytes <= self.renew_below_bytes || age >= ROOM_LASTS;
-        if self.spare_bytes > 0 { Room::Enough } else { Room::Unknown }
+        if self.spare_bytes > 0 { FreeSpace::Enough } else { FreeSpace::Unknown }
     }
 
     pub fn poll(&mut self, io: &mut dyn Io) {

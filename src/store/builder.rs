@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::link::{Link, SPIN};
-use super::service::{self, NoWire, Tuning};
+use super::blocking::SPIN;
+use super::service::{self, Link, NoWire, Tuning};
 use super::{Error, Result, Store};
 use crate::base::cpus;
 use crate::base::limits::{Limits, MIN_SHARD_BYTES, PROCESS_BYTES};

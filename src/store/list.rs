@@ -7,14 +7,12 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::blocking::block_on;
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
-use super::link::block_on;
 use super::scan::Scan;
-use super::service::{ContainerAccess, Parcel, Shown};
-use super::{Codec, Durability, MAX_VALUE_BYTES, Result, Transaction};
+use super::service::{ContainerAccess, Shown, WeighedBatch};
+use super::{Codec, Durability, EntryId, MAX_VALUE_BYTES, Result, Transaction};
 use crate::base::units::KIB;
 use crate::format::batch::BatchBuilder;
 use crate::format::store::{self, Note};
@@ -22,29 +20,6 @@ use crate::format::store::{self, Note};
 /// An entry is read with its whole batch.
 const BATCH_BYTES: usize = 16 * KIB;
 const BATCHES_PER_CALL: usize = 32;
-
-/// Names an entry of one list for good: no other entry ever gets it, even if a crash loses this one.
-/// Ids rise from the front to the back, with gaps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct EntryId(u64);
-
-impl From<u64> for EntryId {
-    fn from(number: u64) -> Self {
-        Self(number)
-    }
-}
-
-impl From<EntryId> for u64 {
-    fn from(id: EntryId) -> Self {
-        id.0
-    }
-}
-
-impl fmt::Display for EntryId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// A handle of a durable queue, whose entries can also be read and removed anywhere.
 ///
@@ -244,7 +219,7 @@ struct Packer<'a, T> {
     scratch: Vec<u8>,
     batch: BatchBuilder,
     weight: u64,
-    parcels: Vec<Parcel>,
+    parcels: Vec<WeighedBatch>,
 }
 
 impl<'a, T: 'static> Packer<'a, T> {
@@ -273,10 +248,14 @@ impl<'a, T: 'static> Packer<'a, T> {
     }
 
     fn seal(&mut self) {
-        self.parcels.push(Parcel::new(&mut self.batch, take(&mut self.weight), &mut self.scratch));
+        self.parcels.push(WeighedBatch::new(
+            &mut self.batch,
+            take(&mut self.weight),
+            &mut self.scratch,
+        ));
     }
 
-    fn finish(&mut self) -> Vec<Parcel> {
+    fn finish(&mut self) -> Vec<WeighedBatch> {
         if self.batch.record_count() > 0 {
             self.seal();
         }
@@ -285,13 +264,13 @@ impl<'a, T: 'static> Packer<'a, T> {
 }
 
 impl<T: 'static, I: Borrow<T>> Gather<I> for Packer<'_, T> {
-    type Part = Vec<Parcel>;
+    type Part = Vec<WeighedBatch>;
 
     fn add(&mut self, value: I) -> Result<bool> {
         self.push(value.borrow())
     }
 
-    fn take(&mut self) -> Vec<Parcel> {
+    fn take(&mut self) -> Vec<WeighedBatch> {
         self.finish()
     }
 }

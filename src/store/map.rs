@@ -5,9 +5,9 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
+use super::blocking::block_on;
 use super::codec::{decode, encode};
 use super::handle::{Gather, Handle};
-use super::link::block_on;
 use super::scan::Scan;
 use super::service::{ContainerAccess, Shown, Writes};
 use super::{Codec, Durability, MAX_KEY_BYTES, MAX_VALUE_BYTES, Result, Transaction};
@@ -77,7 +77,7 @@ impl<K: 'static, V: 'static> Map<K, V> {
         &self,
         pairs: impl IntoIterator<Item = (impl Borrow<K>, impl Borrow<V>)>,
     ) -> Result<()> {
-        let pile = Pile { map: self, writes: Writes::new(), bytes: 0 };
+        let pile = PairEncoder { map: self, writes: Writes::new(), bytes: 0 };
         let write =
             |writes| async move |access: &ContainerAccess| access.write(writes).await.map(drop);
         self.handle.stream(pairs.into_iter(), pile, write).await
@@ -182,13 +182,13 @@ impl<K, V> fmt::Debug for MapIter<K, V> {
 }
 
 /// Encodes the pairs of an `extend`.
-struct Pile<'a, K, V> {
+struct PairEncoder<'a, K, V> {
     map: &'a Map<K, V>,
     writes: Writes,
     bytes: usize,
 }
 
-impl<K: 'static, V: 'static, A: Borrow<K>, B: Borrow<V>> Gather<(A, B)> for Pile<'_, K, V> {
+impl<K: 'static, V: 'static, A: Borrow<K>, B: Borrow<V>> Gather<(A, B)> for PairEncoder<'_, K, V> {
     type Part = Writes;
 
     fn add(&mut self, (key, value): (A, B)) -> Result<bool> {

@@ -29,15 +29,19 @@
 //! it has been polled, the write may still happen, whole.
 #![deny(missing_docs, missing_debug_implementations)]
 
+mod blocking;
 mod builder;
 mod codec;
+mod durability;
+mod entry_id;
 mod error;
 mod handle;
-mod link;
 mod list;
 mod map;
 mod scan;
 mod service;
+#[cfg(test)]
+mod simulated;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transaction;
@@ -51,14 +55,16 @@ use std::thread::JoinHandle;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::blocking::block_on;
 pub use self::builder::Builder;
 pub use self::codec::{Codec, Postcard, Raw};
+pub use self::durability::Durability;
+pub use self::entry_id::EntryId;
 pub use self::error::{CodecError, Error, Result};
-pub use self::handle::Durability;
 use self::handle::Handle;
-use self::link::{Link, block_on};
-pub use self::list::{EntryId, List, ListIter};
+pub use self::list::{List, ListIter};
 pub use self::map::{Map, MapIter};
+use self::service::Link;
 pub use self::transaction::Transaction;
 use crate::base::units::{KIB, MIB};
 pub use crate::format::store::Kind;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::blocking::block_on;
 use super::handle::Handle;
-use super::link::block_on;
 use super::service::{self, Scope, View};
 use super::{Error, Result};
 use crate::base::units::KIB;

@@ -1,6 +1,6 @@
 //! A transaction, as its owner holds it.
 
-use super::link::block_on;
+use super::blocking::block_on;
 use super::service::TxnId;
 use super::{Result, Store};
 

@@ -17,7 +17,7 @@ pub fn on_bucket<T: 'static>(
 }
 
 /// Likewise for a restore, which cannot go on without the bucket. The lease gets it a job's retries.
-pub fn on_bucket_patiently<T: 'static>(
+pub fn on_bucket_with_retries<T: 'static>(
     io: &Blocking,
     layout: &Layout,
     job: impl AsyncFnOnce(&Bucket) -> Result<T, Failure> + 'static,

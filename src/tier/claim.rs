@@ -10,7 +10,7 @@ use crate::storage::Failure;
 pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
     let is_vacant = Ownership(bucket).check_owner().await?.is_none();
     if is_vacant {
-        check_vacancy(bucket).await?;
+        check_unowned(bucket).await?;
     }
     if is_vacant && has_objects {
         let reason = "it is empty, but this data directory has moved records to a bucket; \
@@ -21,7 +21,7 @@ pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
 }
 
 /// For a prefix that has no owner.
-pub async fn check_vacancy(bucket: &Bucket) -> Result<(), Failure> {
+pub async fn check_unowned(bucket: &Bucket) -> Result<(), Failure> {
     let is_ours = |name: &str| [LOGS_KEY, METADATA].contains(&name);
     match bucket.list("").await?.iter().any(|entry| is_ours(&entry.name)) {
         true => Err(bucket.refusal("use", "", "it has data but no owner; choose an empty prefix")),

@@ -1,6 +1,6 @@
 //! Keeps the bucket's copy of the topics up to date, and deletes the objects of deleted topics.
 //!
-//! Only the logs that the metadata lists as doomed lose their objects. A topic that the bucket has and the
+//! Only the logs that the metadata lists as deleted lose their objects. A topic that the bucket has and the
 //! metadata has never heard of stays in the copy, so that a restore still finds it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,7 +27,7 @@ const MAX_GAP: Duration = Duration::from_secs(3600);
 const MAX_DELETIONS: usize = if cfg!(test) { 4 } else { 1000 };
 
 struct Round {
-    /// Says whether all the doomed logs' objects are gone.
+    /// Says whether all the deleted logs' objects are gone.
     job_handle: JobHandle<bool>,
     _lease: Arc<()>,
     began: Moment,
@@ -40,7 +40,7 @@ pub struct Mirror {
     /// Of the topics that it last looked at.
     version: u64,
     round: Option<Round>,
-    /// For each doomed log that a round has seen, when no upload of it can land any more.
+    /// For each deleted log that a round has seen, when no upload of it can land any more.
     quiet_at: BTreeMap<LogId, Moment>,
     due: Moment,
     rested_at: Moment,
@@ -48,27 +48,27 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// `doomed` are the logs that were deleted before this start.
-    pub fn new(job_sender: JobSender, has_objects: bool, doomed: &BTreeSet<LogId>) -> Self {
+    /// `deleted_logs` are the logs that were deleted before this start.
+    pub fn new(job_sender: JobSender, has_objects: bool, deleted_logs: &BTreeSet<LogId>) -> Self {
         Self {
             job_sender,
             has_objects,
             version: 0,
             round: None,
-            quiet_at: doomed.iter().map(|&log| (log, Moment::default())).collect(),
+            quiet_at: deleted_logs.iter().map(|&log| (log, Moment::default())).collect(),
             due: Moment::default(),
             rested_at: Moment::default(),
             backoff: Backoff::default(),
         }
     }
 
-    /// `version` changes whenever the durable `topics` do. A log leaves `doomed` once its objects are gone
-    /// for good. One that is still among the topics is not doomed durably yet.
+    /// `version` changes whenever the durable `topics` do. A log leaves `deleted_logs` once its objects are gone
+    /// for good. One that is still among the topics is not deleted durably yet.
     pub fn poll(
         &mut self,
         version: u64,
         topics: impl FnOnce() -> Vec<Topic>,
-        doomed: &mut BTreeSet<LogId>,
+        deleted_logs: &mut BTreeSet<LogId>,
         now: Moment,
     ) {
         if let Some(round) = &self.round
@@ -79,7 +79,7 @@ impl Mirror {
                     self.backoff.succeed();
                     self.due = if is_done { now + MAX_GAP } else { now };
                     let gone = self.quiet_at.extract_if(.., |_, at| is_done && *at <= round.began);
-                    gone.for_each(|(log, _)| _ = doomed.remove(&log));
+                    gone.for_each(|(log, _)| _ = deleted_logs.remove(&log));
                 }
                 Err(failure) if self.backoff.fail(now) => {
                     tracing::error!(
@@ -95,7 +95,7 @@ impl Mirror {
         }
         if self.deadline().is_some_and(|due| due <= now) {
             self.version = version;
-            self.begin(topics(), doomed, now);
+            self.begin(topics(), deleted_logs, now);
         }
     }
 
@@ -103,12 +103,15 @@ impl Mirror {
         self.round.is_none().then(|| self.due.max(self.rested_at).max(self.backoff.until))
     }
 
-    fn begin(&mut self, topics: Vec<Topic>, doomed: &BTreeSet<LogId>, now: Moment) {
-        let living = BTreeSet::from_iter(topics.iter().flat_map(|it| it.logs.iter().copied()));
-        let (doomed, has_objects, lease) = (doomed - &living, self.has_objects, Arc::new(()));
-        doomed.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
-        let job = async move |bucket: &Bucket| mirror(bucket, has_objects, topics, doomed).await;
-        let job_handle = self.job_sender.order_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
+    fn begin(&mut self, topics: Vec<Topic>, deleted_logs: &BTreeSet<LogId>, now: Moment) {
+        let live = BTreeSet::from_iter(topics.iter().flat_map(|it| it.logs.iter().copied()));
+        let (deleted_logs, has_objects, lease) =
+            (deleted_logs - &live, self.has_objects, Arc::new(()));
+        deleted_logs.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
+        let job =
+            async move |bucket: &Bucket| mirror(bucket, has_objects, topics, deleted_logs).await;
+        let job_handle =
+            self.job_sender.submit_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
         self.round = Some(Round { job_handle, _lease: lease, began: now });
     }
 }
@@ -117,7 +120,7 @@ async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
     topics: Vec<Topic>,
-    doomed: BTreeSet<LogId>,
+    deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
     let mut is_claimed = false;
     let mut claim = async || match replace(&mut is_claimed, true) {
@@ -132,7 +135,7 @@ async fn mirror(
             }
             _ => None,
         };
-        let copy = merge(bucket.owner(), &topics, &doomed, found.as_ref());
+        let copy = merge(bucket.owner(), &topics, &deleted_logs, found.as_ref());
         match found {
             Some(found) if found.epoch > copy.epoch => Err(Ownership(bucket).behind(METADATA)),
             Some(found) if Snapshot { epoch: copy.epoch, ..found.clone() } == copy => Ok(None),
@@ -141,10 +144,10 @@ async fn mirror(
     };
     bucket.update(METADATA, change).await?;
 
-    let entries = if doomed.is_empty() { Vec::new() } else { bucket.list(LOGS_KEY).await? };
+    let entries = if deleted_logs.is_empty() { Vec::new() } else { bucket.list(LOGS_KEY).await? };
     let listed = entries.iter().filter_map(|it| parse_log(it.name.strip_suffix('/')?));
     let mut deletions = 0;
-    for log in listed.filter(|log| doomed.contains(log)) {
+    for log in listed.filter(|log| deleted_logs.contains(log)) {
         claim().await?;
         bucket.perform(&log_key(log), ObjectOp::Abandon).await?;
         for key in [index_key(log), log_key(log)] {
@@ -164,14 +167,14 @@ async fn mirror(
 fn merge(
     Owner { cluster, epoch, .. }: Owner,
     topics: &[Topic],
-    doomed: &BTreeSet<LogId>,
+    deleted_logs: &BTreeSet<LogId>,
     found: Option<&Snapshot>,
 ) -> Snapshot {
     let names = BTreeSet::from_iter(topics.iter().map(|topic| &topic.name));
     let unknown = found.iter().flat_map(|it| &it.topics).filter(|topic| {
-        !names.contains(&topic.name) && !topic.logs.iter().any(|log| doomed.contains(log))
+        !names.contains(&topic.name) && !topic.logs.iter().any(|log| deleted_logs.contains(log))
     });
     let topics = topics.iter().chain(unknown).cloned().collect();
-    let doomed_objects = doomed.iter().copied().collect();
-    Snapshot { cluster, epoch, topics, doomed_objects, ..Snapshot::default() }
+    let deleted_in_bucket = deleted_logs.iter().copied().collect();
+    Snapshot { cluster, epoch, topics, deleted_in_bucket, ..Snapshot::default() }
 }

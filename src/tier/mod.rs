@@ -23,7 +23,7 @@ mod restore;
 mod start;
 pub mod upload;
 
-pub use self::blocking::{on_bucket, on_bucket_patiently};
+pub use self::blocking::{on_bucket, on_bucket_with_retries};
 pub use self::mirror::Mirror;
 pub use self::ownership::Ownership;
 pub use self::restore::{leader_epoch_at, restore_log, take_over};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::claim::{check_vacancy, claim};
+use super::claim::{check_unowned, claim};
 use super::on_bucket;
 use super::ownership::Ownership;
 use crate::base::ids::{Epoch, LogId};
@@ -18,7 +18,7 @@ pub struct Claimant<'a, 'io> {
     io: &'a Blocking<'io>,
     /// Of the last start, and zero in a new directory.
     epoch: Epoch,
-    doomed: BTreeSet<LogId>,
+    deleted_logs: BTreeSet<LogId>,
     /// As the file has them, and as they are now.
     saved: Option<Claims>,
     claims: Option<Claims>,
@@ -26,16 +26,16 @@ pub struct Claimant<'a, 'io> {
 }
 
 impl<'a, 'io> Claimant<'a, 'io> {
-    /// `doomed` are the logs of deleted topics that may still have objects.
+    /// `deleted_logs` are the logs of deleted topics that may still have objects.
     pub fn new(
         io: &'a Blocking<'io>,
         layout: &Layout,
         epoch: Epoch,
-        doomed: BTreeSet<LogId>,
+        deleted_logs: BTreeSet<LogId>,
     ) -> Result<Self, RecoveryError> {
         let saved = on_bucket(io, layout, async |it| Ownership(it).read_claims().await)
             .map_err(to_recovery_error)?;
-        Ok(Self { io, epoch, doomed, claims: saved.clone(), saved, outage: None })
+        Ok(Self { io, epoch, deleted_logs, claims: saved.clone(), saved, outage: None })
     }
 
     pub fn has_had_tier(&self) -> bool {
@@ -49,12 +49,12 @@ impl<'a, 'io> Claimant<'a, 'io> {
         }
         let claims = match self.claims.take() {
             Some(claims) => claims,
-            None => baseline(self.io, layout, self.epoch, specs.iter(), &self.doomed)?,
+            None => baseline(self.io, layout, self.epoch, specs.iter(), &self.deleted_logs)?,
         };
         let known = claims.clone();
         let found = self.ask(layout, async move |bucket| {
             match Ownership(bucket).inspect(&known).await? {
-                None => check_vacancy(bucket).await.map(|()| None),
+                None => check_unowned(bucket).await.map(|()| None),
                 found => Ok(found),
             }
         })?;
@@ -86,7 +86,8 @@ impl<'a, 'io> Claimant<'a, 'io> {
         if layout.tier().is_none() {
             if has_objects && self.claims.is_none() {
                 let specs = logs.iter().map(|log| &log.spec);
-                self.claims = Some(baseline(self.io, layout, self.epoch, specs, &self.doomed)?);
+                self.claims =
+                    Some(baseline(self.io, layout, self.epoch, specs, &self.deleted_logs)?);
                 self.save(layout)?;
             }
             return Ok(topics.into_iter().map(Finding::NeedsTier).collect());
@@ -130,12 +131,12 @@ fn baseline<'a>(
     layout: &Layout,
     epoch: Epoch,
     specs: impl Iterator<Item = &'a LogSpec>,
-    doomed: &BTreeSet<LogId>,
+    deleted_logs: &BTreeSet<LogId>,
 ) -> Result<Claims, DiskError> {
     // Among the directories are those that the metadata has lost, which recovery reports.
     let present = io.list(&layout.logs())?.into_iter().filter_map(|entry| parse_log(&entry.name));
     let mut logs =
-        BTreeMap::from_iter(present.chain(doomed.iter().copied()).map(|log| (log, None)));
+        BTreeMap::from_iter(present.chain(deleted_logs.iter().copied()).map(|log| (log, None)));
     for spec in specs {
         let progress = match read_progress(io, layout, spec) {
             Err(error) if error.verb == "read" => None,

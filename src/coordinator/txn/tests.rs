@@ -5,11 +5,12 @@ use std::time::Duration;
 use super::rules::EXPIRY_MS;
 use super::*;
 use crate::base::budget::Budget;
-use crate::base::ids::{Asker, Epoch, ShardId, Ticket};
+use crate::base::ids::{Epoch, Requester, ShardId, Ticket};
 use crate::base::time::{Moment, Now};
 use crate::format::transaction::{Participant, Producer, Verdict};
 
-const TICKET: Ticket = Ticket { shard: ShardId(0), asker: Asker::Call(0), round: 0, part: 0 };
+const TICKET: Ticket =
+    Ticket { shard: ShardId(0), requester: Requester::Call(0), round: 0, part: 0 };
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 

@@ -21,7 +21,7 @@ use self::seek::Search;
 use self::state::{QueryState, read_block};
 use super::replicas::Replicas;
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{Asker, FileId, LogFile, LogId, Ticket};
+use crate::base::ids::{FileId, LogFile, LogId, Requester, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
@@ -29,7 +29,7 @@ use crate::base::time::{Moment, earliest};
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
 use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
-use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, Question};
+use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, ReadRequest};
 use crate::storage::{Disk, Done, Interrupt, Purpose, View};
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
@@ -87,24 +87,24 @@ impl Queries {
         ticket: Ticket,
         log: LogId,
         partition: u32,
-        question: Question,
+        read_request: ReadRequest,
         now: Moment,
     ) {
-        let isolation = match question {
-            Question::Probe(_, isolation)
-            | Question::Read { isolation, .. }
-            | Question::Fetch { isolation, .. }
-            | Question::Seek(_, isolation) => isolation,
-            Question::Placement | Question::Block(_) => Isolation::Uncommitted,
+        let isolation = match read_request {
+            ReadRequest::Probe(_, isolation)
+            | ReadRequest::Read { isolation, .. }
+            | ReadRequest::Fetch { isolation, .. }
+            | ReadRequest::Seek(_, isolation) => isolation,
+            ReadRequest::Placement | ReadRequest::Block(_) => Isolation::Uncommitted,
         };
-        let state = match question {
-            Question::Probe(offset, _) => QueryState::Probe(offset, Backlog::default()),
-            Question::Placement => QueryState::Place(Placement::default()),
-            Question::Read { offset, limit_bytes, .. }
-            | Question::Fetch { offset, limit_bytes, .. } => {
+        let state = match read_request {
+            ReadRequest::Probe(offset, _) => QueryState::Probe(offset, Backlog::default()),
+            ReadRequest::Placement => QueryState::Place(Placement::default()),
+            ReadRequest::Read { offset, limit_bytes, .. }
+            | ReadRequest::Fetch { offset, limit_bytes, .. } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
-                let skips_empty = matches!(question, Question::Fetch { .. });
+                let skips_empty = matches!(read_request, ReadRequest::Fetch { .. });
                 QueryState::Read(Read::new(
                     offset,
                     limit_bytes,
@@ -113,10 +113,10 @@ impl Queries {
                     self.replies.permit(),
                 ))
             }
-            Question::Seek(seek, _) => {
+            ReadRequest::Seek(seek, _) => {
                 QueryState::Search(Search::new(seek, self.replies.permit()), None)
             }
-            Question::Block(read) => QueryState::Block(read, None),
+            ReadRequest::Block(read) => QueryState::Block(read, None),
         };
         self.ready.push_back(self.queries.insert(Query {
             ticket,
@@ -258,7 +258,8 @@ impl Queries {
             }
             let answer = state.answer(outcome, cache);
             // What the broker reads for itself does not count.
-            if let (Asker::Call(_), Ok(Answer::Records(records))) = (ticket.asker, &answer) {
+            if let (Requester::Call(_), Ok(Answer::Records(records))) = (ticket.requester, &answer)
+            {
                 tally.fetched.add(records.messages, records.bytes);
             }
             answers.push((ticket, answer));

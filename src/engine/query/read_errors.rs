@@ -22,7 +22,7 @@ enum ReadError {
 pub struct ReadErrors(VecDeque<(FileId, ReadError)>);
 
 impl ReadErrors {
-    /// Whether a failure to read this place is news.
+    /// Whether a failure to read this place has not been reported yet.
     pub fn of_failure(&mut self, file: FileId, at: u64) -> bool {
         self.is_first(file, ReadError::Failure(at))
     }

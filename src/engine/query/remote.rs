@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::base::ids::{FileId, LogFile};
 use crate::base::limits::PAGE_BYTES;
 use crate::base::time::Moment;
-use crate::cache::{Cache, Loader, PageId, ReadAhead, Want};
+use crate::cache::{Cache, Loader, PageId, PageRequest, ReadAhead};
 use crate::partition::LogError;
 use crate::storage::{Cursor, Disk, Interrupt, Purpose, View};
 
@@ -50,7 +50,7 @@ impl Remote {
     /// `Ok` if `waiter` will be woken. A stalled bucket is still asked, so that a slow one gets on.
     pub fn demand(
         &mut self,
-        want: Want,
+        want: PageRequest,
         waiter: usize,
         cache: &Cache,
         now: Moment,
@@ -96,13 +96,13 @@ impl Remote {
             return;
         }
         let pages = pages_from(view, next).take(window);
-        let is_absent = |want: &Want| is_absent(want, &self.loader, view.cache);
+        let is_absent = |want: &PageRequest| is_absent(want, &self.loader, view.cache);
         let absent = Vec::from_iter(pages.skip_while(|want| !is_absent(want)));
         let count = absent.len().min(self.loader.spare_pages()) / step * step;
         self.follow(absent.into_iter().take(count), view.cache);
     }
 
-    fn follow(&mut self, pages: impl Iterator<Item = Want>, cache: &Cache) {
+    fn follow(&mut self, pages: impl Iterator<Item = PageRequest>, cache: &Cache) {
         for want in pages {
             if is_absent(&want, &self.loader, cache) && !self.loader.follow(want) {
                 break;
@@ -148,18 +148,21 @@ impl Remote {
     }
 }
 
-fn is_absent(want: &Want, loader: &Loader, cache: &Cache) -> bool {
+fn is_absent(want: &PageRequest, loader: &Loader, cache: &Cache) -> bool {
     !loader.is_loading(want.page) && !cache.holds(want.page, 1)
 }
 
-fn whole_pages(file: FileId, numbers: Range<u64>) -> impl Iterator<Item = Want> {
+fn whole_pages(file: FileId, numbers: Range<u64>) -> impl Iterator<Item = PageRequest> {
     numbers
         .map(move |number| PageId { file, number })
-        .map(|page| Want::new(page, page.at() + 1, u64::MAX))
+        .map(|page| PageRequest::new(page, page.at() + 1, u64::MAX))
 }
 
 /// The pages of a partition's frames from a batch on, as far as its packs are remote.
-fn pages_from<'a>(view: &mut View<'a>, from: Cursor) -> impl Iterator<Item = Want> + use<'a> {
+fn pages_from<'a>(
+    view: &mut View<'a>,
+    from: Cursor,
+) -> impl Iterator<Item = PageRequest> + use<'a> {
     let (log, skipped_bytes) = (view.id, view.before(from).ok().map(|(bytes, _)| bytes));
     let mut skipped = skipped_bytes.map(|bytes| (from.batch, bytes));
     let packs = if skipped.is_some() { &view.kept.packs[from.section..] } else { &[] };

@@ -4,7 +4,7 @@ use super::read::Read;
 use super::seek::Search;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
-use crate::cache::{Cache, PageId, Want};
+use crate::cache::{Cache, PageId, PageRequest};
 use crate::io::Slice;
 use crate::partition::LogError;
 use crate::replica::{Answer, Backlog, BlockRead, Placement};
@@ -56,7 +56,7 @@ pub fn read_block(view: &mut View, read: BlockRead) -> Result<Slice, Interrupt> 
     let found =
         view.cache.read(page.file, at, BLOCK_BYTES).filter(|(block, _)| block.len() == BLOCK_BYTES);
     // A key's items may go on in the next block, which is not worth a second request.
-    let mut want = Want::new(page, end, file_bytes);
+    let mut want = PageRequest::new(page, end, file_bytes);
     want.followers = (end < file_bytes && PageId::holding(page.file, end) != page).into();
     let (block, _) = found.ok_or(Interrupt::Missing(want))?;
     if !read.is_shared {

@@ -32,5 +32,5 @@ pub use read::{Record, RecordReader, batches};
 pub use record::Header;
 #[cfg(test)]
 pub use terms::HASH_MASK;
-pub use terms::{MESSAGE_ID, Rule, Term, Terms, Traits, hash_excess, hash_term};
+pub use terms::{MESSAGE_ID, Rule, Term, TermSources, Terms, hash_excess, hash_term};
 pub use validate::{MAX_DECOMPRESSED_BYTES, RecordFacts, Validator};

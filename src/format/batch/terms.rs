@@ -48,7 +48,7 @@ impl Rule {
 
 /// What a batch's records have, whatever the rule. A batch that has neither has no terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits {
+pub struct TermSources {
     pub has_keys: bool,
     pub has_headers: bool,
 }
@@ -64,7 +64,7 @@ pub struct Term {
 #[derive(Debug, Default)]
 pub struct Terms {
     pub rule: Rule,
-    pub traits: Traits,
+    pub traits: TermSources,
     /// `None` if they took too much memory, and have to be read from the log later.
     pub list: Option<Vec<Term>>,
 }
@@ -113,7 +113,7 @@ pub(super) struct TermCollector<'a> {
     log: LogId,
     rule: &'a Rule,
     limit: usize,
-    traits: Traits,
+    traits: TermSources,
     pub terms: Vec<Term>,
     has_overflowed: bool,
 }
@@ -124,7 +124,7 @@ impl<'a> TermCollector<'a> {
             log,
             rule,
             limit,
-            traits: Traits::default(),
+            traits: TermSources::default(),
             terms: Vec::new(),
             has_overflowed: false,
         }
@@ -285,7 +285,7 @@ mod tests {
                 |limit| validator.validate_with(&batch, (LOG, &rule), limit).unwrap().1;
             assert_eq!(validated(4).list.unwrap(), expected, "{codec}");
             let Terms { list: None, traits, .. } = validated(3) else { panic!("there are four") };
-            assert_eq!(traits, Traits { has_keys: true, has_headers: true });
+            assert_eq!(traits, TermSources { has_keys: true, has_headers: true });
             let stored = validator.stored_terms(&batch, (LOG, &rule), Offset(1), 1).unwrap();
             assert_eq!(stored, (expected[1..3].into(), Offset(2)));
         }

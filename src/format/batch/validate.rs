@@ -53,7 +53,7 @@ impl RecordFacts {
 pub struct Validator {
     pub(super) decompressor: Decompressor,
     /// Those of the batch that passed last.
-    pub outline: RecordFacts,
+    pub facts: RecordFacts,
 }
 
 impl Default for Validator {
@@ -71,7 +71,7 @@ impl Validator {
     /// One that refuses a larger zstd window or snappy block than `block_bytes`, a power of two.
     pub fn with_window(block_bytes: usize) -> Self {
         let limits = Limits { block_bytes, total_bytes: MAX_DECOMPRESSED_BYTES };
-        Self { decompressor: Decompressor::new(limits), outline: RecordFacts::OF_NONE }
+        Self { decompressor: Decompressor::new(limits), facts: RecordFacts::OF_NONE }
     }
 
     /// How much it has decompressed so far, which is a measure of the time that it has taken.
@@ -99,13 +99,13 @@ impl Validator {
         check_header(&header)?;
 
         let mut collector = TermCollector::new(log, rule, term_limit);
-        self.outline = match header.codec()? {
+        self.facts = match header.codec()? {
             Codec::None => check_records(&header, &mut Slice::new(body), &mut collector),
             codec => self
                 .decompressor
                 .with_stream(codec, body, |s| check_records(&header, s, &mut collector)),
         }?;
-        let max_timestamp = self.outline.latest_ms.max(NO_TIME);
+        let max_timestamp = self.facts.latest_ms.max(NO_TIME);
         if max_timestamp != header.max_timestamp || header.has_append_time() {
             header.max_timestamp = max_timestamp;
             header.attributes &= !APPEND_TIME;
@@ -121,7 +121,7 @@ impl Validator {
     }
 
     /// The places of the first `most` records that break a rule, in a batch that has passed.
-    pub fn culprits(
+    pub fn bad_records(
         &mut self,
         batch: &[u8],
         most: usize,
@@ -132,8 +132,8 @@ impl Validator {
             (0..header.record_count).try_for_each(|place| {
                 let record = record::parse(stream, |_, _| {})?;
                 let time_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);
-                let outline = RecordFacts::OF_NONE.with(record.key.is_some(), time_ms);
-                places.extend((!is_allowed(outline) && places.len() < most).then_some(place));
+                let facts = RecordFacts::OF_NONE.with(record.key.is_some(), time_ms);
+                places.extend((!is_allowed(facts) && places.len() < most).then_some(place));
                 Ok(())
             })
         })?;
@@ -215,17 +215,17 @@ fn check_records(
     input: &mut impl Passing,
     collector: &mut TermCollector,
 ) -> Result<RecordFacts, BatchError> {
-    let mut outline = RecordFacts::OF_NONE;
+    let mut facts = RecordFacts::OF_NONE;
     for index in 0..header.record_count {
         let record = collector.record(input, |delta| header.base_timestamp.wrapping_add(delta))?;
         if record.offset_delta != index {
             return Err(BatchError::BadOffsetDelta { index, delta: record.offset_delta });
         }
         let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
-        outline = outline.with(record.key.is_some(), timestamp);
+        facts = facts.with(record.key.is_some(), timestamp);
     }
     if !input.at_end()? {
         return Err(BatchError::ExtraRecords);
     }
-    Ok(outline)
+    Ok(facts)
 }

@@ -41,8 +41,8 @@ async fn write(
         )
     };
     let ((totals, topics, coordinators), mut outcomes) = caller.channel.call(plan).await?;
-    let holdings = totals.into_iter().map(|handle| outcomes.take(handle).0);
-    let shards = stats.into_iter().zip(holdings).enumerate().map(shards::Shard::new).collect();
+    let log_totals = totals.into_iter().map(|handle| outcomes.take(handle).0);
+    let shards = stats.into_iter().zip(log_totals).enumerate().map(shards::Shard::new).collect();
 
     text.family("keelmq_build_info", Type::Gauge, "Always 1; the label has the version.");
     text.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1).await?;

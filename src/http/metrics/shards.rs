@@ -5,18 +5,18 @@ use super::text::{Ended, Text};
 use crate::base::budget::Usage;
 use crate::base::stages::STAGES;
 use crate::base::tally::Commits;
-use crate::engine::Holdings;
+use crate::engine::LogTotals;
 use crate::mail::ShardStats;
 
 pub struct Shard {
     label: String,
     stats: ShardStats,
-    holdings: Holdings,
+    log_totals: LogTotals,
 }
 
 impl Shard {
-    pub fn new((number, (stats, holdings)): (usize, (ShardStats, Holdings))) -> Self {
-        Self { label: number.to_string(), stats, holdings }
+    pub fn new((number, (stats, log_totals)): (usize, (ShardStats, LogTotals))) -> Self {
+        Self { label: number.to_string(), stats, log_totals }
     }
 
     fn commits(&self) -> [(&'static str, &Commits); 2] {
@@ -33,7 +33,7 @@ const PLAIN: &[Metric<Shard>] = &[
     ("keelmq_connections_limit", Gauge, "The most Kafka connections that the shard takes.",
         |it| it.stats.connection_limit as u64),
     ("keelmq_partitions", Gauge, "Partitions, those of the broker's own topics included.",
-        |it| it.holdings.partitions),
+        |it| it.log_totals.partitions),
     ("keelmq_produced_messages_total", Counter, "Messages stored for producers.",
         |it| it.stats.tally.produced.messages),
     ("keelmq_produced_bytes_total", Counter, "Bytes of the batches stored for producers.",
@@ -51,9 +51,9 @@ const PLAIN: &[Metric<Shard>] = &[
     ("keelmq_disk_full", Gauge, "1 if produces were last refused for lack of disk space.",
         |it| it.stats.disk_is_full.into()),
     ("keelmq_local_bytes", Gauge, "Bytes of the batches on local disk.",
-        |it| it.holdings.local_bytes),
+        |it| it.log_totals.local_bytes),
     ("keelmq_failed_logs", Gauge, "Logs that take no writes until the next start.",
-        |it| it.holdings.failed_logs),
+        |it| it.log_totals.failed_logs),
     ("keelmq_journal_failed", Gauge, "1 if the journal takes no writes until the next start.",
         |it| it.stats.journal_has_failed.into()),
     ("keelmq_journal_used_bytes", Gauge, "The part of the journal that no checkpoint has freed.",
@@ -61,11 +61,11 @@ const PLAIN: &[Metric<Shard>] = &[
     ("keelmq_journal_limit_bytes", Gauge, "The size of the journal.",
         |it| it.stats.journal.limit_bytes as u64),
     ("keelmq_tier_bytes", Gauge, "Bytes of the batches in the bucket.",
-        |it| it.holdings.remote_bytes),
+        |it| it.log_totals.remote_bytes),
     ("keelmq_tier_lag_bytes", Gauge, "Bytes of tiered topics that are not in the bucket yet.",
-        |it| it.holdings.tier_lag_bytes),
+        |it| it.log_totals.tier_lag_bytes),
     ("keelmq_tier_lag_segments", Gauge, "Sealed segments that wait to be uploaded.",
-        |it| it.holdings.tier_lag_segments),
+        |it| it.log_totals.tier_lag_segments),
     ("keelmq_tier_reads_total", Counter, "Reads from the bucket for consumers and look-ups.",
         |it| it.stats.remote_reads),
 ];

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 
-use crate::io::lock::outwait_a_dead_process;
+use crate::io::lock::retry_while_held;
 use crate::io::{CONDITION_FAILED, Condition, DirectoryEntry, Listing, Output, Slice, Version};
 
 const PARTIAL: &str = ".partial";
@@ -104,7 +104,7 @@ impl Directory {
     fn lock(&self) -> io::Result<File> {
         let file = File::options().append(true).create(true).open(self.root.join(LOCK))?;
         let is_taken = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
-        match outwait_a_dead_process(LOCK_TIMEOUT, || file.try_lock(), is_taken) {
+        match retry_while_held(LOCK_TIMEOUT, || file.try_lock(), is_taken) {
             Ok(()) => Ok(file),
             Err(TryLockError::WouldBlock) => {
                 Err(io::Error::other("another process holds its lock"))

@@ -51,7 +51,7 @@ fn directory_driver(root: &Path) -> Box<dyn Io> {
     let (mut blocking_pool, _) = blocking_pool::channel();
     bucket::start(&Address::Directory(root.join("tier")), false, &mut blocking_pool).unwrap();
     let backend = Backend::choose(DriverChoice::Epoll, root, 1).unwrap();
-    backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &blocking_pool, None).unwrap()
+    backend.driver(2, &cpus::allowed(), &Notifier::new().unwrap(), &blocking_pool, None).unwrap()
 }
 
 #[test]

@@ -47,7 +47,9 @@ fn check(choice: DriverChoice, expected: &str) {
     let backend = Backend::choose(choice, scratch.path(), 1).unwrap();
     assert_eq!(backend.to_string(), expected);
     let [mut io, mut other] = [(); 2].map(|()| {
-        backend.driver(2, &cpus::allowed(), &Bell::new().unwrap(), &blocking_pool, None).unwrap()
+        backend
+            .driver(2, &cpus::allowed(), &Notifier::new().unwrap(), &blocking_pool, None)
+            .unwrap()
     });
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();

@@ -76,7 +76,7 @@ impl Watch {
 pub struct Watches {
     by_number: FxHashMap<RawFd, Watch>,
     /// The sockets whose last operation ended in the last wait.
-    resting: Vec<RawFd>,
+    idle: Vec<RawFd>,
     /// [`CLOSES`] as that wait ended, before any of them could be handed on.
     closes: u64,
 }
@@ -99,7 +99,7 @@ impl Watches {
         let watch = self.get(fd).expect("it has had an operation");
         watch.operations -= 1;
         if watch.operations == 0 {
-            self.resting.push(fd);
+            self.idle.push(fd);
         }
     }
 
@@ -112,7 +112,7 @@ impl Watches {
 
     /// Forgets the sockets that have been given nothing new to do.
     pub fn begin_wait(&mut self, poller: &Epoll) {
-        for fd in self.resting.drain(..) {
+        for fd in self.idle.drain(..) {
             if self.by_number.get(&fd).is_some_and(|watch| watch.operations == 0)
                 && self.by_number.remove(&fd).is_some_and(|watch| watch.is_registered)
             {

@@ -36,7 +36,7 @@ pub struct Disk {
     inodes: Vec<Inode>,
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
-    unsynced_names: Vec<(u64, Naming)>,
+    unsynced_names: Vec<(u64, NameChanges)>,
     open: BTreeMap<i32, (usize, PathBuf)>,
     opened: i32,
     changes: u64,
@@ -64,7 +64,7 @@ enum Node {
 }
 
 /// Names of one directory that change together.
-type Naming = Vec<(PathBuf, Option<Node>)>;
+type NameChanges = Vec<(PathBuf, Option<Node>)>;
 
 #[derive(Default)]
 struct Inode {
@@ -99,7 +99,7 @@ fn write(file: &mut Vec<u8>, at: usize, bytes: &[u8]) {
     file[at..at + bytes.len()].copy_from_slice(bytes);
 }
 
-fn rename(names: &mut BTreeMap<PathBuf, Node>, naming: &Naming) {
+fn rename(names: &mut BTreeMap<PathBuf, Node>, naming: &NameChanges) {
     for (path, node) in naming {
         match node {
             Some(node) => _ = names.insert(path.clone(), *node),
@@ -290,8 +290,8 @@ impl Disk {
                 self.name(vec![(path.into(), None), (to.clone(), Some(node))]);
             }
             (PathOp::Remove, Some(_)) => {
-                let doomed = self.names.keys().filter(|name| name.starts_with(path)).rev();
-                for name in doomed.cloned().collect::<Vec<_>>() {
+                let deleted_logs = self.names.keys().filter(|name| name.starts_with(path)).rev();
+                for name in deleted_logs.cloned().collect::<Vec<_>>() {
                     self.name(vec![(name, None)]);
                 }
             }
@@ -326,14 +326,15 @@ impl Disk {
         self.changes += 1;
     }
 
-    fn name(&mut self, naming: Naming) {
+    fn name(&mut self, naming: NameChanges) {
         rename(&mut self.names, &naming);
         self.unsynced_names.push((self.changes, naming));
         self.changes += 1;
     }
 
     fn sync_names(&mut self, before: u64, covers: impl Fn(&Path) -> bool) {
-        let synced = |(when, naming): &mut (u64, Naming)| *when < before && covers(&naming[0].0);
+        let synced =
+            |(when, naming): &mut (u64, NameChanges)| *when < before && covers(&naming[0].0);
         for (_, naming) in self.unsynced_names.extract_if(.., synced) {
             rename(&mut self.durable_names, &naming);
         }

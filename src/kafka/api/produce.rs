@@ -85,7 +85,7 @@ pub fn begin(
             });
             let submission = submission.unwrap_or_else(|refusal| {
                 let route = find_partition(&topic, partition.index, -1).ok();
-                keep_turn(&refusal, route, partition.records.unwrap_or_default(), context);
+                reserve_sequence(&refusal, route, partition.records.unwrap_or_default(), context);
                 Submission::Refused(refusal)
             });
             pending.push_partition(partition.index, submission);
@@ -97,14 +97,19 @@ pub fn begin(
 /// The Java client splits a batch that is too large and sends the pieces, so the log must not let the
 /// batch behind it overtake them.
 #[cold]
-fn keep_turn(refusal: &Refusal, route: Option<Route>, records: &[u8], context: &mut Context) {
+fn reserve_sequence(
+    refusal: &Refusal,
+    route: Option<Route>,
+    records: &[u8],
+    context: &mut Context,
+) {
     let is_idempotent =
         |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
     if refusal.code() == Code::MessageTooLarge.code()
         && let Some((route, header)) =
             route.zip(BatchHeader::parse(records).ok().filter(is_idempotent))
     {
-        context.tasks.push(Task::log(route, replica::Request::keep_turn(header)));
+        context.tasks.push(Task::log(route, replica::Request::reserve_sequence(header)));
     }
 }
 
@@ -143,10 +148,10 @@ fn check_records(
     let times_ms = settings.allowed_times_ms(now_ms);
     let is_allowed =
         |it: RecordFacts| it.is_within(&times_ms) && (it.has_keys || !settings.compacts);
-    if is_allowed(validator.outline) {
+    if is_allowed(validator.facts) {
         return Ok(());
     }
-    let refusal = if validator.outline.is_within(&times_ms) {
+    let refusal = if validator.facts.is_within(&times_ms) {
         Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key")
     } else {
         let message = format!(
@@ -155,7 +160,7 @@ fn check_records(
         );
         Refusal::new(Code::InvalidTimestamp, message)
     };
-    Err(refusal.with_record_errors(validator.culprits(
+    Err(refusal.with_record_errors(validator.bad_records(
         records,
         records.len() / RECORD_ERROR_BYTES,
         is_allowed,

@@ -10,7 +10,7 @@ use crate::kafka::wire::produce::{PartitionResult, Response};
 use crate::mail::{Outcomes, TaskHandle};
 use crate::net::ProtocolError;
 use crate::partition::LogError;
-use crate::replica::{Append, Appended};
+use crate::replica::Appended;
 
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
 
@@ -97,7 +97,7 @@ fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'
         append_time_ms: -1,
         log_start_offset: -1,
         error_message: None,
-        culprits: &[],
+        bad_records: &[],
     };
     match result {
         Ok(appended) => PartitionResult {
@@ -110,7 +110,7 @@ fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'
         Err(refusal) => PartitionResult {
             error_code: refusal.code(),
             error_message: Some(&refusal.message),
-            culprits: &refusal.culprits,
+            bad_records: &refusal.bad_records,
             ..none
         },
     }

@@ -66,7 +66,7 @@ pub struct PartitionResult<'a> {
     pub log_start_offset: i64,
     pub error_message: Option<&'a str>,
     /// The places in the batch of the records that the error is about.
-    pub culprits: &'a [i32],
+    pub bad_records: &'a [i32],
 }
 
 /// Appends a response body to a vector: each topic, followed by each of its partitions.
@@ -99,8 +99,8 @@ impl<'a> Response<'a> {
                 writer.i64(result.log_start_offset);
             }
             if self.version >= 8 {
-                writer.count(result.culprits.len());
-                for &place in result.culprits {
+                writer.count(result.bad_records.len());
+                for &place in result.bad_records {
                     writer.i32(place);
                     writer.nullable_string(None); // the partition's message holds for each
                     writer.no_tags();
@@ -209,10 +209,10 @@ mod tests {
             let partitions = &topic.partition_responses;
             writer.topic(topic_ref(version, &topic.name, topic.topic_id), partitions.len());
             for partition in partitions {
-                let culprits: Vec<_> =
+                let bad_records: Vec<_> =
                     partition.record_errors.iter().map(|it| it.batch_index).collect();
                 writer.partition(PartitionResult {
-                    culprits: &culprits,
+                    bad_records: &bad_records,
                     index: partition.index,
                     error_code: partition.error_code,
                     base_offset: partition.base_offset,

@@ -10,7 +10,7 @@ use crate::base::time::{Moment, Now};
 use crate::engine::Engine;
 use crate::format::manifest::Manifest;
 use crate::job::Lane;
-use crate::maintenance::agenda::wants_roll;
+use crate::maintenance::due::wants_roll;
 use crate::maintenance::job::Outcome;
 use crate::maintenance::lanes::{Finished, Purpose};
 use crate::maintenance::retention::RetentionReport;
@@ -40,7 +40,7 @@ impl Scheduler {
             Err(failure) => self.on_failure(log, purpose, lane, failure, engine, now.moment),
         }
         let (replica, schedule) = live(log, engine, &mut self.schedules);
-        self.agenda.plan(replica, schedule, &self.lanes);
+        self.due.plan(replica, schedule, &self.lanes);
     }
 
     fn on_retained(

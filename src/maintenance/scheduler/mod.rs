@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::agenda::Agenda;
+use super::due::DueLogs;
 use super::lanes::{LANES, Lanes};
 use super::schedule::Schedule;
 use crate::base::ids::{LogId, Ticket};
@@ -25,7 +25,7 @@ const SOON: Duration = Duration::from_millis(10);
 
 pub struct Scheduler {
     schedules: FxHashMap<LogId, Box<Schedule>>,
-    agenda: Agenda,
+    due: DueLogs,
     lanes: Lanes,
     /// For the bucket as a whole.
     backoff: Backoff,
@@ -37,7 +37,7 @@ impl Scheduler {
     pub fn new(job_sender: JobSender, limits: Limits, has_tier: bool) -> Self {
         Self {
             schedules: FxHashMap::default(),
-            agenda: Agenda::default(),
+            due: DueLogs::default(),
             lanes: Lanes::new(job_sender, limits),
             backoff: Backoff::default(),
             has_tier,
@@ -66,7 +66,7 @@ impl Scheduler {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let may_upload = self.agenda.has_uploads() && self.lanes.is_free(Lane::Upload);
+        let may_upload = self.due.has_uploads() && self.lanes.is_free(Lane::Upload);
         earliest([self.next_timer().map(|(due, _)| due), may_upload.then_some(self.backoff.until)])
     }
 
@@ -92,7 +92,7 @@ impl Scheduler {
     }
 
     fn next_timer(&self) -> Option<(Moment, LogId)> {
-        self.agenda.first_timer().filter(|_| self.lanes.is_free(Lane::Quick))
+        self.due.first_timer().filter(|_| self.lanes.is_free(Lane::Quick))
     }
 
     /// `replica` is `None` if the log has been dropped, which may be a later event.
@@ -132,12 +132,12 @@ impl Scheduler {
             }
             LogEvent::Dropped => {}
         }
-        self.agenda.plan(replica, schedule, &self.lanes);
+        self.due.plan(replica, schedule, &self.lanes);
     }
 
     fn forget(&mut self, log: LogId) {
         let Some(mut schedule) = self.schedules.remove(&log) else { return };
-        self.agenda.set_timer(log, &mut schedule, None);
+        self.due.set_timer(log, &mut schedule, None);
         let trims = schedule.trims.into_iter().chain(self.lanes.cancel(Some(log)));
         refuse(trims, LogError::UnknownPartition, &mut self.answers);
     }

@@ -8,7 +8,7 @@ use crate::base::time::Now;
 use crate::engine::Engine;
 use crate::format::manifest::Manifest;
 use crate::job::{Lane, Snapshot};
-use crate::maintenance::agenda::{may_publish, ready_rewrite, sweep_at, wants_roll};
+use crate::maintenance::due::{may_publish, ready_rewrite, sweep_at, wants_roll};
 use crate::maintenance::job::Job;
 use crate::maintenance::retention::Retention;
 use crate::maintenance::rewrite::Rewrite;
@@ -21,14 +21,14 @@ impl Scheduler {
         let may_upload = self.backoff.until <= now.moment;
         while may_upload
             && self.lanes.is_free(Lane::Upload)
-            && let Some(log) = self.agenda.pop_publish()
+            && let Some(log) = self.due.pop_publish()
         {
             engine.replica(log).into_iter().for_each(|replica| self.start_publish(replica, now));
         }
         for lane in [Lane::Reclaim, Lane::Compact, Lane::Upload] {
             while self.lanes.is_free(lane)
                 && (may_upload || lane != Lane::Upload)
-                && let Some(log) = self.agenda.pop_rewrite(lane)
+                && let Some(log) = self.due.pop_rewrite(lane)
             {
                 engine.replica(log).into_iter().for_each(|it| self.start_rewrite(it, lane, now));
             }
@@ -38,7 +38,7 @@ impl Scheduler {
     /// Gives a log whose timer is due the sweep or the retention pass that it needs.
     pub(super) fn start_quick_job(&mut self, log: LogId, engine: &mut Engine, now: Now) {
         let (replica, schedule) = live(log, engine, &mut self.schedules);
-        self.agenda.set_timer(log, schedule, None);
+        self.due.set_timer(log, schedule, None);
         schedule.publish_at.take_if(|due| *due <= now.moment);
         if replica.has_failed() {
             return refuse(take(&mut schedule.trims), LogError::Storage, &mut self.answers);
@@ -49,7 +49,7 @@ impl Scheduler {
             return self.start_sweep(log, engine, now);
         }
         if schedule.retention_at.is_none_or(|due| due > now.moment) {
-            return self.agenda.plan(replica, schedule, &self.lanes);
+            return self.due.plan(replica, schedule, &self.lanes);
         }
         schedule.begin_retention(replica.spec().lifecycle, now.moment);
         let has_rolled = wants_roll(replica, now) && engine.roll(log, now.moment);
@@ -60,7 +60,7 @@ impl Scheduler {
         let is_released = engine.release_obsolete(log);
         let (replica, schedule) = live(log, engine, &mut self.schedules);
         if !is_released {
-            return self.agenda.set_timer(log, schedule, Some(now.moment + SOON));
+            return self.due.set_timer(log, schedule, Some(now.moment + SOON));
         }
         schedule.was_swept = true;
         let snapshot = snapshot(replica, schedule, replica.log().manifest().clone(), now);
@@ -99,7 +99,7 @@ impl Scheduler {
         let ready = ready_rewrite(replica, schedule, &self.lanes);
         let Some(rewrite) = ready.filter(|it| it.lane() == lane) else {
             // Another kind of rewrite may have been proposed while it waited.
-            return self.agenda.plan(replica, schedule, &self.lanes);
+            return self.due.plan(replica, schedule, &self.lanes);
         };
         schedule.proposal = None;
         let mut manifest = replica.log().manifest().clone();

@@ -131,7 +131,7 @@ pub struct Settings {
 
 impl Settings {
     /// Whether the setting of this name changes anything, on this topic and this broker.
-    pub fn heeds(&self, name: &str) -> bool {
+    pub fn has_effect(&self, name: &str) -> bool {
         match name {
             "flush.ms" => self.is_async,
             REMOTE | "remote.log.copy.disable" => self.has_tier,

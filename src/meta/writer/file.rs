@@ -24,16 +24,24 @@ impl Writer {
         has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
-        let Snapshot { cluster, epoch, sequence, journals, topics, doomed, doomed_objects, access } =
-            snapshot;
+        let Snapshot {
+            cluster,
+            epoch,
+            sequence,
+            journals,
+            topics,
+            deleted_logs,
+            deleted_in_bucket,
+            access,
+        } = snapshot;
         let mut writer = Self {
             catalog: Catalog::default(),
             cluster,
             epoch,
             sequence,
             journals,
-            doomed: doomed.into_iter().collect(),
-            doomed_objects: doomed_objects.into_iter().collect(),
+            deleted_logs: deleted_logs.into_iter().collect(),
+            deleted_in_bucket: deleted_in_bucket.into_iter().collect(),
             may_have_objects: true,
             loads: vec![0; shards],
             partitions: 0,
@@ -86,8 +94,8 @@ impl Writer {
             self.apply(&update.inverse());
             if let Update::Add(topic) | Update::Remove(topic) = update {
                 for log in &topic.stored.logs {
-                    self.doomed.remove(log);
-                    self.doomed_objects.remove(log);
+                    self.deleted_logs.remove(log);
+                    self.deleted_in_bucket.remove(log);
                 }
             }
         }
@@ -103,8 +111,8 @@ impl Writer {
             sequence: self.sequence,
             journals: self.journals,
             topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
-            doomed: self.doomed.iter().copied().collect(),
-            doomed_objects: self.doomed_objects.iter().copied().collect(),
+            deleted_logs: self.deleted_logs.iter().copied().collect(),
+            deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
             access: self.catalog.access.stored(),
         }
         .encode();

@@ -43,9 +43,9 @@ pub struct Writer {
     /// How many journals may hold records.
     pub journals: u16,
     /// Logs of deleted topics whose directories may still exist.
-    pub doomed: BTreeSet<LogId>,
+    pub deleted_logs: BTreeSet<LogId>,
     /// Those that may still have objects in a bucket. Nothing else lets a topic's objects be deleted.
-    pub doomed_objects: BTreeSet<LogId>,
+    pub deleted_in_bucket: BTreeSet<LogId>,
     /// It has had a tier, although it may have none at this start.
     may_have_objects: bool,
     /// How many logs each shard has.
@@ -64,7 +64,7 @@ impl Writer {
 
     /// For a directory that has never had a tier.
     pub fn forget_objects(&mut self) {
-        (self.doomed_objects, self.may_have_objects) = Default::default();
+        (self.deleted_in_bucket, self.may_have_objects) = Default::default();
     }
 
     pub fn new_uuid(&mut self) -> Uuid {
@@ -255,8 +255,9 @@ impl Writer {
             topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
         }
         if let Update::Remove(topic) = update {
-            self.doomed.extend(&topic.stored.logs);
-            self.doomed_objects.extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));
+            self.deleted_logs.extend(&topic.stored.logs);
+            self.deleted_in_bucket
+                .extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));
         }
     }
 }

@@ -66,7 +66,7 @@ pub fn start<S: Sasl>(
 ) -> io::Result<impl FnOnce()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let register = |(listener, port): (std::net::TcpListener, _)| {
-        let _entered = runtime.send();
+        let _entered = runtime.enter();
         listener.set_nonblocking(true)?;
         Ok((TcpListener::from_std(listener)?, port))
     };

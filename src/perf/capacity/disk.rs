@@ -13,8 +13,8 @@ use super::report::{Percentiles, Probe};
 use super::{Error, Progress, Test};
 use crate::base::units::{KIB, MIB};
 use crate::io::{
-    Backend, Bell, Blocking, Completion, DirectBuffer, File, FileOp, Io, Op, Open, Slice, Token,
-    blocking_pool,
+    Backend, Blocking, Completion, DirectBuffer, File, FileOp, Io, Notifier, Op, Open, Slice,
+    Token, blocking_pool,
 };
 use crate::perf::generator::Micros;
 use crate::perf::{self, check_interrupt, pin};
@@ -31,9 +31,9 @@ const ALLOCATE_BYTES: u64 = 64 << 20;
 pub fn probe(test: &Test, backend: &Backend, probes: &mut Vec<Probe>) -> Result<(), Error> {
     let cpu = &test.settings.cpus[..1];
     pin(cpu)?;
-    let bell = Bell::new().map_err(perf::Error::system("set up a driver"))?;
+    let notifier = Notifier::new().map_err(perf::Error::system("set up a driver"))?;
     // The probes make no blocking calls, so nothing serves them.
-    let mut io = backend.driver(1, cpu, &bell, &blocking_pool::channel().0, None)?;
+    let mut io = backend.driver(1, cpu, &notifier, &blocking_pool::channel().0, None)?;
     // Some devices compress what they are given.
     let mut noise = DirectBuffer::padded(&vec![0; NOISE_BYTES]);
     rand::rng().fill(noise.contents_mut());

@@ -31,13 +31,13 @@ pub struct Series<'a> {
 }
 
 /// An axis fitted to its data.
-struct Ruler {
+struct FittedAxis {
     scale: Scale,
     /// At least two, ascending; the first and the last are the ends of the axis.
     ticks: Vec<f64>,
 }
 
-impl Ruler {
+impl FittedAxis {
     fn fit(scale: Scale, values: impl Iterator<Item = f64> + Clone) -> Self {
         // A saved report may hold any number, and the count of ticks must stay small.
         let values = values.map(|value| value.clamp(0.0, 1e15));
@@ -76,8 +76,8 @@ pub fn figure(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> Str
     if points.clone().next().is_none() {
         return String::new();
     }
-    let across = Ruler::fit(x_axis.0, points.clone().map(|point| point.0));
-    let up = Ruler::fit(y_axis.0, points.map(|point| point.1));
+    let across = FittedAxis::fit(x_axis.0, points.clone().map(|point| point.0));
+    let up = FittedAxis::fit(y_axis.0, points.map(|point| point.1));
     let x_of = |value| LEFT + across.fraction(value) * (RIGHT - LEFT);
     let y_of = |value| BOTTOM - up.fraction(value) * (BOTTOM - TOP);
 
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn ticks_are_round_numbers_that_enclose_the_data() {
-        let ticks = |scale| Ruler::fit(scale, [230.0, 47_000.0].into_iter()).ticks;
+        let ticks = |scale| FittedAxis::fit(scale, [230.0, 47_000.0].into_iter()).ticks;
         assert_eq!(ticks(Scale::Linear), [0.0, 1e4, 2e4, 3e4, 4e4, 5e4]);
         assert_eq!(ticks(Scale::Logarithmic), [1e2, 1e3, 1e4, 1e5]);
     }
@@ -132,7 +132,7 @@ mod tests {
         #[test]
         fn any_number_lands_inside_the_plot(values in prop::collection::vec(any::<f64>(), 1..4)) {
             for scale in [Scale::Linear, Scale::Logarithmic] {
-                let ruler = Ruler::fit(scale, values.iter().copied());
+                let ruler = FittedAxis::fit(scale, values.iter().copied());
                 prop_assert!((2..=17).contains(&ruler.ticks.len()));
                 prop_assert!(values.iter().all(|&v| (0.0..=1.0).contains(&ruler.fraction(v))));
             }

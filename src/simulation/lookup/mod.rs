@@ -48,11 +48,11 @@ pub(super) fn write_shuffled(
     ledger.write(partition, records)
 }
 
-pub(super) fn files_on(ledger: &Ledger, shelf: &str) -> Vec<std::path::PathBuf> {
+pub(super) fn files_on(ledger: &Ledger, file_state: &str) -> Vec<std::path::PathBuf> {
     ledger
         .files("keys")
         .into_iter()
-        .filter(|path| path.parent().unwrap().ends_with(shelf))
+        .filter(|path| path.parent().unwrap().ends_with(file_state))
         .collect()
 }
 

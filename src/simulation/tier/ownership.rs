@@ -188,16 +188,16 @@ fn objects_that_no_record_says_have_ended_are_left_alone() {
     let mut ledger = remote();
     let first = objects(&ledger, ".object").remove(0);
     let log = &first[..first.rfind('/').unwrap()];
-    let strangers = [
+    let foreign = [
         format!("{log}/0000000099.object"),
         format!("{log}/0000000000-99.object"),
         format!("logs/{}/0000000000-1.object", uuid::Uuid::from_u128(7)),
     ];
-    ledger.world.state().bucket.objects.extend(strangers.clone().map(|key| (key, vec![1])));
+    ledger.world.state().bucket.objects.extend(foreign.clone().map(|key| (key, vec![1])));
     ledger.restart(Crash::Kill);
     ledger.set("retention.ms", "1000");
     ledger.idle(30);
-    assert_eq!(BTreeSet::from_iter(objects(&ledger, ".object")), strangers.into());
+    assert_eq!(BTreeSet::from_iter(objects(&ledger, ".object")), foreign.into());
 }
 
 #[test]

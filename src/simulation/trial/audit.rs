@@ -12,7 +12,7 @@ use super::producers::append;
 use super::readers::{EARLIEST, LATEST, look_up, poll, seek};
 use super::transactors::{IDS, Transactor};
 
-/// Longer than anything that the weather has put off.
+/// Longer than anything that the injected faults has put off.
 const SETTLING: Duration = Duration::from_secs(5);
 const LOOKUPS_PER_TOPIC: usize = 3;
 

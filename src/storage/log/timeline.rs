@@ -9,7 +9,7 @@ use crate::base::tally::Times;
 use crate::base::time::Moment;
 
 /// Batches that arrived in one turn, and so move together.
-struct Cohort {
+struct TimedAppends {
     end: LogPosition,
     batches: u64,
     arrived: Moment,
@@ -19,7 +19,7 @@ struct Cohort {
 
 #[derive(Default)]
 pub struct Timeline {
-    cohorts: VecDeque<Cohort>,
+    cohorts: VecDeque<TimedAppends>,
     /// How many of the cohorts have left the queue stage, and how many the write stage.
     passed: [usize; 2],
 }
@@ -31,7 +31,7 @@ impl Timeline {
             Some(last) if is_queued && last.since == arrived => {
                 (last.end, last.batches) = (end, last.batches + 1)
             }
-            _ => self.cohorts.push_back(Cohort { end, batches: 1, arrived, since: arrived }),
+            _ => self.cohorts.push_back(TimedAppends { end, batches: 1, arrived, since: arrived }),
         }
     }
 

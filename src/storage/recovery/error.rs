@@ -78,7 +78,7 @@ impl Finding {
         names: Names,
         mirrored: &Mirrored<T>,
     ) -> Option<Self> {
-        let (which, damage) = mirrored.casualty()?;
+        let (which, damage) = mirrored.damaged_copy()?;
         Some(Self::Restored { path: directory.join(names[which]), cause: damage.cause })
     }
 }

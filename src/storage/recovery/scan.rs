@@ -9,7 +9,7 @@ use super::saved::Files;
 use super::window::{ReadObserver, Window};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::LogPosition;
-use crate::format::batch::{self, BatchHeader, Traits};
+use crate::format::batch::{self, BatchHeader, TermSources};
 use crate::format::envelope::FormatError;
 use crate::format::layout::Layout;
 use crate::format::segment::{
@@ -73,14 +73,14 @@ impl<'b, 'io> Source<'b, 'io> {
 pub struct Found {
     pub partition: u32,
     pub header: BatchHeader,
-    pub traits: Traits,
+    pub traits: TermSources,
     pub verdict: Option<Verdict>,
     pub at: LogPosition,
 }
 
 /// What follows the end of the valid frames.
 #[derive(Default)]
-pub struct Remains {
+pub struct Trailer {
     /// The greatest durable position that any frame there records.
     pub durable: LogPosition,
     /// Each segment that has more than zeros there, with the bytes up to its last that is not zero.
@@ -198,8 +198,8 @@ impl<'b, 'io> Scan<'b, 'io> {
     }
 
     /// It stops early at a frame which shows that the valid ones end too soon.
-    pub fn remains(&self) -> Result<Remains, DiskError> {
-        let Remains { mut durable, mut data_bytes } = Remains::default();
+    pub fn remains(&self) -> Result<Trailer, DiskError> {
+        let Trailer { mut durable, mut data_bytes } = Trailer::default();
         for (&number, _) in self.source.sizes.range(self.position.segment()..) {
             let mut rest = self.source.rest(self.position.max(LogPosition::start_of(number)));
             if rest.is_empty() || durable > self.position {
@@ -220,7 +220,7 @@ impl<'b, 'io> Scan<'b, 'io> {
                 data_bytes.push((number, end - start.in_file()));
             }
         }
-        Ok(Remains { durable, data_bytes })
+        Ok(Trailer { durable, data_bytes })
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Cursor, Extent, Interrupt, View};
 use crate::base::ids::LogId;
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::{LogPosition, Offset};
-use crate::cache::{Loader, Origin, PageId, Want};
+use crate::cache::{Loader, Origin, PageId, PageRequest};
 use crate::format::batch::{BatchHeader, HEADER_BYTES};
 use crate::format::index::Entry;
 use crate::format::pack;
@@ -80,7 +80,7 @@ impl View<'_> {
     pub fn require_start(&self, extent: Extent) -> Result<(), Interrupt> {
         let Range { start, end } = extent.frame();
         let want = || {
-            Want::new(
+            PageRequest::new(
                 PageId::holding(self.file_of(extent), start.in_file()),
                 end.in_file(),
                 u64::MAX,
@@ -105,7 +105,7 @@ impl View<'_> {
         self.cache.read(file, from.in_file(), to.since(from)).ok_or_else(|| {
             let page = PageId::holding(file, from.in_file());
             let needed = self.end_on_disk(extent).in_file();
-            Interrupt::Missing(Want::new(page, needed, self.useful_bytes(extent)))
+            Interrupt::Missing(PageRequest::new(page, needed, self.useful_bytes(extent)))
         })
     }
 
@@ -174,7 +174,7 @@ impl View<'_> {
             for number in PageId::holding(file, start.in_file()).number
                 ..end.in_file().div_ceil(PAGE_BYTES as u64)
             {
-                let want = Want::new(PageId { file, number }, end.in_file(), useful);
+                let want = PageRequest::new(PageId { file, number }, end.in_file(), useful);
                 if last_page == Some(want.page) || self.cache.holds(want.page, want.min_bytes) {
                     continue;
                 }

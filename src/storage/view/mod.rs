@@ -14,7 +14,7 @@ use super::log::Log;
 use crate::base::ids::{Column, FileId, LogId};
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::base::position::{LogPosition, Offset};
-use crate::cache::{Cache, PageId, Want};
+use crate::cache::{Cache, PageId, PageRequest};
 use crate::format::batch::HEADER_BYTES;
 use crate::format::checkpoint::Totals;
 use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Item, Word};
@@ -25,7 +25,7 @@ use crate::partition::{Index, LogError, Place};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Interrupt {
-    Missing(Want),
+    Missing(PageRequest),
     NoMemory,
     Damaged { file: FileId, at: u64 },
     Refused(LogError),
@@ -293,7 +293,8 @@ impl<'a> View<'a> {
         {
             return Ok(cell.item(bytes, number));
         }
-        let want = || Want::new(PageId::holding(file, at), at + CELL_BYTES as u64, file_bytes);
+        let want =
+            || PageRequest::new(PageId::holding(file, at), at + CELL_BYTES as u64, file_bytes);
         let (bytes, _) =
             self.cache.read(file, at, CELL_BYTES).ok_or_else(|| Interrupt::Missing(want()))?;
         cell.check(&bytes).map_err(|_| Interrupt::Damaged { file, at })?;

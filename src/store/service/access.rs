@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedRwLockReadGuard;
 
-use super::container::{Container, Stake, View};
+use super::container::{Container, TxnChanges, View};
 use super::records::{bytes_of, each_record};
 use super::{Core, Shown, TxnId};
 use crate::base::ids::TopicId;
@@ -146,13 +146,13 @@ impl ContainerAccess {
     pub(super) fn reserve(&self, key_bytes: usize) -> Result<()> {
         let Some(txn) = self.scope.txn else { return Ok(()) };
         let state = &mut *self.container.state.borrow_mut();
-        let Stake { change, key_bytes: held_bytes, permit, .. } = state.stake(txn);
+        let TxnChanges { change, key_bytes: held_bytes, permit, .. } = state.txn_changes_of(txn);
         let change_bytes = change.born.serialized_size() + change.ended.serialized_size();
         if change_bytes > MAX_CHANGE_BYTES || key_bytes >= permit.budget().free_bytes() {
             return Err(Error::TransactionTooLarge);
         }
         *held_bytes += key_bytes;
-        permit.resize(size_of::<Stake>() + *held_bytes + 2 * change_bytes);
+        permit.resize(size_of::<TxnChanges>() + *held_bytes + 2 * change_bytes);
         Ok(())
     }
 
@@ -160,7 +160,7 @@ impl ContainerAccess {
     fn look<T>(&self, look: impl FnOnce(&LiveSet, &Change) -> T) -> T {
         let state = self.container.state.borrow();
         match self.scope.txn {
-            Some(txn) => look(&state.live_set, &state.stakes[&txn].change),
+            Some(txn) => look(&state.live_set, &state.txn_changes[&txn].change),
             None => look(&state.live_set, &Change::default()),
         }
     }

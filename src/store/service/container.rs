@@ -11,14 +11,14 @@ use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 
 use super::TxnId;
 use super::hub::Hub;
-use super::maintenance::Schedule;
+use super::schedule::Schedule;
 use super::unsynced::Unsynced;
 use crate::base::budget::Permit;
 use crate::base::ids::Route;
 use crate::format::store::{Change, Entry, Kind, LiveSet, add_range};
 use crate::meta::Topic;
 use crate::partition::LogError;
-use crate::replica::{Answer, Append, Request};
+use crate::replica::{Append, Appended, Request};
 use crate::store::{Error, Result};
 
 pub struct Container {
@@ -36,10 +36,10 @@ pub struct State {
     pub live_set: LiveSet,
     /// A list's live entries that no pop, removal or transaction has taken.
     pub free: RoaringTreemap,
-    pub stakes: BTreeMap<TxnId, Stake>,
+    pub txn_changes: BTreeMap<TxnId, TxnChanges>,
     pub unsynced: Unsynced,
     views: Vec<sync::Weak<View>>,
-    vigils: Vec<rc::Weak<Vigil>>,
+    trackers: Vec<rc::Weak<EndedEntries>>,
     pub schedule: Schedule,
     pub fault: Option<Fault>,
 }
@@ -52,17 +52,17 @@ pub enum Fault {
 }
 
 /// An open transaction's part in a container.
-pub struct Stake {
+pub struct TxnChanges {
     pub change: Change,
     /// Like [`State::free`], of those that it has pushed.
     pub free: RoaringTreemap,
-    pub keys: BTreeMap<Vec<u8>, Touch>,
+    pub keys: BTreeMap<Vec<u8>, KeyAccess>,
     pub key_bytes: usize,
     pub staged_weight: u64,
     pub permit: Permit,
 }
 
-impl Stake {
+impl TxnChanges {
     pub fn new(permit: Permit) -> Self {
         Self {
             change: Change::default(),
@@ -77,7 +77,7 @@ impl Stake {
 
 /// What a transaction has done with a key, and the entry that it has seen or made there.
 #[derive(Clone, Copy)]
-pub enum Touch {
+pub enum KeyAccess {
     Read(Option<Entry>),
     /// This locks the key.
     Written(Option<Entry>),
@@ -91,7 +91,7 @@ pub struct View {
 }
 
 /// The entries that have been ended since a look-up began.
-pub type Vigil = RefCell<RoaringTreemap>;
+pub type EndedEntries = RefCell<RoaringTreemap>;
 
 impl Container {
     pub fn new(
@@ -106,10 +106,10 @@ impl Container {
             kind,
             live_set,
             free,
-            stakes: BTreeMap::new(),
+            txn_changes: BTreeMap::new(),
             unsynced: Unsynced::default(),
             views: Vec::new(),
-            vigils: Vec::new(),
+            trackers: Vec::new(),
             schedule,
             fault: None,
         });
@@ -145,13 +145,13 @@ impl Container {
     ) -> impl Future<Output = Result<Range<u64>>> + use<'_> {
         let count = append.header.record_count as u64;
         self.state.borrow_mut().schedule.unsaved_bytes += append.header.total_bytes() as u64;
-        let answer = hub.ask_log(self.route, Request::Append(append));
+        let answer = hub.ask_log(self.route, Request::append(append));
         async move { self.advance(answer.await, count) }
     }
 
     /// Orders the sync at once. It gives the end of what is synced.
     pub fn sync(&self, hub: &Hub) -> impl Future<Output = Result<u64>> + use<'_> {
-        let answer = hub.ask_log(self.route, Request::Sync);
+        let answer = hub.ask_log(self.route, Request::sync());
         async move {
             let end = self.advance(answer.await, 0)?.end;
             self.state.borrow_mut().unsynced.on_synced(end);
@@ -160,13 +160,11 @@ impl Container {
     }
 
     /// Takes the log's answer to a write of `count` records.
-    pub fn advance(&self, answer: Result<Answer, LogError>, count: u64) -> Result<Range<u64>> {
+    pub fn advance(&self, answer: Result<Appended, LogError>, count: u64) -> Result<Range<u64>> {
         if let Err(LogError::Storage) = answer {
             self.fail(Fault::InDoubt);
         }
-        let Answer::Appended(appended) = answer.map_err(Error::of_log)? else {
-            unreachable!("it is no marker")
-        };
+        let appended = answer.map_err(Error::of_log)?;
         let (first, live_set) =
             (appended.base_offset.0 as u64, &mut self.state.borrow_mut().live_set);
         live_set.end = live_set.end.max(first + count);
@@ -181,24 +179,29 @@ impl Container {
 }
 
 impl State {
-    pub fn stake(&mut self, txn: TxnId) -> &mut Stake {
-        self.stakes.get_mut(&txn).expect("a visit makes one, and holds off the end")
+    pub fn txn_changes_of(&mut self, txn: TxnId) -> &mut TxnChanges {
+        self.txn_changes.get_mut(&txn).expect(
+            "a transaction's first access adds its entry, which stays until the transaction ends",
+        )
     }
 
     /// The stakes of every transaction but `txn`.
-    pub fn rivals(&self, txn: Option<TxnId>) -> impl Iterator<Item = &Stake> {
-        self.stakes.iter().filter(move |(id, _)| Some(**id) != txn).map(|(_, stake)| stake)
+    pub fn rivals(&self, txn: Option<TxnId>) -> impl Iterator<Item = &TxnChanges> {
+        self.txn_changes
+            .iter()
+            .filter(move |(id, _)| Some(**id) != txn)
+            .map(|(_, txn_changes_of)| txn_changes_of)
     }
 
     /// Notes entries that are in the log.
     pub fn add(&mut self, txn: Option<TxnId>, offsets: Range<u64>, weight: u64) {
         let is_list = self.kind == Kind::List;
         let free = if let Some(txn) = txn {
-            let stake = self.stake(txn);
-            add_range(&mut stake.change.born, offsets.clone());
-            stake.change.weight += weight as i64;
-            stake.staged_weight += weight;
-            &mut stake.free
+            let txn_changes_of = self.txn_changes_of(txn);
+            add_range(&mut txn_changes_of.change.born, offsets.clone());
+            txn_changes_of.change.weight += weight as i64;
+            txn_changes_of.staged_weight += weight;
+            &mut txn_changes_of.free
         } else {
             self.live_set.add(offsets.clone(), weight);
             &mut self.free
@@ -211,7 +214,7 @@ impl State {
     /// In a list, the entry has been taken.
     pub fn end(&mut self, txn: Option<TxnId>, entry: Entry) {
         if let Some(txn) = txn {
-            let change = &mut self.stake(txn).change;
+            let change = &mut self.txn_changes_of(txn).change;
             if !change.born.remove(entry.offset) {
                 change.ended.insert(entry.offset);
             }
@@ -229,7 +232,8 @@ impl State {
     }
 
     pub fn commit(&mut self, txn: TxnId) {
-        let Some(Stake { change, free, staged_weight, .. }) = self.stakes.remove(&txn) else {
+        let Some(TxnChanges { change, free, staged_weight, .. }) = self.txn_changes.remove(&txn)
+        else {
             return;
         };
         self.live_set.commit(&change);
@@ -239,17 +243,17 @@ impl State {
     }
 
     pub fn abort(&mut self, txn: TxnId) {
-        let Some(stake) = self.stakes.remove(&txn) else { return };
-        self.schedule.unsaved_bytes += stake.staged_weight;
+        let Some(txn_changes_of) = self.txn_changes.remove(&txn) else { return };
+        self.schedule.unsaved_bytes += txn_changes_of.staged_weight;
         if self.kind == Kind::List {
-            self.free |= stake.change.ended;
+            self.free |= txn_changes_of.change.ended;
         }
     }
 
-    pub fn keep_vigil(&mut self) -> Rc<Vigil> {
-        let vigil = Rc::default();
-        hold(&mut self.vigils, Rc::downgrade(&vigil), |it| it.strong_count() > 0);
-        vigil
+    pub fn keep_vigil(&mut self) -> Rc<EndedEntries> {
+        let track_ended = Rc::default();
+        hold(&mut self.trackers, Rc::downgrade(&track_ended), |it| it.strong_count() > 0);
+        track_ended
     }
 
     pub fn keep_view(&mut self, view: View) -> Arc<View> {
@@ -265,16 +269,18 @@ impl State {
             entries |= &view.entries;
             weight += view.weight;
         }
-        for stake in self.stakes.values() {
-            entries |= &stake.change.born;
-            weight += stake.staged_weight;
+        for txn_changes_of in self.txn_changes.values() {
+            entries |= &txn_changes_of.change.born;
+            weight += txn_changes_of.staged_weight;
         }
-        self.vigils.iter().filter_map(rc::Weak::upgrade).for_each(|it| entries |= &*it.borrow());
+        self.trackers.iter().filter_map(rc::Weak::upgrade).for_each(|it| entries |= &*it.borrow());
         (entries, weight)
     }
 
     fn tell_vigils(&mut self, tell: impl Fn(&mut RoaringTreemap)) {
-        self.vigils.retain(|it| it.upgrade().map(|vigil| tell(&mut vigil.borrow_mut())).is_some());
+        self.trackers.retain(|it| {
+            it.upgrade().map(|track_ended| tell(&mut track_ended.borrow_mut())).is_some()
+        });
     }
 }
 

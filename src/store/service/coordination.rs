@@ -105,7 +105,7 @@ impl Core {
         let mut written = Ok(());
         for (container, outcome) in containers.iter().zip(outcomes) {
             written = written.and(match outcome.0 {
-                Ok(answer) => container.advance(answer.map(replica::Answer::Appended), 1).map(drop),
+                Ok(answer) => container.advance(answer, 1).map(drop),
                 Err(refusal) => Err(Error::storage(refusal)),
             });
         }
@@ -136,10 +136,7 @@ impl Core {
         let to =
             Participant::Partition(TopicPartition { topic: container.topic.stored.id, index: 0 });
         let write = Task::log(container.route, replica::Request::append(append));
-        let (task, expected) =
-            txn::task(route, id.into(), Ask::write(producer, to, true, write)).split();
-        let outcome = self.hub.ask(task);
-        async { expected.unpack(outcome.await) }
+        self.hub.ask(txn::task(route, id.into(), Ask::write(producer, to, true, write)))
     }
 
     async fn create_coordinators(&self) -> Result<()> {
@@ -164,8 +161,7 @@ impl Core {
         ask: impl Fn() -> TypedAsk<Result<T, TxnError>>,
     ) -> Result<T> {
         loop {
-            let (task, expected) = txn::task(route, id.into(), ask()).split();
-            let reply = expected.unpack(self.hub.ask(task).await);
+            let reply = self.hub.ask(txn::task(route, id.into(), ask())).await;
             // It has waited a while before it says that.
             if !matches!(reply, Err(TxnError::Loading)) {
                 return reply.map_err(Error::storage);

@@ -1,6 +1,6 @@
-//! The routines' way to the shards, the maintenance worker and the clock.
+//! The routines' access to the shards, the maintenance worker and the clock.
 //!
-//! A task is ordered when it is asked for, not when its future is first polled. So tasks reach a log in
+//! A task is sent when it is asked for, not when its future is first polled. So tasks reach a log in
 //! the order of the calls here.
 
 use std::cell::{Ref, RefCell};
@@ -13,12 +13,13 @@ use futures_util::future::{Either, select};
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
+use crate::base::typed::{Typed, Unpack};
 use crate::io::{Reactor, Requests};
 use crate::job::{Files, JobSender, Lane};
-use crate::mail::{Outcome, Task, Turn};
+use crate::mail::{Outcome, Task, Turn, TypedTask};
 use crate::meta::{Catalog, Command, MetaError, Summary, Update};
 use crate::partition::LogError;
-use crate::replica::{Answer, Backlog, Isolation, Question, Records, Request};
+use crate::replica::{Answer, Backlog, Isolation, Records, Request};
 use crate::storage::Failure;
 
 pub struct Hub {
@@ -38,7 +39,7 @@ impl Hub {
     }
 
     pub fn send(&self, turn: &mut Turn) {
-        self.tasks.drain(|key, task| turn.order(key, task));
+        self.tasks.drain(|key, task| turn.ask_for_service(key, task));
     }
 
     pub fn on_outcome(&self, key: usize, outcome: Outcome) {
@@ -53,27 +54,22 @@ impl Hub {
         self.reactor.now()
     }
 
-    pub fn ask(&self, task: Task) -> impl Future<Output = Outcome> + use<> {
-        self.tasks.send(task)
+    pub fn ask<T: Unpack<Outcome>>(&self, task: TypedTask<T>) -> impl Future<Output = T> + use<T> {
+        let (task, expected) = task.split();
+        let outcome = self.tasks.send(task);
+        async { expected.unpack(outcome.await) }
     }
 
-    pub fn ask_log(
+    pub fn ask_log<T: Unpack<Answer>>(
         &self,
         route: Route,
-        request: Request,
-    ) -> impl Future<Output = Result<Answer, LogError>> + use<> {
-        let outcome = self.ask(Task::Log(route, request));
-        async {
-            let Outcome::Log(answer) = outcome.await else { unreachable!("a log was asked") };
-            answer
-        }
+        request: Typed<Request, T>,
+    ) -> impl Future<Output = Result<T, LogError>> + use<T> {
+        self.ask(Task::log(route, request))
     }
 
     pub async fn ask_meta(&self, command: Command) -> Result<Summary, MetaError> {
-        let Outcome::Meta(summary) = self.ask(Task::Meta(command)).await else {
-            unreachable!("the controller was asked")
-        };
-        summary
+        self.ask(Task::meta(command)).await
     }
 
     pub async fn probe(
@@ -82,11 +78,7 @@ impl Hub {
         offset: u64,
         isolation: Isolation,
     ) -> Result<Backlog, LogError> {
-        let probe = Request::Query(Question::Probe(Offset(offset as i64), isolation));
-        let Answer::Backlog(backlog) = self.ask_log(route, probe).await? else {
-            unreachable!("a probe gives a backlog")
-        };
-        Ok(backlog)
+        self.ask_log(route, Request::probe(Offset(offset as i64), isolation)).await
     }
 
     /// Whole batches up to the limit, from the first that ends after `offset`; none at the end.
@@ -98,9 +90,9 @@ impl Hub {
         isolation: Isolation,
     ) -> Result<Option<Records>, LogError> {
         loop {
-            let read = Question::Read { offset: Offset(offset as i64), limit_bytes, isolation };
-            match self.ask_log(route, Request::Query(read)).await? {
-                Answer::Records(records) if records.bytes > 0 => return Ok(Some(records)),
+            let read = Request::read(Offset(offset as i64), limit_bytes, isolation);
+            match self.ask_log(route, read).await? {
+                records if records.bytes > 0 => return Ok(Some(records)),
                 _ if self.probe(route, offset, isolation).await?.bytes == 0 => return Ok(None),
                 // Memory was short.
                 _ => self.sleep(Duration::from_millis(1)).await,
@@ -115,10 +107,12 @@ impl Hub {
         job: impl AsyncFnOnce(&Files) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let lease = Arc::new(());
-        let job_handle =
-            self.job_sender.order(Lane::LiveSets, log, Arc::downgrade(&lease), async |files, _| {
-                job(files).await
-            });
+        let job_handle = self.job_sender.submit(
+            Lane::LiveSets,
+            log,
+            Arc::downgrade(&lease),
+            async |files, _| job(files).await,
+        );
         job_handle.wait().await
     }
 

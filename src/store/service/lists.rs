@@ -6,12 +6,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::container::{Stake, State};
-use super::{ContainerAccess, Core, Parcel, Scope, Shown, TxnId};
+use super::container::{State, TxnChanges};
+use super::link::Link;
+use super::{ContainerAccess, Core, Scope, Shown, TxnId, WeighedBatch};
 use crate::base::time::Moment;
 use crate::format::batch::BatchBuilder;
 use crate::format::store::{self, Entry, Note};
-use crate::store::link::Link;
 use crate::store::{Error, Result};
 
 /// How long a removal waits for a claim to be confirmed or dropped. Its pop may not be polled meanwhile.
@@ -45,20 +45,21 @@ impl Drop for Claim {
 
 impl State {
     fn first_free(&self, txn: Option<TxnId>) -> Option<u64> {
-        let own = txn.and_then(|txn| self.stakes[&txn].free.min());
+        let own = txn.and_then(|txn| self.txn_changes[&txn].free.min());
         own.into_iter().chain(self.free.min()).min()
     }
 
     fn take(&mut self, txn: Option<TxnId>, offset: u64) -> bool {
-        self.free.remove(offset) || txn.is_some_and(|txn| self.stake(txn).free.remove(offset))
+        self.free.remove(offset)
+            || txn.is_some_and(|txn| self.txn_changes_of(txn).free.remove(offset))
     }
 
     /// The transaction may have ended since it took the entry.
     fn release(&mut self, txn: Option<TxnId>, offset: u64) {
         if self.live_set.live.contains(offset) {
             self.free.insert(offset);
-        } else if let Some(stake) = txn.and_then(|txn| self.stakes.get_mut(&txn)) {
-            stake.free.insert(offset);
+        } else if let Some(txn_changes_of) = txn.and_then(|txn| self.txn_changes.get_mut(&txn)) {
+            txn_changes_of.free.insert(offset);
         }
     }
 }
@@ -94,7 +95,7 @@ impl Core {
             if let Some(claim) = access.take(offset) {
                 return access.confirm(access.weigh(claim).await?.0).await.map(|()| true);
             }
-            let has_ended = |rival: &Stake| rival.change.ended.contains(offset);
+            let has_ended = |rival: &TxnChanges| rival.change.ended.contains(offset);
             let is_locked = access.container.state.borrow().rivals(scope.txn).any(has_ended);
             if is_locked || self.hub.now() >= deadline {
                 return Err(Error::Conflict);
@@ -106,7 +107,7 @@ impl Core {
 
 impl ContainerAccess {
     /// Returns the offset of the first entry, if there is one.
-    pub async fn push(&self, parcels: Vec<Parcel>) -> Result<u64> {
+    pub async fn push(&self, parcels: Vec<WeighedBatch>) -> Result<u64> {
         let (container, hub) = (&self.container, &self.core.hub);
         self.reserve(0)?;
         let _admitted = container.admit().await?;
@@ -123,7 +124,7 @@ impl ContainerAccess {
                 });
             }));
         }
-        self.core.tend_if_due(container);
+        self.core.maintain_if_due(container);
         outcome.map(|()| first.unwrap_or_default())
     }
 
@@ -133,7 +134,7 @@ impl ContainerAccess {
         if self.scope.txn.is_none() {
             let mut batch = BatchBuilder::default();
             store::push(&mut batch, 0, None, None, Some(&Note::Ends(claim.entry)));
-            let Parcel { append, .. } = Parcel::new(&mut batch, 0, &mut Vec::new());
+            let WeighedBatch { append, .. } = WeighedBatch::new(&mut batch, 0, &mut Vec::new());
             self.container.append(&self.core.hub, append).await?;
         }
         claim.link = None;
@@ -144,7 +145,7 @@ impl ContainerAccess {
             state.end(self.scope.txn, claim.entry);
         });
         drop(admitted);
-        self.core.tend_if_due(&self.container);
+        self.core.maintain_if_due(&self.container);
         self.settle_showing(Shown::Entry(Some(claim.entry.offset))).await
     }
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use super::container::Container;
 use super::{Core, Origin};
-use crate::base::budget::Permit;
 use crate::base::ids::LogId;
 use crate::base::position::Offset;
 use crate::format::mirrored::LIVE_SET_FILES;
@@ -24,31 +23,15 @@ const GAP: Duration = Duration::from_millis(250);
 /// How often it looks at a log that is still mostly dead, or whose maintenance has failed.
 const RETRY: Duration = Duration::from_secs(2);
 
-pub struct Schedule {
-    /// Written or freed since the live set was saved.
-    pub unsaved_bytes: u64,
-    saved_end: u64,
-    live_set_bytes: u64,
-    is_tended: bool,
-    /// For the container's sets, as they were when it was last tended.
-    permit: Permit,
-}
-
-impl Schedule {
-    pub fn new(saved_end: u64, permit: Permit) -> Self {
-        Self { unsaved_bytes: 0, saved_end, live_set_bytes: 0, is_tended: false, permit }
-    }
-}
-
 impl Core {
-    pub(super) fn tend_if_due(self: &Rc<Self>, container: &Rc<Container>) {
+    pub(super) fn maintain_if_due(self: &Rc<Self>, container: &Rc<Container>) {
         if self.is_due(container) {
-            self.tend(container);
+            self.maintain(container);
         }
     }
 
-    pub(super) fn tend(self: &Rc<Self>, container: &Rc<Container>) {
-        if !replace(&mut container.state.borrow_mut().schedule.is_tended, true) {
+    pub(super) fn maintain(self: &Rc<Self>, container: &Rc<Container>) {
+        if !replace(&mut container.state.borrow_mut().schedule.is_scheduled, true) {
             let (core, container) = (Rc::clone(self), Rc::clone(container));
             self.background.borrow_mut().push(Box::pin(async move {
                 core.poll_maintenance(&container).await;
@@ -87,13 +70,13 @@ impl Core {
                 );
             }
             is_failing = outcome.is_err();
-            let is_tidy = matches!(outcome, Ok(true));
-            self.hub.sleep(if is_tidy { GAP } else { RETRY }).await;
-            if is_tidy && !self.is_due(container) {
+            let is_compact = matches!(outcome, Ok(true));
+            self.hub.sleep(if is_compact { GAP } else { RETRY }).await;
+            if is_compact && !self.is_due(container) {
                 break;
             }
         }
-        container.state.borrow_mut().schedule.is_tended = false;
+        container.state.borrow_mut().schedule.is_scheduled = false;
     }
 
     /// Returns whether the log is no larger than its live entries call for.
@@ -122,7 +105,7 @@ impl Core {
         drop((live_set, alone));
 
         let first = needed.min().unwrap_or(end);
-        hub.ask_log(route, Request::Trim(Some(Offset(first as i64))))
+        hub.ask_log(route, Request::trim(Some(Offset(first as i64))))
             .await
             .map_err(Error::of_log)?;
         let bytes_from = async |offset| {
@@ -134,7 +117,7 @@ impl Core {
         let limit_bytes = |weight| 2 * weight + 2 * container.topic.settings.segment_bytes(1);
         if stored_bytes > limit_bytes(needed_weight) {
             let retain_set = RetainSet { before: Offset(end as i64), keeps: Arc::new(needed) };
-            hub.ask_log(route, Request::Retain(retain_set)).await.map_err(Error::of_log)?;
+            hub.ask_log(route, Request::retain(retain_set)).await.map_err(Error::of_log)?;
         }
         Ok(stored_bytes <= limit_bytes(live_weight))
     }

@@ -10,14 +10,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::container::{Container, Touch};
-use super::{ContainerAccess, Parcel, Shown};
+use super::container::{Container, KeyAccess};
+use super::{ContainerAccess, Shown, WeighedBatch};
 use crate::base::units::KIB;
 use crate::format::batch::{BatchBuilder, Validator};
 use crate::format::checksum::crc32c;
 use crate::format::store::{self, Entry, Note};
 use crate::lookup::{Find, Query, Target};
-use crate::mail::{Outcome, Task};
+use crate::mail::Task;
 use crate::replica::Append;
 use crate::store::{Error, Result};
 
@@ -71,7 +71,8 @@ impl Container {
             let note = if are_staged { Some(Note::Staged) } else { earlier.map(Note::Ends) };
             store::push(&mut batch, clock, Some(key), value.as_deref(), note.as_ref());
             if batch.size_bytes() >= BATCH_BYTES || number == edits.len() {
-                let Parcel { append, .. } = Parcel::new(&mut batch, adds.into(), &mut scratch);
+                let WeighedBatch { append, .. } =
+                    WeighedBatch::new(&mut batch, adds.into(), &mut scratch);
                 let checked = Validator::new().validate_with(&scratch, index, usize::MAX);
                 appends
                     .push(Append { terms: checked.expect("it has just been built").1, ..append });
@@ -84,22 +85,29 @@ impl Container {
 impl ContainerAccess {
     pub async fn get(&self, key: Vec<u8>) -> Result<Option<Vec<u8>>> {
         loop {
-            let touch = self.touch(&key);
-            if let Some(Touch::Written(_)) = touch {
-                let own = |access: &Self| match access.touch(&key) {
-                    Some(Touch::Written(entry)) => entry.map(|entry| entry.offset),
-                    _ => unreachable!("a key stays written"),
+            let access = self.access(&key);
+            if let Some(KeyAccess::Written(_)) = access {
+                let own = |access: &Self| match access.access(&key) {
+                    Some(KeyAccess::Written(entry)) => entry.map(|entry| entry.offset),
+                    _ => unreachable!(
+                        "a key that a transaction has written stays written until it ends"
+                    ),
                 };
                 return Ok(self.fetch(own).await?.map(|(_, value)| value));
             }
             let (entry, value) = self.look_up(&key).await?.unzip();
-            if let (Some(txn), None) = (self.scope.txn, touch) {
+            if let (Some(txn), None) = (self.scope.txn, access) {
                 // Another call has noted what it has seen, which may be newer than this.
-                if self.touch(&key).is_some() {
+                if self.access(&key).is_some() {
                     continue;
                 }
                 self.reserve(TOUCH_BYTES + key.len())?;
-                self.container.state.borrow_mut().stake(txn).keys.insert(key, Touch::Read(entry));
+                self.container
+                    .state
+                    .borrow_mut()
+                    .txn_changes_of(txn)
+                    .keys
+                    .insert(key, KeyAccess::Read(entry));
             }
             self.await_sync(Shown::Entry(entry.map(|entry| entry.offset))).await?;
             return Ok(value);
@@ -114,7 +122,7 @@ impl ContainerAccess {
         let mut edits = prepared.await.into_iter().collect::<Result<Vec<_>>>()?;
         let replaced = edits.iter().filter_map(|edit| Some(edit.earlier?.offset)).max();
         if txn.is_some() {
-            let new = edits.iter().filter(|edit| self.touch(&edit.key).is_none());
+            let new = edits.iter().filter(|edit| self.access(&edit.key).is_none());
             self.reserve(new.map(|edit| TOUCH_BYTES + edit.key.len()).sum())?;
         }
 
@@ -138,7 +146,7 @@ impl ContainerAccess {
                 }
             }
         }
-        self.core.tend_if_due(container);
+        self.core.maintain_if_due(container);
         outcome
     }
 
@@ -147,13 +155,13 @@ impl ContainerAccess {
             let state = self.container.state.borrow();
             state
                 .rivals(self.scope.txn)
-                .any(|it| matches!(it.keys.get(&key), Some(Touch::Written(_))))
+                .any(|it| matches!(it.keys.get(&key), Some(KeyAccess::Written(_))))
         };
-        let earlier = match self.touch(&key) {
+        let earlier = match self.access(&key) {
             _ if is_locked => return Err(Error::Conflict),
-            Some(Touch::Written(own)) => own,
-            touch => match (self.look_up(&key).await?.map(|(entry, _)| entry), touch) {
-                (now, Some(Touch::Read(seen))) if now != seen => return Err(Error::Conflict),
+            Some(KeyAccess::Written(own)) => own,
+            access => match (self.look_up(&key).await?.map(|(entry, _)| entry), access) {
+                (now, Some(KeyAccess::Read(seen))) if now != seen => return Err(Error::Conflict),
                 (now, _) => now,
             },
         };
@@ -170,21 +178,21 @@ impl ContainerAccess {
         earlier.into_iter().for_each(|earlier| state.end(txn, earlier));
         entry.into_iter().for_each(|entry| state.add(txn, offset..offset + 1, entry.weight));
         if let Some(txn) = txn {
-            state.stake(txn).keys.insert(key, Touch::Written(entry));
+            state.txn_changes_of(txn).keys.insert(key, KeyAccess::Written(entry));
         }
     }
 
-    fn touch(&self, key: &[u8]) -> Option<Touch> {
-        self.container.state.borrow().stakes[&self.scope.txn?].keys.get(key).copied()
+    fn access(&self, key: &[u8]) -> Option<KeyAccess> {
+        self.container.state.borrow().txn_changes[&self.scope.txn?].keys.get(key).copied()
     }
 
     /// The key's committed entry at some moment during the call.
     async fn look_up(&self, key: &[u8]) -> Result<Option<(Entry, Vec<u8>)>> {
         let (container, hub) = (&self.container, &self.core.hub);
-        let vigil = container.state.borrow_mut().keep_vigil();
+        let track_ended = container.state.borrow_mut().keep_vigil();
         let was_live = |offset| {
             container.state.borrow().live_set.live.contains(offset)
-                || vigil.borrow().contains(offset)
+                || track_ended.borrow().contains(offset)
         };
         let (mut after, mut max, mut attempts) = (None, 1, 0);
         loop {
@@ -192,13 +200,10 @@ impl ContainerAccess {
             let query = Query { target, unix_ms: 0..=i64::MAX, after, max, is_uncommitted: true };
             let find = Find {
                 topic: container.topic.stored.id,
-                logs: vec![container.route.home()],
+                logs: vec![container.route.address()],
                 query,
             };
-            let Outcome::Found(page) = hub.ask(Task::Find(Box::new(find))).await else {
-                unreachable!("it was a query")
-            };
-            let mut page = page.map_err(|_| Error::Dropped)?;
+            let mut page = hub.ask(Task::find(find)).await.map_err(|_| Error::Dropped)?;
             for (_, record) in page.messages {
                 let offset = record.offset as u64;
                 match record.value {

@@ -1,4 +1,4 @@
-//! The store's rules. They live on the first shard, as `async` routines that order [`Task`]s like any
+//! The store's rules. They live on the first shard, as `async` routines that send [`Task`]s like any
 //! other front end.
 //!
 //! A container is a topic of one partition that acknowledges at once; a synced write then asks for a
@@ -22,13 +22,16 @@ mod access;
 mod container;
 mod coordination;
 mod hub;
+mod link;
 mod lists;
 mod maintenance;
 mod maps;
 mod records;
 mod registry;
 mod runner;
+mod schedule;
 mod transactions;
+mod txn_id;
 mod unsynced;
 
 use std::cell::{Cell, RefCell};
@@ -41,14 +44,14 @@ pub use self::access::{ContainerAccess, Scope};
 use self::container::Container;
 pub use self::container::View;
 use self::hub::Hub;
+pub use self::link::Link;
 use self::maps::Latches;
 pub use self::maps::Writes;
-pub use self::records::{Parcel, each_record};
+pub use self::records::{WeighedBatch, each_record};
 pub use self::runner::{NoWire, embed};
 use self::transactions::Transactions;
-pub use self::transactions::TxnId;
+pub use self::txn_id::TxnId;
 pub use self::unsynced::Shown;
-use super::link::Link;
 use crate::base::budget::Budget;
 use crate::base::ids::TopicId;
 use crate::base::limits::Limits;

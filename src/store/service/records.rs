@@ -5,12 +5,12 @@ use crate::replica::{Append, Records};
 use crate::store::{Error, Result};
 
 /// A batch, with the weight of its entries.
-pub struct Parcel {
+pub struct WeighedBatch {
     pub append: Append,
     pub weight: u64,
 }
 
-impl Parcel {
+impl WeighedBatch {
     /// Empties `batch`, and leaves its bytes in `scratch`. Only what frees space uses the disk's reserve.
     pub fn new(batch: &mut BatchBuilder, weight: u64, scratch: &mut Vec<u8>) -> Self {
         scratch.clear();

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::Core;
 use super::container::{Container, Fault};
-use super::maintenance::Schedule;
 use super::records::{bytes_of, each_record};
+use super::schedule::Schedule;
 use crate::base::ids::{LogFile, Route, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
@@ -54,7 +54,7 @@ impl Core {
         if self.opened(name, kind).is_none() {
             let container = Rc::new(self.load(topic, kind).await?);
             self.containers.borrow_mut().insert(id, Rc::clone(&container));
-            self.tend(&container);
+            self.maintain(&container);
         }
         Ok(id)
     }
@@ -109,7 +109,7 @@ impl Core {
         let unreadable = |cause: &dyn Display| {
             Error::storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
         };
-        if let Some((which, damage)) = mirrored.casualty() {
+        if let Some((which, damage)) = mirrored.damaged_copy() {
             let path = path.with_file_name(LIVE_SET_FILES[which]);
             tracing::error!("{path:?} is made again from its other copy, because {}", damage.cause);
         }

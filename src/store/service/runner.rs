@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
 use super::hub::Hub;
+use super::link::{Call, Link};
 use super::{Core, Origin, Tuning};
 use crate::base::time::Moment;
 use crate::io::{Executor, Message, Slice};
@@ -13,7 +14,6 @@ use crate::mail::{Outcome, Outcomes, Turn};
 use crate::meta::Update;
 use crate::net::{self, CallKey, Protocol, ProtocolError, Step, WatchId};
 use crate::shard::{Service, ServiceFactory, ShardControl};
-use crate::store::link::{Call, Link};
 
 /// `waker` is the first shard's.
 pub fn embed(waker: Waker, shards: Arc<ShardControl>, tuning: Tuning) -> (Link, ServiceFactory) {

@@ -8,8 +8,8 @@ use futures_util::future::{join, join_all};
 
 use super::{close, crash, idle, open, start};
 use crate::io::sim::{Crash, World};
+use crate::store::blocking::block_on;
 use crate::store::handle::Handle;
-use crate::store::link::block_on;
 use crate::store::{Durability, Error, Kind, List};
 
 fn syncs(world: &World) -> usize {

@@ -6,11 +6,10 @@ mod space;
 mod visibility;
 mod workload;
 
-use std::cell::RefCell;
-use std::task::Poll;
 use std::time::Duration;
 
 use super::service::{NoWire, Tuning, embed};
+use super::simulated::MACHINE;
 use super::{Error, Result, Store};
 use crate::base::limits::Limits;
 use crate::base::units::KIB;
@@ -18,24 +17,6 @@ use crate::io::sim::{Crash, World};
 use crate::shard::simulation::{Machine, new_world, tiny_limits};
 
 const SEGMENT_BYTES: usize = 8 * KIB;
-
-thread_local! {
-    static MACHINE: RefCell<Option<Machine<NoWire>>> = const { RefCell::new(None) };
-}
-
-/// Turns this thread's machine until the call is answered. A machine that stops is dropped, so that all
-/// calls fail; then, and without a machine, it returns `None`.
-pub fn simulate<T>(mut poll: impl FnMut() -> Poll<T>) -> Option<T> {
-    let (mut machine, mut output) = (MACHINE.take()?, None);
-    let is_running = machine.run_until(|machine| {
-        if let Poll::Ready(ready) = poll() {
-            output = Some(ready);
-        }
-        output.is_some() || machine.has_ended()
-    });
-    MACHINE.set((is_running && !machine.has_ended()).then_some(machine));
-    output
-}
 
 fn open(world: &World, shards: usize) -> Result<Store> {
     open_with_segments(world, shards, SEGMENT_BYTES)

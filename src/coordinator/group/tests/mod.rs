@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::base::budget::Budget;
-use crate::base::ids::{Asker, Epoch, ShardId, TopicPartition};
+use crate::base::ids::{Epoch, Requester, ShardId, TopicPartition};
 use crate::base::typed::{Typed, Unpack};
 use crate::format::group::{self, Committed};
 
@@ -83,7 +83,7 @@ impl Harness {
     fn send(&mut self, ask: Ask) -> Ticket {
         self.calls += 1;
         let ticket =
-            Ticket { shard: ShardId(0), asker: Asker::Call(self.calls), round: 0, part: 0 };
+            Ticket { shard: ShardId(0), requester: Requester::Call(self.calls), round: 0, part: 0 };
         self.coordinator.handle(ticket, Request { group: "g".into(), ask }, &self.topics, self.now);
         self.wait_ms(0);
         ticket

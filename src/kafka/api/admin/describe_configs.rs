@@ -102,7 +102,7 @@ fn describe(
                     None => Some(entry(name, kind, default?)),
                 });
             let documented = settings.map(|it| {
-                let is_noted = include_documentation && !topic.settings.heeds(&it.name);
+                let is_noted = include_documentation && !topic.settings.has_effect(&it.name);
                 it.with_documentation(is_noted.then(|| NO_EFFECT.into()))
             });
             Ok(documented.collect())

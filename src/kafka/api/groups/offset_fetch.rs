@@ -24,7 +24,7 @@ use crate::mail::Outcomes;
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
 
 /// Each group and partition is answered once, or a small request could ask for a huge reply.
-struct Question {
+struct GroupQuery {
     group: GroupId,
     partitions: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
     asked: Submitted<Result<FetchedOffsets, GroupError>>,
@@ -40,10 +40,10 @@ pub fn begin(
     if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
         let topics =
             topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
-        let question = Question::new(group_id, Identity::non_member(), topics, context);
+        let query = GroupQuery::new(group_id, Identity::non_member(), topics, context);
         let has_error_code = request.version >= 2;
         return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-            as_only_group(question.answer(outcomes, context, require_stable), has_error_code)
+            as_only_group(query.answer(outcomes, context, require_stable), has_error_code)
         }));
     }
     let mut seen = BTreeSet::new();
@@ -52,18 +52,17 @@ pub fn begin(
         let who = identity(&group.member_id.unwrap_or_default(), None, group.member_epoch);
         let topics =
             group.topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
-        Question::new(group.group_id, who, topics, context)
+        GroupQuery::new(group.group_id, who, topics, context)
     });
     let questions: Vec<_> = questions.collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let groups = questions
-            .into_iter()
-            .map(|question| question.answer(outcomes, context, require_stable));
+        let groups =
+            questions.into_iter().map(|query| query.answer(outcomes, context, require_stable));
         OffsetFetchResponse::default().with_groups(groups.collect())
     }))
 }
 
-impl Question {
+impl GroupQuery {
     fn new(
         group: GroupId,
         who: Identity,

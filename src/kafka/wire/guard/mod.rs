@@ -10,7 +10,7 @@
 //! known tag; a layout for one that does must check that tag's contents too.
 
 #[cfg(any(test, feature = "unstable-internals"))]
-mod invented;
+mod generated;
 mod layouts;
 #[cfg(test)]
 mod tests;

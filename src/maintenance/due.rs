@@ -13,7 +13,7 @@ use crate::replica::Replica;
 use crate::storage::Lifecycle;
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct DueLogs {
     /// For the quick lane.
     timers: BTreeSet<(Moment, LogId)>,
     rewrites: [VecDeque<LogId>; LANES.len()],
@@ -21,7 +21,7 @@ pub struct Agenda {
     publishes: VecDeque<LogId>,
 }
 
-impl Agenda {
+impl DueLogs {
     /// Sets the log's timer, and queues it for the slow jobs that it needs.
     pub fn plan(&mut self, replica: &Replica, schedule: &mut Schedule, lanes: &Lanes) {
         let log = replica.id();

@@ -6,16 +6,16 @@ use crate::kafka::wire::Writer;
 
 impl Layout {
     /// A valid body, and the number of its array elements and tagged fields.
-    pub fn invent(&self, version: i16, random: &mut dyn FnMut() -> u8) -> (Vec<u8>, usize) {
+    pub fn generate(&self, version: i16, random: &mut dyn FnMut() -> u8) -> (Vec<u8>, usize) {
         let is_flexible = version >= self.first_flexible;
         let mut invention =
-            Invention { bytes: Vec::new(), elements: 0, version, is_flexible, random };
+            Generator { bytes: Vec::new(), elements: 0, version, is_flexible, random };
         invention.value(&Type::Struct(self.fields));
         (invention.bytes, invention.elements)
     }
 }
 
-struct Invention<'a> {
+struct Generator<'a> {
     bytes: Vec<u8>,
     /// Array elements and tagged fields.
     elements: usize,
@@ -24,7 +24,7 @@ struct Invention<'a> {
     random: &'a mut dyn FnMut() -> u8,
 }
 
-impl Invention<'_> {
+impl Generator<'_> {
     fn writer(&mut self) -> Writer<'_> {
         Writer::new(&mut self.bytes, self.is_flexible)
     }
@@ -80,7 +80,7 @@ mod tests {
         println!("{}", std::any::type_name::<R>());
         for_each_case(layout.versions.clone(), |random, version| {
             assert_eq!(version >= layout.first_flexible, R::header_version(version) == 2);
-            let (body, elements) = layout.invent(version, &mut || random.any());
+            let (body, elements) = layout.generate(version, &mut || random.any());
             assert_eq!(encode(&decode::<R>(&body, version), version), body);
             assert_eq!(layout.check(&body, version, elements), Ok(elements));
         });

@@ -1,24 +1,17 @@
-//! How callers reach the store's [`service`](super::service): they send it a routine, and wait for
+//! How callers reach the store's service: they send it a routine, and wait for
 //! the answer. Routines start in the order in which they were sent, and run to their end even if
 //! nobody waits any more.
 
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::task::Waker;
 
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
-use super::service::{Core, Origin, Routine};
-use super::{Error, Result};
-
-/// How long a caller and the shards look for more before they sleep. Waking a core that sleeps takes
-/// several times as long as a call that needs no disk.
-pub const SPIN: Duration = Duration::from_micros(50);
+use super::{Core, Origin, Routine};
+use crate::store::{Error, Result};
 
 pub type Call = Box<dyn FnOnce(Rc<Core>) -> Routine + Send>;
 
@@ -80,52 +73,4 @@ impl Link {
 
 async fn receive<T>(answer: oneshot::Receiver<Result<T>>) -> Result<T> {
     answer.await.unwrap_or(Err(Error::Closed))
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    // Within a Tokio task a channel would otherwise yield to a runtime that this call holds up.
-    let mut future = pin!(tokio::task::coop::unconstrained(future));
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
-    #[cfg(test)]
-    if let Some(output) = super::tests::simulate(&mut poll) {
-        return output;
-    }
-    let mut spin = Spin::begin();
-    loop {
-        if let Poll::Ready(output) = poll() {
-            return output;
-        }
-        spin.take_if(|it| it.is_over());
-        if spin.is_some() { thread::yield_now() } else { thread::park() }
-    }
-}
-
-/// One caller at a time stays awake for its answer. More would take the CPU from the shards.
-struct Spin(Instant);
-
-static IS_SPINNING: AtomicBool = AtomicBool::new(false);
-
-impl Spin {
-    fn begin() -> Option<Self> {
-        (!IS_SPINNING.swap(true, Relaxed)).then(|| Self(Instant::now()))
-    }
-
-    fn is_over(&self) -> bool {
-        self.0.elapsed() >= SPIN
-    }
-}
-
-impl Drop for Spin {
-    fn drop(&mut self) {
-        IS_SPINNING.store(false, Relaxed);
-    }
 }

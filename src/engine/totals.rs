@@ -9,7 +9,7 @@ use crate::replica::Replica;
 
 /// What some logs hold. Batches count until their file goes, also those that are no longer served.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Holdings {
+pub struct LogTotals {
     pub partitions: u64,
     /// From each partition's start to its end, without the gaps.
     pub offsets: u64,
@@ -21,7 +21,7 @@ pub struct Holdings {
     pub failed_logs: u64,
 }
 
-impl Holdings {
+impl LogTotals {
     pub fn add(&mut self, other: Self) {
         self.partitions += other.partitions;
         self.offsets += other.offsets;
@@ -59,14 +59,14 @@ impl Holdings {
 
 impl Engine {
     /// A log that has gone holds nothing.
-    pub fn holdings(&self, log: LogId) -> Holdings {
-        self.replicas.get(log).map(Holdings::of).unwrap_or_default()
+    pub fn log_totals(&self, log: LogId) -> LogTotals {
+        self.replicas.get(log).map(LogTotals::of).unwrap_or_default()
     }
 
     /// It visits every log.
-    pub fn all_holdings(&self) -> Holdings {
-        let mut all = Holdings::default();
-        self.replicas.iter().for_each(|replica| all.add(Holdings::of(replica)));
+    pub fn all_holdings(&self) -> LogTotals {
+        let mut all = LogTotals::default();
+        self.replicas.iter().for_each(|replica| all.add(LogTotals::of(replica)));
         all
     }
 
