@@ -1,4 +1,5 @@
-//! Pages on their way from disk or from the bucket. Readers of one page share a load, and neighbours share a read.
+//! Pages on their way from disk or from the bucket. Readers of one page share a load, and
+//! neighbours share a read.
 
 use rustc_hash::FxHashMap;
 

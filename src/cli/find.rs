@@ -76,7 +76,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// The broker's HTTP address, or a URL with http:// or https:// [default: KEELMQ_BROKER_HTTP, or else 127.0.0.1:9644]
+    /// The broker's HTTP address, or a URL with http:// or https:// [default: KEELMQ_BROKER_HTTP,
+    /// or else 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT", help_heading = "Broker")]
     #[arg(value_parser = parse_http_endpoint)]
     http: Option<Endpoint>,

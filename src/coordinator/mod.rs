@@ -49,7 +49,8 @@ impl Coordinators {
         self.kinds[topic as usize].submit(ticket, partition, request, turn);
     }
 
-    /// Takes the outcome of a task that a coordinator has sent. `topic` is the number in the ticket's requester.
+    /// Takes the outcome of a task that a coordinator has sent. `topic` is the number in the
+    /// ticket's requester.
     pub fn on_outcome(&mut self, topic: u8, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
         self.kinds[usize::from(topic)].on_outcome(ticket, outcome, turn);
     }

@@ -1,4 +1,5 @@
-//! Asks each replica that has changed what it needs, and starts its commit: directly, or in the journal's round.
+//! Asks each replica that has changed what it needs, and starts its commit: directly, or in the
+//! journal's round.
 
 use std::cmp::Reverse;
 

@@ -64,7 +64,7 @@ impl Engine {
     }
 
     /// It visits every log.
-    pub fn all_holdings(&self) -> LogTotals {
+    pub fn all_totals(&self) -> LogTotals {
         let mut all = LogTotals::default();
         self.replicas.iter().for_each(|replica| all.add(LogTotals::of(replica)));
         all

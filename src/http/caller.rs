@@ -1,4 +1,5 @@
-//! The user behind a request, and what the ACLs let that user see. The checks run on the shard, against the catalog that
+//! The user behind a request, and what the ACLs let that user see. The checks run on the shard,
+//! against the catalog that
 //! the answer comes from, and before any look-up: a refusal does not tell what exists.
 
 use hyper::StatusCode;
@@ -22,7 +23,8 @@ impl Rights {
         self.may(catalog, Operation::Describe, kind, name)
     }
 
-    /// A request may wait for its turn, or take many calls to the shards, and its user may be deleted meanwhile.
+    /// A request may wait for its turn, or take many calls to the shards, and its user may be
+    /// deleted meanwhile.
     fn may(&self, catalog: &Catalog, operation: Operation, kind: Kind, name: &str) -> bool {
         !catalog.access.has_deleted(&self.0)
             && catalog.access.allows(&self.0, operation, kind, name)

@@ -1,4 +1,4 @@
-//! A job's way to its log's files. It does one small step at a time and pauses as long as it has
+//! A job's access to its log's files. It does one small step at a time and pauses as long as it has
 //! worked, so a commit finds the device free at least half of the time, and never waits long.
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -22,8 +22,8 @@ use crate::io::{
 use crate::storage::Failure;
 
 const MAX_OPEN: usize = 4;
-const MIN_REST: Duration = Duration::from_micros(500);
-const MAX_REST: Duration = Duration::from_millis(100);
+const MIN_PAUSE: Duration = Duration::from_micros(500);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 /// The free space is measured each time this much has been written.
 const MEASURE_EVERY_BYTES: usize = 4 * MIB;
 
@@ -42,8 +42,8 @@ pub struct Files {
     lease: Weak<()>,
     /// The most recently used last.
     open: RefCell<Vec<(LogFile, File)>>,
-    /// `None` if it does not rest.
-    rested: Cell<Option<Moment>>,
+    /// `None` if it does not pause.
+    paused_until: Cell<Option<Moment>>,
     reserve_bytes: u64,
     /// Whether the disk was about full when the job first looked.
     is_short: OnceCell<bool>,
@@ -61,7 +61,7 @@ impl Files {
         Self {
             log,
             bucket: Bucket::new(reactor.clone(), layout.clone(), Some(lease.clone())),
-            rested: Cell::new(Some(reactor.now())),
+            paused_until: Cell::new(Some(reactor.now())),
             reactor,
             layout,
             lease,
@@ -79,7 +79,7 @@ impl Files {
 
     /// For a job that is short, and that others wait for.
     pub fn without_pauses(self) -> Self {
-        Self { rested: None.into(), ..self }
+        Self { paused_until: None.into(), ..self }
     }
 
     pub fn directory(&self) -> PathBuf {
@@ -241,11 +241,11 @@ impl Files {
 
     pub async fn pause(&self) {
         // Waiting for the bucket is no work.
-        self.rested.update(|it| it.map(|it| it + self.bucket.take_wait()));
-        let worked = self.rested.get().map_or(Duration::ZERO, |it| self.reactor.now() - it);
-        if worked >= MIN_REST {
-            self.reactor.sleep(worked.min(MAX_REST)).await;
-            self.rested.set(Some(self.reactor.now()));
+        self.paused_until.update(|it| it.map(|it| it + self.bucket.take_wait()));
+        let worked = self.paused_until.get().map_or(Duration::ZERO, |it| self.reactor.now() - it);
+        if worked >= MIN_PAUSE {
+            self.reactor.sleep(worked.min(MAX_PAUSE)).await;
+            self.paused_until.set(Some(self.reactor.now()));
         }
     }
 

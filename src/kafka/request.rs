@@ -42,7 +42,8 @@ impl<'a> Request<'a> {
         if elements <= limit { Ok(()) } else { Err(Malformed::TooManyElements { limit }) }
     }
 
-    /// Says that the memory which the handler keeps is charged elsewhere. Such a request may wait for other clients, and must not keep their requests from starting.
+    /// Says that the memory which the handler keeps is charged elsewhere. Such a request may wait
+    /// for other clients, and must not keep their requests from starting.
     pub fn hand_over(&self) {
         self.kept_bytes.set(0);
     }

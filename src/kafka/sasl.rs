@@ -1,7 +1,8 @@
 //! Kafka's SASL exchange: any number of ApiVersions, a SaslHandshake, and then the mechanism's tokens.
 //!
 //! After v0 of the handshake each token is a bare frame, and otherwise it is in a SaslAuthenticate. A
-//! session lasts until its user is deleted. No error quotes the client, which may have put its password anywhere.
+//! session lasts until its user is deleted. No error quotes the client, which may have put its
+//! password anywhere.
 
 use std::io::{self, ErrorKind};
 

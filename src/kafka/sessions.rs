@@ -1,8 +1,10 @@
 //! Fetch sessions (KIP-227), which make a fetch cost only as much as its partitions that have new records.
 //!
-//! A partition of a session is *active* or *idle*. A fetch probes only the active partitions. A partition that has
+//! A partition of a session is *active* or *idle*. A fetch probes only the active partitions. A
+//! partition that has
 //! nothing new becomes idle under a persistent watch, and is active again when the watch fires or the client
-//! names the partition. The watch fires as soon as a record is acknowledged, so that a fetch can wait for its sync.
+//! names the partition. The watch fires as soon as a record is acknowledged, so that a fetch can
+//! wait for its sync.
 //! A session lives on the shard of its connection, within a budget; a fetch that does not fit gets no session.
 
 use std::collections::HashMap;

@@ -16,7 +16,7 @@ pub struct Kafka {
     pub(super) validator: Validator,
     pub(super) producer_ids: ProducerIds,
     pub(super) spare_produces: Vec<PendingProduce>,
-    pub(super) fetch_turn: u32,
+    pub(super) fetch_rotation: u32,
     pub(super) sessions: Sessions,
 }
 
@@ -36,7 +36,7 @@ impl Kafka {
             validator: Validator::with_window(limits.window_bytes),
             producer_ids,
             spare_produces: Vec::new(),
-            fetch_turn: 0,
+            fetch_rotation: 0,
             sessions: Sessions::new(
                 limits.call_bytes / ELEMENT_BYTES,
                 epoch.0 << 10 | u32::from(shard.0),
@@ -50,7 +50,8 @@ impl Kafka {
     }
 }
 
-/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and the shards interleave in the low bits.
+/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
+/// the shards interleave in the low bits.
 pub struct ProducerIds {
     next: i64,
     step: i64,

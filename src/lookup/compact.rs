@@ -1,5 +1,6 @@
 //! Makes one compacted file out of sealed files, which it sorts in memory, or out of compacted
-//! ones, which it merges as they stream by. Items that have expired are left out. The maintenance worker runs it.
+//! ones, which it merges as they stream by. Items that have expired are left out. The maintenance
+//! worker runs it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -2,7 +2,8 @@
 //!
 //! A request that does not arrive in one read gets a buffer for all of it at once, so half-read
 //! requests cannot block each other. Large ones have a pool of their own, so they cannot block the
-//! ordinary ones either. Each resource has its own queue, because a connection that waits for one resource may hold another.
+//! ordinary ones either. Each resource has its own queue, because a connection that waits for one
+//! resource may hold another.
 
 use std::collections::VecDeque;
 

@@ -178,7 +178,8 @@ impl Connection {
         self.is_receiving && self.submit(io, SocketOp::Receive)
     }
 
-    /// Receives the rest of a request of `total_bytes`, if it gets a buffer. The result is that of [`Self::receive`].
+    /// Receives the rest of a request of `total_bytes`, if it gets a buffer. The result is that of
+    /// [`Self::receive`].
     pub fn receive_remainder(
         &mut self,
         total_bytes: usize,

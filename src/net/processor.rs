@@ -5,7 +5,6 @@
 //! served in the order in which they began to wait.
 
 use std::collections::VecDeque;
-
 use std::time::Duration;
 
 use slab::Slab;
@@ -23,7 +22,7 @@ use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
 use crate::base::time::{Moment, earliest};
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
-use crate::mail::{Client, ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
+use crate::mail::{ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
 
 /// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -38,7 +37,6 @@ pub struct Processor<P: Protocol> {
     admission: Admission,
     spares: Spares,
     next_sweep: Moment,
-
     /// How many connections are encrypted.
     tunnels: usize,
     is_stopping: bool,
@@ -69,7 +67,8 @@ impl<P: Protocol> Processor<P> {
         access: &Access,
         io: &mut dyn Io,
     ) {
-        // A connection that comes from the handshake acceptor or from another shard may have missed the deletion.
+        // A connection that comes from the handshake acceptor or from another shard may have missed
+        // the deletion.
         if self.is_stopping || access.has_deleted(&incoming.client.principal) {
             return io.submit(Token::Nobody, Op::Socket(socket, SocketOp::Close));
         }
@@ -143,7 +142,7 @@ impl<P: Protocol> Processor<P> {
     }
 
     #[cfg(test)]
-    pub fn clients(&mut self) -> impl Iterator<Item = &mut Client> {
+    pub fn clients(&mut self) -> impl Iterator<Item = &mut crate::mail::Client> {
         self.connections.iter_mut().map(|(_, connection)| &mut connection.client)
     }
 
@@ -257,7 +256,8 @@ impl<P: Protocol> Processor<P> {
         self.connections.remove(key)
     }
 
-    /// Alternates between replying and starting requests, until neither is possible. Returns the shared resource that the connection has to wait for, if any.
+    /// Alternates between replying and starting requests, until neither is possible. Returns the
+    /// shared resource that the connection has to wait for, if any.
     fn exchange(
         &mut self,
         key: usize,

@@ -66,8 +66,10 @@ impl<'a> Steps<'a, '_> {
         let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
         let measurement = self.measurement(Mode::Live);
         let plan = self.plan(&dataset, Mode::Live, Clock::start());
-        let report =
-            self.offer(Assignment::deal(&plan, self.threads(), producers, consumers), measurement)?;
+        let report = self.offer(
+            Assignment::distribute(&plan, self.threads(), producers, consumers),
+            measurement,
+        )?;
         self.check_unread(&mut dataset)?;
         Ok(report)
     }
@@ -77,7 +79,10 @@ impl<'a> Steps<'a, '_> {
         let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
         let measurement = self.measurement(Mode::Replay);
         let plan = self.plan(&dataset, Mode::Replay, Clock::start());
-        self.offer(Assignment::deal(&plan, self.threads(), Vec::new(), consumers), measurement)
+        self.offer(
+            Assignment::distribute(&plan, self.threads(), Vec::new(), consumers),
+            measurement,
+        )
     }
 
     /// The consumers get only the CPU time that the producers leave, so they delay none of them.
@@ -89,8 +94,9 @@ impl<'a> Steps<'a, '_> {
         let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
         let writing = self.plan(&live, Mode::Live, clock);
         let scanning = self.plan(&backlog, Mode::Replay, clock);
-        let mut assignments = Assignment::deal(&writing, self.threads(), producers, Vec::new());
-        let scanners = Assignment::deal(&scanning, self.threads(), Vec::new(), consumers);
+        let mut assignments =
+            Assignment::distribute(&writing, self.threads(), producers, Vec::new());
+        let scanners = Assignment::distribute(&scanning, self.threads(), Vec::new(), consumers);
         assignments.extend(scanners.into_iter().map(Assignment::in_background));
         let report = self.offer(assignments, measurement)?;
         self.check_unread(&mut live)?;
@@ -125,7 +131,7 @@ impl<'a> Steps<'a, '_> {
             }
             let after = began.elapsed();
             let plan = self.plan(&dataset, Mode::ReadBack, Clock::start());
-            let assignments = Assignment::deal(&plan, self.threads(), Vec::new(), consumers);
+            let assignments = Assignment::distribute(&plan, self.threads(), Vec::new(), consumers);
             report = join(report, after, self.offer(assignments, measurement)?);
         }
         self.check_unread(&mut dataset)?;
@@ -166,7 +172,7 @@ impl<'a> Steps<'a, '_> {
         mut note: impl FnMut(&Slice),
     ) -> Result<(), Error> {
         let plan = self.plan(dataset, Mode::Preload { batches }, Clock::start());
-        let assignments = Assignment::deal(&plan, self.threads(), producers, Vec::new());
+        let assignments = Assignment::distribute(&plan, self.threads(), producers, Vec::new());
         generator::generate(assignments, &self.run.settings.cpus, |slice| {
             note(&slice);
             match slice.tally.errors.first_key_value() {

@@ -1,4 +1,4 @@
-//! A run's topics: creates them under a fresh name, deals their partitions to connections, and
+//! A run's topics: creates them under a fresh name, assigns their partitions to connections, and
 //! deletes them. No topic that existed before is touched.
 
 use std::collections::BTreeMap;
@@ -112,7 +112,9 @@ impl Topics {
     ) -> Result<Vec<Producer>, Error> {
         let mut producers = Vec::new();
         let mut stream_ids = 0..;
-        for (number, share) in (0..).zip(deal(&set.leaders, workload.connections, "connections")?) {
+        for (number, share) in
+            (0..).zip(distribute(&set.leaders, workload.connections, "connections")?)
+        {
             check_interrupt(interrupt)?;
             let socket = self.open(share.leader)?.into_stream();
             let sequence =
@@ -140,7 +142,7 @@ impl Topics {
             Consumer::new(socket, share.partitions.into_iter().map(partition))
         };
         let read = workload.read_partitions.map_or(set.leaders.len(), |count| count as usize);
-        let shares = deal(&set.leaders[..read], workload.consumers, "consumers")?;
+        let shares = distribute(&set.leaders[..read], workload.consumers, "consumers")?;
         shares.into_iter().map(consumer).collect()
     }
 
@@ -218,9 +220,9 @@ struct ConnectionShare {
     partitions: Vec<usize>,
 }
 
-/// Shares the connections among the brokers by how many partitions each leads, and then deals a
+/// Shares the connections among the brokers by how many partitions each leads, and then assigns a
 /// broker's partitions to its connections until all of both are used.
-fn deal(
+fn distribute(
     leaders: &[i32],
     connections: u32,
     setting: &'static str,
@@ -253,22 +255,22 @@ fn deal(
 mod tests {
     use super::*;
 
-    fn dealt(leaders: &[i32], connections: u32) -> Vec<(i32, Vec<usize>)> {
-        let shares = deal(leaders, connections, "connections").unwrap();
+    fn distributed(leaders: &[i32], connections: u32) -> Vec<(i32, Vec<usize>)> {
+        let shares = distribute(leaders, connections, "connections").unwrap();
         shares.into_iter().map(|share| (share.leader, share.partitions)).collect()
     }
 
     #[test]
     fn every_partition_and_every_connection_is_used() {
-        assert_eq!(dealt(&[7; 5], 2), [(7, vec![0, 2, 4]), (7, vec![1, 3])]);
-        assert_eq!(dealt(&[7; 2], 3), [(7, vec![0]), (7, vec![1]), (7, vec![0])]);
+        assert_eq!(distributed(&[7; 5], 2), [(7, vec![0, 2, 4]), (7, vec![1, 3])]);
+        assert_eq!(distributed(&[7; 2], 3), [(7, vec![0]), (7, vec![1]), (7, vec![0])]);
     }
 
     #[test]
     fn a_connection_gets_only_partitions_that_its_broker_leads() {
         let leaders = [1, 2, 1, 1, 2, 1];
-        assert_eq!(dealt(&leaders, 3), [(1, vec![0, 3]), (1, vec![2, 5]), (2, vec![1, 4])]);
-        let too_few = deal(&leaders, 1, "connections");
+        assert_eq!(distributed(&leaders, 3), [(1, vec![0, 3]), (1, vec![2, 5]), (2, vec![1, 4])]);
+        let too_few = distribute(&leaders, 1, "connections");
         assert!(matches!(too_few, Err(Error::TooFewConnections { leaders: 2, .. })));
     }
 }

@@ -84,7 +84,8 @@ pub enum Seek {
 pub enum Request {
     /// Answers [`Answer::Appended`], or [`Answer::Unneeded`] for a marker that would end nothing.
     Append(Append),
-    /// Keeps the place in the sequence of an idempotent batch that has been refused as too large, since its producer may
+    /// Keeps the place in the sequence of an idempotent batch that has been refused as too large,
+    /// since its producer may
     /// send it again in pieces. Answers [`Answer::Unneeded`], in order with the appends.
     ReserveSequence(BatchHeader),
     /// Answers [`Answer::Appended`], with the end of the partition as it is now, once that is synced.

@@ -35,7 +35,8 @@ impl BoundPorts {
         Ok(bound_ports)
     }
 
-    /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a handshake acceptor. This
+    /// Gives the plain ports to the first shard, which `waker` wakes, and the others to a handshake
+    /// acceptor. This
     /// has to outlive the shard.
     pub fn assign(
         &mut self,

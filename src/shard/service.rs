@@ -11,7 +11,8 @@ use crate::meta::{Catalog, Update};
 pub type ServiceFactory = Box<dyn FnOnce(JobSender, &Catalog) -> Box<dyn Service> + Send>;
 
 pub trait Service {
-    /// Accepts the calls that have arrived, and returns whether there were any. It is called once in each turn, so that callers cannot prolong a turn.
+    /// Accepts the calls that have arrived, and returns whether there were any. It is called once
+    /// in each turn, so that callers cannot prolong a turn.
     fn admit(&mut self, turn: &mut Turn) -> bool;
 
     /// Goes on with the outcomes that it has been given.

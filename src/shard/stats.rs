@@ -15,7 +15,7 @@ impl<P: Protocol> Shard<P> {
         let engine = &self.engine;
         match request {
             StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
-            StatsRequest::Totals => Stats::Totals(engine.all_holdings()),
+            StatsRequest::Totals => Stats::Totals(engine.all_totals()),
             StatsRequest::LogTotals(logs) => {
                 Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())
             }

@@ -149,8 +149,9 @@ impl Workload {
                 // Long enough for a checkpoint after the pause, and for the one at which logs rest.
                 return broker.idle(Duration::from_secs(35)).then_some(());
             }
-            let has_news = |_: &_| clients.iter().chain([&admin, &consumer]).any(Client::has_reply);
-            broker.run_until(has_news).then_some(())?;
+            let has_completions =
+                |_: &_| clients.iter().chain([&admin, &consumer]).any(Client::has_reply);
+            broker.run_until(has_completions).then_some(())?;
         }
     }
 

@@ -62,7 +62,8 @@ impl Mirror {
         }
     }
 
-    /// `version` changes whenever the durable `topics` do. A log leaves `deleted_logs` once its objects are gone
+    /// `version` changes whenever the durable `topics` do. A log leaves `deleted_logs` once its
+    /// objects are gone
     /// for good. One that is still among the topics is not deleted durably yet.
     pub fn poll(
         &mut self,

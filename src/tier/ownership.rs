@@ -35,7 +35,8 @@ impl Ownership<'_> {
         found.map_err(|cause| self.0.refusal("read", OWNER_KEY, cause.to_string()))
     }
 
-    /// Returns the prefix's owner, unless that is another broker or knows more than `claims`. It changes nothing.
+    /// Returns the prefix's owner, unless that is another broker or knows more than `claims`. It
+    /// changes nothing.
     pub async fn inspect(&self, claims: &Claims) -> Result<Option<Owner>, Failure> {
         let found = self.decode_owner(self.0.get(OWNER_KEY).await?.as_deref())?;
         self.judge(found, claims).await.map(|()| found)

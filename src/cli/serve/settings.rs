@@ -34,7 +34,8 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", default_value = "./keelmq-data")]
     data_dir: PathBuf,
 
-    /// Where to accept Kafka clients, once for each listener; port 0 takes any free one. The scheme is plaintext, ssl, mtls, sasl_plaintext or sasl_ssl
+    /// Where to accept Kafka clients, once for each listener; port 0 takes any free one. The scheme
+    /// is plaintext, ssl, mtls, sasl_plaintext or sasl_ssl
     #[arg(long, value_name = "[SCHEME://]HOST:PORT", default_value = "127.0.0.1:9092")]
     #[arg(value_delimiter = ',', value_parser = parse_listen)]
     listen: Vec<(Scheme, SocketAddr)>,
@@ -43,7 +44,8 @@ pub struct Settings {
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_advertised)]
     advertise: Vec<(String, u16)>,
 
-    /// Where to serve the web page, metrics and look-ups; port 0 takes any free one [default: 127.0.0.1:9644, if it is free]
+    /// Where to serve the web page, metrics and look-ups; port 0 takes any free one [default:
+    /// 127.0.0.1:9644, if it is free]
     #[arg(long, value_name = "[https://]HOST:PORT", value_parser = parse_http)]
     http: Option<(bool, SocketAddr)>,
 
@@ -51,11 +53,13 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host_name)]
     http_host: Vec<String>,
 
-    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed, up to the cgroup's quota]
+    /// The CPUs to run on, one shard on each, such as 0,2-3 [default: all that are allowed, up to
+    /// the cgroup's quota]
     #[arg(long, value_name = "LIST", value_parser = parse_list)]
     cpus: Option<CpuList>,
 
-    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's or the cgroup's]
+    /// Memory for the whole process [default: 256MiB a shard, at most a quarter of the machine's or
+    /// the cgroup's]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     memory: Option<u64>,
 
@@ -107,7 +111,8 @@ pub struct Settings {
     #[arg(long, help_heading = "Security")]
     allow_anonymous: bool,
 
-    /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the AWS_* variables say
+    /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the
+    /// AWS_* variables say
     #[arg(long, value_name = "URL", help_heading = "Tiering")]
     tier: Option<Address>,
 

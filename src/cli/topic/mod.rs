@@ -149,7 +149,8 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
     announce(as_json, &object, &sentence)
 }
 
-/// The settings that a topic has just been given. The change is made, so it is no failure if they cannot be read.
+/// The settings that a topic has just been given. The change is made, so it is no failure if they
+/// cannot be read.
 fn own_settings(cluster: &mut Cluster, topic: &str) -> Vec<Setting> {
     let settings = cluster.settings(topic).unwrap_or_default();
     settings.into_iter().filter(|it| it.source == Source::Topic).collect()

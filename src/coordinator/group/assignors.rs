@@ -1,4 +1,4 @@
-//! How the broker deals partitions to a group's members.
+//! How the broker assigns partitions to a group's members.
 
 use std::collections::{BTreeMap, BTreeSet};
 

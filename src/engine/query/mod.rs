@@ -1,4 +1,4 @@
-//! Answers questions about partitions. A query runs until it needs a page from disk or memory for
+//! Answers the requests that only read. A query runs until it needs a page from disk or memory for
 //! its reply, keeps what it has, and goes on when that is there.
 
 mod pace;
@@ -138,9 +138,9 @@ impl Queries {
     ) {
         let FileOp::Read(ReadAt { at, into, .. }) = op else { unreachable!("a load is a read") };
         // An error may pass, so only bytes that are not there count as damage.
-        let may_pass = result.as_ref().is_err_and(|error| !error.is_not_found());
-        let (is_news, error, loader) = if file.file.is_remote() {
-            (self.remote.note_loaded(may_pass, now), LogError::Remote, &mut self.remote.loader)
+        let is_transient = result.as_ref().is_err_and(|error| !error.is_not_found());
+        let (is_new, error, loader) = if file.file.is_remote() {
+            (self.remote.note_loaded(is_transient, now), LogError::Remote, &mut self.remote.loader)
         } else {
             self.pace.note_loaded(now);
             (
@@ -149,11 +149,11 @@ impl Queries {
                 &mut self.loader,
             )
         };
-        if let Some(error) = result.err().filter(|_| is_news) {
+        if let Some(error) = result.err().filter(|_| is_new) {
             tracing::error!("{error}");
         }
         let failure = |page: PageId| {
-            if may_pass {
+            if is_transient {
                 Interrupt::Refused(error)
             } else {
                 Interrupt::Damaged { file, at: page.at() }
@@ -231,7 +231,7 @@ impl Queries {
                     self.short_of_memory.push_back(key);
                     continue;
                 }
-                // Whoever keeps the file deals with it.
+                // Whoever keeps the file assigns with it.
                 Err(Interrupt::Damaged { .. })
                     if matches!(self.queries[key].state, QueryState::Block(..)) =>
                 {

@@ -32,7 +32,7 @@ impl Retries {
         let (began, mut longest) = (Instant::now(), FIRST_PAUSE);
         loop {
             let error = match request().await {
-                Err(error) if may_pass(&error) => error,
+                Err(error) if is_transient(&error) => error,
                 result => {
                     self.has_warned.store(false, Relaxed);
                     return result;
@@ -52,7 +52,7 @@ impl Retries {
     }
 }
 
-fn may_pass(error: &io::Error) -> bool {
+fn is_transient(error: &io::Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::Other | ErrorKind::TimedOut | ErrorKind::StaleNetworkFileHandle

@@ -115,10 +115,10 @@ impl Io for Epoll {
 
         // After a reply, the caller will most likely be back at once, to sleep. Every other wait
         // asks all the same, so that sockets that are always ready cannot hide the rest.
-        let has_news = completions.len() > before;
-        self.has_skipped = has_news && !self.has_skipped && !self.sockets.are_ready();
+        let has_completions = completions.len() > before;
+        self.has_skipped = has_completions && !self.has_skipped && !self.sockets.are_ready();
         if !self.has_skipped {
-            let is_busy = has_news || self.sockets.are_ready();
+            let is_busy = has_completions || self.sockets.are_ready();
             let timeout = if is_busy { EpollTimeout::ZERO } else { self.end_by(deadline) };
             self.poll(timeout, completions);
             if !is_busy {

@@ -13,8 +13,8 @@ pub fn begin(
     request.admit(fetch.topics.len() + fetch.partition_count, kafka)?;
     let cap_bytes = kafka.limits.reply_bytes / 4;
     // Steps of the golden ratio spread evenly, however the clients interleave.
-    kafka.fetch_turn = kafka.fetch_turn.wrapping_add(0x9e37_79b9);
-    let (turn, sessions) = (kafka.fetch_turn, &mut kafka.sessions);
+    kafka.fetch_rotation = kafka.fetch_rotation.wrapping_add(0x9e37_79b9);
+    let (turn, sessions) = (kafka.fetch_rotation, &mut kafka.sessions);
     let pending = PendingFetch::start(fetch, request.version, cap_bytes, turn, sessions, context);
     Ok(Pending::Fetch(Box::new(pending)))
 }

@@ -25,7 +25,8 @@ use crate::replica::{self, Append, Durability};
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_THAT_ENLISTS: i16 = 12;
-/// The bytes that a reply takes to name one invalid record. However well a batch compresses, its errors are no larger than the batch.
+/// The bytes that a reply takes to name one invalid record. However well a batch compresses, its
+/// errors are no larger than the batch.
 const RECORD_ERROR_BYTES: usize = 6;
 
 pub fn begin(

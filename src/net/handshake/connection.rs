@@ -15,7 +15,8 @@ use crate::io::tunnel::Cipher;
 use crate::io::{Slice, Tunnel};
 use crate::mail::{Client, IncomingConnection};
 
-/// All that a client may send before it has authenticated, certificates included. This bounds its memory, and what it is sent.
+/// All that a client may send before it has authenticated, certificates included. This bounds its
+/// memory, and what it is sent.
 const MAX_RECEIVED_BYTES: usize = 32 * KIB;
 const MAX_FRAME_BYTES: usize = 4 * KIB;
 /// How a TLS handshake starts.

@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 const MAX_HANDSHAKE: Duration = Duration::from_secs(10);
 /// The limit while other clients wait for a slot.
 const MAX_CONTENDED_HANDSHAKE: Duration = Duration::from_secs(2);
-/// The limit on the wait for the first bytes while other clients wait. A client sends them at once, however far away it is.
+/// The limit on the wait for the first bytes while other clients wait. A client sends them at once,
+/// however far away it is.
 const MAX_CONTENDED_SILENCE: Duration = Duration::from_millis(100);
 
 pub struct Deadline {

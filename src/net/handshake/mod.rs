@@ -58,7 +58,8 @@ struct HandshakeAcceptor {
     warnings: Throttle,
 }
 
-/// Serves the ports from when the returned function is called until the process ends. The caller waits with that until the shards run and can take connections.
+/// Serves the ports from when the returned function is called until the process ends. The caller
+/// waits with that until the shards run and can take connections.
 pub fn start<S: Sasl>(
     ports: Vec<(std::net::TcpListener, SecurePort)>,
     verifier: Verifier,

@@ -14,7 +14,7 @@ pub struct Assignment<'a> {
 
 impl<'a> Assignment<'a> {
     /// Deals the connections to at most `threads` assignments.
-    pub fn deal(
+    pub fn distribute(
         plan: &'a Plan<'a>,
         threads: usize,
         producers: Vec<Producer>,

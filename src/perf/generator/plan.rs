@@ -16,7 +16,7 @@ pub const TICK: Duration = Duration::from_millis(250);
 pub enum Mode {
     /// Producers write, and any consumers follow them.
     Live,
-    /// Producers write this many batches, dealt to the streams in turn, however long it takes.
+    /// Producers write this many batches, assigned to the streams in turn, however long it takes.
     Preload { batches: u64 },
     /// Consumers read what was preloaded, again and again.
     Replay,
@@ -87,7 +87,7 @@ impl Plan<'_> {
     }
 }
 
-/// Requests at even intervals, dealt to the connections in turn. It never looks at replies.
+/// Requests at even intervals, assigned to the connections in turn. It never looks at replies.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     interval_ns: f64,

@@ -102,7 +102,8 @@ impl TrialContext {
         self.note(Event::Start { since, topic, partition, offset, unix_ms });
     }
 
-    /// The clock may have been set back, and a record that is still on its way then arrives earlier than it was sent.
+    /// The clock may have been set back, and a record that is still on its way then arrives earlier
+    /// than it was sent.
     pub fn note_clock(&self) {
         let mut acked = BTreeSet::new();
         for event in self.history.borrow_mut().iter_mut().rev() {

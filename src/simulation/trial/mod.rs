@@ -147,13 +147,14 @@ fn every_promise_holds_under_every_fault() {
     }
 }
 
-/// Here a thread stalls just before the calm. If it slept on, the last writer would ask for its epoch
-/// twice, and fence itself.
+/// If a thread slept on into the calm, the last writer would ask for its epoch twice, and fence itself.
 #[test]
 fn a_stall_ends_with_the_other_faults() {
-    let trial = Trial::run(19_840);
-    assert!(trial.nemesis.begun.contains(&Fault::StalledThread));
-    assert!(judge(&trial).is_clean());
+    for seed in 0..4 {
+        let trial = Trial::run_ending_with(seed, Some(Fault::StalledThread));
+        assert!(trial.nemesis.begun.contains(&Fault::StalledThread));
+        assert!(judge(&trial).is_clean());
+    }
 }
 
 #[test]

@@ -43,11 +43,22 @@ impl Nemesis {
         let mean_ticks =
             if self.next_fault.is_some() { 100 } else { context.scenario.ticks_between_faults };
         self.next_tick = self.ticks + context.within(0..2 * mean_ticks);
-        tracing::debug!("{fault:?} for up to {length:?}");
-        begin(fault, now + length, context, broker);
-        self.lasting.push((fault, self.ticks + context.within(10..1500), now + length));
-        self.begun.push(fault);
+        self.inflict(fault, length, context, broker);
         Some(fault)
+    }
+
+    pub fn inflict(
+        &mut self,
+        fault: Fault,
+        length: Duration,
+        context: &TrialContext,
+        broker: &mut Broker,
+    ) {
+        tracing::debug!("{fault:?} for up to {length:?}");
+        let until = context.now() + length;
+        begin(fault, until, context, broker);
+        self.lasting.push((fault, self.ticks + context.within(10..1500), until));
+        self.begun.push(fault);
     }
 
     pub fn end_all_faults(&mut self, context: &TrialContext) {

@@ -48,6 +48,11 @@ pub struct Trial {
 
 impl Trial {
     pub fn run(seed: u64) -> Self {
+        Self::run_ending_with(seed, None)
+    }
+
+    /// `last_fault` begins just before the faults end, and would last longer than any phase may.
+    pub fn run_ending_with(seed: u64, last_fault: Option<Fault>) -> Self {
         let mut trial = Self {
             context: Rc::new(TrialContext::new(seed)),
             nemesis: Nemesis::default(),
@@ -59,7 +64,7 @@ impl Trial {
             recovery_cuts: 0,
             rivals: Vec::new(),
         };
-        _ = trial.run_phases();
+        _ = trial.run_phases(last_fault);
         for (what, Usage { used_bytes, limit_bytes }) in std::mem::take(&mut trial.peaks) {
             // Work is let in while its budget is not spent, so one item may lie beyond it.
             let (used, limit) = (used_bytes as u64, (limit_bytes + MAX_BATCH_BYTES) as u64);
@@ -68,7 +73,7 @@ impl Trial {
         trial
     }
 
-    fn run_phases(&mut self) -> Result<(), Halt> {
+    fn run_phases(&mut self, last_fault: Option<Fault>) -> Result<(), Halt> {
         let context = Rc::clone(&self.context);
         self.start()?;
         self.spawn_clients("the set-up", 1, operator::prepare);
@@ -99,6 +104,9 @@ impl Trial {
             }
         }
 
+        if let Some(fault) = last_fault {
+            self.nemesis.inflict(fault, 2 * PATIENCE, &context, self.broker.as_mut().unwrap());
+        }
         self.nemesis.end_all_faults(&context);
         self.broker.as_mut().unwrap().asleep_until.fill(context.now());
         context.is_calm.set(true);

@@ -105,13 +105,13 @@ pub fn recover(
     }
     let end = redo.close_tail(recovery, end, &saved)?;
     let mut checkpoint = redo.checkpoint(recovery, &saved, end)?;
-    let has_news = verdict != Verdict::Clean
+    let has_completions = verdict != Verdict::Clean
         || end != saved.end
         || saved.rebuild_indexes
         || checkpoint.manifest_sequence != saved.manifest_sequence
         || checkpoint.exposes_unsynced != saved.exposes_unsynced;
-    checkpoint.sequence += u64::from(has_news);
-    let to_save = has_news.then(|| checkpoint.clone());
+    checkpoint.sequence += u64::from(has_completions);
+    let to_save = has_completions.then(|| checkpoint.clone());
     Ok((redo.into_log(checkpoint, Health::Sound), to_save))
 }
 

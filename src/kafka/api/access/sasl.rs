@@ -1,4 +1,5 @@
-//! SaslHandshake, v0 and v1, and SaslAuthenticate, v0 to v2, out of turn. The [handshake acceptor] serves them; a
+//! SaslHandshake, v0 and v1, and SaslAuthenticate, v0 to v2, out of turn. The [handshake acceptor]
+//! serves them; a
 //! connection that has reached a shard is past that, or came by a port without SASL.
 //!
 //! [handshake acceptor]: crate::net::handshake
