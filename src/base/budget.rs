@@ -93,6 +93,7 @@ impl Permit {
     }
 
     /// Records memory that is in use already. It may overdraw the budget, which stops new work.
+    #[inline]
     pub fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
             self.budget.0.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);

@@ -56,6 +56,7 @@ pub struct QueuePlaces<'a> {
 
 impl QueuePlaces<'_> {
     /// Marks the replica as a member, and returns whether it was not.
+    #[inline]
     pub fn enter(&mut self, queue: Queue) -> bool {
         let bit = 1 << queue as u8;
         std::mem::replace(self.queued, *self.queued | bit) & bit == 0
@@ -65,6 +66,7 @@ impl QueuePlaces<'_> {
         *self.queued &= !(1 << queue as u8);
     }
 
+    #[inline]
     pub fn push(&mut self, queue: Queue) {
         if self.enter(queue) {
             self.queues[queue as usize].push_back(self.log);
@@ -88,6 +90,7 @@ impl Replicas {
         self.entries.remove(&log).map(|entry| entry.replica)
     }
 
+    #[inline]
     pub fn get(&self, log: LogId) -> Option<&Replica> {
         self.entries.get(&log).map(|entry| &entry.replica)
     }
@@ -102,11 +105,13 @@ impl Replicas {
         self.entries.values().map(|entry| &entry.replica)
     }
 
+    #[inline]
     pub fn change(&mut self, log: LogId) -> Option<&mut Replica> {
         self.change_queued(log).map(|(replica, _)| replica)
     }
 
     /// Like [`Self::change`], for a part of the engine that keeps a queue of its own.
+    #[inline]
     pub fn change_queued(&mut self, log: LogId) -> Option<(&mut Replica, QueuePlaces<'_>)> {
         let (replica, mut places) = self.entry(log)?;
         places.push(Queue::Ready);
@@ -114,6 +119,7 @@ impl Replicas {
     }
 
     /// Like [`Self::change`], with the slot of one of the replica's partitions.
+    #[inline]
     pub fn change_partition(
         &mut self,
         log: LogId,
@@ -180,6 +186,7 @@ impl Replicas {
         }
     }
 
+    #[inline]
     fn entry(&mut self, log: LogId) -> Option<(&mut Replica, QueuePlaces<'_>)> {
         let Entry { replica, queued } = &mut **self.entries.get_mut(&log)?;
         Some((replica, QueuePlaces { log, queued, queues: &mut self.queues }))

@@ -8,6 +8,7 @@ use crate::partition::LogError;
 use crate::replica::{Answer, Deferred, PendingAppend, Request};
 
 impl Engine {
+    #[inline]
     pub fn submit(
         &mut self,
         ticket: Ticket,

@@ -144,6 +144,7 @@ impl DirectBuffer {
         self.capacity() - self.len
     }
 
+    #[inline]
     pub fn append(&mut self, bytes: &[u8]) {
         assert!(bytes.len() <= self.room());
         // SAFETY: the bytes fit, and no slice covers anything past `len`.
@@ -156,6 +157,7 @@ impl DirectBuffer {
         self.append(&[0; BLOCK_BYTES][..self.len.next_multiple_of(BLOCK_BYTES) - self.len]);
     }
 
+    #[inline]
     pub fn slice(&self, range: Range<usize>) -> Slice {
         assert!(range.start <= range.end && range.end <= self.len);
         Slice { memory: Arc::clone(&self.memory), range }
@@ -214,6 +216,7 @@ impl DirectBuffer {
 impl Deref for DirectBuffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the first `len` bytes are initialised, and change only through `&mut self`.
         unsafe { slice::from_raw_parts(self.memory.start.as_ptr(), self.len) }
@@ -235,6 +238,7 @@ impl Slice {
         buffer.whole()
     }
 
+    #[inline]
     pub fn slice(&self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.range.len());
         let start = self.range.start;
@@ -242,6 +246,7 @@ impl Slice {
     }
 
     /// Drops the first `bytes` bytes.
+    #[inline]
     pub fn skip(&mut self, bytes: usize) {
         assert!(bytes <= self.range.len());
         self.range.start += bytes;
@@ -251,6 +256,7 @@ impl Slice {
 impl Deref for Slice {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         let start = self.memory.start.as_ptr().wrapping_add(self.range.start);
         // SAFETY: the range was initialised when the slice was made, and this slice pins it.

@@ -36,6 +36,7 @@ impl<'a> Request<'a> {
     }
 
     /// Refuses too many elements. It assumes that a copy of the whole body is kept with them.
+    #[inline]
     pub fn admit(&self, elements: usize, kafka: &Kafka) -> Result<(), Malformed> {
         let limit = kafka.max_elements();
         self.kept_bytes.set(elements * ELEMENT_BYTES + self.body.len());
@@ -49,11 +50,13 @@ impl<'a> Request<'a> {
     }
 
     /// Says that its handler holds on to this much more.
+    #[inline]
     pub fn keep(&self, bytes: usize) {
         self.kept_bytes.update(|kept| kept + bytes);
     }
 
     /// Part of the body, which stays in its buffer and so is paid for there.
+    #[inline]
     pub fn lend(&self, range: Range<usize>) -> Slice {
         self.kept_bytes.update(|bytes| bytes - range.len());
         self.body.slice(range)

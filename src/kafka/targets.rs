@@ -91,6 +91,7 @@ pub struct TopicList {
 }
 
 impl TopicList {
+    #[inline]
     pub fn push(&mut self, topic: TopicRef, partitions: usize) {
         let topic = match topic {
             TopicRef::Name(name) => {
@@ -102,6 +103,7 @@ impl TopicList {
         self.topics.push((topic, partitions));
     }
 
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (TopicRef<'_>, usize)> {
         let mut names = self.names.as_str();
         self.topics.iter().map(move |&(topic, partitions)| match topic {
@@ -115,6 +117,7 @@ impl TopicList {
     }
 
     /// Empties it, and keeps only as much memory as an ordinary request needs.
+    #[inline]
     pub fn clear(&mut self) {
         self.names.clear();
         self.names.shrink_to(256);

@@ -23,15 +23,18 @@ impl Tasks {
         TaskHandle { index, expected }
     }
 
+    #[inline]
     pub fn as_slice(&self) -> &[Task] {
         &self.0
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
     }
 
     /// Takes the tasks out, each with the index for [`Outcomes::insert`].
+    #[inline]
     pub fn drain(&mut self) -> impl Iterator<Item = (u32, Task)> {
         (0..).zip(self.0.drain(..))
     }
@@ -42,6 +45,7 @@ pub struct Outcomes(Vec<Option<Outcome>>);
 
 impl Outcomes {
     /// Drops the last round's outcomes, and makes room for `count`.
+    #[inline]
     pub fn reset(&mut self, count: usize) {
         self.0.clear();
         self.0.resize_with(count, || None);
@@ -52,6 +56,7 @@ impl Outcomes {
     }
 
     /// An outcome for which [`Self::reset`] has made no room is dropped.
+    #[inline]
     pub fn insert(&mut self, index: u32, outcome: Outcome) {
         if let Some(place) = self.0.get_mut(index as usize) {
             *place = Some(outcome);

@@ -65,6 +65,7 @@ impl Task {
     }
 
     /// The shard that does the task.
+    #[inline]
     pub fn owner(&self) -> ShardId {
         match self {
             Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,

@@ -102,6 +102,7 @@ impl Connection {
         }
     }
 
+    #[inline]
     pub fn first_call(&self) -> Option<CallKey> {
         self.calls.front().map(|&(key, _)| key)
     }
@@ -111,10 +112,12 @@ impl Connection {
         !self.calls.is_empty() || self.outgoing.is_sending() || self.outgoing.gathered_bytes() > 0
     }
 
+    #[inline]
     fn is_backed_up(&self) -> bool {
         self.calls.len() >= MAX_CALLS || self.outgoing.gathered_bytes() >= MAX_UNSENT_BYTES
     }
 
+    #[inline]
     pub fn may_start(&self, overlaps: bool) -> bool {
         if overlaps {
             (self.calls.is_empty() || self.calls_overlap) && !self.is_backed_up()
@@ -123,6 +126,7 @@ impl Connection {
         }
     }
 
+    #[inline]
     pub fn push_call(&mut self, key: CallKey, overlaps: bool, bytes: usize) {
         self.calls.push_back((key, bytes));
         self.calls_overlap = overlaps;
@@ -130,6 +134,7 @@ impl Connection {
         self.account();
     }
 
+    #[inline]
     pub fn pop_call(&mut self) -> Option<CallKey> {
         let (key, bytes) = self.calls.pop_front()?;
         self.calls_bytes -= bytes;
@@ -137,6 +142,7 @@ impl Connection {
         Some(key)
     }
 
+    #[inline]
     pub fn note_reply(&mut self, now: Moment) {
         if self.calls_overlap {
             self.outgoing.time_reply(now);
@@ -164,10 +170,12 @@ impl Connection {
         self.tunnel.is_some()
     }
 
+    #[inline]
     fn account(&mut self) {
         self.permit.resize(self.calls_bytes + self.outgoing.held_bytes());
     }
 
+    #[inline]
     pub fn takes_requests(&self) -> bool {
         self.state == State::Open && !self.is_receiving
     }
@@ -237,6 +245,7 @@ impl Connection {
     }
 
     /// The receive that has just begun, if its tunnel had the bytes already.
+    #[inline]
     pub fn take_ready(&mut self) -> Option<Completed> {
         self.tunnel.as_mut()?.take_ready().map(|(op, output)| (op, Ok(output)))
     }

@@ -51,6 +51,7 @@ pub enum Inbox {
 }
 
 impl Inbox {
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Empty => &[],
@@ -64,10 +65,12 @@ impl Inbox {
     }
 
     /// The first frame without its prefix, given its [`Head::Whole`] size.
+    #[inline]
     pub fn peek(&self, total_bytes: usize) -> &[u8] {
         &self.bytes()[PREFIX_BYTES..total_bytes]
     }
 
+    #[inline]
     pub fn pop(&mut self, total_bytes: usize) -> Slice {
         let (Self::Borrowed(bytes) | Self::Pooled(bytes) | Self::Copied { bytes, .. }) = self
         else {

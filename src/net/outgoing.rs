@@ -45,22 +45,26 @@ pub struct Outgoing {
 
 impl Outgoing {
     /// Where the next reply goes.
+    #[inline]
     pub fn message(&mut self, spares: &mut Spares) -> &mut Message {
         self.gathered.get_or_insert_with(|| spares.0.pop().unwrap_or_default())
     }
 
     /// Has the reply that was just added timed, if there was one.
+    #[inline]
     pub fn time_reply(&mut self, now: Moment) {
         if self.gathered_bytes() > 0 {
             self.timed.get_or_insert(Timed { ready: now, replies: 0 }).replies += 1;
         }
     }
 
+    #[inline]
     pub fn gathered_bytes(&self) -> usize {
         self.gathered.as_ref().map_or(0, |message| message.bytes.len())
     }
 
     /// Without the records that are sent from their pages, which have a budget of their own.
+    #[inline]
     pub fn held_bytes(&self) -> usize {
         self.gathered_bytes() + self.sending.as_ref().map_or(0, |it| it.held_bytes)
     }

@@ -17,12 +17,14 @@ use crate::storage::IndexWriter;
 
 impl Replica {
     /// Whether the batch alone needs more offsets than a crash makes the partition skip.
+    #[inline]
     pub fn has_too_many_records(&self, header: &BatchHeader) -> bool {
         self.spec.is_async() && header.record_count > UNSYNCED_OFFSETS
     }
 
     /// Whether the batch has to wait for the disk: for a sync, because it would use offsets that are
     /// not reserved, or for the partition's index files to catch up. If so, it requests the sync.
+    #[inline]
     pub fn must_wait(&mut self, slot: usize, header: &BatchHeader) -> bool {
         let (partition, committed) = (self.partition(slot), self.slots[slot].committed);
         let ahead = partition.end() - committed.next_offset;

@@ -62,6 +62,7 @@ impl Commit {
         Some(self.written.acknowledged).filter(|&end| end > self.position())
     }
 
+    #[inline]
     pub fn push(&mut self, entry: Uncommitted) {
         self.uncommitted.push_back(entry);
     }
@@ -71,6 +72,7 @@ impl Commit {
     }
 
     /// Answers once the log has reached `end`, which is not before that of any earlier call.
+    #[inline]
     pub fn ack_at(
         &mut self,
         end: LogPosition,
@@ -110,6 +112,7 @@ impl Commit {
         self.committed.reach(position, answers);
     }
 
+    #[inline]
     pub fn pop_committed(&mut self) -> Option<Uncommitted> {
         self.uncommitted.pop_front_if(|entry| entry.end <= self.committed.reached)
     }

@@ -25,6 +25,7 @@ impl Request {
 
 impl Replica {
     /// Gives the request back if readers see every acknowledged record already.
+    #[inline]
     pub fn defer(&mut self, ticket: Ticket, partition: u32, request: Request) -> Option<Request> {
         let Some(until) = self.commit.acknowledged_uncommitted() else { return Some(request) };
         self.deferred.push_back(Deferred { ticket, partition, request, until });

@@ -37,10 +37,12 @@ impl PendingProduce {
     }
 
     /// Adds a topic. That many calls of [`Self::push_partition`] follow.
+    #[inline]
     pub fn push_topic(&mut self, topic: TopicRef, partitions: usize) {
         self.topics.push(topic, partitions);
     }
 
+    #[inline]
     pub fn push_partition(&mut self, index: i32, submission: Submission) {
         self.partitions.push((index, submission));
     }

@@ -31,10 +31,12 @@ impl<'a> Reader<'a> {
         self.fixed().map(i8::from_be_bytes)
     }
 
+    #[inline]
     pub fn i16(&mut self) -> Result<i16, Malformed> {
         self.fixed().map(i16::from_be_bytes)
     }
 
+    #[inline]
     pub fn i32(&mut self) -> Result<i32, Malformed> {
         self.fixed().map(i32::from_be_bytes)
     }

@@ -21,14 +21,17 @@ impl<'a> Writer<'a> {
         self.out.len()
     }
 
+    #[inline]
     pub fn i16(&mut self, value: i16) {
         self.out.extend_from_slice(&value.to_be_bytes());
     }
 
+    #[inline]
     pub fn i32(&mut self, value: i32) {
         self.out.extend_from_slice(&value.to_be_bytes());
     }
 
+    #[inline]
     pub fn i64(&mut self, value: i64) {
         self.out.extend_from_slice(&value.to_be_bytes());
     }
@@ -42,6 +45,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Cuts text that is too long for the protocol, as a message that quotes a request can be.
+    #[inline]
     pub fn string(&mut self, text: &str) {
         let len = text.floor_char_boundary(MAX_STRING_BYTES);
         if self.flexible {
@@ -61,6 +65,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The length of an array or a byte string. The caller supplies the contents.
+    #[inline]
     pub fn count(&mut self, count: usize) {
         let count = i32::try_from(count).expect("a response is smaller than 2 GiB");
         if self.flexible {
@@ -79,6 +84,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Ends a structure that has no tagged fields.
+    #[inline]
     pub fn no_tags(&mut self) {
         if self.flexible {
             self.varint(0);
