@@ -9,9 +9,9 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection};
-use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
-use x509_cert::der::{self, Decode, Tag, Tagged};
+use x509_cert::der::{self, AnyRef, Decode, SliceReader, Tag, Tagged};
+use x509_cert::name::Name;
 
 use super::check_user;
 use crate::base::text_file;
@@ -146,12 +146,36 @@ pub fn user_of(connection: &ServerConnection) -> io::Result<Option<String>> {
 
 /// The common names of an X.509 certificate's subject. A name that is not text is returned empty.
 pub fn common_names(certificate: &[u8]) -> der::Result<Vec<String>> {
-    // rustls decides which certificates are valid, so the `Raw` profile adds no rules of RFC 5280.
-    let certificate = CertificateInner::<Raw>::from_der(certificate)?;
-    let names = certificate.tbs_certificate().subject().iter().filter(|it| it.oid == COMMON_NAME);
+    // Only the subject is decoded. rustls decides which certificates are valid, and accepts some that a
+    // whole decoding would refuse, such as those with an extension under `2.25`.
+    let signed = AnyRef::decode(&mut SliceReader::new(AnyRef::from_der(certificate)?.value())?)?;
+    let mut fields = SliceReader::new(signed.value())?;
+    let has_version = AnyRef::decode(&mut fields)?.tag().is_context_specific();
+    // The serial number comes after any version. Then come the algorithm, the issuer and the validity.
+    (0..3 + u8::from(has_version)).try_for_each(|_| AnyRef::decode(&mut fields).map(drop))?;
+    let subject = Name::decode(&mut fields)?;
+    let names = subject.iter().filter(|it| it.oid == COMMON_NAME);
     let texts = names.map(|name| match name.value.tag() {
         Tag::Utf8String | Tag::PrintableString => str::from_utf8(name.value.value()).unwrap_or(""),
         _ => "",
     });
     Ok(texts.map(String::from).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, CustomExtension, DnType, KeyPair};
+
+    use super::*;
+
+    #[test]
+    fn a_name_is_read_whatever_extensions_its_certificate_has() {
+        for oid in [&[1, 2, 3][..], &[2, 25, 1 << 40], &[2, 999, 1]] {
+            let mut fields = CertificateParams::default();
+            fields.distinguished_name.push(DnType::CommonName, "alice");
+            fields.custom_extensions.push(CustomExtension::from_oid_content(oid, vec![5, 0]));
+            let certificate = fields.self_signed(&KeyPair::generate().unwrap()).unwrap();
+            assert_eq!(common_names(certificate.der()).unwrap(), ["alice"], "{oid:?}");
+        }
+    }
 }
