@@ -110,6 +110,8 @@ lint_rust() {
     # The store's benchmark is a package of its own. It takes keelmq without the server, so this checks that too.
     run cargo fmt --check --manifest-path bench/store/Cargo.toml
     run cargo clippy --locked --manifest-path bench/store/Cargo.toml -- -D warnings
+    run cargo fmt --check --manifest-path bench/bare/Cargo.toml
+    run cargo clippy --locked --manifest-path bench/bare/Cargo.toml -- -D warnings
     run cargo fmt --check --manifest-path fuzz/Cargo.toml
     run cargo fmt --check --manifest-path tests/history/Cargo.toml
     run cargo clippy --locked --manifest-path tests/history/Cargo.toml --all-targets -- -D warnings
