@@ -175,7 +175,7 @@ impl Access {
         }
     }
 
-    pub fn revive(&self, change: Change) -> Delta {
+    pub fn restore_change(&self, change: Change) -> Delta {
         match change {
             Change::Grant(acl) => Delta::Grant(acl.into()),
             Change::Revoke(acl) => Delta::Revoke(acl.into()),
@@ -327,7 +327,7 @@ mod tests {
             let (mechanism, iterations) = (crate::auth::Mechanism::Sha256, 4096);
             let credential = Credential { mechanism, iterations, salt, stored_key, server_key };
             let after = Vec::from_iter(Some(credential).filter(|it| !it.salt.is_empty()));
-            access.apply(&access.revive(Change::User("ann".into(), after)));
+            access.apply(&access.restore_change(Change::User("ann".into(), after)));
             Principal { id: access.account("ann").id, ..user("ann") }
         };
         let mut access = Access::default();

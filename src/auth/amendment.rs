@@ -181,7 +181,7 @@ mod tests {
         let mut access = Access::default();
         for (name, iterations) in [("ann", 5000), ("bob", 6000), ("cat", 5000)] {
             let user = Change::User(name.into(), vec![credential(Mechanism::Sha512, iterations)]);
-            access.apply(&access.revive(user));
+            access.apply(&access.restore_change(user));
         }
         for key in [1, 2] {
             amend(&mut access, Amendment::Decoys(DecoyKey([key; 32]))).unwrap();
@@ -189,7 +189,7 @@ mod tests {
         let (mut reopened, bytes) =
             (Access::default(), postcard::to_stdvec(&access.stored()).unwrap());
         for change in postcard::from_bytes::<Vec<Change>>(&bytes).unwrap() {
-            reopened.apply(&reopened.revive(change));
+            reopened.apply(&reopened.restore_change(change));
         }
         let counts = Vec::from_iter(reopened.decoys.shapes.iter().map(|it| it.sha256.iterations));
         assert_eq!((reopened.decoys.key, counts), (Some(DecoyKey([1; 32])), vec![5000, 6000]));

@@ -11,7 +11,7 @@ pub fn write(out: &mut (impl Write + ?Sized), value: &(impl Serialize + ?Sized))
 }
 
 /// Whether it is a control character, or a mark that reverses the direction of text.
-pub fn is_steering(character: char) -> bool {
+pub fn is_control_or_bidi(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -25,7 +25,7 @@ impl serde_json::ser::Formatter for TerminalSafe {
     {
         let mut done = 0;
         if fragment.bytes().fold(0, u8::max) >= 0x7f {
-            for (at, character) in fragment.char_indices().filter(|&(_, c)| is_steering(c)) {
+            for (at, character) in fragment.char_indices().filter(|&(_, c)| is_control_or_bidi(c)) {
                 write!(out, "{}\\u{:04x}", &fragment[done..at], u32::from(character))?;
                 done = at + character.len_utf8();
             }

@@ -83,6 +83,8 @@ pub struct Limits {
     pub disk_reserve_bytes: u64,
     /// How many shards share the disk.
     pub shards: usize,
+    /// The disk makes a write durable without a flush, so the journal commits with durable writes.
+    pub writes_through: bool,
 }
 
 impl Limits {
@@ -130,6 +132,7 @@ impl Limits {
             single_syncs: 16,
             disk_reserve_bytes: 0,
             shards: 1,
+            writes_through: false,
         }
     }
 

@@ -17,3 +17,4 @@ pub mod text_file;
 pub mod time;
 pub mod typed;
 pub mod units;
+pub mod work;

@@ -87,7 +87,7 @@ impl Loader {
     }
 
     /// Names every waiter and forgets it. The loads go on.
-    pub fn dismiss(&mut self) -> Vec<usize> {
+    pub fn take_waiters(&mut self) -> Vec<usize> {
         let waiters = self.loads.values_mut().flat_map(|load| load.waiters.drain(..));
         waiters.map(|(waiter, _)| waiter).collect()
     }

@@ -10,6 +10,7 @@ mod ahead;
 mod eviction;
 mod load;
 mod page;
+mod page_size;
 
 use std::collections::VecDeque;
 
@@ -19,10 +20,12 @@ pub use self::ahead::ReadAhead;
 use self::eviction::Eviction;
 pub use self::load::{Loader, PageRequest};
 pub use self::page::{Origin, PageId};
+use self::page_size::PageSize;
 use crate::base::budget::Usage;
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::PAGE_BYTES;
 use crate::base::position::LogPosition;
+use crate::base::time::Moment;
 use crate::io::{DirectBuffer, Region, Slice};
 
 const MANY_TAKEN: usize = 256;
@@ -45,7 +48,7 @@ pub struct Cache {
     /// So many stay cached however many are taken. A reader needs several at once, and would otherwise
     /// load them in turn for ever.
     min_cached: usize,
-    has_chosen_page_size: bool,
+    page_size: PageSize,
     free: Vec<DirectBuffer>,
     /// Given back while still pinned.
     draining: VecDeque<DirectBuffer>,
@@ -67,7 +70,7 @@ impl Cache {
             resident: 0,
             ceiling: pool_bytes / PAGE_BYTES,
             min_cached: (pool_bytes / PAGE_BYTES / 8).min(32),
-            has_chosen_page_size: false,
+            page_size: PageSize::default(),
             free: Vec::new(),
             draining: VecDeque::new(),
             taken: 0,
@@ -79,11 +82,17 @@ impl Cache {
         }
     }
 
-    /// Huge pages make large direct I/O and many tails much faster, but the first touch of each
-    /// stalls the shard for up to milliseconds. So the pool does without them until it has either.
     pub fn expect_bulk(&mut self) {
-        if !std::mem::replace(&mut self.has_chosen_page_size, true) {
-            self.untouched.use_huge_pages(true);
+        self.page_size.expect_bulk();
+    }
+
+    pub fn expect_small_commits(&mut self, now: Moment) {
+        self.page_size.expect_small_commits(now);
+    }
+
+    pub fn choose_page_size(&mut self, now: Moment) {
+        if let Some(are_huge) = self.page_size.choose(now) {
+            self.untouched.use_huge_pages(are_huge);
         }
     }
 
@@ -92,9 +101,8 @@ impl Cache {
     pub fn set_ceiling(&mut self, bytes: usize) -> bool {
         const MAX_DISCARDS: usize = 64;
         if bytes / PAGE_BYTES < self.ceiling {
-            // The kernel would put huge pages together again, and fill in what was given back.
-            self.has_chosen_page_size = true;
-            self.untouched.use_huge_pages(false);
+            self.page_size.expect_discards();
+            self.choose_page_size(Moment::default());
         }
         self.ceiling = bytes / PAGE_BYTES;
         self.eviction.resize(bytes);

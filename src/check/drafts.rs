@@ -1,7 +1,6 @@
 //! Makes a repair all or nothing.
 //!
-//! 1. Each file that is to change gets a *draft* in `drafts_directory/`. An empty one has nothing
-//! take its place.
+//! 1. Each file that is to change gets a *draft* in `mending/`. An empty draft removes its file.
 //! 2. The name `repairing` commits the repair, and keeps brokers out for as long as it is there.
 //! 3. Each file that has a draft moves to `damaged/N/`, and then each draft takes its file's name.
 //!

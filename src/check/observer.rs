@@ -18,7 +18,7 @@ pub trait Observer {
 pub struct Summary {
     pub logs: u64,
     pub bytes: u64,
-    /// Findings other than notes, and how many of them no repair repairs.
+    /// Findings other than notes, and how many of them cannot be repaired.
     pub damage: u64,
     pub beyond_repair: u64,
     /// Where a repair has put the files that it replaced, within the directory.

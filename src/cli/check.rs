@@ -51,7 +51,12 @@ pub fn run(Args { directory, repair, json }: Args) -> Outcome {
     let (blocking_pool, worker) = blocking_pool::channel();
     thread::Builder::new().name("chores".into()).spawn(|| worker.run_alone())?;
     // These work everywhere, so nothing has to be written to find out what else would.
-    let backend = Backend { driver: Driver::Epoll, caching: Caching::Buffered, refusal: None };
+    let backend = Backend {
+        driver: Driver::Epoll,
+        caching: Caching::Buffered,
+        writes_through: false,
+        refusal: None,
+    };
     let mut driver =
         backend.driver(1, &cpus::allowed(), &Notifier::new()?, &blocking_pool, Some(&lock))?;
 

@@ -240,7 +240,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::base::json::is_steering;
+    use crate::base::json::is_control_or_bidi;
     use crate::format::batch::Header;
 
     fn bytes() -> impl Strategy<Value = Vec<u8>> {
@@ -268,7 +268,7 @@ mod tests {
             let mut line = Vec::new();
             write_record(&mut line, Some("id"), 3, &record).unwrap();
             prop_assert_eq!(line.pop(), Some(b'\n'));
-            prop_assert!(!str::from_utf8(&line).unwrap().contains(is_steering));
+            prop_assert!(!str::from_utf8(&line).unwrap().contains(is_control_or_bidi));
             let given = Given { partition: Some(3), timestamp_ms: Some(timestamp_ms), key, value, headers };
             prop_assert_eq!(parse(&line), Ok(given));
         }

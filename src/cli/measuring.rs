@@ -5,7 +5,7 @@ use std::path::Path;
 use super::endpoint::{BROKER_VARIABLE, Endpoint};
 use super::security::SecurityArgs;
 use super::{Outcome, text, wrong_usage};
-use crate::base::json::is_steering;
+use crate::base::json::is_control_or_bidi;
 use crate::client::Security;
 
 /// For a run on `broker`, or on one of its own, which takes no option but `--tls`, if it `has_tls`.
@@ -59,7 +59,7 @@ fn cannot_write(path: &Path, error: std::io::Error) -> Box<dyn std::error::Error
 pub fn print(report: &str) -> Outcome {
     text::report(|out| {
         report.chars().try_for_each(|character| match character {
-            _ if character == '\n' || !is_steering(character) => write!(out, "{character}"),
+            _ if character == '\n' || !is_control_or_bidi(character) => write!(out, "{character}"),
             _ => write!(out, "\\u{:04x}", u32::from(character)),
         })
     })

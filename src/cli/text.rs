@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use serde::Serialize;
 
 use super::{Outcome, json};
-use crate::base::json::is_steering;
+use crate::base::json::is_control_or_bidi;
 
 /// `bytes` in a form that cannot steer a terminal: control characters other than tab, marks that
 /// reverse the direction of text, and bytes that are not UTF-8 become escapes.
@@ -14,7 +14,7 @@ pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
-            if is_steering(character) && character != '\t' {
+            if is_control_or_bidi(character) && character != '\t' {
                 text.extend(character.escape_default());
             } else {
                 text.push(character);

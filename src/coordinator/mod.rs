@@ -55,6 +55,10 @@ impl Coordinators {
         self.kinds[usize::from(topic)].on_outcome(ticket, outcome, turn);
     }
 
+    pub fn begin_turn(&mut self, turn: &mut Turn) {
+        self.kinds.iter_mut().for_each(|kind| kind.begin_turn(turn));
+    }
+
     pub fn poll(&mut self, turn: &mut Turn) {
         self.kinds.iter_mut().for_each(|kind| kind.poll(turn));
     }

@@ -23,7 +23,8 @@ use crate::meta::{Internal, Route};
 use crate::partition::LogError;
 use crate::replica::{Append, Appended, Isolation, Records, Request};
 
-const READ_BYTES: usize = 256 * KIB;
+/// A load replays about this much in a turn.
+const READ_BYTES: usize = 32 * KIB;
 const BATCH_BYTES: usize = 1024 * KIB;
 /// A request that comes during the load waits this long for it, before the client is told to retry.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,6 +34,7 @@ pub trait AnyRuntime {
     fn topic(&self) -> Internal;
     fn submit(&mut self, ticket: Ticket, partition: u32, request: Payload, turn: &mut Turn);
     fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome, turn: &mut Turn);
+    fn begin_turn(&mut self, turn: &mut Turn);
     fn poll(&mut self, turn: &mut Turn);
     fn deadline(&self) -> Option<Moment>;
     fn stop(&mut self, turn: &mut Turn);
@@ -89,6 +91,14 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
         }
     }
 
+    /// Only one load reads on in each turn of the shard.
+    fn begin_turn(&mut self, turn: &mut Turn) {
+        let mut instances = self.by_partition.values_mut();
+        if let Some(instance) = instances.find(|instance| instance.unread.is_some()) {
+            instance.read_on(turn);
+        }
+    }
+
     fn poll(&mut self, turn: &mut Turn) {
         self.start(turn);
         self.by_partition.values_mut().for_each(|instance| instance.poll(turn));
@@ -140,12 +150,15 @@ struct Instance<M: StateMachine> {
     waiting: VecDeque<(Moment, Ticket, M::Request)>,
     /// Oldest first, which is the order in which the log acknowledges appends.
     in_flight: VecDeque<InFlight>,
+    /// The offsets that the load has left, while it waits for its next turn.
+    unread: Option<Range<Offset>>,
 }
 
 impl<M: StateMachine> Instance<M> {
     fn load(route: Route, state_machine: M, turn: &mut Turn) -> Self {
         let (waiting, in_flight) = Default::default();
-        let mut instance = Self { route, state: State::Loading, state_machine, waiting, in_flight };
+        let mut instance =
+            Self { route, state: State::Loading, state_machine, waiting, in_flight, unread: None };
         let end = instance.ask(Request::end(Isolation::Uncommitted), turn);
         instance.in_flight.push_back(InFlight::End(end));
         instance
@@ -191,9 +204,7 @@ impl<M: StateMachine> Instance<M> {
             _ => return Ok(()),
         };
         if left.start < left.end {
-            let records =
-                self.ask(Request::read(left.start, READ_BYTES, Isolation::Uncommitted), turn);
-            self.in_flight.push_back(InFlight::Read(records, left));
+            self.unread = Some(left);
         } else {
             self.state = State::Running;
             self.state_machine.start(turn);
@@ -202,6 +213,12 @@ impl<M: StateMachine> Instance<M> {
             }
         }
         Ok(())
+    }
+
+    fn read_on(&mut self, turn: &mut Turn) {
+        let Some(left) = self.unread.take() else { return };
+        let records = self.ask(Request::read(left.start, READ_BYTES, Isolation::Uncommitted), turn);
+        self.in_flight.push_back(InFlight::Read(records, left));
     }
 
     fn poll(&mut self, turn: &mut Turn) {
@@ -218,6 +235,7 @@ impl<M: StateMachine> Instance<M> {
     fn deadline(&self) -> Option<Moment> {
         match self.state {
             State::Running => self.state_machine.deadline(),
+            _ if self.unread.is_some() => Some(Moment::default()),
             _ => self.waiting.front().map(|(due, ..)| *due),
         }
     }
@@ -250,7 +268,7 @@ impl<M: StateMachine> Instance<M> {
     }
 
     fn resign(&mut self, has_failed: bool, turn: &mut Turn) {
-        self.state = State::Resigned;
+        (self.state, self.unread) = (State::Resigned, None);
         self.state_machine.resign(has_failed, turn);
         for (_, ticket, _) in self.waiting.drain(..) {
             turn.answer(ticket, M::refusal(Unavailable::Resigned));

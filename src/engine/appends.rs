@@ -12,7 +12,7 @@ use crate::replica::{Answer, Append, PendingAppend, Replica};
 use crate::storage::FreeSpace;
 
 /// Whether an append that is not refused can be taken now.
-enum Admission {
+enum AppendDecision {
     Append,
     /// It waits for a sync of its own log, or for its index files.
     AwaitsLog,
@@ -78,10 +78,10 @@ impl Engine {
         now: Now,
     ) -> Result<Option<PendingAppend>, LogError> {
         match self.admit(log, &pending, now)? {
-            Admission::Append => self.append(log, pending, now)?,
-            Admission::HeldPlace => self.answers.push((pending.ticket, Ok(Answer::Unneeded))),
-            Admission::AwaitsLog => return Ok(Some(pending)),
-            Admission::AwaitsShard => {
+            AppendDecision::Append => self.append(log, pending, now)?,
+            AppendDecision::HeldPlace => self.answers.push((pending.ticket, Ok(Answer::Unneeded))),
+            AppendDecision::AwaitsLog => return Ok(Some(pending)),
+            AppendDecision::AwaitsShard => {
                 self.is_congested = true;
                 return Ok(Some(pending));
             }
@@ -94,10 +94,10 @@ impl Engine {
         log: LogId,
         pending: &PendingAppend,
         now: Now,
-    ) -> Result<Admission, LogError> {
+    ) -> Result<AppendDecision, LogError> {
         if pending.is_too_large {
             self.hold_place(log, pending, Placeholder::Expiring, now)?;
-            return Ok(Admission::HeldPlace);
+            return Ok(AppendDecision::HeldPlace);
         }
         let Append { header, uses_reserve, .. } = &pending.append;
         match if *uses_reserve { FreeSpace::Enough } else { self.disk.room(now.moment) } {
@@ -106,7 +106,7 @@ impl Engine {
                 return Err(LogError::DiskFull);
             }
             FreeSpace::Enough if self.memory.admits_appends(&self.cache) => {}
-            FreeSpace::Enough | FreeSpace::Unknown => return Ok(Admission::AwaitsShard),
+            FreeSpace::Enough | FreeSpace::Unknown => return Ok(AppendDecision::AwaitsShard),
         }
         if self.memory.is_short_of_producers(now.moment)
             && self.is_from_new_producer(log, pending, now)
@@ -123,7 +123,11 @@ impl Engine {
             self.hold_place(log, pending, Placeholder::Expiring, now)?;
             return Err(LogError::TooManyRecords);
         }
-        Ok(if replica.must_wait(slot, header) { Admission::AwaitsLog } else { Admission::Append })
+        Ok(if replica.must_wait(slot, header) {
+            AppendDecision::AwaitsLog
+        } else {
+            AppendDecision::Append
+        })
     }
 
     fn append(&mut self, log: LogId, pending: PendingAppend, now: Now) -> Result<(), LogError> {
@@ -134,6 +138,9 @@ impl Engine {
         let is_new = replica.append(slot, pending, now, &mut self.cache, &mut self.answers)?;
         if is_new && !is_own {
             self.tally.produced.add(header.record_count as u64, bytes);
+        }
+        if bytes < self.limits.direct_bytes && !replica.spec().is_async() {
+            self.pacer.note_append(bytes, now.moment);
         }
         self.memory.note_append(replica, slot, producers_before);
         self.checkpointer.note_append(bytes, now.moment);

@@ -11,7 +11,8 @@
 //! A checkpoint that only has to free the journal stops after the second step for the logs that are
 //! busy, which halves the writes of many quiet ones. A restart then reads up to two journals' worth.
 //!
-//! Then the journal starts at the noted position. Appends go on throughout. If a log fails, the
+//! Then the journal starts at the noted position. Appends go on throughout: each step takes a few logs in
+//! a turn, and adds little to any one round of the journal. If a log fails, the
 //! journal may have the only copy of its bytes, so it is not freed until that log is deleted.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -22,8 +23,9 @@ use super::replicas::{Queue, Replicas};
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::{BLOCK_BYTES, Limits, PAGE_BYTES};
 use crate::base::time::{Moment, Now};
+use crate::base::units::KIB;
+use crate::base::work::{Allowance, Work};
 use crate::cache::Cache;
-use crate::format::checkpoint::Checkpoint;
 use crate::io::{DirectBuffer, DiskError, FileOp, SYNC_EACH_FILE};
 use crate::replica::{Depth, PendingCheckpoint};
 use crate::storage::{Disk, Done, Journal, Purpose};
@@ -32,6 +34,16 @@ use crate::storage::{Disk, Done, Journal, Purpose};
 const QUIET: Duration = Duration::from_secs(1);
 /// The longest between checkpoints, and how long a log is idle before it gives back its memory.
 const PERIOD: Duration = Duration::from_secs(30);
+
+/// Of partial blocks, about this much goes into one round of the journal, unless that is filling up.
+const ROUND_CARRY_BYTES: usize = 64 * KIB;
+/// A log counts for at least this much, so that a round waits for only so many.
+const MIN_CARRY_BYTES: usize = 512;
+/// Enough to keep the background writes going.
+const ENCODED_AHEAD: usize = 8;
+/// One step for one log, and for each of its partitions.
+const LOG_WORK: Work = Work::micros(3);
+const PARTITION_WORK: Work = Work::micros(1);
 
 /// What a checkpoint works on.
 pub struct Resources<'a> {
@@ -43,11 +55,17 @@ pub struct Resources<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
+    /// The batch takes more logs until they have used up this much memory.
+    Snapshot {
+        room_bytes: usize,
+    },
     /// The snapshots before this one are flushed.
     Flush(usize),
     SyncData,
-    Save,
+    /// The snapshots before this one are encoded.
+    Save(usize),
     SyncSaved,
+    Finish,
     Release,
 }
 
@@ -63,6 +81,8 @@ struct Run {
     covered: Vec<FileId>,
     /// How much of partial blocks may yet go to the journal again.
     carry_bytes: usize,
+    /// How much of that is for the next round.
+    round_carry_bytes: usize,
     saves_all: bool,
     is_final: bool,
 }
@@ -78,6 +98,7 @@ pub struct Checkpointer {
     pins: BTreeSet<LogId>,
     /// Set by [`Self::close`]; true once the final run has begun.
     closing: Option<bool>,
+    allowance: Allowance,
 }
 
 impl Checkpointer {
@@ -90,7 +111,25 @@ impl Checkpointer {
             last_append: now,
             pins: BTreeSet::new(),
             closing: None,
+            allowance: Allowance::new(Work::SLICE),
         }
+    }
+
+    pub fn begin_turn(&mut self) {
+        self.allowance.renew();
+    }
+
+    /// Whether it may have stopped only to let the turn end.
+    pub fn has_more(&self) -> bool {
+        self.allowance.is_spent()
+    }
+
+    /// Whether it will add more to the journal's next round within the next turns.
+    pub fn is_filling_round(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| {
+            matches!(run.step, Step::Snapshot { .. })
+                && (1..ROUND_CARRY_BYTES).contains(&run.round_carry_bytes)
+        })
     }
 
     pub fn note_append(&mut self, bytes: usize, now: Moment) {
@@ -147,8 +186,8 @@ impl Checkpointer {
                 None if self.is_due(shard, now.moment) => self.begin(shard, now.moment),
                 None => return,
             };
-            while run.step_is_done(shard) {
-                if !self.take_next_step(&mut run, shard, now) {
+            while self.advance(&mut run, shard, now) {
+                if !self.take_next_step(&mut run, shard) {
                     break;
                 }
             }
@@ -179,18 +218,49 @@ impl Checkpointer {
             journal_position: shard.journal.position(),
             remaining: shard.replicas.take(Queue::Unsettled),
             batch: Vec::new(),
-            step: Step::SyncSaved,
+            step: Step::Finish,
             ops: Vec::new(),
             in_flight: 0,
             covered: Vec::new(),
             carry_bytes: self.limits.journal_bytes / 8,
+            round_carry_bytes: 0,
             saves_all,
             is_final,
         }
     }
 
+    /// Moves the current step on, and returns whether it is over.
+    fn advance(&mut self, run: &mut Run, shard: &mut Resources, now: Now) -> bool {
+        match &mut run.step {
+            &mut Step::Snapshot { room_bytes } => self.take_snapshots(run, room_bytes, shard, now),
+            Step::Flush(flushed) => await_flush(&run.batch, flushed, shard),
+            Step::Save(encoded) => {
+                while run.ops.len() < ENCODED_AHEAD
+                    && !self.allowance.is_spent()
+                    && let Some(pending) = run.batch.get(*encoded)
+                {
+                    *encoded += 1;
+                    let Some(checkpoint) = pending.to_save() else { continue };
+                    self.allowance.spend(log_work(checkpoint.partitions.len()));
+                    let (log, mut from) = (pending.log(), shard.disk.slice_list());
+                    from.push(DirectBuffer::padded(&checkpoint.encode(log)).whole());
+                    run.ops.push((log.file(checkpoint.file()), FileOp::Write { at: 0, from }));
+                }
+                let are_encoded = *encoded == run.batch.len();
+                let are_done = run.submit(shard);
+                if are_done && !are_encoded {
+                    // The logs that it had encoded are gone, so no completion will call for the rest.
+                    self.allowance.spend_all();
+                }
+                are_done && are_encoded
+            }
+            Step::SyncData | Step::SyncSaved | Step::Release => run.submit(shard),
+            Step::Finish => self.finish_batch(run, shard),
+        }
+    }
+
     /// Returns false if there is none.
-    fn take_next_step(&mut self, run: &mut Run, shard: &mut Resources, now: Now) -> bool {
+    fn take_next_step(&mut self, run: &mut Run, shard: &mut Resources) -> bool {
         run.batch.retain(|pending| {
             let has_failed = shard.replicas.get(pending.log()).map(|replica| replica.has_failed());
             self.pins.extend((has_failed == Some(true)).then(|| pending.log()));
@@ -198,6 +268,7 @@ impl Checkpointer {
         });
         let saved = || run.batch.iter().filter_map(|it| Some((it.log(), it.to_save()?)));
         run.step = match run.step {
+            Step::Snapshot { .. } => Step::Flush(0),
             Step::Flush(_) => {
                 let mut files = Vec::new();
                 for pending in &run.batch {
@@ -210,35 +281,39 @@ impl Checkpointer {
                 run.ops = syncs(files, &self.limits);
                 Step::SyncData
             }
-            Step::SyncData => {
-                let write = |(log, checkpoint): (LogId, &Checkpoint)| {
-                    let mut from = shard.disk.slice_list();
-                    from.push(DirectBuffer::padded(&checkpoint.encode(log)).whole());
-                    (log.file(checkpoint.file()), FileOp::Write { at: 0, from })
-                };
-                run.ops = saved().map(write).collect();
-                Step::Save
-            }
-            Step::Save => {
+            Step::SyncData => Step::Save(0),
+            Step::Save(_) => {
                 run.ops = syncs(
                     saved().map(|(log, checkpoint)| log.file(checkpoint.file())).collect(),
                     &self.limits,
                 );
                 Step::SyncSaved
             }
-            Step::SyncSaved => {
-                run.finish_batch(shard);
-                self.start_batch(run, shard, now)
+            Step::SyncSaved => Step::Finish,
+            Step::Finish if run.remaining.is_empty() => {
+                if self.pins.is_empty() && !shard.journal.has_failed() {
+                    let end = shard.journal.position();
+                    shard.journal.release(if run.is_final { end } else { run.journal_position });
+                }
+                Step::Release
             }
+            Step::Finish => Step::Snapshot { room_bytes: self.limits.pool_bytes / 16 },
             Step::Release => return false,
         };
         true
     }
 
-    fn start_batch(&mut self, run: &mut Run, shard: &mut Resources, now: Now) -> Step {
-        // Padding may take a page for each log, and a snapshot up to two blocks for each partition.
-        let mut room_bytes = self.limits.pool_bytes / 16;
+    /// Returns whether the batch is complete.
+    fn take_snapshots(
+        &mut self,
+        run: &mut Run,
+        mut room_bytes: usize,
+        shard: &mut Resources,
+        now: Now,
+    ) -> bool {
         while room_bytes > 0
+            && !self.allowance.is_spent()
+            && !self.awaits_round(run, shard)
             && let Some(id) = run.remaining.pop_front()
         {
             let Some((replica, mut places)) = shard.replicas.change_queued(id) else { continue };
@@ -257,21 +332,52 @@ impl Checkpointer {
             if depth < Depth::Release {
                 places.push(Queue::Unsettled);
             }
+            let carry_bytes = run.carry_bytes;
             run.batch.push(replica.begin_checkpoint(depth, &mut run.carry_bytes, shard.cache, now));
+            run.round_carry_bytes += (carry_bytes - run.carry_bytes).max(MIN_CARRY_BYTES);
             let partitions = replica.partitions().len();
+            self.allowance.spend(log_work(partitions));
+            // Padding may take a page for each log, and a snapshot up to two blocks for each partition.
             room_bytes = room_bytes.saturating_sub(PAGE_BYTES.max(partitions * 2 * BLOCK_BYTES));
         }
-        if !run.batch.is_empty() {
-            return Step::Flush(0);
+        run.step = Step::Snapshot { room_bytes };
+        room_bytes == 0 || run.remaining.is_empty()
+    }
+
+    /// Whether the journal's next round has enough partial blocks, and has yet to start.
+    fn awaits_round(&self, run: &mut Run, shard: &Resources) -> bool {
+        if run.round_carry_bytes < ROUND_CARRY_BYTES {
+            return false;
         }
-        if self.pins.is_empty() && !shard.journal.has_failed() {
-            shard.journal.release(if run.is_final {
-                shard.journal.position()
-            } else {
-                run.journal_position
-            });
+        let has_time = shard.journal.has_room()
+            && shard.journal.used_bytes() < self.limits.journal_bytes / 8 * 5;
+        let is_gathering = |last: &PendingCheckpoint| {
+            let replica = shard.replicas.get(last.log()).filter(|replica| !replica.has_failed());
+            replica.is_some_and(|replica| replica.log().needs_journal_before(last.end()))
+        };
+        let waits = has_time && run.batch.last().is_some_and(is_gathering);
+        if !waits {
+            run.round_carry_bytes = 0;
         }
-        Step::Release
+        waits
+    }
+
+    /// Returns whether the batch is empty.
+    fn finish_batch(&mut self, run: &mut Run, shard: &mut Resources) -> bool {
+        while let Some(pending) = run.batch.pop_if(|_| !self.allowance.is_spent()) {
+            let (log, was_saved) = (pending.log(), pending.to_save().is_some());
+            let Some(replica) = shard.replicas.change(log) else { continue };
+            if replica.has_failed() {
+                self.pins.insert(log);
+                continue;
+            }
+            self.allowance.spend(log_work(replica.partitions().len()));
+            replica.finish_checkpoint(pending, shard.cache, shard.disk);
+            if was_saved {
+                shard.replicas.notify(log, LogEvent::Checkpointed);
+            }
+        }
+        run.batch.is_empty()
     }
 
     /// Returns the error with which the file's log has failed, if it has.
@@ -290,26 +396,8 @@ impl Checkpointer {
 }
 
 impl Run {
-    /// Moves the current step on, and returns whether it is over.
-    fn step_is_done(&mut self, shard: &mut Resources) -> bool {
-        if let Step::Flush(flushed) = &mut self.step {
-            let is_flushed = |pending: &&PendingCheckpoint| {
-                shard.replicas.get(pending.log()).is_none_or(|replica| replica.is_flushed(pending))
-            };
-            *flushed += self.batch[*flushed..].iter().take_while(is_flushed).count();
-            if !shard.journal.has_room() {
-                // The journal waits for this checkpoint, so the checkpoint cannot wait for it.
-                for pending in &self.batch[*flushed..] {
-                    let log = shard.replicas.get(pending.log()).map(|replica| replica.log());
-                    if log.is_some_and(|log| log.needs_journal_before(pending.end()))
-                        && let Some(replica) = shard.replicas.change(pending.log())
-                    {
-                        replica.bypass_journal();
-                    }
-                }
-            }
-            return *flushed == self.batch.len();
-        }
+    /// Submits as many of the step's operations as may run, and returns whether all have ended.
+    fn submit(&mut self, shard: &mut Resources) -> bool {
         while shard.disk.has_background_room()
             && let Some((file, op)) = self.ops.pop()
         {
@@ -324,17 +412,30 @@ impl Run {
         }
         self.ops.is_empty() && self.in_flight == 0
     }
+}
 
-    fn finish_batch(&mut self, shard: &mut Resources) {
-        for pending in self.batch.drain(..) {
-            if pending.to_save().is_some() {
-                shard.replicas.notify(pending.log(), LogEvent::Checkpointed);
+/// Counts the snapshots that have been flushed, and returns whether that is all.
+fn await_flush(batch: &[PendingCheckpoint], flushed: &mut usize, shard: &mut Resources) -> bool {
+    let is_flushed = |pending: &&PendingCheckpoint| {
+        shard.replicas.get(pending.log()).is_none_or(|replica| replica.is_flushed(pending))
+    };
+    *flushed += batch[*flushed..].iter().take_while(is_flushed).count();
+    if !shard.journal.has_room() {
+        // The journal waits for this checkpoint, so the checkpoint cannot wait for it.
+        for pending in &batch[*flushed..] {
+            let log = shard.replicas.get(pending.log()).map(|replica| replica.log());
+            if log.is_some_and(|log| log.needs_journal_before(pending.end()))
+                && let Some(replica) = shard.replicas.change(pending.log())
+            {
+                replica.bypass_journal();
             }
-            let replica =
-                shard.replicas.change(pending.log()).expect("dropped logs have left the batch");
-            replica.finish_checkpoint(pending, shard.cache, shard.disk);
         }
     }
+    *flushed == batch.len()
+}
+
+fn log_work(partitions: usize) -> Work {
+    LOG_WORK + PARTITION_WORK * partitions
 }
 
 /// Of several syncs of the file system, only the first whose log still exists is made.

@@ -25,7 +25,7 @@ impl Engine {
             }
         };
         let mut done = std::mem::take(&mut self.done);
-        self.disk.handle(key, completion, &mut done);
+        self.disk.handle(key, completion, now, &mut done);
         done.drain(..).for_each(|done| self.on_file(done, now));
         self.done = done;
     }
@@ -34,7 +34,11 @@ impl Engine {
         self.disk.on_journal_progress();
         match &event {
             RoundEvent::Written => self.journal_sync_began = now,
-            RoundEvent::Synced => self.tally.journal.syncs.record(now - self.journal_sync_began, 1),
+            RoundEvent::Synced => {
+                self.tally.journal.syncs.record(now - self.journal_sync_began, 1);
+                self.small_commits.note_synced(now - self.round_began);
+                self.pacer.on_synced(self.disk.heavy_ops() != self.heavy_ops_before_round, now);
+            }
             RoundEvent::Failed(error) => tracing::error!(
                 "{error}; other logs commit to their own segments until the next start"
             ),
@@ -103,7 +107,8 @@ impl Engine {
 /// Overwriting the journal needs space where its blocks are shared with a snapshot or a reflink copy.
 /// The write harms only its own blocks, so it can be made again. A sync never can.
 fn lacks_space(Completion { op, result, .. }: &Completion) -> bool {
-    result.as_ref().is_err_and(is_out_of_space) && matches!(op, Op::File(_, FileOp::Write { .. }))
+    result.as_ref().is_err_and(is_out_of_space)
+        && matches!(op, Op::File(_, FileOp::Write { .. } | FileOp::DurableWrite { .. }))
 }
 
 fn fail(replica: &mut Replica, error: &DiskError, cache: &mut Cache, answers: &mut Answers) {

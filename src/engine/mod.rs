@@ -11,6 +11,7 @@ mod completions;
 mod event;
 mod maintenance;
 mod memory;
+mod pacer;
 mod query;
 mod replicas;
 mod requests;
@@ -18,10 +19,12 @@ mod totals;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::Duration;
 
 use self::checkpointer::{Checkpointer, Resources};
 pub use self::event::{LogEvent, Trim};
 use self::memory::Memory;
+use self::pacer::Pacer;
 use self::query::Queries;
 use self::replicas::{Queue, Replicas};
 pub use self::totals::LogTotals;
@@ -35,7 +38,7 @@ use crate::format::layout::Layout;
 use crate::io::Io;
 use crate::partition::LogError;
 use crate::replica::{Answer, Answers, Deferred, IndexEvent, LogSummary, Replica};
-use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog};
+use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog, SmallCommits};
 
 pub struct Engine {
     limits: Limits,
@@ -44,6 +47,8 @@ pub struct Engine {
     cache: Cache,
     disk: Disk,
     journal: Journal,
+    pacer: Pacer,
+    small_commits: SmallCommits,
     checkpointer: Checkpointer,
     memory: Memory,
     queries: Queries,
@@ -56,7 +61,10 @@ pub struct Engine {
     index_events: Vec<IndexEvent>,
     done: Vec<Done>,
     is_closing: bool,
+    round_began: Moment,
     journal_sync_began: Moment,
+    /// [`Disk::heavy_ops`] when the journal's round started.
+    heavy_ops_before_round: u64,
     pub stages: Stages,
     pub tally: Tally,
 }
@@ -67,6 +75,7 @@ impl Engine {
         limits: Limits,
         epoch: Epoch,
         journal: Journal,
+        small_commits: SmallCommits,
         now: Moment,
     ) -> Self {
         Self {
@@ -74,8 +83,10 @@ impl Engine {
             epoch,
             replicas: Replicas::default(),
             cache: Cache::new(limits.pool_bytes, limits.far_weight),
-            disk: Disk::new(layout, &limits),
+            disk: Disk::new(layout, &limits, small_commits.clone()),
             journal,
+            pacer: Pacer::new(limits.round_bytes / 2),
+            small_commits,
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
@@ -86,7 +97,9 @@ impl Engine {
             index_events: Vec::new(),
             done: Vec::new(),
             is_closing: false,
+            round_began: now,
             journal_sync_began: now,
+            heavy_ops_before_round: 0,
             stages: Stages::default(),
             tally: Tally::default(),
         }
@@ -123,6 +136,12 @@ impl Engine {
         self.disk.release(log, |_| true)
     }
 
+    /// Lets it do another slice of its long work.
+    pub fn begin_turn(&mut self) {
+        self.checkpointer.begin_turn();
+        self.queries.begin_turn();
+    }
+
     /// Starts whatever can be started. Call it after requests and completions, and at the deadline.
     /// `other_bytes` is the memory that the rest of the shard holds.
     pub fn poll(&mut self, io: &mut dyn Io, now: Now, other_bytes: usize) {
@@ -140,7 +159,7 @@ impl Engine {
             self.checkpointer.poll(&mut Resources { replicas, journal, disk, cache }, now);
             self.resume_deferred(now);
             if self.replicas.len(Queue::Ready) == 0
-                && !self.journal_has_work()
+                && !self.journal_has_work(now.moment)
                 && !self.memory.can_free(&self.replicas, &self.cache)
             {
                 break;
@@ -155,6 +174,7 @@ impl Engine {
             &mut self.tally,
         );
         self.disk.poll(io, now.moment);
+        self.cache.choose_page_size(now.moment);
         self.queries.count_reads(&mut self.stages);
         self.memory.balance(other_bytes + self.queries.memory_bytes(), &mut self.cache);
     }
@@ -164,10 +184,25 @@ impl Engine {
         earliest([
             has_work.then(Moment::default),
             self.flush_timers.peek().map(|&Reverse((due, _))| due),
+            self.paced_until(),
+            self.checkpointer.has_more().then(Moment::default),
             self.checkpointer.deadline(&self.replicas),
             self.queries.deadline(),
             self.disk.deadline(),
         ])
+    }
+
+    /// Whether it only gathers appends until its next commit is due.
+    pub fn is_gathering(&self) -> bool {
+        self.paced_until().is_some() && !self.disk.is_busy()
+    }
+
+    pub fn awaits_disk(&self) -> bool {
+        !self.journal.is_idle() || self.disk.is_busy()
+    }
+
+    pub fn commit_interval(&self) -> Duration {
+        self.pacer.interval()
     }
 
     pub fn answers(&mut self) -> impl Iterator<Item = (Ticket, Result<Answer, LogError>)> {

@@ -103,7 +103,7 @@ fn unsealed(input: &[u8]) -> Option<()> {
 fn sent(batch: &[u8]) -> Option<()> {
     let rule = Rule { keys: true, headers: Some(["tenant".into()].into()) };
     let validator = &mut Validator::new();
-    let outcome = validator.validate_with(batch, (LOG, &rule), COMPARED_BYTES);
+    let outcome = validator.validate_with(batch, (LOG, &rule), COMPARED_BYTES, &|_| {});
     assert!(validator.expanded_bytes() <= MAX_DECOMPRESSED_BYTES + WINDOW_BYTES);
     if validator.expanded_bytes().max(batch.len()) > COMPARED_BYTES {
         return outcome.ok().map(drop);
@@ -218,7 +218,7 @@ fn compare_keys(validator: &mut Validator, stored: &[u8], records: &[Copied]) {
         numbers.push(number);
     });
     assert_eq!(outcome, Ok(()));
-    numbers.extend(validator.bad_records(stored, usize::MAX, |it| it.has_keys).unwrap());
+    numbers.extend(validator.bad_records(stored, usize::MAX, |it| it.has_keys, &|_| {}).unwrap());
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..records.len() as i32));
 }

@@ -137,7 +137,7 @@ mod tests {
 
     use super::*;
     use crate::base::budget::Budget;
-    use crate::base::json::{Shown, is_steering};
+    use crate::base::json::{Shown, is_control_or_bidi};
 
     #[test]
     fn large_fields_go_in_small_pieces_that_join_to_the_whole() {
@@ -155,7 +155,7 @@ mod tests {
         let pieces: Vec<_> = Pieces::new(page, Some("c".into())).collect();
         assert!(pieces.iter().all(|piece| piece.len() <= PIECE_BYTES + 6 * STEP_BYTES));
         let whole = String::from_utf8(pieces.concat()).unwrap();
-        assert!(!whole.trim_end().contains(is_steering));
+        assert!(!whole.trim_end().contains(is_control_or_bidi));
         let message = json!({
             "id": "kmq-00000000000000000000000000000001-2-5",
             "partition": 2, "offset": 5, "timestamp": -1,

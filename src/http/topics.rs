@@ -1,6 +1,5 @@
 //! `/v1/topics`: the topics that the user may describe, by name, with what they hold.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -58,24 +57,14 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
     Ok(page.finish(None, &[]))
 }
 
-/// One more than a page, if there is one. The shard neither sorts nor checks the ACLs of the rest.
+/// One more than a page, if there is one. The shard does not check the ACLs of the rest.
 fn select(catalog: &Catalog, rights: &Rights, selection: &Selection) -> Vec<Arc<Topic>> {
     let Selection { prefix, start, max } = selection;
-    let mut first = BTreeMap::new();
-    for topic in catalog.unsorted_topics() {
-        let name = &topic.stored.name;
-        let is_late =
-            first.len() > *max && first.last_key_value().is_some_and(|(&last, _)| last < name);
-        if !is_late
-            && name >= start
-            && name.starts_with(prefix)
-            && rights.sees(catalog, Kind::Topic, name)
-        {
-            first.insert(name, topic);
-            if first.len() > max + 1 {
-                first.pop_last();
-            }
-        }
-    }
-    first.into_values().cloned().collect()
+    let first = start.max(prefix);
+    (catalog.named(first).into_iter().chain(catalog.topics_after(first)))
+        .take_while(|topic| topic.stored.name.starts_with(prefix))
+        .filter(|topic| rights.sees(catalog, Kind::Topic, &topic.stored.name))
+        .take(max + 1)
+        .cloned()
+        .collect()
 }

@@ -13,7 +13,7 @@ use super::epoll::Epoll;
 use super::lock::retry_while_held;
 use super::pool::Pool;
 use super::uring::Uring;
-use super::{Caching, Io, Notifier, Refusal};
+use super::{Caching, Io, Notifier, Refusal, device};
 
 /// The maintenance worker's, and the one to boot with or the background thread's.
 const RINGS_BESIDE_SHARDS: usize = 2;
@@ -79,6 +79,8 @@ pub enum SetupError {
 pub struct Backend {
     pub driver: Driver,
     pub caching: Caching,
+    /// Whether a commit is one durable write, and not a write and a sync.
+    pub writes_through: bool,
     /// Why the driver is epoll, unless that was asked for.
     pub refusal: Option<Refusal>,
 }
@@ -98,7 +100,9 @@ impl Backend {
             (DriverChoice::Auto | DriverChoice::Uring, None) => (Driver::Uring, None),
             (_, refusal) => (Driver::Epoll, refusal),
         };
-        Ok(Self { driver, caching: Caching::of_directory(directory), refusal })
+        let caching = Caching::of_directory(directory);
+        let writes_through = caching == Caching::Direct && device::writes_through(directory);
+        Ok(Self { driver, caching, writes_through, refusal })
     }
 
     /// Logs one line for each thing that it does without.
@@ -113,6 +117,17 @@ impl Backend {
                 "using buffered I/O, which is as durable but slower, because the data directory's file system refuses O_DIRECT; prefer ext4 or XFS"
             );
         }
+    }
+
+    pub fn log_commit_method(&self) {
+        tracing::info!(
+            "{}",
+            match self.writes_through {
+                true =>
+                    "a commit is one write with RWF_DSYNC, since the device has FUA or no volatile cache",
+                false => "a commit is a write and an fdatasync, since the device may need a flush",
+            }
+        );
     }
 
     /// A driver for the calling thread, with `receive_buffers` buffers, a power of two. Whatever works

@@ -38,6 +38,8 @@ pub enum DiskOp {
         at: u64,
         from: Vec<Slice>,
         done_bytes: usize,
+        /// `RWF_DSYNC`, or none.
+        flags: libc::c_int,
     },
     Sync(File),
     Allocate {
@@ -87,7 +89,12 @@ impl Call {
             Op::Socket(socket, op) => Self::Socket(SocketCall { token, socket, op }),
             Op::File(file, op) => match op {
                 FileOp::Read(read) => disk(DiskOp::Read(file, read)),
-                FileOp::Write { at, from } => disk(DiskOp::Write { file, at, from, done_bytes: 0 }),
+                FileOp::Write { at, from } => {
+                    disk(DiskOp::Write { file, at, from, done_bytes: 0, flags: 0 })
+                }
+                FileOp::DurableWrite { at, from } => {
+                    disk(DiskOp::Write { file, at, from, done_bytes: 0, flags: libc::RWF_DSYNC })
+                }
                 FileOp::Sync => disk(DiskOp::Sync(file)),
                 FileOp::Allocate { at, bytes } => disk(DiskOp::Allocate { file, at, bytes }),
                 FileOp::Close => disk(DiskOp::Close(file)),
@@ -113,7 +120,12 @@ impl DiskCall {
         let op = match self.op {
             DiskOp::Open { path, create } => Op::Path(path, PathOp::Open { create }),
             DiskOp::Read(file, read) => Op::File(file, FileOp::Read(read)),
-            DiskOp::Write { file, at, from, .. } => Op::File(file, FileOp::Write { at, from }),
+            DiskOp::Write { file, at, from, flags: 0, .. } => {
+                Op::File(file, FileOp::Write { at, from })
+            }
+            DiskOp::Write { file, at, from, .. } => {
+                Op::File(file, FileOp::DurableWrite { at, from })
+            }
             DiskOp::Sync(file) => Op::File(file, FileOp::Sync),
             DiskOp::Allocate { file, at, bytes } => Op::File(file, FileOp::Allocate { at, bytes }),
             DiskOp::Close(file) => Op::File(file, FileOp::Close),

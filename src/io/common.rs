@@ -15,8 +15,6 @@ use super::call::{BlockingOp, ObjectCall};
 use super::{Completion, Notifier, Socket, Token};
 use crate::base::time::{Moment, Now};
 
-/// No more at a time, so that a finished write does not wait behind a thousand for its sync.
-pub const SOCKET_OPS_PER_CALL: usize = 32;
 /// How often starved receives look for a buffer that another thread has let go of.
 pub const STARVED_RETRY: Duration = Duration::from_millis(1);
 

@@ -45,6 +45,11 @@ pub enum FileOp {
         at: u64,
         from: Vec<Slice>,
     },
+    /// A write with `RWF_DSYNC`. Its own bytes are durable when it completes, and no others need be.
+    DurableWrite {
+        at: u64,
+        from: Vec<Slice>,
+    },
     /// `fdatasync`.
     Sync,
     /// Syncs every file and directory of the file system that holds this file. It is only a
@@ -89,11 +94,22 @@ pub struct DirectoryEntry {
 }
 
 impl FileOp {
+    /// How much it reads or writes.
+    pub fn transferred_bytes(&self) -> usize {
+        match self {
+            Self::Read(read) => read.bytes,
+            Self::Write { from, .. } | Self::DurableWrite { from, .. } => {
+                from.iter().map(|slice| slice.len()).sum()
+            }
+            _ => 0,
+        }
+    }
+
     /// For messages that go "cannot … PATH".
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Read(_) => "read",
-            Self::Write { .. } => "write",
+            Self::Write { .. } | Self::DurableWrite { .. } => "write",
             Self::Sync | Self::SyncFileSystem => "sync",
             Self::Allocate { .. } => "reserve space for",
             Self::Truncate { .. } => "truncate",

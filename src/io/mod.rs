@@ -8,7 +8,8 @@
 //!   buffers are block-aligned.
 //! - A write completes whole or fails. A read is short only at the end of the file.
 //! - A completed write survives the process, but not a power cut. A sync makes durable the writes
-//!   that completed before it was submitted. A name is durable once its directory is synced.
+//!   that completed before it was submitted. A durable write needs no sync. A name is durable
+//!   once its directory is synced.
 //! - A socket may block or not, and may pass to another driver while it has nothing in flight.
 //!
 //! [`Backend`] chooses between the two real drivers, and makes them. An [`Operation`]'s type says what
@@ -33,6 +34,7 @@ mod call;
 mod common;
 #[cfg(test)]
 mod contract;
+pub mod device;
 mod epoll;
 mod error;
 mod executor;
@@ -52,6 +54,7 @@ mod refusal;
 mod script;
 #[cfg(test)]
 pub mod sim;
+mod socket_queue;
 pub mod tunnel;
 mod uring;
 
@@ -84,6 +87,10 @@ pub trait Io {
     /// Starts what is queued and appends what has completed. If nothing has, it first blocks until
     /// something does, the waker is woken or `deadline` passes. It may return early with nothing.
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>);
+
+    /// Like [`Io::wait`], but what completes meanwhile need not end the wait before `deadline`. So the
+    /// core sleeps once, however many requests arrive.
+    fn sleep(&mut self, deadline: Moment, completions: &mut Vec<Completion>);
 
     fn now(&self) -> Now;
 

@@ -6,7 +6,7 @@
 
 use std::io::{self, IoSlice};
 
-use super::{Message, Output, Slice, SocketOp};
+use super::{Completion, Message, Op, Output, Slice, SocketOp};
 use crate::base::units::KIB;
 
 /// How much of a message is encrypted for one send.
@@ -51,6 +51,15 @@ impl Cipher for rustls::ServerConnection {
             self.write_tls(sealed)?;
         }
         Ok(())
+    }
+}
+
+/// About how many bytes pass through the cipher because of a completion.
+pub fn cipher_bytes(Completion { op, result, .. }: &Completion) -> usize {
+    match (op, result) {
+        (_, Ok(Output::Received(sealed))) => sealed.len(),
+        (Op::Socket(_, SocketOp::Send(sealed)), _) => sealed.len(),
+        _ => 0,
     }
 }
 

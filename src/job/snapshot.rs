@@ -1,4 +1,4 @@
-//! What a job knows of its log. A job shares no state with the shard that has ordered it.
+//! What a job knows of its log. A job shares no state with the shard that has submitted it.
 
 use crate::base::position::Offset;
 use crate::format::checkpoint::{Marks, Totals};
@@ -7,7 +7,7 @@ use crate::partition::{Index, Partition};
 use crate::replica::{Replica, RetainSet};
 use crate::storage::LogSpec;
 
-/// A log as it was when a job was ordered.
+/// A log as it was when a job was submitted.
 pub struct Snapshot {
     pub spec: LogSpec,
     pub manifest: Manifest,

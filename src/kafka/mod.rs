@@ -5,6 +5,7 @@
 
 mod api;
 mod authorize;
+mod check;
 mod error;
 mod gap;
 mod identity;

@@ -24,7 +24,7 @@ impl Protocol for Kafka {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.sessions.memory_bytes()
+        self.sessions.memory_bytes() + self.checker.memory_bytes()
     }
 
     fn on_watch(&mut self, watch: WatchId) -> Option<CallKey> {
@@ -54,10 +54,19 @@ impl Protocol for Kafka {
         );
         let pending = (api.begin)(self, &request, context)
             .map_err(|error| format!("API key {api_key}, version {version}: {error}"))?;
-        context.kept_bytes = request.kept_bytes();
+        context.kept_bytes += request.kept_bytes();
         context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })
+    }
+
+    fn proceed(
+        &mut self,
+        call: &mut Call,
+        outcomes: &mut Outcomes,
+        context: &mut Context,
+    ) -> Result<bool, ProtocolError> {
+        call.pending.proceed(outcomes, context)
     }
 
     fn resume(

@@ -1,19 +1,19 @@
 //! What the handlers on one shard keep from request to request.
 
 use super::Identity;
+use super::check::Checker;
 use super::pending::PendingProduce;
 use super::sessions::Sessions;
 use super::wire::ELEMENT_BYTES;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
-use crate::format::batch::Validator;
 
 /// One shard's side of the protocol.
 pub struct Kafka {
     pub(super) identity: Identity,
     pub(super) limits: Limits,
     pub(super) shards: usize,
-    pub(super) validator: Validator,
+    pub(super) checker: Checker,
     pub(super) producer_ids: ProducerIds,
     pub(super) spare_produces: Vec<PendingProduce>,
     pub(super) fetch_rotation: u32,
@@ -33,7 +33,7 @@ impl Kafka {
             identity,
             limits,
             shards,
-            validator: Validator::with_window(limits.window_bytes),
+            checker: Checker::new(&limits),
             producer_ids,
             spare_produces: Vec::new(),
             fetch_rotation: 0,

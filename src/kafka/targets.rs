@@ -38,9 +38,11 @@ pub fn find_topic<'a>(
 
 /// The topics that the client may know of, in the order of their names.
 pub fn visible_topics<'a>(context: &Context<'a>) -> Vec<&'a Arc<Topic>> {
-    let mut topics = context.catalog.topics();
-    topics.retain(|it| authorize::may(context, Operation::Describe, Kind::Topic, &it.stored.name));
-    topics
+    context.catalog.topics().filter(|it| is_visible(context, it)).collect()
+}
+
+pub fn is_visible(context: &Context, topic: &Topic) -> bool {
+    authorize::may(context, Operation::Describe, Kind::Topic, &topic.stored.name)
 }
 
 /// For a reply that tells of a topic which the request did not name.

@@ -59,6 +59,9 @@ unpack!(Stats {
 pub struct ShardStats {
     /// Its thread's, in the kernel too, where much of a shard's work is done.
     pub cpu: Duration,
+    pub turns: Times,
+    pub longest_turn: Duration,
+    pub commit_interval: Duration,
     pub connections: usize,
     pub connection_limit: usize,
     pub tally: Tally,

@@ -1,6 +1,9 @@
 //! The topics, the users and the ACLs as one shard knows them.
 
-use std::collections::BTreeMap;
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -121,8 +124,39 @@ impl Update {
     }
 }
 
+/// Sorts topics by their names, without a copy of each name.
+#[derive(Clone)]
+struct ByName(Arc<Topic>);
+
+impl Borrow<str> for ByName {
+    fn borrow(&self) -> &str {
+        &self.0.stored.name
+    }
+}
+
+impl Ord for ByName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.stored.name.cmp(&other.0.stored.name)
+    }
+}
+
+impl PartialOrd for ByName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByName {}
+
 #[derive(Clone, Default)]
 pub struct Catalog {
+    sorted: BTreeSet<ByName>,
     by_name: FxHashMap<String, Arc<Topic>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     containers: BTreeMap<String, Arc<Topic>>,
@@ -142,15 +176,12 @@ impl Catalog {
     }
 
     /// In the order of their names.
-    pub fn topics(&self) -> Vec<&Arc<Topic>> {
-        let mut topics: Vec<_> = self.by_name.values().collect();
-        topics.sort_unstable_by_key(|topic| &topic.stored.name);
-        topics
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.sorted.iter().map(|topic| &topic.0)
     }
 
-    /// The same in no order, which saves sorting them.
-    pub fn unsorted_topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
-        self.by_name.values()
+    pub fn topics_after(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.sorted.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|topic| &topic.0)
     }
 
     /// By their topics' names.
@@ -160,10 +191,7 @@ impl Catalog {
 
     /// The clients' topics, the broker's own, and the store's.
     pub fn stored_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics()
-            .into_iter()
-            .chain(self.internal.iter().flatten())
-            .chain(self.containers.values())
+        self.topics().chain(self.internal.iter().flatten()).chain(self.containers.values())
     }
 
     /// There are none until the first client asks.
@@ -193,13 +221,16 @@ impl Catalog {
             self.internal[number] = after.cloned();
         } else if let Some(topic) = after {
             let (name, shared) = (topic.stored.name.clone(), Arc::clone(topic));
-            match topic.is_container() {
-                true => self.containers.insert(name, shared),
-                false => self.by_name.insert(name, shared),
-            };
+            if topic.is_container() {
+                self.containers.insert(name, shared);
+            } else {
+                self.sorted.replace(ByName(Arc::clone(topic)));
+                self.by_name.insert(name, shared);
+            }
             self.by_id.insert(topic.stored.id, Arc::clone(topic));
         } else if let Some(topic) = before {
             self.by_name.remove(&topic.stored.name);
+            self.sorted.remove(topic.stored.name.as_str());
             self.containers.remove(&topic.stored.name);
             self.by_id.remove(&topic.stored.id);
         }

@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 
+use super::LongJob;
 use crate::base::budget::{Budget, Usage};
 use crate::base::limits::{BLOCK_BYTES, Limits, RECEIVE_BYTES};
 use crate::io::DirectBuffer;
@@ -16,9 +17,22 @@ pub enum Need {
     Buffer,
     LargeBuffer,
     Call,
+    /// The connection that is first in one of these queues runs its [`LongJob`].
+    RequestCheck,
+    ReplyBuilding,
 }
 
-pub const NEEDS: [Need; 3] = [Need::Buffer, Need::LargeBuffer, Need::Call];
+impl From<LongJob> for Need {
+    fn from(job: LongJob) -> Self {
+        match job {
+            LongJob::CheckRequest => Self::RequestCheck,
+            LongJob::BuildReply => Self::ReplyBuilding,
+        }
+    }
+}
+
+pub const MEMORY_NEEDS: [Need; 3] = [Need::Buffer, Need::LargeBuffer, Need::Call];
+pub const LONG_JOBS: [Need; 2] = [Need::RequestCheck, Need::ReplyBuilding];
 
 pub struct Admission {
     pools: [Pool; 2],
@@ -26,7 +40,7 @@ pub struct Admission {
     pub calls: Budget,
     /// For bytes that a waiting connection has received already.
     pub inboxes: Budget,
-    queues: [VecDeque<usize>; 3],
+    queues: [VecDeque<usize>; MEMORY_NEEDS.len() + LONG_JOBS.len()],
 }
 
 impl Admission {

@@ -77,6 +77,17 @@ impl<C> Calls<C> {
         self.slots[key as usize].is_amendment
     }
 
+    /// Keeps the call from being resumed until it has scattered.
+    pub fn hold(&mut self, key: CallKey) {
+        self.slots[key as usize].missing = 1;
+    }
+
+    /// A call that is being held, and the outcomes of its last round.
+    pub fn held(&mut self, key: CallKey) -> (&mut C, &mut Outcomes) {
+        let slot = &mut self.slots[key as usize];
+        (slot.call.as_mut().expect("a long job ends when its call is removed"), &mut slot.outcomes)
+    }
+
     /// Starts a round with the tasks that it takes out of `tasks`.
     pub fn scatter(
         &mut self,

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use super::CallKey;
 use super::admission::{Admission, Need};
+use super::fair_queue::Tag;
 use super::inbox::{self, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
+use super::{CallKey, LongJob};
 use crate::base::budget::Permit;
 use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
@@ -64,7 +65,11 @@ pub struct Connection {
     is_shutting_down: bool,
     partial: Option<Partial>,
     permit: Permit,
-    pub is_ready: bool,
+    pub tag: Tag,
+    /// It is always that of the last call.
+    pub long_job: Option<LongJob>,
+    /// Whether it had much unsent when it was last served.
+    pub has_large_reply: bool,
     pub need: Option<Need>,
     /// Its long poll has to answer now, because other connections need the memory.
     pub must_reply_now: bool,
@@ -96,7 +101,9 @@ impl Connection {
             is_shutting_down: false,
             partial: None,
             permit,
-            is_ready: false,
+            tag: Tag::default(),
+            long_job: None,
+            has_large_reply: false,
             need: None,
             must_reply_now: false,
         }
@@ -132,6 +139,18 @@ impl Connection {
         self.calls_overlap = overlaps;
         self.calls_bytes += bytes;
         self.account();
+    }
+
+    /// Charges the last call for more memory.
+    pub fn grow_last_call(&mut self, more_bytes: usize) {
+        if let Some((_, bytes)) = self.calls.back_mut() {
+            *bytes += more_bytes;
+            self.calls_bytes += more_bytes;
+        }
+    }
+
+    pub fn last_call(&self) -> Option<CallKey> {
+        self.calls.back().map(|&(key, _)| key)
     }
 
     #[inline]
@@ -324,6 +343,8 @@ impl Connection {
         let is_slow_to_take = |(progressed, pins_needed_pages)| {
             let is_in_the_way = pins_needed_pages
                 || admission.first_waiter(Need::Call).is_some()
+                || (admission.first_waiter(Need::ReplyBuilding).is_some()
+                    && admission.calls.is_spent())
                 || self.inbox.is_shared();
             now - progressed >= if is_in_the_way { CONTENDED_STALL_TIMEOUT } else { STALL_TIMEOUT }
         };

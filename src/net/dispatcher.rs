@@ -9,19 +9,26 @@ use super::calls::Calls;
 use super::connection::{Connection, State};
 use super::inbox::Inbox;
 use super::outgoing::Spares;
-use super::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};
+use super::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
+use crate::base::work::Work;
 use crate::mail::{Client, Outcome, Task, Tasks, Turn};
 use crate::meta::Catalog;
 
 /// About what a call takes in all the places that keep track of it.
 const CALL_BYTES: usize = 256;
+/// Of any call, and of each of its tasks, from the request to the reply.
+const CALL_WORK: Work = Work::nanos(400);
+const TASK_WORK: Work = Work::nanos(400);
+const REPLY_WORK: Work = Work::nanos(200);
 
 pub struct Dispatcher<P: Protocol> {
     protocol: P,
     calls: Calls<P::Call>,
     buffers: Buffers,
+    /// Since it was last taken.
+    work: Work,
 }
 
 /// The parts of a [`Context`] that the dispatcher keeps from call to call.
@@ -52,13 +59,20 @@ impl Buffers {
             warnings: &self.warnings,
             wake_by: None,
             kept_bytes: 0,
+            long_job: None,
+            work: Work::default(),
         }
     }
 }
 
 impl<P: Protocol> Dispatcher<P> {
     pub fn new(shard: ShardId, protocol: P) -> Self {
-        Self { protocol, calls: Calls::new(shard), buffers: Buffers::default() }
+        Self {
+            protocol,
+            calls: Calls::new(shard),
+            buffers: Buffers::default(),
+            work: Work::default(),
+        }
     }
 
     /// Begins a call for the connection's first frame, which has `total_bytes` and has arrived whole.
@@ -75,24 +89,78 @@ impl<P: Protocol> Dispatcher<P> {
         let is_uncounted =
             connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
         let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let Context { wake_by, kept_bytes, is_pinned, .. } = context;
-        let (call, tasks) = (self.calls.insert(key, call), &mut self.buffers.tasks);
+        let Context { wake_by, kept_bytes, is_pinned, long_job, work, .. } = context;
+        self.work += work + CALL_WORK + Work::of_copying(total_bytes);
+        let call = self.calls.insert(key, call);
         if is_pinned {
             connection.slot.note(None);
-        } else if let [first @ Task::Log(..), rest @ ..] = tasks.as_slice() {
-            connection.slot.note(
-                Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
-            );
-        } else if let [Task::Access(_), ..] = tasks.as_slice() {
+        } else if let [Task::Access(_), ..] = self.buffers.tasks.as_slice() {
             self.calls.mark_as_amendment(call);
+        } else {
+            self.note_owner(connection);
         }
         let frame_bytes = if is_uncounted { total_bytes } else { 0 };
         connection.push_call(call, overlaps, CALL_BYTES + kept_bytes + frame_bytes);
-        self.calls.scatter(call, tasks, wake_by, turn.outbox);
+        self.start_round(call, connection, long_job, wake_by, turn);
         Ok(())
     }
 
-    /// Resumes the connection's oldest calls, for as long as their rounds are over.
+    /// Lets a connection move to the shard that does all its tasks.
+    fn note_owner(&self, connection: &mut Connection) {
+        if let [first @ Task::Log(..), rest @ ..] = self.buffers.tasks.as_slice() {
+            connection.slot.note(
+                Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
+            );
+        }
+    }
+
+    fn start_round(
+        &mut self,
+        call: CallKey,
+        connection: &mut Connection,
+        long_job: Option<LongJob>,
+        wake_by: Option<Moment>,
+        turn: &mut Turn,
+    ) {
+        if long_job.is_some() {
+            connection.long_job = long_job;
+            return self.calls.hold(call);
+        }
+        self.work += TASK_WORK * self.buffers.tasks.as_slice().len();
+        self.calls.scatter(call, &mut self.buffers.tasks, wake_by, turn.outbox);
+    }
+
+    /// Does a slice of the connection's long job.
+    pub fn proceed(
+        &mut self,
+        connection: &mut Connection,
+        turn: &mut Turn,
+    ) -> Result<(), ProtocolError> {
+        let key = connection.last_call().expect("a long job ends when its call is removed");
+        let (call, outcomes) = self.calls.held(key);
+        let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
+        let is_done = self.protocol.proceed(call, outcomes, &mut context);
+        let Context { kept_bytes, work, .. } = context;
+        self.work += work;
+        connection.grow_last_call(kept_bytes);
+        if is_done.inspect_err(|_| self.cancel(connection, turn))? {
+            connection.long_job = None;
+            self.note_owner(connection);
+            self.start_round(key, connection, None, None, turn);
+        }
+        Ok(())
+    }
+
+    /// Whether the connection that is being served has had its share for now.
+    pub fn has_done_a_slice(&self) -> bool {
+        self.work >= Work::SLICE
+    }
+
+    pub fn take_work(&mut self) -> Work {
+        std::mem::take(&mut self.work)
+    }
+
+    /// Resumes the connection's oldest calls, for as long as their rounds are over, but for at most a slice.
     pub fn reply(
         &mut self,
         connection: &mut Connection,
@@ -100,6 +168,7 @@ impl<P: Protocol> Dispatcher<P> {
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
         while connection.state != State::Aborted
+            && !self.has_done_a_slice()
             && let Some(first) = connection.first_call()
         {
             let is_ending = connection.state == State::Draining || connection.must_reply_now;
@@ -112,17 +181,18 @@ impl<P: Protocol> Dispatcher<P> {
             let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
             (context.call, context.is_ending) = (Some(first), is_ending);
             let replies = connection.outgoing.message(spares);
+            let bytes_before = replies.len();
             let step = self.protocol.resume(call, outcomes, &mut context, replies);
-            match (step, context.wake_by) {
-                (Ok(Step::Scattered), wake_by) => {
-                    self.calls.scatter(first, &mut self.buffers.tasks, wake_by, turn.outbox)
-                }
-                (Ok(Step::Replied), _) => {
+            let Context { long_job, wake_by, work, .. } = context;
+            self.work += work + REPLY_WORK + Work::of_copying(replies.len() - bytes_before);
+            match step {
+                Ok(Step::Scattered) => self.start_round(first, connection, long_job, wake_by, turn),
+                Ok(Step::Replied) => {
                     connection.note_reply(turn.now.moment);
                     connection.pop_call();
                     self.calls.remove(first, turn.outbox);
                 }
-                (Err(error), _) => {
+                Err(error) => {
                     // The client must not take a later reply for this one.
                     self.cancel(connection, turn);
                     return Err(error);
@@ -134,6 +204,7 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Drops all the connection's calls without a reply.
     pub fn cancel(&mut self, connection: &mut Connection, turn: &mut Turn) {
+        connection.long_job = None;
         while let Some(call) = connection.pop_call() {
             self.calls.remove(call, turn.outbox);
         }

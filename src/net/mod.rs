@@ -14,6 +14,7 @@ mod admission;
 mod calls;
 mod connection;
 mod dispatcher;
+mod fair_queue;
 #[cfg(feature = "server")]
 pub mod handshake;
 mod inbox;
@@ -24,4 +25,4 @@ mod protocol;
 
 pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
-pub use self::protocol::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};
+pub use self::protocol::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};

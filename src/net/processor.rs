@@ -1,17 +1,19 @@
 //! A shard's connections: it receives their requests, has them dispatched, and sends their replies.
 //!
 //! Later requests are read while earlier ones wait. A connection is served when something has marked it
-//! ready. When memory is short a connection is not read from, and the connections that wait for memory are
-//! served in the order in which they began to wait.
+//! ready, for a slice of work at a time and in [fair order](super::fair_queue). When memory is short a
+//! connection is not read from, and the connections that wait for memory are served in the order in which
+//! they began to wait.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use slab::Slab;
 
-use super::admission::{Admission, NEEDS, Need};
+use super::admission::{Admission, LONG_JOBS, MEMORY_NEEDS, Need};
 use super::connection::{Completed, Connection, State};
 use super::dispatcher::Dispatcher;
+use super::fair_queue::FairQueue;
 use super::inbox::{self, Head};
 use super::outgoing::Spares;
 use super::{CallKey, Protocol, ProtocolError};
@@ -21,6 +23,9 @@ use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
 use crate::base::time::{Moment, earliest};
+use crate::base::units::KIB;
+use crate::base::work::{Allowance, Work};
+use crate::io::tunnel;
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
 use crate::mail::{ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
 
@@ -28,13 +33,34 @@ use crate::mail::{ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
 const SWEEP: Duration = Duration::from_secs(1);
 /// About what an idle connection takes outside its own record: its receive, and its spare lists.
 const CONNECTION_BYTES: usize = 1024;
+/// The kernel's part in serving a connection: a receive and a send.
+const SERVE_WORK: Work = Work::micros(1);
+
+const LARGE_REPLY_BYTES: usize = 4 * KIB;
+
+/// Why an exchange has stopped.
+enum Pause {
+    /// It waits for its client or for its tasks.
+    Idle,
+    Lacks(Need),
+    /// It has had its slice.
+    Preempted,
+}
 
 pub struct Processor<P: Protocol> {
     dispatcher: Dispatcher<P>,
     limits: Limits,
     connections: Slab<Connection>,
-    ready: VecDeque<usize>,
+    ready: FairQueue,
+    allowance: Allowance,
+    /// Connections that waited for memory could have gone on, had the turn not ended.
+    has_unserved_waiters: bool,
+    /// Completions of encrypted connections that the cipher's allowance has left for a later turn.
+    undecrypted: VecDeque<(usize, Completion)>,
+    cipher_allowance: Allowance,
     admission: Admission,
+    /// How many connections have a large reply that their client has yet to take.
+    large_replies: usize,
     spares: Spares,
     next_sweep: Moment,
     /// How many connections are encrypted.
@@ -49,8 +75,13 @@ impl<P: Protocol> Processor<P> {
             dispatcher: Dispatcher::new(shard, protocol),
             limits,
             connections: Slab::new(),
-            ready: VecDeque::new(),
+            ready: FairQueue::default(),
+            allowance: Allowance::new(Work::SLICE * 2),
+            has_unserved_waiters: false,
+            undecrypted: VecDeque::new(),
+            cipher_allowance: Allowance::new(Work::SLICE * 2),
             admission: Admission::new(&limits),
+            large_replies: 0,
             spares: Spares::default(),
             next_sweep: Moment::default(),
             tunnels: 0,
@@ -84,7 +115,25 @@ impl<P: Protocol> Processor<P> {
         self.mark_ready(key);
     }
 
+    pub fn begin_turn(&mut self, io: &mut dyn Io, now: Moment) {
+        self.allowance.renew();
+        self.cipher_allowance.renew();
+        while let Some((key, completion)) =
+            self.undecrypted.pop_front_if(|_| !self.cipher_allowance.is_spent())
+        {
+            self.handle(key, completion, io, now);
+        }
+    }
+
     pub fn handle(&mut self, key: usize, completion: Completion, io: &mut dyn Io, now: Moment) {
+        if self.connections[key].is_encrypted() {
+            if self.cipher_allowance.is_spent() {
+                return self.undecrypted.push_back((key, completion));
+            }
+            let work = Work::of_encrypting(tunnel::cipher_bytes(&completion));
+            self.cipher_allowance.spend(work);
+            self.connections[key].tag.charge(work);
+        }
         if let Some(ended) = self.connections[key].decrypt(completion, io, now) {
             self.on_completed(key, ended, io, now);
             self.mark_ready(key);
@@ -175,7 +224,13 @@ impl<P: Protocol> Processor<P> {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        earliest([self.dispatcher.deadline(), (!self.is_idle()).then_some(self.next_sweep)])
+        let has_more =
+            !self.ready.is_empty() || !self.undecrypted.is_empty() || self.has_unserved_waiters;
+        earliest([
+            has_more.then(Moment::default),
+            self.dispatcher.deadline(),
+            (!self.is_idle()).then_some(self.next_sweep),
+        ])
     }
 
     pub fn poll(&mut self, io: &mut dyn Io, turn: &mut Turn) {
@@ -188,16 +243,22 @@ impl<P: Protocol> Processor<P> {
             self.drop_overdue(io, now.moment);
         }
 
-        while let Some(key) = self.ready.pop_front() {
+        while !self.allowance.is_spent()
+            && let Some(key) = self.ready.pop()
+        {
             if let Some(connection) = self.connections.get_mut(key) {
-                connection.is_ready = false;
+                connection.tag.leave();
                 self.serve(key, io, turn);
             }
         }
-        for need in NEEDS {
+        self.has_unserved_waiters = false;
+        for need in MEMORY_NEEDS {
             while let Some(key) = self.admission.first_waiter(need) {
                 self.serve(key, io, turn);
                 if self.admission.first_waiter(need) == Some(key) {
+                    break;
+                } else if self.allowance.is_spent() {
+                    self.has_unserved_waiters = true;
                     break;
                 }
             }
@@ -212,43 +273,72 @@ impl<P: Protocol> Processor<P> {
     }
 
     fn drop_overdue(&mut self, io: &mut dyn Io, now: Moment) {
-        let before = self.ready.len();
+        let mut has_dropped = false;
         self.mark_all_ready(|connection, admission| {
             let is_overdue = connection.is_overdue(admission, now);
             if is_overdue {
                 connection.abort(io);
             }
+            has_dropped |= is_overdue;
             is_overdue
         });
-        if self.ready.len() > before {
+        if has_dropped {
             self.dispatcher
                 .warn_of_close(now, "the client stalled in the middle of a request or a reply");
         }
     }
 
     fn serve(&mut self, key: usize, io: &mut dyn Io, turn: &mut Turn) {
-        let need = self.exchange(key, io, turn).unwrap_or_else(|error| {
+        let pause = self.exchange(key, io, turn).unwrap_or_else(|error| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
             self.dispatcher.warn_of_close(turn.now.moment, error);
-            None
+            Pause::Preempted
         });
         self.dispatcher.send_watches(turn);
         let connection = &mut self.connections[key];
+        let work = self.dispatcher.take_work() + SERVE_WORK;
+        connection.tag.charge(work);
+        self.allowance.spend(work);
+        let is_aborted = connection.state == State::Aborted;
+        let need = match (&pause, connection.long_job) {
+            _ if is_aborted => None,
+            (_, Some(job)) => Some(job.into()),
+            (&Pause::Lacks(need), None) => Some(need),
+            (Pause::Preempted, None) => connection.need.filter(|_| connection.takes_requests()),
+            (Pause::Idle, None) => None,
+        };
         self.admission.change_queue(key, std::mem::replace(&mut connection.need, need), need);
-        if !connection.inbox.bytes().is_empty() {
+        if matches!(pause, Pause::Preempted) && !is_aborted {
+            self.ready.push(key, &mut connection.tag);
+        } else if !connection.inbox.bytes().is_empty() {
             connection.inbox.release_shared(&self.admission.inboxes);
         }
-        if connection.state == State::Aborted {
+        if is_aborted {
             self.dispatcher.cancel(connection, turn);
         }
         connection.send(io, turn.now.moment, &mut self.spares);
+        let has_large_reply = connection.outgoing.held_bytes() >= LARGE_REPLY_BYTES;
+        self.large_replies += usize::from(has_large_reply);
+        self.large_replies -=
+            usize::from(std::mem::replace(&mut connection.has_large_reply, has_large_reply));
         if connection.close_if_done(io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
             let (slot, socket, incoming) = self.remove(key).leave();
             turn.outbox.push((slot.shard(), Mail::Connection(slot, socket, Box::new(incoming))));
         }
+        for need in LONG_JOBS {
+            self.next_long_job(need).into_iter().for_each(|key| self.mark_ready(key));
+        }
+    }
+
+    /// The connection whose long job may go on. A reply waits while those before it fill the memory.
+    fn next_long_job(&self, need: Need) -> Option<usize> {
+        let lacks_memory = need == Need::ReplyBuilding
+            && self.large_replies > 0
+            && self.admission.calls.is_spent();
+        self.admission.first_waiter(need).filter(|_| !lacks_memory)
     }
 
     fn remove(&mut self, key: usize) -> Connection {
@@ -256,34 +346,58 @@ impl<P: Protocol> Processor<P> {
         self.connections.remove(key)
     }
 
-    /// Alternates between replying and starting requests, until neither is possible. Returns the
-    /// shared resource that the connection has to wait for, if any.
+    /// Does a slice of the connection's long job, if it has one and is first in that job's queue.
+    fn proceed(&mut self, key: usize, turn: &mut Turn) -> Result<(), ProtocolError> {
+        let Connection { state, long_job, .. } = self.connections[key];
+        if state == State::Aborted
+            || long_job.and_then(|job| self.next_long_job(job.into())) != Some(key)
+        {
+            return Ok(());
+        }
+        let connection = &mut self.connections[key];
+        // The replies to its earlier requests do not wait for the job.
+        self.dispatcher.reply(connection, &mut self.spares, turn)?;
+        // What has arrived during this slice should not wait for another.
+        self.allowance.spend_all();
+        let outcome = self.dispatcher.proceed(connection, turn);
+        if connection.long_job.is_none() {
+            // Its next job goes to the end of the queue.
+            self.admission.change_queue(key, connection.need.take(), None);
+        }
+        outcome
+    }
+
+    /// Alternates between replying and starting requests, until neither is possible or a slice is done.
     fn exchange(
         &mut self,
         key: usize,
         io: &mut dyn Io,
         turn: &mut Turn,
-    ) -> Result<Option<Need>, ProtocolError> {
+    ) -> Result<Pause, ProtocolError> {
+        self.proceed(key, turn)?;
         loop {
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
             self.dispatcher.reply(connection, &mut self.spares, turn)?;
             if let Some(ended) = connection.take_ready() {
                 self.on_completed(key, ended, io, turn.now.moment);
                 continue;
-            } else if !connection.takes_requests() {
-                return Ok(None);
+            } else if self.dispatcher.has_done_a_slice() {
+                return Ok(Pause::Preempted);
+            } else if !connection.takes_requests() || connection.long_job.is_some() {
+                return Ok(Pause::Idle);
             }
             let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
                 Head::Whole { total_bytes } => total_bytes,
                 Head::Nothing if connection.receive(io) => continue,
-                Head::Nothing => return Ok(None),
+                Head::Nothing => return Ok(Pause::Idle),
                 // A buffer is not held for a request that could not start.
-                Head::Partial { .. } if !connection.may_start(true) => return Ok(None),
+                Head::Partial { .. } if !connection.may_start(true) => return Ok(Pause::Idle),
                 Head::Partial { total_bytes } => {
                     let (admission, now) = (&mut self.admission, turn.now.moment);
                     match connection.receive_remainder(total_bytes, admission, io, now) {
                         Ok(true) => continue,
-                        waits => return Ok(waits.err()),
+                        Ok(false) => return Ok(Pause::Idle),
+                        Err(need) => return Ok(Pause::Lacks(need)),
                     }
                 }
                 Head::Unacceptable { claimed_bytes } => {
@@ -295,27 +409,24 @@ impl<P: Protocol> Processor<P> {
             };
             let overlaps = P::may_overlap(connection.inbox.peek(total_bytes));
             if !connection.may_start(overlaps) {
-                return Ok(None);
+                return Ok(Pause::Idle);
             }
             if self.admission.calls.is_spent() {
-                return Ok(Some(Need::Call));
+                return Ok(Pause::Lacks(Need::Call));
             }
+            self.admission.change_queue(key, connection.need.take(), None);
             self.dispatcher.begin(key, connection, total_bytes, overlaps, turn)?;
         }
     }
 
     fn mark_ready(&mut self, key: usize) {
-        if !std::mem::replace(&mut self.connections[key].is_ready, true) {
-            self.ready.push_back(key);
-        }
+        self.ready.push(key, &mut self.connections[key].tag);
     }
 
     fn mark_all_ready(&mut self, mut change: impl FnMut(&mut Connection, &Admission) -> bool) {
         for (key, connection) in &mut self.connections {
-            if change(connection, &self.admission)
-                && !std::mem::replace(&mut connection.is_ready, true)
-            {
-                self.ready.push_back(key);
+            if change(connection, &self.admission) {
+                self.ready.push(key, &mut connection.tag);
             }
         }
     }

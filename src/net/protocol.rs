@@ -2,8 +2,10 @@
 //!
 //! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
 //! [`Outcomes`] from wherever they ran, and the call either replies or scatters again.
+//! Work that would make a turn long is a [`LongJob`], which comes before a round and goes in slices.
 
 use crate::base::time::{Moment, Now, Throttle};
+use crate::base::work::Work;
 use crate::io::{Message, Slice};
 use crate::mail::{Client, Outcomes, Task, Tasks};
 use crate::meta::Catalog;
@@ -19,6 +21,13 @@ pub type ProtocolError = Box<dyn std::error::Error>;
 pub struct WatchId {
     pub owner: u32,
     pub part: u32,
+}
+
+/// A shard runs one job of each kind at a time, since each holds much memory. The others wait in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LongJob {
+    CheckRequest,
+    BuildReply,
 }
 
 pub struct Context<'a> {
@@ -37,8 +46,12 @@ pub struct Context<'a> {
     pub is_pinned: bool,
     /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
     pub wake_by: Option<Moment>,
-    /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold.
+    /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold. A long job sets what it adds.
     pub kept_bytes: usize,
+    /// If set, the round has no tasks yet, and [`Protocol::proceed`] is called until it has.
+    pub long_job: Option<LongJob>,
+    /// What the protocol has done, beyond what any request of this size takes.
+    pub work: Work,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +74,15 @@ pub trait Protocol {
     fn on_watch(&mut self, watch: WatchId) -> Option<CallKey>;
 
     fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Self::Call, ProtocolError>;
+
+    /// Does a slice of the call's long job, and returns whether that was the last. The connection starts
+    /// no later request meanwhile.
+    fn proceed(
+        &mut self,
+        call: &mut Self::Call,
+        outcomes: &mut Outcomes,
+        context: &mut Context,
+    ) -> Result<bool, ProtocolError>;
 
     /// Goes on with the round's outcomes. It is called only when all
     /// earlier calls of the connection have replied.

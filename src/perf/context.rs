@@ -3,11 +3,14 @@
 use std::sync::atomic::AtomicBool;
 
 use super::generator::Slice;
+use super::workload::Neighbour;
 use super::{Error, Progress, Settings, check_interrupt, host};
 
 /// The run stops when free space falls to this, plus what [`RESERVE_SLICES`] slices write.
 pub const RESERVE_BYTES: u64 = 512 << 20;
 const RESERVE_SLICES: u64 = 8;
+/// Stands for what a bulk neighbour writes in those slices, which nothing counts until the end.
+const BULK_RESERVE_BYTES: u64 = 2 << 30;
 
 pub struct Run<'a> {
     pub(super) settings: &'a Settings,
@@ -22,7 +25,14 @@ impl Run<'_> {
         (self.progress)(Progress::of(slice));
         // Small messages take more room for their framing than for themselves.
         let message_bytes = u64::from(self.settings.workload.size_bytes) + 128;
-        self.check_space(RESERVE_SLICES * slice.tally.produced.messages * message_bytes)
+        let neighbour_bytes = if self.settings.workload.neighbour == Some(Neighbour::Bulk) {
+            BULK_RESERVE_BYTES
+        } else {
+            0
+        };
+        self.check_space(
+            RESERVE_SLICES * slice.tally.produced.messages * message_bytes + neighbour_bytes,
+        )
     }
 
     pub fn check_space(&self, more_bytes: u64) -> Result<(), Error> {

@@ -1,14 +1,14 @@
 //! What Linux says about the machine and about a process on it. Anything that cannot be read is
 //! left out: a report without the disk's model is still a report.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{major, minor};
 use nix::unistd::{SysconfVar, sysconf};
 use serde::{Deserialize, Serialize};
+
+use crate::io::device;
 
 use crate::io::Driver;
 
@@ -62,20 +62,18 @@ pub fn mount(dir: &Path) -> Option<[String; 3]> {
 
 fn disk(dir: &Path) -> Option<Disk> {
     let [device, filesystem, _] = mount(dir)?;
-    let model = block_attribute(dir, "device/model");
-    Some(Disk { device, filesystem, model, write_cache: block_attribute(dir, "queue/write_cache") })
+    let model = device::attribute(dir, "device/model");
+    Some(Disk {
+        device,
+        filesystem,
+        model,
+        write_cache: device::attribute(dir, "queue/write_cache"),
+    })
 }
 
 /// How many discards the device under `dir` has completed.
 pub fn discards(dir: &Path) -> Option<u64> {
-    block_attribute(dir, "stat")?.split_whitespace().nth(11)?.parse().ok()
-}
-
-fn block_attribute(dir: &Path, name: &str) -> Option<String> {
-    let number = dir.metadata().ok()?.dev();
-    let block = format!("/sys/dev/block/{}:{}", major(number), minor(number));
-    // A partition has most attributes on its parent.
-    read(format!("{block}/{name}")).or_else(|| read(format!("{block}/../{name}")))
+    device::attribute(dir, "stat")?.split_whitespace().nth(11)?.parse().ok()
 }
 
 /// User and system time that all threads of a process have used, io_uring's workers and the disk

@@ -223,6 +223,7 @@ impl<'a> Measurement<'a> {
             broker: self.broker(&after, produces),
             indexing: self.indexing(&after),
             lookups: None,
+            neighbour: None,
             stages: self.stage_times(after),
             produce,
             consume,

@@ -18,6 +18,7 @@ mod log_start;
 mod lookups;
 mod measure;
 mod measured_broker;
+mod neighbour;
 mod process;
 pub mod report;
 mod settings;

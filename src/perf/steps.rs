@@ -2,7 +2,7 @@
 //!
 //! | The workload has | Steps, with the measured ones in capitals |
 //! |---|---|
-//! | neither of the below | PRODUCE and CONSUME |
+//! | neither of the below | PRODUCE and CONSUME, beside any `neighbour` |
 //! | `preload` | write; CONSUME in a loop |
 //! | `preload` and `rate` | write; CONSUME in a loop while others PRODUCE to other topics |
 //! | `messages` | WRITE; LOOK UP; await compaction; restart; READ once |
@@ -16,6 +16,7 @@ use super::generator::{
 use super::lookups::Prober;
 use super::measure::Measurement;
 use super::measured_broker::MeasuredBroker;
+use super::neighbour::NeighbourClient;
 use super::report::{Compaction, Lookups, Restart, Sample};
 use super::topics::{TopicSet, Topics};
 use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
@@ -64,12 +65,20 @@ impl<'a> Steps<'a, '_> {
     fn live(&mut self, workload: &Workload) -> Result<Report, Error> {
         let (mut dataset, producers) = self.create(workload)?;
         let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
-        let measurement = self.measurement(Mode::Live);
-        let plan = self.plan(&dataset, Mode::Live, Clock::start());
-        let report = self.offer(
-            Assignment::distribute(&plan, self.threads(), producers, consumers),
-            measurement,
-        )?;
+        let prepare =
+            |kind| NeighbourClient::prepare(kind, workload, self.topics, self.run.interrupt);
+        let neighbour = workload.neighbour.map(prepare).transpose()?;
+        let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
+        let plan = self.plan(&dataset, Mode::Live, clock);
+        let assignments = Assignment::distribute(&plan, self.threads(), producers, consumers);
+        let offer = || self.offer(assignments, measurement);
+        let report = match neighbour {
+            Some(neighbour) => {
+                let (report, load) = neighbour.run_beside(workload, clock, offer)?;
+                Report { neighbour: Some(load), ..report }
+            }
+            None => offer()?,
+        };
         self.check_unread(&mut dataset)?;
         Ok(report)
     }

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 
 use super::error::Undeleted;
-use super::generator::{AckTotals, Consumer, Partition, Producer, check_versions};
+use super::generator::{
+    AckTotals, Consumer, Partition, Producer, check_fetch_version, check_produce_version,
+};
 use super::log_start::LogStart;
 use super::{Error, Workload, check_interrupt};
 use crate::client::{ClientError, Cluster, Connection, Position, Security, Topic};
@@ -72,6 +74,13 @@ impl Topics {
         self.names.len()
     }
 
+    /// A name for another topic, which is deleted with the rest if it exists by then.
+    pub fn new_name(&mut self) -> String {
+        let name = format!("{}{}", self.prefix, self.names.len());
+        self.names.push(name.clone());
+        name
+    }
+
     /// Creates new topics, and waits until each partition's leader serves it.
     pub fn create(
         &mut self,
@@ -82,8 +91,7 @@ impl Topics {
         let (mut set, first) = (TopicSet::default(), self.names.len());
         for _ in 0..workload.topics {
             check_interrupt(interrupt)?;
-            let name = format!("{}{}", self.prefix, self.names.len());
-            self.names.push(name.clone());
+            let name = self.new_name();
             let partitions = Some(workload.partitions as i32);
             let created = self.cluster.create_topic(&name, partitions, &config);
             // A refused topic does not exist, and its deletion would be refused as well.
@@ -138,8 +146,9 @@ impl Topics {
         let consumer = |share: ConnectionShare| {
             check_interrupt(interrupt)?;
             let partition = |at: usize| (set.partitions[at].clone(), &set.writers[at][..]);
-            let socket = self.open(share.leader)?.into_stream();
-            Consumer::new(socket, share.partitions.into_iter().map(partition))
+            let connection = self.open(share.leader)?;
+            check_fetch_version(&connection)?;
+            Consumer::new(connection.into_stream(), share.partitions.into_iter().map(partition))
         };
         let read = workload.read_partitions.map_or(set.leaders.len(), |count| count as usize);
         let shares = distribute(&set.leaders[..read], workload.consumers, "consumers")?;
@@ -152,7 +161,12 @@ impl Topics {
         set: &TopicSet,
         partition: &'a Partition,
     ) -> Result<LogStart<'a>, Error> {
-        Ok(LogStart::new(self.open(set.leaders[partition.number])?, partition))
+        Ok(LogStart::new(self.open_for(set, partition)?, partition))
+    }
+
+    /// A connection to a partition's leader.
+    pub fn open_for(&self, set: &TopicSet, partition: &Partition) -> Result<Connection, Error> {
+        self.open(set.leaders[partition.number])
     }
 
     /// Each connection makes a round trip before the next opens, so no listen queue overflows.
@@ -160,7 +174,7 @@ impl Topics {
         let unlisted = || ClientError::Incomplete { subject: format!("broker {leader}") };
         let address = self.cluster.address(leader).ok_or_else(unlisted)?;
         let connection = Connection::connect(address, &self.security, self.timeout)?;
-        check_versions(&connection)?;
+        check_produce_version(&connection)?;
         Ok(connection)
     }
 

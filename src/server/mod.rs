@@ -21,6 +21,7 @@ pub use self::config::{Config, HttpConfig, Listener, SecurityConfig, TierConfig}
 pub use self::error::ServerError;
 pub use self::scheme::Scheme;
 use crate::base::cpus;
+use crate::base::limits::Limits;
 use crate::base::units::format_bytes;
 use crate::format::layout::Layout;
 use crate::http::{self, AdminChannel, Phase, Status};
@@ -59,6 +60,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     let backend =
         Backend::choose(config.io, &config.data_dir, cpus.len()).map_err(ThreadsError::Driver)?;
+    let limits = Limits { writes_through: backend.writes_through, ..limits };
     let shard_threads = ShardThreads::new(
         cpus.iter().map(|&cpu| vec![cpu]).collect(),
         &backend,
@@ -108,6 +110,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         format_bytes(memory_bytes as u64),
         format_bytes(limits.disk_reserve_bytes),
     );
+    backend.log_commit_method();
     url.iter().for_each(|url| tracing::info!("sealed segments go to {url}"));
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();

@@ -22,7 +22,7 @@ use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
 use crate::meta::Writer;
 use crate::storage::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
-use crate::storage::{Journal, OpenLog};
+use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Claimant;
 
 pub struct Booted {
@@ -106,12 +106,14 @@ pub fn boot(
     writer.journals = shards as u16;
     save(io, layout, &mut writer)?;
 
+    let small_commits = SmallCommits::default();
     let plan = |(id, journal)| Plan {
         id: ShardId(id),
         limits,
         layout: layout.clone(),
         epoch: writer.epoch,
         journal,
+        small_commits: small_commits.clone(),
         has_objects,
         logs: Vec::new(),
         catalog: writer.catalog().clone(),

@@ -7,7 +7,8 @@
 //!
 //! An embedded [`Service`] sends tasks as the processor does. A task or an outcome for another shard goes
 //! through the [`mailbox`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets the operations
-//! that have completed, and submits those that follow from them.
+//! that have completed, and submits those that follow from them. Each part does only a bounded amount of
+//! [work](crate::base::work) in a turn, and leaves the rest for the next.
 
 mod boot;
 mod controller;
@@ -18,6 +19,7 @@ mod service;
 pub mod simulation;
 mod stats;
 mod threads;
+mod turn_times;
 
 use std::time::Duration;
 
@@ -27,6 +29,7 @@ use self::mailbox::Mailbox;
 pub use self::mailbox::ShardControl;
 pub use self::service::{Service, ServiceFactory};
 pub use self::threads::{ShardThreads, ThreadsError};
+use self::turn_times::TurnTimes;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
@@ -40,11 +43,14 @@ use crate::mail::{ConnectionSlots, Mail, Turn};
 use crate::maintenance::Scheduler;
 use crate::meta::{Catalog, Writer};
 use crate::net::{Listener, Ports, Processor, Protocol};
-use crate::storage::{Journal, OpenLog};
+use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Mirror;
 
 /// How long a stopping shard waits for clients to take their last replies.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// While it waits for a paced commit, a shard looks at its sockets and its mail at least this often.
+const MAX_SLEEP: Duration = Duration::from_millis(2);
 
 /// All that a shard starts from.
 pub struct Plan {
@@ -53,6 +59,7 @@ pub struct Plan {
     pub layout: Layout,
     pub epoch: Epoch,
     pub journal: Journal,
+    pub small_commits: SmallCommits,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,
     pub logs: Vec<OpenLog>,
@@ -91,6 +98,7 @@ pub struct Shard<P: Protocol> {
     /// Deleted logs whose files are still in use.
     dropping: Vec<LogId>,
     phase: Phase,
+    turn_times: TurnTimes,
 }
 
 impl<P: Protocol> Shard<P> {
@@ -107,6 +115,7 @@ impl<P: Protocol> Shard<P> {
             layout,
             epoch,
             journal,
+            small_commits,
             has_objects,
             logs,
             catalog,
@@ -121,7 +130,7 @@ impl<P: Protocol> Shard<P> {
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
         let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
-        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, now);
+        let mut engine = Engine::new(layout.clone(), limits, epoch, journal, small_commits, now);
         logs.into_iter().for_each(|log| engine.open_log(log));
         Self {
             id,
@@ -141,6 +150,7 @@ impl<P: Protocol> Shard<P> {
             outbox: Vec::new(),
             dropping: Vec::new(),
             phase: Phase::Running,
+            turn_times: TurnTimes::default(),
         }
     }
 
@@ -150,28 +160,44 @@ impl<P: Protocol> Shard<P> {
         let mut completions = Vec::new();
         let mut awake_until = Moment::default();
         loop {
-            if self.turn(io, &mut completions) && !busy_poll.is_zero() {
-                awake_until = io.now().moment + busy_poll;
-            }
+            let began = io.now();
+            let has_worked = self.turn(io, &mut completions, began);
+            let now = io.now().moment;
+            self.turn_times.record(now - began.moment, now);
             if self.has_ended() {
                 return self.engine.is_healthy();
             }
-            if !busy_poll.is_zero() && awake_until > io.now().moment {
-                // The kernel's workers share this CPU, and a sync runs on one of them.
-                std::thread::yield_now();
-                io.wait(Some(Moment::default()), &mut completions);
-            } else {
-                io.wait(self.deadline(), &mut completions);
+            if has_worked {
+                awake_until = now + busy_poll;
+            }
+            match self.deadline() {
+                deadline if now < awake_until || deadline.is_some_and(|it| it <= now) => {
+                    io.wait(Some(Moment::default()), &mut completions);
+                    // The kernel's workers share this CPU, and a sync runs on one of them.
+                    if completions.is_empty() && (now < awake_until || self.engine.awaits_disk()) {
+                        std::thread::yield_now();
+                    }
+                }
+                Some(deadline) if self.engine.is_gathering() => {
+                    io.sleep(deadline.min(now + MAX_SLEEP), &mut completions)
+                }
+                deadline => io.wait(deadline, &mut completions),
             }
         }
     }
 
     /// Returns whether any operation had completed, or a call had reached the embedded service.
-    pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>) -> bool {
-        let (now, has_completions) = (io.now(), !completions.is_empty());
+    pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>, now: Now) -> bool {
+        let has_completions = !completions.is_empty();
+        self.processor.begin_turn(io, now.moment);
+        self.engine.begin_turn();
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        self.coordinators.begin_turn(turn);
         for completion in completions.drain(..) {
             self.handle(completion, io, now);
         }
+        // Acknowledgements reach their connections before those use up the turn.
+        self.collect_outcomes();
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
         if let Some(listener) = &mut self.listener {

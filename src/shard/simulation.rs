@@ -17,6 +17,7 @@ use crate::base::budget::Usage;
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::{KIB, MIB};
+use crate::base::work::DECOMPRESSED_BYTES;
 use crate::format::access::Change;
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
@@ -97,6 +98,13 @@ impl Wake for Flag {
     }
 }
 
+/// What a turn has really done, as opposed to the estimates by which it limits itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TurnLoad {
+    pub allocations: u64,
+    pub decompressed_bytes: usize,
+}
+
 pub struct Machine<P: Protocol> {
     pub world: World,
     pub findings: Vec<Finding>,
@@ -104,6 +112,8 @@ pub struct Machine<P: Protocol> {
     pub turns: Vec<u64>,
     /// Made during those turns.
     pub allocations: u64,
+    /// The most of each that one turn has done.
+    pub heaviest_turn: TurnLoad,
     /// For each shard and then the maintenance worker, until when it gets no CPU.
     pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
@@ -153,6 +163,7 @@ impl<P: Protocol> Machine<P> {
                 findings: booted.findings,
                 turns,
                 allocations: 0,
+                heaviest_turn: TurnLoad::default(),
                 asleep_until,
                 shards,
                 maintenance,
@@ -198,9 +209,16 @@ impl<P: Protocol> Machine<P> {
             io.wait(None, &mut completions);
             let is_due = || shard.deadline().is_some_and(|deadline| deadline <= now);
             if flag.0.swap(false, Relaxed) || !completions.is_empty() || is_due() {
+                DECOMPRESSED_BYTES.set(0);
                 let before = allocations::count();
-                shard.turn(io, &mut completions);
-                self.allocations += allocations::count() - before;
+                let now = io.now();
+                shard.turn(io, &mut completions, now);
+                let (allocations, heaviest) =
+                    (allocations::count() - before, &mut self.heaviest_turn);
+                self.allocations += allocations;
+                heaviest.allocations = heaviest.allocations.max(allocations);
+                heaviest.decompressed_bytes =
+                    heaviest.decompressed_bytes.max(DECOMPRESSED_BYTES.get());
                 *turns += 1;
                 turned = true;
             }
@@ -225,7 +243,7 @@ impl<P: Protocol> Machine<P> {
     /// Changes every shard's users behind its back, so that none looks at its connections.
     pub fn change_users(&mut self, change: &Change) {
         for (Shard { catalog, .. }, ..) in &mut self.shards {
-            catalog.access.apply(&catalog.access.revive(change.clone()));
+            catalog.access.apply(&catalog.access.restore_change(change.clone()));
         }
     }
 
@@ -261,6 +279,10 @@ impl<P: Protocol> Machine<P> {
 
     pub fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {
         self.shards.iter().flat_map(|(shard, ..)| shard.budgets())
+    }
+
+    pub fn commit_interval(&self) -> Duration {
+        self.shards[0].0.engine.commit_interval()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -35,6 +35,9 @@ impl<P: Protocol> Shard<P> {
         let Self { engine, processor, .. } = self;
         ShardStats {
             cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into),
+            turns: self.turn_times.all(),
+            longest_turn: self.turn_times.longest_recent(),
+            commit_interval: engine.commit_interval(),
             connections: processor.connection_count(),
             connection_limit: engine.limits().connections,
             tally: engine.tally,

@@ -13,6 +13,7 @@ mod empty_batches;
 mod full_disk;
 mod groups;
 mod idempotence;
+mod latency;
 mod ledger;
 mod lookup;
 mod read_after_write;

@@ -12,16 +12,19 @@ use std::{io, mem};
 
 use slab::Slab;
 
+use super::scheduler::{Class, Scheduler, SmallCommits};
 use super::space::{FreeSpace, Space};
 use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Throttle};
+use crate::base::units::KIB;
 use crate::format::bucket::object_key;
 use crate::format::layout::Layout;
 use crate::io::{Completion, DiskError, File, FileOp, Io, Op, Output, PathOp, Slice, Token};
 
 /// Operations that nobody is waiting for are kept this few, so that commits find the device free.
 const MAX_BACKGROUND_OPS: usize = 4;
+const HEAVY_BYTES: usize = 512 * KIB;
 const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +93,9 @@ pub struct Disk {
     /// For each token. An operation without a purpose is a step of opening the file.
     flights: Slab<(FileId, Option<Purpose>)>,
     outbox: Vec<(Token, Op)>,
+    scheduler: Scheduler,
+    /// How many syncs and large transfers have ended.
+    heavy_ops: u64,
     background_ops: usize,
     remote_reads: usize,
     spare_lists: Vec<Vec<Slice>>,
@@ -108,7 +114,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(layout: Layout, limits: &Limits) -> Self {
+    pub fn new(layout: Layout, limits: &Limits, small_commits: SmallCommits) -> Self {
         Self {
             space: Space::new(layout.logs(), limits),
             unsynced_names: BTreeSet::new(),
@@ -125,6 +131,8 @@ impl Disk {
             unopened: VecDeque::new(),
             flights: Slab::new(),
             outbox: Vec::new(),
+            scheduler: Scheduler::new(small_commits),
+            heavy_ops: 0,
             background_ops: 0,
             remote_reads: 0,
             spare_lists: Vec::new(),
@@ -141,6 +149,20 @@ impl Disk {
 
     pub fn is_idle(&self) -> bool {
         self.flights.len() == self.remote_reads && self.unopened.is_empty() && !self.holds_any()
+    }
+
+    /// Whether the device has one of its operations.
+    pub fn is_busy(&self) -> bool {
+        !self.scheduler.is_idle()
+    }
+
+    /// It changes whenever an operation has ended that a small commit may have waited for.
+    pub fn heavy_ops(&self) -> u64 {
+        self.heavy_ops
+    }
+
+    pub fn max_write_bytes(&self) -> usize {
+        self.scheduler.max_write_bytes()
     }
 
     fn holds_any(&self) -> bool {
@@ -238,7 +260,10 @@ impl Disk {
             Some(handle) if slot.waiting.is_empty() => {
                 slot.in_flight += 1;
                 slot.recently_used = true;
-                self.send(file, Some(purpose), Op::File(handle, op));
+                let token = Token::LogFile(self.flights.insert((file, Some(purpose))));
+                let class = if purpose.is_background() { Class::Background } else { Class::Bulk };
+                let bytes = op.transferred_bytes();
+                self.scheduler.push(class, token, Op::File(handle, op), bytes);
             }
             _ => {
                 if slot.waiting.is_empty() {
@@ -284,10 +309,19 @@ impl Disk {
             self.send(file, None, Op::Path(self.layout.file(file), PathOp::Open { create: false }));
         }
         self.outbox.drain(..).for_each(|(token, op)| io.submit(token, op));
+        while let Some((token, op)) = self.scheduler.pop(now) {
+            io.submit(token, op);
+        }
     }
 
     /// Appends the operations that this completion ends.
-    pub fn handle(&mut self, key: usize, completion: Completion, done: &mut Vec<Done>) {
+    pub fn handle(
+        &mut self,
+        key: usize,
+        completion: Completion,
+        now: Moment,
+        done: &mut Vec<Done>,
+    ) {
         let (file, purpose) = self.flights.remove(key);
         let Some(purpose) = purpose else {
             let (_, step, result) = completion.into_path_op();
@@ -301,6 +335,9 @@ impl Disk {
             done.push(Done { file, purpose, op, result });
         } else {
             self.slot(file).in_flight -= 1;
+            let bytes = op.transferred_bytes();
+            self.scheduler.on_done(bytes, now);
+            self.heavy_ops += u64::from(bytes == 0 || bytes > HEAVY_BYTES);
             done.push(self.finish(Done { file, purpose, op, result }));
         }
     }

@@ -1,4 +1,5 @@
-//! A shard's redo journal: one write and one sync commit any number of logs.
+//! A shard's redo journal: one write and one sync commit any number of logs. Where the disk needs no
+//! flush, one durable write does both.
 //!
 //! One round is on the device at a time, and the next gathers meanwhile. So only the last round can
 //! be torn, and a valid round proves that all before it were synced. Space is reused only once a
@@ -50,6 +51,7 @@ pub struct Journal {
     members: Vec<(LogId, Range<LogPosition>)>,
     slices: Vec<Slice>,
     state: State,
+    writes_through: bool,
 }
 
 impl Journal {
@@ -107,6 +109,7 @@ impl Journal {
             members: Vec::new(),
             slices: Vec::new(),
             state: State::Idle,
+            writes_through: limits.writes_through,
         })
     }
 
@@ -165,8 +168,8 @@ impl Journal {
         true
     }
 
-    /// Writes the round that has been gathered, and a new header if there is one.
-    pub fn dispatch(&mut self, io: &mut dyn Io, sizes: &mut Sizes) {
+    /// Writes the round that has been gathered, and a new header if there is one. Returns whether there was either.
+    pub fn dispatch(&mut self, io: &mut dyn Io, sizes: &mut Sizes) -> bool {
         assert!(self.is_idle());
         let mut writes = 0;
         if !self.members.is_empty() {
@@ -175,18 +178,19 @@ impl Journal {
             self.round.fill_block();
             let mut from = std::mem::take(&mut self.slices);
             from.push(self.round.whole());
-            self.submit(io, FileOp::Write { at: self.header.round_at(self.position), from });
+            self.write(io, self.header.round_at(self.position), from);
             writes += 1;
         }
         if let Some(header) = self.next_header {
             let from = vec![DirectBuffer::padded(&header.encode(self.number)).whole()];
-            self.submit(io, FileOp::Write { at: header.slot_at(), from });
+            self.write(io, header.slot_at(), from);
             self.header_in_flight = true;
             writes += 1;
         }
         if writes > 0 {
             self.state = State::Writing { writes };
         }
+        writes > 0
     }
 
     pub fn handle(
@@ -196,7 +200,7 @@ impl Journal {
     ) -> Option<RoundEvent> {
         let Op::File(_, op) = op else { unreachable!("the journal is one file") };
         let verb = op.verb();
-        if let FileOp::Write { mut from, .. } = op {
+        if let FileOp::Write { mut from, .. } | FileOp::DurableWrite { mut from, .. } = op {
             from.clear();
             self.slices = from;
         }
@@ -205,12 +209,14 @@ impl Journal {
             (_, Err(cause)) => {
                 (State::Failed, Some(RoundEvent::Failed(DiskError::new(verb, &self.path, cause))))
             }
-            (State::Writing { writes: 1 }, Ok(_)) => {
+            (State::Writing { writes: 1 }, Ok(_)) if !self.writes_through => {
                 self.submit(io, FileOp::Sync);
                 (State::Syncing, Some(RoundEvent::Written))
             }
-            (State::Writing { writes }, Ok(_)) => (State::Writing { writes: writes - 1 }, None),
-            (State::Syncing, Ok(_)) => {
+            (State::Writing { writes: writes @ 2.. }, Ok(_)) => {
+                (State::Writing { writes: writes - 1 }, None)
+            }
+            (State::Writing { .. } | State::Syncing, Ok(_)) => {
                 self.position += self.round.len() as u64;
                 self.round.truncate(0);
                 if std::mem::take(&mut self.header_in_flight) {
@@ -232,6 +238,14 @@ impl Journal {
     /// Makes room for the next round, once the logs of this one have been told that it is synced.
     pub fn clear_members(&mut self) {
         self.members.clear();
+    }
+
+    fn write(&self, io: &mut dyn Io, at: u64, from: Vec<Slice>) {
+        let write = match self.writes_through {
+            true => FileOp::DurableWrite { at, from },
+            false => FileOp::Write { at, from },
+        };
+        self.submit(io, write);
     }
 
     fn submit(&self, io: &mut dyn Io, op: FileOp) {

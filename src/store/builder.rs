@@ -122,6 +122,8 @@ fn run(
     let choice = DriverChoice::from_environment().map_err(Error::setup)?;
     let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(Error::setup)?;
     backend.log_fallbacks();
+    backend.log_commit_method();
+    let limits = Limits { writes_through: backend.writes_through, ..limits };
     let shard_threads =
         ShardThreads::new(masks, &backend, blocking_pool, lock).map_err(Error::setup)?;
     let mut driver = shard_threads.driver().map_err(Error::setup)?;

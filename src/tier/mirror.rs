@@ -63,8 +63,7 @@ impl Mirror {
     }
 
     /// `version` changes whenever the durable `topics` do. A log leaves `deleted_logs` once its
-    /// objects are gone
-    /// for good. One that is still among the topics is not deleted durably yet.
+    /// objects are gone for good. One that is still among the topics is not deleted durably yet.
     pub fn poll(
         &mut self,
         version: u64,

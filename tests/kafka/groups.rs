@@ -1,4 +1,4 @@
-//! Consumer groups and their offsets, in every version. Time-outs are tested in `src/group`.
+//! Consumer groups and their offsets, in every version. Time-outs are tested in `src/coordinator/group`.
 
 use bytes::Bytes;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;

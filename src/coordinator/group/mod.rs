@@ -30,7 +30,7 @@ pub use self::scan::{GroupInfo, ScanEntry, ScanPage, ScanRange};
 pub(super) use self::state_machine::Groups;
 pub use self::state_machine::task;
 pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, TimingChange};
-pub use self::typed::{FetchedOffsets, JoinReply, Synced};
+pub use self::typed::{FetchedOffsets, JoinReply, SyncReply};
 use crate::base::ids::{Ticket, TopicId};
 use crate::base::time::Now;
 use crate::base::units::MIB;

@@ -124,6 +124,6 @@ impl Topics for Catalog {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.topics().into_iter().map(|topic| topic.stored.name.as_str()).collect()
+        self.topics().map(|topic| topic.stored.name.as_str()).collect()
     }
 }

@@ -21,7 +21,7 @@ pub enum JoinReply {
     MemberIdRequired(String),
 }
 
-pub struct Synced {
+pub struct SyncReply {
     pub protocol_type: String,
     pub protocol: Option<String>,
     pub assignment: Vec<u8>,
@@ -34,7 +34,7 @@ impl Ask {
     }
 
     /// Is answered once the leader has assigned the partitions.
-    pub fn sync(sync: Sync) -> Typed<Self, Synced> {
+    pub fn sync(sync: Sync) -> Typed<Self, SyncReply> {
         Typed::new(Self::Sync(sync))
     }
 
@@ -101,8 +101,8 @@ impl Ask {
 
 unpack!(Reply {
     (): Reply::Done => (),
-    Synced: Reply::Synced { protocol_type, protocol, assignment } =>
-        Synced { protocol_type, protocol, assignment },
+    SyncReply: Reply::SyncReply { protocol_type, protocol, assignment } =>
+        SyncReply { protocol_type, protocol, assignment },
     Assigned: Reply::Assigned(assigned) => assigned,
     PerItem: Reply::Each(results) => results,
     FetchedOffsets: Reply::Offsets(offsets, staged) => (offsets, staged),

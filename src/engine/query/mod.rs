@@ -26,6 +26,7 @@ use crate::base::limits::Limits;
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
 use crate::base::time::{Moment, earliest};
+use crate::base::work::{Allowance, Work};
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
 use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
@@ -36,6 +37,7 @@ use crate::storage::{Disk, Done, Interrupt, Purpose, View};
 const RETRY: Duration = Duration::from_millis(2);
 /// A read then answers with nothing, since the other parts of its fetch may hold that memory.
 const MAX_WAIT: Duration = Duration::from_millis(100);
+const STEP_WORK: Work = Work::nanos(500);
 
 struct Query {
     ticket: Ticket,
@@ -52,6 +54,7 @@ struct Query {
 pub struct Queries {
     queries: Slab<Query>,
     ready: VecDeque<usize>,
+    allowance: Allowance,
     /// Short of memory, or of room among the loads.
     short_of_memory: VecDeque<usize>,
     retry_at: Moment,
@@ -70,6 +73,7 @@ impl Queries {
         Self {
             queries: Slab::new(),
             ready: VecDeque::new(),
+            allowance: Allowance::new(Work::SLICE * 2),
             short_of_memory: VecDeque::new(),
             retry_at: Moment::default(),
             replies: Budget::new(limits.reply_bytes),
@@ -80,6 +84,10 @@ impl Queries {
             reads: 0,
             read_errors: ReadErrors::default(),
         }
+    }
+
+    pub fn begin_turn(&mut self) {
+        self.allowance.renew();
     }
 
     pub fn ask(
@@ -196,6 +204,7 @@ impl Queries {
 
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
+            (!self.ready.is_empty()).then(Moment::default),
             (!self.short_of_memory.is_empty()).then_some(self.retry_at),
             self.loader.has_work().then(|| self.pace.deadline()),
             self.remote.deadline(),
@@ -220,7 +229,8 @@ impl Queries {
             self.queries[key].failure = Some(Interrupt::Refused(LogError::Remote));
             self.ready.push_back(key);
         }
-        while let Some(key) = self.ready.pop_front() {
+        while let Some(key) = self.ready.pop_front_if(|_| !self.allowance.is_spent()) {
+            self.allowance.spend(STEP_WORK);
             let outcome = match self.advance(key, replicas, cache, now) {
                 Ok(()) => Ok(()),
                 Err(Interrupt::Missing(_)) => {
@@ -253,6 +263,7 @@ impl Queries {
             };
             let Query { ticket, state, has_missed, .. } = self.queries.remove(key);
             if let QueryState::Read(read) = &state {
+                self.allowance.spend(Work::of_copying(read.bytes()));
                 tally.cache_misses += u64::from(has_missed);
                 tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
             }

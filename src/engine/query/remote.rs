@@ -144,7 +144,7 @@ impl Remote {
             return Vec::new();
         }
         self.has_stalled = true;
-        self.loader.dismiss()
+        self.loader.take_waiters()
     }
 }
 

@@ -14,8 +14,8 @@ use super::codec::XERIAL_HEADER;
 use super::record::{Input, Passing, Role};
 use super::{BatchError, Codec, lz4};
 
-/// What gzip and zstd yield at a time: little enough to stay in the CPU's cache.
-const PIECE_BYTES: usize = 64 << 10;
+/// What gzip and zstd yield at a time: little enough to stay in the CPU's cache, and for one slice of work.
+const PIECE_BYTES: usize = 32 << 10;
 /// The buffer kept between batches. It holds librdkafka's largest default batch as one block.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 /// The zstd state kept between batches. It holds the 2 MiB window of the default level.
@@ -47,6 +47,10 @@ impl Decompressor {
         Self { limits, buffer: Vec::new(), zstd: None, expanded_bytes: 0 }
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.buffer.len() + self.zstd.as_ref().map_or(0, DCtx::sizeof)
+    }
+
     /// Runs `read` on the decompressed form of `body`.
     pub fn with_stream<T>(
         &mut self,
@@ -54,7 +58,18 @@ impl Decompressor {
         body: &[u8],
         read: impl FnOnce(&mut Stream<'_>) -> Result<T, BatchError>,
     ) -> Result<T, BatchError> {
-        let mut stream = self.open(codec, body)?;
+        self.with_observed_stream(codec, body, &|_| {}, read)
+    }
+
+    /// Like [`Self::with_stream`], and tells `on_piece` the size of each piece that it has decompressed.
+    pub fn with_observed_stream<T>(
+        &mut self,
+        codec: Codec,
+        body: &[u8],
+        on_piece: &dyn Fn(usize),
+        read: impl FnOnce(&mut Stream<'_>) -> Result<T, BatchError>,
+    ) -> Result<T, BatchError> {
+        let mut stream = self.open(codec, body, on_piece)?;
         let outcome = read(&mut stream);
         let expanded_bytes = stream.earlier_bytes + stream.filled;
         drop(stream);
@@ -70,7 +85,12 @@ impl Decompressor {
         outcome
     }
 
-    fn open<'a>(&'a mut self, codec: Codec, body: &'a [u8]) -> Result<Stream<'a>, BatchError> {
+    fn open<'a>(
+        &'a mut self,
+        codec: Codec,
+        body: &'a [u8],
+        on_piece: &'a dyn Fn(usize),
+    ) -> Result<Stream<'a>, BatchError> {
         let damaged = BatchError::BadCompression(codec);
         let source = match codec {
             Codec::None => Source::Plain(body),
@@ -102,9 +122,13 @@ impl Decompressor {
         };
         // A look-up reads one small batch, and would spend most of its time on clearing more.
         let plain_bytes = body.len().next_power_of_two().min(PIECE_BYTES);
-        grow(&mut self.buffer, if codec == Codec::None { plain_bytes } else { KEPT_BUFFER_BYTES });
-        let (buffer, limits) = (&mut self.buffer, self.limits);
-        Ok(Stream { source, buffer, limits, at: 0, filled: 0, earlier_bytes: 0 })
+        let kept_bytes = KEPT_BUFFER_BYTES.min(self.limits.total_bytes.max(PIECE_BYTES));
+        grow(&mut self.buffer, if codec == Codec::None { plain_bytes } else { kept_bytes });
+        // A body that is not compressed does not expand, however large it is.
+        let total_bytes =
+            self.limits.total_bytes.max(if codec == Codec::None { body.len() } else { 0 });
+        let (buffer, limits) = (&mut self.buffer, Limits { total_bytes, ..self.limits });
+        Ok(Stream { source, buffer, limits, on_piece, at: 0, filled: 0, earlier_bytes: 0 })
     }
 }
 
@@ -133,8 +157,8 @@ enum Source<'a> {
 type Piece = Result<Option<usize>, BatchError>;
 
 impl Source<'_> {
-    fn next_piece(&mut self, buffer: &mut Vec<u8>, limit_bytes: usize) -> Piece {
-        let damaged = BatchError::BadCompression;
+    fn next_piece(&mut self, buffer: &mut Vec<u8>, limits: Limits) -> Piece {
+        let (damaged, limit_bytes) = (BatchError::BadCompression, limits.block_bytes);
         let room_bytes = buffer.len().min(PIECE_BYTES);
         let mut read = |reader: &mut dyn Read, codec| match reader.read(&mut buffer[..room_bytes]) {
             Ok(size_bytes) => Ok((size_bytes > 0).then_some(size_bytes)),
@@ -150,7 +174,9 @@ impl Source<'_> {
                 let block = length.and_then(|length| rest.split_off(..length as usize));
                 snappy(block, buffer, limit_bytes)
             }
-            Self::Lz4(frame) => frame.next_block(buffer).ok_or(damaged(Codec::Lz4)),
+            Self::Lz4(frame) => {
+                frame.next_block(buffer, limits.total_bytes).ok_or(damaged(Codec::Lz4))
+            }
             Self::Zstd(zstd) => zstd.next_piece(buffer, limit_bytes),
         }
     }
@@ -245,6 +271,7 @@ pub(super) struct Stream<'a> {
     source: Source<'a>,
     buffer: &'a mut Vec<u8>,
     limits: Limits,
+    on_piece: &'a dyn Fn(usize),
     /// `buffer[at..filled]` is unread.
     at: usize,
     filled: usize,
@@ -265,14 +292,17 @@ impl Stream<'_> {
     #[cold]
     fn refill(&mut self) -> Result<bool, BatchError> {
         while self.at == self.filled {
-            let Some(size_bytes) = self.source.next_piece(self.buffer, self.limits.block_bytes)?
-            else {
+            let Some(size_bytes) = self.source.next_piece(self.buffer, self.limits)? else {
                 self.source = Source::Finished;
                 return Ok(false);
             };
             self.earlier_bytes += self.filled;
             (self.at, self.filled) = (0, size_bytes);
             self.check_room(size_bytes)?;
+            #[cfg(test)]
+            crate::base::work::DECOMPRESSED_BYTES
+                .set(crate::base::work::DECOMPRESSED_BYTES.get() + size_bytes);
+            (self.on_piece)(size_bytes);
         }
         Ok(true)
     }

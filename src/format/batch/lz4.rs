@@ -48,7 +48,11 @@ impl<'a> Frame<'a> {
     }
 
     /// Puts the next block at the start of `buffer`, and returns its size, or `Some(None)` at the end.
-    pub fn next_block(&mut self, buffer: &mut Vec<u8>) -> Option<Option<usize>> {
+    pub fn next_block(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        limit_bytes: usize,
+    ) -> Option<Option<usize>> {
         let length = self.rest.try_get_u32_le().ok()?;
         if length == 0 {
             return self.close().map(|()| None);
@@ -67,8 +71,8 @@ impl<'a> Frame<'a> {
         };
         // Some clients always declare 4 MiB blocks, so grow only for a block that needs it.
         let size_bytes = match expand(buffer) {
-            None if buffer.len() < self.max_block_bytes => {
-                *buffer = vec![0; self.max_block_bytes];
+            None if buffer.len() < self.max_block_bytes.min(limit_bytes) => {
+                *buffer = vec![0; self.max_block_bytes.min(limit_bytes)];
                 expand(buffer)?
             }
             outcome => outcome?,

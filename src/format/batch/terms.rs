@@ -282,7 +282,7 @@ mod tests {
             builder.finish(None, &mut batch).unwrap();
             let validator = &mut Validator::new();
             let mut validated =
-                |limit| validator.validate_with(&batch, (LOG, &rule), limit).unwrap().1;
+                |limit| validator.validate_with(&batch, (LOG, &rule), limit, &|_| {}).unwrap().1;
             assert_eq!(validated(4).list.unwrap(), expected, "{codec}");
             let Terms { list: None, traits, .. } = validated(3) else { panic!("there are four") };
             assert_eq!(traits, TermSources { has_keys: true, has_headers: true });

@@ -74,6 +74,16 @@ impl Validator {
         Self { decompressor: Decompressor::new(limits), facts: RecordFacts::OF_NONE }
     }
 
+    /// One that refuses whatever expands beyond `bytes`, a power of two. So it is quick, and stays small.
+    pub fn with_total(bytes: usize) -> Self {
+        let limits = Limits { block_bytes: bytes, total_bytes: bytes };
+        Self { decompressor: Decompressor::new(limits), facts: RecordFacts::OF_NONE }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.decompressor.memory_bytes()
+    }
+
     /// How much it has decompressed so far, which is a measure of the time that it has taken.
     pub fn expanded_bytes(&self) -> usize {
         self.decompressor.expanded_bytes
@@ -84,11 +94,13 @@ impl Validator {
     /// Returns the header to store in place of the one that was sent: it says that the times are
     /// the producer's, its max timestamp is the records' own, and its CRC matches. It also
     /// returns the batch's terms for a log and its rule, unless they are over `term_limit`.
+    /// `on_piece` is told the size of each piece that has been decompressed.
     pub fn validate_with(
         &mut self,
         records: &[u8],
         (log, rule): (LogId, &Rule),
         term_limit: usize,
+        on_piece: &dyn Fn(usize),
     ) -> Result<(BatchHeader, Terms), BatchError> {
         let mut header = BatchHeader::parse(records)?;
         let body = body(&header, records)?;
@@ -101,9 +113,9 @@ impl Validator {
         let mut collector = TermCollector::new(log, rule, term_limit);
         self.facts = match header.codec()? {
             Codec::None => check_records(&header, &mut Slice::new(body), &mut collector),
-            codec => self
-                .decompressor
-                .with_stream(codec, body, |s| check_records(&header, s, &mut collector)),
+            codec => self.decompressor.with_observed_stream(codec, body, on_piece, |s| {
+                check_records(&header, s, &mut collector)
+            }),
         }?;
         let max_timestamp = self.facts.latest_ms.max(NO_TIME);
         if max_timestamp != header.max_timestamp || header.has_append_time() {
@@ -117,7 +129,7 @@ impl Validator {
     #[cfg(any(test, feature = "unstable-internals"))]
     pub fn validate(&mut self, records: &[u8]) -> Result<BatchHeader, BatchError> {
         let nowhere = (LogId(uuid::Uuid::nil()), &Rule::default());
-        self.validate_with(records, nowhere, 0).map(|(header, _)| header)
+        self.validate_with(records, nowhere, 0, &|_| {}).map(|(header, _)| header)
     }
 
     /// The places of the first `most` records that break a rule, in a batch that has passed.
@@ -126,9 +138,11 @@ impl Validator {
         batch: &[u8],
         most: usize,
         is_allowed: impl Fn(RecordFacts) -> bool,
+        on_piece: &dyn Fn(usize),
     ) -> Result<Vec<i32>, BatchError> {
         let (header, mut places) = (BatchHeader::parse(batch)?, Vec::new());
-        self.decompressor.with_stream(header.codec()?, body(&header, batch)?, |stream| {
+        let (codec, body) = (header.codec()?, body(&header, batch)?);
+        self.decompressor.with_observed_stream(codec, body, on_piece, |stream| {
             (0..header.record_count).try_for_each(|place| {
                 let record = record::parse(stream, |_, _| {})?;
                 let time_ms = header.base_timestamp.wrapping_add(record.timestamp_delta);

@@ -34,11 +34,7 @@ async fn write(
         let totals = Vec::from_iter(
             shards.map(|shard| tasks.push(Task::stats(shard, StatsRequest::totals()))),
         );
-        (
-            totals,
-            catalog.unsorted_topics().len(),
-            Vec::from_iter(catalog.coordinators(Internal::Groups)),
-        )
+        (totals, catalog.topics().len(), Vec::from_iter(catalog.coordinators(Internal::Groups)))
     };
     let ((totals, topics, coordinators), mut outcomes) = caller.channel.call(plan).await?;
     let log_totals = totals.into_iter().map(|handle| outcomes.take(handle).0);

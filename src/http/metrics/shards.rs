@@ -1,5 +1,7 @@
 //! The metrics that each shard has.
 
+use std::time::Duration;
+
 use super::text::Type::{self, Counter, Gauge, Histogram};
 use super::text::{Ended, Text};
 use crate::base::budget::Usage;
@@ -24,7 +26,16 @@ impl Shard {
     }
 }
 
-type Metric<Of> = (&'static str, Type, &'static str, fn(&Of) -> u64);
+type Metric<Of, Value = u64> = (&'static str, Type, &'static str, fn(&Of) -> Value);
+
+#[rustfmt::skip]
+const TIMES: &[Metric<ShardStats, Duration>] = &[
+    ("keelmq_shard_cpu_seconds_total", Counter, "How long the shard has been busy.", |it| it.cpu),
+    ("keelmq_longest_turn_seconds", Gauge, "The longest turn of the shard's loop in the last minute or two.",
+        |it| it.longest_turn),
+    ("keelmq_commit_interval_seconds", Gauge, "The least time between two commits of the journal; 0 unless they are paced.",
+        |it| it.commit_interval),
+];
 
 #[rustfmt::skip]
 const PLAIN: &[Metric<Shard>] = &[
@@ -77,9 +88,11 @@ const BUDGETS: &[Metric<Usage>] = &[
 ];
 
 pub async fn write(text: &mut Text, shards: Vec<Shard>) -> Result<(), Ended> {
-    text.family("keelmq_shard_cpu_seconds_total", Counter, "How long the shard has been busy.");
-    for shard in &shards {
-        text.sample(&[("shard", &shard.label)], shard.stats.cpu.as_secs_f64()).await?;
+    for &(name, kind, help, value) in TIMES {
+        text.family(name, kind, help);
+        for shard in &shards {
+            text.sample(&[("shard", &shard.label)], value(&shard.stats).as_secs_f64()).await?;
+        }
     }
     for &(name, kind, help, value) in PLAIN {
         text.family(name, kind, help);
@@ -99,6 +112,10 @@ pub async fn write(text: &mut Text, shards: Vec<Shard>) -> Result<(), Ended> {
 }
 
 async fn write_histograms(text: &mut Text, shards: &[Shard]) -> Result<(), Ended> {
+    text.family("keelmq_turn_duration_seconds", Histogram, "Time of one turn of the shard's loop.");
+    for shard in shards {
+        text.times(&[("shard", &shard.label)], &shard.stats.turns).await?;
+    }
     let help = "From a batch's arrival at its log until it is synced.";
     text.family("keelmq_append_duration_seconds", Histogram, help);
     for shard in shards {

@@ -117,7 +117,7 @@ fn escape(value: &str, out: &mut String) {
         let mimics = character == '\\' && value[at + 1..].starts_with("u{");
         match character {
             '\n' => out.push_str("\\n"),
-            _ if mimics || crate::base::json::is_steering(character) => {
+            _ if mimics || crate::base::json::is_control_or_bidi(character) => {
                 _ = write!(out, "\\{}", character.escape_unicode())
             }
             '"' | '\\' => out.extend(['\\', character]),

@@ -27,6 +27,10 @@ fn keeps_the_contract(io: &mut dyn Io, directory: &Path, listener: Socket, conne
     while io.now().moment < deadline {
         io.wait(Some(deadline), &mut completions);
     }
+    let deadline = io.now().moment + Duration::from_millis(2);
+    while io.now().moment < deadline {
+        io.sleep(deadline, &mut completions);
+    }
     io.waker().wake();
     io.wait(None, &mut completions);
     assert!(completions.is_empty(), "{completions:?}");
@@ -75,6 +79,9 @@ fn files_hold_what_was_written(io: &Blocking, directory: &Path) {
     };
     assert_eq!(read(3), [&data[..BLOCK_BYTES], &[0; BLOCK_BYTES], &[]]);
     assert_eq!(read(1), [&data[..BLOCK_BYTES], &[], &[]]);
+    let from = vec![data.slice(0..BLOCK_BYTES)];
+    file.perform(FileOp::DurableWrite { at: 2 * block, from }).unwrap();
+    assert_eq!(read(3), [&data[..BLOCK_BYTES], &data[..BLOCK_BYTES], &[]]);
     assert!(matches!(io.path(directory, MeasureSpace), Ok(1..)));
 }
 

@@ -128,6 +128,16 @@ impl Io for Epoll {
         self.sockets.end_wait();
     }
 
+    fn sleep(&mut self, deadline: Moment, completions: &mut Vec<Completion>) {
+        self.pool.start();
+        if self.sockets.are_starved() {
+            return self.wait(Some(deadline), completions);
+        } else if !self.sockets.are_ready() {
+            std::thread::sleep(deadline - self.common.moment());
+        }
+        self.wait(Some(Moment::default()), completions);
+    }
+
     fn now(&self) -> Now {
         self.common.now()
     }

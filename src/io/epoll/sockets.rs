@@ -14,7 +14,7 @@ use super::buffers::Buffers;
 use super::watches::{Watch, Watches};
 use crate::io::arguments::{Arguments, plain_rest, result_of, wanted_bytes};
 use crate::io::call::{Progress, SocketCall};
-use crate::io::common::SOCKET_OPS_PER_CALL;
+use crate::io::socket_queue::{SocketQueue, Started};
 use crate::io::{Completion, DirectBuffer, Message, Output, Socket, SocketOp};
 
 const WOULD_BLOCK: i32 = -libc::EAGAIN;
@@ -22,7 +22,7 @@ const WOULD_BLOCK: i32 = -libc::EAGAIN;
 pub struct Sockets {
     calls: Slab<SocketCall>,
     /// Keys of calls that are to be tried.
-    ready: VecDeque<usize>,
+    ready: SocketQueue,
     /// Receives that found no free buffer.
     starved: VecDeque<usize>,
     watches: Watches,
@@ -34,7 +34,7 @@ impl Sockets {
     pub fn new(receive_buffers: usize) -> Self {
         Self {
             calls: Slab::new(),
-            ready: VecDeque::new(),
+            ready: SocketQueue::default(),
             starved: VecDeque::new(),
             watches: Watches::default(),
             buffers: Buffers::new(receive_buffers),
@@ -44,7 +44,8 @@ impl Sockets {
 
     pub fn queue(&mut self, call: SocketCall) {
         self.watches.begin_operation(call.socket.0);
-        self.ready.push_back(self.calls.insert(call));
+        let key = self.calls.insert(call);
+        self.ready.push(key, &self.calls[key].op);
     }
 
     pub fn are_ready(&self) -> bool {
@@ -69,16 +70,14 @@ impl Sockets {
     pub fn on_event(&mut self, fd: RawFd, events: EpollFlags) {
         if let Some(watch) = self.watches.get(fd) {
             let is_send = |key: usize| matches!(self.calls[key].op, SocketOp::Send(_));
-            self.ready.extend(watch.wake(events, is_send));
+            watch.wake(events, is_send).for_each(|key| self.ready.push(key, &self.calls[key].op));
         }
     }
 
-    /// Tries what is ready, until a few have completed.
+    /// Tries what is ready, a few at a time.
     pub fn perform(&mut self, poller: &Epoll, completions: &mut Vec<Completion>) {
-        let enough = completions.len() + SOCKET_OPS_PER_CALL;
-        while completions.len() < enough
-            && let Some(key) = self.ready.pop_front()
-        {
+        let mut started = Started::default();
+        while let Some(key) = self.ready.pop(&mut started) {
             if let Some(result) = self.attempt(key, poller) {
                 let call = self.calls.remove(key);
                 self.watches.end_operation(call.socket.0);
@@ -136,7 +135,7 @@ impl Sockets {
         match unsafe { self.calls[key].complete(result) } {
             Progress::Finished(result) => Some(result),
             Progress::Partial => {
-                self.ready.push_back(key);
+                self.ready.push(key, &self.calls[key].op);
                 None
             }
         }

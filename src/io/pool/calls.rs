@@ -42,10 +42,10 @@ fn system_call(op: &DiskOp, caching: Caching, arguments: &mut Arguments) -> i32 
                 let at = (read.at + done_bytes as u64) as _;
                 libc::preadv(file.0, parts.as_ptr(), parts.len() as _, at)
             }
-            DiskOp::Write { file, at, from, done_bytes } => {
+            DiskOp::Write { file, at, from, done_bytes, flags } => {
                 let parts = arguments.for_write(from, *done_bytes);
                 let at = (at + *done_bytes as u64) as _;
-                libc::pwritev(file.0, parts.as_ptr(), parts.len() as _, at)
+                libc::pwritev2(file.0, parts.as_ptr(), parts.len() as _, at, *flags)
             }
             DiskOp::Sync(file) => libc::fdatasync(file.0) as isize,
             DiskOp::Allocate { file, at, bytes } => {

@@ -213,7 +213,7 @@ impl Disk {
                     rest = after;
                 }
             }
-            FileOp::Write { at, from } => {
+            FileOp::Write { at, from } | FileOp::DurableWrite { at, from } => {
                 assert!((*at as usize).is_multiple_of(BLOCK_BYTES));
                 let (at, mut bytes) = (*at as usize, concat(from));
                 let size = if self.copies_on_write { size.min(at) } else { size };
@@ -237,6 +237,9 @@ impl Disk {
             FileOp::SyncFileSystem if self.skips_sync("file system", &path) => {}
             FileOp::SyncFileSystem => self.sync_file_system(before)?,
             FileOp::Close => _ = self.open.remove(&file.0),
+        }
+        if matches!(op, FileOp::DurableWrite { .. }) && !self.skips_sync("file", &path) {
+            self.inodes[inode].sync_last();
         }
         Ok(Output::Done)
     }
@@ -389,6 +392,10 @@ impl Inode {
         for (_, change) in self.unsynced.extract_if(.., |(when, _)| *when < before) {
             change.apply(&mut self.durable);
         }
+    }
+
+    fn sync_last(&mut self) {
+        self.unsynced.pop().into_iter().for_each(|(_, change)| change.apply(&mut self.durable));
     }
 
     fn cut_power(&mut self, random: &mut SmallRng) {

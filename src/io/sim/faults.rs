@@ -40,7 +40,10 @@ impl IoFault {
             (Self::ShortWrite, Op::File(_, op)) => {
                 matches!(
                     op,
-                    FileOp::Write { .. } | FileOp::Allocate { .. } | FileOp::Truncate { .. }
+                    FileOp::Write { .. }
+                        | FileOp::DurableWrite { .. }
+                        | FileOp::Allocate { .. }
+                        | FileOp::Truncate { .. }
                 )
             }
             (Self::FailedSync, Op::File(_, op)) => {
@@ -81,7 +84,7 @@ impl Faults {
         let (io_fault, _) = self.io_fault.filter(injected)?;
         *self.injected.entry(io_fault).or_default() += 1;
         match op {
-            Op::File(file, FileOp::Write { at, from }) => {
+            Op::File(file, FileOp::Write { at, from } | FileOp::DurableWrite { at, from }) => {
                 disk.interrupt_write(*file, *at, from, random)
             }
             Op::File(file, FileOp::Sync) => disk.fail_sync(*file, random),

@@ -4,6 +4,7 @@
 //! random among those that can complete, and [`World::crash`] to end the process or cut the power.
 
 mod bucket;
+mod device;
 mod disk;
 mod faults;
 mod network;
@@ -19,6 +20,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 pub use self::bucket::{Bucket, Health};
+pub use self::device::Device;
 pub use self::disk::{Disk, Syncfs};
 pub use self::faults::{Faults, IoFault};
 pub use self::network::{LISTENER, Network};
@@ -26,6 +28,8 @@ use super::{Completion, FileOp, Io, Op, Socket, Token, has_ended};
 use crate::base::time::{Moment, Now};
 
 const STEP: Duration = Duration::from_micros(20);
+/// With a [`Device`], nearly all time is that device's.
+const TIMED_STEP: Duration = Duration::from_micros(1);
 pub const START_UNIX_MS: i64 = 1_700_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub struct World(Rc<RefCell<State>>);
 
 pub struct State {
     pub disk: Disk,
+    /// Without one, any operation may complete at once.
+    pub device: Option<Device>,
     pub network: Network,
     pub bucket: Bucket,
     pub faults: Faults,
@@ -72,6 +78,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         Self(Rc::new(RefCell::new(State {
             disk: Disk::default(),
+            device: None,
             network: Network::default(),
             bucket: Bucket::default(),
             random: SmallRng::seed_from_u64(seed),
@@ -152,7 +159,7 @@ impl World {
             Op::Object(key, op, _) => state.bucket.perform(key, op, &mut state.random),
         };
         state.disk_steps += u64::from(!matches!(op, Op::Socket(..) | Op::File(_, FileOp::Close)));
-        state.now = state.now + STEP;
+        state.now = state.now + if state.device.is_some() { TIMED_STEP } else { STEP };
         state.completed[driver].push(Completion { token, op, result });
         true
     }
@@ -161,7 +168,9 @@ impl World {
     pub fn crash(&self, crash: Crash) {
         let state = &mut *self.state();
         for pending in std::mem::take(&mut state.in_flight) {
-            if let Op::File(file, FileOp::Write { at, from }) = pending.op {
+            if let Op::File(file, FileOp::Write { at, from } | FileOp::DurableWrite { at, from }) =
+                pending.op
+            {
                 state.disk.interrupt_write(file, at, &from, &mut state.random);
             }
         }
@@ -189,9 +198,12 @@ pub struct Sim {
 
 impl Io for Sim {
     fn submit(&mut self, token: Token, op: Op) {
-        let mut state = self.world.state();
+        let state = &mut *self.world.state();
         let changes_before = state.disk.changes();
-        let not_before = state.now;
+        let not_before = match (&op, &mut state.device) {
+            (Op::File(_, op), Some(device)) => device.serve(op, state.now, &mut state.random),
+            _ => state.now,
+        };
         state.in_flight.push(Pending {
             driver: self.driver,
             token,
@@ -207,6 +219,10 @@ impl Io for Sim {
             self.world.idle_until(deadline.unwrap_or(second_later));
         }
         completions.append(&mut self.world.state().completed[self.driver]);
+    }
+
+    fn sleep(&mut self, deadline: Moment, completions: &mut Vec<Completion>) {
+        self.wait(Some(deadline), completions);
     }
 
     fn now(&self) -> Now {

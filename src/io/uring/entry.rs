@@ -29,10 +29,11 @@ pub fn for_disk<'a>(op: &DiskOp, arguments: impl FnOnce() -> &'a mut Arguments) 
                 .offset(read.at)
                 .build()
         }
-        DiskOp::Write { file, at, from, done_bytes } => {
+        DiskOp::Write { file, at, from, done_bytes, flags } => {
             let parts = arguments().for_write(from, *done_bytes);
             opcode::Writev::new(Fd(file.0), parts.as_ptr(), parts.len() as u32)
                 .offset(at + *done_bytes as u64)
+                .rw_flags(*flags)
                 .build()
         }
         DiskOp::Sync(file) => opcode::Fsync::new(Fd(file.0)).flags(FsyncFlags::DATASYNC).build(),
@@ -79,6 +80,24 @@ pub fn for_socket<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::io::call::Call;
+    use crate::io::{File, FileOp, Op, Token};
+
+    #[test]
+    fn only_a_durable_write_has_the_flag_that_makes_it_so() {
+        let flags_of = |op| {
+            let Call::Disk(call) = Call::new(Token::Journal, Op::File(File(0), op)) else {
+                panic!()
+            };
+            let mut arguments = Arguments::default();
+            // SAFETY: an entry is the kernel's `io_uring_sqe`, which is 64 bytes of integers.
+            let words: [i32; 16] =
+                unsafe { std::mem::transmute(for_disk(&call.op, || &mut arguments)) };
+            words[7]
+        };
+        assert_eq!(flags_of(FileOp::DurableWrite { at: 0, from: Vec::new() }), libc::RWF_DSYNC);
+        assert_eq!(flags_of(FileOp::Write { at: 0, from: Vec::new() }), 0);
+    }
 
     #[test]
     fn a_receive_states_its_length_as_linux_5_19_needs() {

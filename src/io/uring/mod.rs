@@ -22,9 +22,10 @@ use slab::Slab;
 use self::provided::Provided;
 use super::arguments::Arguments;
 use super::call::{Call, DiskCall, Progress, SocketCall};
-use super::common::{self, Common, SOCKET_OPS_PER_CALL, STARVED_RETRY};
+use super::common::{self, Common, STARVED_RETRY};
 use super::pool::Pool;
-use super::{Completion, DirectBuffer, Io, Op, Output, Socket, Token};
+use super::socket_queue::{SocketQueue, Started};
+use super::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token};
 use crate::base::time::{Moment, Now};
 
 const SUBMISSIONS: u32 = 512;
@@ -46,7 +47,7 @@ pub struct Uring {
     calls: Slab<(RingCall, Option<Box<Arguments>>)>,
     /// Keys of calls that are yet to be submitted.
     for_disk: VecDeque<usize>,
-    for_sockets: VecDeque<usize>,
+    for_sockets: SocketQueue,
     /// Receives that found no free buffer.
     starved: VecDeque<usize>,
     /// Submissions whose completion has not been seen.
@@ -87,7 +88,7 @@ impl Uring {
             ring,
             calls: Slab::new(),
             for_disk: VecDeque::new(),
-            for_sockets: VecDeque::new(),
+            for_sockets: SocketQueue::default(),
             starved: VecDeque::new(),
             in_kernel: 0,
             on_disk: 0,
@@ -107,8 +108,8 @@ impl Uring {
     }
 
     fn queue(&mut self, key: usize) {
-        match self.calls[key].0 {
-            RingCall::Socket(_) => self.for_sockets.push_back(key),
+        match &self.calls[key].0 {
+            RingCall::Socket(call) => self.for_sockets.push(key, &call.op),
             RingCall::Disk(_) => self.for_disk.push_back(key),
         }
     }
@@ -145,8 +146,8 @@ impl Uring {
         }
     }
 
-    /// Submits what is pushed, lets the kernel post completions, and waits up to `timeout` for one.
-    fn enter(&mut self, timeout: Option<Duration>) {
+    /// Submits what is pushed, lets the kernel post completions, and waits up to `timeout` for `wanted` of them.
+    fn enter(&mut self, wanted: usize, timeout: Option<Duration>) {
         let pushed = self.ring.submission().len() as u32;
         // Otherwise a core that only waits for its clients would show as waiting for the disk.
         let mut flags = EnterFlags::empty();
@@ -154,14 +155,16 @@ impl Uring {
         flags.set(EnterFlags::NO_IOWAIT, is_idle);
         let (submitter, arguments) = (self.ring.submitter(), SubmitArgs::new());
         check(match timeout {
-            None => submitter.submit_with_args_and_flags(1, &arguments, flags),
+            None => submitter.submit_with_args_and_flags(wanted, &arguments, flags),
             // SAFETY: no argument is passed, and the flags announce none.
             Some(Duration::ZERO) => unsafe {
                 submitter.enter::<()>(pushed, 0, EnterFlags::GETEVENTS.bits(), None)
             },
-            Some(timeout) => {
-                submitter.submit_with_args_and_flags(1, &arguments.timespec(&timeout.into()), flags)
-            }
+            Some(timeout) => submitter.submit_with_args_and_flags(
+                wanted,
+                &arguments.timespec(&timeout.into()),
+                flags,
+            ),
         });
     }
 
@@ -233,7 +236,7 @@ impl Io for Uring {
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
         self.pool.iter_mut().for_each(Pool::start);
         let fed = self.provided.reclaim().min(self.starved.len());
-        self.for_sockets.extend(self.starved.drain(..fed));
+        self.starved.drain(..fed).for_each(|key| self.for_sockets.push(key, &SocketOp::Receive));
         self.arm_notifier();
 
         let had_disk_ops = !self.for_disk.is_empty();
@@ -243,8 +246,8 @@ impl Io for Uring {
         if had_disk_ops && self.for_sockets.len() > 1 {
             check(self.ring.submit());
         }
-        for _ in 0..SOCKET_OPS_PER_CALL {
-            let Some(key) = self.for_sockets.pop_front() else { break };
+        let mut started = Started::default();
+        while let Some(key) = self.for_sockets.pop(&mut started) {
             self.push_call(key);
         }
 
@@ -253,7 +256,21 @@ impl Io for Uring {
             (!self.starved.is_empty()).then_some(STARVED_RETRY),
             deadline.map(|deadline| deadline - self.common.moment()),
         ];
-        self.enter(timeouts.into_iter().flatten().min());
+        self.enter(1, timeouts.into_iter().flatten().min());
+        self.reap(completions);
+    }
+
+    fn sleep(&mut self, deadline: Moment, completions: &mut Vec<Completion>) {
+        if !self.for_sockets.is_empty() {
+            // Sends complete at once, and their buffers should not be held for the whole sleep.
+            return self.wait(Some(Moment::default()), completions);
+        } else if self.on_disk > 0 || !self.starved.is_empty() {
+            return self.wait(Some(deadline), completions);
+        }
+        self.pool.iter_mut().for_each(Pool::start);
+        self.provided.reclaim();
+        self.arm_notifier();
+        self.enter(COMPLETIONS as usize, Some(deadline - self.common.moment()));
         self.reap(completions);
     }
 

@@ -52,11 +52,15 @@ pub fn begin(
             );
         }
     }
-    Ok(Pending::after_tasks(version, move |outcomes, _| {
-        let mut answers = asked
-            .into_iter()
-            .map(|asked| asked.and_then(|(seek, epoch)| Ok((outcomes.take(seek)?, epoch))));
-        let topics = topics.into_iter().map(|topic| {
+    let mut asked = asked.into_iter();
+    Ok(Pending::array_of(
+        version,
+        topics.into_iter(),
+        move |topic, outcomes, _| {
+            let mut answers = asked
+                .by_ref()
+                .map(|asked| asked.and_then(|(seek, epoch)| Ok((outcomes.take(seek)?, epoch))));
+
             let partitions = topic.partitions.iter().zip(&mut answers);
             let partitions = partitions.map(|(partition, answer)| {
                 describe(answer, version).with_partition_index(partition.partition_index)
@@ -64,9 +68,9 @@ pub fn begin(
             ListOffsetsTopicResponse::default()
                 .with_partitions(partitions.collect())
                 .with_name(topic.name)
-        });
-        ListOffsetsResponse::default().with_topics(topics.collect())
-    }))
+        },
+        |topics| ListOffsetsResponse::default().with_topics(topics),
+    ))
 }
 
 fn seek(timestamp: i64, version: i16) -> Result<Seek, Refusal> {

@@ -2,6 +2,7 @@
 //! those before v4 always do, and the reply waits until it is there.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -12,10 +13,10 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
-use crate::kafka::targets::{find_topic, visible_topics};
+use crate::kafka::targets::{find_topic, is_visible};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Identity, NODE_ID, authorize};
-use crate::mail::Task;
+use crate::mail::{Outcomes, Task};
 use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
 
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
@@ -35,12 +36,17 @@ pub fn begin(
     );
     let response =
         describe_cluster(&kafka.identity, context).with_cluster_authorized_operations(operations);
+    let respond = move |topics| response.clone().with_topics(topics);
     let has_operations = asking.include_topic_authorized_operations;
     let Some(mut asked) = asking.topics.filter(|topics| version > 0 || !topics.is_empty()) else {
-        let all = visible_topics(context)
-            .into_iter()
-            .map(|topic| describe(topic, context, has_operations));
-        return Ok(Pending::reply(version, response.with_topics(all.collect())));
+        // Each slice goes on after the last name, so it does not matter what is created or deleted between.
+        let mut last: Option<Arc<Topic>> = None;
+        let next = move |_: &mut Outcomes, context: &Context| {
+            let after = last.as_ref().map_or("", |topic| &topic.stored.name);
+            let topic = context.catalog.topics_after(after).find(|it| is_visible(context, it))?;
+            Some(describe(last.insert(Arc::clone(topic)), context, has_operations))
+        };
+        return Ok(Pending::array(version, next, respond));
     };
     // A topic is described once, or a small request could ask for a huge reply.
     let mut seen = BTreeSet::new();
@@ -64,8 +70,10 @@ pub fn begin(
         _ => Ok(None),
     };
     let creations: Vec<Result<_, Refusal>> = asked.iter().map(create).collect();
-    Ok(Pending::after_tasks(version, move |outcomes, context| {
-        let topics = asked.into_iter().zip(creations).map(|(topic, creation)| {
+    Ok(Pending::array_of(
+        version,
+        asked.into_iter().zip(creations),
+        move |(topic, creation), outcomes, context| {
             let found = creation.and_then(|creation| match creation.map(|it| outcomes.take(it)) {
                 Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
                 _ => look_up(context, &topic),
@@ -79,9 +87,9 @@ pub fn begin(
                     .with_name(name)
                     .with_topic_id(topic.topic_id)
             })
-        });
-        response.with_topics(topics.collect())
-    }))
+        },
+        respond,
+    ))
 }
 
 fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {

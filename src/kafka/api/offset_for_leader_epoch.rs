@@ -32,11 +32,15 @@ pub fn begin(
             }));
         }
     }
-    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let mut answers = asked
-            .into_iter()
-            .map(|asked| asked.and_then(|(end, epoch)| Ok((outcomes.take(end)?, epoch))));
-        let topics = topics.into_iter().map(|topic| {
+    let mut asked = asked.into_iter();
+    Ok(Pending::array_of(
+        request.version,
+        topics.into_iter(),
+        move |topic, outcomes, _| {
+            let mut answers = asked
+                .by_ref()
+                .map(|asked| asked.and_then(|(end, epoch)| Ok((outcomes.take(end)?, epoch))));
+
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(it, answer)| {
                 let unknown = EpochEndOffset::default().with_partition(it.partition);
                 match answer {
@@ -50,7 +54,7 @@ pub fn begin(
             OffsetForLeaderTopicResult::default()
                 .with_partitions(partitions.collect())
                 .with_topic(topic.topic)
-        });
-        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
-    }))
+        },
+        |topics| OffsetForLeaderEpochResponse::default().with_topics(topics),
+    ))
 }

@@ -4,35 +4,57 @@
 //! With `acks=0` there is no reply, so an error closes the connection. A transactional batch goes by way
 //! of its coordinator, and from v12 on adds its partition to the transaction (KIP-890).
 
+use std::borrow::Borrow;
+use std::mem::{swap, take};
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError as Code;
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, transactions};
 use crate::auth::Operation;
-use crate::base::ids::{LogId, TopicPartition};
+use crate::base::ids::TopicPartition;
+use crate::base::limits::RECEIVE_BYTES;
 use crate::coordinator::txn::Ask;
-use crate::format::batch::{
-    BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, RecordFacts, Term, Terms, Validator,
-};
+use crate::format::batch::{BatchHeader, HEADER_BYTES};
 use crate::format::transaction::{Participant, Producer};
+use crate::io::Slice;
+use crate::kafka::check::{Checked, LongCheck, Unchecked};
 use crate::kafka::error::Refusal;
-use crate::kafka::pending::Submission;
+use crate::kafka::pending::{PendingProduce, Submission};
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::produce;
 use crate::mail::Task;
-use crate::meta::{Route, Settings};
+use crate::meta::{Route, Topic};
+use crate::net::LongJob;
 use crate::replica::{self, Append, Durability};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
-const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_THAT_ENLISTS: i16 = 12;
-/// The bytes that a reply takes to name one invalid record. However well a batch compresses, its
-/// errors are no larger than the batch.
-const RECORD_ERROR_BYTES: usize = 6;
+
+/// A batch that the client may write, and where to.
+struct Batch<T> {
+    records: Slice,
+    route: Route,
+    topic: T,
+    durability: Durability,
+}
+
+/// A partition's index and its batch, which waits for a long check or behind one.
+type Waiting = (i32, Result<Batch<Arc<Topic>>, Refusal>);
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
+) -> Result<Pending, ProtocolError> {
+    take_batches(kafka, request, context, true)
+}
+
+fn take_batches(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+    checks_quickly: bool,
 ) -> Result<Pending, ProtocolError> {
     let produce = produce::Request::parse(&request.body, request.version)?;
     request.admit(produce.topics.len() + produce.partition_count, kafka)?;
@@ -46,124 +68,134 @@ pub fn begin(
     };
     let mut pending = kafka.spare_produces.pop().unwrap_or_default();
     pending.start(request.version, produce.acks != 0);
-    let expansion_limit = kafka.validator.expanded_bytes() + MAX_DECOMPRESSED_BYTES;
-    let mut term_room =
-        (kafka.limits.call_bytes / 4 / size_of::<Term>()).min(kafka.limits.keys_per_file);
+    let mut state = kafka.checker.begin_request(request.version, context.now.unix_ms);
+    let (id, mut waiting) = (produce.transactional_id.unwrap_or_default(), Vec::<Waiting>::new());
     for named in produce.topics {
         pending.push_topic(named.topic, named.partitions.len());
         let topic = find_topic(context, named.topic, Operation::Write);
-        for partition in named.partitions {
-            let submission = durability.clone().and_then(|durability| {
-                let route = find_partition(&topic, partition.index, -1)?;
-                if kafka.validator.expanded_bytes() >= expansion_limit {
-                    return Err(Refusal::new(
-                        Code::MessageTooLarge,
-                        "the request decompresses to too much",
-                    ));
-                }
-                let records = partition.records.unwrap_or_default();
-                let settings = &topic.clone()?.settings;
-                let (header, terms) =
-                    check_batch(kafka, records, (route.log, settings), term_room, request.version)?;
-                check_records(&mut kafka.validator, records, settings, context.now.unix_ms)?;
-                term_room = term_room.saturating_sub(terms.list.as_ref().map_or(0, Vec::len));
-                request.keep(terms.memory_bytes());
-                let body = request.lend(partition.range.start + HEADER_BYTES..partition.range.end);
-                let append = Append { header, body, terms, durability, uses_reserve: false };
-                let write = Task::log(route, replica::Request::append(append));
-                if !header.is_transactional() {
-                    return Ok(Submission::Append(context.tasks.push(write)));
-                }
-                let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
-                let to = Participant::Partition(TopicPartition {
-                    topic: topic.clone()?.stored.id,
-                    index: partition.index,
-                });
-                let ask =
-                    Ask::write(producer, to, request.version >= FIRST_VERSION_THAT_ENLISTS, write);
-                transactions::submit(context, produce.transactional_id.unwrap_or_default(), ask)
-                    .map(Submission::Transactional)
+        for produce::Partition { index, records, range } in named.partitions {
+            let batch = durability.clone().and_then(|durability| {
+                let (route, topic) = (find_partition(&topic, index, -1)?, topic.clone()?);
+                Ok(Batch { records: request.lend(range), route, topic, durability })
             });
-            let submission = submission.unwrap_or_else(|refusal| {
-                let route = find_partition(&topic, partition.index, -1).ok();
-                reserve_sequence(&refusal, route, partition.records.unwrap_or_default(), context);
-                Submission::Refused(refusal)
-            });
-            pending.push_partition(partition.index, submission);
+            let checked = match &batch {
+                _ if !checks_quickly || !waiting.is_empty() => None,
+                Ok(Batch { route, topic, .. }) => {
+                    let (records, target) =
+                        (records.unwrap_or_default(), (route.log, &topic.settings));
+                    kafka.checker.check_quickly(&mut state, records, target, &mut context.work)
+                }
+                Err(refusal) => Some(Err(refusal.clone())),
+            };
+            match (batch, checked) {
+                (batch, None) => waiting.push((index, batch.map(|it| it.keep(request)))),
+                (Ok(batch), Some(checked)) => pending
+                    .push_partition(index, batch.submit(checked, request.version, id, context)),
+                (Err(refusal), _) => pending.push_partition(index, Submission::Refused(refusal)),
+            }
         }
     }
-    Ok(Pending::Produce(pending))
+    if waiting.is_empty() {
+        return Ok(Pending::Produce(pending));
+    } else if is_borrowed(request) && !context.tasks.as_slice().is_empty() {
+        // Those tasks would keep the driver's buffer for the whole wait.
+        context.tasks.clear();
+        context.kept_bytes = 0;
+        return take_batches(kafka, request, context, false);
+    }
+    let batches = waiting.iter().filter_map(|(_, batch)| batch.as_ref().ok());
+    let unchecked = batches.map(|Batch { records, route, topic, .. }| Unchecked {
+        records: records.clone(),
+        log: route.log,
+        topic: Arc::clone(topic),
+    });
+    let check = kafka.checker.check_slowly(state, unchecked.collect());
+    Ok(after_long_check(check, waiting, pending, request.version, id.into(), context))
+}
+
+/// The tasks so far wait too, since a round's tasks are sent together.
+fn after_long_check(
+    mut check: LongCheck,
+    mut waiting: Vec<Waiting>,
+    mut pending: PendingProduce,
+    version: i16,
+    transactional_id: String,
+    context: &mut Context,
+) -> Pending {
+    let mut tasks = take(context.tasks);
+    context.long_job = Some(LongJob::CheckRequest);
+    Pending::InSlices(Box::new(move |context| {
+        let Some(results) = check.proceed(&mut context.work)? else { return Ok(None) };
+        swap(context.tasks, &mut tasks);
+        let mut results = results.into_iter();
+        for (index, batch) in waiting.drain(..) {
+            let submission = batch.map_or_else(Submission::Refused, |batch| {
+                let checked = results.next().expect("each batch has been checked");
+                batch.submit(checked, version, &transactional_id, context)
+            });
+            pending.push_partition(index, submission);
+        }
+        Ok(Some(Pending::Produce(take(&mut pending))))
+    }))
+}
+
+/// Whether the request may lie in one of the driver's few buffers, which must not wait for a long check.
+fn is_borrowed(request: &Request) -> bool {
+    request.body.len() <= RECEIVE_BYTES
+}
+
+impl Batch<&Arc<Topic>> {
+    fn keep(self, request: &Request) -> Batch<Arc<Topic>> {
+        let Self { mut records, route, topic, durability } = self;
+        if is_borrowed(request) {
+            request.keep(records.len());
+            records = Slice::copy_of(&records);
+        }
+        Batch { records, route, topic: Arc::clone(topic), durability }
+    }
+}
+
+impl<T: Borrow<Arc<Topic>>> Batch<T> {
+    fn submit(
+        self,
+        checked: Checked,
+        version: i16,
+        transactional_id: &str,
+        context: &mut Context,
+    ) -> Submission {
+        let Self { records: mut body, route, topic, durability } = self;
+        let (header, terms) = match checked {
+            Ok(checked) => checked,
+            Err(refusal) => {
+                reserve_sequence(&refusal, route, &body, context);
+                return Submission::Refused(refusal);
+            }
+        };
+        context.kept_bytes += terms.memory_bytes();
+        body.skip(HEADER_BYTES);
+        let append = Append { header, body, terms, durability, uses_reserve: false };
+        let write = Task::log(route, replica::Request::append(append));
+        if !header.is_transactional() {
+            return Submission::Append(context.tasks.push(write));
+        }
+        let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+        let (topic, index) = (topic.borrow().stored.id, route.partition as i32);
+        let to = Participant::Partition(TopicPartition { topic, index });
+        let ask = Ask::write(producer, to, version >= FIRST_VERSION_THAT_ENLISTS, write);
+        let submitted = transactions::submit(context, transactional_id, ask);
+        submitted.map_or_else(Submission::Refused, Submission::Transactional)
+    }
 }
 
 /// The Java client splits a batch that is too large and sends the pieces, so the log must not let the
 /// batch behind it overtake them.
 #[cold]
-fn reserve_sequence(
-    refusal: &Refusal,
-    route: Option<Route>,
-    records: &[u8],
-    context: &mut Context,
-) {
+fn reserve_sequence(refusal: &Refusal, route: Route, records: &[u8], context: &mut Context) {
     let is_idempotent =
         |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
     if refusal.code() == Code::MessageTooLarge.code()
-        && let Some((route, header)) =
-            route.zip(BatchHeader::parse(records).ok().filter(is_idempotent))
+        && let Some(header) = BatchHeader::parse(records).ok().filter(is_idempotent)
     {
         context.tasks.push(Task::log(route, replica::Request::reserve_sequence(header)));
     }
-}
-
-fn check_batch(
-    kafka: &mut Kafka,
-    records: &[u8],
-    (log, settings): (LogId, &Settings),
-    term_limit: usize,
-    version: i16,
-) -> Result<(BatchHeader, Terms), Refusal> {
-    let max_bytes = settings.max_batch_bytes;
-    if records.len() > max_bytes {
-        let message =
-            format!("the batch has {} bytes, and max.message.bytes is {max_bytes}", records.len());
-        return Err(Refusal::new(Code::MessageTooLarge, message));
-    }
-    let (header, terms) =
-        kafka.validator.validate_with(records, (log, &settings.index), term_limit)?;
-
-    if version < FIRST_VERSION_WITH_ZSTD && header.codec()? == Codec::Zstd {
-        return Err(Refusal::new(
-            Code::UnsupportedCompressionType,
-            "zstd needs Produce v7 or later",
-        ));
-    }
-    Ok((header, terms))
-}
-
-/// Holds the batch that `validator` passed last to its topic's rules for keys and times.
-fn check_records(
-    validator: &mut Validator,
-    records: &[u8],
-    settings: &Settings,
-    now_ms: i64,
-) -> Result<(), Refusal> {
-    let times_ms = settings.allowed_times_ms(now_ms);
-    let is_allowed =
-        |it: RecordFacts| it.is_within(&times_ms) && (it.has_keys || !settings.compacts);
-    if is_allowed(validator.facts) {
-        return Ok(());
-    }
-    let refusal = if validator.facts.is_within(&times_ms) {
-        Refusal::new(Code::InvalidRecord, "a record for a compacted topic needs a key")
-    } else {
-        let message = format!(
-            "a record's time is further from the broker's, {now_ms}, than \
-             message.timestamp.before.max.ms or message.timestamp.after.max.ms allows"
-        );
-        Refusal::new(Code::InvalidTimestamp, message)
-    };
-    Err(refusal.with_record_errors(validator.bad_records(
-        records,
-        records.len() / RECORD_ERROR_BYTES,
-        is_allowed,
-    )?))
 }

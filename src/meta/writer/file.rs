@@ -53,13 +53,15 @@ impl Writer {
         let access = access.into_iter().map(Change::Access);
         for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
             let update = match change {
-                Change::Create(stored) => writer.revive(stored, &[]).map(Update::Add),
+                Change::Create(stored) => writer.restore_change(stored, &[]).map(Update::Add),
                 Change::Alter(stored) => writer.catalog.with_id(stored.id).and_then(|before| {
-                    let after = writer.revive(stored, &before.shards)?;
+                    let after = writer.restore_change(stored, &before.shards)?;
                     Some(Update::Alter { before: Arc::clone(before), after })
                 }),
                 Change::Delete(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
-                Change::Access(it) => Some(Update::Access(writer.catalog.access.revive(it))),
+                Change::Access(it) => {
+                    Some(Update::Access(writer.catalog.access.restore_change(it)))
+                }
             };
             writer.apply(&update.ok_or(FormatError::Contents)?);
         }
@@ -67,7 +69,11 @@ impl Writer {
     }
 
     /// `None` if it makes no sense.
-    fn revive(&self, mut stored: metadata::Topic, placed: &[ShardId]) -> Option<Arc<Topic>> {
+    fn restore_change(
+        &self,
+        mut stored: metadata::Topic,
+        placed: &[ShardId],
+    ) -> Option<Arc<Topic>> {
         let has_logs = stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
         let settings = Settings::parse(&mut stored.settings)
             .ok()

@@ -23,11 +23,11 @@ use std::sync::mpsc;
 
 pub use self::assignment::Assignment;
 pub use self::consumer::Consumer;
-pub use self::payload::Payload;
+pub use self::payload::{Payload, Stamp};
 pub use self::plan::{AckTotals, Clock, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
 pub use self::tally::{Count, Micros, Slice, Tally};
-pub use self::wire::check_versions;
+pub use self::wire::{check_fetch_version, check_produce_version};
 use self::worker::Worker;
 use super::Error;
 use crate::io::bench::run_only_when_idle;

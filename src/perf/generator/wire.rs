@@ -25,10 +25,12 @@ impl From<Malformed> for Error {
     }
 }
 
-/// Checks that the broker is new enough.
-pub fn check_versions(connection: &Connection) -> Result<(), Error> {
-    let newest = (connection.version::<ProduceRequest>()?, connection.version::<FetchRequest>()?);
-    if newest.0 >= PRODUCE.1 && newest.1 >= FETCH.1 { Ok(()) } else { Err(Error::OldBroker) }
+pub fn check_produce_version(connection: &Connection) -> Result<(), Error> {
+    (connection.version::<ProduceRequest>()? >= PRODUCE.1).then_some(()).ok_or(Error::OldBroker)
+}
+
+pub fn check_fetch_version(connection: &Connection) -> Result<(), Error> {
+    (connection.version::<FetchRequest>()? >= FETCH.1).then_some(()).ok_or(Error::OldBroker)
 }
 
 /// A Produce request for one partition, up to where its batch begins.

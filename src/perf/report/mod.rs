@@ -48,6 +48,7 @@ pub struct Report {
     /// Absent unless a keelmq has indexed what was produced.
     pub indexing: Option<Indexing>,
     pub lookups: Option<Lookups>,
+    pub neighbour: Option<NeighbourLoad>,
     pub broker: BrokerUse,
     /// Absent unless the broker is a keelmq.
     #[serde(default)]
@@ -101,6 +102,14 @@ pub struct Consumed {
     pub fetched_bytes: u64,
     /// What the broker read from storage meanwhile.
     pub disk_read_bytes: Option<u64>,
+}
+
+/// What the broker answered for the workload's neighbour in the measured time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NeighbourLoad {
+    pub requests_per_s: f64,
+    /// Of the values that it produced, before compression.
+    pub bytes_per_s: f64,
 }
 
 /// A start on the data that SIGKILL left.

@@ -28,6 +28,11 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
                 format_bytes(fetched_bytes)
             ))
         });
+    let neighbour = Section::new("Neighbour", runs)
+        .figure("requests/s", grouped, |run| Some(run.neighbour.as_ref()?.requests_per_s))
+        .figure("MB/s", significant, |run| {
+            Some(run.neighbour.as_ref()?.bytes_per_s / 1e6).filter(|&rate| rate > 0.0)
+        });
     let seconds = |seconds: f64| micros(seconds * 1e6);
     let steps = Section::new("Time taken", runs)
         .figure("writing", seconds, |run| {
@@ -52,7 +57,7 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
         .text("generator CPU", |run| Some(percent(run.generator.busiest_thread_cpu)))
         .text("generator lag p99", |run| Some(micros(run.generator.schedule_lag_p99_us? as f64)));
 
-    let mut sections = vec![produced, consumed, steps];
+    let mut sections = vec![produced, consumed, neighbour, steps];
     sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
     sections.extend(super::index_rows::sections(runs));
     sections.extend([stages(runs), cost]);
@@ -120,6 +125,7 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
         .text("preload", |run| run.workload.preload_bytes.map(format_bytes))
         .text("messages", |run| Some(grouped(run.workload.messages? as f64)))
         .text("look-ups", |run| Some(grouped(run.workload.lookups? as f64)))
+        .text("neighbour", |run| Some(run.workload.neighbour?.name().to_owned()))
         .text("broker shards", |run| Some(run.workload.broker_shards?.to_string()))
         .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))
         .text("topic config", |run| {

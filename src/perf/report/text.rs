@@ -1,6 +1,6 @@
 //! Numbers, names and columns, written for people.
 
-use crate::base::json::is_steering;
+use crate::base::json::is_control_or_bidi;
 
 /// Lines of a name and its cells, with the names set to the left and each column to the right.
 pub fn aligned(lines: &[(String, Vec<String>)]) -> String {
@@ -27,7 +27,7 @@ pub fn aligned(lines: &[(String, Vec<String>)]) -> String {
 
 /// `text` without the control characters that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.replace(is_steering, "\u{fffd}")
+    text.replace(is_control_or_bidi, "\u{fffd}")
 }
 
 /// A whole number with its thousands set apart.

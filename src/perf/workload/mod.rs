@@ -2,6 +2,7 @@
 //! flags that override them, so the two cannot drift apart.
 
 mod file;
+mod neighbour;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::neighbour::Neighbour;
 pub use self::settings::{SETTINGS, TLS, TOPIC_CONFIG};
 use crate::base::units::format_bytes;
 use crate::client::Acks;
@@ -51,6 +53,7 @@ pub struct Workload {
     #[serde(default)]
     pub restart: bool,
     pub lookups: Option<u64>,
+    pub neighbour: Option<Neighbour>,
     #[serde(rename = "warmup_s", with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_s", with = "seconds")]
@@ -85,6 +88,7 @@ impl Default for Workload {
             messages: None,
             restart: false,
             lookups: None,
+            neighbour: None,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(10),
             broker_memory_bytes: None,
@@ -147,6 +151,8 @@ impl Workload {
             "lookups needs messages, and at least as many keys".to_owned()
         } else if self.lookups.is_some() && (self.topics > 1 || self.acks == Acks::None) {
             "lookups needs one topic, and acks of 1 or all".to_owned()
+        } else if self.neighbour.is_some() && (preloads || self.messages.is_some()) {
+            "a neighbour goes with neither preload nor messages".to_owned()
         } else {
             return Ok(());
         };
@@ -220,6 +226,7 @@ mod tests {
             (&[("read-partitions", "17")], "over topics times partitions"),
             (&[("messages", "1200"), ("rate", "5")], "neither preload nor rate"),
             (&[("messages", "1201")], "multiple of batch"),
+            (&[("neighbour", "Gzip"), ("messages", "1200")], "neither preload nor messages"),
             (&[("restart", "true")], "needs messages"),
             (&[("lookups", "1"), ("messages", "1200"), ("keys", "1199")], "as many keys"),
             (

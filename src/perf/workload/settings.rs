@@ -145,6 +145,15 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| count(text, 0..=COUNT_LIMIT.into()).map(|n| w.lookups = nonzero(n)),
     },
     Setting {
+        name: "neighbour",
+        value_name: "KIND",
+        help: "A client that runs beside the producers: none, bulk, gzip, metadata, new-topics or idle-topics",
+        apply: |w, text| {
+            let kind = (!text.eq_ignore_ascii_case("none")).then(|| text.parse());
+            kind.transpose().map(|kind| w.neighbour = kind)
+        },
+    },
+    Setting {
         name: "warmup",
         value_name: "DURATION",
         help: "How long the load runs before the measurement",

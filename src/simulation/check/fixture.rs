@@ -76,7 +76,7 @@ pub fn describe_topics(
             "acl: {permission} {user} from {host:?} to {operation} {pattern} {kind} {name}"
         )?;
     }
-    for topic in catalog.topics().into_iter().filter(|it| picks(&it.stored.name)) {
+    for topic in catalog.topics().filter(|it| picks(&it.stored.name)) {
         let name = &topic.stored.name;
         writeln!(text, "topic {name}: {:?}", topic.stored.settings)?;
         for partition in 0..topic.partition_count() as i32 {

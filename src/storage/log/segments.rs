@@ -127,7 +127,7 @@ impl Segments {
         while self.dispatched < self.goal && self.writes.len() < MAX_WRITES && !self.resizing {
             let (start, _) =
                 tail.slices(self.dispatched, self.goal).next().expect("it is unwritten");
-            let end = self.goal.min(start + MAX_WRITE_BYTES);
+            let end = self.goal.min(start + MAX_WRITE_BYTES.min(disk.max_write_bytes()));
             if (self.dispatched + 1..start).contains(&self.reserved) {
                 // A segment that is sealed early has no use for its reserved space.
                 self.truncate(self.dispatched, disk);

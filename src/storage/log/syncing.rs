@@ -49,7 +49,7 @@ impl Log {
         self.has_failed() || self.segments.written() >= self.write_back_due
     }
 
-    /// How to commit what is pending. There is no timer: bytes gather only while their path is busy.
+    /// How to commit what is pending. Bytes gather while their path is busy.
     pub fn commit_path(&self, direct_bytes: usize) -> CommitPath {
         // Bytes in two segments count as many, so a sealed segment is always synced directly.
         let is_bulk = self.end().since(self.progress.started) >= direct_bytes;

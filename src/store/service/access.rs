@@ -53,7 +53,7 @@ impl ContainerAccess {
     /// Makes what has been written as durable as the handle asks.
     pub async fn settle(&self) -> Result<()> {
         if self.scope.syncs() {
-            self.container.sync(&self.core.hub).await?;
+            self.container.sync(&self.core.client).await?;
         }
         Ok(())
     }
@@ -66,7 +66,7 @@ impl ContainerAccess {
     /// Waits for the synced writes of others that a result could show.
     pub async fn await_sync(&self, shown: Shown) -> Result<()> {
         if self.container.state.borrow().unsynced.may_show(shown) {
-            self.container.sync(&self.core.hub).await?;
+            self.container.sync(&self.core.client).await?;
         }
         Ok(())
     }
@@ -112,8 +112,8 @@ impl ContainerAccess {
 
     /// Whole batches from the one that has `offset`, or else from the next.
     pub async fn read(&self, offset: u64, limit_bytes: usize) -> Result<Option<Vec<u8>>> {
-        let (hub, route) = (&self.core.hub, self.container.route);
-        match hub.read(route, offset, limit_bytes, Isolation::Uncommitted).await {
+        let (client, route) = (&self.core.client, self.container.route);
+        match client.read(route, offset, limit_bytes, Isolation::Uncommitted).await {
             Err(LogError::OffsetOutOfRange) => Ok(None),
             read => Ok(read.map_err(Error::of_log)?.as_ref().map(bytes_of)),
         }

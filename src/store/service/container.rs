@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 
 use super::TxnId;
-use super::hub::Hub;
+use super::client::ShardClient;
 use super::schedule::Schedule;
 use super::unsynced::Unsynced;
 use crate::base::budget::Permit;
@@ -140,18 +140,18 @@ impl Container {
     /// Orders the append at once. It gives the batch's offsets.
     pub fn append(
         &self,
-        hub: &Hub,
+        client: &ShardClient,
         append: Append,
     ) -> impl Future<Output = Result<Range<u64>>> + use<'_> {
         let count = append.header.record_count as u64;
         self.state.borrow_mut().schedule.unsaved_bytes += append.header.total_bytes() as u64;
-        let answer = hub.ask_log(self.route, Request::append(append));
+        let answer = client.ask_log(self.route, Request::append(append));
         async move { self.advance(answer.await, count) }
     }
 
     /// Orders the sync at once. It gives the end of what is synced.
-    pub fn sync(&self, hub: &Hub) -> impl Future<Output = Result<u64>> + use<'_> {
-        let answer = hub.ask_log(self.route, Request::sync());
+    pub fn sync(&self, client: &ShardClient) -> impl Future<Output = Result<u64>> + use<'_> {
+        let answer = client.ask_log(self.route, Request::sync());
         async move {
             let end = self.advance(answer.await, 0)?.end;
             self.state.borrow_mut().unsynced.on_synced(end);
@@ -185,8 +185,8 @@ impl State {
         )
     }
 
-    /// The stakes of every transaction but `txn`.
-    pub fn rivals(&self, txn: Option<TxnId>) -> impl Iterator<Item = &TxnChanges> {
+    /// The changes of every transaction but `txn`.
+    pub fn other_transactions(&self, txn: Option<TxnId>) -> impl Iterator<Item = &TxnChanges> {
         self.txn_changes
             .iter()
             .filter(move |(id, _)| Some(**id) != txn)
@@ -222,7 +222,7 @@ impl State {
         } else {
             self.live_set.remove(entry);
             self.schedule.unsaved_bytes += entry.weight;
-            self.tell_vigils(|ended| _ = ended.insert(entry.offset));
+            self.update_trackers(|ended| _ = ended.insert(entry.offset));
         }
     }
 
@@ -239,7 +239,7 @@ impl State {
         self.live_set.commit(&change);
         self.free |= free;
         self.schedule.unsaved_bytes += staged_weight.saturating_add_signed(-change.weight);
-        self.tell_vigils(|ended| *ended |= &change.ended);
+        self.update_trackers(|ended| *ended |= &change.ended);
     }
 
     pub fn abort(&mut self, txn: TxnId) {
@@ -250,10 +250,10 @@ impl State {
         }
     }
 
-    pub fn keep_vigil(&mut self) -> Rc<EndedEntries> {
-        let track_ended = Rc::default();
-        hold(&mut self.trackers, Rc::downgrade(&track_ended), |it| it.strong_count() > 0);
-        track_ended
+    pub fn track_ended(&mut self) -> Rc<EndedEntries> {
+        let ended = Rc::default();
+        hold(&mut self.trackers, Rc::downgrade(&ended), |it| it.strong_count() > 0);
+        ended
     }
 
     pub fn keep_view(&mut self, view: View) -> Arc<View> {
@@ -277,10 +277,9 @@ impl State {
         (entries, weight)
     }
 
-    fn tell_vigils(&mut self, tell: impl Fn(&mut RoaringTreemap)) {
-        self.trackers.retain(|it| {
-            it.upgrade().map(|track_ended| tell(&mut track_ended.borrow_mut())).is_some()
-        });
+    fn update_trackers(&mut self, tell: impl Fn(&mut RoaringTreemap)) {
+        self.trackers
+            .retain(|it| it.upgrade().map(|ended| tell(&mut ended.borrow_mut())).is_some());
     }
 }
 

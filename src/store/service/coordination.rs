@@ -41,7 +41,7 @@ impl Coordination {
 impl Core {
     /// Ends the commits that a crash has interrupted. A container in which that fails refuses to open.
     pub async fn settle_transactions(&self) -> Result<()> {
-        let routes = Vec::from_iter(self.hub.catalog().coordinators(Internal::Transactions));
+        let routes = Vec::from_iter(self.client.catalog().coordinators(Internal::Transactions));
         for route in routes {
             let Ok(ids) = self.ask_coordinator(route, "", Ask::list).await else {
                 continue;
@@ -89,7 +89,7 @@ impl Core {
         containers: &[&Container],
     ) -> Result<Result<()>> {
         let route = self
-            .hub
+            .client
             .catalog()
             .coordinator_of(Internal::Transactions, id)
             .expect("it has been created");
@@ -136,14 +136,14 @@ impl Core {
         let to =
             Participant::Partition(TopicPartition { topic: container.topic.stored.id, index: 0 });
         let write = Task::log(container.route, replica::Request::append(append));
-        self.hub.ask(txn::task(route, id.into(), Ask::write(producer, to, true, write)))
+        self.client.ask(txn::task(route, id.into(), Ask::write(producer, to, true, write)))
     }
 
     async fn create_coordinators(&self) -> Result<()> {
-        if self.hub.catalog().has_coordinators(Internal::Transactions) {
+        if self.client.catalog().has_coordinators(Internal::Transactions) {
             return Ok(());
         }
-        match self.hub.ask_meta(Command::CreateInternal(Internal::Transactions)).await {
+        match self.client.ask_meta(Command::CreateInternal(Internal::Transactions)).await {
             Ok(_) | Err(MetaError::Exists) => Ok(()),
             Err(error) => Err(Error::of_meta(error)),
         }
@@ -161,7 +161,7 @@ impl Core {
         ask: impl Fn() -> TypedAsk<Result<T, TxnError>>,
     ) -> Result<T> {
         loop {
-            let reply = self.hub.ask(txn::task(route, id.into(), ask())).await;
+            let reply = self.client.ask(txn::task(route, id.into(), ask())).await;
             // It has waited a while before it says that.
             if !matches!(reply, Err(TxnError::Loading)) {
                 return reply.map_err(Error::storage);

@@ -71,14 +71,14 @@ impl Core {
         scope: Scope,
         timeout: Duration,
     ) -> Result<Option<(Claim, Vec<u8>)>> {
-        let deadline = self.hub.now() + timeout;
+        let deadline = self.client.now() + timeout;
         loop {
             let access = ContainerAccess::begin(self, scope)?;
             let first = access.container.state.borrow().first_free(scope.txn);
             if let Some(claim) = first.and_then(|offset| access.take(offset)) {
                 return access.weigh(claim).await.map(Some);
             }
-            if self.hub.now() >= deadline {
+            if self.client.now() >= deadline {
                 return access.await_sync(Shown::Entry(None)).await.map(|()| None);
             }
             access.leave_until_changed(deadline).await?;
@@ -86,7 +86,7 @@ impl Core {
     }
 
     pub async fn remove(self: &Rc<Self>, scope: Scope, offset: u64) -> Result<bool> {
-        let deadline = self.hub.now() + PATIENCE;
+        let deadline = self.client.now() + PATIENCE;
         loop {
             let access = ContainerAccess::begin(self, scope)?;
             if !access.sees(offset) {
@@ -96,8 +96,9 @@ impl Core {
                 return access.confirm(access.weigh(claim).await?.0).await.map(|()| true);
             }
             let has_ended = |rival: &TxnChanges| rival.change.ended.contains(offset);
-            let is_locked = access.container.state.borrow().rivals(scope.txn).any(has_ended);
-            if is_locked || self.hub.now() >= deadline {
+            let is_locked =
+                access.container.state.borrow().other_transactions(scope.txn).any(has_ended);
+            if is_locked || self.client.now() >= deadline {
                 return Err(Error::Conflict);
             }
             access.leave_until_changed(deadline).await?;
@@ -108,10 +109,11 @@ impl Core {
 impl ContainerAccess {
     /// Returns the offset of the first entry, if there is one.
     pub async fn push(&self, parcels: Vec<WeighedBatch>) -> Result<u64> {
-        let (container, hub) = (&self.container, &self.core.hub);
+        let (container, client) = (&self.container, &self.core.client);
         self.reserve(0)?;
         let _admitted = container.admit().await?;
-        let ordered = parcels.into_iter().map(|it| (container.append(hub, it.append), it.weight));
+        let ordered =
+            parcels.into_iter().map(|it| (container.append(client, it.append), it.weight));
         let (mut first, mut outcome) = (None, Ok(()));
         for (appended, weight) in Vec::from_iter(ordered) {
             outcome = outcome.and(appended.await.map(|offsets| {
@@ -135,7 +137,7 @@ impl ContainerAccess {
             let mut batch = BatchBuilder::default();
             store::push(&mut batch, 0, None, None, Some(&Note::Ends(claim.entry)));
             let WeighedBatch { append, .. } = WeighedBatch::new(&mut batch, 0, &mut Vec::new());
-            self.container.append(&self.core.hub, append).await?;
+            self.container.append(&self.core.client, append).await?;
         }
         claim.link = None;
         self.container.change(|state| {
@@ -169,7 +171,7 @@ impl ContainerAccess {
         if core.is_closing.get() {
             return Err(Error::Closed);
         }
-        core.hub.wait(container.changed.notified(), deadline).await;
+        core.client.wait(container.changed.notified(), deadline).await;
         Ok(())
     }
 }

@@ -41,7 +41,7 @@ impl Core {
     }
 
     pub(super) async fn save(&self, log: LogId, live_set: Vec<u8>) -> Result<()> {
-        let saved = self.hub.on_files(log, async move |files| {
+        let saved = self.client.on_files(log, async move |files| {
             let mut script = Script::default();
             script.replace_each(&files.directory(), &LIVE_SET_FILES, &live_set);
             drop(live_set);
@@ -71,7 +71,7 @@ impl Core {
             }
             is_failing = outcome.is_err();
             let is_compact = matches!(outcome, Ok(true));
-            self.hub.sleep(if is_compact { GAP } else { RETRY }).await;
+            self.client.sleep(if is_compact { GAP } else { RETRY }).await;
             if is_compact && !self.is_due(container) {
                 break;
             }
@@ -81,10 +81,10 @@ impl Core {
 
     /// Returns whether the log is no larger than its live entries call for.
     async fn reclaim(&self, container: &Container) -> Result<bool> {
-        let (hub, route) = (&self.hub, container.route);
+        let (client, route) = (&self.client, container.route);
         let (alone, quiet) = (self.registry.lock().await, container.gate.write().await);
         container.check()?;
-        let synced = container.sync(hub);
+        let synced = container.sync(client);
         let (mut live_set, (needed, needed_weight)) = {
             let state = &mut *container.state.borrow_mut();
             state.live_set.live.optimize();
@@ -105,11 +105,16 @@ impl Core {
         drop((live_set, alone));
 
         let first = needed.min().unwrap_or(end);
-        hub.ask_log(route, Request::trim(Some(Offset(first as i64))))
+        client
+            .ask_log(route, Request::trim(Some(Offset(first as i64))))
             .await
             .map_err(Error::of_log)?;
         let bytes_from = async |offset| {
-            Ok(hub.probe(route, offset, Isolation::Uncommitted).await.map_err(Error::of_log)?.bytes)
+            Ok(client
+                .probe(route, offset, Isolation::Uncommitted)
+                .await
+                .map_err(Error::of_log)?
+                .bytes)
         };
         let later_bytes = bytes_from(end).await?;
         let stored_bytes = bytes_from(first).await?.saturating_sub(later_bytes);
@@ -117,7 +122,7 @@ impl Core {
         let limit_bytes = |weight| 2 * weight + 2 * container.topic.settings.segment_bytes(1);
         if stored_bytes > limit_bytes(needed_weight) {
             let retain_set = RetainSet { before: Offset(end as i64), keeps: Arc::new(needed) };
-            hub.ask_log(route, Request::retain(retain_set)).await.map_err(Error::of_log)?;
+            client.ask_log(route, Request::retain(retain_set)).await.map_err(Error::of_log)?;
         }
         Ok(stored_bytes <= limit_bytes(live_weight))
     }

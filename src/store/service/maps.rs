@@ -73,7 +73,7 @@ impl Container {
             if batch.size_bytes() >= BATCH_BYTES || number == edits.len() {
                 let WeighedBatch { append, .. } =
                     WeighedBatch::new(&mut batch, adds.into(), &mut scratch);
-                let checked = Validator::new().validate_with(&scratch, index, usize::MAX);
+                let checked = Validator::new().validate_with(&scratch, index, usize::MAX, &|_| {});
                 appends
                     .push(Append { terms: checked.expect("it has just been built").1, ..append });
             }
@@ -132,7 +132,7 @@ impl ContainerAccess {
         edits.extract_if(.., needs_no_record).for_each(|edit| self.apply(edit, 0));
         let appends = container.pack(&edits, txn.is_some()).into_iter();
         let ordered = appends
-            .map(|it| (it.header.record_count as usize, container.append(&self.core.hub, it)));
+            .map(|it| (it.header.record_count as usize, container.append(&self.core.client, it)));
         let (mut edits, mut outcome) = (edits.into_iter(), Ok(replaced));
         for (count, appended) in Vec::from_iter(ordered) {
             let edits = edits.by_ref().take(count);
@@ -154,7 +154,7 @@ impl ContainerAccess {
         let is_locked = {
             let state = self.container.state.borrow();
             state
-                .rivals(self.scope.txn)
+                .other_transactions(self.scope.txn)
                 .any(|it| matches!(it.keys.get(&key), Some(KeyAccess::Written(_))))
         };
         let earlier = match self.access(&key) {
@@ -188,11 +188,11 @@ impl ContainerAccess {
 
     /// The key's committed entry at some moment during the call.
     async fn look_up(&self, key: &[u8]) -> Result<Option<(Entry, Vec<u8>)>> {
-        let (container, hub) = (&self.container, &self.core.hub);
-        let track_ended = container.state.borrow_mut().keep_vigil();
+        let (container, client) = (&self.container, &self.core.client);
+        let ended = container.state.borrow_mut().track_ended();
         let was_live = |offset| {
             container.state.borrow().live_set.live.contains(offset)
-                || track_ended.borrow().contains(offset)
+                || ended.borrow().contains(offset)
         };
         let (mut after, mut max, mut attempts) = (None, 1, 0);
         loop {
@@ -203,7 +203,7 @@ impl ContainerAccess {
                 logs: vec![container.route.address()],
                 query,
             };
-            let mut page = hub.ask(Task::find(find)).await.map_err(|_| Error::Dropped)?;
+            let mut page = client.ask(Task::find(find)).await.map_err(|_| Error::Dropped)?;
             for (_, record) in page.messages {
                 let offset = record.offset as u64;
                 match record.value {
@@ -222,7 +222,7 @@ impl ContainerAccess {
                 (Some(error), _) if attempts == MAX_ATTEMPTS => return Err(Error::storage(error)),
                 (Some(_), _) => {
                     attempts += 1;
-                    hub.sleep(RETRY).await;
+                    client.sleep(RETRY).await;
                 }
             }
         }

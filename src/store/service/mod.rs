@@ -19,9 +19,9 @@
 //! [`Task`]: crate::mail::Task
 
 mod access;
+mod client;
 mod container;
 mod coordination;
-mod hub;
 mod link;
 mod lists;
 mod maintenance;
@@ -41,9 +41,9 @@ use std::rc::Rc;
 use tokio::sync::Mutex;
 
 pub use self::access::{ContainerAccess, Scope};
+use self::client::ShardClient;
 use self::container::Container;
 pub use self::container::View;
-use self::hub::Hub;
 pub use self::link::Link;
 use self::maps::Latches;
 pub use self::maps::Writes;
@@ -90,7 +90,7 @@ impl Tuning {
 
 /// What the routines share.
 pub struct Core {
-    hub: Hub,
+    client: ShardClient,
     link: Link,
     tuning: Tuning,
     /// Those that have been opened.
@@ -107,9 +107,9 @@ pub struct Core {
 }
 
 impl Core {
-    fn new(hub: Hub, link: Link, tuning: Tuning) -> Self {
+    fn new(client: ShardClient, link: Link, tuning: Tuning) -> Self {
         Self {
-            hub,
+            client,
             link,
             tuning,
             containers: RefCell::default(),

@@ -28,7 +28,7 @@ const READ_BYTES: usize = 256 * KIB;
 
 impl Core {
     pub fn container_names(&self) -> Vec<(String, Kind)> {
-        let catalog = self.hub.catalog();
+        let catalog = self.client.catalog();
         let all = catalog.containers().keys().filter_map(|topic| Kind::split(topic));
         let mut names = Vec::from_iter(all.map(|(kind, name)| (name.to_owned(), kind)));
         names.sort_unstable();
@@ -41,7 +41,7 @@ impl Core {
         }
         let _alone = self.registry.lock().await;
         if self.topic_of(name).is_none() {
-            self.hub
+            self.client
                 .ask_meta(Command::CreateContainer(self.design(name, kind)))
                 .await
                 .map_err(Error::of_meta)?;
@@ -69,7 +69,7 @@ impl Core {
             Some(container) => Some(container.gate.write().await),
             None => None,
         };
-        self.hub.ask_meta(Command::Delete(id)).await.map_err(Error::of_meta)?;
+        self.client.ask_meta(Command::Delete(id)).await.map_err(Error::of_meta)?;
         self.containers.borrow_mut().remove(&id).inspect(|it| it.fail(Fault::Dropped));
         Ok(true)
     }
@@ -80,14 +80,14 @@ impl Core {
     }
 
     fn topic_of(&self, name: &str) -> Option<(Kind, Arc<Topic>)> {
-        let catalog = self.hub.catalog();
+        let catalog = self.client.catalog();
         let of_kind =
             |kind: Kind| Some((kind, Arc::clone(catalog.containers().get(&kind.topic(name))?)));
         Kind::ALL.into_iter().find_map(of_kind)
     }
 
     fn opened(&self, name: &str, kind: Kind) -> Option<TopicId> {
-        let id = self.hub.catalog().containers().get(&kind.topic(name))?.stored.id;
+        let id = self.client.catalog().containers().get(&kind.topic(name))?.stored.id;
         self.containers.borrow().contains_key(&id).then_some(id)
     }
 
@@ -105,7 +105,7 @@ impl Core {
     async fn load(&self, topic: Arc<Topic>, kind: Kind) -> Result<Container> {
         let route = topic.route(0).expect("a topic has a partition");
         let (path, mirrored) =
-            self.hub.on_files(route.log, read_live_sets).await.map_err(Error::storage)?;
+            self.client.on_files(route.log, read_live_sets).await.map_err(Error::storage)?;
         let unreadable = |cause: &dyn Display| {
             Error::storage(format!("{path:?} cannot be opened: {cause}; nothing was deleted"))
         };
@@ -121,7 +121,7 @@ impl Core {
         };
         let to_save = (is_new || !copies_agree).then(|| live_set.encode(route.log));
         let schedule = Schedule::new(live_set.end, self.sets.permit());
-        let backlog = match self.hub.probe(route, live_set.end, Isolation::Committed).await {
+        let backlog = match self.client.probe(route, live_set.end, Isolation::Committed).await {
             Err(LogError::OffsetOutOfRange) => {
                 return Err(unreadable(&"it is missing, or does not fit its log"));
             }
@@ -147,7 +147,7 @@ impl Core {
     async fn replay(&self, route: Route, live_set: &mut LiveSet) -> Result<bool> {
         let mut has_records = false;
         while let Some(records) = self
-            .hub
+            .client
             .read(route, live_set.end, READ_BYTES, Isolation::Committed)
             .await
             .map_err(Error::of_log)?

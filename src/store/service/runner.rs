@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use super::hub::Hub;
+use super::client::ShardClient;
 use super::link::{Call, Link};
 use super::{Core, Origin, Tuning};
 use crate::base::time::Moment;
@@ -21,8 +21,8 @@ pub fn embed(waker: Waker, shards: Arc<ShardControl>, tuning: Tuning) -> (Link, 
     let own_link = link.clone();
     let factory: ServiceFactory = Box::new(move |job_sender, catalog| {
         let executor = Executor::default();
-        let hub = Hub::new(job_sender, catalog.clone(), executor.reactor().clone());
-        let core = Rc::new(Core::new(hub, own_link, tuning));
+        let client = ShardClient::new(job_sender, catalog.clone(), executor.reactor().clone());
+        let core = Rc::new(Core::new(client, own_link, tuning));
         Box::new(Runner { core, arrivals, executor, running_calls: 0, shards: Some(shards) })
     });
     (link, factory)
@@ -59,7 +59,7 @@ impl Service for Runner {
             }
             background.into_iter().for_each(|routine| self.executor.spawn(routine));
         }
-        self.core.hub.send(turn);
+        self.core.client.send(turn);
         if let Some(shards) =
             self.shards.take_if(|_| self.core.is_closing.get() && self.running_calls == 0)
         {
@@ -69,11 +69,11 @@ impl Service for Runner {
     }
 
     fn on_outcome(&mut self, key: usize, outcome: Outcome) {
-        self.core.hub.on_outcome(key, outcome);
+        self.core.client.on_outcome(key, outcome);
     }
 
     fn on_update(&mut self, update: &Update) {
-        self.core.hub.learn(update);
+        self.core.client.apply_update(update);
     }
 
     fn deadline(&self) -> Option<Moment> {
@@ -105,6 +105,15 @@ impl Protocol for NoWire {
 
     fn begin(&mut self, _: &Slice, _: &mut net::Context) -> Result<Infallible, ProtocolError> {
         Err("a store takes no requests".into())
+    }
+
+    fn proceed(
+        &mut self,
+        call: &mut Infallible,
+        _: &mut Outcomes,
+        _: &mut net::Context,
+    ) -> Result<bool, ProtocolError> {
+        match *call {}
     }
 
     fn resume(

@@ -103,7 +103,7 @@ impl Core {
         match written[..] {
             [] => {}
             [only] => {
-                only.append(&self.hub, only.commit_record(txn, None)).await?;
+                only.append(&self.client, only.commit_record(txn, None)).await?;
                 let state = &mut *only.state.borrow_mut();
                 let change = &state.txn_changes[&txn].change;
                 let (first_born, removes) = (change.born.min(), !change.ended.is_empty());
@@ -115,11 +115,11 @@ impl Core {
             let removals = container.pack(&container.removals(txn), false);
             container.change(|state| state.commit(txn));
             // They only shorten look-ups, so nothing waits for them.
-            removals.into_iter().for_each(|append| drop(container.append(&self.hub, append)));
+            removals.into_iter().for_each(|append| drop(container.append(&self.client, append)));
         }
         drop(admitted);
         if let [only] = written[..] {
-            only.sync(&self.hub).await?;
+            only.sync(&self.client).await?;
         }
         Ok(())
     }
@@ -129,7 +129,7 @@ impl Core {
         &self,
         containers: impl IntoIterator<Item = &Container>,
     ) -> Result<()> {
-        let synced = join_all(containers.into_iter().map(|it| it.sync(&self.hub))).await;
+        let synced = join_all(containers.into_iter().map(|it| it.sync(&self.client))).await;
         synced
             .into_iter()
             .filter(|it| !matches!(it, Err(Error::Dropped)))

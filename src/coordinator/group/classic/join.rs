@@ -135,7 +135,7 @@ impl Classic {
         member.waiting = Some(ticket);
         let synced = |member: &Member| {
             let (protocol_type, protocol) = (protocol_type.clone(), protocol.clone());
-            Ok(Reply::Synced {
+            Ok(Reply::SyncReply {
                 protocol_type,
                 protocol,
                 assignment: member.stored.assignment.clone(),

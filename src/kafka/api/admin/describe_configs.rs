@@ -40,16 +40,18 @@ pub fn begin(
     };
     let tasks: Vec<_> = resources.iter().map(submit).collect();
     let creation = kafka.identity.creation;
-    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let results = resources.into_iter().zip(tasks).map(|(resource, task)| {
+    Ok(Pending::array_of(
+        request.version,
+        resources.into_iter().zip(tasks),
+        move |(resource, task), outcomes, context| {
             let configs = task.and_then(|task| match task {
                 Some(task) => task.answer(outcomes).map(describe_group),
                 None => describe(&resource, context, creation, include_documentation),
             });
             result(resource, configs, include_synonyms)
-        });
-        DescribeConfigsResponse::default().with_results(results.collect())
-    }))
+        },
+        |results| DescribeConfigsResponse::default().with_results(results),
+    ))
 }
 
 fn result(

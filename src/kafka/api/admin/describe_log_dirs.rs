@@ -33,7 +33,6 @@ pub fn begin(
             context
                 .catalog
                 .topics()
-                .into_iter()
                 .map(|it| (it.stored.name.clone(), (0..it.partition_count() as i32).collect())),
         ),
     }
@@ -46,22 +45,25 @@ pub fn begin(
     }));
     let directory =
         DescribeLogDirsResult::default().with_log_dir(kafka.identity.data_dir.clone().into());
-    Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        let topics =
-            asked.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, partitions)| {
-                let partitions = partitions.into_iter().filter_map(|(index, handle)| {
-                    let all = outcomes.take(handle).ok()?;
-                    Some(
-                        DescribeLogDirsPartition::default()
-                            .with_partition_index(index)
-                            .with_partition_size(all.local_bytes as i64),
-                    )
-                });
-                DescribeLogDirsTopic::default()
-                    .with_name(TopicName(name.into()))
-                    .with_partitions(partitions.collect())
+    Ok(Pending::array_of(
+        request.version,
+        asked.into_iter().filter(|(_, it)| !it.is_empty()),
+        |(name, partitions), outcomes, _| {
+            let partitions = partitions.into_iter().filter_map(|(index, handle)| {
+                let all = outcomes.take(handle).ok()?;
+                Some(
+                    DescribeLogDirsPartition::default()
+                        .with_partition_index(index)
+                        .with_partition_size(all.local_bytes as i64),
+                )
             });
-        DescribeLogDirsResponse::default()
-            .with_results(vec![directory.with_topics(topics.collect())])
-    }))
+            DescribeLogDirsTopic::default()
+                .with_name(TopicName(name.into()))
+                .with_partitions(partitions.collect())
+        },
+        move |topics| {
+            DescribeLogDirsResponse::default()
+                .with_results(vec![directory.clone().with_topics(topics)])
+        },
+    ))
 }

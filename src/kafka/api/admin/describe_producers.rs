@@ -38,12 +38,16 @@ pub fn begin(
         Ok((producers, context.tasks.push(Task::log(route, replica::Request::sync()))))
     };
     let asked: Vec<_> = named().map(ask).collect();
-    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let mut answers = asked.into_iter().map(|asked| {
-            let (producers, sync) = asked?;
-            Ok(outcomes.take(sync).and(outcomes.take(producers))?)
-        });
-        let topics = topics.into_iter().map(|topic| {
+    let mut asked = asked.into_iter();
+    Ok(Pending::array_of(
+        request.version,
+        topics.into_iter(),
+        move |topic, outcomes, _| {
+            let mut answers = asked.by_ref().map(|asked| {
+                let (producers, sync) = asked?;
+                Ok(outcomes.take(sync).and(outcomes.take(producers))?)
+            });
+
             let partitions =
                 topic.partition_indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
                     let (error_code, message) = Refusal::of(&answer);
@@ -55,9 +59,9 @@ pub fn begin(
                         .with_active_producers(producers.into_iter().filter_map(describe).collect())
                 });
             TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
-        });
-        DescribeProducersResponse::default().with_topics(topics.collect())
-    }))
+        },
+        |topics| DescribeProducersResponse::default().with_topics(topics),
+    ))
 }
 
 fn describe((id, producer, began): ActiveProducer) -> Option<ProducerState> {

@@ -30,8 +30,10 @@ pub fn begin(
     let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
     let asked = submit_each(context, group_ids, Ask::describe);
-    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let groups = asked.into_iter().map(|(asked, name)| {
+    Ok(Pending::array_of(
+        request.version,
+        asked.into_iter(),
+        move |(asked, name), outcomes, context| {
             let operations =
                 authorize::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = answer(asked, outcomes).and_then(|reply| describe(reply, context));
@@ -42,9 +44,9 @@ pub fn begin(
                 .with_group_id(name)
                 .with_error_code(error_code)
                 .with_error_message(message)
-        });
-        ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
-    }))
+        },
+        |groups| ConsumerGroupDescribeResponse::default().with_groups(groups),
+    ))
 }
 
 fn describe(

@@ -19,15 +19,17 @@ pub fn begin(
     let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
         request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
     let (version, asked) = (request.version, submit_each(context, groups, Ask::describe));
-    Ok(Pending::after_tasks(version, move |outcomes, context| {
-        let groups = asked.into_iter().map(|(asked, name)| {
+    Ok(Pending::array_of(
+        version,
+        asked.into_iter(),
+        move |(asked, name), outcomes, context| {
             let operations =
                 authorize::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = describe(answer(asked, outcomes), version).with_group_id(name);
             if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
-        });
-        DescribeGroupsResponse::default().with_groups(groups.collect())
-    }))
+        },
+        |groups| DescribeGroupsResponse::default().with_groups(groups),
+    ))
 }
 
 fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> DescribedGroup {

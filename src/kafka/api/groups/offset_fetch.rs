@@ -48,18 +48,19 @@ pub fn begin(
     }
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.group_id.clone()));
-    let questions = groups.into_iter().map(|group| {
+    let queries = groups.into_iter().map(|group| {
         let who = identity(&group.member_id.unwrap_or_default(), None, group.member_epoch);
         let topics =
             group.topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
         GroupQuery::new(group.group_id, who, topics, context)
     });
-    let questions: Vec<_> = questions.collect();
-    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-        let groups =
-            questions.into_iter().map(|query| query.answer(outcomes, context, require_stable));
-        OffsetFetchResponse::default().with_groups(groups.collect())
-    }))
+    let queries: Vec<_> = queries.collect();
+    Ok(Pending::array_of(
+        request.version,
+        queries.into_iter(),
+        move |query, outcomes, context| query.answer(outcomes, context, require_stable),
+        |groups| OffsetFetchResponse::default().with_groups(groups),
+    ))
 }
 
 impl GroupQuery {

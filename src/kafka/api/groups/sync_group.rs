@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, owned, submit};
-use crate::coordinator::group::{Ask, Sync, Synced};
+use crate::coordinator::group::{Ask, Sync, SyncReply};
 use crate::kafka::submitted::answer;
 
 pub fn begin(
@@ -25,7 +25,7 @@ pub fn begin(
     };
     let asked = submit(context, &asking.group_id, Ask::sync(sync));
     Ok(Pending::after_tasks(request.version, |outcomes, _| match answer(asked, outcomes) {
-        Ok(Synced { protocol_type, protocol, assignment }) => SyncGroupResponse::default()
+        Ok(SyncReply { protocol_type, protocol, assignment }) => SyncGroupResponse::default()
             .with_protocol_type(Some(protocol_type.into()))
             .with_protocol_name(protocol.map(Into::into))
             .with_assignment(assignment.into()),

@@ -31,16 +31,18 @@ pub fn begin(
         let allowed = authorize::require(context, Operation::Describe, Kind::TransactionalId, &id);
         (allowed.and(Err(TxnError::UnknownId.into())), id)
     }));
-    Ok(Pending::after_tasks(request.version, |outcomes, context| {
-        let states = asked.into_iter().map(|(asked, id)| {
+    Ok(Pending::array_of(
+        request.version,
+        asked.into_iter(),
+        move |(asked, id), outcomes, context| {
             let state = match reply(asked, outcomes, true) {
                 Ok(stored) => describe(stored, context),
                 Err(code) => TransactionState::default().with_error_code(code),
             };
             state.with_transactional_id(id)
-        });
-        DescribeTransactionsResponse::default().with_transaction_states(states.collect())
-    }))
+        },
+        |states| DescribeTransactionsResponse::default().with_transaction_states(states),
+    ))
 }
 
 fn describe(stored: Stored, context: &Context) -> TransactionState {

@@ -22,19 +22,19 @@ use crate::partition::LogError;
 use crate::replica::{Answer, Backlog, Isolation, Records, Request};
 use crate::storage::Failure;
 
-pub struct Hub {
+pub struct ShardClient {
     job_sender: JobSender,
     catalog: RefCell<Catalog>,
     reactor: Reactor,
     tasks: Requests<Task, Outcome>,
 }
 
-impl Hub {
+impl ShardClient {
     pub fn new(job_sender: JobSender, catalog: Catalog, reactor: Reactor) -> Self {
         Self { job_sender, catalog: catalog.into(), reactor, tasks: Requests::default() }
     }
 
-    pub fn learn(&self, update: &Update) {
+    pub fn apply_update(&self, update: &Update) {
         self.catalog.borrow_mut().apply(update);
     }
 
