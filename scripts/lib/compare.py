@@ -1,10 +1,11 @@
-"""Measures keelmq, fio and optionally another broker in turn, and prints medians and ratios.
+"""Measures keelmq, a bare server, fio and any other broker in turn; prints medians and ratios.
 
 Any run that fails ends the comparison, so every figure comes from a run in which the broker
 accepted every request.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -13,10 +14,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import bare
+import budget
+import plot
 import summary
 import tools
+from bare import Bare
 from fio import Fio, Unit
-from summary import OWN, Rounds
+from summary import BARE, OWN, Rounds
 from tools import Failure, Json
 
 PEAK, OPEN_LOOP = "many-producers", "fixed-rate"
@@ -41,6 +46,10 @@ def parse_args() -> argparse.Namespace:
     add("--broker-cpus", type=cpu_list, metavar="LIST", help="for keelmq and fio; default: half")
     add("--cpus", type=cpu_list, metavar="LIST", help="for the generator; default: the others")
     add("--broker-memory", metavar="SIZE", help="keelmq's memory limit")
+    add("--rates", type=rates, metavar="N,N", help="run one workload at each, and plot its p99")
+    add("--no-bare", action="store_true", help="leave the bare io_uring server out")
+    stalls = "write to an image under --dir that stalls beyond N writes a second; needs root"
+    add("--disk-budget", type=tools.positive, metavar="N", help=stalls)
 
     add = parser.add_argument_group("another broker").add_argument
     add("--peer", metavar="HOST:PORT", help="its address")
@@ -68,9 +77,21 @@ def parse_args() -> argparse.Namespace:
         parser.error("--peer-ca-file needs --peer-tls")
     if args.peer_ca_file and not args.peer_ca_file.is_file():
         parser.error(f"--peer-ca-file: {args.peer_ca_file} is not a file")
-    if args.peer_name in (OWN, "fio"):
-        parser.error(f"--peer-name must differ from {OWN} and fio")
+    if args.peer_name in (OWN, BARE, "fio"):
+        parser.error(f"--peer-name must differ from {OWN}, {BARE} and fio")
+    if args.rates and (len(args.workloads) > 1 or has_rate(args)):
+        parser.error("--rates goes with one workload, and without --rate")
+    if args.disk_budget and args.peer:
+        parser.error("--disk-budget cannot hold a peer to the budget")
     return args
+
+
+def has_rate(args: argparse.Namespace) -> bool:
+    return any(flag.partition("=")[0] == "--rate" for flag in args.bench_flags)
+
+
+def rates(text: str) -> list[int]:
+    return sorted({tools.positive(part.strip()) for part in text.split(",")})
 
 
 def cpu_list(text: str) -> list[int]:
@@ -155,18 +176,21 @@ class Comparison:
     keelmq: str
     brokers: dict[str, list[str]]
     fio: Fio | None
+    bare: Bare | None
     rounds: int
     peer_warmups: int
 
     def measure(self, workload: str, bench_flags: list[str], out: Path) -> Rounds:
         out.mkdir()
         rounds = Rounds()
-        stems = unique_stems(list(self.brokers))
+        stems = unique_stems([*self.brokers, BARE])
         for peer in list(self.brokers)[1:2] * self.peer_warmups:
             tools.say(f"{workload}: warming up {peer}")
             self.bench(f"{workload}, warming up {peer}", [workload, *bench_flags], peer)
         for nth in range(1, self.rounds + 1):
-            for name in self.brokers:
+            for name in stems:
+                if name == BARE and not self.runs_bare(rounds):
+                    continue
                 what = f"{workload}, round {nth} of {self.rounds}, {name}"
                 text = self.bench(what, [workload, *bench_flags], name)
                 report = json.loads(text)
@@ -180,17 +204,30 @@ class Comparison:
                     rounds.unit = unit
                     rounds.fio.append(self.fio.measure(unit, out / f"fio-{nth}.json"))
 
-        typical = [out / f"{stems[name]}-{middle(rounds.reports[name])}.json" for name in stems]
+        typical = [out / f"{stems[name]}-{middle(it)}.json" for name, it in rounds.reports.items()]
         page = flags(html=out / "report.html")
         tools.output("the plots", [self.keelmq, "bench", *page, "--compare", *typical])
         return rounds
 
+    def runs_bare(self, rounds: Rounds) -> bool:
+        return self.bare is not None and bare.serves(rounds.reports[OWN][0]["workload"])
+
     def bench(self, what: str, load: list[str], broker: str) -> str:
-        # One run's dirty pages and deletions must not be written during the next.
-        os.sync()
-        # The broker's flags come last, so that they can drop a topic setting.
-        command = [self.keelmq, "bench", "--json", *flags(label=broker), *load]
-        return tools.output(what, command + self.brokers[broker])
+        with contextlib.ExitStack() as stack:
+            if self.bare and broker == BARE:
+                load = without_own_broker(load) + stack.enter_context(self.bare.running())
+            # One run's dirty pages and deletions must not be written during the next.
+            os.sync()
+            # The broker's flags come last, so that they can drop a topic setting.
+            command = [self.keelmq, "bench", "--json", *flags(label=broker), *load]
+            return tools.output(what, command + self.brokers.get(broker, []))
+
+
+def without_own_broker(load: list[str]) -> list[str]:
+    """Drops the flags that describe the keelmq which `keelmq bench` starts, with their values."""
+    own = ("--broker-memory", "--broker-shards", "--broker-cpus", "--tier")
+    pairs = zip(["", *load], load, strict=False)
+    return [word for before, word in pairs if not word.startswith(own) and before not in own]
 
 
 def middle(reports: list[Json]) -> int:
@@ -200,7 +237,7 @@ def middle(reports: list[Json]) -> int:
 
 
 def half_of_the_peers_peak(measured: dict[str, Rounds]) -> int | None:
-    by_broker = list(measured[PEAK].reports.values()) if PEAK in measured else []
+    by_broker = [it for name, it in measured.get(PEAK, Rounds()).reports.items() if name != BARE]
     if len(by_broker) < 2:
         return None
     return max(1, round(statistics.median(map(summary.rate, by_broker[1])) / 2))
@@ -215,9 +252,32 @@ def check_workloads(keelmq: str, workloads: list[str]) -> None:
             raise Failure(f"{workload!r} is neither a file nor one of {', '.join(built_in)}")
 
 
+def measure_all(
+    args: argparse.Namespace, keelmq: str, workloads: list[str], out: Path
+) -> dict[str, Rounds]:
+    broker_cpus, generator_cpus = split_cpus(args.broker_cpus, args.cpus)
+    targets = {workload: brokers(args, broker_cpus, workload) for workload in workloads}
+    fio = None if args.no_fio else Fio(args.dir, broker_cpus, args.fio_time, args.fio_size)
+    binary = None if args.no_bare else bare.binary()
+    limit = Bare(binary, args.dir, broker_cpus) if binary else None
+    runs: dict[str, tuple[str, int | None]] = {workload: (workload, None) for workload in workloads}
+    if args.rates:
+        runs = {f"{workloads[0]}-{rate}": (workloads[0], rate) for rate in args.rates}
+    out.mkdir(parents=True, exist_ok=True)
+    measured: dict[str, Rounds] = {}
+    for name, stem in unique_stems(list(runs)).items():
+        workload, rate = runs[name]
+        if name == OPEN_LOOP and not has_rate(args):
+            rate = half_of_the_peers_peak(measured)
+        bench_flags = args.bench_flags + flags(cpus=generator_cpus, rate=rate)
+        each = Comparison(keelmq, targets[workload], fio, limit, args.rounds, args.peer_warmups)
+        measured[name] = each.measure(workload, bench_flags, out / stem)
+    return measured
+
+
 def compare() -> None:
     args = parse_args()
-    workloads = list(dict.fromkeys(args.workloads)) or WORKLOADS
+    workloads = list(dict.fromkeys(args.workloads)) or ([OPEN_LOOP] if args.rates else WORKLOADS)
     out = args.out or tools.TARGET / "compare" / time.strftime("%Y%m%d-%H%M%S")
     if out.exists() and any(out.iterdir()):
         raise Failure(f"{out} is not empty, and reports of two comparisons must not mix")
@@ -226,19 +286,12 @@ def compare() -> None:
     keelmq = tools.keelmq()
     check_workloads(keelmq, workloads)
 
-    broker_cpus, generator_cpus = split_cpus(args.broker_cpus, args.cpus)
-    fio = None if args.no_fio else Fio(args.dir, broker_cpus, args.fio_time, args.fio_size)
-    targets = {workload: brokers(args, broker_cpus, workload) for workload in workloads}
-    has_rate = any(flag.partition("=")[0] == "--rate" for flag in args.bench_flags)
-    out.mkdir(parents=True, exist_ok=True)
-    measured: dict[str, Rounds] = {}
-    for workload, stem in unique_stems(workloads).items():
-        rate = half_of_the_peers_peak(measured) if workload == OPEN_LOOP and not has_rate else None
-        bench_flags = args.bench_flags + flags(cpus=generator_cpus, rate=rate)
-        comparison = Comparison(keelmq, targets[workload], fio, args.rounds, args.peer_warmups)
-        measured[workload] = comparison.measure(workload, bench_flags, out / stem)
+    with contextlib.ExitStack() as stack:
+        if args.disk_budget:
+            args.dir = stack.enter_context(budget.limited(args.dir, args.disk_budget))
+        measured = measure_all(args, keelmq, workloads, out)
 
-    first = measured[workloads[0]].reports[OWN][0]
+    first = next(iter(measured.values())).reports[OWN][0]
     result = {
         "rounds": args.rounds,
         "keelmq_version": first["keelmq_version"],
@@ -248,6 +301,8 @@ def compare() -> None:
     as_json, as_markdown = json.dumps(result, indent=2) + "\n", summary.markdown(result)
     (out / "summary.json").write_text(as_json)
     (out / "summary.md").write_text(as_markdown, encoding="utf-8")
+    if args.rates and (lines := summary.p99_lines(result)):
+        (out / "p99.svg").write_text(plot.p99_by_rate(lines), encoding="utf-8")
     tools.say(f"The reports are in {out}\n")
     print(as_json if args.json else as_markdown, end="")
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fio import Unit
+from plot import Line
 from tools import Json
 
-OWN = "keelmq"
+OWN, BARE = "keelmq", "bare server"
 
 
 @dataclass
@@ -40,10 +41,18 @@ def stored_bytes_per_s(report: Json) -> float:
     return float(throughput(report)["bytes_per_s"] / (report["compression_ratio"] or 1))
 
 
-def p99_us(report: Json) -> float | None:
+def latency_us(report: Json, field: str) -> float | None:
     side = throughput(report)
     latency = side.get("ack_latency") or side.get("fetch_latency")
-    return float(latency["p99_us"]) if latency else None
+    return float(latency[field]) if latency and field in latency else None
+
+
+def p99_us(report: Json) -> float | None:
+    return latency_us(report, "p99_us")
+
+
+def neighbour_rate(report: Json) -> float | None:
+    return float(report["neighbour"]["requests_per_s"]) if report.get("neighbour") else None
 
 
 def cpu_us(report: Json) -> float | None:
@@ -69,7 +78,8 @@ def summarise(rounds: Rounds) -> Json:
     return {
         "workload": rounds.reports[OWN][0]["workload"],
         "fio": {u.value: spread(rounds.fio) if u is rounds.unit else None for u in Unit},
-        "brokers": [summarise_broker(name, rounds) for name in rounds.reports],
+        "brokers": [summarise_broker(name, rounds) for name in rounds.reports if name != BARE],
+        "bare": summarise_broker(BARE, rounds) if BARE in rounds.reports else None,
     }
 
 
@@ -92,6 +102,8 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
         "messages_per_s": spread(rates),
         "bytes_per_s": spread(bytes_per_s),
         "compression_ratio": spread(report["compression_ratio"] for report in reports),
+        "p50_us": spread(latency_us(report, "p50_us") for report in reports),
+        "neighbour_requests_per_s": spread(map(neighbour_rate, reports)),
         "p99_us": spread(map(p99_us, reports)),
         "cpu_us_per_message": spread(map(cpu_us, reports)),
         "messages_per_fio_commit": against_fio(Unit.COMMIT, rates),
@@ -132,17 +144,33 @@ def table(header: list[str], rows: list[list[str]]) -> list[str]:
     return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines] + [""]
 
 
+def servers(entry: Json) -> list[Json]:
+    """The brokers of one workload, and the bare server if it ran."""
+    return [*entry["brokers"], *filter(None, [entry["bare"]])]
+
+
+def p99_lines(summary: Json) -> dict[str, Line]:
+    lines: dict[str, Line] = {}
+    for entry in summary["workloads"]:
+        for broker in filter(lambda broker: broker["p99_us"], servers(entry)):
+            point = entry["workload"]["rate_per_s"], broker["p99_us"]["median"] / 1000
+            lines.setdefault(broker["name"], []).append(point)
+    return lines
+
+
 def markdown(summary: Json) -> str:
     figures, against, notes = [], [], []
     for entry in summary["workloads"]:
         name, offered = literal(entry["workload"]["name"]), entry["workload"]["rate_per_s"]
         name += f" at {offered:,.0f}/s" if offered else ""
-        for broker in entry["brokers"]:
+        for broker in servers(entry):
             start = [name, literal(broker["name"])]
             figures.append(start + figure_cells(broker, summary["rounds"]))
             if broker["keelmq_rate_ratio"]:
                 keys = ["keelmq_rate_ratio", "keelmq_p99_ratio", "keelmq_cpu_ratio"]
                 against.append(start + [cell(broker[key], " ×") for key in keys])
+            if beside := cell(broker["neighbour_requests_per_s"]):
+                notes.append(f"- {', '.join(start)}: the neighbour made {beside} requests a second")
             notes += [f"- {', '.join(start)}: {literal(text)}" for text in broker["warnings"]]
         if ratio := cell(entry["brokers"][0]["compression_ratio"], ":1", ranged=False):
             meaning = "MB/s is before that, and a share of fio's rate is after"

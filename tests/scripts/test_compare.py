@@ -1,17 +1,21 @@
 """scripts/compare.sh: its arithmetic on made-up rounds, then whole runs."""
 
+import glob
 import json
 import os
 import shutil
 import signal
 import socket
 import statistics
+import subprocess
 from argparse import Namespace
+from xml.etree import ElementTree
 
 import pytest
 
 import compare
 import summary
+from conftest import BINARY
 from fio import Unit
 
 SMALL = ["--out", "out", "--fio-time", "100ms", "--fio-size", "16M"]
@@ -119,6 +123,8 @@ def test_every_figure_follows_from_the_reports_that_are_kept(script, work, broke
     assert keelmq["messages_per_fio_commit"]["rounds"] == [own[n] / commits[n] for n in (0, 1)]
     assert peer["keelmq_rate_ratio"]["rounds"] == [own[n] / other[n] for n in (0, 1)]
     assert peer["cpu_us_per_message"] is not None
+    bare = [report["produce"]["messages_per_s"] for report in kept("bare-server")]
+    assert peak["bare"]["keelmq_rate_ratio"]["rounds"] == [own[n] / bare[n] for n in (0, 1)]
     assert peak["workload"]["connections"] == 2
     assert fixed["workload"]["rate_per_s"] == max(1, round(statistics.median(other) / 2))
     assert not list((work / "out" / "fixed-rate").glob("fio*"))
@@ -160,6 +166,33 @@ def test_a_cold_read_stands_beside_fios_direct_read(script, work):
     assert keelmq["share_of_fio_read"]["median"] == share and "% of direct read" in table
 
 
+def test_each_rate_is_a_point_on_each_servers_line(script, work):
+    args = ["--rates", "200,50", "--no-fio", "--json", "--rounds", 1, *SMALL, *SHORT]
+    result = json.loads(script("compare.sh", *args, "--broker-shards", 1))
+    assert [entry["workload"]["rate_per_s"] for entry in result["workloads"]] == [50, 200]
+    picture = ElementTree.parse(work / "out" / "p99.svg")
+    assert len(picture.findall("{*}circle")) == 4
+    assert {"● keelmq", "● bare server"} < {text.text for text in picture.findall("{*}text")}
+
+
+@pytest.mark.parametrize("kind", ["bulk", "gzip", "new-topics"])
+def test_a_neighbour_is_answered_and_its_topics_are_deleted(script, work, broker, kind):
+    peer = ["--peer", broker[0], "--peer-warmups", 0]
+    args = [f"beside-{kind}", "--no-fio", "--json", "--rounds", 1, *peer, *SMALL, *SHORT]
+    entry = json.loads(script("compare.sh", *args, "--duration", "2s"))["workloads"][0]
+    assert all(it["neighbour_requests_per_s"] for it in entry["brokers"]) and not entry["bare"]
+    topics = subprocess.check_output([BINARY, "topic", "list", "--broker", broker[0]], text=True)
+    assert "keelmq-bench" not in topics
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a loop device needs root")
+def test_a_disk_with_a_budget_holds_both_servers_to_it_and_is_gone_afterwards(script, work):
+    args = ["one-producer", "--disk-budget", 200, "--no-fio", "--json", "--rounds", 1, *SMALL]
+    entry = json.loads(script("compare.sh", *args, *SHORT[:5]))["workloads"][0]
+    assert all(it["messages_per_s"]["median"] < 250 for it in summary.servers(entry))
+    assert os.listdir(work) == ["out"] and not glob.glob("/sys/fs/cgroup/*/keelmq-budget-*")
+
+
 def test_refused_requests_give_an_error_and_no_figure(script, work):
     too_small = ["--topic-config", "max.message.bytes=10"]
     args = ["one-producer", "--no-fio", *SMALL, *SHORT, *too_small]
@@ -184,6 +217,8 @@ def test_an_unreachable_peer_is_named(script):
         (["--peer-pid", "1"], "need --peer"),
         (["batches", "tls-batches", "--peer", "127.0.0.1:0"], "tls-batches is over TLS"),
         (["--peer", "127.0.0.1:0", "--peer-ca-file", "ca.pem"], "needs --peer-tls"),
+        (["--rates", "5,x"], "above 0"),
+        (["batches", "pipelined", "--rates", "5"], "one workload"),
         (["--cpus", "99999"], "expected CPUs"),
         (["--out", ".."], "is not empty"),
     ],
