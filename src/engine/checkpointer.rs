@@ -39,6 +39,9 @@ const PERIOD: Duration = Duration::from_secs(30);
 const ROUND_CARRY_BYTES: usize = 64 * KIB;
 /// A log counts for at least this much, so that a round waits for only so many.
 const MIN_CARRY_BYTES: usize = 512;
+/// A shard counts as taking appends for this long after one.
+const BUSY: Duration = Duration::from_millis(100);
+const SMALL_BATCH_LOGS: usize = 8;
 /// Enough to keep the background writes going.
 const ENCODED_AHEAD: usize = 8;
 /// One step for one log, and for each of its partitions.
@@ -187,7 +190,7 @@ impl Checkpointer {
                 None => return,
             };
             while self.advance(&mut run, shard, now) {
-                if !self.take_next_step(&mut run, shard) {
+                if !self.take_next_step(&mut run, shard, now.moment) {
                     break;
                 }
             }
@@ -260,7 +263,7 @@ impl Checkpointer {
     }
 
     /// Returns false if there is none.
-    fn take_next_step(&mut self, run: &mut Run, shard: &mut Resources) -> bool {
+    fn take_next_step(&mut self, run: &mut Run, shard: &mut Resources, now: Moment) -> bool {
         run.batch.retain(|pending| {
             let has_failed = shard.replicas.get(pending.log()).map(|replica| replica.has_failed());
             self.pins.extend((has_failed == Some(true)).then(|| pending.log()));
@@ -297,10 +300,25 @@ impl Checkpointer {
                 }
                 Step::Release
             }
-            Step::Finish => Step::Snapshot { room_bytes: self.limits.pool_bytes / 16 },
+            Step::Finish => Step::Snapshot { room_bytes: self.batch_bytes(run, shard, now) },
             Step::Release => return false,
         };
         true
+    }
+
+    /// A large batch takes the fewest syncs, but the device serves no commit while it flushes thousands of
+    /// files. So beside appends the batches are small, for as long as the journal can wait.
+    fn batch_bytes(&self, run: &Run, shard: &Resources, now: Moment) -> usize {
+        let large_bytes = self.limits.pool_bytes / 16;
+        let can_wait = !run.is_final
+            && shard.journal.used_bytes() < self.limits.journal_bytes / 2
+            && self.appended_bytes < self.limits.journal_bytes / 2;
+        let has_appends = now - self.last_append < BUSY;
+        if can_wait && has_appends {
+            large_bytes.min(SMALL_BATCH_LOGS * PAGE_BYTES)
+        } else {
+            large_bytes
+        }
     }
 
     /// Returns whether the batch is complete.

@@ -1,11 +1,14 @@
 //! Small commits go before bulk ones, and both make progress.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use super::{Producer, Rhythm, ms, run, us};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
 use crate::io::sim::Device;
 use crate::simulation::broker::{Broker, new_world};
-use crate::simulation::client::Client;
+use crate::simulation::client::{Client, start};
 
 #[test]
 fn a_light_producer_stays_quick_beside_bulk_ones_which_keep_their_rate() {
@@ -37,4 +40,20 @@ fn a_light_producer_stays_quick_beside_bulk_ones_which_keep_their_rate() {
             "{shards} shard(s), {round_trip:?}: {beside} of {alone}"
         );
     }
+}
+
+#[test]
+fn idle_logs_are_checkpointed_beside_a_producer_without_syncing_the_whole_file_system() {
+    let (world, mut broker, client) = start(Limits::new(256 * MIB, 4096), 201);
+    (1..=200).for_each(|it| assert_eq!(client.produce(&mut broker, &it.to_string(), b"x"), Ok(0)));
+    let asked = Rc::new(Cell::new(0));
+    let count = Rc::clone(&asked);
+    world.state().disk.skipped_syncs = Some(Box::new(move |kind, _| {
+        count.update(|it| it + u32::from(kind == "file system"));
+        false
+    }));
+    run(&mut broker, &mut [Producer::new(&world, "0", 10, Rhythm::Every(ms(20)))], ms(65_000));
+    let files = world.state().disk.files();
+    let segments = files.iter().filter(|it| it.extension().is_some_and(|it| it == "segment"));
+    assert_eq!((segments.count(), asked.get()), (201, 0));
 }
