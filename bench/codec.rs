@@ -60,7 +60,7 @@ fn answer_produce(body: &[u8], out: &mut Vec<u8>) {
                 append_time_ms: -1,
                 log_start_offset: 0,
                 error_message: None,
-                culprits: &[],
+                bad_records: &[],
             });
         }
     }
