@@ -178,8 +178,9 @@ def test_each_rate_is_a_point_on_each_servers_line(script, work):
 @pytest.mark.parametrize("kind", ["bulk", "gzip", "new-topics"])
 def test_a_neighbour_is_answered_and_its_topics_are_deleted(script, work, broker, kind):
     peer = ["--peer", broker[0], "--peer-warmups", 0]
-    args = [f"beside-{kind}", "--no-fio", "--json", "--rounds", 1, *peer, *SMALL, *SHORT]
-    entry = json.loads(script("compare.sh", *args, "--duration", "2s"))["workloads"][0]
+    args = [f"beside-{kind}", "--no-fio", "--json", "--rounds", 1, *peer, *SMALL]
+    load = ["--", "--warmup", "0s", "--duration", "2s", *SHORT[5:]]
+    entry = json.loads(script("compare.sh", *args, *load))["workloads"][0]
     assert all(it["neighbour_requests_per_s"] for it in entry["brokers"]) and not entry["bare"]
     topics = subprocess.check_output([BINARY, "topic", "list", "--broker", broker[0]], text=True)
     assert "keelmq-bench" not in topics

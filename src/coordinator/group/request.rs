@@ -93,7 +93,7 @@ pub enum Reply {
     Done,
     Named(String),
     Joined(Joined),
-    SyncReply {
+    Synced {
         protocol_type: String,
         protocol: Option<String>,
         assignment: Vec<u8>,

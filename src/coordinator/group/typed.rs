@@ -101,7 +101,7 @@ impl Ask {
 
 unpack!(Reply {
     (): Reply::Done => (),
-    SyncReply: Reply::SyncReply { protocol_type, protocol, assignment } =>
+    SyncReply: Reply::Synced { protocol_type, protocol, assignment } =>
         SyncReply { protocol_type, protocol, assignment },
     Assigned: Reply::Assigned(assigned) => assigned,
     PerItem: Reply::Each(results) => results,

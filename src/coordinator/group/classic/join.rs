@@ -135,7 +135,7 @@ impl Classic {
         member.waiting = Some(ticket);
         let synced = |member: &Member| {
             let (protocol_type, protocol) = (protocol_type.clone(), protocol.clone());
-            Ok(Reply::SyncReply {
+            Ok(Reply::Synced {
                 protocol_type,
                 protocol,
                 assignment: member.stored.assignment.clone(),

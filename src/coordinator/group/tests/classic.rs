@@ -114,7 +114,7 @@ fn a_static_member_that_comes_back_keeps_its_assignment_and_fences_its_old_self(
         );
         let ticket = harness.sync(&joined);
         assert!(
-            matches!(&harness.replies[&ticket], Ok(Reply::SyncReply { assignment, .. }) if *assignment == old.as_bytes())
+            matches!(&harness.replies[&ticket], Ok(Reply::Synced { assignment, .. }) if *assignment == old.as_bytes())
         );
         let old_self = Identity { instance_id: Some(instance.into()), ..who(&old, 1) };
         assert_eq!(harness.call(Ask::Heartbeat(old_self)), Err(GroupError::FencedInstance));
