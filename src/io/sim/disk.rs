@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, FUSE_SUPER_MAGIC};
@@ -80,6 +81,10 @@ enum Change {
 }
 
 impl Change {
+    fn written(&self) -> Option<Range<usize>> {
+        if let Self::Write { at, bytes } = self { Some(*at..at + bytes.len()) } else { None }
+    }
+
     fn apply(&self, file: &mut Vec<u8>) {
         match self {
             Self::Write { at, bytes } => write(file, *at, bytes),
@@ -394,8 +399,15 @@ impl Inode {
         }
     }
 
+    /// Makes the last write durable. No device lets an earlier write to the same place land after it.
     fn sync_last(&mut self) {
-        self.unsynced.pop().into_iter().for_each(|(_, change)| change.apply(&mut self.durable));
+        let Some(last) = self.unsynced.last().and_then(|(_, change)| change.written()) else {
+            return;
+        };
+        let overlaps = |(_, change): &mut (u64, Change)| {
+            change.written().is_some_and(|it| it.start < last.end && last.start < it.end)
+        };
+        self.unsynced.extract_if(.., overlaps).for_each(|(_, it)| it.apply(&mut self.durable));
     }
 
     fn cut_power(&mut self, random: &mut SmallRng) {
