@@ -81,16 +81,13 @@ impl ShardClient {
         offset: Offset,
         limit_bytes: usize,
     ) -> Result<Vec<u8>, LogError> {
-        let records = self.records(route, offset, limit_bytes, Isolation::Uncommitted).await?;
-        Ok(Vec::from_iter(records.iter().flat_map(|it| &it.slices).map(|slice| &**slice)).concat())
+        self.records(route, offset, limit_bytes, Isolation::Uncommitted).await.map(concatenate)
     }
 
-    /// Whether a consumer of committed records gets the one at `offset`.
-    pub async fn is_committed(&self, route: Route, offset: Offset) -> Result<bool, LogError> {
-        Ok(self
-            .records(route, offset, 0, Isolation::Committed)
-            .await?
-            .is_some_and(|it| it.aborted.is_empty()))
+    /// The first batch that ends after `offset`, unless its transaction is aborted or undecided.
+    pub async fn read_committed(&self, route: Route, offset: Offset) -> Result<Vec<u8>, LogError> {
+        let records = self.records(route, offset, 0, Isolation::Committed).await?;
+        Ok(concatenate(records.filter(|it| it.aborted.is_empty())))
     }
 
     async fn records(
@@ -122,4 +119,8 @@ impl ShardClient {
     pub async fn sleep(&self, duration: Duration) {
         self.reactor.sleep(duration).await;
     }
+}
+
+fn concatenate(records: Option<Records>) -> Vec<u8> {
+    Vec::from_iter(records.iter().flat_map(|it| &it.slices).map(|slice| &**slice)).concat()
 }

@@ -261,16 +261,21 @@ impl Finder<'_> {
         Ok(dealt_with)
     }
 
-    /// The batch at `offset`, and whether the query may see its records.
+    /// The first batch that ends after `offset`, and whether the query may see its records.
     async fn read(&self, route: Route, offset: Offset) -> Result<(Vec<u8>, bool), Failure> {
-        let bytes = self.client.read(route, offset, 0).await?;
-        let is_shown = match batch::batches(&bytes).next().transpose()? {
-            Some(batch) if batch.header.is_control() => false,
-            Some(batch) if batch.header.is_transactional() && !self.find.query.is_uncommitted => {
-                self.client.is_committed(route, offset).await?
-            }
-            _ => true,
+        let header = |bytes: &[u8]| {
+            batch::batches(bytes).next().transpose().map(|it| it.map(|batch| batch.header))
         };
+        let mut bytes = self.client.read(route, offset, 0).await?;
+        if !self.find.query.is_uncommitted
+            && header(&bytes)?.is_some_and(|it| it.is_transactional())
+        {
+            // The records and the verdict come from one read. Compaction may remove an aborted batch
+            // between two, and the second would then tell of the batch after it.
+            drop(bytes);
+            bytes = self.client.read_committed(route, offset).await?;
+        }
+        let is_shown = header(&bytes)?.is_some_and(|it| !it.is_control());
         Ok((bytes, is_shown))
     }
 
@@ -330,5 +335,70 @@ impl Finder<'_> {
 
     fn timeout(&self) -> Duration {
         self.began + BACKFILL_TIMEOUT - self.client.now()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::base::budget::Budget;
+    use crate::base::ids::{Requester, ShardId, Ticket};
+    use crate::base::message_id::MessageId;
+    use crate::format::batch::{BatchBuilder, Codec, Sequence};
+    use crate::io::Slice;
+    use crate::io::sim::World;
+    use crate::lookup::routines::{Done, Routines};
+    use crate::lookup::{Ask, Reply};
+    use crate::replica::{self, Answer, Isolation, ReadRequest, Records};
+
+    fn transactional_batch(offset: i64) -> Answer {
+        let (mut builder, mut bytes) =
+            (BatchBuilder::new(Codec::None).transactional(true), Vec::new());
+        builder.push(0, Some(b"key"), None, &[]);
+        let sequence = Sequence { producer_id: 1, producer_epoch: 0, base_sequence: 0 };
+        builder.finish(Some(sequence), &mut bytes).unwrap();
+        bytes[..8].copy_from_slice(&offset.to_be_bytes());
+        let (slices, permit) = (vec![Slice::copy_of(&bytes)], Budget::new(0).permit());
+        let bytes = bytes.len();
+        Answer::Records(Records { slices, bytes, messages: 1, aborted: Vec::new(), permit })
+    }
+
+    /// How many messages a look-up of offset 0 finds, if a consumer of committed records gets the
+    /// batch at `committed_offset` first.
+    fn found_if_committed_from(committed_offset: i64) -> usize {
+        let (topic, shard) = (TopicId(Uuid::nil()), ShardId(0));
+        let target = Target::Id(MessageId { topic, partition: 0, offset: Offset(0) });
+        let query = Query { target, unix_ms: 0..=0, after: None, max: 1, is_uncommitted: false };
+        let find = Find { topic, logs: vec![LogAddress { shard, log: LogId(Uuid::nil()) }], query };
+        let ticket = Ticket { shard, requester: Requester::Service, round: 0, part: 0 };
+        let (mut routines, mut io) = (Routines::new(), World::new(0).driver());
+        routines.start(async move |client| {
+            let (permit, limits) = (Budget::new(MIB).permit(), Limits::new(16 * MIB, 64));
+            Done::Found(ticket, Box::new(run(client, find, permit, &limits).await))
+        });
+        for ms in 0..100 {
+            let now = Moment::default() + Duration::from_millis(ms);
+            if let Some(Done::Found(_, page)) = routines.next_done(&mut io, now) {
+                return page.unwrap().messages.len();
+            }
+            for (key, ask) in Vec::from_iter(routines.asks()) {
+                let answer = match ask {
+                    Ask::Log(_, replica::Request::Query(ReadRequest::Read { isolation, .. })) => {
+                        let is_later = isolation == Isolation::Committed;
+                        transactional_batch(if is_later { committed_offset } else { 0 })
+                    }
+                    _ => Answer::Passed,
+                };
+                routines.reply(key, Reply::Log(Ok(answer)));
+            }
+        }
+        panic!("the look-up does not end");
+    }
+
+    #[test]
+    fn an_aborted_record_that_compaction_removes_between_two_reads_is_not_shown() {
+        assert_eq!([0, 2].map(found_if_committed_from), [1, 0]);
     }
 }
