@@ -42,6 +42,7 @@ mod net;
 mod partition;
 #[cfg(feature = "server")]
 mod perf;
+mod quota;
 mod replica;
 #[cfg(feature = "server")]
 mod server;

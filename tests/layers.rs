@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["engine", "job"],
     &["tier"],
     &["maintenance", "lookup"],
+    &["quota"],
     &["auth"],
     &["meta"],
     &["mail"],

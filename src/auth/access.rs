@@ -1,4 +1,4 @@
-//! The users and the ACLs, and the one place that decides whether something is allowed.
+//! The users, the ACLs and the quotas, and the one place that decides whether something is allowed.
 //!
 //! As in Kafka, an operation needs an ACL that allows it and none that denies it. A check costs a few
 //! binary searches, and allocates nothing.
@@ -11,6 +11,7 @@ use super::decoys::Decoys;
 use super::{Account, Credentials, UserId};
 use super::{Acl, DecoyKey, Kind, Operation, Pattern, Permission, Principal};
 use crate::format::access::{Change, Shapes};
+use crate::quota::{Entity, Quotas, Values};
 
 /// As a user or as a literal name, it stands for all.
 pub const ANY: &str = "*";
@@ -41,6 +42,11 @@ pub enum Delta {
         before: Vec<Shapes>,
         after: Vec<Shapes>,
     },
+    Quotas {
+        entity: Arc<Entity>,
+        before: Values,
+        after: Values,
+    },
 }
 
 impl Delta {
@@ -53,6 +59,9 @@ impl Delta {
             Self::DecoyShapes { at, before, after } => {
                 Self::DecoyShapes { at, before: after, after: before }
             }
+            Self::Quotas { entity, before, after } => {
+                Self::Quotas { entity, before: after, after: before }
+            }
         }
     }
 
@@ -63,6 +72,9 @@ impl Delta {
             Self::User { name, after, .. } => Change::User(name.to_string(), after.to_vec()),
             Self::DecoyKey { after, .. } => Change::DecoyKey(*after),
             Self::DecoyShapes { at, after, .. } => Change::DecoyShapes(*at, after.clone()),
+            Self::Quotas { entity, after, .. } => {
+                Change::Quotas(Entity::clone(entity), after.clone())
+            }
         }
     }
 
@@ -79,6 +91,7 @@ pub struct Access {
     ids: BTreeMap<Arc<str>, UserId>,
     last_id: UserId,
     pub(super) decoys: Arc<Decoys>,
+    quotas: Arc<Quotas>,
     /// Counts the changes, so that a request that has waited knows whether to check its rights again.
     pub version: u64,
 }
@@ -90,6 +103,11 @@ impl Access {
 
     pub fn users(&self) -> &BTreeMap<Arc<str>, Credentials> {
         &self.users
+    }
+
+    #[inline]
+    pub fn quotas(&self) -> &Arc<Quotas> {
+        &self.quotas
     }
 
     pub fn credentials(&self, user: &str) -> Credentials {
@@ -172,6 +190,9 @@ impl Access {
                 shapes.truncate(*at as usize);
                 shapes.extend(after);
             }
+            Delta::Quotas { entity, after, .. } => {
+                Arc::make_mut(&mut self.quotas).set(entity, after.clone())
+            }
         }
     }
 
@@ -189,6 +210,11 @@ impl Access {
                 let before = self.decoys.shapes.get(at as usize..).unwrap_or_default().into();
                 Delta::DecoyShapes { at, before, after }
             }
+            Change::Quotas(entity, after) => Delta::Quotas {
+                before: self.quotas.values_of(&entity),
+                entity: entity.into(),
+                after,
+            },
         }
     }
 
@@ -199,7 +225,9 @@ impl Access {
         let Decoys { key, shapes } = &*self.decoys;
         let key = key.is_some().then_some(Change::DecoyKey(*key));
         let shapes = (!shapes.is_empty()).then(|| Change::DecoyShapes(0, shapes.clone()));
-        users.chain(acls).chain(key).chain(shapes).collect()
+        let quotas = self.quotas.iter();
+        let quotas = quotas.map(|(entity, it)| Change::Quotas(Entity::clone(entity), it.clone()));
+        users.chain(acls).chain(key).chain(shapes).chain(quotas).collect()
     }
 }
 

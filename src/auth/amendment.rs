@@ -1,4 +1,4 @@
-//! The rules for changing users and ACLs.
+//! The rules for changing users, ACLs and quotas.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use super::principal::ANONYMOUS;
 use super::{
     ANY, Access, Acl, CLUSTER, Credential, Credentials, DecoyKey, Delta, Kind, Mechanism, Pattern,
 };
+use crate::quota::{Entity, Key, QuotaError};
 
 const MAX_ACLS: usize = 10_000;
 const MAX_USERS: usize = 10_000;
@@ -30,6 +31,11 @@ pub enum Amendment {
     },
     /// Stores the key unless there is one, and the shapes of the users that are older than it.
     Decoys(DecoyKey),
+    /// All of the edits are made, or none. One without a value removes a quota.
+    Quotas {
+        entity: Entity,
+        edits: Vec<(Key, Option<f64>)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +56,8 @@ pub enum AccessError {
     NoCredential(Mechanism),
     #[error("the broker has {0} {1}, which is its limit")]
     Full(usize, &'static str),
+    #[error(transparent)]
+    Quota(#[from] QuotaError),
     #[error("the broker cannot store the change; its log says why")]
     Storage,
 }
@@ -78,6 +86,16 @@ impl Access {
                 Ok(acls.into_iter().filter(|acl| has(acl)).map(Delta::Revoke).collect())
             }
             Amendment::Passwords { user, set, removed } => self.change_user(user, set, &removed),
+            Amendment::Quotas { entity, edits } => {
+                let after = self.quotas().edited(&entity, &edits)?;
+                let before = self.quotas().values_of(&entity);
+                let is_change = before != after;
+                Ok(Vec::from_iter(is_change.then(|| Delta::Quotas {
+                    entity: entity.into(),
+                    before,
+                    after,
+                })))
+            }
             Amendment::Decoys(key) => {
                 let before = self.decoys.key;
                 let key = Delta::DecoyKey { before, after: before.or(Some(key)) };

@@ -18,6 +18,13 @@ pub struct Principal {
     pub is_admin: bool,
 }
 
+impl Principal {
+    /// Whether it is a user that `--admin` names. Where no ACL applies, nobody is.
+    pub fn is_named_admin(&self) -> bool {
+        self.is_admin && &*self.user != ANONYMOUS
+    }
+}
+
 /// The users to whom ACLs apply. By default they apply to nobody.
 #[derive(Clone, Debug, Default)]
 pub enum Policy {

@@ -1,6 +1,7 @@
 //! Memory budgets. Work reserves its bytes before it allocates them, and waits when it cannot.
 //!
-//! One shard reserves from a budget; a [`Permit`] may be dropped on any thread.
+//! One shard reserves from a budget, unless all use [`Permit::try_overdraw`]. A [`Permit`] may be dropped on
+//! any thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -41,6 +42,11 @@ impl Budget {
 
     pub fn free_bytes(&self) -> usize {
         self.0.limit_bytes.saturating_sub(self.used_bytes())
+    }
+
+    /// Whether half of it would still be free with `bytes` more.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.used_bytes() + bytes <= self.0.limit_bytes / 2
     }
 
     /// A permit for nothing yet.
@@ -90,6 +96,21 @@ impl Permit {
             self.budget.0.refusals.fetch_add(1, Relaxed);
         }
         fits
+    }
+
+    /// Draws `bytes` more unless the budget is spent. Of any number of threads, only one overdraws it.
+    #[must_use]
+    pub fn try_overdraw(&mut self, bytes: usize) -> bool {
+        let Account { used_bytes, limit_bytes, .. } = &*self.budget.0;
+        let draw = |used| (used < *limit_bytes).then(|| used + bytes);
+        let is_drawn = used_bytes.fetch_update(Relaxed, Relaxed, draw).is_ok();
+        self.bytes += if is_drawn { bytes } else { 0 };
+        is_drawn
+    }
+
+    /// Whether the other permits together hold less than half of the budget.
+    pub fn others_hold_little(&self) -> bool {
+        self.budget.used_bytes() - self.bytes < self.budget.0.limit_bytes / 2
     }
 
     /// Records memory that is in use already. It may overdraw the budget, which stops new work.

@@ -1,5 +1,7 @@
 //! Sizes that everything agrees on, and how a shard divides its memory.
 
+use std::time::Duration;
+
 use super::units::{KIB, MIB};
 
 /// The unit and alignment of all disk I/O.
@@ -38,7 +40,7 @@ pub struct Limits {
     pub receive_buffers: usize,
     /// Requests that arrive in more than one read. Also the size of the largest request.
     pub request_bytes: usize,
-    /// The state of requests in progress, and their encoded replies.
+    /// The state of requests in progress, and their encoded replies, in each of the two main lanes.
     pub call_bytes: usize,
     /// What requests, connections, logs and rewrites may hold together before the pool shrinks.
     pub heap_bytes: usize,
@@ -68,8 +70,12 @@ pub struct Limits {
     pub group_bytes: usize,
     /// The transactional ids that it coordinates, beyond which new ones are refused.
     pub transaction_bytes: usize,
+    /// The topics with their settings, beyond which no more are taken.
+    pub catalog_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
+    /// A connection that has been idle for this long is closed.
+    pub max_idle: Option<Duration>,
     pub open_files: usize,
     /// The journal's ring. It also bounds what a restart replays from segments.
     pub journal_bytes: usize,
@@ -123,6 +129,8 @@ impl Limits {
             producers: memory_bytes / 16 / 256,
             group_bytes: memory_bytes / 4,
             transaction_bytes: memory_bytes / 16,
+            catalog_bytes: memory_bytes / 4,
+            max_idle: None,
             partitions: memory_bytes / (8 * KIB),
             connections: descriptors.saturating_sub(open_files).min(memory_bytes / (4 * KIB)),
             open_files,

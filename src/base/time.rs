@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-/// A point on a driver's monotonic clock. Moments of different shards are not comparable.
+/// A point on the monotonic clock that all shards share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
     nanos: u64,

@@ -29,6 +29,10 @@ impl Work {
         Self::nanos(micros * 1000)
     }
 
+    pub fn seconds(self) -> f64 {
+        self.nanos as f64 / 1e9
+    }
+
     /// Checksumming bytes and copying them.
     pub const fn of_copying(bytes: usize) -> Self {
         Self::nanos(bytes as u64 / 8)

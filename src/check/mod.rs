@@ -101,7 +101,14 @@ fn check_metadata(checker: &Checker) -> Result<Option<Writer>, CheckError> {
     };
     checker.check_mirrored(layout.root(), METADATA_FILES, &mirrored, None)?;
     let writer = mirrored.best().and_then(|(snapshot, changes)| {
-        Ok(Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0))?)
+        Ok(Writer::restore(
+            snapshot,
+            changes,
+            1,
+            Default::default(),
+            true,
+            StdRng::seed_from_u64(0),
+        )?)
     });
     match writer {
         Ok(mut writer) => {

@@ -6,6 +6,7 @@ mod bench_clients;
 mod broker;
 mod capacity;
 mod check;
+mod client;
 mod consume;
 mod endpoint;
 mod find;
@@ -16,6 +17,7 @@ mod measuring;
 mod outcome;
 mod password;
 mod produce;
+mod quota;
 mod security;
 mod serve;
 mod start;
@@ -61,6 +63,10 @@ enum Command {
     User(user::Args),
     /// Add, list and remove the ACLs that say what users may do
     Acl(acl::Args),
+    /// Set, list and remove the quotas of users, client ids and addresses
+    Quota(quota::Args),
+    /// List who is connected, with rates and time throttled
+    Client(client::Args),
     /// Measure the throughput and latency of keelmq or any Kafka-protocol broker
     Bench(Box<bench::Args>),
     /// Measure what commits, rebalances, idle partitions and transactions cost a keelmq
@@ -86,6 +92,8 @@ impl Command {
             Self::Group(args) => group::run(args),
             Self::User(args) => user::run(args),
             Self::Acl(args) => acl::run(args),
+            Self::Quota(args) => quota::run(args),
+            Self::Client(args) => client::run(args),
             Self::Bench(args) => bench::run(*args),
             Self::BenchClients(args) => bench_clients::run(args),
             Self::Capacity(args) => capacity::run(args),

@@ -24,7 +24,8 @@ use super::tls::TlsError;
 use super::{ClientError, Login, Sasl, Security, Stream};
 use crate::auth::Mechanism;
 use crate::base::stages::Stages;
-use crate::kafka::wire::{Malformed, placement, stages};
+use crate::kafka::wire::{Malformed, clients, placement, stages};
+use crate::mail::ClientStats;
 use crate::replica::Placement;
 
 const CLIENT_ID: &str = "keelmq";
@@ -145,6 +146,11 @@ impl Connection {
         topic: Uuid,
     ) -> Result<Option<Vec<(i32, Placement)>>, ClientError> {
         self.call_own(placement::KEY, topic.as_bytes(), placement::decode)
+    }
+
+    /// An error code, and who is connected, if it is a keelmq.
+    pub fn clients(&mut self) -> Result<Option<(i16, Vec<ClientStats>)>, ClientError> {
+        self.call_own(clients::KEY, &[], clients::decode)
     }
 
     fn call_own<T>(

@@ -23,6 +23,7 @@ mod partitioner;
 mod password;
 mod pipeline;
 mod producer;
+mod quotas;
 mod scram;
 mod security;
 mod settings;

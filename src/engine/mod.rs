@@ -136,6 +136,12 @@ impl Engine {
         self.disk.release(log, |_| true)
     }
 
+    /// Frees what a burst of requests has left in its lists.
+    pub fn shrink(&mut self) {
+        self.queries.shrink();
+        self.answers.shrink_to_fit();
+    }
+
     /// Lets it do another slice of its long work.
     pub fn begin_turn(&mut self) {
         self.checkpointer.begin_turn();

@@ -80,10 +80,10 @@ impl Engine {
         &self.limits
     }
 
-    pub fn budgets(&self) -> [(&'static str, Usage); 4] {
+    pub fn budgets(&self) -> [(&'static str, Usage); 6] {
         let [tails, logs] = self.memory.usage(&self.cache);
-        let (pages, replies) = (self.cache.usage(), self.queries.usage());
-        [("pages", pages), ("tails", tails), ("replies", replies), ("logs", logs)]
+        let [backlog, tail, slow] = self.queries.usage();
+        [("pages", self.cache.usage()), ("tails", tails), backlog, tail, slow, ("logs", logs)]
     }
 
     pub fn journal_usage(&self) -> Usage {

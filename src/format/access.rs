@@ -1,9 +1,11 @@
-//! Users and ACLs, as the metadata file holds them. A variant is stored by its place in its list.
+//! Users, ACLs and quotas, as the metadata file holds them. A variant is stored by its place in its list.
 
 use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+
+use super::quota::{Entity, Values};
 
 /// Defines one of Kafka's enumerations, with each variant's code on the wire and its name for people.
 macro_rules! coded {
@@ -165,4 +167,6 @@ pub enum Change {
     DecoyKey(Option<DecoyKey>),
     /// The shapes that unknown names take, from this place in their list to its end.
     DecoyShapes(u32, Vec<Shapes>),
+    /// All the quotas that the entity has now. With none, it is gone.
+    Quotas(Entity, Values),
 }

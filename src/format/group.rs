@@ -1,9 +1,12 @@
 //! What the group coordinator stores: keys and values of a compacted log, in postcard's encoding.
+//! What can be large is counted by reference, so that a reply shares it with the coordinator.
 //! A later version adds variants, and a key without a value removes what it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::envelope::FormatError;
@@ -23,6 +26,7 @@ pub enum Item {
     Staged(TopicPartition, i64),
     Offset(TopicPartition),
     Timing,
+    Owner,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +39,8 @@ pub enum Value {
     Offset(Committed),
     Timing(Timing),
     ConsumerMemberWithEpochs(ConsumerMember, AssignmentEpochs),
+    /// The user who first used the group, and whose limit it counts towards.
+    Owner(String),
 }
 
 /// What an operator has set for a group of the consumer protocol. `None` is the default.
@@ -56,7 +62,7 @@ pub struct ClassicGroup {
 }
 
 /// A protocol's name, and the member's metadata for it.
-pub type Protocol = (String, Vec<u8>);
+pub type Protocol = (String, Bytes);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClassicMember {
@@ -67,7 +73,7 @@ pub struct ClassicMember {
     pub rebalance_ms: u32,
     /// The one it likes best first.
     pub protocols: Vec<Protocol>,
-    pub assignment: Vec<u8>,
+    pub assignment: Bytes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +116,7 @@ pub enum Assignor {
 pub struct Committed {
     pub offset: i64,
     pub leader_epoch: i32,
-    pub metadata: String,
+    pub metadata: Arc<str>,
     pub unix_ms: i64,
     /// Old clients can ask for their own retention.
     pub expires_unix_ms: Option<i64>,

@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub deleted_logs: Vec<LogId>,
     /// Those that may still have objects in a bucket.
     pub deleted_in_bucket: Vec<LogId>,
-    /// The users and the ACLs, as the changes that make them.
+    /// The users, the ACLs and the quotas, as the changes that make them.
     pub access: Vec<access::Change>,
 }
 
@@ -46,6 +46,8 @@ pub struct Topic {
     pub groups: Vec<u16>,
     /// Kafka's. Only a restore raises it, to the number of that restore.
     pub leader_epoch: u16,
+    /// The user who created it, and whose limits it counts towards.
+    pub owner: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,7 +214,7 @@ mod v1 {
 
     impl From<Topic> for super::Topic {
         fn from(Topic { id, name, settings, logs, groups }: Topic) -> Self {
-            Self { id, name, settings, logs, groups, leader_epoch: 0 }
+            Self { id, name, settings, logs, groups, leader_epoch: 0, owner: None }
         }
     }
 

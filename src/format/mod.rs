@@ -21,6 +21,7 @@ pub mod metadata;
 pub mod mirrored;
 mod names;
 pub mod pack;
+pub mod quota;
 pub mod scratch;
 pub mod segment;
 pub mod store;

@@ -69,7 +69,15 @@ fn changes(body: &[u8]) -> Option<()> {
 fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
     let start = |snapshot, changes| {
         let snapshot = Snapshot { sequence: 0, ..snapshot };
-        Writer::restore(snapshot, changes, 2, 1000, true, StdRng::seed_from_u64(0)).ok()
+        Writer::restore(
+            snapshot,
+            changes,
+            2,
+            crate::meta::Room { partitions: 1000, shard_bytes: usize::MAX },
+            true,
+            StdRng::seed_from_u64(0),
+        )
+        .ok()
     };
     let changed = changes.iter().filter_map(|change| match change {
         Change::Create(topic) | Change::Alter(topic) => Some(topic),
@@ -103,6 +111,7 @@ fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
         logs: logs.map(|log| LogId(Uuid::from_u128(4 * number + log))).collect(),
         groups: groups.into(),
         leader_epoch: 1,
+        owner: Some("ann".into()),
     }
 }
 

@@ -14,6 +14,7 @@ use hyper::http::request::Parts;
 use hyper::{StatusCode, header};
 use ring::digest::{Digest, SHA256, digest};
 
+use super::admission::Place;
 use super::channel::Stopping;
 use super::reply::Refusal;
 use super::slots::AdmittedFlag;
@@ -26,6 +27,7 @@ pub struct Peer {
     /// The user that its certificate names.
     certified: Option<String>,
     pub admitted_flag: AdmittedFlag,
+    pub place: Place,
     /// The last password that was right, and for what. The page asks every second, and would
     /// otherwise have it hashed thousands of times for each.
     proven: Mutex<Option<(Digest, Credential)>>,
@@ -37,7 +39,7 @@ impl Peer {
         certified: Option<String>,
         admitted_flag: AdmittedFlag,
     ) -> Self {
-        Self { address, certified, admitted_flag, proven: Mutex::default() }
+        Self { address, certified, admitted_flag, place: Place::new(), proven: Mutex::default() }
     }
 
     /// The user's id, if this is the user's password.

@@ -7,6 +7,7 @@
 //! request head and a few pieces of a reply, and a page of messages is charged to the shard that
 //! found it until its last piece has been written.
 
+mod admission;
 mod caller;
 mod channel;
 mod cursor;
@@ -55,8 +56,8 @@ pub use self::{cursor::CursorCodec, parameters::parse as parse_query};
 use crate::auth::Verifier;
 use crate::auth::tls::{Acceptor, Certificates, user_of};
 
-/// One more waits for a slot, and further ones in the kernel's queue.
-pub const MAX_CONNECTIONS: usize = 64;
+/// One more waits for a slot, and further ones in the kernel's queue. Not all of them are [served](admission).
+pub const MAX_CONNECTIONS: usize = 96;
 /// The most in a request's head, and about the most of a reply that waits for the socket.
 const BUFFER_BYTES: usize = 16 << 10;
 /// For a request's head to arrive, so also how long an idle connection is kept.

@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
+use super::admission::Admission;
 use super::caller::{Caller, Rights};
 use super::channel::Stopping;
 use super::hosts::Hosts;
@@ -68,13 +69,21 @@ pub struct Routes {
     hosts: Hosts,
     pub login: Login,
     started: (Instant, SystemTime),
+    admission: Admission,
     listings: Semaphore,
 }
 
 impl Routes {
     pub fn new(status: Status, hosts: Hosts, login: Login) -> Self {
         let started = (Instant::now(), SystemTime::now());
-        Self { status, hosts, login, started, listings: Semaphore::new(MAX_LISTINGS) }
+        Self {
+            status,
+            hosts,
+            login,
+            started,
+            admission: Admission::new(),
+            listings: Semaphore::new(MAX_LISTINGS),
+        }
     }
 
     pub async fn answer(&self, request: Parts, peer: &Peer) -> Response {
@@ -83,7 +92,10 @@ impl Routes {
         }
         let mut response = self.route(&request, peer).await.unwrap_or_else(Response::from);
         // So an unauthenticated client gets one guess at a password, and is not cut off in a later request.
-        if !peer.admitted_flag.is_granted() || response.status() == StatusCode::UNAUTHORIZED {
+        if !peer.admitted_flag.is_granted()
+            || self.admission.is_crowded()
+            || response.status() == StatusCode::UNAUTHORIZED
+        {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
@@ -101,6 +113,7 @@ impl Routes {
         };
         let caller = Caller { channel, rights: Rights(self.login.identify(request, peer).await?) };
         peer.admitted_flag.grant();
+        self.admission.enter(&peer.place).await?;
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
             Route::Topics | Route::Groups | Route::Offsets => self.listings.acquire().await.ok(),

@@ -4,9 +4,9 @@
 use std::fs::File;
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use nix::sys::socket::{SockaddrStorage, getpeername};
 
@@ -15,9 +15,6 @@ use super::call::{BlockingOp, ObjectCall};
 use super::{Completion, Notifier, Socket, Token};
 use crate::base::time::{Moment, Now};
 
-/// How often starved receives look for a buffer that another thread has let go of.
-pub const STARVED_RETRY: Duration = Duration::from_millis(1);
-
 pub struct Common {
     /// The data directory's lock. A driver drops this after its pool, so the lock outlives every write.
     lock: Option<Arc<File>>,
@@ -25,7 +22,6 @@ pub struct Common {
     blocking_pool: BlockingPool,
     reply: CompletionSender,
     completed: mpsc::Receiver<Completion>,
-    started: Instant,
 }
 
 impl Common {
@@ -36,7 +32,7 @@ impl Common {
     ) -> Self {
         let (sender, completed) = mpsc::channel();
         let reply = CompletionSender { sender, waker: Arc::clone(&notifier).into() };
-        Self { lock, notifier, blocking_pool, reply, completed, started: Instant::now() }
+        Self { lock, notifier, blocking_pool, reply, completed }
     }
 
     pub fn lock(&self) -> Option<&File> {
@@ -68,13 +64,27 @@ impl Common {
     }
 
     pub fn moment(&self) -> Moment {
-        Moment::default() + self.started.elapsed()
+        moment()
     }
 
     pub fn now(&self) -> Now {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Now { moment: self.moment(), unix_ms: since_1970.as_millis() as i64 }
     }
+}
+
+/// The time on the clock that all the process's drivers share.
+pub fn moment() -> Moment {
+    static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Moment::default() + STARTED.elapsed()
+}
+
+/// How much of what has been sent the other end has yet to acknowledge.
+pub fn unacknowledged_bytes(socket: Socket) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the request writes one `int`, which outlives the call.
+    unsafe { libc::ioctl(socket.0, libc::TIOCOUTQ, &mut bytes) };
+    bytes as usize
 }
 
 pub fn peer(socket: Socket) -> Option<IpAddr> {

@@ -55,6 +55,7 @@ mod script;
 #[cfg(test)]
 pub mod sim;
 mod socket_queue;
+mod starved;
 pub mod tunnel;
 mod uring;
 
@@ -65,6 +66,7 @@ pub use backend::{Backend, Driver, DriverChoice, SetupError};
 pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
 pub use caching::Caching;
+pub use common::moment;
 pub use error::{DiskError, is_out_of_space};
 pub use executor::{Executor, Reactor, Requests, Routine};
 pub use file::{DirectoryEntry, File, FileOp, PathOp, ReadAt};
@@ -96,6 +98,10 @@ pub trait Io {
 
     /// The address at the other end of a connection, unless that has gone.
     fn peer(&self, socket: Socket) -> Option<IpAddr>;
+
+    /// What the kernel still holds of the bytes that were sent. It falls while the other end reads,
+    /// long before there is room for a send to go on.
+    fn unacknowledged_bytes(&self, socket: Socket) -> usize;
 
     /// Ends the current or the next [`Io::wait`], from any thread.
     #[cfg_attr(not(test), allow(dead_code, reason = "a real driver is made with its notifier"))]

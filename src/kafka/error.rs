@@ -9,6 +9,7 @@ use crate::coordinator::txn::TxnError;
 use crate::format::batch::{BatchError, BatchErrorKind};
 use crate::meta::MetaError;
 use crate::partition::LogError;
+use crate::quota::{LimitReached, QuotaError};
 
 /// Why one part of a request is refused.
 #[derive(Clone, Debug)]
@@ -71,6 +72,7 @@ impl From<MetaError> for Refusal {
             MetaError::NoPartitions
             | MetaError::NotMorePartitions(_)
             | MetaError::TooManyPartitions(_) => Code::InvalidPartitions,
+            MetaError::NoRoom | MetaError::Limit(_) => Code::PolicyViolation,
             MetaError::InvalidSetting(_) => Code::InvalidConfig,
             MetaError::Storage => Code::KafkaStorageError,
         };
@@ -84,10 +86,17 @@ impl From<AccessError> for Refusal {
             AccessError::InvalidAcl(_) => Code::InvalidRequest,
             AccessError::InvalidUser | AccessError::WeakCredential => Code::UnacceptableCredential,
             AccessError::NoCredential(_) => Code::ResourceNotFound,
-            AccessError::Full(..) => Code::PolicyViolation,
+            AccessError::Full(..) | AccessError::Quota(QuotaError::Full) => Code::PolicyViolation,
+            AccessError::Quota(_) => Code::InvalidRequest,
             AccessError::Storage => Code::KafkaStorageError,
         };
         Self::new(code, error)
+    }
+}
+
+impl From<LimitReached> for Refusal {
+    fn from(error: LimitReached) -> Self {
+        Self::new(Code::PolicyViolation, error)
     }
 }
 
@@ -122,6 +131,7 @@ impl From<GroupError> for Refusal {
             GroupError::FencedEpoch => Code::FencedMemberEpoch,
             GroupError::StaleEpoch => Code::StaleMemberEpoch,
             GroupError::InvalidPattern => Code::InvalidRegularExpression,
+            GroupError::TooManyGroups => Code::PolicyViolation,
             GroupError::NoRoom => Code::GroupMaxSizeReached,
         };
         Self::new(code, error)

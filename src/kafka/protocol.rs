@@ -1,26 +1,37 @@
 //! Kafka as a [`Protocol`]: it parses a request's header, calls the handler, and frames the reply.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::ApiKey;
 
 use super::pending::Pending;
 use super::request::Request;
-use super::wire::RequestHeader;
+use super::wire::{RequestHeader, throttle};
 use super::{Kafka, api};
 use crate::io::{Message, Slice};
 use crate::mail::Outcomes;
-use crate::net::{CallKey, Context, Protocol, ProtocolError, Step, WatchId};
+use crate::net::{
+    CallKey, Context, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
+};
 
 pub struct Call {
-    correlation_id: i32,
+    header: RequestHeader,
     has_tagged_header: bool,
+    /// The start of its reply has been written.
+    is_continued: bool,
+    /// How long its client should wait before it tries again what a quota has refused.
+    retry_after: Duration,
     pending: Pending,
 }
 
 impl Protocol for Kafka {
     type Call = Call;
 
-    fn may_overlap(frame: &[u8]) -> bool {
-        frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+    #[inline]
+    fn classify(start: &[u8]) -> RequestClass<'_> {
+        let api = start.first_chunk().and_then(|key| api::find(i16::from_be_bytes(*key)));
+        let class = api.map_or_else(RequestClass::default, |api| api.class);
+        RequestClass { client_id: RequestHeader::client_id(start), ..class }
     }
 
     fn memory_bytes(&self) -> usize {
@@ -32,7 +43,7 @@ impl Protocol for Kafka {
     }
 
     fn begin(&mut self, frame: &Slice, context: &mut Context) -> Result<Call, ProtocolError> {
-        let RequestHeader { api_key, version, correlation_id } = RequestHeader::parse(frame)?;
+        let header @ RequestHeader { api_key, version, .. } = RequestHeader::parse(frame)?;
         let api = api::find(api_key).ok_or_else(|| format!("API key {api_key} is not served"))?;
         let is_negotiation = api_key == ApiKey::ApiVersions as i16;
         if !api.versions.contains(&version) {
@@ -40,8 +51,10 @@ impl Protocol for Kafka {
                 return Err(format!("version {version} of API key {api_key} is not served").into());
             }
             return Ok(Call {
-                correlation_id,
+                header,
                 has_tagged_header: false,
+                is_continued: false,
+                retry_after: Duration::ZERO,
                 pending: api::reply_with_versions(version),
             });
         }
@@ -52,12 +65,18 @@ impl Protocol for Kafka {
             client_id.unwrap_or_default(),
             frame.slice(frame.len() - body.len()..frame.len()),
         );
-        let pending = (api.begin)(self, &request, context)
-            .map_err(|error| format!("API key {api_key}, version {version}: {error}"))?;
+        let pending = (api.begin)(self, &request, context).map_err(|error| match error
+            .is::<NoRoomForReport>(
+        ) {
+            true => error,
+            false => format!("API key {api_key}, version {version}: {error}").into(),
+        })?;
         context.kept_bytes += request.kept_bytes();
         context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
-        Ok(Call { correlation_id, has_tagged_header: is_flexible && !is_negotiation, pending })
+        let (has_tagged_header, retry_after) =
+            (is_flexible && !is_negotiation, request.retry_after());
+        Ok(Call { header, has_tagged_header, is_continued: false, retry_after, pending })
     }
 
     fn proceed(
@@ -76,20 +95,25 @@ impl Protocol for Kafka {
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, ProtocolError> {
+        let Self { sessions, spare_produces, .. } = self;
+        if call.is_continued {
+            return call.pending.resume(sessions, spare_produces, outcomes, context, reply);
+        }
+        let RequestHeader { api_key, version, correlation_id } = call.header;
         let (start, bytes_before) = (reply.bytes.len(), reply.len());
         reply.bytes.extend([0; 4]);
-        reply.bytes.extend(call.correlation_id.to_be_bytes());
+        reply.bytes.extend(correlation_id.to_be_bytes());
         reply.bytes.extend(call.has_tagged_header.then_some(0));
         let body_start = reply.bytes.len();
-        let step = call.pending.resume(
-            &mut self.sessions,
-            &mut self.spare_produces,
-            outcomes,
-            context,
-            reply,
-        );
+        let step = call.pending.resume(sessions, spare_produces, outcomes, context, reply);
         if step.is_ok() && reply.bytes.len() > body_start {
-            let size = (reply.len() - bytes_before - 4) as i32;
+            call.is_continued = matches!(step, Ok(Step::Continued));
+            let time = context.client.quotas.muted_for(context.now.moment).max(call.retry_after);
+            if !time.is_zero() {
+                let body = &mut reply.bytes[body_start..];
+                throttle::set(api_key, version, call.has_tagged_header, body, time);
+            }
+            let size = (reply.len() - bytes_before - 4 + call.pending.unsent_bytes()) as i32;
             reply.bytes[start..start + 4].copy_from_slice(&size.to_be_bytes());
         } else {
             reply.bytes.truncate(start);

@@ -2,30 +2,59 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Duration;
 
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Decodable;
 
 use super::Kafka;
+use super::error::Refusal;
 use super::wire::guard::Layout;
 use super::wire::{ELEMENT_BYTES, Malformed};
 use crate::io::Slice;
-use crate::net::ProtocolError;
+use crate::net::{Context, ProtocolError};
+use crate::quota::{Key, Rate};
 
 pub struct Request<'a> {
     pub version: i16,
     pub client_id: &'a str,
     pub body: Slice,
     kept_bytes: Cell<usize>,
+    retry_after: Cell<Duration>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(version: i16, client_id: &'a str, body: Slice) -> Self {
-        Self { version, client_id, body, kept_bytes: Cell::new(0) }
+        Self { version, client_id, body, kept_bytes: Cell::new(0), retry_after: Cell::default() }
     }
 
     /// About how much memory its handler holds on to, once that has begun.
     pub fn kept_bytes(&self) -> usize {
         self.kept_bytes.get()
+    }
+
+    pub fn retry_after(&self) -> Duration {
+        self.retry_after.get()
+    }
+
+    /// Charges partitions that are to be created or deleted to `controller_mutation_rate`. As KIP-599 says,
+    /// a version before `first_refusable` is never refused, and has its connection muted instead.
+    pub fn admit_mutations(
+        &self,
+        partitions: usize,
+        first_refusable: i16,
+        context: &Context,
+    ) -> Result<(), Refusal> {
+        let (quotas, now) = (&context.client.quotas, context.now.moment);
+        if self.version < first_refusable {
+            quotas.charge(Rate::Mutations, partitions as f64, now);
+            return Ok(());
+        }
+        quotas.admit(Rate::Mutations, partitions as f64, now).map_err(|debt| {
+            self.retry_after.set(debt);
+            let message = format!("the quota {} is used up for now", Key::Rate(Rate::Mutations));
+            Refusal::new(Code::ThrottlingQuotaExceeded, message)
+        })
     }
 
     /// The only way to `kafka-protocol`'s decoders, which trust the counts that they read.

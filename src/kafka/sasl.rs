@@ -21,7 +21,9 @@ use crate::auth::{Mechanism, PENALTY, UserId, Verifier};
 use crate::kafka::api::versions_response;
 use crate::kafka::wire::RequestHeader;
 use crate::kafka::wire::guard::{self, Layout};
+use crate::mail::Client;
 use crate::net::handshake::{PendingConnection, Sasl};
+use crate::quota::LimitReached;
 
 const PLAIN: &str = "PLAIN";
 const WRONG: &str = "the user or the password is wrong";
@@ -38,7 +40,8 @@ impl Sasl for KafkaSasl {
     async fn authenticate(
         connection: &mut PendingConnection,
         verifier: &Verifier,
-    ) -> io::Result<User> {
+        admit: impl FnOnce(&str, UserId) -> Result<Client, LimitReached>,
+    ) -> io::Result<Client> {
         let (mechanism, is_bare) = negotiate(connection).await?;
         let exchange = &mut Exchange { connection, is_bare, asked: None };
         let first = exchange.read().await?;
@@ -48,7 +51,13 @@ impl Sasl for KafkaSasl {
             Some(mechanism) => scram(&first, mechanism, exchange, verifier).await?,
         };
         match verdict {
-            Ok((user, last)) => exchange.write(Ok(last)).await.map(|()| user),
+            Ok(((user, id), last)) => match admit(&user, id) {
+                Ok(client) => exchange.write(Ok(last)).await.map(|()| client),
+                Err(limit) => {
+                    exchange.write(Err(&limit.to_string())).await?;
+                    Err(io::Error::other(limit))
+                }
+            },
             Err(reason) => {
                 sleep_until(began + PENALTY).await;
                 exchange.write(Err(reason)).await?;
@@ -144,9 +153,9 @@ impl Exchange<'_> {
     }
 
     /// A bare exchange has no way to tell of a failure, but to end.
-    async fn write(&mut self, token: Result<String, &'static str>) -> io::Result<()> {
+    async fn write(&mut self, token: Result<String, &str>) -> io::Result<()> {
         let response = SaslAuthenticateResponse::default()
-            .with_error_message(token.as_ref().err().map(|&it| it.into()));
+            .with_error_message(token.as_ref().err().map(|it| it.to_string().into()));
         match (self.asked, token) {
             (None, Ok(token)) => self.connection.write_frame(token.as_bytes()).await,
             (None, Err(_)) => Ok(()),

@@ -44,6 +44,11 @@ impl Kafka {
         }
     }
 
+    /// A request for more is refused, so no more are charged to a quota.
+    pub(super) fn max_partitions(&self) -> usize {
+        self.shards * self.limits.partitions
+    }
+
     /// The most topics, partitions and other array elements that one request may have.
     pub(super) fn max_elements(&self) -> usize {
         self.limits.call_bytes / ELEMENT_BYTES

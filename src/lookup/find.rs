@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::candidates::Candidates;
@@ -28,6 +29,7 @@ use crate::storage::Failure;
 /// How long a query waits for gaps to be backfilled, and how long before it starts no new round.
 const BACKFILL_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TIME: Duration = Duration::from_secs(5);
+const MEMORY_RETRY: Duration = Duration::from_millis(5);
 const MAX_PAGE_BYTES: usize = 4 * MIB;
 const MAX_CANDIDATES: usize = 4096;
 const MAX_ERRORS: usize = 16;
@@ -64,6 +66,7 @@ pub async fn run(
         found_bytes: 0,
         floor,
         is_cut: false,
+        last_loaded: None,
         errors: BTreeSet::new(),
         permit,
     };
@@ -96,6 +99,7 @@ struct Finder<'a> {
     /// Nothing at or below it is wanted. It rises when the page is *cut* for being full.
     floor: Hit,
     is_cut: bool,
+    last_loaded: Option<Hit>,
     errors: BTreeSet<String>,
     permit: Permit,
 }
@@ -120,7 +124,9 @@ impl Finder<'_> {
             let Some((best, needed)) = gathered else { continue };
             self.verify(&best.hits, &needed).await?;
             if self.is_cut || self.found.len() >= max {
-                return Ok(self.found.keys().next().copied());
+                // Candidates are loaded newest first, so none above the last is left.
+                let above_floor = self.last_loaded.filter(|&hit| hit > self.floor);
+                return Ok(self.found.keys().next().copied().or(above_floor));
             }
             if !best.is_full() {
                 return Ok(None);
@@ -215,15 +221,27 @@ impl Finder<'_> {
             let log = needed.iter().position(|it| it.contains(hit.partition, hit.offset));
             // It may have expired since it was gathered.
             let Some(address) = log.map(|log| self.find.logs[log]) else { continue };
-            let read =
-                self.load(address, hit.partition, offsets, nth, |it| hits.contains(&it)).await?;
+            let is_full = self.found_bytes >= self.page_bytes
+                && self.found.keys().next().is_some_and(|oldest| hit < oldest);
+            let read = match is_full {
+                true => None,
+                false => {
+                    self.load(address, hit.partition, offsets, nth, |it| hits.contains(&it)).await?
+                }
+            };
+            let Some(read) = read else {
+                self.cut_at(*hit);
+                break;
+            };
             offsets.drain(read);
+            self.last_loaded = Some(*hit);
         }
         Ok(())
     }
 
     /// Reads the batch of the `nth` of `offsets`, and keeps those of its records that match and that
-    /// `accepts`. Returns which of `offsets` that has dealt with.
+    /// `accepts`. Returns which of `offsets` that has dealt with, or `None` if the page has to end for
+    /// lack of memory.
     async fn load(
         &mut self,
         address: LogAddress,
@@ -231,14 +249,23 @@ impl Finder<'_> {
         offsets: &[i64],
         nth: usize,
         accepts: impl Fn(Hit) -> bool,
-    ) -> Result<std::ops::Range<usize>, FindError> {
-        // A query that holds no memory yet waits, so that the queries that hold some can finish.
-        while self.found.is_empty() && self.permit.budget().is_spent() {
-            self.client.sleep(Duration::from_millis(5)).await;
-        }
+    ) -> Result<Option<Range<usize>>, FindError> {
         let limit_bytes = self.message_bytes;
         let (offset, mut dealt_with) = (offsets[nth], nth..nth + 1);
-        let read = self.read(address.route(partition), Offset(offset)).await;
+        // Nothing is awaited between the last check and the charge for what is copied. A query that holds
+        // messages never waits, so those that do wait always get their turn.
+        let read = loop {
+            if self.permit.others_hold_little() {
+                let read = self.read(address.route(partition), Offset(offset)).await;
+                if self.permit.others_hold_little() {
+                    break read;
+                }
+            }
+            if !self.found.is_empty() {
+                return Ok(None);
+            }
+            self.client.sleep(MEMORY_RETRY).await;
+        };
         let copied = read.and_then(|(bytes, is_shown)| {
             let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
             let [start, end] = [batch.header.base_offset, batch.next_offset()]
@@ -258,7 +285,7 @@ impl Finder<'_> {
             )),
         }
         self.client.pause().await;
-        Ok(dealt_with)
+        Ok(Some(dealt_with))
     }
 
     /// The first batch that ends after `offset`, and whether the query may see its records.
@@ -325,6 +352,14 @@ impl Finder<'_> {
             (self.floor, self.is_cut) = (oldest, true);
         }
         self.permit.resize(self.found_bytes);
+    }
+
+    /// Ends the page above a candidate that has not been loaded.
+    fn cut_at(&mut self, hit: Hit) {
+        self.found.retain(|&found, _| found > hit);
+        self.found_bytes = self.found.values().map(Copied::memory_bytes).sum();
+        self.permit.resize(self.found_bytes);
+        (self.floor, self.is_cut) = (hit, true);
     }
 
     fn note(&mut self, error: String) {

@@ -6,14 +6,16 @@
 
 mod handoff;
 mod message;
+mod read_pace;
 mod round;
 mod slots;
 mod stats;
 mod task;
 
-pub use self::handoff::{Client, IncomingConnection};
+pub use self::handoff::{Client, IncomingConnection, Traffic};
 pub use self::message::{Mail, Turn};
+pub use self::read_pace::{ReadPace, SMALL_REPLY_BYTES};
 pub use self::round::{Outcomes, TaskHandle, Tasks};
-pub use self::slots::{ConnectionSlot, ConnectionSlots};
-pub use self::stats::{ShardStats, Stats, StatsRequest};
+pub use self::slots::{ADMIN_SLOTS, ConnectionSlot, ConnectionSlots};
+pub use self::stats::{ClientStats, ShardStats, Stats, StatsRequest};
 pub use self::task::{FIRST_SHARD, Outcome, Payload, Reported, Task, TypedTask};

@@ -33,6 +33,10 @@ impl Tasks {
         self.0.clear();
     }
 
+    pub fn shrink_to(&mut self, capacity: usize) {
+        self.0.shrink_to(capacity);
+    }
+
     /// Takes the tasks out, each with the index for [`Outcomes::insert`].
     #[inline]
     pub fn drain(&mut self) -> impl Iterator<Item = (u32, Task)> {

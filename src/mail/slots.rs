@@ -11,6 +11,8 @@ use crate::base::ids::ShardId;
 
 /// This many requests in a row for one shard make a connection want to move there.
 const STREAK: u32 = 16;
+/// How many connections each shard takes from administrators beyond its limit.
+pub const ADMIN_SLOTS: usize = 4;
 
 #[derive(Clone)]
 pub struct ConnectionSlots {
@@ -24,10 +26,11 @@ impl ConnectionSlots {
     }
 
     /// A slot on the shard that has the fewest connections, unless all are full.
-    pub fn take(&self) -> Option<ConnectionSlot> {
+    pub fn take(&self, is_admin: bool) -> Option<ConnectionSlot> {
         let shard =
             (0..self.taken.len() as u16).map(ShardId).min_by_key(|&shard| self.count(shard))?;
-        (self.count(shard) < self.per_shard).then(|| {
+        let reserve = if is_admin { ADMIN_SLOTS } else { 0 };
+        (self.count(shard) < self.per_shard + reserve).then(|| {
             self.taken[shard.index()].fetch_add(1, Relaxed);
             ConnectionSlot { slots: self.clone(), shard, streak: None }
         })
@@ -82,7 +85,7 @@ mod tests {
     fn at_home(owner: impl Fn(u16) -> u16) -> usize {
         let slots = ConnectionSlots::new(2, 100);
         let mut taken: Vec<_> =
-            (0..64).map(|n| (slots.take().unwrap(), ShardId(owner(n)))).collect();
+            (0..64).map(|n| (slots.take(false).unwrap(), ShardId(owner(n)))).collect();
         for _ in 0..20 * STREAK {
             taken.iter_mut().for_each(|(slot, owner)| slot.note(Some(*owner)));
         }
@@ -98,9 +101,9 @@ mod tests {
     #[test]
     fn a_full_broker_has_a_slot_again_when_one_is_given_up() {
         let slots = ConnectionSlots::new(2, 1);
-        let (_first, second) = (slots.take().unwrap(), slots.take().unwrap());
-        assert!(slots.take().is_none());
+        let (_first, second) = (slots.take(false).unwrap(), slots.take(false).unwrap());
+        assert!(slots.take(false).is_none());
         drop(second);
-        assert_eq!(slots.take().unwrap().shard(), ShardId(1));
+        assert_eq!(slots.take(false).unwrap().shard(), ShardId(1));
     }
 }

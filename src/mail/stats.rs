@@ -1,8 +1,11 @@
 //! What a shard reports to an operator about itself. A request for statistics is a task like any
 //! other, and is answered at once from memory, so the shard's counters need no lock.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Traffic;
 use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
@@ -18,11 +21,16 @@ pub enum StatsRequest {
     Totals,
     LogTotals(Vec<LogId>),
     Ends(Vec<Route>),
+    Clients,
 }
 
 impl StatsRequest {
     pub fn shard() -> Typed<Self, ShardStats> {
         Typed::new(Self::Shard)
+    }
+
+    pub fn clients() -> Typed<Self, Vec<ClientStats>> {
+        Typed::new(Self::Clients)
     }
 
     /// The sum over all the shard's logs.
@@ -46,6 +54,7 @@ pub enum Stats {
     Totals(LogTotals),
     LogTotals(Vec<LogTotals>),
     Ends(Vec<Option<Offset>>),
+    Clients(Vec<ClientStats>),
 }
 
 unpack!(Stats {
@@ -53,7 +62,22 @@ unpack!(Stats {
     LogTotals: Stats::Totals(totals) => totals,
     Vec<LogTotals>: Stats::LogTotals(logs) => logs,
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
+    Vec<ClientStats>: Stats::Clients(clients) => clients,
 });
+
+/// One connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientStats {
+    pub number: u64,
+    pub user: Arc<str>,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub age: Duration,
+    /// Since it last began a request or took a reply.
+    pub idle: Duration,
+    pub throttled: Duration,
+    pub traffic: Traffic,
+}
 
 #[derive(Debug)]
 pub struct ShardStats {

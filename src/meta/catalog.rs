@@ -13,7 +13,20 @@ use crate::auth::{Access, Delta};
 use crate::base::ids::{LogAddress, Route, ShardId, TopicId};
 use crate::format::checksum::crc32c;
 use crate::format::{metadata, store};
+use crate::quota::{Account, Registry};
 use crate::storage::LogSpec;
+
+/// What the allocator adds to a small allocation, at most.
+const ALLOCATION_BYTES: usize = 32;
+/// A topic's entries in one shard's catalog, apart from its name.
+const ENTRY_BYTES: usize = 160;
+
+/// About what a topic's settings take. They are kept as they were given, and parsed.
+pub(super) fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
+    const NODE_BYTES: usize = 560;
+    let each = settings.iter().map(|(name, it)| 2 * ALLOCATION_BYTES + name.len() + it.len());
+    settings.len().div_ceil(6) * NODE_BYTES + each.sum::<usize>()
+}
 
 /// The broker's own topics, in which coordinators keep their state. Clients do not see them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +50,18 @@ pub struct Topic {
     pub settings: Settings,
     /// For each log. This is chosen anew at every start.
     pub(super) shards: Vec<ShardId>,
+    pub owner: Option<Arc<Account>>,
 }
 
 impl Topic {
+    /// About what it takes, once for all shards.
+    fn memory_bytes(&self) -> usize {
+        let metadata::Topic { name, settings, logs, groups, .. } = &self.stored;
+        let lists =
+            size_of_val(&logs[..]) + size_of_val(&groups[..]) + size_of_val(&self.shards[..]);
+        size_of::<Self>() + 4 * ALLOCATION_BYTES + name.len() + lists + settings_bytes(settings)
+    }
+
     pub fn partition_count(&self) -> usize {
         self.stored.groups.len()
     }
@@ -162,11 +184,27 @@ pub struct Catalog {
     containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     pub access: Access,
+    pub registry: Arc<Registry>,
     /// Counts the updates of topics.
     pub version: u64,
+    /// Counts the topics that have been deleted.
+    pub deletions: u64,
+    /// The memory of the topics, which all shards share, and of this catalog's entries for them.
+    shared_bytes: usize,
+    own_bytes: usize,
 }
 
 impl Catalog {
+    pub(super) fn new(shards: usize) -> Self {
+        Self { registry: Registry::new(shards).into(), ..Self::default() }
+    }
+
+    /// What the topics cost each of so many shards.
+    #[inline]
+    pub fn topic_bytes(&self, shards: usize) -> usize {
+        self.own_bytes + self.shared_bytes / shards
+    }
+
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name)
     }
@@ -216,6 +254,13 @@ impl Catalog {
         }
         self.version += 1;
         let (before, after) = update.sides();
+        self.deletions += u64::from(after.is_none());
+        for (topic, sign) in [(before, -1), (after, 1)] {
+            let Some(topic) = topic else { continue };
+            let add = |sum: usize, bytes: usize| sum.wrapping_add_signed(sign * bytes as isize);
+            self.shared_bytes = add(self.shared_bytes, topic.memory_bytes());
+            self.own_bytes = add(self.own_bytes, ENTRY_BYTES + topic.stored.name.len());
+        }
         let name = before.or(after).map(|topic| topic.stored.name.as_str());
         if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {
             self.internal[number] = after.cloned();

@@ -1,10 +1,12 @@
 //! What can be asked of the metadata's writer, and what it answers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Edit, Topic};
 use crate::base::ids::TopicId;
 use crate::format::metadata;
+use crate::quota::{Account, LimitReached};
 
 const MAX_NAME_BYTES: usize = 249;
 
@@ -13,6 +15,7 @@ pub struct NewTopic {
     pub name: String,
     pub partitions: i32,
     pub settings: BTreeMap<String, String>,
+    pub owner: Option<Arc<Account>>,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,7 @@ pub struct Summary {
     pub id: TopicId,
     pub name: String,
     pub partitions: usize,
+    /// Empty in the answer to a change or a deletion.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -73,6 +77,10 @@ pub enum MetaError {
     NotMorePartitions(usize),
     #[error("the broker has room for {0} more partitions; raise its --memory")]
     TooManyPartitions(usize),
+    #[error("the broker has no room for more topics or settings; raise its --memory")]
+    NoRoom,
+    #[error(transparent)]
+    Limit(#[from] LimitReached),
     #[error("{0}")]
     InvalidSetting(String),
     #[error("the broker cannot store the change; its log says why")]

@@ -13,4 +13,4 @@ pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
 pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
 pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
-pub use writer::{Extent, Persist, Writer};
+pub use writer::{Extent, Persist, Room, Writer};

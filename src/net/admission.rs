@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::LongJob;
+use super::{Lane, LongJob};
 use crate::base::budget::{Budget, Usage};
 use crate::base::limits::{BLOCK_BYTES, Limits, RECEIVE_BYTES};
 use crate::io::DirectBuffer;
@@ -16,56 +16,161 @@ use crate::io::DirectBuffer;
 pub enum Need {
     Buffer,
     LargeBuffer,
-    Call,
+    Call(Lane),
+    Report,
     /// The connection that is first in one of these queues runs its [`LongJob`].
     RequestCheck,
-    ReplyBuilding,
+    ReplyBuilding(Lane),
 }
 
-impl From<LongJob> for Need {
-    fn from(job: LongJob) -> Self {
+impl Need {
+    pub fn of_job(job: LongJob, lane: Lane) -> Self {
         match job {
             LongJob::CheckRequest => Self::RequestCheck,
-            LongJob::BuildReply => Self::ReplyBuilding,
+            LongJob::BuildReply => Self::ReplyBuilding(lane),
+        }
+    }
+
+    #[inline]
+    fn queue(self) -> usize {
+        match self {
+            Self::Buffer => 0,
+            Self::LargeBuffer => 1,
+            Self::Report => 2,
+            Self::RequestCheck => 3,
+            Self::Call(lane) => 4 + lane as usize,
+            Self::ReplyBuilding(lane) => 4 + LANES + lane as usize,
         }
     }
 }
 
-pub const MEMORY_NEEDS: [Need; 3] = [Need::Buffer, Need::LargeBuffer, Need::Call];
-pub const LONG_JOBS: [Need; 2] = [Need::RequestCheck, Need::ReplyBuilding];
+const LANES: usize = 3;
+const QUEUES: usize = 4 + 2 * LANES;
+/// The needs that this shard itself ends, most urgent first.
+pub const MEMORY_NEEDS: [Need; 5] = [
+    Need::Call(Lane::Reserve),
+    Need::Buffer,
+    Need::LargeBuffer,
+    Need::Call(Lane::Data),
+    Need::Call(Lane::Admin),
+];
+pub const LONG_JOBS: [Need; 4] = [
+    Need::RequestCheck,
+    Need::ReplyBuilding(Lane::Data),
+    Need::ReplyBuilding(Lane::Admin),
+    Need::ReplyBuilding(Lane::Reserve),
+];
 
 pub struct Admission {
     pools: [Pool; 2],
     max_ordinary_bytes: usize,
-    pub calls: Budget,
+    lanes: [Budget; LANES],
+    /// For each lane, how many connections have a large reply that their client has yet to take.
+    large_replies: [usize; LANES],
+    /// All shards share it.
+    reports: Budget,
+    shards: usize,
     /// For bytes that a waiting connection has received already.
     pub inboxes: Budget,
-    queues: [VecDeque<usize>; MEMORY_NEEDS.len() + LONG_JOBS.len()],
+    queues: [VecDeque<usize>; QUEUES],
+    /// In all the queues together.
+    waiters: usize,
 }
 
 impl Admission {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, reports: Budget) -> Self {
         Self {
             pools: [limits.request_bytes / 2, limits.request_bytes].map(Pool::new),
             max_ordinary_bytes: (limits.request_bytes / 16).max(RECEIVE_BYTES),
-            calls: Budget::new(limits.call_bytes),
+            lanes: [1, 1, 4].map(|part| Budget::new(limits.call_bytes / part)),
+            large_replies: [0; LANES],
+            reports,
+            shards: limits.shards,
             inboxes: Budget::new(limits.request_bytes / 4),
             queues: Default::default(),
+            waiters: 0,
         }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let pool_bytes: usize = self.pools.iter().map(|pool| pool.total_bytes).sum();
-        pool_bytes + self.calls.used_bytes() + self.inboxes.used_bytes()
+        let lane_bytes: usize = self.lanes.iter().map(Budget::used_bytes).sum();
+        let report_bytes = self.reports.used_bytes() / self.shards;
+        self.buffer_bytes() + lane_bytes + report_bytes + self.inboxes.used_bytes()
     }
 
-    pub fn budgets(&self) -> [(&'static str, Usage); 3] {
+    pub fn buffer_bytes(&self) -> usize {
+        self.pools.iter().map(|pool| pool.total_bytes).sum()
+    }
+
+    pub fn budgets(&self) -> [(&'static str, Usage); 6] {
         let [ordinary, large] = self.pools.each_ref().map(|pool| {
             let free = pool.returned.iter().filter(|buffer| !buffer.is_pinned());
             let free_bytes: usize = free.map(DirectBuffer::capacity).sum();
             Usage { used_bytes: pool.total_bytes - free_bytes, limit_bytes: pool.limit_bytes }
         });
-        [("requests", ordinary), ("large_requests", large), ("calls", self.calls.usage())]
+        let [data, admin, reserve] = self.lanes.each_ref().map(Budget::usage);
+        let Usage { used_bytes, limit_bytes } = self.reports.usage();
+        let reports =
+            Usage { used_bytes: used_bytes / self.shards, limit_bytes: limit_bytes / self.shards };
+        [
+            ("requests", ordinary),
+            ("large_requests", large),
+            ("calls", data),
+            ("admin_calls", admin),
+            ("reserve_calls", reserve),
+            ("reports", reports),
+        ]
+    }
+
+    #[inline]
+    pub fn lane(&self, lane: Lane) -> &Budget {
+        &self.lanes[lane as usize]
+    }
+
+    /// The lane that has room for a call.
+    #[inline]
+    pub fn choose_lane(&self, own: Lane, may_use_reserve: bool) -> Result<Lane, Need> {
+        let last = if may_use_reserve { Lane::Reserve } else { own };
+        [own, last].into_iter().find(|&lane| !self.lane(lane).is_spent()).ok_or(Need::Call(last))
+    }
+
+    /// The budget for reports, if it is this connection's turn.
+    #[inline]
+    pub fn reports_for(&self, connection: usize) -> Option<&Budget> {
+        self.is_next(connection, Need::Report).then_some(&self.reports)
+    }
+
+    pub fn has_room_for_report(&self) -> bool {
+        !self.reports.is_spent()
+    }
+
+    /// Counts a connection's large reply in the lane `to`, and no longer in `from`.
+    #[inline]
+    pub fn move_large_reply(&mut self, from: Option<Lane>, to: Option<Lane>) {
+        from.into_iter().for_each(|lane| self.large_replies[lane as usize] -= 1);
+        to.into_iter().for_each(|lane| self.large_replies[lane as usize] += 1);
+    }
+
+    /// Whether replies that are still to be taken fill the lane, so that no other is built.
+    #[inline]
+    pub fn is_short_of_memory(&self, lane: Lane) -> bool {
+        self.large_replies[lane as usize] > 0 && self.lane(lane).is_spent()
+    }
+
+    /// Whether any connection waits for the memory of this lane.
+    pub fn is_contended(&self, lane: Lane) -> bool {
+        self.first_waiter(Need::Call(lane)).is_some()
+            || (self.first_waiter(Need::ReplyBuilding(lane)).is_some()
+                && self.lane(lane).is_spent())
+    }
+
+    /// Gives the system the free buffers of each pool that has not been used since the last call.
+    pub fn release_unused_buffers(&mut self) {
+        for pool in &mut self.pools {
+            if !std::mem::take(&mut pool.is_in_use) {
+                pool.release_down_to(0);
+            }
+        }
     }
 
     /// The pool that a buffer of this capacity belongs to.
@@ -80,17 +185,28 @@ impl Admission {
             .max(RECEIVE_BYTES)
             .next_multiple_of((bytes.next_power_of_two() / 8).max(BLOCK_BYTES));
         let need = self.pool_of(capacity);
-        let is_next = self.first_waiter(need).is_none_or(|first| first == connection);
-        is_next.then(|| self.pools[need as usize].take(capacity)).flatten().ok_or(need)
+        let is_next = self.is_next(connection, need);
+        is_next.then(|| self.pools[need.queue()].take(capacity)).flatten().ok_or(need)
     }
 
     /// The buffer is used again once the frames in it have been dropped.
     pub fn give_back(&mut self, buffer: DirectBuffer) {
-        self.pools[self.pool_of(buffer.capacity()) as usize].returned.push(buffer);
+        self.pools[self.pool_of(buffer.capacity()).queue()].returned.push(buffer);
     }
 
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.waiters > 0
+    }
+
+    #[inline]
     pub fn first_waiter(&self, need: Need) -> Option<usize> {
-        self.queues[need as usize].front().copied()
+        self.queues[need.queue()].front().copied()
+    }
+
+    #[inline]
+    fn is_next(&self, connection: usize, need: Need) -> bool {
+        self.first_waiter(need).is_none_or(|first| first == connection)
     }
 
     /// A connection keeps its place for as long as its need is the same.
@@ -98,11 +214,12 @@ impl Admission {
         if from == to {
             return;
         }
-        if let Some(queue) = from.map(|need| &mut self.queues[need as usize]) {
+        self.waiters = self.waiters + usize::from(to.is_some()) - usize::from(from.is_some());
+        if let Some(queue) = from.map(|need| &mut self.queues[need.queue()]) {
             queue.iter().position(|&other| other == connection).and_then(|at| queue.remove(at));
         }
         if let Some(need) = to {
-            self.queues[need as usize].push_back(connection);
+            self.queues[need.queue()].push_back(connection);
         }
     }
 }
@@ -112,30 +229,37 @@ struct Pool {
     /// The size of all the pool's buffers, in use or returned.
     total_bytes: usize,
     returned: Vec<DirectBuffer>,
+    is_in_use: bool,
 }
 
 impl Pool {
     fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, total_bytes: 0, returned: Vec::new() }
+        Self { limit_bytes, total_bytes: 0, returned: Vec::new(), is_in_use: false }
     }
 
     fn take(&mut self, capacity: usize) -> Option<DirectBuffer> {
+        self.is_in_use = true;
         let fits = |buffer: &DirectBuffer| buffer.capacity() == capacity && !buffer.is_pinned();
         if let Some(at) = self.returned.iter().rposition(fits) {
             let mut buffer = self.returned.remove(at);
             buffer.truncate(0);
             return Some(buffer);
         }
-        // Free buffers of other sizes make room, the longest unused first.
-        self.returned.retain(|buffer| {
-            let is_kept = self.total_bytes + capacity <= self.limit_bytes || buffer.is_pinned();
-            self.total_bytes -= if is_kept { 0 } else { buffer.capacity() };
-            is_kept
-        });
+        // Free buffers of other sizes make room.
+        self.release_down_to(self.limit_bytes.saturating_sub(capacity));
         (self.total_bytes == 0 || self.total_bytes + capacity <= self.limit_bytes).then(|| {
             self.total_bytes += capacity;
             DirectBuffer::new(capacity)
         })
+    }
+
+    /// Drops free buffers, the longest unused first.
+    fn release_down_to(&mut self, bytes: usize) {
+        self.returned.retain(|buffer| {
+            let is_kept = self.total_bytes <= bytes || buffer.is_pinned();
+            self.total_bytes -= if is_kept { 0 } else { buffer.capacity() };
+            is_kept
+        });
     }
 }
 
@@ -146,8 +270,10 @@ mod tests {
 
     #[test]
     fn a_buffer_counts_against_its_own_pool_until_its_frames_are_dropped() {
-        let mut admission =
-            Admission::new(&Limits { request_bytes: 4 * MIB, ..Limits::new(MIB, 0) });
+        let mut admission = Admission::new(
+            &Limits { request_bytes: 4 * MIB, ..Limits::new(MIB, 0) },
+            Budget::new(0),
+        );
         let buffer = admission.take_buffer(0, 3 * MIB).unwrap();
         let frame = buffer.whole();
         admission.give_back(buffer);

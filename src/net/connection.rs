@@ -8,21 +8,19 @@ use super::admission::{Admission, Need};
 use super::fair_queue::Tag;
 use super::inbox::{self, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
-use super::{CallKey, LongJob};
+use super::timeouts::{Partial, has_stalled};
+use super::{CallKey, Lane, LongJob};
 use crate::base::budget::Permit;
 use crate::base::ids::ShardId;
 use crate::base::limits::RECEIVE_BYTES;
 use crate::base::stages::Stages;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
+use crate::base::work::Work;
 use crate::io::tunnel::{SEALED_BYTES, TunnelStep};
 use crate::io::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token, Tunnel};
-use crate::mail::{Client, ConnectionSlot, IncomingConnection};
+use crate::mail::{Client, ClientStats, ConnectionSlot, IncomingConnection};
 
-/// How long a client may take to send a request that it has begun, or go without taking its reply.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a client may stall in either while other connections wait for the memory that it holds.
-const CONTENDED_STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CALLS: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 64 * KIB;
 
@@ -33,15 +31,6 @@ pub enum State {
     Draining,
     /// The connection only waits for its socket's operations to end.
     Aborted,
-}
-
-/// A request that is being received into a buffer of a pool.
-#[derive(Clone, Copy)]
-struct Partial {
-    pool: Need,
-    begun: Moment,
-    grown: Moment,
-    bytes: usize,
 }
 
 /// An operation, and how it went.
@@ -64,12 +53,26 @@ pub struct Connection {
     is_receiving: bool,
     is_shutting_down: bool,
     partial: Option<Partial>,
+    /// For the buffer of a partial request that is from no pool.
+    own_buffer: Option<Permit>,
+    /// That of its calls, or of the last.
+    lane: Lane,
     permit: Permit,
     pub tag: Tag,
+    /// What has been done for it since its last request was charged to its quota.
+    pub unbilled: Work,
+    /// When it last began a request or took a reply.
+    active: Moment,
+    /// Its call holds memory for a report.
+    pub has_report: bool,
+    /// Its call has written only a part of its reply.
+    pub is_streaming: bool,
+    /// When it is next served, if it is muted.
+    pub unmute_at: Option<Moment>,
     /// It is always that of the last call.
     pub long_job: Option<LongJob>,
-    /// Whether it had much unsent when it was last served.
-    pub has_large_reply: bool,
+    /// The lane in which it had much unsent when it was last served.
+    pub large_reply: Option<Lane>,
     pub need: Option<Need>,
     /// Its long poll has to answer now, because other connections need the memory.
     pub must_reply_now: bool,
@@ -81,7 +84,8 @@ impl Connection {
         slot: ConnectionSlot,
         socket: Socket,
         incoming: IncomingConnection,
-        permit: Permit,
+        admission: &Admission,
+        now: Moment,
     ) -> Self {
         let IncomingConnection { client, tunnel, received } = incoming;
         Self {
@@ -100,10 +104,17 @@ impl Connection {
             is_receiving: false,
             is_shutting_down: false,
             partial: None,
-            permit,
+            own_buffer: None,
+            lane: Lane::Data,
+            permit: admission.lane(Lane::Data).permit(),
+            unbilled: Work::default(),
+            active: now,
+            has_report: false,
+            is_streaming: false,
+            unmute_at: None,
             tag: Tag::default(),
             long_job: None,
-            has_large_reply: false,
+            large_reply: None,
             need: None,
             must_reply_now: false,
         }
@@ -120,13 +131,13 @@ impl Connection {
     }
 
     #[inline]
-    fn is_backed_up(&self) -> bool {
+    pub fn is_backed_up(&self) -> bool {
         self.calls.len() >= MAX_CALLS || self.outgoing.gathered_bytes() >= MAX_UNSENT_BYTES
     }
 
     #[inline]
     pub fn may_start(&self, overlaps: bool) -> bool {
-        if overlaps {
+        if overlaps && self.lane == Lane::Data {
             (self.calls.is_empty() || self.calls_overlap) && !self.is_backed_up()
         } else {
             !self.is_busy()
@@ -134,7 +145,21 @@ impl Connection {
     }
 
     #[inline]
-    pub fn push_call(&mut self, key: CallKey, overlaps: bool, bytes: usize) {
+    pub fn lane(&self) -> Lane {
+        self.lane
+    }
+
+    /// Call it before [`Self::push_call`]. The lane changes only while the connection holds nothing.
+    #[inline]
+    pub fn enter_lane(&mut self, lane: Lane, admission: &Admission) {
+        if lane != self.lane {
+            (self.lane, self.permit) = (lane, admission.lane(lane).permit());
+        }
+    }
+
+    #[inline]
+    pub fn push_call(&mut self, key: CallKey, overlaps: bool, bytes: usize, now: Moment) {
+        self.active = now;
         self.calls.push_back((key, bytes));
         self.calls_overlap = overlaps;
         self.calls_bytes += bytes;
@@ -157,7 +182,7 @@ impl Connection {
     pub fn pop_call(&mut self) -> Option<CallKey> {
         let (key, bytes) = self.calls.pop_front()?;
         self.calls_bytes -= bytes;
-        self.must_reply_now = false;
+        (self.must_reply_now, self.has_report, self.is_streaming) = (false, false, false);
         Some(key)
     }
 
@@ -206,21 +231,32 @@ impl Connection {
     }
 
     /// Receives the rest of a request of `total_bytes`, if it gets a buffer. The result is that of
-    /// [`Self::receive`].
+    /// [`Self::receive`]. A small request with a `spare` lane does not wait for the pools, which producers fill.
     pub fn receive_remainder(
         &mut self,
         total_bytes: usize,
+        spare: Option<Lane>,
         admission: &mut Admission,
         io: &mut dyn Io,
         now: Moment,
     ) -> Result<bool, Need> {
-        let mut buffer = admission.take_buffer(self.key, total_bytes)?;
-        let pool = admission.pool_of(buffer.capacity());
+        let (mut buffer, need) = match (admission.take_buffer(self.key, total_bytes), spare) {
+            (Ok(buffer), _) => {
+                let pool = admission.pool_of(buffer.capacity());
+                (buffer, pool)
+            }
+            // Such buffers leave half of the lane free, so that their requests can begin.
+            (Err(_), Some(lane)) if admission.lane(lane).has_room_for(total_bytes) => {
+                self.own_buffer.insert(admission.lane(lane).permit()).resize(total_bytes);
+                (DirectBuffer::unaligned(total_bytes), Need::Call(lane))
+            }
+            (Err(need), _) => return Err(need),
+        };
         buffer.append(std::mem::take(&mut self.inbox).bytes());
         self.is_receiving = true;
-        self.partial = Some(Partial { pool, begun: now, grown: now, bytes: buffer.len() });
+        self.partial = Some(Partial { need, begun: now, grown: now, bytes: buffer.len() });
         // Reading on into the next request saves a call, but what is read has to be kept somewhere.
-        let ahead_bytes = if admission.first_waiter(pool).is_none() && !self.is_leaving() {
+        let ahead_bytes = if admission.first_waiter(need).is_none() && !self.is_leaving() {
             RECEIVE_BYTES
         } else {
             0
@@ -286,7 +322,10 @@ impl Connection {
                 self.outgoing.note_progress(Some(&message), now);
                 self.submit(io, SocketOp::Send(message));
             }
-            (SocketOp::Send(message), _) => self.outgoing.end(message, spares, stages, now),
+            (SocketOp::Send(message), _) => {
+                self.active = now;
+                self.outgoing.end(message, spares, stages, now)
+            }
             (SocketOp::Shutdown, _) => self.is_shutting_down = false,
             (SocketOp::ReceiveInto { buffer, up_to_bytes }, _) => {
                 self.on_remainder(buffer, up_to_bytes, admission, io, now)
@@ -328,29 +367,54 @@ impl Connection {
                 self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
                 return;
             }
-            self.inbox = Inbox::Pooled(buffer.whole());
+            self.inbox = match self.own_buffer.take() {
+                Some(permit) => Inbox::Copied { bytes: buffer.whole(), _permit: permit },
+                None => Inbox::Pooled(buffer.whole()),
+            };
         }
         self.is_receiving = false;
-        admission.give_back(buffer);
+        self.own_buffer = None;
+        if !matches!(partial.need, Need::Call(_)) {
+            admission.give_back(buffer);
+        }
     }
 
-    pub fn is_overdue(&self, admission: &Admission, now: Moment) -> bool {
-        let is_slow_to_send = |Partial { pool, begun, grown, .. }| {
-            now - begun >= STALL_TIMEOUT
-                || (now - grown >= CONTENDED_STALL_TIMEOUT
-                    && admission.first_waiter(pool).is_some())
-        };
+    /// Whether its client has stalled in the middle of a request or a reply.
+    pub fn is_overdue(&mut self, admission: &Admission, io: &dyn Io, now: Moment) -> bool {
+        let stall = self.outgoing.stall(|| io.unacknowledged_bytes(self.socket), now);
         let is_slow_to_take = |(progressed, pins_needed_pages)| {
+            // A consumer that is known to be slow has its records from a budget for its like.
+            let is_slow_reader =
+                self.client.is_polling.get() && self.client.read_pace.is_slow() == Some(true);
             let is_in_the_way = pins_needed_pages
-                || admission.first_waiter(Need::Call).is_some()
-                || (admission.first_waiter(Need::ReplyBuilding).is_some()
-                    && admission.calls.is_spent())
+                || admission.is_contended(self.lane)
+                || (self.has_report && !admission.has_room_for_report())
                 || self.inbox.is_shared();
-            now - progressed >= if is_in_the_way { CONTENDED_STALL_TIMEOUT } else { STALL_TIMEOUT }
+            has_stalled(progressed, is_in_the_way && !is_slow_reader, now)
         };
         self.state != State::Aborted
-            && (self.partial.is_some_and(is_slow_to_send)
-                || self.outgoing.stall().is_some_and(is_slow_to_take))
+            && (self.partial.is_some_and(|it| it.is_overdue(admission, now))
+                || stall.is_some_and(is_slow_to_take))
+    }
+
+    /// For how long it has neither asked for anything nor waited for the broker.
+    pub fn idle_for(&self, now: Moment) -> Duration {
+        let is_at_work = self.is_busy() || self.partial.is_some() || self.need.is_some();
+        if is_at_work { Duration::ZERO } else { now - self.active }
+    }
+
+    pub fn stats(&self, now: Moment) -> ClientStats {
+        let Client { number, principal, connected, traffic, quotas, .. } = &self.client;
+        ClientStats {
+            number: *number,
+            user: principal.user.clone(),
+            client_id: quotas.client_id(),
+            host: principal.host,
+            age: now - *connected,
+            idle: self.idle_for(now),
+            throttled: quotas.throttled(now),
+            traffic: *traffic,
+        }
     }
 
     pub fn drain(&mut self) {

@@ -5,8 +5,10 @@
 
 use std::fmt::Display;
 
+use super::admission::Admission;
 use super::calls::Calls;
 use super::connection::{Connection, State};
+use super::cpu_scale::CpuScale;
 use super::inbox::Inbox;
 use super::outgoing::Spares;
 use super::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};
@@ -15,6 +17,7 @@ use crate::base::time::{Moment, Now, Throttle};
 use crate::base::work::Work;
 use crate::mail::{Client, Outcome, Task, Tasks, Turn};
 use crate::meta::Catalog;
+use crate::quota::Rate;
 
 /// About what a call takes in all the places that keep track of it.
 const CALL_BYTES: usize = 256;
@@ -29,6 +32,7 @@ pub struct Dispatcher<P: Protocol> {
     buffers: Buffers,
     /// Since it was last taken.
     work: Work,
+    pub cpu_scale: CpuScale,
 }
 
 /// The parts of a [`Context`] that the dispatcher keeps from call to call.
@@ -61,6 +65,9 @@ impl Buffers {
             kept_bytes: 0,
             long_job: None,
             work: Work::default(),
+            is_short_of_memory: false,
+            reports: None,
+            is_report: false,
         }
     }
 }
@@ -71,6 +78,7 @@ impl<P: Protocol> Dispatcher<P> {
             protocol,
             calls: Calls::new(shard),
             buffers: Buffers::default(),
+            cpu_scale: CpuScale::new(),
             work: Work::default(),
         }
     }
@@ -82,15 +90,20 @@ impl<P: Protocol> Dispatcher<P> {
         connection: &mut Connection,
         total_bytes: usize,
         overlaps: bool,
+        admission: &Admission,
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
         let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
+        context.reports = admission.reports_for(key);
         // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
         let is_uncounted =
             connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));
-        let call = self.protocol.begin(&connection.inbox.pop(total_bytes), &mut context)?;
-        let Context { wake_by, kept_bytes, is_pinned, long_job, work, .. } = context;
+        let begun = connection.inbox.pop(total_bytes, |it| self.protocol.begin(it, &mut context));
+        let Context { wake_by, kept_bytes, is_pinned, long_job, work, is_report, .. } = context;
         self.work += work + CALL_WORK + Work::of_copying(total_bytes);
+        let call = begun?;
+        connection.has_report = is_report;
+        self.bill(connection, total_bytes, turn.now.moment);
         let call = self.calls.insert(key, call);
         if is_pinned {
             connection.slot.note(None);
@@ -100,9 +113,26 @@ impl<P: Protocol> Dispatcher<P> {
             self.note_owner(connection);
         }
         let frame_bytes = if is_uncounted { total_bytes } else { 0 };
-        connection.push_call(call, overlaps, CALL_BYTES + kept_bytes + frame_bytes);
+        connection.push_call(
+            call,
+            overlaps,
+            CALL_BYTES + kept_bytes + frame_bytes,
+            turn.now.moment,
+        );
         self.start_round(call, connection, long_job, wake_by, turn);
         Ok(())
+    }
+
+    /// Counts a request, and charges the work for the requests before it.
+    #[inline]
+    fn bill(&self, connection: &mut Connection, request_bytes: usize, now: Moment) {
+        let Client { traffic, quotas, .. } = &mut connection.client;
+        traffic.requests += 1;
+        traffic.received_bytes += request_bytes as u64;
+        let work = std::mem::take(&mut connection.unbilled);
+        if quotas.meter(Rate::RequestTime).is_some() {
+            quotas.charge(Rate::RequestTime, self.cpu_scale.seconds(work), now);
+        }
     }
 
     /// Lets a connection move to the shard that does all its tasks.
@@ -156,7 +186,10 @@ impl<P: Protocol> Dispatcher<P> {
         self.work >= Work::SLICE
     }
 
-    pub fn take_work(&mut self) -> Work {
+    /// The work since the last call, with `other`, which was done for the same connection.
+    pub fn take_work(&mut self, other: Work) -> Work {
+        self.work += other;
+        self.cpu_scale.note(self.work);
         std::mem::take(&mut self.work)
     }
 
@@ -165,10 +198,12 @@ impl<P: Protocol> Dispatcher<P> {
         &mut self,
         connection: &mut Connection,
         spares: &mut Spares,
+        admission: &Admission,
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
         while connection.state != State::Aborted
             && !self.has_done_a_slice()
+            && !(connection.is_streaming && connection.is_backed_up())
             && let Some(first) = connection.first_call()
         {
             let is_ending = connection.state == State::Draining || connection.must_reply_now;
@@ -180,13 +215,18 @@ impl<P: Protocol> Dispatcher<P> {
             };
             let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
             (context.call, context.is_ending) = (Some(first), is_ending);
+            context.is_short_of_memory = admission.is_short_of_memory(connection.lane());
             let replies = connection.outgoing.message(spares);
             let bytes_before = replies.len();
             let step = self.protocol.resume(call, outcomes, &mut context, replies);
-            let Context { long_job, wake_by, work, .. } = context;
-            self.work += work + REPLY_WORK + Work::of_copying(replies.len() - bytes_before);
+            let Context { long_job, wake_by, work, kept_bytes, .. } = context;
+            let reply_bytes = replies.len() - bytes_before;
+            self.work += work + REPLY_WORK + Work::of_copying(reply_bytes);
+            connection.client.traffic.sent_bytes += reply_bytes as u64;
+            connection.grow_last_call(kept_bytes);
             match step {
                 Ok(Step::Scattered) => self.start_round(first, connection, long_job, wake_by, turn),
+                Ok(Step::Continued) => connection.is_streaming = true,
                 Ok(Step::Replied) => {
                     connection.note_reply(turn.now.moment);
                     connection.pop_call();
@@ -243,6 +283,12 @@ impl<P: Protocol> Dispatcher<P> {
 
     pub fn memory_bytes(&self) -> usize {
         self.protocol.memory_bytes()
+    }
+
+    /// Frees what a burst of requests has left in its lists.
+    pub fn shrink(&mut self) {
+        self.buffers.tasks.shrink_to(0);
+        self.buffers.watches.shrink_to_fit();
     }
 
     pub fn warn_of_close(&self, now: Moment, reason: impl Display) {

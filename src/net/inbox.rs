@@ -64,24 +64,30 @@ impl Inbox {
         matches!(self, Self::Borrowed(_) | Self::Pooled(_))
     }
 
-    /// The first frame without its prefix, given its [`Head::Whole`] size.
+    /// As much of the first frame as has arrived, without its prefix.
     #[inline]
     pub fn peek(&self, total_bytes: usize) -> &[u8] {
-        &self.bytes()[PREFIX_BYTES..total_bytes]
+        let bytes = self.bytes();
+        bytes.get(PREFIX_BYTES..total_bytes.min(bytes.len())).unwrap_or_default()
     }
 
+    /// Gives the first frame to `take`, and removes it if that succeeds.
     #[inline]
-    pub fn pop(&mut self, total_bytes: usize) -> Slice {
+    pub fn pop<T, E>(
+        &mut self,
+        total_bytes: usize,
+        take: impl FnOnce(&Slice) -> Result<T, E>,
+    ) -> Result<T, E> {
         let (Self::Borrowed(bytes) | Self::Pooled(bytes) | Self::Copied { bytes, .. }) = self
         else {
             unreachable!("a frame is popped only after its head has shown it to be whole");
         };
-        let frame = bytes.slice(PREFIX_BYTES..total_bytes);
+        let taken = take(&bytes.slice(PREFIX_BYTES..total_bytes))?;
         bytes.skip(total_bytes);
         if bytes.is_empty() {
             *self = Self::Empty;
         }
-        frame
+        Ok(taken)
     }
 
     /// Lets go of a shared buffer while the connection waits. The pool's is given up even without

@@ -13,6 +13,7 @@
 mod admission;
 mod calls;
 mod connection;
+mod cpu_scale;
 mod dispatcher;
 mod fair_queue;
 #[cfg(feature = "server")]
@@ -22,7 +23,11 @@ mod listener;
 mod outgoing;
 mod processor;
 mod protocol;
+mod timeouts;
 
 pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
-pub use self::protocol::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};
+pub use self::protocol::{
+    CallKey, Context, Lane, LongJob, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step,
+    WatchId,
+};

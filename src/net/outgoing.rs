@@ -30,6 +30,8 @@ struct Timed {
 struct Sending {
     /// When the send last made progress.
     progressed: Moment,
+    /// What the kernel held at the last look since then.
+    unacknowledged_bytes: Option<usize>,
     held_bytes: usize,
     /// Tells whether other readers have lacked the memory that its records pin since then.
     demands: Vec<Demand>,
@@ -88,6 +90,7 @@ impl Outgoing {
         }
         self.sending = Some(Sending {
             progressed: now,
+            unacknowledged_bytes: None,
             held_bytes: message.bytes.len() + message.len().min(copied_bytes),
             demands: message.demands(),
             timed: self.timed.take(),
@@ -102,7 +105,7 @@ impl Outgoing {
     /// Given the `rest` of the message, it also forgets who has lacked its memory so far.
     pub fn note_progress(&mut self, rest: Option<&Message>, now: Moment) {
         let sending = self.sending.as_mut().expect("a send is in flight");
-        sending.progressed = now;
+        (sending.progressed, sending.unacknowledged_bytes) = (now, None);
         if let Some(message) = rest {
             sending.demands = message.demands();
         }
@@ -116,7 +119,18 @@ impl Outgoing {
     }
 
     /// When the send in flight last made progress, and whether others have waited for its memory since.
-    pub fn stall(&self) -> Option<(Moment, bool)> {
-        self.sending.as_ref().map(|it| (it.progressed, it.demands.iter().any(Demand::is_unmet)))
+    /// The kernel wakes a send only when a third of its buffer is free, which takes a slow reader seconds.
+    /// So any change in what is unacknowledged counts as progress too.
+    pub fn stall(
+        &mut self,
+        unacknowledged_bytes: impl FnOnce() -> usize,
+        now: Moment,
+    ) -> Option<(Moment, bool)> {
+        let sending = self.sending.as_mut()?;
+        let bytes = unacknowledged_bytes();
+        if sending.unacknowledged_bytes.replace(bytes).is_some_and(|before| before != bytes) {
+            sending.progressed = now;
+        }
+        Some((sending.progressed, sending.demands.iter().any(Demand::is_unmet)))
     }
 }

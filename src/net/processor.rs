@@ -5,7 +5,7 @@
 //! connection is not read from, and the connections that wait for memory are served in the order in which
 //! they began to wait.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use slab::Slab;
@@ -16,18 +16,20 @@ use super::dispatcher::Dispatcher;
 use super::fair_queue::FairQueue;
 use super::inbox::{self, Head};
 use super::outgoing::Spares;
-use super::{CallKey, Protocol, ProtocolError};
+use super::protocol::NoRoomForReport;
+use super::{CallKey, Lane, Protocol, ProtocolError};
 use crate::auth::Access;
-use crate::base::budget::Usage;
+use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{ShardId, Ticket};
-use crate::base::limits::{Limits, TUNNEL_BYTES};
+use crate::base::limits::{Limits, RECEIVE_BYTES, TUNNEL_BYTES};
 use crate::base::stages::Stages;
 use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
 use crate::base::work::{Allowance, Work};
 use crate::io::tunnel;
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
-use crate::mail::{ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
+use crate::mail::{Client, ClientStats, ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
+use crate::meta::Catalog;
 
 /// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -37,12 +39,16 @@ const CONNECTION_BYTES: usize = 1024;
 const SERVE_WORK: Work = Work::micros(1);
 
 const LARGE_REPLY_BYTES: usize = 4 * KIB;
+/// Other shards free the memory for reports without telling. Each looks this often, so none is favoured.
+const REPORT_RETRY: Duration = Duration::from_millis(1);
 
 /// Why an exchange has stopped.
 enum Pause {
     /// It waits for its client or for its tasks.
     Idle,
     Lacks(Need),
+    /// It has passed a quota.
+    MutedUntil(Moment),
     /// It has had its slice.
     Preempted,
 }
@@ -59,8 +65,8 @@ pub struct Processor<P: Protocol> {
     undecrypted: VecDeque<(usize, Completion)>,
     cipher_allowance: Allowance,
     admission: Admission,
-    /// How many connections have a large reply that their client has yet to take.
-    large_replies: usize,
+    reports_retry_at: Moment,
+    muted: BTreeSet<(Moment, usize)>,
     spares: Spares,
     next_sweep: Moment,
     /// How many connections are encrypted.
@@ -70,7 +76,7 @@ pub struct Processor<P: Protocol> {
 }
 
 impl<P: Protocol> Processor<P> {
-    pub fn new(shard: ShardId, limits: Limits, protocol: P) -> Self {
+    pub fn new(shard: ShardId, limits: Limits, reports: Budget, protocol: P) -> Self {
         Self {
             dispatcher: Dispatcher::new(shard, protocol),
             limits,
@@ -80,8 +86,9 @@ impl<P: Protocol> Processor<P> {
             has_unserved_waiters: false,
             undecrypted: VecDeque::new(),
             cipher_allowance: Allowance::new(Work::SLICE * 2),
-            admission: Admission::new(&limits),
-            large_replies: 0,
+            admission: Admission::new(&limits, reports),
+            reports_retry_at: Moment::default(),
+            muted: BTreeSet::new(),
             spares: Spares::default(),
             next_sweep: Moment::default(),
             tunnels: 0,
@@ -109,7 +116,8 @@ impl<P: Protocol> Processor<P> {
             slot,
             socket,
             incoming,
-            self.admission.calls.permit(),
+            &self.admission,
+            io.now().moment,
         ));
         self.tunnels += usize::from(self.connections[key].is_encrypted());
         self.mark_ready(key);
@@ -132,7 +140,9 @@ impl<P: Protocol> Processor<P> {
             }
             let work = Work::of_encrypting(tunnel::cipher_bytes(&completion));
             self.cipher_allowance.spend(work);
+            self.dispatcher.cpu_scale.note(work);
             self.connections[key].tag.charge(work);
+            self.connections[key].unbilled += work;
         }
         if let Some(ended) = self.connections[key].decrypt(completion, io, now) {
             self.on_completed(key, ended, io, now);
@@ -190,8 +200,30 @@ impl<P: Protocol> Processor<P> {
         ended.into_iter().for_each(|key| self.mark_ready(key));
     }
 
+    /// Has the muted connections look at their quotas again.
+    pub fn on_quotas_changed(&mut self) {
+        for &(_, key) in &self.muted {
+            self.ready.push(key, &mut self.connections[key].tag);
+        }
+    }
+
+    /// `cpu` is all the time that the shard's thread has had.
+    pub fn sample_cpu(&mut self, cpu: Duration) {
+        self.dispatcher.cpu_scale.sample(cpu);
+    }
+
+    pub fn shrink(&mut self) {
+        self.dispatcher.shrink();
+        self.connections.shrink_to_fit();
+        self.spares = Spares::default();
+    }
+
+    pub fn client_stats(&self, now: Moment) -> Vec<ClientStats> {
+        self.connections.iter().map(|(_, connection)| connection.stats(now)).collect()
+    }
+
     #[cfg(test)]
-    pub fn clients(&mut self) -> impl Iterator<Item = &mut crate::mail::Client> {
+    pub fn clients(&mut self) -> impl Iterator<Item = &mut Client> {
         self.connections.iter_mut().map(|(_, connection)| &mut connection.client)
     }
 
@@ -204,7 +236,7 @@ impl<P: Protocol> Processor<P> {
     }
 
     /// The memory of requests and calls.
-    pub fn budgets(&self) -> [(&'static str, Usage); 3] {
+    pub fn budgets(&self) -> [(&'static str, Usage); 6] {
         self.admission.budgets()
     }
 
@@ -229,7 +261,9 @@ impl<P: Protocol> Processor<P> {
         earliest([
             has_more.then(Moment::default),
             self.dispatcher.deadline(),
-            (!self.is_idle()).then_some(self.next_sweep),
+            (!self.is_idle() || self.admission.buffer_bytes() > 0).then_some(self.next_sweep),
+            self.muted.first().map(|&(until, _)| until),
+            self.admission.first_waiter(Need::Report).map(|_| self.reports_retry_at),
         ])
     }
 
@@ -238,9 +272,14 @@ impl<P: Protocol> Processor<P> {
         while let Some(key) = self.dispatcher.expire_poll(now.moment) {
             self.mark_ready(key);
         }
+        while let Some(&(_, key)) = self.muted.first().filter(|it| it.0 <= now.moment) {
+            self.set_muted(key, None);
+            self.mark_ready(key);
+        }
         if self.next_sweep <= now.moment {
             self.next_sweep = now.moment + SWEEP;
             self.drop_overdue(io, now.moment);
+            self.admission.release_unused_buffers();
         }
 
         while !self.allowance.is_spent()
@@ -252,8 +291,21 @@ impl<P: Protocol> Processor<P> {
             }
         }
         self.has_unserved_waiters = false;
-        for need in MEMORY_NEEDS {
-            while let Some(key) = self.admission.first_waiter(need) {
+        if self.admission.has_waiters() {
+            self.serve_waiters(io, turn);
+        }
+    }
+
+    fn serve_waiters(&mut self, io: &mut dyn Io, turn: &mut Turn) {
+        let now = turn.now.moment;
+        let is_report_due = self.reports_retry_at <= now;
+        if is_report_due {
+            self.reports_retry_at = now + REPORT_RETRY;
+        }
+        for need in MEMORY_NEEDS.into_iter().chain(is_report_due.then_some(Need::Report)) {
+            while let Some(key) = self.admission.first_waiter(need)
+                && (need != Need::Report || self.admission.has_room_for_report())
+            {
                 self.serve(key, io, turn);
                 if self.admission.first_waiter(need) == Some(key) {
                     break;
@@ -264,7 +316,7 @@ impl<P: Protocol> Processor<P> {
             }
         }
         // A long poll only waits, and must not keep the request that would end it from starting.
-        if self.admission.first_waiter(Need::Call).is_some()
+        if self.admission.first_waiter(Need::Call(Lane::Data)).is_some()
             && let Some(key) = self.dispatcher.expire_poll(Moment::default() + Duration::MAX)
         {
             self.connections[key].must_reply_now = true;
@@ -273,14 +325,15 @@ impl<P: Protocol> Processor<P> {
     }
 
     fn drop_overdue(&mut self, io: &mut dyn Io, now: Moment) {
-        let mut has_dropped = false;
+        let (mut has_dropped, max_idle) = (false, self.limits.max_idle.unwrap_or(Duration::MAX));
         self.mark_all_ready(|connection, admission| {
-            let is_overdue = connection.is_overdue(admission, now);
-            if is_overdue {
+            let is_overdue = connection.is_overdue(admission, io, now);
+            let ends = is_overdue || connection.idle_for(now) >= max_idle;
+            if ends {
                 connection.abort(io);
             }
             has_dropped |= is_overdue;
-            is_overdue
+            ends
         });
         if has_dropped {
             self.dispatcher
@@ -296,17 +349,19 @@ impl<P: Protocol> Processor<P> {
             Pause::Preempted
         });
         self.dispatcher.send_watches(turn);
+        self.set_muted(key, if let Pause::MutedUntil(until) = pause { Some(until) } else { None });
         let connection = &mut self.connections[key];
-        let work = self.dispatcher.take_work() + SERVE_WORK;
+        let work = self.dispatcher.take_work(SERVE_WORK);
         connection.tag.charge(work);
+        connection.unbilled += work;
         self.allowance.spend(work);
         let is_aborted = connection.state == State::Aborted;
         let need = match (&pause, connection.long_job) {
             _ if is_aborted => None,
-            (_, Some(job)) => Some(job.into()),
+            (_, Some(job)) => Some(Need::of_job(job, connection.lane())),
             (&Pause::Lacks(need), None) => Some(need),
             (Pause::Preempted, None) => connection.need.filter(|_| connection.takes_requests()),
-            (Pause::Idle, None) => None,
+            (Pause::Idle | Pause::MutedUntil(_), None) => None,
         };
         self.admission.change_queue(key, std::mem::replace(&mut connection.need, need), need);
         if matches!(pause, Pause::Preempted) && !is_aborted {
@@ -318,26 +373,38 @@ impl<P: Protocol> Processor<P> {
             self.dispatcher.cancel(connection, turn);
         }
         connection.send(io, turn.now.moment, &mut self.spares);
-        let has_large_reply = connection.outgoing.held_bytes() >= LARGE_REPLY_BYTES;
-        self.large_replies += usize::from(has_large_reply);
-        self.large_replies -=
-            usize::from(std::mem::replace(&mut connection.has_large_reply, has_large_reply));
+        let is_large =
+            connection.is_streaming || connection.outgoing.held_bytes() >= LARGE_REPLY_BYTES;
+        let large_reply = is_large.then(|| connection.lane());
+        let before = std::mem::replace(&mut connection.large_reply, large_reply);
+        self.admission.move_large_reply(before, large_reply);
         if connection.close_if_done(io) {
             self.remove(key);
         } else if connection.is_ready_to_leave() {
             let (slot, socket, incoming) = self.remove(key).leave();
             turn.outbox.push((slot.shard(), Mail::Connection(slot, socket, Box::new(incoming))));
         }
-        for need in LONG_JOBS {
-            self.next_long_job(need).into_iter().for_each(|key| self.mark_ready(key));
+        if self.admission.has_waiters() {
+            for need in LONG_JOBS {
+                self.next_long_job(need).into_iter().for_each(|key| self.mark_ready(key));
+            }
+        }
+    }
+
+    #[inline]
+    fn set_muted(&mut self, key: usize, until: Option<Moment>) {
+        if let Some(before) = std::mem::replace(&mut self.connections[key].unmute_at, until) {
+            self.muted.remove(&(before, key));
+        }
+        if let Some(until) = until {
+            self.muted.insert((until, key));
         }
     }
 
     /// The connection whose long job may go on. A reply waits while those before it fill the memory.
     fn next_long_job(&self, need: Need) -> Option<usize> {
-        let lacks_memory = need == Need::ReplyBuilding
-            && self.large_replies > 0
-            && self.admission.calls.is_spent();
+        let lacks_memory =
+            matches!(need, Need::ReplyBuilding(lane) if self.admission.is_short_of_memory(lane));
         self.admission.first_waiter(need).filter(|_| !lacks_memory)
     }
 
@@ -349,14 +416,13 @@ impl<P: Protocol> Processor<P> {
     /// Does a slice of the connection's long job, if it has one and is first in that job's queue.
     fn proceed(&mut self, key: usize, turn: &mut Turn) -> Result<(), ProtocolError> {
         let Connection { state, long_job, .. } = self.connections[key];
-        if state == State::Aborted
-            || long_job.and_then(|job| self.next_long_job(job.into())) != Some(key)
-        {
+        let need = long_job.map(|job| Need::of_job(job, self.connections[key].lane()));
+        if state == State::Aborted || need.and_then(|need| self.next_long_job(need)) != Some(key) {
             return Ok(());
         }
         let connection = &mut self.connections[key];
         // The replies to its earlier requests do not wait for the job.
-        self.dispatcher.reply(connection, &mut self.spares, turn)?;
+        self.dispatcher.reply(connection, &mut self.spares, &self.admission, turn)?;
         // What has arrived during this slice should not wait for another.
         self.allowance.spend_all();
         let outcome = self.dispatcher.proceed(connection, turn);
@@ -377,7 +443,7 @@ impl<P: Protocol> Processor<P> {
         self.proceed(key, turn)?;
         loop {
             let (connection, limit) = (&mut self.connections[key], self.limits.request_bytes);
-            self.dispatcher.reply(connection, &mut self.spares, turn)?;
+            self.dispatcher.reply(connection, &mut self.spares, &self.admission, turn)?;
             if let Some(ended) = connection.take_ready() {
                 self.on_completed(key, ended, io, turn.now.moment);
                 continue;
@@ -386,20 +452,11 @@ impl<P: Protocol> Processor<P> {
             } else if !connection.takes_requests() || connection.long_job.is_some() {
                 return Ok(Pause::Idle);
             }
-            let total_bytes = match inbox::head(connection.inbox.bytes(), limit) {
-                Head::Whole { total_bytes } => total_bytes,
+            let (total_bytes, is_whole) = match inbox::head(connection.inbox.bytes(), limit) {
+                Head::Whole { total_bytes } => (total_bytes, true),
+                Head::Partial { total_bytes } => (total_bytes, false),
                 Head::Nothing if connection.receive(io) => continue,
                 Head::Nothing => return Ok(Pause::Idle),
-                // A buffer is not held for a request that could not start.
-                Head::Partial { .. } if !connection.may_start(true) => return Ok(Pause::Idle),
-                Head::Partial { total_bytes } => {
-                    let (admission, now) = (&mut self.admission, turn.now.moment);
-                    match connection.receive_remainder(total_bytes, admission, io, now) {
-                        Ok(true) => continue,
-                        Ok(false) => return Ok(Pause::Idle),
-                        Err(need) => return Ok(Pause::Lacks(need)),
-                    }
-                }
                 Head::Unacceptable { claimed_bytes } => {
                     return Err(format!(
                         "a request claims {claimed_bytes} bytes, and the limit is {limit}"
@@ -407,15 +464,63 @@ impl<P: Protocol> Processor<P> {
                     .into());
                 }
             };
-            let overlaps = P::may_overlap(connection.inbox.peek(total_bytes));
-            if !connection.may_start(overlaps) {
-                return Ok(Pause::Idle);
+            if let Some(pause) = self.start_request(key, total_bytes, is_whole, io, turn)? {
+                return Ok(pause);
             }
-            if self.admission.calls.is_spent() {
-                return Ok(Pause::Lacks(Need::Call));
+        }
+    }
+
+    /// Begins the connection's first request, or receives the rest of it. Returns why it has to stop, if so.
+    #[inline]
+    fn start_request(
+        &mut self,
+        key: usize,
+        total_bytes: usize,
+        is_whole: bool,
+        io: &mut dyn Io,
+        turn: &mut Turn,
+    ) -> Result<Option<Pause>, ProtocolError> {
+        let (connection, admission) = (&mut self.connections[key], &mut self.admission);
+        let (class, now) = (P::classify(connection.inbox.peek(total_bytes)), turn.now.moment);
+        // A buffer is not held for a request that could not start.
+        if !connection.may_start(class.overlaps || !is_whole) {
+            return Ok(Some(Pause::Idle));
+        }
+        let Client { principal, quotas, .. } = &mut connection.client;
+        if let Some(client_id) = class.client_id {
+            let Catalog { access, registry, .. } = turn.catalog;
+            quotas.refresh((&principal.user, client_id), access.quotas(), registry, now);
+        }
+        // Nor does a large request hold its buffer while it waits for its quota.
+        if !is_whole || total_bytes <= 2 * RECEIVE_BYTES {
+            class.rate.into_iter().for_each(|rate| quotas.inherit_debt(rate, now));
+            if !quotas.muted_for(now).is_zero() {
+                return Ok(Some(Pause::MutedUntil(now + quotas.muted_for(now))));
             }
-            self.admission.change_queue(key, connection.need.take(), None);
-            self.dispatcher.begin(key, connection, total_bytes, overlaps, turn)?;
+        }
+        let is_small = !class.overlaps && total_bytes <= RECEIVE_BYTES;
+        let may_use_reserve = is_small && (class.is_vital || principal.is_named_admin());
+        let (lane, overlaps) = (class.lane, class.overlaps);
+        if !is_whole {
+            let spare = if may_use_reserve { Lane::Reserve } else { lane };
+            let spare = Some(spare).filter(|&it| is_small && it != Lane::Data);
+            return Ok(
+                match connection.receive_remainder(total_bytes, spare, admission, io, now) {
+                    Ok(has_received) => (!has_received).then_some(Pause::Idle),
+                    Err(need) => Some(Pause::Lacks(need)),
+                },
+            );
+        }
+        match admission.choose_lane(lane, may_use_reserve) {
+            Ok(lane) => connection.enter_lane(lane, admission),
+            Err(need) => return Ok(Some(Pause::Lacks(need))),
+        }
+        match self.dispatcher.begin(key, connection, total_bytes, overlaps, admission, turn) {
+            Err(error) if error.is::<NoRoomForReport>() => Ok(Some(Pause::Lacks(Need::Report))),
+            begun => {
+                admission.change_queue(key, connection.need.take(), None);
+                begun.map(|()| None)
+            }
         }
     }
 

@@ -3,12 +3,17 @@
 //! A request becomes a *call*, which goes in rounds: it scatters [`Task`]s, the shard gathers their
 //! [`Outcomes`] from wherever they ran, and the call either replies or scatters again.
 //! Work that would make a turn long is a [`LongJob`], which comes before a round and goes in slices.
+//!
+//! No call begins without room in the budget of its [`Lane`], which pays for it until its reply has been
+//! sent. A call that copies the broker's state has to [reserve](Context::reserve_report) that as well.
 
+use crate::base::budget::{Budget, Permit};
 use crate::base::time::{Moment, Now, Throttle};
 use crate::base::work::Work;
 use crate::io::{Message, Slice};
 use crate::mail::{Client, Outcomes, Task, Tasks};
 use crate::meta::Catalog;
+use crate::quota::Rate;
 
 /// Identifies a call among those in progress on its shard.
 pub type CallKey = u32;
@@ -23,12 +28,42 @@ pub struct WatchId {
     pub part: u32,
 }
 
-/// A shard runs one job of each kind at a time, since each holds much memory. The others wait in order.
+/// A shard runs one job of each kind and lane at a time, since each holds much memory. The others wait in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LongJob {
     CheckRequest,
     BuildReply,
 }
+
+/// The budget that a call draws on. Each has its own queue, so a flood in one lane holds up no other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lane {
+    /// What producers and consumers need in order to go on.
+    #[default]
+    Data,
+    Admin,
+    /// Takes vital requests and those of administrators, when their own lane is full.
+    Reserve,
+}
+
+/// What the start of a request tells.
+#[derive(Clone, Copy, Default)]
+pub struct RequestClass<'a> {
+    pub lane: Lane,
+    /// It may run at the same time as its neighbours of the same kind. Any other runs alone, after all
+    /// earlier replies have been sent.
+    pub overlaps: bool,
+    /// A client that cannot make it loses its place in a group.
+    pub is_vital: bool,
+    /// The rate of bytes that it counts towards.
+    pub rate: Option<Rate>,
+    pub client_id: Option<&'a [u8]>,
+}
+
+/// Ends a [`Protocol::begin`] that has to wait. It is called again later, with the same frame.
+#[derive(Debug, thiserror::Error)]
+#[error("the request waits for memory")]
+pub struct NoRoomForReport;
 
 pub struct Context<'a> {
     pub now: Now,
@@ -46,26 +81,44 @@ pub struct Context<'a> {
     pub is_pinned: bool,
     /// If set, the round ends at the first outcome or at this time, and gives no outcomes.
     pub wake_by: Option<Moment>,
-    /// Set by [`Protocol::begin`]: about how much memory the call and its tasks hold. A long job sets what it adds.
+    /// About how much memory the call and its tasks hold. Each later step sets what it adds.
     pub kept_bytes: usize,
     /// If set, the round has no tasks yet, and [`Protocol::proceed`] is called until it has.
     pub long_job: Option<LongJob>,
     /// What the protocol has done, beyond what any request of this size takes.
     pub work: Work,
+    /// Large replies that clients have yet to take fill the call's lane, so no other should be built now.
+    pub is_short_of_memory: bool,
+    /// The budget for reports, unless an earlier request waits for it.
+    pub(super) reports: Option<&'a Budget>,
+    pub(super) is_report: bool,
+}
+
+impl Context<'_> {
+    /// The memory for a *report*: a copy of state that the request's size does not bound, such as all
+    /// groups. All shards share one budget for these. A handler that cannot tell the size asks for
+    /// `usize::MAX`, and then gathers alone until it has resized the permit. It calls this before it changes
+    /// anything.
+    pub fn reserve_report(&mut self, bytes: usize) -> Result<Permit, NoRoomForReport> {
+        let mut permit = self.reports.ok_or(NoRoomForReport)?.permit();
+        self.is_report = permit.try_overdraw(bytes.min(permit.budget().usage().limit_bytes));
+        self.is_report.then_some(permit).ok_or(NoRoomForReport)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Replied,
     Scattered,
+    /// It has written a piece of its reply, and is resumed again when the client has taken enough.
+    Continued,
 }
 
 pub trait Protocol {
     type Call;
 
-    /// Whether this request may run at the same time as its neighbours of the same kind. Any other
-    /// runs alone, after all earlier replies have been sent.
-    fn may_overlap(frame: &[u8]) -> bool;
+    /// `start` may be less than the whole frame, and malformed.
+    fn classify(start: &[u8]) -> RequestClass<'_>;
 
     /// The memory that the protocol holds between calls.
     fn memory_bytes(&self) -> usize;

@@ -40,7 +40,7 @@ use self::footprint::Footprint;
 pub use self::pending::{Deferred, PendingAppend};
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
-    ReadRequest, Records, Request, RetainSet, Seek,
+    ReadRequest, Reader, Records, Request, RetainSet, Seek,
 };
 pub use self::typed::{ActiveProducer, Found};
 use crate::base::ids::{Epoch, LogId, Ticket};

@@ -108,6 +108,16 @@ pub enum Request {
     Producers,
 }
 
+/// For whom records are read. Each kind has its own memory, since a reply holds that until it is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// It gets all that there is, which is little.
+    Tail,
+    Backlog,
+    /// It is known to take long over its replies.
+    Slow,
+}
+
 /// A request that only reads, and may have to wait for the disk.
 #[derive(Clone, Copy, Debug)]
 pub enum ReadRequest {
@@ -117,7 +127,7 @@ pub enum ReadRequest {
     /// fewer, or none, when memory is short or they have just been moved.
     Read { offset: Offset, limit_bytes: usize, isolation: Isolation },
     /// Like [`Self::Read`], without the batches that have no records.
-    Fetch { offset: Offset, limit_bytes: usize, isolation: Isolation },
+    Fetch { offset: Offset, limit_bytes: usize, isolation: Isolation, reader: Reader },
     /// Answers [`Answer::Placement`].
     Placement,
     /// Answers [`Answer::Found`].

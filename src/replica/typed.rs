@@ -1,8 +1,8 @@
 //! The typed form of each [`Request`]: its constructor says what it is answered with.
 
 use super::request::{
-    Answer, Append, Appended, Backlog, BlockRead, Isolation, Placement, ReadRequest, Records,
-    Request, RetainSet, Seek,
+    Answer, Append, Appended, Backlog, BlockRead, Isolation, Placement, ReadRequest, Reader,
+    Records, Request, RetainSet, Seek,
 };
 use crate::base::position::Offset;
 use crate::base::typed::{Typed, unpack};
@@ -63,8 +63,13 @@ impl Request {
         Typed::new(Self::Query(ReadRequest::Read { offset, limit_bytes, isolation }))
     }
 
-    pub fn fetch(offset: Offset, limit_bytes: usize, isolation: Isolation) -> Typed<Self, Records> {
-        Typed::new(Self::Query(ReadRequest::Fetch { offset, limit_bytes, isolation }))
+    pub fn fetch(
+        offset: Offset,
+        limit_bytes: usize,
+        isolation: Isolation,
+        reader: Reader,
+    ) -> Typed<Self, Records> {
+        Typed::new(Self::Query(ReadRequest::Fetch { offset, limit_bytes, isolation, reader }))
     }
 
     pub fn placement() -> Typed<Self, Placement> {

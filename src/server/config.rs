@@ -21,7 +21,7 @@ const MAX_SHARDS: usize = 1024;
 /// Descriptors that are neither Kafka connections nor logs' files.
 const PROCESS_DESCRIPTORS: usize = 57 + crate::http::MAX_CONNECTIONS;
 const TIER_DESCRIPTORS: usize = 2 * crate::io::bucket::MAX_AT_ONCE;
-const SHARD_DESCRIPTORS: usize = 4;
+const SHARD_DESCRIPTORS: usize = 4 + crate::mail::ADMIN_SLOTS;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -34,6 +34,7 @@ pub struct Config {
     pub security: SecurityConfig,
     pub io: DriverChoice,
     pub busy_poll: Duration,
+    pub connections_max_idle: Option<Duration>,
     pub creation: Creation,
     pub tier: Option<TierConfig>,
 }
@@ -119,12 +120,15 @@ impl Config {
                 .map_err(ServerError::Config)?;
         let own_descriptors = PROCESS_DESCRIPTORS
             + 2 * self.listeners.len()
-            + has_handshakes * handshake::MAX_PENDING
+            + has_handshakes * (handshake::MAX_PENDING + handshake::MAX_DELAYED)
             + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
         let descriptors = (raise_descriptor_limit().saturating_sub(own_descriptors) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
-        let limits =
-            Limits { shards, ..Limits::new((memory_bytes - process_bytes) / shards, descriptors) };
+        let limits = Limits {
+            shards,
+            max_idle: self.connections_max_idle,
+            ..Limits::new((memory_bytes - process_bytes) / shards, descriptors)
+        };
         let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
         let limits =
             if self.has_listener(|it| it.tls.is_some()) { limits.with_tls() } else { limits };

@@ -123,13 +123,14 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     };
     status.identify(identity.cluster_id());
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
+    let registry = Arc::clone(&booted.plans[0].catalog.registry);
     shard_threads.run(booted.plans, kafka, config.busy_poll, || {
         status.set(Phase::Serving(admin));
         if let Some(address) = http_address {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");
         }
-        bound_ports.open();
+        bound_ports.open(&registry);
     })?;
     tracing::info!("stopped; everything is synced");
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use crate::io::lock::retry_while_held;
 use crate::kafka::KafkaSasl;
 use crate::net::Ports;
 use crate::net::handshake::{self, SecurePort};
+use crate::quota::Registry;
+
+type AcceptHandshakes = Box<dyn FnOnce(Arc<Registry>)>;
 
 /// The Kafka ports, in the order of the listeners.
 pub struct BoundPorts {
     ports: Vec<(TcpListener, SocketAddr, Scheme)>,
     pub advertised: Vec<(String, u16)>,
-    accept_handshakes: Option<Box<dyn FnOnce()>>,
+    accept_handshakes: Option<AcceptHandshakes>,
 }
 
 impl BoundPorts {
@@ -66,8 +70,8 @@ impl BoundPorts {
     }
 
     /// For when the shards run.
-    pub fn open(&mut self) {
-        self.accept_handshakes.take().into_iter().for_each(|open| open());
+    pub fn open(&mut self, registry: &Arc<Registry>) {
+        self.accept_handshakes.take().into_iter().for_each(|open| open(Arc::clone(registry)));
         for (_, address, scheme) in &self.ports {
             match scheme.is_plain() {
                 true => tracing::info!("listening on {address}"),

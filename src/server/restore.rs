@@ -47,8 +47,15 @@ pub fn restore(
     script.path(layout.root(), PathOp::SyncDirectory);
     io.run(script)?;
 
-    let writer = Writer::restore(snapshot, Vec::new(), 1, 0, true, StdRng::seed_from_u64(0))
-        .map_err(|cause| RecoveryError::unreadable(&layout.object(METADATA), 0, cause))?;
+    let writer = Writer::restore(
+        snapshot,
+        Vec::new(),
+        1,
+        Default::default(),
+        true,
+        StdRng::seed_from_u64(0),
+    )
+    .map_err(|cause| RecoveryError::unreadable(&layout.object(METADATA), 0, cause))?;
     for (_, spec) in writer.catalog().stored_topics().flat_map(|topic| topic.logs()) {
         let (layout, lease) = (layout.clone(), Arc::new(()));
         io.complete(async move |port| {

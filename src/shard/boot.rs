@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::Plan;
 use crate::auth::Amendment;
+use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::Owner;
@@ -20,7 +21,7 @@ use crate::format::layout::{self, Layout, Tier};
 use crate::format::metadata::Damage;
 use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
-use crate::meta::Writer;
+use crate::meta::{Room, Writer};
 use crate::storage::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Claimant;
@@ -66,7 +67,7 @@ pub fn boot(
         snapshot,
         changes,
         shards,
-        shards * limits.partitions,
+        Room { partitions: shards * limits.partitions, shard_bytes: limits.catalog_bytes },
         tier_url.is_some(),
         random,
     )
@@ -107,6 +108,7 @@ pub fn boot(
     save(io, layout, &mut writer)?;
 
     let small_commits = SmallCommits::default();
+    let reports = Budget::new(shards * limits.call_bytes / 2);
     let plan = |(id, journal)| Plan {
         id: ShardId(id),
         limits,
@@ -114,6 +116,7 @@ pub fn boot(
         epoch: writer.epoch,
         journal,
         small_commits: small_commits.clone(),
+        reports: reports.clone(),
         has_objects,
         logs: Vec::new(),
         catalog: writer.catalog().clone(),

@@ -109,6 +109,10 @@ impl Mailbox {
         }
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.to.iter_mut().for_each(|peer| peer.waiting.shrink_to_fit());
+    }
+
     pub(super) fn deadline(&self) -> Option<Moment> {
         self.retry_at
     }

@@ -12,12 +12,14 @@
 
 mod boot;
 mod controller;
+mod high_water;
 mod mailbox;
 mod routing;
 mod service;
 #[cfg(test)]
 pub mod simulation;
 mod stats;
+mod stored_bytes;
 mod threads;
 mod turn_times;
 
@@ -25,18 +27,21 @@ use std::time::Duration;
 
 pub use self::boot::boot;
 use self::controller::Controller;
+use self::high_water::HighWater;
 use self::mailbox::Mailbox;
 pub use self::mailbox::ShardControl;
 pub use self::service::{Service, ServiceFactory};
+use self::stored_bytes::StoredBytes;
 pub use self::threads::{ShardThreads, ThreadsError};
 use self::turn_times::TurnTimes;
+use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::coordinator::Coordinators;
 use crate::engine::Engine;
 use crate::format::layout::Layout;
-use crate::io::{Completion, Io};
+use crate::io::{Completion, Io, process};
 use crate::job::JobSender;
 use crate::lookup::Lookup;
 use crate::mail::{ConnectionSlots, Mail, Turn};
@@ -51,6 +56,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// While it waits for a paced commit, a shard looks at its sockets and its mail at least this often.
 const MAX_SLEEP: Duration = Duration::from_millis(2);
+const CPU_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// All that a shard starts from.
 pub struct Plan {
@@ -60,6 +66,8 @@ pub struct Plan {
     pub epoch: Epoch,
     pub journal: Journal,
     pub small_commits: SmallCommits,
+    /// The memory for [reports](crate::net::Context::reserve_report), which all shards share.
+    pub reports: Budget,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,
     pub logs: Vec<OpenLog>,
@@ -99,6 +107,8 @@ pub struct Shard<P: Protocol> {
     dropping: Vec<LogId>,
     phase: Phase,
     turn_times: TurnTimes,
+    stored_bytes: StoredBytes,
+    high_water: HighWater,
 }
 
 impl<P: Protocol> Shard<P> {
@@ -116,6 +126,7 @@ impl<P: Protocol> Shard<P> {
             epoch,
             journal,
             small_commits,
+            reports,
             has_objects,
             logs,
             catalog,
@@ -134,7 +145,7 @@ impl<P: Protocol> Shard<P> {
         logs.into_iter().for_each(|log| engine.open_log(log));
         Self {
             id,
-            processor: Processor::new(id, limits, protocol),
+            processor: Processor::new(id, limits, reports, protocol),
             engine,
             maintenance,
             lookup,
@@ -151,6 +162,8 @@ impl<P: Protocol> Shard<P> {
             dropping: Vec::new(),
             phase: Phase::Running,
             turn_times: TurnTimes::default(),
+            stored_bytes: StoredBytes::default(),
+            high_water: HighWater::new(limits.call_bytes / 4),
         }
     }
 
@@ -158,7 +171,7 @@ impl<P: Protocol> Shard<P> {
     /// any work it looks for more, without sleeping, for `busy_poll`.
     pub fn run(mut self, io: &mut dyn Io, busy_poll: Duration) -> bool {
         let mut completions = Vec::new();
-        let mut awake_until = Moment::default();
+        let (mut awake_until, mut sample_at) = (Moment::default(), Moment::default());
         loop {
             let began = io.now();
             let has_worked = self.turn(io, &mut completions, began);
@@ -166,6 +179,10 @@ impl<P: Protocol> Shard<P> {
             self.turn_times.record(now - began.moment, now);
             if self.has_ended() {
                 return self.engine.is_healthy();
+            }
+            if sample_at <= now {
+                sample_at = now + CPU_SAMPLE_INTERVAL;
+                self.processor.sample_cpu(stats::thread_cpu());
             }
             if has_worked {
                 awake_until = now + busy_poll;
@@ -201,7 +218,7 @@ impl<P: Protocol> Shard<P> {
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
         if let Some(listener) = &mut self.listener {
-            let admitted = listener.poll(io, &self.catalog.access, now.moment);
+            let admitted = listener.poll(io, &self.catalog, now.moment);
             self.outbox.extend(admitted.map(|(slot, socket, incoming)| {
                 (slot.shard(), Mail::Connection(slot, socket, incoming))
             }));
@@ -212,6 +229,10 @@ impl<P: Protocol> Shard<P> {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
         while self.poll_parts(io, now) {}
+        self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
+        if self.high_water.has_fallen(now.moment) {
+            self.give_memory_back();
+        }
         if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
             mirror.poll(self.catalog.version, topics, controller.deleted_in_bucket(), now.moment);
@@ -239,7 +260,9 @@ impl<P: Protocol> Shard<P> {
         self.service.iter_mut().for_each(|service| service.poll(turn));
         self.coordinators.poll(turn);
         let had_local_mail = self.route(io, now);
-        self.engine.poll(io, now, self.bytes_beside_engine());
+        let other_bytes = self.bytes_beside_engine();
+        self.high_water.note(other_bytes);
+        self.engine.poll(io, now, other_bytes);
         let has_more = self.maintenance.poll(&mut self.engine, now)
             | self.lookup.poll(&mut self.engine, io, now.moment);
         self.release_dropped_logs();
@@ -249,11 +272,26 @@ impl<P: Protocol> Shard<P> {
 
     fn bytes_beside_engine(&self) -> usize {
         self.processor.memory_bytes()
-            + self.coordinators.memory_bytes()
+            + self.catalog.topic_bytes(self.mailbox.shards())
+            + self.catalog.access.quotas().memory_bytes()
+            // A report may copy a part of what they hold before it is charged for that.
+            + self.coordinators.memory_bytes() / 2 * 3
             + self.maintenance.memory_bytes()
             + self.lookup.memory_bytes()
             + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
             + self.service.as_ref().map_or(0, |service| service.memory_bytes())
+    }
+
+    #[cold]
+    fn give_memory_back(&mut self) {
+        self.processor.shrink();
+        self.engine.shrink();
+        self.mailbox.shrink();
+        self.outbox.shrink_to_fit();
+        // The simulator's many shards share one process.
+        if cfg!(not(test)) {
+            process::trim_heap();
+        }
     }
 
     fn stop(&mut self, now: Now) {
@@ -284,6 +322,8 @@ impl<P: Protocol> Shard<P> {
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.controller.as_ref().and_then(Controller::deadline),
             self.mailbox.deadline(),
+            self.stored_bytes.deadline(),
+            self.high_water.deadline(),
             listener,
             grace,
         ])

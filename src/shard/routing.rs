@@ -20,7 +20,7 @@ impl<P: Protocol> Shard<P> {
             Token::Script => self.controller().handle(completion, now.moment),
             Token::Listener => {
                 if let Some(listener) = &mut self.listener {
-                    listener.handle(completion, io, now.moment);
+                    listener.handle(completion, io, &self.catalog.registry, now.moment);
                 }
             }
             Token::Routine(routine) => self.lookup.handle(routine, completion),
@@ -61,9 +61,15 @@ impl<P: Protocol> Shard<P> {
                 self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::Publish(updates) => {
+                let quotas_before = self.catalog.access.quotas().version();
                 for update in &*updates {
                     self.catalog.apply(update);
                     self.service.iter_mut().for_each(|service| service.on_update(update));
+                }
+                if self.catalog.access.quotas().version() != quotas_before {
+                    // Every shard has done this before the next batch, so none publishes older quotas.
+                    self.catalog.registry.publish(self.catalog.access.quotas());
+                    self.processor.on_quotas_changed();
                 }
                 if updates.iter().any(|it| matches!(it, Update::Access(it) if it.deletes_user())) {
                     self.processor.end_deleted_users(&self.catalog.access, io);
@@ -98,7 +104,7 @@ impl<P: Protocol> Shard<P> {
                 turn.answer(ticket, Outcome::Stages(stages));
             }
             Task::Stats(_, request) => {
-                let report = Outcome::Stats(Box::new(self.report(*request)));
+                let report = Outcome::Stats(Box::new(self.report(*request, now.moment)));
                 self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
             }
         }

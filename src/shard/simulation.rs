@@ -23,6 +23,7 @@ use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::job::{JobQueue, MaintenanceWorker};
+use crate::mail::Client;
 use crate::net::{Ports, Protocol};
 use crate::storage::recovery::{Finding, RecoveryError};
 
@@ -252,7 +253,10 @@ impl<P: Protocol> Machine<P> {
         for (Shard { catalog, processor, .. }, ..) in &mut self.shards {
             let id = catalog.access.account(user).id;
             let principal = Principal { id, ..Policy::Open.principal(Some(user), None) };
-            processor.clients().for_each(|client| client.principal = principal.clone());
+            let now = self.world.state().now;
+            for client in processor.clients() {
+                *client = Client::admit(principal.clone(), 0, &catalog.registry, now).unwrap();
+            }
         }
     }
 

@@ -7,14 +7,16 @@ use nix::time::{ClockId, clock_gettime};
 use super::Shard;
 use crate::base::budget::Usage;
 use crate::base::stages::{STAGES, Stage};
+use crate::base::time::Moment;
 use crate::mail::{ShardStats, Stats, StatsRequest};
 use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
-    pub(super) fn report(&self, request: StatsRequest) -> Stats {
+    pub(super) fn report(&self, request: StatsRequest, now: Moment) -> Stats {
         let engine = &self.engine;
         match request {
             StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
+            StatsRequest::Clients => Stats::Clients(self.processor.client_stats(now)),
             StatsRequest::Totals => Stats::Totals(engine.all_totals()),
             StatsRequest::LogTotals(logs) => {
                 Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())
@@ -34,7 +36,7 @@ impl<P: Protocol> Shard<P> {
     fn stats(&self) -> ShardStats {
         let Self { engine, processor, .. } = self;
         ShardStats {
-            cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into),
+            cpu: thread_cpu(),
             turns: self.turn_times.all(),
             longest_turn: self.turn_times.longest_recent(),
             commit_interval: engine.commit_interval(),
@@ -53,4 +55,8 @@ impl<P: Protocol> Shard<P> {
             disk_is_full: engine.disk_is_full(),
         }
     }
+}
+
+pub(super) fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into)
 }

@@ -13,6 +13,7 @@ pub mod batch;
 mod broker;
 mod connection;
 pub mod filter;
+mod literals;
 pub mod requests;
 pub mod security;
 

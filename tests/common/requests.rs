@@ -14,6 +14,7 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, FetchResponse, InitProducerIdRequest,
     ListOffsetsRequest, MetadataRequest, ProduceRequest, ProduceResponse,
+    alter_client_quotas_request,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -65,6 +66,22 @@ pub fn new_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> Crea
         .with_num_partitions(partitions)
         .with_replication_factor(1)
         .with_configs(settings.collect())
+}
+
+/// Sets or removes one quota of the entity with these parts.
+pub fn quota(
+    parts: &[(&str, Option<&str>)],
+    key: &str,
+    value: Option<f64>,
+) -> alter_client_quotas_request::EntryData {
+    use alter_client_quotas_request::{EntityData, EntryData, OpData};
+    let part = |&(kind, name): &(&str, Option<&str>)| {
+        EntityData::default().with_entity_type(text(kind)).with_entity_name(name.map(text))
+    };
+    let op = OpData::default().with_key(text(key)).with_remove(value.is_none());
+    EntryData::default()
+        .with_entity(parts.iter().map(part).collect())
+        .with_ops(vec![op.with_value(value.unwrap_or_default())])
 }
 
 pub fn metadata_request(name: &str, allow_creation: bool) -> MetadataRequest {

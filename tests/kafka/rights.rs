@@ -9,13 +9,13 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use crate::acls::{any_acl, deletion};
-use crate::code;
 use crate::common::batch::{Batch, Producer};
 use crate::common::requests::*;
 use crate::common::security::acl::*;
 use crate::common::security::*;
 use crate::common::{Connection, Options, Pending};
 use crate::versions::versions;
+use crate::{code, one, with};
 
 /// A kind of resource, and an operation. Each kind has one resource, named [`NAME`].
 type Right = (i8, i8);
@@ -23,6 +23,7 @@ type Right = (i8, i8);
 const NAME: &str = "it";
 const STAGES: i16 = 0x4b51;
 const PLACEMENT: i16 = 0x4b52;
+const CLIENTS: i16 = 0x4b53;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -81,29 +82,17 @@ fn judged<R: Request + 'static>(
     }
 }
 
-/// One of keelmq's own, whose reply starts with an array that is then empty.
+/// One of keelmq's own, whose reply starts with an error code, or with an array that is then empty.
 fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
     let attempt = Box::new(move |client: &mut Connection, _| {
         let (mut frame, pending): (_, Pending<MetadataRequest>) = client.frame_with_body(0, &body);
         frame[4..6].copy_from_slice(&key.to_be_bytes());
         client.write(&frame).unwrap();
-        vec![if client.receive_body(pending)[..4] == [0; 4] { HIDDEN } else { 0 }]
+        let body = client.receive_body(pending);
+        let code = if key == CLIENTS { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
+        vec![if key != CLIENTS && body[..4] == [0; 4] { HIDDEN } else { code }]
     });
     Row { key, versions: vec![0], rights: vec![right], attempt }
-}
-
-/// `Default::default()`, with these fields set.
-macro_rules! with {
-    ($type:ty { $($field:ident: $value:expr),* }) => {{
-        let mut it = <$type>::default();
-        $(it.$field = $value;)*
-        it
-    }};
-}
-
-/// A list of one such.
-macro_rules! one {
-    ($module:ident :: $type:ident { $($fields:tt)* }) => { vec![with!($module::$type { $($fields)* })] };
 }
 
 #[rustfmt::skip]
@@ -188,6 +177,9 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         listing(describe, DescribeLogDirsRequest::default(), |it| !it.results.is_empty()),
         listing(describe, with!(DescribeClusterRequest { include_cluster_authorized_operations: true }), |it| it.cluster_authorized_operations != 0),
         own(STAGES, describe, Vec::new()),
+        own(CLIENTS, describe, Vec::new()),
+        row(&[(CLUSTER, DESCRIBE_CONFIGS)], DescribeClientQuotasRequest::default()),
+        row(&[(CLUSTER, ALTER_CONFIGS)], with!(AlterClientQuotasRequest { entries: vec![quota(&[("user", Some("other"))], "max_groups", Some(1.0))] })),
         row(&[describe], any_acl()),
         row(&[alter], with!(CreateAclsRequest { creations: vec![allowance("other", ALL, TOPIC, NAME)] })),
         row(&[alter], deletion(any_acl().with_principal_filter(Some(text("User:other"))))),

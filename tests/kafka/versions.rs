@@ -21,7 +21,7 @@ use crate::common::{Broker, Options, unique_name};
 
 /// What the tests here and those of groups, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 44] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 46] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -66,6 +66,8 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 44] = [
     (ApiKey::DeleteAcls, 1..=3),
     (ApiKey::DescribeUserScramCredentials, 0..=0),
     (ApiKey::AlterUserScramCredentials, 0..=0),
+    (ApiKey::DescribeClientQuotas, 0..=1),
+    (ApiKey::AlterClientQuotas, 0..=1),
 ];
 
 pub fn versions(api: ApiKey) -> RangeInclusive<i16> {
@@ -87,11 +89,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own requests are tested through `keelmq bench` and `keelmq topic describe`.
-    for own in [19281, 19282] {
+    // keelmq's own requests are tested through `keelmq bench`, `topic describe` and `client list`.
+    for own in [19281, 19282, 19283] {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 2);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 3);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

@@ -75,6 +75,9 @@ pub struct Settings {
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
     busy_poll: Duration,
 
+    /// Close a Kafka connection that has been idle this long; 0 never does
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    connections_max_idle: Duration,
     /// Partitions of a topic whose creator names no number
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(i32).range(1..))]
     default_partitions: i32,
@@ -177,6 +180,7 @@ impl Settings {
             disk_reserve_bytes: self.disk_reserve,
             io: self.io,
             busy_poll: self.busy_poll,
+            connections_max_idle: Some(self.connections_max_idle).filter(|it| !it.is_zero()),
             creation: Creation {
                 default_partitions: self.default_partitions,
                 is_automatic: !self.no_auto_create,

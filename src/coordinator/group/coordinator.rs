@@ -9,12 +9,14 @@ use super::timing::Timings;
 use super::{Ask, GroupError, Reply, Request, Step, TimingChange, Topics, scan};
 use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
-use crate::base::time::{Moment, Now, earliest};
+use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::format::group::{Item, Key, Timing, Value};
+use crate::quota::{Claim, Limit};
 
 /// Kafka's `offsets.retention.check.interval.ms`.
 const SWEEP: Duration = Duration::from_secs(600);
 const GROUP_BYTES: usize = 1536;
+const GROUPS_SWEPT_AT_ONCE: usize = 32;
 
 #[derive(Default)]
 pub struct Effects {
@@ -29,6 +31,7 @@ struct Entry {
     timer: Option<Moment>,
     member_bytes: usize,
     permit: Permit,
+    owner: Option<Claim>,
 }
 
 pub struct Coordinator {
@@ -38,6 +41,11 @@ pub struct Coordinator {
     timings: Timings,
     timers: BTreeSet<(Moment, String)>,
     sweep_at: Moment,
+    /// The group at which the sweep in progress goes on.
+    sweep_from: Option<String>,
+    /// How many topics had been deleted when the last sweep began.
+    swept_deletions: u64,
+    warnings: Throttle,
     budget: Budget,
     epoch: Epoch,
     steps: u64,
@@ -53,6 +61,9 @@ impl Coordinator {
             timings: Timings::default(),
             timers: BTreeSet::new(),
             sweep_at: Moment::default(),
+            sweep_from: None,
+            swept_deletions: 0,
+            warnings: Throttle::default(),
             budget,
             epoch,
             steps: 0,
@@ -89,7 +100,10 @@ impl Coordinator {
     }
 
     pub fn start(&mut self, topics: &dyn Topics, now: Now) {
-        for (name, records) in take(&mut self.loaded) {
+        for (name, mut records) in take(&mut self.loaded) {
+            if let Some(Value::Owner(user)) = records.remove(&Item::Owner) {
+                self.entry(&name).owner = Some(topics.account(&user).claim_anyway(Limit::Groups));
+            }
             self.step(&name, true, topics, now, |group, step| {
                 group.restore(records.into_iter(), step)
             });
@@ -100,12 +114,24 @@ impl Coordinator {
     pub fn handle(
         &mut self,
         ticket: Ticket,
-        Request { group: name, ask }: Request,
+        Request { group: name, ask, user }: Request,
         topics: &dyn Topics,
         now: Now,
     ) {
         let exists = self.groups.contains_key(&name);
+        let may_create = matches!(
+            ask,
+            Ask::Join(_) | Ask::ConsumerHeartbeat(_) | Ask::Commit(..) | Ask::Stage(..)
+        );
+        let claim = user.filter(|_| may_create && !exists).map(|user| user.claim(Limit::Groups));
         let reply = match ask {
+            _ if let Some(Err(limit)) = &claim => {
+                // Most replies have only a code.
+                if self.warnings.lets_through(now.moment) {
+                    tracing::warn!("group {name:?} is refused: {limit}");
+                }
+                Err(GroupError::TooManyGroups)
+            }
             Ask::List => {
                 let listed =
                     self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
@@ -144,6 +170,8 @@ impl Coordinator {
                 });
                 if (is_deletion && reply.is_ok()) || (!exists && self.is_unused(&name)) {
                     self.remove(&name, exists);
+                } else if let Some(Ok(claim)) = claim {
+                    self.set_owner(&name, claim);
                 }
                 reply
             }
@@ -164,13 +192,28 @@ impl Coordinator {
         {
             self.step(&name, true, topics, now, Group::advance);
         }
-        if self.sweep_at <= now.moment {
-            self.sweep_at = now.moment + SWEEP;
-            for name in self.groups.keys().cloned().collect::<Vec<_>>() {
-                self.step(&name, false, topics, now, Group::expire_offsets);
-                if self.is_unused(&name) {
-                    self.remove(&name, true);
-                }
+        // The offsets of a deleted topic hold memory that new ones may need.
+        if self.sweep_from.is_none()
+            && (self.sweep_at <= now.moment || self.swept_deletions != topics.deletions())
+        {
+            (self.sweep_from, self.swept_deletions) = (Some(String::new()), topics.deletions());
+        }
+        if let Some(first) = self.sweep_from.take() {
+            self.sweep(first, topics, now);
+        }
+    }
+
+    /// Expires the offsets of a few groups, from `first` on.
+    fn sweep(&mut self, first: String, topics: &dyn Topics, now: Now) {
+        let mut names = self.groups.range(first..).map(|(name, _)| name.clone());
+        let swept = Vec::from_iter(names.by_ref().take(GROUPS_SWEPT_AT_ONCE));
+        self.sweep_from = names.next();
+        let is_done = self.sweep_from.is_none() && self.swept_deletions == topics.deletions();
+        self.sweep_at = if is_done { now.moment + SWEEP } else { now.moment };
+        for name in swept {
+            self.step(&name, false, topics, now, Group::expire_offsets);
+            if self.is_unused(&name) {
+                self.remove(&name, true);
             }
         }
     }
@@ -249,6 +292,7 @@ impl Coordinator {
                 timer: None,
                 member_bytes: 0,
                 permit: self.budget.permit(),
+                owner: None,
             };
             self.groups.insert(name.into(), entry);
         }
@@ -259,12 +303,24 @@ impl Coordinator {
         !group.has_members() && group.offsets.is_empty()
     }
 
+    fn entry(&mut self, name: &str) -> &mut Entry {
+        self.groups.get_mut(name).expect("the group exists")
+    }
+
+    fn set_owner(&mut self, name: &str, claim: Claim) {
+        let owner = Value::Owner(claim.account().user().to_string());
+        self.effects.records.push((Key { group: name.into(), item: Item::Owner }, Some(owner)));
+        self.entry(name).owner = Some(claim);
+    }
+
     fn remove(&mut self, name: &str, is_stored: bool) {
-        if let Some(due) = self.groups.remove(name).and_then(|entry| entry.timer) {
+        let Some(Entry { timer, owner, .. }) = self.groups.remove(name) else { return };
+        if let Some(due) = timer {
             self.timers.remove(&(due, name.into()));
         }
-        self.effects
-            .records
-            .extend(is_stored.then(|| (Key { group: name.into(), item: Item::Group }, None)));
+        let items = [is_stored.then_some(Item::Group), owner.map(|_| Item::Owner)];
+        let removals =
+            items.into_iter().flatten().map(|item| (Key { group: name.into(), item }, None));
+        self.effects.records.extend(removals);
     }
 }

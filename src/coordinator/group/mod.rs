@@ -23,25 +23,32 @@ mod timing;
 mod typed;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub use self::coordinator::Coordinator;
 pub use self::request::*;
 pub use self::scan::{GroupInfo, ScanEntry, ScanPage, ScanRange};
 pub(super) use self::state_machine::Groups;
-pub use self::state_machine::task;
+pub use self::state_machine::{task, task_of};
 pub use self::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, TimingChange};
 pub use self::typed::{FetchedOffsets, JoinReply, SyncReply};
 use crate::base::ids::{Ticket, TopicId};
 use crate::base::time::Now;
 use crate::base::units::MIB;
 use crate::format::group::{Item, Timing};
+use crate::quota::Account;
 
 const MAX_CHANGE_BYTES: usize = 32 * MIB;
 
-/// What a coordinator needs to know of the topics.
+/// What a coordinator needs to know of the topics, and of the users.
 pub trait Topics {
     /// It changes whenever they do.
     fn version(&self) -> u64;
+
+    /// How many have been deleted.
+    fn deletions(&self) -> u64;
+
+    fn account(&self, user: &str) -> Arc<Account>;
     /// A topic's id and its number of partitions.
     fn find(&self, name: &str) -> Option<(TopicId, usize)>;
     fn name_of(&self, id: TopicId) -> Option<&str>;

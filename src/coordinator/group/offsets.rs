@@ -103,7 +103,7 @@ impl Offsets {
 
     pub fn settle(&mut self, producer_id: i64, verdict: Verdict, step: &mut Step) {
         for (partition, staged) in self.unstage(.., |it| it == producer_id, step) {
-            if verdict == Verdict::Commit {
+            if verdict == Verdict::Commit && step.topics.name_of(partition.topic).is_some() {
                 self.set(partition, Some(staged));
                 step.changed.insert(Item::Offset(partition));
             }

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::{ScanPage, ScanRange, TimingChange};
 use crate::base::ids::TopicPartition;
@@ -9,11 +12,14 @@ use crate::format::group::{
     Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
 };
 use crate::format::transaction::Verdict;
+use crate::quota::Account;
 
 #[derive(Debug)]
 pub struct Request {
     pub group: String,
     pub ask: Ask,
+    /// Who comes to own the group, if this request creates it.
+    pub user: Option<Arc<Account>>,
 }
 
 /// Each variant has a typed constructor, which describes it and names its reply.
@@ -71,7 +77,7 @@ pub struct Sync {
     pub identity: Identity,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
-    pub assignments: Vec<(String, Vec<u8>)>,
+    pub assignments: Vec<(String, Bytes)>,
 }
 
 /// A heartbeat of the consumer protocol. What is `None` has not changed.
@@ -96,7 +102,7 @@ pub enum Reply {
     Synced {
         protocol_type: String,
         protocol: Option<String>,
-        assignment: Vec<u8>,
+        assignment: Bytes,
     },
     Assigned(Assigned),
     Each(Vec<Result<(), GroupError>>),
@@ -117,7 +123,7 @@ pub struct Joined {
     pub leader: String,
     pub skips_assignment: bool,
     /// For the leader: each member's id, instance id and metadata.
-    pub members: Vec<(String, Option<String>, Vec<u8>)>,
+    pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -188,4 +194,6 @@ pub enum GroupError {
     InvalidPattern,
     #[error("groups have used up their memory; raise the broker's --memory")]
     NoRoom,
+    #[error("the user has reached its quota max_groups")]
+    TooManyGroups,
 }

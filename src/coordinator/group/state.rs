@@ -60,8 +60,8 @@ impl Group {
     /// What is to be stored for `item`.
     pub fn value(&self, item: &Item) -> Option<Value> {
         Some(match (item, &self.membership) {
-            // The coordinator stores a group's timing, which outlasts the group.
-            (Item::Timing, _) => return None,
+            // The coordinator stores a group's timing, which outlasts the group, and its owner.
+            (Item::Timing | Item::Owner, _) => return None,
             (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
             (Item::Staged(partition, producer_id), _) => {
                 Value::Offset(self.offsets.get_staged(*partition, *producer_id)?.clone())

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
+use std::sync::Arc;
 
 use super::{Ask, Coordinator, GroupError, Reply, Request, Topics};
 use crate::base::budget::Budget;
@@ -14,6 +15,7 @@ use crate::format::envelope::FormatError;
 use crate::format::group;
 use crate::mail::{Outcome, Turn, TypedTask};
 use crate::meta::{Catalog, Internal, Route};
+use crate::quota::Account;
 
 type Replies = Vec<(Ticket, Result<Reply, GroupError>)>;
 
@@ -88,7 +90,17 @@ pub fn task<T>(
     group: String,
     ask: Typed<Ask, T>,
 ) -> TypedTask<Result<T, GroupError>> {
-    Typed::new(Groups::task(route, Request { group, ask: ask.split().0 }))
+    task_of(None, route, group, ask)
+}
+
+/// Like [`task`], on behalf of a user.
+pub fn task_of<T>(
+    user: Option<Arc<Account>>,
+    route: Route,
+    group: String,
+    ask: Typed<Ask, T>,
+) -> TypedTask<Result<T, GroupError>> {
+    Typed::new(Groups::task(route, Request { group, ask: ask.split().0, user }))
 }
 
 impl<T: Unpack<Reply>> Unpack<Outcome> for Result<T, GroupError> {
@@ -113,6 +125,14 @@ fn send(replies: Replies, turn: &mut Turn) {
 impl Topics for Catalog {
     fn version(&self) -> u64 {
         self.version
+    }
+
+    fn deletions(&self) -> u64 {
+        self.deletions
+    }
+
+    fn account(&self, user: &str) -> Arc<Account> {
+        self.registry.account(user)
     }
 
     fn find(&self, name: &str) -> Option<(TopicId, usize)> {

@@ -1,5 +1,7 @@
 //! The typed form of each [`Ask`]: its constructor says what it is answered with.
 
+use bytes::Bytes;
+
 use super::{
     Ask, Assigned, ConsumerHeartbeat, GroupError, Identity, Join, Joined, Members, Reply, ScanPage,
     ScanRange, Summary, Sync, TimingChange,
@@ -24,7 +26,7 @@ pub enum JoinReply {
 pub struct SyncReply {
     pub protocol_type: String,
     pub protocol: Option<String>,
-    pub assignment: Vec<u8>,
+    pub assignment: Bytes,
 }
 
 impl Ask {

@@ -5,6 +5,7 @@ mod pace;
 mod read;
 mod read_errors;
 mod remote;
+mod replies;
 mod seek;
 mod state;
 
@@ -17,10 +18,11 @@ use self::pace::Pace;
 use self::read::Read;
 use self::read_errors::ReadErrors;
 use self::remote::Remote;
+use self::replies::Replies;
 use self::seek::Search;
 use self::state::{QueryState, read_block};
 use super::replicas::Replicas;
-use crate::base::budget::{Budget, Usage};
+use crate::base::budget::Usage;
 use crate::base::ids::{FileId, LogFile, LogId, Requester, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -30,7 +32,7 @@ use crate::base::work::{Allowance, Work};
 use crate::cache::{Cache, Loader, PageId, ReadAhead};
 use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
-use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, ReadRequest};
+use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, ReadRequest, Reader};
 use crate::storage::{Disk, Done, Interrupt, Purpose, View};
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
@@ -58,7 +60,7 @@ pub struct Queries {
     /// Short of memory, or of room among the loads.
     short_of_memory: VecDeque<usize>,
     retry_at: Moment,
-    replies: Budget,
+    replies: Replies,
     loader: Loader,
     ahead: ReadAhead,
     remote: Remote,
@@ -76,7 +78,7 @@ impl Queries {
             allowance: Allowance::new(Work::SLICE * 2),
             short_of_memory: VecDeque::new(),
             retry_at: Moment::default(),
-            replies: Budget::new(limits.reply_bytes),
+            replies: Replies::new(limits.reply_bytes),
             loader: Loader::for_disk(limits.load_bytes),
             remote: Remote::new(limits.remote_bytes),
             ahead: ReadAhead::new(limits.ahead_bytes),
@@ -105,24 +107,29 @@ impl Queries {
             | ReadRequest::Seek(_, isolation) => isolation,
             ReadRequest::Placement | ReadRequest::Block(_) => Isolation::Uncommitted,
         };
+        // The broker's own reads are short-lived, like those at the tail.
+        let budget = self.replies.of(match read_request {
+            ReadRequest::Fetch { reader, .. } => reader,
+            _ => Reader::Tail,
+        });
         let state = match read_request {
             ReadRequest::Probe(offset, _) => QueryState::Probe(offset, Backlog::default()),
             ReadRequest::Placement => QueryState::Place(Placement::default()),
             ReadRequest::Read { offset, limit_bytes, .. }
             | ReadRequest::Fetch { offset, limit_bytes, .. } => {
                 // Clients that do not take their replies leave the others less, but never nothing.
-                let limit_bytes = limit_bytes.min(self.replies.free_bytes() / 4);
+                let limit_bytes = limit_bytes.min(budget.free_bytes() / 5 * 2);
                 let skips_empty = matches!(read_request, ReadRequest::Fetch { .. });
                 QueryState::Read(Read::new(
                     offset,
                     limit_bytes,
                     isolation,
                     skips_empty,
-                    self.replies.permit(),
+                    budget.permit(),
                 ))
             }
             ReadRequest::Seek(seek, _) => {
-                QueryState::Search(Search::new(seek, self.replies.permit()), None)
+                QueryState::Search(Search::new(seek, budget.permit()), None)
             }
             ReadRequest::Block(read) => QueryState::Block(read, None),
         };
@@ -194,7 +201,12 @@ impl Queries {
             (self.remote.reads, self.remote.index_reads);
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn shrink(&mut self) {
+        self.queries.shrink_to_fit();
+        self.ready.shrink_to_fit();
+    }
+
+    pub fn usage(&self) -> [(&'static str, Usage); 3] {
         self.replies.usage()
     }
 

@@ -4,10 +4,12 @@
 //! be finished is cut off, which fails the scrape instead of dropping series silently.
 
 mod groups;
+mod quotas;
 mod shards;
 mod text;
 
 use std::fs;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use self::text::{Ended, Text, Type};
@@ -34,9 +36,11 @@ async fn write(
         let totals = Vec::from_iter(
             shards.map(|shard| tasks.push(Task::stats(shard, StatsRequest::totals()))),
         );
-        (totals, catalog.topics().len(), Vec::from_iter(catalog.coordinators(Internal::Groups)))
+        let coordinators = Vec::from_iter(catalog.coordinators(Internal::Groups));
+        (totals, catalog.topics().len(), coordinators, Arc::clone(&catalog.registry))
     };
-    let ((totals, topics, coordinators), mut outcomes) = caller.channel.call(plan).await?;
+    let ((totals, topics, coordinators, registry), mut outcomes) =
+        caller.channel.call(plan).await?;
     let log_totals = totals.into_iter().map(|handle| outcomes.take(handle).0);
     let shards = stats.into_iter().zip(log_totals).enumerate().map(shards::Shard::new).collect();
 
@@ -52,6 +56,7 @@ async fn write(
     text.family("keelmq_topics", Type::Gauge, "Topics.");
     text.sample(&[], topics).await?;
     shards::write(&mut text, shards).await?;
+    quotas::write(&mut text, &registry).await?;
     groups::write(&mut text, caller, &coordinators).await?;
     text.finish().await
 }

@@ -18,8 +18,9 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 
 use self::sockets::Sockets;
 use super::call::Call;
-use super::common::{self, Common, STARVED_RETRY};
+use super::common::{self, Common};
 use super::pool::Pool;
+use super::starved::STARVED_RETRY;
 use super::{Completion, Io, Op, Socket, Token};
 use crate::base::time::{Moment, Now, earliest};
 
@@ -140,6 +141,10 @@ impl Io for Epoll {
 
     fn now(&self) -> Now {
         self.common.now()
+    }
+
+    fn unacknowledged_bytes(&self, socket: Socket) -> usize {
+        common::unacknowledged_bytes(socket)
     }
 
     fn peer(&self, socket: Socket) -> Option<IpAddr> {

@@ -3,7 +3,6 @@
 //! A receive that comes back short has drained its socket, so the next is parked without a try. A
 //! request and its reply thus cost one `recv` and one `send`.
 
-use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::{io, ptr};
 
@@ -15,6 +14,7 @@ use super::watches::{Watch, Watches};
 use crate::io::arguments::{Arguments, plain_rest, result_of, wanted_bytes};
 use crate::io::call::{Progress, SocketCall};
 use crate::io::socket_queue::{SocketQueue, Started};
+use crate::io::starved::{Starved, receive_unbuffered};
 use crate::io::{Completion, DirectBuffer, Message, Output, Socket, SocketOp};
 
 const WOULD_BLOCK: i32 = -libc::EAGAIN;
@@ -23,8 +23,7 @@ pub struct Sockets {
     calls: Slab<SocketCall>,
     /// Keys of calls that are to be tried.
     ready: SocketQueue,
-    /// Receives that found no free buffer.
-    starved: VecDeque<usize>,
+    starved: Starved,
     watches: Watches,
     buffers: Buffers,
     arguments: Arguments,
@@ -35,7 +34,7 @@ impl Sockets {
         Self {
             calls: Slab::new(),
             ready: SocketQueue::default(),
-            starved: VecDeque::new(),
+            starved: Starved::default(),
             watches: Watches::default(),
             buffers: Buffers::new(receive_buffers),
             arguments: Arguments::default(),
@@ -59,8 +58,7 @@ impl Sockets {
     pub fn begin_wait(&mut self, poller: &Epoll) {
         self.watches.begin_wait(poller);
         // They go first, or sockets that are always ready would take every buffer.
-        let fed = self.buffers.reclaim().min(self.starved.len());
-        self.starved.drain(..fed).rev().for_each(|key| self.ready.push_front(key));
+        self.starved.feed(self.buffers.reclaim()).rev().for_each(|key| self.ready.push_front(key));
     }
 
     pub fn end_wait(&mut self) {
@@ -78,12 +76,23 @@ impl Sockets {
     pub fn perform(&mut self, poller: &Epoll, completions: &mut Vec<Completion>) {
         let mut started = Started::default();
         while let Some(key) = self.ready.pop(&mut started) {
-            if let Some(result) = self.attempt(key, poller) {
-                let call = self.calls.remove(key);
-                self.watches.end_operation(call.socket.0);
-                completions.push(call.end(result));
-            }
+            completions.extend(self.attempt(key, poller).map(|result| self.end(key, result)));
         }
+        while let Some(key) = self.starved.pop_overdue() {
+            let socket = self.calls[key].socket;
+            let result = receive_unbuffered(socket).or_else(|| {
+                let watch = self.watches.get(socket.0).expect("it has an operation");
+                watch.is_drained = true;
+                watch.park(key, socket.0, poller).err().map(|error| Err(error.into()))
+            });
+            completions.extend(result.map(|result| self.end(key, result)));
+        }
+    }
+
+    fn end(&mut self, key: usize, result: io::Result<Output>) -> Completion {
+        let call = self.calls.remove(key);
+        self.watches.end_operation(call.socket.0);
+        call.end(result)
     }
 
     /// `None` if the call has been put where it waits.
@@ -99,7 +108,7 @@ impl Sockets {
             SocketOp::Accept => accept(fd, watch),
             SocketOp::Receive => {
                 let Some(buffer) = self.buffers.next() else {
-                    self.starved.push_back(key);
+                    self.starved.push(key);
                     return None;
                 };
                 match receive(fd, watch, buffer, usize::MAX) {

@@ -230,6 +230,10 @@ impl Io for Sim {
         Now { moment, unix_ms: self.world.unix_ms() }
     }
 
+    fn unacknowledged_bytes(&self, socket: Socket) -> usize {
+        self.world.state().network.received(socket).len()
+    }
+
     fn peer(&self, _: Socket) -> Option<IpAddr> {
         Some(Ipv4Addr::LOCALHOST.into())
     }

@@ -22,9 +22,10 @@ use slab::Slab;
 use self::provided::Provided;
 use super::arguments::Arguments;
 use super::call::{Call, DiskCall, Progress, SocketCall};
-use super::common::{self, Common, STARVED_RETRY};
+use super::common::{self, Common};
 use super::pool::Pool;
 use super::socket_queue::{SocketQueue, Started};
+use super::starved::{STARVED_RETRY, Starved, receive_unbuffered};
 use super::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token};
 use crate::base::time::{Moment, Now};
 
@@ -48,8 +49,7 @@ pub struct Uring {
     /// Keys of calls that are yet to be submitted.
     for_disk: VecDeque<usize>,
     for_sockets: SocketQueue,
-    /// Receives that found no free buffer.
-    starved: VecDeque<usize>,
+    starved: Starved,
     /// Submissions whose completion has not been seen.
     in_kernel: usize,
     /// Calls that are not on sockets, submitted or not.
@@ -89,7 +89,7 @@ impl Uring {
             calls: Slab::new(),
             for_disk: VecDeque::new(),
             for_sockets: SocketQueue::default(),
-            starved: VecDeque::new(),
+            starved: Starved::default(),
             in_kernel: 0,
             on_disk: 0,
             spare_arguments: Vec::new(),
@@ -168,6 +168,21 @@ impl Uring {
         });
     }
 
+    /// Returns whether any receive has completed.
+    fn feed_starved(&mut self, completions: &mut Vec<Completion>) -> bool {
+        let (buffers, before) = (self.provided.reclaim(), completions.len());
+        self.starved.feed(buffers).for_each(|key| self.for_sockets.push(key, &SocketOp::Receive));
+        while let Some(key) = self.starved.pop_overdue()
+            && let RingCall::Socket(call) = &self.calls[key].0
+        {
+            match receive_unbuffered(call.socket) {
+                Some(result) => completions.push(self.end(key, result)),
+                None => self.queue(key),
+            }
+        }
+        completions.len() > before
+    }
+
     fn reap(&mut self, completions: &mut Vec<Completion>) {
         loop {
             let Some(entry) = self.ring.completion().next() else { return };
@@ -190,7 +205,7 @@ impl Uring {
             let bytes = unsafe { self.provided.take(id, entry.result().max(0) as usize) };
             Progress::Finished(Ok(Output::Received(bytes)))
         } else if entry.result() == -libc::ENOBUFS {
-            self.starved.push_back(key);
+            self.starved.push(key);
             return None;
         } else {
             // SAFETY: the entry's user data is this call's key.
@@ -205,15 +220,19 @@ impl Uring {
             self.queue(key);
             return None;
         };
+        Some(self.end(key, result))
+    }
+
+    fn end(&mut self, key: usize, result: io::Result<Output>) -> Completion {
         let (call, arguments) = self.calls.remove(key);
         self.spare_arguments.extend(arguments);
-        Some(match call {
+        match call {
             RingCall::Socket(call) => call.end(result),
             RingCall::Disk(call) => {
                 self.on_disk -= 1;
                 call.end(result)
             }
-        })
+        }
     }
 }
 
@@ -235,8 +254,7 @@ impl Io for Uring {
 
     fn wait(&mut self, deadline: Option<Moment>, completions: &mut Vec<Completion>) {
         self.pool.iter_mut().for_each(Pool::start);
-        let fed = self.provided.reclaim().min(self.starved.len());
-        self.starved.drain(..fed).for_each(|key| self.for_sockets.push(key, &SocketOp::Receive));
+        let has_fed = self.feed_starved(completions);
         self.arm_notifier();
 
         let had_disk_ops = !self.for_disk.is_empty();
@@ -252,7 +270,7 @@ impl Io for Uring {
         }
 
         let timeouts = [
-            (!self.for_sockets.is_empty()).then_some(Duration::ZERO),
+            (has_fed || !self.for_sockets.is_empty()).then_some(Duration::ZERO),
             (!self.starved.is_empty()).then_some(STARVED_RETRY),
             deadline.map(|deadline| deadline - self.common.moment()),
         ];
@@ -276,6 +294,10 @@ impl Io for Uring {
 
     fn now(&self) -> Now {
         self.common.now()
+    }
+
+    fn unacknowledged_bytes(&self, socket: Socket) -> usize {
+        common::unacknowledged_bytes(socket)
     }
 
     fn peer(&self, socket: Socket) -> Option<IpAddr> {

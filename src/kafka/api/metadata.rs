@@ -10,7 +10,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_topic, is_visible};
@@ -20,6 +20,11 @@ use crate::mail::{Outcomes, Task};
 use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
 
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
+/// A wider topic is encoded a partition at a time.
+const MAX_WHOLE_PARTITIONS: usize = 32;
+
+/// A topic, and the operations that the client may do on it.
+type Found = (Arc<Topic>, i32);
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -44,9 +49,9 @@ pub fn begin(
         let next = move |_: &mut Outcomes, context: &Context| {
             let after = last.as_ref().map_or("", |topic| &topic.stored.name);
             let topic = context.catalog.topics_after(after).find(|it| is_visible(context, it))?;
-            Some(describe(last.insert(Arc::clone(topic)), context, has_operations))
+            Some(with_operations(last.insert(Arc::clone(topic)), context, has_operations))
         };
-        return Ok(Pending::array(version, next, respond));
+        return Ok(Streamed::array(version, next, describe, respond).into());
     };
     // A topic is described once, or a small request could ask for a huge reply.
     let mut seen = BTreeSet::new();
@@ -60,7 +65,9 @@ pub fn begin(
         TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
             authorize::require(context, Operation::Describe, Kind::Topic, name)?;
             authorize::require_creation(context, name)?;
+            request.admit_mutations(creation.default_partitions as usize, i16::MAX, context)?;
             let new = NewTopic {
+                owner: Some(Arc::clone(context.client.claim.account())),
                 name: name.into(),
                 partitions: creation.default_partitions,
                 settings: Default::default(),
@@ -70,7 +77,7 @@ pub fn begin(
         _ => Ok(None),
     };
     let creations: Vec<Result<_, Refusal>> = asked.iter().map(create).collect();
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         version,
         asked.into_iter().zip(creations),
         move |(topic, creation), outcomes, context| {
@@ -78,7 +85,7 @@ pub fn begin(
                 Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
                 _ => look_up(context, &topic),
             });
-            found.map(|found| describe(found, context, has_operations)).unwrap_or_else(|refusal| {
+            found.map(|found| with_operations(found, context, has_operations)).map_err(|refusal| {
                 let name = topic
                     .name
                     .or_else(|| (version < FIRST_VERSION_WITH_NULL_NAMES).then(TopicName::default));
@@ -88,8 +95,10 @@ pub fn begin(
                     .with_topic_id(topic.topic_id)
             })
         },
+        |found| found.as_ref().map_or_else(|refused| Encoder::whole(refused.clone()), describe),
         respond,
-    ))
+    )
+    .into())
 }
 
 fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {
@@ -99,11 +108,14 @@ fn reference(topic: &MetadataRequestTopic) -> TopicRef<'_> {
     }
 }
 
-fn look_up<'a>(context: &Context<'a>, topic: &MetadataRequestTopic) -> Result<&'a Topic, Refusal> {
+fn look_up<'a>(
+    context: &Context<'a>,
+    topic: &MetadataRequestTopic,
+) -> Result<&'a Arc<Topic>, Refusal> {
     if let TopicRef::Name(name) = reference(topic) {
         check_name(name)?;
     }
-    Ok(find_topic(context, reference(topic), Operation::Describe)?)
+    find_topic(context, reference(topic), Operation::Describe)
 }
 
 fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse {
@@ -118,20 +130,27 @@ fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse 
         .with_controller_id(NODE_ID.into())
 }
 
-fn describe(topic: &Topic, context: &Context, has_operations: bool) -> MetadataResponseTopic {
-    let operations =
-        authorize::operations(context, Kind::Topic, &topic.stored.name, has_operations);
-    let partition = |index| {
+fn with_operations(topic: &Arc<Topic>, context: &Context, is_asked: bool) -> Found {
+    (Arc::clone(topic), authorize::operations(context, Kind::Topic, &topic.stored.name, is_asked))
+}
+
+fn describe(&(ref topic, operations): &Found) -> Encoder<MetadataResponseTopic> {
+    let (count, leader_epoch) = (topic.partition_count(), topic.leader_epoch());
+    let partition = move |index| {
         MetadataResponsePartition::default()
-            .with_partition_index(index)
+            .with_partition_index(index as i32)
             .with_leader_id(NODE_ID.into())
-            .with_leader_epoch(topic.leader_epoch())
+            .with_leader_epoch(leader_epoch)
             .with_replica_nodes(vec![BrokerId(NODE_ID)])
             .with_isr_nodes(vec![BrokerId(NODE_ID)])
     };
-    MetadataResponseTopic::default()
+    let topic = MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.stored.name.clone().into())))
         .with_topic_id(topic.stored.id.0)
-        .with_topic_authorized_operations(operations)
-        .with_partitions((0..topic.partition_count() as i32).map(partition).collect())
+        .with_topic_authorized_operations(operations);
+    if count <= MAX_WHOLE_PARTITIONS {
+        return Encoder::whole(topic.with_partitions((0..count).map(partition).collect()));
+    }
+    let around = move |partitions| topic.clone().with_partitions(partitions);
+    Encoder::array(around, count, move |index| Encoder::whole(partition(index)))
 }

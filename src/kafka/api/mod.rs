@@ -4,6 +4,7 @@
 mod access;
 mod admin;
 mod api_versions;
+mod clients;
 mod fetch;
 mod groups;
 mod init_producer_id;
@@ -12,13 +13,14 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod placement;
 mod produce;
+mod quotas;
 mod stages;
 mod table;
 mod transactions;
 
 pub use self::table::{find, reply_with_versions, versions_response};
 use super::Kafka;
-use super::pending::Pending;
+use super::pending::{Encoder, Pending, Streamed};
 use super::request::Request;
 use super::wire::guard;
 use crate::net::{Context, ProtocolError};

@@ -26,6 +26,7 @@ use crate::kafka::wire::produce;
 use crate::mail::Task;
 use crate::meta::{Route, Topic};
 use crate::net::LongJob;
+use crate::quota::Rate;
 use crate::replica::{self, Append, Durability};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
@@ -47,6 +48,11 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
+    context.client.quotas.charge(
+        Rate::ProducedBytes,
+        request.body.len() as f64,
+        context.now.moment,
+    );
     take_batches(kafka, request, context, true)
 }
 
@@ -171,6 +177,11 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
                 return Submission::Refused(refusal);
             }
         };
+        if let Some(owner) = &topic.borrow().owner
+            && let Err(limit) = owner.admit_bytes(route.shard, body.len())
+        {
+            return Submission::Refused(limit.into());
+        }
         context.kept_bytes += terms.memory_bytes();
         body.skip(HEADER_BYTES);
         let append = Append { header, body, terms, durability, uses_reserve: false };

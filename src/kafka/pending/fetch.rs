@@ -22,14 +22,17 @@ use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, PartitionResult, Response};
-use crate::mail::{Outcomes, Task};
+use crate::mail::{Client, Outcomes, SMALL_REPLY_BYTES, Task};
 use crate::net::{Context, Step};
-use crate::replica::{self, Isolation};
+use crate::quota::Rate;
+use crate::replica::{self, Isolation, Reader};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
 const MAX_WAIT: Duration = Duration::from_secs(120);
 /// Smaller reads of many partitions would load each page several times.
 const MIN_SHARE_BYTES: usize = 64 * KIB;
+/// The most for a consumer whose pace is not known yet.
+const FIRST_REPLY_BYTES: usize = 256 * KIB;
 
 #[derive(Clone, Copy)]
 enum Round {
@@ -80,6 +83,11 @@ impl PendingFetch {
     ) -> Self {
         let session = sessions.admit(&fetch, context).map_err(|code| code.code());
         context.is_pinned = matches!(session, Ok(Some(_)));
+        let Client { read_pace, quotas, .. } = context.client;
+        read_pace.note_fetch(context.now.moment);
+        // Half a second's worth keeps a throttled consumer's pauses short.
+        let quota_bytes = quotas.meter(Rate::FetchedBytes).map(|it| it.per_second() as usize / 2);
+        let cap_bytes = cap_bytes.min(quota_bytes.unwrap_or(usize::MAX).max(1));
         let mut pending = Self {
             version,
             isolation: fetch.isolation,
@@ -135,7 +143,11 @@ impl PendingFetch {
                 }
             }
             Round::Read => {
+                let (bytes_before, now) = (reply.len(), context.now.moment);
                 self.encode(sessions, outcomes, context, reply);
+                let bytes = reply.len() - bytes_before;
+                context.client.read_pace.note_reply(bytes, now);
+                context.client.quotas.charge(Rate::FetchedBytes, bytes as f64, now);
                 return Step::Replied;
             }
         }
@@ -242,11 +254,28 @@ impl PendingFetch {
         }
     }
 
+    fn reader(&self, is_slow: bool) -> Reader {
+        let backlog_bytes: usize = self.sources().map(|it| it.backlog.bytes as usize).sum();
+        let batch_bytes = self.sources().map(|it| it.backlog.first_batch_bytes).max().unwrap_or(0);
+        let tail_bytes = (self.cap_bytes / 8).max(batch_bytes.min(self.cap_bytes));
+        match backlog_bytes {
+            ..=SMALL_REPLY_BYTES => Reader::Tail,
+            _ if is_slow => Reader::Slow,
+            _ if backlog_bytes <= tail_bytes => Reader::Tail,
+            _ => Reader::Backlog,
+        }
+    }
+
     /// The client's limits go to the partitions in its order, as in Kafka. The broker's cap is shared
     /// evenly, since the client does not know that it has to rotate its partitions for that. Where
     /// the shares would be too small, the partitions take turns.
     fn read(&mut self, context: &mut Context) {
         self.round = Round::Read;
+        let is_slow = context.client.read_pace.is_slow();
+        let reader = self.reader(is_slow == Some(true));
+        if is_slow.is_none() && reader != Reader::Tail {
+            self.cap_bytes = self.cap_bytes.min(FIRST_REPLY_BYTES.max(self.min_bytes));
+        }
         let mut sources: Vec<_> = (self.parts.iter_mut())
             .filter_map(|part| part.state.as_mut().ok().filter(|source| source.backlog.bytes > 0))
             .collect();
@@ -272,7 +301,8 @@ impl PendingFetch {
             }
         }
         for source in sources.into_iter().filter(|source| source.reads_log()) {
-            let read = replica::Request::fetch(source.offset, source.read_bytes, self.isolation);
+            let read =
+                replica::Request::fetch(source.offset, source.read_bytes, self.isolation, reader);
             source.read = Some(context.tasks.push(Task::log(source.route, read)));
         }
     }

@@ -1,9 +1,10 @@
 //! A request between its beginning and its reply.
 
-mod array;
+mod encoder;
 mod fetch;
 mod produce;
 mod source;
+mod streamed;
 
 use kafka_protocol::protocol::Encodable;
 
@@ -12,30 +13,33 @@ use crate::io::Message;
 use crate::mail::Outcomes;
 use crate::net::{Context, LongJob, ProtocolError, Step};
 
-use self::array::{ArrayResponse, ENCODED_BYTE_WORK};
+pub use self::encoder::Encoder;
 pub use self::fetch::PendingFetch;
 pub use self::produce::{PendingProduce, Submission};
+use self::streamed::ENCODED_BYTE_WORK;
+pub use self::streamed::Streamed;
 
 type Finish = Box<dyn FnOnce(&mut Outcomes, &Context, &mut Vec<u8>) -> Result<(), ProtocolError>>;
 
-type Proceed = Box<dyn FnOnce(&mut Context) -> Pending>;
+type NextRound = Box<dyn FnMut(&mut Outcomes, &mut Context) -> Option<Pending>>;
 
 type NextSlice = Box<dyn FnMut(&mut Context) -> Result<Option<Pending>, ProtocolError>>;
 
 pub enum Pending {
     Produce(PendingProduce),
     Fetch(Box<PendingFetch>),
-    /// It takes one round, and `kafka-protocol` encodes its response.
+    /// It takes one round, and its response is small or in proportion to the request, which has paid for it.
     Other(Option<Finish>),
-    /// The first round only creates what the request needs, and its outcomes are ignored.
-    Deferred(Option<Proceed>),
-    /// It takes one round, and its response is built in slices if it is large.
-    Array(Box<ArrayResponse>),
+    /// It is called after each round, until it gives what the request goes on as.
+    InRounds(NextRound),
+    /// It takes one round, and its response may be of any size.
+    Streamed(Box<Streamed>),
     /// A long job comes before the first round. Its last slice gives what the request goes on as.
     InSlices(NextSlice),
 }
 
 impl Pending {
+    /// For a response of a small, fixed size.
     pub fn reply(version: i16, response: impl Encodable + 'static) -> Self {
         Self::after_tasks(version, |_, _| response)
     }
@@ -49,27 +53,20 @@ impl Pending {
         })))
     }
 
-    /// For a response that can be large: `next` gives the elements of its array, and `respond` the rest.
-    pub fn array<E: Encodable + Default, R: Encodable>(
+    /// Like [`Streamed::array_of`], for elements that are kept as they are, since the request has paid for them.
+    pub fn array_of<A, E: Encodable + Default + Clone + 'static, R: Encodable>(
         version: i16,
-        next: impl FnMut(&mut Outcomes, &Context) -> Option<E> + 'static,
-        respond: impl Fn(Vec<E>) -> R + 'static,
+        asked: impl Iterator<Item = A> + 'static,
+        describe: impl FnMut(A, &mut Outcomes, &Context) -> E + 'static,
+        around: impl Fn(Vec<E>) -> R + 'static,
     ) -> Self {
-        Self::Array(Box::new(ArrayResponse::new(version, next, respond)))
+        Streamed::array_of(version, asked, describe, |it: &E| Encoder::whole(it.clone()), around)
+            .into()
     }
 
-    /// Like [`Self::array`], with one element for each of `items`.
-    pub fn array_of<T, E: Encodable + Default, R: Encodable>(
-        version: i16,
-        mut items: impl Iterator<Item = T> + 'static,
-        mut describe: impl FnMut(T, &mut Outcomes, &Context) -> E + 'static,
-        respond: impl Fn(Vec<E>) -> R + 'static,
-    ) -> Self {
-        Self::array(
-            version,
-            move |outcomes, context| Some(describe(items.next()?, outcomes, context)),
-            respond,
-        )
+    /// What is left of a response whose first piece has been written.
+    pub fn unsent_bytes(&self) -> usize {
+        if let Self::Streamed(response) = self { response.unsent_bytes() } else { 0 }
     }
 
     /// Does a slice of the request's long job, and returns whether none is left.
@@ -79,7 +76,7 @@ impl Pending {
         context: &mut Context,
     ) -> Result<bool, ProtocolError> {
         match self {
-            Self::Array(response) => response.build(outcomes, context),
+            Self::Streamed(response) => response.measure(outcomes, context),
             Self::InSlices(next_slice) => {
                 Ok(next_slice(context)?.map(|next| *self = next).is_some())
             }
@@ -103,12 +100,8 @@ impl Pending {
             Self::Fetch(pending) => {
                 return Ok(pending.resume(sessions, outcomes, context, reply));
             }
-            Self::Deferred(proceed) => {
-                *self = proceed
-                    .take()
-                    .expect("a deferred request is replaced when it is first resumed")(
-                    context
-                );
+            Self::InRounds(next_round) => {
+                next_round(outcomes, context).into_iter().for_each(|next| *self = next);
                 return Ok(Step::Scattered);
             }
             Self::Other(finish) => {
@@ -117,15 +110,25 @@ impl Pending {
                 finish(outcomes, context, &mut reply.bytes)?;
                 context.work += ENCODED_BYTE_WORK * (reply.len() - bytes_before);
             }
-            Self::Array(response) => {
-                if !response.build(outcomes, context)? {
+            Self::Streamed(response) => {
+                let may_go_on = response.is_measured() || !context.is_short_of_memory;
+                if !may_go_on || !response.measure(outcomes, context)? {
                     context.long_job = Some(LongJob::BuildReply);
                     return Ok(Step::Scattered);
                 }
-                response.finish(&mut reply.bytes)?;
+                response.send(context, &mut reply.bytes)?;
+                if response.unsent_bytes() > 0 {
+                    return Ok(Step::Continued);
+                }
             }
             Self::InSlices(_) => unreachable!("a call is not resumed during its long job"),
         }
         Ok(Step::Replied)
+    }
+}
+
+impl From<Streamed> for Pending {
+    fn from(response: Streamed) -> Self {
+        Self::Streamed(Box::new(response))
     }
 }

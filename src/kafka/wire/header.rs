@@ -22,6 +22,13 @@ impl RequestHeader {
         Ok(Self { api_key: reader.i16()?, version: reader.i16()?, correlation_id: reader.i32()? })
     }
 
+    /// The client's id, unchecked, if `start` has all of it. A null one is empty.
+    #[inline]
+    pub fn client_id(start: &[u8]) -> Option<&[u8]> {
+        let (length, rest) = start.get(Self::FIXED_BYTES..)?.split_first_chunk()?;
+        rest.get(..i16::from_be_bytes(*length).max(0) as usize)
+    }
+
     /// Reads the rest of the header of `frame`, and returns the client's id and the body.
     pub fn split(frame: &[u8], flexible: bool) -> Result<(Option<&str>, &[u8]), Malformed> {
         // The client id has a classic length even in a flexible header.

@@ -7,6 +7,7 @@
 //! Bytes after the last field of a body are ignored, because clients rely on Kafka ignoring them.
 
 mod array;
+pub mod clients;
 pub mod fetch;
 pub mod guard;
 mod header;
@@ -16,6 +17,7 @@ mod reader;
 pub mod stages;
 #[cfg(test)]
 mod testing;
+pub mod throttle;
 mod topics;
 mod writer;
 

@@ -10,15 +10,13 @@ use crate::replica::Placement;
 
 pub const KEY: i16 = super::stages::KEY + 1;
 
-pub fn encode(partitions: &[(i32, Placement)], out: &mut Vec<u8>) {
+/// One element of the array.
+pub fn encode(partition: i32, placement: Placement, out: &mut Vec<u8>) {
     let mut writer = Writer::new(out, false);
-    writer.count(partitions.len());
-    for &(partition, Placement { local_bytes, remote_bytes, lag_bytes, lag_offsets }) in partitions
-    {
-        writer.i32(partition);
-        [local_bytes, remote_bytes, lag_bytes, lag_offsets]
-            .into_iter()
-            .for_each(|it| writer.i64(it as i64));
+    writer.i32(partition);
+    let Placement { local_bytes, remote_bytes, lag_bytes, lag_offsets } = placement;
+    for number in [local_bytes, remote_bytes, lag_bytes, lag_offsets] {
+        writer.i64(number as i64);
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rand::rngs::StdRng;
 
-use super::Writer;
 use super::extent::{Extent, Persist};
+use super::{Room, Writer};
 use crate::base::ids::ShardId;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
@@ -20,7 +20,7 @@ impl Writer {
         snapshot: Snapshot,
         changes: Vec<Change>,
         shards: usize,
-        max_partitions: usize,
+        room: Room,
         has_tier: bool,
         random: StdRng,
     ) -> Result<Self, FormatError> {
@@ -35,7 +35,7 @@ impl Writer {
             access,
         } = snapshot;
         let mut writer = Self {
-            catalog: Catalog::default(),
+            catalog: Catalog::new(shards),
             cluster,
             epoch,
             sequence,
@@ -45,7 +45,7 @@ impl Writer {
             may_have_objects: true,
             loads: vec![0; shards],
             partitions: 0,
-            max_partitions,
+            room,
             has_tier,
             extent: Extent::default(),
             random,
@@ -65,6 +65,7 @@ impl Writer {
             };
             writer.apply(&update.ok_or(FormatError::Contents)?);
         }
+        writer.catalog.registry.publish(writer.catalog.access.quotas());
         Ok(writer)
     }
 

@@ -14,7 +14,7 @@ use rand::rngs::StdRng;
 use uuid::Uuid;
 
 pub use self::extent::{Extent, Persist};
-use super::catalog::Internal;
+use super::catalog::{Internal, settings_bytes};
 use super::settings::{self, Settings};
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
@@ -22,6 +22,7 @@ use super::{
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
 use crate::format::metadata;
+use crate::quota::Account;
 
 const PARTITIONS_PER_LOG: usize = 8;
 /// How many coordinators there are of each kind, and so how many cores can serve that.
@@ -33,6 +34,14 @@ const INTERNAL_SETTINGS: [(&str, &str); 4] = [
     ("partition.groups", "8"),
     ("segment.bytes", "4194304"),
 ];
+
+/// How much metadata the broker's memory allows.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub partitions: usize,
+    /// For [`Catalog::topic_bytes`].
+    pub shard_bytes: usize,
+}
 
 pub struct Writer {
     catalog: Catalog,
@@ -51,7 +60,7 @@ pub struct Writer {
     /// How many logs each shard has.
     loads: Vec<usize>,
     partitions: usize,
-    max_partitions: usize,
+    room: Room,
     extent: Extent,
     has_tier: bool,
     random: StdRng,
@@ -80,22 +89,23 @@ impl Writer {
         let update = match command {
             Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
             Command::Create(new) => {
+                let owner = new.owner.as_ref().map(|it| it.user().to_string());
                 let (summary, settings) = self.check(self.check_name(new)?)?;
-                Update::Add(self.create_topic(summary, settings))
+                Update::Add(self.create_topic(summary, settings, owner))
             }
             Command::CreateContainer(new) => {
                 let (summary, settings) = self.check(new)?;
-                Update::Add(self.create_topic(summary, settings))
+                Update::Add(self.create_topic(summary, settings, None))
             }
             Command::CreateInternal(kind) => {
                 let (summary, settings) = self.check_internal(kind)?;
-                Update::Add(self.create_topic(summary, settings))
+                Update::Add(self.create_topic(summary, settings, None))
             }
             Command::Alter { topic, alteration, only_validates } => {
                 let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
                 let (summary, settings) = self.check_alteration(&before, alteration)?;
                 if only_validates {
-                    return Ok(summary);
+                    return Ok(Summary { settings: BTreeMap::new(), ..summary });
                 }
                 let stored =
                     metadata::Topic { settings: summary.settings, ..before.stored.clone() };
@@ -108,10 +118,13 @@ impl Writer {
         };
         self.apply(&update);
         let (before, after) = updates.push_mut(update).sides();
-        Ok(Summary::of(after.or(before).expect("an update has a topic")))
+        let mut summary = Summary::of(after.or(before).expect("an update has a topic"));
+        // One request may name thousands of topics, and has not paid for what they had already.
+        summary.settings.retain(|_, _| before.is_none());
+        Ok(summary)
     }
 
-    /// Like [`Self::execute`], for users and ACLs.
+    /// Like [`Self::execute`], for users, ACLs and quotas.
     pub fn amend(
         &mut self,
         amendment: Amendment,
@@ -139,19 +152,37 @@ impl Writer {
                 if added == 0 {
                     return Err(MetaError::NotMorePartitions(summary.partitions));
                 }
-                self.check_room(added)?;
+                self.check_room(added, topic.owner.as_deref())?;
                 summary.partitions += added;
             }
         }
         settings::keep_fixed(&mut summary.settings, &topic.stored.settings);
+        self.check_growth(&topic.stored.settings, &summary.settings)?;
         let settings =
             Settings::parse(&mut summary.settings).and_then(|it| it.may_follow(&topic.settings));
         Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
     }
 
-    fn check_room(&self, partitions: usize) -> Result<(), MetaError> {
-        let room = self.max_partitions.saturating_sub(self.partitions);
-        if partitions > room { Err(MetaError::TooManyPartitions(room)) } else { Ok(()) }
+    fn check_room(&self, partitions: usize, owner: Option<&Account>) -> Result<(), MetaError> {
+        let room = self.room.partitions.saturating_sub(self.partitions);
+        if partitions > room {
+            return Err(MetaError::TooManyPartitions(room));
+        }
+        Ok(owner.map_or(Ok(()), |owner| owner.admit_partitions(partitions))?)
+    }
+
+    /// Settings that shrink are always taken, so that an operator can make room.
+    fn check_growth(
+        &self,
+        before: &BTreeMap<String, String>,
+        after: &BTreeMap<String, String>,
+    ) -> Result<(), MetaError> {
+        if settings_bytes(after) > settings_bytes(before) { self.check_memory() } else { Ok(()) }
+    }
+
+    fn check_memory(&self) -> Result<(), MetaError> {
+        let has_room = self.catalog.topic_bytes(self.loads.len()) < self.room.shard_bytes;
+        has_room.then_some(()).ok_or(MetaError::NoRoom)
     }
 
     fn check_name(&self, new: NewTopic) -> Result<NewTopic, MetaError> {
@@ -162,12 +193,13 @@ impl Writer {
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
     /// many one request asks about.
     fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
-        let NewTopic { name, partitions, settings: mut given } = new;
+        let NewTopic { name, partitions, settings: mut given, owner } = new;
         let partitions = usize::try_from(partitions)
             .ok()
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
-        self.check_room(partitions)?;
+        self.check_room(partitions, owner.as_deref())?;
+        self.check_memory()?;
         let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
@@ -189,7 +221,12 @@ impl Writer {
         Ok((summary, settings))
     }
 
-    fn create_topic(&mut self, summary: Summary, settings: Settings) -> Arc<Topic> {
+    fn create_topic(
+        &mut self,
+        summary: Summary,
+        settings: Settings,
+        owner: Option<String>,
+    ) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
         let id = TopicId(self.new_uuid());
         let empty = metadata::Topic {
@@ -199,6 +236,7 @@ impl Writer {
             logs: Vec::new(),
             groups: Vec::new(),
             leader_epoch: 0,
+            owner,
         };
         let stored = self.widen(empty, partitions, &settings);
         self.place(stored, settings, &[])
@@ -240,7 +278,8 @@ impl Writer {
         shards.sort_by_key(|shard| (placed.contains(shard), self.loads[shard.index()]));
         let shards =
             placed.iter().chain(shards.iter().cycle()).copied().take(stored.logs.len()).collect();
-        Arc::new(Topic { stored, settings, shards })
+        let owner = stored.owner.as_ref().map(|user| self.catalog.registry.account(user));
+        Arc::new(Topic { stored, settings, shards, owner })
     }
 
     fn apply(&mut self, update: &Update) {
@@ -248,10 +287,12 @@ impl Writer {
         let (before, after) = update.sides();
         if let Some(topic) = before {
             self.partitions -= topic.partition_count();
+            topic.owner.iter().for_each(|it| it.add_partitions(-(topic.partition_count() as i64)));
             topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
         }
         if let Some(topic) = after {
             self.partitions += topic.partition_count();
+            topic.owner.iter().for_each(|it| it.add_partitions(topic.partition_count() as i64));
             topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
         }
         if let Update::Remove(topic) = update {

@@ -6,11 +6,17 @@ use crate::format::metadata::Snapshot;
 
 fn restore(file: &[u8], shards: usize) -> Writer {
     let (snapshot, changes) = metadata::decode(file).unwrap();
-    Writer::restore(snapshot, changes, shards, 1000, false, StdRng::seed_from_u64(0)).unwrap()
+    let room = Room { partitions: 1000, shard_bytes: 1 << 20 };
+    Writer::restore(snapshot, changes, shards, room, false, StdRng::seed_from_u64(0)).unwrap()
 }
 
 fn create(name: &str, partitions: i32) -> Command {
-    Command::Create(NewTopic { name: name.into(), partitions, settings: BTreeMap::new() })
+    Command::Create(NewTopic {
+        name: name.into(),
+        partitions,
+        settings: BTreeMap::new(),
+        owner: None,
+    })
 }
 
 #[test]
@@ -57,7 +63,7 @@ fn there_are_never_more_logs_than_there_is_room_for_partitions() {
     let mut writer = restore(&Snapshot::default().encode(), 2);
     let mut create = |name: &str, partitions| {
         let settings = [("partition.groups".into(), "1024".into())].into();
-        let new = NewTopic { name: name.into(), partitions, settings };
+        let new = NewTopic { name: name.into(), partitions, settings, owner: None };
         writer.execute(Command::Create(new), &mut Vec::new()).err()
     };
     assert_eq!([create("a", 3), create("b", 997)], [None, None]);

@@ -16,18 +16,21 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 pub use self::connection::PendingConnection;
 use crate::auth::tls::{Acceptor, Certificates};
 use crate::auth::{UserId, Verifier};
-use crate::base::time::{Moment, Throttle};
-use crate::io::process;
+use crate::base::time::Throttle;
+use crate::io::{moment, process};
 use crate::mail::Client;
 use crate::net::Handoff;
+use crate::quota::{Arrival, LimitReached, Registry};
 
 /// Further connections wait in the kernel's queue.
 pub const MAX_PENDING: usize = 128;
+/// Further connections that are beyond the quota of their address are closed at once.
+pub const MAX_DELAYED: usize = 32;
 /// Accepting fails at once, over and over, while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -41,20 +44,24 @@ pub struct SecurePort {
 
 /// A wire protocol's way to carry SASL.
 pub trait Sasl: 'static {
-    /// Returns the name and the id of the user that the client has proved to be.
+    /// Returns what `admit` makes of the user that the client has proved to be. If that fails, the
+    /// client is told why.
     async fn authenticate(
         connection: &mut PendingConnection,
         verifier: &Verifier,
-    ) -> io::Result<(String, UserId)>;
+        admit: impl FnOnce(&str, UserId) -> Result<Client, LimitReached>,
+    ) -> io::Result<Client>;
 }
 
 struct HandshakeAcceptor {
     verifier: Verifier,
     handoff: Handoff,
+    registry: Arc<Registry>,
+    /// For connections that wait for the quota of their address.
+    delayed: Arc<Semaphore>,
     slots: Arc<Semaphore>,
     /// How many ports have a client that waits for a slot.
     waiting: watch::Sender<usize>,
-    opened: Instant,
     warnings: Throttle,
 }
 
@@ -64,7 +71,7 @@ pub fn start<S: Sasl>(
     ports: Vec<(std::net::TcpListener, SecurePort)>,
     verifier: Verifier,
     handoff: Handoff,
-) -> io::Result<impl FnOnce()> {
+) -> io::Result<impl FnOnce(Arc<Registry>)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let register = |(listener, port): (std::net::TcpListener, _)| {
         let _entered = runtime.enter();
@@ -74,14 +81,15 @@ pub fn start<S: Sasl>(
     let ports = ports.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
     let (open, opening) = mpsc::channel();
     let run = move || {
-        let Ok(()) = opening.recv() else { return };
+        let Ok(registry) = opening.recv() else { return };
         process::lower_priority();
         let handshake = Rc::new(HandshakeAcceptor {
             verifier,
             handoff,
+            registry,
+            delayed: Semaphore::new(MAX_DELAYED).into(),
             slots: Semaphore::new(MAX_PENDING).into(),
             waiting: watch::Sender::new(0),
-            opened: Instant::now(),
             warnings: Throttle::default(),
         });
         let tasks = LocalSet::new();
@@ -91,7 +99,7 @@ pub fn start<S: Sasl>(
         runtime.block_on(tasks);
     };
     thread::Builder::new().name("lobby".into()).spawn(run)?;
-    Ok(move || _ = open.send(()))
+    Ok(move |registry| _ = open.send(registry))
 }
 
 impl HandshakeAcceptor {
@@ -101,12 +109,26 @@ impl HandshakeAcceptor {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let (slot, handshake, port) = (self.slot().await, Rc::clone(&self), Rc::clone(&port));
-            spawn_local(async move {
+            let (handshake, port) = (Rc::clone(&self), Rc::clone(&port));
+            let receive = async move |slot: OwnedSemaphorePermit| {
                 let outcome = handshake.receive::<S>(stream, peer, &port).await;
                 outcome.unwrap_or_else(|error| handshake.warn(peer, &error));
                 drop(slot);
-            });
+            };
+            let Arrival { delay, is_admitted } =
+                self.registry.on_arrival(Some(peer.ip()), moment());
+            if delay.is_zero() {
+                spawn_local(receive(self.slot().await));
+            } else if let Ok(place) = Arc::clone(&self.delayed).try_acquire_owned() {
+                let handshake = Rc::clone(&self);
+                spawn_local(async move {
+                    sleep(delay).await;
+                    if is_admitted {
+                        spawn_local(receive(handshake.slot().await));
+                    }
+                    drop(place);
+                });
+            }
         }
     }
 
@@ -131,13 +153,15 @@ impl HandshakeAcceptor {
         if let Some((acceptor, certificates)) = &port.tls {
             user = connection.handshake(acceptor.config(*certificates)).await?;
         }
-        let principal = if port.has_sasl {
-            let (user, id) = S::authenticate(&mut connection, &self.verifier).await?;
-            self.verifier.logged_in(&user, id, Some(peer.ip()))
+        let host = Some(peer.ip());
+        let admit = |principal| Client::admit(principal, port.number, &self.registry, moment());
+        let client = if port.has_sasl {
+            let admit = |user: &str, id| admit(self.verifier.logged_in(user, id, host));
+            S::authenticate(&mut connection, &self.verifier, admit).await?
         } else {
-            self.verifier.principal(user.as_deref(), Some(peer.ip()))
+            admit(self.verifier.principal(user.as_deref(), host)).map_err(io::Error::other)?
         };
-        let (stream, incoming) = connection.into_incoming(Client::new(principal, port.number))?;
+        let (stream, incoming) = connection.into_incoming(client)?;
         self.handoff.send(stream, incoming);
         Ok(())
     }
@@ -146,7 +170,7 @@ impl HandshakeAcceptor {
     fn warn(&self, peer: SocketAddr, error: &io::Error) {
         let has_left =
             matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
-        if !has_left && self.warnings.lets_through(Moment::default() + self.opened.elapsed()) {
+        if !has_left && self.warnings.lets_through(moment()) {
             tracing::warn!("a client at {peer} is turned away: {error}");
         }
     }

@@ -61,7 +61,9 @@ pub fn describe_topics(
 ) -> std::fmt::Result {
     let mirrored = read_metadata(&Blocking::new(&mut world.solo_driver()), &layout()).unwrap();
     let (snapshot, changes) = mirrored.best().unwrap();
-    let writer = Writer::restore(snapshot, changes, 1, 0, true, StdRng::seed_from_u64(0)).unwrap();
+    let writer =
+        Writer::restore(snapshot, changes, 1, Default::default(), true, StdRng::seed_from_u64(0))
+            .unwrap();
     let (catalog, mut harness) = (writer.catalog(), start(world).unwrap());
     assert_eq!(harness.broker.findings, []);
     for (user, credentials) in catalog.access.users() {
@@ -76,9 +78,14 @@ pub fn describe_topics(
             "acl: {permission} {user} from {host:?} to {operation} {pattern} {kind} {name}"
         )?;
     }
+    for (entity, values) in catalog.access.quotas().iter() {
+        let values = Vec::from_iter(values.iter().map(|(key, value)| format!("{key}={value}")));
+        writeln!(text, "quotas of {:?}: {}", entity.parts(), values.join(", "))?;
+    }
     for topic in catalog.topics().filter(|it| picks(&it.stored.name)) {
         let name = &topic.stored.name;
         writeln!(text, "topic {name}: {:?}", topic.stored.settings)?;
+        topic.stored.owner.iter().try_for_each(|user| writeln!(text, "  owner: {user}"))?;
         for partition in 0..topic.partition_count() as i32 {
             let reading = harness.consume(name, partition, &[].into());
             assert!(!reading.has_failed);

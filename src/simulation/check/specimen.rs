@@ -27,6 +27,7 @@ use crate::format::access::DecoyKey;
 use crate::format::batch::{BatchBuilder, Codec, Header};
 use crate::io::Blocking;
 use crate::io::sim::{Crash, World};
+use crate::quota::{Entity, Key, Limit, Rate};
 use crate::shard::boot;
 use crate::simulation::broker::{TIER_URL, layout, new_world, tiny_limits};
 use crate::simulation::client::{batch_request, name, produced};
@@ -131,9 +132,25 @@ fn add_user(world: &World) {
     };
     let user =
         Amendment::Passwords { user: "alice".into(), set: vec![credential], removed: Vec::new() };
-    [user, Amendment::Grant(acl), Amendment::Decoys(DecoyKey([7; 32]))]
-        .into_iter()
-        .for_each(|it| booted.amend(&io, it).unwrap());
+    let quotas = [
+        ((Entity::USER, Some("alice")), Key::Limit(Limit::Groups)),
+        ((Entity::CLIENT_ID, Some("app")), Key::Rate(Rate::FetchedBytes)),
+        ((Entity::IP, Some("192.0.2.1")), Key::Rate(Rate::NewConnections)),
+    ];
+    let [of_user, of_client, of_address] = quotas.map(|(part, key)| Amendment::Quotas {
+        entity: Entity::from_parts([part]).unwrap(),
+        edits: vec![(key, Some(50.0))],
+    });
+    [
+        user,
+        Amendment::Grant(acl),
+        Amendment::Decoys(DecoyKey([7; 32])),
+        of_user,
+        of_client,
+        of_address,
+    ]
+    .into_iter()
+    .for_each(|it| booted.amend(&io, it).unwrap());
 }
 
 impl Harness {

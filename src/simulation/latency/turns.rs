@@ -114,7 +114,7 @@ fn large_replies_that_nobody_takes_stop_the_next_from_being_built() {
         client.send(&MetadataRequest::default().with_topics(None));
     }
     broker.idle(ms(500));
-    let (_, calls) = broker.budgets().find(|(name, _)| *name == "calls").unwrap();
+    let (_, calls) = broker.budgets().find(|(name, _)| *name == "admin_calls").unwrap();
     assert!(
         (calls.limit_bytes..calls.limit_bytes * 3 / 2).contains(&calls.used_bytes),
         "{calls:?}"

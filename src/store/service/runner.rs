@@ -91,8 +91,8 @@ pub struct NoWire;
 impl Protocol for NoWire {
     type Call = Infallible;
 
-    fn may_overlap(_: &[u8]) -> bool {
-        false
+    fn classify(_: &[u8]) -> net::RequestClass<'_> {
+        net::RequestClass::default()
     }
 
     fn memory_bytes(&self) -> usize {

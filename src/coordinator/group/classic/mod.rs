@@ -14,6 +14,8 @@ mod rebalance;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::{GroupError, Identity, Members, Reply, Step};
 use crate::base::ids::Ticket;
 use crate::base::time::{Moment, Now};
@@ -60,7 +62,7 @@ impl Member {
         }
     }
 
-    fn metadata(&self, protocol: &str) -> Option<&Vec<u8>> {
+    fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.stored.protocols.iter().find(|(name, _)| name == protocol).map(|(_, bytes)| bytes)
     }
 }

@@ -10,7 +10,7 @@ pub fn join(member_id: &str, instance_id: Option<&str>) -> Join {
         instance_id: instance_id.map(Into::into),
         session_ms: SESSION_MS as u32,
         rebalance_ms: REBALANCE_MS as u32,
-        protocols: vec![("range".into(), vec![0, 0, 0, 0, 0, 1, 0, 1, b'a'])],
+        protocols: vec![("range".into(), vec![0, 0, 0, 0, 0, 1, 0, 1, b'a'].into())],
         ..Default::default()
     };
     let protocol_type = "consumer".into();
@@ -139,7 +139,7 @@ fn a_join_that_cannot_work_changes_nothing() {
             GroupError::InconsistentProtocol,
         ),
         (with(|it| it.member_id = "nobody".into()), GroupError::UnknownMember),
-        (with(|it| it.member.protocols[0].1 = vec![0; 1 << 20]), GroupError::NoRoom),
+        (with(|it| it.member.protocols[0].1 = vec![0; 1 << 20].into()), GroupError::NoRoom),
         (Ask::ConsumerHeartbeat(ConsumerHeartbeat::default()), GroupError::OtherProtocol),
     ] {
         assert_eq!((harness.call(ask), harness.state()), (Err(error), "Stable"));

@@ -45,7 +45,7 @@ fn a_partition_moves_only_once_its_owner_has_said_that_it_has_let_go() {
 
 /// Whether a commit is taken, which has to be the same inside a transaction.
 fn may_commit(harness: &mut Harness, who: &Identity, partitions: &Partitions) -> bool {
-    let metadata = String::new();
+    let metadata = "".into();
     let committed =
         Committed { offset: 1, leader_epoch: -1, metadata, unix_ms: 0, expires_unix_ms: None };
     let offsets = Vec::from_iter(partitions.iter().map(|&it| (it, committed.clone())));

@@ -25,6 +25,14 @@ impl Topics for Catalog {
         self.0.iter().map(|(_, count)| *count as u64).sum()
     }
 
+    fn deletions(&self) -> u64 {
+        0
+    }
+
+    fn account(&self, user: &str) -> Arc<Account> {
+        crate::quota::Registry::new(1).account(user)
+    }
+
     fn find(&self, name: &str) -> Option<(TopicId, usize)> {
         let at = self.0.iter().position(|it| it.0 == name)?;
         Some((partition(at, 0).topic, self.0[at].1))
@@ -84,7 +92,12 @@ impl Harness {
         self.calls += 1;
         let ticket =
             Ticket { shard: ShardId(0), requester: Requester::Call(self.calls), round: 0, part: 0 };
-        self.coordinator.handle(ticket, Request { group: "g".into(), ask }, &self.topics, self.now);
+        self.coordinator.handle(
+            ticket,
+            Request { group: "g".into(), ask, user: None },
+            &self.topics,
+            self.now,
+        );
         self.wait_ms(0);
         ticket
     }
@@ -134,7 +147,7 @@ impl Harness {
     }
 
     fn commit(&mut self, who: Identity, partition: TopicPartition) -> Answer {
-        let (metadata, unix_ms) = (String::new(), self.now.unix_ms);
+        let (metadata, unix_ms) = ("".into(), self.now.unix_ms);
         let committed =
             Committed { offset: 1, leader_epoch: -1, metadata, unix_ms, expires_unix_ms: None };
         self.call(Ask::Commit(who, vec![(partition, committed)]))

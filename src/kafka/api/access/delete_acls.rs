@@ -1,5 +1,6 @@
 //! DeleteAcls, v1 to v3. An ACL is reported once, under the first filter that it passes.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::messages::delete_acls_response::{
@@ -8,7 +9,10 @@ use kafka_protocol::messages::delete_acls_response::{
 use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
 
 use super::filter::Filter;
-use super::{Context, Kafka, Pending, ProtocolError, Request, admit, ask, guard, invalid, whom};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, admit, ask, guard, invalid,
+    whom,
+};
 use crate::auth::{Acl, Amendment, Operation};
 use crate::kafka::error::Refusal;
 
@@ -27,23 +31,30 @@ pub fn begin(
     });
     let mut left =
         admitted.as_ref().map_or(Vec::new(), |()| context.catalog.access.acls().to_vec());
+    request.keep(4 * size_of_val(&left[..]));
     let asked = Vec::from_iter(filters.into_iter().map(|fields| {
         let filter = admitted.clone().and_then(|()| Filter::new(fields))?;
         let matched = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
         Ok((ask(context, Amendment::Revoke(matched.clone())), matched))
     }));
-    Ok(Pending::after_tasks(request.version, |outcomes, _| {
-        let results = asked.into_iter().map(|asked: Result<_, Refusal>| {
-            let deleted =
-                asked.and_then(|(handle, matched)| Ok(outcomes.take(handle).map(|()| matched)?));
-            let (code, message) = Refusal::of(&deleted);
-            DeleteAclsFilterResult::default()
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_matching_acls(deleted.iter().flatten().map(describe).collect())
-        });
-        DeleteAclsResponse::default().with_filter_results(results.collect())
-    }))
+    Ok(Streamed::array_of(
+        request.version,
+        asked,
+        |asked: Result<_, Refusal>, outcomes, _| {
+            asked.and_then(|(handle, matched)| {
+                Ok(outcomes.take(handle).map(|()| Rc::from(matched))?)
+            })
+        },
+        |deleted: &Result<Rc<[Arc<Acl>]>, Refusal>| {
+            let (code, message) = Refusal::of(deleted);
+            let result =
+                DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
+            let Ok(acls) = deleted else { return Encoder::whole(result) };
+            Encoder::list(move |all| result.clone().with_matching_acls(all), acls, describe)
+        },
+        |results| DeleteAclsResponse::default().with_filter_results(results),
+    )
+    .into())
 }
 
 fn describe(acl: &Arc<Acl>) -> DeleteAclsMatchingAcl {

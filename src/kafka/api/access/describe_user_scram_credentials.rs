@@ -2,6 +2,7 @@
 //! request that names nobody is about all.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_user_scram_credentials_response::{
@@ -11,7 +12,9 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, admit, guard, repeated};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, admit, guard, repeated,
+};
 use crate::auth::{Credential, Operation};
 use crate::kafka::error::Refusal;
 
@@ -23,33 +26,43 @@ pub fn begin(
     let DescribeUserScramCredentialsRequest { users, .. } =
         request.decode(&guard::DESCRIBE_USER_SCRAM_CREDENTIALS, kafka)?;
     let (admitted, access) = (admit(kafka, context, Operation::Describe), &context.catalog.access);
-    let named = || users.iter().flatten().map(|user| user.name.as_str());
-    let (mut names, twice) = (BTreeSet::from_iter(named()), repeated(named()));
-    if names.is_empty() {
-        names.extend(access.users().keys().map(|name| &**name));
+    let named = || users.iter().flatten().map(|user| Arc::<str>::from(user.name.as_str()));
+    let (mut names, twice) = (Vec::from_iter(BTreeSet::from_iter(named())), repeated(named()));
+    if admitted.is_err() {
+        names.clear();
+    } else if names.is_empty() {
+        names.extend(access.users().keys().cloned());
     }
-    let results = names.into_iter().filter(|_| admitted.is_ok()).map(|name| {
-        let found = match access.users().get(name) {
-            _ if twice.contains(name) => {
-                Err(Refusal::new(Code::DuplicateResource, "the user is named twice"))
-            }
-            found => {
-                found.ok_or_else(|| Refusal::new(Code::ResourceNotFound, "there is no such user"))
-            }
-        };
-        let (code, message) = Refusal::of(&found);
-        Described::default()
-            .with_user(name.to_string().into())
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_credential_infos(found.iter().flat_map(|it| it.iter()).map(describe).collect())
-    });
+    request.keep(size_of_val(&names[..]));
     let (code, message) = Refusal::of(&admitted);
     let response = DescribeUserScramCredentialsResponse::default()
         .with_error_code(code)
-        .with_error_message(message)
-        .with_results(results.collect());
-    Ok(Pending::reply(request.version, response))
+        .with_error_message(message);
+    Ok(Streamed::array_of(
+        request.version,
+        names,
+        move |name, _, context| {
+            let found = match context.catalog.access.users().get(&name) {
+                _ if twice.contains(&name) => {
+                    Err((Code::DuplicateResource, "the user is named twice"))
+                }
+                found => found.cloned().ok_or((Code::ResourceNotFound, "there is no such user")),
+            };
+            (name, found)
+        },
+        |(name, found)| {
+            let found = found.as_ref().map_err(|&(code, message)| Refusal::new(code, message));
+            let (code, message) = Refusal::of(&found);
+            let user = Described::default()
+                .with_user(name.to_string().into())
+                .with_error_code(code)
+                .with_error_message(message);
+            let credentials = found.iter().flat_map(|it| it.iter()).map(describe);
+            Encoder::whole(user.with_credential_infos(credentials.collect()))
+        },
+        move |results| response.clone().with_results(results),
+    )
+    .into())
 }
 
 fn describe(credential: &Credential) -> CredentialInfo {

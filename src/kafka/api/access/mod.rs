@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
 use crate::auth::{ANY, AccessError, Acl, Amendment, Operation};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;

@@ -6,10 +6,12 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::{Asked, Context, Kafka, Pending, ProtocolError, Request, TOPIC, guard};
-use crate::auth::Operation;
-use crate::kafka::NODE_ID;
+use crate::auth::{Kind, Operation};
 use crate::kafka::error::Refusal;
+use crate::kafka::{NODE_ID, authorize};
 use crate::meta::{Alteration, Catalog};
+
+const FIRST_REFUSABLE_VERSION: i16 = 3;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -18,9 +20,20 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let CreatePartitionsRequest { topics, validate_only, .. } =
         request.decode(&guard::CREATE_PARTITIONS, kafka)?;
-    let changes = topics
-        .iter()
-        .map(|topic| ((TOPIC, topic.name.0.clone()), interpret(topic, context.catalog)));
+    let changes = topics.iter().map(|topic| {
+        let had = context.catalog.named(&topic.name).map(|it| it.partition_count());
+        let added = had.map_or(0, |had| (topic.count.max(0) as usize).saturating_sub(had));
+        let alteration = interpret(topic, context.catalog).and_then(|alteration| {
+            // Without the right, a refusal for the quota would tell that the topic exists.
+            let may = authorize::may(context, Operation::Alter, Kind::Topic, &topic.name);
+            if may && added > 0 && !validate_only {
+                let added = added.min(kafka.max_partitions());
+                request.admit_mutations(added, FIRST_REFUSABLE_VERSION, context)?;
+            }
+            Ok(alteration)
+        });
+        ((TOPIC, topic.name.0.clone()), alteration)
+    });
     let asked = Asked::new(changes.collect(), validate_only, Operation::Alter, context);
     Ok(Pending::after_tasks(request.version, |outcomes, _| {
         let results =

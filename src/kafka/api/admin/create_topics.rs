@@ -1,5 +1,7 @@
 //! CreateTopics, v2 to v7. The reply comes when the topics are durable and usable on every shard.
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
@@ -16,6 +18,8 @@ use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, NewTopic, Summary};
 
+const FIRST_REFUSABLE_VERSION: i16 = 6;
+
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
@@ -31,7 +35,17 @@ pub fn begin(
         } else if twice.contains(&topic.name) {
             Err(Refusal::new(Code::InvalidRequest, "the topic is named twice"))
         } else {
-            interpret(topic, kafka.identity.creation.default_partitions)
+            interpret(topic, kafka.identity.creation.default_partitions, context).and_then(|new| {
+                let is_mutation = !validate_only && context.catalog.named(&new.name).is_none();
+                if let (true, Ok(count)) = (is_mutation, usize::try_from(new.partitions)) {
+                    request.admit_mutations(
+                        count.min(kafka.max_partitions()),
+                        FIRST_REFUSABLE_VERSION,
+                        context,
+                    )?;
+                }
+                Ok(new)
+            })
         };
         (topic.name.clone(), new.map(|new| context.tasks.push(Task::meta(command(new)))))
     };
@@ -50,7 +64,11 @@ pub fn begin(
     }))
 }
 
-fn interpret(topic: &CreatableTopic, default_partitions: i32) -> Result<NewTopic, Refusal> {
+fn interpret(
+    topic: &CreatableTopic,
+    default_partitions: i32,
+    context: &Context,
+) -> Result<NewTopic, Refusal> {
     let partitions = match (topic.num_partitions, topic.replication_factor, &topic.assignments[..])
     {
         (-1, -1 | 1, []) => default_partitions,
@@ -76,7 +94,8 @@ fn interpret(topic: &CreatableTopic, default_partitions: i32) -> Result<NewTopic
         }
     };
     let settings = topic.configs.iter().map(setting).collect::<Result<_, _>>()?;
-    Ok(NewTopic { name: topic.name.to_string(), partitions, settings })
+    let owner = Some(Arc::clone(context.client.claim.account()));
+    Ok(NewTopic { name: topic.name.to_string(), partitions, settings, owner })
 }
 
 fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Refusal> {

@@ -13,6 +13,8 @@ use crate::kafka::wire::TopicRef;
 use crate::mail::Task;
 use crate::meta::Command;
 
+const FIRST_REFUSABLE_VERSION: i16 = 5;
+
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
@@ -35,7 +37,9 @@ pub fn begin(
             None if !id.is_nil() => find_topic(context, TopicRef::Id(*id), Operation::Delete),
             _ => Err(Refusal::new(Code::InvalidRequest, "give either a topic's name or its id")),
         };
-        topic.map(|topic| context.tasks.push(Task::meta(Command::Delete(topic.stored.id))))
+        let topic = topic?;
+        request.admit_mutations(topic.partition_count(), FIRST_REFUSABLE_VERSION, context)?;
+        Ok(context.tasks.push(Task::meta(Command::Delete(topic.stored.id))))
     };
     let asked: Vec<_> = named.iter().map(ask).collect();
     Ok(Pending::after_tasks(request.version, move |outcomes, _| {

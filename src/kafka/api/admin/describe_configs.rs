@@ -2,6 +2,7 @@
 //! look for, none of which can be altered.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -12,8 +13,8 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::broker_settings::TOPIC_DEFAULTS;
 use super::{
-    BROKER, Context, DEFAULT, GROUP, Kafka, Pending, ProtocolError, Request, SET_ON_GROUP,
-    SET_ON_TOPIC, TOPIC, guard, require,
+    BROKER, Context, DEFAULT, Encoder, GROUP, Kafka, Pending, ProtocolError, Request, SET_ON_GROUP,
+    SET_ON_TOPIC, Streamed, TOPIC, guard, require,
 };
 use crate::auth::Operation;
 use crate::kafka::api::groups::settings::{Described, SettingsTask};
@@ -21,7 +22,16 @@ use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Creation, NODE_ID};
-use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, check_name};
+use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, Topic, check_name};
+
+/// Whose settings are described.
+enum Subject {
+    Topic(Arc<Topic>),
+    Group(Described),
+    /// The defaults that operators have set for all brokers.
+    AllBrokers,
+    Broker,
+}
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -40,27 +50,48 @@ pub fn begin(
     };
     let tasks: Vec<_> = resources.iter().map(submit).collect();
     let creation = kafka.identity.creation;
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         request.version,
         resources.into_iter().zip(tasks),
-        move |(resource, task), outcomes, context| {
-            let configs = task.and_then(|task| match task {
-                Some(task) => task.answer(outcomes).map(describe_group),
-                None => describe(&resource, context, creation, include_documentation),
+        |(resource, task), outcomes, context| {
+            let subject = task.and_then(|task| match task {
+                Some(task) => task.answer(outcomes).map(Subject::Group),
+                None => find(&resource, context),
             });
-            result(resource, configs, include_synonyms)
+            (resource, subject)
+        },
+        move |(resource, subject)| {
+            let configs = subject.as_ref().map(|it| describe(it, creation, include_documentation));
+            Encoder::whole(result(resource, configs.map_err(Clone::clone), include_synonyms))
         },
         |results| DescribeConfigsResponse::default().with_results(results),
-    ))
+    )
+    .into())
+}
+
+fn find(resource: &DescribeConfigsResource, context: &Context) -> Result<Subject, Refusal> {
+    match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => {
+            check_name(name)?;
+            let topic = find_topic(context, TopicRef::Name(name), Operation::DescribeConfigs)?;
+            Ok(Subject::Topic(Arc::clone(topic)))
+        }
+        (BROKER, "") => Ok(Subject::AllBrokers),
+        (BROKER, node) if node.parse() == Ok(NODE_ID) => Ok(Subject::Broker),
+        _ => Err(Refusal::new(
+            Code::InvalidRequest,
+            format!("only topics, groups and broker {NODE_ID} have settings"),
+        )),
+    }
 }
 
 fn result(
-    resource: DescribeConfigsResource,
+    resource: &DescribeConfigsResource,
     configs: Result<Vec<DescribeConfigsResourceResult>, Refusal>,
     include_synonyms: bool,
 ) -> DescribeConfigsResult {
     let ((error_code, message), mut configs) = (Refusal::of(&configs), configs.unwrap_or_default());
-    let keys = resource.configuration_keys.unwrap_or_default();
+    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     configs.retain(|it| keys.is_empty() || keys.contains(&it.name));
     for config in configs.iter_mut().filter(|_| include_synonyms) {
         let itself = DescribeConfigsSynonym::default()
@@ -70,7 +101,7 @@ fn result(
     }
     DescribeConfigsResult::default()
         .with_resource_type(resource.resource_type)
-        .with_resource_name(resource.resource_name)
+        .with_resource_name(resource.resource_name.clone())
         .with_error_code(error_code)
         .with_error_message(message)
         .with_configs(configs)
@@ -85,15 +116,13 @@ fn describe_group(settings: Described) -> Vec<DescribeConfigsResourceResult> {
 }
 
 fn describe(
-    resource: &DescribeConfigsResource,
-    context: &Context,
+    subject: &Subject,
     creation: Creation,
     include_documentation: bool,
-) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
-    match (resource.resource_type, resource.resource_name.as_str()) {
-        (TOPIC, name) => {
-            check_name(name)?;
-            let topic = find_topic(context, TopicRef::Name(name), Operation::DescribeConfigs)?;
+) -> Vec<DescribeConfigsResourceResult> {
+    match subject {
+        Subject::Group(settings) => describe_group(*settings),
+        Subject::Topic(topic) => {
             let given = &topic.stored.settings;
             let settings =
                 SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {
@@ -107,11 +136,10 @@ fn describe(
                 let is_noted = include_documentation && !topic.settings.has_effect(&it.name);
                 it.with_documentation(is_noted.then(|| NO_EFFECT.into()))
             });
-            Ok(documented.collect())
+            documented.collect()
         }
-        // The defaults that operators have set for all brokers.
-        (BROKER, "") => Ok(Vec::new()),
-        (BROKER, node) if node.parse() == Ok(NODE_ID) => {
+        Subject::AllBrokers => Vec::new(),
+        Subject::Broker => {
             let defaults = TOPIC_DEFAULTS.into_iter().filter_map(|(name, of)| {
                 SETTINGS
                     .iter()
@@ -127,14 +155,8 @@ fn describe(
                 ("num.partitions", Kind::Int, partitions.as_str()),
             ];
             let all = facts.into_iter().chain(defaults);
-            Ok(all
-                .map(|(name, kind, value)| entry(name, kind, value).with_read_only(true))
-                .collect())
+            all.map(|(name, kind, value)| entry(name, kind, value).with_read_only(true)).collect()
         }
-        _ => Err(Refusal::new(
-            Code::InvalidRequest,
-            format!("only topics, groups and broker {NODE_ID} have settings"),
-        )),
     }
 }
 

@@ -1,18 +1,21 @@
 //! DescribeLogDirs, v1 to v4. A partition's size is that of the batches that it serves from
 //! the local disk. Partitions that do not exist or cannot be read are left out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::Operation;
+use crate::kafka::api::placement::{Placed, all_partitions, gather};
 use crate::kafka::authorize;
-use crate::mail::Task;
-use crate::replica;
+use crate::mail::Outcomes;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -24,46 +27,46 @@ pub fn begin(
         let response = DescribeLogDirsResponse::default().with_error_code(denial.code());
         return Ok(Pending::reply(request.version, response));
     }
-    let mut asked = BTreeMap::<String, BTreeSet<i32>>::new();
-    match topics {
-        Some(topics) => topics
-            .into_iter()
-            .for_each(|it| asked.entry(it.topic.to_string()).or_default().extend(it.partitions)),
-        None => asked.extend(
-            context
-                .catalog
-                .topics()
-                .map(|it| (it.stored.name.clone(), (0..it.partition_count() as i32).collect())),
-        ),
-    }
-    let asked = Vec::from_iter(asked.into_iter().map(|(name, partitions)| {
-        let handles = Vec::from_iter(partitions.into_iter().filter_map(|index| {
-            let route = context.catalog.named(&name)?.route(index)?;
-            Some((index, context.tasks.push(Task::log(route, replica::Request::placement()))))
-        }));
-        (name, handles)
-    }));
+    let version = request.version;
     let directory =
         DescribeLogDirsResult::default().with_log_dir(kafka.identity.data_dir.clone().into());
-    Ok(Pending::array_of(
-        request.version,
-        asked.into_iter().filter(|(_, it)| !it.is_empty()),
-        |(name, partitions), outcomes, _| {
-            let partitions = partitions.into_iter().filter_map(|(index, handle)| {
-                let all = outcomes.take(handle).ok()?;
-                Some(
-                    DescribeLogDirsPartition::default()
-                        .with_partition_index(index)
-                        .with_partition_size(all.local_bytes as i64),
-                )
-            });
-            DescribeLogDirsTopic::default()
-                .with_name(TopicName(name.into()))
-                .with_partitions(partitions.collect())
-        },
-        move |topics| {
+    let respond = move |placed: Rc<[Placed]>| {
+        let (all, mut start) = (Rc::clone(&placed), 0);
+        let next = move |_: &mut Outcomes, _: &Context| {
+            let run = all[start..].chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)).next()?;
+            start += run.len();
+            Some(start - run.len()..start)
+        };
+        let around = move |topics| {
             DescribeLogDirsResponse::default()
                 .with_results(vec![directory.clone().with_topics(topics)])
-        },
-    ))
+        };
+        Streamed::array(version, next, move |run| describe(&placed, run.clone()), around)
+    };
+    let Some(topics) = topics else {
+        let topics = Vec::from_iter(context.catalog.topics().cloned());
+        let count = topics.iter().map(|topic| topic.partition_count()).sum();
+        return Ok(gather(topics.into_iter().flat_map(all_partitions), count, context, respond)?);
+    };
+    let named = topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (&it.topic, index)));
+    let known = Vec::from_iter(
+        BTreeSet::from_iter(named)
+            .into_iter()
+            .filter_map(|(name, index)| Some((Arc::clone(context.catalog.named(name)?), index))),
+    );
+    let count = known.len();
+    Ok(gather(known.into_iter(), count, context, respond)?)
+}
+
+/// `run` are the partitions of one topic.
+fn describe(placed: &Rc<[Placed]>, run: Range<usize>) -> Encoder<DescribeLogDirsTopic> {
+    let name = TopicName(placed[run.start].0.stored.name.clone().into());
+    let around =
+        move |all| DescribeLogDirsTopic::default().with_name(name.clone()).with_partitions(all);
+    let placed = Rc::clone(placed);
+    Encoder::array(around, run.len(), move |at| {
+        let (_, index, placement) = placed[run.start + at];
+        let partition = DescribeLogDirsPartition::default().with_partition_index(index);
+        Encoder::whole(partition.with_partition_size(placement.local_bytes as i64))
+    })
 }

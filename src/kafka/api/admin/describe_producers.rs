@@ -1,13 +1,15 @@
 //! DescribeProducers, v0: the idempotent producers that a partition remembers. The reply waits until
 //! the batches that it describes are synced.
 
+use std::rc::Rc;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
-use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, TopicName};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
 use crate::auth::Operation;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::{find_partition, find_topic};
@@ -22,6 +24,7 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let DescribeProducersRequest { topics, .. } =
         request.decode(&guard::DESCRIBE_PRODUCERS, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let named = || {
         topics
             .iter()
@@ -39,29 +42,39 @@ pub fn begin(
     };
     let asked: Vec<_> = named().map(ask).collect();
     let mut asked = asked.into_iter();
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         request.version,
-        topics.into_iter(),
+        topics,
         move |topic, outcomes, _| {
-            let mut answers = asked.by_ref().map(|asked| {
+            let answers = asked.by_ref().map(|asked| {
                 let (producers, sync) = asked?;
-                Ok(outcomes.take(sync).and(outcomes.take(producers))?)
+                let producers = outcomes.take(sync).and(outcomes.take(producers))?;
+                Ok(producers.into_iter().filter_map(describe).collect())
             });
-
-            let partitions =
-                topic.partition_indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
-                    let (error_code, message) = Refusal::of(&answer);
-                    let producers = answer.unwrap_or_default();
-                    PartitionResponse::default()
-                        .with_partition_index(index)
-                        .with_error_code(error_code)
-                        .with_error_message(message)
-                        .with_active_producers(producers.into_iter().filter_map(describe).collect())
-                });
-            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+            (topic.name, Rc::from_iter(topic.partition_indexes.into_iter().zip(answers)))
+        },
+        |(name, partitions): &(TopicName, Rc<[_]>)| {
+            let (name, partitions) = (name.clone(), Rc::clone(partitions));
+            let around =
+                move |all| TopicResponse::default().with_name(name.clone()).with_partitions(all);
+            Encoder::array(around, partitions.len(), move |at| describe_partition(&partitions[at]))
         },
         |topics| DescribeProducersResponse::default().with_topics(topics),
-    ))
+    )
+    .as_report(report)
+    .into())
+}
+
+fn describe_partition(
+    (index, answer): &(i32, Result<Rc<[ProducerState]>, Refusal>),
+) -> Encoder<PartitionResponse> {
+    let (error_code, message) = Refusal::of(answer);
+    let partition = PartitionResponse::default()
+        .with_partition_index(*index)
+        .with_error_code(error_code)
+        .with_error_message(message);
+    let Ok(producers) = answer else { return Encoder::whole(partition) };
+    Encoder::list(move |all| partition.clone().with_active_producers(all), producers, Clone::clone)
 }
 
 fn describe((id, producer, began): ActiveProducer) -> Option<ProducerState> {

@@ -1,6 +1,7 @@
 //! DescribeTopicPartitions, v0: topics in the order of their names, a page at a time.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as Partition,
@@ -10,7 +11,7 @@ use kafka_protocol::messages::{
     BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{Kind, Operation};
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
@@ -19,14 +20,31 @@ use crate::meta::check_name;
 
 /// Kafka's `max.request.partition.size.limit`.
 const MAX_PARTITIONS: i32 = 2000;
+/// The most that a page takes: a topic with a long name for each partition.
+const PAGE_BYTES: usize = MAX_PARTITIONS as usize * 768;
 
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
-    let DescribeTopicPartitionsRequest { topics, response_partition_limit, cursor, .. } =
-        request.decode(&guard::DESCRIBE_TOPIC_PARTITIONS, kafka)?;
+    let asking = request.decode(&guard::DESCRIBE_TOPIC_PARTITIONS, kafka)?;
+    let report = context.reserve_report(PAGE_BYTES)?;
+    let describe = |page: &Rc<DescribeTopicPartitionsResponse>| {
+        let (page, cursor) = (Rc::clone(page), page.next_cursor.clone());
+        let response = DescribeTopicPartitionsResponse::default().with_next_cursor(cursor);
+        let around = move |topics| response.clone().with_topics(topics);
+        Encoder::array(around, page.topics.len(), move |at| Encoder::whole(page.topics[at].clone()))
+    };
+    let read = |_: &mut _, context: &Context| Rc::new(read_page(asking, context));
+    Ok(Streamed::single(request.version, read, describe).as_report(report).into())
+}
+
+fn read_page(
+    asking: DescribeTopicPartitionsRequest,
+    context: &Context,
+) -> DescribeTopicPartitionsResponse {
+    let DescribeTopicPartitionsRequest { topics, response_partition_limit, cursor, .. } = asking;
     let mut names: BTreeSet<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
     if names.is_empty() {
         names.extend(visible_topics(context).into_iter().map(|topic| topic.stored.name.as_str()));
@@ -67,7 +85,7 @@ pub fn begin(
         }
         room -= end - start;
     }
-    Ok(Pending::reply(request.version, response))
+    response
 }
 
 fn describe(index: i32, leader_epoch: i32) -> Partition {

@@ -19,7 +19,7 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::protocol::StrBytes;
 
 use super::groups::settings::SettingsTask;
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, repeated};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
 use crate::auth::{Kind, Operation};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
@@ -131,7 +131,8 @@ fn alter_settings(
     // Clients send these requests without a FindCoordinator, which would have created the topic.
     if needs_coordinator && !context.catalog.has_coordinators(Internal::Groups) {
         context.tasks.push(Task::meta(Command::CreateInternal(Internal::Groups)));
-        return Pending::Deferred(Some(Box::new(proceed)));
+        let mut proceed = Some(proceed);
+        return Pending::InRounds(Box::new(move |_, context| Some(proceed.take()?(context))));
     }
     proceed(context)
 }

@@ -1,6 +1,8 @@
 //! ConsumerGroupDescribe, v0 and v1. A classic group is not found, and the client then asks
 //! DescribeGroups. Topics that the client may not describe are left out.
 
+use std::rc::Rc;
+
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
@@ -9,8 +11,8 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    ASSIGNORS, Context, Kafka, Pending, ProtocolError, Request, by_topic, guard, host_name,
-    submit_each,
+    ASSIGNORS, Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, by_topic, guard,
+    host_name, submit_each,
 };
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::{Ask, GroupError, Members, Summary};
@@ -29,24 +31,33 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let ConsumerGroupDescribeRequest { group_ids, include_authorized_operations, .. } =
         request.decode(&guard::CONSUMER_GROUP_DESCRIBE, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let asked = submit_each(context, group_ids, Ask::describe);
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         request.version,
-        asked.into_iter(),
+        asked,
         move |(asked, name), outcomes, context| {
             let operations =
                 authorize::operations(context, Kind::Group, &name, include_authorized_operations);
             let group = answer(asked, outcomes).and_then(|reply| describe(reply, context));
             let (error_code, message) = Refusal::of(&group);
-            group
+            let mut group = group
                 .map(|group| group.with_authorized_operations(operations))
                 .unwrap_or_default()
                 .with_group_id(name)
                 .with_error_code(error_code)
-                .with_error_message(message)
+                .with_error_message(message);
+            let members = Rc::from(std::mem::take(&mut group.members));
+            (group, members)
+        },
+        |(group, members)| {
+            let group = group.clone();
+            Encoder::list(move |all| group.clone().with_members(all), members, Clone::clone)
         },
         |groups| ConsumerGroupDescribeResponse::default().with_groups(groups),
-    ))
+    )
+    .as_report(report)
+    .into())
 }
 
 fn describe(

@@ -8,8 +8,8 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use kafka_protocol::protocol::StrBytes;
 
 use super::{
-    ASSIGNORS, Context, Kafka, Pending, ProtocolError, Request, by_topic, guard, identity, owned,
-    submit,
+    ASSIGNORS, Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, by_topic, guard,
+    identity, owned, submit,
 };
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
@@ -17,6 +17,7 @@ use crate::coordinator::group::{Ask, Assigned, ConsumerHeartbeat};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
+use crate::mail::Outcomes;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -28,12 +29,13 @@ pub fn begin(
     let group = asking.group_id.clone();
     let asked = interpret(asking, request, context)
         .and_then(|heartbeat| submit(context, &group, Ask::consumer_heartbeat(heartbeat)));
-    Ok(Pending::after_tasks(request.version, |outcomes, context| match answer(asked, outcomes) {
+    let respond = |outcomes: &mut Outcomes, context: &Context| match answer(asked, outcomes) {
         Ok(assigned) => describe(assigned, context),
         Err(refusal) => ConsumerGroupHeartbeatResponse::default()
             .with_error_code(refusal.code())
             .with_error_message(refusal.text()),
-    }))
+    };
+    Ok(Streamed::single(request.version, respond, |it| Encoder::whole(it.clone())).into())
 }
 
 fn interpret(

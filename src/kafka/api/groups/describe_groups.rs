@@ -1,9 +1,14 @@
 //! DescribeGroups, v0 to v6, for classic groups. Any other is "Dead", and from v6 also an error.
 
+use std::rc::Rc;
+
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, host_name, submit_each};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, host_name,
+    submit_each,
+};
 use crate::auth::Kind;
 use crate::coordinator::group::{Ask, GroupError, Members, Summary};
 use crate::format::group::ClassicMember;
@@ -18,18 +23,29 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let DescribeGroupsRequest { groups, include_authorized_operations, .. } =
         request.decode(&guard::DESCRIBE_GROUPS, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let (version, asked) = (request.version, submit_each(context, groups, Ask::describe));
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         version,
-        asked.into_iter(),
+        asked,
         move |(asked, name), outcomes, context| {
             let operations =
                 authorize::operations(context, Kind::Group, &name, include_authorized_operations);
-            let group = describe(answer(asked, outcomes), version).with_group_id(name);
-            if group.error_code == 0 { group.with_authorized_operations(operations) } else { group }
+            let mut group = describe(answer(asked, outcomes), version).with_group_id(name);
+            if group.error_code == 0 {
+                group.authorized_operations = operations;
+            }
+            let members = Rc::from(std::mem::take(&mut group.members));
+            (group, members)
+        },
+        |(group, members)| {
+            let group = group.clone();
+            Encoder::list(move |all| group.clone().with_members(all), members, Clone::clone)
         },
         |groups| DescribeGroupsResponse::default().with_groups(groups),
-    ))
+    )
+    .as_report(report)
+    .into())
 }
 
 fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> DescribedGroup {
@@ -66,6 +82,6 @@ fn describe_member(member: ClassicMember, protocol: &Option<String>) -> Describe
         .with_group_instance_id(member.instance_id.map(Into::into))
         .with_client_id(member.client_id.into())
         .with_client_host(host_name(member.host))
-        .with_member_metadata(metadata.into())
-        .with_member_assignment(assignment.into())
+        .with_member_metadata(metadata)
+        .with_member_assignment(assignment)
 }

@@ -1,14 +1,17 @@
 //! ListGroups, v0 to v5. It is refused if any coordinator cannot answer.
 
+use std::rc::Rc;
+
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
-use crate::coordinator::group::{self, Ask};
+use crate::coordinator::group::{self, Ask, Summary};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
+use crate::mail::Outcomes;
 use crate::meta::Internal;
 
 pub fn begin(
@@ -18,39 +21,40 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let ListGroupsRequest { states_filter, types_filter, .. } =
         request.decode(&guard::LIST_GROUPS, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let coordinators = context.catalog.coordinators(Internal::Groups);
     let list = |route| context.tasks.push(group::task(route, String::new(), Ask::list()));
     let handles = Vec::from_iter(coordinators.map(list));
-    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+    let gather = move |outcomes: &mut Outcomes, context: &Context| {
         let sees_all = authorize::may(context, Operation::Describe, Kind::Cluster, CLUSTER);
-        let mut response = ListGroupsResponse::default();
+        let mut all = Vec::new();
         for handle in handles {
-            let groups = match outcomes.take(handle) {
-                Ok(groups) => groups,
-                Err(error) => {
-                    return ListGroupsResponse::default()
-                        .with_error_code(Refusal::from(error).code());
-                }
-            };
-            for (name, summary) in groups {
-                let kind = if summary.is_classic { "classic" } else { "consumer" };
-                let is_visible =
-                    sees_all || authorize::may(context, Operation::Describe, Kind::Group, &name);
-                if is_visible
+            all.extend(outcomes.take(handle)?.into_iter().filter(|(name, summary)| {
+                (sees_all || authorize::may(context, Operation::Describe, Kind::Group, name))
                     && passes(&states_filter, summary.state)
-                    && passes(&types_filter, kind)
-                {
-                    let group = ListedGroup::default()
-                        .with_group_id(GroupId(name.into()))
-                        .with_protocol_type(summary.protocol_type.into())
-                        .with_group_state(summary.state.into())
-                        .with_group_type(kind.into());
-                    response.groups.push(group);
-                }
-            }
+                    && passes(&types_filter, type_of(summary))
+            }));
         }
-        response
-    }))
+        Ok(Rc::from(all))
+    };
+    let respond = |groups: &Result<Rc<[_]>, Refusal>| {
+        let response = ListGroupsResponse::default().with_error_code(Refusal::of(groups).0);
+        let Ok(groups) = groups else { return Encoder::whole(response) };
+        Encoder::list(move |all| response.clone().with_groups(all), groups, describe)
+    };
+    Ok(Streamed::single(request.version, gather, respond).as_report(report).into())
+}
+
+fn describe((name, summary): &(String, Summary)) -> ListedGroup {
+    ListedGroup::default()
+        .with_group_id(GroupId(name.clone().into()))
+        .with_protocol_type(summary.protocol_type.clone().into())
+        .with_group_state(summary.state.into())
+        .with_group_type(type_of(summary).into())
+}
+
+fn type_of(summary: &Summary) -> &'static str {
+    if summary.is_classic { "classic" } else { "consumer" }
 }
 
 fn passes(filter: &[StrBytes], word: &str) -> bool {

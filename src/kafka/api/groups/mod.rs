@@ -17,11 +17,12 @@ pub mod sync_group;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::ids::TopicId;
 use crate::base::typed::Typed;
@@ -52,7 +53,8 @@ pub fn task<T>(
     group: &str,
     ask: Typed<Ask, T>,
 ) -> Result<TypedTask<Result<T, GroupError>>, Refusal> {
-    Ok(group::task(admit(context, group, ask.request())?, group.into(), ask))
+    let route = admit(context, group, ask.request())?;
+    Ok(group::task_of(Some(Arc::clone(context.client.claim.account())), route, group.into(), ask))
 }
 
 /// Checks the client's rights and the group's name, and finds the group's coordinator.

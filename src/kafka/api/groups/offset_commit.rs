@@ -8,9 +8,7 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{
-    Context, Kafka, Pending, ProtocolError, Request, guard, identity, locate, owned, submit,
-};
+use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, locate, submit};
 use crate::auth::Operation;
 use crate::base::ids::TopicPartition;
 use crate::coordinator::group::{Ask, GroupError};
@@ -19,7 +17,7 @@ use crate::kafka::authorize::is_denial;
 use crate::kafka::error::Refusal;
 
 /// Kafka's `offset.metadata.max.bytes`.
-const MAX_METADATA_BYTES: usize = 4096;
+pub const MAX_METADATA_BYTES: usize = 4096;
 const FIRST_VERSION_WITH_UNKNOWN_GROUPS: i16 = 9;
 
 /// The offsets of a request that can be stored.
@@ -45,7 +43,7 @@ impl<'a> Commits<'a> {
         let committed = Committed {
             offset,
             leader_epoch,
-            metadata: owned(metadata).unwrap_or_default(),
+            metadata: metadata.map(|it| it.as_str().into()).unwrap_or_default(),
             unix_ms: self.context.now.unix_ms,
             expires_unix_ms: self.expires_unix_ms,
         };

@@ -3,6 +3,7 @@
 //! stable ones is told to retry while a transaction has staged one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_fetch_response::{
@@ -11,7 +12,11 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, locate, submit};
+use super::offset_commit::MAX_METADATA_BYTES;
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, identity, locate,
+    submit,
+};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::{Ask, FetchedOffsets, GroupError, Identity};
 use crate::format::group::Committed;
@@ -19,6 +24,7 @@ use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::{Submitted, answer};
 use crate::kafka::targets::visible_name;
+use crate::kafka::wire::ELEMENT_BYTES;
 use crate::mail::Outcomes;
 
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
@@ -30,6 +36,15 @@ struct GroupQuery {
     asked: Submitted<Result<FetchedOffsets, GroupError>>,
 }
 
+/// Its index, its error code and its offset.
+type Partition = (i32, i16, Option<Committed>);
+
+struct GroupOffsets {
+    group: GroupId,
+    error_code: i16,
+    topics: Rc<[(TopicName, Rc<[Partition]>)]>,
+}
+
 pub fn begin(
     kafka: &mut Kafka,
     request: &Request,
@@ -38,14 +53,25 @@ pub fn begin(
     let OffsetFetchRequest { group_id, topics, mut groups, require_stable, .. } =
         request.decode(&guard::OFFSET_FETCH, kafka)?;
     if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
+        let named =
+            topics.as_ref().map(|all| all.iter().map(|it| it.partition_indexes.len()).sum());
+        let report = context.reserve_report(most_bytes(named))?;
         let topics =
             topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
         let query = GroupQuery::new(group_id, Identity::non_member(), topics, context);
         let has_error_code = request.version >= 2;
-        return Ok(Pending::after_tasks(request.version, move |outcomes, context| {
-            as_only_group(query.answer(outcomes, context, require_stable), has_error_code)
-        }));
+        return Ok(Streamed::single(
+            request.version,
+            move |outcomes, context| query.answer(outcomes, context, require_stable),
+            move |group| describe_only_group(group, has_error_code),
+        )
+        .as_report(report)
+        .into());
     }
+    let named = groups.iter().map(|group| {
+        Some(group.topics.as_ref()?.iter().map(|it| it.partition_indexes.len()).sum::<usize>())
+    });
+    let report = context.reserve_report(most_bytes(named.sum()))?;
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.group_id.clone()));
     let queries = groups.into_iter().map(|group| {
@@ -55,12 +81,20 @@ pub fn begin(
         GroupQuery::new(group.group_id, who, topics, context)
     });
     let queries: Vec<_> = queries.collect();
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         request.version,
-        queries.into_iter(),
+        queries,
         move |query, outcomes, context| query.answer(outcomes, context, require_stable),
+        describe_group,
         |groups| OffsetFetchResponse::default().with_groups(groups),
-    ))
+    )
+    .as_report(report)
+    .into())
+}
+
+/// What the offsets of so many partitions can take. `None` stands for all that a group has.
+fn most_bytes(partitions: Option<usize>) -> usize {
+    partitions.map_or(usize::MAX, |count| count * (MAX_METADATA_BYTES + ELEMENT_BYTES))
 }
 
 impl GroupQuery {
@@ -89,7 +123,7 @@ impl GroupQuery {
         outcomes: &mut Outcomes,
         context: &Context,
         requires_stable: bool,
-    ) -> OffsetFetchResponseGroup {
+    ) -> GroupOffsets {
         let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, indexes) in self.partitions.unwrap_or_default() {
             let allowed = authorize::require(context, Operation::Describe, Kind::Topic, &name);
@@ -112,35 +146,49 @@ impl GroupQuery {
         }
         let topics = topics.into_iter().map(|(name, partitions)| {
             let partitions = partitions.into_iter().map(|(index, it)| {
-                let error_code = it.as_ref().err().copied().unwrap_or(error_code);
-                describe(it.unwrap_or_default())
-                    .with_partition_index(index)
-                    .with_error_code(error_code)
+                (index, it.as_ref().err().copied().unwrap_or(error_code), it.unwrap_or_default())
             });
-            OffsetFetchResponseTopics::default()
-                .with_name(name)
-                .with_partitions(partitions.collect())
+            (name, partitions.collect())
         });
-        OffsetFetchResponseGroup::default()
-            .with_group_id(self.group)
-            .with_error_code(error_code)
-            .with_topics(topics.collect())
+        GroupOffsets { group: self.group, error_code, topics: topics.collect() }
     }
 }
 
-fn describe(committed: Option<Committed>) -> OffsetFetchResponsePartitions {
-    let none = OffsetFetchResponsePartitions::default().with_committed_offset(-1);
+fn describe((index, error_code, committed): &Partition) -> OffsetFetchResponsePartitions {
+    let none = OffsetFetchResponsePartitions::default()
+        .with_partition_index(*index)
+        .with_error_code(*error_code)
+        .with_committed_offset(-1);
     let Some(Committed { offset, leader_epoch, metadata, .. }) = committed else { return none };
-    none.with_committed_offset(offset)
-        .with_committed_leader_epoch(leader_epoch)
-        .with_metadata(Some(metadata.into()))
+    none.with_committed_offset(*offset)
+        .with_committed_leader_epoch(*leader_epoch)
+        .with_metadata(Some(metadata.to_string().into()))
 }
 
-fn as_only_group(group: OffsetFetchResponseGroup, has_error_code: bool) -> OffsetFetchResponse {
-    if has_error_code && group.error_code != 0 {
-        return OffsetFetchResponse::default().with_error_code(group.error_code);
+fn describe_group(offsets: &GroupOffsets) -> Encoder<OffsetFetchResponseGroup> {
+    let group = OffsetFetchResponseGroup::default()
+        .with_group_id(offsets.group.clone())
+        .with_error_code(offsets.error_code);
+    let topics = Rc::clone(&offsets.topics);
+    Encoder::array(
+        move |all| group.clone().with_topics(all),
+        topics.len(),
+        move |at| {
+            let topic = OffsetFetchResponseTopics::default().with_name(topics[at].0.clone());
+            Encoder::list(move |all| topic.clone().with_partitions(all), &topics[at].1, describe)
+        },
+    )
+}
+
+fn describe_only_group(
+    offsets: &GroupOffsets,
+    has_error_code: bool,
+) -> Encoder<OffsetFetchResponse> {
+    if has_error_code && offsets.error_code != 0 {
+        return Encoder::whole(OffsetFetchResponse::default().with_error_code(offsets.error_code));
     }
-    let partition = |it: OffsetFetchResponsePartitions| {
+    let partition = |partition: &Partition| {
+        let it = describe(partition);
         OffsetFetchResponsePartition::default()
             .with_partition_index(it.partition_index)
             .with_committed_offset(it.committed_offset)
@@ -148,9 +196,13 @@ fn as_only_group(group: OffsetFetchResponseGroup, has_error_code: bool) -> Offse
             .with_metadata(it.metadata)
             .with_error_code(it.error_code)
     };
-    let topics = group.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.into_iter().map(partition).collect();
-        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions)
-    });
-    OffsetFetchResponse::default().with_topics(topics.collect())
+    let topics = Rc::clone(&offsets.topics);
+    Encoder::array(
+        |all| OffsetFetchResponse::default().with_topics(all),
+        topics.len(),
+        move |at| {
+            let topic = OffsetFetchResponseTopic::default().with_name(topics[at].0.clone());
+            Encoder::list(move |all| topic.clone().with_partitions(all), &topics[at].1, partition)
+        },
+    )
 }

@@ -1,10 +1,15 @@
 //! SyncGroup, v0 to v5. Each member gets the leader's bytes for it, untouched, once they are durable.
 
+use bytes::Bytes;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, identity, owned, submit};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, identity, owned,
+    submit,
+};
 use crate::coordinator::group::{Ask, Sync, SyncReply};
 use crate::kafka::submitted::answer;
+use crate::mail::Outcomes;
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -20,15 +25,16 @@ pub fn begin(
         assignments: asking
             .assignments
             .iter()
-            .map(|it| (it.member_id.to_string(), it.assignment.to_vec()))
+            .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
             .collect(),
     };
     let asked = submit(context, &asking.group_id, Ask::sync(sync));
-    Ok(Pending::after_tasks(request.version, |outcomes, _| match answer(asked, outcomes) {
+    let respond = |outcomes: &mut Outcomes, _: &Context| match answer(asked, outcomes) {
         Ok(SyncReply { protocol_type, protocol, assignment }) => SyncGroupResponse::default()
             .with_protocol_type(Some(protocol_type.into()))
             .with_protocol_name(protocol.map(Into::into))
-            .with_assignment(assignment.into()),
+            .with_assignment(assignment),
         Err(refusal) => SyncGroupResponse::default().with_error_code(refusal.code()),
-    }))
+    };
+    Ok(Streamed::single(request.version, respond, |it| Encoder::whole(it.clone())).into())
 }

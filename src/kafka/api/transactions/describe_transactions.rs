@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard, reply, state_name, submit};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, reply, state_name,
+    submit,
+};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::txn::{Ask, TxnError};
 use crate::format::transaction::{Participant, Stored};
@@ -21,6 +24,7 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let DescribeTransactionsRequest { transactional_ids, .. } =
         request.decode(&guard::DESCRIBE_TRANSACTIONS, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let has_any = context.catalog.has_coordinators(Internal::Transactions);
     // Each is described once, or a small request could ask for a huge reply.
     let ids = BTreeSet::from_iter(transactional_ids);
@@ -31,9 +35,9 @@ pub fn begin(
         let allowed = authorize::require(context, Operation::Describe, Kind::TransactionalId, &id);
         (allowed.and(Err(TxnError::UnknownId.into())), id)
     }));
-    Ok(Pending::array_of(
+    Ok(Streamed::array_of(
         request.version,
-        asked.into_iter(),
+        asked,
         move |(asked, id), outcomes, context| {
             let state = match reply(asked, outcomes, true) {
                 Ok(stored) => describe(stored, context),
@@ -41,8 +45,11 @@ pub fn begin(
             };
             state.with_transactional_id(id)
         },
+        |state| Encoder::whole(state.clone()),
         |states| DescribeTransactionsResponse::default().with_transaction_states(states),
-    ))
+    )
+    .as_report(report)
+    .into())
 }
 
 fn describe(stored: Stored, context: &Context) -> TransactionState {

@@ -1,17 +1,22 @@
 //! ListTransactions, v0 and v1. It is refused if any coordinator cannot answer.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, TransactionalId,
 };
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, STATES, guard, reply, state_name};
+use super::{
+    Context, Encoder, Kafka, Pending, ProtocolError, Request, STATES, Streamed, guard, reply,
+    state_name,
+};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::txn::{self, Ask};
 use crate::format::transaction::Stored;
 use crate::kafka::authorize;
+use crate::mail::Outcomes;
 use crate::meta::Internal;
 
 /// Kafka's other states, which no id here is ever in.
@@ -24,10 +29,11 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let ListTransactionsRequest { state_filters, producer_id_filters, duration_filter, .. } =
         request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
+    let report = context.reserve_report(usize::MAX)?;
     let coordinators = context.catalog.coordinators(Internal::Transactions);
     let list = |route| context.tasks.push(txn::task(route, String::new(), Ask::list()));
     let (handles, now_ms) = (Vec::from_iter(coordinators.map(list)), context.now.unix_ms);
-    Ok(Pending::after_tasks(request.version, move |outcomes, context| {
+    let gather = move |outcomes: &mut Outcomes, context: &Context| {
         let states = BTreeSet::from_iter(state_filters.iter().map(|it| it.as_str()));
         let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
         let passes = |id: &str, it: &Stored| {
@@ -37,25 +43,31 @@ pub fn begin(
                 && (duration_filter < 0
                     || (it.began_unix_ms >= 0 && now_ms - it.began_unix_ms > duration_filter))
         };
-        let mut response = ListTransactionsResponse::default();
+        let (response, mut listed) = (ListTransactionsResponse::default(), Vec::new());
         for handle in handles {
             let all = match reply(Ok(handle), outcomes, true) {
                 Ok(all) => all,
-                Err(code) => return ListTransactionsResponse::default().with_error_code(code),
+                Err(code) => return (response.with_error_code(code), Rc::default()),
             };
-            response.transaction_states.extend(
-                all.into_iter().filter(|(id, it)| passes(id, it)).map(|(id, it)| {
-                    TransactionState::default()
-                        .with_transactional_id(TransactionalId(id.into()))
-                        .with_producer_id(it.producer.id.into())
-                        .with_transaction_state(state_name(it.state).into())
-                }),
-            );
+            listed.extend(all.into_iter().filter(|(id, it)| passes(id, it)).map(|(id, it)| {
+                TransactionState::default()
+                    .with_transactional_id(TransactionalId(id.into()))
+                    .with_producer_id(it.producer.id.into())
+                    .with_transaction_state(state_name(it.state).into())
+            }));
         }
         let is_known =
             |name: &str| UNUSED_STATES.contains(&name) || STATES.iter().any(|it| it.0 == name);
-        response.with_unknown_state_filters(
-            state_filters.iter().filter(|it| !is_known(it)).cloned().collect(),
+        let unknown = state_filters.iter().filter(|it| !is_known(it)).cloned().collect();
+        (response.with_unknown_state_filters(unknown), Rc::from(listed))
+    };
+    let respond = |(response, states): &(ListTransactionsResponse, Rc<[TransactionState]>)| {
+        let response = response.clone();
+        Encoder::list(
+            move |all| response.clone().with_transaction_states(all),
+            states,
+            Clone::clone,
         )
-    }))
+    };
+    Ok(Streamed::single(request.version, gather, respond).as_report(report).into())
 }

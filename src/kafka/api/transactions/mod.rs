@@ -10,7 +10,7 @@ pub mod txn_offset_commit;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ProducerId;
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{Kind, Operation};
 use crate::base::typed::Unpack;
 use crate::coordinator::txn::{self, Ask, Reply, TxnError, TypedAsk};

@@ -124,6 +124,8 @@ mod tests {
         assert_agrees::<AlterUserScramCredentialsRequest>(&ALTER_USER_SCRAM_CREDENTIALS);
         assert_agrees::<CreateAclsRequest>(&CREATE_ACLS);
         assert_agrees::<DeleteAclsRequest>(&DELETE_ACLS);
+        assert_agrees::<AlterClientQuotasRequest>(&ALTER_CLIENT_QUOTAS);
+        assert_agrees::<DescribeClientQuotasRequest>(&DESCRIBE_CLIENT_QUOTAS);
         assert_agrees::<DescribeAclsRequest>(&DESCRIBE_ACLS);
         assert_agrees::<DescribeUserScramCredentialsRequest>(&DESCRIBE_USER_SCRAM_CREDENTIALS);
         assert_agrees::<SaslAuthenticateRequest>(&SASL_AUTHENTICATE);

@@ -1,4 +1,4 @@
-//! The requests of authentication, users and ACLs.
+//! The requests of authentication, users, ACLs and quotas.
 
 use super::*;
 
@@ -65,4 +65,42 @@ const UPSERTION: Type = Struct(&[
     (0..=LATEST, I32),    // iterations
     (0..=LATEST, Bytes),  // salt
     (0..=LATEST, Bytes),  // salted password
+]);
+
+pub const DESCRIBE_CLIENT_QUOTAS: Layout = Layout {
+    versions: 0..=1,
+    first_flexible: 1,
+    fields: &[
+        (0..=LATEST, Array(&QUOTA_COMPONENT)),
+        (0..=LATEST, BOOL), // strict
+    ],
+};
+
+const QUOTA_COMPONENT: Type = Struct(&[
+    (0..=LATEST, String),         // entity type
+    (0..=LATEST, I8),             // match type
+    (0..=LATEST, NullableString), // name
+]);
+
+pub const ALTER_CLIENT_QUOTAS: Layout = Layout {
+    versions: 0..=1,
+    first_flexible: 1,
+    fields: &[
+        (0..=LATEST, Array(&QUOTA_ENTRY)),
+        (0..=LATEST, BOOL), // validate only
+    ],
+};
+
+const QUOTA_ENTRY: Type =
+    Struct(&[(0..=LATEST, Array(&QUOTA_ENTITY)), (0..=LATEST, Array(&QUOTA_EDIT))]);
+
+const QUOTA_ENTITY: Type = Struct(&[
+    (0..=LATEST, String),         // entity type
+    (0..=LATEST, NullableString), // name
+]);
+
+const QUOTA_EDIT: Type = Struct(&[
+    (0..=LATEST, String), // key
+    (0..=LATEST, F64),    // value
+    (0..=LATEST, BOOL),   // remove
 ]);

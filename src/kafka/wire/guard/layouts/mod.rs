@@ -23,6 +23,7 @@ const I8: Type = Fixed(1);
 const I16: Type = Fixed(2);
 const I32: Type = Fixed(4);
 const I64: Type = Fixed(8);
+const F64: Type = Fixed(8);
 const UUID: Type = Fixed(16);
 
 const LATEST: i16 = i16::MAX;

@@ -1,0 +1,43 @@
+//! Which connections are served. The rest of the [slots](super::slots) stay free for `/ready`, so that
+//! a probe is answered however many clients are busy or slow.
+
+use std::sync::{Arc, OnceLock};
+
+use hyper::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::reply::Refusal;
+
+const MAX_SERVED: usize = 64;
+const MAX_WAITING: usize = 28;
+
+pub struct Admission {
+    served: Arc<Semaphore>,
+    waiting: Semaphore,
+}
+
+/// A connection keeps its place among those that are served until it closes.
+pub type Place = OnceLock<OwnedSemaphorePermit>;
+
+impl Admission {
+    pub fn new() -> Self {
+        Self { served: Semaphore::new(MAX_SERVED).into(), waiting: Semaphore::new(MAX_WAITING) }
+    }
+
+    pub async fn enter(&self, place: &Place) -> Result<(), Refusal> {
+        if place.get().is_none() {
+            let _waiting = self.waiting.try_acquire().map_err(|_| {
+                let cause = "the broker has too many HTTP connections; try again";
+                Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into())
+            })?;
+            let permit = Arc::clone(&self.served).acquire_owned().await;
+            _ = place.set(permit.expect("the semaphore is never closed"));
+        }
+        Ok(())
+    }
+
+    /// Whether a connection should be closed after its response, so that it keeps no other waiting.
+    pub fn is_crowded(&self) -> bool {
+        self.served.available_permits() == 0
+    }
+}
