@@ -23,6 +23,7 @@ const GUARDS: &[&str] = &[
     "net/connection.rs",
     "net/handshake",
     "net/outgoing.rs",
+    "quota",
     "server/config.rs",
 ];
 
@@ -32,6 +33,8 @@ const INTERNAL: &[&str] = &[
     "coordinator:MAX_NAME_BYTES",
     "http:MAX_LISTINGS",
     "kafka:MAX_STRING_BYTES",
+    "kafka:MAX_WHOLE_BYTES",
+    "kafka:MAX_WHOLE_PARTITIONS",
     "lookup:MAX_CANDIDATES",
     "meta:MAX_QUOTED_BYTES",
     "net:MAX_SPARES",
