@@ -18,9 +18,11 @@ pub const ANY: &str = "*";
 /// The name of the one resource of [`Kind::Cluster`].
 pub const CLUSTER: &str = "kafka-cluster";
 
-/// About what an ACL and a user take, with names of ordinary length.
-const ACL_BYTES: usize = 192;
-const USER_BYTES: usize = 768;
+/// About what an ACL and a user take once for all shards, apart from their names, and on each shard.
+const ACL_BYTES: [usize; 2] = [192, 16];
+const USER_BYTES: [usize; 2] = [640, 128];
+/// A name is in memory once, and twice more while a snapshot of the metadata is written.
+const NAME_COPIES: usize = 3;
 
 /// A change that can be undone.
 #[derive(Clone, Debug)]
@@ -78,6 +80,16 @@ impl Delta {
         }
     }
 
+    /// Whether it adds an ACL, a user or an entity with quotas.
+    pub fn adds_entry(&self) -> bool {
+        match self {
+            Self::Grant(_) => true,
+            Self::User { before, .. } => before.is_empty(),
+            Self::Quotas { before, .. } => before.is_empty(),
+            Self::Revoke(_) | Self::DecoyKey { .. } | Self::DecoyShapes { .. } => false,
+        }
+    }
+
     pub fn deletes_user(&self) -> bool {
         matches!(self, Self::User { after, .. } if after.is_empty())
     }
@@ -90,6 +102,8 @@ pub struct Access {
     users: BTreeMap<Arc<str>, Credentials>,
     ids: BTreeMap<Arc<str>, UserId>,
     last_id: UserId,
+    /// Of the names in all ACLs and users.
+    name_bytes: usize,
     pub(super) decoys: Arc<Decoys>,
     quotas: Arc<Quotas>,
     /// Counts the changes, so that a request that has waited knows whether to check its rights again.
@@ -130,10 +144,19 @@ impl Access {
         who.id.is_some_and(|id| id <= self.last_id && self.ids.get(&who.user) != Some(&id))
     }
 
-    pub fn memory_bytes(&self) -> usize {
-        self.acls.len() * ACL_BYTES
-            + self.users.len() * USER_BYTES
+    /// What all shards' copies have in common.
+    #[inline]
+    pub fn shared_bytes(&self) -> usize {
+        self.acls.len() * ACL_BYTES[0]
+            + self.users.len() * USER_BYTES[0]
+            + self.name_bytes * NAME_COPIES
             + size_of_val(&self.decoys.shapes[..])
+    }
+
+    #[inline]
+    pub fn own_bytes(&self) -> usize {
+        let (acls, users) = (self.acls.len(), self.users.len());
+        acls * ACL_BYTES[1] + users * USER_BYTES[1] + self.quotas.memory_bytes()
     }
 
     pub fn allows(&self, who: &Principal, operation: Operation, kind: Kind, name: &str) -> bool {
@@ -171,16 +194,23 @@ impl Access {
             Delta::Grant(acl) => {
                 if let Err(at) = self.acls.binary_search(acl) {
                     self.acls.insert(at, Arc::clone(acl));
+                    self.name_bytes += acl.user.len() + acl.name.len();
                 }
             }
-            Delta::Revoke(acl) => _ = self.acls.binary_search(acl).map(|at| self.acls.remove(at)),
+            Delta::Revoke(acl) => {
+                if let Ok(at) = self.acls.binary_search(acl) {
+                    self.acls.remove(at);
+                    self.name_bytes -= acl.user.len() + acl.name.len();
+                }
+            }
             Delta::User { name, after, .. } if after.is_empty() => {
-                self.users.remove(name);
+                self.name_bytes -= self.users.remove(name).map_or(0, |_| name.len());
                 self.ids.remove(name);
             }
             Delta::User { name, after, .. } => {
                 if self.users.insert(Arc::clone(name), Arc::clone(after)).is_none() {
                     self.last_id.0 += 1;
+                    self.name_bytes += name.len();
                     self.ids.insert(Arc::clone(name), self.last_id);
                 }
             }
@@ -219,7 +249,7 @@ impl Access {
     }
 
     /// The changes that rebuild this state from an empty `Access`.
-    pub fn stored(&self) -> Vec<Change> {
+    pub fn stored(&self) -> impl Iterator<Item = Change> {
         let users = self.users.iter().map(|(name, it)| Change::User(name.to_string(), it.to_vec()));
         let acls = self.acls.iter().map(|acl| Change::Grant(Acl::clone(acl)));
         let Decoys { key, shapes } = &*self.decoys;
@@ -227,7 +257,7 @@ impl Access {
         let shapes = (!shapes.is_empty()).then(|| Change::DecoyShapes(0, shapes.clone()));
         let quotas = self.quotas.iter();
         let quotas = quotas.map(|(entity, it)| Change::Quotas(Entity::clone(entity), it.clone()));
-        users.chain(acls).chain(key).chain(shapes).chain(quotas).collect()
+        users.chain(acls).chain(key).chain(shapes).chain(quotas)
     }
 }
 

@@ -56,6 +56,8 @@ pub enum AccessError {
     NoCredential(Mechanism),
     #[error("the broker has {0} {1}, which is its limit")]
     Full(usize, &'static str),
+    #[error("the broker has no room for more users, ACLs or quotas; raise its --memory")]
+    NoRoom,
     #[error(transparent)]
     Quota(#[from] QuotaError),
     #[error("the broker cannot store the change; its log says why")]
@@ -205,7 +207,7 @@ mod tests {
             amend(&mut access, Amendment::Decoys(DecoyKey([key; 32]))).unwrap();
         }
         let (mut reopened, bytes) =
-            (Access::default(), postcard::to_stdvec(&access.stored()).unwrap());
+            (Access::default(), postcard::to_stdvec(&Vec::from_iter(access.stored())).unwrap());
         for change in postcard::from_bytes::<Vec<Change>>(&bytes).unwrap() {
             reopened.apply(&reopened.restore_change(change));
         }

@@ -14,6 +14,8 @@ struct Account {
     limit_bytes: usize,
     used_bytes: AtomicUsize,
     refusals: AtomicUsize,
+    /// A budget that pays for this one too, and how much this one gets however little that has left.
+    outer: Option<(Budget, usize)>,
 }
 
 /// How much of a budget is in use at one moment.
@@ -25,7 +27,16 @@ pub struct Usage {
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Self {
-        Self(Arc::new(Account { limit_bytes, used_bytes: 0.into(), refusals: 0.into() }))
+        Self::with_outer(limit_bytes, None)
+    }
+
+    /// A budget whose use counts in this one too. Beyond `assured_bytes`, it has only what both have left.
+    pub fn inner(&self, limit_bytes: usize, assured_bytes: usize) -> Self {
+        Self::with_outer(limit_bytes, Some((self.clone(), assured_bytes)))
+    }
+
+    fn with_outer(limit_bytes: usize, outer: Option<(Self, usize)>) -> Self {
+        Self(Arc::new(Account { limit_bytes, used_bytes: 0.into(), refusals: 0.into(), outer }))
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -41,7 +52,10 @@ impl Budget {
     }
 
     pub fn free_bytes(&self) -> usize {
-        self.0.limit_bytes.saturating_sub(self.used_bytes())
+        let left_of = |bytes: usize| bytes.saturating_sub(self.used_bytes());
+        let free_bytes = left_of(self.0.limit_bytes);
+        let Some((outer, assured_bytes)) = &self.0.outer else { return free_bytes };
+        free_bytes.min(outer.free_bytes().max(left_of(*assured_bytes)))
     }
 
     /// Whether half of it would still be free with `bytes` more.
@@ -117,7 +131,11 @@ impl Permit {
     #[inline]
     pub fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.budget.0.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            let (account, change) = (&self.budget.0, bytes.wrapping_sub(self.bytes));
+            account.used_bytes.fetch_add(change, Relaxed);
+            if let Some((outer, _)) = &account.outer {
+                outer.0.used_bytes.fetch_add(change, Relaxed);
+            }
             self.bytes = bytes;
         }
     }
@@ -143,6 +161,20 @@ mod tests {
         assert!(budget.is_spent());
         drop(first);
         assert!(second.try_grow(60));
+    }
+
+    #[test]
+    fn an_inner_budget_has_what_the_outer_one_has_left_and_at_least_what_is_assured() {
+        let outer = Budget::new(100);
+        let (inner, mut others) = (outer.inner(40, 10), outer.permit());
+        let mut own = inner.permit();
+        own.resize(4);
+        for (other_bytes, free_bytes) in [(0, 36), (80, 16), (200, 6)] {
+            others.resize(other_bytes);
+            assert_eq!(inner.free_bytes(), free_bytes);
+        }
+        drop(own);
+        assert_eq!(outer.used_bytes(), 200);
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub const MAX_REQUEST_BYTES: usize = 100 * MIB;
 
 /// Code, stacks and the threads that are not shards: the part of `--memory` that no shard gets.
 pub const PROCESS_BYTES: usize = 8 * MIB;
+/// The part of that which is for the program's own pages.
+pub const CODE_BYTES: usize = 6 * MIB;
 /// What a tier adds to that: the code and the connections of its client.
 pub const TIER_BYTES: usize = 6 * MIB;
 /// What ports with TLS or SASL add: the threads that receive clients, and those not yet let in.
@@ -22,6 +24,9 @@ pub const HANDSHAKE_BYTES: usize = 8 * MIB;
 /// About the most that an encrypted connection holds between requests: its keys and one record.
 pub const TUNNEL_BYTES: usize = 24 * KIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;
+/// About what an idle log and each of its partitions take, in all parts of their shard.
+pub const LOG_BYTES: usize = 2560;
+pub const PARTITION_BYTES: usize = 640;
 
 /// One shard's bounds. The simulator shrinks them, to reach every limit with little data.
 #[derive(Clone, Copy, Debug)]
@@ -70,8 +75,11 @@ pub struct Limits {
     pub group_bytes: usize,
     /// The transactional ids that it coordinates, beyond which new ones are refused.
     pub transaction_bytes: usize,
-    /// The topics with their settings, beyond which no more are taken.
-    pub catalog_bytes: usize,
+    /// Topics, users, ACLs, quotas, groups and transactional ids together. All shards pool their shares.
+    pub state_bytes: usize,
+    /// What is set aside for the program's own pages. The pools make room for any more. It is `None` where
+    /// the program is somebody else's.
+    pub code_bytes: Option<usize>,
     pub partitions: usize,
     pub connections: usize,
     /// A connection that has been idle for this long is closed.
@@ -129,7 +137,8 @@ impl Limits {
             producers: memory_bytes / 16 / 256,
             group_bytes: memory_bytes / 4,
             transaction_bytes: memory_bytes / 16,
-            catalog_bytes: memory_bytes / 4,
+            state_bytes: memory_bytes / 8 * 5,
+            code_bytes: None,
             max_idle: None,
             partitions: memory_bytes / (8 * KIB),
             connections: descriptors.saturating_sub(open_files).min(memory_bytes / (4 * KIB)),

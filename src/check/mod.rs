@@ -105,7 +105,7 @@ fn check_metadata(checker: &Checker) -> Result<Option<Writer>, CheckError> {
             snapshot,
             changes,
             1,
-            Default::default(),
+            crate::meta::Room::none(),
             true,
             StdRng::seed_from_u64(0),
         )?)

@@ -187,6 +187,9 @@ impl Cluster {
         node: NodeId,
         action: impl FnOnce(&mut Connection) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
+        if self.connections.get(&node).is_some_and(Connection::has_been_closed) {
+            self.connections.remove(&node);
+        }
         let connection = match self.connections.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {

@@ -41,6 +41,8 @@ pub struct Connection {
     /// The broker's versions, by API key.
     versions: Vec<(i16, VersionRange)>,
     correlation_id: i32,
+    /// That of the last reply.
+    answered_id: i32,
     frame: Vec<u8>,
     /// Set while the broker has answered nothing that would need a login, and there has been none.
     anonymous: Option<Security>,
@@ -79,6 +81,7 @@ impl Connection {
             timeout,
             versions: Vec::new(),
             correlation_id: 0,
+            answered_id: 0,
             frame: Vec::new(),
             anonymous: None,
         };
@@ -92,6 +95,7 @@ impl Connection {
             });
         }
         connection.versions = connection.handshake()?;
+        connection.answered_id = connection.correlation_id;
         Ok(connection)
     }
 
@@ -128,6 +132,11 @@ impl Connection {
             (frame, _) => frame?,
         };
         R::Response::decode(&mut frame, ticket.version).map_err(|error| self.garbled(error))
+    }
+
+    /// Whether the broker has closed it while no reply was due, as it does with idle ones.
+    pub(super) fn has_been_closed(&self) -> bool {
+        self.answered_id == self.correlation_id && self.is_readable(0)
     }
 
     /// Waits up to `wait_ms` for a reply to begin, or for the connection to end.
@@ -218,6 +227,7 @@ impl Connection {
         if header.correlation_id != correlation_id {
             return Err(self.garbled("a reply came out of order"));
         }
+        self.answered_id = correlation_id;
         Ok(frame)
     }
 

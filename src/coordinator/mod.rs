@@ -15,7 +15,7 @@ mod state_machine;
 pub mod txn;
 
 use self::runtime::{AnyRuntime, Runtime};
-use crate::base::budget::Usage;
+use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{Epoch, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
@@ -29,10 +29,13 @@ pub struct Coordinators {
 }
 
 impl Coordinators {
-    pub fn new(shard: ShardId, epoch: Epoch, limits: &Limits) -> Self {
+    /// Their memory counts in `state`. However much of that topics take, they leave each kind a part.
+    pub fn new(shard: ShardId, epoch: Epoch, limits: &Limits, state: &Budget) -> Self {
+        let groups = state.inner(limits.group_bytes, limits.group_bytes / 4);
+        let transactions = state.inner(limits.transaction_bytes, limits.transaction_bytes);
         let mut kinds = [
-            Runtime::<group::Groups>::boxed(shard, epoch, limits.group_bytes),
-            Runtime::<txn::Transactions>::boxed(shard, epoch, limits.transaction_bytes),
+            Runtime::<group::Groups>::boxed(shard, epoch, groups, state),
+            Runtime::<txn::Transactions>::boxed(shard, epoch, transactions, state),
         ];
         kinds.sort_by_key(|kind| kind.topic() as u8);
         Self { kinds }

@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
-use std::mem::take;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -19,13 +18,15 @@ use crate::base::typed::{Expected, Typed};
 use crate::base::units::KIB;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader};
 use crate::mail::{Outcome, Payload, Task, Turn};
-use crate::meta::{Internal, Route};
+use crate::meta::{Internal, Room, Route};
 use crate::partition::LogError;
 use crate::replica::{Append, Appended, Isolation, Records, Request};
 
 /// A load replays about this much in a turn.
 const READ_BYTES: usize = 32 * KIB;
 const BATCH_BYTES: usize = 1024 * KIB;
+/// With this much on its way to the log, a coordinator leaves further requests to wait.
+const UNSTORED_BYTES: usize = 256 * KIB;
 /// A request that comes during the load waits this long for it, before the client is told to retry.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -45,15 +46,21 @@ pub struct Runtime<M: StateMachine> {
     shard: ShardId,
     epoch: Epoch,
     budget: Budget,
+    state: Budget,
     by_partition: BTreeMap<u32, Instance<M>>,
     has_started: bool,
 }
 
 impl<M: StateMachine> Runtime<M> {
-    /// The coordinators share `limit_bytes` of memory.
-    pub fn boxed(shard: ShardId, epoch: Epoch, limit_bytes: usize) -> Box<dyn AnyRuntime> {
-        let budget = Budget::new(limit_bytes);
-        Box::new(Self { shard, epoch, budget, by_partition: BTreeMap::new(), has_started: false })
+    /// The coordinators share `budget`, which counts in `state`.
+    pub fn boxed(
+        shard: ShardId,
+        epoch: Epoch,
+        budget: Budget,
+        state: &Budget,
+    ) -> Box<dyn AnyRuntime> {
+        let (state, by_partition) = (state.clone(), BTreeMap::new());
+        Box::new(Self { shard, epoch, budget, state, by_partition, has_started: false })
     }
 
     /// Begins to load the coordinators, once their topic exists.
@@ -88,6 +95,15 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
         match ticket.requester {
             Requester::CoordinatorLog(_) => instance.on_log_outcome(outcome, turn),
             _ => instance.state_machine.on_outcome(ticket.round, outcome, turn),
+        }
+        let is_too_large = self.budget.is_spent() && Room::is_exceeded(&self.state);
+        if instance.state == State::Loading && is_too_large {
+            tracing::error!(
+                "some {} are out of use, because they do not fit the memory; nothing is lost, so start with twice the --memory",
+                name::<M>()
+            );
+            instance.resign(true, turn);
+            instance.state_machine = M::new(self.epoch, instance.route, self.budget.clone());
         }
     }
 
@@ -138,6 +154,7 @@ enum InFlight {
     Append {
         appended: Expected<Result<Appended, LogError>>,
         is_last_of_poll: bool,
+        bytes: usize,
     },
 }
 
@@ -146,19 +163,27 @@ struct Instance<M: StateMachine> {
     route: Route,
     state: State,
     state_machine: M,
-    /// The requests that have come during the load, each with its deadline.
+    /// The requests that wait for the load, each until its deadline, or for the log.
     waiting: VecDeque<(Moment, Ticket, M::Request)>,
     /// Oldest first, which is the order in which the log acknowledges appends.
     in_flight: VecDeque<InFlight>,
+    unstored_bytes: usize,
     /// The offsets that the load has left, while it waits for its next turn.
     unread: Option<Range<Offset>>,
 }
 
 impl<M: StateMachine> Instance<M> {
     fn load(route: Route, state_machine: M, turn: &mut Turn) -> Self {
-        let (waiting, in_flight) = Default::default();
-        let mut instance =
-            Self { route, state: State::Loading, state_machine, waiting, in_flight, unread: None };
+        let (waiting, in_flight, unstored_bytes) = Default::default();
+        let mut instance = Self {
+            route,
+            state: State::Loading,
+            state_machine,
+            waiting,
+            in_flight,
+            unstored_bytes,
+            unread: None,
+        };
         let end = instance.ask(Request::end(Isolation::Uncommitted), turn);
         instance.in_flight.push_back(InFlight::End(end));
         instance
@@ -166,8 +191,10 @@ impl<M: StateMachine> Instance<M> {
 
     fn submit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
         match self.state {
-            State::Running => self.state_machine.handle(ticket, request, turn),
-            State::Loading => {
+            State::Running if self.waiting.is_empty() && self.unstored_bytes < UNSTORED_BYTES => {
+                self.state_machine.handle(ticket, request, turn)
+            }
+            State::Loading | State::Running => {
                 self.waiting.push_back((turn.now.moment + LOAD_TIMEOUT, ticket, request))
             }
             State::Resigned => turn.answer(ticket, M::refusal(Unavailable::Resigned)),
@@ -185,7 +212,8 @@ impl<M: StateMachine> Instance<M> {
     /// Goes on from the outcome of the oldest request in flight.
     fn advance(&mut self, outcome: Outcome, turn: &mut Turn) -> Result<(), Box<dyn Error>> {
         let left = match self.in_flight.pop_front() {
-            Some(InFlight::Append { appended, is_last_of_poll }) => {
+            Some(InFlight::Append { appended, is_last_of_poll, bytes }) => {
+                self.unstored_bytes -= bytes;
                 // A refusal can overtake earlier appends, so no later acknowledgement confirms a poll.
                 appended.unpack(outcome).inspect_err(|_| self.in_flight.clear())?;
                 if is_last_of_poll {
@@ -208,9 +236,6 @@ impl<M: StateMachine> Instance<M> {
         } else {
             self.state = State::Running;
             self.state_machine.start(turn);
-            for (_, ticket, request) in take(&mut self.waiting) {
-                self.state_machine.handle(ticket, request, turn);
-            }
         }
         Ok(())
     }
@@ -222,13 +247,20 @@ impl<M: StateMachine> Instance<M> {
     }
 
     fn poll(&mut self, turn: &mut Turn) {
+        if self.state == State::Running {
+            self.store(turn);
+            while let Some((_, ticket, request)) =
+                self.waiting.pop_front_if(|_| self.unstored_bytes < UNSTORED_BYTES)
+            {
+                self.state_machine.handle(ticket, request, turn);
+                self.store(turn);
+            }
+            return;
+        }
         while let Some((_, ticket, _)) =
             self.waiting.pop_front_if(|(due, ..)| *due <= turn.now.moment)
         {
             turn.answer(ticket, M::refusal(Unavailable::Loading));
-        }
-        if self.state == State::Running {
-            self.store(turn);
         }
     }
 
@@ -263,7 +295,9 @@ impl<M: StateMachine> Instance<M> {
             self.in_flight.push_back(InFlight::Append {
                 appended,
                 is_last_of_poll: records.peek().is_none(),
+                bytes: batch.len(),
             });
+            self.unstored_bytes += batch.len();
         }
     }
 

@@ -92,6 +92,10 @@ impl Memory {
         self.is_shrinking
     }
 
+    pub fn has_smallest_pool(&self) -> bool {
+        self.overdraft_bytes >= self.limits.pool_bytes / 4 * 3
+    }
+
     /// Counts the producers of a replica that has been opened.
     pub fn add(&mut self, replica: &Replica) {
         for seen_unix_ms in producers_seen_unix_ms(replica) {

@@ -136,6 +136,19 @@ impl Engine {
         self.disk.release(log, |_| true)
     }
 
+    /// Whether the pool has given up all the memory that it can.
+    #[inline]
+    pub fn has_smallest_pool(&self) -> bool {
+        self.memory.has_smallest_pool()
+    }
+
+    /// What its lists of queries and answers take.
+    #[inline]
+    pub fn list_bytes(&self) -> usize {
+        let answer_bytes = size_of::<(Ticket, Result<Answer, LogError>)>();
+        self.queries.memory_bytes() + self.answers.capacity() * answer_bytes
+    }
+
     /// Frees what a burst of requests has left in its lists.
     pub fn shrink(&mut self) {
         self.queries.shrink();
@@ -182,7 +195,7 @@ impl Engine {
         self.disk.poll(io, now.moment);
         self.cache.choose_page_size(now.moment);
         self.queries.count_reads(&mut self.stages);
-        self.memory.balance(other_bytes + self.queries.memory_bytes(), &mut self.cache);
+        self.memory.balance(other_bytes + self.list_bytes(), &mut self.cache);
     }
 
     pub fn deadline(&self) -> Option<Moment> {

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::access;
@@ -17,21 +18,35 @@ use crate::base::limits::BLOCK_BYTES;
 const SNAPSHOT: Envelope = Envelope(*b"KMQM");
 const CHANGES: Envelope = Envelope(*b"KMQD");
 
+/// Its two long lists may be anything that is stored as they are, so that writing it needs no copy of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct SnapshotOf<Topics, Access> {
     pub cluster: Uuid,
     pub epoch: Epoch,
     /// Counts the snapshots.
     pub sequence: u64,
     /// How many journals may hold records.
     pub journals: u16,
-    pub topics: Vec<Topic>,
+    pub topics: Topics,
     /// Logs of deleted topics whose directories may still exist.
     pub deleted_logs: Vec<LogId>,
     /// Those that may still have objects in a bucket.
     pub deleted_in_bucket: Vec<LogId>,
     /// The users, the ACLs and the quotas, as the changes that make them.
-    pub access: Vec<access::Change>,
+    pub access: Access,
+}
+
+pub type Snapshot = SnapshotOf<Vec<Topic>, Vec<access::Change>>;
+
+/// A list whose items are made one at a time while it is stored.
+pub struct Listed<F>(pub F);
+
+impl<I: Iterator<Item: Serialize>, F: Fn() -> I> Serialize for Listed<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(Some(self.0().count()))?;
+        self.0().try_for_each(|item| list.serialize_element(&item))?;
+        list.end()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +86,7 @@ impl From<FormatError> for Damage {
     }
 }
 
-impl Snapshot {
+impl<Topics: Serialize, Access: Serialize> SnapshotOf<Topics, Access> {
     pub fn encode(&self) -> Vec<u8> {
         SNAPSHOT.encode(Seed::NONE, self)
     }

@@ -9,12 +9,16 @@ use uuid::Uuid;
 use super::{Inputs, Parser};
 use crate::base::stages::{STAGES, Stages};
 use crate::kafka::wire::guard::{self, Layout};
-use crate::kafka::wire::{self, Malformed, TopicRef, Writer, fetch, placement, produce, stages};
+use crate::kafka::wire::{
+    self, Malformed, TopicRef, Writer, clients, fetch, placement, produce, stages,
+};
+use crate::mail::ClientStats;
 use crate::replica::{Isolation, Placement};
 
 pub const PARSERS: &[Parser] = &[
     Parser { name: "request", check: request, seeds: requests },
     Parser { name: "placement", check: placements, seeds: placement_replies },
+    Parser { name: "clients", check: connections, seeds: connection_replies },
     Parser { name: "stages", check: histograms, seeds: stages_replies },
 ];
 
@@ -221,18 +225,42 @@ fn fetched(_: &Layout, body: &[u8], version: i16, elements: Option<usize>) -> Op
     Some(())
 }
 
+fn placement_reply(placed: &[(i32, Placement)]) -> Vec<u8> {
+    let mut reply = (placed.len() as i32).to_be_bytes().to_vec();
+    placed.iter().for_each(|&(partition, it)| placement::encode(partition, it, &mut reply));
+    reply
+}
+
 fn placements(reply: &[u8]) -> Option<()> {
-    let mut again = Vec::new();
-    placement::encode(&placement::decode(reply).ok()?, &mut again);
-    assert!(reply.starts_with(&again));
+    assert!(reply.starts_with(&placement_reply(&placement::decode(reply).ok()?)));
     Some(())
 }
 
 fn placement_replies() -> Inputs {
     let one = Placement { local_bytes: 1, remote_bytes: 2, lag_bytes: 3, lag_offsets: 4 };
+    vec![placement_reply(&[(0, one), (5, one)])]
+}
+
+fn client_reply(error_code: i16, all: &[ClientStats]) -> Vec<u8> {
     let mut reply = Vec::new();
-    placement::encode(&[(0, one), (5, one)], &mut reply);
-    vec![reply]
+    clients::encode_head(error_code, all.len(), &mut reply);
+    all.iter().for_each(|client| clients::encode(client, &mut reply));
+    reply
+}
+
+/// A host that is no address is read as none, so only the second encoding has to be stable.
+fn connections(reply: &[u8]) -> Option<()> {
+    let again = |reply: &[u8]| clients::decode(reply).map(|(code, all)| client_reply(code, &all));
+    let once = again(reply).ok()?;
+    assert_eq!(again(&once).unwrap(), once);
+    Some(())
+}
+
+fn connection_replies() -> Inputs {
+    let (age, idle, throttled, traffic) = Default::default();
+    let (user, client_id, host) = ("ann".into(), "app".into(), Some([127, 0, 0, 1].into()));
+    let one = ClientStats { number: 1, user, client_id, host, age, idle, throttled, traffic };
+    vec![client_reply(0, &[one])]
 }
 
 fn histograms(reply: &[u8]) -> Option<()> {

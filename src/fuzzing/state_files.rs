@@ -73,7 +73,7 @@ fn start_from(snapshot: Snapshot, changes: Vec<Change>) -> Option<()> {
             snapshot,
             changes,
             2,
-            crate::meta::Room { partitions: 1000, shard_bytes: usize::MAX },
+            crate::meta::Room::none(),
             true,
             StdRng::seed_from_u64(0),
         )
@@ -209,7 +209,7 @@ fn groups() -> Inputs {
     };
     let classic = group::ClassicMember {
         host: Some([0xfd00, 0, 0, 0, 0, 0, 0, 1].into()),
-        protocols: vec![("range".into(), vec![1, 2])],
+        protocols: vec![("range".into(), vec![1, 2].into())],
         ..Default::default()
     };
     let consumer = group::ConsumerMember {

@@ -84,7 +84,7 @@ fn refusal(topic: &str, error: FindError) -> Refusal {
         | FindError::HeaderNotIndexed
         | FindError::IdOfOtherTopic(_)
         | FindError::IdOfNoPartition(_) => StatusCode::BAD_REQUEST,
-        FindError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        FindError::Busy | FindError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
     };
     Refusal(status, format!("topic {}: {error}", quoted(topic.as_bytes())))
 }

@@ -19,6 +19,29 @@ pub fn trim_heap() {
     };
 }
 
+/// Unmaps the program's own pages, which come back from the kernel's cache when they are used again. Most of
+/// those that a start has touched never are.
+pub fn release_code() {
+    unsafe extern "C" {
+        /// The linker defines both, and puts nothing that is written to between them.
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    // The last page may be shared with data, whatever the size of a page.
+    let bytes = (end.addr() - start.addr()) & !0xffff;
+    // SAFETY: these pages are a read-only mapping of the program's file, and so read the same afterwards.
+    unsafe { libc::madvise(start.cast_mut().cast(), bytes, libc::MADV_DONTNEED) };
+}
+
+/// How much of the resident set is pages of files: the program and its libraries.
+pub fn code_bytes() -> Option<usize> {
+    let counts = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: usize = counts.split(' ').nth(2)?.parse().ok()?;
+    // SAFETY: it takes no pointer.
+    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
+}
+
 /// Leaves the calling thread about a tenth of a CPU that another thread wants.
 pub fn lower_priority() {
     // SAFETY: it takes no pointer. On Linux it applies to the calling thread alone.

@@ -51,6 +51,7 @@ impl From<LogError> for Refusal {
             LogError::OffsetOutOfRange => Code::OffsetOutOfRange,
             LogError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             LogError::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            LogError::OverQuota => Code::PolicyViolation,
             LogError::TooManyRecords => Code::MessageTooLarge,
             LogError::Storage | LogError::Lost | LogError::Remote | LogError::DiskFull => {
                 Code::KafkaStorageError
@@ -86,7 +87,9 @@ impl From<AccessError> for Refusal {
             AccessError::InvalidAcl(_) => Code::InvalidRequest,
             AccessError::InvalidUser | AccessError::WeakCredential => Code::UnacceptableCredential,
             AccessError::NoCredential(_) => Code::ResourceNotFound,
-            AccessError::Full(..) | AccessError::Quota(QuotaError::Full) => Code::PolicyViolation,
+            AccessError::Full(..) | AccessError::NoRoom | AccessError::Quota(QuotaError::Full) => {
+                Code::PolicyViolation
+            }
             AccessError::Quota(_) => Code::InvalidRequest,
             AccessError::Storage => Code::KafkaStorageError,
         };

@@ -8,11 +8,17 @@ use super::pending::Pending;
 use super::request::Request;
 use super::wire::{RequestHeader, throttle};
 use super::{Kafka, api};
+use crate::base::budget::Permit;
 use crate::io::{Message, Slice};
 use crate::mail::Outcomes;
 use crate::net::{
-    CallKey, Context, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
+    CallKey, Context, Lane, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
 };
+
+/// The most that a reply has apart from what grows with its request.
+const FIXED_REPLY_BYTES: usize = 64 << 10;
+/// A name in a request may also be in its decoded form, in a task and in the reply.
+const COPIES_OF_REQUEST: usize = 4;
 
 pub struct Call {
     header: RequestHeader,
@@ -21,6 +27,10 @@ pub struct Call {
     is_continued: bool,
     /// How long its client should wait before it tries again what a quota has refused.
     retry_after: Duration,
+    /// What its lane has been charged for the request.
+    paid_bytes: usize,
+    /// For a huge administrative request, so that not every shard has one at the same time.
+    _report: Option<Permit>,
     pending: Pending,
 }
 
@@ -55,9 +65,14 @@ impl Protocol for Kafka {
                 has_tagged_header: false,
                 is_continued: false,
                 retry_after: Duration::ZERO,
+                paid_bytes: 0,
+                _report: None,
                 pending: api::reply_with_versions(version),
             });
         }
+        let is_huge = api.class.lane == Lane::Admin && frame.len() > self.limits.call_bytes / 8;
+        let reserve = || context.reserve_report(COPIES_OF_REQUEST * frame.len());
+        let _report = is_huge.then(reserve).transpose()?;
         let is_flexible = version >= api.first_flexible;
         let (client_id, body) = RequestHeader::split(frame, is_flexible)?;
         let request = Request::new(
@@ -71,12 +86,21 @@ impl Protocol for Kafka {
             true => error,
             false => format!("API key {api_key}, version {version}: {error}").into(),
         })?;
-        context.kept_bytes += request.kept_bytes();
+        let paid_bytes = request.kept_bytes();
+        context.kept_bytes += paid_bytes;
         context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         let (has_tagged_header, retry_after) =
             (is_flexible && !is_negotiation, request.retry_after());
-        Ok(Call { header, has_tagged_header, is_continued: false, retry_after, pending })
+        Ok(Call {
+            header,
+            has_tagged_header,
+            is_continued: false,
+            retry_after,
+            paid_bytes,
+            _report,
+            pending,
+        })
     }
 
     fn proceed(
@@ -106,6 +130,12 @@ impl Protocol for Kafka {
         reply.bytes.extend(call.has_tagged_header.then_some(0));
         let body_start = reply.bytes.len();
         let step = call.pending.resume(sessions, spare_produces, outcomes, context, reply);
+        debug_assert!(
+            call.pending.pays_for_its_reply()
+                || reply.bytes.len() - body_start
+                    <= FIXED_REPLY_BYTES + COPIES_OF_REQUEST * call.paid_bytes,
+            "API key {api_key} has built a reply that its request has not paid for; stream it"
+        );
         if step.is_ok() && reply.bytes.len() > body_start {
             call.is_continued = matches!(step, Ok(Step::Continued));
             let time = context.client.quotas.muted_for(context.now.moment).max(call.retry_after);

@@ -11,6 +11,7 @@ use super::Kafka;
 use super::error::Refusal;
 use super::wire::guard::Layout;
 use super::wire::{ELEMENT_BYTES, Malformed};
+use crate::base::limits::RECEIVE_BYTES;
 use crate::io::Slice;
 use crate::net::{Context, ProtocolError};
 use crate::quota::{Key, Rate};
@@ -73,9 +74,11 @@ impl<'a> Request<'a> {
     }
 
     /// Says that the memory which the handler keeps is charged elsewhere. Such a request may wait
-    /// for other clients, and must not keep their requests from starting.
-    pub fn hand_over(&self) {
+    /// for other clients, and must not keep their requests from starting. A large one keeps its buffer for
+    /// as long as the result is kept, which should be until the charge has been made.
+    pub fn hand_over(&self) -> Option<Slice> {
         self.kept_bytes.set(0);
+        (self.body.len() > RECEIVE_BYTES).then(|| self.body.clone())
     }
 
     /// Says that its handler holds on to this much more.

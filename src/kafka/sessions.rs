@@ -196,7 +196,8 @@ impl Sessions {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.weight * ELEMENT_BYTES
+        // As much again is for the watches, which are on the partitions' shards.
+        2 * self.weight * ELEMENT_BYTES
     }
 
     /// Opens, continues or closes the session that a request names.

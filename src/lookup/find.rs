@@ -264,6 +264,9 @@ impl Finder<'_> {
             if !self.found.is_empty() {
                 return Ok(None);
             }
+            if self.client.now() - self.began >= MAX_TIME {
+                return Err(FindError::Busy);
+            }
             self.client.sleep(MEMORY_RETRY).await;
         };
         let copied = read.and_then(|(bytes, is_shown)| {

@@ -61,6 +61,8 @@ pub enum FindError {
     IdOfOtherTopic(String),
     #[error("the ID names partition {0}, which the topic does not have")]
     IdOfNoPartition(i32),
+    #[error("other look-ups hold all the memory for their messages; try again")]
+    Busy,
     #[error("the broker is stopping")]
     Stopping,
 }

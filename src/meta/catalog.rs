@@ -3,10 +3,11 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::settings::Settings;
 use crate::auth::{Access, Delta};
@@ -18,8 +19,8 @@ use crate::storage::LogSpec;
 
 /// What the allocator adds to a small allocation, at most.
 const ALLOCATION_BYTES: usize = 32;
-/// A topic's entries in one shard's catalog, apart from its name.
-const ENTRY_BYTES: usize = 160;
+/// A topic's entries in one shard's catalog.
+const ENTRY_BYTES: usize = 96;
 
 /// About what a topic's settings take. They are kept as they were given, and parsed.
 pub(super) fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
@@ -59,7 +60,9 @@ impl Topic {
         let metadata::Topic { name, settings, logs, groups, .. } = &self.stored;
         let lists =
             size_of_val(&logs[..]) + size_of_val(&groups[..]) + size_of_val(&self.shards[..]);
-        size_of::<Self>() + 4 * ALLOCATION_BYTES + name.len() + lists + settings_bytes(settings)
+        // Each log has the name too, and a snapshot of the metadata has it twice.
+        let name_bytes = name.len() * (3 + logs.len());
+        size_of::<Self>() + 4 * ALLOCATION_BYTES + name_bytes + lists + settings_bytes(settings)
     }
 
     pub fn partition_count(&self) -> usize {
@@ -146,7 +149,7 @@ impl Update {
     }
 }
 
-/// Sorts topics by their names, without a copy of each name.
+/// Finds and sorts topics by their names, without a copy of each name.
 #[derive(Clone)]
 struct ByName(Arc<Topic>);
 
@@ -176,10 +179,16 @@ impl PartialEq for ByName {
 
 impl Eq for ByName {}
 
+impl Hash for ByName {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.stored.name.hash(state);
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Catalog {
     sorted: BTreeSet<ByName>,
-    by_name: FxHashMap<String, Arc<Topic>>,
+    by_name: FxHashSet<ByName>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
@@ -199,14 +208,15 @@ impl Catalog {
         Self { registry: Registry::new(shards).into(), ..Self::default() }
     }
 
-    /// What the topics cost each of so many shards.
+    /// What it costs each of so many shards. The metadata's writer has one more catalog.
     #[inline]
-    pub fn topic_bytes(&self, shards: usize) -> usize {
-        self.own_bytes + self.shared_bytes / shards
+    pub fn memory_bytes(&self, shards: usize) -> usize {
+        let own_bytes = self.own_bytes + self.access.own_bytes();
+        own_bytes + (own_bytes + self.shared_bytes + self.access.shared_bytes()) / shards
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(|topic| &topic.0)
     }
 
     pub fn with_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -259,22 +269,21 @@ impl Catalog {
             let Some(topic) = topic else { continue };
             let add = |sum: usize, bytes: usize| sum.wrapping_add_signed(sign * bytes as isize);
             self.shared_bytes = add(self.shared_bytes, topic.memory_bytes());
-            self.own_bytes = add(self.own_bytes, ENTRY_BYTES + topic.stored.name.len());
+            self.own_bytes = add(self.own_bytes, ENTRY_BYTES);
         }
         let name = before.or(after).map(|topic| topic.stored.name.as_str());
         if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {
             self.internal[number] = after.cloned();
         } else if let Some(topic) = after {
-            let (name, shared) = (topic.stored.name.clone(), Arc::clone(topic));
             if topic.is_container() {
-                self.containers.insert(name, shared);
+                self.containers.insert(topic.stored.name.clone(), Arc::clone(topic));
             } else {
                 self.sorted.replace(ByName(Arc::clone(topic)));
-                self.by_name.insert(name, shared);
+                self.by_name.replace(ByName(Arc::clone(topic)));
             }
             self.by_id.insert(topic.stored.id, Arc::clone(topic));
         } else if let Some(topic) = before {
-            self.by_name.remove(&topic.stored.name);
+            self.by_name.remove(topic.stored.name.as_str());
             self.sorted.remove(topic.stored.name.as_str());
             self.containers.remove(&topic.stored.name);
             self.by_id.remove(&topic.stored.id);

@@ -11,6 +11,9 @@ use crate::replica::Request;
 
 /// A slot keeps its lists for the next call, unless they are longer than this.
 const MAX_KEPT_PARTS: usize = 16;
+/// A task takes several times more memory on its way than in a list, so a round has only so many on their way.
+/// Appends and watches all go at once, since the one must keep their order and the other may never end.
+const MAX_TASKS_ON_THEIR_WAY: usize = 256;
 
 struct Slot<C> {
     call: Option<C>,
@@ -18,6 +21,8 @@ struct Slot<C> {
     round: u32,
     outcomes: Outcomes,
     missing: usize,
+    /// The round's tasks that wait for the outcome of another, last first.
+    unsent: Vec<(u32, Task)>,
     /// Set for a round that ends at its first outcome.
     wake_by: Option<Moment>,
     /// The partitions that such a round watches, so that the watches can be withdrawn.
@@ -47,6 +52,7 @@ impl<C> Calls<C> {
                 round: 0,
                 outcomes,
                 missing: 0,
+                unsent: Vec::new(),
                 wake_by: None,
                 watches,
                 is_amendment: false,
@@ -94,6 +100,7 @@ impl<C> Calls<C> {
         key: CallKey,
         tasks: &mut Tasks,
         wake_by: Option<Moment>,
+        is_ordered: bool,
         outbox: &mut Vec<(ShardId, Mail)>,
     ) {
         let slot = &mut self.slots[key as usize];
@@ -106,7 +113,11 @@ impl<C> Calls<C> {
             slot.outcomes.reset(slot.missing);
         }
         slot.wake_by = wake_by;
-        for (part, task) in tasks.drain() {
+        let all_go =
+            wake_by.is_some() || tasks.as_slice().len() <= MAX_TASKS_ON_THEIR_WAY || is_ordered;
+        let mut listed = tasks.drain();
+        let count = if all_go { usize::MAX } else { MAX_TASKS_ON_THEIR_WAY };
+        for (part, task) in listed.by_ref().take(count) {
             if let Task::Log(route, Request::Watch(_)) = task {
                 slot.watches.push(route);
             }
@@ -118,16 +129,32 @@ impl<C> Calls<C> {
             };
             outbox.push((task.owner(), Mail::Task(ticket, task)));
         }
+        if !all_go {
+            slot.unsent = listed.collect();
+            slot.unsent.reverse();
+        } else {
+            drop(listed);
+        }
+        tasks.shrink_to(MAX_TASKS_ON_THEIR_WAY);
     }
 
     /// Returns the call's connection if this outcome ends the round.
-    pub fn gather(&mut self, key: CallKey, ticket: Ticket, outcome: Outcome) -> Option<usize> {
+    pub fn gather(
+        &mut self,
+        key: CallKey,
+        ticket: Ticket,
+        outcome: Outcome,
+        outbox: &mut Vec<(ShardId, Mail)>,
+    ) -> Option<usize> {
         let slot = &mut self.slots[key as usize];
         if slot.round != ticket.round || slot.missing == 0 {
             return None;
         }
         slot.outcomes.insert(ticket.part, outcome);
         slot.missing -= 1;
+        if let Some((part, task)) = slot.unsent.pop() {
+            outbox.push((task.owner(), Mail::Task(Ticket { part, ..ticket }, task)));
+        }
         (slot.missing == 0).then_some(slot.connection)
     }
 
@@ -207,6 +234,9 @@ impl<C> Calls<C> {
                 part,
             };
             outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
+        }
+        if slot.unsent.capacity() > 0 {
+            slot.unsent = Vec::new();
         }
         slot.round = slot.round.wrapping_add(1);
     }

@@ -136,6 +136,11 @@ impl Connection {
     }
 
     #[inline]
+    pub fn overlaps(&self) -> bool {
+        self.calls_overlap
+    }
+
+    #[inline]
     pub fn may_start(&self, overlaps: bool) -> bool {
         if overlaps && self.lane == Lane::Data {
             (self.calls.is_empty() || self.calls_overlap) && !self.is_backed_up()

@@ -157,7 +157,8 @@ impl<P: Protocol> Dispatcher<P> {
             return self.calls.hold(call);
         }
         self.work += TASK_WORK * self.buffers.tasks.as_slice().len();
-        self.calls.scatter(call, &mut self.buffers.tasks, wake_by, turn.outbox);
+        let is_ordered = connection.overlaps();
+        self.calls.scatter(call, &mut self.buffers.tasks, wake_by, is_ordered, turn.outbox);
     }
 
     /// Does a slice of the connection's long job.
@@ -256,8 +257,14 @@ impl<P: Protocol> Dispatcher<P> {
     }
 
     /// Returns the call's connection if this outcome ends the call's round.
-    pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) -> Option<usize> {
-        self.calls.gather(call, ticket, outcome)
+    pub fn gather(
+        &mut self,
+        call: CallKey,
+        ticket: Ticket,
+        outcome: Outcome,
+        turn: &mut Turn,
+    ) -> Option<usize> {
+        self.calls.gather(call, ticket, outcome, turn.outbox)
     }
 
     /// Returns the connection whose call has been waiting for this persistent watch.
@@ -287,7 +294,6 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Frees what a burst of requests has left in its lists.
     pub fn shrink(&mut self) {
-        self.buffers.tasks.shrink_to(0);
         self.buffers.watches.shrink_to_fit();
     }
 

@@ -161,8 +161,8 @@ impl<P: Protocol> Processor<P> {
         );
     }
 
-    pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome) {
-        if let Some(key) = self.dispatcher.gather(call, ticket, outcome) {
+    pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
+        if let Some(key) = self.dispatcher.gather(call, ticket, outcome, turn) {
             self.mark_ready(key);
         }
     }

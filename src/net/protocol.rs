@@ -101,7 +101,13 @@ impl Context<'_> {
     /// anything.
     pub fn reserve_report(&mut self, bytes: usize) -> Result<Permit, NoRoomForReport> {
         let mut permit = self.reports.ok_or(NoRoomForReport)?.permit();
-        self.is_report = permit.try_overdraw(bytes.min(permit.budget().usage().limit_bytes));
+        let bytes = bytes.min(permit.budget().usage().limit_bytes);
+        if self.is_report {
+            // It must not wait for what it holds itself.
+            permit.resize(bytes);
+        } else {
+            self.is_report = permit.try_overdraw(bytes);
+        }
         self.is_report.then_some(permit).ok_or(NoRoomForReport)
     }
 }

@@ -20,6 +20,8 @@ pub enum LogError {
         "idempotent producers have used up their memory, so new ones have to wait; raise the broker's --memory"
     )]
     TooManyProducers,
+    #[error("the topic's owner has reached its quota max_stored_bytes")]
+    OverQuota,
     #[error("the partition's storage has failed; the broker's log names the file")]
     Storage,
     #[error("a file is missing or cut short")]

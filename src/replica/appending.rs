@@ -50,12 +50,13 @@ impl Replica {
         if self.has_failed() {
             return Err(LogError::Storage);
         }
-        let Append { header, body, terms, durability, .. } = append;
+        let Append { header, body, terms, durability, is_over_quota, .. } = append;
         let is_append_time = self.spec.stamps_append_time;
         let stamp =
             Stamp { leader_epoch: self.spec.leader_epoch, unix_ms: now.unix_ms, is_append_time };
         let (base_offset, max_timestamp, is_new) =
             match self.partition(slot).prepare(header, &body, terms.traits, stamp)? {
+                Prepared::New(_) if is_over_quota => return Err(LogError::OverQuota),
                 Prepared::New(entry) => {
                     self.store(slot, &entry, &body, terms, now, cache);
                     (Offset(entry.header.base_offset), entry.header.max_timestamp, true)

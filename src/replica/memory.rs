@@ -1,18 +1,18 @@
 //! Counts a replica's memory, and gives back what the shard asks for.
 
 use super::{Replica, Slot};
+use crate::base::limits::{LOG_BYTES, PARTITION_BYTES};
 use crate::cache::Cache;
 
-/// A log's name, its topic in the catalogs, its open files, its schedule of maintenance, and its places in
-/// maps and queues.
-const EXTRA_BYTES: usize = 2048;
+// A log also has a name, open files, a schedule of maintenance, and places in maps and queues.
+const _: () =
+    assert!(2 * size_of::<Replica>() <= LOG_BYTES && size_of::<Slot>() <= PARTITION_BYTES);
 
 impl Replica {
     /// Brings the footprint up to date, apart from the partitions and the manifest.
     pub fn count(&mut self) {
         let queue_bytes = self.commit.memory_bytes() + self.feed.memory_bytes();
-        self.footprint
-            .charge(size_of::<Self>() + EXTRA_BYTES + queue_bytes, self.log.parked_bytes());
+        self.footprint.charge(LOG_BYTES + queue_bytes, self.log.parked_bytes());
     }
 
     pub(super) fn count_manifest(&mut self) {

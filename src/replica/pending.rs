@@ -23,8 +23,14 @@ impl PendingAppend {
 
     pub fn too_large(ticket: Ticket, partition: u32, header: BatchHeader, arrived: Moment) -> Self {
         let (body, terms) = (Slice::copy_of(&[]), Terms::default());
-        let append =
-            Append { header, body, terms, durability: Durability::Written, uses_reserve: false };
+        let append = Append {
+            header,
+            body,
+            terms,
+            durability: Durability::Written,
+            uses_reserve: false,
+            is_over_quota: false,
+        };
         Self { is_too_large: true, ..Self::new(ticket, partition, append, arrived) }
     }
 }

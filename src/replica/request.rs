@@ -46,6 +46,8 @@ pub struct Append {
     pub durability: Durability,
     /// It is taken even below the disk's reserve, because consumers cannot go on without it.
     pub uses_reserve: bool,
+    /// It is refused, unless it repeats a batch that is stored.
+    pub is_over_quota: bool,
 }
 
 impl Append {
@@ -60,6 +62,7 @@ impl Append {
             terms: Terms::default(),
             durability: Durability::Synced,
             uses_reserve: true,
+            is_over_quota: false,
         }
     }
 }

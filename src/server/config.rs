@@ -9,7 +9,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::{Scheme, ServerError, cgroup};
 use crate::auth::tls::Files;
 use crate::base::cpus;
-use crate::base::limits::{HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES};
+use crate::base::limits::{
+    CODE_BYTES, HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES,
+};
 use crate::base::units::{MIB, format_bytes};
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
@@ -77,6 +79,8 @@ pub struct Resources {
     /// One for each shard.
     pub cpus: Vec<usize>,
     pub memory_bytes: usize,
+    /// The part of it that no shard gets.
+    pub process_bytes: usize,
     pub limits: Limits,
 }
 
@@ -127,6 +131,7 @@ impl Config {
         let limits = Limits {
             shards,
             max_idle: self.connections_max_idle,
+            code_bytes: Some(CODE_BYTES),
             ..Limits::new((memory_bytes - process_bytes) / shards, descriptors)
         };
         let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
@@ -137,7 +142,7 @@ impl Config {
                 "the limit on open files is too low for {shards} shard(s); raise it with ulimit -n"
             ));
         }
-        Ok(Resources { cpus, memory_bytes, limits })
+        Ok(Resources { cpus, memory_bytes, process_bytes, limits })
     }
 
     /// The names by which HTTP may be asked for, given those that are advertised.

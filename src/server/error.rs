@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::auth::tls::TlsError;
+use crate::base::units::MIB;
 use crate::io::DiskError;
 use crate::shard::ThreadsError;
 use crate::storage::recovery::RecoveryError;
@@ -27,4 +28,17 @@ pub enum ServerError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
+}
+
+impl ServerError {
+    /// Words a lack of memory in terms of `--memory`, of which the process itself takes `process_bytes`.
+    pub(super) fn of_start(error: RecoveryError, process_bytes: usize) -> Self {
+        let RecoveryError::TooLittleMemory { topics, needed_bytes } = error else {
+            return error.into();
+        };
+        Self::Config(format!(
+            "--memory is too little for the {topics} topics that are stored; nothing was changed, so start with --memory {}MiB",
+            (process_bytes + needed_bytes).div_ceil(MIB)
+        ))
+    }
 }

@@ -35,7 +35,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     // Whatever it creates is for its own user alone.
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let mut security = config.load_security()?;
-    let Resources { cpus, memory_bytes, mut limits } = config.resources()?;
+    let Resources { cpus, memory_bytes, process_bytes, mut limits } = config.resources()?;
     let lock = lock::lock_directory(&config.data_dir)?
         .ok_or_else(|| ServerError::Locked(config.data_dir.clone()))?;
     if lock.metadata().is_ok_and(|it| it.mode() & 0o002 != 0) {
@@ -90,7 +90,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
         restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4())?;
     }
-    let mut booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng())?;
+    let booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng());
+    let mut booted = booted.map_err(|error| ServerError::of_start(error, process_bytes))?;
     for amendment in security.amendments(&booted.plans[0].catalog.access) {
         let refuse = |cause| ServerError::Config(format!("cannot store the users: {cause}"));
         booted.amend(&io, amendment).map_err(refuse)?;
@@ -130,6 +131,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");
         }
+        process::release_code();
         bound_ports.open(&registry);
     })?;
     tracing::info!("stopped; everything is synced");

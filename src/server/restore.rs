@@ -51,7 +51,7 @@ pub fn restore(
         snapshot,
         Vec::new(),
         1,
-        Default::default(),
+        crate::meta::Room::none(),
         true,
         StdRng::seed_from_u64(0),
     )

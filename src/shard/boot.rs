@@ -67,11 +67,15 @@ pub fn boot(
         snapshot,
         changes,
         shards,
-        Room { partitions: shards * limits.partitions, shard_bytes: limits.catalog_bytes },
+        Room::new(&limits, shards),
         tier_url.is_some(),
         random,
     )
     .map_err(|cause| RecoveryError::unreadable(&path, 0, cause))?;
+    if let Some(needed_bytes) = writer.room().needed_bytes() {
+        let topics = writer.catalog().stored_topics().count();
+        return Err(RecoveryError::TooLittleMemory { topics, needed_bytes });
+    }
     writer.catch_up(last_start(io, layout)?);
     if writer.cluster.is_nil() {
         writer.cluster = writer.new_uuid();
@@ -117,6 +121,7 @@ pub fn boot(
         journal,
         small_commits: small_commits.clone(),
         reports: reports.clone(),
+        state: writer.room().budget().clone(),
         has_objects,
         logs: Vec::new(),
         catalog: writer.catalog().clone(),

@@ -40,6 +40,7 @@ impl ShardControl {
             from: Vec::new(),
             to: Vec::new(),
             retry_at: None,
+            waiting_capacity: 0,
         };
         let mut mailboxes: Vec<_> = (0..shards).map(mailbox).collect();
         for (sender, receiver) in
@@ -70,6 +71,8 @@ pub struct Mailbox {
     from: Vec<Consumer<Mail>>,
     to: Vec<Peer>,
     retry_at: Option<Moment>,
+    /// Of all peers together, as of the last flush.
+    waiting_capacity: usize,
 }
 
 impl Mailbox {
@@ -92,8 +95,9 @@ impl Mailbox {
     }
 
     pub(super) fn flush(&mut self, now: Moment) {
-        self.retry_at = None;
+        (self.retry_at, self.waiting_capacity) = (None, 0);
         for (Peer { queue, waiting }, waker) in self.to.iter_mut().zip(&self.control.wakers) {
+            self.waiting_capacity += waiting.capacity();
             if waiting.is_empty() {
                 continue;
             }
@@ -107,6 +111,11 @@ impl Mailbox {
                 self.retry_at = Some(now + FULL_RETRY);
             }
         }
+    }
+
+    /// Of the mail that waits for room in a queue.
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.waiting_capacity * size_of::<Mail>()
     }
 
     pub(super) fn shrink(&mut self) {

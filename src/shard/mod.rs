@@ -14,6 +14,7 @@ mod boot;
 mod controller;
 mod high_water;
 mod mailbox;
+mod memory;
 mod routing;
 mod service;
 #[cfg(test)]
@@ -41,7 +42,7 @@ use crate::base::time::{Moment, Now, earliest};
 use crate::coordinator::Coordinators;
 use crate::engine::Engine;
 use crate::format::layout::Layout;
-use crate::io::{Completion, Io, process};
+use crate::io::{Completion, Io};
 use crate::job::JobSender;
 use crate::lookup::Lookup;
 use crate::mail::{ConnectionSlots, Mail, Turn};
@@ -56,7 +57,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// While it waits for a paced commit, a shard looks at its sockets and its mail at least this often.
 const MAX_SLEEP: Duration = Duration::from_millis(2);
-const CPU_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// All that a shard starts from.
 pub struct Plan {
@@ -68,6 +69,8 @@ pub struct Plan {
     pub small_commits: SmallCommits,
     /// The memory for [reports](crate::net::Context::reserve_report), which all shards share.
     pub reports: Budget,
+    /// The memory for topics, groups and other [state](crate::meta::Room), which they share too.
+    pub state: Budget,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,
     pub logs: Vec<OpenLog>,
@@ -109,6 +112,8 @@ pub struct Shard<P: Protocol> {
     turn_times: TurnTimes,
     stored_bytes: StoredBytes,
     high_water: HighWater,
+    /// This shard's share of the program's pages that are beyond what is set aside for them.
+    excess_code_bytes: usize,
 }
 
 impl<P: Protocol> Shard<P> {
@@ -127,6 +132,7 @@ impl<P: Protocol> Shard<P> {
             journal,
             small_commits,
             reports,
+            state,
             has_objects,
             logs,
             catalog,
@@ -150,7 +156,7 @@ impl<P: Protocol> Shard<P> {
             maintenance,
             lookup,
             service,
-            coordinators: Coordinators::new(id, epoch, &limits),
+            coordinators: Coordinators::new(id, epoch, &limits, &state),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
@@ -164,6 +170,7 @@ impl<P: Protocol> Shard<P> {
             turn_times: TurnTimes::default(),
             stored_bytes: StoredBytes::default(),
             high_water: HighWater::new(limits.call_bytes / 4),
+            excess_code_bytes: 0,
         }
     }
 
@@ -181,8 +188,8 @@ impl<P: Protocol> Shard<P> {
                 return self.engine.is_healthy();
             }
             if sample_at <= now {
-                sample_at = now + CPU_SAMPLE_INTERVAL;
-                self.processor.sample_cpu(stats::thread_cpu());
+                sample_at = now + SAMPLE_INTERVAL;
+                self.sample_process();
             }
             if has_worked {
                 awake_until = now + busy_poll;
@@ -230,9 +237,7 @@ impl<P: Protocol> Shard<P> {
         let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
         while self.poll_parts(io, now) {}
         self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
-        if self.high_water.has_fallen(now.moment) {
-            self.give_memory_back();
-        }
+        self.give_memory_back(now.moment);
         if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
             let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
             mirror.poll(self.catalog.version, topics, controller.deleted_in_bucket(), now.moment);
@@ -268,30 +273,6 @@ impl<P: Protocol> Shard<P> {
         self.release_dropped_logs();
         self.collect_outcomes();
         self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
-    }
-
-    fn bytes_beside_engine(&self) -> usize {
-        self.processor.memory_bytes()
-            + self.catalog.topic_bytes(self.mailbox.shards())
-            + self.catalog.access.quotas().memory_bytes()
-            // A report may copy a part of what they hold before it is charged for that.
-            + self.coordinators.memory_bytes() / 2 * 3
-            + self.maintenance.memory_bytes()
-            + self.lookup.memory_bytes()
-            + self.controller.as_ref().map_or(0, |_| self.catalog.access.memory_bytes())
-            + self.service.as_ref().map_or(0, |service| service.memory_bytes())
-    }
-
-    #[cold]
-    fn give_memory_back(&mut self) {
-        self.processor.shrink();
-        self.engine.shrink();
-        self.mailbox.shrink();
-        self.outbox.shrink_to_fit();
-        // The simulator's many shards share one process.
-        if cfg!(not(test)) {
-            process::trim_heap();
-        }
     }
 
     fn stop(&mut self, now: Now) {

@@ -115,7 +115,7 @@ impl<P: Protocol> Shard<P> {
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let part = ticket.part as usize;
         match (ticket.requester, outcome) {
-            (Requester::Call(call), outcome) => self.processor.gather(call, ticket, outcome),
+            (Requester::Call(call), outcome) => self.processor.gather(call, ticket, outcome, turn),
             (Requester::SessionWatch, _) => self.processor.on_watch(ticket),
             (Requester::CoordinatorLog(topic) | Requester::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)

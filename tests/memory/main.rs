@@ -1,5 +1,5 @@
-//! Every advertised API and every HTTP route, at its largest and from many connections at once, takes no more
-//! memory than the page pools can give up.
+//! Every advertised API and every HTTP route, at its largest and from many connections at once, stays within
+//! `--memory`, on a broker that is already full of topics, groups, users and ACLs.
 //!
 //! This program is also the broker, so that it runs under a counting [`allocator`]. An API or a route that
 //! is not in the tables of [`largest`] fails the test.
@@ -28,9 +28,8 @@ use self::common::security::{ADMIN, Secured};
 const SHARDS: usize = 4;
 /// The least that four shards start with, where there is TLS.
 const MEMORY: &str = "80MiB";
-const SHARD_BYTES: usize = 16 << 20;
-/// A pool has half of its shard's memory, and keeps a quarter of that.
-const MAX_GROWTH_BYTES: usize = SHARDS * SHARD_BYTES / 8 * 3;
+/// What that leaves for the heap. The program takes 8 MiB, and each page pool keeps 2.
+const MAX_HEAP_BYTES: usize = (80 - 8 - 2 * SHARDS) << 20;
 const CONNECTIONS: usize = 32;
 /// Clients leave their replies untaken for this long, so that those pile up.
 const DELAY: Duration = Duration::from_millis(100);
@@ -95,15 +94,15 @@ fn check_everything() {
     assert!(excessive.is_empty(), "too much memory for {excessive:?}");
 }
 
-/// `ask` returns the size of its reply. Returns whether the broker's memory grew by no more than it may.
+/// `ask` returns the size of its reply. Returns whether the broker has kept within its memory.
 fn from_many_connections(name: &str, ask: impl Fn() -> usize + Sync) -> bool {
     let [before, _] = live_and_peak_bytes();
     let reply_bytes = thread::scope(|scope| {
         let clients = Vec::from_iter((0..CONNECTIONS).map(|_| scope.spawn(&ask)));
         clients.into_iter().map(|client| client.join().unwrap()).max().unwrap()
     });
-    let growth = live_and_peak_bytes()[1] - before;
-    let [reply, before, more] = [reply_bytes, before, growth].map(|bytes| bytes >> 10);
-    println!("{name:<40} replies of {reply:>5} KiB took {more:>6} KiB beyond {before} KiB");
-    growth <= MAX_GROWTH_BYTES
+    let [_, peak] = live_and_peak_bytes();
+    let [reply, from, to] = [reply_bytes, before, peak].map(|bytes| bytes >> 10);
+    println!("{name:<40} replies of {reply:>5} KiB took the heap from {from} to {to} KiB");
+    peak <= MAX_HEAP_BYTES
 }

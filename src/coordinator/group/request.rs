@@ -12,6 +12,7 @@ use crate::format::group::{
     Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
 };
 use crate::format::transaction::Verdict;
+use crate::io::Slice;
 use crate::quota::Account;
 
 #[derive(Debug)]
@@ -70,6 +71,8 @@ pub struct Join {
     pub takes_id_first: bool,
     /// It can be told that it is the leader and need not assign.
     pub may_skip_assignment: bool,
+    /// The request's buffer pays for it until the coordinator has taken it.
+    pub _frame: Option<Slice>,
 }
 
 #[derive(Debug)]
@@ -78,6 +81,8 @@ pub struct Sync {
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     pub assignments: Vec<(String, Bytes)>,
+    /// As in [`Join`].
+    pub _frame: Option<Slice>,
 }
 
 /// A heartbeat of the consumer protocol. What is `None` has not changed.

@@ -120,16 +120,11 @@ impl Queries {
                 // Clients that do not take their replies leave the others less, but never nothing.
                 let limit_bytes = limit_bytes.min(budget.free_bytes() / 5 * 2);
                 let skips_empty = matches!(read_request, ReadRequest::Fetch { .. });
-                QueryState::Read(Read::new(
-                    offset,
-                    limit_bytes,
-                    isolation,
-                    skips_empty,
-                    budget.permit(),
-                ))
+                let read = Read::new(offset, limit_bytes, isolation, skips_empty, budget.permit());
+                QueryState::Read(read.into())
             }
             ReadRequest::Seek(seek, _) => {
-                QueryState::Search(Search::new(seek, budget.permit()), None)
+                QueryState::Search(Search::new(seek, budget.permit()).into(), None)
             }
             ReadRequest::Block(read) => QueryState::Block(read, None),
         };
@@ -371,9 +366,8 @@ impl Queries {
         now: Moment,
     ) {
         let query = &self.queries[key];
-        let QueryState::Read(read @ Read { span: Some((first, next)), .. }) = &query.state else {
-            return;
-        };
+        let QueryState::Read(read) = &query.state else { return };
+        let Some((first, next)) = &read.span else { return };
         let (next, loader) = (*next, &mut self.loader);
         match result {
             Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use super::read::Read;
 use super::state::QueryState;
 use crate::base::ids::FileId;
 use crate::engine::replicas::Replicas;
@@ -42,9 +41,8 @@ impl ReadErrors {
             return;
         }
         let offset = match state {
-            QueryState::Probe(offset, _) | QueryState::Read(Read { next_offset: offset, .. }) => {
-                format!(" at offset {}", offset.0)
-            }
+            QueryState::Probe(offset, _) => format!(" at offset {}", offset.0),
+            QueryState::Read(read) => format!(" at offset {}", read.next_offset.0),
             _ => String::new(),
         };
         let (path, topic) = (layout.file(file), &replica.spec().topic);

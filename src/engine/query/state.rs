@@ -10,12 +10,13 @@ use crate::partition::LogError;
 use crate::replica::{Answer, Backlog, BlockRead, Placement};
 use crate::storage::{Interrupt, View};
 
-/// A question, with as much of its answer as is known.
+/// A question, with as much of its answer as is known. The large ones are boxed, since a fetch may probe
+/// thousands of partitions at once.
 pub enum QueryState {
     Probe(Offset, Backlog),
     Place(Placement),
-    Read(Read),
-    Search(Search, Option<(Offset, i64)>),
+    Read(Box<Read>),
+    Search(Box<Search>, Option<(Offset, i64)>),
     Block(BlockRead, Option<Slice>),
 }
 

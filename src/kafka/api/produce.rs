@@ -177,14 +177,15 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
                 return Submission::Refused(refusal);
             }
         };
-        if let Some(owner) = &topic.borrow().owner
-            && let Err(limit) = owner.admit_bytes(route.shard, body.len())
-        {
-            return Submission::Refused(limit.into());
-        }
+        let owner = topic.borrow().owner.as_ref();
+        let is_over_quota = match owner.map(|it| it.admit_bytes(route.shard, body.len())) {
+            Some(Err(limit)) if header.producer_id < 0 => return Submission::Refused(limit.into()),
+            // Only the partition can tell a retry, which must not be told that it has failed.
+            admitted => matches!(admitted, Some(Err(_))),
+        };
         context.kept_bytes += terms.memory_bytes();
         body.skip(HEADER_BYTES);
-        let append = Append { header, body, terms, durability, uses_reserve: false };
+        let append = Append { header, body, terms, durability, uses_reserve: false, is_over_quota };
         let write = Task::log(route, replica::Request::append(append));
         if !header.is_transactional() {
             return Submission::Append(context.tasks.push(write));

@@ -64,6 +64,11 @@ impl Pending {
             .into()
     }
 
+    /// Whether the size of its response is charged apart from that of its request.
+    pub fn pays_for_its_reply(&self) -> bool {
+        matches!(self, Self::Fetch(_) | Self::Streamed(_))
+    }
+
     /// What is left of a response whose first piece has been written.
     pub fn unsent_bytes(&self) -> usize {
         if let Self::Streamed(response) = self { response.unsent_bytes() } else { 0 }
@@ -111,7 +116,8 @@ impl Pending {
                 context.work += ENCODED_BYTE_WORK * (reply.len() - bytes_before);
             }
             Self::Streamed(response) => {
-                let may_go_on = response.is_measured() || !context.is_short_of_memory;
+                let may_go_on =
+                    response.is_measured() || response.is_vital || !context.is_short_of_memory;
                 if !may_go_on || !response.measure(outcomes, context)? {
                     context.long_job = Some(LongJob::BuildReply);
                     return Ok(Step::Scattered);

@@ -55,6 +55,9 @@ pub struct Streamed {
     encoded: Vec<u8>,
     /// For a snapshot that is a copy of the broker's state.
     report: Option<Permit>,
+    /// The snapshot may be all that keeps its bytes in memory, so the lane pays for them.
+    is_copy: bool,
+    pub(super) is_vital: bool,
 }
 
 impl Streamed {
@@ -121,12 +124,24 @@ impl Streamed {
             bytes: 0,
             encoded: Vec::new(),
             report: None,
+            is_copy: false,
+            is_vital: false,
         }
     }
 
     /// Has the snapshot charged to `permit`, for as much as it turns out to take.
     pub fn as_report(self, permit: Permit) -> Self {
         Self { report: Some(permit), ..self }
+    }
+
+    /// For a snapshot that shares its bytes with state that may be replaced meanwhile.
+    pub fn as_copy(self) -> Self {
+        Self { is_copy: true, ..self }
+    }
+
+    /// For a response that is nearly always small, and must not wait for others' large ones.
+    pub fn as_vital(self) -> Self {
+        Self { is_vital: true, ..self }
     }
 
     pub fn is_measured(&self) -> bool {
@@ -163,6 +178,9 @@ impl Streamed {
             if self.bytes > MAX_WHOLE_BYTES {
                 self.encoded.clear();
             }
+        }
+        if self.bytes > MAX_WHOLE_BYTES {
+            self.encoded.shrink_to(MAX_WHOLE_BYTES);
         }
         context.kept_bytes += self.lane_bytes() - charged_bytes;
         Ok(self.is_measured())
@@ -213,7 +231,7 @@ impl Streamed {
 
     /// The list of items, which has up to twice their size, and a fragment as a value and as bytes.
     fn lane_bytes(&self) -> usize {
-        let kept_bytes = self.bytes.min(MAX_WHOLE_BYTES);
+        let kept_bytes = if self.is_copy { self.bytes } else { self.bytes.min(MAX_WHOLE_BYTES) };
         2 * (self.items * self.item_bytes + self.largest_fragment_bytes) + kept_bytes
     }
 }

@@ -10,7 +10,7 @@ use crate::base::ids::ShardId;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::MIB;
 use crate::format::envelope::FormatError;
-use crate::format::metadata::{self, Change, Snapshot};
+use crate::format::metadata::{self, Change, Listed, Snapshot, SnapshotOf};
 use crate::meta::{Catalog, Settings, Topic, Update};
 use crate::storage::recovery::Start;
 
@@ -112,15 +112,15 @@ impl Writer {
     /// The whole metadata file, which the caller puts in place of the old one.
     pub fn snapshot(&mut self) -> Vec<u8> {
         self.sequence += 1;
-        let bytes = Snapshot {
+        let bytes = SnapshotOf {
             cluster: self.cluster,
             epoch: self.epoch,
             sequence: self.sequence,
             journals: self.journals,
-            topics: self.catalog.stored_topics().map(|topic| topic.stored.clone()).collect(),
+            topics: Listed(|| self.catalog.stored_topics().map(|topic| &topic.stored)),
             deleted_logs: self.deleted_logs.iter().copied().collect(),
             deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
-            access: self.catalog.access.stored(),
+            access: Listed(|| self.catalog.access.stored()),
         }
         .encode();
         let file_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);

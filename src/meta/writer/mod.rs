@@ -2,6 +2,7 @@
 
 mod extent;
 mod file;
+mod room;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +15,15 @@ use rand::rngs::StdRng;
 use uuid::Uuid;
 
 pub use self::extent::{Extent, Persist};
+pub use self::room::Room;
 use super::catalog::{Internal, settings_bytes};
 use super::settings::{self, Settings};
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
 };
-use crate::auth::{AccessError, Amendment};
+use crate::auth::{AccessError, Amendment, Delta};
 use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
+use crate::base::limits::{LOG_BYTES, PARTITION_BYTES};
 use crate::format::metadata;
 use crate::quota::Account;
 
@@ -34,14 +37,6 @@ const INTERNAL_SETTINGS: [(&str, &str); 4] = [
     ("partition.groups", "8"),
     ("segment.bytes", "4194304"),
 ];
-
-/// How much metadata the broker's memory allows.
-#[derive(Clone, Copy, Default)]
-pub struct Room {
-    pub partitions: usize,
-    /// For [`Catalog::topic_bytes`].
-    pub shard_bytes: usize,
-}
 
 pub struct Writer {
     catalog: Catalog,
@@ -69,6 +64,10 @@ pub struct Writer {
 impl Writer {
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub fn room(&self) -> &Room {
+        &self.room
     }
 
     /// For a directory that has never had a tier.
@@ -130,7 +129,11 @@ impl Writer {
         amendment: Amendment,
         updates: &mut Vec<Update>,
     ) -> Result<(), AccessError> {
-        for delta in self.catalog.access.decide(amendment)? {
+        let deltas = self.catalog.access.decide(amendment)?;
+        if Room::is_exceeded(self.room.budget()) && deltas.iter().any(Delta::adds_entry) {
+            return Err(AccessError::NoRoom);
+        }
+        for delta in deltas {
             self.apply(updates.push_mut(Update::Access(delta)));
         }
         Ok(())
@@ -167,6 +170,8 @@ impl Writer {
         let room = self.room.partitions.saturating_sub(self.partitions);
         if partitions > room {
             return Err(MetaError::TooManyPartitions(room));
+        } else if partitions * PARTITION_BYTES > self.room.budget().free_bytes() {
+            return Err(MetaError::NoRoom);
         }
         Ok(owner.map_or(Ok(()), |owner| owner.admit_partitions(partitions))?)
     }
@@ -177,12 +182,8 @@ impl Writer {
         before: &BTreeMap<String, String>,
         after: &BTreeMap<String, String>,
     ) -> Result<(), MetaError> {
-        if settings_bytes(after) > settings_bytes(before) { self.check_memory() } else { Ok(()) }
-    }
-
-    fn check_memory(&self) -> Result<(), MetaError> {
-        let has_room = self.catalog.topic_bytes(self.loads.len()) < self.room.shard_bytes;
-        has_room.then_some(()).ok_or(MetaError::NoRoom)
+        let grows = settings_bytes(after) > settings_bytes(before);
+        if grows && self.room.budget().is_spent() { Err(MetaError::NoRoom) } else { Ok(()) }
     }
 
     fn check_name(&self, new: NewTopic) -> Result<NewTopic, MetaError> {
@@ -199,7 +200,6 @@ impl Writer {
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
         self.check_room(partitions, owner.as_deref())?;
-        self.check_memory()?;
         let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
         Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
     }
@@ -295,6 +295,9 @@ impl Writer {
             topic.owner.iter().for_each(|it| it.add_partitions(topic.partition_count() as i64));
             topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
         }
+        let (logs, shards) = (self.loads.iter().sum::<usize>(), self.loads.len());
+        let catalog_bytes = shards * self.catalog.memory_bytes(shards);
+        self.room.charge(logs * LOG_BYTES + self.partitions * PARTITION_BYTES + catalog_bytes);
         if let Update::Remove(topic) = update {
             self.deleted_logs.extend(&topic.stored.logs);
             self.deleted_in_bucket

@@ -1,12 +1,14 @@
 use rand::SeedableRng;
 
 use super::*;
+use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::format::metadata::Snapshot;
 
 fn restore(file: &[u8], shards: usize) -> Writer {
     let (snapshot, changes) = metadata::decode(file).unwrap();
-    let room = Room { partitions: 1000, shard_bytes: 1 << 20 };
+    let mut room = Room::new(&Limits::new(64 * MIB, 0), shards);
+    room.partitions = 1000;
     Writer::restore(snapshot, changes, shards, room, false, StdRng::seed_from_u64(0)).unwrap()
 }
 

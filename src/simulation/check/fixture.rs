@@ -61,9 +61,15 @@ pub fn describe_topics(
 ) -> std::fmt::Result {
     let mirrored = read_metadata(&Blocking::new(&mut world.solo_driver()), &layout()).unwrap();
     let (snapshot, changes) = mirrored.best().unwrap();
-    let writer =
-        Writer::restore(snapshot, changes, 1, Default::default(), true, StdRng::seed_from_u64(0))
-            .unwrap();
+    let writer = Writer::restore(
+        snapshot,
+        changes,
+        1,
+        crate::meta::Room::none(),
+        true,
+        StdRng::seed_from_u64(0),
+    )
+    .unwrap();
     let (catalog, mut harness) = (writer.catalog(), start(world).unwrap());
     assert_eq!(harness.broker.findings, []);
     for (user, credentials) in catalog.access.users() {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::position::Offset;
+use crate::base::units::{MIB, format_bytes};
 use crate::format::envelope::FormatError;
 use crate::format::mirrored::{Mirrored, MirroredValue, Names};
 use crate::io::DiskError;
@@ -25,6 +26,11 @@ pub enum RecoveryError {
         "{0:?} and its copy are those of different clusters; nothing was changed, so take away the one that is not this directory's"
     )]
     Foreign(PathBuf),
+    /// `needed_bytes` is for all shards together.
+    #[error(
+        "the {topics} topics that are stored do not fit the memory; nothing was changed, so give it {}", format_bytes(needed_bytes.next_multiple_of(MIB) as u64)
+    )]
+    TooLittleMemory { topics: usize, needed_bytes: usize },
     #[error(transparent)]
     Tier(#[from] Failure),
     #[error(

@@ -21,8 +21,14 @@ impl Classic {
         join: Join,
         step: &mut Step,
     ) -> Result<Option<Reply>, GroupError> {
-        let Join { mut member_id, protocol_type, mut member, takes_id_first, may_skip_assignment } =
-            join;
+        let Join {
+            mut member_id,
+            protocol_type,
+            mut member,
+            takes_id_first,
+            may_skip_assignment,
+            ..
+        } = join;
         if !SESSION_MS.contains(&member.session_ms) {
             return Err(GroupError::InvalidSessionTimeout);
         }

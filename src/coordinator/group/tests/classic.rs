@@ -15,6 +15,7 @@ pub fn join(member_id: &str, instance_id: Option<&str>) -> Join {
     };
     let protocol_type = "consumer".into();
     Join {
+        _frame: None,
         member_id: member_id.into(),
         protocol_type,
         member,
@@ -36,7 +37,13 @@ impl Harness {
         let assignments =
             joined.members.iter().map(|(id, ..)| (id.clone(), id.clone().into())).collect();
         let identity = who(&joined.member_id, joined.generation);
-        self.send(Ask::Sync(Sync { identity, protocol_type: None, protocol: None, assignments }))
+        self.send(Ask::Sync(Sync {
+            identity,
+            protocol_type: None,
+            protocol: None,
+            assignments,
+            _frame: None,
+        }))
     }
 
     /// A stable group in its first generation. The first member leads.

@@ -12,10 +12,9 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 
-use super::{
-    Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, admit, guard, repeated,
-};
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
 use crate::auth::{Credential, Operation};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 
 pub fn begin(
@@ -25,7 +24,9 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let DescribeUserScramCredentialsRequest { users, .. } =
         request.decode(&guard::DESCRIBE_USER_SCRAM_CREDENTIALS, kafka)?;
-    let (admitted, access) = (admit(kafka, context, Operation::Describe), &context.catalog.access);
+    // Also where nobody authenticates, since `kafka-configs.sh` asks for these with a user's quotas.
+    let admitted = authorize::require_on_cluster(context, Operation::Describe);
+    let access = &context.catalog.access;
     let named = || users.iter().flatten().map(|user| Arc::<str>::from(user.name.as_str()));
     let (mut names, twice) = (Vec::from_iter(BTreeSet::from_iter(named())), repeated(named()));
     if admitted.is_err() {

@@ -25,7 +25,6 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
     let asking: JoinGroupRequest = request.decode(&guard::JOIN_GROUP, kafka)?;
-    request.hand_over();
     let (version, member_id) = (request.version, asking.member_id.to_string());
     let rebalance_ms =
         if version == 0 { asking.session_timeout_ms } else { asking.rebalance_timeout_ms };
@@ -48,6 +47,7 @@ pub fn begin(
         member,
         takes_id_first: version >= 4,
         may_skip_assignment: version >= 9,
+        _frame: request.hand_over(),
     };
     let asked = submit(context, &asking.group_id, Ask::join(join));
     let respond = move |outcomes: &mut Outcomes, _: &Context| {

@@ -12,19 +12,18 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::offset_commit::MAX_METADATA_BYTES;
 use super::{
     Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, identity, locate,
     submit,
 };
 use crate::auth::{Kind, Operation};
+use crate::base::budget::Permit;
 use crate::coordinator::group::{Ask, FetchedOffsets, GroupError, Identity};
 use crate::format::group::Committed;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::{Submitted, answer};
 use crate::kafka::targets::visible_name;
-use crate::kafka::wire::ELEMENT_BYTES;
 use crate::mail::Outcomes;
 
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
@@ -53,25 +52,20 @@ pub fn begin(
     let OffsetFetchRequest { group_id, topics, mut groups, require_stable, .. } =
         request.decode(&guard::OFFSET_FETCH, kafka)?;
     if request.version < FIRST_VERSION_WITH_MANY_GROUPS {
-        let named =
-            topics.as_ref().map(|all| all.iter().map(|it| it.partition_indexes.len()).sum());
-        let report = context.reserve_report(most_bytes(named))?;
+        let report = topics.is_none().then(|| context.reserve_report(usize::MAX)).transpose()?;
         let topics =
             topics.map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)));
         let query = GroupQuery::new(group_id, Identity::non_member(), topics, context);
         let has_error_code = request.version >= 2;
-        return Ok(Streamed::single(
+        let response = Streamed::single(
             request.version,
             move |outcomes, context| query.answer(outcomes, context, require_stable),
             move |group| describe_only_group(group, has_error_code),
-        )
-        .as_report(report)
-        .into());
+        );
+        return Ok(paid_for(response, report));
     }
-    let named = groups.iter().map(|group| {
-        Some(group.topics.as_ref()?.iter().map(|it| it.partition_indexes.len()).sum::<usize>())
-    });
-    let report = context.reserve_report(most_bytes(named.sum()))?;
+    let asks_for_all = groups.iter().any(|group| group.topics.is_none());
+    let report = asks_for_all.then(|| context.reserve_report(usize::MAX)).transpose()?;
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.group_id.clone()));
     let queries = groups.into_iter().map(|group| {
@@ -81,20 +75,22 @@ pub fn begin(
         GroupQuery::new(group.group_id, who, topics, context)
     });
     let queries: Vec<_> = queries.collect();
-    Ok(Streamed::array_of(
+    let response = Streamed::array_of(
         request.version,
         queries,
         move |query, outcomes, context| query.answer(outcomes, context, require_stable),
         describe_group,
         |groups| OffsetFetchResponse::default().with_groups(groups),
-    )
-    .as_report(report)
-    .into())
+    );
+    Ok(paid_for(response, report))
 }
 
-/// What the offsets of so many partitions can take. `None` stands for all that a group has.
-fn most_bytes(partitions: Option<usize>) -> usize {
-    partitions.map_or(usize::MAX, |count| count * (MAX_METADATA_BYTES + ELEMENT_BYTES))
+/// Consumers name their partitions, and so never wait for other clients' reports.
+fn paid_for(response: Streamed, report: Option<Permit>) -> Pending {
+    match report {
+        Some(permit) => response.as_report(permit).into(),
+        None => response.as_copy().into(),
+    }
 }
 
 impl GroupQuery {

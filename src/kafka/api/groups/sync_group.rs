@@ -17,7 +17,6 @@ pub fn begin(
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
     let asking: SyncGroupRequest = request.decode(&guard::SYNC_GROUP, kafka)?;
-    request.hand_over();
     let sync = Sync {
         identity: identity(&asking.member_id, asking.group_instance_id, asking.generation_id),
         protocol_type: owned(asking.protocol_type),
@@ -27,6 +26,7 @@ pub fn begin(
             .iter()
             .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
             .collect(),
+        _frame: request.hand_over(),
     };
     let asked = submit(context, &asking.group_id, Ask::sync(sync));
     let respond = |outcomes: &mut Outcomes, _: &Context| match answer(asked, outcomes) {

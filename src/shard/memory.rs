@@ -1,0 +1,60 @@
+//! Adds up what a shard holds beside its engine, for which the page pool makes room, and frees what a burst
+//! has left.
+
+use super::{Shard, stats};
+use crate::base::ids::ShardId;
+use crate::base::time::Moment;
+use crate::io::process;
+use crate::mail::Mail;
+use crate::net::Protocol;
+
+impl<P: Protocol> Shard<P> {
+    pub(super) fn bytes_beside_engine(&self) -> usize {
+        self.processor.memory_bytes()
+            + self.catalog.memory_bytes(self.mailbox.shards())
+            // A report may copy a part of what they hold before it is charged for that.
+            + self.coordinators.memory_bytes() / 2 * 3
+            + self.maintenance.memory_bytes()
+            + self.lookup.memory_bytes()
+            + self.service.as_ref().map_or(0, |service| service.memory_bytes())
+            + self.mail_bytes()
+            + self.excess_code_bytes
+    }
+
+    /// Reads what only the kernel knows.
+    pub(super) fn sample_process(&mut self) {
+        self.processor.sample_cpu(stats::thread_cpu());
+        if let Some(set_aside) = self.engine.limits().code_bytes {
+            let excess = process::code_bytes().unwrap_or(0).saturating_sub(set_aside);
+            self.excess_code_bytes = excess / self.mailbox.shards();
+        }
+    }
+
+    #[inline]
+    pub(super) fn give_memory_back(&mut self, now: Moment) {
+        if self.high_water.has_fallen(now) {
+            self.shrink_lists();
+            self.processor.shrink();
+            // The simulator's many shards share one process.
+            if cfg!(not(test)) {
+                process::trim_heap();
+            }
+        } else if self.engine.has_smallest_pool()
+            && self.mail_bytes() + self.engine.list_bytes() > self.engine.limits().call_bytes / 2
+        {
+            self.shrink_lists();
+        }
+    }
+
+    #[inline]
+    fn mail_bytes(&self) -> usize {
+        self.outbox.capacity() * size_of::<(ShardId, Mail)>() + self.mailbox.memory_bytes()
+    }
+
+    #[cold]
+    fn shrink_lists(&mut self) {
+        self.engine.shrink();
+        self.mailbox.shrink();
+        self.outbox.shrink_to_fit();
+    }
+}
