@@ -63,6 +63,16 @@ impl Engine {
         self.replicas.get(log).map(LogTotals::of).unwrap_or_default()
     }
 
+    /// What a log holds here and in the bucket, with the batches that are not yet committed or appended.
+    pub fn stored_bytes(&self, log: LogId) -> u64 {
+        let Some(replica) = self.replicas.get(log) else { return 0 };
+        let LogTotals { local_bytes, remote_bytes, .. } = LogTotals::of(replica);
+        let partitions = replica.partitions().enumerate();
+        let uncommitted = partitions
+            .map(|(slot, it)| it.totals().bytes.saturating_sub(replica.visible(slot).bytes));
+        local_bytes + remote_bytes + uncommitted.sum::<u64>() + replica.waiting_bytes() as u64
+    }
+
     /// It visits every log.
     pub fn all_totals(&self) -> LogTotals {
         let mut all = LogTotals::default();

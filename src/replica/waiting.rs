@@ -10,6 +10,10 @@ impl Replica {
         !self.waiting.is_empty()
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting.iter().map(|pending| pending.append.body.len()).sum()
+    }
+
     pub fn wait_last(&mut self, pending: PendingAppend) {
         self.waiting.push_back(pending);
     }

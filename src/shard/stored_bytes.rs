@@ -63,8 +63,7 @@ impl StoredBytes {
         for topic in topics.take(count) {
             if let Some(sum) = topic.owner.as_ref().and_then(|it| self.sums.get_mut(it.user())) {
                 let logs = topic.addresses().filter(|address| address.shard == shard);
-                let totals = logs.map(|address| engine.log_totals(address.log));
-                sum.measured += totals.map(|it| it.local_bytes + it.remote_bytes).sum::<u64>();
+                sum.measured += logs.map(|address| engine.stored_bytes(address.log)).sum::<u64>();
             }
             self.last_topic = Some(Arc::clone(topic));
         }
