@@ -13,6 +13,7 @@ use crate::mail::Outcomes;
 use crate::net::{
     CallKey, Context, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
 };
+use crate::quota::Rate;
 
 pub struct Call {
     header: RequestHeader,
@@ -31,7 +32,11 @@ impl Protocol for Kafka {
     fn classify(start: &[u8]) -> RequestClass<'_> {
         let api = start.first_chunk().and_then(|key| api::find(i16::from_be_bytes(*key)));
         let class = api.map_or_else(RequestClass::default, |api| api.class);
-        RequestClass { client_id: RequestHeader::client_id(start), ..class }
+        let rate = class.rate.or_else(|| {
+            let RequestHeader { api_key, version, .. } = RequestHeader::parse(start).ok()?;
+            api::waits_for_mutations(api_key, version).then_some(Rate::Mutations)
+        });
+        RequestClass { rate, client_id: RequestHeader::client_id(start), ..class }
     }
 
     fn memory_bytes(&self) -> usize {

@@ -55,7 +55,7 @@ pub struct RequestClass<'a> {
     pub overlaps: bool,
     /// A client that cannot make it loses its place in a group.
     pub is_vital: bool,
-    /// The rate of bytes that it counts towards.
+    /// The rate, beside that of request time, whose debt it waits for.
     pub rate: Option<Rate>,
     pub client_id: Option<&'a [u8]>,
 }

@@ -18,6 +18,7 @@ mod stages;
 mod table;
 mod transactions;
 
+pub use self::quotas::waits_for_mutations;
 pub use self::table::{find, reply_with_versions, versions_response};
 use super::Kafka;
 use super::pending::{Encoder, Pending, Streamed};

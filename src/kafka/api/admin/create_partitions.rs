@@ -11,7 +11,7 @@ use crate::kafka::error::Refusal;
 use crate::kafka::{NODE_ID, authorize};
 use crate::meta::{Alteration, Catalog};
 
-const FIRST_REFUSABLE_VERSION: i16 = 3;
+pub const FIRST_REFUSABLE_VERSION: i16 = 3;
 
 pub fn begin(
     kafka: &mut Kafka,

@@ -18,7 +18,7 @@ use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, NewTopic, Summary};
 
-const FIRST_REFUSABLE_VERSION: i16 = 6;
+pub const FIRST_REFUSABLE_VERSION: i16 = 6;
 
 pub fn begin(
     kafka: &mut Kafka,

@@ -13,7 +13,7 @@ use crate::kafka::wire::TopicRef;
 use crate::mail::Task;
 use crate::meta::Command;
 
-const FIRST_REFUSABLE_VERSION: i16 = 5;
+pub const FIRST_REFUSABLE_VERSION: i16 = 5;
 
 pub fn begin(
     kafka: &mut Kafka,
