@@ -59,7 +59,7 @@ pub struct Connection {
     lane: Lane,
     permit: Permit,
     pub tag: Tag,
-    /// What has been done for it since its last request was charged to its quota.
+    /// What has been done for it and is not yet charged to its quota.
     pub unbilled: Work,
     /// When it last began a request or took a reply.
     active: Moment,

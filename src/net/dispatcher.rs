@@ -103,7 +103,10 @@ impl<P: Protocol> Dispatcher<P> {
         self.work += work + CALL_WORK + Work::of_copying(total_bytes);
         let call = begun?;
         connection.has_report = is_report;
-        self.bill(connection, total_bytes, turn.now.moment);
+        let Client { traffic, quotas, .. } = &mut connection.client;
+        traffic.requests += 1;
+        traffic.received_bytes += total_bytes as u64;
+        quotas.mute_for_debt(Rate::RequestTime, turn.now.moment);
         let call = self.calls.insert(key, call);
         if is_pinned {
             connection.slot.note(None);
@@ -123,15 +126,13 @@ impl<P: Protocol> Dispatcher<P> {
         Ok(())
     }
 
-    /// Counts a request, and charges the work for the requests before it.
+    /// Charges the work done for a connection to its quota. That is not put off until its next request,
+    /// since a client may send only one on each connection.
     #[inline]
-    fn bill(&self, connection: &mut Connection, request_bytes: usize, now: Moment) {
-        let Client { traffic, quotas, .. } = &mut connection.client;
-        traffic.requests += 1;
-        traffic.received_bytes += request_bytes as u64;
+    pub fn bill(&self, connection: &mut Connection, now: Moment) {
         let work = std::mem::take(&mut connection.unbilled);
-        if quotas.meter(Rate::RequestTime).is_some() {
-            quotas.charge(Rate::RequestTime, self.cpu_scale.seconds(work), now);
+        if let Some(meter) = connection.client.quotas.meter(Rate::RequestTime) {
+            meter.charge(self.cpu_scale.seconds(work), now);
         }
     }
 

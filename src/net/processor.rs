@@ -17,7 +17,7 @@ use super::fair_queue::FairQueue;
 use super::inbox::{self, Head};
 use super::outgoing::Spares;
 use super::protocol::NoRoomForReport;
-use super::{CallKey, Lane, Protocol, ProtocolError};
+use super::{CallKey, Lane, Protocol, ProtocolError, RequestClass};
 use crate::auth::Access;
 use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{ShardId, Ticket};
@@ -30,6 +30,7 @@ use crate::io::tunnel;
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
 use crate::mail::{Client, ClientStats, ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
 use crate::meta::Catalog;
+use crate::quota::Rate;
 
 /// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -354,6 +355,7 @@ impl<P: Protocol> Processor<P> {
         let work = self.dispatcher.take_work(SERVE_WORK);
         connection.tag.charge(work);
         connection.unbilled += work;
+        self.dispatcher.bill(connection, turn.now.moment);
         self.allowance.spend(work);
         let is_aborted = connection.state == State::Aborted;
         let need = match (&pause, connection.long_job) {
@@ -486,20 +488,12 @@ impl<P: Protocol> Processor<P> {
         if !connection.may_start(class.overlaps || !is_whole) {
             return Ok(Some(Pause::Idle));
         }
-        let Client { principal, quotas, .. } = &mut connection.client;
-        if let Some(client_id) = class.client_id {
-            let Catalog { access, registry, .. } = turn.catalog;
-            quotas.refresh((&principal.user, client_id), access.quotas(), registry, now);
-        }
-        // Nor does a large request hold its buffer while it waits for its quota.
-        if !is_whole || total_bytes <= 2 * RECEIVE_BYTES {
-            class.rate.into_iter().for_each(|rate| quotas.inherit_debt(rate, now));
-            if !quotas.muted_for(now).is_zero() {
-                return Ok(Some(Pause::MutedUntil(now + quotas.muted_for(now))));
-            }
+        let client = &mut connection.client;
+        if let Some(until) = muted_until(client, class, total_bytes, is_whole, turn) {
+            return Ok(Some(Pause::MutedUntil(until)));
         }
         let is_small = !class.overlaps && total_bytes <= RECEIVE_BYTES;
-        let may_use_reserve = is_small && (class.is_vital || principal.is_named_admin());
+        let may_use_reserve = is_small && (class.is_vital || client.principal.is_named_admin());
         let (lane, overlaps) = (class.lane, class.overlaps);
         if !is_whole {
             let spare = if may_use_reserve { Lane::Reserve } else { lane };
@@ -535,4 +529,29 @@ impl<P: Protocol> Processor<P> {
             }
         }
     }
+}
+
+/// Until when a request has to wait for its client's quotas, if at all.
+#[inline]
+fn muted_until(
+    Client { principal, quotas, .. }: &mut Client,
+    class: RequestClass,
+    total_bytes: usize,
+    is_whole: bool,
+    turn: &Turn,
+) -> Option<Moment> {
+    let (Catalog { access, registry, .. }, now) = (turn.catalog, turn.now.moment);
+    quotas.refresh((&principal.user, class.client_id), access.quotas(), registry, now);
+    // A large request waits before it gets a buffer, and never while it holds one. So if its header
+    // has not arrived, it is taken for what it most likely is.
+    let is_large = total_bytes > 2 * RECEIVE_BYTES;
+    let rate = match class.client_id {
+        _ if is_large && is_whole => return None,
+        Some(_) => class.rate,
+        None if is_large => class.rate.or(Some(Rate::ProducedBytes)),
+        None => return quotas.muted_until(now),
+    };
+    quotas.inherit_debt(Rate::RequestTime, now);
+    rate.into_iter().for_each(|rate| quotas.inherit_debt(rate, now));
+    quotas.muted_until(now)
 }

@@ -28,18 +28,19 @@ pub struct ClientQuotas {
 }
 
 impl ClientQuotas {
-    /// Finds the meters again if the client id or the table has changed.
+    /// Finds the meters again if the client id or the table has changed. Without a client id, the last stays.
     #[inline]
     pub fn refresh(
         &mut self,
-        (user, client_id): (&str, &[u8]),
+        (user, client_id): (&str, Option<&[u8]>),
         quotas: &Quotas,
         registry: &Registry,
         now: Moment,
     ) {
-        let client_id = &client_id[..client_id.len().min(MAX_NAME_BYTES + 1)];
-        if self.version != quotas.version() || self.client_id != client_id {
-            client_id.clone_into(&mut self.client_id);
+        let client_id = client_id.map(|it| &it[..it.len().min(MAX_NAME_BYTES + 1)]);
+        let new_id = client_id.filter(|&it| it != self.client_id);
+        if self.version != quotas.version() || new_id.is_some() {
+            new_id.into_iter().for_each(|it| it.clone_into(&mut self.client_id));
             self.find_meters(user, quotas, registry, now);
         }
     }
@@ -81,8 +82,13 @@ impl ClientQuotas {
     #[inline]
     pub fn inherit_debt(&mut self, rate: Rate, now: Moment) {
         if std::mem::take(&mut self.are_unused[rate as usize]) {
-            self.charge(rate, 0.0, now);
+            self.mute_for_debt(rate, now);
         }
+    }
+
+    #[inline]
+    pub fn mute_for_debt(&self, rate: Rate, now: Moment) {
+        self.charge(rate, 0.0, now);
     }
 
     /// Counts `amount`, and mutes the connection for as long as that leaves the quota in debt.
@@ -107,6 +113,11 @@ impl ClientQuotas {
         }
         meter.note_throttled(Duration::ZERO);
         Err(debt)
+    }
+
+    #[inline]
+    pub fn muted_until(&self, now: Moment) -> Option<Moment> {
+        Some(self.muted_until.get()).filter(|&until| until > now)
     }
 
     #[inline]
