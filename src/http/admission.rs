@@ -36,8 +36,13 @@ impl Admission {
         Ok(())
     }
 
-    /// Whether a connection should be closed after its response, so that it keeps no other waiting.
-    pub fn is_crowded(&self) -> bool {
-        self.served.available_permits() == 0
+    /// Whether a connection may be kept after its response. It needs a place for that, or it would hold
+    /// a slot that is meant for probes, and it must keep no other waiting.
+    pub fn may_stay(&self, place: &Place) -> bool {
+        if place.get().is_none() {
+            let Ok(permit) = Arc::clone(&self.served).try_acquire_owned() else { return false };
+            _ = place.set(permit);
+        }
+        self.served.available_permits() > 0
     }
 }

@@ -93,7 +93,7 @@ impl Routes {
         let mut response = self.route(&request, peer).await.unwrap_or_else(Response::from);
         // So an unauthenticated client gets one guess at a password, and is not cut off in a later request.
         if !peer.admitted_flag.is_granted()
-            || self.admission.is_crowded()
+            || !self.admission.may_stay(&peer.place)
             || response.status() == StatusCode::UNAUTHORIZED
         {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

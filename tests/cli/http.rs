@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::{Value, json};
 
 use crate::common::batch::{Batch, Record};
-use crate::common::{Broker, Options, PATIENCE, Stop, run_to_exit, temp_dir};
+use crate::common::{Broker, Options, PATIENCE, Stop, run_to_exit, temp_dir, wait_for};
 use crate::find::{broker, keyed};
 use crate::run::column;
 
@@ -171,6 +171,57 @@ fn many_readers_of_large_messages_are_all_served_within_the_memory() {
         }
     });
     assert!(broker.peak_memory_bytes() <= 64 << 20, "{}", broker.peak_memory_bytes());
+}
+
+/// Asks on a connection that the client would keep.
+fn ask_and_stay(broker: &Broker, path: &str) -> TcpStream {
+    send(broker, &format!("GET {path}"), "Connection: keep-alive\r\n")
+}
+
+/// Reads the head of a reply.
+fn head_of(stream: &mut TcpStream) -> String {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        let mut byte = [0];
+        stream.read_exact(&mut byte).unwrap();
+        head.extend(byte);
+    }
+    String::from_utf8(head).unwrap()
+}
+
+#[test]
+fn connections_that_are_kept_alive_leave_room_for_a_probe() {
+    for path in ["/ready", "/nowhere", "/"] {
+        let broker = broker();
+        let mut streams = Vec::new();
+        let kept = (0..120).filter(|_| {
+            let stream = streams.push_mut(ask_and_stay(&broker, path));
+            head_of(stream).contains("connection: keep-alive")
+        });
+        assert!((1..=64).contains(&kept.count()), "{path}");
+        assert_eq!(request(&broker, "GET /ready").status, 200);
+    }
+}
+
+#[test]
+fn a_probe_is_answered_while_other_requests_are_refused_for_overload() {
+    let broker = broker();
+    let topic = broker.create_topic("t", 1, &[]);
+    let batch = Batch::new([keyed("k", &"v".repeat(900_000))]);
+    (0..12).for_each(|_| _ = broker.connect().append(&topic, 0, &batch));
+    // Their replies are more than the sockets hold, and nobody reads them.
+    let crowd =
+        Vec::from_iter((0..120).map(|_| ask_and_stay(&broker, "/v1/topics/t/messages?key=k")));
+    assert_eq!(request(&broker, "GET /ready").status, 200);
+    let is_refused = |stream: &TcpStream| {
+        let mut status = [0; 12];
+        stream.set_nonblocking(true).unwrap();
+        stream.peek(&mut status).is_ok() && status.ends_with(b"503")
+    };
+    let refused = wait_for("a refusal", || crowd.iter().find(|it| is_refused(it)));
+    refused.set_nonblocking(false).unwrap();
+    receive(refused.try_clone().unwrap()).is_refusal(503, "too many HTTP connections");
+    assert_eq!(request(&broker, "GET /ready").status, 200);
 }
 
 #[test]

@@ -287,7 +287,7 @@ fn strangers_give_up_their_slots_and_users_keep_theirs() {
     let secured = Secured::with(small());
     let (mut early, password) = (Client::new(&secured), basic(ADMIN, PASSWORD));
     assert_eq!(early.get("/", &password).status, 200);
-    let mut idle = Vec::from_iter((0..70).map(|_| connect(&secured.broker)));
+    let mut idle = Vec::from_iter((0..100).map(|_| connect(&secured.broker)));
     // The start of a handshake earns no more time.
     idle.iter_mut().for_each(|stream| stream.write_all(&[22, 3, 1, 1]).unwrap());
 
