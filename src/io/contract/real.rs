@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use self::filter::{Without, has_io_uring, without};
-use super::{accept, collect, keeps_the_contract, perform};
+use super::{accept, collect, keeps_the_contract, pattern, perform};
 use crate::base::cpus;
 use crate::io::*;
 
@@ -64,7 +64,8 @@ fn check(choice: DriverChoice, expected: &str) {
     });
     each_listener_has_its_own_accepts(&mut *io, &listener);
     sockets_move_between_drivers_and_their_numbers_are_reused(&mut *io, &mut *other, &listener);
-    idle_sockets_hold_no_buffer_and_busy_ones_wait_for_one(&mut *io, &listener);
+    idle_sockets_hold_no_buffer(&mut *io, &listener);
+    a_receive_goes_on_in_small_pieces_while_all_buffers_are_held(&mut *io, &listener);
     the_end_of_a_stream_is_seen_behind_its_last_bytes(&mut *io, &listener);
     a_deadline_is_kept_to_less_than_a_millisecond(&mut *io);
     #[cfg(feature = "server")]
@@ -149,24 +150,63 @@ fn sockets_move_between_drivers_and_their_numbers_are_reused(
     }
 }
 
-fn idle_sockets_hold_no_buffer_and_busy_ones_wait_for_one(io: &mut dyn Io, listener: &TcpListener) {
+fn idle_sockets_hold_no_buffer(io: &mut dyn Io, listener: &TcpListener) {
     let mut pairs = [(); 6].map(|()| connect(listener, true));
     for &(_, socket) in &pairs {
         io.submit(Token::Connection(0), Op::Socket(socket, SocketOp::Receive));
     }
     assert_nothing_completes(io);
-    pairs[3..].iter_mut().for_each(|(client, _)| client.write_all(b"x").unwrap());
-    let held = collect(io, 2);
-    assert_nothing_completes(io);
-    // Nothing wakes the driver when this frees the buffers.
-    let holder = thread::spawn(|| drop(held));
-    assert_eq!(&*received(collect(io, 1).remove(0)), b"x");
-    holder.join().unwrap();
-    for (client, _) in &pairs[..3] {
+    pairs[4..].iter_mut().for_each(|(client, _)| client.write_all(&[1; 2000]).unwrap());
+    assert!(collect(io, 2).into_iter().all(|it| received(it).len() == 2000));
+    for (client, _) in &pairs[..4] {
         client.shutdown(Shutdown::Write).unwrap();
         assert!(received(collect(io, 1).remove(0)).is_empty());
     }
     pairs.iter().for_each(|&(_, socket)| close(io, socket));
+}
+
+fn a_receive_goes_on_in_small_pieces_while_all_buffers_are_held(
+    io: &mut dyn Io,
+    listener: &TcpListener,
+) {
+    let (mut client, socket) = connect(listener, true);
+    let receive = |io: &mut dyn Io| received(perform(io, Op::Socket(socket, SocketOp::Receive)));
+    let bytes = pattern(2000);
+    let held = [(); 2].map(|()| {
+        client.write_all(&bytes).unwrap();
+        receive(io)
+    });
+    assert!(held.iter().all(|it| **it == bytes));
+
+    client.write_all(&bytes).unwrap();
+    let mut pieces = Vec::new();
+    while pieces.len() < bytes.len() {
+        let piece = receive(io);
+        assert!((1..bytes.len()).contains(&piece.len()), "{}", piece.len());
+        pieces.extend_from_slice(&piece);
+    }
+    assert_eq!(pieces, bytes);
+
+    // One that has starved for long with nothing to take still waits, for bytes or for the end.
+    let (silent, silent_socket) = connect(listener, true);
+    for socket in [socket, silent_socket] {
+        io.submit(Token::Connection(0), Op::Socket(socket, SocketOp::Receive));
+    }
+    let (deadline, mut completions) = (io.now().moment + Duration::from_millis(30), Vec::new());
+    while io.now().moment < deadline {
+        io.wait(Some(deadline), &mut completions);
+    }
+    assert!(completions.is_empty(), "{completions:?}");
+    client.write_all(b"late").unwrap();
+    assert_eq!(&*received(collect(io, 1).remove(0)), b"late");
+    drop(silent);
+    assert!(received(collect(io, 1).remove(0)).is_empty());
+
+    // Nothing tells the driver when another thread frees the buffers.
+    thread::spawn(|| drop(held)).join().unwrap();
+    client.write_all(&bytes).unwrap();
+    assert!(*receive(io) == bytes);
+    [socket, silent_socket].into_iter().for_each(|socket| close(io, socket));
 }
 
 fn the_end_of_a_stream_is_seen_behind_its_last_bytes(io: &mut dyn Io, listener: &TcpListener) {
@@ -202,7 +242,7 @@ fn a_deadline_is_kept_to_less_than_a_millisecond(io: &mut dyn Io) {
 fn nothing_stays_in_the_kernels_cache(io: &mut dyn Io, path: &std::path::Path) {
     use std::fs;
 
-    let bytes = super::pattern(1 << 20);
+    let bytes = pattern(1 << 20);
     fs::write(path, &bytes).unwrap();
     let cached_bytes = || bench::cached_bytes(&fs::File::open(path).unwrap()).unwrap() as usize;
     let io = Blocking::new(io);
