@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::admission::{Admission, Need};
 use super::fair_queue::Tag;
-use super::inbox::{self, Head, Inbox};
+use super::inbox::{self, CLASS_BYTES, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
 use super::timeouts::{Partial, has_stalled};
 use super::{CallKey, Lane, LongJob};
@@ -240,15 +240,20 @@ impl Connection {
         io: &mut dyn Io,
         now: Moment,
     ) -> Result<bool, Need> {
+        // One that may turn out to be vital gets just enough to tell.
+        let is_unclassified =
+            self.inbox.bytes().len() < CLASS_BYTES && total_bytes <= RECEIVE_BYTES;
+        let spare = (spare.map(|lane| (lane, total_bytes)))
+            .or(is_unclassified.then_some((Lane::Reserve, CLASS_BYTES)));
         let (mut buffer, need) = match (admission.take_buffer(self.key, total_bytes), spare) {
             (Ok(buffer), _) => {
                 let pool = admission.pool_of(buffer.capacity());
                 (buffer, pool)
             }
             // Such buffers leave half of the lane free, so that their requests can begin.
-            (Err(_), Some(lane)) if admission.lane(lane).has_room_for(total_bytes) => {
-                self.own_buffer.insert(admission.lane(lane).permit()).resize(total_bytes);
-                (DirectBuffer::unaligned(total_bytes), Need::Call(lane))
+            (Err(_), Some((lane, bytes))) if admission.lane(lane).has_room_for(bytes) => {
+                self.own_buffer.insert(admission.lane(lane).permit()).resize(bytes);
+                (DirectBuffer::unaligned(bytes), Need::Call(lane))
             }
             (Err(need), _) => return Err(need),
         };

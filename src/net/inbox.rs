@@ -6,6 +6,8 @@ use crate::base::limits::RECEIVE_BYTES;
 use crate::io::Slice;
 
 const PREFIX_BYTES: usize = 4;
+/// So much of a frame tells its request's lane, and whether it is vital.
+pub const CLASS_BYTES: usize = PREFIX_BYTES + 2;
 
 pub enum Head {
     Nothing,

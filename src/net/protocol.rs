@@ -117,7 +117,7 @@ pub enum Step {
 pub trait Protocol {
     type Call;
 
-    /// `start` may be less than the whole frame, and malformed.
+    /// `start` may be less than the whole frame, and malformed. Its first two bytes decide the lane.
     fn classify(start: &[u8]) -> RequestClass<'_>;
 
     /// The memory that the protocol holds between calls.
