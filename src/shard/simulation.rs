@@ -260,6 +260,16 @@ impl<P: Protocol> Machine<P> {
         }
     }
 
+    /// Like [`Self::log_in`], for the newest connection alone. The user is an administrator.
+    pub fn log_in_newest(&mut self, user: &str) {
+        let (now, registry) =
+            (self.world.state().now, Arc::clone(&self.shards[0].0.catalog.registry));
+        let clients = self.shards.iter_mut().flat_map(|(shard, ..)| shard.processor.clients());
+        let principal = Policy::Open.principal(Some(user), None);
+        *clients.max_by_key(|it| it.number).unwrap() =
+            Client::admit(principal, 0, &registry, now).unwrap();
+    }
+
     /// Returns false if the machine stops meanwhile.
     pub fn idle(&mut self, duration: Duration) -> bool {
         let until = self.world.state().now + duration;

@@ -4,6 +4,9 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
@@ -19,6 +22,7 @@ pub const STORAGE_ERROR: i16 = 56;
 pub struct Client {
     world: World,
     pub socket: Socket,
+    pub id: &'static str,
 }
 
 /// What one fetch brought.
@@ -34,9 +38,11 @@ pub struct Fetched {
 fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
-        ApiKey::FindCoordinator => 3,
+        ApiKey::FindCoordinator | ApiKey::CreatePartitions | ApiKey::ApiVersions => 3,
+        ApiKey::Heartbeat => 4,
+        ApiKey::AlterClientQuotas | ApiKey::DescribeClientQuotas => 1,
         ApiKey::DescribeProducers => 0,
-        ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
+        ApiKey::DeleteGroups | ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
         ApiKey::ListOffsets | ApiKey::OffsetCommit | ApiKey::Metadata => 9,
         _ => 5,
@@ -59,13 +65,14 @@ pub fn name(topic: &str) -> TopicName {
 }
 
 pub fn frame<R: Request>(request: &R) -> Vec<u8> {
-    frame_as(request, version::<R>())
+    frame_as(request, version::<R>(), "")
 }
 
-fn frame_as<R: Request>(request: &R, version: i16) -> Vec<u8> {
+pub fn frame_as<R: Request>(request: &R, version: i16, client_id: &'static str) -> Vec<u8> {
     let mut frame = vec![0; 4];
     let header =
         RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    let header = header.with_client_id(Some(client_id.into()));
     header.encode(&mut frame, R::header_version(version)).unwrap();
     request.encode(&mut frame, version).unwrap();
     let size = frame.len() as i32 - 4;
@@ -126,6 +133,26 @@ pub fn seek_request(topic: &str, partition: i32, unix_ms: i64) -> ListOffsetsReq
     ListOffsetsRequest::default().with_topics(vec![topic])
 }
 
+/// Commits `offset` for the first `partitions` of a topic, as a consumer that is no member.
+pub fn commit_request(
+    group: &str,
+    topic: &str,
+    partitions: i32,
+    offset: i64,
+    metadata_bytes: usize,
+) -> OffsetCommitRequest {
+    let partition = OffsetCommitRequestPartition::default()
+        .with_committed_offset(offset)
+        .with_committed_metadata(Some("m".repeat(metadata_bytes).into()));
+    let partitions = (0..partitions).map(|index| partition.clone().with_partition_index(index));
+    let topic = OffsetCommitRequestTopic::default()
+        .with_name(name(topic))
+        .with_partitions(partitions.collect());
+    OffsetCommitRequest::default()
+        .with_group_id(GroupId(group.to_string().into()))
+        .with_topics(vec![topic])
+}
+
 /// The base offset, or the error.
 pub fn produced(response: &ProduceResponse) -> Result<i64, i16> {
     let partition = &response.responses[0].partition_responses[0];
@@ -158,15 +185,15 @@ pub fn fetched(response: &FetchResponse, offset: i64) -> Fetched {
 /// Methods that wait give `None` if the machine stops first.
 impl Client {
     pub fn connect(world: &World) -> Self {
-        Self { world: world.clone(), socket: world.state().network.connect() }
+        Self { world: world.clone(), socket: world.state().network.connect(), id: "" }
     }
 
-    pub fn send(&self, request: &impl Request) {
-        self.world.state().network.send(self.socket, &frame(request));
+    pub fn send<R: Request>(&self, request: &R) {
+        self.send_as(request, version::<R>());
     }
 
     pub fn send_as(&self, request: &impl Request, version: i16) {
-        self.world.state().network.send(self.socket, &frame_as(request, version));
+        self.world.state().network.send(self.socket, &frame_as(request, version, self.id));
     }
 
     pub fn has_reply(&self) -> bool {
@@ -196,6 +223,24 @@ impl Client {
     pub fn call<R: Request>(&self, broker: &mut Broker, request: &R) -> Option<R::Response> {
         self.send(request);
         self.reply::<R>(broker)
+    }
+
+    pub fn call_as<R: Request>(
+        &self,
+        broker: &mut Broker,
+        request: &R,
+        version: i16,
+    ) -> Option<R::Response> {
+        self.send_as(request, version);
+        broker.run_until(|_| self.has_reply()).then(|| self.take_reply_as::<R>(version))?
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.world.state().network.has_ended(self.socket)
+    }
+
+    pub fn close(&self) {
+        self.world.state().network.close(self.socket);
     }
 
     pub fn create(

@@ -1,14 +1,9 @@
 //! Committed offsets are as durable as records, and take no more disk than they must.
 
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest,
-};
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetFetchRequest};
 
 use super::broker::{new_world, tiny_limits};
-use super::client::name;
+use super::client::commit_request;
 use super::ledger::{Ledger, TOPIC};
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
@@ -25,13 +20,7 @@ impl Ledger {
     }
 
     fn commit(&mut self, number: i64, offset: i64, metadata_bytes: usize) -> Option<i16> {
-        let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-        let partition = partition.with_committed_metadata(Some("m".repeat(metadata_bytes).into()));
-        let topic = OffsetCommitRequestTopic::default()
-            .with_name(name(TOPIC))
-            .with_partitions(vec![partition]);
-        let request =
-            OffsetCommitRequest::default().with_group_id(group(number)).with_topics(vec![topic]);
+        let request = commit_request(&group(number), TOPIC, 1, offset, metadata_bytes);
         Some(self.client.call(&mut self.broker, &request)?.topics[0].partitions[0].error_code)
     }
 
