@@ -18,10 +18,10 @@ fn broker() -> Broker {
     Broker::spawn(Options { memory: Some("96MiB"), ..Options::shards(3) })
 }
 
-struct Metrics(String);
+pub struct Metrics(String);
 
 impl Metrics {
-    fn of(broker: &Broker) -> Self {
+    pub fn of(broker: &Broker) -> Self {
         let (head, body) = request_text(broker, "GET /metrics");
         assert!(head.contains("content-type: text/plain; version=0.0.4"), "{head}");
         Self(body)
@@ -35,7 +35,7 @@ impl Metrics {
 
     /// Of the samples of `keelmq_NAME` that have these labels, of which there must be some.
     #[track_caller]
-    fn sum(&self, name: &str, labels: &str) -> usize {
+    pub fn sum(&self, name: &str, labels: &str) -> usize {
         let values = self.values(&format!("keelmq_{name}"), labels);
         assert!(!values.is_empty(), "no {name} with {labels} in {}", self.0);
         values.iter().sum::<f64>() as usize

@@ -19,6 +19,7 @@ mod list_offsets;
 mod metadata;
 mod process;
 mod produce;
+mod quotas;
 mod retention;
 mod rights;
 mod settings;
