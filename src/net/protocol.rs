@@ -55,7 +55,7 @@ pub struct RequestClass<'a> {
     pub overlaps: bool,
     /// A client that cannot make it loses its place in a group.
     pub is_vital: bool,
-    /// The rate of bytes that it counts towards.
+    /// The rate, beside that of request time, whose debt it waits for.
     pub rate: Option<Rate>,
     pub client_id: Option<&'a [u8]>,
 }
@@ -123,7 +123,7 @@ pub enum Step {
 pub trait Protocol {
     type Call;
 
-    /// `start` may be less than the whole frame, and malformed.
+    /// `start` may be less than the whole frame, and malformed. Its first two bytes decide the lane.
     fn classify(start: &[u8]) -> RequestClass<'_>;
 
     /// The memory that the protocol holds between calls.
