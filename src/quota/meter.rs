@@ -15,6 +15,8 @@ const BURST: Duration = Duration::from_secs(1);
 const MUTATION_BURST: Duration = Duration::from_secs(11);
 /// Keeps the sums far from overflow, whatever the quota.
 const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
+/// As in Kafka. Every request waits for this debt, and heartbeats must still keep a member in its group.
+const MAX_REQUEST_TIME_DEBT: Duration = Duration::from_secs(1);
 
 /// How often, and for how long, clients have been held back by one kind of rate.
 #[derive(Debug, Default)]
@@ -33,6 +35,7 @@ impl Throttling {
 pub struct Meter {
     per_second: f64,
     burst: Duration,
+    max_debt: Duration,
     /// In nanoseconds, and later than the truth by `burst`, so that it is never negative.
     paid_until: AtomicU64,
     throttling: Arc<Throttling>,
@@ -43,7 +46,8 @@ impl Meter {
     pub(super) fn new(rate: Rate, quota: f64, throttling: Arc<Throttling>) -> Self {
         let per_second = if rate == Rate::RequestTime { quota / 100.0 } else { quota };
         let burst = if rate == Rate::Mutations { MUTATION_BURST } else { BURST };
-        Self { per_second, burst, paid_until: 0.into(), throttling }
+        let max_debt = if rate == Rate::RequestTime { MAX_REQUEST_TIME_DEBT } else { MAX_DEBT };
+        Self { per_second, burst, max_debt, paid_until: 0.into(), throttling }
     }
 
     pub fn per_second(&self) -> f64 {
@@ -53,7 +57,7 @@ impl Meter {
     /// Counts `amount` as used, and returns the debt.
     pub fn charge(&self, amount: f64, now: Moment) -> Duration {
         let (now, cost) = (nanos(now), (amount / self.per_second * 1e9) as u64);
-        let latest = now + MAX_DEBT.as_nanos() as u64;
+        let latest = now + (self.burst + self.max_debt).as_nanos() as u64;
         let add = |paid_until: u64| paid_until.max(now).saturating_add(cost).min(latest);
         self.debt_at(add(self.paid_until.update(Relaxed, Relaxed, add)), now)
     }
@@ -93,6 +97,8 @@ mod tests {
             .map(|(ms, bytes)| meter.charge(bytes.into(), at(ms)).as_millis());
         assert_eq!(debts, [0, 500, 250, 2000]);
         assert_eq!([62_000, 63_000].map(|ms| meter.is_at_rest(at(ms))), [false, true]);
-        assert!(meter.charge(f64::MAX, at(0)) < MAX_DEBT);
+        assert_eq!(meter.charge(f64::MAX, at(0)), MAX_DEBT);
+        let time = Meter::new(Rate::RequestTime, 0.001, Arc::default());
+        assert_eq!(time.charge(60.0, at(0)), Duration::from_secs(1));
     }
 }

@@ -149,7 +149,10 @@ fn check_value(key: Key, value: f64) -> Result<f64, QuotaError> {
         Key::Rate(Rate::RequestTime | Rate::Mutations) => {
             (value.is_finite() && value > 0.0, "a number above 0")
         }
-        Key::Rate(_) => (is_whole && value > 0.0, "a whole number above 0"),
+        // With no connection at all, nobody could take the limit back.
+        Key::Rate(_) | Key::Limit(Limit::Connections) => {
+            (is_whole && value > 0.0, "a whole number above 0")
+        }
         Key::Limit(_) => (is_whole && value >= 0.0, "a whole number from 0"),
     };
     is_valid.then_some(value).ok_or(QuotaError::InvalidValue(key, rule))

@@ -1,7 +1,7 @@
 //! Adds up what a shard holds beside its engine, for which the page pool makes room, and frees what a burst
 //! has left.
 
-use super::{Shard, stats};
+use super::Shard;
 use crate::base::ids::ShardId;
 use crate::base::time::Moment;
 use crate::io::process;
@@ -21,9 +21,8 @@ impl<P: Protocol> Shard<P> {
             + self.excess_code_bytes
     }
 
-    /// Reads what only the kernel knows.
-    pub(super) fn sample_process(&mut self) {
-        self.processor.sample_cpu(stats::thread_cpu());
+    /// Asks the kernel how much the program's own pages take.
+    pub(super) fn sample_code(&mut self) {
         if let Some(set_aside) = self.engine.limits().code_bytes {
             let excess = process::code_bytes().unwrap_or(0).saturating_sub(set_aside);
             self.excess_code_bytes = excess / self.mailbox.shards();

@@ -189,7 +189,11 @@ impl<P: Protocol> Shard<P> {
             }
             if sample_at <= now {
                 sample_at = now + SAMPLE_INTERVAL;
-                self.sample_process();
+                // Time that goes into polling is no client's.
+                if busy_poll.is_zero() {
+                    self.processor.sample_cpu(stats::thread_cpu());
+                }
+                self.sample_code();
             }
             if has_worked {
                 awake_until = now + busy_poll;

@@ -21,6 +21,7 @@ mod quotas;
 mod read_after_write;
 mod resources;
 mod retention;
+mod room;
 mod site;
 mod tier;
 mod topics;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::common::batch::{Batch, Record, now_ms};
 use crate::common::requests::batches;
-use crate::common::{Broker, keelmq, temp_dir, unique_name, wait_for};
+use crate::common::{Broker, Options, keelmq, temp_dir, unique_name, wait_for};
 use crate::run::{Running, command, consume, objects, produce, run, run_command, stored};
 
 #[test]
@@ -210,6 +210,23 @@ fn a_typed_line_reaches_a_waiting_consumer_and_a_closed_pipe_ends_it_quietly() {
     assert_eq!(reader.join().unwrap(), ["one", "two"]);
     drop(keyboard);
     assert!(producer.succeeds());
+}
+
+#[test]
+fn a_producer_without_idempotence_goes_on_after_its_idle_connection_has_been_closed() {
+    let flags = &["--connections-max-idle", "1s"];
+    let broker = Broker::spawn(Options { flags, ..Options::shards(1) });
+    let topic = broker.topic(1);
+    let mut producer = Running::start(&broker, &format!("produce {} --acks 1", topic.name));
+    let mut keyboard = producer.0.stdin.take().unwrap();
+    keyboard.write_all(b"one\n").unwrap();
+    wait_for("the first line", || (broker.connect().end_offset(&topic, 0) == 1).then_some(()));
+    // It has been idle for less time than the producer's.
+    assert!(broker.connect().read_frame().is_err());
+    keyboard.write_all(b"two\n").unwrap();
+    drop(keyboard);
+    assert!(producer.succeeds());
+    assert_eq!(broker.connect().end_offset(&topic, 0), 2);
 }
 
 #[test]

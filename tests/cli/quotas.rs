@@ -53,6 +53,7 @@ fn a_bad_quota_is_refused_with_its_cause_and_changes_nothing() {
     let long_name = format!("set --for-user {} max_groups=1", "n".repeat(256));
     for (line, cause) in [
         ("set --for-user ann producer_byte_rate=0", "above 0"),
+        ("set --each-user max_connections=0", "above 0"),
         ("set --for-user ann max_groups=1 request_percentage=NaN", "above 0"),
         ("set --for-user ann max_groups=1.5", "whole number"),
         ("set --for-user ann max_groups=-1", "whole number"),

@@ -7,6 +7,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{ANN, ANONYMOUS};
+use crate::format::batch::Sequence;
 use crate::simulation::broker::tiny_limits;
 use crate::simulation::client::{Client, create_request, name, produce_request};
 use crate::simulation::site::{Site, ms, seconds};
@@ -95,10 +96,25 @@ fn connections_beyond_the_limit_are_closed_until_another_ends() {
         assert_eq!(later.each_ref().map(|it| site.serves(it)), [true, false]);
         site = site.cut_power();
     }
-    let client = site.connect("");
-    assert!(site.serves(&client));
-    site.set_quota(ANONYMOUS, "max_connections", 0.0);
-    assert!(site.serves(&client), "a lower limit closes nothing");
+    let clients = [(); 2].map(|()| site.connect(""));
+    assert!(clients.iter().all(|it| site.serves(it)));
+    site.set_quota(ANONYMOUS, "max_connections", 1.0);
+    assert!(clients.iter().all(|it| site.serves(it)), "a lower limit closes nothing");
+}
+
+#[test]
+fn the_retry_of_a_batch_that_has_filled_the_limit_is_acknowledged() {
+    let mut site = Site::new(1, tiny_limits());
+    site.set_quota(ANN, "max_stored_bytes", 15_000.0);
+    let ann = site.log_in("ann");
+    assert!(creates(&mut site, &ann, "own", 1));
+    let results = [0, 0, 1].map(|base_sequence| {
+        let sequence = Sequence { producer_id: 1, producer_epoch: 0, base_sequence };
+        let request = produce_request("own", 0, -1, &[vec![1; 9900]], Some(sequence));
+        let result = &site.call(&ann, &request).responses[0].partition_responses[0];
+        is_allowed(result.error_code, &result.error_message, "max_stored_bytes")
+    });
+    assert_eq!(results, [true, true, false]);
 }
 
 #[test]
