@@ -37,7 +37,6 @@ const INTERNAL: &[&str] = &[
     "kafka:MAX_WHOLE_PARTITIONS",
     "lookup:MAX_CANDIDATES",
     "meta:MAX_QUOTED_BYTES",
-    "net:MAX_TASKS_ON_THEIR_WAY",
     "net:MAX_SPARES",
 ];
 

@@ -28,5 +28,5 @@ pub fn begin(
         clients::encode_head(error_code, all.len(), &mut head);
         Encoder::own(head, all, clients::encode)
     };
-    Ok(Streamed::single(request.version, gather, describe).as_report(report).into())
+    Ok(Streamed::single(request.version, gather, describe).charged_to(report).into())
 }

@@ -65,6 +65,6 @@ pub fn gather(
             asked.push((topic, index, context.tasks.push(task)));
         }
         let (respond, report) = rest.take_if(|_| asked.is_empty())?;
-        Some(respond(std::mem::take(&mut placed).into()).as_report(report).into())
+        Some(respond(std::mem::take(&mut placed).into()).charged_to(report).into())
     })))
 }

@@ -130,17 +130,17 @@ impl Streamed {
     }
 
     /// Has the snapshot charged to `permit`, for as much as it turns out to take.
-    pub fn as_report(self, permit: Permit) -> Self {
+    pub fn charged_to(self, permit: Permit) -> Self {
         Self { report: Some(permit), ..self }
     }
 
     /// For a snapshot that shares its bytes with state that may be replaced meanwhile.
-    pub fn as_copy(self) -> Self {
+    pub fn charged_to_lane(self) -> Self {
         Self { is_copy: true, ..self }
     }
 
     /// For a response that is nearly always small, and must not wait for others' large ones.
-    pub fn as_vital(self) -> Self {
+    pub fn vital(self) -> Self {
         Self { is_vital: true, ..self }
     }
 

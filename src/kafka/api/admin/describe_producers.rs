@@ -61,7 +61,7 @@ pub fn begin(
         },
         |topics| DescribeProducersResponse::default().with_topics(topics),
     )
-    .as_report(report)
+    .charged_to(report)
     .into())
 }
 

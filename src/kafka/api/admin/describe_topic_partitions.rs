@@ -37,7 +37,7 @@ pub fn begin(
         Encoder::array(around, page.topics.len(), move |at| Encoder::whole(page.topics[at].clone()))
     };
     let read = |_: &mut _, context: &Context| Rc::new(read_page(asking, context));
-    Ok(Streamed::single(request.version, read, describe).as_report(report).into())
+    Ok(Streamed::single(request.version, read, describe).charged_to(report).into())
 }
 
 fn read_page(

@@ -56,7 +56,7 @@ pub fn begin(
         },
         |groups| ConsumerGroupDescribeResponse::default().with_groups(groups),
     )
-    .as_report(report)
+    .charged_to(report)
     .into())
 }
 

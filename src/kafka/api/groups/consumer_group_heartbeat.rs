@@ -35,9 +35,7 @@ pub fn begin(
             .with_error_code(refusal.code())
             .with_error_message(refusal.text()),
     };
-    Ok(Streamed::single(request.version, respond, |it| Encoder::whole(it.clone()))
-        .as_vital()
-        .into())
+    Ok(Streamed::single(request.version, respond, |it| Encoder::whole(it.clone())).vital().into())
 }
 
 fn interpret(

@@ -44,7 +44,7 @@ pub fn begin(
         },
         |groups| DescribeGroupsResponse::default().with_groups(groups),
     )
-    .as_report(report)
+    .charged_to(report)
     .into())
 }
 

@@ -42,7 +42,7 @@ pub fn begin(
         let Ok(groups) = groups else { return Encoder::whole(response) };
         Encoder::list(move |all| response.clone().with_groups(all), groups, describe)
     };
-    Ok(Streamed::single(request.version, gather, respond).as_report(report).into())
+    Ok(Streamed::single(request.version, gather, respond).charged_to(report).into())
 }
 
 fn describe((name, summary): &(String, Summary)) -> ListedGroup {

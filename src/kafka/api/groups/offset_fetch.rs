@@ -88,8 +88,8 @@ pub fn begin(
 /// Consumers name their partitions, and so never wait for other clients' reports.
 fn paid_for(response: Streamed, report: Option<Permit>) -> Pending {
     match report {
-        Some(permit) => response.as_report(permit).into(),
-        None => response.as_copy().into(),
+        Some(permit) => response.charged_to(permit).into(),
+        None => response.charged_to_lane().into(),
     }
 }
 

@@ -47,7 +47,7 @@ pub fn begin(
         })
     };
     let around = move |entries| response.clone().with_entries(Some(entries));
-    Ok(Streamed::array(request.version, next, describe, around).as_report(report).into())
+    Ok(Streamed::array(request.version, next, describe, around).charged_to(report).into())
 }
 
 fn check(components: &[ComponentData]) -> Result<(), Refusal> {

@@ -48,7 +48,7 @@ pub fn begin(
         |state| Encoder::whole(state.clone()),
         |states| DescribeTransactionsResponse::default().with_transaction_states(states),
     )
-    .as_report(report)
+    .charged_to(report)
     .into())
 }
 

@@ -69,5 +69,5 @@ pub fn begin(
             Clone::clone,
         )
     };
-    Ok(Streamed::single(request.version, gather, respond).as_report(report).into())
+    Ok(Streamed::single(request.version, gather, respond).charged_to(report).into())
 }
