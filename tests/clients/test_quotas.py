@@ -11,8 +11,8 @@ import server
 BYTES_PER_S = 200_000
 VALUE = b"v" * 10_000
 COUNT = 80
-# A client has saved up one second, and its last request or reply, of half a second at most, is paid for
-# afterwards. No machine is too slow for a lower bound.
+# A client has saved up one second, and its last request or reply, of half a second at most, is
+# paid for afterwards. No machine is too slow for a lower bound.
 LEAST_S = COUNT * len(VALUE) / BYTES_PER_S - 1 - 0.6
 
 
