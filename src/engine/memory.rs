@@ -3,7 +3,7 @@
 //! - *The pool* takes what is left. When requests, connections, logs and rewrites hold more than
 //!   their share, it gives back as many pages, and tails may take that much less.
 //! - *Tails.* Past three quarters of their limit, the logs that have held pages longest are written
-//!   back and parked, or padded if too much is parked. At the limit, appends wait.
+//!   back and parked, or padded if too much is parked or memory is short. At the limit, appends wait.
 //! - *Index items* are written a few pages at a time. When logs hold too much, they are written
 //!   block by block, and if that is not enough the rest is shrunk.
 //! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten, but none that
@@ -184,7 +184,8 @@ impl Memory {
             && let Some(log) = replicas.pop(Queue::Resident).map(Replica::id)
             && let Some((replica, mut places)) = replicas.change_queued(log)
         {
-            replica.start_eviction(!self.budgets.parked.is_spent(), cache);
+            let has_room = self.overdraft_bytes < self.limits.pool_bytes;
+            replica.start_eviction(has_room && !self.budgets.parked.is_spent(), cache);
             // It counts as a member until it is parked, so that it is not chosen twice.
             places.enter(Queue::Resident);
             if !try_park(replicas, log, cache) {

@@ -19,19 +19,34 @@ pub fn trim_heap() {
     };
 }
 
-/// Unmaps the program's own pages, which come back from the kernel's cache when they are used again. Most of
-/// those that a start has touched never are.
+/// A multiple of any size of page.
+const PIECE_BYTES: usize = 64 << 10;
+
+/// Cuts the mapping of the program into pieces, by giving every other one a flag that makes no difference.
+/// A fault maps all of the kernel's folio, which may be 2 MiB, but never goes beyond its own mapping.
+pub fn map_code_in_pieces() {
+    (1..code_pieces()).step_by(2).for_each(|piece| advise_code(piece, 1, libc::MADV_DONTDUMP));
+}
+
+/// Unmaps the program's own pages, which come back from the kernel's cache when they are used again.
 pub fn release_code() {
-    unsafe extern "C" {
-        /// The linker defines both, and puts nothing that is written to between them.
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    // The last page may be shared with data, whatever the size of a page.
-    let bytes = (end.addr() - start.addr()) & !0xffff;
-    // SAFETY: these pages are a read-only mapping of the program's file, and so read the same afterwards.
-    unsafe { libc::madvise(start.cast_mut().cast(), bytes, libc::MADV_DONTNEED) };
+    advise_code(0, code_pieces(), libc::MADV_DONTNEED);
+}
+
+unsafe extern "C" {
+    /// The linker defines both, and puts nothing that is written to between them.
+    static __executable_start: u8;
+    static etext: u8;
+}
+
+fn code_pieces() -> usize {
+    ((&raw const etext).addr() - (&raw const __executable_start).addr()) / PIECE_BYTES
+}
+
+fn advise_code(first_piece: usize, pieces: usize, advice: i32) {
+    let start = (&raw const __executable_start).wrapping_add(first_piece * PIECE_BYTES);
+    // SAFETY: these pages are a read-only mapping of the program's file, and read the same afterwards.
+    unsafe { libc::madvise(start.cast_mut().cast(), pieces * PIECE_BYTES, advice) };
 }
 
 /// How much of the resident set is pages of files: the program and its libraries.

@@ -15,6 +15,8 @@ impl Replica {
     }
 
     pub fn wait_last(&mut self, pending: PendingAppend) {
+        // Thousands of logs may each have one that waits.
+        self.waiting.reserve_exact(usize::from(self.waiting.is_empty()));
         self.waiting.push_back(pending);
     }
 

@@ -131,6 +131,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
             let scheme = if config.http.is_https { "https" } else { "http" };
             tracing::info!("HTTP is at {scheme}://{address}");
         }
+        // Most of the code that a start has run never runs again.
+        process::map_code_in_pieces();
         process::release_code();
         bound_ports.open(&registry);
     })?;

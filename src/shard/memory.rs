@@ -3,6 +3,7 @@
 
 use super::Shard;
 use crate::base::ids::ShardId;
+use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::io::process;
 use crate::mail::Mail;
@@ -23,9 +24,14 @@ impl<P: Protocol> Shard<P> {
 
     /// Asks the kernel how much the program's own pages take.
     pub(super) fn sample_code(&mut self) {
-        if let Some(set_aside) = self.engine.limits().code_bytes {
-            let excess = process::code_bytes().unwrap_or(0).saturating_sub(set_aside);
-            self.excess_code_bytes = excess / self.mailbox.shards();
+        let &Limits { code_bytes: Some(set_aside), pool_bytes, .. } = self.engine.limits() else {
+            return;
+        };
+        let excess = process::code_bytes().unwrap_or(0).saturating_sub(set_aside);
+        self.excess_code_bytes = excess / self.mailbox.shards();
+        // A very small shard with nothing left to give up keeps only the code that it is running.
+        if self.engine.has_smallest_pool() && self.excess_code_bytes > pool_bytes / 8 {
+            process::release_code();
         }
     }
 
