@@ -1,5 +1,6 @@
 """Runs a mixed load at a steady rate, with retention and compaction, and watches the broker's
-memory, descriptors, disk use and latency. It fails if one of them does not stay flat."""
+memory, descriptors, disk use and latency. It fails if one of them does not stay flat, or if the
+memory ever passes its limit."""
 
 import argparse
 import contextlib
@@ -18,6 +19,7 @@ import crowd
 import tools
 import trend
 from admins import Admin, Tenant, Trimmer
+from burdens import Auditor, SlowReader
 from crowd import Client, Crowd, Scene
 from history import History
 from readers import Bookmarks, Finder, Member, Reader
@@ -29,6 +31,8 @@ from writers import IDEMPOTENT, SYNCED, WRITTEN, Transactor, Writer
 ROWS = 15
 SAMPLES_IN_A_ROW = 60
 MIB = 1 << 20
+MEMORY_MIB = 128
+SLOW_READERS = 12
 INDEX_SUFFIXES = (".offsets", ".batches", ".aborts")
 # In less time the page cache and the broker's own topics have not reached their sizes.
 LEAST_JUDGED_S = 900
@@ -40,6 +44,8 @@ COMPACTED = Topic("compacted", 4, is_compacted=True)
 TRIMMED = Topic("trimmed", 2)
 HOT = Topic("hot", 1, retention_ms=10_000)
 TOPICS = [TIMED, SIZED, ASYNC, COMPACTED, TRIMMED, HOT]
+WIDE = Topic("wide", 2000)
+BACKLOG = Topic("backlog", 1)
 
 RSS = Gauge("RSS MiB", growth=0.03, slack=1)
 DESCRIPTORS = Gauge("Descriptors", growth=0.05, slack=4)
@@ -168,8 +174,10 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
         # A long id makes for large records, and so for many compactions.
         transactor = Transactor(scene, "transactor", [SIZED, COMPACTED], 30, id_bytes=500)
         admin.insist(transactor.begin_afresh)
-    for topic in TOPICS:
+    for topic in [*TOPICS, WIDE, BACKLOG]:
         admin.create(topic)
+    slow_readers = [SlowReader(scene, it, BACKLOG) for it in range(SLOW_READERS)]
+    slow_readers[0].fill()
 
     timed = Writer(scene, "synced", [TIMED], SYNCED, rate * 0.4)
     timed.on_ack = watch.latencies_s.append
@@ -188,12 +196,15 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
         Trimmer(scene, TRIMMED),
         Tenant(scene),
         Passerby(scene, "passerby"),
+        Auditor(scene, [*TOPICS, WIDE]),
+        *slow_readers,
     ]
 
 
-def soak(scene: Scene, seconds: int, rate: int) -> list[Row]:
+def soak(scene: Scene, seconds: int, rate: int) -> tuple[list[Row], float]:
+    """Also returns the peak of the RSS, in MiB."""
     cpus = sorted(os.sched_getaffinity(0))
-    scene.broker.launch(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", "128MiB"])
+    scene.broker.launch(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", f"{MEMORY_MIB}MiB"])
     scene.broker.require_start()
     watch = Watch(scene)
     rows: list[Row] = []
@@ -206,10 +217,11 @@ def soak(scene: Scene, seconds: int, rate: int) -> list[Row]:
             print(trend.line(number * seconds / ROWS / 60, rows[-1]), flush=True)
         clients.await_service()
     clients.require_health()
+    peak_mib = scene.broker.status_bytes("VmHWM") / MIB
     scene.broker.stop()
     if complaints := scene.broker.complaints():
         raise Failure(f"the broker logged {complaints[0]}")
-    return rows
+    return rows, peak_mib
 
 
 def run() -> None:
@@ -218,15 +230,19 @@ def run() -> None:
         tempfile.TemporaryDirectory(dir=args.dir, prefix="keelmq-soak-") as scratch,
         broker.prepared(binary, Path(scratch, "data"), Path(scratch, "broker.log")) as subject,
     ):
-        rows = soak(Scene(subject, history, seed=0), args.seconds, args.rate)
+        rows, peak_mib = soak(Scene(subject, history, seed=0), args.seconds, args.rate)
     done = {"ack": "records", "committed": "transactions", "marked": "offset commits"}
     done |= {"lookup": "look-ups", "connection": "brief connections", "delete": "deleted topics"}
+    done |= {"description": "descriptions of everything", "slow fetch": "slow fetches"}
     print("\n" + ", ".join(f"{history.counts[event]:,} {name}" for event, name in done.items()))
+    print(f"The RSS peaked at {peak_mib:.1f} MiB, of {MEMORY_MIB}.")
     if args.seconds < LEAST_JUDGED_S:
         print(f"Not judged: that takes at least {LEAST_JUDGED_S} s.")
         return
     verdicts = trend.judge(rows)
     print(*verdicts, sep="\n")
+    if peak_mib > MEMORY_MIB:
+        raise Failure("the broker has taken more than its --memory")
     if grown := [verdict.gauge.name for verdict in verdicts if not verdict.is_flat]:
         raise Failure(f"not flat: {', '.join(grown)}")
 

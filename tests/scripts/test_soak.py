@@ -38,4 +38,5 @@ def test_a_short_run_measures_everything_and_leaves_nothing_behind(script, work)
     assert len(rows) == soak.ROWS and {gauge.name for gauge in JUDGED} <= set(last)
     assert min(last[it.name] for it in [soak.RSS, soak.DESCRIPTORS, soak.DISK, soak.P99]) > 0
     assert re.search(r"[1-9][\d,]* transactions, [1-9][\d,]* offset commits", report)
+    assert re.search(r"[1-9][\d,]* descriptions of everything, [1-9][\d,]* slow fetches", report)
     assert "Not judged" in report and list(work.iterdir()) == []
