@@ -27,13 +27,16 @@ pub struct Call {
     /// The start of its reply has been written.
     is_continued: bool,
     /// How long its client should wait before it tries again what a quota has refused.
-    retry_after: Duration,
+    retry_after_ms: u32,
     /// What its lane has been charged for the request.
-    paid_bytes: usize,
+    paid_bytes: u32,
     /// For a huge administrative request, so that not every shard has one at the same time.
     _report: Option<Permit>,
     pending: Pending,
 }
+
+// A larger one would be moved by calls of `memcpy`.
+const _: () = assert!(size_of::<Call>() <= 128);
 
 impl Protocol for Kafka {
     type Call = Call;
@@ -69,7 +72,7 @@ impl Protocol for Kafka {
                 header,
                 has_tagged_header: false,
                 is_continued: false,
-                retry_after: Duration::ZERO,
+                retry_after_ms: 0,
                 paid_bytes: 0,
                 _report: None,
                 pending: api::reply_with_versions(version),
@@ -95,14 +98,13 @@ impl Protocol for Kafka {
         context.kept_bytes += paid_bytes;
         context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
-        let (has_tagged_header, retry_after) =
-            (is_flexible && !is_negotiation, request.retry_after());
+        let has_tagged_header = is_flexible && !is_negotiation;
         Ok(Call {
             header,
             has_tagged_header,
             is_continued: false,
-            retry_after,
-            paid_bytes,
+            retry_after_ms: request.retry_after_ms(),
+            paid_bytes: paid_bytes as u32,
             _report,
             pending,
         })
@@ -138,13 +140,15 @@ impl Protocol for Kafka {
         debug_assert!(
             call.pending.pays_for_its_reply()
                 || reply.bytes.len() - body_start
-                    <= FIXED_REPLY_BYTES + COPIES_OF_REQUEST * call.paid_bytes,
+                    <= FIXED_REPLY_BYTES + COPIES_OF_REQUEST * call.paid_bytes as usize,
             "API key {api_key} has built a reply that its request has not paid for; stream it"
         );
         if step.is_ok() && reply.bytes.len() > body_start {
             call.is_continued = matches!(step, Ok(Step::Continued));
-            let time = context.client.quotas.muted_for(context.now.moment).max(call.retry_after);
-            if !time.is_zero() {
+            let (quotas, now) = (&context.client.quotas, context.now.moment);
+            if quotas.muted_until(now).is_some() || call.retry_after_ms > 0 {
+                let time =
+                    quotas.muted_for(now).max(Duration::from_millis(call.retry_after_ms.into()));
                 let body = &mut reply.bytes[body_start..];
                 throttle::set(api_key, version, call.has_tagged_header, body, time);
             }

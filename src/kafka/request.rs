@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Decodable;
@@ -21,12 +20,12 @@ pub struct Request<'a> {
     pub client_id: &'a str,
     pub body: Slice,
     kept_bytes: Cell<usize>,
-    retry_after: Cell<Duration>,
+    retry_after_ms: Cell<u32>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(version: i16, client_id: &'a str, body: Slice) -> Self {
-        Self { version, client_id, body, kept_bytes: Cell::new(0), retry_after: Cell::default() }
+        Self { version, client_id, body, kept_bytes: Cell::new(0), retry_after_ms: Cell::new(0) }
     }
 
     /// About how much memory its handler holds on to, once that has begun.
@@ -34,8 +33,8 @@ impl<'a> Request<'a> {
         self.kept_bytes.get()
     }
 
-    pub fn retry_after(&self) -> Duration {
-        self.retry_after.get()
+    pub fn retry_after_ms(&self) -> u32 {
+        self.retry_after_ms.get()
     }
 
     /// Charges partitions that are to be created or deleted to `controller_mutation_rate`. As KIP-599 says,
@@ -52,7 +51,7 @@ impl<'a> Request<'a> {
             return Ok(());
         }
         quotas.admit(Rate::Mutations, partitions as f64, now).map_err(|debt| {
-            self.retry_after.set(debt);
+            self.retry_after_ms.set(debt.as_micros().div_ceil(1000) as u32);
             let message = format!("the quota {} is used up for now", Key::Rate(Rate::Mutations));
             Refusal::new(Code::ThrottlingQuotaExceeded, message)
         })

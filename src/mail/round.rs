@@ -33,8 +33,15 @@ impl Tasks {
         self.0.clear();
     }
 
+    #[inline]
     pub fn shrink_to(&mut self, capacity: usize) {
         self.0.shrink_to(capacity);
+    }
+
+    /// Takes out all but the first `kept` tasks, last first, each with its index.
+    #[cold]
+    pub fn split_off(&mut self, kept: usize) -> Vec<(u32, Task)> {
+        (kept as u32..self.0.len() as u32).zip(self.0.drain(kept..)).rev().collect()
     }
 
     /// Takes the tasks out, each with the index for [`Outcomes::insert`].

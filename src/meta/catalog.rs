@@ -215,6 +215,7 @@ impl Catalog {
         own_bytes + (own_bytes + self.shared_bytes + self.access.shared_bytes()) / shards
     }
 
+    #[inline]
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name).map(|topic| &topic.0)
     }

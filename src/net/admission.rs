@@ -210,6 +210,7 @@ impl Admission {
     }
 
     /// A connection keeps its place for as long as its need is the same.
+    #[inline]
     pub fn change_queue(&mut self, connection: usize, from: Option<Need>, to: Option<Need>) {
         if from == to {
             return;

@@ -31,6 +31,16 @@ struct Slot<C> {
     is_amendment: bool,
 }
 
+impl<C> Slot<C> {
+    /// `ticket` is that of another task of the round.
+    #[cold]
+    fn send_next(&mut self, ticket: Ticket, outbox: &mut Vec<(ShardId, Mail)>) {
+        let send =
+            |(part, task): (_, Task)| (task.owner(), Mail::Task(Ticket { part, ..ticket }, task));
+        outbox.extend(self.unsent.pop().map(send));
+    }
+}
+
 pub struct Calls<C> {
     shard: ShardId,
     slots: Vec<Slot<C>>,
@@ -113,11 +123,10 @@ impl<C> Calls<C> {
             slot.outcomes.reset(slot.missing);
         }
         slot.wake_by = wake_by;
-        let all_go =
-            wake_by.is_some() || tasks.as_slice().len() <= MAX_TASKS_ON_THEIR_WAY || is_ordered;
-        let mut listed = tasks.drain();
-        let count = if all_go { usize::MAX } else { MAX_TASKS_ON_THEIR_WAY };
-        for (part, task) in listed.by_ref().take(count) {
+        if tasks.as_slice().len() > MAX_TASKS_ON_THEIR_WAY && wake_by.is_none() && !is_ordered {
+            slot.unsent = tasks.split_off(MAX_TASKS_ON_THEIR_WAY);
+        }
+        for (part, task) in tasks.drain() {
             if let Task::Log(route, Request::Watch(_)) = task {
                 slot.watches.push(route);
             }
@@ -128,12 +137,6 @@ impl<C> Calls<C> {
                 part,
             };
             outbox.push((task.owner(), Mail::Task(ticket, task)));
-        }
-        if !all_go {
-            slot.unsent = listed.collect();
-            slot.unsent.reverse();
-        } else {
-            drop(listed);
         }
         tasks.shrink_to(MAX_TASKS_ON_THEIR_WAY);
     }
@@ -152,8 +155,8 @@ impl<C> Calls<C> {
         }
         slot.outcomes.insert(ticket.part, outcome);
         slot.missing -= 1;
-        if let Some((part, task)) = slot.unsent.pop() {
-            outbox.push((task.owner(), Mail::Task(Ticket { part, ..ticket }, task)));
+        if !slot.unsent.is_empty() {
+            slot.send_next(ticket, outbox);
         }
         (slot.missing == 0).then_some(slot.connection)
     }

@@ -172,6 +172,7 @@ impl Connection {
     }
 
     /// Charges the last call for more memory.
+    #[inline]
     pub fn grow_last_call(&mut self, more_bytes: usize) {
         if let Some((_, bytes)) = self.calls.back_mut() {
             *bytes += more_bytes;

@@ -28,6 +28,12 @@ pub struct ClientQuotas {
 }
 
 impl ClientQuotas {
+    /// Whether no quota has ever been set, and there is no new client id to note.
+    #[inline]
+    pub fn is_free(&self, client_id: Option<&[u8]>, quotas: &Quotas) -> bool {
+        quotas.version() == 0 && client_id == Some(&self.client_id)
+    }
+
     /// Finds the meters again if the client id or the table has changed. Without a client id, the last stays.
     #[inline]
     pub fn refresh(

@@ -39,6 +39,7 @@ impl Replica {
     }
 
     /// Returns whether the batch is new to the log. Its answer comes now, or once it is durable enough.
+    #[inline]
     pub fn append(
         &mut self,
         slot: usize,

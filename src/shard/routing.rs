@@ -45,6 +45,7 @@ impl<P: Protocol> Shard<P> {
         had_local_mail
     }
 
+    #[inline(always)]
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
             Mail::Connection(slot, socket, incoming) => {

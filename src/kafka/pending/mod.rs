@@ -90,6 +90,7 @@ impl Pending {
     }
 
     /// Appends the response's body to `reply`, if the request has one and this is its last round.
+    #[inline]
     pub fn resume(
         &mut self,
         sessions: &mut Sessions,

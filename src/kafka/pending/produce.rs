@@ -47,6 +47,7 @@ impl PendingProduce {
         self.partitions.push((index, submission));
     }
 
+    #[inline]
     pub fn finish(
         mut self,
         spares: &mut Vec<Self>,

@@ -99,7 +99,9 @@ impl<P: Protocol> Processor<P> {
             return Ok(Some(Pause::Idle));
         }
         let client = &mut connection.client;
-        if let Some(until) = muted_until(client, class, total_bytes, is_whole, turn) {
+        if !client.quotas.is_free(class.client_id, turn.catalog.access.quotas())
+            && let Some(until) = muted_until(client, class, total_bytes, is_whole, turn)
+        {
             return Ok(Some(Pause::MutedUntil(until)));
         }
         let is_small = !class.overlaps && total_bytes <= RECEIVE_BYTES;
@@ -130,7 +132,6 @@ impl<P: Protocol> Processor<P> {
 }
 
 /// Until when a request has to wait for its client's quotas, if at all.
-#[inline]
 fn muted_until(
     Client { principal, quotas, .. }: &mut Client,
     class: RequestClass,
