@@ -29,8 +29,9 @@ impl Engine {
         pending: PendingAppend,
         now: Now,
     ) -> Result<(), LogError> {
-        let is_first =
-            !self.is_congested && !self.replicas.get(log).is_some_and(Replica::has_waiting);
+        let has_waiting = self.replicas.len(Queue::Waiting) > 0
+            && self.replicas.get(log).is_some_and(Replica::has_waiting);
+        let is_first = !self.is_congested && !has_waiting;
         let waiting = if is_first { self.try_append(log, pending, now)? } else { Some(pending) };
         if let Some(pending) = waiting {
             let (replica, mut places) =
@@ -71,6 +72,7 @@ impl Engine {
     }
 
     /// Gives the append back if it has to wait.
+    #[inline(always)]
     fn try_append(
         &mut self,
         log: LogId,

@@ -31,7 +31,7 @@ pub struct Call {
     /// What its lane has been charged for the request.
     paid_bytes: u32,
     /// For a huge administrative request, so that not every shard has one at the same time.
-    _report: Option<Permit>,
+    _report: Option<Box<Permit>>,
     pending: Pending,
 }
 
@@ -80,7 +80,7 @@ impl Protocol for Kafka {
         }
         let is_huge = api.class.lane == Lane::Admin && frame.len() > self.limits.call_bytes / 8;
         let reserve = || context.reserve_report(COPIES_OF_REQUEST * frame.len());
-        let _report = is_huge.then(reserve).transpose()?;
+        let _report = is_huge.then(reserve).transpose()?.map(Box::new);
         let is_flexible = version >= api.first_flexible;
         let (client_id, body) = RequestHeader::split(frame, is_flexible)?;
         let request = Request::new(

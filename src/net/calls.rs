@@ -9,7 +9,7 @@ use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
 use crate::meta::Route;
 use crate::replica::Request;
 
-/// A slot keeps its lists for the next call, unless they are longer than this.
+/// A slot keeps its list of outcomes for the next call, unless it is longer than this.
 const MAX_KEPT_PARTS: usize = 16;
 /// A task takes several times more memory on its way than in a list, so a round has only so many on their way.
 /// Appends and watches all go at once, since the one must keep their order and the other may never end.
@@ -21,24 +21,21 @@ struct Slot<C> {
     round: u32,
     outcomes: Outcomes,
     missing: usize,
-    /// The round's tasks that wait for the outcome of another, last first.
-    unsent: Vec<(u32, Task)>,
     /// Set for a round that ends at its first outcome.
     wake_by: Option<Moment>,
-    /// The partitions that such a round watches, so that the watches can be withdrawn.
-    watches: Vec<Route>,
+    /// Thousands of produces may be in progress, and their slots should stay in the CPU's cache.
+    lists: Option<Box<Lists>>,
     /// The call changes users or ACLs.
     is_amendment: bool,
 }
 
-impl<C> Slot<C> {
-    /// `ticket` is that of another task of the round.
-    #[cold]
-    fn send_next(&mut self, ticket: Ticket, outbox: &mut Vec<(ShardId, Mail)>) {
-        let send =
-            |(part, task): (_, Task)| (task.owner(), Mail::Task(Ticket { part, ..ticket }, task));
-        outbox.extend(self.unsent.pop().map(send));
-    }
+/// What only some rounds have.
+#[derive(Default)]
+struct Lists {
+    /// The partitions that the round watches, so that the watches can be withdrawn.
+    watches: Vec<Route>,
+    /// The round's tasks that wait for the outcome of another, last first.
+    unsent: Vec<(u32, Task)>,
 }
 
 pub struct Calls<C> {
@@ -55,16 +52,14 @@ impl<C> Calls<C> {
 
     pub fn insert(&mut self, connection: usize, call: C) -> CallKey {
         let key = self.free.pop().unwrap_or_else(|| {
-            let (outcomes, watches) = (Outcomes::default(), Vec::new());
             self.slots.push(Slot {
                 call: None,
                 connection,
                 round: 0,
-                outcomes,
+                outcomes: Outcomes::default(),
                 missing: 0,
-                unsent: Vec::new(),
                 wake_by: None,
-                watches,
+                lists: None,
                 is_amendment: false,
             });
             self.slots.len() as CallKey - 1
@@ -81,7 +76,6 @@ impl<C> Calls<C> {
         (slot.call, slot.is_amendment) = (None, false);
         slot.outcomes.reset(0);
         slot.outcomes.shrink_to(MAX_KEPT_PARTS);
-        slot.watches.shrink_to(MAX_KEPT_PARTS);
         self.free.push(key);
     }
 
@@ -124,11 +118,11 @@ impl<C> Calls<C> {
         }
         slot.wake_by = wake_by;
         if tasks.as_slice().len() > MAX_TASKS_ON_THEIR_WAY && wake_by.is_none() && !is_ordered {
-            slot.unsent = tasks.split_off(MAX_TASKS_ON_THEIR_WAY);
+            slot.lists.get_or_insert_default().unsent = tasks.split_off(MAX_TASKS_ON_THEIR_WAY);
         }
         for (part, task) in tasks.drain() {
             if let Task::Log(route, Request::Watch(_)) = task {
-                slot.watches.push(route);
+                slot.lists.get_or_insert_default().watches.push(route);
             }
             let ticket = Ticket {
                 shard: self.shard,
@@ -155,8 +149,8 @@ impl<C> Calls<C> {
         }
         slot.outcomes.insert(ticket.part, outcome);
         slot.missing -= 1;
-        if !slot.unsent.is_empty() {
-            slot.send_next(ticket, outbox);
+        if let Some((part, task)) = slot.lists.as_mut().and_then(|lists| lists.unsent.pop()) {
+            outbox.push((task.owner(), Mail::Task(Ticket { part, ..ticket }, task)));
         }
         (slot.missing == 0).then_some(slot.connection)
     }
@@ -229,7 +223,8 @@ impl<C> Calls<C> {
         if let Some(deadline) = slot.wake_by.take() {
             self.deadlines.remove(&(deadline, key));
         }
-        for (part, route) in (0..).zip(slot.watches.drain(..)) {
+        let watches = slot.lists.take().map(|lists| lists.watches);
+        for (part, route) in (0..).zip(watches.into_iter().flatten()) {
             let ticket = Ticket {
                 shard: self.shard,
                 requester: Requester::Call(key),
@@ -237,9 +232,6 @@ impl<C> Calls<C> {
                 part,
             };
             outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
-        }
-        if slot.unsent.capacity() > 0 {
-            slot.unsent = Vec::new();
         }
         slot.round = slot.round.wrapping_add(1);
     }

@@ -45,7 +45,7 @@ impl<P: Protocol> Shard<P> {
         had_local_mail
     }
 
-    #[inline(always)]
+    #[inline]
     fn deliver(&mut self, mail: Mail, io: &mut dyn Io, now: Now) {
         match mail {
             Mail::Connection(slot, socket, incoming) => {

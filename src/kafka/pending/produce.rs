@@ -75,10 +75,9 @@ impl PendingProduce {
             let mut response = Response::begin(out, self.version, self.topics.iter().len());
             for (topic, partitions) in self.topics.iter() {
                 response.topic(topic, partitions);
-                results
-                    .by_ref()
-                    .take(partitions)
-                    .for_each(|(index, result)| response.partition(describe(index, &result)));
+                for (index, result) in results.by_ref().take(partitions) {
+                    response.partition(describe(index, &result));
+                }
             }
             response.finish();
         } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
