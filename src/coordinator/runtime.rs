@@ -99,7 +99,7 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
         let is_too_large = self.budget.is_spent() && Room::is_exceeded(&self.state);
         if instance.state == State::Loading && is_too_large {
             tracing::error!(
-                "some {} are out of use, because they do not fit the memory; nothing is lost, so start with twice the --memory",
+                "some {} are out of use, because they do not fit the memory; nothing is lost, so start with the --memory that they were made with",
                 name::<M>()
             );
             instance.resign(true, turn);
@@ -190,8 +190,9 @@ impl<M: StateMachine> Instance<M> {
     }
 
     fn submit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
+        let is_next = self.waiting.is_empty() && self.unstored_bytes < UNSTORED_BYTES;
         match self.state {
-            State::Running if self.waiting.is_empty() && self.unstored_bytes < UNSTORED_BYTES => {
+            State::Running if is_next || M::is_urgent(&request) => {
                 self.state_machine.handle(ticket, request, turn)
             }
             State::Loading | State::Running => {

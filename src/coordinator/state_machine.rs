@@ -28,6 +28,11 @@ pub trait StateMachine: 'static {
     /// The outcome for a request that cannot be served.
     fn refusal(reason: Unavailable) -> Outcome;
 
+    /// Whether the request must not wait behind others for the log, because a timer runs until it is handled.
+    fn is_urgent(_: &Self::Request) -> bool {
+        false
+    }
+
     /// Takes one stored record. All of them come, in order, before [`Self::start`].
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
 

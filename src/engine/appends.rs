@@ -14,8 +14,6 @@ use crate::storage::FreeSpace;
 /// Whether an append that is not refused can be taken now.
 enum AppendDecision {
     Append,
-    /// It waits for a sync of its own log, or for its index files.
-    AwaitsLog,
     /// It waits for memory, or for a measurement of the disk's free space.
     AwaitsShard,
     /// It was too large, and has left its placeholder.
@@ -80,9 +78,8 @@ impl Engine {
         now: Now,
     ) -> Result<Option<PendingAppend>, LogError> {
         match self.admit(log, &pending, now)? {
-            AppendDecision::Append => self.append(log, pending, now)?,
+            AppendDecision::Append => return self.append(log, pending, now),
             AppendDecision::HeldPlace => self.answers.push((pending.ticket, Ok(Answer::Unneeded))),
-            AppendDecision::AwaitsLog => return Ok(Some(pending)),
             AppendDecision::AwaitsShard => {
                 self.is_congested = true;
                 return Ok(Some(pending));
@@ -91,6 +88,7 @@ impl Engine {
         Ok(None)
     }
 
+    #[inline]
     fn admit(
         &mut self,
         log: LogId,
@@ -120,21 +118,25 @@ impl Engine {
                 return Err(LogError::TooManyProducers);
             }
         }
-        let (replica, slot) = self.replicas.change_partition(log, pending.partition)?;
-        if replica.has_too_many_records(header) {
-            self.hold_place(log, pending, Placeholder::Expiring, now)?;
-            return Err(LogError::TooManyRecords);
-        }
-        Ok(if replica.must_wait(slot, header) {
-            AppendDecision::AwaitsLog
-        } else {
-            AppendDecision::Append
-        })
+        Ok(AppendDecision::Append)
     }
 
-    fn append(&mut self, log: LogId, pending: PendingAppend, now: Now) -> Result<(), LogError> {
+    /// Gives the append back if it has to wait for its own log.
+    #[inline]
+    fn append(
+        &mut self,
+        log: LogId,
+        pending: PendingAppend,
+        now: Now,
+    ) -> Result<Option<PendingAppend>, LogError> {
         let (replica, slot) = self.replicas.change_partition(log, pending.partition)?;
         let Append { header, uses_reserve: is_own, .. } = pending.append;
+        if replica.has_too_many_records(&header) {
+            self.hold_place(log, &pending, Placeholder::Expiring, now)?;
+            return Err(LogError::TooManyRecords);
+        } else if replica.must_wait(slot, &header) {
+            return Ok(Some(pending));
+        }
         let (bytes, producers_before) =
             (header.total_bytes(), replica.partition(slot).producer_count());
         let is_new = replica.append(slot, pending, now, &mut self.cache, &mut self.answers)?;
@@ -148,7 +150,7 @@ impl Engine {
         self.checkpointer.note_append(bytes, now.moment);
         self.disk.spend(bytes);
         self.queries.note_append(bytes, now.moment);
-        Ok(())
+        Ok(None)
     }
 
     /// Keeps the place of a batch that is refused, and that its producer may send again.

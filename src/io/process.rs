@@ -1,5 +1,9 @@
 //! Hints to the allocator and the scheduler. Nothing is wrong if they are not taken.
 
+use std::ffi::c_void;
+use std::ops::Range;
+use std::slice;
+
 /// Has the allocator map large blocks, so that freeing one gives its memory back. By default glibc
 /// raises its threshold with each that is freed, and then keeps them.
 pub fn map_large_allocations() {
@@ -25,28 +29,41 @@ const PIECE_BYTES: usize = 64 << 10;
 /// Cuts the mapping of the program into pieces, by giving every other one a flag that makes no difference.
 /// A fault maps all of the kernel's folio, which may be 2 MiB, but never goes beyond its own mapping.
 pub fn map_code_in_pieces() {
-    (1..code_pieces()).step_by(2).for_each(|piece| advise_code(piece, 1, libc::MADV_DONTDUMP));
+    let pieces = read_only_segments().into_iter().flat_map(|it| it.step_by(2 * PIECE_BYTES));
+    pieces.for_each(|start| advise_code(start..start + PIECE_BYTES, libc::MADV_DONTDUMP));
 }
 
 /// Unmaps the program's own pages, which come back from the kernel's cache when they are used again.
 pub fn release_code() {
-    advise_code(0, code_pieces(), libc::MADV_DONTNEED);
+    read_only_segments().into_iter().for_each(|it| advise_code(it, libc::MADV_DONTNEED));
 }
 
-unsafe extern "C" {
-    /// The linker defines both, and puts nothing that is written to between them.
-    static __executable_start: u8;
-    static etext: u8;
+/// The addresses of the program's code and constants, in whole pieces.
+fn read_only_segments() -> Vec<Range<usize>> {
+    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> i32 {
+        // SAFETY: the loader describes an object, and passes on the pointer that it was given below.
+        let (object, segments) = unsafe { (&*object, &mut *to.cast::<Vec<Range<usize>>>()) };
+        // SAFETY: an object has this many headers, and they stay mapped.
+        let headers = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        for it in
+            headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0)
+        {
+            let start = (object.dlpi_addr + it.p_vaddr) as usize;
+            let end = (start + it.p_memsz as usize) / PIECE_BYTES * PIECE_BYTES;
+            segments.push(start.next_multiple_of(PIECE_BYTES).min(end)..end);
+        }
+        // The first object is the program, and this ends the walk.
+        1
+    }
+    let mut segments = Vec::<Range<usize>>::new();
+    // SAFETY: `visit` gets what it expects, and only during the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut segments).cast()) };
+    segments
 }
 
-fn code_pieces() -> usize {
-    ((&raw const etext).addr() - (&raw const __executable_start).addr()) / PIECE_BYTES
-}
-
-fn advise_code(first_piece: usize, pieces: usize, advice: i32) {
-    let start = (&raw const __executable_start).wrapping_add(first_piece * PIECE_BYTES);
+fn advise_code(addresses: Range<usize>, advice: i32) {
     // SAFETY: these pages are a read-only mapping of the program's file, and read the same afterwards.
-    unsafe { libc::madvise(start.cast_mut().cast(), pieces * PIECE_BYTES, advice) };
+    unsafe { libc::madvise(addresses.start as *mut c_void, addresses.len(), advice) };
 }
 
 /// How much of the resident set is pages of files: the program and its libraries.

@@ -3,11 +3,10 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
 use crate::auth::{Access, Delta};
@@ -19,8 +18,8 @@ use crate::storage::LogSpec;
 
 /// What the allocator adds to a small allocation, at most.
 const ALLOCATION_BYTES: usize = 32;
-/// A topic's entries in one shard's catalog.
-const ENTRY_BYTES: usize = 96;
+/// A topic's entries in one shard's catalog, apart from its name.
+const ENTRY_BYTES: usize = 144;
 
 /// About what a topic's settings take. They are kept as they were given, and parsed.
 pub(super) fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
@@ -149,7 +148,7 @@ impl Update {
     }
 }
 
-/// Finds and sorts topics by their names, without a copy of each name.
+/// Sorts topics by their names, without a copy of each name.
 #[derive(Clone)]
 struct ByName(Arc<Topic>);
 
@@ -179,16 +178,10 @@ impl PartialEq for ByName {
 
 impl Eq for ByName {}
 
-impl Hash for ByName {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.stored.name.hash(state);
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Catalog {
     sorted: BTreeSet<ByName>,
-    by_name: FxHashSet<ByName>,
+    by_name: FxHashMap<String, Arc<Topic>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
@@ -217,7 +210,7 @@ impl Catalog {
 
     #[inline]
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.by_name.get(name).map(|topic| &topic.0)
+        self.by_name.get(name)
     }
 
     pub fn with_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -270,7 +263,7 @@ impl Catalog {
             let Some(topic) = topic else { continue };
             let add = |sum: usize, bytes: usize| sum.wrapping_add_signed(sign * bytes as isize);
             self.shared_bytes = add(self.shared_bytes, topic.memory_bytes());
-            self.own_bytes = add(self.own_bytes, ENTRY_BYTES);
+            self.own_bytes = add(self.own_bytes, ENTRY_BYTES + topic.stored.name.len());
         }
         let name = before.or(after).map(|topic| topic.stored.name.as_str());
         if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {
@@ -280,7 +273,7 @@ impl Catalog {
                 self.containers.insert(topic.stored.name.clone(), Arc::clone(topic));
             } else {
                 self.sorted.replace(ByName(Arc::clone(topic)));
-                self.by_name.replace(ByName(Arc::clone(topic)));
+                self.by_name.insert(topic.stored.name.clone(), Arc::clone(topic));
             }
             self.by_id.insert(topic.stored.id, Arc::clone(topic));
         } else if let Some(topic) = before {

@@ -199,6 +199,13 @@ impl Admission {
         self.waiters > 0
     }
 
+    /// Whether a connection waits for memory that another shard may free.
+    #[inline]
+    pub fn awaits_other_shards(&self) -> bool {
+        let needs = [Need::Report, Need::Buffer, Need::LargeBuffer];
+        self.has_waiters() && needs.into_iter().any(|need| self.first_waiter(need).is_some())
+    }
+
     #[inline]
     pub fn first_waiter(&self, need: Need) -> Option<usize> {
         self.queues[need.queue()].front().copied()

@@ -1,10 +1,12 @@
 //! Topics and groups share one room in memory, and a broker says so when what is stored does not fit.
 
-use kafka_protocol::messages::{CreateTopicsRequest, GroupId, OffsetFetchRequest};
+use kafka_protocol::messages::{
+    AlterClientQuotasRequest, CreateTopicsRequest, GroupId, OffsetFetchRequest,
+};
 
 use super::broker::{Broker, tiny_limits};
 use super::client::{Client, create_request};
-use super::site::Site;
+use super::site::{Site, quota_entry};
 use crate::base::limits::Limits;
 use crate::base::units::KIB;
 use crate::io::sim::{Crash, World};
@@ -70,6 +72,20 @@ fn a_start_with_too_little_memory_changes_nothing_and_names_a_size_that_does() {
         Broker::start(&world, shards, limits(needed_bytes / shards)).unwrap();
         world.crash(Crash::PowerCut);
     }
+}
+
+#[test]
+fn a_broker_that_has_been_filled_in_every_way_starts_with_the_same_memory() {
+    let mut site = Site::new(1, limits(1024 * KIB));
+    assert_eq!(create(&mut site, 140), 140);
+    let wide = create_request("wide", 90, [("partition.groups", "90".into())]);
+    assert_eq!(site.operate(&wide).topics[0].error_code, POLICY_VIOLATION);
+    let entries = (0..1000)
+        .map(|it| quota_entry(&[("user", Some(it.to_string().leak()))], "max_groups", Some(1.0)));
+    let reply = site.operate(&AlterClientQuotasRequest::default().with_entries(entries.collect()));
+    let codes = [reply.entries[0].error_code, reply.entries[999].error_code];
+    assert_eq!(codes, [0, POLICY_VIOLATION]);
+    site.cut_power();
 }
 
 #[test]

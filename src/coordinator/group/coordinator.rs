@@ -93,6 +93,8 @@ impl Coordinator {
             (item, Some(value)) => _ = others.insert(item, value),
             (item, None) => _ = others.remove(&item),
         }
+        // Members are charged for in full once they are restored.
+        entry.permit.resize(GROUP_BYTES + 2 * group.len() + entry.group.offsets.memory_bytes());
         if others.is_empty() && entry.group.offsets.is_empty() {
             self.groups.remove(&group);
             self.loaded.remove(&group);

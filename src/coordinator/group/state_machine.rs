@@ -41,6 +41,10 @@ impl StateMachine for Groups {
         }))
     }
 
+    fn is_urgent(request: &Request) -> bool {
+        matches!(request.ask, Ask::Heartbeat(_) | Ask::ConsumerHeartbeat(_))
+    }
+
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
         group::decode(key, value).map(|(key, value)| self.coordinator.load(key, value))
     }

@@ -130,7 +130,7 @@ impl Writer {
         updates: &mut Vec<Update>,
     ) -> Result<(), AccessError> {
         let deltas = self.catalog.access.decide(amendment)?;
-        if Room::is_exceeded(self.room.budget()) && deltas.iter().any(Delta::adds_entry) {
+        if !self.room.admits_access() && deltas.iter().any(Delta::adds_entry) {
             return Err(AccessError::NoRoom);
         }
         for delta in deltas {
@@ -163,17 +163,37 @@ impl Writer {
         self.check_growth(&topic.stored.settings, &summary.settings)?;
         let settings =
             Settings::parse(&mut summary.settings).and_then(|it| it.may_follow(&topic.settings));
-        Ok((summary, settings.map_err(MetaError::InvalidSetting)?))
+        let settings = settings.map_err(MetaError::InvalidSetting)?;
+        self.check_memory(&summary, &settings, (topic.stored.logs.len(), topic.partition_count()))?;
+        Ok((summary, settings))
     }
 
     fn check_room(&self, partitions: usize, owner: Option<&Account>) -> Result<(), MetaError> {
         let room = self.room.partitions.saturating_sub(self.partitions);
         if partitions > room {
             return Err(MetaError::TooManyPartitions(room));
-        } else if partitions * PARTITION_BYTES > self.room.budget().free_bytes() {
-            return Err(MetaError::NoRoom);
         }
         Ok(owner.map_or(Ok(()), |owner| owner.admit_partitions(partitions))?)
+    }
+
+    /// Whether a topic that has `logs` and `partitions` may grow to what `summary` says.
+    fn check_memory(
+        &self,
+        summary: &Summary,
+        settings: &Settings,
+        (logs, partitions): (usize, usize),
+    ) -> Result<(), MetaError> {
+        let added = summary.partitions - partitions;
+        let added_logs =
+            self.logs_for(summary.partitions, settings).saturating_sub(logs).min(added);
+        let bytes = added * PARTITION_BYTES + added_logs * (LOG_BYTES + summary.name.len());
+        if bytes <= self.room.budget().free_bytes() { Ok(()) } else { Err(MetaError::NoRoom) }
+    }
+
+    /// How many logs a topic should have.
+    fn logs_for(&self, partitions: usize, settings: &Settings) -> usize {
+        let by_width = partitions.div_ceil(PARTITIONS_PER_LOG).min(self.loads.len());
+        settings.groups.map_or(by_width, usize::from)
     }
 
     /// Settings that shrink are always taken, so that an operator can make room.
@@ -201,7 +221,9 @@ impl Writer {
             .ok_or(MetaError::NoPartitions)?;
         self.check_room(partitions, owner.as_deref())?;
         let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
-        Ok((Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given }, settings))
+        let summary = Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given };
+        self.check_memory(&summary, &settings, (0, 0))?;
+        Ok((summary, settings))
     }
 
     /// The broker's own topics are made whatever room is left.
@@ -251,8 +273,7 @@ impl Writer {
         settings: &Settings,
     ) -> metadata::Topic {
         let added = partitions - stored.groups.len();
-        let by_width = partitions.div_ceil(PARTITIONS_PER_LOG).min(self.loads.len());
-        let logs = settings.groups.map_or(by_width, usize::from).min(stored.logs.len() + added);
+        let logs = self.logs_for(partitions, settings).min(stored.logs.len() + added);
         stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));
         let mut sizes = vec![0; stored.logs.len()];
         stored.groups.iter().for_each(|&group| sizes[usize::from(group)] += 1);

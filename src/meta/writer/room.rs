@@ -1,8 +1,9 @@
 //! How much state the broker's memory has room for.
 //!
 //! Topics, users, ACLs, quotas, groups and transactional ids draw on one budget for all shards. Once that is
-//! spent, no more topics are made. A fifth more is still within the memory, so users, ACLs and quotas may go
-//! on growing into it, and so may what a broker finds stored when it starts with less memory than before.
+//! spent, no more topics are made. Users, ACLs and quotas may take a tenth more, so that an operator can still
+//! act. A fifth more is still within the memory, and a broker starts with up to that much stored. So it always
+//! starts with the memory that it had before.
 
 use crate::base::budget::{Budget, Permit, Usage};
 use crate::base::limits::Limits;
@@ -30,8 +31,11 @@ impl Room {
 
     /// Whether the state that draws on `budget` is more than the memory can hold.
     pub fn is_exceeded(budget: &Budget) -> bool {
-        let Usage { used_bytes, limit_bytes } = budget.usage();
-        used_bytes > limit_bytes + limit_bytes / 5
+        is_overdrawn(budget, 5)
+    }
+
+    pub(super) fn admits_access(&self) -> bool {
+        !is_overdrawn(self.budget(), 10)
     }
 
     /// If the room is exceeded, the shards' memory at which the state takes half of that.
@@ -42,4 +46,10 @@ impl Room {
     pub(super) fn charge(&mut self, bytes: usize) {
         self.permit.resize(bytes);
     }
+}
+
+/// Whether it is overdrawn by more than one part in `parts`.
+fn is_overdrawn(budget: &Budget, parts: usize) -> bool {
+    let Usage { used_bytes, limit_bytes } = budget.usage();
+    used_bytes > limit_bytes + limit_bytes / parts
 }

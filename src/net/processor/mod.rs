@@ -39,8 +39,8 @@ const CONNECTION_BYTES: usize = 1024;
 const SERVE_WORK: Work = Work::micros(1);
 
 const LARGE_REPLY_BYTES: usize = 4 * KIB;
-/// Other shards free the memory for reports without telling. Each looks this often, so none is favoured.
-const REPORT_RETRY: Duration = Duration::from_millis(1);
+/// Other shards free reports and requests' buffers without telling. Each looks this often, so none is favoured.
+const MEMORY_RETRY: Duration = Duration::from_millis(1);
 
 pub struct Processor<P: Protocol> {
     dispatcher: Dispatcher<P>,
@@ -54,7 +54,7 @@ pub struct Processor<P: Protocol> {
     undecrypted: VecDeque<(usize, Completion)>,
     cipher_allowance: Allowance,
     admission: Admission,
-    reports_retry_at: Moment,
+    retry_at: Moment,
     muted: BTreeSet<(Moment, usize)>,
     spares: Spares,
     next_sweep: Moment,
@@ -76,7 +76,7 @@ impl<P: Protocol> Processor<P> {
             undecrypted: VecDeque::new(),
             cipher_allowance: Allowance::new(Work::SLICE * 2),
             admission: Admission::new(&limits, reports),
-            reports_retry_at: Moment::default(),
+            retry_at: Moment::default(),
             muted: BTreeSet::new(),
             spares: Spares::default(),
             next_sweep: Moment::default(),
@@ -252,7 +252,7 @@ impl<P: Protocol> Processor<P> {
             self.dispatcher.deadline(),
             (!self.is_idle() || self.admission.buffer_bytes() > 0).then_some(self.next_sweep),
             self.muted.first().map(|&(until, _)| until),
-            self.admission.first_waiter(Need::Report).map(|_| self.reports_retry_at),
+            self.admission.awaits_other_shards().then_some(self.retry_at),
         ])
     }
 
@@ -287,9 +287,9 @@ impl<P: Protocol> Processor<P> {
 
     fn serve_waiters(&mut self, io: &mut dyn Io, turn: &mut Turn) {
         let now = turn.now.moment;
-        let is_report_due = self.reports_retry_at <= now;
+        let is_report_due = self.retry_at <= now;
         if is_report_due {
-            self.reports_retry_at = now + REPORT_RETRY;
+            self.retry_at = now + MEMORY_RETRY;
         }
         for need in MEMORY_NEEDS.into_iter().chain(is_report_due.then_some(Need::Report)) {
             while let Some(key) = self.admission.first_waiter(need)
