@@ -3,7 +3,7 @@
 //! - *The pool* takes what is left. When requests, connections, logs and rewrites hold more than
 //!   their share, it gives back as many pages, and tails may take that much less.
 //! - *Tails.* Past three quarters of their limit, the logs that have held pages longest are written
-//!   back and parked, or padded if too much is parked or memory is short. At the limit, appends wait.
+//!   back and parked, or padded if too much is parked or logs fill the memory. At the limit, appends wait.
 //! - *Index items* are written a few pages at a time. When logs hold too much, they are written
 //!   block by block, and if that is not enough the rest is shrunk.
 //! - *Producers.* Past their limit, the quarter that has been idle longest is forgotten, but none that
@@ -155,12 +155,16 @@ impl Memory {
         replica.count_partition(slot, self.pressure == Pressure::Shrink);
     }
 
+    /// A parked block seldom fits the hole that another has left, so the allocator holds more than logs do.
+    fn log_bytes(&self) -> usize {
+        self.peak_log_bytes + self.peak_log_bytes / 2
+    }
+
     /// Sizes the pool, given what the shard holds beside it and its logs.
     pub fn balance(&mut self, other_bytes: usize, cache: &mut Cache) {
         let Limits { pool_bytes, heap_bytes, .. } = self.limits;
         self.peak_log_bytes = self.peak_log_bytes.max(self.budgets.logs.used_bytes());
-        // A parked block seldom fits the hole that another has left, so the allocator holds more.
-        let log_bytes = self.peak_log_bytes + self.peak_log_bytes / 2;
+        let log_bytes = self.log_bytes();
         let needed =
             (other_bytes + log_bytes + self.budgets.terms.used_bytes()).saturating_sub(heap_bytes);
         // It grows back in large steps, so that it does not follow every request.
@@ -184,7 +188,7 @@ impl Memory {
             && let Some(log) = replicas.pop(Queue::Resident).map(Replica::id)
             && let Some((replica, mut places)) = replicas.change_queued(log)
         {
-            let has_room = self.overdraft_bytes < self.limits.pool_bytes;
+            let has_room = self.log_bytes() < self.limits.heap_bytes + self.limits.pool_bytes;
             replica.start_eviction(has_room && !self.budgets.parked.is_spent(), cache);
             // It counts as a member until it is parked, so that it is not chosen twice.
             places.enter(Queue::Resident);

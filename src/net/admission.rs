@@ -61,14 +61,31 @@ pub const LONG_JOBS: [Need; 4] = [
     Need::ReplyBuilding(Lane::Reserve),
 ];
 
+/// The memory for [reports](super::Context::reserve_report), which all shards share.
+#[derive(Clone)]
+pub struct Reports {
+    pub(super) common: Budget,
+    /// For one operator's report at a time, while other clients' fill the common budget.
+    pub(super) reserve: Budget,
+}
+
+impl Reports {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { common: Budget::new(limit_bytes), reserve: Budget::new(1) }
+    }
+
+    fn used_bytes(&self) -> usize {
+        self.common.used_bytes() + self.reserve.used_bytes()
+    }
+}
+
 pub struct Admission {
     pools: [Pool; 2],
     max_ordinary_bytes: usize,
     lanes: [Budget; LANES],
     /// For each lane, how many connections have a large reply that their client has yet to take.
     large_replies: [usize; LANES],
-    /// All shards share it.
-    reports: Budget,
+    reports: Reports,
     shards: usize,
     /// For bytes that a waiting connection has received already.
     pub inboxes: Budget,
@@ -78,7 +95,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn new(limits: &Limits, reports: Budget) -> Self {
+    pub fn new(limits: &Limits, reports: Reports) -> Self {
         Self {
             pools: [limits.request_bytes / 2, limits.request_bytes].map(Pool::new),
             max_ordinary_bytes: (limits.request_bytes / 16).max(RECEIVE_BYTES),
@@ -109,7 +126,7 @@ impl Admission {
             Usage { used_bytes: pool.total_bytes - free_bytes, limit_bytes: pool.limit_bytes }
         });
         let [data, admin, reserve] = self.lanes.each_ref().map(Budget::usage);
-        let Usage { used_bytes, limit_bytes } = self.reports.usage();
+        let Usage { used_bytes, limit_bytes } = self.reports.common.usage();
         let reports =
             Usage { used_bytes: used_bytes / self.shards, limit_bytes: limit_bytes / self.shards };
         [
@@ -134,14 +151,14 @@ impl Admission {
         [own, last].into_iter().find(|&lane| !self.lane(lane).is_spent()).ok_or(Need::Call(last))
     }
 
-    /// The budget for reports, if it is this connection's turn.
+    /// The budgets for reports, and whether it is this connection's turn at the common one.
     #[inline]
-    pub fn reports_for(&self, connection: usize) -> Option<&Budget> {
-        self.is_next(connection, Need::Report).then_some(&self.reports)
+    pub fn reports_for(&self, connection: usize) -> (&Reports, bool) {
+        (&self.reports, self.is_next(connection, Need::Report))
     }
 
     pub fn has_room_for_report(&self) -> bool {
-        !self.reports.is_spent()
+        !self.reports.common.is_spent()
     }
 
     /// Counts a connection's large reply in the lane `to`, and no longer in `from`.
@@ -280,7 +297,7 @@ mod tests {
     fn a_buffer_counts_against_its_own_pool_until_its_frames_are_dropped() {
         let mut admission = Admission::new(
             &Limits { request_bytes: 4 * MIB, ..Limits::new(MIB, 0) },
-            Budget::new(0),
+            Reports::new(0),
         );
         let buffer = admission.take_buffer(0, 3 * MIB).unwrap();
         let frame = buffer.whole();

@@ -94,7 +94,7 @@ impl<P: Protocol> Dispatcher<P> {
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
         let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
-        context.reports = admission.reports_for(key);
+        context.reports = Some(admission.reports_for(key));
         // Decrypted bytes lie in no buffer of the driver's, so nothing else would bound them.
         let is_uncounted =
             connection.is_encrypted() && !matches!(connection.inbox, Inbox::Pooled(_));

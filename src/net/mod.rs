@@ -25,6 +25,7 @@ mod processor;
 mod protocol;
 mod timeouts;
 
+pub use self::admission::Reports;
 pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
 pub use self::protocol::{

@@ -7,7 +7,8 @@
 //! No call begins without room in the budget of its [`Lane`], which pays for it until its reply has been
 //! sent. A call that copies the broker's state has to [reserve](Context::reserve_report) that as well.
 
-use crate::base::budget::{Budget, Permit};
+use super::admission::Reports;
+use crate::base::budget::Permit;
 use crate::base::time::{Moment, Now, Throttle};
 use crate::base::work::Work;
 use crate::io::{Message, Slice};
@@ -89,8 +90,8 @@ pub struct Context<'a> {
     pub work: Work,
     /// Large replies that clients have yet to take fill the call's lane, so no other should be built now.
     pub is_short_of_memory: bool,
-    /// The budget for reports, unless an earlier request waits for it.
-    pub(super) reports: Option<&'a Budget>,
+    /// While a call begins: the budgets for reports, and whether no earlier request waits for them.
+    pub(super) reports: Option<(&'a Reports, bool)>,
     pub(super) is_report: bool,
 }
 
@@ -100,15 +101,28 @@ impl Context<'_> {
     /// `usize::MAX`, and then gathers alone until it has resized the permit. It calls this before it changes
     /// anything.
     pub fn reserve_report(&mut self, bytes: usize) -> Result<Permit, NoRoomForReport> {
-        let mut permit = self.reports.ok_or(NoRoomForReport)?.permit();
-        let bytes = bytes.min(permit.budget().usage().limit_bytes);
+        self.reserve(bytes, self.client.principal.is_named_admin())
+    }
+
+    /// Like [`Self::reserve_report`], for what any operator needs in order to find and slow a noisy client.
+    pub fn reserve_urgent_report(&mut self, bytes: usize) -> Result<Permit, NoRoomForReport> {
+        self.reserve(bytes, true)
+    }
+
+    fn reserve(&mut self, bytes: usize, may_use_reserve: bool) -> Result<Permit, NoRoomForReport> {
+        let (Reports { common, reserve }, is_next) = self.reports.ok_or(NoRoomForReport)?;
+        let (mut permit, bytes) = (common.permit(), bytes.clamp(1, common.usage().limit_bytes));
         if self.is_report {
             // It must not wait for what it holds itself.
             permit.resize(bytes);
-        } else {
-            self.is_report = permit.try_overdraw(bytes);
+        } else if !(is_next && permit.try_overdraw(bytes)) {
+            permit = reserve.permit();
+            if !(may_use_reserve && permit.try_overdraw(bytes)) {
+                return Err(NoRoomForReport);
+            }
         }
-        self.is_report.then_some(permit).ok_or(NoRoomForReport)
+        self.is_report = true;
+        Ok(permit)
     }
 }
 

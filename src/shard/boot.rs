@@ -13,7 +13,6 @@ use uuid::Uuid;
 
 use super::Plan;
 use crate::auth::Amendment;
-use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::Owner;
@@ -22,6 +21,7 @@ use crate::format::metadata::Damage;
 use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
 use crate::meta::{Room, Writer};
+use crate::net::Reports;
 use crate::storage::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Claimant;
@@ -112,7 +112,7 @@ pub fn boot(
     save(io, layout, &mut writer)?;
 
     let small_commits = SmallCommits::default();
-    let reports = Budget::new(shards * limits.call_bytes / 2);
+    let reports = Reports::new(shards * limits.call_bytes / 2);
     let plan = |(id, journal)| Plan {
         id: ShardId(id),
         limits,

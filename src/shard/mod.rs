@@ -48,7 +48,7 @@ use crate::lookup::Lookup;
 use crate::mail::{ConnectionSlots, Mail, Turn};
 use crate::maintenance::Scheduler;
 use crate::meta::{Catalog, Writer};
-use crate::net::{Listener, Ports, Processor, Protocol};
+use crate::net::{Listener, Ports, Processor, Protocol, Reports};
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Mirror;
 
@@ -67,9 +67,8 @@ pub struct Plan {
     pub epoch: Epoch,
     pub journal: Journal,
     pub small_commits: SmallCommits,
-    /// The memory for [reports](crate::net::Context::reserve_report), which all shards share.
-    pub reports: Budget,
-    /// The memory for topics, groups and other [state](crate::meta::Room), which they share too.
+    pub reports: Reports,
+    /// The memory for topics, groups and other [state](crate::meta::Room), which all shards share.
     pub state: Budget,
     /// Some log, on any shard, has batches in a bucket.
     pub has_objects: bool,

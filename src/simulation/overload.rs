@@ -6,7 +6,7 @@ use bytes::Buf;
 use kafka_protocol::messages::*;
 
 use super::broker::tiny_limits;
-use super::client::{Client, commit_request, fetch_request, fetched, frame, produce_request};
+use super::client::{Client, commit_request, fetch_request, fetched, frame, name, produce_request};
 use super::site::{Site, ms, seconds};
 use crate::base::limits::Limits;
 use crate::base::units::{KIB, MIB};
@@ -161,6 +161,36 @@ fn heartbeats_commits_and_administrators_are_served_while_the_other_budgets_are_
     }
     assert_eq!(site.operate(&everything).topics.len(), 3);
     assert!(site.now() - began < ms(100), "{:?}", site.now() - began);
+}
+
+#[test]
+fn a_report_that_is_not_taken_holds_up_neither_consumers_nor_operators() {
+    let mut site = Site::new(1, tiny_limits());
+    let [deaf, other, waiting] = [(); 3].map(|()| site.connect(""));
+    assert_eq!(site.operator.create(&mut site.broker, "wide", 200, &[]), Some(0));
+    site.operate(&FindCoordinatorRequest::default());
+    for first in [0, 1] {
+        let mut commit = commit_request("group", "wide", 25, 7, 4000);
+        commit.topics[0].partitions.iter_mut().for_each(|it| it.partition_index += 100 * first);
+        for _ in 0..4 {
+            assert_eq!(site.call(&other, &commit).topics[0].partitions[0].error_code, 0);
+            commit.topics[0].partitions.iter_mut().for_each(|it| it.partition_index += 25);
+        }
+    }
+    let all =
+        OffsetFetchRequest::default().with_group_id(GroupId("group".into())).with_topics(None);
+    site.world.state().network.set_window(deaf.socket, 10);
+    for client in [&deaf, &waiting] {
+        client.send(&all);
+        site.pass(ms(50));
+    }
+    let began = site.now();
+    let topic = offset_fetch_request::OffsetFetchRequestTopic::default().with_name(name("wide"));
+    let named = all.clone().with_topics(Some(vec![topic.with_partition_indexes(vec![3])]));
+    assert_eq!(site.call(&other, &named).topics[0].partitions[0].committed_offset, 7);
+    assert_eq!(site.call(&other, &DescribeClientQuotasRequest::default()).error_code, 0);
+    assert_eq!(site.operate(&all).topics[0].partitions.len(), 200);
+    assert!(site.now() - began < ms(100) && !waiting.has_reply());
 }
 
 #[test]

@@ -15,8 +15,9 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
-    let report = context.reserve_report(usize::MAX)?;
     let (error_code, _) = Refusal::of(&authorize::require_on_cluster(context, Operation::Describe));
+    let report =
+        (error_code == 0).then(|| context.reserve_urgent_report(usize::MAX)).transpose()?;
     let shards = (0..kafka.shards as u16).filter(|_| error_code == 0);
     let ask = |shard| context.tasks.push(Task::stats(ShardId(shard), StatsRequest::clients()));
     let handles = Vec::from_iter(shards.map(ask));
@@ -28,5 +29,6 @@ pub fn begin(
         clients::encode_head(error_code, all.len(), &mut head);
         Encoder::own(head, all, clients::encode)
     };
-    Ok(Streamed::single(request.version, gather, describe).charged_to(report).into())
+    let response = Streamed::single(request.version, gather, describe);
+    Ok(report.into_iter().fold(response, Streamed::charged_to).into())
 }

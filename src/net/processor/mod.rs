@@ -20,7 +20,7 @@ use super::fair_queue::FairQueue;
 use super::outgoing::Spares;
 use super::{CallKey, Lane, Protocol};
 use crate::auth::Access;
-use crate::base::budget::{Budget, Usage};
+use crate::base::budget::Usage;
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::limits::{Limits, TUNNEL_BYTES};
 use crate::base::stages::Stages;
@@ -65,7 +65,7 @@ pub struct Processor<P: Protocol> {
 }
 
 impl<P: Protocol> Processor<P> {
-    pub fn new(shard: ShardId, limits: Limits, reports: Budget, protocol: P) -> Self {
+    pub fn new(shard: ShardId, limits: Limits, reports: super::Reports, protocol: P) -> Self {
         Self {
             dispatcher: Dispatcher::new(shard, protocol),
             limits,

@@ -37,7 +37,7 @@ pub fn begin(
         return Ok(Pending::reply(request.version, response.with_entries(None)));
     }
     let quotas = context.catalog.access.quotas();
-    let report = context.reserve_report(quotas.memory_bytes())?;
+    let report = context.reserve_urgent_report(quotas.memory_bytes())?;
     let mut all = Vec::from_iter(quotas.iter().map(|(entity, _)| Arc::clone(entity))).into_iter();
     let next = move |_: &mut Outcomes, context: &Context| {
         let mut entities = all.by_ref().filter(|entity| passes(entity, &components, strict));
