@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Lane, LongJob};
+use super::{Lane, LongJob, Reports};
 use crate::base::budget::{Budget, Usage};
 use crate::base::limits::{BLOCK_BYTES, Limits, RECEIVE_BYTES};
 use crate::io::DirectBuffer;
@@ -60,24 +60,6 @@ pub const LONG_JOBS: [Need; 4] = [
     Need::ReplyBuilding(Lane::Admin),
     Need::ReplyBuilding(Lane::Reserve),
 ];
-
-/// The memory for [reports](super::Context::reserve_report), which all shards share.
-#[derive(Clone)]
-pub struct Reports {
-    pub(super) common: Budget,
-    /// For one operator's report at a time, while other clients' fill the common budget.
-    pub(super) reserve: Budget,
-}
-
-impl Reports {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { common: Budget::new(limit_bytes), reserve: Budget::new(1) }
-    }
-
-    fn used_bytes(&self) -> usize {
-        self.common.used_bytes() + self.reserve.used_bytes()
-    }
-}
 
 pub struct Admission {
     pools: [Pool; 2],

@@ -25,10 +25,9 @@ mod processor;
 mod protocol;
 mod timeouts;
 
-pub use self::admission::Reports;
 pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
 pub use self::protocol::{
-    CallKey, Context, Lane, LongJob, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step,
-    WatchId,
+    CallKey, Context, Lane, LongJob, NoRoomForReport, Protocol, ProtocolError, Reports,
+    RequestClass, Step, WatchId,
 };

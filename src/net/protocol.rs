@@ -7,8 +7,7 @@
 //! No call begins without room in the budget of its [`Lane`], which pays for it until its reply has been
 //! sent. A call that copies the broker's state has to [reserve](Context::reserve_report) that as well.
 
-use super::admission::Reports;
-use crate::base::budget::Permit;
+use crate::base::budget::{Budget, Permit};
 use crate::base::time::{Moment, Now, Throttle};
 use crate::base::work::Work;
 use crate::io::{Message, Slice};
@@ -65,6 +64,24 @@ pub struct RequestClass<'a> {
 #[derive(Debug, thiserror::Error)]
 #[error("the request waits for memory")]
 pub struct NoRoomForReport;
+
+/// The memory for [reports](Context::reserve_report), which all shards share.
+#[derive(Clone)]
+pub struct Reports {
+    pub(super) common: Budget,
+    /// For one operator's report at a time, while other clients' fill the common budget.
+    pub(super) reserve: Budget,
+}
+
+impl Reports {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { common: Budget::new(limit_bytes), reserve: Budget::new(1) }
+    }
+
+    pub(super) fn used_bytes(&self) -> usize {
+        self.common.used_bytes() + self.reserve.used_bytes()
+    }
+}
 
 pub struct Context<'a> {
     pub now: Now,
