@@ -117,6 +117,11 @@ pub enum Reader {
     /// It gets all that there is, which is little.
     Tail,
     Backlog,
+    /// It reads a backlog, at a pace that is not known yet. While others like it hold much, it gets one part
+    /// in `divisor` of what it asks for.
+    New {
+        divisor: u16,
+    },
     /// It is known to take long over its replies.
     Slow,
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, OffsetCommitRequest};
 use serde_json::{Value, json};
 
 use crate::common::batch::{Batch, Record};
-use crate::common::requests::{FETCH, fetch_request, only, text};
+use crate::common::requests::{only, text};
 use crate::common::{Broker, Connection, Options, Stop, Topic, temp_dir, wait_for};
 use crate::find::keyed;
 use crate::http::{get, request, request_text};
@@ -105,8 +105,7 @@ fn counters_follow_what_clients_do_and_not_what_the_broker_does_for_itself() {
     commit(&mut connection, "g", &topic, &[1]);
     assert_eq!(get(&broker, "t", "key=k").body["messages"].as_array().unwrap().len(), 3);
     let hits = Metrics::of(&broker).sum("cache_hits_total", "");
-    // A connection's first reply is smaller, unless it insists.
-    connection.call(FETCH, &fetch_request(&topic, [(0, 0)]).with_min_bytes(bytes as i32));
+    connection.fetch(&topic, 0, 0);
     let (metrics, shards) = (Metrics::of(&broker), request(&broker, "GET /v1/shards").body);
     for (name, expected) in [
         ("produced_messages", 4),

@@ -108,17 +108,17 @@ impl Queries {
             ReadRequest::Placement | ReadRequest::Block(_) => Isolation::Uncommitted,
         };
         // The broker's own reads are short-lived, like those at the tail.
-        let budget = self.replies.of(match read_request {
-            ReadRequest::Fetch { reader, .. } => reader,
-            _ => Reader::Tail,
-        });
+        let (budget, limit_bytes) = match read_request {
+            ReadRequest::Fetch { reader, limit_bytes, .. } => {
+                self.replies.grant(reader, limit_bytes)
+            }
+            ReadRequest::Read { limit_bytes, .. } => self.replies.grant(Reader::Tail, limit_bytes),
+            _ => self.replies.grant(Reader::Tail, 0),
+        };
         let state = match read_request {
             ReadRequest::Probe(offset, _) => QueryState::Probe(offset, Backlog::default()),
             ReadRequest::Placement => QueryState::Place(Placement::default()),
-            ReadRequest::Read { offset, limit_bytes, .. }
-            | ReadRequest::Fetch { offset, limit_bytes, .. } => {
-                // Clients that do not take their replies leave the others less, but never nothing.
-                let limit_bytes = limit_bytes.min(budget.free_bytes() / 5 * 2);
+            ReadRequest::Read { offset, .. } | ReadRequest::Fetch { offset, .. } => {
                 let skips_empty = matches!(read_request, ReadRequest::Fetch { .. });
                 let read = Read::new(offset, limit_bytes, isolation, skips_empty, budget.permit());
                 QueryState::Read(read.into())

@@ -9,21 +9,33 @@ use crate::replica::Reader;
 pub struct Replies {
     tail: Budget,
     backlog: Budget,
+    /// The part of `backlog` for full replies to readers that may turn out to be slow.
+    new: Budget,
     slow: Budget,
 }
 
 impl Replies {
     pub fn new(bytes: usize) -> Self {
         let [tail, backlog, slow] = [1, 5, 2].map(|eighths| Budget::new(bytes / 8 * eighths));
-        Self { tail, backlog, slow }
+        Self { tail, new: backlog.inner(bytes / 16 * 5, 0), backlog, slow }
     }
 
-    pub fn of(&self, reader: Reader) -> &Budget {
-        match reader {
+    /// The budget for a read that asks for `bytes`, and how many it may have.
+    pub fn grant(&self, reader: Reader, bytes: usize) -> (&Budget, usize) {
+        // Clients that do not take their replies leave the others less, but never nothing.
+        let share = |budget: &Budget| bytes.min(budget.free_bytes() / 5 * 2);
+        let budget = match reader {
             Reader::Tail if self.tail.free_bytes() > self.backlog.free_bytes() => &self.tail,
             Reader::Tail | Reader::Backlog => &self.backlog,
+            Reader::New { .. } if share(&self.backlog) < self.new.free_bytes() => {
+                return (&self.new, share(&self.backlog));
+            }
+            Reader::New { divisor } => {
+                return (&self.backlog, share(&self.backlog).min(bytes / usize::from(divisor)));
+            }
             Reader::Slow => &self.slow,
-        }
+        };
+        (budget, share(budget))
     }
 
     pub fn usage(&self) -> [(&'static str, Usage); 3] {

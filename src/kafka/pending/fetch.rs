@@ -31,7 +31,7 @@ use crate::replica::{self, Isolation, Reader};
 const MAX_WAIT: Duration = Duration::from_secs(120);
 /// Smaller reads of many partitions would load each page several times.
 const MIN_SHARE_BYTES: usize = 64 * KIB;
-/// The most for a consumer whose pace is not known yet.
+/// About what a consumer gets while its pace is not known, if there are many like it.
 const FIRST_REPLY_BYTES: usize = 256 * KIB;
 
 #[derive(Clone, Copy)]
@@ -273,9 +273,6 @@ impl PendingFetch {
         self.round = Round::Read;
         let is_slow = context.client.read_pace.is_slow();
         let reader = self.reader(is_slow == Some(true));
-        if is_slow.is_none() && reader != Reader::Tail {
-            self.cap_bytes = self.cap_bytes.min(FIRST_REPLY_BYTES.max(self.min_bytes));
-        }
         let mut sources: Vec<_> = (self.parts.iter_mut())
             .filter_map(|part| part.state.as_mut().ok().filter(|source| source.backlog.bytes > 0))
             .collect();
@@ -300,6 +297,9 @@ impl PendingFetch {
                 taken_bytes += source.read_bytes;
             }
         }
+        let divisor = (taken_bytes / FIRST_REPLY_BYTES.max(self.min_bytes)).max(1) as u16;
+        let is_new = is_slow.is_none() && reader == Reader::Backlog;
+        let reader = if is_new { Reader::New { divisor } } else { reader };
         for source in sources.into_iter().filter(|source| source.reads_log()) {
             let read =
                 replica::Request::fetch(source.offset, source.read_bytes, self.isolation, reader);
