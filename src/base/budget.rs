@@ -103,7 +103,8 @@ impl Permit {
     /// larger than the budget runs alone instead of waiting for ever.
     #[must_use]
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let fits = self.budget.used_bytes() == 0 || bytes <= self.budget.free_bytes();
+        let outermost = self.budget.0.outer.as_ref().map_or(&self.budget, |(outer, _)| outer);
+        let fits = outermost.used_bytes() == 0 || bytes <= self.budget.free_bytes();
         if fits {
             self.resize(self.bytes + bytes);
         } else {
@@ -183,5 +184,6 @@ mod tests {
         let mut large = budget.permit();
         assert!(large.try_grow(500));
         assert!(!budget.permit().try_grow(1));
+        assert!(!budget.inner(50, 0).permit().try_grow(1));
     }
 }
