@@ -19,6 +19,8 @@ mod check;
 pub mod cli;
 #[cfg(feature = "server")]
 mod client;
+mod cluster;
+mod consensus;
 mod coordinator;
 mod engine;
 mod format;

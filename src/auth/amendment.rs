@@ -18,7 +18,7 @@ const MAX_SALT_BYTES: usize = 256;
 /// The iteration counts that Kafka accepts.
 const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Amendment {
     Grant(Acl),
     /// ACLs that do not exist are skipped.
@@ -40,6 +40,10 @@ pub enum Amendment {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AccessError {
+    #[error(
+        "too few of the cluster's nodes can be reached to change its metadata; the change may still be made once they can"
+    )]
+    NoQuorum,
     #[error("{0}")]
     InvalidAcl(String),
     #[error(

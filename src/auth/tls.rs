@@ -8,7 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use rustls::{CommonState, RootCertStore, ServerConfig};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{self, AnyRef, Decode, SliceReader, Tag, Tagged};
 use x509_cert::name::Name;
@@ -136,7 +136,7 @@ fn configure(files: &Files) -> Result<Vec<Arc<ServerConfig>>, TlsError> {
 }
 
 /// The user that the client's verified certificate names, if it has shown one.
-pub fn user_of(connection: &ServerConnection) -> io::Result<Option<String>> {
+pub fn user_of(connection: &CommonState) -> io::Result<Option<String>> {
     let Some([certificate, ..]) = connection.peer_certificates() else { return Ok(None) };
     match <[String; 1]>::try_from(common_names(certificate).unwrap_or_default()) {
         Ok([user]) if check_user(&user).is_ok() => Ok(Some(user)),

@@ -32,6 +32,40 @@ impl fmt::Display for LogId {
 )]
 pub struct Epoch(pub u32);
 
+impl Epoch {
+    /// Producer ids never repeat, without a write: an epoch, which is durable, is in their high bits.
+    pub fn first_producer_id(self) -> i64 {
+        i64::from(self.0) << 40
+    }
+}
+
+/// A member of a cluster, and its id as Kafka's clients know it. They count from 1, and none is given twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u16);
+
+impl NodeId {
+    /// A single node, and the founder of a cluster.
+    pub const FIRST: Self = Self(1);
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One copy of a log. A copy that has lost what it stored comes back as another incarnation, so that
+/// it cannot break a promise that it has forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReplicaId {
+    pub node: NodeId,
+    pub incarnation: u32,
+}
+
+/// Raft's term. Clients know it as the leader epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LeaderEpoch(pub u32);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShardId(pub u16);
 
@@ -162,6 +196,10 @@ pub enum Requester {
     Coordinator(u8),
     Lookup,
     Service,
+    /// Replication, for the bytes that another node lacks.
+    Replication,
+    /// The first shard's side of the metadata group.
+    MetadataGroup,
 }
 
 /// The return address of a task: one part of one round of a requester on some shard.

@@ -21,12 +21,16 @@ pub const CODE_BYTES: usize = 6 * MIB;
 pub const TIER_BYTES: usize = 6 * MIB;
 /// What ports with TLS or SASL add: the threads that receive clients, and those not yet let in.
 pub const HANDSHAKE_BYTES: usize = 8 * MIB;
+/// What a peer port adds: the thread that makes connections, and the code of replication.
+pub const PEERS_BYTES: usize = 4 * MIB;
 /// About the most that an encrypted connection holds between requests: its keys and one record.
 pub const TUNNEL_BYTES: usize = 24 * KIB;
 pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 /// About what an idle log and each of its partitions take, in all parts of their shard.
 pub const LOG_BYTES: usize = 2560;
 pub const PARTITION_BYTES: usize = 640;
+/// What a log's Raft group adds to that.
+pub const GROUP_BYTES: usize = 3584;
 
 /// One shard's bounds. The simulator shrinks them, to reach every limit with little data.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +39,10 @@ pub struct Limits {
     pub pool_bytes: usize,
     /// Pages that hold bytes not yet in their segment. Appends wait beyond it.
     pub tail_bytes: usize,
+    /// What followers' tails may take beyond that, so that they never wait behind clients.
+    pub follower_bytes: usize,
+    /// Bytes on their way to and from other nodes.
+    pub peer_bytes: usize,
     /// Records on their way to consumers.
     pub reply_bytes: usize,
     /// Pages being read from disk.
@@ -118,6 +126,8 @@ impl Limits {
         Self {
             pool_bytes,
             tail_bytes: pool_bytes / 8 * 5,
+            follower_bytes: 0,
+            peer_bytes: 0,
             reply_bytes: pool_bytes / 4,
             load_bytes,
             remote_bytes: load_bytes,
@@ -156,6 +166,17 @@ impl Limits {
     /// Encrypted connections are larger. Together they may take what the pool can give up.
     pub fn with_tls(self) -> Self {
         Self { connections: self.connections.min(self.pool_bytes / 4 * 3 / TUNNEL_BYTES), ..self }
+    }
+
+    /// A member of a cluster gives its peers a quarter of the pool's share for tails.
+    pub fn with_peers(self) -> Self {
+        let share_bytes = self.tail_bytes / 8;
+        Self {
+            tail_bytes: self.tail_bytes - 2 * share_bytes,
+            follower_bytes: share_bytes,
+            peer_bytes: share_bytes,
+            ..self
+        }
     }
 
     /// A bucket is slow to answer and quick to send, so much has to be on its way at once.

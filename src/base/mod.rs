@@ -5,6 +5,7 @@ pub mod cpus;
 pub mod ids;
 #[cfg(feature = "server")]
 pub mod json;
+pub mod leadership;
 pub mod limits;
 pub mod message_id;
 #[cfg(test)]

@@ -27,6 +27,26 @@ pub enum Bug {
     SkippedKeys,
     /// Appends do not wait for memory.
     UnboundedTails,
+    /// A follower confirms entries before it has synced them.
+    UnsyncedConfirmation,
+    /// A vote is not stored.
+    ForgottenVote,
+    /// A leader serves as soon as it is elected, before it has applied what its predecessor committed.
+    ServesWhenElected,
+    /// ListOffsets is answered without asking the followers whether this is still the leader.
+    StaleListOffsets,
+    /// A deposed leader acknowledges the batches that it had taken.
+    DeposedAck,
+    /// A new leader lets an unknown producer start at any sequence.
+    AnyFirstSequence,
+    /// Sleeping followers do not wake when their leader's node is lost.
+    SleepsThroughFailure,
+    /// A deposed coordinator answers OffsetFetch from what it remembers.
+    StaleCoordinator,
+    /// A damaged replica goes on under its old id, with what is left of its log.
+    VotesAfterDamage,
+    /// A replacement is put in place while the journal still has bytes of the old log.
+    ReplacesUnderJournal,
 }
 
 thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });

@@ -33,6 +33,10 @@ impl PageRequest {
         let followers = (needed - page.at()).saturating_sub(1) / PAGE_BYTES as u64;
         Self { page, min_bytes: within(needed), max_bytes, followers }
     }
+
+    pub fn with_followers(self, followers: u64) -> Self {
+        Self { followers, ..self }
+    }
 }
 
 #[derive(Default)]

@@ -221,6 +221,15 @@ impl Cache {
         self.eviction.forget(log);
     }
 
+    /// Drops a log's pages, because other files are about to take the names of its own.
+    pub fn purge(&mut self, log: LogId) {
+        let slots = self.pages.iter().filter(|(_, page)| page.id.file.log == log);
+        for slot in Vec::from_iter(slots.map(|(slot, _)| slot)) {
+            let buffer = self.remove(slot);
+            self.release(buffer);
+        }
+    }
+
     fn grow(&mut self) -> DirectBuffer {
         self.resident += 1;
         // Only an item larger than its whole budget outgrows the region.

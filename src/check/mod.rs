@@ -64,6 +64,9 @@ pub fn run(
         drafts::discard(io, layout)?;
     }
     if let Some(writer) = check_metadata(checker)? {
+        if writer.catalog().cluster.is_some() {
+            return Err(CheckError::Member(layout.root().into()));
+        }
         check_logs(checker, &writer)?;
     }
     match (checker.transcript(), mode) {

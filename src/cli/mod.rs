@@ -7,6 +7,7 @@ mod broker;
 mod capacity;
 mod check;
 mod client;
+mod cluster;
 mod consume;
 mod endpoint;
 mod find;
@@ -47,6 +48,8 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// Found a cluster, try one on this machine, or see how one is
+    Cluster(cluster::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
     Check(check::Args),
     /// Create, list, describe, alter and delete topics
@@ -84,6 +87,7 @@ impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Serve(args) => serve::run(args),
+            Self::Cluster(args) => cluster::run(args),
             Self::Check(args) => check::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),

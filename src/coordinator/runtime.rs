@@ -3,6 +3,9 @@
 //! Each partition of the kind's internal topic has a coordinator. The runtime loads it by reading the
 //! partition through, and appends the records that it yields there, through the same group commit as any
 //! batch. If the log fails, the coordinator resigns, and is unavailable until the next start.
+//!
+//! In a cluster a coordinator runs where its log's leader is, and for one leader epoch. Its tickets carry that epoch,
+//! so the answers to a former one are known for what they are.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
@@ -11,7 +14,7 @@ use std::time::Duration;
 
 use super::state_machine::{StateMachine, Unavailable};
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{Epoch, Requester, ShardId, Ticket};
+use crate::base::ids::{Epoch, LeaderEpoch, Requester, ShardId, Ticket};
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
 use crate::base::typed::{Expected, Typed};
@@ -49,6 +52,7 @@ pub struct Runtime<M: StateMachine> {
     state: Budget,
     by_partition: BTreeMap<u32, Instance<M>>,
     has_started: bool,
+    is_stopped: bool,
 }
 
 impl<M: StateMachine> Runtime<M> {
@@ -60,18 +64,42 @@ impl<M: StateMachine> Runtime<M> {
         state: &Budget,
     ) -> Box<dyn AnyRuntime> {
         let (state, by_partition) = (state.clone(), BTreeMap::new());
-        Box::new(Self { shard, epoch, budget, state, by_partition, has_started: false })
+        Box::new(Self {
+            shard,
+            epoch,
+            budget,
+            state,
+            by_partition,
+            has_started: false,
+            is_stopped: false,
+        })
     }
 
-    /// Begins to load the coordinators, once their topic exists.
+    /// Begins to load the coordinators that have come here, and drops those that have gone.
     fn start(&mut self, turn: &mut Turn) {
-        if self.has_started || turn.catalog.coordinators(M::TOPIC).next().is_none() {
+        let is_member = turn.catalog.cluster.is_some();
+        if self.is_stopped
+            || (self.has_started && !is_member)
+            || !turn.catalog.has_coordinators(M::TOPIC)
+        {
             return;
         }
         self.has_started = true;
-        for route in turn.catalog.coordinators(M::TOPIC).filter(|route| route.shard == self.shard) {
-            let state_machine = M::new(self.epoch, route, self.budget.clone());
-            self.by_partition.insert(route.partition, Instance::load(route, state_machine, turn));
+        let (catalog, shard) = (turn.catalog, self.shard);
+        let here =
+            || catalog.coordinators_with_epochs(M::TOPIC).filter(|(route, _)| route.shard == shard);
+        let is_here = |it: &Instance<M>| {
+            here().any(|(route, epoch)| (route.partition, epoch) == (it.route.partition, it.epoch))
+        };
+        for (_, mut deposed) in self.by_partition.extract_if(.., |_, it| !is_here(it)) {
+            deposed.resign(true, turn);
+        }
+        for (route, epoch) in here() {
+            self.by_partition.entry(route.partition).or_insert_with(|| {
+                // Members' ids differ by this, from those of every other leader and of the founder's starts.
+                let ids = if is_member { Epoch(epoch.0 | 1 << 31) } else { self.epoch };
+                Instance::load(route, epoch, M::new(ids, route, self.budget.clone()), turn)
+            });
         }
     }
 }
@@ -90,9 +118,12 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
     }
 
     fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
-        let instance = self.by_partition.get_mut(&ticket.part);
-        let instance = instance.expect("a coordinator that has sent a task is never removed");
+        let Some(instance) = self.by_partition.get_mut(&ticket.part) else { return };
         match ticket.requester {
+            Requester::CoordinatorLog(_) if ticket.round >> 1 != instance.epoch.0 => return,
+            Requester::CoordinatorLog(_) if ticket.round & 1 == 1 => {
+                instance.on_confirmation(outcome, turn)
+            }
             Requester::CoordinatorLog(_) => instance.on_log_outcome(outcome, turn),
             _ => instance.state_machine.on_outcome(ticket.round, outcome, turn),
         }
@@ -125,7 +156,7 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
     }
 
     fn stop(&mut self, turn: &mut Turn) {
-        self.has_started = true;
+        self.is_stopped = true;
         self.by_partition.values_mut().for_each(|instance| instance.resign(false, turn));
     }
 
@@ -161,6 +192,7 @@ enum InFlight {
 /// The coordinator of one partition.
 struct Instance<M: StateMachine> {
     route: Route,
+    epoch: LeaderEpoch,
     state: State,
     state_machine: M,
     /// The requests that wait for the load, each until its deadline, or for the log.
@@ -170,19 +202,23 @@ struct Instance<M: StateMachine> {
     unstored_bytes: usize,
     /// The offsets that the load has left, while it waits for its next turn.
     unread: Option<Range<Offset>>,
+    /// Requests that store nothing, each until the log's replicas have confirmed that this is still the leader.
+    unconfirmed: VecDeque<(Ticket, M::Request)>,
 }
 
 impl<M: StateMachine> Instance<M> {
-    fn load(route: Route, state_machine: M, turn: &mut Turn) -> Self {
+    fn load(route: Route, epoch: LeaderEpoch, state_machine: M, turn: &mut Turn) -> Self {
         let (waiting, in_flight, unstored_bytes) = Default::default();
         let mut instance = Self {
             route,
+            epoch,
             state: State::Loading,
             state_machine,
             waiting,
             in_flight,
             unstored_bytes,
             unread: None,
+            unconfirmed: VecDeque::new(),
         };
         let end = instance.ask(Request::end(Isolation::Uncommitted), turn);
         instance.in_flight.push_back(InFlight::End(end));
@@ -190,6 +226,30 @@ impl<M: StateMachine> Instance<M> {
     }
 
     fn submit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
+        let needs_confirmation = turn.catalog.cluster.is_some()
+            && self.state != State::Resigned
+            && M::reads_stored_state(&request);
+        #[cfg(test)]
+        let needs_confirmation =
+            needs_confirmation && !crate::base::planted::Bug::StaleCoordinator.is_planted();
+        if needs_confirmation {
+            self.unconfirmed.push_back((ticket, request));
+            let end = Task::log(self.route, Request::end(Isolation::Uncommitted));
+            return turn
+                .ask(Ticket { round: self.ticket().round | 1, ..self.ticket() }, end.split().0);
+        }
+        self.admit(ticket, request, turn);
+    }
+
+    fn on_confirmation(&mut self, outcome: Outcome, turn: &mut Turn) {
+        match (self.unconfirmed.pop_front(), outcome) {
+            (Some((ticket, request)), Outcome::Log(Ok(_))) => self.admit(ticket, request, turn),
+            (Some((ticket, _)), _) => turn.answer(ticket, M::refusal(Unavailable::Resigned)),
+            (None, _) => {}
+        }
+    }
+
+    fn admit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
         let is_next = self.waiting.is_empty() && self.unstored_bytes < UNSTORED_BYTES;
         match self.state {
             State::Running if is_next || M::is_urgent(&request) => {
@@ -204,7 +264,11 @@ impl<M: StateMachine> Instance<M> {
 
     fn on_log_outcome(&mut self, outcome: Outcome, turn: &mut Turn) {
         let Err(error) = self.advance(outcome, turn) else { return };
-        if self.state != State::Resigned && error.downcast_ref() != Some(&LogError::Stopping) {
+        let is_expected = matches!(
+            error.downcast_ref(),
+            Some(LogError::Stopping | LogError::NotLeader | LogError::Deposed)
+        );
+        if self.state != State::Resigned && !is_expected {
             tracing::error!("some {} are out of use until the next start: {error}", name::<M>());
         }
         self.resign(true, turn);
@@ -274,13 +338,20 @@ impl<M: StateMachine> Instance<M> {
     }
 
     fn ask<T>(&self, request: Typed<Request, T>, turn: &mut Turn) -> Expected<Result<T, LogError>> {
-        let Route { shard, partition: part, .. } = self.route;
         let (task, expected) = Task::log(self.route, request).split();
-        turn.ask(
-            Ticket { shard, requester: Requester::CoordinatorLog(M::TOPIC as u8), round: 0, part },
-            task,
-        );
+        turn.ask(self.ticket(), task);
         expected
+    }
+
+    /// The lowest bit of its round is set for a confirmation.
+    fn ticket(&self) -> Ticket {
+        let Route { shard, partition: part, .. } = self.route;
+        Ticket {
+            shard,
+            requester: Requester::CoordinatorLog(M::TOPIC as u8),
+            round: self.epoch.0 << 1,
+            part,
+        }
     }
 
     /// Appends what the state machine has yielded, as one batch unless that is huge.
@@ -305,7 +376,9 @@ impl<M: StateMachine> Instance<M> {
     fn resign(&mut self, has_failed: bool, turn: &mut Turn) {
         (self.state, self.unread) = (State::Resigned, None);
         self.state_machine.resign(has_failed, turn);
-        for (_, ticket, _) in self.waiting.drain(..) {
+        for ticket in
+            self.waiting.drain(..).map(|it| it.1).chain(self.unconfirmed.drain(..).map(|it| it.0))
+        {
             turn.answer(ticket, M::refusal(Unavailable::Resigned));
         }
     }

@@ -33,6 +33,11 @@ pub trait StateMachine: 'static {
         false
     }
 
+    /// Whether the answer is stored state, which a coordinator that has been replaced would give out of date.
+    fn reads_stored_state(_: &Self::Request) -> bool {
+        false
+    }
+
     /// Takes one stored record. All of them come, in order, before [`Self::start`].
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
 

@@ -134,7 +134,7 @@ impl Engine {
         if replica.has_too_many_records(&header) {
             self.hold_place(log, &pending, Placeholder::Expiring, now)?;
             return Err(LogError::TooManyRecords);
-        } else if replica.must_wait(slot, &header) {
+        } else if replica.must_wait(slot, &pending.append) {
             return Ok(Some(pending));
         }
         let (bytes, producers_before) =

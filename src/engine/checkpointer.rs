@@ -101,6 +101,9 @@ pub struct Checkpointer {
     pins: BTreeSet<LogId>,
     /// Set by [`Self::close`]; true once the final run has begun.
     closing: Option<bool>,
+    /// How many runs have begun, and how many have to have.
+    runs: u64,
+    wanted_runs: u64,
     allowance: Allowance,
 }
 
@@ -114,6 +117,8 @@ impl Checkpointer {
             last_append: now,
             pins: BTreeSet::new(),
             closing: None,
+            runs: 0,
+            wanted_runs: 0,
             allowance: Allowance::new(Work::SLICE),
         }
     }
@@ -142,6 +147,16 @@ impl Checkpointer {
 
     pub fn journal_is_pinned(&self) -> bool {
         !self.pins.is_empty()
+    }
+
+    /// Asks for a run that begins after now, and returns its number.
+    pub fn request_run(&mut self) -> u64 {
+        self.wanted_runs = self.runs + 1;
+        self.wanted_runs
+    }
+
+    pub fn has_ended_run(&self, number: u64) -> bool {
+        self.runs - u64::from(self.run.is_some()) >= number
     }
 
     /// Asks for a last checkpoint, which leaves nothing in the journal. No appends may follow.
@@ -173,6 +188,7 @@ impl Checkpointer {
             None => {
                 (can_free && shard.journal.used_bytes() >= self.limits.journal_bytes / 2)
                     || self.appended_bytes >= 2 * self.limits.journal_bytes
+                    || self.runs < self.wanted_runs
                     || self.deadline(shard.replicas).is_some_and(|deadline| deadline <= now)
             }
         }
@@ -202,6 +218,7 @@ impl Checkpointer {
     }
 
     fn begin(&mut self, shard: &mut Resources, now: Moment) -> Run {
+        self.runs += 1;
         let is_final = self.closing.is_some();
         let saves_all = is_final
             || self.appended_bytes >= self.limits.journal_bytes / 4 * 5

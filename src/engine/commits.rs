@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use super::Engine;
 use super::replicas::Queue;
-use crate::base::time::Moment;
+use crate::base::time::{Moment, Now};
 use crate::base::units::KIB;
 use crate::io::Io;
 use crate::storage::CommitPath;
@@ -14,8 +14,19 @@ use crate::storage::CommitPath;
 const SMALL_APPEND_BYTES: usize = 16 * KIB;
 
 impl Engine {
-    pub(super) fn start_commits(&mut self, now: Moment) {
+    pub(super) fn start_commits(&mut self, time: Now) {
+        let now = time.moment;
         while let Some((replica, mut places)) = self.replicas.pop_to_submit(Queue::Ready) {
+            if let Some(groups) = &mut self.groups {
+                groups.poll_replica(
+                    replica,
+                    &mut places,
+                    &mut self.memory,
+                    &mut self.cache,
+                    &mut self.answers,
+                    time,
+                );
+            }
             replica.feed_index(&mut self.index_events);
             while let Some(deferred) = replica.resume() {
                 self.resumed.push((replica.id(), deferred));

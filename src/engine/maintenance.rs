@@ -4,7 +4,9 @@ use super::Engine;
 use super::event::LogEvent;
 use crate::base::ids::{FileId, LogId};
 use crate::base::limits::BLOCK_BYTES;
-use crate::base::time::Moment;
+use crate::base::position::Offset;
+use crate::base::time::{Moment, Now};
+use crate::format::consensus;
 use crate::format::manifest::Manifest;
 use crate::replica::Replica;
 use crate::storage::obsolete;
@@ -17,6 +19,21 @@ impl Engine {
 
     pub fn replica(&self, log: LogId) -> Option<&Replica> {
         self.replicas.get(log)
+    }
+
+    /// For a replicated log, whose retention is its leader's to decide. It does nothing on a follower.
+    pub fn propose_start(&mut self, log: LogId, slot: usize, before: Offset, now: Now) {
+        self.step_group(log, now, |it, local, context| {
+            let trim = consensus::Trim { partition: local.spec.partitions[slot], before };
+            if before > it.entries().start_of(trim.partition) && context.has_memory {
+                _ = it.trim(trim, None, local, context);
+            }
+        });
+    }
+
+    /// Has maintenance look at a log again, because its group has let go of some records.
+    pub fn reconsider_retention(&mut self, log: LogId) {
+        self.replicas.notify(log, LogEvent::Altered);
     }
 
     /// Seals a log's last segment, unless memory is too short for appends. Returns whether it has.
@@ -44,7 +61,8 @@ impl Engine {
     pub fn release_obsolete(&mut self, log: LogId) -> bool {
         self.replicas.get(log).is_none_or(|replica| {
             let index = |slot| replica.partition(slot).index();
-            self.disk.release(log, obsolete(replica.spec(), replica.log().manifest(), index))
+            !replica.replication().is_some_and(|it| it.is_being_copied())
+                && self.disk.release(log, obsolete(replica.spec(), replica.log().manifest(), index))
         })
     }
 

@@ -112,6 +112,11 @@ impl Memory {
         cache.taken_bytes() < self.tail_bytes()
     }
 
+    /// Followers have some room of their own. If they waited behind clients, two nodes could wait for each other.
+    pub fn admits_followers(&self, cache: &Cache) -> bool {
+        cache.taken_bytes() < self.tail_bytes() + self.limits.follower_bytes
+    }
+
     /// Whether a producer that its partition does not know may be refused.
     pub fn is_short_of_producers(&self, now: Moment) -> bool {
         self.has_all_producers() || now < self.refusals_matter_until

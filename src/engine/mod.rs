@@ -9,11 +9,13 @@ mod checkpointer;
 mod commits;
 mod completions;
 mod event;
+mod groups;
 mod maintenance;
 mod memory;
 mod pacer;
 mod query;
 mod replicas;
+mod replication;
 mod requests;
 mod totals;
 
@@ -23,10 +25,13 @@ use std::time::Duration;
 
 use self::checkpointer::{Checkpointer, Resources};
 pub use self::event::{LogEvent, Trim};
+use self::groups::Groups;
+pub use self::groups::Inbound;
 use self::memory::Memory;
 use self::pacer::Pacer;
 use self::query::Queries;
 use self::replicas::{Queue, Replicas};
+pub use self::replication::JournalMark;
 pub use self::totals::LogTotals;
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
@@ -52,6 +57,8 @@ pub struct Engine {
     checkpointer: Checkpointer,
     memory: Memory,
     queries: Queries,
+    /// `None` on a single node.
+    groups: Option<Box<Groups>>,
     /// An append waits for the shard's memory or disk space, so new appends queue behind it.
     is_congested: bool,
     flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
@@ -90,6 +97,7 @@ impl Engine {
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
+            groups: None,
             is_congested: false,
             flush_timers: BinaryHeap::new(),
             resumed: Vec::new(),
@@ -112,21 +120,32 @@ impl Engine {
         replica.announce(&mut self.index_events);
         self.memory.add(&replica);
         self.replicas.notify(replica.id(), LogEvent::Opened { has_obsolete_files });
+        let log = replica.id();
         self.replicas.insert(replica);
+        if self.groups.is_some() && !self.is_closing {
+            self.replicas
+                .change_queued(log)
+                .into_iter()
+                .for_each(|(_, mut places)| places.push(Queue::Waking));
+        }
     }
 
     /// Gives a log new settings, and any partitions that `spec` has after its own.
-    pub fn alter_log(&mut self, spec: LogSpec) {
-        let log = spec.id;
+    pub fn alter_log(&mut self, spec: LogSpec, now: Now) {
+        let (log, member) = (spec.id, spec.replica.clone());
         let Some(replica) = self.replicas.change(log) else { return };
         replica.alter(spec);
         replica.announce(&mut self.index_events);
         self.replicas.notify(log, LogEvent::Altered);
+        if let Some(member) = member {
+            self.step_group(log, now, |it, local, context| it.alter(member, local, context));
+        }
     }
 
     /// Drops a log. Returns true once the engine has closed its files; call it again until then.
     pub fn drop_log(&mut self, log: LogId) -> bool {
         if let Some(mut replica) = self.replicas.remove(log) {
+            replica.replicate(|it, _| it.refuse_waiting(&mut self.answers));
             replica.fail(LogError::UnknownPartition, &mut self.cache, &mut self.answers);
             self.resumed.extend(std::iter::from_fn(|| Some((log, replica.resume()?))));
             self.cache.forget(log);
@@ -159,6 +178,7 @@ impl Engine {
     pub fn begin_turn(&mut self) {
         self.checkpointer.begin_turn();
         self.queries.begin_turn();
+        self.groups.iter_mut().for_each(|it| it.begin_turn());
     }
 
     /// Starts whatever can be started. Call it after requests and completions, and at the deadline.
@@ -167,11 +187,12 @@ impl Engine {
         self.fire_flush_timers(now.moment);
         loop {
             self.memory.poll(&mut self.replicas, &mut self.cache, now);
+            self.poll_groups(now);
             self.admit_waiting(now);
             if self.is_closing && self.replicas.len(Queue::Waiting) == 0 {
                 self.checkpointer.close();
             }
-            self.start_commits(now.moment);
+            self.start_commits(now);
             self.start_background_work(now.moment);
             self.gather_round(io, now.moment);
             let Self { replicas, journal, disk, cache, .. } = self;
@@ -179,6 +200,7 @@ impl Engine {
             self.resume_deferred(now);
             if self.replicas.len(Queue::Ready) == 0
                 && !self.journal_has_work(now.moment)
+                && !self.groups.as_mut().is_some_and(|it| it.take_change())
                 && !self.memory.can_free(&self.replicas, &self.cache)
             {
                 break;
@@ -204,6 +226,7 @@ impl Engine {
             has_work.then(Moment::default),
             self.flush_timers.peek().map(|&Reverse((due, _))| due),
             self.paced_until(),
+            self.groups_deadline(),
             self.checkpointer.has_more().then(Moment::default),
             self.checkpointer.deadline(&self.replicas),
             self.queries.deadline(),
@@ -213,7 +236,8 @@ impl Engine {
 
     /// Whether it only gathers appends until its next commit is due.
     pub fn is_gathering(&self) -> bool {
-        self.paced_until().is_some() && !self.disk.is_busy()
+        // A member has followers to serve meanwhile, whose answers are on a commit's path.
+        self.groups.is_none() && self.paced_until().is_some() && !self.disk.is_busy()
     }
 
     pub fn awaits_disk(&self) -> bool {
@@ -233,6 +257,10 @@ impl Engine {
         self.index_events.drain(..)
     }
 
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
     pub fn layout(&self) -> &Layout {
         self.disk.layout()
     }
@@ -247,7 +275,8 @@ impl Engine {
     }
 
     /// Refuses new appends, and starts to move everything into synced segments.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, now: Now) {
+        self.silence_groups(now);
         self.is_closing = true;
     }
 

@@ -28,6 +28,10 @@ pub enum Queue {
     Resident,
     /// The next checkpoint has to look at it.
     Unsettled,
+    /// Its Raft group is ticked.
+    Awake,
+    /// A node of its group has come or gone, and it has yet to hear of that.
+    Waking,
     /// It is async, and its flush timer runs. Only the membership is used.
     Timed,
 }
@@ -37,7 +41,7 @@ type Queues = [VecDeque<LogId>; Queue::Timed as usize];
 struct Entry {
     replica: Replica,
     /// A bit for each queue that it is in.
-    queued: u8,
+    queued: u16,
 }
 
 #[derive(Default)]
@@ -50,7 +54,7 @@ pub struct Replicas {
 /// One replica's places in the queues.
 pub struct QueuePlaces<'a> {
     log: LogId,
-    queued: &'a mut u8,
+    queued: &'a mut u16,
     queues: &'a mut Queues,
 }
 
@@ -88,6 +92,24 @@ impl Replicas {
     /// Its id stays in the queues, which pass over it.
     pub fn remove(&mut self, log: LogId) -> Option<Replica> {
         self.entries.remove(&log).map(|entry| entry.replica)
+    }
+
+    /// Takes a log that has been removed out of the queues, because it is about to be inserted again.
+    pub fn purge(&mut self, log: LogId) {
+        self.queues.iter_mut().for_each(|queue| queue.retain(|&it| it != log));
+    }
+
+    /// Queues the replicas that `picks`, without changing them. Those that it calls urgent go first.
+    pub fn queue_all(&mut self, queue: Queue, picks: impl Fn(&Replica) -> Option<bool>) {
+        for (&log, entry) in &mut self.entries {
+            let mut places =
+                QueuePlaces { log, queued: &mut entry.queued, queues: &mut self.queues };
+            match picks(&entry.replica) {
+                Some(true) => places.push_front(queue),
+                Some(false) => places.push(queue),
+                None => {}
+            }
+        }
     }
 
     #[inline]

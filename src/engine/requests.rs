@@ -2,10 +2,11 @@
 
 use super::Engine;
 use super::event::{LogEvent, Trim};
-use crate::base::ids::{LogId, Ticket};
+use crate::base::ids::{LogId, Requester, Ticket};
 use crate::base::time::Now;
+use crate::format::consensus;
 use crate::partition::LogError;
-use crate::replica::{Answer, Deferred, PendingAppend, Request};
+use crate::replica::{Answer, Deferred, PendingAppend, Replication, Request};
 
 impl Engine {
     #[inline]
@@ -17,12 +18,46 @@ impl Engine {
         request: Request,
         now: Now,
     ) {
+        if self.groups.is_some() {
+            return self.submit_to_member(ticket, log, partition, request, now);
+        }
         let request = match request.depends_on_end().then(|| self.replicas.change(log)).flatten() {
             Some(replica) => replica.defer(ticket, partition, request),
             None => Some(request),
         };
         if let Some(request) = request {
             self.dispatch(ticket, log, partition, request, now);
+        }
+    }
+
+    /// The broker's own readers get what is committed here, whoever leads.
+    fn submit_to_member(
+        &mut self,
+        ticket: Ticket,
+        log: LogId,
+        partition: u32,
+        request: Request,
+        now: Now,
+    ) {
+        let is_gated = request.needs_leader()
+            && match ticket.requester {
+                Requester::Lookup | Requester::Service => false,
+                Requester::MetadataGroup => !matches!(request, Request::Watch(_)),
+                _ => true,
+            };
+        let admitted = self.with_group(log, now, |replica, context| {
+            replica.replicate_with(context, Replication::check_leader);
+            match request {
+                Request::Append(_) if replica.is_led_elsewhere() => Err(LogError::NotLeader),
+                _ if is_gated => replica.admit_read(ticket, partition, request),
+                _ => Ok(Some(request)),
+            }
+        });
+        match admitted.unwrap_or(Err(LogError::NotLeader)) {
+            Ok(request) => {
+                request.into_iter().for_each(|it| self.dispatch(ticket, log, partition, it, now))
+            }
+            Err(error) => self.answers.push((ticket, Err(error))),
         }
     }
 
@@ -83,7 +118,15 @@ impl Engine {
                 if before == replica.start(slot) {
                     return Ok(Some(Answer::Start(before)));
                 }
-                self.replicas.notify(log, LogEvent::Trim(Trim { ticket, slot, before }));
+                let trim = consensus::Trim { partition, before };
+                match self.step_group(log, now, |it, local, context| {
+                    it.trim(trim, Some(ticket), local, context)
+                }) {
+                    Some(proposed) => proposed?,
+                    None => {
+                        self.replicas.notify(log, LogEvent::Trim(Trim { ticket, slot, before }))
+                    }
+                }
             }
             Request::Retain(retain_set) => {
                 self.replicas.partition(log, partition)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Rule, TermSources};
+use super::consensus::Consensus;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::index::{Shape, Word};
 use super::time::Arrival;
@@ -35,6 +36,8 @@ pub struct Checkpoint {
     pub clock: Option<Arrival>,
     /// In the order of their numbers.
     pub partitions: Vec<Partition>,
+    /// Set on a member of a cluster. `partitions` then lack the entries that are pending here.
+    pub consensus: Option<Box<Consensus>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -175,6 +178,7 @@ impl Validate for Checkpoint {
             && self.end.pack().is_none()
             && self.segment_opened_unix_ms.is_none_or(is_time)
             && self.partitions.iter().all(Validate::is_valid)
+            && self.consensus.as_deref().is_none_or(Validate::is_valid)
     }
 }
 
@@ -251,6 +255,7 @@ mod v1 {
                 segment_opened_unix_ms: old.segment_opened_unix_ms,
                 clock: None,
                 partitions: old.partitions,
+                consensus: None,
             }
         }
     }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
+use super::names::keys_directory_name;
 pub use super::names::{
-    CLAIMS, MANIFEST, METADATA, REPAIRING, RESTORING, parse_journal, parse_log, parse_log_file,
-    parse_object, parse_serial,
+    CLAIMS, MANIFEST, METADATA, REPAIRING, RESTORING, file_name, parse_journal, parse_log,
+    parse_log_file, parse_object, parse_serial,
 };
-use super::names::{file_name, keys_directory_name};
 use crate::base::ids::{FileId, KeyFileState, LogId};
 
 #[derive(Clone, Debug)]
@@ -66,6 +66,21 @@ impl Layout {
 
     pub fn log(&self, log: LogId) -> PathBuf {
         self.logs().join(log.to_string())
+    }
+
+    /// Where copies of logs arrive from other nodes.
+    pub fn incoming(&self) -> PathBuf {
+        self.root.join("incoming")
+    }
+
+    /// A copy that is whole. It takes the log's place, at the latest at the next start.
+    pub fn replacement(&self, log: LogId) -> PathBuf {
+        self.incoming().join(log.to_string())
+    }
+
+    /// A copy that is still arriving.
+    pub fn partial_replacement(&self, log: LogId) -> PathBuf {
+        self.incoming().join(format!("{log}.part"))
     }
 
     pub fn keys_directory(&self, log: LogId, file_state: KeyFileState) -> PathBuf {

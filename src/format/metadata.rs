@@ -10,13 +10,16 @@ use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::access;
+use super::cluster::{Assignment, Membership, Node};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::Offset;
 
 const SNAPSHOT: Envelope = Envelope(*b"KMQM");
 const CHANGES: Envelope = Envelope(*b"KMQD");
+const PROPOSAL: Envelope = Envelope(*b"KMQN");
 
 /// Its two long lists may be anything that is stored as they are, so that writing it needs no copy of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +37,8 @@ pub struct SnapshotOf<Topics, Access> {
     pub deleted_in_bucket: Vec<LogId>,
     /// The users, the ACLs and the quotas, as the changes that make them.
     pub access: Access,
+    /// `None` on a single node.
+    pub membership: Option<Membership>,
 }
 
 pub type Snapshot = SnapshotOf<Vec<Topic>, Vec<access::Change>>;
@@ -63,6 +68,27 @@ pub struct Topic {
     pub leader_epoch: u16,
     /// The user who created it, and whose limits it counts towards.
     pub owner: Option<String>,
+    /// In a cluster, one for each log.
+    pub assignments: Vec<Assignment>,
+    /// `None` is three, or one on each node while there are fewer.
+    pub replication_factor: Option<u16>,
+}
+
+impl Topic {
+    /// Whether it can be what has become of `before`.
+    pub fn follows(&self, before: &Self) -> bool {
+        self.name == before.name
+            && self.logs.starts_with(&before.logs)
+            && self.groups.starts_with(&before.groups)
+    }
+
+    /// Whether each partition has a log, each log a partition, and in a cluster each log its replicas.
+    pub fn is_whole(&self) -> bool {
+        let used = BTreeSet::from_iter(self.groups.iter().map(|&group| usize::from(group)));
+        used.into_iter().eq(0..self.logs.len())
+            && [0, self.logs.len()].contains(&self.assignments.len())
+            && self.assignments.iter().all(Validate::is_valid)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +98,30 @@ pub enum Change {
     /// As it is now. Its logs and partitions only grow.
     Alter(Topic),
     Access(access::Change),
+    /// As it is now. It may be new.
+    Node(Node),
+    /// With the changes before it, the metadata has the metadata group's records up to this offset.
+    Applied(Offset),
+}
+
+/// A record of the metadata group's log.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    /// Its changes were decided on the metadata as it is before this offset. At any other offset it is void.
+    pub at: Offset,
+    /// By which the node that has proposed it knows it again.
+    pub nonce: u64,
+    pub changes: Vec<Change>,
+}
+
+impl Proposal {
+    pub fn encode(&self) -> Vec<u8> {
+        PROPOSAL.encode(Seed::NONE, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        PROPOSAL.decode(Seed::NONE, bytes)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +185,7 @@ impl Validate for (Snapshot, Vec<Change>) {
         let mut known = Known { logs: deleted_logs.copied().collect(), ..Known::default() };
         snapshot.epoch.is_valid()
             && snapshot.sequence < FAR
+            && snapshot.membership.as_ref().is_none_or(Validate::is_valid)
             && snapshot.topics.iter().all(|topic| known.create(topic))
             && changes.iter().all(|change| match change {
                 Change::Create(topic) => known.create(topic),
@@ -142,7 +193,7 @@ impl Validate for (Snapshot, Vec<Change>) {
                 Change::Delete(id) => {
                     known.topics.remove(id).is_none_or(|it| known.names.remove(&*it.name))
                 }
-                Change::Access(_) => true,
+                Change::Access(_) | Change::Node(_) | Change::Applied(_) => true,
             })
     }
 }
@@ -163,19 +214,13 @@ impl<'a> Known<'a> {
     }
 
     fn alter(&mut self, topic: &'a Topic) -> bool {
-        self.topics.insert(topic.id, topic).is_some_and(|before| {
-            topic.name == before.name
-                && topic.logs.starts_with(&before.logs)
-                && topic.groups.starts_with(&before.groups)
-                && self.add_logs(topic, before.logs.len())
-        })
+        self.topics
+            .insert(topic.id, topic)
+            .is_some_and(|before| topic.follows(before) && self.add_logs(topic, before.logs.len()))
     }
 
-    /// Each partition has a log, and each log a partition.
     fn add_logs(&mut self, topic: &Topic, first_new: usize) -> bool {
-        let used = BTreeSet::from_iter(topic.groups.iter().map(|&group| usize::from(group)));
-        used.into_iter().eq(0..topic.logs.len())
-            && topic.logs[first_new..].iter().all(|&log| self.logs.insert(log))
+        topic.is_whole() && topic.logs[first_new..].iter().all(|&log| self.logs.insert(log))
     }
 }
 
@@ -214,6 +259,7 @@ mod v1 {
                 deleted_logs,
                 deleted_in_bucket,
                 access,
+                membership: None,
             }
         }
     }
@@ -229,7 +275,17 @@ mod v1 {
 
     impl From<Topic> for super::Topic {
         fn from(Topic { id, name, settings, logs, groups }: Topic) -> Self {
-            Self { id, name, settings, logs, groups, leader_epoch: 0, owner: None }
+            Self {
+                id,
+                name,
+                settings,
+                logs,
+                groups,
+                leader_epoch: 0,
+                owner: None,
+                assignments: Vec::new(),
+                replication_factor: None,
+            }
         }
     }
 

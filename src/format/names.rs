@@ -16,7 +16,7 @@ pub const MANIFEST: &str = "manifest";
 pub const LIVE_SET: &str = "roster";
 pub const LIVE_SET_COPY: &str = "roster.copy";
 
-pub(super) fn file_name(file: LogFile) -> String {
+pub fn file_name(file: LogFile) -> String {
     let keys = |Serial { epoch, number }| format!("{}-{number}.keys", epoch.0);
     match file {
         LogFile::Segment(number) => format!("{number:010}.segment"),

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The tag is a partition's number below two bits of [`TermSources`], and the payload one record batch; or
-//! it marks padding or a clock frame. A frame's CRC covers the log's id, the frame's position, its header,
+//! it marks padding, a clock frame or a [control frame](super::consensus). A frame's CRC covers the log's id, the frame's position, its header,
 //! and the start of the batch up to the batch's own CRC, which covers the rest. So appending never reads
 //! the records again.
 
@@ -13,6 +13,7 @@ use bytes::Buf;
 
 use super::batch::{self, BatchHeader, TermSources};
 use super::checksum::{crc32c, crc32c_append};
+use super::consensus::{CONTROL_LEAD_BYTES, Control, MAX_CONTROL_BYTES};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
 use super::time::Arrival;
 use super::validation::Validate;
@@ -31,6 +32,7 @@ pub const FRAME_LEAD_BYTES: usize = FRAME_HEADER_BYTES + BATCH_LEAD_BYTES;
 const PADDING: u32 = u32::MAX;
 const SEAL: u32 = u32::MAX - 1;
 const CLOCK: u32 = u32::MAX - 2;
+const CONTROL: u32 = u32::MAX - 3;
 const CLOCK_BYTES: usize = 4;
 const HAS_KEYS: u32 = 1 << 30;
 const HAS_HEADERS: u32 = 1 << 29;
@@ -57,6 +59,8 @@ pub enum Content {
     /// When the batches that follow it arrived. There is one before a segment's first batch, and before
     /// each that arrives in another second than the last. Its payload is [`clock`]'s.
     Clock(Arrival),
+    /// Of a replicated log. Its payload is a [`Control`](super::consensus::Control).
+    Control,
     /// Zeros up to a block boundary, so that the block can be written and never touched again.
     Padding,
     /// Padding that ends the segment.
@@ -94,6 +98,7 @@ impl Frame {
                 (partition | bits, &payload[..BATCH_LEAD_BYTES])
             }
             Content::Clock(_) => (CLOCK, &payload[..CLOCK_BYTES]),
+            Content::Control => (CONTROL, &payload[..CONTROL_LEAD_BYTES]),
             Content::Padding => (PADDING, &[][..]),
             Content::Seal => (SEAL, &[][..]),
         };
@@ -122,6 +127,7 @@ impl Frame {
             content: match u32_at(header, 12) {
                 PADDING => Content::Padding,
                 SEAL => Content::Seal,
+                CONTROL => Content::Control,
                 CLOCK => Content::Clock(Arrival(u32::from_le_bytes(*payload.first_chunk()?))),
                 tag => Content::Batch {
                     partition: tag & !(HAS_KEYS | HAS_HEADERS),
@@ -141,6 +147,10 @@ impl Frame {
                         && payload.first_chunk().is_some_and(|lead| fits(lead, frame.payload_bytes))
                 }
                 Content::Clock(_) => frame.payload_bytes == CLOCK_BYTES,
+                Content::Control => {
+                    (CONTROL_LEAD_BYTES..=MAX_CONTROL_BYTES).contains(&frame.payload_bytes)
+                        && payload.len() >= CONTROL_LEAD_BYTES
+                }
                 Content::Padding | Content::Seal => frame.payload_bytes == padding(at).len(),
             };
         (plausible && frame.encode(log, at, payload) == header).then_some(frame)
@@ -148,6 +158,62 @@ impl Frame {
 
     pub fn total_bytes(&self) -> usize {
         FRAME_HEADER_BYTES + self.payload_bytes
+    }
+
+    /// Whether its payload matches the checksum in it. `whole` is all of the frame.
+    pub fn is_intact(&self, whole: &[u8]) -> bool {
+        match self.content {
+            Content::Batch { .. } => batch_is_intact(whole, [whole]),
+            Content::Control => Control::decode(&whole[FRAME_HEADER_BYTES..]).is_some(),
+            Content::Clock(_) | Content::Padding | Content::Seal => true,
+        }
+    }
+}
+
+/// Goes through the frames in some bytes of a segment or a pack, and verifies them.
+pub struct Frames<'a> {
+    log: LogId,
+    /// Of the next frame.
+    pub position: LogPosition,
+    rest: &'a [u8],
+}
+
+/// Why [`Frames`] has no next frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoFrame {
+    /// It would take at least so many bytes.
+    Incomplete(usize),
+    Damaged,
+}
+
+impl<'a> Frames<'a> {
+    /// `bytes` lie at `position`, where a frame starts.
+    pub fn new(log: LogId, position: LogPosition, bytes: &'a [u8]) -> Self {
+        Self { log, position, rest: bytes }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    /// The next frame and its payload.
+    #[inline]
+    pub fn next(&mut self) -> Result<(Frame, &'a [u8]), NoFrame> {
+        let Some(frame) = Frame::parse(self.log, self.position, self.rest) else {
+            let is_short = self.rest.len() < FRAME_LEAD_BYTES;
+            return Err(if is_short {
+                NoFrame::Incomplete(FRAME_LEAD_BYTES)
+            } else {
+                NoFrame::Damaged
+            });
+        };
+        let bytes = frame.total_bytes();
+        let (whole, rest) = self.rest.split_at_checked(bytes).ok_or(NoFrame::Incomplete(bytes))?;
+        if !frame.is_intact(whole) {
+            return Err(NoFrame::Damaged);
+        }
+        (self.position, self.rest) = (self.position + bytes, rest);
+        Ok((frame, &whole[FRAME_HEADER_BYTES..]))
     }
 }
 

@@ -24,7 +24,7 @@ impl DiskError {
     }
 
     pub fn is_out_of_descriptors(&self) -> bool {
-        matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        is_out_of_descriptors(&self.cause)
     }
 
     /// For an object: whether trying again is of no use.
@@ -48,6 +48,10 @@ impl DiskError {
 
 pub fn is_out_of_space(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+pub fn is_out_of_descriptors(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 impl fmt::Display for DiskError {

@@ -25,6 +25,17 @@ impl Message {
         self.permits.push(permit);
     }
 
+    /// Splices in a slice after all that it has so far.
+    pub fn push(&mut self, slice: Slice) {
+        self.spliced_bytes += slice.len();
+        self.splices.push((self.bytes.len(), slice));
+    }
+
+    /// Keeps a permit until the message has been sent.
+    pub fn hold(&mut self, permit: Permit) {
+        self.permits.push(permit);
+    }
+
     /// Watches the budgets that the slices were drawn from.
     pub fn demands(&self) -> Vec<Demand> {
         self.permits.iter().map(|permit| permit.budget().demand()).collect()

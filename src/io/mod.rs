@@ -67,7 +67,7 @@ pub use blocking::{Blocking, OpenFile};
 pub use buffer::{DirectBuffer, Region, Slice};
 pub use caching::Caching;
 pub use common::moment;
-pub use error::{DiskError, is_out_of_space};
+pub use error::{DiskError, is_out_of_descriptors, is_out_of_space};
 pub use executor::{Executor, Reactor, Requests, Routine};
 pub use file::{DirectoryEntry, File, FileOp, PathOp, ReadAt};
 pub use file_system::SYNC_EACH_FILE;

@@ -34,6 +34,10 @@ pub enum Token {
     Routine(usize),
     Listener,
     Connection(usize),
+    /// A link to another node.
+    Link(usize),
+    /// The files of a log that is copied from another node.
+    Replacement(usize),
     Nobody,
 }
 

@@ -127,7 +127,6 @@ impl Completion {
         (path, op, self.result)
     }
 
-    #[allow(dead_code, reason = "a connection takes its completions apart with this")]
     pub fn into_socket_op(self) -> (SocketOp, io::Result<Output>) {
         let Op::Socket(_, op) = self.op else { mismatch() };
         (op, self.result)

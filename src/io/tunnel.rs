@@ -22,7 +22,7 @@ pub trait Cipher: Send {
 }
 
 #[cfg(feature = "server")]
-impl Cipher for rustls::ServerConnection {
+impl Cipher for rustls::Connection {
     fn open(&mut self, mut sealed: &[u8], plain: &mut dyn FnMut(&[u8])) -> io::Result<bool> {
         use std::io::BufRead;
         let mut has_ended = false;

@@ -43,7 +43,7 @@ impl Snapshot {
             marks: replica.partitions().map(Partition::marks).collect(),
             unstable: slots.map(unstable).collect(),
             retain_set,
-            settled_segment: replica.log().checkpointed_segment(),
+            settled_segment: replica.settled_segment(),
             unix_ms,
         }
     }

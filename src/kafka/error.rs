@@ -57,8 +57,13 @@ impl From<LogError> for Refusal {
                 Code::KafkaStorageError
             }
             // Producers retry this, and know that the batch has not been stored.
-            LogError::TooManyProducers | LogError::AwaitsPieces => Code::NotEnoughReplicas,
-            LogError::Stopping => Code::NotLeaderOrFollower,
+            LogError::TooManyProducers
+            | LogError::AwaitsPieces
+            | LogError::AwaitsFirstBatch
+            | LogError::TooFewReplicas => Code::NotEnoughReplicas,
+            LogError::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+            LogError::Stopping | LogError::NotLeader => Code::NotLeaderOrFollower,
+            LogError::Deposed => Code::RequestTimedOut,
         };
         Self::new(code, error)
     }
@@ -76,6 +81,8 @@ impl From<MetaError> for Refusal {
             MetaError::NoRoom | MetaError::Limit(_) => Code::PolicyViolation,
             MetaError::InvalidSetting(_) => Code::InvalidConfig,
             MetaError::Storage => Code::KafkaStorageError,
+            MetaError::ReplicationFactor(_) => Code::InvalidReplicationFactor,
+            MetaError::NoQuorum => Code::RequestTimedOut,
         };
         Self::new(code, error)
     }
@@ -92,6 +99,7 @@ impl From<AccessError> for Refusal {
             }
             AccessError::Quota(_) => Code::InvalidRequest,
             AccessError::Storage => Code::KafkaStorageError,
+            AccessError::NoQuorum => Code::RequestTimedOut,
         };
         Self::new(code, error)
     }

@@ -9,6 +9,7 @@ mod check;
 mod error;
 mod gap;
 mod identity;
+mod leaders;
 mod pending;
 mod protocol;
 mod request;
@@ -21,7 +22,6 @@ pub mod wire;
 
 #[cfg(all(test, feature = "unstable-internals"))]
 pub use self::api::versions_response;
-use self::identity::NODE_ID;
 pub use self::identity::{Creation, Identity};
 pub use self::sasl::KafkaSasl;
 pub use self::state::Kafka;

@@ -7,6 +7,7 @@ use super::sessions::Sessions;
 use super::wire::ELEMENT_BYTES;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
+use crate::meta::Catalog;
 
 /// One shard's side of the protocol.
 pub struct Kafka {
@@ -55,20 +56,33 @@ impl Kafka {
     }
 }
 
-/// Ids that never repeat, without a write: the epoch, which is durable, is in their high bits, and
-/// the shards interleave in the low bits.
+/// Ids that never repeat, without a write. Their high bits are a *block*, which no other start has had: a single
+/// node's epoch, or what a member has registered. The shards interleave in the low bits.
 pub struct ProducerIds {
+    epoch: Epoch,
     next: i64,
     step: i64,
 }
 
 impl ProducerIds {
     pub fn new(epoch: Epoch, shard: ShardId, shards: usize) -> Self {
-        Self { next: (i64::from(epoch.0) << 40) + i64::from(shard.0), step: shards as i64 }
+        Self { epoch, next: shard.0.into(), step: shards as i64 }
     }
 
-    pub fn take(&mut self) -> i64 {
+    /// `None` until the cluster has registered this start.
+    pub fn take(&mut self, catalog: &Catalog) -> Option<i64> {
+        let block = match &catalog.cluster {
+            Some(cluster) => {
+                cluster
+                    .own()
+                    .registration
+                    .as_ref()
+                    .filter(|it| it.start.epoch == self.epoch)?
+                    .id_block
+            }
+            None => self.epoch,
+        };
         self.next += self.step;
-        self.next
+        Some(block.first_producer_id() + self.next)
     }
 }

@@ -1,5 +1,6 @@
 //! The topics and partitions that a request names: finding them, and naming them in the reply.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -60,16 +61,19 @@ pub fn find_partition(
 ) -> Result<Route, Refusal> {
     let topic = topic.clone()?;
     let route = topic.route(partition).ok_or(LogError::UnknownPartition)?;
-    match leader_epoch {
-        epoch if epoch > topic.leader_epoch() => Err(Refusal::new(
+    if leader_epoch < 0 {
+        return Ok(route);
+    }
+    match leader_epoch.cmp(&topic.leader_epoch(route.partition)) {
+        Ordering::Greater => Err(Refusal::new(
             Code::UnknownLeaderEpoch,
             "the leader epoch is newer than the broker's",
         )),
-        epoch if (0..topic.leader_epoch()).contains(&epoch) => Err(Refusal::new(
+        Ordering::Less => Err(Refusal::new(
             Code::FencedLeaderEpoch,
-            "the topic has been restored since that leader epoch",
+            "the partition has had another leader, or a restore, since that epoch",
         )),
-        _ => Ok(route),
+        Ordering::Equal => Ok(route),
     }
 }
 

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::{ConnectionSlot, IncomingConnection, Outcome, Task};
-use crate::base::ids::{LogId, ShardId, Ticket};
+use crate::base::ids::{LogId, NodeId, ReplicaId, ShardId, Ticket};
 use crate::base::time::Now;
-use crate::io::Socket;
+use crate::format::cluster::Start;
+use crate::format::peer::{NodeState, Packet};
+use crate::io::{Slice, Socket};
 use crate::meta::{Catalog, Update};
 use crate::storage::{LogSpec, OpenLog};
 
@@ -19,6 +21,17 @@ pub enum Mail {
     Publish(Arc<[Update]>),
     DropLog(LogId),
     Applied,
+    Cluster(Box<ClusterMail>),
+}
+
+/// From one shard's side of the cluster to another's.
+pub enum ClusterMail {
+    /// A packet for a log that is on another shard than its link.
+    Packet(NodeId, Packet, Option<Slice>),
+    /// What the control link from one of a node's shards says of it, or `None` when that has gone silent.
+    Heard { node: NodeId, start: Start, shard: u16, shards: u16, state: Option<NodeState> },
+    /// For the first shard.
+    Retired(LogId, ReplicaId),
 }
 
 /// The context of a coordinator or an embedded service during one turn of the shard's loop.

@@ -13,7 +13,7 @@ mod stats;
 mod task;
 
 pub use self::handoff::{Client, IncomingConnection, Traffic};
-pub use self::message::{Mail, Turn};
+pub use self::message::{ClusterMail, Mail, Turn};
 pub use self::read_pace::{ReadPace, SMALL_REPLY_BYTES};
 pub use self::round::{Outcomes, TaskHandle, Tasks};
 pub use self::slots::{ADMIN_SLOTS, ConnectionSlot, ConnectionSlots};

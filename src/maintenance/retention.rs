@@ -28,6 +28,8 @@ pub struct RetentionReport {
     /// When an uploaded segment may have to leave the disk, or a transaction may have ended.
     pub recheck_unix_ms: Option<i64>,
     pub proposal: Option<Rewrite>,
+    /// For a replicated log: the starts that retention calls for, by slot. They count once its group has committed them.
+    pub wanted_starts: Vec<(usize, Offset)>,
 }
 
 pub async fn run(
@@ -42,7 +44,7 @@ pub async fn run(
     }
     let minds_age = lifecycle.retention_ms.is_some()
         || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0);
-    let (mut firsts, mut expiries) = (Vec::new(), Vec::new());
+    let (mut firsts, mut expiries, mut wanted_starts) = (Vec::new(), Vec::new(), Vec::new());
     for slot in snapshot.slots() {
         reader.slot = slot;
         let start = manifest.partition(slot).start;
@@ -64,7 +66,13 @@ pub async fn run(
             first = progress.0;
         }
         if first != first_before {
-            manifest.partition_mut(slot).start = reader.offset_before(first).await?.max(start);
+            let start = reader.offset_before(first).await?.max(start);
+            if snapshot.spec.replica.is_some() {
+                wanted_starts.push((slot, start));
+                first = first_before;
+            } else {
+                manifest.partition_mut(slot).start = start;
+            }
         }
         firsts.push(reader.look(|view| Ok(view.onward(first).unwrap_or(view.end()))).await?);
     }
@@ -107,8 +115,14 @@ pub async fn run(
     Ok(RetentionReport {
         manifest,
         expires_unix_ms: expiries.into_iter().min(),
-        recheck_unix_ms,
+        // The leader may be lost before it has proposed them.
+        recheck_unix_ms: if wanted_starts.is_empty() {
+            recheck_unix_ms
+        } else {
+            Some(snapshot.unix_ms)
+        },
         proposal,
+        wanted_starts,
     })
 }
 

@@ -8,13 +8,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::cluster::ClusterView;
 use super::settings::Settings;
 use crate::auth::{Access, Delta};
-use crate::base::ids::{LogAddress, Route, ShardId, TopicId};
+use crate::base::ids::{LeaderEpoch, LogAddress, NodeId, Route, ShardId, TopicId};
+use crate::base::leadership::{Leader, Leadership};
 use crate::format::checksum::crc32c;
+use crate::format::cluster::{Assignment, Node};
+use crate::format::metadata::Change;
 use crate::format::{metadata, store};
 use crate::quota::{Account, Registry};
-use crate::storage::LogSpec;
+use crate::storage::{LogSpec, ReplicaSpec};
 
 /// What the allocator adds to a small allocation, at most.
 const ALLOCATION_BYTES: usize = 32;
@@ -51,6 +55,9 @@ pub struct Topic {
     /// For each log. This is chosen anew at every start.
     pub(super) shards: Vec<ShardId>,
     pub owner: Option<Arc<Account>>,
+    /// In a cluster: this node, and who leads each log.
+    pub(super) node: Option<NodeId>,
+    pub(super) leaders: Vec<Arc<Leadership>>,
 }
 
 impl Topic {
@@ -61,15 +68,43 @@ impl Topic {
             size_of_val(&logs[..]) + size_of_val(&groups[..]) + size_of_val(&self.shards[..]);
         // Each log has the name too, and a snapshot of the metadata has it twice.
         let name_bytes = name.len() * (3 + logs.len());
-        size_of::<Self>() + 4 * ALLOCATION_BYTES + name_bytes + lists + settings_bytes(settings)
+        let replicas = self.stored.assignments.iter().map(|it| size_of_val(&it.replicas[..]));
+        let assignment_bytes: usize =
+            replicas.map(|bytes| bytes + size_of::<Assignment>() + 3 * ALLOCATION_BYTES).sum();
+        assignment_bytes
+            + size_of::<Self>()
+            + 4 * ALLOCATION_BYTES
+            + name_bytes
+            + lists
+            + settings_bytes(settings)
     }
 
     pub fn partition_count(&self) -> usize {
         self.stored.groups.len()
     }
 
-    pub fn leader_epoch(&self) -> i32 {
-        self.stored.leader_epoch.into()
+    /// Kafka's, for a partition that exists.
+    #[inline]
+    pub fn leader_epoch(&self, partition: u32) -> i32 {
+        self.leadership(partition)
+            .map_or(self.stored.leader_epoch.into(), |it| it.get().epoch.0 as i32)
+    }
+
+    /// The nodes that have a partition, the preferred leader first.
+    pub fn replicas(&self, partition: u32) -> Vec<NodeId> {
+        let assignment =
+            self.stored.assignments.get(usize::from(self.stored.groups[partition as usize]));
+        assignment.map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
+    }
+
+    #[inline]
+    fn leadership(&self, partition: u32) -> Option<&Leadership> {
+        self.leaders.get(usize::from(*self.stored.groups.get(partition as usize)?)).map(|it| &**it)
+    }
+
+    /// Whether this node has the log of a partition group.
+    pub(super) fn is_local(&self, group: usize) -> bool {
+        self.node.is_none_or(|node| self.stored.assignments[group].replica_on(node).is_some())
     }
 
     /// Whether it holds a list or a map of the embedded store. Clients do not see those.
@@ -87,6 +122,7 @@ impl Topic {
         self.shards.iter().zip(&self.stored.logs).map(|(&shard, &log)| LogAddress { shard, log })
     }
 
+    /// Those that this node has.
     pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
         let Settings { stamps_append_time, is_async, flush_within, .. } = self.settings;
         let mut lifecycle = self.settings.lifecycle();
@@ -95,13 +131,14 @@ impl Topic {
             id,
             topic: self.stored.name.clone(),
             partitions: Vec::new(),
-            leader_epoch: self.leader_epoch(),
+            leader_epoch: self.stored.leader_epoch.into(),
             segment_bytes: 0,
             max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,
-            flush_within: is_async.then_some(flush_within),
+            flush_within: (is_async && self.node.is_none()).then_some(flush_within),
             lifecycle,
             index: self.settings.index.clone(),
+            replica: None,
         };
         let mut logs: Vec<_> =
             self.shards.iter().copied().zip(self.stored.logs.iter().map(spec)).collect();
@@ -111,16 +148,38 @@ impl Topic {
         logs.iter_mut().for_each(|(_, log)| {
             log.segment_bytes = self.settings.segment_bytes(log.partitions.len())
         });
-        logs
+        let Some(node) = self.node else { return logs };
+        let places = self.stored.assignments.iter().zip(&self.leaders);
+        let local =
+            logs.into_iter().zip(places).filter_map(|((shard, spec), (assignment, leadership))| {
+                let replica = ReplicaSpec {
+                    id: assignment.replica_on(node)?,
+                    assignment: assignment.clone(),
+                    learners: Vec::new(),
+                    min_in_sync: self.settings.min_in_sync,
+                    is_metadata: false,
+                    leadership: Arc::clone(leadership),
+                };
+                Some((shard, LogSpec { replica: Some(replica.into()), ..spec }))
+            });
+        local.collect()
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Update {
     Add(Arc<Topic>),
-    Alter { before: Arc<Topic>, after: Arc<Topic> },
+    Alter {
+        before: Arc<Topic>,
+        after: Arc<Topic>,
+    },
     Remove(Arc<Topic>),
     Access(Delta),
+    /// Only the undoing of a new node has none `after`.
+    Node {
+        before: Option<Arc<Node>>,
+        after: Option<Arc<Node>>,
+    },
 }
 
 impl Update {
@@ -134,7 +193,7 @@ impl Update {
             Self::Add(topic) => (None, Some(topic)),
             Self::Alter { before, after } => (Some(before), Some(after)),
             Self::Remove(topic) => (Some(topic), None),
-            Self::Access(_) => (None, None),
+            Self::Access(_) | Self::Node { .. } => (None, None),
         }
     }
 
@@ -144,6 +203,19 @@ impl Update {
             Self::Alter { before, after } => Self::Alter { before: after, after: before },
             Self::Remove(topic) => Self::Add(topic),
             Self::Access(delta) => Self::Access(delta.inverse()),
+            Self::Node { before, after } => Self::Node { before: after, after: before },
+        }
+    }
+
+    pub fn stored(&self) -> Change {
+        match self {
+            Self::Add(topic) => Change::Create(topic.stored.clone()),
+            Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
+            Self::Remove(topic) => Change::Delete(topic.stored.id),
+            Self::Access(delta) => Change::Access(delta.stored()),
+            Self::Node { after, .. } => {
+                Change::Node(Node::clone(after.as_ref().expect("an undoing is not stored")))
+            }
         }
     }
 }
@@ -187,6 +259,8 @@ pub struct Catalog {
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     pub access: Access,
     pub registry: Arc<Registry>,
+    /// `None` on a single node.
+    pub cluster: Option<ClusterView>,
     /// Counts the updates of topics.
     pub version: u64,
     /// Counts the topics that have been deleted.
@@ -236,11 +310,52 @@ impl Catalog {
         self.topics().chain(self.internal.iter().flatten()).chain(self.containers.values())
     }
 
-    /// There are none until the first client asks.
+    /// Who leads a partition that exists. A leader that this node cannot reach counts as none, since clients
+    /// ask again soon only when they are told of none.
+    pub fn leader(&self, topic: &Topic, partition: u32) -> Leader {
+        self.leader_of_group(topic, topic.stored.groups[partition as usize].into())
+    }
+
+    pub fn leader_of_group(&self, topic: &Topic, group: usize) -> Leader {
+        match (&self.cluster, topic.leaders.get(group)) {
+            (Some(cluster), Some(leadership)) => {
+                let leader = leadership.get();
+                Leader { node: leader.node.filter(|&it| cluster.is_up(it)), ..leader }
+            }
+            _ => Leader {
+                epoch: LeaderEpoch(topic.stored.leader_epoch.into()),
+                node: Some(NodeId::FIRST),
+                in_sync: 1,
+            },
+        }
+    }
+
+    pub fn own_node(&self) -> NodeId {
+        self.cluster.as_ref().map_or(NodeId::FIRST, |it| it.node)
+    }
+
+    /// Those on this node. There are none until the first client asks.
     pub fn coordinators(&self, of: Internal) -> impl Iterator<Item = Route> {
-        self.internal[of as usize]
-            .iter()
-            .flat_map(|topic| (0..).map_while(|partition| topic.route(partition)))
+        self.coordinators_with_epochs(of).map(|(route, _)| route)
+    }
+
+    /// Each with the leader epoch in which it is here.
+    pub fn coordinators_with_epochs(
+        &self,
+        of: Internal,
+    ) -> impl Iterator<Item = (Route, LeaderEpoch)> {
+        self.internal[of as usize].iter().flat_map(move |topic| {
+            (0..).map_while(|partition| topic.route(partition)).filter_map(move |route| {
+                let leader = self.leader(topic, route.partition);
+                (leader.node == Some(self.own_node())).then_some((route, leader.epoch))
+            })
+        })
+    }
+
+    /// The node of the coordinator for a name, if there is one now.
+    pub fn coordinator_node(&self, of: Internal, name: &str) -> Option<NodeId> {
+        self.leader(self.internal[of as usize].as_ref()?, self.coordinator_of(of, name)?.partition)
+            .node
     }
 
     pub fn has_coordinators(&self, of: Internal) -> bool {
@@ -253,8 +368,25 @@ impl Catalog {
     }
 
     pub fn apply(&mut self, update: &Update) {
-        if let Update::Access(delta) = update {
-            return self.access.apply(delta);
+        match (update, &mut self.cluster) {
+            (Update::Access(delta), _) => return self.access.apply(delta),
+            (Update::Node { before, after }, Some(ClusterView { nodes, .. })) => {
+                let at = before.as_ref().map_or(nodes.len()..nodes.len(), |it| {
+                    usize::from(it.id.0) - 1..it.id.0.into()
+                });
+                return nodes.splice(at, after.clone()).for_each(drop);
+            }
+            (_, Some(ClusterView { logs, .. })) => {
+                let (before, after) = update.sides();
+                before.iter().flat_map(|it| &it.stored.logs).for_each(|log| _ = logs.remove(log));
+                for topic in after.iter() {
+                    let places = topic.addresses().zip(&topic.leaders);
+                    logs.extend(places.map(|(at, leader)| {
+                        (at.log, (topic.stored.id, at.shard, Arc::clone(leader)))
+                    }));
+                }
+            }
+            (_, None) => {}
         }
         self.version += 1;
         let (before, after) = update.sides();
@@ -263,7 +395,10 @@ impl Catalog {
             let Some(topic) = topic else { continue };
             let add = |sum: usize, bytes: usize| sum.wrapping_add_signed(sign * bytes as isize);
             self.shared_bytes = add(self.shared_bytes, topic.memory_bytes());
-            self.own_bytes = add(self.own_bytes, ENTRY_BYTES + topic.stored.name.len());
+            self.own_bytes = add(
+                self.own_bytes,
+                ENTRY_BYTES + topic.stored.name.len() + topic.leaders.len() * ENTRY_BYTES / 2,
+            );
         }
         let name = before.or(after).map(|topic| topic.stored.name.as_str());
         if let Some(number) = Internal::NAMES.iter().position(|&it| Some(it) == name) {

@@ -10,15 +10,17 @@ use crate::quota::{Account, LimitReached};
 
 const MAX_NAME_BYTES: usize = 249;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NewTopic {
     pub name: String,
     pub partitions: i32,
+    /// `None` leaves it to the cluster.
+    pub replication_factor: Option<u16>,
     pub settings: BTreeMap<String, String>,
     pub owner: Option<Arc<Account>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Command {
     Create(NewTopic),
     /// Says what `Create` would, and changes nothing.
@@ -34,7 +36,7 @@ pub enum Command {
     CreateContainer(NewTopic),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Alteration {
     /// Replaces all that were given.
     Settings(BTreeMap<String, String>),
@@ -49,6 +51,7 @@ pub struct Summary {
     pub id: TopicId,
     pub name: String,
     pub partitions: usize,
+    pub replication_factor: usize,
     /// Empty in the answer to a change or a deletion.
     pub settings: BTreeMap<String, String>,
 }
@@ -57,7 +60,14 @@ impl Summary {
     pub(super) fn of(topic: &Topic) -> Self {
         let metadata::Topic { id, name, settings, .. } = &topic.stored;
         let partitions = topic.partition_count();
-        Self { id: *id, name: name.clone(), partitions, settings: settings.clone() }
+        let replication_factor = topic.replicas(0).len();
+        Self {
+            id: *id,
+            name: name.clone(),
+            partitions,
+            replication_factor,
+            settings: settings.clone(),
+        }
     }
 }
 
@@ -85,6 +95,12 @@ pub enum MetaError {
     InvalidSetting(String),
     #[error("the broker cannot store the change; its log says why")]
     Storage,
+    #[error("the replication factor must be from 1 to {0}, since the cluster has no more nodes")]
+    ReplicationFactor(usize),
+    #[error(
+        "too few of the cluster's nodes can be reached to change its metadata; the change may still be made once they can"
+    )]
+    NoQuorum,
 }
 
 pub fn check_name(name: &str) -> Result<(), MetaError> {

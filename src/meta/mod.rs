@@ -5,12 +5,14 @@
 //! [`Catalog`] of immutable [`Topic`]s, which it updates from what the writer publishes.
 
 mod catalog;
+mod cluster;
 mod command;
 mod settings;
 mod writer;
 
 pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
+pub use cluster::ClusterView;
 pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
 pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
-pub use writer::{Extent, Persist, Room, Writer};
+pub use writer::{Extent, NodeCommand, NodeError, Persist, Room, Writer};

@@ -32,4 +32,14 @@ pub enum LogError {
     DiskFull,
     #[error("the broker is stopping")]
     Stopping,
+    #[error("this node is not the partition's leader")]
+    NotLeader,
+    #[error("this node has ceased to be the leader, and the batch may or may not be stored")]
+    Deposed,
+    #[error("fewer replicas are in sync than min.insync.replicas")]
+    TooFewReplicas,
+    #[error("the batch is stored, but on fewer replicas than min.insync.replicas")]
+    TooFewReplicasAfterAppend,
+    #[error("the producer's first batch for this partition has not arrived")]
+    AwaitsFirstBatch,
 }

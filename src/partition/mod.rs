@@ -5,16 +5,17 @@
 //! `apply`, so the state is a function of the entries, and a checkpoint only saves the time to replay them.
 
 mod array;
-mod entry;
 mod error;
 mod index;
 mod producers;
+mod proposed;
 mod state;
 mod transactions;
 
 pub use self::array::{Array, Place};
-pub use self::entry::LogEntry;
 pub use self::error::LogError;
 pub use self::index::{COLUMNS, Index};
 pub use self::producers::{EXPIRY_MS, Placeholder};
+pub use self::proposed::Proposed;
 pub use self::state::{Partition, Prepared, Stamp};
+pub use crate::format::consensus::LogEntry;

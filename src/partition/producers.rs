@@ -10,6 +10,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use super::error::LogError;
 use crate::base::position::Offset;
@@ -154,8 +155,33 @@ impl Producers {
         if self.0.is_empty() { 0 } else { 512 + 256 * self.0.len() }
     }
 
-    pub fn forget_until(&mut self, unix_ms: i64) {
-        self.0.retain(|_, producer| producer.seen_unix_ms > unix_ms);
+    /// Returns the highest id that it has forgotten.
+    pub fn forget_until(&mut self, unix_ms: i64) -> Option<i64> {
+        self.0
+            .extract_if(.., |_, producer| producer.seen_unix_ms <= unix_ms)
+            .map(|(id, _)| id)
+            .last()
+    }
+
+    /// Starts to follow a producer from what `other` has of it, unless it does already.
+    pub fn borrow_from(&mut self, other: &Self, producer_id: i64) {
+        if !self.0.contains_key(&producer_id) {
+            self.0.extend(other.0.get(&producer_id).map(|it| (producer_id, it.clone())));
+        }
+    }
+
+    /// Moves a producer to `other`, if this is the last batch that it has stored.
+    pub fn return_to(&mut self, other: &mut Self, header: &BatchHeader) {
+        if let Entry::Occupied(producer) = self.0.entry(header.producer_id)
+            && producer
+                .get()
+                .batches
+                .iter()
+                .rfind(|it| !is_placeholder(it))
+                .is_none_or(|it| it.base_offset.0 <= header.base_offset)
+        {
+            other.0.insert(header.producer_id, producer.remove());
+        }
     }
 }
 

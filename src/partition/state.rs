@@ -1,15 +1,16 @@
 //! One partition: what its entries add up to, and the rules for the next one.
 
 use super::array::Array;
-use super::entry::LogEntry;
 use super::error::LogError;
 use super::index::{COLUMNS, Index};
 use super::producers::{Placeholder, Producers};
+use super::proposed::Proposed;
 use super::transactions::Transactions;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{self, BatchHeader, TermSources};
 use crate::format::checkpoint::{self, Marks, Producer, ProducerBatch, Totals};
+use crate::format::consensus::LogEntry;
 use crate::format::manifest;
 use crate::format::time::Arrival;
 
@@ -78,29 +79,87 @@ impl Partition {
     }
 
     /// Decides whether a validated batch is to be appended, and gives it the next offsets if so.
+    #[inline]
     pub fn prepare(
         &self,
+        header: BatchHeader,
+        body: &[u8],
+        traits: TermSources,
+        stamp: Stamp,
+    ) -> Result<Prepared, LogError> {
+        self.prepare_after(None, header, body, traits, stamp)
+    }
+
+    /// Like [`Self::prepare`], for a batch that is to follow the `proposed` ones.
+    #[inline]
+    pub fn prepare_after(
+        &self,
+        proposed: Option<&Proposed>,
         mut header: BatchHeader,
         body: &[u8],
         traits: TermSources,
         stamp: Stamp,
     ) -> Result<Prepared, LogError> {
+        let id = header.producer_id;
+        let producers = proposed
+            .map(|it| &it.producers)
+            .filter(|it| it.all().contains_key(&id))
+            .unwrap_or(&self.producers);
         if header.is_control() {
             // Markers are sent again after a crash, and to partitions that were never written to.
-            if self.transactions.first_of(header.producer_id).is_none() {
+            let is_open = proposed.and_then(|it| it.has_open_transaction(id));
+            if !is_open.unwrap_or_else(|| self.transactions.first_of(id).is_some()) {
                 return Ok(Prepared::Unneeded);
             }
         } else if let Some(original) =
-            self.producers.check(&header, self.index.last_gap(), stamp.unix_ms)?
+            producers.check(&header, self.index.last_gap(), stamp.unix_ms)?
         {
             return Ok(Prepared::Duplicate(original));
         }
-        (header.base_offset, header.leader_epoch) = (self.end().0, stamp.leader_epoch);
+        let end = proposed.map_or(self.end(), Proposed::end);
+        (header.base_offset, header.leader_epoch) = (end.0, stamp.leader_epoch);
         if stamp.is_append_time {
             header.stamp_append_time(stamp.unix_ms, body);
         }
         let (verdict, arrival) = (batch::verdict(&header, body), Arrival::at(stamp.unix_ms));
         Ok(Prepared::New(LogEntry { header, traits, verdict, arrival }))
+    }
+
+    /// Adds an entry that the leader has prepared to the `proposed` ones.
+    #[inline]
+    pub fn propose(&self, proposed: &mut Proposed, entry: &LogEntry) {
+        proposed.add(entry, &self.producers);
+    }
+
+    /// Like [`Self::apply`], for the first of the `proposed` entries.
+    #[inline]
+    pub fn apply_proposed(
+        &mut self,
+        proposed: &mut Proposed,
+        entry: &LogEntry,
+        position: LogPosition,
+    ) {
+        self.apply(entry, position);
+        proposed.settle(entry, &mut self.producers);
+    }
+
+    /// Like [`Self::hold_place`], behind the `proposed` entries.
+    pub fn hold_place_after(
+        &mut self,
+        proposed: &mut Proposed,
+        header: &BatchHeader,
+        placeholder: Placeholder,
+        now_ms: i64,
+    ) {
+        let (end, is_proposed) =
+            (proposed.end(), proposed.producers.all().contains_key(&header.producer_id));
+        let producers = if is_proposed { &mut proposed.producers } else { &mut self.producers };
+        producers.expect(header, placeholder, self.index.last_gap(), end, now_ms);
+    }
+
+    /// Whether it has a trace of the producer, however old.
+    pub fn has_seen_producer(&self, proposed: &Proposed, producer_id: i64) -> bool {
+        [&proposed.producers, &self.producers].iter().any(|it| it.all().contains_key(&producer_id))
     }
 
     /// Adds the next entry, whose frame starts at `position`.
@@ -130,8 +189,9 @@ impl Partition {
     }
 
     /// Forgets the producers that were last seen at or before `unix_ms`.
-    pub fn forget_producers(&mut self, unix_ms: i64) {
-        self.producers.forget_until(unix_ms);
+    /// Returns the highest of their ids.
+    pub fn forget_producers(&mut self, unix_ms: i64) -> Option<i64> {
+        self.producers.forget_until(unix_ms)
     }
 
     pub fn number(&self) -> u32 {

@@ -13,6 +13,7 @@ use crate::cache::Cache;
 use crate::format::batch::{BatchHeader, Terms};
 use crate::format::segment::UNSYNCED_OFFSETS;
 use crate::partition::{LogEntry, LogError, Placeholder, Prepared, Stamp};
+use crate::replica::Replication;
 use crate::storage::IndexWriter;
 
 impl Replica {
@@ -22,10 +23,13 @@ impl Replica {
         self.spec.is_async() && header.record_count > UNSYNCED_OFFSETS
     }
 
-    /// Whether the batch has to wait for the disk: for a sync, because it would use offsets that are
+    /// Whether the batch has to wait for its log's group, or for the disk: for a sync, because it would use offsets that are
     /// not reserved, or for the partition's index files to catch up. If so, it requests the sync.
     #[inline]
-    pub fn must_wait(&mut self, slot: usize, header: &BatchHeader) -> bool {
+    pub fn must_wait(&mut self, slot: usize, Append { header, uses_reserve, .. }: &Append) -> bool {
+        if self.replication().is_some_and(|it| it.delays_append(*uses_reserve)) {
+            return !self.has_failed();
+        }
         let (partition, committed) = (self.partition(slot), self.slots[slot].committed);
         let ahead = partition.end() - committed.next_offset;
         let outruns = self.spec.is_async()
@@ -49,25 +53,35 @@ impl Replica {
         answers: &mut Answers,
     ) -> Result<bool, LogError> {
         if self.has_failed() {
-            return Err(LogError::Storage);
+            return Err(if self.replication.is_some() {
+                LogError::NotLeader
+            } else {
+                LogError::Storage
+            });
         }
-        let Append { header, body, terms, durability, is_over_quota, .. } = append;
         let is_append_time = self.spec.stamps_append_time;
         let stamp =
             Stamp { leader_epoch: self.spec.leader_epoch, unix_ms: now.unix_ms, is_append_time };
-        let (base_offset, max_timestamp, is_new) =
-            match self.partition(slot).prepare(header, &body, terms.traits, stamp)? {
-                Prepared::New(_) if is_over_quota => return Err(LogError::OverQuota),
-                Prepared::New(entry) => {
-                    self.store(slot, &entry, &body, terms, now, cache);
-                    (Offset(entry.header.base_offset), entry.header.max_timestamp, true)
-                }
-                Prepared::Duplicate(first) => (first.base_offset, first.max_timestamp, false),
-                Prepared::Unneeded => {
-                    answers.push((ticket, Ok(Answer::Unneeded)));
-                    return Ok(false);
-                }
-            };
+        let partition = &mut self.slots[slot].partition;
+        let prepared = match &mut self.replication {
+            None => partition.prepare(append.header, &append.body, append.terms.traits, stamp),
+            Some(it) => {
+                it.prepare(slot, partition, &append, stamp, append.durability == Durability::Synced)
+            }
+        };
+        let Append { header, body, terms, durability, is_over_quota, .. } = append;
+        let (base_offset, max_timestamp, is_new) = match prepared? {
+            Prepared::New(_) if is_over_quota => return Err(LogError::OverQuota),
+            Prepared::New(entry) => {
+                self.store(slot, &entry, &body, terms, now, cache);
+                (Offset(entry.header.base_offset), entry.header.max_timestamp, true)
+            }
+            Prepared::Duplicate(first) => (first.base_offset, first.max_timestamp, false),
+            Prepared::Unneeded => {
+                answers.push((ticket, Ok(Answer::Unneeded)));
+                return Ok(false);
+            }
+        };
         self.log.time_batch(arrived);
         if let Some(within) = self.spec.flush_within {
             // Half of the time is for the sync itself.
@@ -94,7 +108,12 @@ impl Replica {
         if self.has_failed() {
             return Err(LogError::Storage);
         }
-        let (base_offset, start) = (self.partition(slot).end(), self.start(slot));
+        let base_offset = match self.replication() {
+            Some(replication) if !replication.is_leader() => return Err(LogError::NotLeader),
+            Some(replication) => replication.proposed_end(slot),
+            None => self.partition(slot).end(),
+        };
+        let start = self.start(slot);
         let end = Appended { base_offset, append_time_ms: None, start };
         self.ack_at_end(Durability::Synced, ticket, end, answers);
         Ok(())
@@ -102,7 +121,11 @@ impl Replica {
 
     /// Keeps the place of a refused batch in its producer's sequence.
     pub fn hold_place(&mut self, slot: usize, header: &BatchHeader, kind: Placeholder, now: Now) {
-        self.slots[slot].partition.hold_place(header, kind, now.unix_ms);
+        let partition = &mut self.slots[slot].partition;
+        match &mut self.replication {
+            Some(replication) => replication.hold_place(slot, partition, header, kind, now.unix_ms),
+            None => partition.hold_place(header, kind, now.unix_ms),
+        }
     }
 
     /// When the timer of an async log is due, if it has appended since that last fired.
@@ -126,9 +149,18 @@ impl Replica {
     ) {
         let partition = &mut self.slots[slot].partition;
         let position = self.log.append(partition.number(), entry, body, now, cache);
-        partition.apply(entry, position);
-        let (end, totals) = (self.log.end(), partition.totals());
-        self.commit.push(Uncommitted { end, appended: now.moment, slot, totals });
+        let end = self.log.end();
+        if let Some(replication) = &mut self.replication {
+            replication.store_own(slot, entry, position..end, partition);
+        } else {
+            partition.apply(entry, position);
+            self.commit.push(Uncommitted {
+                end,
+                appended: now.moment,
+                slot,
+                totals: partition.totals(),
+            });
+        }
         self.feed.push(slot, &entry.header, end, terms, self.footprint.terms());
         self.last_append = now.moment;
     }
@@ -142,6 +174,8 @@ impl Replica {
     ) -> Option<Durability> {
         let lag = self.commit.oldest_uncommitted().map_or(Duration::ZERO, |oldest| now - oldest);
         match self.spec.flush_within {
+            // Either is answered at the commit, but only `acks=all` minds `min.insync.replicas`.
+            _ if self.replication.is_some() => Some(requested),
             // Whoever is told of it may go on to commit the transaction, or to forget its decision.
             _ if header.is_transactional() => Some(Durability::Synced),
             // A power cut would leave no gap, so the producer's next batch would be out of order.
@@ -160,6 +194,11 @@ impl Replica {
         answers: &mut Answers,
     ) {
         self.log.request_sync();
-        self.commit.ack_at(self.log.end(), durability, ticket, appended, answers);
+        // Frames that are no entries are never committed.
+        let last = |it: &Replication| {
+            it.entries().pending().back().map_or(self.commit.position(), |it| it.frame.end)
+        };
+        let end = self.replication().map_or(self.log.end(), last);
+        self.commit.ack_at(end, durability, ticket, appended, answers);
     }
 }

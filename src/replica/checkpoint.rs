@@ -74,17 +74,20 @@ impl Replica {
             .begin_checkpoint(if depth >= Depth::Release { no_bytes } else { carry_bytes }, cache);
         self.checkpointed = self.version();
         let (is_async, is_final) = (self.spec.is_async(), depth == Depth::Close);
-        let has_changed =
-            self.log.differs_from_saved() || self.index_is_damaged || (is_final && is_async);
+        let has_changed = self.log.differs_from_saved()
+            || self.replication().is_some_and(|it| it.has_unsaved_commits())
+            || self.index_is_damaged
+            || (is_final && is_async);
         let to_save = (has_changed && depth >= Depth::Save).then(|| {
+            self.expire_producers(now.unix_ms - EXPIRY_MS);
             for (number, slot) in self.slots.iter_mut().enumerate() {
-                slot.partition.forget_producers(now.unix_ms - EXPIRY_MS);
                 self.index_writer.spill(&mut slot.partition, number, 1);
             }
             Checkpoint {
                 exposes_unsynced: is_async && !is_final,
                 rebuild_indexes: self.index_is_damaged,
                 partitions: self.partitions().map(Partition::snapshot).collect(),
+                consensus: self.replication().map(|it| it.entries().saved().clone().into()),
                 ..self.log.next_checkpoint()
             }
         });
@@ -93,15 +96,17 @@ impl Replica {
 
     /// Whether the segments and the index files have all that the checkpoint relies on, or never will.
     pub fn is_flushed(&self, pending: &PendingCheckpoint) -> bool {
-        let indexes_are_written = |checkpoint: &Checkpoint| {
-            checkpoint.partitions.iter().zip(self.partitions()).all(|(saved, partition)| {
-                let blocks = COLUMNS.map(|column| partition.index().array(column).blocks());
-                blocks.into_iter().zip(saved.blocks()).all(|(written, saved)| written >= saved)
-            })
-        };
         self.has_failed()
             || (self.log.is_flushed(pending.end)
-                && pending.to_save().is_none_or(indexes_are_written))
+                && pending.to_save().is_none_or(|it| self.has_written_indexes(it)))
+    }
+
+    /// Whether the index files have the blocks that a checkpoint counts.
+    pub fn has_written_indexes(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.partitions.iter().zip(self.partitions()).all(|(saved, partition)| {
+            let blocks = COLUMNS.map(|column| partition.index().array(column).blocks());
+            blocks.into_iter().zip(saved.blocks()).all(|(written, saved)| written >= saved)
+        })
     }
 
     /// Adds the files with unsynced blocks that the checkpoint relies on. The caller syncs them.
@@ -129,6 +134,10 @@ impl Replica {
     ) {
         if let Some(checkpoint) = &pending.to_save {
             self.log.on_checkpoint_saved(checkpoint);
+            if let (Some(replication), Some(saved)) = (&mut self.replication, &checkpoint.consensus)
+            {
+                replication.on_checkpoint_saved(saved);
+            }
         }
         if pending.depth >= Depth::Release && self.log.end() == pending.end {
             self.log.park(cache);

@@ -122,9 +122,16 @@ impl Commit {
         answers.extend(acks.map(|(_, ticket, _)| (ticket, Err(error))));
     }
 
+    /// Refuses only those that have asked for the commit.
+    pub fn refuse_synced(&mut self, error: LogError, answers: &mut Answers) {
+        answers.extend(self.committed.acks.drain(..).map(|(_, ticket, _)| (ticket, Err(error))));
+    }
+
     /// About what its queues and the log's timeline take, which all grow alike.
     pub fn memory_bytes(&self) -> usize {
-        self.uncommitted.capacity() * 3 * size_of::<Uncommitted>()
+        self.uncommitted.capacity().max(self.committed.acks.capacity())
+            * 3
+            * size_of::<Uncommitted>()
     }
 
     pub fn shrink(&mut self) {

@@ -83,6 +83,8 @@ impl Replica {
 
     fn advance(&mut self, advance: Advance, answers: &mut Answers) {
         match advance {
+            // Its group decides what is committed.
+            _ if self.replication.is_some() => {}
             Advance::Written(end) => self.acknowledge_written(end, answers),
             Advance::Synced(synced) => self.commit_synced(synced, answers),
         }
@@ -107,8 +109,7 @@ impl Replica {
         self.commit.advance_to(synced.position(), answers);
         while let Some(Uncommitted { slot, totals, .. }) = self.commit.pop_committed() {
             let slot = &mut self.slots[slot];
-            slot.committed = totals;
-            slot.partition.on_committed(totals.next_offset);
+            slot.commit(totals);
             if !self.spec.is_async() {
                 slot.wake_watchers(answers);
             }

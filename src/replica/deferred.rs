@@ -21,6 +21,17 @@ impl Request {
             _ => false,
         }
     }
+
+    /// Whether a client may get its answer only from the partition's leader. Appends see to that themselves.
+    pub fn needs_leader(&self) -> bool {
+        matches!(
+            self,
+            Self::Trim(_)
+                | Self::Producers
+                | Self::Watch(_)
+                | Self::Query(ReadRequest::Probe(..) | ReadRequest::Seek(..))
+        )
+    }
 }
 
 impl Replica {
@@ -34,6 +45,9 @@ impl Replica {
 
     /// The next request whose commit has come, or never will.
     pub fn resume(&mut self) -> Option<Deferred> {
+        if let Some(replication) = &mut self.replication {
+            return replication.resume_read();
+        }
         let is_due =
             |it: &mut Deferred| self.log.has_failed() || self.commit.position() >= it.until;
         let deferred = self.deferred.pop_front_if(is_due)?;

@@ -101,6 +101,11 @@ impl Feed {
         Some((slot, offsets, bytes, terms))
     }
 
+    /// Forgets the batches from `start` on, which are void.
+    pub fn cut(&mut self, start: LogPosition) {
+        self.0.truncate(self.0.partition_point(|it| it.end <= start));
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.0.capacity() * size_of::<PendingTerms>()
     }

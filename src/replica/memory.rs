@@ -11,7 +11,9 @@ const _: () =
 impl Replica {
     /// Brings the footprint up to date, apart from the partitions and the manifest.
     pub fn count(&mut self) {
-        let queue_bytes = self.commit.memory_bytes() + self.feed.memory_bytes();
+        let queue_bytes = self.commit.memory_bytes()
+            + self.feed.memory_bytes()
+            + self.replication().map_or(0, |it| it.memory_bytes());
         self.footprint.charge(LOG_BYTES + queue_bytes, self.log.parked_bytes());
     }
 
@@ -44,8 +46,14 @@ impl Replica {
 
     /// Forgets the producers that were last seen at or before `unix_ms`.
     pub fn forget_producers(&mut self, unix_ms: i64) {
-        self.slots.iter_mut().for_each(|slot| slot.partition.forget_producers(unix_ms));
+        self.expire_producers(unix_ms);
         self.shrink();
+    }
+
+    pub(super) fn expire_producers(&mut self, unix_ms: i64) {
+        let forgotten =
+            self.slots.iter_mut().filter_map(|slot| slot.partition.forget_producers(unix_ms)).max();
+        self.replication.iter_mut().for_each(|it| it.entries_mut().note_forgotten(forgotten));
     }
 
     /// Starts to write the tail out. Unless it `may_keep_block`, the partial block goes too.

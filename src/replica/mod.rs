@@ -5,8 +5,8 @@
 //!
 //! - An entry is *appended* when [`Partition::prepare`] has accepted it and the [`Log`] has taken it.
 //! - It is *synced* when the log reports that it is on this node's stable storage.
-//! - It is *committed* when it can no longer be lost. A single node commits what it has synced, and
-//!   [`Replica::commit_synced`] is the one place that says so.
+//! - It is *committed* when it can no longer be lost. A single node commits what it has synced, in
+//!   [`Replica::commit_synced`]. A member of a cluster commits what its [`Replication`] says.
 //!
 //! Consumers see only committed entries, and `acks=all` waits for the commit. An async topic is the
 //! exception: its entries are acknowledged and visible once appended.
@@ -21,9 +21,11 @@ mod deferred;
 mod feed;
 mod footprint;
 mod indexing;
+mod member;
 mod memory;
 mod pending;
 mod reading;
+mod replication;
 mod request;
 mod typed;
 mod waiting;
@@ -38,6 +40,9 @@ pub use self::feed::{IndexEvent, Indexable, LogSummary};
 pub use self::footprint::Budgets;
 use self::footprint::Footprint;
 pub use self::pending::{Deferred, PendingAppend};
+pub use self::replication::{
+    Context, Local, Original, Peers, Readiness, ReplicaEvent, Replication, Silence, TICK,
+};
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
     ReadRequest, Reader, Records, Request, RetainSet, Seek,
@@ -70,6 +75,13 @@ impl Slot {
         Self { partition, committed, fed_marks, watchers: BTreeSet::new(), counted_bytes: 0 }
     }
 
+    #[inline]
+    fn commit(&mut self, totals: Totals) {
+        self.committed = totals;
+        self.partition.on_committed(totals.next_offset);
+    }
+
+    #[inline]
     fn wake_watchers(&mut self, answers: &mut Answers) {
         answers.extend(take(&mut self.watchers).into_iter().map(|it| (it, Ok(Answer::Grown))));
     }
@@ -81,6 +93,7 @@ struct Version {
     end: LogPosition,
     manifest_sequence: u64,
     index_is_damaged: bool,
+    applied: u64,
 }
 
 pub struct Replica {
@@ -91,6 +104,8 @@ pub struct Replica {
     index_writer: IndexWriter,
     index_is_damaged: bool,
     commit: Commit,
+    /// `None` on a single node.
+    replication: Option<Box<Replication>>,
     feed: Feed,
     /// Appends that wait for memory or for the disk, in the order they came.
     waiting: VecDeque<PendingAppend>,
@@ -105,7 +120,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(open: OpenLog, epoch: Epoch, budgets: &Budgets) -> Self {
-        let (spec, log, partitions) = open.into_parts(epoch);
+        let (spec, log, partitions, standing) = open.into_parts(epoch);
         let mut replica = Self {
             spec,
             slots: partitions.into_iter().map(Slot::new).collect(),
@@ -113,6 +128,7 @@ impl Replica {
             index_is_damaged: false,
             commit: Commit::new(log.end()),
             log,
+            replication: None,
             feed: Feed::default(),
             waiting: VecDeque::new(),
             deferred: VecDeque::new(),
@@ -121,6 +137,11 @@ impl Replica {
             checkpointed: Version::default(),
             footprint: Footprint::new(budgets),
         };
+        if let Some(member) = replica.spec.replica.clone() {
+            let Self { spec, log, slots, commit, feed, footprint, .. } = &mut replica;
+            let local = &mut Local { spec, log, slots, commit, feed, terms: footprint.terms() };
+            replica.replication = Some(Replication::new(member, standing, local).into());
+        }
         replica.checkpointed = replica.version();
         replica.shrink();
         replica
@@ -168,6 +189,9 @@ impl Replica {
 
     /// Takes a manifest that maintenance has made durable.
     pub fn set_manifest(&mut self, manifest: Manifest) {
+        self.replication
+            .iter_mut()
+            .for_each(|it| it.entries_mut().drop_segments_before(manifest.first_segment));
         self.log.set_manifest(manifest);
         self.count_manifest();
     }
@@ -184,7 +208,9 @@ impl Replica {
 
     /// Ends all appends, and gives `error` to every client that waits for one.
     pub fn fail(&mut self, error: LogError, cache: &mut Cache, answers: &mut Answers) {
-        self.commit.refuse_all(error, answers);
+        // Another replica takes over, and may commit what this one has sent it.
+        let is_in_doubt = self.replication.is_some() && error == LogError::Storage;
+        self.commit.refuse_all(if is_in_doubt { LogError::Deposed } else { error }, answers);
         let waiting = take(&mut self.waiting).into_iter().map(|pending| pending.ticket);
         let watchers = self.slots.iter_mut().flat_map(|slot| take(&mut slot.watchers));
         answers.extend(waiting.chain(watchers).map(|ticket| (ticket, Err(error))));
@@ -197,6 +223,7 @@ impl Replica {
             end: self.log.end(),
             manifest_sequence: self.log.manifest().sequence,
             index_is_damaged: self.index_is_damaged,
+            applied: self.replication().map_or(0, |it| it.entries().applied()),
         }
     }
 }

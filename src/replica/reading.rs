@@ -11,8 +11,11 @@ use crate::storage::View;
 
 impl Replica {
     /// The first offset that is served.
+    #[inline]
     pub fn start(&self, slot: usize) -> Offset {
-        self.log.manifest().partition(slot).start
+        let saved = self.log.manifest().partition(slot).start;
+        self.replication()
+            .map_or(saved, |it| saved.max(it.entries().start_of(self.spec.partitions[slot])))
     }
 
     /// What consumers may see. Its end is Kafka's high watermark.
@@ -42,7 +45,9 @@ impl Replica {
             Isolation::Uncommitted => self.visible(slot),
             Isolation::Committed => self.stable(slot),
         };
-        View::of(&self.log, slot, self.partition(slot).index(), visible, cache)
+        let mut view = View::of(&self.log, slot, self.partition(slot).index(), visible, cache);
+        view.start = self.start(slot);
+        view
     }
 
     /// The partition's bounds, as a consumer at its end finds them.

@@ -142,6 +142,8 @@ pub enum ReadRequest {
     Seek(Seek, Isolation),
     /// Answers [`Answer::Block`]. It is of the whole log, whichever partition is named.
     Block(BlockRead),
+    /// Answers [`Answer::Bytes`]: a copy of so many bytes of a file, or of as many as it has. It is of the whole log.
+    Bytes { file: LogFile, at: u32, bytes: u32 },
 }
 
 /// Reads through the cache from a file that a layer above keeps in the log's directory.
@@ -165,6 +167,7 @@ pub enum Answer {
     /// An offset and its record's time, which is -1 for either end of the partition.
     Found(Option<(Offset, i64)>),
     Block(Slice),
+    Bytes(Slice, Permit),
     Grown,
     Passed,
     Start(Offset),

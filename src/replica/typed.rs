@@ -4,6 +4,8 @@ use super::request::{
     Answer, Append, Appended, Backlog, BlockRead, Isolation, Placement, ReadRequest, Reader,
     Records, Request, RetainSet, Seek,
 };
+use crate::base::budget::Permit;
+use crate::base::ids::LogFile;
 use crate::base::position::Offset;
 use crate::base::typed::{Typed, unpack};
 use crate::format::batch::BatchHeader;
@@ -88,6 +90,10 @@ impl Request {
     pub fn block(read: BlockRead) -> Typed<Self, Slice> {
         Typed::new(Self::Query(ReadRequest::Block(read)))
     }
+
+    pub fn bytes(file: LogFile, at: u64, bytes: usize) -> Typed<Self, (Slice, Permit)> {
+        Typed::new(Self::Query(ReadRequest::Bytes { file, at: at as u32, bytes: bytes as u32 }))
+    }
 }
 
 unpack!(Answer {
@@ -99,5 +105,6 @@ unpack!(Answer {
     Found: Answer::Found(found) => found,
     Offset: Answer::Start(offset) | Answer::Found(Some((offset, _))) => offset,
     Slice: Answer::Block(block) => block,
+    (Slice, Permit): Answer::Bytes(bytes, permit) => (bytes, permit),
     Vec<ActiveProducer>: Answer::Producers(producers) => producers,
 });

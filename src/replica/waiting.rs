@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use super::Replica;
 use super::pending::PendingAppend;
+use super::request::Answers;
+use crate::partition::LogError;
 
 impl Replica {
     pub fn has_waiting(&self) -> bool {
@@ -18,6 +20,16 @@ impl Replica {
         // Thousands of logs may each have one that waits.
         self.waiting.reserve_exact(usize::from(self.waiting.is_empty()));
         self.waiting.push_back(pending);
+    }
+
+    /// Refuses the appends of the broker's own writers, which are decided on a state that another leader may change.
+    pub(super) fn refuse_own_appends(&mut self, answers: &mut Answers) {
+        self.waiting.retain(|pending| {
+            answers.extend(
+                pending.append.uses_reserve.then_some((pending.ticket, Err(LogError::NotLeader))),
+            );
+            !pending.append.uses_reserve
+        });
     }
 
     /// Puts back what [`Self::pop_waiting`] gave.

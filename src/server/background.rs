@@ -7,6 +7,7 @@ use std::{io, process, thread};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::auth::tls::Acceptor;
+use crate::cluster::port::PeerTls;
 use crate::http::{self, Phase, Status};
 use crate::io::Driver;
 use crate::io::blocking_pool::Worker;
@@ -20,6 +21,7 @@ pub fn start(
     http: Option<(TcpListener, http::Security)>,
     status: Status,
     acceptor: Option<Acceptor>,
+    peer_tls: Option<PeerTls>,
 ) -> io::Result<()> {
     let (report, started) = mpsc::channel();
     let run = move || -> io::Result<()> {
@@ -41,7 +43,7 @@ pub fn start(
                 status.set(Phase::Stopping);
                 shards.request_stop();
             });
-            tokio::spawn(reload_on(signal(SignalKind::hangup())?, acceptor));
+            tokio::spawn(reload_on(signal(SignalKind::hangup())?, acceptor, peer_tls));
             _ = report.send(());
             blocking_pool.run().await;
             Ok(())
@@ -53,10 +55,17 @@ pub fn start(
         .or_else(|_| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
-async fn reload_on(mut hangups: Signal, acceptor: Option<Acceptor>) {
+async fn reload_on(mut hangups: Signal, acceptor: Option<Acceptor>, peer_tls: Option<PeerTls>) {
     while hangups.recv().await.is_some() {
-        let acceptor = acceptor.clone();
-        let reload = move || match acceptor.map(|it| it.reload()) {
+        let (acceptor, peer_tls) = (acceptor.clone(), peer_tls.clone());
+        let both = move || {
+            acceptor
+                .map(|it| it.reload())
+                .into_iter()
+                .chain(peer_tls.map(|it| it.reload()))
+                .reduce(Result::and)
+        };
+        let reload = move || match both() {
             None => tracing::info!("SIGHUP reads the TLS files again, and there are none"),
             Some(Ok(())) => tracing::info!("the TLS files have been read again"),
             Some(Err(error)) => {

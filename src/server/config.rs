@@ -10,9 +10,10 @@ use super::{Scheme, ServerError, cgroup};
 use crate::auth::tls::Files;
 use crate::base::cpus;
 use crate::base::limits::{
-    CODE_BYTES, HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PROCESS_BYTES, TIER_BYTES,
+    CODE_BYTES, HANDSHAKE_BYTES, Limits, MIN_SHARD_BYTES, PEERS_BYTES, PROCESS_BYTES, TIER_BYTES,
 };
 use crate::base::units::{MIB, format_bytes};
+use crate::cluster::port::{self, PeerFiles};
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
@@ -23,6 +24,8 @@ const MAX_SHARDS: usize = 1024;
 /// Descriptors that are neither Kafka connections nor logs' files.
 const PROCESS_DESCRIPTORS: usize = 57 + crate::http::MAX_CONNECTIONS;
 const TIER_DESCRIPTORS: usize = 2 * crate::io::bucket::MAX_AT_ONCE;
+/// For each shard: its links to and from 15 other nodes, and the files of copies.
+const PEER_DESCRIPTORS: usize = 15 * 4 + 8;
 const SHARD_DESCRIPTORS: usize = 4 + crate::mail::ADMIN_SLOTS;
 
 #[derive(Clone, Debug)]
@@ -39,6 +42,18 @@ pub struct Config {
     pub connections_max_idle: Option<Duration>,
     pub creation: Creation,
     pub tier: Option<TierConfig>,
+    /// Set for a member of a cluster.
+    pub peers: Option<PeerConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PeerConfig {
+    pub address: SocketAddr,
+    pub advertise: Option<(String, u16)>,
+    /// Where an empty directory asks to be let in.
+    pub join: Vec<(String, u16)>,
+    pub rack: Option<String>,
+    pub tls: Option<PeerFiles>,
 }
 
 #[derive(Clone, Debug)]
@@ -118,14 +133,16 @@ impl Config {
             usize::from(self.has_listener(|it| !it.is_plain()) || self.http.is_https);
         let process_bytes = PROCESS_BYTES
             + has_handshakes * HANDSHAKE_BYTES
-            + self.tier.as_ref().map_or(0, |_| TIER_BYTES);
+            + self.tier.as_ref().map_or(0, |_| TIER_BYTES)
+            + self.peers.as_ref().map_or(0, |_| PEERS_BYTES);
         let memory_bytes =
             choose_memory(self.memory_bytes, process_bytes, shards, machine_bytes, cgroup_bytes)
                 .map_err(ServerError::Config)?;
         let own_descriptors = PROCESS_DESCRIPTORS
             + 2 * self.listeners.len()
             + has_handshakes * (handshake::MAX_PENDING + handshake::MAX_DELAYED)
-            + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS);
+            + self.tier.as_ref().map_or(0, |_| TIER_DESCRIPTORS)
+            + self.peers.as_ref().map_or(0, |_| port::MAX_PENDING + shards * PEER_DESCRIPTORS);
         let descriptors = (raise_descriptor_limit().saturating_sub(own_descriptors) / shards)
             .saturating_sub(SHARD_DESCRIPTORS);
         let limits = Limits {
@@ -137,6 +154,7 @@ impl Config {
         let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
         let limits =
             if self.has_listener(|it| it.tls.is_some()) { limits.with_tls() } else { limits };
+        let limits = if self.peers.is_some() { limits.with_peers() } else { limits };
         if limits.connections == 0 {
             return refuse(format!(
                 "the limit on open files is too low for {shards} shard(s); raise it with ulimit -n"
@@ -155,17 +173,29 @@ impl Config {
 impl Listener {
     /// The host and port that clients are told to use, given the address that was bound.
     pub(super) fn advertised(&self, bound: SocketAddr) -> Result<(String, u16), ServerError> {
-        match &self.advertise {
-            Some(address) => Ok(address.clone()),
-            None if !bound.ip().to_canonical().is_unspecified() => {
-                Ok((bound.ip().to_string(), bound.port()))
-            }
-            None => machine_name().map(|name| (name, bound.port())).ok_or_else(|| {
-                ServerError::Config(
-                    "this machine has no name to give to clients; set --advertise".into(),
-                )
-            }),
+        advertised(&self.advertise, bound, "--advertise")
+    }
+}
+
+impl PeerConfig {
+    pub(super) fn advertised(&self, bound: SocketAddr) -> Result<(String, u16), ServerError> {
+        advertised(&self.advertise, bound, "--peer-advertise")
+    }
+}
+
+fn advertised(
+    given: &Option<(String, u16)>,
+    bound: SocketAddr,
+    flag: &str,
+) -> Result<(String, u16), ServerError> {
+    match given {
+        Some(address) => Ok(address.clone()),
+        None if !bound.ip().to_canonical().is_unspecified() => {
+            Ok((bound.ip().to_string(), bound.port()))
         }
+        None => machine_name().map(|name| (name, bound.port())).ok_or_else(|| {
+            ServerError::Config(format!("this machine has no name to give out; set {flag}"))
+        }),
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod background;
 pub mod cgroup;
+mod cluster;
 mod config;
 mod error;
 mod ports;
@@ -16,8 +17,9 @@ use std::sync::Arc;
 
 use nix::sys::stat::{Mode, umask};
 
+pub use self::cluster::found_cluster;
 use self::config::Resources;
-pub use self::config::{Config, HttpConfig, Listener, SecurityConfig, TierConfig};
+pub use self::config::{Config, HttpConfig, Listener, PeerConfig, SecurityConfig, TierConfig};
 pub use self::error::ServerError;
 pub use self::scheme::Scheme;
 use crate::base::cpus;
@@ -53,6 +55,9 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     // Every thread of the broker stays on its CPUs.
     cpus::pin_thread(&cpus).map_err(ThreadsError::Thread)?;
 
+    let listen =
+        |it| cluster::Peers::listen(it, security.peer_tls.clone(), &bound_ports.advertised);
+    let peers = config.peers.as_ref().map(listen).transpose()?;
     let (mut blocking_pool, worker) = blocking_pool::channel();
     if let Some(TierConfig { address, uses_instance_credentials, .. }) = &config.tier {
         let started = bucket::start(address, *uses_instance_credentials, &mut blocking_pool);
@@ -83,6 +88,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         http,
         status.clone(),
         security.acceptor.clone(),
+        security.peer_tls.clone(),
     )
     .map_err(ThreadsError::Thread)?;
     let (io, url) =
@@ -90,13 +96,19 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
         restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4())?;
     }
-    let booted = boot(&io, &layout, url.as_deref(), cpus.len(), limits, rand::make_rng());
+    peers.iter().try_for_each(|it| it.join(&io, &layout))?;
+    let booted =
+        boot(&io, &layout, url.as_deref(), peers.is_some(), cpus.len(), limits, rand::make_rng());
     let mut booted = booted.map_err(|error| ServerError::of_start(error, process_bytes))?;
-    for amendment in security.amendments(&booted.plans[0].catalog.access) {
-        let refuse = |cause| ServerError::Config(format!("cannot store the users: {cause}"));
-        booted.amend(&io, amendment).map_err(refuse)?;
+    let amendments = Vec::from_iter(security.amendments(&booted.plans[0].catalog.access));
+    config.check_access(&booted.plans[0].catalog.access, &amendments)?;
+    match &peers {
+        Some(peers) => peers.connect(&mut booted.plans, shard_threads.wakers(), amendments),
+        None => {
+            let refuse = |cause| ServerError::Config(format!("cannot store the users: {cause}"));
+            amendments.into_iter().try_for_each(|it| booted.amend(&io, it)).map_err(refuse)?;
+        }
     }
-    config.check_access(&booted.plans[0].catalog.access)?;
     drop(driver);
     let (admin, admin_service) = AdminChannel::new(shard_threads.first_waker(), cpus.len());
     (booted.plans[0].service, booted.plans[0].ports) = (Some(admin_service), Some(ports));
@@ -123,6 +135,9 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         creation: config.creation,
     };
     status.identify(identity.cluster_id());
+    if let Some(cluster) = &booted.plans[0].catalog.cluster {
+        tracing::info!("this is node {} of cluster {}", cluster.node, identity.cluster_id());
+    }
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
     let registry = Arc::clone(&booted.plans[0].catalog.registry);
     shard_threads.run(booted.plans, kafka, config.busy_poll, || {

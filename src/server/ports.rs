@@ -82,7 +82,7 @@ impl BoundPorts {
 }
 
 /// Returns the listener and the address that it got. `flag` is the one that chooses `address`.
-fn listen(
+pub fn listen(
     address: SocketAddr,
     flag: &'static str,
 ) -> Result<(TcpListener, SocketAddr), ServerError> {

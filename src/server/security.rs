@@ -8,11 +8,13 @@ use super::{Config, Scheme, SecurityConfig, ServerError};
 use crate::auth::tls::Acceptor;
 use crate::auth::{Access, Amendment, Credential, DecoyKey, Mechanism, Policy, check_user};
 use crate::base::text_file;
+use crate::cluster::port::PeerTls;
 
 /// The security settings, with their files read.
 pub struct Security {
     pub policy: Policy,
     pub acceptor: Option<Acceptor>,
+    pub peer_tls: Option<PeerTls>,
     /// With the administrator's name.
     admin_password: Option<(String, String)>,
 }
@@ -50,6 +52,12 @@ impl Config {
                 Policy::Open
             },
             acceptor: tls.clone().map(Acceptor::load).transpose()?,
+            peer_tls: self
+                .peers
+                .as_ref()
+                .and_then(|it| it.tls.clone())
+                .map(PeerTls::load)
+                .transpose()?,
             admin_password: admin_password.transpose()?,
         })
     }
@@ -65,6 +73,16 @@ impl Config {
         if let Some(address) = open.find(|&address| !is_local(address) && !allows_anonymous) {
             return Err(format!(
                 "anyone who can reach {address} could use it without a name; listen on sasl_ssl:// or mtls://, or add --allow-anonymous"
+            ));
+        }
+        if let Some(peers) = self
+            .peers
+            .as_ref()
+            .filter(|it| it.tls.is_none() && !is_local(it.address) && !allows_anonymous)
+        {
+            return Err(format!(
+                "anyone who can reach {} could join the cluster, and read or change all that it has; give --peer-tls-cert, --peer-tls-key and --peer-tls-ca, or add --allow-anonymous",
+                peers.address
             ));
         }
         let has_ca = tls.as_ref().is_some_and(|files| files.client_ca.is_some());
@@ -95,7 +113,11 @@ impl Config {
     }
 
     /// Refuses a broker that nobody could use, and warns of one that is easy to overhear.
-    pub(super) fn check_access(&self, access: &Access) -> Result<(), ServerError> {
+    pub(super) fn check_access(
+        &self,
+        access: &Access,
+        coming: &[Amendment],
+    ) -> Result<(), ServerError> {
         if !self.is_guarded() {
             if !access.acls().is_empty() {
                 tracing::warn!("no listener authenticates, so the stored ACLs do not apply");
@@ -107,7 +129,9 @@ impl Config {
                 "there is no ACL yet, so everybody would be denied; name an --admin, and give --admin-password-file".into(),
             ));
         }
-        if access.users().is_empty() && self.listeners.iter().all(|it| it.scheme.has_sasl) {
+        let has_users = !access.users().is_empty()
+            || coming.iter().any(|it| matches!(it, Amendment::Passwords { .. }));
+        if !has_users && self.listeners.iter().all(|it| it.scheme.has_sasl) {
             return Err(ServerError::Config(
                 "there is no user yet, so nobody could log in; name an --admin, and give --admin-password-file".into(),
             ));

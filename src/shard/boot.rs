@@ -6,6 +6,7 @@
 //! 2. It says that no journal holds records. Then the journals are made anew, one for each shard.
 //! 3. It says that these do.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
 use rand::rngs::StdRng;
@@ -20,10 +21,11 @@ use crate::format::layout::{self, Layout, Tier};
 use crate::format::metadata::Damage;
 use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
-use crate::meta::{Room, Writer};
+use crate::mail::FIRST_SHARD;
+use crate::meta::{ClusterView, Room, Writer};
 use crate::net::Reports;
 use crate::storage::recovery::{Finding, Recovery, RecoveryError, last_start, read_metadata};
-use crate::storage::{Journal, OpenLog, SmallCommits};
+use crate::storage::{Journal, LogSpec, OpenLog, SmallCommits};
 use crate::tier::Claimant;
 
 pub struct Booted {
@@ -52,6 +54,7 @@ pub fn boot(
     io: &Blocking,
     layout: &Layout,
     tier_url: Option<&str>,
+    has_peers: bool,
     shards: usize,
     limits: Limits,
     random: StdRng,
@@ -72,6 +75,11 @@ pub fn boot(
         random,
     )
     .map_err(|cause| RecoveryError::unreadable(&path, 0, cause))?;
+    match (writer.catalog().cluster.is_some(), has_peers) {
+        (true, false) => return Err(RecoveryError::NeedsPeers(layout.root().into())),
+        (false, true) => return Err(RecoveryError::NotAMember(layout.root().into())),
+        _ => {}
+    }
     if let Some(needed_bytes) = writer.room().needed_bytes() {
         let topics = writer.catalog().stored_topics().count();
         return Err(RecoveryError::TooLittleMemory { topics, needed_bytes });
@@ -85,27 +93,49 @@ pub fn boot(
         let owner = Owner { cluster, epoch, start, ..Owner::default() };
         layout.clone().with_tier(tier_url.map(|url| Tier { url: url.into(), owner }))
     };
-    let (owners, specs): (Vec<_>, Vec<_>) =
-        writer.catalog().stored_topics().flat_map(|topic| topic.logs()).unzip();
+    let metadata_log = writer.catalog().cluster.as_ref().map(ClusterView::log_spec);
+    let (owners, mut specs): (Vec<_>, Vec<_>) = writer
+        .catalog()
+        .stored_topics()
+        .flat_map(|topic| topic.logs())
+        .chain(metadata_log.clone().map(|it| (FIRST_SHARD, it)))
+        .unzip();
     let mut claimant = Claimant::new(io, layout, writer.epoch, writer.deleted_in_bucket.clone())?;
     // Before anything is written, so that a directory that is refused stays as it was.
     claimant.inspect(&owned_by(&writer), &specs)?;
     writer.epoch = Epoch(writer.epoch.0 + 1);
     let layout = &owned_by(&writer);
+    if let Some(spec) = &metadata_log {
+        if writer.starts.is_empty() {
+            create_metadata_log(io, layout, spec.clone())?;
+        }
+        writer.note_start();
+    }
     save(io, layout, &mut writer)?;
     claimant.save(layout)?;
     prepare_directories(io, layout, &mut writer)?;
 
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     recovery.findings.extend(restored);
-    let logs = recovery.run(writer.journals.into(), specs)?;
+    recovery.is_founding = writer.is_founding;
+    let owners = BTreeMap::from_iter(specs.iter().map(|spec| spec.id).zip(owners));
+    let replaced =
+        if has_peers { recovery.clear_for_replacements(&specs)? } else { BTreeSet::new() };
+    let replacements = Vec::from_iter(specs.extract_if(.., |spec| replaced.contains(&spec.id)));
+    let mut logs = recovery.run(writer.journals.into(), specs)?;
     let has_objects = logs.iter().any(OpenLog::has_objects);
     if !has_objects && !claimant.has_had_tier() {
         writer.forget_objects();
     }
     recovery.findings.extend(claimant.claim(layout, &logs)?);
-    writer.journals = 0;
+    (writer.journals, writer.is_founding) = (0, false);
     save(io, layout, &mut writer)?;
+    logs.extend(recovery.replace(replacements)?);
+    if let Some(spec) =
+        metadata_log.filter(|spec| logs.iter().any(|it| it.spec.id == spec.id && !it.is_sound()))
+    {
+        return Err(RecoveryError::MetadataLog(layout.log(spec.id)));
+    }
 
     let journals = replace_journals(io, layout, shards, &limits, &mut writer)?;
     writer.journals = shards as u16;
@@ -128,15 +158,28 @@ pub fn boot(
         writer: None,
         service: None,
         ports: None,
+        cluster: writer.cluster,
+        starts: writer.starts.clone(),
+        peers: None,
     };
     let mut plans: Vec<_> = (0..).zip(journals).map(plan).collect();
-    owners.into_iter().zip(logs).for_each(|(owner, log)| plans[owner.index()].logs.push(log));
+    logs.into_iter().for_each(|log| plans[owners[&log.spec.id].index()].logs.push(log));
     let cluster = writer.cluster;
     plans[0].writer = Some(writer);
     Ok(Booted { cluster, plans, findings: recovery.findings })
 }
 
-fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
+/// At a member's first start, before anything says that it has had one.
+fn create_metadata_log(io: &Blocking, layout: &Layout, spec: LogSpec) -> Result<(), DiskError> {
+    let mut script = Script::default();
+    script.path(layout.logs(), PathOp::MakeDirectory);
+    script.path(layout.root(), PathOp::SyncDirectory);
+    OpenLog::create(spec, layout, &mut script);
+    script.path(layout.logs(), PathOp::SyncDirectory);
+    io.run(script)
+}
+
+pub(super) fn is_unused(io: &Blocking, layout: &Layout) -> Result<bool, DiskError> {
     Ok(io.list(&layout.logs())?.is_empty() && io.list(&layout.journals())?.is_empty())
 }
 

@@ -8,6 +8,9 @@
 //!
 //! Only then are the commands answered. After a crash, start-up removes what steps 1 and 5 left.
 //!
+//! On a member of a cluster the metadata group has committed the updates before step 1, and answers the commands.
+//! A batch that is refused there is tried again.
+//!
 //! A failure before any metadata is written refuses the batch and undoes it. A later one leaves the
 //! file in doubt, and every command is refused until the next start. A lack of space is no such
 //! failure: the operation waits, and is tried again.
@@ -18,12 +21,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::auth::{AccessError, Amendment};
-use crate::base::ids::{LogId, ShardId, Ticket};
+use crate::base::ids::{LogId, NodeId, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
-use crate::mail::{Mail, Outcome};
+use crate::mail::{FIRST_SHARD, Mail, Outcome};
 use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
 use crate::storage::{LogSpec, OpenLog};
 
@@ -48,6 +51,8 @@ pub struct Controller {
     amendments: Vec<(Ticket, Amendment)>,
     step: Step,
     script: Script,
+    /// On a member of a cluster: committed updates that the writer has, and that are yet to be carried out.
+    has_adopted: bool,
     /// Completions and answers that the step waits for.
     awaited: usize,
     results: Vec<(Ticket, Outcome)>,
@@ -79,6 +84,7 @@ impl Controller {
             amendments: Vec::new(),
             step: Step::Idle,
             script: Script::default(),
+            has_adopted: false,
             awaited: 0,
             results: Vec::new(),
             updates: Vec::new(),
@@ -98,6 +104,24 @@ impl Controller {
 
     pub fn amend(&mut self, ticket: Ticket, amendment: Amendment) {
         self.amendments.push((ticket, amendment));
+    }
+
+    /// For a member of a cluster, whose updates come from the metadata group. Unless some are being carried out,
+    /// `next` is lent the writer, and returns those that it has applied to it.
+    pub fn adopt(&mut self, next: impl FnOnce(&mut Writer) -> Vec<Update>) {
+        if !self.is_busy() && !self.is_in_doubt {
+            self.extent = self.writer.extent();
+            self.updates = next(&mut self.writer);
+            self.has_adopted = !self.updates.is_empty();
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.step != Step::Idle || self.has_work()
+    }
+
+    pub fn set_up(&mut self, up: &BTreeSet<NodeId>) {
+        self.writer.set_up(up);
     }
 
     pub fn deleted_in_bucket(&mut self) -> &mut BTreeSet<LogId> {
@@ -143,7 +167,7 @@ impl Controller {
         if let Some((op, _)) = self.held.take_if(|(_, due)| *due <= now) {
             io.submit(Token::Script, op);
         }
-        while self.awaited == 0 && (self.step != Step::Idle || self.has_work()) {
+        while self.awaited == 0 && self.is_busy() {
             if let Some(op) = self.script.next_op() {
                 self.is_in_doubt |= self.step == Step::Persist
                     && matches!(op, Op::File(_, FileOp::Write { .. }))
@@ -157,7 +181,7 @@ impl Controller {
     }
 
     fn has_work(&self) -> bool {
-        !self.commands.is_empty() || !self.amendments.is_empty()
+        !self.commands.is_empty() || !self.amendments.is_empty() || self.has_adopted
     }
 
     fn take_next_step(&mut self, outbox: &mut Vec<(ShardId, Mail)>) -> Step {
@@ -166,6 +190,7 @@ impl Controller {
             outbox.extend(mail);
         };
         match (self.step, take(&mut self.script).finish()) {
+            (Step::Idle, _) if take(&mut self.has_adopted) => self.plan(),
             (Step::Idle, _) => self.decide(),
             (Step::Prepare | Step::Persist, Err(error)) => self.refuse(&error),
             (Step::Prepare, Ok(())) if self.planned.is_empty() => self.persist(),
@@ -178,6 +203,9 @@ impl Controller {
                     .map(|(shard, _, log)| (shard, Mail::OpenLog(Box::new(log))));
                 let altered =
                     self.updates.iter().filter_map(Update::altered).flat_map(|topic| topic.logs());
+                let has_new_nodes = self.updates.iter().any(|it| matches!(it, Update::Node { .. }));
+                let cluster = self.writer.catalog().cluster.as_ref().filter(|_| has_new_nodes);
+                let altered = altered.chain(cluster.map(|it| (FIRST_SHARD, it.log_spec())));
                 ask(opened
                     .chain(altered.map(|(shard, spec)| (shard, Mail::AlterLog(Box::new(spec)))))
                     .collect());
@@ -240,16 +268,25 @@ impl Controller {
             };
             self.results.push((ticket, Outcome::Access(result)));
         }
+        self.plan()
+    }
+
+    /// Works out which logs the updates add to this node, and which they take away.
+    fn plan(&mut self) -> Step {
         for update in &self.updates {
             match update {
                 Update::Add(topic) => self.planned.extend(topic.logs()),
                 Update::Alter { before, after } => {
-                    self.planned.extend(after.logs().drain(before.stored.logs.len()..))
+                    let had =
+                        BTreeSet::from_iter(before.logs().into_iter().map(|(_, spec)| spec.id));
+                    self.planned.extend(
+                        after.logs().into_iter().filter(|(_, spec)| !had.contains(&spec.id)),
+                    )
                 }
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),
-                Update::Access(_) => {}
+                Update::Access(_) | Update::Node { .. } => {}
             }
         }
         if self.updates.is_empty() { Step::Drop } else { Step::Prepare }

@@ -126,6 +126,10 @@ impl Mailbox {
         self.retry_at
     }
 
+    pub(super) fn request_stop(&self) {
+        self.control.request_stop();
+    }
+
     pub(super) fn stop_is_requested(&self) -> bool {
         self.control.stop_is_requested.load(SeqCst)
     }

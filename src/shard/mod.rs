@@ -14,7 +14,9 @@ mod boot;
 mod controller;
 mod high_water;
 mod mailbox;
+mod membership;
 mod memory;
+mod peers;
 mod routing;
 mod service;
 #[cfg(test)]
@@ -26,21 +28,21 @@ mod turn_times;
 
 use std::time::Duration;
 
-pub use self::boot::boot;
+use uuid::Uuid;
+
 use self::controller::Controller;
 use self::high_water::HighWater;
 use self::mailbox::Mailbox;
-pub use self::mailbox::ShardControl;
-pub use self::service::{Service, ServiceFactory};
 use self::stored_bytes::StoredBytes;
-pub use self::threads::{ShardThreads, ThreadsError};
 use self::turn_times::TurnTimes;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
+use crate::cluster::{self, Member, Transport};
 use crate::coordinator::Coordinators;
 use crate::engine::Engine;
+use crate::format::cluster::Start;
 use crate::format::layout::Layout;
 use crate::io::{Completion, Io};
 use crate::job::JobSender;
@@ -51,6 +53,12 @@ use crate::meta::{Catalog, Writer};
 use crate::net::{Listener, Ports, Processor, Protocol, Reports};
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::Mirror;
+
+pub use self::boot::boot;
+pub use self::mailbox::ShardControl;
+pub use self::membership::{found_cluster, is_empty, store_welcome};
+pub use self::service::{Service, ServiceFactory};
+pub use self::threads::{ShardThreads, ThreadsError};
 
 /// How long a stopping shard waits for clients to take their last replies.
 const GRACE: Duration = Duration::from_secs(2);
@@ -78,11 +86,29 @@ pub struct Plan {
     pub writer: Option<Writer>,
     pub service: Option<ServiceFactory>,
     pub ports: Option<Ports>,
+    pub cluster: Uuid,
+    /// For a member of a cluster: its directory's latest starts, and how it reaches the other nodes.
+    pub starts: Vec<Start>,
+    pub peers: Option<(cluster::Settings, Transport)>,
+}
+
+/// Why a shard has not stopped cleanly.
+#[derive(Debug, thiserror::Error)]
+pub enum Unclean {
+    #[error("stopped, but some logs had failed; the errors logged before name them")]
+    FailedLogs,
+    #[error("stopped, because {0}")]
+    Expelled(String),
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
     Running,
+    /// A member of a cluster hands its logs over, until then at the latest.
+    Leaving {
+        check_at: Moment,
+        until: Moment,
+    },
     Stopping {
         grace_ends: Moment,
     },
@@ -101,6 +127,8 @@ pub struct Shard<P: Protocol> {
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
+    /// `None` on a single node.
+    member: Option<Box<Member>>,
     listener: Option<Listener>,
     mailbox: Mailbox,
     /// What the parts have sent during this turn.
@@ -138,6 +166,9 @@ impl<P: Protocol> Shard<P> {
             writer,
             service,
             ports,
+            cluster,
+            starts,
+            peers,
         } = plan;
         let mirror = writer
             .as_ref()
@@ -147,6 +178,10 @@ impl<P: Protocol> Shard<P> {
         let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
         let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, small_commits, now);
+        let member = peers.map(|(settings, transport)| {
+            engine.join_cluster();
+            Member::new(id, mailbox.shards(), cluster, starts, settings, transport, &catalog).into()
+        });
         logs.into_iter().for_each(|log| engine.open_log(log));
         Self {
             id,
@@ -159,6 +194,7 @@ impl<P: Protocol> Shard<P> {
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
+            member,
             listener: ports.map(|it| {
                 Listener::new(it, ConnectionSlots::new(mailbox.shards(), limits.connections))
             }),
@@ -173,9 +209,9 @@ impl<P: Protocol> Shard<P> {
         }
     }
 
-    /// Runs until every shard has stopped, and returns whether all that it accepted is safe. After
+    /// Runs until every shard has stopped, and returns `Ok` if all that it accepted is safe. After
     /// any work it looks for more, without sleeping, for `busy_poll`.
-    pub fn run(mut self, io: &mut dyn Io, busy_poll: Duration) -> bool {
+    pub fn run(mut self, io: &mut dyn Io, busy_poll: Duration) -> Result<(), Unclean> {
         let mut completions = Vec::new();
         let (mut awake_until, mut sample_at) = (Moment::default(), Moment::default());
         loop {
@@ -184,7 +220,7 @@ impl<P: Protocol> Shard<P> {
             let now = io.now().moment;
             self.turn_times.record(now - began.moment, now);
             if self.has_ended() {
-                return self.engine.is_healthy();
+                return self.outcome();
             }
             if sample_at <= now {
                 sample_at = now + SAMPLE_INTERVAL;
@@ -223,6 +259,7 @@ impl<P: Protocol> Shard<P> {
         for completion in completions.drain(..) {
             self.handle(completion, io, now);
         }
+        self.begin_cluster_turn(io, now);
         // Acknowledgements reach their connections before those use up the turn.
         self.collect_outcomes();
         self.mailbox.receive(self.id, &mut self.outbox);
@@ -233,12 +270,16 @@ impl<P: Protocol> Shard<P> {
                 (slot.shard(), Mail::Connection(slot, socket, incoming))
             }));
         }
-        if matches!(self.phase, Phase::Running) && self.mailbox.stop_is_requested() {
+        if matches!(self.phase, Phase::Running | Phase::Leaving { .. })
+            && self.mailbox.stop_is_requested()
+            && self.has_left(now.moment)
+        {
             self.stop(now);
         }
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
         while self.poll_parts(io, now) {}
+        self.flush_links(io, now);
         self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
         self.give_memory_back(now.moment);
         if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
@@ -264,6 +305,7 @@ impl<P: Protocol> Shard<P> {
         self.controller
             .iter_mut()
             .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));
+        self.poll_metadata_group(io, now);
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.service.iter_mut().for_each(|service| service.poll(turn));
         self.coordinators.poll(turn);
@@ -272,7 +314,8 @@ impl<P: Protocol> Shard<P> {
         self.high_water.note(other_bytes);
         self.engine.poll(io, now, other_bytes);
         let has_more = self.maintenance.poll(&mut self.engine, now)
-            | self.lookup.poll(&mut self.engine, io, now.moment);
+            | self.lookup.poll(&mut self.engine, io, now.moment)
+            | self.poll_member(io, now);
         self.release_dropped_logs();
         self.collect_outcomes();
         self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
@@ -285,7 +328,8 @@ impl<P: Protocol> Shard<P> {
         self.processor.stop();
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.coordinators.stop(turn);
-        self.engine.close();
+        self.member.iter_mut().for_each(|member| member.stop(turn));
+        self.engine.close(now);
         self.maintenance.close();
         self.lookup.close();
     }
@@ -293,6 +337,7 @@ impl<P: Protocol> Shard<P> {
     pub fn deadline(&self) -> Option<Moment> {
         let grace = match self.phase {
             Phase::Stopping { grace_ends } if self.is_closed() => Some(grace_ends),
+            Phase::Leaving { check_at, .. } => Some(check_at),
             _ => None,
         };
         let listener = self.listener.as_ref().and_then(Listener::deadline);
@@ -305,12 +350,21 @@ impl<P: Protocol> Shard<P> {
             self.service.as_ref().and_then(|service| service.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.controller.as_ref().and_then(Controller::deadline),
+            self.member.as_ref().and_then(|member| member.deadline()),
             self.mailbox.deadline(),
             self.stored_bytes.deadline(),
             self.high_water.deadline(),
             listener,
             grace,
         ])
+    }
+
+    /// How it has ended.
+    fn outcome(&self) -> Result<(), Unclean> {
+        match self.member.as_ref().and_then(|it| it.expulsion()) {
+            Some(reason) => Err(Unclean::Expelled(reason.into())),
+            None => self.engine.is_healthy().then_some(()).ok_or(Unclean::FailedLogs),
+        }
     }
 
     pub fn has_ended(&self) -> bool {

@@ -4,6 +4,7 @@ use super::Shard;
 use super::controller::Controller;
 use crate::base::ids::{Requester, Ticket};
 use crate::base::time::Now;
+use crate::cluster::Member;
 use crate::io::{Completion, Io, Token};
 use crate::lookup::{self, Ask, Reply};
 use crate::mail::{FIRST_SHARD, Mail, Outcome, Task, Turn};
@@ -24,6 +25,11 @@ impl<P: Protocol> Shard<P> {
                 }
             }
             Token::Routine(routine) => self.lookup.handle(routine, completion),
+            Token::Link(key) => {
+                let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+                member(&mut self.member).handle(key, completion, &mut self.engine, io, turn)
+            }
+            Token::Replacement(key) => member(&mut self.member).on_replacement_io(key, completion),
             Token::Nobody => {}
         }
     }
@@ -58,7 +64,8 @@ impl<P: Protocol> Shard<P> {
                 self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::AlterLog(spec) => {
-                self.engine.alter_log(*spec);
+                self.member.iter_mut().for_each(|member| member.alter_log(&spec));
+                self.engine.alter_log(*spec, now);
                 self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::Publish(updates) => {
@@ -67,6 +74,9 @@ impl<P: Protocol> Shard<P> {
                     self.catalog.apply(update);
                     self.service.iter_mut().for_each(|service| service.on_update(update));
                 }
+                self.member
+                    .iter_mut()
+                    .for_each(|it| it.on_updates(&updates, &mut self.engine, &self.catalog));
                 if self.catalog.access.quotas().version() != quotas_before {
                     // Every shard has done this before the next batch, so none publishes older quotas.
                     self.catalog.registry.publish(self.catalog.access.quotas());
@@ -83,6 +93,10 @@ impl<P: Protocol> Shard<P> {
                 self.dropping.push(log);
             }
             Mail::Applied => self.controller().on_applied(),
+            Mail::Cluster(mail) => {
+                let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+                member(&mut self.member).on_mail(*mail, &mut self.engine, turn)
+            }
         }
     }
 
@@ -97,8 +111,14 @@ impl<P: Protocol> Shard<P> {
             }
             Task::Index(address, request) => self.lookup.submit(ticket, address.log, *request),
             Task::Find(find) => self.lookup.find(ticket, *find),
-            Task::Meta(command) => self.controller().submit(ticket, command),
-            Task::Access(amendment) => self.controller().amend(ticket, *amendment),
+            Task::Meta(command) => match &mut self.member {
+                Some(member) => member.submit(ticket, command),
+                None => self.controller().submit(ticket, command),
+            },
+            Task::Access(amendment) => match &mut self.member {
+                Some(member) => member.amend(ticket, *amendment),
+                None => self.controller().amend(ticket, *amendment),
+            },
             Task::Stages(_) => {
                 let mut stages = Box::new(self.engine.stages.clone());
                 stages.add(self.processor.stages());
@@ -132,8 +152,11 @@ impl<P: Protocol> Shard<P> {
                 .as_mut()
                 .expect("only a shard with an embedded service sends tasks for one")
                 .on_outcome(part, outcome),
-            (Requester::Lookup, _) => {
-                unreachable!("the key index sends tasks only to logs and indexes")
+            (Requester::Replication | Requester::MetadataGroup, Outcome::Log(answer)) => {
+                member(&mut self.member).on_answer(ticket, answer, &mut self.engine, now)
+            }
+            (Requester::Lookup | Requester::Replication | Requester::MetadataGroup, _) => {
+                unreachable!("these send tasks only to logs and indexes")
             }
         }
     }
@@ -176,7 +199,12 @@ impl<P: Protocol> Shard<P> {
             self.engine.drop_log(*log)
                 & self.lookup.drop_log(*log)
                 & !self.maintenance.works_on(*log)
+                & self.member.as_mut().is_none_or(|member| member.drop_log(*log))
         });
         self.outbox.extend(dropped.map(|_| (FIRST_SHARD, Mail::Applied)));
     }
+}
+
+fn member(member: &mut Option<Box<Member>>) -> &mut Member {
+    member.as_mut().expect("only a member of a cluster has links and peers")
 }

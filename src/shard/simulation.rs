@@ -134,8 +134,15 @@ impl<P: Protocol> Machine<P> {
     ) -> Result<(Self, T), RecoveryError> {
         let url = world.state().bucket.is_given.then_some(TIER_URL);
         let random = StdRng::seed_from_u64(world.state().random.random());
-        let mut booted =
-            boot(&Blocking::new(&mut world.solo_driver()), &layout(), url, shards, limits, random)?;
+        let mut booted = boot(
+            &Blocking::new(&mut world.solo_driver()),
+            &layout(),
+            url,
+            false,
+            shards,
+            limits,
+            random,
+        )?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (control, mailboxes) =

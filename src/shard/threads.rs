@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use super::mailbox::{Mailbox, ShardControl};
-use super::{Plan, Shard};
+use super::{Plan, Shard, Unclean};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
 use crate::io::{Backend, Io, Notifier, SetupError, process};
@@ -20,8 +20,8 @@ pub enum ThreadsError {
     Driver(#[from] SetupError),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
-    #[error("stopped, but some logs had failed; the errors logged before name them")]
-    Unclean,
+    #[error(transparent)]
+    Unclean(#[from] Unclean),
 }
 
 pub struct ShardThreads {
@@ -73,6 +73,10 @@ impl ShardThreads {
         self.drivers.driver(1, &self.masks.concat(), new_notifier()?)
     }
 
+    pub fn wakers(&self) -> Vec<Waker> {
+        self.notifiers.iter().cloned().map(Waker::from).collect()
+    }
+
     pub fn first_waker(&self) -> Waker {
         Arc::clone(&self.notifiers[0]).into()
     }
@@ -116,7 +120,7 @@ impl ShardThreads {
                     };
                     let (protocol, now) = (protocol(&plan), io.now().moment);
                     let shard = Shard::new(plan, mailbox, job_sender, protocol, now);
-                    shard.run(&mut *io, busy_poll).then_some(()).ok_or(ThreadsError::Unclean)
+                    Ok(shard.run(&mut *io, busy_poll)?)
                 }));
             }
             drop(job_queue);

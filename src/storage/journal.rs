@@ -118,6 +118,11 @@ impl Journal {
         self.position
     }
 
+    /// Where the rounds that recovery would replay begin, and where the one in flight ends.
+    pub fn live(&self) -> Range<u64> {
+        self.header.start..self.position + self.round.len() as u64
+    }
+
     pub fn used_bytes(&self) -> usize {
         (self.position - self.header.start) as usize
     }

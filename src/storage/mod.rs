@@ -15,6 +15,7 @@
 //! - Nothing here knows of clients: what is acknowledged and what is visible is the replica's to say.
 
 mod disk;
+mod entries;
 mod failure;
 mod index_writer;
 mod journal;
@@ -28,13 +29,14 @@ mod spec;
 mod view;
 
 pub use self::disk::{Disk, Done, Purpose};
+pub use self::entries::Entries;
 pub use self::failure::Failure;
 pub use self::index_writer::IndexWriter;
 pub use self::journal::{Journal, RoundEvent};
 pub use self::log::{Advance, CommitPath, Log, Synced};
 pub use self::obsolete::obsolete;
-pub use self::open::OpenLog;
+pub use self::open::{OpenLog, Standing};
 pub use self::scheduler::SmallCommits;
 pub use self::space::FreeSpace;
-pub use self::spec::{Compaction, Lifecycle, LogSpec, Tiering};
+pub use self::spec::{Compaction, Lifecycle, LogSpec, ReplicaSpec, Tiering};
 pub use self::view::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, View};

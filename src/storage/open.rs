@@ -6,6 +6,7 @@ use crate::base::ids::{Epoch, LogFile};
 use crate::base::position::LogPosition;
 use crate::format::bucket::Inventory;
 use crate::format::checkpoint::{self, Checkpoint};
+use crate::format::consensus::Consensus;
 use crate::format::layout::Layout;
 use crate::format::manifest::Manifest;
 use crate::io::{PathOp, Script};
@@ -19,11 +20,25 @@ pub struct OpenLog {
     /// Its directory has files that the manifest has no use for.
     pub(super) has_obsolete_files: bool,
     pub(super) health: Health,
+    /// Something that it had stored is gone or wrong.
+    pub(super) is_damaged: bool,
+}
+
+/// What a replica was found to be.
+pub struct Standing {
+    pub consensus: Consensus,
+    /// It may have forgotten a vote, or entries that it has confirmed.
+    pub has_amnesia: bool,
 }
 
 impl OpenLog {
     /// A log of which nothing is known. It answers every request with an error.
     pub(super) fn unusable(spec: LogSpec) -> Self {
+        Self { is_damaged: true, ..Self::unreadable(spec) }
+    }
+
+    /// Like [`Self::unusable`], because of an error that may pass.
+    pub(super) fn unreadable(spec: LogSpec) -> Self {
         Self { health: Health::Unusable, ..Self::empty(spec, Checkpoint::default()) }
     }
 
@@ -34,15 +49,26 @@ impl OpenLog {
             manifest: Manifest::default(),
             has_obsolete_files: false,
             health: Health::Sound,
+            is_damaged: false,
         }
     }
 
+    /// A log whose directory has been filled from another node, and is durable.
+    pub fn copied(spec: LogSpec, checkpoint: Checkpoint, manifest: Manifest) -> Self {
+        Self { manifest, ..Self::empty(spec, checkpoint) }
+    }
+
     /// `epoch` is that of this start.
-    pub fn into_parts(self, epoch: Epoch) -> (LogSpec, Log, Vec<Partition>) {
-        let Self { spec, checkpoint, manifest, health, .. } = self;
+    pub fn into_parts(self, epoch: Epoch) -> (LogSpec, Log, Vec<Partition>, Standing) {
+        let Self { spec, checkpoint, manifest, health, is_damaged, .. } = self;
         let log = Log::new(&spec, &checkpoint, manifest, health, epoch);
         let partitions = Partition::restore_all(spec.id, &spec.partitions, checkpoint.partitions);
-        (spec, log, partitions)
+        let consensus = *checkpoint.consensus.unwrap_or_default();
+        (spec, log, partitions, Standing { consensus, has_amnesia: is_damaged })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.health == Health::Sound && !self.is_damaged
     }
 
     pub fn has_obsolete_files(&self) -> bool {
@@ -77,8 +103,12 @@ impl OpenLog {
 
     /// A new log. Its directory exists once `script` has run and the parent has been synced.
     pub fn create(spec: LogSpec, layout: &Layout, script: &mut Script) -> Self {
+        // A replica that is added later has to be given a copy.
+        let is_founder = spec.replica.as_ref().is_some_and(|it| it.assignment.version == 0);
+        let consensus =
+            spec.founding_consensus().map(|it| if is_founder { it } else { Box::default() });
         let checkpoint =
-            Checkpoint { exposes_unsynced: spec.flush_within.is_some(), ..Default::default() };
+            Checkpoint { exposes_unsynced: spec.is_async(), consensus, ..Default::default() };
         script.path(layout.log(spec.id), PathOp::MakeDirectory);
         script.write(layout.file(spec.id.file(checkpoint.file())), 0, &checkpoint.encode(spec.id));
         script.path(layout.log(spec.id), PathOp::SyncDirectory);

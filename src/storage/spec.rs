@@ -1,9 +1,13 @@
 //! What a topic's settings ask of one of its logs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::ids::LogId;
+use crate::base::ids::{LeaderEpoch, LogId, ReplicaId};
+use crate::base::leadership::Leadership;
 use crate::format::batch::Rule;
+use crate::format::cluster::Assignment;
+use crate::format::consensus::Consensus;
 
 /// What a log is, as its topic defines it.
 #[derive(Clone, Debug)]
@@ -23,12 +27,34 @@ pub struct LogSpec {
     pub flush_within: Option<Duration>,
     pub lifecycle: Lifecycle,
     pub index: Rule,
+    /// Set on a member of a cluster.
+    pub replica: Option<Arc<ReplicaSpec>>,
+}
+
+/// What the cluster's metadata asks of a log's replica on this node.
+#[derive(Clone, Debug)]
+pub struct ReplicaSpec {
+    pub id: ReplicaId,
+    /// The voters that the log is to have, and which version of its placement that is.
+    pub assignment: Assignment,
+    /// Those that are to have a copy and no vote.
+    pub learners: Vec<ReplicaId>,
+    pub min_in_sync: usize,
+    pub is_metadata: bool,
+    pub leadership: Arc<Leadership>,
 }
 
 impl LogSpec {
     /// Where a partition is among the log's partitions.
     pub fn slot(&self, partition: u32) -> Option<usize> {
         self.partitions.binary_search(&partition).ok()
+    }
+
+    /// The Raft state of a log that starts here, with its first replicas.
+    pub fn founding_consensus(&self) -> Option<Box<Consensus>> {
+        let ReplicaSpec { id, assignment, .. } = &**self.replica.as_ref()?;
+        let epoch = LeaderEpoch(self.leader_epoch as u32 + 1);
+        Some(Consensus::founding(*id, assignment.replicas.clone(), epoch).into())
     }
 
     pub fn is_async(&self) -> bool {

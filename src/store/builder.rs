@@ -127,8 +127,15 @@ fn run(
     let shard_threads =
         ShardThreads::new(masks, &backend, blocking_pool, lock).map_err(Error::setup)?;
     let mut driver = shard_threads.driver().map_err(Error::setup)?;
-    let booted =
-        boot(&Blocking::new(&mut *driver), &layout, None, limits.shards, limits, rand::make_rng());
+    let booted = boot(
+        &Blocking::new(&mut *driver),
+        &layout,
+        None,
+        false,
+        limits.shards,
+        limits,
+        rand::make_rng(),
+    );
     let mut booted = booted.map_err(Error::of_recovery)?;
     drop(driver);
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));

@@ -8,11 +8,12 @@ use crate::auth::tls;
 use crate::base::cpus::parse_list;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::cli::endpoint::{HTTP_ADDRESS, parse_address, parse_http_address};
+use crate::cluster::port::PeerFiles;
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
 use crate::server::{
-    Config, HttpConfig, Listener, Scheme, SecurityConfig, ServerError, TierConfig,
+    Config, HttpConfig, Listener, PeerConfig, Scheme, SecurityConfig, ServerError, TierConfig,
 };
 
 /// Named, so that clap takes the list for one value.
@@ -114,6 +115,28 @@ pub struct Settings {
     #[arg(long, help_heading = "Security")]
     allow_anonymous: bool,
 
+    /// Be a member of a cluster, and accept the other nodes here; port 0 takes any free one
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer_listen, help_heading = "Cluster")]
+    peer_listen: Option<SocketAddr>,
+    /// The address that the other nodes are told to use [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer, help_heading = "Cluster")]
+    peer_advertise: Option<(String, u16)>,
+    /// Peer addresses at which an empty data directory asks to join; this node's own may be among them
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_peer, help_heading = "Cluster")]
+    join: Vec<(String, u16)>,
+    /// The rack or zone of this node; a log's replicas go to different ones
+    #[arg(long, value_name = "NAME", value_parser = parse_rack, help_heading = "Cluster")]
+    rack: Option<String>,
+    /// This node's certificate for its peers and then its chain, in PEM form; it has to name the advertised peer host
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    peer_tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    peer_tls_key: Option<PathBuf>,
+    /// The authorities that sign the nodes' certificates and nobody else's, in PEM form
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    peer_tls_ca: Option<PathBuf>,
+
     /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the
     /// AWS_* variables say
     #[arg(long, value_name = "URL", help_heading = "Tiering")]
@@ -132,6 +155,7 @@ impl Settings {
     /// Refuses a setting that lacks another. They may come from different sources, so clap cannot.
     pub fn into_config(self) -> Result<Config, ServerError> {
         let has_tls = self.tls_cert.is_some();
+        let (has_peers, has_peer_tls) = (self.peer_listen.is_some(), self.peer_tls_cert.is_some());
         let needs = [
             (
                 self.tier_instance_credentials,
@@ -140,6 +164,14 @@ impl Settings {
                 "tier",
             ),
             (self.restore, self.tier.is_some(), "restore", "tier"),
+            (self.peer_advertise.is_some(), has_peers, "peer-advertise", "peer-listen"),
+            (!self.join.is_empty(), has_peers, "join", "peer-listen"),
+            (self.rack.is_some(), has_peers, "rack", "peer-listen"),
+            (has_peer_tls, has_peers, "peer-tls-cert", "peer-listen"),
+            (has_peer_tls, self.peer_tls_key.is_some(), "peer-tls-cert", "peer-tls-key"),
+            (has_peer_tls, self.peer_tls_ca.is_some(), "peer-tls-cert", "peer-tls-ca"),
+            (self.peer_tls_key.is_some(), has_peer_tls, "peer-tls-key", "peer-tls-cert"),
+            (self.peer_tls_ca.is_some(), has_peer_tls, "peer-tls-ca", "peer-tls-cert"),
             (has_tls, self.tls_key.is_some(), "tls-cert", "tls-key"),
             (self.tls_key.is_some(), has_tls, "tls-key", "tls-cert"),
             (self.tls_client_ca.is_some(), has_tls, "tls-client-ca", "tls-cert"),
@@ -155,6 +187,22 @@ impl Settings {
         {
             return Err(ServerError::Config(format!("--{given} needs --{missing}")));
         }
+        if has_peers && self.tier.is_some() {
+            return Err(ServerError::Config("a member of a cluster cannot use --tier".into()));
+        }
+        let peer_files = self.peer_tls_cert.zip(self.peer_tls_key).zip(self.peer_tls_ca);
+        let peers = self.peer_listen.map(|address| PeerConfig {
+            address,
+            advertise: self.peer_advertise,
+            join: self.join,
+            rack: self.rack,
+            tls: peer_files.map(|((certificate, key), ca)| PeerFiles {
+                certificate,
+                key,
+                ca,
+                client_ca: self.tls_client_ca.clone(),
+            }),
+        });
         let (listeners, addresses) = (self.listen.len(), self.advertise.len());
         if addresses != 0 && addresses != listeners {
             return Err(ServerError::Config(format!(
@@ -168,6 +216,7 @@ impl Settings {
             self.http.unwrap_or_else(|| (false, HTTP_ADDRESS.parse().expect("it is an address")));
         Ok(Config {
             data_dir: self.data_dir,
+            peers,
             listeners: self.listen.into_iter().map(listener).collect(),
             http: HttpConfig {
                 address,
@@ -209,6 +258,30 @@ fn parse_listen(text: &str) -> Result<(Scheme, SocketAddr), String> {
     Ok((scheme.parse()?, resolve(&parse_address(address)?)?))
 }
 
+/// There is no usual port for peers, so one has to be given.
+fn with_peer_port(text: &str) -> Result<&str, String> {
+    let has_port =
+        text.rsplit_once(':').is_some_and(|(host, _)| !host.contains(':') || host.ends_with(']'));
+    has_port.then_some(text).ok_or_else(|| "give a host and a port, such as 10.0.0.1:9093".into())
+}
+
+fn parse_peer_listen(text: &str) -> Result<SocketAddr, String> {
+    resolve(&parse_address(with_peer_port(text.trim())?)?)
+}
+
+fn parse_peer(text: &str) -> Result<(String, u16), String> {
+    let (host, port) = parse_advertised(with_peer_port(text.trim())?)?;
+    let is_plain = host.bytes().all(|it| it.is_ascii_graphic());
+    is_plain
+        .then(|| (host.to_lowercase(), port))
+        .ok_or_else(|| "the host's name has to be in ASCII".into())
+}
+
+fn parse_rack(text: &str) -> Result<String, &'static str> {
+    let is_valid = |it: &&str| (1..=255).contains(&it.len()) && !it.contains(char::is_control);
+    Some(text.trim()).filter(is_valid).map(String::from).ok_or("a rack's name has 1 to 255 bytes")
+}
+
 /// With whether it is HTTPS.
 fn parse_http(text: &str) -> Result<(bool, SocketAddr), String> {
     let text = text.trim().to_lowercase();
@@ -238,7 +311,7 @@ fn parse_advertised(text: &str) -> Result<(String, u16), String> {
     let port =
         port.parse().ok().filter(|&port| port != 0 && host.len() <= MAX_HOST_BYTES && !is_nowhere);
     port.map(|port| (host.into(), port))
-        .ok_or_else(|| "give a host and a port that clients can connect to".into())
+        .ok_or_else(|| "give a host and a port that can be connected to".into())
 }
 
 #[cfg(test)]

@@ -45,6 +45,10 @@ impl StateMachine for Groups {
         matches!(request.ask, Ask::Heartbeat(_) | Ask::ConsumerHeartbeat(_))
     }
 
+    fn reads_stored_state(request: &Request) -> bool {
+        matches!(request.ask, Ask::Fetch(..) | Ask::Describe)
+    }
+
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
         group::decode(key, value).map(|(key, value)| self.coordinator.load(key, value))
     }

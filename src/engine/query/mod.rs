@@ -1,6 +1,7 @@
 //! Answers the requests that only read. A query runs until it needs a page from disk or memory for
 //! its reply, keeps what it has, and goes on when that is there.
 
+mod bytes;
 mod pace;
 mod read;
 mod read_errors;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use self::bytes::Bytes;
 use self::pace::Pace;
 use self::read::Read;
 use self::read_errors::ReadErrors;
@@ -22,14 +24,14 @@ use self::replies::Replies;
 use self::seek::Search;
 use self::state::{QueryState, read_block};
 use super::replicas::Replicas;
-use crate::base::budget::Usage;
+use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{FileId, LogFile, LogId, Requester, Ticket};
-use crate::base::limits::Limits;
+use crate::base::limits::{Limits, PAGE_BYTES};
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
 use crate::base::time::{Moment, earliest};
 use crate::base::work::{Allowance, Work};
-use crate::cache::{Cache, Loader, PageId, ReadAhead};
+use crate::cache::{Cache, Loader, PageId, PageRequest, ReadAhead};
 use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
 use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, ReadRequest, Reader};
@@ -61,6 +63,8 @@ pub struct Queries {
     short_of_memory: VecDeque<usize>,
     retry_at: Moment,
     replies: Replies,
+    /// For what has been read for other nodes, until it has been sent.
+    for_peers: Budget,
     loader: Loader,
     ahead: ReadAhead,
     remote: Remote,
@@ -79,6 +83,7 @@ impl Queries {
             short_of_memory: VecDeque::new(),
             retry_at: Moment::default(),
             replies: Replies::new(limits.reply_bytes),
+            for_peers: Budget::new(limits.peer_bytes / 2),
             loader: Loader::for_disk(limits.load_bytes),
             remote: Remote::new(limits.remote_bytes),
             ahead: ReadAhead::new(limits.ahead_bytes),
@@ -105,7 +110,9 @@ impl Queries {
             | ReadRequest::Read { isolation, .. }
             | ReadRequest::Fetch { isolation, .. }
             | ReadRequest::Seek(_, isolation) => isolation,
-            ReadRequest::Placement | ReadRequest::Block(_) => Isolation::Uncommitted,
+            ReadRequest::Placement | ReadRequest::Block(_) | ReadRequest::Bytes { .. } => {
+                Isolation::Uncommitted
+            }
         };
         // The broker's own reads are short-lived, like those at the tail.
         let (budget, limit_bytes) = match read_request {
@@ -127,6 +134,9 @@ impl Queries {
                 QueryState::Search(Search::new(seek, budget.permit()).into(), None)
             }
             ReadRequest::Block(read) => QueryState::Block(read, None),
+            ReadRequest::Bytes { file, at, bytes } => {
+                QueryState::Bytes(Bytes::new(file, at, bytes, self.for_peers.permit()).into())
+            }
         };
         self.ready.push_back(self.queries.insert(Query {
             ticket,
@@ -206,7 +216,7 @@ impl Queries {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.queries.capacity() * size_of::<Query>()
+        self.queries.capacity() * size_of::<Query>() + self.for_peers.used_bytes()
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -248,7 +258,13 @@ impl Queries {
                     self.short_of_memory.push_back(key);
                     continue;
                 }
-                // Whoever keeps the file assigns with it.
+                // A file is read to its end, and its checksums tell whether that was too soon.
+                Err(Interrupt::Damaged { .. })
+                    if matches!(self.queries[key].state, QueryState::Bytes(_)) =>
+                {
+                    Ok(())
+                }
+                // Whoever keeps the file deals with it.
                 Err(Interrupt::Damaged { .. })
                     if matches!(self.queries[key].state, QueryState::Block(..)) =>
                 {
@@ -269,7 +285,9 @@ impl Queries {
                 Err(Interrupt::Refused(error)) => Err(error),
             };
             let Query { ticket, state, has_missed, .. } = self.queries.remove(key);
-            if let QueryState::Read(read) = &state {
+            if let QueryState::Bytes(bytes) = &state {
+                self.allowance.spend(Work::of_copying(bytes.len()));
+            } else if let QueryState::Read(read) = &state {
                 self.allowance.spend(Work::of_copying(read.bytes()));
                 tally.cache_misses += u64::from(has_missed);
                 tally.cache_hits += u64::from(!has_missed && read.bytes() > 0);
@@ -304,7 +322,7 @@ impl Queries {
         if replica.log().is_unusable() {
             return Err(Interrupt::Refused(LogError::Storage));
         }
-        let slot = if let QueryState::Block(..) = query.state {
+        let slot = if let QueryState::Block(..) | QueryState::Bytes(_) = query.state {
             Ok(0)
         } else {
             replica.slot(query.partition)
@@ -331,6 +349,7 @@ impl Queries {
             }
             QueryState::Search(search, found) => search.advance(view).map(|it| *found = it),
             QueryState::Block(read, block) => read_block(view, *read).map(|it| *block = Some(it)),
+            QueryState::Bytes(bytes) => bytes.advance(view),
             QueryState::Read(read) => match read.advance(view) {
                 Err(Interrupt::NoMemory) if read.bytes() > 0 || now - query.asked >= MAX_WAIT => {
                     Ok(())
@@ -366,6 +385,19 @@ impl Queries {
         now: Moment,
     ) {
         let query = &self.queries[key];
+        if let (QueryState::Bytes(_), Err(Interrupt::Missing(want))) = (&query.state, result) {
+            let pages = (1..=want.followers)
+                .map(|it| PageId { number: want.page.number + it, ..want.page });
+            // The last may be only partly written, and is demanded when its turn comes.
+            for page in pages
+                .take(want.followers.saturating_sub(1) as usize)
+                .filter(|&it| !view.cache.holds(it, PAGE_BYTES))
+            {
+                if !self.loader.prefetch(PageRequest::new(page, page.at() + 1, u64::MAX)) {
+                    break;
+                }
+            }
+        }
         let QueryState::Read(read) = &query.state else { return };
         let Some((first, next)) = &read.span else { return };
         let (next, loader) = (*next, &mut self.loader);

@@ -88,7 +88,7 @@ impl Read {
     /// Goes on from where it was interrupted, until it has all that it may take.
     pub fn advance(&mut self, view: &mut View) -> Result<(), Interrupt> {
         if self.span.is_none() && self.records.bytes == 0 {
-            if self.offsets.start < view.kept.start {
+            if self.offsets.start < view.start {
                 return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
             }
             self.span = Some(view.find(self.offsets.start).map(|first| (first.batch, first))?);

@@ -32,16 +32,16 @@ pub fn probe(view: &mut View, empty: Backlog, offset: Offset) -> Result<Backlog,
 
 pub fn place(view: &mut View, is_tiered: bool) -> Result<Placement, Interrupt> {
     let (kept, end) = (view.kept, view.visible.next_offset);
-    let first = view.find(kept.start)?;
+    let first = view.find(view.start)?;
     // Of all that follows the packs that have been counted.
     let (mut placement, mut after_bytes) = (Placement::default(), view.bytes_from(first)?);
     let copied_end = kept
         .copies
         .last()
         .map_or(kept.base.next_offset, |it| it.totals.next_offset)
-        .max(kept.start);
+        .max(view.start);
 
-    let mut pack_start = kept.start;
+    let mut pack_start = view.start;
     for (section, pack) in kept.packs.iter().enumerate().skip(first.section) {
         let bytes = pack.totals.bytes - view.before(first.max(view.start_of(section)))?.0;
         let offsets =
@@ -110,20 +110,18 @@ impl Search {
 
     pub fn advance(&mut self, view: &mut View) -> Result<Found, Interrupt> {
         match self.seek {
-            Seek::Earliest => Ok(Some((view.kept.start, -1))),
+            Seek::Earliest => Ok(Some((view.start, -1))),
             Seek::EarliestLocal => {
                 let last = view.kept.packs.iter().rfind(|pack| pack.remote.is_some());
-                Ok(Some((
-                    last.map_or(Offset(0), |it| it.totals.next_offset).max(view.kept.start),
-                    -1,
-                )))
+                Ok(Some((last.map_or(Offset(0), |it| it.totals.next_offset).max(view.start), -1)))
             }
             Seek::LatestUploaded => {
                 let last = view.kept.remote_packs().next_back();
                 Ok(last.map(|pack| (pack.totals.next_offset + -1, -1)))
             }
-            Seek::Latest => end_is_known(view)
-                .map(|()| Some((view.visible.next_offset.max(view.kept.start), -1))),
+            Seek::Latest => {
+                end_is_known(view).map(|()| Some((view.visible.next_offset.max(view.start), -1)))
+            }
             Seek::Time { unix_ms } => self.first_at_or_after(view, unix_ms),
             Seek::MaxTime => {
                 end_is_known(view)?;
@@ -148,9 +146,9 @@ impl Search {
             Some(place) => place,
             None => {
                 let (mut first, mut newest_ms) =
-                    (view.find(view.kept.start)?, self.at_least_ms.unwrap_or(-1));
+                    (view.find(view.start)?, self.at_least_ms.unwrap_or(-1));
                 // The start may lie inside this batch.
-                if view.kept.start > Offset(0) && view.is_in_section(first) {
+                if view.start > Offset(0) && view.is_in_section(first) {
                     self.each_time(view, first, |_, unix_ms| newest_ms = newest_ms.max(unix_ms))?;
                     first = first.next();
                 }
@@ -175,7 +173,7 @@ impl Search {
     }
 
     fn first_at_or_after(&mut self, view: &mut View, sought_ms: i64) -> Result<Found, Interrupt> {
-        let mut place = self.place.map_or_else(|| view.find(view.kept.start), |(it, _)| Ok(it))?;
+        let mut place = self.place.map_or_else(|| view.find(view.start), |(it, _)| Ok(it))?;
         while let Some(cursor) = view.onward(place) {
             self.place = Some((cursor, -1));
             let end = view.bounds(cursor.section).end;
@@ -208,7 +206,7 @@ impl Search {
         cursor: Cursor,
         mut visit: impl FnMut(Offset, i64),
     ) -> Result<(), Interrupt> {
-        let (extent, start) = (view.extent(cursor)?, view.kept.start);
+        let (extent, start) = (view.extent(cursor)?, view.start);
         if !self.is_reserved {
             view.require_start(extent)?;
         }

@@ -1,5 +1,6 @@
 //! The kinds of query, and what each has found so far.
 
+use super::bytes::Bytes;
 use super::read::Read;
 use super::seek::Search;
 use crate::base::limits::BLOCK_BYTES;
@@ -18,12 +19,13 @@ pub enum QueryState {
     Read(Box<Read>),
     Search(Box<Search>, Option<(Offset, i64)>),
     Block(BlockRead, Option<Slice>),
+    Bytes(Box<Bytes>),
 }
 
 impl QueryState {
     pub fn reset_cursor(&mut self) {
         match self {
-            Self::Probe(..) | Self::Place(_) | Self::Block(..) => {}
+            Self::Probe(..) | Self::Place(_) | Self::Block(..) | Self::Bytes(_) => {}
             Self::Read(read) => read.reset_cursor(),
             Self::Search(search, _) => search.reset_cursor(),
         }
@@ -41,6 +43,7 @@ impl QueryState {
             Self::Block(_, block) => {
                 outcome.map(|()| Answer::Block(block.expect("it has been read")))
             }
+            Self::Bytes(bytes) => outcome.map(|()| bytes.finish()),
             // What was read before a fault is good, and the next fetch meets the fault first.
             Self::Read(read) => match read.finish(cache) {
                 records if records.bytes > 0 => Ok(Answer::Records(records)),

@@ -12,6 +12,7 @@
 //! leader epoch without touching it.
 
 use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
 
 use super::{BatchError, Codec};
 use crate::format::checksum::{crc32c, crc32c_append};
@@ -29,7 +30,7 @@ pub(super) const APPEND_TIME: i16 = 1 << 3;
 pub(super) const TRANSACTIONAL: i16 = 1 << 4;
 pub(super) const CONTROL: i16 = 1 << 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchHeader {
     pub base_offset: i64,
     /// The bytes that follow this field; see [`Self::total_bytes`].

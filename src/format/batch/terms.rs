@@ -47,7 +47,7 @@ impl Rule {
 }
 
 /// What a batch's records have, whatever the rule. A batch that has neither has no terms.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TermSources {
     pub has_keys: bool,
     pub has_headers: bool,

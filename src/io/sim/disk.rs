@@ -294,8 +294,16 @@ impl Disk {
             (PathOp::MeasureSpace, Some(_)) => {
                 return Ok(Output::FreeBytes(self.free_bytes() as u64));
             }
-            (PathOp::Rename { to }, Some(node)) => {
-                self.name(vec![(path.into(), None), (to.clone(), Some(node))]);
+            (PathOp::Rename { to }, Some(_)) => {
+                let within = self
+                    .names
+                    .range(path.to_path_buf()..)
+                    .take_while(|(name, _)| name.starts_with(path));
+                let moved = |(name, &node): (&PathBuf, &Node)| {
+                    let rest = name.strip_prefix(path).unwrap();
+                    [(name.clone(), None), (to.iter().chain(rest).collect(), Some(node))]
+                };
+                self.name(within.flat_map(moved).collect());
             }
             (PathOp::Remove, Some(_)) => {
                 let deleted_logs = self.names.keys().filter(|name| name.starts_with(path)).rev();
@@ -343,7 +351,15 @@ impl Disk {
     fn sync_names(&mut self, before: u64, covers: impl Fn(&Path) -> bool) {
         let synced =
             |(when, naming): &mut (u64, NameChanges)| *when < before && covers(&naming[0].0);
-        for (_, naming) in self.unsynced_names.extract_if(.., synced) {
+        for (when, naming) in Vec::from_iter(self.unsynced_names.extract_if(.., synced)) {
+            // Nothing of a directory that is gone for good can turn up in the next one of its name.
+            if let [(path, None)] = &naming[..]
+                && matches!(self.durable_names.get(path), Some(Node::Directory))
+            {
+                self.durable_names.retain(|name, _| !name.starts_with(path));
+                self.unsynced_names
+                    .retain(|(other, it)| *other > when || !it[0].0.starts_with(path));
+            }
             rename(&mut self.durable_names, &naming);
         }
     }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use super::transactions::{self, producer};
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
-use crate::coordinator::txn::Ask;
+use crate::coordinator::txn::{Ask, TxnError};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 
@@ -24,8 +24,10 @@ pub fn begin(
     } = request.decode(&guard::INIT_PRODUCER_ID, kafka)?;
     let (version, response) = (request.version, InitProducerIdResponse::default());
     let Some(id) = transactional_id else {
-        let response = match require_writing(context) {
-            Ok(()) => response.with_producer_id(kafka.producer_ids.take().into()),
+        let take =
+            |()| kafka.producer_ids.take(context.catalog).ok_or_else(|| TxnError::Loading.into());
+        let response = match require_writing(context).and_then(take) {
+            Ok(id) => response.with_producer_id(id.into()),
             Err(refusal) => response.with_error_code(refusal.code()).with_producer_epoch(-1),
         };
         return Ok(Pending::reply(version, response));

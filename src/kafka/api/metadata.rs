@@ -2,20 +2,24 @@
 //! those before v4 always do, and the reply waits until it is there.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 
 use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
+use crate::kafka::identity::Endpoint;
+use crate::kafka::leaders::{LedTopic, PartitionState};
 use crate::kafka::targets::{find_topic, is_visible};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{Identity, NODE_ID, authorize};
+use crate::kafka::{Identity, authorize};
 use crate::mail::{Outcomes, Task};
 use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
 
@@ -24,7 +28,7 @@ const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
 const MAX_WHOLE_PARTITIONS: usize = 32;
 
 /// A topic, and the operations that the client may do on it.
-type Found = (Arc<Topic>, i32);
+type Found = (Rc<LedTopic>, i32);
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -70,6 +74,7 @@ pub fn begin(
                 owner: Some(Arc::clone(context.client.claim.account())),
                 name: name.into(),
                 partitions: creation.default_partitions,
+                replication_factor: None,
                 settings: Default::default(),
             };
             Ok(Some(context.tasks.push(Task::meta(Command::Create(new)))))
@@ -82,6 +87,10 @@ pub fn begin(
         asked.into_iter().zip(creations),
         move |(topic, creation), outcomes, context| {
             let found = creation.and_then(|creation| match creation.map(|it| outcomes.take(it)) {
+                // Clients ask again for a topic that has no leader.
+                Some(Err(error @ MetaError::NoQuorum)) => {
+                    Err(Refusal::new(Code::LeaderNotAvailable, error))
+                }
                 Some(Err(error)) if error != MetaError::Exists => Err(error.into()),
                 _ => look_up(context, &topic),
             });
@@ -119,30 +128,41 @@ fn look_up<'a>(
 }
 
 fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse {
-    let (host, port) = identity.address(context);
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(NODE_ID.into())
-        .with_host(host)
-        .with_port(port);
+    let up = identity.endpoints(context).into_iter().filter(|it| it.is_up);
+    let broker = |Endpoint { id, host, port, rack, .. }| {
+        MetadataResponseBroker::default()
+            .with_node_id(id.into())
+            .with_host(host)
+            .with_port(port)
+            .with_rack(rack)
+    };
+    // Any node takes administrative requests, and this one is known to be up.
     MetadataResponse::default()
-        .with_brokers(vec![broker])
+        .with_brokers(up.map(broker).collect())
         .with_cluster_id(Some(identity.cluster_id().into()))
-        .with_controller_id(NODE_ID.into())
+        .with_controller_id(i32::from(context.catalog.own_node().0).into())
 }
 
 fn with_operations(topic: &Arc<Topic>, context: &Context, is_asked: bool) -> Found {
-    (Arc::clone(topic), authorize::operations(context, Kind::Topic, &topic.stored.name, is_asked))
+    (
+        LedTopic::new(topic, context).into(),
+        authorize::operations(context, Kind::Topic, &topic.stored.name, is_asked),
+    )
 }
 
-fn describe(&(ref topic, operations): &Found) -> Encoder<MetadataResponseTopic> {
-    let (count, leader_epoch) = (topic.partition_count(), topic.leader_epoch());
+fn describe(&(ref led, operations): &Found) -> Encoder<MetadataResponseTopic> {
+    let (topic, count, own) = (&led.topic, led.topic.partition_count(), Rc::clone(led));
     let partition = move |index| {
+        let PartitionState { error_code, leader, leader_epoch, replicas, in_sync, offline } =
+            own.partition(index);
         MetadataResponsePartition::default()
+            .with_error_code(error_code)
             .with_partition_index(index as i32)
-            .with_leader_id(NODE_ID.into())
+            .with_leader_id(leader)
             .with_leader_epoch(leader_epoch)
-            .with_replica_nodes(vec![BrokerId(NODE_ID)])
-            .with_isr_nodes(vec![BrokerId(NODE_ID)])
+            .with_replica_nodes(replicas)
+            .with_isr_nodes(in_sync)
+            .with_offline_replicas(offline)
     };
     let topic = MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.stored.name.clone().into())))

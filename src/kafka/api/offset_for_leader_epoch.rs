@@ -1,4 +1,4 @@
-//! OffsetForLeaderEpoch, v2 to v4. No offset is ever given twice, so no client has anything to
+//! OffsetForLeaderEpoch, v2 to v4. No offset that a client has seen is ever given twice, so no client has anything to
 //! truncate: every known epoch ends where the partition does.
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
@@ -23,12 +23,15 @@ pub fn begin(
     let mut asked = Vec::new();
     for named in &topics {
         let topic = find_topic(context, TopicRef::Name(&named.topic), Operation::Describe);
-        let current = topic.as_ref().map_or(0, |topic| topic.leader_epoch());
+
         for it in &named.partitions {
             let route = find_partition(&topic, it.partition, it.current_leader_epoch);
             asked.push(route.map(|route| {
                 let task = Task::log(route, replica::Request::end(replica::Isolation::Uncommitted));
-                (context.tasks.push(task), current)
+                (
+                    context.tasks.push(task),
+                    topic.as_ref().map_or(0, |it| it.leader_epoch(route.partition)),
+                )
             }));
         }
     }

@@ -18,11 +18,13 @@ use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
+use crate::kafka::leaders::Hints;
 use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::fetch::{self, PartitionResult, Response};
 use crate::mail::{Client, Outcomes, SMALL_REPLY_BYTES, Task};
+use crate::meta::Route;
 use crate::net::{Context, Step};
 use crate::quota::Rate;
 use crate::replica::{self, Isolation, Reader};
@@ -174,11 +176,17 @@ impl PendingFetch {
             self.topics.iter().len(),
             self.parts.len(),
         );
-        let leader_epoch = found.as_ref().map_or(0, |topic| topic.leader_epoch());
+        let leader_epoch =
+            |route: Route| found.as_ref().map_or(0, |topic| topic.leader_epoch(route.partition));
         self.parts.extend(partitions.map(|(slot, asked)| {
             let state =
                 find_partition(&found, asked.index, asked.current_leader_epoch).map(|route| {
-                    Source::new(route, leader_epoch, Offset(asked.offset), size(asked.max_bytes))
+                    Source::new(
+                        route,
+                        leader_epoch(route),
+                        Offset(asked.offset),
+                        size(asked.max_bytes),
+                    )
                 });
             Part { topic: number, slot, index: asked.index, state }
         }));
@@ -322,7 +330,7 @@ impl PendingFetch {
         let mut response =
             Response::begin(&mut reply.bytes, self.version, self.isolation, id, runs.len());
         let mut parts = self.parts.drain(..);
-        let mut splices = Vec::new();
+        let (mut splices, mut hints) = (Vec::new(), Hints::default());
         for (topic, partitions) in runs {
             response.topic(topics[topic].0, partitions);
             // A right may have been revoked during the wait, and the records written after that.
@@ -354,12 +362,13 @@ impl PendingFetch {
                     aborted: records.as_ref().map_or(&[], |records| &records.aborted),
                     log_start_offset: start,
                     records_bytes: records.as_ref().map_or(marker.len(), |records| records.bytes),
+                    leader: hints.for_error(error_code, topics[topic].0, index, context),
                 };
                 let position = response.partition(result, &marker);
                 splices.extend(records.map(|records| (position, records)));
             }
         }
-        response.finish();
+        response.finish(hints.endpoints());
         splices
             .into_iter()
             .for_each(|(position, records)| reply.splice(position, records.slices, records.permit));

@@ -100,9 +100,12 @@ impl Pending {
         reply: &mut Message,
     ) -> Result<Step, ProtocolError> {
         match self {
-            Self::Produce(pending) => {
-                std::mem::take(pending).finish(spare_produces, outcomes, &mut reply.bytes)?
-            }
+            Self::Produce(pending) => std::mem::take(pending).finish(
+                spare_produces,
+                outcomes,
+                context,
+                &mut reply.bytes,
+            )?,
             Self::Fetch(pending) => {
                 return Ok(pending.resume(sessions, outcomes, context, reply));
             }

@@ -4,11 +4,12 @@ use kafka_protocol::ResponseError as Code;
 
 use crate::coordinator::txn::{Forwarded, TxnError};
 use crate::kafka::error::{Refusal, refuse_write};
+use crate::kafka::leaders::Hints;
 use crate::kafka::targets::TopicList;
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::produce::{PartitionResult, Response};
 use crate::mail::{Outcomes, TaskHandle};
-use crate::net::ProtocolError;
+use crate::net::{Context, ProtocolError};
 use crate::partition::LogError;
 use crate::replica::Appended;
 
@@ -52,6 +53,7 @@ impl PendingProduce {
         mut self,
         spares: &mut Vec<Self>,
         outcomes: &mut Outcomes,
+        context: &Context,
         out: &mut Vec<u8>,
     ) -> Result<(), ProtocolError> {
         let refuse = |error| match error {
@@ -72,14 +74,25 @@ impl PendingProduce {
             (index, result)
         });
         if self.wants_reply {
+            let mut hints = Hints::default();
             let mut response = Response::begin(out, self.version, self.topics.iter().len());
             for (topic, partitions) in self.topics.iter() {
                 response.topic(topic, partitions);
                 for (index, result) in results.by_ref().take(partitions) {
-                    response.partition(describe(index, &result));
+                    let result = describe(index, &result);
+                    response.partition(PartitionResult {
+                        leader: hints.for_error(result.error_code, topic, index, context),
+                        ..result
+                    });
                 }
             }
-            response.finish();
+            // A throttle time is put in later, at its distance from the end.
+            let is_throttled = || context.client.quotas.muted_until(context.now.moment).is_some();
+            response.finish(
+                Some(hints.endpoints())
+                    .filter(|it| !it.is_empty() && !is_throttled())
+                    .unwrap_or_default(),
+            );
         } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
             return Err(format!("a produce with acks=0 failed: {}", refusal.message).into());
         }
@@ -100,6 +113,7 @@ fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'
         log_start_offset: -1,
         error_message: None,
         bad_records: &[],
+        leader: None,
     };
     match result {
         Ok(appended) => PartitionResult {

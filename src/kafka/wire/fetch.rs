@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::array::Element;
+use super::hints::{self, LeaderHint, NodeEndpoint};
 use super::topics::{FIRST_VERSION_WITH_IDS, TopicsWriter, read_topics};
 use super::{Array, Malformed, Reader, Topic, TopicRef, Writer};
 use crate::base::position::Offset;
@@ -115,6 +116,7 @@ pub struct PartitionResult<'a> {
     /// Each a producer id and a first offset.
     pub aborted: &'a [(i64, Offset)],
     pub records_bytes: usize,
+    pub leader: Option<LeaderHint>,
 }
 
 /// Appends a response body to a vector: each topic, followed by each of its partitions.
@@ -175,12 +177,21 @@ impl<'a> Response<'a> {
             // The schema allows null records, but some clients fail on them.
             writer.count(result.records_bytes);
             writer.raw(copied);
-            writer.position()
+            let position = writer.position();
+            hints::write_leader(
+                writer,
+                1,
+                result.leader.filter(|_| self.version >= FIRST_FLEXIBLE),
+            );
+            position
         })
     }
 
-    pub fn finish(self) {
-        self.topics.finish().no_tags();
+    pub fn finish(self, endpoints: &[NodeEndpoint]) {
+        hints::write_endpoints(
+            &mut self.topics.finish(),
+            if self.version >= 16 { endpoints } else { &[] },
+        );
     }
 }
 

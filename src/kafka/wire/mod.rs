@@ -11,6 +11,7 @@ pub mod clients;
 pub mod fetch;
 pub mod guard;
 mod header;
+mod hints;
 pub mod placement;
 pub mod produce;
 mod reader;
@@ -21,6 +22,7 @@ pub mod throttle;
 mod topics;
 mod writer;
 
+pub use self::hints::{LeaderHint, NodeEndpoint};
 pub use array::Array;
 pub use header::RequestHeader;
 pub use reader::Reader;

@@ -6,11 +6,13 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::array::Element;
+use super::hints::{self, LeaderHint, NodeEndpoint};
 use super::topics::{TopicsWriter, read_topics};
 use super::{Array, Malformed, Reader, Topic, TopicRef, Writer};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=13;
 pub const FIRST_FLEXIBLE: i16 = 9;
+const FIRST_VERSION_WITH_HINTS: i16 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
@@ -67,6 +69,7 @@ pub struct PartitionResult<'a> {
     pub error_message: Option<&'a str>,
     /// The places in the batch of the records that the error is about.
     pub bad_records: &'a [i32],
+    pub leader: Option<LeaderHint>,
 }
 
 /// Appends a response body to a vector: each topic, followed by each of its partitions.
@@ -107,15 +110,23 @@ impl<'a> Response<'a> {
                 }
                 writer.nullable_string(result.error_message);
             }
+            hints::write_leader(
+                writer,
+                0,
+                result.leader.filter(|_| self.version >= FIRST_VERSION_WITH_HINTS),
+            );
         });
     }
 
-    pub fn finish(self) {
+    pub fn finish(self, endpoints: &[NodeEndpoint]) {
         let mut writer = self.topics.finish();
         if self.version >= 1 {
             writer.i32(0); // throttle time
         }
-        writer.no_tags();
+        hints::write_endpoints(
+            &mut writer,
+            if self.version >= FIRST_VERSION_WITH_HINTS { endpoints } else { &[] },
+        );
     }
 }
 

@@ -74,11 +74,11 @@ impl<'a> TopicsWriter<'a> {
         self.end_topic_if_complete();
     }
 
+    /// `write_fields` ends with the partition's tagged fields.
     pub fn partition<T>(&mut self, write_fields: impl FnOnce(&mut Writer<'a>) -> T) -> T {
         assert!(self.partitions_left > 0, "more partitions than announced");
         self.partitions_left -= 1;
         let result = write_fields(&mut self.writer);
-        self.writer.no_tags();
         self.end_topic_if_complete();
         result
     }

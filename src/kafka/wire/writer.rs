@@ -91,6 +91,15 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Ends a structure of a flexible version with one tagged field.
+    #[cold]
+    pub fn one_tag(&mut self, tag: u32, write: impl FnOnce(&mut Writer)) {
+        let mut field = Vec::new();
+        write(&mut Writer::new(&mut field, true));
+        [1, tag, field.len() as u32].into_iter().for_each(|it| self.varint(it));
+        self.raw(&field);
+    }
+
     fn varint(&mut self, mut value: u32) {
         while value >= 0x80 {
             self.out.push(value as u8 | 0x80);

@@ -47,7 +47,7 @@ impl Scheduler {
         &mut self,
         log: LogId,
         Purpose { saves_draft, trims, .. }: Purpose,
-        RetentionReport { manifest, expires_unix_ms, recheck_unix_ms, proposal }: RetentionReport,
+        RetentionReport { manifest, expires_unix_ms, recheck_unix_ms, proposal, wanted_starts }: RetentionReport,
         engine: &mut Engine,
         now: Now,
     ) {
@@ -66,6 +66,9 @@ impl Scheduler {
         schedule.sweep_at = schedule.sweep_at.or(have_moved.then_some(now.moment));
         schedule.is_failing = false;
         engine.set_manifest(log, manifest, have_moved);
+        wanted_starts
+            .into_iter()
+            .for_each(|(slot, start)| engine.propose_start(log, slot, start, now));
 
         let (replica, schedule) = live(log, engine, &mut self.schedules);
         let start = |slot| Ok(Answer::Start(replica.start(slot)));

@@ -72,9 +72,15 @@ impl Scheduler {
         let (last, checkpointed) =
             (replica.log().end().segment(), replica.log().checkpointed_segment());
         let trims = take(&mut schedule.trims);
+        // In a cluster, those that the log's group has committed.
+        let committed = (0..replica.partitions().len()).map(|slot| (slot, replica.start(slot)));
+        let mut starts = Vec::from_iter(
+            committed.filter(|&(slot, it)| it > replica.log().manifest().partition(slot).start),
+        );
+        starts.extend(trims.iter().map(|trim| (trim.slot, trim.before)));
         if replica.spec().lifecycle.tiering.is_some() {
             schedule.awaited_segment = checkpointed + 1;
-        } else if has_rolled || (!trims.is_empty() && checkpointed < last) {
+        } else if has_rolled || (!starts.is_empty() && checkpointed < last) {
             schedule.awaited_segment = last;
         }
         let durable = replica.log().manifest();
@@ -85,7 +91,7 @@ impl Scheduler {
             manifest.partition_mut(slot).start = partition.start;
         }
         let pass = Retention {
-            trims: trims.iter().map(|trim| (trim.slot, trim.before)).collect(),
+            trims: starts,
             may_drop: !self.lanes.reads(log),
             is_draft: schedule.draft.is_some(),
         };

@@ -32,7 +32,7 @@ pub enum Kind {
 }
 
 /// A change to one setting.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Edit {
     Set(String),
     Delete,
@@ -107,6 +107,7 @@ pub struct Settings {
     pub is_async: bool,
     pub flush_within: Duration,
     pub groups: Option<u16>,
+    pub min_in_sync: usize,
     pub index: Rule,
     /// The two parts of `cleanup.policy`.
     pub deletes: bool,
@@ -122,6 +123,8 @@ pub struct Settings {
     max_difference_ms: Option<i64>,
     /// The broker has a bucket.
     pub has_tier: bool,
+    /// The broker is a member of a cluster.
+    pub is_replicated: bool,
     is_remote: Option<bool>,
     pauses_uploads: bool,
     /// As given: -2 is the same as the whole retention, and -1 is no limit.
@@ -133,7 +136,9 @@ impl Settings {
     /// Whether the setting of this name changes anything, on this topic and this broker.
     pub fn has_effect(&self, name: &str) -> bool {
         match name {
-            "flush.ms" => self.is_async,
+            "flush.ms" => self.is_async && !self.is_replicated,
+            "flush.mode" => !self.is_replicated,
+            "min.insync.replicas" => self.is_replicated,
             REMOTE | "remote.log.copy.disable" => self.has_tier,
             "local.retention.bytes" | "local.retention.ms" => self.is_tiered(),
             _ => !no_effect::has(name),
@@ -275,6 +280,7 @@ impl Settings {
             "message.timestamp.type" => {
                 self.stamps_append_time = given.one_of(&["CreateTime", "LogAppendTime"])? == 1
             }
+            "min.insync.replicas" => self.min_in_sync = given.signed(1..=i32::MAX.into())? as usize,
             "partition.groups" => self.groups = Some(given.number(1..=1024)? as u16),
             "segment.bytes" => {
                 self.segment_bytes = given.number(14..=i32::MAX as u64)?.max(MIN_SEGMENT_BYTES)

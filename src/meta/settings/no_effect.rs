@@ -15,7 +15,6 @@ pub fn check(given: Given) -> Option<Result<(), String>> {
         "compression.gzip.level" => given.signed(-1..=9).map(drop),
         "compression.lz4.level" => given.signed(1..=17).map(drop),
         "compression.zstd.level" => given.signed(-131_072..=22).map(drop),
-        "min.insync.replicas" => given.signed(1..=INT).map(drop),
         "internal.segment.bytes" => given.signed(i32::MIN.into()..=INT).map(drop),
         "remote.copy.lag.bytes" | "remote.copy.lag.ms" => given.signed(-1..=i64::MAX).map(drop),
         "file.delete.delay.ms"

@@ -1,5 +1,7 @@
 //! How far the metadata file reaches, and how it is extended.
 
+use crate::base::position::Offset;
+
 /// What has to reach the metadata file before updates are published.
 pub enum Persist {
     Append { at: u64, bytes: Vec<u8> },
@@ -11,4 +13,6 @@ pub enum Persist {
 pub struct Extent {
     pub(super) snapshot_bytes: usize,
     pub(super) file_bytes: usize,
+    /// And how far it has the metadata group's records.
+    pub(super) applied: Offset,
 }

@@ -6,12 +6,13 @@ use rand::rngs::StdRng;
 
 use super::extent::{Extent, Persist};
 use super::{Room, Writer};
-use crate::base::ids::ShardId;
 use crate::base::limits::BLOCK_BYTES;
+use crate::base::position::Offset;
 use crate::base::units::MIB;
+use crate::format::cluster::{Membership, Node};
 use crate::format::envelope::FormatError;
-use crate::format::metadata::{self, Change, Listed, Snapshot, SnapshotOf};
-use crate::meta::{Catalog, Settings, Topic, Update};
+use crate::format::metadata::{self, Change, Listed, Proposal, Snapshot, SnapshotOf};
+use crate::meta::{Catalog, ClusterView, Settings, Topic, Update};
 use crate::storage::recovery::Start;
 
 impl Writer {
@@ -33,6 +34,7 @@ impl Writer {
             deleted_logs,
             deleted_in_bucket,
             access,
+            membership,
         } = snapshot;
         let mut writer = Self {
             catalog: Catalog::new(shards),
@@ -47,39 +49,99 @@ impl Writer {
             partitions: 0,
             room,
             has_tier,
+            starts: Vec::new(),
+            is_founding: false,
+            node_loads: Default::default(),
             extent: Extent::default(),
             random,
         };
+        if let Some(Membership { node, starts, is_founding, log, applied, nodes }) = membership {
+            (writer.starts, writer.is_founding, writer.extent.applied) =
+                (starts, is_founding, applied);
+            writer.catalog.cluster = Some(ClusterView::new(node, log, nodes));
+        }
         let access = access.into_iter().map(Change::Access);
         for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
-            let update = match change {
-                Change::Create(stored) => writer.restore_change(stored, &[]).map(Update::Add),
-                Change::Alter(stored) => writer.catalog.with_id(stored.id).and_then(|before| {
-                    let after = writer.restore_change(stored, &before.shards)?;
-                    Some(Update::Alter { before: Arc::clone(before), after })
-                }),
-                Change::Delete(id) => writer.catalog.with_id(id).cloned().map(Update::Remove),
-                Change::Access(it) => {
-                    Some(Update::Access(writer.catalog.access.restore_change(it)))
-                }
-            };
-            writer.apply(&update.ok_or(FormatError::Contents)?);
+            match change {
+                Change::Applied(offset) => writer.extent.applied = offset,
+                change => _ = writer.replay(change).ok_or(FormatError::Contents)?,
+            }
         }
         writer.catalog.registry.publish(writer.catalog.access.quotas());
         Ok(writer)
     }
 
-    /// `None` if it makes no sense.
-    fn restore_change(
+    /// Applies the metadata group's next record, which lies at `offset`. Returns false if that is void.
+    pub fn apply_proposal(
+        &mut self,
+        offset: Offset,
+        proposal: Option<Proposal>,
+        updates: &mut Vec<Update>,
+    ) -> bool {
+        let (mut extent, first) = (self.extent, updates.len());
+        let changes = proposal.filter(|it| it.at == offset).map(|it| it.changes);
+        let is_valid = changes.is_some_and(|it| {
+            it.into_iter().all(|it| self.replay(it).map(|it| updates.push(it)).is_some())
+        });
+        extent.applied = offset + 1;
+        self.undo(&updates.split_off(if is_valid { updates.len() } else { first }), extent);
+        is_valid
+    }
+
+    /// Applies a change that has been decided before. `None`, and nothing changes, if it makes no sense.
+    fn replay(&mut self, change: Change) -> Option<Update> {
+        let update = match change {
+            Change::Create(stored)
+                if self.catalog.with_id(stored.id).is_some()
+                    || self.catalog.named(&stored.name).is_some() =>
+            {
+                return None;
+            }
+            Change::Create(stored) => Update::Add(self.restore_topic(stored, None)?),
+            Change::Alter(stored) => {
+                let before = Arc::clone(self.catalog.with_id(stored.id)?);
+                Update::Alter { after: self.restore_topic(stored, Some(&before))?, before }
+            }
+            Change::Delete(id) => Update::Remove(Arc::clone(self.catalog.with_id(id)?)),
+            Change::Access(it) => Update::Access(self.catalog.access.restore_change(it)),
+            Change::Node(node) => {
+                let cluster = self
+                    .catalog
+                    .cluster
+                    .as_ref()
+                    .filter(|it| (1..=it.nodes.len() + 1).contains(&node.id.0.into()))?;
+                if node.successor.is_some_and(|it| it <= node.id) {
+                    return None;
+                }
+                // The cluster now has this start, so the ones before it prove nothing any more.
+                let registered = node.registration.as_ref().filter(|_| node.id == cluster.node);
+                self.starts.drain(
+                    ..registered
+                        .and_then(|it| self.starts.iter().position(|&own| own == it.start))
+                        .unwrap_or(0),
+                );
+                Update::Node { before: cluster.find(node.id).cloned(), after: Some(node.into()) }
+            }
+            Change::Applied(_) => return None,
+        };
+        self.apply(&update);
+        Some(update)
+    }
+
+    fn restore_topic(
         &self,
         mut stored: metadata::Topic,
-        placed: &[ShardId],
+        before: Option<&Topic>,
     ) -> Option<Arc<Topic>> {
-        let has_logs = stored.groups.iter().all(|&group| usize::from(group) < stored.logs.len());
-        let settings = Settings::parse(&mut stored.settings)
-            .ok()
-            .filter(|_| has_logs && !stored.groups.is_empty())?;
-        Some(self.place(stored, settings, placed))
+        let cluster = self.catalog.cluster.as_ref();
+        let mut new_logs = stored.logs.iter().skip(before.map_or(0, |it| it.stored.logs.len()));
+        let is_valid = stored.is_whole()
+            && !stored.groups.is_empty()
+            && stored.assignments.is_empty() == cluster.is_none()
+            && before.is_none_or(|it| stored.follows(&it.stored))
+            && cluster.is_none_or(|it| new_logs.all(|&log| it.locate(log).is_none()));
+        let settings = Settings::parse(&mut stored.settings).ok().filter(|_| is_valid)?;
+        Some(self.place(stored, settings, before))
     }
 
     /// Metadata out of a backup knows nothing of the starts since. The journals do: without their epoch
@@ -112,20 +174,44 @@ impl Writer {
     /// The whole metadata file, which the caller puts in place of the old one.
     pub fn snapshot(&mut self) -> Vec<u8> {
         self.sequence += 1;
-        let bytes = SnapshotOf {
+        let topics = Listed(|| self.catalog.stored_topics().map(|topic| &topic.stored));
+        let bytes = self.snapshot_of(topics, Listed(|| self.catalog.access.stored())).encode();
+        let file_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
+        self.extent = Extent { snapshot_bytes: file_bytes, file_bytes, ..self.extent };
+        bytes
+    }
+
+    pub(super) fn copy(&self) -> Snapshot {
+        self.snapshot_of(
+            self.catalog.stored_topics().map(|it| it.stored.clone()).collect(),
+            self.catalog.access.stored().collect(),
+        )
+    }
+
+    fn snapshot_of<Topics, Access>(
+        &self,
+        topics: Topics,
+        access: Access,
+    ) -> SnapshotOf<Topics, Access> {
+        let membership = self.catalog.cluster.as_ref().map(|cluster| Membership {
+            node: cluster.node,
+            starts: self.starts.clone(),
+            is_founding: self.is_founding,
+            log: cluster.log,
+            applied: self.extent.applied,
+            nodes: cluster.nodes.iter().map(|it| Node::clone(it)).collect(),
+        });
+        SnapshotOf {
             cluster: self.cluster,
             epoch: self.epoch,
             sequence: self.sequence,
             journals: self.journals,
-            topics: Listed(|| self.catalog.stored_topics().map(|topic| &topic.stored)),
+            topics,
             deleted_logs: self.deleted_logs.iter().copied().collect(),
             deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
-            access: Listed(|| self.catalog.access.stored()),
+            access,
+            membership,
         }
-        .encode();
-        let file_bytes = bytes.len().next_multiple_of(BLOCK_BYTES);
-        self.extent = Extent { snapshot_bytes: file_bytes, file_bytes };
-        bytes
     }
 
     /// How to store `updates`, which are all those since the last call.
@@ -133,19 +219,11 @@ impl Writer {
         if self.extent.file_bytes > 2 * self.extent.snapshot_bytes + MIB {
             return Persist::Replace(self.snapshot());
         }
-        let change = |update: &Update| match update {
-            Update::Add(topic) => Change::Create(topic.stored.clone()),
-            Update::Alter { after, .. } => Change::Alter(after.stored.clone()),
-            Update::Remove(topic) => Change::Delete(topic.stored.id),
-            Update::Access(delta) => Change::Access(delta.stored()),
-        };
-        let at = self.extent.file_bytes as u64;
-        let bytes = metadata::encode_changes(
-            self.cluster,
-            self.epoch,
-            at,
-            &updates.iter().map(change).collect::<Vec<_>>(),
-        );
+        let applied = self.catalog.cluster.as_ref().map(|_| Change::Applied(self.extent.applied));
+        let (at, changes) =
+            (self.extent.file_bytes as u64, updates.iter().map(Update::stored).chain(applied));
+        let bytes =
+            metadata::encode_changes(self.cluster, self.epoch, at, &Vec::from_iter(changes));
         self.extent.file_bytes += bytes.len().next_multiple_of(BLOCK_BYTES);
         Persist::Append { at, bytes }
     }

@@ -2,30 +2,46 @@
 
 mod extent;
 mod file;
+mod nodes;
+mod placement;
 mod room;
+
+fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {
+    topic
+        .addresses()
+        .enumerate()
+        .filter(|&(group, _)| topic.is_local(group))
+        .map(|(_, address)| address)
+}
+
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::iter::repeat_with;
 use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
-pub use self::extent::{Extent, Persist};
-pub use self::room::Room;
+use self::placement::NodeLoads;
 use super::catalog::{Internal, settings_bytes};
 use super::settings::{self, Settings};
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
 };
 use crate::auth::{AccessError, Amendment, Delta};
-use crate::base::ids::{Epoch, LogId, ShardId, TopicId};
-use crate::base::limits::{LOG_BYTES, PARTITION_BYTES};
+use crate::base::ids::{Epoch, LogAddress, LogId, ShardId, TopicId};
+use crate::base::limits::{GROUP_BYTES, LOG_BYTES, PARTITION_BYTES};
+use crate::format::cluster::Start;
 use crate::format::metadata;
 use crate::quota::Account;
+
+pub use self::extent::{Extent, Persist};
+pub use self::nodes::{NodeCommand, NodeError};
+pub use self::room::Room;
 
 const PARTITIONS_PER_LOG: usize = 8;
 /// How many coordinators there are of each kind, and so how many cores can serve that.
@@ -58,6 +74,11 @@ pub struct Writer {
     room: Room,
     extent: Extent,
     has_tier: bool,
+    /// In a cluster: this directory's latest starts, whether its logs are still a single node's, and what
+    /// each node has been assigned.
+    pub starts: Vec<Start>,
+    pub is_founding: bool,
+    node_loads: NodeLoads,
     random: StdRng,
 }
 
@@ -88,17 +109,18 @@ impl Writer {
         let update = match command {
             Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
             Command::Create(new) => {
-                let owner = new.owner.as_ref().map(|it| it.user().to_string());
+                let (owner, factor) =
+                    (new.owner.as_ref().map(|it| it.user().to_string()), new.replication_factor);
                 let (summary, settings) = self.check(self.check_name(new)?)?;
-                Update::Add(self.create_topic(summary, settings, owner))
+                Update::Add(self.create_topic(summary, settings, owner, factor))
             }
             Command::CreateContainer(new) => {
                 let (summary, settings) = self.check(new)?;
-                Update::Add(self.create_topic(summary, settings, None))
+                Update::Add(self.create_topic(summary, settings, None, None))
             }
             Command::CreateInternal(kind) => {
                 let (summary, settings) = self.check_internal(kind)?;
-                Update::Add(self.create_topic(summary, settings, None))
+                Update::Add(self.create_topic(summary, settings, None, None))
             }
             Command::Alter { topic, alteration, only_validates } => {
                 let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
@@ -109,7 +131,7 @@ impl Writer {
                 let stored =
                     metadata::Topic { settings: summary.settings, ..before.stored.clone() };
                 let stored = self.widen(stored, summary.partitions, &settings);
-                Update::Alter { after: self.place(stored, settings, &before.shards), before }
+                Update::Alter { after: self.place(stored, settings, Some(&before)), before }
             }
             Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
@@ -186,13 +208,14 @@ impl Writer {
         let added = summary.partitions - partitions;
         let added_logs =
             self.logs_for(summary.partitions, settings).saturating_sub(logs).min(added);
-        let bytes = added * PARTITION_BYTES + added_logs * (LOG_BYTES + summary.name.len());
+        let bytes = added * PARTITION_BYTES + added_logs * (self.log_bytes() + summary.name.len());
         if bytes <= self.room.budget().free_bytes() { Ok(()) } else { Err(MetaError::NoRoom) }
     }
 
     /// How many logs a topic should have.
     fn logs_for(&self, partitions: usize, settings: &Settings) -> usize {
-        let by_width = partitions.div_ceil(PARTITIONS_PER_LOG).min(self.loads.len());
+        let by_width =
+            partitions.div_ceil(PARTITIONS_PER_LOG).min(self.loads.len() * self.broker_count());
         settings.groups.map_or(by_width, usize::from)
     }
 
@@ -214,14 +237,21 @@ impl Writer {
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
     /// many one request asks about.
     fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
-        let NewTopic { name, partitions, settings: mut given, owner } = new;
+        let NewTopic { name, partitions, replication_factor, settings: mut given, owner } = new;
+        let replication_factor = self.check_factor(replication_factor)?;
         let partitions = usize::try_from(partitions)
             .ok()
             .filter(|&count| count > 0)
             .ok_or(MetaError::NoPartitions)?;
         self.check_room(partitions, owner.as_deref())?;
         let settings = Settings::parse(&mut given).map_err(MetaError::InvalidSetting)?;
-        let summary = Summary { id: TopicId(Uuid::nil()), name, partitions, settings: given };
+        let summary = Summary {
+            id: TopicId(Uuid::nil()),
+            name,
+            partitions,
+            replication_factor,
+            settings: given,
+        };
         self.check_memory(&summary, &settings, (0, 0))?;
         Ok((summary, settings))
     }
@@ -238,6 +268,7 @@ impl Writer {
             id: TopicId(Uuid::nil()),
             name: kind.topic_name().into(),
             partitions: COORDINATORS,
+            replication_factor: self.check_factor(None)?,
             settings: given,
         };
         Ok((summary, settings))
@@ -248,6 +279,7 @@ impl Writer {
         summary: Summary,
         settings: Settings,
         owner: Option<String>,
+        factor: Option<u16>,
     ) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
         let id = TopicId(self.new_uuid());
@@ -259,9 +291,11 @@ impl Writer {
             groups: Vec::new(),
             leader_epoch: 0,
             owner,
+            assignments: Vec::new(),
+            replication_factor: factor.filter(|_| self.catalog.cluster.is_some()),
         };
         let stored = self.widen(empty, partitions, &settings);
-        self.place(stored, settings, &[])
+        self.place(stored, settings, None)
     }
 
     /// Adds the logs that `partitions` call for, and assigns each new partition to the log that has the
@@ -275,6 +309,7 @@ impl Writer {
         let added = partitions - stored.groups.len();
         let logs = self.logs_for(partitions, settings).min(stored.logs.len() + added);
         stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));
+        self.assign_new_logs(&mut stored);
         let mut sizes = vec![0; stored.logs.len()];
         stored.groups.iter().for_each(|&group| sizes[usize::from(group)] += 1);
         let mut smallest: BinaryHeap<_> = sizes.into_iter().zip(0_u16..).map(Reverse).collect();
@@ -286,21 +321,43 @@ impl Writer {
         stored
     }
 
-    /// Spreads a topic's logs over the shards, those with the fewest logs first. `placed` are the
-    /// shards of the logs that it had before.
+    /// Spreads a topic's logs over the shards, those with the fewest logs first. The logs that it had `before`
+    /// stay where they are.
     fn place(
         &self,
         stored: metadata::Topic,
         mut settings: Settings,
-        placed: &[ShardId],
+        before: Option<&Topic>,
     ) -> Arc<Topic> {
-        settings.has_tier = self.has_tier;
+        let node = self.catalog.cluster.as_ref().map(|it| it.node);
+        (settings.has_tier, settings.is_replicated) = (self.has_tier, node.is_some());
+        let (placed, known) = before.map_or((&[][..], &[][..]), |it| (&it.shards, &it.leaders));
         let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
         shards.sort_by_key(|shard| (placed.contains(shard), self.loads[shard.index()]));
-        let shards =
-            placed.iter().chain(shards.iter().cycle()).copied().take(stored.logs.len()).collect();
+        let shards = match node {
+            Some(_) => {
+                stored.assignments.iter().map(|it| ShardId(it.core % shards.len() as u16)).collect()
+            }
+            None => placed
+                .iter()
+                .chain(shards.iter().cycle())
+                .copied()
+                .take(stored.logs.len())
+                .collect(),
+        };
+        let leaders = known
+            .iter()
+            .cloned()
+            .chain(repeat_with(Arc::default))
+            .take(stored.assignments.len())
+            .collect();
         let owner = stored.owner.as_ref().map(|user| self.catalog.registry.account(user));
-        Arc::new(Topic { stored, settings, shards, owner })
+        Arc::new(Topic { stored, settings, shards, owner, node, leaders })
+    }
+
+    /// About what an idle log takes.
+    fn log_bytes(&self) -> usize {
+        LOG_BYTES + self.catalog.cluster.as_ref().map_or(0, |_| GROUP_BYTES)
     }
 
     fn apply(&mut self, update: &Update) {
@@ -309,18 +366,21 @@ impl Writer {
         if let Some(topic) = before {
             self.partitions -= topic.partition_count();
             topic.owner.iter().for_each(|it| it.add_partitions(-(topic.partition_count() as i64)));
-            topic.shards.iter().for_each(|shard| self.loads[shard.index()] -= 1);
+            local_logs(topic).for_each(|it| self.loads[it.shard.index()] -= 1);
+            topic.stored.assignments.iter().for_each(|it| self.node_loads.count(it, -1));
         }
         if let Some(topic) = after {
             self.partitions += topic.partition_count();
             topic.owner.iter().for_each(|it| it.add_partitions(topic.partition_count() as i64));
-            topic.shards.iter().for_each(|shard| self.loads[shard.index()] += 1);
+            local_logs(topic).for_each(|it| self.loads[it.shard.index()] += 1);
+            topic.stored.assignments.iter().for_each(|it| self.node_loads.count(it, 1));
         }
         let (logs, shards) = (self.loads.iter().sum::<usize>(), self.loads.len());
         let catalog_bytes = shards * self.catalog.memory_bytes(shards);
-        self.room.charge(logs * LOG_BYTES + self.partitions * PARTITION_BYTES + catalog_bytes);
+        self.room
+            .charge(logs * self.log_bytes() + self.partitions * PARTITION_BYTES + catalog_bytes);
         if let Update::Remove(topic) = update {
-            self.deleted_logs.extend(&topic.stored.logs);
+            self.deleted_logs.extend(local_logs(topic).map(|it| it.log));
             self.deleted_in_bucket
                 .extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));
         }

@@ -25,7 +25,7 @@ const HANDSHAKE_RECORD: [u8; 2] = [22, 3];
 pub struct PendingConnection {
     stream: TcpStream,
     deadline: Deadline,
-    tls: Option<ServerConnection>,
+    tls: Option<rustls::Connection>,
     /// Plaintext that has not been consumed yet.
     received: Vec<u8>,
     room_bytes: usize,
@@ -50,7 +50,7 @@ impl PendingConnection {
         {
             return Err(io::Error::other("it does not speak TLS, and this port does"));
         }
-        self.tls = Some(ServerConnection::new(config).map_err(io::Error::other)?);
+        self.tls = Some(ServerConnection::new(config).map_err(io::Error::other)?.into());
         loop {
             match &self.tls {
                 Some(tls) if !tls.is_handshaking() => return tls::user_of(tls),

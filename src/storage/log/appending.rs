@@ -1,11 +1,14 @@
 //! Puts frames at the end of a log: entries, and the clocks, padding and seals between them.
 
+use std::ops::Range;
+
 use super::Log;
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::base::time::Now;
 use crate::cache::Cache;
 use crate::format::batch::HEADER_BYTES;
+use crate::format::consensus::Control;
 use crate::format::segment::{self, Content, Frame};
 use crate::partition::LogEntry;
 
@@ -19,11 +22,7 @@ impl Log {
         now: Now,
         cache: &mut Cache,
     ) -> LogPosition {
-        if self.end().in_file() >= self.segments.segment_bytes || self.segment_is_old(now) {
-            self.roll(cache);
-        } else if self.end().in_file() == 0 {
-            self.open_segment(cache);
-        }
+        self.make_room(self.segment_is_old(now), cache);
         self.segment_opened_unix_ms.get_or_insert(now.unix_ms);
         if self.clock.replace(entry.arrival) != Some(entry.arrival) {
             let payload = segment::clock(entry.arrival);
@@ -33,6 +32,25 @@ impl Log {
         self.append_frame(content, &entry.header.encode(), HEADER_BYTES + body.len(), cache);
         self.tail.append(body, cache);
         position
+    }
+
+    /// Returns where its frame lies.
+    pub fn append_control(&mut self, control: &Control, cache: &mut Cache) -> Range<LogPosition> {
+        self.make_room(false, cache);
+        // So a reader that starts at a control frame meets a clock before the next batch.
+        self.clock = None;
+        let (start, payload) = (self.end(), control.encode());
+        self.append_frame(Content::Control, &payload, payload.len(), cache);
+        start..self.end()
+    }
+
+    #[inline]
+    fn make_room(&mut self, is_old: bool, cache: &mut Cache) {
+        if self.end().in_file() >= self.segments.segment_bytes || is_old {
+            self.roll(cache);
+        } else if self.end().in_file() == 0 {
+            self.open_segment(cache);
+        }
     }
 
     /// When the last segment is to be sealed, unless it is full before. `None` while it has no batch.
@@ -53,7 +71,7 @@ impl Log {
     }
 
     /// Fills the last block, so that it can be written.
-    pub(super) fn pad(&mut self, cache: &mut Cache) {
+    pub fn pad(&mut self, cache: &mut Cache) {
         if self.end().within(BLOCK_BYTES) != 0 {
             self.append_padding(Content::Padding, cache);
         }

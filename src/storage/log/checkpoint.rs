@@ -56,6 +56,6 @@ impl Log {
 
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub fn checkpointed_segment(&self) -> u32 {
-        self.saved.end.segment()
+        self.saved.applied_end.segment()
     }
 }

@@ -18,7 +18,7 @@ use super::disk::Disk;
 use super::spec::LogSpec;
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::LogPosition;
-use crate::cache::Cache;
+use crate::cache::{Cache, Origin};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
 use crate::format::time::Arrival;
@@ -38,11 +38,20 @@ struct Saved {
     sequence: u64,
     manifest_sequence: u64,
     end: LogPosition,
+    /// Where its first entry starts that is not applied, or else its end.
+    applied_end: LogPosition,
 }
 
 impl From<&Checkpoint> for Saved {
-    fn from(&Checkpoint { sequence, manifest_sequence, end, .. }: &Checkpoint) -> Self {
-        Self { sequence, manifest_sequence, end }
+    fn from(checkpoint: &Checkpoint) -> Self {
+        let &Checkpoint { sequence, manifest_sequence, end, .. } = checkpoint;
+        let pending = checkpoint.consensus.as_ref().and_then(|it| it.pending.front());
+        Self {
+            sequence,
+            manifest_sequence,
+            end,
+            applied_end: pending.map_or(end, |it| it.frame.start),
+        }
     }
 }
 
@@ -109,6 +118,10 @@ impl Log {
         self.tail.end()
     }
 
+    pub fn synced(&self) -> LogPosition {
+        self.progress.synced()
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
@@ -150,6 +163,22 @@ impl Log {
     /// The tail's bytes from `from` on, as far as `to` and their page go.
     pub(super) fn read_tail(&self, from: LogPosition, to: LogPosition) -> Option<Slice> {
         self.tail.slices(from, to).next().filter(|(at, _)| *at == from).map(|(_, slice)| slice)
+    }
+
+    /// The bytes from `from` on, as far as `to` and their page go, if they are in memory and have not
+    /// been on the disk since they were appended.
+    pub fn read_fresh(
+        &self,
+        from: LogPosition,
+        to: LogPosition,
+        cache: &mut Cache,
+    ) -> Option<Slice> {
+        if from >= self.start_in_memory() {
+            return self.read_tail(from, to);
+        }
+        let (slice, origin) =
+            cache.read(self.id.segment(from.segment()), from.in_file(), to.since(from))?;
+        (origin == Origin::Written).then_some(slice)
     }
 
     /// Whether the tail holds pages of the pool.

@@ -16,6 +16,8 @@ pub struct Recovery<'a, 'io> {
     unsynced_files: Vec<PathBuf>,
     unsynced_directories: Vec<PathBuf>,
     pub findings: Vec<Finding>,
+    /// The logs are those of a single node, which become a cluster's.
+    pub is_founding: bool,
 }
 
 impl<'a, 'io> Recovery<'a, 'io> {
@@ -29,6 +31,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
             unsynced_files: Vec::new(),
             unsynced_directories: Vec::new(),
             findings: Vec::new(),
+            is_founding: false,
         }
     }
 

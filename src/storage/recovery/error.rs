@@ -41,6 +41,20 @@ pub enum RecoveryError {
     Restoring(PathBuf),
     #[error("{0:?} holds a repair that was interrupted; run `keelmq check --repair` again")]
     Repairing(PathBuf),
+    #[error("{0:?} belongs to a cluster, so it needs --peer-listen")]
+    NeedsPeers(PathBuf),
+    #[error(
+        "{0:?} holds a single node's data; found a cluster on it with `keelmq cluster init`, or join one with an empty --data-dir"
+    )]
+    NotAMember(PathBuf),
+    #[error("{0:?} belongs to a cluster already")]
+    AlreadyAMember(PathBuf),
+    #[error("{0:?} has used --tier, which a cluster cannot yet")]
+    Tiered(PathBuf),
+    #[error(
+        "{0:?} is this node's copy of the cluster's metadata log, and cannot be used; if the disk is sound, start from an empty --data-dir at the same peer address, and the new node takes over from this one"
+    )]
+    MetadataLog(PathBuf),
 }
 
 impl RecoveryError {

@@ -17,7 +17,15 @@ mod saved;
 mod scan;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::log::Health;
+use super::open::OpenLog;
+use super::spec::LogSpec;
+use crate::base::ids::LogId;
+use crate::base::position::LogPosition;
+use crate::format::layout;
+use crate::io::{DirectBuffer, DirectoryEntry, DiskError, PathOp};
 
 pub use self::context::Recovery;
 pub use self::error::{Finding, RecoveryError};
@@ -30,11 +38,6 @@ pub use self::saved::{
 };
 pub use self::scan::{Found, Scan, Source, frame_at, search};
 pub use self::window::{ReadObserver, Window};
-use super::log::Health;
-use super::open::OpenLog;
-use super::spec::LogSpec;
-use crate::format::layout;
-use crate::io::{DirectBuffer, DiskError, PathOp};
 
 impl Recovery<'_, '_> {
     /// Recovers the logs in `specs`, whose records may be in the first `journals` journals.
@@ -45,6 +48,15 @@ impl Recovery<'_, '_> {
     ) -> Result<Vec<OpenLog>, RecoveryError> {
         let durable = journals::replay(self, journals, &specs)?;
         self.remove_unwritten_logs(&specs)?;
+        self.recover_logs(specs, &durable)
+    }
+
+    /// `durable` is how far the journals have shown each log to be durable.
+    fn recover_logs(
+        &mut self,
+        specs: Vec<LogSpec>,
+        durable: &BTreeMap<LogId, LogPosition>,
+    ) -> Result<Vec<OpenLog>, RecoveryError> {
         let mut logs = Vec::new();
         let mut saves = Vec::new();
         for spec in specs {
@@ -55,7 +67,7 @@ impl Recovery<'_, '_> {
                         topic: spec.topic.clone(),
                         error: error.to_string(),
                     });
-                    (OpenLog::unusable(spec), None)
+                    (OpenLog::unreadable(spec), None)
                 }
                 recovered => recovered?,
             };
@@ -73,6 +85,49 @@ impl Recovery<'_, '_> {
         }
         self.sync()?;
         Ok(logs)
+    }
+
+    /// For a member of a cluster, before [`Self::run`]. Returns the logs for which a whole replacement has
+    /// arrived, and removes what they had before. Any other log that has lost its directory gets an empty one.
+    pub fn clear_for_replacements(
+        &mut self,
+        specs: &[LogSpec],
+    ) -> Result<BTreeSet<LogId>, DiskError> {
+        let (io, layout) = (self.io, self.layout);
+        io.path(&layout.incoming(), PathOp::MakeDirectory)?;
+        io.path(layout.root(), PathOp::SyncDirectory)?;
+        // A kill may have come between the rename that makes a replacement whole and the sync of its name.
+        io.path(&layout.incoming(), PathOp::SyncDirectory)?;
+        let mut replaced = BTreeSet::new();
+        for DirectoryEntry { name, .. } in io.list(&layout.incoming())? {
+            match layout::parse_log(&name).filter(|&log| specs.iter().any(|it| it.id == log)) {
+                Some(log) => {
+                    io.path(&layout.log(log), PathOp::Remove)?;
+                    replaced.insert(log);
+                }
+                None => _ = io.path(&layout.incoming().join(name), PathOp::Remove)?,
+            }
+        }
+        let present = BTreeSet::from_iter(
+            io.list(&layout.logs())?.iter().filter_map(|it| layout::parse_log(&it.name)),
+        );
+        for spec in
+            specs.iter().filter(|it| !present.contains(&it.id) && !replaced.contains(&it.id))
+        {
+            io.path(&layout.log(spec.id), PathOp::MakeDirectory)?;
+        }
+        io.path(&layout.logs(), PathOp::SyncDirectory).map(|_| replaced)
+    }
+
+    /// Puts those replacements in place, once no journal holds bytes of the logs that they replace.
+    pub fn replace(&mut self, specs: Vec<LogSpec>) -> Result<Vec<OpenLog>, RecoveryError> {
+        for &LogSpec { id, .. } in &specs {
+            self.io
+                .path(&self.layout.replacement(id), PathOp::Rename { to: self.layout.log(id) })?;
+            self.io.path(&self.layout.logs(), PathOp::SyncDirectory)?;
+            self.io.path(&self.layout.incoming(), PathOp::SyncDirectory)?;
+        }
+        self.recover_logs(specs, &BTreeMap::new())
     }
 
     /// Removes the directories that an interrupted topic creation left, which hold no records.

@@ -52,7 +52,7 @@ pub fn recover(
     let start = if saved.rebuild_indexes { first } else { saved.end };
     let mut scan =
         Scan::new(Source::new(recovery.io, recovery.layout, redo.spec.id, &redo.files), start);
-    redo.replay(recovery, &mut scan, &saved)?;
+    let is_sound = redo.replay(recovery, &mut scan, &saved)?;
 
     let (id, end) = (redo.spec.id, scan.position);
     let remains = scan.remains()?;
@@ -63,15 +63,17 @@ pub fn recover(
         (saved.end.segment()..=end.segment())
             .for_each(|number| recovery.needs_sync(&recovery.layout.file(id.segment(number))));
     }
-    let verdict = match (end < durable, redo.segments_past(end).next().is_some()) {
+    let verdict = match (end < durable || !is_sound, redo.segments_past(end).next().is_some()) {
         (true, _) => Verdict::Damage,
         (false, true) => Verdict::TornTail,
         (false, false) => Verdict::Clean,
     };
+    let findings_before = recovery.findings.len();
     for file in missing_files(&redo.manifest, &redo.files, end) {
         let (topic, path) = (redo.spec.topic.clone(), recovery.layout.file(id.file(file)));
         recovery.findings.push(Finding::MissingSegment { topic, path });
     }
+    let lacks_files = recovery.findings.len() > findings_before;
     if verdict == Verdict::Damage {
         // The journals are about to go, so the checkpoint has to remember what they showed.
         let remembered = (durable > saved.durable).then(|| Checkpoint {
@@ -108,11 +110,12 @@ pub fn recover(
     let has_completions = verdict != Verdict::Clean
         || end != saved.end
         || saved.rebuild_indexes
+        || checkpoint.consensus != saved.consensus
         || checkpoint.manifest_sequence != saved.manifest_sequence
         || checkpoint.exposes_unsynced != saved.exposes_unsynced;
     checkpoint.sequence += u64::from(has_completions);
     let to_save = has_completions.then(|| checkpoint.clone());
-    Ok((redo.into_log(checkpoint, Health::Sound), to_save))
+    Ok((OpenLog { is_damaged: lacks_files, ..redo.into_log(checkpoint, Health::Sound) }, to_save))
 }
 
 /// For a log that cannot be recovered now. The journals are about to go, and without them it would not
@@ -156,6 +159,12 @@ fn load(
     let (path, cause) = match (manifest, saved) {
         (Err(cause), _) => (manifest_path(), cause),
         (_, None) => (recovery.layout.log(spec.id), FormatError::Missing),
+        // The segments do not tell a replica what it has promised.
+        (_, Some(Checkpoint { consensus: None, .. }))
+            if spec.replica.is_some() && !recovery.is_founding =>
+        {
+            (recovery.layout.log(spec.id), FormatError::Missing)
+        }
         (Ok(manifest), Some(saved)) => {
             let before = Epoch(recovery.epoch.0 - 1);
             match find_outdated(spec, before, files, &manifest, &saved) {

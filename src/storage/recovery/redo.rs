@@ -5,17 +5,19 @@ use std::ops::Range;
 use super::context::Recovery;
 use super::error::RecoveryError;
 use super::saved::{Files, index_files};
-use super::scan::{Found, Scan};
-use crate::base::ids::{FileId, LogFile, LogId};
+use super::scan::{Found, Item, Scan};
+use crate::base::ids::{Epoch, FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
 use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::consensus::{Consensus, Control, Pending, RaftEntry};
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Content, Frame, UNSYNCED_OFFSETS};
 use crate::format::time::Arrival;
 use crate::io::{DirectBuffer, DiskError, FileOp, PathOp};
 use crate::partition::{Array, COLUMNS, LogEntry, Partition};
+use crate::storage::Entries;
 use crate::storage::log::Health;
 use crate::storage::obsolete::obsolete;
 use crate::storage::open::OpenLog;
@@ -30,6 +32,8 @@ pub struct Redo {
     pub files: Files,
     pub manifest: Manifest,
     partitions: Vec<Partition>,
+    /// Of a replicated log.
+    entries: Option<Entries>,
 }
 
 impl Redo {
@@ -67,48 +71,136 @@ impl Redo {
                     Partition::starting_at(spec.id, partition.number(), manifest.partition(slot));
             }
         }
-        Ok(Self { spec, files, manifest, partitions })
+        let entries = saved.consensus.clone().map(|it| Entries::restore(*it));
+        Ok(Self { spec, files, manifest, partitions, entries })
     }
 
     pub fn into_log(self, checkpoint: Checkpoint, health: Health) -> OpenLog {
-        let Self { spec, files, manifest, partitions } = self;
+        let Self { spec, files, manifest, partitions, .. } = self;
         let index = |slot: usize| partitions[slot].index();
         let has_obsolete_files = files.into_keys().any(obsolete(&spec, &manifest, index));
-        OpenLog { spec, checkpoint, manifest, has_obsolete_files, health }
+        OpenLog {
+            spec,
+            checkpoint,
+            manifest,
+            has_obsolete_files,
+            health,
+            is_damaged: health != Health::Sound,
+        }
     }
 
+    /// Returns false if it has met frames that are intact and do not fit those before them.
     pub fn replay<'b, 'io>(
         &mut self,
         recovery: &mut Recovery<'b, 'io>,
         scan: &mut Scan<'b, 'io>,
         saved: &Checkpoint,
-    ) -> Result<(), RecoveryError> {
+    ) -> Result<bool, RecoveryError> {
         let now = Arrival::at(recovery.io.unix_ms());
         scan.clock = saved.clock.filter(|_| !saved.rebuild_indexes);
+        scan.copied_until =
+            saved.consensus.as_ref().map_or_else(LogPosition::default, |_| saved.end);
         loop {
             if scan.position >= saved.end {
                 scan.epoch = scan.epoch.max(saved.epoch);
             }
-            let follows = |partition, header: &BatchHeader| {
-                let next = self.spec.slot(partition).map(|slot| self.partitions[slot].end().0);
-                next == Some(header.base_offset) && header.last_offset_delta >= 0
+            // A replica's entries may be void, so their offsets are checked when they are applied.
+            let accepts = |partition, header: &BatchHeader| match self.entries {
+                Some(_) => self.spec.slot(partition).is_some(),
+                None => self.follows(partition, header),
             };
-            let Some(Found { partition, header, traits, verdict, at, .. }) =
-                scan.next_batch(follows)?
-            else {
-                return Ok(());
+            let Some(item) = scan.next_item(accepts)? else { return Ok(true) };
+            let is_sound = match item {
+                Item::Batch(Found { partition, header, traits, verdict, at }) => {
+                    let entry =
+                        LogEntry { header, traits, verdict, arrival: scan.clock.unwrap_or(now) };
+                    match (&mut self.entries, &saved.consensus) {
+                        (Some(entries), _) if at >= saved.end => {
+                            let entry = RaftEntry::Batch { partition, entry };
+                            entries.push(Pending { frame: at..scan.position, entry });
+                            true
+                        }
+                        (_, Some(consensus)) if !consensus.has_applied(at) => true,
+                        // On a single node, whatever recovery finds is committed.
+                        _ => self.apply(recovery, partition, &entry, at)?,
+                    }
+                }
+                Item::Control(_, frame) if frame.start < saved.end => true,
+                Item::Control(control, frame) => self.replay_control(recovery, control, frame)?,
             };
-            let slot = self.spec.slot(partition).expect("the batch follows one of its partition");
-            let (partition, arrival) = (&mut self.partitions[slot], scan.clock.unwrap_or(now));
-            partition.apply(&LogEntry { header, traits, verdict, arrival }, at);
-            #[cfg(test)]
-            if crate::base::planted::Bug::ForgottenProducers.is_planted() {
-                partition.forget_producers(i64::MAX);
+            if !is_sound {
+                return Ok(false);
             }
-            // On a single node, whatever recovery finds is committed.
-            partition.on_committed(partition.end());
-            write_index(recovery, partition, INDEX_BLOCKS_PER_WRITE)?;
         }
+    }
+
+    fn replay_control(
+        &mut self,
+        recovery: &mut Recovery,
+        control: Control,
+        frame: Range<LogPosition>,
+    ) -> Result<bool, DiskError> {
+        let Some(entries) = &mut self.entries else { return Ok(false) };
+        let mut committed = 0;
+        match control {
+            Control::State { vote, committed: index } => {
+                entries.set_vote(vote);
+                committed = index;
+            }
+            Control::Cut(index) => entries.cut(index, frame.start),
+            Control::Noop(epoch) => entries.push(Pending { frame, entry: RaftEntry::Noop(epoch) }),
+            Control::Trim(epoch, trim) => {
+                entries.push(Pending { frame, entry: RaftEntry::Trim(epoch, trim) })
+            }
+            Control::Members(epoch, members) => {
+                // A leader proposes a change of members only once the one before is committed. Without
+                // this, a replica could come back two changes behind, which Raft does not allow for.
+                let before = entries
+                    .pending()
+                    .iter()
+                    .rposition(|it| matches!(it.entry, RaftEntry::Members(..)));
+                committed = before.map_or(0, |at| entries.applied() + 1 + at as u64);
+                entries.push(Pending { frame, entry: RaftEntry::Members(epoch, members.into()) });
+            }
+        }
+        while let Some(Pending { frame, entry }) =
+            self.entries.as_mut().and_then(|it| it.apply_next(committed))
+        {
+            if let RaftEntry::Batch { partition, entry } = entry
+                && !self.apply(recovery, partition, &entry, frame.start)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn follows(&self, partition: u32, header: &BatchHeader) -> bool {
+        let next = self.spec.slot(partition).map(|slot| self.partitions[slot].end().0);
+        next == Some(header.base_offset) && header.last_offset_delta >= 0
+    }
+
+    /// Returns false if the entry does not follow its partition's last.
+    fn apply(
+        &mut self,
+        recovery: &mut Recovery,
+        partition: u32,
+        entry: &LogEntry,
+        at: LogPosition,
+    ) -> Result<bool, DiskError> {
+        let Some(slot) =
+            self.spec.slot(partition).filter(|_| self.follows(partition, &entry.header))
+        else {
+            return Ok(false);
+        };
+        let partition = &mut self.partitions[slot];
+        partition.apply(entry, at);
+        #[cfg(test)]
+        if crate::base::planted::Bug::ForgottenProducers.is_planted() {
+            partition.forget_producers(i64::MAX);
+        }
+        partition.on_committed(partition.end());
+        write_index(recovery, partition, INDEX_BLOCKS_PER_WRITE).map(|()| true)
     }
 
     /// The segments that have bytes at or after `end`, the last first.
@@ -172,6 +264,13 @@ impl Redo {
         write_padded(recovery, log, start, bytes, saved.durable)
     }
 
+    /// For a single node's log that becomes a cluster's. Nothing is known of the producers that it has forgotten.
+    fn founding_consensus(&self, epoch: Epoch) -> Option<Box<Consensus>> {
+        let mut consensus = self.spec.founding_consensus()?;
+        consensus.forgotten_producer = Some(epoch.first_producer_id());
+        Some(consensus)
+    }
+
     /// Writes out the indexes, and describes the log as ending at `end`.
     pub fn checkpoint(
         &mut self,
@@ -193,6 +292,11 @@ impl Redo {
             rebuild_indexes: false,
             clock: None,
             partitions: self.partitions.iter().map(Partition::snapshot).collect(),
+            consensus: self
+                .entries
+                .as_ref()
+                .map(|it| it.saved().clone().into())
+                .or_else(|| self.founding_consensus(recovery.epoch)),
         })
     }
 }

@@ -10,6 +10,7 @@ use super::window::{ReadObserver, Window};
 use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::LogPosition;
 use crate::format::batch::{self, BatchHeader, TermSources};
+use crate::format::consensus::Control;
 use crate::format::envelope::FormatError;
 use crate::format::layout::Layout;
 use crate::format::segment::{
@@ -78,6 +79,12 @@ pub struct Found {
     pub at: LogPosition,
 }
 
+/// A frame that recovery has to act on.
+pub enum Item {
+    Batch(Found),
+    Control(Control, Range<LogPosition>),
+}
+
 /// What follows the end of the valid frames.
 #[derive(Default)]
 pub struct Trailer {
@@ -93,6 +100,8 @@ pub struct Scan<'b, 'io> {
     pub position: LogPosition,
     /// No later frame may have a lower one.
     pub epoch: Epoch,
+    /// The frames before this may come from other nodes, whose epochs say nothing here.
+    pub copied_until: LogPosition,
     /// What the last clock frame said. Format 1 has none.
     pub clock: Option<Arrival>,
     /// On the segment of `position`, whose header has been checked.
@@ -101,7 +110,14 @@ pub struct Scan<'b, 'io> {
 
 impl<'b, 'io> Scan<'b, 'io> {
     pub fn new(source: Source<'b, 'io>, position: LogPosition) -> Self {
-        Self { source, position, epoch: Epoch::default(), clock: None, window: None }
+        Self {
+            source,
+            position,
+            epoch: Epoch::default(),
+            copied_until: LogPosition::default(),
+            clock: None,
+            window: None,
+        }
     }
 
     /// Moves past the next batch if it is whole and `accepts` its partition and header. `None`
@@ -111,20 +127,35 @@ impl<'b, 'io> Scan<'b, 'io> {
         accepts: impl Fn(u32, &BatchHeader) -> bool,
     ) -> Result<Option<Found>, RecoveryError> {
         loop {
+            match self.next_item(&accepts)? {
+                Some(Item::Batch(found)) => return Ok(Some(found)),
+                Some(Item::Control(..)) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Like [`Self::next_batch`], and stops at control frames too.
+    pub fn next_item(
+        &mut self,
+        accepts: impl Fn(u32, &BatchHeader) -> bool,
+    ) -> Result<Option<Item>, RecoveryError> {
+        loop {
             if self.window.is_none() && !self.enter_segment()? {
                 return Ok(None);
             }
             let (at, window) = (self.position, self.window.as_mut().expect("it has been entered"));
             let whole = frame_at(window, self.source.log, at)?;
-            let Some((frame, payload)) = whole.filter(|(frame, _)| frame.epoch >= self.epoch)
+            let Some((frame, payload)) =
+                whole.filter(|(frame, _)| frame.epoch >= self.epoch || at < self.copied_until)
             else {
                 return Ok(None);
             };
-            let batch = match frame.content {
+            let item = match frame.content {
                 Content::Batch { partition, traits } => match BatchHeader::parse(payload) {
                     Ok(header) if accepts(partition, &header) => {
                         let verdict = batch::verdict(&header, &payload[batch::HEADER_BYTES..]);
-                        Some(Found { partition, header, traits, verdict, at })
+                        Some(Item::Batch(Found { partition, header, traits, verdict, at }))
                     }
                     _ => return Ok(None),
                 },
@@ -132,14 +163,19 @@ impl<'b, 'io> Scan<'b, 'io> {
                     self.clock = Some(arrival);
                     None
                 }
+                Content::Control => Control::decode(payload)
+                    .map(|it| Item::Control(it, at..at + frame.total_bytes())),
                 Content::Padding | Content::Seal => None,
             };
-            (self.position, self.epoch) = (at + frame.total_bytes(), frame.epoch);
+            self.position = at + frame.total_bytes();
+            if at >= self.copied_until {
+                self.epoch = frame.epoch;
+            }
             if frame.content == Content::Seal {
                 (self.position, self.window) = (at.next_segment(), None);
             }
-            if batch.is_some() {
-                return Ok(batch);
+            if item.is_some() {
+                return Ok(item);
             }
         }
     }
@@ -233,11 +269,8 @@ pub fn frame_at<'w>(
     let Some(frame) = Frame::parse(log, at, window.from(at.in_file(), FRAME_LEAD_BYTES)?) else {
         return Ok(None);
     };
-    let is_intact = |bytes: &&[u8]| {
-        !matches!(frame.content, Content::Batch { .. }) || segment::batch_is_intact(bytes, [*bytes])
-    };
     let bytes = window.from(at.in_file(), frame.total_bytes())?.get(..frame.total_bytes());
-    Ok(bytes.filter(is_intact).map(|bytes| (frame, &bytes[FRAME_HEADER_BYTES..])))
+    Ok(bytes.filter(|it| frame.is_intact(it)).map(|bytes| (frame, &bytes[FRAME_HEADER_BYTES..])))
 }
 
 /// The first frame that starts within a range of one file. Its payload may be damaged.

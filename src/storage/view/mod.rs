@@ -8,11 +8,9 @@ mod frames;
 
 use std::ops::Range;
 
-pub use self::aborts::AbortLookup;
-pub use self::frames::FrameParts;
 use super::log::Log;
-use crate::base::ids::{Column, FileId, LogId};
-use crate::base::limits::MAX_REQUEST_BYTES;
+use crate::base::ids::{Column, FileId, LogFile, LogId};
+use crate::base::limits::{MAX_REQUEST_BYTES, PAGE_BYTES};
 use crate::base::position::{LogPosition, Offset};
 use crate::cache::{Cache, PageId, PageRequest};
 use crate::format::batch::HEADER_BYTES;
@@ -22,6 +20,9 @@ use crate::format::manifest;
 use crate::format::segment::FRAME_HEADER_BYTES;
 use crate::io::Slice;
 use crate::partition::{Index, LogError, Place};
+
+pub use self::aborts::AbortLookup;
+pub use self::frames::FrameParts;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Interrupt {
@@ -75,6 +76,8 @@ pub struct View<'a> {
     pub id: LogId,
     pub index: &'a Index,
     pub kept: &'a manifest::Partition,
+    /// The first offset that is served. In a cluster it may be ahead of the manifest's.
+    pub start: Offset,
     pub visible: Totals,
     /// Without it, only frames in sealed segments and packs may be read.
     log: Option<&'a Log>,
@@ -91,7 +94,7 @@ impl<'a> View<'a> {
         visible: Totals,
         cache: &'a mut Cache,
     ) -> Self {
-        Self { id, index, kept, visible, log: None, cache, cell: None }
+        Self { id, index, kept, start: kept.start, visible, log: None, cache, cell: None }
     }
 
     /// A view that reaches into the tail of a log that is being appended to.
@@ -109,6 +112,32 @@ impl<'a> View<'a> {
     /// Whether the log may hold more than the view shows.
     pub fn log_has_failed(&self) -> bool {
         self.log.is_some_and(Log::has_failed)
+    }
+
+    /// Where a file ends, if it is the log's last segment.
+    pub fn end_of_file(&self, file: LogFile) -> Option<u64> {
+        self.log
+            .map(Log::end)
+            .filter(|end| file == LogFile::Segment(end.segment()))
+            .map(LogPosition::in_file)
+    }
+
+    /// A file's bytes from `at` on, as far as `end` and their page go. `None` at the end of a segment that
+    /// is in memory.
+    pub fn bytes(&mut self, file: LogFile, at: u64, end: u64) -> Result<Option<Slice>, Interrupt> {
+        let mut useful = end;
+        if let (LogFile::Segment(number), Some(log)) = (file, self.log) {
+            let [from, to] = [at, end].map(|it| LogPosition::start_of(number) + it as usize);
+            if from >= log.start_in_memory() {
+                return Ok(log.read_tail(from, to).filter(|it| !it.is_empty()));
+            }
+            useful = to.min(log.end_in_segments()).max(from + 1).in_file();
+        }
+        let page = PageId::holding(self.id.file(file), at);
+        let found = self.cache.read(page.file, at, (end - at) as usize);
+        let followers = (useful.saturating_sub(1) - page.at()) / PAGE_BYTES as u64;
+        let want = || PageRequest::new(page, at + 1, useful).with_followers(followers);
+        found.map(|(slice, _)| Some(slice)).ok_or_else(|| Interrupt::Missing(want()))
     }
 
     /// The number of the section that is in the segments.

@@ -99,7 +99,13 @@ impl Core {
             ("segment.bytes", self.tuning.segment_bytes.to_string()),
         ];
         let settings = BTreeMap::from(settings.map(|(name, value)| (name.into(), value)));
-        NewTopic { name: kind.topic(name), partitions: 1, settings, owner: None }
+        NewTopic {
+            name: kind.topic(name),
+            partitions: 1,
+            replication_factor: None,
+            settings,
+            owner: None,
+        }
     }
 
     async fn load(&self, topic: Arc<Topic>, kind: Kind) -> Result<Container> {

@@ -4,9 +4,10 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use crate::kafka::NODE_ID;
 use crate::kafka::error::Refusal;
+use crate::kafka::identity::is_own_id;
 use crate::meta::{Alteration, Edit};
+use crate::net::Context;
 
 /// The broker's settings that are the default of a topic's, each with that one.
 pub const TOPIC_DEFAULTS: [(&str, &str); 7] = [
@@ -34,9 +35,12 @@ const WITHOUT_EFFECT: [&str; 10] = [
 ];
 
 /// An empty `node` stands for all brokers.
-pub fn check(node: &str, alteration: Alteration) -> Result<(), Refusal> {
-    if !node.is_empty() && node.parse() != Ok(NODE_ID) {
-        return Err(Refusal::new(Code::InvalidRequest, format!("the only broker is {NODE_ID}")));
+pub fn check(node: &str, alteration: Alteration, context: &Context) -> Result<(), Refusal> {
+    if !node.is_empty() && !is_own_id(node, context) {
+        return Err(Refusal::new(
+            Code::InvalidRequest,
+            format!("this broker is {}", context.catalog.own_node()),
+        ));
     }
     let edits = match alteration {
         Alteration::Settings(given) => {

@@ -7,8 +7,8 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use super::{Asked, Context, Kafka, Pending, ProtocolError, Request, TOPIC, guard};
 use crate::auth::{Kind, Operation};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::{NODE_ID, authorize};
 use crate::meta::{Alteration, Catalog};
 
 pub const FIRST_REFUSABLE_VERSION: i16 = 3;
@@ -50,17 +50,14 @@ pub fn begin(
 fn interpret(topic: &CreatePartitionsTopic, catalog: &Catalog) -> Result<Alteration, Refusal> {
     let added = i64::from(topic.count)
         - catalog.named(&topic.name).map_or(0, |it| it.partition_count() as i64);
-    match &topic.assignments {
-        Some(assignments)
-            if added > 0
-                && (assignments.len() as i64 != added
-                    || assignments.iter().any(|it| it.broker_ids != [NODE_ID])) =>
-        {
-            Err(Refusal::new(
+    if let Some(assignments) = topic.assignments.as_ref().filter(|_| added > 0) {
+        super::check_assigned(assignments.iter().map(|it| &it.broker_ids[..]), catalog)?;
+        if assignments.len() as i64 != added {
+            return Err(Refusal::new(
                 Code::InvalidReplicaAssignment,
-                format!("each new partition is on broker {NODE_ID} alone"),
-            ))
+                "each new partition needs one assignment",
+            ));
         }
-        _ => Ok(Alteration::Partitions(topic.count)),
     }
+    Ok(Alteration::Partitions(topic.count))
 }

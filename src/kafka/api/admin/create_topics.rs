@@ -12,9 +12,9 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, SET_ON_TOPIC, guard, repeated};
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
-use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, NewTopic, Summary};
 
@@ -71,15 +71,21 @@ fn interpret(
 ) -> Result<NewTopic, Refusal> {
     let partitions = match (topic.num_partitions, topic.replication_factor, &topic.assignments[..])
     {
-        (-1, -1 | 1, []) => default_partitions,
-        (partitions, -1 | 1, []) => partitions,
-        (_, _, []) => {
+        (_, factor, []) if factor.unsigned_abs() != 1 && context.catalog.cluster.is_none() => {
             return Err(Refusal::new(
                 Code::InvalidReplicationFactor,
-                "keelmq is a single node, so the replication factor must be 1",
+                "this is a single node, so the replication factor must be 1",
             ));
         }
-        (-1, -1, assignments) => count_assigned(assignments)?,
+        (-1, _, []) => default_partitions,
+        (partitions, _, []) => partitions,
+        (-1, -1, assignments) => {
+            super::check_assigned(
+                assignments.iter().map(|it| &it.broker_ids[..]),
+                context.catalog,
+            )?;
+            count_assigned(assignments)?
+        }
         _ => {
             return Err(Refusal::new(
                 Code::InvalidRequest,
@@ -95,7 +101,9 @@ fn interpret(
     };
     let settings = topic.configs.iter().map(setting).collect::<Result<_, _>>()?;
     let owner = Some(Arc::clone(context.client.claim.account()));
-    Ok(NewTopic { name: topic.name.to_string(), partitions, settings, owner })
+    let replication_factor =
+        (topic.replication_factor != -1).then(|| topic.replication_factor.max(0) as u16);
+    Ok(NewTopic { name: topic.name.to_string(), partitions, replication_factor, settings, owner })
 }
 
 fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Refusal> {
@@ -103,14 +111,12 @@ fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Ref
         assignments.iter().map(|assignment| assignment.partition_index).collect();
     partitions.sort_unstable();
     let count = partitions.len() as i32;
-    if partitions.into_iter().eq(0..count)
-        && assignments.iter().all(|assignment| assignment.broker_ids == [NODE_ID])
-    {
+    if partitions.into_iter().eq(0..count) {
         return Ok(count);
     }
     Err(Refusal::new(
         Code::InvalidReplicaAssignment,
-        format!("partitions count from 0, and each is on broker {NODE_ID} alone"),
+        "partitions count from 0, and each has one assignment",
     ))
 }
 
@@ -125,6 +131,6 @@ fn describe(topic: Summary) -> CreatableTopicResult {
         .with_error_message(None)
         .with_topic_id(topic.id.0)
         .with_num_partitions(topic.partitions as i32)
-        .with_replication_factor(1)
+        .with_replication_factor(topic.replication_factor as i16)
         .with_configs(Some(topic.settings.into_iter().map(setting).collect()))
 }

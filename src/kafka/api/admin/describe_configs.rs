@@ -17,11 +17,12 @@ use super::{
     SET_ON_TOPIC, Streamed, TOPIC, guard, require,
 };
 use crate::auth::Operation;
+use crate::kafka::Creation;
 use crate::kafka::api::groups::settings::{Described, SettingsTask};
 use crate::kafka::error::Refusal;
+use crate::kafka::identity::is_own_id;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{Creation, NODE_ID};
 use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, Topic, check_name};
 
 /// Whose settings are described.
@@ -77,10 +78,13 @@ fn find(resource: &DescribeConfigsResource, context: &Context) -> Result<Subject
             Ok(Subject::Topic(Arc::clone(topic)))
         }
         (BROKER, "") => Ok(Subject::AllBrokers),
-        (BROKER, node) if node.parse() == Ok(NODE_ID) => Ok(Subject::Broker),
+        (BROKER, node) if is_own_id(node, context) => Ok(Subject::Broker),
         _ => Err(Refusal::new(
             Code::InvalidRequest,
-            format!("only topics, groups and broker {NODE_ID} have settings"),
+            format!(
+                "only topics, groups and broker {} have settings here",
+                context.catalog.own_node()
+            ),
         )),
     }
 }

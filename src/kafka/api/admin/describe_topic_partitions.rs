@@ -8,14 +8,15 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as Topic,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
 use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::{Kind, Operation};
+use crate::kafka::authorize;
+use crate::kafka::leaders::{LedTopic, PartitionState};
 use crate::kafka::targets::{find_topic, visible_topics};
 use crate::kafka::wire::TopicRef;
-use crate::kafka::{NODE_ID, authorize};
 use crate::meta::check_name;
 
 /// Kafka's `max.request.partition.size.limit`.
@@ -70,8 +71,9 @@ fn read_page(
         let start = if name == first_name { first_index.clamp(0, count) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
+            let led = LedTopic::new(topic, context);
             let partitions =
-                (start..end).map(|index| describe(index, topic.leader_epoch())).collect();
+                (start..end).map(|index| describe(index, led.partition(index as usize))).collect();
             let described =
                 described.with_topic_id(topic.stored.id.0).with_topic_authorized_operations(
                     authorize::operations(context, Kind::Topic, name, true),
@@ -88,13 +90,15 @@ fn read_page(
     response
 }
 
-fn describe(index: i32, leader_epoch: i32) -> Partition {
+fn describe(index: i32, state: PartitionState) -> Partition {
     Partition::default()
+        .with_error_code(state.error_code)
         .with_partition_index(index)
-        .with_leader_id(NODE_ID.into())
-        .with_leader_epoch(leader_epoch)
-        .with_replica_nodes(vec![BrokerId(NODE_ID)])
-        .with_isr_nodes(vec![BrokerId(NODE_ID)])
+        .with_leader_id(state.leader)
+        .with_leader_epoch(state.leader_epoch)
+        .with_replica_nodes(state.replicas)
+        .with_isr_nodes(state.in_sync)
+        .with_offline_replicas(state.offline)
         .with_eligible_leader_replicas(Some(Vec::new()))
         .with_last_known_elr(Some(Vec::new()))
 }

@@ -14,19 +14,20 @@ pub mod describe_topic_partitions;
 pub mod incremental_alter_configs;
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::AlterConfigsResponse;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{AlterConfigsResponse, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
 use super::groups::settings::SettingsTask;
 use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
 use crate::auth::{Kind, Operation};
+use crate::base::ids::NodeId;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::mail::{Outcomes, Task, TaskHandle};
-use crate::meta::{Alteration, Command, Internal, MetaError, Summary};
+use crate::meta::{Alteration, Catalog, Command, Internal, MetaError, Summary};
 
 /// Kinds of resource that have settings.
 const TOPIC: i8 = 2;
@@ -76,7 +77,9 @@ impl Asked {
                 }
                 GROUP => SettingsTask::alter(context, name, alteration?, only_validates)
                     .map(Owner::Coordinator),
-                BROKER => broker_settings::check(name, alteration?).map(|()| Owner::Nobody),
+                BROKER => {
+                    broker_settings::check(name, alteration?, context).map(|()| Owner::Nobody)
+                }
                 _ => Err(Refusal::new(
                     Code::InvalidRequest,
                     "only topics, groups and the broker have settings",
@@ -152,4 +155,17 @@ fn each_once<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
     is_clean
         .then_some(())
         .ok_or_else(|| Refusal::new(Code::InvalidRequest, "a setting is named twice"))
+}
+
+/// A single node takes an assignment to itself. A cluster places replicas by its own rules.
+fn check_assigned<'a>(
+    mut assigned: impl Iterator<Item = &'a [BrokerId]>,
+    catalog: &Catalog,
+) -> Result<(), Refusal> {
+    let reason = match catalog.cluster {
+        Some(_) => "the cluster places replicas itself; give a replication factor instead",
+        None if assigned.all(|it| it == [i32::from(NodeId::FIRST.0)]) => return Ok(()),
+        None => "each partition is on broker 1 alone",
+    };
+    Err(Refusal::new(Code::InvalidReplicaAssignment, reason))
 }

@@ -1,4 +1,4 @@
-//! FindCoordinator, v0 to v6: always this broker. The first of each kind creates its topic.
+//! FindCoordinator, v0 to v6: the leader of the coordinator's log. The first of each kind creates its topic.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -6,8 +6,9 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::GroupError;
+use crate::kafka::api::transactions;
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::kafka::{NODE_ID, authorize};
 use crate::mail::Task;
 use crate::meta::{Command, Internal};
 
@@ -26,6 +27,9 @@ pub fn begin(
     let (version, kind) = (request.version, KINDS.get(key_type as usize).copied());
     let keys = if version < FIRST_VERSION_WITH_MANY_KEYS { vec![key] } else { coordinator_keys };
     let allowed = Vec::from_iter(keys.iter().map(|key| match kind {
+        Some((Internal::Transactions, _)) if context.catalog.cluster.is_some() => {
+            Err(transactions::not_in_cluster())
+        }
         Some((_, kind)) => authorize::require(context, Operation::Describe, kind, key),
         None => authorize::require_on_cluster(context, Operation::ClusterAction),
     }));
@@ -35,14 +39,22 @@ pub fn begin(
     if let Some(topic) = lacking(context).filter(|_| allowed.iter().any(Result::is_ok)) {
         context.tasks.push(Task::meta(Command::CreateInternal(topic)));
     }
-    let (host, port) = kafka.identity.address(context);
+    let endpoints = kafka.identity.endpoints(context);
     Ok(Pending::after_tasks(version, move |_, context| {
-        let ready =
-            lacking(context).map_or(Ok(()), |_| Err(Refusal::from(GroupError::Unavailable)));
+        let locate = |key: &str| {
+            let node = kind.map_or(Some(context.catalog.own_node()), |it| {
+                context.catalog.coordinator_node(it.0, key)
+            });
+            let found = endpoints.iter().find(|it| Some(it.id) == node.map(|it| it.0.into()));
+            found.ok_or_else(|| Refusal::from(GroupError::Unavailable))
+        };
         let mut found = Vec::from_iter(keys.into_iter().zip(allowed).map(|(key, allowed)| {
-            let it = Coordinator::default().with_key(key);
-            match allowed.and(ready.clone()) {
-                Ok(()) => it.with_node_id(NODE_ID.into()).with_host(host.clone()).with_port(port),
+            let (located, it) =
+                (allowed.and_then(|()| locate(&key)), Coordinator::default().with_key(key));
+            match located {
+                Ok(at) => {
+                    it.with_node_id(at.id.into()).with_host(at.host.clone()).with_port(at.port)
+                }
                 Err(refusal) => {
                     it.with_error_code(refusal.code()).with_node_id((-1).into()).with_port(-1)
                 }

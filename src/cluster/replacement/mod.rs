@@ -1,0 +1,13 @@
+//! Whole replacement: a replica that is new, damaged or too far behind gets a copy of the leader's files.
+//!
+//! The files are copied as they are, so compaction and retention need not leave anything behind for it. The
+//! [`Donor`] verifies every checksum before it sends, and so spreads no damage. The receiver's [`Install`] keeps
+//! its old log until the copy is whole and durable. Each step is answered before the next, and is followed by a
+//! pause as long as it took, so a copy leaves both disks free half of the time.
+
+mod donor;
+mod files;
+mod install;
+mod transfers;
+
+pub use self::transfers::Transfers;

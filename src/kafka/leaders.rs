@@ -1,0 +1,116 @@
+//! What clients are told of where a partition is: in metadata, and with a refusal that sends them elsewhere.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::BrokerId;
+
+use super::identity::Endpoint;
+use super::wire::{LeaderHint, NodeEndpoint, TopicRef};
+use crate::base::ids::{LeaderEpoch, NodeId, TopicId};
+use crate::base::leadership::Leader;
+use crate::meta::Topic;
+use crate::net::Context;
+
+/// A topic with its leaders as they were at one moment, so that a reply is as long as it was measured.
+pub struct LedTopic {
+    pub topic: Arc<Topic>,
+    /// For each log, with a bit for each replica that is down. Empty on a single node.
+    logs: Vec<(Leader, u16)>,
+}
+
+pub struct PartitionState {
+    pub error_code: i16,
+    pub leader: BrokerId,
+    pub leader_epoch: i32,
+    pub replicas: Vec<BrokerId>,
+    pub in_sync: Vec<BrokerId>,
+    pub offline: Vec<BrokerId>,
+}
+
+impl LedTopic {
+    pub fn new(topic: &Arc<Topic>, context: &Context) -> Self {
+        let logs = context.catalog.cluster.iter().flat_map(|cluster| {
+            topic.stored.assignments.iter().enumerate().map(|(group, assignment)| {
+                let down = assignment
+                    .replicas
+                    .iter()
+                    .rev()
+                    .fold(0, |bits, it| bits << 1 | u16::from(!cluster.is_up(it.node)));
+                (context.catalog.leader_of_group(topic, group), down)
+            })
+        });
+        Self { topic: Arc::clone(topic), logs: logs.collect() }
+    }
+
+    pub fn partition(&self, index: usize) -> PartitionState {
+        let stored = &self.topic.stored;
+        let alone = Leader {
+            epoch: LeaderEpoch(stored.leader_epoch.into()),
+            node: Some(NodeId::FIRST),
+            in_sync: 1,
+        };
+        let (leader, down) =
+            self.logs.get(usize::from(stored.groups[index])).copied().unwrap_or((alone, 0));
+        let (nodes, id) =
+            (self.topic.replicas(index as u32), |node: NodeId| BrokerId(node.0.into()));
+        let pick = |picks: &dyn Fn(u16, NodeId) -> bool| {
+            (0..)
+                .zip(&nodes)
+                .filter(|&(at, &node)| picks(1 << at, node))
+                .map(|(_, &node)| id(node))
+                .collect()
+        };
+        PartitionState {
+            error_code: leader.node.map_or(Code::LeaderNotAvailable.code(), |_| 0),
+            leader: leader.node.map_or(BrokerId(-1), id),
+            leader_epoch: leader.epoch.0 as i32,
+            replicas: pick(&|_, _| true),
+            // A follower hears of a new leader before that has said who is in sync.
+            in_sync: pick(&|bit, node| leader.in_sync & bit != 0 || leader.node == Some(node)),
+            offline: pick(&|bit, _| down & bit != 0),
+        }
+    }
+}
+
+/// The leaders that one reply sends its client to (KIP-951).
+#[derive(Default)]
+pub struct Hints(Vec<NodeEndpoint>);
+
+impl Hints {
+    #[inline]
+    pub fn for_error(
+        &mut self,
+        code: i16,
+        topic: TopicRef,
+        index: i32,
+        context: &Context,
+    ) -> Option<LeaderHint> {
+        let is_misdirected =
+            code == Code::NotLeaderOrFollower.code() || code == Code::FencedLeaderEpoch.code();
+        if is_misdirected { self.find(topic, index, context) } else { None }
+    }
+
+    pub fn endpoints(&self) -> &[NodeEndpoint] {
+        &self.0
+    }
+
+    #[cold]
+    fn find(&mut self, topic: TopicRef, index: i32, context: &Context) -> Option<LeaderHint> {
+        let topic = match topic {
+            TopicRef::Name(name) => context.catalog.named(name)?,
+            TopicRef::Id(id) => context.catalog.with_id(TopicId(id))?,
+        };
+        let leader = context.catalog.leader(topic, topic.route(index)?.partition);
+        let Endpoint { id, host, port, rack, .. } = Endpoint::of(leader.node?, context)?;
+        if self.0.iter().all(|it| it.id != id) {
+            self.0.push(NodeEndpoint {
+                id,
+                host: host.to_string(),
+                port,
+                rack: rack.map(|it| it.to_string()),
+            });
+        }
+        Some(LeaderHint { id, epoch: leader.epoch.0 as i32 })
+    }
+}

@@ -1,0 +1,106 @@
+//! The cluster as one shard knows it: its nodes, which of them are up, and where each log is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::settings::Settings;
+use crate::base::ids::{LogId, NodeId, ReplicaId, ShardId, TopicId};
+use crate::base::leadership::{Leader, Leadership};
+use crate::base::limits::MAX_REQUEST_BYTES;
+use crate::format::batch::Rule;
+use crate::format::cluster::{Assignment, Node, Registration};
+use crate::storage::{LogSpec, ReplicaSpec};
+
+/// What the metadata group's log is called in messages. No client can give a topic such a name.
+const LOG_NAME: &str = "#metadata";
+
+#[derive(Clone)]
+pub struct ClusterView {
+    /// This one.
+    pub node: NodeId,
+    /// That of the metadata group.
+    pub log: LogId,
+    /// In the order of their ids, from 1. Those that have been replaced stay.
+    pub(super) nodes: Vec<Arc<Node>>,
+    /// The others that take clients, as far as this shard can tell.
+    pub up: BTreeSet<NodeId>,
+    leadership: Arc<Leadership>,
+    pub(super) logs: FxHashMap<LogId, (TopicId, ShardId, Arc<Leadership>)>,
+}
+
+impl ClusterView {
+    pub(super) fn new(node: NodeId, log: LogId, nodes: Vec<Node>) -> Self {
+        let (nodes, (up, leadership, logs)) =
+            (nodes.into_iter().map(Arc::new).collect(), Default::default());
+        Self { node, log, nodes, up, leadership, logs }
+    }
+
+    pub fn find(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.nodes.get(usize::from(id.0).checked_sub(1)?)
+    }
+
+    pub fn own(&self) -> &Node {
+        self.find(self.node).expect("a member's metadata has its own node")
+    }
+
+    /// The nodes that have not been replaced.
+    pub fn members(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|it| it.successor.is_none()).map(|it| &**it)
+    }
+
+    /// The members that have started at least once. Only these are given replicas.
+    pub fn brokers(&self) -> impl Iterator<Item = (NodeId, &Registration)> {
+        self.members().filter_map(|it| Some((it.id, it.registration.as_ref()?)))
+    }
+
+    pub fn is_up(&self, node: NodeId) -> bool {
+        node == self.node || self.up.contains(&node)
+    }
+
+    /// The shard that has a log, or would have it if this node had a replica.
+    #[inline]
+    pub fn locate(&self, log: LogId) -> Option<(ShardId, &Leadership)> {
+        match self.logs.get(&log) {
+            Some((_, shard, leadership)) => Some((*shard, leadership)),
+            None => (log == self.log).then_some((ShardId(0), &self.leadership)),
+        }
+    }
+
+    pub fn metadata_leader(&self) -> Leader {
+        self.leadership.get()
+    }
+
+    /// The metadata group has every member. The first three or five vote, since an even number tolerates no
+    /// more failures than one less. Two both vote, so that neither alone has what is committed.
+    pub fn log_spec(&self) -> LogSpec {
+        let replica = |node| ReplicaId { node, incarnation: 0 };
+        let mut replicas = Vec::from_iter(self.members().map(|it| replica(it.id)));
+        let learners =
+            replicas.split_off(if replicas.len() == 4 { 3 } else { replicas.len().min(5) });
+        let mut given = BTreeMap::from([("retention.ms".into(), "-1".into())]);
+        let settings = Settings::parse(&mut given).expect("the setting is valid");
+        let replica = ReplicaSpec {
+            id: replica(self.node),
+            assignment: Assignment { replicas, version: self.nodes.len() as u32 - 1, core: 0 },
+            learners,
+            min_in_sync: 1,
+            is_metadata: true,
+            leadership: Arc::clone(&self.leadership),
+        };
+        LogSpec {
+            id: self.log,
+            topic: LOG_NAME.into(),
+            partitions: vec![0],
+            leader_epoch: 0,
+            segment_bytes: settings.segment_bytes(1),
+            max_batch_bytes: MAX_REQUEST_BYTES,
+            stamps_append_time: false,
+            flush_within: None,
+            lifecycle: settings.lifecycle(),
+            index: Rule::default(),
+            replica: Some(replica.into()),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The rules for a cluster's nodes: founding, joining, registering a start, and replacing what is lost.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rand::RngExt;
+
+use super::Writer;
+use crate::base::ids::{Epoch, LogId, NodeId, ReplicaId};
+use crate::base::position::Offset;
+use crate::format::cluster::{Assignment, HostPort, Membership, Node, Registration, Start};
+use crate::format::metadata::{self, Snapshot};
+use crate::meta::{ClusterView, Topic, Update};
+
+/// One record reassigns at most so many topics.
+const TOPICS_PER_PLAN: usize = 256;
+/// A directory that has started more often than this without being registered remembers only the latest starts.
+const REMEMBERED_STARTS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub enum NodeCommand {
+    /// Adds a node, in the place of any that had this address.
+    Join(HostPort),
+    /// Records this node's present start.
+    Register { address: HostPort, rack: Option<String>, listeners: Vec<HostPort> },
+    /// Gives a replica that has lost what it stored another id.
+    Reincarnate(LogId, ReplicaId),
+    /// Brings some topics' assignments in line with the nodes.
+    Plan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeError {
+    #[error("node {0} runs at that peer address")]
+    AddressInUse(NodeId),
+    #[error("the cluster has given out all of its node ids")]
+    NoIds,
+    #[error("too few of the cluster's nodes can be reached")]
+    NoQuorum,
+    #[error(
+        "this directory is an old copy: node {0} has been started from a later one since. To use this machine again, start it with an empty --data-dir"
+    )]
+    Outdated(NodeId),
+    #[error(
+        "node {0} has been replaced by node {1}, which joined from its peer address. To use this machine again, start it with an empty --data-dir"
+    )]
+    Replaced(NodeId, NodeId),
+}
+
+impl ClusterView {
+    /// Whether a directory that has had these starts may act as the node. One that is not known here yet may.
+    pub fn check(&self, id: NodeId, starts: &[Start]) -> Result<(), NodeError> {
+        match self.find(id).map(|it| &**it) {
+            Some(&Node { successor: Some(successor), .. }) => {
+                Err(NodeError::Replaced(id, successor))
+            }
+            Some(node) if !node.accepts(starts) => Err(NodeError::Outdated(id)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Writer {
+    /// The offset of the metadata group's next record.
+    pub fn applied(&self) -> Offset {
+        self.extent.applied
+    }
+
+    pub fn set_up(&mut self, up: &BTreeSet<NodeId>) {
+        self.catalog.cluster.iter_mut().for_each(|it| it.up.clone_from(up));
+    }
+
+    /// Counts a start of a member's directory, whose epoch has just been raised.
+    pub fn note_start(&mut self) {
+        self.starts.drain(..self.starts.len().saturating_sub(REMEMBERED_STARTS));
+        self.starts.push(Start { epoch: self.epoch, token: self.random.random() });
+    }
+
+    pub fn new_nonce(&mut self) -> u64 {
+        self.random.random()
+    }
+
+    /// The metadata with which a single node's directory founds a cluster.
+    pub fn found(&mut self) -> Snapshot {
+        let (mut snapshot, founder) =
+            (self.copy(), ReplicaId { node: NodeId::FIRST, incarnation: 0 });
+        let mut cores = (0..=u16::MAX).cycle();
+        for topic in &mut snapshot.topics {
+            let assign = |core| Assignment { replicas: vec![founder], version: 0, core };
+            topic.assignments = cores.by_ref().take(topic.logs.len()).map(assign).collect();
+        }
+        snapshot.sequence += 1;
+        snapshot.membership = Some(Membership {
+            node: founder.node,
+            starts: Vec::new(),
+            is_founding: true,
+            log: LogId(self.new_uuid()),
+            applied: Offset(0),
+            nodes: vec![Node {
+                id: founder.node,
+                address: HostPort::default(),
+                registration: None,
+                successor: None,
+            }],
+        });
+        snapshot
+    }
+
+    /// The first metadata of a node that has just joined.
+    pub fn welcome(&self, node: NodeId) -> Snapshot {
+        let Snapshot { cluster, topics, access, membership, .. } = self.copy();
+        let membership =
+            membership.map(|it| Membership { node, starts: Vec::new(), is_founding: false, ..it });
+        Snapshot { cluster, topics, access, membership, ..Snapshot::default() }
+    }
+
+    /// Like [`Self::execute`]. Returns the node that the command is about.
+    pub fn execute_for_node(
+        &mut self,
+        command: NodeCommand,
+        updates: &mut Vec<Update>,
+    ) -> Result<NodeId, NodeError> {
+        let cluster = self.catalog.cluster.as_ref().expect("only a member has such commands");
+        let own = cluster.node;
+        match command {
+            NodeCommand::Join(address) => {
+                let id =
+                    NodeId(u16::try_from(cluster.nodes.len() + 1).map_err(|_| NodeError::NoIds)?);
+                let replaced = cluster.members().find(|it| it.address == address).cloned();
+                if let Some(running) = replaced.as_ref().filter(|it| cluster.is_up(it.id)) {
+                    return Err(NodeError::AddressInUse(running.id));
+                }
+                self.set_node(Node { id, address, registration: None, successor: None }, updates);
+                replaced
+                    .into_iter()
+                    .for_each(|it| self.set_node(Node { successor: Some(id), ..it }, updates));
+                return Ok(id);
+            }
+            NodeCommand::Register { address, rack, listeners } => {
+                cluster.check(own, &self.starts)?;
+                let blocks =
+                    cluster.nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
+                // The founder has given out ids by its own epochs.
+                let id_block = Epoch(blocks.max().unwrap_or(self.epoch).0 + 1);
+                let start = *self.starts.last().expect("the boot has noted this start");
+                let registration = Some(Registration { start, rack, listeners, id_block });
+                if cluster.own().registration.as_ref().is_none_or(|it| it.start != start) {
+                    self.set_node(
+                        Node { id: own, address, registration, successor: None },
+                        updates,
+                    );
+                }
+            }
+            NodeCommand::Reincarnate(log, replica) => self.reincarnate(log, replica, updates),
+            NodeCommand::Plan => {
+                let due = self
+                    .catalog
+                    .stored_topics()
+                    .filter_map(|it| Some((Arc::clone(it), self.reassign(it)?)));
+                for (topic, _) in Vec::from_iter(due.take(TOPICS_PER_PLAN)) {
+                    // Once more, since each topic changes the loads by which the next is placed.
+                    self.reassign(&topic)
+                        .into_iter()
+                        .for_each(|it| self.set_assignments(&topic, it, updates));
+                }
+            }
+        }
+        Ok(own)
+    }
+
+    /// Whether [`NodeCommand::Plan`] would change anything. It visits every topic.
+    pub fn needs_plan(&self) -> bool {
+        self.catalog.stored_topics().any(|it| self.reassign(it).is_some())
+    }
+
+    /// The only replica of a log keeps its id, since nothing could take its place.
+    fn reincarnate(&mut self, log: LogId, replica: ReplicaId, updates: &mut Vec<Update>) {
+        let topic =
+            self.catalog.cluster.as_ref().and_then(|it| self.catalog.with_id(it.logs.get(&log)?.0));
+        let Some(topic) = topic.cloned() else { return };
+        let mut assignments = topic.stored.assignments.clone();
+        let found = topic.stored.logs.iter().zip(&mut assignments).find(|(it, _)| **it == log);
+        if let Some((_, Assignment { replicas, version, .. })) =
+            found.filter(|(_, it)| it.replicas.len() > 1)
+            && let Some(retired) = replicas.iter_mut().find(|it| **it == replica)
+        {
+            *version += 1;
+            retired.incarnation = *version;
+            self.set_assignments(&topic, assignments, updates);
+        }
+    }
+
+    fn set_assignments(
+        &mut self,
+        before: &Arc<Topic>,
+        assignments: Vec<Assignment>,
+        updates: &mut Vec<Update>,
+    ) {
+        let stored = metadata::Topic { assignments, ..before.stored.clone() };
+        let after = self.place(stored, before.settings.clone(), Some(before));
+        self.apply(updates.push_mut(Update::Alter { before: Arc::clone(before), after }));
+    }
+
+    fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {
+        let before = self.catalog.cluster.as_ref().and_then(|it| it.find(node.id)).cloned();
+        self.apply(updates.push_mut(Update::Node { before, after: Some(node.into()) }));
+    }
+}

@@ -1,0 +1,90 @@
+//! What a shard's loop does for a member of a cluster, beyond what it does for a single node.
+
+use std::time::Duration;
+
+use super::{Phase, Shard};
+use crate::base::time::{Moment, Now};
+use crate::engine::Engine;
+use crate::io::Io;
+use crate::mail::Turn;
+use crate::net::Protocol;
+
+/// A node that is told to stop hands its logs over for at most this long.
+const HANDOVER: Duration = Duration::from_secs(5);
+/// How often it looks whether that is done.
+const HANDOVER_CHECK: Duration = Duration::from_millis(10);
+
+impl<P: Protocol> Shard<P> {
+    pub(super) fn begin_cluster_turn(&mut self, io: &mut dyn Io, now: Now) {
+        let Some(member) = &mut self.member else { return };
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        member.begin_turn(
+            self.controller.as_ref().is_some_and(|it| it.is_busy()),
+            &mut self.engine,
+            io,
+            turn,
+        );
+        if member.expulsion().is_some() && matches!(self.phase, Phase::Running) {
+            self.mailbox.request_stop();
+        }
+    }
+
+    /// Call it before the engine's poll.
+    pub(super) fn poll_metadata_group(&mut self, io: &mut dyn Io, now: Now) {
+        let Some(member) = &mut self.member else { return };
+        if let (Some(up), Some(cluster)) =
+            (member.take_up(&mut self.engine), &mut self.catalog.cluster)
+        {
+            self.controller.iter_mut().for_each(|it| it.set_up(&up));
+            cluster.up = up;
+        }
+        let Some(controller) = &mut self.controller else { return };
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+
+        if matches!(self.phase, Phase::Running | Phase::Leaving { .. }) {
+            // Twice, since records that are void leave it nothing to wait for.
+            (0..2).for_each(|_| {
+                controller.adopt(|writer| member.poll_metadata(writer, &mut self.engine, io, turn))
+            });
+            controller.poll(io, now.moment, &mut self.outbox);
+        }
+    }
+
+    /// Call it after the engine's poll. Returns whether that may have more to do.
+    pub(super) fn poll_member(&mut self, io: &mut dyn Io, now: Now) -> bool {
+        let Some(member) = &mut self.member else { return false };
+        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        let mut release = |engine: &mut Engine, log| {
+            engine.drop_log(log) & self.lookup.drop_log(log) & !self.maintenance.works_on(log)
+        };
+        member.poll(&mut self.engine, &mut release, io, turn)
+    }
+
+    pub(super) fn flush_links(&mut self, io: &mut dyn Io, now: Now) {
+        let Some(member) = &mut self.member else { return };
+        member.flush(
+            &mut self.engine,
+            io,
+            &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox },
+        );
+    }
+
+    /// A member goes on serving until the others lead its logs. Returns whether it may stop.
+    pub(super) fn has_left(&mut self, now: Moment) -> bool {
+        let Some(member) = self.member.as_mut().filter(|it| it.expulsion().is_none()) else {
+            return true;
+        };
+        match &mut self.phase {
+            Phase::Leaving { check_at, .. } if now < *check_at => false,
+            Phase::Leaving { check_at, until } => {
+                *check_at = now + HANDOVER_CHECK;
+                now >= *until || self.engine.has_handed_over()
+            }
+            phase => {
+                *phase = Phase::Leaving { check_at: now + HANDOVER_CHECK, until: now + HANDOVER };
+                member.leave(&mut self.engine);
+                false
+            }
+        }
+    }
+}
