@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 
-use super::cluster::BOOTSTRAP;
+use super::directory::BOOTSTRAP;
 use super::{ClientError, Cluster};
 
 /// In a filter, for any of the codes.

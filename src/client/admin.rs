@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, ListOffsetsRequest,
 };
 
-use super::cluster::BOOTSTRAP;
+use super::directory::BOOTSTRAP;
 use super::error::only;
 use super::topic::topic_name;
 use super::{ClientError, Cluster, Topic};
@@ -38,36 +38,49 @@ impl Cluster {
         partitions: Option<i32>,
         configs: &[(String, String)],
     ) -> Result<Topic, ClientError> {
-        let controller = self.controller()?;
-        let version = self.on(controller, |c| c.version::<CreateTopicsRequest>())?;
-        // Before version 4 a request cannot ask for the broker's defaults.
-        let default: i16 = if version >= 4 { -1 } else { 1 };
-        let configs = configs.iter().map(|(name, value)| {
-            let config = CreatableTopicConfig::default().with_name(name.clone().into());
-            config.with_value(Some(value.clone().into()))
-        });
-        let topic = CreatableTopic::default()
-            .with_name(topic_name(name))
-            .with_num_partitions(partitions.unwrap_or(default.into()))
-            .with_replication_factor(default)
-            .with_configs(configs.collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic])
-            .with_timeout_ms(self.broker_timeout_ms());
-        let subject = || format!("topic {name}");
-        let result = only(self.call(controller, &request)?.topics, subject)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
+        self.create_replicated_topic(name, partitions, None, configs)
+    }
+
+    /// Like [`Self::create_topic`]. Without a `replication_factor`, the broker chooses.
+    pub fn create_replicated_topic(
+        &mut self,
+        name: &str,
+        partitions: Option<i32>,
+        replication_factor: Option<i16>,
+        configs: &[(String, String)],
+    ) -> Result<Topic, ClientError> {
+        self.administer(|cluster, controller| {
+            let version = cluster.on(controller, |c| c.version::<CreateTopicsRequest>())?;
+            // Before version 4 a request cannot ask for the broker's defaults.
+            let default: i16 = if version >= 4 { -1 } else { 1 };
+            let configs = configs.iter().map(|(name, value)| {
+                let config = CreatableTopicConfig::default().with_name(name.clone().into());
+                config.with_value(Some(value.clone().into()))
+            });
+            let topic = CreatableTopic::default()
+                .with_name(topic_name(name))
+                .with_num_partitions(partitions.unwrap_or(default.into()))
+                .with_replication_factor(replication_factor.unwrap_or(default))
+                .with_configs(configs.collect());
+            let request = CreateTopicsRequest::default()
+                .with_topics(vec![topic])
+                .with_timeout_ms(cluster.broker_timeout_ms());
+            let subject = || format!("topic {name}");
+            let result = only(cluster.call(controller, &request)?.topics, subject)?;
+            ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        })?;
         self.with_retries(|cluster| cluster.topic(name))
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<(), ClientError> {
-        let controller = self.controller()?;
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
             .with_timeout_ms(self.broker_timeout_ms());
         let subject = || format!("topic {name}");
-        let result = only(self.call(controller, &request)?.responses, subject)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        self.administer(|cluster, controller| {
+            let result = only(cluster.call(controller, &request)?.responses, subject)?;
+            ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        })
     }
 
     /// Grows a topic to `count` partitions, or with `check_only` asks whether it could.
@@ -77,15 +90,16 @@ impl Cluster {
         count: i32,
         check_only: bool,
     ) -> Result<(), ClientError> {
-        let controller = self.controller()?;
         let topic = CreatePartitionsTopic::default().with_name(topic_name(name));
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic.with_count(count).with_assignments(None)])
             .with_validate_only(check_only)
             .with_timeout_ms(self.broker_timeout_ms());
         let subject = || format!("topic {name}");
-        let result = only(self.call(controller, &request)?.results, subject)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        self.administer(|cluster, controller| {
+            let result = only(cluster.call(controller, &request)?.results, subject)?;
+            ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        })
     }
 
     /// The offset of `position` in each of `partitions`, in their order. It is -1 where no record
@@ -105,7 +119,7 @@ impl Cluster {
             .with_transactional_id(None)
             .with_transaction_timeout_ms(i32::MAX);
         self.with_retries(|cluster| {
-            let reply = cluster.call(BOOTSTRAP, &request)?;
+            let reply = cluster.ask_any(&request)?;
             ClientError::check(reply.error_code, None, || {
                 "a producer id, to write with".to_owned()
             })?;
@@ -114,14 +128,18 @@ impl Cluster {
         })
     }
 
-    /// Where each of a topic's partitions is stored. Only keelmq reports this.
+    /// Where each of a topic's partitions is stored on its leader. Only keelmq reports this.
     pub fn placements(&mut self, topic: &Topic) -> Result<BTreeMap<i32, Placement>, ClientError> {
-        let node = self.controller()?;
-        Ok(self
-            .on(node, |connection| connection.placements(topic.id))?
-            .into_iter()
-            .flatten()
-            .collect())
+        let mut placements = BTreeMap::new();
+        for node in self.brokers()? {
+            let leads =
+                |partition| node == BOOTSTRAP || topic.leader(partition).is_ok_and(|it| it == node);
+            if topic.partitions().any(leads) {
+                let held = self.on(node, |connection| connection.placements(topic.id))?;
+                placements.extend(held.into_iter().flatten().filter(|(it, _)| leads(*it)));
+            }
+        }
+        Ok(placements)
     }
 
     pub(super) fn isolation(&self) -> i8 {

@@ -5,14 +5,16 @@ use std::collections::btree_map::Entry;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
 
 use super::backoff::Backoff;
+use super::directory::{BOOTSTRAP, Directory};
 use super::tls::TlsError;
 use super::topic::NodeId;
 use super::topic::topic_name;
@@ -22,15 +24,11 @@ use super::{ClientError, Connection, Security, Topic};
 const GROUP: i8 = 0;
 pub(super) const TRANSACTION: i8 = 1;
 
-/// Stands for the broker at the address that the user gave, whose number is not known.
-pub(super) const BOOTSTRAP: NodeId = NodeId::MIN;
-
 pub struct Cluster {
     security: Security,
     timeout: Duration,
-    addresses: BTreeMap<NodeId, String>,
+    directory: Directory,
     connections: BTreeMap<NodeId, Connection>,
-    controller: NodeId,
     /// The known coordinators, by key type and key.
     coordinators: BTreeMap<(i8, String), NodeId>,
     interrupt: Option<Arc<AtomicBool>>,
@@ -50,8 +48,7 @@ impl Cluster {
             security: security.clone(),
             timeout,
             connections: BTreeMap::from([(BOOTSTRAP, connection)]),
-            addresses: BTreeMap::from([(BOOTSTRAP, address.to_owned())]),
-            controller: BOOTSTRAP,
+            directory: Directory::new(address),
             coordinators: BTreeMap::new(),
             interrupt: None,
             reads_uncommitted: false,
@@ -99,7 +96,13 @@ impl Cluster {
 
     /// The `HOST:PORT` that a broker advertises.
     pub fn address(&self, node: NodeId) -> Option<&str> {
-        self.addresses.get(&node).map(String::as_str)
+        self.directory.address(node)
+    }
+
+    /// The brokers that the cluster lists now, in order of number.
+    pub fn listed_brokers(&mut self) -> Result<Vec<NodeId>, ClientError> {
+        self.metadata(Some(Vec::new()), false)?;
+        Ok(self.directory.listed.clone())
     }
 
     /// Runs `attempt` until it succeeds, fails for good or runs out of time. Between attempts,
@@ -109,10 +112,12 @@ impl Cluster {
         topic: &mut Topic,
         mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut backoff = self.backoff();
+        let (started, mut backoff) = (Instant::now(), None);
         loop {
             match attempt(self, topic) {
-                Err(error) => backoff.pause_or_fail(error)?,
+                Err(error) => {
+                    backoff.get_or_insert_with(|| self.backoff(started)).pause_or_fail(error)?
+                }
                 done => return done,
             }
             self.refresh(topic)?;
@@ -124,10 +129,12 @@ impl Cluster {
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut backoff = self.backoff();
+        let (started, mut backoff) = (Instant::now(), None);
         loop {
             match attempt(self) {
-                Err(error) => backoff.pause_or_fail(error)?,
+                Err(error) => {
+                    backoff.get_or_insert_with(|| self.backoff(started)).pause_or_fail(error)?
+                }
                 done => return done,
             }
         }
@@ -164,7 +171,20 @@ impl Cluster {
     /// Learns the leaders anew, if any broker answers. Fails only if the topic is gone, or the
     /// client can no longer authenticate.
     pub fn refresh(&mut self, topic: &mut Topic) -> Result<(), ClientError> {
-        match self.look_up(&topic.name, false) {
+        let mut found = self.look_up(&topic.name, false);
+        // A broker may not have heard of a new topic yet, so the topic is gone only if all say so.
+        let others = if self.directory.has_several() { self.directory.listed.len() } else { 0 };
+        for _ in 0..others {
+            if found.as_ref().is_err_and(ClientError::is_unknown_topic) {
+                self.directory.pass_turn();
+                found = self.look_up(&topic.name, false);
+            }
+        }
+        // A broker that is cut off from the others would name the old leaders for ever.
+        if !found.as_ref().is_ok_and(|fresh| fresh.leaders != topic.leaders) {
+            self.directory.pass_turn();
+        }
+        match found {
             Ok(fresh) if fresh.id == topic.id => *topic = fresh,
             Ok(_) => return Err(ClientError::Replaced { topic: topic.name.to_string() }),
             Err(error) if error.is_unknown_topic() || error.is_rejection() => return Err(error),
@@ -187,14 +207,20 @@ impl Cluster {
         node: NodeId,
         action: impl FnOnce(&mut Connection) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
+        let outcome = self.connection(node).and_then(action);
+        self.directory.note(node, outcome.is_ok());
+        outcome.inspect_err(|_| self.hang_up(node))
+    }
+
+    fn connection(&mut self, node: NodeId) -> Result<&mut Connection, ClientError> {
         if self.connections.get(&node).is_some_and(Connection::has_been_closed) {
             self.connections.remove(&node);
         }
-        let connection = match self.connections.entry(node) {
+        Ok(match self.connections.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let unlisted = || ClientError::Incomplete { subject: format!("broker {node}") };
-                let address = self.addresses.get(&node).ok_or_else(unlisted)?;
+                let address = self.directory.address(node).ok_or_else(unlisted)?;
                 let connection = Connection::connect(address, &self.security, self.timeout);
                 entry.insert(connection.map_err(|error| match error {
                     ClientError::Unreachable { address, source } if node != BOOTSTRAP => {
@@ -208,8 +234,7 @@ impl Cluster {
                     other => other,
                 })?)
             }
-        };
-        action(connection).inspect_err(|_| drop(self.connections.remove(&node)))
+        })
     }
 
     /// Closes the connection to `node`, for the sake of a reply that will not be read.
@@ -217,19 +242,36 @@ impl Cluster {
         self.connections.remove(&node);
     }
 
-    /// Every broker that the cluster has named.
+    /// Every broker to ask. A lone broker is the one that already answers, whatever address it
+    /// advertises.
     pub(super) fn brokers(&mut self) -> Result<Vec<NodeId>, ClientError> {
-        self.metadata(Some(Vec::new()), false)?;
-        let named: Vec<_> = self.addresses.keys().copied().skip(1).collect();
-        Ok(if named.len() > 1 { named } else { vec![BOOTSTRAP] })
+        let listed = self.listed_brokers()?;
+        Ok(if self.directory.has_several() { listed } else { vec![BOOTSTRAP] })
     }
 
-    /// The broker that takes requests to create, alter and delete topics.
-    pub(super) fn controller(&mut self) -> Result<NodeId, ClientError> {
+    /// Runs `attempt` with the broker that takes requests to create, alter and delete topics. Such a
+    /// request cannot be repeated safely, so it goes again only if that broker has declined the role.
+    pub(super) fn administer<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self, NodeId) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        self.with_retries(|cluster| {
+            match cluster.controller().and_then(|node| attempt(cluster, node)) {
+                Err(error) if error.refusal() == Some(ResponseError::NotController) => Err(error),
+                outcome => Ok(outcome),
+            }
+        })?
+    }
+
+    /// While the controller is down or unknown, the broker that has just answered stands in for it.
+    fn controller(&mut self) -> Result<NodeId, ClientError> {
         self.metadata(Some(Vec::new()), false)?;
-        // A lone broker is the one that already answers, whatever address it advertises.
-        let is_one_of_many = self.addresses.len() > 2 && self.address(self.controller).is_some();
-        Ok(if is_one_of_many { self.controller } else { BOOTSTRAP })
+        if !self.directory.has_several() {
+            return Ok(BOOTSTRAP);
+        }
+        let controller = self.directory.controller;
+        let is_up = self.on(controller, |_| Ok(())).is_ok();
+        Ok(if is_up { controller } else { self.directory.informants()[0] })
     }
 
     pub(super) fn timeout(&self) -> Duration {
@@ -241,8 +283,11 @@ impl Cluster {
         (self.timeout.as_millis() * 3 / 4).try_into().unwrap_or(i32::MAX)
     }
 
-    fn backoff(&self) -> Backoff {
-        Backoff::new(self.timeout).stopping_on(self.interrupt.clone())
+    /// For the retries after the failure of a first attempt, which began at `started`. A silent
+    /// broker takes the whole time-out to fail, so where another can take over, they get their own.
+    fn backoff(&self, started: Instant) -> Backoff {
+        let used = if self.directory.has_several() { Duration::ZERO } else { started.elapsed() };
+        Backoff::new(self.timeout.saturating_sub(used)).stopping_on(self.interrupt.clone())
     }
 
     pub(super) fn coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {
@@ -258,7 +303,7 @@ impl Cluster {
         let found = self.ask_any(&request)?;
         let subject = || format!("{} {key}", if kind == GROUP { "group" } else { "transaction" });
         ClientError::check(found.error_code, found.error_message.as_ref(), subject)?;
-        self.learn_address(found.node_id.0, &found.host, found.port);
+        self.directory.learn_address(found.node_id.0, &found.host, found.port);
         self.coordinators.insert((kind, key.into()), found.node_id.0);
         Ok(found.node_id.0)
     }
@@ -277,28 +322,18 @@ impl Cluster {
         let request =
             MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(create);
         let reply = self.ask_any(&request)?;
-        self.controller = reply.controller_id.0;
-        for broker in reply.brokers {
-            self.learn_address(broker.node_id.0, &broker.host, broker.port);
-        }
+        self.directory.learn(&reply);
         Ok(reply.topics)
     }
 
-    /// Asks the first broker that answers, starting with the one that the user named.
-    fn ask_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
-        let others: Vec<_> = self.addresses.keys().copied().skip(1).collect();
-        self.call(BOOTSTRAP, request).or_else(|error| {
+    /// Asks the first broker that answers, at first starting with the one that the user named.
+    pub(super) fn ask_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        let informants = self.directory.informants();
+        self.call(informants[0], request).or_else(|error| {
             if error.is_rejection() {
                 return Err(error);
             }
-            others.into_iter().find_map(|node| self.call(node, request).ok()).ok_or(error)
+            informants[1..].iter().find_map(|&node| self.call(node, request).ok()).ok_or(error)
         })
-    }
-
-    fn learn_address(&mut self, node: NodeId, host: &str, port: i32) {
-        let is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
-        let address =
-            if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        self.addresses.insert(node, address);
     }
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 
-use super::cluster::BOOTSTRAP;
+use super::directory::BOOTSTRAP;
 use super::error::only;
 use super::{ClientError, Cluster};
 use crate::mail::ClientStats;

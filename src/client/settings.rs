@@ -7,7 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use serde::Serialize;
 
-use super::cluster::BOOTSTRAP;
+use super::directory::BOOTSTRAP;
 use super::error::only;
 use super::{ClientError, Cluster};
 use crate::meta::NO_EFFECT;
@@ -100,8 +100,9 @@ impl Cluster {
             .with_configs(changes.collect());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
         let subject = || format!("topic {topic}");
-        let controller = self.controller()?;
-        let result = only(self.call(controller, &request)?.responses, subject)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        self.administer(|cluster, controller| {
+            let result = only(cluster.call(controller, &request)?.responses, subject)?;
+            ClientError::check(result.error_code, result.error_message.as_ref(), subject)
+        })
     }
 }

@@ -1,8 +1,8 @@
-//! A topic's name, its id and the leaders of its partitions.
+//! A topic's name, its id and the leaders and replicas of its partitions.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
@@ -20,6 +20,17 @@ pub struct Topic {
     pub is_internal: bool,
     /// Each partition's leader, or -1 while it has none. Never empty.
     pub leaders: Vec<NodeId>,
+    /// Each partition's replicas.
+    pub replicas: Vec<Replicas>,
+}
+
+/// The brokers that hold one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replicas {
+    pub assigned: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    /// Rises with every election. It is -1 on brokers older than Kafka 2.1.
+    pub leader_epoch: i32,
 }
 
 impl Topic {
@@ -33,7 +44,14 @@ impl Topic {
             return Err(ClientError::Incomplete { subject: format!("part of {}", subject()) });
         }
         let leaders = partitions.iter().map(|partition| partition.leader_id.0).collect();
-        Ok(Self { name, id: topic.topic_id, is_internal: topic.is_internal, leaders })
+        let numbers = |nodes: &[BrokerId]| nodes.iter().map(|node| node.0).collect();
+        let replicas = partitions.iter().map(|partition| Replicas {
+            assigned: numbers(&partition.replica_nodes),
+            in_sync: numbers(&partition.isr_nodes),
+            leader_epoch: partition.leader_epoch,
+        });
+        let replicas = replicas.collect();
+        Ok(Self { name, id: topic.topic_id, is_internal: topic.is_internal, leaders, replicas })
     }
 
     pub fn partitions(&self) -> std::ops::Range<i32> {

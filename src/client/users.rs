@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
 
-use super::cluster::BOOTSTRAP;
+use super::directory::BOOTSTRAP;
 use super::error::only;
 use super::scram::Salted;
 use super::{ClientError, Cluster, Password};

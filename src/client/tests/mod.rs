@@ -1,5 +1,7 @@
 //! The producer against a scripted broker, which fails in ways that a real one rarely does.
 
+mod failover;
+
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -75,17 +77,18 @@ impl Script {
     }
 }
 
-fn serve(mut stream: TcpStream, script: &Mutex<Script>) -> io::Result<()> {
+/// `answer` gives the reply to a request, an empty one to stay silent, or `None` to hang up.
+fn serve(mut stream: TcpStream, answer: impl Fn(Bytes) -> Option<Vec<u8>>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     loop {
         let mut size = [0; 4];
         stream.read_exact(&mut size)?;
         let mut request = vec![0; u32::from_be_bytes(size) as usize];
         stream.read_exact(&mut request)?;
-        let Some(reply) = answer(request.into(), stream.local_addr()?.port(), script) else {
-            return Ok(());
-        };
-        stream.write_all(&[&(reply.len() as u32).to_be_bytes()[..], &reply].concat())?;
+        let Some(reply) = answer(request.into()) else { return Ok(()) };
+        if !reply.is_empty() {
+            stream.write_all(&[&(reply.len() as u32).to_be_bytes()[..], &reply].concat())?;
+        }
     }
 }
 
@@ -96,7 +99,7 @@ fn answer(mut request: Bytes, port: u16, script: &Mutex<Script>) -> Option<Vec<u
     match ApiKey::try_from(header.request_api_key).unwrap() {
         ApiKey::ApiVersions => {
             let api = |(key, max)| ApiVersion::default().with_api_key(key).with_max_version(max);
-            let apis = [(0, 7), (2, 2), (3, 4), (22, 0)].map(api).to_vec();
+            let apis = [(0, 7), (1, 10), (2, 2), (3, 4), (19, 4), (22, 0)].map(api).to_vec();
             ApiVersionsResponse::default().with_api_keys(apis).encode(&mut out, version)
         }
         ApiKey::Metadata => {
@@ -118,13 +121,31 @@ fn answer(mut request: Bytes, port: u16, script: &Mutex<Script>) -> Option<Vec<u
             let request = ProduceRequest::decode(&mut request, version).unwrap();
             let records = request.topic_data[0].partition_data[0].records.as_ref().unwrap();
             let code = script.lock().unwrap().produce(records)?;
-            let result = PartitionProduceResponse::default().with_error_code(code);
-            let topic = TopicProduceResponse::default().with_partition_responses(vec![result]);
-            ProduceResponse::default().with_responses(vec![topic]).encode(&mut out, version)
+            produce_reply(code).encode(&mut out, version)
         }
     }
     .unwrap();
     Some(out)
+}
+
+fn produce_reply(error_code: i16) -> ProduceResponse {
+    let result = PartitionProduceResponse::default().with_error_code(error_code);
+    let topic = TopicProduceResponse::default().with_partition_responses(vec![result]);
+    ProduceResponse::default().with_responses(vec![topic])
+}
+
+fn options(idempotent: bool) -> ProducerOptions {
+    ProducerOptions {
+        acks: Acks::All,
+        codec: Codec::None,
+        idempotent,
+        batch_bytes: 170,
+        transaction_timeout: None,
+    }
+}
+
+fn message(tag: u64) -> Message<'static> {
+    Message { tag, partition: None, timestamp_ms: tag as i64, key: None, value: None, headers: &[] }
 }
 
 /// Sends messages until one fails. Returns how many the producer took, its tally and the log.
@@ -132,29 +153,18 @@ fn run(faults: &[Fault], idempotent: bool) -> (u64, Tally, Vec<u64>) {
     let script = Script { faults: faults.iter().copied().collect(), ..Script::default() };
     let script = Arc::new(Mutex::new(script));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let port = listener.local_addr().unwrap().port();
+    let address = format!("127.0.0.1:{port}");
     let shared = Arc::downgrade(&script);
     let acceptor = thread::spawn(move || {
         for stream in listener.incoming() {
             let Some(script) = shared.upgrade() else { return };
-            thread::spawn(move || serve(stream?, &script));
+            thread::spawn(move || serve(stream?, |request| answer(request, port, &script)));
         }
     });
 
-    let options = ProducerOptions {
-        acks: Acks::All,
-        codec: Codec::None,
-        idempotent,
-        batch_bytes: 170,
-        transaction_timeout: None,
-    };
-    let mut producer =
-        Producer::new(Cluster::connect(&address, &Security::NONE, TIMEOUT).unwrap(), "t", options)
-            .unwrap();
-    let message = |tag| {
-        let timestamp_ms = tag as i64;
-        Message { tag, partition: None, timestamp_ms, key: None, value: None, headers: &[] }
-    };
+    let cluster = Cluster::connect(&address, &Security::NONE, TIMEOUT).unwrap();
+    let mut producer = Producer::new(cluster, "t", options(idempotent)).unwrap();
     let taken =
         (0..MESSAGES).take_while(|&tag| producer.push(&message(tag)).is_ok()).count() as u64;
     if taken == MESSAGES {
