@@ -112,6 +112,22 @@ fn a_broker_keeps_its_certificate_over_a_restart() {
 }
 
 #[test]
+fn a_cluster_is_started_and_every_message_is_read_back_from_its_leaders() {
+    let load = "--messages 480 --connections 6 --partitions 24 --consumers 3 --broker-shards 1";
+    for (flags, nodes, replicas) in
+        [("--nodes 3", 3, 3), ("--nodes 2 --tls", 2, 2), ("--nodes 3 --replication-factor 1", 3, 1)]
+    {
+        let report = bench(&format!("idempotent-producers {load} --broker-memory 64MiB {flags}"));
+        let broker = &report["broker"];
+        assert_eq!(report["consume"]["verified_messages"], 480);
+        assert_eq!((&broker["nodes"], &broker["replicas"]), (&nodes.into(), &replicas.into()));
+        assert_eq!(broker["cpu_cores_by_process"].as_array().unwrap().len(), nodes);
+        assert!(broker["leading_nodes"].as_u64() > Some(1), "{broker}");
+        assert!(report["stages"]["reply"]["count"].as_u64() >= Some(240), "{}", report["stages"]);
+    }
+}
+
+#[test]
 fn one_partition_of_many_is_read_alone() {
     let consume = &bench("one-of-200 --messages 6400")["consume"];
     assert_eq!(consume["verified_messages"], 32);

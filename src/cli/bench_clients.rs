@@ -105,7 +105,8 @@ pub fn run(args: Args) -> Outcome {
     let (allowed, interrupt) = (cpus::allowed(), interrupt::catch()?);
     let (broker_cpus, target) = match (args.broker, args.broker_pid) {
         (Some(Endpoint { address, .. }), pid) => {
-            (pid.and_then(cpus_of).unwrap_or_default(), Target::Outside { address, pid, dir: None })
+            let pids = Vec::from_iter(pid);
+            (cpus_of(&pids), Target::Outside { address, pids, dir: None })
         }
         (None, Some(_)) => wrong_usage("--broker-pid needs --broker"),
         (None, None) => {
@@ -116,7 +117,7 @@ pub fn run(args: Args) -> Outcome {
                 memory_bytes: Some(args.broker_memory),
                 ..Spawn::default()
             };
-            (spawn.cpus.clone(), Target::Own { spawn, dir: args.dir })
+            (spawn.cpus.clone(), Target::Own { spawn, nodes: 1, dir: args.dir })
         }
     };
     let setup =

@@ -35,11 +35,13 @@ impl Run<'_> {
         )
     }
 
+    /// `more_bytes` is what one replica is about to write.
     pub fn check_space(&self, more_bytes: u64) -> Result<(), Error> {
         let Some(dir) = self.settings.target.dir() else { return Ok(()) };
         let free_bytes =
             host::free_bytes(dir).map_err(|source| Error::Scratch { dir: dir.into(), source })?;
-        let needed_bytes = RESERVE_BYTES.saturating_add(more_bytes);
+        let needed_bytes =
+            RESERVE_BYTES.saturating_add(more_bytes.saturating_mul(self.settings.local_copies()));
         if free_bytes < needed_bytes {
             return Err(Error::DiskFull { dir: dir.into(), free_bytes, needed_bytes });
         }

@@ -40,6 +40,12 @@ pub enum Error {
 
     #[error("the broker exited: {0}")]
     BrokerExited(String),
+    #[error("node {number} of {nodes} exited: {words}")]
+    NodeExited { number: usize, nodes: usize, words: String },
+    #[error("cannot found a cluster: {0}")]
+    NotFounded(String),
+    #[error("a change of leader spoiled the run: {change}, and {symptom}")]
+    LeaderChanged { change: String, symptom: Box<Error> },
     #[error("the broker did not start listening in time: {0}")]
     BrokerNotListening(String),
     #[error(transparent)]

@@ -2,6 +2,7 @@
 //!
 //! The broker may be running, so a file that goes away during a walk counts for nothing.
 
+use std::collections::BTreeSet;
 use std::fs::{DirEntry, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -39,10 +40,10 @@ fn sum(dir: &Path, size: &dyn Fn(&DirEntry) -> io::Result<u64>) -> io::Result<u6
     Ok(total)
 }
 
-/// The page cache that a process's cgroup is charged with, unless others than it and this process
-/// are in that cgroup. `root` is `/`, except in tests.
-pub fn cgroup_page_cache_bytes(root: &Path, pid: u32) -> Option<u64> {
-    let groups = host::read(root.join(format!("proc/{pid}/cgroup")))?;
+/// The page cache that the cgroup of some processes is charged with, unless it lacks one of them or
+/// holds others than them and this process. `root` is `/`, except in tests.
+pub fn cgroup_page_cache_bytes(root: &Path, pids: &[u32]) -> Option<u64> {
+    let groups = host::read(root.join(format!("proc/{}/cgroup", pids.first()?)))?;
     // Version 1, then version 2, which has no name for the controller.
     [("memory", "total_cache "), ("", "file ")].into_iter().find_map(|(controller, field)| {
         let group = groups.lines().find_map(|line| {
@@ -50,8 +51,11 @@ pub fn cgroup_page_cache_bytes(root: &Path, pid: u32) -> Option<u64> {
             controllers.split(',').any(|name| name == controller).then_some(path)
         })?;
         let group = root.join("sys/fs/cgroup").join(controller).join(group);
-        let is_ours = |line: &str| [Ok(pid), Ok(std::process::id())].contains(&line.parse());
-        host::read(group.join("cgroup.procs")).filter(|members| members.lines().all(is_ours))?;
+        let members = host::read(group.join("cgroup.procs"))?;
+        let mut members: BTreeSet<u32> = members.lines().flat_map(str::parse).collect();
+        let holds_all = pids.iter().all(|pid| members.remove(pid));
+        members.remove(&std::process::id());
+        (holds_all && members.is_empty()).then_some(())?;
         let stat = host::read(group.join("memory.stat"))?;
         stat.lines().find_map(|line| line.strip_prefix(field)?.parse().ok())
     })
@@ -89,7 +93,7 @@ mod tests {
             write(&root.path().join("proc/0/cgroup"), groups.as_bytes());
             write(&group.join("cgroup.procs"), members.as_bytes());
             write(&group.join("memory.stat"), b"file_mapped 5\nfile 20\ntotal_cache 10\n");
-            cgroup_page_cache_bytes(root.path(), 0)
+            cgroup_page_cache_bytes(root.path(), &[0])
         };
         assert_eq!(figure("4:memory:/a\n0::/\n", "memory/a", "0\n"), Some(10));
         assert_eq!(figure("0::/a/b\n", "a/b", &format!("{}\n0\n", std::process::id())), Some(20));

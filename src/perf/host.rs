@@ -1,6 +1,7 @@
 //! What Linux says about the machine and about a process on it. Anything that cannot be read is
 //! left out: a report without the disk's model is still a report.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -101,8 +102,19 @@ pub fn peak_rss_bytes(pid: u32) -> Option<u64> {
     kib_field(&format!("/proc/{pid}/status"), "VmHWM")
 }
 
+/// The sum of a figure over some processes, unless there are none or one of them lacks it.
+pub fn total(pids: &[u32], figure: fn(u32) -> Option<u64>) -> Option<u64> {
+    pids.first().and_then(|_| pids.iter().copied().map(figure).sum())
+}
+
+/// The CPUs that any of some processes may run on, in order.
+pub fn cpus_of(pids: &[u32]) -> Vec<usize> {
+    let cpus: BTreeSet<_> = pids.iter().copied().filter_map(allowed_cpus).flatten().collect();
+    cpus.into_iter().collect()
+}
+
 /// The CPUs that a process's main thread may run on.
-pub fn cpus_of(pid: u32) -> Option<Vec<usize>> {
+fn allowed_cpus(pid: u32) -> Option<Vec<usize>> {
     crate::base::cpus::parse_list(&field(&format!("/proc/{pid}/status"), "Cpus_allowed_list")?).ok()
 }
 

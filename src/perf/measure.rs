@@ -6,14 +6,16 @@ use super::error::error_name;
 use super::generator::{Count, Micros, Mode, Phase, Slice, Tally};
 use super::index_files::CompactionWatch;
 use super::measured_broker::MeasuredBroker;
+use super::reading::{Gauges, Reading};
 use super::report::{
     BrokerUse, Consumed, FORMAT_VERSION, GeneratorUse, Indexing, Latency, Produced, Report,
     StageTimes, Throughput, grouped, micros,
 };
+use super::spawn::OwnBroker;
 use super::timeline::{Timeline, per_s};
+use super::topics::Topics;
 use super::{Settings, Target, Workload, host};
-use crate::base::stages::{Stage, Stages};
-use crate::client::Connection;
+use crate::base::stages::Stage;
 
 /// A thread this busy has requests waiting for it.
 const SATURATED_CPU: f64 = 0.9;
@@ -53,35 +55,11 @@ impl Progress {
     }
 }
 
-/// A broker that does not answer fails the run by other means, so here it only loses a figure.
-fn ask_stages(connection: &mut Option<Connection>) -> Option<Stages> {
-    let stages = connection.as_mut()?.stages().ok().flatten();
-    connection.take_if(|_| stages.is_none());
-    stages
-}
-
-/// The broker's counters at one time.
-struct Reading {
-    cpu: Option<Duration>,
-    disk_read_bytes: Option<u64>,
-    stages: Option<Stages>,
-}
-
-impl Reading {
-    fn take(pid: Option<u32>, connection: &mut Option<Connection>) -> Self {
-        Self {
-            cpu: pid.and_then(host::cpu_time),
-            disk_read_bytes: pid.and_then(host::disk_read_bytes),
-            stages: ask_stages(connection),
-        }
-    }
-}
-
 /// One period of load. A timed period is measured after its warm-up, and any other from start to end.
 pub struct Measurement<'a> {
     settings: &'a Settings,
     mode: Mode,
-    pid: Option<u32>,
+    gauges: Gauges,
     address: String,
     started_at: jiff::Timestamp,
     /// All but the warm-up, whose errors and checked messages count nonetheless.
@@ -93,8 +71,6 @@ pub struct Measurement<'a> {
     fetched_bytes: u64,
     /// The generator's time on each CPU that it uses.
     thread_cpu: Vec<Duration>,
-    /// A connection to the broker, for reading its stage times.
-    connection: Option<Connection>,
     /// When the measured time began, and when it ended.
     before: Reading,
     after: Option<Reading>,
@@ -107,20 +83,18 @@ impl<'a> Measurement<'a> {
         settings: &'a Settings,
         mode: Mode,
         measured_broker: &MeasuredBroker,
-        address: &str,
+        topics: &Topics,
     ) -> Self {
-        let mut connection =
-            Connection::connect(address, &settings.security, settings.timeout).ok();
+        let mut gauges = Gauges::connect(settings, measured_broker.pids(), &topics.addresses());
         let length = mode.is_timed().then_some(settings.workload.duration);
         // With many topics, watching would take the generator's time.
-        let Workload { keys, topics, rate_per_s, .. } = settings.workload;
-        let watched =
-            measured_broker.data_dir().filter(|_| keys > 0 && topics == 1 && rate_per_s.is_some());
+        let Workload { keys, topics: topic_count, rate_per_s, .. } = settings.workload;
+        let watched = measured_broker.lone_broker().map(OwnBroker::data_dir);
+        let watched = watched.filter(|_| keys > 0 && topic_count == 1 && rate_per_s.is_some());
         Self {
             settings,
             mode,
-            pid: measured_broker.pid(),
-            address: address.to_owned(),
+            address: topics.address().to_owned(),
             started_at: jiff::Timestamp::now(),
             total: Tally::default(),
             time: Duration::ZERO,
@@ -128,11 +102,11 @@ impl<'a> Measurement<'a> {
             consumed: Count::default(),
             fetched_bytes: 0,
             thread_cpu: Vec::new(),
-            timeline: Timeline::new(length, measured_broker.data_dir()),
+            timeline: Timeline::new(length, &measured_broker.data_dirs()),
             compactions: watched.map(CompactionWatch::new),
-            before: Reading::take(measured_broker.pid(), &mut connection),
+            before: gauges.read(),
             after: None,
-            connection,
+            gauges,
         }
     }
 
@@ -154,12 +128,12 @@ impl<'a> Measurement<'a> {
                 let (errors, consumed) = (slice.tally.errors.clone(), slice.tally.consumed);
                 self.total.add(&Tally { errors, consumed, ..Tally::default() });
                 if slice.end == warmup {
-                    self.before = Reading::take(self.pid, &mut self.connection);
+                    self.before = self.gauges.read();
                 }
             }
             Phase::Drain => self.total.add(&slice.tally),
             Phase::Measure if slice.end == warmup + duration => {
-                self.after = Some(Reading::take(self.pid, &mut self.connection));
+                self.after = Some(self.gauges.read());
                 self.count(slice);
             }
             Phase::Measure
@@ -189,7 +163,7 @@ impl<'a> Measurement<'a> {
     pub fn report(mut self) -> Report {
         let Settings { workload, label, target, cpus, .. } = self.settings;
         let after = self.after.take();
-        let after = after.unwrap_or_else(|| Reading::take(self.pid, &mut self.connection));
+        let after = after.unwrap_or_else(|| self.gauges.read());
         let total = &self.total;
         let (produces, consumes) = match self.mode {
             Mode::Live => (true, workload.consumers > 0),
@@ -282,17 +256,20 @@ impl<'a> Measurement<'a> {
             Target::Own { spawn, .. } => Some(spawn),
             Target::Outside { .. } => None,
         };
-        let cpu =
-            after.cpu.zip(self.before.cpu).map(|(after, before)| after.saturating_sub(before));
+        let (pids, each_cpu) = (self.gauges.pids(), after.cpu_since(&self.before));
+        let cpu = each_cpu.iter().copied().reduce(|all, one| all + one);
+        let cores = |cpu: Duration| cpu.div_duration_f64(self.time);
         let messages = if produces { self.produced.messages } else { self.consumed.messages };
         BrokerUse {
             address: self.address.clone(),
             security: self.settings.security.describe(),
             spawned: spawn.is_some(),
-            driver: self.pid.and_then(host::driver_of).map(String::from),
-            cpus: spawn.map(|spawn| spawn.cpus.clone()).or_else(|| host::cpus_of(self.pid?)),
+            driver: pids.first().copied().and_then(host::driver_of).map(String::from),
+            cpus: Some(spawn.map_or_else(|| host::cpus_of(pids), |spawn| spawn.cpus.clone()))
+                .filter(|cpus| !cpus.is_empty()),
             memory_limit_bytes: spawn.and_then(|spawn| spawn.memory_bytes),
-            cpu_cores: cpu.map(|cpu| cpu.div_duration_f64(self.time)),
+            cpu_cores: cpu.map(cores),
+            cpu_cores_by_process: each_cpu.into_iter().map(cores).collect(),
             cpu_us_per_message: (cpu.filter(|_| messages > 0))
                 .map(|cpu| cpu.as_micros() as f64 / messages as f64),
             ..BrokerUse::default()

@@ -1,4 +1,4 @@
-//! The load generator: [`run`] offers a [`Workload`] to a Kafka-protocol broker, and returns a
+//! The load generator: [`run`] offers a [`Workload`] to a Kafka-protocol broker or cluster, and returns a
 //! [`Report`].
 //!
 //! Only what the broker acknowledged counts as throughput. A run fails if an acknowledged message
@@ -14,12 +14,15 @@ mod footprint;
 mod generator;
 mod host;
 mod index_files;
+mod leaders;
 mod log_start;
 mod lookups;
 mod measure;
 mod measured_broker;
 mod neighbour;
+mod own_cluster;
 mod process;
+mod reading;
 pub mod report;
 mod settings;
 mod spawn;
@@ -30,6 +33,7 @@ mod timeline;
 mod topics;
 mod workload;
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::context::Run;
@@ -38,10 +42,10 @@ pub use self::generator::Phase;
 pub use self::host::cpus_of;
 pub use self::measure::Progress;
 use self::measured_broker::MeasuredBroker;
+use self::own_cluster::OwnCluster;
 use self::process::{allow_open_files, check_interrupt, pin};
 pub use self::report::Report;
 pub use self::settings::{Settings, Target};
-use self::spawn::OwnBroker;
 pub use self::spawn::Spawn;
 use self::topics::Topics;
 pub use self::workload::{SETTINGS, TLS, TOPIC_CONFIG, Workload};
@@ -72,17 +76,7 @@ impl Run<'_> {
         self.check_space(workload.planned_bytes())?;
 
         match target {
-            Target::Own { spawn, dir } => {
-                let mut broker = OwnBroker::start(spawn, dir, *timeout)?;
-                let settings = &Settings { security: broker.security(), ..self.settings.clone() };
-                let run = Run { settings, ..*self };
-                // The broker's topics are deleted with its directory.
-                Topics::connect(&broker.address, &settings.security, *timeout)
-                    .and_then(|mut topics| {
-                        run.measure(&mut topics, MeasuredBroker::own(&mut broker))
-                    })
-                    .map_err(|error| broker.explain(error))
-            }
+            Target::Own { spawn, nodes, dir } => self.with_own_cluster(spawn, *nodes, dir),
             Target::Outside { .. } if workload.restart => Err(Error::Workload(
                 "only a broker that the run starts can be restarted; add --restart=false".into(),
             )),
@@ -95,12 +89,12 @@ impl Run<'_> {
                     "it is over TLS; give the broker's TLS port, with --tls or --ca-file".into(),
                 ))
             }
-            Target::Outside { address, pid, .. } => {
-                if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
+            Target::Outside { address, pids, .. } => {
+                if let Some(&pid) = pids.iter().find(|&&pid| host::cpu_time(pid).is_none()) {
                     return Err(Error::NoSuchProcess(pid));
                 }
                 let mut topics = Topics::connect(address, security, *timeout)?;
-                match (self.measure(&mut topics, MeasuredBroker::outside(*pid)), topics.delete()) {
+                match (self.measure(&mut topics, MeasuredBroker::outside(pids)), topics.delete()) {
                     (outcome, Ok(())) => outcome,
                     (Ok(mut report), Err(left)) => {
                         report.warnings.push(left.to_string());
@@ -110,5 +104,26 @@ impl Run<'_> {
                 }
             }
         }
+    }
+
+    /// The cluster's topics are deleted with its directories.
+    fn with_own_cluster(&self, spawn: &Spawn, nodes: u16, dir: &Path) -> Result<Report, Error> {
+        let mut settings = self.settings.clone();
+        own_cluster::check(&settings.workload, spawn, nodes).map_err(Error::Workload)?;
+        if nodes > 1 {
+            settings.workload.replication_factor = Some(settings.local_copies() as i16);
+        }
+        let mut cluster = OwnCluster::start(spawn, nodes, dir, settings.timeout, self.interrupt)?;
+        settings.security = cluster.first().security();
+        let run = Run { settings: &settings, ..*self };
+        let report =
+            Topics::connect(&cluster.first().address, &settings.security, settings.timeout)
+                .and_then(|mut topics| {
+                    topics.await_nodes(nodes.into(), self.interrupt)?;
+                    run.measure(&mut topics, MeasuredBroker::own(&mut cluster))
+                })
+                .map_err(|error| cluster.explain(error))?;
+        // The others carry on without a follower, so no request shows that it has died.
+        cluster.exit().map_or(Ok(report), Err)
     }
 }

@@ -57,7 +57,8 @@ impl NeighbourClient {
         topics: &mut Topics,
         interrupt: &AtomicBool,
     ) -> Result<Self, Error> {
-        let plain = Workload::default();
+        let plain =
+            Workload { replication_factor: beside.replication_factor, ..Workload::default() };
         let shape = match kind {
             Neighbour::Bulk => Workload { partitions: 4, batch: 128, ..plain },
             Neighbour::Gzip => Workload {
@@ -141,9 +142,10 @@ fn producers(
 }
 
 fn creator(topics: &mut Topics, set: &TopicSet, length: Duration) -> Result<Routine, Error> {
+    let replicas = set.topics[0].replicas[0].assigned.len().max(1) as i16;
     let topic = |_| {
         let topic = CreatableTopic::default().with_name(TopicName(topics.new_name().into()));
-        topic.with_num_partitions(1).with_replication_factor(1)
+        topic.with_num_partitions(1).with_replication_factor(replicas)
     };
     let mut new = (0..).map(topic);
     let requests =

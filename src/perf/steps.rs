@@ -42,13 +42,15 @@ impl Run<'_> {
         pin(&self.settings.cpus)?;
         let workload = &self.settings.workload;
         let mut steps = Steps { run: self, topics, measured_broker, compression_ratio: None };
-        let mut report = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
+        let outcome = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
             (Some(messages), ..) => steps.counted(workload, messages),
             (None, None, _) => steps.live(workload),
             (None, Some(bytes), None) => steps.replay(workload, bytes),
             (None, Some(bytes), Some(_)) => steps.scan(workload, bytes),
-        }?;
+        };
+        let mut report = outcome.map_err(|error| steps.topics.explain(error))?;
         steps.measured_broker.describe(steps.topics.count(), &mut report.broker);
+        steps.topics.describe(&mut report);
         Ok(Report { compression_ratio: steps.compression_ratio, ..report })
     }
 }
@@ -198,14 +200,15 @@ impl<'a> Steps<'a, '_> {
     ) -> Result<Report, Error> {
         generator::generate(assignments, &self.run.settings.cpus, |slice| {
             measurement.add(&slice);
+            self.topics.check_refusals(&slice.tally)?;
             self.run.watch(&slice)
         })?;
         Ok(measurement.report())
     }
 
     fn look_up(&self, dataset: &Dataset, messages: u64, count: u64) -> Result<Lookups, Error> {
-        let broker =
-            self.measured_broker.own_broker().expect("a run refuses look-ups on an outside broker");
+        let broker = self.measured_broker.lone_broker();
+        let broker = broker.expect("a run refuses look-ups on an outside broker or a cluster");
         let http = broker.http_address.as_deref().ok_or(Error::BadReply("it serves no HTTP"))?;
         let (security, timeout) = (&self.run.settings.security, self.run.settings.timeout);
         let prober = Prober {
@@ -249,7 +252,7 @@ impl<'a> Steps<'a, '_> {
         let (spawned_at, address) = self.measured_broker.restart(self.run.settings.timeout)?;
         pin(&self.run.settings.cpus)?;
         self.topics.reconnect(address, set)?;
-        let disk_read_bytes = self.measured_broker.pid().and_then(host::disk_read_bytes);
+        let disk_read_bytes = host::total(&self.measured_broker.pids(), host::disk_read_bytes);
         self.topics.log_start(set, &set.partitions[0])?.find()?;
         Ok(Restart { time_s: spawned_at.elapsed().as_secs_f64(), disk_read_bytes })
     }
@@ -263,7 +266,7 @@ impl<'a> Steps<'a, '_> {
     }
 
     fn measurement(&self, mode: Mode) -> Measurement<'a> {
-        Measurement::start(self.run.settings, mode, &self.measured_broker, self.topics.address())
+        Measurement::start(self.run.settings, mode, &self.measured_broker, self.topics)
     }
 
     fn plan<'s>(&self, dataset: &'s Dataset, mode: Mode, clock: Clock) -> Plan<'s> {

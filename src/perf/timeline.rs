@@ -17,7 +17,7 @@ const WALK_PAUSE: u32 = 400;
 /// Times count from the start of the measured time.
 pub struct Timeline {
     length: Option<Duration>,
-    data_dir: Option<PathBuf>,
+    data_dirs: Vec<PathBuf>,
     next_walk: Duration,
     samples: Vec<Sample>,
     /// The next sample so far, and when it began.
@@ -26,10 +26,10 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(length: Option<Duration>, data_dir: Option<&Path>) -> Self {
+    pub fn new(length: Option<Duration>, data_dirs: &[&Path]) -> Self {
         let mut timeline = Self {
             length,
-            data_dir: data_dir.map(Path::to_owned),
+            data_dirs: data_dirs.iter().map(PathBuf::from).collect(),
             next_walk: Duration::ZERO,
             samples: Vec::new(),
             tally: Tally::default(),
@@ -71,9 +71,11 @@ impl Timeline {
     }
 
     fn disk_bytes(&mut self, now: Duration) -> Option<u64> {
-        let dir = self.data_dir.as_deref().filter(|_| now >= self.next_walk)?;
+        if self.data_dirs.is_empty() || now < self.next_walk {
+            return None;
+        }
         let before = host::thread_cpu();
-        let bytes = footprint::disk_bytes(dir);
+        let bytes = self.data_dirs.iter().map(|dir| footprint::disk_bytes(dir)).sum();
         self.next_walk = now + host::thread_cpu().saturating_sub(before) * WALK_PAUSE;
         Some(bytes)
     }
@@ -91,7 +93,7 @@ mod tests {
     fn an_hour_has_at_most_400_samples_whether_its_length_is_known_or_not() {
         let (hour, tally) = (Duration::from_secs(3600), Tally::default());
         for length in [Some(hour), None] {
-            let mut timeline = Timeline::new(length, None);
+            let mut timeline = Timeline::new(length, &[]);
             (1..=4 * 3600).for_each(|tick| timeline.add(&tally, TICK * tick));
             let samples = timeline.finish(hour);
             assert!((200..=400).contains(&samples.len()), "{}", samples.len());

@@ -9,11 +9,12 @@ use kafka_protocol::ResponseError;
 
 use super::error::Undeleted;
 use super::generator::{
-    AckTotals, Consumer, Partition, Producer, check_fetch_version, check_produce_version,
+    AckTotals, Consumer, Partition, Producer, Tally, check_fetch_version, check_produce_version,
 };
+use super::leaders::{Leaders, end_offsets};
 use super::log_start::LogStart;
-use super::{Error, Workload, check_interrupt};
-use crate::client::{ClientError, Cluster, Connection, Position, Security, Topic};
+use super::{Error, Report, Workload, check_interrupt};
+use crate::client::{ClientError, Cluster, Connection, Security, Topic};
 
 /// How often to ask whether the broker's offsets have caught up with its acknowledgements.
 const POLL: Duration = Duration::from_millis(20);
@@ -23,6 +24,7 @@ pub struct Topics {
     security: Security,
     timeout: Duration,
     cluster: Cluster,
+    leaders: Leaders,
     prefix: String,
     /// Every topic that may exist, even if its creation seemed to fail.
     names: Vec<String>,
@@ -52,6 +54,7 @@ impl Topics {
             security: security.clone(),
             timeout,
             cluster: Cluster::connect(address, security, timeout)?,
+            leaders: Leaders::new(timeout),
             prefix: format!("keelmq-bench-{:08x}-", rand::random::<u32>()),
             names: Vec::new(),
         })
@@ -70,6 +73,34 @@ impl Topics {
         &self.address
     }
 
+    /// The address of each node.
+    pub fn addresses(&self) -> Vec<&str> {
+        match self.leaders.nodes() {
+            [] | [_] => vec![&self.address],
+            nodes => nodes.iter().filter_map(|&node| self.cluster.address(node)).collect(),
+        }
+    }
+
+    /// Waits until the cluster lists so many nodes.
+    pub fn await_nodes(&mut self, count: usize, interrupt: &AtomicBool) -> Result<(), Error> {
+        self.leaders.await_nodes(&mut self.cluster, count, interrupt)
+    }
+
+    /// Fails if a produce has found that its partition's leader is another by now.
+    pub fn check_refusals(&self, tally: &Tally) -> Result<(), Error> {
+        self.leaders.check_refusals(tally)
+    }
+
+    /// Names the change of leader behind `error`, if there was one.
+    pub fn explain(&mut self, error: Error) -> Error {
+        self.leaders.explain(&mut self.cluster, error)
+    }
+
+    /// Adds the nodes and the replicas to a report, and warns if they changed during the run.
+    pub fn describe(&mut self, report: &mut Report) {
+        self.leaders.describe(&mut self.cluster, report);
+    }
+
     pub fn count(&self) -> usize {
         self.names.len()
     }
@@ -81,7 +112,8 @@ impl Topics {
         name
     }
 
-    /// Creates new topics, and waits until each partition's leader serves it.
+    /// Creates new topics, and waits until each partition's replicas are in sync and its leader
+    /// serves it.
     pub fn create(
         &mut self,
         workload: &Workload,
@@ -93,15 +125,19 @@ impl Topics {
             check_interrupt(interrupt)?;
             let name = self.new_name();
             let partitions = Some(workload.partitions as i32);
-            let created = self.cluster.create_topic(&name, partitions, &config);
+            let created = self.cluster.create_replicated_topic(
+                &name,
+                partitions,
+                workload.replication_factor,
+                &config,
+            );
             // A refused topic does not exist, and its deletion would be refused as well.
             let refusal = created.as_ref().err().and_then(ClientError::refusal);
             self.names.pop_if(|_| refusal == Some(ResponseError::TopicAuthorizationFailed));
             set.topics.push(created?);
         }
-        for (topic, name) in set.topics.iter_mut().zip(&self.names[first..]) {
-            check_interrupt(interrupt)?;
-            end_offsets(&mut self.cluster, topic)?;
+        self.leaders.await_topics(&mut self.cluster, &mut set.topics, interrupt)?;
+        for (topic, name) in set.topics.iter().zip(&self.names[first..]) {
             for index in topic.partitions() {
                 let number = set.partitions.len();
                 set.partitions.push(Partition { number, topic: name.clone(), index });
@@ -220,11 +256,6 @@ impl Topics {
         }
         Ok(())
     }
-}
-
-fn end_offsets(cluster: &mut Cluster, topic: &mut Topic) -> Result<Vec<i64>, ClientError> {
-    let all: Vec<_> = topic.partitions().collect();
-    cluster.list_offsets(topic, &all, Position::Latest)
 }
 
 /// One connection's broker, and its partitions there.

@@ -2,6 +2,7 @@
 
 mod overrides;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ use crate::perf::{self, Phase, Progress, Report, Settings, Spawn, Target, Worklo
 /// An alias, because clap takes a field of type `Vec` for a flag with many values.
 type Cpus = Vec<usize>;
 
+/// Every node takes its own memory, so a slip of the finger must not start hundreds.
+const MOST_NODES: i64 = 15;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A built-in workload (see --list) or a TOML file
@@ -34,9 +38,15 @@ pub struct Args {
     #[arg(short, long, value_name = "HOST:PORT", value_parser = parse_broker)]
     #[arg(help_heading = "Broker")]
     broker: Option<Endpoint>,
-    /// That broker's process, to report its CPU time and memory
-    #[arg(long, value_name = "PID", requires = "broker", help_heading = "Broker")]
-    broker_pid: Option<u32>,
+    /// That broker's process, to report its CPU time and memory; those of several are summed
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(requires = "broker", help_heading = "Broker")]
+    broker_pid: Vec<u32>,
+    /// Start a cluster of this many keelmq nodes on loopback, all on the same CPUs
+    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MOST_NODES))]
+    #[arg(conflicts_with = "broker", help_heading = "Broker")]
+    nodes: u16,
     /// CPUs for the keelmq that is started [default: the first half]
     #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
     #[arg(conflicts_with = "broker", help_heading = "Broker")]
@@ -67,7 +77,7 @@ pub struct Args {
     /// Measure nothing, but lay runs saved with --json side by side
     #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Output")]
     #[arg(conflicts_with_all = ["workload", "json", "label", "cpus", "dir", "timeout"])]
-    #[arg(conflicts_with_all = ["broker", "broker_cpus", "tier"])]
+    #[arg(conflicts_with_all = ["broker", "nodes", "broker_cpus", "tier"])]
     compare: Vec<PathBuf>,
 
     // Before `security`, which takes `--tls` out of the matches.
@@ -113,9 +123,10 @@ impl Args {
         let (target, broker_cpus) = match self.broker.clone() {
             Some(Endpoint { address, .. }) => {
                 (workload.broker_memory_bytes, workload.broker_shards) = (None, None);
-                let (pid, dir) = (self.broker_pid, self.dir.clone());
-                let broker_cpus = pid.and_then(perf::cpus_of).unwrap_or_default();
-                (Target::Outside { address, pid, dir }, broker_cpus)
+                let (mut pids, mut seen) = (self.broker_pid.clone(), BTreeSet::new());
+                pids.retain(|&pid| seen.insert(pid));
+                let broker_cpus = perf::cpus_of(&pids);
+                (Target::Outside { address, pids, dir: self.dir.clone() }, broker_cpus)
             }
             None => {
                 let cpus = match (&self.broker_cpus, &self.cpus) {
@@ -134,7 +145,8 @@ impl Args {
                     tier: self.tier.as_ref().map(Address::to_string),
                     tls: workload.tls,
                 };
-                (Target::Own { spawn, dir: self.dir.clone().unwrap_or_else(|| ".".into()) }, cpus)
+                let dir = self.dir.clone().unwrap_or_else(|| ".".into());
+                (Target::Own { spawn, nodes: self.nodes, dir }, cpus)
             }
         };
         Ok(Settings {
@@ -279,6 +291,12 @@ mod tests {
     }
 
     #[test]
+    fn a_process_that_is_named_twice_counts_once() {
+        let target = settings("bench --broker localhost --broker-pid 3,1 --broker-pid 3").target;
+        assert!(matches!(target, Target::Outside { pids, .. } if pids == [3, 1]));
+    }
+
+    #[test]
     fn a_bare_host_gets_the_usual_port() {
         let target = settings("bench --broker localhost").target;
         assert!(matches!(target, Target::Outside { address, .. } if address == "localhost:9092"));
@@ -289,6 +307,8 @@ mod tests {
         for line in [
             "bench --depth 0",
             "bench --broker-pid 1",
+            "bench --nodes 0",
+            "bench --broker 127.0.0.1:1 --nodes 3",
             "bench --broker 127.0.0.1:1 --broker-memory 1GiB",
             "bench --compare a.json --rate 5",
         ] {

@@ -70,18 +70,22 @@ impl<'a> TrialRunner<'a> {
 
     /// A failure leaves the topic, which goes with the broker's directory.
     fn generate(&self, workload: Workload) -> Result<(Topics, perf::Report), perf::Error> {
-        let (address, pid) = (self.broker.address.clone(), Some(self.broker.pid()));
+        let (address, pid) = (self.broker.address.clone(), self.broker.pid());
         let mut topics = Topics::connect(&address, &Security::NONE, TIMEOUT)?;
         let settings = &perf::Settings {
             workload,
             label: String::new(),
-            target: Target::Outside { address, pid, dir: Some(self.test.settings.dir.clone()) },
+            target: Target::Outside {
+                address,
+                pids: vec![pid],
+                dir: Some(self.test.settings.dir.clone()),
+            },
             security: Security::NONE,
             cpus: self.cpus.generator.clone(),
             timeout: TIMEOUT,
         };
         let run = Run { settings, interrupt: self.test.interrupt, progress: &|_| {} };
-        let report = run.measure(&mut topics, MeasuredBroker::outside(pid))?;
+        let report = run.measure(&mut topics, MeasuredBroker::outside(&[pid]))?;
         Ok((topics, report))
     }
 

@@ -23,16 +23,17 @@ enum Location {
 impl BrokerHandle {
     pub fn open(target: &Target, security: &Security) -> Result<Self, Error> {
         let location = match target {
-            Target::Own { spawn, dir } => {
+            Target::Own { spawn, dir, .. } => {
                 Location::Own(OwnBroker::start(spawn, dir, TIMEOUT)?.into())
             }
-            Target::Outside { pid: Some(pid), .. } if host::cpu_time(*pid).is_none() => {
-                return Err(Error::NoSuchProcess(*pid));
-            }
-            Target::Outside { address, pid, .. } => {
+            Target::Outside { address, pids, .. } => {
+                let pid = pids.first().copied();
+                if let Some(pid) = pid.filter(|&pid| host::cpu_time(pid).is_none()) {
+                    return Err(Error::NoSuchProcess(pid));
+                }
                 // Here a failure leaves nothing to tidy, so a refused login is not tried again.
                 Connection::connect(address, security, TIMEOUT)?;
-                Location::Outside { address: address.clone(), pid: *pid }
+                Location::Outside { address: address.clone(), pid }
             }
         };
         let name = match location {

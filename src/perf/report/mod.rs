@@ -137,7 +137,7 @@ pub struct StageTimes {
     pub reply: Option<Latency>,
 }
 
-/// The broker, and what it used. The figures need its process id.
+/// The broker, and what it used. The figures need its process ids, and a cluster's are their sums.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BrokerUse {
     /// `io_uring` or `epoll`, if it is keelmq.
@@ -147,10 +147,20 @@ pub struct BrokerUse {
     pub security: Option<String>,
     /// Whether the benchmark started it.
     pub spawned: bool,
+    /// The brokers that it listed when the topics were created.
+    pub nodes: Option<usize>,
+    /// Those of them that led a partition of the run.
+    pub leading_nodes: Option<usize>,
+    /// The fewest that any partition of the run had.
+    pub replicas: Option<usize>,
     pub cpus: Option<Vec<usize>>,
+    /// Of each node.
     pub memory_limit_bytes: Option<u64>,
     /// CPU time over measured time: 1.0 is one core kept busy.
     pub cpu_cores: Option<f64>,
+    /// The same for each process, in the order in which they were started or named.
+    #[serde(default)]
+    pub cpu_cores_by_process: Vec<f64>,
     /// Per message produced, or per message consumed when consumers were measured alone.
     pub cpu_us_per_message: Option<f64>,
     /// Of either process, after a restart.

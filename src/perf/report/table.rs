@@ -54,6 +54,10 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
             Some(run.broker.disk_bytes_per_topic.filter(|_| run.workload.topics > 1)? as f64)
         })
         .text("broker CPU", |run| run.broker.cpu_cores.map(percent))
+        .text("CPU by process", |Report { broker, .. }| {
+            let each = Some(&broker.cpu_cores_by_process).filter(|each| each.len() > 1)?;
+            joined(each.iter().copied().map(percent))
+        })
         .text("generator CPU", |run| Some(percent(run.generator.busiest_thread_cpu)))
         .text("generator lag p99", |run| Some(micros(run.generator.schedule_lag_p99_us? as f64)));
 
@@ -93,6 +97,8 @@ fn stages(runs: &[Report]) -> Section<'_> {
 
 /// The load that was offered.
 pub fn workload(runs: &[Report]) -> Section<'_> {
+    let has_cluster = runs.iter().any(|run| run.broker.nodes > Some(1));
+    let count = |count: Option<usize>| count.filter(|_| has_cluster).map(|it| it.to_string());
     Section::new("Workload", runs)
         .text("name", |run| Some(run.workload.name.clone()))
         .text("rate", |Report { workload: w, .. }| {
@@ -105,6 +111,9 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
         .text("topics × partitions", |Report { workload: w, .. }| {
             Some(format!("{} × {}", w.topics, w.partitions))
         })
+        .text("nodes", |run| count(run.broker.nodes))
+        .text("nodes that lead", |run| count(run.broker.leading_nodes))
+        .text("replicas", |run| count(run.broker.replicas))
         .text("batch × size", |Report { workload: w, .. }| {
             Some(format!("{} × {}", w.batch, format_bytes(w.size_bytes.into())))
         })

@@ -1,4 +1,4 @@
-//! A Kafka broker in memory, with faults on demand. It reads and writes with `kafka-protocol`, so
+//! A Kafka broker or cluster in memory, with faults on demand. It reads and writes with `kafka-protocol`, so
 //! it checks the generator's hand-written codecs against another implementation.
 
 use std::collections::BTreeMap;
@@ -56,6 +56,10 @@ pub enum Fault {
     Disconnect,
     /// Never answer this connection again.
     Ignore,
+    /// Move every partition to the next node.
+    Elect,
+    /// Leave only the leaders in sync.
+    Lag,
 }
 
 #[derive(Default)]
@@ -72,6 +76,14 @@ struct Log {
 pub struct State {
     topics: BTreeMap<TopicName, Vec<Log>>,
     producer_ids: i64,
+    nodes: i32,
+    replication_factor: i16,
+    elections: i32,
+    /// Descriptions of a topic that are yet to show it without its followers, or without leaders too.
+    pub unsettled_replies: u32,
+    /// Produce requests that came before those.
+    pub early_requests: u64,
+    pub is_lagging: bool,
     pub topic_config: Vec<(String, String)>,
     pub produce_requests: u64,
     pub refused_requests: u64,
@@ -84,7 +96,8 @@ pub struct State {
 pub struct Mock(Arc<Shared>);
 
 struct Shared {
-    address: SocketAddr,
+    /// Of each node.
+    addresses: Vec<SocketAddr>,
     state: Mutex<State>,
     /// Given the number of a Produce request, from 0.
     fault: Box<dyn Fn(u64) -> Fault + Send + Sync>,
@@ -92,21 +105,30 @@ struct Shared {
 
 impl Mock {
     pub fn start(fault: impl Fn(u64) -> Fault + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, state) = (listener.local_addr().unwrap(), Mutex::default());
-        let mock = Self(Arc::new(Shared { address, state, fault: Box::new(fault) }));
-        let shared = Arc::clone(&mock.0);
-        thread::spawn(move || {
-            for socket in listener.incoming().take_while(|_| !shared.state().is_stopped) {
-                let shared = Arc::clone(&shared);
-                thread::spawn(move || shared.serve(socket?));
-            }
-        });
+        Self::cluster(1, fault)
+    }
+
+    /// The nodes share their logs, and lead a topic's partitions in turn.
+    pub fn cluster(nodes: i32, fault: impl Fn(u64) -> Fault + Send + Sync + 'static) -> Self {
+        let listeners =
+            Vec::from_iter((0..nodes).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let addresses = listeners.iter().map(|it| it.local_addr().unwrap()).collect();
+        let state = Mutex::new(State { nodes, ..State::default() });
+        let mock = Self(Arc::new(Shared { addresses, state, fault: Box::new(fault) }));
+        for (node, listener) in (0..).zip(listeners) {
+            let shared = Arc::clone(&mock.0);
+            thread::spawn(move || {
+                for socket in listener.incoming().take_while(|_| !shared.state().is_stopped) {
+                    let shared = Arc::clone(&shared);
+                    thread::spawn(move || shared.serve(node, socket?));
+                }
+            });
+        }
         mock
     }
 
     pub fn address(&self) -> String {
-        self.0.address.to_string()
+        self.0.addresses[0].to_string()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -121,8 +143,8 @@ impl Mock {
 impl Drop for Mock {
     fn drop(&mut self) {
         self.state().is_stopped = true;
-        // Wakes the listener.
-        let _ = TcpStream::connect(self.0.address);
+        // Wakes the listeners.
+        self.0.addresses.iter().for_each(|address| drop(TcpStream::connect(address)));
     }
 }
 
@@ -131,7 +153,7 @@ impl Shared {
         self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    fn serve(&self, mut socket: TcpStream) -> io::Result<()> {
+    fn serve(&self, node: i32, mut socket: TcpStream) -> io::Result<()> {
         socket.set_nodelay(true)?;
         loop {
             let mut size = [0; 4];
@@ -152,14 +174,14 @@ impl Shared {
                 ApiKey::Fetch => {
                     // Stands in for waiting until there are messages.
                     thread::sleep(Duration::from_millis(1));
-                    call.answer(|request| self.state().fetch(request))
+                    call.answer(|request| self.state().fetch(node, request))
                 }
                 ApiKey::Produce => {
                     let (mut acks, mut fault) = (0, Fault::None);
                     let reply = call.answer(|request: ProduceRequest| {
                         let mut state = self.state();
                         (acks, fault) = (request.acks, (self.fault)(state.produce_requests));
-                        state.produce(request, fault)
+                        state.produce(node, request, fault)
                     });
                     match fault {
                         Fault::Disconnect => return Ok(()),
@@ -177,16 +199,13 @@ impl Shared {
     }
 
     fn metadata(&self, request: MetadataRequest) -> MetadataResponse {
-        let topics = request.topics.unwrap().into_iter().map(|topic| {
-            let count = self.state().topics[topic.name.as_ref().unwrap()].len() as i32;
-            let partition = |at| MetadataResponsePartition::default().with_partition_index(at);
-            let partitions = (0..count).map(partition).collect();
-            MetadataResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+        let topics = request.topics.unwrap().into_iter();
+        let topics = topics.map(|topic| self.state().describe(topic.name.unwrap()));
+        let brokers = (0..).zip(&self.addresses).map(|(node, address)| {
+            let broker = MetadataResponseBroker::default().with_node_id(BrokerId(node));
+            broker.with_host("127.0.0.1".into()).with_port(address.port().into())
         });
-        let broker = MetadataResponseBroker::default()
-            .with_host("127.0.0.1".into())
-            .with_port(self.address.port().into());
-        MetadataResponse::default().with_brokers(vec![broker]).with_topics(topics.collect())
+        MetadataResponse::default().with_brokers(brokers.collect()).with_topics(topics.collect())
     }
 }
 
@@ -223,6 +242,7 @@ impl State {
         let topic = request.topics.pop().unwrap();
         let config = topic.configs.into_iter().map(|c| (c.name.to_string(), c.value.unwrap()));
         self.topic_config = config.map(|(name, value)| (name, value.to_string())).collect();
+        self.replication_factor = topic.replication_factor;
         self.topics.insert(topic.name, (0..topic.num_partitions).map(|_| Log::default()).collect());
         CreateTopicsResponse::default().with_topics(vec![CreatableTopicResult::default()])
     }
@@ -248,8 +268,30 @@ impl State {
         ListOffsetsResponse::default().with_topics(vec![topic])
     }
 
-    fn produce(&mut self, mut request: ProduceRequest, fault: Fault) -> ProduceResponse {
+    fn leader(&self, partition: i32) -> i32 {
+        (partition + self.elections) % self.nodes
+    }
+
+    fn describe(&mut self, name: TopicName) -> MetadataResponseTopic {
+        let partition = |index| {
+            let ring =
+                (0..self.replication_factor.into()).map(|step: i32| self.leader(index + step));
+            let replicas: Vec<_> = ring.map(BrokerId).collect();
+            let lags = self.is_lagging || self.unsettled_replies > 0;
+            MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(if self.unsettled_replies > 5 { BrokerId(-1) } else { replicas[0] })
+                .with_isr_nodes(replicas[..if lags { 1 } else { replicas.len() }].to_vec())
+                .with_replica_nodes(replicas)
+        };
+        let partitions = (0..self.topics[&name].len() as i32).map(partition).collect();
+        self.unsettled_replies = self.unsettled_replies.saturating_sub(1);
+        MetadataResponseTopic::default().with_name(Some(name)).with_partitions(partitions)
+    }
+
+    fn produce(&mut self, node: i32, mut request: ProduceRequest, fault: Fault) -> ProduceResponse {
         self.produce_requests += 1;
+        self.early_requests += u64::from(self.unsettled_replies > 0);
         let mut topic = request.topic_data.pop().unwrap();
         let data = topic.partition_data.pop().unwrap();
         let mut batch = data.records.unwrap().to_vec();
@@ -258,12 +300,20 @@ impl State {
         self.header = Some(header);
 
         let mut result = PartitionProduceResponse::default().with_index(data.index);
+        let leads = node == self.leader(data.index);
         let copies = match fault {
+            _ if !leads => 0,
             Fault::Refuse | Fault::Lose => 0,
             Fault::Duplicate => 2,
             _ => 1,
         };
         match fault {
+            _ if !leads => {
+                self.refused_requests += 1;
+                result.error_code = ResponseError::NotLeaderOrFollower.code();
+            }
+            Fault::Elect => self.elections += 1,
+            Fault::Lag => self.is_lagging = true,
             Fault::Stall(time) => thread::sleep(time),
             Fault::Refuse => {
                 self.refused_requests += 1;
@@ -288,13 +338,16 @@ impl State {
             .with_responses(vec![topic.with_partition_responses(vec![result])])
     }
 
-    fn fetch(&self, request: FetchRequest) -> FetchResponse {
+    fn fetch(&self, node: i32, request: FetchRequest) -> FetchResponse {
         let topics = request.topics.into_iter().filter_map(|topic| {
             let logs = self.topics.get(&topic.topic)?;
             let partitions = topic.partitions.iter().map(|wanted| {
                 let log = &logs[wanted.partition as usize];
                 let records = log.read(wanted.fetch_offset, wanted.partition_max_bytes as usize);
                 let data = PartitionData::default().with_partition_index(wanted.partition);
+                if node != self.leader(wanted.partition) {
+                    return data.with_error_code(ResponseError::NotLeaderOrFollower.code());
+                }
                 match wanted.fetch_offset < log.start_offset {
                     true => data.with_error_code(ResponseError::OffsetOutOfRange.code()),
                     false => data.with_records(Some(records.into())),

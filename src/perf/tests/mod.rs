@@ -2,6 +2,7 @@
 //! only ever bounded from below, so no claim depends on how fast the machine is.
 
 mod backlog;
+mod cluster;
 mod mock;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,7 +33,7 @@ fn settings(mock: &Mock, workload: Workload) -> Settings {
     Settings {
         workload,
         label: "mock".to_owned(),
-        target: Target::Outside { address: mock.address(), pid: None, dir: None },
+        target: Target::Outside { address: mock.address(), pids: Vec::new(), dir: None },
         security: Security::NONE,
         cpus: crate::base::cpus::allowed().into_iter().cycle().take(2).collect(),
         timeout: Duration::from_secs(30),
@@ -225,7 +226,7 @@ fn an_unreachable_broker_is_named() {
     let address = socket::getsockname::<SockaddrIn>(held.as_raw_fd()).unwrap().to_string();
 
     let (mock, expected) = (healthy(), format!("cannot reach a broker at {address}"));
-    let target = Target::Outside { address, pid: None, dir: None };
+    let target = Target::Outside { address, pids: Vec::new(), dir: None };
     let error =
         run_with(&mock, &Settings { target, ..settings(&mock, closed_loop()) }).unwrap_err();
     assert!(error.to_string().starts_with(&expected), "{error}");
@@ -248,7 +249,7 @@ fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
         let cpu = crate::base::cpus::allowed()[0];
         let spawn =
             Spawn { program, cpus: vec![cpu], memory_bytes: Some(1 << 26), ..Spawn::default() };
-        let target = Target::Own { spawn, dir: dir.path().into() };
+        let target = Target::Own { spawn, nodes: 1, dir: dir.path().into() };
         let settings = Settings { target, ..settings(&mock, open_loop(1)) };
         let interrupt = AtomicBool::new(false);
         let outcome =
@@ -268,7 +269,8 @@ fn a_broker_of_the_runs_own_goes_with_its_files_however_the_run_ends() {
 fn a_preload_that_would_fill_the_disk_is_not_begun() {
     let mock = healthy();
     let workload = Workload { preload_bytes: Some(1 << 62), consumers: 1, ..closed_loop() };
-    let target = Target::Outside { address: mock.address(), pid: None, dir: Some(".".into()) };
+    let target =
+        Target::Outside { address: mock.address(), pids: Vec::new(), dir: Some(".".into()) };
     let outcome = run_with(&mock, &Settings { target, ..settings(&mock, workload) });
     assert!(matches!(outcome, Err(Error::DiskFull { .. })), "{outcome:?}");
     assert_eq!(mock.state().produce_requests, 0);
@@ -278,7 +280,7 @@ fn a_preload_that_would_fill_the_disk_is_not_begun() {
 fn a_saved_report_reads_back_and_its_text_stays_text() {
     let mock = healthy();
     let target =
-        Target::Outside { address: mock.address(), pid: Some(std::process::id()), dir: None };
+        Target::Outside { address: mock.address(), pids: vec![std::process::id()], dir: None };
     let label = "<script>\u{1b}[2J".to_owned();
     let workload = Workload { description: label.clone(), consumers: 1, ..open_loop(1) };
     let report = run_with(&mock, &Settings { label, target, ..settings(&mock, workload) }).unwrap();

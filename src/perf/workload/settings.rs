@@ -47,6 +47,14 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| count(text, 1..=COUNT_LIMIT).map(|n| w.partitions = n),
     },
     Setting {
+        name: "replication-factor",
+        value_name: "N",
+        help: "Replicas of each partition; 0 is the broker's default, or up to 3 of --nodes",
+        apply: |w, text| {
+            count(text, 0..=i16::MAX).map(|n| w.replication_factor = (n > 0).then_some(n))
+        },
+    },
+    Setting {
         name: "size",
         value_name: "SIZE",
         help: "Bytes in each message's value",
