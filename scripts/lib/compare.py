@@ -11,6 +11,7 @@ import os
 import re
 import statistics
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,11 +22,13 @@ import summary
 import tools
 from bare import Bare
 from fio import Fio, Unit
-from summary import BARE, OWN, Rounds
+from summary import BARE, OWN, SINGLE, Rounds
 from tools import Failure, Json
 
 PEAK, OPEN_LOOP = "many-producers", "fixed-rate"
 WORKLOADS = ["one-producer", PEAK, OPEN_LOOP, "pipelined", "batches", "async-batches", "consume"]
+CLUSTER_WORKLOADS = [PEAK, "pipelined", "batches"]
+MOST_REPLICAS = 3
 OWN_TOPIC_SETTINGS = ["flush.mode", "partition.groups"]
 
 
@@ -40,12 +43,15 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {' '.join(WORKLOADS)}")
     add("--rounds", type=tools.positive, default=3, metavar="N", help="default: 3")
+    cluster = "measure a cluster of N, beside one node and a peer of N; default workloads: "
+    cluster += " ".join(CLUSTER_WORKLOADS)
+    add("--nodes", type=tools.positive, default=1, metavar="N", help=cluster)
     add("--dir", type=Path, default=Path(), help="on the disk to be measured; default: .")
     add("--out", type=Path, metavar="DIR", help="for the reports; default: target/compare/TIME")
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--broker-cpus", type=cpu_list, metavar="LIST", help="for keelmq and fio; default: half")
     add("--cpus", type=cpu_list, metavar="LIST", help="for the generator; default: the others")
-    add("--broker-memory", metavar="SIZE", help="keelmq's memory limit")
+    add("--broker-memory", metavar="SIZE", help="the memory limit of each keelmq")
     add("--rates", type=rates, metavar="N,N", help="run one workload at each, and plot its p99")
     add("--no-bare", action="store_true", help="leave the bare io_uring server out")
     stalls = "write to an image under --dir that stalls beyond N writes a second; needs root"
@@ -57,7 +63,7 @@ def parse_args() -> argparse.Namespace:
     trusted = "the authority of its certificate there; default: the system's"
     add("--peer-ca-file", type=Path, metavar="FILE", help=trusted)
     add("--peer-name", metavar="NAME", help="its name in the table; default: peer")
-    add("--peer-pid", type=tools.positive, metavar="PID", help="its process, for CPU per message")
+    add("--peer-pid", type=pids, metavar="PID,...", help="its processes, for CPU per message")
     add("--peer-dir", type=Path, metavar="DIR", help="its data, so that no run fills that disk")
     variant = "also measure it with this topic setting, such as flush.messages=1; may be repeated"
     add("--peer-config", action="append", type=setting, metavar="NAME=VALUE", help=variant)
@@ -77,17 +83,25 @@ def parse_args() -> argparse.Namespace:
         parser.error("--peer-ca-file needs --peer-tls")
     if args.peer_ca_file and not args.peer_ca_file.is_file():
         parser.error(f"--peer-ca-file: {args.peer_ca_file} is not a file")
-    if args.peer_name in (OWN, BARE, "fio"):
-        parser.error(f"--peer-name must differ from {OWN}, {BARE} and fio")
-    if args.rates and (len(args.workloads) > 1 or has_rate(args)):
+    if args.peer_name in (OWN, SINGLE, BARE, "fio"):
+        parser.error(f"--peer-name must differ from {OWN!r}, {SINGLE!r}, {BARE!r} and 'fio'")
+    if has_flag(args, "--nodes"):
+        parser.error("--nodes goes before --")
+    if args.nodes > 1 and has_flag(args, "--replication-factor"):
+        parser.error(f"--nodes decides the replication factor: one on each, up to {MOST_REPLICAS}")
+    if args.rates and (len(args.workloads) > 1 or has_flag(args, "--rate")):
         parser.error("--rates goes with one workload, and without --rate")
     if args.disk_budget and args.peer:
         parser.error("--disk-budget cannot hold a peer to the budget")
     return args
 
 
-def has_rate(args: argparse.Namespace) -> bool:
-    return any(flag.partition("=")[0] == "--rate" for flag in args.bench_flags)
+def has_flag(args: argparse.Namespace, name: str) -> bool:
+    return any(flag.partition("=")[0] == name for flag in args.bench_flags)
+
+
+def pids(text: str) -> list[int]:
+    return [tools.positive(part.strip()) for part in text.split(",")]
 
 
 def rates(text: str) -> list[int]:
@@ -149,15 +163,31 @@ def peer_port(args: argparse.Namespace, workload: str) -> list[str]:
 
 
 def brokers(args: argparse.Namespace, cpus: list[int], workload: str) -> dict[str, list[str]]:
-    """Each broker's name, and the flags that point `keelmq bench` at it."""
-    found = {OWN: flags(dir=args.dir, broker_cpus=cpus, broker_memory=args.broker_memory)}
+    """Each broker's name, and the flags that point `keelmq bench` at it, in a round's order."""
+    own = flags(dir=args.dir, broker_cpus=cpus, broker_memory=args.broker_memory)
+    found = {OWN: own}
+    if args.nodes > 1:
+        found = {OWN: own + flags(nodes=args.nodes), SINGLE: own}
     if args.peer:
         name = args.peer_name or "peer"
         found[name] = peer_port(args, workload) + flags(broker_pid=args.peer_pid, dir=args.peer_dir)
-        found[name] += [f"--topic-config={own}=" for own in OWN_TOPIC_SETTINGS]
+        found[name] += [f"--topic-config={it}=" for it in OWN_TOPIC_SETTINGS]
+        found[name] += replication(args.nodes) if args.nodes > 1 else []
         for variant in args.peer_config or []:
             found[f"{name}, {variant}"] = found[name] + flags(topic_config=variant)
     return found
+
+
+def replication(nodes: int) -> list[str]:
+    """Gives a peer keelmq's replicas, and makes it refuse a write that a majority lacks."""
+    replicas = min(nodes, MOST_REPLICAS)
+    majority = replicas // 2 + 1
+    return flags(replication_factor=replicas, topic_config=f"min.insync.replicas={majority}")
+
+
+def peers(names: Iterable[str]) -> list[str]:
+    """The peer as it is, and then its variants."""
+    return [name for name in names if name not in (OWN, SINGLE, BARE)]
 
 
 def unique_stems(names: list[str]) -> dict[str, str]:
@@ -179,12 +209,13 @@ class Comparison:
     bare: Bare | None
     rounds: int
     peer_warmups: int
+    nodes: int
 
     def measure(self, workload: str, bench_flags: list[str], out: Path) -> Rounds:
         out.mkdir()
         rounds = Rounds()
         stems = unique_stems([*self.brokers, BARE])
-        for peer in list(self.brokers)[1:2] * self.peer_warmups:
+        for peer in peers(self.brokers)[:1] * self.peer_warmups:
             tools.say(f"{workload}: warming up {peer}")
             self.bench(f"{workload}, warming up {peer}", [workload, *bench_flags], peer)
         for nth in range(1, self.rounds + 1):
@@ -196,6 +227,9 @@ class Comparison:
                 report = json.loads(text)
                 if summary.rate(report) <= 0:
                     raise Failure(f"{what}: no message arrived in the measured time")
+                listed = report["broker"]["nodes"]
+                if self.nodes > 1 and name != SINGLE and listed != self.nodes:
+                    raise Failure(f"{what}: it has {listed} nodes, and --nodes is {self.nodes}")
                 (out / f"{stems[name]}-{nth}.json").write_text(text)
                 rounds.reports.setdefault(name, []).append(report)
                 tools.say(f"{what}: {summary.rate(report):,.0f} messages/s")
@@ -237,10 +271,10 @@ def middle(reports: list[Json]) -> int:
 
 
 def half_of_the_peers_peak(measured: dict[str, Rounds]) -> int | None:
-    by_broker = [it for name, it in measured.get(PEAK, Rounds()).reports.items() if name != BARE]
-    if len(by_broker) < 2:
+    reports = measured.get(PEAK, Rounds()).reports
+    if not (names := peers(reports)):
         return None
-    return max(1, round(statistics.median(map(summary.rate, by_broker[1])) / 2))
+    return max(1, round(statistics.median(map(summary.rate, reports[names[0]])) / 2))
 
 
 def check_workloads(keelmq: str, workloads: list[str]) -> None:
@@ -258,7 +292,7 @@ def measure_all(
     broker_cpus, generator_cpus = split_cpus(args.broker_cpus, args.cpus)
     targets = {workload: brokers(args, broker_cpus, workload) for workload in workloads}
     fio = None if args.no_fio else Fio(args.dir, broker_cpus, args.fio_time, args.fio_size)
-    binary = None if args.no_bare else bare.binary()
+    binary = None if args.no_bare or args.nodes > 1 else bare.binary()
     limit = Bare(binary, args.dir, broker_cpus) if binary else None
     runs: dict[str, tuple[str, int | None]] = {workload: (workload, None) for workload in workloads}
     if args.rates:
@@ -267,17 +301,20 @@ def measure_all(
     measured: dict[str, Rounds] = {}
     for name, stem in unique_stems(list(runs)).items():
         workload, rate = runs[name]
-        if name == OPEN_LOOP and not has_rate(args):
+        if name == OPEN_LOOP and not has_flag(args, "--rate"):
             rate = half_of_the_peers_peak(measured)
         bench_flags = args.bench_flags + flags(cpus=generator_cpus, rate=rate)
-        each = Comparison(keelmq, targets[workload], fio, limit, args.rounds, args.peer_warmups)
+        each = Comparison(
+            keelmq, targets[workload], fio, limit, args.rounds, args.peer_warmups, args.nodes
+        )
         measured[name] = each.measure(workload, bench_flags, out / stem)
     return measured
 
 
 def compare() -> None:
     args = parse_args()
-    workloads = list(dict.fromkeys(args.workloads)) or ([OPEN_LOOP] if args.rates else WORKLOADS)
+    usual = CLUSTER_WORKLOADS if args.nodes > 1 else WORKLOADS
+    workloads = list(dict.fromkeys(args.workloads)) or ([OPEN_LOOP] if args.rates else usual)
     out = args.out or tools.TARGET / "compare" / time.strftime("%Y%m%d-%H%M%S")
     if out.exists() and any(out.iterdir()):
         raise Failure(f"{out} is not empty, and reports of two comparisons must not mix")
@@ -294,6 +331,7 @@ def compare() -> None:
     first = next(iter(measured.values())).reports[OWN][0]
     result = {
         "rounds": args.rounds,
+        "nodes": args.nodes,
         "keelmq_version": first["keelmq_version"],
         "host": first["host"],
         "workloads": [summary.summarise(rounds) for rounds in measured.values()],

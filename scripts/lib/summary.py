@@ -13,7 +13,8 @@ from fio import Unit
 from plot import Line
 from tools import Json
 
-OWN, BARE = "keelmq", "bare server"
+# Where OWN is a cluster, SINGLE runs beside it.
+OWN, SINGLE, BARE = "keelmq", "keelmq, 1 node", "bare server"
 
 
 @dataclass
@@ -85,6 +86,11 @@ def summarise(rounds: Rounds) -> Json:
 
 def summarise_broker(name: str, rounds: Rounds) -> Json:
     reports = rounds.reports[name]
+    broker = reports[0]["broker"]
+    warnings = [text for report in reports for text in report["warnings"]]
+    cpus, own_cpus = (set(it["cpus"] or ()) for it in (broker, rounds.reports[OWN][0]["broker"]))
+    if cpus and cpus != own_cpus:
+        warnings.append(f"it ran on CPUs {sorted(cpus)}, and keelmq on {sorted(own_cpus)}")
     rates = [rate(report) for report in reports]
     bytes_per_s = [throughput(report)["bytes_per_s"] for report in reports]
     stored = [stored_bytes_per_s(report) for report in reports]
@@ -99,6 +105,8 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
 
     return {
         "name": name,
+        "nodes": broker["nodes"],
+        "replicas": broker["replicas"],
         "messages_per_s": spread(rates),
         "bytes_per_s": spread(bytes_per_s),
         "compression_ratio": spread(report["compression_ratio"] for report in reports),
@@ -106,6 +114,7 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
         "neighbour_requests_per_s": spread(map(neighbour_rate, reports)),
         "p99_us": spread(map(p99_us, reports)),
         "cpu_us_per_message": spread(map(cpu_us, reports)),
+        "peak_rss_bytes": spread(report["broker"]["peak_rss_bytes"] for report in reports),
         "messages_per_fio_commit": against_fio(Unit.COMMIT, rates),
         "share_of_fio_sequential": against_fio(Unit.SEQUENTIAL, stored),
         "share_of_fio_read": against_fio(Unit.READ, stored),
@@ -113,7 +122,7 @@ def summarise_broker(name: str, rounds: Rounds) -> Json:
         "keelmq_p99_ratio": own_over(p99_us),
         "keelmq_cpu_ratio": own_over(cpu_us),
         "generator_limited_rounds": sum(report["generator"]["limited"] for report in reports),
-        "warnings": list(dict.fromkeys(text for report in reports for text in report["warnings"])),
+        "warnings": list(dict.fromkeys(warnings)),
     }
 
 
@@ -184,7 +193,20 @@ def markdown(summary: Json) -> str:
     if against:
         lines += table(["Workload", "keelmq against", "Rate", "p99", "CPU per message"], against)
     lines.append(f"Rounds: {summary['rounds']}. Each figure is the median, then the range.")
+    lines += clusters(summary)
     return "\n".join(lines + ([""] + notes if notes else [])) + "\n"
+
+
+def clusters(summary: Json) -> list[str]:
+    """A sentence for each broker of more than one node."""
+    brokers = (broker for entry in summary["workloads"] for broker in entry["brokers"])
+    sentences = (
+        f"{literal(it['name'])}: {it['nodes']} nodes, replication factor {it['replicas']}. "
+        "Its CPU is the sum over the nodes."
+        for it in brokers
+        if it["nodes"] > 1
+    )
+    return list(dict.fromkeys(sentences))
 
 
 def figure_cells(broker: Json, rounds: int) -> list[str]:

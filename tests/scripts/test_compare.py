@@ -1,8 +1,10 @@
 """scripts/compare.sh: its arithmetic on made-up rounds, then whole runs."""
 
+import contextlib
 import glob
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -26,13 +28,14 @@ needs_fio = pytest.mark.skipif(
 )
 
 
-def report(rate, p99_us=1000, cpu_us=10, limited=False, warnings=()):
+def report(rate, p99_us=1000, cpu_us=10, limited=False, warnings=(), nodes=1, cpus=(0,)):
     produce = {"messages_per_s": rate, "bytes_per_s": rate * 1000}
+    broker = {"nodes": nodes, "replicas": nodes, "cpus": cpus, "peak_rss_bytes": None}
     return {
         "workload": {"name": "load", "messages": None, "rate_per_s": None},
         "compression_ratio": None,
         "produce": produce | {"ack_latency": p99_us and {"p99_us": p99_us}},
-        "broker": {"cpu_us_per_message": cpu_us},
+        "broker": broker | {"cpu_us_per_message": cpu_us},
         "generator": {"limited": limited},
         "warnings": warnings,
     }
@@ -69,6 +72,30 @@ def test_the_table_has_medians_ranges_and_units():
         "in 1 of 2              |",
     ]
     assert (rows[3][1], rows[3][4]) == ("fio", "450 MB/s (400–500)")
+
+
+def test_a_cluster_is_set_against_a_single_node_and_a_peer():
+    reports = {
+        "keelmq": [report(300, cpu_us=20, nodes=3)],
+        "keelmq, 1 node": [report(600, cpu_us=10)],
+        "Kafka": [report(100, cpu_us=80, nodes=3, cpus=(0, 1))],
+    }
+    rows = rendered(summary.Rounds(reports))
+    assert [row[1:3] + [row[4][:7]] for row in rows[8:10]] == [
+        ["keelmq, 1 node", "0.500 ×", "2.00 × "],
+        ["Kafka", "3.00 ×", "0.250 ×"],
+    ]
+    text = "\n".join(row[0] for row in rows)
+    assert text.count("3 nodes, replication factor 3") == 2
+    assert text.count("it ran on CPUs") == 1
+
+
+@pytest.mark.parametrize(("nodes", "replicas", "majority"), [(2, 2, 2), (3, 3, 2), (5, 3, 2)])
+def test_a_peer_needs_a_majority_of_as_many_replicas(nodes, replicas, majority):
+    assert compare.replication(nodes) == [
+        f"--replication-factor={replicas}",
+        f"--topic-config=min.insync.replicas={majority}",
+    ]
 
 
 def test_only_compressed_bytes_count_against_fio():
@@ -146,6 +173,46 @@ def test_a_peer_gets_its_variants_and_no_setting_that_only_keelmq_has(script, wo
     assert table == (work / "out" / "summary.md").read_text("utf-8")
 
 
+@pytest.fixture
+def cluster(work, until):
+    """The address of one of three running keelmq nodes, and the process ids of all."""
+    subprocess.run([BINARY, "cluster", "init", "--data-dir", work / "node-0"], check=True)
+    join, pids = [], []
+    with contextlib.ExitStack() as stack:
+        for number in range(3):
+            log = work / f"node-{number}.log"
+            command = [BINARY, "serve", "--data-dir", work / f"node-{number}", "--memory", "64MiB"]
+            command += [f"--{port}=127.0.0.1:0" for port in ("listen", "http", "peer-listen")]
+            stderr = stack.enter_context(log.open("w"))
+            node = stack.enter_context(subprocess.Popen(command + join, stderr=stderr))
+            stack.callback(node.kill)
+            pids.append(str(node.pid))
+            ports = r"(?s)peers connect to ([\d.:]+).*listening on (127\.0\.0\.1:\d+)\D"
+            found = until(lambda log=log, ports=ports: re.search(ports, log.read_text()))
+            join = join or ["--join", found[1]]
+        # It fails until the last node has registered.
+        probe = [BINARY, "bench", "one-producer", "--broker", found[2], "--messages", "1"]
+        until(lambda: subprocess.run([*probe, "--replication-factor", "3"]).returncode == 0)
+        yield found[2], ",".join(pids)
+
+
+def test_a_cluster_a_single_node_and_a_peers_cluster_share_each_round(script, work, cluster):
+    peer = ["--peer", cluster[0], "--peer-pid", cluster[1], "--peer-warmups", 0]
+    args = ["many-producers", "--nodes", 3, "--broker-memory", "64MiB", "--no-fio", "--json"]
+    result = json.loads(script("compare.sh", *args, "--rounds", 1, *peer, *SMALL, *SHORT))
+    entry = result["workloads"][0]
+    shapes = [(it["name"], it["nodes"], it["replicas"]) for it in entry["brokers"]]
+    assert shapes == [("keelmq", 3, 3), ("keelmq, 1 node", 1, 1), ("peer", 3, 3)]
+    own, single, peer = (
+        json.loads((work / f"out/many-producers/{name}-1.json").read_text())
+        for name in ("keelmq", "keelmq-1-node", "peer")
+    )
+    ratio = own["broker"]["cpu_us_per_message"] / single["broker"]["cpu_us_per_message"]
+    assert entry["brokers"][1]["keelmq_cpu_ratio"]["median"] == ratio and not entry["bare"]
+    assert peer["workload"]["topic_config"] == {"min.insync.replicas": "2"}
+    assert len(peer["broker"]["cpu_cores_by_process"]) == 3
+
+
 def test_consumers_alone_are_measured_by_what_they_read(script, work):
     args = ["consume", "--no-fio", "--json", "--rounds", 1, *SMALL, *SHORT, "--preload", "1MiB"]
     keelmq = json.loads(script("compare.sh", *args))["workloads"][0]["brokers"][0]
@@ -218,6 +285,9 @@ def test_an_unreachable_peer_is_named(script):
         (["--peer-pid", "1"], "need --peer"),
         (["batches", "tls-batches", "--peer", "127.0.0.1:0"], "tls-batches is over TLS"),
         (["--peer", "127.0.0.1:0", "--peer-ca-file", "ca.pem"], "needs --peer-tls"),
+        (["--peer", "127.0.0.1:0", "--peer-pid", "1,x"], "above 0"),
+        (["--", "--nodes=3"], "goes before --"),
+        (["--nodes", "3", "--", "--replication-factor", "2"], "decides the replication factor"),
         (["--rates", "5,x"], "above 0"),
         (["batches", "pipelined", "--rates", "5"], "one workload"),
         (["--cpus", "99999"], "expected CPUs"),
