@@ -161,6 +161,7 @@ impl Cluster {
                 // A deleted topic does not come back, though its error code counts as transient.
                 Err(error) if error.is_transient() && !error.is_unknown_topic() => {
                     cluster.coordinators.remove(&(kind, key.into()));
+                    cluster.directory.pass_turn();
                     Err(error)
                 }
                 outcome => Ok(outcome),
