@@ -48,7 +48,7 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
-    /// Found a cluster, try one on this machine, or see how one is
+    /// Found a cluster, run one on this machine, or show its state
     Cluster(cluster::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
     Check(check::Args),
