@@ -87,12 +87,16 @@ class Tenant(Admin):
         writer.finish()
         self.served["all"] = since
 
-        listed = set(self.admin.list_topics(timeout=REQUEST_TIMEOUT_S).topics)
-        if wrong := (listed & self.deleted) | ({it.topic for it in self.topics} - listed):
-            raise Failure(f"the creation or deletion of {sorted(wrong)} has been undone")
+        # As in Kafka, a node of a cluster may be behind with its list.
+        if not self.scene.peers and (wrong := self.listed_wrongly()):
+            raise Failure(f"the creation or deletion of {wrong} has been undone")
         while len(self.topics) > self.KEPT:
             self.retire(self.topics.popleft().topic)
         self.rest(0.5)
+
+    def listed_wrongly(self) -> list[str]:
+        listed = set(self.admin.list_topics(timeout=REQUEST_TIMEOUT_S).topics)
+        return sorted((listed & self.deleted) | ({it.topic for it in self.topics} - listed))
 
     def retire(self, name: str) -> None:
         self.insist(lambda: self.reader.scan((name, 0)))

@@ -18,10 +18,13 @@ PATIENCE_S = 60
 
 
 class Broker:
-    def __init__(self, binary: str, data: Path, log: Path, port: int, http_port: int) -> None:
+    def __init__(
+        self, binary: str, data: Path, log: Path, port: int, http_port: int, host: str = HOST
+    ) -> None:
         self.data, self.port, self.http_port = data, port, http_port
-        self.address = f"{HOST}:{port}"
+        self.address = f"{host}:{port}"
         self._binary, self._log = binary, log
+        self.is_meant_to_run = False
         self._process: subprocess.Popen[bytes] | None = None
         self._life_starts_at = 0
 
@@ -30,12 +33,16 @@ class Broker:
         assert self._process, "it has been launched"
         return self._process
 
-    def launch(self, flags: Sequence[str]) -> None:
+    def launch(self, flags: Sequence[str], wrapper: Sequence[str] = ()) -> None:
+        """`wrapper` is a command that ends by executing the broker."""
         command = [self._binary, "serve", "--data-dir", str(self.data), "--no-auto-create"]
         command += ["--listen", self.address, "--http", f"{HOST}:{self.http_port}", *flags]
+        self.is_meant_to_run = True
         with self._log.open("ab") as log:
             self._life_starts_at = log.tell()
-            self._process = subprocess.Popen(command, stderr=log, start_new_session=True)
+            self._process = subprocess.Popen(
+                [*wrapper, *command], stderr=log, start_new_session=True
+            )
 
     def has_served(self) -> bool:
         return f"listening on {self.address}" in self.said()
@@ -60,6 +67,7 @@ class Broker:
             raise Failure(f"the broker ended by itself, with status {status}: {self.said()}")
 
     def kill(self) -> None:
+        self.is_meant_to_run = False
         if self._process:
             self._process.kill()
             self._process.wait()
@@ -67,6 +75,10 @@ class Broker:
     def stop(self) -> None:
         self.require_alive()
         self.process.terminate()
+        self.require_clean_exit()
+
+    def require_clean_exit(self) -> None:
+        self.is_meant_to_run = False
         try:
             status = self.process.wait(PATIENCE_S)
         except subprocess.TimeoutExpired:

@@ -45,6 +45,16 @@ EXPLAINED = {
     KafkaError.INVALID_PRODUCER_EPOCH,
     KafkaError.PRODUCER_FENCED,
 }
+# What a node may also say while leadership moves, or while it has no quorum.
+EXPLAINED_IN_A_CLUSTER = {
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.NOT_ENOUGH_REPLICAS,
+    KafkaError.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    KafkaError.NOT_CONTROLLER,
+}
 # librdkafka's own errors are negative. Most tell of a lost connection, but not these.
 UNEXPLAINED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._LOG_TRUNCATION}
 
@@ -60,8 +70,14 @@ class Scene:
     broker: Broker
     history: History
     seed: int
+    # In a cluster, the nodes other than `broker`.
+    peers: Sequence[Broker] = ()
     errors: Counter[str] = field(default_factory=Counter)
     is_over: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def brokers(self) -> list[Broker]:
+        return [self.broker, *self.peers]
 
 
 class Client:
@@ -82,7 +98,7 @@ class Client:
 
     def settings(self) -> Settings:
         return {
-            "bootstrap.servers": self.scene.broker.address,
+            "bootstrap.servers": ",".join(it.address for it in self.scene.brokers),
             "client.id": self.name,
             # Errors are noted where they are returned, so nobody reads the log.
             "log_level": 0,
@@ -101,6 +117,8 @@ class Client:
     def note(self, error: KafkaError) -> None:
         self.scene.errors[error.name()] += 1
         code = error.code()
+        if self.scene.peers and code in EXPLAINED_IN_A_CLUSTER:
+            return
         if code in UNEXPLAINED or (code >= KafkaError.UNKNOWN and code not in self.explained):
             self.history.fail(f"{self.name} got {error}")
 
@@ -139,7 +157,9 @@ class Crowd:
         self.scene, self.clients = scene, clients
 
     def require_health(self) -> None:
-        self.scene.broker.require_alive()
+        for broker in self.scene.brokers:
+            if broker.is_meant_to_run:
+                broker.require_alive()
         if self.scene.history.failures:
             raise Failure(self.scene.history.failures[0])
 
@@ -155,7 +175,7 @@ class Crowd:
             self.require_health()
             if time.monotonic() > deadline:
                 raise Failure(f"not served in {PATIENCE_S} s: {', '.join(waiting)}")
-            time.sleep(0.05)
+            time.sleep(0.02)
 
 
 @contextlib.contextmanager

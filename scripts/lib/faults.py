@@ -3,10 +3,6 @@ its power. The checker in tests/history then judges what the clients saw."""
 
 import argparse
 import contextlib
-import random
-import shutil
-import subprocess
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -16,10 +12,10 @@ from pathlib import Path
 import broker
 import crowd
 import image
+import rounds
 import tools
 from admins import Admin, Tenant, Trimmer
 from crowd import Client, Scene
-from history import History
 from nemesis import LOST_PROBES, Nemesis
 from readers import KEYS, Finder, Member, Reader
 from tools import Failure
@@ -46,11 +42,7 @@ TOPICS = [*SYNC_TOPICS, ASYNC]
 
 
 def parse_args() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="faults.sh",
-        description=__doc__,
-        epilog="KEELMQ and KEELMQ_CHECKER name the two binaries [default: build them].",
-    )
+    parser = argparse.ArgumentParser(prog="faults.sh", description=__doc__, epilog=rounds.EPILOG)
     for name, (_, meaning) in FAULTS.items():
         parser.add_argument(f"--{name}", type=tools.count, default=0, metavar="N", help=meaning)
     parser.add_argument(
@@ -58,15 +50,7 @@ def parse_args() -> argparse.Namespace:
         choices=image.MAKERS,
         help="keep the data in such a file system, on a loop device; needs root",
     )
-    parser.add_argument(
-        "--rounds",
-        type=tools.positive,
-        default=1,
-        help="each has new data, and all the faults [default: 1]",
-    )
-    parser.add_argument("--seed", type=tools.count, help="of the first round [default: any]")
-    parser.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
-    parser.add_argument("--keep", action="store_true", help="keep that even if the round passes")
+    rounds.add_arguments(parser)
     args = parser.parse_args()
     args.faults = [
         fault
@@ -99,16 +83,7 @@ def gather(scene: Scene) -> list[Client]:
 
 
 def take_stock(scene: Scene, topics: list[Topic]) -> None:
-    """Writes to each partition once more, and reads all there is."""
-    writer = Writer(scene, "last", topics, IDEMPOTENT)
-    for place in writer.places:
-        writer.send(place)
-    writer.finish()
-    for is_read_committed in (True, False):
-        reader = Reader(scene, "last", [], is_read_committed)
-        for place in writer.places:
-            reader.insist(partial(reader.scan, place))
-        reader.finish()
+    rounds.take_stock(scene, topics)
     finder = Finder(scene, topics)
     for topic in TOPICS:
         for key in finder.dice.sample(range(KEYS), 20):
@@ -145,46 +120,20 @@ def record(args: argparse.Namespace, binary: str, directory: Path, seed: int) ->
         disk = stack.enter_context(image.mounted(args.image, directory)) if args.image else None
         data, log = (disk.root if disk else directory) / "data", directory / "broker.log"
         subject = stack.enter_context(broker.prepared(binary, data, log))
-        history = History(stack.enter_context((directory / "history.jsonl").open("w")))
-        stack.callback(history.close)
+        history = stack.enter_context(rounds.history_in(directory))
         scene = Scene(subject, history, seed)
         nemesis = Nemesis(scene, disk, directory / "bucket", cuts_power=args.power_cuts > 0)
-        try:
+        with rounds.noting_failure(scene):
             play(scene, nemesis, args.faults)
-        except Failure as failure:
-            if str(failure) not in history.failures:
-                history.fail(str(failure))
-        tools.say(f"the clients' errors: {listed(scene.errors) or 'none'}")
         return nemesis.done
-
-
-def listed(counts: Counter[str]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
 
 
 def run() -> None:
     args = parse_args()
-    binary = tools.keelmq()
-    checker = tools.built("KEELMQ_CHECKER", "--manifest-path", "tests/history/Cargo.toml")
-    first = random.randrange(1_000_000) if args.seed is None else args.seed
-    total: Counter[str] = Counter()
-    for seed in range(first, first + args.rounds):
-        tools.say(f"round {seed - first + 1} of {args.rounds}, with seed {seed}")
-        directory = Path(tempfile.mkdtemp(dir=args.dir, prefix="keelmq-faults-")).resolve()
-        is_kept = args.keep
-        try:
-            total.update(record(args, binary, directory, seed))
-            if subprocess.run([checker, directory / "history.jsonl"]).returncode != 0:
-                is_kept = True
-                raise Failure(
-                    f"the round with seed {seed} has failed; its files are in {directory}"
-                )
-        finally:
-            if not is_kept and not (directory / "mount").is_mount():
-                shutil.rmtree(directory)
+    total = rounds.play(args, partial(record, args, tools.keelmq()), rounds.checker())
     if total["power cuts"] and not total[LOST_PROBES]:
         raise Failure("no power cut has lost unsynced bytes, so they prove nothing here")
-    print(f"No anomaly after {listed(total)}.")
+    print(f"No anomaly after {rounds.listed(total)}.")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ class Writer(Client):
         self.compacted = {topic.topic for topic in topics if topic.is_compacted}
         self.turns = itertools.cycle(self.places)
         self.gap_s, self.due = 1 / rate_per_s, time.monotonic()
+        self.trusts_acks = True
         self.on_ack: Callable[[float], None] = lambda _latency_s: None
 
     def step(self) -> None:
@@ -76,7 +77,7 @@ class Writer(Client):
                 self.note(error)
                 return
             # librdkafka has no offset for a record that a later one shows to have been stored.
-            if (offset := message.offset()) is not None and offset >= 0:
+            if self.trusts_acks and (offset := message.offset()) is not None and offset >= 0:
                 self.history.add("ack", id=number, offset=offset)
             if transaction is None:
                 self.served[place] = since
