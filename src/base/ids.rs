@@ -200,6 +200,10 @@ pub enum Requester {
     Replication,
     /// The first shard's side of the metadata group.
     MetadataGroup,
+    /// The transactional writes that wait for their grants.
+    Grants,
+    /// Another node, or this one by the same way.
+    Peer,
 }
 
 /// The return address of a task: one part of one round of a requester on some shard.

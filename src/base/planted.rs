@@ -47,6 +47,8 @@ pub enum Bug {
     VotesAfterDamage,
     /// A replacement is put in place while the journal still has bytes of the old log.
     ReplacesUnderJournal,
+    /// A partition takes a marker or a grant of a transaction that has ended there.
+    UnnumberedMarkers,
 }
 
 thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });

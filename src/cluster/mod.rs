@@ -9,6 +9,7 @@
 //! through [`Io`](crate::io::Io) like any other socket. The first shard also has the node's side of the metadata
 //! group, through which every change to topics, users and nodes goes.
 
+mod calls;
 mod incoming;
 mod link;
 mod liveness;
@@ -20,6 +21,7 @@ pub mod port;
 mod replacement;
 mod transport;
 
+pub use self::calls::Caller;
 pub use self::member::{Member, Settings};
 pub use self::transport::Transport;
 #[cfg(test)]

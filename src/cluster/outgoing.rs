@@ -15,6 +15,9 @@ const MAX_PAUSE_TICKS: usize = 10;
 const ANSWER_TICKS: usize = 30;
 /// The end of a process that was killed is noticed well within this. So one that is still heard is really there.
 const DUPLICATE_TICKS: usize = 50;
+/// A client forgets a broker that is no longer listed, and sends the requests that it had in flight there again.
+/// So a node that is down stays listed for so long, which is about Kafka's `broker.session.timeout.ms`.
+const GONE_TICKS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -32,6 +35,8 @@ pub struct Outgoing {
     states: [State; 2],
     pause_ticks: usize,
     failures: u32,
+    /// For how long the node has been down.
+    down_ticks: usize,
     duplicate_ticks: Option<usize>,
     /// Why the last attempt has failed.
     problem: String,
@@ -55,6 +60,7 @@ impl Outgoing {
             states: [State::Down; 2],
             pause_ticks: 0,
             failures: 0,
+            down_ticks: 0,
             duplicate_ticks: None,
             problem: String::new(),
         }
@@ -76,6 +82,15 @@ impl Outgoing {
 
     pub fn problem(&self) -> &str {
         &self.problem
+    }
+
+    /// Call it at each tick.
+    pub fn note_state(&mut self, is_up: bool) {
+        self.down_ticks = if is_up { 0 } else { self.down_ticks + 1 };
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.down_ticks >= GONE_TICKS
     }
 
     /// The node has been heard from, so it is worth trying at once.

@@ -20,8 +20,8 @@ use crate::base::time::{Moment, earliest};
 use crate::base::typed::{Expected, Typed};
 use crate::base::units::KIB;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader};
-use crate::mail::{Outcome, Payload, Task, Turn};
-use crate::meta::{Internal, Room, Route};
+use crate::mail::{Mail, Outcome, Payload, Task, Turn};
+use crate::meta::{Command, Internal, MetaError, Room, Route, Summary};
 use crate::partition::LogError;
 use crate::replica::{Append, Appended, Isolation, Records, Request};
 
@@ -112,21 +112,27 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
     fn submit(&mut self, ticket: Ticket, partition: u32, request: Payload, turn: &mut Turn) {
         self.start(turn);
         match (self.by_partition.get_mut(&partition), request.downcast()) {
-            (Some(instance), Ok(request)) => instance.submit(ticket, *request, turn),
+            (Some(instance), Ok(request)) => {
+                let first = turn.outbox.len();
+                instance.submit(ticket, *request, turn);
+                instance.confirm_answers(first, turn);
+            }
             _ => turn.answer(ticket, M::refusal(Unavailable::Resigned)),
         }
     }
 
     fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
         let Some(instance) = self.by_partition.get_mut(&ticket.part) else { return };
+        let first = turn.outbox.len();
         match ticket.requester {
             Requester::CoordinatorLog(_) if ticket.round >> 1 != instance.epoch.0 => return,
             Requester::CoordinatorLog(_) if ticket.round & 1 == 1 => {
-                instance.on_confirmation(outcome, turn)
+                return instance.on_confirmation(matches!(outcome, Outcome::Log(Ok(_))), turn);
             }
             Requester::CoordinatorLog(_) => instance.on_log_outcome(outcome, turn),
             _ => instance.state_machine.on_outcome(ticket.round, outcome, turn),
         }
+        instance.confirm_answers(first, turn);
         let is_too_large = self.budget.is_spent() && Room::is_exceeded(&self.state);
         if instance.state == State::Loading && is_too_large {
             tracing::error!(
@@ -148,7 +154,11 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
 
     fn poll(&mut self, turn: &mut Turn) {
         self.start(turn);
-        self.by_partition.values_mut().for_each(|instance| instance.poll(turn));
+        for instance in self.by_partition.values_mut() {
+            let first = turn.outbox.len();
+            instance.poll(turn);
+            instance.confirm_answers(first, turn);
+        }
     }
 
     fn deadline(&self) -> Option<Moment> {
@@ -179,6 +189,8 @@ enum State {
 
 /// A request to the coordinator's own log. A load has one at a time, and no append is sent before it ends.
 enum InFlight {
+    /// The stored records may name topics that this node has yet to hear of, and would take for deleted.
+    Metadata(Expected<Result<Summary, MetaError>>),
     End(Expected<Result<Offset, LogError>>),
     /// With the offsets that are left to read.
     Read(Expected<Result<Records, LogError>>, Range<Offset>),
@@ -202,8 +214,8 @@ struct Instance<M: StateMachine> {
     unstored_bytes: usize,
     /// The offsets that the load has left, while it waits for its next turn.
     unread: Option<Range<Offset>>,
-    /// Requests that store nothing, each until the log's replicas have confirmed that this is still the leader.
-    unconfirmed: VecDeque<(Ticket, M::Request)>,
+    /// Answers, each until the log's replicas have confirmed that this is still the leader.
+    unconfirmed: VecDeque<Mail>,
 }
 
 impl<M: StateMachine> Instance<M> {
@@ -220,36 +232,49 @@ impl<M: StateMachine> Instance<M> {
             unread: None,
             unconfirmed: VecDeque::new(),
         };
-        let end = instance.ask(Request::end(Isolation::Uncommitted), turn);
-        instance.in_flight.push_back(InFlight::End(end));
+        instance.begin_load(turn.catalog.cluster.is_none(), turn);
         instance
     }
 
-    fn submit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
-        let needs_confirmation = turn.catalog.cluster.is_some()
-            && self.state != State::Resigned
-            && M::reads_stored_state(&request);
+    fn begin_load(&mut self, has_current_metadata: bool, turn: &mut Turn) {
+        let first = if has_current_metadata {
+            InFlight::End(self.ask(Request::end(Isolation::Uncommitted), turn))
+        } else {
+            // The topic exists, so this only waits until the node has all changes that are committed.
+            let (task, is_current) = Task::meta(Command::CreateInternal(M::TOPIC)).split();
+            turn.ask(self.ticket(), task);
+            InFlight::Metadata(is_current)
+        };
+        self.in_flight.push_back(first);
+    }
+
+    /// Takes back the answers from place `first` of the outbox on that a deposed coordinator could have got wrong.
+    #[inline]
+    fn confirm_answers(&mut self, first: usize, turn: &mut Turn) {
         #[cfg(test)]
-        let needs_confirmation =
-            needs_confirmation && !crate::base::planted::Bug::StaleCoordinator.is_planted();
-        if needs_confirmation {
-            self.unconfirmed.push_back((ticket, request));
+        if crate::base::planted::Bug::StaleCoordinator.is_planted() {
+            return;
+        }
+        if turn.catalog.cluster.is_none() || self.state != State::Running {
+            return;
+        }
+        let count = self.unconfirmed.len();
+        let may_be_stale = |(_, mail): &mut (ShardId, Mail)| matches!(mail, Mail::Outcome(_, it) if M::may_be_stale(it));
+        self.unconfirmed
+            .extend(turn.outbox.extract_if(first.., may_be_stale).map(|(_, mail)| mail));
+        for _ in count..self.unconfirmed.len() {
             let end = Task::log(self.route, Request::end(Isolation::Uncommitted));
-            return turn
-                .ask(Ticket { round: self.ticket().round | 1, ..self.ticket() }, end.split().0);
-        }
-        self.admit(ticket, request, turn);
-    }
-
-    fn on_confirmation(&mut self, outcome: Outcome, turn: &mut Turn) {
-        match (self.unconfirmed.pop_front(), outcome) {
-            (Some((ticket, request)), Outcome::Log(Ok(_))) => self.admit(ticket, request, turn),
-            (Some((ticket, _)), _) => turn.answer(ticket, M::refusal(Unavailable::Resigned)),
-            (None, _) => {}
+            turn.ask(Ticket { round: self.ticket().round | 1, ..self.ticket() }, end.split().0);
         }
     }
 
-    fn admit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
+    fn on_confirmation(&mut self, is_leader: bool, turn: &mut Turn) {
+        if let Some(Mail::Outcome(ticket, answer)) = self.unconfirmed.pop_front() {
+            turn.answer(ticket, if is_leader { answer } else { M::refusal(Unavailable::Resigned) });
+        }
+    }
+
+    fn submit(&mut self, ticket: Ticket, request: M::Request, turn: &mut Turn) {
         let is_next = self.waiting.is_empty() && self.unstored_bytes < UNSTORED_BYTES;
         match self.state {
             State::Running if is_next || M::is_urgent(&request) => {
@@ -284,6 +309,10 @@ impl<M: StateMachine> Instance<M> {
                 if is_last_of_poll {
                     self.state_machine.on_stored(turn);
                 }
+                return Ok(());
+            }
+            Some(InFlight::Metadata(result)) if self.state == State::Loading => {
+                self.begin_load(!matches!(result.unpack(outcome), Err(MetaError::NoQuorum)), turn);
                 return Ok(());
             }
             Some(InFlight::End(end)) if self.state == State::Loading => {
@@ -376,9 +405,8 @@ impl<M: StateMachine> Instance<M> {
     fn resign(&mut self, has_failed: bool, turn: &mut Turn) {
         (self.state, self.unread) = (State::Resigned, None);
         self.state_machine.resign(has_failed, turn);
-        for ticket in
-            self.waiting.drain(..).map(|it| it.1).chain(self.unconfirmed.drain(..).map(|it| it.0))
-        {
+        (0..self.unconfirmed.len()).for_each(|_| self.on_confirmation(false, turn));
+        for ticket in self.waiting.drain(..).map(|it| it.1) {
             turn.answer(ticket, M::refusal(Unavailable::Resigned));
         }
     }

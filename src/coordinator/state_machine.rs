@@ -33,10 +33,8 @@ pub trait StateMachine: 'static {
         false
     }
 
-    /// Whether the answer is stored state, which a coordinator that has been replaced would give out of date.
-    fn reads_stored_state(_: &Self::Request) -> bool {
-        false
-    }
+    /// Whether this answer rests on no record of its own, and could be wrong if the coordinator has been replaced.
+    fn may_be_stale(answer: &Outcome) -> bool;
 
     /// Takes one stored record. All of them come, in order, before [`Self::start`].
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;

@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 use super::batch::{BatchHeader, TermSources};
 use super::checksum::crc32c;
 use super::time::Arrival;
-use super::transaction::Verdict;
+use super::transaction::{Ended, Verdict};
 use super::validation::{FAR, Validate};
 use crate::base::ids::{LeaderEpoch, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
 use crate::base::position::{LogPosition, Offset};
+use crate::format::batch;
 
 /// What a control payload starts with. The frame's own checksum covers this.
 pub const CONTROL_LEAD_BYTES: usize = 4;
@@ -104,6 +105,8 @@ pub struct Consensus {
     pub forgotten_producer: Option<i64>,
     /// The partitions' starts, as of `applied`. The manifest follows them.
     pub starts: BTreeMap<u32, Offset>,
+    /// By partition and producer id, as of `applied`.
+    pub ended: BTreeMap<(u32, i64), Ended>,
 }
 
 /// A place from which entries can be counted: the first entry at or after `position` is number `index`.
@@ -137,7 +140,23 @@ pub struct LogEntry {
     pub traits: TermSources,
     /// Set if the batch is the marker that ends a transaction.
     pub verdict: Option<Verdict>,
+    /// Of the transaction that it ends in a cluster, or else 0.
+    pub number: u32,
     pub arrival: Arrival,
+}
+
+impl LogEntry {
+    /// `body` is what follows the batch's header. Only a marker's is looked at.
+    #[inline]
+    pub fn new(header: BatchHeader, body: &[u8], traits: TermSources, arrival: Arrival) -> Self {
+        Self {
+            header,
+            traits,
+            verdict: batch::verdict(&header, body),
+            number: batch::marker_number(&header, body),
+            arrival,
+        }
+    }
 }
 
 impl RaftEntry {

@@ -27,6 +27,8 @@ pub enum Item {
     Offset(TopicPartition),
     Timing,
     Owner,
+    /// Of a producer id.
+    Ended(i64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ pub enum Value {
     ConsumerMemberWithEpochs(ConsumerMember, AssignmentEpochs),
     /// The user who first used the group, and whose limit it counts towards.
     Owner(String),
+    Ended(super::transaction::Ended),
 }
 
 /// What an operator has set for a group of the consumer protocol. `None` is the default.

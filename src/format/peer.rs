@@ -111,6 +111,16 @@ pub enum Packet {
     Log(LogId, LogPacket),
     Copy(LogId, CopyPacket),
     Metadata(MetadataPacket),
+    /// The payload is a task for the receiver, and then its outcome.
+    Call(CallId),
+    Reply(CallId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallId {
+    /// The caller's.
+    pub shard: u16,
+    pub number: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -56,6 +56,22 @@ pub struct Stored {
     pub participants: BTreeSet<Participant>,
     pub began_unix_ms: i64,
     pub changed_unix_ms: i64,
+    /// Counts the transactions of a cluster. That of the open or the decided one is in its grants and its markers.
+    pub number: u32,
+}
+
+/// The last transaction of a producer that has ended at some participant in a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    pub number: u32,
+    pub unix_ms: i64,
+}
+
+impl Ended {
+    /// No grant or marker is on its way for this long: a call between two nodes ends within seconds.
+    pub fn has_expired(&self, unix_ms: i64) -> bool {
+        unix_ms.saturating_sub(self.unix_ms) > 60 * 60 * 1000
+    }
 }
 
 impl Stored {
@@ -65,6 +81,7 @@ impl Stored {
 }
 
 pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<(String, Option<Stored>), FormatError> {
-    let value = value.map(postcard::from_bytes).transpose().ok();
+    // A record of format 1 ends before the number, which is then 0.
+    let value = value.map(|it| postcard::from_bytes(&[it, &[0]].concat())).transpose().ok();
     str::from_utf8(key).ok().map(String::from).zip(value).ok_or(FormatError::Contents)
 }

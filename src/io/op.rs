@@ -9,7 +9,7 @@ use super::{
 };
 
 /// A listening or connected socket. Any shard's driver may use it, one at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Socket(pub(super) i32);
 
 impl Socket {

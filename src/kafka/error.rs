@@ -60,6 +60,7 @@ impl From<LogError> for Refusal {
             LogError::TooManyProducers
             | LogError::AwaitsPieces
             | LogError::AwaitsFirstBatch
+            | LogError::TransactionEnded
             | LogError::TooFewReplicas => Code::NotEnoughReplicas,
             LogError::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
             LogError::Stopping | LogError::NotLeader => Code::NotLeaderOrFollower,

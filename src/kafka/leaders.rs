@@ -1,6 +1,7 @@
 //! What clients are told of where a partition is: in metadata, and with a refusal that sends them elsewhere.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::BrokerId;
@@ -9,8 +10,9 @@ use super::identity::Endpoint;
 use super::wire::{LeaderHint, NodeEndpoint, TopicRef};
 use crate::base::ids::{LeaderEpoch, NodeId, TopicId};
 use crate::base::leadership::Leader;
-use crate::meta::Topic;
-use crate::net::Context;
+use crate::mail::Client;
+use crate::meta::{ClusterView, Topic};
+use crate::net::{Context, ProtocolError};
 
 /// A topic with its leaders as they were at one moment, so that a reply is as long as it was measured.
 pub struct LedTopic {
@@ -113,4 +115,31 @@ impl Hints {
         }
         Some(LeaderHint { id, epoch: leader.epoch.0 as i32 })
     }
+}
+
+/// A client may ask this node in vain for so long, before it is sent away.
+const PATIENCE: Duration = Duration::from_millis(400);
+
+/// For a request that will be told of no leader or coordinator. A stock client asks the node that it is connected to
+/// again and again, although another may know better. So a connection that does nothing else is closed.
+pub fn send_away_in_time(context: &Context) -> Result<(), ProtocolError> {
+    let (Client { seeks_leader, traffic, .. }, now) = (context.client, context.now.moment);
+    let since =
+        seeks_leader.get().filter(|&(_, last)| traffic.requests <= last + 1).map_or(now, |it| it.0);
+    seeks_leader.set(Some((since, traffic.requests)));
+    let is_cut_off =
+        |it: &ClusterView| !it.has_quorum() || it.brokers().any(|(node, _)| !it.is_up(node));
+    if now - since >= PATIENCE && context.catalog.cluster.as_ref().is_some_and(is_cut_off) {
+        return Err(
+            "it asks for a leader that this node cannot reach, and had better ask another node"
+                .into(),
+        );
+    }
+    Ok(())
+}
+
+/// Whether some partition of the topic has no leader, as far as this node knows.
+pub fn lacks_leader(topic: &Topic, context: &Context) -> bool {
+    (0..topic.stored.logs.len())
+        .any(|group| context.catalog.leader_of_group(topic, group).node.is_none())
 }

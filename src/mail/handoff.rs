@@ -25,6 +25,8 @@ pub struct Client {
     /// Its last request was a fetch.
     pub is_polling: Cell<bool>,
     pub read_pace: ReadPace,
+    /// If its latest requests have all asked in vain for a leader: since when, and the number of the last.
+    pub seeks_leader: Cell<Option<(Moment, u64)>>,
 }
 
 /// What a connection has exchanged so far.
@@ -61,6 +63,7 @@ impl Client {
             quotas,
             is_polling,
             read_pace,
+            seeks_leader: Cell::new(None),
         })
     }
 }

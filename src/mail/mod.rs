@@ -7,6 +7,7 @@
 mod handoff;
 mod message;
 mod read_pace;
+pub mod remote;
 mod round;
 mod slots;
 mod stats;

@@ -7,9 +7,10 @@ use std::any::Any;
 
 use super::{Stats, StatsRequest};
 use crate::auth::{AccessError, Amendment};
-use crate::base::ids::{LogAddress, ShardId};
+use crate::base::ids::{LogAddress, NodeId, ShardId};
 use crate::base::stages::Stages;
 use crate::base::typed::{Typed, Unpack, unpack};
+use crate::io::Slice;
 use crate::lookup::{self, Find, FindError, IndexSnapshot, Page};
 use crate::meta::{Command, Internal, MetaError, Route, Summary};
 use crate::partition::LogError;
@@ -30,6 +31,9 @@ pub enum Task {
     Log(Route, Request),
     /// For the coordinator of one partition of an internal topic.
     Coordinator(Internal, Route, Payload),
+    /// In a cluster: a transactional write, which waits on its participant's shard for its coordinator's grant.
+    Granted(ShardId, Payload),
+    Remote(ShardId, NodeId, Slice),
     Index(LogAddress, Box<lookup::Request>),
     Find(Box<Find>),
     Meta(Command),
@@ -72,7 +76,10 @@ impl Task {
             Self::Index(address, _) => address.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |address| address.shard),
             Self::Meta(_) | Self::Access(_) => FIRST_SHARD,
-            Self::Stages(shard) | Self::Stats(shard, _) => *shard,
+            Self::Stages(shard)
+            | Self::Stats(shard, _)
+            | Self::Granted(shard, _)
+            | Self::Remote(shard, ..) => *shard,
         }
     }
 }
@@ -81,6 +88,7 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Coordinator(Payload),
+    Remote(Option<Slice>),
     IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),

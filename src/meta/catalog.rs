@@ -291,6 +291,11 @@ impl Catalog {
         self.by_id.get(&id)
     }
 
+    /// Like [`Self::with_id`], and the broker's own topics count too.
+    pub(super) fn stored_with_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.with_id(id).or_else(|| self.internal.iter().flatten().find(|it| it.stored.id == id))
+    }
+
     /// In the order of their names.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.sorted.iter().map(|topic| &topic.0)

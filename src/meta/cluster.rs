@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use rustc_hash::FxHashMap;
 
@@ -26,6 +27,10 @@ pub struct ClusterView {
     pub(super) nodes: Vec<Arc<Node>>,
     /// The others that take clients, as far as this shard can tell.
     pub up: BTreeSet<NodeId>,
+    /// Those that have been down for so long that clients are no longer told of them.
+    pub gone: BTreeSet<NodeId>,
+    /// How many producer ids this process's coordinators have given out.
+    pub transactional_ids: Arc<AtomicI64>,
     leadership: Arc<Leadership>,
     pub(super) logs: FxHashMap<LogId, (TopicId, ShardId, Arc<Leadership>)>,
 }
@@ -34,7 +39,16 @@ impl ClusterView {
     pub(super) fn new(node: NodeId, log: LogId, nodes: Vec<Node>) -> Self {
         let (nodes, (up, leadership, logs)) =
             (nodes.into_iter().map(Arc::new).collect(), Default::default());
-        Self { node, log, nodes, up, leadership, logs }
+        Self {
+            node,
+            log,
+            nodes,
+            up,
+            gone: BTreeSet::new(),
+            transactional_ids: Arc::default(),
+            leadership,
+            logs,
+        }
     }
 
     pub fn find(&self, id: NodeId) -> Option<&Arc<Node>> {
@@ -66,6 +80,11 @@ impl ClusterView {
             Some((_, shard, leadership)) => Some((*shard, leadership)),
             None => (log == self.log).then_some((ShardId(0), &self.leadership)),
         }
+    }
+
+    /// Whether this node is in touch with the metadata's leader. If not, what it knows may be out of date.
+    pub fn has_quorum(&self) -> bool {
+        self.metadata_leader().node.is_some_and(|it| self.is_up(it))
     }
 
     pub fn metadata_leader(&self) -> Leader {

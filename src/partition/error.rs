@@ -42,4 +42,6 @@ pub enum LogError {
     TooFewReplicasAfterAppend,
     #[error("the producer's first batch for this partition has not arrived")]
     AwaitsFirstBatch,
+    #[error("the transaction has ended in this partition while the batch was on its way")]
+    TransactionEnded,
 }

@@ -16,11 +16,18 @@ pub struct Proposed {
     pub(super) producers: Producers,
     /// For each producer with a transactional entry here, the offset of its last, and whether that is a marker.
     transactions: BTreeMap<i64, (i64, bool)>,
+    /// The number in each producer's last marker here.
+    ended: BTreeMap<i64, u32>,
 }
 
 impl Proposed {
     pub fn new(end: Offset) -> Self {
-        Self { end, producers: Producers::default(), transactions: BTreeMap::new() }
+        Self {
+            end,
+            producers: Producers::default(),
+            transactions: BTreeMap::new(),
+            ended: BTreeMap::new(),
+        }
     }
 
     /// The offset that the next entry gets.
@@ -46,6 +53,7 @@ impl Proposed {
         if header.is_transactional() {
             self.transactions
                 .insert(header.producer_id, (header.base_offset, entry.verdict.is_some()));
+            self.ended.extend(entry.verdict.map(|_| (header.producer_id, entry.number)));
         }
     }
 
@@ -62,7 +70,13 @@ impl Proposed {
             .is_some_and(|last| last.0 == header.base_offset)
         {
             self.transactions.remove(&header.producer_id);
+            self.ended.remove(&header.producer_id);
         }
+    }
+
+    /// The number of the producer's last transaction that an entry here ends, or 0.
+    pub fn ended(&self, producer_id: i64) -> u32 {
+        self.ended.get(&producer_id).copied().unwrap_or(0)
     }
 
     /// `None` if no entry here has a say in that.

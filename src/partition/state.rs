@@ -8,8 +8,8 @@ use super::proposed::Proposed;
 use super::transactions::Transactions;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
-use crate::format::batch::{self, BatchHeader, TermSources};
-use crate::format::checkpoint::{self, Marks, Producer, ProducerBatch, Totals};
+use crate::format::batch::{BatchHeader, TermSources};
+use crate::format::checkpoint::{Marks, Producer, ProducerBatch, Totals};
 use crate::format::consensus::LogEntry;
 use crate::format::manifest;
 use crate::format::time::Arrival;
@@ -107,8 +107,8 @@ impl Partition {
             .unwrap_or(&self.producers);
         if header.is_control() {
             // Markers are sent again after a crash, and to partitions that were never written to.
-            let is_open = proposed.and_then(|it| it.has_open_transaction(id));
-            if !is_open.unwrap_or_else(|| self.transactions.first_of(id).is_some()) {
+            // In a cluster their numbers decide, and the first is always stored.
+            if proposed.is_none() && self.transactions.first_of(id).is_none() {
                 return Ok(Prepared::Unneeded);
             }
         } else if let Some(original) =
@@ -121,8 +121,7 @@ impl Partition {
         if stamp.is_append_time {
             header.stamp_append_time(stamp.unix_ms, body);
         }
-        let (verdict, arrival) = (batch::verdict(&header, body), Arrival::at(stamp.unix_ms));
-        Ok(Prepared::New(LogEntry { header, traits, verdict, arrival }))
+        Ok(Prepared::New(LogEntry::new(header, body, traits, Arrival::at(stamp.unix_ms))))
     }
 
     /// Adds an entry that the leader has prepared to the `proposed` ones.
@@ -157,6 +156,12 @@ impl Partition {
         producers.expect(header, placeholder, self.index.last_gap(), end, now_ms);
     }
 
+    pub fn has_open_transaction(&self, proposed: &Proposed, producer_id: i64) -> bool {
+        proposed
+            .has_open_transaction(producer_id)
+            .unwrap_or_else(|| self.transactions.first_of(producer_id).is_some())
+    }
+
     /// Whether it has a trace of the producer, however old.
     pub fn has_seen_producer(&self, proposed: &Proposed, producer_id: i64) -> bool {
         [&proposed.producers, &self.producers].iter().any(|it| it.all().contains_key(&producer_id))
@@ -164,7 +169,7 @@ impl Partition {
 
     /// Adds the next entry, whose frame starts at `position`.
     pub fn apply(&mut self, entry: &LogEntry, position: LogPosition) {
-        let &LogEntry { ref header, traits, verdict, arrival } = entry;
+        let &LogEntry { ref header, traits, verdict, arrival, .. } = entry;
         if header.is_transactional()
             && let Some(abort) = self.transactions.apply(header, verdict, self.totals())
         {

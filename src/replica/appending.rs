@@ -77,6 +77,10 @@ impl Replica {
                 (Offset(entry.header.base_offset), entry.header.max_timestamp, true)
             }
             Prepared::Duplicate(first) => (first.base_offset, first.max_timestamp, false),
+            // The marker that it repeats may have yet to be committed.
+            Prepared::Unneeded if self.replication.is_some() => {
+                (self.partition(slot).end(), -1, false)
+            }
             Prepared::Unneeded => {
                 answers.push((ticket, Ok(Answer::Unneeded)));
                 return Ok(false);

@@ -67,6 +67,19 @@ impl Replica {
         }
     }
 
+    /// Whether a transactional batch has to be granted first. One that is refused anyway need not.
+    pub fn needs_grant(&self, partition: u32, producer_id: i64) -> bool {
+        let (Ok(slot), Some(replication)) = (self.slot(partition), self.replication()) else {
+            return false;
+        };
+        match replication.service() {
+            Service::Here => {
+                !replication.has_open_transaction(slot, self.partition(slot), producer_id)
+            }
+            service => service == Service::Soon,
+        }
+    }
+
     /// Whether an append would be refused, because another node leads.
     pub fn is_led_elsewhere(&self) -> bool {
         self.replication().is_some_and(|it| it.service() == Service::Elsewhere)

@@ -30,6 +30,7 @@ impl PendingAppend {
             durability: Durability::Written,
             uses_reserve: false,
             is_over_quota: false,
+            grant: 0,
         };
         Self { is_too_large: true, ..Self::new(ticket, partition, append, arrived) }
     }

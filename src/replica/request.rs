@@ -48,6 +48,8 @@ pub struct Append {
     pub uses_reserve: bool,
     /// It is refused, unless it repeats a batch that is stored.
     pub is_over_quota: bool,
+    /// In a cluster, the number of the transaction that its coordinator lets it begin here, or else 0.
+    pub grant: u32,
 }
 
 impl Append {
@@ -63,6 +65,7 @@ impl Append {
             durability: Durability::Synced,
             uses_reserve: true,
             is_over_quota: false,
+            grant: 0,
         }
     }
 }

@@ -52,14 +52,17 @@ impl Config {
                 Policy::Open
             },
             acceptor: tls.clone().map(Acceptor::load).transpose()?,
-            peer_tls: self
-                .peers
-                .as_ref()
-                .and_then(|it| it.tls.clone())
-                .map(PeerTls::load)
-                .transpose()?,
+            peer_tls: self.load_peer_tls()?,
             admin_password: admin_password.transpose()?,
         })
+    }
+
+    fn load_peer_tls(&self) -> Result<Option<PeerTls>, ServerError> {
+        let Some((peers, files)) = self.peers.as_ref().and_then(|it| Some((it, it.tls.clone()?)))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(PeerTls::load(files, peers.advertised(peers.address)?.0)?))
     }
 
     /// Refuses what would be unsafe, what could not work, and what would do nothing.

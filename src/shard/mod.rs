@@ -17,6 +17,7 @@ mod mailbox;
 mod membership;
 mod memory;
 mod peers;
+mod remote;
 mod routing;
 mod service;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use uuid::Uuid;
 use self::controller::Controller;
 use self::high_water::HighWater;
 use self::mailbox::Mailbox;
+use self::remote::RemoteTasks;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
 use crate::base::budget::Budget;
@@ -41,6 +43,7 @@ use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::cluster::{self, Member, Transport};
 use crate::coordinator::Coordinators;
+use crate::coordinator::txn::Grants;
 use crate::engine::Engine;
 use crate::format::cluster::Start;
 use crate::format::layout::Layout;
@@ -129,6 +132,8 @@ pub struct Shard<P: Protocol> {
     mirror: Option<Mirror>,
     /// `None` on a single node.
     member: Option<Box<Member>>,
+    remote_tasks: RemoteTasks,
+    grants: Grants,
     listener: Option<Listener>,
     mailbox: Mailbox,
     /// What the parts have sent during this turn.
@@ -195,6 +200,8 @@ impl<P: Protocol> Shard<P> {
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
             member,
+            remote_tasks: RemoteTasks::default(),
+            grants: Grants::new(id),
             listener: ports.map(|it| {
                 Listener::new(it, ConnectionSlots::new(mailbox.shards(), limits.connections))
             }),
@@ -264,7 +271,9 @@ impl<P: Protocol> Shard<P> {
         self.collect_outcomes();
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
-        if let Some(listener) = &mut self.listener {
+        if let Some(listener) = &mut self.listener
+            && self.member.as_ref().is_none_or(|it| it.takes_clients())
+        {
             let admitted = listener.poll(io, &self.catalog, now.moment);
             self.outbox.extend(admitted.map(|(slot, socket, incoming)| {
                 (slot.shard(), Mail::Connection(slot, socket, incoming))

@@ -36,7 +36,7 @@ impl<P: Protocol> Shard<P> {
             (member.take_up(&mut self.engine), &mut self.catalog.cluster)
         {
             self.controller.iter_mut().for_each(|it| it.set_up(&up));
-            cluster.up = up;
+            (cluster.up, cluster.gone) = (up, member.gone());
         }
         let Some(controller) = &mut self.controller else { return };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
@@ -54,6 +54,9 @@ impl<P: Protocol> Shard<P> {
     pub(super) fn poll_member(&mut self, io: &mut dyn Io, now: Now) -> bool {
         let Some(member) = &mut self.member else { return false };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
+        for (caller, task) in member.take_calls() {
+            self.remote_tasks.start(self.id, caller, &task, self.engine.peers(), turn);
+        }
         let mut release = |engine: &mut Engine, log| {
             engine.drop_log(log) & self.lookup.drop_log(log) & !self.maintenance.works_on(log)
         };

@@ -109,6 +109,10 @@ impl<P: Protocol> Shard<P> {
             Task::Coordinator(topic, route, request) => {
                 self.coordinators.submit(ticket, topic, route.partition, request, turn)
             }
+            Task::Granted(_, write) => self.grants.submit(ticket, write, &self.engine, turn),
+            Task::Remote(_, node, task) => {
+                member(&mut self.member).call(ticket, node, task, &mut self.engine, turn)
+            }
             Task::Index(address, request) => self.lookup.submit(ticket, address.log, *request),
             Task::Find(find) => self.lookup.find(ticket, *find),
             Task::Meta(command) => match &mut self.member {
@@ -140,6 +144,10 @@ impl<P: Protocol> Shard<P> {
             (Requester::SessionWatch, _) => self.processor.on_watch(ticket),
             (Requester::CoordinatorLog(topic) | Requester::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)
+            }
+            (Requester::Grants, outcome) => self.grants.on_outcome(part, outcome, turn),
+            (Requester::Peer, outcome) => {
+                self.remote_tasks.on_outcome(part, outcome, self.engine.peers(), turn)
             }
             (Requester::Lookup, Outcome::Log(answer)) => {
                 self.lookup.reply(part, Reply::Log(answer))

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
@@ -15,15 +16,17 @@ use super::{Plan, ServiceFactory, Shard, boot};
 use crate::auth::{Policy, Principal};
 use crate::base::budget::Usage;
 use crate::base::limits::Limits;
-use crate::base::time::Moment;
+use crate::base::time::{Moment, earliest};
 use crate::base::units::{KIB, MIB};
 use crate::base::work::DECOMPRESSED_BYTES;
+use crate::cluster::{Arrival, Dial, Settings, Transport};
 use crate::format::access::Change;
 use crate::format::layout::Layout;
 use crate::io::sim::{LISTENER, Sim, World};
 use crate::io::{Blocking, Io, PathOp, allocations};
 use crate::job::{JobQueue, MaintenanceWorker};
 use crate::mail::Client;
+use crate::meta::Catalog;
 use crate::net::{Ports, Protocol};
 use crate::storage::recovery::{Finding, RecoveryError};
 
@@ -120,15 +123,18 @@ pub struct Machine<P: Protocol> {
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
     maintenance: (MaintenanceWorker, Sim, Arc<Flag>),
     control: Arc<ShardControl>,
+    /// For each shard of a cluster's member.
+    arrivals: Vec<Sender<Arrival>>,
 }
 
 impl<P: Protocol> Machine<P> {
     /// It has a tier if the world has a bucket for it. `protocol` is given the cluster's id, and `embed`
-    /// the first shard's waker.
+    /// the first shard's waker. A member of a cluster has `peers`, with the channel that takes its dials.
     pub fn start<T>(
         world: &World,
         shards: usize,
         limits: Limits,
+        peers: Option<(Settings, Sender<Dial>)>,
         protocol: impl Fn(Uuid, &Plan) -> P,
         embed: impl FnOnce(Waker, Arc<ShardControl>) -> (T, ServiceFactory),
     ) -> Result<(Self, T), RecoveryError> {
@@ -138,7 +144,7 @@ impl<P: Protocol> Machine<P> {
             &Blocking::new(&mut world.solo_driver()),
             &layout(),
             url,
-            false,
+            peers.is_some(),
             shards,
             limits,
             random,
@@ -151,6 +157,14 @@ impl<P: Protocol> Machine<P> {
         booted.plans[0].service = Some(factory);
         let (ports, _) = Ports::new(vec![(0, LISTENER)], Policy::Open, None, Waker::noop().clone());
         booted.plans[0].ports = Some(ports);
+        let mut arrivals = Vec::new();
+        for (plan, (settings, dials)) in booted.plans.iter_mut().zip(peers.iter().cycle().cloned())
+        {
+            let (sender, receiver) = mpsc::channel();
+            arrivals.push(sender);
+            let dial = Box::new(move |dial| _ = dials.send(dial));
+            plan.peers = Some((settings, Transport { dial, arrivals: receiver }));
+        }
         let notifier = Arc::new(Flag(false.into()));
         let (job_queue, jobs) = JobQueue::new(Arc::clone(&notifier).into());
         let maintenance = (
@@ -176,6 +190,7 @@ impl<P: Protocol> Machine<P> {
                 shards,
                 maintenance,
                 control,
+                arrivals,
             },
             client_end,
         ))
@@ -198,15 +213,63 @@ impl<P: Protocol> Machine<P> {
     /// Turns the threads that have work, and completes one operation. If there is nothing to do, time
     /// passes until there is, until the `alarm`, or for a second.
     pub fn advance(&mut self, alarm: Option<Moment>) {
-        let now = self.world.state().now;
-        let turned = self.turn_shards(now) | self.turn_maintenance(now);
-        if !self.world.step() && !turned {
-            let shards = self.shards.iter().map(|(shard, ..)| shard.deadline());
-            let threads = shards.chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
-            let wakings = threads.map(|(due, &until)| if until > now { Some(until) } else { due });
-            let limit = now + Duration::from_secs(1);
-            self.world.idle_until(wakings.chain([alarm]).flatten().fold(limit, Moment::min));
+        if !self.work() {
+            let limit = self.world.state().now + Duration::from_secs(1);
+            self.world
+                .idle_until(self.deadline().into_iter().chain(alarm).fold(limit, Moment::min));
         }
+    }
+
+    /// Like [`Self::advance`], but returns false instead of letting time pass.
+    pub fn work(&mut self) -> bool {
+        let now = self.world.state().now;
+        self.turn_shards(now) | self.turn_maintenance(now) | self.world.step()
+    }
+
+    /// When a thread next wakes by itself.
+    pub fn deadline(&self) -> Option<Moment> {
+        let now = self.world.state().now;
+        let shards = self.shards.iter().map(|(shard, ..)| shard.deadline());
+        let threads = shards.chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
+        earliest(threads.map(|(due, &until)| if until > now { Some(until) } else { due }))
+    }
+
+    /// Does what the peer port's thread does with a connection.
+    pub fn deliver(&self, shard: u16, arrival: Arrival) {
+        let shard = usize::from(shard) % self.shards.len();
+        self.arrivals[shard].send(arrival).unwrap();
+        self.shards[shard].2.0.store(true, Relaxed);
+    }
+
+    pub fn dump(&self) {
+        for (shard, ..) in &self.shards {
+            tracing::debug!(
+                "DUMP node {:?} shard {:?} up {:?} nodes {:?} ctl {:?}",
+                shard.catalog.own_node(),
+                shard.id,
+                shard.catalog.cluster.as_ref().unwrap().up,
+                Vec::from_iter(
+                    shard
+                        .catalog
+                        .cluster
+                        .as_ref()
+                        .unwrap()
+                        .members()
+                        .map(|it| (it.id, it.registration.is_some()))
+                ),
+                shard.controller.as_ref().map(|it| it.is_busy())
+            );
+            shard.engine.dump();
+        }
+    } // TEMP
+    /// The first shard's.
+    pub fn catalog(&self) -> &Catalog {
+        &self.shards[0].0.catalog
+    }
+
+    /// Why the cluster has told it to stop for good.
+    pub fn expulsion(&self) -> Option<&str> {
+        self.shards.iter().find_map(|(shard, ..)| shard.member.as_ref()?.expulsion())
     }
 
     fn turn_shards(&mut self, now: Moment) -> bool {

@@ -57,6 +57,15 @@ pub struct Broker {
 
 impl Broker {
     pub fn start(world: &World, shards: usize, limits: Limits) -> Result<Self, RecoveryError> {
+        Self::start_with(world, shards, limits, None)
+    }
+
+    pub fn start_with(
+        world: &World,
+        shards: usize,
+        limits: Limits,
+        peers: Option<(crate::cluster::Settings, std::sync::mpsc::Sender<crate::cluster::Dial>)>,
+    ) -> Result<Self, RecoveryError> {
         let kafka = |cluster, plan: &Plan| {
             let creation = Creation { default_partitions: 1, is_automatic: true };
             let identity = Identity {
@@ -68,7 +77,7 @@ impl Broker {
             };
             Kafka::new(identity, limits, plan.epoch, plan.id, shards)
         };
-        let (machine, admin) = Machine::start(world, shards, limits, kafka, |waker, _| {
+        let (machine, admin) = Machine::start(world, shards, limits, peers, kafka, |waker, _| {
             AdminChannel::new(waker, shards)
         })?;
         Ok(Self { machine, admin })

@@ -91,7 +91,7 @@ pub fn create_request(
     let topic = CreatableTopic::default()
         .with_name(name(topic))
         .with_num_partitions(partitions)
-        .with_replication_factor(1)
+        .with_replication_factor(-1)
         .with_configs(settings.into_iter().map(setting).collect());
     CreateTopicsRequest::default().with_topics(vec![topic])
 }

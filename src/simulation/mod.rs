@@ -5,6 +5,7 @@ mod broker;
 mod cache;
 mod check;
 mod client;
+mod cluster;
 mod compaction;
 mod connections;
 mod crashes;

@@ -10,11 +10,15 @@ use crate::base::ids::{LeaderEpoch, ReplicaId};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::units::KIB;
 use crate::format::consensus::{Anchor, Consensus, Members, Pending, RaftEntry, Vote};
+use crate::format::transaction::Ended;
+use crate::partition::LogEntry;
 
 const MAX_ANCHORS: usize = 64;
 const ANCHOR_BYTES: usize = 256 * KIB;
 /// A follower that has missed more elections than this gets a whole copy.
 const MAX_EPOCHS: usize = 64;
+/// Old transactions are forgotten whenever so many new producers have ended one.
+const ENDED_PER_SWEEP: usize = 64;
 
 #[derive(Default)]
 pub struct Entries(Consensus);
@@ -125,7 +129,8 @@ impl Entries {
             self.add_anchor(anchor(self.0.applied, &next));
         }
         match &next.entry {
-            RaftEntry::Batch { .. } => {}
+            RaftEntry::Batch { entry: LogEntry { number: 0, .. }, .. } => {}
+            RaftEntry::Batch { partition, entry } => self.note_marker(*partition, entry),
             RaftEntry::Noop(_) => self.bound_epochs(),
             RaftEntry::Trim(_, trim) => {
                 _ = self
@@ -151,6 +156,11 @@ impl Entries {
         self.0.starts.get(&partition).copied().unwrap_or_default()
     }
 
+    /// The number of the producer's last transaction that has ended in the partition, or 0.
+    pub fn ended(&self, partition: u32, producer_id: i64) -> u32 {
+        self.0.ended.get(&(partition, producer_id)).map_or(0, |it| it.number)
+    }
+
     pub fn forgotten_producer(&self) -> Option<i64> {
         self.0.forgotten_producer
     }
@@ -162,10 +172,19 @@ impl Entries {
     pub fn memory_bytes(&self) -> usize {
         self.0.pending.capacity() * size_of::<Pending>()
             + self.0.anchors.capacity() * size_of::<Anchor>()
+            + self.0.ended.len() * 2 * size_of::<((u32, i64), Ended)>()
     }
 
     pub fn shrink(&mut self) {
         self.0.pending.shrink_to_fit();
+    }
+
+    fn note_marker(&mut self, partition: u32, entry: &LogEntry) {
+        let ended = Ended { number: entry.number, unix_ms: entry.arrival.unix_ms() };
+        let is_new = self.0.ended.insert((partition, entry.header.producer_id), ended).is_none();
+        if is_new && self.0.ended.len().is_multiple_of(ENDED_PER_SWEEP) {
+            self.0.ended.retain(|_, it| !it.has_expired(ended.unix_ms));
+        }
     }
 
     /// Where there are too many, the one goes that leaves the least gap for its distance from the end.

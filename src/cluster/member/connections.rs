@@ -1,5 +1,7 @@
 //! Opens, serves and closes a shard's links, and keeps the replicas' view of the peers up to date.
 
+use std::time::Duration;
+
 use super::{BUFFER_RETRY, Member, view};
 use crate::base::ids::{NodeId, ShardId};
 use crate::base::time::Moment;
@@ -105,6 +107,9 @@ impl Member {
         let mut cut_off = Vec::new();
         for (&node, outgoing) in &mut self.outgoing {
             outgoing.tick(&mut self.links);
+            let was_gone = outgoing.is_gone();
+            outgoing.note_state(engine.peers().state(node).is_some());
+            self.has_news |= outgoing.is_gone() != was_gone;
             if engine.peers().gathered_bytes(node, Channel::Control) > MAX_CONTROL_BYTES {
                 cut_off.extend(
                     outgoing
@@ -166,6 +171,10 @@ impl Member {
         );
         let reason = match &admission {
             Admission::Refused(reason) | Admission::Expelled(reason) => reason,
+            // A node that is restarted at once may be quicker than the end of its old links.
+            Admission::Duplicate if !self.stays_duplicate(greeting, turn.now.moment) => {
+                return self.links.answer_and_close(key, admission.encode(&[]), io);
+            }
             Admission::Duplicate => {
                 "another process is still heard as that node; is its directory a copy?"
             }
@@ -183,6 +192,12 @@ impl Member {
             ),
         );
         self.links.answer_and_close(key, admission.encode(&[]), io);
+    }
+
+    fn stays_duplicate(&mut self, greeting: &Greeting, now: Moment) -> bool {
+        self.duplicate.take_if(|it| Some(&it.0) != greeting.starts.last());
+        self.duplicate = self.duplicate.or(greeting.starts.last().map(|&it| (it, now)));
+        self.duplicate.is_some_and(|(_, since)| now - since >= Duration::from_secs(1))
     }
 
     fn on_change(&mut self, node: NodeId, change: Change, engine: &mut Engine, catalog: &Catalog) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::calls::{Caller, Calls};
 use super::incoming::Incoming;
 use super::link::Links;
 use super::liveness::Liveness;
@@ -21,8 +22,8 @@ use crate::base::ids::{LogId, NodeId, Requester, ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::engine::Engine;
 use crate::format::cluster::{HostPort, Start};
-use crate::format::peer::{Channel, Greeting};
-use crate::io::{Completion, Io};
+use crate::format::peer::{Channel, Greeting, NodeState};
+use crate::io::{Completion, Io, Slice};
 use crate::mail::{ClusterMail, FIRST_SHARD, Mail, Turn};
 use crate::meta::{Catalog, ClusterView, Command};
 use crate::partition::LogError;
@@ -33,6 +34,9 @@ use crate::storage::LogSpec;
 const TICK: Duration = Duration::from_millis(100);
 /// Other shards do not say when they have let go of a link's buffer.
 const BUFFER_RETRY: Duration = Duration::from_micros(500);
+
+/// A node that has just started knows no leader, and clients remember such an answer. So they wait for this long at most.
+const START_TICKS: usize = 10;
 
 /// What the operator has chosen for this node.
 #[derive(Clone)]
@@ -57,6 +61,7 @@ pub struct Member {
     incoming: Incoming,
     liveness: Liveness,
     transfers: Transfers,
+    calls: Calls,
     /// On the first shard.
     metadata: Option<MetadataGroup>,
     joiners: usize,
@@ -68,6 +73,10 @@ pub struct Member {
     /// For each node, why it was last said to be out of reach.
     logged: BTreeMap<NodeId, String>,
     leaderless_ticks: usize,
+    /// Clients wait for so many more ticks, unless all nodes are up before.
+    start_ticks: usize,
+    /// The start that has last been refused as a second process of its node, and since when.
+    duplicate: Option<(Start, Moment)>,
     warnings: Throttle,
     /// Why this directory may not go on.
     expulsion: Option<String>,
@@ -104,6 +113,7 @@ impl Member {
             incoming: Incoming::default(),
             liveness: Liveness::default(),
             transfers: Transfers::new(shard, token),
+            calls: Calls::new(shard, token),
             metadata: (shard == FIRST_SHARD).then(|| MetadataGroup::new(view.log)),
             joiners: 0,
             tick_at: Moment::default(),
@@ -111,6 +121,8 @@ impl Member {
             has_news: false,
             logged: BTreeMap::new(),
             leaderless_ticks: 0,
+            start_ticks: START_TICKS,
+            duplicate: None,
             warnings: Throttle::default(),
             expulsion: None,
         };
@@ -126,6 +138,21 @@ impl Member {
 
     pub fn amend(&mut self, ticket: Ticket, amendment: Amendment) {
         self.metadata().submit(Request::Amendment(Some(ticket), amendment));
+    }
+
+    pub fn call(
+        &mut self,
+        ticket: Ticket,
+        node: NodeId,
+        task: Slice,
+        engine: &mut Engine,
+        turn: &mut Turn,
+    ) {
+        self.calls.send(ticket, node, task, engine.peers(), turn);
+    }
+
+    pub fn take_calls(&mut self) -> Vec<(Caller, Slice)> {
+        std::mem::take(&mut self.calls.received)
     }
 
     /// Takes the answer to a request that it has given to the engine.
@@ -171,8 +198,14 @@ impl Member {
             self.tick_at = turn.now.moment + TICK;
             self.tick_links(engine, turn.catalog);
             self.transfers.tick(engine, io);
+            self.calls.tick();
+            self.calls.give_up_lost(engine.peers(), turn);
             self.metadata.iter_mut().for_each(|it| it.tick(is_applying, turn));
             self.report_waiting(engine, turn.catalog);
+            let (cluster, is_running) =
+                (view(turn.catalog), engine.peers().own_state() == NodeState::Running);
+            let is_informed = is_running && cluster.brokers().all(|it| cluster.is_up(it.0));
+            self.start_ticks = if is_informed { 0 } else { self.start_ticks.saturating_sub(1) };
         }
         self.spread_news(turn);
     }
@@ -218,6 +251,10 @@ impl Member {
             metadata,
             has_news,
         ])
+    }
+
+    pub fn takes_clients(&self) -> bool {
+        self.start_ticks == 0
     }
 
     pub fn memory_bytes(&self) -> usize {

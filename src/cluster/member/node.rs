@@ -86,7 +86,9 @@ impl Member {
                 }
                 (true, None) => {}
                 (false, Some(_)) => self.forget_node(node.id, engine, catalog),
-                (false, None) if self.liveness.state(node.id).is_none() => {
+                (false, None)
+                    if self.outgoing.get(&node.id).is_none_or(|it| it.open().is_none()) =>
+                {
                     self.learn_address(node.id, &node.address)
                 }
                 (false, None) => {}
@@ -115,6 +117,10 @@ impl Member {
     pub fn take_up(&mut self, engine: &mut Engine) -> Option<BTreeSet<NodeId>> {
         let is_up = |node: &NodeId| engine.peers().state(*node) > Some(NodeState::Starting);
         take(&mut self.has_news).then(|| self.outgoing.keys().copied().filter(is_up).collect())
+    }
+
+    pub fn gone(&self) -> BTreeSet<NodeId> {
+        self.outgoing.iter().filter(|(_, it)| it.is_gone()).map(|(&node, _)| node).collect()
     }
 
     /// The first shard logs which nodes come and go, and what a node without a quorum waits for.

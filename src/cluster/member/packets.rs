@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{Member, view};
-use crate::base::ids::NodeId;
+use crate::base::ids::{NodeId, ShardId};
 use crate::base::leadership::Leader;
+use crate::cluster::calls::Caller;
 use crate::cluster::metadata::{Asker, Request};
 use crate::engine::{Engine, Inbound};
 use crate::format::peer::{LogPacket, Packet};
@@ -26,6 +27,7 @@ impl Member {
                     .into_iter()
                     .for_each(|it| it.hurry());
                 self.review_peer(node, engine);
+                self.calls.give_up_lost(engine.peers(), turn);
             }
             ClusterMail::Retired(log, _) if log == view(turn.catalog).log => {
                 self.expulsion = Some("this directory's copy of the cluster's metadata lacks what it has confirmed, as if it came from a backup. To use this machine again, start it with an empty --data-dir".into());
@@ -92,6 +94,21 @@ impl Member {
         let log = match packet {
             Packet::Log(log, _) | Packet::Copy(log, _) => log,
             Packet::Metadata(_) | Packet::Ping(_) => cluster.log,
+            Packet::Call(id) => {
+                return self.calls.received.push((
+                    Caller::Peer(from, id),
+                    Slice::copy_of(payload.as_deref().unwrap_or_default()),
+                ));
+            }
+            Packet::Reply(id) if id.shard == self.greeting.shard => {
+                return self.calls.on_reply(from, id.number, payload, turn);
+            }
+            Packet::Reply(id) => {
+                let mail = Mail::Cluster(ClusterMail::Packet(from, packet, payload).into());
+                return turn.outbox.extend(
+                    (id.shard < self.greeting.shards).then_some((ShardId(id.shard), mail)),
+                );
+            }
         };
         let Some((shard, leadership)) = cluster.locate(log) else { return };
         match packet {
@@ -115,7 +132,7 @@ impl Member {
             Packet::Metadata(packet) => {
                 self.metadata().receive(from, packet, bytes, engine, turn.now)
             }
-            Packet::Ping(_) => {}
+            Packet::Ping(_) | Packet::Call(_) | Packet::Reply(_) => {}
         }
     }
 }

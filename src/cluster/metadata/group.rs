@@ -180,7 +180,15 @@ impl MetadataGroup {
         let mut updates = Vec::new();
         for (offset, proposal) in records {
             let nonce = proposal.as_ref().map(|it| it.nonce);
-            if writer.apply_proposal(offset, proposal, &mut updates) {
+            let is_in_place = proposal.as_ref().is_some_and(|it| it.at == offset);
+            let is_valid = writer.apply_proposal(offset, proposal, &mut updates);
+            if is_in_place && !is_valid {
+                debug_assert!(false, "the metadata's record {offset:?} does not apply");
+                tracing::error!(
+                    "record {} of the cluster's metadata makes no sense, and is skipped",
+                    offset.0
+                );
+            } else if is_valid {
                 self.attempt.iter_mut().for_each(|it| it.is_committed |= nonce == Some(it.nonce));
             }
         }

@@ -21,17 +21,19 @@ pub struct PeerFiles {
 #[derive(Clone)]
 pub struct PeerTls {
     files: PeerFiles,
+    /// The host that the other nodes dial.
+    host: String,
     configs: Arc<RwLock<(Arc<ServerConfig>, Arc<ClientConfig>)>>,
 }
 
 impl PeerTls {
-    pub fn load(files: PeerFiles) -> Result<Self, TlsError> {
-        Ok(Self { configs: Arc::new(RwLock::new(configure(&files)?)), files })
+    pub fn load(files: PeerFiles, host: String) -> Result<Self, TlsError> {
+        Ok(Self { configs: Arc::new(RwLock::new(configure(&files, &host)?)), files, host })
     }
 
     /// Reads the files again. After an error, the previous certificates stay in use.
     pub fn reload(&self) -> Result<(), TlsError> {
-        let configs = configure(&self.files)?;
+        let configs = configure(&self.files, &self.host)?;
         *self.configs.write().expect("no holder panics") = configs;
         Ok(())
     }
@@ -45,12 +47,27 @@ impl PeerTls {
     }
 }
 
-fn configure(files: &PeerFiles) -> Result<(Arc<ServerConfig>, Arc<ClientConfig>), TlsError> {
+fn configure(
+    files: &PeerFiles,
+    host: &str,
+) -> Result<(Arc<ServerConfig>, Arc<ClientConfig>), TlsError> {
     let (chain, key, roots) = (
         read_certificates(&files.certificate)?,
         read_key(&files.key)?,
         Arc::new(read_authorities(&files.ca)?),
     );
+    let (own, name) = (
+        rustls::server::ParsedCertificate::try_from(&chain[0]),
+        rustls::pki_types::ServerName::try_from(host),
+    );
+    if !own.is_ok_and(|own| {
+        name.is_ok_and(|name| rustls::client::verify_server_name(&own, &name).is_ok())
+    }) {
+        let problem = format!(
+            "it is no certificate for {host}, which the other nodes dial; add that name to it, or set --peer-advertise"
+        );
+        return Err(TlsError::new(&files.certificate, problem));
+    }
     if let Some(path) = &files.client_ca {
         let is_shared = |key: &_| roots.roots.iter().any(|it| it.subject_public_key_info == *key);
         if read_authorities(path)?.roots.iter().any(|it| is_shared(&it.subject_public_key_info)) {

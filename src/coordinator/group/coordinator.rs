@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::time::Duration;
 
+use super::ended::EndedTransactions;
 use super::state::Group;
 use super::timing::Timings;
 use super::{Ask, GroupError, Reply, Request, Step, TimingChange, Topics, scan};
@@ -11,6 +12,7 @@ use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::format::group::{Item, Key, Timing, Value};
+use crate::format::transaction::Ended;
 use crate::quota::{Claim, Limit};
 
 /// Kafka's `offsets.retention.check.interval.ms`.
@@ -39,6 +41,7 @@ pub struct Coordinator {
     /// While it is loaded: the records that are not offsets.
     loaded: BTreeMap<String, BTreeMap<Item, Value>>,
     timings: Timings,
+    ended: EndedTransactions,
     timers: BTreeSet<(Moment, String)>,
     sweep_at: Moment,
     /// The group at which the sweep in progress goes on.
@@ -59,6 +62,7 @@ impl Coordinator {
             groups: BTreeMap::new(),
             loaded: BTreeMap::new(),
             timings: Timings::default(),
+            ended: EndedTransactions::new(&budget),
             timers: BTreeSet::new(),
             sweep_at: Moment::default(),
             sweep_from: None,
@@ -75,6 +79,9 @@ impl Coordinator {
         if item == Item::Timing {
             let timing = if let Some(Value::Timing(it)) = value { it } else { Timing::default() };
             return self.timings.set(&group, timing, &self.budget);
+        } else if let Item::Ended(producer_id) = item {
+            let ended = if let Some(Value::Ended(it)) = value { Some(it) } else { None };
+            return drop(self.ended.set(&group, producer_id, ended));
         }
         self.ensure(&group);
         let entry = self.groups.get_mut(&group).expect("the group has just been inserted");
@@ -116,7 +123,7 @@ impl Coordinator {
     pub fn handle(
         &mut self,
         ticket: Ticket,
-        Request { group: name, ask, user }: Request,
+        Request { group: name, ask, user, transaction }: Request,
         topics: &dyn Topics,
         now: Now,
     ) {
@@ -126,7 +133,17 @@ impl Coordinator {
             Ask::Join(_) | Ask::ConsumerHeartbeat(_) | Ask::Commit(..) | Ask::Stage(..)
         );
         let claim = user.filter(|_| may_create && !exists).map(|user| user.claim(Limit::Groups));
+        let settled = if let Ask::Settle(id, _) = ask {
+            Some(id).filter(|&id| transaction > 0 && !self.ended.includes(&name, id, transaction))
+        } else {
+            None
+        };
         let reply = match ask {
+            Ask::Settle(..) if transaction > 0 && settled.is_none() => Ok(Some(Reply::Done)),
+            // The client asks again, and is then told by the transaction's coordinator.
+            Ask::Stage(_, id, _) if self.ended.includes(&name, id, transaction) => {
+                Err(GroupError::Loading)
+            }
             _ if let Some(Err(limit)) = &claim => {
                 // Most replies have only a code.
                 if self.warnings.lets_through(now.moment) {
@@ -178,13 +195,15 @@ impl Coordinator {
                 reply
             }
         };
+        let ended = Ended { number: transaction, unix_ms: now.unix_ms };
+        self.effects.records.extend(settled.map(|id| self.ended.set(&name, id, Some(ended))));
         self.effects.replies.extend(reply.transpose().map(|reply| (ticket, reply)));
     }
 
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
             self.timers.first().map(|(due, _)| *due),
-            (!self.groups.is_empty()).then_some(self.sweep_at),
+            (!self.groups.is_empty() || !self.ended.is_empty()).then_some(self.sweep_at),
         ])
     }
 
@@ -199,6 +218,7 @@ impl Coordinator {
             && (self.sweep_at <= now.moment || self.swept_deletions != topics.deletions())
         {
             (self.sweep_from, self.swept_deletions) = (Some(String::new()), topics.deletions());
+            self.effects.records.extend(self.ended.expire(now.unix_ms));
         }
         if let Some(first) = self.sweep_from.take() {
             self.sweep(first, topics, now);

@@ -21,6 +21,8 @@ pub struct Request {
     pub ask: Ask,
     /// Who comes to own the group, if this request creates it.
     pub user: Option<Arc<Account>>,
+    /// In a cluster, the number of the transaction that it stages or settles. Otherwise 0.
+    pub transaction: u32,
 }
 
 /// Each variant has a typed constructor, which describes it and names its reply.

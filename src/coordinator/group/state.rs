@@ -61,7 +61,7 @@ impl Group {
     pub fn value(&self, item: &Item) -> Option<Value> {
         Some(match (item, &self.membership) {
             // The coordinator stores a group's timing, which outlasts the group, and its owner.
-            (Item::Timing | Item::Owner, _) => return None,
+            (Item::Timing | Item::Owner | Item::Ended(_), _) => return None,
             (Item::Offset(partition), _) => Value::Offset(self.offsets.get(*partition)?.clone()),
             (Item::Staged(partition, producer_id), _) => {
                 Value::Offset(self.offsets.get_staged(*partition, *producer_id)?.clone())

@@ -13,6 +13,7 @@ use crate::base::typed::{Typed, Unpack};
 use crate::coordinator::state_machine::{Record, StateMachine, Unavailable};
 use crate::format::envelope::FormatError;
 use crate::format::group;
+use crate::format::transaction::Verdict;
 use crate::mail::{Outcome, Turn, TypedTask};
 use crate::meta::{Catalog, Internal, Route};
 use crate::quota::Account;
@@ -45,8 +46,13 @@ impl StateMachine for Groups {
         matches!(request.ask, Ask::Heartbeat(_) | Ask::ConsumerHeartbeat(_))
     }
 
-    fn reads_stored_state(request: &Request) -> bool {
-        matches!(request.ask, Ask::Fetch(..) | Ask::Describe)
+    fn may_be_stale(answer: &Outcome) -> bool {
+        let Outcome::Coordinator(reply) = answer else { return false };
+        match reply.downcast_ref::<Result<Reply, GroupError>>() {
+            Some(Ok(reply)) => !matches!(reply, Reply::Done | Reply::Assigned(_)),
+            Some(Err(GroupError::Unavailable | GroupError::Loading)) | None => false,
+            Some(Err(_)) => true,
+        }
     }
 
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
@@ -108,7 +114,21 @@ pub fn task_of<T>(
     group: String,
     ask: Typed<Ask, T>,
 ) -> TypedTask<Result<T, GroupError>> {
-    Typed::new(Groups::task(route, Request { group, ask: ask.split().0, user }))
+    Typed::new(Groups::task(route, Request { group, ask: ask.split().0, user, transaction: 0 }))
+}
+
+/// The task that ends a producer's transaction of this number, as far as the group's offsets are concerned.
+pub fn settle(
+    route: Route,
+    group: String,
+    producer_id: i64,
+    verdict: Verdict,
+    transaction: u32,
+) -> TypedTask<Result<(), GroupError>> {
+    Typed::new(Groups::task(
+        route,
+        Request { group, ask: Ask::Settle(producer_id, verdict), user: None, transaction },
+    ))
 }
 
 impl<T: Unpack<Reply>> Unpack<Outcome> for Result<T, GroupError> {

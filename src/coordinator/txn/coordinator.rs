@@ -7,6 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use super::entry::{Entry, bytes_of, bytes_of_id};
@@ -36,6 +38,7 @@ pub struct Coordinator<W> {
     changes: u64,
     timers: BTreeSet<(Moment, String)>,
     ids: Ids,
+    is_in_cluster: bool,
     budget: Budget,
     participant_bytes: usize,
     /// The earliest moments of the next searches, for a new id and in the background.
@@ -55,8 +58,9 @@ impl<W> Coordinator<W> {
             storing: VecDeque::new(),
             changes: 0,
             timers: BTreeSet::new(),
-            // The lower half of an epoch's ids is for producers that are only idempotent.
-            ids: Ids(i64::from(epoch.0) << 40 | 1 << 39 | i64::from(number) << 32),
+
+            ids: Ids { first: first_id(epoch) | i64::from(number) << 32, taken: Arc::default() },
+            is_in_cluster: false,
             budget,
             participant_bytes: 0,
             evict_at: Moment::default(),
@@ -71,6 +75,13 @@ impl<W> Coordinator<W> {
             Some(stored) => _ = self.entries.insert(id, Entry::new(stored, &self.budget)),
             None => _ = self.entries.remove(&id),
         }
+    }
+
+    /// Call it before [`Self::start`]. It takes its producer ids from the node's `block`, and numbers its transactions.
+    pub fn join_cluster(&mut self, block: Epoch, taken: Arc<AtomicI64>) {
+        (self.ids, self.is_in_cluster) = (Ids { first: first_id(block), taken }, true);
+        // Those of the founder, from when it was a single node.
+        self.entries.values_mut().for_each(|it| it.stored.number = it.stored.number.max(1));
     }
 
     pub fn start(&mut self, now: Now) {
@@ -245,7 +256,7 @@ impl<W> Coordinator<W> {
             Ask::Init { timeout_ms, own } => stored.init(*timeout_ms as u32, *own, &mut self.ids),
             Ask::End { producer, verdict, renews } => stored.end(*producer, *verdict, *renews),
             Ask::Enlist(producer, all) => self.enlist(id, *producer, all, true, now),
-            Ask::Write { producer, to, enlists, .. } => {
+            Ask::Write { producer, to, enlists, .. } | Ask::Grant { producer, to, enlists } => {
                 self.enlist(id, *producer, std::slice::from_ref(to), *enlists, now)
             }
             Ask::Describe | Ask::List => {
@@ -264,6 +275,9 @@ impl<W> Coordinator<W> {
             (Ok(Decision::Granted), Ask::Write { write, .. }) => {
                 entry.in_flight += 1;
                 Effect::Write(id.into(), ticket, write)
+            }
+            (Ok(Decision::Granted), Ask::Grant { .. }) => {
+                Effect::Reply(ticket, Ok(Reply::Granted(entry.stored.number)))
             }
             (Ok(Decision::Granted), Ask::Enlist(..)) => Effect::Reply(ticket, Ok(Reply::Done)),
             (Ok(Decision::Granted), _) => {
@@ -291,6 +305,9 @@ impl<W> Coordinator<W> {
             return Err(TxnError::NotEnlisted);
         }
         self.admit_participants(new.iter().copied().map(bytes_of).sum())?;
+        let is_in_cluster = self.is_in_cluster;
+        let stored = &mut self.entry(id).stored;
+        stored.number += u32::from(is_in_cluster && stored.state != State::Open);
         new.into_iter().for_each(|it| self.entry(id).stored.enlist(it.clone(), now.unix_ms));
         self.change(id, now);
         Ok(Decision::Granted)
@@ -373,4 +390,9 @@ impl<W> Coordinator<W> {
     fn entry(&mut self, id: &str) -> &mut Entry<W> {
         self.entries.get_mut(id).expect("an id is not removed while anything waits for it")
     }
+}
+
+/// The lower half of a block's ids is for producers that are only idempotent.
+fn first_id(block: Epoch) -> i64 {
+    i64::from(block.0) << 40 | 1 << 39
 }

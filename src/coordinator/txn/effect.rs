@@ -9,5 +9,6 @@ pub enum Effect<W> {
     Reply(Ticket, Result<Reply, TxnError>),
     /// When a write or a marker is done, the coordinator's `on_done` is called with its transactional id.
     Write(String, Ticket, W),
-    Mark(String, Participant, Producer, Verdict),
+    /// With the transaction's number.
+    Mark(String, Participant, Producer, Verdict, u32),
 }

@@ -10,7 +10,9 @@ use crate::base::ids::Ticket;
 use crate::base::time::{Moment, Now};
 use crate::format::transaction::{Participant, State, Stored};
 
-/// After this, a marker that failed is sent again, and a completion is stored if nothing else was.
+/// After this, a marker that failed is sent again. Its partition may be electing a leader.
+const RETRY: Duration = Duration::from_millis(50);
+/// After this, a completion is stored if nothing else was.
 const PAUSE: Duration = Duration::from_secs(1);
 const ID_BYTES: usize = 640;
 const PARTICIPANT_BYTES: usize = 64;
@@ -62,13 +64,15 @@ impl<W> Entry<W> {
 
     /// Tells every participant of the decision, if there is one.
     pub fn mark(&mut self, id: &str) {
-        let Stored { state: State::Decided(verdict), writer, participants, .. } = &self.stored
+        let Stored { state: State::Decided(verdict), writer, participants, number, .. } =
+            &self.stored
         else {
             return;
         };
         self.in_flight += participants.len();
-        let marks =
-            participants.iter().map(|it| Effect::Mark(id.into(), it.clone(), *writer, *verdict));
+        let marks = participants
+            .iter()
+            .map(|it| Effect::Mark(id.into(), it.clone(), *writer, *verdict, *number));
         #[cfg(test)]
         if crate::base::planted::Bug::EarlyMarker.is_planted() {
             return self.held.extend(marks.map(|mark| (0, mark)));
@@ -98,7 +102,11 @@ impl<W> Entry<W> {
             return None;
         }
         let left = Duration::from_millis((self.stored.due_unix_ms() - now.unix_ms).max(0) as u64);
-        let paused = self.timer.filter(|_| self.is_stuck).unwrap_or(now.moment + PAUSE);
+        let pause = if self.is_stuck { RETRY } else { PAUSE };
+        let paused = self
+            .timer
+            .filter(|_| self.is_stuck)
+            .map_or(now.moment + pause, |it| it.min(now.moment + pause));
         Some(if self.is_stuck || self.is_outdated { paused } else { now.moment + left })
     }
 }

@@ -11,11 +11,19 @@
 //!
 //! After a crash, step 3 is done again for what was decided, and what was open stays open until its
 //! producer ends it, is replaced, or times out.
+//!
+//! In a cluster no path keeps that order, since a deposed coordinator's message may follow its successor's. So the
+//! transactions of an id are numbered. A write stays at its participant, which gets a *grant* with the number once it
+//! is enlisted, and the marker has the number too. A participant remembers the last number that has ended there, and
+//! takes no grant or marker up to that. A client that commits has had its writes answered, so the decision need not
+//! wait for any.
 
 mod coordinator;
 mod effect;
 mod entry;
 mod eviction;
+mod grants;
+mod markers;
 mod request;
 mod rules;
 mod state_machine;
@@ -26,8 +34,10 @@ mod typed;
 pub use self::coordinator::Coordinator;
 pub use self::effect::Effect;
 pub use self::eviction::CLI_ID_PREFIX;
+pub use self::grants::Grants;
+pub use self::markers::mark;
 pub use self::request::{Ask, Reply, Request, TxnError};
 pub use self::rules::MAX_TIMEOUT_MS;
 pub(super) use self::state_machine::Transactions;
-pub use self::state_machine::task;
+pub use self::state_machine::{task, task_in_cluster};
 pub use self::typed::{Forwarded, TypedAsk};

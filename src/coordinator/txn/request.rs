@@ -15,6 +15,7 @@ pub enum Ask<W> {
     Init { timeout_ms: i32, own: Option<Producer> },
     Enlist(Producer, Vec<Participant>),
     Write { producer: Producer, to: Participant, enlists: bool, write: W },
+    Grant { producer: Producer, to: Participant, enlists: bool },
     End { producer: Producer, verdict: Verdict, renews: bool },
     Describe,
     List,
@@ -24,11 +25,14 @@ pub enum Ask<W> {
 pub enum Reply {
     Done,
     Producer(Producer),
+    Granted(u32),
     Described(Stored),
     Listed(Vec<(String, Stored)>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum TxnError {
     #[error("the transaction's coordinator is not available")]
     Unavailable,

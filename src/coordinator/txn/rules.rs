@@ -1,6 +1,9 @@
 //! The life of one transactional id: who may do what, and what becomes of its record.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::TxnError;
 use crate::format::transaction::{Participant, Predecessor, Producer, State, Stored, Verdict};
@@ -31,12 +34,15 @@ pub enum Decision {
 }
 
 /// Producer ids that have never been given out.
-pub struct Ids(pub i64);
+pub struct Ids {
+    pub first: i64,
+    /// The coordinators of a cluster's member come and go, so they count together.
+    pub taken: Arc<AtomicI64>,
+}
 
 impl Ids {
     fn take(&mut self) -> Producer {
-        self.0 += 1;
-        Producer { id: self.0, epoch: 0 }
+        Producer { id: self.first + self.taken.fetch_add(1, Relaxed) + 1, epoch: 0 }
     }
 }
 
@@ -52,6 +58,7 @@ impl Stored {
             participants,
             began_unix_ms: -1,
             changed_unix_ms: -1,
+            number: 0,
         }
     }
 

@@ -2,29 +2,30 @@
 //! on whichever shards, and passes the answer to a write back to its client.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use slab::Slab;
 
+use super::markers::Marked;
+use super::request::Ask;
 use super::{Coordinator, Effect, Reply, Request, TxnError, TypedAsk};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::Moment;
-use crate::base::typed::{Expected, Typed};
-use crate::coordinator::group::{self, GroupError};
+use crate::base::typed::Typed;
 use crate::coordinator::state_machine::{Record, StateMachine, Unavailable};
-use crate::format::batch::marker;
 use crate::format::envelope::FormatError;
-use crate::format::transaction::{self, Participant, Producer, Stored, Verdict};
+use crate::format::transaction::Stored;
 use crate::mail::{Outcome, Task, Turn, TypedTask};
 use crate::meta::{Internal, Route};
 use crate::partition::LogError;
-use crate::replica::{self, Append};
+
+const KEY_BITS: u32 = 24;
 
 enum InFlight {
     /// The participant's outcome goes to the client with this ticket.
     Write(Ticket),
-    PartitionMarker(Expected<Result<(), LogError>>),
-    GroupMarker(Expected<Result<(), GroupError>>),
+    Marker(Marked),
 }
 
 pub struct Transactions {
@@ -33,6 +34,8 @@ pub struct Transactions {
     /// Each task at a participant, with its transactional id.
     in_flight: Slab<(String, InFlight)>,
     is_closed: bool,
+    /// The high bits of its tasks' keys, in which they differ from those of the coordinator before it.
+    key_base: u32,
 }
 
 impl StateMachine for Transactions {
@@ -42,7 +45,13 @@ impl StateMachine for Transactions {
 
     fn new(epoch: Epoch, route: Route, budget: Budget) -> Self {
         let coordinator = Coordinator::new(epoch, route.partition, budget);
-        Self { route, coordinator, in_flight: Slab::new(), is_closed: false }
+        Self {
+            route,
+            coordinator,
+            in_flight: Slab::new(),
+            is_closed: false,
+            key_base: epoch.0 << KEY_BITS,
+        }
     }
 
     fn refusal(reason: Unavailable) -> Outcome {
@@ -52,11 +61,29 @@ impl StateMachine for Transactions {
         }))
     }
 
+    fn may_be_stale(answer: &Outcome) -> bool {
+        let Outcome::Coordinator(reply) = answer else { return false };
+        match reply.downcast_ref::<Result<Reply, TxnError>>() {
+            Some(Ok(reply)) => matches!(reply, Reply::Described(_) | Reply::Listed(_)),
+            Some(Err(TxnError::Unavailable | TxnError::Loading | TxnError::Busy)) | None => false,
+            Some(Err(_)) => true,
+        }
+    }
+
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
         transaction::decode(key, value).map(|(id, stored)| self.coordinator.load(id, stored))
     }
 
     fn start(&mut self, turn: &mut Turn) {
+        if let Some(cluster) = &turn.catalog.cluster {
+            let registration = cluster
+                .own()
+                .registration
+                .as_ref()
+                .expect("a node leads only once it has registered");
+            self.coordinator
+                .join_cluster(registration.id_block, Arc::clone(&cluster.transactional_ids));
+        }
         self.coordinator.start(turn.now);
     }
 
@@ -76,16 +103,21 @@ impl StateMachine for Transactions {
     }
 
     fn on_outcome(&mut self, key: u32, outcome: Outcome, turn: &mut Turn) {
-        let (id, in_flight) = self.in_flight.remove(key as usize);
+        let Some((id, in_flight)) = self.in_flight.try_remove((key ^ self.key_base) as usize)
+        else {
+            return;
+        };
         let has_failed = match in_flight {
             InFlight::Write(client) => {
                 turn.answer(client, outcome);
                 false
             }
-            InFlight::PartitionMarker(marked) => {
-                marked.unpack(outcome).is_err_and(|error| error != LogError::UnknownPartition)
+            InFlight::Marker(_)
+                if matches!(outcome, Outcome::Log(Err(LogError::UnknownPartition))) =>
+            {
+                false
             }
-            InFlight::GroupMarker(marked) => marked.unpack(outcome).is_err(),
+            InFlight::Marker(marked) => !marked.is_stored(outcome),
         };
         self.finish(&id, has_failed, turn);
     }
@@ -116,9 +148,22 @@ impl Transactions {
                     Effect::Write(id, client, task) => {
                         self.send(id, InFlight::Write(client), task, turn)
                     }
-                    Effect::Mark(id, participant, producer, verdict) => {
-                        match mark(participant, producer, verdict, turn) {
-                            Some((task, in_flight)) => self.send(id, in_flight, task, turn),
+                    Effect::Mark(id, to, producer, verdict, number) => {
+                        let marking = match turn.catalog.cluster {
+                            Some(_) => markers::mark_leader(
+                                self.route.shard,
+                                to,
+                                producer,
+                                verdict,
+                                number,
+                                turn,
+                            ),
+                            None => markers::mark(to, producer, verdict, number, turn),
+                        };
+                        match marking {
+                            Some((task, marked)) => {
+                                self.send(id, InFlight::Marker(marked), task, turn)
+                            }
                             None => self.finish(&id, false, turn),
                         }
                     }
@@ -128,31 +173,19 @@ impl Transactions {
     }
 
     fn send(&mut self, id: String, in_flight: InFlight, task: Task, turn: &mut Turn) {
-        Self::call(self.route, self.in_flight.insert((id, in_flight)) as u32, task, turn);
+        Self::call(
+            self.route,
+            self.key_base | self.in_flight.insert((id, in_flight)) as u32,
+            task,
+            turn,
+        );
     }
 }
 
-/// The task that gives a participant its marker, or `None` if the participant does not exist.
-fn mark(
-    participant: Participant,
-    producer: Producer,
-    verdict: Verdict,
-    turn: &Turn,
-) -> Option<(Task, InFlight)> {
-    Some(match participant {
-        Participant::Partition(partition) => {
-            let route = turn.catalog.with_id(partition.topic)?.route(partition.index)?;
-            let append = Append::own(&marker(producer, verdict, turn.now.unix_ms));
-            let (task, marked) = Task::log(route, replica::Request::append_marker(append)).split();
-            (task, InFlight::PartitionMarker(marked))
-        }
-        Participant::Group(name) => {
-            let route = turn.catalog.coordinator_of(Internal::Groups, &name)?;
-            let (task, marked) =
-                group::task(route, name, group::Ask::settle(producer.id, verdict)).split();
-            (task, InFlight::GroupMarker(marked))
-        }
-    })
+/// Like [`task`], except that a write stays on its participant's shard.
+pub fn task_in_cluster<T>(route: Route, id: String, ask: TypedAsk<T>) -> TypedTask<T> {
+    let Ask::Write { write, .. } = ask.request() else { return task(route, id, ask) };
+    Typed::new(Task::Granted(write.owner(), Box::new(Request { id, ask: ask.split().0 })))
 }
 
 /// The task that takes `ask` to the coordinator of the transactional id `id`, which is at `route`.
@@ -160,6 +193,6 @@ pub fn task<T>(route: Route, id: String, ask: TypedAsk<T>) -> TypedTask<T> {
     Typed::new(Transactions::task(route, Request { id, ask: ask.split().0 }))
 }
 
-fn outcome(reply: Result<Reply, TxnError>) -> Outcome {
+pub(super) fn outcome(reply: Result<Reply, TxnError>) -> Outcome {
     Outcome::Coordinator(Box::new(reply))
 }

@@ -102,7 +102,7 @@ fn each_step_waits_until_the_one_before_it_is_durable() {
     assert_eq!(it.store(), 0, "the decision has overtaken a write");
     it.coordinator.on_done("a", false, it.now);
     assert!(it.effects().is_empty(), "a marker has overtaken the decision");
-    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit)]));
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit, _)]));
     it.ask("a", Ask::Enlist(producer, vec![group()]));
     assert_eq!(it.store(), 0, "the decision is gone before its marker is synced");
     it.coordinator.on_done("a", false, it.now);
@@ -122,7 +122,7 @@ fn a_marker_that_fails_is_sent_again_and_clients_are_told_to_wait() {
     it.coordinator.on_done("a", true, it.now);
     assert!(matches!(it.effects()[..], [Effect::Reply(_, Err(TxnError::Busy))]));
     it.pass(120_000);
-    assert!(matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit)]));
+    assert!(matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit, _)]));
     it.coordinator.on_done("a", false, it.now);
     assert_eq!(it.producer("a", end()), Producer { epoch: 1, ..producer });
 }

@@ -36,6 +36,15 @@ impl Ask<Task> {
         Typed::new(Self::Write { producer, to, enlists, write: write.split().0 })
     }
 
+    /// Like [`Self::write`], for a write that stays where it is. Gives the transaction's number.
+    pub fn grant(
+        producer: Producer,
+        to: Participant,
+        enlists: bool,
+    ) -> TypedAsk<Result<u32, TxnError>> {
+        Typed::new(Self::Grant { producer, to, enlists })
+    }
+
     /// Gives the producer that may go on. If it `renews`, that has a new epoch, so that no delayed request
     /// can be taken for one of the next transaction.
     pub fn end(
@@ -58,6 +67,7 @@ impl Ask<Task> {
 
 unpack!(Reply {
     (): Reply::Done => (),
+    u32: Reply::Granted(number) => number,
     Producer: Reply::Producer(producer) => producer,
     Stored: Reply::Described(stored) => stored,
     Vec<(String, Stored)>: Reply::Listed(ids) => ids,

@@ -27,7 +27,7 @@ pub use codec::Codec;
 pub use copy::Copied;
 pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
-pub use marker::{marker, verdict};
+pub use marker::{marker, marker_number, numbered_marker, verdict};
 pub use read::{Record, RecordReader, batches};
 pub use record::Header;
 #[cfg(test)]

@@ -120,9 +120,15 @@ impl World {
 
     /// Lets time pass while nothing can complete: until `deadline`, or until something can.
     pub fn idle_until(&self, deadline: Moment) {
+        let until = self.next_delayed().map_or(deadline, |it| it.min(deadline));
         let state = &mut *self.state();
-        let delayed = state.in_flight.iter().map(|it| it.not_before).filter(|&it| it > state.now);
-        state.now = delayed.fold(deadline, Moment::min).max(state.now);
+        state.now = until.max(state.now);
+    }
+
+    /// When the next operation that has been put off may complete.
+    pub fn next_delayed(&self) -> Option<Moment> {
+        let state = self.state();
+        state.in_flight.iter().map(|it| it.not_before).filter(|&it| it > state.now).min()
     }
 
     /// Completes one operation, or puts it off. Returns false if none can complete.

@@ -15,6 +15,8 @@ pub const LISTENER: Socket = Socket(-1);
 pub struct Network {
     streams: Vec<Stream>,
     unaccepted: VecDeque<Socket>,
+    /// The links on which the server has sent, or which have ended, since [`Network::take_changed`].
+    changed: Vec<Socket>,
 }
 
 #[derive(Default)]
@@ -22,6 +24,7 @@ struct Stream {
     to_server: Vec<u8>,
     to_client: Vec<u8>,
     ended: bool,
+    is_link: bool,
     /// Sends wait while the client has left this much unread.
     window_bytes: Option<usize>,
 }
@@ -33,6 +36,25 @@ impl Network {
         self.streams.push(Stream::default());
         self.unaccepted.push_back(socket);
         socket
+    }
+
+    /// Opens a link to another node, which the server is handed without an accept.
+    pub fn open_link(&mut self, window_bytes: usize) -> Socket {
+        self.streams.push(Stream {
+            is_link: true,
+            window_bytes: Some(window_bytes),
+            ..Stream::default()
+        });
+        Socket(self.streams.len() as i32 - 1)
+    }
+
+    pub fn take_changed(&mut self) -> Vec<Socket> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// What has been sent to the server, and it has not yet received.
+    pub fn unread_bytes(&mut self, socket: Socket) -> usize {
+        self.stream(socket).to_server.len()
     }
 
     pub fn send(&mut self, socket: Socket, bytes: &[u8]) {
@@ -54,8 +76,9 @@ impl Network {
 
     /// Ends about half of the connections. Each loses the rest of what is on its way, from anywhere.
     pub fn break_some(&mut self, random: &mut SmallRng) {
-        for stream in self.streams.iter_mut().filter(|stream| !stream.ended) {
+        for (number, stream) in (0..).zip(&mut self.streams).filter(|(_, it)| !it.ended) {
             if random.random() {
+                self.changed.extend(stream.is_link.then_some(Socket(number)));
                 stream.ended = true;
                 stream.to_server.truncate(random.random_range(0..=2 * stream.to_server.len()));
                 stream.to_client.clear();
@@ -89,6 +112,11 @@ impl Network {
         op: &mut SocketOp,
         random: &mut SmallRng,
     ) -> io::Result<Output> {
+        if matches!(op, SocketOp::Send(_) | SocketOp::Shutdown | SocketOp::Close)
+            && self.stream(socket).is_link
+        {
+            self.changed.push(socket);
+        }
         match op {
             SocketOp::Accept => return Ok(Output::Socket(self.unaccepted.pop_front().unwrap())),
             SocketOp::Receive => {

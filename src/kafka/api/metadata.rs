@@ -16,6 +16,7 @@ use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, 
 use crate::auth::{CLUSTER, Kind, Operation};
 use crate::kafka::error::Refusal;
 use crate::kafka::identity::Endpoint;
+use crate::kafka::leaders;
 use crate::kafka::leaders::{LedTopic, PartitionState};
 use crate::kafka::targets::{find_topic, is_visible};
 use crate::kafka::wire::TopicRef;
@@ -37,14 +38,23 @@ pub fn begin(
 ) -> Result<Pending, ProtocolError> {
     let version = request.version;
     let asking: MetadataRequest = request.decode(&guard::METADATA, kafka)?;
+    if let Some(cluster) = &context.catalog.cluster {
+        let is_unled = |it: &MetadataRequestTopic| {
+            look_up(context, it).is_ok_and(|it| leaders::lacks_leader(it, context))
+        };
+        if !cluster.has_quorum() || asking.topics.iter().flatten().any(is_unled) {
+            leaders::send_away_in_time(context)?;
+        }
+    }
+    let has_quorum = context.catalog.cluster.as_ref().is_none_or(|it| it.has_quorum());
     let operations = authorize::operations(
         context,
         Kind::Cluster,
         CLUSTER,
         asking.include_cluster_authorized_operations,
     );
-    let response =
-        describe_cluster(&kafka.identity, context).with_cluster_authorized_operations(operations);
+    let response = describe_cluster(&kafka.identity, has_quorum, context)
+        .with_cluster_authorized_operations(operations);
     let respond = move |topics| response.clone().with_topics(topics);
     let has_operations = asking.include_topic_authorized_operations;
     let Some(mut asked) = asking.topics.filter(|topics| version > 0 || !topics.is_empty()) else {
@@ -66,6 +76,10 @@ pub fn begin(
     let creation = kafka.identity.creation;
     let may_create = creation.is_automatic && asking.allow_auto_topic_creation;
     let create = |topic: &MetadataRequestTopic| match reference(topic) {
+        // The others may have the topic, and a client that is told that there is none gives up.
+        _ if !has_quorum && look_up(context, topic).is_err_and(|it| is_unknown(&it)) => {
+            Err(Refusal::new(Code::LeaderNotAvailable, MetaError::NoQuorum))
+        }
         TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
             authorize::require(context, Operation::Describe, Kind::Topic, name)?;
             authorize::require_creation(context, name)?;
@@ -127,8 +141,26 @@ fn look_up<'a>(
     find_topic(context, reference(topic), Operation::Describe)
 }
 
-fn describe_cluster(identity: &Identity, context: &Context) -> MetadataResponse {
-    let up = identity.endpoints(context).into_iter().filter(|it| it.is_up);
+fn is_unknown(refusal: &Refusal) -> bool {
+    [Code::UnknownTopicOrPartition, Code::UnknownTopicId]
+        .iter()
+        .any(|it| it.code() == refusal.code())
+}
+
+/// Clients forget a broker that is not listed, so a node that may be the one that is cut off lists them all.
+fn describe_cluster(identity: &Identity, has_quorum: bool, context: &Context) -> MetadataResponse {
+    let is_gone = |it: &Endpoint| {
+        context
+            .catalog
+            .cluster
+            .iter()
+            .flat_map(|it| &it.gone)
+            .any(|node| it.id == i32::from(node.0))
+    };
+    let up = identity
+        .endpoints(context)
+        .into_iter()
+        .filter(|it| it.is_up || !has_quorum || !is_gone(it));
     let broker = |Endpoint { id, host, port, rack, .. }| {
         MetadataResponseBroker::default()
             .with_node_id(id.into())

@@ -185,7 +185,15 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
         };
         context.kept_bytes += terms.memory_bytes();
         body.skip(HEADER_BYTES);
-        let append = Append { header, body, terms, durability, uses_reserve: false, is_over_quota };
+        let append = Append {
+            header,
+            body,
+            terms,
+            durability,
+            uses_reserve: false,
+            is_over_quota,
+            grant: 0,
+        };
         let write = Task::log(route, replica::Request::append(append));
         if !header.is_transactional() {
             return Submission::Append(context.tasks.push(write));

@@ -308,13 +308,14 @@ mod tests {
                         last_stable_offset: partition.last_stable_offset,
                         log_start_offset: partition.log_start_offset,
                         records_bytes: records.len(),
+                        leader: None,
                     },
                     &[],
                 );
                 gaps.push((position, records));
             }
         }
-        writer.finish();
+        writer.finish(&[]);
         for (position, records) in gaps.into_iter().rev() {
             out.splice(position..position, records);
         }

@@ -230,10 +230,11 @@ mod tests {
                     append_time_ms: partition.log_append_time_ms,
                     log_start_offset: partition.log_start_offset,
                     error_message: partition.error_message.as_deref(),
+                    leader: None,
                 });
             }
         }
-        writer.finish();
+        writer.finish(&[]);
         out
     }
 

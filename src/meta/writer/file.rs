@@ -92,14 +92,14 @@ impl Writer {
     fn replay(&mut self, change: Change) -> Option<Update> {
         let update = match change {
             Change::Create(stored)
-                if self.catalog.with_id(stored.id).is_some()
+                if self.catalog.stored_with_id(stored.id).is_some()
                     || self.catalog.named(&stored.name).is_some() =>
             {
                 return None;
             }
             Change::Create(stored) => Update::Add(self.restore_topic(stored, None)?),
             Change::Alter(stored) => {
-                let before = Arc::clone(self.catalog.with_id(stored.id)?);
+                let before = Arc::clone(self.catalog.stored_with_id(stored.id)?);
                 Update::Alter { after: self.restore_topic(stored, Some(&before))?, before }
             }
             Change::Delete(id) => Update::Remove(Arc::clone(self.catalog.with_id(id)?)),

@@ -175,8 +175,11 @@ impl Writer {
 
     /// The only replica of a log keeps its id, since nothing could take its place.
     fn reincarnate(&mut self, log: LogId, replica: ReplicaId, updates: &mut Vec<Update>) {
-        let topic =
-            self.catalog.cluster.as_ref().and_then(|it| self.catalog.with_id(it.logs.get(&log)?.0));
+        let topic = self
+            .catalog
+            .cluster
+            .as_ref()
+            .and_then(|it| self.catalog.stored_with_id(it.logs.get(&log)?.0));
         let Some(topic) = topic.cloned() else { return };
         let mut assignments = topic.stored.assignments.clone();
         let found = topic.stored.logs.iter().zip(&mut assignments).find(|(it, _)| **it == log);

@@ -18,6 +18,7 @@ fn create(name: &str, partitions: i32) -> Command {
         partitions,
         settings: BTreeMap::new(),
         owner: None,
+        replication_factor: None,
     })
 }
 
@@ -65,7 +66,13 @@ fn there_are_never_more_logs_than_there_is_room_for_partitions() {
     let mut writer = restore(&Snapshot::default().encode(), 2);
     let mut create = |name: &str, partitions| {
         let settings = [("partition.groups".into(), "1024".into())].into();
-        let new = NewTopic { name: name.into(), partitions, settings, owner: None };
+        let new = NewTopic {
+            name: name.into(),
+            partitions,
+            settings,
+            owner: None,
+            replication_factor: None,
+        };
         writer.execute(Command::Create(new), &mut Vec::new()).err()
     };
     assert_eq!([create("a", 3), create("b", 997)], [None, None]);

@@ -1,7 +1,7 @@
 //! A replica's part in a whole replacement, at either end.
 
 use super::follower::{CopyState, Follower};
-use super::state::{Context, Local, ReplicaEvent, Replication, Service, Silence};
+use super::state::{Context, Local, ReplicaEvent, Replication, Silence};
 use crate::base::ids::{LogId, ReplicaId};
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
@@ -26,12 +26,11 @@ pub enum Readiness {
 }
 
 impl Replication {
+    /// Even a leader that is not ready gives one, since it may need that follower to commit its first entry.
     pub(super) fn request_copy(&mut self, id: ReplicaId, log: LogId, context: &mut Context) {
         let is_due = |it: &&mut Follower| it.copy == CopyState::None && it.pause_ticks == 0;
-        let is_ready = self.service() == Service::Here;
-        if let Some(follower) =
-            self.leader.as_mut().and_then(|it| it.follower(id)).filter(is_due).filter(|_| is_ready)
-        {
+
+        if let Some(follower) = self.leader.as_mut().and_then(|it| it.follower(id)).filter(is_due) {
             follower.copy = CopyState::Requested;
             context.events.push((log, ReplicaEvent::Copy(id)));
         }

@@ -12,7 +12,7 @@ use crate::base::leadership;
 use crate::format::batch::BatchHeader;
 use crate::format::consensus::{Members, RaftEntry, Trim};
 use crate::format::peer::{LogPacket, NodeState, Packet};
-use crate::partition::{LogError, Partition, Placeholder, Prepared, Stamp};
+use crate::partition::{LogEntry, LogError, Partition, Placeholder, Prepared, Stamp};
 use crate::replica::Append;
 
 /// Appends wait beyond so many entries that are not committed.
@@ -73,7 +73,51 @@ impl Replication {
             return Err(LogError::TooFewReplicas);
         }
         let stamp = Stamp { leader_epoch: leader.epoch.0 as i32, ..stamp };
-        partition.prepare_after(Some(proposed), header, &append.body, append.terms.traits, stamp)
+        let prepared = partition.prepare_after(
+            Some(proposed),
+            header,
+            &append.body,
+            append.terms.traits,
+            stamp,
+        )?;
+        match prepared {
+            Prepared::New(entry) if header.is_transactional() => {
+                self.check_number(slot, partition, entry, append.grant)
+            }
+            prepared => Ok(prepared),
+        }
+    }
+
+    /// Whether a batch of this producer may join its transaction without a grant.
+    pub fn has_open_transaction(
+        &self,
+        slot: usize,
+        partition: &Partition,
+        producer_id: i64,
+    ) -> bool {
+        partition.has_open_transaction(&self.proposed[slot], producer_id)
+    }
+
+    /// A marker or a grant may arrive after any delay. It counts only if its transaction has not ended here.
+    fn check_number(
+        &self,
+        slot: usize,
+        partition: &Partition,
+        entry: LogEntry,
+        grant: u32,
+    ) -> Result<Prepared, LogError> {
+        let id = entry.header.producer_id;
+        let ended = self.proposed[slot].ended(id).max(self.entries().ended(partition.number(), id));
+        #[cfg(test)]
+        let ended =
+            if crate::base::planted::Bug::UnnumberedMarkers.is_planted() { 0 } else { ended };
+        match entry.verdict {
+            Some(_) if entry.number <= ended => Ok(Prepared::Unneeded),
+            None if grant <= ended && !self.has_open_transaction(slot, partition, id) => {
+                Err(LogError::TransactionEnded)
+            }
+            _ => Ok(Prepared::New(entry)),
+        }
     }
 
     /// Keeps the place of a refused batch, if this is the leader and the batch could be the producer's next.

@@ -93,6 +93,16 @@ impl Peers {
         }
     }
 
+    /// A small payload does not wait behind records.
+    pub fn send_with(&mut self, node: NodeId, packet: &Packet, payload: Slice) {
+        if payload.len() > MAX_COPIED_BYTES {
+            self.send_bulk(node, packet, &[payload], None);
+        } else if let Some(message) = self.message(node, Channel::Control) {
+            peer::encode(packet, payload.len(), &mut message.bytes);
+            message.bytes.extend_from_slice(&payload);
+        }
+    }
+
     pub fn broadcast(&mut self, packet: &Packet) {
         let messages = self
             .nodes

@@ -268,3 +268,10 @@ impl Local<'_> {
         self.feed.push(slot, &entry.header, end, terms, self.terms);
     }
 }
+
+#[cfg(test)]
+impl Replication {
+    pub fn dump(&self) -> String {
+        format!("{:?} {:?} asleep {} vote {:?} leader {:?} known {:?} first/applied/commit/synced/last {:?} {:?} want {:?} unsent {} reads {} {:?}", self.spec.id, self.silence, self.is_asleep, self.group.vote(), self.group.leader(), self.spec.leadership.get(), (self.entries().first(), self.entries().applied(), self.group.committed(), self.group.synced(), self.entries().last()), self.members(), self.spec.assignment, self.unsent.len(), self.reads.len(), self.leader.as_ref().map(|l| (l.announced, l.visible, l.handover, l.has_unreadable, Vec::from_iter(l.followers.iter().map(|f| (f.id, self.group.progress(f.id).matched, self.group.progress(f.id).is_probed, f.unsent.clone(), f.is_loading, f.copy == super::follower::CopyState::None, f.heard, f.in_sync)))))).replace("ReplicaId { node: NodeId", "R").replace(", incarnation: ", "/").replace("LeaderEpoch", "E")
+    }
+} // TEMP

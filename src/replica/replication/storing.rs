@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use super::state::{Context, Local, ReplicaEvent, Replication};
 use crate::base::ids::{LeaderEpoch, LogId};
 use crate::base::position::LogPosition;
-use crate::format::batch::{self, BatchHeader, HEADER_BYTES};
+use crate::format::batch::{BatchHeader, HEADER_BYTES};
 use crate::format::consensus::{Control, Pending, RaftEntry};
 use crate::format::peer::{PeerError, Run};
 use crate::format::segment::{Content, Frames};
@@ -36,12 +36,7 @@ pub fn parse<'a>(
             let (entry, body) = match frame.content {
                 Content::Batch { partition, traits } => {
                     let (header, body) = (BatchHeader::parse(bytes).ok()?, &bytes[HEADER_BYTES..]);
-                    let entry = LogEntry {
-                        header,
-                        traits,
-                        verdict: batch::verdict(&header, body),
-                        arrival: run.clock?,
-                    };
+                    let entry = LogEntry::new(header, body, traits, run.clock?);
                     (header.last_offset_delta >= 0)
                         .then_some((RaftEntry::Batch { partition, entry }, body))?
                 }

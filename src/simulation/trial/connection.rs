@@ -1,6 +1,7 @@
 //! A client's connection, which may be lost at any time and is then made anew.
 
 use std::any::type_name;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Request;
 
 use super::context::{Partition, TrialContext};
+use super::routing::{self, Destination};
 use crate::simulation::client::Client;
 
 /// What a broker in trouble may answer to anything.
@@ -21,41 +23,84 @@ const PASSING: [Code; 6] = [
     Code::ConcurrentTransactions,
 ];
 
+/// And what a member of a cluster may.
+const PASSING_IN_CLUSTER: [Code; 4] = [
+    Code::NotCoordinator,
+    Code::LeaderNotAvailable,
+    Code::RequestTimedOut,
+    Code::NotEnoughReplicasAfterAppend,
+];
+
 pub struct Connection {
     pub context: Rc<TrialContext>,
-    /// With the life of the broker that it leads to.
-    open: Option<(u64, Client)>,
-}
-
-/// The error in a reply, unless it is one that passes. `None` is worth a retry.
-pub fn outcome(code: i16) -> Option<Result<(), Code>> {
-    match Code::try_from_code(code) {
-        Some(code) if PASSING.contains(&code) => None,
-        code => Some(code.map_or(Ok(()), Err)),
-    }
+    /// For each machine, with the life of the broker that it leads to.
+    open: BTreeMap<usize, (u64, Client)>,
+    /// The requests that await their replies: where each has gone, why, and about which topic.
+    sent: VecDeque<(usize, Destination, Option<String>)>,
+    /// That of the last reply.
+    topic: Option<String>,
 }
 
 impl Connection {
     pub fn new(context: &Rc<TrialContext>) -> Self {
-        Self { context: Rc::clone(context), open: None }
+        Self {
+            context: Rc::clone(context),
+            open: BTreeMap::new(),
+            sent: VecDeque::new(),
+            topic: None,
+        }
     }
 
-    pub fn send(&mut self, request: &impl Request) {
-        let (broker_starts, world) = (self.context.broker_starts.get(), &self.context.world);
-        self.open.take_if(|(own, _)| *own != broker_starts);
-        self.open.get_or_insert_with(|| (broker_starts, Client::connect(world))).1.send(request);
+    /// The error in the last reply, unless it is one that passes. `None` is worth a retry.
+    pub fn outcome(&self, code: i16) -> Option<Result<(), Code>> {
+        let exists =
+            || self.context.topics.borrow().iter().any(|it| Some(&it.topic) == self.topic.as_ref());
+        match Code::try_from_code(code) {
+            Some(code) if PASSING.contains(&code) => None,
+            Some(code) if self.context.cluster.is_some() && PASSING_IN_CLUSTER.contains(&code) => {
+                None
+            }
+            // The node has yet to hear of it.
+            Some(Code::UnknownTopicOrPartition) if self.context.cluster.is_some() && exists() => {
+                None
+            }
+            code => Some(code.map_or(Ok(()), Err)),
+        }
+    }
+
+    /// Requests for one destination go one way for as long as any of them is in flight.
+    pub fn send(&mut self, request: &(impl Request + 'static)) {
+        let (destination, topic) = routing::classify(request);
+        let same = self.sent.iter().find(|it| it.1 == destination);
+        let index = same.map_or_else(|| routing::choose(&destination, &self.context), |it| it.0);
+        self.sent.push_back((index, destination, topic));
+        let Some((world, life)) = self.context.machine(index) else { return };
+        self.open.retain(|&at, (own, _)| at != index || *own == life);
+        self.open.entry(index).or_insert_with(|| (life, Client::connect(world))).1.send(request);
     }
 
     /// `None` if the connection is lost or the client tires of it. The request may yet take effect.
     pub async fn reply<R: Request>(&mut self) -> Option<R::Response> {
-        let (context, (broker_starts, client)) = (&self.context, self.open.as_ref()?);
-        let is_stale = || context.broker_starts.get() != *broker_starts;
-        let has_ended = || context.world.state().network.has_ended(client.socket);
+        let (index, _, topic) = self.sent.pop_front()?;
+        self.topic = topic;
+        let (context, open) = (&self.context, self.open.get(&index));
+        let client = || {
+            open.filter(|(life, _)| context.machine(index).is_some_and(|it| it.1 == *life))
+                .map(|it| &it.1)
+        };
         let is_hasty = !context.is_calm.get() && context.one_in(10);
-        let patience =
-            Duration::from_millis(if is_hasty { 1 << context.within(0..10) } else { 20_000 });
-        context.wait(patience, || is_stale() || client.has_reply() || has_ended()).await;
-        let reply = if is_stale() { None } else { client.take_reply::<R>() };
+        let patience_ms = match () {
+            _ if is_hasty => 1 << context.within(0..10),
+            // Another node may have taken over meanwhile.
+            _ if context.cluster.is_some() && !context.is_calm.get() => 1 << context.within(8..13),
+            _ => 20_000,
+        };
+        context
+            .wait(Duration::from_millis(patience_ms), || {
+                client().is_none_or(|it| it.has_reply() || it.has_ended())
+            })
+            .await;
+        let reply = client().and_then(Client::take_reply::<R>);
         if reply.is_none() {
             tracing::debug!("a client gives up on {}", type_name::<R>());
             self.hang_up();
@@ -64,29 +109,28 @@ impl Connection {
     }
 
     pub fn hang_up(&mut self) {
-        if let Some((_, client)) = self
-            .open
-            .take()
-            .filter(|(broker_starts, _)| *broker_starts == self.context.broker_starts.get())
-        {
-            self.context.world.state().network.close(client.socket);
+        self.sent.clear();
+        for (index, (life, client)) in std::mem::take(&mut self.open) {
+            if self.context.machine(index).is_some_and(|it| it.1 == life) {
+                client.close();
+            }
         }
     }
 
-    pub async fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+    pub async fn call<R: Request + 'static>(&mut self, request: &R) -> Option<R::Response> {
         self.send(request);
         self.reply::<R>().await
     }
 
     /// Asks until the answer is final. `code` finds the error in it.
-    pub async fn call_until_final<R: Request>(
+    pub async fn call_until_final<R: Request + 'static>(
         &mut self,
         request: &R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response, Code> {
         loop {
             if let Some(response) = self.call(request).await
-                && let Some(outcome) = outcome(code(&response))
+                && let Some(outcome) = self.outcome(code(&response))
             {
                 return outcome.map(|()| response);
             }

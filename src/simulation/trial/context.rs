@@ -15,14 +15,18 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::scenario::Scenario;
+use super::scenario::{Scenario, one_of};
 use crate::base::time::{Moment, earliest};
 use crate::http::AdminChannel;
 use crate::io::sim::World;
 use crate::shard::simulation::new_world;
+use crate::simulation::cluster::Cluster;
 
 pub struct TrialContext {
+    /// The single node's, or that of a cluster's founder.
     pub world: World,
+    pub cluster: Option<RefCell<Cluster>>,
+    worlds: Vec<World>,
     pub scenario: Scenario,
     pub history: RefCell<Vec<Event>>,
     /// Those that exist, and that nobody has begun to delete.
@@ -34,7 +38,7 @@ pub struct TrialContext {
     pub lull_until: Cell<Moment>,
     pub is_calm: Cell<bool>,
     /// The furthest that the broker's clock has been, before it last jumped.
-    pub peak_unix_ms: Cell<i64>,
+    peak_unix_ms: Cell<i64>,
     /// The earliest moment that a client waits for.
     pub alarm: Cell<Option<Moment>>,
     random: RefCell<SmallRng>,
@@ -62,8 +66,26 @@ impl TrialContext {
         let mut random = SmallRng::seed_from_u64(seed);
         let (world, scenario) = (new_world(random.random()), Scenario::new(&mut random));
         world.state().bucket.is_given = scenario.has_tier;
+        Self::on(vec![world], None, scenario, random)
+    }
+
+    pub fn of_cluster(seed: u64) -> Self {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let cluster = Cluster::new(random.random(), one_of(&[3, 3, 3, 5], &mut random));
+        let worlds = cluster.nodes.iter().map(|it| it.world.clone()).collect();
+        Self::on(worlds, Some(cluster), Scenario::of_cluster(&mut random), random)
+    }
+
+    fn on(
+        worlds: Vec<World>,
+        cluster: Option<Cluster>,
+        scenario: Scenario,
+        random: SmallRng,
+    ) -> Self {
         Self {
-            world,
+            world: worlds[0].clone(),
+            cluster: cluster.map(RefCell::new),
+            worlds,
             scenario,
             history: RefCell::default(),
             topics: RefCell::default(),
@@ -76,6 +98,29 @@ impl TrialContext {
             random: RefCell::new(random),
             numbers: Cell::default(),
         }
+    }
+
+    /// The machine of a node, and how often its broker has ended. `None` while none runs there.
+    pub fn machine(&self, index: usize) -> Option<(&World, u64)> {
+        let life = match &self.cluster {
+            Some(cluster) => {
+                Some(&cluster.borrow().nodes[index]).filter(|it| it.broker.is_some())?.life
+            }
+            None => self.broker_starts.get(),
+        };
+        Some((&self.worlds[index], life))
+    }
+
+    /// The time by the slowest clock.
+    pub fn unix_ms(&self) -> i64 {
+        self.worlds.iter().map(World::unix_ms).min().unwrap()
+    }
+
+    /// Call it before a clock jumps.
+    pub fn note_peak_clock(&self) -> i64 {
+        self.peak_unix_ms
+            .update(|peak| self.worlds.iter().map(World::unix_ms).fold(peak, i64::max));
+        self.peak_unix_ms.get()
     }
 
     pub fn note(&self, event: Event) {
@@ -97,7 +142,7 @@ impl TrialContext {
     }
 
     pub fn note_start(&self, since: usize, partition: &Partition, offset: i64) {
-        let unix_ms = self.peak_unix_ms.get().max(self.world.unix_ms());
+        let unix_ms = self.note_peak_clock();
         let (topic, partition) = (partition.name().into(), partition.index);
         self.note(Event::Start { since, topic, partition, offset, unix_ms });
     }
@@ -110,7 +155,7 @@ impl TrialContext {
             match event {
                 Event::Ack { id, .. } => _ = acked.insert(*id),
                 Event::Send(record) if !acked.contains(&record.id) => {
-                    record.unix_ms = record.unix_ms.min(self.world.unix_ms())
+                    record.unix_ms = record.unix_ms.min(self.unix_ms())
                 }
                 _ => {}
             }
@@ -178,8 +223,9 @@ impl TrialContext {
 
     /// Before a client's next piece of work, which often follows at once. Returns false if there is none.
     pub async fn goes_on(&self) -> bool {
-        let pause =
-            Duration::from_micros(1 << self.within(3..if self.one_in(6) { 20 } else { 11 }));
+        let pause = Duration::from_micros(
+            1 << self.within(3..if self.one_in(self.scenario.rest_odds) { 20 } else { 11 }),
+        );
         self.wait(pause.max(self.lull_until.get() - self.now()), || self.is_calm.get()).await;
         !self.is_calm.get()
     }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use keelmq_history::{Bookmark, Event};
 
-use super::connection::{Connection, outcome};
+use super::connection::Connection;
 use super::context::Partition;
 use super::readers::advance;
 use crate::simulation::client::name;
@@ -85,7 +85,7 @@ async fn commit(
     match connection
         .call(&request)
         .await
-        .and_then(|it| outcome(it.topics[0].partitions[0].error_code))
+        .and_then(|it| connection.outcome(it.topics[0].partitions[0].error_code))
     {
         Some(Ok(())) => connection.context.note(Event::Marked { id }),
         None | Some(Err(Code::StaleMemberEpoch | Code::UnknownMemberId)) => {}

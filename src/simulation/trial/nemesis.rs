@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::context::TrialContext;
 use super::fault::Fault;
 use crate::base::time::Moment;
-use crate::io::sim::{Health, Syncfs};
+use crate::io::sim::{Health, Syncfs, World};
 use crate::simulation::broker::Broker;
 
 /// Jumps stay so far within the day for which an idempotent producer is remembered.
@@ -31,7 +31,7 @@ impl Nemesis {
         let now = context.now();
         let ended =
             self.lasting.extract_if(.., |&mut (_, tick, at)| tick <= self.ticks || at <= now);
-        ended.for_each(|(fault, ..)| end(fault, context));
+        ended.for_each(|(fault, ..)| end(fault, &context.world));
         if self.ticks < self.next_tick {
             return None;
         }
@@ -62,13 +62,14 @@ impl Nemesis {
     }
 
     pub fn end_all_faults(&mut self, context: &TrialContext) {
-        self.lasting.drain(..).for_each(|(fault, ..)| end(fault, context));
+        self.lasting.drain(..).for_each(|(fault, ..)| end(fault, &context.world));
     }
 }
 
-fn begin(fault: Fault, until: Moment, context: &TrialContext, broker: &mut Broker) {
-    context.peak_unix_ms.set(context.peak_unix_ms.get().max(context.world.unix_ms()));
-    let mut world = context.world.state();
+pub fn begin(fault: Fault, until: Moment, context: &TrialContext, broker: &mut Broker) {
+    context.note_peak_clock();
+    let machine = broker.world.clone();
+    let mut world = machine.state();
     match fault {
         Fault::PowerCut | Fault::Kill | Fault::Stop => {}
         Fault::Disk(io_fault) => {
@@ -113,8 +114,8 @@ fn begin(fault: Fault, until: Moment, context: &TrialContext, broker: &mut Broke
     }
 }
 
-fn end(fault: Fault, context: &TrialContext) {
-    let mut world = context.world.state();
+pub fn end(fault: Fault, world: &World) {
+    let mut world = world.state();
     match fault {
         Fault::Disk(_) => world.faults.io_fault = None,
         Fault::FullDisk => world.disk.capacity_bytes = None,

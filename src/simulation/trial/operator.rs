@@ -10,7 +10,7 @@ use kafka_protocol::messages::delete_records_request::{
 use kafka_protocol::messages::*;
 use keelmq_history::Event;
 
-use super::connection::{Connection, outcome};
+use super::connection::Connection;
 use super::members::fetch_committed;
 use super::readers::{LATEST, seek};
 use super::transactors::IDS;
@@ -48,7 +48,11 @@ async fn create(connection: &mut Connection) {
         context.scenario.topic(format!("t{}", context.number()), &mut context.random());
     let request = create_request(&topic.topic, topic.partitions, settings);
     for _ in 0..2 {
-        match connection.call(&request).await.and_then(|it| outcome(it.topics[0].error_code)) {
+        match connection
+            .call(&request)
+            .await
+            .and_then(|it| connection.outcome(it.topics[0].error_code))
+        {
             Some(Ok(()) | Err(Code::TopicAlreadyExists)) => {
                 context.note(Event::Topic(topic.clone()));
                 return context.topics.borrow_mut().push(Rc::new(topic));
@@ -90,7 +94,7 @@ async fn trim(connection: &mut Connection) {
         return;
     };
     let result = &response.topics[0].partitions[0];
-    match outcome(result.error_code) {
+    match connection.outcome(result.error_code) {
         Some(Ok(())) => connection.context.note_start(since, &at, result.low_watermark.max(before)),
         Some(Err(code)) => connection.note_unexpected("DeleteRecords", &at, code),
         None => {}

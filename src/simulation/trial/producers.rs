@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use keelmq_history::Acks;
 
-use super::connection::{Connection, outcome};
+use super::connection::Connection;
 use super::context::Partition;
 use super::records::Batch;
 use crate::format::batch::Sequence;
@@ -98,5 +98,7 @@ pub async fn deliver(
 /// `None` if it is unknown, or worth a retry.
 async fn answer(connection: &mut Connection, batch: &Batch) -> Option<Result<(), Code>> {
     let result = produced(&connection.reply::<ProduceRequest>().await?);
-    outcome(result.map(|offset| batch.note_ack(&connection.context, offset)).err().unwrap_or(0))
+    connection.outcome(
+        result.map(|offset| batch.note_ack(&connection.context, offset)).err().unwrap_or(0),
+    )
 }

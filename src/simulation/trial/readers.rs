@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use keelmq_history::{Event, Poll};
 
-use super::connection::{Connection, outcome};
+use super::connection::Connection;
 use super::context::{Partition, TrialContext};
 use super::records::{consume, seen};
 use crate::lookup::{Query, Target};
@@ -44,6 +44,9 @@ pub async fn seek(connection: &mut Connection, partition: &Partition, which: i64
     let offset = response.topics[0].partitions[0].offset;
     if which == EARLIEST {
         connection.context.note_start(since, partition, offset);
+    } else {
+        let (topic, partition) = (partition.name().into(), partition.index);
+        connection.context.note(Event::End { since, topic, partition, offset });
     }
     Some(offset)
 }
@@ -97,8 +100,10 @@ pub async fn poll(
         .with_max_wait_ms(connection.context.pick(&[0, 500]));
     let since = connection.context.moment();
     let data = connection.call(&request).await?.responses.remove(0).partitions.remove(0);
-    Some(outcome(data.error_code)?.map(|()| {
-        connection.context.note_start(since, partition, data.log_start_offset);
+    Some(connection.outcome(data.error_code)?.map(|()| {
+        // A leader that has been deposed, and does not know it yet, may give an earlier start with its records.
+        let start_since = if connection.context.cluster.is_some() { 0 } else { since };
+        connection.context.note_start(start_since, partition, data.log_start_offset);
         let (records, next) = consume(data, from);
         let (topic, partition) = (partition.name().into(), partition.index);
         Poll { since, topic, partition, is_read_committed, from, next, records }

@@ -35,7 +35,7 @@ impl Batch {
         let (most, max_bytes) =
             if is_bulk { (8, 4000) } else { (3, context.pick(&[20, 400, 2000])) };
         let ids = Vec::from_iter((0..context.within(most / 2..=most)).map(|_| context.number()));
-        let unix_ms = context.world.unix_ms();
+        let unix_ms = context.unix_ms();
         let wild_times = [-1, 0, unix_ms / 1000, unix_ms - 1_000_000_000, unix_ms * 1000, i64::MAX];
         let timestamp = if context.one_in(6) { context.pick(&wild_times) } else { unix_ms };
         for &id in &ids {

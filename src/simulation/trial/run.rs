@@ -1,20 +1,18 @@
 //! One trial: clients under faults, then calm, then the audit, and last the rivals for its bucket.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use keelmq_history::{Event, Loss};
 
-use super::connection::Connection;
+use super::clients::Clients;
 use super::context::TrialContext;
 use super::fault::Fault;
 use super::nemesis::Nemesis;
 use super::records::MAX_BATCH_BYTES;
 use super::scenario::MAX_SHARDS;
-use super::{audit, members, operator, producers, readers, rivals, transactors};
+use super::{audit, operator, rivals};
 use crate::base::budget::Usage;
 use crate::io::sim::{Crash, Health, IoFault};
 use crate::simulation::broker::{Broker, copy_of, tiny_limits};
@@ -26,16 +24,14 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const MAX_TICKS: u64 = 200_000;
 const TICKS_BETWEEN_GAUGES: u64 = 20;
 
-type ClientRoutine = (&'static str, Pin<Box<dyn Future<Output = ()>>>);
-
 /// A failure that has been noted, after which the trial cannot go on.
-struct Halt;
+pub struct Halt;
 
 pub struct Trial {
     pub context: Rc<TrialContext>,
     pub nemesis: Nemesis,
     broker: Option<Broker>,
-    clients: Vec<ClientRoutine>,
+    clients: Clients,
     /// How often each fault had been injected when this broker was started.
     injected_before: BTreeMap<IoFault, u64>,
     is_stopping: bool,
@@ -53,11 +49,13 @@ impl Trial {
 
     /// `last_fault` begins just before the faults end, and would last longer than any phase may.
     pub fn run_ending_with(seed: u64, last_fault: Option<Fault>) -> Self {
+        let context = Rc::new(TrialContext::new(seed));
         let mut trial = Self {
-            context: Rc::new(TrialContext::new(seed)),
+            clients: Clients::new(&context),
+            context,
             nemesis: Nemesis::default(),
             broker: None,
-            clients: Vec::new(),
+
             injected_before: BTreeMap::new(),
             is_stopping: false,
             peaks: BTreeMap::new(),
@@ -76,20 +74,11 @@ impl Trial {
     fn run_phases(&mut self, last_fault: Option<Fault>) -> Result<(), Halt> {
         let context = Rc::clone(&self.context);
         self.start()?;
-        self.spawn_clients("the set-up", 1, operator::prepare);
+        self.clients.spawn("the set-up", 1, operator::prepare);
         self.finish()?;
 
         let scenario = &context.scenario;
-        self.spawn_clients("a plain producer", scenario.producers / 2, producers::plain);
-        self.spawn_clients(
-            "an idempotent producer",
-            scenario.producers.div_ceil(2),
-            producers::idempotent,
-        );
-        self.spawn_clients("a transactor", scenario.transactors, transactors::run);
-        self.spawn_clients("a member", scenario.members, members::run);
-        self.spawn_clients("a reader", scenario.readers, readers::run);
-        self.spawn_clients("the operator", 1, operator::run);
+        self.clients.spawn_workload();
         let (copied_at, mut copies) = (context.within(0..scenario.ticks), Vec::new());
         while self.nemesis.ticks < scenario.ticks {
             if scenario.has_tier && self.nemesis.ticks == copied_at {
@@ -116,14 +105,14 @@ impl Trial {
         }
         context.note(Event::Calm);
         self.finish()?;
-        self.spawn_clients("the last writer", 1, audit::write);
+        self.clients.spawn("the last writer", 1, audit::write);
         self.finish()?;
         if context.one_in(3) {
             self.restart(Crash::PowerCut)?;
-            self.spawn_clients("the last writer", 1, audit::write);
+            self.clients.spawn("the last writer", 1, audit::write);
             self.finish()?;
         }
-        self.spawn_clients("the audit", 1, audit::read);
+        self.clients.spawn("the audit", 1, audit::read);
         self.finish()?;
         if scenario.has_tier {
             copies.push(copy_of(&context.world));
@@ -133,23 +122,13 @@ impl Trial {
         Ok(())
     }
 
-    fn spawn_clients<F: Future<Output = ()> + 'static>(
-        &mut self,
-        role: &'static str,
-        count: usize,
-        act: fn(Connection) -> F,
-    ) {
-        for _ in 0..count {
-            self.clients.push((role, Box::pin(act(Connection::new(&self.context)))));
-        }
-    }
-
     /// Runs until every client is done.
     fn finish(&mut self) -> Result<(), Halt> {
         let (until, mut ticks) = (self.context.now() + PATIENCE, 0..MAX_TICKS);
-        while !self.clients.is_empty() || self.is_stopping {
+        while self.clients.unfinished().is_some() || self.is_stopping {
             if self.context.now() > until || ticks.next().is_none() {
-                let waiting = if self.is_stopping { "the stop" } else { self.clients[0].0 };
+                let waiting =
+                    self.clients.unfinished().filter(|_| !self.is_stopping).unwrap_or("the stop");
                 return self.halt(format!("{waiting} gets nowhere, although the faults are over"));
             }
             self.tick()?;
@@ -158,9 +137,7 @@ impl Trial {
     }
 
     fn tick(&mut self) -> Result<(), Halt> {
-        let mut poll_context = Context::from_waker(Waker::noop());
-        self.clients
-            .retain_mut(|(_, routine)| routine.as_mut().poll(&mut poll_context).is_pending());
+        self.clients.poll();
         let broker = self.broker.as_mut().unwrap();
         broker.advance(self.context.alarm.take());
         if self.nemesis.ticks.is_multiple_of(TICKS_BETWEEN_GAUGES) && !self.context.is_calm.get() {

@@ -26,6 +26,8 @@ pub struct Scenario {
     pub bulk_odds: u32,
     /// A producer sometimes sends more at once than the broker has memory for.
     pub has_floods: bool,
+    /// After one in so many pieces of work, a client may rest for long.
+    pub rest_odds: u32,
     pub producers: usize,
     pub transactors: usize,
     pub members: usize,
@@ -49,10 +51,22 @@ impl Scenario {
             keys: one_of(&[4, 30, 200], random),
             bulk_odds: one_of(&[3, 20, 200], random),
             has_floods: random.random_ratio(1, 3),
+            rest_odds: 6,
             producers: random.random_range(1..=4),
             transactors: random.random_range(0..=2),
             members: random.random_range(0..=2),
             readers: random.random_range(0..=2),
+        }
+    }
+
+    /// Elections take time, so its clients rest more.
+    pub fn of_cluster(random: &mut SmallRng) -> Self {
+        Self {
+            rest_odds: one_of(&[1, 2, 4], random),
+            has_tier: false,
+
+            has_floods: random.random_ratio(1, 6),
+            ..Self::new(random)
         }
     }
 

@@ -111,9 +111,14 @@ impl Redo {
             };
             let Some(item) = scan.next_item(accepts)? else { return Ok(true) };
             let is_sound = match item {
-                Item::Batch(Found { partition, header, traits, verdict, at }) => {
-                    let entry =
-                        LogEntry { header, traits, verdict, arrival: scan.clock.unwrap_or(now) };
+                Item::Batch(Found { partition, header, traits, verdict, number, at }) => {
+                    let entry = LogEntry {
+                        header,
+                        traits,
+                        verdict,
+                        number,
+                        arrival: scan.clock.unwrap_or(now),
+                    };
                     match (&mut self.entries, &saved.consensus) {
                         (Some(entries), _) if at >= saved.end => {
                             let entry = RaftEntry::Batch { partition, entry };
@@ -255,7 +260,8 @@ impl Redo {
                 let gap = segment::gap(partition.end(), UNSYNCED_OFFSETS);
                 let gap = BatchHeader { leader_epoch: self.spec.leader_epoch, ..gap };
                 let traits = Default::default();
-                let entry = LogEntry { header: gap, traits, verdict: None, arrival: now };
+                let entry =
+                    LogEntry { header: gap, traits, verdict: None, number: 0, arrival: now };
                 partition.apply(&entry, start + bytes.len());
                 let content = Content::Batch { partition: partition.number(), traits };
                 append_frame(&mut bytes, log, start, Frame { content, ..frame }, &gap.encode());

@@ -76,6 +76,7 @@ pub struct Found {
     pub header: BatchHeader,
     pub traits: TermSources,
     pub verdict: Option<Verdict>,
+    pub number: u32,
     pub at: LogPosition,
 }
 
@@ -154,8 +155,10 @@ impl<'b, 'io> Scan<'b, 'io> {
             let item = match frame.content {
                 Content::Batch { partition, traits } => match BatchHeader::parse(payload) {
                     Ok(header) if accepts(partition, &header) => {
-                        let verdict = batch::verdict(&header, &payload[batch::HEADER_BYTES..]);
-                        Some(Item::Batch(Found { partition, header, traits, verdict, at }))
+                        let body = &payload[batch::HEADER_BYTES..];
+                        let (verdict, number) =
+                            (batch::verdict(&header, body), batch::marker_number(&header, body));
+                        Some(Item::Batch(Found { partition, header, traits, verdict, number, at }))
                     }
                     _ => return Ok(None),
                 },

@@ -30,6 +30,7 @@ pub fn open_with_segments(world: &World, shards: usize, segment_bytes: usize) ->
         world,
         shards,
         limits,
+        None,
         |_, _| NoWire,
         |waker, board| embed(waker, board, tuning),
     );

@@ -61,6 +61,14 @@ pub enum Event {
         unix_ms: i64,
     },
 
+    /// ListOffsets said that a partition ends here, whatever transactions are open.
+    End {
+        since: Moment,
+        topic: String,
+        partition: i32,
+        offset: i64,
+    },
+
     /// A group's offset is about to be committed, or to be staged in a transaction.
     Mark {
         id: u64,

@@ -5,6 +5,7 @@
 //! that got no reply.
 
 mod bookmarks;
+mod ends;
 mod event;
 mod facts;
 mod lookups;
@@ -31,6 +32,7 @@ pub fn check(history: &[Event]) -> Verdict {
     let places = Places::gather(&facts, &mut verdict);
     polls::check(&facts, &places, &mut verdict);
     starts::check(&facts, &places, &mut verdict);
+    ends::check(&facts, &mut verdict);
     lookups::check(&facts, &places, &mut verdict);
     bookmarks::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);

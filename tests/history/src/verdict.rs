@@ -22,6 +22,8 @@ pub enum Kind {
     /// Only part of a transaction counts.
     Torn,
     StartWentBack,
+    /// A partition was said to end before a record that had been acknowledged.
+    StaleEnd,
     /// A group's offset is not one that it can have.
     WrongOffset,
     /// The key index and a scan disagree.

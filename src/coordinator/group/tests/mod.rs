@@ -94,7 +94,7 @@ impl Harness {
             Ticket { shard: ShardId(0), requester: Requester::Call(self.calls), round: 0, part: 0 };
         self.coordinator.handle(
             ticket,
-            Request { group: "g".into(), ask, user: None },
+            Request { group: "g".into(), ask, user: None, transaction: 0 },
             &self.topics,
             self.now,
         );

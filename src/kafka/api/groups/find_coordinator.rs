@@ -2,13 +2,13 @@
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::{Kind, Operation};
 use crate::coordinator::group::GroupError;
-use crate::kafka::api::transactions;
-use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
+use crate::kafka::{authorize, leaders};
 use crate::mail::Task;
 use crate::meta::{Command, Internal};
 
@@ -27,12 +27,15 @@ pub fn begin(
     let (version, kind) = (request.version, KINDS.get(key_type as usize).copied());
     let keys = if version < FIRST_VERSION_WITH_MANY_KEYS { vec![key] } else { coordinator_keys };
     let allowed = Vec::from_iter(keys.iter().map(|key| match kind {
-        Some((Internal::Transactions, _)) if context.catalog.cluster.is_some() => {
-            Err(transactions::not_in_cluster())
-        }
         Some((_, kind)) => authorize::require(context, Operation::Describe, kind, key),
         None => authorize::require_on_cluster(context, Operation::ClusterAction),
     }));
+    let is_unled = |key: &StrBytes| {
+        kind.is_some_and(|it| context.catalog.coordinator_node(it.0, key).is_none())
+    };
+    if context.catalog.cluster.is_some() && keys.iter().any(is_unled) {
+        leaders::send_away_in_time(context)?;
+    }
     let lacking = move |context: &Context| {
         kind.map(|it| it.0).filter(|&it| !context.catalog.has_coordinators(it))
     };

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::auth::{Kind, Operation};
 use crate::base::budget::Permit;
+use crate::base::ids::TopicPartition;
 use crate::coordinator::group::{Ask, FetchedOffsets, GroupError, Identity};
 use crate::format::group::Committed;
 use crate::kafka::authorize;
@@ -33,6 +34,8 @@ struct GroupQuery {
     group: GroupId,
     partitions: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
     asked: Submitted<Result<FetchedOffsets, GroupError>>,
+    /// How many of the partitions existed.
+    known: usize,
 }
 
 /// Its index, its error code and its offset.
@@ -105,13 +108,10 @@ impl GroupQuery {
             .into_iter()
             .flatten()
             .for_each(|(name, it)| partitions.entry(name).or_default().extend(it));
-        let named =
-            partitions.iter().flat_map(|(name, indexes)| indexes.iter().map(move |&it| (name, it)));
-        let known = named
-            .filter_map(|(name, index)| locate(context, name, index, Operation::Describe).ok())
-            .collect();
+        let known = existing(&partitions, context);
+        let count = known.len();
         let asked = submit(context, &group, Ask::fetch(who, (!is_all).then_some(known)));
-        Self { group, partitions: (!is_all).then_some(partitions), asked }
+        Self { group, partitions: (!is_all).then_some(partitions), asked, known: count }
     }
 
     fn answer(
@@ -120,13 +120,17 @@ impl GroupQuery {
         context: &Context,
         requires_stable: bool,
     ) -> GroupOffsets {
+        // A new coordinator may have heard of a topic, and of its offsets, only while the request waited.
+        let has_missed = context.catalog.cluster.is_some()
+            && self.partitions.as_ref().is_some_and(|it| existing(it, context).len() > self.known);
         let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, indexes) in self.partitions.unwrap_or_default() {
             let allowed = authorize::require(context, Operation::Describe, Kind::Topic, &name);
             let none = allowed.map(|()| None).map_err(|denial| denial.code());
             topics.insert(name, indexes.into_iter().map(|index| (index, none.clone())).collect());
         }
-        let reply = answer(self.asked, outcomes);
+        let reply =
+            if has_missed { Err(GroupError::Loading.into()) } else { answer(self.asked, outcomes) };
         let error_code = Refusal::of(&reply).0;
         if let Ok((offsets, staged)) = reply {
             let unstable = staged
@@ -201,4 +205,15 @@ fn describe_only_group(
             Encoder::list(move |all| topic.clone().with_partitions(all), &topics[at].1, partition)
         },
     )
+}
+
+fn existing(
+    partitions: &BTreeMap<TopicName, BTreeSet<i32>>,
+    context: &Context,
+) -> Vec<TopicPartition> {
+    let named =
+        partitions.iter().flat_map(|(name, indexes)| indexes.iter().map(move |&it| (name, it)));
+    named
+        .filter_map(|(name, index)| locate(context, name, index, Operation::Describe).ok())
+        .collect()
 }

@@ -34,16 +34,15 @@ const STATES: [(&str, State); 6] = [
 
 pub fn submit<T>(context: &mut Context, id: &str, ask: TypedAsk<T>) -> Submitted<T> {
     let route = admit(context, id, ask.request())?;
-    Ok(context.tasks.push(txn::task(route, id.into(), ask)))
+    let task = if context.catalog.cluster.is_some() { txn::task_in_cluster } else { txn::task };
+    Ok(context.tasks.push(task(route, id.into(), ask)))
 }
 
 /// Checks the client's rights and the transactional id, and finds the id's coordinator.
 fn admit(context: &Context, id: &str, ask: &Ask<Task>) -> Result<Route, Refusal> {
     let operation = if let Ask::Describe = ask { Operation::Describe } else { Operation::Write };
     authorize::require(context, operation, Kind::TransactionalId, id)?;
-    if context.catalog.cluster.is_some() {
-        return Err(not_in_cluster());
-    } else if !(1..=MAX_ID_BYTES).contains(&id.len()) {
+    if !(1..=MAX_ID_BYTES).contains(&id.len()) {
         return Err(Refusal::new(
             Code::InvalidRequest,
             format!("a transactional id has 1 to {MAX_ID_BYTES} bytes"),
@@ -84,8 +83,4 @@ pub fn producer(ProducerId(id): ProducerId, epoch: i16) -> Producer {
 
 fn state_name(state: State) -> &'static str {
     STATES.iter().find(|(_, it)| *it == state).expect("each has one").0
-}
-
-pub fn not_in_cluster() -> Refusal {
-    Refusal::new(Code::InvalidRequest, "a cluster does not serve transactions")
 }

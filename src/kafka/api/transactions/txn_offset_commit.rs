@@ -57,7 +57,9 @@ pub fn begin(
             Ok(Ok(Err(GroupError::NoRoom))) => Code::InvalidCommitOffsetSize.code(),
             Ok(Ok(Err(error))) => Refusal::from(error).code(),
             // The code that clients retry here.
-            Ok(Err(TxnError::Busy)) => Code::CoordinatorLoadInProgress.code(),
+            Ok(Err(TxnError::Busy | TxnError::Unavailable)) => {
+                Code::CoordinatorLoadInProgress.code()
+            }
             Ok(Err(error)) => refuse_write(error, version >= 4).code(),
             Err(refusal) => refusal.code(),
         };

@@ -1,0 +1,41 @@
+//! Tasks for another node of the cluster. They and their outcomes cross the links in the postcard encoding.
+//!
+//! A call may be lost, and may be carried out although its caller has given up. So each can be repeated safely.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::task::{Outcome, Task, TypedTask};
+use crate::base::ids::{NodeId, ShardId};
+use crate::base::typed::{Typed, Unpack};
+use crate::format::transaction::{Participant, Producer, Verdict};
+use crate::io::Slice;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RemoteTask {
+    /// For a transaction's coordinator. It answers with the transaction's number, or its error.
+    Grant { id: String, producer: Producer, to: Participant, enlists: bool },
+    /// For a transaction's participant. It answers whether the marker is committed.
+    Mark { to: Participant, producer: Producer, verdict: Verdict, number: u32 },
+}
+
+/// The outcome of [`Task::remote`], which is `None` if the node has not answered.
+pub struct Remote<T>(pub Option<T>);
+
+impl Task {
+    /// It goes out on a link of the shard `from`. The node may be this one.
+    pub fn remote<T>(from: ShardId, node: NodeId, task: &RemoteTask) -> TypedTask<Remote<T>> {
+        Typed::new(Self::Remote(from, node, encode(task)))
+    }
+}
+
+impl<T: DeserializeOwned> Unpack<Outcome> for Remote<T> {
+    fn unpack(outcome: Outcome) -> Option<Self> {
+        let Outcome::Remote(reply) = outcome else { return None };
+        Some(Self(reply.and_then(|it| postcard::from_bytes(&it).ok())))
+    }
+}
+
+pub fn encode(message: &impl Serialize) -> Slice {
+    Slice::copy_of(&postcard::to_stdvec(message).expect("plain data"))
+}

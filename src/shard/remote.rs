@@ -1,0 +1,65 @@
+//! Serves the tasks of other nodes: each becomes a task of this node, and its outcome goes back encoded.
+
+use slab::Slab;
+
+use crate::base::ids::{Requester, ShardId, Ticket};
+use crate::cluster::Caller;
+use crate::coordinator::txn;
+use crate::format::transaction::Participant;
+use crate::io::Slice;
+use crate::mail::remote::{self, RemoteTask};
+use crate::mail::{Outcome, Task, Turn};
+use crate::meta::Internal;
+use crate::replica::Peers;
+
+/// Makes the reply from the outcome.
+type Finish = Box<dyn FnOnce(Outcome) -> Slice>;
+
+#[derive(Default)]
+pub struct RemoteTasks(Slab<(Caller, Finish)>);
+
+impl RemoteTasks {
+    pub fn start(
+        &mut self,
+        shard: ShardId,
+        caller: Caller,
+        encoded: &[u8],
+        peers: &mut Peers,
+        turn: &mut Turn,
+    ) {
+        let Some((task, finish)) =
+            postcard::from_bytes(encoded).ok().and_then(|it| localize(it, turn))
+        else {
+            return caller.answer(None, peers, turn);
+        };
+        let part = self.0.insert((caller, finish)) as u32;
+        turn.ask(Ticket { shard, requester: Requester::Peer, round: 0, part }, task);
+    }
+
+    pub fn on_outcome(&mut self, key: usize, outcome: Outcome, peers: &mut Peers, turn: &mut Turn) {
+        let (caller, finish) = self.0.remove(key);
+        caller.answer(Some(finish(outcome)), peers, turn);
+    }
+}
+
+/// `None` if this node has yet to hear of what the task is about.
+fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
+    Some(match task {
+        RemoteTask::Grant { id, producer, to, enlists } => {
+            // A coordinator takes a partition that it does not know for deleted, and would send it no marker.
+            if let Participant::Partition(it) = &to {
+                turn.catalog.with_id(it.topic)?.route(it.index)?;
+            } else if !turn.catalog.has_coordinators(Internal::Groups) {
+                return None;
+            }
+            let route = turn.catalog.coordinator_of(Internal::Transactions, &id)?;
+            let (task, granted) =
+                txn::task(route, id, txn::Ask::grant(producer, to, enlists)).split();
+            (task, Box::new(|it| remote::encode(&granted.unpack(it))))
+        }
+        RemoteTask::Mark { to, producer, verdict, number } => {
+            let (task, marked) = txn::mark(to, producer, verdict, number, turn)?;
+            (task, Box::new(|it| remote::encode(&marked.is_stored(it))))
+        }
+    })
+}
