@@ -139,6 +139,10 @@ def pass_by(subject, follower, records):
     first = [it for it in before if b"the first record" in it.read_bytes()]
     assert len(first) == 2
     write(subject, TOPIC, records)
+    # A leader keeps segments for 30 s for a follower that it has heard from. The next one has not.
+    leader = subject.leader_of(TOPIC)
+    leader.stop()
+    leader.start()
     subject.until("the first segment went", lambda: not any(it.exists() for it in first))
     follower.start()
     subject.await_health()

@@ -20,6 +20,7 @@ from server import BINARY
 
 TOPIC = "orders"
 RECORDS = numbered(range(10))
+NOT_A_PEER = "to the peer port is refused: it does not speak keelmq's protocol for peers"
 LOOPBACK = "subjectAltName=IP:127.0.0.1"
 
 
@@ -78,13 +79,13 @@ def await_hang_up(connection):
 
 def test_a_kafka_client_on_the_peer_port_is_refused(subject):
     node = subject.nodes[0]
-    with logging(subject, [node], REFUSED_CLIENT), pytest.raises(KafkaException):
+    with logging(subject, [node], NOT_A_PEER), pytest.raises(KafkaException):
         AdminClient({"bootstrap.servers": node.peer_address, "log_level": 0}).list_topics(timeout=1)
 
 
 def test_garbage_on_the_peer_port_is_refused(subject):
     node = subject.nodes[1]
-    with logging(subject, [node], REFUSED_GARBAGE), dial(node) as connection:
+    with logging(subject, [node], NOT_A_PEER), dial(node) as connection:
         connection.sendall(bytes(range(255, -1, -1)) * 4)
         await_hang_up(connection)
 
@@ -96,8 +97,8 @@ def test_a_node_of_another_cluster_is_refused(subject):
     stranger.flags = member.flags
     stranger.found()
     try:
-        stranger.start()
-        with logging(subject, [stranger, *subject.running], REFUSED_STRANGER):
+        with logging(subject, subject.running, "the two belong to different clusters"):
+            stranger.start()
             stranger.require_start()
         status = stranger.status()
         assert len(status["nodes"]) == 1
@@ -119,7 +120,7 @@ def test_an_older_copy_of_a_members_directory_exits(subject):
     copy.rename(node.data)
     try:
         node.start()
-        assert "copy" in refusal(node)
+        assert "this directory is an old copy" in refusal(node)
     finally:
         node.wipe()
         newest.rename(node.data)
@@ -150,7 +151,7 @@ def test_an_empty_directory_founds_nothing_and_says_what_it_waits_for():
     with clusters.prepared(2) as subject:
         founder, newcomer = subject.nodes
         newcomer.start()
-        subject.until("it said why it waits", lambda: re.search(WAITS, newcomer.said()))
+        subject.until("it said why", lambda: "waits for a cluster" in newcomer.said())
         assert not newcomer.has_served()
         founder.found()
         founder.start()
@@ -195,7 +196,7 @@ def test_peers_replicate_over_mutual_tls_and_a_clients_certificate_makes_no_peer
         context = ssl.create_default_context(cafile=keys / "peers/ca.pem")
         context.load_cert_chain(keys / "clients/own.pem", keys / "clients/own.key")
         with (
-            logging(subject, [node], REFUSED_CERTIFICATE),
+            logging(subject, [node], "is refused: invalid peer certificate"),
             dial(node) as plain,
             contextlib.suppress(ConnectionError, ssl.SSLError),
             context.wrap_socket(plain, server_hostname=node.site.host) as secure,
@@ -218,8 +219,4 @@ def test_the_clients_authority_cannot_also_be_the_peers(lone, keys):
     for_clients = [f"--tls-{flag}={keys / 'peers' / name}" for flag, name in files.items()]
     lone.start(*peer_tls(keys), "--listen", "mtls://127.0.0.1:0", *for_clients)
     line = refusal(lone)
-    assert "--peer-tls-ca" in line and "--tls-client-ca" in line
-
-
-REFUSED_CLIENT = REFUSED_GARBAGE = REFUSED_STRANGER = REFUSED_CERTIFICATE = "refus"
-WAITS = "wait"
+    assert "peers/ca.pem" in line and "--tls-client-ca has the same authority" in line
