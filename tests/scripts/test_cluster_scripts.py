@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from conftest import PATIENCE_S
+from conftest import BINARY, PATIENCE_S
 from test_faults import CHECKER, counts_in
 from tools import ROOT
 
@@ -40,6 +40,33 @@ for spares_replies in (True, False):
     reaches(one.wrapper, two, True)
 """
 
+# The producer's only connection is to the leader, which goes on answering it.
+CUT_OFF = """
+import sys, pathlib, cluster, network
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
+from cluster_bench import TOPIC, connection, create_topics
+
+made = network.Network(3)
+binary, work, flags = sys.argv[1], pathlib.Path(sys.argv[2]), ["--allow-anonymous"]
+with cluster.prepared(binary, work, made.sites, [*flags, "--memory", "96MiB"]) as subject:
+    cluster.spread_over_cpus(subject, shards=1)
+    subject.found()
+    create_topics(AdminClient(connection(subject)), [TOPIC])
+    subject.await_health()
+    leader, errors = subject.leader_of(TOPIC), []
+    producer = Producer({"bootstrap.servers": leader.address, "log_level": 0})
+
+    def write():
+        producer.produce(TOPIC, b"", on_delivery=lambda error, _: errors.append(error))
+        assert producer.flush(30) == 0 and not any(errors), errors
+
+    write()
+    others = [site for site in made.sites if site != leader.site]
+    with made.cut([network.Cut(leader.site, site) for site in others]):
+        write()
+"""
+
 
 def has_namespaces():
     commands = (["unshare", *flags, "--net", "true"] for flags in ([], ["--map-root-user"]))
@@ -54,6 +81,12 @@ needs_namespaces = pytest.mark.skipif(
 @needs_namespaces
 def test_a_cut_drops_what_it_names_and_nothing_else():
     command = [sys.executable, "-B", "-c", PROBE]
+    subprocess.run(command, cwd=ROOT / "scripts" / "lib", check=True, timeout=PATIENCE_S)
+
+
+@needs_namespaces
+def test_a_producer_leaves_a_leader_that_is_cut_off(work):
+    command = [sys.executable, "-B", "-c", CUT_OFF, os.path.abspath(BINARY), work]
     subprocess.run(command, cwd=ROOT / "scripts" / "lib", check=True, timeout=PATIENCE_S)
 
 
