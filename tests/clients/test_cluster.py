@@ -186,6 +186,9 @@ def test_an_empty_directory_takes_over_from_a_dead_node_as_a_new_one(subject):
     create_topic(subject, TOPIC)
     records = numbered(range(500), padding_bytes=5000)
     write(subject, TOPIC, records)
+    # So the broker's own topic has to move too.
+    with contextlib.closing(Consumer(settings(subject) | {"group.id": "billing"})) as consumer:
+        consumer.commit(offsets=[TopicPartition(TOPIC, 0, 7)], asynchronous=False)
     node = subject.leader_of(TOPIC)
     node.wipe()
     node.start()
@@ -198,6 +201,9 @@ def test_an_empty_directory_takes_over_from_a_dead_node_as_a_new_one(subject):
     subject.until("it had replaced the dead node", lambda: len(holders()) == 3 and 4 in holders())
     subject.await_health()
     assert read_from(subject, TOPIC, node) == records
+    # The groups' logs now have a quorum only with the new node.
+    with contextlib.closing(Consumer(settings(subject) | {"group.id": "billing"})) as consumer:
+        assert consumer.committed([TopicPartition(TOPIC, 0)], PATIENCE_S)[0].offset == 7
 
 
 def test_min_insync_replicas_can_ask_for_more_than_a_majority(subject):
