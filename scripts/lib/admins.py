@@ -55,8 +55,9 @@ class Trimmer(Admin):
         since, before = self.history.now, self.ends[place][0]
         self.history.add("trim", topic=topic, partition=partition, before=before)
         asked = [TopicPartition(topic, partition, before)]
-        (reply,) = self.admin.delete_records(asked, request_timeout=REQUEST_TIMEOUT_S).values()
-        start = reply.result().low_watermark
+        with self.refreshing(self.admin.list_topics, topic):
+            (reply,) = self.admin.delete_records(asked, request_timeout=REQUEST_TIMEOUT_S).values()
+            start = reply.result().low_watermark
         fields = {"topic": topic, "partition": partition, "offset": start, "unix_ms": unix_ms()}
         self.history.add("start", since=since, **fields)
         self.served["all"] = since

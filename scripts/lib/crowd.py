@@ -131,6 +131,18 @@ class Client:
             self.note(error.args[0])
             time.sleep(0.02)
 
+    @contextlib.contextmanager
+    def refreshing(self, list_topics: Callable[..., object], topic: str) -> Iterator[None]:
+        """For ListOffsets and DeleteRecords. librdkafka sends them by its cache, and fails them for
+        as long as that has no leader or an old one. So after an error the cache is refreshed."""
+        try:
+            yield
+        except KafkaException:
+            if self.scene.peers:
+                with self.trying():
+                    list_topics(topic, timeout=REQUEST_TIMEOUT_S)
+            raise
+
     def insist(self, action: Callable[[], object]) -> None:
         """Tries until there is no error."""
         deadline = time.monotonic() + 2 * PATIENCE_S

@@ -122,14 +122,9 @@ class Reader(Client):
 
     def bounds(self, place: Place) -> tuple[int, int]:
         since, (topic, partition) = self.history.now, place
-        try:
+        with self.refreshing(self.consumer.list_topics, topic):
             asked = TopicPartition(*place)
             start, end = self.consumer.get_watermark_offsets(asked, REQUEST_TIMEOUT_S)
-        except KafkaException:
-            # This call never refreshes a leader that librdkafka has cached, nor the lack of one.
-            if self.scene.peers:
-                self.consumer.list_topics(topic, REQUEST_TIMEOUT_S)
-            raise
         fields = {"topic": topic, "partition": partition, "offset": start, "unix_ms": unix_ms()}
         self.history.add("start", since=since, **fields)
         return start, end
