@@ -42,7 +42,7 @@ for spares_replies in (True, False):
 
 # The producer's only connection is to the leader, which goes on answering it.
 CUT_OFF = """
-import sys, pathlib, cluster, network
+import itertools, pathlib, sys, cluster, network
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from cluster_bench import TOPIC, connection, create_topics
@@ -62,8 +62,8 @@ with cluster.prepared(binary, work, made.sites, [*flags, "--memory", "96MiB"]) a
         assert producer.flush(30) == 0 and not any(errors), errors
 
     write()
-    others = [site for site in made.sites if site != leader.site]
-    with made.cut([network.Cut(leader.site, site) for site in others]):
+    pairs = itertools.permutations(made.sites, 2)
+    with made.cut([network.Cut(*pair) for pair in pairs if leader.site in pair]):
         write()
 """
 
