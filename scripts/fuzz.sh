@@ -8,7 +8,7 @@ usage: scripts/fuzz.sh [--seconds N] [TARGET...]
        scripts/fuzz.sh --build
 
 Fuzzes each target in turn, on one core, and exits 1 if any fails. The targets are request, batch,
-log_files, state_files and text.
+log_files, state_files, peer and text.
 
   --seconds N    for each target (default: 300)
   --input FILE   runs only this input, such as one that has failed
@@ -25,7 +25,7 @@ refuse() {
 }
 
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-all=(request batch log_files state_files text)
+all=(request batch log_files state_files peer text)
 seconds=300 input='' only_builds='' targets=()
 while (($#)); do
     case $1 in

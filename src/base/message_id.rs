@@ -9,7 +9,7 @@ use super::position::Offset;
 
 const PREFIX: &str = "kmq-";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct MessageId {
     pub topic: TopicId,
     pub partition: i32,

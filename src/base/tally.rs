@@ -103,6 +103,8 @@ pub struct Tally {
     /// Reads of records that found all in memory, and those that had to wait for a page.
     pub cache_hits: u64,
     pub cache_misses: u64,
+    /// How often a replica has become its log's leader.
+    pub elections: u64,
 }
 
 #[cfg(test)]

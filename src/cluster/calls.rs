@@ -9,7 +9,7 @@ use crate::mail::{Outcome, Turn};
 use crate::replica::Peers;
 
 /// A call is given up after so many ticks, and at once when its node goes down.
-const TIMEOUT_TICKS: usize = 50;
+const TIMEOUT_TICKS: usize = 100;
 
 /// Who waits for a reply.
 #[derive(Clone, Copy)]

@@ -41,7 +41,7 @@ impl Engine {
     ) {
         let is_gated = request.needs_leader()
             && match ticket.requester {
-                Requester::Lookup | Requester::Service => false,
+                Requester::Lookup | Requester::Service => matches!(request, Request::Barrier),
                 Requester::MetadataGroup => !matches!(request, Request::Watch(_)),
                 _ => true,
             };

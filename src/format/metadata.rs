@@ -19,7 +19,7 @@ use crate::base::position::Offset;
 
 const SNAPSHOT: Envelope = Envelope(*b"KMQM");
 const CHANGES: Envelope = Envelope(*b"KMQD");
-const PROPOSAL: Envelope = Envelope(*b"KMQN");
+const PROPOSAL: Envelope = Envelope(*b"KMQG");
 
 /// Its two long lists may be anything that is stored as they are, so that writing it needs no copy of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

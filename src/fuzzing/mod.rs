@@ -9,6 +9,7 @@ mod codecs;
 mod keys;
 mod log_files;
 mod parser;
+mod peer;
 #[cfg(test)]
 mod replay;
 mod request;
@@ -32,6 +33,7 @@ pub const LOG_FILES: Target =
     Target { name: "log_files", parsers: log_files::PARSERS, bombs: bombs::checkpoints };
 pub const STATE_FILES: Target =
     Target { name: "state_files", parsers: state_files::PARSERS, bombs: bombs::snapshots };
+pub const PEER: Target = Target { name: "peer", parsers: peer::PARSERS, bombs: peer::bombs };
 pub const TEXT: Target =
     Target { name: "text", parsers: text::PARSERS, bombs: bombs::certificates };
 

@@ -16,7 +16,7 @@ use crate::io::allocations;
 use crate::kafka::versions_response;
 use crate::kafka::wire::{clients, placement, stages};
 
-const TARGETS: [Target; 5] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, TEXT];
+const TARGETS: [Target; 6] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, PEER, TEXT];
 /// The cap of `scripts/fuzz.sh` on one allocation.
 const MAX_ALLOCATION_BYTES: usize = 16 << 20;
 
@@ -94,6 +94,11 @@ fn batches_and_their_mutations_keep_every_property() {
 fn files_and_their_mutations_keep_every_property() {
     replay(&LOG_FILES, 3000);
     replay(&STATE_FILES, 1500);
+}
+
+#[test]
+fn packets_and_their_mutations_keep_every_property() {
+    replay(&PEER, 1500);
 }
 
 #[test]

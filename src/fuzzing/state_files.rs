@@ -112,6 +112,8 @@ fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
         groups: groups.into(),
         leader_epoch: 1,
         owner: Some("ann".into()),
+        assignments: Vec::new(),
+        replication_factor: None,
     }
 }
 
@@ -135,6 +137,7 @@ fn topics() -> Snapshot {
         epoch: OWNER.epoch,
         sequence: 9,
         journals: 2,
+        membership: None,
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         deleted_logs: vec![LogId(Uuid::nil())],
         deleted_in_bucket: vec![LogId(Uuid::nil())],
@@ -229,6 +232,7 @@ fn groups() -> Inputs {
         (Item::Member("m".into()), Some(Value::ConsumerMember(consumer))),
         (Item::Staged(PARTITION, 9), Some(Value::Offset(committed))),
         (Item::Offset(PARTITION), None),
+        (Item::Ended(9), Some(Value::Ended(transaction::Ended { number: 7, unix_ms: 1 << 40 }))),
         (Item::Timing, Some(Value::Timing(Default::default()))),
     ];
     records.map(encode).into()
@@ -254,6 +258,7 @@ fn transactions() -> Inputs {
         participants: [Participant::Partition(PARTITION), Participant::Group("g".into())].into(),
         began_unix_ms: 1 << 40,
         changed_unix_ms: 1 << 41,
+        number: 7,
     };
     vec![record(b"id", &stored.encode()), record(b"id", &[])]
 }

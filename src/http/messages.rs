@@ -1,5 +1,7 @@
 //! `/v1/topics/{topic}/messages`: a look-up by key, header or ID.
 
+use std::collections::BTreeMap;
+
 use hyper::StatusCode;
 
 use super::caller::{Caller, Rights};
@@ -8,8 +10,10 @@ use super::json::Pieces;
 use super::parameters;
 use super::reply::{Body, Refusal, quoted};
 use crate::auth::{Kind, Operation};
-use crate::lookup::{Find, FindError, Page, Query, Target};
-use crate::mail::{Task, Tasks};
+use crate::base::ids::NodeId;
+use crate::lookup::{Find, FindError, Page, PagePart, Query, Target};
+use crate::mail::remote::RemoteTask;
+use crate::mail::{FIRST_SHARD, Task, Tasks};
 use crate::meta::Catalog;
 
 pub async fn find(caller: Caller, topic: &str, parameters: &str) -> Result<Body, Refusal> {
@@ -25,13 +29,58 @@ async fn search(
     topic: String,
     query: Query,
 ) -> Result<Result<Page, FindError>, Refusal> {
-    let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
-        rights.require(catalog, Operation::Read, Kind::Topic, &topic)?;
-        let find = resolve(catalog, &rights, &topic, query);
-        Ok::<_, Refusal>(find.map(|find| tasks.push(Task::find(find))))
-    };
+    let max = query.max;
+    let plan =
+        move |catalog: &Catalog, tasks: &mut Tasks| {
+            rights.require(catalog, Operation::Read, Kind::Topic, &topic)?;
+            let find = resolve(catalog, &rights, &topic, query);
+            Ok::<_, Refusal>(find.map(|mut find| {
+                (split_off_remote(&mut find, catalog), tasks.push(Task::find(find)))
+            }))
+        };
     let (planned, mut outcomes) = channel.call(plan).await?;
-    Ok(planned?.and_then(|handle| outcomes.take(handle)))
+    let (mut page, elsewhere) =
+        match planned?.and_then(|(elsewhere, handle)| Ok((outcomes.take(handle)?, elsewhere))) {
+            Ok(found) => found,
+            Err(error) => return Ok(Err(error)),
+        };
+    // One node after another, so that no more than two pages are held.
+    for (node, task) in elsewhere {
+        let Some(node) = node else {
+            page.errors.push("some partitions have no leader, and were not searched".into());
+            continue;
+        };
+        match channel
+            .run(Task::remote::<Result<PagePart, FindError>>(FIRST_SHARD, node, &task))
+            .await?
+            .0
+        {
+            Some(Ok(part)) => page.merge(part, max),
+            Some(Err(error)) => {
+                page.errors.push(format!("node {node} could not search its partitions: {error}"))
+            }
+            None => page.errors.push(format!("node {node} could not be asked")),
+        }
+    }
+    Ok(Ok(page))
+}
+
+/// Takes out the logs that this node does not lead, and returns a task for each of their leaders.
+fn split_off_remote(find: &mut Find, catalog: &Catalog) -> Vec<(Option<NodeId>, RemoteTask)> {
+    let (Some(cluster), mut by_leader) = (&catalog.cluster, BTreeMap::<_, Vec<_>>::new()) else {
+        return Vec::new();
+    };
+    find.logs.retain(|address| {
+        let leader = cluster.locate(address.log).and_then(|(_, it)| it.get().node);
+        if leader != Some(cluster.node) {
+            by_leader.entry(leader).or_default().push(address.log);
+        }
+        leader == Some(cluster.node)
+    });
+    let task = |(node, logs)| {
+        (node, RemoteTask::Find { topic: find.topic, logs, query: find.query.clone() })
+    };
+    by_leader.into_iter().map(task).collect()
 }
 
 #[cfg(test)]

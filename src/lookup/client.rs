@@ -61,9 +61,12 @@ impl ShardClient {
         self.to_logs.send((route, request)).await.map(|answer| expected.unpack(answer))
     }
 
-    /// Waits until the log shows every record that it has acknowledged so far.
-    pub async fn await_acknowledged(&self, address: LogAddress) {
-        _ = self.to_logs.send((address.route(0), replica::Request::Barrier)).await;
+    /// Waits until the log shows every record that has been acknowledged so far. Returns false if another node leads it.
+    pub async fn await_acknowledged(&self, address: LogAddress) -> bool {
+        !matches!(
+            self.to_logs.send((address.route(0), replica::Request::Barrier)).await,
+            Err(LogError::NotLeader)
+        )
     }
 
     pub async fn ask_index(

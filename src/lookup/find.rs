@@ -30,7 +30,7 @@ use crate::storage::Failure;
 const BACKFILL_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MEMORY_RETRY: Duration = Duration::from_millis(5);
-const MAX_PAGE_BYTES: usize = 4 * MIB;
+pub(super) const MAX_PAGE_BYTES: usize = 4 * MIB;
 const MAX_CANDIDATES: usize = 4096;
 const MAX_ERRORS: usize = 16;
 /// A walk of more blocks than this has the unsealed file compacted.
@@ -50,8 +50,11 @@ pub async fn run(
     permit: Permit,
     limits: &Limits,
 ) -> Result<Page, FindError> {
+    let mut errors = BTreeSet::new();
     for &address in &find.logs {
-        client.await_acknowledged(address).await;
+        if !client.await_acknowledged(address).await {
+            errors.insert("a partition has changed its leader, so its newest messages may be missing; try again".into());
+        }
     }
     let Query { target, unix_ms, after, .. } = &find.query;
     let until = Hit::after(*unix_ms.end());
@@ -67,7 +70,7 @@ pub async fn run(
         floor,
         is_cut: false,
         last_loaded: None,
-        errors: BTreeSet::new(),
+        errors,
         permit,
     };
     let next = match target {

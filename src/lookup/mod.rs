@@ -29,6 +29,7 @@ mod find;
 mod index;
 mod indexes;
 mod jobs;
+mod merge;
 mod request;
 mod routines;
 mod search;
@@ -55,7 +56,7 @@ use crate::replica::IndexEvent;
 
 pub use self::client::{Ask, Reply};
 pub use self::find::Find;
-pub use self::request::{Answer, FindError, IndexSnapshot, Page, Query, Request, Target};
+pub use self::request::{Answer, FindError, IndexSnapshot, Page, PagePart, Query, Request, Target};
 pub use self::transfer::restore;
 pub use self::unsealed::MAX_IDLE;
 

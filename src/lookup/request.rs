@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::candidates::Candidates;
 use super::catalog::{Catalog, IndexFile};
 use crate::base::budget::Permit;
@@ -13,7 +15,7 @@ use crate::format::batch::Copied;
 use crate::format::keys::chained::Link;
 use crate::format::keys::{Coverage, Hit};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Target {
     Key(Vec<u8>),
     Header {
@@ -24,7 +26,7 @@ pub enum Target {
     Id(MessageId),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
     pub target: Target,
     pub unix_ms: RangeInclusive<i64>,
@@ -49,7 +51,15 @@ pub struct Page {
     pub permit: Permit,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// The part of a query's answer that another node has found.
+#[derive(Serialize, Deserialize)]
+pub struct PagePart {
+    pub messages: Vec<(u32, Copied)>,
+    pub next: Option<Hit>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum FindError {
     #[error("the topic does not exist")]
     UnknownTopic,

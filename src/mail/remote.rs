@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::task::{Outcome, Task, TypedTask};
-use crate::base::ids::{NodeId, ShardId};
+use crate::base::ids::{LogId, NodeId, ShardId, TopicId};
 use crate::base::typed::{Typed, Unpack};
 use crate::format::transaction::{Participant, Producer, Verdict};
 use crate::io::Slice;
@@ -17,6 +17,8 @@ pub enum RemoteTask {
     Grant { id: String, producer: Producer, to: Participant, enlists: bool },
     /// For a transaction's participant. It answers whether the marker is committed.
     Mark { to: Participant, producer: Producer, verdict: Verdict, number: u32 },
+    /// For the leader of these logs. It answers with a part of the page, or its error.
+    Find { topic: TopicId, logs: Vec<LogId>, query: crate::lookup::Query },
 }
 
 /// The outcome of [`Task::remote`], which is `None` if the node has not answered.

@@ -9,7 +9,9 @@ use super::transactions::Transactions;
 use crate::base::ids::{Column, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{BatchHeader, TermSources};
-use crate::format::checkpoint::{Marks, Producer, ProducerBatch, Totals};
+use crate::format::checkpoint::{
+    self, {Marks, Producer, ProducerBatch, Totals},
+};
 use crate::format::consensus::LogEntry;
 use crate::format::manifest;
 use crate::format::time::Arrival;

@@ -27,6 +27,7 @@ impl Request {
         matches!(
             self,
             Self::Trim(_)
+                | Self::Barrier
                 | Self::Producers
                 | Self::Watch(_)
                 | Self::Query(ReadRequest::Probe(..) | ReadRequest::Seek(..))

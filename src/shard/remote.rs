@@ -57,6 +57,17 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
                 txn::task(route, id, txn::Ask::grant(producer, to, enlists)).split();
             (task, Box::new(|it| remote::encode(&granted.unpack(it))))
         }
+        RemoteTask::Find { topic, logs, query } => {
+            let known = Vec::from_iter(
+                turn.catalog.with_id(topic)?.addresses().filter(|it| logs.contains(&it.log)),
+            );
+            let logs = Some(known).filter(|it| it.len() == logs.len() && query.max > 0)?;
+            let (task, found) = Task::find(crate::lookup::Find { topic, logs, query }).split();
+            (
+                task,
+                Box::new(|it| remote::encode(&found.unpack(it).map(crate::lookup::PagePart::from))),
+            )
+        }
         RemoteTask::Mark { to, producer, verdict, number } => {
             let (task, marked) = txn::mark(to, producer, verdict, number, turn)?;
             (task, Box::new(|it| remote::encode(&marked.is_stored(it))))

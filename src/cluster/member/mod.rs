@@ -232,6 +232,7 @@ impl Member {
                 ReplicaEvent::Retired(replica) => turn
                     .outbox
                     .push((FIRST_SHARD, Mail::Cluster(ClusterMail::Retired(log, replica).into()))),
+                ReplicaEvent::Elected => engine.tally.elections += 1,
                 ReplicaEvent::Released => engine.reconsider_retention(log),
             }
         }

@@ -61,11 +61,6 @@ impl Ask {
         Typed::new(Self::Stage(member, producer_id, offsets))
     }
 
-    /// Commits or drops the offsets that the transaction of `producer_id` has staged.
-    pub fn settle(producer_id: i64, verdict: Verdict) -> Typed<Self, ()> {
-        Typed::new(Self::Settle(producer_id, verdict))
-    }
-
     /// Gives the offsets of these partitions, or of all.
     pub fn fetch(
         member: Identity,

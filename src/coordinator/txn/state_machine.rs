@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::markers::Marked;
+use super::markers::{self, Marked};
 use super::request::Ask;
 use super::{Coordinator, Effect, Reply, Request, TxnError, TypedAsk};
 use crate::base::budget::Budget;
@@ -15,6 +15,7 @@ use crate::base::time::Moment;
 use crate::base::typed::Typed;
 use crate::coordinator::state_machine::{Record, StateMachine, Unavailable};
 use crate::format::envelope::FormatError;
+use crate::format::transaction;
 use crate::format::transaction::Stored;
 use crate::mail::{Outcome, Task, Turn, TypedTask};
 use crate::meta::{Internal, Route};

@@ -6,7 +6,7 @@ use super::validate::body;
 use super::{BatchError, BatchHeader, Validator};
 
 /// A record that owns its bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Copied {
     pub offset: i64,
     pub unix_ms: i64,

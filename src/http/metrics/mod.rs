@@ -3,6 +3,7 @@
 //! The answer is streamed, so its memory does not grow with the topics or the groups. One that cannot
 //! be finished is cut off, which fails the scrape instead of dropping series silently.
 
+mod cluster;
 mod groups;
 mod quotas;
 mod shards;
@@ -37,11 +38,18 @@ async fn write(
             shards.map(|shard| tasks.push(Task::stats(shard, StatsRequest::totals()))),
         );
         let coordinators = Vec::from_iter(catalog.coordinators(Internal::Groups));
-        (totals, catalog.topics().len(), coordinators, Arc::clone(&catalog.registry))
+        (
+            totals,
+            catalog.topics().len(),
+            coordinators,
+            Arc::clone(&catalog.registry),
+            cluster::Health::of(catalog),
+        )
     };
-    let ((totals, topics, coordinators, registry), mut outcomes) =
+    let ((totals, topics, coordinators, registry, health), mut outcomes) =
         caller.channel.call(plan).await?;
     let log_totals = totals.into_iter().map(|handle| outcomes.take(handle).0);
+    let elections = stats.iter().map(|it| it.tally.elections).sum();
     let shards = stats.into_iter().zip(log_totals).enumerate().map(shards::Shard::new).collect();
 
     text.family("keelmq_build_info", Type::Gauge, "Always 1; the label has the version.");
@@ -56,6 +64,9 @@ async fn write(
     text.family("keelmq_topics", Type::Gauge, "Topics.");
     text.sample(&[], topics).await?;
     shards::write(&mut text, shards).await?;
+    if let Some(health) = health {
+        health.write(&mut text, elections).await?;
+    }
     quotas::write(&mut text, &registry).await?;
     groups::write(&mut text, caller, &coordinators).await?;
     text.finish().await

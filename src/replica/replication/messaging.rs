@@ -178,6 +178,7 @@ impl Replication {
             let mut leader = Leader::new(epoch, self.entries().last());
             leader.follow_members(self.spec.id, self.entries());
             self.leader = Some(leader.into());
+            context.events.push((local.log.id(), ReplicaEvent::Elected));
         }
         let followed = self.group.leader().map(|it| (epoch, it.node));
         match (replace(&mut self.followed, followed), followed) {

@@ -54,6 +54,7 @@ pub enum ReplicaEvent {
         bytes: usize,
     },
     Copy(ReplicaId),
+    Elected,
     Retired(ReplicaId),
     /// A partition's start has moved, or no follower needs the old segments any more.
     Released,

@@ -160,6 +160,8 @@ fn the_latest_fixture_has_every_magic_that_the_source_has() {
     let Image { files, objects } = image(VERSION);
     let present =
         BTreeSet::from_iter(files.values().chain(objects.values()).flat_map(|it| magics(it, b"")));
+    // A single node has no record of a cluster's metadata group.
+    let defined = &defined - &["KMQG"].map(String::from).into();
     assert!(defined.len() > 15);
     assert!(defined.is_subset(&present), "it lacks {:?}", &defined - &present);
 }

@@ -1,6 +1,7 @@
 //! A cluster in the simulator: a machine for each node, a network between them, and one clock.
 
 mod fabric;
+mod harness;
 mod node;
 mod tests;
 

@@ -38,8 +38,7 @@ pub async fn read(mut connection: Connection) {
             fetch_committed(&mut connection, group, &partition).await;
         }
     }
-    let topics =
-        if context.cluster.is_some() { Vec::new() } else { context.topics.borrow().clone() };
+    let topics = context.topics.borrow().clone();
     for topic in topics.iter().flat_map(|topic| [topic; LOOKUPS_PER_TOPIC]) {
         let key = context.within(0..context.scenario.keys);
         while look_up(&context, &topic.topic, key).await.is_none() {

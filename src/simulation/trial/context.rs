@@ -111,6 +111,15 @@ impl TrialContext {
         Some((&self.worlds[index], life))
     }
 
+    /// That of any node that runs.
+    pub fn any_admin(&self) -> Option<AdminChannel> {
+        let Some(cluster) = self.cluster.as_ref().map(|it| it.borrow()) else {
+            return self.admin.borrow().clone();
+        };
+        let running = Vec::from_iter(cluster.nodes.iter().filter_map(|it| it.broker.as_ref()));
+        running.choose(&mut *self.random()).map(|it| it.admin.clone())
+    }
+
     /// The time by the slowest clock.
     pub fn unix_ms(&self) -> i64 {
         self.worlds.iter().map(World::unix_ms).min().unwrap()

@@ -121,7 +121,7 @@ pub async fn look_up(context: &TrialContext, topic: &str, key: u32) -> Option<()
         is_uncommitted: false,
     };
     loop {
-        let admin = context.admin.borrow().clone()?;
+        let admin = context.any_admin()?;
         let page =
             admin.find(topic.into(), query.clone()).await.ok().filter(|it| it.errors.is_empty())?;
         found.extend(page.messages.iter().map(|(partition, it)| {

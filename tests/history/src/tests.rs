@@ -239,3 +239,12 @@ fn a_history_passes_only_if_it_ends_in_progress_and_within_budget() {
     plain().then(Event::Usage { what: "pages".into(), used: 2, limit: 1 }).shows(&[OverBudget]);
     plain().then(Event::Ack { id: 1, offset: 0 }).shows(&[Malformed]);
 }
+
+#[test]
+fn a_partition_ends_after_all_that_was_durably_acknowledged_before_the_question() {
+    let end = |since, offset| Event::End { since, topic: "t".into(), partition: 0, offset };
+    plain().put(0, 1, synced).then(end(3, 1)).shows(&[]);
+    plain().put(0, 1, synced).then(end(3, 0)).shows(&[StaleEnd]);
+    plain().put(0, 1, synced).then(end(2, 0)).shows(&[]);
+    plain().put(0, 1, written).crash(Loss::Unsynced).then(end(5, 0)).shows(&[]);
+}

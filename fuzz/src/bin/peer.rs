@@ -1,0 +1,3 @@
+#![no_main]
+
+keelmq_fuzz::target!(PEER);

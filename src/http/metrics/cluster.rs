@@ -1,0 +1,64 @@
+//! The metrics of a cluster's member. They are of the whole cluster as this node sees it, apart from the elections.
+
+use super::text::{Ended, Text, Type};
+use crate::meta::Catalog;
+
+#[derive(Default)]
+pub struct Health {
+    nodes: usize,
+    nodes_up: usize,
+    has_quorum: bool,
+    led_here: usize,
+    leaderless: usize,
+    under_replicated: usize,
+}
+
+impl Health {
+    /// `None` on a single node.
+    pub fn of(catalog: &Catalog) -> Option<Self> {
+        let cluster = catalog.cluster.as_ref()?;
+        let mut health = Self {
+            nodes: cluster.members().count(),
+            nodes_up: cluster.members().filter(|it| cluster.is_up(it.id)).count(),
+            has_quorum: cluster.has_quorum(),
+            ..Self::default()
+        };
+        for topic in catalog.stored_topics() {
+            for group in topic.stored.groups.iter().map(|&it| usize::from(it)) {
+                let (leader, replicas) = (
+                    catalog.leader_of_group(topic, group),
+                    &topic.stored.assignments[group].replicas,
+                );
+                health.led_here += usize::from(leader.node == Some(cluster.node));
+                health.leaderless += usize::from(leader.node.is_none());
+                health.under_replicated += usize::from(
+                    leader.node.is_none()
+                        || (leader.in_sync.count_ones() as usize) < replicas.len(),
+                );
+            }
+        }
+        Some(health)
+    }
+
+    pub async fn write(self, text: &mut Text, elections: u64) -> Result<(), Ended> {
+        #[rustfmt::skip]
+        let gauges = [
+            ("keelmq_cluster_nodes", "The cluster's nodes.", self.nodes),
+            ("keelmq_cluster_nodes_up", "The nodes that this one reaches, itself included.", self.nodes_up),
+            ("keelmq_cluster_has_quorum", "1 if this node reaches the metadata's leader.", self.has_quorum.into()),
+            ("keelmq_led_partitions", "Partitions that this node leads.", self.led_here),
+            ("keelmq_leaderless_partitions", "Partitions that have no leader which this node reaches.", self.leaderless),
+            ("keelmq_under_replicated_partitions", "Partitions that have a replica out of sync, or no leader.", self.under_replicated),
+        ];
+        for (name, help, value) in gauges {
+            text.family(name, Type::Gauge, help);
+            text.sample(&[], value).await?;
+        }
+        text.family(
+            "keelmq_elections_won_total",
+            Type::Counter,
+            "How often this node has become the leader of a log.",
+        );
+        text.sample(&[], elections).await
+    }
+}

@@ -1,0 +1,138 @@
+//! A cluster that a test drives step by step.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use kafka_protocol::protocol::Request;
+
+use super::Cluster;
+use crate::meta::Catalog;
+use crate::shard::simulation::{seed, tiny_limits};
+use crate::simulation::client::{
+    Client, create_request, fetch_request, fetched, produce_request, produced,
+};
+
+/// No wait of a test takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Harness(pub Cluster);
+
+impl Harness {
+    /// All of its nodes have joined.
+    pub fn new(size: usize) -> Self {
+        Self(Cluster::new(seed(), size)).started()
+    }
+
+    pub fn started(mut self) -> Self {
+        (0..self.nodes.len()).for_each(|node| self.start(node));
+        self.run_until(Cluster::is_whole);
+        self
+    }
+
+    /// Three nodes with the topic "t", and the machine that leads its only partition.
+    pub fn with_topic(settings: &[(&'static str, &str)]) -> (Self, usize) {
+        let mut harness = Self::new(3);
+        harness.create("t", 1, settings);
+        let leader = harness.leader("t");
+        (harness, leader)
+    }
+
+    /// The nodes have different numbers of shards.
+    pub fn start(&mut self, node: usize) {
+        while !self.join(node) {
+            self.advance(None);
+        }
+        self.nodes[node].start(1 + node % 2, tiny_limits()).unwrap();
+    }
+
+    /// Returns how long that has taken.
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Cluster) -> bool) -> Duration {
+        let began = self.now();
+        while !is_done(self) {
+            self.advance(None);
+            assert!(self.now() - began < PATIENCE, "the cluster gets nowhere");
+        }
+        self.now() - began
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        let until = self.now() + time;
+        self.run_until(|it| it.now() >= until);
+    }
+
+    pub fn connect(&self, node: usize) -> Client {
+        Client::connect(&self.nodes[node].world)
+    }
+
+    pub fn reply<R: Request>(&mut self, client: &Client) -> R::Response {
+        self.run_until(|_| client.has_reply());
+        client.take_reply::<R>().unwrap()
+    }
+
+    pub fn call<R: Request>(&mut self, node: usize, request: &R) -> R::Response {
+        let client = self.connect(node);
+        client.send(request);
+        let response = self.reply::<R>(&client);
+        client.close();
+        response
+    }
+
+    pub fn create(&mut self, topic: &str, partitions: i32, settings: &[(&'static str, &str)]) {
+        let request =
+            create_request(topic, partitions, settings.iter().map(|&(name, it)| (name, it.into())));
+        assert_eq!(self.call(0, &request).topics[0].error_code, 0);
+        self.run_until(|it| {
+            it.nodes.iter().all(|node| node.catalog().unwrap().named(topic).is_some())
+                && it.is_whole()
+        });
+    }
+
+    /// Waits until some node leads the topic's first partition, by its own account.
+    pub fn leader(&mut self, topic: &str) -> usize {
+        let leads = |catalog: &Catalog| {
+            catalog.leader(catalog.named(topic).unwrap(), 0).node == Some(catalog.own_node())
+        };
+        let find =
+            |cluster: &Cluster| cluster.nodes.iter().position(|it| it.catalog().is_some_and(leads));
+        self.run_until(|it| find(it).is_some());
+        find(self).unwrap()
+    }
+
+    /// The partitions of the first topic.
+    pub fn describe(&mut self, node: usize) -> Vec<MetadataResponsePartition> {
+        self.call(node, &MetadataRequest::default().with_topics(None)).topics.remove(0).partitions
+    }
+
+    pub fn produce(&mut self, node: usize, value: &[u8]) -> Result<i64, i16> {
+        produced(&self.call(node, &produce_request("t", 0, -1, &[value.into()], None)))
+    }
+
+    pub fn read(&mut self, node: usize, topic: &str, partition: i32) -> Vec<(i64, Vec<u8>)> {
+        let (mut records, mut next) = (Vec::new(), 0);
+        loop {
+            let part = fetched(&self.call(node, &fetch_request(topic, partition, next)), next);
+            assert_eq!(part.error, 0);
+            records.extend(part.records);
+            next = part.next;
+            if next == part.end {
+                return records;
+            }
+        }
+    }
+}
+
+impl Deref for Harness {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl DerefMut for Harness {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.0
+    }
+}
