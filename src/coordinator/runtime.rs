@@ -51,7 +51,8 @@ pub struct Runtime<M: StateMachine> {
     budget: Budget,
     state: Budget,
     by_partition: BTreeMap<u32, Instance<M>>,
-    has_started: bool,
+    /// That of the catalog's coordinators, when it last looked.
+version: Option<u64>,
     is_stopped: bool,
 }
 
@@ -70,21 +71,16 @@ impl<M: StateMachine> Runtime<M> {
             budget,
             state,
             by_partition,
-            has_started: false,
+            version: None,
             is_stopped: false,
         })
     }
 
     /// Begins to load the coordinators that have come here, and drops those that have gone.
     fn start(&mut self, turn: &mut Turn) {
-        let is_member = turn.catalog.cluster.is_some();
-        if self.is_stopped
-            || (self.has_started && !is_member)
-            || !turn.catalog.has_coordinators(M::TOPIC)
-        {
-            return;
-        }
-        self.has_started = true;
+let version = turn.catalog.coordinators_version(M::TOPIC);
+if self.is_stopped || !turn.catalog.has_coordinators(M::TOPIC) || self.version.replace(version) == Some(version) { return; }
+let is_member = turn.catalog.cluster.is_some();
         let (catalog, shard) = (turn.catalog, self.shard);
         let here =
             || catalog.coordinators_with_epochs(M::TOPIC).filter(|(route, _)| route.shard == shard);

@@ -357,7 +357,13 @@ impl Catalog {
         })
     }
 
-    /// The node of the coordinator for a name, if there is one now.
+    /// It changes whenever [`Self::coordinators_with_epochs`] does, and is much cheaper.
+#[inline]
+pub fn coordinators_version(&self, of: Internal) -> u64 {
+let leaders = self.internal[of as usize].iter().flat_map(|it| &it.leaders).map(|it| it.get());
+leaders.map(|it| 2 * u64::from(it.epoch.0) + u64::from(it.node.is_none())).sum()}
+
+/// The node of the coordinator for a name, if there is one now.
     pub fn coordinator_node(&self, of: Internal, name: &str) -> Option<NodeId> {
         self.leader(self.internal[of as usize].as_ref()?, self.coordinator_of(of, name)?.partition)
             .node

@@ -52,7 +52,7 @@ impl Replica {
         let (mut uploaded, mut remote) = (Coverage::default(), Coverage::default());
         for (slot, Slot { partition, fed_marks, .. }) in self.slots.iter().enumerate() {
             let kept = self.log.manifest().partition(slot);
-            needed.insert(partition.number(), kept.start..fed_marks.end(&self.spec.index));
+            needed.insert(partition.number(), self.start(slot)..fed_marks.end(&self.spec.index));
             let end = |last: Option<&Pack>| last.map_or(kept.start, |pack| pack.totals.next_offset);
             uploaded.insert(partition.number(), kept.start..end(kept.remote_packs().next_back()));
             remote.insert(

@@ -121,6 +121,8 @@ pub struct Machine<P: Protocol> {
     /// For each shard and then the maintenance worker, until when it gets no CPU.
     pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
+/// For each shard, as of its last turn.
+deadlines: Vec<Option<Moment>>,
     maintenance: (MaintenanceWorker, Sim, Arc<Flag>),
     control: Arc<ShardControl>,
     /// For each shard of a cluster's member.
@@ -150,6 +152,7 @@ impl<P: Protocol> Machine<P> {
             random,
         )?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);
+let deadlines = vec![None; shards];
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (control, mailboxes) =
             ShardControl::connect(flags.iter().cloned().map(Waker::from).collect());
@@ -186,9 +189,7 @@ impl<P: Protocol> Machine<P> {
                 turns,
                 allocations: 0,
                 heaviest_turn: TurnLoad::default(),
-                asleep_until,
-                shards,
-                maintenance,
+                asleep_until, deadlines, shards, maintenance,
                 control,
                 arrivals,
             },
@@ -229,8 +230,7 @@ impl<P: Protocol> Machine<P> {
     /// When a thread next wakes by itself.
     pub fn deadline(&self) -> Option<Moment> {
         let now = self.world.state().now;
-        let shards = self.shards.iter().map(|(shard, ..)| shard.deadline());
-        let threads = shards.chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
+        let threads = self.deadlines.iter().copied().chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
         earliest(threads.map(|(due, &until)| if until > now { Some(until) } else { due }))
     }
 
@@ -274,12 +274,12 @@ impl<P: Protocol> Machine<P> {
 
     fn turn_shards(&mut self, now: Moment) -> bool {
         let mut turned = false;
-        let shards = self.shards.iter_mut().zip(&mut self.turns).zip(&self.asleep_until);
-        for (((shard, io, flag), turns), _) in shards.filter(|&(_, &until)| until <= now) {
+        let shards = self.shards.iter_mut().zip(self.turns.iter_mut().zip(&mut self.deadlines)).zip(&self.asleep_until);
+        for (((shard, io, flag), (turns, deadline)), _) in shards.filter(|&(_, &until)| until <= now) {
             let mut completions = Vec::new();
             io.wait(None, &mut completions);
-            let is_due = || shard.deadline().is_some_and(|deadline| deadline <= now);
-            if flag.0.swap(false, Relaxed) || !completions.is_empty() || is_due() {
+            let is_due = deadline.is_some_and(|it| it <= now);
+            if flag.0.swap(false, Relaxed) || !completions.is_empty() || is_due {
                 DECOMPRESSED_BYTES.set(0);
                 let before = allocations::count();
                 let now = io.now();
@@ -290,7 +290,7 @@ impl<P: Protocol> Machine<P> {
                 heaviest.allocations = heaviest.allocations.max(allocations);
                 heaviest.decompressed_bytes =
                     heaviest.decompressed_bytes.max(DECOMPRESSED_BYTES.get());
-                *turns += 1;
+                (*turns, *deadline) = (*turns + 1, shard.deadline());
                 turned = true;
             }
         }

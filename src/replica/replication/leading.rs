@@ -173,7 +173,10 @@ impl Replication {
                     || leader.followers.iter().any(|it| it.id == *id && it.in_sync.is_some()))
         };
         let replicas = self.spec.assignment.replicas.iter().enumerate();
-        let in_sync = replicas.fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id)) << at);
+        // Operators go by this, so a new voter counts only once it knows that it could take over.
+let outgoing = &self.members().outgoing;
+let is_settled = |id: &ReplicaId| *id == self.spec.id || ((outgoing.is_empty() || outgoing.contains(id)) && self.group.progress(*id).committed >= leader.members_entry);
+let in_sync = replicas.fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) && is_settled(id)) << at);
 
         // As in Kafka, a topic needs no more replicas in sync than it has.
         let needed = self.spec.min_in_sync.min(self.spec.assignment.replicas.len());

@@ -199,7 +199,10 @@ impl Replication {
                 }
                 RaftEntry::Members(..) => {
                     let (own, entries) = (self.spec.id, self.group.entries());
-                    self.leader.iter_mut().for_each(|leader| leader.follow_members(own, entries));
+                    if let Some(leader) = &mut self.leader { leader.follow_members(own, entries); leader.members_entry = entries.applied(); }
+// A restart that went back to the former members could wait for one that is gone for good.
+self.store_state(local, context);
+local.log.request_sync();
                 }
             }
         }

@@ -15,7 +15,7 @@ use super::Node;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::cluster::{Arrival, Connection, Dial};
-use crate::format::peer::{self, Admission, Decoded, Hello, Packet};
+use crate::format::peer::{self, Admission, Decoded, Hello, LogPacket, Packet};
 use crate::io::Socket;
 use crate::io::sim::{Crash, Network};
 
@@ -274,9 +274,9 @@ impl Fabric {
                 whole.extend_from_slice(kept.choose(&mut self.random).unwrap_or(&packet));
                 self.repeated += 1;
             }
-            // A ping says how its link's sender is now, so an old one would be a lie.
+            // These say how things are now, and rely on the order within their link.
             match self.random.random_range(0..KEPT_PACKETS) {
-                _ if matches!(head, Packet::Ping(_)) => {}
+                _ if matches!(head, Packet::Ping(_) | Packet::Log(_, LogPacket::Leads { .. })) => {}
                 place if place < kept.len() => kept[place] = packet,
                 _ => kept.push(packet),
             }

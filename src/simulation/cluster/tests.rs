@@ -90,7 +90,7 @@ fn min_insync_replicas_refuses_acks_all_while_too_few_are_in_sync() {
 fn a_slow_follower_delays_no_acknowledgement_and_catches_up_from_the_log() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
     let [slow, quick] = others(leader);
-    cluster.nodes[slow].world.state().disk_is_busy = true;
+    cluster.nodes[slow].world.state().disk_is_busy = true; cluster.nodes[slow].world.state().disk.history.clear();
     for offset in 0..300 {
         let began = cluster.now();
         assert_eq!(cluster.produce(leader, &[offset as u8; 3000]), Ok(offset));
@@ -106,7 +106,7 @@ fn a_slow_follower_delays_no_acknowledgement_and_catches_up_from_the_log() {
             .disk
             .history
             .iter()
-            .any(|(_, it)| it.ends_with("incoming")),
+            .any(|(_, it)| it.extension().is_some_and(|it| it == "part")),
         "it has needed no copy"
     );
 }

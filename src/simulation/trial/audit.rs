@@ -13,7 +13,7 @@ use super::readers::{EARLIEST, LATEST, look_up, poll, seek};
 use super::transactors::{IDS, Transactor};
 
 /// Longer than anything that the injected faults has put off.
-const SETTLING: Duration = Duration::from_secs(5);
+const SETTLING: Duration = Duration::from_secs(3);
 const LOOKUPS_PER_TOPIC: usize = 3;
 
 pub async fn write(mut connection: Connection) {

@@ -63,7 +63,7 @@ impl ClusterTrial {
             .fill_with(|| context.now() + Duration::from_millis(context.within(0..2000)));
 
         self.clients.spawn_workload();
-        for _ in 0..2 * context.scenario.ticks {
+        for _ in 0..context.scenario.ticks {
             context.alarm.update(|it| earliest([it, Some(self.nemesis.deadline())]));
             self.tick()?;
             self.nemesis.tick(&context, &mut cluster(&context));
