@@ -140,11 +140,11 @@ def prepared(
     nodes = [Node(binary, directory / f"node-{n}", site) for n, site in enumerate(sites, 1)]
     for node in nodes:
         node.flags = ["--join", ",".join(it.peer_address for it in nodes), *flags]
-    try:
-        yield Cluster(nodes)
-    finally:
+    # A second signal, as `timeout` sends, then spares no node.
+    with contextlib.ExitStack() as stack:
         for node in nodes:
-            node.kill()
+            stack.callback(node.kill)
+        yield Cluster(nodes)
 
 
 def spread_over_cpus(cluster: Cluster, shards: int) -> None:
