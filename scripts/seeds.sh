@@ -5,13 +5,19 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/seeds.sh [COUNT [FIRST]]
+Usage: scripts/seeds.sh [--cluster] [COUNT [FIRST]]
 
 Runs COUNT trials (20000) from seed FIRST (0), names each seed that fails, and prints what the trials
 held. It exits 1 if any fails. With KEELMQ_TRACE=1, a trial prints its history and the broker's log.
+With --cluster, the trials are those of clusters.
 TEXT
 }
 
+trials=every_promise_holds_under_every_fault
+if [[ ${1:-} == --cluster ]]; then
+    trials=every_promise_holds_on_a_cluster
+    shift
+fi
 count=${1:-20000} first=${2:-0}
 if [[ $count == -h || $count == --help ]]; then
     usage
@@ -27,4 +33,4 @@ KEELMQ_SEEDS=$first..$((first + count)) cargo test --locked --release --lib \
     --config profile.release.package.keelmq.debug-assertions=true \
     --config profile.release.package.keelmq.overflow-checks=true \
     --config profile.release.package.keelmq.debug=false \
-    -- --nocapture every_promise_holds || exit 1
+    -- --nocapture "$trials" || exit 1
