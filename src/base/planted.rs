@@ -45,8 +45,8 @@ pub enum Bug {
     StaleCoordinator,
     /// A damaged replica goes on under its old id, with what is left of its log.
     VotesAfterDamage,
-    /// A replacement is put in place while the journal still has bytes of the old log.
-    ReplacesUnderJournal,
+    /// A read counts as confirmed by a round that began before it arrived.
+    JoinsEarlierRound,
     /// A partition takes a marker or a grant of a transaction that has ended there.
     UnnumberedMarkers,
 }

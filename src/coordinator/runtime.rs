@@ -52,7 +52,7 @@ pub struct Runtime<M: StateMachine> {
     state: Budget,
     by_partition: BTreeMap<u32, Instance<M>>,
     /// That of the catalog's coordinators, when it last looked.
-version: Option<u64>,
+    version: Option<u64>,
     is_stopped: bool,
 }
 
@@ -78,9 +78,14 @@ impl<M: StateMachine> Runtime<M> {
 
     /// Begins to load the coordinators that have come here, and drops those that have gone.
     fn start(&mut self, turn: &mut Turn) {
-let version = turn.catalog.coordinators_version(M::TOPIC);
-if self.is_stopped || !turn.catalog.has_coordinators(M::TOPIC) || self.version.replace(version) == Some(version) { return; }
-let is_member = turn.catalog.cluster.is_some();
+        let version = turn.catalog.coordinators_version(M::TOPIC);
+        if self.is_stopped
+            || !turn.catalog.has_coordinators(M::TOPIC)
+            || self.version.replace(version) == Some(version)
+        {
+            return;
+        }
+        let is_member = turn.catalog.cluster.is_some();
         let (catalog, shard) = (turn.catalog, self.shard);
         let here =
             || catalog.coordinators_with_epochs(M::TOPIC).filter(|(route, _)| route.shard == shard);
@@ -135,6 +140,7 @@ impl<M: StateMachine> AnyRuntime for Runtime<M> {
                 "some {} are out of use, because they do not fit the memory; nothing is lost, so start with the --memory that they were made with",
                 name::<M>()
             );
+            instance.hand_over(turn);
             instance.resign(true, turn);
             instance.state_machine = M::new(self.epoch, instance.route, self.budget.clone());
         }
@@ -291,6 +297,7 @@ impl<M: StateMachine> Instance<M> {
         );
         if self.state != State::Resigned && !is_expected {
             tracing::error!("some {} are out of use until the next start: {error}", name::<M>());
+            self.hand_over(turn);
         }
         self.resign(true, turn);
     }
@@ -395,6 +402,16 @@ impl<M: StateMachine> Instance<M> {
                 bytes: batch.len(),
             });
             self.unstored_bytes += batch.len();
+        }
+    }
+
+    /// Another node may do better. The answer is for no epoch, and so is dropped.
+    fn hand_over(&self, turn: &mut Turn) {
+        if turn.catalog.cluster.is_some() {
+            turn.ask(
+                Ticket { round: 0, ..self.ticket() },
+                Task::Log(self.route, Request::HandOver),
+            );
         }
     }
 

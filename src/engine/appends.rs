@@ -8,7 +8,7 @@ use super::replicas::Queue;
 use crate::base::ids::LogId;
 use crate::base::time::Now;
 use crate::partition::{LogError, Placeholder};
-use crate::replica::{Answer, Append, PendingAppend, Replica};
+use crate::replica::{Answer, Append, PendingAppend, Replica, Request};
 use crate::storage::FreeSpace;
 
 /// Whether an append that is not refused can be taken now.
@@ -139,7 +139,15 @@ impl Engine {
         }
         let (bytes, producers_before) =
             (header.total_bytes(), replica.partition(slot).producer_count());
-        let is_new = replica.append(slot, pending, now, &mut self.cache, &mut self.answers)?;
+        let PendingAppend { ticket, partition, .. } = pending;
+        let is_new = match replica.append(slot, pending, now, &mut self.cache, &mut self.answers) {
+            // A producer does not get over this error, and a later leader may have the batches that are missing here.
+            Err(error @ LogError::OutOfOrderSequence) if self.groups.is_some() => {
+                self.submit(ticket, log, partition, Request::Refuse(error), now);
+                return Ok(None);
+            }
+            appended => appended?,
+        };
         if is_new && !is_own {
             self.tally.produced.add(header.record_count as u64, bytes);
         }

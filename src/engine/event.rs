@@ -10,6 +10,8 @@ pub enum LogEvent {
     },
     /// Its settings have changed.
     Altered,
+    /// Its group has moved a start, or needs fewer segments.
+    Released,
     /// A checkpoint has been saved, so more segments may be removable.
     Checkpointed,
     /// The local footer of the object with this number is damaged.

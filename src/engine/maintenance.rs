@@ -24,7 +24,8 @@ impl Engine {
     /// For a replicated log, whose retention is its leader's to decide. It does nothing on a follower.
     pub fn propose_start(&mut self, log: LogId, slot: usize, before: Offset, now: Now) {
         self.step_group(log, now, |it, local, context| {
-            let trim = consensus::Trim { partition: local.spec.partitions[slot], before };
+            let trim =
+                consensus::Trim { partition: local.spec.partitions[slot], before, is_asked: false };
             if before > it.entries().start_of(trim.partition) && context.has_memory {
                 _ = it.trim(trim, None, local, context);
             }
@@ -32,8 +33,8 @@ impl Engine {
     }
 
     /// Has maintenance look at a log again, because its group has let go of some records.
-    pub fn reconsider_retention(&mut self, log: LogId) {
-        self.replicas.notify(log, LogEvent::Altered);
+    pub fn reconsider_retention(&mut self, log: LogId, is_urgent: bool) {
+        self.replicas.notify(log, if is_urgent { LogEvent::Altered } else { LogEvent::Released });
     }
 
     /// Seals a log's last segment, unless memory is too short for appends. Returns whether it has.

@@ -12,7 +12,6 @@ use crate::format::peer::{Ballot, LogPacket, PeerError, RaftBody, RaftMessage};
 use crate::replica::{
     Context, Local, Original, Peers, Replica, ReplicaEvent, Replication, Silence, TICK,
 };
-use crate::storage::FreeSpace;
 
 /// Each election takes a page of memory and a sync on every replica. So when a node is lost, its groups are woken
 /// so many at a time.
@@ -97,6 +96,12 @@ impl Engine {
         self.with_group(log, now, |replica, context| replica.replicate_with(context, step))?
     }
 
+    /// Whether the disk takes what a leader sends of a log. The broker's own logs may use all of its reserve.
+    pub fn has_room_for(&mut self, log: LogId, now: Moment) -> bool {
+        self.disk.has_room_for_peers(now)
+            || self.replicas.get(log).is_some_and(|it| it.spec().topic.starts_with('#'))
+    }
+
     pub fn begin_copy(&mut self, log: LogId, follower: ReplicaId) -> Option<Original> {
         self.replicas.change(log)?.begin_copy(follower, &mut self.cache)
     }
@@ -112,10 +117,6 @@ impl Engine {
     pub fn is_past(&mut self, mark: &mut JournalMark) -> bool {
         if !self.checkpointer.has_ended_run(mark.run) {
             return false;
-        }
-        #[cfg(test)]
-        if crate::base::planted::Bug::ReplacesUnderJournal.is_planted() {
-            return true;
         }
         let is_past = self.journal.live().start >= mark.position;
         if !is_past && self.is_healthy() && self.journal.position() >= mark.position {
@@ -184,13 +185,9 @@ impl Engine {
         {
             let mut inbound = self.groups().inbound.pop_front().expect("it is not empty");
             let bytes = inbound.payload.as_ref().map_or(0, |it| it.len());
-            // The broker's own logs may use the disk's reserve. The others get their entries again when there is room.
+            // A follower gets its entries again when there is room.
             if bytes > 0
-                && self.disk.room(now.moment) == FreeSpace::Lacking
-                && self
-                    .replicas
-                    .get(inbound.log)
-                    .is_some_and(|it| !it.spec().topic.starts_with('#'))
+                && !self.has_room_for(inbound.log, now.moment)
                 && let LogPacket::Raft(_, runs) = &mut inbound.packet
                 && runs.iter().any(|run| run.clock.is_some())
             {

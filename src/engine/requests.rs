@@ -98,6 +98,11 @@ impl Engine {
             Request::Query(read_request) => {
                 self.queries.ask(ticket, log, partition, read_request, now.moment)
             }
+            Request::Refuse(error) => return Err(error),
+            Request::HandOver => {
+                self.step_group(log, now, |it, _, _| it.note_unreadable());
+                return Ok(Some(Answer::Unneeded));
+            }
             Request::Barrier => return Ok(Some(Answer::Passed)),
             Request::Sync => {
                 let (replica, slot) = self.replicas.change_partition(log, partition)?;
@@ -118,7 +123,7 @@ impl Engine {
                 if before == replica.start(slot) {
                     return Ok(Some(Answer::Start(before)));
                 }
-                let trim = consensus::Trim { partition, before };
+                let trim = consensus::Trim { partition, before, is_asked: true };
                 match self.step_group(log, now, |it, local, context| {
                     it.trim(trim, Some(ticket), local, context)
                 }) {

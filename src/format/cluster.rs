@@ -53,6 +53,8 @@ pub struct Registration {
     pub listeners: Vec<HostPort>,
     /// The high bits of the producer ids that this start gives out. No other start has had them.
     pub id_block: Epoch,
+    /// Its memory for topics and other state. No topic is made that the smallest node would have no room for.
+    pub state_bytes: u64,
 }
 
 impl Node {

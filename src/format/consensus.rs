@@ -48,6 +48,8 @@ pub enum Control {
 pub struct Trim {
     pub partition: u32,
     pub before: Offset,
+    /// By a client, who may be waiting for the space.
+    pub is_asked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,8 +103,10 @@ pub struct Consensus {
     pub cuts: Vec<Range<LogPosition>>,
     /// The entries after `applied`.
     pub pending: VecDeque<Pending>,
-    /// No producer with a higher id has been forgotten.
-    pub forgotten_producer: Option<i64>,
+    /// Any producer with a lower id may have been forgotten, from when the log was a single node's.
+    pub first_remembered: i64,
+    /// For each block of producer ids, the highest that has been forgotten since.
+    pub forgotten: BTreeMap<u32, i64>,
     /// The partitions' starts, as of `applied`. The manifest follows them.
     pub starts: BTreeMap<u32, Offset>,
     /// By partition and producer id, as of `applied`.

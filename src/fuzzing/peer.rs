@@ -132,7 +132,7 @@ fn controls() -> Inputs {
         Control::Members(EPOCH, Members { voters: REPLICAS.into(), ..Members::default() }),
         Control::State { vote: Vote { epoch: EPOCH, candidate: Some(REPLICAS[0]) }, committed: 9 },
         Control::Cut(9),
-        Control::Trim(EPOCH, Trim { partition: 1, before: Offset(7) }),
+        Control::Trim(EPOCH, Trim { partition: 1, before: Offset(7), is_asked: true }),
     ])
 }
 

@@ -2,6 +2,9 @@
 //!
 //! An HTTP connection waits for its answer before it asks again, so the connections bound the queue.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 
@@ -29,14 +32,29 @@ pub struct AdminChannel {
     calls: Sender<AdminCall>,
     waker: Waker,
     shards: usize,
+    readiness: Arc<Readiness>,
+}
+
+/// What the first shard says of a cluster's member, so that `/ready` need not wait for that shard.
+#[derive(Default)]
+struct Readiness {
+    lacks_quorum: AtomicBool,
+    has_stale_access: AtomicBool,
 }
 
 impl AdminChannel {
     /// A channel to the first of `shards`, which `waker` wakes and which gets the [`AdminService`].
     pub fn new(waker: Waker, shards: usize) -> (Self, ServiceFactory) {
         let (calls, incoming) = mpsc::channel();
-        let admin_service = || AdminService { incoming, waiting: Slab::new(), parts: Slab::new() };
-        (Self { calls, waker, shards }, Box::new(|_, _| Box::new(admin_service())))
+        let readiness = Arc::<Readiness>::default();
+        let shared = Arc::clone(&readiness);
+        let admin_service = || AdminService {
+            readiness: shared,
+            incoming,
+            waiting: Slab::new(),
+            parts: Slab::new(),
+        };
+        (Self { calls, waker, shards, readiness }, Box::new(|_, _| Box::new(admin_service())))
     }
 
     /// Has `plan` look at the catalog, on a shard, so it must be quick. Returns what that gives, and
@@ -61,6 +79,14 @@ impl AdminChannel {
     ) -> Result<T, Stopping> {
         let (handle, mut outcomes) = self.call(|_, tasks| tasks.push(task)).await?;
         Ok(outcomes.take(handle))
+    }
+
+    pub(super) fn lacks_quorum(&self) -> bool {
+        self.readiness.lacks_quorum.load(Relaxed)
+    }
+
+    pub(super) fn has_stale_access(&self) -> bool {
+        self.readiness.has_stale_access.load(Relaxed)
     }
 
     pub(super) fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
@@ -107,6 +133,7 @@ struct Gathering {
 
 /// The shard's side.
 struct AdminService {
+    readiness: Arc<Readiness>,
     incoming: Receiver<AdminCall>,
     waiting: Slab<Gathering>,
     /// For each task, its gathering and its place there.
@@ -115,6 +142,12 @@ struct AdminService {
 
 impl Service for AdminService {
     fn admit(&mut self, turn: &mut Turn) -> bool {
+        if let Some(cluster) = &turn.catalog.cluster {
+            self.readiness
+                .lacks_quorum
+                .store(!cluster.has_caught_up || !cluster.has_quorum(), Relaxed);
+            self.readiness.has_stale_access.store(turn.catalog.has_stale_access(), Relaxed);
+        }
         let mut has_calls = false;
         for call in self.incoming.try_iter() {
             has_calls = true;

@@ -1,15 +1,17 @@
 //! Reads one coordinator's groups and their lag, holding one small part at a time. What the user may
 //! not describe is left out. The parts are not one snapshot, but no entry comes twice.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::caller::{Caller, Rights};
 use super::channel::{Scattered, Stopping};
 use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
+use crate::base::position::Offset;
 use crate::coordinator::group::{self, Ask, GroupError, GroupInfo, ScanEntry, ScanPage, ScanRange};
-use crate::mail::{StatsRequest, Tasks};
+use crate::mail::remote::RemoteTask;
+use crate::mail::{FIRST_SHARD, StatsRequest, Task, Tasks};
 use crate::meta::{Catalog, Topic};
 
 /// A partition in which a group has committed an offset.
@@ -17,7 +19,7 @@ pub struct Position {
     pub topic: Arc<Topic>,
     pub partition: i32,
     pub committed: i64,
-    /// Read after `committed`. It is unknown only while the topic is being deleted.
+    /// Read after `committed`. It is unknown while the topic is being deleted, or the partition's leader cannot be asked.
     pub end: Option<i64>,
 }
 
@@ -89,6 +91,7 @@ impl<'a> GroupScan<'a> {
         let rights = self.caller.rights.clone();
         let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
             let (mut entries, mut routes) = (VecDeque::new(), Vec::new());
+            let mut elsewhere = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
             let mut is_seen = rights.sees(catalog, Kind::Group, &group);
             for entry in scanned {
                 match entry {
@@ -98,19 +101,42 @@ impl<'a> GroupScan<'a> {
                     }
                     ScanEntry::Offset(partition, committed) if is_seen => {
                         if let Some((route, it)) = locate(catalog, &rights, partition, committed) {
-                            routes.push((route.shard, entries.len(), route));
+                            match catalog.leader(&it.topic, route.partition).node {
+                                Some(node) if node != catalog.own_node() => {
+                                    let (places, partitions) = elsewhere
+                                        .entry((node, partition.topic, route.log))
+                                        .or_default();
+                                    places.push(entries.len());
+                                    partitions.push(partition.index);
+                                }
+                                _ => routes.push((route.shard, entries.len(), route)),
+                            }
                             entries.push_back(Entry::Position(it));
                         }
                     }
                     ScanEntry::Offset(..) => {}
                 }
             }
-            (entries, Scattered::new(routes, StatsRequest::ends, tasks))
+            let ask = |((node, topic, _), (places, partitions))| {
+                (
+                    places,
+                    tasks.push(Task::remote::<Vec<Option<Offset>>>(
+                        FIRST_SHARD,
+                        node,
+                        &RemoteTask::Ends { topic, partitions },
+                    )),
+                )
+            };
+            let remote: Vec<(Vec<usize>, _)> = elsewhere.into_iter().map(ask).collect();
+            (entries, remote, Scattered::new(routes, StatsRequest::ends, tasks))
         };
-        let ((entries, ends), outcomes) = self.caller.channel.call(plan).await?;
+        let ((entries, remote, ends), mut outcomes) = self.caller.channel.call(plan).await?;
         self.entries = entries;
 
-        for (place, end) in ends.gather(outcomes) {
+        let remote = Vec::from_iter(remote.into_iter().flat_map(|(places, handle)| {
+            places.into_iter().zip(outcomes.take(handle).0.unwrap_or_default())
+        }));
+        for (place, end) in ends.gather(outcomes).chain(remote) {
             if let Entry::Position(position) = &mut self.entries[place] {
                 position.end = end.map(|end| end.0);
             }

@@ -108,6 +108,12 @@ impl Routes {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the method must be GET".into()));
         }
         let channel = self.channel()?;
+        if channel.has_stale_access() || (route.is_none() && channel.lacks_quorum()) {
+            return Err(Refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "this node is not in touch with a quorum of its cluster".into(),
+            ));
+        }
         let Some(route) = route else {
             return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
         };

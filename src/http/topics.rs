@@ -32,15 +32,21 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
             topic.addresses().map(move |address| (address.shard, number, address.log))
         });
         let scattered = Scattered::new(logs.collect(), StatsRequest::logs, tasks);
-        (topics, scattered)
+        let lacks_replica = |it: &Arc<Topic>| {
+            it.stored.assignments.iter().any(|it| it.replica_on(catalog.own_node()).is_none())
+        };
+        let error = topics.iter().any(lacks_replica).then(|| {
+            "the partitions of which this node has no replica are not counted".to_string()
+        });
+        (topics, scattered, error)
     };
-    let ((topics, scattered), outcomes) = channel.call(plan).await?;
+    let ((topics, scattered, error), outcomes) = channel.call(plan).await?;
     let mut of_topics = vec![LogTotals::default(); topics.len()];
     scattered.gather(outcomes).for_each(|(owner, log_totals)| of_topics[owner].add(log_totals));
 
     for (topic, log_totals) in topics.iter().zip(of_topics) {
         if page.is_full() {
-            return Ok(page.finish(Some(topic.stored.name.as_bytes()), &[]));
+            return Ok(page.finish(Some(topic.stored.name.as_bytes()), error.as_slice()));
         }
         let LogTotals { offsets: messages, local_bytes, remote_bytes, tier_lag_bytes, .. } =
             log_totals;
@@ -54,7 +60,7 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
             tier_lag_bytes,
         });
     }
-    Ok(page.finish(None, &[]))
+    Ok(page.finish(None, error.as_slice()))
 }
 
 /// One more than a page, if there is one. The shard does not check the ACLs of the rest.

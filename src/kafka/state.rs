@@ -57,7 +57,7 @@ impl Kafka {
 }
 
 /// Ids that never repeat, without a write. Their high bits are a *block*, which no other start has had: a single
-/// node's epoch, or what a member has registered. The shards interleave in the low bits.
+/// node's epoch, or what a member has registered. A single node's shards interleave in the low bits.
 pub struct ProducerIds {
     epoch: Epoch,
     next: i64,
@@ -71,18 +71,15 @@ impl ProducerIds {
 
     /// `None` until the cluster has registered this start.
     pub fn take(&mut self, catalog: &Catalog) -> Option<i64> {
-        let block = match &catalog.cluster {
-            Some(cluster) => {
-                cluster
-                    .own()
-                    .registration
-                    .as_ref()
-                    .filter(|it| it.start.epoch == self.epoch)?
-                    .id_block
-            }
-            None => self.epoch,
+        let Some(cluster) = &catalog.cluster else {
+            self.next += self.step;
+            return Some(self.epoch.first_producer_id() + self.next);
         };
-        self.next += self.step;
-        Some(block.first_producer_id() + self.next)
+        let registration =
+            cluster.own().registration.as_ref().filter(|it| it.start.epoch == self.epoch)?;
+        Some(
+            registration.id_block.first_producer_id()
+                + cluster.producer_ids.fetch_add(1, std::sync::atomic::Ordering::Relaxed),
+        )
     }
 }

@@ -17,6 +17,15 @@ pub enum RemoteTask {
     Grant { id: String, producer: Producer, to: Participant, enlists: bool },
     /// For a transaction's participant. It answers whether the marker is committed.
     Mark { to: Participant, producer: Producer, verdict: Verdict, number: u32 },
+    /// For a replica of these partitions, which share a log. It answers with their ends.
+    Ends { topic: TopicId, partitions: Vec<i32> },
+    /// For a group's coordinator. It answers with the group's settings after the change, or its error.
+    AlterTiming {
+        group: String,
+        heartbeat_ms: Option<Option<u32>>,
+        session_ms: Option<Option<u32>>,
+        only_validates: bool,
+    },
     /// For the leader of these logs. It answers with a part of the page, or its error.
     Find { topic: TopicId, logs: Vec<LogId>, query: crate::lookup::Query },
 }

@@ -88,6 +88,11 @@ impl Schedule {
         self.retention_at = earliest([self.retention_at, Some(moment)]);
     }
 
+    /// Such a pass may move the start again, so it must not follow the last at once.
+    pub fn run_retention_soon(&mut self, now: Moment) {
+        self.run_retention_by(self.quiet_until.max(now + MIN_GAP));
+    }
+
     /// After a rewrite has failed: what it has left is swept, and no other starts before `until`.
     pub fn put_off_rewrite(&mut self, until: Moment, now: Moment) {
         self.sweep_at = Some(now);

@@ -335,6 +335,12 @@ impl Catalog {
         }
     }
 
+    /// Whether its users and ACLs may have been revoked while this node was down.
+    pub fn has_stale_access(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|it| !it.has_caught_up)
+            && !(self.access.users().is_empty() && self.access.acls().is_empty())
+    }
+
     pub fn own_node(&self) -> NodeId {
         self.cluster.as_ref().map_or(NodeId::FIRST, |it| it.node)
     }
@@ -358,12 +364,14 @@ impl Catalog {
     }
 
     /// It changes whenever [`Self::coordinators_with_epochs`] does, and is much cheaper.
-#[inline]
-pub fn coordinators_version(&self, of: Internal) -> u64 {
-let leaders = self.internal[of as usize].iter().flat_map(|it| &it.leaders).map(|it| it.get());
-leaders.map(|it| 2 * u64::from(it.epoch.0) + u64::from(it.node.is_none())).sum()}
+    #[inline]
+    pub fn coordinators_version(&self, of: Internal) -> u64 {
+        let leaders =
+            self.internal[of as usize].iter().flat_map(|it| &it.leaders).map(|it| it.get());
+        leaders.map(|it| 2 * u64::from(it.epoch.0) + u64::from(it.node.is_none())).sum()
+    }
 
-/// The node of the coordinator for a name, if there is one now.
+    /// The node of the coordinator for a name, if there is one now.
     pub fn coordinator_node(&self, of: Internal, name: &str) -> Option<NodeId> {
         self.leader(self.internal[of as usize].as_ref()?, self.coordinator_of(of, name)?.partition)
             .node

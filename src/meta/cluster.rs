@@ -27,10 +27,12 @@ pub struct ClusterView {
     pub(super) nodes: Vec<Arc<Node>>,
     /// The others that take clients, as far as this shard can tell.
     pub up: BTreeSet<NodeId>,
+    /// The cluster has registered this start, so the catalog has had all changes from before it.
+    pub has_caught_up: bool,
     /// Those that have been down for so long that clients are no longer told of them.
     pub gone: BTreeSet<NodeId>,
-    /// How many producer ids this process's coordinators have given out.
-    pub transactional_ids: Arc<AtomicI64>,
+    /// How many producer ids this process has given out.
+    pub producer_ids: Arc<AtomicI64>,
     leadership: Arc<Leadership>,
     pub(super) logs: FxHashMap<LogId, (TopicId, ShardId, Arc<Leadership>)>,
 }
@@ -45,7 +47,8 @@ impl ClusterView {
             nodes,
             up,
             gone: BTreeSet::new(),
-            transactional_ids: Arc::default(),
+            has_caught_up: false,
+            producer_ids: Arc::default(),
             leadership,
             logs,
         }
@@ -95,14 +98,23 @@ impl ClusterView {
     /// more failures than one less. Two both vote, so that neither alone has what is committed.
     pub fn log_spec(&self) -> LogSpec {
         let replica = |node| ReplicaId { node, incarnation: 0 };
-        let mut replicas = Vec::from_iter(self.members().map(|it| replica(it.id)));
+        // One that has joined and never started must not keep a vote from those that have.
+        let (started, others): (Vec<_>, Vec<_>) =
+            self.members().partition(|it| it.registration.is_some());
+        let mut replicas =
+            Vec::from_iter(started.into_iter().chain(others).map(|it| replica(it.id)));
+        let registered = self.nodes.iter().filter(|it| it.registration.is_some()).count();
         let learners =
             replicas.split_off(if replicas.len() == 4 { 3 } else { replicas.len().min(5) });
         let mut given = BTreeMap::from([("retention.ms".into(), "-1".into())]);
         let settings = Settings::parse(&mut given).expect("the setting is valid");
         let replica = ReplicaSpec {
             id: replica(self.node),
-            assignment: Assignment { replicas, version: self.nodes.len() as u32 - 1, core: 0 },
+            assignment: Assignment {
+                replicas,
+                version: (self.nodes.len() - 1 + registered) as u32,
+                core: 0,
+            },
             learners,
             min_in_sync: 1,
             is_metadata: true,

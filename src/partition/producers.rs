@@ -155,12 +155,12 @@ impl Producers {
         if self.0.is_empty() { 0 } else { 512 + 256 * self.0.len() }
     }
 
-    /// Returns the highest id that it has forgotten.
-    pub fn forget_until(&mut self, unix_ms: i64) -> Option<i64> {
+    /// Returns their ids.
+    pub fn forget_until(&mut self, unix_ms: i64) -> Vec<i64> {
         self.0
             .extract_if(.., |_, producer| producer.seen_unix_ms <= unix_ms)
             .map(|(id, _)| id)
-            .last()
+            .collect()
     }
 
     /// Starts to follow a producer from what `other` has of it, unless it does already.

@@ -196,8 +196,8 @@ impl Partition {
     }
 
     /// Forgets the producers that were last seen at or before `unix_ms`.
-    /// Returns the highest of their ids.
-    pub fn forget_producers(&mut self, unix_ms: i64) -> Option<i64> {
+    /// Returns their ids.
+    pub fn forget_producers(&mut self, unix_ms: i64) -> Vec<i64> {
         self.producers.forget_until(unix_ms)
     }
 

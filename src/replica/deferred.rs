@@ -28,6 +28,7 @@ impl Request {
             self,
             Self::Trim(_)
                 | Self::Barrier
+                | Self::Refuse(_)
                 | Self::Producers
                 | Self::Watch(_)
                 | Self::Query(ReadRequest::Probe(..) | ReadRequest::Seek(..))

@@ -51,9 +51,9 @@ impl Replica {
     }
 
     pub(super) fn expire_producers(&mut self, unix_ms: i64) {
-        let forgotten =
-            self.slots.iter_mut().filter_map(|slot| slot.partition.forget_producers(unix_ms)).max();
-        self.replication.iter_mut().for_each(|it| it.entries_mut().note_forgotten(forgotten));
+        for id in self.slots.iter_mut().flat_map(|slot| slot.partition.forget_producers(unix_ms)) {
+            self.replication.iter_mut().for_each(|it| it.entries_mut().note_forgotten(id));
+        }
     }
 
     /// Starts to write the tail out. Unless it `may_keep_block`, the partial block goes too.

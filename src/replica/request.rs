@@ -112,6 +112,10 @@ pub enum Request {
     Retain(RetainSet),
     /// Answers [`Answer::Producers`].
     Producers,
+    /// Answers with this error, once it is known that the replica which has found it is still the leader.
+    Refuse(LogError),
+    /// Has another replica lead, if one can. Answers [`Answer::Unneeded`] at once.
+    HandOver,
 }
 
 /// For whom records are read. Each kind has its own memory, since a reply holds that until it is taken.

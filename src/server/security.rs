@@ -127,6 +127,12 @@ impl Config {
             }
             return Ok(());
         }
+        if let Some(peers) = self.peers.as_ref().filter(|it| it.tls.is_none()) {
+            tracing::warn!(
+                "the peer port {} has no TLS, so whoever can reach it gets past all passwords and ACLs; give --peer-tls-cert, --peer-tls-key and --peer-tls-ca",
+                peers.address
+            );
+        }
         if self.security.admins.is_empty() && access.acls().is_empty() {
             return Err(ServerError::Config(
                 "there is no ACL yet, so everybody would be denied; name an --admin, and give --admin-password-file".into(),

@@ -120,6 +120,11 @@ impl Controller {
         self.step != Step::Idle || self.has_work()
     }
 
+    /// Whether the file takes no change until the next start.
+    pub fn has_failed(&self) -> bool {
+        self.is_in_doubt && self.step == Step::Idle
+    }
+
     pub fn set_up(&mut self, up: &BTreeSet<NodeId>) {
         self.writer.set_up(up);
     }

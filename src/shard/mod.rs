@@ -102,6 +102,10 @@ pub enum Unclean {
     FailedLogs,
     #[error("stopped, because {0}")]
     Expelled(String),
+    #[error(
+        "stopped, because the cluster's metadata cannot be stored here; the errors logged before say why"
+    )]
+    Metadata,
 }
 
 #[derive(Clone, Copy)]
@@ -273,6 +277,7 @@ impl<P: Protocol> Shard<P> {
         self.route(io, now);
         if let Some(listener) = &mut self.listener
             && self.member.as_ref().is_none_or(|it| it.takes_clients())
+            && !self.catalog.has_stale_access()
         {
             let admitted = listener.poll(io, &self.catalog, now.moment);
             self.outbox.extend(admitted.map(|(slot, socket, incoming)| {
@@ -372,6 +377,7 @@ impl<P: Protocol> Shard<P> {
     fn outcome(&self) -> Result<(), Unclean> {
         match self.member.as_ref().and_then(|it| it.expulsion()) {
             Some(reason) => Err(Unclean::Expelled(reason.into())),
+            None if self.has_lost_metadata() => Err(Unclean::Metadata),
             None => self.engine.is_healthy().then_some(()).ok_or(Unclean::FailedLogs),
         }
     }

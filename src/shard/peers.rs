@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Phase, Shard};
 use crate::base::time::{Moment, Now};
 use crate::engine::Engine;
+use crate::format::peer::NodeState;
 use crate::io::Io;
 use crate::mail::Turn;
 use crate::net::Protocol;
@@ -24,9 +25,19 @@ impl<P: Protocol> Shard<P> {
             io,
             turn,
         );
-        if member.expulsion().is_some() && matches!(self.phase, Phase::Running) {
+        let is_expelled = member.expulsion().is_some();
+        if matches!(self.phase, Phase::Running) && (is_expelled || self.has_lost_metadata()) {
             self.mailbox.request_stop();
         }
+    }
+
+    /// Such a member would go on leading by topics and ACLs that are out of date, so it hands over and stops.
+    pub(super) fn has_lost_metadata(&self) -> bool {
+        let (Some(cluster), Some(controller)) = (&self.catalog.cluster, &self.controller) else {
+            return false;
+        };
+        controller.has_failed()
+            || self.engine.replica(cluster.log).is_some_and(|it| it.has_failed())
     }
 
     /// Call it before the engine's poll.
@@ -38,6 +49,9 @@ impl<P: Protocol> Shard<P> {
             self.controller.iter_mut().for_each(|it| it.set_up(&up));
             (cluster.up, cluster.gone) = (up, member.gone());
         }
+        self.catalog.cluster.iter_mut().for_each(|it| {
+            it.has_caught_up = self.engine.peers().own_state() != NodeState::Starting
+        });
         let Some(controller) = &mut self.controller else { return };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
 

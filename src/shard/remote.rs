@@ -4,11 +4,12 @@ use slab::Slab;
 
 use crate::base::ids::{Requester, ShardId, Ticket};
 use crate::cluster::Caller;
+use crate::coordinator::group::{self, TimingChange};
 use crate::coordinator::txn;
 use crate::format::transaction::Participant;
 use crate::io::Slice;
 use crate::mail::remote::{self, RemoteTask};
-use crate::mail::{Outcome, Task, Turn};
+use crate::mail::{Outcome, StatsRequest, Task, Turn};
 use crate::meta::Internal;
 use crate::replica::Peers;
 
@@ -56,6 +57,21 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             let (task, granted) =
                 txn::task(route, id, txn::Ask::grant(producer, to, enlists)).split();
             (task, Box::new(|it| remote::encode(&granted.unpack(it))))
+        }
+        RemoteTask::Ends { topic, partitions } => {
+            let topic = turn.catalog.with_id(topic)?;
+            let routes: Vec<_> =
+                partitions.into_iter().map(|it| topic.route(it)).collect::<Option<_>>()?;
+            let (task, ends) =
+                Task::stats(routes.first()?.shard, StatsRequest::ends(routes)).split();
+            (task, Box::new(|it| remote::encode(&ends.unpack(it).0)))
+        }
+        RemoteTask::AlterTiming { group, heartbeat_ms, session_ms, only_validates } => {
+            let route = turn.catalog.coordinator_of(Internal::Groups, &group)?;
+            let change =
+                group::Ask::alter_timing(TimingChange { heartbeat_ms, session_ms, only_validates });
+            let (task, timing) = group::task(route, group, change).split();
+            (task, Box::new(|it| remote::encode(&timing.unpack(it))))
         }
         RemoteTask::Find { topic, logs, query } => {
             let known = Vec::from_iter(

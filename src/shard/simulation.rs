@@ -121,8 +121,8 @@ pub struct Machine<P: Protocol> {
     /// For each shard and then the maintenance worker, until when it gets no CPU.
     pub asleep_until: Vec<Moment>,
     shards: Vec<(Shard<P>, Sim, Arc<Flag>)>,
-/// For each shard, as of its last turn.
-deadlines: Vec<Option<Moment>>,
+    /// For each shard, as of its last turn.
+    deadlines: Vec<Option<Moment>>,
     maintenance: (MaintenanceWorker, Sim, Arc<Flag>),
     control: Arc<ShardControl>,
     /// For each shard of a cluster's member.
@@ -152,7 +152,7 @@ impl<P: Protocol> Machine<P> {
             random,
         )?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);
-let deadlines = vec![None; shards];
+        let deadlines = vec![None; shards];
         let flags: Vec<_> = (0..shards).map(|_| Arc::new(Flag(true.into()))).collect();
         let (control, mailboxes) =
             ShardControl::connect(flags.iter().cloned().map(Waker::from).collect());
@@ -189,7 +189,10 @@ let deadlines = vec![None; shards];
                 turns,
                 allocations: 0,
                 heaviest_turn: TurnLoad::default(),
-                asleep_until, deadlines, shards, maintenance,
+                asleep_until,
+                deadlines,
+                shards,
+                maintenance,
                 control,
                 arrivals,
             },
@@ -230,7 +233,12 @@ let deadlines = vec![None; shards];
     /// When a thread next wakes by itself.
     pub fn deadline(&self) -> Option<Moment> {
         let now = self.world.state().now;
-        let threads = self.deadlines.iter().copied().chain([self.maintenance.0.deadline()]).zip(&self.asleep_until);
+        let threads = self
+            .deadlines
+            .iter()
+            .copied()
+            .chain([self.maintenance.0.deadline()])
+            .zip(&self.asleep_until);
         earliest(threads.map(|(due, &until)| if until > now { Some(until) } else { due }))
     }
 
@@ -259,6 +267,19 @@ let deadlines = vec![None; shards];
                 ),
                 shard.controller.as_ref().map(|it| it.is_busy())
             );
+            tracing::debug!(
+                "DUMP shard deadlines {:?}",
+                [
+                    shard.deadline(),
+                    shard.processor.deadline(),
+                    shard.engine.deadline(),
+                    shard.maintenance.deadline(),
+                    shard.lookup.deadline(),
+                    shard.coordinators.deadline(),
+                    shard.member.as_ref().unwrap().deadline(),
+                    self.maintenance.0.deadline()
+                ]
+            );
             shard.engine.dump();
         }
     } // TEMP
@@ -274,8 +295,14 @@ let deadlines = vec![None; shards];
 
     fn turn_shards(&mut self, now: Moment) -> bool {
         let mut turned = false;
-        let shards = self.shards.iter_mut().zip(self.turns.iter_mut().zip(&mut self.deadlines)).zip(&self.asleep_until);
-        for (((shard, io, flag), (turns, deadline)), _) in shards.filter(|&(_, &until)| until <= now) {
+        let shards = self
+            .shards
+            .iter_mut()
+            .zip(self.turns.iter_mut().zip(&mut self.deadlines))
+            .zip(&self.asleep_until);
+        for (((shard, io, flag), (turns, deadline)), _) in
+            shards.filter(|&(_, &until)| until <= now)
+        {
             let mut completions = Vec::new();
             io.wait(None, &mut completions);
             let is_due = deadline.is_some_and(|it| it <= now);

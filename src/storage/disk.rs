@@ -196,6 +196,13 @@ impl Disk {
         self.space.is_full() || self.awaits_space()
     }
 
+    /// Whether there is room for what a leader sends. That may take half of the reserve. So where the disks are alike,
+    /// the leaders refuse produces before a follower falls behind, and the entries that free space still reach it.
+    pub fn has_room_for_peers(&mut self, now: Moment) -> bool {
+        self.room(now);
+        !self.awaits_space() && !self.space.is_exhausted()
+    }
+
     fn awaits_space(&self) -> bool {
         self.journal_awaits_space
             || !self.retried.is_empty()

@@ -161,12 +161,14 @@ impl Entries {
         self.0.ended.get(&(partition, producer_id)).map_or(0, |it| it.number)
     }
 
-    pub fn forgotten_producer(&self) -> Option<i64> {
-        self.0.forgotten_producer
+    pub fn may_have_forgotten(&self, producer_id: i64) -> bool {
+        producer_id < self.0.first_remembered
+            || self.0.forgotten.get(&block_of(producer_id)).is_some_and(|&it| producer_id <= it)
     }
 
-    pub fn note_forgotten(&mut self, producer_id: Option<i64>) {
-        self.0.forgotten_producer = self.0.forgotten_producer.max(producer_id);
+    pub fn note_forgotten(&mut self, producer_id: i64) {
+        let highest = self.0.forgotten.entry(block_of(producer_id)).or_insert(producer_id);
+        *highest = producer_id.max(*highest);
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -218,6 +220,11 @@ impl Entries {
 
 fn anchor(index: u64, pending: &Pending) -> Anchor {
     Anchor { index, position: pending.frame.start, clock: pending.entry.arrival() }
+}
+
+/// Within a block, ids are given out in order. Each start of a node has one for transactional producers, and one for the others.
+fn block_of(producer_id: i64) -> u32 {
+    (producer_id >> 39) as u32
 }
 
 #[cfg(test)]

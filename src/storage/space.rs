@@ -32,6 +32,8 @@ pub struct Space {
     is_wanted: bool,
     measured: Moment,
     is_full: bool,
+    /// Half of the reserve is gone too.
+    is_exhausted: bool,
     spare_bytes: usize,
     renew_below_bytes: usize,
 }
@@ -45,6 +47,7 @@ impl Space {
             is_wanted: true,
             measured: Moment::default(),
             is_full: false,
+            is_exhausted: false,
             spare_bytes: 0,
             renew_below_bytes: 0,
         }
@@ -56,6 +59,10 @@ impl Space {
 
     pub fn is_full(&self) -> bool {
         self.is_full
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.is_exhausted
     }
 
     pub fn spend(&mut self, bytes: usize) {
@@ -94,6 +101,8 @@ impl Space {
             (true, false) => tracing::info!("{path:?} has room again"),
             _ => {}
         }
+        self.is_exhausted =
+            free_bytes <= (self.reserve_bytes / 2).saturating_add(unwritten_bytes as u64);
         self.spare_bytes = (above as usize).div_ceil(self.shards);
         self.renew_below_bytes = self.spare_bytes / 2;
         (self.path, self.is_wanted, self.measured) = (Some(path), false, now);

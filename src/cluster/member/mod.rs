@@ -194,6 +194,7 @@ impl Member {
         turn: &mut Turn,
     ) {
         self.take_arrivals(engine, io, turn);
+        self.metadata.iter_mut().for_each(|it| it.on_time(turn.now.moment));
         if self.tick_at <= turn.now.moment {
             self.tick_at = turn.now.moment + TICK;
             self.tick_links(engine, turn.catalog);
@@ -233,7 +234,8 @@ impl Member {
                     .outbox
                     .push((FIRST_SHARD, Mail::Cluster(ClusterMail::Retired(log, replica).into()))),
                 ReplicaEvent::Elected => engine.tally.elections += 1,
-                ReplicaEvent::Released => engine.reconsider_retention(log),
+                ReplicaEvent::Released => engine.reconsider_retention(log, false),
+                ReplicaEvent::Trimmed => engine.reconsider_retention(log, true),
             }
         }
         for (node, error) in engine.take_peer_faults() {

@@ -48,6 +48,8 @@ pub struct MetadataGroup {
     confirmed: Option<(Offset, Vec<Request>)>,
     attempt: Option<Attempt>,
     stalled_ticks: usize,
+    /// The furthest that it has applied. Records are read again if they could not be stored.
+    furthest: Offset,
     /// The nodes have changed, or a topic has come, since the assignments were last found to be in order.
     may_need_plan: bool,
     /// The outcomes of [`NodeCommand`]s.
@@ -64,6 +66,7 @@ impl MetadataGroup {
             confirmed: None,
             attempt: None,
             stalled_ticks: 0,
+            furthest: Offset(0),
             may_need_plan: true,
             node_outcomes: Vec::new(),
         }
@@ -71,6 +74,10 @@ impl MetadataGroup {
 
     pub fn submit(&mut self, request: Request) {
         self.waiting.push(request);
+    }
+
+    pub fn on_time(&mut self, now: Moment) {
+        self.reader.on_time(now);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -195,7 +202,9 @@ impl MetadataGroup {
         // A topic that is created is assigned by the nodes as they are, so only these can leave one wanting.
         self.may_need_plan |=
             updates.iter().any(|it| matches!(it, Update::Node { .. } | Update::Alter { .. }));
-        self.stalled_ticks = 0;
+        if self.furthest < writer.applied() {
+            (self.furthest, self.stalled_ticks) = (writer.applied(), 0);
+        }
         updates
     }
 

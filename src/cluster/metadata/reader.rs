@@ -47,7 +47,7 @@ impl LogReader {
         if replace(&mut self.given, applied) > applied {
             self.retry_at = Some(now.moment + RETRY);
         }
-        self.retry_at.take_if(|due| *due <= now.moment);
+
         if let Some(&(last, _)) = self.records.last() {
             self.given = last + 1;
         } else if !self.is_waiting && self.retry_at.is_none() {
@@ -84,6 +84,11 @@ impl LogReader {
             Ok(_) => self.has_grown = true,
             Err(_) => self.retry_at = Some(now + RETRY),
         }
+    }
+
+    /// Call it in each turn, also while the reader is not polled.
+    pub fn on_time(&mut self, now: Moment) {
+        self.retry_at.take_if(|due| *due <= now);
     }
 
     pub fn deadline(&self) -> Option<Moment> {

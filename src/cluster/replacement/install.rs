@@ -108,7 +108,9 @@ impl Install {
         let directory = engine.layout().partial_replacement(self.spec.id);
         (self.number, self.silent_ticks) = (number, 0);
         self.script = match step {
-            CopyStep::Write { file, at, crc } if crc32c(payload) == crc => {
+            CopyStep::Write { file, at, crc }
+                if crc32c(payload) == crc && engine.has_room_for(self.spec.id, now.moment) =>
+            {
                 write(directory, &file, at, payload)
             }
             CopyStep::Finish { checkpoint_bytes } => {

@@ -80,6 +80,7 @@ impl Transfers {
         engine.step_group(log, now, |it, local, context| {
             it.on_loaded(follower, position, read, local, context)
         });
+        engine.peers().end_load(follower.node);
     }
 
     pub fn receive(
@@ -91,7 +92,7 @@ impl Transfers {
         engine: &mut Engine,
         now: Now,
     ) {
-        let has_room = self.installs.len() < 2 * MAX_DONORS;
+        let has_room = self.installs.len() < 2 * MAX_DONORS && engine.has_room_for(log, now.moment);
         let install = self.installs.iter_mut().map(|(_, it)| it).find(|it| it.spec.id == log);
         match (step, install) {
             (step @ (CopyStep::Done | CopyStep::Failed), _) => {

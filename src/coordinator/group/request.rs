@@ -161,7 +161,9 @@ pub enum Members {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum GroupError {
     #[error("the group's coordinator is not available")]
     Unavailable,

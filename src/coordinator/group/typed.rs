@@ -9,7 +9,6 @@ use super::{
 use crate::base::ids::TopicPartition;
 use crate::base::typed::{Typed, Unpack, unpack};
 use crate::format::group::{Committed, Partitions, Timing};
-use crate::format::transaction::Verdict;
 
 type Offsets = Vec<(TopicPartition, Committed)>;
 /// The committed offsets, and the partitions for which an open transaction has staged another.

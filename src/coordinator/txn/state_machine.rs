@@ -82,8 +82,7 @@ impl StateMachine for Transactions {
                 .registration
                 .as_ref()
                 .expect("a node leads only once it has registered");
-            self.coordinator
-                .join_cluster(registration.id_block, Arc::clone(&cluster.transactional_ids));
+            self.coordinator.join_cluster(registration.id_block, Arc::clone(&cluster.producer_ids));
         }
         self.coordinator.start(turn.now);
     }

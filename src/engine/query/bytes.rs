@@ -11,7 +11,7 @@ use crate::storage::{Interrupt, View};
 pub struct Bytes {
     file: LogFile,
     range: Range<u64>,
-    /// `None` until the permit covers it.
+    /// `None` until its size is known.
     buffer: Option<DirectBuffer>,
     permit: Permit,
 }
@@ -31,8 +31,9 @@ impl Bytes {
             self.range.end = self.range.end.min(end).max(self.range.start);
         }
         let bytes = (self.range.end - self.range.start) as usize;
-        if self.buffer.is_none() && !self.permit.try_grow(bytes) {
-            return Err(Interrupt::NoMemory);
+        // It never waits, or one node could starve another. Its callers bound how many there are for each.
+        if self.buffer.is_none() {
+            self.permit.resize(bytes);
         }
         let buffer = self.buffer.get_or_insert_with(|| DirectBuffer::unaligned(bytes));
         while !self.range.is_empty()

@@ -287,9 +287,11 @@ impl Disk {
             (PathOp::MakeDirectory, Some(Node::Directory)) | (PathOp::Remove, None) => {}
             (PathOp::SyncDirectory, node) if node.is_some() || path.parent().is_none() => {
                 if !self.skips_sync("directory", path) {
-// Names are kept by path. So an earlier directory of this name has to go first, or it would take these with it.
-let is_removal = |(_, naming): &&(u64, NameChanges)| matches!(&naming[..], [(it, None)] if it == path);
-if let Some(&(when, _)) = self.unsynced_names.iter().rfind(is_removal) { self.sync_names(when + 1, |name| name == path); }
+                    // Names are kept by path. So an earlier directory of this name has to go first, or it would take these with it.
+                    let is_removal = |(_, naming): &&(u64, NameChanges)| matches!(&naming[..], [(it, None)] if it == path);
+                    if let Some(&(when, _)) = self.unsynced_names.iter().rfind(is_removal) {
+                        self.sync_names(when + 1, |name| name == path);
+                    }
                     self.sync_names(before, |name| name.parent() == Some(path));
                 }
             }

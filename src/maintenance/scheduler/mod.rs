@@ -112,6 +112,7 @@ impl Scheduler {
                 schedule.wants_publish = self.has_tier && checkpointed > 0;
             }
             LogEvent::Altered => schedule.run_retention_by(now.moment),
+            LogEvent::Released => schedule.run_retention_soon(now.moment),
             LogEvent::Retain(retain_set) => {
                 schedule.retain_set = Some(retain_set);
                 schedule.run_retention_by(now.moment);

@@ -209,7 +209,16 @@ impl Writer {
         let added_logs =
             self.logs_for(summary.partitions, settings).saturating_sub(logs).min(added);
         let bytes = added * PARTITION_BYTES + added_logs * (self.log_bytes() + summary.name.len());
-        if bytes <= self.room.budget().free_bytes() { Ok(()) } else { Err(MetaError::NoRoom) }
+        let (budget, nodes) =
+            (self.room.budget(), self.catalog.cluster.iter().flat_map(|it| it.brokers()));
+        let surplus_bytes = nodes
+            .map(|(_, it)| budget.usage().limit_bytes.saturating_sub(it.state_bytes as usize))
+            .max();
+        if bytes <= budget.free_bytes().saturating_sub(surplus_bytes.unwrap_or(0)) {
+            Ok(())
+        } else {
+            Err(MetaError::NoRoom)
+        }
     }
 
     /// How many logs a topic should have.

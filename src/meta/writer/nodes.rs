@@ -143,7 +143,9 @@ impl Writer {
                 // The founder has given out ids by its own epochs.
                 let id_block = Epoch(blocks.max().unwrap_or(self.epoch).0 + 1);
                 let start = *self.starts.last().expect("the boot has noted this start");
-                let registration = Some(Registration { start, rack, listeners, id_block });
+                let state_bytes = self.room.budget().usage().limit_bytes as u64;
+                let registration =
+                    Some(Registration { start, rack, listeners, id_block, state_bytes });
                 if cluster.own().registration.as_ref().is_none_or(|it| it.start != start) {
                     self.set_node(
                         Node { id: own, address, registration, successor: None },

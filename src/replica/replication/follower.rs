@@ -9,8 +9,8 @@ use crate::format::consensus::Anchor;
 const LAG_TICKS: usize = 100;
 /// It is in sync again once it gets an entry within so many.
 const PROMPT_TICKS: usize = 4;
-/// Old segments are kept for a follower that lags, unless it has confirmed nothing for so many ticks.
-const STUCK_TICKS: usize = 600;
+/// Old segments are kept for a follower that is out of sync, for so many ticks.
+const BEHIND_TICKS: usize = 1200;
 /// The pause after a load or a copy that has failed.
 const RETRY_TICKS: usize = 10;
 
@@ -27,12 +27,12 @@ pub struct Follower {
     pub pause_ticks: usize,
     /// The generation of its node in which it has last answered.
     pub heard: Option<u32>,
-    /// For how many ticks it has been in sync.
+    /// While it is in sync: for how many ticks it has been prompt as well.
     pub in_sync: Option<usize>,
     /// The leader's last entry at some time, and for how many ticks the follower has lacked that.
     mark: (u64, usize),
-    /// What it has confirmed, and for how many ticks that has not changed.
-    progress: (u64, usize),
+    /// For how many ticks it has been out of sync, since its last copy.
+    behind_ticks: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Follower {
             heard: None,
             in_sync: None,
             mark: (last, 0),
-            progress: (0, 0),
+            behind_ticks: 0,
         }
     }
 
@@ -70,7 +70,7 @@ impl Follower {
 
     /// After a copy.
     pub fn restart(&mut self) {
-        (self.copy, self.unsent, self.progress.1) = (CopyState::None, None, 0);
+        (self.copy, self.unsent, self.behind_ticks) = (CopyState::None, None, 0);
     }
 
     pub fn pause(&mut self) {
@@ -95,9 +95,9 @@ impl Follower {
 
     pub fn tick(&mut self, matched: u64) {
         self.mark.1 += usize::from(matched < self.mark.0);
-        self.progress =
-            if matched == self.progress.0 { (matched, self.progress.1 + 1) } else { (matched, 0) };
-        self.in_sync = self.in_sync.map(|ticks| ticks + 1);
+        self.behind_ticks = if self.in_sync.is_some() { 0 } else { self.behind_ticks + 1 };
+        self.in_sync =
+            self.in_sync.map(|ticks| if self.mark.1 > PROMPT_TICKS { 0 } else { ticks + 1 });
         self.pause_ticks = self.pause_ticks.saturating_sub(1);
     }
 
@@ -105,7 +105,7 @@ impl Follower {
     pub fn needs(&self, matched: u64) -> Option<u64> {
         match self.copy {
             CopyState::Running(copied) => Some(copied + 1),
-            _ => (self.heard.is_some() && self.progress.1 < STUCK_TICKS).then_some(matched + 1),
+            _ => (self.heard.is_some() && self.behind_ticks < BEHIND_TICKS).then_some(matched + 1),
         }
     }
 }

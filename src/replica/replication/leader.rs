@@ -12,8 +12,8 @@ pub struct Leader {
     /// Its first entry.
     pub noop: u64,
     pub followers: Vec<Follower>,
-/// The last entry with which it has changed the members.
-pub members_entry: u64,
+    /// The last entry with which it has changed the members.
+    pub members_entry: u64,
     /// The bits of those in sync, as the cluster has last been told them.
     pub announced: Option<u16>,
     /// Fewer replicas are in sync than `min.insync.replicas`.
@@ -44,7 +44,8 @@ impl Leader {
         Self {
             epoch,
             noop,
-            followers: Vec::new(), members_entry: 0,
+            followers: Vec::new(),
+            members_entry: 0,
             announced: None,
             lacks_replicas: false,
             visible: 0,

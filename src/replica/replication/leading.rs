@@ -58,8 +58,7 @@ impl Replication {
         let (header, proposed) = (append.header, &mut self.proposed[slot]);
         // Its earlier batches may be on their way to a former leader, and come here later.
         let overtakes = header.base_sequence > 0
-            && Some(header.producer_id).filter(|&id| id >= 0)
-                > self.group.entries().forgotten_producer()
+            && !self.group.entries().may_have_forgotten(header.producer_id)
             && !partition.has_seen_producer(proposed, header.producer_id);
         #[cfg(test)]
         let overtakes = overtakes && !crate::base::planted::Bug::AnyFirstSequence.is_planted();
@@ -130,7 +129,7 @@ impl Replication {
         now_ms: i64,
     ) {
         let proposed = &mut self.proposed[slot];
-        let is_known = Some(header.producer_id) <= self.group.entries().forgotten_producer()
+        let is_known = self.group.entries().may_have_forgotten(header.producer_id)
             || partition.has_seen_producer(proposed, header.producer_id);
         if self.leader.as_ref().is_some_and(|it| it.is_ready(self.group.entries()))
             && (is_known || header.base_sequence == 0)
@@ -174,9 +173,14 @@ impl Replication {
         };
         let replicas = self.spec.assignment.replicas.iter().enumerate();
         // Operators go by this, so a new voter counts only once it knows that it could take over.
-let outgoing = &self.members().outgoing;
-let is_settled = |id: &ReplicaId| *id == self.spec.id || ((outgoing.is_empty() || outgoing.contains(id)) && self.group.progress(*id).committed >= leader.members_entry);
-let in_sync = replicas.fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) && is_settled(id)) << at);
+        let outgoing = &self.members().outgoing;
+        let is_settled = |id: &ReplicaId| {
+            *id == self.spec.id
+                || ((outgoing.is_empty() || outgoing.contains(id))
+                    && self.group.progress(*id).committed >= leader.members_entry)
+        };
+        let in_sync = replicas
+            .fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) && is_settled(id)) << at);
 
         // As in Kafka, a topic needs no more replicas in sync than it has.
         let needed = self.spec.min_in_sync.min(self.spec.assignment.replicas.len());
@@ -241,7 +245,7 @@ let in_sync = replicas.fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) 
         let can_lead = |it: &&Follower| {
             voters.contains(&it.id) && peers.state(it.id.node) == Some(NodeState::Running)
         };
-        let mut candidates = replicas
+        let candidates = replicas
             .iter()
             .filter_map(|&id| leader.followers.iter().find(|it| it.id == id))
             .filter(can_lead);
@@ -249,9 +253,14 @@ let in_sync = replicas.fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) 
             let matched = |it: &&Follower| self.group.progress(it.id).matched;
             return candidates.filter(|it| matched(it) > self.group.synced()).max_by_key(matched);
         }
-        let first = candidates.find(|it| it.in_sync.is_some())?;
-        let is_preferred = first.id == replicas[0] && !self.spec.is_metadata;
-        (self.must_hand_over(leader, peers) || is_preferred).then_some(first)
+        let mut in_sync = candidates.filter(|it| it.in_sync.is_some());
+        if self.must_hand_over(leader, peers) {
+            // The first of those that have all that is committed, or else the one that lacks least.
+            return in_sync.min_by_key(|it| {
+                self.group.committed().saturating_sub(self.group.progress(it.id).matched)
+            });
+        }
+        in_sync.next().filter(|it| it.id == replicas[0] && !self.spec.is_metadata)
     }
 
     fn must_hand_over(&self, leader: &Leader, peers: &Peers) -> bool {

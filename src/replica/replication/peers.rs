@@ -32,10 +32,30 @@ struct Peer {
     /// What the gathered bulk packets hold or pin.
     bulk_bytes: usize,
     blocked: BTreeSet<LogId>,
+    /// Entries are being read for it, and such entries are gathered. Either keeps the next read waiting, so a node
+    /// that does not read its link holds little memory.
+    is_loading: bool,
+    has_loaded: bool,
+    awaiting_load: BTreeSet<LogId>,
 }
 
 /// A shorter run of frames is copied: that costs less than a part of a vectored write, and pins no page.
 const MAX_COPIED_BYTES: usize = 2 * KIB;
+
+impl Peer {
+    fn on_emptied(&mut self, unblocked: &mut Vec<LogId>) {
+        (self.bulk_bytes, self.has_loaded) = (0, false);
+        unblocked.extend(take(&mut self.blocked));
+        self.offer_load(unblocked);
+    }
+
+    /// Only to a few, since thousands may wait. All of them ask again at each tick.
+    fn offer_load(&mut self, unblocked: &mut Vec<LogId>) {
+        if !self.is_loading && !self.has_loaded {
+            unblocked.extend(std::iter::from_fn(|| self.awaiting_load.pop_first()).take(4));
+        }
+    }
+}
 
 impl Peers {
     pub fn new(limit_bytes: usize) -> Self {
@@ -76,8 +96,7 @@ impl Peers {
         let peer = self.nodes.entry(node).or_default();
         peer.gathered[channel as usize] = is_connected.then(Message::default);
         if channel == Channel::Bulk {
-            peer.bulk_bytes = 0;
-            self.unblocked.extend(take(&mut peer.blocked));
+            peer.on_emptied(&mut self.unblocked);
         }
     }
 
@@ -124,6 +143,23 @@ impl Peers {
         has_room
     }
 
+    /// Whether a log may have entries read for the node now. If so, [`Self::end_load`] has to follow.
+    pub fn begin_load(&mut self, node: NodeId, log: LogId) -> bool {
+        let peer = self.nodes.entry(node).or_default();
+        if peer.is_loading || peer.has_loaded {
+            peer.awaiting_load.insert(log);
+            return false;
+        }
+        peer.is_loading = true;
+        true
+    }
+
+    pub fn end_load(&mut self, node: NodeId) {
+        let peer = self.nodes.entry(node).or_default();
+        peer.is_loading = false;
+        peer.offer_load(&mut self.unblocked);
+    }
+
     /// `permit` is for the memory of the payload, if that is not a log's own pages.
     pub fn send_bulk(
         &mut self,
@@ -132,7 +168,8 @@ impl Peers {
         payload: &[Slice],
         permit: Option<Permit>,
     ) {
-        let Some(Peer { gathered: [_, Some(message)], bulk_bytes, .. }) = self.nodes.get_mut(&node)
+        let Some(Peer { gathered: [_, Some(message)], bulk_bytes, has_loaded, .. }) =
+            self.nodes.get_mut(&node)
         else {
             return;
         };
@@ -147,6 +184,7 @@ impl Peers {
             }
         }
         *bulk_bytes += message.bytes.len() - bytes_before;
+        *has_loaded |= permit.is_some();
         permit.into_iter().for_each(|it| message.hold(it));
     }
 
@@ -162,8 +200,7 @@ impl Peers {
         let Some(peer) = self.nodes.get_mut(&node) else { return };
         peer.gathered[channel as usize].iter_mut().for_each(|gathered| swap(gathered, empty));
         if channel == Channel::Bulk {
-            peer.bulk_bytes = 0;
-            self.unblocked.extend(take(&mut peer.blocked));
+            peer.on_emptied(&mut self.unblocked);
         }
     }
 

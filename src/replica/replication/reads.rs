@@ -24,7 +24,14 @@ impl Replication {
             Service::Elsewhere => return Err(LogError::NotLeader),
             Service::Here | Service::Soon => {}
         }
-        self.reads.push_back((self.leader.as_ref().map_or(0, |it| it.started_round) + 1, read));
+        let round = self.leader.as_ref().map_or(0, |it| it.started_round) + 1;
+        #[cfg(test)]
+        let round = self
+            .reads
+            .back()
+            .filter(|_| crate::base::planted::Bug::JoinsEarlierRound.is_planted())
+            .map_or(round, |it| it.0);
+        self.reads.push_back((round, read));
         Ok(None)
     }
 

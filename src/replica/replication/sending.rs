@@ -77,6 +77,9 @@ impl Sender<'_> {
             } else if !context.peers.has_room(node, log) {
                 break;
             } else if !self.send_from_memory(unsent.clone(), local, context) {
+                if !context.peers.begin_load(node, log) {
+                    break;
+                }
                 self.load(unsent.start, log, context);
             }
         }

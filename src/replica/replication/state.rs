@@ -56,8 +56,10 @@ pub enum ReplicaEvent {
     Copy(ReplicaId),
     Elected,
     Retired(ReplicaId),
-    /// A partition's start has moved, or no follower needs the old segments any more.
+    /// Retention has moved a partition's start, or no follower needs the old segments any more.
     Released,
+    /// A client has moved a partition's start.
+    Trimmed,
 }
 
 /// The rest of the replica.

@@ -195,14 +195,20 @@ impl Replication {
                         waiting
                             .map(|it| (it.1, Ok(Answer::Start(entries.start_of(trim.partition))))),
                     );
-                    context.events.push((local.log.id(), ReplicaEvent::Released));
+                    context.events.push((
+                        local.log.id(),
+                        if trim.is_asked { ReplicaEvent::Trimmed } else { ReplicaEvent::Released },
+                    ));
                 }
                 RaftEntry::Members(..) => {
                     let (own, entries) = (self.spec.id, self.group.entries());
-                    if let Some(leader) = &mut self.leader { leader.follow_members(own, entries); leader.members_entry = entries.applied(); }
-// A restart that went back to the former members could wait for one that is gone for good.
-self.store_state(local, context);
-local.log.request_sync();
+                    if let Some(leader) = &mut self.leader {
+                        leader.follow_members(own, entries);
+                        leader.members_entry = entries.applied();
+                    }
+                    // A restart that went back to the former members could wait for one that is gone for good.
+                    self.store_state(local, context);
+                    local.log.request_sync();
                 }
             }
         }

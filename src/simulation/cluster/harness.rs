@@ -62,6 +62,17 @@ impl Harness {
         self.run_until(|it| it.now() >= until);
     }
 
+    /// The other machines of three.
+    pub fn others(node: usize) -> [usize; 2] {
+        [(node + 1) % 3, (node + 2) % 3]
+    }
+
+    /// SIGSTOP, or SIGCONT.
+    pub fn set_paused(&mut self, node: usize, is_paused: bool) {
+        let until = self.now() + PATIENCE * u32::from(is_paused);
+        self.nodes[node].broker.as_mut().unwrap().asleep_until.fill(until);
+    }
+
     pub fn connect(&self, node: usize) -> Client {
         Client::connect(&self.nodes[node].world)
     }

@@ -4,6 +4,7 @@ mod fabric;
 mod harness;
 mod node;
 mod tests;
+mod traps;
 
 use std::time::Duration;
 

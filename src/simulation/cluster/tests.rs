@@ -13,10 +13,6 @@ use crate::simulation::broker::{Broker, tiny_limits};
 use crate::simulation::client::{Client, fetch_request, produce_request, produced};
 use crate::simulation::site::{ms, seconds};
 
-fn others(node: usize) -> [usize; 2] {
-    [(node + 1) % 3, (node + 2) % 3]
-}
-
 #[test]
 fn a_sleeping_group_has_a_new_leader_within_a_second_of_a_power_cut() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
@@ -33,7 +29,7 @@ fn a_sleeping_group_has_a_new_leader_within_a_second_of_a_power_cut() {
 #[test]
 fn a_follower_names_the_leader_and_an_old_epoch_is_fenced() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
-    let (follower, before) = (others(leader)[0], cluster.describe(leader).remove(0));
+    let (follower, before) = (Harness::others(leader)[0], cluster.describe(leader).remove(0));
     let mut response = cluster.call(follower, &produce_request("t", 0, -1, &[vec![1]], None));
     let refusal = response.responses[0].partition_responses.remove(0);
     assert_eq!(refusal.error_code, Code::NotLeaderOrFollower.code());
@@ -55,7 +51,7 @@ fn a_follower_names_the_leader_and_an_old_epoch_is_fenced() {
 #[test]
 fn a_leader_without_a_majority_acknowledges_and_shows_nothing() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
-    cluster.fabric.separate(leader, others(leader));
+    cluster.fabric.separate(leader, Harness::others(leader));
     let client = cluster.connect(leader);
     client.send(&produce_request("t", 0, -1, &[b"in doubt".into()], None));
     cluster.pass(ms(100));
@@ -77,11 +73,11 @@ fn a_leader_without_a_majority_acknowledges_and_shows_nothing() {
 fn min_insync_replicas_refuses_acks_all_while_too_few_are_in_sync() {
     let (mut cluster, leader) = Harness::with_topic(&[("min.insync.replicas", "3")]);
     assert_eq!(cluster.produce(leader, b"on three"), Ok(0));
-    cluster.crash(others(leader)[0], Crash::Kill);
+    cluster.crash(Harness::others(leader)[0], Crash::Kill);
     cluster.pass(ms(200));
     assert_eq!(cluster.describe(leader)[0].isr_nodes.len(), 2);
     assert_eq!(cluster.produce(leader, b"on two"), Err(Code::NotEnoughReplicas.code()));
-    cluster.start(others(leader)[0]);
+    cluster.start(Harness::others(leader)[0]);
     cluster.run_until(Cluster::is_whole);
     assert_eq!(cluster.produce(leader, b"on three again"), Ok(1));
 }
@@ -89,8 +85,9 @@ fn min_insync_replicas_refuses_acks_all_while_too_few_are_in_sync() {
 #[test]
 fn a_slow_follower_delays_no_acknowledgement_and_catches_up_from_the_log() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
-    let [slow, quick] = others(leader);
-    cluster.nodes[slow].world.state().disk_is_busy = true; cluster.nodes[slow].world.state().disk.history.clear();
+    let [slow, quick] = Harness::others(leader);
+    cluster.nodes[slow].world.state().disk_is_busy = true;
+    cluster.nodes[slow].world.state().disk.history.clear();
     for offset in 0..300 {
         let began = cluster.now();
         assert_eq!(cluster.produce(leader, &[offset as u8; 3000]), Ok(offset));
@@ -203,7 +200,7 @@ fn the_records_of_a_single_node_outlive_it_once_it_has_founded_a_cluster() {
 #[test]
 fn a_directory_from_before_the_last_start_is_expelled() {
     let (mut cluster, leader) = Harness::with_topic(&[]);
-    let node = others(leader)[0];
+    let node = Harness::others(leader)[0];
     let backup = cluster.nodes[node].world.state().disk.snapshot();
     cluster.crash(node, Crash::Kill);
     cluster.start(node);

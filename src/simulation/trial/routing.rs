@@ -59,8 +59,9 @@ pub fn classify(request: &dyn Any) -> (Destination, Option<String>) {
 /// The machine's index.
 pub fn choose(destination: &Destination, context: &TrialContext) -> usize {
     let Some(cluster) = context.cluster.as_ref().map(|it| it.borrow()) else { return 0 };
-    let running = Vec::from_iter((0..cluster.nodes.len()).filter(|&it| cluster.nodes[it].broker.is_some()));
-let informant = if running.is_empty() { 0 } else { context.pick(&running) };
+    let running =
+        Vec::from_iter((0..cluster.nodes.len()).filter(|&it| cluster.nodes[it].broker.is_some()));
+    let informant = if running.is_empty() { 0 } else { context.pick(&running) };
     let believed = cluster.nodes[informant].catalog().and_then(|catalog| match destination {
         Destination::Leader(topic, index) => {
             catalog.leader(catalog.named(topic)?, *index as u32).node

@@ -58,7 +58,10 @@ impl Tally {
         }
         self.failed.extend((!verdict.is_clean()).then_some(seed));
         verdict.counts.into_iter().for_each(|(what, count)| self.add(what, count));
-        self.add("seeds", 1); if seed % 200 == 199 && env::var_os("KEELMQ_SEEDS").is_some() { println!("seed {seed} has run"); }
+        self.add("seeds", 1);
+        if seed % 200 == 199 && env::var_os("KEELMQ_SEEDS").is_some() {
+            println!("seed {seed} has run");
+        }
         self.merge(own);
     }
 

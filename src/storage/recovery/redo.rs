@@ -273,7 +273,7 @@ impl Redo {
     /// For a single node's log that becomes a cluster's. Nothing is known of the producers that it has forgotten.
     fn founding_consensus(&self, epoch: Epoch) -> Option<Box<Consensus>> {
         let mut consensus = self.spec.founding_consensus()?;
-        consensus.forgotten_producer = Some(epoch.first_producer_id());
+        consensus.first_remembered = epoch.first_producer_id();
         Some(consensus)
     }
 

@@ -2,14 +2,15 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::{Context, submit};
+use super::Context;
 use crate::coordinator::group::{
     Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, GroupError, TimingChange,
 };
 use crate::format::group::Timing;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::{Submitted, answer};
-use crate::mail::Outcomes;
+use crate::mail::remote::{Remote, RemoteTask};
+use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle};
 use crate::meta::{Alteration, Edit, Internal};
 
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
@@ -18,13 +19,41 @@ const SESSION: &str = "consumer.session.timeout.ms";
 /// Each setting's name, its value if it has been given one, and its default.
 pub type Described = [(&'static str, Option<u32>, u32); 2];
 
-/// A request to read or alter a group's settings. It has no task if no group has been stored yet.
-pub struct SettingsTask(Option<Submitted<Result<Timing, GroupError>>>);
+/// A request to read or alter a group's settings.
+pub enum SettingsTask {
+    /// No group has been stored yet.
+    Unneeded,
+    Local(Submitted<Result<Timing, GroupError>>),
+    /// Clients send it to any node, and that passes it on to the coordinator's.
+    Remote(TaskHandle<Remote<Result<Timing, GroupError>>>),
+}
 
 impl SettingsTask {
     pub fn read(context: &mut Context, group: &str) -> Self {
-        let is_stored = context.catalog.coordinator_of(Internal::Groups, group).is_some();
-        Self(is_stored.then(|| submit(context, group, Ask::alter_timing(TimingChange::default()))))
+        match context.catalog.coordinator_of(Internal::Groups, group) {
+            Some(_) => Self::new(context, group, TimingChange::default()),
+            None => Self::Unneeded,
+        }
+    }
+
+    fn new(context: &mut Context, group: &str, change: TimingChange) -> Self {
+        let TimingChange { heartbeat_ms, session_ms, only_validates } = change;
+        let elsewhere = context
+            .catalog
+            .coordinator_node(Internal::Groups, group)
+            .filter(|&it| it != context.catalog.own_node());
+        match (super::task(context, group, Ask::alter_timing(change)), elsewhere) {
+            (Ok(_), Some(node)) => {
+                let task = RemoteTask::AlterTiming {
+                    group: group.into(),
+                    heartbeat_ms,
+                    session_ms,
+                    only_validates,
+                };
+                Self::Remote(context.tasks.push(Task::remote(FIRST_SHARD, node, &task)))
+            }
+            (task, _) => Self::Local(task.map(|it| context.tasks.push(it))),
+        }
     }
 
     /// The groups' topic has to exist.
@@ -35,11 +64,17 @@ impl SettingsTask {
         only_validates: bool,
     ) -> Result<Self, Refusal> {
         let change = TimingChange { only_validates, ..interpret(alteration)? };
-        Ok(Self(Some(submit(context, group, Ask::alter_timing(change)))))
+        Ok(Self::new(context, group, change))
     }
 
     pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
-        let timing = self.0.map_or(Ok(Timing::default()), |asked| answer(asked, outcomes))?;
+        let timing = match self {
+            Self::Unneeded => Timing::default(),
+            Self::Local(asked) => answer(asked, outcomes)?,
+            Self::Remote(asked) => {
+                outcomes.take(asked).0.unwrap_or(Err(GroupError::Unavailable))?
+            }
+        };
         Ok([
             (HEARTBEAT, timing.heartbeat_ms, DEFAULT_HEARTBEAT_MS),
             (SESSION, timing.session_ms, DEFAULT_SESSION_MS),

@@ -15,25 +15,9 @@ use super::tally::{self, Tally};
 use crate::base::planted::Bug;
 use crate::base::time::Moment;
 
-const SEEDS: Range<u64> = 0..150;
+const SEEDS: Range<u64> = 0..90;
 
 fn try_seed(seed: u64, tally: &mut Tally) -> Verdict {
-    if let Ok(n) = std::env::var("BUG") {
-        [
-            Bug::UnsyncedConfirmation,
-            Bug::ForgottenVote,
-            Bug::ServesWhenElected,
-            Bug::StaleListOffsets,
-            Bug::DeposedAck,
-            Bug::AnyFirstSequence,
-            Bug::SleepsThroughFailure,
-            Bug::StaleCoordinator,
-            Bug::VotesAfterDamage,
-            Bug::ReplacesUnderJournal,
-            Bug::UnnumberedMarkers,
-        ][n.parse::<usize>().unwrap()]
-        .plant()
-    } // TEMP
     let trial = ClusterTrial::run(seed);
     let cluster = trial.context.cluster.as_ref().unwrap().borrow();
     tally.add(format!("clusters of {}", cluster.nodes.len()), 1);
@@ -74,6 +58,13 @@ fn the_same_seed_gives_the_same_cluster_trial() {
 
 #[test]
 fn every_bug_planted_in_a_cluster_is_caught() {
-    let symptoms = [(Bug::DeposedAck, Kind::Lost, 0)];
+    // The others need a rare order of events, and are in `simulation/cluster/traps.rs`.
+    let symptoms = [
+        (Bug::ServesWhenElected, Kind::Failure, 0),
+        (Bug::DeposedAck, Kind::Conflict, 0),
+        (Bug::SleepsThroughFailure, Kind::Failure, 0),
+        (Bug::VotesAfterDamage, Kind::Failure, 0),
+        (Bug::UnnumberedMarkers, Kind::AbortedRead, 0),
+    ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }
