@@ -86,7 +86,7 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
         }
         RemoteTask::Mark { to, producer, verdict, number } => {
             let (task, marked) = txn::mark(to, producer, verdict, number, turn)?;
-            (task, Box::new(|it| remote::encode(&marked.is_stored(it))))
+            (task, Box::new(|it| remote::encode(&marked.succeeds(it))))
         }
     })
 }

@@ -19,7 +19,7 @@ pub enum Marked {
 }
 
 impl Marked {
-    pub fn is_stored(self, outcome: Outcome) -> bool {
+    pub fn succeeds(self, outcome: Outcome) -> bool {
         match self {
             Self::Partition(marked) => marked.unpack(outcome).is_ok(),
             Self::Group(marked) => marked.unpack(outcome).is_ok(),

@@ -117,7 +117,7 @@ impl StateMachine for Transactions {
             {
                 false
             }
-            InFlight::Marker(marked) => !marked.is_stored(outcome),
+            InFlight::Marker(marked) => !marked.succeeds(outcome),
         };
         self.finish(&id, has_failed, turn);
     }

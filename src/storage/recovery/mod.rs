@@ -105,7 +105,7 @@ impl Recovery<'_, '_> {
                     io.path(&layout.log(log), PathOp::Remove)?;
                     replaced.insert(log);
                 }
-                None => _ = io.path(&layout.incoming().join(name), PathOp::Remove)?,
+                None => io.path(&layout.incoming().join(name), PathOp::Remove)?,
             }
         }
         let present = BTreeSet::from_iter(
