@@ -248,26 +248,9 @@ impl Engine {
 
 #[cfg(test)]
 impl Engine {
-    pub fn dump(&self) {
-        let g = self.groups.as_ref().unwrap();
-        tracing::debug!(
-            "DUMP  own {:?} inbound {} mem {} {} healthy {}",
-            g.peers.own_state(),
-            g.inbound.len(),
-            self.memory.admits_followers(&self.cache),
-            self.memory.admits_appends(&self.cache),
-            self.is_healthy()
-        );
+    pub fn trace_replicas(&self) {
         for it in self.replicas.iter() {
-            tracing::debug!(
-                "DUMP   {} {:?} {} waiting {} failed {} {}",
-                it.spec().topic,
-                it.spec().partitions,
-                it.id(),
-                it.has_waiting(),
-                it.has_failed(),
-                it.replication().unwrap().dump()
-            );
+            tracing::debug!("{} {}: {:?}", it.spec().topic, it.id(), it.replication());
         }
     }
-} // TEMP
+}

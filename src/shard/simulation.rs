@@ -249,40 +249,14 @@ impl<P: Protocol> Machine<P> {
         self.shards[shard].2.0.store(true, Relaxed);
     }
 
-    pub fn dump(&self) {
+    /// Logs the state of each replica, for a cluster that is stuck.
+    pub fn trace_replicas(&self) {
         for (shard, ..) in &self.shards {
-            tracing::debug!(
-                "DUMP node {:?} shard {:?} up {:?} nodes {:?} ctl {:?}",
-                shard.catalog.own_node(),
-                shard.id,
-                shard.catalog.cluster.as_ref().unwrap().up,
-                Vec::from_iter(
-                    shard
-                        .catalog
-                        .cluster
-                        .as_ref()
-                        .unwrap()
-                        .members()
-                        .map(|it| (it.id, it.registration.is_some()))
-                ),
-                shard.controller.as_ref().map(|it| it.is_busy())
-            );
-            tracing::debug!(
-                "DUMP shard deadlines {:?}",
-                [
-                    shard.deadline(),
-                    shard.processor.deadline(),
-                    shard.engine.deadline(),
-                    shard.maintenance.deadline(),
-                    shard.lookup.deadline(),
-                    shard.coordinators.deadline(),
-                    shard.member.as_ref().unwrap().deadline(),
-                    self.maintenance.0.deadline()
-                ]
-            );
-            shard.engine.dump();
+            let _span = tracing::debug_span!("stuck", node = shard.catalog.own_node().0).entered();
+            shard.engine.trace_replicas();
         }
-    } // TEMP
+    }
+
     /// The first shard's.
     pub fn catalog(&self) -> &Catalog {
         &self.shards[0].0.catalog

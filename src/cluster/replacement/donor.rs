@@ -99,8 +99,8 @@ impl Donor {
         };
         if self.outcome.is_some() || self.deadline().is_none_or(|until| now.moment < until) {
             return;
-}
-if !replica.has_written_indexes(&self.original.checkpoint) {
+        }
+        if !replica.has_written_indexes(&self.original.checkpoint) {
             self.stage = Stage::Pausing(now.moment + Duration::from_millis(10));
         } else if let Some(CopiedFile { id, unsent, .. }) = self.files.front() {
             let bytes = STEP_BYTES

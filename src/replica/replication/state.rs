@@ -273,8 +273,30 @@ impl Local<'_> {
 }
 
 #[cfg(test)]
-impl Replication {
-    pub fn dump(&self) -> String {
-        format!("{:?} {:?} asleep {} vote {:?} leader {:?} known {:?} first/applied/commit/synced/last {:?} {:?} want {:?} unsent {} reads {} {:?}", self.spec.id, self.silence, self.is_asleep, self.group.vote(), self.group.leader(), self.spec.leadership.get(), (self.entries().first(), self.entries().applied(), self.group.committed(), self.group.synced(), self.entries().last()), self.members(), self.spec.assignment, self.unsent.len(), self.reads.len(), self.leader.as_ref().map(|l| (l.announced, l.visible, l.handover, l.has_unreadable, Vec::from_iter(l.followers.iter().map(|f| (f.id, self.group.progress(f.id).matched, self.group.progress(f.id).is_probed, f.unsent.clone(), f.is_loading, f.copy == super::follower::CopyState::None, f.heard, f.in_sync)))))).replace("ReplicaId { node: NodeId", "R").replace(", incarnation: ", "/").replace("LeaderEpoch", "E")
+impl std::fmt::Debug for Replication {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (group, entries) = (&self.group, self.entries());
+        let followers = self.leader.iter().flat_map(|it| &it.followers);
+        let followers =
+            followers.map(|it| (it.id.node.0, group.progress(it.id).matched, it.in_sync));
+        f.debug_struct("Replication")
+            .field("silence", &self.silence)
+            .field("is_asleep", &self.is_asleep)
+            .field("leader", &group.leader())
+            .field("known", &self.spec.leadership.get())
+            .field(
+                "entries",
+                &[
+                    entries.first(),
+                    entries.applied(),
+                    group.committed(),
+                    group.synced(),
+                    entries.last(),
+                ],
+            )
+            .field("followers", &Vec::from_iter(followers))
+            .field("members", self.members())
+            .field("assignment", &self.spec.assignment)
+            .finish()
     }
-} // TEMP
+}

@@ -55,6 +55,9 @@ pub struct Fabric {
     /// One in so many packets is followed by an old one.
     pub repeat_odds: Option<u32>,
     pub repeated: u64,
+    /// While this is set, the calls between nodes are recorded. Afterwards they all arrive once more.
+    pub records_calls: bool,
+    recorded: BTreeMap<(usize, usize), Vec<u8>>,
     flows: BTreeMap<End, Flow>,
     /// The flows that have bytes or their end to carry.
     busy: BTreeSet<End>,
@@ -89,6 +92,8 @@ impl Fabric {
             delay_odds: None,
             repeat_odds: None,
             repeated: 0,
+            records_calls: false,
+            recorded: BTreeMap::new(),
             flows,
             busy,
             dark,
@@ -270,6 +275,12 @@ impl Fabric {
         {
             let packet = Vec::from_iter(partial.drain(..payload.end));
             whole.extend_from_slice(&packet);
+            let recorded = self.recorded.entry((from.node, to.node)).or_default();
+            match head {
+                Packet::Call(_) if self.records_calls => recorded.extend_from_slice(&packet),
+                _ if self.records_calls => {}
+                _ => whole.append(recorded),
+            }
             if self.repeat_odds.is_some_and(|odds| self.random.random_ratio(1, odds)) {
                 whole.extend_from_slice(kept.choose(&mut self.random).unwrap_or(&packet));
                 self.repeated += 1;

@@ -90,6 +90,15 @@ impl Harness {
         response
     }
 
+    pub fn call_as<R: Request>(&mut self, node: usize, request: &R, version: i16) -> R::Response {
+        let client = self.connect(node);
+        client.send_as(request, version);
+        self.run_until(|_| client.has_reply());
+        let response = client.take_reply_as::<R>(version).unwrap();
+        client.close();
+        response
+    }
+
     pub fn create(&mut self, topic: &str, partitions: i32, settings: &[(&'static str, &str)]) {
         let request =
             create_request(topic, partitions, settings.iter().map(|&(name, it)| (name, it.into())));

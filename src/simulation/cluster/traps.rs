@@ -2,18 +2,20 @@
 
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, ListOffsetsRequest, OffsetFetchRequest,
+    EndTxnRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, InitProducerIdResponse,
+    ListOffsetsRequest, OffsetFetchRequest, TransactionalId,
 };
 
 use super::Cluster;
 use super::harness::Harness;
 use crate::base::ids::NodeId;
 use crate::base::planted::Bug;
-use crate::format::batch::Sequence;
+use crate::format::batch::{BatchBuilder, Codec, Sequence};
 use crate::io::sim::Crash;
 use crate::meta::{Catalog, Internal};
 use crate::simulation::client::{
-    Client, commit_request, name, produce_request, produced, seek_request,
+    Client, batch_request, commit_request, fetch_request, name, produce_request, produced,
+    seek_request,
 };
 use crate::simulation::site::{ms, seconds};
 
@@ -156,5 +158,50 @@ fn a_second_batch_does_not_overtake_a_first_that_went_to_the_former_leader() {
             )
         });
         matches!(results, [Err(_), Ok(0), Ok(1)])
+    });
+}
+
+/// A client from before KIP-890 keeps its epoch, so only the marker's number tells one transaction from the next.
+#[test]
+fn a_delayed_marker_does_not_end_the_next_transaction() {
+    holds_unless(Bug::UnnumberedMarkers, || {
+        let (mut cluster, leader) = Harness::with_topic(&[]);
+        cluster.call(0, &FindCoordinatorRequest::default().with_key_type(1));
+        cluster.pass(seconds(1));
+        let coordinator_of = |id: &str| {
+            let catalog = cluster.nodes[leader].catalog()?;
+            cluster.index_of(catalog.coordinator_node(Internal::Transactions, id)?)
+        };
+        let mut ids =
+            ["a", "b", "c", "d", "e"].into_iter().map(|id| (id, coordinator_of(id).unwrap()));
+        let (id, coordinator) = ids.find(|it| it.1 != leader).unwrap();
+        let id = TransactionalId(id.into());
+        let init = InitProducerIdRequest::default()
+            .with_transactional_id(Some(id.clone()))
+            .with_transaction_timeout_ms(60_000);
+        let InitProducerIdResponse { producer_id, producer_epoch, .. } =
+            cluster.call(coordinator, &init);
+        let write = |cluster: &mut Harness, base_sequence| {
+            let (mut builder, mut batch) =
+                (BatchBuilder::new(Codec::None).transactional(true), Vec::new());
+            builder.push(0, None, Some(b"value"), &[]);
+            let sequence = Sequence { producer_id: producer_id.0, producer_epoch, base_sequence };
+            builder.finish(Some(sequence), &mut batch).unwrap();
+            let request = batch_request("t", 0, -1, batch).with_transactional_id(Some(id.clone()));
+            produced(&cluster.call(leader, &request)).unwrap()
+        };
+        write(&mut cluster, 0);
+        cluster.fabric.records_calls = true;
+        let commit = EndTxnRequest::default()
+            .with_transactional_id(id.clone())
+            .with_producer_id(producer_id)
+            .with_producer_epoch(producer_epoch)
+            .with_committed(true);
+        assert_eq!(cluster.call_as(coordinator, &commit, 4).error_code, 0);
+        let open = write(&mut cluster, 1);
+        cluster.fabric.records_calls = false;
+        cluster.pass(seconds(1));
+        let response = cluster.call(leader, &fetch_request("t", 0, 0));
+        response.responses[0].partitions[0].last_stable_offset == open
     });
 }

@@ -94,14 +94,14 @@ fn every_planted_bug_is_caught() {
     let symptoms = [
         (Bug::MissingFdatasync, Kind::Failure, 0),
         (Bug::MissingDirectorySync, Kind::Failure, 0),
-        (Bug::EarlyAck, Kind::Lost, 25),
+        (Bug::EarlyAck, Kind::Lost, 31),
         (Bug::StaleJournalBlock, Kind::Failure, 0),
-        (Bug::ForgottenProducers, Kind::Duplicate, 1),
-        (Bug::DirtyRead, Kind::Conflict, 33),
-        (Bug::UnstableRead, Kind::AbortedRead, 0),
-        (Bug::EarlyMarker, Kind::Torn, 549),
+        (Bug::ForgottenProducers, Kind::Duplicate, 3),
+        (Bug::DirtyRead, Kind::Conflict, 35),
+        (Bug::UnstableRead, Kind::AbortedRead, 1),
+        (Bug::EarlyMarker, Kind::Torn, 596),
         (Bug::SkippedKeys, Kind::WrongLookup, 4),
-        (Bug::UnboundedTails, Kind::OverBudget, 122),
+        (Bug::UnboundedTails, Kind::OverBudget, 173),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }

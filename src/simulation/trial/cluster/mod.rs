@@ -61,10 +61,9 @@ fn every_bug_planted_in_a_cluster_is_caught() {
     // The others need a rare order of events, and are in `simulation/cluster/traps.rs`.
     let symptoms = [
         (Bug::ServesWhenElected, Kind::Failure, 0),
-        (Bug::DeposedAck, Kind::Conflict, 0),
+        (Bug::DeposedAck, Kind::Conflict, 21),
         (Bug::SleepsThroughFailure, Kind::Failure, 0),
         (Bug::VotesAfterDamage, Kind::Failure, 0),
-        (Bug::UnnumberedMarkers, Kind::AbortedRead, 0),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }

@@ -119,7 +119,7 @@ impl ClusterTrial {
                     .nodes
                     .iter()
                     .filter_map(|it| it.broker.as_ref())
-                    .for_each(|it| it.dump()); // TEMP
+                    .for_each(|it| it.trace_replicas());
                 let what = self.clients.unfinished().unwrap_or(what);
                 return self.halt(format!("{what} gets nowhere, although the faults are over"));
             }
