@@ -97,6 +97,8 @@ fn answer_fetch(body: &[u8], out: &mut Vec<u8>) {
                     log_start_offset: 0,
                     aborted: &[],
                     records_bytes: 128 << 10,
+                    preferred_replica: None,
+                    leader: None,
                 },
                 &[],
             );

@@ -63,8 +63,27 @@ pub struct ReplicaId {
 }
 
 /// Raft's term. Clients know it as the leader epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct LeaderEpoch(pub u32);
+
+/// Who writes a log's objects. No two are the same, and a successor is greater. It is zero in format 1.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Uploader {
+    /// A single node's start, or that in which a cluster was founded.
+    pub epoch: Epoch,
+    /// That of the log's leader, or zero on a single node.
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl From<Epoch> for Uploader {
+    fn from(epoch: Epoch) -> Self {
+        Self { epoch, leader_epoch: LeaderEpoch(0) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShardId(pub u16);
@@ -101,6 +120,8 @@ impl KeyFileState {
 pub struct Serial {
     pub epoch: Epoch,
     pub number: u32,
+    /// The member of a cluster that has made the file. Each counts its epochs by itself.
+    pub node: Option<NodeId>,
 }
 
 /// A file in a log's directory, or an object of the log's in the bucket.
@@ -108,10 +129,10 @@ pub struct Serial {
 pub enum LogFile {
     Segment(u32),
     Pack(u32),
-    /// Packs in the bucket. The `owner` is the start that uploaded it, or zero in format 1.
+    /// Packs in the bucket.
     Object {
         number: u32,
-        owner: Epoch,
+        owner: Uploader,
     },
     /// The local copy of an object's entries.
     Footer(u32),

@@ -49,6 +49,10 @@ pub enum Bug {
     JoinsEarlierRound,
     /// A partition takes a marker or a grant of a transaction that has ended there.
     UnnumberedMarkers,
+    /// A leader deletes every object that it does not know, also those of a successor.
+    DeposedDeletes,
+    /// A new leader publishes its manifest without the objects that it has yet to take in.
+    StaleInventory,
 }
 
 thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });

@@ -16,10 +16,6 @@ pub enum CheckError {
     Unsteady(PathBuf),
     #[error("a finding could not be shown, so nothing was changed: {0}")]
     Unseen(String),
-    #[error(
-        "{0:?} belongs to a cluster, which replaces a damaged log from its other replicas; it is not checked or repaired here"
-    )]
-    Member(PathBuf),
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]

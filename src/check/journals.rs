@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::checker::Checker;
+use super::replica::JOIN_ANEW;
 use super::{CheckError, Finding, Grade};
 use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;
@@ -35,11 +36,17 @@ pub struct Journals {
 }
 
 impl Journals {
-    pub fn check(checker: &Checker, count: usize) -> Result<Self, CheckError> {
+    pub fn check(checker: &Checker, count: usize, is_member: bool) -> Result<Self, CheckError> {
+        // Any replica may have confirmed what those rounds held.
+        let (grade, remedy) = if is_member {
+            (Grade::BeyondRepair, JOIN_ANEW)
+        } else {
+            (Grade::Lost, KEEPS_SOUND_ROUNDS)
+        };
         let mut journals = Self::default();
         for number in 0..count {
             let path = checker.layout.journal(number);
-            let damage = |cause| Finding::new(Grade::Lost, &path, cause, KEEPS_SOUND_ROUNDS);
+            let damage = |cause| Finding::new(grade, &path, cause, remedy);
             let mut is_damaged = false;
             read(checker, number, |entry| match entry {
                 Entry::Record(record) => _ = journals.target_directories.insert(record.log, number),

@@ -34,8 +34,12 @@ pub fn check(
     checker.begin(id)?;
     let entries = io.list(&layout.log(id))?;
     let files = files_of(&entries);
-    let Some(mut manifest) = check_manifest(checker, spec, &entries, &files)? else {
-        return Ok(false);
+    let mut manifest = match check_manifest(checker, spec, &entries, &files)? {
+        Ok(manifest) => manifest,
+        Err(damage) => {
+            let path = layout.file(id.file(LogFile::Manifest));
+            return checker.report_lost_copies(&path, damage, Some(&spec.topic)).map(|()| false);
+        }
     };
     let (suspect, runs) = (journals.suspect(id), journals.runs(checker, id)?);
     let is_rebuildable =
@@ -126,7 +130,7 @@ fn is_repairable(
 }
 
 /// Returns false if the indexes need a rebuild that no checkpoint asks for yet.
-fn check_derived(
+pub fn check_derived(
     checker: &Checker,
     stored: &StoredLog,
     manifest: &Manifest,

@@ -7,6 +7,7 @@
 //!   it would change, and then puts all of them in place or none.
 //! - A repair deletes nothing, and gives up only what a [`Finding`] has named.
 //! - No offset moves or is used again, and no record of an aborted transaction becomes committed.
+//! - In a cluster it gives up no record. A damaged [`replica`] is retired, for the others to replace.
 //! - It never guesses at metadata. What has lost both of its copies is left as it is.
 //! - It holds one journal's live records and the state of one log, however large the directory is.
 
@@ -21,6 +22,7 @@ mod journals;
 mod log;
 mod observer;
 mod packs;
+mod replica;
 mod rewrite;
 mod saved;
 mod segments;
@@ -64,9 +66,6 @@ pub fn run(
         drafts::discard(io, layout)?;
     }
     if let Some(writer) = check_metadata(checker)? {
-        if writer.catalog().cluster.is_some() {
-            return Err(CheckError::Member(layout.root().into()));
-        }
         check_logs(checker, &writer)?;
     }
     match (checker.transcript(), mode) {
@@ -125,11 +124,19 @@ fn check_metadata(checker: &Checker) -> Result<Option<Writer>, CheckError> {
 fn check_logs(checker: &Checker, writer: &Writer) -> Result<(), CheckError> {
     let topics = writer.catalog().stored_topics();
     let mut specs = Vec::from_iter(topics.flat_map(|topic| topic.logs()).map(|(_, spec)| spec));
+    let cluster = writer.catalog().cluster.as_ref();
+    specs.extend(cluster.map(|it| it.log_spec()));
     specs.sort_by_key(|spec| spec.id);
     report_orphans(checker, writer, &specs)?;
     checker.expect(&specs)?;
 
-    let mut journals = Journals::check(checker, writer.journals.into())?;
+    let mut journals = Journals::check(checker, writer.journals.into(), cluster.is_some())?;
+    if cluster.is_some() {
+        specs.sort_by_key(|spec| journals.holding(spec.id));
+        return specs
+            .iter()
+            .try_for_each(|spec| replica::check(checker, spec, writer.epoch, &mut journals));
+    }
     // Whether open transactions can be trusted depends on their coordinators' logs.
     let is_coordinators = |spec: &LogSpec| spec.topic == Internal::Transactions.topic_name();
     specs.sort_by_key(|spec| (!is_coordinators(spec), journals.holding(spec.id)));

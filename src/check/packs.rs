@@ -37,6 +37,21 @@ enum Piece<'a> {
 impl Packed<'_> {
     /// Reports its damage, and adds to `losses`. Returns the pack as a repair leaves it.
     pub fn check(&self, checker: &Checker, losses: &mut Vec<Loss>) -> Result<Pack, CheckError> {
+        let (findings, has_holes) = self.find_damage(checker)?;
+        let is_damaged = !findings.is_empty();
+        for finding in findings {
+            losses.extend_from_slice(&finding.losses);
+            checker.report(finding.of(&self.spec.topic));
+        }
+        Ok(if is_damaged && checker.repairs {
+            self.rewrite(checker, has_holes)?
+        } else {
+            self.pack
+        })
+    }
+
+    /// Also returns whether any of it is in the records.
+    pub fn find_damage(&self, checker: &Checker) -> Result<(Vec<Finding>, bool), CheckError> {
         let Self { spec, pack, .. } = self;
         let (file, mut findings) = (spec.id.file(pack.file()), Vec::new());
         let path = checker.layout.file(file);
@@ -61,12 +76,7 @@ impl Packed<'_> {
             };
             findings.extend(header.into_iter().chain(cells).map(finding));
         }
-        let is_damaged = !findings.is_empty();
-        for finding in findings {
-            losses.extend_from_slice(&finding.losses);
-            checker.report(finding.of(&spec.topic));
-        }
-        Ok(if is_damaged && checker.repairs { self.rewrite(checker, has_holes)? } else { *pack })
+        Ok((findings, has_holes))
     }
 
     fn walk(

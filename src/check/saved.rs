@@ -6,6 +6,7 @@ use crate::base::ids::LogFile;
 use crate::base::position::Offset;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
+use crate::format::metadata::Damage;
 use crate::format::mirrored::{LIVE_SET_FILES, MANIFEST_FILES, MISSING};
 use crate::format::segment::UNSYNCED_OFFSETS;
 use crate::format::store::LiveSet;
@@ -13,21 +14,19 @@ use crate::io::DirectoryEntry;
 use crate::storage::LogSpec;
 use crate::storage::recovery::{Files, choose_manifest, read_checkpoints, read_mirrored};
 
-/// `None` if it is beyond repair.
+/// Reports a copy that is damaged, unless both are.
 pub fn check_manifest(
     checker: &Checker,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
     files: &Files,
-) -> Result<Option<Manifest>, CheckError> {
-    let (directory, topic) = (checker.layout.log(spec.id), Some(&spec.topic));
+) -> Result<Result<Manifest, Damage>, CheckError> {
+    let directory = checker.layout.log(spec.id);
     let mirrored = read_mirrored(checker.io, &directory, entries, MANIFEST_FILES, |it| {
         Manifest::decode(spec.id, it)
     })?;
-    checker.check_mirrored(&directory, MANIFEST_FILES, &mirrored, topic)?;
-    let path = directory.join(MANIFEST_FILES[0]);
-    let lost = |damage| checker.report_lost_copies(&path, damage, topic).map(|()| None);
-    choose_manifest(mirrored, files).map(Some).or_else(lost)
+    checker.check_mirrored(&directory, MANIFEST_FILES, &mirrored, Some(&spec.topic))?;
+    Ok(choose_manifest(mirrored, files))
 }
 
 /// Returns the newer. A crash can tear one, but never both.

@@ -96,6 +96,11 @@ impl Group {
         self.raft.state == StateRole::Leader
     }
 
+    /// From now on, whenever it leads, followers hear of each commit at once.
+    pub fn tell_commits(&mut self) {
+        self.raft.skip_bcast_commit(false);
+    }
+
     pub fn is_follower(&self) -> bool {
         self.raft.state == StateRole::Follower
     }

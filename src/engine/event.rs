@@ -12,6 +12,8 @@ pub enum LogEvent {
     Altered,
     /// Its group has moved a start, or needs fewer segments.
     Released,
+    /// Its replica here has begun to lead.
+    Leads,
     /// A checkpoint has been saved, so more segments may be removable.
     Checkpointed,
     /// The local footer of the object with this number is damaged.

@@ -2,12 +2,13 @@
 
 use super::Engine;
 use super::event::LogEvent;
-use crate::base::ids::{FileId, LogId};
+use crate::base::ids::{FileId, LeaderEpoch, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
 use crate::base::time::{Moment, Now};
 use crate::format::consensus;
 use crate::format::manifest::Manifest;
+use crate::format::uploaded::Uploaded;
 use crate::replica::Replica;
 use crate::storage::obsolete;
 
@@ -30,6 +31,32 @@ impl Engine {
                 _ = it.trim(trim, None, local, context);
             }
         });
+    }
+
+    /// For a replicated log. Returns false if the object will never be committed.
+    pub fn propose_upload(
+        &mut self,
+        log: LogId,
+        epoch: LeaderEpoch,
+        uploaded: Uploaded,
+        now: Now,
+    ) -> bool {
+        self.checkpointer.note_append(BLOCK_BYTES, now.moment);
+        let proposed = self.step_group(log, now, |it, local, context| {
+            it.propose_upload(epoch, uploaded, local, context)
+        });
+        proposed == Some(true)
+    }
+
+    /// Has maintenance and the key index take up the bucket, which only a log's leader changes.
+    pub fn note_leading(&mut self, log: LogId) {
+        let has_sealed = |it: &&Replica| it.log().end().segment() > 0;
+        if let Some(replica) = self.replicas.get(log).filter(has_sealed)
+            && self.disk.layout().tier().is_some()
+        {
+            replica.announce(&mut self.index_events);
+            self.replicas.notify(log, LogEvent::Leads);
+        }
     }
 
     /// Has maintenance look at a log again, because its group has let go of some records.

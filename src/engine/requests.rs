@@ -6,7 +6,7 @@ use crate::base::ids::{LogId, Requester, Ticket};
 use crate::base::time::Now;
 use crate::format::consensus;
 use crate::partition::LogError;
-use crate::replica::{Answer, Deferred, PendingAppend, Replication, Request};
+use crate::replica::{Answer, Deferred, PendingAppend, ReadRequest, Replication, Request};
 
 impl Engine {
     #[inline]
@@ -39,6 +39,15 @@ impl Engine {
         request: Request,
         now: Now,
     ) {
+        let (request, is_for_follower) = match request {
+            Request::RackProbe { offset, isolation, is_in_rack } => {
+                self.step_group(log, now, |it, _, _| it.note_rack_reader());
+                (Request::Query(ReadRequest::Probe(offset, isolation)), is_in_rack)
+            }
+            // It follows a probe that has been let in.
+            Request::Watch(_) => (request, true),
+            _ => (request, false),
+        };
         let is_gated = request.needs_leader()
             && match ticket.requester {
                 Requester::Lookup | Requester::Service => matches!(request, Request::Barrier),
@@ -47,8 +56,23 @@ impl Engine {
             };
         let admitted = self.with_group(log, now, |replica, context| {
             replica.replicate_with(context, Replication::check_leader);
+            let has = |test: &dyn Fn(&Replication) -> bool| replica.replication().is_some_and(test);
             match request {
                 Request::Append(_) if replica.is_led_elsewhere() => Err(LogError::NotLeader),
+                Request::Producers if has(&Replication::is_silent) => Err(LogError::NotLeader),
+                _ if is_for_follower && has(&|it| it.may_serve_as_follower(context.peers)) => {
+                    let slot = replica.slot(partition)?;
+                    match request {
+                        Request::Query(ReadRequest::Probe(offset, _))
+                            if offset > replica.partition(slot).end() =>
+                        {
+                            let backlog = replica.backlog_beyond_end(slot, offset)?;
+                            context.answers.push((ticket, Ok(Answer::Backlog(backlog))));
+                            Ok(None)
+                        }
+                        _ => Ok(Some(request)),
+                    }
+                }
                 _ if is_gated => replica.admit_read(ticket, partition, request),
                 _ => Ok(Some(request)),
             }
@@ -98,7 +122,17 @@ impl Engine {
             Request::Query(read_request) => {
                 self.queries.ask(ticket, log, partition, read_request, now.moment)
             }
+            Request::RackProbe { offset, isolation, .. } => self.queries.ask(
+                ticket,
+                log,
+                partition,
+                ReadRequest::Probe(offset, isolation),
+                now.moment,
+            ),
             Request::Refuse(error) => return Err(error),
+            Request::Elect => self
+                .step_group(log, now, |it, _, context| it.elect_preferred(ticket, context.peers))
+                .ok_or(LogError::NotLeader)?,
             Request::HandOver => {
                 self.step_group(log, now, |it, _, _| it.note_unreadable());
                 return Ok(Some(Answer::Unneeded));

@@ -5,10 +5,10 @@ use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
-use crate::replica::Replica;
+use crate::replica::{Quorum, Replica, Replication};
 
 /// What some logs hold. Batches count until their file goes, also those that are no longer served.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct LogTotals {
     pub partitions: u64,
     /// From each partition's start to its end, without the gaps.
@@ -19,6 +19,8 @@ pub struct LogTotals {
     pub tier_lag_bytes: u64,
     pub tier_lag_segments: u64,
     pub failed_logs: u64,
+    /// Of the logs that are led here, the committed entries that each one's slowest follower lacks.
+    pub follower_lag_entries: u64,
 }
 
 impl LogTotals {
@@ -30,11 +32,16 @@ impl LogTotals {
         self.tier_lag_bytes += other.tier_lag_bytes;
         self.tier_lag_segments += other.tier_lag_segments;
         self.failed_logs += other.failed_logs;
+        self.follower_lag_entries += other.follower_lag_entries;
     }
 
     fn of(replica: &Replica) -> Self {
         let log = replica.log();
-        let mut all = Self { failed_logs: log.has_failed().into(), ..Self::default() };
+        let mut all = Self {
+            failed_logs: log.has_failed().into(),
+            follower_lag_entries: replica.replication().map_or(0, Replication::lag_entries),
+            ..Self::default()
+        };
         for (slot, partition) in replica.partitions().enumerate() {
             let (kept, end) = (log.manifest().partition(slot), replica.visible(slot));
             all.partitions += 1;
@@ -84,6 +91,10 @@ impl Engine {
     pub fn end_of(&self, route: Route) -> Option<Offset> {
         let (replica, slot) = self.replicas.partition(route.log, route.partition).ok()?;
         Some(replica.visible(slot).next_offset)
+    }
+
+    pub fn quorum(&self, log: LogId) -> Option<Quorum> {
+        self.replicas.get(log)?.replication()?.quorum()
     }
 
     pub fn limits(&self) -> &Limits {

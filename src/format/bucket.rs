@@ -4,8 +4,8 @@
 //! owner                      the broker that may write here
 //! metadata                   the topics, as in a data directory
 //! logs/UUID/manifest         the log's inventory
-//! logs/UUID/N-E.object       packs
-//! logs/UUID/keys/E-N.keys    compacted files of the key index
+//! logs/UUID/N-E.object       packs; in a cluster N-E-LEADER_EPOCH.object
+//! logs/UUID/keys/E-N.keys    compacted files of the key index; in a cluster E-N-NODE.keys
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,7 @@ use super::envelope::{Envelope, FormatError, Seed};
 use super::manifest::{Manifest, Partition};
 use super::names::{self, MANIFEST};
 use super::validation::{FAR, Validate};
-use crate::base::ids::{Epoch, FileId, LogFile, LogId};
+use crate::base::ids::{Epoch, FileId, LogFile, LogId, Uploader};
 use crate::base::position::Offset;
 
 const OWNER: Envelope = Envelope(*b"KMQW");
@@ -137,16 +137,16 @@ pub struct Inventory {
     pub manifest: Manifest,
     /// For each of the manifest's partitions.
     pub marks: Vec<Marks>,
-    /// The start that wrote it. No earlier one may replace it.
-    pub owner: Epoch,
+    /// Who wrote it. No earlier one may replace it.
+    pub owner: Uploader,
 }
 
 impl Inventory {
     /// `marks` has one for each of the log's partitions.
-    pub fn of(manifest: &Manifest, mut marks: Vec<Marks>, owner: Epoch) -> Self {
+    pub fn of(manifest: &Manifest, mut marks: Vec<Marks>, owner: Uploader) -> Self {
         let partition = |(slot, marks): (usize, &mut Marks)| {
             let Partition { start, cuts, .. } = manifest.partition(slot);
-            let packs = Vec::from_iter(manifest.partition(slot).remote_packs().copied());
+            let packs = manifest.partition(slot).restorable_packs();
             let end = packs.last().map_or(*start, |last| last.totals.next_offset.max(*start));
             *marks = Marks { keys: marks.keys.min(end), headers: marks.headers.min(end) };
             // An index needs a batch to go on from, and asks nothing else of those before its base.
@@ -155,7 +155,14 @@ impl Inventory {
         };
         let partitions = marks.iter_mut().enumerate().map(partition).collect();
         let uploads = Vec::new();
-        let manifest = Manifest { sequence: 1, first_segment: 1, partitions, uploads, ..*manifest };
+        let manifest = Manifest {
+            sequence: 1,
+            first_segment: 1,
+            next_object: 0,
+            partitions,
+            uploads,
+            ..*manifest
+        };
         Self { manifest, marks, owner }
     }
 
@@ -220,7 +227,7 @@ mod v1 {
 
     impl From<Inventory> for super::Inventory {
         fn from(Inventory { manifest, marks }: Inventory) -> Self {
-            Self { manifest: manifest.into(), marks, owner: Epoch(0) }
+            Self { manifest: manifest.into(), marks, owner: Epoch(0).into() }
         }
     }
 

@@ -18,6 +18,8 @@ pub struct Membership {
     pub is_founding: bool,
     /// That of the metadata group.
     pub log: LogId,
+    /// The founder's epoch when it became that. Every node counts its own from there.
+    pub founded: Epoch,
     /// The metadata has the records of that log that lie before this offset.
     pub applied: Offset,
     /// In the order of their ids, which have no gaps.

@@ -17,6 +17,7 @@ use super::batch::{BatchHeader, TermSources};
 use super::checksum::crc32c;
 use super::time::Arrival;
 use super::transaction::{Ended, Verdict};
+use super::uploaded::Uploaded;
 use super::validation::{FAR, Validate};
 use crate::base::ids::{LeaderEpoch, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
@@ -41,6 +42,7 @@ pub enum Control {
     /// The entries from this one on are void. Their frames stay, since no block is written twice.
     Cut(u64),
     Trim(LeaderEpoch, Trim),
+    Uploaded(LeaderEpoch, Uploaded),
 }
 
 /// Retention or a client has removed a partition's records before an offset.
@@ -111,6 +113,8 @@ pub struct Consensus {
     pub starts: BTreeMap<u32, Offset>,
     /// By partition and producer id, as of `applied`.
     pub ended: BTreeMap<(u32, i64), Ended>,
+    /// The objects that the manifest has yet to take in, as of `applied`. Each is with the number of its entry.
+    pub uploaded: Vec<(u64, Uploaded)>,
 }
 
 /// A place from which entries can be counted: the first entry at or after `position` is number `index`.
@@ -135,6 +139,7 @@ pub enum RaftEntry {
     Noop(LeaderEpoch),
     Members(LeaderEpoch, Box<Members>),
     Trim(LeaderEpoch, Trim),
+    Uploaded(LeaderEpoch, Box<Uploaded>),
 }
 
 /// A batch that has its offsets, without its records. A partition's state depends on nothing else.
@@ -168,7 +173,10 @@ impl RaftEntry {
     pub fn epoch(&self) -> LeaderEpoch {
         match self {
             Self::Batch { entry, .. } => LeaderEpoch(entry.header.leader_epoch as u32),
-            Self::Noop(epoch) | Self::Members(epoch, _) | Self::Trim(epoch, _) => *epoch,
+            Self::Noop(epoch)
+            | Self::Members(epoch, _)
+            | Self::Trim(epoch, _)
+            | Self::Uploaded(epoch, _) => *epoch,
         }
     }
 
@@ -178,6 +186,7 @@ impl RaftEntry {
             Self::Batch { .. } => None,
             Self::Noop(epoch) => Some(Control::Noop(*epoch)),
             Self::Trim(epoch, trim) => Some(Control::Trim(*epoch, *trim)),
+            Self::Uploaded(epoch, it) => Some(Control::Uploaded(*epoch, Uploaded::clone(it))),
             Self::Members(epoch, members) => {
                 Some(Control::Members(*epoch, Members::clone(members)))
             }
@@ -211,6 +220,7 @@ impl Control {
         match self {
             Self::Noop(epoch) => Some(RaftEntry::Noop(epoch)),
             Self::Trim(epoch, trim) => Some(RaftEntry::Trim(epoch, trim)),
+            Self::Uploaded(epoch, it) => Some(RaftEntry::Uploaded(epoch, it.into())),
             Self::Members(epoch, members) => Some(RaftEntry::Members(epoch, members.into())),
             Self::State { .. } | Self::Cut(_) => None,
         }
@@ -274,6 +284,7 @@ impl Validate for Control {
         match self {
             Self::Noop(epoch) => epoch.is_valid(),
             Self::Trim(epoch, trim) => epoch.is_valid() && trim.before.is_valid(),
+            Self::Uploaded(epoch, it) => epoch.is_valid() && it.is_valid(),
             Self::Members(epoch, members) => epoch.is_valid() && members.is_valid(),
             Self::State { vote, committed } => vote.is_valid() && *committed < FAR,
             Self::Cut(index) => *index < FAR,
@@ -292,6 +303,7 @@ impl Validate for RaftEntry {
                 }
                 Self::Noop(_) => true,
                 Self::Trim(_, trim) => trim.before.is_valid(),
+                Self::Uploaded(_, it) => it.is_valid(),
                 Self::Members(_, members) => members.is_valid(),
             }
     }
@@ -309,6 +321,7 @@ impl Validate for Consensus {
             && (1..FAR).contains(&self.applied)
             && self.members.is_valid()
             && self.starts.values().all(Validate::is_valid)
+            && self.uploaded.iter().all(|it| it.1.is_valid())
             && self.epochs.first().is_some_and(|it| (1..=first).contains(&it.0))
             && self.epochs.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1)
             && self

@@ -24,6 +24,8 @@ pub struct Tier {
     pub url: String,
     /// This start of the broker. Its counts are those in the bucket, and are not kept here.
     pub owner: Owner,
+    /// The owner is a cluster, and the same on all of its nodes and at every start.
+    pub is_shared: bool,
 }
 
 impl Layout {

@@ -25,6 +25,8 @@ pub struct Manifest {
     pub first_segment: u32,
     /// No pack or object has had this number, or a higher one, in any manifest.
     pub next_pack: u32,
+    /// In a cluster: it has all the objects before this one that the log's group has committed.
+    pub next_object: u32,
     /// In the order of their numbers. Those that are left out at the end have lost nothing.
     pub partitions: Vec<Partition>,
     /// The first segments, as far as the bucket has them too.
@@ -49,6 +51,10 @@ pub struct Partition {
     /// Its batches in the manifest's uploads. They join the packs when their segments go.
     pub copies: Vec<Pack>,
     pub cuts: Vec<Cut>,
+    /// In a cluster: its packs in all the objects that the log's group has committed, until they expire.
+    pub committed: Vec<Pack>,
+    /// Those from this object on are [current](Self::current).
+    pub current_from: u32,
 }
 
 /// A segment that is both here and in the bucket.
@@ -92,6 +98,8 @@ impl Manifest {
             horizons: Vec::new(),
             copies: Vec::new(),
             cuts: Vec::new(),
+            committed: Vec::new(),
+            current_from: 0,
         };
         self.partitions.get(slot).unwrap_or(&WHOLE)
     }
@@ -127,7 +135,8 @@ impl Manifest {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let packs = self.partitions.iter().map(|it| it.packs.len() + it.copies.len());
+        let packs =
+            self.partitions.iter().map(|it| it.packs.len() + it.copies.len() + it.committed.len());
         self.partitions.len() * size_of::<Partition>() + packs.sum::<usize>() * size_of::<Pack>()
     }
 
@@ -160,6 +169,7 @@ impl Validate for Partition {
             && self.base.is_valid()
             && self.base_aborts <= self.base.batches
             && self.packs.iter().chain(&self.copies).all(Validate::is_valid)
+            && self.committed.iter().all(|it| it.is_valid() && it.remote.is_some())
             && self.horizons.iter().all(|it| it.before.is_valid() && is_time(it.seen_unix_ms))
             && self.cuts.iter().all(|it| it.end.is_valid())
     }
@@ -186,7 +196,7 @@ pub(super) mod v1 {
         fn from(old: Manifest) -> Self {
             let Manifest { sequence, first_segment, next_pack, partitions, uploads } = old;
             let partitions = partitions.into_iter().map(Into::into).collect();
-            Self { sequence, first_segment, next_pack, partitions, uploads, upgraded_unix_ms: None }
+            Self { sequence, first_segment, next_pack, partitions, uploads, ..Self::default() }
         }
     }
 
@@ -206,7 +216,7 @@ pub(super) mod v1 {
             let Partition { start, base, base_aborts, packs, horizons, copies, cuts } = old;
             let [packs, copies] =
                 [packs, copies].map(|old| old.into_iter().map(Into::into).collect());
-            Self { start, base, base_aborts, packs, horizons, copies, cuts }
+            Self { start, base, base_aborts, packs, horizons, copies, cuts, ..Self::default() }
         }
     }
 }

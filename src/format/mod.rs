@@ -30,4 +30,5 @@ pub mod segment;
 pub mod store;
 pub mod time;
 pub mod transaction;
+pub mod uploaded;
 mod validation;

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::base::ids::{Column, Epoch, KeyFileState, LogFile, LogId, Serial};
+use crate::base::ids::{
+    Column, Epoch, KeyFileState, LeaderEpoch, LogFile, LogId, NodeId, Serial, Uploader,
+};
 
 pub const METADATA: &str = "metadata";
 /// The metadata, until a restore has made all the logs.
@@ -17,12 +19,18 @@ pub const LIVE_SET: &str = "roster";
 pub const LIVE_SET_COPY: &str = "roster.copy";
 
 pub fn file_name(file: LogFile) -> String {
-    let keys = |Serial { epoch, number }| format!("{}-{number}.keys", epoch.0);
+    let keys = |Serial { epoch, number, node }| match node {
+        None => format!("{}-{number}.keys", epoch.0),
+        Some(node) => format!("{}-{number}-{node}.keys", epoch.0),
+    };
     match file {
         LogFile::Segment(number) => format!("{number:010}.segment"),
         LogFile::Pack(number) => format!("{number:010}.pack"),
-        LogFile::Object { number, owner: Epoch(0) } => format!("{number:010}.object"),
-        LogFile::Object { number, owner } => format!("{number:010}-{}.object", owner.0),
+        LogFile::Object { number, owner } => match (owner.epoch.0, owner.leader_epoch.0) {
+            (0, 0) => format!("{number:010}.object"),
+            (epoch, 0) => format!("{number:010}-{epoch}.object"),
+            (epoch, leader_epoch) => format!("{number:010}-{epoch}-{leader_epoch}.object"),
+        },
         LogFile::Footer(number) => format!("{number:010}.footer"),
         LogFile::Index { partition, column, chunk } => match column {
             Column::Offsets => format!("{partition}-{chunk}.offsets"),
@@ -57,19 +65,21 @@ fn number<T: FromStr + Display>(text: &str, digits: usize) -> Option<T> {
 
 /// Takes the name of a file on a directory of the key index.
 pub fn parse_serial(name: &str) -> Option<Serial> {
-    let (epoch, count) = name.strip_suffix(".keys")?.split_once('-')?;
-    Some(Serial { epoch: Epoch(number(epoch, 1)?), number: number(count, 1)? })
+    let mut parts = name.strip_suffix(".keys")?.splitn(3, '-');
+    let (epoch, count) = (Epoch(number(parts.next()?, 1)?), number(parts.next()?, 1)?);
+    let node = match parts.next() {
+        Some(node) => Some(NodeId(number(node, 1)?)),
+        None => None,
+    };
+    Some(Serial { epoch, number: count, node })
 }
 
 /// Returns its number and its owner.
-pub fn parse_object(name: &str) -> Option<(u32, Epoch)> {
-    let stem = name.strip_suffix(".object")?;
-    match stem.split_once('-') {
-        Some((stem, owner)) => {
-            Some((number(stem, 10)?, Epoch(number(owner, 1).filter(|&it| it > 0)?)))
-        }
-        None => Some((number(stem, 10)?, Epoch(0))),
-    }
+pub fn parse_object(name: &str) -> Option<(u32, Uploader)> {
+    let mut parts = name.strip_suffix(".object")?.splitn(3, '-');
+    let stem = number(parts.next()?, 10)?;
+    let mut next = || parts.next().map_or(Some(0), |it| number(it, 1).filter(|&it| it > 0));
+    Some((stem, Uploader { epoch: Epoch(next()?), leader_epoch: LeaderEpoch(next()?) }))
 }
 
 pub fn parse_journal(name: &str) -> Option<usize> {

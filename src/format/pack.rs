@@ -21,7 +21,7 @@ use super::index::{CELL_BYTES, Cell, Entry, Shape};
 use super::segment::{Content, FRAME_HEADER_BYTES, Frame};
 use super::time::{Arrival, BatchTime};
 use super::validation::Validate;
-use crate::base::ids::{Epoch, LogFile, LogId};
+use crate::base::ids::{Epoch, LogFile, LogId, Uploader};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 
@@ -40,8 +40,8 @@ pub struct Pack {
 /// Where a pack lies in its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
-    /// The start that uploaded the object. It is in the object's name, so no other can overwrite it.
-    pub owner: Epoch,
+    /// It is in the object's name, so no other can overwrite that.
+    pub owner: Uploader,
     pub frames_at: u32,
     pub footer_at: u32,
     /// From the start of the footer.
@@ -162,7 +162,6 @@ impl Validate for Pack {
 pub(super) mod v1 {
     use serde::Deserialize;
 
-    use crate::base::ids::Epoch;
     use crate::format::checkpoint::Totals;
 
     #[derive(Deserialize)]
@@ -182,7 +181,7 @@ pub(super) mod v1 {
     impl From<Pack> for super::Pack {
         fn from(Pack { number, totals, remote }: Pack) -> Self {
             let remote = remote.map(|Remote { frames_at, footer_at, cells_at }| super::Remote {
-                owner: Epoch(0),
+                owner: Default::default(),
                 frames_at,
                 footer_at,
                 cells_at,

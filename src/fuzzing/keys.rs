@@ -12,7 +12,8 @@ use crate::format::keys::chained::{self, Link, SLOTS_PER_BLOCK};
 use crate::format::keys::sorted::{self, Packed};
 use crate::format::keys::{Coverage, Header, Hit, Identity, Item, Shape};
 
-const FILE: Identity = Identity { log: LOG, serial: Serial { epoch: Epoch(2), number: 5 } };
+const FILE: Identity =
+    Identity { log: LOG, serial: Serial { epoch: Epoch(2), number: 5, node: None } };
 
 fn sealed(magic: &[u8; 4], block: u64, body: &[u8]) -> Vec<u8> {
     let name = [2, 5].map(u32::to_le_bytes);

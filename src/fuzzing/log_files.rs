@@ -109,7 +109,8 @@ fn checkpoints() -> Inputs {
 
 fn packed() -> Manifest {
     let local = Pack { number: 1, totals: TOTALS, remote: None };
-    let remote = Some(Remote { owner: Epoch(3), frames_at: 16, footer_at: 16384, cells_at: 512 });
+    let remote =
+        Some(Remote { owner: Epoch(3).into(), frames_at: 16, footer_at: 16384, cells_at: 512 });
     let partition = manifest::Partition {
         start: Offset(10),
         base: TOTALS,
@@ -118,12 +119,15 @@ fn packed() -> Manifest {
         horizons: vec![Horizon { before: Offset(800), seen_unix_ms: NOW_MS }],
         copies: vec![Pack { number: 2, remote, ..local }],
         cuts: vec![Cut { epoch: Epoch(1001), end: Offset(500) }],
+        committed: vec![Pack { number: 2, remote, ..local }],
+        current_from: 1,
     };
     let uploads = vec![Upload { bytes: 9000, unix_ms: NOW_MS }];
     Manifest {
         sequence: 2,
         first_segment: 3,
         next_pack: 3,
+        next_object: 3,
         partitions: vec![partition],
         uploads,
         upgraded_unix_ms: Some(NOW_MS),
@@ -159,7 +163,7 @@ fn inventory(body: &[u8]) -> Option<()> {
 
 fn inventories() -> Inputs {
     let marks = Marks { keys: Offset(900), headers: Offset(3) };
-    vec![body_of(&Inventory::of(&packed(), vec![marks; 2], Epoch(3)).encode(LOG))]
+    vec![body_of(&Inventory::of(&packed(), vec![marks; 2], Epoch(3).into()).encode(LOG))]
 }
 
 /// Takes a frame's position, and the frame.

@@ -13,6 +13,7 @@ use crate::format::checksum::{crc32c, crc32c_append};
 use crate::format::cluster::{Node, Start};
 use crate::format::consensus::{Control, Members, Trim, Vote};
 use crate::format::metadata::{Change, Proposal};
+use crate::format::pack::{Pack, Remote};
 use crate::format::peer::{
     self, Admission, Ballot, CallId, Channel, CopyPacket, CopyStep, Greeting, Head, Hello,
     LogPacket, MetadataPacket, NodeState, Packet, RaftBody, RaftMessage, Run,
@@ -132,6 +133,7 @@ fn controls() -> Inputs {
         Control::Members(EPOCH, Members { voters: REPLICAS.into(), ..Members::default() }),
         Control::State { vote: Vote { epoch: EPOCH, candidate: Some(REPLICAS[0]) }, committed: 9 },
         Control::Cut(9),
+        Control::Uploaded(EPOCH, uploaded()),
         Control::Trim(EPOCH, Trim { partition: 1, before: Offset(7), is_asked: true }),
     ])
 }
@@ -158,4 +160,12 @@ fn tasks() -> Inputs {
         RemoteTask::Grant { id: "id".into(), producer, to: to.clone(), enlists: true },
         RemoteTask::Mark { to, producer, verdict: Verdict::Commit, number: 7 },
     ])
+}
+
+fn uploaded() -> Uploaded {
+    let owner = Uploader { epoch: Epoch(3), leader_epoch: EPOCH };
+    let remote = Some(Remote { owner, frames_at: 16, footer_at: 4096, cells_at: 0 });
+    let totals = Totals { next_offset: Offset(7), batches: 1, bytes: 100, max_timestamp: 1 };
+    let pack = Pack { number: 4, totals, remote };
+    Uploaded { number: 4, packs: vec![UploadedPack { partition: 1, pack, restarts: false }] }
 }

@@ -10,9 +10,9 @@ use crate::auth::Kind;
 use crate::base::ids::{Route, TopicPartition};
 use crate::base::position::Offset;
 use crate::coordinator::group::{self, Ask, GroupError, GroupInfo, ScanEntry, ScanPage, ScanRange};
-use crate::mail::remote::RemoteTask;
+use crate::mail::remote::{Remote, RemoteTask};
 use crate::mail::{FIRST_SHARD, StatsRequest, Task, Tasks};
-use crate::meta::{Catalog, Topic};
+use crate::meta::{Catalog, Internal, Topic};
 
 /// A partition in which a group has committed an offset.
 pub struct Position {
@@ -73,8 +73,7 @@ impl<'a> GroupScan<'a> {
         while self.entries.is_empty()
             && let Some((group, range)) = self.next.take()
         {
-            let task = group::task(self.coordinator, group.clone(), Ask::scan(range));
-            match self.caller.channel.run(task).await? {
+            match self.ask(group.clone(), range).await? {
                 Ok(ScanPage { entries: scanned, next }) => {
                     self.next = next.map(|(group, from)| (group, ScanRange { from, ..range }));
                     self.resolve(group, scanned).await?;
@@ -84,6 +83,32 @@ impl<'a> GroupScan<'a> {
             }
         }
         Ok(!self.entries.is_empty())
+    }
+
+    /// Asks whichever node has the coordinator now.
+    async fn ask(
+        &self,
+        first: String,
+        range: ScanRange,
+    ) -> Result<Result<ScanPage, GroupError>, Stopping> {
+        let (channel, route) = (&self.caller.channel, self.coordinator);
+        let plan = move |catalog: &Catalog, _: &mut Tasks| {
+            let node = catalog.all_coordinators(Internal::Groups).nth(route.partition as usize)?.1;
+            node.filter(|&it| it != catalog.own_node())
+        };
+        let (Some(node), _) = channel.call(plan).await? else {
+            return channel.run(group::task(route, first, Ask::scan(range))).await;
+        };
+        let ScanRange { from, has_offsets, is_single } = range;
+        let task = RemoteTask::ScanGroups {
+            partition: route.partition,
+            first,
+            from,
+            has_offsets,
+            is_single,
+        };
+        let Remote(page) = channel.run(Task::remote(FIRST_SHARD, node, &task)).await?;
+        Ok(page.unwrap_or(Err(GroupError::Unavailable)))
     }
 
     /// Offsets at the start of `scanned` are those of `group`.

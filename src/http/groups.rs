@@ -37,11 +37,9 @@ struct Offset<'a> {
 pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
     let Selection { prefix, start, max } = Selection::parse(parameters)?;
     let plan = |catalog: &Catalog, _: &mut _| {
-        let is_partial = catalog.cluster.as_ref().is_some_and(|it| it.members().count() > 1)
-            && catalog.has_coordinators(Internal::Groups);
-        (Vec::from_iter(catalog.coordinators(Internal::Groups)), is_partial)
+        Vec::from_iter(catalog.all_coordinators(Internal::Groups).map(|(route, _)| route))
     };
-    let ((coordinators, is_partial), _) = caller.channel.call(plan).await?;
+    let (coordinators, _) = caller.channel.call(plan).await?;
     let range = ScanRange { from: None, has_offsets: true, is_single: false };
     let scan = |route| GroupScan::new(&caller, route, start.clone(), range);
     let mut scans: Vec<_> = coordinators.into_iter().map(scan).collect();
@@ -61,14 +59,11 @@ pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
             lag = lag.saturating_add(position.lag());
         }
         let protocol = if is_classic { "classic" } else { "consumer" };
-        page.push(&Group { group: &name, protocol, state, member_count: members, lag });
+        page.push(&Group { group: &name, protocol, state: &state, member_count: members, lag });
         heads[at] = scans[at].group().await?;
     }
     let error = scans.iter().find_map(|scan| scan.error);
     let errors = error.map(|error| format!("some groups are missing: {error}"));
-    let errors = errors.or_else(|| {
-        is_partial.then(|| "the groups that other nodes coordinate are listed there".into())
-    });
     Ok(page.finish(next.as_deref(), errors.as_slice()))
 }
 

@@ -9,8 +9,10 @@ use super::channel::Scattered;
 use super::listing::{ListPage, Selection};
 use super::reply::{Body, Refusal};
 use crate::auth::Kind;
+use crate::base::ids::NodeId;
 use crate::engine::LogTotals;
-use crate::mail::{StatsRequest, Tasks};
+use crate::mail::remote::RemoteTask;
+use crate::mail::{FIRST_SHARD, StatsRequest, Task, Tasks};
 use crate::meta::{Catalog, Topic};
 
 #[derive(Serialize)]
@@ -28,21 +30,34 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
     let mut page = ListPage::new("topics", selection.max);
     let plan = move |catalog: &Catalog, tasks: &mut Tasks| {
         let topics = select(catalog, &rights, &selection);
-        let logs = topics.iter().enumerate().flat_map(|(number, topic)| {
-            topic.addresses().map(move |address| (address.shard, number, address.log))
-        });
-        let scattered = Scattered::new(logs.collect(), StatsRequest::logs, tasks);
-        let lacks_replica = |it: &Arc<Topic>| {
-            it.stored.assignments.iter().any(|it| it.replica_on(catalog.own_node()).is_none())
-        };
-        let error = topics.iter().any(lacks_replica).then(|| {
-            "the partitions of which this node has no replica are not counted".to_string()
-        });
-        (topics, scattered, error)
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (number, topic) in topics.iter().enumerate() {
+            for (group, address) in topic.addresses().enumerate() {
+                let task = RemoteTask::Totals(address.log);
+                match informant(catalog, topic, group) {
+                    Some(node) if node == catalog.own_node() => {
+                        local.push((address.shard, number, address.log))
+                    }
+                    node => remote.push((
+                        number,
+                        node.map(|it| tasks.push(Task::remote(FIRST_SHARD, it, &task))),
+                    )),
+                }
+            }
+        }
+        (topics, Scattered::new(local, StatsRequest::logs, tasks), remote)
     };
-    let ((topics, scattered, error), outcomes) = channel.call(plan).await?;
-    let mut of_topics = vec![LogTotals::default(); topics.len()];
-    scattered.gather(outcomes).for_each(|(owner, log_totals)| of_topics[owner].add(log_totals));
+    let ((topics, local, remote), mut outcomes) = channel.call(plan).await?;
+    let (mut of_topics, mut error) = (vec![LogTotals::default(); topics.len()], None);
+    for (number, handle) in remote {
+        match handle.and_then(|it| outcomes.take(it).0) {
+            Some(log_totals) => of_topics[number].add(log_totals),
+            None => {
+                error = Some("partitions whose leaders do not answer are not counted".to_string())
+            }
+        }
+    }
+    local.gather(outcomes).for_each(|(number, log_totals)| of_topics[number].add(log_totals));
 
     for (topic, log_totals) in topics.iter().zip(of_topics) {
         if page.is_full() {
@@ -61,6 +76,15 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
         });
     }
     Ok(page.finish(None, error.as_slice()))
+}
+
+/// The node that says what a log holds: this one if its replica is in sync, or else the leader.
+fn informant(catalog: &Catalog, topic: &Topic, group: usize) -> Option<NodeId> {
+    let (leader, own) = (catalog.leader_of_group(topic, group), catalog.own_node());
+    let replicas = topic.stored.assignments.get(group).into_iter().flat_map(|it| &it.replicas);
+    let is_in_sync =
+        replicas.enumerate().any(|(at, it)| it.node == own && leader.in_sync >> at & 1 == 1);
+    if is_in_sync { Some(own) } else { leader.node }
 }
 
 /// One more than a page, if there is one. The shard does not check the ACLs of the rest.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::base::ids::{LeaderEpoch, Uploader};
 use crate::base::units::{KIB, MIB};
 use crate::format::bucket::Owner;
 use crate::format::layout::Layout;
@@ -58,6 +59,16 @@ impl Bucket {
     /// This broker.
     pub fn owner(&self) -> Owner {
         self.layout.tier().map(|tier| tier.owner).unwrap_or_default()
+    }
+
+    /// Whether the owner is a cluster.
+    pub fn is_shared(&self) -> bool {
+        self.layout.tier().is_some_and(|tier| tier.is_shared)
+    }
+
+    /// This broker, as the leader of a log in that epoch.
+    pub fn uploader(&self, leader_epoch: LeaderEpoch) -> Uploader {
+        Uploader { epoch: self.owner().epoch, leader_epoch }
     }
 
     /// How long its operations have taken since the last call.

@@ -117,15 +117,24 @@ impl<'a> Reader<'a> {
         for slot in self.snapshot.slots() {
             self.slot = slot;
             let cursor = self.first_from_segment(segment).await?;
-            let (bytes, max_timestamp) = self.look(|view| view.before(cursor)).await?;
-            let next_offset = self.offset_before(cursor).await?;
-            let aborts = self.look(|view| view.aborts_before(next_offset)).await?;
-            let Partition { base, base_aborts, packs, copies, .. } = manifest.partition_mut(slot);
-            let next_offset = next_offset.max(base.next_offset);
-            *base_aborts = aborts;
-            *base = Totals { next_offset, batches: cursor.batch, bytes, max_timestamp };
-            packs.extend(copies.extract_if(.., |copy| copy.totals.next_offset <= next_offset));
+            self.move_base(manifest.partition_mut(slot), cursor).await?;
+            let Partition { base, packs, copies, .. } = manifest.partition_mut(slot);
+            packs.extend(copies.extract_if(.., |copy| copy.totals.next_offset <= base.next_offset));
         }
+        Ok(())
+    }
+
+    /// Has the segments serve the partition only from `cursor` on.
+    pub async fn move_base(
+        &mut self,
+        partition: &mut Partition,
+        cursor: Cursor,
+    ) -> Result<(), Failure> {
+        let (bytes, max_timestamp) = self.look(|view| view.before(cursor)).await?;
+        let next_offset = self.offset_before(cursor).await?;
+        partition.base_aborts = self.look(|view| view.aborts_before(next_offset)).await?;
+        let next_offset = next_offset.max(partition.base.next_offset);
+        partition.base = Totals { next_offset, batches: cursor.batch, bytes, max_timestamp };
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! What a job knows of its log. A job shares no state with the shard that has submitted it.
 
+use crate::base::ids::LeaderEpoch;
 use crate::base::position::Offset;
 use crate::format::checkpoint::{Marks, Totals};
 use crate::format::manifest::Manifest;
+use crate::format::uploaded::Uploaded;
 use crate::partition::{Index, Partition};
 use crate::replica::{Replica, RetainSet};
 use crate::storage::LogSpec;
@@ -19,6 +21,11 @@ pub struct Snapshot {
     pub retain_set: Option<RetainSet>,
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
+    /// The epoch in which the replica may change the bucket. `None` for a follower.
+    pub uploads_in: Option<LeaderEpoch>,
+    /// In a cluster: the committed objects that the manifest lacks, and how many of them it may take in.
+    pub uploaded: Vec<Uploaded>,
+    pub saved_uploads: usize,
     pub unix_ms: i64,
 }
 
@@ -36,7 +43,15 @@ impl Snapshot {
             let set_end = retain_set.as_ref().map(|it| it.before);
             open.map(|it| it.next_offset).into_iter().chain(set_end).min()
         };
+        let uploaded = replica.replication().map_or(&[][..], |it| it.entries().uploaded());
+        // A draft has some already.
+        let adopted = uploaded.partition_point(|it| it.1.number < manifest.next_object);
         Self {
+            uploads_in: replica.uploads_in(),
+            uploaded: uploaded[adopted..].iter().map(|it| it.1.clone()).collect(),
+            saved_uploads: replica
+                .replication()
+                .map_or(0, |it| it.saved_uploads().saturating_sub(adopted)),
             spec: replica.spec().clone(),
             manifest,
             partitions: slots.clone().map(partition).collect(),
@@ -50,6 +65,17 @@ impl Snapshot {
 
     pub fn slots(&self) -> std::ops::Range<usize> {
         0..self.partitions.len()
+    }
+
+    /// The manifest, with all the objects that are committed.
+    pub fn with_uploaded(&self) -> Manifest {
+        let mut manifest = self.manifest.clone();
+        #[cfg(test)]
+        if crate::base::planted::Bug::StaleInventory.is_planted() {
+            return manifest;
+        }
+        self.uploaded.iter().for_each(|it| manifest.adopt(it, &self.spec.partitions));
+        manifest
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -12,6 +12,7 @@ mod identity;
 mod leaders;
 mod pending;
 mod protocol;
+mod racks;
 mod request;
 mod sasl;
 mod sessions;

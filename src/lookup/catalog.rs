@@ -134,7 +134,12 @@ impl Catalog {
     pub fn to_merge(&self, summary: &LogSummary) -> Vec<Arc<IndexFile>> {
         let size = |file: &IndexFile| (file.header.items / MIN_ITEMS).max(1).ilog(FAN_IN as u64);
         let may_merge = |file: &&Arc<IndexFile>| {
-            file.file_state != KeyFileState::Writing && file.header.items < FINAL_ITEMS
+            // The leader may have deleted what a follower has a stub of.
+            let is_readable =
+                file.file_state != KeyFileState::Uploaded || summary.uploads_in.is_some();
+            file.file_state != KeyFileState::Writing
+                && file.header.items < FINAL_ITEMS
+                && is_readable
         };
         let files: Vec<_> = self.fresh(summary).filter(may_merge).collect();
         let mut rest = &files[..];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
-use crate::base::ids::{Epoch, KeyFileState, LogFile, Serial};
+use crate::base::ids::{KeyFileState, LogFile, Serial};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::envelope::FormatError;
 use crate::format::keys::{Header, Identity, MAX_HEADER_BYTES, Shape};
@@ -32,8 +32,8 @@ pub async fn finish_durably(files: &Files, file: &IndexFile) -> Result<(), Failu
     files.sync_directory().await
 }
 
-/// Returns the finished files from before `epoch`, and removes the others.
-pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure> {
+/// Returns the finished files from before the start that `own` is of, and removes the others.
+pub async fn load(files: &Files, own: Serial) -> Result<Vec<IndexFile>, Failure> {
     let mut found = Vec::new();
     for file_state in KeyFileState::ALL {
         let entries = match files.list(files.keys_directory(file_state)).await {
@@ -41,7 +41,9 @@ pub async fn load(files: &Files, epoch: Epoch) -> Result<Vec<IndexFile>, Failure
             entries => entries?,
         };
         for entry in entries {
-            let Some(serial) = parse_serial(&entry.name).filter(|it| it.epoch != epoch) else {
+            let Some(serial) =
+                parse_serial(&entry.name).filter(|it| (it.epoch, it.node) != (own.epoch, own.node))
+            else {
                 continue;
             };
             let file = LogFile::Keys(file_state, serial);

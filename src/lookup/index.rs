@@ -1,13 +1,14 @@
 //! One log's index: its files, its gaps, and the queries that wait for the gaps to be backfilled.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use super::bucket_files::BucketFiles;
 use super::catalog::{Catalog, IndexFile, is_fresh};
 use super::request::{Answer, IndexQuery, IndexSnapshot};
 use super::transfer::Transfer;
 use super::unsealed::{MIN_SEALED_BYTES, MIN_SEALED_OFFSETS, UnsealedFile};
-use super::work::Work;
+use super::work::{Listing, Work};
 use crate::base::budget::Permit;
 use crate::base::ids::{FileId, KeyFileState, LogFile, Serial, Ticket};
 use crate::base::limits::Limits;
@@ -36,8 +37,7 @@ pub struct Index {
     pub catalog: Catalog,
     /// The catalog has the files of earlier starts.
     pub is_loaded: bool,
-    /// The files that the bucket has, once it has been asked.
-    pub sent: Option<BTreeSet<Serial>>,
+    pub in_bucket: BucketFiles,
     /// What its fresh files covered at the last review.
     covered: Coverage,
     /// All but the last are closed, and they are written in turn.
@@ -129,13 +129,14 @@ impl Index {
 
     /// What is to be backfilled now.
     pub fn gaps_to_backfill(&self, summary: &LogSummary) -> Coverage {
-        let gaps = self.gaps(summary);
+        let gaps = self.gaps(summary).without(&self.in_bucket.expected(summary));
         self.failed_jobs.iter().fold(gaps, |gaps, failed_job| gaps.without(&failed_job.unreadable))
     }
 
     /// Drops the files that are of no use, and returns the work that is needed.
     pub fn review(&mut self, summary: &LogSummary, limits: &Limits, now: Moment) -> Vec<Work> {
         self.failed_jobs.retain(|failed_job| failed_job.until > now);
+        self.in_bucket.follow_leader(summary);
         let mut wanted = Vec::new();
         if !self.is_loaded {
             wanted.push(Work::Load);
@@ -143,6 +144,15 @@ impl Index {
             // Its summary may be short of the truth, so nothing is dropped by it.
             self.covered = self.covered_by(|header| is_fresh(header, summary));
         } else {
+            if summary.uploads_in.is_none() {
+                // A follower keeps only the keys of the records that it has itself.
+                let local = summary.needed.without(&summary.remote);
+                let left = self.catalog.remove(|it| {
+                    it.file_state != KeyFileState::Uploaded
+                        && it.header.covers.within(&local).is_empty()
+                });
+                self.retire(left);
+            }
             let useless;
             (useless, self.covered) = self.catalog.prune(summary);
             self.retire(useless);
@@ -167,33 +177,22 @@ impl Index {
         wanted
     }
 
-    /// Nothing is deleted before what has replaced it has been sent.
     pub fn next_transfer(&self, summary: &LogSummary) -> Option<Transfer> {
-        let Some(sent) = &self.sent else { return summary.has_packed.then_some(Transfer::List) };
-        let files = self.catalog.files();
-        let mut compacted = files
-            .iter()
-            .filter(|file| summary.is_tiered && file.file_state == KeyFileState::Compacted);
-        let is_due = |file: &&Arc<IndexFile>| {
-            !sent.contains(&file.serial) && !file.header.covers.within(&summary.uploaded).is_empty()
+        let stub = |serial| LogFile::Keys(KeyFileState::Uploaded, serial);
+        let is_retired = |serial| self.retired.iter().any(|(it, _)| *it == stub(serial));
+        self.in_bucket.next_transfer(self.catalog.files(), &self.covered, is_retired, summary)
+    }
+
+    /// Another leader may have deleted files that this replica has stubs of.
+    pub fn on_listed(&mut self, listing: Listing) {
+        let is_stale = |it: &IndexFile| {
+            listing.others.is_some()
+                && it.file_state == KeyFileState::Uploaded
+                && !listing.serials.contains(&it.serial)
         };
-        let local = summary.needed.without(&summary.remote);
-        let is_retired = |file| self.retired.iter().any(|(it, _)| *it == file);
-        let may_leave = |file: &&Arc<IndexFile>| {
-            sent.contains(&file.serial)
-                && file.header.covers.within(&local).is_empty()
-                && !is_retired(LogFile::Keys(KeyFileState::Uploaded, file.serial))
-        };
-        let unused = || {
-            let used: BTreeSet<_> = files.iter().map(|file| file.serial).collect();
-            let unused = sent.difference(&used).copied();
-            let unused =
-                unused.filter(|&it| !is_retired(LogFile::Keys(KeyFileState::Uploaded, it)));
-            Some(Vec::from_iter(unused)).filter(|it| !it.is_empty())
-        };
-        (compacted.clone().find(is_due).cloned().map(Transfer::Send))
-            .or_else(|| compacted.find(may_leave).cloned().map(Transfer::MakeStub))
-            .or_else(|| unused().map(Transfer::Delete))
+        let stale = self.catalog.remove(is_stale);
+        self.retire(stale);
+        self.in_bucket.on_listed(listing);
     }
 
     pub fn has_failed_job(&self, work: Work) -> bool {
@@ -206,9 +205,15 @@ impl Index {
 
     /// Answers the queries whose gaps are backfilled, or will not be in time.
     pub fn release_waiters(&mut self, summary: &LogSummary, now: Moment) -> Vec<(Ticket, Answer)> {
+        let awaits_stubs = || {
+            summary.uploads_in.is_some()
+                && !self.gaps(summary).within(&self.in_bucket.expected(summary)).is_empty()
+        };
         let is_stuck = self.has_failed_job(Work::Load)
             || self.has_failed_job(Work::Write)
-            || (self.is_loaded && !self.is_backfilling);
+            || (self.is_loaded
+                && !self.is_backfilling
+                && (self.waiters.is_empty() || !awaits_stubs()));
         let (over, waiting): (Vec<_>, _) =
             std::mem::take(&mut self.waiters).into_iter().partition(|it| {
                 is_stuck || it.until <= now || self.gaps_for(&it.query.name, summary).is_empty()

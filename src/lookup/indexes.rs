@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::index::Index;
 use super::work::{ALL_WORK, Work};
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, LogId, Serial};
+use crate::base::ids::{Epoch, LogId, NodeId, Serial};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::replica::Indexable;
@@ -41,8 +41,8 @@ pub struct Indexes {
 pub struct Serials(Serial);
 
 impl Serials {
-    pub fn epoch(&self) -> Epoch {
-        self.0.epoch
+    pub fn peek(&self) -> Serial {
+        self.0
     }
 
     pub fn take(&mut self) -> Serial {
@@ -87,11 +87,11 @@ impl WorkQueue {
 }
 
 impl Indexes {
-    pub fn new(epoch: Epoch, limits: Limits) -> Self {
+    pub fn new(epoch: Epoch, node: Option<NodeId>, limits: Limits) -> Self {
         Self {
             limits,
             by_log: FxHashMap::default(),
-            serials: Serials(Serial { epoch, number: 0 }),
+            serials: Serials(Serial { epoch, number: 0, node }),
             memory: Budget::new(limits.key_bytes),
             queue: WorkQueue::default(),
             ready: BTreeSet::new(),

@@ -148,9 +148,9 @@ impl Jobs {
             }
             Work::Load if index.is_loaded => return None,
             Work::Load => {
-                let epoch = indexes.serials.epoch();
+                let own = indexes.serials.peek();
                 routines.start_job(work, open, async move |files| {
-                    directories::load(files, epoch).await.map(Outcome::Loaded)
+                    directories::load(files, own).await.map(Outcome::Loaded)
                 });
             }
             Work::Backfill => {
@@ -246,6 +246,9 @@ impl Jobs {
         if matches!(outcome, Ok(Outcome::Sent(_) | Outcome::Deleted(_))) {
             self.backoff.succeed();
         }
+        if let Some(LogFile::Keys(KeyFileState::Uploaded, serial)) = output {
+            index.in_bucket.on_taken(serial);
+        }
         let mut failed_job = None;
         match outcome {
             Ok(Outcome::Written { is_sealed: false }) if has_unsealed => {
@@ -268,22 +271,17 @@ impl Jobs {
                 index.retire(replaced);
                 index.catalog.add([file]);
             }
-            Ok(Outcome::Listed(sent)) => index.sent = Some(sent),
-            Ok(Outcome::Sent(serial)) => {
-                index.sent.iter_mut().for_each(|sent| _ = sent.insert(serial))
-            }
+            Ok(Outcome::Listed(listing)) => index.on_listed(listing),
+            Ok(Outcome::Sent(serial)) => index.in_bucket.on_sent(serial),
             // The next review drops the file that it has made redundant.
             Ok(Outcome::StubMade(file)) => index.catalog.add([file]),
-            Ok(Outcome::Deleted(serials)) => index
-                .sent
-                .iter_mut()
-                .for_each(|sent| sent.retain(|it| serials.binary_search(it).is_err())),
+            Ok(Outcome::Deleted(serials)) => index.in_bucket.on_deleted(&serials),
             Err(failure @ Failure::Bucket(_)) if work == Work::Transfer => {
                 if self.backoff.fail(now) {
                     tracing::warn!("{failure}; the key index stays local for now");
                 }
                 // The transfer may have taken effect all the same.
-                index.sent = None;
+                index.in_bucket.forget();
             }
             Ok(Outcome::Removed) => {}
             Err(failure) => {

@@ -20,6 +20,7 @@
 //! - So nothing here is needed for durability, and no append ever waits for the index.
 
 mod backfill;
+mod bucket_files;
 mod candidates;
 mod catalog;
 mod client;
@@ -46,7 +47,7 @@ use self::jobs::Jobs;
 use self::routines::{Done, Routines};
 use self::work::Work;
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
+use crate::base::ids::{Epoch, LogId, NodeId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::engine::Engine;
@@ -75,9 +76,15 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn new(shard: ShardId, epoch: Epoch, limits: Limits, job_sender: JobSender) -> Self {
+    pub fn new(
+        shard: ShardId,
+        epoch: Epoch,
+        node: Option<NodeId>,
+        limits: Limits,
+        job_sender: JobSender,
+    ) -> Self {
         Self {
-            indexes: Indexes::new(epoch, limits),
+            indexes: Indexes::new(epoch, node, limits),
             pages: Budget::new(limits.request_bytes),
             routines: Routines::new(),
             jobs: Jobs::new(shard, job_sender),

@@ -4,14 +4,14 @@
 //! data is local any more, a *stub* takes the file's place: its header, filter and directory. So
 //! a query asks the bucket only for the one block that has its key. The maintenance worker runs all this.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::IndexFile;
 use super::directories;
-use super::work::Outcome;
-use crate::base::ids::{KeyFileState, LogFile, Serial};
+use super::work::{Listing, Outcome};
+use crate::base::ids::{KeyFileState, LeaderEpoch, LogFile, Serial};
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::position::Offset;
 use crate::base::units::KIB;
@@ -22,22 +22,28 @@ use crate::format::manifest::Manifest;
 use crate::io::{DirectBuffer, PathOp};
 use crate::job::{Files, Upload};
 use crate::storage::{Failure, LogSpec};
-use crate::tier::Ownership;
+use crate::tier::{Ownership, publish};
 
 const COPY_BYTES: usize = 512 * KIB;
 
 pub enum Transfer {
-    List,
+    /// For a replicated log it has the files that the index knows, and reads the headers of the others.
+    List(Option<BTreeSet<Serial>>),
     Send(Arc<IndexFile>),
     MakeStub(Arc<IndexFile>),
-    Delete(Vec<Serial>),
+    /// Makes the stub of a file that another leader has sent.
+    Adopt(Serial, Header),
+    Delete(Vec<Serial>, LeaderEpoch),
 }
 
 impl Transfer {
     /// The local file that it writes.
     pub fn output(&self) -> Option<LogFile> {
-        let Self::MakeStub(file) = self else { return None };
-        Some(LogFile::Keys(KeyFileState::Uploaded, file.serial))
+        match self {
+            Self::MakeStub(file) => Some(LogFile::Keys(KeyFileState::Uploaded, file.serial)),
+            Self::Adopt(serial, _) => Some(LogFile::Keys(KeyFileState::Uploaded, *serial)),
+            _ => None,
+        }
     }
 
     pub fn memory_bytes(&self, limits: &Limits) -> usize {
@@ -47,11 +53,17 @@ impl Transfer {
     }
 
     pub async fn run(self, files: &Files, limits: &Limits) -> Result<Outcome, Failure> {
-        if matches!(self, Self::Send(_) | Self::Delete(_)) {
+        if matches!(self, Self::Send(_) | Self::Delete(..)) {
             Ownership(&files.bucket).claim().await?;
         }
         Ok(match self {
-            Self::List => Outcome::Listed(list(files).await?),
+            Self::List(None) => {
+                Outcome::Listed(Listing { serials: list(files).await?, others: None })
+            }
+            Self::List(Some(known)) => Outcome::Listed(list_with_others(files, &known).await?),
+            Self::Adopt(serial, header) => Outcome::StubMade(
+                make_stub(files, LogFile::KeysObject(serial), serial, header).await?,
+            ),
             Self::Send(file) => {
                 send(files, &file, limits.upload_parts).await?;
                 Outcome::Sent(file.serial)
@@ -59,8 +71,10 @@ impl Transfer {
             Self::MakeStub(file) => Outcome::StubMade(
                 make_stub(files, file.id().file, file.serial, file.header.clone()).await?,
             ),
-            Self::Delete(serials) => {
-                for &serial in &serials {
+            Self::Delete(serials, leader_epoch) => {
+                let is_deposed =
+                    files.bucket.is_shared() && publish::is_deposed(files, leader_epoch).await?;
+                for &serial in serials.iter().filter(|_| !is_deposed) {
                     files.bucket.delete(&key(files, serial)).await?;
                 }
                 Outcome::Deleted(serials)
@@ -95,11 +109,28 @@ fn key(files: &Files, serial: Serial) -> String {
     object_key(files.log.file(LogFile::KeysObject(serial)))
 }
 
-/// The files of a later epoch are a successor's.
+/// The files of a later epoch are a successor's, unless they are a cluster's own.
 async fn list(files: &Files) -> Result<BTreeSet<Serial>, Failure> {
     let entries = files.bucket.list(&index_key(files.log)).await?;
     let serials = entries.iter().filter_map(|entry| parse_serial(&entry.name));
-    Ok(serials.filter(|it| it.epoch <= files.bucket.owner().epoch).collect())
+    Ok(serials
+        .filter(|it| {
+            it.epoch <= files.bucket.owner().epoch
+                || (it.node.is_some() && files.bucket.is_shared())
+        })
+        .collect())
+}
+
+async fn list_with_others(files: &Files, known: &BTreeSet<Serial>) -> Result<Listing, Failure> {
+    let (serials, mut others) = (list(files).await?, BTreeMap::new());
+    for &serial in serials.difference(known) {
+        match directories::read_header(files, LogFile::KeysObject(serial), serial).await {
+            Ok(header) => others.extend(header.ok().map(|it| (serial, it))),
+            Err(Failure::Disk(error)) if error.is_not_found() => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(Listing { serials, others: Some(others) })
 }
 
 async fn send(files: &Files, file: &IndexFile, window: usize) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::task::{Outcome, Task, TypedTask};
-use crate::base::ids::{LogId, NodeId, ShardId, TopicId};
+use crate::base::ids::{LogId, NodeId, ShardId, TopicId, TopicPartition};
 use crate::base::typed::{Typed, Unpack};
 use crate::format::transaction::{Participant, Producer, Verdict};
 use crate::io::Slice;
@@ -25,6 +25,21 @@ pub enum RemoteTask {
         heartbeat_ms: Option<Option<u32>>,
         session_ms: Option<Option<u32>>,
         only_validates: bool,
+    },
+    /// For the metadata's leader. It answers with the progress of its group, if it still leads.
+    Quorum,
+    /// For a log's leader. It answers whether the preferred replica has taken over.
+    Elect { topic: TopicId, partition: i32 },
+    /// For a replica of the log. It answers with what that holds.
+    Totals(LogId),
+    /// For the coordinator of this partition of the groups' topic. It answers with a part of its groups, or its
+    /// error. The range is that of a scan.
+    ScanGroups {
+        partition: u32,
+        first: String,
+        from: Option<TopicPartition>,
+        has_offsets: bool,
+        is_single: bool,
     },
     /// For the leader of these logs. It answers with a part of the page, or its error.
     Find { topic: TopicId, logs: Vec<LogId>, query: crate::lookup::Query },

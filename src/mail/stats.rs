@@ -13,6 +13,7 @@ use crate::base::stages::STAGES;
 use crate::base::tally::{Tally, Times};
 use crate::base::typed::{Typed, unpack};
 use crate::engine::LogTotals;
+use crate::replica::Quorum;
 
 /// Its constructors say what each is answered with.
 #[derive(Debug)]
@@ -21,6 +22,7 @@ pub enum StatsRequest {
     Totals,
     LogTotals(Vec<LogId>),
     Ends(Vec<Route>),
+    Quorum(LogId),
     Clients,
 }
 
@@ -42,6 +44,11 @@ impl StatsRequest {
         Typed::new(Self::LogTotals(logs))
     }
 
+    /// `None` unless the shard leads the log.
+    pub fn quorum(log: LogId) -> Typed<Self, Option<Quorum>> {
+        Typed::new(Self::Quorum(log))
+    }
+
     /// The end offset of each partition that the shard still has.
     pub fn ends(routes: Vec<Route>) -> Typed<Self, Vec<Option<Offset>>> {
         Typed::new(Self::Ends(routes))
@@ -54,6 +61,7 @@ pub enum Stats {
     Totals(LogTotals),
     LogTotals(Vec<LogTotals>),
     Ends(Vec<Option<Offset>>),
+    Quorum(Option<Quorum>),
     Clients(Vec<ClientStats>),
 }
 
@@ -62,6 +70,7 @@ unpack!(Stats {
     LogTotals: Stats::Totals(totals) => totals,
     Vec<LogTotals>: Stats::LogTotals(logs) => logs,
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
+    Option<Quorum>: Stats::Quorum(quorum) => quorum,
     Vec<ClientStats>: Stats::Clients(clients) => clients,
 });
 

@@ -76,16 +76,26 @@ pub fn ready_rewrite(replica: &Replica, schedule: &Schedule, lanes: &Lanes) -> O
         Rewrite::Compact { .. } => {
             compaction.is_some_and(|it| !it.retains_by_set || schedule.retain_set.is_some())
         }
-        Rewrite::Upload => tiering.is_some() && !schedule.wants_publish,
+        Rewrite::Upload => {
+            tiering.is_some()
+                && !schedule.wants_publish
+                && replica.uploads_in().is_some()
+                && !replica.awaits_upload()
+        }
+        Rewrite::Adopt => true,
     };
     let is_ready = is_tidy && !replica.has_failed() && !lanes.reads(replica.id());
     schedule.proposal.filter(is_wanted).filter(|_| is_ready)
 }
 
-/// A draft may name an object that the manifest does not, and a failed log may hold more than it shows.
+/// A draft or a pending entry may name an object that the manifest does not, and a failed log may hold more than it shows.
 pub fn may_publish(replica: &Replica, schedule: &Schedule) -> bool {
     let Schedule { wants_publish, publish_at, draft, .. } = schedule;
-    *wants_publish && publish_at.is_none() && draft.is_none() && !replica.has_failed()
+    *wants_publish
+        && publish_at.is_none()
+        && draft.is_none()
+        && !replica.has_failed()
+        && !replica.awaits_upload()
 }
 
 /// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.

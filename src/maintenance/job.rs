@@ -3,24 +3,30 @@
 use super::retention::{Retention, RetentionReport};
 use super::rewrite::Rewrite;
 use super::{compact, reclaim, retention, sweep};
+use crate::base::ids::{LogFile, Uploader};
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::format::manifest::Manifest;
+use crate::format::uploaded::Uploaded;
 use crate::job::{Files, Lane, Snapshot, Upload};
 use crate::storage::{Failure, LogSpec};
-use crate::tier::{publish, upload};
+use crate::tier::{publish, replicated, upload};
 
 pub enum Job {
     Retention(Retention),
     Sweep,
     Rewrite(Rewrite),
-    Publish { damaged_footers: Vec<u32> },
+    Publish { damaged_footers: Vec<u32>, abandoned: Vec<LogFile> },
 }
 
 pub enum Outcome {
     Retained(RetentionReport),
-    Swept { is_done: bool },
+    Swept {
+        is_done: bool,
+    },
     Drafted(Manifest),
+    /// For a replicated log, whose group has yet to commit it.
+    Uploaded(Option<(Uploader, Uploaded)>),
     Published,
 }
 
@@ -39,7 +45,7 @@ impl Job {
         match self {
             // The one that runs is in the process's own share.
             Self::Retention(_) | Self::Sweep => 0,
-            Self::Publish { .. } => MIB,
+            Self::Publish { .. } | Self::Rewrite(Rewrite::Adopt) => MIB,
             Self::Rewrite(Rewrite::Upload) => {
                 2 * MIB + 2 * batch_bytes + Upload::memory_bytes(limits.upload_parts)
             }
@@ -67,12 +73,20 @@ impl Job {
             Self::Rewrite(Rewrite::Compact { until }) => {
                 Outcome::Drafted(compact::run(files, snapshot, until, limits.sort_bytes).await?)
             }
+            Self::Rewrite(Rewrite::Adopt) => {
+                Outcome::Drafted(replicated::adopt(files, snapshot).await?)
+            }
+            Self::Rewrite(Rewrite::Upload) if snapshot.spec.replica.is_some() => {
+                Outcome::Uploaded(replicated::upload(files, snapshot, limits.upload_parts).await?)
+            }
             Self::Rewrite(Rewrite::Upload) => {
                 Outcome::Drafted(upload::run(files, snapshot, limits.upload_parts).await?)
             }
-            Self::Publish { damaged_footers } => publish::run(files, snapshot, &damaged_footers)
-                .await
-                .map(|()| Outcome::Published)?,
+            Self::Publish { damaged_footers, abandoned } => {
+                publish::run(files, snapshot, &damaged_footers, &abandoned)
+                    .await
+                    .map(|()| Outcome::Published)?
+            }
         })
     }
 }

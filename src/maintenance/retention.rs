@@ -9,7 +9,7 @@ use crate::format::mirrored::MANIFEST_FILES;
 use crate::io::Script;
 use crate::job::{Ages, Files, Reader, Snapshot};
 use crate::storage::{Cursor, Failure, Interrupt, View};
-use crate::tier::upload;
+use crate::tier::{replicated, upload};
 
 pub struct Retention {
     /// Starts that clients have asked for, each with its partition's slot.
@@ -78,24 +78,22 @@ pub async fn run(
     }
     let (mut proposal, mut recheck_unix_ms) = (None, None);
     if pass.may_drop {
-        let mut local_segment = 0;
-        if let Some(tiering) = lifecycle.tiering {
-            let recheck;
-            (local_segment, recheck) = upload::first_local(files, snapshot, tiering).await;
-            recheck_unix_ms = recheck;
-        }
-        drop_dead_files(reader, &mut manifest, &firsts, local_segment).await?;
+        recheck_unix_ms = drop_files(files, reader, &mut manifest, &firsts).await?;
         let stable_segment = reader.stable_segment().await?;
         if stable_segment < snapshot.settled_segment {
             recheck_unix_ms = Some(snapshot.unix_ms);
         }
         proposal = match lifecycle.compaction {
+            _ if snapshot.saved_uploads > 0 && files.bucket.is_shared() => Some(Rewrite::Adopt),
             Some(compaction) => {
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
                 if compaction.min_lag_ms > 0 && manifest.first_segment < snapshot.settled_segment {
                     expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
                 }
                 compact::propose(files, reader, &manifest, stable_segment, compaction).await?
+            }
+            None if lifecycle.tiering.is_some() && snapshot.spec.replica.is_some() => {
+                replicated::is_due(files, reader).await?.then_some(Rewrite::Upload)
             }
             None if lifecycle.tiering.is_some() => {
                 upload::is_due(&manifest, stable_segment).then_some(Rewrite::Upload)
@@ -137,6 +135,39 @@ fn pass_excess(view: &mut View, mut cursor: Cursor, limit_bytes: u64) -> Result<
         (cursor, excess_bytes) = (next.at(end.batches), rest);
     }
     Ok(cursor)
+}
+
+/// Drops what is dead, and what has been uploaded and may leave the disk. Returns when more of that may.
+async fn drop_files(
+    files: &Files,
+    reader: &mut Reader<'_>,
+    manifest: &mut Manifest,
+    firsts: &[Cursor],
+) -> Result<Option<i64>, Failure> {
+    let snapshot = reader.snapshot;
+    let (is_replicated, tiering) =
+        (snapshot.spec.replica.is_some(), snapshot.spec.lifecycle.tiering);
+    let (mut local_segment, mut recheck_unix_ms) = (0, None);
+    if let Some(tiering) = tiering {
+        if is_replicated {
+            replicated::count_uploads(reader, manifest).await?;
+        }
+        (local_segment, recheck_unix_ms) =
+            upload::first_local(files, snapshot, manifest, tiering).await;
+    }
+    if !is_replicated {
+        return drop_dead_files(reader, manifest, firsts, local_segment)
+            .await
+            .map(|()| recheck_unix_ms);
+    }
+    // A replica's copies do not end where its segments do.
+    manifest.partitions.iter_mut().for_each(|it| it.copies.clear());
+    drop_dead_files(reader, manifest, firsts, local_segment).await?;
+    if tiering.is_some() {
+        replicated::take_over(reader, manifest).await?;
+    }
+    manifest.list_copies();
+    Ok(recheck_unix_ms)
 }
 
 /// `firsts` are the partitions' first batches that stay. The segments before `local_segment` go in

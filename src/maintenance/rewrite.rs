@@ -5,9 +5,15 @@ use crate::job::Lane;
 /// A reclaim or a compaction is of the segments before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rewrite {
-    Reclaim { until: u32 },
-    Compact { until: u32 },
+    Reclaim {
+        until: u32,
+    },
+    Compact {
+        until: u32,
+    },
     Upload,
+    /// Takes in the objects that a replicated log's group has committed.
+    Adopt,
 }
 
 impl Rewrite {
@@ -15,7 +21,7 @@ impl Rewrite {
         match self {
             Self::Reclaim { .. } => Lane::Reclaim,
             Self::Compact { .. } => Lane::Compact,
-            Self::Upload => Lane::Upload,
+            Self::Upload | Self::Adopt => Lane::Upload,
         }
     }
 }

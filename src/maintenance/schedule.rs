@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::rewrite::Rewrite;
+use crate::base::ids::LogFile;
 use crate::base::position::LogPosition;
 use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::engine::Trim;
@@ -44,6 +45,8 @@ pub struct Schedule {
     pub publish_backoff: Backoff,
     /// To be fetched again. The shard may go on reading the old files.
     pub damaged_footers: Vec<u32>,
+    /// Objects that were uploaded, and could not be proposed.
+    pub abandoned: Vec<LogFile>,
     /// An upload that has failed may yet take effect, so its number is not used again.
     pub next_object: u32,
     pub draft: Option<Box<Manifest>>,
@@ -71,6 +74,7 @@ impl Schedule {
             publish_at: None,
             publish_backoff: Backoff::default(),
             damaged_footers: Vec::new(),
+            abandoned: Vec::new(),
             next_object: 0,
             draft: None,
             is_failing: false,

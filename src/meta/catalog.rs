@@ -350,6 +350,14 @@ impl Catalog {
         self.coordinators_with_epochs(of).map(|(route, _)| route)
     }
 
+    /// Those of the whole cluster, each with its node if it has one now.
+    pub fn all_coordinators(&self, of: Internal) -> impl Iterator<Item = (Route, Option<NodeId>)> {
+        self.internal[of as usize].iter().flat_map(move |topic| {
+            let routes = (0..).map_while(|partition| topic.route(partition));
+            routes.map(move |route| (route, self.leader(topic, route.partition).node))
+        })
+    }
+
     /// Each with the leader epoch in which it is here.
     pub fn coordinators_with_epochs(
         &self,

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicI64;
 use rustc_hash::FxHashMap;
 
 use super::settings::Settings;
-use crate::base::ids::{LogId, NodeId, ReplicaId, ShardId, TopicId};
+use crate::base::ids::{Epoch, LogId, NodeId, ReplicaId, ShardId, TopicId};
 use crate::base::leadership::{Leader, Leadership};
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::format::batch::Rule;
@@ -23,6 +23,8 @@ pub struct ClusterView {
     pub node: NodeId,
     /// That of the metadata group.
     pub log: LogId,
+    /// The founder's epoch when it became that.
+    pub founded: Epoch,
     /// In the order of their ids, from 1. Those that have been replaced stay.
     pub(super) nodes: Vec<Arc<Node>>,
     /// The others that take clients, as far as this shard can tell.
@@ -38,12 +40,13 @@ pub struct ClusterView {
 }
 
 impl ClusterView {
-    pub(super) fn new(node: NodeId, log: LogId, nodes: Vec<Node>) -> Self {
+    pub(super) fn new(node: NodeId, log: LogId, founded: Epoch, nodes: Vec<Node>) -> Self {
         let (nodes, (up, leadership, logs)) =
             (nodes.into_iter().map(Arc::new).collect(), Default::default());
         Self {
             node,
             log,
+            founded,
             nodes,
             up,
             gone: BTreeSet::new(),

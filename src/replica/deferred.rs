@@ -29,7 +29,6 @@ impl Request {
             Self::Trim(_)
                 | Self::Barrier
                 | Self::Refuse(_)
-                | Self::Producers
                 | Self::Watch(_)
                 | Self::Query(ReadRequest::Probe(..) | ReadRequest::Seek(..))
         )

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::base::budget::{Budget, Permit};
-use crate::base::ids::LogId;
+use crate::base::ids::{LeaderEpoch, LogId};
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{BatchHeader, Rule, Term, TermSources, Terms};
 use crate::format::keys::Coverage;
@@ -39,6 +39,9 @@ pub struct LogSummary {
     /// It has had a pack, so it may have had objects.
     pub has_packed: bool,
     pub is_tiered: bool,
+    pub is_replicated: bool,
+    /// The epoch in which this replica may change the bucket. `None` for a follower.
+    pub uploads_in: Option<LeaderEpoch>,
     /// The offsets that are in the bucket, and those that are nowhere else.
     pub uploaded: Coverage,
     pub remote: Coverage,

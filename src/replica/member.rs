@@ -3,9 +3,9 @@
 use super::Replica;
 use super::pending::Deferred;
 use super::replication::{Context, Local, Original, Replication, Service};
-use super::request::{ReadRequest, Request};
-use crate::base::ids::{ReplicaId, Ticket};
-use crate::base::position::LogPosition;
+use super::request::{Backlog, ReadRequest, Request};
+use crate::base::ids::{LeaderEpoch, ReplicaId, Ticket};
+use crate::base::position::{LogPosition, Offset};
 use crate::cache::Cache;
 use crate::format::checkpoint::Checkpoint;
 use crate::partition::{LogError, Partition};
@@ -67,6 +67,12 @@ impl Replica {
         }
     }
 
+    /// What a follower answers to a probe beyond its end. The consumer may have come from the leader.
+    pub fn backlog_beyond_end(&self, slot: usize, offset: Offset) -> Result<Backlog, LogError> {
+        let is_pending = self.replication().is_some_and(|it| offset <= it.proposed_end(slot));
+        is_pending.then(|| self.empty_backlog(slot)).ok_or(LogError::NotLeader)
+    }
+
     /// Whether a transactional batch has to be granted first. One that is refused anyway need not.
     pub fn needs_grant(&self, partition: u32, producer_id: i64) -> bool {
         let (Ok(slot), Some(replication)) = (self.slot(partition), self.replication()) else {
@@ -83,6 +89,15 @@ impl Replica {
     /// Whether an append would be refused, because another node leads.
     pub fn is_led_elsewhere(&self) -> bool {
         self.replication().is_some_and(|it| it.service() == Service::Elsewhere)
+    }
+
+    /// The epoch in which it may change the bucket, which is zero on a single node. `None` for a follower.
+    pub fn uploads_in(&self) -> Option<LeaderEpoch> {
+        self.replication().map_or(Some(LeaderEpoch(0)), Replication::serving_epoch)
+    }
+
+    pub fn awaits_upload(&self) -> bool {
+        self.replication().is_some_and(Replication::awaits_upload)
     }
 
     /// The segments before this one are sealed, and neither a recovery nor a follower has to read them again.

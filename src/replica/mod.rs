@@ -41,7 +41,8 @@ pub use self::footprint::Budgets;
 use self::footprint::Footprint;
 pub use self::pending::{Deferred, PendingAppend};
 pub use self::replication::{
-    Context, Local, Original, Peers, Readiness, ReplicaEvent, Replication, Silence, TICK,
+    Context, Local, MemberProgress, Original, Peers, Quorum, Readiness, ReplicaEvent, Replication,
+    Silence, TICK,
 };
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,
@@ -189,9 +190,7 @@ impl Replica {
 
     /// Takes a manifest that maintenance has made durable.
     pub fn set_manifest(&mut self, manifest: Manifest) {
-        self.replication
-            .iter_mut()
-            .for_each(|it| it.entries_mut().drop_segments_before(manifest.first_segment));
+        self.replication.iter_mut().for_each(|it| it.entries_mut().follow_manifest(&manifest));
         self.log.set_manifest(manifest);
         self.count_manifest();
     }

@@ -100,6 +100,13 @@ pub enum Request {
     /// is of the whole log, whichever partition is named.
     Barrier,
     Query(ReadRequest),
+    /// A [`ReadRequest::Probe`] by a consumer that is to read in its own rack. If this node `is_in_rack`, a
+    /// follower answers too.
+    RackProbe {
+        offset: Offset,
+        isolation: Isolation,
+        is_in_rack: bool,
+    },
     /// Answers [`Answer::Grown`] once there are records at or after this offset. A fetch session's watch does
     /// not wait for the sync of a record that has been acknowledged.
     Watch(Offset),
@@ -116,6 +123,8 @@ pub enum Request {
     Refuse(LogError),
     /// Has another replica lead, if one can. Answers [`Answer::Unneeded`] at once.
     HandOver,
+    /// Has the preferred replica lead. Answers [`Answer::Unneeded`] once it does.
+    Elect,
 }
 
 /// For whom records are read. Each kind has its own memory, since a reply holds that until it is taken.

@@ -61,6 +61,18 @@ impl Request {
         Typed::new(Self::Query(ReadRequest::Probe(offset, isolation)))
     }
 
+    pub fn rack_probe(
+        offset: Offset,
+        isolation: Isolation,
+        is_in_rack: bool,
+    ) -> Typed<Self, Backlog> {
+        Typed::new(Self::RackProbe { offset, isolation, is_in_rack })
+    }
+
+    pub fn elect() -> Typed<Self, ()> {
+        Typed::new(Self::Elect)
+    }
+
     pub fn read(offset: Offset, limit_bytes: usize, isolation: Isolation) -> Typed<Self, Records> {
         Typed::new(Self::Query(ReadRequest::Read { offset, limit_bytes, isolation }))
     }

@@ -30,7 +30,8 @@ pub fn restore(
     if has(METADATA) || !(has(RESTORING) || io.list(&layout.logs())?.is_empty()) {
         return Err(RecoveryError::NotEmpty(layout.root().into()));
     }
-    let tiered = |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner }));
+    let tiered =
+        |owner| layout.clone().with_tier(Some(Tier { url: url.into(), owner, is_shared: false }));
     let (owner, snapshot) =
         tier::on_bucket_with_retries(io, &tiered(Owner::default()), async move |it| {
             tier::take_over(it, start).await

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::Plan;
 use crate::auth::Amendment;
-use crate::base::ids::{Epoch, ShardId};
+use crate::base::ids::{Epoch, NodeId, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::Owner;
 use crate::format::layout::{self, Layout, Tier};
@@ -89,9 +89,12 @@ pub fn boot(
         writer.cluster = writer.new_uuid();
     }
     let start = writer.new_uuid();
+    // The id of its metadata's log is as random as a start's.
+    let shared = writer.catalog().cluster.as_ref().map(|it| (it.founded, it.log.0));
     let owned_by = |&Writer { cluster, epoch, .. }: &Writer| {
+        let ((epoch, start), is_shared) = (shared.unwrap_or((epoch, start)), shared.is_some());
         let owner = Owner { cluster, epoch, start, ..Owner::default() };
-        layout.clone().with_tier(tier_url.map(|url| Tier { url: url.into(), owner }))
+        layout.clone().with_tier(tier_url.map(|url| Tier { url: url.into(), owner, is_shared }))
     };
     let metadata_log = writer.catalog().cluster.as_ref().map(ClusterView::log_spec);
     let (owners, mut specs): (Vec<_>, Vec<_>) = writer
@@ -100,7 +103,9 @@ pub fn boot(
         .flat_map(|topic| topic.logs())
         .chain(metadata_log.clone().map(|it| (FIRST_SHARD, it)))
         .unzip();
-    let mut claimant = Claimant::new(io, layout, writer.epoch, writer.deleted_in_bucket.clone())?;
+    let has_joined = writer.catalog().own_node() != NodeId::FIRST;
+    let mut claimant =
+        Claimant::new(io, layout, writer.epoch, writer.deleted_in_bucket.clone(), has_joined)?;
     // Before anything is written, so that a directory that is refused stays as it was.
     claimant.inspect(&owned_by(&writer), &specs)?;
     writer.epoch = Epoch(writer.epoch.0 + 1);

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogId, NodeId, ShardId, Ticket};
+use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::format::layout::Layout;
 use crate::format::mirrored::METADATA_FILES;
@@ -59,6 +60,8 @@ pub struct Controller {
     updates: Vec<Update>,
     /// The metadata file's, before the updates.
     extent: Extent,
+    /// How far the shards have been told of the metadata group's log.
+    published: Offset,
     /// New logs that have no directory yet.
     planned: VecDeque<(ShardId, LogSpec)>,
     created: Vec<(ShardId, LogId, OpenLog)>,
@@ -77,6 +80,7 @@ impl Controller {
     pub fn new(writer: Writer, layout: Layout, shards: usize) -> Self {
         Self {
             extent: writer.extent(),
+            published: writer.applied(),
             writer,
             layout,
             shards,
@@ -127,6 +131,10 @@ impl Controller {
 
     pub fn set_up(&mut self, up: &BTreeSet<NodeId>) {
         self.writer.set_up(up);
+    }
+
+    pub fn published(&self) -> Offset {
+        self.published
     }
 
     pub fn deleted_in_bucket(&mut self) -> &mut BTreeSet<LogId> {
@@ -217,6 +225,7 @@ impl Controller {
                 Step::Open
             }
             (Step::Open, _) => {
+                self.published = self.writer.applied();
                 let updates: Arc<[Update]> = take(&mut self.updates).into();
                 ask((0..self.shards as u16)
                     .map(|shard| (ShardId(shard), Mail::Publish(Arc::clone(&updates))))

@@ -4,10 +4,9 @@ use rand::rngs::StdRng;
 
 use super::boot::{boot, is_unused};
 use crate::base::limits::Limits;
-use crate::format::layout::{CLAIMS, Layout};
+use crate::format::layout::Layout;
 use crate::format::metadata;
-use crate::format::mirrored::METADATA_FILES;
-use crate::format::mirrored::MISSING;
+use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, Script};
 use crate::storage::recovery::{Finding, RecoveryError, read_metadata};
 
@@ -19,15 +18,14 @@ pub fn found_cluster(
     limits: Limits,
     random: StdRng,
 ) -> Result<Vec<Finding>, RecoveryError> {
-    if io.list(layout.root())?.iter().any(|it| it.name == CLAIMS) {
-        return Err(RecoveryError::Tiered(layout.root().into()));
-    }
     let mut booted =
         boot(io, layout, None, false, 1, limits, random).map_err(|error| match error {
             RecoveryError::NeedsPeers(path) => RecoveryError::AlreadyAMember(path),
             error => error,
         })?;
-    booted.findings.retain(|it| !matches!(it, Finding::Restored { .. } | Finding::Orphan(_)));
+    booted.findings.retain(|it| {
+        !matches!(it, Finding::Restored { .. } | Finding::Orphan(_) | Finding::NeedsTier(_))
+    });
     if let Some(writer) = booted.plans[0].writer.as_mut().filter(|_| booted.findings.is_empty()) {
         save(io, layout, &writer.found().encode())?;
     }

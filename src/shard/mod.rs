@@ -184,7 +184,13 @@ impl<P: Protocol> Shard<P> {
             .filter(|_| layout.tier().is_some())
             .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.deleted_in_bucket));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
-        let lookup = Lookup::new(id, epoch, limits, job_sender.clone());
+        let lookup = Lookup::new(
+            id,
+            epoch,
+            catalog.cluster.as_ref().map(|it| it.node),
+            limits,
+            job_sender.clone(),
+        );
         let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, small_commits, now);
         let member = peers.map(|(settings, transport)| {
@@ -296,10 +302,7 @@ impl<P: Protocol> Shard<P> {
         self.flush_links(io, now);
         self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
         self.give_memory_back(now.moment);
-        if let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) {
-            let topics = || self.catalog.stored_topics().map(|it| it.stored.clone()).collect();
-            mirror.poll(self.catalog.version, topics, controller.deleted_in_bucket(), now.moment);
-        }
+        self.poll_mirror(now.moment);
         if let Phase::Stopping { grace_ends } = self.phase
             && self.is_closed()
             && (self.processor.is_idle() || now.moment >= grace_ends)
@@ -333,6 +336,23 @@ impl<P: Protocol> Shard<P> {
         self.release_dropped_logs();
         self.collect_outcomes();
         self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
+    }
+
+    #[inline]
+    fn poll_mirror(&mut self, now: Moment) {
+        let (Some(mirror), Some(controller)) = (&mut self.mirror, &mut self.controller) else {
+            return;
+        };
+        let (catalog, sequence) = (&self.catalog, controller.published().0 as u64);
+        let follows_changes =
+            catalog.cluster.as_ref().is_none_or(|it| it.metadata_leader().node == Some(it.node));
+        let topics = || (sequence, catalog.stored_topics().map(|it| it.stored.clone()).collect());
+        mirror.poll(
+            follows_changes.then_some(catalog.version),
+            topics,
+            controller.deleted_in_bucket(),
+            now,
+        );
     }
 
     fn stop(&mut self, now: Now) {

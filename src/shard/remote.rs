@@ -9,7 +9,7 @@ use crate::coordinator::txn;
 use crate::format::transaction::Participant;
 use crate::io::Slice;
 use crate::mail::remote::{self, RemoteTask};
-use crate::mail::{Outcome, StatsRequest, Task, Turn};
+use crate::mail::{FIRST_SHARD, Outcome, StatsRequest, Task, Turn};
 use crate::meta::Internal;
 use crate::replica::Peers;
 
@@ -83,6 +83,28 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
                 task,
                 Box::new(|it| remote::encode(&found.unpack(it).map(crate::lookup::PagePart::from))),
             )
+        }
+        RemoteTask::Quorum => {
+            let log = turn.catalog.cluster.as_ref()?.log;
+            let (task, quorum) = Task::stats(FIRST_SHARD, StatsRequest::quorum(log)).split();
+            (task, Box::new(|it| remote::encode(&quorum.unpack(it).0)))
+        }
+        RemoteTask::Elect { topic, partition } => {
+            let route = turn.catalog.with_id(topic)?.route(partition)?;
+            let (task, elected) = Task::log(route, crate::replica::Request::elect()).split();
+            (task, Box::new(|it| remote::encode(&elected.unpack(it).is_ok())))
+        }
+        RemoteTask::Totals(log) => {
+            let (shard, _) = turn.catalog.cluster.as_ref()?.locate(log)?;
+            let (task, totals) = Task::stats(shard, StatsRequest::logs(vec![log])).split();
+            (task, Box::new(|it| remote::encode(&totals.unpack(it).0[0])))
+        }
+        RemoteTask::ScanGroups { partition, first, from, has_offsets, is_single } => {
+            let (route, _) =
+                turn.catalog.all_coordinators(Internal::Groups).nth(partition as usize)?;
+            let scan = group::Ask::scan(group::ScanRange { from, has_offsets, is_single });
+            let (task, page) = group::task(route, first, scan).split();
+            (task, Box::new(|it| remote::encode(&page.unpack(it))))
         }
         RemoteTask::Mark { to, producer, verdict, number } => {
             let (task, marked) = txn::mark(to, producer, verdict, number, turn)?;

@@ -35,13 +35,14 @@ pub struct Fetched {
 }
 
 /// The last versions that name topics.
-fn version<R: Request>() -> i16 {
+pub fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::FindCoordinator | ApiKey::CreatePartitions | ApiKey::ApiVersions => 3,
         ApiKey::Heartbeat => 4,
         ApiKey::AlterClientQuotas | ApiKey::DescribeClientQuotas => 1,
         ApiKey::DescribeProducers => 0,
+        ApiKey::DescribeQuorum | ApiKey::ElectLeaders => 2,
         ApiKey::DeleteGroups | ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
         ApiKey::ListOffsets | ApiKey::OffsetCommit | ApiKey::Metadata => 9,

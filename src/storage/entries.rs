@@ -10,7 +10,9 @@ use crate::base::ids::{LeaderEpoch, ReplicaId};
 use crate::base::position::{LogPosition, Offset};
 use crate::base::units::KIB;
 use crate::format::consensus::{Anchor, Consensus, Members, Pending, RaftEntry, Vote};
+use crate::format::manifest::Manifest;
 use crate::format::transaction::Ended;
+use crate::format::uploaded::Uploaded;
 use crate::partition::LogEntry;
 
 const MAX_ANCHORS: usize = 64;
@@ -132,6 +134,9 @@ impl Entries {
             RaftEntry::Batch { entry: LogEntry { number: 0, .. }, .. } => {}
             RaftEntry::Batch { partition, entry } => self.note_marker(*partition, entry),
             RaftEntry::Noop(_) => self.bound_epochs(),
+            RaftEntry::Uploaded(_, it) => {
+                self.0.uploaded.push((self.0.applied, Uploaded::clone(it)))
+            }
             RaftEntry::Trim(_, trim) => {
                 _ = self
                     .0
@@ -143,8 +148,15 @@ impl Entries {
         Some(next)
     }
 
-    /// Forgets the entries whose segments are gone.
-    pub fn drop_segments_before(&mut self, segment: u32) {
+    /// The committed objects that the manifest lacks, each with the number of its entry.
+    pub fn uploaded(&self) -> &[(u64, Uploaded)] {
+        &self.0.uploaded
+    }
+
+    /// Forgets the entries whose segments are gone, and the objects that a durable manifest has.
+    pub fn follow_manifest(&mut self, manifest: &Manifest) {
+        let segment = manifest.first_segment;
+        self.0.uploaded.retain(|(_, it)| it.number >= manifest.next_object);
         self.0.anchors.retain(|it| it.position.segment() >= segment);
         self.0.cuts.retain(|cut| cut.end.segment() >= segment);
         self.drop_unneeded_epochs();

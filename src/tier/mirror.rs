@@ -2,6 +2,9 @@
 //!
 //! Only the logs that the metadata lists as deleted lose their objects. A topic that the bucket has and the
 //! metadata has never heard of stays in the copy, so that a restore still finds it.
+//!
+//! In a cluster the metadata's leader does this at once, and any other node now and then. The copy's sequence says how
+//! far its writer had got in the metadata's log, so no node replaces a newer one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::replace;
@@ -62,12 +65,13 @@ impl Mirror {
         }
     }
 
-    /// `version` changes whenever the durable `topics` do. A log leaves `deleted_logs` once its
+    /// `version` changes whenever the durable `topics` do, which come with their sequence. It is `None` while
+    /// another node follows them. A log leaves `deleted_logs` once its
     /// objects are gone for good. One that is still among the topics is not deleted durably yet.
     pub fn poll(
         &mut self,
-        version: u64,
-        topics: impl FnOnce() -> Vec<Topic>,
+        version: Option<u64>,
+        topics: impl FnOnce() -> (u64, Vec<Topic>),
         deleted_logs: &mut BTreeSet<LogId>,
         now: Moment,
     ) {
@@ -90,6 +94,7 @@ impl Mirror {
             }
             (self.round, self.rested_at) = (None, now + MIN_GAP);
         }
+        let version = version.unwrap_or(self.version);
         if version != self.version {
             self.due = self.due.min(now);
         }
@@ -103,13 +108,23 @@ impl Mirror {
         self.round.is_none().then(|| self.due.max(self.rested_at).max(self.backoff.until))
     }
 
-    fn begin(&mut self, topics: Vec<Topic>, deleted_logs: &BTreeSet<LogId>, now: Moment) {
+    fn begin(
+        &mut self,
+        (sequence, mut topics): (u64, Vec<Topic>),
+        deleted_logs: &BTreeSet<LogId>,
+        now: Moment,
+    ) {
+        // A restore makes a single node.
+        topics
+            .iter_mut()
+            .for_each(|it| (it.assignments, it.replication_factor) = Default::default());
         let live = BTreeSet::from_iter(topics.iter().flat_map(|it| it.logs.iter().copied()));
         let (deleted_logs, has_objects, lease) =
             (deleted_logs - &live, self.has_objects, Arc::new(()));
         deleted_logs.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
-        let job =
-            async move |bucket: &Bucket| mirror(bucket, has_objects, topics, deleted_logs).await;
+        let job = async move |bucket: &Bucket| {
+            mirror(bucket, has_objects, sequence, topics, deleted_logs).await
+        };
         let job_handle =
             self.job_sender.submit_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
         self.round = Some(Round { job_handle, _lease: lease, began: now });
@@ -119,6 +134,7 @@ impl Mirror {
 async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
+    sequence: u64,
     topics: Vec<Topic>,
     deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
@@ -135,9 +151,11 @@ async fn mirror(
             }
             _ => None,
         };
-        let copy = merge(bucket.owner(), &topics, &deleted_logs, found.as_ref());
+        let copy =
+            Snapshot { sequence, ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref()) };
         match found {
             Some(found) if found.epoch > copy.epoch => Err(Ownership(bucket).behind(METADATA)),
+            Some(found) if found.epoch == copy.epoch && found.sequence > sequence => Ok(None),
             Some(found) if Snapshot { epoch: copy.epoch, ..found.clone() } == copy => Ok(None),
             _ => claim().await.map(|()| Some(copy.encode())),
         }

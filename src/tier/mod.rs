@@ -2,7 +2,7 @@
 //!
 //! A start takes the prefix through a [`Claimant`], and a [`Mirror`] keeps a copy of the topics there. A
 //! log's segments get there by an [`upload`], [`publish`] removes the objects that have expired, and
-//! [`restore_log`] brings a log back.
+//! [`restore_log`] brings a log back. In a cluster the objects are [`replicated`] through the log.
 //!
 //! What always holds:
 //!
@@ -19,9 +19,11 @@ mod claim;
 mod mirror;
 mod ownership;
 pub mod publish;
+pub mod replicated;
 mod restore;
 mod start;
 pub mod upload;
+mod writer;
 
 pub use self::blocking::{on_bucket, on_bucket_with_retries};
 pub use self::mirror::Mirror;

@@ -5,6 +5,9 @@
 //! checked. So a directory's claims cover its bucket's owner exactly when the directory knows of every
 //! change. Those of an older copy do not, nor do those of a broker that a restore or a copy has replaced.
 //!
+//! The nodes of a cluster are all the same owner, which is written once. What keeps them from harming each other
+//! is in [`replicated`](super::replicated).
+//!
 //! A directory that has no claims yet has a [`Baseline`] instead, which is compared with each inventory.
 
 use std::io::ErrorKind;
@@ -62,6 +65,9 @@ impl Ownership<'_> {
                     (self.decode_owner(bytes)?, self.read_claims().await?.unwrap_or_default());
                 if found.is_none() && !is_vacant {
                     return Err(self.0.refusal("use", "", "this broker has not claimed it"));
+                }
+                if self.0.is_shared() && found.is_some_and(|it| it.start == own.start) {
+                    return Ok(None);
                 }
                 self.judge(found, &claims).await?;
                 let mut claims = Claims { baseline: None, ..claims };

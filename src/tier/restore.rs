@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::ownership::Ownership;
 use super::publish::fetch_footers;
-use crate::base::ids::Epoch;
+use crate::base::ids::{Epoch, Uploader};
 use crate::base::position::Offset;
 use crate::format::bucket::{Inventory, OWNER_KEY, Owner, inventory_key};
 use crate::format::checkpoint::Marks;
@@ -93,17 +93,17 @@ pub async fn restore_log(
 /// Makes the log's inventory this broker's. A log that is not tiered and has none gets none.
 async fn adopt_inventory(files: &Files, spec: &LogSpec) -> Result<Inventory, Failure> {
     let (bucket, key, epoch) = (&files.bucket, inventory_key(spec.id), files.bucket.owner().epoch);
-    let mut adopted = None;
+    let (mut adopted, own) = (None, Uploader::from(epoch));
     let adopt = async |bytes: Option<&[u8]>| {
         let mut inventory = match bytes.map(|it| Inventory::decode(spec.id, it)) {
-            Some(Ok(found)) if found.owner > epoch => return Err(Ownership(bucket).behind(&key)),
-            Some(Ok(found)) if found.owner == epoch => {
+            Some(Ok(found)) if found.owner > own => return Err(Ownership(bucket).behind(&key)),
+            Some(Ok(found)) if found.owner == own => {
                 adopted = Some(found);
                 return Ok(None);
             }
-            Some(Ok(found)) => Inventory { owner: epoch, ..found },
+            Some(Ok(found)) => Inventory { owner: own, ..found },
             Some(Err(cause)) => return Err(bucket.refusal("read", &key, cause.to_string())),
-            None => Inventory::of(&Manifest::default(), Vec::new(), epoch),
+            None => Inventory::of(&Manifest::default(), Vec::new(), own),
         };
         // The list of topics may be a moment older or newer than the inventory.
         inventory.manifest.partitions.resize_with(spec.partitions.len(), Default::default);

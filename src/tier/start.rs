@@ -23,6 +23,8 @@ pub struct Claimant<'a, 'io> {
     saved: Option<Claims>,
     claims: Option<Claims>,
     outage: Option<Finding>,
+    /// It has joined a cluster, and so has never had a bucket of its own.
+    has_joined: bool,
 }
 
 impl<'a, 'io> Claimant<'a, 'io> {
@@ -32,10 +34,11 @@ impl<'a, 'io> Claimant<'a, 'io> {
         layout: &Layout,
         epoch: Epoch,
         deleted_logs: BTreeSet<LogId>,
+        has_joined: bool,
     ) -> Result<Self, RecoveryError> {
         let saved = on_bucket(io, layout, async |it| Ownership(it).read_claims().await)
             .map_err(to_recovery_error)?;
-        Ok(Self { io, epoch, deleted_logs, claims: saved.clone(), saved, outage: None })
+        Ok(Self { io, epoch, deleted_logs, claims: saved.clone(), saved, outage: None, has_joined })
     }
 
     pub fn has_had_tier(&self) -> bool {
@@ -49,6 +52,7 @@ impl<'a, 'io> Claimant<'a, 'io> {
         }
         let claims = match self.claims.take() {
             Some(claims) => claims,
+            None if self.has_joined => Claims::default(),
             None => baseline(self.io, layout, self.epoch, specs.iter(), &self.deleted_logs)?,
         };
         let known = claims.clone();
@@ -84,7 +88,7 @@ impl<'a, 'io> Claimant<'a, 'io> {
         let topics = BTreeSet::from_iter(remote.map(|log| log.spec.topic.clone()));
         let has_objects = !topics.is_empty();
         if layout.tier().is_none() {
-            if has_objects && self.claims.is_none() {
+            if has_objects && self.claims.is_none() && !self.has_joined {
                 let specs = logs.iter().map(|log| &log.spec);
                 self.claims =
                     Some(baseline(self.io, layout, self.epoch, specs, &self.deleted_logs)?);
@@ -95,6 +99,10 @@ impl<'a, 'io> Claimant<'a, 'io> {
         if self.outage.is_none() {
             self.ask(layout, async move |bucket| {
                 claim(bucket, has_objects).await?;
+                // Other nodes may be in the middle of theirs.
+                if bucket.is_shared() {
+                    return Ok(());
+                }
                 bucket.perform(LOGS_KEY, ObjectOp::Abandon).await.map(drop)
             })?;
         }

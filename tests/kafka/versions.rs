@@ -21,7 +21,7 @@ use crate::common::{Broker, Options, unique_name};
 
 /// What the tests here and those of groups, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 46] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 48] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -48,6 +48,8 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 46] = [
     (ApiKey::DeleteGroups, 0..=2),
     (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::OffsetDelete, 0..=0),
+    (ApiKey::ElectLeaders, 0..=2),
+    (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeProducers, 0..=0),
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),

@@ -83,6 +83,8 @@ fn descriptions(Stored { wide, .. }: &Stored) -> Vec<Largest> {
         at(1, SaslHandshakeRequest::default()),
         at(2, with!(SaslAuthenticateRequest { auth_bytes: vec![0; MESSAGE_BYTES].into() })),
         at(2, DescribeClusterRequest::default()),
+        at(2, with!(DescribeQuorumRequest { topics: one!(describe_quorum_request::TopicData { topic_name: text("wide"), partitions: many!(WIDTH, |it| describe_quorum_request::PartitionData { partition_index: it }) }) })),
+        at(2, with!(ElectLeadersRequest { topic_partitions: Some(one!(elect_leaders_request::TopicPartitions { topic: text("wide"), partitions: (0..WIDTH).collect() })) })),
         at(METADATA, with!(MetadataRequest { topics: None })),
         at(12, with!(MetadataRequest { allow_auto_topic_creation: false, topics: Some(many!(MOST, |it| metadata_request::MetadataRequestTopic { name: Some(topic(it)) })) })),
         at(0, with!(DescribeTopicPartitionsRequest { response_partition_limit: i32::MAX })),

@@ -187,9 +187,6 @@ impl Settings {
         {
             return Err(ServerError::Config(format!("--{given} needs --{missing}")));
         }
-        if has_peers && self.tier.is_some() {
-            return Err(ServerError::Config("a member of a cluster cannot use --tier".into()));
-        }
         let peer_files = self.peer_tls_cert.zip(self.peer_tls_key).zip(self.peer_tls_ca);
         let peers = self.peer_listen.map(|address| PeerConfig {
             address,

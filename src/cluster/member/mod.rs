@@ -235,7 +235,8 @@ impl Member {
                     .push((FIRST_SHARD, Mail::Cluster(ClusterMail::Retired(log, replica).into()))),
                 ReplicaEvent::Elected => engine.tally.elections += 1,
                 ReplicaEvent::Released => engine.reconsider_retention(log, false),
-                ReplicaEvent::Trimmed => engine.reconsider_retention(log, true),
+                ReplicaEvent::Altered => engine.reconsider_retention(log, true),
+                ReplicaEvent::Serves => engine.note_leading(log),
             }
         }
         for (node, error) in engine.take_peer_faults() {

@@ -1,6 +1,6 @@
 //! The files that make up a log, and how each is verified while it is read.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use crate::base::ids::{FileId, LogId};
@@ -25,7 +25,7 @@ pub struct CopiedFile {
 
 /// In the order in which they are sent.
 pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> VecDeque<CopiedFile> {
-    let packs = manifest.packs().map(|&pack| {
+    let packs = manifest.packs().filter(|it| it.remote.is_none()).map(|&pack| {
         let cells = pack.cell(log, 0).at
             ..pack
                 .totals
@@ -55,14 +55,21 @@ pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> VecDequ
             pack: None,
         }
     });
+    // Of an object it is only the footer. The records stay in the bucket.
+    let footers = BTreeMap::from_iter(manifest.remote_packs().map(|pack| {
+        let last = pack.cell(log, pack.totals.batches - 1);
+        (last.file, 0..last.at + CELL_BYTES as u64)
+    }));
     let indexes =
-        index_files(log, manifest, checkpoint).into_iter().map(|(id, cells)| CopiedFile {
-            id,
-            unsent: cells.clone(),
-            verified: cells.start,
-            frames: Range::default(),
-            cells,
-            pack: None,
+        index_files(log, manifest, checkpoint).into_iter().chain(footers).map(|(id, cells)| {
+            CopiedFile {
+                id,
+                unsent: cells.start..cells.end.next_multiple_of(BLOCK_BYTES as u64),
+                verified: cells.start,
+                frames: Range::default(),
+                cells,
+                pack: None,
+            }
         });
     packs.chain(segments).chain(indexes).filter(|it| !it.unsent.is_empty()).collect()
 }

@@ -291,10 +291,14 @@ impl Install {
     }
 }
 
-/// `None` unless the name is that of a segment, a pack or an index, and the bytes are whole blocks.
+/// `None` unless the name is that of a segment, a pack, a footer or an index, and the bytes are whole blocks.
 fn write(directory: PathBuf, name: &str, at: u64, bytes: &[u8]) -> Option<Script> {
-    let is_copied =
-        |it: &LogFile| matches!(it, LogFile::Segment(_) | LogFile::Pack(_) | LogFile::Index { .. });
+    let is_copied = |it: &LogFile| {
+        matches!(
+            it,
+            LogFile::Segment(_) | LogFile::Pack(_) | LogFile::Footer(_) | LogFile::Index { .. }
+        )
+    };
     let file = parse_log_file(name).filter(is_copied)?;
     let mut script = Script::default();
     script.write(directory.join(file_name(file)), at, bytes);

@@ -2,6 +2,8 @@
 //! No part is large, however many groups there are and however many offsets one has.
 
 use super::state::Group;
+use std::borrow::Cow;
+
 use crate::base::ids::TopicPartition;
 
 const MAX_ENTRIES: usize = 256;
@@ -18,22 +20,22 @@ pub struct ScanRange {
     pub is_single: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct GroupInfo {
     pub name: String,
-    pub state: &'static str,
+    pub state: Cow<'static, str>,
     pub is_classic: bool,
     pub members: usize,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ScanEntry {
     Group(GroupInfo),
     /// Of the group before it.
     Offset(TopicPartition, i64),
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ScanPage {
     pub entries: Vec<ScanEntry>,
     /// The group and the [`ScanRange::from`] of the next part.
@@ -55,7 +57,7 @@ pub(super) fn read<'a>(
             }
             name_bytes += name.len();
             let (summary, members) = (group.summary(), group.member_count());
-            let (state, is_classic) = (summary.state, summary.is_classic);
+            let (state, is_classic) = (summary.state.into(), summary.is_classic);
             entries.push(ScanEntry::Group(GroupInfo {
                 name: name.clone(),
                 state,

@@ -137,7 +137,13 @@ impl Identity {
 
     fn seed(self, block: u64) -> Seed {
         let name = [self.serial.epoch.0, self.serial.number].map(u32::to_le_bytes);
-        Seed::of(&[self.log.0.as_bytes(), name.as_flattened(), &block.to_le_bytes()])
+        let node = self.serial.node.map(|it| it.0.to_le_bytes());
+        Seed::of(&[
+            self.log.0.as_bytes(),
+            name.as_flattened(),
+            &block.to_le_bytes(),
+            node.as_slice().as_flattened(),
+        ])
     }
 }
 

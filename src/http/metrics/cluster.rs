@@ -1,4 +1,5 @@
-//! The metrics of a cluster's member. They are of the whole cluster as this node sees it, apart from the elections.
+//! The metrics of a cluster's member. They are of the whole cluster as this node sees it, apart from the elections
+//! and the lag.
 
 use super::text::{Ended, Text, Type};
 use crate::meta::Catalog;
@@ -40,7 +41,12 @@ impl Health {
         Some(health)
     }
 
-    pub async fn write(self, text: &mut Text, elections: u64) -> Result<(), Ended> {
+    pub async fn write(
+        self,
+        text: &mut Text,
+        elections: u64,
+        lag_entries: u64,
+    ) -> Result<(), Ended> {
         #[rustfmt::skip]
         let gauges = [
             ("keelmq_cluster_nodes", "The cluster's nodes.", self.nodes),
@@ -54,6 +60,9 @@ impl Health {
             text.family(name, Type::Gauge, help);
             text.sample(&[], value).await?;
         }
+        let help = "Committed batches that the slowest follower lacks, summed over the logs that this node leads.";
+        text.family("keelmq_replication_lag_batches", Type::Gauge, help);
+        text.sample(&[], lag_entries).await?;
         text.family(
             "keelmq_elections_won_total",
             Type::Counter,

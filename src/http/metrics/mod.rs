@@ -48,7 +48,8 @@ async fn write(
     };
     let ((totals, topics, coordinators, registry, health), mut outcomes) =
         caller.channel.call(plan).await?;
-    let log_totals = totals.into_iter().map(|handle| outcomes.take(handle).0);
+    let log_totals = Vec::from_iter(totals.into_iter().map(|handle| outcomes.take(handle).0));
+    let lag_entries = log_totals.iter().map(|it| it.follower_lag_entries).sum();
     let elections = stats.iter().map(|it| it.tally.elections).sum();
     let shards = stats.into_iter().zip(log_totals).enumerate().map(shards::Shard::new).collect();
 
@@ -65,7 +66,7 @@ async fn write(
     text.sample(&[], topics).await?;
     shards::write(&mut text, shards).await?;
     if let Some(health) = health {
-        health.write(&mut text, elections).await?;
+        health.write(&mut text, elections, lag_entries).await?;
     }
     quotas::write(&mut text, &registry).await?;
     groups::write(&mut text, caller, &coordinators).await?;

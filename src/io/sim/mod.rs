@@ -49,6 +49,8 @@ pub struct State {
     pub device: Option<Device>,
     pub network: Network,
     pub bucket: Bucket,
+    /// A cluster's bucket. Of the machine's own, only whether it is given and its health then count.
+    pub shared_bucket: Option<Rc<RefCell<Bucket>>>,
     pub faults: Faults,
     pub random: SmallRng,
     pub now: Moment,
@@ -81,6 +83,7 @@ impl World {
             device: None,
             network: Network::default(),
             bucket: Bucket::default(),
+            shared_bucket: None,
             random: SmallRng::seed_from_u64(seed),
             faults: Faults::default(),
             now: Moment::default(),
@@ -162,6 +165,10 @@ impl World {
             Op::File(file, op) => state.disk.perform_on_file(*file, op, changes_before),
             Op::Path(path, op) => state.disk.perform_on_path(path, op, changes_before),
             Op::Object(.., lease) if has_ended(lease) => Err(io::ErrorKind::Interrupted.into()),
+            Op::Object(key, op, _) if let Some(shared) = &state.shared_bucket => {
+                shared.borrow_mut().health = state.bucket.health;
+                shared.borrow_mut().perform(key, op, &mut state.random)
+            }
             Op::Object(key, op, _) => state.bucket.perform(key, op, &mut state.random),
         };
         state.disk_steps += u64::from(!matches!(op, Op::Socket(..) | Op::File(_, FileOp::Close)));

@@ -108,6 +108,8 @@ static APIS: &[Api] = &[
         guard::INCREMENTAL_ALTER_CONFIGS,
         admin::incremental_alter_configs::begin,
     ),
+    guarded(ApiKey::ElectLeaders, ADMIN, guard::ELECT_LEADERS, admin::elect_leaders::begin),
+    guarded(ApiKey::DescribeQuorum, ADMIN, guard::DESCRIBE_QUORUM, admin::describe_quorum::begin),
     guarded(ApiKey::OffsetDelete, ADMIN, guard::OFFSET_DELETE, groups::offset_delete::begin),
     guarded(
         ApiKey::DescribeCluster,

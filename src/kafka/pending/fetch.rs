@@ -19,6 +19,7 @@ use crate::base::units::KIB;
 use crate::io::Message;
 use crate::kafka::error::Refusal;
 use crate::kafka::leaders::Hints;
+use crate::kafka::racks::ReadPlace;
 use crate::kafka::sessions::{Lease, Sessions};
 use crate::kafka::targets::{TopicList, find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
@@ -55,6 +56,7 @@ struct Part {
 pub struct PendingFetch {
     version: i16,
     isolation: Isolation,
+    rack: Box<str>,
     session: Result<Option<Lease>, i16>,
     min_bytes: usize,
     max_bytes: usize,
@@ -93,6 +95,7 @@ impl PendingFetch {
         let mut pending = Self {
             version,
             isolation: fetch.isolation,
+            rack: fetch.rack.into(),
             session,
             min_bytes: size(fetch.min_bytes).min(cap_bytes),
             max_bytes: size(fetch.max_bytes),
@@ -130,8 +133,10 @@ impl PendingFetch {
                 }
                 let mut session = sessions.get(self.lease()).filter(|_| self.is_incremental());
                 if let Some(session) = &mut session {
-                    let mut is_idle =
-                        |slot, it: &Source| session.make_idle(slot, it.route, it.backlog, context);
+                    let mut is_idle = |slot, it: &Source| {
+                        it.preferred_replica().is_none()
+                            && session.make_idle(slot, it.route, it.backlog, context)
+                    };
                     self.parts
                         .retain(|part| !part.state.as_ref().is_ok_and(|it| is_idle(part.slot, it)));
                 }
@@ -176,19 +181,20 @@ impl PendingFetch {
             self.topics.iter().len(),
             self.parts.len(),
         );
-        let leader_epoch =
-            |route: Route| found.as_ref().map_or(0, |topic| topic.leader_epoch(route.partition));
+        let source = |route: Route, asked: fetch::Partition| {
+            let topic = found.clone()?;
+            let place = ReadPlace::of(&self.rack, topic, route.partition, context.catalog);
+            let leader_epoch = topic.leader_epoch(route.partition);
+            Ok(Source::new(route, place, leader_epoch, Offset(asked.offset), size(asked.max_bytes)))
+        };
         self.parts.extend(partitions.map(|(slot, asked)| {
-            let state =
-                find_partition(&found, asked.index, asked.current_leader_epoch).map(|route| {
-                    Source::new(
-                        route,
-                        leader_epoch(route),
-                        Offset(asked.offset),
-                        size(asked.max_bytes),
-                    )
-                });
-            Part { topic: number, slot, index: asked.index, state }
+            let route = find_partition(&found, asked.index, asked.current_leader_epoch);
+            Part {
+                topic: number,
+                slot,
+                index: asked.index,
+                state: route.and_then(|it| source(it, asked)),
+            }
         }));
         self.topics.push(topic, self.parts.len() - parts_before);
     }
@@ -207,7 +213,14 @@ impl PendingFetch {
         }
         self.round = Round::Probe;
         for source in self.parts.iter_mut().filter_map(|part| part.state.as_mut().ok()) {
-            let probe = replica::Request::probe(source.offset, self.isolation);
+            let probe = match source.place {
+                ReadPlace::Leader => replica::Request::probe(source.offset, self.isolation),
+                place => replica::Request::rack_probe(
+                    source.offset,
+                    self.isolation,
+                    place == ReadPlace::Here,
+                ),
+            };
             source.probe = Some(context.tasks.push(Task::log(source.route, probe)));
         }
     }
@@ -246,7 +259,10 @@ impl PendingFetch {
     fn should_wait(&self, context: &Context) -> bool {
         let may_wait = context.now.moment < self.deadline && !context.is_ending;
         let all_are_good = (!self.parts.is_empty() || self.is_incremental())
-            && self.parts.iter().all(|part| part.state.is_ok());
+            && self
+                .parts
+                .iter()
+                .all(|part| part.state.as_ref().is_ok_and(|it| it.preferred_replica().is_none()));
         may_wait
             && all_are_good
             && self.sources().map(Source::available_bytes).sum::<usize>() < self.min_bytes
@@ -362,6 +378,7 @@ impl PendingFetch {
                     aborted: records.as_ref().map_or(&[], |records| &records.aborted),
                     log_start_offset: start,
                     records_bytes: records.as_ref().map_or(marker.len(), |records| records.bytes),
+                    preferred_replica: source.as_ref().and_then(Source::preferred_replica),
                     leader: hints.for_error(error_code, topics[topic].0, index, context),
                 };
                 let position = response.partition(result, &marker);

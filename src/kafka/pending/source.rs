@@ -2,6 +2,7 @@
 
 use crate::base::position::Offset;
 use crate::kafka::gap;
+use crate::kafka::racks::ReadPlace;
 use crate::mail::TaskHandle;
 use crate::meta::Route;
 use crate::partition::LogError;
@@ -9,6 +10,7 @@ use crate::replica::{Backlog, Isolation, Records};
 
 pub struct Source {
     pub route: Route,
+    pub place: ReadPlace,
     leader_epoch: i32,
     pub offset: Offset,
     pub max_bytes: usize,
@@ -23,9 +25,16 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(route: Route, leader_epoch: i32, offset: Offset, max_bytes: usize) -> Self {
+    pub fn new(
+        route: Route,
+        place: ReadPlace,
+        leader_epoch: i32,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Self {
         Self {
             route,
+            place,
             leader_epoch,
             offset,
             max_bytes,
@@ -39,7 +48,9 @@ impl Source {
 
     pub fn set_backlog(&mut self, mut backlog: Backlog, isolation: Isolation, version: i16) {
         self.gap_end = None;
-        if backlog.first_batch_bytes == 0 {
+        if self.preferred_replica().is_some() {
+            (backlog.bytes, backlog.first_batch_bytes) = (0, 0);
+        } else if backlog.first_batch_bytes == 0 {
             let end = if isolation == Isolation::Committed { backlog.stable } else { backlog.end };
             self.gap_end = Some(end).filter(|&end| self.offset < end);
             let has_marker = self.gap_end.is_some() && version >= gap::FIRST_VERSION_WITH_MARKER;
@@ -47,6 +58,11 @@ impl Source {
             backlog.bytes = backlog.first_batch_bytes as u64;
         }
         self.backlog = backlog;
+    }
+
+    /// The follower that the consumer is sent to, instead of being given records.
+    pub fn preferred_replica(&self) -> Option<i32> {
+        if let ReadPlace::Follower(node) = self.place { Some(node.0.into()) } else { None }
     }
 
     pub fn marker(&self) -> Option<Vec<u8>> {

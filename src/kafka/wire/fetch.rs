@@ -32,6 +32,8 @@ pub struct Request<'a> {
     pub partition_count: usize,
     /// Partitions that leave the session.
     pub forgotten: Option<Array<'a, Topic<'a, i32>>>,
+    /// The consumer's, or empty.
+    pub rack: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +65,7 @@ impl<'a> Request<'a> {
             if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
         let (topics, partition_count) = read_topics(&mut reader, version)?;
         let forgotten = (version >= 7).then(|| read_topics(&mut reader, version)).transpose()?;
-        if version >= 11 {
-            let _rack = reader.string()?;
-        }
+        let rack = if version >= 11 { reader.string()? } else { "" };
         reader.skip_tags()?;
         Ok(Self {
             max_wait_ms,
@@ -78,6 +78,7 @@ impl<'a> Request<'a> {
             topics,
             partition_count,
             forgotten: forgotten.map(|(topics, _)| topics),
+            rack,
         })
     }
 }
@@ -116,6 +117,8 @@ pub struct PartitionResult<'a> {
     /// Each a producer id and a first offset.
     pub aborted: &'a [(i64, Offset)],
     pub records_bytes: usize,
+    /// The follower that the consumer should read from instead.
+    pub preferred_replica: Option<i32>,
     pub leader: Option<LeaderHint>,
 }
 
@@ -172,7 +175,7 @@ impl<'a> Response<'a> {
                 writer.no_tags();
             }
             if self.version >= 11 {
-                writer.i32(-1); // preferred read replica
+                writer.i32(result.preferred_replica.unwrap_or(-1));
             }
             // The schema allows null records, but some clients fail on them.
             writer.count(result.records_bytes);
@@ -308,6 +311,7 @@ mod tests {
                         last_stable_offset: partition.last_stable_offset,
                         log_start_offset: partition.log_start_offset,
                         records_bytes: records.len(),
+                        preferred_replica: Some(partition.preferred_read_replica.0),
                         leader: None,
                     },
                     &[],

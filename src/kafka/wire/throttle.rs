@@ -9,7 +9,7 @@ pub fn set(api_key: i16, version: i16, is_flexible: bool, body: &mut [u8], time:
     let before_tags = body.len().saturating_sub(4 + usize::from(is_flexible));
     let (first_version, at) = match ApiKey::try_from(api_key) {
         // In ApiVersions the features follow it. It comes before any quota has been used.
-        Err(_) | Ok(ApiVersions | SaslHandshake | SaslAuthenticate) => return,
+        Err(_) | Ok(ApiVersions | SaslHandshake | SaslAuthenticate | DescribeQuorum) => return,
         Ok(Produce) => (1, before_tags),
         Ok(OffsetDelete) => (0, 2),
         Ok(Metadata | OffsetCommit | OffsetFetch) => (3, 0),
@@ -70,9 +70,11 @@ mod tests {
             InitProducerIdRequest JoinGroupRequest LeaveGroupRequest ListGroupsRequest
             ListOffsetsRequest ListTransactionsRequest MetadataRequest OffsetCommitRequest
             OffsetDeleteRequest OffsetFetchRequest OffsetForLeaderEpochRequest ProduceRequest
-            SyncGroupRequest TxnOffsetCommitRequest
+            SyncGroupRequest TxnOffsetCommitRequest ElectLeadersRequest
         );
-        checked.extend([ApiVersions, SaslHandshake, SaslAuthenticate].map(|key| key as i16));
+        checked.extend(
+            [ApiVersions, SaslHandshake, SaslAuthenticate, DescribeQuorum].map(|key| key as i16),
+        );
         let served = versions_response(0).1.api_keys.into_iter().map(|it| it.api_key);
         for key in served.filter(|&key| ApiKey::try_from(key).is_ok()) {
             assert!(checked.contains(&key), "API {key} is not checked");

@@ -5,10 +5,10 @@ use std::mem::replace;
 use std::time::Duration;
 
 use super::{SOON, Scheduler, live, refuse};
-use crate::base::ids::LogId;
+use crate::base::ids::{LogFile, LogId};
 use crate::base::time::{Moment, Now};
 use crate::engine::Engine;
-use crate::format::manifest::Manifest;
+use crate::format::manifest::{Manifest, Partition};
 use crate::job::Lane;
 use crate::maintenance::due::wants_roll;
 use crate::maintenance::job::Outcome;
@@ -35,6 +35,16 @@ impl Scheduler {
                 schedule.draft = Some(Box::new(draft));
                 schedule.run_retention_by(now.moment);
             }
+            Ok(Outcome::Uploaded(None)) => schedule.run_retention_soon(now.moment),
+            Ok(Outcome::Uploaded(Some((owner, uploaded)))) => {
+                let object = LogFile::Object { number: uploaded.number, owner };
+                if !engine.propose_upload(log, owner.leader_epoch, uploaded, now) {
+                    let (_, schedule) = live(log, engine, &mut self.schedules);
+                    schedule.abandoned.push(object);
+                    schedule.wants_publish = true;
+                    schedule.put_off_rewrite(now.moment + MIN_GAP, now.moment);
+                }
+            }
             Ok(Outcome::Swept { is_done }) => schedule.sweep_at = (!is_done).then_some(now.moment),
             Ok(Outcome::Published) => _ = schedule.publish_backoff.succeed(),
             Err(failure) => self.on_failure(log, purpose, lane, failure, engine, now.moment),
@@ -54,8 +64,13 @@ impl Scheduler {
         let (replica, schedule) = live(log, engine, &mut self.schedules);
         let before = replica.log().manifest();
         // A restore works out retention again, but must be told what clients have deleted.
+        let has_moved_start = |(slot, it): (usize, &Partition)| {
+            it.start > before.partition(slot).start && !it.committed.is_empty()
+        };
+        let was_asked =
+            !trims.is_empty() || manifest.partitions.iter().enumerate().any(has_moved_start);
         let bucket_is_outdated =
-            manifest != *before && (!trims.is_empty() || loses_objects(before, &manifest));
+            manifest != *before && (was_asked || loses_objects(before, &manifest));
         let have_moved = saves_draft
             || before.first_segment != manifest.first_segment
             || before.packs().ne(manifest.packs())
@@ -130,8 +145,11 @@ impl Scheduler {
 }
 
 fn loses_objects(old: &Manifest, new: &Manifest) -> bool {
-    let kept: BTreeSet<_> = new.remote_packs().map(|pack| pack.number).collect();
-    old.remote_packs().any(|pack| !kept.contains(&pack.number))
+    let numbers = |it: &Manifest| {
+        let committed = it.partitions.iter().flat_map(|it| &it.committed);
+        BTreeSet::from_iter(it.remote_packs().chain(committed).map(|pack| pack.number))
+    };
+    !numbers(old).is_subset(&numbers(new))
 }
 
 fn report(log: LogId, failure: &Failure, engine: &mut Engine) {

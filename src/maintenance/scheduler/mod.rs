@@ -112,6 +112,10 @@ impl Scheduler {
                 schedule.wants_publish = self.has_tier && checkpointed > 0;
             }
             LogEvent::Altered => schedule.run_retention_by(now.moment),
+            LogEvent::Leads => {
+                schedule.wants_publish = true;
+                schedule.run_retention_by(now.moment);
+            }
             LogEvent::Released => schedule.run_retention_soon(now.moment),
             LogEvent::Retain(retain_set) => {
                 schedule.retain_set = Some(retain_set);
@@ -119,6 +123,9 @@ impl Scheduler {
             }
             LogEvent::Checkpointed => {
                 schedule.on_checkpoint(checkpointed, now.moment);
+                if replica.replication().is_some_and(|it| it.saved_uploads() > 0) {
+                    schedule.run_retention_by(now.moment);
+                }
                 let roll_unix_ms = replica.log().segment_expires_unix_ms();
                 schedule.run_retention_when(roll_unix_ms, Duration::ZERO, now);
             }

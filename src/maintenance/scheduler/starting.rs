@@ -110,7 +110,9 @@ impl Scheduler {
         schedule.proposal = None;
         let mut manifest = replica.log().manifest().clone();
         if rewrite == Rewrite::Upload {
-            manifest.next_pack = manifest.next_pack.max(schedule.next_object);
+            let committed = replica.replication().and_then(|it| it.entries().uploaded().last());
+            let unused = committed.map_or(0, |it| it.1.number + 1).max(schedule.next_object);
+            manifest.next_pack = manifest.next_pack.max(unused);
             schedule.next_object = manifest.next_pack + 1;
         }
         self.lanes.start(
@@ -126,7 +128,10 @@ impl Scheduler {
         schedule.wants_publish &= self.has_tier;
         if may_publish(replica, schedule) {
             schedule.wants_publish = false;
-            let job = Job::Publish { damaged_footers: schedule.damaged_footers.clone() };
+            // If this fails to delete those that were abandoned, a later leader does.
+            let (damaged_footers, abandoned) =
+                (schedule.damaged_footers.clone(), take(&mut schedule.abandoned));
+            let job = Job::Publish { damaged_footers, abandoned };
             let snapshot = snapshot(replica, schedule, replica.log().manifest().clone(), now);
             self.lanes.start(job, snapshot, Vec::new());
         }

@@ -55,10 +55,12 @@ impl Writer {
             extent: Extent::default(),
             random,
         };
-        if let Some(Membership { node, starts, is_founding, log, applied, nodes }) = membership {
+        if let Some(Membership { node, starts, is_founding, log, founded, applied, nodes }) =
+            membership
+        {
             (writer.starts, writer.is_founding, writer.extent.applied) =
                 (starts, is_founding, applied);
-            writer.catalog.cluster = Some(ClusterView::new(node, log, nodes));
+            writer.catalog.cluster = Some(ClusterView::new(node, log, founded, nodes));
         }
         let access = access.into_iter().map(Change::Access);
         for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
@@ -198,6 +200,7 @@ impl Writer {
             starts: self.starts.clone(),
             is_founding: self.is_founding,
             log: cluster.log,
+            founded: cluster.founded,
             applied: self.extent.applied,
             nodes: cluster.nodes.iter().map(|it| Node::clone(it)).collect(),
         });

@@ -95,6 +95,7 @@ impl Writer {
             starts: Vec::new(),
             is_founding: true,
             log: LogId(self.new_uuid()),
+            founded: self.epoch,
             applied: Offset(0),
             nodes: vec![Node {
                 id: founder.node,
@@ -108,10 +109,19 @@ impl Writer {
 
     /// The first metadata of a node that has just joined.
     pub fn welcome(&self, node: NodeId) -> Snapshot {
-        let Snapshot { cluster, topics, access, membership, .. } = self.copy();
+        let Snapshot { cluster, topics, deleted_in_bucket, access, membership, .. } = self.copy();
+        let epoch = membership.as_ref().map(|it| it.founded).unwrap_or_default();
         let membership =
             membership.map(|it| Membership { node, starts: Vec::new(), is_founding: false, ..it });
-        Snapshot { cluster, topics, access, membership, ..Snapshot::default() }
+        Snapshot {
+            cluster,
+            epoch,
+            topics,
+            deleted_in_bucket,
+            access,
+            membership,
+            ..Snapshot::default()
+        }
     }
 
     /// Like [`Self::execute`]. Returns the node that the command is about.

@@ -14,6 +14,8 @@ pub struct Leader {
     pub followers: Vec<Follower>,
     /// The last entry with which it has changed the members.
     pub members_entry: u64,
+    /// The last with which it has proposed an object.
+    pub upload_entry: u64,
     /// The bits of those in sync, as the cluster has last been told them.
     pub announced: Option<u16>,
     /// Fewer replicas are in sync than `min.insync.replicas`.
@@ -46,6 +48,7 @@ impl Leader {
             noop,
             followers: Vec::new(),
             members_entry: 0,
+            upload_entry: 0,
             announced: None,
             lacks_replicas: false,
             visible: 0,

@@ -1,6 +1,6 @@
 //! A leader's own duties: it admits appends, knows who is in sync, changes the members, and hands over.
 
-use std::mem::replace;
+use std::mem::{replace, take};
 
 use super::follower::Follower;
 use super::leader::Leader;
@@ -10,10 +10,10 @@ use super::state::{Context, Local, ReplicaEvent, Replication, Service};
 use crate::base::ids::{LogId, ReplicaId, Ticket};
 use crate::base::leadership;
 use crate::format::batch::BatchHeader;
-use crate::format::consensus::{Members, RaftEntry, Trim};
+use crate::format::consensus::{Members, RaftEntry};
 use crate::format::peer::{LogPacket, NodeState, Packet};
 use crate::partition::{LogEntry, LogError, Partition, Placeholder, Prepared, Stamp};
-use crate::replica::Append;
+use crate::replica::{Answer, Answers, Append};
 
 /// Appends wait beyond so many entries that are not committed.
 const MAX_PENDING: usize = 8192;
@@ -136,24 +136,6 @@ impl Replication {
         {
             partition.hold_place_after(proposed, header, kind, now_ms);
         }
-    }
-
-    /// Moves a partition's start on every replica, so that it never goes back with a change of leader. A client
-    /// that has a `ticket` is answered when that is committed.
-    pub fn trim(
-        &mut self,
-        trim: Trim,
-        ticket: Option<Ticket>,
-        local: &mut Local,
-        context: &mut Context,
-    ) -> Result<(), LogError> {
-        if self.service() != Service::Here || self.delays_append(false) {
-            return Err(LogError::NotLeader);
-        }
-        self.store_control(RaftEntry::Trim(self.group.epoch(), trim), local, context);
-        let index = self.entries().last();
-        self.leader.iter_mut().for_each(|it| it.trims.extend(ticket.map(|ticket| (index, ticket))));
-        Ok(())
     }
 
     /// Notes who is in sync, tells the cluster of a change, and returns the last entry that may be applied.
@@ -289,6 +271,31 @@ impl Replication {
             self.group.hand_over(to);
         }
         self.leader.iter_mut().for_each(|leader| leader.handover = Some((to, ticks)));
+    }
+
+    /// Hands over to the preferred replica without waiting for it to settle, if it is in sync.
+    pub fn elect_preferred(&mut self, ticket: Ticket, peers: &Peers) {
+        let preferred = self.spec.assignment.replicas[0];
+        if self.successor(peers).is_some_and(|it| it.id == preferred) {
+            self.leader.iter_mut().for_each(|it| _ = it.handover.get_or_insert((preferred, 0)));
+        }
+        self.elections.push(ticket);
+    }
+
+    #[inline]
+    pub(super) fn answer_elections(&mut self, answers: &mut Answers) {
+        if self.elections.is_empty() {
+            return;
+        }
+        let is_elected = self.group.leader() == Some(self.spec.assignment.replicas[0]);
+        let is_open = match &self.leader {
+            Some(leader) => leader.handover.is_some(),
+            None => self.service() == Service::Soon,
+        };
+        if is_elected || !is_open {
+            let answer = || is_elected.then_some(Answer::Unneeded).ok_or(LogError::NotLeader);
+            answers.extend(take(&mut self.elections).into_iter().map(|it| (it, answer())));
+        }
     }
 
     /// Whether a node that is about to stop should wait for this replica.

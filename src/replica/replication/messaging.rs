@@ -22,6 +22,8 @@ impl Replication {
         if self.silence.is_none() && local.log.has_failed() {
             self.fall_silent(Silence::Stopped, local, context);
         }
+        self.dismiss_rack_readers(local, context);
+        self.answer_elections(context.answers);
         if let Some(silence) = self.silence {
             if silence == Silence::Retired && !replace(&mut self.has_reported, true) {
                 context.events.push((local.log.id(), ReplicaEvent::Retired(self.spec.id)));

@@ -17,13 +17,17 @@ mod leading;
 mod members;
 mod messaging;
 mod peers;
+mod racks;
 mod reads;
+mod report;
 mod sending;
 mod state;
 mod storing;
 mod timers;
+mod upkeep;
 
 pub use self::copying::{Original, Readiness};
 pub use self::peers::Peers;
+pub use self::report::{MemberProgress, Quorum};
 pub use self::state::{Context, Local, ReplicaEvent, Replication, Service, Silence};
 pub use self::timers::TICK;

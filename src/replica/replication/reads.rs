@@ -63,7 +63,8 @@ impl Replication {
     /// For a log that has been deleted.
     pub fn refuse_waiting(&mut self, answers: &mut Answers) {
         let trims = self.leader.iter_mut().flat_map(|it| it.trims.drain(..));
-        answers.extend(trims.map(|it| (it.1, Err(LogError::UnknownPartition))));
+        let tickets = trims.map(|it| it.1).chain(self.elections.drain(..));
+        answers.extend(tickets.map(|it| (it, Err(LogError::UnknownPartition))));
         self.refuse_reads(answers);
     }
 

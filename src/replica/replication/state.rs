@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::leader::Leader;
 use super::peers::Peers;
 use crate::base::budget::Budget;
-use crate::base::ids::{LeaderEpoch, LogId, NodeId, ReplicaId};
+use crate::base::ids::{LeaderEpoch, LogId, NodeId, ReplicaId, Ticket};
 use crate::base::limits::GROUP_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::Now;
@@ -55,11 +55,13 @@ pub enum ReplicaEvent {
     },
     Copy(ReplicaId),
     Elected,
+    /// It leads, and has applied all that its predecessors have committed.
+    Serves,
     Retired(ReplicaId),
     /// Retention has moved a partition's start, or no follower needs the old segments any more.
     Released,
-    /// A client has moved a partition's start.
-    Trimmed,
+    /// A client has moved a partition's start, or an object has been committed.
+    Altered,
 }
 
 /// The rest of the replica.
@@ -105,6 +107,10 @@ pub struct Replication {
     pub(super) unsent: VecDeque<(LogPosition, RaftMessage)>,
     /// Each until this is the leader, and a round of that number or a later one has confirmed it.
     pub(super) reads: VecDeque<(u64, Deferred)>,
+    /// Clients that wait for the preferred replica to lead.
+    pub(super) elections: Vec<Ticket>,
+    /// Consumers may be watching it as a follower.
+    pub(super) has_rack_readers: bool,
     pub(super) is_asleep: bool,
     pub(super) leaderless_ticks: usize,
     /// The node has been told that this replica is retired.
@@ -131,7 +137,7 @@ impl Replication {
         let (id, applied, end) =
             (consensus.replica.unwrap_or(spec.id), consensus.applied, local.log.end());
         let mut entries = Entries::restore(consensus);
-        entries.drop_segments_before(local.log.manifest().first_segment);
+        entries.follow_manifest(local.log.manifest());
         *local.commit = Commit::new(entries.pending().front().map_or(end, |it| it.frame.start));
         let mut replication = Self {
             group: Group::new(id, entries, spec.is_metadata),
@@ -146,6 +152,8 @@ impl Replication {
             saved_commit: applied,
             unsent: VecDeque::new(),
             reads: VecDeque::new(),
+            elections: Vec::new(),
+            has_rack_readers: false,
             is_asleep: true,
             leaderless_ticks: 0,
             has_reported: false,
@@ -172,6 +180,10 @@ impl Replication {
 
     pub fn is_awake(&self) -> bool {
         !self.is_asleep && self.silence.is_none()
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.silence.is_some()
     }
 
     pub fn is_leader(&self) -> bool {
@@ -217,6 +229,11 @@ impl Replication {
 
     pub fn entries_mut(&mut self) -> &mut Entries {
         self.group.entries_mut()
+    }
+
+    /// How many of the objects that the manifest lacks a restart would know of.
+    pub fn saved_uploads(&self) -> usize {
+        self.entries().uploaded().partition_point(|it| it.0 <= self.saved_commit)
     }
 
     pub fn has_unsaved_commits(&self) -> bool {

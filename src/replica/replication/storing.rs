@@ -186,7 +186,13 @@ impl Replication {
                     slot.commit(slot.partition.totals());
                     slot.wake_watchers(context.answers);
                 }
-                RaftEntry::Noop(_) => {}
+                RaftEntry::Noop(epoch) => {
+                    let is_own = self.leader.as_ref().is_some_and(|it| it.epoch == epoch);
+                    context.events.extend(is_own.then_some((local.log.id(), ReplicaEvent::Serves)));
+                }
+                RaftEntry::Uploaded(..) => {
+                    context.events.push((local.log.id(), ReplicaEvent::Altered))
+                }
                 RaftEntry::Trim(_, trim) => {
                     let (entries, leader) = (self.group.entries(), self.leader.as_mut());
                     let waiting =
@@ -197,7 +203,7 @@ impl Replication {
                     );
                     context.events.push((
                         local.log.id(),
-                        if trim.is_asked { ReplicaEvent::Trimmed } else { ReplicaEvent::Released },
+                        if trim.is_asked { ReplicaEvent::Altered } else { ReplicaEvent::Released },
                     ));
                 }
                 RaftEntry::Members(..) => {

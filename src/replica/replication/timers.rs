@@ -180,7 +180,7 @@ impl Replication {
     }
 
     /// Its place in the line of those that stand for election.
-    fn rank(&self) -> usize {
+    pub(super) fn rank(&self) -> usize {
         let replicas = &self.spec.assignment.replicas;
         replicas.iter().position(|&it| it == self.spec.id).unwrap_or(replicas.len())
     }

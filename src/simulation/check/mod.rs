@@ -3,6 +3,7 @@
 mod contents;
 mod fixture;
 mod matrix;
+mod member;
 mod repair;
 mod specimen;
 mod stale;

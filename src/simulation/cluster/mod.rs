@@ -1,11 +1,17 @@
 //! A cluster in the simulator: a machine for each node, a network between them, and one clock.
 
+mod admin;
 mod fabric;
+mod groups;
 mod harness;
 mod node;
+mod racks;
 mod tests;
+mod tier;
 mod traps;
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -13,14 +19,19 @@ use rand::{RngExt, SeedableRng};
 
 use crate::base::ids::NodeId;
 use crate::base::time::{Moment, earliest};
+use crate::io::sim::Bucket;
 use crate::io::sim::Crash;
 
 pub use self::fabric::Fabric;
+pub use self::harness::Harness;
 pub use self::node::Node;
+
+pub const RACKS: [&str; 3] = ["a", "b", "c"];
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub fabric: Fabric,
+    pub bucket: Rc<RefCell<Bucket>>,
 }
 
 impl Cluster {
@@ -29,9 +40,24 @@ impl Cluster {
         let mut random = SmallRng::seed_from_u64(seed);
         let nodes = Vec::from_iter((0..size).map(|index| Node::new(index, random.random())));
         nodes[0].found();
-        let cluster = Self { nodes, fabric: Fabric::new(random) };
+        let cluster = Self { nodes, fabric: Fabric::new(random), bucket: Rc::default() };
         cluster.set_clocks(cluster.nodes[0].now());
         cluster
+    }
+
+    /// Each node has `--tier` from its next start on.
+    pub fn share_bucket(&self) {
+        for node in &self.nodes {
+            let mut state = node.world.state();
+            (state.bucket.is_given, state.shared_bucket) = (true, Some(Rc::clone(&self.bucket)));
+        }
+    }
+
+    /// The first three nodes have a rack each, and any others share those.
+    pub fn spread_over_racks(&mut self) {
+        for (node, rack) in self.nodes.iter_mut().zip(RACKS.into_iter().cycle()) {
+            node.rack = Some(rack.into());
+        }
     }
 
     pub fn now(&self) -> Moment {

@@ -20,14 +20,18 @@ use crate::simulation::client::{
 use crate::simulation::site::{ms, seconds};
 
 #[track_caller]
-fn holds_unless(bug: Bug, holds: fn() -> bool) {
+pub fn holds_unless(bug: Bug, holds: fn() -> bool) {
     assert!(holds());
     bug.plant();
     assert!(!holds(), "{bug:?} is not caught");
 }
 
 /// Waits until one of `nodes` has that role, by its own account.
-fn first_of(cluster: &mut Harness, nodes: &[usize], role: fn(&Catalog) -> Option<NodeId>) -> usize {
+pub fn first_of(
+    cluster: &mut Harness,
+    nodes: &[usize],
+    role: fn(&Catalog) -> Option<NodeId>,
+) -> usize {
     let has_it = |catalog: &Catalog| role(catalog) == Some(catalog.own_node());
     let find = |it: &Cluster| {
         nodes.iter().copied().find(|&node| it.nodes[node].catalog().is_some_and(has_it))
@@ -36,11 +40,11 @@ fn first_of(cluster: &mut Harness, nodes: &[usize], role: fn(&Catalog) -> Option
     find(cluster).unwrap()
 }
 
-fn leader(catalog: &Catalog) -> Option<NodeId> {
+pub fn leader(catalog: &Catalog) -> Option<NodeId> {
     catalog.leader(catalog.named("t")?, 0).node
 }
 
-fn coordinator(catalog: &Catalog) -> Option<NodeId> {
+pub fn coordinator(catalog: &Catalog) -> Option<NodeId> {
     catalog.coordinator_node(Internal::Groups, "g")
 }
 

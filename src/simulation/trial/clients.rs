@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 
 use super::connection::Connection;
 use super::context::TrialContext;
-use super::{members, operator, producers, readers, transactors};
+use super::{classic_members, members, operator, producers, readers, sessions, transactors};
 
 type Routine = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -38,7 +38,12 @@ impl Clients {
         self.spawn("a plain producer", scenario.producers / 2, producers::plain);
         self.spawn("an idempotent producer", scenario.producers.div_ceil(2), producers::idempotent);
         self.spawn("a transactor", scenario.transactors, transactors::run);
-        self.spawn("a member", scenario.members, members::run);
+        if scenario.has_classic_group {
+            self.spawn("a classic member", scenario.members, classic_members::run);
+        } else {
+            self.spawn("a member", scenario.members, members::run);
+        }
+        self.spawn("a reader with a session", scenario.session_readers, sessions::run);
         self.spawn("a reader", scenario.readers, readers::run);
         self.spawn("the operator", 1, operator::run);
     }

@@ -12,6 +12,8 @@ use kafka_protocol::protocol::Request;
 use super::context::{Partition, TrialContext};
 use super::routing::{self, Destination};
 use crate::simulation::client::Client;
+use crate::simulation::client::version;
+use kafka_protocol::messages::ApiKey;
 
 /// What a broker in trouble may answer to anything.
 const PASSING: [Code; 6] = [
@@ -37,6 +39,10 @@ pub struct Connection {
     open: BTreeMap<usize, (u64, Client)>,
     /// The requests that await their replies: where each has gone, why, and about which topic.
     sent: VecDeque<(usize, Destination, Option<String>)>,
+    /// It speaks as a producer from before KIP-890.
+    pub is_old: bool,
+    /// Some request has had no reply, and may yet arrive.
+    pub has_strays: bool,
     /// That of the last reply.
     topic: Option<String>,
 }
@@ -47,6 +53,8 @@ impl Connection {
             context: Rc::clone(context),
             open: BTreeMap::new(),
             sent: VecDeque::new(),
+            is_old: false,
+            has_strays: false,
             topic: None,
         }
     }
@@ -73,10 +81,45 @@ impl Connection {
         let (destination, topic) = routing::classify(request);
         let same = self.sent.iter().find(|it| it.1 == destination);
         let index = same.map_or_else(|| routing::choose(&destination, &self.context), |it| it.0);
+        self.send_to(index, request, destination, topic);
+    }
+
+    /// For a request that has to go to one machine, whatever it is about.
+    pub async fn call_at<R: Request>(
+        &mut self,
+        index: usize,
+        request: &R,
+        topic: &str,
+    ) -> Option<R::Response> {
+        self.send_to(index, request, Destination::Any, Some(topic.into()));
+        self.reply::<R>().await
+    }
+
+    fn version<R: Request>(&self) -> i16 {
+        match ApiKey::try_from(R::KEY).unwrap() {
+            ApiKey::AddPartitionsToTxn | ApiKey::AddOffsetsToTxn => 3,
+            ApiKey::EndTxn | ApiKey::TxnOffsetCommit if self.is_old => 3,
+            ApiKey::Produce if self.is_old => 9,
+            _ => version::<R>(),
+        }
+    }
+
+    fn send_to<R: Request>(
+        &mut self,
+        index: usize,
+        request: &R,
+        destination: Destination,
+        topic: Option<String>,
+    ) {
+        let version = self.version::<R>();
         self.sent.push_back((index, destination, topic));
         let Some((world, life)) = self.context.machine(index) else { return };
         self.open.retain(|&at, (own, _)| at != index || *own == life);
-        self.open.entry(index).or_insert_with(|| (life, Client::connect(world))).1.send(request);
+        self.open
+            .entry(index)
+            .or_insert_with(|| (life, Client::connect(world)))
+            .1
+            .send_as(request, version);
     }
 
     /// `None` if the connection is lost or the client tires of it. The request may yet take effect.
@@ -100,9 +143,10 @@ impl Connection {
                 client().is_none_or(|it| it.has_reply() || it.has_ended())
             })
             .await;
-        let reply = client().and_then(Client::take_reply::<R>);
+        let reply = client().and_then(|it| it.take_reply_as::<R>(self.version::<R>()));
         if reply.is_none() {
             tracing::debug!("a client gives up on {}", type_name::<R>());
+            self.has_strays = true;
             self.hang_up();
         }
         reply

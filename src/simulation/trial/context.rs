@@ -3,7 +3,7 @@
 //! A client is a future that is polled after every event of the machine, so it needs no waker.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
@@ -41,6 +41,8 @@ pub struct TrialContext {
     peak_unix_ms: Cell<i64>,
     /// The earliest moment that a client waits for.
     pub alarm: Cell<Option<Moment>>,
+    /// What the history does not show, for the tally.
+    pub counts: RefCell<BTreeMap<&'static str, u64>>,
     random: RefCell<SmallRng>,
     numbers: Cell<u64>,
 }
@@ -71,9 +73,16 @@ impl TrialContext {
 
     pub fn of_cluster(seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
-        let cluster = Cluster::new(random.random(), one_of(&[3, 3, 3, 5], &mut random));
+        let mut cluster = Cluster::new(random.random(), one_of(&[3, 3, 3, 5], &mut random));
+        let scenario = Scenario::of_cluster(&mut random);
+        if scenario.has_tier {
+            cluster.share_bucket();
+        }
+        if scenario.has_racks {
+            cluster.spread_over_racks();
+        }
         let worlds = cluster.nodes.iter().map(|it| it.world.clone()).collect();
-        Self::on(worlds, Some(cluster), Scenario::of_cluster(&mut random), random)
+        Self::on(worlds, Some(cluster), scenario, random)
     }
 
     fn on(
@@ -95,6 +104,7 @@ impl TrialContext {
             is_calm: Cell::default(),
             peak_unix_ms: Cell::default(),
             alarm: Cell::default(),
+            counts: RefCell::default(),
             random: RefCell::new(random),
             numbers: Cell::default(),
         }
@@ -139,6 +149,10 @@ impl TrialContext {
             self.now() - Moment::default()
         );
         self.history.borrow_mut().push(event);
+    }
+
+    pub fn count(&self, what: &'static str) {
+        *self.counts.borrow_mut().entry(what).or_default() += 1;
     }
 
     pub fn fail(&self, what: String) {

@@ -9,13 +9,16 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
 use keelmq_history::{Bookmark, Event};
 
 use super::connection::Connection;
 use super::context::Partition;
 use super::readers::advance;
 use crate::simulation::client::name;
+use keelmq_history::Topic;
+
+use kafka_protocol::messages::*;
 
 pub const GROUP: &str = "readers";
 
@@ -39,14 +42,25 @@ pub async fn run(mut connection: Connection) {
             Err(code) => return connection.context.fail(format!("a heartbeat got {code:?}")),
         }
         let owned = beat.topic_partitions.iter().flatten().flat_map(|it| it.partitions.clone());
-        for index in Vec::from_iter(owned) {
-            let partition = Partition { topic: Rc::clone(&topic), index };
-            let from = fetch_committed(&mut connection, GROUP, &partition).await.max(0);
-            if let Some(next) =
-                advance(&mut connection, &partition, from, true).await.filter(|&it| it > from)
-            {
-                commit(&mut connection, &beat, &partition, next).await;
-            }
+        let owned = Vec::from_iter(owned);
+        read(&mut connection, &topic, &owned, (&beat.member_id, beat.member_epoch)).await;
+    }
+}
+
+/// `member` is an id, with an epoch or a generation.
+pub async fn read(
+    connection: &mut Connection,
+    topic: &Rc<Topic>,
+    owned: &[i32],
+    member: (&StrBytes, i32),
+) {
+    for &index in owned {
+        let partition = Partition { topic: Rc::clone(topic), index };
+        let from = fetch_committed(connection, GROUP, &partition).await.max(0);
+        if let Some(next) =
+            advance(connection, &partition, from, true).await.filter(|&it| it > from)
+        {
+            commit(connection, member, &partition, next).await;
         }
     }
 }
@@ -64,7 +78,7 @@ fn accept(response: ConsumerGroupHeartbeatResponse, beat: &mut ConsumerGroupHear
 
 async fn commit(
     connection: &mut Connection,
-    member: &ConsumerGroupHeartbeatRequest,
+    (member_id, epoch): (&StrBytes, i32),
     at: &Partition,
     offset: i64,
 ) {
@@ -76,8 +90,8 @@ async fn commit(
         .with_partitions(vec![partition]);
     let request = OffsetCommitRequest::default()
         .with_group_id(GroupId(GROUP.into()))
-        .with_member_id(member.member_id.clone())
-        .with_generation_id_or_member_epoch(member.member_epoch)
+        .with_member_id(member_id.clone())
+        .with_generation_id_or_member_epoch(epoch)
         .with_topics(vec![topic]);
     let (id, place) =
         (connection.context.number(), Bookmark(GROUP.into(), at.name().into(), at.index));
@@ -89,6 +103,7 @@ async fn commit(
     {
         Some(Ok(())) => connection.context.note(Event::Marked { id }),
         None | Some(Err(Code::StaleMemberEpoch | Code::UnknownMemberId)) => {}
+        Some(Err(Code::IllegalGeneration | Code::RebalanceInProgress)) => {}
         Some(Err(code)) => connection.note_unexpected("OffsetCommit", at, code),
     }
 }

@@ -5,6 +5,7 @@
 //! prints its history, its faults and the broker's log.
 
 mod audit;
+mod classic_members;
 mod clients;
 mod cluster;
 mod connection;
@@ -20,6 +21,7 @@ mod rivals;
 mod routing;
 mod run;
 mod scenario;
+mod sessions;
 mod tally;
 mod transactors;
 

@@ -16,6 +16,8 @@ use super::readers::{LATEST, seek};
 use super::transactors::IDS;
 use crate::simulation::client::{create_request, name};
 
+pub const ELECTED: &str = "leaders elected on request";
+
 /// Makes the first topics, and the coordinators' own.
 pub async fn prepare(mut connection: Connection) {
     while connection.context.topics.borrow().len() < connection.context.scenario.topics {
@@ -35,8 +37,25 @@ pub async fn run(mut connection: Connection) {
             0 if connection.context.topics.borrow().len() < 5 => create(&mut connection).await,
             1 => delete(&mut connection).await,
             2 | 3 => trim(&mut connection).await,
+            4 if connection.context.cluster.is_some() => elect(&mut connection).await,
             4..15 => _ = fetch_committed(&mut connection, group, &partition).await,
             _ => connection.context.sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn elect(connection: &mut Connection) {
+    let response =
+        connection.call(&ElectLeadersRequest::default().with_topic_partitions(None)).await;
+    for result in response
+        .iter()
+        .flat_map(|it| &it.replica_election_results)
+        .flat_map(|it| &it.partition_result)
+    {
+        match Code::try_from_code(result.error_code) {
+            None => connection.context.count(ELECTED),
+            Some(Code::PreferredLeaderNotAvailable) => {}
+            Some(code) => connection.context.fail(format!("an election got {code:?}")),
         }
     }
 }

@@ -5,9 +5,10 @@
 use std::any::Any;
 
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, DeleteRecordsRequest, EndTxnRequest, FetchRequest,
-    InitProducerIdRequest, ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest,
-    ProduceRequest, TxnOffsetCommitRequest,
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest,
+    DeleteRecordsRequest, EndTxnRequest, FetchRequest, HeartbeatRequest, InitProducerIdRequest,
+    JoinGroupRequest, LeaveGroupRequest, ListOffsetsRequest, OffsetCommitRequest,
+    OffsetFetchRequest, ProduceRequest, SyncGroupRequest, TxnOffsetCommitRequest,
 };
 
 use super::context::TrialContext;
@@ -39,6 +40,21 @@ pub fn classify(request: &dyn Any) -> (Destination, Option<String>) {
         leader(&topics[0].name, topics[0].partitions[0].partition_index)
     } else if let Some(ConsumerGroupHeartbeatRequest { group_id, .. }) = request.downcast_ref() {
         group(group_id, None)
+    } else if let Some(JoinGroupRequest { group_id, .. }) = request.downcast_ref() {
+        group(group_id, None)
+    } else if let Some(SyncGroupRequest { group_id, .. }) = request.downcast_ref() {
+        group(group_id, None)
+    } else if let Some(HeartbeatRequest { group_id, .. }) = request.downcast_ref() {
+        group(group_id, None)
+    } else if let Some(LeaveGroupRequest { group_id, .. }) = request.downcast_ref() {
+        group(group_id, None)
+    } else if let Some(AddOffsetsToTxnRequest { transactional_id, .. }) = request.downcast_ref() {
+        transaction(transactional_id)
+    } else if let Some(request) = request.downcast_ref::<AddPartitionsToTxnRequest>() {
+        (
+            transaction(&request.v3_and_below_transactional_id).0,
+            Some(request.v3_and_below_topics[0].name.to_string()),
+        )
     } else if let Some(OffsetFetchRequest { group_id, .. }) = request.downcast_ref() {
         group(group_id, None)
     } else if let Some(OffsetCommitRequest { group_id, topics, .. }) = request.downcast_ref() {

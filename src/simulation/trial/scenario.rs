@@ -32,6 +32,12 @@ pub struct Scenario {
     pub transactors: usize,
     pub members: usize,
     pub readers: usize,
+    /// Readers with a fetch session.
+    pub session_readers: usize,
+    pub has_racks: bool,
+    pub has_classic_group: bool,
+    /// The transactors are from before KIP-890.
+    pub has_old_transactors: bool,
 }
 
 pub fn one_of<T: Copy>(choices: &[T], random: &mut SmallRng) -> T {
@@ -56,6 +62,10 @@ impl Scenario {
             transactors: random.random_range(0..=2),
             members: random.random_range(0..=2),
             readers: random.random_range(0..=2),
+            session_readers: 0,
+            has_racks: false,
+            has_classic_group: false,
+            has_old_transactors: false,
         }
     }
 
@@ -63,7 +73,10 @@ impl Scenario {
     pub fn of_cluster(random: &mut SmallRng) -> Self {
         Self {
             rest_odds: one_of(&[1, 2, 4], random),
-            has_tier: false,
+            session_readers: random.random_range(0..=1),
+            has_racks: random.random(),
+            has_classic_group: random.random(),
+            has_old_transactors: random.random(),
 
             has_floods: random.random_ratio(1, 6),
             ..Self::new(random)

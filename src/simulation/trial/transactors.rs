@@ -1,6 +1,8 @@
-//! Transactional producers that follow KIP-890. They commit, abort, walk away, and fence each other.
+//! Transactional producers from after KIP-890, or from before. They commit, abort, walk away, and fence each other.
 
 use std::collections::BTreeMap;
+
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::txn_offset_commit_request::{
@@ -19,12 +21,17 @@ use crate::simulation::client::name;
 /// Each is also the name of the group whose offsets it stages.
 pub const IDS: [&str; 3] = ["ledger", "billing", "audit"];
 
+pub const OLD: &str = "transactions from before KIP-890";
+
 pub struct Transactor {
     id: &'static str,
     producer: (ProducerId, i16),
+    /// Of its epoch.
+    sequences: BTreeMap<(String, i32), Sequence>,
 }
 
 pub async fn run(mut connection: Connection) {
+    connection.is_old = connection.context.scenario.has_old_transactors;
     let mut current = None;
     while connection.context.goes_on().await {
         let mut transactor = match current.take() {
@@ -44,6 +51,8 @@ pub async fn run(mut connection: Connection) {
             None,
         ]);
         match transactor.transact(&mut connection, verdict).await {
+            // An old producer's delayed EndTxn would end its next transaction, as it does in Kafka.
+            Ok(()) if connection.is_old && std::mem::take(&mut connection.has_strays) => {}
             Ok(()) => current = verdict.and(Some(transactor)),
             // It has timed out, or another has its id.
             Err(Code::ProducerFenced | Code::InvalidProducerEpoch) => {}
@@ -66,7 +75,11 @@ impl Transactor {
                 connection.context.pick(&[500, 10_000, 600_000])
             });
         let response = connection.call_until_final(&request, |it| it.error_code).await.unwrap();
-        Self { id, producer: (response.producer_id, response.producer_epoch) }
+        Self {
+            id,
+            producer: (response.producer_id, response.producer_epoch),
+            sequences: BTreeMap::new(),
+        }
     }
 
     /// Without a verdict, it leaves the transaction open.
@@ -75,12 +88,15 @@ impl Transactor {
         connection: &mut Connection,
         commits: Option<bool>,
     ) -> Result<(), Code> {
-        let (transaction, mut sequences) = (connection.context.number(), BTreeMap::new());
+        let transaction = connection.context.number();
         let (ProducerId(producer_id), producer_epoch) = self.producer;
         for _ in 0..connection.context.within(1..=4) {
             let to = connection.context.any_partition();
+            if connection.is_old {
+                self.add_partition(connection, &to).await?;
+            }
             let first = Sequence { producer_id, producer_epoch, base_sequence: 0 };
-            let sequence = sequences.entry((to.name().to_string(), to.index)).or_insert(first);
+            let sequence = self.sequences.entry((to.name().to_string(), to.index)).or_insert(first);
             let mut batch =
                 Batch::new(&connection.context, &to, Acks::All, Some(sequence), Some(transaction));
             batch.request.transactional_id = Some(TransactionalId(self.id.into()));
@@ -110,8 +126,28 @@ impl Transactor {
         if commits {
             connection.context.note(Event::Committed { transaction });
         }
-        self.producer = (response.producer_id, response.producer_epoch);
+        if connection.is_old {
+            connection.context.count(OLD);
+        } else {
+            self.producer = (response.producer_id, response.producer_epoch);
+            self.sequences.clear();
+        }
         Ok(())
+    }
+
+    async fn add_partition(&self, connection: &mut Connection, to: &Partition) -> Result<(), Code> {
+        let topic = AddPartitionsToTxnTopic::default()
+            .with_name(name(to.name()))
+            .with_partitions(vec![to.index]);
+        let request = AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(TransactionalId(self.id.into()))
+            .with_v3_and_below_producer_id(self.producer.0)
+            .with_v3_and_below_producer_epoch(self.producer.1)
+            .with_v3_and_below_topics(vec![topic]);
+        let added = connection.call_until_final(&request, |it| {
+            it.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
+        });
+        added.await.map(drop)
     }
 
     async fn stage(
@@ -120,6 +156,14 @@ impl Transactor {
         at: &Partition,
         transaction: u64,
     ) -> Result<(), Code> {
+        if connection.is_old {
+            let request = AddOffsetsToTxnRequest::default()
+                .with_transactional_id(TransactionalId(self.id.into()))
+                .with_producer_id(self.producer.0)
+                .with_producer_epoch(self.producer.1)
+                .with_group_id(GroupId(self.id.into()));
+            connection.call_until_final(&request, |it| it.error_code).await?;
+        }
         let id = connection.context.number();
         let partition = TxnOffsetCommitRequestPartition::default()
             .with_partition_index(at.index)

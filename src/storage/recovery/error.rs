@@ -49,8 +49,7 @@ pub enum RecoveryError {
     NotAMember(PathBuf),
     #[error("{0:?} belongs to a cluster already")]
     AlreadyAMember(PathBuf),
-    #[error("{0:?} has used --tier, which a cluster cannot yet")]
-    Tiered(PathBuf),
+
     #[error(
         "{0:?} is this node's copy of the cluster's metadata log, and cannot be used; if the disk is sound, start from an empty --data-dir at the same peer address, and the new node takes over from this one"
     )]

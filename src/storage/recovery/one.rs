@@ -44,9 +44,12 @@ pub fn recover(
     for (&file, _) in files.iter().filter(|&(_, &bytes)| bytes == 0) {
         recovery.needs_sync(&recovery.layout.file(spec.id.file(file)));
     }
-    let Some((manifest, mut saved)) = load(recovery, &spec, &entries, &files)? else {
+    let Some((mut manifest, mut saved)) = load(recovery, &spec, &entries, &files)? else {
         return Ok((OpenLog::unusable(spec), None));
     };
+    if spec.replica.is_some() {
+        manifest.commit_inherited_objects();
+    }
     let first = LogPosition::start_of(manifest.first_segment);
     let mut redo = Redo::from_checkpoint(recovery, spec, files, manifest, &mut saved)?;
     let start = if saved.rebuild_indexes { first } else { saved.end };

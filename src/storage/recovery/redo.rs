@@ -119,6 +119,8 @@ impl Redo {
                         number,
                         arrival: scan.clock.unwrap_or(now),
                     };
+                    let is_in_object =
+                        saved.consensus.is_some() && self.is_before_base(partition, &header);
                     match (&mut self.entries, &saved.consensus) {
                         (Some(entries), _) if at >= saved.end => {
                             let entry = RaftEntry::Batch { partition, entry };
@@ -126,6 +128,8 @@ impl Redo {
                             true
                         }
                         (_, Some(consensus)) if !consensus.has_applied(at) => true,
+                        // An object that has taken the place of earlier segments may reach into this one.
+                        _ if is_in_object => true,
                         // On a single node, whatever recovery finds is committed.
                         _ => self.apply(recovery, partition, &entry, at)?,
                     }
@@ -153,10 +157,8 @@ impl Redo {
                 committed = index;
             }
             Control::Cut(index) => entries.cut(index, frame.start),
-            Control::Noop(epoch) => entries.push(Pending { frame, entry: RaftEntry::Noop(epoch) }),
-            Control::Trim(epoch, trim) => {
-                entries.push(Pending { frame, entry: RaftEntry::Trim(epoch, trim) })
-            }
+            Control::Noop(_) | Control::Trim(..) | Control::Uploaded(..) => entries
+                .push(Pending { frame, entry: control.into_entry().expect("these are entries") }),
             Control::Members(epoch, members) => {
                 // A leader proposes a change of members only once the one before is committed. Without
                 // this, a replica could come back two changes behind, which Raft does not allow for.
@@ -178,6 +180,11 @@ impl Redo {
             }
         }
         Ok(true)
+    }
+
+    fn is_before_base(&self, partition: u32, header: &BatchHeader) -> bool {
+        let base = self.spec.slot(partition).map(|slot| self.manifest.partition(slot).base);
+        base.is_some_and(|it| header.base_offset < it.next_offset.0)
     }
 
     fn follows(&self, partition: u32, header: &BatchHeader) -> bool {

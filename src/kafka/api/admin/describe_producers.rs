@@ -1,5 +1,5 @@
-//! DescribeProducers, v0: the idempotent producers that a partition remembers. The reply waits until
-//! the batches that it describes are synced.
+//! DescribeProducers, v0: the idempotent producers that a partition remembers. A single node's reply waits
+//! until the batches that it describes are synced. In a cluster any replica answers, from what is committed.
 
 use std::rc::Rc;
 
@@ -38,7 +38,9 @@ pub fn begin(
         let route =
             find_partition(&find_topic(context, TopicRef::Name(name), Operation::Read), index, -1)?;
         let producers = context.tasks.push(Task::log(route, replica::Request::producers()));
-        Ok((producers, context.tasks.push(Task::log(route, replica::Request::sync()))))
+        let sync =
+            context.catalog.cluster.is_none().then(|| Task::log(route, replica::Request::sync()));
+        Ok((producers, sync.map(|it| context.tasks.push(it))))
     };
     let asked: Vec<_> = named().map(ask).collect();
     let mut asked = asked.into_iter();
@@ -48,7 +50,8 @@ pub fn begin(
         move |topic, outcomes, _| {
             let answers = asked.by_ref().map(|asked| {
                 let (producers, sync) = asked?;
-                let producers = outcomes.take(sync).and(outcomes.take(producers))?;
+                sync.map(|it| outcomes.take(it)).transpose()?;
+                let producers = outcomes.take(producers)?;
                 Ok(producers.into_iter().filter_map(describe).collect())
             });
             (topic.name, Rc::from_iter(topic.partition_indexes.into_iter().zip(answers)))

@@ -99,6 +99,8 @@ mod tests {
         assert_agrees::<DescribeLogDirsRequest>(&DESCRIBE_LOG_DIRS);
         assert_agrees::<DescribeProducersRequest>(&DESCRIBE_PRODUCERS);
         assert_agrees::<DescribeTopicPartitionsRequest>(&DESCRIBE_TOPIC_PARTITIONS);
+        assert_agrees::<DescribeQuorumRequest>(&DESCRIBE_QUORUM);
+        assert_agrees::<ElectLeadersRequest>(&ELECT_LEADERS);
         assert_agrees::<HeartbeatRequest>(&HEARTBEAT);
         assert_agrees::<IncrementalAlterConfigsRequest>(&INCREMENTAL_ALTER_CONFIGS);
         assert_agrees::<JoinGroupRequest>(&JOIN_GROUP);

@@ -12,6 +12,7 @@ use keelmq_history::{Kind, Verdict, check};
 use self::nemesis::ClusterFault;
 use self::run::ClusterTrial;
 use super::tally::{self, Tally};
+use super::{classic_members, operator, sessions, transactors};
 use crate::base::planted::Bug;
 use crate::base::time::Moment;
 
@@ -24,6 +25,8 @@ fn try_seed(seed: u64, tally: &mut Tally) -> Verdict {
     tally.add("packets repeated", cluster.fabric.repeated);
     tally.add("simulated seconds", (cluster.now() - Moment::default()).as_secs());
     tally.add("events", trial.ticks);
+    tally.add("reads from the bucket", cluster.bucket.borrow().reads.len() as u64);
+    trial.context.counts.take().into_iter().for_each(|(what, count)| tally.add(what, count));
     trial.nemesis.begun.iter().for_each(|fault| tally.add(format!("{fault:?}"), 1));
     cluster.nodes.iter().for_each(|node| tally.count_machine(&node.world));
     check(&trial.context.history.borrow())
@@ -39,6 +42,12 @@ fn every_promise_holds_on_a_cluster() {
         "offsets fetched",
         "records expired or deleted",
         "packs removed",
+        "reads from the bucket",
+        sessions::IN_SESSION,
+        sessions::FROM_FOLLOWER,
+        classic_members::ASSIGNED,
+        transactors::OLD,
+        operator::ELECTED,
     ];
     let faults = ClusterFault::all().map(|it| format!("{it:?}"));
     tally::try_seeds(SEEDS, try_seed, faults.chain(features.map(Into::into)));

@@ -43,11 +43,7 @@ impl ClusterFault {
     ];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Fault::ALL
-            .into_iter()
-            .filter(|&it| it != Fault::BucketOutage)
-            .map(Self::OnNode)
-            .chain(Self::OWN)
+        Fault::ALL.into_iter().map(Self::OnNode).chain(Self::OWN)
     }
 }
 
@@ -74,9 +70,8 @@ pub struct Nemesis {
 
 impl Nemesis {
     pub fn new(context: &TrialContext, size: usize) -> Self {
-        let on_nodes = context.scenario.faults.iter().map(|&it| ClusterFault::OnNode(it));
         let mut faults =
-            Vec::from_iter(on_nodes.filter(|&it| ClusterFault::all().any(|other| other == it)));
+            Vec::from_iter(context.scenario.faults.iter().map(|&it| ClusterFault::OnNode(it)));
         // These change leaders, so they come more often.
         faults.extend([ClusterFault::Partition, ClusterFault::OnNode(Fault::StalledProcess)]);
         faults.extend(

@@ -8,12 +8,14 @@ use keelmq_history::Event;
 
 use super::nemesis::{ClusterFault, Nemesis};
 use crate::base::time::earliest;
+use crate::io::sim::Health;
 use crate::io::sim::{Crash, IoFault, World};
 use crate::simulation::cluster::Cluster;
 use crate::simulation::trial::clients::Clients;
 use crate::simulation::trial::context::TrialContext;
 use crate::simulation::trial::run::Halt;
 use crate::simulation::trial::{audit, operator};
+use crate::storage::recovery::Finding;
 use crate::storage::recovery::RecoveryError;
 
 /// How long any phase may take without faults.
@@ -166,6 +168,9 @@ impl ClusterTrial {
             // Start-up waits for each operation, and the other nodes' time would stand still.
             (state.disk_is_busy, state.faults.stalled_driver, state.faults.delay_odds) =
                 (false, None, None);
+            if state.bucket.health == Health::Silent {
+                state.bucket.health = Health::Flaky(1);
+            }
             state.stop_at = (!context.is_calm.get() && context.one_in(5))
                 .then(|| state.disk_steps + context.within(0..250));
             drop(state);
@@ -180,7 +185,10 @@ impl ClusterTrial {
                     world.state().stop_at = None;
                     let is_explained =
                         has_errors || self.nemesis.begun.contains(&ClusterFault::DamagedReplica);
-                    let finding = broker.findings.first().filter(|_| !is_explained);
+                    let finding = broker
+                        .findings
+                        .iter()
+                        .find(|it| !is_explained && !matches!(it, Finding::Unreachable(_)));
                     return finding.map_or(Ok(()), |it| {
                         self.halt(format!("machine {index} finds that {it}"))
                     });

@@ -158,6 +158,24 @@ pub const DESCRIBE_PRODUCERS: Layout = Layout {
     fields: &[(0..=LATEST, Array(&NAMED_PARTITIONS))],
 };
 
+pub const DESCRIBE_QUORUM: Layout =
+    Layout { versions: 0..=2, first_flexible: 0, fields: &[(0..=LATEST, Array(&QUORUM_TOPIC))] };
+
+const QUORUM_TOPIC: Type = Struct(&[
+    (0..=LATEST, String),                               // name
+    (0..=LATEST, Array(&Struct(&[(0..=LATEST, I32)]))), // partitions
+]);
+
+pub const ELECT_LEADERS: Layout = Layout {
+    versions: 0..=2,
+    first_flexible: 2,
+    fields: &[
+        (1..=LATEST, I8), // type
+        (0..=LATEST, NullableArray(&NAMED_PARTITIONS)),
+        (0..=LATEST, I32), // time-out
+    ],
+};
+
 pub const DESCRIBE_TOPIC_PARTITIONS: Layout = Layout {
     versions: 0..=0,
     first_flexible: 0,
