@@ -7,8 +7,9 @@ use uuid::Uuid;
 
 use super::parser::{Inputs, LOG, Parser};
 use super::sealed::{body_of, read_whole, round_trip, seal};
-use crate::base::ids::{Epoch, LeaderEpoch, NodeId, ReplicaId};
+use crate::base::ids::{Epoch, LeaderEpoch, NodeId, ReplicaId, Uploader};
 use crate::base::position::{LogPosition, Offset};
+use crate::format::checkpoint::Totals;
 use crate::format::checksum::{crc32c, crc32c_append};
 use crate::format::cluster::{Node, Start};
 use crate::format::consensus::{Control, Members, Trim, Vote};
@@ -19,6 +20,7 @@ use crate::format::peer::{
     LogPacket, MetadataPacket, NodeState, Packet, RaftBody, RaftMessage, Run,
 };
 use crate::format::transaction::{Participant, Producer, Verdict};
+use crate::format::uploaded::{Uploaded, UploadedPack};
 use crate::mail::remote::RemoteTask;
 
 pub const PARSERS: &[Parser] = &[

@@ -83,6 +83,7 @@ impl From<MetaError> for Refusal {
             MetaError::InvalidSetting(_) => Code::InvalidConfig,
             MetaError::Storage => Code::KafkaStorageError,
             MetaError::ReplicationFactor(_) => Code::InvalidReplicationFactor,
+            MetaError::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
             MetaError::NoQuorum => Code::RequestTimedOut,
         };
         Self::new(code, error)

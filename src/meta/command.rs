@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Edit, Topic};
-use crate::base::ids::TopicId;
+use crate::base::ids::{NodeId, TopicId};
 use crate::format::metadata;
 use crate::quota::{Account, LimitReached};
 
@@ -16,6 +16,8 @@ pub struct NewTopic {
     pub partitions: i32,
     /// `None` leaves it to the cluster.
     pub replication_factor: Option<u16>,
+    /// For each partition its nodes, the preferred leader first. Empty leaves them to the cluster.
+    pub replicas: Vec<Vec<NodeId>>,
     pub settings: BTreeMap<String, String>,
     pub owner: Option<Arc<Account>>,
 }
@@ -41,7 +43,8 @@ pub enum Alteration {
     /// Replaces all that were given.
     Settings(BTreeMap<String, String>),
     Edits(Vec<(String, Edit)>),
-    Partitions(i32),
+    /// The new count, and the added partitions' nodes as in [`NewTopic::replicas`].
+    Partitions(i32, Vec<Vec<NodeId>>),
 }
 
 /// The topic that a command was about. Its size does not depend on the number of partitions.
@@ -97,6 +100,8 @@ pub enum MetaError {
     Storage,
     #[error("the replication factor must be from 1 to {0}, since the cluster has no more nodes")]
     ReplicationFactor(usize),
+    #[error("{0}")]
+    InvalidAssignment(String),
     #[error(
         "too few of the cluster's nodes can be reached to change its metadata; the change may still be made once they can"
     )]

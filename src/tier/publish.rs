@@ -60,7 +60,11 @@ async fn publish(files: &Files, snapshot: &Snapshot, own: Uploader) -> Result<()
     let entries = bucket.list(&log_key(files.log)).await?;
     let needs_inventory =
         snapshot.spec.lifecycle.tiering.is_some() || entries.iter().any(|it| it.name == MANIFEST);
-    if needs_inventory && !put_inventory(files, manifest, snapshot, &mut claim).await? {
+    let is_deposed =
+        needs_inventory && !put_inventory(files, manifest, snapshot, &mut claim).await?;
+    #[cfg(test)]
+    let is_deposed = is_deposed && !crate::base::planted::Bug::DeposedDeletes.is_planted();
+    if is_deposed {
         return Ok(());
     }
     // Another replica may serve a committed object that compaction has replaced here.

@@ -89,6 +89,7 @@ pub fn begin(
                 name: name.into(),
                 partitions: creation.default_partitions,
                 replication_factor: None,
+                replicas: Vec::new(),
                 settings: Default::default(),
             };
             Ok(Some(context.tasks.push(Task::meta(Command::Create(new)))))

@@ -33,7 +33,7 @@ use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
 };
 use crate::auth::{AccessError, Amendment, Delta};
-use crate::base::ids::{Epoch, LogAddress, LogId, ShardId, TopicId};
+use crate::base::ids::{Epoch, LogAddress, LogId, NodeId, ShardId, TopicId};
 use crate::base::limits::{GROUP_BYTES, LOG_BYTES, PARTITION_BYTES};
 use crate::format::cluster::Start;
 use crate::format::metadata;
@@ -109,28 +109,33 @@ impl Writer {
         let update = match command {
             Command::Validate(new) => return Ok(self.check(self.check_name(new)?)?.0),
             Command::Create(new) => {
-                let (owner, factor) =
-                    (new.owner.as_ref().map(|it| it.user().to_string()), new.replication_factor);
+                let owner = new.owner.as_ref().map(|it| it.user().to_string());
+                let (factor, replicas) = (new.replication_factor, new.replicas.clone());
                 let (summary, settings) = self.check(self.check_name(new)?)?;
-                Update::Add(self.create_topic(summary, settings, owner, factor))
+                Update::Add(self.create_topic(summary, settings, owner, factor, &replicas))
             }
             Command::CreateContainer(new) => {
                 let (summary, settings) = self.check(new)?;
-                Update::Add(self.create_topic(summary, settings, None, None))
+                Update::Add(self.create_topic(summary, settings, None, None, &[]))
             }
             Command::CreateInternal(kind) => {
                 let (summary, settings) = self.check_internal(kind)?;
-                Update::Add(self.create_topic(summary, settings, None, None))
+                Update::Add(self.create_topic(summary, settings, None, None, &[]))
             }
             Command::Alter { topic, alteration, only_validates } => {
                 let before = Arc::clone(self.catalog.with_id(topic).ok_or(MetaError::Unknown)?);
+                let replicas = if let Alteration::Partitions(_, it) = &alteration {
+                    it.clone()
+                } else {
+                    Vec::new()
+                };
                 let (summary, settings) = self.check_alteration(&before, alteration)?;
                 if only_validates {
                     return Ok(Summary { settings: BTreeMap::new(), ..summary });
                 }
                 let stored =
                     metadata::Topic { settings: summary.settings, ..before.stored.clone() };
-                let stored = self.widen(stored, summary.partitions, &settings);
+                let stored = self.widen(stored, summary.partitions, &settings, &replicas);
                 Update::Alter { after: self.place(stored, settings, Some(&before)), before }
             }
             Command::Delete(id) => {
@@ -172,12 +177,18 @@ impl Writer {
             Alteration::Edits(edits) => {
                 settings::edit(&mut summary.settings, edits).map_err(MetaError::InvalidSetting)?
             }
-            Alteration::Partitions(count) => {
+            Alteration::Partitions(count, replicas) => {
                 let added = usize::try_from(count).unwrap_or(0).saturating_sub(summary.partitions);
                 if added == 0 {
                     return Err(MetaError::NotMorePartitions(summary.partitions));
                 }
                 self.check_room(added, topic.owner.as_deref())?;
+                self.check_replicas(
+                    &replicas,
+                    added,
+                    summary.replication_factor,
+                    topic.stored.logs.len(),
+                )?;
                 summary.partitions += added;
             }
         }
@@ -246,7 +257,9 @@ impl Writer {
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
     /// many one request asks about.
     fn check(&self, new: NewTopic) -> Result<(Summary, Settings), MetaError> {
-        let NewTopic { name, partitions, replication_factor, settings: mut given, owner } = new;
+        let NewTopic { name, partitions, replication_factor, replicas, settings: mut given, owner } =
+            new;
+        self.check_replicas(&replicas, replicas.len(), replication_factor.unwrap_or(0).into(), 0)?;
         let replication_factor = self.check_factor(replication_factor)?;
         let partitions = usize::try_from(partitions)
             .ok()
@@ -289,6 +302,7 @@ impl Writer {
         settings: Settings,
         owner: Option<String>,
         factor: Option<u16>,
+        replicas: &[Vec<NodeId>],
     ) -> Arc<Topic> {
         let Summary { name, partitions, settings: given, .. } = summary;
         let id = TopicId(self.new_uuid());
@@ -303,7 +317,7 @@ impl Writer {
             assignments: Vec::new(),
             replication_factor: factor.filter(|_| self.catalog.cluster.is_some()),
         };
-        let stored = self.widen(empty, partitions, &settings);
+        let stored = self.widen(empty, partitions, &settings, replicas);
         self.place(stored, settings, None)
     }
 
@@ -314,7 +328,11 @@ impl Writer {
         mut stored: metadata::Topic,
         partitions: usize,
         settings: &Settings,
+        replicas: &[Vec<NodeId>],
     ) -> metadata::Topic {
+        if self.catalog.cluster.is_some() && !replicas.is_empty() {
+            return self.widen_onto(stored, replicas);
+        }
         let added = partitions - stored.groups.len();
         let logs = self.logs_for(partitions, settings).min(stored.logs.len() + added);
         stored.logs.extend((stored.logs.len()..logs).map(|_| LogId(self.new_uuid())));

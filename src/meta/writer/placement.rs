@@ -4,11 +4,11 @@
 //! preferred leader is the node that has the fewest of those. Its logs take turns at the second replica, so that
 //! its loss is shared by all the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use super::Writer;
-use crate::base::ids::{NodeId, ReplicaId};
+use crate::base::ids::{LogId, NodeId, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
 use crate::format::cluster::Assignment;
 use crate::format::metadata;
@@ -16,6 +16,8 @@ use crate::meta::{ClusterView, MetaError, Topic};
 
 /// For a topic that names no replication factor.
 const DEFAULT_REPLICAS: usize = 3;
+/// Of one topic, as for `partition.groups`.
+const MAX_LOGS: usize = 1024;
 
 /// For each node, its replicas and how many of them are preferred leaders.
 #[derive(Clone, Default)]
@@ -80,6 +82,65 @@ impl Writer {
                 .filter(|it| (1..=most).contains(it))
                 .ok_or(MetaError::ReplicationFactor(most)),
         }
+    }
+
+    /// Checks the nodes that a client has named for `count` partitions of a topic that has `logs` already.
+    pub(super) fn check_replicas(
+        &self,
+        replicas: &[Vec<NodeId>],
+        count: usize,
+        factor: usize,
+        logs: usize,
+    ) -> Result<(), MetaError> {
+        if replicas.is_empty() {
+            return Ok(());
+        }
+        let is_broker = |node: &NodeId| match &self.catalog.cluster {
+            Some(cluster) => cluster.brokers().any(|it| it.0 == *node),
+            None => *node == NodeId::FIRST,
+        };
+        let distinct = BTreeSet::from_iter(replicas);
+        let problem = if replicas.len() != count {
+            "each new partition needs one assignment".into()
+        } else if distinct.iter().any(|it| it.len() != factor || it.is_empty()) {
+            "each partition needs the same number of replicas, and at least one".into()
+        } else if !distinct.iter().all(|it| it.iter().all(is_broker)) {
+            "a replica is assigned to a broker that does not exist".into()
+        } else if distinct.iter().any(|it| BTreeSet::from_iter(*it).len() < factor) {
+            "a partition has two replicas on one broker".into()
+        } else if logs + distinct.len() > MAX_LOGS {
+            format!("a topic's partitions can have at most {MAX_LOGS} different assignments")
+        } else if distinct.len() * self.log_bytes() > self.room.budget().free_bytes() {
+            return Err(MetaError::NoRoom);
+        } else {
+            return Ok(());
+        };
+        Err(MetaError::InvalidAssignment(problem))
+    }
+
+    /// Adds a partition for each list of nodes. Those with the same list share a log.
+    pub(super) fn widen_onto(
+        &mut self,
+        mut topic: metadata::Topic,
+        replicas: &[Vec<NodeId>],
+    ) -> metadata::Topic {
+        let mut loads = self.node_loads.clone();
+        let nodes_of = |it: &Assignment| Vec::from_iter(it.replicas.iter().map(|it| it.node));
+        let mut groups = BTreeMap::from_iter(topic.assignments.iter().map(nodes_of).zip(0..));
+        for nodes in replicas {
+            let group = *groups.entry(nodes.clone()).or_insert(topic.logs.len() as u16);
+            if usize::from(group) == topic.logs.len() {
+                let replicas =
+                    nodes.iter().map(|&node| ReplicaId { node, incarnation: 0 }).collect();
+                let assignment =
+                    Assignment { replicas, version: 0, core: loads.of(nodes[0]).1 as u16 };
+                loads.count(&assignment, 1);
+                topic.assignments.push(assignment);
+                topic.logs.push(LogId(self.new_uuid()));
+            }
+            topic.groups.push(group);
+        }
+        topic
     }
 
     pub(super) fn assign_new_logs(&self, topic: &mut metadata::Topic) {

@@ -19,6 +19,7 @@ fn create(name: &str, partitions: i32) -> Command {
         settings: BTreeMap::new(),
         owner: None,
         replication_factor: None,
+        replicas: Vec::new(),
     })
 }
 
@@ -72,6 +73,7 @@ fn there_are_never_more_logs_than_there_is_room_for_partitions() {
             settings,
             owner: None,
             replication_factor: None,
+            replicas: Vec::new(),
         };
         writer.execute(Command::Create(new), &mut Vec::new()).err()
     };

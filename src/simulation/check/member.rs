@@ -16,14 +16,15 @@ const RECORDS: i64 = 300;
 /// The first leader of "t" has entries that its successor has cut. Returns that machine, which leads again.
 fn with_cut_entries() -> (Harness, usize) {
     let (mut cluster, old) = Harness::with_topic(&[("segment.bytes", "16384")]);
+    assert_eq!(cluster.produce(old, &[0; 200]), Ok(0));
     cluster.fabric.separate(old, Harness::others(old));
     cluster.connect(old).send(&produce_request("t", 0, -1, &[vec![0], vec![0]], None));
     cluster.pass(seconds(2));
     let new = cluster.leader("t");
-    assert_eq!(cluster.produce(new, &[0; 200]), Ok(0));
+    assert_eq!(cluster.produce(new, &[1; 200]), Ok(1));
     cluster.fabric.cuts.clear();
     cluster.pass(seconds(10));
-    (1..RECORDS).for_each(|it| assert_eq!(cluster.produce(old, &[it as u8; 200]), Ok(it)));
+    (2..RECORDS).for_each(|it| assert_eq!(cluster.produce(old, &[it as u8; 200]), Ok(it)));
     cluster.pass(seconds(40));
     (cluster, old)
 }
@@ -43,7 +44,7 @@ fn spoil(cluster: &mut Harness, node: usize, log: LogId, part: &str) -> PathBuf 
         .into_iter()
         .find(is_meant)
         .unwrap_or_else(|| panic!("no {part} in {:?}", disk.files()));
-    disk.edit(&path, |bytes| bytes[100] ^= 1);
+    disk.edit(&path, |bytes| bytes.iter_mut().skip(100).step_by(100).for_each(|it| *it ^= 1));
     path.strip_prefix(layout().root()).unwrap().into()
 }
 
@@ -95,7 +96,7 @@ fn a_repair_has_a_replica_with_a_damaged_record_replaced() {
 fn a_damaged_index_is_rebuilt_without_the_cut_entries() {
     let (mut cluster, node) = with_cut_entries();
     let log = log_of(&cluster, "t");
-    let path = spoil(&mut cluster, node, log, ".index");
+    let path = spoil(&mut cluster, node, log, ".batches");
     assert_eq!(
         Vec::from_iter(repair(&cluster.nodes[node].world).into_iter().map(|it| it.file)),
         [path]

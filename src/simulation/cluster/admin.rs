@@ -1,10 +1,15 @@
 //! The requests of Kafka's tools that are about several brokers.
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::{
-    DescribeProducersRequest, DescribeQuorumRequest, ElectLeadersRequest, describe_quorum_request,
+    BrokerId, CreatePartitionsRequest, DescribeProducersRequest, DescribeQuorumRequest,
+    ElectLeadersRequest, describe_quorum_request,
 };
 
 use super::{Cluster, Harness};
@@ -89,4 +94,43 @@ fn every_replica_describes_its_producers() {
         let producer = &response.topics[0].partitions[0].active_producers[0];
         assert_eq!((producer.producer_id.0, producer.last_sequence), (1 << 50, 1));
     }
+}
+
+#[test]
+fn partitions_go_to_the_brokers_that_a_client_names() {
+    let mut cluster = Harness::new(3);
+    let brokers = |ids: &[i32]| Vec::from_iter(ids.iter().map(|&it| BrokerId(it)));
+    let mut create = |lists: &[&[i32]]| {
+        let mut request = create_request("t", -1, []);
+        let assignment = |(ids, index): (&&[i32], _)| {
+            CreatableReplicaAssignment::default()
+                .with_partition_index(index)
+                .with_broker_ids(brokers(ids))
+        };
+        request.topics[0].assignments = lists.iter().zip(0..).map(assignment).collect();
+        Code::try_from_code(cluster.call(0, &request).topics[0].error_code)
+    };
+    for bad in [&[&[1, 4][..]][..], &[&[1, 1]], &[&[]], &[&[1, 2], &[3]], &[&[-1]], &[&[65537]]] {
+        assert_eq!(create(bad), Some(Code::InvalidReplicaAssignment), "{bad:?}");
+    }
+    assert_eq!(create(&[&[3, 1], &[2, 3], &[3, 1]]), None);
+    let added = [[2, 3], [1, 2]]
+        .map(|it| CreatePartitionsAssignment::default().with_broker_ids(brokers(&it)));
+    let topic = CreatePartitionsTopic::default()
+        .with_name(name("t"))
+        .with_count(5)
+        .with_assignments(Some(added.into()));
+    assert_eq!(
+        cluster.call(1, &CreatePartitionsRequest::default().with_topics(vec![topic])).results[0]
+            .error_code,
+        0
+    );
+
+    cluster.pass(seconds(1));
+    let found = cluster.describe(2).into_iter().map(|it| (it.leader_id.0, it.isr_nodes));
+    assert_eq!(
+        Vec::from_iter(found),
+        [[3, 1], [2, 3], [3, 1], [2, 3], [1, 2]].map(|it| (it[0], brokers(&it)))
+    );
+    assert_eq!(cluster.nodes[0].catalog().unwrap().named("t").unwrap().stored.logs.len(), 3);
 }

@@ -103,6 +103,7 @@ impl Core {
             name: kind.topic(name),
             partitions: 1,
             replication_factor: None,
+            replicas: Vec::new(),
             settings,
             owner: None,
         }

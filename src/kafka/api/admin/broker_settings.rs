@@ -47,7 +47,7 @@ pub fn check(node: &str, alteration: Alteration, context: &Context) -> Result<()
             given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect()
         }
         Alteration::Edits(edits) => edits,
-        Alteration::Partitions(_) => {
+        Alteration::Partitions(..) => {
             return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
         }
     };

@@ -9,7 +9,7 @@ use super::{Asked, Context, Kafka, Pending, ProtocolError, Request, TOPIC, guard
 use crate::auth::{Kind, Operation};
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
-use crate::meta::{Alteration, Catalog};
+use crate::meta::Alteration;
 
 pub const FIRST_REFUSABLE_VERSION: i16 = 3;
 
@@ -23,7 +23,7 @@ pub fn begin(
     let changes = topics.iter().map(|topic| {
         let had = context.catalog.named(&topic.name).map(|it| it.partition_count());
         let added = had.map_or(0, |had| (topic.count.max(0) as usize).saturating_sub(had));
-        let alteration = interpret(topic, context.catalog).and_then(|alteration| {
+        let alteration = interpret(topic, added).and_then(|alteration| {
             // Without the right, a refusal for the quota would tell that the topic exists.
             let may = authorize::may(context, Operation::Alter, Kind::Topic, &topic.name);
             if may && added > 0 && !validate_only {
@@ -47,17 +47,14 @@ pub fn begin(
     }))
 }
 
-fn interpret(topic: &CreatePartitionsTopic, catalog: &Catalog) -> Result<Alteration, Refusal> {
-    let added = i64::from(topic.count)
-        - catalog.named(&topic.name).map_or(0, |it| it.partition_count() as i64);
-    if let Some(assignments) = topic.assignments.as_ref().filter(|_| added > 0) {
-        super::check_assigned(assignments.iter().map(|it| &it.broker_ids[..]), catalog)?;
-        if assignments.len() as i64 != added {
-            return Err(Refusal::new(
-                Code::InvalidReplicaAssignment,
-                "each new partition needs one assignment",
-            ));
-        }
+/// An empty list of assignments is not the same as none.
+fn interpret(topic: &CreatePartitionsTopic, added: usize) -> Result<Alteration, Refusal> {
+    if added > 0 && topic.assignments.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Refusal::new(
+            Code::InvalidReplicaAssignment,
+            "each new partition needs one assignment",
+        ));
     }
-    Ok(Alteration::Partitions(topic.count))
+    let replicas = topic.assignments.iter().flatten().map(|it| super::nodes(&it.broker_ids));
+    Ok(Alteration::Partitions(topic.count, replicas.collect()))
 }

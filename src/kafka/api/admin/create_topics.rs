@@ -1,5 +1,6 @@
 //! CreateTopics, v2 to v7. The reply comes when the topics are durable and usable on every shard.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -12,6 +13,7 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, SET_ON_TOPIC, guard, repeated};
+use crate::base::ids::NodeId;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
@@ -79,13 +81,7 @@ fn interpret(
         }
         (-1, _, []) => default_partitions,
         (partitions, _, []) => partitions,
-        (-1, -1, assignments) => {
-            super::check_assigned(
-                assignments.iter().map(|it| &it.broker_ids[..]),
-                context.catalog,
-            )?;
-            count_assigned(assignments)?
-        }
+        (-1, -1, assignments) => assignments.len() as i32,
         _ => {
             return Err(Refusal::new(
                 Code::InvalidRequest,
@@ -101,18 +97,24 @@ fn interpret(
     };
     let settings = topic.configs.iter().map(setting).collect::<Result<_, _>>()?;
     let owner = Some(Arc::clone(context.client.claim.account()));
-    let replication_factor =
-        (topic.replication_factor != -1).then(|| topic.replication_factor.max(0) as u16);
-    Ok(NewTopic { name: topic.name.to_string(), partitions, replication_factor, settings, owner })
+    let replicas = in_order(&topic.assignments)?;
+    let given = (topic.replication_factor != -1).then(|| topic.replication_factor.max(0) as u16);
+    let replication_factor = replicas.first().map(|it| it.len() as u16).or(given);
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partitions,
+        replication_factor,
+        replicas,
+        settings,
+        owner,
+    })
 }
 
-fn count_assigned(assignments: &[CreatableReplicaAssignment]) -> Result<i32, Refusal> {
-    let mut partitions: Vec<i32> =
-        assignments.iter().map(|assignment| assignment.partition_index).collect();
-    partitions.sort_unstable();
-    let count = partitions.len() as i32;
-    if partitions.into_iter().eq(0..count) {
-        return Ok(count);
+fn in_order(assignments: &[CreatableReplicaAssignment]) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let sorted =
+        BTreeMap::from_iter(assignments.iter().map(|it| (it.partition_index, &it.broker_ids)));
+    if sorted.keys().copied().eq(0..assignments.len() as i32) {
+        return Ok(sorted.into_values().map(|it| super::nodes(it)).collect());
     }
     Err(Refusal::new(
         Code::InvalidReplicaAssignment,

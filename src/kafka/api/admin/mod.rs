@@ -29,7 +29,7 @@ use crate::kafka::error::Refusal;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
 use crate::mail::{Outcomes, Task, TaskHandle};
-use crate::meta::{Alteration, Catalog, Command, Internal, MetaError, Summary};
+use crate::meta::{Alteration, Command, Internal, MetaError, Summary};
 
 /// Kinds of resource that have settings.
 const TOPIC: i8 = 2;
@@ -159,15 +159,7 @@ fn each_once<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
         .ok_or_else(|| Refusal::new(Code::InvalidRequest, "a setting is named twice"))
 }
 
-/// A single node takes an assignment to itself. A cluster places replicas by its own rules.
-fn check_assigned<'a>(
-    mut assigned: impl Iterator<Item = &'a [BrokerId]>,
-    catalog: &Catalog,
-) -> Result<(), Refusal> {
-    let reason = match catalog.cluster {
-        Some(_) => "the cluster places replicas itself; give a replication factor instead",
-        None if assigned.all(|it| it == [i32::from(NodeId::FIRST.0)]) => return Ok(()),
-        None => "each partition is on broker 1 alone",
-    };
-    Err(Refusal::new(Code::InvalidReplicaAssignment, reason))
+/// An id that no node can have becomes 0, which none has either.
+fn nodes(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|it| NodeId(it.0.try_into().unwrap_or(0))).collect()
 }

@@ -88,7 +88,7 @@ fn interpret(alteration: Alteration) -> Result<TimingChange, Refusal> {
             (Some(None), given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
         }
         Alteration::Edits(edits) => (None, edits),
-        Alteration::Partitions(_) => {
+        Alteration::Partitions(..) => {
             return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
         }
     };
