@@ -124,7 +124,8 @@ fn check_metadata(checker: &Checker) -> Result<Option<Writer>, CheckError> {
 fn check_logs(checker: &Checker, writer: &Writer) -> Result<(), CheckError> {
     let topics = writer.catalog().stored_topics();
     let mut specs = Vec::from_iter(topics.flat_map(|topic| topic.logs()).map(|(_, spec)| spec));
-    let cluster = writer.catalog().cluster.as_ref();
+    // Until its first start, a founder's logs are those of a single node.
+    let cluster = writer.catalog().cluster.as_ref().filter(|_| !writer.is_founding);
     specs.extend(cluster.map(|it| it.log_spec()));
     specs.sort_by_key(|spec| spec.id);
     report_orphans(checker, writer, &specs)?;

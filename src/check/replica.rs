@@ -16,6 +16,7 @@ use super::stored_log::StoredLog;
 use crate::base::ids::{Epoch, LogFile};
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::consensus::Consensus;
 use crate::format::manifest::Manifest;
 use crate::io::DiskError;
 use crate::storage::LogSpec;
@@ -38,8 +39,9 @@ pub fn check(
     let (directory, entries) = (layout.log(id), io.list(&layout.log(id))?);
     let files = files_of(&entries);
     let checkpoints = [0, 1].map(|slot| LogFile::Checkpoint { slot });
-    let (grade, remedy) = treatment(spec);
-    if grade == Grade::Rebuildable && !checkpoints.iter().any(|it| files.contains_key(it)) {
+    if treatment(spec, None).0 == Grade::Rebuildable
+        && !checkpoints.iter().any(|it| files.contains_key(it))
+    {
         let note = Finding::new(
             Grade::Note,
             &directory,
@@ -50,10 +52,11 @@ pub fn check(
         return Ok(());
     }
 
-    let whole = |path: &Path, problem: &str| vec![Finding::new(grade, path, problem, remedy)];
     let manifest = check_manifest(checker, spec, &entries, &files)?;
     let saved =
         check_checkpoints(checker, spec, &files, false)?.filter(|it| it.consensus.is_some());
+    let (grade, remedy) = treatment(spec, saved.as_ref().and_then(|it| it.consensus.as_deref()));
+    let whole = |path: &Path, problem: &str| vec![Finding::new(grade, path, problem, remedy)];
     let damage = match (manifest, saved) {
         (Err(damage), _) => {
             refuse_newer(&directory, damage.cause)?;
@@ -95,14 +98,17 @@ pub fn check(
     Ok(())
 }
 
-/// The others have to be a majority without it.
-fn treatment(spec: &LogSpec) -> (Grade, &'static str) {
-    match spec.replica.as_deref() {
-        Some(it) if it.assignment.replicas.len() >= 3 && it.is_metadata => {
-            (Grade::BeyondRepair, JOIN_ANEW)
-        }
-        Some(it) if it.assignment.replicas.len() >= 3 => (Grade::Rebuildable, RETIRES),
-        _ => (Grade::BeyondRepair, IS_NEEDED),
+/// The others have to be a majority without it: of the voters, if it is known who they are.
+fn treatment(spec: &LogSpec, saved: Option<&Consensus>) -> (Grade, &'static str) {
+    let assigned = spec.replica.as_deref().expect("it is a member's log");
+    let is_dispensable = match saved {
+        Some(Consensus { replica: Some(own), members, .. }) => members.have_quorum(|it| it != *own),
+        _ => assigned.assignment.replicas.len() >= 3,
+    };
+    match is_dispensable {
+        true if assigned.is_metadata => (Grade::BeyondRepair, JOIN_ANEW),
+        true => (Grade::Rebuildable, RETIRES),
+        false => (Grade::BeyondRepair, IS_NEEDED),
     }
 }
 

@@ -46,19 +46,21 @@ pub struct GroupMember {
 impl Cluster {
     /// Every broker's groups, in order of name.
     pub fn groups(&mut self) -> Result<Vec<GroupSummary>, ClientError> {
-        let mut groups = Vec::new();
-        for node in self.brokers()? {
-            let listed = self.with_retries(|cluster| {
+        // The groups of a broker that has died are another's by the time that it is no longer listed.
+        let listed = self.with_retries(|cluster| {
+            let mut listed = Vec::new();
+            for node in cluster.brokers()? {
                 let reply = cluster.call(node, &ListGroupsRequest::default())?;
                 ClientError::check(reply.error_code, None, || "the list of groups".to_owned())?;
-                Ok(reply.groups)
-            })?;
-            groups.extend(listed.into_iter().map(|group| GroupSummary {
-                group: group.group_id.to_string(),
-                protocol: given(&group.group_type).map_or(CLASSIC.into(), |it| it.to_lowercase()),
-                state: given(&group.group_state),
-            }));
-        }
+                listed.extend(reply.groups);
+            }
+            Ok(listed)
+        })?;
+        let mut groups = Vec::from_iter(listed.into_iter().map(|group| GroupSummary {
+            group: group.group_id.to_string(),
+            protocol: given(&group.group_type).map_or(CLASSIC.into(), |it| it.to_lowercase()),
+            state: given(&group.group_state),
+        }));
         groups.sort_by(|a, b| a.group.cmp(&b.group));
         groups.dedup_by(|a, b| a.group == b.group);
         Ok(groups)

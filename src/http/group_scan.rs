@@ -41,12 +41,14 @@ pub struct GroupScan<'a> {
     entries: VecDeque<Entry>,
     /// Why it has ended early.
     pub error: Option<GroupError>,
+    /// The leader of some partition has not told its end.
+    pub lacks_ends: bool,
 }
 
 impl<'a> GroupScan<'a> {
     pub fn new(caller: &'a Caller, coordinator: Route, start: String, range: ScanRange) -> Self {
         let next = Some((start, range));
-        Self { caller, coordinator, next, entries: VecDeque::new(), error: None }
+        Self { caller, coordinator, next, entries: VecDeque::new(), error: None, lacks_ends: false }
     }
 
     /// The next group. The remaining positions of the current group are skipped.
@@ -63,7 +65,10 @@ impl<'a> GroupScan<'a> {
     pub async fn position(&mut self) -> Result<Option<Position>, Stopping> {
         self.fill().await?;
         Ok(match self.entries.pop_front_if(|entry| matches!(entry, Entry::Position(_))) {
-            Some(Entry::Position(position)) => Some(position),
+            Some(Entry::Position(position)) => {
+                self.lacks_ends |= position.end.is_none();
+                Some(position)
+            }
             _ => None,
         })
     }

@@ -64,7 +64,12 @@ pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
     }
     let error = scans.iter().find_map(|scan| scan.error);
     let errors = error.map(|error| format!("some groups are missing: {error}"));
+    let errors = errors.or_else(|| scans.iter().find_map(unknown_lag));
     Ok(page.finish(next.as_deref(), errors.as_slice()))
+}
+
+fn unknown_lag(scan: &GroupScan) -> Option<String> {
+    scan.lacks_ends.then(|| "the lag leaves out the partitions whose leaders do not answer".into())
 }
 
 fn take_first(heads: &mut [Option<GroupInfo>]) -> Option<(usize, GroupInfo)> {
@@ -101,7 +106,7 @@ pub async fn offsets(caller: Caller, parameters: &str) -> Result<Body, Refusal> 
     }
     while let Some(position) = scan.position().await? {
         if page.is_full() {
-            return Ok(page.finish(Some(&encode(&position)), &[]));
+            return Ok(page.finish(Some(&encode(&position)), unknown_lag(&scan).as_slice()));
         }
         let Position { ref topic, partition, committed, end } = position;
         page.push(&Offset {
@@ -112,7 +117,10 @@ pub async fn offsets(caller: Caller, parameters: &str) -> Result<Body, Refusal> 
             lag: position.lag(),
         });
     }
-    scan.error.map_or_else(|| Ok(page.finish(None, &[])), |error| Err(refusal(error)))
+    scan.error.map_or_else(
+        || Ok(page.finish(None, unknown_lag(&scan).as_slice())),
+        |error| Err(refusal(error)),
+    )
 }
 
 fn encode(position: &Position) -> Vec<u8> {

@@ -246,7 +246,9 @@ impl Jobs {
         if matches!(outcome, Ok(Outcome::Sent(_) | Outcome::Deleted(_))) {
             self.backoff.succeed();
         }
-        if let Some(LogFile::Keys(KeyFileState::Uploaded, serial)) = output {
+        if let Some(LogFile::Keys(KeyFileState::Uploaded, serial)) = output
+            && matches!(outcome, Ok(_) | Err(Failure::Damaged { .. }))
+        {
             index.in_bucket.on_taken(serial);
         }
         let mut failed_job = None;

@@ -15,4 +15,4 @@ pub use catalog::{Catalog, Internal, Topic, Update};
 pub use cluster::ClusterView;
 pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
 pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
-pub use writer::{Extent, NodeCommand, NodeError, Persist, Room, Writer};
+pub use writer::{DEFAULT_REPLICAS, Extent, NodeCommand, NodeError, Persist, Room, Writer};

@@ -25,7 +25,11 @@ const RETRY_REWRITE: Duration = Duration::from_secs(300);
 impl Scheduler {
     pub(super) fn finish(&mut self, job: Finished, lane: Lane, engine: &mut Engine, now: Now) {
         let Finished { log, purpose, result } = job;
-        if lane == Lane::Upload && result.is_ok() && self.backoff.succeed() {
+        // A follower has nothing to publish, so its success says nothing of the bucket.
+        let is_follower = engine.replica(log).is_some_and(|it| it.uploads_in().is_none());
+        let has_reached =
+            result.as_ref().is_ok_and(|it| !is_follower || !matches!(it, Outcome::Published));
+        if lane == Lane::Upload && has_reached && self.backoff.succeed() {
             tracing::info!("uploads go on");
         }
         let (_, schedule) = live(log, engine, &mut self.schedules);
@@ -69,13 +73,24 @@ impl Scheduler {
         };
         let was_asked =
             !trims.is_empty() || manifest.partitions.iter().enumerate().any(has_moved_start);
-        let bucket_is_outdated =
-            manifest != *before && (was_asked || loses_objects(before, &manifest));
+        // An object may have expired before it was taken in.
+        let bucket_is_outdated = manifest != *before
+            && (was_asked
+                || loses_objects(before, &manifest)
+                || before.next_object != manifest.next_object);
         let have_moved = saves_draft
             || before.first_segment != manifest.first_segment
             || before.packs().ne(manifest.packs())
             || before.remote_packs().ne(manifest.remote_packs());
         schedule.wants_publish |= self.has_tier && bucket_is_outdated;
+        let lacks_tier =
+            !self.has_tier && replica.replication().is_some_and(|it| it.saved_uploads() > 0);
+        if lacks_tier && !replace(&mut self.has_reported_no_tier, true) {
+            tracing::error!(
+                "other nodes upload topic {}, and this one has no --tier; give all nodes the same",
+                replica.spec().topic
+            );
+        }
         schedule.draft.take_if(|_| saves_draft);
         schedule.retain_set.take_if(|_| saves_draft);
         schedule.sweep_at = schedule.sweep_at.or(have_moved.then_some(now.moment));

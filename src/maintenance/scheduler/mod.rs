@@ -30,6 +30,7 @@ pub struct Scheduler {
     /// For the bucket as a whole.
     backoff: Backoff,
     has_tier: bool,
+    has_reported_no_tier: bool,
     answers: Answers,
 }
 
@@ -41,6 +42,7 @@ impl Scheduler {
             lanes: Lanes::new(job_sender, limits),
             backoff: Backoff::default(),
             has_tier,
+            has_reported_no_tier: false,
             answers: Answers::new(),
         }
     }

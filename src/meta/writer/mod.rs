@@ -41,6 +41,7 @@ use crate::quota::Account;
 
 pub use self::extent::{Extent, Persist};
 pub use self::nodes::{NodeCommand, NodeError};
+pub use self::placement::DEFAULT_REPLICAS;
 pub use self::room::Room;
 
 const PARTITIONS_PER_LOG: usize = 8;
@@ -220,16 +221,17 @@ impl Writer {
         let added_logs =
             self.logs_for(summary.partitions, settings).saturating_sub(logs).min(added);
         let bytes = added * PARTITION_BYTES + added_logs * (self.log_bytes() + summary.name.len());
+        if bytes <= self.free_bytes() { Ok(()) } else { Err(MetaError::NoRoom) }
+    }
+
+    /// The room for topics, on the smallest node.
+    fn free_bytes(&self) -> usize {
         let (budget, nodes) =
             (self.room.budget(), self.catalog.cluster.iter().flat_map(|it| it.brokers()));
         let surplus_bytes = nodes
             .map(|(_, it)| budget.usage().limit_bytes.saturating_sub(it.state_bytes as usize))
             .max();
-        if bytes <= budget.free_bytes().saturating_sub(surplus_bytes.unwrap_or(0)) {
-            Ok(())
-        } else {
-            Err(MetaError::NoRoom)
-        }
+        budget.free_bytes().saturating_sub(surplus_bytes.unwrap_or(0))
     }
 
     /// How many logs a topic should have.

@@ -15,7 +15,7 @@ use crate::format::metadata;
 use crate::meta::{ClusterView, MetaError, Topic};
 
 /// For a topic that names no replication factor.
-const DEFAULT_REPLICAS: usize = 3;
+pub const DEFAULT_REPLICAS: usize = 3;
 /// Of one topic, as for `partition.groups`.
 const MAX_LOGS: usize = 1024;
 
@@ -110,7 +110,7 @@ impl Writer {
             "a partition has two replicas on one broker".into()
         } else if logs + distinct.len() > MAX_LOGS {
             format!("a topic's partitions can have at most {MAX_LOGS} different assignments")
-        } else if distinct.len() * self.log_bytes() > self.room.budget().free_bytes() {
+        } else if distinct.len() * self.log_bytes() > self.free_bytes() {
             return Err(MetaError::NoRoom);
         } else {
             return Ok(());

@@ -25,6 +25,9 @@ pub struct Leader {
     /// The last round of confirmation that has been started, and the last that has succeeded.
     pub started_round: u64,
     pub confirmed_round: u64,
+    /// A round that a majority has answered, and the entry that has to be applied before it counts. A follower may
+    /// have shown that entry while this leader's own sync was still under way.
+    pub answered_rounds: VecDeque<(u64, u64)>,
     /// It takes no appends while it hands over. With the ticks that it has been at it.
     pub handover: Option<(ReplicaId, usize)>,
     /// No handover starts for so many ticks.
@@ -54,6 +57,7 @@ impl Leader {
             visible: 0,
             started_round: 0,
             confirmed_round: 0,
+            answered_rounds: VecDeque::new(),
             handover: None,
             pause_ticks: 0,
             stall: Default::default(),

@@ -52,8 +52,15 @@ impl Replication {
                     leader.started_round = round;
                     self.group.start_round(round);
                 }
-                leader.confirmed_round =
-                    leader.confirmed_round.max(self.group.confirmed_round().unwrap_or(0));
+                leader
+                    .answered_rounds
+                    .extend(self.group.confirmed_round().map(|it| (it, leader.visible)));
+                let applied = self.group.entries().applied();
+                while let Some((round, _)) =
+                    leader.answered_rounds.pop_front_if(|it| it.1 <= applied)
+                {
+                    leader.confirmed_round = leader.confirmed_round.max(round);
+                }
             }
             (Service::Elsewhere, _) => self.refuse_reads(answers),
             _ => {}

@@ -6,7 +6,7 @@ use super::{damage, findings, repair};
 use crate::base::ids::LogId;
 use crate::check::{Grade, Mode};
 use crate::io::sim::Crash;
-use crate::simulation::broker::layout;
+use crate::simulation::broker::{layout, tiny_limits};
 use crate::simulation::client::{create_request, produce_request};
 use crate::simulation::cluster::{Cluster, Harness};
 use crate::simulation::site::{ms, seconds};
@@ -131,4 +131,30 @@ fn the_only_replica_and_the_metadata_are_left_as_they_are() {
         );
         assert_eq!(damage(&cluster.nodes[node].world), found);
     }
+}
+
+#[test]
+fn a_founder_is_sound_before_its_first_start_and_stays_the_only_copy_of_a_damaged_log() {
+    let (world, mut broker, client) = crate::simulation::client::start(tiny_limits(), 0);
+    assert_eq!(client.create(&mut broker, "t", 1, &[("segment.bytes", "16384")]), Some(0));
+    (0..20).for_each(|it| assert_eq!(client.produce(&mut broker, "t", &[0; 2000]), Ok(it)));
+    let log = broker.catalog().named("t").unwrap().stored.logs[0];
+    drop(broker);
+    world.crash(Crash::PowerCut);
+    let mut cluster = Harness(Cluster::new(1, 3));
+    cluster.nodes[0].world = world;
+    cluster.nodes[0].found();
+    assert_eq!(damage(&cluster.nodes[0].world), []);
+
+    cluster.start(0);
+    let path = spoil(&mut cluster, 0, log, ".segment");
+    (0..3).for_each(|node| cluster.start(node));
+    cluster.pass(seconds(40));
+    assert_eq!(cluster.nodes[0].catalog().unwrap().named("t").unwrap().replicas(0).len(), 3);
+    cluster.crash(0, Crash::PowerCut);
+    let found = damage(&cluster.nodes[0].world);
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| (it.grade, &it.file))),
+        [(Grade::BeyondRepair, &path)]
+    );
 }

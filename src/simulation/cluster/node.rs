@@ -76,7 +76,7 @@ impl Node {
         (self.world.state().disk, self.is_empty) = (disk, true);
     }
 
-    pub(super) fn found(&self) {
+    pub fn found(&self) {
         let random = StdRng::seed_from_u64(self.world.state().random.random());
         let mut driver = self.world.solo_driver();
         assert!(

@@ -1,12 +1,12 @@
 //! Consumers that read from a follower in their own rack.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use super::{Cluster, Harness, RACKS};
 use crate::base::ids::NodeId;
 use crate::shard::simulation::seed;
-use crate::simulation::client::{fetch_request, fetched, produce_request};
+use crate::simulation::client::{fetch_request, fetched, produce_request, seek_request};
 use crate::simulation::site::{ms, seconds};
 
 /// With the leader of "t", which has one record, and a follower.
@@ -88,4 +88,22 @@ fn a_follower_that_is_cut_off_sends_its_consumers_back() {
     );
     cluster.pass(seconds(1));
     assert_eq!(ask_leader(&mut cluster, leader, RACKS[follower]), (None, 1));
+}
+
+#[test]
+fn a_leader_whose_sync_is_late_knows_the_offsets_that_a_follower_has_shown() {
+    let (mut cluster, leader, follower) = in_racks();
+    ask_leader(&mut cluster, leader, RACKS[follower]);
+    cluster.pass(ms(200));
+    cluster.nodes[leader].world.state().disk_is_busy = true;
+    cluster.connect(leader).send(&produce_request("t", 0, -1, &[b"second".into()], None));
+    assert_eq!(fetched(&cluster.call(follower, &fetch_in(RACKS[follower], 1)), 1).next, 2);
+
+    let [fetcher, seeker] = [(); 2].map(|()| cluster.connect(leader));
+    fetcher.send(&fetch_request("t", 0, 2));
+    seeker.send(&seek_request("t", 0, -1));
+    cluster.pass(ms(50));
+    cluster.nodes[leader].world.state().disk_is_busy = false;
+    assert_eq!(fetched(&cluster.reply::<FetchRequest>(&fetcher), 2).error, 0);
+    assert_eq!(cluster.reply::<ListOffsetsRequest>(&seeker).topics[0].partitions[0].offset, 2);
 }

@@ -31,7 +31,10 @@ enum Subject {
     Group(Described),
     /// The defaults that operators have set for all brokers.
     AllBrokers,
-    Broker,
+    Broker {
+        rack: Option<String>,
+        replication_factor: usize,
+    },
 }
 
 pub fn begin(
@@ -78,7 +81,14 @@ fn find(resource: &DescribeConfigsResource, context: &Context) -> Result<Subject
             Ok(Subject::Topic(Arc::clone(topic)))
         }
         (BROKER, "") => Ok(Subject::AllBrokers),
-        (BROKER, node) if is_own_id(node, context) => Ok(Subject::Broker),
+        (BROKER, node) if is_own_id(node, context) => {
+            let cluster = context.catalog.cluster.as_ref();
+            Ok(Subject::Broker {
+                rack: cluster.and_then(|it| it.own().registration.as_ref()?.rack.clone()),
+                replication_factor: cluster
+                    .map_or(1, |it| it.brokers().count().min(crate::meta::DEFAULT_REPLICAS)),
+            })
+        }
         _ => Err(Refusal::new(
             Code::InvalidRequest,
             format!(
@@ -143,7 +153,7 @@ fn describe(
             documented.collect()
         }
         Subject::AllBrokers => Vec::new(),
-        Subject::Broker => {
+        Subject::Broker { rack, replication_factor } => {
             let defaults = TOPIC_DEFAULTS.into_iter().filter_map(|(name, of)| {
                 SETTINGS
                     .iter()
@@ -152,13 +162,15 @@ fn describe(
             });
             let partitions = creation.default_partitions.to_string();
             let creates = creation.is_automatic.to_string();
+            let factor = replication_factor.to_string();
             let facts = [
                 ("auto.create.topics.enable", Kind::Flag, creates.as_str()),
-                ("default.replication.factor", Kind::Int, "1"),
+                ("default.replication.factor", Kind::Int, factor.as_str()),
                 ("delete.topic.enable", Kind::Flag, "true"),
                 ("num.partitions", Kind::Int, partitions.as_str()),
             ];
-            let all = facts.into_iter().chain(defaults);
+            let rack = rack.as_deref().map(|it| ("broker.rack", Kind::Word, it));
+            let all = facts.into_iter().chain(rack).chain(defaults);
             all.map(|(name, kind, value)| entry(name, kind, value).with_read_only(true)).collect()
         }
     }
