@@ -265,7 +265,7 @@ impl Cluster {
     }
 
     /// While the controller is down or unknown, the broker that has just answered stands in for it.
-    fn controller(&mut self) -> Result<NodeId, ClientError> {
+    pub(super) fn controller(&mut self) -> Result<NodeId, ClientError> {
         self.metadata(Some(Vec::new()), false)?;
         if !self.directory.has_several() {
             return Ok(BOOTSTRAP);

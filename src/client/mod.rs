@@ -19,6 +19,7 @@ mod finder;
 mod groups;
 mod login;
 mod member;
+mod nodes;
 mod offsets;
 mod partitioner;
 mod password;

@@ -19,6 +19,7 @@ mod outgoing;
 #[cfg(feature = "server")]
 pub mod port;
 mod replacement;
+mod scrub;
 mod transport;
 
 pub use self::calls::Caller;

@@ -238,9 +238,8 @@ impl Group {
         let entries = self.entries();
         let change = match entries.pending().front().filter(|_| entries.applied() < limit) {
             None => return Ok(None),
-            Some(Pending { entry: RaftEntry::Members(_, next), .. }) => {
-                Some(change(entries.members(), next))
-            }
+            // An empty change would mean the end of a joint configuration.
+ Some(Pending { entry: RaftEntry::Members(_, next), .. }) => { Some(change(entries.members(), next)).filter(|it| !it.changes.is_empty() || !entries.members().outgoing.is_empty()) }
             Some(_) => None,
         };
         if let Some(change) = change {

@@ -7,6 +7,10 @@ use crate::base::ids::{Epoch, LogId, NodeId, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
 use crate::base::position::Offset;
 
+/// A release that adds a kind of entry, record or packet raises this, and makes none of that kind while the
+/// cluster's level is lower. The cluster's level is the lowest of its members', and never falls.
+pub const FEATURE_LEVEL: u32 = 1;
+
 /// Makes a data directory a member of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
@@ -41,6 +45,29 @@ pub struct Node {
     pub registration: Option<Registration>,
     /// The node that has joined from its address. It is then no member any more.
     pub successor: Option<NodeId>,
+    pub duty: Duty,
+    /// It gets no further replica while another node can take that.
+    pub is_short_of_space: bool,
+    /// Counts the changes of its duty, each of which may change the metadata group.
+    pub duty_changes: u32,
+}
+
+/// Whether a node is to have replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Duty {
+    Active,
+    /// It has been down for so long that its replicas are rebuilt wherever there is room.
+    Away,
+    Draining,
+    /// It drains, and is removed once it holds nothing.
+    Removing,
+    Removed,
+}
+
+impl Duty {
+    /// Whether the cluster counts on the node, now or once it is back.
+    pub fn stays(self) -> bool { self <= Self::Away }
 }
 
 /// A host and a port.
@@ -57,9 +84,18 @@ pub struct Registration {
     pub id_block: Epoch,
     /// Its memory for topics and other state. No topic is made that the smallest node would have no room for.
     pub state_bytes: u64,
+    /// The highest [feature level](FEATURE_LEVEL) that its program knows.
+    pub feature_level: u32,
 }
 
 impl Node {
+    pub fn new(id: NodeId, address: HostPort) -> Self {
+        Self { id, address, registration: None, successor: None, duty: Duty::Active, is_short_of_space: false, duty_changes: 0 }
+    }
+
+    pub fn is_member(&self) -> bool { self.successor.is_none() && self.duty != Duty::Removed }
+
+
     /// Whether a directory that has had these `starts` may be the one that was last registered, and is not a
     /// copy of it from before that.
     pub fn accepts(&self, starts: &[Start]) -> bool {
@@ -72,8 +108,16 @@ impl Node {
 /// Where a log is to be. Its leader moves its members there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// The first is the preferred leader.
+    /// All that have the log's files. The first is the preferred leader, and the last may be `leaving`.
     pub replicas: Vec<ReplicaId>,
+    /// So many are no longer wanted. They keep their files until the log's group has let them go.
+    pub leaving: u8,
+    /// While replicas move from some nodes to others, the nodes that were wanted before.
+    pub former: Vec<NodeId>,
+    /// The log's voters are the wanted replicas, and all of them have caught up.
+    pub is_settled: bool,
+    /// A client has chosen the nodes, so it is not moved for the sake of balance.
+    pub is_pinned: bool,
     /// Counts the changes. The replicas of version 0 found the log's Raft group.
     pub version: u32,
     /// Modulo a node's number of shards, the shard that has the log. Nodes of one size then have it on the
@@ -82,6 +126,44 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// For a new log.
+    pub fn founding(nodes: impl IntoIterator<Item = NodeId>, core: u16) -> Self {
+        let replicas = nodes.into_iter().map(|node| ReplicaId { node, incarnation: 0 }).collect();
+        Self { replicas, leaving: 0, former: Vec::new(), is_settled: true, is_pinned: false, version: 0, core }
+    }
+
+    #[inline]
+    pub fn wanted(&self) -> &[ReplicaId] { &self.replicas[..self.replicas.len() - usize::from(self.leaving)] }
+
+    pub fn wanted_nodes(&self) -> Vec<NodeId> { self.wanted().iter().map(|it| it.node).collect() }
+
+    /// How many wanted replicas a leader's bits count as in sync.
+    pub fn count_in_sync(&self, in_sync: u16) -> usize {
+        (u32::from(in_sync) & ((1 << self.wanted().len()) - 1)).count_ones() as usize
+    }
+
+    /// Begins another version, which the log's leader has to carry out.
+    pub fn unsettle(&mut self) { (self.version, self.is_settled) = (self.version + 1, false); }
+
+    /// Has the replicas move to `nodes`. Another order of the same nodes moves nothing.
+    pub fn move_to(&mut self, nodes: &[NodeId]) {
+        let before = self.wanted_nodes();
+        if before.len() != nodes.len() || !nodes.iter().all(|it| before.contains(it)) {
+            self.unsettle();
+            if self.former.is_empty() { self.former = before; }
+        }
+        let replica = |&node: &NodeId| self.replica_on(node).unwrap_or(ReplicaId { node, incarnation: self.version });
+        let leaving = self.replicas.iter().copied().filter(|it| !nodes.contains(&it.node));
+        self.replicas = nodes.iter().map(replica).chain(leaving).collect();
+        self.leaving = (self.replicas.len() - nodes.len()) as u8;
+    }
+
+    pub fn settle(&mut self) {
+        self.replicas.truncate(self.wanted().len());
+        (self.leaving, self.former, self.is_settled) = (0, Vec::new(), true);
+    }
+
+
     pub fn replica_on(&self, node: NodeId) -> Option<ReplicaId> {
         self.replicas.iter().copied().find(|it| it.node == node)
     }
@@ -89,7 +171,7 @@ impl Assignment {
 
 impl Validate for Assignment {
     fn is_valid(&self) -> bool {
-        (1..=MAX_REPLICAS).contains(&self.replicas.len())
+        (usize::from(self.leaving) + 1..=MAX_REPLICAS).contains(&self.replicas.len()) && self.former.len() <= MAX_REPLICAS
             && self.replicas.iter().all(|&it| it.is_valid() && self.replica_on(it.node) == Some(it))
     }
 }

@@ -145,7 +145,7 @@ fn proposal(body: &[u8]) -> Option<()> {
 }
 
 fn proposals() -> Inputs {
-    let node = Node { id: NodeId(2), address: address(), registration: None, successor: None };
+    let node = Node::new(NodeId(2), address());
     vec![body_of(&Proposal { at: Offset(3), nonce: 9, changes: vec![Change::Node(node)] }.encode())]
 }
 

@@ -66,7 +66,7 @@ pub const APIS: &[Api] = &[
     api::<DescribeTransactionsRequest>(&guard::DESCRIBE_TRANSACTIONS),
     api::<DescribeUserScramCredentialsRequest>(&guard::DESCRIBE_USER_SCRAM_CREDENTIALS),
     api::<ElectLeadersRequest>(&guard::ELECT_LEADERS),
-    api::<EndTxnRequest>(&guard::END_TXN),
+    api::<AlterPartitionReassignmentsRequest>(&guard::ALTER_PARTITION_REASSIGNMENTS), api::<ListPartitionReassignmentsRequest>(&guard::LIST_PARTITION_REASSIGNMENTS), api::<EndTxnRequest>(&guard::END_TXN),
     api::<FindCoordinatorRequest>(&guard::FIND_COORDINATOR),
     api::<HeartbeatRequest>(&guard::HEARTBEAT),
     api::<IncrementalAlterConfigsRequest>(&guard::INCREMENTAL_ALTER_CONFIGS),

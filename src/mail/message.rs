@@ -30,8 +30,8 @@ pub enum ClusterMail {
     Packet(NodeId, Packet, Option<Slice>),
     /// What the control link from one of a node's shards says of it, or `None` when that has gone silent.
     Heard { node: NodeId, start: Start, shard: u16, shards: u16, state: Option<NodeState> },
-    /// For the first shard.
-    Retired(LogId, ReplicaId),
+    /// What a replica has to tell the metadata, through the first shard.
+ Report(NodeCommand),
 }
 
 /// The context of a coordinator or an embedded service during one turn of the shard's loop.

@@ -12,7 +12,7 @@ use crate::base::stages::Stages;
 use crate::base::typed::{Typed, Unpack, unpack};
 use crate::io::Slice;
 use crate::lookup::{self, Find, FindError, IndexSnapshot, Page};
-use crate::meta::{Command, Internal, MetaError, Route, Summary};
+use crate::meta::{NodeError, Operation, Planned, Command, Internal, MetaError, Route, Summary};
 use crate::partition::LogError;
 use crate::replica::{Answer, Request};
 
@@ -38,6 +38,8 @@ pub enum Task {
     Find(Box<Find>),
     Meta(Command),
     Access(Box<Amendment>),
+ /// Only for a member of a cluster. It may be a dry run.
+ Operate(Operation, bool),
     Stages(ShardId),
     Stats(ShardId, Box<StatsRequest>),
 }
@@ -60,7 +62,9 @@ impl Task {
         Typed::new(Self::Access(Box::new(amendment)))
     }
 
-    pub fn stages(shard: ShardId) -> TypedTask<Box<Stages>> {
+    pub fn operate(operation: Operation, is_dry_run: bool) -> TypedTask<Result<Planned, NodeError>> { Typed::new(Self::Operate(operation, is_dry_run)) }
+
+ pub fn stages(shard: ShardId) -> TypedTask<Box<Stages>> {
         Typed::new(Self::Stages(shard))
     }
 
@@ -75,7 +79,7 @@ impl Task {
             Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,
             Self::Index(address, _) => address.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |address| address.shard),
-            Self::Meta(_) | Self::Access(_) => FIRST_SHARD,
+            Self::Meta(_) | Self::Access(_) | Self::Operate(..) => FIRST_SHARD,
             Self::Stages(shard)
             | Self::Stats(shard, _)
             | Self::Granted(shard, _)
@@ -92,7 +96,7 @@ pub enum Outcome {
     IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),
-    Access(Result<(), AccessError>),
+    Access(Result<(), AccessError>), Planned(Box<Result<Planned, NodeError>>),
     Stages(Box<Stages>),
     Stats(Box<Stats>),
 }
@@ -101,6 +105,7 @@ unpack!(Outcome {
     Result<Page, FindError>: Outcome::Found(page) => *page,
     Result<Summary, MetaError>: Outcome::Meta(summary) => summary,
     Result<(), AccessError>: Outcome::Access(result) => result,
+    Result<Planned, NodeError>: Outcome::Planned(planned) => *planned,
     Box<Stages>: Outcome::Stages(stages) => stages,
 });
 

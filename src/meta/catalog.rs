@@ -90,11 +90,11 @@ impl Topic {
             .map_or(self.stored.leader_epoch.into(), |it| it.get().epoch.0 as i32)
     }
 
-    /// The nodes that have a partition, the preferred leader first.
-    pub fn replicas(&self, partition: u32) -> Vec<NodeId> {
-        let assignment =
-            self.stored.assignments.get(usize::from(self.stored.groups[partition as usize]));
-        assignment.map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
+    /// `None` on a single node.
+ pub fn assignment(&self, partition: u32) -> Option<&Assignment> { self.stored.assignments.get(usize::from(self.stored.groups[partition as usize])) }
+
+ /// The nodes that have a partition, the preferred leader first.
+    pub fn replicas(&self, partition: u32) -> Vec<NodeId> { self.assignment(partition).map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
     }
 
     #[inline]
@@ -105,6 +105,18 @@ impl Topic {
     /// Whether this node has the log of a partition group.
     pub(super) fn is_local(&self, group: usize) -> bool {
         self.node.is_none_or(|node| self.stored.assignments[group].replica_on(node).is_some())
+    }
+
+    /// Whether it is `before` with other assignments.
+    fn is_reassigned(&self, before: &Self) -> bool {
+        let (new, old) = (&self.stored, &before.stored);
+        new.assignments != old.assignments
+            && (&new.settings, &new.groups, new.replication_factor) == (&old.settings, &old.groups, old.replication_factor)
+    }
+
+    /// The partitions of one log.
+    pub fn partitions_of(&self, group: usize) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.stored.groups).filter(move |it| usize::from(*it.1) == group).map(|it| it.0)
     }
 
     /// Whether it holds a list or a map of the embedded store. Clients do not see those.
@@ -210,7 +222,11 @@ impl Update {
     pub fn stored(&self) -> Change {
         match self {
             Self::Add(topic) => Change::Create(topic.stored.clone()),
-            Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
+            Self::Alter { before, after } if after.is_reassigned(before) => {
+ let both = (0..).zip(&after.stored.assignments).zip(&before.stored.assignments);
+ let changed = both.filter(|((_, new), old)| new != old).map(|((group, it), _)| (group, it.clone()));
+ Change::Assign(after.stored.id, changed.collect())
+} Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
             Self::Remove(topic) => Change::Delete(topic.stored.id),
             Self::Access(delta) => Change::Access(delta.stored()),
             Self::Node { after, .. } => {
@@ -291,6 +307,12 @@ impl Catalog {
         self.by_id.get(&id)
     }
 
+    /// In a cluster, a log's topic and its number there.
+    pub fn find_log(&self, log: LogId) -> Option<(&Arc<Topic>, usize)> {
+        let topic = self.stored_with_id(self.cluster.as_ref()?.logs.get(&log)?.0)?;
+        Some((topic, topic.stored.logs.iter().position(|&it| it == log)?))
+    }
+
     /// Like [`Self::with_id`], and the broker's own topics count too.
     pub(super) fn stored_with_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.with_id(id).or_else(|| self.internal.iter().flatten().find(|it| it.stored.id == id))
@@ -333,6 +355,14 @@ impl Catalog {
                 in_sync: 1,
             },
         }
+    }
+
+    /// Each log of a cluster, with its leader as this node knows it.
+    pub fn assignments(&self) -> impl Iterator<Item = (&Assignment, Leader)> {
+        self.stored_topics().flat_map(move |topic| {
+            let all = topic.stored.assignments.iter().enumerate();
+            all.map(move |(group, it)| (it, self.leader_of_group(topic, group)))
+        })
     }
 
     /// Whether its users and ACLs may have been revoked while this node was down.

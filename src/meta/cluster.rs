@@ -31,7 +31,9 @@ pub struct ClusterView {
     pub up: BTreeSet<NodeId>,
     /// The cluster has registered this start, so the catalog has had all changes from before it.
     pub has_caught_up: bool,
-    /// Those that have been down for so long that clients are no longer told of them.
+    /// Since this start, each of its replicas has been in sync. So another node may be stopped.
+ pub has_replicas_in_sync: bool,
+ /// Those that have been down for so long that clients are no longer told of them.
     pub gone: BTreeSet<NodeId>,
     /// How many producer ids this process has given out.
     pub producer_ids: Arc<AtomicI64>,
@@ -50,7 +52,7 @@ impl ClusterView {
             nodes,
             up,
             gone: BTreeSet::new(),
-            has_caught_up: false,
+            has_caught_up: false, has_replicas_in_sync: false,
             producer_ids: Arc::default(),
             leadership,
             logs,
@@ -65,14 +67,23 @@ impl ClusterView {
         self.find(self.node).expect("a member's metadata has its own node")
     }
 
-    /// The nodes that have not been replaced.
+    /// The nodes that have been neither replaced nor removed.
     pub fn members(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|it| it.successor.is_none()).map(|it| &**it)
+        self.nodes.iter().filter(|it| it.is_member()).map(|it| &**it)
     }
 
     /// The members that have started at least once. Only these are given replicas.
     pub fn brokers(&self) -> impl Iterator<Item = (NodeId, &Registration)> {
         self.members().filter_map(|it| Some((it.id, it.registration.as_ref()?)))
+    }
+
+    /// The brokers that are not to lose their replicas for good.
+    pub fn staying(&self) -> impl Iterator<Item = &Node> {
+        self.members().filter(|it| it.registration.is_some() && it.duty.stays())
+    }
+
+    pub fn feature_level(&self) -> u32 {
+        self.brokers().map(|it| it.1.feature_level).min().unwrap_or(FEATURE_LEVEL)
     }
 
     pub fn is_up(&self, node: NodeId) -> bool {
@@ -101,24 +112,19 @@ impl ClusterView {
     /// more failures than one less. Two both vote, so that neither alone has what is committed.
     pub fn log_spec(&self) -> LogSpec {
         let replica = |node| ReplicaId { node, incarnation: 0 };
-        // One that has joined and never started must not keep a vote from those that have.
-        let (started, others): (Vec<_>, Vec<_>) =
-            self.members().partition(|it| it.registration.is_some());
-        let mut replicas =
-            Vec::from_iter(started.into_iter().chain(others).map(|it| replica(it.id)));
-        let registered = self.nodes.iter().filter(|it| it.registration.is_some()).count();
-        let learners =
-            replicas.split_off(if replicas.len() == 4 { 3 } else { replicas.len().min(5) });
+        // One that is away, or has joined and never started, must not keep a vote from the others.
+        let mut members = Vec::from_iter(self.members());
+        members.sort_by_key(|it| (it.duty, it.registration.is_none()));
+        let count = members.iter().filter(|it| it.duty.stays()).count();
+        let (voters, learners) = members.split_at(if count == 4 { 3 } else { count.clamp(1, 5) });
+        let changes = |it: &Arc<Node>| 1 + u32::from(it.registration.is_some()) + it.duty_changes;
+        let version = self.nodes.iter().map(changes).sum::<u32>() - 1;
         let mut given = BTreeMap::from([("retention.ms".into(), "-1".into())]);
         let settings = Settings::parse(&mut given).expect("the setting is valid");
         let replica = ReplicaSpec {
             id: replica(self.node),
-            assignment: Assignment {
-                replicas,
-                version: (self.nodes.len() - 1 + registered) as u32,
-                core: 0,
-            },
-            learners,
+            assignment: Assignment { version, ..Assignment::founding(voters.iter().map(|it| it.id), 0) },
+ learners: learners.iter().map(|it| replica(it.id)).collect(),
             min_in_sync: 1,
             is_metadata: true,
             leadership: Arc::clone(&self.leadership),

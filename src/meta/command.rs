@@ -33,6 +33,8 @@ pub enum Command {
         only_validates: bool,
     },
     Delete(TopicId),
+ /// Moves partitions to other nodes. Without nodes, a partition's move is called off.
+ Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
     CreateInternal(super::Internal),
     /// Takes any name. The store sees to it that no two have the same.
     CreateContainer(NewTopic),
@@ -63,7 +65,7 @@ impl Summary {
     pub(super) fn of(topic: &Topic) -> Self {
         let metadata::Topic { id, name, settings, .. } = &topic.stored;
         let partitions = topic.partition_count();
-        let replication_factor = topic.replicas(0).len();
+        let replication_factor = topic.stored.assignments.first().map_or(1, |it| it.wanted().len());
         Self {
             id: *id,
             name: name.clone(),
@@ -102,6 +104,7 @@ pub enum MetaError {
     ReplicationFactor(usize),
     #[error("{0}")]
     InvalidAssignment(String),
+ #[error("the partition is not being moved")] NotMoving,
     #[error(
         "too few of the cluster's nodes can be reached to change its metadata; the change may still be made once they can"
     )]

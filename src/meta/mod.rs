@@ -7,6 +7,7 @@
 mod catalog;
 mod cluster;
 mod command;
+mod overview;
 mod settings;
 mod writer;
 

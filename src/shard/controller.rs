@@ -4,7 +4,7 @@
 //! 2. *Persist* the changes. This is the commit.
 //! 3. *Open* the new logs and alter the others, so that no shard routes to what is not there.
 //! 4. *Publish* the changes to every shard.
-//! 5. *Drop* the deleted logs, and then *remove* their directories.
+//! 5. *Drop* the logs that are deleted or have moved away, and then *remove* their directories.
 //!
 //! Only then are the commands answered. After a crash, start-up removes what steps 1 and 5 left.
 //!
@@ -291,11 +291,15 @@ impl Controller {
             match update {
                 Update::Add(topic) => self.planned.extend(topic.logs()),
                 Update::Alter { before, after } => {
-                    let had =
-                        BTreeSet::from_iter(before.logs().into_iter().map(|(_, spec)| spec.id));
-                    self.planned.extend(
-                        after.logs().into_iter().filter(|(_, spec)| !had.contains(&spec.id)),
-                    )
+                    let mut had = BTreeMap::from_iter(before.logs().into_iter().map(|(shard, spec)| (spec.id, shard)));
+                    for (shard, spec) in after.logs().into_iter().filter(|(_, spec)| had.remove(&spec.id).is_none()) {
+                        // One that has left and come back in this batch keeps its directory. Its new id has that replaced.
+                        match self.deleted.iter().position(|it| it.1 == spec.id) {
+                            Some(at) => _ = self.deleted.swap_remove(at),
+                            None => self.planned.push_back((shard, spec)),
+                        }
+                    }
+                    self.deleted.extend(had.into_iter().map(|(log, shard)| (shard, log)));
                 }
                 Update::Remove(topic) => self
                     .deleted

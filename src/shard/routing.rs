@@ -123,7 +123,7 @@ impl<P: Protocol> Shard<P> {
                 Some(member) => member.amend(ticket, *amendment),
                 None => self.controller().amend(ticket, *amendment),
             },
-            Task::Stages(_) => {
+            Task::Operate(operation, is_dry_run) => member(&mut self.member).operate(ticket, operation, is_dry_run), Task::Stages(_) => {
                 let mut stages = Box::new(self.engine.stages.clone());
                 stages.add(self.processor.stages());
                 turn.answer(ticket, Outcome::Stages(stages));

@@ -203,7 +203,10 @@ impl Disk {
         !self.awaits_space() && !self.space.is_exhausted()
     }
 
-    fn awaits_space(&self) -> bool {
+    /// It has the space measured again, for the next call.
+ pub fn is_short_of_space(&mut self, now: Moment) -> bool { self.room(now); self.space.is_short() }
+
+ fn awaits_space(&self) -> bool {
         self.journal_awaits_space
             || !self.retried.is_empty()
             || self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))

@@ -21,7 +21,7 @@ use crate::common::{Broker, Options, unique_name};
 
 /// What the tests here and those of groups, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 48] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 50] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -49,6 +49,8 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 48] = [
     (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::OffsetDelete, 0..=0),
     (ApiKey::ElectLeaders, 0..=2),
+    (ApiKey::AlterPartitionReassignments, 0..=1),
+    (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeProducers, 0..=0),
@@ -95,7 +97,7 @@ fn nothing_is_advertised_that_is_not_tested_here() {
     for own in [19281, 19282, 19283] {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 3);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 4);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

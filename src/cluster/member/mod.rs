@@ -3,6 +3,7 @@
 mod connections;
 mod node;
 mod packets;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use crate::format::cluster::{HostPort, Start};
 use crate::format::peer::{Channel, Greeting, NodeState};
 use crate::io::{Completion, Io, Slice};
 use crate::mail::{ClusterMail, FIRST_SHARD, Mail, Turn};
-use crate::meta::{Catalog, ClusterView, Command};
+use crate::meta::{NodeCommand, Operation, Catalog, ClusterView, Command};
 use crate::partition::LogError;
 use crate::replica::{Answer, ReplicaEvent};
 use crate::storage::LogSpec;
@@ -46,7 +47,9 @@ pub struct Settings {
     pub rack: Option<String>,
     /// Where clients reach it, for each listener.
     pub listeners: Vec<HostPort>,
-    /// What its flags ask of the users, such as an administrator's password.
+    /// The replicas of a node that has been down for this long are rebuilt elsewhere.
+ pub rebuild_after: Option<Duration>,
+ /// What its flags ask of the users, such as an administrator's password.
     pub amendments: Vec<Amendment>,
 }
 
@@ -61,7 +64,7 @@ pub struct Member {
     incoming: Incoming,
     liveness: Liveness,
     transfers: Transfers,
-    calls: Calls,
+    scrub: Scrub, upkeep: Upkeep, calls: Calls,
     /// On the first shard.
     metadata: Option<MetadataGroup>,
     joiners: usize,
@@ -106,7 +109,7 @@ impl Member {
                 shards: shards as u16,
                 channel: Channel::Control,
             },
-            unregistered: (shard == FIRST_SHARD).then_some(settings),
+            scrub: Scrub::new(shard, token), upkeep: Upkeep::new(settings.rebuild_after), unregistered: (shard == FIRST_SHARD).then_some(settings),
             transport,
             links: Links::default(),
             outgoing: BTreeMap::new(),
@@ -140,7 +143,9 @@ impl Member {
         self.metadata().submit(Request::Amendment(Some(ticket), amendment));
     }
 
-    pub fn call(
+    pub fn operate(&mut self, ticket: Ticket, operation: Operation, is_dry_run: bool) { self.metadata().submit(Request::Operation(ticket, operation, is_dry_run)); }
+
+ pub fn call(
         &mut self,
         ticket: Ticket,
         node: NodeId,
@@ -168,7 +173,7 @@ impl Member {
             Requester::MetadataGroup => {
                 self.metadata().on_answer(ticket.part, answer, own, engine, now)
             }
-            _ => self.transfers.on_answer(ticket, answer, engine, now),
+            Requester::Scrub => self.scrub.on_answer(answer, engine), _ => self.transfers.on_answer(ticket, answer, engine, now),
         }
     }
 
@@ -201,7 +206,7 @@ impl Member {
             self.transfers.tick(engine, io);
             self.calls.tick();
             self.calls.give_up_lost(engine.peers(), turn);
-            self.metadata.iter_mut().for_each(|it| it.tick(is_applying, turn));
+            self.scrub.tick(engine, turn.now); if self.metadata.is_some() { self.tick_upkeep(is_applying, engine, turn); }
             self.report_waiting(engine, turn.catalog);
             let (cluster, is_running) =
                 (view(turn.catalog), engine.peers().own_state() == NodeState::Running);
@@ -222,7 +227,7 @@ impl Member {
     ) -> bool {
         let events = engine.take_replica_events();
         let has_events = !events.is_empty();
-        for (log, event) in events {
+        let mut report = |command: NodeCommand| turn.outbox.push((FIRST_SHARD, Mail::Cluster(ClusterMail::Report(command).into()))); for (log, event) in events {
             match event {
                 ReplicaEvent::Load { follower, position, bytes } => {
                     self.transfers.load(log, follower, position, bytes, engine, turn.now)
@@ -230,9 +235,9 @@ impl Member {
                 ReplicaEvent::Copy(follower) => {
                     self.transfers.copy(log, follower, log == view(turn.catalog).log)
                 }
-                ReplicaEvent::Retired(replica) => turn
-                    .outbox
-                    .push((FIRST_SHARD, Mail::Cluster(ClusterMail::Retired(log, replica).into()))),
+                ReplicaEvent::Retired(replica) => report(NodeCommand::Reincarnate(log, replica)),
+ReplicaEvent::Damaged(replica) => report(NodeCommand::Replace(log, replica)),
+ReplicaEvent::Settled(version) => report(NodeCommand::Settle(log, version)),
                 ReplicaEvent::Elected => engine.tally.elections += 1,
                 ReplicaEvent::Released => engine.reconsider_retention(log, false),
                 ReplicaEvent::Altered => engine.reconsider_retention(log, true),

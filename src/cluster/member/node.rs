@@ -32,7 +32,7 @@ impl Member {
             .replica(view(turn.catalog).log)
             .and_then(Replica::replication)
             .is_some_and(|it| it.has_its_place());
-        if let Some(Settings { address, rack, listeners, amendments }) =
+        if let Some(Settings { address, rack, listeners, amendments, .. }) =
             self.unregistered.take_if(|_| has_its_place)
         {
             amendments
@@ -54,10 +54,7 @@ impl Member {
                     };
                     self.links.answer_and_close(key, answer, io);
                 }
-                (
-                    Asker::ThisNode,
-                    Err(error @ (NodeError::Outdated(_) | NodeError::Replaced(..))),
-                ) => self.expulsion = Some(error.to_string()),
+                (Asker::ThisNode, Err(error)) => self.expulsion = Some(error.to_string()),
                 (Asker::ThisNode, _) => {}
             }
         }
@@ -75,23 +72,21 @@ impl Member {
             let Update::Node { after: Some(node), .. } = update else { continue };
             let is_this_start =
                 node.registration.as_ref().map(|it| &it.start) == self.greeting.starts.last();
-            match (node.id == self.greeting.from, node.successor) {
-                (true, Some(successor)) => {
-                    self.expulsion = Some(NodeError::Replaced(node.id, successor).to_string())
-                }
-                (true, None)
+            match (node.id == self.greeting.from, node.is_member()) {
+ (true, false) => self.expulsion = view(catalog).check(node.id, &self.greeting.starts).err().map(|it| it.to_string()),
+                (true, true)
                     if is_this_start && engine.peers().own_state() == NodeState::Starting =>
                 {
                     self.set_state(NodeState::Running, engine)
                 }
-                (true, None) => {}
-                (false, Some(_)) => self.forget_node(node.id, engine, catalog),
-                (false, None)
+                (true, true) => {}
+                (false, false) => self.forget_node(node.id, engine, catalog),
+                (false, true)
                     if self.outgoing.get(&node.id).is_none_or(|it| it.open().is_none()) =>
                 {
                     self.learn_address(node.id, &node.address)
                 }
-                (false, None) => {}
+                (false, true) => {}
             }
         }
     }

@@ -50,8 +50,12 @@ pub struct MetadataGroup {
     stalled_ticks: usize,
     /// The furthest that it has applied. Records are read again if they could not be stored.
     furthest: Offset,
-    /// The nodes have changed, or a topic has come, since the assignments were last found to be in order.
-    may_need_plan: bool,
+    /// The nodes or the topics have changed since the assignments were last found to be in order.
+ may_need_plan: bool,
+ /// As of the last tick.
+ observed: Observed,
+ /// Planning visits every log, so it is done at most once a tick.
+ has_ticked: bool,
     /// The outcomes of [`NodeCommand`]s.
     pub node_outcomes: Vec<(Asker, Result<NodeId, NodeError>)>,
 }
@@ -67,7 +71,7 @@ impl MetadataGroup {
             attempt: None,
             stalled_ticks: 0,
             furthest: Offset(0),
-            may_need_plan: true,
+            may_need_plan: true, observed: Observed::default(), has_ticked: false,
             node_outcomes: Vec::new(),
         }
     }
@@ -100,9 +104,8 @@ impl MetadataGroup {
             writer.catalog().cluster.as_ref().expect("a member's metadata has the cluster");
         let (own, leader) = (cluster.node, cluster.metadata_leader());
         if self.attempt.is_none() {
-            if leader.node == Some(own) && take(&mut self.may_need_plan) && writer.needs_plan() {
-                self.waiting.push(Request::Node(Asker::ThisNode, NodeCommand::Plan));
-            }
+            if leader.node == Some(own) && take(&mut self.has_ticked) && take(&mut self.may_need_plan) && writer.needs_plan(&self.observed) {
+ self.waiting.push(Request::Node(Asker::ThisNode, NodeCommand::Plan(self.observed.clone()))); }
             self.decide(writer, turn);
         }
         self.send(own, leader, engine, turn.now);
@@ -110,7 +113,8 @@ impl MetadataGroup {
     }
 
     /// While updates are being carried out, the wait is not for the other nodes.
-    pub fn tick(&mut self, is_applying: bool, turn: &mut Turn) {
+    pub fn tick(&mut self, is_applying: bool, observed: Observed, turn: &mut Turn) {
+ self.may_need_plan |= observed != self.observed; (self.observed, self.has_ticked) = (observed, true);
         self.attempt.iter_mut().flat_map(|it| &mut it.sent).for_each(|(_, ticks)| *ticks += 1);
         let is_waiting =
             self.attempt.is_some() || self.confirmed.is_some() || !self.waiting.is_empty();
@@ -199,9 +203,9 @@ impl MetadataGroup {
                 self.attempt.iter_mut().for_each(|it| it.is_committed |= nonce == Some(it.nonce));
             }
         }
-        // A topic that is created is assigned by the nodes as they are, so only these can leave one wanting.
+        // A topic that is created is assigned by the nodes as they are, so it leaves nothing to do.
         self.may_need_plan |=
-            updates.iter().any(|it| matches!(it, Update::Node { .. } | Update::Alter { .. }));
+            updates.iter().any(|it| !matches!(it, Update::Add(_) | Update::Access(_)));
         if self.furthest < writer.applied() {
             (self.furthest, self.stalled_ticks) = (writer.applied(), 0);
         }

@@ -11,7 +11,7 @@ pub struct Health {
     has_quorum: bool,
     led_here: usize,
     leaderless: usize,
-    under_replicated: usize,
+    under_replicated: usize, moving: usize,
 }
 
 impl Health {
@@ -26,15 +26,13 @@ impl Health {
         };
         for topic in catalog.stored_topics() {
             for group in topic.stored.groups.iter().map(|&it| usize::from(it)) {
-                let (leader, replicas) = (
-                    catalog.leader_of_group(topic, group),
-                    &topic.stored.assignments[group].replicas,
-                );
+                let (leader, assignment) = (catalog.leader_of_group(topic, group), &topic.stored.assignments[group]);
+ health.moving += usize::from(!assignment.is_settled);
                 health.led_here += usize::from(leader.node == Some(cluster.node));
                 health.leaderless += usize::from(leader.node.is_none());
                 health.under_replicated += usize::from(
                     leader.node.is_none()
-                        || (leader.in_sync.count_ones() as usize) < replicas.len(),
+                        || assignment.count_in_sync(leader.in_sync) < assignment.wanted().len(),
                 );
             }
         }
@@ -55,6 +53,7 @@ impl Health {
             ("keelmq_led_partitions", "Partitions that this node leads.", self.led_here),
             ("keelmq_leaderless_partitions", "Partitions that have no leader which this node reaches.", self.leaderless),
             ("keelmq_under_replicated_partitions", "Partitions that have a replica out of sync, or no leader.", self.under_replicated),
+            ("keelmq_moving_partitions", "Partitions whose replicas are being moved, added or replaced.", self.moving),
         ];
         for (name, help, value) in gauges {
             text.family(name, Type::Gauge, help);

@@ -10,6 +10,7 @@ mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod nodes;
 mod offset_for_leader_epoch;
 mod placement;
 mod produce;

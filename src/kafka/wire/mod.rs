@@ -12,6 +12,7 @@ pub mod fetch;
 pub mod guard;
 mod header;
 mod hints;
+pub mod nodes;
 pub mod placement;
 pub mod produce;
 mod reader;

@@ -71,6 +71,7 @@ mod tests {
             ListOffsetsRequest ListTransactionsRequest MetadataRequest OffsetCommitRequest
             OffsetDeleteRequest OffsetFetchRequest OffsetForLeaderEpochRequest ProduceRequest
             SyncGroupRequest TxnOffsetCommitRequest ElectLeadersRequest
+            AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest
         );
         checked.extend(
             [ApiVersions, SaslHandshake, SaslAuthenticate, DescribeQuorum].map(|key| key as i16),

@@ -2,8 +2,11 @@
 
 mod extent;
 mod file;
+mod moves;
 mod nodes;
+mod operations;
 mod placement;
+mod planner;
 mod room;
 
 fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {
@@ -42,6 +45,8 @@ use crate::quota::Account;
 pub use self::extent::{Extent, Persist};
 pub use self::nodes::{NodeCommand, NodeError};
 pub use self::placement::DEFAULT_REPLICAS;
+pub use self::operations::{Move, Operation, Planned};
+pub use self::planner::Observed;
 pub use self::room::Room;
 
 const PARTITIONS_PER_LOG: usize = 8;
@@ -139,7 +144,7 @@ impl Writer {
                 let stored = self.widen(stored, summary.partitions, &settings, &replicas);
                 Update::Alter { after: self.place(stored, settings, Some(&before)), before }
             }
-            Command::Delete(id) => {
+            Command::Reassign(id, moves) => self.reassign(id, &moves)?, Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
             }
         };
@@ -408,7 +413,10 @@ impl Writer {
         let catalog_bytes = shards * self.catalog.memory_bytes(shards);
         self.room
             .charge(logs * self.log_bytes() + self.partitions * PARTITION_BYTES + catalog_bytes);
-        if let Update::Remove(topic) = update {
+        if let Update::Alter { before, after } = update {
+ self.deleted_logs.extend(local_logs(before).map(|it| it.log));
+ local_logs(after).for_each(|it| _ = self.deleted_logs.remove(&it.log));
+} else if let Update::Remove(topic) = update {
             self.deleted_logs.extend(local_logs(topic).map(|it| it.log));
             self.deleted_in_bucket
                 .extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));

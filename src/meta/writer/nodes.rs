@@ -1,4 +1,4 @@
-//! The rules for a cluster's nodes: founding, joining, registering a start, and replacing what is lost.
+//! The rules for a cluster's nodes: founding, joining, and registering a start.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,8 +12,6 @@ use crate::format::cluster::{Assignment, HostPort, Membership, Node, Registratio
 use crate::format::metadata::{self, Snapshot};
 use crate::meta::{ClusterView, Topic, Update};
 
-/// One record reassigns at most so many topics.
-const TOPICS_PER_PLAN: usize = 256;
 /// A directory that has started more often than this without being registered remembers only the latest starts.
 const REMEMBERED_STARTS: usize = 256;
 
@@ -25,8 +23,14 @@ pub enum NodeCommand {
     Register { address: HostPort, rack: Option<String>, listeners: Vec<HostPort> },
     /// Gives a replica that has lost what it stored another id.
     Reincarnate(LogId, ReplicaId),
-    /// Brings some topics' assignments in line with the nodes.
-    Plan,
+    /// Like `Reincarnate` for one that still takes part, if the log's other replicas can do without it.
+    Replace(LogId, ReplicaId),
+    /// A log's leader has carried out this version of its assignment.
+    Settle(LogId, u32),
+    /// Says whether this node is short of disk space.
+    ReportSpace(bool),
+    /// Takes the next steps towards the placement that the nodes call for.
+    Plan(Observed),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +49,10 @@ pub enum NodeError {
         "node {0} has been replaced by node {1}, which joined from its peer address. To use this machine again, start it with an empty --data-dir"
     )]
     Replaced(NodeId, NodeId),
+#[error("node {0} has been removed from the cluster. To use this machine again, start it with an empty --data-dir")] Removed(NodeId),
+#[error("the cluster is at feature level {0}, and this keelmq knows only level {FEATURE_LEVEL}; run a later release")] TooOld(u32),
+/// An operator's request, with the reason.
+#[error("{0}")] Refused(String),
 }
 
 impl ClusterView {
@@ -54,7 +62,7 @@ impl ClusterView {
             Some(&Node { successor: Some(successor), .. }) => {
                 Err(NodeError::Replaced(id, successor))
             }
-            Some(node) if !node.accepts(starts) => Err(NodeError::Outdated(id)),
+            Some(Node { duty: Duty::Removed, .. }) => Err(NodeError::Removed(id)), Some(node) if !node.accepts(starts) => Err(NodeError::Outdated(id)),
             _ => Ok(()),
         }
     }
@@ -82,27 +90,21 @@ impl Writer {
 
     /// The metadata with which a single node's directory founds a cluster.
     pub fn found(&mut self) -> Snapshot {
-        let (mut snapshot, founder) =
-            (self.copy(), ReplicaId { node: NodeId::FIRST, incarnation: 0 });
+        let mut snapshot = self.copy();
         let mut cores = (0..=u16::MAX).cycle();
         for topic in &mut snapshot.topics {
-            let assign = |core| Assignment { replicas: vec![founder], version: 0, core };
+            let assign = |core| Assignment::founding([NodeId::FIRST], core);
             topic.assignments = cores.by_ref().take(topic.logs.len()).map(assign).collect();
         }
         snapshot.sequence += 1;
         snapshot.membership = Some(Membership {
-            node: founder.node,
+            node: NodeId::FIRST,
             starts: Vec::new(),
             is_founding: true,
             log: LogId(self.new_uuid()),
             founded: self.epoch,
             applied: Offset(0),
-            nodes: vec![Node {
-                id: founder.node,
-                address: HostPort::default(),
-                registration: None,
-                successor: None,
-            }],
+            nodes: vec![Node::new(NodeId::FIRST, HostPort::default())],
         });
         snapshot
     }
@@ -140,14 +142,14 @@ impl Writer {
                 if let Some(running) = replaced.as_ref().filter(|it| cluster.is_up(it.id)) {
                     return Err(NodeError::AddressInUse(running.id));
                 }
-                self.set_node(Node { id, address, registration: None, successor: None }, updates);
+                self.set_node(Node::new(id, address), updates);
                 replaced
                     .into_iter()
                     .for_each(|it| self.set_node(Node { successor: Some(id), ..it }, updates));
                 return Ok(id);
             }
             NodeCommand::Register { address, rack, listeners } => {
-                cluster.check(own, &self.starts)?;
+                cluster.check(own, &self.starts)?; if cluster.feature_level() > FEATURE_LEVEL { return Err(NodeError::TooOld(cluster.feature_level())); }
                 let blocks =
                     cluster.nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
                 // The founder has given out ids by its own epochs.
@@ -155,65 +157,35 @@ impl Writer {
                 let start = *self.starts.last().expect("the boot has noted this start");
                 let state_bytes = self.room.budget().usage().limit_bytes as u64;
                 let registration =
-                    Some(Registration { start, rack, listeners, id_block, state_bytes });
+                    Some(Registration { start, rack, listeners, id_block, state_bytes, feature_level: FEATURE_LEVEL });
                 if cluster.own().registration.as_ref().is_none_or(|it| it.start != start) {
                     self.set_node(
-                        Node { id: own, address, registration, successor: None },
+                        Node { address, registration, ..cluster.own().clone() },
                         updates,
                     );
                 }
             }
             NodeCommand::Reincarnate(log, replica) => self.reincarnate(log, replica, updates),
-            NodeCommand::Plan => {
-                let due = self
-                    .catalog
-                    .stored_topics()
-                    .filter_map(|it| Some((Arc::clone(it), self.reassign(it)?)));
-                for (topic, _) in Vec::from_iter(due.take(TOPICS_PER_PLAN)) {
-                    // Once more, since each topic changes the loads by which the next is placed.
-                    self.reassign(&topic)
-                        .into_iter()
-                        .for_each(|it| self.set_assignments(&topic, it, updates));
-                }
+            NodeCommand::Replace(log, replica) => self.replace(log, replica, updates),
+            NodeCommand::Settle(log, version) => self.settle(log, version, updates),
+            NodeCommand::ReportSpace(is_short_of_space) => {
+                let node = Node { is_short_of_space, ..cluster.own().clone() };
+                Some(node).filter(|it| it != cluster.own()).into_iter().for_each(|it| self.set_node(it, updates));
             }
+            NodeCommand::Plan(observed) => self.plan(&observed, updates),
         }
         Ok(own)
     }
 
-    /// Whether [`NodeCommand::Plan`] would change anything. It visits every topic.
-    pub fn needs_plan(&self) -> bool {
-        self.catalog.stored_topics().any(|it| self.reassign(it).is_some())
-    }
-
-    /// The only replica of a log keeps its id, since nothing could take its place.
-    fn reincarnate(&mut self, log: LogId, replica: ReplicaId, updates: &mut Vec<Update>) {
-        let topic = self
-            .catalog
-            .cluster
-            .as_ref()
-            .and_then(|it| self.catalog.stored_with_id(it.logs.get(&log)?.0));
-        let Some(topic) = topic.cloned() else { return };
-        let mut assignments = topic.stored.assignments.clone();
-        let found = topic.stored.logs.iter().zip(&mut assignments).find(|(it, _)| **it == log);
-        if let Some((_, Assignment { replicas, version, .. })) =
-            found.filter(|(_, it)| it.replicas.len() > 1)
-            && let Some(retired) = replicas.iter_mut().find(|it| **it == replica)
-        {
-            *version += 1;
-            retired.incarnation = *version;
-            self.set_assignments(&topic, assignments, updates);
+    pub(super) fn set_duty(&mut self, id: NodeId, duty: Duty, updates: &mut Vec<Update>) {
+        let node = self.cluster().find(id).filter(|it| it.duty != duty);
+        if let Some(node) = node.map(|it| Node::clone(it)) {
+            self.set_node(Node { duty, duty_changes: node.duty_changes + 1, ..node }, updates);
         }
     }
 
-    fn set_assignments(
-        &mut self,
-        before: &Arc<Topic>,
-        assignments: Vec<Assignment>,
-        updates: &mut Vec<Update>,
-    ) {
-        let stored = metadata::Topic { assignments, ..before.stored.clone() };
-        let after = self.place(stored, before.settings.clone(), Some(before));
-        self.apply(updates.push_mut(Update::Alter { before: Arc::clone(before), after }));
+    pub(super) fn cluster(&self) -> &ClusterView {
+        self.catalog.cluster.as_ref().expect("only a member has commands for nodes")
     }
 
     fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {

@@ -25,51 +25,54 @@ pub struct NodeLoads(BTreeMap<NodeId, (usize, usize)>);
 
 impl NodeLoads {
     pub fn count(&mut self, assignment: &Assignment, sign: isize) {
-        for (rank, replica) in assignment.replicas.iter().enumerate() {
-            let (replicas, leaders) = self.0.entry(replica.node).or_default();
+        for (rank, replica) in assignment.wanted().iter().enumerate() { let (replicas, leaders) = self.0.entry(replica.node).or_default();
             *replicas = replicas.wrapping_add_signed(sign);
             *leaders = leaders.wrapping_add_signed(if rank == 0 { sign } else { 0 });
         }
     }
 
-    fn of(&self, node: NodeId) -> (usize, usize) {
+    pub fn of(&self, node: NodeId) -> (usize, usize) {
         self.0.get(&node).copied().unwrap_or_default()
     }
 
-    /// Adds replicas until there are `count`, or no node is left.
-    fn fill(&self, assignment: &mut Assignment, count: usize, cluster: &ClusterView) {
-        let brokers = Vec::from_iter(cluster.brokers().map(|(id, it)| (id, it.rack.as_ref())));
-        while assignment.replicas.len() < count {
-            let has = |node| assignment.replica_on(node).is_some();
-            let in_rack = |rack: Option<_>| {
-                brokers.iter().filter(|it| rack.is_some() && it.1 == rack && has(it.0)).count()
-            };
-            let free = Vec::from_iter(brokers.iter().filter(|it| !has(it.0)));
-            let turn = usize::from(assignment.core) % free.len().max(1);
-            let best = free[turn..].iter().chain(&free[..turn]).min_by_key(|&&&(node, rack)| {
-                let (replicas, leaders) = self.of(node);
-                match assignment.replicas.is_empty() {
-                    true => (0, !cluster.is_up(node), leaders),
-                    // Where every node gets one, only the order is at stake, and the turns decide that.
-                    false => (
-                        in_rack(rack),
-                        !cluster.is_up(node),
-                        if brokers.len() <= count { 0 } else { replicas },
-                    ),
-                }
-            });
-            let Some(&&(node, _)) = best else { return };
-            if assignment.replicas.is_empty() {
-                assignment.core = self.of(node).1 as u16;
+    /// The best node for one more replica beside those that are `chosen`, unless there is none. `turn` breaks ties.
+    pub fn choose(&self, chosen: &[NodeId], count: usize, turn: u16, cluster: &ClusterView) -> Option<NodeId> {
+        let free = Vec::from_iter(cluster.staying().filter(|it| !chosen.contains(&it.id)));
+        let is_on_all = chosen.len() + free.len() <= count;
+        let (early, late) = free.split_at(usize::from(turn) % free.len().max(1));
+        let best = late.iter().chain(early).min_by_key(|node| {
+            let ((replicas, leaders), is_down) = (self.of(node.id), !cluster.is_up(node.id));
+            let is_unfit = node.duty == Duty::Away || node.is_short_of_space;
+            match chosen {
+                [] => (is_unfit, 0, is_down, leaders),
+                // Where every node gets one, only the order is at stake, and the turns decide that.
+                _ => (is_unfit, cluster.rack_mates(node.id, chosen), is_down, if is_on_all { 0 } else { replicas }),
             }
-            assignment.replicas.push(ReplicaId { node, incarnation: assignment.version });
+        });
+        best.map(|it| it.id)
+    }
+
+    fn found(&self, count: usize, cluster: &ClusterView) -> Assignment {
+        let mut nodes = Vec::from_iter(self.choose(&[], count, 0, cluster));
+        let core = nodes.first().map_or(0, |&it| self.of(it).1 as u16);
+        while nodes.len() < count && let Some(next) = self.choose(&nodes, count, core, cluster) {
+            nodes.push(next);
         }
+        Assignment::founding(nodes, core)
+    }
+}
+
+impl ClusterView {
+    /// How many of the `others` are in a node's rack.
+    pub(super) fn rack_mates(&self, node: NodeId, others: &[NodeId]) -> usize {
+        let rack = |id| self.find(id)?.registration.as_ref()?.rack.as_ref();
+        rack(node).map_or(0, |own| others.iter().filter(|&&it| it != node && rack(it) == Some(own)).count())
     }
 }
 
 impl Writer {
     pub(super) fn broker_count(&self) -> usize {
-        self.catalog.cluster.as_ref().map_or(1, |it| it.brokers().count())
+        self.catalog.cluster.as_ref().map_or(1, |it| it.staying().count())
     }
 
     /// How many replicas a new topic gets.
@@ -96,7 +99,7 @@ impl Writer {
             return Ok(());
         }
         let is_broker = |node: &NodeId| match &self.catalog.cluster {
-            Some(cluster) => cluster.brokers().any(|it| it.0 == *node),
+            Some(cluster) => cluster.staying().any(|it| it.id == *node),
             None => *node == NodeId::FIRST,
         };
         let distinct = BTreeSet::from_iter(replicas);
@@ -105,7 +108,7 @@ impl Writer {
         } else if distinct.iter().any(|it| it.len() != factor || it.is_empty()) {
             "each partition needs the same number of replicas, and at least one".into()
         } else if !distinct.iter().all(|it| it.iter().all(is_broker)) {
-            "a replica is assigned to a broker that does not exist".into()
+            "a replica is assigned to a broker that does not exist, or is being drained".into()
         } else if distinct.iter().any(|it| BTreeSet::from_iter(*it).len() < factor) {
             "a partition has two replicas on one broker".into()
         } else if logs + distinct.len() > MAX_LOGS {
@@ -125,15 +128,13 @@ impl Writer {
         replicas: &[Vec<NodeId>],
     ) -> metadata::Topic {
         let mut loads = self.node_loads.clone();
-        let nodes_of = |it: &Assignment| Vec::from_iter(it.replicas.iter().map(|it| it.node));
-        let mut groups = BTreeMap::from_iter(topic.assignments.iter().map(nodes_of).zip(0..));
+        
+        let mut groups = BTreeMap::from_iter(topic.assignments.iter().map(Assignment::wanted_nodes).zip(0..));
         for nodes in replicas {
             let group = *groups.entry(nodes.clone()).or_insert(topic.logs.len() as u16);
             if usize::from(group) == topic.logs.len() {
-                let replicas =
-                    nodes.iter().map(|&node| ReplicaId { node, incarnation: 0 }).collect();
-                let assignment =
-                    Assignment { replicas, version: 0, core: loads.of(nodes[0]).1 as u16 };
+                let founding = Assignment::founding(nodes.iter().copied(), loads.of(nodes[0]).1 as u16);
+let assignment = Assignment { is_pinned: true, ..founding };
                 loads.count(&assignment, 1);
                 topic.assignments.push(assignment);
                 topic.logs.push(LogId(self.new_uuid()));
@@ -147,49 +148,13 @@ impl Writer {
         let Some(cluster) = &self.catalog.cluster else { return };
         let mut loads = self.node_loads.clone();
         while topic.assignments.len() < topic.logs.len() {
-            let mut assignment = Assignment { replicas: Vec::new(), version: 0, core: 0 };
-            loads.fill(&mut assignment, wanted_replicas(topic), cluster);
+            let assignment = loads.found(wanted_replicas(topic), cluster);
             loads.count(&assignment, 1);
             topic.assignments.push(assignment);
         }
     }
-
-    /// The topic's assignments, if they should change: a node has taken over from another, or has joined while
-    /// the topic lacks replicas.
-    pub(super) fn reassign(&self, topic: &Topic) -> Option<Vec<Assignment>> {
-        let cluster = self.catalog.cluster.as_ref()?;
-        let heir = |node| {
-            let last = successors(cluster.find(node), |it| cluster.find(it.successor?)).last()?;
-            (last.id != node && last.registration.is_some()).then_some(last.id)
-        };
-        let count = wanted_replicas(&topic.stored).min(self.broker_count());
-        let is_due = |it: &Assignment| {
-            it.replicas.len() < count || it.replicas.iter().any(|it| heir(it.node).is_some())
-        };
-        if !topic.stored.assignments.iter().any(is_due) {
-            return None;
-        }
-        let mut assignments = topic.stored.assignments.clone();
-        for assignment in assignments.iter_mut().filter(|it| is_due(it)) {
-            assignment.version += 1;
-            for at in (0..assignment.replicas.len()).rev() {
-                match heir(assignment.replicas[at].node) {
-                    Some(node) if assignment.replica_on(node).is_some() => {
-                        _ = assignment.replicas.remove(at)
-                    }
-                    Some(node) => {
-                        assignment.replicas[at] =
-                            ReplicaId { node, incarnation: assignment.version }
-                    }
-                    None => {}
-                }
-            }
-            self.node_loads.fill(assignment, count, cluster);
-        }
-        Some(assignments)
-    }
 }
 
-fn wanted_replicas(topic: &metadata::Topic) -> usize {
+pub fn wanted_replicas(topic: &metadata::Topic) -> usize {
     topic.replication_factor.map_or(DEFAULT_REPLICAS, usize::from)
 }

@@ -165,7 +165,7 @@ impl Replication {
             .fold(0, |bits, (at, id)| bits | u16::from(is_in_sync(id) && is_settled(id)) << at);
 
         // As in Kafka, a topic needs no more replicas in sync than it has.
-        let needed = self.spec.min_in_sync.min(self.spec.assignment.replicas.len());
+        let needed = self.spec.min_in_sync.min(self.spec.assignment.wanted().len());
         let (mut visible, mut lacks_replicas) = (committed, false);
         if needed > voters.len() / 2 + 1 {
             let synced = voters
@@ -186,7 +186,13 @@ impl Replication {
         let is_ready = leader.is_ready(self.entries());
         let (visible, has_changed) =
             (leader.visible, is_ready && leader.announced.replace(in_sync) != Some(in_sync));
-        self.leader = Some(leader);
+        let assignment = &self.spec.assignment;
+if !assignment.is_settled && is_ready && leader.reported != assignment.version
+ && assignment.count_in_sync(in_sync) == assignment.wanted().len() && members::are_settled(self.members(), assignment) {
+ leader.reported = assignment.version;
+ context.events.push((local.log.id(), ReplicaEvent::Settled(assignment.version)));
+}
+self.leader = Some(leader);
         if let Some(packet) = self.announcement(local.log.id()).filter(|_| has_changed) {
             let (epoch, node) = (self.group.epoch(), Some(self.spec.id.node));
             self.spec.leadership.announce(leadership::Leader { epoch, node, in_sync });
@@ -223,7 +229,9 @@ impl Replication {
     /// The voter in sync that should lead in this one's place, now or once it has settled.
     pub(super) fn successor(&self, peers: &Peers) -> Option<&Follower> {
         let leader = self.leader.as_ref()?;
-        let (replicas, voters) = (&self.spec.assignment.replicas, &self.members().voters);
+        let (assignment, voters) = (&self.spec.assignment, &self.members().voters);
+// One that is on its way out will do only for a leader that cannot go on.
+let replicas = if self.cannot_go_on(leader, peers) { &assignment.replicas[..] } else { assignment.wanted() };
         let can_lead = |it: &&Follower| {
             voters.contains(&it.id) && peers.state(it.id.node) == Some(NodeState::Running)
         };
@@ -245,11 +253,12 @@ impl Replication {
         in_sync.next().filter(|it| it.id == replicas[0] && !self.spec.is_metadata)
     }
 
-    fn must_hand_over(&self, leader: &Leader, peers: &Peers) -> bool {
+    fn must_hand_over(&self, leader: &Leader, peers: &Peers) -> bool { self.cannot_go_on(leader, peers) || !self.spec.assignment.wanted().contains(&self.spec.id) }
+
+ fn cannot_go_on(&self, leader: &Leader, peers: &Peers) -> bool {
         peers.own_state() == NodeState::Leaving
             || leader.stall.1 >= STALL_TICKS
             || leader.has_unreadable
-            || !self.spec.assignment.replicas.contains(&self.spec.id)
     }
 
     /// A handover first lets the pending entries commit, so that no client is left in doubt of its batch.

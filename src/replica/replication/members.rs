@@ -7,13 +7,19 @@ use crate::base::ids::ReplicaId;
 use crate::format::consensus::Members;
 use crate::storage::ReplicaSpec;
 
+/// Whether the members are just those that this version of the assignment wants.
+pub fn are_settled(present: &Members, wanted: &Assignment) -> bool {
+ present.version == wanted.version && present.all().count() == wanted.wanted().len()
+  && wanted.wanted().iter().all(|it| present.voters.contains(it)) && present.outgoing.is_empty()
+}
+
 /// The members that should follow `present`, if any. `is_in_sync` says that of a learner.
 pub fn next_step(
     present: &Members,
     wanted: &ReplicaSpec,
     is_in_sync: impl Fn(ReplicaId) -> bool,
 ) -> Option<Members> {
-    let (voters, version) = (&wanted.assignment.replicas, wanted.assignment.version);
+    let (voters, version) = (wanted.assignment.wanted(), wanted.assignment.version);
     let next = |change: &dyn Fn(&mut Members)| {
         let mut next = Members { version: version.max(present.version), ..present.clone() };
         change(&mut next);
@@ -38,8 +44,8 @@ pub fn next_step(
     // A leader that is no longer wanted hands over instead.
     let stays = |id: &ReplicaId| voters.contains(id) || !all_can_vote || *id == wanted.id;
     if present.voters.iter().all(stays) && !present.learners.iter().any(can_vote) {
-        return None;
-    }
+ // This keeps a leader with an earlier version from undoing what the metadata is about to rely on.
+ return if present.version < version { next(&|_| {}) } else { None }; }
     next(&|it| {
         it.outgoing.clone_from(&it.voters);
         it.voters.retain(stays);
@@ -51,7 +57,6 @@ pub fn next_step(
 mod tests {
     use super::*;
     use crate::base::ids::NodeId;
-    use crate::format::cluster::Assignment;
 
     fn ids(nodes: &[u16]) -> Vec<ReplicaId> {
         nodes.iter().map(|&node| ReplicaId { node: NodeId(node), incarnation: 0 }).collect()
@@ -61,7 +66,7 @@ mod tests {
     fn steps(voters: &[u16], wanted: &[u16], in_sync: &[u16], version: u32) -> Vec<Vec<ReplicaId>> {
         let spec = ReplicaSpec {
             id: ids(&[1])[0],
-            assignment: Assignment { replicas: ids(wanted), version, core: 0 },
+            assignment: Assignment { version, ..Assignment::founding(wanted.iter().copied().map(NodeId), 0) },
             learners: Vec::new(),
             min_in_sync: 1,
             is_metadata: false,

@@ -1,6 +1,6 @@
 //! Drives a group: it takes the peers' packets, follows changes of role, and sends what is due.
 
-use std::mem::{discriminant, replace};
+use std::mem::{discriminant, replace, take};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl Replication {
             }
             return;
         }
-        self.group.propose();
+        if take(&mut self.has_unreported_damage) { context.events.push((local.log.id(), ReplicaEvent::Damaged(self.spec.id))); } self.group.propose();
         self.note_synced(local);
         let limit = self.review_followers(local, context);
         if let Err(error) = self.apply(limit, local, context) {

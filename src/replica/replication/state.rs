@@ -58,6 +58,9 @@ pub enum ReplicaEvent {
     /// It leads, and has applied all that its predecessors have committed.
     Serves,
     Retired(ReplicaId),
+ Damaged(ReplicaId),
+ /// Its group has just the replicas of this version of the assignment, all in sync.
+ Settled(u32),
     /// Retention has moved a partition's start, or no follower needs the old segments any more.
     Released,
     /// A client has moved a partition's start, or an object has been committed.
@@ -114,7 +117,7 @@ pub struct Replication {
     pub(super) is_asleep: bool,
     pub(super) leaderless_ticks: usize,
     /// The node has been told that this replica is retired.
-    pub(super) has_reported: bool,
+    pub(super) has_reported: bool, pub(super) has_unreported_damage: bool,
 }
 
 /// For so many ticks after it has lost its leader, a replica expects another soon.
@@ -156,7 +159,7 @@ impl Replication {
             has_rack_readers: false,
             is_asleep: true,
             leaderless_ticks: 0,
-            has_reported: false,
+            has_reported: false, has_unreported_damage: false,
         };
         replication.recount_proposed(local);
         for Pending { frame, entry } in replication.group.entries().pending() {

@@ -26,7 +26,7 @@ pub struct Node {
     /// Its directory has yet to join.
     pub is_empty: bool,
     pub address: HostPort,
-    pub rack: Option<String>,
+    pub rack: Option<String>, pub rebuild_after: Option<Duration>,
     pub(super) dials: Receiver<Dial>,
 }
 
@@ -39,7 +39,7 @@ impl Node {
             life: 0,
             is_empty: index > 0,
             address: ("simulated".into(), index as u16 + 1),
-            rack: None,
+            rack: None, rebuild_after: None,
             dials: mpsc::channel().1,
         }
     }
@@ -61,7 +61,7 @@ impl Node {
         self.dials = receiver;
         let settings = Settings {
             address: self.address.clone(),
-            rack: self.rack.clone(),
+            rack: self.rack.clone(), rebuild_after: self.rebuild_after,
             listeners: vec![self.address.clone()],
             amendments: Vec::new(),
         };
@@ -114,13 +114,13 @@ impl Node {
             topic.stored.assignments.iter().enumerate().all(|(group, assignment)| {
                 let (leader, replicas) =
                     (catalog.leader_of_group(topic, group), &assignment.replicas);
-                let wanted = topic.stored.replication_factor.map_or(size.min(3), usize::from);
-                leader.node.is_some()
+                let factor = topic.stored.replication_factor.map_or(cluster.staying().count().min(3), usize::from);
+let wanted = if assignment.is_pinned { replicas.len() } else { factor }; leader.node.is_some() && assignment.is_settled
                     && replicas.iter().all(|it| cluster.is_up(it.node))
                     && [replicas.len(), leader.in_sync.count_ones() as usize] == [wanted; 2]
             })
         };
         cluster.brokers().filter(|it| cluster.is_up(it.0)).count() == size
-            && catalog.stored_topics().all(is_in_sync)
+            && cluster.members().all(|it| matches!(it.duty, Duty::Active | Duty::Draining)) && catalog.stored_topics().all(is_in_sync)
     }
 }

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use super::moves::listed;
 use self::view::View;
 use crate::cli::endpoint::{BROKER_VARIABLE, Endpoint, KAFKA_ADDRESS, parse_broker, parse_timeout};
 use crate::cli::security::SecurityArgs;
@@ -125,7 +126,10 @@ fn write_text(out: &mut dyn Write, view: &View) -> io::Result<()> {
     )?;
     writeln!(out, "{under_replicated_count} more short of in-sync replicas")?;
 
-    let mut nodes = Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS"]);
+    if let (Some(moving), Some(level)) = (view.moving_log_count, view.feature_level) {
+ writeln!(out, "Logs that move:  {moving}")?; writeln!(out, "Feature level:   {level}")?; }
+
+let mut nodes = Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS", "DUTY", "SAFE TO STOP"]);
     for node in &view.nodes {
         nodes.push([
             i64::from(node.id).into(),
@@ -133,7 +137,8 @@ fn write_text(out: &mut dyn Write, view: &View) -> io::Result<()> {
             node.rack.as_ref().into(),
             if node.is_up { "up" } else { "down" }.into(),
             (node.leads as i64).into(),
-            (node.holds as i64).into(),
+            (node.holds as i64).into(), node.duty.map(|it| format!("{it:?}").to_lowercase() + if node.is_short_of_space == Some(true) { ", short of space" } else { "" }).as_ref().into(),
+ node.may_stop.map(|it| if it { "yes" } else { "no" }.to_string()).as_ref().into(),
         ]);
     }
     nodes.write_below(out)?;
@@ -155,7 +160,3 @@ fn write_text(out: &mut dyn Write, view: &View) -> io::Result<()> {
     }
 }
 
-fn listed(ids: &[i32]) -> Cell {
-    let text = Vec::from_iter(ids.iter().map(i32::to_string)).join(",");
-    Some(&text).filter(|text| !text.is_empty()).into()
-}

@@ -1,4 +1,4 @@
-//! What one node says of its cluster, from its replies to DescribeCluster and Metadata.
+//! What one node says of its cluster, from its replies to DescribeCluster, Metadata and keelmq's own request.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,7 +20,8 @@ pub struct View {
     pub seen_by: String,
     /// `None` without a quorum.
     pub metadata_leader: Option<i32>,
-    pub nodes: Vec<Node>,
+    /// These two, and the last three of a node, are `None` unless a member of a keelmq cluster tells them.
+ pub feature_level: Option<u32>, pub moving_log_count: Option<usize>, pub nodes: Vec<Node>,
     pub partition_count: usize,
     pub leaderless_count: usize,
     /// Those that have a leader, and a replica that is not in sync.
@@ -38,7 +39,7 @@ pub struct Node {
     pub is_up: bool,
     /// These two count partitions.
     pub leads: usize,
-    pub holds: usize,
+    pub holds: usize, pub duty: Option<Duty>, pub is_short_of_space: Option<bool>, pub may_stop: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -63,8 +64,20 @@ impl View {
         let subject = || format!("the cluster at {address}");
         ClientError::check(cluster.error_code, cluster.error_message.as_ref(), subject)?;
         let metadata = connection.call(&MetadataRequest::default().with_topics(None))?;
-        Ok(Self::new(address, &cluster, &metadata))
-    }
+        let mut view = Self::new(address, &cluster, &metadata);
+ if let Some((_, Ok((overview, _)))) = connection.nodes(&Default::default())? { view.add(overview); }
+ Ok(view) }
+
+fn add(&mut self, overview: Overview) {
+ (self.feature_level, self.moving_log_count) = (Some(overview.feature_level), Some(overview.moving));
+ for (id, it) in overview.nodes {
+  let id = i32::from(id.0);
+  // One that has joined and never started is no broker.
+  let at = self.nodes.binary_search_by_key(&id, |it| it.id).unwrap_or_else(|at| { self.nodes.insert(at, Node { id, ..Node::default() }); at });
+  let node = &mut self.nodes[at];
+  (node.duty, node.is_short_of_space, node.may_stop) = (Some(it.duty), Some(it.is_short_of_space), Some(it.may_stop));
+ }
+}
 
     fn new(address: &str, cluster: &DescribeClusterResponse, metadata: &MetadataResponse) -> Self {
         let listed = cluster.brokers.iter().map(|it| (it.broker_id.0, Node::from(it)));
@@ -99,7 +112,7 @@ impl View {
             cluster: cluster.cluster_id.to_string(),
             seen_by: address.into(),
             metadata_leader: Some(cluster.controller_id.0).filter(|&id| id >= 0),
-            nodes: nodes.into_values().collect(),
+            feature_level: None, moving_log_count: None, nodes: nodes.into_values().collect(),
             partition_count,
             leaderless_count,
             under_replicated_count: ailing.len() - leaderless_count,

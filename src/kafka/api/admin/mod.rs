@@ -1,6 +1,7 @@
 //! The requests with which topics and the broker are administered.
 
 pub mod alter_configs;
+pub mod alter_partition_reassignments;
 mod broker_settings;
 pub mod create_partitions;
 pub mod create_topics;
@@ -14,6 +15,7 @@ pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod elect_leaders;
 pub mod incremental_alter_configs;
+pub mod list_partition_reassignments;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;

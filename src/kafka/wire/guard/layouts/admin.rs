@@ -158,6 +158,35 @@ pub const DESCRIBE_PRODUCERS: Layout = Layout {
     fields: &[(0..=LATEST, Array(&NAMED_PARTITIONS))],
 };
 
+pub const ALTER_PARTITION_REASSIGNMENTS: Layout = Layout {
+    versions: 0..=1,
+    first_flexible: 0,
+    fields: &[
+        (0..=LATEST, I32),  // time-out
+        (1..=LATEST, BOOL), // allow another replication factor
+        (0..=LATEST, Array(&TOPIC_TO_MOVE)),
+    ],
+};
+
+const TOPIC_TO_MOVE: Type = Struct(&[
+    (0..=LATEST, String), // name
+    (0..=LATEST, Array(&PARTITION_TO_MOVE)),
+]);
+
+const PARTITION_TO_MOVE: Type = Struct(&[
+    (0..=LATEST, I32),                 // index
+    (0..=LATEST, NullableArray(&I32)), // replicas
+]);
+
+pub const LIST_PARTITION_REASSIGNMENTS: Layout = Layout {
+    versions: 0..=0,
+    first_flexible: 0,
+    fields: &[
+        (0..=LATEST, I32), // time-out
+        (0..=LATEST, NullableArray(&NAMED_PARTITIONS)),
+    ],
+};
+
 pub const DESCRIBE_QUORUM: Layout =
     Layout { versions: 0..=2, first_flexible: 0, fields: &[(0..=LATEST, Array(&QUORUM_TOPIC))] };
 
