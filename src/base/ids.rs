@@ -219,6 +219,7 @@ pub enum Requester {
     Service,
     /// Replication, for the bytes that another node lacks.
     Replication,
+    Scrub,
     /// The first shard's side of the metadata group.
     MetadataGroup,
     /// The transactional writes that wait for their grants.

@@ -58,6 +58,10 @@ pub fn check(
     let (grade, remedy) = treatment(spec, saved.as_ref().and_then(|it| it.consensus.as_deref()));
     let whole = |path: &Path, problem: &str| vec![Finding::new(grade, path, problem, remedy)];
     let damage = match (manifest, saved) {
+        // It waits for a copy.
+        (_, Some(saved)) if saved.consensus.as_ref().is_some_and(|it| it.replica.is_none()) => {
+            Vec::new()
+        }
         (Err(damage), _) => {
             refuse_newer(&directory, damage.cause)?;
             whole(&directory, "both copies of its manifest are damaged or missing")

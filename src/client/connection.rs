@@ -24,7 +24,7 @@ use super::tls::TlsError;
 use super::{ClientError, Login, Sasl, Security, Stream};
 use crate::auth::Mechanism;
 use crate::base::stages::Stages;
-use crate::kafka::wire::{nodes, Malformed, clients, placement, stages};
+use crate::kafka::wire::{Malformed, clients, nodes, placement, stages};
 use crate::mail::ClientStats;
 use crate::replica::Placement;
 
@@ -163,11 +163,18 @@ impl Connection {
     }
 
     /// An error code and the answer, if it is a keelmq.
-pub fn nodes(&mut self, request: &nodes::Request) -> Result<Option<(i16, nodes::Response)>, ClientError> {
- self.call_own(nodes::KEY, &postcard::to_stdvec(request).expect("plain data"), nodes::decode_response)
-}
+    pub fn nodes(
+        &mut self,
+        request: &nodes::Request,
+    ) -> Result<Option<(i16, nodes::Response)>, ClientError> {
+        self.call_own(
+            nodes::KEY,
+            &postcard::to_stdvec(request).expect("plain data"),
+            nodes::decode_response,
+        )
+    }
 
-fn call_own<T>(
+    fn call_own<T>(
         &mut self,
         key: i16,
         body: &[u8],

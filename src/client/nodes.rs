@@ -9,9 +9,12 @@ impl Cluster {
     pub fn nodes(&mut self, request: &Request) -> Result<Option<(Overview, Planned)>, ClientError> {
         self.with_retries(|cluster| {
             let node = cluster.controller()?;
-            let Some((code, answer)) = cluster.on(node, |it| it.nodes(request))? else { return Ok(None) };
+            let Some((code, answer)) = cluster.on(node, |it| it.nodes(request))? else {
+                return Ok(None);
+            };
             let message = answer.as_ref().err().map(|it| it.clone().into());
-            ClientError::check(code, message.as_ref(), || "the cluster".into()).map(|()| answer.ok())
+            ClientError::check(code, message.as_ref(), || "the cluster".into())
+                .map(|()| answer.ok())
         })
     }
 }

@@ -89,9 +89,11 @@ impl Outgoing {
         self.down_ticks = if is_up { 0 } else { self.down_ticks + 1 };
     }
 
-    pub fn down_ticks(&self) -> usize { self.down_ticks }
+    pub fn down_ticks(&self) -> usize {
+        self.down_ticks
+    }
 
- pub fn is_gone(&self) -> bool {
+    pub fn is_gone(&self) -> bool {
         self.down_ticks >= GONE_TICKS
     }
 

@@ -4,8 +4,13 @@
 
 use std::ops::Range;
 
+use crate::base::ids::{FileId, LogId, Requester, ShardId, Ticket};
+use crate::base::position::LogPosition;
+use crate::base::time::Now;
 use crate::base::units::KIB;
-use crate::format::segment::{Content, Frames, NoFrame};
+use crate::engine::Engine;
+use crate::format::segment::{Content, Frames, NoFrame, SEGMENT_HEADER_BYTES};
+use crate::partition::LogError;
 use crate::replica::{Answer, Replica, Request};
 
 /// It reads this much in a tick of 100 ms, which is a terabyte in five days.
@@ -39,16 +44,31 @@ pub struct Scrub {
 impl Scrub {
     pub fn new(shard: ShardId, seed: u64) -> Self {
         let ticket = Ticket { shard, requester: Requester::Scrub, round: 0, part: 0 };
-        Self { ticket, seed, pause_ticks: FIRST_PAUSE_TICKS, logs: Vec::new(), stretches: Vec::new(), reading: None }
+        Self {
+            ticket,
+            seed,
+            pause_ticks: FIRST_PAUSE_TICKS,
+            logs: Vec::new(),
+            stretches: Vec::new(),
+            reading: None,
+        }
     }
 
     pub fn tick(&mut self, engine: &mut Engine, now: Now) {
         if self.reading.is_some() {
             return;
-        } else if let Some(Stretch { file, frames, next, needed_bytes, .. }) = self.stretches.last() {
-            let bytes = STEP_BYTES.max(*needed_bytes).min(frames.end.since(*next).max(*needed_bytes));
+        } else if let Some(Stretch { file, frames, next, needed_bytes, .. }) = self.stretches.last()
+        {
+            let bytes =
+                STEP_BYTES.max(*needed_bytes).min(frames.end.since(*next).max(*needed_bytes));
             self.reading = Some(bytes);
-            engine.submit(self.ticket, file.log, 0, Request::bytes(file.file, next.in_file(), bytes).split().0, now);
+            engine.submit(
+                self.ticket,
+                file.log,
+                0,
+                Request::bytes(file.file, next.in_file(), bytes).split().0,
+                now,
+            );
         } else if let Some(log) = self.logs.pop() {
             self.stretches = engine.replica(log).map(stretches).unwrap_or_default();
         } else if self.pause_ticks > 0 {
@@ -60,7 +80,10 @@ impl Scrub {
     }
 
     pub fn on_answer(&mut self, answer: Result<Answer, LogError>, engine: &mut Engine) {
-        let (Some(asked_bytes), Some(mut stretch)) = (self.reading.take(), self.stretches.pop()) else { return };
+        let (Some(asked_bytes), Some(mut stretch)) = (self.reading.take(), self.stretches.pop())
+        else {
+            return;
+        };
         let verified = match answer {
             Ok(Answer::Bytes(bytes, _)) => stretch.verify(&bytes, bytes.len() < asked_bytes),
             _ => Err(NoFrame::Damaged),
@@ -108,6 +131,12 @@ fn stretches(replica: &Replica) -> Vec<Stretch> {
     });
     let is_in_use = replica.replication().is_some_and(|it| !it.is_silent());
     (packs.chain(segments).filter(|(_, frames)| is_in_use && !frames.is_empty()))
-        .map(|(file, frames)| Stretch { file, next: frames.start, frames, needed_bytes: 0, suspect: None })
+        .map(|(file, frames)| Stretch {
+            file,
+            next: frames.start,
+            frames,
+            needed_bytes: 0,
+            suspect: None,
+        })
         .collect()
 }

@@ -239,7 +239,10 @@ impl Group {
         let change = match entries.pending().front().filter(|_| entries.applied() < limit) {
             None => return Ok(None),
             // An empty change would mean the end of a joint configuration.
- Some(Pending { entry: RaftEntry::Members(_, next), .. }) => { Some(change(entries.members(), next)).filter(|it| !it.changes.is_empty() || !entries.members().outgoing.is_empty()) }
+            Some(Pending { entry: RaftEntry::Members(_, next), .. }) => {
+                Some(change(entries.members(), next))
+                    .filter(|it| !it.changes.is_empty() || !entries.members().outgoing.is_empty())
+            }
             Some(_) => None,
         };
         if let Some(change) = change {

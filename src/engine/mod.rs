@@ -8,6 +8,7 @@ mod appends;
 mod checkpointer;
 mod commits;
 mod completions;
+mod departed;
 mod event;
 mod groups;
 mod maintenance;
@@ -24,15 +25,12 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use self::checkpointer::{Checkpointer, Resources};
-pub use self::event::{LogEvent, Trim};
+use self::departed::Departed;
 use self::groups::Groups;
-pub use self::groups::Inbound;
 use self::memory::Memory;
 use self::pacer::Pacer;
 use self::query::Queries;
 use self::replicas::{Queue, Replicas};
-pub use self::replication::JournalMark;
-pub use self::totals::LogTotals;
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -44,6 +42,11 @@ use crate::io::Io;
 use crate::partition::LogError;
 use crate::replica::{Answer, Answers, Deferred, IndexEvent, LogSummary, Replica};
 use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog, SmallCommits};
+
+pub use self::event::{LogEvent, Trim};
+pub use self::groups::Inbound;
+pub use self::replication::JournalMark;
+pub use self::totals::LogTotals;
 
 pub struct Engine {
     limits: Limits,
@@ -59,6 +62,7 @@ pub struct Engine {
     queries: Queries,
     /// `None` on a single node.
     groups: Option<Box<Groups>>,
+    departed: Departed,
     /// An append waits for the shard's memory or disk space, so new appends queue behind it.
     is_congested: bool,
     flush_timers: BinaryHeap<Reverse<(Moment, LogId)>>,
@@ -98,6 +102,7 @@ impl Engine {
             memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
             groups: None,
+            departed: Departed::default(),
             is_congested: false,
             flush_timers: BinaryHeap::new(),
             resumed: Vec::new(),
@@ -114,6 +119,7 @@ impl Engine {
     }
 
     pub fn open_log(&mut self, log: OpenLog) {
+        let Some(log) = self.departed.hold(log) else { return };
         let has_obsolete_files = log.has_obsolete_files();
         let replica = Replica::new(log, self.epoch, self.memory.budgets());
         replica.log().locate_tail(&mut self.cache);
@@ -132,6 +138,9 @@ impl Engine {
 
     /// Gives a log new settings, and any partitions that `spec` has after its own.
     pub fn alter_log(&mut self, spec: LogSpec, now: Now) {
+        if let Some(held) = self.departed.held_spec(spec.id) {
+            return *held = spec;
+        }
         let (log, member) = (spec.id, spec.replica.clone());
         let Some(replica) = self.replicas.change(log) else { return };
         replica.alter(spec);
@@ -144,6 +153,7 @@ impl Engine {
 
     /// Drops a log. Returns true once the engine has closed its files; call it again until then.
     pub fn drop_log(&mut self, log: LogId) -> bool {
+        self.departed.drop_held(log);
         if let Some(mut replica) = self.replicas.remove(log) {
             replica.replicate(|it, _| it.refuse_waiting(&mut self.answers));
             replica.fail(LogError::UnknownPartition, &mut self.cache, &mut self.answers);

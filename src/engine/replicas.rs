@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::event::LogEvent;
 use crate::base::ids::{FileId, LogFile, LogId};
 use crate::partition::LogError;
-use crate::replica::Replica;
+use crate::replica::{Replica, Replication};
 
 /// A replica is in each queue at most once.
 #[derive(Clone, Copy)]
@@ -204,9 +204,16 @@ impl Replicas {
                 self.notify(file.log, LogEvent::DamagedFooter(number));
                 "it is fetched from the bucket again, and in use after a restart"
             }
-            LogFile::Segment(_) | LogFile::Pack(_) if self.get(file.log).and_then(Replica::replication).is_some_and(Replication::can_be_replaced) => {
- self.change(file.log).and_then(|it| it.replicate(|it, _| it.note_damage()));
- "another replica serves the records, and this one is replaced" } _ => "the records there are not served; `keelmq check` lists them",
+            LogFile::Segment(_) | LogFile::Pack(_)
+                if self
+                    .get(file.log)
+                    .and_then(Replica::replication)
+                    .is_some_and(Replication::can_be_replaced) =>
+            {
+                self.change(file.log).and_then(|it| it.replicate(|it, _| it.note_damage()));
+                "another replica serves the records, and this one is replaced"
+            }
+            _ => "the records there are not served; `keelmq check` lists them",
         }
     }
 

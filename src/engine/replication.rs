@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use super::groups::{Groups, Inbound};
 use super::replicas::Queue;
-use crate::base::ids::{LogId, NodeId, ReplicaId};
+use crate::base::ids::{FileId, LogId, NodeId, ReplicaId};
 use crate::base::time::{Moment, Now, earliest};
 use crate::format::peer::{Ballot, LogPacket, PeerError, RaftBody, RaftMessage};
 use crate::replica::{
@@ -102,18 +102,24 @@ impl Engine {
             || self.replicas.get(log).is_some_and(|it| it.spec().topic.starts_with('#'))
     }
 
-    pub fn is_short_of_space(&mut self, now: Moment) -> bool { self.disk.is_short_of_space(now) }
+    pub fn is_short_of_space(&mut self, now: Moment) -> bool {
+        self.disk.is_short_of_space(now)
+    }
 
-pub fn logs(&self) -> Vec<LogId> { self.replicas.iter().map(Replica::id).collect() }
+    pub fn logs(&self) -> Vec<LogId> {
+        self.replicas.iter().map(Replica::id).collect()
+    }
 
-/// For damage that no reader has met.
-pub fn report_damage(&mut self, file: FileId, at: u64) {
- let (path, consequence) = (self.layout().file(file), self.replicas.note_damage(file));
- let topic = self.replicas.get(file.log).map_or("", |it| &it.spec().topic);
- tracing::error!("{path:?} of topic {topic} is damaged or cannot be read at byte {at}; {consequence}");
-}
+    /// For damage that no reader has met.
+    pub fn report_damage(&mut self, file: FileId, at: u64) {
+        let (path, consequence) = (self.layout().file(file), self.replicas.note_damage(file));
+        let topic = self.replicas.get(file.log).map_or("", |it| &it.spec().topic);
+        tracing::error!(
+            "{path:?} of topic {topic} is damaged or cannot be read at byte {at}; {consequence}"
+        );
+    }
 
-pub fn begin_copy(&mut self, log: LogId, follower: ReplicaId) -> Option<Original> {
+    pub fn begin_copy(&mut self, log: LogId, follower: ReplicaId) -> Option<Original> {
         self.replicas.change(log)?.begin_copy(follower, &mut self.cache)
     }
 
@@ -159,6 +165,7 @@ pub fn begin_copy(&mut self, log: LogId, follower: ReplicaId) -> Option<Original
             for log in self.peers().take_unblocked() {
                 self.replicas.change(log);
             }
+            self.open_returned_logs();
             self.admit_inbound(now);
             self.tick_groups(now);
             self.wake_next_groups(now);

@@ -67,7 +67,9 @@ pub enum Duty {
 
 impl Duty {
     /// Whether the cluster counts on the node, now or once it is back.
-    pub fn stays(self) -> bool { self <= Self::Away }
+    pub fn stays(self) -> bool {
+        self <= Self::Away
+    }
 }
 
 /// A host and a port.
@@ -90,11 +92,20 @@ pub struct Registration {
 
 impl Node {
     pub fn new(id: NodeId, address: HostPort) -> Self {
-        Self { id, address, registration: None, successor: None, duty: Duty::Active, is_short_of_space: false, duty_changes: 0 }
+        Self {
+            id,
+            address,
+            registration: None,
+            successor: None,
+            duty: Duty::Active,
+            is_short_of_space: false,
+            duty_changes: 0,
+        }
     }
 
-    pub fn is_member(&self) -> bool { self.successor.is_none() && self.duty != Duty::Removed }
-
+    pub fn is_member(&self) -> bool {
+        self.successor.is_none() && self.duty != Duty::Removed
+    }
 
     /// Whether a directory that has had these `starts` may be the one that was last registered, and is not a
     /// copy of it from before that.
@@ -129,13 +140,25 @@ impl Assignment {
     /// For a new log.
     pub fn founding(nodes: impl IntoIterator<Item = NodeId>, core: u16) -> Self {
         let replicas = nodes.into_iter().map(|node| ReplicaId { node, incarnation: 0 }).collect();
-        Self { replicas, leaving: 0, former: Vec::new(), is_settled: true, is_pinned: false, version: 0, core }
+        Self {
+            replicas,
+            leaving: 0,
+            former: Vec::new(),
+            is_settled: true,
+            is_pinned: false,
+            version: 0,
+            core,
+        }
     }
 
     #[inline]
-    pub fn wanted(&self) -> &[ReplicaId] { &self.replicas[..self.replicas.len() - usize::from(self.leaving)] }
+    pub fn wanted(&self) -> &[ReplicaId] {
+        &self.replicas[..self.replicas.len() - usize::from(self.leaving)]
+    }
 
-    pub fn wanted_nodes(&self) -> Vec<NodeId> { self.wanted().iter().map(|it| it.node).collect() }
+    pub fn wanted_nodes(&self) -> Vec<NodeId> {
+        self.wanted().iter().map(|it| it.node).collect()
+    }
 
     /// How many wanted replicas a leader's bits count as in sync.
     pub fn count_in_sync(&self, in_sync: u16) -> usize {
@@ -143,16 +166,22 @@ impl Assignment {
     }
 
     /// Begins another version, which the log's leader has to carry out.
-    pub fn unsettle(&mut self) { (self.version, self.is_settled) = (self.version + 1, false); }
+    pub fn unsettle(&mut self) {
+        (self.version, self.is_settled) = (self.version + 1, false);
+    }
 
     /// Has the replicas move to `nodes`. Another order of the same nodes moves nothing.
     pub fn move_to(&mut self, nodes: &[NodeId]) {
         let before = self.wanted_nodes();
         if before.len() != nodes.len() || !nodes.iter().all(|it| before.contains(it)) {
             self.unsettle();
-            if self.former.is_empty() { self.former = before; }
+            if self.former.is_empty() {
+                self.former = before;
+            }
         }
-        let replica = |&node: &NodeId| self.replica_on(node).unwrap_or(ReplicaId { node, incarnation: self.version });
+        let replica = |&node: &NodeId| {
+            self.replica_on(node).unwrap_or(ReplicaId { node, incarnation: self.version })
+        };
         let leaving = self.replicas.iter().copied().filter(|it| !nodes.contains(&it.node));
         self.replicas = nodes.iter().map(replica).chain(leaving).collect();
         self.leaving = (self.replicas.len() - nodes.len()) as u8;
@@ -163,7 +192,6 @@ impl Assignment {
         (self.leaving, self.former, self.is_settled) = (0, Vec::new(), true);
     }
 
-
     pub fn replica_on(&self, node: NodeId) -> Option<ReplicaId> {
         self.replicas.iter().copied().find(|it| it.node == node)
     }
@@ -171,7 +199,8 @@ impl Assignment {
 
 impl Validate for Assignment {
     fn is_valid(&self) -> bool {
-        (usize::from(self.leaving) + 1..=MAX_REPLICAS).contains(&self.replicas.len()) && self.former.len() <= MAX_REPLICAS
+        (usize::from(self.leaving) + 1..=MAX_REPLICAS).contains(&self.replicas.len())
+            && self.former.len() <= MAX_REPLICAS
             && self.replicas.iter().all(|&it| it.is_valid() && self.replica_on(it.node) == Some(it))
     }
 }

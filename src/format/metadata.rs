@@ -103,7 +103,8 @@ pub enum Change {
     /// With the changes before it, the metadata has the metadata group's records up to this offset.
     Applied(Offset),
     /// Some of a topic's logs have other assignments, each given with its number. The rest is as it was.
-    Assign(TopicId, Vec<(u16, Assignment)>), }
+    Assign(TopicId, Vec<(u16, Assignment)>),
+}
 
 /// A record of the metadata group's log.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -194,7 +195,8 @@ impl Validate for (Snapshot, Vec<Change>) {
                 Change::Delete(id) => {
                     known.topics.remove(id).is_none_or(|it| known.names.remove(&*it.name))
                 }
-                Change::Assign(id, _) => known.topics.contains_key(id), Change::Access(_) | Change::Node(_) | Change::Applied(_) => true,
+                Change::Assign(id, _) => known.topics.contains_key(id),
+                Change::Access(_) | Change::Node(_) | Change::Applied(_) => true,
             })
     }
 }

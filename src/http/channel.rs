@@ -38,7 +38,8 @@ pub struct AdminChannel {
 /// What the first shard says of a cluster's member, so that `/ready` need not wait for that shard.
 #[derive(Default)]
 struct Readiness {
-    lacks_quorum: AtomicBool, is_behind: AtomicBool,
+    lacks_quorum: AtomicBool,
+    is_behind: AtomicBool,
     has_stale_access: AtomicBool,
 }
 
@@ -85,9 +86,11 @@ impl AdminChannel {
         self.readiness.lacks_quorum.load(Relaxed)
     }
 
-    pub(super) fn is_behind(&self) -> bool { self.readiness.is_behind.load(Relaxed) }
+    pub(super) fn is_behind(&self) -> bool {
+        self.readiness.is_behind.load(Relaxed)
+    }
 
- pub(super) fn has_stale_access(&self) -> bool {
+    pub(super) fn has_stale_access(&self) -> bool {
         self.readiness.has_stale_access.load(Relaxed)
     }
 
@@ -148,7 +151,8 @@ impl Service for AdminService {
             self.readiness
                 .lacks_quorum
                 .store(!cluster.has_caught_up || !cluster.has_quorum(), Relaxed);
-            self.readiness.is_behind.store(!cluster.has_replicas_in_sync, Relaxed); self.readiness.has_stale_access.store(turn.catalog.has_stale_access(), Relaxed);
+            self.readiness.is_behind.store(!cluster.has_replicas_in_sync, Relaxed);
+            self.readiness.has_stale_access.store(turn.catalog.has_stale_access(), Relaxed);
         }
         let mut has_calls = false;
         for call in self.incoming.try_iter() {

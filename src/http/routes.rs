@@ -114,8 +114,13 @@ impl Routes {
                 "this node is not in touch with a quorum of its cluster".into(),
             ));
         }
-        let Some(route) = route else { if channel.is_behind() {
- return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "this node's replicas have yet to catch up since its start".into())); }
+        let Some(route) = route else {
+            if channel.is_behind() {
+                return Err(Refusal(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "this node's replicas have yet to catch up since its start".into(),
+                ));
+            }
             return Ok(respond(Format::Json, Body::of(&json!({ "ready": true }))));
         };
         let caller = Caller { channel, rights: Rights(self.login.identify(request, peer).await?) };

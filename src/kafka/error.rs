@@ -84,7 +84,8 @@ impl From<MetaError> for Refusal {
             MetaError::Storage => Code::KafkaStorageError,
             MetaError::ReplicationFactor(_) => Code::InvalidReplicationFactor,
             MetaError::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
-            MetaError::NotMoving => Code::NoReassignmentInProgress, MetaError::NoQuorum => Code::RequestTimedOut,
+            MetaError::NotMoving => Code::NoReassignmentInProgress,
+            MetaError::NoQuorum => Code::RequestTimedOut,
         };
         Self::new(code, error)
     }

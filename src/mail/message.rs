@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{ConnectionSlot, IncomingConnection, Outcome, Task};
-use crate::base::ids::{LogId, NodeId, ReplicaId, ShardId, Ticket};
+use crate::base::ids::{LogId, NodeId, ShardId, Ticket};
 use crate::base::time::Now;
 use crate::format::cluster::Start;
 use crate::format::peer::{NodeState, Packet};
 use crate::io::{Slice, Socket};
-use crate::meta::{Catalog, Update};
+use crate::meta::{Catalog, NodeCommand, Update};
 use crate::storage::{LogSpec, OpenLog};
 
 pub enum Mail {
@@ -31,7 +31,7 @@ pub enum ClusterMail {
     /// What the control link from one of a node's shards says of it, or `None` when that has gone silent.
     Heard { node: NodeId, start: Start, shard: u16, shards: u16, state: Option<NodeState> },
     /// What a replica has to tell the metadata, through the first shard.
- Report(NodeCommand),
+    Report(NodeCommand),
 }
 
 /// The context of a coordinator or an embedded service during one turn of the shard's loop.

@@ -12,7 +12,7 @@ use crate::base::stages::Stages;
 use crate::base::typed::{Typed, Unpack, unpack};
 use crate::io::Slice;
 use crate::lookup::{self, Find, FindError, IndexSnapshot, Page};
-use crate::meta::{NodeError, Operation, Planned, Command, Internal, MetaError, Route, Summary};
+use crate::meta::{Command, Internal, MetaError, NodeError, Operation, Planned, Route, Summary};
 use crate::partition::LogError;
 use crate::replica::{Answer, Request};
 
@@ -38,8 +38,8 @@ pub enum Task {
     Find(Box<Find>),
     Meta(Command),
     Access(Box<Amendment>),
- /// Only for a member of a cluster. It may be a dry run.
- Operate(Operation, bool),
+    /// Only for a member of a cluster. It may be a dry run.
+    Operate(Operation, bool),
     Stages(ShardId),
     Stats(ShardId, Box<StatsRequest>),
 }
@@ -62,9 +62,14 @@ impl Task {
         Typed::new(Self::Access(Box::new(amendment)))
     }
 
-    pub fn operate(operation: Operation, is_dry_run: bool) -> TypedTask<Result<Planned, NodeError>> { Typed::new(Self::Operate(operation, is_dry_run)) }
+    pub fn operate(
+        operation: Operation,
+        is_dry_run: bool,
+    ) -> TypedTask<Result<Planned, NodeError>> {
+        Typed::new(Self::Operate(operation, is_dry_run))
+    }
 
- pub fn stages(shard: ShardId) -> TypedTask<Box<Stages>> {
+    pub fn stages(shard: ShardId) -> TypedTask<Box<Stages>> {
         Typed::new(Self::Stages(shard))
     }
 
@@ -96,7 +101,8 @@ pub enum Outcome {
     IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
     Meta(Result<Summary, MetaError>),
-    Access(Result<(), AccessError>), Planned(Box<Result<Planned, NodeError>>),
+    Access(Result<(), AccessError>),
+    Planned(Box<Result<Planned, NodeError>>),
     Stages(Box<Stages>),
     Stats(Box<Stats>),
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::cluster::ClusterView;
 use super::settings::Settings;
 use crate::auth::{Access, Delta};
-use crate::base::ids::{LeaderEpoch, LogAddress, NodeId, Route, ShardId, TopicId};
+use crate::base::ids::{LeaderEpoch, LogAddress, LogId, NodeId, Route, ShardId, TopicId};
 use crate::base::leadership::{Leader, Leadership};
 use crate::format::checksum::crc32c;
 use crate::format::cluster::{Assignment, Node};
@@ -91,10 +91,14 @@ impl Topic {
     }
 
     /// `None` on a single node.
- pub fn assignment(&self, partition: u32) -> Option<&Assignment> { self.stored.assignments.get(usize::from(self.stored.groups[partition as usize])) }
+    pub fn assignment(&self, partition: u32) -> Option<&Assignment> {
+        self.stored.assignments.get(usize::from(self.stored.groups[partition as usize]))
+    }
 
- /// The nodes that have a partition, the preferred leader first.
-    pub fn replicas(&self, partition: u32) -> Vec<NodeId> { self.assignment(partition).map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
+    /// The nodes that have a partition, the preferred leader first.
+    pub fn replicas(&self, partition: u32) -> Vec<NodeId> {
+        self.assignment(partition)
+            .map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
     }
 
     #[inline]
@@ -111,7 +115,8 @@ impl Topic {
     fn is_reassigned(&self, before: &Self) -> bool {
         let (new, old) = (&self.stored, &before.stored);
         new.assignments != old.assignments
-            && (&new.settings, &new.groups, new.replication_factor) == (&old.settings, &old.groups, old.replication_factor)
+            && (&new.settings, &new.groups, new.replication_factor)
+                == (&old.settings, &old.groups, old.replication_factor)
     }
 
     /// The partitions of one log.
@@ -223,10 +228,13 @@ impl Update {
         match self {
             Self::Add(topic) => Change::Create(topic.stored.clone()),
             Self::Alter { before, after } if after.is_reassigned(before) => {
- let both = (0..).zip(&after.stored.assignments).zip(&before.stored.assignments);
- let changed = both.filter(|((_, new), old)| new != old).map(|((group, it), _)| (group, it.clone()));
- Change::Assign(after.stored.id, changed.collect())
-} Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
+                let both = (0..).zip(&after.stored.assignments).zip(&before.stored.assignments);
+                let changed = both
+                    .filter(|((_, new), old)| new != old)
+                    .map(|((group, it), _)| (group, it.clone()));
+                Change::Assign(after.stored.id, changed.collect())
+            }
+            Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
             Self::Remove(topic) => Change::Delete(topic.stored.id),
             Self::Access(delta) => Change::Access(delta.stored()),
             Self::Node { after, .. } => {

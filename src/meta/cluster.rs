@@ -11,7 +11,7 @@ use crate::base::ids::{Epoch, LogId, NodeId, ReplicaId, ShardId, TopicId};
 use crate::base::leadership::{Leader, Leadership};
 use crate::base::limits::MAX_REQUEST_BYTES;
 use crate::format::batch::Rule;
-use crate::format::cluster::{Assignment, Node, Registration};
+use crate::format::cluster::{Assignment, FEATURE_LEVEL, Node, Registration};
 use crate::storage::{LogSpec, ReplicaSpec};
 
 /// What the metadata group's log is called in messages. No client can give a topic such a name.
@@ -32,8 +32,8 @@ pub struct ClusterView {
     /// The cluster has registered this start, so the catalog has had all changes from before it.
     pub has_caught_up: bool,
     /// Since this start, each of its replicas has been in sync. So another node may be stopped.
- pub has_replicas_in_sync: bool,
- /// Those that have been down for so long that clients are no longer told of them.
+    pub has_replicas_in_sync: bool,
+    /// Those that have been down for so long that clients are no longer told of them.
     pub gone: BTreeSet<NodeId>,
     /// How many producer ids this process has given out.
     pub producer_ids: Arc<AtomicI64>,
@@ -52,7 +52,8 @@ impl ClusterView {
             nodes,
             up,
             gone: BTreeSet::new(),
-            has_caught_up: false, has_replicas_in_sync: false,
+            has_caught_up: false,
+            has_replicas_in_sync: false,
             producer_ids: Arc::default(),
             leadership,
             logs,
@@ -123,8 +124,11 @@ impl ClusterView {
         let settings = Settings::parse(&mut given).expect("the setting is valid");
         let replica = ReplicaSpec {
             id: replica(self.node),
-            assignment: Assignment { version, ..Assignment::founding(voters.iter().map(|it| it.id), 0) },
- learners: learners.iter().map(|it| replica(it.id)).collect(),
+            assignment: Assignment {
+                version,
+                ..Assignment::founding(voters.iter().map(|it| it.id), 0)
+            },
+            learners: learners.iter().map(|it| replica(it.id)).collect(),
             min_in_sync: 1,
             is_metadata: true,
             leadership: Arc::clone(&self.leadership),

@@ -33,8 +33,8 @@ pub enum Command {
         only_validates: bool,
     },
     Delete(TopicId),
- /// Moves partitions to other nodes. Without nodes, a partition's move is called off.
- Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
+    /// Moves partitions to other nodes. Without nodes, a partition's move is called off.
+    Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
     CreateInternal(super::Internal),
     /// Takes any name. The store sees to it that no two have the same.
     CreateContainer(NewTopic),
@@ -104,7 +104,8 @@ pub enum MetaError {
     ReplicationFactor(usize),
     #[error("{0}")]
     InvalidAssignment(String),
- #[error("the partition is not being moved")] NotMoving,
+    #[error("the partition is not being moved")]
+    NotMoving,
     #[error(
         "too few of the cluster's nodes can be reached to change its metadata; the change may still be made once they can"
     )]

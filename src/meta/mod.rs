@@ -15,5 +15,9 @@ pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
 pub use cluster::ClusterView;
 pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
+pub use overview::Overview;
 pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
-pub use writer::{DEFAULT_REPLICAS, Extent, NodeCommand, NodeError, Persist, Room, Writer};
+pub use writer::{
+    DEFAULT_REPLICAS, Extent, NodeCommand, NodeError, Observed, Operation, Persist, Planned, Room,
+    Writer,
+};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Catalog;
+use crate::base::ids::NodeId;
 use crate::base::leadership::Leader;
 use crate::format::cluster::{Assignment, Duty};
 
@@ -31,9 +32,18 @@ impl Overview {
     pub fn of(catalog: &Catalog) -> Option<Self> {
         let cluster = catalog.cluster.as_ref()?;
         let nodes = cluster.members().map(|it| {
-            (it.id, NodeOverview { duty: it.duty, is_short_of_space: it.is_short_of_space, logs: 0, may_stop: true })
+            (
+                it.id,
+                NodeOverview {
+                    duty: it.duty,
+                    is_short_of_space: it.is_short_of_space,
+                    logs: 0,
+                    may_stop: true,
+                },
+            )
         });
-        let mut overview = Self { feature_level: cluster.feature_level(), moving: 0, nodes: nodes.collect() };
+        let mut overview =
+            Self { feature_level: cluster.feature_level(), moving: 0, nodes: nodes.collect() };
         let is_up = |node| cluster.is_up(node);
         for topic in catalog.stored_topics() {
             for (group, assignment) in topic.stored.assignments.iter().enumerate() {
@@ -41,7 +51,12 @@ impl Overview {
                 for replica in &assignment.replicas {
                     overview.nodes.entry(replica.node).and_modify(|it| it.logs += 1);
                 }
-                overview.note_needed(assignment, catalog.leader_of_group(topic, group), topic.settings.min_in_sync, is_up);
+                overview.note_needed(
+                    assignment,
+                    catalog.leader_of_group(topic, group),
+                    topic.settings.min_in_sync,
+                    is_up,
+                );
             }
         }
         let metadata = cluster.log_spec().replica?;
@@ -49,9 +64,17 @@ impl Overview {
         Some(overview)
     }
 
-    fn note_needed(&mut self, assignment: &Assignment, leader: Leader, min_in_sync: usize, is_up: impl Fn(NodeId) -> bool) {
+    fn note_needed(
+        &mut self,
+        assignment: &Assignment,
+        leader: Leader,
+        min_in_sync: usize,
+        is_up: impl Fn(NodeId) -> bool,
+    ) {
         let replicas = &assignment.replicas;
-        let is_in_sync = |at: &usize| leader.node.is_some() && leader.in_sync >> at & 1 == 1 && is_up(replicas[*at].node);
+        let is_in_sync = |at: &usize| {
+            leader.node.is_some() && leader.in_sync >> at & 1 == 1 && is_up(replicas[*at].node)
+        };
         let in_sync = (0..replicas.len()).filter(is_in_sync).count();
         let needed = (replicas.len() / 2 + 1).max(min_in_sync).min(replicas.len() - 1);
         for (at, replica) in replicas.iter().enumerate() {

@@ -37,7 +37,8 @@ impl<'a> Peers<'a> {
         tracing::info!("peers connect to {bound}");
         let settings = Settings {
             address,
-            rack: config.rack.clone(), rebuild_after: config.rebuild_after,
+            rack: config.rack.clone(),
+            rebuild_after: config.rebuild_after,
             listeners: listeners.into(),
             amendments: Vec::new(),
         };

@@ -52,7 +52,8 @@ pub struct PeerConfig {
     pub advertise: Option<(String, u16)>,
     /// Where an empty directory asks to be let in.
     pub join: Vec<(String, u16)>,
-    pub rack: Option<String>, pub rebuild_after: Option<Duration>,
+    pub rack: Option<String>,
+    pub rebuild_after: Option<Duration>,
     pub tls: Option<PeerFiles>,
 }
 

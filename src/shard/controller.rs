@@ -15,7 +15,7 @@
 //! file in doubt, and every command is refused until the next start. A lack of space is no such
 //! failure: the operation waits, and is tried again.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
@@ -291,8 +291,12 @@ impl Controller {
             match update {
                 Update::Add(topic) => self.planned.extend(topic.logs()),
                 Update::Alter { before, after } => {
-                    let mut had = BTreeMap::from_iter(before.logs().into_iter().map(|(shard, spec)| (spec.id, shard)));
-                    for (shard, spec) in after.logs().into_iter().filter(|(_, spec)| had.remove(&spec.id).is_none()) {
+                    let mut had = BTreeMap::from_iter(
+                        before.logs().into_iter().map(|(shard, spec)| (spec.id, shard)),
+                    );
+                    for (shard, spec) in
+                        after.logs().into_iter().filter(|(_, spec)| had.remove(&spec.id).is_none())
+                    {
                         // One that has left and come back in this batch keeps its directory. Its new id has that replaced.
                         match self.deleted.iter().position(|it| it.1 == spec.id) {
                             Some(at) => _ = self.deleted.swap_remove(at),

@@ -50,7 +50,9 @@ impl<P: Protocol> Shard<P> {
             (cluster.up, cluster.gone) = (up, member.gone());
         }
         self.catalog.cluster.iter_mut().for_each(|it| {
-            it.has_caught_up = self.engine.peers().own_state() != NodeState::Starting; it.has_replicas_in_sync = member.has_replicas_in_sync(); });
+            it.has_caught_up = self.engine.peers().own_state() != NodeState::Starting;
+            it.has_replicas_in_sync = member.has_replicas_in_sync();
+        });
         let Some(controller) = &mut self.controller else { return };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
 

@@ -123,7 +123,10 @@ impl<P: Protocol> Shard<P> {
                 Some(member) => member.amend(ticket, *amendment),
                 None => self.controller().amend(ticket, *amendment),
             },
-            Task::Operate(operation, is_dry_run) => member(&mut self.member).operate(ticket, operation, is_dry_run), Task::Stages(_) => {
+            Task::Operate(operation, is_dry_run) => {
+                member(&mut self.member).operate(ticket, operation, is_dry_run)
+            }
+            Task::Stages(_) => {
                 let mut stages = Box::new(self.engine.stages.clone());
                 stages.add(self.processor.stages());
                 turn.answer(ticket, Outcome::Stages(stages));
@@ -160,10 +163,17 @@ impl<P: Protocol> Shard<P> {
                 .as_mut()
                 .expect("only a shard with an embedded service sends tasks for one")
                 .on_outcome(part, outcome),
-            (Requester::Replication | Requester::MetadataGroup, Outcome::Log(answer)) => {
-                member(&mut self.member).on_answer(ticket, answer, &mut self.engine, now)
-            }
-            (Requester::Lookup | Requester::Replication | Requester::MetadataGroup, _) => {
+            (
+                Requester::Replication | Requester::MetadataGroup | Requester::Scrub,
+                Outcome::Log(answer),
+            ) => member(&mut self.member).on_answer(ticket, answer, &mut self.engine, now),
+            (
+                Requester::Lookup
+                | Requester::Replication
+                | Requester::MetadataGroup
+                | Requester::Scrub,
+                _,
+            ) => {
                 unreachable!("these send tasks only to logs and indexes")
             }
         }
@@ -209,7 +219,12 @@ impl<P: Protocol> Shard<P> {
                 & !self.maintenance.works_on(*log)
                 & self.member.as_mut().is_none_or(|member| member.drop_log(*log))
         });
-        self.outbox.extend(dropped.map(|_| (FIRST_SHARD, Mail::Applied)));
+        for log in Vec::from_iter(dropped) {
+            if self.catalog.find_log(log).is_some() {
+                self.engine.note_departure(log);
+            }
+            self.outbox.push((FIRST_SHARD, Mail::Applied));
+        }
     }
 }
 

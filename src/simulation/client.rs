@@ -17,6 +17,12 @@ use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
 use crate::io::Socket;
 use crate::io::sim::{START_UNIX_MS, World};
 
+use crate::kafka::wire::nodes;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use std::ops::Range;
+
 pub const STORAGE_ERROR: i16 = 56;
 
 pub struct Client {
@@ -41,7 +47,8 @@ pub fn version<R: Request>() -> i16 {
         ApiKey::FindCoordinator | ApiKey::CreatePartitions | ApiKey::ApiVersions => 3,
         ApiKey::Heartbeat => 4,
         ApiKey::AlterClientQuotas | ApiKey::DescribeClientQuotas => 1,
-        ApiKey::DescribeProducers => 0,
+        ApiKey::DescribeProducers | ApiKey::ListPartitionReassignments => 0,
+        ApiKey::AlterPartitionReassignments => 1,
         ApiKey::DescribeQuorum | ApiKey::ElectLeaders => 2,
         ApiKey::DeleteGroups | ApiKey::DeleteRecords | ApiKey::OffsetForLeaderEpoch => 2,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupHeartbeat => 1,
@@ -154,6 +161,20 @@ pub fn commit_request(
         .with_topics(vec![topic])
 }
 
+/// Moves these partitions to the brokers, or calls their move off.
+pub fn move_request(
+    topic: &str,
+    partitions: Range<i32>,
+    brokers: Option<&[i32]>,
+) -> AlterPartitionReassignmentsRequest {
+    let moved = ReassignablePartition::default()
+        .with_replicas(brokers.map(|it| it.iter().map(|&id| id.into()).collect()));
+    let partitions = partitions.map(|index| moved.clone().with_partition_index(index));
+    AlterPartitionReassignmentsRequest::default().with_topics(vec![
+        ReassignableTopic::default().with_name(name(topic)).with_partitions(partitions.collect()),
+    ])
+}
+
 /// The base offset, or the error.
 pub fn produced(response: &ProduceResponse) -> Result<i64, i16> {
     let partition = &response.responses[0].partition_responses[0];
@@ -195,6 +216,21 @@ impl Client {
 
     pub fn send_as(&self, request: &impl Request, version: i16) {
         self.world.state().network.send(self.socket, &frame_as(request, version, self.id));
+    }
+
+    /// keelmq's own request about the nodes.
+    pub fn send_operation(&self, request: &nodes::Request) {
+        let header = [&nodes::KEY.to_be_bytes()[..], &[0; 8]].concat();
+        let frame = postcard::to_extend(request, header).unwrap();
+        self.world
+            .state()
+            .network
+            .send(self.socket, &[&(frame.len() as i32).to_be_bytes(), &frame[..]].concat());
+    }
+
+    pub fn take_operation_reply(&self) -> nodes::Response {
+        let frame = std::mem::take(self.world.state().network.received(self.socket));
+        nodes::decode_response(&frame[8..]).unwrap().1
     }
 
     pub fn has_reply(&self) -> bool {

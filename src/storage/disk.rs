@@ -204,9 +204,12 @@ impl Disk {
     }
 
     /// It has the space measured again, for the next call.
- pub fn is_short_of_space(&mut self, now: Moment) -> bool { self.room(now); self.space.is_short() }
+    pub fn is_short_of_space(&mut self, now: Moment) -> bool {
+        self.room(now);
+        self.space.is_short()
+    }
 
- fn awaits_space(&self) -> bool {
+    fn awaits_space(&self) -> bool {
         self.journal_awaits_space
             || !self.retried.is_empty()
             || self.held.iter().any(|done| done.shortage() == Some(Shortage::Space))

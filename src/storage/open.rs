@@ -42,7 +42,7 @@ impl OpenLog {
         Self { health: Health::Unusable, ..Self::empty(spec, Checkpoint::default()) }
     }
 
-    fn empty(spec: LogSpec, checkpoint: Checkpoint) -> Self {
+    pub(super) fn empty(spec: LogSpec, checkpoint: Checkpoint) -> Self {
         Self {
             spec,
             checkpoint,

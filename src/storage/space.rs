@@ -35,7 +35,8 @@ pub struct Space {
     /// Half of the reserve is gone too.
     is_exhausted: bool,
     /// Less than twice the reserve has been free, and not three times since.
- is_short: bool, spare_bytes: usize,
+    is_short: bool,
+    spare_bytes: usize,
     renew_below_bytes: usize,
 }
 
@@ -48,7 +49,8 @@ impl Space {
             is_wanted: true,
             measured: Moment::default(),
             is_full: false,
-            is_exhausted: false, is_short: false,
+            is_exhausted: false,
+            is_short: false,
             spare_bytes: 0,
             renew_below_bytes: 0,
         }
@@ -66,9 +68,11 @@ impl Space {
         self.is_exhausted
     }
 
-    pub fn is_short(&self) -> bool { self.is_short }
+    pub fn is_short(&self) -> bool {
+        self.is_short
+    }
 
- pub fn spend(&mut self, bytes: usize) {
+    pub fn spend(&mut self, bytes: usize) {
         self.spare_bytes = self.spare_bytes.saturating_sub(bytes);
     }
 
@@ -106,7 +110,9 @@ impl Space {
         }
         self.is_exhausted =
             free_bytes <= (self.reserve_bytes / 2).saturating_add(unwritten_bytes as u64);
-        self.is_short = free_bytes < self.reserve_bytes.saturating_mul(2 + u64::from(self.is_short)); self.spare_bytes = (above as usize).div_ceil(self.shards);
+        self.is_short =
+            free_bytes < self.reserve_bytes.saturating_mul(2 + u64::from(self.is_short));
+        self.spare_bytes = (above as usize).div_ceil(self.shards);
         self.renew_below_bytes = self.spare_bytes / 2;
         (self.path, self.is_wanted, self.measured) = (Some(path), false, now);
     }

@@ -178,6 +178,8 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         listing(describe, with!(DescribeClusterRequest { include_cluster_authorized_operations: true }), |it| it.cluster_authorized_operations != 0),
         row(&[describe], with!(DescribeQuorumRequest { topics: one!(describe_quorum_request::TopicData { topic_name: text("__cluster_metadata"), partitions: vec![Default::default()] }) })),
         row(&[alter], with!(ElectLeadersRequest { topic_partitions: Some(one!(elect_leaders_request::TopicPartitions { topic: text(NAME), partitions: vec![0] })) })),
+        row(&[describe], ListPartitionReassignmentsRequest::default()),
+        row(&[alter], AlterPartitionReassignmentsRequest::default()),
         own(STAGES, describe, Vec::new()),
         own(CLIENTS, describe, Vec::new()),
         row(&[(CLUSTER, DESCRIBE_CONFIGS)], DescribeClientQuotasRequest::default()),

@@ -27,14 +27,25 @@ enum Action {
     Local(local::Args),
     /// Show the nodes, and the partitions that lack a leader or in-sync replicas
     Status(status::Args),
-/// Move a node's replicas to the others, and give it no more
-Drain { #[command(flatten)] node: moves::Leaving,
-/// Let the node have replicas again
-#[arg(long, conflicts_with = "allow_fewer_replicas")] cancel: bool, #[command(flatten)] options: moves::Args },
-/// Drain a node, and then take it out of the cluster for good
-Remove { #[command(flatten)] node: moves::Leaving, #[command(flatten)] options: moves::Args },
-/// Wait until the replicas are spread evenly, and move those that clients have placed too
-Rebalance(moves::Args),
+    /// Move a node's replicas to the others, and give it no more
+    Drain {
+        #[command(flatten)]
+        node: moves::Leaving,
+        /// Let the node have replicas again
+        #[arg(long, conflicts_with = "allow_fewer_replicas")]
+        cancel: bool,
+        #[command(flatten)]
+        options: moves::Args,
+    },
+    /// Drain a node, and then take it out of the cluster for good
+    Remove {
+        #[command(flatten)]
+        node: moves::Leaving,
+        #[command(flatten)]
+        options: moves::Args,
+    },
+    /// Wait until the replicas are spread evenly, and move those that clients have placed too
+    Rebalance(moves::Args),
     #[command(name = local::TETHER, hide = true)]
     Tether(local::Tether),
 }
@@ -49,8 +60,9 @@ pub fn run(Args { action }: Args) -> Outcome {
         Action::Local(args) => local::run(args),
         Action::Status(args) => status::run(args),
         Action::Drain { node, cancel: true, options } => moves::run(node.undrain(), options),
-Action::Drain { node, options, .. } => moves::run(node.drain(false), options),
-Action::Remove { node, options } => moves::run(node.drain(true), options),
-Action::Rebalance(options) => moves::run(crate::meta::Operation::Rebalance, options), Action::Tether(tether) => tether.run(),
+        Action::Drain { node, options, .. } => moves::run(node.drain(false), options),
+        Action::Remove { node, options } => moves::run(node.drain(true), options),
+        Action::Rebalance(options) => moves::run(crate::meta::Operation::Rebalance, options),
+        Action::Tether(tether) => tether.run(),
     }
 }

@@ -46,7 +46,11 @@ pub struct Args {
 
 impl Leaving {
     pub fn drain(&self, removes: bool) -> Operation {
-        Operation::Drain { node: NodeId(self.node), removes, allows_fewer: self.allow_fewer_replicas }
+        Operation::Drain {
+            node: NodeId(self.node),
+            removes,
+            allows_fewer: self.allow_fewer_replicas,
+        }
     }
 
     pub fn undrain(&self) -> Operation {
@@ -57,16 +61,23 @@ impl Leaving {
 pub fn run(operation: Operation, args: Args) -> Outcome {
     let mut cluster = args.broker.connect()?;
     let (_, planned) = ask(&mut cluster, Some(operation), args.dry_run)?;
-    let is_waited_for = !args.dry_run && !args.no_wait && !matches!(operation, Operation::Undrain(_));
-    let object = json!({ "done": is_waited_for, "move_count": planned.count, "moves": planned.moves });
+    let is_waited_for =
+        !args.dry_run && !args.no_wait && !matches!(operation, Operation::Undrain(_));
+    let object =
+        json!({ "done": is_waited_for, "move_count": planned.count, "moves": planned.moves });
     if args.dry_run {
-        return report(|out| if args.json { json::write_line(out, &object) } else { write_plan(out, &planned) });
+        return report(|out| {
+            if args.json { json::write_line(out, &object) } else { write_plan(out, &planned) }
+        });
     } else if is_waited_for {
         wait(&mut cluster, operation)?;
     }
     let sentence = match operation {
         Operation::Undrain(node) => format!("node {node} takes replicas again"),
-        _ if !is_waited_for => format!("{} will move; `keelmq cluster status` shows the progress", counted(planned.count as u64, "log")),
+        _ if !is_waited_for => format!(
+            "{} will move; `keelmq cluster status` shows the progress",
+            counted(planned.count as u64, "log")
+        ),
         Operation::Drain { node, removes: true, .. } => format!("node {node} has been removed"),
         Operation::Drain { node, .. } => format!("node {node} holds no replica"),
         Operation::Rebalance => "the replicas are spread evenly".into(),
@@ -74,12 +85,20 @@ pub fn run(operation: Operation, args: Args) -> Outcome {
     announce(args.json, &object, &sentence)
 }
 
-fn ask(cluster: &mut Cluster, operation: Option<Operation>, is_dry_run: bool) -> Result<(Overview, Planned), Box<dyn Error>> {
-    Ok(cluster.nodes(&Request { operation, is_dry_run })?.ok_or("only a keelmq moves its replicas by itself")?)
+fn ask(
+    cluster: &mut Cluster,
+    operation: Option<Operation>,
+    is_dry_run: bool,
+) -> Result<(Overview, Planned), Box<dyn Error>> {
+    Ok(cluster
+        .nodes(&Request { operation, is_dry_run })?
+        .ok_or("only a keelmq moves its replicas by itself")?)
 }
 
 fn wait(cluster: &mut Cluster, operation: Operation) -> Outcome {
-    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("moving {bar:24} {pos} of {len} logs, {eta} left")?);
+    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(
+        "moving {bar:24} {pos} of {len} logs, {eta} left",
+    )?);
     while let Some(left) = remaining(cluster, operation)? {
         let total = bar.length().unwrap_or(0).max(left as u64);
         bar.set_length(total);
@@ -98,7 +117,14 @@ fn remaining(cluster: &mut Cluster, operation: Operation) -> Result<Option<usize
     };
     // The node that answers may be behind. A dry run is answered by up-to-date metadata.
     match ask(cluster, None, false)?.0.nodes.remove(&node) {
-        Some(it) if it.duty.stays() && ask(cluster, Some(Operation::Rebalance), true)?.0.nodes.get(&node).is_some_and(|it| it.duty.stays()) => {
+        Some(it)
+            if it.duty.stays()
+                && ask(cluster, Some(Operation::Rebalance), true)?
+                    .0
+                    .nodes
+                    .get(&node)
+                    .is_some_and(|it| it.duty.stays()) =>
+        {
             Err(format!("someone has cancelled the draining of node {node}").into())
         }
         found => Ok(found.map(|it| it.logs).filter(|&logs| logs > 0 || removes)),
@@ -106,7 +132,11 @@ fn remaining(cluster: &mut Cluster, operation: Operation) -> Result<Option<usize
 }
 
 fn write_plan(out: &mut dyn Write, planned: &Planned) -> io::Result<()> {
-    writeln!(out, "{} would move or get another preferred leader.", counted(planned.count as u64, "log"))?;
+    writeln!(
+        out,
+        "{} would move or get another preferred leader.",
+        counted(planned.count as u64, "log")
+    )?;
     let mut table = Table::new(["TOPIC", "PARTITIONS", "FROM", "TO"]);
     for it in &planned.moves {
         table.push([(&it.topic).into(), listed(&it.partitions), listed(&it.from), listed(&it.to)]);

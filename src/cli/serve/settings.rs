@@ -128,9 +128,9 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", value_parser = parse_rack, help_heading = "Cluster")]
     rack: Option<String>,
     /// Rebuild a node's replicas on the others once it has been down this long; 0 never does
-#[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = "Cluster")]
-rebuild_after: Duration,
-/// This node's certificate for its peers and then its chain, in PEM form; it has to name the advertised peer host
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = "Cluster")]
+    rebuild_after: Duration,
+    /// This node's certificate for its peers and then its chain, in PEM form; it has to name the advertised peer host
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     peer_tls_cert: Option<PathBuf>,
     /// That certificate's private key, in PEM form
@@ -195,7 +195,8 @@ impl Settings {
             address,
             advertise: self.peer_advertise,
             join: self.join,
-            rack: self.rack, rebuild_after: Some(self.rebuild_after).filter(|it| !it.is_zero()),
+            rack: self.rack,
+            rebuild_after: Some(self.rebuild_after).filter(|it| !it.is_zero()),
             tls: peer_files.map(|((certificate, key), ca)| PeerFiles {
                 certificate,
                 key,

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use self::upkeep::Upkeep;
 use super::calls::{Caller, Calls};
 use super::incoming::Incoming;
 use super::link::Links;
@@ -21,12 +22,13 @@ use super::transport::Transport;
 use crate::auth::Amendment;
 use crate::base::ids::{LogId, NodeId, Requester, ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle, earliest};
+use crate::cluster::scrub::Scrub;
 use crate::engine::Engine;
 use crate::format::cluster::{HostPort, Start};
 use crate::format::peer::{Channel, Greeting, NodeState};
 use crate::io::{Completion, Io, Slice};
 use crate::mail::{ClusterMail, FIRST_SHARD, Mail, Turn};
-use crate::meta::{NodeCommand, Operation, Catalog, ClusterView, Command};
+use crate::meta::{Catalog, ClusterView, Command, NodeCommand, Operation};
 use crate::partition::LogError;
 use crate::replica::{Answer, ReplicaEvent};
 use crate::storage::LogSpec;
@@ -48,8 +50,8 @@ pub struct Settings {
     /// Where clients reach it, for each listener.
     pub listeners: Vec<HostPort>,
     /// The replicas of a node that has been down for this long are rebuilt elsewhere.
- pub rebuild_after: Option<Duration>,
- /// What its flags ask of the users, such as an administrator's password.
+    pub rebuild_after: Option<Duration>,
+    /// What its flags ask of the users, such as an administrator's password.
     pub amendments: Vec<Amendment>,
 }
 
@@ -64,7 +66,9 @@ pub struct Member {
     incoming: Incoming,
     liveness: Liveness,
     transfers: Transfers,
-    scrub: Scrub, upkeep: Upkeep, calls: Calls,
+    scrub: Scrub,
+    upkeep: Upkeep,
+    calls: Calls,
     /// On the first shard.
     metadata: Option<MetadataGroup>,
     joiners: usize,
@@ -109,7 +113,9 @@ impl Member {
                 shards: shards as u16,
                 channel: Channel::Control,
             },
-            scrub: Scrub::new(shard, token), upkeep: Upkeep::new(settings.rebuild_after), unregistered: (shard == FIRST_SHARD).then_some(settings),
+            scrub: Scrub::new(shard, token),
+            upkeep: Upkeep::new(settings.rebuild_after),
+            unregistered: (shard == FIRST_SHARD).then_some(settings),
             transport,
             links: Links::default(),
             outgoing: BTreeMap::new(),
@@ -127,7 +133,10 @@ impl Member {
             start_ticks: START_TICKS,
             duplicate: None,
             warnings: Throttle::default(),
-            expulsion: None,
+            expulsion: (!view.own().is_member())
+                .then(|| view.check(from, &[]).err())
+                .flatten()
+                .map(|it| it.to_string()),
         };
         view.members()
             .filter(|it| it.id != from)
@@ -143,9 +152,11 @@ impl Member {
         self.metadata().submit(Request::Amendment(Some(ticket), amendment));
     }
 
-    pub fn operate(&mut self, ticket: Ticket, operation: Operation, is_dry_run: bool) { self.metadata().submit(Request::Operation(ticket, operation, is_dry_run)); }
+    pub fn operate(&mut self, ticket: Ticket, operation: Operation, is_dry_run: bool) {
+        self.metadata().submit(Request::Operation(ticket, operation, is_dry_run));
+    }
 
- pub fn call(
+    pub fn call(
         &mut self,
         ticket: Ticket,
         node: NodeId,
@@ -173,7 +184,8 @@ impl Member {
             Requester::MetadataGroup => {
                 self.metadata().on_answer(ticket.part, answer, own, engine, now)
             }
-            Requester::Scrub => self.scrub.on_answer(answer, engine), _ => self.transfers.on_answer(ticket, answer, engine, now),
+            Requester::Scrub => self.scrub.on_answer(answer, engine),
+            _ => self.transfers.on_answer(ticket, answer, engine, now),
         }
     }
 
@@ -206,7 +218,10 @@ impl Member {
             self.transfers.tick(engine, io);
             self.calls.tick();
             self.calls.give_up_lost(engine.peers(), turn);
-            self.scrub.tick(engine, turn.now); if self.metadata.is_some() { self.tick_upkeep(is_applying, engine, turn); }
+            self.scrub.tick(engine, turn.now);
+            if self.metadata.is_some() {
+                self.tick_upkeep(is_applying, engine, turn);
+            }
             self.report_waiting(engine, turn.catalog);
             let (cluster, is_running) =
                 (view(turn.catalog), engine.peers().own_state() == NodeState::Running);
@@ -227,7 +242,10 @@ impl Member {
     ) -> bool {
         let events = engine.take_replica_events();
         let has_events = !events.is_empty();
-        let mut report = |command: NodeCommand| turn.outbox.push((FIRST_SHARD, Mail::Cluster(ClusterMail::Report(command).into()))); for (log, event) in events {
+        let mut report = |command: NodeCommand| {
+            turn.outbox.push((FIRST_SHARD, Mail::Cluster(ClusterMail::Report(command).into())))
+        };
+        for (log, event) in events {
             match event {
                 ReplicaEvent::Load { follower, position, bytes } => {
                     self.transfers.load(log, follower, position, bytes, engine, turn.now)
@@ -236,8 +254,8 @@ impl Member {
                     self.transfers.copy(log, follower, log == view(turn.catalog).log)
                 }
                 ReplicaEvent::Retired(replica) => report(NodeCommand::Reincarnate(log, replica)),
-ReplicaEvent::Damaged(replica) => report(NodeCommand::Replace(log, replica)),
-ReplicaEvent::Settled(version) => report(NodeCommand::Settle(log, version)),
+                ReplicaEvent::Damaged(replica) => report(NodeCommand::Replace(log, replica)),
+                ReplicaEvent::Settled(version) => report(NodeCommand::Settle(log, version)),
                 ReplicaEvent::Elected => engine.tally.elections += 1,
                 ReplicaEvent::Released => engine.reconsider_retention(log, false),
                 ReplicaEvent::Altered => engine.reconsider_retention(log, true),

@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::format::peer::{Admission, NodeState};
 use crate::io::Io;
 use crate::mail::Turn;
-use crate::meta::{Catalog, NodeCommand, NodeError, Update, Writer};
+use crate::meta::{Catalog, NodeCommand, Update, Writer};
 use crate::replica::Replica;
 
 /// A node says what it waits for after so many ticks without a leader of the metadata, and then every so many.
@@ -73,7 +73,12 @@ impl Member {
             let is_this_start =
                 node.registration.as_ref().map(|it| &it.start) == self.greeting.starts.last();
             match (node.id == self.greeting.from, node.is_member()) {
- (true, false) => self.expulsion = view(catalog).check(node.id, &self.greeting.starts).err().map(|it| it.to_string()),
+                (true, false) => {
+                    self.expulsion = view(catalog)
+                        .check(node.id, &self.greeting.starts)
+                        .err()
+                        .map(|it| it.to_string())
+                }
                 (true, true)
                     if is_this_start && engine.peers().own_state() == NodeState::Starting =>
                 {

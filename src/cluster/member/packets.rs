@@ -29,11 +29,17 @@ impl Member {
                 self.review_peer(node, engine);
                 self.calls.give_up_lost(engine.peers(), turn);
             }
-            ClusterMail::Report(NodeCommand::Reincarnate(log, _)) if log == view(turn.catalog).log => {
+            ClusterMail::Report(NodeCommand::Reincarnate(log, _))
+                if log == view(turn.catalog).log =>
+            {
                 self.expulsion = Some("this directory's copy of the cluster's metadata lacks what it has confirmed, as if it came from a backup. To use this machine again, start it with an empty --data-dir".into());
             }
-            ClusterMail::Report(NodeCommand::Replace(log, replica)) => self.upkeep.note_damage(log, replica),
- ClusterMail::Report(command) => self.metadata().submit(Request::Node(Asker::ThisNode, command)),
+            ClusterMail::Report(NodeCommand::Replace(log, replica)) => {
+                self.upkeep.note_damage(log, replica)
+            }
+            ClusterMail::Report(command) => {
+                self.metadata().submit(Request::Node(Asker::ThisNode, command))
+            }
         }
     }
 

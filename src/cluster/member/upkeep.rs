@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Member, TICK, view};
+use crate::base::ids::{LogId, ReplicaId};
 use crate::cluster::metadata::{Asker, Request};
+use crate::engine::Engine;
+use crate::mail::Turn;
 use crate::meta::{Catalog, NodeCommand, Observed};
+use crate::replica::Replica;
 
 /// The disk is measured, and a replacement that had to wait is asked for again, every so many ticks.
 const SLOW_TICKS: usize = 50;
@@ -21,7 +25,13 @@ pub struct Upkeep {
 
 impl Upkeep {
     pub fn new(rebuild_after: Option<Duration>) -> Self {
-        Self { rebuild_after, ticks: 0, damaged: BTreeSet::new(), has_new_damage: false, has_replicas_in_sync: false }
+        Self {
+            rebuild_after,
+            ticks: 0,
+            damaged: BTreeSet::new(),
+            has_new_damage: false,
+            has_replicas_in_sync: false,
+        }
     }
 
     pub fn note_damage(&mut self, log: LogId, replica: ReplicaId) {
@@ -38,29 +48,47 @@ impl Member {
         let observed = self.observe(engine, turn.catalog);
         self.metadata().tick(is_applying, observed, turn);
         let (catalog, cluster, upkeep) = (turn.catalog, view(turn.catalog), &mut self.upkeep);
-        upkeep.has_replicas_in_sync = upkeep.has_replicas_in_sync || (cluster.has_caught_up && is_in_sync(catalog));
+        upkeep.has_replicas_in_sync =
+            upkeep.has_replicas_in_sync || (cluster.has_caught_up && is_in_sync(catalog));
         upkeep.ticks += 1;
-        let is_due = upkeep.ticks.is_multiple_of(SLOW_TICKS) || std::mem::take(&mut upkeep.has_new_damage);
+        let is_due =
+            upkeep.ticks.is_multiple_of(SLOW_TICKS) || std::mem::take(&mut upkeep.has_new_damage);
         if !is_due || !cluster.has_caught_up || !cluster.has_quorum() {
             return;
         }
         upkeep.damaged.retain(|&(log, replica)| {
-            catalog.find_log(log).is_some_and(|(topic, group)| topic.stored.assignments[group].replicas.contains(&replica))
+            catalog.find_log(log).is_some_and(|(topic, group)| {
+                topic.stored.assignments[group].replicas.contains(&replica)
+            })
         });
-        let mut commands = Vec::from_iter(upkeep.damaged.iter().map(|&(log, it)| NodeCommand::Replace(log, it)));
+        let mut commands =
+            Vec::from_iter(upkeep.damaged.iter().map(|&(log, it)| NodeCommand::Replace(log, it)));
         let is_short = engine.is_short_of_space(turn.now.moment);
-        commands.extend((is_short != cluster.own().is_short_of_space).then_some(NodeCommand::ReportSpace(is_short)));
-        commands.into_iter().for_each(|it| self.metadata().submit(Request::Node(Asker::ThisNode, it)));
+        commands.extend(
+            (is_short != cluster.own().is_short_of_space)
+                .then_some(NodeCommand::ReportSpace(is_short)),
+        );
+        commands
+            .into_iter()
+            .for_each(|it| self.metadata().submit(Request::Node(Asker::ThisNode, it)));
     }
 
     fn observe(&self, engine: &Engine, catalog: &Catalog) -> Observed {
-        let is_away = |ticks: usize| self.upkeep.rebuild_after.is_some_and(|it| TICK.mul_f64(ticks as f64) >= it);
-        let away = self.outgoing.iter().filter(|(_, it)| it.down_ticks() > 0 && is_away(it.down_ticks()));
-        let members = engine.replica(view(catalog).log).and_then(Replica::replication).map(|it| it.members());
+        let is_away = |ticks: usize| {
+            self.upkeep.rebuild_after.is_some_and(|it| TICK.mul_f64(ticks as f64) >= it)
+        };
+        let away =
+            self.outgoing.iter().filter(|(_, it)| it.down_ticks() > 0 && is_away(it.down_ticks()));
+        let members =
+            engine.replica(view(catalog).log).and_then(Replica::replication).map(|it| it.members());
         Observed {
             up: view(catalog).up.clone(),
             away: away.map(|(&node, _)| node).collect(),
-            voters: members.iter().flat_map(|it| it.voters.iter().chain(&it.outgoing)).map(|it| it.node).collect(),
+            voters: members
+                .iter()
+                .flat_map(|it| it.voters.iter().chain(&it.outgoing))
+                .map(|it| it.node)
+                .collect(),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::format::metadata::Proposal;
 use crate::format::peer::{MetadataPacket, Packet};
 use crate::io::Slice;
 use crate::mail::Turn;
-use crate::meta::{NodeCommand, NodeError, Update, Writer};
+use crate::meta::{NodeCommand, NodeError, Observed, Update, Writer};
 use crate::partition::LogError;
 use crate::replica::Answer;
 
@@ -51,11 +51,11 @@ pub struct MetadataGroup {
     /// The furthest that it has applied. Records are read again if they could not be stored.
     furthest: Offset,
     /// The nodes or the topics have changed since the assignments were last found to be in order.
- may_need_plan: bool,
- /// As of the last tick.
- observed: Observed,
- /// Planning visits every log, so it is done at most once a tick.
- has_ticked: bool,
+    may_need_plan: bool,
+    /// As of the last tick.
+    observed: Observed,
+    /// Planning visits every log, so it is done at most once a tick.
+    has_ticked: bool,
     /// The outcomes of [`NodeCommand`]s.
     pub node_outcomes: Vec<(Asker, Result<NodeId, NodeError>)>,
 }
@@ -71,7 +71,9 @@ impl MetadataGroup {
             attempt: None,
             stalled_ticks: 0,
             furthest: Offset(0),
-            may_need_plan: true, observed: Observed::default(), has_ticked: false,
+            may_need_plan: true,
+            observed: Observed::default(),
+            has_ticked: false,
             node_outcomes: Vec::new(),
         }
     }
@@ -104,8 +106,14 @@ impl MetadataGroup {
             writer.catalog().cluster.as_ref().expect("a member's metadata has the cluster");
         let (own, leader) = (cluster.node, cluster.metadata_leader());
         if self.attempt.is_none() {
-            if leader.node == Some(own) && take(&mut self.has_ticked) && take(&mut self.may_need_plan) && writer.needs_plan(&self.observed) {
- self.waiting.push(Request::Node(Asker::ThisNode, NodeCommand::Plan(self.observed.clone()))); }
+            if leader.node == Some(own)
+                && take(&mut self.has_ticked)
+                && take(&mut self.may_need_plan)
+                && writer.needs_plan(&self.observed)
+            {
+                self.waiting
+                    .push(Request::Node(Asker::ThisNode, NodeCommand::Plan(self.observed.clone())));
+            }
             self.decide(writer, turn);
         }
         self.send(own, leader, engine, turn.now);
@@ -114,7 +122,8 @@ impl MetadataGroup {
 
     /// While updates are being carried out, the wait is not for the other nodes.
     pub fn tick(&mut self, is_applying: bool, observed: Observed, turn: &mut Turn) {
- self.may_need_plan |= observed != self.observed; (self.observed, self.has_ticked) = (observed, true);
+        self.may_need_plan |= observed != self.observed;
+        (self.observed, self.has_ticked) = (observed, true);
         self.attempt.iter_mut().flat_map(|it| &mut it.sent).for_each(|(_, ticks)| *ticks += 1);
         let is_waiting =
             self.attempt.is_some() || self.confirmed.is_some() || !self.waiting.is_empty();

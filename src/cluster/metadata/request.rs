@@ -3,7 +3,7 @@
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{NodeId, Ticket};
 use crate::mail::Outcome;
-use crate::meta::{Operation, Command, MetaError, NodeCommand, NodeError, Update, Writer};
+use crate::meta::{Command, MetaError, NodeCommand, NodeError, Operation, Update, Writer};
 
 /// Who waits for the outcome of a [`NodeCommand`].
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +20,9 @@ pub enum Request {
     /// One without a ticket is this node's own.
     Amendment(Option<Ticket>, Amendment),
     Node(Asker, NodeCommand),
- /// It may be a dry run.
- Operation(Ticket, Operation, bool), }
+    /// It may be a dry run.
+    Operation(Ticket, Operation, bool),
+}
 
 pub enum Decision {
     Task(Ticket, Outcome),
@@ -41,7 +42,11 @@ impl Request {
             Self::Amendment(Some(ticket), amendment) => {
                 Decision::Task(ticket, Outcome::Access(writer.amend(amendment, updates)))
             }
-            Self::Operation(ticket, operation, is_dry_run) => Decision::Task(ticket, Outcome::Planned(writer.operate(operation, is_dry_run, updates).into())), Self::Node(asker, command) => {
+            Self::Operation(ticket, operation, is_dry_run) => Decision::Task(
+                ticket,
+                Outcome::Planned(writer.operate(operation, is_dry_run, updates).into()),
+            ),
+            Self::Node(asker, command) => {
                 Decision::Node(asker, writer.execute_for_node(command, updates))
             }
         }
@@ -56,7 +61,10 @@ impl Request {
             Self::Amendment(Some(ticket), _) => {
                 Decision::Task(ticket, Outcome::Access(Err(AccessError::NoQuorum)))
             }
-            Self::Operation(ticket, ..) => Decision::Task(ticket, Outcome::Planned(Err(NodeError::NoQuorum).into())), Self::Node(asker @ Asker::Joiner(_), _) => {
+            Self::Operation(ticket, ..) => {
+                Decision::Task(ticket, Outcome::Planned(Err(NodeError::NoQuorum).into()))
+            }
+            Self::Node(asker @ Asker::Joiner(_), _) => {
                 Decision::Node(asker, Err(NodeError::NoQuorum))
             }
             Self::Node(Asker::ThisNode, _) | Self::Amendment(None, _) => return None,

@@ -11,7 +11,8 @@ pub struct Health {
     has_quorum: bool,
     led_here: usize,
     leaderless: usize,
-    under_replicated: usize, moving: usize,
+    under_replicated: usize,
+    moving: usize,
 }
 
 impl Health {
@@ -26,8 +27,9 @@ impl Health {
         };
         for topic in catalog.stored_topics() {
             for group in topic.stored.groups.iter().map(|&it| usize::from(it)) {
-                let (leader, assignment) = (catalog.leader_of_group(topic, group), &topic.stored.assignments[group]);
- health.moving += usize::from(!assignment.is_settled);
+                let (leader, assignment) =
+                    (catalog.leader_of_group(topic, group), &topic.stored.assignments[group]);
+                health.moving += usize::from(!assignment.is_settled);
                 health.led_here += usize::from(leader.node == Some(cluster.node));
                 health.leaderless += usize::from(leader.node.is_none());
                 health.under_replicated += usize::from(

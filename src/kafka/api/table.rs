@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{nodes, 
+use super::{
     Context, Kafka, Pending, ProtocolError, Request, access, admin, api_versions, clients, fetch,
-    groups, guard, init_producer_id, list_offsets, metadata, offset_for_leader_epoch, placement,
-    produce, quotas, stages, transactions,
+    groups, guard, init_producer_id, list_offsets, metadata, nodes, offset_for_leader_epoch,
+    placement, produce, quotas, stages, transactions,
 };
 use crate::kafka::wire;
 use crate::kafka::wire::guard::Layout;
@@ -110,7 +110,19 @@ static APIS: &[Api] = &[
     ),
     guarded(ApiKey::ElectLeaders, ADMIN, guard::ELECT_LEADERS, admin::elect_leaders::begin),
     guarded(ApiKey::DescribeQuorum, ADMIN, guard::DESCRIBE_QUORUM, admin::describe_quorum::begin),
-    guarded(ApiKey::AlterPartitionReassignments, ADMIN, guard::ALTER_PARTITION_REASSIGNMENTS, admin::alter_partition_reassignments::begin), guarded(ApiKey::ListPartitionReassignments, ADMIN, guard::LIST_PARTITION_REASSIGNMENTS, admin::list_partition_reassignments::begin), guarded(ApiKey::OffsetDelete, ADMIN, guard::OFFSET_DELETE, groups::offset_delete::begin),
+    guarded(
+        ApiKey::AlterPartitionReassignments,
+        ADMIN,
+        guard::ALTER_PARTITION_REASSIGNMENTS,
+        admin::alter_partition_reassignments::begin,
+    ),
+    guarded(
+        ApiKey::ListPartitionReassignments,
+        ADMIN,
+        guard::LIST_PARTITION_REASSIGNMENTS,
+        admin::list_partition_reassignments::begin,
+    ),
+    guarded(ApiKey::OffsetDelete, ADMIN, guard::OFFSET_DELETE, groups::offset_delete::begin),
     guarded(
         ApiKey::DescribeCluster,
         ADMIN,
@@ -203,7 +215,8 @@ static APIS: &[Api] = &[
     ),
     own(wire::stages::KEY, stages::begin),
     own(wire::placement::KEY, placement::begin),
-    own(wire::clients::KEY, clients::begin), own(wire::nodes::KEY, nodes::begin),
+    own(wire::clients::KEY, clients::begin),
+    own(wire::nodes::KEY, nodes::begin),
 ];
 
 #[inline]

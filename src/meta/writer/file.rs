@@ -105,10 +105,13 @@ impl Writer {
                 Update::Alter { after: self.restore_topic(stored, Some(&before))?, before }
             }
             Change::Assign(id, changed) => {
- let mut stored = self.catalog.stored_with_id(id)?.stored.clone();
- for (group, assignment) in changed { *stored.assignments.get_mut(usize::from(group))? = assignment; }
- return self.replay(Change::Alter(stored));
-} Change::Delete(id) => Update::Remove(Arc::clone(self.catalog.with_id(id)?)),
+                let mut stored = self.catalog.stored_with_id(id)?.stored.clone();
+                for (group, assignment) in changed {
+                    *stored.assignments.get_mut(usize::from(group))? = assignment;
+                }
+                return self.replay(Change::Alter(stored));
+            }
+            Change::Delete(id) => Update::Remove(Arc::clone(self.catalog.with_id(id)?)),
             Change::Access(it) => Update::Access(self.catalog.access.restore_change(it)),
             Change::Node(node) => {
                 let cluster = self

@@ -44,8 +44,8 @@ use crate::quota::Account;
 
 pub use self::extent::{Extent, Persist};
 pub use self::nodes::{NodeCommand, NodeError};
+pub use self::operations::{Operation, Planned};
 pub use self::placement::DEFAULT_REPLICAS;
-pub use self::operations::{Move, Operation, Planned};
 pub use self::planner::Observed;
 pub use self::room::Room;
 
@@ -144,7 +144,8 @@ impl Writer {
                 let stored = self.widen(stored, summary.partitions, &settings, &replicas);
                 Update::Alter { after: self.place(stored, settings, Some(&before)), before }
             }
-            Command::Reassign(id, moves) => self.reassign(id, &moves)?, Command::Delete(id) => {
+            Command::Reassign(id, moves) => self.reassign(id, &moves)?,
+            Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
             }
         };
@@ -414,9 +415,9 @@ impl Writer {
         self.room
             .charge(logs * self.log_bytes() + self.partitions * PARTITION_BYTES + catalog_bytes);
         if let Update::Alter { before, after } = update {
- self.deleted_logs.extend(local_logs(before).map(|it| it.log));
- local_logs(after).for_each(|it| _ = self.deleted_logs.remove(&it.log));
-} else if let Update::Remove(topic) = update {
+            self.deleted_logs.extend(local_logs(before).map(|it| it.log));
+            local_logs(after).for_each(|it| _ = self.deleted_logs.remove(&it.log));
+        } else if let Update::Remove(topic) = update {
             self.deleted_logs.extend(local_logs(topic).map(|it| it.log));
             self.deleted_in_bucket
                 .extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));

@@ -1,16 +1,18 @@
 //! The rules for a cluster's nodes: founding, joining, and registering a start.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use rand::RngExt;
 
 use super::Writer;
+use super::planner::Observed;
 use crate::base::ids::{Epoch, LogId, NodeId, ReplicaId};
 use crate::base::position::Offset;
-use crate::format::cluster::{Assignment, HostPort, Membership, Node, Registration, Start};
-use crate::format::metadata::{self, Snapshot};
-use crate::meta::{ClusterView, Topic, Update};
+use crate::format::cluster::{
+    Assignment, Duty, FEATURE_LEVEL, HostPort, Membership, Node, Registration, Start,
+};
+use crate::format::metadata::Snapshot;
+use crate::meta::{ClusterView, Update};
 
 /// A directory that has started more often than this without being registered remembers only the latest starts.
 const REMEMBERED_STARTS: usize = 256;
@@ -49,10 +51,17 @@ pub enum NodeError {
         "node {0} has been replaced by node {1}, which joined from its peer address. To use this machine again, start it with an empty --data-dir"
     )]
     Replaced(NodeId, NodeId),
-#[error("node {0} has been removed from the cluster. To use this machine again, start it with an empty --data-dir")] Removed(NodeId),
-#[error("the cluster is at feature level {0}, and this keelmq knows only level {FEATURE_LEVEL}; run a later release")] TooOld(u32),
-/// An operator's request, with the reason.
-#[error("{0}")] Refused(String),
+    #[error(
+        "node {0} has been removed from the cluster. To use this machine again, start it with an empty --data-dir"
+    )]
+    Removed(NodeId),
+    #[error(
+        "the cluster is at feature level {0}, and this keelmq knows only level {FEATURE_LEVEL}; run a later release"
+    )]
+    TooOld(u32),
+    /// An operator's request, with the reason.
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl ClusterView {
@@ -62,7 +71,8 @@ impl ClusterView {
             Some(&Node { successor: Some(successor), .. }) => {
                 Err(NodeError::Replaced(id, successor))
             }
-            Some(Node { duty: Duty::Removed, .. }) => Err(NodeError::Removed(id)), Some(node) if !node.accepts(starts) => Err(NodeError::Outdated(id)),
+            Some(Node { duty: Duty::Removed, .. }) => Err(NodeError::Removed(id)),
+            Some(node) if !node.accepts(starts) => Err(NodeError::Outdated(id)),
             _ => Ok(()),
         }
     }
@@ -149,20 +159,26 @@ impl Writer {
                 return Ok(id);
             }
             NodeCommand::Register { address, rack, listeners } => {
-                cluster.check(own, &self.starts)?; if cluster.feature_level() > FEATURE_LEVEL { return Err(NodeError::TooOld(cluster.feature_level())); }
+                cluster.check(own, &self.starts)?;
+                if cluster.feature_level() > FEATURE_LEVEL {
+                    return Err(NodeError::TooOld(cluster.feature_level()));
+                }
                 let blocks =
                     cluster.nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
                 // The founder has given out ids by its own epochs.
                 let id_block = Epoch(blocks.max().unwrap_or(self.epoch).0 + 1);
                 let start = *self.starts.last().expect("the boot has noted this start");
                 let state_bytes = self.room.budget().usage().limit_bytes as u64;
-                let registration =
-                    Some(Registration { start, rack, listeners, id_block, state_bytes, feature_level: FEATURE_LEVEL });
+                let registration = Some(Registration {
+                    start,
+                    rack,
+                    listeners,
+                    id_block,
+                    state_bytes,
+                    feature_level: FEATURE_LEVEL,
+                });
                 if cluster.own().registration.as_ref().is_none_or(|it| it.start != start) {
-                    self.set_node(
-                        Node { address, registration, ..cluster.own().clone() },
-                        updates,
-                    );
+                    self.set_node(Node { address, registration, ..cluster.own().clone() }, updates);
                 }
             }
             NodeCommand::Reincarnate(log, replica) => self.reincarnate(log, replica, updates),
@@ -170,7 +186,10 @@ impl Writer {
             NodeCommand::Settle(log, version) => self.settle(log, version, updates),
             NodeCommand::ReportSpace(is_short_of_space) => {
                 let node = Node { is_short_of_space, ..cluster.own().clone() };
-                Some(node).filter(|it| it != cluster.own()).into_iter().for_each(|it| self.set_node(it, updates));
+                Some(node)
+                    .filter(|it| it != cluster.own())
+                    .into_iter()
+                    .for_each(|it| self.set_node(it, updates));
             }
             NodeCommand::Plan(observed) => self.plan(&observed, updates),
         }

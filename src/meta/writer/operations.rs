@@ -1,10 +1,13 @@
 //! What an operator asks of a cluster's nodes, and why that may be refused.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::nodes::NodeError;
 use super::planner::Planner;
+use crate::base::ids::NodeId;
 use crate::format::cluster::Duty;
 use crate::meta::{Topic, Update};
 
@@ -38,7 +41,12 @@ pub struct Move {
 
 impl Writer {
     /// Like [`Self::execute`]. The metadata's leader starts the moves, a few at a time.
-    pub fn operate(&mut self, operation: Operation, is_dry_run: bool, updates: &mut Vec<Update>) -> Result<Planned, NodeError> {
+    pub fn operate(
+        &mut self,
+        operation: Operation,
+        is_dry_run: bool,
+        updates: &mut Vec<Update>,
+    ) -> Result<Planned, NodeError> {
         let (extent, first) = (self.extent, updates.len());
         match operation {
             Operation::Drain { node, removes, allows_fewer } => {
@@ -51,7 +59,8 @@ impl Writer {
                 }
             }
             Operation::Rebalance => {
-                let has_pinned = |it: &&Arc<Topic>| it.stored.assignments.iter().any(|it| it.is_pinned);
+                let has_pinned =
+                    |it: &&Arc<Topic>| it.stored.assignments.iter().any(|it| it.is_pinned);
                 for topic in Vec::from_iter(self.catalog.topics().filter(has_pinned).cloned()) {
                     let mut assignments = topic.stored.assignments.clone();
                     assignments.iter_mut().for_each(|it| it.is_pinned = false);
@@ -77,19 +86,37 @@ impl Writer {
         let others = Vec::from_iter(cluster.staying().map(|it| it.id).filter(|&it| it != node));
         let up = others.iter().filter(|&&it| cluster.is_up(it)).count();
         if up <= others.len() / 2 {
-            return Err(format!("only {up} of the {} other nodes would be up, which is no majority", others.len()));
+            return Err(format!(
+                "only {up} of the {} other nodes would be up, which is no majority",
+                others.len()
+            ));
         }
         for topic in self.catalog.stored_topics() {
             let name = &topic.stored.name;
-            for assignment in topic.stored.assignments.iter().filter(|it| it.replica_on(node).is_some()) {
+            for assignment in
+                topic.stored.assignments.iter().filter(|it| it.replica_on(node).is_some())
+            {
                 let count = assignment.wanted().len();
-                let voters = if assignment.former.is_empty() { assignment.wanted_nodes() } else { assignment.former.clone() };
+                let voters = if assignment.former.is_empty() {
+                    assignment.wanted_nodes()
+                } else {
+                    assignment.former.clone()
+                };
                 let may_shrink = topic.stored.replication_factor.is_none() && !assignment.is_pinned;
                 if voters.iter().filter(|&&it| cluster.is_up(it)).count() <= voters.len() / 2 {
-                    return Err(format!("most replicas of a partition of topic {name} are down, so it cannot move; start their nodes, or delete the topic"));
+                    return Err(format!(
+                        "most replicas of a partition of topic {name} are down, so it cannot move; start their nodes, or delete the topic"
+                    ));
                 } else if count > others.len() && !(may_shrink && allows_fewer) {
-                    let remedy = if may_shrink { "allow fewer replicas" } else { "lower its replication factor" };
-                    return Err(format!("topic {name} has {count} replicas, and only {} nodes would be left; add a node first, or {remedy}", others.len()));
+                    let remedy = if may_shrink {
+                        "allow fewer replicas"
+                    } else {
+                        "lower its replication factor"
+                    };
+                    return Err(format!(
+                        "topic {name} has {count} replicas, and only {} nodes would be left; add a node first, or {remedy}",
+                        others.len()
+                    ));
                 }
             }
         }
@@ -100,7 +127,9 @@ impl Writer {
         let (mut planner, mut planned) = (Planner::new(self, usize::MAX), Planned::default());
         for topic in self.catalog.stored_topics() {
             let both = planner.next(topic).into_iter().flatten().zip(&topic.stored.assignments);
-            for (group, (after, before)) in both.enumerate().filter(|(_, (after, before))| after != *before) {
+            for (group, (after, before)) in
+                both.enumerate().filter(|(_, (after, before))| after != *before)
+            {
                 planned.count += 1;
                 planned.moves.extend((planned.count <= LISTED_MOVES).then(|| Move {
                     topic: topic.stored.name.clone(),

@@ -5,14 +5,13 @@
 //! its loss is shared by all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::successors;
 
 use super::Writer;
-use crate::base::ids::{LogId, NodeId, ReplicaId};
+use crate::base::ids::{LogId, NodeId};
 use crate::base::leadership::MAX_REPLICAS;
-use crate::format::cluster::Assignment;
+use crate::format::cluster::{Assignment, Duty};
 use crate::format::metadata;
-use crate::meta::{ClusterView, MetaError, Topic};
+use crate::meta::{ClusterView, MetaError};
 
 /// For a topic that names no replication factor.
 pub const DEFAULT_REPLICAS: usize = 3;
@@ -25,7 +24,8 @@ pub struct NodeLoads(BTreeMap<NodeId, (usize, usize)>);
 
 impl NodeLoads {
     pub fn count(&mut self, assignment: &Assignment, sign: isize) {
-        for (rank, replica) in assignment.wanted().iter().enumerate() { let (replicas, leaders) = self.0.entry(replica.node).or_default();
+        for (rank, replica) in assignment.wanted().iter().enumerate() {
+            let (replicas, leaders) = self.0.entry(replica.node).or_default();
             *replicas = replicas.wrapping_add_signed(sign);
             *leaders = leaders.wrapping_add_signed(if rank == 0 { sign } else { 0 });
         }
@@ -36,7 +36,13 @@ impl NodeLoads {
     }
 
     /// The best node for one more replica beside those that are `chosen`, unless there is none. `turn` breaks ties.
-    pub fn choose(&self, chosen: &[NodeId], count: usize, turn: u16, cluster: &ClusterView) -> Option<NodeId> {
+    pub fn choose(
+        &self,
+        chosen: &[NodeId],
+        count: usize,
+        turn: u16,
+        cluster: &ClusterView,
+    ) -> Option<NodeId> {
         let free = Vec::from_iter(cluster.staying().filter(|it| !chosen.contains(&it.id)));
         let is_on_all = chosen.len() + free.len() <= count;
         let (early, late) = free.split_at(usize::from(turn) % free.len().max(1));
@@ -46,7 +52,12 @@ impl NodeLoads {
             match chosen {
                 [] => (is_unfit, 0, is_down, leaders),
                 // Where every node gets one, only the order is at stake, and the turns decide that.
-                _ => (is_unfit, cluster.rack_mates(node.id, chosen), is_down, if is_on_all { 0 } else { replicas }),
+                _ => (
+                    is_unfit,
+                    cluster.rack_mates(node.id, chosen),
+                    is_down,
+                    if is_on_all { 0 } else { replicas },
+                ),
             }
         });
         best.map(|it| it.id)
@@ -55,7 +66,9 @@ impl NodeLoads {
     fn found(&self, count: usize, cluster: &ClusterView) -> Assignment {
         let mut nodes = Vec::from_iter(self.choose(&[], count, 0, cluster));
         let core = nodes.first().map_or(0, |&it| self.of(it).1 as u16);
-        while nodes.len() < count && let Some(next) = self.choose(&nodes, count, core, cluster) {
+        while nodes.len() < count
+            && let Some(next) = self.choose(&nodes, count, core, cluster)
+        {
             nodes.push(next);
         }
         Assignment::founding(nodes, core)
@@ -66,7 +79,9 @@ impl ClusterView {
     /// How many of the `others` are in a node's rack.
     pub(super) fn rack_mates(&self, node: NodeId, others: &[NodeId]) -> usize {
         let rack = |id| self.find(id)?.registration.as_ref()?.rack.as_ref();
-        rack(node).map_or(0, |own| others.iter().filter(|&&it| it != node && rack(it) == Some(own)).count())
+        rack(node).map_or(0, |own| {
+            others.iter().filter(|&&it| it != node && rack(it) == Some(own)).count()
+        })
     }
 }
 
@@ -128,13 +143,15 @@ impl Writer {
         replicas: &[Vec<NodeId>],
     ) -> metadata::Topic {
         let mut loads = self.node_loads.clone();
-        
-        let mut groups = BTreeMap::from_iter(topic.assignments.iter().map(Assignment::wanted_nodes).zip(0..));
+
+        let mut groups =
+            BTreeMap::from_iter(topic.assignments.iter().map(Assignment::wanted_nodes).zip(0..));
         for nodes in replicas {
             let group = *groups.entry(nodes.clone()).or_insert(topic.logs.len() as u16);
             if usize::from(group) == topic.logs.len() {
-                let founding = Assignment::founding(nodes.iter().copied(), loads.of(nodes[0]).1 as u16);
-let assignment = Assignment { is_pinned: true, ..founding };
+                let founding =
+                    Assignment::founding(nodes.iter().copied(), loads.of(nodes[0]).1 as u16);
+                let assignment = Assignment { is_pinned: true, ..founding };
                 loads.count(&assignment, 1);
                 topic.assignments.push(assignment);
                 topic.logs.push(LogId(self.new_uuid()));

@@ -11,9 +11,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
+use std::sync::Arc;
 
 use super::Writer;
 use super::placement::{NodeLoads, wanted_replicas};
+use crate::base::ids::{NodeId, ReplicaId};
+use crate::base::leadership::MAX_REPLICAS;
 use crate::format::cluster::{Assignment, Duty, Node};
 use crate::meta::{ClusterView, Topic, Update};
 
@@ -43,23 +46,37 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(writer: &'a Writer, moves_per_node: usize) -> Self {
         let cluster = writer.cluster();
-        let is_fit = |it: &&Node| it.duty == Duty::Active && !it.is_short_of_space && cluster.is_up(it.id);
-        let mut targets = BTreeMap::from_iter(cluster.staying().filter(is_fit).map(|it| (it.id, moves_per_node)));
+        let is_fit =
+            |it: &&Node| it.duty == Duty::Active && !it.is_short_of_space && cluster.is_up(it.id);
+        let mut targets =
+            BTreeMap::from_iter(cluster.staying().filter(is_fit).map(|it| (it.id, moves_per_node)));
         // One that waits for a node to come back keeps no other waiting.
-        let is_under_way = |it: &&Assignment| !it.former.is_empty() && it.wanted().iter().all(|it| cluster.is_up(it.node));
+        let is_under_way = |it: &&Assignment| {
+            !it.former.is_empty() && it.wanted().iter().all(|it| cluster.is_up(it.node))
+        };
         for assignment in writer.catalog.assignments().map(|it| it.0).filter(is_under_way) {
-            for new in assignment.wanted().iter().filter(|it| !assignment.former.contains(&it.node)) {
+            for new in assignment.wanted().iter().filter(|it| !assignment.former.contains(&it.node))
+            {
                 targets.entry(new.node).and_modify(|room| *room = room.saturating_sub(1));
             }
         }
-        Self { cluster, loads: writer.node_loads.clone(), staying: cluster.staying().count(), targets }
+        Self {
+            cluster,
+            loads: writer.node_loads.clone(),
+            staying: cluster.staying().count(),
+            targets,
+        }
     }
 
     /// The topic's assignments, if they should change.
     pub fn next(&mut self, topic: &Topic) -> Option<Vec<Assignment>> {
         let mut changed = None::<Vec<Assignment>>;
         for (group, before) in topic.stored.assignments.iter().enumerate() {
-            let count = if before.is_pinned { before.wanted().len() } else { wanted_replicas(&topic.stored) };
+            let count = if before.is_pinned {
+                before.wanted().len()
+            } else {
+                wanted_replicas(&topic.stored)
+            };
             let after = (self.restore(before, count.min(self.staying)))
                 .or_else(|| self.evacuate(before, count.min(self.staying)))
                 .or_else(|| self.balance(before));
@@ -73,19 +90,26 @@ impl<'a> Planner<'a> {
     }
 
     fn heir(&self, node: NodeId) -> Option<NodeId> {
-        let last = successors(self.cluster.find(node), |it| self.cluster.find(it.successor?)).last()?;
+        let last =
+            successors(self.cluster.find(node), |it| self.cluster.find(it.successor?)).last()?;
         (last.id != node && last.registration.is_some() && last.is_member()).then_some(last.id)
     }
 
     fn restore(&self, before: &Assignment, count: usize) -> Option<Assignment> {
         let inherit = |(at, it): (usize, &ReplicaId)| Some((at, self.heir(it.node)?));
         let inherited = Vec::from_iter(before.wanted().iter().enumerate().filter_map(inherit));
-        if inherited.is_empty() && (before.wanted().len() >= count || before.replicas.len() == MAX_REPLICAS) {
+        if inherited.is_empty()
+            && (before.wanted().len() >= count || before.replicas.len() == MAX_REPLICAS)
+        {
             return None;
         }
         let (mut after, mut nodes) = (before.clone(), before.wanted_nodes());
         for (at, heir) in inherited.into_iter().rev() {
-            if nodes.contains(&heir) { nodes.remove(at); } else { nodes[at] = heir; }
+            if nodes.contains(&heir) {
+                nodes.remove(at);
+            } else {
+                nodes[at] = heir;
+            }
         }
         while nodes.len() < count.min(MAX_REPLICAS - usize::from(before.leaving))
             && let Some(next) = self.loads.choose(&nodes, count, before.core, self.cluster)
@@ -95,19 +119,22 @@ impl<'a> Planner<'a> {
         after.move_to(&nodes);
         // A node that has been replaced has no files to keep, and nobody could call this off.
         after.replicas.retain(|it| self.heir(it.node).is_none());
-        (after.leaving, after.former) = ((after.replicas.len() - nodes.len()) as u8, before.former.clone());
+        (after.leaving, after.former) =
+            ((after.replicas.len() - nodes.len()) as u8, before.former.clone());
         Some(after)
     }
 
     fn evacuate(&mut self, before: &Assignment, count: usize) -> Option<Assignment> {
-        let is_active = |it: &ReplicaId| self.cluster.find(it.node).is_some_and(|it| it.duty == Duty::Active);
+        let is_active =
+            |it: &ReplicaId| self.cluster.find(it.node).is_some_and(|it| it.duty == Duty::Active);
         let at = before.wanted().iter().position(|it| !is_active(it))?;
         let (mut after, mut nodes) = (before.clone(), before.wanted_nodes());
         let source = nodes.remove(at);
         let stays = self.cluster.find(source).is_some_and(|it| it.duty.stays());
         if stays || nodes.len() < count {
             let rank = |&it: &NodeId| (self.cluster.rack_mates(it, &nodes), self.loads.of(it).0);
-            let target = self.targets.keys().copied().filter(|it| !nodes.contains(it)).min_by_key(rank)?;
+            let target =
+                self.targets.keys().copied().filter(|it| !nodes.contains(it)).min_by_key(rank)?;
             self.admit(target, before)?;
             nodes.insert(at, target);
         }
@@ -116,7 +143,10 @@ impl<'a> Planner<'a> {
     }
 
     fn balance(&mut self, before: &Assignment) -> Option<Assignment> {
-        if before.is_pinned || !before.is_settled || !before.replicas.iter().all(|it| self.cluster.is_up(it.node)) {
+        if before.is_pinned
+            || !before.is_settled
+            || !before.replicas.iter().all(|it| self.cluster.is_up(it.node))
+        {
             return None;
         }
         let mut nodes = before.wanted_nodes();
@@ -125,7 +155,9 @@ impl<'a> Planner<'a> {
             nodes[at] = target;
         } else {
             let leaders = |at: usize| self.loads.of(nodes[at]).1;
-            let at = (1..nodes.len()).min_by_key(|&at| leaders(at)).filter(|&at| leaders(at) + 1 < leaders(0))?;
+            let at = (1..nodes.len())
+                .min_by_key(|&at| leaders(at))
+                .filter(|&at| leaders(at) + 1 < leaders(0))?;
             nodes.swap(0, at);
         }
         let mut after = before.clone();
@@ -135,11 +167,16 @@ impl<'a> Planner<'a> {
 
     /// The place of a replica, and a better node for it.
     fn best_move(&self, nodes: &[NodeId]) -> Option<(usize, NodeId)> {
-        let rank = |node, others: &[NodeId]| (self.cluster.rack_mates(node, others), self.loads.of(node).0);
+        let rank = |node, others: &[NodeId]| {
+            (self.cluster.rack_mates(node, others), self.loads.of(node).0)
+        };
         let gains = (0..nodes.len()).filter_map(|at| {
-            let (others, (mates, load)) = ([&nodes[..at], &nodes[at + 1..]].concat(), rank(nodes[at], nodes));
+            let (others, (mates, load)) =
+                ([&nodes[..at], &nodes[at + 1..]].concat(), rank(nodes[at], nodes));
             // Most are passed over for their load, which spares comparing the racks.
-            let free = self.targets.keys().filter(|&it| (mates > 0 || self.loads.of(*it).0 + 1 < load) && !nodes.contains(it));
+            let free = self.targets.keys().filter(|&it| {
+                (mates > 0 || self.loads.of(*it).0 + 1 < load) && !nodes.contains(it)
+            });
             let ((new_mates, new_load), target) = free.map(|&it| (rank(it, &others), it)).min()?;
             let gain = (mates as isize - new_mates as isize, load as isize - new_load as isize - 1);
             (gain > (0, 0)).then_some((gain, at, target))
@@ -148,7 +185,8 @@ impl<'a> Planner<'a> {
     }
 
     fn admit(&mut self, target: NodeId, assignment: &Assignment) -> Option<()> {
-        let room = self.targets.get_mut(&target).filter(|_| assignment.replicas.len() < MAX_REPLICAS)?;
+        let room =
+            self.targets.get_mut(&target).filter(|_| assignment.replicas.len() < MAX_REPLICAS)?;
         room.checked_sub(1).map(|less| *room = less)
     }
 }
@@ -157,7 +195,8 @@ impl Writer {
     /// Whether [`Self::plan`] would change anything. It visits every log.
     pub fn needs_plan(&self, observed: &Observed) -> bool {
         let mut planner = Planner::new(self, MOVES_PER_NODE);
-        !self.next_duties(observed).is_empty() || self.catalog.stored_topics().any(|it| planner.next(it).is_some())
+        !self.next_duties(observed).is_empty()
+            || self.catalog.stored_topics().any(|it| planner.next(it).is_some())
     }
 
     pub(super) fn plan(&mut self, observed: &Observed, updates: &mut Vec<Update>) {
@@ -165,7 +204,8 @@ impl Writer {
             self.set_duty(node, duty, updates);
         }
         let mut planner = Planner::new(self, MOVES_PER_NODE);
-        let due = self.catalog.stored_topics().filter_map(|it| Some((Arc::clone(it), planner.next(it)?)));
+        let due =
+            self.catalog.stored_topics().filter_map(|it| Some((Arc::clone(it), planner.next(it)?)));
         for (topic, assignments) in Vec::from_iter(due.take(TOPICS_PER_PLAN)) {
             self.apply(updates.push_mut(self.with_assignments(&topic, assignments)));
         }
@@ -176,7 +216,9 @@ impl Writer {
         let next = |&Node { id, duty, .. }| match duty {
             Duty::Active if observed.away.contains(&id) => Some((id, Duty::Away)),
             Duty::Away if self.cluster().is_up(id) => Some((id, Duty::Active)),
-            Duty::Removing if !observed.voters.contains(&id) && !holds(id) => Some((id, Duty::Removed)),
+            Duty::Removing if !observed.voters.contains(&id) && !holds(id) => {
+                Some((id, Duty::Removed))
+            }
             _ => None,
         };
         self.cluster().members().filter_map(next).collect()

@@ -82,12 +82,18 @@ impl Replication {
     }
 
     /// Whether its log has so many replicas that the others are a majority.
-pub fn can_be_replaced(&self) -> bool { self.spec.assignment.wanted().len() >= 3 && !self.spec.is_metadata }
+    pub fn can_be_replaced(&self) -> bool {
+        self.spec.assignment.wanted().len() >= 3 && !self.spec.is_metadata
+    }
 
-/// Some of its records are damaged. It has forgotten nothing, so it votes until the metadata replaces it.
-pub fn note_damage(&mut self) { self.has_unreported_damage = true; self.note_unreadable(); self.rouse(); }
+    /// Some of its records are damaged. It has forgotten nothing, so it votes until the metadata replaces it.
+    pub fn note_damage(&mut self) {
+        self.has_unreported_damage = true;
+        self.note_unreadable();
+        self.rouse();
+    }
 
-pub fn accepts_copy(&self, id: ReplicaId) -> bool {
+    pub fn accepts_copy(&self, id: ReplicaId) -> bool {
         id == self.spec.id
             && matches!(self.silence, None | Some(Silence::Vacant))
             && self.leader.is_none()

@@ -19,8 +19,8 @@ pub struct Leader {
     /// The bits of those in sync, as the cluster has last been told them.
     pub announced: Option<u16>,
     /// The version of the assignment that it has last told the metadata to be settled.
- pub reported: u32,
- /// Fewer replicas are in sync than `min.insync.replicas`.
+    pub reported: u32,
+    /// Fewer replicas are in sync than `min.insync.replicas`.
     pub lacks_replicas: bool,
     /// Entries up to this one may be shown: they are committed, and synced on `min.insync.replicas`.
     pub visible: u64,
@@ -54,7 +54,8 @@ impl Leader {
             followers: Vec::new(),
             members_entry: 0,
             upload_entry: 0,
-            announced: None, reported: 0,
+            announced: None,
+            reported: 0,
             lacks_replicas: false,
             visible: 0,
             started_round: 0,

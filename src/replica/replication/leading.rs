@@ -187,12 +187,16 @@ impl Replication {
         let (visible, has_changed) =
             (leader.visible, is_ready && leader.announced.replace(in_sync) != Some(in_sync));
         let assignment = &self.spec.assignment;
-if !assignment.is_settled && is_ready && leader.reported != assignment.version
- && assignment.count_in_sync(in_sync) == assignment.wanted().len() && members::are_settled(self.members(), assignment) {
- leader.reported = assignment.version;
- context.events.push((local.log.id(), ReplicaEvent::Settled(assignment.version)));
-}
-self.leader = Some(leader);
+        if !assignment.is_settled
+            && is_ready
+            && leader.reported != assignment.version
+            && assignment.count_in_sync(in_sync) == assignment.wanted().len()
+            && members::are_settled(self.members(), assignment)
+        {
+            leader.reported = assignment.version;
+            context.events.push((local.log.id(), ReplicaEvent::Settled(assignment.version)));
+        }
+        self.leader = Some(leader);
         if let Some(packet) = self.announcement(local.log.id()).filter(|_| has_changed) {
             let (epoch, node) = (self.group.epoch(), Some(self.spec.id.node));
             self.spec.leadership.announce(leadership::Leader { epoch, node, in_sync });
@@ -230,8 +234,12 @@ self.leader = Some(leader);
     pub(super) fn successor(&self, peers: &Peers) -> Option<&Follower> {
         let leader = self.leader.as_ref()?;
         let (assignment, voters) = (&self.spec.assignment, &self.members().voters);
-// One that is on its way out will do only for a leader that cannot go on.
-let replicas = if self.cannot_go_on(leader, peers) { &assignment.replicas[..] } else { assignment.wanted() };
+        // One that is on its way out will do only for a leader that cannot go on.
+        let replicas = if self.cannot_go_on(leader, peers) {
+            &assignment.replicas[..]
+        } else {
+            assignment.wanted()
+        };
         let can_lead = |it: &&Follower| {
             voters.contains(&it.id) && peers.state(it.id.node) == Some(NodeState::Running)
         };
@@ -253,9 +261,11 @@ let replicas = if self.cannot_go_on(leader, peers) { &assignment.replicas[..] } 
         in_sync.next().filter(|it| it.id == replicas[0] && !self.spec.is_metadata)
     }
 
-    fn must_hand_over(&self, leader: &Leader, peers: &Peers) -> bool { self.cannot_go_on(leader, peers) || !self.spec.assignment.wanted().contains(&self.spec.id) }
+    fn must_hand_over(&self, leader: &Leader, peers: &Peers) -> bool {
+        self.cannot_go_on(leader, peers) || !self.spec.assignment.wanted().contains(&self.spec.id)
+    }
 
- fn cannot_go_on(&self, leader: &Leader, peers: &Peers) -> bool {
+    fn cannot_go_on(&self, leader: &Leader, peers: &Peers) -> bool {
         peers.own_state() == NodeState::Leaving
             || leader.stall.1 >= STALL_TICKS
             || leader.has_unreadable

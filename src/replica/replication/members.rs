@@ -4,13 +4,16 @@
 //! that are no longer wanted go only when all that are wanted can vote. So no step lessens the copies that count.
 
 use crate::base::ids::ReplicaId;
+use crate::format::cluster::Assignment;
 use crate::format::consensus::Members;
 use crate::storage::ReplicaSpec;
 
 /// Whether the members are just those that this version of the assignment wants.
 pub fn are_settled(present: &Members, wanted: &Assignment) -> bool {
- present.version == wanted.version && present.all().count() == wanted.wanted().len()
-  && wanted.wanted().iter().all(|it| present.voters.contains(it)) && present.outgoing.is_empty()
+    present.version == wanted.version
+        && present.all().count() == wanted.wanted().len()
+        && wanted.wanted().iter().all(|it| present.voters.contains(it))
+        && present.outgoing.is_empty()
 }
 
 /// The members that should follow `present`, if any. `is_in_sync` says that of a learner.
@@ -44,8 +47,9 @@ pub fn next_step(
     // A leader that is no longer wanted hands over instead.
     let stays = |id: &ReplicaId| voters.contains(id) || !all_can_vote || *id == wanted.id;
     if present.voters.iter().all(stays) && !present.learners.iter().any(can_vote) {
- // This keeps a leader with an earlier version from undoing what the metadata is about to rely on.
- return if present.version < version { next(&|_| {}) } else { None }; }
+        // This keeps a leader with an earlier version from undoing what the metadata is about to rely on.
+        return if present.version < version { next(&|_| {}) } else { None };
+    }
     next(&|it| {
         it.outgoing.clone_from(&it.voters);
         it.voters.retain(stays);
@@ -66,7 +70,10 @@ mod tests {
     fn steps(voters: &[u16], wanted: &[u16], in_sync: &[u16], version: u32) -> Vec<Vec<ReplicaId>> {
         let spec = ReplicaSpec {
             id: ids(&[1])[0],
-            assignment: Assignment { version, ..Assignment::founding(wanted.iter().copied().map(NodeId), 0) },
+            assignment: Assignment {
+                version,
+                ..Assignment::founding(wanted.iter().copied().map(NodeId), 0)
+            },
             learners: Vec::new(),
             min_in_sync: 1,
             is_metadata: false,

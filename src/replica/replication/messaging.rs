@@ -30,7 +30,10 @@ impl Replication {
             }
             return;
         }
-        if take(&mut self.has_unreported_damage) { context.events.push((local.log.id(), ReplicaEvent::Damaged(self.spec.id))); } self.group.propose();
+        if take(&mut self.has_unreported_damage) {
+            context.events.push((local.log.id(), ReplicaEvent::Damaged(self.spec.id)));
+        }
+        self.group.propose();
         self.note_synced(local);
         let limit = self.review_followers(local, context);
         if let Err(error) = self.apply(limit, local, context) {

@@ -58,9 +58,9 @@ pub enum ReplicaEvent {
     /// It leads, and has applied all that its predecessors have committed.
     Serves,
     Retired(ReplicaId),
- Damaged(ReplicaId),
- /// Its group has just the replicas of this version of the assignment, all in sync.
- Settled(u32),
+    Damaged(ReplicaId),
+    /// Its group has just the replicas of this version of the assignment, all in sync.
+    Settled(u32),
     /// Retention has moved a partition's start, or no follower needs the old segments any more.
     Released,
     /// A client has moved a partition's start, or an object has been committed.
@@ -117,7 +117,8 @@ pub struct Replication {
     pub(super) is_asleep: bool,
     pub(super) leaderless_ticks: usize,
     /// The node has been told that this replica is retired.
-    pub(super) has_reported: bool, pub(super) has_unreported_damage: bool,
+    pub(super) has_reported: bool,
+    pub(super) has_unreported_damage: bool,
 }
 
 /// For so many ticks after it has lost its leader, a replica expects another soon.
@@ -159,7 +160,8 @@ impl Replication {
             has_rack_readers: false,
             is_asleep: true,
             leaderless_ticks: 0,
-            has_reported: false, has_unreported_damage: false,
+            has_reported: false,
+            has_unreported_damage: false,
         };
         replication.recount_proposed(local);
         for Pending { frame, entry } in replication.group.entries().pending() {

@@ -14,6 +14,9 @@ use crate::simulation::client::{
     Client, create_request, fetch_request, fetched, produce_request, produced,
 };
 
+use crate::kafka::wire::nodes;
+use crate::meta::Operation;
+
 /// No wait of a test takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -118,6 +121,27 @@ impl Harness {
             |cluster: &Cluster| cluster.nodes.iter().position(|it| it.catalog().is_some_and(leads));
         self.run_until(|it| find(it).is_some());
         find(self).unwrap()
+    }
+
+    pub fn operate(&mut self, operation: Option<Operation>, is_dry_run: bool) -> nodes::Response {
+        let client = self.connect(self.nodes.iter().position(|it| it.broker.is_some()).unwrap());
+        client.send_operation(&nodes::Request { operation, is_dry_run });
+        self.run_until(|_| client.has_reply());
+        client.take_operation_reply()
+    }
+
+    /// Waits until no replica moves, and none is about to.
+    pub fn come_to_rest(&mut self) {
+        let version =
+            |it: &Self| Vec::from_iter(it.nodes.iter().map(|it| it.catalog().map(|it| it.version)));
+        for _ in 0..20 {
+            let before = version(self);
+            self.pass(Duration::from_secs(4));
+            if version(self) == before && self.operate(None, false).unwrap().0.moving == 0 {
+                return;
+            }
+        }
+        panic!("the replicas do not come to rest");
     }
 
     /// The partitions of the first topic.

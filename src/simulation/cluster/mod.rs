@@ -4,6 +4,8 @@ mod admin;
 mod fabric;
 mod groups;
 mod harness;
+mod healing;
+mod moves;
 mod node;
 mod racks;
 mod tests;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -10,7 +11,7 @@ use crate::base::ids::NodeId;
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::cluster::{Dial, Settings};
-use crate::format::cluster::HostPort;
+use crate::format::cluster::{Duty, HostPort};
 use crate::io::Blocking;
 use crate::io::sim::{Crash, World};
 use crate::meta::{Catalog, Topic};
@@ -26,7 +27,8 @@ pub struct Node {
     /// Its directory has yet to join.
     pub is_empty: bool,
     pub address: HostPort,
-    pub rack: Option<String>, pub rebuild_after: Option<Duration>,
+    pub rack: Option<String>,
+    pub rebuild_after: Option<Duration>,
     pub(super) dials: Receiver<Dial>,
 }
 
@@ -39,7 +41,8 @@ impl Node {
             life: 0,
             is_empty: index > 0,
             address: ("simulated".into(), index as u16 + 1),
-            rack: None, rebuild_after: None,
+            rack: None,
+            rebuild_after: None,
             dials: mpsc::channel().1,
         }
     }
@@ -61,7 +64,8 @@ impl Node {
         self.dials = receiver;
         let settings = Settings {
             address: self.address.clone(),
-            rack: self.rack.clone(), rebuild_after: self.rebuild_after,
+            rack: self.rack.clone(),
+            rebuild_after: self.rebuild_after,
             listeners: vec![self.address.clone()],
             amendments: Vec::new(),
         };
@@ -114,13 +118,19 @@ impl Node {
             topic.stored.assignments.iter().enumerate().all(|(group, assignment)| {
                 let (leader, replicas) =
                     (catalog.leader_of_group(topic, group), &assignment.replicas);
-                let factor = topic.stored.replication_factor.map_or(cluster.staying().count().min(3), usize::from);
-let wanted = if assignment.is_pinned { replicas.len() } else { factor }; leader.node.is_some() && assignment.is_settled
+                let factor = topic
+                    .stored
+                    .replication_factor
+                    .map_or(cluster.staying().count().min(3), usize::from);
+                let wanted = if assignment.is_pinned { replicas.len() } else { factor };
+                leader.node.is_some()
+                    && assignment.is_settled
                     && replicas.iter().all(|it| cluster.is_up(it.node))
                     && [replicas.len(), leader.in_sync.count_ones() as usize] == [wanted; 2]
             })
         };
         cluster.brokers().filter(|it| cluster.is_up(it.0)).count() == size
-            && cluster.members().all(|it| matches!(it.duty, Duty::Active | Duty::Draining)) && catalog.stored_topics().all(is_in_sync)
+            && cluster.members().all(|it| matches!(it.duty, Duty::Active | Duty::Draining))
+            && catalog.stored_topics().all(is_in_sync)
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 
 use super::connection::Connection;
 use super::context::TrialContext;
-use super::{classic_members, members, operator, producers, readers, sessions, transactors};
+use super::{classic_members, members, mover, operator, producers, readers, sessions, transactors};
 
 type Routine = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -46,6 +46,7 @@ impl Clients {
         self.spawn("a reader with a session", scenario.session_readers, sessions::run);
         self.spawn("a reader", scenario.readers, readers::run);
         self.spawn("the operator", 1, operator::run);
+        self.spawn("the mover", scenario.has_moves.into(), mover::run);
     }
 
     pub fn poll(&mut self) {

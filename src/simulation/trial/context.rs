@@ -78,6 +78,9 @@ impl TrialContext {
         if scenario.has_tier {
             cluster.share_bucket();
         }
+        if scenario.has_moves {
+            cluster.nodes.iter_mut().for_each(|it| it.rebuild_after = Some(Duration::from_secs(2)));
+        }
         if scenario.has_racks {
             cluster.spread_over_racks();
         }

@@ -12,6 +12,7 @@ mod connection;
 mod context;
 mod fault;
 mod members;
+mod mover;
 mod nemesis;
 mod operator;
 mod producers;

@@ -37,7 +37,7 @@ pub async fn run(mut connection: Connection) {
             0 if connection.context.topics.borrow().len() < 5 => create(&mut connection).await,
             1 => delete(&mut connection).await,
             2 | 3 => trim(&mut connection).await,
-            4 if connection.context.cluster.is_some() => elect(&mut connection).await,
+            4..8 if connection.context.cluster.is_some() => elect(&mut connection).await,
             4..15 => _ = fetch_committed(&mut connection, group, &partition).await,
             _ => connection.context.sleep(Duration::from_millis(100)).await,
         }

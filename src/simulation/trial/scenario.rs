@@ -35,6 +35,8 @@ pub struct Scenario {
     /// Readers with a fetch session.
     pub session_readers: usize,
     pub has_racks: bool,
+    /// An operator moves partitions and drains nodes, and a node that is down soon counts as away.
+    pub has_moves: bool,
     pub has_classic_group: bool,
     /// The transactors are from before KIP-890.
     pub has_old_transactors: bool,
@@ -64,6 +66,7 @@ impl Scenario {
             readers: random.random_range(0..=2),
             session_readers: 0,
             has_racks: false,
+            has_moves: false,
             has_classic_group: false,
             has_old_transactors: false,
         }
@@ -75,6 +78,7 @@ impl Scenario {
             rest_odds: one_of(&[1, 2, 4], random),
             session_readers: random.random_range(0..=1),
             has_racks: random.random(),
+            has_moves: random.random(),
             has_classic_group: random.random(),
             has_old_transactors: random.random(),
 

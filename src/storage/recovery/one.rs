@@ -47,6 +47,10 @@ pub fn recover(
     let Some((mut manifest, mut saved)) = load(recovery, &spec, &entries, &files)? else {
         return Ok((OpenLog::unusable(spec), None));
     };
+    // It waits for a copy. Any segments are what a journal has kept of a replica that was here before.
+    if saved.consensus.as_ref().is_some_and(|it| it.replica.is_none()) {
+        return Ok((OpenLog::empty(spec, saved), None));
+    }
     if spec.replica.is_some() {
         manifest.commit_inherited_objects();
     }

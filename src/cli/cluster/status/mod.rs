@@ -7,11 +7,11 @@ use std::io::{self, Write};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::moves::listed;
 use self::view::View;
+use super::moves::listed;
 use crate::cli::endpoint::{BROKER_VARIABLE, Endpoint, KAFKA_ADDRESS, parse_broker, parse_timeout};
 use crate::cli::security::SecurityArgs;
-use crate::cli::table::{Cell, Table};
+use crate::cli::table::Table;
 use crate::cli::text::{printable, report};
 use crate::cli::{Outcome, json, variable};
 use crate::client::{ClientError, Security};
@@ -127,9 +127,12 @@ fn write_text(out: &mut dyn Write, view: &View) -> io::Result<()> {
     writeln!(out, "{under_replicated_count} more short of in-sync replicas")?;
 
     if let (Some(moving), Some(level)) = (view.moving_log_count, view.feature_level) {
- writeln!(out, "Logs that move:  {moving}")?; writeln!(out, "Feature level:   {level}")?; }
+        writeln!(out, "Logs that move:  {moving}")?;
+        writeln!(out, "Feature level:   {level}")?;
+    }
 
-let mut nodes = Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS", "DUTY", "SAFE TO STOP"]);
+    let mut nodes =
+        Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS", "DUTY", "SAFE TO STOP"]);
     for node in &view.nodes {
         nodes.push([
             i64::from(node.id).into(),
@@ -137,8 +140,15 @@ let mut nodes = Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS"
             node.rack.as_ref().into(),
             if node.is_up { "up" } else { "down" }.into(),
             (node.leads as i64).into(),
-            (node.holds as i64).into(), node.duty.map(|it| format!("{it:?}").to_lowercase() + if node.is_short_of_space == Some(true) { ", short of space" } else { "" }).as_ref().into(),
- node.may_stop.map(|it| if it { "yes" } else { "no" }.to_string()).as_ref().into(),
+            (node.holds as i64).into(),
+            node.duty
+                .map(|it| {
+                    format!("{it:?}").to_lowercase()
+                        + if node.is_short_of_space == Some(true) { ", short of space" } else { "" }
+                })
+                .as_ref()
+                .into(),
+            node.may_stop.map(|it| if it { "yes" } else { "no" }.to_string()).as_ref().into(),
         ]);
     }
     nodes.write_below(out)?;
@@ -159,4 +169,3 @@ let mut nodes = Table::new(["NODE", "ADDRESS", "RACK", "STATE", "LEADS", "HOLDS"
         left_out => writeln!(out, "\n{left_out} more would be listed with a higher --max."),
     }
 }
-

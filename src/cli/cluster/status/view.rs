@@ -10,6 +10,8 @@ use kafka_protocol::messages::{
 use serde::Serialize;
 
 use crate::client::{ClientError, Connection, Security};
+use crate::format::cluster::Duty;
+use crate::meta::Overview;
 
 /// The first version of DescribeCluster that can list the nodes that are down.
 const LISTS_FENCED: i16 = 2;
@@ -21,7 +23,9 @@ pub struct View {
     /// `None` without a quorum.
     pub metadata_leader: Option<i32>,
     /// These two, and the last three of a node, are `None` unless a member of a keelmq cluster tells them.
- pub feature_level: Option<u32>, pub moving_log_count: Option<usize>, pub nodes: Vec<Node>,
+    pub feature_level: Option<u32>,
+    pub moving_log_count: Option<usize>,
+    pub nodes: Vec<Node>,
     pub partition_count: usize,
     pub leaderless_count: usize,
     /// Those that have a leader, and a replica that is not in sync.
@@ -39,7 +43,10 @@ pub struct Node {
     pub is_up: bool,
     /// These two count partitions.
     pub leads: usize,
-    pub holds: usize, pub duty: Option<Duty>, pub is_short_of_space: Option<bool>, pub may_stop: Option<bool>,
+    pub holds: usize,
+    pub duty: Option<Duty>,
+    pub is_short_of_space: Option<bool>,
+    pub may_stop: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -65,19 +72,27 @@ impl View {
         ClientError::check(cluster.error_code, cluster.error_message.as_ref(), subject)?;
         let metadata = connection.call(&MetadataRequest::default().with_topics(None))?;
         let mut view = Self::new(address, &cluster, &metadata);
- if let Some((_, Ok((overview, _)))) = connection.nodes(&Default::default())? { view.add(overview); }
- Ok(view) }
+        if let Some((_, Ok((overview, _)))) = connection.nodes(&Default::default())? {
+            view.add(overview);
+        }
+        Ok(view)
+    }
 
-fn add(&mut self, overview: Overview) {
- (self.feature_level, self.moving_log_count) = (Some(overview.feature_level), Some(overview.moving));
- for (id, it) in overview.nodes {
-  let id = i32::from(id.0);
-  // One that has joined and never started is no broker.
-  let at = self.nodes.binary_search_by_key(&id, |it| it.id).unwrap_or_else(|at| { self.nodes.insert(at, Node { id, ..Node::default() }); at });
-  let node = &mut self.nodes[at];
-  (node.duty, node.is_short_of_space, node.may_stop) = (Some(it.duty), Some(it.is_short_of_space), Some(it.may_stop));
- }
-}
+    fn add(&mut self, overview: Overview) {
+        (self.feature_level, self.moving_log_count) =
+            (Some(overview.feature_level), Some(overview.moving));
+        for (id, it) in overview.nodes {
+            let id = i32::from(id.0);
+            // One that has joined and never started is no broker.
+            let at = self.nodes.binary_search_by_key(&id, |it| it.id).unwrap_or_else(|at| {
+                self.nodes.insert(at, Node { id, ..Node::default() });
+                at
+            });
+            let node = &mut self.nodes[at];
+            (node.duty, node.is_short_of_space, node.may_stop) =
+                (Some(it.duty), Some(it.is_short_of_space), Some(it.may_stop));
+        }
+    }
 
     fn new(address: &str, cluster: &DescribeClusterResponse, metadata: &MetadataResponse) -> Self {
         let listed = cluster.brokers.iter().map(|it| (it.broker_id.0, Node::from(it)));
@@ -112,7 +127,9 @@ fn add(&mut self, overview: Overview) {
             cluster: cluster.cluster_id.to_string(),
             seen_by: address.into(),
             metadata_leader: Some(cluster.controller_id.0).filter(|&id| id >= 0),
-            feature_level: None, moving_log_count: None, nodes: nodes.into_values().collect(),
+            feature_level: None,
+            moving_log_count: None,
+            nodes: nodes.into_values().collect(),
             partition_count,
             leaderless_count,
             under_replicated_count: ailing.len() - leaderless_count,

@@ -5,18 +5,32 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_partition_reassignments_request::ReassignableTopic;
-use kafka_protocol::messages::alter_partition_reassignments_response::{ReassignablePartitionResponse, ReassignableTopicResponse};
-use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::{
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
+};
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, guard};
 use crate::auth::Operation;
 use crate::kafka::authorize;
+use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
+use crate::mail::Task;
 use crate::meta::{Catalog, Command, MetaError};
+use crate::partition::LogError;
 
-pub fn begin(kafka: &mut Kafka, request: &Request, context: &mut Context) -> Result<Pending, ProtocolError> {
-    let AlterPartitionReassignmentsRequest { topics, allow_replication_factor_change: may_resize, .. } =
-        request.decode(&guard::ALTER_PARTITION_REASSIGNMENTS, kafka)?;
+pub fn begin(
+    kafka: &mut Kafka,
+    request: &Request,
+    context: &mut Context,
+) -> Result<Pending, ProtocolError> {
+    let AlterPartitionReassignmentsRequest {
+        topics,
+        allow_replication_factor_change: may_resize,
+        ..
+    } = request.decode(&guard::ALTER_PARTITION_REASSIGNMENTS, kafka)?;
     let allowed = authorize::require_on_cluster(context, Operation::Alter);
     let (error_code, message) = Refusal::of(&allowed);
     let ask = |topic: ReassignableTopic| {
@@ -29,9 +43,16 @@ pub fn begin(kafka: &mut Kafka, request: &Request, context: &mut Context) -> Res
         asked.into_iter(),
         |(topic, asked), outcomes, _| {
             let (code, message) = Refusal::of(&answer(asked, outcomes));
-            let result = ReassignablePartitionResponse::default().with_error_code(code).with_error_message(message);
-            let partitions = topic.partitions.iter().map(|it| result.clone().with_partition_index(it.partition_index));
-            ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+            let result = ReassignablePartitionResponse::default()
+                .with_error_code(code)
+                .with_error_message(message);
+            let partitions = topic
+                .partitions
+                .iter()
+                .map(|it| result.clone().with_partition_index(it.partition_index));
+            ReassignableTopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
         },
         move |topics| {
             AlterPartitionReassignmentsResponse::default()
@@ -43,13 +64,22 @@ pub fn begin(kafka: &mut Kafka, request: &Request, context: &mut Context) -> Res
     ))
 }
 
-fn interpret(named: &ReassignableTopic, may_resize: bool, catalog: &Catalog) -> Result<Command, Refusal> {
-    let (topic, mut moves) = (catalog.named(&named.name).ok_or(MetaError::Unknown)?, BTreeMap::new());
+fn interpret(
+    named: &ReassignableTopic,
+    may_resize: bool,
+    catalog: &Catalog,
+) -> Result<Command, Refusal> {
+    let (topic, mut moves) =
+        (catalog.named(&named.name).ok_or(MetaError::Unknown)?, BTreeMap::new());
     for asked in &named.partitions {
-        let partition = topic.route(asked.partition_index).ok_or(LogError::UnknownPartition)?.partition;
+        let partition =
+            topic.route(asked.partition_index).ok_or(LogError::UnknownPartition)?.partition;
         let factor = topic.assignment(partition).map_or(1, |it| it.wanted().len());
         if !may_resize && asked.replicas.as_ref().is_some_and(|it| it.len() != factor) {
-            return Err(Refusal::new(Code::InvalidReplicationFactor, "the request does not allow another replication factor"));
+            return Err(Refusal::new(
+                Code::InvalidReplicationFactor,
+                "the request does not allow another replication factor",
+            ));
         } else if moves.insert(partition, asked.replicas.as_deref().map(super::nodes)).is_some() {
             return Err(Refusal::new(Code::InvalidRequest, "a partition is named twice"));
         }

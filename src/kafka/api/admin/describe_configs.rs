@@ -86,7 +86,7 @@ fn find(resource: &DescribeConfigsResource, context: &Context) -> Result<Subject
             Ok(Subject::Broker {
                 rack: cluster.and_then(|it| it.own().registration.as_ref()?.rack.clone()),
                 replication_factor: cluster
-                    .map_or(1, |it| it.brokers().count().min(crate::meta::DEFAULT_REPLICAS)),
+                    .map_or(1, |it| it.staying().count().min(crate::meta::DEFAULT_REPLICAS)),
             })
         }
         _ => Err(Refusal::new(

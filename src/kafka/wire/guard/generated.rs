@@ -101,7 +101,9 @@ mod tests {
         assert_agrees::<DescribeTopicPartitionsRequest>(&DESCRIBE_TOPIC_PARTITIONS);
         assert_agrees::<DescribeQuorumRequest>(&DESCRIBE_QUORUM);
         assert_agrees::<ElectLeadersRequest>(&ELECT_LEADERS);
-        assert_agrees::<AlterPartitionReassignmentsRequest>(&ALTER_PARTITION_REASSIGNMENTS); assert_agrees::<ListPartitionReassignmentsRequest>(&LIST_PARTITION_REASSIGNMENTS); assert_agrees::<HeartbeatRequest>(&HEARTBEAT);
+        assert_agrees::<AlterPartitionReassignmentsRequest>(&ALTER_PARTITION_REASSIGNMENTS);
+        assert_agrees::<ListPartitionReassignmentsRequest>(&LIST_PARTITION_REASSIGNMENTS);
+        assert_agrees::<HeartbeatRequest>(&HEARTBEAT);
         assert_agrees::<IncrementalAlterConfigsRequest>(&INCREMENTAL_ALTER_CONFIGS);
         assert_agrees::<JoinGroupRequest>(&JOIN_GROUP);
         assert_agrees::<LeaveGroupRequest>(&LEAVE_GROUP);

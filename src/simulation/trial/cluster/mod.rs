@@ -12,7 +12,7 @@ use keelmq_history::{Kind, Verdict, check};
 use self::nemesis::ClusterFault;
 use self::run::ClusterTrial;
 use super::tally::{self, Tally};
-use super::{classic_members, operator, sessions, transactors};
+use super::{classic_members, mover, operator, sessions, transactors};
 use crate::base::planted::Bug;
 use crate::base::time::Moment;
 
@@ -48,6 +48,8 @@ fn every_promise_holds_on_a_cluster() {
         classic_members::ASSIGNED,
         transactors::OLD,
         operator::ELECTED,
+        mover::MOVED,
+        mover::OPERATED,
     ];
     let faults = ClusterFault::all().map(|it| format!("{it:?}"));
     tally::try_seeds(SEEDS, try_seed, faults.chain(features.map(Into::into)));

@@ -2,6 +2,7 @@
 //!
 //! Only amnesia is rationed: one node in a trial may lose what it has stored, since a second could take the last copy.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::ids::LogId;
@@ -28,10 +29,11 @@ pub enum ClusterFault {
     WipedNode,
     /// The files of one replica are lost or damaged while its node is down.
     DamagedReplica,
+    /// A sealed segment of a running node goes bad.
+    DamagedRecord,
 }
-
 impl ClusterFault {
-    const OWN: [Self; 8] = [
+    const OWN: [Self; 9] = [
         Self::Partition,
         Self::OneWayPartition,
         Self::PartialPartition,
@@ -40,6 +42,7 @@ impl ClusterFault {
         Self::PowerCutOfAll,
         Self::WipedNode,
         Self::DamagedReplica,
+        Self::DamagedRecord,
     ];
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -181,7 +184,11 @@ impl Nemesis {
                     self.crash(node, Crash::PowerCut, until, cluster);
                 }
             }
-            ClusterFault::WipedNode | ClusterFault::DamagedReplica if !self.may_cause_amnesia => {
+            ClusterFault::WipedNode
+            | ClusterFault::DamagedReplica
+            | ClusterFault::DamagedRecord
+                if !self.may_cause_amnesia =>
+            {
                 return;
             }
             ClusterFault::WipedNode => {
@@ -189,7 +196,7 @@ impl Nemesis {
                 self.crash(node, Crash::PowerCut, until, cluster);
                 cluster.nodes[node].wipe();
             }
-            ClusterFault::DamagedReplica => {
+            ClusterFault::DamagedReplica | ClusterFault::DamagedRecord => {
                 let logs = cluster.nodes[node]
                     .catalog()
                     .into_iter()
@@ -198,16 +205,25 @@ impl Nemesis {
                 // A topic that was made while a node had yet to register may have fewer.
                 let logs = Vec::from_iter(
                     logs.filter(|(_, it)| {
-                        it.replica.as_ref().is_some_and(|it| it.assignment.version == 0)
+                        it.replica.as_ref().is_some_and(|it| {
+                            it.assignment.is_settled && it.assignment.replicas.len() >= 3
+                        })
                     })
                     .map(|(_, it)| it.id),
                 );
                 if logs.is_empty() {
                     return;
                 }
+                if fault == ClusterFault::DamagedReplica {
+                    self.crash(node, Crash::PowerCut, until, cluster);
+                    damage(context.pick(&logs), context, &cluster.nodes[node].world);
+                } else if !logs
+                    .iter()
+                    .any(|&it| damage_record(it, context, &cluster.nodes[node].world))
+                {
+                    return;
+                }
                 self.may_cause_amnesia = false;
-                self.crash(node, Crash::PowerCut, until, cluster);
-                damage(context.pick(&logs), context, &cluster.nodes[node].world);
             }
         }
         cluster.fabric.cuts.extend(&cuts);
@@ -246,4 +262,17 @@ fn damage(log: LogId, context: &TrialContext, world: &World) {
     {
         disk.edit(path, |bytes| bytes.iter_mut().take(64).for_each(|it| *it ^= 0x55));
     }
+}
+
+/// Returns false unless the log has a segment that is followed by two others.
+fn damage_record(log: LogId, context: &TrialContext, world: &World) -> bool {
+    let disk = &mut world.state().disk;
+    let is_segment = |it: &PathBuf| {
+        it.starts_with(layout().log(log)) && it.extension().is_some_and(|it| it == "segment")
+    };
+    let Some(path) = disk.files().into_iter().filter(is_segment).nth_back(2) else { return false };
+    disk.edit(&path, |bytes| {
+        bytes.iter_mut().skip(context.within(100..1000)).step_by(2000).for_each(|it| *it ^= 1)
+    });
+    true
 }

@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// And how many events, in case the cluster spins without time passing.
 const MAX_TICKS: u64 = 150_000;
 
+pub const REMOVED: &str = "nodes removed, whose machines joined again";
+
 pub struct ClusterTrial {
     pub context: Rc<TrialContext>,
     pub nemesis: Nemesis,
@@ -140,6 +142,13 @@ impl ClusterTrial {
         for index in 0..self.injected_before.len() {
             let mut cluster = cluster(&context);
             match &cluster.nodes[index].broker {
+                Some(broker)
+                    if broker.expulsion().is_some_and(|it| it.contains("has been removed")) =>
+                {
+                    context.count(REMOVED);
+                    cluster.crash(index, Crash::PowerCut);
+                    cluster.nodes[index].wipe();
+                }
                 Some(broker) if let Some(reason) = broker.expulsion() => {
                     return self.halt(format!("machine {index} is expelled: {reason}"));
                 }
@@ -183,8 +192,10 @@ impl ClusterTrial {
                 _ if world.has_stopped() => {}
                 Ok(broker) => {
                     world.state().stop_at = None;
-                    let is_explained =
-                        has_errors || self.nemesis.begun.contains(&ClusterFault::DamagedReplica);
+                    let is_explained = has_errors
+                        || self.nemesis.begun.iter().any(|it| {
+                            matches!(it, ClusterFault::DamagedReplica | ClusterFault::DamagedRecord)
+                        });
                     let finding = broker
                         .findings
                         .iter()

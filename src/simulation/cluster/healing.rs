@@ -1,0 +1,128 @@
+//! A cluster that makes up for a node that stays away, and for records that go bad.
+
+use std::path::{Path, PathBuf};
+
+use super::moves::{assert_has_all_records, directories, with_wide_topic};
+use super::{Cluster, Harness};
+use crate::format::cluster::Duty;
+use crate::io::sim::Crash;
+use crate::shard::simulation::seed;
+use crate::simulation::broker::layout;
+use crate::simulation::client::{fetch_request, fetched};
+use crate::simulation::site::{ms, seconds};
+
+const RECORDS: i64 = 30;
+
+fn rebuilding(size: usize) -> Harness {
+    let mut cluster = Cluster::new(seed(), size);
+    cluster.nodes.iter_mut().for_each(|it| it.rebuild_after = Some(seconds(20)));
+    with_wide_topic(cluster, size)
+}
+
+#[test]
+fn a_node_that_stays_away_has_its_replicas_and_its_vote_rebuilt_elsewhere() {
+    let mut cluster = rebuilding(4);
+    let before = directories(&cluster);
+    cluster.crash(2, Crash::PowerCut);
+    cluster.pass(seconds(15));
+    assert_eq!(directories(&cluster), before);
+    cluster.pass(seconds(6));
+    cluster.come_to_rest();
+    assert_eq!(directories(&cluster), [10, 10, before[2], 10]);
+
+    cluster.crash(0, Crash::PowerCut);
+    cluster.pass(seconds(2));
+    assert_has_all_records(&mut cluster);
+    [0, 2].into_iter().for_each(|node| cluster.start(node));
+    cluster.come_to_rest();
+    assert!(directories(&cluster).iter().all(|it| (7..=8).contains(it)));
+    assert_has_all_records(&mut cluster);
+}
+
+#[test]
+fn without_a_spare_node_the_replicas_stay_and_no_other_node_may_stop() {
+    let mut cluster = rebuilding(3);
+    let states = |cluster: &mut Harness| {
+        Vec::from_iter(
+            cluster
+                .operate(None, false)
+                .unwrap()
+                .0
+                .nodes
+                .into_values()
+                .map(|it| (it.duty, it.logs, it.may_stop)),
+        )
+    };
+    cluster.crash(2, Crash::Kill);
+    cluster.pass(seconds(25));
+    assert_eq!(
+        states(&mut cluster),
+        [(Duty::Active, 10, false), (Duty::Active, 10, false), (Duty::Away, 10, true)]
+    );
+    cluster.start(2);
+    cluster.run_until(|it| {
+        it.nodes[2].catalog().unwrap().cluster.as_ref().unwrap().has_replicas_in_sync
+    });
+    cluster.pass(seconds(1));
+    assert_eq!(states(&mut cluster), [(Duty::Active, 10, true); 3]);
+}
+
+/// No node has the records in memory. Returns the leader, and the first segment.
+fn with_old_records() -> (Harness, usize, PathBuf) {
+    let (mut cluster, leader) = Harness::with_topic(&[("segment.bytes", "16384")]);
+    (0..RECORDS).for_each(|it| assert_eq!(cluster.produce(leader, &[it as u8 + 1; 2000]), Ok(it)));
+    cluster.pass(seconds(40));
+    (0..3).for_each(|node| cluster.crash(node, Crash::PowerCut));
+    let mut cluster = cluster.started();
+    cluster.pass(seconds(5));
+    let log = cluster.nodes[0].catalog().unwrap().named("t").unwrap().stored.logs[0];
+    (cluster, leader, layout().file(log.segment(0)))
+}
+
+/// Flips a bit of one of the first two records.
+fn spoil(cluster: &Harness, node: usize, path: &Path, offset: u8) {
+    cluster.nodes[node].world.state().disk.edit(path, |bytes| {
+        let at = bytes.windows(100).position(|it| it == [offset + 1; 100]).unwrap();
+        bytes[at + 50] ^= 0x80;
+    });
+}
+
+fn is_spoilt(cluster: &Harness, node: usize, path: &Path) -> bool {
+    let mut is_spoilt = false;
+    cluster.nodes[node].world.state().disk.edit(path, |bytes| {
+        is_spoilt = bytes
+            .windows(3)
+            .any(|it| it[0] == it[2] && it[0] != 0 && it[1] == it[0] ^ 0x80 && it[0] < 3)
+    });
+    is_spoilt
+}
+
+#[test]
+fn a_reader_that_meets_damage_is_served_by_another_replica_and_the_first_is_replaced() {
+    let (mut cluster, leader, path) = with_old_records();
+    spoil(&cluster, leader, &path, 0);
+    assert!(is_spoilt(&cluster, leader, &path));
+    assert_ne!(fetched(&cluster.call(leader, &fetch_request("t", 0, 0)), 0).error, 0);
+    cluster.pass(ms(200));
+    let next = cluster.leader("t");
+    assert_eq!(cluster.read(next, "t", 0).len() as i64, RECORDS);
+
+    cluster.pass(seconds(15));
+    assert!(!is_spoilt(&cluster, leader, &path));
+    assert_eq!(cluster.read(leader, "t", 0).len() as i64, RECORDS);
+}
+
+#[test]
+fn the_scrub_has_two_damaged_followers_replaced_in_turn() {
+    let (mut cluster, leader, path) = with_old_records();
+    let followers = Harness::others(leader);
+    followers.iter().zip(0..).for_each(|(&node, offset)| spoil(&cluster, node, &path, offset));
+    (0..13).for_each(|_| cluster.pass(seconds(50)));
+    assert!(followers.iter().all(|&node| !is_spoilt(&cluster, node, &path)));
+    let assignment =
+        cluster.nodes[0].catalog().unwrap().named("t").unwrap().stored.assignments[0].clone();
+    assert!(
+        assignment.is_settled && assignment.version == 2,
+        "the sound replica is left alone: {assignment:?}"
+    );
+}
