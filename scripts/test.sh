@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests of
-# stock Kafka clients on both drivers, of the web page and of the scripts.
+# stock Kafka clients on both drivers and on three nodes, of the web page and of the scripts.
 #
 # Needs Rust and Python 3.10 or later. Python packages go in target/venv, kafkajs in target/node, and
 # inferno and promtool in target/tools. The S3 server is MinIO, in target/minio if micromamba is there,
@@ -135,8 +135,10 @@ run cargo build --locked --manifest-path tests/history/Cargo.toml
 # The clients' tests mostly wait, so the lints take the time that they leave.
 start lints lint_rust
 start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients
+start nodes run env KEELMQ_TEST_NODES=3 pytest --quiet tests/clients
 run pytest --quiet tests/clients
 finish epoll
+finish nodes
 start tier run pytest --quiet tests/tier
 run pytest --quiet tests/web
 run pytest --quiet tests/scripts

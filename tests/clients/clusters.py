@@ -1,26 +1,38 @@
 """Clusters of real processes on loopback, and what their tests do with librdkafka."""
 
 import contextlib
-import tempfile
-from pathlib import Path
+import os
+import subprocess
+import urllib.request
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import cluster
-from broker import PATIENCE_S
-from server import BINARY, TARGET
+from broker import HOST, PATIENCE_S
+from server import BINARY, scratch
 
 # These only shorten the waits.
 EAGER = {"log_level": 0, "reconnect.backoff.max.ms": 200, "retry.backoff.max.ms": 200}
+NO_VARIABLES = {name: value for name, value in os.environ.items() if "KEELMQ_" not in name}
 
 
-@contextlib.contextmanager
-def scratch():
-    """A directory on a real disk."""
-    (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=TARGET / "tmp") as name:
-        yield Path(name)
+def keelmq(*arguments, stdin="", fails_with=0):
+    """The output of a command, or its complaint if it is meant to fail."""
+    options = {"capture_output": True, "text": True, "timeout": PATIENCE_S, "env": NO_VARIABLES}
+    ran = subprocess.run([BINARY, *map(str, arguments)], input=stdin, **options)
+    assert ran.returncode == fails_with, ran.stdout + ran.stderr
+    return ran.stderr if fails_with else ran.stdout
+
+
+def metric(node, name):
+    """Its sum over the node's shards."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{HOST}:{node.http_port}/metrics", timeout=PATIENCE_S) as reply:
+        lines = reply.read().decode().splitlines()
+    samples = [it for it in lines if it.startswith((f"{name} ", f"{name}{{"))]
+    assert samples, f"{node.name} has no {name}"
+    return sum(float(it.split()[-1]) for it in samples)
 
 
 @contextlib.contextmanager
@@ -53,9 +65,11 @@ def settings(subject):
     return EAGER | {"bootstrap.servers": subject.addresses}
 
 
-def create_topic(subject, topic, config=None, partitions=1):
+def create_topic(subject, topic, config=None, partitions=1, replicas=-1):
     admin = AdminClient(settings(subject))
-    admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result()
+    admin.create_topics([NewTopic(topic, partitions, replicas, config=config or {})])[
+        topic
+    ].result()
     subject.until(
         "every node knew the topic",
         lambda: all(

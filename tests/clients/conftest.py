@@ -1,5 +1,6 @@
 """One broker with three shards for the whole run, and a fresh topic for each test.
 
+With KEELMQ_TEST_NODES=3 the same tests run against a cluster, apart from those with a marker below.
 KEELMQ_TEST_BINARY and KEELMQ_TEST_BROKER mean what they do in tests/common/mod.rs.
 """
 
@@ -9,22 +10,49 @@ import uuid
 
 import pytest
 
-import raw
-import server
-
 pytest.register_assert_rewrite("groups")
+
+import deployment  # noqa: E402
+import raw  # noqa: E402
+
+MARKERS = {
+    "single_node(reason)": "it is about something that a cluster does not have",
+    "own_cluster": "it starts a cluster of its own, whatever KEELMQ_TEST_NODES says",
+}
+
+
+def pytest_configure(config):
+    for marker, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
+
+
+def pytest_collection_modifyitems(config, items):
+    if deployment.NODES > 1:
+        names = [marker.partition("(")[0] for marker in MARKERS]
+        left_out = [it for it in items if any(map(it.get_closest_marker, names))]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [it for it in items if it not in left_out]
 
 
 @pytest.fixture(scope="session")
-def broker():
-    """The broker's address, as HOST:PORT."""
+def addresses():
+    """Each node's HOST:PORT. The first is the one that clients are given."""
     if address := os.environ.get("KEELMQ_TEST_BROKER"):
         assert re.fullmatch(r"127\.0\.0\.1:\d+", address), "tests run only against loopback"
-        yield address
+        yield [address]
         return
 
-    with server.running() as started:
-        yield started.address
+    with deployment.running() as started:
+        yield [
+            started.address,
+            *(it.address for it in started.nodes if it.address != started.address),
+        ]
+
+
+@pytest.fixture(scope="session")
+def broker(addresses):
+    """The broker's address, as HOST:PORT."""
+    return addresses[0]
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """A broker with a SASL_SSL port and a port for client certificates, all made by `openssl`."""
 
 import contextlib
-import re
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+import deployment
 import server
-from raw import PATIENCE_S
 
 ADMIN, ADMIN_PASSWORD = "admin", "the administrator's"
 
@@ -26,11 +24,20 @@ def issue(directory, name, *extensions):
     subprocess.run(command, cwd=directory, check=True, capture_output=True)
 
 
+def admin_login(directory):
+    return {
+        "KEELMQ_CA_FILE": str(directory / "ca.pem"),
+        "KEELMQ_USER": ADMIN,
+        "KEELMQ_PASSWORD": ADMIN_PASSWORD,
+    }
+
+
 class Secured:
     """Gives each client's settings for each way in."""
 
-    def __init__(self, directory, sasl_address, mtls_address):
-        self.directory, self.sasl_address, self.mtls_address = directory, sasl_address, mtls_address
+    def __init__(self, directory, deployed):
+        self.directory, self.deployed, self.sasl_address = directory, deployed, deployed.address
+        self.mtls_address = deployed.nodes[-1].await_listener(r" \(mtls\)")
 
     def confluent(self, user, password=None, mechanism="SCRAM-SHA-256"):
         """Without a password, the user shows a certificate."""
@@ -69,22 +76,18 @@ class Secured:
 
     def keelmq(self, *arguments, new_password=""):
         """Runs a command as the administrator, and returns its output."""
-        environment = {
-            "KEELMQ_BROKER": self.sasl_address,
-            "KEELMQ_CA_FILE": self._file("ca.pem"),
-            "KEELMQ_USER": ADMIN,
-            "KEELMQ_PASSWORD": ADMIN_PASSWORD,
-            "KEELMQ_NEW_PASSWORD": new_password,
-        }
-        command = [server.BINARY, *arguments]
-        return subprocess.check_output(command, env=environment, text=True, timeout=PATIENCE_S)
+        login = admin_login(self.directory) | {"KEELMQ_NEW_PASSWORD": new_password}
+        return deployment.keelmq(self.sasl_address, *arguments, login=login)
+
+    def spread_changes(self):
+        deployment.spread_changes(self.deployed, admin_login(self.directory))
 
     def _file(self, name):
         return str(self.directory / name)
 
 
 @contextlib.contextmanager
-def running():
+def running(deploy=deployment.running):
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         issue(directory, "ca", "basicConstraints=critical,CA:TRUE", "keyUsage=keyCertSign")
@@ -95,10 +98,6 @@ def running():
         flags += ["--admin", ADMIN, "--admin-password-file", directory / "password"]
         # Its journals then take little time to make.
         flags += ["--memory", "96MiB"]
-        with server.running(f"sasl_ssl://{server.ANY_PORT}", flags) as started:
-            deadline, line = time.monotonic() + PATIENCE_S, r"listening on (\S+) \(mtls\)"
-            while not (found := re.search(line, started.log.read_text())):
-                assert time.monotonic() < deadline, started.log.read_text()
-                time.sleep(0.01)
-            yield Secured(directory, started.address, found[1])
-            assert ADMIN_PASSWORD not in started.log.read_text()
+        with deploy("sasl_ssl://", flags, admin_login(directory)) as started:
+            yield Secured(directory, started)
+            assert not any(ADMIN_PASSWORD in node.log.read_text() for node in started.nodes)

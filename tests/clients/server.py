@@ -17,43 +17,69 @@ ANY_PORT = "127.0.0.1:0"
 
 
 class Server:
-    def __init__(self, directory):
+    def __init__(self, directory, shards=3):
+        self.shards = shards
         self.data = Path(directory, "data")
         self.log = Path(directory, "stderr")
         self.process = None
         self.address = None
 
+    @property
+    def nodes(self):
+        """As a cluster has them."""
+        return [self]
+
     def start(self, address=ANY_PORT, flags=()):
-        cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), 3)
+        self.launch(address, flags)
+        self.address = self.await_listener()
+
+    def launch(self, address, flags):
+        cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), self.shards)
         command = [BINARY, "serve", "--data-dir", self.data, "--http", ANY_PORT]
         command += ["--listen", address, "--cpus", ",".join(map(str, cpus)), *flags]
         with self.log.open("w") as stderr:
             self.process = subprocess.Popen(command, stderr=stderr)
 
+    def await_listener(self, followed_by=r"\D"):
+        """The first address in the log that the pattern follows."""
+        line = r"listening on (127\.0\.0\.1:\d+)" + followed_by
         deadline = time.monotonic() + PATIENCE_S
-        while not (found := re.search(r"listening on (127\.0\.0\.1:\d+)\D", self.log.read_text())):
+        while not (found := re.search(line, self.log.read_text())):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
             time.sleep(0.01)
-        self.address = found[1]
+        return found[1]
 
     def kill(self):
         assert self.process.poll() is None, self.log.read_text()
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE_S) == 0, self.log.read_text()
+
+    def discard(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+@contextlib.contextmanager
+def scratch():
+    """A directory on a real disk."""
+    (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=TARGET / "tmp") as name:
+        yield Path(name)
+
 
 @contextlib.contextmanager
 def running(address=ANY_PORT, flags=()):
     """A server on new data, which must stop cleanly at the end."""
-    (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=TARGET / "tmp") as directory:
+    with scratch() as directory:
         server = Server(directory)
         try:
             server.start(address, flags)
             yield server
-            server.process.terminate()
-            assert server.process.wait(PATIENCE_S) == 0, server.log.read_text()
+            server.stop()
         finally:
-            if server.process:
-                server.process.kill()
-                server.process.wait()
+            server.discard()

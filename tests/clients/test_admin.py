@@ -27,6 +27,7 @@ from confluent_kafka.admin import (
 
 import raw
 from clients import Confluent, Message
+from deployment import NODES
 from groups import KIP848, PARTITIONS, Group, committed, wait_until
 from raw import PATIENCE_S
 
@@ -62,7 +63,9 @@ def refusal(futures):
 
 
 def create(admin, topic, partitions=1, settings=None):
-    result(admin.create_topics([NewTopic(topic, partitions, 1, config=settings or {})]))
+    result(admin.create_topics([NewTopic(topic, partitions, NODES, config=settings or {})]))
+    node = admin.describe_cluster().result(PATIENCE_S).nodes[0]
+    raw.await_topic(f"{node.host}:{node.port}", topic, partitions)
     expect(lambda: partition_count(admin, topic), partitions)
 
 
@@ -73,10 +76,11 @@ def partition_count(admin, topic):
 
 def expect(observe, expected):
     """Kafka may answer a change to a topic before it shows."""
+    seen = []
     try:
-        wait_until(lambda: observe() == expected, "the change shows")
-    finally:
-        assert observe() == expected
+        wait_until(lambda: seen.append(observe()) or seen[-1] == expected, "the change shows")
+    except AssertionError:
+        assert seen[-1:] == [expected]
 
 
 def settings_of(admin, topic):
@@ -135,10 +139,12 @@ def test_describe_configs_tells_a_topics_own_settings_from_defaults(admin, topic
     assert (policy.value, policy.is_default, policy.is_read_only) == ("delete", True, False)
 
 
-def test_describe_configs_describes_the_broker(admin):
-    (node,) = admin.describe_cluster().result(PATIENCE_S).nodes
-    settings = result(admin.describe_configs([ConfigResource(ResourceType.BROKER, str(node.id))]))
-    assert settings["num.partitions"].value == "1"
+def test_describe_configs_describes_each_broker(admin):
+    nodes = admin.describe_cluster().result(PATIENCE_S).nodes
+    assert len(nodes) == NODES
+    for node in nodes:
+        resource = ConfigResource(ResourceType.BROKER, str(node.id))
+        assert result(admin.describe_configs([resource]))["num.partitions"].value == "1"
 
 
 def test_describe_configs_returns_only_the_settings_that_are_named(admin, python_admin, topic_name):
@@ -202,6 +208,7 @@ def test_a_missing_topic_cannot_be_described_altered_or_widened(admin, topic_nam
 def test_new_partitions_start_empty_and_old_ones_keep_their_records(broker, admin, topic):
     assert send(broker, topic, 0, b"old") == 0
     result(admin.create_partitions([NewPartitions(topic, 20)]))
+    raw.await_topic(broker, topic, 20)
     expect(lambda: partition_count(admin, topic), 20)
 
     producer = Producer({"bootstrap.servers": broker})
@@ -225,6 +232,16 @@ def test_partitions_are_never_removed_and_a_dry_run_adds_none(admin, topic_name)
     assert partition_count(admin, topic_name) == 3
 
 
+def test_both_clients_describe_the_same_nodes(addresses, admin, python_admin):
+    cluster, same = admin.describe_cluster().result(PATIENCE_S), python_admin.describe_cluster()
+    nodes = {it.id: f"{it.host}:{it.port}" for it in cluster.nodes}
+    assert sorted(nodes.values()) == sorted(addresses)
+    assert {it["broker_id"]: f"{it['host']}:{it['port']}" for it in same["brokers"]} == nodes
+    assert cluster.controller.id in nodes and same["controller_id"] in nodes
+    assert same["cluster_id"] == cluster.cluster_id
+
+
+@pytest.mark.single_node("each node of a cluster names itself as the controller")
 def test_both_clients_describe_one_node_that_is_the_controller(broker, admin, python_admin):
     cluster = admin.describe_cluster().result(PATIENCE_S)
     (node,) = cluster.nodes
@@ -246,15 +263,18 @@ def test_describe_log_dirs_gives_the_size_of_each_partition(
     (batch,) = raw.stored_batches(broker, topic_name)
 
     def sizes(asked):
-        (node,) = python_admin.describe_log_dirs(asked)
+        return list(map(sizes_on, python_admin.describe_log_dirs(asked)))
+
+    def sizes_on(node):
         (directory,) = node["log_dirs"]
         assert directory["error_code"] == 0
         assert directory["log_dir"].startswith("/")
         (topic,) = [it for it in directory["topics"] if it["name"] == topic_name]
         return {it["partition_index"]: it["partition_size"] for it in topic["partitions"]}
 
-    assert sizes(None) == {0: batch.size_bytes, 1: 0}
-    assert sizes({topic_name: [1]}) == {1: 0}
+    # The batch is acknowledged before the last replica has it.
+    expect(lambda: sizes(None), [{0: batch.size_bytes, 1: 0}] * NODES)
+    assert sizes({topic_name: [1]}) == [{1: 0}] * NODES
 
 
 @pytest.mark.parametrize(
@@ -264,7 +284,7 @@ def test_describe_log_dirs_gives_the_size_of_each_partition(
         (KIP848, ConsumerGroupType.CONSUMER, "uniform"),
     ],
 )
-def test_a_group_is_listed_and_described_as_it_is(broker, admin, client, kind, assignor):
+def test_a_group_is_listed_and_described_as_it_is(broker, addresses, admin, client, kind, assignor):
     with Group(broker, client) as group:
         members = [group.join(), group.join()]
         group.settle()
@@ -272,7 +292,7 @@ def test_a_group_is_listed_and_described_as_it_is(broker, admin, client, kind, a
 
         described = group.describe()
         assert (described.type, described.partition_assignor) == (kind, assignor)
-        assert f"{described.coordinator.host}:{described.coordinator.port}" == broker
+        assert f"{described.coordinator.host}:{described.coordinator.port}" in addresses
         shares = [it.assignment.topic_partitions for it in described.members]
         assert {it.topic for share in shares for it in share} == {group.topic}
         numbers = [sorted(it.partition for it in share) for share in shares]

@@ -14,6 +14,8 @@ from clusters import attempt, create_topic, followers, numbered, read, read_from
 TOPIC = "orders"
 SEGMENT_BYTES = 1 << 20
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture
 def subject():

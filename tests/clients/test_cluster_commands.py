@@ -14,10 +14,11 @@ import pytest
 
 import clusters
 from broker import PATIENCE_S, reserved_port
+from clusters import NO_VARIABLES, keelmq
 from groups import wait_until
 from server import BINARY
 
-NO_VARIABLES = {name: value for name, value in os.environ.items() if "KEELMQ_" not in name}
+pytestmark = pytest.mark.own_cluster
 
 
 @pytest.fixture
@@ -25,14 +26,6 @@ def work():
     with clusters.scratch() as directory:
         (directory / "tmp").mkdir()
         yield directory
-
-
-def keelmq(*arguments, stdin="", fails_with=0):
-    """The output of a command, or its complaint if it is meant to fail."""
-    options = {"capture_output": True, "text": True, "timeout": PATIENCE_S, "env": NO_VARIABLES}
-    ran = subprocess.run([BINARY, *map(str, arguments)], input=stdin, **options)
-    assert ran.returncode == fails_with, ran.stderr
-    return ran.stderr if fails_with else ran.stdout
 
 
 def status(addresses, *flags):

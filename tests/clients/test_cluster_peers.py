@@ -23,6 +23,8 @@ RECORDS = numbered(range(10))
 NOT_A_PEER = "to the peer port is refused: it does not speak keelmq's protocol for peers"
 LOOPBACK = "subjectAltName=IP:127.0.0.1"
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture(scope="module")
 def shared():

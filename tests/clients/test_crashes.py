@@ -16,6 +16,8 @@ from raw import PATIENCE_S
 
 TOPIC = "lazy"
 
+pytestmark = pytest.mark.single_node("a cluster syncs an async topic before it acknowledges")
+
 
 def create_async_topic(broker, flush_ms):
     settings = {"flush.mode": "async", "flush.ms": str(flush_ms)}

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
+import deployment
 import raw
 import server
 from clients import Confluent, Message
@@ -74,7 +75,7 @@ def crash_and_restart(broker, groups):
 @pytest.fixture(scope="module")
 def outcomes():
     """Runs a group of each client at once, since most of the time is spent waiting for sessions."""
-    with server.running() as broker, ThreadPoolExecutor(len(CLIENTS)) as threads:
+    with deployment.running() as broker, ThreadPoolExecutor(len(CLIENTS)) as threads:
         restart = Future()
         ready = {Group(broker.address, client): threading.Event() for client in CLIENTS}
         runs = {}

@@ -1,12 +1,11 @@
 """librdkafka is held to its quotas, and learns that it is throttled."""
 
-import subprocess
 import time
 
 import confluent_kafka
 
+import deployment
 import raw
-import server
 
 BYTES_PER_S = 200_000
 VALUE = b"v" * 10_000
@@ -17,11 +16,11 @@ LEAST_S = COUNT * len(VALUE) / BYTES_PER_S - 1 - 0.6
 
 
 def test_a_producer_and_a_consumer_take_as_long_as_their_quotas_imply():
-    with server.running() as broker:
+    with deployment.running() as broker:
         raw.create_topic(broker.address, "t")
         quotas = [f"{kind}_byte_rate={BYTES_PER_S}" for kind in ("producer", "consumer")]
-        command = [server.BINARY, "quota", "set", "--for-client", "held", *quotas]
-        subprocess.run([*command, "--broker", broker.address], check=True)
+        deployment.keelmq(broker.address, "quota", "set", "--for-client", "held", *quotas)
+        deployment.spread_changes(broker)
         throttles = []
         settings = {
             "bootstrap.servers": broker.address,

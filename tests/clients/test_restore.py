@@ -2,6 +2,7 @@
 
 import confluent_kafka
 import kafka
+import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import server
@@ -9,6 +10,8 @@ from groups import wait_until
 from raw import PATIENCE_S
 
 TOPIC = "restored"
+
+pytestmark = pytest.mark.single_node("--restore makes a single node")
 
 
 class Clients:

@@ -8,6 +8,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 import raw
 from clients import CLIENTS, Confluent, Message
+from deployment import NODES
 
 EAGER = {
     "cleanup.policy": "compact",
@@ -25,7 +26,8 @@ def messages(keys, value=b"0123456789" * 500):
 @pytest.mark.parametrize("codec", raw.CODECS)
 def test_every_client_reads_thinned_batches_and_steps_over_an_empty_one(broker, topic_name, codec):
     admin = AdminClient({"bootstrap.servers": broker})
-    admin.create_topics([NewTopic(topic_name, 1, 1, config=EAGER)])[topic_name].result()
+    admin.create_topics([NewTopic(topic_name, 1, NODES, config=EAGER)])[topic_name].result()
+    raw.await_topic(broker, topic_name)
     written = messages([b"a", b"b", b"c", b"a", b"d", b"b"])
     Confluent().produce(broker, topic_name, written, codec)
     Confluent().produce(broker, topic_name, messages([b"c"], None))

@@ -228,12 +228,18 @@ def name(broker):
     name = f"test-{uuid.uuid4().hex}"
     broker.keelmq("topic", "create", name)
     broker.keelmq("user", "add", name, new_password=PASSWORD)
+    broker.spread_changes()
     return name
+
+
+def allow(broker, name, *rights):
+    broker.keelmq("acl", "add", name, *rights)
+    broker.spread_changes()
 
 
 def allow_own(broker, name):
     own = ["--topic", name, "--group", name, "--transactional-id", name]
-    broker.keelmq("acl", "add", name, "--producer", "--consumer", *own)
+    allow(broker, name, "--producer", "--consumer", *own)
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
@@ -259,10 +265,10 @@ def test_all_is_denied_until_it_is_allowed(broker, client, name):
     assert refusal(user.produce, name, [b"denied"]) == TOPIC_DENIED
     assert refusal(user.grant, name, name) == CLUSTER_DENIED
 
-    broker.keelmq("acl", "add", name, "--producer", "--topic", name)
+    allow(broker, name, "--producer", "--topic", name)
     user.produce(name, [b"allowed"])
     assert refusal(user.consume, name, name, 1) == GROUP_DENIED
-    broker.keelmq("acl", "add", name, "--consumer", "--group", name)
+    allow(broker, name, "--consumer", "--group", name)
     assert refusal(user.consume, name, name, 1) == TOPIC_DENIED
     assert broker.keelmq("consume", name, "--exit-at-end") == "allowed\n"
 
@@ -278,14 +284,17 @@ def test_the_admin_api_makes_and_removes_a_user_and_its_acls(broker, client, nam
     admin, user = client(ADMIN, ADMIN_PASSWORD), f"{name}-made"
     admin.set_password(user, PASSWORD)
     admin.grant(user, name[:12])
+    broker.spread_changes()
     assert admin.credentials(user) == [("SCRAM_SHA_512", 5000)]
     assert admin.granted(user) == [name[:12]]
     producer = client(user, PASSWORD, "SCRAM-SHA-512")
     producer.produce(name, [b"allowed"])
 
     assert admin.revoke(user) == [name[:12]]
+    broker.spread_changes()
     assert refusal(producer.produce, name, [b"denied"]) == TOPIC_DENIED
     admin.set_password(user, None)
+    broker.spread_changes()
     assert admin.credentials(user) is None
     assert broker.keelmq("consume", name, "--exit-at-end") == "allowed\n"
 
