@@ -35,18 +35,29 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def addresses():
+def deployed():
+    with deployment.running() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def addresses(request):
     """Each node's HOST:PORT. The first is the one that clients are given."""
     if address := os.environ.get("KEELMQ_TEST_BROKER"):
         assert re.fullmatch(r"127\.0\.0\.1:\d+", address), "tests run only against loopback"
-        yield [address]
-        return
+        return [address]
 
-    with deployment.running() as started:
-        yield [
-            started.address,
-            *(it.address for it in started.nodes if it.address != started.address),
-        ]
+    deployed = request.getfixturevalue("deployed")
+    return sorted((it.address for it in deployed.nodes), key=lambda it: it != deployed.address)
+
+
+@pytest.fixture(autouse=True)
+def logs_for_a_failure(request):
+    is_ours = "addresses" in request.fixturenames and not os.environ.get("KEELMQ_TEST_BROKER")
+    deployed = is_ours and request.getfixturevalue("deployed")
+    yield
+    if deployed:
+        print(deployment.logs(deployed))
 
 
 @pytest.fixture(scope="session")

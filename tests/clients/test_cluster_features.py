@@ -27,6 +27,7 @@ from clusters import (
     write,
 )
 from server import BINARY
+from tools import Failure
 
 pytestmark = pytest.mark.own_cluster
 
@@ -237,8 +238,8 @@ def test_each_node_lists_the_whole_cluster_over_http_or_says_what_is_missing(sub
 
         try:
             subject.until(f"the nodes agreed on {path}", agree)
-        finally:
-            print(path, answers)
+        except Failure as failure:
+            raise AssertionError(answers) from failure
         assert bool(answers[0].get("errors")) != is_complete
         return answers[0]
 
