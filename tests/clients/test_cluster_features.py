@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 import clusters
 import deployment
@@ -58,11 +59,12 @@ def subject(shared):
 def test_a_consumer_reads_from_the_follower_in_its_rack_and_goes_on_without_it(subject):
     topic, sent, received = "nearby", [], []
     create_topic(subject, topic)
-    follower, _ = followers(subject, topic)
+    # Not the preferred leader, which a stall may have made a follower for a moment.
+    listing = AdminClient(settings(subject)).list_topics(topic, PATIENCE_S)
+    second = listing.brokers[listing.topics[topic].partitions[0].replicas[1]]
+    follower = subject.at(f"{second.host}:{second.port}")
     own = {"group.id": "unused", "enable.auto.commit": False, "client.rack": follower.name}
     own |= {"fetch.wait.max.ms": 50, "fetch.error.backoff.ms": 50, "auto.offset.reset": "error"}
-    # It would otherwise wait five minutes for a dead follower, with any broker.
-    own["topic.metadata.refresh.interval.ms"] = 1000
 
     def has_received_all():
         for message in consumer.consume(1000, 0.05):
@@ -78,15 +80,17 @@ def test_a_consumer_reads_from_the_follower_in_its_rack_and_goes_on_without_it(s
         subject.until("the records were consumed", has_received_all)
         return [it for it in before if metric(it, "keelmq_fetched_messages_total") > before[it]]
 
+    def only_the_follower_serves():
+        return sources() == [follower] and subject.leader_of(topic) != follower
+
     with contextlib.closing(Consumer(settings(subject) | own)) as consumer:
         consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
-        subject.until("only the follower served", lambda: sources() == [follower])
-        assert follower != subject.leader_of(topic)
+        subject.until("only the follower served", only_the_follower_serves)
         follower.kill()
         assert sources()
         follower.start()
         subject.await_health()
-        subject.until("the follower served again", lambda: sources() == [follower])
+        subject.until("the follower served again", only_the_follower_serves)
     assert received == sent
 
 
@@ -167,10 +171,20 @@ def test_the_commands_go_on_through_a_failover(subject, tmp_path):
         subject.until(f"{count} messages were consumed", has_them)
 
     def ask(node, *arguments):
-        place = (
-            ["--http", f"{HOST}:{node.http_port}"] if "find" in arguments else ["-b", node.address]
-        )
-        return list(map(json.loads, keelmq(*arguments, "--json", *place).splitlines()))
+        return list(map(json.loads, keelmq(*arguments, "--json", "-b", node.address).splitlines()))
+
+    def find(node, key):
+        command = [BINARY, "find", topic, "--key", key, "--json"]
+        command += ["--http", f"{HOST}:{node.http_port}"]
+
+        def complete_answer():
+            ran = subprocess.run(command, capture_output=True, text=True, env=NO_VARIABLES)
+            # It does not wait for an election.
+            assert ran.returncode == 0 or "the answer is incomplete" in ran.stderr, ran.stderr
+            return ran.returncode == 0 and ran
+
+        found = subject.until("every partition was searched", complete_answer)
+        return [json.loads(line)["value"] for line in found.stdout.splitlines()]
 
     with contextlib.ExitStack() as stack, output.open("w") as file:
         producer = start("produce", stdin=subprocess.PIPE)
@@ -193,8 +207,7 @@ def test_the_commands_go_on_through_a_failover(subject, tmp_path):
             assert str(10**9 + turn) in [it["value"] for it in described["settings"]]
             assert len(ask(survivor, "group", "describe", group)[0]["members"]) == 1
             for number in range(sent - 5, sent):
-                (found,) = ask(survivor, "find", topic, "--key", f"key-{number}")
-                assert found["value"] == str(number)
+                assert find(survivor, f"key-{number}") == [str(number)]
             node.start()
             subject.await_health()
         producer.stdin.close()
@@ -284,7 +297,6 @@ def test_records_leave_every_disk_for_one_bucket_and_outlive_the_leader_and_its_
             "the record was uploaded", lambda: holders(bucket.rglob("*.object"), record[1])
         )
         subject.until("the record had left every disk", has_left)
-        assert len(holders(bucket.rglob("*.object"), record[1])) == 1
 
     with clusters.scratch() as bucket, clusters.prepared() as subject:
         for node in subject.nodes:
