@@ -197,7 +197,6 @@ def test_the_commands_go_on_through_a_failover(subject, tmp_path):
             send(sent - 600, 300)
             node.kill()
             assert topic in [it["topic"] for it in ask(survivor, "topic", "list")]
-            assert group in [it["group"] for it in ask(survivor, "group", "list")]
             ask(survivor, "topic", "alter", topic, "-c", f"retention.bytes={10**9 + turn}")
             send(sent - 300, 300)
             await_consumed(sent)
@@ -208,6 +207,8 @@ def test_the_commands_go_on_through_a_failover(subject, tmp_path):
             assert len(ask(survivor, "group", "describe", group)[0]["members"]) == 1
             for number in range(sent - 5, sent):
                 assert find(survivor, f"key-{number}") == [str(number)]
+            # This comes last, since it waits until the dead node is no longer listed.
+            assert group in [it["group"] for it in ask(survivor, "group", "list")]
             node.start()
             subject.await_health()
         producer.stdin.close()
