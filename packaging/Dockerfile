@@ -19,6 +19,6 @@ USER 10001:10001
 # No listener is set: a variable would override a mounted file, and who may connect is the operator's choice.
 ENV KEELMQ_DATA_DIR=/var/lib/keelmq
 VOLUME /var/lib/keelmq
-EXPOSE 9092 9093 9644
+EXPOSE 9092 9093 9094 9644
 ENTRYPOINT ["keelmq"]
 CMD ["serve"]

@@ -1,6 +1,7 @@
 """A cluster of keelmq processes, each started again and again on its own directory and ports."""
 
 import contextlib
+import http.client
 import itertools
 import json
 import os
@@ -55,10 +56,21 @@ class Node(Broker):
 
     def status(self) -> Json:
         """What `keelmq cluster status` reports when it asks this node alone."""
-        command = [self._binary, "cluster", "status", "--json", "--broker", self.address]
+        return self.administer("status")
+
+    def administer(self, *arguments: str) -> Json:
+        """Runs `keelmq cluster` against this node."""
+        command = [self._binary, "cluster", *arguments, "--json", "--broker", self.address]
         command += ["--timeout", f"{PATIENCE_S}s"]
         # The user's variables, such as KEELMQ_USER, are meant for another broker.
-        return dict(json.loads(tools.output("cluster status", command, env={})))
+        return dict(json.loads(tools.output(f"cluster {arguments[0]}", command, env={})))
+
+    def is_ready(self) -> bool:
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE_S)
+        with contextlib.closing(connection), contextlib.suppress(OSError):
+            connection.request("GET", "/ready")
+            return connection.getresponse().status == http.client.OK
+        return False
 
 
 class Cluster:

@@ -1,5 +1,5 @@
-"""Measures a cluster of three nodes on loopback: how long a producer waits when its leader goes,
-and what idle topics cost."""
+"""Measures a cluster on loopback: how long a producer waits when its leader goes, what moving
+replicas does to its latency, and what idle topics cost."""
 
 import argparse
 import contextlib
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -31,6 +32,7 @@ SEND_INTERVAL_S = 0.002
 # How long acknowledgements are watched before a fault, and after the leader has gone.
 WATCH_S = 0.5
 TOPICS_IN_A_REQUEST = 500
+STORED_LOGS = 16
 SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM}
 
 
@@ -44,6 +46,7 @@ def parse_args() -> argparse.Namespace:
     common.add_argument("--shards", type=tools.positive, default=1, help="of a node [default: 1]")
     common.add_argument("--memory", default="160MiB", help="of a node [default: 160MiB]")
     common.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
+    common.set_defaults(nodes=NODES)
     modes = parser.add_subparsers(required=True, metavar="MODE")
 
     mode = modes.add_parser("failover", parents=[common], help="the gap in acknowledgements")
@@ -58,6 +61,11 @@ def parse_args() -> argparse.Namespace:
         metavar="NAME=VALUE",
         help="a setting of librdkafka, which otherwise has its defaults",
     )
+
+    mode = modes.add_parser("moves", parents=[common], help="latency while replicas move")
+    mode.set_defaults(measure=measure_moves, nodes=NODES + 1)
+    mode.add_argument("--mib", type=tools.positive, default=1024, help="stored [default: 1024]")
+    mode.add_argument("--rounds", type=tools.positive, default=3, help="[default: 3]")
 
     mode = modes.add_parser("idle", parents=[common], help="memory, CPU and elections")
     mode.set_defaults(measure=measure_idle)
@@ -103,6 +111,7 @@ class Stream:
     def __init__(self, settings: Settings) -> None:
         self.producer = Producer(settings)
         self.acked_at: list[float] = []
+        self.latencies_s: list[float] = []
         self.newest_acked_was_sent_at = 0.0
         self.errors: Counter[str] = Counter()
 
@@ -122,6 +131,7 @@ class Stream:
                 self.errors[error.name()] += 1
             else:
                 self.acked_at.append(time.monotonic())
+                self.latencies_s.append(self.acked_at[-1] - sent_at)
                 self.newest_acked_was_sent_at = sent_at
 
         self.producer.produce(TOPIC, bytes(100), partition=0, on_delivery=answered)
@@ -175,6 +185,60 @@ def measure_failover(subject: Cluster, args: argparse.Namespace) -> None:
         print(f"| {name} | {' | '.join(f'{figure:.0f}' for figure in figures)} |")
 
 
+def fill(subject: Cluster, mib: int) -> None:
+    topic = NewTopic("stored", STORED_LOGS, NODES, config={"partition.groups": str(STORED_LOGS)})
+    admin = AdminClient(connection(subject))
+    admin.create_topics([topic], operation_timeout=PATIENCE_S)["stored"].result()
+    producer, value = Producer(connection(subject)), os.urandom(MIB // STORED_LOGS)
+    for _ in range(mib):
+        for partition in range(STORED_LOGS):
+            producer.produce("stored", value, partition=partition)
+        if producer.flush(PATIENCE_S):
+            raise Failure(f"the cluster has taken no records for {PATIENCE_S} s")
+
+
+def measure_moves(subject: Cluster, args: argparse.Namespace) -> None:
+    """In each round one of four nodes is drained, and then takes its share again."""
+    create_topics(AdminClient(connection(subject)), [TOPIC])
+    fill(subject, args.mib)
+    stream = Stream(connection(subject) | {"linger.ms": 0})
+    latencies_s: dict[str, list[float]] = {"at rest": [], "during moves": []}
+    moving_s = 0.0
+
+    def move(node: Node) -> None:
+        number = str(
+            next(it["id"] for it in node.status()["nodes"] if it["address"] == node.address)
+        )
+        for command in (["drain", number], ["drain", number, "--cancel"], ["rebalance"]):
+            node.administer(*command)
+
+    for node in itertools.islice(itertools.cycle(subject.nodes), args.rounds):
+        subject.await_health()
+        stream.flow(WATCH_S)
+        stream.latencies_s = []
+        began = time.monotonic()
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(move, node)
+            while not job.done():
+                stream.step()
+        job.result()
+        took_s = time.monotonic() - began
+        moving_s += took_s
+        stream.flow(0)
+        latencies_s["during moves"] += stream.latencies_s
+        stream.flow(WATCH_S)
+        stream.latencies_s = []
+        stream.flow(took_s)
+        latencies_s["at rest"] += stream.latencies_s
+    print("| When | Records | p50, ms | p99, ms | p99.9, ms |\n|---|---|---|---|---|")
+    for name, samples in latencies_s.items():
+        cuts = statistics.quantiles(samples, n=1000, method="inclusive")
+        figures = " | ".join(f"{cuts[it - 1] * 1000:.2f}" for it in (500, 990, 999))
+        print(f"| {name} | {len(samples)} | {figures} |")
+    failed = stream.errors.total()
+    print(f"\nA round took {moving_s / args.rounds:.1f} s, and {failed} records failed.")
+
+
 def cpu_s(node: Node) -> float:
     after_name = Path(f"/proc/{node.process.pid}/stat").read_text().rpartition(")")[2].split()
     user, system = after_name[11:13]
@@ -224,7 +288,7 @@ def await_leaders(subject: Cluster, witness: Node, dead: Node) -> None:
 def founded(binary: str, args: argparse.Namespace) -> Iterator[Cluster]:
     with (
         tempfile.TemporaryDirectory(dir=args.dir, prefix="keelmq-cluster-") as directory,
-        cluster.on_loopback(NODES) as sites,
+        cluster.on_loopback(args.nodes) as sites,
         cluster.prepared(binary, Path(directory), sites, ["--memory", args.memory]) as subject,
     ):
         cluster.spread_over_cpus(subject, args.shards)

@@ -226,6 +226,8 @@ pub enum Requester {
     Grants,
     /// Another node, or this one by the same way.
     Peer,
+    /// The outcome is dropped.
+    Nobody,
 }
 
 /// The return address of a task: one part of one round of a requester on some shard.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::endpoint::{BROKER_VARIABLE, Endpoint, KAFKA_ADDRESS, parse_broker, parse_timeout};
 use super::security::SecurityArgs;
 use super::variable;
-use crate::client::Cluster;
+use crate::client::{Cluster, Connection};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
@@ -29,5 +29,15 @@ impl BrokerArgs {
     pub fn connect(&self) -> Result<Cluster, Box<dyn Error>> {
         let security = self.security.resolve(&self.broker)?;
         Ok(Cluster::connect(&self.broker.address, &security, self.timeout)?)
+    }
+
+    /// To that one broker, which need not know of any leader.
+    pub fn connect_to_one(&self) -> Result<Connection, Box<dyn Error>> {
+        let security = self.security.resolve(&self.broker)?;
+        Ok(Connection::connect(&self.broker.address, &security, self.timeout)?)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 }

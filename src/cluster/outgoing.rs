@@ -32,6 +32,8 @@ enum State {
 pub struct Outgoing {
     node: NodeId,
     pub address: HostPort,
+    /// The address of the last attempt, if that was another.
+    guess: Option<HostPort>,
     states: [State; 2],
     pause_ticks: usize,
     failures: u32,
@@ -57,6 +59,7 @@ impl Outgoing {
         Self {
             node,
             address,
+            guess: None,
             states: [State::Down; 2],
             pause_ticks: 0,
             failures: 0,
@@ -102,16 +105,20 @@ impl Outgoing {
         (self.pause_ticks, self.failures) = (0, 0);
     }
 
-    /// The connection that is due, if any. `own` is this shard's greeting to any node.
-    pub fn next_dial(&mut self, own: &Greeting) -> Option<Dial> {
+    /// The connection that is due, if any. `own` is this shard's greeting to any node. Every other attempt tries one of the
+    /// `spare` addresses.
+    pub fn next_dial(&mut self, own: &Greeting, spare: &[HostPort]) -> Option<Dial> {
         let channel = match self.states {
             [State::Down, State::Down] if self.pause_ticks == 0 => Channel::Control,
             [State::Open(_), State::Down] => Channel::Bulk,
             _ => return None,
         };
         self.states[channel as usize] = State::Dialing;
+        let turn = (channel == Channel::Control && self.failures % 2 == 1)
+            .then_some(self.failures as usize / 2);
+        self.guess = turn.and_then(|it| spare.iter().cycle().nth(it % spare.len().max(1))).cloned();
         Some(Dial {
-            address: self.address.clone(),
+            address: self.guess.as_ref().unwrap_or(&self.address).clone(),
             greeting: Greeting { to: self.node, channel, ..own.clone() },
         })
     }
@@ -150,7 +157,7 @@ impl Outgoing {
             self.states.iter_mut().find(|it| matches!(it, State::Greeted(own, _) if *own == key));
         let problem = match (link.next::<Admission>(), state) {
             (Ok(Some((Admission::Welcome, _))), Some(state)) => {
-                *state = State::Open(key);
+                *state = State::Open(key); self.guess.take().into_iter().for_each(|it| self.address = it);
                 link.receive(io, 0);
                 (self.failures, self.duplicate_ticks) = (0, None);
                 return self.open().map(|_| {
@@ -203,7 +210,10 @@ impl Outgoing {
         self.keys().for_each(|key| links.close(key));
         self.states = self.states.map(|it| if it == State::Dialing { it } else { State::Down });
         self.pause_ticks = (1 << self.failures.min(8)).min(MAX_PAUSE_TICKS);
-        (self.failures, self.problem) = (self.failures + 1, problem);
+        self.failures += 1;
+        if self.guess.is_none() {
+            self.problem = problem;
+        }
         was_open.then_some(Change::Closed)
     }
 

@@ -3,12 +3,10 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use raft::eraftpb::{
-    ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, Entry, EntryType,
-    Message, MessageType,
-};
+use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use raft::{Config, ProgressState, Raft, StateRole};
 
+use super::changes::changes;
 use super::messages::{Outgoing, context_of, from_library, round_of, to_library};
 use super::store::{Store, raft_id, replica_id, stub};
 use crate::base::ids::{LeaderEpoch, ReplicaId};
@@ -176,6 +174,17 @@ impl Group {
         self.raft.election_elapsed = 0;
     }
 
+    /// Makes this replica the only voter, and the leader after `epoch`, whatever the others have committed. All of
+    /// its entries have to be synced, and those that are committed applied.
+    pub fn take_over(&mut self, members: Members, epoch: LeaderEpoch) -> Result<(), raft::Error> {
+        self.raft.become_follower(epoch.0.into(), raft::INVALID_ID);
+        changes(self.entries().members(), &members)
+            .iter()
+            .try_for_each(|it| self.raft.apply_conf_change(it).map(drop))?;
+        self.entries_mut().recover(members);
+        self.raft.step(self.local(MessageType::MsgHup))
+    }
+
     /// For a leader that cannot go on.
     pub fn step_down(&mut self) {
         self.propose();
@@ -236,18 +245,14 @@ impl Group {
     pub fn apply_next(&mut self, limit: u64) -> Result<Option<Pending>, raft::Error> {
         let limit = limit.min(self.committed()).min(self.synced());
         let entries = self.entries();
-        let change = match entries.pending().front().filter(|_| entries.applied() < limit) {
+        let changes = match entries.pending().front().filter(|_| entries.applied() < limit) {
             None => return Ok(None),
-            // An empty change would mean the end of a joint configuration.
             Some(Pending { entry: RaftEntry::Members(_, next), .. }) => {
-                Some(change(entries.members(), next))
-                    .filter(|it| !it.changes.is_empty() || !entries.members().outgoing.is_empty())
+                changes(entries.members(), next)
             }
-            Some(_) => None,
+            Some(_) => Vec::new(),
         };
-        if let Some(change) = change {
-            self.raft.apply_conf_change(&change)?;
-        }
+        changes.iter().try_for_each(|it| self.raft.apply_conf_change(it).map(drop))?;
         let next = self.entries_mut().apply_next(limit);
         self.raft.commit_apply(self.entries().applied());
         Ok(next)
@@ -319,32 +324,4 @@ impl Group {
 
 fn timeout(rank: usize) -> usize {
     ELECTION_TICKS + TICKS_PER_RANK * rank.min(MAX_REPLICAS)
-}
-
-/// The library's form of the step from one set of members to the next.
-fn change(before: &Members, after: &Members) -> ConfChangeV2 {
-    let single = |change_type, &id: &ReplicaId| ConfChangeSingle {
-        change_type,
-        node_id: raft_id(id),
-        ..Default::default()
-    };
-    if !before.outgoing.is_empty() {
-        return ConfChangeV2::default();
-    }
-    let voters = after.voters.iter().filter(|it| !before.voters.contains(it));
-    let learners = after.learners.iter().filter(|it| !before.learners.contains(it));
-    let gone = before
-        .voters
-        .iter()
-        .chain(&before.learners)
-        .filter(|it| !after.voters.contains(it) && !after.learners.contains(it));
-    let changes = (voters.map(|it| single(ConfChangeType::AddNode, it)))
-        .chain(learners.map(|it| single(ConfChangeType::AddLearnerNode, it)))
-        .chain(gone.map(|it| single(ConfChangeType::RemoveNode, it)));
-    let transition = if after.outgoing.is_empty() {
-        ConfChangeTransition::Auto
-    } else {
-        ConfChangeTransition::Explicit
-    };
-    ConfChangeV2 { transition, changes: changes.collect(), ..ConfChangeV2::default() }
 }

@@ -7,6 +7,7 @@
 //! A [`Group`] does no I/O. After each call, its owner stores the vote if that has changed and the
 //! [unstored](Group::unstored) entries, and sends the messages once what they promise is synced.
 
+mod changes;
 mod group;
 mod messages;
 mod store;

@@ -110,6 +110,17 @@ impl Engine {
         self.replicas.iter().map(Replica::id).collect()
     }
 
+    /// The partitions that this shard leads, each with a producer below `first_id` that has a transaction open there.
+    pub fn open_transactions(&self, first_id: i64) -> Vec<(LogId, u32, i64)> {
+        let led =
+            self.replicas.iter().filter(|it| it.replication().is_some_and(Replication::is_leader));
+        let partitions = led.flat_map(|replica| replica.partitions().map(|it| (replica.id(), it)));
+        let open = partitions.flat_map(|(log, it)| {
+            it.transactional_producers().map(move |id| (log, it.number(), id))
+        });
+        open.filter(|it| it.2 < first_id).collect()
+    }
+
     /// For damage that no reader has met.
     pub fn report_damage(&mut self, file: FileId, at: u64) {
         let (path, consequence) = (self.layout().file(file), self.replicas.note_damage(file));

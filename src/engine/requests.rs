@@ -137,6 +137,10 @@ impl Engine {
                 self.step_group(log, now, |it, _, _| it.note_unreadable());
                 return Ok(Some(Answer::Unneeded));
             }
+            Request::Recover => {
+                self.step_group(log, now, |it, _, _| it.order_recovery());
+                return Ok(Some(Answer::Unneeded));
+            }
             Request::Barrier => return Ok(Some(Answer::Passed)),
             Request::Sync => {
                 let (replica, slot) = self.replicas.change_partition(log, partition)?;

@@ -5,7 +5,7 @@ use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
-use crate::replica::{Quorum, Replica, Replication};
+use crate::replica::{Holdings, Quorum, Replica, Replication};
 
 /// What some logs hold. Batches count until their file goes, also those that are no longer served.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -95,6 +95,10 @@ impl Engine {
 
     pub fn quorum(&self, log: LogId) -> Option<Quorum> {
         self.replicas.get(log)?.replication()?.quorum()
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        self.replicas.iter().filter_map(|it| Some((it.id(), it.replication()?.holding()))).collect()
     }
 
     pub fn limits(&self) -> &Limits {

@@ -50,6 +50,8 @@ pub struct Node {
     pub is_short_of_space: bool,
     /// Counts the changes of its duty, each of which may change the metadata group.
     pub duty_changes: u32,
+    /// The cluster's last [recovery](Recovery::id_block) while it was a member, or zero.
+    pub recovery: Epoch,
 }
 
 /// Whether a node is to have replicas.
@@ -100,6 +102,7 @@ impl Node {
             duty: Duty::Active,
             is_short_of_space: false,
             duty_changes: 0,
+            recovery: Epoch(0),
         }
     }
 
@@ -134,6 +137,16 @@ pub struct Assignment {
     /// Modulo a node's number of shards, the shard that has the log. Nodes of one size then have it on the
     /// shards that are linked to each other.
     pub core: u16,
+    /// The last time that the log was left to one replica, since most of the others were lost.
+    pub recovery: Option<Recovery>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Of the assignment that had only that replica.
+    pub version: u32,
+    /// Every producer id from before it lies in a lower block, and every later one in a higher.
+    pub id_block: Epoch,
 }
 
 impl Assignment {
@@ -148,6 +161,7 @@ impl Assignment {
             is_pinned: false,
             version: 0,
             core,
+            recovery: None,
         }
     }
 
@@ -187,6 +201,21 @@ impl Assignment {
         self.leaving = (self.replicas.len() - nodes.len()) as u8;
     }
 
+    /// Leaves the log to the replica on `node` alone. If there is none, a new one starts empty.
+    pub fn recover_on(&mut self, node: NodeId, id_block: Epoch) {
+        self.unsettle();
+        let replica =
+            self.replica_on(node).unwrap_or(ReplicaId { node, incarnation: self.version });
+        (self.replicas, self.leaving, self.former) = (vec![replica], 0, Vec::new());
+        (self.is_pinned, self.recovery) =
+            (false, Some(Recovery { version: self.version, id_block }));
+    }
+
+    /// Whether a replica that is new in this version starts the log's group, and is not given a copy.
+    pub fn founds_group(&self) -> bool {
+        self.version == self.recovery.map_or(0, |it| it.version)
+    }
+
     pub fn settle(&mut self) {
         self.replicas.truncate(self.wanted().len());
         (self.leaving, self.former, self.is_settled) = (0, Vec::new(), true);
@@ -201,6 +230,7 @@ impl Validate for Assignment {
     fn is_valid(&self) -> bool {
         (usize::from(self.leaving) + 1..=MAX_REPLICAS).contains(&self.replicas.len())
             && self.former.len() <= MAX_REPLICAS
+            && self.recovery.is_none_or(|it| it.id_block.is_valid())
             && self.replicas.iter().all(|&it| it.is_valid() && self.replica_on(it.node) == Some(it))
     }
 }
@@ -209,6 +239,10 @@ impl Validate for Membership {
     fn is_valid(&self) -> bool {
         self.applied.is_valid()
             && (1..=self.nodes.len()).contains(&self.node.0.into())
-            && self.nodes.iter().zip(1_usize..).all(|(node, id)| usize::from(node.id.0) == id)
+            && self
+                .nodes
+                .iter()
+                .zip(1_usize..)
+                .all(|(node, id)| usize::from(node.id.0) == id && node.recovery.is_valid())
     }
 }

@@ -19,7 +19,7 @@ use super::time::Arrival;
 use super::transaction::{Ended, Verdict};
 use super::uploaded::Uploaded;
 use super::validation::{FAR, Validate};
-use crate::base::ids::{LeaderEpoch, ReplicaId};
+use crate::base::ids::{Epoch, LeaderEpoch, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch;
@@ -43,6 +43,8 @@ pub enum Control {
     Cut(u64),
     Trim(LeaderEpoch, Trim),
     Uploaded(LeaderEpoch, Uploaded),
+    /// This replica has taken the log over from a majority that is lost, and these are the members from here on.
+    Recovered(Members),
 }
 
 /// Retention or a client has removed a partition's records before an offset.
@@ -69,6 +71,8 @@ pub struct Members {
     pub learners: Vec<ReplicaId>,
     /// Of the placement that they are on their way to. A leader that knows only an earlier one changes nothing.
     pub version: u32,
+    /// Rises with each recovery from the loss of a majority. An entry with a lower one changes no members.
+    pub recovery: Epoch,
 }
 
 impl Members {
@@ -222,7 +226,7 @@ impl Control {
             Self::Trim(epoch, trim) => Some(RaftEntry::Trim(epoch, trim)),
             Self::Uploaded(epoch, it) => Some(RaftEntry::Uploaded(epoch, it.into())),
             Self::Members(epoch, members) => Some(RaftEntry::Members(epoch, members.into())),
-            Self::State { .. } | Self::Cut(_) => None,
+            Self::State { .. } | Self::Cut(_) | Self::Recovered(_) => None,
         }
     }
 }
@@ -268,6 +272,7 @@ impl Validate for Members {
         };
         (1..=2 * MAX_REPLICAS).contains(&self.voters.len())
             && self.outgoing.len() <= 2 * MAX_REPLICAS
+            && self.recovery.is_valid()
             && are_distinct(self.all().collect())
             && are_distinct(self.outgoing.clone())
     }
@@ -288,6 +293,7 @@ impl Validate for Control {
             Self::Members(epoch, members) => epoch.is_valid() && members.is_valid(),
             Self::State { vote, committed } => vote.is_valid() && *committed < FAR,
             Self::Cut(index) => *index < FAR,
+            Self::Recovered(members) => members.is_valid(),
         }
     }
 }

@@ -13,9 +13,14 @@ use crate::base::position::{LogPosition, Offset};
 
 const MANIFEST: Envelope = Envelope(*b"KMQF");
 
-/// What each restore skips: 200 days of a million records a second in one partition. The offsets of the
+/// What a restore or a recovery skips: 200 days of a million records a second in one partition. The offsets of the
 /// first 511 restores stay below 2⁵³, so they are exact as JSON numbers.
 pub const SKIPPED_OFFSETS: i64 = 1 << 44;
+
+/// Where a partition that is known up to `end` goes on, once its topic has had so many restores and recoveries.
+pub fn offset_after_loss(end: Offset, losses: i32) -> Offset {
+    end + (i64::from(losses) - end.0 / SKIPPED_OFFSETS).max(1) * SKIPPED_OFFSETS
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -64,7 +64,7 @@ pub struct Topic {
     pub logs: Vec<LogId>,
     /// The group of each partition.
     pub groups: Vec<u16>,
-    /// Kafka's. Only a restore raises it, to the number of that restore.
+    /// Counts the restores and recoveries, each of which skips offsets. On a single node it is Kafka's leader epoch.
     pub leader_epoch: u16,
     /// The user who created it, and whose limits it counts towards.
     pub owner: Option<String>,

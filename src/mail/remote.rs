@@ -28,6 +28,10 @@ pub enum RemoteTask {
     },
     /// For the metadata's leader. It answers with the progress of its group, if it still leads.
     Quorum,
+    /// For any node. It answers with what its shard of this number holds, and whether it has further shards.
+    Holdings(u16),
+    /// For the node that is to take the metadata's log over.
+    RecoverMetadata,
     /// For a log's leader. It answers whether the preferred replica has taken over.
     Elect { topic: TopicId, partition: i32 },
     /// For a replica of the log. It answers with what that holds.

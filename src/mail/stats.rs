@@ -13,7 +13,7 @@ use crate::base::stages::STAGES;
 use crate::base::tally::{Tally, Times};
 use crate::base::typed::{Typed, unpack};
 use crate::engine::LogTotals;
-use crate::replica::Quorum;
+use crate::replica::{Holdings, Quorum};
 
 /// Its constructors say what each is answered with.
 #[derive(Debug)]
@@ -23,6 +23,7 @@ pub enum StatsRequest {
     LogTotals(Vec<LogId>),
     Ends(Vec<Route>),
     Quorum(LogId),
+    Holdings,
     Clients,
 }
 
@@ -49,6 +50,10 @@ impl StatsRequest {
         Typed::new(Self::Quorum(log))
     }
 
+    pub fn holdings() -> Typed<Self, Holdings> {
+        Typed::new(Self::Holdings)
+    }
+
     /// The end offset of each partition that the shard still has.
     pub fn ends(routes: Vec<Route>) -> Typed<Self, Vec<Option<Offset>>> {
         Typed::new(Self::Ends(routes))
@@ -62,6 +67,7 @@ pub enum Stats {
     LogTotals(Vec<LogTotals>),
     Ends(Vec<Option<Offset>>),
     Quorum(Option<Quorum>),
+    Holdings(Holdings),
     Clients(Vec<ClientStats>),
 }
 
@@ -71,6 +77,7 @@ unpack!(Stats {
     Vec<LogTotals>: Stats::LogTotals(logs) => logs,
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
     Option<Quorum>: Stats::Quorum(quorum) => quorum,
+    Holdings: Stats::Holdings(holdings) => holdings,
     Vec<ClientStats>: Stats::Clients(clients) => clients,
 });
 

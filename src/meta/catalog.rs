@@ -115,8 +115,8 @@ impl Topic {
     fn is_reassigned(&self, before: &Self) -> bool {
         let (new, old) = (&self.stored, &before.stored);
         new.assignments != old.assignments
-            && (&new.settings, &new.groups, new.replication_factor)
-                == (&old.settings, &old.groups, old.replication_factor)
+            && (&new.settings, &new.groups, new.replication_factor, new.leader_epoch)
+                == (&old.settings, &old.groups, old.replication_factor, old.leader_epoch)
     }
 
     /// The partitions of one log.
@@ -285,6 +285,7 @@ pub struct Catalog {
     pub registry: Arc<Registry>,
     /// `None` on a single node.
     pub cluster: Option<ClusterView>,
+    pub shards: usize,
     /// Counts the updates of topics.
     pub version: u64,
     /// Counts the topics that have been deleted.
@@ -296,7 +297,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub(super) fn new(shards: usize) -> Self {
-        Self { registry: Registry::new(shards).into(), ..Self::default() }
+        Self { registry: Registry::new(shards).into(), shards, ..Self::default() }
     }
 
     /// What it costs each of so many shards. The metadata's writer has one more catalog.

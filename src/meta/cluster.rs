@@ -87,6 +87,11 @@ impl ClusterView {
         self.brokers().map(|it| it.1.feature_level).min().unwrap_or(FEATURE_LEVEL)
     }
 
+    /// Producers with lower ids are from before the last recovery, which has ended their transactions.
+    pub fn first_unfenced_id(&self) -> i64 {
+        self.own().recovery.first_producer_id()
+    }
+
     pub fn is_up(&self, node: NodeId) -> bool {
         node == self.node || self.up.contains(&node)
     }

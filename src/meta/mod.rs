@@ -7,7 +7,9 @@
 mod catalog;
 mod cluster;
 mod command;
+mod orphans;
 mod overview;
+mod recovery;
 mod settings;
 mod writer;
 
@@ -15,7 +17,9 @@ pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Topic, Update};
 pub use cluster::ClusterView;
 pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
+pub use orphans::OrphanTimer;
 pub use overview::Overview;
+pub use recovery::{Fate, RecoveryPlan};
 pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
 pub use writer::{
     DEFAULT_REPLICAS, Extent, NodeCommand, NodeError, Observed, Operation, Persist, Planned, Room,

@@ -139,8 +139,9 @@ impl Index {
     /// Adds the batch that takes the next offsets, and whose frame starts at `position`.
     pub fn push(&mut self, header: &BatchHeader, position: LogPosition, arrival: Arrival) {
         let first = self.totals.next_offset;
-        let count = i64::from(header.last_offset_delta) + 1;
+        let mut count = i64::from(header.last_offset_delta) + 1;
         if header.record_count == 0 {
+            count += (header.base_offset - first.0).max(0);
             self.gaps.push(Gap { first, count });
         }
         let (word, bit) = self.locate(first + (count - 1));

@@ -228,6 +228,11 @@ impl Partition {
         self.producers.get(producer_id, now_ms).is_some()
     }
 
+    /// The ids of those that have a transaction open.
+    pub fn transactional_producers(&self) -> impl Iterator<Item = i64> {
+        self.transactions.open().map(|it| it.producer_id)
+    }
+
     pub fn producer_count(&self) -> usize {
         self.producers.all().len()
     }

@@ -41,8 +41,8 @@ pub use self::footprint::Budgets;
 use self::footprint::Footprint;
 pub use self::pending::{Deferred, PendingAppend};
 pub use self::replication::{
-    Context, Local, MemberProgress, Original, Peers, Quorum, Readiness, ReplicaEvent, Replication,
-    Silence, TICK,
+    Context, Holding, Holdings, Local, MemberProgress, Original, Peers, Quorum, Readiness,
+    ReplicaEvent, Replication, Silence, TICK,
 };
 pub use self::request::{
     Answer, Answers, Append, Appended, Backlog, BlockRead, Durability, Isolation, Placement,

@@ -125,6 +125,8 @@ pub enum Request {
     HandOver,
     /// Has the preferred replica lead. Answers [`Answer::Unneeded`] once it does.
     Elect,
+    /// Has this replica of the metadata go on alone, unless it reaches a majority. Answers [`Answer::Unneeded`] at once.
+    Recover,
 }
 
 /// For whom records are read. Each kind has its own memory, since a reply holds that until it is taken.

@@ -37,8 +37,10 @@ impl<'a> Peers<'a> {
         tracing::info!("peers connect to {bound}");
         let settings = Settings {
             address,
+            seeds: config.join.clone(),
             rack: config.rack.clone(),
             rebuild_after: config.rebuild_after,
+            trusts_stored_access: config.trusts_stored_access,
             listeners: listeners.into(),
             amendments: Vec::new(),
         };

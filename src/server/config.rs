@@ -54,6 +54,7 @@ pub struct PeerConfig {
     pub join: Vec<(String, u16)>,
     pub rack: Option<String>,
     pub rebuild_after: Option<Duration>,
+    pub trusts_stored_access: bool,
     pub tls: Option<PeerFiles>,
 }
 

@@ -282,8 +282,7 @@ impl<P: Protocol> Shard<P> {
         self.mailbox.receive(self.id, &mut self.outbox);
         self.route(io, now);
         if let Some(listener) = &mut self.listener
-            && self.member.as_ref().is_none_or(|it| it.takes_clients())
-            && !self.catalog.has_stale_access()
+            && self.member.as_ref().is_none_or(|it| it.takes_clients(&self.catalog))
         {
             let admitted = listener.poll(io, &self.catalog, now.moment);
             self.outbox.extend(admitted.map(|(slot, socket, incoming)| {

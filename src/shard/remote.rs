@@ -10,7 +10,7 @@ use crate::format::transaction::Participant;
 use crate::io::Slice;
 use crate::mail::remote::{self, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcome, StatsRequest, Task, Turn};
-use crate::meta::Internal;
+use crate::meta::{Internal, Route};
 use crate::replica::Peers;
 
 /// Makes the reply from the outcome.
@@ -88,6 +88,16 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             let log = turn.catalog.cluster.as_ref()?.log;
             let (task, quorum) = Task::stats(FIRST_SHARD, StatsRequest::quorum(log)).split();
             (task, Box::new(|it| remote::encode(&quorum.unpack(it).0)))
+        }
+        RemoteTask::Holdings(shard) => {
+            let further = turn.catalog.shards.checked_sub(usize::from(shard) + 1)?;
+            let (task, held) = Task::stats(ShardId(shard), StatsRequest::holdings()).split();
+            (task, Box::new(move |it| remote::encode(&(held.unpack(it).0, further > 0))))
+        }
+        RemoteTask::RecoverMetadata => {
+            let route =
+                Route { shard: FIRST_SHARD, log: turn.catalog.cluster.as_ref()?.log, partition: 0 };
+            (Task::Log(route, crate::replica::Request::Recover), Box::new(|_| remote::encode(&())))
         }
         RemoteTask::Elect { topic, partition } => {
             let route = turn.catalog.with_id(topic)?.route(partition)?;

@@ -144,6 +144,7 @@ impl<P: Protocol> Shard<P> {
         let part = ticket.part as usize;
         match (ticket.requester, outcome) {
             (Requester::Call(call), outcome) => self.processor.gather(call, ticket, outcome, turn),
+            (Requester::Nobody, _) => {}
             (Requester::SessionWatch, _) => self.processor.on_watch(ticket),
             (Requester::CoordinatorLog(topic) | Requester::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)

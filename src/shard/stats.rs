@@ -18,6 +18,7 @@ impl<P: Protocol> Shard<P> {
             StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
             StatsRequest::Clients => Stats::Clients(self.processor.client_stats(now)),
             StatsRequest::Quorum(log) => Stats::Quorum(engine.quorum(log)),
+            StatsRequest::Holdings => Stats::Holdings(engine.holdings()),
             StatsRequest::Totals => Stats::Totals(engine.all_totals()),
             StatsRequest::LogTotals(logs) => {
                 Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())

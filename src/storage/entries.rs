@@ -54,6 +54,12 @@ impl Entries {
         &self.0.members
     }
 
+    /// Takes members that no entry has brought. The lost entries may have had any earlier producer's first batches.
+    pub fn recover(&mut self, members: Members) {
+        self.0.first_remembered = self.0.first_remembered.max(members.recovery.first_producer_id());
+        self.0.members = members;
+    }
+
     #[inline]
     pub fn applied(&self) -> u64 {
         self.0.applied
@@ -143,6 +149,7 @@ impl Entries {
                     .starts
                     .insert(trim.partition, self.start_of(trim.partition).max(trim.before))
             }
+            RaftEntry::Members(_, members) if members.recovery < self.0.members.recovery => {}
             RaftEntry::Members(_, members) => self.0.members = Members::clone(members),
         }
         Some(next)

@@ -14,7 +14,7 @@ use crate::base::position::Offset;
 use crate::format::bucket::{Inventory, OWNER_KEY, Owner, inventory_key};
 use crate::format::checkpoint::Marks;
 use crate::format::layout::{Layout, METADATA};
-use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS};
+use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS, offset_after_loss};
 use crate::format::metadata::{self, Snapshot};
 use crate::io::{PathOp, Script};
 use crate::job::{Bucket, Files};
@@ -53,10 +53,13 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
         if found.epoch > owner.epoch {
             return Err(Ownership(bucket).behind(METADATA));
         }
+        let is_new = found.epoch < owner.epoch;
         snapshot = Snapshot { cluster: owner.cluster, epoch: owner.epoch, ..found };
         // No client sees the offsets of the broker's own topics.
         let of_clients = snapshot.topics.iter_mut().filter(|topic| !topic.name.starts_with('#'));
-        of_clients.for_each(|topic| topic.leader_epoch = owner.restores);
+        of_clients.for_each(|it| {
+            it.leader_epoch = owner.restores.max(it.leader_epoch.saturating_add(is_new.into()))
+        });
         Ok(Some(snapshot.encode()))
     };
     bucket.update(METADATA, adopt).await?;
@@ -76,9 +79,8 @@ pub async fn restore_log(
     }
     let mut inventory = adopt_inventory(files, spec).await?;
     for partition in &mut inventory.manifest.partitions {
-        let end = partition.base.next_offset;
-        let restores_since = (i64::from(spec.leader_epoch) - end.0 / SKIPPED_OFFSETS).max(1);
-        partition.base.next_offset = end + restores_since * SKIPPED_OFFSETS;
+        partition.base.next_offset =
+            offset_after_loss(partition.base.next_offset, spec.leader_epoch);
         partition.base.batches = 1;
     }
     script.path(layout.log(spec.id), PathOp::MakeDirectory);

@@ -24,6 +24,7 @@ const NAME: &str = "it";
 const STAGES: i16 = 0x4b51;
 const PLACEMENT: i16 = 0x4b52;
 const CLIENTS: i16 = 0x4b53;
+const NODES: i16 = 0x4b54;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -182,6 +183,10 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         row(&[alter], AlterPartitionReassignmentsRequest::default()),
         own(STAGES, describe, Vec::new()),
         own(CLIENTS, describe, Vec::new()),
+        own(NODES, describe, vec![0, 0]),
+        // A rebalance, and the dry run of a recovery.
+        own(NODES, alter, vec![1, 2, 0]),
+        own(NODES, alter, vec![1, 3, 0, 0, 0, 1]),
         row(&[(CLUSTER, DESCRIBE_CONFIGS)], DescribeClientQuotasRequest::default()),
         row(&[(CLUSTER, ALTER_CONFIGS)], with!(AlterClientQuotasRequest { entries: vec![quota(&[("user", Some("other"))], "max_groups", Some(1.0))] })),
         row(&[describe], any_acl()),

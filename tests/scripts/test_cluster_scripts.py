@@ -126,3 +126,17 @@ def test_idle_topics_are_measured_on_each_node(script, work):
     assert len(re.findall(r"^\| node-\d (\| [\d.]+ ){3}\|$", report, re.MULTILINE)) == 3
     assert re.search(r"every partition within [\d.]+ s", report)
     assert list(work.iterdir()) == []
+
+
+def test_a_single_node_lives_through_every_job_of_a_cluster(script, work):
+    report = script("cluster-life.sh", "--seed", 1, "--seconds", 2, KEELMQ_CHECKER=CHECKER)
+    assert counts_in(report)["anomalies"] == 0
+    assert "1 drains, 1 foundings, 2 growths, 1 removals, 4 restarts, 1 wipes" in report
+    assert list(work.iterdir()) == []
+
+
+def test_latency_is_measured_at_rest_and_during_moves(script, work):
+    report = script("cluster-bench.sh", "moves", "--mib", 8, "--rounds", 1)
+    for name in ["at rest", "during moves"]:
+        assert re.search(rf"^\| {name} \| [1-9]\d* (\| [\d.]+ ){{3}}\|$", report, re.MULTILINE)
+    assert list(work.iterdir()) == []

@@ -2,6 +2,7 @@
 
 mod local;
 mod moves;
+mod recover;
 mod status;
 
 use std::path::PathBuf;
@@ -46,6 +47,8 @@ enum Action {
     },
     /// Wait until the replicas are spread evenly, and move those that clients have placed too
     Rebalance(moves::Args),
+    /// Go on without the nodes that are down, after a majority is lost for good; it says what is lost, and asks
+    Recover(recover::Args),
     #[command(name = local::TETHER, hide = true)]
     Tether(local::Tether),
 }
@@ -63,6 +66,7 @@ pub fn run(Args { action }: Args) -> Outcome {
         Action::Drain { node, options, .. } => moves::run(node.drain(false), options),
         Action::Remove { node, options } => moves::run(node.drain(true), options),
         Action::Rebalance(options) => moves::run(crate::meta::Operation::Rebalance, options),
+        Action::Recover(args) => recover::run(args),
         Action::Tether(tether) => tether.run(),
     }
 }

@@ -60,7 +60,7 @@ impl Leaving {
 
 pub fn run(operation: Operation, args: Args) -> Outcome {
     let mut cluster = args.broker.connect()?;
-    let (_, planned) = ask(&mut cluster, Some(operation), args.dry_run)?;
+    let (_, planned) = ask(&mut cluster, Some(operation.clone()), args.dry_run)?;
     let is_waited_for =
         !args.dry_run && !args.no_wait && !matches!(operation, Operation::Undrain(_));
     let object =
@@ -70,7 +70,7 @@ pub fn run(operation: Operation, args: Args) -> Outcome {
             if args.json { json::write_line(out, &object) } else { write_plan(out, &planned) }
         });
     } else if is_waited_for {
-        wait(&mut cluster, operation)?;
+        wait(&mut cluster, &operation)?;
     }
     let sentence = match operation {
         Operation::Undrain(node) => format!("node {node} takes replicas again"),
@@ -80,7 +80,7 @@ pub fn run(operation: Operation, args: Args) -> Outcome {
         ),
         Operation::Drain { node, removes: true, .. } => format!("node {node} has been removed"),
         Operation::Drain { node, .. } => format!("node {node} holds no replica"),
-        Operation::Rebalance => "the replicas are spread evenly".into(),
+        _ => "the replicas are spread evenly".into(),
     };
     announce(args.json, &object, &sentence)
 }
@@ -95,7 +95,7 @@ fn ask(
         .ok_or("only a keelmq moves its replicas by itself")?)
 }
 
-fn wait(cluster: &mut Cluster, operation: Operation) -> Outcome {
+fn wait(cluster: &mut Cluster, operation: &Operation) -> Outcome {
     let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template(
         "moving {bar:24} {pos} of {len} logs, {eta} left",
     )?);
@@ -110,8 +110,11 @@ fn wait(cluster: &mut Cluster, operation: Operation) -> Outcome {
 }
 
 /// How many logs have yet to move. `None` once all is done.
-fn remaining(cluster: &mut Cluster, operation: Operation) -> Result<Option<usize>, Box<dyn Error>> {
-    let Operation::Drain { node, removes, .. } = operation else {
+fn remaining(
+    cluster: &mut Cluster,
+    operation: &Operation,
+) -> Result<Option<usize>, Box<dyn Error>> {
+    let Operation::Drain { node, removes, .. } = *operation else {
         let (overview, planned) = ask(cluster, Some(Operation::Rebalance), true)?;
         return Ok(Some(overview.moving + planned.count).filter(|&it| it > 0));
     };

@@ -130,6 +130,9 @@ pub struct Settings {
     /// Rebuild a node's replicas on the others once it has been down this long; 0 never does
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = "Cluster")]
     rebuild_after: Duration,
+    /// Take clients by the users and ACLs on this disk while there is no quorum, as `keelmq cluster recover` needs
+    #[arg(long, help_heading = "Cluster")]
+    trust_stored_access: bool,
     /// This node's certificate for its peers and then its chain, in PEM form; it has to name the advertised peer host
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     peer_tls_cert: Option<PathBuf>,
@@ -196,6 +199,7 @@ impl Settings {
             advertise: self.peer_advertise,
             join: self.join,
             rack: self.rack,
+            trusts_stored_access: self.trust_stored_access,
             rebuild_after: Some(self.rebuild_after).filter(|it| !it.is_zero()),
             tls: peer_files.map(|((certificate, key), ca)| PeerFiles {
                 certificate,

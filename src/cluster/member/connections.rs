@@ -47,7 +47,10 @@ impl Member {
     pub fn flush(&mut self, engine: &mut Engine, io: &mut dyn Io, turn: &mut Turn) {
         let peers = engine.peers();
         for (&node, outgoing) in &mut self.outgoing {
-            outgoing.next_dial(&self.greeting).into_iter().for_each(&self.transport.dial);
+            outgoing
+                .next_dial(&self.greeting, &self.spare_seeds)
+                .into_iter()
+                .for_each(&self.transport.dial);
             for (channel, key) in CHANNELS.into_iter().zip(outgoing.open().into_iter().flatten()) {
                 if peers.gathered_bytes(node, channel) > 0 {
                     self.links
@@ -104,6 +107,15 @@ impl Member {
 
     pub(super) fn tick_links(&mut self, engine: &mut Engine, catalog: &Catalog) {
         self.incoming.tick(&mut self.links);
+        let is_known = |seed: &HostPort| {
+            *seed == self.greeting.address || self.outgoing.values().any(|it| it.address == *seed)
+        };
+        self.spare_seeds = self
+            .seeds
+            .iter()
+            .filter(|it| !view(catalog).has_quorum() && !is_known(it))
+            .cloned()
+            .collect();
         let mut cut_off = Vec::new();
         for (&node, outgoing) in &mut self.outgoing {
             outgoing.tick(&mut self.links);

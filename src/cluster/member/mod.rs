@@ -46,11 +46,15 @@ const START_TICKS: usize = 10;
 pub struct Settings {
     /// Where the other nodes reach it.
     pub address: HostPort,
+    /// Where the other nodes may be, if they are not where they were.
+    pub seeds: Vec<HostPort>,
     pub rack: Option<String>,
     /// Where clients reach it, for each listener.
     pub listeners: Vec<HostPort>,
     /// The replicas of a node that has been down for this long are rebuilt elsewhere.
     pub rebuild_after: Option<Duration>,
+    /// It takes clients by the users and ACLs that it has, although no quorum has confirmed those.
+    pub trusts_stored_access: bool,
     /// What its flags ask of the users, such as an administrator's password.
     pub amendments: Vec<Amendment>,
 }
@@ -63,6 +67,9 @@ pub struct Member {
     transport: Transport,
     links: Links,
     outgoing: BTreeMap<NodeId, Outgoing>,
+    seeds: Vec<HostPort>,
+    /// While there is no quorum, those at which no node is known.
+    spare_seeds: Vec<HostPort>,
     incoming: Incoming,
     liveness: Liveness,
     transfers: Transfers,
@@ -82,6 +89,7 @@ pub struct Member {
     leaderless_ticks: usize,
     /// Clients wait for so many more ticks, unless all nodes are up before.
     start_ticks: usize,
+    trusts_stored_access: bool,
     /// The start that has last been refused as a second process of its node, and since when.
     duplicate: Option<(Start, Moment)>,
     warnings: Throttle,
@@ -115,6 +123,9 @@ impl Member {
             },
             scrub: Scrub::new(shard, token),
             upkeep: Upkeep::new(settings.rebuild_after),
+            seeds: settings.seeds.clone(),
+            spare_seeds: Vec::new(),
+            trusts_stored_access: settings.trusts_stored_access,
             unregistered: (shard == FIRST_SHARD).then_some(settings),
             transport,
             links: Links::default(),
@@ -219,6 +230,7 @@ impl Member {
             self.calls.tick();
             self.calls.give_up_lost(engine.peers(), turn);
             self.scrub.tick(engine, turn.now);
+            self.abort_orphans(engine, turn);
             if self.metadata.is_some() {
                 self.tick_upkeep(is_applying, engine, turn);
             }
@@ -280,8 +292,8 @@ impl Member {
         ])
     }
 
-    pub fn takes_clients(&self) -> bool {
-        self.start_ticks == 0
+    pub fn takes_clients(&self, catalog: &Catalog) -> bool {
+        self.start_ticks == 0 && (self.trusts_stored_access || !catalog.has_stale_access())
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Member, TICK, view};
-use crate::base::ids::{LogId, ReplicaId};
+use crate::base::ids::{LogId, ReplicaId, Requester, ShardId, Ticket};
 use crate::cluster::metadata::{Asker, Request};
 use crate::engine::Engine;
+use crate::format::batch::numbered_marker;
+use crate::format::transaction::{Producer, Verdict};
 use crate::mail::Turn;
-use crate::meta::{Catalog, NodeCommand, Observed};
-use crate::replica::Replica;
+use crate::meta::{Catalog, NodeCommand, Observed, OrphanTimer};
+use crate::replica::{Append, Replica};
 
 /// The disk is measured, and a replacement that had to wait is asked for again, every so many ticks.
 const SLOW_TICKS: usize = 50;
@@ -21,6 +23,7 @@ pub struct Upkeep {
     /// Some of them have not been asked about yet.
     has_new_damage: bool,
     has_replicas_in_sync: bool,
+    orphans: OrphanTimer,
 }
 
 impl Upkeep {
@@ -31,6 +34,7 @@ impl Upkeep {
             damaged: BTreeSet::new(),
             has_new_damage: false,
             has_replicas_in_sync: false,
+            orphans: OrphanTimer::default(),
         }
     }
 
@@ -71,6 +75,34 @@ impl Member {
         commands
             .into_iter()
             .for_each(|it| self.metadata().submit(Request::Node(Asker::ThisNode, it)));
+    }
+
+    /// Each shard does this for its own partitions. A marker that fails is sent again next time.
+    pub(super) fn abort_orphans(&mut self, engine: &mut Engine, turn: &Turn) {
+        let Some(first_id) = self.upkeep.orphans.poll(turn.catalog, turn.now.moment) else {
+            return;
+        };
+        let ticket = Ticket {
+            shard: ShardId(self.greeting.shard),
+            requester: Requester::Nobody,
+            round: 0,
+            part: 0,
+        };
+        for (log, partition, id) in engine.open_transactions(first_id) {
+            let marker = numbered_marker(
+                Producer { id, epoch: 0 },
+                Verdict::Abort,
+                i32::MAX as u32,
+                turn.now.unix_ms,
+            );
+            engine.submit(
+                ticket,
+                log,
+                partition,
+                crate::replica::Request::Append(Append::own(&marker)),
+                turn.now,
+            );
+        }
     }
 
     fn observe(&self, engine: &Engine, catalog: &Catalog) -> Observed {

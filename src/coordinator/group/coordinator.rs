@@ -12,7 +12,7 @@ use crate::base::budget::{Budget, Permit};
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::format::group::{Item, Key, Timing, Value};
-use crate::format::transaction::Ended;
+use crate::format::transaction::{Ended, Verdict};
 use crate::quota::{Claim, Limit};
 
 /// Kafka's `offsets.retention.check.interval.ms`.
@@ -237,6 +237,22 @@ impl Coordinator {
             if self.is_unused(&name) {
                 self.remove(&name, true);
             }
+        }
+    }
+
+    /// Drops the offsets that producers with ids below `first_id` have staged.
+    pub fn abort_transactions(&mut self, first_id: i64, topics: &dyn Topics, now: Now) {
+        let staged = self.groups.iter().flat_map(|(name, it)| {
+            it.group
+                .offsets
+                .staging_producers()
+                .filter(|&id| id < first_id)
+                .map(|id| (name.clone(), id))
+        });
+        for (name, id) in BTreeSet::from_iter(staged) {
+            self.step(&name, false, topics, now, |group, step| {
+                group.offsets.settle(id, Verdict::Abort, step)
+            });
         }
     }
 

@@ -51,6 +51,11 @@ impl Offsets {
         Reply::Offsets(offsets.collect(), &partitions & &staged)
     }
 
+    /// The ids of those that have staged offsets, once for each partition.
+    pub fn staging_producers(&self) -> impl Iterator<Item = i64> {
+        self.staged.keys().map(|it| it.1)
+    }
+
     pub fn get_staged(&self, partition: TopicPartition, producer_id: i64) -> Option<&Committed> {
         self.staged.get(&(partition, producer_id))
     }

@@ -15,7 +15,7 @@ use crate::format::envelope::FormatError;
 use crate::format::group;
 use crate::format::transaction::Verdict;
 use crate::mail::{Outcome, Turn, TypedTask};
-use crate::meta::{Catalog, Internal, Route};
+use crate::meta::{Catalog, Internal, OrphanTimer, Route};
 use crate::quota::Account;
 
 type Replies = Vec<(Ticket, Result<Reply, GroupError>)>;
@@ -24,6 +24,7 @@ pub struct Groups {
     coordinator: Coordinator,
     /// For each poll whose records are on their way, the replies that wait for them.
     held: VecDeque<Replies>,
+    orphans: OrphanTimer,
 }
 
 impl StateMachine for Groups {
@@ -32,7 +33,11 @@ impl StateMachine for Groups {
     type Request = Request;
 
     fn new(epoch: Epoch, _: Route, budget: Budget) -> Self {
-        Self { coordinator: Coordinator::new(epoch, budget), held: VecDeque::new() }
+        Self {
+            coordinator: Coordinator::new(epoch, budget),
+            held: VecDeque::new(),
+            orphans: OrphanTimer::default(),
+        }
     }
 
     fn refusal(reason: Unavailable) -> Outcome {
@@ -69,6 +74,9 @@ impl StateMachine for Groups {
 
     fn poll(&mut self, turn: &mut Turn) -> Vec<Record> {
         self.coordinator.poll(turn.catalog, turn.now);
+        if let Some(first_id) = self.orphans.poll(turn.catalog, turn.now.moment) {
+            self.coordinator.abort_transactions(first_id, turn.catalog, turn.now);
+        }
         let effects = take(&mut self.coordinator.effects);
         self.held.extend((!effects.records.is_empty()).then(Vec::new));
         match self.held.back_mut() {

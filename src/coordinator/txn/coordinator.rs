@@ -59,7 +59,11 @@ impl<W> Coordinator<W> {
             changes: 0,
             timers: BTreeSet::new(),
 
-            ids: Ids { first: first_id(epoch) | i64::from(number) << 32, taken: Arc::default() },
+            ids: Ids {
+                first: first_id(epoch) | i64::from(number) << 32,
+                first_unfenced: 0,
+                taken: Arc::default(),
+            },
             is_in_cluster: false,
             budget,
             participant_bytes: 0,
@@ -79,7 +83,8 @@ impl<W> Coordinator<W> {
 
     /// Call it before [`Self::start`]. It takes its producer ids from the node's `block`, and numbers its transactions.
     pub fn join_cluster(&mut self, block: Epoch, taken: Arc<AtomicI64>) {
-        (self.ids, self.is_in_cluster) = (Ids { first: first_id(block), taken }, true);
+        (self.ids, self.is_in_cluster) =
+            (Ids { first: first_id(block), first_unfenced: 0, taken }, true);
         // Those of the founder, from when it was a single node.
         self.entries.values_mut().for_each(|it| it.stored.number = it.stored.number.max(1));
     }
@@ -87,6 +92,22 @@ impl<W> Coordinator<W> {
     pub fn start(&mut self, now: Now) {
         for id in Vec::from_iter(self.entries.keys().cloned()) {
             self.entry(&id).mark(&id);
+            self.advance(&id, now);
+        }
+    }
+
+    /// After a recovery, its records or its participants' may lack their ends. So the producers with ids below
+    /// `first_unfenced` are timed out, and come back with ids from the node's new `block`.
+    pub fn fence(&mut self, first_unfenced: i64, block: Epoch, now: Now) {
+        if replace(&mut self.ids.first_unfenced, first_unfenced) == first_unfenced {
+            return;
+        }
+        self.ids.first = first_id(block);
+        let is_fenced = |it: &Stored| it.state == State::Open && it.writer.id < first_unfenced;
+        for id in Vec::from_iter(
+            self.entries.iter().filter(|it| is_fenced(&it.1.stored)).map(|it| it.0.clone()),
+        ) {
+            self.entry(&id).ending.get_or_insert(Ending::TimedOut);
             self.advance(&id, now);
         }
     }
@@ -296,8 +317,12 @@ impl<W> Coordinator<W> {
         may_add: bool,
         now: Now,
     ) -> Result<Decision, TxnError> {
+        let first_unfenced = self.ids.first_unfenced;
         let stored = &self.entry(id).stored;
         stored.check(producer)?;
+        if producer.id < first_unfenced {
+            return Ok(Decision::After(Ending::TimedOut));
+        }
         let new = Vec::from_iter(all.iter().filter(|it| !stored.participants.contains(it)));
         if new.is_empty() {
             return Ok(Decision::Granted);

@@ -36,6 +36,8 @@ pub enum Decision {
 /// Producer ids that have never been given out.
 pub struct Ids {
     pub first: i64,
+    /// Lower ids are from before a recovery, and begin no transaction.
+    pub first_unfenced: i64,
     /// The coordinators of a cluster's member come and go, so they count together.
     pub taken: Arc<AtomicI64>,
 }
@@ -145,7 +147,8 @@ impl Stored {
         self.predecessor =
             has_timed_out.map(|has_timed_out| Predecessor { producer, has_timed_out });
         // Kafka gives no client the greatest epoch.
-        let epoch = Some(producer.epoch + 1).filter(|&epoch| epoch < i16::MAX);
+        let epoch = Some(producer.epoch + 1)
+            .filter(|&epoch| epoch < i16::MAX && producer.id >= ids.first_unfenced);
         self.producer = epoch.map_or_else(|| ids.take(), |epoch| Producer { epoch, ..producer });
     }
 

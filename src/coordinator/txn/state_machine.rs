@@ -85,13 +85,16 @@ impl StateMachine for Transactions {
             self.coordinator.join_cluster(registration.id_block, Arc::clone(&cluster.producer_ids));
         }
         self.coordinator.start(turn.now);
+        self.follow_recovery(turn);
     }
 
     fn handle(&mut self, ticket: Ticket, request: Self::Request, turn: &mut Turn) {
+        self.follow_recovery(turn);
         self.coordinator.handle(ticket, request, turn.now);
     }
 
     fn poll(&mut self, turn: &mut Turn) -> Vec<Record> {
+        self.follow_recovery(turn);
         self.coordinator.poll(turn.now);
         self.carry_out(turn);
         let records = self.coordinator.records().into_iter();
@@ -134,6 +137,15 @@ impl StateMachine for Transactions {
 }
 
 impl Transactions {
+    #[inline]
+    fn follow_recovery(&mut self, turn: &Turn) {
+        if let Some(cluster) = &turn.catalog.cluster
+            && let Some(registration) = &cluster.own().registration
+        {
+            self.coordinator.fence(cluster.first_unfenced_id(), registration.id_block, turn.now);
+        }
+    }
+
     fn finish(&mut self, id: &str, has_failed: bool, turn: &Turn) {
         if !self.is_closed {
             self.coordinator.on_done(id, has_failed, turn.now);

@@ -109,6 +109,11 @@ impl BatchHeader {
         Codec::ALL.get(usize::from(number)).copied().ok_or(BatchError::UnknownCodec(number))
     }
 
+    /// Whether it can come next in a partition that ends at `end`. An empty batch uses up the offsets before it too.
+    pub fn may_follow(&self, end: i64) -> bool {
+        self.base_offset == end || (self.base_offset > end && self.record_count == 0)
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
     }

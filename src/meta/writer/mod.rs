@@ -7,6 +7,7 @@ mod nodes;
 mod operations;
 mod placement;
 mod planner;
+mod recovery;
 mod room;
 
 fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {

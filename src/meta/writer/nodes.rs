@@ -152,7 +152,10 @@ impl Writer {
                 if let Some(running) = replaced.as_ref().filter(|it| cluster.is_up(it.id)) {
                     return Err(NodeError::AddressInUse(running.id));
                 }
-                self.set_node(Node::new(id, address), updates);
+                self.set_node(
+                    Node { recovery: cluster.own().recovery, ..Node::new(id, address) },
+                    updates,
+                );
                 replaced
                     .into_iter()
                     .for_each(|it| self.set_node(Node { successor: Some(id), ..it }, updates));
@@ -163,10 +166,7 @@ impl Writer {
                 if cluster.feature_level() > FEATURE_LEVEL {
                     return Err(NodeError::TooOld(cluster.feature_level()));
                 }
-                let blocks =
-                    cluster.nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
-                // The founder has given out ids by its own epochs.
-                let id_block = Epoch(blocks.max().unwrap_or(self.epoch).0 + 1);
+                let id_block = Epoch(self.last_id_block().0 + 1);
                 let start = *self.starts.last().expect("the boot has noted this start");
                 let state_bytes = self.room.budget().usage().limit_bytes as u64;
                 let registration = Some(Registration {
@@ -207,7 +207,14 @@ impl Writer {
         self.catalog.cluster.as_ref().expect("only a member has commands for nodes")
     }
 
-    fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {
+    pub(super) fn last_id_block(&self) -> Epoch {
+        let blocks =
+            self.cluster().nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
+        // The founder has given out ids by its own epochs.
+        blocks.max().unwrap_or(self.epoch)
+    }
+
+    pub(super) fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {
         let before = self.catalog.cluster.as_ref().and_then(|it| it.find(node.id)).cloned();
         self.apply(updates.push_mut(Update::Node { before, after: Some(node.into()) }));
     }

@@ -9,12 +9,12 @@ use super::nodes::NodeError;
 use super::planner::Planner;
 use crate::base::ids::NodeId;
 use crate::format::cluster::Duty;
-use crate::meta::{Topic, Update};
+use crate::meta::{RecoveryPlan, Topic, Update};
 
 /// No more are listed.
 const LISTED_MOVES: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
     /// Moves a node's replicas away. If it `allows_fewer`, a topic that names no replication factor may lose one.
     Drain { node: NodeId, removes: bool, allows_fewer: bool },
@@ -22,6 +22,8 @@ pub enum Operation {
     Undrain(NodeId),
     /// Lets the logs that clients have placed move too.
     Rebalance,
+    /// Goes on without the plan's lost nodes. The node that is asked works out the rest of the plan.
+    Recover(RecoveryPlan),
 }
 
 /// The moves that an operation calls for.
@@ -29,6 +31,7 @@ pub enum Operation {
 pub struct Planned {
     pub count: usize,
     pub moves: Vec<Move>,
+    pub recovery: Option<RecoveryPlan>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +60,10 @@ impl Writer {
                 if !self.duty_of(node).map_err(NodeError::Refused)?.stays() {
                     self.set_duty(node, Duty::Active, updates);
                 }
+            }
+            Operation::Recover(plan) => {
+                self.recover(&plan, updates)?;
+                return Ok(Planned { recovery: Some(plan), ..Planned::default() });
             }
             Operation::Rebalance => {
                 let has_pinned =

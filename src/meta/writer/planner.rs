@@ -128,6 +128,8 @@ impl<'a> Planner<'a> {
         let is_active =
             |it: &ReplicaId| self.cluster.find(it.node).is_some_and(|it| it.duty == Duty::Active);
         let at = before.wanted().iter().position(|it| !is_active(it))?;
+        // There would be nothing to copy from.
+        before.replicas.iter().find(|it| self.cluster.is_up(it.node))?;
         let (mut after, mut nodes) = (before.clone(), before.wanted_nodes());
         let source = nodes.remove(at);
         let stays = self.cluster.find(source).is_some_and(|it| it.duty.stays());

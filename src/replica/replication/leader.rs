@@ -9,7 +9,7 @@ use crate::storage::Entries;
 
 pub struct Leader {
     pub epoch: LeaderEpoch,
-    /// Its first entry.
+    /// It serves once this entry is applied: its first, or the last gap of a recovery.
     pub noop: u64,
     pub followers: Vec<Follower>,
     /// The last entry with which it has changed the members.

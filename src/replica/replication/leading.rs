@@ -222,6 +222,7 @@ impl Replication {
     pub(super) fn change_members(&mut self, local: &mut Local, context: &mut Context) {
         if self.service() == Service::Here
             && self.group.may_change_members()
+            && self.due_recovery().is_none()
             && context.has_memory
             && let Some(next) = self.next_members()
         {

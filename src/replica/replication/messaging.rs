@@ -45,7 +45,7 @@ impl Replication {
         self.confirm_reads(context.answers);
         self.change_members(local, context);
         self.hand_over(context.peers);
-        if self.is_asleep && self.leader.is_some() && self.has_work(context.peers) {
+        if self.is_asleep && (self.due_recovery().is_some() || self.has_work(context.peers)) {
             self.rouse();
         }
         self.send_messages(local, context);

@@ -19,6 +19,7 @@ mod messaging;
 mod peers;
 mod racks;
 mod reads;
+mod recovery;
 mod report;
 mod sending;
 mod state;
@@ -28,6 +29,7 @@ mod upkeep;
 
 pub use self::copying::{Original, Readiness};
 pub use self::peers::Peers;
+pub use self::recovery::{Holding, Holdings};
 pub use self::report::{MemberProgress, Quorum};
 pub use self::state::{Context, Local, ReplicaEvent, Replication, Service, Silence};
 pub use self::timers::TICK;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::leader::Leader;
 use super::peers::Peers;
 use crate::base::budget::Budget;
-use crate::base::ids::{LeaderEpoch, LogId, NodeId, ReplicaId, Ticket};
+use crate::base::ids::{Epoch, LeaderEpoch, LogId, NodeId, ReplicaId, Ticket};
 use crate::base::limits::GROUP_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::base::time::Now;
@@ -119,6 +119,8 @@ pub struct Replication {
     /// The node has been told that this replica is retired.
     pub(super) has_reported: bool,
     pub(super) has_unreported_damage: bool,
+    /// The last that an operator has asked of it directly.
+    pub(super) ordered_recovery: Epoch,
 }
 
 /// For so many ticks after it has lost its leader, a replica expects another soon.
@@ -162,6 +164,7 @@ impl Replication {
             leaderless_ticks: 0,
             has_reported: false,
             has_unreported_damage: false,
+            ordered_recovery: Epoch(0),
         };
         replication.recount_proposed(local);
         for Pending { frame, entry } in replication.group.entries().pending() {

@@ -119,7 +119,7 @@ impl Replication {
             self.store_control(entry.clone(), local, context);
             return Ok(());
         };
-        let follows = |&slot: &usize| self.proposed[slot].end().0 == batch.header.base_offset;
+        let follows = |&slot: &usize| batch.header.may_follow(self.proposed[slot].end().0);
         let slot = local.spec.slot(*partition).filter(follows).ok_or(PeerError::Entries)?;
         let frame =
             local.log.append(*partition, batch, body, context.now, context.cache)..local.log.end();

@@ -23,6 +23,8 @@ impl Replication {
     pub fn tick(&mut self, local: &mut Local, context: &mut Context) {
         if !self.is_awake() {
             return;
+        } else if let Some(recovery) = self.due_recovery() {
+            return self.recover(recovery, local, context);
         }
         self.tick_group(local, context);
         self.tick_leader(local, context);
@@ -175,7 +177,7 @@ impl Replication {
         self.sleep();
     }
 
-    fn reaches_quorum(&self, peers: &Peers) -> bool {
+    pub(super) fn reaches_quorum(&self, peers: &Peers) -> bool {
         self.members().have_quorum(|it| self.reaches(it, peers))
     }
 

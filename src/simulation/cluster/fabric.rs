@@ -55,6 +55,8 @@ pub struct Fabric {
     /// One in so many packets is followed by an old one.
     pub repeat_odds: Option<u32>,
     pub repeated: u64,
+    /// Packets and their bytes, so far.
+    pub carried: (u64, u64),
     /// While this is set, the calls between nodes are recorded. Afterwards they all arrive once more.
     pub records_calls: bool,
     recorded: BTreeMap<(usize, usize), Vec<u8>>,
@@ -92,6 +94,7 @@ impl Fabric {
             delay_odds: None,
             repeat_odds: None,
             repeated: 0,
+            carried: (0, 0),
             records_calls: false,
             recorded: BTreeMap::new(),
             flows,
@@ -274,6 +277,7 @@ impl Fabric {
             peer::decode::<Packet>(partial).unwrap().filter(|it| it.payload.end <= partial.len())
         {
             let packet = Vec::from_iter(partial.drain(..payload.end));
+            self.carried = (self.carried.0 + 1, self.carried.1 + packet.len() as u64);
             whole.extend_from_slice(&packet);
             let recorded = self.recorded.entry((from.node, to.node)).or_default();
             match head {

@@ -141,7 +141,17 @@ impl Harness {
                 return;
             }
         }
-        panic!("the replicas do not come to rest");
+        let catalog = self.nodes.iter().find_map(|it| it.catalog()).unwrap();
+        let subscriber = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .with_test_writer()
+            .finish();
+        let brokers = self.nodes.iter().flat_map(|it| &it.broker);
+        tracing::subscriber::with_default(subscriber, || {
+            brokers.for_each(|it| it.trace_replicas())
+        });
+        let unsettled = Vec::from_iter(catalog.assignments().filter(|it| !it.0.is_settled));
+        panic!("the replicas do not come to rest: {unsettled:?}");
     }
 
     /// The partitions of the first topic.

@@ -8,6 +8,8 @@ mod healing;
 mod moves;
 mod node;
 mod racks;
+mod recovery;
+mod scale;
 mod tests;
 mod tier;
 mod traps;

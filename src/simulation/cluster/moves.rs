@@ -142,10 +142,8 @@ fn the_founder_is_drained_and_removed_and_may_not_come_back() {
     let before = directories(&cluster);
     let (overview, planned) = cluster.operate(drain(1, true), true).unwrap();
     let leaving = planned.moves.iter().filter(|it| it.from.contains(&NodeId(1))).count();
- assert_eq!((overview.nodes[&NodeId(1)].duty, leaving), (Duty::Active, before[0]));
-    assert!(
-        planned.moves.iter().all(|it| !it.to.contains(&NodeId(1)))
-    );
+    assert_eq!((overview.nodes[&NodeId(1)].duty, leaving), (Duty::Active, before[0]));
+    assert!(planned.moves.iter().all(|it| !it.to.contains(&NodeId(1))));
     cluster.come_to_rest();
     assert_eq!(directories(&cluster), before);
 

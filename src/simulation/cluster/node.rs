@@ -64,8 +64,10 @@ impl Node {
         self.dials = receiver;
         let settings = Settings {
             address: self.address.clone(),
+            seeds: Vec::new(),
             rack: self.rack.clone(),
             rebuild_after: self.rebuild_after,
+            trusts_stored_access: false,
             listeners: vec![self.address.clone()],
             amendments: Vec::new(),
         };

@@ -157,6 +157,7 @@ impl Redo {
                 committed = index;
             }
             Control::Cut(index) => entries.cut(index, frame.start),
+            Control::Recovered(members) => entries.recover(members),
             Control::Noop(_) | Control::Trim(..) | Control::Uploaded(..) => entries
                 .push(Pending { frame, entry: control.into_entry().expect("these are entries") }),
             Control::Members(epoch, members) => {
@@ -189,7 +190,7 @@ impl Redo {
 
     fn follows(&self, partition: u32, header: &BatchHeader) -> bool {
         let next = self.spec.slot(partition).map(|slot| self.partitions[slot].end().0);
-        next == Some(header.base_offset) && header.last_offset_delta >= 0
+        next.is_some_and(|it| header.may_follow(it)) && header.last_offset_delta >= 0
     }
 
     /// Returns false if the entry does not follow its partition's last.

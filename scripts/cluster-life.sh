@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Takes a single node through a cluster's whole life under real clients. See --help and docs/fault-testing.md.
+scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+# scripts/test.sh leaves confluent-kafka there.
+PATH=${CARGO_TARGET_DIR:-$scripts/../target}/venv/bin:$PATH
+exec python3 -B "$scripts/lib/cluster_life.py" "$@"

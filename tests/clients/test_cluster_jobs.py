@@ -1,0 +1,90 @@
+"""The jobs of docs/cluster-jobs.md that scripts/cluster-life.sh leaves out."""
+
+import contextlib
+import json
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism
+from confluent_kafka.admin import UserScramCredentialUpsertion as Upsertion
+
+import cluster
+import clusters
+from broker import PATIENCE_S
+from clusters import attempt, create_topic, keelmq, numbered, read, settings, write
+
+TOPIC = "orders"
+RECORDS = numbered(range(10))
+
+pytestmark = pytest.mark.own_cluster
+
+
+@pytest.fixture
+def subject():
+    with clusters.running() as started:
+        create_topic(started, TOPIC)
+        write(started, TOPIC, RECORDS)
+        yield started
+
+
+def test_all_nodes_come_back_at_other_addresses(subject):
+    for node in subject.nodes:
+        node.stop()
+    with (
+        cluster.on_loopback(3) as sites,
+        cluster.prepared(str(clusters.BINARY), subject.nodes[0].data.parent, sites, []) as moved,
+    ):
+        for node in moved.nodes:
+            node.start("--memory", "96MiB")
+        moved.await_health()
+        assert read(moved, TOPIC) == RECORDS
+
+
+def test_running_clients_go_on_after_a_recovery_from_a_node_that_was_behind(subject):
+    last, *lost = subject.nodes
+    producer = Producer(settings(subject) | {"enable.idempotence": True})
+    own = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "error"}
+    with contextlib.closing(Consumer(settings(subject) | own)) as consumer:
+        last.stop()
+        assert attempt(producer, TOPIC, b"lost") is None
+        consumer.assign([TopicPartition(TOPIC, 0, len(RECORDS))])
+        assert consumer.poll(PATIENCE_S).value() == b"lost"
+        for node in lost:
+            node.kill()
+        last.start()
+        last.require_start()
+
+        command = ["cluster", "recover", "-b", last.address]
+        assert "the records from offset 10 on" in keelmq(*command, "--dry-run")
+        assert "add --yes" in keelmq(*command, fails_with=1)
+        report = json.loads(keelmq(*command, "--yes", "--json"))
+        assert report["done"] and len(report["plan"]["lost_nodes"]) == 2
+
+        assert attempt(producer, TOPIC, b"new") is None
+        message = consumer.poll(PATIENCE_S)
+        assert (message.value(), message.offset()) == (b"new", 10 + 2**44)
+    assert read(subject, TOPIC) == [*RECORDS, (None, b"new")]
+    assert "nothing that a recovery" in keelmq(*command)
+    lost[0].start()
+    assert lost[0].process.wait(PATIENCE_S) == 1 and "has been removed" in lost[0].said()
+    lost[0].kill()
+    last.stop()
+    last.require_sound_files()
+
+
+def test_a_node_with_users_is_recovered_only_if_it_is_told_to_trust_them(subject):
+    info = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
+    admin, last = AdminClient(settings(subject)), subject.nodes[0]
+    admin.alter_user_scram_credentials([Upsertion("ann", info, b"secret")])["ann"].result()
+    subject.until("it knew the user", lambda: "ann" in keelmq("user", "list", "-b", last.address))
+    for node in subject.nodes:
+        node.kill()
+    command = ["cluster", "recover", "--yes", "-b", last.address]
+    last.start()
+    last.require_start()
+    assert "--trust-stored-access" in keelmq(*command, "--timeout", "2s", fails_with=1)
+    last.kill()
+    last.start("--trust-stored-access")
+    last.require_start()
+    assert "has recovered" in keelmq(*command)
+    assert read(subject, TOPIC) == RECORDS
