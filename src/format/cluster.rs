@@ -143,7 +143,7 @@ pub struct Assignment {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recovery {
-    /// Of the assignment that had only that replica.
+    /// Of the assignment that it has made.
     pub version: u32,
     /// Every producer id from before it lies in a lower block, and every later one in a higher.
     pub id_block: Epoch,
@@ -201,19 +201,38 @@ impl Assignment {
         self.leaving = (self.replicas.len() - nodes.len()) as u8;
     }
 
-    /// Leaves the log to the replica on `node` alone. If there is none, a new one starts empty.
-    pub fn recover_on(&mut self, node: NodeId, id_block: Epoch) {
+    /// Leaves the log to the replica on `node`, or to a new and empty one there unless it `continues`. The other
+    /// `survivors` get new ids, and so keep their files only until they have a copy of that one.
+    pub fn recover_on(
+        &mut self,
+        node: NodeId,
+        continues: bool,
+        survivors: impl Fn(NodeId) -> bool,
+        id_block: Epoch,
+    ) {
         self.unsettle();
-        let replica =
-            self.replica_on(node).unwrap_or(ReplicaId { node, incarnation: self.version });
-        (self.replicas, self.leaving, self.former) = (vec![replica], 0, Vec::new());
+        let new = |node| ReplicaId { node, incarnation: self.version };
+        let first = self.replica_on(node).filter(|_| continues).unwrap_or(new(node));
+        let others =
+            self.replicas.iter().map(|it| it.node).filter(|&it| it != node && survivors(it));
+        let (wanted, count) = (self.wanted().len(), self.replicas.len().min(MAX_REPLICAS));
+        self.replicas = std::iter::once(first).chain(others.map(new)).take(count).collect();
+        (self.leaving, self.former) =
+            (self.replicas.len().saturating_sub(wanted) as u8, Vec::new());
         (self.is_pinned, self.recovery) =
             (false, Some(Recovery { version: self.version, id_block }));
     }
 
+    /// The replica with which a recovery has started the log empty, if that is still the first.
+    pub fn refounder(&self) -> Option<ReplicaId> {
+        Some(self.replicas[0])
+            .filter(|first| self.recovery.is_some_and(|it| it.version == first.incarnation))
+    }
+
     /// Whether a replica that is new in this version starts the log's group, and is not given a copy.
-    pub fn founds_group(&self) -> bool {
-        self.version == self.recovery.map_or(0, |it| it.version)
+    pub fn is_founded_by(&self, replica: ReplicaId) -> bool {
+        self.version == 0
+            || (self.version == replica.incarnation && self.refounder() == Some(replica))
     }
 
     pub fn settle(&mut self) {

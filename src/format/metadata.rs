@@ -183,7 +183,17 @@ pub fn decode(file: &[u8]) -> Result<(Snapshot, Vec<Change>), Damage> {
 impl Validate for (Snapshot, Vec<Change>) {
     fn is_valid(&self) -> bool {
         let (snapshot, changes) = self;
-        let deleted_logs = snapshot.deleted_logs.iter().chain(&snapshot.deleted_in_bucket);
+        // A member also deletes the logs that have moved to other nodes.
+        let own = snapshot.membership.as_ref().map(|it| it.node);
+        let logs = snapshot.topics.iter().flat_map(|it| it.logs.iter().zip(&it.assignments));
+        let elsewhere = BTreeSet::from_iter(
+            logs.filter(|it| own.is_some_and(|own| it.1.replica_on(own).is_none())).map(|it| it.0),
+        );
+        let deleted_logs = snapshot
+            .deleted_logs
+            .iter()
+            .filter(|it| !elsewhere.contains(it))
+            .chain(&snapshot.deleted_in_bucket);
         let mut known = Known { logs: deleted_logs.copied().collect(), ..Known::default() };
         snapshot.epoch.is_valid()
             && snapshot.sequence < FAR

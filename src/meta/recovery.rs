@@ -1,6 +1,6 @@
 //! Works out what is left of a cluster that has lost nodes for good, and which replica each log goes on from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -75,14 +75,20 @@ impl RecoveryPlan {
                     .cycle()
                     .skip(plan.logs.len() % staying.len().max(1))
                     .take(staying.len());
-                let free = free.copied().find(|&it| assignment.replica_on(it).is_none());
+                let has_nothing = |node| {
+                    held(id).iter().all(|it| it.0 != node || matches!(it.1, Holding::Nothing))
+                };
+                let free = free.copied().find(|&it| has_nothing(it));
+                let is_founding = assignment
+                    .refounder()
+                    .is_some_and(|it| survivors.contains_key(&it.node) && has_nothing(it.node));
                 let left = assignment
                     .replicas
                     .iter()
                     .filter(|it| survivors.contains_key(&it.node))
                     .count();
                 // Any other has just been created or recovered, and not all of its replicas know of that.
-                let is_known = held(id).len() >= left && !held(id).iter().any(|(_, it)| {
+                let is_known = held(id).len() >= left && !is_founding && !held(id).iter().any(|(_, it)| {
                     matches!(it, Holding::Entries { members, .. } if assignment.recovery.is_some_and(|it| it.id_block > members.recovery))
                 });
                 if is_known && !has_majority(held(id)) {
@@ -99,6 +105,23 @@ impl RecoveryPlan {
             }
         }
         Some(plan)
+    }
+
+    /// The part of it that an operator has to agree to.
+    pub fn losses(&self) -> Self {
+        let logs = self.logs.iter().filter(|it| matches!(it.fate, Fate::StartsEmpty { .. }));
+        Self {
+            lost_nodes: self.lost_nodes.clone(),
+            metadata_from: None,
+            logs: logs.cloned().collect(),
+        }
+    }
+
+    /// Whether it gives up no node, and empties no log, beyond those of the `agreed` plan.
+    pub fn is_within(&self, agreed: &Self) -> bool {
+        let emptied = BTreeSet::from_iter(agreed.losses().logs.iter().map(|it| it.id));
+        self.lost_nodes.iter().all(|it| agreed.lost_nodes.contains(it))
+            && self.losses().logs.iter().all(|it| emptied.contains(&it.id))
     }
 
     /// Whether carrying it out would change anything.
@@ -126,7 +149,7 @@ fn has_majority(held: &Held) -> bool {
         || matches!(best(held), Some((_, Holding::Entries { members, .. })) if members.have_quorum(is_left))
 }
 
-/// `free` is a node that has no replica of the log.
+/// `free` is a node that has nothing of the log. The broker's own topics cannot be deleted, so they must not stay offline.
 fn fate(topic: &Topic, held: &Held, free: Option<NodeId>) -> Fate {
     let has_remains = topic.settings.lifecycle().tiering.is_some()
         || held.iter().any(|it| matches!(it.1, Holding::Unusable));
@@ -134,7 +157,9 @@ fn fate(topic: &Topic, held: &Held, free: Option<NodeId>) -> Fate {
         (Some((node, Holding::Entries { ends, .. })), _) => {
             Fate::Continues { node, ends: ends.clone() }
         }
-        (_, Some(node)) if !has_remains => Fate::StartsEmpty { node },
+        (_, Some(node)) if !has_remains || topic.stored.name.starts_with('#') => {
+            Fate::StartsEmpty { node }
+        }
         _ => Fate::StaysOffline,
     }
 }

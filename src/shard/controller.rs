@@ -28,7 +28,7 @@ use crate::format::layout::Layout;
 use crate::format::mirrored::METADATA_FILES;
 use crate::io::{Completion, DiskError, FileOp, Io, Op, PathOp, Script, Token, is_out_of_space};
 use crate::mail::{FIRST_SHARD, Mail, Outcome};
-use crate::meta::{Command, Extent, MetaError, Persist, Update, Writer};
+use crate::meta::{Command, Extent, MetaError, Persist, Topic, Update, Writer};
 use crate::storage::{LogSpec, OpenLog};
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -294,6 +294,7 @@ impl Controller {
                     let mut had = BTreeMap::from_iter(
                         before.logs().into_iter().map(|(shard, spec)| (spec.id, shard)),
                     );
+                    self.planned.extend(refounded(before, after));
                     for (shard, spec) in
                         after.logs().into_iter().filter(|(_, spec)| had.remove(&spec.id).is_none())
                     {
@@ -317,6 +318,9 @@ impl Controller {
     /// One at a time, because the script holds a block of memory for each.
     fn prepare_next_log(&mut self) -> Step {
         let (shard, spec) = self.planned.pop_front().expect("a log is planned");
+        if spec.replica.as_ref().is_some_and(|it| it.assignment.refounder() == Some(it.id)) {
+            self.script.path(self.layout.log(spec.id), PathOp::Remove);
+        }
         self.created.push((shard, spec.id, OpenLog::create(spec, &self.layout, &mut self.script)));
         if self.planned.is_empty() {
             self.script.path(self.layout.logs(), PathOp::SyncDirectory);
@@ -372,4 +376,19 @@ impl Controller {
         self.deleted.clear();
         Step::Idle
     }
+}
+
+/// The logs that a recovery starts empty here, in the place of a replica that has been waiting for its first copy.
+fn refounded(before: &Topic, after: &Topic) -> Vec<(ShardId, LogSpec)> {
+    let is_refounded = |(_, spec): &(ShardId, LogSpec)| {
+        let group = before.stored.logs.iter().position(|&it| it == spec.id);
+        spec.replica.as_ref().zip(group).is_some_and(|(it, group)| {
+            it.assignment.is_founded_by(it.id)
+                && before.stored.assignments[group]
+                    .replica_on(it.id.node)
+                    .is_some_and(|old| old != it.id)
+        })
+    };
+    let has_recovery = after.stored.assignments.iter().any(|it| it.refounder().is_some());
+    if has_recovery { after.logs().into_iter().filter(is_refounded).collect() } else { Vec::new() }
 }

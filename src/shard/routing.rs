@@ -60,7 +60,10 @@ impl<P: Protocol> Shard<P> {
             Mail::Task(ticket, task) => self.start(ticket, task, now),
             Mail::Outcome(ticket, outcome) => self.deliver_outcome(ticket, outcome, now),
             Mail::OpenLog(log) => {
-                self.engine.open_log(*log);
+                // One that a recovery starts empty may be open already, and is then altered.
+                if self.engine.replica(log.spec.id).is_none() {
+                    self.engine.open_log(*log);
+                }
                 self.outbox.push((FIRST_SHARD, Mail::Applied));
             }
             Mail::AlterLog(spec) => {

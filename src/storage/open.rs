@@ -104,7 +104,7 @@ impl OpenLog {
     /// A new log. Its directory exists once `script` has run and the parent has been synced.
     pub fn create(spec: LogSpec, layout: &Layout, script: &mut Script) -> Self {
         // A replica that is added later has to be given a copy.
-        let is_founder = spec.replica.as_ref().is_some_and(|it| it.assignment.founds_group());
+        let is_founder = spec.replica.as_ref().is_some_and(|it| it.assignment.is_founded_by(it.id));
         let consensus =
             spec.founding_consensus().map(|it| if is_founder { it } else { Box::default() });
         let checkpoint =

@@ -5,12 +5,10 @@ import json
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism
-from confluent_kafka.admin import UserScramCredentialUpsertion as Upsertion
 
 import cluster
 import clusters
-from broker import PATIENCE_S
+from broker import HOST, PATIENCE_S, reserved_port
 from clusters import attempt, create_topic, keelmq, numbered, read, settings, write
 
 TOPIC = "orders"
@@ -72,19 +70,27 @@ def test_running_clients_go_on_after_a_recovery_from_a_node_that_was_behind(subj
     last.require_sound_files()
 
 
-def test_a_node_with_users_is_recovered_only_if_it_is_told_to_trust_them(subject):
-    info = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
-    admin, last = AdminClient(settings(subject)), subject.nodes[0]
-    admin.alter_user_scram_credentials([Upsertion("ann", info, b"secret")])["ann"].result()
-    subject.until("it knew the user", lambda: "ann" in keelmq("user", "list", "-b", last.address))
-    for node in subject.nodes:
-        node.kill()
-    command = ["cluster", "recover", "--yes", "-b", last.address]
-    last.start()
-    last.require_start()
-    assert "--trust-stored-access" in keelmq(*command, "--timeout", "2s", fails_with=1)
-    last.kill()
-    last.start("--trust-stored-access")
-    last.require_start()
-    assert "has recovered" in keelmq(*command)
-    assert read(subject, TOPIC) == RECORDS
+def test_a_node_with_users_is_recovered_only_if_it_is_told_to_trust_them(tmp_path):
+    (password := tmp_path / "password").write_text("secret")
+    with clusters.prepared() as subject, contextlib.ExitStack() as stack:
+        addresses = [f"{HOST}:{stack.enter_context(reserved_port())}" for _ in subject.nodes]
+        login = ["-b", addresses[0], "-u", "root", "--password-file", password]
+        last = subject.nodes[0]
+        last.found()
+        for node, address in zip(subject.nodes, addresses, strict=True):
+            node.flags += ["--listen", f"sasl_plaintext://{address}"]
+            node.start("--admin", "root", "--admin-password-file", str(password))
+            node.flags += ["--admin", "root"]
+            node.require_start()
+        subject.until("all were up", lambda: keelmq("cluster", "status", *login).count(" up ") == 3)
+        for node in subject.nodes:
+            node.kill()
+        command = ["cluster", "recover", "--yes", *login]
+        last.start()
+        last.require_start()
+        assert "--trust-stored-access" in keelmq(*command, "--timeout", "2s", fails_with=1)
+        last.kill()
+        last.start("--trust-stored-access")
+        last.require_start()
+        assert "has recovered" in keelmq(*command)
+        keelmq("topic", "create", TOPIC, *login)

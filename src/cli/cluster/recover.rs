@@ -69,9 +69,7 @@ fn ask(
     node: &mut Connection,
     agreed: Option<&RecoveryPlan>,
 ) -> Result<RecoveryPlan, Box<dyn Error>> {
-    let lost_nodes = agreed.map(|it| it.lost_nodes.clone()).unwrap_or_default();
-    let operation =
-        Some(Operation::Recover(RecoveryPlan { lost_nodes, ..RecoveryPlan::default() }));
+    let operation = Some(Operation::Recover(agreed.map(RecoveryPlan::losses).unwrap_or_default()));
     let answer = node.nodes(&Request { operation, is_dry_run: agreed.is_none() })?;
     let (_, planned) = answer.ok_or("only a keelmq cluster can be recovered so")?.1?;
     Ok(planned.recovery.unwrap_or_default())

@@ -18,7 +18,7 @@ use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
-use crate::format::transaction::{Participant, Producer, State, Stored};
+use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
 
 /// New ids leave this fraction of the budget to the participants of open transactions.
 const PARTICIPANTS_SHARE: usize = 8;
@@ -275,6 +275,12 @@ impl<W> Coordinator<W> {
             &mut self.entries.get_mut(id).expect("an id is not removed while it is in use").stored;
         let decision = match &ask {
             Ask::Init { timeout_ms, own } => stored.init(*timeout_ms as u32, *own, &mut self.ids),
+            // The record of its last transaction may be lost, and this would pass for a retry of the one before.
+            Ask::End { producer, verdict: Verdict::Commit, .. }
+                if producer.id < self.ids.first_unfenced =>
+            {
+                Err(TxnError::Fenced)
+            }
             Ask::End { producer, verdict, renews } => stored.end(*producer, *verdict, *renews),
             Ask::Enlist(producer, all) => self.enlist(id, *producer, all, true, now),
             Ask::Write { producer, to, enlists, .. } | Ask::Grant { producer, to, enlists } => {

@@ -41,11 +41,7 @@ pub fn begin(
             let (mut survey, mut finish) = (Survey::begin(context), Some(finish));
             Pending::InRounds(Box::new(move |outcomes, context| {
                 let plan = survey.advance(outcomes, context)?;
-                Some(finish.take()?(recover(
-                    plan,
-                    (!is_dry_run).then_some(&agreed.lost_nodes),
-                    context,
-                )))
+                Some(finish.take()?(recover(plan, (!is_dry_run).then_some(&agreed), context)))
             }))
         }
         (Ok(()), Some(operation)) => {
@@ -98,12 +94,12 @@ impl Survey {
     }
 }
 
-/// Takes the plan's next step, if the operator has `agreed` to lose these nodes. The metadata has to come first.
-fn recover(plan: RecoveryPlan, agreed: Option<&Vec<NodeId>>, context: &mut Context) -> Asked {
+/// Takes the plan's next step, if the operator has `agreed` to its losses. The metadata has to come first.
+fn recover(plan: RecoveryPlan, agreed: Option<&RecoveryPlan>, context: &mut Context) -> Asked {
     match (agreed.filter(|_| plan.has_work()), plan.metadata_from) {
-        (Some(agreed), _) if !plan.lost_nodes.iter().all(|it| agreed.contains(it)) => {
+        (Some(agreed), _) if !plan.is_within(agreed) => {
             let reason =
-                "a further node has stopped answering; nothing more was changed, so try again";
+                "more would be lost than was agreed to; nothing more was changed, so try again";
             return Asked::Done(Err(refusal(NodeError::Refused(reason.into()))));
         }
         (Some(_), Some(node)) => {

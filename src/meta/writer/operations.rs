@@ -98,6 +98,12 @@ impl Writer {
                 others.len()
             ));
         }
+        let fit = Vec::from_iter(
+            cluster
+                .staying()
+                .filter(|it| cluster.is_up(it.id) && !it.is_short_of_space)
+                .map(|it| it.id),
+        );
         for topic in self.catalog.stored_topics() {
             let name = &topic.stored.name;
             for assignment in
@@ -113,6 +119,13 @@ impl Writer {
                 if voters.iter().filter(|&&it| cluster.is_up(it)).count() <= voters.len() / 2 {
                     return Err(format!(
                         "most replicas of a partition of topic {name} are down, so it cannot move; start their nodes, or delete the topic"
+                    ));
+                } else if count <= others.len()
+                    && assignment.wanted_nodes().contains(&node)
+                    && !fit.iter().any(|it| !assignment.wanted_nodes().contains(it))
+                {
+                    return Err(format!(
+                        "the nodes that could take a replica of topic {name} are down or short of space; start or add one"
                     ));
                 } else if count > others.len() && !(may_shrink && allows_fewer) {
                     let remedy = if may_shrink {

@@ -42,7 +42,13 @@ impl Writer {
                 let (_, stored) = changed
                     .entry(topic.stored.id)
                     .or_insert_with(|| (Arc::clone(topic), topic.stored.clone()));
-                stored.assignments[group].recover_on(node, id_block);
+                let survives = |it| self.cluster().members().any(|member| member.id == it);
+                stored.assignments[group].recover_on(
+                    node,
+                    matches!(log.fate, Fate::Continues { .. }),
+                    survives,
+                    id_block,
+                );
             }
         }
         for (before, mut stored) in changed.into_values() {

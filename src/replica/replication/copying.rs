@@ -88,7 +88,7 @@ impl Replication {
 
     /// Some of its records are damaged. It has forgotten nothing, so it votes until the metadata replaces it.
     pub fn note_damage(&mut self) {
-        self.has_unreported_damage = true;
+        (self.has_damage, self.has_unreported_damage) = (true, true);
         self.note_unreadable();
         self.rouse();
     }

@@ -270,6 +270,8 @@ impl Replication {
         peers.own_state() == NodeState::Leaving
             || leader.stall.1 >= STALL_TICKS
             || leader.has_unreadable
+// It can be replaced now, once another leads.
+|| (self.has_damage && self.spec.assignment.is_settled && leader.followers.iter().all(|it| it.in_sync.is_some()))
     }
 
     /// A handover first lets the pending entries commit, so that no client is left in doubt of its batch.

@@ -16,7 +16,7 @@ pub fn are_settled(present: &Members, wanted: &Assignment) -> bool {
         && present.outgoing.is_empty()
 }
 
-/// The members that should follow `present`, if any. `is_in_sync` says that of a learner.
+/// The members that should follow `present`, if any. `is_in_sync` says that of a follower.
 pub fn next_step(
     present: &Members,
     wanted: &ReplicaSpec,
@@ -43,7 +43,9 @@ pub fn next_step(
     }
     let can_vote =
         |id: &ReplicaId| voters.contains(id) && (present.voters.contains(id) || is_in_sync(*id));
-    let all_can_vote = voters.iter().all(can_vote);
+    // Were most of them down, the log could commit nothing more, not even a way back.
+    let present_count = voters.iter().filter(|&&it| it == wanted.id || is_in_sync(it)).count();
+    let all_can_vote = voters.iter().all(can_vote) && present_count > voters.len() / 2;
     // A leader that is no longer wanted hands over instead.
     let stays = |id: &ReplicaId| voters.contains(id) || !all_can_vote || *id == wanted.id;
     if present.voters.iter().all(stays) && !present.learners.iter().any(can_vote) {

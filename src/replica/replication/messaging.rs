@@ -14,7 +14,7 @@ use crate::consensus::Outgoing;
 use crate::format::consensus::RaftEntry;
 use crate::format::peer::{LogPacket, Packet, PeerError, RaftBody, RaftMessage, Run};
 use crate::partition::{LogError, Proposed};
-use crate::storage::ReplicaSpec;
+use crate::storage::{ReplicaSpec, Standing};
 
 impl Replication {
     /// Moves everything on that can be. Call it after any change to the replica.
@@ -240,7 +240,11 @@ impl Replication {
 
     /// Takes new settings and a new assignment.
     pub fn alter(&mut self, spec: Arc<ReplicaSpec>, local: &mut Local, context: &mut Context) {
-        if spec.id != self.spec.id && self.silence != Some(Silence::Replaced) {
+        if spec.id != self.spec.id && !self.has_remains && spec.assignment.is_founded_by(spec.id) {
+            // The controller has stored this state already.
+            let consensus = *local.spec.founding_consensus().expect("it is a member's log");
+            return *self = Self::new(spec, Standing { consensus, has_amnesia: false }, local);
+        } else if spec.id != self.spec.id && self.silence != Some(Silence::Replaced) {
             self.fall_silent(Silence::Vacant, local, context);
         }
         let added = local.slots.iter().skip(self.proposed.len());

@@ -9,7 +9,7 @@ use crate::base::ids::{Epoch, LeaderEpoch, LogId, ReplicaId};
 use crate::base::position::Offset;
 use crate::format::batch::BatchHeader;
 use crate::format::consensus::{Control, LogEntry, Members};
-use crate::format::manifest::offset_after_loss;
+use crate::format::manifest::{SKIPPED_OFFSETS, offset_after_loss};
 use crate::format::peer::EntryId;
 use crate::format::segment;
 use crate::format::time::Arrival;
@@ -24,7 +24,7 @@ const EPOCH_SHIFT: u32 = 10;
 pub enum Holding {
     /// It waits for a copy.
     Nothing,
-    /// It is damaged, or its disk has failed.
+    /// It has files, but is damaged or has been replaced, or its disk has failed.
     Unusable,
     Entries {
         replica: ReplicaId,
@@ -42,7 +42,7 @@ impl Replication {
     pub fn holding(&self) -> Holding {
         let last = self.entries().last();
         match self.silence {
-            Some(Silence::Vacant) => Holding::Nothing,
+            Some(Silence::Vacant) if !self.has_remains => Holding::Nothing,
             Some(_) => Holding::Unusable,
             None => Holding::Entries {
                 replica: self.spec.id,
@@ -81,7 +81,7 @@ impl Replication {
         }
         let members = Members {
             voters: vec![self.spec.id],
-            version: self.members().version,
+            version: self.spec.assignment.version,
             recovery,
             ..Members::default()
         };
@@ -106,7 +106,12 @@ impl Replication {
     }
 
     fn skip_offsets(&mut self, slot: usize, local: &mut Local, context: &mut Context) {
-        let next = offset_after_loss(self.proposed_end(slot), local.spec.leader_epoch);
+        let (end, losses) = (self.proposed_end(slot), local.spec.leader_epoch);
+        // A crash has interrupted this recovery after the gap, which is still pending.
+        if end > local.slots[slot].partition.end() && end.0 / SKIPPED_OFFSETS >= losses.into() {
+            return;
+        }
+        let next = offset_after_loss(end, losses);
         let header =
             BatchHeader { leader_epoch: self.group.epoch().0 as i32, ..segment::gap(next + -1, 1) };
         let entry =

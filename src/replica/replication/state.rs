@@ -119,6 +119,10 @@ pub struct Replication {
     /// The node has been told that this replica is retired.
     pub(super) has_reported: bool,
     pub(super) has_unreported_damage: bool,
+    /// Some of its records cannot be read.
+    pub(super) has_damage: bool,
+    /// Its directory has had entries, under whichever id.
+    pub(super) has_remains: bool,
     /// The last that an operator has asked of it directly.
     pub(super) ordered_recovery: Epoch,
 }
@@ -142,6 +146,7 @@ impl Replication {
         };
         let (id, applied, end) =
             (consensus.replica.unwrap_or(spec.id), consensus.applied, local.log.end());
+        let has_remains = has_amnesia || consensus.replica.is_some() || local.log.has_failed();
         let mut entries = Entries::restore(consensus);
         entries.follow_manifest(local.log.manifest());
         *local.commit = Commit::new(entries.pending().front().map_or(end, |it| it.frame.start));
@@ -164,6 +169,8 @@ impl Replication {
             leaderless_ticks: 0,
             has_reported: false,
             has_unreported_damage: false,
+            has_damage: false,
+            has_remains,
             ordered_recovery: Epoch(0),
         };
         replication.recount_proposed(local);

@@ -117,7 +117,8 @@ impl Replication {
 
     /// A leader has to have all of its entries synced when it is elected, which a sole voter is at once.
     pub(super) fn may_stand(&self, local: &Local, context: &Context) -> bool {
-        context.peers.own_state() != NodeState::Leaving
+        self.due_recovery().is_none()
+            && context.peers.own_state() != NodeState::Leaving
             && self.reaches_quorum(context.peers)
             && (!self.members().have_quorum(|it| it == self.spec.id)
                 || self.group.synced() == self.entries().last())

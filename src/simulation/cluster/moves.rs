@@ -13,6 +13,7 @@ use crate::base::limits::Limits;
 use crate::format::cluster::Duty;
 use crate::io::sim::Crash;
 use crate::meta::Operation;
+use crate::shard::simulation::at_every_step;
 use crate::shard::simulation::seed;
 use crate::simulation::broker::{layout, tiny_limits};
 use crate::simulation::client::{create_request, move_request, produce_request, produced};
@@ -256,4 +257,50 @@ fn a_replica_that_comes_back_at_once_survives_a_power_cut_at_any_moment() {
             5
         );
     }
+}
+
+#[test]
+fn a_node_that_a_replica_has_left_starts_after_a_power_cut_at_any_step_of_a_start() {
+    at_every_step(|step| {
+        let (mut cluster, _) = Harness::with_topic(&[]);
+        assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2])), Ok(()));
+        cluster.run_until(|it| {
+            it.nodes[2].catalog().unwrap().named("t").unwrap().replicas(0).len() == 2
+        });
+        cluster.crash(2, Crash::Kill);
+        let world = cluster.nodes[2].world.clone();
+        let stop_at = world.state().disk_steps + 3 * step;
+        world.state().stop_at = Some(stop_at);
+        let was_interrupted = cluster.nodes[2].start(1, tiny_limits()).is_err();
+        cluster.crash(2, Crash::PowerCut);
+        let findings =
+            &cluster.nodes[2].start(1, tiny_limits()).map_err(|it| it.to_string())?.findings;
+        assert_eq!(*findings, []);
+        Ok(was_interrupted)
+    })
+    .unwrap();
+}
+
+#[test]
+fn a_move_to_nodes_that_are_no_majority_waits_and_the_partition_goes_on() {
+    let (mut cluster, _) = Harness::with_topic(&[]);
+    cluster.crash(1, Crash::Kill);
+    cluster.pass(seconds(2));
+    assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2])), Ok(()));
+    cluster.pass(seconds(5));
+    let leader = cluster.leader("t");
+    assert_eq!(cluster.produce(leader, b"meanwhile"), Ok(0));
+    cluster.start(1);
+    cluster.come_to_rest();
+    assert_eq!(directories(&cluster), [1, 1, 0]);
+}
+
+#[test]
+fn a_drain_is_refused_while_no_node_can_take_the_replicas() {
+    let mut cluster = with_wide_topic(Cluster::new(seed(), 4), 4);
+    cluster.crash(3, Crash::Kill);
+    cluster.pass(seconds(1));
+    assert!(
+        cluster.operate(drain(3, false), false).unwrap_err().contains("down or short of space")
+    );
 }

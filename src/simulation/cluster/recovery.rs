@@ -3,6 +3,10 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
@@ -24,6 +28,7 @@ use crate::format::manifest::SKIPPED_OFFSETS;
 use crate::io::sim::Crash;
 use crate::meta::{Fate, Internal, Operation, RecoveryPlan};
 use crate::shard::simulation::seed;
+use crate::simulation::broker::layout;
 use crate::simulation::client::{
     batch_request, create_request, fetch_request, fetched, name, produce_request, produced,
 };
@@ -39,7 +44,10 @@ fn recover(cluster: &mut Harness) -> RecoveryPlan {
     let plan = step(cluster, None).unwrap();
     for _ in 0..40 {
         if !step(cluster, Some(&plan)).unwrap().has_work() {
-            cluster.come_to_rest();
+            match plan.logs.iter().any(|it| it.fate == Fate::StaysOffline) {
+                true => cluster.pass(seconds(8)),
+                false => cluster.come_to_rest(),
+            }
             return plan;
         }
         cluster.pass(ms(250));
@@ -90,7 +98,9 @@ fn the_last_node_goes_on_at_new_offsets_and_epochs_and_the_lost_ones_are_fenced(
     assert_eq!((plan.lost_nodes.len(), plan.metadata_from), (2, Some(id)));
     assert_eq!(plan.logs[0].fate, Fate::Continues { node: id, ends: vec![Offset(1)] });
     assert!(
-        step(&mut cluster, Some(&RecoveryPlan::default())).unwrap_err().contains("a further node")
+        step(&mut cluster, Some(&RecoveryPlan::default()))
+            .unwrap_err()
+            .contains("more would be lost")
     );
     cluster.pass(seconds(2));
     assert!(cluster.produce(last, b"refused").is_err());
@@ -144,7 +154,7 @@ fn a_power_cut_at_any_moment_of_a_recovery_gives_no_offset_twice() {
         cluster.pass(seconds(2));
         recover(&mut cluster);
         let offset = cluster.produce(last, b"new").unwrap();
-        assert!(offset > SKIPPED_OFFSETS);
+        assert_eq!(offset / SKIPPED_OFFSETS, 1);
         cluster.crash(last, Crash::PowerCut);
         cluster.start(last);
         cluster.pass(seconds(2));
@@ -207,6 +217,100 @@ fn each_partition_keeps_what_a_survivor_has_and_one_without_any_starts_empty() {
         }
     }
     assert!(fates.len() >= 3, "{fates:?}");
+}
+
+#[test]
+fn a_node_that_waits_for_its_first_copy_starts_the_partition_empty() {
+    let (mut cluster, leader) = Harness::with_topic(&[]);
+    assert_eq!(cluster.produce(leader, b"lost"), Ok(0));
+    cluster.crash(2, Crash::PowerCut);
+    cluster.nodes[2].wipe();
+    cluster.pass(seconds(1));
+    cluster.start(2);
+    cluster.run_until(|it| {
+        it.nodes[2].catalog().unwrap().named("t").unwrap().replicas(0).contains(&NodeId(4))
+    });
+    lose(&mut cluster, [0, 1]);
+    assert_eq!(recover(&mut cluster).logs[0].fate, Fate::StartsEmpty { node: NodeId(4) });
+    assert_eq!(cluster.produce(2, b"new"), Ok(SKIPPED_OFFSETS));
+    cluster.crash(2, Crash::PowerCut);
+    cluster.start(2);
+    cluster.pass(seconds(2));
+    assert_eq!(cluster.read(2, "t", 0), [(SKIPPED_OFFSETS, b"new".into())]);
+}
+
+#[test]
+fn the_files_of_a_damaged_last_replica_are_kept() {
+    let (mut cluster, leader) = Harness::with_topic(&[]);
+    assert_eq!(cluster.produce(leader, b"kept"), Ok(0));
+    cluster.pass(seconds(40));
+    let log = cluster.nodes[2].catalog().unwrap().named("t").unwrap().stored.logs[0];
+    lose(&mut cluster, [0, 1, 2]);
+    let segment = layout().file(log.segment(0));
+    cluster.nodes[2].world.state().disk.edit(&segment, |bytes| bytes.truncate(10));
+    cluster.start(2);
+    cluster.pass(seconds(2));
+    assert_eq!(recover(&mut cluster).logs[0].fate, Fate::StaysOffline);
+    assert_eq!(step(&mut cluster, None).unwrap().logs[0].fate, Fate::StaysOffline);
+    assert!(cluster.nodes[2].world.state().disk.files().contains(&segment));
+}
+
+/// Each of them moves batches past the gap, or ends in it.
+#[test]
+fn compaction_the_tier_and_a_trim_get_over_the_gap() {
+    for settings in [("cleanup.policy", "compact"), ("local.retention.ms", "0")] {
+        let cluster = Cluster::new(seed(), 3);
+        cluster.share_bucket();
+        let mut cluster = Harness(cluster).started();
+        cluster.create("t", 1, &[settings, ("segment.ms", "1000"), ("segment.bytes", "16384")]);
+        let mut written = Vec::new();
+        let mut write = |cluster: &mut Harness, node| {
+            for _ in 0..20 {
+                let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
+                builder.push(0, Some(&[written.len() as u8]), Some(&[7; 2000]), &[]);
+                builder.finish(None, &mut batch).unwrap();
+                written.push((
+                    produced(&cluster.call(node, &batch_request("t", 0, -1, batch))).unwrap(),
+                    vec![7; 2000],
+                ));
+            }
+            (0..3).for_each(|_| cluster.pass(seconds(30)));
+        };
+        let leader = cluster.leader("t");
+        write(&mut cluster, leader);
+        lose(&mut cluster, [0, 1]);
+        recover(&mut cluster);
+        write(&mut cluster, 2);
+        let log = cluster.nodes[2].catalog().unwrap().named("t").unwrap().stored.logs[0];
+        let segments = (0..6).map(|it| layout().file(log.segment(it)));
+        assert!(
+            segments.into_iter().all(|it| !cluster.nodes[2]
+                .world
+                .state()
+                .disk
+                .files()
+                .contains(&it)),
+            "{settings:?}"
+        );
+        assert_eq!(cluster.read(2, "t", 0), written);
+        if settings.0 != "cleanup.policy" {
+            let partition = DeleteRecordsPartition::default().with_offset(1000);
+            let topic =
+                DeleteRecordsTopic::default().with_name(name("t")).with_partitions(vec![partition]);
+            assert_eq!(
+                cluster.call(2, &DeleteRecordsRequest::default().with_topics(vec![topic])).topics
+                    [0]
+                .partitions[0]
+                    .low_watermark,
+                1000
+            );
+            cluster.pass(seconds(30));
+            assert_eq!(
+                fetched(&cluster.call(2, &fetch_request("t", 0, 1000)), 1000).records[0],
+                written[20]
+            );
+        }
+    }
 }
 
 #[test]
