@@ -5,6 +5,7 @@ and so is a client that the broker does not serve again once a fault is over.
 """
 
 import contextlib
+import faulthandler
 import os
 import random
 import sys
@@ -186,6 +187,7 @@ class Crowd:
         ]:
             self.require_health()
             if time.monotonic() > deadline:
+                faulthandler.dump_traceback()
                 raise Failure(f"not served in {PATIENCE_S} s: {', '.join(waiting)}")
             time.sleep(0.02)
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::BrokerId;
 
+use super::error::Refusal;
 use super::identity::Endpoint;
 use super::wire::{LeaderHint, NodeEndpoint, TopicRef};
 use crate::base::ids::{LeaderEpoch, NodeId, TopicId};
 use crate::base::leadership::Leader;
 use crate::mail::Client;
-use crate::meta::{ClusterView, Topic};
+use crate::meta::{ClusterView, Internal, Topic};
 use crate::net::{Context, ProtocolError};
 
 /// A topic with its leaders as they were at one moment, so that a reply is as long as it was measured.
@@ -39,7 +40,19 @@ impl LedTopic {
                     .iter()
                     .rev()
                     .fold(0, |bits, it| bits << 1 | u16::from(!cluster.is_up(it.node)));
-                (context.catalog.leader_of_group(topic, group), down)
+                let leader = context.catalog.leader_of_group(topic, group);
+                // A new log's first replica is about to be elected. Some clients fail on any partition without a leader.
+                let is_new = leader.epoch == LeaderEpoch(0)
+                    && assignment.version == 0
+                    && down == 0
+                    && cluster.has_caught_up;
+                (
+                    Leader {
+                        node: leader.node.or(is_new.then_some(assignment.replicas[0].node)),
+                        ..leader
+                    },
+                    down,
+                )
             })
         });
         Self { topic: Arc::clone(topic), logs: logs.collect() }
@@ -66,7 +79,11 @@ impl LedTopic {
         PartitionState {
             error_code: leader.node.map_or(Code::LeaderNotAvailable.code(), |_| 0),
             leader: leader.node.map_or(BrokerId(-1), id),
-            leader_epoch: leader.epoch.0 as i32,
+            leader_epoch: if leader.epoch.0 == 0 && !self.logs.is_empty() {
+                -1
+            } else {
+                leader.epoch.0 as i32
+            },
             replicas: pick(&|_, _| true),
             // A follower hears of a new leader before that has said who is in sync.
             in_sync: pick(&|bit, node| leader.in_sync & bit != 0 || leader.node == Some(node)),
@@ -142,4 +159,17 @@ pub fn send_away_in_time(context: &Context) -> Result<(), ProtocolError> {
 pub fn lacks_leader(topic: &Topic, context: &Context) -> bool {
     (0..topic.stored.logs.len())
         .any(|group| context.catalog.leader_of_group(topic, group).node.is_none())
+}
+
+/// Refuses a request for a group or a transactional id whose coordinator is known to be on another node. Some clients
+/// look for it again only after this error.
+#[inline]
+pub fn require_coordinator(of: Internal, name: &str, context: &Context) -> Result<(), Refusal> {
+    let is_elsewhere = |it: &ClusterView| {
+        context.catalog.coordinator_node(of, name).is_some_and(|node| node != it.node)
+    };
+    match context.catalog.cluster.as_ref().is_some_and(is_elsewhere) {
+        true => Err(Refusal::new(Code::NotCoordinator, "another node is the coordinator")),
+        false => Ok(()),
+    }
 }

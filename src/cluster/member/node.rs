@@ -85,7 +85,12 @@ impl Member {
                     self.set_state(NodeState::Running, engine)
                 }
                 (true, true) => {}
-                (false, false) => self.forget_node(node.id, engine, catalog),
+                (false, false) => {
+                    if self.metadata.is_some() && self.outgoing.contains_key(&node.id) {
+                        tracing::info!("node {} is no longer a member", node.id);
+                    }
+                    self.forget_node(node.id, engine, catalog)
+                }
                 (false, true)
                     if self.outgoing.get(&node.id).is_none_or(|it| it.open().is_none()) =>
                 {

@@ -1,13 +1,14 @@
 //! What a node's first shard watches, so that the cluster can heal: its peers' absence, its disk and its replicas.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Member, TICK, view};
-use crate::base::ids::{LogId, ReplicaId, Requester, ShardId, Ticket};
+use crate::base::ids::{LogId, NodeId, ReplicaId, Requester, ShardId, Ticket};
 use crate::cluster::metadata::{Asker, Request};
 use crate::engine::Engine;
 use crate::format::batch::numbered_marker;
+use crate::format::cluster::Duty;
 use crate::format::transaction::{Producer, Verdict};
 use crate::mail::Turn;
 use crate::meta::{Catalog, NodeCommand, Observed, OrphanTimer};
@@ -15,6 +16,9 @@ use crate::replica::{Append, Replica};
 
 /// The disk is measured, and a replacement that had to wait is asked for again, every so many ticks.
 const SLOW_TICKS: usize = 50;
+/// A node that is being removed goes on for so many ticks after it has given everything away, and tells its clients
+/// where that is. librdkafka can wait for ever for a coordinator that has left the list of brokers.
+const LINGER_TICKS: usize = 30;
 
 pub struct Upkeep {
     rebuild_after: Option<Duration>,
@@ -24,6 +28,8 @@ pub struct Upkeep {
     has_new_damage: bool,
     has_replicas_in_sync: bool,
     orphans: OrphanTimer,
+    /// For each node that is being removed, for how many ticks it has had no replica and no vote.
+    vacated_ticks: BTreeMap<NodeId, usize>,
 }
 
 impl Upkeep {
@@ -35,6 +41,7 @@ impl Upkeep {
             has_new_damage: false,
             has_replicas_in_sync: false,
             orphans: OrphanTimer::default(),
+            vacated_ticks: BTreeMap::new(),
         }
     }
 
@@ -105,23 +112,35 @@ impl Member {
         }
     }
 
-    fn observe(&self, engine: &Engine, catalog: &Catalog) -> Observed {
-        let is_away = |ticks: usize| {
-            self.upkeep.rebuild_after.is_some_and(|it| TICK.mul_f64(ticks as f64) >= it)
-        };
+    fn observe(&mut self, engine: &Engine, catalog: &Catalog) -> Observed {
+        let (cluster, upkeep) = (view(catalog), &mut self.upkeep);
+        let is_away =
+            |ticks: usize| upkeep.rebuild_after.is_some_and(|it| TICK.mul_f64(ticks as f64) >= it);
         let away =
             self.outgoing.iter().filter(|(_, it)| it.down_ticks() > 0 && is_away(it.down_ticks()));
+        let away = away.map(|(&node, _)| node).collect();
         let members =
-            engine.replica(view(catalog).log).and_then(Replica::replication).map(|it| it.members());
-        Observed {
-            up: view(catalog).up.clone(),
-            away: away.map(|(&node, _)| node).collect(),
-            voters: members
+            engine.replica(cluster.log).and_then(Replica::replication).map(|it| it.members());
+        let votes = |node| {
+            members
                 .iter()
                 .flat_map(|it| it.voters.iter().chain(&it.outgoing))
-                .map(|it| it.node)
-                .collect(),
-        }
+                .any(|it| it.node == node)
+        };
+        let holds = |node| catalog.assignments().any(|it| it.0.replica_on(node).is_some());
+        let vacated = cluster
+            .members()
+            .filter(|it| it.duty == Duty::Removing && !votes(it.id) && !holds(it.id));
+        upkeep.vacated_ticks = vacated
+            .map(|it| (it.id, upkeep.vacated_ticks.get(&it.id).map_or(0, |ticks| ticks + 1)))
+            .collect();
+        let vacated = upkeep
+            .vacated_ticks
+            .iter()
+            .filter(|it| *it.1 >= LINGER_TICKS)
+            .map(|it| *it.0)
+            .collect();
+        Observed { up: cluster.up.clone(), away, vacated }
     }
 }
 

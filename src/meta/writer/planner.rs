@@ -31,8 +31,8 @@ pub struct Observed {
     pub up: BTreeSet<NodeId>,
     /// Those that have been down for longer than `--rebuild-after`.
     pub away: BTreeSet<NodeId>,
-    /// Those whose votes the metadata group counts.
-    pub voters: BTreeSet<NodeId>,
+    /// Those that are being removed, and that the metadata group and the clients have had time to leave.
+    pub vacated: BTreeSet<NodeId>,
 }
 
 pub struct Planner<'a> {
@@ -218,7 +218,7 @@ impl Writer {
         let next = |&Node { id, duty, .. }| match duty {
             Duty::Active if observed.away.contains(&id) => Some((id, Duty::Away)),
             Duty::Away if self.cluster().is_up(id) => Some((id, Duty::Active)),
-            Duty::Removing if !observed.voters.contains(&id) && !holds(id) => {
+            Duty::Removing if observed.vacated.contains(&id) && !holds(id) => {
                 Some((id, Duty::Removed))
             }
             _ => None,

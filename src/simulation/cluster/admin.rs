@@ -134,3 +134,12 @@ fn partitions_go_to_the_brokers_that_a_client_names() {
     );
     assert_eq!(cluster.nodes[0].catalog().unwrap().named("t").unwrap().stored.logs.len(), 3);
 }
+
+#[test]
+fn a_topic_has_a_leader_from_the_moment_that_it_is_created() {
+    let mut cluster = Harness::new(3);
+    assert_eq!(cluster.call(0, &create_request("t", 1, [])).topics[0].error_code, 0);
+    let first = cluster.describe(0).remove(0);
+    cluster.pass(seconds(1));
+    assert_eq!((first.error_code, first.leader_id), (0, cluster.describe(0)[0].leader_id));
+}

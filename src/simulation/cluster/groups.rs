@@ -1,10 +1,11 @@
 //! A group's members go on with its next coordinator as if nothing had happened.
 
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, FindCoordinatorRequest, GroupId, HeartbeatRequest,
-    JoinGroupRequest, SyncGroupRequest,
+    ConsumerGroupHeartbeatRequest, EndTxnRequest, FindCoordinatorRequest, GroupId,
+    HeartbeatRequest, JoinGroupRequest, SyncGroupRequest, TransactionalId,
 };
 
 use super::traps::{coordinator, first_of};
@@ -84,4 +85,23 @@ fn a_member_of_a_consumer_group_keeps_its_epoch_and_its_partitions() {
     let response = cluster.call(new, &beat);
     assert_eq!((response.error_code, response.member_epoch), (0, beat.member_epoch));
     assert_eq!(response.assignment, Some(assignment));
+}
+
+#[test]
+fn any_other_node_says_that_it_is_not_the_coordinator() {
+    let (mut cluster, own) = with_coordinator();
+    let beat = HeartbeatRequest::default().with_group_id(GroupId("g".into()));
+    for node in Harness::others(own) {
+        assert_eq!(cluster.call(node, &beat).error_code, Code::NotCoordinator.code());
+    }
+    cluster.call(0, &FindCoordinatorRequest::default().with_key_type(1));
+    cluster.pass(seconds(1));
+    let end = EndTxnRequest::default().with_transactional_id(TransactionalId("x".into()));
+    let mut codes = [0, 1, 2].map(|node| cluster.call(node, &end).error_code);
+    codes.sort_unstable();
+    assert_eq!(
+        codes,
+        [Code::NotCoordinator, Code::NotCoordinator, Code::InvalidProducerIdMapping]
+            .map(|it| it.code())
+    );
 }

@@ -52,8 +52,10 @@ pub fn begin(
             found.ok_or_else(|| Refusal::from(GroupError::Unavailable))
         };
         let mut found = Vec::from_iter(keys.into_iter().zip(allowed).map(|(key, allowed)| {
-            let (located, it) =
-                (allowed.and_then(|()| locate(&key)), Coordinator::default().with_key(key));
+            let (located, it) = (
+                allowed.and_then(|()| locate(&key)),
+                Coordinator::default().with_error_message(None).with_key(key),
+            );
             match located {
                 Ok(at) => {
                     it.with_node_id(at.id.into()).with_host(at.host.clone()).with_port(at.port)
@@ -63,7 +65,7 @@ pub fn begin(
                 }
             }
         }));
-        let response = FindCoordinatorResponse::default();
+        let response = FindCoordinatorResponse::default().with_error_message(None);
         match found.pop_if(|_| version < FIRST_VERSION_WITH_MANY_KEYS) {
             Some(Coordinator { error_code, node_id, host, port, .. }) => response
                 .with_error_code(error_code)

@@ -28,10 +28,10 @@ use crate::base::ids::TopicId;
 use crate::base::typed::Typed;
 use crate::coordinator::group::{self, Ask, GroupError, Identity, TimingChange};
 use crate::format::group::{Assignor, Partitions};
-use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::Submitted;
 use crate::kafka::targets::locate;
+use crate::kafka::{authorize, leaders};
 use crate::mail::TypedTask;
 use crate::meta::{Internal, Route};
 
@@ -79,6 +79,10 @@ fn admit(context: &Context, group: &str, ask: &Ask) -> Result<Route, Refusal> {
         || !matches!(ask, Ask::Commit(..) | Ask::Fetch(..) | Ask::Describe | Ask::Delete)
     {
         check_name(group)?;
+    }
+    // Any node takes a group's settings, and passes them on.
+    if !matches!(ask, Ask::AlterTiming(_)) {
+        leaders::require_coordinator(Internal::Groups, group, context)?;
     }
     // Without a coordinator the client asks FindCoordinator, which creates the internal topic.
     Ok(context.catalog.coordinator_of(Internal::Groups, group).ok_or(GroupError::Unavailable)?)

@@ -15,9 +15,9 @@ use crate::auth::{Kind, Operation};
 use crate::base::typed::Unpack;
 use crate::coordinator::txn::{self, Ask, Reply, TxnError, TypedAsk};
 use crate::format::transaction::{Producer, State, Verdict};
-use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::Submitted;
+use crate::kafka::{authorize, leaders};
 use crate::mail::{Outcomes, Task};
 use crate::meta::{Internal, Route};
 
@@ -47,6 +47,10 @@ fn admit(context: &Context, id: &str, ask: &Ask<Task>) -> Result<Route, Refusal>
             Code::InvalidRequest,
             format!("a transactional id has 1 to {MAX_ID_BYTES} bytes"),
         ));
+    }
+    // A write goes to its participant's node.
+    if !matches!(ask, Ask::Write { .. }) {
+        leaders::require_coordinator(Internal::Transactions, id, context)?;
     }
     // Without a coordinator the client asks FindCoordinator, which creates the internal topic.
     Ok(context.catalog.coordinator_of(Internal::Transactions, id).ok_or(TxnError::Unavailable)?)
