@@ -56,7 +56,7 @@ pub struct Resources<'a> {
     pub cache: &'a mut Cache,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
     /// The batch takes more logs until they have used up this much memory.
     Snapshot {
@@ -162,6 +162,11 @@ impl Checkpointer {
     /// Asks for a last checkpoint, which leaves nothing in the journal. No appends may follow.
     pub fn close(&mut self) {
         self.closing.get_or_insert(false);
+    }
+
+    #[cfg(test)]
+    pub fn step(&self) -> Option<impl std::fmt::Debug> {
+        self.run.as_ref().map(|it| (it.step, it.in_flight, it.is_final))
     }
 
     pub fn is_closed(&self) -> bool {

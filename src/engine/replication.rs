@@ -278,8 +278,23 @@ impl Engine {
 #[cfg(test)]
 impl Engine {
     pub fn trace_replicas(&self) {
+        let (waiting, tails) =
+            (self.replicas.len(Queue::Waiting), self.memory.usage(&self.cache)[0]);
+        tracing::debug!(
+            "{waiting} logs have appends waiting; tails {tails:?}; journal {:?}; checkpoint {:?}",
+            self.journal_usage(),
+            self.checkpointer.step()
+        );
         for it in self.replicas.iter() {
             tracing::debug!("{} {}: {:?}", it.spec().topic, it.id(), it.replication());
+            let log = it.log();
+            tracing::debug!(
+                "synced to {:?} of {:?}; has pages {}, failed {}",
+                log.synced(),
+                log.end(),
+                log.has_pages(),
+                log.has_failed()
+            );
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::base::position::{LogPosition, Offset};
 use crate::cache::Cache;
 use crate::format::checkpoint::Checkpoint;
 use crate::partition::{LogError, Partition};
+use crate::replica::Silence;
 
 impl Replica {
     /// `None` on a single node.
@@ -36,7 +37,13 @@ impl Replica {
         step: impl FnOnce(&mut Replication, &mut Local, &mut Context) -> T,
     ) -> Option<T> {
         let (end, was_leader) = (self.log.end(), self.replication()?.is_leader());
-        let result = self.replicate(|replication, local| step(replication, local, context));
+        let result = self.replicate(|replication, local| {
+            // A log that has failed must take no entry, since it would never give those pages back.
+            if local.log.has_failed() && !replication.is_silent() {
+                replication.fall_silent(Silence::Stopped, local, context);
+            }
+            step(replication, local, context)
+        });
         if self.log.end() != end {
             self.last_append = context.now.moment;
         }

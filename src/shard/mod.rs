@@ -108,7 +108,7 @@ pub enum Unclean {
     Metadata,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Phase {
     Running,
     /// A member of a cluster hands its logs over, until then at the latest.

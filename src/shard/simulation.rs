@@ -254,6 +254,12 @@ impl<P: Protocol> Machine<P> {
         for (shard, ..) in &self.shards {
             let _span = tracing::debug_span!("stuck", node = shard.catalog.own_node().0).entered();
             shard.engine.trace_replicas();
+            tracing::debug!(
+                "{:?}; closed: engine {}, look-ups {}",
+                shard.phase,
+                shard.engine.is_closed(),
+                shard.lookup.is_closed()
+            );
         }
     }
 

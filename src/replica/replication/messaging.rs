@@ -19,9 +19,6 @@ use crate::storage::{ReplicaSpec, Standing};
 impl Replication {
     /// Moves everything on that can be. Call it after any change to the replica.
     pub fn poll(&mut self, local: &mut Local, context: &mut Context) {
-        if self.silence.is_none() && local.log.has_failed() {
-            self.fall_silent(Silence::Stopped, local, context);
-        }
         self.dismiss_rack_readers(local, context);
         self.answer_elections(context.answers);
         if let Some(silence) = self.silence {

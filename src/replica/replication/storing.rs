@@ -215,6 +215,11 @@ impl Replication {
                     // A restart that went back to the former members could wait for one that is gone for good.
                     self.store_state(local, context);
                     local.log.request_sync();
+                    // It was elected while the change that removes it was on its way.
+                    if self.leader.is_some() && self.members().all().all(|it| it != own) {
+                        self.group.step_down();
+                        self.follow_role(local, context);
+                    }
                 }
             }
         }

@@ -156,6 +156,17 @@ impl Fabric {
             .for_each(|it| self.note_busy(it, now));
     }
 
+    /// Ends the links of the machines that have no power, as TCP would in time. Thousands of them slow each step down.
+    pub(super) fn drop_dark_links(&mut self, nodes: &[Node]) {
+        let is_dark = |from: &End, flow: &mut Flow| {
+            self.dark.contains(&from.node) || self.dark.contains(&flow.to.node)
+        };
+        for (from, _) in self.flows.extract_if(.., is_dark) {
+            from.with(nodes, |it, socket| it.close(socket));
+            self.busy.remove(&from);
+        }
+    }
+
     /// Asks one node after another. Returns the joiner's first metadata once it is let in.
     pub(super) fn ask_to_join(
         &mut self,

@@ -113,6 +113,8 @@ fn lose_a_rack(nodes: usize, topics: usize) {
         it.cluster.as_ref().unwrap().up.len() < nodes - nodes.div_ceil(3) && is_led(it)
     });
     println!("without a rack: all partitions have a leader after {:?}", cluster.now() - began);
+    let Cluster { fabric, nodes: all, .. } = &mut cluster.0;
+    fabric.drop_dark_links(all);
     await_all(&mut cluster, is_whole);
     println!(
         "they have three replicas in sync {:?} after --rebuild-after",
