@@ -222,7 +222,7 @@ impl Member {
         turn: &mut Turn,
     ) {
         self.take_arrivals(engine, io, turn);
-        self.metadata.iter_mut().for_each(|it| it.on_time(turn.now.moment));
+        self.metadata.iter_mut().for_each(|it| it.on_time(turn));
         if self.tick_at <= turn.now.moment {
             self.tick_at = turn.now.moment + TICK;
             self.tick_links(engine, turn.catalog);

@@ -2,13 +2,14 @@
 
 use std::mem::take;
 
+use super::elections::HeldAnswers;
 use super::leader::Appender;
 use super::reader::{LogReader, READER};
 use super::request::{Asker, Decision, Request};
 use crate::base::ids::{LogId, NodeId};
 use crate::base::leadership::Leader;
 use crate::base::position::Offset;
-use crate::base::time::{Moment, Now};
+use crate::base::time::{Moment, Now, earliest};
 use crate::engine::Engine;
 use crate::format::metadata::Proposal;
 use crate::format::peer::{MetadataPacket, Packet};
@@ -43,6 +44,7 @@ pub struct MetadataGroup {
     log: LogId,
     reader: LogReader,
     appender: Appender,
+    answers: HeldAnswers,
     waiting: Vec<Request>,
     /// These came before the leader said that the log ends at this offset. From there on the metadata is new enough.
     confirmed: Option<(Offset, Vec<Request>)>,
@@ -66,6 +68,7 @@ impl MetadataGroup {
             log,
             reader: LogReader::default(),
             appender: Appender::default(),
+            answers: HeldAnswers::default(),
             waiting: Vec::new(),
             confirmed: None,
             attempt: None,
@@ -82,12 +85,13 @@ impl MetadataGroup {
         self.waiting.push(request);
     }
 
-    pub fn on_time(&mut self, now: Moment) {
-        self.reader.on_time(now);
+    pub fn on_time(&mut self, turn: &mut Turn) {
+        self.reader.on_time(turn.now.moment);
+        self.answers.poll(turn);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.reader.deadline()
+        earliest([self.reader.deadline(), self.answers.deadline()])
     }
 
     /// Call it while no update is being carried out. Returns the next ones, which `writer` has already.
@@ -297,7 +301,7 @@ impl MetadataGroup {
     fn announce(&mut self, decisions: impl IntoIterator<Item = Decision>, turn: &mut Turn) {
         for decision in decisions {
             match decision {
-                Decision::Task(ticket, outcome) => turn.answer(ticket, outcome),
+                Decision::Task(ticket, outcome) => self.answers.answer(ticket, outcome, turn),
                 Decision::OwnAmendment(result) => result
                     .unwrap_or_else(|error| tracing::error!("cannot store the users: {error}")),
                 Decision::Node(asker, outcome) => self.node_outcomes.push((asker, outcome)),

@@ -8,6 +8,7 @@
 //!
 //! A batch that changes nothing, such as a refusal, is answered once the leader has confirmed where the log ends.
 
+mod elections;
 mod group;
 mod leader;
 mod reader;

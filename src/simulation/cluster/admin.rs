@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{Cluster, Harness};
+use crate::base::ids::NodeId;
 use crate::format::batch::Sequence;
 use crate::io::sim::Crash;
 use crate::simulation::client::{create_request, name, produce_request, produced};
@@ -140,6 +141,7 @@ fn a_topic_has_a_leader_from_the_moment_that_it_is_created() {
     let mut cluster = Harness::new(3);
     assert_eq!(cluster.call(0, &create_request("t", 1, [])).topics[0].error_code, 0);
     let first = cluster.describe(0).remove(0);
-    cluster.pass(seconds(1));
-    assert_eq!((first.error_code, first.leader_id), (0, cluster.describe(0)[0].leader_id));
+    assert!(first.error_code == 0 && first.leader_epoch > 0);
+    let leader = cluster.index_of(NodeId(first.leader_id.0 as u16)).unwrap();
+    assert_eq!(cluster.produce(leader, b"at once"), Ok(0));
 }
