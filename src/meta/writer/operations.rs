@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::nodes::NodeError;
+use super::placement::DEFAULT_REPLICAS;
 use super::planner::Planner;
 use crate::base::ids::NodeId;
 use crate::format::cluster::Duty;
@@ -139,6 +140,15 @@ impl Writer {
                     ));
                 }
             }
+        }
+        if others.len() < DEFAULT_REPLICAS
+            && !allows_fewer
+            && cluster.staying().any(|it| it.id == node)
+        {
+            return Err(format!(
+                "only {} nodes would be left for the metadata and for new topics; add a node first, or allow fewer replicas",
+                others.len()
+            ));
         }
         Ok(())
     }

@@ -175,6 +175,11 @@ fn the_founder_is_drained_and_removed_and_may_not_come_back() {
 }
 
 #[test]
+fn a_drain_that_would_leave_two_nodes_is_refused_before_there_are_topics() {
+    assert!(Harness::new(3).operate(drain(3, false), false).unwrap_err().contains("only 2 nodes"));
+}
+
+#[test]
 fn a_drain_that_would_cost_a_copy_or_a_majority_is_refused() {
     let mut cluster = with_wide_topic(Cluster::new(seed(), 3), 3);
     let refusal = |cluster: &mut Harness, operation| cluster.operate(operation, false).unwrap_err();

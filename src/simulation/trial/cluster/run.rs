@@ -84,8 +84,9 @@ impl ClusterTrial {
         self.finish()?;
         self.await_whole()?;
 
-        // A cluster that has healed, and has gone to sleep, can do without any node.
-        if context.one_in(2) {
+        // A cluster that has healed, and has gone to sleep, can do without any node. Damage that nobody has met yet
+        // would make that a second fault.
+        if context.one_in(2) && !self.nemesis.begun.contains(&ClusterFault::DamagedRecord) {
             let (node, asleep_at) =
                 (context.within(0..size), context.now() + Duration::from_secs(4));
             self.run_until("time", |_| context.now() >= asleep_at)?;
