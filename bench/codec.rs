@@ -61,10 +61,11 @@ fn answer_produce(body: &[u8], out: &mut Vec<u8>) {
                 log_start_offset: 0,
                 error_message: None,
                 bad_records: &[],
+                leader: None,
             });
         }
     }
-    response.finish();
+    response.finish(&[]);
 }
 
 pub fn fetch(criterion: &mut Criterion) {
@@ -104,7 +105,7 @@ fn answer_fetch(body: &[u8], out: &mut Vec<u8>) {
             );
         }
     }
-    response.finish();
+    response.finish(&[]);
 }
 
 pub fn validate(criterion: &mut Criterion) {

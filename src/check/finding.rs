@@ -109,3 +109,7 @@ impl fmt::Display for Finding {
         write!(f, "; {}", self.remedy)
     }
 }
+
+/// The remedy for a member of a cluster that has lost its metadata's log or a journal.
+pub const JOIN_ANEW: &str =
+    "empty the directory and start the node, which then joins anew and gets its replicas back";

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::checker::Checker;
-use super::replica::JOIN_ANEW;
+use super::finding::JOIN_ANEW;
 use super::{CheckError, Finding, Grade};
 use crate::base::ids::LogId;
 use crate::base::limits::BLOCK_BYTES;

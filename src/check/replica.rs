@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::checker::{Checker, refuse_newer};
 use super::error::CheckError;
-use super::finding::{Finding, Grade};
+use super::finding::{Finding, Grade, JOIN_ANEW};
 use super::journals::Journals;
 use super::log::check_derived;
 use super::packs::Packed;
@@ -22,8 +22,6 @@ use crate::io::DiskError;
 use crate::storage::LogSpec;
 use crate::storage::recovery::{Scan, Source, files_of, find_outdated};
 
-pub const JOIN_ANEW: &str =
-    "empty the directory and start the node, which then joins anew and gets its replicas back";
 const RETIRES: &str = "a repair retires this replica, and the cluster replaces it from the others";
 const IS_NEEDED: &str =
     "it is left as it is, since the log has too few other replicas to replace it";

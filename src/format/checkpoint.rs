@@ -9,6 +9,7 @@ use super::consensus::Consensus;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::index::{Shape, Word};
 use super::time::Arrival;
+pub use super::totals::Totals;
 use super::validation::{FAR, MAX_BLOCKS, Validate, is_time};
 use crate::base::ids::{Column, Epoch, FileId, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
@@ -67,25 +68,6 @@ pub struct Transaction {
     pub producer_id: i64,
     /// The partition's, before its first batch.
     pub before: Totals,
-}
-
-/// What a partition holds up to some batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Totals {
-    pub next_offset: Offset,
-    pub batches: u64,
-    pub bytes: u64,
-    pub max_timestamp: i64,
-}
-
-impl Totals {
-    pub const NONE: Self = Self { next_offset: Offset(0), batches: 0, bytes: 0, max_timestamp: -1 };
-}
-
-impl Default for Totals {
-    fn default() -> Self {
-        Self::NONE
-    }
 }
 
 /// No record from these offsets on has a key, or a header. So the key index can ignore them.
@@ -159,16 +141,6 @@ impl Checkpoint {
     pub fn decode(log: LogId, bytes: &[u8]) -> Result<Self, FormatError> {
         let seed = Seed::of(&[log.0.as_bytes()]);
         CHECKPOINT.decode_or_upgrade::<Self, v1::Checkpoint>(seed, bytes)?.checked()
-    }
-}
-
-/// Those of a partition from its first offset on.
-impl Validate for Totals {
-    fn is_valid(&self) -> bool {
-        self.next_offset.is_valid()
-            && (self.next_offset.0.min(1)..=self.next_offset.0).contains(&(self.batches as i64))
-            && self.batches < MAX_BLOCKS * Shape::of(Column::Batches).items_per_block() as u64
-            && self.bytes < FAR
     }
 }
 

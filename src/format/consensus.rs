@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchHeader, TermSources};
 use super::checksum::crc32c;
+use super::segment::{CONTROL_LEAD_BYTES, control_body};
 use super::time::Arrival;
 use super::transaction::{Ended, Verdict};
 use super::uploaded::Uploaded;
@@ -23,11 +24,6 @@ use crate::base::ids::{Epoch, LeaderEpoch, ReplicaId};
 use crate::base::leadership::MAX_REPLICAS;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch;
-
-/// What a control payload starts with. The frame's own checksum covers this.
-pub const CONTROL_LEAD_BYTES: usize = 4;
-/// Room for the members of a metadata group of thousands of nodes.
-pub const MAX_CONTROL_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
@@ -213,10 +209,7 @@ impl Control {
     }
 
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let (_, body) = payload
-            .split_first_chunk()
-            .filter(|(crc, body)| crc32c(body).to_le_bytes() == **crc)?;
-        postcard::from_bytes(body).ok().filter(Self::is_valid)
+        postcard::from_bytes(control_body(payload)?).ok().filter(Self::is_valid)
     }
 
     /// `None` for a frame that is one replica's alone.

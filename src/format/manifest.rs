@@ -4,9 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::Totals;
 use super::envelope::{Envelope, FormatError, Seed};
 use super::pack::{Pack, is_pack_number};
+use super::totals::Totals;
 use super::validation::{FAR, Validate, is_time};
 use crate::base::ids::{Epoch, LogId};
 use crate::base::position::{LogPosition, Offset};
@@ -185,8 +185,8 @@ pub(super) mod v1 {
     use serde::Deserialize;
 
     use crate::base::position::Offset;
-    use crate::format::checkpoint::Totals;
     use crate::format::pack::v1::Pack;
+    use crate::format::totals::Totals;
 
     #[derive(Deserialize)]
     pub struct Manifest {

@@ -29,6 +29,7 @@ pub mod scratch;
 pub mod segment;
 pub mod store;
 pub mod time;
+mod totals;
 pub mod transaction;
 pub mod uploaded;
 mod validation;

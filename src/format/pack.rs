@@ -15,11 +15,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchError, BatchHeader};
-use super::checkpoint::Totals;
 use super::envelope::{self, Envelope, FormatError, Seed};
 use super::index::{CELL_BYTES, Cell, Entry, Shape};
 use super::segment::{Content, FRAME_HEADER_BYTES, Frame};
 use super::time::{Arrival, BatchTime};
+use super::totals::Totals;
 use super::validation::Validate;
 use crate::base::ids::{Epoch, LogFile, LogId, Uploader};
 use crate::base::limits::BLOCK_BYTES;
@@ -162,7 +162,7 @@ impl Validate for Pack {
 pub(super) mod v1 {
     use serde::Deserialize;
 
-    use crate::format::checkpoint::Totals;
+    use crate::format::totals::Totals;
 
     #[derive(Deserialize)]
     pub struct Pack {

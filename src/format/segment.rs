@@ -13,7 +13,6 @@ use bytes::Buf;
 
 use super::batch::{self, BatchHeader, TermSources};
 use super::checksum::{crc32c, crc32c_append};
-use super::consensus::{CONTROL_LEAD_BYTES, Control, MAX_CONTROL_BYTES};
 use super::envelope::{self, Envelope, FormatError, Seed, u32_at, u64_at};
 use super::time::Arrival;
 use super::validation::Validate;
@@ -28,6 +27,11 @@ pub const FRAME_HEADER_BYTES: usize = 24;
 const BATCH_LEAD_BYTES: usize = 21;
 /// How much of a frame [`Frame::parse`] looks at.
 pub const FRAME_LEAD_BYTES: usize = FRAME_HEADER_BYTES + BATCH_LEAD_BYTES;
+
+/// What a control payload starts with. The frame's own checksum covers this.
+pub const CONTROL_LEAD_BYTES: usize = 4;
+/// Room for the members of a metadata group of thousands of nodes.
+pub const MAX_CONTROL_BYTES: usize = 64 << 10;
 
 const PADDING: u32 = u32::MAX;
 const SEAL: u32 = u32::MAX - 1;
@@ -81,6 +85,12 @@ pub struct Frame {
 pub fn padding(at: LogPosition) -> &'static [u8] {
     let after_header = (at + FRAME_HEADER_BYTES).within(BLOCK_BYTES);
     &[0; BLOCK_BYTES][..(BLOCK_BYTES - after_header) % BLOCK_BYTES]
+}
+
+/// What follows the CRC in a control frame's payload, if that is right.
+pub fn control_body(payload: &[u8]) -> Option<&[u8]> {
+    let (crc, body) = payload.split_first_chunk()?;
+    (crc32c(body).to_le_bytes() == *crc).then_some(body)
 }
 
 /// The payload of a clock frame.
@@ -164,7 +174,7 @@ impl Frame {
     pub fn is_intact(&self, whole: &[u8]) -> bool {
         match self.content {
             Content::Batch { .. } => batch_is_intact(whole, [whole]),
-            Content::Control => Control::decode(&whole[FRAME_HEADER_BYTES..]).is_some(),
+            Content::Control => control_body(&whole[FRAME_HEADER_BYTES..]).is_some(),
             Content::Clock(_) | Content::Padding | Content::Seal => true,
         }
     }

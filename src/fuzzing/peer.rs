@@ -21,7 +21,9 @@ use crate::format::peer::{
 };
 use crate::format::transaction::{Participant, Producer, Verdict};
 use crate::format::uploaded::{Uploaded, UploadedPack};
+use crate::kafka::wire::nodes;
 use crate::mail::remote::RemoteTask;
+use crate::meta::{Operation, RecoveryPlan};
 
 pub const PARSERS: &[Parser] = &[
     Parser { name: "packet", check: head::<Packet>, seeds: packets },
@@ -33,7 +35,8 @@ pub const PARSERS: &[Parser] = &[
     },
     Parser { name: "control", check: control, seeds: controls },
     Parser { name: "proposal", check: proposal, seeds: proposals },
-    Parser { name: "task", check: task, seeds: tasks },
+    Parser { name: "task", check: encoded::<RemoteTask>, seeds: tasks },
+    Parser { name: "operation", check: encoded::<nodes::Request>, seeds: operations },
 ];
 
 const REPLICAS: [ReplicaId; 2] =
@@ -149,8 +152,8 @@ fn proposals() -> Inputs {
     vec![body_of(&Proposal { at: Offset(3), nonce: 9, changes: vec![Change::Node(node)] }.encode())]
 }
 
-fn task(input: &[u8]) -> Option<()> {
-    let encode = |it: RemoteTask| postcard::to_stdvec(&it).unwrap();
+fn encoded<T: serde::Serialize + serde::de::DeserializeOwned>(input: &[u8]) -> Option<()> {
+    let encode = |it: T| postcard::to_stdvec(&it).unwrap();
     let again = encode(postcard::from_bytes(input).ok()?);
     assert_eq!(encode(postcard::from_bytes(&again).unwrap()), again);
     Some(())
@@ -162,6 +165,13 @@ fn tasks() -> Inputs {
         RemoteTask::Grant { id: "id".into(), producer, to: to.clone(), enlists: true },
         RemoteTask::Mark { to, producer, verdict: Verdict::Commit, number: 7 },
     ])
+}
+
+fn operations() -> Inputs {
+    let drain = Operation::Drain { node: NodeId(2), removes: true, allows_fewer: false };
+    let recover =
+        Operation::Recover(RecoveryPlan { lost_nodes: vec![NodeId(2)], ..RecoveryPlan::default() });
+    encode_all([drain, recover].map(|it| nodes::Request { operation: Some(it), is_dry_run: true }))
 }
 
 fn uploaded() -> Uploaded {

@@ -90,8 +90,9 @@ fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
         frame[4..6].copy_from_slice(&key.to_be_bytes());
         client.write(&frame).unwrap();
         let body = client.receive_body(pending);
-        let code = if key == CLIENTS { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
-        vec![if key != CLIENTS && body[..4] == [0; 4] { HIDDEN } else { code }]
+        let has_code = [CLIENTS, NODES].contains(&key);
+        let code = if has_code { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
+        vec![if !has_code && body[..4] == [0; 4] { HIDDEN } else { code }]
     });
     Row { key, versions: vec![0], rights: vec![right], attempt }
 }

@@ -17,6 +17,8 @@ use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle};
 use crate::meta::{NodeError, Operation, Overview, Planned, RecoveryPlan};
 use crate::replica::Holdings;
 
+const BYTES_PER_ELEMENT: usize = 64;
+
 /// What the request has come to, or the task that will say so.
 enum Asked {
     Done(Result<Planned, Refusal>),
@@ -24,10 +26,12 @@ enum Asked {
 }
 
 pub fn begin(
-    _: &mut Kafka,
+    kafka: &mut Kafka,
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
+    // A plan grows when it is decoded.
+    request.admit(request.body.len() / BYTES_PER_ELEMENT, kafka)?;
     let nodes::Request { operation, is_dry_run } = postcard::from_bytes(&request.body)?;
     let needed =
         if operation.is_some() { auth::Operation::Alter } else { auth::Operation::Describe };

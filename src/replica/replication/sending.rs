@@ -173,11 +173,11 @@ impl Sender<'_> {
             self.follower.frame_bytes = 0;
             let clock = match frame.content {
                 Content::Batch { .. } => cursor.clock,
-                Content::Control
-                    if Control::decode(payload).and_then(Control::into_entry).is_some() =>
-                {
-                    None
-                }
+                Content::Control => match Control::decode(payload).map(Control::into_entry) {
+                    Some(Some(_)) => None,
+                    Some(None) => continue,
+                    None => return false,
+                },
                 Content::Clock(arrival) => {
                     cursor.clock = Some(arrival);
                     continue;
@@ -186,7 +186,7 @@ impl Sender<'_> {
                     cursor.position = at.next_segment();
                     break;
                 }
-                Content::Control | Content::Padding => continue,
+                Content::Padding => continue,
             };
             if cursor.index >= unsent.start {
                 gathered.push(at..cursor.position, clock);

@@ -166,8 +166,10 @@ impl<'b, 'io> Scan<'b, 'io> {
                     self.clock = Some(arrival);
                     None
                 }
-                Content::Control => Control::decode(payload)
-                    .map(|it| Item::Control(it, at..at + frame.total_bytes())),
+                Content::Control => match Control::decode(payload) {
+                    Some(control) => Some(Item::Control(control, at..at + frame.total_bytes())),
+                    None => return Ok(None),
+                },
                 Content::Padding | Content::Seal => None,
             };
             self.position = at + frame.total_bytes();
