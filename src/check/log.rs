@@ -115,7 +115,7 @@ fn is_repairable(
         )
     } else {
         match outdated {
-            None => return Ok(true),
+            None | Some(Outdated::Checkpoint) => return Ok(true),
             Some(Outdated::Metadata) => {
                 ("the metadata is older than it", "restore the metadata that goes with it")
             }

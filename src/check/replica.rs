@@ -68,7 +68,10 @@ pub fn check(
         (Ok(manifest), Some(saved))
             if find_outdated(spec, epoch, &files, &manifest, &saved).is_some() =>
         {
-            whole(&directory, "its manifest or the metadata is older than its other files")
+            whole(
+                &directory,
+                "its checkpoint, its manifest or the metadata is older than its other files",
+            )
         }
         (Ok(manifest), Some(saved)) => {
             let runs = journals.runs(checker, id)?;

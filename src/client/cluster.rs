@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
+use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
 
 use super::backoff::Backoff;
 use super::directory::{BOOTSTRAP, Directory};
 use super::tls::TlsError;
-use super::topic::NodeId;
-use super::topic::topic_name;
+use super::topic::{NodeId, topic_name};
 use super::{ClientError, Connection, Security, Topic};
 
 /// Kinds of key for FindCoordinator.
@@ -103,6 +102,11 @@ impl Cluster {
     pub fn listed_brokers(&mut self) -> Result<Vec<NodeId>, ClientError> {
         self.metadata(Some(Vec::new()), false)?;
         Ok(self.directory.listed.clone())
+    }
+
+    /// How many brokers are up. Those that are listed may have yet to connect to the others.
+    pub fn running_brokers(&mut self) -> Result<usize, ClientError> {
+        Ok(self.ask_any(&DescribeClusterRequest::default())?.brokers.len())
     }
 
     /// Runs `attempt` until it succeeds, fails for good or runs out of time. Between attempts,

@@ -57,8 +57,8 @@ impl Scrub {
     pub fn tick(&mut self, engine: &mut Engine, now: Now) {
         if self.reading.is_some() {
             return;
-        } else if let Some(Stretch { file, frames, next, needed_bytes, .. }) = self.stretches.last()
-        {
+        }
+        if let Some(Stretch { file, frames, next, needed_bytes, .. }) = self.stretches.last() {
             let bytes =
                 STEP_BYTES.max(*needed_bytes).min(frames.end.since(*next).max(*needed_bytes));
             self.reading = Some(bytes);

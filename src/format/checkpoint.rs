@@ -123,6 +123,12 @@ pub struct ProducerBatch {
 }
 
 impl Checkpoint {
+    /// Where its first entry starts that is not applied, or else its end.
+    pub fn applied_end(&self) -> LogPosition {
+        let pending = self.consensus.as_ref().and_then(|it| it.pending.front());
+        pending.map_or(self.end, |it| it.frame.start)
+    }
+
     pub fn file(&self) -> LogFile {
         LogFile::Checkpoint { slot: (self.sequence % 2) as u8 }
     }

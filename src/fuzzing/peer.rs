@@ -103,7 +103,10 @@ fn hello(input: &[u8]) -> Option<()> {
     let mut read = 0;
     loop {
         match Hello::decode(&link[..read]).ok()? {
-            Ok(hello) => return assert_eq!(Hello::decode(&hello.encode()), Ok(Ok(hello))).into(),
+            Ok(hello) => {
+                assert_eq!(Hello::decode(&hello.encode()), Ok(Ok(hello)));
+                return Some(());
+            }
             Err(needed) => assert!(std::mem::replace(&mut read, needed) < needed),
         }
     }

@@ -54,7 +54,7 @@ impl Leaders {
         interrupt: &AtomicBool,
     ) -> Result<(), Error> {
         let since = Instant::now();
-        while cluster.listed_brokers()?.len() < count {
+        while cluster.running_brokers()? < count {
             self.pause(since, "every node to join the cluster", interrupt)?;
         }
         Ok(())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from site_data import GROUPS, ORDERS, get, url_of
 
+import clusters
 import server
 
 DOCS = Path(__file__).parents[2] / "docs" / "monitoring.md"
@@ -30,7 +31,10 @@ def test_each_group_has_one_line_of_lag_and_no_raw_control_character(url):
     assert lags[r"a\"} 1\nb\\"] == str(ORDERS - 6)
 
 
-def test_the_docs_name_every_metric_and_no_other(url):
-    served = set(re.findall(r"# TYPE (\w+)", get(f"{url}/metrics").decode()))
+def test_the_docs_name_every_metric_and_no_other(url, promtool):
+    with clusters.running() as cluster:
+        of_member = get(f"{url_of(cluster.running[0])}/metrics")
+    assert complaints(promtool, "metrics", text=of_member) == (0, "")
+    served = set(re.findall(r"# TYPE (\w+)", (get(f"{url}/metrics") + of_member).decode()))
     named = re.findall(r"\b((?:keelmq|process)_\w+?)(?:_bucket)?\b", DOCS.read_text())
     assert set(named) == served

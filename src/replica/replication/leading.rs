@@ -267,11 +267,14 @@ impl Replication {
     }
 
     fn cannot_go_on(&self, leader: &Leader, peers: &Peers) -> bool {
+        let can_be_replaced_now = || {
+            self.spec.assignment.is_settled
+                && leader.followers.iter().all(|it| it.in_sync.is_some())
+        };
         peers.own_state() == NodeState::Leaving
             || leader.stall.1 >= STALL_TICKS
             || leader.has_unreadable
-// It can be replaced now, once another leads.
-|| (self.has_damage && self.spec.assignment.is_settled && leader.followers.iter().all(|it| it.in_sync.is_some()))
+            || (self.has_damage && can_be_replaced_now())
     }
 
     /// A handover first lets the pending entries commit, so that no client is left in doubt of its batch.
@@ -279,8 +282,11 @@ impl Replication {
         let Some(leader) = &self.leader else { return };
         let is_due = |it: &&Follower| {
             let is_leaving = peers.own_state() == NodeState::Leaving;
+            // A follower's catching up would start again, perhaps from a replica that cannot read what it lacks.
+            let is_behind = |it: &Follower| it.in_sync.is_none() && self.reaches(it.id, peers);
             (is_leaving || leader.pause_ticks == 0)
                 && (self.must_hand_over(leader, peers) || it.in_sync >= Some(SETTLED_TICKS))
+                && (self.cannot_go_on(leader, peers) || !leader.followers.iter().any(is_behind))
         };
         let Some((to, ticks)) =
             leader.handover.or_else(|| Some((self.successor(peers).filter(is_due)?.id, 0)))
@@ -293,6 +299,22 @@ impl Replication {
             self.group.hand_over(to);
         }
         self.leader.iter_mut().for_each(|leader| leader.handover = Some((to, ticks)));
+    }
+
+    /// A leader that cannot read what its followers lack has nobody to hand over to, and commits nothing. If they
+    /// are a majority, they have all that is committed.
+    pub(super) fn make_way(&mut self, local: &mut Local, context: &mut Context) {
+        let is_stuck =
+            |it: &Leader| it.has_unreadable && it.followers.iter().all(|it| it.in_sync.is_none());
+        if self.leader.as_deref().is_some_and(is_stuck)
+            && self
+                .members()
+                .have_quorum(|it| it != self.spec.id && self.reaches(it, context.peers))
+        {
+            self.abstaining_ticks = SETTLED_TICKS;
+            self.group.step_down();
+            self.follow_role(local, context);
+        }
     }
 
     /// Hands over to the preferred replica without waiting for it to settle, if it is in sync.

@@ -116,6 +116,8 @@ pub struct Replication {
     pub(super) has_rack_readers: bool,
     pub(super) is_asleep: bool,
     pub(super) leaderless_ticks: usize,
+    /// It has resigned so that the others elect one of themselves, and does not stand for so many ticks.
+    pub(super) abstaining_ticks: usize,
     /// The node has been told that this replica is retired.
     pub(super) has_reported: bool,
     pub(super) has_unreported_damage: bool,
@@ -167,6 +169,7 @@ impl Replication {
             has_rack_readers: false,
             is_asleep: true,
             leaderless_ticks: 0,
+            abstaining_ticks: 0,
             has_reported: false,
             has_unreported_damage: false,
             has_damage: false,

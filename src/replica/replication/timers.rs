@@ -26,8 +26,10 @@ impl Replication {
         } else if let Some(recovery) = self.due_recovery() {
             return self.recover(recovery, local, context);
         }
+        self.abstaining_ticks = self.abstaining_ticks.saturating_sub(1);
         self.tick_group(local, context);
         self.tick_leader(local, context);
+        self.make_way(local, context);
         if self.leader.is_some() {
             return self.consider_sleep(local, context);
         }
@@ -118,6 +120,7 @@ impl Replication {
     /// A leader has to have all of its entries synced when it is elected, which a sole voter is at once.
     pub(super) fn may_stand(&self, local: &Local, context: &Context) -> bool {
         self.due_recovery().is_none()
+            && self.abstaining_ticks == 0
             && context.peers.own_state() != NodeState::Leaving
             && self.reaches_quorum(context.peers)
             && (!self.members().have_quorum(|it| it == self.spec.id)

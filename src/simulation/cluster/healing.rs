@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::moves::{assert_has_all_records, directories, with_wide_topic};
 use super::{Cluster, Harness};
+use crate::base::ids::LogFile;
 use crate::format::cluster::Duty;
 use crate::io::sim::Crash;
 use crate::shard::simulation::seed;
 use crate::simulation::broker::layout;
-use crate::simulation::client::{fetch_request, fetched};
+use crate::simulation::client::{fetch_request, fetched, produce_request};
 use crate::simulation::site::{ms, seconds};
+use crate::storage::recovery::Finding;
 
 const RECORDS: i64 = 30;
 
@@ -110,6 +112,70 @@ fn a_reader_that_meets_damage_is_served_by_another_replica_and_the_first_is_repl
     cluster.pass(seconds(15));
     assert!(!is_spoilt(&cluster, leader, &path));
     assert_eq!(cluster.read(leader, "t", 0).len() as i64, RECORDS);
+}
+
+#[test]
+fn a_leader_that_alone_has_a_damaged_entry_makes_way() {
+    let (mut cluster, leader) = Harness::with_topic(&[("segment.bytes", "16384")]);
+    assert_eq!(cluster.produce(leader, &[1; 2000]), Ok(0));
+    let followers = Harness::others(leader);
+    cluster.fabric.separate(leader, followers);
+    let clients = Vec::from_iter((0..20).map(|_| cluster.connect(leader)));
+    clients.iter().for_each(|it| it.send(&produce_request("t", 0, -1, &[vec![2; 2000]], None)));
+    cluster.pass(ms(20));
+    followers.iter().for_each(|&node| cluster.crash(node, Crash::Kill));
+    cluster.pass(seconds(40));
+    cluster.crash(leader, Crash::PowerCut);
+    let log = cluster.nodes[leader].world.state().disk.files();
+    let has_second = |path: &PathBuf| {
+        let mut has_it = false;
+        cluster.nodes[leader]
+            .world
+            .state()
+            .disk
+            .edit(path, |it| has_it = it.windows(100).any(|it| it == [2; 100]));
+        has_it && path.ends_with("0000000000.segment")
+    };
+    spoil(&cluster, leader, &log.into_iter().find(has_second).unwrap(), 1);
+
+    // With one follower it is the only one that can win, and with both it has to make way.
+    cluster.fabric.cuts.clear();
+    [leader, followers[0]].into_iter().for_each(|node| cluster.start(node));
+    cluster.pass(seconds(3));
+    cluster.start(followers[1]);
+    cluster.pass(seconds(5));
+    let next = cluster.leader("t");
+    assert_eq!(cluster.produce(next, b"after"), Ok(1));
+}
+
+#[test]
+fn a_replica_whose_last_checkpoint_is_lost_after_retention_is_replaced() {
+    let settings = [("segment.bytes", "16384"), ("retention.bytes", "20000")];
+    let (mut cluster, leader) = Harness::with_topic(&settings);
+    let follower = Harness::others(leader)[0];
+    let log = cluster.nodes[0].catalog().unwrap().named("t").unwrap().stored.logs[0];
+    let paths = [0, 1].map(|slot| layout().file(log.file(LogFile::Checkpoint { slot })));
+    assert_eq!(cluster.produce(leader, b"first"), Ok(0));
+    cluster.pass(seconds(5));
+    let mut old = [Vec::new(), Vec::new()];
+    for (path, old) in paths.iter().zip(&mut old) {
+        cluster.nodes[follower].world.state().disk.edit(path, |it| old.clone_from(it));
+    }
+    (1..RECORDS).for_each(|it| assert_eq!(cluster.produce(leader, &[1; 2000]), Ok(it)));
+    (0..2).for_each(|_| cluster.pass(seconds(35)));
+    cluster.crash(follower, Crash::PowerCut);
+    for (path, old) in paths.iter().zip(&old) {
+        cluster.nodes[follower].world.state().disk.edit(path, |it| it.clone_from(old));
+    }
+    cluster.start(follower);
+    let findings = &cluster.nodes[follower].broker.as_ref().unwrap().findings;
+    assert!(matches!(findings[..], [Finding::Unusable { .. }]), "{findings:?}");
+    cluster.pass(seconds(15));
+    cluster.come_to_rest();
+    cluster.crash(leader, Crash::PowerCut);
+    cluster.pass(seconds(2));
+    let next = cluster.leader("t");
+    assert_eq!(cluster.produce(next, b"after"), Ok(RECORDS));
 }
 
 #[test]

@@ -104,6 +104,8 @@ async fn commit(
         Some(Ok(())) => connection.context.note(Event::Marked { id }),
         None | Some(Err(Code::StaleMemberEpoch | Code::UnknownMemberId)) => {}
         Some(Err(Code::IllegalGeneration | Code::RebalanceInProgress)) => {}
+        // The member has expired, and its group had nothing else.
+        Some(Err(Code::GroupIdNotFound)) => {}
         Some(Err(code)) => connection.note_unexpected("OffsetCommit", at, code),
     }
 }

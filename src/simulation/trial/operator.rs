@@ -63,8 +63,9 @@ async fn elect(connection: &mut Connection) {
 /// It asks twice at most. A topic of unknown fate is never used.
 async fn create(connection: &mut Connection) {
     let context = Rc::clone(&connection.context);
-    let (topic, settings) =
+    let (mut topic, settings) =
         context.scenario.topic(format!("t{}", context.number()), &mut context.random());
+    topic.is_replicated = context.cluster.is_some();
     let request = create_request(&topic.topic, topic.partitions, settings);
     for _ in 0..2 {
         match connection

@@ -92,14 +92,16 @@ impl Transactor {
         let (ProducerId(producer_id), producer_epoch) = self.producer;
         for _ in 0..connection.context.within(1..=4) {
             let to = connection.context.any_partition();
-            if connection.is_old {
-                self.add_partition(connection, &to).await?;
-            }
+
             let first = Sequence { producer_id, producer_epoch, base_sequence: 0 };
             let sequence = self.sequences.entry((to.name().to_string(), to.index)).or_insert(first);
             let mut batch =
                 Batch::new(&connection.context, &to, Acks::All, Some(sequence), Some(transaction));
             batch.request.transactional_id = Some(TransactionalId(self.id.into()));
+            // The history has the batch first, since this alone gets the partition a marker.
+            if connection.is_old {
+                self.add_partition(connection, &to).await?;
+            }
             deliver(connection, [batch].into()).await?;
         }
         if connection.context.one_in(2) {

@@ -38,20 +38,14 @@ struct Saved {
     sequence: u64,
     manifest_sequence: u64,
     end: LogPosition,
-    /// Where its first entry starts that is not applied, or else its end.
     applied_end: LogPosition,
 }
 
 impl From<&Checkpoint> for Saved {
     fn from(checkpoint: &Checkpoint) -> Self {
         let &Checkpoint { sequence, manifest_sequence, end, .. } = checkpoint;
-        let pending = checkpoint.consensus.as_ref().and_then(|it| it.pending.front());
-        Self {
-            sequence,
-            manifest_sequence,
-            end,
-            applied_end: pending.map_or(end, |it| it.frame.start),
-        }
+
+        Self { sequence, manifest_sequence, end, applied_end: checkpoint.applied_end() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Recovers one log, whose journal records are in its segments already.
 
+use std::io;
+
 use super::context::Recovery;
 use super::error::{Finding, RecoveryError};
 use super::redo::{Redo, last_block, write_padded};
@@ -16,7 +18,7 @@ use crate::format::envelope::FormatError;
 use crate::format::manifest::Manifest;
 use crate::format::metadata::Damage;
 use crate::format::mirrored::MANIFEST_FILES;
-use crate::io::{DirectoryEntry, Script};
+use crate::io::{DirectoryEntry, DiskError, Script};
 use crate::storage::log::Health;
 use crate::storage::open::OpenLog;
 use crate::storage::spec::LogSpec;
@@ -161,7 +163,7 @@ fn load(
     files: &Files,
 ) -> Result<Option<(Manifest, Checkpoint)>, RecoveryError> {
     let manifest = load_manifest(recovery, spec, entries, files)?;
-    let saved = load_checkpoint(recovery, spec, files)?;
+    let (saved, has_read_error) = load_checkpoint(recovery, spec, files)?;
     let manifest_path = || recovery.layout.file(spec.id.file(LogFile::Manifest));
     let (path, cause) = match (manifest, saved) {
         (Err(cause), _) => (manifest_path(), cause),
@@ -178,6 +180,12 @@ fn load(
                 None => return Ok(Some((manifest, saved))),
                 Some(Outdated::Metadata) => (recovery.layout.metadata(), FormatError::Stale),
                 Some(Outdated::Manifest) => (manifest_path(), FormatError::Stale),
+                // A failure to read may pass, and then the replica has forgotten nothing.
+                Some(Outdated::Checkpoint) if has_read_error => {
+                    let cause = io::Error::other("its newer checkpoint cannot be read");
+                    return Err(DiskError::new("read", recovery.layout.log(spec.id), cause).into());
+                }
+                Some(Outdated::Checkpoint) => (recovery.layout.log(spec.id), FormatError::Stale),
             }
         }
     };
@@ -219,17 +227,19 @@ fn load_manifest(
 }
 
 /// The newer of the log's checkpoints. Without one the segments suffice; `None` if they are gone too.
+/// Also returns whether the disk has failed to read the other.
 fn load_checkpoint(
     recovery: &Recovery,
     spec: &LogSpec,
     files: &Files,
-) -> Result<Option<Checkpoint>, RecoveryError> {
-    let mut found = Vec::new();
+) -> Result<(Option<Checkpoint>, bool), RecoveryError> {
+    let (mut found, mut has_read_error) = (Vec::new(), false);
     for (slot, read) in (0..).zip(read_checkpoints(recovery.io, recovery.layout, spec.id, files)?) {
         if let Err(Damage { at, cause: cause @ FormatError::Newer(_) }) = read {
             let path = recovery.layout.file(spec.id.file(LogFile::Checkpoint { slot }));
             return Err(RecoveryError::unreadable(&path, at, cause));
         }
+        has_read_error |= matches!(read, Err(Damage { cause: FormatError::Unreadable, .. }));
         found.extend(read);
     }
     // The one that is lost may have been the newer, and may have taken back a clean stop.
@@ -237,5 +247,8 @@ fn load_checkpoint(
         only.exposes_unsynced |= spec.flush_within.is_some();
     }
     let newer = found.into_iter().max_by_key(|checkpoint| checkpoint.sequence);
-    Ok(newer.or_else(|| needs_no_checkpoint(files).then(|| blank_checkpoint(spec))))
+    Ok((
+        newer.or_else(|| needs_no_checkpoint(files).then(|| blank_checkpoint(spec))),
+        has_read_error,
+    ))
 }

@@ -144,6 +144,8 @@ pub fn choose_manifest(mirrored: Mirrored<Manifest>, files: &Files) -> Result<Ma
 pub enum Outdated {
     Metadata,
     Manifest,
+    /// A replica's newer checkpoint is lost, and so are the segments with the votes and entries since the older.
+    Checkpoint,
 }
 
 /// `epoch` is the latest that the metadata knows to have begun.
@@ -159,6 +161,10 @@ pub fn find_outdated(
         || checkpoint.partitions.iter().any(|it| spec.partitions.binary_search(&it.number).is_err())
     {
         return Some(Outdated::Metadata);
+    } else if checkpoint.consensus.as_ref().is_some_and(|it| it.replica.is_some())
+        && checkpoint.applied_end().segment() < manifest.first_segment
+    {
+        return Some(Outdated::Checkpoint);
     }
     // A crash can leave a pack that no manifest has yet, but not without the files that it came from.
     let is_later = |file: &LogFile| matches!(*file, LogFile::Pack(it) if it >= manifest.next_pack);

@@ -112,6 +112,8 @@ pub struct Topic {
     pub partitions: i32,
     pub is_async: bool,
     pub is_compacted: bool,
+    /// Each replica compacts in its own time, so a replaced record may be gone at one read and back at the next.
+    pub is_replicated: bool,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
 }

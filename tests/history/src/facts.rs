@@ -79,7 +79,8 @@ impl<'a> Facts<'a> {
             Event::Committed { transaction } => self.transactions.contains_key(transaction),
             Event::Poll(it) | Event::Scan(it) => has(&it.topic, it.partition) && it.since <= at,
             Event::Lookup { since, topic, .. } => has(topic, 0) && *since <= at,
-            Event::Start { since, topic, partition, .. } | Event::End { since, topic, partition, .. } => has(topic, *partition) && *since <= at,
+            Event::Start { since, topic, partition, .. }
+            | Event::End { since, topic, partition, .. } => has(topic, *partition) && *since <= at,
             Event::Recall { since, .. } => *since <= at,
             _ => true,
         }

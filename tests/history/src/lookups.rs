@@ -43,7 +43,11 @@ pub fn check<'a>(facts: &Facts<'a>, places: &Places<'a>, verdict: &mut Verdict) 
         for place in by_key.get(&(topic, *key)).into_iter().flatten() {
             let name = (place.offset, place.record.id);
             let was_there = readable.get(&name).is_some_and(|&(from, to)| from < *since && at < to);
-            if was_there && !shown.contains(&name) {
+            let is_excused = || {
+                facts.topics[&**topic].is_replicated
+                    && places.may_be_compacted(facts, place, at, false)
+            };
+            if was_there && !shown.contains(&name) && !is_excused() {
                 verdict.report(Kind::WrongLookup, at, format!("{place} is not found"));
             }
         }

@@ -230,6 +230,15 @@ fn a_look_up_equals_a_scan() {
 }
 
 #[test]
+fn only_a_replaced_record_may_be_missing_from_one_replica() {
+    let both = [(0, 1), (1, 2)];
+    let story = Story::of(Topic { is_compacted: true, is_replicated: true, ..Topic::default() });
+    let story = story.put(0, 1, synced).put(1, 2, synced).scan(2, &both);
+    story.clone().find(&both[1..]).scan(2, &both).shows(&[]);
+    story.find(&both[..1]).scan(2, &both).shows(&[WrongLookup]);
+}
+
+#[test]
 fn a_history_passes_only_if_it_ends_in_progress_and_within_budget() {
     let calm = plain().then(Event::Calm);
     assert!(check(&calm.clone().put(0, 1, synced).scan(1, &[(0, 1)]).0).is_clean());
