@@ -46,7 +46,7 @@ pub fn recover(
     for (&file, _) in files.iter().filter(|&(_, &bytes)| bytes == 0) {
         recovery.needs_sync(&recovery.layout.file(spec.id.file(file)));
     }
-    let Some((mut manifest, mut saved)) = load(recovery, &spec, &entries, &files)? else {
+    let Some((mut manifest, mut saved, is_alone)) = load(recovery, &spec, &entries, &files)? else {
         return Ok((OpenLog::unusable(spec), None));
     };
     // It waits for a copy. Any segments are what a journal has kept of a replica that was here before.
@@ -55,6 +55,10 @@ pub fn recover(
     }
     if spec.replica.is_some() {
         manifest.commit_inherited_objects();
+    }
+    // After `kill -9` it may be only in the device's cache, and maintenance is about to rely on it.
+    if is_alone && saved.consensus.is_some() {
+        recovery.needs_sync(&recovery.layout.file(spec.id.file(saved.file())));
     }
     let first = LogPosition::start_of(manifest.first_segment);
     let mut redo = Redo::from_checkpoint(recovery, spec, files, manifest, &mut saved)?;
@@ -119,6 +123,7 @@ pub fn recover(
     let has_completions = verdict != Verdict::Clean
         || end != saved.end
         || saved.rebuild_indexes
+        || (is_alone && saved.consensus.is_some())
         || checkpoint.consensus != saved.consensus
         || checkpoint.manifest_sequence != saved.manifest_sequence
         || checkpoint.exposes_unsynced != saved.exposes_unsynced;
@@ -155,15 +160,16 @@ pub fn close_journaled_block(
     Ok(())
 }
 
-/// The log's manifest and its checkpoint. `None` if it cannot be used, which becomes a finding.
+/// The log's manifest, its checkpoint, and whether that [is alone](Checkpoints::is_alone). `None` if it cannot be used, which becomes a finding.
 fn load(
     recovery: &mut Recovery,
     spec: &LogSpec,
     entries: &[DirectoryEntry],
     files: &Files,
-) -> Result<Option<(Manifest, Checkpoint)>, RecoveryError> {
+) -> Result<Option<(Manifest, Checkpoint, bool)>, RecoveryError> {
     let manifest = load_manifest(recovery, spec, entries, files)?;
-    let (saved, has_read_error) = load_checkpoint(recovery, spec, files)?;
+    let Checkpoints { newer: saved, is_alone, has_read_error } =
+        load_checkpoint(recovery, spec, files)?;
     let manifest_path = || recovery.layout.file(spec.id.file(LogFile::Manifest));
     let (path, cause) = match (manifest, saved) {
         (Err(cause), _) => (manifest_path(), cause),
@@ -177,7 +183,7 @@ fn load(
         (Ok(manifest), Some(saved)) => {
             let before = Epoch(recovery.epoch.0 - 1);
             match find_outdated(spec, before, files, &manifest, &saved) {
-                None => return Ok(Some((manifest, saved))),
+                None => return Ok(Some((manifest, saved, is_alone))),
                 Some(Outdated::Metadata) => (recovery.layout.metadata(), FormatError::Stale),
                 Some(Outdated::Manifest) => (manifest_path(), FormatError::Stale),
                 // A failure to read may pass, and then the replica has forgotten nothing.
@@ -226,13 +232,20 @@ fn load_manifest(
     Ok(Ok(manifest))
 }
 
-/// The newer of the log's checkpoints. Without one the segments suffice; `None` if they are gone too.
-/// Also returns whether the disk has failed to read the other.
+struct Checkpoints {
+    /// Without one the segments suffice; `None` if they are gone too.
+    newer: Option<Checkpoint>,
+    /// The other does not spare a recovery all the segments that this one does.
+    is_alone: bool,
+    /// The disk has failed to read the other.
+    has_read_error: bool,
+}
+
 fn load_checkpoint(
     recovery: &Recovery,
     spec: &LogSpec,
     files: &Files,
-) -> Result<(Option<Checkpoint>, bool), RecoveryError> {
+) -> Result<Checkpoints, RecoveryError> {
     let (mut found, mut has_read_error) = (Vec::new(), false);
     for (slot, read) in (0..).zip(read_checkpoints(recovery.io, recovery.layout, spec.id, files)?) {
         if let Err(Damage { at, cause: cause @ FormatError::Newer(_) }) = read {
@@ -246,9 +259,10 @@ fn load_checkpoint(
     if let [only] = &mut found[..] {
         only.exposes_unsynced |= spec.flush_within.is_some();
     }
-    let newer = found.into_iter().max_by_key(|checkpoint| checkpoint.sequence);
-    Ok((
-        newer.or_else(|| needs_no_checkpoint(files).then(|| blank_checkpoint(spec))),
-        has_read_error,
-    ))
+    found.sort_by_key(|checkpoint| checkpoint.sequence);
+    let newer = found.pop();
+    let segment = |it: Option<&Checkpoint>| it.map_or(0, |it| it.applied_end().segment());
+    let is_alone = segment(newer.as_ref()) > segment(found.first());
+    let newer = newer.or_else(|| needs_no_checkpoint(files).then(|| blank_checkpoint(spec)));
+    Ok(Checkpoints { newer, is_alone, has_read_error })
 }

@@ -85,8 +85,15 @@ impl ClusterTrial {
         self.await_whole()?;
 
         // A cluster that has healed, and has gone to sleep, can do without any node. Damage that nobody has met yet
-        // would make that a second fault.
-        if context.one_in(2) && !self.nemesis.begun.contains(&ClusterFault::DamagedRecord) {
+        // would make that a second fault, and a node that was drained before it had registered may leave only two.
+        let staying = cluster(&context)
+            .nodes
+            .iter()
+            .find_map(|it| Some(it.catalog()?.cluster.as_ref()?.staying().count()));
+        if context.one_in(2)
+            && !self.nemesis.begun.contains(&ClusterFault::DamagedRecord)
+            && staying >= Some(3)
+        {
             let (node, asleep_at) =
                 (context.within(0..size), context.now() + Duration::from_secs(4));
             self.run_until("time", |_| context.now() >= asleep_at)?;
