@@ -47,12 +47,8 @@ def parse_args() -> argparse.Namespace:
     common.add_argument("--memory", default="160MiB", help="of a node [default: 160MiB]")
     common.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
     common.set_defaults(nodes=NODES)
-    modes = parser.add_subparsers(required=True, metavar="MODE")
-
-    mode = modes.add_parser("failover", parents=[common], help="the gap in acknowledgements")
-    mode.set_defaults(measure=measure_failover)
-    mode.add_argument("--trials", type=tools.positive, default=11, help="a signal [default: 11]")
-    mode.add_argument(
+    producing = argparse.ArgumentParser(add_help=False, parents=[common])
+    producing.add_argument(
         "-X",
         dest="settings",
         type=setting,
@@ -61,8 +57,13 @@ def parse_args() -> argparse.Namespace:
         metavar="NAME=VALUE",
         help="a setting of librdkafka, which otherwise has its defaults",
     )
+    modes = parser.add_subparsers(required=True, metavar="MODE")
 
-    mode = modes.add_parser("moves", parents=[common], help="latency while replicas move")
+    mode = modes.add_parser("failover", parents=[producing], help="the gap in acknowledgements")
+    mode.set_defaults(measure=measure_failover)
+    mode.add_argument("--trials", type=tools.positive, default=11, help="a signal [default: 11]")
+
+    mode = modes.add_parser("moves", parents=[producing], help="latency while replicas move")
     mode.set_defaults(measure=measure_moves, nodes=NODES + 1)
     mode.add_argument("--mib", type=tools.positive, default=1024, help="stored [default: 1024]")
     mode.add_argument("--rounds", type=tools.positive, default=3, help="[default: 3]")
@@ -201,7 +202,7 @@ def measure_moves(subject: Cluster, args: argparse.Namespace) -> None:
     """In each round one of four nodes is drained, and then takes its share again."""
     create_topics(AdminClient(connection(subject)), [TOPIC])
     fill(subject, args.mib)
-    stream = Stream(connection(subject) | {"linger.ms": 0})
+    stream = Stream(connection(subject) | {"linger.ms": 0} | dict(args.settings))
     latencies_s: dict[str, list[float]] = {"at rest": [], "during moves": []}
     moving_s = 0.0
 

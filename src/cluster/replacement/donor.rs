@@ -20,6 +20,9 @@ use crate::replica::{Original, Replica, Request};
 
 /// One write of the receiver's. Its commits wait for no more than this.
 const STEP_BYTES: usize = 256 * KIB;
+/// All of a shard's copies together work for one part in so many of the time.
+const TIME_SHARES: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// For the receiver's answer.
 const ANSWER_TICKS: usize = 100;
 
@@ -170,11 +173,13 @@ impl Donor {
         }
     }
 
-    pub fn on_answer(&mut self, number: u32, is_done: bool, now: Moment) {
+    /// `copies` is how many go out from the shard, this one included.
+    pub fn on_answer(&mut self, number: u32, is_done: bool, copies: u32, now: Moment) {
         let (Stage::Sent(sent), true) = (self.stage, number.wrapping_add(1) == self.steps) else {
             return;
         };
-        self.stage = Stage::Pausing(now + (now - sent).min(Duration::from_millis(100)));
+        let pause = (now - sent) * (TIME_SHARES * copies - 1);
+        self.stage = Stage::Pausing(now + pause.min(LONGEST_PAUSE));
         if self.has_finished || !is_done {
             self.end(is_done);
         }

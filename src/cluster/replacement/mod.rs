@@ -3,7 +3,7 @@
 //! The files are copied as they are, so compaction and retention need not leave anything behind for it. The
 //! [`Donor`] verifies every checksum before it sends, and so spreads no damage. The receiver's [`Install`] keeps
 //! its old log until the copy is whole and durable. Each step is answered before the next, and is followed by a
-//! pause as long as it took, so a copy leaves both disks free half of the time.
+//! pause, so that all of a shard's copies together work for a quarter of the time.
 
 mod donor;
 mod files;

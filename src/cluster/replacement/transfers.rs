@@ -96,11 +96,12 @@ impl Transfers {
         let install = self.installs.iter_mut().map(|(_, it)| it).find(|it| it.spec.id == log);
         match (step, install) {
             (step @ (CopyStep::Done | CopyStep::Failed), _) => {
+                let copies = self.donors.len() as u32;
                 let own = self.donors.iter_mut().filter(|(_, it)| {
                     (it.log, it.attempt, it.follower.node) == (log, attempt, from)
                 });
                 own.for_each(|(_, donor)| {
-                    donor.on_answer(number, step == CopyStep::Done, now.moment)
+                    donor.on_answer(number, step == CopyStep::Done, copies, now.moment)
                 });
             }
             (CopyStep::Begin(replica), None) if has_room && accepts(log, replica, engine) => {
