@@ -33,7 +33,7 @@ def test_each_group_has_one_line_of_lag_and_no_raw_control_character(url):
 
 def test_the_docs_name_every_metric_and_no_other(url, promtool):
     with clusters.running() as cluster:
-        of_member = get(f"{url_of(cluster.running[0])}/metrics")
+        of_member = get(f"http://127.0.0.1:{cluster.running[0].http_port}/metrics")
     assert complaints(promtool, "metrics", text=of_member) == (0, "")
     served = set(re.findall(r"# TYPE (\w+)", (get(f"{url}/metrics") + of_member).decode()))
     named = re.findall(r"\b((?:keelmq|process)_\w+?)(?:_bucket)?\b", DOCS.read_text())

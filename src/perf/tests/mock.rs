@@ -29,8 +29,9 @@ use crate::format::batch::{
 };
 use crate::format::checksum::crc32c;
 
-/// The newest versions of Kafka 2.1, none of which is flexible.
-const VERSIONS: [(ApiKey, i16); 8] = [
+/// The newest versions of Kafka 2.1, none of which is flexible, and the request that tells which nodes are up.
+const VERSIONS: [(ApiKey, i16); 9] = [
+    (ApiKey::DescribeCluster, 0),
     (ApiKey::Produce, 7),
     (ApiKey::Fetch, 10),
     (ApiKey::ListOffsets, 4),
@@ -167,6 +168,10 @@ impl Shared {
             let reply = match ApiKey::try_from(header.request_api_key).unwrap() {
                 ApiKey::ApiVersions => call.answer(|_: ApiVersionsRequest| versions()),
                 ApiKey::Metadata => call.answer(|request| self.metadata(request)),
+                ApiKey::DescribeCluster => call.answer_flexibly(|_: DescribeClusterRequest| {
+                    let brokers = vec![Default::default(); self.addresses.len()];
+                    DescribeClusterResponse::default().with_brokers(brokers)
+                }),
                 ApiKey::CreateTopics => call.answer(|request| self.state().create(request)),
                 ApiKey::DeleteTopics => call.answer(|request| self.state().delete(request)),
                 ApiKey::ListOffsets => call.answer(|request| self.state().offsets(request)),
@@ -215,6 +220,11 @@ struct Call {
 }
 
 impl Call {
+    /// The headers of a flexible version end with a count of tagged fields.
+    fn answer_flexibly<R: Request>(self, handle: impl FnOnce(R) -> R::Response) -> Vec<u8> {
+        [vec![0], Self { body: self.body.slice(1..), ..self }.answer(handle)].concat()
+    }
+
     fn answer<R: Request>(mut self, handle: impl FnOnce(R) -> R::Response) -> Vec<u8> {
         let request = R::decode(&mut self.body, self.version).unwrap();
         assert!(self.body.is_empty(), "bytes follow the request");
