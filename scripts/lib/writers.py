@@ -118,6 +118,9 @@ class Transactor(Writer):
         self, scene: Scene, name: str, topics: Sequence[Topic], rate_per_s: float, id_bytes: int = 0
     ) -> None:
         settings: Settings = {"transactional.id": name.ljust(id_bytes, "-")}
+        if scene.peers:
+            # See "Habits of librdkafka" in docs/compatibility.md.
+            settings["connections.max.idle.ms"] = 3000
         super().__init__(scene, name, topics, settings, rate_per_s)
         self.served = {"all": -1}
         self.bookmarks = Bookmarks(self, name, topics[0].places())
