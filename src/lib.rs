@@ -10,6 +10,7 @@
 #![cfg_attr(any(not(feature = "server"), fuzzing), allow(dead_code, unused_imports))]
 
 mod auth;
+mod backup;
 mod base;
 mod cache;
 #[cfg(feature = "server")]

@@ -23,6 +23,7 @@ const LAYERS: &[&[&str]] = &[
     &["meta"],
     &["mail"],
     &["cluster", "coordinator", "net"],
+    &["backup"],
     &["shard"],
     &["check", "store", "kafka", "http"],
     &["server"],

@@ -29,11 +29,19 @@ def parse_args() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=tools.positive, default=3, help="[default: 3]")
     parser.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
+    parser.add_argument(
+        "--bucket-dir",
+        type=Path,
+        help="for MinIO's data; /dev/shm keeps it off the broker's disk [default: --dir]",
+    )
     return tools.parse_args(parser)
 
 
 def download_rate(server: Server, cpus: list[int]) -> float:
-    """Bytes a second, when each object is fetched whole in turn and thrown away."""
+    """Bytes a second, when each object is fetched whole in turn and thrown away.
+
+    It runs where the consumer does, so that the server shares its CPUs in both runs.
+    """
     keys = [key for key in server.keys("") if key.endswith(".object")]
     buffer, total, allowed = bytearray(1 << 20), 0, os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
@@ -82,17 +90,20 @@ def producers(bench: Callable[..., Json], server: Server, _: list[int]) -> dict[
 
 
 def one_round(args: argparse.Namespace, keelmq: str, directory: Path) -> dict[str, float]:
-    broker_cpus, load_cpus = split_cpus(None, None)
+    _, load_cpus = split_cpus(None, None)
     # The server is a guest on the generator's CPUs, and must not make that late.
     launcher = ["taskset", "--cpu-list", ",".join(map(str, load_cpus)), "chrt", "--idle", "0"]
-    with s3_server.serving(directory, launcher) as server:
+    with (
+        tempfile.TemporaryDirectory(dir=args.bucket_dir or directory, prefix="minio-") as bucket,
+        s3_server.serving(Path(bucket).resolve(), launcher) as server,
+    ):
 
         def bench(*words: str) -> Json:
             command = [keelmq, "bench", *words, "--json", "--dir", str(directory)]
             text = tools.output("keelmq bench", command + args.bench_flags, env=server.env())
             return dict(json.loads(text))
 
-        return (reads if args.part == "reads" else producers)(bench, server, broker_cpus)
+        return (reads if args.part == "reads" else producers)(bench, server, load_cpus)
 
 
 def measure() -> None:

@@ -134,8 +134,12 @@ pub enum LogFile {
         number: u32,
         owner: Uploader,
     },
-    /// The local copy of an object's entries.
+    /// The local copy of the footer of an object of format 1.
     Footer(u32),
+    /// That of a later object, whose packs are in chains.
+    ChainFooter(u32),
+    /// A directory of those.
+    FooterGroup(u32),
     Index {
         partition: u32,
         column: Column,
@@ -220,6 +224,7 @@ pub enum Requester {
     /// Replication, for the bytes that another node lacks.
     Replication,
     Scrub,
+    Backup,
     /// The first shard's side of the metadata group.
     MetadataGroup,
     /// The transactional writes that wait for their grants.

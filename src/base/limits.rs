@@ -17,6 +17,7 @@ pub const MAX_REQUEST_BYTES: usize = 100 * MIB;
 pub const PROCESS_BYTES: usize = 8 * MIB;
 /// The part of that which is for the program's own pages.
 pub const CODE_BYTES: usize = 6 * MIB;
+pub const BACKUP_INTERVAL: Duration = Duration::from_secs(60);
 /// What a tier adds to that: the code and the connections of its client.
 pub const TIER_BYTES: usize = 6 * MIB;
 /// What ports with TLS or SASL add: the threads that receive clients, and those not yet let in.
@@ -67,6 +68,8 @@ pub struct Limits {
     pub sort_bytes: usize,
     /// How many parts of an upload may be on their way at once.
     pub upload_parts: usize,
+    /// With a tier, all that has been acknowledged is in the bucket within this.
+    pub backup_interval: Duration,
     /// The key index's unsealed files: their slots, and the items that are not yet written.
     pub key_bytes: usize,
     /// The items of an unsealed file. They are sorted in memory.
@@ -140,6 +143,7 @@ impl Limits {
             window_bytes,
             sort_bytes: (memory_bytes / 8).min(64 * MIB),
             upload_parts: (memory_bytes / (64 * MIB)).clamp(1, 8),
+            backup_interval: BACKUP_INTERVAL,
             key_bytes: memory_bytes / 16,
             keys_per_file: 1 << (memory_bytes / 256).min(256 * KIB).ilog2(),
             ahead_bytes: load_bytes,

@@ -53,6 +53,10 @@ pub enum Bug {
     DeposedDeletes,
     /// A new leader publishes its manifest without the objects that it has yet to take in.
     StaleInventory,
+    /// Transactions commit while the backup notes where the partitions end.
+    UnheldCommits,
+    /// A restore takes the records of a transaction that was open for committed.
+    RestoresOpenTransactions,
 }
 
 thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });

@@ -8,8 +8,6 @@ use std::collections::VecDeque;
 use crate::base::ids::LogId;
 
 const MAX_READERS: usize = 256;
-/// More readers than this get smaller windows, or their pages would be evicted before they are read.
-const FULL_WINDOWS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reader {
@@ -25,11 +23,13 @@ pub struct ReadAhead {
     /// The most recent last.
     readers: VecDeque<Reader>,
     max_window_bytes: usize,
+    /// More readers than this get smaller windows, or their pages would be evicted before they are read.
+    full_windows: usize,
 }
 
 impl ReadAhead {
-    pub fn new(max_window_bytes: usize) -> Self {
-        Self { readers: VecDeque::new(), max_window_bytes }
+    pub fn new(max_window_bytes: usize, full_windows: usize) -> Self {
+        Self { readers: VecDeque::new(), max_window_bytes, full_windows }
     }
 
     /// Notes a read of `bytes` that took the batches `batches`. The caller loads the reader's window.
@@ -52,7 +52,8 @@ impl ReadAhead {
         match self.readers.iter().rposition(goes_on) {
             Some(at) => {
                 // Those behind it have read since it last did, and need room too.
-                let share_bytes = FULL_WINDOWS * self.max_window_bytes / (self.readers.len() - at);
+                let share_bytes =
+                    self.full_windows * self.max_window_bytes / (self.readers.len() - at);
                 let before = self.readers.remove(at).expect("it was found there");
                 reader.window_bytes = (2 * before.window_bytes)
                     .max(bytes)
@@ -73,7 +74,7 @@ mod tests {
 
     #[test]
     fn the_window_grows_while_a_reader_goes_on_and_closes_when_it_jumps() {
-        let mut ahead = ReadAhead::new(500);
+        let mut ahead = ReadAhead::new(500, 3);
         let windows = [0..5, 5..9, 100..101, 9..12, 12..13, 13..14, 50..60]
             .map(|batches| ahead.advance(LogId(uuid::Uuid::nil()), 0, batches, 100).window_bytes);
         assert_eq!(windows, [0, 100, 0, 200, 400, 500, 0]);

@@ -3,6 +3,9 @@
 //! Pages wait in two queues in order of use, those near their log's tail and those far from it, so
 //! only the two oldest need comparing. Time is counted in admissions, which makes idleness mean the
 //! same at any load. A page starts out near, so one that was read ahead is safe until it is read.
+//!
+//! A page from the bucket is dear to load again, and is read far ahead. So until it is read it waits in a third queue,
+//! which loses it only after as many admissions as the pool has pages.
 
 use rustc_hash::FxHashMap;
 
@@ -10,10 +13,11 @@ use super::page::{Origin, PageId};
 use crate::base::ids::{LogFile, LogId};
 use crate::base::position::LogPosition;
 
-/// The links of the two queues' heads come first, then one for each slot.
+/// The links of the queues' heads come first, then one for each slot.
 const NEAR: usize = 0;
 const FAR: usize = 1;
-const HEADS: usize = 2;
+const AWAITED: usize = 2;
+const HEADS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Link {
@@ -41,7 +45,9 @@ pub struct Eviction {
 impl Eviction {
     pub fn new(pool_bytes: usize, far_weight: u64) -> Self {
         Self {
-            links: [NEAR, FAR].map(|head| Link { older: head, newer: head, used_at: 0 }).into(),
+            links: [NEAR, FAR, AWAITED]
+                .map(|head| Link { older: head, newer: head, used_at: 0 })
+                .into(),
             clock: 0,
             near_bytes: pool_bytes as u64 / 2,
             far_weight,
@@ -62,12 +68,12 @@ impl Eviction {
         self.tails.remove(&log);
     }
 
-    pub fn admit(&mut self, slot: usize) {
+    pub fn admit(&mut self, slot: usize, page: PageId) {
         self.clock += 1;
         if self.links.len() <= HEADS + slot {
             self.links.resize(HEADS + slot + 1, Link::default());
         }
-        self.enqueue(NEAR, slot, self.clock);
+        self.enqueue(if page.file.file.is_remote() { AWAITED } else { NEAR }, slot, self.clock);
     }
 
     pub fn touch(&mut self, slot: usize, page: PageId, origin: Origin) {
@@ -88,12 +94,16 @@ impl Eviction {
     }
 
     pub fn victim(&mut self, page_in: impl Fn(usize) -> PageId) -> Option<usize> {
+        let awaited = self.oldest(AWAITED);
+        if awaited.is_some_and(|it| self.idle(it) >= self.lap()) {
+            return awaited;
+        }
         match (self.oldest(NEAR), self.oldest(FAR)) {
             (Some(near), Some(far)) if self.idle(far) * self.far_weight >= self.idle(near) => {
                 Some(far)
             }
             (Some(near), _) => Some(self.spare_the_tails(near, page_in)),
-            (None, far) => far,
+            (None, far) => far.or(awaited),
         }
     }
 
@@ -122,7 +132,10 @@ impl Eviction {
         let segment = match page.file.file {
             LogFile::Segment(segment) => segment,
             // An index page is small change, and saves a disk read for hundreds of batches.
-            LogFile::Index { .. } | LogFile::Footer(_) | LogFile::Keys(..) => return false,
+            LogFile::Index { .. }
+            | LogFile::Footer(_)
+            | LogFile::ChainFooter(_)
+            | LogFile::Keys(..) => return false,
             _ => return true,
         };
         let end_bytes =

@@ -157,7 +157,7 @@ impl Cache {
             self.pages[before].next_slot = slot;
         }
         self.slots.insert(id, slot);
-        self.eviction.admit(slot);
+        self.eviction.admit(slot, id);
     }
 
     /// Caches a copy of bytes that were just written at `at`, as far as they start or continue a page.

@@ -9,6 +9,7 @@ use super::stored_log::StoredLog;
 use super::{Finding, Grade};
 use crate::base::ids::{FileId, KeyFileState, LogFile};
 use crate::base::limits::BLOCK_BYTES;
+use crate::format::chain::{FooterPlace, footer_cell};
 use crate::format::envelope::FormatError;
 use crate::format::index::{CELL_BYTES, Cell};
 use crate::format::keys::{self, Identity, Shape, chained};
@@ -100,24 +101,41 @@ pub fn check_footers(
     manifest: &Manifest,
 ) -> Result<(), DiskError> {
     let (spec, mut footers) = (stored.spec, BTreeMap::<_, Vec<_>>::new());
-    for pack in manifest.remote_packs() {
+    for pack in manifest.listed_remote_packs() {
         footers.entry(spec.id.file(pack.file())).or_default().push(cell_bytes(spec, pack));
     }
     for (file, cells) in footers {
         let places = cells.into_iter().flat_map(|bytes| bytes.step_by(CELL_BYTES));
         if !stored.files.contains_key(&file.file) {
-            let (path, remedy) =
-                (checker.layout.file(file), "the next start fetches it from the bucket");
-            checker.report(
-                Finding::new(Grade::Note, &path, FormatError::Missing, remedy).of(&spec.topic),
-            );
+            note_missing_footer(checker, stored, file);
         } else if let Some(damage) =
             damage(checker, file, places, CELL_BYTES, |at, it| Cell { file, at }.check(it))?
         {
             report_rebuildable(checker, stored, file, damage, FROM_THE_BUCKET)?;
         }
     }
-    Ok(())
+    manifest.objects.iter().try_for_each(|(number, _)| check_chain_footer(checker, stored, number))
+}
+
+fn check_chain_footer(checker: &Checker, stored: &StoredLog, number: u32) -> Result<(), DiskError> {
+    let head @ Cell { file, .. } = footer_cell(stored.spec.id, number, 0);
+    let mut window = checker.open(&checker.layout.file(file))?;
+    if window.from(0, CELL_BYTES)?.is_empty() {
+        note_missing_footer(checker, stored, file);
+        return Ok(());
+    }
+    let first = window.from(0, CELL_BYTES)?.get(..CELL_BYTES).filter(|it| head.check(it).is_ok());
+    let bytes =
+        first.and_then(|it| FooterPlace::decode_head(head, it)).unwrap_or(CELL_BYTES as u64);
+    bad_cells(checker, file, 0..bytes)?
+        .map_or(Ok(()), |it| report_rebuildable(checker, stored, file, it, FROM_THE_BUCKET))
+}
+
+fn note_missing_footer(checker: &Checker, stored: &StoredLog, file: FileId) {
+    let (path, remedy) = (checker.layout.file(file), "the next start fetches it from the bucket");
+    checker.report(
+        Finding::new(Grade::Note, &path, FormatError::Missing, remedy).of(&stored.spec.topic),
+    );
 }
 
 pub fn check_keys(checker: &Checker, stored: &StoredLog) -> Result<(), DiskError> {

@@ -11,6 +11,7 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::format::checkpoint::Totals;
 use crate::format::envelope::FormatError;
 use crate::format::manifest::Manifest;
+use crate::format::section;
 
 /// If the bucket has every segment that has a hole, takes the uploaded ones out of `manifest`, as
 /// would happen in time anyway. Returns whether it has.
@@ -34,7 +35,7 @@ pub fn fall_back_on_bucket(
     manifest.uploads.clear();
     for (slot, outcome) in walk.partitions.iter().enumerate() {
         let kept = manifest.partition_mut(slot);
-        kept.packs.append(&mut kept.copies);
+        section::append(&mut kept.packs, std::mem::take(&mut kept.copies));
         if outcome.uploaded_end > kept.base.next_offset {
             // An index needs a batch to go on from, and asks nothing else of those before its base.
             kept.base = Totals {

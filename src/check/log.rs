@@ -15,6 +15,8 @@ use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
 use crate::format::mirrored::MANIFEST_FILES;
+use crate::format::pack::Pack;
+use crate::format::section::Section;
 use crate::format::store::Kind;
 use crate::io::PathOp;
 use crate::storage::LogSpec;
@@ -158,14 +160,14 @@ fn check_packs(
 ) -> Result<(), CheckError> {
     for (&partition, kept) in spec.partitions.iter().zip(&mut manifest.partitions) {
         let mut start = kept.start;
-        for pack in &mut kept.packs {
-            let packed = Packed { spec, partition, pack: *pack, start };
-            start = start.max(pack.totals.next_offset);
-            if pack.remote.is_none() {
-                *pack = packed.check(checker, losses)?;
+        for section in &mut kept.packs {
+            let end = section.end();
+            if let Section::Pack(pack @ Pack { remote: None, .. }) = section {
+                *pack = Packed { spec, partition, pack: *pack, start }.check(checker, losses)?;
             }
+            start = start.max(end);
         }
-        kept.packs.retain(|pack| pack.totals.batches > 0);
+        kept.packs.retain(|it| it.bounds().end.batches > 0);
     }
     Ok(())
 }

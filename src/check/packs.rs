@@ -132,7 +132,7 @@ impl Packed<'_> {
                 push(batch, aborted)
             }
             Piece::Batch(_, offsets, _) | Piece::Hole(_, offsets) => {
-                empty_batches(offsets, self.spec.leader_epoch)
+                empty_batches(offsets, self.spec.leader_epoch())
                     .try_for_each(|batch| push(&batch, None))
             }
         })?;

@@ -18,6 +18,7 @@ use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::consensus::Consensus;
 use crate::format::manifest::Manifest;
+use crate::format::section::Section;
 use crate::io::DiskError;
 use crate::storage::LogSpec;
 use crate::storage::recovery::{Scan, Source, files_of, find_outdated};
@@ -124,7 +125,7 @@ fn damaged_packs(
 ) -> Result<Vec<Finding>, CheckError> {
     let mut findings = Vec::new();
     for (&partition, kept) in spec.partitions.iter().zip(&manifest.partitions) {
-        for &pack in kept.packs.iter().filter(|it| it.remote.is_none()) {
+        for &pack in kept.packs.iter().filter_map(Section::pack).filter(|it| it.remote.is_none()) {
             findings.extend(
                 Packed { spec, partition, pack, start: kept.start }.find_damage(checker)?.0,
             );

@@ -126,7 +126,7 @@ pub fn segment(
         log,
         start,
         epoch: Epoch::default(),
-        leader_epoch: stored.spec.leader_epoch,
+        leader_epoch: stored.spec.leader_epoch(),
         clock: None,
         now,
     };

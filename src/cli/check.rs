@@ -14,7 +14,8 @@ use crate::base::cpus;
 use crate::base::units::format_bytes;
 use crate::check::{self, Finding, Mode, Observer, Summary};
 use crate::format::layout::Layout;
-use crate::io::{Backend, Blocking, Caching, Driver, Notifier, blocking_pool, lock};
+use crate::io::blocking_pool::{BlockingPool, Worker};
+use crate::io::{Backend, Blocking, Caching, Driver, Io, Notifier, blocking_pool, lock};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,16 +50,7 @@ impl Observer for Printer {
 pub fn run(Args { directory, repair, json }: Args) -> Outcome {
     let lock = Arc::new(claim(&directory, repair)?);
     let (blocking_pool, worker) = blocking_pool::channel();
-    thread::Builder::new().name("chores".into()).spawn(|| worker.run_alone())?;
-    // These work everywhere, so nothing has to be written to find out what else would.
-    let backend = Backend {
-        driver: Driver::Epoll,
-        caching: Caching::Buffered,
-        writes_through: false,
-        refusal: None,
-    };
-    let mut driver =
-        backend.driver(1, &cpus::allowed(), &Notifier::new()?, &blocking_pool, Some(&lock))?;
+    let mut driver = blocking_driver(&blocking_pool, worker, Some(&lock))?;
 
     let style =
         ProgressStyle::with_template("checking {bar:24} {bytes} of {total_bytes}, {eta} left")?;
@@ -76,6 +68,23 @@ pub fn run(Args { directory, repair, json }: Args) -> Outcome {
         }
         _ => Err(format!("{directory:?} has damage that is beyond repair").into()),
     }
+}
+
+/// A driver for a command that works on files without a broker.
+pub fn blocking_driver(
+    pool: &BlockingPool,
+    worker: Worker,
+    lock: Option<&Arc<File>>,
+) -> Result<Box<dyn Io>, Box<dyn std::error::Error>> {
+    thread::Builder::new().name("chores".into()).spawn(|| worker.run_alone())?;
+    // These work everywhere, so nothing has to be written to find out what else would.
+    let backend = Backend {
+        driver: Driver::Epoll,
+        caching: Caching::Buffered,
+        writes_through: false,
+        refusal: None,
+    };
+    Ok(backend.driver(1, &cpus::allowed(), &Notifier::new()?, pool, lock)?)
 }
 
 fn claim(directory: &Path, repairs: bool) -> Result<File, Box<dyn std::error::Error>> {

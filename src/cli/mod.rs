@@ -1,6 +1,7 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
 mod acl;
+mod backup;
 mod bench;
 mod bench_clients;
 mod broker;
@@ -52,6 +53,8 @@ enum Command {
     Cluster(cluster::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
     Check(check::Args),
+    /// Show how far the bucket is behind, verify it, or try a restore
+    Backup(backup::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
     /// Send each line of a file or of standard input as a message
@@ -89,6 +92,7 @@ impl Command {
             Self::Serve(args) => serve::run(args),
             Self::Cluster(args) => cluster::run(args),
             Self::Check(args) => check::run(args),
+            Self::Backup(args) => backup::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),

@@ -1,5 +1,6 @@
 //! The brokers behind one address: who leads what, and a connection to each that is needed.
 
+use crate::kafka::wire::backup;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io;
@@ -102,6 +103,11 @@ impl Cluster {
     pub fn listed_brokers(&mut self) -> Result<Vec<NodeId>, ClientError> {
         self.metadata(Some(Vec::new()), false)?;
         Ok(self.directory.listed.clone())
+    }
+
+    /// `None` unless the broker is a keelmq.
+    pub fn backup(&mut self) -> Result<Option<backup::Report>, Box<dyn std::error::Error>> {
+        Ok(self.on(BOOTSTRAP, Connection::backup)?.map(|(_, report)| report).transpose()?)
     }
 
     /// How many brokers are up. Those that are listed may have yet to connect to the others.

@@ -24,6 +24,7 @@ use super::tls::TlsError;
 use super::{ClientError, Login, Sasl, Security, Stream};
 use crate::auth::Mechanism;
 use crate::base::stages::Stages;
+use crate::kafka::wire::backup;
 use crate::kafka::wire::{Malformed, clients, nodes, placement, stages};
 use crate::mail::ClientStats;
 use crate::replica::Placement;
@@ -172,6 +173,11 @@ impl Connection {
             &postcard::to_stdvec(request).expect("plain data"),
             nodes::decode_response,
         )
+    }
+
+    /// An error code and the state of the backup, if it is a keelmq.
+    pub fn backup(&mut self) -> Result<Option<(i16, backup::Response)>, ClientError> {
+        self.call_own(backup::KEY, &[], backup::decode_response)
     }
 
     fn call_own<T>(

@@ -123,7 +123,7 @@ impl Stretch {
 
 fn stretches(replica: &Replica) -> Vec<Stretch> {
     let (log, manifest, synced) = (replica.id(), replica.log().manifest(), replica.log().synced());
-    let packs = manifest.packs().filter(|it| it.remote.is_none());
+    let packs = manifest.local_packs();
     let packs = packs.map(|it| (log.file(it.file()), it.position_after(0, 0)..it.end()));
     let segments = (manifest.first_segment..=synced.segment()).map(|number| {
         let start = LogPosition::start_of(number);

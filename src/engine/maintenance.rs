@@ -18,6 +18,10 @@ impl Engine {
         self.replicas.take_events()
     }
 
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter()
+    }
+
     pub fn replica(&self, log: LogId) -> Option<&Replica> {
         self.replicas.get(log)
     }

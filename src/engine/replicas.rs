@@ -200,7 +200,7 @@ impl Replicas {
                 self.change(file.log).into_iter().for_each(Replica::note_damaged_index);
                 "restart to rebuild it"
             }
-            LogFile::Footer(number) => {
+            LogFile::Footer(number) | LogFile::ChainFooter(number) => {
                 self.notify(file.log, LogEvent::DamagedFooter(number));
                 "it is fetched from the bucket again, and in use after a restart"
             }

@@ -48,9 +48,9 @@ impl LogTotals {
             all.offsets += partition.index().count(replica.start(slot)..end.next_offset, kept);
             all.local_bytes += end.bytes.saturating_sub(kept.base.bytes);
             for pack in kept.packs.iter().chain(&kept.copies) {
-                match pack.remote {
-                    Some(_) => all.remote_bytes += pack.totals.bytes,
-                    None => all.local_bytes += pack.totals.bytes,
+                match pack.is_remote() {
+                    true => all.remote_bytes += pack.bytes(),
+                    false => all.local_bytes += pack.bytes(),
                 }
             }
         }

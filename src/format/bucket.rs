@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! owner                      the broker that may write here
-//! metadata                   the topics, as in a data directory
+//! metadata                   the topics, users, ACLs and quotas, as in a data directory
+//! backup/                    [all that is not in uploaded segments](super::backup)
 //! logs/UUID/manifest         the log's inventory
 //! logs/UUID/N-E.object       packs; in a cluster N-E-LEADER_EPOCH.object
 //! logs/UUID/keys/E-N.keys    compacted files of the key index; in a cluster E-N-NODE.keys
@@ -18,6 +19,7 @@ use super::checkpoint::{Marks, Totals};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::manifest::{Manifest, Partition};
 use super::names::{self, MANIFEST};
+use super::section::Section;
 use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, FileId, LogFile, LogId, Uploader};
 use crate::base::position::Offset;
@@ -147,7 +149,7 @@ impl Inventory {
         let partition = |(slot, marks): (usize, &mut Marks)| {
             let Partition { start, cuts, .. } = manifest.partition(slot);
             let packs = manifest.partition(slot).restorable_packs();
-            let end = packs.last().map_or(*start, |last| last.totals.next_offset.max(*start));
+            let end = packs.last().map_or(*start, |last| last.end().max(*start));
             *marks = Marks { keys: marks.keys.min(end), headers: marks.headers.min(end) };
             // An index needs a batch to go on from, and asks nothing else of those before its base.
             let base = Totals { next_offset: end, batches: (end.0 > 0).into(), ..Totals::NONE };
@@ -161,6 +163,8 @@ impl Inventory {
             next_object: 0,
             partitions,
             uploads,
+            objects: manifest.objects.clone(),
+            spared_objects: manifest.spared_objects.clone(),
             ..*manifest
         };
         Self { manifest, marks, owner }
@@ -169,14 +173,15 @@ impl Inventory {
     /// Whether it comes from a later state of the log. A crash can leave it one object ahead, but only with
     /// records that are still local.
     pub fn is_ahead_of(&self, log: &Progress) -> bool {
-        let mut unknown_objects = BTreeSet::new();
+        let later = self.manifest.objects.within(log.next_pack..u32::MAX);
+        let mut unknown_objects = BTreeSet::from_iter(later.take(2).map(|(number, _)| number));
         for (slot, partition) in self.manifest.partitions.iter().enumerate() {
             let Range { start, end } = log.partitions.get(slot).cloned().unwrap_or_default();
-            let unknown = || partition.packs.iter().filter(|it| it.number >= log.next_pack);
-            if partition.start > start || unknown().any(|pack| pack.totals.next_offset > end) {
+            let unknown = || partition.packs.iter().filter(|it| it.number() >= log.next_pack);
+            if partition.start > start || unknown().any(|it| it.end() > end) {
                 return true;
             }
-            unknown_objects.extend(unknown().map(|pack| pack.number));
+            unknown_objects.extend(unknown().map(Section::number));
         }
         unknown_objects.len() > 1
     }

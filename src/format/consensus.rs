@@ -8,7 +8,7 @@
 //! control payload = CRC u32 | postcard( Control )
 //! ```
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -76,6 +76,13 @@ impl Members {
     pub fn all(&self) -> impl Iterator<Item = ReplicaId> {
         let leaving = self.outgoing.iter().filter(|it| !self.voters.contains(it));
         self.voters.iter().chain(leaving).chain(&self.learners).copied()
+    }
+
+    /// Any so many of all the members include a quorum.
+    pub fn sure_quorum(&self) -> usize {
+        let sets = [&self.voters, &self.outgoing].into_iter().filter(|it| !it.is_empty());
+        let spare = sets.map(|it| (it.len() - 1) / 2).min().unwrap_or(0);
+        self.all().collect::<BTreeSet<_>>().len().saturating_sub(spare)
     }
 
     /// Whether those that `counts` picks can elect a leader and commit.

@@ -162,6 +162,7 @@ impl Cell {
             LogFile::Index { partition, column, chunk } => (Shape::of(column), [partition, chunk]),
             LogFile::Pack(number) => (Shape::PACKED, [number, 0]),
             LogFile::Footer(number) => (Shape::PACKED, [number, 1]),
+            LogFile::ChainFooter(number) => (Shape::PACKED, [number, 2]),
             other => unreachable!(
                 "only indexes, packs and footers have cells, and {other:?} is none of these"
             ),

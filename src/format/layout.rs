@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::bucket::{Owner, object_key};
 use super::names::keys_directory_name;
-pub use super::names::{
-    CLAIMS, MANIFEST, METADATA, REPAIRING, RESTORING, file_name, parse_journal, parse_log,
-    parse_log_file, parse_object, parse_serial,
-};
 use crate::base::ids::{FileId, KeyFileState, LogId};
+
+pub use super::names::{
+    CLAIMS, METADATA, REPAIRING, RESTORING, file_name, footer_group, numbers_in_group,
+    parse_journal, parse_log, parse_log_file, parse_object, parse_serial,
+};
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -26,6 +27,8 @@ pub struct Tier {
     pub owner: Owner,
     /// The owner is a cluster, and the same on all of its nodes and at every start.
     pub is_shared: bool,
+    /// The bucket stays another broker's, and is only read.
+    pub is_drill: bool,
 }
 
 impl Layout {
@@ -35,6 +38,10 @@ impl Layout {
 
     pub fn with_tier(self, tier: Option<Tier>) -> Self {
         Self { tier: tier.map(Arc::new), ..self }
+    }
+
+    pub fn may_upload(&self) -> bool {
+        self.tier().is_some_and(|tier| !tier.is_drill)
     }
 
     pub fn tier(&self) -> Option<&Tier> {

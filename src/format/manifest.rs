@@ -2,13 +2,17 @@
 //!
 //! A log has none until something is removed from it. It arrives by a rename, so it is never torn.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{Envelope, FormatError, Seed};
+use super::objects::Objects;
 use super::pack::{Pack, is_pack_number};
+use super::section::Section;
 use super::totals::Totals;
 use super::validation::{FAR, Validate, is_time};
-use crate::base::ids::{Epoch, LogId};
+use crate::base::ids::{Epoch, LogFile, LogId};
 use crate::base::position::{LogPosition, Offset};
 
 const MANIFEST: Envelope = Envelope(*b"KMQF");
@@ -18,8 +22,14 @@ const MANIFEST: Envelope = Envelope(*b"KMQF");
 pub const SKIPPED_OFFSETS: i64 = 1 << 44;
 
 /// Where a partition that is known up to `end` goes on, once its topic has had so many restores and recoveries.
-pub fn offset_after_loss(end: Offset, losses: i32) -> Offset {
+pub fn offset_after_loss(end: Offset, losses: u16) -> Offset {
     end + (i64::from(losses) - end.0 / SKIPPED_OFFSETS).max(1) * SKIPPED_OFFSETS
+}
+
+/// A single node's leader epoch, once a topic has had so many restores and recoveries. Clients ignore an epoch that is lower
+/// than one that they know, so it is beyond any that a lost cluster has reached.
+pub fn leader_epoch_after(losses: u16) -> i32 {
+    i32::from(losses).saturating_mul(1 << 22)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +46,10 @@ pub struct Manifest {
     pub partitions: Vec<Partition>,
     /// The first segments, as far as the bucket has them too.
     pub uploads: Vec<Upload>,
+    /// The objects that have a pack of any of its chains.
+    pub objects: Objects,
+    /// Those that a restore could not read, or could not place. They are left in the bucket for the operator.
+    pub spared_objects: Objects,
     /// Format 1 did not record when a batch arrived. The age of its batches counts from this time, at
     /// which it was first asked for.
     pub upgraded_unix_ms: Option<i64>,
@@ -50,14 +64,14 @@ pub struct Partition {
     /// How many transactions were aborted in those segments.
     pub base_aborts: u64,
     /// In the order of their offsets, which are all before those of the segments.
-    pub packs: Vec<Pack>,
+    pub packs: Vec<Section>,
     /// In the order of both their offsets and their times.
     pub horizons: Vec<Horizon>,
     /// Its batches in the manifest's uploads. They join the packs when their segments go.
-    pub copies: Vec<Pack>,
+    pub copies: Vec<Section>,
     pub cuts: Vec<Cut>,
     /// In a cluster: its packs in all the objects that the log's group has committed, until they expire.
-    pub committed: Vec<Pack>,
+    pub committed: Vec<Section>,
     /// Those from this object on are [current](Self::current).
     pub current_from: u32,
 }
@@ -87,8 +101,12 @@ pub struct Horizon {
 
 impl Partition {
     /// All that the bucket has of it, in the order of offsets.
-    pub fn remote_packs(&self) -> impl DoubleEndedIterator<Item = &Pack> {
-        self.packs.iter().filter(|pack| pack.remote.is_some()).chain(&self.copies)
+    pub fn remote_sections(&self) -> impl DoubleEndedIterator<Item = &Section> {
+        self.packs.iter().filter(|it| it.is_remote()).chain(&self.copies)
+    }
+
+    pub fn rows(&self) -> [&[Section]; 3] {
+        [&self.packs, &self.copies, &self.committed]
     }
 }
 
@@ -114,13 +132,32 @@ impl Manifest {
         &mut self.partitions[slot]
     }
 
-    pub fn packs(&self) -> impl Iterator<Item = &Pack> {
+    /// All that is served from outside the segments.
+    pub fn sections(&self) -> impl Iterator<Item = &Section> {
         self.partitions.iter().flat_map(|partition| &partition.packs)
     }
 
-    /// Those of one object share its number.
-    pub fn remote_packs(&self) -> impl Iterator<Item = &Pack> {
-        self.partitions.iter().flat_map(Partition::remote_packs)
+    pub fn local_packs(&self) -> impl Iterator<Item = &Pack> {
+        self.sections().filter_map(Section::pack).filter(|it| it.remote.is_none())
+    }
+
+    pub fn remote_sections(&self) -> impl Iterator<Item = &Section> {
+        self.partitions.iter().flat_map(Partition::remote_sections)
+    }
+
+    /// The packs in objects of format 1. Those of one object share its number.
+    pub fn listed_remote_packs(&self) -> impl Iterator<Item = &Pack> {
+        self.remote_sections().filter_map(Section::pack)
+    }
+
+    /// The objects of format 1 that it needs. Another replica may serve one that compaction has replaced here.
+    pub fn listed_objects(&self) -> BTreeSet<LogFile> {
+        let sections = self.partitions.iter().flat_map(Partition::rows).flatten();
+        sections
+            .filter_map(Section::pack)
+            .map(Pack::frames_file)
+            .filter(|it| it.is_remote())
+            .collect()
     }
 
     /// The epoch of the last restore, or zero. Every later one is a start of this data directory.
@@ -140,9 +177,12 @@ impl Manifest {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let packs =
-            self.partitions.iter().map(|it| it.packs.len() + it.copies.len() + it.committed.len());
-        self.partitions.len() * size_of::<Partition>() + packs.sum::<usize>() * size_of::<Pack>()
+        let sections: usize =
+            self.partitions.iter().flat_map(Partition::rows).map(size_of_val).sum();
+        size_of_val(self.partitions.as_slice())
+            + size_of_val(self.uploads.as_slice())
+            + sections
+            + self.objects.memory_bytes()
     }
 
     pub fn encode(&self, log: LogId) -> Vec<u8> {
@@ -164,6 +204,8 @@ impl Validate for Manifest {
             && is_pack_number(self.next_pack)
             && self.upgraded_unix_ms.is_none_or(is_time)
             && self.uploads.iter().all(|it| it.bytes <= u32::MAX.into())
+            && self.objects.is_valid()
+            && self.spared_objects.is_valid()
             && self.partitions.iter().all(Validate::is_valid)
     }
 }
@@ -174,7 +216,7 @@ impl Validate for Partition {
             && self.base.is_valid()
             && self.base_aborts <= self.base.batches
             && self.packs.iter().chain(&self.copies).all(Validate::is_valid)
-            && self.committed.iter().all(|it| it.is_valid() && it.remote.is_some())
+            && self.committed.iter().all(|it| it.is_valid() && it.is_remote())
             && self.horizons.iter().all(|it| it.before.is_valid() && is_time(it.seen_unix_ms))
             && self.cuts.iter().all(|it| it.end.is_valid())
     }
@@ -219,8 +261,8 @@ pub(super) mod v1 {
     impl From<Partition> for super::Partition {
         fn from(old: Partition) -> Self {
             let Partition { start, base, base_aborts, packs, horizons, copies, cuts } = old;
-            let [packs, copies] =
-                [packs, copies].map(|old| old.into_iter().map(Into::into).collect());
+            let [packs, copies] = [packs, copies]
+                .map(|old| old.into_iter().map(|it| super::Section::Pack(it.into())).collect());
             Self { start, base, base_aborts, packs, horizons, copies, cuts, ..Self::default() }
         }
     }

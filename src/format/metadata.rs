@@ -39,6 +39,10 @@ pub struct SnapshotOf<Topics, Access> {
     pub access: Access,
     /// `None` on a single node.
     pub membership: Option<Membership>,
+    /// It was restored from a bucket that another broker goes on using.
+    pub is_drill: bool,
+    /// In a cluster's bucket: the last block of producer ids that any node has had.
+    pub last_id_block: Option<Epoch>,
 }
 
 pub type Snapshot = SnapshotOf<Vec<Topic>, Vec<access::Change>>;
@@ -64,8 +68,8 @@ pub struct Topic {
     pub logs: Vec<LogId>,
     /// The group of each partition.
     pub groups: Vec<u16>,
-    /// Counts the restores and recoveries, each of which skips offsets. On a single node it is Kafka's leader epoch.
-    pub leader_epoch: u16,
+    /// Counts the restores and recoveries, each of which skips offsets.
+    pub losses: u16,
     /// The user who created it, and whose limits it counts towards.
     pub owner: Option<String>,
     /// In a cluster, one for each log.
@@ -273,6 +277,8 @@ mod v1 {
                 deleted_in_bucket,
                 access,
                 membership: None,
+                is_drill: false,
+                last_id_block: None,
             }
         }
     }
@@ -294,7 +300,7 @@ mod v1 {
                 settings,
                 logs,
                 groups,
-                leader_epoch: 0,
+                losses: 0,
                 owner: None,
                 assignments: Vec::new(),
                 replication_factor: None,

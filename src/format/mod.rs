@@ -6,8 +6,10 @@
 //! during an upgrade is like any other. The metadata is saved first, which shuts out older releases.
 
 pub mod access;
+pub mod backup;
 pub mod batch;
 pub mod bucket;
+pub mod chain;
 pub mod checkpoint;
 pub mod checksum;
 pub mod cluster;
@@ -22,10 +24,12 @@ pub mod manifest;
 pub mod metadata;
 pub mod mirrored;
 mod names;
+pub mod objects;
 pub mod pack;
 pub mod peer;
 pub mod quota;
 pub mod scratch;
+pub mod section;
 pub mod segment;
 pub mod store;
 pub mod time;

@@ -1,6 +1,7 @@
 //! The names of the files in a data directory and of the objects in a bucket, and how they are parsed.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::str::FromStr;
 
 use crate::base::ids::{
@@ -18,6 +19,20 @@ pub const MANIFEST: &str = "manifest";
 pub const LIVE_SET: &str = "roster";
 pub const LIVE_SET_COPY: &str = "roster.copy";
 
+/// Few enough to be listed at once. A start lists only the directories.
+const FOOTERS_PER_GROUP: u32 = if cfg!(test) { 16 } else { 4096 };
+
+/// The directory that has an object's footer.
+pub fn footer_group(number: u32) -> LogFile {
+    LogFile::FooterGroup(number / FOOTERS_PER_GROUP)
+}
+
+/// The objects whose footers a directory has.
+pub fn numbers_in_group(group: u32) -> Range<u32> {
+    let [start, end] = [0, 1].map(|it| group.saturating_add(it).saturating_mul(FOOTERS_PER_GROUP));
+    start..end
+}
+
 pub fn file_name(file: LogFile) -> String {
     let keys = |Serial { epoch, number, node }| match node {
         None => format!("{}-{number}.keys", epoch.0),
@@ -32,6 +47,10 @@ pub fn file_name(file: LogFile) -> String {
             (epoch, leader_epoch) => format!("{number:010}-{epoch}-{leader_epoch}.object"),
         },
         LogFile::Footer(number) => format!("{number:010}.footer"),
+        LogFile::ChainFooter(number) => {
+            format!("{}/{number:010}.footer", file_name(footer_group(number)))
+        }
+        LogFile::FooterGroup(group) => format!("{group}.footers"),
         LogFile::Index { partition, column, chunk } => match column {
             Column::Offsets => format!("{partition}-{chunk}.offsets"),
             Column::Batches => format!("{partition}-{chunk}.batches"),
@@ -90,7 +109,12 @@ pub fn parse_log(name: &str) -> Option<LogId> {
     name.parse().ok().map(LogId).filter(|log| log.to_string() == name)
 }
 
+/// Takes a path within the log's directory.
 pub fn parse_log_file(name: &str) -> Option<LogFile> {
+    if let Some((_, footer)) = name.split_once('/') {
+        let file = LogFile::ChainFooter(number(footer.strip_suffix(".footer")?, 10)?);
+        return (file_name(file) == name).then_some(file);
+    }
     let Some((stem, extension)) = name.split_once('.') else {
         return (name == MANIFEST).then_some(LogFile::Manifest);
     };
@@ -102,6 +126,7 @@ pub fn parse_log_file(name: &str) -> Option<LogFile> {
         "segment" => number(stem, 10).map(LogFile::Segment),
         "pack" => number(stem, 10).map(LogFile::Pack),
         "footer" => number(stem, 10).map(LogFile::Footer),
+        "footers" => number(stem, 1).map(LogFile::FooterGroup),
         "offsets" => index(Column::Offsets),
         "batches" => index(Column::Batches),
         "aborts" => index(Column::Aborts),

@@ -1,12 +1,11 @@
 //! A pack: batches of one partition, copied out of segments or other packs. It never changes.
 //!
 //! A local pack is a file of its own. Remote ones share an *object* in the bucket, whose *footer*
-//! is also kept as a local file.
+//! is also kept as a local file. [Chains](super::chain) have the layout of an object. One of format 1 has an empty
+//! header, and only entries in its footer.
 //!
 //! ```text
-//! file   = empty envelope | frame… | zeros to a block | cell… | zeros to a block
-//! object = empty envelope | each pack's frame… | zeros to a block | footer
-//! footer = each pack's cell… | zeros to a block
+//! file = empty envelope | frame… | zeros to a block | cell… | zeros to a block
 //! ```
 //!
 //! Frames and cells are those of segments and indexes. Compaction leaves gaps between offsets, so
@@ -26,7 +25,7 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 
 const PACK: Envelope = Envelope(*b"KMQP");
-const OBJECT: Envelope = Envelope(*b"KMQT");
+pub(super) const OBJECT: Envelope = Envelope(*b"KMQT");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pack {
@@ -46,6 +45,8 @@ pub struct Remote {
     pub footer_at: u32,
     /// From the start of the footer.
     pub cells_at: u32,
+    /// It has a node in its footer. Otherwise it is of format 1, and its manifest lists it.
+    pub is_chained: bool,
 }
 
 /// What the index of the place that a batch comes from has to say of it.
@@ -62,7 +63,7 @@ pub fn aborted_from(frame: &Frame) -> Option<Offset> {
 }
 
 impl Pack {
-    /// What its file or its object starts with.
+    /// What its file starts with.
     pub fn header(&self, log: LogId) -> [u8; envelope::HEADER_BYTES] {
         let (envelope, seed) = self.identity(log);
         envelope.header(seed, &[])
@@ -75,7 +76,7 @@ impl Pack {
 
     fn identity(&self, log: LogId) -> (Envelope, Seed) {
         let envelope = if self.remote.is_some() { OBJECT } else { PACK };
-        (envelope, Seed::of(&[log.0.as_bytes(), &self.number.to_le_bytes()]))
+        (envelope, seed_of(log, self.number))
     }
 
     /// Where the frames of its first `batches` end, which hold `bytes`.
@@ -100,7 +101,11 @@ impl Pack {
 
     /// The local file that has its cells.
     pub fn file(&self) -> LogFile {
-        self.remote.map_or(LogFile::Pack(self.number), |_| LogFile::Footer(self.number))
+        match self.remote {
+            None => LogFile::Pack(self.number),
+            Some(Remote { is_chained: true, .. }) => LogFile::ChainFooter(self.number),
+            Some(_) => LogFile::Footer(self.number),
+        }
     }
 
     /// The cell that has the entry of `batch`.
@@ -128,6 +133,7 @@ impl Pack {
             bytes: before.bytes + batch.len() as u64,
             max_timestamp: before.max_timestamp.max(header.max_timestamp),
         };
+
         let frame = Frame {
             content: Content::Batch { partition, traits: Default::default() },
             payload_bytes: batch.len(),
@@ -139,6 +145,10 @@ impl Pack {
         let entry = Entry { position, total_bytes: bytes, max_timestamp, time, next_offset };
         Ok((frame.encode(log, position, batch), entry))
     }
+}
+
+pub(super) fn seed_of(log: LogId, number: u32) -> Seed {
+    Seed::of(&[log.0.as_bytes(), &number.to_le_bytes()])
 }
 
 /// A position has two bits of a pack's number for its kind.
@@ -185,6 +195,7 @@ pub(super) mod v1 {
                 frames_at,
                 footer_at,
                 cells_at,
+                is_chained: false,
             });
             Self { number, totals, remote }
         }

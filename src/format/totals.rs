@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::index::Shape;
+use super::index::{Entry, Shape};
+use super::time::BatchTime;
 use super::validation::{FAR, MAX_BLOCKS, Validate};
 use crate::base::ids::Column;
-use crate::base::position::Offset;
+use crate::base::position::{LogPosition, Offset};
 
 /// What a partition holds up to some batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,14 @@ pub struct Totals {
 
 impl Totals {
     pub const NONE: Self = Self { next_offset: Offset(0), batches: 0, bytes: 0, max_timestamp: -1 };
+}
+
+impl Entry {
+    /// What is known of the entry of the last batch that `totals` count.
+    pub fn ending(Totals { next_offset, bytes, max_timestamp, .. }: Totals) -> Self {
+        let (position, time) = (LogPosition::default(), BatchTime(0));
+        Self { position, total_bytes: bytes, max_timestamp, time, next_offset }
+    }
 }
 
 impl Default for Totals {

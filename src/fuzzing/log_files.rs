@@ -10,11 +10,14 @@ use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
 use crate::format::batch::{BatchHeader, TermSources, marker};
 use crate::format::bucket::Inventory;
+use crate::format::chain::{Chain, FooterPlace, Node};
 use crate::format::checkpoint::{self, Checkpoint, Marks, Producer, ProducerBatch, Totals};
 use crate::format::checksum::crc32c;
 use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Shape, Word};
 use crate::format::manifest::{self, Cut, Horizon, Manifest, Upload};
+use crate::format::objects::Objects;
 use crate::format::pack::{Pack, Provenance, Remote, aborted_from};
+use crate::format::section::Section;
 use crate::format::segment::{self, Content, FRAME_HEADER_BYTES, FRAME_LEAD_BYTES, Frame};
 use crate::format::time::Arrival;
 use crate::format::{journal, scratch, transaction};
@@ -33,6 +36,16 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "journal", check: journal, seeds: || vec![body_of(&JOURNAL.encode(1))] },
     Parser { name: "round", check: round, seeds: rounds },
     Parser { name: "cell", check: cell, seeds: cells },
+    Parser {
+        name: "node",
+        check: chain_node,
+        seeds: || vec![body_of(&node(6, Some(&node(2, None))).encode(LOG))],
+    },
+    Parser {
+        name: "object",
+        check: object_header,
+        seeds: || vec![body_of(&FooterPlace { at: 4096, bytes: 1536 }.encode_header(LOG, 6))],
+    },
     Parser { name: "scratch", check: scratch, seeds: || vec![vec![], vec![7; 24]] },
 ];
 
@@ -109,17 +122,20 @@ fn checkpoints() -> Inputs {
 
 fn packed() -> Manifest {
     let local = Pack { number: 1, totals: TOTALS, remote: None };
+    let (owner, mut objects) = (Epoch(3).into(), Objects::default());
     let remote =
-        Some(Remote { owner: Epoch(3).into(), frames_at: 16, footer_at: 16384, cells_at: 512 });
+        Some(Remote { owner, frames_at: 16, footer_at: 16384, cells_at: 512, is_chained: false });
+    let chain = Section::Chain(Chain::new(Totals::NONE, node(2, None).link()));
+    objects.insert(2, owner);
     let partition = manifest::Partition {
         start: Offset(10),
         base: TOTALS,
         base_aborts: 2,
-        packs: vec![Pack { number: 0, remote, ..local }, local],
+        packs: [Pack { number: 0, remote, ..local }, local].map(Section::Pack).into(),
         horizons: vec![Horizon { before: Offset(800), seen_unix_ms: NOW_MS }],
-        copies: vec![Pack { number: 2, remote, ..local }],
+        copies: vec![chain],
         cuts: vec![Cut { epoch: Epoch(1001), end: Offset(500) }],
-        committed: vec![Pack { number: 2, remote, ..local }],
+        committed: vec![chain],
         current_from: 1,
     };
     let uploads = vec![Upload { bytes: 9000, unix_ms: NOW_MS }];
@@ -130,6 +146,8 @@ fn packed() -> Manifest {
         next_object: 3,
         partitions: vec![partition],
         uploads,
+        objects,
+        spared_objects: Objects::default(),
         upgraded_unix_ms: Some(NOW_MS),
     }
 }
@@ -144,14 +162,43 @@ fn manifest(body: &[u8]) -> Option<()> {
 fn go_on_from(manifest: &Manifest) {
     assert!(LogPosition::start_of(manifest.next_upload()).pack().is_none());
     for kept in &manifest.partitions {
-        for pack in kept.packs.iter().chain(&kept.copies) {
+        for pack in kept.packs.iter().chain(&kept.copies).filter_map(Section::pack) {
             let end = pack.end();
             assert_eq!(end.object().or(end.pack()), Some(pack.number));
             assert_eq!(end.object().is_some(), pack.remote.is_some());
             assert!(pack.cell(LOG, 0).at <= pack.cell(LOG, pack.totals.batches).at);
         }
+        assert!(kept.rows().into_iter().flatten().all(|it| it.bytes() < 1 << 63));
         append_to(Index::starting_at(LOG, 0, kept));
     }
+}
+
+fn node(number: u32, previous: Option<&Node>) -> Node {
+    let remote = Some(Remote {
+        owner: Epoch(3).into(),
+        frames_at: 24,
+        footer_at: 16384,
+        cells_at: 512,
+        is_chained: true,
+    });
+    Node::new(0, Pack { number, totals: TOTALS, remote }, true, previous)
+}
+
+/// A search from it ends, and a pack can be linked to it.
+fn chain_node(body: &[u8]) -> Option<()> {
+    let cell = node(6, None).link().cell(LOG);
+    let fields = Vec::from_iter(body.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)));
+    let found = Node::decode(cell, &cell.encode(&fields))?;
+    assert_eq!(Node::decode(cell, &found.encode(LOG)), Some(found));
+    assert!(found.links().all(|it| it.number < 6) && found.neighbour_at() < Some(cell.at));
+    assert_eq!(node(7, Some(&found)).before(), found.link().end);
+    Some(())
+}
+
+fn object_header(body: &[u8]) -> Option<()> {
+    let bytes = seal(b"KMQT", &[LOG.0.as_bytes(), &6u32.to_le_bytes()], body);
+    round_trip(&bytes, |it| FooterPlace::decode_header(LOG, 6, it), |it| it.encode_header(LOG, 6))
+        .map(drop)
 }
 
 fn inventory(body: &[u8]) -> Option<()> {

@@ -3,6 +3,7 @@
 //! An input's first byte picks one of its target's parsers. A check fills in the checksums before it
 //! parses, so that a mutation reaches what lies behind them. It panics if a property does not hold.
 
+mod backup;
 mod batch;
 mod bombs;
 mod codecs;

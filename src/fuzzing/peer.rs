@@ -9,12 +9,12 @@ use super::parser::{Inputs, LOG, Parser};
 use super::sealed::{body_of, read_whole, round_trip, seal};
 use crate::base::ids::{Epoch, LeaderEpoch, NodeId, ReplicaId, Uploader};
 use crate::base::position::{LogPosition, Offset};
+use crate::format::chain::Link;
 use crate::format::checkpoint::Totals;
 use crate::format::checksum::{crc32c, crc32c_append};
 use crate::format::cluster::{Node, Start};
 use crate::format::consensus::{Control, Members, Trim, Vote};
 use crate::format::metadata::{Change, Proposal};
-use crate::format::pack::{Pack, Remote};
 use crate::format::peer::{
     self, Admission, Ballot, CallId, Channel, CopyPacket, CopyStep, Greeting, Head, Hello,
     LogPacket, MetadataPacket, NodeState, Packet, RaftBody, RaftMessage, Run,
@@ -179,8 +179,11 @@ fn operations() -> Inputs {
 
 fn uploaded() -> Uploaded {
     let owner = Uploader { epoch: Epoch(3), leader_epoch: EPOCH };
-    let remote = Some(Remote { owner, frames_at: 16, footer_at: 4096, cells_at: 0 });
-    let totals = Totals { next_offset: Offset(7), batches: 1, bytes: 100, max_timestamp: 1 };
-    let pack = Pack { number: 4, totals, remote };
-    Uploaded { number: 4, packs: vec![UploadedPack { partition: 1, pack, restarts: false }] }
+    let end = Totals { next_offset: Offset(7), batches: 1, bytes: 100, max_timestamp: 1 };
+    let (before, link) = (Totals::NONE, Link { number: 4, node_at: 1024, end });
+    Uploaded {
+        number: 4,
+        owner,
+        packs: vec![UploadedPack { partition: 1, before, link, restarts: false }],
+    }
 }

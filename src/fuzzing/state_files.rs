@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use uuid::Uuid;
 
 use super::sealed::{OF_LOG, body_of, round_trip, seal};
-use super::{Inputs, LOG, Parser, keys, tagged};
+use super::{Inputs, LOG, Parser, backup, keys, tagged};
 use crate::base::ids::{Epoch, LogId, TopicId, TopicPartition};
 use crate::base::limits::BLOCK_BYTES;
 use crate::format::access::{
@@ -35,6 +35,9 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "roster", check: live_set, seeds: || vec![body_of(&live().encode(LOG))] },
     Parser { name: "note", check: note, seeds: notes },
     Parser { name: "claims", check: claims, seeds: || vec![body_of(&some_claims().encode())] },
+    Parser { name: "backup-point", check: backup::point, seeds: backup::points },
+    Parser { name: "backup-index", check: backup::index, seeds: backup::indexes },
+    Parser { name: "backup-frame", check: backup::frame, seeds: backup::frames },
 ];
 
 const OWNER: Owner = Owner {
@@ -110,7 +113,7 @@ fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
         settings: [("retention.ms".into(), "1000".into())].into(),
         logs: logs.map(|log| LogId(Uuid::from_u128(4 * number + log))).collect(),
         groups: groups.into(),
-        leader_epoch: 1,
+        losses: 1,
         owner: Some("ann".into()),
         assignments: Vec::new(),
         replication_factor: None,
@@ -138,6 +141,8 @@ fn topics() -> Snapshot {
         sequence: 9,
         journals: 2,
         membership: None,
+        is_drill: false,
+        last_id_block: Default::default(),
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         deleted_logs: vec![LogId(Uuid::nil())],
         deleted_in_bucket: vec![LogId(Uuid::nil())],

@@ -49,6 +49,7 @@ const FILE_NAMES: &[&str] = &[
     "0000000012.segment",
     "0000000003.pack",
     "0000000003.footer",
+    "0.footers/0000000003.footer",
     "0000000003.object",
     "8-10.offsets",
     "8-10.batches",
@@ -219,7 +220,8 @@ fn file_name(name: &[u8]) -> Option<()> {
     let paths = paths.chain(layout::parse_journal(name).map(|number| layout.journal(number)));
     let paths = Vec::from_iter(paths.chain(layout::parse_log(name).map(|log| layout.log(log))));
     assert!(paths.len() <= 1);
-    assert_eq!(paths.first()?.file_name().unwrap(), name);
+    // A footer's name includes its directory.
+    assert!(paths.first()?.to_str().unwrap().ends_with(&format!("/{name}")));
     Some(())
 }
 

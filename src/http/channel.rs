@@ -1,36 +1,25 @@
 //! The admin channel, through which the background thread sends tasks to the shards.
-//!
-//! An HTTP connection waits for its answer before it asks again, so the connections bound the queue.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 
-use slab::Slab;
-use tokio::sync::oneshot;
-
-use crate::base::ids::ShardId;
+use crate::base::ids::{Requester, ShardId};
 use crate::base::typed::{Typed, Unpack};
 use crate::mail::{
-    Outcome, Outcomes, Reported, Stats, StatsRequest, Task, TaskHandle, Tasks, Turn, TypedTask,
+    CallSender, CallServer, Outcome, Outcomes, Reported, Stats, StatsRequest, Task, TaskHandle,
+    Tasks, Turn, TypedTask,
 };
 use crate::meta::Catalog;
 use crate::shard::{Service, ServiceFactory};
 
-#[derive(Debug)]
-pub struct Stopping;
-
-/// Runs on the first shard. It names the tasks to be done, and returns what takes their outcomes.
-type AdminCall = Box<dyn FnOnce(&Catalog, &mut Tasks) -> Reply + Send>;
-type Reply = Box<dyn FnOnce(Outcomes)>;
+pub use crate::mail::Stopping;
 
 /// The HTTP connections' side.
 #[derive(Clone)]
 pub struct AdminChannel {
-    calls: Sender<AdminCall>,
-    waker: Waker,
+    calls: CallSender,
     shards: usize,
     readiness: Arc<Readiness>,
 }
@@ -46,40 +35,28 @@ struct Readiness {
 impl AdminChannel {
     /// A channel to the first of `shards`, which `waker` wakes and which gets the [`AdminService`].
     pub fn new(waker: Waker, shards: usize) -> (Self, ServiceFactory) {
-        let (calls, incoming) = mpsc::channel();
+        let (calls, incoming) = CallSender::new(waker);
         let readiness = Arc::<Readiness>::default();
         let shared = Arc::clone(&readiness);
         let admin_service = || AdminService {
             readiness: shared,
-            incoming,
-            waiting: Slab::new(),
-            parts: Slab::new(),
+            calls: CallServer::new(incoming, Requester::Service),
         };
-        (Self { calls, waker, shards, readiness }, Box::new(|_, _| Box::new(admin_service())))
+        (Self { calls, shards, readiness }, Box::new(|_, _| Box::new(admin_service())))
     }
 
-    /// Has `plan` look at the catalog, on a shard, so it must be quick. Returns what that gives, and
-    /// the outcomes of the tasks that it  names.
     pub(super) async fn call<T: Send + 'static>(
         &self,
         plan: impl FnOnce(&Catalog, &mut Tasks) -> T + Send + 'static,
     ) -> Result<(T, Outcomes), Stopping> {
-        let (reply, answer) = oneshot::channel();
-        _ = self.calls.send(Box::new(move |catalog, tasks| {
-            let seen = plan(catalog, tasks);
-            Box::new(move |outcomes| _ = reply.send((seen, outcomes)))
-        }));
-        self.waker.wake_by_ref();
-        answer.await.map_err(|_| Stopping)
+        self.calls.call(plan).await
     }
 
-    /// Has one task done, and returns its outcome.
     pub(super) async fn run<T: Unpack<Outcome> + 'static>(
         &self,
         task: TypedTask<T>,
     ) -> Result<T, Stopping> {
-        let (handle, mut outcomes) = self.call(|_, tasks| tasks.push(task)).await?;
-        Ok(outcomes.take(handle))
+        self.calls.run(task).await
     }
 
     pub(super) fn lacks_quorum(&self) -> bool {
@@ -130,19 +107,10 @@ where
     }
 }
 
-struct Gathering {
-    outcomes: Outcomes,
-    missing: usize,
-    reply: Reply,
-}
-
 /// The shard's side.
 struct AdminService {
     readiness: Arc<Readiness>,
-    incoming: Receiver<AdminCall>,
-    waiting: Slab<Gathering>,
-    /// For each task, its gathering and its place there.
-    parts: Slab<(usize, u32)>,
+    calls: CallServer,
 }
 
 impl Service for AdminService {
@@ -154,33 +122,10 @@ impl Service for AdminService {
             self.readiness.is_behind.store(!cluster.has_replicas_in_sync, Relaxed);
             self.readiness.has_stale_access.store(turn.catalog.has_stale_access(), Relaxed);
         }
-        let mut has_calls = false;
-        for call in self.incoming.try_iter() {
-            has_calls = true;
-            let (mut tasks, mut outcomes) = (Tasks::default(), Outcomes::default());
-            let reply = call(turn.catalog, &mut tasks);
-            let missing = tasks.as_slice().len();
-            if missing == 0 {
-                reply(outcomes);
-                continue;
-            }
-            outcomes.reset(missing);
-            let key = self.waiting.insert(Gathering { outcomes, missing, reply });
-            for (place, task) in tasks.drain() {
-                turn.ask_for_service(self.parts.insert((key, place)), task);
-            }
-        }
-        has_calls
+        self.calls.admit(turn)
     }
 
     fn on_outcome(&mut self, part: usize, outcome: Outcome) {
-        let (key, place) = self.parts.remove(part);
-        let gathering = &mut self.waiting[key];
-        gathering.outcomes.insert(place, outcome);
-        gathering.missing -= 1;
-        if gathering.missing == 0 {
-            let Gathering { outcomes, reply, .. } = self.waiting.remove(key);
-            reply(outcomes);
-        }
+        self.calls.on_outcome(part, outcome);
     }
 }

@@ -56,6 +56,10 @@ impl Bucket {
         (&self.reactor, self.layout.root())
     }
 
+    pub fn reactor(&self) -> &Reactor {
+        &self.reactor
+    }
+
     /// This broker.
     pub fn owner(&self) -> Owner {
         self.layout.tier().map(|tier| tier.owner).unwrap_or_default()
@@ -95,7 +99,7 @@ impl Bucket {
     }
 
     /// Replaces a small object with what `change` makes of it, unless that is `None`. It never
-    /// overwrites bytes that `change` has not seen, so it may call that again.
+    /// overwrites bytes that `change` has not seen, so it may call that again. A drill leaves the object as it is.
     pub async fn update(
         &self,
         key: &str,
@@ -105,6 +109,9 @@ impl Bucket {
         loop {
             let (found, version) = self.get_with_version(key).await?.unzip();
             let Some(bytes) = change(found.as_deref()).await? else { return Ok(()) };
+            if !self.layout.may_upload() {
+                return Ok(());
+            }
             let condition = version.map_or(Condition::Absent, Condition::Unchanged);
             match self.perform(key, ObjectOp::Put { from: Slice::copy_of(&bytes), condition }).await
             {
@@ -150,6 +157,8 @@ impl Bucket {
         let (verb, is_read) = (op.verb(), matches!(op, ObjectOp::Read(_) | ObjectOp::Get));
         if has_ended(&self.lease) {
             return Err(Failure::Cancelled);
+        } else if !(is_read || matches!(op, ObjectOp::List { .. }) || self.layout.may_upload()) {
+            return Err(self.refusal(verb, key, "a drill does not change its bucket"));
         }
         let began = self.reactor.now();
         let result =

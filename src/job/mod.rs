@@ -7,6 +7,7 @@
 
 mod age;
 mod bucket;
+mod chains;
 mod files;
 mod reader;
 mod snapshot;

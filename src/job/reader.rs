@@ -13,9 +13,10 @@ use crate::cache::{Cache, Loader, PageId};
 use crate::format::checkpoint::Totals;
 use crate::format::manifest::{Manifest, Partition};
 use crate::format::pack::Provenance;
+use crate::format::section::{self, Section};
 use crate::io::ReadAt;
 use crate::partition::LogError;
-use crate::storage::{AbortLookup, Cursor, Failure, FrameParts, Interrupt, View};
+use crate::storage::{AbortLookup, Cursor, Failure, FrameParts, Interrupt, PassedNodes, View};
 
 /// It holds the pages of any one binary search, and those read ahead.
 const CACHE_BYTES: usize = MIB;
@@ -31,6 +32,7 @@ pub struct Reader<'a> {
     largest_frame_bytes: usize,
     /// With the slot that they are of.
     aborts: (usize, AbortLookup),
+    passed: PassedNodes,
 }
 
 impl<'a> Reader<'a> {
@@ -44,6 +46,7 @@ impl<'a> Reader<'a> {
             loader,
             largest_frame_bytes: 0,
             aborts: Default::default(),
+            passed: PassedNodes::default(),
         }
     }
 
@@ -76,8 +79,15 @@ impl<'a> Reader<'a> {
 
     /// The offset after the batch that comes before `cursor`.
     pub async fn offset_before(&mut self, cursor: Cursor) -> Result<Offset, Failure> {
-        let mut offsets = 0..self.snapshot.partitions[self.slot].1.next_offset.0;
+        let packs = &self.snapshot.manifest.partition(self.slot).packs;
+        let earlier_end = packs[..cursor.section].last().map_or(Offset(0), Section::end);
+        let mut offsets = earlier_end.0..self.snapshot.partitions[self.slot].1.next_offset.0;
         self.look(|view| {
+            if cursor == view.start_of(cursor.section) {
+                return Ok(earlier_end);
+            } else if cursor.section < view.last_section() {
+                return Ok(view.entry(cursor.at(cursor.batch - 1))?.next_offset);
+            }
             while !offsets.is_empty() {
                 let middle = offsets.start.midpoint(offsets.end);
                 if view.find(Offset(middle))? < cursor {
@@ -119,7 +129,7 @@ impl<'a> Reader<'a> {
             let cursor = self.first_from_segment(segment).await?;
             self.move_base(manifest.partition_mut(slot), cursor).await?;
             let Partition { base, packs, copies, .. } = manifest.partition_mut(slot);
-            packs.extend(copies.extract_if(.., |copy| copy.totals.next_offset <= base.next_offset));
+            section::append(packs, self.take_until(copies, base.next_offset).await?);
         }
         Ok(())
     }
@@ -177,10 +187,14 @@ impl<'a> Reader<'a> {
         mut look: impl FnMut(&mut View, &mut Loader) -> Result<T, Interrupt>,
     ) -> Result<T, Failure> {
         let Snapshot { spec, manifest, partitions, .. } = self.snapshot;
-        let ((index, visible), kept) = (&partitions[self.slot], manifest.partition(self.slot));
+        let (index, visible) = &partitions[self.slot];
         loop {
-            let view = &mut View::new(spec.id, index, kept, *visible, &mut self.cache);
-            match look(view, &mut self.loader) {
+            let view =
+                &mut View::new(spec.id, manifest, self.slot, index, *visible, &mut self.cache);
+            view.passed = take(&mut self.passed);
+            let outcome = look(view, &mut self.loader);
+            self.passed = take(&mut view.passed);
+            match outcome {
                 Ok(found) => return Ok(found),
                 Err(Interrupt::Missing(want)) if self.loader.demand(want, 0) => {}
                 Err(Interrupt::Damaged { file, at }) => return Err(Failure::Damaged { file, at }),

@@ -25,6 +25,10 @@ pub enum Lane {
     Compact,
     Upload,
     Mirror,
+    /// The rounds of the backup, which go on for as long as this node leads them.
+    BackupRounds,
+    BackupUpload,
+    BackupRefresh,
     SortKeys,
     MergeKeys,
     LiveSets,
@@ -149,7 +153,11 @@ impl JobSender {
         job_handle
     }
 
-    /// Has the maintenance worker look for leases that have ended.
+    pub fn shard_waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Has the maintenance worker look for leases that have ended, and for routines that a shard has woken.
     pub fn wake_worker(&self) {
         self.jobs.waker.0.wake_by_ref();
     }

@@ -11,6 +11,7 @@ use super::identity::Endpoint;
 use super::wire::{LeaderHint, NodeEndpoint, TopicRef};
 use crate::base::ids::{LeaderEpoch, NodeId, TopicId};
 use crate::base::leadership::Leader;
+use crate::format::manifest::leader_epoch_after;
 use crate::mail::Client;
 use crate::meta::{ClusterView, Internal, Topic};
 use crate::net::{Context, ProtocolError};
@@ -61,7 +62,7 @@ impl LedTopic {
     pub fn partition(&self, index: usize) -> PartitionState {
         let stored = &self.topic.stored;
         let alone = Leader {
-            epoch: LeaderEpoch(stored.leader_epoch.into()),
+            epoch: LeaderEpoch(leader_epoch_after(stored.losses) as u32),
             node: Some(NodeId::FIRST),
             in_sync: 1,
         };

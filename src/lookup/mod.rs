@@ -244,8 +244,7 @@ impl Lookup {
         wanted
             .into_iter()
             .filter(|&work| {
-                !self.indexes.is_closing
-                    && (work != Work::Transfer || engine.layout().tier().is_some())
+                !self.indexes.is_closing && (work != Work::Transfer || engine.layout().may_upload())
             })
             .for_each(|work| self.indexes.queue.push(work, log, index));
         let now = if self.indexes.is_closing { now + Duration::MAX } else { now };

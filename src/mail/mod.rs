@@ -4,6 +4,8 @@
 //! address in the task's ticket. These and all other messages travel as [`Mail`]. A part only pushes mail
 //! onto the shard's outbox, and the shard routes it, so no part calls another.
 
+pub mod backup;
+mod calls;
 mod handoff;
 mod message;
 mod read_pace;
@@ -13,6 +15,7 @@ mod slots;
 mod stats;
 mod task;
 
+pub use self::calls::{CallSender, CallServer, Stopping};
 pub use self::handoff::{Client, IncomingConnection, Traffic};
 pub use self::message::{ClusterMail, Mail, Turn};
 pub use self::read_pace::{ReadPace, SMALL_REPLY_BYTES};

@@ -45,6 +45,14 @@ pub enum RemoteTask {
         has_offsets: bool,
         is_single: bool,
     },
+    /// For the coordinator of this partition of the transactions' topic. It answers whether it has done so.
+    HoldCommits { partition: u32, hold: u64, releases: bool },
+    /// For any node. It answers with a survey of its shard of this number.
+    Survey(u16),
+    /// For the leader of the backup. It answers with its status, if it still leads.
+    BackupStatus,
+    /// For the leader of the order's logs. It answers with its progress.
+    BackUp(super::backup::Order),
     /// For the leader of these logs. It answers with a part of the page, or its error.
     Find { topic: TopicId, logs: Vec<LogId>, query: crate::lookup::Query },
 }
@@ -53,7 +61,7 @@ pub enum RemoteTask {
 pub struct Remote<T>(pub Option<T>);
 
 impl Task {
-    /// It goes out on a link of the shard `from`. The node may be this one.
+    /// It goes out on a link of the shard `from`. The node may be this one, which need not be in a cluster.
     pub fn remote<T>(from: ShardId, node: NodeId, task: &RemoteTask) -> TypedTask<Remote<T>> {
         Typed::new(Self::Remote(from, node, encode(task)))
     }

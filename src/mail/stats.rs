@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Traffic;
+use super::backup::{Status, Survey};
 use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
@@ -24,6 +25,8 @@ pub enum StatsRequest {
     Ends(Vec<Route>),
     Quorum(LogId),
     Holdings,
+    Survey(Option<LogId>),
+    Backup,
     Clients,
 }
 
@@ -54,6 +57,16 @@ impl StatsRequest {
         Typed::new(Self::Holdings)
     }
 
+    /// Of one log that is backed up, or of all.
+    pub fn survey(log: Option<LogId>) -> Typed<Self, Survey> {
+        Typed::new(Self::Survey(log))
+    }
+
+    /// `None` unless the shard leads the backup.
+    pub fn backup() -> Typed<Self, Option<Status>> {
+        Typed::new(Self::Backup)
+    }
+
     /// The end offset of each partition that the shard still has.
     pub fn ends(routes: Vec<Route>) -> Typed<Self, Vec<Option<Offset>>> {
         Typed::new(Self::Ends(routes))
@@ -68,6 +81,8 @@ pub enum Stats {
     Ends(Vec<Option<Offset>>),
     Quorum(Option<Quorum>),
     Holdings(Holdings),
+    Survey(Survey),
+    Backup(Option<Status>),
     Clients(Vec<ClientStats>),
 }
 
@@ -77,6 +92,8 @@ unpack!(Stats {
     Vec<LogTotals>: Stats::LogTotals(logs) => logs,
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
     Option<Quorum>: Stats::Quorum(quorum) => quorum,
+    Option<Status>: Stats::Backup(status) => status,
+    Survey: Stats::Survey(survey) => survey,
     Holdings: Stats::Holdings(holdings) => holdings,
     Vec<ClientStats>: Stats::Clients(clients) => clients,
 });
@@ -112,4 +129,6 @@ pub struct ShardStats {
     pub journal: Usage,
     pub journal_has_failed: bool,
     pub disk_is_full: bool,
+    /// All that is older is in the bucket. Only the shard that leads the backup knows it.
+    pub backup_age: Option<Duration>,
 }

@@ -40,6 +40,8 @@ pub enum Task {
     Access(Box<Amendment>),
     /// Only for a member of a cluster. It may be a dry run.
     Operate(Operation, bool),
+    /// Its outcome is encoded, like that of [`Self::Remote`].
+    BackUp(Box<super::backup::Order>),
     Stages(ShardId),
     Stats(ShardId, Box<StatsRequest>),
 }
@@ -84,7 +86,7 @@ impl Task {
             Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,
             Self::Index(address, _) => address.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |address| address.shard),
-            Self::Meta(_) | Self::Access(_) | Self::Operate(..) => FIRST_SHARD,
+            Self::Meta(_) | Self::Access(_) | Self::Operate(..) | Self::BackUp(_) => FIRST_SHARD,
             Self::Stages(shard)
             | Self::Stats(shard, _)
             | Self::Granted(shard, _)

@@ -21,6 +21,7 @@ use crate::base::position::Offset;
 use crate::format::batch::{BatchError, BatchHeader, Validator};
 use crate::format::manifest::{Horizon, Manifest};
 use crate::format::pack::Provenance;
+use crate::format::section::Section;
 use crate::job::{Ages, Files, Reader, Snapshot};
 use crate::replica::RetainSet;
 use crate::storage::{Compaction, Cursor, Failure};
@@ -66,7 +67,7 @@ pub async fn propose(
         Ok::<_, Failure>(bytes)
     };
     let dirty_bytes = dirty_bytes_in(span).await?;
-    let clean_bytes: u64 = manifest.packs().map(|pack| pack.totals.bytes).sum();
+    let clean_bytes: u64 = manifest.sections().map(Section::bytes).sum();
     let is_dirty = dirty_bytes > 0
         && dirty_bytes as f64 >= compaction.dirty_ratio * (dirty_bytes + clean_bytes) as f64;
     let has_old_tombstones =
@@ -97,7 +98,7 @@ pub async fn run(
     let mut compactor = Compactor {
         files,
         reader: Reader::new(files, snapshot),
-        packer: Packer::new(files, snapshot),
+        packer: Packer::new(files, &snapshot.spec, &snapshot.manifest),
         validator: Validator::new(),
         batch: Vec::new(),
         sort_bytes,
@@ -135,6 +136,7 @@ pub async fn run(
         }
     }
     compactor.reader.rebase(&mut draft, until).await?;
+    compactor.reader.release_objects(&mut draft).await?;
     compactor.packer.finish(&mut draft).await?;
     Ok(draft)
 }
@@ -247,7 +249,7 @@ impl<'a> Compactor<'a> {
         while let Some(cursor) = self.reader.look(|view| Ok(view.onward(next))).await? {
             let next_dead = dead.peek().map_or(i64::MAX, |[row]| (row >> 1) as i64);
             // A pack that loses nothing and is at least half full stays as it is.
-            if let Some(&pack) = packs.get(cursor.section)
+            if let Some(&Section::Pack(pack)) = packs.get(cursor.section)
                 && cursor.batch == 0
                 && next_dead >= pack.totals.next_offset.0
                 && self.packer.is_full(2 * pack.totals.batches, 2 * pack.totals.bytes)

@@ -3,20 +3,20 @@
 use super::retention::{Retention, RetentionReport};
 use super::rewrite::Rewrite;
 use super::{compact, reclaim, retention, sweep};
-use crate::base::ids::{LogFile, Uploader};
 use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::format::manifest::Manifest;
 use crate::format::uploaded::Uploaded;
 use crate::job::{Files, Lane, Snapshot, Upload};
 use crate::storage::{Failure, LogSpec};
-use crate::tier::{publish, replicated, upload};
+use crate::tier::publish::{self, Publish};
+use crate::tier::{replicated, upload};
 
 pub enum Job {
     Retention(Retention),
     Sweep,
     Rewrite(Rewrite),
-    Publish { damaged_footers: Vec<u32>, abandoned: Vec<LogFile> },
+    Publish(Publish),
 }
 
 pub enum Outcome {
@@ -26,7 +26,7 @@ pub enum Outcome {
     },
     Drafted(Manifest),
     /// For a replicated log, whose group has yet to commit it.
-    Uploaded(Option<(Uploader, Uploaded)>),
+    Uploaded(Option<Uploaded>),
     Published,
 }
 
@@ -35,7 +35,7 @@ impl Job {
         match self {
             Self::Retention(_) | Self::Sweep => Lane::Quick,
             Self::Rewrite(rewrite) => rewrite.lane(),
-            Self::Publish { .. } => Lane::Upload,
+            Self::Publish(_) => Lane::Upload,
         }
     }
 
@@ -45,7 +45,7 @@ impl Job {
         match self {
             // The one that runs is in the process's own share.
             Self::Retention(_) | Self::Sweep => 0,
-            Self::Publish { .. } | Self::Rewrite(Rewrite::Adopt) => MIB,
+            Self::Publish(_) | Self::Rewrite(Rewrite::Adopt) => MIB,
             Self::Rewrite(Rewrite::Upload) => {
                 2 * MIB + 2 * batch_bytes + Upload::memory_bytes(limits.upload_parts)
             }
@@ -64,7 +64,7 @@ impl Job {
     ) -> Result<Outcome, Failure> {
         Ok(match self {
             Self::Retention(pass) => {
-                Outcome::Retained(retention::run(files, snapshot, pass).await?)
+                Outcome::Retained(retention::run(files, snapshot, pass, limits).await?)
             }
             Self::Sweep => Outcome::Swept { is_done: sweep::run(files, snapshot).await? },
             Self::Rewrite(Rewrite::Reclaim { until }) => {
@@ -82,10 +82,8 @@ impl Job {
             Self::Rewrite(Rewrite::Upload) => {
                 Outcome::Drafted(upload::run(files, snapshot, limits.upload_parts).await?)
             }
-            Self::Publish { damaged_footers, abandoned } => {
-                publish::run(files, snapshot, &damaged_footers, &abandoned)
-                    .await
-                    .map(|()| Outcome::Published)?
+            Self::Publish(work) => {
+                publish::run(files, snapshot, work).await.map(|()| Outcome::Published)?
             }
         })
     }

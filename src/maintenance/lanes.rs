@@ -65,6 +65,10 @@ impl Lanes {
         self.running.iter().flatten().any(|job| job.log == log && !job.purpose.is_publish)
     }
 
+    pub fn publishes(&self, log: LogId) -> bool {
+        self.running.iter().flatten().any(|job| job.log == log && job.purpose.is_publish)
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.running.iter().flatten().map(|job| job.memory_bytes).sum()
     }

@@ -28,4 +28,5 @@ mod scheduler;
 mod sort;
 mod sweep;
 
+pub use self::packer::Packer;
 pub use self::scheduler::Scheduler;

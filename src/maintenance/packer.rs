@@ -8,9 +8,10 @@ use crate::format::checkpoint::Totals;
 use crate::format::index::Shape;
 use crate::format::manifest::Manifest;
 use crate::format::pack::{Pack, Provenance};
+use crate::format::section::Section;
 use crate::io::{DirectBuffer, FileOp};
-use crate::job::{Files, Snapshot};
-use crate::storage::Failure;
+use crate::job::Files;
+use crate::storage::{Failure, LogSpec};
 
 /// Their entries wait in memory until the pack ends, and take a megabyte.
 const MAX_BATCHES: u64 = 24 * 1024;
@@ -25,15 +26,15 @@ pub struct Packer<'a> {
     entries: Vec<u64>,
     buffer: DirectBuffer,
     written_bytes: u64,
-    finished: Vec<Pack>,
+    finished: Vec<Section>,
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(files: &'a Files, snapshot: &Snapshot) -> Self {
+    pub fn new(files: &'a Files, spec: &LogSpec, manifest: &Manifest) -> Self {
         Self {
             files,
-            limit_bytes: snapshot.spec.segment_bytes.min(MAX_BYTES),
-            pack: Pack { number: snapshot.manifest.next_pack, totals: Totals::NONE, remote: None },
+            limit_bytes: spec.segment_bytes.min(MAX_BYTES),
+            pack: Pack { number: manifest.next_pack, totals: Totals::NONE, remote: None },
             entries: Vec::new(),
             buffer: DirectBuffer::new(WRITE_BYTES),
             written_bytes: 0,
@@ -68,12 +69,12 @@ impl<'a> Packer<'a> {
     /// Puts a pack that exists after those written so far.
     pub async fn keep(&mut self, pack: Pack) -> Result<(), Failure> {
         self.end_pack().await?;
-        self.finished.push(pack);
+        self.finished.push(Section::Pack(pack));
         Ok(())
     }
 
     /// The packs since the last call.
-    pub async fn end_partition(&mut self) -> Result<Vec<Pack>, Failure> {
+    pub async fn end_partition(&mut self) -> Result<Vec<Section>, Failure> {
         self.end_pack().await?;
         Ok(take(&mut self.finished))
     }
@@ -97,7 +98,7 @@ impl<'a> Packer<'a> {
         self.buffer.fill_block();
         self.flush().await?;
         self.files.perform(self.file(), FileOp::Sync).await?;
-        self.finished.push(self.pack);
+        self.finished.push(Section::Pack(self.pack));
         self.pack = Pack { number: self.pack.number + 1, totals: Totals::NONE, remote: None };
         self.written_bytes = 0;
         Ok(())

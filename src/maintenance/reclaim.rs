@@ -69,7 +69,8 @@ pub async fn propose(
 }
 
 pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manifest, Failure> {
-    let (reader, mut packer) = (&mut Reader::new(files, snapshot), Packer::new(files, snapshot));
+    let (reader, mut packer) =
+        (&mut Reader::new(files, snapshot), Packer::new(files, &snapshot.spec, &snapshot.manifest));
     let (mut draft, mut batch) = (snapshot.manifest.clone(), Vec::new());
     draft.forget_uploads();
     for (slot, &partition) in snapshot.spec.partitions.iter().enumerate() {
@@ -87,12 +88,12 @@ pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manif
         // Small packs join the new one, as the digits of a counter carry, so that they stay few.
         let packs = &mut draft.partition_mut(slot).packs;
         while let Some(pack) = packs.pop_if(|pack| {
-            let older = pack.totals;
-            pack.remote.is_none()
+            let older = pack.bounds().end;
+            !pack.is_remote()
                 && older.bytes <= 2 * bytes
                 && !packer.is_full(batches + older.batches, bytes + older.bytes)
         }) {
-            (batches, bytes) = (batches + pack.totals.batches, bytes + pack.totals.bytes);
+            (batches, bytes) = (batches + pack.bounds().end.batches, bytes + pack.bytes());
         }
         let mut next = reader.look(|view| Ok(first.max(view.start_of(packs.len())))).await?;
         while let Some(provenance) = reader.read(&mut next, end, &mut batch).await? {
@@ -101,6 +102,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, until: u32) -> Result<Manif
         packs.extend(packer.end_partition().await?);
     }
     reader.rebase(&mut draft, until).await?;
+    reader.release_objects(&mut draft).await?;
     packer.finish(&mut draft).await?;
     Ok(draft)
 }

@@ -3,6 +3,7 @@
 
 use super::rewrite::Rewrite;
 use super::{compact, reclaim};
+use crate::base::limits::Limits;
 use crate::base::position::Offset;
 use crate::format::manifest::Manifest;
 use crate::format::mirrored::MANIFEST_FILES;
@@ -36,6 +37,7 @@ pub async fn run(
     files: &Files,
     snapshot: &Snapshot,
     pass: Retention,
+    limits: &Limits,
 ) -> Result<RetentionReport, Failure> {
     let (reader, lifecycle) = (&mut Reader::new(files, snapshot), snapshot.spec.lifecycle);
     let mut manifest = snapshot.manifest.clone();
@@ -43,7 +45,7 @@ pub async fn run(
         manifest.partition_mut(slot).start = before.max(manifest.partition(slot).start);
     }
     let minds_age = lifecycle.retention_ms.is_some()
-        || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0);
+        || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0 || lifecycle.is_backed_up);
     let (mut firsts, mut expiries, mut wanted_starts) = (Vec::new(), Vec::new(), Vec::new());
     for slot in snapshot.slots() {
         reader.slot = slot;
@@ -79,13 +81,19 @@ pub async fn run(
     let (mut proposal, mut recheck_unix_ms) = (None, None);
     if pass.may_drop {
         recheck_unix_ms = drop_files(files, reader, &mut manifest, &firsts).await?;
+        reader.release_objects(&mut manifest).await?;
         let stable_segment = reader.stable_segment().await?;
         if stable_segment < snapshot.settled_segment {
             recheck_unix_ms = Some(snapshot.unix_ms);
         }
         proposal = match lifecycle.compaction {
             _ if snapshot.saved_uploads > 0 && files.bucket.is_shared() => Some(Rewrite::Adopt),
-            Some(compaction) => {
+            Some(mut compaction) => {
+                // What the backup lacks is left alone, or that would need a full copy again.
+                if lifecycle.is_backed_up {
+                    compaction.min_lag_ms =
+                        compaction.min_lag_ms.max(limits.backup_interval.as_millis() as i64);
+                }
                 expiries.extend(compact::tombstones_expire_unix_ms(&manifest, compaction));
                 if compaction.min_lag_ms > 0 && manifest.first_segment < snapshot.settled_segment {
                     expiries.push(snapshot.unix_ms.saturating_add(compaction.min_lag_ms / 8));
@@ -190,7 +198,9 @@ async fn drop_dead_files(
         }
         if let Some(partition) = manifest.partitions.get_mut(slot) {
             partition.packs.drain(..first.section);
-            partition.copies.retain(|copy| copy.totals.next_offset > partition.start);
+            for row in [&mut partition.packs, &mut partition.copies, &mut partition.committed] {
+                reader.take_until(row, partition.start).await?;
+            }
             partition.horizons.retain(|horizon| horizon.before > partition.start);
         }
     }

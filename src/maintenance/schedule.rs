@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::rewrite::Rewrite;
-use crate::base::ids::LogFile;
 use crate::base::position::LogPosition;
 use crate::base::time::{Backoff, Moment, Now, earliest};
 use crate::engine::Trim;
 use crate::format::manifest::Manifest;
 use crate::replica::RetainSet;
 use crate::storage::Lifecycle;
+use crate::tier::publish::Publish;
 
 /// The least time between two retention passes that only appends call for.
 pub const MIN_GAP: Duration = Duration::from_secs(1);
@@ -43,10 +43,10 @@ pub struct Schedule {
     /// Set after a publish has failed, so that a log whose publishes always fail holds up no other.
     pub publish_at: Option<Moment>,
     pub publish_backoff: Backoff,
-    /// To be fetched again. The shard may go on reading the old files.
+    /// To be fetched again. The shard may go on reading the old files, so they are remembered.
     pub damaged_footers: Vec<u32>,
-    /// Objects that were uploaded, and could not be proposed.
-    pub abandoned: Vec<LogFile>,
+    /// What the next publish has to do.
+    pub publish: Publish,
     /// An upload that has failed may yet take effect, so its number is not used again.
     pub next_object: u32,
     pub draft: Option<Box<Manifest>>,
@@ -74,7 +74,7 @@ impl Schedule {
             publish_at: None,
             publish_backoff: Backoff::default(),
             damaged_footers: Vec::new(),
-            abandoned: Vec::new(),
+            publish: Publish::thorough(),
             next_object: 0,
             draft: None,
             is_failing: false,
@@ -86,6 +86,11 @@ impl Schedule {
             self.damaged_footers.push(number);
             self.wants_publish = true;
         }
+    }
+
+    /// Has the next publish rely on nothing that is remembered here.
+    pub fn publish_thoroughly(&mut self) {
+        (self.wants_publish, self.publish.is_thorough) = (true, true);
     }
 
     pub fn run_retention_by(&mut self, moment: Moment) {

@@ -15,6 +15,7 @@ use crate::base::ids::{LeaderEpoch, LogAddress, LogId, NodeId, Route, ShardId, T
 use crate::base::leadership::{Leader, Leadership};
 use crate::format::checksum::crc32c;
 use crate::format::cluster::{Assignment, Node};
+use crate::format::manifest::leader_epoch_after;
 use crate::format::metadata::Change;
 use crate::format::{metadata, store};
 use crate::quota::{Account, Registry};
@@ -87,7 +88,7 @@ impl Topic {
     #[inline]
     pub fn leader_epoch(&self, partition: u32) -> i32 {
         self.leadership(partition)
-            .map_or(self.stored.leader_epoch.into(), |it| it.get().epoch.0 as i32)
+            .map_or(leader_epoch_after(self.stored.losses), |it| it.get().epoch.0 as i32)
     }
 
     /// `None` on a single node.
@@ -115,8 +116,8 @@ impl Topic {
     fn is_reassigned(&self, before: &Self) -> bool {
         let (new, old) = (&self.stored, &before.stored);
         new.assignments != old.assignments
-            && (&new.settings, &new.groups, new.replication_factor, new.leader_epoch)
-                == (&old.settings, &old.groups, old.replication_factor, old.leader_epoch)
+            && (&new.settings, &new.groups, new.replication_factor, new.losses)
+                == (&old.settings, &old.groups, old.replication_factor, old.losses)
     }
 
     /// The partitions of one log.
@@ -148,7 +149,7 @@ impl Topic {
             id,
             topic: self.stored.name.clone(),
             partitions: Vec::new(),
-            leader_epoch: self.stored.leader_epoch.into(),
+            losses: self.stored.losses,
             segment_bytes: 0,
             max_batch_bytes: self.settings.max_batch_bytes,
             stamps_append_time,
@@ -316,6 +317,11 @@ impl Catalog {
         self.by_id.get(&id)
     }
 
+    /// Grows with each change of the topics, users, ACLs or quotas.
+    pub fn stored_version(&self) -> u64 {
+        self.version + self.access.version
+    }
+
     /// In a cluster, a log's topic and its number there.
     pub fn find_log(&self, log: LogId) -> Option<(&Arc<Topic>, usize)> {
         let topic = self.stored_with_id(self.cluster.as_ref()?.logs.get(&log)?.0)?;
@@ -359,7 +365,7 @@ impl Catalog {
                 Leader { node: leader.node.filter(|&it| cluster.is_up(it)), ..leader }
             }
             _ => Leader {
-                epoch: LeaderEpoch(topic.stored.leader_epoch.into()),
+                epoch: LeaderEpoch(leader_epoch_after(topic.stored.losses) as u32),
                 node: Some(NodeId::FIRST),
                 in_sync: 1,
             },

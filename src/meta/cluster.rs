@@ -92,6 +92,11 @@ impl ClusterView {
         self.own().recovery.first_producer_id()
     }
 
+    /// The last block of producer ids that any node has registered with.
+    pub fn last_id_block(&self) -> Option<Epoch> {
+        self.nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block)).max()
+    }
+
     pub fn is_up(&self, node: NodeId) -> bool {
         node == self.node || self.up.contains(&node)
     }
@@ -142,7 +147,7 @@ impl ClusterView {
             id: self.log,
             topic: LOG_NAME.into(),
             partitions: vec![0],
-            leader_epoch: 0,
+            losses: 0,
             segment_bytes: settings.segment_bytes(1),
             max_batch_bytes: MAX_REQUEST_BYTES,
             stamps_append_time: false,

@@ -61,7 +61,7 @@ impl Replica {
         }
         let is_append_time = self.spec.stamps_append_time;
         let stamp =
-            Stamp { leader_epoch: self.spec.leader_epoch, unix_ms: now.unix_ms, is_append_time };
+            Stamp { leader_epoch: self.spec.leader_epoch(), unix_ms: now.unix_ms, is_append_time };
         let partition = &mut self.slots[slot].partition;
         let prepared = match &mut self.replication {
             None => partition.prepare(append.header, &append.body, append.terms.traits, stamp),

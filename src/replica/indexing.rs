@@ -5,7 +5,7 @@ use super::{Replica, Slot};
 use crate::base::position::Offset;
 use crate::format::batch::{Rule, Terms};
 use crate::format::keys::Coverage;
-use crate::format::pack::Pack;
+use crate::format::section::Section;
 
 impl Replica {
     /// Tells of the batches that have become visible.
@@ -53,11 +53,12 @@ impl Replica {
         for (slot, Slot { partition, fed_marks, .. }) in self.slots.iter().enumerate() {
             let kept = self.log.manifest().partition(slot);
             needed.insert(partition.number(), self.start(slot)..fed_marks.end(&self.spec.index));
-            let end = |last: Option<&Pack>| last.map_or(kept.start, |pack| pack.totals.next_offset);
-            uploaded.insert(partition.number(), kept.start..end(kept.remote_packs().next_back()));
+            let end = |last: Option<&Section>| last.map_or(kept.start, Section::end);
+            uploaded
+                .insert(partition.number(), kept.start..end(kept.remote_sections().next_back()));
             remote.insert(
                 partition.number(),
-                kept.start..end(kept.packs.iter().rfind(|it| it.remote.is_some())),
+                kept.start..end(kept.packs.iter().rfind(|it| it.is_remote())),
             );
             if self.spec.lifecycle.compaction.is_some() {
                 compacted.insert(partition.number(), kept.start..kept.base.next_offset);

@@ -90,6 +90,7 @@ pub struct TierConfig {
     /// It may ask the cloud's metadata service for keys.
     pub uses_instance_credentials: bool,
     pub restores: bool,
+    pub interval: Duration,
 }
 
 pub struct Resources {
@@ -153,7 +154,10 @@ impl Config {
             code_bytes: Some(CODE_BYTES),
             ..Limits::new((memory_bytes - process_bytes) / shards, descriptors)
         };
-        let limits = if self.tier.is_some() { limits.with_tier() } else { limits };
+        let limits = self
+            .tier
+            .as_ref()
+            .map_or(limits, |it| Limits { backup_interval: it.interval, ..limits.with_tier() });
         let limits =
             if self.has_listener(|it| it.tls.is_some()) { limits.with_tls() } else { limits };
         let limits = if self.peers.is_some() { limits.with_peers() } else { limits };

@@ -94,7 +94,9 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let (io, url) =
         (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
-        restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4())?;
+        let restored = restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4(), false)?;
+        restored.losses.iter().for_each(|loss| tracing::error!("not restored: {loss}"));
+        tracing::info!("{}", restored.summary());
     }
     peers.iter().try_for_each(|it| it.join(&io, &layout))?;
     let booted =
@@ -124,7 +126,15 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         format_bytes(limits.disk_reserve_bytes),
     );
     backend.log_commit_method();
-    url.iter().for_each(|url| tracing::info!("sealed segments go to {url}"));
+    match (url, booted.plans[0].layout.may_upload()) {
+        (Some(url), true) => {
+            tracing::info!("everything goes to {url} within {:?}", limits.backup_interval)
+        }
+        (Some(url), false) => tracing::warn!(
+            "this directory is a drill: it reads {url}, and nothing of it is backed up"
+        ),
+        (None, _) => {}
+    }
     booted.findings.iter().for_each(|finding| tracing::error!("{finding}"));
     let data_dir = std::path::absolute(&config.data_dir).unwrap_or_default().display().to_string();
     let identity = Identity {

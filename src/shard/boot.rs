@@ -91,10 +91,15 @@ pub fn boot(
     let start = writer.new_uuid();
     // The id of its metadata's log is as random as a start's.
     let shared = writer.catalog().cluster.as_ref().map(|it| (it.founded, it.log.0));
-    let owned_by = |&Writer { cluster, epoch, .. }: &Writer| {
+    let owned_by = |&Writer { cluster, epoch, is_drill, .. }: &Writer| {
         let ((epoch, start), is_shared) = (shared.unwrap_or((epoch, start)), shared.is_some());
         let owner = Owner { cluster, epoch, start, ..Owner::default() };
-        layout.clone().with_tier(tier_url.map(|url| Tier { url: url.into(), owner, is_shared }))
+        layout.clone().with_tier(tier_url.map(|url| Tier {
+            url: url.into(),
+            owner,
+            is_shared,
+            is_drill,
+        }))
     };
     let metadata_log = writer.catalog().cluster.as_ref().map(ClusterView::log_spec);
     let (owners, mut specs): (Vec<_>, Vec<_>) = writer

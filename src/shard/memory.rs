@@ -17,6 +17,7 @@ impl<P: Protocol> Shard<P> {
             + self.coordinators.memory_bytes() / 2 * 3
             + self.maintenance.memory_bytes()
             + self.lookup.memory_bytes()
+            + self.backup.as_ref().map_or(0, |backup| backup.memory_bytes())
             + self.service.as_ref().map_or(0, |service| service.memory_bytes())
             + self.member.as_ref().map_or(0, |member| member.memory_bytes()) + self.mail_bytes() + self.excess_code_bytes
     }

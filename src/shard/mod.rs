@@ -37,6 +37,7 @@ use self::mailbox::Mailbox;
 use self::remote::RemoteTasks;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
+use crate::backup::Backup;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, ShardId};
 use crate::base::limits::Limits;
@@ -52,10 +53,10 @@ use crate::job::JobSender;
 use crate::lookup::Lookup;
 use crate::mail::{ConnectionSlots, Mail, Turn};
 use crate::maintenance::Scheduler;
-use crate::meta::{Catalog, Writer};
+use crate::meta::{Catalog, ClusterView, Writer};
 use crate::net::{Listener, Ports, Processor, Protocol, Reports};
 use crate::storage::{Journal, OpenLog, SmallCommits};
-use crate::tier::Mirror;
+use crate::tier::{Contents, Mirror};
 
 pub use self::boot::boot;
 pub use self::mailbox::ShardControl;
@@ -134,6 +135,7 @@ pub struct Shard<P: Protocol> {
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
+    backup: Option<Backup>,
     /// `None` on a single node.
     member: Option<Box<Member>>,
     remote_tasks: RemoteTasks,
@@ -181,8 +183,9 @@ impl<P: Protocol> Shard<P> {
         } = plan;
         let mirror = writer
             .as_ref()
-            .filter(|_| layout.tier().is_some())
+            .filter(|_| layout.may_upload())
             .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.deleted_in_bucket));
+        let backup = mirror.as_ref().map(|_| Backup::new(job_sender.clone(), limits));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(
             id,
@@ -191,7 +194,7 @@ impl<P: Protocol> Shard<P> {
             limits,
             job_sender.clone(),
         );
-        let maintenance = Scheduler::new(job_sender, limits, layout.tier().is_some());
+        let maintenance = Scheduler::new(job_sender, limits, layout.may_upload());
         let mut engine = Engine::new(layout.clone(), limits, epoch, journal, small_commits, now);
         let member = peers.map(|(settings, transport)| {
             engine.join_cluster();
@@ -209,6 +212,7 @@ impl<P: Protocol> Shard<P> {
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
+            backup,
             member,
             remote_tasks: RemoteTasks::default(),
             grants: Grants::new(id),
@@ -297,6 +301,9 @@ impl<P: Protocol> Shard<P> {
         }
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
+        if let (Some(backup), Some(mirror)) = (&mut self.backup, &self.mirror) {
+            backup.poll(mirror.mirrored_version(), turn);
+        }
         while self.poll_parts(io, now) {}
         self.flush_links(io, now);
         self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
@@ -345,10 +352,15 @@ impl<P: Protocol> Shard<P> {
         let (catalog, sequence) = (&self.catalog, controller.published().0 as u64);
         let follows_changes =
             catalog.cluster.as_ref().is_none_or(|it| it.metadata_leader().node == Some(it.node));
-        let topics = || (sequence, catalog.stored_topics().map(|it| it.stored.clone()).collect());
+        let contents = || Contents {
+            sequence,
+            topics: catalog.stored_topics().map(|it| it.stored.clone()).collect(),
+            access: catalog.access.stored().collect(),
+            last_id_block: catalog.cluster.as_ref().and_then(ClusterView::last_id_block),
+        };
         mirror.poll(
-            follows_changes.then_some(catalog.version),
-            topics,
+            follows_changes.then_some(catalog.stored_version()),
+            contents,
             controller.deleted_in_bucket(),
             now,
         );
@@ -357,7 +369,7 @@ impl<P: Protocol> Shard<P> {
     fn stop(&mut self, now: Now) {
         self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
         self.listener = None;
-        self.mirror = None;
+        (self.mirror, self.backup) = (None, None);
         self.processor.stop();
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.coordinators.stop(turn);

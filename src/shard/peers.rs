@@ -70,7 +70,7 @@ impl<P: Protocol> Shard<P> {
         let Some(member) = &mut self.member else { return false };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         for (caller, task) in member.take_calls() {
-            self.remote_tasks.start(self.id, caller, &task, self.engine.peers(), turn);
+            self.remote_tasks.start(self.id, caller, &task, &mut self.engine, turn);
         }
         let mut release = |engine: &mut Engine, log| {
             engine.drop_log(log) & self.lookup.drop_log(log) & !self.maintenance.works_on(log)

@@ -6,12 +6,13 @@ use crate::base::ids::{Requester, ShardId, Ticket};
 use crate::cluster::Caller;
 use crate::coordinator::group::{self, TimingChange};
 use crate::coordinator::txn;
+use crate::engine::Engine;
 use crate::format::transaction::Participant;
 use crate::io::Slice;
+use crate::mail::backup::Progress;
 use crate::mail::remote::{self, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcome, StatsRequest, Task, Turn};
 use crate::meta::{Internal, Route};
-use crate::replica::Peers;
 
 /// Makes the reply from the outcome.
 type Finish = Box<dyn FnOnce(Outcome) -> Slice>;
@@ -25,21 +26,35 @@ impl RemoteTasks {
         shard: ShardId,
         caller: Caller,
         encoded: &[u8],
-        peers: &mut Peers,
+        engine: &mut Engine,
         turn: &mut Turn,
     ) {
         let Some((task, finish)) =
             postcard::from_bytes(encoded).ok().and_then(|it| localize(it, turn))
         else {
-            return caller.answer(None, peers, turn);
+            return answer(caller, None, engine, turn);
         };
         let part = self.0.insert((caller, finish)) as u32;
         turn.ask(Ticket { shard, requester: Requester::Peer, round: 0, part }, task);
     }
 
-    pub fn on_outcome(&mut self, key: usize, outcome: Outcome, peers: &mut Peers, turn: &mut Turn) {
+    pub fn on_outcome(
+        &mut self,
+        key: usize,
+        outcome: Outcome,
+        engine: &mut Engine,
+        turn: &mut Turn,
+    ) {
         let (caller, finish) = self.0.remove(key);
-        caller.answer(Some(finish(outcome)), peers, turn);
+        answer(caller, Some(finish(outcome)), engine, turn);
+    }
+}
+
+fn answer(caller: Caller, reply: Option<Slice>, engine: &mut Engine, turn: &mut Turn) {
+    match caller {
+        // A single node has no peers.
+        Caller::Own(ticket) => turn.answer(ticket, Outcome::Remote(reply)),
+        Caller::Peer(..) => caller.answer(reply, engine.peers(), turn),
     }
 }
 
@@ -93,6 +108,29 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             let further = turn.catalog.shards.checked_sub(usize::from(shard) + 1)?;
             let (task, held) = Task::stats(ShardId(shard), StatsRequest::holdings()).split();
             (task, Box::new(move |it| remote::encode(&(held.unpack(it).0, further > 0))))
+        }
+        RemoteTask::HoldCommits { partition, hold, releases } => {
+            let (route, _) =
+                turn.catalog.all_coordinators(Internal::Transactions).nth(partition as usize)?;
+            let ask = if releases { txn::Ask::release(hold) } else { txn::Ask::hold(hold) };
+            let (task, held) = txn::task(route, String::new(), ask).split();
+            (task, Box::new(|it| remote::encode(&held.unpack(it).is_ok())))
+        }
+        RemoteTask::Survey(shard) => {
+            let shard = Some(ShardId(shard)).filter(|it| it.index() < turn.catalog.shards)?;
+            let (task, survey) = Task::stats(shard, StatsRequest::survey(None)).split();
+            (task, Box::new(|it| remote::encode(&survey.unpack(it).0)))
+        }
+        RemoteTask::BackupStatus => {
+            let (task, status) = Task::stats(FIRST_SHARD, StatsRequest::backup()).split();
+            (task, Box::new(|it| remote::encode(&status.unpack(it).0)))
+        }
+        RemoteTask::BackUp(order) => {
+            let finish = |outcome| match outcome {
+                Outcome::Remote(Some(progress)) => progress,
+                _ => remote::encode(&Progress::Failed("it is stopping, or has no --tier".into())),
+            };
+            (Task::BackUp(order.into()), Box::new(finish))
         }
         RemoteTask::RecoverMetadata => {
             let route =

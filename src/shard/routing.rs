@@ -4,9 +4,10 @@ use super::Shard;
 use super::controller::Controller;
 use crate::base::ids::{Requester, Ticket};
 use crate::base::time::Now;
-use crate::cluster::Member;
+use crate::cluster::{Caller, Member};
 use crate::io::{Completion, Io, Token};
 use crate::lookup::{self, Ask, Reply};
+use crate::mail::remote;
 use crate::mail::{FIRST_SHARD, Mail, Outcome, Task, Turn};
 use crate::meta::Update;
 use crate::net::Protocol;
@@ -113,8 +114,20 @@ impl<P: Protocol> Shard<P> {
                 self.coordinators.submit(ticket, topic, route.partition, request, turn)
             }
             Task::Granted(_, write) => self.grants.submit(ticket, write, &self.engine, turn),
-            Task::Remote(_, node, task) => {
-                member(&mut self.member).call(ticket, node, task, &mut self.engine, turn)
+            Task::Remote(_, node, task) => match &mut self.member {
+                Some(member) => member.call(ticket, node, task, &mut self.engine, turn),
+                None => self.remote_tasks.start(
+                    self.id,
+                    Caller::Own(ticket),
+                    &task,
+                    &mut self.engine,
+                    turn,
+                ),
+            },
+            Task::BackUp(order) => {
+                let progress =
+                    self.backup.as_mut().map(|it| remote::encode(&it.take_order(*order)));
+                turn.answer(ticket, Outcome::Remote(progress));
             }
             Task::Index(address, request) => self.lookup.submit(ticket, address.log, *request),
             Task::Find(find) => self.lookup.find(ticket, *find),
@@ -135,7 +148,7 @@ impl<P: Protocol> Shard<P> {
                 turn.answer(ticket, Outcome::Stages(stages));
             }
             Task::Stats(_, request) => {
-                let report = Outcome::Stats(Box::new(self.report(*request, now.moment)));
+                let report = Outcome::Stats(Box::new(self.report(*request, now)));
                 self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
             }
         }
@@ -152,9 +165,14 @@ impl<P: Protocol> Shard<P> {
             (Requester::CoordinatorLog(topic) | Requester::Coordinator(topic), outcome) => {
                 self.coordinators.on_outcome(topic, ticket, outcome, turn)
             }
+            (Requester::Backup, outcome) => {
+                if let Some(backup) = &mut self.backup {
+                    backup.on_outcome(part, outcome);
+                }
+            }
             (Requester::Grants, outcome) => self.grants.on_outcome(part, outcome, turn),
             (Requester::Peer, outcome) => {
-                self.remote_tasks.on_outcome(part, outcome, self.engine.peers(), turn)
+                self.remote_tasks.on_outcome(part, outcome, &mut self.engine, turn)
             }
             (Requester::Lookup, Outcome::Log(answer)) => {
                 self.lookup.reply(part, Reply::Log(answer))

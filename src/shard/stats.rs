@@ -5,20 +5,34 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::Shard;
+use crate::backup;
 use crate::base::budget::Usage;
 use crate::base::stages::{STAGES, Stage};
-use crate::base::time::Moment;
+use crate::base::time::{Moment, Now};
+use crate::mail::backup::Survey;
 use crate::mail::{ShardStats, Stats, StatsRequest};
 use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
-    pub(super) fn report(&self, request: StatsRequest, now: Moment) -> Stats {
+    pub(super) fn report(&self, request: StatsRequest, now: Now) -> Stats {
         let engine = &self.engine;
         match request {
-            StatsRequest::Shard => Stats::Shard(Box::new(self.stats())),
-            StatsRequest::Clients => Stats::Clients(self.processor.client_stats(now)),
+            StatsRequest::Shard => Stats::Shard(Box::new(self.stats(now.moment))),
+            StatsRequest::Clients => Stats::Clients(self.processor.client_stats(now.moment)),
             StatsRequest::Quorum(log) => Stats::Quorum(engine.quorum(log)),
             StatsRequest::Holdings => Stats::Holdings(engine.holdings()),
+            StatsRequest::Survey(log) => {
+                let is_published = |log| self.maintenance.is_published(log);
+                let logs = backup::survey(engine, log, is_published);
+                Stats::Survey(Survey {
+                    shards: self.catalog.shards as u16,
+                    unix_ms: now.unix_ms,
+                    logs,
+                })
+            }
+            StatsRequest::Backup => {
+                Stats::Backup(self.backup.as_ref().and_then(|it| it.status(now.moment)))
+            }
             StatsRequest::Totals => Stats::Totals(engine.all_totals()),
             StatsRequest::LogTotals(logs) => {
                 Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())
@@ -35,7 +49,7 @@ impl<P: Protocol> Shard<P> {
         budgets.chain(lookup.budgets()).chain(coordinators.budgets())
     }
 
-    fn stats(&self) -> ShardStats {
+    fn stats(&self, now: Moment) -> ShardStats {
         let Self { engine, processor, .. } = self;
         ShardStats {
             cpu: thread_cpu(),
@@ -55,6 +69,7 @@ impl<P: Protocol> Shard<P> {
             journal: engine.journal_usage(),
             journal_has_failed: engine.journal_has_failed(),
             disk_is_full: engine.disk_is_full(),
+            backup_age: self.backup.as_ref().and_then(|it| it.age(now)),
         }
     }
 }

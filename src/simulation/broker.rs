@@ -13,6 +13,7 @@ use crate::io::Blocking;
 use crate::io::sim::World;
 use crate::kafka::{Creation, Identity, Kafka};
 use crate::lookup::{FindError, Page, Query};
+use crate::server::restore::Restored;
 use crate::shard::Plan;
 use crate::shard::simulation::Machine;
 use crate::storage::recovery::RecoveryError;
@@ -39,6 +40,10 @@ pub fn copy_of(other: &World) -> World {
 
 /// What `--restore` does before the start.
 pub fn restore(world: &World) -> Result<(), RecoveryError> {
+    restore_as(world, false).map(drop)
+}
+
+pub fn restore_as(world: &World, is_drill: bool) -> Result<Restored, RecoveryError> {
     let start = Uuid::from_u128(world.state().random.random());
     let mut driver = world.solo_driver();
     crate::server::restore::restore(
@@ -47,6 +52,7 @@ pub fn restore(world: &World) -> Result<(), RecoveryError> {
         TIER_URL,
         tiny_limits(),
         start,
+        is_drill,
     )
 }
 

@@ -172,7 +172,10 @@ impl Ledger {
     }
 
     pub fn idle(&mut self, seconds: u64) -> Option<()> {
-        self.broker.idle(Duration::from_secs(seconds)).then_some(())
+        // The machine takes a longer wait for being stuck.
+        let mut steps =
+            (0..seconds).step_by(300).map(|done| Duration::from_secs((seconds - done).min(300)));
+        steps.all(|it| self.broker.idle(it)).then_some(())
     }
 
     /// Stops the broker cleanly, and starts it again.

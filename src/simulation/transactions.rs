@@ -11,12 +11,16 @@ use kafka_protocol::protocol::Request;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::broker::{Broker, new_world, tiny_limits};
+use super::broker::{Broker, beside, new_world, restore, tiny_limits};
 use super::client::{Client, batch_request, fetch_request, name, produced};
+use super::cluster::traps::holds_unless;
 use super::ledger::Settings;
 use super::lookup::scan::{ALWAYS, key};
+use super::site::{ms, seconds};
+use super::tier::with_bucket;
+use crate::base::planted::Bug;
 use crate::format::batch::{self, BatchBuilder, Codec, RecordReader, Sequence};
-use crate::io::sim::{Crash, World};
+use crate::io::sim::{Crash, Device, World};
 use crate::lookup::Query;
 use crate::shard::simulation::{at_every_step, seed};
 
@@ -355,4 +359,31 @@ fn an_open_transaction_outlives_a_restart_and_times_out_by_the_clock_of_its_star
     );
     harness.restart(Crash::PowerCut, 1);
     assert_eq!([stable(&mut harness, 395), stable(&mut harness, 10)], [1, 2]);
+}
+
+/// The disk is slow, so a round often begins while a transaction has only some of its markers.
+#[test]
+fn a_restore_brings_a_transaction_back_in_all_of_its_partitions_or_in_none() {
+    holds_unless(Bug::UnheldCommits, || {
+        let mut harness = Harness::new(with_bucket(new_world(1)), &[]);
+        let mut writer = harness.init("id").unwrap();
+        harness.world.state().device = Some(Device { per_op: ms(70), ..Device::default() });
+        let mut numbers = 0..;
+        (0..40).all(|_| {
+            let until = harness.world.state().now + seconds(21);
+            while harness.world.state().now < until {
+                let number = numbers.next().unwrap();
+                for (topic, partition) in partitions() {
+                    harness.write(&mut writer, (topic, partition, 0), number, 0).unwrap();
+                }
+                harness.end(&mut writer, true).unwrap();
+            }
+            let world = beside(&harness.world);
+            restore(&world).unwrap();
+            let broker = Broker::start(&world, 1, tiny_limits()).unwrap();
+            let mut restored = Harness { broker, client: Client::connect(&world), world };
+            let found = partitions().map(|(topic, partition)| restored.read(topic, partition));
+            BTreeSet::from_iter(found).len() == 1
+        })
+    });
 }

@@ -39,4 +39,4 @@ pub use self::open::{OpenLog, Standing};
 pub use self::scheduler::SmallCommits;
 pub use self::space::FreeSpace;
 pub use self::spec::{Compaction, Lifecycle, LogSpec, ReplicaSpec, Tiering};
-pub use self::view::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, View};
+pub use self::view::{AbortLookup, Cursor, Extent, FrameParts, Interrupt, PassedNodes, View};

@@ -16,7 +16,7 @@ pub fn obsolete<'a>(
     index: impl Fn(usize) -> &'a Index,
 ) -> impl Fn(LogFile) -> bool {
     let packs: FxHashSet<_> =
-        manifest.packs().chain(manifest.remote_packs()).map(Pack::file).collect();
+        manifest.local_packs().chain(manifest.listed_remote_packs()).map(Pack::file).collect();
     move |file| match file {
         LogFile::Segment(number) => number < manifest.first_segment,
         LogFile::Pack(_) | LogFile::Footer(_) => !packs.contains(&file),
@@ -24,8 +24,9 @@ pub fn obsolete<'a>(
             let first_block = index(slot).first_block(column, manifest.partition(slot));
             u64::from(chunk) < first_block / BLOCKS_PER_CHUNK
         }),
+        LogFile::ChainFooter(number) => manifest.objects.owner(number).is_none(),
         LogFile::Scratch(_) => true,
-        LogFile::Object { .. } | LogFile::KeysObject(_) => false,
+        LogFile::Object { .. } | LogFile::KeysObject(_) | LogFile::FooterGroup(_) => false,
         LogFile::Keys(..)
         | LogFile::Manifest
         | LogFile::LiveSet

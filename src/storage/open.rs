@@ -77,7 +77,7 @@ impl OpenLog {
 
     /// Whether some of its batches are in a bucket.
     pub fn has_objects(&self) -> bool {
-        self.manifest.remote_packs().next().is_some()
+        self.manifest.remote_sections().next().is_some()
     }
 
     /// Has `script` make the directory of a log that is to go on from what the bucket has.

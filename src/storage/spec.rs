@@ -8,6 +8,7 @@ use crate::base::leadership::Leadership;
 use crate::format::batch::Rule;
 use crate::format::cluster::Assignment;
 use crate::format::consensus::Consensus;
+use crate::format::manifest::leader_epoch_after;
 
 /// What a log is, as its topic defines it.
 #[derive(Clone, Debug)]
@@ -17,8 +18,8 @@ pub struct LogSpec {
     pub topic: String,
     /// In ascending order.
     pub partitions: Vec<u32>,
-    /// Each new batch gets it.
-    pub leader_epoch: i32,
+    /// How many restores and recoveries its topic has had.
+    pub losses: u16,
     /// A segment is sealed once it has reached this size.
     pub segment_bytes: u64,
     pub max_batch_bytes: usize,
@@ -50,10 +51,15 @@ impl LogSpec {
         self.partitions.binary_search(&partition).ok()
     }
 
+    /// What each new batch gets on a single node.
+    pub fn leader_epoch(&self) -> i32 {
+        leader_epoch_after(self.losses)
+    }
+
     /// The Raft state of a log that starts here, with its first replicas.
     pub fn founding_consensus(&self) -> Option<Box<Consensus>> {
         let ReplicaSpec { id, assignment, .. } = &**self.replica.as_ref()?;
-        let epoch = LeaderEpoch(self.leader_epoch as u32 + 1);
+        let epoch = LeaderEpoch(self.leader_epoch() as u32 + 1);
         Some(Consensus::founding(*id, assignment.replicas.clone(), epoch).into())
     }
 
@@ -74,6 +80,8 @@ pub struct Lifecycle {
     pub compaction: Option<Compaction>,
     /// Never set together with compaction.
     pub tiering: Option<Tiering>,
+    /// What is not in uploaded segments goes into the backup.
+    pub is_backed_up: bool,
 }
 
 /// Sealed segments are uploaded. Each leaves the local disk once it is past one of these limits, or

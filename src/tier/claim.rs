@@ -1,6 +1,7 @@
 //! Makes a prefix this broker's, unless it is another's.
 
 use super::ownership::Ownership;
+use crate::format::backup::BACKUP_KEY;
 use crate::format::bucket::LOGS_KEY;
 use crate::format::layout::METADATA;
 use crate::job::Bucket;
@@ -22,7 +23,7 @@ pub async fn claim(bucket: &Bucket, has_objects: bool) -> Result<(), Failure> {
 
 /// For a prefix that has no owner.
 pub async fn check_unowned(bucket: &Bucket) -> Result<(), Failure> {
-    let is_ours = |name: &str| [LOGS_KEY, METADATA].contains(&name);
+    let is_ours = |name: &str| [LOGS_KEY, BACKUP_KEY, METADATA].contains(&name);
     match bucket.list("").await?.iter().any(|entry| is_ours(&entry.name)) {
         true => Err(bucket.refusal("use", "", "it has data but no owner; choose an empty prefix")),
         false => Ok(()),

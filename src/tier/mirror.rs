@@ -1,4 +1,4 @@
-//! Keeps the bucket's copy of the topics up to date, and deletes the objects of deleted topics.
+//! Keeps the bucket's copy of the topics, users, ACLs and quotas up to date, and deletes the objects of deleted topics.
 //!
 //! Only the logs that the metadata lists as deleted lose their objects. A topic that the bucket has and the
 //! metadata has never heard of stays in the copy, so that a restore still finds it.
@@ -13,8 +13,9 @@ use std::time::Duration;
 
 use super::claim::claim;
 use super::ownership::Ownership;
-use crate::base::ids::LogId;
+use crate::base::ids::{Epoch, LogId};
 use crate::base::time::{Backoff, Moment};
+use crate::format::access;
 use crate::format::bucket::{LOGS_KEY, Owner, index_key, log_key};
 use crate::format::envelope::FormatError;
 use crate::format::layout::{METADATA, parse_log};
@@ -29,6 +30,14 @@ const MAX_GAP: Duration = Duration::from_secs(3600);
 /// A round ends after this many, so that no new topic waits long behind a large deletion.
 const MAX_DELETIONS: usize = if cfg!(test) { 4 } else { 1000 };
 
+/// The durable metadata.
+pub struct Contents {
+    pub sequence: u64,
+    pub topics: Vec<Topic>,
+    pub access: Vec<access::Change>,
+    pub last_id_block: Option<Epoch>,
+}
+
 struct Round {
     /// Says whether all the deleted logs' objects are gone.
     job_handle: JobHandle<bool>,
@@ -40,12 +49,13 @@ pub struct Mirror {
     job_sender: JobSender,
     /// At the start.
     has_objects: bool,
-    /// Of the topics that it last looked at.
+    /// Of the metadata that it last looked at, and of the last that the bucket is known to have.
     version: u64,
+    mirrored_version: Option<u64>,
     round: Option<Round>,
     /// For each deleted log that a round has seen, when no upload of it can land any more.
     quiet_at: BTreeMap<LogId, Moment>,
-    due: Moment,
+    due: Option<Moment>,
     rested_at: Moment,
     backoff: Backoff,
 }
@@ -57,21 +67,22 @@ impl Mirror {
             job_sender,
             has_objects,
             version: 0,
+            mirrored_version: None,
             round: None,
             quiet_at: deleted_logs.iter().map(|&log| (log, Moment::default())).collect(),
-            due: Moment::default(),
+            due: Some(Moment::default()),
             rested_at: Moment::default(),
             backoff: Backoff::default(),
         }
     }
 
-    /// `version` changes whenever the durable `topics` do, which come with their sequence. It is `None` while
+    /// `version` changes whenever the `contents` do. It is `None` while
     /// another node follows them. A log leaves `deleted_logs` once its
     /// objects are gone for good. One that is still among the topics is not deleted durably yet.
     pub fn poll(
         &mut self,
         version: Option<u64>,
-        topics: impl FnOnce() -> (u64, Vec<Topic>),
+        contents: impl FnOnce() -> Contents,
         deleted_logs: &mut BTreeSet<LogId>,
         now: Moment,
     ) {
@@ -81,9 +92,10 @@ impl Mirror {
             match outcome {
                 Ok(is_done) => {
                     self.backoff.succeed();
-                    self.due = if is_done { now + MAX_GAP } else { now };
+                    self.mirrored_version = Some(self.version);
                     let gone = self.quiet_at.extract_if(.., |_, at| is_done && *at <= round.began);
                     gone.for_each(|(log, _)| _ = deleted_logs.remove(&log));
+                    self.due = if is_done { None } else { Some(now) };
                 }
                 Err(failure) if self.backoff.fail(now) => {
                     tracing::error!(
@@ -96,35 +108,39 @@ impl Mirror {
         }
         let version = version.unwrap_or(self.version);
         if version != self.version {
-            self.due = self.due.min(now);
+            self.due = Some(self.due.map_or(now, |it| it.min(now)));
+        } else if self.due.is_none() && !deleted_logs.is_empty() {
+            self.due = Some(now + MAX_GAP);
         }
         if self.deadline().is_some_and(|due| due <= now) {
             self.version = version;
-            self.begin(topics(), deleted_logs, now);
+            self.begin(contents(), deleted_logs, now);
         }
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.round.is_none().then(|| self.due.max(self.rested_at).max(self.backoff.until))
+        self.due
+            .filter(|_| self.round.is_none())
+            .map(|it| it.max(self.rested_at).max(self.backoff.until))
     }
 
-    fn begin(
-        &mut self,
-        (sequence, mut topics): (u64, Vec<Topic>),
-        deleted_logs: &BTreeSet<LogId>,
-        now: Moment,
-    ) {
+    pub fn mirrored_version(&self) -> Option<u64> {
+        self.mirrored_version
+    }
+
+    fn begin(&mut self, mut contents: Contents, deleted_logs: &BTreeSet<LogId>, now: Moment) {
         // A restore makes a single node.
-        topics
+        contents
+            .topics
             .iter_mut()
             .for_each(|it| (it.assignments, it.replication_factor) = Default::default());
-        let live = BTreeSet::from_iter(topics.iter().flat_map(|it| it.logs.iter().copied()));
+        let live =
+            BTreeSet::from_iter(contents.topics.iter().flat_map(|it| it.logs.iter().copied()));
         let (deleted_logs, has_objects, lease) =
             (deleted_logs - &live, self.has_objects, Arc::new(()));
         deleted_logs.iter().for_each(|&log| _ = self.quiet_at.entry(log).or_insert(now + MAX_GAP));
-        let job = async move |bucket: &Bucket| {
-            mirror(bucket, has_objects, sequence, topics, deleted_logs).await
-        };
+        let job =
+            async move |bucket: &Bucket| mirror(bucket, has_objects, contents, deleted_logs).await;
         let job_handle =
             self.job_sender.submit_on_bucket(Lane::Mirror, Arc::downgrade(&lease), job);
         self.round = Some(Round { job_handle, _lease: lease, began: now });
@@ -134,8 +150,7 @@ impl Mirror {
 async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
-    sequence: u64,
-    topics: Vec<Topic>,
+    Contents { sequence, topics, access, last_id_block }: Contents,
     deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
     let mut is_claimed = false;
@@ -151,8 +166,12 @@ async fn mirror(
             }
             _ => None,
         };
-        let copy =
-            Snapshot { sequence, ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref()) };
+        let copy = Snapshot {
+            sequence,
+            access: access.clone(),
+            last_id_block: last_id_block.max(found.as_ref().and_then(|it| it.last_id_block)),
+            ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref())
+        };
         match found {
             Some(found) if found.epoch > copy.epoch => Err(Ownership(bucket).behind(METADATA)),
             Some(found) if found.epoch == copy.epoch && found.sequence > sequence => Ok(None),

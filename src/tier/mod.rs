@@ -2,7 +2,7 @@
 //!
 //! A start takes the prefix through a [`Claimant`], and a [`Mirror`] keeps a copy of the topics there. A
 //! log's segments get there by an [`upload`], [`publish`] removes the objects that have expired, and
-//! [`restore_log`] brings a log back. In a cluster the objects are [`replicated`] through the log.
+//! [`take_over`] begins a restore. In a cluster the objects are [`replicated`] through the log.
 //!
 //! What always holds:
 //!
@@ -16,9 +16,11 @@
 
 mod blocking;
 mod claim;
+pub mod footers;
 mod mirror;
 mod ownership;
 pub mod publish;
+mod relink;
 pub mod replicated;
 mod restore;
 mod start;
@@ -26,7 +28,8 @@ pub mod upload;
 mod writer;
 
 pub use self::blocking::{on_bucket, on_bucket_with_retries};
-pub use self::mirror::Mirror;
+pub use self::mirror::{Contents, Mirror};
 pub use self::ownership::Ownership;
-pub use self::restore::{leader_epoch_at, restore_log, take_over};
+pub use self::relink::{Gaps, assume_all_objects, relink};
+pub use self::restore::{adopt_inventory, leader_epoch_at, take_over};
 pub use self::start::Claimant;

@@ -137,7 +137,7 @@ impl Ownership<'_> {
             let Some(Ok(found)) = bytes.map(|it| Inventory::decode(log, &it)) else { continue };
             match baseline.logs.get(&log) {
                 Some(Some(progress)) if found.is_ahead_of(progress) => return Err(self.behind("")),
-                None if found.manifest.packs().next().is_some()
+                None if found.manifest.sections().next().is_some()
                     && let Some(topic) = topics.iter().find(|it| it.logs.contains(&log)) =>
                 {
                     let reason = format!(

@@ -5,43 +5,76 @@
 //! - its owner is a start of this data directory, or an earlier leader: that upload failed or was never
 //!   committed, and the records were still local.
 //!
-//! Any other is left alone.
+//! Any other is left alone. The bucket is listed only after a start, a change of leader or a failure.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::mem::replace;
 
+use super::footers;
 use super::ownership::Ownership;
 use crate::base::ids::{LeaderEpoch, LogFile, Uploader};
-use crate::base::units::KIB;
 use crate::format::bucket::{Inventory, Progress, inventory_key, log_key, object_key};
 use crate::format::envelope::FormatError;
-use crate::format::index::CELL_BYTES;
-use crate::format::layout::{MANIFEST, parse_log_file, parse_object};
+use crate::format::layout::parse_object;
 use crate::format::manifest::Manifest;
-use crate::format::pack::Pack;
-use crate::io::{FileOp, ObjectOp};
+use crate::io::{ListObjects, ObjectOp};
 use crate::job::{Files, Snapshot};
 use crate::storage::Failure;
 
-const COPY_BYTES: usize = 512 * KIB;
+/// More objects than this are not remembered, but found by a listing.
+const MAX_ENDED: usize = 4096;
 
-/// It also fetches the local footers of the objects that are `damaged` again, and deletes those that this
-/// replica has uploaded and then `abandoned`. A follower does nothing else.
-pub async fn run(
-    files: &Files,
-    snapshot: &Snapshot,
-    damaged: &[u32],
-    abandoned: &[LogFile],
-) -> Result<(), Failure> {
-    for &object in abandoned {
+/// What has happened to a log since its last publish.
+#[derive(Default)]
+pub struct Publish {
+    /// All objects and footers are listed, since not everything may be known here.
+    pub is_thorough: bool,
+    pub damaged_footers: Vec<u32>,
+    /// Objects that this replica has uploaded, and could not propose.
+    pub abandoned: Vec<LogFile>,
+    ended: Vec<LogFile>,
+}
+
+impl Publish {
+    /// The first after a start.
+    pub fn thorough() -> Self {
+        Self { is_thorough: true, ..Self::default() }
+    }
+
+    /// Takes objects that the log's manifest has dropped.
+    pub fn note_ended(&mut self, objects: Vec<LogFile>) {
+        match self.ended.len() + objects.len() <= MAX_ENDED {
+            true => self.ended.extend(objects),
+            false => self.is_thorough = true,
+        }
+    }
+}
+
+/// A follower only sees to its footers, and to what it has abandoned.
+pub async fn run(files: &Files, snapshot: &Snapshot, work: Publish) -> Result<(), Failure> {
+    for &object in &work.abandoned {
         files.bucket.delete(&object_key(files.log.file(object))).await?;
     }
+    let manifest = &snapshot.with_uploaded();
     if let Some(leader_epoch) = snapshot.uploads_in {
-        publish(files, snapshot, files.bucket.uploader(leader_epoch)).await?;
+        publish(files, snapshot, manifest, &work, files.bucket.uploader(leader_epoch)).await?;
     }
-    let manifest = &snapshot.manifest;
-    for lost in fetch_footers(files, manifest, damaged).await? {
-        let (path, topic) = (files.path(lost), &snapshot.spec.topic);
+    let mut lost = Vec::new();
+    for &number in &work.damaged_footers {
+        lost.extend(footers::fetch(files, manifest, number).await?);
+    }
+    for &object in &work.ended {
+        let LogFile::Object { number, .. } = object else { continue };
+        footers::remove(files, manifest, number).await?;
+    }
+    if work.is_thorough {
+        lost.extend(footers::reconcile(files, manifest).await?);
+    }
+    // One that this replica has yet to take in may have expired.
+    let is_taken_in = |it: &LogFile| {
+        !snapshot.uploaded.iter().any(|new| manifest.objects.get(new.number) == Some(*it))
+    };
+    for object in lost.into_iter().filter(is_taken_in) {
+        let (path, topic) = (files.path(object), &snapshot.spec.topic);
         tracing::error!(
             "{path:?} of topic {topic} is missing or cut short; its records are not served"
         );
@@ -49,17 +82,22 @@ pub async fn run(
     Ok(())
 }
 
-async fn publish(files: &Files, snapshot: &Snapshot, own: Uploader) -> Result<(), Failure> {
-    let (bucket, manifest) = (&files.bucket, &snapshot.with_uploaded());
+async fn publish(
+    files: &Files,
+    snapshot: &Snapshot,
+    manifest: &Manifest,
+    work: &Publish,
+    own: Uploader,
+) -> Result<(), Failure> {
+    let (bucket, key) = (&files.bucket, log_key(files.log));
     Ownership(bucket).check_owner().await?;
     let mut is_claimed = false;
     let mut claim = async || match replace(&mut is_claimed, true) {
         true => Ok(()),
         false => Ownership(bucket).claim().await,
     };
-    let entries = bucket.list(&log_key(files.log)).await?;
-    let needs_inventory =
-        snapshot.spec.lifecycle.tiering.is_some() || entries.iter().any(|it| it.name == MANIFEST);
+    let needs_inventory = snapshot.spec.lifecycle.tiering.is_some()
+        || bucket.get(&inventory_key(files.log)).await?.is_some();
     let is_deposed =
         needs_inventory && !put_inventory(files, manifest, snapshot, &mut claim).await?;
     #[cfg(test)]
@@ -67,22 +105,41 @@ async fn publish(files: &Files, snapshot: &Snapshot, own: Uploader) -> Result<()
     if is_deposed {
         return Ok(());
     }
-    // Another replica may serve a committed object that compaction has replaced here.
-    let committed = manifest.partitions.iter().flat_map(|it| &it.committed);
-    let needed =
-        BTreeSet::from_iter(manifest.remote_packs().chain(committed).map(Pack::frames_file));
-    for (number, owner) in entries.iter().filter_map(|entry| parse_object(&entry.name)) {
-        let object = LogFile::Object { number, owner };
+    let listed = manifest.listed_objects();
+    let mut delete_if_ended = async |object: LogFile| {
+        let LogFile::Object { number, owner } = object else { return Ok(()) };
         let has_ended =
             owner <= own && (number < manifest.next_pack || owner.epoch > manifest.restored_in());
         #[cfg(test)]
         let has_ended = has_ended || crate::base::planted::Bug::DeposedDeletes.is_planted();
-        if has_ended && !needed.contains(&object) {
+        let is_named = listed.contains(&object)
+            || [&manifest.objects, &manifest.spared_objects]
+                .iter()
+                .any(|it| it.owner(number) == Some(owner));
+        if has_ended && !is_named {
             claim().await?;
             bucket.delete(&object_key(files.log.file(object))).await?;
         }
+        Ok::<_, Failure>(())
+    };
+    if !work.is_thorough {
+        for &object in &work.ended {
+            delete_if_ended(object).await?;
+        }
+        return Ok(());
     }
-    bucket.perform(&log_key(files.log), ObjectOp::Abandon).await
+    let mut page = None;
+    loop {
+        let listing = bucket.perform(&key, ListObjects { page }).await?;
+        for (number, owner) in listing.entries.iter().filter_map(|entry| parse_object(&entry.name))
+        {
+            delete_if_ended(LogFile::Object { number, owner }).await?;
+        }
+        page = listing.next_page;
+        if page.is_none() {
+            return bucket.perform(&key, ObjectOp::Abandon).await;
+        }
+    }
 }
 
 /// Whether a later leader than that of this epoch has written the log's inventory.
@@ -130,49 +187,4 @@ pub async fn put_inventory(
         claim().await.map(|()| Some(inventory.encode(files.log)))
     };
     bucket.update(&key, change).await.map(|()| is_leader)
-}
-
-/// Makes the local footers that are missing, cut short or `damaged`. Returns the objects that lack theirs too.
-pub async fn fetch_footers(
-    files: &Files,
-    manifest: &Manifest,
-    damaged: &[u32],
-) -> Result<Vec<LogFile>, Failure> {
-    let entries = files.list(files.directory()).await?;
-    let sizes: BTreeMap<_, _> =
-        entries.iter().filter_map(|it| Some((parse_log_file(&it.name)?, it.bytes))).collect();
-    let mut lost = Vec::new();
-    for (number, last) in objects(manifest) {
-        let bytes = last.cell(files.log, last.totals.batches - 1).at + CELL_BYTES as u64;
-        if (damaged.contains(&number) || sizes.get(&last.file()).is_none_or(|&size| size < bytes))
-            && !fetch_footer(files, last, bytes).await?
-        {
-            lost.push(last.frames_file());
-        }
-    }
-    Ok(lost)
-}
-
-/// A footer is known to be whole by its size, so it takes its name only when it is.
-async fn fetch_footer(files: &Files, pack: &Pack, bytes: u64) -> Result<bool, Failure> {
-    let (object, draft) = (pack.frames_file(), LogFile::Scratch(u32::MAX));
-    let footer_at = u64::from(pack.remote.expect("it is in an object").footer_at);
-    files.create(draft).await?;
-    for at in (0..bytes).step_by(COPY_BYTES) {
-        let mut blocks = match files.read(object, footer_at + at, COPY_BYTES).await {
-            Ok(blocks) if blocks.len() as u64 >= (bytes - at).min(COPY_BYTES as u64) => blocks,
-            Ok(_) | Err(Failure::Disk(_)) => return files.remove(draft).await.map(|()| false),
-            Err(failure) => return Err(failure),
-        };
-        blocks.fill_block();
-        files.write(draft, at, &mut blocks).await?;
-    }
-    files.perform(draft, FileOp::Sync).await?;
-    files.rename(draft, pack.file()).await?;
-    files.sync_directory().await.map(|()| true)
-}
-
-/// By number, each with the last of its packs that the log still has.
-fn objects(manifest: &Manifest) -> BTreeMap<u32, &Pack> {
-    manifest.remote_packs().map(|pack| (pack.number, pack)).collect()
 }

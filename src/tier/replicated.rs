@@ -8,24 +8,18 @@
 //! An object has its leader's epoch in its name, so no other leader overwrites it. A leader that serves knows the fate
 //! of every object up to its own epoch, and deletes no later one. So it need not know that it has been deposed.
 
-use std::ops::Range;
-
+use super::footers;
 use super::ownership::Ownership;
-use super::publish::{fetch_footers, put_inventory};
-use super::writer::Writer;
-use crate::base::ids::{LogFile, Uploader};
+use super::publish::put_inventory;
+use super::writer::{self, Run};
+use crate::base::ids::Uploader;
 use crate::format::bucket::object_key;
+use crate::format::chain::Chain;
 use crate::format::manifest::{self, Manifest};
+use crate::format::section::Section;
 use crate::format::uploaded::{MAX_UPLOADED_PACKS, Uploaded, UploadedPack};
 use crate::job::{Ages, Files, Reader, Snapshot};
 use crate::storage::{Cursor, Failure};
-
-/// The batches of one partition that go into the next object.
-struct Run {
-    slot: usize,
-    batches: Range<Cursor>,
-    restarts: bool,
-}
 
 /// Whether this replica has something to upload.
 pub async fn is_due(files: &Files, reader: &mut Reader<'_>) -> Result<bool, Failure> {
@@ -33,32 +27,26 @@ pub async fn is_due(files: &Files, reader: &mut Reader<'_>) -> Result<bool, Fail
     Ok(!next_runs(reader, files.bucket.uploader(leader_epoch)).await?.is_empty())
 }
 
-/// Returns the object with the epoch in which it may be proposed, unless there was nothing to upload.
+/// Returns the object, unless there was nothing to upload. It may be proposed in its owner's leader epoch.
 pub async fn upload(
     files: &Files,
     snapshot: &Snapshot,
     window: usize,
-) -> Result<Option<(Uploader, Uploaded)>, Failure> {
-    let Some(own) = snapshot.uploads_in.map(|it| files.bucket.uploader(it)) else {
+) -> Result<Option<Uploaded>, Failure> {
+    let Some(owner) = snapshot.uploads_in.map(|it| files.bucket.uploader(it)) else {
         return Ok(None);
     };
     Ownership(&files.bucket).claim().await?;
-    let (reader, number) = (&mut Reader::new(files, snapshot), snapshot.manifest.next_pack);
-    let (runs, mut writer) =
-        (next_runs(reader, own).await?, Writer::new(files, number, own, window));
-    for run in &runs {
-        reader.slot = run.slot;
-        writer.copy(reader, run.batches.clone()).await?;
-    }
-    let packs =
-        Vec::from_iter(runs.iter().zip(writer.finish().await?).filter_map(|(run, pack)| {
-            Some(UploadedPack {
-                partition: snapshot.spec.partitions[run.slot],
-                pack: pack?,
-                restarts: run.restarts,
-            })
-        }));
-    Ok((!packs.is_empty()).then_some((own, Uploaded { number, packs })))
+    let (reader, manifest) = (&mut Reader::new(files, snapshot), snapshot.with_uploaded());
+    let mut runs = next_runs(reader, owner).await?;
+    let written = writer::write(files, reader, &manifest, owner, &mut runs, window).await?;
+    let packs = Vec::from_iter(runs.iter().zip(written.packs).filter_map(|(run, pack)| {
+        let Chain { before, last: link, .. } = pack?;
+        let restarts =
+            run.follows.is_none() && manifest.partition(run.slot).current().next().is_some();
+        Some(UploadedPack { partition: snapshot.spec.partitions[run.slot], before, link, restarts })
+    }));
+    Ok((!packs.is_empty()).then_some(Uploaded { number: manifest.next_pack, owner, packs }))
 }
 
 /// Returns a draft that has the objects which a restart would know of. The leader also names them in the inventory.
@@ -68,12 +56,11 @@ pub async fn adopt(files: &Files, snapshot: &Snapshot) -> Result<Manifest, Failu
     new.iter().for_each(|it| draft.adopt(it, &snapshot.spec.partitions));
     draft.list_copies();
     // A footer that is here already may be that of another object with the number, which was never committed.
-    let numbers = Vec::from_iter(new.iter().map(|it| it.number));
-    let is_new =
-        |it: &LogFile| matches!(it, LogFile::Object { number, .. } if numbers.contains(number));
-    if let Some(lost) = fetch_footers(files, &draft, &numbers).await?.into_iter().find(is_new) {
-        let reason = "the log's leader has uploaded it, and it is missing or cut short; do all nodes have the same --tier?";
-        return Err(files.bucket.refusal("read", &object_key(files.log.file(lost)), reason));
+    for uploaded in new {
+        if let Some(lost) = footers::fetch(files, &draft, uploaded.number).await? {
+            let reason = "the log's leader has uploaded it, and it is missing or cut short; do all nodes have the same --tier?";
+            return Err(files.bucket.refusal("read", &object_key(files.log.file(lost)), reason));
+        }
     }
     put_inventory(files, &snapshot.with_uploaded(), snapshot, async || {
         Ownership(&files.bucket).claim().await
@@ -129,12 +116,18 @@ pub async fn take_over(reader: &mut Reader<'_>, manifest: &mut Manifest) -> Resu
             continue;
         }
         let partition = manifest.partition_mut(slot);
-        let mut packs =
-            Vec::from_iter(partition.current().filter(|it| it.totals.next_offset > start).copied());
-        packs.truncate(1 + packs.partition_point(|it| it.totals.next_offset < base.next_offset));
-        if let Some(end) =
-            packs.last().map(|it| it.totals.next_offset).filter(|&it| it > base.next_offset)
-        {
+        let mut packs = Vec::from_iter(partition.current().filter(|it| it.end() > start).copied());
+        packs.truncate(1 + packs.partition_point(|it| it.end() < base.next_offset));
+        if let Some(Section::Chain(chain)) = packs.last_mut() {
+            // For most partitions nothing has changed, and that takes no search.
+            match partition.packs.last().and_then(Section::chain).map(|it| it.last) {
+                Some(last) if chain.has(last) && last.end.next_offset == base.next_offset => {
+                    chain.last = last
+                }
+                _ => reader.truncate(chain, base.next_offset).await?,
+            }
+        }
+        if let Some(end) = packs.last().map(Section::end).filter(|&it| it > base.next_offset) {
             let cursor = reader.look(|view| view.find(end)).await?;
             reader.move_base(partition, cursor).await?;
         }
@@ -146,10 +139,8 @@ pub async fn take_over(reader: &mut Reader<'_>, manifest: &mut Manifest) -> Resu
 /// The first batch that is served, and that the manifest's current objects lack.
 async fn first_lacking(reader: &mut Reader<'_>, manifest: &Manifest) -> Result<Cursor, Failure> {
     let partition = manifest.partition(reader.slot);
-    let end = partition
-        .current()
-        .next_back()
-        .map_or(partition.start, |it| it.totals.next_offset.max(partition.start));
+    let end =
+        partition.current().next_back().map_or(partition.start, |it| it.end().max(partition.start));
     reader.look(|view| view.find(end)).await
 }
 
@@ -163,7 +154,7 @@ async fn next_runs(reader: &mut Reader<'_>, own: Uploader) -> Result<Vec<Run>, F
     }
     let mut runs = runs_in_packs(reader, &manifest, &firsts, own).await?;
     if runs.is_empty() {
-        runs = runs_in_segment(reader, &firsts).await?;
+        runs = runs_in_segment(reader, &manifest, &firsts).await?;
     }
     runs.truncate(MAX_UPLOADED_PACKS);
     Ok(runs)
@@ -183,23 +174,34 @@ async fn runs_in_packs(
         if first.section == packs.len() {
             continue;
         }
-        let restarts = partition.current().next_back().is_some_and(|last| {
-            last.remote.is_none_or(|it| it.owner != own)
-                || packs.iter().any(|it| it.remote.is_none() && it.number > last.number)
+        let follows = partition.current().next_back().copied();
+        let restarts = follows.is_some_and(|last| {
+            manifest.objects.owner(last.number()) != Some(own)
+                || packs.iter().any(|it| !it.is_remote() && it.number() > last.number())
         });
         reader.slot = slot;
         let first = if restarts { reader.first().await? } else { first };
-        let totals = packs[first.section].totals;
-        if runs.is_empty() || totals.bytes <= room_bytes {
-            room_bytes = room_bytes.saturating_sub(totals.bytes);
-            runs.push(Run { slot, batches: first..first.at(totals.batches), restarts });
+        // A pack at a time, also of a chain.
+        let Some(linked) = reader.look(|view| view.pack_at(first)).await? else { continue };
+        let bytes = linked.pack.totals.bytes;
+        if runs.is_empty() || bytes <= room_bytes {
+            room_bytes = room_bytes.saturating_sub(bytes);
+            runs.push(Run {
+                slot,
+                batches: first..first.at(linked.batches().end),
+                follows: follows.filter(|_| !restarts),
+            });
         }
     }
     Ok(runs)
 }
 
 /// What the objects lack of the first segment that they do not cover, if that is stable.
-async fn runs_in_segment(reader: &mut Reader<'_>, firsts: &[Cursor]) -> Result<Vec<Run>, Failure> {
+async fn runs_in_segment(
+    reader: &mut Reader<'_>,
+    manifest: &Manifest,
+    firsts: &[Cursor],
+) -> Result<Vec<Run>, Failure> {
     let (stable_segment, mut runs) = (reader.stable_segment().await?, Vec::new());
     let mut segment = stable_segment;
     for (slot, &first) in firsts.iter().enumerate() {
@@ -211,7 +213,8 @@ async fn runs_in_segment(reader: &mut Reader<'_>, firsts: &[Cursor]) -> Result<V
     for (slot, &first) in firsts.iter().enumerate().filter(|_| segment < stable_segment) {
         reader.slot = slot;
         let end = reader.first_from_segment(segment + 1).await?;
-        runs.extend((first < end).then_some(Run { slot, batches: first..end, restarts: false }));
+        let follows = manifest.partition(slot).current().next_back().copied();
+        runs.extend((first < end).then_some(Run { slot, batches: first..end, follows }));
     }
     Ok(runs)
 }

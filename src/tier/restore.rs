@@ -1,4 +1,4 @@
-//! Makes a data directory's logs from the bucket alone. It downloads footers, and no records.
+//! Takes a bucket over for a restore.
 //!
 //! Nobody knows how many records the lost broker had beyond those that it uploaded, or which of them
 //! consumers have seen. So each restore moves every partition on to offsets that no earlier broker can
@@ -8,24 +8,24 @@
 use uuid::Uuid;
 
 use super::ownership::Ownership;
-use super::publish::fetch_footers;
 use crate::base::ids::{Epoch, Uploader};
 use crate::base::position::Offset;
 use crate::format::bucket::{Inventory, OWNER_KEY, Owner, inventory_key};
 use crate::format::checkpoint::Marks;
-use crate::format::layout::{Layout, METADATA};
-use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS, offset_after_loss};
+use crate::format::envelope::FormatError;
+use crate::format::layout::METADATA;
+use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS, leader_epoch_after};
 use crate::format::metadata::{self, Snapshot};
-use crate::io::{PathOp, Script};
 use crate::job::{Bucket, Files};
-use crate::storage::{Failure, LogSpec, OpenLog};
+use crate::storage::{Failure, LogSpec};
 
 /// The broker that was lost may have started this often without reaching the bucket.
 const SKIPPED_EPOCHS: u32 = 1000;
 
-/// The leader epoch in which `offset` was given, of a partition that is now in `current`.
+/// For a partition that is now in the leader epoch `current`. The epoch of a record is not looked up, and that of the last
+/// loss before it serves a client as well.
 pub fn leader_epoch_at(offset: Offset, current: i32) -> i32 {
-    (offset.0 / SKIPPED_OFFSETS).min(current.into()) as i32
+    leader_epoch_after((offset.0 / SKIPPED_OFFSETS).try_into().unwrap_or(u16::MAX)).min(current)
 }
 
 /// Shuts out the bucket's owner, should that still run. Returns the new owner, and its topics.
@@ -43,7 +43,9 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
         if found.start == start {
             return Ok(None);
         }
-        let epoch = Epoch(found.epoch.0 + SKIPPED_EPOCHS);
+        // An epoch is also a block of producer ids. A cluster's recovery may have skipped as many blocks, unknown to the bucket.
+        let last_block = snapshot.last_id_block.map_or(0, |it| it.0 + SKIPPED_EPOCHS);
+        let epoch = Epoch(found.epoch.0.max(last_block) + SKIPPED_EPOCHS);
         owner = Owner { epoch, start, restores: found.restores + 1, ..found };
         Ok(Some(owner.encode()))
     };
@@ -57,45 +59,23 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
         snapshot = Snapshot { cluster: owner.cluster, epoch: owner.epoch, ..found };
         // No client sees the offsets of the broker's own topics.
         let of_clients = snapshot.topics.iter_mut().filter(|topic| !topic.name.starts_with('#'));
-        of_clients.for_each(|it| {
-            it.leader_epoch = owner.restores.max(it.leader_epoch.saturating_add(is_new.into()))
-        });
+        of_clients
+            .for_each(|it| it.losses = owner.restores.max(it.losses.saturating_add(is_new.into())));
         Ok(Some(snapshot.encode()))
     };
     bucket.update(METADATA, adopt).await?;
     Ok((owner, snapshot))
 }
 
-/// Returns the log's manifest, unless it starts empty at its first offset.
-pub async fn restore_log(
+/// Makes the log's inventory this broker's. A log that is not tiered and has none gets none. `cut_back` may
+/// change its manifest, and is told whether that is the bucket's. One that is damaged is replaced by an empty one, and the cause is returned.
+pub async fn adopt_inventory(
     files: &Files,
-    layout: &Layout,
     spec: &LogSpec,
-) -> Result<Option<Manifest>, Failure> {
-    let mut script = Script::default();
-    if spec.leader_epoch == 0 {
-        OpenLog::create(spec.clone(), layout, &mut script);
-        return files.run(script).await.map(|()| None);
-    }
-    let mut inventory = adopt_inventory(files, spec).await?;
-    for partition in &mut inventory.manifest.partitions {
-        partition.base.next_offset =
-            offset_after_loss(partition.base.next_offset, spec.leader_epoch);
-        partition.base.batches = 1;
-    }
-    script.path(layout.log(spec.id), PathOp::MakeDirectory);
-    OpenLog::restore(spec, &inventory, layout, &mut script);
-    files.run(script).await?;
-    // The broker reports those that are lost, at this start and at every other.
-    fetch_footers(files, &inventory.manifest, &[]).await?;
-    files.sync_directory().await?;
-    Ok(Some(inventory.manifest))
-}
-
-/// Makes the log's inventory this broker's. A log that is not tiered and has none gets none.
-async fn adopt_inventory(files: &Files, spec: &LogSpec) -> Result<Inventory, Failure> {
+    mut cut_back: impl AsyncFnMut(&mut Manifest, bool) -> Result<(), Failure>,
+) -> Result<(Inventory, Option<FormatError>), Failure> {
     let (bucket, key, epoch) = (&files.bucket, inventory_key(spec.id), files.bucket.owner().epoch);
-    let (mut adopted, own) = (None, Uploader::from(epoch));
+    let (mut adopted, mut damage, own) = (None, None, Uploader::from(epoch));
     let adopt = async |bytes: Option<&[u8]>| {
         let mut inventory = match bytes.map(|it| Inventory::decode(spec.id, it)) {
             Some(Ok(found)) if found.owner > own => return Err(Ownership(bucket).behind(&key)),
@@ -104,12 +84,18 @@ async fn adopt_inventory(files: &Files, spec: &LogSpec) -> Result<Inventory, Fai
                 return Ok(None);
             }
             Some(Ok(found)) => Inventory { owner: own, ..found },
-            Some(Err(cause)) => return Err(bucket.refusal("read", &key, cause.to_string())),
-            None => Inventory::of(&Manifest::default(), Vec::new(), own),
+            Some(Err(cause @ FormatError::Newer(_))) => {
+                return Err(bucket.refusal("read", &key, cause.to_string()));
+            }
+            unread => {
+                damage = unread.and_then(Result::err);
+                Inventory::of(&Manifest::default(), Vec::new(), own)
+            }
         };
         // The list of topics may be a moment older or newer than the inventory.
         inventory.manifest.partitions.resize_with(spec.partitions.len(), Default::default);
         inventory.marks.resize(spec.partitions.len(), Marks::default());
+        cut_back(&mut inventory.manifest, bytes.is_some() && damage.is_none()).await?;
         for partition in &mut inventory.manifest.partitions {
             partition.cuts.push(Cut { epoch, end: partition.base.next_offset });
         }
@@ -119,5 +105,5 @@ async fn adopt_inventory(files: &Files, spec: &LogSpec) -> Result<Inventory, Fai
         Ok(bytes)
     };
     bucket.update(&key, adopt).await?;
-    Ok(adopted.expect("an update that succeeds has made its change"))
+    Ok((adopted.expect("an update that succeeds has made its change"), damage))
 }

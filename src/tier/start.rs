@@ -47,7 +47,7 @@ impl<'a, 'io> Claimant<'a, 'io> {
 
     /// Fails if the prefix cannot become this broker's.
     pub fn inspect(&mut self, layout: &Layout, specs: &[LogSpec]) -> Result<(), RecoveryError> {
-        if layout.tier().is_none() {
+        if !layout.may_upload() {
             return Ok(());
         }
         let claims = match self.claims.take() {
@@ -96,7 +96,7 @@ impl<'a, 'io> Claimant<'a, 'io> {
             }
             return Ok(topics.into_iter().map(Finding::NeedsTier).collect());
         }
-        if self.outage.is_none() {
+        if self.outage.is_none() && layout.may_upload() {
             self.ask(layout, async move |bucket| {
                 claim(bucket, has_objects).await?;
                 // Other nodes may be in the middle of theirs.

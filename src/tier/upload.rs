@@ -5,8 +5,9 @@
 
 use super::ownership::Ownership;
 use super::publish;
-use super::writer::Writer;
+use super::writer::{self, Run};
 use crate::format::manifest::{self, Manifest};
+use crate::format::section::{self, Section};
 use crate::job::{Files, Reader, Snapshot};
 use crate::storage::{Cursor, Failure, Tiering};
 
@@ -14,8 +15,7 @@ use crate::storage::{Cursor, Failure, Tiering};
 const RECHECK_MS: i64 = 60_000;
 
 pub fn is_due(manifest: &Manifest, stable_segment: u32) -> bool {
-    let has_local_packs = manifest.packs().any(|pack| pack.remote.is_none());
-    has_local_packs || manifest.next_upload() < stable_segment
+    manifest.local_packs().next().is_some() || manifest.next_upload() < stable_segment
 }
 
 /// The first segment that is to stay on the disk, and when that may change by itself.
@@ -48,61 +48,81 @@ pub async fn first_local(
 pub async fn run(files: &Files, snapshot: &Snapshot, window: usize) -> Result<Manifest, Failure> {
     Ownership(&files.bucket).claim().await?;
     let (reader, mut draft) = (&mut Reader::new(files, snapshot), snapshot.manifest.clone());
-    let mut writer = Writer::new(files, draft.next_pack, files.bucket.owner().epoch.into(), window);
-    let (mut room_bytes, mut local) = (snapshot.spec.segment_bytes, Vec::new());
-    for slot in snapshot.slots() {
-        for (section, pack) in draft.partition(slot).packs.iter().enumerate() {
-            if pack.remote.is_none() && (local.is_empty() || pack.totals.bytes <= room_bytes) {
-                room_bytes = room_bytes.saturating_sub(pack.totals.bytes);
-                local.push((
-                    slot,
-                    Cursor { section, batch: 0 }..Cursor { section, batch: pack.totals.batches },
-                ));
+    let (owner, mut runs) = (files.bucket.owner().epoch.into(), runs_in_packs(snapshot));
+    let sections = Vec::from_iter(runs.iter().map(|it| it.batches.start.section));
+    let segment_bytes = match runs.is_empty() {
+        true => add_runs_in_segment(reader, &mut runs).await?,
+        false => None,
+    };
+    let written =
+        writer::write(files, reader, &snapshot.manifest, owner, &mut runs, window).await?;
+    if written.packs.iter().any(Option::is_some) {
+        draft.objects.insert(draft.next_pack, owner);
+    }
+    for (at, (run, pack)) in runs.iter().zip(written.packs).enumerate() {
+        let (partition, pack) = (draft.partition_mut(run.slot), pack.map(Section::Chain));
+        match sections.get(at) {
+            Some(&section) => {
+                let later = partition.packs.split_off(section);
+                section::append(
+                    &mut partition.packs,
+                    pack.into_iter().chain(later.into_iter().skip(1)),
+                );
             }
+            None => section::append(&mut partition.copies, pack),
         }
     }
-    if local.is_empty() {
-        copy_segment(reader, &mut draft, writer).await?;
-    } else {
-        for (slot, batches) in &local {
-            reader.slot = *slot;
-            writer.copy(reader, batches.clone()).await?;
-        }
-        // From the last, since a pack that has nothing left is taken out.
-        for ((slot, batches), pack) in local.into_iter().zip(writer.finish().await?).rev() {
-            let section = batches.start.section;
-            draft.partition_mut(slot).packs.splice(section..=section, pack);
-        }
-    }
+    // A clock that was once ahead must not hold the segment on the disk.
+    let unix_ms = written.newest_unix_ms.min(snapshot.unix_ms);
+    draft.uploads.extend(segment_bytes.map(|bytes| manifest::Upload { bytes, unix_ms }));
     draft.next_pack += 1;
     publish::put_inventory(files, &draft, snapshot, async || Ok(())).await?;
     Ok(draft)
 }
 
-async fn copy_segment(
-    reader: &mut Reader<'_>,
-    draft: &mut Manifest,
-    mut writer: Writer<'_>,
-) -> Result<(), Failure> {
-    let (snapshot, segment, mut bytes) = (reader.snapshot, draft.next_upload(), 0);
-    if segment >= reader.stable_segment().await? {
-        return Ok(());
-    }
+/// Each partition's first local pack, as far as they fit a segment.
+fn runs_in_packs(snapshot: &Snapshot) -> Vec<Run> {
+    let (mut room_bytes, mut runs) = (snapshot.spec.segment_bytes, Vec::new());
     for slot in snapshot.slots() {
+        let packs = &snapshot.manifest.partition(slot).packs;
+        let Some(section) = packs.iter().position(|it| !it.is_remote()) else { continue };
+        let (start, totals) = (Cursor { section, batch: 0 }, packs[section].bounds().end);
+        if runs.is_empty() || totals.bytes <= room_bytes {
+            room_bytes = room_bytes.saturating_sub(totals.bytes);
+            runs.push(Run {
+                slot,
+                batches: start..start.at(totals.batches),
+                follows: packs[..section].last().copied(),
+            });
+        }
+    }
+    runs
+}
+
+/// Returns the bytes of the batches in the first segment that the bucket lacks, unless that is not stable.
+async fn add_runs_in_segment(
+    reader: &mut Reader<'_>,
+    runs: &mut Vec<Run>,
+) -> Result<Option<u64>, Failure> {
+    let Snapshot { manifest, .. } = reader.snapshot;
+    let (segment, mut bytes) = (manifest.next_upload(), 0);
+    if segment >= reader.stable_segment().await? {
+        return Ok(None);
+    }
+    for slot in reader.snapshot.slots() {
         reader.slot = slot;
         let batches = reader.first_from_segment(segment).await?
             ..reader.first_from_segment(segment + 1).await?;
-        bytes += reader
-            .look(|view| Ok(view.before(batches.end)?.0 - view.before(batches.start)?.0))
-            .await?;
-        writer.copy(reader, batches).await?;
+        if !batches.is_empty() {
+            bytes += reader
+                .look(|view| Ok(view.before(batches.end)?.0 - view.before(batches.start)?.0))
+                .await?;
+            runs.push(Run {
+                slot,
+                batches,
+                follows: manifest.partition(slot).remote_sections().next_back().copied(),
+            });
+        }
     }
-    // A clock that was once ahead must not hold the segment on the disk.
-    draft
-        .uploads
-        .push(manifest::Upload { bytes, unix_ms: writer.newest_unix_ms.min(snapshot.unix_ms) });
-    for (slot, pack) in writer.finish().await?.into_iter().enumerate() {
-        draft.partition_mut(slot).copies.extend(pack);
-    }
-    Ok(())
+    Ok(Some(bytes))
 }

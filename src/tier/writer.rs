@@ -1,110 +1,203 @@
-//! Writes one object, a partition after the other.
+//! Writes one object, a partition after the other, and links each pack to its partition's chain.
 
 use std::ops::Range;
 
-use crate::base::ids::Uploader;
+use super::footers;
+use crate::base::ids::{LogFile, Uploader};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::units::KIB;
+use crate::format::batch::BatchHeader;
 use crate::format::bucket::object_key;
+use crate::format::chain::{Chain, FooterPlace, Node, entries_bytes};
 use crate::format::checkpoint::Totals;
-use crate::format::envelope;
 use crate::format::index::{CELL_BYTES, Shape};
+use crate::format::manifest::Manifest;
 use crate::format::pack::{Pack, Remote};
-use crate::io::{DirectBuffer, FileOp};
+use crate::format::section::Section;
+use crate::format::segment::FRAME_HEADER_BYTES;
+use crate::io::DirectBuffer;
 use crate::job::{Ages, Files, Reader, Upload};
+use crate::partition::LogError;
 use crate::storage::{Cursor, Failure};
 
 const FOOTER_BUFFER_BYTES: usize = if cfg!(test) { BLOCK_BYTES } else { 256 * KIB };
 
+/// The batches of one section that become a pack. An object has no more than one for a partition.
+pub struct Run {
+    pub slot: usize,
+    pub batches: Range<Cursor>,
+    /// What the bucket has right before them.
+    pub follows: Option<Section>,
+}
+
+pub struct Written {
+    /// For each run, unless nothing of it is served. Without any there is no object.
+    pub packs: Vec<Option<Chain>>,
+    pub newest_unix_ms: i64,
+}
+
+/// The object has the manifest's next number. It and its local footer are durable when this returns.
+pub async fn write(
+    files: &Files,
+    reader: &mut Reader<'_>,
+    manifest: &Manifest,
+    owner: Uploader,
+    runs: &mut [Run],
+    window: usize,
+) -> Result<Written, Failure> {
+    let Some(place) = measure(reader, runs).await? else {
+        return Ok(Written { packs: vec![None; runs.len()], newest_unix_ms: 0 });
+    };
+    let mut writer = Writer::begin(files, manifest.next_pack, owner, place, window).await?;
+    let mut packs = Vec::new();
+    for run in runs {
+        reader.slot = run.slot;
+        packs.push(match run.batches.is_empty() {
+            true => None,
+            false => {
+                let previous = previous_node(reader, manifest, run).await?;
+                Some(writer.copy(reader, run.batches.clone(), previous).await?)
+            }
+        });
+    }
+    let newest_unix_ms = writer.newest_unix_ms;
+    writer.finish().await.map(|()| Written { packs, newest_unix_ms })
+}
+
+/// Takes what is not served out of the runs, and works out where the footer will be. `None` if nothing is left.
+async fn measure(
+    reader: &mut Reader<'_>,
+    runs: &mut [Run],
+) -> Result<Option<FooterPlace>, Failure> {
+    let (mut frames_bytes, mut cells_bytes) = (0, 0);
+    for Run { slot, batches, .. } in runs {
+        reader.slot = *slot;
+        batches.start = batches.start.max(reader.first().await?);
+        let Range { start, end } = *batches;
+        if start < end {
+            let count = end.batch - start.batch;
+            let bytes =
+                reader.look(|view| Ok(view.before(end)?.0.saturating_sub(view.before(start)?.0)));
+            frames_bytes += bytes.await? + count * FRAME_HEADER_BYTES as u64;
+            cells_bytes += entries_bytes(count) + CELL_BYTES as u64;
+        }
+    }
+    let at = (FooterPlace::HEADER_BYTES as u64 + frames_bytes).next_multiple_of(BLOCK_BYTES as u64);
+    let [at, bytes] = [at, CELL_BYTES as u64 + cells_bytes]
+        .map(|it| u32::try_from(it).or(Err(LogError::Storage)));
+    Ok((cells_bytes > 0).then_some(FooterPlace { at: at?, bytes: bytes? }))
+}
+
+/// The node that a run's pack is linked to. Without one it begins a new chain, which is always right.
+async fn previous_node(
+    reader: &mut Reader<'_>,
+    manifest: &Manifest,
+    run: &Run,
+) -> Result<Option<Node>, Failure> {
+    let Some(Section::Chain(Chain { last, .. })) = run.follows else { return Ok(None) };
+    // A restore may have cut off later packs of that list, which must not pass for the new ones.
+    let owner = manifest.objects.owner(last.number).filter(|it| it.epoch >= manifest.restored_in());
+    match reader.look(|view| view.node(last)).await {
+        Ok(node) => Ok(Some(node).filter(|it| it.pack.remote.map(|it| it.owner) == owner)),
+        // A new leader may have yet to fetch the footer.
+        Err(Failure::Damaged { .. }) => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
 /// Frames go to the bucket as they come. Cells go to the local footer, which follows them at the end.
-pub struct Writer<'a> {
+struct Writer<'a> {
     files: &'a Files,
     upload: Upload<'a>,
-    /// The one being written.
-    pack: Pack,
-    /// For each run that has been copied, unless nothing of it is served.
-    packs: Vec<Option<Pack>>,
-    pub newest_unix_ms: i64,
-    /// The entries of the cell being filled, and the footer after its first `written_bytes`.
-    fields: Vec<u64>,
+    number: u32,
+    owner: Uploader,
+    place: FooterPlace,
+    frames_end: u32,
+    newest_unix_ms: i64,
+    /// The footer after its first `written_bytes`.
     cells: DirectBuffer,
     written_bytes: u64,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(files: &'a Files, number: u32, owner: Uploader, window: usize) -> Self {
-        let frames_at = envelope::HEADER_BYTES as u32;
-        let remote = Some(Remote { owner, frames_at, footer_at: 0, cells_at: 0 });
-        let pack = Pack { number, totals: Totals::NONE, remote };
-        Self {
+    async fn begin(
+        files: &'a Files,
+        number: u32,
+        owner: Uploader,
+        place: FooterPlace,
+        window: usize,
+    ) -> Result<Self, Failure> {
+        let key = object_key(files.log.file(LogFile::Object { number, owner }));
+        let (mut upload, mut cells) =
+            (files.bucket.upload(key, window), DirectBuffer::new(FOOTER_BUFFER_BYTES));
+        files.create(footers::DRAFT).await?;
+        upload.append(&place.encode_header(files.log, number)).await?;
+        cells.append(&place.encode_head(files.log, number));
+        let frames_end = FooterPlace::HEADER_BYTES as u32;
+        Ok(Self {
             files,
-            upload: files.bucket.upload(object_key(files.log.file(pack.frames_file())), window),
-            pack,
-            packs: Vec::new(),
+            upload,
+            number,
+            owner,
+            place,
+            frames_end,
             newest_unix_ms: 0,
-            fields: Vec::new(),
-            cells: DirectBuffer::new(FOOTER_BUFFER_BYTES),
+            cells,
             written_bytes: 0,
-        }
+        })
     }
 
-    /// Makes a pack of those of `batches` that are served.
-    pub async fn copy(
+    async fn copy(
         &mut self,
         reader: &mut Reader<'_>,
-        batches: Range<Cursor>,
-    ) -> Result<(), Failure> {
+        Range { start: mut next, end }: Range<Cursor>,
+        previous: Option<Node>,
+    ) -> Result<Chain, Failure> {
         let (log, partition) = (self.files.log, reader.snapshot.spec.partitions[reader.slot]);
         let ages = Ages::new(&reader.snapshot.manifest, reader.snapshot.unix_ms);
-        let (mut next, mut batch) = (reader.first().await?.max(batches.start), Vec::new());
-        while let Some(provenance) = reader.read(&mut next, batches.end, &mut batch).await? {
-            if self.is_empty() {
-                self.files.create(self.pack.file()).await?;
-                self.upload.append(&self.pack.header(log)).await?;
-            }
-            let (frame, entry) = self.pack.push(log, partition, &batch, provenance)?;
+        let remote = Some(Remote {
+            owner: self.owner,
+            frames_at: self.frames_end,
+            footer_at: self.place.at,
+            cells_at: self.footer_bytes() as u32,
+            is_chained: true,
+        });
+        let mut pack = Pack { number: self.number, totals: Totals::NONE, remote };
+        let (mut batch, mut fields, mut has_transactions) = (Vec::new(), Vec::new(), false);
+        while let Some(provenance) = reader.read(&mut next, end, &mut batch).await? {
+            let (frame, entry) = pack.push(log, partition, &batch, provenance)?;
             self.upload.append(&frame).await?;
             self.upload.append(&batch).await?;
+            has_transactions |= BatchHeader::parse(&batch)?.is_transactional();
             self.newest_unix_ms = self.newest_unix_ms.max(ages.arrival_unix_ms(&entry));
-            self.fields.extend(entry.encode());
-            if self.fields.len() == Shape::PACKED.items_per_cell() * Shape::PACKED.fields {
-                self.end_cell().await?;
+            fields.extend(entry.encode());
+            if next == end || fields.len() == Shape::PACKED.items_per_cell() * Shape::PACKED.fields
+            {
+                self.append_cell(pack.cell(log, pack.totals.batches - 1).encode(&fields)).await?;
+                fields.clear();
             }
         }
-        if !self.fields.is_empty() {
-            self.end_cell().await?;
-        }
-        self.packs.push(Some(self.pack).filter(|pack| pack.totals.batches > 0));
-        let (frames_at, cells_at) = (self.pack.end().in_file() as u32, self.footer_bytes() as u32);
-        self.pack.remote = self.pack.remote.map(|it| Remote { frames_at, cells_at, ..it });
-        self.pack.totals = Totals::NONE;
-        Ok(())
+        self.frames_end = pack.end().in_file() as u32;
+        let node = Node::new(partition, pack, has_transactions, previous.as_ref());
+        self.append_cell(node.encode(log)).await?;
+        Ok(Chain::new(node.before(), node.link()))
     }
 
-    /// The object and the local footer are durable when it returns. Without packs there are neither.
-    pub async fn finish(mut self) -> Result<Vec<Option<Pack>>, Failure> {
-        if self.is_empty() {
-            return Ok(self.packs);
+    async fn finish(mut self) -> Result<(), Failure> {
+        let footer_at = self.frames_end.next_multiple_of(BLOCK_BYTES as u32);
+        // Only an index that contradicts itself gives other sizes than it has given before.
+        if self.place != (FooterPlace { at: footer_at, bytes: self.footer_bytes() as u32 }) {
+            return Err(LogError::Storage.into());
         }
-        let (files, footer, frames_end) = (self.files, self.pack.file(), self.pack.end().in_file());
         self.cells.fill_block();
         self.flush().await?;
-        files.perform(footer, FileOp::Sync).await?;
-        files.sync_directory().await?;
-
-        let footer_at = frames_end.next_multiple_of(BLOCK_BYTES as u64);
-        self.upload.append(&[0; BLOCK_BYTES][..(footer_at - frames_end) as usize]).await?;
+        let footer = LogFile::ChainFooter(self.number);
+        footers::put_in_place(self.files, footer).await?;
+        self.upload.append(&[0; BLOCK_BYTES][..(footer_at - self.frames_end) as usize]).await?;
         for at in (0..self.written_bytes).step_by(FOOTER_BUFFER_BYTES) {
-            self.upload.append(&files.read(footer, at, FOOTER_BUFFER_BYTES).await?).await?;
+            self.upload.append(&self.files.read(footer, at, FOOTER_BUFFER_BYTES).await?).await?;
         }
-        self.upload.finish().await?;
-        let remotes = self.packs.iter_mut().flatten().filter_map(|pack| pack.remote.as_mut());
-        remotes.for_each(|remote| remote.footer_at = footer_at as u32);
-        Ok(self.packs)
-    }
-
-    fn is_empty(&self) -> bool {
-        self.pack.end().in_file() == envelope::HEADER_BYTES as u64
+        self.upload.finish().await
     }
 
     fn footer_bytes(&self) -> u64 {
@@ -112,19 +205,17 @@ impl<'a> Writer<'a> {
     }
 
     /// It leaves the buffer with at least a cell.
-    async fn end_cell(&mut self) -> Result<(), Failure> {
+    async fn append_cell(&mut self, cell: [u8; CELL_BYTES]) -> Result<(), Failure> {
         if self.cells.room() < CELL_BYTES {
             Box::pin(self.flush()).await?;
         }
-        let cell = self.pack.cell(self.files.log, self.pack.totals.batches - 1);
-        self.cells.append(&cell.encode(&self.fields));
-        self.fields.clear();
+        self.cells.append(&cell);
         Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), Failure> {
         let at = self.written_bytes;
         self.written_bytes = self.footer_bytes();
-        self.files.write(self.pack.file(), at, &mut self.cells).await
+        self.files.write(footers::DRAFT, at, &mut self.cells).await
     }
 }

@@ -25,6 +25,7 @@ const STAGES: i16 = 0x4b51;
 const PLACEMENT: i16 = 0x4b52;
 const CLIENTS: i16 = 0x4b53;
 const NODES: i16 = 0x4b54;
+const BACKUP: i16 = 0x4b55;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -90,7 +91,7 @@ fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
         frame[4..6].copy_from_slice(&key.to_be_bytes());
         client.write(&frame).unwrap();
         let body = client.receive_body(pending);
-        let has_code = [CLIENTS, NODES].contains(&key);
+        let has_code = [CLIENTS, NODES, BACKUP].contains(&key);
         let code = if has_code { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
         vec![if !has_code && body[..4] == [0; 4] { HIDDEN } else { code }]
     });
@@ -184,6 +185,7 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         row(&[alter], AlterPartitionReassignmentsRequest::default()),
         own(STAGES, describe, Vec::new()),
         own(CLIENTS, describe, Vec::new()),
+        own(BACKUP, describe, Vec::new()),
         own(NODES, describe, vec![0, 0]),
         // A rebalance, and the dry run of a recovery.
         own(NODES, alter, vec![1, 2, 0]),

@@ -93,11 +93,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list` and `cluster`.
-    for own in [19281, 19282, 19283, 19284] {
+    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster` and `backup`.
+    for own in [19281, 19282, 19283, 19284, 19285] {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 4);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 5);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

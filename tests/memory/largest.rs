@@ -97,6 +97,7 @@ fn descriptions(Stored { wide, .. }: &Stored) -> Vec<Largest> {
         own(0x4b52, wide.id.as_bytes()),
         own(0x4b53, &[]),
         own(0x4b54, &[0, 0]),
+        own(0x4b55, &[]),
         at(0, ListPartitionReassignmentsRequest::default()),
         at(1, with!(AlterPartitionReassignmentsRequest { topics: one!(alter_partition_reassignments_request::ReassignableTopic { name: text("wide"), partitions: many!(WIDTH, |it| alter_partition_reassignments_request::ReassignablePartition { partition_index: it, replicas: None }) }) })),
     ]

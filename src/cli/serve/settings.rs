@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::auth::tls;
 use crate::base::cpus::parse_list;
+use crate::base::limits::BACKUP_INTERVAL;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::cli::endpoint::{HTTP_ADDRESS, parse_address, parse_http_address};
 use crate::cluster::port::PeerFiles;
@@ -143,7 +144,7 @@ pub struct Settings {
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     peer_tls_ca: Option<PathBuf>,
 
-    /// Move old segments and key indexes to s3://BUCKET/PREFIX or file:///DIR; S3 is reached as the
+    /// Back everything up to s3://BUCKET/PREFIX or file:///DIR, and move old segments there; S3 is reached as the
     /// AWS_* variables say
     #[arg(long, value_name = "URL", help_heading = "Tiering")]
     tier: Option<Address>,
@@ -152,7 +153,11 @@ pub struct Settings {
     #[arg(long, help_heading = "Tiering")]
     tier_instance_credentials: bool,
 
-    /// First fill the empty data directory with the topics that the tier has
+    /// All that has been acknowledged is in the bucket within this time [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_interval, help_heading = "Tiering")]
+    tier_interval: Option<Duration>,
+
+    /// First fill the empty data directory with all that the tier has
     #[arg(long, help_heading = "Tiering")]
     restore: bool,
 }
@@ -169,6 +174,7 @@ impl Settings {
                 "tier-instance-credentials",
                 "tier",
             ),
+            (self.tier_interval.is_some(), self.tier.is_some(), "tier-interval", "tier"),
             (self.restore, self.tier.is_some(), "restore", "tier"),
             (self.peer_advertise.is_some(), has_peers, "peer-advertise", "peer-listen"),
             (!self.join.is_empty(), has_peers, "join", "peer-listen"),
@@ -253,6 +259,7 @@ impl Settings {
                 address,
                 uses_instance_credentials: self.tier_instance_credentials,
                 restores: self.restore,
+                interval: self.tier_interval.unwrap_or(BACKUP_INTERVAL),
             }),
         })
     }
@@ -317,6 +324,13 @@ fn parse_advertised(text: &str) -> Result<(String, u16), String> {
         port.parse().ok().filter(|&port| port != 0 && host.len() <= MAX_HOST_BYTES && !is_nowhere);
     port.map(|port| (host.into(), port))
         .ok_or_else(|| "give a host and a port that can be connected to".into())
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(86_400);
+    Some(parse_duration(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("it must be from a second to a day".into())
 }
 
 #[cfg(test)]

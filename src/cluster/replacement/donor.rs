@@ -1,10 +1,9 @@
 //! The leader's end of a copy.
 
-use std::collections::VecDeque;
 use std::mem::replace;
 use std::time::Duration;
 
-use super::files::{self, CopiedFile};
+use super::files::{self, CopiedFile, CopiedFiles};
 use crate::base::budget::Permit;
 use crate::base::ids::{LogId, ReplicaId, Ticket};
 use crate::base::time::{Moment, Now};
@@ -41,7 +40,7 @@ pub struct Donor {
     pub follower: ReplicaId,
     pub attempt: u64,
     original: Original,
-    files: VecDeque<CopiedFile>,
+    files: CopiedFiles,
     stage: Stage,
     /// What the last read would have had to bring.
     needed_bytes: usize,
@@ -105,7 +104,7 @@ impl Donor {
         }
         if !replica.has_written_indexes(&self.original.checkpoint) {
             self.stage = Stage::Pausing(now.moment + Duration::from_millis(10));
-        } else if let Some(CopiedFile { id, unsent, .. }) = self.files.front() {
+        } else if let Some(CopiedFile { id, unsent, .. }) = self.files.peek() {
             let bytes = STEP_BYTES
                 .min(engine.peers().window_bytes())
                 .max(self.needed_bytes)
@@ -140,7 +139,7 @@ impl Donor {
         now: Moment,
     ) {
         let (Stage::Reading(asked_bytes), Some(file)) =
-            (replace(&mut self.stage, Stage::Pausing(now)), self.files.front_mut())
+            (replace(&mut self.stage, Stage::Pausing(now)), self.files.peek_mut())
         else {
             return;
         };
@@ -148,7 +147,7 @@ impl Donor {
         let Ok((bytes, permit)) = read else { return self.end(false) };
         match file.verify(&bytes) {
             Ok(count) => {
-                self.files.pop_front_if(|it| it.unsent.is_empty());
+                self.files.next_if(|it| it.unsent.is_empty());
                 self.needed_bytes = 0;
                 let step =
                     CopyStep::Write { file: file_name(id.file), at, crc: crc32c(&bytes[..count]) };

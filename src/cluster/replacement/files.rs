@@ -1,11 +1,13 @@
 //! The files that make up a log, and how each is verified while it is read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::ops::Range;
 
-use crate::base::ids::{FileId, LogId};
+use crate::base::ids::{FileId, LogFile, LogId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::LogPosition;
+use crate::format::chain::FooterPlace;
 use crate::format::index::{CELL_BYTES, Cell};
 use crate::format::pack::Pack;
 use crate::format::segment::{self, Content, Frames, NoFrame, SEGMENT_HEADER_BYTES};
@@ -15,7 +17,8 @@ use crate::storage::recovery::index_files;
 /// Any file is some frames, and then some cells of an index.
 pub struct CopiedFile {
     pub id: FileId,
-    /// What has yet to be sent, in whole blocks. The end of a sealed segment is known only from its seal.
+    /// What has yet to be sent, in whole blocks. The end of a sealed segment is known only from its seal, and
+    /// that of a footer from its head.
     pub unsent: Range<u64>,
     verified: u64,
     frames: Range<LogPosition>,
@@ -23,9 +26,11 @@ pub struct CopiedFile {
     pack: Option<Pack>,
 }
 
+pub type CopiedFiles = Peekable<Box<dyn Iterator<Item = CopiedFile>>>;
+
 /// In the order in which they are sent.
-pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> VecDeque<CopiedFile> {
-    let packs = manifest.packs().filter(|it| it.remote.is_none()).map(|&pack| {
+pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> CopiedFiles {
+    let packs = manifest.local_packs().map(|&pack| {
         let cells = pack.cell(log, 0).at
             ..pack
                 .totals
@@ -56,7 +61,7 @@ pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> VecDequ
         }
     });
     // Of an object it is only the footer. The records stay in the bucket.
-    let footers = BTreeMap::from_iter(manifest.remote_packs().map(|pack| {
+    let footers = BTreeMap::from_iter(manifest.listed_remote_packs().map(|pack| {
         let last = pack.cell(log, pack.totals.batches - 1);
         (last.file, 0..last.at + CELL_BYTES as u64)
     }));
@@ -71,7 +76,18 @@ pub fn list(log: LogId, Original { checkpoint, manifest }: &Original) -> VecDequ
                 pack: None,
             }
         });
-    packs.chain(segments).chain(indexes).filter(|it| !it.unsent.is_empty()).collect()
+    let others =
+        Vec::from_iter(packs.chain(segments).chain(indexes).filter(|it| !it.unsent.is_empty()));
+    // These go first and from the oldest on, because an object that expires takes its footer along.
+    let footers = manifest.objects.clone().into_numbers().map(move |number| CopiedFile {
+        id: log.file(LogFile::ChainFooter(number)),
+        unsent: 0..1 << 32,
+        verified: 0,
+        frames: Range::default(),
+        cells: 0..CELL_BYTES as u64,
+        pack: None,
+    });
+    (Box::new(footers.chain(others)) as Box<dyn Iterator<Item = _>>).peekable()
 }
 
 impl CopiedFile {
@@ -116,11 +132,14 @@ impl CopiedFile {
             }
             Ok(frames.position.in_file())
         } else if self.cells.contains(&at) {
-            let cell = bytes.get(..CELL_BYTES).ok_or(NoFrame::Incomplete(CELL_BYTES))?;
-            Cell { file: self.id, at }
-                .check(cell)
-                .map(|()| at + CELL_BYTES as u64)
-                .map_err(|_| NoFrame::Damaged)
+            let bytes = bytes.get(..CELL_BYTES).ok_or(NoFrame::Incomplete(CELL_BYTES))?;
+            let cell = Cell { file: self.id, at };
+            cell.check(bytes).map_err(|_| NoFrame::Damaged)?;
+            if let (0, LogFile::ChainFooter(_)) = (at, self.id.file) {
+                self.cells.end = FooterPlace::decode_head(cell, bytes).ok_or(NoFrame::Damaged)?;
+                self.unsent.end = self.cells.end.next_multiple_of(BLOCK_BYTES as u64);
+            }
+            Ok(at + CELL_BYTES as u64)
         } else {
             Ok(if at < self.cells.start { self.cells.start } else { self.unsent.end })
         }

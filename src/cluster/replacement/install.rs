@@ -15,7 +15,7 @@ use crate::base::time::Now;
 use crate::engine::{Engine, JournalMark};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::checksum::crc32c;
-use crate::format::layout::{Layout, file_name, parse_log_file};
+use crate::format::layout::{Layout, file_name, footer_group, parse_log_file};
 use crate::format::manifest::Manifest;
 use crate::format::mirrored::MANIFEST_FILES;
 use crate::format::peer::{CopyPacket, CopyStep, Packet};
@@ -296,11 +296,23 @@ fn write(directory: PathBuf, name: &str, at: u64, bytes: &[u8]) -> Option<Script
     let is_copied = |it: &LogFile| {
         matches!(
             it,
-            LogFile::Segment(_) | LogFile::Pack(_) | LogFile::Footer(_) | LogFile::Index { .. }
+            LogFile::Segment(_)
+                | LogFile::Pack(_)
+                | LogFile::Footer(_)
+                | LogFile::ChainFooter(_)
+                | LogFile::Index { .. }
         )
     };
     let file = parse_log_file(name).filter(is_copied)?;
     let mut script = Script::default();
+    let group = match file {
+        LogFile::ChainFooter(number) if at == 0 => {
+            Some(directory.join(file_name(footer_group(number))))
+        }
+        _ => None,
+    };
+    group.iter().for_each(|it| script.path(it, PathOp::MakeDirectory));
     script.write(directory.join(file_name(file)), at, bytes);
+    group.iter().for_each(|it| script.path(it, PathOp::SyncDirectory));
     (at as usize | bytes.len()).is_multiple_of(BLOCK_BYTES).then_some(script)
 }

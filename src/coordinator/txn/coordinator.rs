@@ -13,11 +13,12 @@ use std::time::Duration;
 
 use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::eviction::Owner;
+use super::hold::Hold;
 use super::rules::{Decision, Ending, Ids, MAX_TIMEOUT_MS};
 use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
-use crate::base::time::{Moment, Now, Throttle};
+use crate::base::time::{Moment, Now, Throttle, earliest};
 use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
 
 /// New ids leave this fraction of the budget to the participants of open transactions.
@@ -45,6 +46,7 @@ pub struct Coordinator<W> {
     evict_at: Moment,
     sweep_at: Moment,
     warnings: Throttle,
+    hold: Option<Hold>,
     pub effects: Vec<Effect<W>>,
 }
 
@@ -70,6 +72,7 @@ impl<W> Coordinator<W> {
             evict_at: Moment::default(),
             sweep_at: Moment::default(),
             warnings: Throttle::default(),
+            hold: None,
             effects: Vec::new(),
         }
     }
@@ -114,6 +117,15 @@ impl<W> Coordinator<W> {
 
     pub fn handle(&mut self, ticket: Ticket, Request { id, ask }: Request<W>, now: Now) {
         let reply = match (self.entries.get_mut(&id), ask) {
+            (_, Ask::Hold(number)) => return self.begin_hold(number, ticket, now),
+            (_, Ask::Release(number)) => match &self.hold {
+                Some(hold) if hold.number == number => {
+                    let has_lasted = hold.waiter.is_none();
+                    self.end_hold(now);
+                    has_lasted.then_some(Reply::Released).ok_or(TxnError::Busy)
+                }
+                _ => Err(TxnError::Busy),
+            },
             (_, Ask::List) => {
                 let brief = |it: &Stored| Stored { participants: BTreeSet::new(), ..*it };
                 Ok(Reply::Listed(
@@ -171,10 +183,13 @@ impl<W> Coordinator<W> {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.timers.first().map(|(due, _)| *due)
+        earliest([self.timers.first().map(|(due, _)| *due), self.hold.as_ref().map(|it| it.until)])
     }
 
     pub fn poll(&mut self, now: Now) {
+        if self.hold.as_ref().is_some_and(|it| it.until <= now.moment) {
+            self.end_hold(now);
+        }
         while let Some((_, id)) = self.timers.first().filter(|(due, _)| *due <= now.moment).cloned()
         {
             self.timers.pop_first();
@@ -203,6 +218,8 @@ impl<W> Coordinator<W> {
 
     /// Refuses all waiting requests. Nothing but [`Self::effects`] is of use afterwards.
     pub fn fail_waiters(&mut self) {
+        let waiter = self.hold.take().and_then(|it| it.waiter);
+        self.effects.extend(waiter.map(|it| Effect::Reply(it, Err(TxnError::Unavailable))));
         for entry in take(&mut self.entries).into_values() {
             let held = entry.held.into_iter().filter_map(|(_, effect)| match effect {
                 Effect::Reply(ticket, _) | Effect::Write(_, ticket, _) => Some(ticket),
@@ -212,6 +229,28 @@ impl<W> Coordinator<W> {
             self.effects
                 .extend(tickets.map(|ticket| Effect::Reply(ticket, Err(TxnError::Unavailable))));
         }
+    }
+
+    fn begin_hold(&mut self, number: u64, ticket: Ticket, now: Now) {
+        self.end_hold(now);
+        let committing = || {
+            self.entries.iter().filter(|it| it.1.stored.state == State::Decided(Verdict::Commit))
+        };
+        if committing().any(|it| it.1.is_stuck) {
+            return self.effects.push(Effect::Reply(ticket, Err(TxnError::Busy)));
+        }
+        #[cfg(test)]
+        let committing =
+            || committing().filter(|_| !crate::base::planted::Bug::UnheldCommits.is_planted());
+        let draining = committing().map(|it| it.0.clone()).collect();
+        let hold = self.hold.insert(Hold::new(number, ticket, draining, now.moment));
+        self.effects.extend(hold.take_ready_waiter().map(|it| Effect::Reply(it, Ok(Reply::Done))));
+    }
+
+    fn end_hold(&mut self, now: Now) {
+        let Some(Hold { waiter, deferred, .. }) = self.hold.take() else { return };
+        self.effects.extend(waiter.map(|it| Effect::Reply(it, Err(TxnError::Busy))));
+        deferred.iter().for_each(|id| self.advance(id, now));
     }
 
     fn create(&mut self, id: String, ticket: Ticket, timeout_ms: u32, now: Now) {
@@ -229,6 +268,12 @@ impl<W> Coordinator<W> {
             let entry = self.entries.get_mut(id).expect("an id is not removed while it is in use");
             let is_settled = entry.in_flight == 0 && entry.durable >= entry.changes;
             match (entry.stored.state, entry.ending) {
+                (_, Some(Ending::Asked { verdict: Verdict::Commit, .. }))
+                    if let Some(hold) = &mut self.hold =>
+                {
+                    hold.deferred.insert(id.into());
+                    break;
+                }
                 (_, Some(ending)) if entry.in_flight == 0 => {
                     entry.ending = None;
                     entry.stored.decide(ending, &mut self.ids);
@@ -245,6 +290,12 @@ impl<W> Coordinator<W> {
                 (State::Decided(verdict), _) if is_settled => {
                     (entry.stored.state, entry.is_outdated) = (State::Complete(verdict), true);
                     entry.stored.participants.clear();
+                    if let Some(hold) = &mut self.hold {
+                        hold.draining.remove(id);
+                        self.effects.extend(
+                            hold.take_ready_waiter().map(|it| Effect::Reply(it, Ok(Reply::Done))),
+                        );
+                    }
                 }
                 (_, Some(_)) | (State::Decided(_), _) => break,
                 _ => match entry.waiting.pop_front() {
@@ -286,8 +337,8 @@ impl<W> Coordinator<W> {
             Ask::Write { producer, to, enlists, .. } | Ask::Grant { producer, to, enlists } => {
                 self.enlist(id, *producer, std::slice::from_ref(to), *enlists, now)
             }
-            Ask::Describe | Ask::List => {
-                unreachable!("a request that only reads is answered at once, and never queued")
+            Ask::Describe | Ask::List | Ask::Hold(_) | Ask::Release(_) => {
+                unreachable!("a request that changes no id is answered at once, and never queued")
             }
         };
         if let (Ask::Init { .. }, Ok(Decision::Granted)) = (&ask, &decision) {

@@ -23,6 +23,7 @@ mod effect;
 mod entry;
 mod eviction;
 mod grants;
+mod hold;
 mod markers;
 mod request;
 mod rules;

@@ -19,11 +19,14 @@ pub enum Ask<W> {
     End { producer: Producer, verdict: Verdict, renews: bool },
     Describe,
     List,
+    Hold(u64),
+    Release(u64),
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Done,
+    Released,
     Producer(Producer),
     Granted(u32),
     Described(Stored),

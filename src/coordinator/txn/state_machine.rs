@@ -62,10 +62,16 @@ impl StateMachine for Transactions {
         }))
     }
 
+    fn is_urgent(request: &Self::Request) -> bool {
+        matches!(request.ask, Ask::Release(_))
+    }
+
     fn may_be_stale(answer: &Outcome) -> bool {
         let Outcome::Coordinator(reply) = answer else { return false };
         match reply.downcast_ref::<Result<Reply, TxnError>>() {
-            Some(Ok(reply)) => matches!(reply, Reply::Described(_) | Reply::Listed(_)),
+            Some(Ok(reply)) => {
+                matches!(reply, Reply::Described(_) | Reply::Listed(_) | Reply::Released)
+            }
             Some(Err(TxnError::Unavailable | TxnError::Loading | TxnError::Busy)) | None => false,
             Some(Err(_)) => true,
         }

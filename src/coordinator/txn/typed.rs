@@ -55,6 +55,16 @@ impl Ask<Task> {
         Typed::new(Self::End { producer, verdict, renews })
     }
 
+    /// Has no more commits decided for a moment. Is answered once those under way are complete.
+    pub fn hold(number: u64) -> TypedAsk<Result<(), TxnError>> {
+        Typed::new(Self::Hold(number))
+    }
+
+    /// Succeeds only if that hold has lasted until now.
+    pub fn release(number: u64) -> TypedAsk<Result<(), TxnError>> {
+        Typed::new(Self::Release(number))
+    }
+
     pub fn describe() -> TypedAsk<Result<Stored, TxnError>> {
         Typed::new(Self::Describe)
     }
@@ -66,7 +76,7 @@ impl Ask<Task> {
 }
 
 unpack!(Reply {
-    (): Reply::Done => (),
+    (): Reply::Done | Reply::Released => (),
     u32: Reply::Granted(number) => number,
     Producer: Reply::Producer(producer) => producer,
     Stored: Reply::Described(stored) => stored,

@@ -25,7 +25,7 @@ use self::seek::Search;
 use self::state::{QueryState, read_block};
 use super::replicas::Replicas;
 use crate::base::budget::{Budget, Usage};
-use crate::base::ids::{FileId, LogFile, LogId, Requester, Ticket};
+use crate::base::ids::{LogId, Requester, Ticket};
 use crate::base::limits::{Limits, PAGE_BYTES};
 use crate::base::stages::Stages;
 use crate::base::tally::Tally;
@@ -35,7 +35,7 @@ use crate::cache::{Cache, Loader, PageId, PageRequest, ReadAhead};
 use crate::io::{FileOp, ReadAt};
 use crate::partition::LogError;
 use crate::replica::{Answer, Answers, Backlog, Isolation, Placement, ReadRequest, Reader};
-use crate::storage::{Disk, Done, Interrupt, Purpose, View};
+use crate::storage::{Disk, Done, Interrupt, PassedNodes, Purpose, View};
 
 /// Other threads return reply memory without telling, so queries that lack it look this often.
 const RETRY: Duration = Duration::from_millis(2);
@@ -51,6 +51,7 @@ struct Query {
     isolation: Isolation,
     asked: Moment,
     has_missed: bool,
+    passed: PassedNodes,
     /// A page that it waited for could not be loaded.
     failure: Option<Interrupt>,
 }
@@ -86,7 +87,7 @@ impl Queries {
             for_peers: Budget::new(limits.peer_bytes / 2),
             loader: Loader::for_disk(limits.load_bytes),
             remote: Remote::new(limits.remote_bytes),
-            ahead: ReadAhead::new(limits.ahead_bytes),
+            ahead: ReadAhead::new(limits.ahead_bytes, 3),
             pace: Pace::default(),
             reads: 0,
             read_errors: ReadErrors::default(),
@@ -146,6 +147,7 @@ impl Queries {
             isolation,
             asked: now,
             has_missed: false,
+            passed: PassedNodes::default(),
             failure: None,
         }));
     }
@@ -330,14 +332,9 @@ impl Queries {
         let slot = slot.map_err(Interrupt::Refused)?;
         let view = &mut replica.view(slot, query.isolation, cache);
         // An object may expire while it is being read.
-        let has_expired = |failure: &Interrupt| match *failure {
-            Interrupt::Damaged {
-                file: FileId { file: LogFile::Object { number, .. }, .. },
-                ..
-            } => view.kept.packs.iter().all(|pack| pack.number != number),
-            _ => false,
-        };
+        let has_expired = |it: &Interrupt| matches!(it, Interrupt::Damaged { file, .. } if view.has_expired(file.file));
         query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
+        view.passed = std::mem::take(&mut query.passed);
         let result = match &mut query.state {
             QueryState::Probe(offset, backlog) => {
                 seek::probe(view, replica.empty_backlog(slot), *offset)
@@ -363,6 +360,7 @@ impl Queries {
                 result => result,
             },
         };
+        query.passed = std::mem::take(&mut view.passed);
         match result {
             Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
                 self.remote.demand(want, key, view.cache, now)?
@@ -403,11 +401,11 @@ impl Queries {
         let (next, loader) = (*next, &mut self.loader);
         match result {
             Err(Interrupt::Missing(want)) if want.page.file.file.is_remote() => {
-                self.remote.load_rest(view, next, read.room_bytes())
+                self.remote.load_rest(view, next, read.room_bytes(), loader)
             }
             Ok(()) if view.is_remote(next.section) && read.bytes() > 0 => {
                 let offsets = read.offsets.start.0 as u64..read.offsets.end.0 as u64;
-                self.remote.load_ahead(view, offsets, read.bytes(), next, now);
+                self.remote.load_ahead(view, offsets, read.bytes(), next, loader, now);
             }
             _ if view.is_remote(next.section) => {}
             Err(Interrupt::Missing(_)) => {

@@ -17,6 +17,8 @@ use crate::storage::{Cursor, Disk, Interrupt, Purpose, View};
 const MAX_WAIT: Duration = Duration::from_secs(2);
 /// Clients retry at once, so after an error nothing is asked for this long.
 const PAUSE: Duration = Duration::from_secs(1);
+/// Each takes a search and a request of its own.
+const MAX_PACKS_AHEAD: usize = 32;
 
 pub struct Remote {
     pub loader: Loader,
@@ -36,7 +38,8 @@ impl Remote {
     pub fn new(limit_bytes: usize) -> Self {
         Self {
             loader: Loader::for_bucket(limit_bytes),
-            ahead: ReadAhead::new(limit_bytes),
+            // Half of the pool.
+            ahead: ReadAhead::new(limit_bytes, 2),
             in_flight: 0,
             stalls_at: Moment::default(),
             has_stalled: false,
@@ -74,8 +77,8 @@ impl Remote {
     }
 
     /// Loads the `bytes` from a batch on, along with the page that a reader has just demanded.
-    pub fn load_rest(&mut self, view: &mut View, from: Cursor, bytes: usize) {
-        let pages = pages_from(view, from).take(bytes.div_ceil(PAGE_BYTES));
+    pub fn load_rest(&mut self, view: &mut View, from: Cursor, bytes: usize, disk: &mut Loader) {
+        let pages = pages_from(view, from, bytes.div_ceil(PAGE_BYTES), disk);
         self.follow(pages, view.cache);
     }
 
@@ -87,6 +90,7 @@ impl Remote {
         offsets: Range<u64>,
         bytes: usize,
         next: Cursor,
+        disk: &mut Loader,
         now: Moment,
     ) {
         let reader = self.ahead.advance(view.id, view.index.partition(), offsets, bytes);
@@ -95,7 +99,7 @@ impl Remote {
         if self.has_stalled || now < self.paused_until {
             return;
         }
-        let pages = pages_from(view, next).take(window);
+        let pages = pages_from(view, next, window, disk);
         let is_absent = |want: &PageRequest| is_absent(want, &self.loader, view.cache);
         let absent = Vec::from_iter(pages.skip_while(|want| !is_absent(want)));
         let count = absent.len().min(self.loader.spare_pages()) / step * step;
@@ -158,19 +162,44 @@ fn whole_pages(file: FileId, numbers: Range<u64>) -> impl Iterator<Item = PageRe
         .map(|page| PageRequest::new(page, page.at() + 1, u64::MAX))
 }
 
-/// The pages of a partition's frames from a batch on, as far as its packs are remote.
-fn pages_from<'a>(
-    view: &mut View<'a>,
-    from: Cursor,
-) -> impl Iterator<Item = PageRequest> + use<'a> {
-    let (log, skipped_bytes) = (view.id, view.before(from).ok().map(|(bytes, _)| bytes));
-    let mut skipped = skipped_bytes.map(|bytes| (from.batch, bytes));
-    let packs = if skipped.is_some() { &view.kept.packs[from.section..] } else { &[] };
-    packs.iter().take_while(|pack| pack.remote.is_some()).flat_map(move |pack| {
-        let (batches, bytes) = skipped.take().unwrap_or_default();
-        let (start, end) = (pack.position_after(batches, bytes), pack.end());
-        let first = start.in_file() / PAGE_BYTES as u64;
-        let last = if start < end { end.in_file().div_ceil(PAGE_BYTES as u64) } else { first };
-        whole_pages(log.file(pack.frames_file()), first..last)
-    })
+/// So many pages of a partition's frames from a batch on, as far as its packs are remote and their nodes are in memory.
+/// It has `disk` load the node that is missing.
+fn pages_from(
+    view: &mut View,
+    mut next: Cursor,
+    count: usize,
+    disk: &mut Loader,
+) -> impl Iterator<Item = PageRequest> + use<> {
+    let (mut runs, mut found) = (Vec::new(), 0);
+    while found < count && runs.len() < MAX_PACKS_AHEAD {
+        match rest_of_pack(view, &mut next) {
+            Ok(Some((file, pages))) => {
+                found += pages.clone().count();
+                runs.push(whole_pages(file, pages));
+            }
+            Err(Interrupt::Missing(want)) => {
+                _ = disk.prefetch(want);
+                break;
+            }
+            _ => break,
+        }
+    }
+    runs.into_iter().flatten().take(count)
+}
+
+/// The object and the pages that have the frames from `next` to the end of its pack. It moves `next` there.
+fn rest_of_pack(
+    view: &mut View,
+    next: &mut Cursor,
+) -> Result<Option<(FileId, Range<u64>)>, Interrupt> {
+    let Some(cursor) = view.onward(*next).filter(|it| view.is_remote(it.section)) else {
+        return Ok(None);
+    };
+    let Some(linked) = view.pack_at(cursor)? else { return Ok(None) };
+    let skipped_bytes = view.before(cursor)?.0.saturating_sub(linked.before.bytes);
+    let start = linked.pack.position_after(cursor.batch - linked.before.batches, skipped_bytes);
+    *next = cursor.at(linked.batches().end);
+    let pages = start.in_file() / PAGE_BYTES as u64
+        ..linked.pack.end().in_file().div_ceil(PAGE_BYTES as u64);
+    Ok(Some((view.id.file(linked.pack.frames_file()), pages)))
 }

@@ -5,6 +5,7 @@ use crate::base::limits::PAGE_BYTES;
 use crate::base::position::Offset;
 use crate::format::batch::{HEADER_BYTES, Validator};
 use crate::format::manifest::SKIPPED_OFFSETS;
+use crate::format::section::Section;
 use crate::partition::LogError;
 use crate::replica::{Backlog, Placement, Seek};
 use crate::storage::{Cursor, FrameParts, Interrupt, View};
@@ -35,18 +36,13 @@ pub fn place(view: &mut View, is_tiered: bool) -> Result<Placement, Interrupt> {
     let first = view.find(view.start)?;
     // Of all that follows the packs that have been counted.
     let (mut placement, mut after_bytes) = (Placement::default(), view.bytes_from(first)?);
-    let copied_end = kept
-        .copies
-        .last()
-        .map_or(kept.base.next_offset, |it| it.totals.next_offset)
-        .max(view.start);
+    let copied_end = kept.copies.last().map_or(kept.base.next_offset, Section::end).max(view.start);
 
     let mut pack_start = view.start;
     for (section, pack) in kept.packs.iter().enumerate().skip(first.section) {
-        let bytes = pack.totals.bytes - view.before(first.max(view.start_of(section)))?.0;
-        let offsets =
-            pack.totals.next_offset - std::mem::replace(&mut pack_start, pack.totals.next_offset);
-        if pack.remote.is_some() {
+        let bytes = pack.bounds().end.bytes - view.before(first.max(view.start_of(section)))?.0;
+        let offsets = pack.end() - std::mem::replace(&mut pack_start, pack.end());
+        if pack.is_remote() {
             placement.remote_bytes += bytes;
         } else {
             placement.local_bytes += bytes;
@@ -112,12 +108,12 @@ impl Search {
         match self.seek {
             Seek::Earliest => Ok(Some((view.start, -1))),
             Seek::EarliestLocal => {
-                let last = view.kept.packs.iter().rfind(|pack| pack.remote.is_some());
-                Ok(Some((last.map_or(Offset(0), |it| it.totals.next_offset).max(view.start), -1)))
+                let last = view.kept.packs.iter().rfind(|it| it.is_remote());
+                Ok(Some((last.map_or(Offset(0), Section::end).max(view.start), -1)))
             }
             Seek::LatestUploaded => {
-                let last = view.kept.remote_packs().next_back();
-                Ok(last.map(|pack| (pack.totals.next_offset + -1, -1)))
+                let last = view.kept.remote_sections().next_back();
+                Ok(last.map(|pack| (pack.end() + -1, -1)))
             }
             Seek::Latest => {
                 end_is_known(view).map(|()| Some((view.visible.next_offset.max(view.start), -1)))

@@ -108,6 +108,11 @@ pub async fn write(text: &mut Text, shards: Vec<Shard>) -> Result<(), Ended> {
             }
         }
     }
+    let help = "All that was acknowledged longer ago is in the bucket. Only the node that leads the backup has it.";
+    text.family("keelmq_backup_age_seconds", Gauge, help);
+    for age in shards.iter().filter_map(|it| it.stats.backup_age) {
+        text.sample(&[], age.as_secs_f64()).await?;
+    }
     write_histograms(text, &shards).await
 }
 

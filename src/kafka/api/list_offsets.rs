@@ -34,8 +34,6 @@ pub fn begin(
     let mut asked = Vec::new();
     for named in &topics {
         let topic = find_topic(context, TopicRef::Name(&named.name), Operation::Describe);
-        // The epoch of a record is not looked up. That of the last restore before it is never too high.
-        let leader_epoch = topic.as_ref().map_or(0, |topic| topic.stored.leader_epoch.into());
         for partition in &named.partitions {
             asked.push(
                 find_partition(&topic, partition.partition_index, partition.current_leader_epoch)
@@ -48,6 +46,8 @@ pub fn begin(
                         }
                         let seek = seek(partition.timestamp, version)?;
                         let task = Task::log(route, replica::Request::seek(seek, isolation));
+                        let leader_epoch =
+                            topic.as_ref().map_or(0, |it| it.leader_epoch(route.partition));
                         Ok((context.tasks.push(task), leader_epoch))
                     }),
             );

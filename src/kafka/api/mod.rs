@@ -4,6 +4,7 @@
 mod access;
 mod admin;
 mod api_versions;
+mod backup;
 mod clients;
 mod fetch;
 mod groups;

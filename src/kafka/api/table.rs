@@ -217,6 +217,7 @@ static APIS: &[Api] = &[
     own(wire::placement::KEY, placement::begin),
     own(wire::clients::KEY, clients::begin),
     own(wire::nodes::KEY, nodes::begin),
+    own(wire::backup::KEY, super::backup::begin),
 ];
 
 #[inline]

@@ -7,6 +7,7 @@
 //! Bytes after the last field of a body are ignored, because clients rely on Kafka ignoring them.
 
 mod array;
+pub mod backup;
 pub mod clients;
 pub mod fetch;
 pub mod guard;

@@ -1,6 +1,5 @@
 //! What the scheduler makes of a job that has ended.
 
-use std::collections::BTreeSet;
 use std::mem::replace;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use crate::base::ids::{LogFile, LogId};
 use crate::base::time::{Moment, Now};
 use crate::engine::Engine;
 use crate::format::manifest::{Manifest, Partition};
+use crate::format::uploaded::Uploaded;
 use crate::job::Lane;
 use crate::maintenance::due::wants_roll;
 use crate::maintenance::job::Outcome;
@@ -16,7 +16,7 @@ use crate::maintenance::lanes::{Finished, Purpose};
 use crate::maintenance::retention::RetentionReport;
 use crate::maintenance::schedule::{MIN_GAP, grace};
 use crate::partition::LogError;
-use crate::replica::Answer;
+use crate::replica::{Answer, Replica};
 use crate::storage::Failure;
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -40,12 +40,11 @@ impl Scheduler {
                 schedule.run_retention_by(now.moment);
             }
             Ok(Outcome::Uploaded(None)) => schedule.run_retention_soon(now.moment),
-            Ok(Outcome::Uploaded(Some((owner, uploaded)))) => {
-                let object = LogFile::Object { number: uploaded.number, owner };
+            Ok(Outcome::Uploaded(Some(uploaded @ Uploaded { number, owner, .. }))) => {
                 if !engine.propose_upload(log, owner.leader_epoch, uploaded, now) {
                     let (_, schedule) = live(log, engine, &mut self.schedules);
-                    schedule.abandoned.push(object);
-                    schedule.wants_publish = true;
+                    schedule.publish.abandoned.push(LogFile::Object { number, owner });
+                    schedule.publish_thoroughly();
                     schedule.put_off_rewrite(now.moment + MIN_GAP, now.moment);
                 }
             }
@@ -73,16 +72,18 @@ impl Scheduler {
         };
         let was_asked =
             !trims.is_empty() || manifest.partitions.iter().enumerate().any(has_moved_start);
-        // An object may have expired before it was taken in.
+        let ended = ended_objects(replica, &manifest);
         let bucket_is_outdated = manifest != *before
-            && (was_asked
-                || loses_objects(before, &manifest)
-                || before.next_object != manifest.next_object);
+            && (was_asked || !ended.is_empty() || before.next_object != manifest.next_object);
         let have_moved = saves_draft
             || before.first_segment != manifest.first_segment
-            || before.packs().ne(manifest.packs())
-            || before.remote_packs().ne(manifest.remote_packs());
-        schedule.wants_publish |= self.has_tier && bucket_is_outdated;
+            || before.sections().ne(manifest.sections())
+            || before.remote_sections().ne(manifest.remote_sections())
+            || !ended.is_empty();
+        if self.has_tier {
+            schedule.wants_publish |= bucket_is_outdated;
+            schedule.publish.note_ended(ended);
+        }
         let lacks_tier =
             !self.has_tier && replica.replication().is_some_and(|it| it.saved_uploads() > 0);
         if lacks_tier && !replace(&mut self.has_reported_no_tier, true) {
@@ -132,6 +133,11 @@ impl Scheduler {
             let is_full = matches!(&failure, Failure::Disk(error) if error.is_out_of_space());
             let error = if is_full { LogError::DiskFull } else { LogError::Storage };
             refuse(purpose.trims, error, &mut self.answers);
+            // No footer is fetched again while there is a draft, and the draft may not be saved without that.
+            if matches!(failure, Failure::Damaged { .. }) && schedule.draft.take().is_some() {
+                schedule.publish_thoroughly();
+                schedule.put_off_rewrite(now + RETRY, now);
+            }
             match purpose.is_retention {
                 true => schedule.run_retention_by(now + RETRY),
                 false => schedule.sweep_at = Some(now + RETRY),
@@ -143,7 +149,7 @@ impl Scheduler {
             if self.backoff.fail(now) {
                 tracing::error!("{failure}; local copies stay, and uploads are tried again");
             }
-            schedule.wants_publish = self.has_tier;
+            schedule.publish_thoroughly();
             if purpose.is_publish {
                 let own = &mut schedule.publish_backoff;
                 own.fail(now);
@@ -152,19 +158,25 @@ impl Scheduler {
                 schedule.put_off_rewrite(self.backoff.until, now);
             }
         } else {
-            schedule.wants_publish |= lane == Lane::Upload;
+            if lane == Lane::Upload {
+                schedule.publish_thoroughly();
+            }
             schedule.put_off_rewrite(now + RETRY_REWRITE, now);
             report(log, &failure, engine);
         }
     }
 }
 
-fn loses_objects(old: &Manifest, new: &Manifest) -> bool {
-    let numbers = |it: &Manifest| {
-        let committed = it.partitions.iter().flat_map(|it| &it.committed);
-        BTreeSet::from_iter(it.remote_packs().chain(committed).map(|pack| pack.number))
-    };
-    !numbers(old).is_subset(&numbers(new))
+/// The objects that a replica has no more use for with its next manifest. One may have expired before it was taken in.
+fn ended_objects(replica: &Replica, new: &Manifest) -> Vec<LogFile> {
+    let old = replica.log().manifest();
+    let uploaded = replica.replication().map_or(&[][..], |it| it.entries().uploaded());
+    let adopted = uploaded.iter().map(|(_, it)| (it.number, it.owner)).filter(|&(number, _)| {
+        (old.next_object..new.next_object).contains(&number) && new.objects.owner(number).is_none()
+    });
+    let chained = old.objects.removed_in(&new.objects).chain(adopted);
+    let listed = &old.listed_objects() - &new.listed_objects();
+    chained.map(|(number, owner)| LogFile::Object { number, owner }).chain(listed).collect()
 }
 
 fn report(log: LogId, failure: &Failure, engine: &mut Engine) {

@@ -82,6 +82,11 @@ impl Scheduler {
         self.schedules.contains_key(&log) || self.lanes.works_on(log)
     }
 
+    /// Whether the bucket's inventory of a log is known to agree with its manifest.
+    pub fn is_published(&self, log: LogId) -> bool {
+        self.schedules.get(&log).is_some_and(|it| !it.wants_publish) && !self.lanes.publishes(log)
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.lanes.memory_bytes()
     }
@@ -115,7 +120,7 @@ impl Scheduler {
             }
             LogEvent::Altered => schedule.run_retention_by(now.moment),
             LogEvent::Leads => {
-                schedule.wants_publish = true;
+                schedule.publish_thoroughly();
                 schedule.run_retention_by(now.moment);
             }
             LogEvent::Released => schedule.run_retention_soon(now.moment),

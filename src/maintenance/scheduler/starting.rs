@@ -129,9 +129,8 @@ impl Scheduler {
         if may_publish(replica, schedule) {
             schedule.wants_publish = false;
             // If this fails to delete those that were abandoned, a later leader does.
-            let (damaged_footers, abandoned) =
-                (schedule.damaged_footers.clone(), take(&mut schedule.abandoned));
-            let job = Job::Publish { damaged_footers, abandoned };
+            schedule.publish.damaged_footers.clone_from(&schedule.damaged_footers);
+            let job = Job::Publish(take(&mut schedule.publish));
             let snapshot = snapshot(replica, schedule, replica.log().manifest().clone(), now);
             self.lanes.start(job, snapshot, Vec::new());
         }

@@ -236,6 +236,7 @@ impl Settings {
         Lifecycle {
             segment_ms: self.segment_ms.min(limit_ms),
             tiering: self.tiering(),
+            is_backed_up: self.has_tier && self.is_remote != Some(false) && !self.pauses_uploads,
             retention_ms: self.retention_ms.filter(|_| self.deletes),
             retention_bytes: self.retention_bytes.filter(|_| self.deletes),
             compaction: self.compacts.then_some(Compaction { dirty_ratio, ..self.compaction }),

@@ -35,6 +35,8 @@ impl Writer {
             deleted_in_bucket,
             access,
             membership,
+            is_drill,
+            last_id_block: _,
         } = snapshot;
         let mut writer = Self {
             catalog: Catalog::new(shards),
@@ -48,7 +50,8 @@ impl Writer {
             loads: vec![0; shards],
             partitions: 0,
             room,
-            has_tier,
+            has_tier: has_tier && !is_drill,
+            is_drill,
             starts: Vec::new(),
             is_founding: false,
             node_loads: Default::default(),
@@ -218,6 +221,8 @@ impl Writer {
             journals: self.journals,
             topics,
             deleted_logs: self.deleted_logs.iter().copied().collect(),
+            is_drill: self.is_drill,
+            last_id_block: None,
             deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
             access,
             membership,

@@ -81,6 +81,7 @@ pub struct Writer {
     room: Room,
     extent: Extent,
     has_tier: bool,
+    pub is_drill: bool,
     /// In a cluster: this directory's latest starts, whether its logs are still a single node's, and what
     /// each node has been assigned.
     pub starts: Vec<Start>,
@@ -321,7 +322,7 @@ impl Writer {
             settings: given,
             logs: Vec::new(),
             groups: Vec::new(),
-            leader_epoch: 0,
+            losses: 0,
             owner,
             assignments: Vec::new(),
             replication_factor: factor.filter(|_| self.catalog.cluster.is_some()),

@@ -208,10 +208,8 @@ impl Writer {
     }
 
     pub(super) fn last_id_block(&self) -> Epoch {
-        let blocks =
-            self.cluster().nodes.iter().filter_map(|it| Some(it.registration.as_ref()?.id_block));
         // The founder has given out ids by its own epochs.
-        blocks.max().unwrap_or(self.epoch)
+        self.cluster().last_id_block().unwrap_or(self.epoch)
     }
 
     pub(super) fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {

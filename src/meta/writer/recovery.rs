@@ -52,8 +52,7 @@ impl Writer {
             }
         }
         for (before, mut stored) in changed.into_values() {
-            stored.leader_epoch =
-                stored.leader_epoch.saturating_add((!stored.name.starts_with('#')).into());
+            stored.losses = stored.losses.saturating_add((!stored.name.starts_with('#')).into());
             let after = self.place(stored, before.settings.clone(), Some(&before));
             self.apply(updates.push_mut(Update::Alter { before, after }));
         }

@@ -106,7 +106,7 @@ impl Replication {
     }
 
     fn skip_offsets(&mut self, slot: usize, local: &mut Local, context: &mut Context) {
-        let (end, losses) = (self.proposed_end(slot), local.spec.leader_epoch);
+        let (end, losses) = (self.proposed_end(slot), local.spec.losses);
         // A crash has interrupted this recovery after the gap, which is still pending.
         if end > local.slots[slot].partition.end() && end.0 / SKIPPED_OFFSETS >= losses.into() {
             return;

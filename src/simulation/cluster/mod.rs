@@ -12,7 +12,7 @@ mod recovery;
 mod scale;
 mod tests;
 mod tier;
-mod traps;
+pub mod traps;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -12,6 +12,7 @@ use kafka_protocol::messages::delete_records_request::{
 
 use super::traps::{first_of, holds_unless, leader};
 use super::{Cluster, Harness};
+use crate::base::limits::BLOCK_BYTES;
 use crate::base::planted::Bug;
 use crate::io::sim::{Bucket, Crash, Health};
 use crate::shard::simulation::seed;
@@ -54,7 +55,8 @@ fn objects(cluster: &Cluster) -> BTreeSet<String> {
 
 fn copies_in_bucket(cluster: &Cluster, offset: i64) -> usize {
     let (bucket, start) = (cluster.bucket.borrow(), &value(offset)[..12]);
-    bucket.objects.values().flat_map(|it| it.windows(start.len())).filter(|it| it == &start).count()
+    let uploaded = bucket.objects.iter().filter(|it| it.0.ends_with(".object")).map(|it| it.1);
+    uploaded.flat_map(|it| it.windows(start.len())).filter(|it| it == &start).count()
 }
 
 /// How much of the topic's records a node has on its disk.
@@ -95,7 +97,10 @@ fn a_new_replica_is_not_sent_what_the_bucket_has() {
     cluster.start(leader);
     cluster.run_until(Cluster::is_whole);
     assert!(local_bytes(&cluster, leader) < 40 * VALUE_BYTES);
-    assert!(cluster.bucket.borrow().reads.iter().map(|it| it.1).sum::<usize>() < 100 * VALUE_BYTES);
+    let of_segments = |(key, bytes): &(String, usize)| key.ends_with(".object").then_some(*bytes);
+    // Each of the three nodes has fetched the objects' headers and footers.
+    let read_bytes: usize = cluster.bucket.borrow().reads.iter().filter_map(of_segments).sum();
+    assert!(read_bytes <= 3 * 2 * BLOCK_BYTES * objects(&cluster).len(), "{read_bytes}");
 
     first_of(&mut cluster, &[leader], super::traps::leader);
     assert_eq!(cluster.read(leader, "t", 0), records(0..200));
@@ -106,12 +111,15 @@ fn a_deposed_leader_deletes_nothing_of_its_successor() {
     holds_unless(Bug::DeposedDeletes, || {
         let (mut cluster, old) = tiered();
         write(&mut cluster, old, 0..40);
-        cluster.nodes[old].world.state().bucket.health = Health::Silent;
+        // After a failure it lists the bucket, and so meets its successor's objects.
+        cluster.nodes[old].world.state().bucket.health = Health::Failing(ErrorKind::TimedOut);
         let partition = DeleteRecordsPartition::default().with_offset(20);
         let topic =
             DeleteRecordsTopic::default().with_name(name("t")).with_partitions(vec![partition]);
         cluster.call(old, &DeleteRecordsRequest::default().with_topics(vec![topic]));
         cluster.pass(seconds(2));
+        cluster.nodes[old].world.state().bucket.health = Health::Silent;
+        cluster.pass(seconds(8));
         cluster.set_paused(old, true);
         cluster.fabric.separate(old, Harness::others(old));
 

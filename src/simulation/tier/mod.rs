@@ -1,5 +1,7 @@
 //! Old data moves to the bucket, and every question has the same answer wherever it lies.
 
+mod backup;
+mod catalog;
 mod faults;
 mod ownership;
 mod restore;
@@ -21,10 +23,11 @@ use crate::shard::simulation::seed;
 
 const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "32768");
 const NOTHING_LOCAL: (&str, &str) = ("local.retention.ms", "0");
+const EMPTY_BUCKET: [&str; 4] = ["backup/point", "backup/point.copy", "metadata", "owner"];
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_UPLOADED: i64 = -5;
 
-fn with_bucket(world: World) -> World {
+pub fn with_bucket(world: World) -> World {
     world.state().bucket.is_given = true;
     world
 }
@@ -67,7 +70,9 @@ fn assert_no_orphans(ledger: &Ledger) {
     let remote =
         |ending| Vec::from_iter(objects(ledger, ending).iter().map(|it| stem(it.as_ref())));
     let local = |extension| Vec::from_iter(ledger.files(extension).iter().map(|it| stem(it)));
-    assert_eq!(remote(".object"), local("footer"));
+    let mut footers = local("footer");
+    footers.sort();
+    assert_eq!(remote(".object"), footers);
     assert!(BTreeSet::from_iter(remote(".keys")).is_subset(&BTreeSet::from_iter(local("keys"))));
     assert_eq!(ledger.world.state().bucket.uploads.len(), 0);
 }
@@ -132,17 +137,18 @@ fn retention_and_deletion_empty_the_bucket() {
     let mut ledger = remote();
     ledger.client.send_delete(TOPIC);
     ledger.client.reply::<DeleteTopicsRequest>(&mut ledger.broker);
-    ledger.idle(10);
-    assert_eq!(objects(&ledger, ""), ["metadata", "owner"]);
+    ledger.idle(700);
+    assert_eq!(objects(&ledger, ""), EMPTY_BUCKET);
 }
 
 #[test]
-fn compacted_topics_and_those_that_opt_out_stay_local() {
+fn a_compacted_topic_is_only_in_the_backup_and_one_that_opts_out_is_nowhere() {
     for setting in [("cleanup.policy", "compact"), ("remote.storage.enable", "false")] {
         let mut ledger = tiered(1, &[SMALL_SEGMENTS, setting]);
         ledger.fill(0, 200, 1000);
         ledger.idle(30);
-        assert_eq!(objects(&ledger, ""), ["metadata", "owner"]);
+        assert_eq!(objects(&ledger, ".object"), [""; 0]);
+        assert_eq!(objects(&ledger, ".backup").is_empty(), setting.1 == "false");
     }
 }
 
@@ -158,7 +164,7 @@ fn a_topic_can_change_between_tiering_and_compaction() {
     for policy in ["delete", "compact", "delete"] {
         [0, 1].into_iter().for_each(|partition| _ = ledger.fill(partition, 70, 1000));
         ledger.set("cleanup.policy", policy);
-        ledger.idle(30);
+        ledger.idle(80);
         ledger.check();
         assert_eq!(ledger.files("pack").is_empty(), policy == "delete");
         assert_no_orphans(&ledger);
@@ -197,6 +203,33 @@ fn a_scan_reads_each_byte_about_once_and_in_long_requests() {
     let count = reads(&mut ledger, |it| assert_eq!(it.read(0).len(), 1000)).len();
     let bytes: usize = ledger.world.state().bucket.reads.iter().map(|(_, bytes)| bytes).sum();
     assert!((10_000_000..10_500_000).contains(&bytes) && count < 60, "{count} reads of {bytes}");
+}
+
+#[test]
+fn what_is_read_ahead_for_several_partitions_stays_until_it_is_read() {
+    let limits = Limits { pool_bytes: 8 * MIB, remote_bytes: 2 * MIB, ..tiny_limits() };
+    let settings = [
+        ("segment.bytes", "4000000"),
+        ("local.retention.bytes", "1000000"),
+        ("partition.groups", "1"),
+    ];
+    let mut ledger = Ledger::on(with_bucket(new_world(1)), limits, 4, &settings);
+    (0..3200).for_each(|turn| _ = ledger.fill(turn % 4, 1, 10_000));
+    ledger.idle(900);
+    let (ends, mut positions) = ([0, 1, 2, 3].map(|it| ledger.seek(it, EARLIEST_LOCAL)), [0; 4]);
+    ledger.world.state().bucket.reads.clear();
+    while let Some(at) =
+        (0..4).filter(|&it| positions[it] < ends[it]).min_by_key(|&it| positions[it])
+    {
+        let fetched = ledger.client.fetch(&mut ledger.broker, TOPIC, at as i32, positions[at]);
+        positions[at] = fetched.unwrap().next;
+    }
+    let bytes: usize = ledger.world.state().bucket.reads.iter().map(|(_, bytes)| bytes).sum();
+    let stored_bytes = ends.iter().sum::<i64>() as usize * 10_000;
+    assert!(
+        stored_bytes > 10_000_000 && bytes < stored_bytes / 10 * 11,
+        "{bytes} of {stored_bytes}"
+    );
 }
 
 #[test]

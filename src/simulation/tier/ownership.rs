@@ -215,7 +215,8 @@ fn a_topic_that_is_deleted_while_the_bucket_is_out_of_reach_loses_its_objects_la
         ledger.world.state().bucket.health = Health::Good;
         ledger.restart(Crash::PowerCut);
         ledger.idle(20);
-        assert_eq!(objects(&ledger, ""), ["metadata", "owner"]);
+        ledger.idle(700);
+        assert_eq!(objects(&ledger, ""), EMPTY_BUCKET);
     }
 }
 

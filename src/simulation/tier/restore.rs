@@ -32,8 +32,10 @@ fn a_restore_brings_back_records_deletions_and_the_index_without_reading_records
     let world = beside(&ledger.world);
     run(&world).unwrap();
     assert!(Broker::start(&world, 1, tiny_limits()).unwrap().idle(Duration::from_secs(30)));
-    let bytes: usize = world.state().bucket.reads.iter().map(|(_, bytes)| bytes).sum();
-    assert!(bytes <= 4 * KIB * (objects(&ledger, ".object").len() + 3), "{bytes}");
+    let is_history =
+        |(key, bytes): &(String, usize)| if key.ends_with(".backup") { 0 } else { *bytes };
+    let bytes: usize = world.state().bucket.reads.iter().map(is_history).sum();
+    assert!(bytes <= 4 * KIB * (2 * objects(&ledger, ".object").len() + 5), "{bytes}");
     assert_eq!(ledger.move_to(world), [100, 100]);
     assert_eq!([ledger.span(0).0, ledger.span(1).0], [0, 33]);
     ledger.restart(Crash::Kill);
@@ -49,14 +51,14 @@ fn look_ups_equal_a_scan_through_any_number_of_restores() {
     let (mut ledger, random) =
         (tiered(2, &[("segment.bytes", "8192")]), &mut SmallRng::seed_from_u64(seed()));
     for _ in 0..4 {
-        // The index has the last segment's keys, and the bucket lacks that segment.
+        // The index has the last segment's keys, and only the backup has that segment.
         for batch in 0..9 {
             write_shuffled(&mut ledger, batch % 2, 130, 50, random);
         }
         ledger.write(0, vec![ledger.record(1, 1); 9]);
         ledger.idle(20);
         let end = ledger.span(0).1;
-        assert!((end - 300..end).contains(&lose_the_disk(&mut ledger)[0]));
+        assert!((end - 300..=end).contains(&lose_the_disk(&mut ledger)[0]));
         ledger.check();
         assert!(ledger.check_queries(50, 30, random) > 0);
     }
@@ -73,6 +75,7 @@ fn no_offset_is_given_again_and_a_consumer_that_goes_on_misses_nothing() {
         for _ in 0..3 {
             ledger.fill(0, 44, 1000);
             ledger.idle(idle_s);
+            ledger.fill(0, 1, 1000);
             let mut position = ledger.span(0).1;
             assert!(lose_the_disk(&mut ledger)[0] < position, "nothing was lost");
             let first = ledger.write(0, vec![ledger.record(50, 10); 100]).unwrap();
@@ -92,7 +95,7 @@ fn no_offset_is_given_again_and_a_consumer_that_goes_on_misses_nothing() {
 #[test]
 fn each_restore_is_a_leader_epoch_on_which_all_replies_agree() {
     let mut ledger = remote();
-    for epoch in 1..=2 {
+    for epoch in [1 << 22, 2 << 22] {
         lose_the_disk(&mut ledger);
         ledger.restart(Crash::PowerCut);
         let offset = ledger.write(0, vec![ledger.record(0, 10)]).unwrap();

@@ -29,6 +29,8 @@ pub struct TrialContext {
     worlds: Vec<World>,
     pub scenario: Scenario,
     pub history: RefCell<Vec<Event>>,
+    /// For each event, the furthest that any broker's clock had been.
+    times: RefCell<Vec<i64>>,
     /// Those that exist, and that nobody has begun to delete.
     pub topics: RefCell<Vec<Rc<Topic>>>,
     /// How often the broker has ended. No connection outlives that.
@@ -100,6 +102,7 @@ impl TrialContext {
             worlds,
             scenario,
             history: RefCell::default(),
+            times: RefCell::default(),
             topics: RefCell::default(),
             broker_starts: Cell::default(),
             admin: RefCell::default(),
@@ -152,6 +155,12 @@ impl TrialContext {
             self.now() - Moment::default()
         );
         self.history.borrow_mut().push(event);
+        self.times.borrow_mut().push(self.note_peak_clock());
+    }
+
+    /// The events before this one came before any broker's clock showed that time.
+    pub fn moment_before(&self, unix_ms: i64) -> usize {
+        self.times.borrow().iter().take_while(|&&it| it < unix_ms).count()
     }
 
     pub fn count(&self, what: &'static str) {

@@ -18,6 +18,7 @@ mod operator;
 mod producers;
 mod readers;
 mod records;
+mod restores;
 mod rivals;
 mod routing;
 mod run;
@@ -100,11 +101,12 @@ fn every_planted_bug_is_caught() {
         (Bug::EarlyAck, Kind::Lost, 31),
         (Bug::StaleJournalBlock, Kind::Failure, 0),
         (Bug::ForgottenProducers, Kind::Duplicate, 3),
-        (Bug::DirtyRead, Kind::Conflict, 35),
+        (Bug::DirtyRead, Kind::Conflict, 50),
         (Bug::UnstableRead, Kind::AbortedRead, 1),
-        (Bug::EarlyMarker, Kind::Torn, 596),
+        (Bug::EarlyMarker, Kind::Torn, 748),
         (Bug::SkippedKeys, Kind::WrongLookup, 4),
-        (Bug::UnboundedTails, Kind::OverBudget, 173),
+        (Bug::UnboundedTails, Kind::OverBudget, 228),
+        (Bug::RestoresOpenTransactions, Kind::AbortedRead, 6),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }

@@ -11,8 +11,8 @@ use super::context::TrialContext;
 use super::fault::Fault;
 use super::nemesis::Nemesis;
 use super::records::MAX_BATCH_BYTES;
-use super::scenario::MAX_SHARDS;
-use super::{audit, operator, rivals};
+use super::scenario::{CATCHING_UP, MAX_SHARDS};
+use super::{audit, operator, restores, rivals};
 use crate::base::budget::Usage;
 use crate::io::sim::{Crash, Health, IoFault};
 use crate::simulation::broker::{Broker, copy_of, tiny_limits};
@@ -80,9 +80,11 @@ impl Trial {
         let scenario = &context.scenario;
         self.clients.spawn_workload();
         let (copied_at, mut copies) = (context.within(0..scenario.ticks), Vec::new());
+        let mut lost = None;
         while self.nemesis.ticks < scenario.ticks {
             if scenario.has_tier && self.nemesis.ticks == copied_at {
                 copies.push(copy_of(&context.world));
+                lost = Some(restores::lose_all_disks(&context));
             }
             self.tick()?;
             match self.nemesis.tick(&context, self.broker.as_mut().unwrap()) {
@@ -115,6 +117,8 @@ impl Trial {
         self.clients.spawn("the audit", 1, audit::read);
         self.finish()?;
         if scenario.has_tier {
+            assert!(self.broker.as_mut().unwrap().idle(CATCHING_UP));
+            restores::check_both(&context, lost).or_else(|what| self.halt(what))?;
             copies.push(copy_of(&context.world));
             let outcomes = rivals::run(&context, self.broker.as_mut().unwrap(), copies);
             self.rivals = outcomes.or_else(|what| self.halt(what).map(|()| Vec::new()))?;

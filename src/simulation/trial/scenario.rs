@@ -1,6 +1,8 @@
 //! What a seed decides before anything runs. Each trial has only some of the faults and features, so
 //! that one which hides a bug is often absent.
 
+use std::time::Duration;
+
 use keelmq_history::Topic;
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -12,6 +14,10 @@ use crate::base::units::KIB;
 use crate::shard::simulation::tiny_limits;
 
 pub const MAX_SHARDS: usize = 4;
+
+pub const BACKUP_INTERVAL: Duration = Duration::from_millis(1500);
+/// For the backup to get over the faults, with its longest pause after a failure.
+pub const CATCHING_UP: Duration = Duration::from_secs(8);
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -97,6 +103,7 @@ impl Scenario {
             keys_per_file: one_of(&[160, 400], random),
             disk_reserve_bytes: one_of(&[0, 64 * KIB as u64], random),
             writes_through: random.random_ratio(1, 4),
+            backup_interval: BACKUP_INTERVAL,
             ..tiny_limits()
         }
     }

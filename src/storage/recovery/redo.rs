@@ -266,7 +266,7 @@ impl Redo {
             append_frame(&mut bytes, log, start, clock, &segment::clock(now));
             for partition in &mut self.partitions {
                 let gap = segment::gap(partition.end(), UNSYNCED_OFFSETS);
-                let gap = BatchHeader { leader_epoch: self.spec.leader_epoch, ..gap };
+                let gap = BatchHeader { leader_epoch: self.spec.leader_epoch(), ..gap };
                 let traits = Default::default();
                 let entry =
                     LogEntry { header: gap, traits, verdict: None, number: 0, arrival: now };

@@ -130,7 +130,9 @@ pub fn blank_checkpoint(spec: &LogSpec) -> Checkpoint {
 
 /// A log needs none until packs have replaced its first segment.
 pub fn choose_manifest(mirrored: Mirrored<Manifest>, files: &Files) -> Result<Manifest, Damage> {
-    let has_packs = files.keys().any(|file| matches!(file, LogFile::Pack(_) | LogFile::Footer(_)));
+    let has_packs = files.keys().any(|file| {
+        matches!(file, LogFile::Pack(_) | LogFile::Footer(_) | LogFile::FooterGroup(_))
+    });
     match mirrored.best() {
         Err(MISSING) if !has_packs || files.contains_key(&LogFile::Segment(0)) => {
             Ok(Manifest::default())
@@ -180,7 +182,7 @@ pub fn missing_files(
     files: &Files,
     end: LogPosition,
 ) -> impl Iterator<Item = LogFile> {
-    let packs = manifest.packs().filter(|pack| pack.remote.is_none()).map(|pack| pack.file());
+    let packs = manifest.local_packs().map(|pack| pack.file());
     let needed = packs.chain((manifest.first_segment..end.segment()).map(LogFile::Segment));
     needed.filter(|file| !files.contains_key(file))
 }

@@ -1,13 +1,15 @@
 //! One partition as a reader sees it: index items and frames, from wherever they are in memory.
 //! Nothing here waits. What is not in memory interrupts the reader, which is tried again later.
 //!
-//! A partition is a row of *sections*: each of its packs, and last all that is in the segments.
+//! A partition is a row of *sections*: each of its packs or chains, and last all that is in the segments.
 
 mod aborts;
+mod chains;
 mod frames;
 
 use std::ops::Range;
 
+use self::chains::Linked;
 use super::log::Log;
 use crate::base::ids::{Column, FileId, LogFile, LogId};
 use crate::base::limits::{MAX_REQUEST_BYTES, PAGE_BYTES};
@@ -16,12 +18,15 @@ use crate::cache::{Cache, PageId, PageRequest};
 use crate::format::batch::HEADER_BYTES;
 use crate::format::checkpoint::Totals;
 use crate::format::index::{Abort, CELL_BYTES, Cell, Entry, Item, Word};
-use crate::format::manifest;
+use crate::format::manifest::{self, Manifest};
+use crate::format::objects::Objects;
+use crate::format::section::Section;
 use crate::format::segment::FRAME_HEADER_BYTES;
 use crate::io::Slice;
 use crate::partition::{Index, LogError, Place};
 
 pub use self::aborts::AbortLookup;
+pub use self::chains::PassedNodes;
 pub use self::frames::FrameParts;
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +81,7 @@ pub struct View<'a> {
     pub id: LogId,
     pub index: &'a Index,
     pub kept: &'a manifest::Partition,
+    objects: &'a Objects,
     /// The first offset that is served. In a cluster it may be ahead of the manifest's.
     pub start: Offset,
     pub visible: Totals,
@@ -84,17 +90,35 @@ pub struct View<'a> {
     pub cache: &'a mut Cache,
     /// The cell that was checked last.
     cell: Option<(Cell, Slice)>,
+    /// The pack of a chain that was found last.
+    linked: Option<Linked>,
+    /// A reader lends it these, and takes them back when it is interrupted.
+    pub passed: PassedNodes,
 }
 
 impl<'a> View<'a> {
     pub fn new(
         id: LogId,
+        manifest: &'a Manifest,
+        slot: usize,
         index: &'a Index,
-        kept: &'a manifest::Partition,
         visible: Totals,
         cache: &'a mut Cache,
     ) -> Self {
-        Self { id, index, kept, start: kept.start, visible, log: None, cache, cell: None }
+        let (kept, objects) = (manifest.partition(slot), &manifest.objects);
+        Self {
+            id,
+            index,
+            kept,
+            objects,
+            start: kept.start,
+            visible,
+            log: None,
+            cache,
+            cell: None,
+            linked: None,
+            passed: PassedNodes::default(),
+        }
     }
 
     /// A view that reaches into the tail of a log that is being appended to.
@@ -105,8 +129,7 @@ impl<'a> View<'a> {
         visible: Totals,
         cache: &'a mut Cache,
     ) -> Self {
-        let kept = log.manifest().partition(slot);
-        Self { log: Some(log), ..Self::new(log.id(), index, kept, visible, cache) }
+        Self { log: Some(log), ..Self::new(log.id(), log.manifest(), slot, index, visible, cache) }
     }
 
     /// Whether the log may hold more than the view shows.
@@ -148,21 +171,37 @@ impl<'a> View<'a> {
     /// The totals before a section and at its end, as it counts them.
     pub fn bounds(&self, section: usize) -> Range<Totals> {
         match self.kept.packs.get(section) {
-            Some(pack) => Totals::NONE..pack.totals,
+            Some(section) => section.bounds(),
             None => self.kept.base..self.visible,
         }
     }
 
     pub fn is_remote(&self, section: usize) -> bool {
-        self.kept.packs.get(section).is_some_and(|pack| pack.remote.is_some())
+        self.kept.packs.get(section).is_some_and(Section::is_remote)
     }
 
     /// The segment, pack or object that has a batch's frame.
     pub fn file_of(&self, extent: Extent) -> FileId {
         match self.kept.packs.get(extent.cursor.section) {
-            Some(pack) => self.id.file(pack.frames_file()),
+            Some(Section::Pack(pack)) => self.id.file(pack.frames_file()),
+            Some(Section::Chain(_)) => {
+                let number = extent.entry.position.object().unwrap_or_default();
+                self.id.file(LogFile::Object {
+                    number,
+                    owner: self.objects.owner(number).unwrap_or_default(),
+                })
+            }
             None => self.id.segment(extent.entry.position.segment()),
         }
+    }
+
+    /// Whether a file is an object or a footer that the partition can no longer need.
+    pub fn has_expired(&self, file: LogFile) -> bool {
+        let (LogFile::Object { number, .. } | LogFile::ChainFooter(number)) = file else {
+            return false;
+        };
+        let is_listed = |it: &Section| it.pack().is_some_and(|it| it.number == number);
+        self.objects.owner(number).is_none() && !self.kept.packs.iter().any(is_listed)
     }
 
     pub fn start_of(&self, section: usize) -> Cursor {
@@ -215,7 +254,7 @@ impl<'a> View<'a> {
 
     /// The first batch that ends after `offset`, or the partition's end.
     pub fn find(&mut self, offset: Offset) -> Result<Cursor, Interrupt> {
-        let section = self.kept.packs.partition_point(|pack| pack.totals.next_offset <= offset);
+        let section = self.kept.packs.partition_point(|it| it.end() <= offset);
         let Range { start, end } = self.bounds(section);
         let cursor = Cursor { section, batch: start.batches };
         if section < self.last_section() {
@@ -230,13 +269,17 @@ impl<'a> View<'a> {
         Ok(cursor.at(word.batch_of(bit)))
     }
 
-    /// The first batch from `from` on that `is_before` is false of, or the end of the section.
+    /// The first batch from `from` on that `is_before` is false of, or the end of the section. In a chain
+    /// it may go only by an entry's totals.
     pub fn search(
         &mut self,
         from: Cursor,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<Cursor, Interrupt> {
-        let mut batches = from.batch..self.bounds(from.section).end.batches;
+        let mut batches = match self.kept.packs.get(from.section) {
+            Some(Section::Chain(chain)) => self.narrow(chain, from, &is_before)?,
+            _ => from.batch..self.bounds(from.section).end.batches,
+        };
         while !batches.is_empty() {
             let middle = batches.start.midpoint(batches.end);
             if is_before(&self.entry(from.at(middle))?) {
@@ -256,7 +299,8 @@ impl<'a> View<'a> {
             return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
         }
         let place = match self.kept.packs.get(section) {
-            Some(pack) => Place::File(pack.cell(self.id, batch), u64::MAX),
+            Some(Section::Pack(pack)) => Place::File(pack.cell(self.id, batch), u64::MAX),
+            Some(Section::Chain(chain)) => return self.chained_entry(chain, cursor),
             None => self.index.array(Column::Batches).place(batch),
         };
         self.item(place, batch).map(Entry::decode)
@@ -287,6 +331,10 @@ impl<'a> View<'a> {
         let start = self.bounds(cursor.section).start;
         if cursor.batch <= start.batches {
             return Ok((start.bytes, start.max_timestamp));
+        } else if let Some(Section::Chain(chain)) = self.kept.packs.get(cursor.section)
+            && let Some(totals) = self.totals_at_boundary(chain, cursor)?
+        {
+            return Ok((totals.bytes, totals.max_timestamp));
         }
         self.entry(cursor.at(cursor.batch - 1)).map(|it| (it.total_bytes, it.max_timestamp))
     }
@@ -313,20 +361,25 @@ impl<'a> View<'a> {
     }
 
     fn item(&mut self, place: Place, number: u64) -> Result<Item, Interrupt> {
-        let (cell @ Cell { file, at }, file_bytes) = match place {
-            Place::Memory(item) => return Ok(item),
-            Place::File(cell, file_bytes) => (cell, file_bytes),
-        };
-        if let Some((checked, bytes)) = &self.cell
-            && *checked == cell
-        {
-            return Ok(cell.item(bytes, number));
+        match place {
+            Place::Memory(item) => Ok(item),
+            Place::File(cell, file_bytes) => Ok(cell.item(self.checked(cell, file_bytes)?, number)),
         }
-        let want =
-            || PageRequest::new(PageId::holding(file, at), at + CELL_BYTES as u64, file_bytes);
-        let (bytes, _) =
-            self.cache.read(file, at, CELL_BYTES).ok_or_else(|| Interrupt::Missing(want()))?;
-        cell.check(&bytes).map_err(|_| Interrupt::Damaged { file, at })?;
-        Ok(cell.item(&self.cell.insert((cell, bytes)).1, number))
+    }
+
+    fn checked(
+        &mut self,
+        cell @ Cell { file, at }: Cell,
+        file_bytes: u64,
+    ) -> Result<&[u8], Interrupt> {
+        if self.cell.as_ref().is_none_or(|(checked, _)| *checked != cell) {
+            let want =
+                || PageRequest::new(PageId::holding(file, at), at + CELL_BYTES as u64, file_bytes);
+            let (bytes, _) =
+                self.cache.read(file, at, CELL_BYTES).ok_or_else(|| Interrupt::Missing(want()))?;
+            cell.check(&bytes).map_err(|_| Interrupt::Damaged { file, at })?;
+            self.cell = Some((cell, bytes));
+        }
+        Ok(self.cell.as_ref().map_or(&[], |(_, bytes)| bytes))
     }
 }

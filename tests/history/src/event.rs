@@ -86,6 +86,13 @@ pub enum Event {
         offset: i64,
     },
 
+    /// A copy of the bucket, taken at some earlier moment, has been restored and scanned. It has to have all that was
+    /// acknowledged before `since`. It comes after all other reads.
+    Restored {
+        since: Moment,
+        scans: Vec<Poll>,
+    },
+
     Crash {
         loses: Loss,
     },

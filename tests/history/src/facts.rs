@@ -81,6 +81,9 @@ impl<'a> Facts<'a> {
             Event::Lookup { since, topic, .. } => has(topic, 0) && *since <= at,
             Event::Start { since, topic, partition, .. }
             | Event::End { since, topic, partition, .. } => has(topic, *partition) && *since <= at,
+            Event::Restored { since, scans } => {
+                *since <= at && scans.iter().all(|it| has(&it.topic, it.partition))
+            }
             Event::Recall { since, .. } => *since <= at,
             _ => true,
         }
@@ -188,6 +191,7 @@ fn name(event: &Event) -> &'static str {
         Event::Committed { .. } => "transactions committed",
         Event::Poll(_) => "polls",
         Event::Scan(_) => "scans",
+        Event::Restored { .. } => "restores",
         Event::Lookup { .. } => "look-ups",
         Event::Marked { .. } => "offsets committed or staged",
         Event::Recall { .. } => "offsets fetched",

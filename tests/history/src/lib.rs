@@ -12,6 +12,7 @@ mod lookups;
 mod places;
 mod polls;
 mod progress;
+mod restores;
 mod starts;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub fn check(history: &[Event]) -> Verdict {
     ends::check(&facts, &mut verdict);
     lookups::check(&facts, &places, &mut verdict);
     bookmarks::check(&facts, &mut verdict);
+    restores::check(&facts, &places, &mut verdict);
     progress::check(&facts, &mut verdict);
     verdict.anomalies.sort_by_key(|anomaly| anomaly.moment);
     verdict

@@ -149,6 +149,16 @@ impl<'a> Places<'a> {
         offsets.map(|&offset| &shelf[&(offset, record.id)])
     }
 
+    /// Whether a tombstone for its key may lie after it.
+    pub fn may_be_deleted(&self, place: &Place) -> bool {
+        let record = place.record;
+        let versions = self.versions.get(&((&record.topic, record.partition), record.key));
+        versions.into_iter().flatten().filter(|it| it.record.is_tombstone).any(|tombstone| {
+            let mut places = self.of(tombstone.record).peekable();
+            places.peek().is_none() || places.any(|it| it.offset > place.offset)
+        })
+    }
+
     /// Whether compaction can have removed it by then. A scan would have shown what replaced it, so
     /// there a record of unknown fate is no excuse.
     pub fn may_be_compacted(
@@ -180,7 +190,7 @@ impl<'a> Places<'a> {
 }
 
 /// The send that explains a read.
-fn source<'a>(
+pub fn source<'a>(
     facts: &Facts<'a>,
     at: Moment,
     partition: Partition,

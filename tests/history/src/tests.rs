@@ -64,6 +64,13 @@ impl Story {
         self.read(Event::Scan, next, records)
     }
 
+    /// Its restore point is after the first `since` events.
+    fn restore(self, since: usize, records: &[(i64, u64)]) -> Self {
+        let mut scanned = self.scan(9, records);
+        let Some(Event::Scan(scan)) = scanned.0.pop() else { unreachable!() };
+        scanned.then(Event::Restored { since, scans: vec![scan] })
+    }
+
     fn start(self, offset: i64, unix_ms: i64) -> Self {
         let since = self.0.len();
         self.then(Event::Start { since, topic: "t".into(), partition: 0, offset, unix_ms })
@@ -185,6 +192,29 @@ fn a_transaction_counts_whole_or_not_at_all() {
     asked.clone().scan(3, &[(0, 1), (1, 2)]).recall(-1).shows(&[WrongOffset]);
     asked.clone().recall(5).scan(3, &[]).shows(&[Torn, Torn]);
     asked.then(Event::Committed { transaction: 1 }).scan(3, &[]).shows(&[Lost, Lost]);
+}
+
+#[test]
+fn a_restore_has_a_prefix_that_reaches_its_point() {
+    let story = plain().put(0, 1, synced).put(1, 2, synced).put(2, 3, synced);
+    story.clone().restore(3, &[(0, 1)]).shows(&[]);
+    story.clone().restore(3, &[]).shows(&[Lost]);
+    story.clone().restore(3, &[(0, 1), (2, 3)]).shows(&[Lost]);
+    story.clone().restore(0, &[(0, 2)]).shows(&[Conflict]);
+    story.restore(0, &[(0, 7)]).shows(&[Invented]);
+}
+
+#[test]
+fn a_restore_has_a_transaction_whole_or_not_at_all() {
+    let open = plain().put(0, 1, staged).put(1, 2, staged);
+    open.clone().restore(5, &[]).shows(&[]);
+    open.clone().restore(5, &[(0, 1)]).shows(&[AbortedRead, Torn]);
+    let done =
+        open.then(Event::Commit { transaction: 1 }).then(Event::Committed { transaction: 1 });
+    done.clone().restore(5, &[]).shows(&[]);
+    done.clone().restore(7, &[]).shows(&[Lost, Lost]);
+    done.clone().restore(5, &[(0, 1)]).shows(&[Torn]);
+    done.restore(7, &[(0, 1), (1, 2)]).shows(&[]);
 }
 
 #[test]

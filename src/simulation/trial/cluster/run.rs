@@ -8,15 +8,14 @@ use keelmq_history::Event;
 
 use super::nemesis::{ClusterFault, Nemesis};
 use crate::base::time::earliest;
-use crate::io::sim::Health;
-use crate::io::sim::{Crash, IoFault, World};
+use crate::io::sim::{Crash, Health, IoFault, World};
 use crate::simulation::cluster::Cluster;
 use crate::simulation::trial::clients::Clients;
 use crate::simulation::trial::context::TrialContext;
 use crate::simulation::trial::run::Halt;
-use crate::simulation::trial::{audit, operator};
-use crate::storage::recovery::Finding;
-use crate::storage::recovery::RecoveryError;
+use crate::simulation::trial::scenario::CATCHING_UP;
+use crate::simulation::trial::{audit, operator, restores};
+use crate::storage::recovery::{Finding, RecoveryError};
 
 /// How long any phase may take without faults.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -67,7 +66,11 @@ impl ClusterTrial {
             .fill_with(|| context.now() + Duration::from_millis(context.within(0..2000)));
 
         self.clients.spawn_workload();
-        for _ in 0..context.scenario.ticks {
+        let (lost_at, mut lost) = (context.within(0..context.scenario.ticks), None);
+        for tick in 0..context.scenario.ticks {
+            if context.scenario.has_tier && tick == lost_at {
+                lost = Some(restores::lose_all_disks(&context));
+            }
             context.alarm.update(|it| earliest([it, Some(self.nemesis.deadline())]));
             self.tick()?;
             self.nemesis.tick(&context, &mut cluster(&context));
@@ -110,7 +113,13 @@ impl ClusterTrial {
             self.finish()?;
         }
         self.clients.spawn("the audit", 1, audit::read);
-        self.finish()
+        self.finish()?;
+        if context.scenario.has_tier {
+            let until = context.now() + CATCHING_UP;
+            self.run_until("time", |_| context.now() >= until)?;
+            restores::check_both(&context, lost).or_else(|what| self.halt(what))?;
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<(), Halt> {

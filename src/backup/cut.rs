@@ -1,0 +1,131 @@
+//! A consistent cut: where every partition ends, at a moment when no transaction has reached only some of them.
+//!
+//! The coordinators hold their commits while the shards are surveyed. A leader's word counts only if a quorum of its
+//! replicas have answered, and none of them knows of a later epoch. So it has all that was committed before the hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::nodes::{BackupError, Nodes};
+use crate::base::ids::{LeaderEpoch, LogId, NodeId};
+use crate::base::time::Moment;
+use crate::mail::backup::{LogState, Survey};
+use crate::mail::remote::RemoteTask;
+use crate::meta::{Catalog, Internal};
+
+pub struct Cut {
+    pub began: Moment,
+    pub unix_ms: i64,
+    /// Of a catalog that has all of its logs.
+    pub catalog_version: u64,
+    pub transaction_records: u64,
+    pub logs: BTreeMap<LogId, (NodeId, LogState)>,
+    /// The logs that have no leader to answer for them.
+    pub missing: BTreeSet<LogId>,
+}
+
+#[derive(Default)]
+struct Reports {
+    count: usize,
+    epoch: LeaderEpoch,
+    leader: Option<(NodeId, LogState)>,
+}
+
+/// `number` is new for each cut.
+pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
+    let began = nodes.now();
+    let (coordinators, mut wanted, running) =
+        nodes.look(|it| (coordinators(it), backed_up_logs(it), running_nodes(it))).await?;
+    let leaders = coordinators
+        .iter()
+        .map(|it| it.1)
+        .collect::<Option<Vec<_>>>()
+        .ok_or(BackupError::Commits)?;
+    let ask_all = async |releases| {
+        let hold = |(partition, &node)| {
+            (node, RemoteTask::HoldCommits { partition, hold: number, releases })
+        };
+        Ok::<_, BackupError>(
+            nodes.ask((0..).zip(&leaders).map(hold)).await?.iter().all(|it| *it == Some(true)),
+        )
+    };
+    let surveys = if ask_all(false).await? { Some(survey(nodes, &running).await?) } else { None };
+    let (has_lasted, surveys) = (ask_all(true).await?, surveys.ok_or(BackupError::Commits)?);
+    // A topic may have been created or deleted meanwhile.
+    let (catalog_version, present, count) = nodes
+        .look(|it| (it.stored_version(), backed_up_logs(it), self::coordinators(it).len()))
+        .await?;
+    if !has_lasted || count != coordinators.len() {
+        return Err(BackupError::Commits);
+    }
+    let unix_ms = surveys.first().ok_or(BackupError::Ended)?.1.unix_ms;
+    let (mut logs, present) = (leaders_of(surveys), BTreeSet::from_iter(present));
+    wanted.extend(logs.keys().copied());
+    let mut transaction_records = 0;
+    for (log, _) in &coordinators {
+        let (_, state) = logs.remove(log).ok_or(BackupError::Commits)?;
+        transaction_records +=
+            state.partitions.iter().map(|it| it.bounds.end.0 as u64).sum::<u64>();
+    }
+    logs.retain(|log, _| present.contains(log));
+    let is_missing = |log: &LogId| {
+        present.contains(log)
+            && !logs.contains_key(log)
+            && coordinators.iter().all(|it| it.0 != *log)
+    };
+    let missing = wanted.into_iter().filter(is_missing).collect();
+    Ok(Cut { began, unix_ms, catalog_version, transaction_records, logs, missing })
+}
+
+/// The first is this node's.
+async fn survey(nodes: &Nodes, running: &[NodeId]) -> Result<Vec<(NodeId, Survey)>, BackupError> {
+    let ask = async |shards: Vec<(NodeId, u16)>| {
+        let answers = nodes
+            .ask::<Survey>(shards.iter().map(|&(node, shard)| (node, RemoteTask::Survey(shard))))
+            .await?;
+        Ok::<_, BackupError>(Vec::from_iter(
+            shards.into_iter().zip(answers).filter_map(|((node, _), it)| Some((node, it?))),
+        ))
+    };
+    let mut surveys = ask(running.iter().map(|&node| (node, 0)).collect()).await?;
+    let further = surveys.iter().flat_map(|(node, it)| (1..it.shards).map(|shard| (*node, shard)));
+    surveys.extend(ask(further.collect()).await?);
+    Ok(surveys)
+}
+
+fn leaders_of(surveys: Vec<(NodeId, Survey)>) -> BTreeMap<LogId, (NodeId, LogState)> {
+    let mut all = BTreeMap::<_, Reports>::new();
+    for (node, survey) in surveys {
+        for log in survey.logs {
+            let reports = all.entry(log.id).or_default();
+            reports.count += 1;
+            if log.epoch > reports.epoch {
+                (reports.epoch, reports.leader) = (log.epoch, None);
+            }
+            if let Some(state) = log.state.filter(|_| log.epoch == reports.epoch) {
+                reports.leader = Some((node, state));
+            }
+        }
+    }
+    let is_confirmed = |(log, it): (LogId, Reports)| {
+        Some((log, it.leader.filter(|(_, state)| it.count >= state.quorum)?))
+    };
+    all.into_iter().filter_map(is_confirmed).collect()
+}
+
+fn coordinators(catalog: &Catalog) -> Vec<(LogId, Option<NodeId>)> {
+    catalog
+        .all_coordinators(Internal::Transactions)
+        .map(|(route, node)| (route.log, node))
+        .collect()
+}
+
+fn backed_up_logs(catalog: &Catalog) -> Vec<LogId> {
+    let topics = catalog.stored_topics().filter(|it| it.settings.lifecycle().is_backed_up);
+    topics.flat_map(|it| it.stored.logs.iter().copied()).collect()
+}
+
+fn running_nodes(catalog: &Catalog) -> Vec<NodeId> {
+    let others =
+        catalog.cluster.iter().flat_map(|it| it.up.iter().copied().filter(|&node| node != it.node));
+    [catalog.own_node()].into_iter().chain(others).collect()
+}

@@ -1,0 +1,201 @@
+//! Carries out an order: it reads this node's partitions as a consumer would, and writes them to one object.
+//!
+//! What it reads is recent, and so mostly comes from the shards' caches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use super::object::ObjectWriter;
+use crate::base::ids::Route;
+use crate::base::position::Offset;
+use crate::base::units::KIB;
+use crate::format::backup::{Fate, Frame, Key};
+use crate::format::batch::{self, BatchHeader};
+use crate::format::time::Arrival;
+use crate::job::Bucket;
+use crate::mail::backup::{Order, Part, Written};
+use crate::mail::{CallSender, StatsRequest, Task};
+use crate::meta::Catalog;
+use crate::partition::LogError;
+use crate::replica::{Isolation, Request, Seek};
+use crate::storage::Failure;
+
+const READ_BYTES: usize = 256 * KIB;
+/// A shard that is short of memory gives no records. It is asked again so often, after this pause.
+const ATTEMPTS: usize = 100;
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub async fn run(
+    bucket: &Bucket,
+    calls: &CallSender,
+    order: Order,
+    window: usize,
+) -> Result<Written, Failure> {
+    let keys = order.parts.iter().map(|it| it.key).collect();
+    let (routes, _) = calls.call(move |catalog, _| routes(catalog, &keys)).await?;
+    let writer = ObjectWriter::new(bucket, order.object, window);
+    let (mut uploader, mut extents) =
+        (Uploader { bucket, calls, writer, arrival: order.arrival }, Vec::new());
+    for part in order.parts {
+        let copied = uploader.copy(part, routes.get(&part.key).copied()).await?;
+        extents
+            .push(copied.map(|()| uploader.writer.end_extent(part.key, part.bounds, part.is_full)));
+        uploader.writer.skip_extent();
+    }
+    Ok(Written { object: uploader.writer.finish().await?.0, extents })
+}
+
+struct Uploader<'a> {
+    bucket: &'a Bucket,
+    calls: &'a CallSender,
+    writer: ObjectWriter<'a>,
+    arrival: Arrival,
+}
+
+impl Uploader<'_> {
+    /// `Ok(Err(_))` says why this one partition cannot be read.
+    async fn copy(
+        &mut self,
+        part: Part,
+        route: Option<Route>,
+    ) -> Result<Result<(), String>, Failure> {
+        let (mut next, mut attempts) = (part.from, 0);
+        if next >= part.bounds.end {
+            return Ok(Ok(()));
+        }
+        let Some(route) = route else {
+            return Ok(Err("it is no longer on its node".into()));
+        };
+        while next < part.bounds.end {
+            // What has been decided since the cut must not show.
+            let (isolation, end) = match next < part.stable {
+                true => (Isolation::Committed, part.stable),
+                false => (Isolation::Uncommitted, part.bounds.end),
+            };
+            let read = Task::log(route, Request::read(next, READ_BYTES, isolation));
+            let reached = match self.calls.run(read).await? {
+                Ok(records) => {
+                    let bytes = Vec::from_iter(records.slices.iter().map(|it| &**it)).concat();
+                    let fates =
+                        (isolation == Isolation::Committed).then(|| Fates::new(&records.aborted));
+                    drop(records);
+                    self.push(part.key, &bytes, next..end, fates).await?
+                }
+                // Retention has overtaken it.
+                Err(LogError::OffsetOutOfRange) => match self
+                    .calls
+                    .run(Task::log(route, Request::seek(Seek::Earliest, isolation)))
+                    .await?
+                {
+                    Ok(start) => start.map_or(next, |it| it.0),
+                    Err(error) => return Ok(Err(error.to_string())),
+                },
+                Err(error) => return Ok(Err(error.to_string())),
+            };
+            // A restore leaves offsets at the end that no batch stands for.
+            if reached == next
+                && let Ok(rest) =
+                    self.calls.run(Task::log(route, Request::probe(next, isolation))).await?
+                && rest.bytes == 0
+                && (if isolation == Isolation::Committed { rest.stable } else { rest.end }) >= end
+            {
+                next = end;
+                continue;
+            }
+            attempts = if reached > next { 0 } else { attempts + 1 };
+            match attempts {
+                0 => next = reached,
+                ATTEMPTS.. => return Ok(Err("its shard gives no records".into())),
+                _ => self.bucket.reactor().sleep(PAUSE).await,
+            }
+        }
+        Ok(self
+            .is_unchanged(part, route)
+            .await?
+            .then_some(())
+            .ok_or_else(|| "it was compacted meanwhile".into()))
+    }
+
+    /// Returns the offset from which to go on.
+    async fn push(
+        &mut self,
+        key: Key,
+        bytes: &[u8],
+        offsets: Range<Offset>,
+        mut fates: Option<Fates>,
+    ) -> Result<Offset, Failure> {
+        let (mut next, mut rest) = (offsets.start, bytes);
+        for batch in batch::batches(bytes) {
+            let header = batch?.header;
+            let batch = rest.split_off(..header.total_bytes()).expect("the batch is whole");
+            if header.base_offset >= offsets.end.0 {
+                return Ok(offsets.end);
+            }
+            let fate = match &mut fates {
+                Some(fates) => fates.of(&header),
+                None if header.is_transactional() && !header.is_control() => Fate::Undecided,
+                None => Fate::Counts,
+            };
+            let frame = Frame { arrival: self.arrival, fate, header, batch };
+            next = next.max(frame.next_offset());
+            if header.record_count > 0 {
+                self.writer.push(key, frame).await?;
+            }
+        }
+        Ok(next)
+    }
+
+    /// Compaction may have removed a record for the sake of one beyond the cut, or a tombstone whose value has been read.
+    async fn is_unchanged(&self, part: Part, route: Route) -> Result<bool, Failure> {
+        if part.generation.is_none() {
+            return Ok(true);
+        }
+        let survey = self
+            .calls
+            .run(Task::stats(route.shard, StatsRequest::survey(Some(route.log))))
+            .await?
+            .0;
+        Ok(survey.logs.into_iter().filter_map(|it| it.state).any(|state| {
+            state.generation == part.generation
+                || state
+                    .partitions
+                    .iter()
+                    .any(|it| it.number == route.partition && it.compacted <= part.from)
+        }))
+    }
+}
+
+fn routes(catalog: &Catalog, keys: &BTreeSet<Key>) -> BTreeMap<Key, Route> {
+    let all = catalog
+        .stored_topics()
+        .flat_map(|topic| (0..topic.partition_count()).filter_map(|it| topic.route(it as i32)));
+    all.map(|it| (Key { log: it.log, partition: it.partition }, it))
+        .filter(|it| keys.contains(&it.0))
+        .collect()
+}
+
+/// Tells the aborted batches of one read, as a consumer does.
+struct Fates {
+    /// The last to begin comes first.
+    coming: Vec<(i64, Offset)>,
+    aborting: BTreeMap<i64, Offset>,
+}
+
+impl Fates {
+    fn new(aborted: &[(i64, Offset)]) -> Self {
+        Self { coming: aborted.iter().rev().copied().collect(), aborting: BTreeMap::new() }
+    }
+
+    fn of(&mut self, header: &BatchHeader) -> Fate {
+        while let Some((producer_id, first)) = self.coming.pop_if(|it| it.1.0 <= header.base_offset)
+        {
+            self.aborting.insert(producer_id, first);
+        }
+        if header.is_control() {
+            self.aborting.remove(&header.producer_id);
+        }
+        let first = self.aborting.get(&header.producer_id).filter(|_| header.is_transactional());
+        first.map_or(Fate::Counts, |&it| Fate::Aborted(it))
+    }
+}
