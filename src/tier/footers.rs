@@ -80,7 +80,12 @@ pub async fn reconcile(files: &Files, manifest: &Manifest) -> Result<Vec<LogFile
             files.remove(directory).await?;
             continue;
         }
-        for entry in files.list(files.path(directory)).await? {
+        // A follower has no such directory until it takes in the group's first object.
+        let entries = match sizes.contains_key(&directory) {
+            true => files.list(files.path(directory)).await?,
+            false => Vec::new(),
+        };
+        for entry in entries {
             if let Some(footer @ LogFile::ChainFooter(number)) =
                 parse_log_file(&format!("{}/{}", file_name(directory), entry.name))
                 && (entry.bytes == 0 || !missing.remove(&number))

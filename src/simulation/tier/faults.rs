@@ -126,12 +126,19 @@ fn a_damaged_index_object_is_made_again() {
 }
 
 #[test]
-fn a_missing_footer_is_fetched_again() {
-    let mut ledger = remote();
-    ledger.files("footer").iter().for_each(|path| ledger.world.state().disk.delete(path));
-    ledger.restart(Crash::Kill);
-    ledger.idle(1);
-    ledger.check();
+fn missing_footers_are_fetched_again_with_or_without_their_directory() {
+    for has_directory in [true, false] {
+        let mut ledger = remote();
+        let footers = ledger.files("footer");
+        footers.iter().for_each(|path| ledger.world.state().disk.delete(path));
+        if !has_directory {
+            ledger.world.state().disk.delete(footers[0].parent().unwrap());
+        }
+        ledger.restart(Crash::Kill);
+        ledger.idle(1);
+        assert_eq!(ledger.files("footer"), footers);
+        ledger.check();
+    }
 }
 
 #[test]
