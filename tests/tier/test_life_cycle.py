@@ -66,7 +66,9 @@ def test_records_move_to_the_bucket_come_back_from_it_and_are_deleted(
     second.run("topic", "alter", "t", "-c", "retention.ms=1")
     until(lambda: not keys(".object") and not keys(".keys"))
     second.run("topic", "delete", "t")
-    until(lambda: keys("") == [f"{prefix}/metadata", f"{prefix}/owner"])
+    # The backup's objects go minutes later, which the simulator tests.
+    rest = [f"{prefix}/metadata", f"{prefix}/owner"]
+    until(lambda: [it for it in keys("") if not it.startswith(f"{prefix}/backup/")] == rest)
     second.process.terminate()
     assert second.process.wait(30) == 0 and "ERROR" not in second.log(), second.log()
 
