@@ -25,12 +25,12 @@ pub fn check<'a>(facts: &Facts<'a>, places: &Places<'a>, verdict: &mut Verdict) 
                     verdict.count("records restored", scan.records.len());
                     restore.check_shown(scan, verdict);
                     let start = starts.get(&(&*scan.topic, scan.partition)).copied().unwrap_or(0);
-                    // Retention goes on after a restore.
+                    // Retention goes on after a restore, and what it took before one need not come back.
                     let topic = facts.topics[&*scan.topic];
                     let expires = topic.retention_ms.is_some() || topic.retention_bytes.is_some();
                     restore.check_complete(
                         scan,
-                        if expires { scan.from } else { start.min(scan.from) },
+                        if expires { start.max(scan.from) } else { start.min(scan.from) },
                         verdict,
                     );
                 }
