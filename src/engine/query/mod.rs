@@ -331,9 +331,15 @@ impl Queries {
         };
         let slot = slot.map_err(Interrupt::Refused)?;
         let view = &mut replica.view(slot, query.isolation, cache);
-        // An object may expire while it is being read.
-        let has_expired = |it: &Interrupt| matches!(it, Interrupt::Damaged { file, .. } if view.has_expired(file.file));
-        query.failure.take().filter(|it| !has_expired(it)).map_or(Ok(()), Err)?;
+        match query.failure.take() {
+            // An object may expire while it is being read. A search then goes another way, and a copy starts again.
+            Some(Interrupt::Damaged { file, .. }) if view.has_expired(file.file) => {
+                if let QueryState::Bytes(_) = query.state {
+                    return Err(Interrupt::Refused(LogError::OffsetOutOfRange));
+                }
+            }
+            failure => failure.map_or(Ok(()), Err)?,
+        }
         view.passed = std::mem::take(&mut query.passed);
         let result = match &mut query.state {
             QueryState::Probe(offset, backlog) => {
