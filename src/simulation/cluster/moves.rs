@@ -241,6 +241,28 @@ fn a_reassignment_is_listed_until_it_is_done_and_can_be_called_off() {
 }
 
 #[test]
+fn calling_a_move_off_keeps_three_replicas_although_a_former_node_was_replaced() {
+    let mut cluster = Harness::new(5);
+    cluster.create("t", 1, &[]);
+    assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2, 3])), Ok(()));
+    cluster.come_to_rest();
+    let [replaced, target] = [3, 4].map(|it| cluster.index_of(NodeId(it)).unwrap());
+    cluster.crash(target, Crash::Kill);
+    assert_eq!(reassign(&mut cluster, 0..1, Some(&[4, 2, 3])), Ok(()));
+    cluster.crash(replaced, Crash::PowerCut);
+    cluster.nodes[replaced].wipe();
+    cluster.pass(seconds(1));
+    cluster.start(replaced);
+    cluster.run_until(|it| {
+        it.nodes[0].catalog().unwrap().named("t").unwrap().replicas(0).contains(&NodeId(6))
+    });
+
+    assert_eq!(reassign(&mut cluster, 0..1, None), Ok(()));
+    cluster.come_to_rest();
+    assert_eq!(replicas(&mut cluster), [1, 2, 6]);
+}
+
+#[test]
 fn a_replica_that_comes_back_at_once_survives_a_power_cut_at_any_moment() {
     for delay in 0..12 {
         let (mut cluster, _) = Harness::with_topic(&[]);
