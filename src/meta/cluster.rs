@@ -83,6 +83,13 @@ impl ClusterView {
         self.members().filter(|it| it.registration.is_some() && it.duty.stays())
     }
 
+    /// Those that have joined in the place of another node, and have yet to register.
+    pub fn awaited_successors(&self) -> impl Iterator<Item = &Node> {
+        let is_successor = |id| self.nodes.iter().any(|it| it.successor == Some(id));
+        self.members()
+            .filter(move |it| it.registration.is_none() && it.duty.stays() && is_successor(it.id))
+    }
+
     pub fn feature_level(&self) -> u32 {
         self.brokers().map(|it| it.1.feature_level).min().unwrap_or(FEATURE_LEVEL)
     }

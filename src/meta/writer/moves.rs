@@ -65,10 +65,9 @@ impl Writer {
         // off leaves the log as many replicas as it had.
         let mut former = assignment.former.clone();
         former.retain(|&it| assignment.replica_on(it).is_some());
-        let mut newcomers = Vec::from_iter(assignment.replicas.iter().map(|it| it.node));
-        newcomers.retain(|it| !assignment.former.contains(it));
-        newcomers.sort_by_key(|&it| !self.cluster().is_up(it));
-        former.extend(newcomers.into_iter().take(assignment.former.len() - former.len()));
+        let newcomers = assignment.replicas.iter().map(|it| it.node);
+        let newcomers = newcomers.filter(|it| !assignment.former.contains(it));
+        former.extend(newcomers.take(assignment.former.len() - former.len()));
         let nodes =
             nodes.or((!former.is_empty()).then_some(&former[..])).ok_or(MetaError::NotMoving)?;
         assignment.move_to(nodes);

@@ -39,6 +39,8 @@ pub struct Planner<'a> {
     cluster: &'a ClusterView,
     loads: NodeLoads,
     staying: usize,
+    /// Nodes that have joined in the place of another, and have yet to register.
+    awaited: usize,
     /// The nodes that may be given more, and how many more at present.
     targets: BTreeMap<NodeId, usize>,
 }
@@ -64,6 +66,7 @@ impl<'a> Planner<'a> {
             cluster,
             loads: writer.node_loads.clone(),
             staying: cluster.staying().count(),
+            awaited: cluster.awaited_successors().count(),
             targets,
         }
     }
@@ -78,7 +81,7 @@ impl<'a> Planner<'a> {
                 wanted_replicas(&topic.stored)
             };
             let after = (self.restore(before, count.min(self.staying)))
-                .or_else(|| self.evacuate(before, count.min(self.staying)))
+                .or_else(|| self.evacuate(before, count.min(self.staying + self.awaited)))
                 .or_else(|| self.balance(before));
             if let Some(after) = after {
                 self.loads.count(before, -1);
@@ -125,8 +128,10 @@ impl<'a> Planner<'a> {
         after.move_to(&nodes);
         // A node that has been replaced has no files to keep, and nobody could call this off.
         after.replicas.retain(|it| self.heir(it.node).is_none());
-        (after.leaving, after.former) =
-            ((after.replicas.len() - nodes.len()) as u8, before.former.clone());
+        after.leaving = (after.replicas.len() - nodes.len()) as u8;
+        let is_new = |it: &NodeId| nodes.contains(it) && !before.former.contains(it);
+        after.former =
+            before.former.iter().map(|&it| self.heir(it).filter(is_new).unwrap_or(it)).collect();
         Some(after)
     }
 
