@@ -27,6 +27,7 @@ mod names;
 pub mod objects;
 pub mod pack;
 pub mod peer;
+pub mod queue;
 pub mod quota;
 pub mod scratch;
 pub mod section;
