@@ -45,6 +45,7 @@ mod net;
 mod partition;
 #[cfg(feature = "server")]
 mod perf;
+mod queue;
 mod quota;
 mod replica;
 #[cfg(feature = "server")]

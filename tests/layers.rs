@@ -22,7 +22,7 @@ const LAYERS: &[&[&str]] = &[
     &["auth"],
     &["meta"],
     &["mail"],
-    &["cluster", "coordinator", "net"],
+    &["cluster", "coordinator", "net", "queue"],
     &["backup"],
     &["shard"],
     &["check", "store", "kafka", "http"],

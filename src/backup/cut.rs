@@ -2,12 +2,17 @@
 //!
 //! The coordinators hold their commits while the shards are surveyed. A leader's word counts only if a quorum of its
 //! replicas have answered, and none of them knows of a later epoch. So it has all that was committed before the hold.
+//!
+//! The state of share groups comes from an earlier survey, so that no message counts as dead-lettered without its copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::nodes::{BackupError, Nodes};
 use crate::base::ids::{LeaderEpoch, LogId, NodeId};
+use crate::base::position::Offset;
 use crate::base::time::Moment;
+use crate::format::backup::Bounds;
+use crate::format::queue::is_hidden;
 use crate::mail::backup::{LogState, Survey};
 use crate::mail::remote::RemoteTask;
 use crate::meta::{Catalog, Internal};
@@ -40,6 +45,8 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
         .map(|it| it.1)
         .collect::<Option<Vec<_>>>()
         .ok_or(BackupError::Commits)?;
+    let has_queues = nodes.look(|it| it.topics().any(|it| it.stored.queues.is_some())).await?;
+    let earlier = if has_queues { Some(leaders_of(survey(nodes, &running).await?)) } else { None };
     let ask_all = async |releases| {
         let hold = |(partition, &node)| {
             (node, RemoteTask::HoldCommits { partition, hold: number, releases })
@@ -66,7 +73,10 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
         transaction_records +=
             state.partitions.iter().map(|it| it.bounds.end.0 as u64).sum::<u64>();
     }
-    logs.retain(|log, _| present.contains(log));
+    logs.retain(|log, (_, state)| {
+        present.contains(log)
+            && earlier.as_ref().is_none_or(|it| take_queues(state, it.get(log).map(|it| &it.1)))
+    });
     let is_missing = |log: &LogId| {
         present.contains(log)
             && !logs.contains_key(log)
@@ -74,6 +84,21 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
     };
     let missing = wanted.into_iter().filter(is_missing).collect();
     Ok(Cut { began, unix_ms, catalog_version, transaction_records, logs, missing })
+}
+
+/// Has the log's hidden partitions end where they did `earlier`. Returns false if that is not known.
+fn take_queues(state: &mut LogState, earlier: Option<&LogState>) -> bool {
+    state.partitions.iter_mut().filter(|it| is_hidden(it.number)).all(|partition| {
+        let Some(earlier) = earlier else { return false };
+        let before = earlier.partitions.iter().find(|it| it.number == partition.number);
+        let Bounds { start, uploaded, end } = &mut partition.bounds;
+        *end = before
+            .map_or(Offset(0), |it| it.bounds.end)
+            .max(uploaded.unwrap_or_default())
+            .max(*start);
+        partition.stable = *end;
+        true
+    })
 }
 
 /// The first is this node's.

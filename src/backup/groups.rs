@@ -1,4 +1,4 @@
-//! What a restore keeps of consumer groups: their offsets and settings.
+//! What a restore keeps of consumer groups: their offsets and settings. A share group keeps its kind.
 //!
 //! Members join again, and the offsets that open transactions have staged are void like their records.
 
@@ -31,6 +31,9 @@ impl Groups {
                         },
                         Some(value),
                     )) => _ = self.0.insert(key.into(), (item, value)),
+                    Ok((group::Key { item, .. }, Some(value @ Value::ShareGroup(_)))) => {
+                        _ = self.0.insert(key.into(), (item, value))
+                    }
                     _ => _ = self.0.remove(key),
                 }
             }

@@ -332,8 +332,11 @@ async fn cut_back(
         partition.start = bounds.map_or(partition.start, |it| it.start.max(partition.start));
     }
     let may_stay = |slot: usize, end: Offset, has_transactions: bool| match bounds[slot] {
-        Some(Bounds { uploaded, .. }) => uploaded.is_some_and(|it| end <= it || !has_transactions),
-        None => !is_covered || !has_transactions,
+        // Later state of share groups could count a message as dead-lettered whose copy is lost.
+        Some(Bounds { uploaded, .. }) => {
+            uploaded.is_some_and(|it| end <= it || !(has_transactions || spec.is_hidden(slot)))
+        }
+        None => !is_covered || !(has_transactions || spec.is_hidden(slot)),
     };
     let named = manifest.objects.clone();
     let gaps = tier::relink(files, spec, manifest, may_stay).await?;

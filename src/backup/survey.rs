@@ -64,11 +64,13 @@ fn state(replica: &Replica, is_published: bool) -> LogState {
     let has_adopted = replica.replication().is_none_or(|it| {
         it.entries().uploaded().last().is_none_or(|last| last.1.number < manifest.next_object)
     });
+    let mut partitions = Vec::from_iter(spec.partitions.iter().enumerate().map(partition));
+    partitions.sort_by_key(|it| it.number);
     LogState {
         quorum: replica.replication().map_or(1, |it| it.members().sure_quorum()),
         is_published: is_published && has_adopted,
         is_tiered,
         generation: is_compacted.then_some(manifest.next_pack),
-        partitions: spec.partitions.iter().enumerate().map(partition).collect(),
+        partitions,
     }
 }

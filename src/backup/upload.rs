@@ -11,7 +11,8 @@ use crate::base::ids::Route;
 use crate::base::position::Offset;
 use crate::base::units::KIB;
 use crate::format::backup::{Fate, Frame, Key};
-use crate::format::batch::{self, BatchHeader};
+use crate::format::batch::{self, AbortedBatches};
+use crate::format::queue::is_hidden;
 use crate::format::time::Arrival;
 use crate::job::Bucket;
 use crate::mail::backup::{Order, Part, Written};
@@ -77,10 +78,14 @@ impl Uploader<'_> {
             let reached = match self.calls.run(read).await? {
                 Ok(records) => {
                     let bytes = Vec::from_iter(records.slices.iter().map(|it| &**it)).concat();
-                    let fates =
-                        (isolation == Isolation::Committed).then(|| Fates::new(&records.aborted));
+                    let fates = (isolation == Isolation::Committed)
+                        .then(|| AbortedBatches::new(&records.aborted));
                     drop(records);
                     self.push(part.key, &bytes, next..end, fates).await?
+                }
+                // What is left of the queues' state would make no sense without its start.
+                Err(LogError::OffsetOutOfRange) if is_hidden(route.partition) => {
+                    return Ok(Err("the state of its share groups has moved on meanwhile".into()));
                 }
                 // Retention has overtaken it.
                 Err(LogError::OffsetOutOfRange) => match self
@@ -123,7 +128,7 @@ impl Uploader<'_> {
         key: Key,
         bytes: &[u8],
         offsets: Range<Offset>,
-        mut fates: Option<Fates>,
+        mut fates: Option<AbortedBatches>,
     ) -> Result<Offset, Failure> {
         let (mut next, mut rest) = (offsets.start, bytes);
         for batch in batch::batches(bytes) {
@@ -133,7 +138,7 @@ impl Uploader<'_> {
                 return Ok(offsets.end);
             }
             let fate = match &mut fates {
-                Some(fates) => fates.of(&header),
+                Some(fates) => fates.follow(&header).map_or(Fate::Counts, Fate::Aborted),
                 None if header.is_transactional() && !header.is_control() => Fate::Undecided,
                 None => Fate::Counts,
             };
@@ -167,35 +172,8 @@ impl Uploader<'_> {
 }
 
 fn routes(catalog: &Catalog, keys: &BTreeSet<Key>) -> BTreeMap<Key, Route> {
-    let all = catalog
-        .stored_topics()
-        .flat_map(|topic| (0..topic.partition_count()).filter_map(|it| topic.route(it as i32)));
+    let all = catalog.stored_topics().flat_map(|topic| topic.stored_routes());
     all.map(|it| (Key { log: it.log, partition: it.partition }, it))
         .filter(|it| keys.contains(&it.0))
         .collect()
-}
-
-/// Tells the aborted batches of one read, as a consumer does.
-struct Fates {
-    /// The last to begin comes first.
-    coming: Vec<(i64, Offset)>,
-    aborting: BTreeMap<i64, Offset>,
-}
-
-impl Fates {
-    fn new(aborted: &[(i64, Offset)]) -> Self {
-        Self { coming: aborted.iter().rev().copied().collect(), aborting: BTreeMap::new() }
-    }
-
-    fn of(&mut self, header: &BatchHeader) -> Fate {
-        while let Some((producer_id, first)) = self.coming.pop_if(|it| it.1.0 <= header.base_offset)
-        {
-            self.aborting.insert(producer_id, first);
-        }
-        if header.is_control() {
-            self.aborting.remove(&header.producer_id);
-        }
-        let first = self.aborting.get(&header.producer_id).filter(|_| header.is_transactional());
-        first.map_or(Fate::Counts, |&it| Fate::Aborted(it))
-    }
 }

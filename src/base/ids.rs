@@ -219,6 +219,8 @@ pub enum Requester {
     CoordinatorLog(u8),
     /// A coordinator's state machine, for a task elsewhere, such as at a transaction's participant.
     Coordinator(u8),
+    /// The shard's queues, for a task on their own logs or elsewhere.
+    Queues,
     Lookup,
     Service,
     /// Replication, for the bytes that another node lacks.

@@ -30,6 +30,8 @@ pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 /// About what an idle log and each of its partitions take, in all parts of their shard.
 pub const LOG_BYTES: usize = 2560;
 pub const PARTITION_BYTES: usize = 640;
+/// About what a share group's progress in one partition takes while it is idle.
+pub const QUEUE_BYTES: usize = 1024;
 /// What a log's Raft group adds to that.
 pub const GROUP_BYTES: usize = 3584;
 
@@ -84,6 +86,8 @@ pub struct Limits {
     pub producers: usize,
     /// The members and committed offsets of the groups that it coordinates.
     pub group_bytes: usize,
+    /// For the messages that share groups have in flight or delayed in memory, and again for those about to come due.
+    pub queue_bytes: usize,
     /// The transactional ids that it coordinates, beyond which new ones are refused.
     pub transaction_bytes: usize,
     /// Topics, users, ACLs, quotas, groups and transactional ids together. All shards pool their shares.
@@ -150,6 +154,7 @@ impl Limits {
             far_weight: 32,
             producers: memory_bytes / 16 / 256,
             group_bytes: memory_bytes / 4,
+            queue_bytes: memory_bytes / 16,
             transaction_bytes: memory_bytes / 16,
             state_bytes: memory_bytes / 8 * 5,
             code_bytes: None,

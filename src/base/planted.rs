@@ -57,6 +57,20 @@ pub enum Bug {
     UnheldCommits,
     /// A restore takes the records of a transaction that was open for committed.
     RestoresOpenTransactions,
+    /// A share group's acknowledgement is answered before it is committed.
+    EarlyAcceptance,
+    /// A leader hands out messages without asking the followers whether it still leads.
+    StaleDelivery,
+    /// A queue's snapshot leaves out the messages that workers hold.
+    ForgottenInFlight,
+    /// A message comes due when its chunk is read, and not at its time.
+    EarlyDelivery,
+    /// A message counts as dead-lettered although its copy has failed.
+    LostDeadLetter,
+    /// A message that one worker holds is given to another.
+    TwoHolders,
+    /// Retention takes no notice of delayed messages.
+    RetentionTakesDelayed,
 }
 
 thread_local!(static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) });

@@ -93,8 +93,7 @@ impl Writer<'_, '_> {
         scan.resume(sound.start)?;
         while let Some(found) = scan.next_batch(|_, _| true)?.filter(|it| it.at < sound.end) {
             let (partition, header) = (found.partition, &found.header);
-            let slot =
-                stored.spec.partitions.binary_search(&partition).expect("it has been walked");
+            let slot = stored.spec.slot(partition).expect("it has been walked");
             self.epoch = self.epoch.max(scan.epoch);
             self.date(scan.clock.unwrap_or(self.now))?;
             if walk.partitions[slot].given_up.iter().any(|span| span.has(header)) {

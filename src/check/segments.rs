@@ -102,14 +102,14 @@ pub fn walk(
             scan.epoch = scan.epoch.max(saved.epoch);
         }
         let follows = |partition, header: &BatchHeader| {
-            let Ok(slot) = spec.partitions.binary_search(&partition) else { return false };
+            let Some(slot) = spec.slot(partition) else { return false };
             let (scanned, first) = (&partition_scans[slot], Offset(header.base_offset));
             header.last_offset_delta >= 0
                 && (first == scanned.next_offset
                     || (first > scanned.next_offset && scanned.holes_passed < holes.len()))
         };
         if let Some(found) = scan.next_batch(follows)? {
-            let slot = spec.partitions.binary_search(&found.partition).expect("it was accepted");
+            let slot = spec.slot(found.partition).expect("it was accepted");
             let (scanned, first) = (&mut partition_scans[slot], Offset(found.header.base_offset));
             scanned.reach(checker, slot, first, holes.len(), &mut gaps)?;
             scanned.transactions.on_batch(&found, &mut gaps);

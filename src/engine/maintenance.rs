@@ -9,7 +9,7 @@ use crate::base::time::{Moment, Now};
 use crate::format::consensus;
 use crate::format::manifest::Manifest;
 use crate::format::uploaded::Uploaded;
-use crate::replica::Replica;
+use crate::replica::{Holds, Replica};
 use crate::storage::obsolete;
 
 impl Engine {
@@ -24,6 +24,12 @@ impl Engine {
 
     pub fn replica(&self, log: LogId) -> Option<&Replica> {
         self.replicas.get(log)
+    }
+
+    pub fn set_holds(&mut self, log: LogId, holds: Holds) {
+        if let Some(replica) = self.replicas.change(log) {
+            replica.set_holds(holds);
+        }
     }
 
     /// For a replicated log, whose retention is its leader's to decide. It does nothing on a follower.

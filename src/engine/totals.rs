@@ -44,8 +44,10 @@ impl LogTotals {
         };
         for (slot, partition) in replica.partitions().enumerate() {
             let (kept, end) = (log.manifest().partition(slot), replica.visible(slot));
-            all.partitions += 1;
-            all.offsets += partition.index().count(replica.start(slot)..end.next_offset, kept);
+            if !replica.spec().is_hidden(slot) {
+                all.partitions += 1;
+                all.offsets += partition.index().count(replica.start(slot)..end.next_offset, kept);
+            }
             all.local_bytes += end.bytes.saturating_sub(kept.base.bytes);
             for pack in kept.packs.iter().chain(&kept.copies) {
                 match pack.is_remote() {

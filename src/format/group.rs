@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::envelope::FormatError;
-use crate::base::ids::TopicPartition;
+use crate::base::ids::{TopicId, TopicPartition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
@@ -44,6 +44,9 @@ pub enum Value {
     /// The user who first used the group, and whose limit it counts towards.
     Owner(String),
     Ended(super::transaction::Ended),
+    /// With its epoch.
+    ShareGroup(i32),
+    ShareMember(ShareMember),
 }
 
 /// What an operator has set for a group of the consumer protocol. `None` is the default.
@@ -107,6 +110,18 @@ pub struct ConsumerMember {
     /// It has been told to give these up, and has not said that it has.
     pub revoking: Partitions,
     pub target: Partitions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShareMember {
+    pub rack_id: Option<String>,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub topics: BTreeSet<String>,
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    /// It has all partitions of these topics, and this is how many there are.
+    pub assigned: BTreeMap<TopicId, u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

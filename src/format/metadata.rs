@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::access;
 use super::cluster::{Assignment, Membership, Node};
 use super::envelope::{Envelope, FormatError, Seed};
+use super::queue::{GroupSettings, TopicQueues};
 use super::validation::{FAR, Validate};
 use crate::base::ids::{Epoch, LogId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
@@ -20,6 +21,17 @@ use crate::base::position::Offset;
 const SNAPSHOT: Envelope = Envelope(*b"KMQM");
 const CHANGES: Envelope = Envelope(*b"KMQD");
 const PROPOSAL: Envelope = Envelope(*b"KMQG");
+
+pub const MAX_NAME_BYTES: usize = 249;
+
+/// Whether a client may give a topic this name.
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(is_legal)
+        && name != "."
+        && name != ".."
+}
 
 /// Its two long lists may be anything that is stored as they are, so that writing it needs no copy of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +49,7 @@ pub struct SnapshotOf<Topics, Access> {
     pub deleted_in_bucket: Vec<LogId>,
     /// The users, the ACLs and the quotas, as the changes that make them.
     pub access: Access,
+    pub share_groups: Vec<GroupSettings>,
     /// `None` on a single node.
     pub membership: Option<Membership>,
     /// It was restored from a bucket that another broker goes on using.
@@ -76,6 +89,8 @@ pub struct Topic {
     pub assignments: Vec<Assignment>,
     /// `None` is three, or one on each node while there are fewer.
     pub replication_factor: Option<u16>,
+    /// `None` until a share group reads it.
+    pub queues: Option<Box<TopicQueues>>,
 }
 
 impl Topic {
@@ -84,6 +99,12 @@ impl Topic {
         self.name == before.name
             && self.logs.starts_with(&before.logs)
             && self.groups.starts_with(&before.groups)
+            && self.anchors().starts_with(before.anchors())
+    }
+
+    /// See [`TopicQueues::anchors`]. Empty if the logs have no hidden partitions.
+    pub fn anchors(&self) -> &[u32] {
+        self.queues.as_ref().map_or(&[], |it| &it.anchors)
     }
 
     /// Whether each partition has a log, each log a partition, and in a cluster each log its replicas.
@@ -92,6 +113,14 @@ impl Topic {
         used.into_iter().eq(0..self.logs.len())
             && [0, self.logs.len()].contains(&self.assignments.len())
             && self.assignments.iter().all(Validate::is_valid)
+            && self.queues.as_ref().is_none_or(|queues| {
+                let logs = queues
+                    .anchors
+                    .iter()
+                    .map(|&it| self.groups.get(it as usize).map(|&it| it.into()));
+                let mut resets = queues.groups.values().flat_map(|it| it.resets.values());
+                logs.eq((0..self.logs.len()).map(Some)) && resets.all(|it| it.1.is_valid())
+            })
     }
 }
 
@@ -108,6 +137,8 @@ pub enum Change {
     Applied(Offset),
     /// Some of a topic's logs have other assignments, each given with its number. The rest is as it was.
     Assign(TopicId, Vec<(u16, Assignment)>),
+    /// As they are now.
+    ShareGroup(GroupSettings),
 }
 
 /// A record of the metadata group's log.
@@ -210,7 +241,10 @@ impl Validate for (Snapshot, Vec<Change>) {
                     known.topics.remove(id).is_none_or(|it| known.names.remove(&*it.name))
                 }
                 Change::Assign(id, _) => known.topics.contains_key(id),
-                Change::Access(_) | Change::Node(_) | Change::Applied(_) => true,
+                Change::Access(_)
+                | Change::Node(_)
+                | Change::Applied(_)
+                | Change::ShareGroup(_) => true,
             })
     }
 }
@@ -276,6 +310,7 @@ mod v1 {
                 deleted_logs,
                 deleted_in_bucket,
                 access,
+                share_groups: Vec::new(),
                 membership: None,
                 is_drill: false,
                 last_id_block: None,
@@ -304,6 +339,7 @@ mod v1 {
                 owner: None,
                 assignments: Vec::new(),
                 replication_factor: None,
+                queues: None,
             }
         }
     }

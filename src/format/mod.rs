@@ -37,4 +37,4 @@ pub mod time;
 mod totals;
 pub mod transaction;
 pub mod uploaded;
-mod validation;
+pub mod validation;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::chain::{Chain, Link};
 use super::manifest::{Manifest, Partition};
 use super::pack::{Pack, is_pack_number};
+use super::queue::slot_among;
 use super::section::{self, Section};
 use super::totals::Totals;
 use super::validation::Validate;
@@ -87,7 +88,7 @@ impl Manifest {
         (self.next_object, self.next_pack) = (number + 1, self.next_pack.max(number + 1));
         let mut is_needed = false;
         for &UploadedPack { partition, before, link, restarts } in packs {
-            let Ok(slot) = partitions.binary_search(&partition) else { continue };
+            let Some(slot) = slot_among(partitions, partition) else { continue };
             let kept = self.partition_mut(slot);
             if link.end.next_offset > kept.start {
                 section::append(&mut kept.committed, [Section::Chain(Chain::new(before, link))]);

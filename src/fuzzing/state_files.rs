@@ -117,6 +117,7 @@ fn topic(number: u128, name: &str, groups: &[u16]) -> Topic {
         owner: Some("ann".into()),
         assignments: Vec::new(),
         replication_factor: None,
+        queues: None,
     }
 }
 

@@ -47,7 +47,7 @@ pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
 
     let (mut page, mut next) = (ListPage::new("groups", max), None);
     while let Some((at, info)) = take_first(&mut heads) {
-        let GroupInfo { name, state, is_classic, members } = info;
+        let GroupInfo { name, state, kind, members } = info;
         if !name.starts_with(&prefix) {
             break;
         } else if page.is_full() {
@@ -58,7 +58,7 @@ pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
         while let Some(position) = scans[at].position().await? {
             lag = lag.saturating_add(position.lag());
         }
-        let protocol = if is_classic { "classic" } else { "consumer" };
+        let protocol = kind.name();
         page.push(&Group { group: &name, protocol, state: &state, member_count: members, lag });
         heads[at] = scans[at].group().await?;
     }

@@ -7,6 +7,7 @@ use crate::auth::AccessError;
 use crate::coordinator::group::GroupError;
 use crate::coordinator::txn::TxnError;
 use crate::format::batch::{BatchError, BatchErrorKind};
+use crate::mail::queue::{AckError, QueueError};
 use crate::meta::MetaError;
 use crate::partition::LogError;
 use crate::quota::{LimitReached, QuotaError};
@@ -131,7 +132,10 @@ impl From<GroupError> for Refusal {
         let code = match error {
             GroupError::Unavailable => Code::CoordinatorNotAvailable,
             GroupError::Loading => Code::CoordinatorLoadInProgress,
-            GroupError::UnknownGroup | GroupError::OtherProtocol => Code::GroupIdNotFound,
+            GroupError::UnknownGroup
+            | GroupError::OtherProtocol
+            | GroupError::IsShare
+            | GroupError::NotShare => Code::GroupIdNotFound,
             GroupError::NotEmpty => Code::NonEmptyGroup,
             GroupError::Subscribed => Code::GroupSubscribedToTopic,
             GroupError::UnknownMember => Code::UnknownMemberId,
@@ -147,6 +151,25 @@ impl From<GroupError> for Refusal {
             GroupError::InvalidPattern => Code::InvalidRegularExpression,
             GroupError::TooManyGroups => Code::PolicyViolation,
             GroupError::NoRoom => Code::GroupMaxSizeReached,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<QueueError> for Refusal {
+    fn from(error: QueueError) -> Self {
+        match error {
+            QueueError::Unknown => Self::new(Code::UnknownTopicOrPartition, error),
+            QueueError::Log(error) => error.into(),
+        }
+    }
+}
+
+impl From<AckError> for Refusal {
+    fn from(error: AckError) -> Self {
+        let code = match error {
+            AckError::Disordered | AckError::NeverDelivered(_) => Code::InvalidRequest,
+            AckError::NotHeld(_) => Code::InvalidRecordState,
         };
         Self::new(code, error)
     }

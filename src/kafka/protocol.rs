@@ -53,7 +53,9 @@ impl Protocol for Kafka {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.sessions.memory_bytes() + self.checker.memory_bytes()
+        self.sessions.memory_bytes()
+            + self.share_sessions.used_bytes()
+            + self.checker.memory_bytes()
     }
 
     fn on_watch(&mut self, watch: WatchId) -> Option<CallKey> {

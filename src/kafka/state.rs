@@ -5,6 +5,7 @@ use super::check::Checker;
 use super::pending::PendingProduce;
 use super::sessions::Sessions;
 use super::wire::ELEMENT_BYTES;
+use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, ShardId};
 use crate::base::limits::Limits;
 use crate::meta::Catalog;
@@ -19,6 +20,8 @@ pub struct Kafka {
     pub(super) spare_produces: Vec<PendingProduce>,
     pub(super) fetch_rotation: u32,
     pub(super) sessions: Sessions,
+    /// For the share sessions that have been opened on this shard.
+    pub(super) share_sessions: Budget,
 }
 
 impl Kafka {
@@ -38,6 +41,7 @@ impl Kafka {
             producer_ids,
             spare_produces: Vec::new(),
             fetch_rotation: 0,
+            share_sessions: Budget::new(limits.call_bytes),
             sessions: Sessions::new(
                 limits.call_bytes / ELEMENT_BYTES,
                 epoch.0 << 10 | u32::from(shard.0),

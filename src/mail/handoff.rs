@@ -1,9 +1,10 @@
 //! A connection in transit: from a listener to its first shard, or from one shard to another.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ReadPace;
+use super::share_session::ShareSession;
 use crate::auth::Principal;
 use crate::base::time::Moment;
 use crate::io::{Slice, Tunnel};
@@ -27,6 +28,7 @@ pub struct Client {
     pub read_pace: ReadPace,
     /// If its latest requests have all asked in vain for a leader: since when, and the number of the last.
     pub seeks_leader: Cell<Option<(Moment, u64)>>,
+    pub share_sessions: RefCell<Vec<ShareSession>>,
 }
 
 /// What a connection has exchanged so far.
@@ -64,6 +66,7 @@ impl Client {
             is_polling,
             read_pace,
             seeks_leader: Cell::new(None),
+            share_sessions: RefCell::default(),
         })
     }
 }

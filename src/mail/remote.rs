@@ -55,6 +55,10 @@ pub enum RemoteTask {
     BackUp(super::backup::Order),
     /// For the leader of these logs. It answers with a part of the page, or its error.
     Find { topic: TopicId, logs: Vec<LogId>, query: crate::lookup::Query },
+    /// For the leader of the log. It answers with the group's queues there, unless they are not loaded.
+    Queues { topic: TopicId, log: LogId, group: String },
+    /// For the leader of a dead-letter topic's partition. It answers once the batch is durable, or with its error.
+    DeadLetters { topic: TopicId, partition: u32, batch: bytes::Bytes },
 }
 
 /// The outcome of [`Task::remote`], which is `None` if the node has not answered.

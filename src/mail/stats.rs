@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Traffic;
 use super::backup::{Status, Survey};
+use super::queue::QueueReport;
 use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
@@ -28,6 +29,8 @@ pub enum StatsRequest {
     Survey(Option<LogId>),
     Backup,
     Clients,
+    AllQueues,
+    Queues(LogId, String),
 }
 
 impl StatsRequest {
@@ -37,6 +40,16 @@ impl StatsRequest {
 
     pub fn clients() -> Typed<Self, Vec<ClientStats>> {
         Typed::new(Self::Clients)
+    }
+
+    /// Those that the shard has loaded.
+    pub fn all_queues() -> Typed<Self, Vec<QueueReport>> {
+        Typed::new(Self::AllQueues)
+    }
+
+    /// Those of one group. `None` unless the shard has loaded the log's.
+    pub fn queues(log: LogId, group: String) -> Typed<Self, Option<Vec<QueueReport>>> {
+        Typed::new(Self::Queues(log, group))
     }
 
     /// The sum over all the shard's logs.
@@ -84,6 +97,8 @@ pub enum Stats {
     Survey(Survey),
     Backup(Option<Status>),
     Clients(Vec<ClientStats>),
+    AllQueues(Vec<QueueReport>),
+    Queues(Option<Vec<QueueReport>>),
 }
 
 unpack!(Stats {
@@ -96,6 +111,8 @@ unpack!(Stats {
     Survey: Stats::Survey(survey) => survey,
     Holdings: Stats::Holdings(holdings) => holdings,
     Vec<ClientStats>: Stats::Clients(clients) => clients,
+    Vec<QueueReport>: Stats::AllQueues(queues) => queues,
+    Option<Vec<QueueReport>>: Stats::Queues(queues) => queues,
 });
 
 /// One connection.

@@ -5,11 +5,13 @@
 
 use std::any::Any;
 
+use super::queue::{Acquire, Delivery, QueueError, QueueReply, QueueRequest, Visit, Visited};
 use super::{Stats, StatsRequest};
 use crate::auth::{AccessError, Amendment};
 use crate::base::ids::{LogAddress, NodeId, ShardId};
 use crate::base::stages::Stages;
 use crate::base::typed::{Typed, Unpack, unpack};
+use crate::format::queue::QueueId;
 use crate::io::Slice;
 use crate::lookup::{self, Find, FindError, IndexSnapshot, Page};
 use crate::meta::{Command, Internal, MetaError, NodeError, Operation, Planned, Route, Summary};
@@ -33,6 +35,7 @@ pub enum Task {
     Coordinator(Internal, Route, Payload),
     /// In a cluster: a transactional write, which waits on its participant's shard for its coordinator's grant.
     Granted(ShardId, Payload),
+    Queue(Route, QueueRequest),
     Remote(ShardId, NodeId, Slice),
     Index(LogAddress, Box<lookup::Request>),
     Find(Box<Find>),
@@ -50,6 +53,19 @@ impl Task {
     #[inline]
     pub fn log<T>(route: Route, request: Typed<Request, T>) -> TypedTask<Result<T, LogError>> {
         Typed::new(Self::Log(route, request.split().0))
+    }
+
+    pub fn visit(route: Route, visit: Visit) -> TypedTask<Result<Visited, QueueError>> {
+        Typed::new(Self::Queue(route, QueueRequest::Visit(visit.into())))
+    }
+
+    pub fn acquire(route: Route, acquire: Acquire) -> TypedTask<Result<Delivery, QueueError>> {
+        Typed::new(Self::Queue(route, QueueRequest::Acquire(acquire.into())))
+    }
+
+    /// Only for a round that gives no outcomes.
+    pub fn watch_queue(route: Route, queue: QueueId) -> TypedTask<()> {
+        Typed::new(Self::Queue(route, QueueRequest::Watch(queue)))
     }
 
     pub fn find(find: Find) -> TypedTask<Result<Page, FindError>> {
@@ -83,7 +99,9 @@ impl Task {
     #[inline]
     pub fn owner(&self) -> ShardId {
         match self {
-            Self::Log(route, _) | Self::Coordinator(_, route, _) => route.shard,
+            Self::Log(route, _) | Self::Coordinator(_, route, _) | Self::Queue(route, _) => {
+                route.shard
+            }
             Self::Index(address, _) => address.shard,
             Self::Find(find) => find.logs.first().map_or(FIRST_SHARD, |address| address.shard),
             Self::Meta(_) | Self::Access(_) | Self::Operate(..) | Self::BackUp(_) => FIRST_SHARD,
@@ -99,6 +117,7 @@ impl Task {
 pub enum Outcome {
     Log(Result<Answer, LogError>),
     Coordinator(Payload),
+    Queue(Result<Box<QueueReply>, QueueError>),
     Remote(Option<Slice>),
     IndexSnapshot(Option<Box<IndexSnapshot>>),
     Found(Box<Result<Page, FindError>>),
@@ -125,6 +144,18 @@ impl<T: Unpack<Answer>> Unpack<Outcome> for Result<T, LogError> {
             Outcome::Log(Err(error)) => Some(Err(error)),
             _ => None,
         }
+    }
+}
+
+unpack!(QueueReply {
+    Visited: QueueReply::Visited(visited) => visited,
+    Delivery: QueueReply::Delivery(delivery) => delivery,
+});
+
+impl<T: Unpack<QueueReply>> Unpack<Outcome> for Result<T, QueueError> {
+    fn unpack(outcome: Outcome) -> Option<Self> {
+        let Outcome::Queue(reply) = outcome else { return None };
+        reply.map(|it| T::unpack(*it)).transpose()
     }
 }
 

@@ -98,9 +98,12 @@ pub fn may_publish(replica: &Replica, schedule: &Schedule) -> bool {
         && !replica.awaits_upload()
 }
 
-/// Whether the last segment is to be sealed: it is old, or nothing in it is served any more.
+/// Whether the last segment is to be sealed: it is old, or none of its messages is served any more.
 pub fn wants_roll(replica: &Replica, now: Now) -> bool {
     let (log, mut partitions) = (replica.log(), replica.partitions().enumerate());
     log.segment_expires_unix_ms().is_some()
-        && (log.segment_is_old(now) || partitions.all(|(slot, it)| replica.start(slot) >= it.end()))
+        && (log.segment_is_old(now)
+            || partitions.all(|(slot, it)| {
+                replica.spec().is_hidden(slot) || replica.start(slot) >= it.end()
+            }))
 }

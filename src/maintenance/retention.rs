@@ -15,6 +15,8 @@ use crate::tier::{replicated, upload};
 pub struct Retention {
     /// Starts that clients have asked for, each with its partition's slot.
     pub trims: Vec<(usize, Offset)>,
+    /// For each slot, the first offset that share groups still need.
+    pub held: Vec<Option<Offset>>,
     /// False while a rewrite reads the files.
     pub may_drop: bool,
     /// The snapshot's manifest is a draft.
@@ -51,8 +53,8 @@ pub async fn run(
         reader.slot = slot;
         let start = manifest.partition(slot).start;
         let mut first = reader.look(|view| view.find(start)).await?;
-        let first_before = first;
-        if let Some(limit_bytes) = lifecycle.retention_bytes {
+        let (first_before, has_messages) = (first, !snapshot.spec.is_hidden(slot));
+        if let Some(limit_bytes) = lifecycle.retention_bytes.filter(|_| has_messages) {
             first = reader.look(|view| pass_excess(view, first, limit_bytes)).await?;
         }
         if minds_age && manifest.upgraded_unix_ms.is_none() {
@@ -61,11 +63,18 @@ pub async fn run(
             let is_undated = oldest.await?.is_some_and(|entry| entry.time.arrival().is_none());
             manifest.upgraded_unix_ms = is_undated.then_some(snapshot.unix_ms);
         }
-        if let Some(retention_ms) = lifecycle.retention_ms {
+        if let Some(retention_ms) = lifecycle.retention_ms.filter(|_| has_messages) {
             let (ages, mut progress) = (Ages::new(&manifest, snapshot.unix_ms), (first, first));
             let arrival = reader.look(|view| ages.pass_older(view, &mut progress, retention_ms));
             expiries.extend(arrival.await?.map(|it| it.saturating_add(retention_ms)));
             first = progress.0;
+        }
+        if let Some(held) = pass.held[slot].filter(|_| first != first_before) {
+            let needed = reader.look(|view| view.find(held.max(start))).await?;
+            if needed < first {
+                first = needed;
+                expiries.push(snapshot.unix_ms);
+            }
         }
         if first != first_before {
             let start = reader.offset_before(first).await?.max(start);

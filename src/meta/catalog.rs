@@ -9,29 +9,19 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cluster::ClusterView;
-use super::settings::Settings;
+use super::share_groups::{ShareGroup, ShareGroups};
+use super::topic::Topic;
 use crate::auth::{Access, Delta};
-use crate::base::ids::{LeaderEpoch, LogAddress, LogId, NodeId, Route, ShardId, TopicId};
-use crate::base::leadership::{Leader, Leadership};
+use crate::base::ids::{LeaderEpoch, LogId, NodeId, Route, TopicId};
+use crate::base::leadership::Leader;
 use crate::format::checksum::crc32c;
 use crate::format::cluster::{Assignment, Node};
 use crate::format::manifest::leader_epoch_after;
 use crate::format::metadata::Change;
-use crate::format::{metadata, store};
-use crate::quota::{Account, Registry};
-use crate::storage::{LogSpec, ReplicaSpec};
+use crate::quota::Registry;
 
-/// What the allocator adds to a small allocation, at most.
-const ALLOCATION_BYTES: usize = 32;
 /// A topic's entries in one shard's catalog, apart from its name.
 const ENTRY_BYTES: usize = 144;
-
-/// About what a topic's settings take. They are kept as they were given, and parsed.
-pub(super) fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
-    const NODE_BYTES: usize = 560;
-    let each = settings.iter().map(|(name, it)| 2 * ALLOCATION_BYTES + name.len() + it.len());
-    settings.len().div_ceil(6) * NODE_BYTES + each.sum::<usize>()
-}
 
 /// The broker's own topics, in which coordinators keep their state. Clients do not see them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,141 +39,6 @@ impl Internal {
     }
 }
 
-#[derive(Debug)]
-pub struct Topic {
-    pub stored: metadata::Topic,
-    pub settings: Settings,
-    /// For each log. This is chosen anew at every start.
-    pub(super) shards: Vec<ShardId>,
-    pub owner: Option<Arc<Account>>,
-    /// In a cluster: this node, and who leads each log.
-    pub(super) node: Option<NodeId>,
-    pub(super) leaders: Vec<Arc<Leadership>>,
-}
-
-impl Topic {
-    /// About what it takes, once for all shards.
-    fn memory_bytes(&self) -> usize {
-        let metadata::Topic { name, settings, logs, groups, .. } = &self.stored;
-        let lists =
-            size_of_val(&logs[..]) + size_of_val(&groups[..]) + size_of_val(&self.shards[..]);
-        // Each log has the name too, and a snapshot of the metadata has it twice.
-        let name_bytes = name.len() * (3 + logs.len());
-        let replicas = self.stored.assignments.iter().map(|it| size_of_val(&it.replicas[..]));
-        let assignment_bytes: usize =
-            replicas.map(|bytes| bytes + size_of::<Assignment>() + 3 * ALLOCATION_BYTES).sum();
-        assignment_bytes
-            + size_of::<Self>()
-            + 4 * ALLOCATION_BYTES
-            + name_bytes
-            + lists
-            + settings_bytes(settings)
-    }
-
-    pub fn partition_count(&self) -> usize {
-        self.stored.groups.len()
-    }
-
-    /// Kafka's, for a partition that exists.
-    #[inline]
-    pub fn leader_epoch(&self, partition: u32) -> i32 {
-        self.leadership(partition)
-            .map_or(leader_epoch_after(self.stored.losses), |it| it.get().epoch.0 as i32)
-    }
-
-    /// `None` on a single node.
-    pub fn assignment(&self, partition: u32) -> Option<&Assignment> {
-        self.stored.assignments.get(usize::from(self.stored.groups[partition as usize]))
-    }
-
-    /// The nodes that have a partition, the preferred leader first.
-    pub fn replicas(&self, partition: u32) -> Vec<NodeId> {
-        self.assignment(partition)
-            .map_or(vec![NodeId::FIRST], |it| it.replicas.iter().map(|it| it.node).collect())
-    }
-
-    #[inline]
-    fn leadership(&self, partition: u32) -> Option<&Leadership> {
-        self.leaders.get(usize::from(*self.stored.groups.get(partition as usize)?)).map(|it| &**it)
-    }
-
-    /// Whether this node has the log of a partition group.
-    pub(super) fn is_local(&self, group: usize) -> bool {
-        self.node.is_none_or(|node| self.stored.assignments[group].replica_on(node).is_some())
-    }
-
-    /// Whether it is `before` with other assignments.
-    fn is_reassigned(&self, before: &Self) -> bool {
-        let (new, old) = (&self.stored, &before.stored);
-        new.assignments != old.assignments
-            && (&new.settings, &new.groups, new.replication_factor, new.losses)
-                == (&old.settings, &old.groups, old.replication_factor, old.losses)
-    }
-
-    /// The partitions of one log.
-    pub fn partitions_of(&self, group: usize) -> impl Iterator<Item = u32> {
-        (0..).zip(&self.stored.groups).filter(move |it| usize::from(*it.1) == group).map(|it| it.0)
-    }
-
-    /// Whether it holds a list or a map of the embedded store. Clients do not see those.
-    fn is_container(&self) -> bool {
-        store::Kind::split(&self.stored.name).is_some()
-    }
-
-    pub fn route(&self, partition: i32) -> Option<Route> {
-        let partition = u32::try_from(partition).ok()?;
-        let group = usize::from(*self.stored.groups.get(partition as usize)?);
-        Some(Route { shard: self.shards[group], log: self.stored.logs[group], partition })
-    }
-
-    pub fn addresses(&self) -> impl Iterator<Item = LogAddress> {
-        self.shards.iter().zip(&self.stored.logs).map(|(&shard, &log)| LogAddress { shard, log })
-    }
-
-    /// Those that this node has.
-    pub fn logs(&self) -> Vec<(ShardId, LogSpec)> {
-        let Settings { stamps_append_time, is_async, flush_within, .. } = self.settings;
-        let mut lifecycle = self.settings.lifecycle();
-        lifecycle.compaction.iter_mut().for_each(|it| it.retains_by_set = self.is_container());
-        let spec = |&id| LogSpec {
-            id,
-            topic: self.stored.name.clone(),
-            partitions: Vec::new(),
-            losses: self.stored.losses,
-            segment_bytes: 0,
-            max_batch_bytes: self.settings.max_batch_bytes,
-            stamps_append_time,
-            flush_within: (is_async && self.node.is_none()).then_some(flush_within),
-            lifecycle,
-            index: self.settings.index.clone(),
-            replica: None,
-        };
-        let mut logs: Vec<_> =
-            self.shards.iter().copied().zip(self.stored.logs.iter().map(spec)).collect();
-        for (partition, &group) in (0..).zip(&self.stored.groups) {
-            logs[usize::from(group)].1.partitions.push(partition);
-        }
-        logs.iter_mut().for_each(|(_, log)| {
-            log.segment_bytes = self.settings.segment_bytes(log.partitions.len())
-        });
-        let Some(node) = self.node else { return logs };
-        let places = self.stored.assignments.iter().zip(&self.leaders);
-        let local =
-            logs.into_iter().zip(places).filter_map(|((shard, spec), (assignment, leadership))| {
-                let replica = ReplicaSpec {
-                    id: assignment.replica_on(node)?,
-                    assignment: assignment.clone(),
-                    learners: Vec::new(),
-                    min_in_sync: self.settings.min_in_sync,
-                    is_metadata: false,
-                    leadership: Arc::clone(leadership),
-                };
-                Some((shard, LogSpec { replica: Some(replica.into()), ..spec }))
-            });
-        local.collect()
-    }
-}
-
 #[derive(Clone, Debug)]
 pub enum Update {
     Add(Arc<Topic>),
@@ -193,6 +48,10 @@ pub enum Update {
     },
     Remove(Arc<Topic>),
     Access(Delta),
+    ShareGroup {
+        before: Arc<ShareGroup>,
+        after: Arc<ShareGroup>,
+    },
     /// Only the undoing of a new node has none `after`.
     Node {
         before: Option<Arc<Node>>,
@@ -206,12 +65,12 @@ impl Update {
     }
 
     /// The topic as it was, and as it is.
-    pub(super) fn sides(&self) -> (Option<&Arc<Topic>>, Option<&Arc<Topic>>) {
+    pub fn sides(&self) -> (Option<&Arc<Topic>>, Option<&Arc<Topic>>) {
         match self {
             Self::Add(topic) => (None, Some(topic)),
             Self::Alter { before, after } => (Some(before), Some(after)),
             Self::Remove(topic) => (Some(topic), None),
-            Self::Access(_) | Self::Node { .. } => (None, None),
+            Self::Access(_) | Self::ShareGroup { .. } | Self::Node { .. } => (None, None),
         }
     }
 
@@ -221,6 +80,7 @@ impl Update {
             Self::Alter { before, after } => Self::Alter { before: after, after: before },
             Self::Remove(topic) => Self::Add(topic),
             Self::Access(delta) => Self::Access(delta.inverse()),
+            Self::ShareGroup { before, after } => Self::ShareGroup { before: after, after: before },
             Self::Node { before, after } => Self::Node { before: after, after: before },
         }
     }
@@ -238,6 +98,7 @@ impl Update {
             Self::Alter { after, .. } => Change::Alter(after.stored.clone()),
             Self::Remove(topic) => Change::Delete(topic.stored.id),
             Self::Access(delta) => Change::Access(delta.stored()),
+            Self::ShareGroup { after, .. } => Change::ShareGroup(after.stored.clone()),
             Self::Node { after, .. } => {
                 Change::Node(Node::clone(after.as_ref().expect("an undoing is not stored")))
             }
@@ -283,6 +144,7 @@ pub struct Catalog {
     containers: BTreeMap<String, Arc<Topic>>,
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     pub access: Access,
+    pub share_groups: ShareGroups,
     pub registry: Arc<Registry>,
     /// `None` on a single node.
     pub cluster: Option<ClusterView>,
@@ -305,7 +167,12 @@ impl Catalog {
     #[inline]
     pub fn memory_bytes(&self, shards: usize) -> usize {
         let own_bytes = self.own_bytes + self.access.own_bytes();
-        own_bytes + (own_bytes + self.shared_bytes + self.access.shared_bytes()) / shards
+        own_bytes
+            + (own_bytes
+                + self.shared_bytes
+                + self.access.shared_bytes()
+                + self.share_groups.memory_bytes())
+                / shards
     }
 
     #[inline]
@@ -317,9 +184,9 @@ impl Catalog {
         self.by_id.get(&id)
     }
 
-    /// Grows with each change of the topics, users, ACLs or quotas.
+    /// Grows with each change of the topics, users, ACLs, quotas or share groups.
     pub fn stored_version(&self) -> u64 {
-        self.version + self.access.version
+        self.version + self.access.version + self.share_groups.version
     }
 
     /// In a cluster, a log's topic and its number there.
@@ -442,6 +309,7 @@ impl Catalog {
     pub fn apply(&mut self, update: &Update) {
         match (update, &mut self.cluster) {
             (Update::Access(delta), _) => return self.access.apply(delta),
+            (Update::ShareGroup { after, .. }, _) => return self.share_groups.set(after),
             (Update::Node { before, after }, Some(ClusterView { nodes, .. })) => {
                 let at = before.as_ref().map_or(nodes.len()..nodes.len(), |it| {
                     usize::from(it.id.0) - 1..it.id.0.into()

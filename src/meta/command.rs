@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Edit, Topic};
+use crate::auth::Principal;
 use crate::base::ids::{NodeId, TopicId};
-use crate::format::metadata;
+use crate::base::position::Offset;
+use crate::format::metadata::{self, MAX_NAME_BYTES};
 use crate::quota::{Account, LimitReached};
-
-const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Clone, Debug)]
 pub struct NewTopic {
@@ -38,6 +38,26 @@ pub enum Command {
     CreateInternal(super::Internal),
     /// Takes any name. The store sees to it that no two have the same.
     CreateContainer(NewTopic),
+    /// For the share group of this name. Its summary is empty.
+    ShareGroup(String, Box<GroupCommand>),
+}
+
+#[derive(Clone, Debug)]
+pub enum GroupCommand {
+    /// Unless it has a subscription. It reads a topic that `is_new` from the start.
+    Subscribe { topic: TopicId, is_new: bool },
+    /// Gives partitions another start offset, and discards their progress.
+    Reset(TopicId, BTreeMap<u32, Offset>),
+    /// Discards its progress in one topic, or in all.
+    Unsubscribe(Option<TopicId>),
+    /// If it `replaces` the settings, those that it leaves out return to their defaults.
+    Alter { edits: Vec<(String, Edit)>, replaces: bool, by: Principal, only_validates: bool },
+}
+
+impl Command {
+    pub fn of_group(group: &str, command: GroupCommand) -> Self {
+        Self::ShareGroup(group.into(), command.into())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +82,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub(super) fn empty() -> Self {
+        let (name, partitions, replication_factor, settings) = Default::default();
+        Self { id: TopicId(uuid::Uuid::nil()), name, partitions, replication_factor, settings }
+    }
+
     pub(super) fn of(topic: &Topic) -> Self {
         let metadata::Topic { id, name, settings, .. } = &topic.stored;
         let partitions = topic.partition_count();
@@ -113,7 +138,5 @@ pub enum MetaError {
 }
 
 pub fn check_name(name: &str) -> Result<(), MetaError> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal);
-    if is_valid && name != "." && name != ".." { Ok(()) } else { Err(MetaError::InvalidName) }
+    metadata::is_topic_name(name).then_some(()).ok_or(MetaError::InvalidName)
 }

@@ -11,16 +11,23 @@ mod orphans;
 mod overview;
 mod recovery;
 mod settings;
+mod share_groups;
+mod topic;
 mod writer;
 
 pub use crate::base::ids::Route;
-pub use catalog::{Catalog, Internal, Topic, Update};
+pub use catalog::{Catalog, Internal, Update};
 pub use cluster::ClusterView;
-pub use command::{Alteration, Command, MetaError, NewTopic, Summary, check_name};
+pub use command::{Alteration, Command, GroupCommand, MetaError, NewTopic, Summary, check_name};
 pub use orphans::OrphanTimer;
 pub use overview::Overview;
 pub use recovery::{Fate, RecoveryPlan};
-pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings};
+pub use settings::share::{
+    DEAD_LETTER_TOPIC, OffsetReset, SHARE_SETTINGS, ShareSettings, WITHOUT_EFFECT,
+};
+pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings, TAKES_DEAD_LETTERS};
+pub use share_groups::ShareGroup;
+pub use topic::Topic;
 pub use writer::{
     DEFAULT_REPLICAS, Extent, NodeCommand, NodeError, Observed, Operation, Persist, Planned, Room,
     Writer,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, Topic};
+use super::catalog::Catalog;
+use super::topic::Topic;
 use crate::base::ids::{LogId, NodeId, ReplicaId};
 use crate::base::position::Offset;
 use crate::replica::{Holding, Holdings};

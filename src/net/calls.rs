@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{CallKey, WatchId};
 use crate::base::ids::{Requester, ShardId, Ticket};
 use crate::base::time::Moment;
+use crate::mail::queue::QueueRequest;
 use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
 use crate::meta::Route;
 use crate::replica::Request;
@@ -29,11 +30,13 @@ struct Slot<C> {
     is_amendment: bool,
 }
 
+/// A partition that a round watches, and what makes the task that withdraws the watch.
+type Watch = (Route, fn(Route) -> Task);
+
 /// What only some rounds have.
 #[derive(Default)]
 struct Lists {
-    /// The partitions that the round watches, so that the watches can be withdrawn.
-    watches: Vec<Route>,
+    watches: Vec<Watch>,
     /// The round's tasks that wait for the outcome of another, last first.
     unsent: Vec<(u32, Task)>,
 }
@@ -121,8 +124,8 @@ impl<C> Calls<C> {
             slot.lists.get_or_insert_default().unsent = tasks.split_off(MAX_TASKS_ON_THEIR_WAY);
         }
         for (part, task) in tasks.drain() {
-            if let Task::Log(route, Request::Watch(_)) = task {
-                slot.lists.get_or_insert_default().watches.push(route);
+            if let Some(watch) = as_watch(&task) {
+                slot.lists.get_or_insert_default().watches.push(watch);
             }
             let ticket = Ticket {
                 shard: self.shard,
@@ -224,15 +227,26 @@ impl<C> Calls<C> {
             self.deadlines.remove(&(deadline, key));
         }
         let watches = slot.lists.take().map(|lists| lists.watches);
-        for (part, route) in (0..).zip(watches.into_iter().flatten()) {
+        for (part, (route, withdraw)) in (0..).zip(watches.into_iter().flatten()) {
             let ticket = Ticket {
                 shard: self.shard,
                 requester: Requester::Call(key),
                 round: slot.round,
                 part,
             };
-            outbox.push((route.shard, Mail::Task(ticket, Task::Log(route, Request::Unwatch))));
+            outbox.push((route.shard, Mail::Task(ticket, withdraw(route))));
         }
         slot.round = slot.round.wrapping_add(1);
+    }
+}
+
+#[inline]
+fn as_watch(task: &Task) -> Option<Watch> {
+    match *task {
+        Task::Log(route, Request::Watch(_)) => Some((route, |it| Task::Log(it, Request::Unwatch))),
+        Task::Queue(route, QueueRequest::Watch(_)) => {
+            Some((route, |it| Task::Queue(it, QueueRequest::Unwatch)))
+        }
+        _ => None,
     }
 }

@@ -138,7 +138,9 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Lets a connection move to the shard that does all its tasks.
     fn note_owner(&self, connection: &mut Connection) {
-        if let [first @ Task::Log(..), rest @ ..] = self.buffers.tasks.as_slice() {
+        if let [first @ (Task::Log(..) | Task::Queue(..)), rest @ ..] =
+            self.buffers.tasks.as_slice()
+        {
             connection.slot.note(
                 Some(first.owner()).filter(|&owner| rest.iter().all(|task| task.owner() == owner)),
             );

@@ -2,14 +2,20 @@
 //!
 //! The newest are in a sorted set. When memory is short, the set is written out as a run, of which a few words stay. A run's
 //! next chunk is read when its time is near. Runs are never merged: reading a chunk costs no more than reading one of its messages.
+//!
+//! Messages come due in the order of their times, unless the workers are behind. Then one run is taken at a time. Its messages lie
+//! together in the log, so each batch that is read yields many of them, and the workers catch up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::position::Offset;
 use crate::format::queue::{CHUNK_ENTRIES, Delayed, Run};
 
+pub const CHUNK_BYTES: usize = CHUNK_ENTRIES * size_of::<Delayed>();
 /// A chunk is read so long before its next message is due, and dropped if that is further off.
 const LOOKAHEAD_MS: i64 = 2000;
+/// The workers are behind once a message is so late.
+const LATE_MS: i64 = 1000;
 
 #[derive(Default)]
 pub struct Delays {
@@ -19,6 +25,8 @@ pub struct Delays {
     schedule: BTreeSet<(i64, Offset)>,
     /// What is left of some runs' current chunks, with the next message last.
     chunks: BTreeMap<Offset, Vec<Delayed>>,
+    /// The run of the last message that has come due.
+    last_run: Option<Offset>,
 }
 
 /// The record that a run needs next.
@@ -51,6 +59,15 @@ impl Delays {
     pub fn messages(&self) -> u64 {
         self.recent.len() as u64
             + self.runs().map(|it| u64::from(it.entries - it.taken)).sum::<u64>()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        2 * (self.recent.len() * size_of::<Delayed>() + self.runs.len() * 2 * size_of::<Run>())
+    }
+
+    /// Beside [`Self::memory_bytes`].
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunks.len() * CHUNK_BYTES
     }
 
     /// No delayed message lies before this.
@@ -93,12 +110,28 @@ impl Delays {
         self.schedule.iter().take_while(move |it| it.0 <= unix_ms).map(|it| it.1)
     }
 
-    /// The earliest message that is due and in memory, and its run.
+    /// The run to keep to, if the workers are behind.
+    fn draining(&self, unix_ms: i64) -> Option<Offset> {
+        let is_late = self.earliest_unix_ms()? < unix_ms - LATE_MS;
+        self.last_run.filter(|id| {
+            is_late && self.runs.get(id).is_some_and(|it| it.earliest_unix_ms <= unix_ms)
+        })
+    }
+
+    /// The next message that is due and in memory, and its run.
     pub fn first_due(&self, unix_ms: i64) -> Option<(Delayed, Option<Offset>)> {
-        let of_run =
-            self.runs_by(unix_ms).find_map(|id| Some((*self.chunks.get(&id)?.last()?, Some(id))));
-        let of_recent = self.recent.first().map(|&it| (it, None));
-        of_run.into_iter().chain(of_recent).min().filter(|it| it.0.due_unix_ms <= unix_ms)
+        #[cfg(test)]
+        let unix_ms = unix_ms
+            + LOOKAHEAD_MS * i64::from(crate::base::planted::Bug::EarlyDelivery.is_planted());
+        let head = |id| Some((*self.chunks.get(&id)?.last()?, Some(id)));
+        let first = match self.draining(unix_ms) {
+            Some(id) => head(id),
+            None => {
+                let of_recent = self.recent.first().map(|&it| (it, None));
+                self.runs_by(unix_ms).find_map(head).into_iter().chain(of_recent).min()
+            }
+        };
+        first.filter(|it| it.0.due_unix_ms <= unix_ms)
     }
 
     /// Nothing is due before this.
@@ -109,6 +142,7 @@ impl Delays {
 
     /// Takes out what [`Self::first_due`] has named. It needs no chunk, so a start replays it without reading one.
     pub fn remove(&mut self, delayed: Delayed, run: Option<Offset>) {
+        self.last_run = run;
         let Some(id) = run else {
             self.recent.remove(&delayed);
             return;
@@ -118,34 +152,55 @@ impl Delays {
         let mut rest = self.chunks.remove(&id).unwrap_or_default();
         rest.pop();
         if run.taken < run.entries {
-            self.resume(run, rest, delayed.due_unix_ms);
+            self.resume(run, rest);
         }
     }
 
-    fn resume(&mut self, mut run: Run, rest: Vec<Delayed>, unix_ms: i64) {
+    fn resume(&mut self, mut run: Run, rest: Vec<Delayed>) {
         if let Some(next) = rest.last() {
             run.earliest_unix_ms = next.due_unix_ms;
-            if next.due_unix_ms <= unix_ms + LOOKAHEAD_MS {
-                self.chunks.insert(run.first_chunk, rest);
-            }
+            self.chunks.insert(run.first_chunk, rest);
         }
         self.add_run(run);
     }
 
-    /// The most urgent first.
-    pub fn wanted_chunks(&self, unix_ms: i64) -> impl Iterator<Item = ChunkRequest> {
-        (self.runs_by(unix_ms + LOOKAHEAD_MS).filter(|id| !self.chunks.contains_key(id)))
-            .map(|run| ChunkRequest { run, chunk: current_chunk(&self.runs[&run]) })
+    /// The chunk that is needed soonest, if there is room for it among `max_chunks`. One that is due makes room.
+    pub fn wanted_chunk(&mut self, max_chunks: usize, unix_ms: i64) -> Option<ChunkRequest> {
+        let soon = self.draining(unix_ms).into_iter().chain(self.runs_by(unix_ms + LOOKAHEAD_MS));
+        let run = self.runs[&soon.into_iter().find(|id| !self.chunks.contains_key(id))?];
+        if self.chunks.len() >= max_chunks && self.draining(unix_ms) != Some(run.first_chunk) {
+            let (latest_unix_ms, id) =
+                self.chunks.keys().map(|id| (self.runs[id].earliest_unix_ms, *id)).max()?;
+            if !(run.earliest_unix_ms..latest_unix_ms).contains(&unix_ms) {
+                return None;
+            }
+            self.chunks.remove(&id);
+        }
+        Some(ChunkRequest { run: run.first_chunk, chunk: current_chunk(&run) })
     }
 
-    /// A chunk that is no longer wanted is ignored.
-    pub fn on_chunk(&mut self, request: ChunkRequest, mut entries: Vec<Delayed>, unix_ms: i64) {
-        if self.runs.get(&request.run).map(current_chunk) != Some(request.chunk) {
-            return;
+    /// Drops the chunks that are not needed soon.
+    pub fn drop_idle_chunks(&mut self, unix_ms: i64) {
+        self.chunks.retain(|id, _| self.runs[id].earliest_unix_ms <= unix_ms + LOOKAHEAD_MS);
+    }
+
+    pub fn needs(&self, request: ChunkRequest) -> bool {
+        self.runs.get(&request.run).map(current_chunk) == Some(request.chunk)
+    }
+
+    /// Returns false, and changes nothing, unless the chunk is needed and has the size that its run expects.
+    pub fn on_chunk(&mut self, request: ChunkRequest, mut entries: Vec<Delayed>) -> bool {
+        let Some(&run) = self.runs.get(&request.run).filter(|_| self.needs(request)) else {
+            return false;
+        };
+        let taken = run.taken as usize % CHUNK_ENTRIES;
+        if entries.len() != CHUNK_ENTRIES.min((run.entries - run.taken) as usize + taken) {
+            return false;
         }
-        let run = self.take_run(request.run).expect("the run was just looked up");
+        self.take_run(request.run);
         entries.reverse();
-        entries.truncate(entries.len().saturating_sub(run.taken as usize % CHUNK_ENTRIES));
-        self.resume(run, entries, unix_ms);
+        entries.truncate(entries.len() - taken);
+        self.resume(run, entries);
+        true
     }
 }

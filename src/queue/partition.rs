@@ -6,11 +6,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::delays::{ChunkRequest, Delays};
-use super::window::{Holder, State, Status, Window};
+use super::delays::Delays;
+use super::window::{State, Status, Window};
+#[cfg(test)]
+use crate::base::planted::Bug;
 use crate::base::position::Offset;
 use crate::base::time::{Moment, Now};
 use crate::format::queue::{Change, Delayed, Failure, Outcome, Snapshot, Totals, Unfinished};
+use crate::mail::queue::{AckError, Acquired, Answer, Counts, Holder};
 
 /// The group's settings, which may differ from one call to the next.
 #[derive(Clone, Copy, Debug)]
@@ -31,56 +34,44 @@ impl Rules {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// The offset had no record.
-    Gap,
-    Accept,
-    Release,
-    Reject,
-    Renew,
+/// What one fetch may still acquire.
+pub struct Claim {
+    pub holder: Holder,
+    pub room: i64,
+    pub is_empty: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AckError {
-    #[error("the acknowledged offsets are not ascending")]
-    Disordered,
-    #[error("offset {} has not been delivered", .0.0)]
-    NeverDelivered(Offset),
-    #[error("this member does not hold offset {}; its lock may have expired", .0.0)]
-    NotHeld(Offset),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Acquired {
-    pub offsets: Range<Offset>,
-    /// This one counts.
-    pub deliveries: u16,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Not counting those from the position on.
-    pub ready: u64,
-    pub in_flight: u64,
-    pub delayed: u64,
-    /// They wait for their copy in the dead-letter topic.
-    pub failed: u64,
-    pub totals: Totals,
+impl Claim {
+    /// How many it takes of `count` neighbours that have been delivered so often before.
+    ///
+    /// A message that kills its worker uses up the deliveries of all that came with it. So those that have used up
+    /// half of theirs come in ever smaller numbers and without others, and the last time each comes alone.
+    fn take(&mut self, count: i64, deliveries: u16, rules: &Rules) -> i64 {
+        let limit = rules.delivery_limit;
+        let (taken, room) = match deliveries.checked_sub(limit.div_ceil(2).max(2)) {
+            None => (count.min(self.room), self.room),
+            Some(_) if !self.is_empty => (0, 0),
+            Some(_) if deliveries >= limit - 1 => (self.room.min(1), 0),
+            Some(excess) => ((count >> (excess + 1).min(62)).max(1).min(self.room), 0),
+        };
+        (self.room, self.is_empty) = ((room - taken).max(0), self.is_empty && taken == 0);
+        taken
+    }
 }
 
 pub struct SharePartition {
     window: Window,
     delays: Delays,
+    latest_delay: Option<(i64, Offset)>,
     totals: Totals,
     unstored: Vec<Change>,
 }
 
 impl SharePartition {
     pub fn restore(snapshot: Snapshot) -> Self {
-        let Snapshot { position, unfinished, delayed, runs, totals } = snapshot;
+        let Snapshot { position, unfinished, delayed, runs, latest_delay, totals } = snapshot;
         let (window, delays) = (Window::at(position), Delays::restore(delayed, runs));
-        let mut partition = Self { window, delays, totals, unstored: Vec::new() };
+        let mut partition = Self { window, delays, latest_delay, totals, unstored: Vec::new() };
         unfinished.into_iter().for_each(|it| partition.apply(&Change::Returned(it)));
         partition
     }
@@ -94,11 +85,17 @@ impl SharePartition {
             }
             Status::Failed(failure) => Unfinished { offsets, deliveries, failure: Some(failure) },
         };
+        let unfinished = self.window.iter();
+        #[cfg(test)]
+        let unfinished = unfinished.filter(|it| {
+            !(Bug::ForgottenInFlight.is_planted() && matches!(it.1.status, Status::Held { .. }))
+        });
         Snapshot {
             position: self.window.position(),
-            unfinished: self.window.iter().map(stored).collect(),
+            unfinished: unfinished.map(stored).collect(),
             delayed: self.delays.recent().collect(),
             runs: self.delays.runs().collect(),
+            latest_delay: self.latest_delay,
             totals: self.totals,
         }
     }
@@ -123,6 +120,9 @@ impl SharePartition {
             Change::Delayed(delayed) => {
                 self.window.remove(delayed.offset..delayed.offset + 1);
                 self.delays.insert(delayed);
+                let (unix_ms, offset) = self.latest_delay.unwrap_or_default();
+                self.latest_delay =
+                    Some((unix_ms.max(delayed.due_unix_ms), offset.max(delayed.offset)));
             }
             Change::Due(delayed @ Delayed { offset, deliveries, .. }, run) => {
                 self.delays.remove(delayed, run);
@@ -156,6 +156,28 @@ impl SharePartition {
         &self.delays
     }
 
+    pub fn delays_mut(&mut self) -> &mut Delays {
+        &mut self.delays
+    }
+
+    /// The first offset that retention has to leave. A message that was delayed stays until it is finished, or
+    /// until the last delay has been over for `grace_ms`. One that awaits its dead letter stays in any case.
+    pub fn first_needed(&self, grace_ms: i64, unix_ms: i64) -> Option<Offset> {
+        let recent = self.latest_delay.filter(|it| unix_ms < it.0.saturating_add(grace_ms));
+        let delayed = recent.and_then(|(_, last)| Some(self.start()).filter(|&it| it <= last));
+        delayed.into_iter().chain(self.failed().next().map(|it| it.0.offsets.start)).min()
+    }
+
+    /// Whether any of these messages is neither finished nor delayed.
+    pub fn has_unfinished(&self, offsets: Range<Offset>) -> bool {
+        self.window.within(offsets).next().is_some()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.window.memory_bytes() + self.delays.memory_bytes()
+    }
+
+    /// Those from the position on do not count.
     pub fn counts(&self) -> Counts {
         let (delayed, totals) = (self.delays.messages(), self.totals);
         let mut counts = Counts { delayed, totals, ..Counts::default() };
@@ -179,10 +201,11 @@ impl SharePartition {
         self.window.extend(end);
     }
 
-    /// The offsets from the position up to `end` have no messages.
-    pub fn pass(&mut self, end: Offset) {
-        if self.position() < end {
-            self.change(Change::Finished(self.position()..end, Outcome::Skipped));
+    /// These offsets have no messages for the group. None of them is after the position, unless all from there on are.
+    pub fn skip(&mut self, offsets: Range<Offset>) {
+        let unseen = Some(self.position()..offsets.end).filter(|it| !it.is_empty());
+        for offsets in Vec::from_iter(self.ready(offsets).chain(unseen)) {
+            self.change(Change::Finished(offsets, Outcome::Skipped));
         }
     }
 
@@ -221,32 +244,26 @@ impl SharePartition {
         entries
     }
 
-    pub fn on_chunk(&mut self, request: ChunkRequest, entries: Vec<Delayed>, unix_ms: i64) {
-        self.delays.on_chunk(request, entries, unix_ms);
-    }
-
     /// Lowest first.
-    pub fn ready(&self) -> impl Iterator<Item = Range<Offset>> {
-        self.window.iter().filter(|it| it.1.status == Status::Ready).map(|it| it.0)
+    pub fn ready(&self, offsets: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
+        self.window.within(offsets).filter(|it| it.1.status.is_ready()).map(|it| it.0)
     }
 
-    /// Locks up to `most` of the ready messages among `offsets`, whose records the host has in hand.
+    /// Locks the ready messages among `offsets`, whose records the host has in hand, as far as `claim` has room.
     pub fn acquire(
         &mut self,
         offsets: Range<Offset>,
-        mut most: i64,
-        holder: Holder,
+        claim: &mut Claim,
         rules: &Rules,
         now: Moment,
     ) -> Vec<Acquired> {
-        let ready = self.window.within(offsets).filter(|it| it.1.status == Status::Ready);
+        let ready = self.window.within(offsets).filter(|it| it.1.status.is_ready());
         let acquired = Vec::from_iter(ready.map_while(|(Range { start, end }, state)| {
-            let count = most.min(end - start);
-            most -= count;
+            let count = claim.take(end - start, state.deliveries, rules);
             let deliveries = state.deliveries.saturating_add(1);
             (count > 0).then(|| Acquired { offsets: start..start + count, deliveries })
         }));
-        let status = Status::Held { holder, until: now + rules.lock };
+        let status = Status::Held { holder: claim.holder, until: now + rules.lock };
         for it in &acquired {
             self.window.set(it.offsets.clone(), State { status, deliveries: it.deliveries });
         }
@@ -304,6 +321,12 @@ impl SharePartition {
         }
     }
 
+    pub fn is_holder(&self, holder: Holder) -> bool {
+        self.window
+            .iter()
+            .any(|it| matches!(it.1.status, Status::Held { holder: it, .. } if it == holder))
+    }
+
     /// When the first lock expires.
     pub fn deadline(&self) -> Option<Moment> {
         let until = |(_, state): (_, State)| match state.status {
@@ -359,12 +382,15 @@ impl SharePartition {
         })
     }
 
-    /// The copies of the failed messages among `offsets` are durable.
-    pub fn on_dead_lettered(&mut self, offsets: Range<Offset>) {
-        let failed =
-            self.window.within(offsets).filter(|it| matches!(it.1.status, Status::Failed(_)));
-        for (offsets, _) in Vec::from_iter(failed) {
-            self.change(Change::Finished(offsets, Outcome::DeadLettered));
+    /// Ends the wait of the failed messages among `offsets`. Without an `outcome` they are dropped.
+    pub fn finish_failed(&mut self, offsets: Range<Offset>, outcome: Option<Outcome>) {
+        for (offsets, state) in Vec::from_iter(self.window.within(offsets)) {
+            if let Status::Failed(failure) = state.status {
+                self.change(Change::Finished(
+                    offsets,
+                    outcome.unwrap_or(Outcome::Dropped(failure)),
+                ));
+            }
         }
     }
 }

@@ -6,11 +6,12 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::*;
+use super::partition::{Claim, Rules, SharePartition};
 use crate::base::position::Offset;
 use crate::base::time::Now;
 use crate::format::queue::{CHUNK_ENTRIES, Change, Delayed, Failure, Snapshot};
 use crate::format::validation::Validate;
+use crate::mail::queue::{AckError, Acquired, Answer, Counts, Holder};
 
 const RULES: Rules = Rules {
     lock: Duration::from_secs(30),
@@ -53,10 +54,15 @@ impl Host {
     /// Each offset with its delivery count.
     fn fetch(&mut self, holder: u128, most: i64) -> Vec<(i64, u16)> {
         let Self { partition, rules, now, .. } = self;
-        for request in Vec::from_iter(partition.delays().wanted_chunks(now.unix_ms)) {
-            partition.on_chunk(request, self.chunks[request.chunk.0 as usize].clone(), now.unix_ms);
-        }
         partition.promote(rules, now.unix_ms);
+        while let Some(request) = partition.delays_mut().wanted_chunk(3, now.unix_ms) {
+            assert!(
+                partition
+                    .delays_mut()
+                    .on_chunk(request, self.chunks[request.chunk.0 as usize].clone())
+            );
+            partition.promote(rules, now.unix_ms);
+        }
         while partition.has_room(rules) && partition.position().0 < self.messages.len() as i64 {
             for &due in self.messages[partition.position().0 as usize..].iter().take(10) {
                 match due > now.unix_ms {
@@ -70,7 +76,12 @@ impl Host {
             (it.offsets.start.0..it.offsets.end.0).map(move |offset| (offset, it.deliveries))
         };
         partition
-            .acquire(all, most, Holder(holder), rules, now.moment)
+            .acquire(
+                all,
+                &mut Claim { holder: Holder(holder), room: most, is_empty: true },
+                rules,
+                now.moment,
+            )
             .into_iter()
             .flat_map(each)
             .collect()
@@ -163,7 +174,7 @@ fn a_rejected_message_is_unfinished_until_its_dead_letter_is_durable() {
     let failed = (Acquired { offsets: offsets.clone(), deliveries: 1 }, Failure::Rejected);
     assert_eq!((host.fetch(1, 1), Vec::from_iter(host.partition.failed())), (vec![], vec![failed]));
     assert_eq!(host.partition.start(), Offset(0));
-    host.partition.on_dead_lettered(offsets);
+    host.partition.finish_failed(offsets, Some(crate::format::queue::Outcome::DeadLettered));
     assert_eq!(host.partition.start(), Offset(1));
 }
 

@@ -9,16 +9,23 @@ use std::ops::Range;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::format::queue::Failure;
-
-/// A member of a share group, as the partition's leader knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Holder(pub u128);
+use crate::mail::queue::Holder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Ready,
     Held { holder: Holder, until: Moment },
     Failed(Failure),
+}
+
+impl Status {
+    pub fn is_ready(self) -> bool {
+        #[cfg(test)]
+        if crate::base::planted::Bug::TwoHolders.is_planted() && matches!(self, Self::Held { .. }) {
+            return true;
+        }
+        self == Self::Ready
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +58,11 @@ impl Window {
 
     pub fn messages(&self) -> u64 {
         self.messages
+    }
+
+    /// A tree's nodes are half empty at worst.
+    pub fn memory_bytes(&self) -> usize {
+        2 * self.ranges.len() * size_of::<(Offset, Offset, State)>()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Range<Offset>, State)> {

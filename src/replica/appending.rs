@@ -59,15 +59,19 @@ impl Replica {
                 LogError::Storage
             });
         }
-        let is_append_time = self.spec.stamps_append_time;
+        let is_append_time = self.spec.stamps_append_time && !self.spec.is_hidden(slot);
         let stamp =
             Stamp { leader_epoch: self.spec.leader_epoch(), unix_ms: now.unix_ms, is_append_time };
         let partition = &mut self.slots[slot].partition;
         let prepared = match &mut self.replication {
             None => partition.prepare(append.header, &append.body, append.terms.traits, stamp),
-            Some(it) => {
-                it.prepare(slot, partition, &append, stamp, append.durability == Durability::Synced)
-            }
+            Some(it) => it.prepare(
+                slot,
+                partition,
+                &append,
+                stamp,
+                append.durability != Durability::Written,
+            ),
         };
         let Append { header, body, terms, durability, is_over_quota, .. } = append;
         let (base_offset, max_timestamp, is_new) = match prepared? {
@@ -182,6 +186,7 @@ impl Replica {
             _ if self.replication.is_some() => Some(requested),
             // Whoever is told of it may go on to commit the transaction, or to forget its decision.
             _ if header.is_transactional() => Some(Durability::Synced),
+            _ if requested == Durability::AlwaysSynced => Some(Durability::Synced),
             // A power cut would leave no gap, so the producer's next batch would be out of order.
             None if header.producer_id >= 0 => Some(Durability::Synced),
             None => Some(requested),

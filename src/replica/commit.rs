@@ -83,7 +83,7 @@ impl Commit {
     ) {
         let level = match durability {
             Durability::Written => &mut self.written,
-            Durability::Synced => &mut self.committed,
+            Durability::Synced | Durability::AlwaysSynced => &mut self.committed,
         };
         level.acks.push_back((end, ticket, appended));
         level.reach(level.reached, answers);

@@ -51,6 +51,9 @@ impl Replica {
         let (mut needed, mut compacted) = (Coverage::default(), Coverage::default());
         let (mut uploaded, mut remote) = (Coverage::default(), Coverage::default());
         for (slot, Slot { partition, fed_marks, .. }) in self.slots.iter().enumerate() {
+            if self.spec.is_hidden(slot) {
+                continue;
+            }
             let kept = self.log.manifest().partition(slot);
             needed.insert(partition.number(), self.start(slot)..fed_marks.end(&self.spec.index));
             let end = |last: Option<&Section>| last.map_or(kept.start, Section::end);

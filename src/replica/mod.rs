@@ -20,6 +20,7 @@ mod committing;
 mod deferred;
 mod feed;
 mod footprint;
+mod holds;
 mod indexing;
 mod member;
 mod memory;
@@ -39,6 +40,7 @@ use self::feed::Feed;
 pub use self::feed::{IndexEvent, Indexable, LogSummary};
 pub use self::footprint::Budgets;
 use self::footprint::Footprint;
+pub use self::holds::Holds;
 pub use self::pending::{Deferred, PendingAppend};
 pub use self::replication::{
     Context, Holding, Holdings, Local, MemberProgress, Original, Peers, Quorum, Readiness,
@@ -117,6 +119,7 @@ pub struct Replica {
     /// As the latest checkpoint found it.
     checkpointed: Version,
     footprint: Footprint,
+    holds: Option<Box<Holds>>,
 }
 
 impl Replica {
@@ -137,6 +140,7 @@ impl Replica {
             last_append: Moment::default(),
             checkpointed: Version::default(),
             footprint: Footprint::new(budgets),
+            holds: None,
         };
         if let Some(member) = replica.spec.replica.clone() {
             let Self { spec, log, slots, commit, feed, footprint, .. } = &mut replica;

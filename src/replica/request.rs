@@ -35,6 +35,8 @@ pub enum Durability {
     Written,
     /// It survives a power cut.
     Synced,
+    /// The same, and also on an async topic.
+    AlwaysSynced,
 }
 
 #[derive(Debug)]

@@ -114,6 +114,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     drop(driver);
     let (admin, admin_service) = AdminChannel::new(shard_threads.first_waker(), cpus.len());
     (booted.plans[0].service, booted.plans[0].ports) = (Some(admin_service), Some(ports));
+    booted.plans.iter_mut().for_each(|plan| plan.policy = security.policy.clone());
     process::trim_heap();
 
     backend.log_fallbacks();

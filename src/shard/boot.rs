@@ -168,6 +168,7 @@ pub fn boot(
         writer: None,
         service: None,
         ports: None,
+        policy: Default::default(),
         cluster: writer.cluster,
         starts: writer.starts.clone(),
         peers: None,

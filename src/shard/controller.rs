@@ -309,7 +309,7 @@ impl Controller {
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),
-                Update::Access(_) | Update::Node { .. } => {}
+                Update::Access(_) | Update::ShareGroup { .. } | Update::Node { .. } => {}
             }
         }
         if self.updates.is_empty() { Step::Drop } else { Step::Prepare }

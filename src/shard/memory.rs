@@ -15,6 +15,7 @@ impl<P: Protocol> Shard<P> {
             + self.catalog.memory_bytes(self.mailbox.shards())
             // A report may copy a part of what they hold before it is charged for that.
             + self.coordinators.memory_bytes() / 2 * 3
+            + self.queues.memory_bytes()
             + self.maintenance.memory_bytes()
             + self.lookup.memory_bytes()
             + self.backup.as_ref().map_or(0, |backup| backup.memory_bytes())

@@ -1,7 +1,7 @@
 //! A shard: one thread's share of the broker. It owns its parts, runs their loop, and routes mail between them.
 //!
 //! ```text
-//! sockets ⇄ processor ─ tasks ─→ engine, lookup, coordinators, controller
+//! sockets ⇄ processor ─ tasks ─→ engine, lookup, queues, coordinators, controller
 //!               ↑─────── outcomes ───────┘
 //! ```
 //!
@@ -37,6 +37,7 @@ use self::mailbox::Mailbox;
 use self::remote::RemoteTasks;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
+use crate::auth::Policy;
 use crate::backup::Backup;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, ShardId};
@@ -55,6 +56,7 @@ use crate::mail::{ConnectionSlots, Mail, Turn};
 use crate::maintenance::Scheduler;
 use crate::meta::{Catalog, ClusterView, Writer};
 use crate::net::{Listener, Ports, Processor, Protocol, Reports};
+use crate::queue::Queues;
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::{Contents, Mirror};
 
@@ -90,6 +92,7 @@ pub struct Plan {
     pub writer: Option<Writer>,
     pub service: Option<ServiceFactory>,
     pub ports: Option<Ports>,
+    pub policy: Policy,
     pub cluster: Uuid,
     /// For a member of a cluster: its directory's latest starts, and how it reaches the other nodes.
     pub starts: Vec<Start>,
@@ -132,6 +135,7 @@ pub struct Shard<P: Protocol> {
     lookup: Lookup,
     service: Option<Box<dyn Service>>,
     coordinators: Coordinators,
+    queues: Queues,
     catalog: Catalog,
     controller: Option<Controller>,
     mirror: Option<Mirror>,
@@ -177,6 +181,7 @@ impl<P: Protocol> Shard<P> {
             writer,
             service,
             ports,
+            policy,
             cluster,
             starts,
             peers,
@@ -209,6 +214,7 @@ impl<P: Protocol> Shard<P> {
             lookup,
             service,
             coordinators: Coordinators::new(id, epoch, &limits, &state),
+            queues: Queues::new(id, policy, &limits, &catalog),
             catalog,
             controller: writer.map(|writer| Controller::new(writer, layout, mailbox.shards())),
             mirror,
@@ -333,6 +339,10 @@ impl<P: Protocol> Shard<P> {
         self.service.iter_mut().for_each(|service| service.poll(turn));
         self.coordinators.poll(turn);
         let had_local_mail = self.route(io, now);
+        self.queues.poll(
+            &mut self.engine,
+            &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox },
+        );
         let other_bytes = self.bytes_beside_engine();
         self.high_water.note(other_bytes);
         self.engine.poll(io, now, other_bytes);
@@ -356,6 +366,7 @@ impl<P: Protocol> Shard<P> {
             sequence,
             topics: catalog.stored_topics().map(|it| it.stored.clone()).collect(),
             access: catalog.access.stored().collect(),
+            share_groups: catalog.share_groups.stored().collect(),
             last_id_block: catalog.cluster.as_ref().and_then(ClusterView::last_id_block),
         };
         mirror.poll(
@@ -373,6 +384,7 @@ impl<P: Protocol> Shard<P> {
         self.processor.stop();
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         self.coordinators.stop(turn);
+        self.queues.stop(turn);
         self.member.iter_mut().for_each(|member| member.stop(turn));
         self.engine.close(now);
         self.maintenance.close();
@@ -392,6 +404,7 @@ impl<P: Protocol> Shard<P> {
             self.maintenance.deadline(),
             self.lookup.deadline(),
             self.coordinators.deadline(),
+            self.queues.deadline(),
             self.service.as_ref().and_then(|service| service.deadline()),
             self.mirror.as_ref().and_then(Mirror::deadline),
             self.controller.as_ref().and_then(Controller::deadline),

@@ -99,6 +99,22 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
                 Box::new(|it| remote::encode(&found.unpack(it).map(crate::lookup::PagePart::from))),
             )
         }
+        RemoteTask::Queues { topic, log, group } => {
+            let address = turn.catalog.with_id(topic)?.addresses().find(|it| it.log == log)?;
+            let (task, queues) =
+                Task::stats(address.shard, StatsRequest::queues(log, group)).split();
+            (task, Box::new(|it| remote::encode(&queues.unpack(it).0)))
+        }
+        RemoteTask::DeadLetters { topic, partition, batch } => {
+            let (task, appended) =
+                crate::queue::append_dead_letters(topic, partition, &batch, turn.catalog)?.split();
+            (
+                task,
+                Box::new(|it| {
+                    remote::encode(&appended.unpack(it).map(drop).map_err(|it| it.to_string()))
+                }),
+            )
+        }
         RemoteTask::Quorum => {
             let log = turn.catalog.cluster.as_ref()?.log;
             let (task, quorum) = Task::stats(FIRST_SHARD, StatsRequest::quorum(log)).split();

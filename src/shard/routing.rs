@@ -77,6 +77,10 @@ impl<P: Protocol> Shard<P> {
                 for update in &*updates {
                     self.catalog.apply(update);
                     self.service.iter_mut().for_each(|service| service.on_update(update));
+                    self.queues.on_update(
+                        update,
+                        &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox },
+                    );
                 }
                 self.member
                     .iter_mut()
@@ -112,6 +116,9 @@ impl<P: Protocol> Shard<P> {
             }
             Task::Coordinator(topic, route, request) => {
                 self.coordinators.submit(ticket, topic, route.partition, request, turn)
+            }
+            Task::Queue(route, request) => {
+                self.queues.submit(ticket, route, request, &mut self.engine, turn)
             }
             Task::Granted(_, write) => self.grants.submit(ticket, write, &self.engine, turn),
             Task::Remote(_, node, task) => match &mut self.member {
@@ -169,6 +176,9 @@ impl<P: Protocol> Shard<P> {
                 if let Some(backup) = &mut self.backup {
                     backup.on_outcome(part, outcome);
                 }
+            }
+            (Requester::Queues, outcome) => {
+                self.queues.on_outcome(part, outcome, &mut self.engine, turn)
             }
             (Requester::Grants, outcome) => self.grants.on_outcome(part, outcome, turn),
             (Requester::Peer, outcome) => {

@@ -10,13 +10,20 @@ use crate::base::budget::Usage;
 use crate::base::stages::{STAGES, Stage};
 use crate::base::time::{Moment, Now};
 use crate::mail::backup::Survey;
-use crate::mail::{ShardStats, Stats, StatsRequest};
+use crate::mail::{ShardStats, Stats, StatsRequest, Turn};
 use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
-    pub(super) fn report(&self, request: StatsRequest, now: Now) -> Stats {
-        let engine = &self.engine;
+    pub(super) fn report(&mut self, request: StatsRequest, now: Now) -> Stats {
+        let (engine, turn) =
+            (&self.engine, &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox });
         match request {
+            StatsRequest::AllQueues => Stats::AllQueues(
+                self.queues.reports(None, &mut self.engine, turn).unwrap_or_default(),
+            ),
+            StatsRequest::Queues(log, group) => {
+                Stats::Queues(self.queues.reports(Some((log, &group)), &mut self.engine, turn))
+            }
             StatsRequest::Shard => Stats::Shard(Box::new(self.stats(now.moment))),
             StatsRequest::Clients => Stats::Clients(self.processor.client_stats(now.moment)),
             StatsRequest::Quorum(log) => Stats::Quorum(engine.quorum(log)),
@@ -46,7 +53,7 @@ impl<P: Protocol> Shard<P> {
     pub(super) fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {
         let Self { engine, processor, lookup, coordinators, .. } = self;
         let budgets = engine.budgets().into_iter().chain(processor.budgets());
-        budgets.chain(lookup.budgets()).chain(coordinators.budgets())
+        budgets.chain(lookup.budgets()).chain(coordinators.budgets()).chain(self.queues.budgets())
     }
 
     fn stats(&self, now: Moment) -> ShardStats {

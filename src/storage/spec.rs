@@ -9,6 +9,7 @@ use crate::format::batch::Rule;
 use crate::format::cluster::Assignment;
 use crate::format::consensus::Consensus;
 use crate::format::manifest::leader_epoch_after;
+use crate::format::queue::{is_hidden, slot_among};
 
 /// What a log is, as its topic defines it.
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ pub struct LogSpec {
     pub id: LogId,
     /// For messages to the operator.
     pub topic: String,
-    /// In ascending order.
+    /// In ascending order, apart from the [hidden](crate::format::queue) ones.
     pub partitions: Vec<u32>,
     /// How many restores and recoveries its topic has had.
     pub losses: u16,
@@ -48,7 +49,13 @@ pub struct ReplicaSpec {
 impl LogSpec {
     /// Where a partition is among the log's partitions.
     pub fn slot(&self, partition: u32) -> Option<usize> {
-        self.partitions.binary_search(&partition).ok()
+        slot_among(&self.partitions, partition)
+    }
+
+    /// Whether a slot has the state of share groups, and no messages.
+    #[inline]
+    pub fn is_hidden(&self, slot: usize) -> bool {
+        is_hidden(self.partitions[slot])
     }
 
     /// What each new batch gets on a single node.

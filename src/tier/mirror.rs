@@ -20,6 +20,7 @@ use crate::format::bucket::{LOGS_KEY, Owner, index_key, log_key};
 use crate::format::envelope::FormatError;
 use crate::format::layout::{METADATA, parse_log};
 use crate::format::metadata::{self, Damage, Snapshot, Topic};
+use crate::format::queue::GroupSettings;
 use crate::io::ObjectOp;
 use crate::job::{Bucket, JobHandle, JobSender, Lane};
 use crate::storage::Failure;
@@ -35,6 +36,7 @@ pub struct Contents {
     pub sequence: u64,
     pub topics: Vec<Topic>,
     pub access: Vec<access::Change>,
+    pub share_groups: Vec<GroupSettings>,
     pub last_id_block: Option<Epoch>,
 }
 
@@ -150,7 +152,7 @@ impl Mirror {
 async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
-    Contents { sequence, topics, access, last_id_block }: Contents,
+    Contents { sequence, topics, access, share_groups, last_id_block }: Contents,
     deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
     let mut is_claimed = false;
@@ -169,6 +171,7 @@ async fn mirror(
         let copy = Snapshot {
             sequence,
             access: access.clone(),
+            share_groups: share_groups.clone(),
             last_id_block: last_id_block.max(found.as_ref().and_then(|it| it.last_id_block)),
             ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref())
         };

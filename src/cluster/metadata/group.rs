@@ -217,8 +217,9 @@ impl MetadataGroup {
             }
         }
         // A topic that is created is assigned by the nodes as they are, so it leaves nothing to do.
-        self.may_need_plan |=
-            updates.iter().any(|it| !matches!(it, Update::Add(_) | Update::Access(_)));
+        self.may_need_plan |= updates.iter().any(|it| {
+            !matches!(it, Update::Add(_) | Update::Access(_) | Update::ShareGroup { .. })
+        });
         if self.furthest < writer.applied() {
             (self.furthest, self.stalled_ticks) = (writer.applied(), 0);
         }

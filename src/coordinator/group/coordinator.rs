@@ -130,7 +130,12 @@ impl Coordinator {
         let exists = self.groups.contains_key(&name);
         let may_create = matches!(
             ask,
-            Ask::Join(_) | Ask::ConsumerHeartbeat(_) | Ask::Commit(..) | Ask::Stage(..)
+            Ask::Join(_)
+                | Ask::ConsumerHeartbeat(_)
+                | Ask::ShareHeartbeat(_)
+                | Ask::RequireIdleShare { creates: true }
+                | Ask::Commit(..)
+                | Ask::Stage(..)
         );
         let claim = user.filter(|_| may_create && !exists).map(|user| user.claim(Limit::Groups));
         let settled = if let Ask::Settle(id, _) = ask {
@@ -164,7 +169,12 @@ impl Coordinator {
                 self.alter_timing(&name, change, topics, now).map(|it| Some(Reply::Timing(it)))
             }
             Ask::Fetch(..) if !exists => Ok(Some(Reply::Offsets(Vec::new(), BTreeSet::new()))),
-            Ask::Describe | Ask::Delete | Ask::DeleteOffsets(_) if !exists => {
+            Ask::Describe
+            | Ask::Delete
+            | Ask::DeleteOffsets(_)
+            | Ask::RequireIdleShare { creates: false }
+                if !exists =>
+            {
                 Err(GroupError::UnknownGroup)
             }
             Ask::Commit(who, _) | Ask::Stage(who, ..) if !exists && who.generation >= 0 => {
@@ -181,6 +191,7 @@ impl Coordinator {
                         | Ask::Fetch(..)
                         | Ask::Heartbeat(_)
                         | Ask::ConsumerHeartbeat(_)
+                        | Ask::ShareHeartbeat(_)
                 );
                 let reply = self.step(&name, !is_routine, topics, now, |group, step| {
                     let new_bytes = if exists { 0 } else { GROUP_BYTES + name.len() };
@@ -295,6 +306,7 @@ impl Coordinator {
         self.steps += 1;
         let entry = self.groups.get_mut(name).expect("the group has just been inserted");
         let mut step = Step {
+            name,
             now,
             topics,
             timing: self.timings.get(name),
@@ -337,8 +349,7 @@ impl Coordinator {
     }
 
     fn is_unused(&self, name: &str) -> bool {
-        let group = &self.groups[name].group;
-        !group.has_members() && group.offsets.is_empty()
+        self.groups[name].group.is_unused()
     }
 
     fn entry(&mut self, name: &str) -> &mut Entry {

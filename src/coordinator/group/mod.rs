@@ -6,16 +6,19 @@
 //! a restart, which replays the records, loses no offset and disturbs no stable group.
 //!
 //! A group speaks one of two protocols, and may change when it is empty. In the [`classic`] one the
-//! members assign the partitions, and in the [`consumer`] one (KIP-848) the broker does.
+//! members assign the partitions, and in the [`consumer`] one (KIP-848) the broker does. A [`share`] group is a third
+//! kind, which stays one until it is deleted, and has no offsets here.
 
 mod assignors;
 mod classic;
 mod consumer;
 mod coordinator;
 mod ended;
+mod kind;
 mod offsets;
 mod request;
 mod scan;
+mod share;
 mod state;
 mod state_machine;
 #[cfg(test)]
@@ -25,8 +28,10 @@ mod typed;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::coordinator::Coordinator;
+pub use self::kind::GroupKind;
 pub use self::request::*;
 pub use self::scan::{GroupInfo, ScanEntry, ScanPage, ScanRange};
 pub(super) use self::state_machine::Groups;
@@ -54,10 +59,14 @@ pub trait Topics {
     fn find(&self, name: &str) -> Option<(TopicId, usize)>;
     fn name_of(&self, id: TopicId) -> Option<&str>;
     fn names(&self) -> Vec<&str>;
+    /// A share group's interval between heartbeats in milliseconds, and the length of its sessions.
+    fn share_timing(&self, group: &str) -> (u32, Duration);
 }
 
 /// The context of one step of one group.
 struct Step<'a> {
+    /// The group's.
+    name: &'a str,
     now: Now,
     topics: &'a dyn Topics,
     timing: Timing,

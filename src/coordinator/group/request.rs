@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ScanPage, ScanRange, TimingChange};
-use crate::base::ids::TopicPartition;
+use super::{GroupKind, ScanPage, ScanRange, TimingChange};
+use crate::base::ids::{TopicId, TopicPartition};
 use crate::format::group::{
-    Assignor, ClassicMember, Committed, ConsumerMember, Partitions, Timing,
+    Assignor, ClassicMember, Committed, ConsumerMember, Partitions, ShareMember, Timing,
 };
 use crate::format::transaction::Verdict;
 use crate::io::Slice;
@@ -33,6 +33,8 @@ pub enum Ask {
     Heartbeat(Identity),
     Leave(Vec<Identity>),
     ConsumerHeartbeat(ConsumerHeartbeat),
+    ShareHeartbeat(ShareHeartbeat),
+    RequireIdleShare { creates: bool },
     Commit(Identity, Vec<(TopicPartition, Committed)>),
     Stage(Identity, i64, Vec<(TopicPartition, Committed)>),
     Settle(i64, Verdict),
@@ -101,6 +103,17 @@ pub struct ConsumerHeartbeat {
     pub owned: Option<Partitions>,
 }
 
+/// What is `None` has not changed.
+#[derive(Clone, Debug, Default)]
+pub struct ShareHeartbeat {
+    pub member_id: String,
+    pub epoch: i32,
+    pub client_id: String,
+    pub host: Option<IpAddr>,
+    pub rack_id: Option<String>,
+    pub topics: Option<BTreeSet<String>>,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Done,
@@ -112,6 +125,9 @@ pub enum Reply {
         assignment: Bytes,
     },
     Assigned(Assigned),
+    ShareAssigned(ShareAssigned),
+    /// The share group has no members.
+    Idle,
     Each(Vec<Result<(), GroupError>>),
     /// And the partitions for which an open transaction has another.
     Offsets(Vec<(TopicPartition, Committed)>, Partitions),
@@ -143,8 +159,18 @@ pub struct Assigned {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+pub struct ShareAssigned {
+    pub epoch: i32,
+    pub heartbeat_ms: u32,
+    /// Each with its number of partitions, and whether it has been created while the member was waiting for it.
+    pub topics: Vec<(TopicId, u32, bool)>,
+    /// The member may not know these yet.
+    pub is_news: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
 pub struct Summary {
-    pub is_classic: bool,
+    pub kind: GroupKind,
     pub protocol_type: String,
     /// By Kafka's name for it.
     pub state: &'static str,
@@ -158,6 +184,10 @@ pub enum Members {
         epoch: i32,
         assignor: Assignor,
         members: Vec<(String, ConsumerMember)>,
+    },
+    Share {
+        epoch: i32,
+        members: Vec<(String, ShareMember)>,
     },
 }
 
@@ -173,6 +203,10 @@ pub enum GroupError {
     UnknownGroup,
     #[error("the group has members that speak the other group protocol")]
     OtherProtocol,
+    #[error("the group is a share group")]
+    IsShare,
+    #[error("the group is not a share group")]
+    NotShare,
     #[error("the group still has members")]
     NotEmpty,
     #[error("the group is subscribed to the topic")]

@@ -1,6 +1,7 @@
 //! A coordinator's groups and their committed offsets as one list, which is read a part at a time.
 //! No part is large, however many groups there are and however many offsets one has.
 
+use super::GroupKind;
 use super::state::Group;
 use std::borrow::Cow;
 
@@ -24,7 +25,7 @@ pub struct ScanRange {
 pub struct GroupInfo {
     pub name: String,
     pub state: Cow<'static, str>,
-    pub is_classic: bool,
+    pub kind: GroupKind,
     pub members: usize,
 }
 
@@ -57,13 +58,8 @@ pub(super) fn read<'a>(
             }
             name_bytes += name.len();
             let (summary, members) = (group.summary(), group.member_count());
-            let (state, is_classic) = (summary.state.into(), summary.is_classic);
-            entries.push(ScanEntry::Group(GroupInfo {
-                name: name.clone(),
-                state,
-                is_classic,
-                members,
-            }));
+            let (state, kind) = (summary.state.into(), summary.kind);
+            entries.push(ScanEntry::Group(GroupInfo { name: name.clone(), state, kind, members }));
         }
         for (partition, offset) in group.offsets.starting_at(from).take_while(|_| range.has_offsets)
         {

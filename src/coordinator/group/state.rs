@@ -1,11 +1,12 @@
-//! One group: its members under either protocol, its offsets, and the rules that involve both.
+//! One group: its members under any protocol, its offsets, and the rules that involve both.
 
 use std::collections::BTreeSet;
 
 use super::classic::Classic;
 use super::consumer::{Consumers, Member};
 use super::offsets::Offsets;
-use super::{Ask, GroupError, Identity, Reply, Step, Summary, Topics};
+use super::share::Sharers;
+use super::{Ask, GroupError, GroupKind, Identity, Reply, Step, Summary, Topics};
 use crate::base::ids::{Ticket, TopicPartition};
 use crate::base::time::{Moment, Now};
 use crate::format::group::{Committed, Item, Value};
@@ -16,6 +17,7 @@ pub const RETENTION_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 enum Membership {
     Classic(Classic),
     Consumer(Consumers),
+    Share(Sharers),
 }
 
 impl Default for Membership {
@@ -33,7 +35,8 @@ pub struct Group {
 impl Group {
     /// Takes over the group's own record and those of its members.
     pub fn restore(&mut self, records: impl Iterator<Item = (Item, Value)>, step: &Step) {
-        let (mut own, mut classic, mut consumers) = (None, Vec::new(), Vec::new());
+        let (mut own, mut classic, mut consumers, mut sharers) =
+            (None, Vec::new(), Vec::new(), Vec::new());
         for record in records {
             match record {
                 (Item::Member(id), Value::ClassicMember(member)) => classic.push((id, member)),
@@ -43,6 +46,7 @@ impl Group {
                 (Item::Member(id), Value::ConsumerMemberWithEpochs(member, epochs)) => {
                     consumers.push((id, member, epochs))
                 }
+                (Item::Member(id), Value::ShareMember(member)) => sharers.push((id, member)),
                 (_, value) => own = Some(value),
             }
         }
@@ -52,6 +56,9 @@ impl Group {
             }
             Some(Value::ConsumerGroup(it)) => {
                 Membership::Consumer(Consumers::restore(it, consumers, step))
+            }
+            Some(Value::ShareGroup(epoch)) => {
+                Membership::Share(Sharers::restore(epoch, sharers, step))
             }
             _ => Membership::default(),
         };
@@ -68,6 +75,10 @@ impl Group {
             }
             (Item::Group, Membership::Classic(it)) => Value::ClassicGroup(it.stored.clone()),
             (Item::Group, Membership::Consumer(it)) => Value::ConsumerGroup(it.stored.clone()),
+            (Item::Group, Membership::Share(it)) => Value::ShareGroup(it.epoch),
+            (Item::Member(id), Membership::Share(it)) => {
+                Value::ShareMember(it.members.get(id)?.0.clone())
+            }
             (Item::Member(id), Membership::Classic(it)) => {
                 Value::ClassicMember(it.members.get(id)?.stored.clone())
             }
@@ -82,6 +93,7 @@ impl Group {
         match &self.membership {
             Membership::Classic(group) => !group.is_empty(),
             Membership::Consumer(group) => !group.members.is_empty(),
+            Membership::Share(group) => !group.members.is_empty(),
         }
     }
 
@@ -89,6 +101,7 @@ impl Group {
         match &self.membership {
             Membership::Classic(group) => group.members.len(),
             Membership::Consumer(group) => group.members.len(),
+            Membership::Share(group) => group.members.len(),
         }
     }
 
@@ -96,23 +109,33 @@ impl Group {
         match &self.membership {
             Membership::Classic(group) => group.memory_bytes(),
             Membership::Consumer(group) => group.memory_bytes(),
+            Membership::Share(group) => group.memory_bytes(),
         }
     }
 
     pub fn summary(&self) -> Summary {
-        let (is_classic, protocol_type, state) = match &self.membership {
+        let (kind, protocol_type, state) = match &self.membership {
             Membership::Classic(group) => {
-                (true, group.stored.protocol_type.as_str(), group.state())
+                (GroupKind::Classic, group.stored.protocol_type.as_str(), group.state())
             }
-            Membership::Consumer(group) => (false, "consumer", group.state()),
+            Membership::Consumer(group) => (GroupKind::Consumer, "consumer", group.state()),
+            Membership::Share(group) => (GroupKind::Share, "share", group.state()),
         };
-        Summary { is_classic, protocol_type: protocol_type.into(), state }
+        Summary { kind, protocol_type: protocol_type.into(), state }
+    }
+
+    /// Whether nothing would be lost with it.
+    pub fn is_unused(&self) -> bool {
+        !self.has_members()
+            && self.offsets.is_empty()
+            && !matches!(self.membership, Membership::Share(_))
     }
 
     pub fn deadline(&self) -> Option<Moment> {
         match &self.membership {
             Membership::Classic(group) => group.deadline(),
             Membership::Consumer(group) => group.deadline(),
+            Membership::Share(group) => group.deadline(),
         }
     }
 
@@ -120,6 +143,7 @@ impl Group {
         match &mut self.membership {
             Membership::Classic(group) => group.advance(step),
             Membership::Consumer(group) => group.advance(step),
+            Membership::Share(group) => group.advance(step),
         }
     }
 
@@ -143,8 +167,36 @@ impl Group {
         ask: Ask,
         step: &mut Step,
     ) -> Result<Option<Reply>, GroupError> {
-        let has_members = self.has_members();
+        let (has_members, is_unused) = (self.has_members(), self.is_unused());
         Ok(Some(match (ask, &mut self.membership) {
+            (Ask::ShareHeartbeat(heartbeat), Membership::Share(group)) => {
+                Reply::ShareAssigned(group.heartbeat(heartbeat, step)?)
+            }
+            (Ask::RequireIdleShare { .. }, Membership::Share(_)) if has_members => {
+                return Err(GroupError::NotEmpty);
+            }
+            (Ask::RequireIdleShare { .. }, Membership::Share(_)) => Reply::Idle,
+            (Ask::ShareHeartbeat(_) | Ask::RequireIdleShare { .. }, _) if !is_unused => {
+                return Err(GroupError::NotShare);
+            }
+            (Ask::ShareHeartbeat(heartbeat), membership) => {
+                let mut group = Sharers::default();
+                let assigned = group.heartbeat(heartbeat, step)?;
+                *membership = Membership::Share(group);
+                Reply::ShareAssigned(assigned)
+            }
+            (Ask::RequireIdleShare { .. }, membership) => {
+                step.reserve(0, 1)?;
+                step.changed.insert(Item::Group);
+                *membership = Membership::Share(Sharers::default());
+                Reply::Idle
+            }
+            (Ask::Join(_), Membership::Share(_)) => return Err(GroupError::InconsistentProtocol),
+            (Ask::Leave(_), Membership::Share(_)) => return Err(GroupError::UnknownMember),
+            (Ask::ConsumerHeartbeat(_) | Ask::DeleteOffsets(_), Membership::Share(_)) => {
+                return Err(GroupError::IsShare);
+            }
+
             (Ask::Join(join), Membership::Classic(group)) => return group.join(ticket, join, step),
             (Ask::Join(_), _) if has_members => return Err(GroupError::InconsistentProtocol),
             (Ask::Join(join), membership) => {
@@ -185,7 +237,10 @@ impl Group {
             (Ask::Stage(who, producer_id, offsets), _) => {
                 // Old clients do not say who they are, and a member of this generation need not wait.
                 match self.admit_commit(&who, &offsets, step.now) {
-                    Err(error) if error != GroupError::Rebalancing && !who.is_non_member() => {
+                    Err(error)
+                        if error == GroupError::IsShare
+                            || (error != GroupError::Rebalancing && !who.is_non_member()) =>
+                    {
                         return Err(error);
                     }
                     _ => self.offsets.stage(producer_id, offsets, step).map(|()| Reply::Done)?,
@@ -215,6 +270,7 @@ impl Group {
                 let members = match membership {
                     Membership::Classic(group) => group.describe(),
                     Membership::Consumer(group) => group.describe(),
+                    Membership::Share(group) => group.describe(),
                 };
                 Reply::Described(self.summary(), members)
             }
@@ -232,6 +288,7 @@ impl Group {
             _ if self.has_members() => 0,
             Membership::Classic(group) => group.stored.emptied_unix_ms,
             Membership::Consumer(group) => group.stored.emptied_unix_ms,
+            Membership::Share(_) => return,
         };
         let read = self.membership.subscriptions(topics);
         let goes = |partition: TopicPartition, committed: &Committed| {
@@ -251,6 +308,7 @@ impl Group {
     ) -> Result<(), GroupError> {
         let is_unused = !self.has_members();
         match &mut self.membership {
+            Membership::Share(_) => Err(GroupError::IsShare),
             _ if who.generation < 0 && is_unused => Ok(()),
             Membership::Classic(group) => group.admit_commit(who, now),
             Membership::Consumer(group) => group.admit_commit(who, offsets.iter().map(|it| it.0)),
@@ -280,6 +338,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.subscriptions(),
             Self::Consumer(group) => Some(group.subscriptions(topics)),
+            Self::Share(_) => None,
         }
     }
 }

@@ -48,13 +48,18 @@ impl StateMachine for Groups {
     }
 
     fn is_urgent(request: &Request) -> bool {
-        matches!(request.ask, Ask::Heartbeat(_) | Ask::ConsumerHeartbeat(_))
+        matches!(
+            request.ask,
+            Ask::Heartbeat(_) | Ask::ConsumerHeartbeat(_) | Ask::ShareHeartbeat(_)
+        )
     }
 
     fn may_be_stale(answer: &Outcome) -> bool {
         let Outcome::Coordinator(reply) = answer else { return false };
         match reply.downcast_ref::<Result<Reply, GroupError>>() {
-            Some(Ok(reply)) => !matches!(reply, Reply::Done | Reply::Assigned(_)),
+            Some(Ok(reply)) => {
+                !matches!(reply, Reply::Done | Reply::Assigned(_) | Reply::ShareAssigned(_))
+            }
             Some(Err(GroupError::Unavailable | GroupError::Loading)) | None => false,
             Some(Err(_)) => true,
         }
@@ -177,6 +182,11 @@ impl Topics for Catalog {
 
     fn name_of(&self, id: TopicId) -> Option<&str> {
         self.with_id(id).map(|topic| topic.stored.name.as_str())
+    }
+
+    fn share_timing(&self, group: &str) -> (u32, std::time::Duration) {
+        let settings = &self.share_groups.get(group).settings;
+        (settings.heartbeat_ms, settings.session)
     }
 
     fn names(&self) -> Vec<&str> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{
     Ask, Assigned, ConsumerHeartbeat, GroupError, Identity, Join, Joined, Members, Reply, ScanPage,
-    ScanRange, Summary, Sync, TimingChange,
+    ScanRange, ShareAssigned, ShareHeartbeat, Summary, Sync, TimingChange,
 };
 use crate::base::ids::TopicPartition;
 use crate::base::typed::{Typed, Unpack, unpack};
@@ -49,6 +49,15 @@ impl Ask {
 
     pub fn consumer_heartbeat(heartbeat: ConsumerHeartbeat) -> Typed<Self, Assigned> {
         Typed::new(Self::ConsumerHeartbeat(heartbeat))
+    }
+
+    pub fn share_heartbeat(heartbeat: ShareHeartbeat) -> Typed<Self, ShareAssigned> {
+        Typed::new(Self::ShareHeartbeat(heartbeat))
+    }
+
+    /// Succeeds if the group is a share group without members. One that does not exist becomes that if it `creates`.
+    pub fn require_idle_share(creates: bool) -> Typed<Self, ()> {
+        Typed::new(Self::RequireIdleShare { creates })
     }
 
     pub fn commit(member: Identity, offsets: Offsets) -> Typed<Self, ()> {
@@ -96,7 +105,8 @@ impl Ask {
 }
 
 unpack!(Reply {
-    (): Reply::Done => (),
+    (): Reply::Done | Reply::Idle => (),
+    ShareAssigned: Reply::ShareAssigned(assigned) => assigned,
     SyncReply: Reply::Synced { protocol_type, protocol, assignment } =>
         SyncReply { protocol_type, protocol, assignment },
     Assigned: Reply::Assigned(assigned) => assigned,

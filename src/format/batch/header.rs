@@ -15,6 +15,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::{BatchError, Codec};
+use crate::base::position::Offset;
 use crate::format::checksum::{crc32c, crc32c_append};
 
 pub const HEADER_BYTES: usize = 61;
@@ -102,6 +103,11 @@ impl BatchHeader {
     /// The size of the whole batch, header included.
     pub fn total_bytes(&self) -> usize {
         PREFIX_BYTES + self.length as u32 as usize
+    }
+
+    /// Of a stored batch. Compaction may have removed the records of some.
+    pub fn offsets(&self) -> std::ops::Range<Offset> {
+        Offset(self.base_offset)..Offset(self.base_offset) + (i64::from(self.last_offset_delta) + 1)
     }
 
     pub fn codec(&self) -> Result<Codec, BatchError> {

@@ -5,11 +5,13 @@
 //! Clients write batches with a [`BatchBuilder`] and read them with [`batches`] and a
 //! [`RecordReader`]. No input makes any of them panic.
 
+mod aborted;
 mod build;
 mod codec;
 mod compress;
 mod copy;
 mod decompress;
+mod delay;
 mod error;
 mod header;
 mod lz4;
@@ -22,9 +24,11 @@ mod tests;
 mod thin;
 mod validate;
 
+pub use aborted::AbortedBatches;
 pub use build::{BatchBuilder, Sequence};
 pub use codec::Codec;
 pub use copy::Copied;
+pub use delay::{DELIVER_AT, DeliverAt};
 pub use error::{BatchError, BatchErrorKind};
 pub use header::{BatchHeader, HEADER_BYTES};
 pub use marker::{marker, marker_number, numbered_marker, verdict};

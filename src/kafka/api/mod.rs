@@ -16,6 +16,7 @@ mod offset_for_leader_epoch;
 mod placement;
 mod produce;
 mod quotas;
+mod share;
 mod stages;
 mod table;
 mod transactions;

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use super::{
     Context, Kafka, Pending, ProtocolError, Request, access, admin, api_versions, clients, fetch,
     groups, guard, init_producer_id, list_offsets, metadata, nodes, offset_for_leader_epoch,
-    placement, produce, quotas, stages, transactions,
+    placement, produce, quotas, share, stages, transactions,
 };
 use crate::kafka::wire;
 use crate::kafka::wire::guard::Layout;
@@ -213,11 +213,49 @@ static APIS: &[Api] = &[
         guard::ALTER_CLIENT_QUOTAS,
         quotas::alter_client_quotas::begin,
     ),
+    guarded(
+        ApiKey::ShareGroupHeartbeat,
+        VITAL,
+        guard::SHARE_GROUP_HEARTBEAT,
+        share::heartbeat::begin,
+    ),
+    guarded(ApiKey::ShareGroupDescribe, ADMIN, guard::SHARE_GROUP_DESCRIBE, share::describe::begin),
+    guarded(
+        ApiKey::ShareFetch,
+        Class { rate: Some(Rate::FetchedBytes), ..DATA },
+        guard::SHARE_FETCH,
+        share::fetch::begin_fetch,
+    ),
+    guarded(
+        ApiKey::ShareAcknowledge,
+        VITAL,
+        guard::SHARE_ACKNOWLEDGE,
+        share::fetch::begin_acknowledge,
+    ),
+    guarded(
+        ApiKey::DescribeShareGroupOffsets,
+        ADMIN,
+        guard::DESCRIBE_SHARE_GROUP_OFFSETS,
+        share::describe_offsets::begin,
+    ),
+    guarded(
+        ApiKey::AlterShareGroupOffsets,
+        ADMIN,
+        guard::ALTER_SHARE_GROUP_OFFSETS,
+        share::alter_offsets::begin,
+    ),
+    guarded(
+        ApiKey::DeleteShareGroupOffsets,
+        ADMIN,
+        guard::DELETE_SHARE_GROUP_OFFSETS,
+        share::delete_offsets::begin,
+    ),
     own(wire::stages::KEY, stages::begin),
     own(wire::placement::KEY, placement::begin),
     own(wire::clients::KEY, clients::begin),
     own(wire::nodes::KEY, nodes::begin),
     own(wire::backup::KEY, super::backup::begin),
+    own(wire::queues::KEY, share::queues::begin),
 ];
 
 #[inline]

@@ -3,6 +3,7 @@
 mod encoder;
 mod fetch;
 mod produce;
+pub mod share;
 mod source;
 mod streamed;
 
@@ -28,6 +29,7 @@ type NextSlice = Box<dyn FnMut(&mut Context) -> Result<Option<Pending>, Protocol
 pub enum Pending {
     Produce(PendingProduce),
     Fetch(Box<PendingFetch>),
+    Share(Box<share::PendingShare>),
     /// It takes one round, and its response is small or in proportion to the request, which has paid for it.
     Other(Option<Finish>),
     /// It is called after each round, until it gives what the request goes on as.
@@ -53,6 +55,12 @@ impl Pending {
         })))
     }
 
+    /// `next` takes the first round's outcomes, may name more tasks, and gives what the request goes on as.
+    pub fn in_two_rounds(next: impl FnOnce(&mut Outcomes, &mut Context) -> Self + 'static) -> Self {
+        let mut next = Some(next);
+        Self::InRounds(Box::new(move |outcomes, context| Some(next.take()?(outcomes, context))))
+    }
+
     /// Like [`Streamed::array_of`], for elements that are kept as they are, since the request has paid for them.
     pub fn array_of<A, E: Encodable + Default + Clone + 'static, R: Encodable>(
         version: i16,
@@ -66,7 +74,7 @@ impl Pending {
 
     /// Whether the size of its response is charged apart from that of its request.
     pub fn pays_for_its_reply(&self) -> bool {
-        matches!(self, Self::Fetch(_) | Self::Streamed(_))
+        matches!(self, Self::Fetch(_) | Self::Share(_) | Self::Streamed(_))
     }
 
     /// What is left of a response whose first piece has been written.
@@ -109,6 +117,7 @@ impl Pending {
             Self::Fetch(pending) => {
                 return Ok(pending.resume(sessions, outcomes, context, reply));
             }
+            Self::Share(pending) => return Ok(pending.resume(outcomes, context, reply)),
             Self::InRounds(next_round) => {
                 next_round(outcomes, context).into_iter().for_each(|next| *self = next);
                 return Ok(Step::Scattered);

@@ -33,14 +33,16 @@ pub(super) fn write_endpoints(writer: &mut Writer, endpoints: &[NodeEndpoint]) {
     if endpoints.is_empty() {
         return writer.no_tags();
     }
-    writer.one_tag(0, |writer| {
-        writer.count(endpoints.len());
-        for NodeEndpoint { id, host, port, rack } in endpoints {
-            writer.i32(*id);
-            writer.string(host);
-            writer.i32(*port);
-            writer.nullable_string(rack.as_deref());
-            writer.no_tags();
-        }
-    });
+    writer.one_tag(0, |writer| write_endpoint_list(writer, endpoints));
+}
+
+pub(super) fn write_endpoint_list(writer: &mut Writer, endpoints: &[NodeEndpoint]) {
+    writer.count(endpoints.len());
+    for NodeEndpoint { id, host, port, rack } in endpoints {
+        writer.i32(*id);
+        writer.string(host);
+        writer.i32(*port);
+        writer.nullable_string(rack.as_deref());
+        writer.no_tags();
+    }
 }

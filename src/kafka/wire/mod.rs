@@ -16,7 +16,9 @@ mod hints;
 pub mod nodes;
 pub mod placement;
 pub mod produce;
+pub mod queues;
 mod reader;
+pub mod share;
 pub mod stages;
 #[cfg(test)]
 mod testing;

@@ -72,6 +72,9 @@ mod tests {
             OffsetDeleteRequest OffsetFetchRequest OffsetForLeaderEpochRequest ProduceRequest
             SyncGroupRequest TxnOffsetCommitRequest ElectLeadersRequest
             AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest
+            ShareGroupHeartbeatRequest ShareGroupDescribeRequest ShareFetchRequest
+            ShareAcknowledgeRequest DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest
+            DeleteShareGroupOffsetsRequest
         );
         checked.extend(
             [ApiVersions, SaslHandshake, SaslAuthenticate, DescribeQuorum].map(|key| key as i16),

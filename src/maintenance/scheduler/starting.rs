@@ -92,6 +92,7 @@ impl Scheduler {
         }
         let pass = Retention {
             trims: starts,
+            held: replica.held(),
             may_drop: !self.lanes.reads(log),
             is_draft: schedule.draft.is_some(),
         };

@@ -134,7 +134,7 @@ impl Given<'_> {
         Ok(number)
     }
 
-    fn refuse(&self, expected: &str) -> String {
+    pub fn refuse(&self, expected: &str) -> String {
         format!("{} must be {expected}, not {}", self.name, quote(self.value))
     }
 }

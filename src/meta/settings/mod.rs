@@ -1,13 +1,16 @@
 //! A topic's settings. They have Kafka's names where Kafka has one.
 
+mod edit;
 mod given;
 mod no_effect;
+pub mod share;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use self::edit::{Edit, Kind};
 use self::given::{Given, LONG, quote};
 pub use self::no_effect::NO_EFFECT;
 use crate::base::limits::MAX_REQUEST_BYTES;
@@ -16,30 +19,11 @@ use crate::format::batch::Rule;
 use crate::storage::{Compaction, Lifecycle, Tiering};
 
 const UNLIMITED: &str = "9223372036854775807";
+pub const TAKES_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
 pub const REMOTE: &str = "remote.storage.enable";
 /// A local limit shrinks a topic's segments down to these, since only sealed ones can leave the disk.
 const MIN_TIERED_BYTES: u64 = if cfg!(test) { 1 } else { 16 * MIB as u64 };
 const MIN_TIERED_MS: i64 = 10_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Flag,
-    Word,
-    Int,
-    Long,
-    Ratio,
-    List,
-}
-
-/// A change to one setting.
-#[derive(Clone, Debug)]
-pub enum Edit {
-    Set(String),
-    Delete,
-    /// To and from a list with commas.
-    Append(String),
-    Subtract(String),
-}
 
 /// Each setting's name, kind and default.
 pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
@@ -49,7 +33,7 @@ pub const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("compression.type", Kind::Word, Some("producer")),
     ("compression.zstd.level", Kind::Int, None),
     ("delete.retention.ms", Kind::Long, Some("86400000")),
-    ("errors.deadletterqueue.group.enable", Kind::Flag, None),
+    (TAKES_DEAD_LETTERS, Kind::Flag, Some("false")),
     ("file.delete.delay.ms", Kind::Long, None),
     ("flush.messages", Kind::Long, None),
     ("flush.mode", Kind::Word, Some("sync")),
@@ -109,6 +93,7 @@ pub struct Settings {
     pub groups: Option<u16>,
     pub min_in_sync: usize,
     pub index: Rule,
+    pub takes_dead_letters: bool,
     /// The two parts of `cleanup.policy`.
     pub deletes: bool,
     pub compacts: bool,
@@ -270,6 +255,7 @@ impl Settings {
                 let names = given.header_names()?;
                 self.index.headers = (!names.is_empty()).then(|| names.into())
             }
+            TAKES_DEAD_LETTERS => self.takes_dead_letters = given.flag()?,
             "index.keys" => self.index.keys = given.flag()?,
             "max.message.bytes" => {
                 self.max_batch_bytes =

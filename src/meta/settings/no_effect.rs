@@ -22,8 +22,7 @@ pub fn check(given: Given) -> Option<Result<(), String>> {
         | "index.interval.bytes"
         | "segment.index.bytes"
         | "segment.jitter.ms" => given.number(0..=LONG).map(drop),
-        "errors.deadletterqueue.group.enable"
-        | "message.downconversion.enable"
+        "message.downconversion.enable"
         | "preallocate"
         | "remote.log.delete.on.disable"
         | "unclean.leader.election.enable" => given.flag().map(drop),

@@ -12,7 +12,7 @@ use crate::base::units::MIB;
 use crate::format::cluster::{Membership, Node};
 use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Listed, Proposal, Snapshot, SnapshotOf};
-use crate::meta::{Catalog, ClusterView, Settings, Topic, Update};
+use crate::meta::{Catalog, ClusterView, Settings, ShareGroup, Topic, Update};
 use crate::storage::recovery::Start;
 
 impl Writer {
@@ -34,6 +34,7 @@ impl Writer {
             deleted_logs,
             deleted_in_bucket,
             access,
+            share_groups,
             membership,
             is_drill,
             last_id_block: _,
@@ -49,6 +50,7 @@ impl Writer {
             may_have_objects: true,
             loads: vec![0; shards],
             partitions: 0,
+            queue_bytes: 0,
             room,
             has_tier: has_tier && !is_drill,
             is_drill,
@@ -65,7 +67,10 @@ impl Writer {
                 (starts, is_founding, applied);
             writer.catalog.cluster = Some(ClusterView::new(node, log, founded, nodes));
         }
-        let access = access.into_iter().map(Change::Access);
+        let access = access
+            .into_iter()
+            .map(Change::Access)
+            .chain(share_groups.into_iter().map(Change::ShareGroup));
         for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
             match change {
                 Change::Applied(offset) => writer.extent.applied = offset,
@@ -134,6 +139,10 @@ impl Writer {
                 );
                 Update::Node { before: cluster.find(node.id).cloned(), after: Some(node.into()) }
             }
+            Change::ShareGroup(stored) => Update::ShareGroup {
+                before: self.catalog.share_groups.current(&stored.group),
+                after: ShareGroup::parse(stored).ok()?.into(),
+            },
             Change::Applied(_) => return None,
         };
         self.apply(&update);
@@ -225,6 +234,7 @@ impl Writer {
             last_id_block: None,
             deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
             access,
+            share_groups: self.catalog.share_groups.stored().collect(),
             membership,
         }
     }

@@ -9,6 +9,7 @@ mod placement;
 mod planner;
 mod recovery;
 mod room;
+mod share_groups;
 
 fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {
     topic
@@ -31,14 +32,15 @@ use rand::rngs::StdRng;
 use uuid::Uuid;
 
 use self::placement::NodeLoads;
-use super::catalog::{Internal, settings_bytes};
+use super::catalog::Internal;
 use super::settings::{self, Settings};
+use super::topic::settings_bytes;
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
 };
 use crate::auth::{AccessError, Amendment, Delta};
 use crate::base::ids::{Epoch, LogAddress, LogId, NodeId, ShardId, TopicId};
-use crate::base::limits::{GROUP_BYTES, LOG_BYTES, PARTITION_BYTES};
+use crate::base::limits::{GROUP_BYTES, LOG_BYTES, PARTITION_BYTES, QUEUE_BYTES};
 use crate::format::cluster::Start;
 use crate::format::metadata;
 use crate::quota::Account;
@@ -78,6 +80,7 @@ pub struct Writer {
     /// How many logs each shard has.
     loads: Vec<usize>,
     partitions: usize,
+    queue_bytes: usize,
     room: Room,
     extent: Extent,
     has_tier: bool,
@@ -143,8 +146,14 @@ impl Writer {
                 }
                 let stored =
                     metadata::Topic { settings: summary.settings, ..before.stored.clone() };
-                let stored = self.widen(stored, summary.partitions, &settings, &replicas);
+                let mut stored = self.widen(stored, summary.partitions, &settings, &replicas);
+                share_groups::anchor_new_logs(&mut stored);
                 Update::Alter { after: self.place(stored, settings, Some(&before)), before }
+            }
+            Command::ShareGroup(group, command) => {
+                return self
+                    .execute_for_group(&group, *command, updates)
+                    .map(|()| Summary::empty());
             }
             Command::Reassign(id, moves) => self.reassign(id, &moves)?,
             Command::Delete(id) => {
@@ -198,6 +207,9 @@ impl Writer {
                     summary.replication_factor,
                     topic.stored.logs.len(),
                 )?;
+                if added * topic.subscriptions().count() * QUEUE_BYTES > self.free_bytes() {
+                    return Err(MetaError::NoRoom);
+                }
                 summary.partitions += added;
             }
         }
@@ -326,6 +338,7 @@ impl Writer {
             owner,
             assignments: Vec::new(),
             replication_factor: factor.filter(|_| self.catalog.cluster.is_some()),
+            queues: None,
         };
         let stored = self.widen(empty, partitions, &settings, replicas);
         self.place(stored, settings, None)
@@ -402,20 +415,26 @@ impl Writer {
         let (before, after) = update.sides();
         if let Some(topic) = before {
             self.partitions -= topic.partition_count();
+            self.queue_bytes -= topic.queue_bytes();
             topic.owner.iter().for_each(|it| it.add_partitions(-(topic.partition_count() as i64)));
             local_logs(topic).for_each(|it| self.loads[it.shard.index()] -= 1);
             topic.stored.assignments.iter().for_each(|it| self.node_loads.count(it, -1));
         }
         if let Some(topic) = after {
             self.partitions += topic.partition_count();
+            self.queue_bytes += topic.queue_bytes();
             topic.owner.iter().for_each(|it| it.add_partitions(topic.partition_count() as i64));
             local_logs(topic).for_each(|it| self.loads[it.shard.index()] += 1);
             topic.stored.assignments.iter().for_each(|it| self.node_loads.count(it, 1));
         }
         let (logs, shards) = (self.loads.iter().sum::<usize>(), self.loads.len());
         let catalog_bytes = shards * self.catalog.memory_bytes(shards);
-        self.room
-            .charge(logs * self.log_bytes() + self.partitions * PARTITION_BYTES + catalog_bytes);
+        self.room.charge(
+            logs * self.log_bytes()
+                + self.partitions * PARTITION_BYTES
+                + self.queue_bytes
+                + catalog_bytes,
+        );
         if let Update::Alter { before, after } = update {
             self.deleted_logs.extend(local_logs(before).map(|it| it.log));
             local_logs(after).for_each(|it| _ = self.deleted_logs.remove(&it.log));

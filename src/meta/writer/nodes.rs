@@ -121,7 +121,9 @@ impl Writer {
 
     /// The first metadata of a node that has just joined.
     pub fn welcome(&self, node: NodeId) -> Snapshot {
-        let Snapshot { cluster, topics, deleted_in_bucket, access, membership, .. } = self.copy();
+        let Snapshot {
+            cluster, topics, deleted_in_bucket, access, share_groups, membership, ..
+        } = self.copy();
         let epoch = membership.as_ref().map(|it| it.founded).unwrap_or_default();
         let membership =
             membership.map(|it| Membership { node, starts: Vec::new(), is_founding: false, ..it });
@@ -131,6 +133,7 @@ impl Writer {
             topics,
             deleted_in_bucket,
             access,
+            share_groups,
             membership,
             ..Snapshot::default()
         }

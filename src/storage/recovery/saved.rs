@@ -160,7 +160,7 @@ pub fn find_outdated(
 ) -> Option<Outdated> {
     if checkpoint.epoch > epoch
         || manifest.partitions.len() > spec.partitions.len()
-        || checkpoint.partitions.iter().any(|it| spec.partitions.binary_search(&it.number).is_err())
+        || checkpoint.partitions.iter().any(|it| spec.slot(it.number).is_none())
     {
         return Some(Outdated::Metadata);
     } else if checkpoint.consensus.as_ref().is_some_and(|it| it.replica.is_some())

@@ -23,7 +23,7 @@ use crate::kafka::error::Refusal;
 use crate::kafka::identity::is_own_id;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
-use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, Topic, check_name};
+use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, Topic, WITHOUT_EFFECT, check_name};
 
 /// Whose settings are described.
 enum Subject {
@@ -121,12 +121,18 @@ fn result(
         .with_configs(configs)
 }
 
-fn describe_group(settings: Described) -> Vec<DescribeConfigsResourceResult> {
-    let entries = settings.map(|(name, given, default)| {
-        let source = if given.is_some() { SET_ON_GROUP } else { DEFAULT };
-        entry(name, Kind::Int, &given.unwrap_or(default).to_string()).with_config_source(source)
+fn describe_group(
+    settings: &Described,
+    include_documentation: bool,
+) -> Vec<DescribeConfigsResourceResult> {
+    let entries = settings.all().map(|(name, kind, value, is_given)| {
+        entry(name, kind, &value)
+            .with_config_source(if is_given { SET_ON_GROUP } else { DEFAULT })
+            .with_documentation(
+                (include_documentation && name == WITHOUT_EFFECT).then(|| NO_EFFECT.into()),
+            )
     });
-    entries.into()
+    entries.collect()
 }
 
 fn describe(
@@ -135,7 +141,7 @@ fn describe(
     include_documentation: bool,
 ) -> Vec<DescribeConfigsResourceResult> {
     match subject {
-        Subject::Group(settings) => describe_group(*settings),
+        Subject::Group(settings) => describe_group(settings, include_documentation),
         Subject::Topic(topic) => {
             let given = &topic.stored.settings;
             let settings =

@@ -138,8 +138,7 @@ fn alter_settings(
     // Clients send these requests without a FindCoordinator, which would have created the topic.
     if needs_coordinator && !context.catalog.has_coordinators(Internal::Groups) {
         context.tasks.push(Task::meta(Command::CreateInternal(Internal::Groups)));
-        let mut proceed = Some(proceed);
-        return Pending::InRounds(Box::new(move |_, context| Some(proceed.take()?(context))));
+        return Pending::in_two_rounds(|_, context| proceed(context));
     }
     proceed(context)
 }

@@ -32,7 +32,7 @@ pub fn begin(
             all.extend(outcomes.take(handle)?.into_iter().filter(|(name, summary)| {
                 (sees_all || authorize::may(context, Operation::Describe, Kind::Group, name))
                     && passes(&states_filter, summary.state)
-                    && passes(&types_filter, type_of(summary))
+                    && passes(&types_filter, summary.kind.name())
             }));
         }
         Ok(Rc::from(all))
@@ -50,11 +50,7 @@ fn describe((name, summary): &(String, Summary)) -> ListedGroup {
         .with_group_id(GroupId(name.clone().into()))
         .with_protocol_type(summary.protocol_type.clone().into())
         .with_group_state(summary.state.into())
-        .with_group_type(type_of(summary).into())
-}
-
-fn type_of(summary: &Summary) -> &'static str {
-    if summary.is_classic { "classic" } else { "consumer" }
+        .with_group_type(summary.kind.name().into())
 }
 
 fn passes(filter: &[StrBytes], word: &str) -> bool {

@@ -40,7 +40,7 @@ const MAX_NAME_BYTES: usize = 512;
 const ASSIGNORS: [(&str, Assignor); 2] =
     [("uniform", Assignor::Uniform), ("range", Assignor::Range)];
 
-fn submit<T>(
+pub fn submit<T>(
     context: &mut Context,
     group: &str,
     ask: Typed<Ask, T>,
@@ -64,10 +64,14 @@ fn admit(context: &Context, group: &str, ask: &Ask) -> Result<Route, Refusal> {
         | Ask::Sync(_)
         | Ask::Heartbeat(_)
         | Ask::Leave(_)
-        | Ask::ConsumerHeartbeat(_) => Operation::Read,
+        | Ask::ConsumerHeartbeat(_)
+        | Ask::ShareHeartbeat(_)
+        | Ask::RequireIdleShare { creates: true } => Operation::Read,
         Ask::Commit(..) | Ask::Stage(..) | Ask::Settle(..) => Operation::Read,
         Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::Scan(_) => Operation::Describe,
-        Ask::Delete | Ask::DeleteOffsets(_) => Operation::Delete,
+        Ask::Delete | Ask::DeleteOffsets(_) | Ask::RequireIdleShare { creates: false } => {
+            Operation::Delete
+        }
         Ask::AlterTiming(TimingChange { heartbeat_ms: None, session_ms: None, .. }) => {
             Operation::DescribeConfigs
         }
@@ -99,7 +103,7 @@ pub fn check_name(group: &str) -> Result<(), Refusal> {
 }
 
 /// Asks once about each of `groups`, or a small request could ask for a huge reply.
-fn submit_each<N: Ord + Clone + std::ops::Deref<Target = StrBytes>, T>(
+pub fn submit_each<N: Ord + Clone + std::ops::Deref<Target = StrBytes>, T>(
     context: &mut Context,
     mut groups: Vec<N>,
     ask: fn() -> Typed<Ask, T>,
@@ -126,6 +130,6 @@ pub fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<i32>> {
 }
 
 /// As Java prints an address, which is what tools expect.
-fn host_name(host: Option<IpAddr>) -> StrBytes {
+pub fn host_name(host: Option<IpAddr>) -> StrBytes {
     host.map(|host| format!("/{host}")).unwrap_or_default().into()
 }

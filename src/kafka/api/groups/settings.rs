@@ -1,27 +1,62 @@
 //! A group's settings by Kafka's names, for the requests that describe and alter settings.
+//!
+//! Those of a share group are in the metadata, since the partitions' leaders need them. The others are with the coordinator.
 
 use kafka_protocol::ResponseError as Code;
 
 use super::Context;
+use crate::auth::{self, Operation};
 use crate::coordinator::group::{
     Ask, DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, GroupError, TimingChange,
 };
 use crate::format::group::Timing;
+use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::{Submitted, answer};
 use crate::mail::remote::{Remote, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle};
-use crate::meta::{Alteration, Edit, Internal};
+use crate::meta::{
+    Alteration, Command, DEAD_LETTER_TOPIC, Edit, GroupCommand, Internal, Kind, MetaError,
+    SHARE_SETTINGS, ShareGroup, ShareSettings, Summary,
+};
+use std::sync::Arc;
 
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 const SESSION: &str = "consumer.session.timeout.ms";
 
-/// Each setting's name, its value if it has been given one, and its default.
-pub type Described = [(&'static str, Option<u32>, u32); 2];
+/// A group's settings as they are.
+pub struct Described {
+    timing: Timing,
+    share: Arc<ShareGroup>,
+}
+
+impl Described {
+    /// Each setting's name, its kind, its value, and whether that has been given.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, Kind, String, bool)> {
+        let Timing { heartbeat_ms, session_ms } = self.timing;
+        let timing = [
+            (HEARTBEAT, heartbeat_ms, DEFAULT_HEARTBEAT_MS),
+            (SESSION, session_ms, DEFAULT_SESSION_MS),
+        ];
+        let timing = timing.map(|(name, given, default)| {
+            (name, Kind::Int, given.unwrap_or(default).to_string(), given.is_some())
+        });
+        timing.into_iter().chain(SHARE_SETTINGS.iter().map(|&(name, kind, default)| {
+            let given = self.share.stored.given.get(name);
+            (name, kind, given.map_or(default, String::as_str).into(), given.is_some())
+        }))
+    }
+}
 
 /// A request to read or alter a group's settings.
-pub enum SettingsTask {
-    /// No group has been stored yet.
+pub struct SettingsTask {
+    timing: TimingTask,
+    share: Option<TaskHandle<Result<Summary, MetaError>>>,
+    before: Arc<ShareGroup>,
+}
+
+enum TimingTask {
+    /// No group has been stored yet, or the request leaves these settings alone.
     Unneeded,
     Local(Submitted<Result<Timing, GroupError>>),
     /// Clients send it to any node, and that passes it on to the coordinator's.
@@ -30,12 +65,66 @@ pub enum SettingsTask {
 
 impl SettingsTask {
     pub fn read(context: &mut Context, group: &str) -> Self {
-        match context.catalog.coordinator_of(Internal::Groups, group) {
-            Some(_) => Self::new(context, group, TimingChange::default()),
-            None => Self::Unneeded,
-        }
+        let timing = match context.catalog.coordinator_of(Internal::Groups, group) {
+            Some(_) => TimingTask::new(context, group, TimingChange::default()),
+            None => TimingTask::Unneeded,
+        };
+        Self { timing, share: None, before: Arc::clone(context.catalog.share_groups.get(group)) }
     }
 
+    /// The groups' topic has to exist.
+    pub fn alter(
+        context: &mut Context,
+        group: &str,
+        alteration: Alteration,
+        only_validates: bool,
+    ) -> Result<Self, Refusal> {
+        super::check_name(group)?;
+        let (replaces, edits) = match alteration {
+            Alteration::Settings(given) => {
+                (true, given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
+            }
+            Alteration::Edits(edits) => (false, edits),
+            Alteration::Partitions(..) => {
+                return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
+            }
+        };
+        let (edits, others): (Vec<_>, Vec<_>) =
+            edits.into_iter().partition(|it| ShareSettings::owns(&it.0));
+        let change =
+            (replaces || !others.is_empty()).then(|| interpret(others, replaces)).transpose()?;
+        let before = Arc::clone(context.catalog.share_groups.get(group));
+        check_share(&before, &edits, replaces, context)?;
+        let share = (replaces || !edits.is_empty()).then(|| {
+            let alter = GroupCommand::Alter {
+                edits,
+                replaces,
+                by: context.client.principal.clone(),
+                only_validates,
+            };
+            context.tasks.push(Task::meta(Command::of_group(group, alter)))
+        });
+        let timing = change.map_or(TimingTask::Unneeded, |it| {
+            TimingTask::new(context, group, TimingChange { only_validates, ..it })
+        });
+        Ok(Self { timing, share, before })
+    }
+
+    /// After a change, what it gives is of no use.
+    pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
+        self.share.map(|it| outcomes.take(it)).transpose()?;
+        let timing = match self.timing {
+            TimingTask::Unneeded => Timing::default(),
+            TimingTask::Local(asked) => answer(asked, outcomes)?,
+            TimingTask::Remote(asked) => {
+                outcomes.take(asked).0.unwrap_or(Err(GroupError::Unavailable))?
+            }
+        };
+        Ok(Described { timing, share: self.before })
+    }
+}
+
+impl TimingTask {
     fn new(context: &mut Context, group: &str, change: TimingChange) -> Self {
         let TimingChange { heartbeat_ms, session_ms, only_validates } = change;
         let elsewhere = context
@@ -55,43 +144,29 @@ impl SettingsTask {
             (task, _) => Self::Local(task.map(|it| context.tasks.push(it))),
         }
     }
+}
 
-    /// The groups' topic has to exist.
-    pub fn alter(
-        context: &mut Context,
-        group: &str,
-        alteration: Alteration,
-        only_validates: bool,
-    ) -> Result<Self, Refusal> {
-        let change = TimingChange { only_validates, ..interpret(alteration)? };
-        Ok(Self::new(context, group, change))
-    }
-
-    pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
-        let timing = match self {
-            Self::Unneeded => Timing::default(),
-            Self::Local(asked) => answer(asked, outcomes)?,
-            Self::Remote(asked) => {
-                outcomes.take(asked).0.unwrap_or(Err(GroupError::Unavailable))?
-            }
-        };
-        Ok([
-            (HEARTBEAT, timing.heartbeat_ms, DEFAULT_HEARTBEAT_MS),
-            (SESSION, timing.session_ms, DEFAULT_SESSION_MS),
-        ])
+/// Refuses what the metadata would, before the coordinator has changed anything, and a dead-letter topic that is not the
+/// client's to write to.
+fn check_share(
+    before: &ShareGroup,
+    edits: &[(String, Edit)],
+    replaces: bool,
+    context: &Context,
+) -> Result<(), Refusal> {
+    let mut given = if replaces { Default::default() } else { before.stored.given.clone() };
+    let after =
+        ShareSettings::edit(&mut given, edits).and_then(|()| ShareSettings::parse(&mut given));
+    match after.map_err(MetaError::InvalidSetting)?.dead_letter_topic {
+        Some(topic) if edits.iter().any(|it| it.0 == DEAD_LETTER_TOPIC) => {
+            authorize::require(context, Operation::Write, auth::Kind::Topic, &topic)
+        }
+        _ => Ok(()),
     }
 }
 
-fn interpret(alteration: Alteration) -> Result<TimingChange, Refusal> {
-    let (unnamed, edits) = match alteration {
-        Alteration::Settings(given) => {
-            (Some(None), given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
-        }
-        Alteration::Edits(edits) => (None, edits),
-        Alteration::Partitions(..) => {
-            return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
-        }
-    };
+fn interpret(edits: Vec<(String, Edit)>, replaces: bool) -> Result<TimingChange, Refusal> {
+    let unnamed = replaces.then_some(None);
     let mut change =
         TimingChange { heartbeat_ms: unnamed, session_ms: unnamed, only_validates: false };
     for (name, edit) in edits {
@@ -103,7 +178,7 @@ fn interpret(alteration: Alteration) -> Result<TimingChange, Refusal> {
             _ if matches!(edit, Edit::Delete) => continue,
             _ => {
                 return Err(refuse(&format!(
-                    "is not a group setting here; there are {HEARTBEAT}, {SESSION}"
+                    "is not a group setting here; there are {HEARTBEAT}, {SESSION}, and those that begin with share. or errors."
                 )));
             }
         };

@@ -5,6 +5,7 @@ mod admin;
 mod groups;
 #[cfg(feature = "unstable-internals")]
 mod records;
+mod share;
 mod transactions;
 
 pub use self::access::*;
@@ -12,6 +13,7 @@ pub use self::admin::*;
 pub use self::groups::*;
 #[cfg(feature = "unstable-internals")]
 pub use self::records::*;
+pub use self::share::*;
 pub use self::transactions::*;
 use super::Type::{
     Array, Bytes, Fixed, NullableArray, NullableString, NullableStruct, String, Struct,

@@ -1,0 +1,31 @@
+//! The messages that share groups keep from retention.
+
+use std::collections::BTreeMap;
+
+use super::Replica;
+use crate::base::ids::LeaderEpoch;
+use crate::base::position::Offset;
+
+/// What the queues of one leader epoch need.
+pub struct Holds {
+    pub epoch: LeaderEpoch,
+    /// For some partitions, the first offset that has to stay.
+    pub firsts: BTreeMap<u32, Offset>,
+}
+
+impl Replica {
+    pub fn set_holds(&mut self, holds: Holds) {
+        self.holds = Some(holds.into());
+    }
+
+    /// For each slot, the offset that retention must not pass. Queues that are not loaded could need any.
+    pub fn held(&self) -> Vec<Option<Offset>> {
+        let has_queues = (0..self.slots.len()).any(|slot| self.spec.is_hidden(slot));
+        let holds = self.holds.as_ref().filter(|it| Some(it.epoch) == self.uploads_in());
+        #[cfg(test)]
+        let has_queues =
+            has_queues && !crate::base::planted::Bug::RetentionTakesDelayed.is_planted();
+        let held = |number| holds.map_or(Some(Offset(0)), |it| it.firsts.get(number).copied());
+        self.spec.partitions.iter().map(|it| held(it).filter(|_| has_queues)).collect()
+    }
+}
