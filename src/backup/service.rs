@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::nodes::Nodes;
 use super::session::Shared;
 use super::{rounds, upload};
-use crate::base::ids::{LeaderEpoch, Requester};
+use crate::base::ids::{Epoch, LeaderEpoch, Requester};
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::MIB;
@@ -92,9 +92,14 @@ impl Backup {
         Some(Status { interval_ms, age_ms, ..self.leading.as_ref()?.status.clone() })
     }
 
-    pub fn take_order(&mut self, order: Order) -> Progress {
+    /// `epoch` is that of this start.
+    pub fn take_order(&mut self, order: Order, epoch: Epoch) -> Progress {
         let (job, object) = (&mut self.jobs[usize::from(order.is_background)], order.object);
-        if !order.parts.is_empty() && job.as_ref().is_none_or(|it| it.object < object) {
+        let is_for_this_start = order.start.is_none_or(|it| it == epoch);
+        if is_for_this_start
+            && !order.parts.is_empty()
+            && job.as_ref().is_none_or(|it| it.object < object)
+        {
             let lane = if order.is_background { Lane::BackupRefresh } else { Lane::BackupUpload };
             let (lease, sender, window) =
                 (Arc::new(()), self.sender.clone(), self.limits.upload_parts);

@@ -16,6 +16,7 @@ use crate::format::backup::{Extent, Key, Object, ObjectId};
 use crate::format::time::Arrival;
 use crate::job::Bucket;
 use crate::mail::backup::{Order, Part};
+use crate::meta;
 
 /// What the first shard and the maintenance worker tell each other.
 #[derive(Default)]
@@ -108,7 +109,11 @@ impl Session<'_> {
         is_background: bool,
     ) -> Result<Uploaded, BackupError> {
         let object = self.next_id();
-        let order = Order { object, is_background, arrival, parts: parts.clone() };
+        let registered = move |it: &meta::Catalog| {
+            Some(it.cluster.as_ref()?.find(node)?.registration.as_ref()?.start.epoch)
+        };
+        let start = self.nodes.look(registered).await?;
+        let order = Order { object, start, is_background, arrival, parts: parts.clone() };
         let written =
             self.nodes.carry_out(node, order).await.inspect_err(|_| self.retire(object))?;
         let (mut extents, mut unread) = (Vec::new(), Vec::new());

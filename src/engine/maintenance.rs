@@ -60,8 +60,7 @@ impl Engine {
 
     /// Has maintenance and the key index take up the bucket, which only a log's leader changes.
     pub fn note_leading(&mut self, log: LogId) {
-        let has_sealed = |it: &&Replica| it.log().end().segment() > 0;
-        if let Some(replica) = self.replicas.get(log).filter(has_sealed)
+        if let Some(replica) = self.replicas.get(log).filter(|it| it.may_have_objects())
             && self.disk.layout().tier().is_some()
         {
             replica.announce(&mut self.index_events);

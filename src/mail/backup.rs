@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::ids::{LeaderEpoch, LogId};
+use crate::base::ids::{Epoch, LeaderEpoch, LogId};
 use crate::base::position::Offset;
 use crate::format::backup::{Bounds, Key, Object, ObjectId};
 use crate::format::time::Arrival;
@@ -53,6 +53,8 @@ pub struct PartitionState {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
     pub object: ObjectId,
+    /// In a cluster, the start of the node that it is for. A later start would write the object again, and differently.
+    pub start: Option<Epoch>,
     /// No restore point waits for it, so it runs beside the others.
     pub is_background: bool,
     pub arrival: Arrival,

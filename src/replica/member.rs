@@ -103,6 +103,13 @@ impl Replica {
         self.replication().map_or(Some(LeaderEpoch(0)), Replication::serving_epoch)
     }
 
+    /// Replicas seal their segments at different places, so one that has sealed none may have another's objects.
+    pub fn may_have_objects(&self) -> bool {
+        self.log.end().segment() > 0
+            || self.log.manifest().next_pack > 0
+            || self.replication().is_some_and(|it| !it.entries().uploaded().is_empty())
+    }
+
     pub fn awaits_upload(&self) -> bool {
         self.replication().is_some_and(Replication::awaits_upload)
     }

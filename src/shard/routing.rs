@@ -132,8 +132,10 @@ impl<P: Protocol> Shard<P> {
                 ),
             },
             Task::BackUp(order) => {
-                let progress =
-                    self.backup.as_mut().map(|it| remote::encode(&it.take_order(*order)));
+                let progress = self
+                    .backup
+                    .as_mut()
+                    .map(|it| remote::encode(&it.take_order(*order, self.engine.epoch())));
                 turn.answer(ticket, Outcome::Remote(progress));
             }
             Task::Index(address, request) => self.lookup.submit(ticket, address.log, *request),

@@ -116,7 +116,8 @@ impl Scheduler {
         match event {
             LogEvent::Opened { has_obsolete_files } => {
                 schedule.sweep_at = has_obsolete_files.then_some(now.moment);
-                schedule.wants_publish = self.has_tier && checkpointed > 0;
+                schedule.wants_publish =
+                    self.has_tier && (checkpointed > 0 || replica.log().manifest().next_pack > 0);
             }
             LogEvent::Altered => schedule.run_retention_by(now.moment),
             LogEvent::Leads => {
