@@ -147,6 +147,7 @@ fn topics() -> Snapshot {
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         deleted_logs: vec![LogId(Uuid::nil())],
         deleted_in_bucket: vec![LogId(Uuid::nil())],
+        share_groups: Vec::new(),
         access: vec![
             access::Change::User("ann".into(), vec![credential]),
             access::Change::Grant(acl()),

@@ -23,6 +23,7 @@ mod read_after_write;
 mod resources;
 mod retention;
 mod room;
+mod share;
 mod site;
 mod tier;
 mod topics;

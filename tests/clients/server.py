@@ -37,8 +37,19 @@ class Server:
         cpus = itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), self.shards)
         command = [BINARY, "serve", "--data-dir", self.data, "--http", ANY_PORT]
         command += ["--listen", address, "--cpus", ",".join(map(str, cpus)), *flags]
+        self._run(command)
+
+    def _run(self, command):
         with self.log.open("w") as stderr:
             self.process = subprocess.Popen(command, stderr=stderr)
+
+    def crash(self):
+        """Kills it, and starts it again with the same flags and port."""
+        self.kill()
+        command = list(self.process.args)
+        command[command.index("--listen") + 1] = self.address
+        self._run(command)
+        self.await_listener()
 
     def await_listener(self, followed_by=r"\D"):
         """The first address in the log that the pattern follows."""

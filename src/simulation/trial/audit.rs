@@ -11,6 +11,7 @@ use super::members::{GROUP, fetch_committed};
 use super::producers::append;
 use super::readers::{EARLIEST, LATEST, look_up, poll, seek};
 use super::transactors::{IDS, Transactor};
+use super::workers;
 
 /// Longer than anything that the injected faults has put off.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -31,6 +32,9 @@ pub async fn write(mut connection: Connection) {
 
 pub async fn read(mut connection: Connection) {
     let context = Rc::clone(&connection.context);
+    if context.scenario.workers > 0 {
+        workers::drain(&mut connection).await;
+    }
     context.sleep(context.pick(&[Duration::ZERO, SETTLING])).await;
     for partition in partitions(&connection) {
         scan(&mut connection, &partition).await;

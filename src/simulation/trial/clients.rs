@@ -6,7 +6,9 @@ use std::task::{Context, Waker};
 
 use super::connection::Connection;
 use super::context::TrialContext;
-use super::{classic_members, members, mover, operator, producers, readers, sessions, transactors};
+use super::{
+    classic_members, members, mover, operator, producers, readers, sessions, transactors, workers,
+};
 
 type Routine = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -45,6 +47,7 @@ impl Clients {
         }
         self.spawn("a reader with a session", scenario.session_readers, sessions::run);
         self.spawn("a reader", scenario.readers, readers::run);
+        self.spawn("a worker", scenario.workers, workers::run);
         self.spawn("the operator", 1, operator::run);
         self.spawn("the mover", scenario.has_moves.into(), mover::run);
     }

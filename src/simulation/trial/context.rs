@@ -15,6 +15,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::records::MAX_DELAY_MS;
 use super::scenario::{Scenario, one_of};
 use crate::base::time::{Moment, earliest};
 use crate::http::AdminChannel;
@@ -146,6 +147,19 @@ impl TrialContext {
         self.peak_unix_ms
             .update(|peak| self.worlds.iter().map(World::unix_ms).fold(peak, i64::max));
         self.peak_unix_ms.get()
+    }
+
+    /// Sets these clocks forward, so that all delays and back-offs are over.
+    pub fn pass_delays<'w>(&self, worlds: impl IntoIterator<Item = &'w World>) {
+        let unix_ms = self.note_peak_clock() + MAX_DELAY_MS;
+        for world in worlds {
+            let behind_ms = unix_ms - world.unix_ms();
+            world.state().clock_skew_ms += behind_ms.max(0);
+        }
+    }
+
+    pub fn worlds(&self) -> &[World] {
+        &self.worlds
     }
 
     pub fn note(&self, event: Event) {

@@ -1,4 +1,4 @@
-//! Trials: everything at once, from one seed. Producers, transactions, groups, retention, compaction,
+//! Trials: everything at once, from one seed. Producers, transactions, groups, queues, retention, compaction,
 //! tiering and look-ups run under the [`nemesis`], and `keelmq_history` judges what the clients saw.
 //!
 //! `KEELMQ_SEEDS=FIRST..END` picks other seeds than those that always run. With `KEELMQ_TRACE=1` a trial
@@ -26,6 +26,7 @@ mod scenario;
 mod sessions;
 mod tally;
 mod transactors;
+mod workers;
 
 use std::ops::Range;
 
@@ -62,6 +63,9 @@ fn every_promise_holds_under_every_fault() {
         "records lost to a crash that their level does not cover",
         "reads from the bucket",
         "packs removed",
+        "delayed records delivered",
+        "dead letters",
+        "queues restored",
         rivals::REFUSED,
         rivals::STARTED,
         rivals::REPLACED,
@@ -107,6 +111,11 @@ fn every_planted_bug_is_caught() {
         (Bug::SkippedKeys, Kind::WrongLookup, 4),
         (Bug::UnboundedTails, Kind::OverBudget, 228),
         (Bug::RestoresOpenTransactions, Kind::AbortedRead, 6),
+        (Bug::EarlyAcceptance, Kind::Redelivered, 0),
+        (Bug::ForgottenInFlight, Kind::Lost, 0),
+        (Bug::EarlyDelivery, Kind::Early, 0),
+        (Bug::LostDeadLetter, Kind::Lost, 0),
+        (Bug::TwoHolders, Kind::TwoHolders, 0),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }

@@ -14,6 +14,7 @@ use super::connection::Connection;
 use super::members::fetch_committed;
 use super::readers::{LATEST, seek};
 use super::transactors::IDS;
+use super::workers;
 use crate::simulation::client::{create_request, name};
 
 pub const ELECTED: &str = "leaders elected on request";
@@ -26,6 +27,9 @@ pub async fn prepare(mut connection: Connection) {
     for kind in 0..2 {
         let request = FindCoordinatorRequest::default().with_key("any".into()).with_key_type(kind);
         connection.call_until_final(&request, |it| it.error_code).await.unwrap();
+    }
+    if connection.context.scenario.workers > 0 {
+        workers::prepare(&mut connection).await;
     }
 }
 

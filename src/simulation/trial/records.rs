@@ -7,12 +7,13 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use keelmq_history::{Acks, Event, Record, Seen};
 
 use super::context::{Partition, TrialContext};
-use crate::format::batch::{self, BatchBuilder, Codec, Header, RecordReader, Sequence};
+use crate::format::batch::{self, BatchBuilder, Codec, DELIVER_AT, Header, RecordReader, Sequence};
 use crate::simulation::client::batch_request;
 
 /// The most that a batch holds, and more than its framing and a marker add to a record.
 pub const MAX_BATCH_BYTES: usize = 8 * 4000 + 1000;
 const OVERHEAD_BYTES: usize = 300;
+pub const MAX_DELAY_MS: i64 = 8192;
 
 /// A batch that the history has been told of.
 pub struct Batch {
@@ -44,7 +45,14 @@ impl Batch {
             let value =
                 (!is_tombstone).then(|| id.to_le_bytes().repeat(context.within(0..max_bytes / 8)));
             let name = Header { name: b"id", value: Some(&id.to_le_bytes()) };
-            builder.push(timestamp, Some(&key.to_le_bytes()), value.as_deref(), &[name]);
+            let due_unix_ms = (context.scenario.workers > 0 && context.one_in(4))
+                .then(|| unix_ms + (1 << context.within(0..=MAX_DELAY_MS.ilog2())));
+            let due = due_unix_ms.map(|it| it.to_string());
+            let due = due
+                .as_ref()
+                .map(|it| Header { name: DELIVER_AT.as_bytes(), value: Some(it.as_bytes()) });
+            let headers = Vec::from_iter([name].into_iter().chain(due));
+            builder.push(timestamp, Some(&key.to_le_bytes()), value.as_deref(), &headers);
             context.note(Event::Send(Record {
                 id,
                 topic: to.name().into(),
@@ -56,6 +64,7 @@ impl Batch {
                 acks,
                 is_tombstone,
                 transaction,
+                due_unix_ms,
             }));
         }
         let mut bytes = Vec::new();
@@ -83,6 +92,10 @@ pub fn seen(offset: i64, id: Option<&[u8]>, key: Option<&[u8]>, value: Option<&[
     Seen(offset, id, digest(key, value))
 }
 
+pub fn identify(record: &batch::Record) -> Seen {
+    seen(record.offset, record.headers.first().and_then(|it| it.value), record.key, record.value)
+}
+
 /// The records from an offset on that are no markers and not said to be aborted, and the next offset.
 pub fn consume(data: PartitionData, from: i64) -> (Vec<Seen>, i64) {
     let (mut ahead, mut aborting) =
@@ -98,8 +111,7 @@ pub fn consume(data: PartitionData, from: i64) -> (Vec<Seen>, i64) {
             if header.is_control() && record.key == Some(&[0; 4]) {
                 aborting.remove(&header.producer_id);
             } else if !header.is_control() && !is_aborted && record.offset >= from {
-                let id = record.headers.first().and_then(|it| it.value);
-                found.push(seen(record.offset, id, record.key, record.value));
+                found.push(identify(&record));
             }
         }
     }

@@ -1,16 +1,21 @@
 //! Loses every disk: a copy of the bucket is restored on a new machine, which is then scanned for the checker.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use keelmq_history::{Event, Poll};
+use keelmq_history::{Drain, Event, Poll, Topic};
 
 use super::context::{Partition, TrialContext};
 use super::readers::{EARLIEST, LATEST};
-use super::records::consume;
+use super::records::{consume, identify};
+use super::workers::{DEAD_LETTERS, GROUP};
 use crate::io::sim::{Crash, Health, World};
 use crate::simulation::broker::{Broker, beside, restore_as, tiny_limits};
 use crate::simulation::client::{Client, fetch_request, seek_request};
+use crate::simulation::share::{self, ACCEPT, GAP, Session};
+
+const MAX_DRAIN_REQUESTS: u32 = 2000;
 
 /// A new machine with the bucket as it is now.
 pub fn lose_all_disks(context: &TrialContext) -> World {
@@ -38,6 +43,9 @@ fn restore_and_scan(context: &TrialContext, world: &World, owes_all: bool) -> Re
         return Err(format!("a restore lacks {loss}"));
     }
     world.crash(Crash::PowerCut);
+    if context.scenario.workers > 0 {
+        context.pass_delays([world]);
+    }
     let mut broker = Broker::start(world, 2, tiny_limits())
         .map_err(|it| format!("a restored broker does not start: {it}"))?;
     let known = BTreeSet::from_iter(broker.catalog().topics().map(|it| it.stored.name.clone()));
@@ -48,28 +56,67 @@ fn restore_and_scan(context: &TrialContext, world: &World, owes_all: bool) -> Re
     };
     let (client, mut scans) = (Client::connect(world), Vec::new());
     let topics = context.topics.borrow().clone();
+    // The settings come last in the set-up.
+    let has_queue = broker.catalog().share_groups.names().any(|it| it == GROUP);
+    let queues = match has_queue || (owes_all && context.scenario.workers > 0) {
+        true => vec![drain(&client, &mut broker, &topics[0])?],
+        false => Vec::new(),
+    };
     for at in topics
         .iter()
         .filter(|it| owes_all || !restored.behind.contains(&it.topic))
         .flat_map(Partition::all_of)
     {
-        let (topic, partition) = (at.name().into(), at.index);
-        let mut scan = Poll {
-            since,
-            topic,
-            partition,
-            is_read_committed: true,
-            from: 0,
-            next: 0,
-            records: Vec::new(),
-        };
+        let mut scan = empty_scan(at.name(), at.index, since);
         if known.contains(at.name()) {
             read(&client, &mut broker, &mut scan)?;
         }
         scans.push(scan);
     }
-    context.note(Event::Restored { since, scans });
+    context.note(Event::Restored { since, scans, queues });
     Ok(())
+}
+
+fn empty_scan(topic: &str, partition: i32, since: usize) -> Poll {
+    let (topic, records) = (topic.into(), Vec::new());
+    Poll { since, topic, partition, is_read_committed: true, from: 0, next: 0, records }
+}
+
+fn drain(client: &Client, broker: &mut Broker, topic: &Topic) -> Result<Drain, String> {
+    let mut tries = 0..MAX_DRAIN_REQUESTS;
+    let mut go_on = || tries.next().ok_or("a restored queue cannot be worked off");
+    let id = loop {
+        go_on()?;
+        match share::assigned_topic(
+            &client.call(broker, &share::join_request(GROUP, 0, &topic.topic)).unwrap(),
+        ) {
+            Some(id) => break id,
+            None => assert!(broker.idle(Duration::from_millis(100))),
+        }
+    };
+    let mut delivered = Vec::new();
+    for index in 0..topic.partitions {
+        let (mut session, mut answers) = (Session::new(GROUP, index as u64, id), Vec::new());
+        while share::lag(
+            &client.call(broker, &share::lag_request(GROUP, &topic.topic, index)).unwrap(),
+        ) != Some(0)
+        {
+            go_on()?;
+            let request = session
+                .fetch(index, &std::mem::take(&mut answers), 500)
+                .with_min_bytes(1)
+                .with_max_wait_ms(100);
+            for data in share::partitions(client.call(broker, &request).unwrap()) {
+                for (offset, _, seen) in share::acquired(&data, identify) {
+                    answers.push((offset, seen.map_or(GAP, |_| ACCEPT)));
+                    delivered.extend(seen);
+                }
+            }
+        }
+    }
+    let mut dead_letters = empty_scan(DEAD_LETTERS, 0, 0);
+    read(client, broker, &mut dead_letters)?;
+    Ok(Drain { group: GROUP.into(), delivered, dead_letters: dead_letters.records })
 }
 
 fn read(client: &Client, broker: &mut Broker, scan: &mut Poll) -> Result<(), String> {

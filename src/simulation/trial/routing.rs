@@ -8,7 +8,8 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest,
     DeleteRecordsRequest, EndTxnRequest, FetchRequest, HeartbeatRequest, InitProducerIdRequest,
     JoinGroupRequest, LeaveGroupRequest, ListOffsetsRequest, OffsetCommitRequest,
-    OffsetFetchRequest, ProduceRequest, SyncGroupRequest, TxnOffsetCommitRequest,
+    OffsetFetchRequest, ProduceRequest, ShareGroupHeartbeatRequest, SyncGroupRequest,
+    TxnOffsetCommitRequest,
 };
 
 use super::context::TrialContext;
@@ -39,6 +40,8 @@ pub fn classify(request: &dyn Any) -> (Destination, Option<String>) {
     } else if let Some(DeleteRecordsRequest { topics, .. }) = request.downcast_ref() {
         leader(&topics[0].name, topics[0].partitions[0].partition_index)
     } else if let Some(ConsumerGroupHeartbeatRequest { group_id, .. }) = request.downcast_ref() {
+        group(group_id, None)
+    } else if let Some(ShareGroupHeartbeatRequest { group_id, .. }) = request.downcast_ref() {
         group(group_id, None)
     } else if let Some(JoinGroupRequest { group_id, .. }) = request.downcast_ref() {
         group(group_id, None)

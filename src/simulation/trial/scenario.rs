@@ -38,6 +38,8 @@ pub struct Scenario {
     pub transactors: usize,
     pub members: usize,
     pub readers: usize,
+    /// Members of a share group.
+    pub workers: usize,
     /// Readers with a fetch session.
     pub session_readers: usize,
     pub has_racks: bool,
@@ -70,6 +72,7 @@ impl Scenario {
             transactors: random.random_range(0..=2),
             members: random.random_range(0..=2),
             readers: random.random_range(0..=2),
+            workers: one_of(&[0, 1, 2, 3], random),
             session_readers: 0,
             has_racks: false,
             has_moves: false,

@@ -86,11 +86,34 @@ pub enum Event {
         offset: i64,
     },
 
+    /// A share group has been set up. It reads one topic from the start.
+    Queue(Queue),
+    Deliver(Delivery),
+    /// A worker is about to answer for records that it was given. It does so once for each delivery.
+    Answer {
+        id: u64,
+        worker: u64,
+        answers: Vec<(u64, Answer)>,
+    },
+    /// The reply, from the session in which the worker got those records.
+    Answered {
+        id: u64,
+        is_taken: bool,
+    },
+    /// The group was said to have no unfinished message. Nothing is written after this, and the scans follow.
+    Drained {
+        group: String,
+        dead_letters: Vec<Seen>,
+    },
+
     /// A copy of the bucket, taken at some earlier moment, has been restored and scanned. It has to have all that was
     /// acknowledged before `since`. It comes after all other reads.
     Restored {
         since: Moment,
         scans: Vec<Poll>,
+        /// What the restored share groups gave, before the scans.
+        #[serde(default)]
+        queues: Vec<Drain>,
     },
 
     Crash {
@@ -144,6 +167,54 @@ pub struct Record {
     pub is_tombstone: bool,
     #[serde(default)]
     pub transaction: Option<u64>,
+    /// No share group may give it out before this.
+    #[serde(default)]
+    pub due_unix_ms: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Queue {
+    pub group: String,
+    pub topic: String,
+    pub is_read_committed: bool,
+    pub lock_ms: u64,
+    /// Without dead letters it has to be out of reach, because a delivery may be lost on its way.
+    pub delivery_limit: u16,
+    pub has_dead_letters: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delivery {
+    pub since: Moment,
+    pub group: String,
+    /// One session of one member.
+    pub worker: u64,
+    pub partition: i32,
+    /// Each with its delivery count.
+    pub records: Vec<(Seen, u16)>,
+    /// When it was asked for and when it came, by a clock that never jumps.
+    pub steady_ms: [u64; 2],
+    /// No broker's clock has been past this.
+    pub unix_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Accept,
+    Release,
+    Reject,
+}
+
+/// All that a share group had left, and then its dead letters.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    pub group: String,
+    pub delivered: Vec<Seen>,
+    pub dead_letters: Vec<Seen>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

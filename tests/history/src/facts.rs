@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{Acks, Bookmark, Event, Kind, Loss, Moment, Record, Seen, Topic, Verdict};
+use crate::{Acks, Bookmark, Event, Kind, Loss, Moment, Queue, Record, Seen, Topic, Verdict};
 
 pub const NEVER: Moment = Moment::MAX;
 
@@ -13,6 +13,7 @@ pub struct Facts<'a> {
     pub history: &'a [Event],
     pub topics: BTreeMap<&'a str, &'a Topic>,
     pub sent: HashMap<u64, Sent<'a>>,
+    pub queues: BTreeMap<&'a str, &'a Queue>,
     deletions: HashMap<&'a str, Moment>,
     transactions: HashMap<u64, Transaction>,
     crashes: Vec<(Moment, Loss)>,
@@ -51,6 +52,7 @@ impl<'a> Facts<'a> {
             history,
             topics: BTreeMap::new(),
             sent: HashMap::new(),
+            queues: BTreeMap::new(),
             deletions: HashMap::new(),
             transactions: HashMap::new(),
             crashes: Vec::new(),
@@ -81,9 +83,17 @@ impl<'a> Facts<'a> {
             Event::Lookup { since, topic, .. } => has(topic, 0) && *since <= at,
             Event::Start { since, topic, partition, .. }
             | Event::End { since, topic, partition, .. } => has(topic, *partition) && *since <= at,
-            Event::Restored { since, scans } => {
-                *since <= at && scans.iter().all(|it| has(&it.topic, it.partition))
+            Event::Restored { since, scans, queues } => {
+                *since <= at
+                    && scans.iter().all(|it| has(&it.topic, it.partition))
+                    && queues.iter().all(|it| self.queues.contains_key(&*it.group))
             }
+            Event::Queue(it) => has(&it.topic, 0) && !self.queues.contains_key(&*it.group),
+            Event::Deliver(it) => {
+                let queue = self.queues.get(&*it.group);
+                it.since <= at && queue.is_some_and(|queue| has(&queue.topic, it.partition))
+            }
+            Event::Drained { group, .. } => self.queues.contains_key(&**group),
             Event::Recall { since, .. } => *since <= at,
             _ => true,
         }
@@ -103,6 +113,10 @@ impl<'a> Facts<'a> {
             }
             Event::Poll(poll) | Event::Scan(poll) if poll.is_read_committed => {
                 poll.records.iter().for_each(|seen| self.saw_record(at, seen));
+            }
+            Event::Queue(queue) => _ = self.queues.insert(&queue.group, queue),
+            Event::Deliver(it) if self.queues[&*it.group].is_read_committed => {
+                it.records.iter().for_each(|(seen, _)| self.saw_record(at, seen));
             }
             Event::Lookup { found, .. } => {
                 found.iter().for_each(|(_, seen)| self.saw_record(at, seen));
@@ -192,6 +206,7 @@ fn name(event: &Event) -> &'static str {
         Event::Poll(_) => "polls",
         Event::Scan(_) => "scans",
         Event::Restored { .. } => "restores",
+        Event::Drained { .. } => "queues worked off",
         Event::Lookup { .. } => "look-ups",
         Event::Marked { .. } => "offsets committed or staged",
         Event::Recall { .. } => "offsets fetched",

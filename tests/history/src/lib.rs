@@ -12,13 +12,14 @@ mod lookups;
 mod places;
 mod polls;
 mod progress;
+mod queues;
 mod restores;
 mod starts;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-pub use event::{Acks, Bookmark, Event, Loss, Moment, Poll, Record, Seen, Topic};
+pub use event::{Acks, Answer, Bookmark, Delivery, Drain, Event, Loss, Moment, Poll, Queue, Record, Seen, Topic};
 pub use verdict::{Anomaly, Kind, Verdict};
 
 use facts::Facts;
@@ -36,6 +37,7 @@ pub fn check(history: &[Event]) -> Verdict {
     ends::check(&facts, &mut verdict);
     lookups::check(&facts, &places, &mut verdict);
     bookmarks::check(&facts, &mut verdict);
+    queues::check(&facts, &mut verdict);
     restores::check(&facts, &places, &mut verdict);
     progress::check(&facts, &mut verdict);
     verdict.anomalies.sort_by_key(|anomaly| anomaly.moment);

@@ -59,6 +59,10 @@ impl<'a> Places<'a> {
                     let partition = (&*poll.topic, poll.partition);
                     poll.records.iter().for_each(|seen| read(poll.since, partition, seen));
                 }
+                Event::Deliver(it) => {
+                    let partition = (&*facts.queues[&*it.group].topic, it.partition);
+                    it.records.iter().for_each(|(seen, _)| read(it.since, partition, seen));
+                }
                 Event::Lookup { since, topic, found, .. } => {
                     found.iter().for_each(|(number, seen)| read(*since, (topic, *number), seen));
                 }

@@ -16,7 +16,7 @@ pub fn check<'a>(facts: &Facts<'a>, places: &Places<'a>, verdict: &mut Verdict) 
                 let start = starts.entry((topic, *partition)).or_default();
                 *start = (*start).max(*offset);
             }
-            Event::Restored { since, scans } => {
+            Event::Restored { since, scans, .. } => {
                 let seen = scans.iter().flat_map(|it| &it.records);
                 let transactions =
                     seen.filter_map(|it| facts.sent.get(&it.1)?.record.transaction).collect();

@@ -28,6 +28,12 @@ pub enum Kind {
     WrongOffset,
     /// The key index and a scan disagree.
     WrongLookup,
+    /// A share group gave out a record that it had finished, or with a count that it cannot have.
+    Redelivered,
+    /// A share group gave out a record before its time.
+    Early,
+    /// Two workers held one record at once.
+    TwoHolders,
     OverBudget,
     /// The faults stopped, and the broker did not get going.
     NoProgress,

@@ -1,5 +1,7 @@
 //! Each rule, with a history that breaks it beside one that only seems to.
 
+mod queues;
+
 use crate::Kind::*;
 use crate::*;
 
@@ -33,6 +35,7 @@ impl Story {
             acks: Acks::All,
             is_tombstone: false,
             transaction: None,
+            due_unix_ms: None,
         };
         change(&mut record);
         self.then(Event::Send(record))
@@ -68,7 +71,7 @@ impl Story {
     fn restore(self, since: usize, records: &[(i64, u64)]) -> Self {
         let mut scanned = self.scan(9, records);
         let Some(Event::Scan(scan)) = scanned.0.pop() else { unreachable!() };
-        scanned.then(Event::Restored { since, scans: vec![scan] })
+        scanned.then(Event::Restored { since, scans: vec![scan], queues: Vec::new() })
     }
 
     fn start(self, offset: i64, unix_ms: i64) -> Self {
