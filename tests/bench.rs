@@ -160,6 +160,15 @@ fn keys_are_looked_up_before_and_after_the_index_settles() {
 }
 
 #[test]
+fn workers_accept_every_message_after_a_restart_and_none_before_its_time() {
+    let plain = bench("long-queue --messages 4000");
+    assert_eq!((&plain["queue"]["messages"], &plain["queue"]["lateness"]), (&4000.into(), &Value::Null));
+    let delayed = bench("delayed-queue --messages 4000 --delay 1s");
+    assert_eq!(delayed["queue"]["lateness"]["count"], 4000);
+    assert!(delayed["restart"]["time_s"].is_f64());
+}
+
+#[test]
 fn every_ack_of_keyed_producers_counts_as_beside_a_compaction_or_not() {
     let report = bench(
         "keyed-rate --connections 4 --size 16 --batch 100 --rate 20000 --warmup 0s --duration 2s",

@@ -19,6 +19,7 @@ mod measuring;
 mod outcome;
 mod password;
 mod produce;
+mod queue;
 mod quota;
 mod security;
 mod serve;
@@ -65,6 +66,8 @@ enum Command {
     Find(find::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Show and set up work queues, and send their dead letters back
+    Queue(queue::Args),
     /// Add, list and delete users, and set their passwords
     User(user::Args),
     /// Add, list and remove the ACLs that say what users may do
@@ -98,6 +101,7 @@ impl Command {
             Self::Consume(args) => consume::run(args),
             Self::Find(args) => find::run(args),
             Self::Group(args) => group::run(args),
+            Self::Queue(args) => queue::run(args),
             Self::User(args) => user::run(args),
             Self::Acl(args) => acl::run(args),
             Self::Quota(args) => quota::run(args),

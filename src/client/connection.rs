@@ -25,7 +25,7 @@ use super::{ClientError, Login, Sasl, Security, Stream};
 use crate::auth::Mechanism;
 use crate::base::stages::Stages;
 use crate::kafka::wire::backup;
-use crate::kafka::wire::{Malformed, clients, nodes, placement, stages};
+use crate::kafka::wire::{Malformed, clients, nodes, placement, queues, stages};
 use crate::mail::ClientStats;
 use crate::replica::Placement;
 
@@ -178,6 +178,11 @@ impl Connection {
     /// An error code and the state of the backup, if it is a keelmq.
     pub fn backup(&mut self) -> Result<Option<(i16, backup::Response)>, ClientError> {
         self.call_own(backup::KEY, &[], backup::decode_response)
+    }
+
+    /// The queues that it leads, if it is a keelmq.
+    pub fn queues(&mut self) -> Result<Option<Vec<queues::Row>>, ClientError> {
+        self.call_own(queues::KEY, &[], queues::decode_response)
     }
 
     fn call_own<T>(

@@ -43,6 +43,8 @@ pub enum ClientError {
     Refused { subject: String, error: ResponseError, message: Option<String> },
     #[error("topic {topic} has no partition {partition}; its partitions are 0 to {last}")]
     NoSuchPartition { topic: String, partition: i32, last: i32 },
+    #[error("group {group} is a consumer group, and not a queue. Choose another name")]
+    NoShareGroup { group: String },
     #[error("topic {topic} was deleted and created again")]
     Replaced { topic: String },
     #[error("{subject}: {source}")]

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
-    ListGroupsRequest,
+    ListGroupsRequest, ShareGroupDescribeRequest,
 };
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
@@ -14,11 +14,12 @@ use super::topic::NodeId;
 use super::{ClientError, Cluster};
 
 const CLASSIC: &str = "classic";
+const SHARE: &str = "share";
 
 #[derive(Serialize)]
 pub struct GroupSummary {
     pub group: String,
-    /// `classic`, or `consumer` for the protocol of KIP-848. Kafka has further kinds.
+    /// `classic`, `consumer` for the protocol of KIP-848, or `share`. Kafka has further kinds.
     pub protocol: String,
     /// `None` in a list from a broker older than Kafka 2.6.
     pub state: Option<String>,
@@ -41,6 +42,12 @@ pub struct GroupMember {
     pub host: String,
     /// Empty if the member is not a consumer.
     pub assignment: Assignment,
+}
+
+impl Group {
+    pub fn is_queue(&self) -> bool {
+        self.summary.protocol == SHARE
+    }
 }
 
 impl Cluster {
@@ -66,10 +73,13 @@ impl Cluster {
         Ok(groups)
     }
 
-    /// Describes a group of either protocol. A missing one is refused with `GroupIdNotFound`.
+    /// Describes a group of any of those protocols. A missing one is refused with `GroupIdNotFound`.
     pub fn group(&mut self, name: &str) -> Result<Group, ClientError> {
         let mut group = self.coordinated(name, |cluster, node| {
-            match cluster.describe_consumer_group(node, name)? {
+            if let Some(group) = cluster.describe_consumer_group(node, name)? {
+                return Ok(group);
+            }
+            match cluster.describe_share_group(node, name)? {
                 Some(group) => Ok(group),
                 None => cluster.describe_classic_group(node, name),
             }
@@ -96,11 +106,8 @@ impl Cluster {
         }
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(name)]);
         let group = only(self.call(node, &request)?.groups, subject(name))?;
-        match ResponseError::try_from_code(group.error_code) {
-            Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion) => {
-                return Ok(None);
-            }
-            _ => check(group.error_code, name)?,
+        if !is_found(group.error_code, name)? {
+            return Ok(None);
         }
         let members = group.members.into_iter().map(|member| GroupMember {
             id: member.member_id.to_string(),
@@ -117,6 +124,40 @@ impl Cluster {
         let state = given(&group.group_state);
         Ok(Some(Group {
             summary: GroupSummary { group: name.into(), protocol: "consumer".into(), state },
+            assignor: given(&group.assignor_name),
+            members: members.collect(),
+        }))
+    }
+
+    /// `None` unless the broker has a share group of that name.
+    fn describe_share_group(
+        &mut self,
+        node: NodeId,
+        name: &str,
+    ) -> Result<Option<Group>, ClientError> {
+        if !self.on(node, |c| Ok(c.version::<ShareGroupDescribeRequest>().is_ok()))? {
+            return Ok(None);
+        }
+        let request = ShareGroupDescribeRequest::default().with_group_ids(vec![group_id(name)]);
+        let group = only(self.call(node, &request)?.groups, subject(name))?;
+        if !is_found(group.error_code, name)? {
+            return Ok(None);
+        }
+        let members = group.members.into_iter().map(|member| GroupMember {
+            id: member.member_id.to_string(),
+            instance_id: None,
+            client_id: member.client_id.to_string(),
+            host: member.client_host.to_string(),
+            assignment: member
+                .assignment
+                .topic_partitions
+                .into_iter()
+                .map(|it| (it.topic_name.to_string(), it.partitions))
+                .collect(),
+        });
+        let state = given(&group.group_state);
+        Ok(Some(Group {
+            summary: GroupSummary { group: name.into(), protocol: SHARE.into(), state },
             assignor: given(&group.assignor_name),
             members: members.collect(),
         }))
@@ -146,6 +187,13 @@ impl Cluster {
             assignor: given(&group.protocol_data),
             members: members.collect(),
         })
+    }
+}
+
+fn is_found(code: i16, group: &str) -> Result<bool, ClientError> {
+    match ResponseError::try_from_code(code) {
+        Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion) => Ok(false),
+        _ => check(code, group).map(|()| true),
     }
 }
 

@@ -25,17 +25,22 @@ mod partitioner;
 mod password;
 mod pipeline;
 mod producer;
+mod queues;
 mod quotas;
 mod scram;
 mod security;
 mod settings;
 mod stream;
+
+pub use worker::{Answer, Job, Wanted, Worker};
+
 #[cfg(test)]
 mod tests;
 mod tls;
 mod topic;
 mod transaction;
 mod users;
+mod worker;
 
 pub use acks::Acks;
 pub use acls::Acl;
@@ -54,7 +59,7 @@ pub use producer::{Message, Producer, ProducerOptions, Tally};
 #[cfg(feature = "unstable-internals")]
 pub use scram::parse_challenge;
 pub use security::Security;
-pub use settings::{Setting, Source};
+pub use settings::{Resource, Setting, Source};
 pub use stream::Stream;
 pub use tls::{Tls, host_of};
 pub use topic::{Replicas, Topic};

@@ -1,10 +1,11 @@
-//! Reads and changes a topic's settings.
+//! Reads and changes the settings of a topic or a group.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
 use super::directory::BOOTSTRAP;
@@ -12,9 +13,30 @@ use super::error::only;
 use super::{ClientError, Cluster};
 use crate::meta::NO_EFFECT;
 
-const TOPIC_RESOURCE: i8 = 2;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
+
+#[derive(Clone, Copy)]
+pub enum Resource<'a> {
+    Topic(&'a str),
+    Group(&'a str),
+}
+
+impl Resource<'_> {
+    fn code_and_name(self) -> (i8, StrBytes) {
+        match self {
+            Self::Topic(name) => (2, name.to_owned().into()),
+            Self::Group(name) => (32, name.to_owned().into()),
+        }
+    }
+
+    fn subject(self) -> String {
+        match self {
+            Self::Topic(name) => format!("topic {name}"),
+            Self::Group(name) => format!("group {name}"),
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub struct Setting {
@@ -31,6 +53,7 @@ pub struct Setting {
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Topic,
+    Group,
     Broker,
     Default,
 }
@@ -39,6 +62,7 @@ impl Source {
     fn from_code(code: i8) -> Self {
         match code {
             1 => Self::Topic,
+            8 => Self::Group,
             2..=4 => Self::Broker,
             _ => Self::Default,
         }
@@ -47,6 +71,7 @@ impl Source {
     pub fn name(self) -> &'static str {
         match self {
             Self::Topic => "topic",
+            Self::Group => "group",
             Self::Broker => "broker",
             Self::Default => "default",
         }
@@ -54,14 +79,15 @@ impl Source {
 }
 
 impl Cluster {
-    /// Every setting of a topic, in order of name.
-    pub fn settings(&mut self, topic: &str) -> Result<Vec<Setting>, ClientError> {
+    /// All of them, in order of name.
+    pub fn settings(&mut self, of: Resource) -> Result<Vec<Setting>, ClientError> {
+        let (code, name) = of.code_and_name();
         let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(topic.to_owned().into())
+            .with_resource_type(code)
+            .with_resource_name(name)
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let subject = || format!("topic {topic}");
+        let subject = || of.subject();
         let reply = self.with_retries(|cluster| {
             let version = cluster.on(BOOTSTRAP, |it| it.version::<DescribeConfigsRequest>())?;
             cluster.call(BOOTSTRAP, &request.clone().with_include_documentation(version >= 3))
@@ -82,7 +108,7 @@ impl Cluster {
     /// Makes all of the changes or none. Settings that are not named stay as they are.
     pub fn alter_settings(
         &mut self,
-        topic: &str,
+        of: Resource,
         set: &[(String, String)],
         deleted: &[String],
     ) -> Result<(), ClientError> {
@@ -94,12 +120,13 @@ impl Cluster {
         };
         let changes = (set.iter().map(|(name, value)| change(SET, name, Some(value))))
             .chain(deleted.iter().map(|name| change(DELETE, name, None)));
+        let (code, name) = of.code_and_name();
         let resource = AlterConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(topic.to_owned().into())
+            .with_resource_type(code)
+            .with_resource_name(name)
             .with_configs(changes.collect());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        let subject = || format!("topic {topic}");
+        let subject = || of.subject();
         self.administer(|cluster, controller| {
             let result = only(cluster.call(controller, &request)?.responses, subject)?;
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)

@@ -66,6 +66,9 @@ impl Subscription {
     }
 }
 
+/// The names of the headers that a dead letter gains begin with this.
+pub const DEAD_LETTER_HEADERS: &str = "__dlq.errors.";
+
 /// A share group's settings. They may be there before the group is, and they outlast it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupSettings {

@@ -4,7 +4,7 @@ use bytes::Buf;
 use uuid::Uuid;
 
 use super::sealed::{OF_LOG, body_of, read_whole, round_trip, seal};
-use super::{Inputs, LOG, Parser, batch, tagged};
+use super::{queue, Inputs, LOG, Parser, batch, tagged};
 use crate::base::ids::{Column, Epoch, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};
@@ -47,6 +47,9 @@ pub const PARSERS: &[Parser] = &[
         seeds: || vec![body_of(&FooterPlace { at: 4096, bytes: 1536 }.encode_header(LOG, 6))],
     },
     Parser { name: "scratch", check: scratch, seeds: || vec![vec![], vec![7; 24]] },
+    Parser { name: "queue", check: queue::record, seeds: queue::records },
+    Parser { name: "chunk", check: queue::chunk, seeds: queue::chunks },
+    Parser { name: "delays", check: queue::delays, seeds: queue::delayed },
 ];
 
 const NOW_MS: i64 = 1_700_000_000_000;

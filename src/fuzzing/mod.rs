@@ -11,6 +11,7 @@ mod keys;
 mod log_files;
 mod parser;
 mod peer;
+mod queue;
 #[cfg(test)]
 mod replay;
 mod request;

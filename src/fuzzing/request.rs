@@ -85,6 +85,13 @@ pub const APIS: &[Api] = &[
     api::<OffsetForLeaderEpochRequest>(&guard::OFFSET_FOR_LEADER_EPOCH),
     api::<SaslAuthenticateRequest>(&guard::SASL_AUTHENTICATE),
     api::<SaslHandshakeRequest>(&guard::SASL_HANDSHAKE),
+    api::<ShareAcknowledgeRequest>(&guard::SHARE_ACKNOWLEDGE),
+    api::<ShareFetchRequest>(&guard::SHARE_FETCH),
+    api::<ShareGroupDescribeRequest>(&guard::SHARE_GROUP_DESCRIBE),
+    api::<ShareGroupHeartbeatRequest>(&guard::SHARE_GROUP_HEARTBEAT),
+    api::<AlterShareGroupOffsetsRequest>(&guard::ALTER_SHARE_GROUP_OFFSETS),
+    api::<DeleteShareGroupOffsetsRequest>(&guard::DELETE_SHARE_GROUP_OFFSETS),
+    api::<DescribeShareGroupOffsetsRequest>(&guard::DESCRIBE_SHARE_GROUP_OFFSETS),
     api::<SyncGroupRequest>(&guard::SYNC_GROUP),
     api::<TxnOffsetCommitRequest>(&guard::TXN_OFFSET_COMMIT),
 ];

@@ -17,6 +17,7 @@ use crate::format::access::{
 use crate::format::batch::{Header, Record};
 use crate::format::bucket::{Baseline, Claims, Owner, Progress};
 use crate::format::group::{self, Item, Value};
+use crate::format::queue::GroupSettings;
 use crate::format::metadata::{self, Change, Snapshot, Topic};
 use crate::format::store::{self, LiveSet, Note};
 use crate::format::transaction::{
@@ -147,7 +148,11 @@ fn topics() -> Snapshot {
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         deleted_logs: vec![LogId(Uuid::nil())],
         deleted_in_bucket: vec![LogId(Uuid::nil())],
-        share_groups: Vec::new(),
+        share_groups: vec![GroupSettings {
+            group: "g".into(),
+            given: [("errors.deadletterqueue.topic.name".into(), "dlq.a".into())].into(),
+            dead_letter_user: Some(("ann".into(), None)),
+        }],
         access: vec![
             access::Change::User("ann".into(), vec![credential]),
             access::Change::Grant(acl()),

@@ -151,6 +151,39 @@ pub struct QueueReport {
     pub problem: Option<String>,
 }
 
+/// The sum of some [`QueueReport`]s, as commands and metrics show it.
+#[derive(Default, Serialize)]
+pub struct QueueFigures {
+    pub ready: u64,
+    pub in_flight: u64,
+    pub delayed: u64,
+    pub awaiting_dead_letter: u64,
+    pub accepted: u64,
+    pub dead: u64,
+    /// Rejected or exhausted, without a dead-letter topic.
+    pub dropped: u64,
+    pub oldest_age_ms: Option<u64>,
+    pub unreadable_delays: u64,
+    pub problem: Option<String>,
+}
+
+impl QueueFigures {
+    pub fn of<'a>(reports: impl IntoIterator<Item = &'a QueueReport>) -> Self {
+        reports.into_iter().fold(Self::default(), |sum, it @ QueueReport { counts, .. }| Self {
+            ready: sum.ready + counts.ready,
+            in_flight: sum.in_flight + counts.in_flight,
+            delayed: sum.delayed + counts.delayed,
+            awaiting_dead_letter: sum.awaiting_dead_letter + counts.failed,
+            accepted: sum.accepted + counts.totals.accepted,
+            dead: sum.dead + counts.totals.dead_lettered,
+            dropped: sum.dropped + counts.totals.rejected + counts.totals.exhausted,
+            oldest_age_ms: sum.oldest_age_ms.max(it.oldest_age_ms),
+            unreadable_delays: sum.unreadable_delays + it.unreadable_delays,
+            problem: sum.problem.or_else(|| it.problem.clone()),
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QueueError {
     #[error("the share group's state in this partition is not loaded")]

@@ -46,10 +46,6 @@ impl ShareGroups {
         self.by_name.get(group).unwrap_or(&DEFAULT)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.by_name.keys()
-    }
-
     pub fn stored(&self) -> impl Iterator<Item = GroupSettings> {
         self.by_name.values().map(|it| it.stored.clone())
     }

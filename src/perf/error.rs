@@ -76,6 +76,8 @@ pub enum Error {
     NotCompacted { partition: String, offset: i64, wanted: i64, waited: Duration },
     #[error("verification failed: {group} does not have its last commit after a restart")]
     LostCommit { group: String },
+    #[error("the broker has not taken a worker's answers: {0}")]
+    Unaccepted(String),
     #[error("gave up after waiting {waited:?} for {what}")]
     Unsettled { what: &'static str, waited: Duration },
     #[error("{cause}; also, {left}")]
@@ -108,6 +110,8 @@ pub enum Mismatch {
     Order,
     #[error("the last value of a key is missing or has moved")]
     Moved,
+    #[error("the message has come before its time")]
+    Early,
     #[error("the key differs")]
     Key,
     #[error("the value differs")]

@@ -140,6 +140,7 @@ impl<'a> Measurement<'a> {
             | Phase::Preload
             | Phase::Compaction
             | Phase::Lookup
+            | Phase::Work
             | Phase::ReadBack => {
                 self.count(slice);
             }
@@ -197,6 +198,7 @@ impl<'a> Measurement<'a> {
             broker: self.broker(&after, produces),
             indexing: self.indexing(&after),
             lookups: None,
+            queue: None,
             neighbour: None,
             stages: self.stage_times(after),
             produce,

@@ -31,6 +31,7 @@ mod steps;
 mod tests;
 mod timeline;
 mod topics;
+mod workers;
 mod workload;
 
 use std::path::Path;
@@ -71,7 +72,8 @@ pub fn run(
 impl Run<'_> {
     fn with_broker(&self) -> Result<Report, Error> {
         let Settings { workload, target, security, cpus, timeout, .. } = self.settings;
-        let connections = u64::from(workload.connections + workload.consumers);
+        let connections = u64::from(workload.connections + workload.consumers)
+            + 4 * workload.workers.unwrap_or(0);
         allow_open_files(connections + 4 * cpus.len() as u64)?;
         self.check_space(workload.planned_bytes())?;
 

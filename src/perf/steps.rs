@@ -19,6 +19,7 @@ use super::measured_broker::MeasuredBroker;
 use super::neighbour::NeighbourClient;
 use super::report::{Compaction, Lookups, Restart, Sample};
 use super::topics::{TopicSet, Topics};
+use super::workers::ShareGroup;
 use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
 use crate::client::{Connection, Finder, Security};
 
@@ -116,6 +117,8 @@ impl<'a> Steps<'a, '_> {
 
     fn counted(&mut self, workload: &Workload, messages: u64) -> Result<Report, Error> {
         let (mut dataset, producers) = self.create(workload)?;
+        let found = |_| ShareGroup::found(self.run, self.topics.address(), &dataset.set.topics[0]);
+        let mut group = workload.workers.map(found).transpose()?;
         let batches = messages / u64::from(workload.batch);
         let mut measurement = self.measurement(Mode::Preload { batches });
         let began = Instant::now();
@@ -126,7 +129,17 @@ impl<'a> Steps<'a, '_> {
             workload.lookups.map(|count| self.look_up(&dataset, messages, count)).transpose()?;
         let compacts = workload.awaits_compaction();
         let compaction = compacts.then(|| self.await_compaction(&dataset)).transpose()?;
-        let restart = workload.restart.then(|| self.restart(&mut dataset.set)).transpose()?;
+        group
+            .iter()
+            .filter(|_| workload.delay_ms.is_some())
+            .try_for_each(ShareGroup::await_delays)?;
+        let mut restart = workload.restart.then(|| self.restart(&mut dataset.set)).transpose()?;
+        if let Some((restart, group)) = restart.as_mut().zip(group.as_mut()) {
+            restart.time_s += group.reconnect(self.topics.address())?.as_secs_f64();
+        }
+        let queue = group
+            .map(|it| it.work(&dataset.payload, messages, &self.measured_broker.pids()))
+            .transpose()?;
         if workload.consumers > 0 {
             let mut consumers =
                 self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
@@ -146,7 +159,7 @@ impl<'a> Steps<'a, '_> {
             report = join(report, after, self.offer(assignments, measurement)?);
         }
         self.check_unread(&mut dataset)?;
-        Ok(Report { compaction, restart, lookups, ..report })
+        Ok(Report { compaction, restart, lookups, queue, ..report })
     }
 
     fn create<'w>(

@@ -16,6 +16,7 @@ use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::base::units::KIB;
 use crate::format::batch::{BatchBuilder, Codec, Copied, HEADER_BYTES, Header, Validator};
+use crate::format::queue::DEAD_LETTER_HEADERS;
 use crate::format::queue::{Failure, Outcome};
 use crate::io::Slice;
 use crate::mail::remote::RemoteTask;
@@ -25,7 +26,6 @@ use crate::partition::LogError;
 use crate::replica::{Append, Appended, Durability, Isolation, Reader, Records, Request};
 
 /// Of the headers that say where a dead letter comes from, and why.
-pub const HEADER_PREFIX: &str = "__dlq.errors.";
 const READ_BYTES: usize = 64 * KIB;
 const BATCH_BYTES: usize = 256 * KIB;
 const RETRY: Duration = Duration::from_millis(500);
@@ -271,7 +271,7 @@ impl Letters {
             ("message", reason),
         ]
         .map(|(name, value)| {
-            (format!("{HEADER_PREFIX}{name}").into_bytes(), Some(value.as_bytes().to_vec()))
+            (format!("{DEAD_LETTER_HEADERS}{name}").into_bytes(), Some(value.as_bytes().to_vec()))
         });
         let copied = Some(record).filter(|_| self.copies_records);
         let headers = copied.iter().flat_map(|it| &it.headers).chain(&added);

@@ -34,5 +34,5 @@ mod tests;
 mod waits;
 mod window;
 
-pub use self::dead_letters::{HEADER_PREFIX, append_dead_letters};
+pub use self::dead_letters::append_dead_letters;
 pub use self::service::Queues;

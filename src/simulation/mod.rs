@@ -18,6 +18,7 @@ mod latency;
 mod ledger;
 mod lookup;
 mod overload;
+mod queues;
 mod quotas;
 mod read_after_write;
 mod resources;

@@ -13,6 +13,7 @@ mod http_figures;
 mod http_security;
 mod members;
 mod messages;
+mod queues;
 mod quotas;
 mod run;
 mod security;

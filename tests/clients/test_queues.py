@@ -1,9 +1,14 @@
 """Share groups, as librdkafka's `ShareConsumer` uses them."""
 
 import collections
+import os
+import re
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from confluent_kafka import KafkaException, Producer
@@ -13,6 +18,7 @@ from clients import Confluent
 from groups import wait_until
 from queues import ACCEPT, REJECT, RELEASE, Queue, answer, now_ms, take, work_until
 from raw import PATIENCE_S
+from server import BINARY
 
 
 @pytest.fixture
@@ -209,3 +215,26 @@ def test_workers_go_on_through_kills_and_no_accepted_message_returns():
         for worker in running:
             worker.result()
         assert ledger.returned == []
+
+
+def test_the_guide_builds_a_job_queue(tmp_path):
+    guide = (Path(__file__).parents[2] / "docs" / "queues.md").read_text()
+    with deployment.running() as deployed:
+        blocks = re.findall(r"```\w+\n(.*?)```", guide.replace("127.0.0.1:9092", deployed.address), re.S)
+        set_up, submit, work, inspect = blocks
+        (tmp_path / "keelmq").symlink_to(BINARY)
+        variables = os.environ | {"PATH": f"{tmp_path}:{os.defpath}", "KEELMQ_BROKER": deployed.address}
+
+        def shell(script):
+            return subprocess.check_output(["sh", "-ec", script], env=variables, text=True)
+
+        shell(set_up)
+        subprocess.run([sys.executable, "-c", submit], check=True)
+        with subprocess.Popen([sys.executable, "-c", work], stdout=subprocess.PIPE, text=True) as worker:
+            try:
+                assert {worker.stdout.readline() for _ in range(2)} == {"resizing cat.png\n", "resizing dog.png\n"}
+                wait_until(lambda: '"dead":1' in shell("keelmq queue --json"), "the bad job is dead")
+            finally:
+                worker.kill()
+        output = shell(inspect)
+        assert "not JSON" in output and "Sent 1 " in output

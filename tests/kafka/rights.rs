@@ -26,6 +26,7 @@ const PLACEMENT: i16 = 0x4b52;
 const CLIENTS: i16 = 0x4b53;
 const NODES: i16 = 0x4b54;
 const BACKUP: i16 = 0x4b55;
+const QUEUES: i16 = 0x4b56;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -93,7 +94,7 @@ fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
         let body = client.receive_body(pending);
         let has_code = [CLIENTS, NODES, BACKUP].contains(&key);
         let code = if has_code { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
-        vec![if !has_code && body[..4] == [0; 4] { HIDDEN } else { code }]
+        vec![if !has_code && body.iter().take(4).all(|&it| it == 0) { HIDDEN } else { code }]
     });
     Row { key, versions: vec![0], rights: vec![right], attempt }
 }
@@ -147,6 +148,28 @@ fn group_rows() -> Vec<Row> {
         listing(describe, ListGroupsRequest::default(), |it| !it.groups.is_empty()),
         row(&[delete, (TOPIC, READ)], with!(OffsetDeleteRequest { group_id: text(NAME), topics: one!(offset_delete_request::OffsetDeleteRequestTopic { name: text(NAME), partitions: vec![Default::default()] }) })),
         row(&[delete], with!(DeleteGroupsRequest { groups_names: names() })),
+    ]
+}
+
+/// They come after the other group is deleted, and give its name to a share group.
+#[rustfmt::skip]
+fn queue_rows(topic: &Topic) -> Vec<Row> {
+    let [read, delete, describe] = [READ, DELETE, DESCRIBE].map(|operation| (GROUP, operation));
+    let (group, member) = (|| Some(text(NAME)), || Some(text("member")));
+    let open = with!(ShareFetchRequest { group_id: group(), member_id: member(), max_records: 1, topics: one!(share_fetch_request::FetchTopic { topic_id: topic.id, partitions: vec![Default::default()] }) });
+    let acknowledge = with!(ShareAcknowledgeRequest { group_id: group(), member_id: member(), share_session_epoch: 1, topics: one!(share_acknowledge_request::AcknowledgeTopic { topic_id: topic.id, partitions: vec![Default::default()] }) });
+    let (opening, acknowledging) = (row(&[read, (TOPIC, READ)], open.clone()), row(&[read, (TOPIC, READ)], acknowledge));
+    let in_session: Attempt = Box::new(move |client, version| { client.call(version, &open); (acknowledging.attempt)(client, version) });
+    let join = with!(ShareGroupHeartbeatRequest { group_id: text(NAME), member_id: text("member"), subscribed_topic_names: Some(vec![text(NAME)]) });
+    vec![
+        row(&[read, (TOPIC, READ)], with!(AlterShareGroupOffsetsRequest { group_id: text(NAME), topics: one!(alter_share_group_offsets_request::AlterShareGroupOffsetsRequestTopic { topic_name: text(NAME), partitions: vec![Default::default()] }) })),
+        opening,
+        Row { attempt: in_session, ..acknowledging },
+        Row { rights: vec![describe, (TOPIC, DESCRIBE)], ..own(QUEUES, describe, Vec::new()) },
+        row(&[describe], with!(ShareGroupDescribeRequest { group_ids: vec![text(NAME)] })),
+        row(&[describe, (TOPIC, DESCRIBE)], with!(DescribeShareGroupOffsetsRequest { groups: one!(describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup { group_id: text(NAME), topics: Some(one!(describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestTopic { topic_name: text(NAME), partitions: vec![0] })) }) })),
+        row(&[delete, (TOPIC, READ)], with!(DeleteShareGroupOffsetsRequest { group_id: text(NAME), topics: one!(delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic { topic_name: text(NAME) }) })),
+        row(&[read, (TOPIC, DESCRIBE)], join),
     ]
 }
 
@@ -230,7 +253,7 @@ fn every_request_is_refused_without_any_one_of_its_rights_and_served_with_just_t
     let (topic, mut admin) = (secured.topic(NAME, 1), secured.log_in(ADMIN));
     admin.add_user("ann");
     let mut ann = secured.log_in("ann");
-    let rows = [topic_rows(&topic), group_rows(), transaction_rows(), administration_rows(&topic)];
+    let rows = [topic_rows(&topic), group_rows(), queue_rows(&topic), transaction_rows(), administration_rows(&topic)];
     let rows = Vec::from_iter(rows.into_iter().flatten());
 
     let advertised = admin.call(0, &ApiVersionsRequest::default()).api_keys;

@@ -19,9 +19,9 @@ use crate::common::batch::Batch;
 use crate::common::requests::*;
 use crate::common::{Broker, Options, unique_name};
 
-/// What the tests here and those of groups, transactions, retention, security and administration cover, which is
+/// What the tests here and those of groups, queues, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 50] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 57] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -72,6 +72,13 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 50] = [
     (ApiKey::AlterUserScramCredentials, 0..=0),
     (ApiKey::DescribeClientQuotas, 0..=1),
     (ApiKey::AlterClientQuotas, 0..=1),
+    (ApiKey::ShareGroupHeartbeat, 1..=1),
+    (ApiKey::ShareGroupDescribe, 1..=1),
+    (ApiKey::ShareFetch, 1..=2),
+    (ApiKey::ShareAcknowledge, 1..=2),
+    (ApiKey::DescribeShareGroupOffsets, 0..=1),
+    (ApiKey::AlterShareGroupOffsets, 0..=0),
+    (ApiKey::DeleteShareGroupOffsets, 0..=0),
 ];
 
 pub fn versions(api: ApiKey) -> RangeInclusive<i16> {
@@ -93,11 +100,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster` and `backup`.
-    for own in [19281, 19282, 19283, 19284, 19285] {
+    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster`, `backup` and `queue`.
+    for own in [19281, 19282, 19283, 19284, 19285, 19286] {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 5);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 6);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

@@ -59,7 +59,7 @@ fn names<T: From<StrBytes>>(first: usize) -> Vec<T> {
 
 /// Those that change what the others are about come last.
 pub fn requests(stored: &Stored) -> Vec<Largest> {
-    let tables = [records(stored), descriptions(stored), groups(stored), transactions(), changes()];
+    let tables = [records(stored), descriptions(stored), groups(stored), queues(stored), transactions(), changes()];
     tables.into_iter().flatten().collect()
 }
 
@@ -123,6 +123,25 @@ fn groups(Stored { member, .. }: &Stored) -> Vec<Largest> {
         at(4, with!(LeaveGroupRequest { group_id: text("classic"), members: many!(MOST, |it| leave_group_request::MemberIdentity { member_id: topic(it) }) })),
         at(0, with!(OffsetDeleteRequest { group_id: text("offsets"), topics: one!(offset_delete_request::OffsetDeleteRequestTopic { name: text("wide"), partitions: many!(WIDTH, |it| offset_delete_request::OffsetDeleteRequestPartition { partition_index: it }) }) })),
         at(2, with!(DeleteGroupsRequest { groups_names: names(0) })),
+    ]
+}
+
+#[rustfmt::skip]
+fn queues(Stored { wide, large, .. }: &Stored) -> Vec<Largest> {
+    use describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup as Asked;
+    let (group, member) = (|| Some(text("queue")), || Some(text("member")));
+    let fetch = |topic: &Topic, width| with!(ShareFetchRequest { group_id: group(), member_id: member(), max_records: i32::MAX, max_wait_ms: 500, min_bytes: 1, topics: one!(share_fetch_request::FetchTopic { topic_id: topic.id, partitions: many!(width, |it| share_fetch_request::FetchPartition { partition_index: it }) }) });
+    let start = |name, width| with!(alter_share_group_offsets_request::AlterShareGroupOffsetsRequestTopic { topic_name: text(name), partitions: many!(width, |it| alter_share_group_offsets_request::AlterShareGroupOffsetsRequestPartition { partition_index: it }) });
+    vec![
+        at(0, with!(AlterShareGroupOffsetsRequest { group_id: text("queue"), topics: vec![start("wide", WIDTH), start("large", 1)] })),
+        at(2, fetch(wide, WIDTH)),
+        at(2, fetch(large, 1)),
+        at(2, with!(ShareAcknowledgeRequest { group_id: group(), member_id: member(), share_session_epoch: -1, topics: one!(share_acknowledge_request::AcknowledgeTopic { topic_id: wide.id, partitions: many!(WIDTH, |it| share_acknowledge_request::AcknowledgePartition { partition_index: it }) }) })),
+        at(1, with!(DescribeShareGroupOffsetsRequest { groups: [names(0), vec![text("queue")]].concat().into_iter().map(|it| with!(Asked { group_id: it, topics: None })).collect() })),
+        at(1, with!(ShareGroupDescribeRequest { group_ids: names(0) })),
+        own(0x4b56, &[]),
+        at(0, with!(DeleteShareGroupOffsetsRequest { group_id: text("queue"), topics: many!(MOST, |it| delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic { topic_name: topic(it) }) })),
+        at(1, with!(ShareGroupHeartbeatRequest { group_id: text("members"), member_id: text("member"), subscribed_topic_names: Some((0..MOST).map(topic).collect()) })),
     ]
 }
 

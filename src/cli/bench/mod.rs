@@ -186,6 +186,7 @@ fn show(bar: &ProgressBar, progress: Progress) {
         Phase::Compaction => "compacting",
         Phase::Lookup => "looking up",
         Phase::ReadBack => "reading",
+        Phase::Work => "working",
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
         Phase::Drain => "finishing",

@@ -1,5 +1,6 @@
 //! The flags of `keelmq consume`.
 
+use std::ffi::OsString;
 use std::num::NonZeroU64;
 
 use crate::cli::broker::BrokerArgs;
@@ -16,6 +17,15 @@ pub struct Args {
     #[arg(short, long, value_name = "GROUP", value_parser = parse_group)]
     #[arg(conflicts_with_all = ["offset", "since", "partition"])]
     pub(super) group: Option<String>,
+
+    /// Work as a member of this share group, which gives each message to one of its members
+    #[arg(short, long, value_name = "GROUP", value_parser = parse_group)]
+    #[arg(conflicts_with_all = ["group", "offset", "since", "partition", "uncommitted"])]
+    pub(super) queue: Option<String>,
+
+    /// With --queue, run this for each message, which is on its standard input. Exit status 0 accepts the message, 65 rejects it, and any other has it tried again
+    #[arg(last = true, requires = "queue")]
+    pub(super) command: Vec<OsString>,
 
     /// Where to start in each partition, unless the group has an offset there [default: beginning]
     #[arg(long, value_name = "WHERE", group = "start", ignore_case = true)]
@@ -39,7 +49,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N")]
     pub(super) max: Option<NonZeroU64>,
 
-    /// Exit after the messages that are there now, instead of waiting for more
+    /// Exit after the messages that are there now, instead of waiting for more; with --queue, once none is unfinished
     #[arg(short, long)]
     pub(super) exit_at_end: bool,
 

@@ -3,10 +3,12 @@
 //! A pipe or a file gets the bytes as they are; a terminal gets them escaped.
 
 mod args;
+mod command;
 mod member;
 mod output_queue;
 mod pipe;
 mod printer;
+mod worker;
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU64;
@@ -30,9 +32,10 @@ pub fn run(args: Args) -> Outcome {
     let mut cluster = args.broker.connect()?;
     cluster.reads_uncommitted = args.uncommitted;
     let topic = cluster.topic(&args.topic)?;
-    match &args.group {
-        Some(group) => member::run(&args, group, cluster, topic),
-        None => run_alone(&args, cluster, topic),
+    match (&args.group, &args.queue) {
+        (Some(group), _) => member::run(&args, group, cluster, topic),
+        (None, Some(group)) => worker::run(&args, group, cluster, topic),
+        (None, None) => run_alone(&args, cluster, topic),
     }
 }
 

@@ -16,12 +16,19 @@ pub struct Printer<'a> {
     /// Old brokers have no topic ids.
     topic: Option<TopicId>,
     is_terminal: bool,
+    /// What follows a value.
+    end: &'static str,
 }
 
 impl<'a> Printer<'a> {
     pub fn new(args: &'a Args, topic: &Topic) -> Self {
         let topic = (!topic.id.is_nil()).then_some(TopicId(topic.id));
-        Self { args, topic, is_terminal: io::stdout().is_terminal() }
+        Self { args, topic, is_terminal: io::stdout().is_terminal(), end: "\n" }
+    }
+
+    /// A command gets one message, with its value exactly as it is.
+    pub fn for_command(self, is_for_command: bool) -> Self {
+        if is_for_command { Self { is_terminal: false, end: "", ..self } } else { self }
     }
 
     pub fn print(
@@ -30,7 +37,7 @@ impl<'a> Printer<'a> {
         partition: i32,
         record: &Record<'_>,
     ) -> io::Result<()> {
-        let Self { args, topic, is_terminal } = *self;
+        let Self { args, topic, is_terminal, end } = *self;
         let offset = Offset(record.offset);
         let id = || topic.map(|topic| MessageId { topic, partition, offset }.to_string());
         if args.json {
@@ -46,6 +53,6 @@ impl<'a> Printer<'a> {
         if let Some(separator) = &args.key_separator {
             write(record.key, separator)?;
         }
-        write(record.value, "\n")
+        write(record.value, end)
     }
 }

@@ -33,13 +33,23 @@ pub fn run(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
     let group = cluster.group(name)?;
     // The commits are read before the end offsets, so that a busy group does not seem to be ahead
     // of them.
-    let committed = cluster.committed(name)?;
+    let shared = group.is_queue().then(|| cluster.share_progress(name)).transpose()?;
+    let committed = match &shared {
+        Some(topics) => topics
+            .iter()
+            .map(|(topic, all)| {
+                (topic.clone(), all.iter().map(|(&index, it)| (index, it.start)).collect())
+            })
+            .collect(),
+        None => cluster.committed(name)?,
+    };
 
     let mut owners = BTreeMap::<&str, BTreeMap<i32, Option<&str>>>::new();
     for (topic, offsets) in &committed {
         owners.insert(topic, offsets.keys().map(|&partition| (partition, None)).collect());
     }
-    for member in &group.members {
+    // In a share group no partition has one owner.
+    for member in group.members.iter().filter(|_| shared.is_none()) {
         for (topic, partitions) in &member.assignment {
             let owned = partitions.iter().map(|&partition| (partition, Some(&*member.id)));
             owners.entry(topic).or_default().extend(owned);
@@ -51,8 +61,12 @@ pub fn run(cluster: &mut Cluster, name: &str, as_json: bool) -> Outcome {
         partitions.extend(owners.into_iter().map(|(partition, member)| {
             let committed = committed.get(topic).and_then(|it| it.get(&partition)).copied();
             let end = ends.get(&partition).copied();
-            let lag =
-                end.zip(committed).map(|(end, committed)| end.saturating_sub(committed).max(0));
+            let lag = match &shared {
+                Some(topics) => topics[topic][&partition].lag,
+                None => {
+                    end.zip(committed).map(|(end, committed)| end.saturating_sub(committed).max(0))
+                }
+            };
             Partition { topic, partition, committed, end, lag, member }
         }));
     }

@@ -8,7 +8,8 @@ use crate::cli::table::Table;
 use crate::cli::text::{counted, parse_group, printable, report};
 use crate::cli::time::parse_time;
 use crate::cli::{Outcome, json};
-use crate::client::{Cluster, Offsets};
+use crate::client::{Cluster, Group, Offsets};
+use std::error::Error;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -61,12 +62,22 @@ struct Move {
 pub fn run(cluster: &mut Cluster, args: &Args, as_json: bool) -> Outcome {
     let Args { group, dry_run, .. } = args;
     let mut topic = cluster.topic(&args.topic)?;
-    check_is_idle(cluster, group)?;
+    let is_queue = check_is_idle(cluster, group)?.is_some_and(|it| it.is_queue());
     let start = Start { edge: args.to, offset: args.offset, time_ms: args.since };
     let spans = start.resolve(cluster, &mut topic, &args.partition, true)?;
     let offsets: Offsets = spans.iter().map(|span| (span.partition, span.start)).collect();
-    let previous = cluster.committed(group)?.remove(&args.topic).unwrap_or_default();
-    if !dry_run && let Err(error) = cluster.set_offsets(group, &args.topic, &offsets) {
+    let previous = match is_queue {
+        true => cluster
+            .share_progress(group)?
+            .remove(&args.topic)
+            .into_iter()
+            .flatten()
+            .map(|(index, it)| (index, it.start))
+            .collect(),
+        false => cluster.committed(group)?.remove(&args.topic).unwrap_or_default(),
+    };
+    let set = if is_queue { Cluster::set_share_offsets } else { Cluster::set_offsets };
+    if !dry_run && let Err(error) = set(cluster, group, &args.topic, &offsets) {
         // A member that has joined meanwhile is the clearer explanation.
         if error.is_rebalance() {
             check_is_idle(cluster, group)?;
@@ -96,14 +107,13 @@ pub fn run(cluster: &mut Cluster, args: &Args, as_json: bool) -> Outcome {
     })
 }
 
-fn check_is_idle(cluster: &mut Cluster, group: &str) -> Outcome {
+/// Returns the group, if it exists.
+fn check_is_idle(cluster: &mut Cluster, group: &str) -> Result<Option<Group>, Box<dyn Error>> {
     let members = match cluster.group(group) {
-        Err(error) if error.refusal() == Some(ResponseError::GroupIdNotFound) => 0,
+        Err(error) if error.refusal() == Some(ResponseError::GroupIdNotFound) => return Ok(None),
+        Ok(found) if found.members.is_empty() => return Ok(Some(found)),
         found => found?.members.len(),
     };
-    if members == 0 {
-        return Ok(());
-    }
     let members = counted(members as u64, "member");
     Err(format!("group {group} has {members}; stop its consumers before resetting its offsets")
         .into())

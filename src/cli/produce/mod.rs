@@ -26,7 +26,7 @@ use super::text::{parse_pair, parse_separator, printable, report};
 use super::{Outcome, interrupt, time, wrong_usage};
 use crate::base::units::{MIB, parse_bytes, parse_duration};
 use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions, Tally};
-use crate::format::batch::{Codec, Header};
+use crate::format::batch::{Codec, DELIVER_AT, Header};
 
 /// How long the input may pause before the wait for it gives way to the wait for acknowledgements.
 const PAUSE_MS: u8 = 10;
@@ -66,6 +66,10 @@ pub struct Args {
     /// A header to add to every message; may be repeated
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = parse_pair)]
     header: Vec<(String, String)>,
+
+    /// Keep each message from queues for this long, such as 10m; other consumers see it at once
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    delay: Option<Duration>,
 
     /// Send everything to this partition [default: by the key's hash]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
@@ -307,6 +311,12 @@ fn send_line(
     let own = given.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() });
     let added = (args.header.iter())
         .map(|(name, value)| Header { name: name.as_bytes(), value: Some(value.as_bytes()) });
+    let due = args.delay.map(|delay| {
+        now_ms.saturating_add(delay.as_millis().try_into().unwrap_or(i64::MAX)).to_string()
+    });
+    let added = added.chain(
+        due.as_ref().map(|due| Header { name: DELIVER_AT.as_bytes(), value: Some(due.as_bytes()) }),
+    );
     Ok(producer.push(&Message {
         tag: line_number,
         partition,

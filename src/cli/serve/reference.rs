@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::sources;
-use crate::meta::SETTINGS;
+use crate::meta::{SETTINGS, SHARE_SETTINGS};
 
 const PAGE: &str = include_str!("../../../docs/settings.md");
 
@@ -64,6 +64,7 @@ fn the_page_has_every_setting_and_no_other() {
         Vec::from_iter(command.get_arguments().map(|it| format!("--{}", it.get_long().unwrap())));
     assert_eq!(names_under("Broker settings"), flags.iter().map(String::as_str).collect());
     assert_eq!(names_under("Topic settings"), SETTINGS.iter().map(|it| it.0).collect());
+    assert_eq!(names_under("Share groups"), SHARE_SETTINGS.iter().map(|it| it.0).collect());
 }
 
 /// A row of the page's limits names its constants in a comment, as `module:NAME`.

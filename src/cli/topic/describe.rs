@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use crate::client::Resource;
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 
@@ -55,7 +56,7 @@ impl From<&Placement> for Tiers {
 pub fn run(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outcome {
     let mut topic = cluster.topic(name)?;
     let partitions = partitions(cluster, &mut topic)?;
-    let settings = match cluster.settings(name) {
+    let settings = match cluster.settings(Resource::Topic(name)) {
         // Kafka grants the right to see settings apart from the right to see the rest.
         Err(error) if error.refusal() == Some(ResponseError::TopicAuthorizationFailed) => None,
         settings => Some(settings?),

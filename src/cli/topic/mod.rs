@@ -3,6 +3,8 @@
 mod describe;
 mod summary;
 
+use crate::client::Resource;
+
 use self::summary::{Summary, no_effect_note};
 use super::broker::BrokerArgs;
 use super::text::{announce, counted, parse_pair, printable, report};
@@ -124,7 +126,7 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
         if after > before {
             cluster.grow_topic(name, after, true)?;
         }
-        cluster.alter_settings(name, set, deleted)?;
+        cluster.alter_settings(Resource::Topic(name), set, deleted)?;
         own = own_settings(cluster, name);
     }
     if after > before {
@@ -152,7 +154,7 @@ fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) ->
 /// The settings that a topic has just been given. The change is made, so it is no failure if they
 /// cannot be read.
 fn own_settings(cluster: &mut Cluster, topic: &str) -> Vec<Setting> {
-    let settings = cluster.settings(topic).unwrap_or_default();
+    let settings = cluster.settings(Resource::Topic(topic)).unwrap_or_default();
     settings.into_iter().filter(|it| it.source == Source::Topic).collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod groups;
+mod queues;
 mod quotas;
 mod shards;
 mod text;
@@ -69,6 +70,7 @@ async fn write(
         health.write(&mut text, elections, lag_entries).await?;
     }
     quotas::write(&mut text, &registry).await?;
+    queues::write(&mut text, caller).await?;
     groups::write(&mut text, caller, &coordinators).await?;
     text.finish().await
 }

@@ -8,7 +8,8 @@ use bytes::{Buf, BufMut};
 
 use super::values;
 use crate::format::batch::{
-    BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, RecordReader, Sequence, batches,
+    BatchBuilder, BatchError, BatchHeader, Codec, DELIVER_AT, HEADER_BYTES, Header, RecordReader,
+    Sequence, batches,
 };
 use crate::format::checksum::crc32c;
 use crate::perf::Workload;
@@ -53,10 +54,11 @@ pub struct Payload {
     codec: Codec,
     streams: u64,
     stamped: bool,
+    delay_ms: Option<u64>,
     /// The values of each variant of a batch, end to end.
     pool: Vec<Vec<u8>>,
     /// Each variant, encoded. Empty when stamps or keys would have to be patched into compressed
-    /// bytes: then every batch is built afresh, as a real producer builds it.
+    /// bytes, and with delays: then every batch is built afresh, as a real producer builds it.
     templates: Vec<(BatchHeader, Vec<u8>)>,
     /// Where an uncompressed template has its stamp and its keys.
     stamp_at: Option<usize>,
@@ -74,11 +76,15 @@ impl Payload {
             codec: workload.compression,
             streams: streams as u64,
             stamped: workload.consumers > 0,
+            delay_ms: workload.delay_ms,
             pool: (0..variants).map(|_| fill(workload.batch_bytes() as usize)).collect(),
             templates: Vec::new(),
             stamp_at: None,
             keys_at: Vec::new(),
         };
+        if payload.delay_ms.is_some() {
+            return Ok(payload);
+        }
         if payload.codec == Codec::None || !(payload.stamped || payload.keys > 0) {
             for number in 0..variants as u32 {
                 let mut bytes = Vec::new();
@@ -189,7 +195,18 @@ impl Payload {
         for index in 0..self.batch {
             let key = self.key(stamp, index);
             let value = if index == 0 { &first } else { self.value(stamp, index) };
-            builder.push(timestamp_ms, key.as_ref().map(|key| &key[..]), Some(value), &[]);
+            let due = self
+                .delay_ms
+                .map(|ms| (timestamp_ms + rand::random_range(ms..2 * ms) as i64).to_string());
+            let header = due
+                .as_ref()
+                .map(|due| Header { name: DELIVER_AT.as_bytes(), value: Some(due.as_bytes()) });
+            builder.push(
+                timestamp_ms,
+                key.as_ref().map(|key| &key[..]),
+                Some(value),
+                header.as_slice(),
+            );
         }
         builder.finish(sequence, out)
     }
@@ -202,6 +219,13 @@ impl Payload {
     /// A message's value, but for a stamp.
     pub fn value(&self, stamp: Stamp, index: usize) -> &[u8] {
         &self.pool[self.variant(stamp)][index * self.size_bytes..][..self.size_bytes]
+    }
+
+    /// Whether it can be the value at that place in any batch without a stamp.
+    pub fn has_value(&self, index: usize, value: &[u8]) -> bool {
+        self.pool
+            .iter()
+            .any(|values| values[index * self.size_bytes..][..self.size_bytes] == *value)
     }
 
     /// A message's key: its number among those of all streams, in hexadecimal.

@@ -38,6 +38,7 @@ pub enum Phase {
     Compaction,
     Lookup,
     ReadBack,
+    Work,
     Warmup,
     Measure,
     /// The time is up, and what is under way completes. It adds to latency, not to throughput.

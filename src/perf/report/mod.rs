@@ -48,6 +48,8 @@ pub struct Report {
     /// Absent unless a keelmq has indexed what was produced.
     pub indexing: Option<Indexing>,
     pub lookups: Option<Lookups>,
+    /// Absent without workers.
+    pub queue: Option<Worked>,
     pub neighbour: Option<NeighbourLoad>,
     pub broker: BrokerUse,
     /// Absent unless the broker is a keelmq.
@@ -102,6 +104,16 @@ pub struct Consumed {
     pub fetched_bytes: u64,
     /// What the broker read from storage meanwhile.
     pub disk_read_bytes: Option<u64>,
+}
+
+/// What the members of a share group have accepted, from their first message to the last confirmation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worked {
+    #[serde(flatten)]
+    pub throughput: Throughput,
+    /// From a delayed message's time until a worker has it.
+    pub lateness: Option<Latency>,
+    pub broker_cpu_us_per_message: Option<f64>,
 }
 
 /// What the broker answered for the workload's neighbour in the measured time.

@@ -28,6 +28,15 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
                 format_bytes(fetched_bytes)
             ))
         });
+    let late = |pick: fn(&Latency) -> u64| {
+        move |run: &Report| Some(pick(run.queue.as_ref()?.lateness.as_ref()?) as f64)
+    };
+    let worked = Section::new("Accepted by workers", runs)
+        .throughput(|run| Some(&run.queue.as_ref()?.throughput))
+        .figure("broker CPU/message", micros, |run| run.queue.as_ref()?.broker_cpu_us_per_message)
+        .figure("late by, p50", micros, late(|it| it.p50_us))
+        .figure("late by, p99", micros, late(|it| it.p99_us))
+        .figure("late by, max", micros, late(|it| it.max_us));
     let neighbour = Section::new("Neighbour", runs)
         .figure("requests/s", grouped, |run| Some(run.neighbour.as_ref()?.requests_per_s))
         .figure("MB/s", significant, |run| {
@@ -61,7 +70,7 @@ pub fn results(runs: &[Report]) -> Vec<Section<'_>> {
         .text("generator CPU", |run| Some(percent(run.generator.busiest_thread_cpu)))
         .text("generator lag p99", |run| Some(micros(run.generator.schedule_lag_p99_us? as f64)));
 
-    let mut sections = vec![produced, consumed, neighbour, steps];
+    let mut sections = vec![produced, consumed, worked, neighbour, steps];
     sections.extend(LATENCIES.iter().map(|kind| latency(kind, runs)));
     sections.extend(super::index_rows::sections(runs));
     sections.extend([stages(runs), cost]);
@@ -134,6 +143,8 @@ pub fn workload(runs: &[Report]) -> Section<'_> {
         .text("preload", |run| run.workload.preload_bytes.map(format_bytes))
         .text("messages", |run| Some(grouped(run.workload.messages? as f64)))
         .text("look-ups", |run| Some(grouped(run.workload.lookups? as f64)))
+        .text("workers", |run| Some(grouped(run.workload.workers? as f64)))
+        .text("least delay", |run| Some(micros(run.workload.delay_ms? as f64 * 1e3)))
         .text("neighbour", |run| Some(run.workload.neighbour?.name().to_owned()))
         .text("broker shards", |run| Some(run.workload.broker_shards?.to_string()))
         .text("broker memory", |run| run.broker.memory_limit_bytes.map(format_bytes))

@@ -54,6 +54,8 @@ pub struct Workload {
     #[serde(default)]
     pub restart: bool,
     pub lookups: Option<u64>,
+    pub workers: Option<u64>,
+    pub delay_ms: Option<u64>,
     pub neighbour: Option<Neighbour>,
     #[serde(rename = "warmup_s", with = "seconds")]
     pub warmup: Duration,
@@ -90,6 +92,8 @@ impl Default for Workload {
             messages: None,
             restart: false,
             lookups: None,
+            workers: None,
+            delay_ms: None,
             neighbour: None,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(10),
@@ -153,6 +157,14 @@ impl Workload {
             "lookups needs messages, and at least as many keys".to_owned()
         } else if self.lookups.is_some() && (self.topics > 1 || self.acks == Acks::None) {
             "lookups needs one topic, and acks of 1 or all".to_owned()
+        } else if self.workers.is_some()
+            && (self.messages.is_none() || self.topics > 1 || self.acks == Acks::None)
+        {
+            "workers needs messages, one topic, and acks of 1 or all".to_owned()
+        } else if self.workers.is_some() && (self.consumers > 0 || self.awaits_compaction()) {
+            "workers goes with neither consumers nor compaction".to_owned()
+        } else if self.delay_ms.is_some() && self.workers.is_none() {
+            "delay needs workers".to_owned()
         } else if self.neighbour.is_some() && (preloads || self.messages.is_some()) {
             "a neighbour goes with neither preload nor messages".to_owned()
         } else {

@@ -153,6 +153,20 @@ pub const SETTINGS: &[Setting] = &[
         apply: |w, text| count(text, 0..=COUNT_LIMIT.into()).map(|n| w.lookups = nonzero(n)),
     },
     Setting {
+        name: "workers",
+        value_name: "N",
+        help: "Members of a share group that then accept all of the messages",
+        apply: |w, text| count(text, 0..=1000).map(|n| w.workers = nonzero(n)),
+    },
+    Setting {
+        name: "delay",
+        value_name: "DURATION",
+        help: "Keep each message from the workers for a random time between this and twice this",
+        apply: |w, text| {
+            time(text, Duration::ZERO).map(|time| w.delay_ms = nonzero(time.as_millis() as u64))
+        },
+    },
+    Setting {
         name: "neighbour",
         value_name: "KIND",
         help: "A client that runs beside the producers: none, bulk, gzip, metadata, new-topics or idle-topics",

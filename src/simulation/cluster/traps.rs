@@ -3,7 +3,7 @@
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
     EndTxnRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, InitProducerIdResponse,
-    ListOffsetsRequest, OffsetFetchRequest, TransactionalId,
+    ListOffsetsRequest, OffsetFetchRequest, ShareFetchRequest, TransactionalId,
 };
 
 use super::Cluster;
@@ -17,6 +17,7 @@ use crate::simulation::client::{
     Client, batch_request, commit_request, fetch_request, name, produce_request, produced,
     seek_request,
 };
+use crate::simulation::share::{self, Session};
 use crate::simulation::site::{ms, seconds};
 
 #[track_caller]
@@ -207,5 +208,37 @@ fn a_delayed_marker_does_not_end_the_next_transaction() {
         cluster.pass(seconds(1));
         let response = cluster.call(leader, &fetch_request("t", 0, 0));
         response.responses[0].partitions[0].last_stable_offset == open
+    });
+}
+
+#[test]
+fn a_deposed_leader_delivers_nothing_that_its_successor_has_seen_accepted() {
+    holds_unless(Bug::StaleDelivery, || {
+        let (mut cluster, old) = Harness::with_topic(&[]);
+        cluster.call(old, &share::configure_request("g", &[("share.auto.offset.reset", "earliest")]));
+        cluster.call(old, &FindCoordinatorRequest::default().with_key("g".into()));
+        cluster.pass(seconds(2));
+        let node = first_of(&mut cluster, &[0, 1, 2], coordinator);
+        let topic = share::assigned_topic(&cluster.call(node, &share::join_request("g", 0, "t"))).unwrap();
+        cluster.produce(old, b"job").unwrap();
+        let (stale, mut session) = (cluster.connect(old), Session::new("g", 1, topic));
+        let acquired = |it| share::partitions(it).map(|it| it.acquired_records.len()).sum::<usize>();
+        // The release leaves the message ready, and the queue loaded.
+        stale.send(&session.fetch(0, &[], 1).with_min_bytes(1).with_max_wait_ms(2000));
+        assert_eq!(acquired(cluster.reply::<ShareFetchRequest>(&stale)), 1);
+        stale.send(&session.fetch(0, &[(0, share::RELEASE)], 0));
+        cluster.reply::<ShareFetchRequest>(&stale);
+
+        cluster.set_paused(old, true);
+        cluster.fabric.separate(old, Harness::others(old));
+        let new = first_of(&mut cluster, &Harness::others(old), leader);
+        let (client, mut other) = (cluster.connect(new), Session::new("g", 2, topic));
+        client.send(&other.fetch(0, &[], 1).with_min_bytes(1).with_max_wait_ms(2000));
+        assert_eq!(acquired(cluster.reply::<ShareFetchRequest>(&client)), 1);
+        client.send(&other.fetch(0, &[(0, share::ACCEPT)], 0));
+        assert_eq!(cluster.reply::<ShareFetchRequest>(&client).responses[0].partitions[0].acknowledge_error_code, 0);
+        stale.send(&session.fetch(0, &[], 1));
+        cluster.set_paused(old, false);
+        acquired(cluster.reply::<ShareFetchRequest>(&stale)) == 0
     });
 }

@@ -57,7 +57,7 @@ fn restore_and_scan(context: &TrialContext, world: &World, owes_all: bool) -> Re
     let (client, mut scans) = (Client::connect(world), Vec::new());
     let topics = context.topics.borrow().clone();
     // The settings come last in the set-up.
-    let has_queue = broker.catalog().share_groups.names().any(|it| it == GROUP);
+    let has_queue = !broker.catalog().share_groups.get(GROUP).stored.given.is_empty();
     let queues = match has_queue || (owes_all && context.scenario.workers > 0) {
         true => vec![drain(&client, &mut broker, &topics[0])?],
         false => Vec::new(),
