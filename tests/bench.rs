@@ -162,7 +162,10 @@ fn keys_are_looked_up_before_and_after_the_index_settles() {
 #[test]
 fn workers_accept_every_message_after_a_restart_and_none_before_its_time() {
     let plain = bench("long-queue --messages 4000");
-    assert_eq!((&plain["queue"]["messages"], &plain["queue"]["lateness"]), (&4000.into(), &Value::Null));
+    assert_eq!(
+        (&plain["queue"]["messages"], &plain["queue"]["lateness"]),
+        (&4000.into(), &Value::Null)
+    );
     let delayed = bench("delayed-queue --messages 4000 --delay 1s");
     assert_eq!(delayed["queue"]["lateness"]["count"], 4000);
     assert!(delayed["restart"]["time_s"].is_f64());

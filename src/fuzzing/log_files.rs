@@ -4,7 +4,7 @@ use bytes::Buf;
 use uuid::Uuid;
 
 use super::sealed::{OF_LOG, body_of, read_whole, round_trip, seal};
-use super::{queue, Inputs, LOG, Parser, batch, tagged};
+use super::{Inputs, LOG, Parser, batch, queue, tagged};
 use crate::base::ids::{Column, Epoch, LogFile};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::{LogPosition, Offset};

@@ -14,7 +14,7 @@ use super::*;
 use crate::format::batch::{BatchErrorKind, Validator};
 use crate::io::allocations;
 use crate::kafka::versions_response;
-use crate::kafka::wire::{backup, clients, nodes, placement, stages};
+use crate::kafka::wire::{backup, clients, nodes, placement, queues, stages};
 
 const TARGETS: [Target; 6] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, PEER, TEXT];
 /// The cap of `scripts/fuzz.sh` on one allocation.
@@ -74,9 +74,12 @@ fn replay(target: &Target, mutations_per_parser: usize) {
             let input = mutate(seed, random);
             verdicts.extend((input != *seed).then(|| run(target, &input)));
         }
-        // No changed cursor is valid, and nearly any bytes are a block of some kind.
+        // No changed cursor is valid, and nearly any bytes are a block of some kind, or headers.
         assert!(verdicts.contains(&true) || parser == "cursor", "{parser} accepts none");
-        assert!(verdicts.contains(&false) || parser == "key-block", "{parser} refuses none");
+        assert!(
+            verdicts.contains(&false) || ["key-block", "delays"].contains(&parser),
+            "{parser} refuses none"
+        );
     }
 }
 
@@ -133,7 +136,8 @@ fn every_version_of_every_api_that_is_served_is_fuzzed() {
     let (_, table) = versions_response(0);
     // keelmq's own have no body, or only an id, or are in the peers' encoding and fuzzed with that.
     let served = table.api_keys.iter().filter(|it| {
-        ![stages::KEY, placement::KEY, clients::KEY, nodes::KEY, backup::KEY].contains(&it.api_key)
+        ![stages::KEY, placement::KEY, clients::KEY, nodes::KEY, backup::KEY, queues::KEY]
+            .contains(&it.api_key)
     });
     assert_eq!(
         BTreeMap::from_iter(served.map(|it| (it.api_key, it.min_version..=it.max_version))),

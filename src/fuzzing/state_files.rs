@@ -17,8 +17,8 @@ use crate::format::access::{
 use crate::format::batch::{Header, Record};
 use crate::format::bucket::{Baseline, Claims, Owner, Progress};
 use crate::format::group::{self, Item, Value};
-use crate::format::queue::GroupSettings;
 use crate::format::metadata::{self, Change, Snapshot, Topic};
+use crate::format::queue::GroupSettings;
 use crate::format::store::{self, LiveSet, Note};
 use crate::format::transaction::{
     self, Participant, Predecessor, Producer, State, Stored, Verdict,

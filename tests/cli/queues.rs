@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader};
 use serde_json::{Value, json};
 
 use crate::common::{Broker, Options, Topic, wait_for};
-use crate::run::{Ran, Running, command, consume, has_row, object, objects, produce, run, run_command};
+use crate::run::{
+    Ran, Running, command, consume, has_row, object, objects, produce, run, run_command,
+};
 
 fn start() -> (Broker, Topic) {
     let broker = Broker::spawn(Options::default());
@@ -14,7 +16,8 @@ fn start() -> (Broker, Topic) {
 }
 
 fn work(broker: &Broker, options: &str, script: &str) -> Ran {
-    let mut command = command(broker, format!("consume jobs --queue g --exit-at-end {options}").trim_end());
+    let mut command =
+        command(broker, format!("consume jobs --queue g --exit-at-end {options}").trim_end());
     command.args(["--", "sh", "-c", script]);
     run_command(command, "")
 }
@@ -26,7 +29,12 @@ fn figures(broker: &Broker, names: &[&str]) -> Value {
 
 fn with_dead_letters(broker: &Broker, settings: &str) {
     broker.create_topic("dlq.jobs", 1, &[("errors.deadletterqueue.group.enable", "true")]);
-    run(broker, &format!("queue alter g -c errors.deadletterqueue.topic.name=dlq.jobs -c {settings}"), "").ok();
+    run(
+        broker,
+        &format!("queue alter g -c errors.deadletterqueue.topic.name=dlq.jobs -c {settings}"),
+        "",
+    )
+    .ok();
 }
 
 #[test]
@@ -63,7 +71,11 @@ fn a_commands_exit_status_is_the_answer_and_failed_messages_can_be_sent_back_onc
     let (broker, topic) = start();
     with_dead_letters(&broker, "share.delivery.count.limit=2");
     produce(&broker, &topic, "--key $(k) -H h=v", "0\n65\n1\n");
-    let ran = work(&broker, "", r#"it=$(cat); echo "$it $KEELMQ_MESSAGE_KEY $KEELMQ_MESSAGE_DELIVERIES"; exit "$it""#);
+    let ran = work(
+        &broker,
+        "",
+        r#"it=$(cat); echo "$it $KEELMQ_MESSAGE_KEY $KEELMQ_MESSAGE_DELIVERIES"; exit "$it""#,
+    );
     assert_eq!((ran.status, &*ran.stdout), (0, "0 $(k) 1\n65 $(k) 1\n1 $(k) 1\n1 $(k) 2\n"));
     assert!(ran.stderr.contains("rejected offset 1") && ran.stderr.contains("released offset 2"));
     assert_eq!(figures(&broker, &["ready", "accepted", "dead", "dropped"]), json!([0, 1, 2, 0]));
@@ -73,21 +85,31 @@ fn a_commands_exit_status_is_the_answer_and_failed_messages_can_be_sent_back_onc
     }
     let again = objects(&work(&broker, "--json", "cat").ok());
     let headers = json!([{ "name": "h", "value": "v" }]);
-    assert_eq!(Vec::from_iter(again.iter().map(|it| (&it["value"], &it["headers"]))), [(&json!("65"), &headers), (&json!("1"), &headers)]);
+    assert_eq!(
+        Vec::from_iter(again.iter().map(|it| (&it["value"], &it["headers"]))),
+        [(&json!("65"), &headers), (&json!("1"), &headers)]
+    );
 }
 
 #[test]
-fn a_redrive_finds_the_original_of_a_bare_letter_and_writes_to_no_topic_that_the_group_does_not_read() {
+fn a_redrive_finds_the_original_of_a_bare_letter_and_writes_to_no_topic_that_the_group_does_not_read()
+ {
     let (broker, topic) = start();
     with_dead_letters(&broker, "errors.deadletterqueue.copy.record.enable=false");
     produce(&broker, &topic, "", "job\n");
     work(&broker, "", "exit 65");
     let other = broker.create_topic("other", 1, &[]);
-    let origin = ["group=g", "topic=other", "partition=0", "offset=0"].map(|it| format!("-H __dlq.errors.{it}"));
+    let origin = ["group=g", "topic=other", "partition=0", "offset=0"]
+        .map(|it| format!("-H __dlq.errors.{it}"));
     run(&broker, &format!("produce dlq.jobs {}", origin.join(" ")), "stray\n").ok();
     let ran = run(&broker, "queue redrive g", "");
-    assert!(ran.stdout.contains("1 dead letter ") && ran.stderr.contains("does not read that topic"));
-    assert_eq!((consume(&broker, &topic, "--queue g"), consume(&broker, &other, "")), ("job\n".into(), "".into()));
+    assert!(
+        ran.stdout.contains("1 dead letter ") && ran.stderr.contains("does not read that topic")
+    );
+    assert_eq!(
+        (consume(&broker, &topic, "--queue g"), consume(&broker, &other, "")),
+        ("job\n".into(), "".into())
+    );
 }
 
 #[test]
@@ -110,14 +132,27 @@ fn the_figures_show_what_is_ready_delayed_dropped_and_stuck_in_a_table_and_as_me
     work(&broker, "--max 1", "exit 65");
     run(&broker, "queue alter g -c errors.deadletterqueue.topic.name=dlq.missing", "").ok();
     work(&broker, "--max 1", "exit 65");
-    let table = wait_for("the problem", || Some(run(&broker, "queue", "").ok()).filter(|it| it.contains("dlq.missing")));
+    let table = wait_for("the problem", || {
+        Some(run(&broker, "queue", "").ok()).filter(|it| it.contains("dlq.missing"))
+    });
     assert!(table.contains("3 message(s) had a deliver-at"), "{table}");
     let names = ["ready", "in_flight", "delayed", "dropped", "awaiting_dead_letter"];
     assert_eq!(figures(&broker, &names), json!([1, 0, 1, 1, 1]));
     let described = run(&broker, "queue describe g", "").ok();
-    assert!(has_row(&described, "errors.deadletterqueue.topic.name dlq.missing group"), "{described}");
+    assert!(
+        has_row(&described, "errors.deadletterqueue.topic.name dlq.missing group"),
+        "{described}"
+    );
     let metrics = crate::http::request_text(&broker, "GET /metrics").1;
-    for name in ["ready_messages", "delayed_messages", "dropped_messages_total", "awaiting_dead_letter_messages"] {
-        assert!(metrics.contains(&format!("\nkeelmq_queue_{name}{{group=\"g\",topic=\"jobs\"}} 1\n")), "{name}");
+    for name in [
+        "ready_messages",
+        "delayed_messages",
+        "dropped_messages_total",
+        "awaiting_dead_letter_messages",
+    ] {
+        assert!(
+            metrics.contains(&format!("\nkeelmq_queue_{name}{{group=\"g\",topic=\"jobs\"}} 1\n")),
+            "{name}"
+        );
     }
 }

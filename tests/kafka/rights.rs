@@ -157,7 +157,7 @@ fn queue_rows(topic: &Topic) -> Vec<Row> {
     let [read, delete, describe] = [READ, DELETE, DESCRIBE].map(|operation| (GROUP, operation));
     let (group, member) = (|| Some(text(NAME)), || Some(text("member")));
     let open = with!(ShareFetchRequest { group_id: group(), member_id: member(), max_records: 1, topics: one!(share_fetch_request::FetchTopic { topic_id: topic.id, partitions: vec![Default::default()] }) });
-    let acknowledge = with!(ShareAcknowledgeRequest { group_id: group(), member_id: member(), share_session_epoch: 1, topics: one!(share_acknowledge_request::AcknowledgeTopic { topic_id: topic.id, partitions: vec![Default::default()] }) });
+    let acknowledge = with!(ShareAcknowledgeRequest { group_id: group(), member_id: member(), share_session_epoch: 1, topics: one!(share_acknowledge_request::AcknowledgeTopic { topic_id: topic.id, partitions: one!(share_acknowledge_request::AcknowledgePartition { acknowledgement_batches: one!(share_acknowledge_request::AcknowledgementBatch { acknowledge_types: vec![1] }) }) }) });
     let (opening, acknowledging) = (row(&[read, (TOPIC, READ)], open.clone()), row(&[read, (TOPIC, READ)], acknowledge));
     let in_session: Attempt = Box::new(move |client, version| { client.call(version, &open); (acknowledging.attempt)(client, version) });
     let join = with!(ShareGroupHeartbeatRequest { group_id: text(NAME), member_id: text("member"), subscribed_topic_names: Some(vec![text(NAME)]) });
@@ -253,7 +253,13 @@ fn every_request_is_refused_without_any_one_of_its_rights_and_served_with_just_t
     let (topic, mut admin) = (secured.topic(NAME, 1), secured.log_in(ADMIN));
     admin.add_user("ann");
     let mut ann = secured.log_in("ann");
-    let rows = [topic_rows(&topic), group_rows(), queue_rows(&topic), transaction_rows(), administration_rows(&topic)];
+    let rows = [
+        topic_rows(&topic),
+        group_rows(),
+        queue_rows(&topic),
+        transaction_rows(),
+        administration_rows(&topic),
+    ];
     let rows = Vec::from_iter(rows.into_iter().flatten());
 
     let advertised = admin.call(0, &ApiVersionsRequest::default()).api_keys;

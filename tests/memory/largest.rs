@@ -59,7 +59,14 @@ fn names<T: From<StrBytes>>(first: usize) -> Vec<T> {
 
 /// Those that change what the others are about come last.
 pub fn requests(stored: &Stored) -> Vec<Largest> {
-    let tables = [records(stored), descriptions(stored), groups(stored), queues(stored), transactions(), changes()];
+    let tables = [
+        records(stored),
+        descriptions(stored),
+        groups(stored),
+        queues(stored),
+        transactions(),
+        changes(),
+    ];
     tables.into_iter().flatten().collect()
 }
 

@@ -309,7 +309,7 @@ impl PendingShare {
         };
         context.now.moment < self.wants.deadline
             && !context.is_ending
-            && self.parts.iter().any(|it| it.is_fetched)
+            && self.parts.iter().any(|it| it.is_fetched && it.queue.is_ok())
             && !self.parts.iter().any(is_elsewhere)
     }
 

@@ -109,7 +109,7 @@ impl Writer {
         let mut after = ShareGroup::parse(stored).map_err(MetaError::InvalidSetting)?;
         // Whoever has more copied than before answers for it too.
         let is_named = edits.iter().any(|it| it.0 == DEAD_LETTER_TOPIC)
-            || after.settings.copies_records > before.settings.copies_records;
+            || (after.settings.copies_records && !before.settings.copies_records);
         let user = &mut after.stored.dead_letter_user;
         *user = is_named.then(|| (by.user.to_string(), by.host)).or(user.take());
         user.take_if(|_| after.settings.dead_letter_topic.is_none());

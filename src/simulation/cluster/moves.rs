@@ -266,19 +266,19 @@ fn calling_a_move_off_keeps_three_replicas_although_a_former_node_was_replaced()
 fn a_draining_node_keeps_its_replica_while_a_successor_has_yet_to_register() {
     let mut cluster = Harness::new(4);
     cluster.create("t", 1, &[]);
-    cluster.operate(drain(1, false), false).unwrap();
-    assert_eq!(reassign(&mut cluster, 0..1, Some(&[2, 3, 4])), Ok(()));
+    assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2, 3])), Ok(()));
     cluster.come_to_rest();
     let replaced = cluster.index_of(NodeId(4)).unwrap();
     cluster.crash(replaced, Crash::PowerCut);
     cluster.nodes[replaced].wipe();
     cluster.pass(seconds(5));
+    cluster.operate(drain(1, false), false).unwrap();
     while !cluster.join(replaced) {
         cluster.pass(ms(50));
     }
 
-    assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2, 3])), Ok(()));
     cluster.pass(seconds(5));
+    assert_eq!(replicas(&mut cluster), [1, 2, 3]);
     cluster.start(replaced);
     cluster.run_until(|it| {
         !it.nodes[0].catalog().unwrap().named("t").unwrap().replicas(0).contains(&NodeId(1))

@@ -215,14 +215,17 @@ fn a_delayed_marker_does_not_end_the_next_transaction() {
 fn a_deposed_leader_delivers_nothing_that_its_successor_has_seen_accepted() {
     holds_unless(Bug::StaleDelivery, || {
         let (mut cluster, old) = Harness::with_topic(&[]);
-        cluster.call(old, &share::configure_request("g", &[("share.auto.offset.reset", "earliest")]));
+        cluster
+            .call(old, &share::configure_request("g", &[("share.auto.offset.reset", "earliest")]));
         cluster.call(old, &FindCoordinatorRequest::default().with_key("g".into()));
         cluster.pass(seconds(2));
         let node = first_of(&mut cluster, &[0, 1, 2], coordinator);
-        let topic = share::assigned_topic(&cluster.call(node, &share::join_request("g", 0, "t"))).unwrap();
+        let topic =
+            share::assigned_topic(&cluster.call(node, &share::join_request("g", 0, "t"))).unwrap();
         cluster.produce(old, b"job").unwrap();
         let (stale, mut session) = (cluster.connect(old), Session::new("g", 1, topic));
-        let acquired = |it| share::partitions(it).map(|it| it.acquired_records.len()).sum::<usize>();
+        let acquired =
+            |it| share::partitions(it).map(|it| it.acquired_records.len()).sum::<usize>();
         // The release leaves the message ready, and the queue loaded.
         stale.send(&session.fetch(0, &[], 1).with_min_bytes(1).with_max_wait_ms(2000));
         assert_eq!(acquired(cluster.reply::<ShareFetchRequest>(&stale)), 1);
@@ -232,11 +235,16 @@ fn a_deposed_leader_delivers_nothing_that_its_successor_has_seen_accepted() {
         cluster.set_paused(old, true);
         cluster.fabric.separate(old, Harness::others(old));
         let new = first_of(&mut cluster, &Harness::others(old), leader);
+        cluster.pass(seconds(1));
         let (client, mut other) = (cluster.connect(new), Session::new("g", 2, topic));
         client.send(&other.fetch(0, &[], 1).with_min_bytes(1).with_max_wait_ms(2000));
         assert_eq!(acquired(cluster.reply::<ShareFetchRequest>(&client)), 1);
         client.send(&other.fetch(0, &[(0, share::ACCEPT)], 0));
-        assert_eq!(cluster.reply::<ShareFetchRequest>(&client).responses[0].partitions[0].acknowledge_error_code, 0);
+        assert_eq!(
+            cluster.reply::<ShareFetchRequest>(&client).responses[0].partitions[0]
+                .acknowledge_error_code,
+            0
+        );
         stale.send(&session.fetch(0, &[], 1));
         cluster.set_paused(old, false);
         acquired(cluster.reply::<ShareFetchRequest>(&stale)) == 0

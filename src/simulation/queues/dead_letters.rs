@@ -66,21 +66,33 @@ fn dead_letters_are_read_and_written_with_the_rights_of_whoever_has_named_their_
             .with_host("*".into())
             .with_operation(operation)
             .with_permission_type(3);
-        assert_eq!(site.operate(&CreateAclsRequest::default().with_creations(vec![acl])).results[0].error_code, 0);
+        assert_eq!(
+            site.operate(&CreateAclsRequest::default().with_creations(vec![acl])).results[0]
+                .error_code,
+            0
+        );
     };
     let mut site = site(&[], &[]);
     create(&mut site, &[TAKES]);
-    let (worker, ann) = (Worker::join_on(site.log_in("operator"), &mut site, 1), site.log_in("ann"));
+    let (worker, ann) =
+        (Worker::join_on(site.log_in("operator"), &mut site, 1), site.log_in("ann"));
     allow(&mut site, 3, GROUP, ALTER_CONFIGS);
-    let name = |site: &mut Site| site.call(&ann, &share::configure_request(GROUP, &[NAMED])).responses[0].error_code;
+    let name = |site: &mut Site| {
+        site.call(&ann, &share::configure_request(GROUP, &[NAMED])).responses[0].error_code
+    };
     assert_eq!(name(&mut site), Code::TopicAuthorizationFailed.code());
     allow(&mut site, 2, NAMED.1, WRITE);
     assert_eq!(name(&mut site), 0);
     reject_one(&mut site, worker);
     assert_eq!(outcome(&mut site), (Some(1), 0));
 
-    let any = delete_acls_request::DeleteAclsFilter::default().with_resource_type_filter(2).with_pattern_type_filter(1).with_operation(1).with_permission_type(1);
-    let any = any.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None);
+    let any = delete_acls_request::DeleteAclsFilter::default()
+        .with_resource_type_filter(2)
+        .with_pattern_type_filter(1)
+        .with_operation(1)
+        .with_permission_type(1);
+    let any =
+        any.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None);
     site.operate(&DeleteAclsRequest::default().with_filters(vec![any]));
     allow(&mut site, 2, TOPIC, READ);
     assert_eq!(outcome(&mut site), (Some(1), 0));

@@ -12,7 +12,8 @@ use crate::simulation::site::{Site, seconds};
 
 #[test]
 fn many_messages_each_come_within_a_second_of_their_times_across_power_cuts() {
-    let (mut site, mut random, mut due) = (site(&[], &[]), SmallRng::seed_from_u64(seed()), Vec::new());
+    let (mut site, mut random, mut due) =
+        (site(&[], &[]), SmallRng::seed_from_u64(seed()), Vec::new());
     let mut worker = Worker::join(&mut site, 0);
     for _ in 0..150 {
         let delays = [(); 10].map(|()| random.random_range(20_000..80_000));
@@ -27,7 +28,9 @@ fn many_messages_each_come_within_a_second_of_their_times_across_power_cuts() {
             site = site.cut_power();
             worker = Worker::join(&mut site, round);
         }
-        let answers = Vec::from_iter(worker.take_within(&mut site, 500, 30_000).into_iter().map(|it| (it.0, ACCEPT)));
+        let answers = Vec::from_iter(
+            worker.take_within(&mut site, 500, 30_000).into_iter().map(|it| (it.0, ACCEPT)),
+        );
         for &(offset, _) in &answers {
             let late_ms = site.world.unix_ms() - due[offset as usize].take().unwrap();
             assert!((0..1000).contains(&late_ms), "{offset} is {late_ms} ms late");
@@ -58,7 +61,8 @@ fn a_back_off_doubles_up_to_its_cap_and_outlasts_a_power_cut() {
 
 #[test]
 fn retention_leaves_a_delayed_message_until_it_is_finished() {
-    let start = |site: &mut Site| site.operate(&seek_request(TOPIC, 0, -2)).topics[0].partitions[0].offset;
+    let start =
+        |site: &mut Site| site.operate(&seek_request(TOPIC, 0, -2)).topics[0].partitions[0].offset;
     let keeps = || {
         let mut site = site(&[("retention.ms", "5000"), ("segment.ms", "1000")], &[]);
         assert_eq!(Worker::join(&mut site, 0).take(&mut site, 1), []);
@@ -67,7 +71,8 @@ fn retention_leaves_a_delayed_message_until_it_is_finished() {
         site = site.cut_power();
         site.pass(seconds(500));
         let mut worker = Worker::join(&mut site, 1);
-        let is_kept = worker.take(&mut site, 1) == [(0, 1)] && worker.answer(&mut site, &[(0, ACCEPT)]) == 0;
+        let is_kept =
+            worker.take(&mut site, 1) == [(0, 1)] && worker.answer(&mut site, &[(0, ACCEPT)]) == 0;
         site.pass(seconds(200));
         assert_eq!(start(&mut site), 1);
         is_kept

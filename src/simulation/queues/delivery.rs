@@ -1,7 +1,9 @@
 //! Locks, answers and sessions.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::share_acknowledge_request::{AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch};
+use kafka_protocol::messages::share_acknowledge_request::{
+    AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch,
+};
 use kafka_protocol::messages::{ShareAcknowledgeRequest, ShareFetchRequest};
 
 use super::{GROUP, TOPIC, Worker, configure, counted, lag, send, site};
@@ -62,8 +64,14 @@ fn each_new_message_goes_to_one_of_the_workers_that_wait() {
     for offset in 0..3 {
         send(&mut site, [None]);
         site.pass(ms(50));
-        let replies = workers.iter().filter(|it| it.client.has_reply()).filter_map(|it| it.client.take_reply::<ShareFetchRequest>());
-        assert_eq!(Vec::from_iter(replies.flat_map(share::partitions).flat_map(|it| counted(&it))), [(offset, 1)]);
+        let replies = workers
+            .iter()
+            .filter(|it| it.client.has_reply())
+            .filter_map(|it| it.client.take_reply::<ShareFetchRequest>());
+        assert_eq!(
+            Vec::from_iter(replies.flat_map(share::partitions).flat_map(|it| counted(&it))),
+            [(offset, 1)]
+        );
     }
 }
 
@@ -91,8 +99,13 @@ fn a_request_outside_its_session_is_refused_at_both_versions() {
         let open = worker.request(1, 200).with_share_acquire_mode(0);
         let batch = AcknowledgementBatch::default().with_acknowledge_types(vec![ACCEPT]);
         let partition = AcknowledgePartition::default().with_acknowledgement_batches(vec![batch]);
-        let topic = AcknowledgeTopic::default().with_topic_id(open.topics[0].topic_id).with_partitions(vec![partition]);
-        let accept = ShareAcknowledgeRequest::default().with_group_id(open.group_id.clone()).with_member_id(open.member_id.clone()).with_topics(vec![topic]);
+        let topic = AcknowledgeTopic::default()
+            .with_topic_id(open.topics[0].topic_id)
+            .with_partitions(vec![partition]);
+        let accept = ShareAcknowledgeRequest::default()
+            .with_group_id(open.group_id.clone())
+            .with_member_id(open.member_id.clone())
+            .with_topics(vec![topic]);
         let accept_in = |site: &mut _, epoch| {
             let request = accept.clone().with_share_session_epoch(epoch);
             Code::try_from_code(worker.client.call_as(site, &request, version).unwrap().error_code)
@@ -127,9 +140,15 @@ fn a_name_belongs_to_one_kind_of_group() {
     let mut site = site(&[], &[]);
     let _member = Worker::join(&mut site, 1);
     let commit = |group| commit_request(group, TOPIC, 1, 0, 0);
-    assert_eq!(site.operate(&commit(GROUP)).topics[0].partitions[0].error_code, Code::GroupIdNotFound.code());
+    assert_eq!(
+        site.operate(&commit(GROUP)).topics[0].partitions[0].error_code,
+        Code::GroupIdNotFound.code()
+    );
     assert_eq!(site.operate(&commit("other")).topics[0].partitions[0].error_code, 0);
-    assert_eq!(site.operate(&share::join_request("other", 2, TOPIC)).error_code, Code::GroupIdNotFound.code());
+    assert_eq!(
+        site.operate(&share::join_request("other", 2, TOPIC)).error_code,
+        Code::GroupIdNotFound.code()
+    );
 }
 
 #[test]
@@ -137,7 +156,8 @@ fn a_quota_slows_a_worker_down() {
     let mut site = site(&[], &[]);
     (0..20).for_each(|_| send(&mut site, [None; 20]));
     site.set_quota(&[("client-id", Some("slow"))], "consumer_byte_rate", 4000.0);
-    let (mut worker, began, mut taken) = (Worker::join_on(site.connect("slow"), &mut site, 1), site.now(), 0);
+    let (mut worker, began, mut taken) =
+        (Worker::join_on(site.connect("slow"), &mut site, 1), site.now(), 0);
     while taken < 400 {
         taken += worker.take(&mut site, 500).len();
     }

@@ -34,10 +34,13 @@ fn configure(site: &mut Site, settings: &[(&'static str, &str)]) {
 
 /// One batch, with a record of 100 bytes for each delay in milliseconds.
 fn send(site: &mut Site, delays: impl IntoIterator<Item = Option<i64>>) {
-    let (mut builder, mut batch, unix_ms) = (BatchBuilder::default(), Vec::new(), site.world.unix_ms());
+    let (mut builder, mut batch, unix_ms) =
+        (BatchBuilder::default(), Vec::new(), site.world.unix_ms());
     for delay_ms in delays {
         let due = delay_ms.map(|it| (unix_ms + it).to_string());
-        let header = due.as_ref().map(|it| Header { name: DELIVER_AT.as_bytes(), value: Some(it.as_bytes()) });
+        let header = due
+            .as_ref()
+            .map(|it| Header { name: DELIVER_AT.as_bytes(), value: Some(it.as_bytes()) });
         builder.push(unix_ms, None, Some(&[7; 100]), header.as_slice());
     }
     builder.finish(None, &mut batch).unwrap();
@@ -65,13 +68,18 @@ impl Worker {
     }
 
     fn request(&mut self, most: i32, wait_ms: i32) -> ShareFetchRequest {
-        self.session.fetch(0, &[], most).with_share_acquire_mode(1).with_min_bytes(1).with_max_wait_ms(wait_ms)
+        self.session
+            .fetch(0, &[], most)
+            .with_share_acquire_mode(1)
+            .with_min_bytes(1)
+            .with_max_wait_ms(wait_ms)
     }
 
     /// Each offset with its delivery count.
     fn take_within(&mut self, site: &mut Site, most: i32, wait_ms: i32) -> Vec<(i64, u16)> {
         let request = self.request(most, wait_ms);
-        let acquired = share::partitions(site.call(&self.client, &request)).flat_map(|it| counted(&it));
+        let acquired =
+            share::partitions(site.call(&self.client, &request)).flat_map(|it| counted(&it));
         acquired.collect()
     }
 
@@ -89,5 +97,8 @@ impl Worker {
 
 fn counted(data: &PartitionData) -> Vec<(i64, u16)> {
     assert_eq!(data.error_code, 0, "{data:?}");
-    share::acquired(data, |_| ()).into_iter().filter_map(|(offset, count, record)| record.map(|()| (offset, count))).collect()
+    share::acquired(data, |_| ())
+        .into_iter()
+        .filter_map(|(offset, count, record)| record.map(|()| (offset, count)))
+        .collect()
 }

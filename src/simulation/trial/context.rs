@@ -15,13 +15,14 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::records::MAX_DELAY_MS;
 use super::scenario::{Scenario, one_of};
 use crate::base::time::{Moment, earliest};
 use crate::http::AdminChannel;
 use crate::io::sim::World;
 use crate::shard::simulation::new_world;
 use crate::simulation::cluster::Cluster;
+
+pub const MAX_DELAY_MS: i64 = 8192;
 
 pub struct TrialContext {
     /// The single node's, or that of a cluster's founder.

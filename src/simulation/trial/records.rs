@@ -6,14 +6,13 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use keelmq_history::{Acks, Event, Record, Seen};
 
-use super::context::{Partition, TrialContext};
+use super::context::{MAX_DELAY_MS, Partition, TrialContext};
 use crate::format::batch::{self, BatchBuilder, Codec, DELIVER_AT, Header, RecordReader, Sequence};
 use crate::simulation::client::batch_request;
 
 /// The most that a batch holds, and more than its framing and a marker add to a record.
 pub const MAX_BATCH_BYTES: usize = 8 * 4000 + 1000;
 const OVERHEAD_BYTES: usize = 300;
-pub const MAX_DELAY_MS: i64 = 8192;
 
 /// A batch that the history has been told of.
 pub struct Batch {

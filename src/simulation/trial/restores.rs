@@ -58,7 +58,9 @@ fn restore_and_scan(context: &TrialContext, world: &World, owes_all: bool) -> Re
     let topics = context.topics.borrow().clone();
     // The settings come last in the set-up.
     let has_queue = !broker.catalog().share_groups.get(GROUP).stored.given.is_empty();
-    let queues = match has_queue || (owes_all && context.scenario.workers > 0) {
+    let is_behind = restored.behind.iter().any(|it| *it == topics[0].topic || it == DEAD_LETTERS);
+    let queues = match if owes_all { context.scenario.workers > 0 } else { has_queue && !is_behind }
+    {
         true => vec![drain(&client, &mut broker, &topics[0])?],
         false => Vec::new(),
     };

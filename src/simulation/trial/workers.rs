@@ -54,7 +54,8 @@ pub async fn prepare(connection: &mut Connection) {
 
 pub async fn run(mut connection: Connection) {
     let context = Rc::clone(&connection.context);
-    let (topic, id) = (Rc::clone(&context.topics.borrow()[0]), join(&mut connection).await);
+    let topic = Rc::clone(&context.topics.borrow()[0]);
+    let id = join(&mut connection).await;
     while context.goes_on().await {
         let partition =
             Partition { index: context.within(0..topic.partitions), topic: Rc::clone(&topic) };
@@ -77,7 +78,8 @@ pub async fn run(mut connection: Connection) {
 /// Accepts all that is left, and reads the dead letters.
 pub async fn drain(connection: &mut Connection) {
     let context = Rc::clone(&connection.context);
-    let (topic, id) = (Rc::clone(&context.topics.borrow()[0]), join(connection).await);
+    let topic = Rc::clone(&context.topics.borrow()[0]);
+    let id = join(connection).await;
     context.pass_delays(context.worlds());
     for partition in Partition::all_of(&topic) {
         let request = share::lag_request(GROUP, partition.name(), partition.index);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::facts::{Facts, NEVER};
-use crate::{Answer, Delivery, Event, Kind, Moment, Poll, Queue, Seen, Verdict};
+use crate::{Answer, Delivery, Event, Kind, Moment, Poll, Queue, Record, Seen, Verdict};
 
 /// One delivery of one record, and what its worker made of it.
 struct Hold<'a> {
@@ -145,6 +145,16 @@ impl<'f, 'a> Group<'f, 'a> {
         hold.answer.is_some_and(|it| it.0 > at) && (is_locked || is_confirmed())
     }
 
+    /// The queue may have found it gone, although a bucket or another replica still has it.
+    fn may_be_compacted(&self, id: u64) -> bool {
+        let Some(record) = self.facts.sent.get(&id).map(|it| it.record) else { return false };
+        let replaces = |it: &Record| {
+            it.id != id && (&it.topic, it.partition, it.key) == (&record.topic, record.partition, record.key)
+        };
+        self.facts.topics[&*record.topic].is_compacted
+            && (record.is_tombstone || self.facts.sent.values().any(|it| replaces(it.record)))
+    }
+
     /// Each record that the scans show has to have been given its due, unless it is among those `left` over.
     fn check_finished<'s>(
         &self,
@@ -161,7 +171,7 @@ impl<'f, 'a> Group<'f, 'a> {
         let ends = |answer| answer == Answer::Accept || (answer == Answer::Reject && !self.queue.has_dead_letters);
         let mut known = HashSet::<u64>::from_iter(left.iter().chain(dead_letters).map(|it| it.1));
         let owed = scans.into_iter().filter(|it| it.topic == self.queue.topic).flat_map(|it| &it.records);
-        for seen in owed.filter(|it| known.insert(it.1)) {
+        for seen in owed.filter(|it| known.insert(it.1) && !self.may_be_compacted(it.1)) {
             if !self.holds(seen.1).iter().any(|it| it.answer.is_some_and(|it| ends(it.1))) {
                 self.report(Kind::Lost, at, seen, "was neither accepted nor copied", verdict);
             }

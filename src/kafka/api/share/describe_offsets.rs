@@ -27,13 +27,15 @@ use crate::mail::remote::{Remote, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle};
 use crate::meta::Topic;
 
+type Reports = Remote<Option<Vec<QueueReport>>>;
+
 /// One topic of one group.
 struct Asked {
     name: TopicName,
     partitions: Vec<i32>,
     topic: Result<Option<Arc<Topic>>, Refusal>,
     /// For each of its logs. `None` for one without a leader.
-    reports: Vec<Option<TaskHandle<Remote<Option<Vec<QueueReport>>>>>>,
+    reports: Vec<Option<TaskHandle<Reports>>>,
 }
 
 pub fn begin(
@@ -47,9 +49,11 @@ pub fn begin(
         (context.reserve_report(usize::MAX)?, BTreeSet::new(), request.version);
     // Each is described once, or a small request could ask for a huge reply.
     groups.retain(|it| seen.insert(it.group_id.clone()));
-    let asked = Vec::from_iter(
-        groups.into_iter().map(|group| (group.group_id.clone(), ask(group, context))),
-    );
+    let mut read = topics_read(&groups, context);
+    let asked = Vec::from_iter(groups.into_iter().map(|group| {
+        let read = read.remove(group.group_id.as_str()).unwrap_or_default();
+        (group.group_id.clone(), ask(group, read, context))
+    }));
     Ok(Streamed::array_of(
         version,
         asked,
@@ -76,8 +80,21 @@ pub fn begin(
     .into())
 }
 
+/// For each group that names no topics, those that it reads.
+fn topics_read(groups: &[AskedGroup], context: &Context) -> BTreeMap<String, Vec<Arc<Topic>>> {
+    let unnamed = groups.iter().filter(|it| it.topics.is_none());
+    let mut read = BTreeMap::from_iter(unnamed.map(|it| (it.group_id.to_string(), Vec::new())));
+    for topic in if read.is_empty() { Vec::new() } else { visible_topics(context) } {
+        for (group, _) in topic.subscriptions() {
+            read.get_mut(group).into_iter().for_each(|it| it.push(Arc::clone(topic)));
+        }
+    }
+    read
+}
+
 fn ask(
     AskedGroup { group_id: group, topics, .. }: AskedGroup,
+    read: Vec<Arc<Topic>>,
     context: &mut Context,
 ) -> Result<Vec<Asked>, Refusal> {
     authorize::require(context, Operation::Describe, Kind::Group, &group)?;
@@ -87,15 +104,9 @@ fn ask(
         Some(topics) => topics
             .into_iter()
             .for_each(|it| named.entry(it.topic_name).or_default().extend(it.partitions)),
-        None => named.extend(
-            (visible_topics(context).into_iter().filter(|it| it.subscription(&group).is_some()))
-                .map(|it| {
-                    (
-                        TopicName(it.stored.name.clone().into()),
-                        (0..it.partition_count() as i32).collect(),
-                    )
-                }),
-        ),
+        None => named.extend(read.iter().map(|it| {
+            (TopicName(it.stored.name.clone().into()), (0..it.partition_count() as i32).collect())
+        })),
     }
     let ask_leaders = |(name, partitions): (TopicName, _)| {
         let allowed = authorize::require(context, Operation::Describe, Kind::Topic, &name);

@@ -15,6 +15,7 @@ use super::{Context, Kafka, Pending, ProtocolError, Request, check_member_id, gr
 use crate::auth::{Kind, Operation};
 use crate::base::ids::{TopicId, TopicPartition};
 use crate::base::position::Offset;
+use crate::format::checksum::crc32c;
 use crate::format::validation::Validate;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
@@ -122,6 +123,7 @@ pub fn begin_fetch(
     let max_bytes =
         max_bytes.min(kafka.limits.reply_bytes / 4).min(quota_bytes.unwrap_or(usize::MAX));
     context.client.read_pace.note_fetch(context.now.moment);
+    let first_turn = crc32c(asked.member_id.as_deref().unwrap_or_default().as_bytes()) as usize;
     let wants = Wants {
         max_messages: max_messages as u64,
         is_strict: fetch.share_acquire_mode == RECORD_LIMIT_MODE,
@@ -129,7 +131,7 @@ pub fn begin_fetch(
         max_bytes,
         deadline: context.now.moment + MAX_WAIT.min(Duration::from_millis(wait_ms as u64)),
         // Workers start at different partitions, and each moves on from one request to the next.
-        turn: (context.client.number as usize).wrapping_add(epoch as usize),
+        turn: first_turn.wrapping_add(epoch as usize),
     };
     let has_answers = asked.named.values().any(|it| !matches!(it, Ok(it) if it.is_empty()));
     let problem = match () {
