@@ -31,7 +31,7 @@ pub const MIN_SHARD_BYTES: usize = 16 * MIB;
 pub const LOG_BYTES: usize = 2560;
 pub const PARTITION_BYTES: usize = 640;
 /// About what a share group's progress in one partition takes while it is idle.
-pub const QUEUE_BYTES: usize = 1024;
+pub const QUEUE_BYTES: usize = 2560;
 /// What a log's Raft group adds to that.
 pub const GROUP_BYTES: usize = 3584;
 

@@ -7,6 +7,7 @@ use super::Engine;
 use super::replicas::Queue;
 use crate::base::ids::LogId;
 use crate::base::time::Now;
+use crate::format::queue::is_hidden;
 use crate::partition::{LogError, Placeholder};
 use crate::replica::{Answer, Append, PendingAppend, Replica, Request};
 use crate::storage::FreeSpace;
@@ -157,7 +158,10 @@ impl Engine {
         self.memory.note_append(replica, slot, producers_before);
         self.checkpointer.note_append(bytes, now.moment);
         self.disk.spend(bytes);
-        self.queries.note_append(bytes, now.moment);
+        // Workers would otherwise slow their own reads, by acknowledging them.
+        if !is_hidden(partition) {
+            self.queries.note_append(bytes, now.moment);
+        }
         Ok(None)
     }
 

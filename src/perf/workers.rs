@@ -42,7 +42,9 @@ impl<'a> ShareGroup<'a> {
         cluster.alter_settings(Resource::Group(&topic.name), &[earliest], &[])?;
         group.wait_for("the share group to begin", || {
             worker.fetch(&mut cluster, WANTED, |_| {})?;
-            Ok(worker.is_assigned() && group.has_begun(&mut cluster)?)
+            // Kafka shows no start offset before the first acknowledgement.
+            Ok(worker.is_assigned()
+                && (cluster.queues()?.is_none() || group.has_begun(&mut cluster)?))
         })?;
         worker.leave(&mut cluster);
         Ok(group)

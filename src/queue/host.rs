@@ -67,6 +67,8 @@ pub struct Shared {
     /// For the messages in flight and the delayed ones in memory. Beyond it, those are written out early.
     pub state: Budget,
     pub chunks: Budget,
+    /// What the queues take when they are idle. The metadata has made room for that.
+    pub idle: Budget,
 }
 
 pub struct Host<'a, 't> {

@@ -18,6 +18,7 @@ use super::store::Store;
 use super::waits::Waits;
 use crate::base::budget::Permit;
 use crate::base::ids::Ticket;
+use crate::base::limits::QUEUE_BYTES;
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
@@ -74,12 +75,15 @@ pub struct Queue {
     unreadable_delays: u64,
     /// The exhausted messages that have yet to be logged: how many, and the first.
     unlogged: Option<(i64, Offset)>,
-    /// For its state, and for its chunks.
-    permits: [Permit; 2],
+    /// For its state, for its chunks, and for itself.
+    permits: [Permit; 3],
 }
 
 impl Queue {
     pub fn new(key: Key, group: &str, state: SharePartition, began: u64, host: &Host) -> Self {
+        let mut permits =
+            [&host.shared.state, &host.shared.chunks, &host.shared.idle].map(|it| it.permit());
+        permits[2].resize(QUEUE_BYTES);
         Self {
             key,
             group: group.into(),
@@ -101,7 +105,7 @@ impl Queue {
             hold: None,
             unreadable_delays: 0,
             unlogged: None,
-            permits: [&host.shared.state, &host.shared.chunks].map(|it| it.permit()),
+            permits,
         }
     }
 

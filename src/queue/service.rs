@@ -13,7 +13,7 @@ use super::log::QueueLog;
 use crate::auth::Policy;
 use crate::base::budget::{Budget, Usage};
 use crate::base::ids::{LeaderEpoch, LogId, Route, ShardId, Ticket};
-use crate::base::limits::{Limits, QUEUE_BYTES};
+use crate::base::limits::Limits;
 use crate::base::time::{Moment, earliest};
 use crate::engine::Engine;
 use crate::format::queue::hidden_partitions;
@@ -60,9 +60,17 @@ pub struct Queues {
 
 impl Queues {
     pub fn new(shard: ShardId, policy: Policy, limits: &Limits, catalog: &Catalog) -> Self {
-        let [state, chunks] = [limits.queue_bytes; 2].map(Budget::new);
+        let [state, chunks, idle] = [limits.queue_bytes; 3].map(Budget::new);
         let mut queues = Self {
-            shared: Shared { shard, policy, calls: Slab::new(), scanner: None, state, chunks },
+            shared: Shared {
+                shard,
+                policy,
+                calls: Slab::new(),
+                scanner: None,
+                state,
+                chunks,
+                idle,
+            },
             logs: BTreeMap::new(),
             timers: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -222,12 +230,13 @@ impl Queues {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let Shared { state, chunks, scanner, calls, .. } = &self.shared;
+        let Shared { state, chunks, idle, scanner, calls, .. } = &self.shared;
         state.used_bytes()
             + chunks.used_bytes()
+            + idle.used_bytes()
             + scanner.as_ref().map_or(0, |it| it.0.memory_bytes())
             + calls.capacity() * size_of::<Call>()
-            + self.logs.len() * QUEUE_BYTES / 2
+            + self.logs.len() * size_of::<Hosted>()
     }
 
     pub fn budgets(&self) -> [(&'static str, Usage); 2] {

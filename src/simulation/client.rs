@@ -45,7 +45,6 @@ pub fn version<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY).unwrap() {
         ApiKey::Produce | ApiKey::Fetch => 12,
         ApiKey::FindCoordinator | ApiKey::CreatePartitions | ApiKey::ApiVersions => 3,
-        ApiKey::CreateAcls | ApiKey::DeleteAcls => 3,
         ApiKey::Heartbeat => 4,
         ApiKey::ShareFetch | ApiKey::ShareAcknowledge => 2,
         ApiKey::ShareGroupHeartbeat | ApiKey::DescribeShareGroupOffsets => 1,

@@ -156,3 +156,45 @@ fn the_figures_show_what_is_ready_delayed_dropped_and_stuck_in_a_table_and_as_me
         );
     }
 }
+
+#[test]
+fn dead_letters_are_read_and_written_with_the_rights_of_whoever_has_named_their_topic() {
+    use crate::common::security::ADMIN;
+    use crate::security::{admin, as_user, ran};
+
+    let secured = crate::security::start();
+    for line in [
+        "user add ann",
+        "topic create jobs",
+        "topic create dlq.jobs -c errors.deadletterqueue.group.enable=true",
+        "acl add ann --operation alter-configs --group g",
+    ] {
+        admin(&secured, line);
+    }
+    let name = || {
+        ran(
+            as_user(&secured, "ann", "queue alter g -c errors.deadletterqueue.topic.name=dlq.jobs"),
+            "",
+        )
+    };
+    name().fails_with(&["not authorised"]);
+    admin(&secured, "acl add ann --operation write --topic dlq.jobs");
+    name().ok();
+    ran(as_user(&secured, ADMIN, "produce jobs"), "secret\n").ok();
+    let mut reject = as_user(&secured, ADMIN, "consume jobs --queue g --max 1");
+    reject.args(["--", "sh", "-c", "exit 65"]);
+    ran(reject, "");
+
+    let figures = || objects(&admin(&secured, "queue --json")).remove(0);
+    let waits_for = |right: &str| {
+        wait_for(right, || figures()["problem"].as_str().filter(|it| it.contains(right)).map(drop));
+        assert_eq!(admin(&secured, "consume dlq.jobs --exit-at-end"), "");
+    };
+    waits_for("may not read topic jobs");
+    admin(&secured, "acl remove ann --operation write --topic dlq.jobs");
+    admin(&secured, "acl add ann --operation read --topic jobs");
+    waits_for("may not write topic dlq.jobs");
+    admin(&secured, "acl add ann --operation write --topic dlq.jobs");
+    wait_for("the copy", || (figures()["dead"] == 1).then_some(()));
+    assert_eq!(admin(&secured, "consume dlq.jobs --exit-at-end"), "secret\n");
+}

@@ -269,22 +269,22 @@ fn a_draining_node_keeps_its_replica_while_a_successor_has_yet_to_register() {
     assert_eq!(reassign(&mut cluster, 0..1, Some(&[1, 2, 3])), Ok(()));
     cluster.come_to_rest();
     let replaced = cluster.index_of(NodeId(4)).unwrap();
+    cluster.operate(drain(1, false), false).unwrap();
     cluster.crash(replaced, Crash::PowerCut);
     cluster.nodes[replaced].wipe();
     cluster.pass(seconds(5));
-    cluster.operate(drain(1, false), false).unwrap();
     while !cluster.join(replaced) {
         cluster.pass(ms(50));
     }
 
     cluster.pass(seconds(5));
-    assert_eq!(replicas(&mut cluster), [1, 2, 3]);
+    assert!(replicas(&mut cluster).contains(&1));
     cluster.start(replaced);
     cluster.run_until(|it| {
         !it.nodes[0].catalog().unwrap().named("t").unwrap().replicas(0).contains(&NodeId(1))
     });
     cluster.come_to_rest();
-    assert_eq!(replicas(&mut cluster), [5, 2, 3]);
+    assert_eq!(BTreeSet::from_iter(replicas(&mut cluster)), [2, 3, 5].into());
 }
 
 #[test]

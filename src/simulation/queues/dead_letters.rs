@@ -1,11 +1,7 @@
-//! Where failed messages go, and who may send them there.
+//! Where failed messages go.
 
-use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::create_acls_request::AclCreation;
-use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, delete_acls_request};
-
-use super::{GROUP, TOPIC, Worker, configure, lag, send, site};
-use crate::simulation::share::{self, REJECT};
+use super::{TOPIC, Worker, configure, lag, send, site};
+use crate::simulation::share::REJECT;
 use crate::simulation::site::{Site, seconds};
 
 const NAMED: (&str, &str) = ("errors.deadletterqueue.topic.name", "dlq.t");
@@ -50,52 +46,4 @@ fn a_failed_message_is_dropped_once_the_group_has_no_dead_letter_topic() {
     configure(&mut site, &[(NAMED.0, "")]);
     create(&mut site, &[TAKES]);
     assert_eq!(outcome(&mut site), (Some(0), 0));
-}
-
-#[test]
-fn dead_letters_are_read_and_written_with_the_rights_of_whoever_has_named_their_topic() {
-    const READ: i8 = 3;
-    const WRITE: i8 = 4;
-    const ALTER_CONFIGS: i8 = 11;
-    let allow = |site: &mut Site, kind, name: &'static str, operation| {
-        let acl = AclCreation::default()
-            .with_resource_type(kind)
-            .with_resource_name(name.into())
-            .with_resource_pattern_type(3)
-            .with_principal("User:ann".into())
-            .with_host("*".into())
-            .with_operation(operation)
-            .with_permission_type(3);
-        assert_eq!(
-            site.operate(&CreateAclsRequest::default().with_creations(vec![acl])).results[0]
-                .error_code,
-            0
-        );
-    };
-    let mut site = site(&[], &[]);
-    create(&mut site, &[TAKES]);
-    let (worker, ann) =
-        (Worker::join_on(site.log_in("operator"), &mut site, 1), site.log_in("ann"));
-    allow(&mut site, 3, GROUP, ALTER_CONFIGS);
-    let name = |site: &mut Site| {
-        site.call(&ann, &share::configure_request(GROUP, &[NAMED])).responses[0].error_code
-    };
-    assert_eq!(name(&mut site), Code::TopicAuthorizationFailed.code());
-    allow(&mut site, 2, NAMED.1, WRITE);
-    assert_eq!(name(&mut site), 0);
-    reject_one(&mut site, worker);
-    assert_eq!(outcome(&mut site), (Some(1), 0));
-
-    let any = delete_acls_request::DeleteAclsFilter::default()
-        .with_resource_type_filter(2)
-        .with_pattern_type_filter(1)
-        .with_operation(1)
-        .with_permission_type(1);
-    let any =
-        any.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None);
-    site.operate(&DeleteAclsRequest::default().with_filters(vec![any]));
-    allow(&mut site, 2, TOPIC, READ);
-    assert_eq!(outcome(&mut site), (Some(1), 0));
-    allow(&mut site, 2, NAMED.1, WRITE);
-    assert_eq!(outcome(&mut site), (Some(0), 1));
 }

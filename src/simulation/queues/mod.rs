@@ -58,10 +58,7 @@ struct Worker {
 
 impl Worker {
     fn join(site: &mut Site, member: u64) -> Self {
-        Self::join_on(site.connect(""), site, member)
-    }
-
-    fn join_on(client: Client, site: &mut Site, member: u64) -> Self {
+        let client = site.connect("");
         let request = share::join_request(GROUP, member, TOPIC);
         let topic = share::assigned_topic(&site.call(&client, &request)).unwrap();
         Self { client, session: Session::new(GROUP, member, topic) }
