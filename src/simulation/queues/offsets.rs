@@ -87,8 +87,8 @@ fn only_an_empty_group_is_reset_or_deleted_and_it_then_forgets_its_progress() {
         site.operate(&DeleteGroupsRequest::default().with_groups_names(vec![id()])).results[0]
             .error_code
     };
-    let changes: [(&dyn Fn(&mut Site) -> i16, _); 3] =
-        [(&alter, 1), (&delete_offsets, 0), (&delete, 0)];
+    type Change<'a> = &'a dyn Fn(&mut Site) -> i16;
+    let changes: [(Change, _); 3] = [(&alter, 1), (&delete_offsets, 0), (&delete, 0)];
     for (change, first) in changes {
         let mut site = site(&[], &[]);
         send(&mut site, [None; 2]);
