@@ -1,6 +1,6 @@
 //! Where failed messages go.
 
-use super::{TOPIC, Worker, configure, lag, send, site};
+use super::{Worker, configure, lag, send, site};
 use crate::simulation::share::REJECT;
 use crate::simulation::site::{Site, seconds};
 

@@ -58,7 +58,10 @@ struct Worker {
 
 impl Worker {
     fn join(site: &mut Site, member: u64) -> Self {
-        let client = site.connect("");
+        Self::join_on(site.connect(""), site, member)
+    }
+
+    fn join_on(client: Client, site: &mut Site, member: u64) -> Self {
         let request = share::join_request(GROUP, member, TOPIC);
         let topic = share::assigned_topic(&site.call(&client, &request)).unwrap();
         Self { client, session: Session::new(GROUP, member, topic) }
