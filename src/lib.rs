@@ -29,6 +29,8 @@ mod format;
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(feature = "server")]
+mod health;
+#[cfg(feature = "server")]
 mod http;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]

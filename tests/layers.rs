@@ -23,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
     &["meta"],
     &["mail"],
     &["cluster", "coordinator", "net", "queue"],
-    &["backup"],
+    &["backup", "health"],
     &["shard"],
     &["check", "store", "kafka", "http"],
     &["server"],

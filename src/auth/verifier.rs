@@ -84,6 +84,11 @@ impl Verifier {
         Some(id.filter(|_| credentials.contains(proved)))
     }
 
+    /// The name, if it is a user's. It is for the audit log, and must not reach the client.
+    pub async fn known<'a>(&self, user: &'a str) -> Option<&'a str> {
+        self.account(user).await?.id.map(|_| user)
+    }
+
     async fn account(&self, user: &str) -> Option<Account> {
         let (reply, answer) = oneshot::channel();
         self.inquiries.send(CredentialsRequest { user: user.into(), reply }).ok()?;

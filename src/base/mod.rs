@@ -1,5 +1,7 @@
 //! What every layer shares: identities, positions, time, units and memory budgets.
 
+#[cfg(feature = "server")]
+pub mod audit;
 pub mod budget;
 pub mod cpus;
 pub mod ids;
@@ -7,6 +9,8 @@ pub mod ids;
 pub mod json;
 pub mod leadership;
 pub mod limits;
+#[cfg(feature = "server")]
+pub mod log_level;
 pub mod message_id;
 #[cfg(test)]
 pub mod planted;

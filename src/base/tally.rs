@@ -43,6 +43,11 @@ impl Times {
         self.0.record(&BOUNDS_US, time.as_micros() as u64, count);
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.0.counts.iter_mut().zip(other.0.counts).for_each(|(own, count)| *own += count);
+        self.0.sum = self.0.sum.wrapping_add(other.0.sum);
+    }
+
     pub fn counts(&self) -> &[u64] {
         &self.0.counts
     }
@@ -70,7 +75,7 @@ impl Sizes {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Traffic {
     pub messages: u64,
     /// Of whole batches, as their producers encoded them.
@@ -82,6 +87,13 @@ impl Traffic {
         self.messages += messages;
         self.bytes += bytes as u64;
     }
+}
+
+/// Of one log.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogTraffic {
+    pub produced: Traffic,
+    pub fetched: Traffic,
 }
 
 /// The commits that take one route to the disk.

@@ -3,18 +3,18 @@
 use std::error::Error;
 use std::time::Duration;
 
-use super::endpoint::{BROKER_VARIABLE, Endpoint, KAFKA_ADDRESS, parse_broker, parse_timeout};
+use super::endpoint::{BROKER_VARIABLE, Endpoints, KAFKA_ADDRESS, parse_brokers, parse_timeout};
 use super::security::SecurityArgs;
 use super::variable;
-use crate::client::{Cluster, Connection};
+use crate::client::{ClientError, Cluster, Connection, Security};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
 pub struct BrokerArgs {
-    /// Any one broker of the cluster
+    /// Any broker of the cluster; of a list with commas, the first that answers
     #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = KAFKA_ADDRESS)]
-    #[arg(value_parser = parse_broker, env = variable(BROKER_VARIABLE), hide_env_values = true)]
-    broker: Endpoint,
+    #[arg(value_parser = parse_brokers, env = variable(BROKER_VARIABLE), hide_env_values = true)]
+    broker: Endpoints,
 
     /// How long to wait for an answer, and to keep trying after a passing failure
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
@@ -27,14 +27,28 @@ pub struct BrokerArgs {
 
 impl BrokerArgs {
     pub fn connect(&self) -> Result<Cluster, Box<dyn Error>> {
-        let security = self.security.resolve(&self.broker)?;
-        Ok(Cluster::connect(&self.broker.address, &security, self.timeout)?)
+        self.connect_by(Cluster::connect)
     }
 
-    /// To that one broker, which need not know of any leader.
+    /// To one of those brokers, which need not know of any leader.
     pub fn connect_to_one(&self) -> Result<Connection, Box<dyn Error>> {
-        let security = self.security.resolve(&self.broker)?;
-        Ok(Connection::connect(&self.broker.address, &security, self.timeout)?)
+        self.connect_by(Connection::connect)
+    }
+
+    fn connect_by<T>(
+        &self,
+        connect: fn(&str, &Security, Duration) -> Result<T, ClientError>,
+    ) -> Result<T, Box<dyn Error>> {
+        // A password is asked for only once.
+        let (security, mut failures) = (self.security.resolve(&self.broker[0])?, Vec::new());
+        for endpoint in &self.broker {
+            match connect(&endpoint.address, &security, self.timeout) {
+                Ok(connected) => return Ok(connected),
+                Err(error) if error.is_rejection() => return Err(error.into()),
+                Err(error) => failures.push(error.to_string()),
+            }
+        }
+        Err(failures.join(". Also, ").into())
     }
 
     pub fn timeout(&self) -> Duration {

@@ -26,6 +26,19 @@ pub fn parse_broker(text: &str) -> Result<Endpoint, String> {
     endpoint(text, &["plaintext", "sasl_plaintext"], &["ssl", "mtls", "sasl_ssl"], KAFKA_PORT)
 }
 
+/// Named, so that clap takes the list for one value.
+pub type Endpoints = Vec<Endpoint>;
+
+/// A list with commas, as in `bootstrap.servers`.
+pub fn parse_brokers(text: &str) -> Result<Endpoints, String> {
+    let all: Endpoints =
+        text.split(',').map(|it| parse_broker(it.trim())).collect::<Result<_, _>>()?;
+    match all.iter().all(|it| it.is_tls.is_none_or(|_| it.is_tls == all[0].is_tls)) {
+        true => Ok(all),
+        false => Err("the first broker's scheme holds for all, and another differs".into()),
+    }
+}
+
 pub fn parse_http_endpoint(text: &str) -> Result<Endpoint, String> {
     endpoint(text.trim_end_matches('/'), &["http"], &["https"], HTTP_PORT)
 }

@@ -16,8 +16,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::Timestamp;
 
 use super::endpoint::{
-    BROKER_VARIABLE, Endpoint, HTTP_ADDRESS, KAFKA_ADDRESS, parse_broker, parse_http_endpoint,
-    parse_timeout,
+    BROKER_VARIABLE, Endpoint, HTTP_ADDRESS, KAFKA_ADDRESS, parse_broker, parse_brokers,
+    parse_http_endpoint, parse_timeout,
 };
 use super::security::SecurityArgs;
 use super::text::{counted, warn, write_field, written};
@@ -97,7 +97,7 @@ impl Args {
             return Ok(Finder::new(&http.address, &self.security_for(http)?, self.timeout)?);
         }
         let named_http = endpoint_in(HTTP_VARIABLE, parse_http_endpoint);
-        let named_broker = endpoint_in(BROKER_VARIABLE, parse_broker);
+        let named_broker = endpoint_in(BROKER_VARIABLE, |it| Ok(parse_brokers(it)?.remove(0)));
         let http = named_http.clone().unwrap_or(parse_http_endpoint(HTTP_ADDRESS)?);
         let security = self.security_for(&http)?;
         let finder = Finder::new(&http.address, &security, self.timeout)?;
@@ -200,6 +200,11 @@ pub fn run(args: Args) -> Outcome {
             false => write_row(&mut out, found, is_terminal),
         });
         let output = output.and_then(|()| out.flush());
+        for (id, state) in
+            page.messages.iter().filter_map(|it| Some((&it.id, it.transaction.as_ref()?)))
+        {
+            super::text::warn(&format!("{id} is not committed: its transaction is {state}"));
+        }
         let is_cut_off = output.is_err();
         written(output)?;
         shown += page.messages.len() as u64;

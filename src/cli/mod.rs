@@ -9,10 +9,13 @@ mod capacity;
 mod check;
 mod client;
 mod cluster;
+mod confirm;
 mod consume;
 mod endpoint;
 mod find;
 mod group;
+mod health;
+mod held_back;
 mod interrupt;
 mod json;
 mod measuring;
@@ -23,14 +26,17 @@ mod queue;
 mod quota;
 mod security;
 mod serve;
+mod setting;
 mod start;
 mod table;
 mod tail;
 mod text;
 mod time;
 mod topic;
+mod txn;
 mod usage;
 mod user;
+mod variables;
 
 use std::process::ExitCode;
 
@@ -52,11 +58,13 @@ enum Command {
     Serve(serve::Args),
     /// Found a cluster, run one on this machine, or show its state
     Cluster(cluster::Args),
+    /// Say what is wrong with a broker or a cluster; exit with 1 if anything is
+    Health(health::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
     Check(check::Args),
     /// Show how far the bucket is behind, verify it, or try a restore
     Backup(backup::Args),
-    /// Create, list, describe, alter and delete topics
+    /// Create, list, describe, alter, trim and delete topics
     Topic(topic::Args),
     /// Send each line of a file or of standard input as a message
     Produce(produce::Args),
@@ -68,6 +76,8 @@ enum Command {
     Group(group::Args),
     /// Show and set up work queues, and send their dead letters back
     Queue(queue::Args),
+    /// List, describe and abort transactions
+    Txn(txn::Args),
     /// Add, list and delete users, and set their passwords
     User(user::Args),
     /// Add, list and remove the ACLs that say what users may do
@@ -102,6 +112,8 @@ impl Command {
             Self::Find(args) => find::run(args),
             Self::Group(args) => group::run(args),
             Self::Queue(args) => queue::run(args),
+            Self::Txn(args) => txn::run(args),
+            Self::Health(args) => health::run(args),
             Self::User(args) => user::run(args),
             Self::Acl(args) => acl::run(args),
             Self::Quota(args) => quota::run(args),
@@ -123,7 +135,9 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match Cli::try_parse().unwrap_or_else(|error| exit(error)).command.run() {
+    let command = Cli::try_parse().unwrap_or_else(|error| exit(error)).command;
+    variables::warn_of_mistakes(Cli::command, matches!(command, Command::Serve(_)));
+    match command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             text::warn(&error.to_string());

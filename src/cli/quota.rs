@@ -8,7 +8,7 @@ use super::text::{announce, parse_pair, printable, report};
 use super::{Outcome, json};
 use crate::base::units::{format_bytes, parse_bytes};
 use crate::client::Cluster;
-use crate::quota::{Entity, Key, Limit, Rate};
+use crate::quota::{Entity, Key, Limit, Name, Rate};
 
 const DEFAULT: &str = "<default>";
 
@@ -87,7 +87,12 @@ pub fn run(args: Args) -> Outcome {
     match &args.action {
         Action::Set { whom, quotas } => {
             let edits = Vec::from_iter(quotas.iter().map(|&(key, value)| (key, Some(value))));
-            alter(&mut cluster, &whom.entity()?, &edits, args.json)
+            let entity = whom.entity()?;
+            alter(&mut cluster, &entity, &edits, args.json)?;
+            if let Entity::Client { user: Some(Name::Given(user)), .. } = &entity {
+                super::user::warn_if_unknown(&mut cluster, Some(user));
+            }
+            Ok(())
         }
         Action::Remove { whom, quotas } => remove(&mut cluster, &whom.entity()?, quotas, args.json),
         Action::List => list(&mut cluster, args.json),

@@ -55,6 +55,27 @@ pub fn announce(as_json: bool, object: &impl Serialize, sentence: &str) -> Outco
     })
 }
 
+/// The start of a sentence about what is done, or would be: "Deleted", or "Nothing was changed. This would delete".
+pub fn deed(is_dry_run: bool, verb: &str, past: &str) -> String {
+    if is_dry_run { format!("Nothing was changed. This would {verb}") } else { past.into() }
+}
+
+/// Does `work` for each name. One that fails keeps none of the others from being tried.
+pub fn for_each(names: &[String], mut work: impl FnMut(&str) -> Outcome) -> Outcome {
+    let failures = names.iter().filter_map(|name| work(name).err());
+    failures
+        .reduce(|earlier, next| {
+            warn(&earlier.to_string());
+            next
+        })
+        .map_or(Ok(()), Err)
+}
+
+/// Such as `1h 2m 3s`.
+pub fn age(ms: i64) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(ms.max(0) / 1000))
+}
+
 /// Writes one line to standard error.
 pub fn warn(message: &str) {
     let _ = writeln!(io::stderr(), "keelmq: {}", printable(message.as_bytes()));

@@ -159,3 +159,15 @@ impl clap::ValueEnum for Mechanism {
         Some(self.name().into())
     }
 }
+
+/// It is no error, since a certificate may name the user.
+pub fn warn_if_unknown(cluster: &mut Cluster, user: Option<&str>) {
+    let is_unknown = |it: &&str| {
+        !["*", "ANONYMOUS"].contains(it) && cluster.users(Some(it)).is_ok_and(|it| it.is_empty())
+    };
+    if let Some(user) = user.filter(is_unknown) {
+        super::text::warn(&format!(
+            "there is no user {user} with a password; check the name, unless a certificate has it"
+        ));
+    }
+}

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
-    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-    InitProducerIdRequest, ListOffsetsRequest,
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
+    DeleteTopicsRequest, InitProducerIdRequest, ListOffsetsRequest,
 };
 
 use super::directory::BOOTSTRAP;
 use super::error::only;
 use super::topic::topic_name;
-use super::{ClientError, Cluster, Topic};
+use super::{ClientError, Cluster, Offsets, Topic};
 use crate::format::batch::Sequence;
 use crate::replica::Placement;
 
@@ -49,6 +53,19 @@ impl Cluster {
         replication_factor: Option<i16>,
         configs: &[(String, String)],
     ) -> Result<Topic, ClientError> {
+        self.ask_to_create(name, partitions, replication_factor, configs, false)?;
+        self.with_retries(|cluster| cluster.topic(name))
+    }
+
+    /// With `check_only`, it only asks whether it could.
+    pub fn ask_to_create(
+        &mut self,
+        name: &str,
+        partitions: Option<i32>,
+        replication_factor: Option<i16>,
+        configs: &[(String, String)],
+        check_only: bool,
+    ) -> Result<(), ClientError> {
         self.administer(|cluster, controller| {
             let version = cluster.on(controller, |c| c.version::<CreateTopicsRequest>())?;
             // Before version 4 a request cannot ask for the broker's defaults.
@@ -64,12 +81,47 @@ impl Cluster {
                 .with_configs(configs.collect());
             let request = CreateTopicsRequest::default()
                 .with_topics(vec![topic])
+                .with_validate_only(check_only)
                 .with_timeout_ms(cluster.broker_timeout_ms());
             let subject = || format!("topic {name}");
             let result = only(cluster.call(controller, &request)?.topics, subject)?;
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)
-        })?;
-        self.with_retries(|cluster| cluster.topic(name))
+        })
+    }
+
+    /// Deletes each partition's messages before its offset.
+    pub fn delete_records(
+        &mut self,
+        topic: &mut Topic,
+        before: &Offsets,
+    ) -> Result<(), ClientError> {
+        self.retry(topic, |cluster, topic| {
+            let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+            for (&partition, &offset) in before {
+                let asked = DeleteRecordsPartition::default()
+                    .with_partition_index(partition)
+                    .with_offset(offset);
+                by_leader.entry(topic.leader(partition)?).or_default().push(asked);
+            }
+            for (leader, partitions) in by_leader {
+                let asked = DeleteRecordsTopic::default()
+                    .with_name(topic.name.clone())
+                    .with_partitions(partitions);
+                let request = DeleteRecordsRequest::default()
+                    .with_topics(vec![asked])
+                    .with_timeout_ms(cluster.broker_timeout_ms());
+                for result in
+                    cluster.call(leader, &request)?.topics.iter().flat_map(|it| &it.partitions)
+                {
+                    let message = (result.error_code == ResponseError::PolicyViolation.code())
+                        .then(|| "its cleanup.policy lacks delete".into());
+                    ClientError::check(result.error_code, message.as_ref(), || {
+                        topic.describe(result.partition_index)
+                    })?;
+                }
+            }
+            Ok(())
+        })
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<(), ClientError> {

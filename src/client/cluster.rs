@@ -1,8 +1,9 @@
 //! The brokers behind one address: who leads what, and a connection to each that is needed.
 
-use crate::kafka::wire::backup;
-use std::collections::BTreeMap;
+use crate::health::Problem;
+use crate::kafka::wire::{backup, health};
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -108,6 +109,33 @@ impl Cluster {
     /// `None` unless the broker is a keelmq.
     pub fn backup(&mut self) -> Result<Option<backup::Report>, Box<dyn std::error::Error>> {
         Ok(self.on(BOOTSTRAP, Connection::backup)?.map(|(_, report)| report).transpose()?)
+    }
+
+    /// What each broker says is wrong, and which cannot be asked. `None` unless they are keelmq's.
+    pub fn problems(&mut self) -> Result<Option<BTreeSet<Problem>>, ClientError> {
+        let mut all = BTreeSet::new();
+        for node in self.brokers()? {
+            match self.on(node, Connection::health) {
+                Ok(Some((code, problems))) => {
+                    ClientError::check(code, None, || "the broker's health".into())?;
+                    all.extend(problems)
+                }
+                Ok(None) => return Ok(None),
+                Err(error) if node == BOOTSTRAP || error.is_rejection() => return Err(error),
+                Err(error) => {
+                    _ = all.insert(Problem {
+                        kind: "node_down".into(),
+                        message: error.to_string(),
+                        node: node.try_into().ok(),
+                    })
+                }
+            }
+        }
+        Ok(Some(all))
+    }
+
+    pub(super) fn is_keelmq(&mut self) -> Result<bool, ClientError> {
+        self.on(BOOTSTRAP, |it| Ok(it.serves(health::KEY)))
     }
 
     /// How many brokers are up. Those that are listed may have yet to connect to the others.

@@ -24,8 +24,9 @@ use super::tls::TlsError;
 use super::{ClientError, Login, Sasl, Security, Stream};
 use crate::auth::Mechanism;
 use crate::base::stages::Stages;
+use crate::health::Problem;
 use crate::kafka::wire::backup;
-use crate::kafka::wire::{Malformed, clients, nodes, placement, queues, stages};
+use crate::kafka::wire::{Malformed, clients, health, nodes, placement, queues, stages};
 use crate::mail::ClientStats;
 use crate::replica::Placement;
 
@@ -185,13 +186,22 @@ impl Connection {
         self.call_own(queues::KEY, &[], queues::decode_response)
     }
 
+    /// What is wrong with it, if it is a keelmq.
+    pub fn health(&mut self) -> Result<Option<(i16, Vec<Problem>)>, ClientError> {
+        self.call_own(health::KEY, &[], health::decode_response)
+    }
+
+    pub fn serves(&self, key: i16) -> bool {
+        self.versions.iter().any(|(known, _)| *known == key)
+    }
+
     fn call_own<T>(
         &mut self,
         key: i16,
         body: &[u8],
         decode: fn(&[u8]) -> Result<T, Malformed>,
     ) -> Result<Option<T>, ClientError> {
-        if !self.versions.iter().any(|(known, _)| *known == key) {
+        if !self.serves(key) {
             return Ok(None);
         }
         self.write_frame(key, 0, 1, |out| out.write_all(body).map_err(|it| it.to_string()))?;

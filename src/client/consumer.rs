@@ -33,16 +33,39 @@ pub struct Consumer {
     /// Whether the last poll found nothing. Only then does a fetch wait, or a broker without new
     /// messages would hold up the others.
     is_idle: bool,
+    /// The partitions in which the last poll has met an open transaction, and nothing before it.
+    held: Vec<i32>,
 }
 
 impl Consumer {
     pub fn new(topic: Topic, cursors: Vec<Cursor>) -> Self {
-        Self { topic, cursors, reader: RecordReader::new(), is_idle: false }
+        Self { topic, cursors, reader: RecordReader::new(), is_idle: false, held: Vec::new() }
+    }
+
+    pub fn held_partitions(&self) -> &[i32] {
+        &self.held
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    /// Has the next poll not wait, since another consumer has messages.
+    pub fn hurry(&mut self) {
+        self.is_idle = false;
     }
 
     /// Where the last poll left the partitions that it read.
     pub fn cursors(&self) -> &[Cursor] {
         &self.cursors
+    }
+
+    /// Reads the partition no further than this offset.
+    pub fn end_at(&mut self, partition: i32, offset: i64) {
+        self.cursors
+            .iter_mut()
+            .filter(|it| it.partition == partition)
+            .for_each(|it| it.end_offset = it.end_offset.min(offset));
     }
 
     pub fn add(&mut self, topic: Topic, cursors: impl IntoIterator<Item = Cursor>) {
@@ -70,6 +93,7 @@ impl Consumer {
         })?;
 
         self.is_idle = true;
+        self.held.clear();
         for cursor in &mut self.cursors {
             let Some(data) = fetched.get(&cursor.partition) else { continue };
             let before = cursor.offset;
@@ -81,6 +105,10 @@ impl Consumer {
                 return Ok(flow);
             }
             self.is_idle &= cursor.offset == before;
+            let is_held = cursor.offset == before
+                && (0..data.high_watermark).contains(&data.last_stable_offset)
+                && !cluster.reads_uncommitted;
+            self.held.extend(is_held.then_some(cursor.partition));
         }
         Ok(ControlFlow::Continue(()))
     }

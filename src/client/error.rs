@@ -8,6 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::tls::TlsError;
 use crate::format::batch::BatchError;
+use crate::partition::LogError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -71,8 +72,13 @@ impl ClientError {
         }
     }
 
-    pub(super) fn is_unknown_topic(&self) -> bool {
+    pub fn is_unknown_topic(&self) -> bool {
         self.refusal() == Some(ResponseError::UnknownTopicOrPartition)
+    }
+
+    /// Whether the topic that was being read has been deleted.
+    pub fn is_gone(&self) -> bool {
+        self.is_unknown_topic() || matches!(self, Self::Replaced { .. })
     }
 
     /// Whether the group has gone on to another generation, so that a member must join again.
@@ -82,7 +88,7 @@ impl ClientError {
     }
 
     /// Whether the broker refused who the client is, which it would do again.
-    pub(super) fn is_rejection(&self) -> bool {
+    pub fn is_rejection(&self) -> bool {
         match self {
             Self::Tls { source, .. } => !matches!(source, TlsError::NotTls),
             Self::TlsNeeded { .. } | Self::LoginNeeded { .. } | Self::Login { .. } => true,
@@ -90,9 +96,15 @@ impl ClientError {
         }
     }
 
+    /// Whether keelmq has refused a batch, without storing it, because its disk is full.
+    pub(super) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Refused { message: Some(message), .. } if *message == LogError::DiskFull.to_string())
+    }
+
     /// Whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
+            _ if self.is_disk_full() => false,
             Self::Refused { error, .. } => {
                 error.is_retriable() || *error == ResponseError::ConcurrentTransactions
             }
@@ -121,8 +133,14 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
         (ResponseError::ProducerFenced | ResponseError::InvalidProducerEpoch, _) => {
             "the transaction has timed out"
         }
-        (ResponseError::InvalidTransactionTimeout, _) => "the broker does not allow that time-out",
+        (ResponseError::InvalidTransactionTimeout, _) => {
+            "the broker does not allow that time-out; see its --transaction-max-timeout"
+        }
         (ResponseError::NonEmptyGroup, _) => "it has members; stop its consumers first",
+        (ResponseError::GroupSubscribedToTopic, _) => {
+            "its members read that topic; stop them first"
+        }
+        (ResponseError::TransactionalIdNotFound, _) => "it does not exist",
         (ResponseError::TopicAlreadyExists, _) => "it already exists",
         (ResponseError::TopicAuthorizationFailed, _) => &denial(message, " USER --topic NAME"),
         (ResponseError::GroupAuthorizationFailed, _) => {

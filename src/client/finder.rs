@@ -87,6 +87,8 @@ pub struct Found {
     key: Option<Decoded>,
     value: Option<Decoded>,
     headers: Vec<FoundHeader>,
+    /// `aborted` or `pending`, unless consumers of committed messages see it.
+    pub transaction: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

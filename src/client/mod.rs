@@ -31,14 +31,12 @@ mod scram;
 mod security;
 mod settings;
 mod stream;
-
-pub use worker::{Answer, Job, Wanted, Worker};
-
 #[cfg(test)]
 mod tests;
 mod tls;
 mod topic;
 mod transaction;
+mod transactions;
 mod users;
 mod worker;
 
@@ -63,4 +61,6 @@ pub use settings::{Resource, Setting, Source};
 pub use stream::Stream;
 pub use tls::{Tls, host_of};
 pub use topic::{Replicas, Topic};
+pub use transactions::TransactionState;
 pub use users::User;
+pub use worker::{Answer, Job, Wanted, Worker};

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::messages::offset_delete_request::{
+    OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest};
 use kafka_protocol::protocol::StrBytes;
 
 use super::groups::{check, group_id};
@@ -29,6 +32,28 @@ impl Cluster {
         offsets: &Offsets,
     ) -> Result<(), ClientError> {
         self.commit_as(group, (-1, &StrBytes::default()), topic, offsets)
+    }
+
+    /// The broker allows it only while no member reads the topic.
+    pub fn delete_offsets(
+        &mut self,
+        group: &str,
+        topic: &str,
+        partitions: &[i32],
+    ) -> Result<(), ClientError> {
+        let partitions = partitions
+            .iter()
+            .map(|&it| OffsetDeleteRequestPartition::default().with_partition_index(it));
+        let topic = OffsetDeleteRequestTopic::default()
+            .with_name(topic_name(topic))
+            .with_partitions(partitions.collect());
+        let request =
+            OffsetDeleteRequest::default().with_group_id(group_id(group)).with_topics(vec![topic]);
+        self.coordinated(group, |cluster, node| {
+            let reply = cluster.call(node, &request)?;
+            let codes = reply.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error_code);
+            [reply.error_code].into_iter().chain(codes).try_for_each(|code| check(code, group))
+        })
     }
 
     /// With `stable`, waits for any transaction that is committing offsets.

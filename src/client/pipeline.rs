@@ -226,6 +226,7 @@ impl Pipeline {
                 }
                 // Without replicas to wait for, a broker finds this out before it appends.
                 Some(NotLeaderOrFollower) if self.acks != Acks::All => self.fail([batch], error),
+                Some(KafkaStorageError) if error.is_disk_full() => self.fail([batch], error),
                 None
                 | Some(
                     NotLeaderOrFollower

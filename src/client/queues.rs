@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::alter_share_group_offsets_request::{
     AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
 };
+use kafka_protocol::messages::delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic;
 use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
-use kafka_protocol::messages::{AlterShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest};
+use kafka_protocol::messages::{
+    AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest,
+};
 
 use super::error::only;
 use super::groups::group_id;
@@ -64,6 +67,23 @@ impl Cluster {
                 }
             }
             Ok(topics)
+        })
+    }
+
+    /// The group must have no members.
+    pub fn delete_share_offsets(&mut self, group: &str, topic: &str) -> Result<(), ClientError> {
+        let topic =
+            DeleteShareGroupOffsetsRequestTopic::default().with_topic_name(topic_name(topic));
+        let request = DeleteShareGroupOffsetsRequest::default()
+            .with_group_id(group_id(group))
+            .with_topics(vec![topic]);
+        let subject = || format!("group {group}");
+        self.coordinated(group, |cluster, node| {
+            let reply = cluster.call(node, &request)?;
+            ClientError::check(reply.error_code, reply.error_message.as_ref(), subject)?;
+            reply.responses.iter().try_for_each(|it| {
+                ClientError::check(it.error_code, it.error_message.as_ref(), subject)
+            })
         })
     }
 

@@ -46,6 +46,9 @@ pub struct Setting {
     pub source: Source,
     /// False only if keelmq says so.
     pub has_effect: bool,
+    /// What it would be if it were deleted.
+    #[serde(skip)]
+    pub default: Option<String>,
 }
 
 /// Who chose a setting's value.
@@ -86,7 +89,9 @@ impl Cluster {
             .with_resource_type(code)
             .with_resource_name(name)
             .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let request = DescribeConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_include_synonyms(true);
         let subject = || of.subject();
         let reply = self.with_retries(|cluster| {
             let version = cluster.on(BOOTSTRAP, |it| it.version::<DescribeConfigsRequest>())?;
@@ -95,6 +100,11 @@ impl Cluster {
         let result = only(reply.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
         let settings = result.configs.into_iter().map(|config| Setting {
+            default: config
+                .synonyms
+                .iter()
+                .find(|it| !matches!(Source::from_code(it.source), Source::Topic | Source::Group))
+                .and_then(|it| Some(it.value.as_ref()?.to_string())),
             name: config.name.to_string(),
             value: config.value.map(|value| value.to_string()),
             source: Source::from_code(config.config_source),
@@ -112,6 +122,17 @@ impl Cluster {
         set: &[(String, String)],
         deleted: &[String],
     ) -> Result<(), ClientError> {
+        self.ask_to_alter(of, set, deleted, false)
+    }
+
+    /// With `check_only`, it only asks whether it could.
+    pub fn ask_to_alter(
+        &mut self,
+        of: Resource,
+        set: &[(String, String)],
+        deleted: &[String],
+        check_only: bool,
+    ) -> Result<(), ClientError> {
         let change = |operation, name: &String, value: Option<&String>| {
             AlterableConfig::default()
                 .with_config_operation(operation)
@@ -125,7 +146,9 @@ impl Cluster {
             .with_resource_type(code)
             .with_resource_name(name)
             .with_configs(changes.collect());
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_validate_only(check_only);
         let subject = || of.subject();
         self.administer(|cluster, controller| {
             let result = only(cluster.call(controller, &request)?.responses, subject)?;

@@ -74,7 +74,7 @@ impl Topic {
     }
 
     /// Names a partition in an error.
-    pub(super) fn describe(&self, partition: i32) -> String {
+    pub fn describe(&self, partition: i32) -> String {
         format!("topic {}, partition {partition}", self.name.0)
     }
 }

@@ -26,10 +26,20 @@ pub(super) struct Transaction {
 impl Transaction {
     /// Takes a new transactional id. The broker aborts what stays open for `timeout`.
     pub fn init(cluster: &mut Cluster, timeout: Duration) -> Result<Self, ClientError> {
-        let id = TransactionalId(format!("{CLI_ID_PREFIX}{}", uuid::Uuid::new_v4()).into());
+        let id = format!("{CLI_ID_PREFIX}{}", uuid::Uuid::new_v4());
+        Self::take_over(cluster, id, timeout.as_millis().try_into().unwrap_or(i32::MAX))
+    }
+
+    /// Fences whoever has had the id, and aborts its transaction.
+    pub fn take_over(
+        cluster: &mut Cluster,
+        id: String,
+        timeout_ms: i32,
+    ) -> Result<Self, ClientError> {
+        let id = TransactionalId(id.into());
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id.clone()))
-            .with_transaction_timeout_ms(timeout.as_millis().try_into().unwrap_or(i32::MAX));
+            .with_transaction_timeout_ms(timeout_ms);
         let reply = call(cluster, &id, &request, |reply| reply.error_code)?;
         let producer = Sequence {
             producer_id: reply.producer_id.0,

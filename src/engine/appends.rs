@@ -151,6 +151,7 @@ impl Engine {
         };
         if is_new && !is_own {
             self.tally.produced.add(header.record_count as u64, bytes);
+            replica.traffic_mut().produced.add(header.record_count as u64, bytes);
         }
         if bytes < self.limits.direct_bytes && !replica.spec().is_async() {
             self.pacer.note_append(bytes, now.moment);

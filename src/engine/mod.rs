@@ -46,7 +46,7 @@ use crate::storage::{Disk, Done, Journal, LogSpec, OpenLog, SmallCommits};
 pub use self::event::{LogEvent, Trim};
 pub use self::groups::Inbound;
 pub use self::replication::JournalMark;
-pub use self::totals::LogTotals;
+pub use self::totals::{DiskReport, LogTotals};
 
 pub struct Engine {
     limits: Limits,

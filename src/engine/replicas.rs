@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::event::LogEvent;
 use crate::base::ids::{FileId, LogFile, LogId};
+use crate::base::tally::LogTraffic;
 use crate::partition::LogError;
 use crate::replica::{Replica, Replication};
 
@@ -115,6 +116,11 @@ impl Replicas {
     #[inline]
     pub fn get(&self, log: LogId) -> Option<&Replica> {
         self.entries.get(&log).map(|entry| &entry.replica)
+    }
+
+    /// Counting is no change that the engine has to look at.
+    pub fn traffic(&mut self, log: LogId) -> Option<&mut LogTraffic> {
+        self.entries.get_mut(&log).map(|entry| entry.replica.traffic_mut())
     }
 
     /// A partition's replica, and its slot there.

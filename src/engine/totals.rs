@@ -1,10 +1,14 @@
 //! What the engine tells an operator. It all comes from memory, so that looking causes no I/O.
 
+use std::cmp::Reverse;
+
 use super::Engine;
 use crate::base::budget::Usage;
 use crate::base::ids::{LogId, Route};
 use crate::base::limits::Limits;
 use crate::base::position::Offset;
+use crate::base::tally::Traffic;
+use crate::io::DiskSpace;
 use crate::replica::{Holdings, Quorum, Replica, Replication};
 
 /// What some logs hold. Batches count until their file goes, also those that are no longer served.
@@ -21,6 +25,9 @@ pub struct LogTotals {
     pub failed_logs: u64,
     /// Of the logs that are led here, the committed entries that each one's slowest follower lacks.
     pub follower_lag_entries: u64,
+    /// Since each log was opened here.
+    pub produced: Traffic,
+    pub fetched: Traffic,
 }
 
 impl LogTotals {
@@ -33,11 +40,15 @@ impl LogTotals {
         self.tier_lag_segments += other.tier_lag_segments;
         self.failed_logs += other.failed_logs;
         self.follower_lag_entries += other.follower_lag_entries;
+        self.produced.add(other.produced.messages, other.produced.bytes as usize);
+        self.fetched.add(other.fetched.messages, other.fetched.bytes as usize);
     }
 
     fn of(replica: &Replica) -> Self {
         let log = replica.log();
         let mut all = Self {
+            produced: replica.traffic().produced,
+            fetched: replica.traffic().fetched,
             failed_logs: log.has_failed().into(),
             follower_lag_entries: replica.replication().map_or(0, Replication::lag_entries),
             ..Self::default()
@@ -121,8 +132,54 @@ impl Engine {
         self.journal.has_failed()
     }
 
-    /// As of the last append.
+    /// As of the last measurement.
     pub fn disk_is_full(&self) -> bool {
         self.disk.is_full()
     }
+
+    /// Has the disk's space measured. [`Self::disk_report`] takes what this returns.
+    pub fn measure_disk(&mut self) -> u64 {
+        self.disk.space().refresh()
+    }
+
+    /// `None` until that measurement has been made.
+    pub fn disk_report(&mut self, asked: u64) -> Option<DiskReport> {
+        let (is_full, reserve_bytes, space) =
+            (self.disk.is_full(), self.limits.disk_reserve_bytes, self.disk.space());
+        (space.measurements() > asked).then(|| DiskReport {
+            space: space.last(),
+            reserve_bytes,
+            is_full,
+        })
+    }
+
+    /// The partition's start, the beginning of its first open transaction or else its end, and its end.
+    pub fn bounds_of(&self, route: Route) -> Option<[Offset; 3]> {
+        let (replica, slot) = self.replicas.partition(route.log, route.partition).ok()?;
+        let backlog = replica.empty_backlog(slot);
+        Some([backlog.start, backlog.stable, backlog.end])
+    }
+
+    /// The topics of the `count` logs with the most traffic, each with that log's bytes.
+    pub fn busiest(&self, count: usize) -> Vec<(u64, String)> {
+        let bytes = |it: &Replica| it.traffic().produced.bytes + it.traffic().fetched.bytes;
+        let mut all = Vec::from_iter(
+            self.replicas
+                .iter()
+                .map(|it| (Reverse(bytes(it)), &it.spec().topic))
+                .filter(|it| it.0.0 > 0),
+        );
+        if all.len() > count {
+            all.select_nth_unstable(count);
+        }
+        all.into_iter().take(count).map(|(Reverse(bytes), topic)| (bytes, topic.clone())).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DiskReport {
+    /// `None` if the file system does not say.
+    pub space: Option<DiskSpace>,
+    pub reserve_bytes: u64,
+    pub is_full: bool,
 }

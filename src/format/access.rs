@@ -108,6 +108,14 @@ pub struct Acl {
     pub permission: Permission,
 }
 
+impl fmt::Display for Acl {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { kind, pattern, name, operation, permission, .. } = self;
+        write!(out, "{permission} {operation} on {pattern} {kind} {name}")?;
+        self.host.map_or(Ok(()), |host| write!(out, " from {host}"))
+    }
+}
+
 /// What RFC 5802 has a server keep: enough to check a password, and not enough to log in with.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {

@@ -14,7 +14,7 @@ use super::cluster::{Assignment, Membership, Node};
 use super::envelope::{Envelope, FormatError, Seed};
 use super::queue::{GroupSettings, TopicQueues};
 use super::validation::{FAR, Validate};
-use crate::base::ids::{Epoch, LogId, TopicId};
+use crate::base::ids::{Epoch, LogId, NodeId, TopicId};
 use crate::base::limits::BLOCK_BYTES;
 use crate::base::position::Offset;
 
@@ -50,12 +50,24 @@ pub struct SnapshotOf<Topics, Access> {
     /// The users, the ACLs and the quotas, as the changes that make them.
     pub access: Access,
     pub share_groups: Vec<GroupSettings>,
+    pub dynamic_settings: DynamicSettings,
+    /// Those of the last `keelmq serve`. They hold for whatever else opens the directory, so that it deletes no more.
+    pub configured_settings: GivenSettings,
     /// `None` on a single node.
     pub membership: Option<Membership>,
     /// It was restored from a bucket that another broker goes on using.
     pub is_drill: bool,
     /// In a cluster's bucket: the last block of producer ids that any node has had.
     pub last_id_block: Option<Epoch>,
+}
+
+pub type GivenSettings = BTreeMap<String, String>;
+
+/// The broker's settings that clients have made, for all brokers and for single ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DynamicSettings {
+    pub cluster: GivenSettings,
+    pub nodes: BTreeMap<NodeId, GivenSettings>,
 }
 
 pub type Snapshot = SnapshotOf<Vec<Topic>, Vec<access::Change>>;
@@ -139,6 +151,8 @@ pub enum Change {
     Assign(TopicId, Vec<(u16, Assignment)>),
     /// As they are now.
     ShareGroup(GroupSettings),
+    /// Likewise.
+    BrokerSettings(DynamicSettings),
 }
 
 /// A record of the metadata group's log.
@@ -244,6 +258,7 @@ impl Validate for (Snapshot, Vec<Change>) {
                 Change::Access(_)
                 | Change::Node(_)
                 | Change::Applied(_)
+                | Change::BrokerSettings(_)
                 | Change::ShareGroup(_) => true,
             })
     }
@@ -310,10 +325,7 @@ mod v1 {
                 deleted_logs,
                 deleted_in_bucket,
                 access,
-                share_groups: Vec::new(),
-                membership: None,
-                is_drill: false,
-                last_id_block: None,
+                ..Self::default()
             }
         }
     }

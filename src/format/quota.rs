@@ -143,6 +143,28 @@ impl Key {
     }
 }
 
+impl<T: fmt::Display> fmt::Display for Name<T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Default => out.write_str("(default)"),
+            Self::Given(name) => name.fmt(out),
+        }
+    }
+}
+
+impl fmt::Display for Entity {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Ip(address) => write!(out, "address {address}"),
+            Self::Client { user, client_id } => {
+                let parts = [("user", user), ("client id", client_id)]
+                    .map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?)));
+                out.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+            }
+        }
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

@@ -14,7 +14,7 @@ use super::*;
 use crate::format::batch::{BatchErrorKind, Validator};
 use crate::io::allocations;
 use crate::kafka::versions_response;
-use crate::kafka::wire::{backup, clients, nodes, placement, queues, stages};
+use crate::kafka::wire::{backup, clients, health, nodes, placement, queues, stages};
 
 const TARGETS: [Target; 6] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, PEER, TEXT];
 /// The cap of `scripts/fuzz.sh` on one allocation.
@@ -136,8 +136,16 @@ fn every_version_of_every_api_that_is_served_is_fuzzed() {
     let (_, table) = versions_response(0);
     // keelmq's own have no body, or only an id, or are in the peers' encoding and fuzzed with that.
     let served = table.api_keys.iter().filter(|it| {
-        ![stages::KEY, placement::KEY, clients::KEY, nodes::KEY, backup::KEY, queues::KEY]
-            .contains(&it.api_key)
+        ![
+            stages::KEY,
+            placement::KEY,
+            clients::KEY,
+            nodes::KEY,
+            backup::KEY,
+            queues::KEY,
+            health::KEY,
+        ]
+        .contains(&it.api_key)
     });
     assert_eq!(
         BTreeMap::from_iter(served.map(|it| (it.api_key, it.min_version..=it.max_version))),

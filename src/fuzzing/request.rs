@@ -60,6 +60,8 @@ pub const APIS: &[Api] = &[
     api::<DescribeConfigsRequest>(&guard::DESCRIBE_CONFIGS),
     api::<DescribeGroupsRequest>(&guard::DESCRIBE_GROUPS),
     api::<DescribeLogDirsRequest>(&guard::DESCRIBE_LOG_DIRS),
+    api::<ListConfigResourcesRequest>(&guard::LIST_CONFIG_RESOURCES),
+    api::<WriteTxnMarkersRequest>(&guard::WRITE_TXN_MARKERS),
     api::<DescribeProducersRequest>(&guard::DESCRIBE_PRODUCERS),
     api::<DescribeQuorumRequest>(&guard::DESCRIBE_QUORUM),
     api::<DescribeTopicPartitionsRequest>(&guard::DESCRIBE_TOPIC_PARTITIONS),

@@ -148,6 +148,15 @@ fn topics() -> Snapshot {
         topics: vec![topic(1, "a", &[0]), topic(2, "b", &[0, 0, 1]), topic(3, "#groups", &[0])],
         deleted_logs: vec![LogId(Uuid::nil())],
         deleted_in_bucket: vec![LogId(Uuid::nil())],
+        dynamic_settings: metadata::DynamicSettings {
+            cluster: [("log.retention.ms".into(), "1".into())].into(),
+            nodes: [(
+                crate::base::ids::NodeId::FIRST,
+                [("num.io.threads".into(), "1".into())].into(),
+            )]
+            .into(),
+        },
+        configured_settings: [("offsets.retention.minutes".into(), "1".into())].into(),
         share_groups: vec![GroupSettings {
             group: "g".into(),
             given: [("errors.deadletterqueue.topic.name".into(), "dlq.a".into())].into(),

@@ -178,6 +178,7 @@ fn url(query: &Query) -> String {
         Target::Key(key) => format!("key={}", escaped(key)),
         Target::Header { name, value } => format!("header={}={}", escaped(name), escaped(value)),
         Target::Id(id) => format!("id={id}"),
+        Target::Newest(_) => unreachable!("a look-up names what it seeks"),
     };
     let Query { max, is_uncommitted, .. } = query;
     let (since, until) = query.unix_ms.clone().into_inner();

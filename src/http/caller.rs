@@ -7,11 +7,19 @@ use hyper::StatusCode;
 use super::AdminChannel;
 use super::reply::{Refusal, quoted};
 use crate::auth::{CLUSTER, Kind, Operation, Principal};
+use crate::base::audit::{self, Actor};
 use crate::meta::Catalog;
 
 pub struct Caller {
     pub channel: AdminChannel,
     pub rights: Rights,
+}
+
+impl Caller {
+    pub async fn require_cluster(&self) -> Result<(), Refusal> {
+        let rights = self.rights.clone();
+        self.channel.call(move |catalog, _| rights.require_cluster(catalog)).await?.0
+    }
 }
 
 #[derive(Clone)]
@@ -25,7 +33,7 @@ impl Rights {
 
     /// A request may wait for its turn, or take many calls to the shards, and its user may be
     /// deleted meanwhile.
-    fn may(&self, catalog: &Catalog, operation: Operation, kind: Kind, name: &str) -> bool {
+    pub fn may(&self, catalog: &Catalog, operation: Operation, kind: Kind, name: &str) -> bool {
         !catalog.access.has_deleted(&self.0)
             && catalog.access.allows(&self.0, operation, kind, name)
     }
@@ -40,6 +48,13 @@ impl Rights {
         if self.may(catalog, operation, kind, name) {
             return Ok(());
         }
+        let actor = Actor { user: &self.0.user, address: self.0.host };
+        audit::denial(
+            actor,
+            &operation.to_string(),
+            &format!("{kind} {name}"),
+            jiff::Timestamp::now().as_millisecond(),
+        );
         let [user, name] = [&self.0.user, name].map(|it| quoted(it.as_bytes()));
         let cause =
             format!("user {user} is not allowed the operation {operation} on {kind} {name}");

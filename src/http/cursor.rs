@@ -36,6 +36,7 @@ impl CursorCodec {
             Target::Key(key) => subject(&[b"key", key]),
             Target::Header { name, value } => subject(&[b"header", name, value]),
             Target::Id(id) => subject(&[b"id", id.to_string().as_bytes()]),
+            Target::Newest(_) => subject(&[]),
         }
     }
 

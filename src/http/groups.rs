@@ -35,7 +35,7 @@ struct Offset<'a> {
 
 /// Merges the coordinators' lists, each of which is in the order of names.
 pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
-    let Selection { prefix, start, max } = Selection::parse(parameters)?;
+    let (Selection { prefix, start, max }, topic) = Selection::parse_with_topic(parameters)?;
     let plan = |catalog: &Catalog, _: &mut _| {
         Vec::from_iter(catalog.all_coordinators(Internal::Groups).map(|(route, _)| route))
     };
@@ -54,12 +54,16 @@ pub async fn list(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
             next = Some(name.into_bytes());
             break;
         }
-        let mut lag = 0_i64;
+        let (mut lag, mut is_wanted) = (0_i64, topic.is_none());
         while let Some(position) = scans[at].position().await? {
-            lag = lag.saturating_add(position.lag());
+            if topic.as_ref().is_none_or(|it| *it == position.topic.stored.name) {
+                (lag, is_wanted) = (lag.saturating_add(position.lag()), true);
+            }
         }
         let protocol = kind.name();
-        page.push(&Group { group: &name, protocol, state: &state, member_count: members, lag });
+        if is_wanted {
+            page.push(&Group { group: &name, protocol, state: &state, member_count: members, lag });
+        }
         heads[at] = scans[at].group().await?;
     }
     let error = scans.iter().find_map(|scan| scan.error);

@@ -14,7 +14,7 @@ use crate::base::json;
 use crate::base::message_id::MessageId;
 use crate::base::position::Offset;
 use crate::format::batch::Copied;
-use crate::lookup::Page;
+use crate::lookup::{Page, Uncommitted};
 
 /// A piece ends with the step that takes it to this size.
 const PIECE_BYTES: usize = 6 << 10;
@@ -60,12 +60,18 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    pub fn new(Page { topic, messages, errors, permit, .. }: Page, cursor: Option<String>) -> Self {
+    pub fn new(
+        Page { topic, messages, uncommitted, errors, permit, .. }: Page,
+        cursor: Option<String>,
+    ) -> Self {
         let errors = (!errors.is_empty()).then(|| format!(r#","errors":{}"#, rendered(&errors)));
         let (is_complete, cursor) = (errors.is_none(), rendered(&cursor));
         let errors = errors.unwrap_or_default();
         let end = format!("],\"complete\":{is_complete},\"cursor\":{cursor}{errors}}}\n");
-        let messages = list(messages, move |(partition, copied)| message(topic, partition, copied));
+        let messages = list(messages, move |(partition, copied)| {
+            let uncommitted = uncommitted.get(&(partition, copied.offset)).copied();
+            message(topic, partition, copied, uncommitted)
+        });
         let parts = syntax(r#"{"messages":["#).chain(messages).chain(syntax(end));
         Self { parts: Box::new(parts), begun: None, _permit: permit }
     }
@@ -85,7 +91,12 @@ impl Iterator for Pieces {
     }
 }
 
-fn message(topic: TopicId, partition: u32, copied: Copied) -> impl Iterator<Item = Part> {
+fn message(
+    topic: TopicId,
+    partition: u32,
+    copied: Copied,
+    uncommitted: Option<Uncommitted>,
+) -> impl Iterator<Item = Part> {
     let Copied { offset, unix_ms, key, value, headers } = copied;
     let id = MessageId { topic, partition: partition as i32, offset: Offset(offset) };
     let header = |(name, value)| {
@@ -100,7 +111,10 @@ fn message(topic: TopicId, partition: u32, copied: Copied) -> impl Iterator<Item
     .chain(field(value))
     .chain(syntax(r#","headers":["#))
     .chain(list(headers, header))
-    .chain(syntax("]}"))
+    .chain(syntax(
+        uncommitted
+            .map_or("]}".into(), |it| Cow::from(format!(r#"],"transaction":{}}}"#, rendered(&it)))),
+    ))
 }
 
 /// Spelled as [`json::Shown`] spells it.
@@ -148,6 +162,7 @@ mod tests {
         let page = Page {
             topic: TopicId(uuid::Uuid::from_u128(1)),
             messages: vec![(2, copied); 2],
+            uncommitted: Default::default(),
             next: None,
             errors: vec!["a \"file\"".into()],
             permit: Budget::new(0).permit(),

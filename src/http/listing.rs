@@ -22,6 +22,21 @@ impl Selection {
     pub fn parse(parameters: &str) -> Result<Self, Refusal> {
         let [prefix, max, cursor] =
             values(parameters, ["prefix", "max", "cursor"]).map_err(Refusal::bad_request)?;
+        Self::of(prefix, max, cursor)
+    }
+
+    /// With the one topic that the list may be limited to.
+    pub fn parse_with_topic(parameters: &str) -> Result<(Self, Option<String>), Refusal> {
+        let [prefix, max, cursor, topic] = values(parameters, ["prefix", "max", "cursor", "topic"])
+            .map_err(Refusal::bad_request)?;
+        Ok((Self::of(prefix, max, cursor)?, topic.map(|it| text("topic", it)).transpose()?))
+    }
+
+    fn of(
+        prefix: Option<Vec<u8>>,
+        max: Option<Vec<u8>>,
+        cursor: Option<Vec<u8>>,
+    ) -> Result<Self, Refusal> {
         let prefix = text("prefix", prefix.unwrap_or_default())?;
         let start = decode(cursor, |bytes| String::from_utf8(bytes).ok())?.unwrap_or_default();
         let max = page_size(max).map_err(Refusal::bad_request)?;
@@ -55,6 +70,26 @@ pub struct ListPage {
 impl ListPage {
     pub fn new(field: &str, max: usize) -> Self {
         Self { text: format!(r#"{{"{field}":["#).into(), items: 0, max }
+    }
+
+    /// For a list that is short, and so has one page.
+    pub fn whole(
+        field: &str,
+        items: impl IntoIterator<Item: Serialize>,
+        errors: &[String],
+    ) -> Body {
+        let mut page = Self::new(field, usize::MAX);
+        items.into_iter().for_each(|it| page.push(&it));
+        page.finish(None, errors)
+    }
+
+    /// As many as one page takes, of a list whose rest is of no interest.
+    pub fn first(field: &str, items: Vec<impl Serialize>, max: usize) -> Body {
+        let (mut page, mut items) = (Self::new(field, max), items.into_iter());
+        while let Some(item) = items.next().filter(|_| !page.is_full()) {
+            page.push(&item);
+        }
+        page.finish(None, &[])
     }
 
     pub fn is_full(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Finds out who a request is from: by its connection's certificate, or else by HTTP Basic.
 //!
-//! Every request is held to the user's password as it is now. No refusal and no line of the log has
-//! any of the credentials, not even the name, into which people mistype passwords.
+//! Every request is held to the user's password as it is now. No refusal has any of the credentials.
+//! The log has only the name, and only that of a user who exists, since people mistype passwords into it.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -19,6 +19,7 @@ use super::channel::Stopping;
 use super::reply::Refusal;
 use super::slots::AdmittedFlag;
 use crate::auth::{Credential, PENALTY, Policy, Principal, UserId, Verifier};
+use crate::base::audit;
 use crate::base::time::{Moment, Throttle};
 
 /// The other end of a connection.
@@ -92,7 +93,7 @@ impl Login {
         let began = Instant::now();
         let Some(id) = peer.prove(verifier, &user, &password).await? else {
             let cause = "the user or the password is wrong";
-            self.warn(peer.address, cause);
+            audit::failed_login(verifier.known(&user).await, host, "HTTP Basic", cause);
             tokio::time::sleep_until((began + PENALTY).into()).await;
             return Err(refusal(cause));
         };

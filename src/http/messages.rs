@@ -14,22 +14,23 @@ use crate::base::ids::NodeId;
 use crate::lookup::{Find, FindError, Page, PagePart, Query, Target};
 use crate::mail::remote::RemoteTask;
 use crate::mail::{FIRST_SHARD, Task, Tasks};
-use crate::meta::Catalog;
+use crate::meta::{Catalog, Topic};
 
 pub async fn find(caller: Caller, topic: &str, parameters: &str) -> Result<Body, Refusal> {
     let query = parameters::parse(topic, parameters).map_err(Refusal::bad_request)?;
     let codec = CursorCodec::new(topic, &query.target);
-    let page = search(caller, topic.into(), query).await?.map_err(|error| refusal(topic, error))?;
+    let page = search(caller, topic.into(), |_| Ok(query))
+        .await?
+        .map_err(|error| refusal(topic, error))?;
     let cursor = page.next.map(|next| codec.encode(next));
     Ok(Body::Streamed(Pieces::new(page, cursor)))
 }
 
-async fn search(
+pub(super) async fn search(
     Caller { channel, rights }: Caller,
     topic: String,
-    query: Query,
+    query: impl FnOnce(&Topic) -> Result<Query, FindError> + Send + 'static,
 ) -> Result<Result<Page, FindError>, Refusal> {
-    let max = query.max;
     let plan =
         move |catalog: &Catalog, tasks: &mut Tasks| {
             rights.require(catalog, Operation::Read, Kind::Topic, &topic)?;
@@ -50,12 +51,13 @@ async fn search(
             page.errors.push("some partitions have no leader, and were not searched".into());
             continue;
         };
+        let RemoteTask::Find { query, .. } = &task else { continue };
         match channel
             .run(Task::remote::<Result<PagePart, FindError>>(FIRST_SHARD, node, &task))
             .await?
             .0
         {
-            Some(Ok(part)) => page.merge(part, max),
+            Some(Ok(part)) => page.merge(part, query),
             Some(Err(error)) => {
                 page.errors.push(format!("node {node} could not search its partitions: {error}"))
             }
@@ -88,7 +90,7 @@ impl super::AdminChannel {
     /// For the simulator, whose broker has no ACLs.
     pub async fn find(&self, topic: String, query: Query) -> Result<Page, FindError> {
         let rights = Rights(crate::auth::Policy::Open.principal(None, None));
-        let found = search(Caller { channel: self.clone(), rights }, topic, query).await;
+        let found = search(Caller { channel: self.clone(), rights }, topic, |_| Ok(query)).await;
         found.unwrap_or(Err(FindError::Stopping))
     }
 }
@@ -97,16 +99,16 @@ fn resolve(
     catalog: &Catalog,
     rights: &Rights,
     name: &str,
-    query: Query,
+    query: impl FnOnce(&Topic) -> Result<Query, FindError>,
 ) -> Result<Find, FindError> {
     let topic = catalog.named(name).ok_or(FindError::UnknownTopic)?;
-    let rule = &topic.settings.index;
+    let (rule, query) = (&topic.settings.index, query(topic)?);
     let logs = match &query.target {
         Target::Key(_) if !rule.keys => return Err(FindError::KeysNotIndexed),
         Target::Header { name, .. } if !rule.has_header(name) => {
             return Err(FindError::HeaderNotIndexed);
         }
-        Target::Key(_) | Target::Header { .. } => topic.addresses().collect(),
+        Target::Key(_) | Target::Header { .. } | Target::Newest(_) => topic.addresses().collect(),
         Target::Id(id) if id.topic == topic.stored.id => {
             vec![
                 topic
@@ -126,12 +128,13 @@ fn resolve(
     Ok(Find { topic: topic.stored.id, logs, query })
 }
 
-fn refusal(topic: &str, error: FindError) -> Refusal {
+pub(super) fn refusal(topic: &str, error: FindError) -> Refusal {
     let status = match error {
         FindError::UnknownTopic => StatusCode::NOT_FOUND,
         FindError::KeysNotIndexed
         | FindError::HeaderNotIndexed
         | FindError::IdOfOtherTopic(_)
+        | FindError::NoPartition(_)
         | FindError::IdOfNoPartition(_) => StatusCode::BAD_REQUEST,
         FindError::Busy | FindError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
     };

@@ -10,6 +10,8 @@
 mod admission;
 mod caller;
 mod channel;
+mod clients;
+mod cluster;
 mod cursor;
 mod group_scan;
 mod groups;
@@ -19,15 +21,19 @@ mod listing;
 mod login;
 mod messages;
 mod metrics;
+mod newest;
 mod page;
 mod parameters;
+mod queues;
 mod reply;
 mod routes;
 mod shards;
 mod slots;
 mod socket;
 mod status;
+mod topic;
 mod topics;
+mod transactions;
 
 use std::convert::Infallible;
 use std::io;

@@ -1,6 +1,7 @@
 //! Reads a URL's query. Nothing in it is passed over: a misspelt `since` would silently widen a search.
 
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
@@ -23,19 +24,27 @@ pub fn parse(topic: &str, text: &str) -> Result<Query, String> {
         (None, None, Some(header)) => by_header(&header)?,
         _ => return Err("give exactly one of key, id and header".into()),
     };
-    let time = |name, value| parsed(name, value, "whole milliseconds since 1970");
-    let since = time("since", since)?.unwrap_or(i64::MIN);
-    let until = time("until", until)?.unwrap_or(i64::MAX);
-    if since > until {
-        return Err(format!("the range is reversed: since ({since}) is after until ({until})"));
-    }
+    let unix_ms = times(since, until)?;
     let max = page_size(max)?;
     let bad_cursor = "the cursor is cut or changed, or belongs to another topic, key, id or header";
     let after =
         cursor.map(|cursor| CursorCodec::new(topic, &target).decode(&cursor).ok_or(bad_cursor));
     let after = after.transpose()?;
     let is_uncommitted = parsed("uncommitted", uncommitted, "true or false")?.unwrap_or(false);
-    Ok(Query { target, unix_ms: since..=until, after, max, is_uncommitted })
+    Ok(Query { target, unix_ms, after, max, is_uncommitted })
+}
+
+pub fn times(
+    since: Option<Vec<u8>>,
+    until: Option<Vec<u8>>,
+) -> Result<RangeInclusive<i64>, String> {
+    let time = |name, value| parsed(name, value, "whole milliseconds since 1970");
+    let since = time("since", since)?.unwrap_or(i64::MIN);
+    let until = time("until", until)?.unwrap_or(i64::MAX);
+    if since > until {
+        return Err(format!("the range is reversed: since ({since}) is after until ({until})"));
+    }
+    Ok(since..=until)
 }
 
 pub fn page_size(max: Option<Vec<u8>>) -> Result<usize, String> {
@@ -87,7 +96,11 @@ fn by_header(pair: &[u8]) -> Result<Target, String> {
     }
 }
 
-fn parsed<T: FromStr>(name: &str, value: Option<Vec<u8>>, kind: &str) -> Result<Option<T>, String> {
+pub fn parsed<T: FromStr>(
+    name: &str,
+    value: Option<Vec<u8>>,
+    kind: &str,
+) -> Result<Option<T>, String> {
     let Some(value) = value else { return Ok(None) };
     let number = str::from_utf8(&value).ok().and_then(|text| text.parse().ok());
     number.map(Some).ok_or_else(|| format!("{name} must be {kind}, not {}", quoted(&value)))

@@ -16,7 +16,8 @@ use super::hosts::Hosts;
 use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
 use super::{
-    AdminChannel, Phase, Status, groups, messages, metrics, page, parameters, shards, topics,
+    AdminChannel, Phase, Status, clients, cluster, groups, messages, metrics, newest, page,
+    parameters, queues, shards, topic, topics, transactions,
 };
 
 /// How many lists are put together at once. That takes more memory than sending one.
@@ -33,6 +34,17 @@ enum Route {
     Messages,
     Groups,
     Offsets,
+    Health,
+    Nodes,
+    Backup,
+    Clients,
+    Errors,
+    Quotas,
+    Newest,
+    Partitions,
+    Settings,
+    Queues,
+    Transactions,
 }
 
 /// A 404 lists these paths, and a test holds each that is listed to the ACLs.
@@ -41,11 +53,22 @@ const ROUTES: &[(&str, Option<Route>)] = &[
     ("/ready", None),
     ("/metrics", Some(Route::Metrics)),
     ("/v1/cluster", Some(Route::Cluster)),
+    ("/v1/health", Some(Route::Health)),
+    ("/v1/nodes", Some(Route::Nodes)),
+    ("/v1/backup", Some(Route::Backup)),
     ("/v1/shards", Some(Route::Shards)),
     ("/v1/topics", Some(Route::Topics)),
     ("/v1/topics/TOPIC/messages", Some(Route::Messages)),
+    ("/v1/topics/TOPIC/newest", Some(Route::Newest)),
+    ("/v1/topics/TOPIC/partitions", Some(Route::Partitions)),
+    ("/v1/topics/TOPIC/settings", Some(Route::Settings)),
     ("/v1/groups", Some(Route::Groups)),
     ("/v1/offsets", Some(Route::Offsets)),
+    ("/v1/queues", Some(Route::Queues)),
+    ("/v1/transactions", Some(Route::Transactions)),
+    ("/v1/clients", Some(Route::Clients)),
+    ("/v1/errors", Some(Route::Errors)),
+    ("/v1/quotas", Some(Route::Quotas)),
 ];
 
 /// The route, and what the path has for `TOPIC`.
@@ -128,9 +151,19 @@ impl Routes {
         self.admission.enter(&peer.place).await?;
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
-            Route::Topics | Route::Groups | Route::Offsets => self.listings.acquire().await.ok(),
-            _ => None,
+            Route::Page | Route::Metrics | Route::Cluster | Route::Shards | Route::Messages => None,
+            _ => self.listings.acquire().await.ok(),
         };
+        if let Route::Cluster
+        | Route::Health
+        | Route::Nodes
+        | Route::Backup
+        | Route::Settings
+        | Route::Transactions = route
+        {
+            parameters::values(parameters, []).map_err(Refusal::bad_request)?;
+        }
+        let topic = percent_decode_str(topic).decode_utf8_lossy();
         let json = match route {
             Route::Page => return Ok(page::response()),
             Route::Metrics => {
@@ -139,19 +172,23 @@ impl Routes {
                     metrics::scrape(caller, self.started.1).await?,
                 ));
             }
-
-            Route::Cluster => {
-                parameters::values(parameters, []).map_err(Refusal::bad_request)?;
-                Body::of(&json!({ "cluster_id": self.status.cluster_id() }))
-            }
+            Route::Health => return cluster::health(caller).await,
+            Route::Cluster => cluster::describe(caller, self.status.clone()).await?,
+            Route::Nodes => cluster::nodes(caller, self.status.clone()).await?,
+            Route::Backup => cluster::backup(caller).await?,
             Route::Shards => shards::list(caller, parameters, self.started.0.elapsed()).await?,
             Route::Topics => topics::list(caller, parameters).await?,
+            Route::Messages => messages::find(caller, &topic, parameters).await?,
+            Route::Newest => newest::list(caller, &topic, parameters).await?,
+            Route::Partitions => topic::partitions(caller, topic.into(), parameters).await?,
+            Route::Settings => topic::settings(caller, topic.into()).await?,
             Route::Groups => groups::list(caller, parameters).await?,
             Route::Offsets => groups::offsets(caller, parameters).await?,
-            Route::Messages => {
-                let topic = percent_decode_str(topic).decode_utf8_lossy();
-                messages::find(caller, &topic, parameters).await?
-            }
+            Route::Queues => queues::list(caller, parameters).await?,
+            Route::Transactions => transactions::list(caller).await?,
+            Route::Clients => clients::list(caller, parameters).await?,
+            Route::Errors => clients::errors(caller, parameters).await?,
+            Route::Quotas => clients::quotas(caller, parameters).await?,
         };
         Ok(respond(Format::Json, json))
     }

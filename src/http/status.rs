@@ -16,7 +16,8 @@ pub enum Phase {
 #[derive(Clone, Default)]
 pub struct Status {
     phase: Arc<Mutex<Phase>>,
-    cluster_id: Arc<OnceLock<String>>,
+    /// The cluster's id, and the addresses for Kafka's clients.
+    identity: Arc<OnceLock<(String, Vec<String>)>>,
 }
 
 impl Status {
@@ -29,12 +30,16 @@ impl Status {
     }
 
     /// Call it before the broker serves.
-    pub fn identify(&self, cluster_id: String) {
-        self.cluster_id.get_or_init(|| cluster_id);
+    pub fn identify(&self, cluster_id: String, addresses: Vec<String>) {
+        self.identity.get_or_init(|| (cluster_id, addresses));
     }
 
     pub fn cluster_id(&self) -> Option<&String> {
-        self.cluster_id.get()
+        self.identity.get().map(|it| &it.0)
+    }
+
+    pub fn addresses(&self) -> &[String] {
+        self.identity.get().map_or(&[], |it| &it.1)
     }
 
     pub fn get(&self) -> Phase {

@@ -103,8 +103,14 @@ fn perform(op: &BlockingOp) -> io::Result<Output> {
         BlockingOp::MeasureSpace(path) => {
             let space = nix::sys::statvfs::statvfs(path)?;
             // Some, such as ramfs, keep no count.
-            let blocks = if space.blocks() == 0 { u64::MAX } else { space.blocks_available() };
-            return Ok(Output::FreeBytes(blocks.saturating_mul(space.fragment_size())));
+            let blocks = if space.blocks() == 0 {
+                [u64::MAX; 2]
+            } else {
+                [space.blocks_available(), space.blocks()]
+            };
+            let [free_bytes, size_bytes] =
+                blocks.map(|it| it.saturating_mul(space.fragment_size()));
+            return Ok(Output::Space(super::DiskSpace { free_bytes, size_bytes }));
         }
         BlockingOp::Rename { from, to } => fs::rename(from, to)?,
         BlockingOp::Remove(path) => {

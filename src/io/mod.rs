@@ -74,7 +74,7 @@ pub use file_system::SYNC_EACH_FILE;
 pub use message::Message;
 pub use notifier::Notifier;
 pub use object::{CONDITION_FAILED, Condition, Lease, Listing, ObjectOp, Version, has_ended};
-pub use op::{Completion, Op, Output, Socket, SocketOp, Token};
+pub use op::{Completion, DiskSpace, Op, Output, Socket, SocketOp, Token};
 pub use operation::{GetObject, ListDirectory, ListObjects, MeasureSpace, Open, Operation};
 pub use refusal::Refusal;
 pub use script::Script;

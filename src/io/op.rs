@@ -74,7 +74,7 @@ pub enum Output {
     Done,
     File(File),
     Entries(Vec<DirectoryEntry>),
-    FreeBytes(u64),
+    Space(DiskSpace),
     Socket(Socket),
     Received(Slice),
     Object(Vec<u8>, Version),
@@ -87,4 +87,11 @@ pub struct Completion {
     /// The operation, with its buffers.
     pub op: Op,
     pub result: io::Result<Output>,
+}
+
+/// Of a file system. Both are `u64::MAX` if it keeps no count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskSpace {
+    pub free_bytes: u64,
+    pub size_bytes: u64,
 }

@@ -55,7 +55,7 @@ macro_rules! operation {
 
 operation!(Open => File, (_, Output::File(file)) => file);
 operation!(ListDirectory => Vec<DirectoryEntry>, (_, Output::Entries(entries)) => entries);
-operation!(MeasureSpace => u64, (_, Output::FreeBytes(bytes)) => bytes);
+operation!(MeasureSpace => u64, (_, Output::Space(space)) => space.free_bytes);
 operation!(GetObject => (Vec<u8>, Version), (_, Output::Object(bytes, version)) => (bytes, version));
 operation!(ListObjects => Listing, (_, Output::Listing(listing)) => listing);
 operation!(ReadAt => ReadAt, (Op::File(_, FileOp::Read(read)) | Op::Object(_, ObjectOp::Read(read), _), _) => read);

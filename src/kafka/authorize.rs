@@ -3,8 +3,10 @@
 
 use kafka_protocol::ResponseError as Code;
 
+use super::audit::actor;
 use super::error::Refusal;
 use crate::auth::{CLUSTER, Kind, Operation};
+use crate::base::audit;
 use crate::net::Context;
 
 const NOT_ASKED: i32 = i32::MIN;
@@ -26,10 +28,12 @@ pub fn require(
     }
     let user = &context.client.principal.user;
     // Most replies have only a code, and the operator needs to know which ACL is missing.
-    if context.warnings.lets_through(context.now.moment) {
-        let name = &name[..name.floor_char_boundary(512)];
-        tracing::warn!("user {user:?} is denied {operation} on {kind} {name:?}");
-    }
+    audit::denial(
+        actor(context),
+        &operation.to_string(),
+        &format!("{kind} {name}"),
+        context.now.unix_ms,
+    );
     let message = format!("user {user:?} is not allowed the operation {operation} on this {kind}");
     Err(Refusal::new(code(kind), message))
 }

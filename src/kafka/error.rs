@@ -1,14 +1,19 @@
 //! The one place where the broker's errors become Kafka's codes.
 
+use std::cell::RefCell;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
+use super::wire::TopicRef;
 use crate::auth::AccessError;
+use crate::base::ids::TopicId;
 use crate::coordinator::group::GroupError;
 use crate::coordinator::txn::TxnError;
 use crate::format::batch::{BatchError, BatchErrorKind};
+use crate::format::metadata::is_topic_name;
 use crate::mail::queue::{AckError, QueueError};
-use crate::meta::MetaError;
+use crate::meta::{Catalog, MetaError};
 use crate::partition::LogError;
 use crate::quota::{LimitReached, QuotaError};
 
@@ -21,6 +26,26 @@ pub struct Refusal {
     pub bad_records: Box<[i32]>,
 }
 
+/// The first error that has been put in a reply.
+pub struct Answered {
+    pub code: Code,
+    pub message: Box<str>,
+    pub topic: Option<String>,
+}
+
+thread_local! {
+    /// Replies are built in many places that have no context, and a shard works on one request at a time. So the error
+    /// waits here for the end of that step.
+    static ANSWERED: RefCell<Option<Box<Answered>>> = const { RefCell::new(None) };
+}
+
+impl Answered {
+    #[inline]
+    pub fn take() -> Option<Box<Self>> {
+        ANSWERED.take()
+    }
+}
+
 impl Refusal {
     pub fn new(code: Code, message: impl ToString) -> Self {
         Self { code, message: message.to_string().into(), bad_records: Box::default() }
@@ -30,8 +55,34 @@ impl Refusal {
         Self { bad_records: bad_records.into(), ..self }
     }
 
+    pub fn is(&self, code: Code) -> bool {
+        self.code == code
+    }
+
+    /// For a reply. The request then counts as failed.
     pub fn code(&self) -> i16 {
+        ANSWERED.with_borrow_mut(|it| {
+            _ = it.get_or_insert_with(|| {
+                Answered { code: self.code, message: self.message.clone(), topic: None }.into()
+            })
+        });
         self.code.code()
+    }
+
+    /// Like [`Self::code`], for a part of a request that is about this topic.
+    #[cold]
+    pub fn code_about(&self, topic: TopicRef, catalog: &Catalog) -> i16 {
+        let (is_first, code) = (ANSWERED.with_borrow(Option::is_none), self.code());
+        let name = match topic {
+            TopicRef::Name(name) => Some(name).filter(|it| is_topic_name(it)),
+            TopicRef::Id(id) => catalog.with_id(TopicId(id)).map(|it| it.stored.name.as_str()),
+        };
+        if is_first {
+            ANSWERED.with_borrow_mut(|it| {
+                it.iter_mut().for_each(|it| it.topic = name.map(String::from))
+            });
+        }
+        code
     }
 
     /// The code and the message of a result.
@@ -74,7 +125,7 @@ impl From<LogError> for Refusal {
 impl From<MetaError> for Refusal {
     fn from(error: MetaError) -> Self {
         let code = match error {
-            MetaError::InvalidName => Code::InvalidTopicException,
+            MetaError::InvalidName | MetaError::Reserved => Code::InvalidTopicException,
             MetaError::Exists => Code::TopicAlreadyExists,
             MetaError::Unknown => Code::UnknownTopicOrPartition,
             MetaError::NoPartitions

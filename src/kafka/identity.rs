@@ -6,6 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use crate::base::ids::NodeId;
+use crate::meta::Kind;
 use crate::net::Context;
 
 /// A broker, as one client is to reach it.
@@ -27,6 +28,8 @@ pub struct Identity {
     pub is_guarded: bool,
     pub data_dir: String,
     pub creation: Creation,
+    /// Those of Kafka's settings that describe how the broker was started.
+    pub facts: Vec<(&'static str, Kind, String)>,
 }
 
 /// What becomes of a topic that a client asks for without saying more.
@@ -83,5 +86,5 @@ impl Endpoint {
 
 /// Whether a resource's name is the id of the broker that is asked.
 pub fn is_own_id(name: &str, context: &Context) -> bool {
-    name.parse() == Ok(context.catalog.own_node().0)
+    name == context.catalog.own_node().to_string()
 }

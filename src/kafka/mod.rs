@@ -3,7 +3,9 @@
 //! Handlers are thin. They decode, name the tasks for the partitions' owners, and encode what comes
 //! back. A request that cannot be decoded closes its connection, as it does in Kafka.
 
+mod activity;
 mod api;
+mod audit;
 mod authorize;
 mod check;
 mod error;

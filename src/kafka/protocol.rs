@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
 
+use super::audit::Changes;
+use super::error::Answered;
 use super::pending::Pending;
 use super::request::Request;
 use super::wire::{RequestHeader, throttle};
 use super::{Kafka, api};
 use crate::base::budget::Permit;
+use crate::base::time::Moment;
 use crate::io::{Message, Slice};
-use crate::mail::Outcomes;
+use crate::mail::activity::Activity;
+use crate::mail::{Outcomes, Traffic};
 use crate::net::{
     CallKey, Context, Lane, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
 };
@@ -30,9 +34,19 @@ pub struct Call {
     retry_after_ms: u32,
     /// What its lane has been charged for the request.
     paid_bytes: u32,
-    /// For a huge administrative request, so that not every shard has one at the same time.
-    _report: Option<Box<Permit>>,
+    /// Its reply has an error.
+    has_failed: bool,
+    began: Moment,
+    rare: Option<Box<Rare>>,
     pending: Pending,
+}
+
+/// What only administrative requests have.
+#[derive(Default)]
+struct Rare {
+    /// For a huge one, so that not every shard has one at the same time.
+    _report: Option<Permit>,
+    changes: Option<Box<Changes>>,
 }
 
 // A larger one would be moved by calls of `memcpy`.
@@ -76,13 +90,17 @@ impl Protocol for Kafka {
                 is_continued: false,
                 retry_after_ms: 0,
                 paid_bytes: 0,
-                _report: None,
+                has_failed: false,
+                began: context.now.moment,
+                rare: None,
                 pending: api::reply_with_versions(version),
             });
         }
         let is_huge = api.class.lane == Lane::Admin && frame.len() > self.limits.call_bytes / 8;
         let reserve = || context.reserve_report(COPIES_OF_REQUEST * frame.len());
-        let _report = is_huge.then(reserve).transpose()?.map(Box::new);
+        let _report = is_huge.then(reserve).transpose()?;
+        // What a request that was put off has left.
+        Answered::take();
         let is_flexible = version >= api.first_flexible;
         let (client_id, body) = RequestHeader::split(frame, is_flexible)?;
         let request = Request::new(
@@ -101,15 +119,24 @@ impl Protocol for Kafka {
         context.client.is_polling.set(api_key == ApiKey::Fetch as i16);
         // A client reads the reply to ApiVersions before it knows what the broker can do.
         let has_tagged_header = is_flexible && !is_negotiation;
-        Ok(Call {
+        self.recorder.traffic_of(context).add(Traffic {
+            requests: 1,
+            received_bytes: 4 + frame.len() as u64,
+            sent_bytes: 0,
+        });
+        let mut call = Call {
             header,
             has_tagged_header,
             is_continued: false,
             retry_after_ms: request.retry_after_ms(),
             paid_bytes: paid_bytes as u32,
-            _report,
+            has_failed: false,
+            began: context.now.moment,
+            rare: _report.map(|it| Rare { _report: Some(it), changes: None }.into()),
             pending,
-        })
+        };
+        self.end_step(&mut call, context);
+        Ok(call)
     }
 
     fn proceed(
@@ -118,10 +145,61 @@ impl Protocol for Kafka {
         outcomes: &mut Outcomes,
         context: &mut Context,
     ) -> Result<bool, ProtocolError> {
-        call.pending.proceed(outcomes, context)
+        call.begin_step(outcomes, context);
+        let is_done = call.pending.proceed(outcomes, context);
+        self.end_step(call, context);
+        is_done
     }
 
     fn resume(
+        &mut self,
+        call: &mut Call,
+        outcomes: &mut Outcomes,
+        context: &mut Context,
+        reply: &mut Message,
+    ) -> Result<Step, ProtocolError> {
+        call.begin_step(outcomes, context);
+        let bytes_before = reply.len();
+        let step = self.write_reply(call, outcomes, context, reply);
+        self.end_step(call, context);
+        self.recorder.traffic_of(context).sent_bytes += (reply.len() - bytes_before) as u64;
+        if let Ok(Step::Replied) | Err(_) = step {
+            self.recorder.note_reply(call.header.api_key, context.now.moment - call.began, context);
+        }
+        step
+    }
+
+    fn activity(&self) -> Activity {
+        self.recorder.report()
+    }
+}
+
+impl Call {
+    #[inline]
+    fn begin_step(&mut self, outcomes: &Outcomes, context: &Context) {
+        if let Some(changes) = self.rare.as_mut().and_then(|it| it.changes.take()) {
+            changes.conclude(outcomes, context.now.unix_ms);
+        }
+    }
+}
+
+impl Kafka {
+    #[inline]
+    fn end_step(&mut self, call: &mut Call, context: &mut Context) {
+        if let Some(error) =
+            Answered::take().filter(|_| !std::mem::replace(&mut call.has_failed, true))
+        {
+            self.recorder.note_error(call.header.api_key, *error, context);
+        }
+        if !matches!(call.pending, Pending::Produce(_) | Pending::Fetch(_) | Pending::Share(_))
+            && let Some(changes) = Changes::among_tasks(context)
+        {
+            call.rare.get_or_insert_default().changes = Some(changes);
+        }
+    }
+
+    #[inline]
+    fn write_reply(
         &mut self,
         call: &mut Call,
         outcomes: &mut Outcomes,

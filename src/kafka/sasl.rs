@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::auth::scram::Hello;
 use crate::auth::{Mechanism, PENALTY, UserId, Verifier};
+use crate::base::audit;
 use crate::kafka::api::versions_response;
 use crate::kafka::wire::RequestHeader;
 use crate::kafka::wire::guard::{self, Layout};
@@ -46,9 +47,10 @@ impl Sasl for KafkaSasl {
         let exchange = &mut Exchange { connection, is_bare, asked: None };
         let first = exchange.read().await?;
         let began = Instant::now();
+        let mut name = String::new();
         let verdict = match mechanism {
-            None => plain(&first, verifier).await?,
-            Some(mechanism) => scram(&first, mechanism, exchange, verifier).await?,
+            None => plain(&first, &mut name, verifier).await?,
+            Some(mechanism) => scram(&first, &mut name, mechanism, exchange, verifier).await?,
         };
         match verdict {
             Ok(((user, id), last)) => match admit(&user, id) {
@@ -59,12 +61,12 @@ impl Sasl for KafkaSasl {
                 }
             },
             Err(reason) => {
+                let (address, mechanism) =
+                    (exchange.connection.address(), mechanism.map_or(PLAIN, Mechanism::name));
+                audit::failed_login(verifier.known(&name).await, address, mechanism, reason);
                 sleep_until(began + PENALTY).await;
                 exchange.write(Err(reason)).await?;
-                Err(io::Error::other(format!(
-                    "{}: {reason}",
-                    mechanism.map_or(PLAIN, Mechanism::name)
-                )))
+                Err(io::Error::other(format!("{mechanism}: {reason}")))
             }
         }
     }
@@ -95,8 +97,8 @@ async fn negotiate(connection: &mut PendingConnection) -> io::Result<(Option<Mec
     }
 }
 
-/// RFC 4616.
-async fn plain(token: &[u8], verifier: &Verifier) -> io::Result<Verdict> {
+/// RFC 4616. `name` becomes that of the user whom the client claims to be.
+async fn plain(token: &[u8], name: &mut String, verifier: &Verifier) -> io::Result<Verdict> {
     let fields = Vec::from_iter(token.split(|&byte| byte == 0));
     let [acts_as, user, password] = fields[..] else {
         return Ok(Err("the token is not one of PLAIN"));
@@ -105,6 +107,7 @@ async fn plain(token: &[u8], verifier: &Verifier) -> io::Result<Verdict> {
     else {
         return Ok(Err("a client can act only as the user that it logs in as"));
     };
+    user.clone_into(name);
     let credential = verifier.credential(user, None).await.ok_or(ErrorKind::UnexpectedEof)?;
     if !verifier.is_password(&credential, password).await.ok_or(ErrorKind::UnexpectedEof)? {
         return Ok(Err(WRONG));
@@ -115,6 +118,7 @@ async fn plain(token: &[u8], verifier: &Verifier) -> io::Result<Verdict> {
 
 async fn scram(
     first: &[u8],
+    name: &mut String,
     mechanism: Mechanism,
     exchange: &mut Exchange<'_>,
     verifier: &Verifier,
@@ -122,6 +126,7 @@ async fn scram(
     let Some(hello) = Hello::parse(first) else {
         return Ok(Err("the token is not SCRAM's first, for one user and without channel binding"));
     };
+    name.clone_from(&hello.user);
     let credential =
         verifier.credential(&hello.user, Some(mechanism)).await.ok_or(ErrorKind::UnexpectedEof)?;
     let nonce = BASE64.encode(rand::random::<[u8; 24]>());

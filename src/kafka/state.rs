@@ -1,6 +1,9 @@
 //! What the handlers on one shard keep from request to request.
 
+use std::rc::Rc;
+
 use super::Identity;
+use super::activity::Recorder;
 use super::check::Checker;
 use super::pending::PendingProduce;
 use super::sessions::Sessions;
@@ -12,7 +15,7 @@ use crate::meta::Catalog;
 
 /// One shard's side of the protocol.
 pub struct Kafka {
-    pub(super) identity: Identity,
+    pub(super) identity: Rc<Identity>,
     pub(super) limits: Limits,
     pub(super) shards: usize,
     pub(super) checker: Checker,
@@ -22,6 +25,7 @@ pub struct Kafka {
     pub(super) sessions: Sessions,
     /// For the share sessions that have been opened on this shard.
     pub(super) share_sessions: Budget,
+    pub(super) recorder: Recorder,
 }
 
 impl Kafka {
@@ -34,13 +38,14 @@ impl Kafka {
     ) -> Self {
         let producer_ids = ProducerIds::new(epoch, shard, shards);
         Self {
-            identity,
+            identity: identity.into(),
             limits,
             shards,
             checker: Checker::new(&limits),
             producer_ids,
             spare_produces: Vec::new(),
             fetch_rotation: 0,
+            recorder: Recorder::default(),
             share_sessions: Budget::new(limits.call_bytes),
             sessions: Sessions::new(
                 limits.call_bytes / ELEMENT_BYTES,

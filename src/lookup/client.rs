@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::request::{IndexSnapshot, Request};
+use super::request::{IndexSnapshot, Request, Uncommitted};
 use crate::base::ids::{LogAddress, Route};
 use crate::base::position::Offset;
 use crate::base::time::Moment;
 use crate::base::typed::{Typed, Unpack};
+use crate::format::batch::BatchHeader;
 use crate::io::{Reactor, Requests};
 use crate::partition::LogError;
 use crate::replica::{self, Answer, Isolation, Records};
@@ -91,6 +92,27 @@ impl ShardClient {
     pub async fn read_committed(&self, route: Route, offset: Offset) -> Result<Vec<u8>, LogError> {
         let records = self.records(route, offset, 0, Isolation::Committed).await?;
         Ok(concatenate(records.filter(|it| it.aborted.is_empty())))
+    }
+
+    /// `None` for a batch that consumers of committed messages see.
+    pub async fn uncommitted(
+        &self,
+        route: Route,
+        batch: &BatchHeader,
+    ) -> Result<Option<Uncommitted>, LogError> {
+        if !batch.is_transactional() {
+            return Ok(None);
+        }
+        let bounds = self
+            .ask_log(route, replica::Request::probe(batch.offsets().end, Isolation::Uncommitted))
+            .await?;
+        if batch.offsets().end > bounds.stable {
+            return Ok(Some(Uncommitted::Pending));
+        }
+        let committed = self.read_committed(route, batch.offsets().end + -1).await?;
+        let is_committed =
+            BatchHeader::parse(&committed).is_ok_and(|it| it.base_offset == batch.base_offset);
+        Ok((!is_committed).then_some(Uncommitted::Aborted))
     }
 
     async fn records(

@@ -14,7 +14,7 @@ use super::client::ShardClient;
 use super::request::{IndexQuery, Request};
 use super::search::Search;
 use super::storage::Cached;
-use super::{FindError, Page, Query, Target};
+use super::{FindError, Page, Query, Target, Uncommitted};
 use crate::base::budget::Permit;
 use crate::base::ids::{LogAddress, LogId, Route, TopicId};
 use crate::base::limits::Limits;
@@ -28,11 +28,11 @@ use crate::storage::Failure;
 
 /// How long a query waits for gaps to be backfilled, and how long before it starts no new round.
 const BACKFILL_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_TIME: Duration = Duration::from_secs(5);
-const MEMORY_RETRY: Duration = Duration::from_millis(5);
+pub(super) const MAX_TIME: Duration = Duration::from_secs(5);
+pub(super) const MEMORY_RETRY: Duration = Duration::from_millis(5);
 pub(super) const MAX_PAGE_BYTES: usize = 4 * MIB;
 const MAX_CANDIDATES: usize = 4096;
-const MAX_ERRORS: usize = 16;
+pub(super) const MAX_ERRORS: usize = 16;
 /// A walk of more blocks than this has the unsealed file compacted.
 const LONG_CHAIN_BLOCKS: u64 = 64;
 
@@ -84,10 +84,20 @@ pub async fn run(
             }
             None
         }
+        Target::Newest(_) => unreachable!("that is no look-up"),
     };
     let Finder { found, errors, permit, .. } = finder;
-    let messages = found.into_iter().rev().map(|(hit, message)| (hit.partition, message)).collect();
-    Ok(Page { topic: find.topic, messages, next, errors: Vec::from_iter(errors), permit })
+    let uncommitted =
+        found.iter().filter_map(|(hit, it)| Some(((hit.partition, hit.offset.0), it.1?))).collect();
+    let messages = found.into_iter().rev().map(|(hit, it)| (hit.partition, it.0)).collect();
+    Ok(Page {
+        topic: find.topic,
+        messages,
+        uncommitted,
+        next,
+        errors: Vec::from_iter(errors),
+        permit,
+    })
 }
 
 struct Finder<'a> {
@@ -97,7 +107,7 @@ struct Finder<'a> {
     /// The most that one message may take, and that several may.
     message_bytes: usize,
     page_bytes: usize,
-    found: BTreeMap<Hit, Copied>,
+    found: BTreeMap<Hit, (Copied, Option<Uncommitted>)>,
     found_bytes: usize,
     /// Nothing at or below it is wanted. It rises when the page is *cut* for being full.
     floor: Hit,
@@ -272,7 +282,7 @@ impl Finder<'_> {
             }
             self.client.sleep(MEMORY_RETRY).await;
         };
-        let copied = read.and_then(|(bytes, is_shown)| {
+        let copied = read.and_then(|(bytes, is_shown, uncommitted)| {
             let Some(batch) = batch::batches(&bytes).next().transpose()? else { return Ok(()) };
             let [start, end] = [batch.header.base_offset, batch.next_offset()]
                 .map(|it| offsets.partition_point(|&at| at < it));
@@ -280,7 +290,7 @@ impl Finder<'_> {
             if !is_shown {
                 return Ok(());
             }
-            let offer = |copied| self.offer(partition, copied, &accepts);
+            let offer = |copied| self.offer(partition, copied, uncommitted, &accepts);
             Ok(Validator::new().copy_records(&bytes, &offsets[start..end], limit_bytes, offer)?)
         });
         match copied {
@@ -295,7 +305,11 @@ impl Finder<'_> {
     }
 
     /// The first batch that ends after `offset`, and whether the query may see its records.
-    async fn read(&self, route: Route, offset: Offset) -> Result<(Vec<u8>, bool), Failure> {
+    async fn read(
+        &self,
+        route: Route,
+        offset: Offset,
+    ) -> Result<(Vec<u8>, bool, Option<Uncommitted>), Failure> {
         let header = |bytes: &[u8]| {
             batch::batches(bytes).next().transpose().map(|it| it.map(|batch| batch.header))
         };
@@ -308,8 +322,12 @@ impl Finder<'_> {
             drop(bytes);
             bytes = self.client.read_committed(route, offset).await?;
         }
-        let is_shown = header(&bytes)?.is_some_and(|it| !it.is_control());
-        Ok((bytes, is_shown))
+        let shown = header(&bytes)?.filter(|it| !it.is_control());
+        let uncommitted = match shown.filter(|_| self.find.query.is_uncommitted) {
+            Some(header) => self.client.uncommitted(route, &header).await?,
+            None => None,
+        };
+        Ok((bytes, shown.is_some(), uncommitted))
     }
 
     /// Takes a record of a batch, or the offset of one that is too large to copy.
@@ -317,6 +335,7 @@ impl Finder<'_> {
         &mut self,
         partition: u32,
         copied: Result<Copied, i64>,
+        uncommitted: Option<Uncommitted>,
         accepts: impl Fn(Hit) -> bool,
     ) {
         match copied {
@@ -324,7 +343,7 @@ impl Finder<'_> {
                 let hit =
                     Hit { unix_ms: message.unix_ms, offset: Offset(message.offset), partition };
                 if accepts(hit) && self.matches(&message) {
-                    self.keep(hit, message);
+                    self.keep(hit, message, uncommitted);
                 }
             }
             Err(offset) => self.note(format!(
@@ -340,20 +359,20 @@ impl Finder<'_> {
             Target::Header { name, value } => {
                 message.headers.iter().any(|it| it.0 == *name && it.1.as_ref() == Some(value))
             }
-            Target::Id(_) => true,
+            Target::Id(_) | Target::Newest(_) => true,
         }
     }
 
-    fn keep(&mut self, hit: Hit, message: Copied) {
+    fn keep(&mut self, hit: Hit, message: Copied, uncommitted: Option<Uncommitted>) {
         if hit <= self.floor {
             return;
         }
         self.found_bytes += message.memory_bytes();
-        self.found.insert(hit, message);
+        self.found.insert(hit, (message, uncommitted));
         while self.found.len() > self.find.query.max
             || (self.found.len() > 1 && self.found_bytes > self.page_bytes)
         {
-            let (oldest, message) = self.found.pop_first().expect("there are several");
+            let (oldest, (message, _)) = self.found.pop_first().expect("there are several");
             self.found_bytes -= message.memory_bytes();
             (self.floor, self.is_cut) = (oldest, true);
         }
@@ -363,7 +382,7 @@ impl Finder<'_> {
     /// Ends the page above a candidate that has not been loaded.
     fn cut_at(&mut self, hit: Hit) {
         self.found.retain(|&found, _| found > hit);
-        self.found_bytes = self.found.values().map(Copied::memory_bytes).sum();
+        self.found_bytes = self.found.values().map(|it| it.0.memory_bytes()).sum();
         self.permit.resize(self.found_bytes);
         (self.floor, self.is_cut) = (hit, true);
     }

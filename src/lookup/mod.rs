@@ -31,6 +31,7 @@ mod index;
 mod indexes;
 mod jobs;
 mod merge;
+mod newest;
 mod request;
 mod routines;
 mod search;
@@ -57,7 +58,9 @@ use crate::replica::IndexEvent;
 
 pub use self::client::{Ask, Reply};
 pub use self::find::Find;
-pub use self::request::{Answer, FindError, IndexSnapshot, Page, PagePart, Query, Request, Target};
+pub use self::request::{
+    Answer, FindError, IndexSnapshot, Page, PagePart, Query, Request, Stretch, Target, Uncommitted,
+};
 pub use self::transfer::restore;
 pub use self::unsealed::MAX_IDLE;
 
@@ -256,7 +259,13 @@ impl Lookup {
         for (ticket, find) in self.waiting_finds.drain(..count) {
             let (permit, limits) = (self.pages.permit(), self.indexes.limits);
             self.routines.start(async move |client| {
-                Done::Found(ticket, Box::new(find::run(client, find, permit, &limits).await))
+                let page = match &find.query.target {
+                    Target::Newest(stretches) => {
+                        newest::run(client, &find, stretches, permit, &limits).await
+                    }
+                    _ => find::run(client, find, permit, &limits).await,
+                };
+                Done::Found(ticket, Box::new(page))
             });
         }
         self.running_finds += count;

@@ -1,5 +1,6 @@
 //! What can be asked of the key index, and what it answers.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use super::catalog::{Catalog, IndexFile};
 use crate::base::budget::Permit;
 use crate::base::ids::{LogFile, LogId, TopicId};
 use crate::base::message_id::MessageId;
+use crate::base::position::Offset;
 use crate::format::batch::Copied;
 use crate::format::keys::chained::Link;
 use crate::format::keys::{Coverage, Hit};
@@ -24,6 +26,24 @@ pub enum Target {
     },
     /// It needs no index.
     Id(MessageId),
+    /// Every message of these partitions, from the end backwards. It needs no index, and takes no [`Query::after`].
+    Newest(Vec<Stretch>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    pub log: LogId,
+    pub partition: u32,
+    pub before: Offset,
+}
+
+/// Why consumers of committed messages do not see a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Uncommitted {
+    Aborted,
+    /// Its transaction is open, or an earlier one in its partition is.
+    Pending,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +63,8 @@ pub struct Page {
     pub topic: TopicId,
     /// Newest first, each with its partition.
     pub messages: Vec<(u32, Copied)>,
+    /// By partition and offset.
+    pub uncommitted: BTreeMap<(u32, i64), Uncommitted>,
     /// Set when more may match. A page also ends early, even empty, when it is large or has taken long.
     pub next: Option<Hit>,
     /// What could not be read. Without any, no match between the page's ends is left out.
@@ -55,6 +77,7 @@ pub struct Page {
 #[derive(Serialize, Deserialize)]
 pub struct PagePart {
     pub messages: Vec<(u32, Copied)>,
+    pub uncommitted: BTreeMap<(u32, i64), Uncommitted>,
     pub next: Option<Hit>,
     pub errors: Vec<String>,
 }
@@ -71,6 +94,8 @@ pub enum FindError {
     IdOfOtherTopic(String),
     #[error("the ID names partition {0}, which the topic does not have")]
     IdOfNoPartition(i32),
+    #[error("it has no partition {0}")]
+    NoPartition(u32),
     #[error("other look-ups hold all the memory for their messages; try again")]
     Busy,
     #[error("the broker is stopping")]

@@ -28,6 +28,8 @@ pub struct Client {
     pub read_pace: ReadPace,
     /// If its latest requests have all asked in vain for a leader: since when, and the number of the last.
     pub seeks_leader: Cell<Option<(Moment, u64)>>,
+    /// The last commit that it has made without being a member: the checksum of the group's name, and when.
+    pub last_lone_commit: Cell<Option<(u32, Moment)>>,
     pub share_sessions: RefCell<Vec<ShareSession>>,
 }
 
@@ -37,6 +39,14 @@ pub struct Traffic {
     pub requests: u64,
     pub received_bytes: u64,
     pub sent_bytes: u64,
+}
+
+impl Traffic {
+    pub fn add(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.received_bytes += other.received_bytes;
+        self.sent_bytes += other.sent_bytes;
+    }
 }
 
 impl Client {
@@ -66,6 +76,7 @@ impl Client {
             is_polling,
             read_pace,
             seeks_leader: Cell::new(None),
+            last_lone_commit: Cell::new(None),
             share_sessions: RefCell::default(),
         })
     }

@@ -4,6 +4,7 @@
 //! address in the task's ticket. These and all other messages travel as [`Mail`]. A part only pushes mail
 //! onto the shard's outbox, and the shard routes it, so no part calls another.
 
+pub mod activity;
 pub mod backup;
 mod calls;
 mod handoff;

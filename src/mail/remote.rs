@@ -47,6 +47,12 @@ pub enum RemoteTask {
     },
     /// For the coordinator of this partition of the transactions' topic. It answers whether it has done so.
     HoldCommits { partition: u32, hold: u64, releases: bool },
+    /// For the same. It answers once it has aborted the producer's transaction, or with its error.
+    AbortTransaction { partition: u32, producer: Producer },
+    /// For the same. It answers with its oldest open transactions, or its error.
+    OpenTransactions(u32),
+    /// For a replica of these partitions, which share a log. It answers with where each starts and ends.
+    Bounds { topic: TopicId, partitions: Vec<i32> },
     /// For any node. It answers with a survey of its shard of this number.
     Survey(u16),
     /// For the leader of the backup. It answers with its status, if it still leads.

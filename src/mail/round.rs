@@ -74,6 +74,10 @@ impl Outcomes {
         }
     }
 
+    pub fn peek(&self, index: usize) -> Option<&Outcome> {
+        self.0.get(index)?.as_ref()
+    }
+
     #[inline]
     pub fn take<T: Unpack<Outcome>>(&mut self, handle: TaskHandle<T>) -> T {
         let outcome = self.0[handle.index as usize].take();

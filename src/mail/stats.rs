@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Traffic;
+use super::activity::Activity;
 use super::backup::{Status, Survey};
 use super::queue::QueueReport;
 use crate::base::budget::Usage;
@@ -14,7 +15,7 @@ use crate::base::position::Offset;
 use crate::base::stages::STAGES;
 use crate::base::tally::{Tally, Times};
 use crate::base::typed::{Typed, unpack};
-use crate::engine::LogTotals;
+use crate::engine::{DiskReport, LogTotals};
 use crate::replica::{Holdings, Quorum};
 
 /// Its constructors say what each is answered with.
@@ -29,6 +30,10 @@ pub enum StatsRequest {
     Survey(Option<LogId>),
     Backup,
     Clients,
+    Activity,
+    Disk,
+    Busiest(usize),
+    Bounds(Vec<Route>),
     AllQueues,
     Queues(LogId, String),
 }
@@ -40,6 +45,25 @@ impl StatsRequest {
 
     pub fn clients() -> Typed<Self, Vec<ClientStats>> {
         Typed::new(Self::Clients)
+    }
+
+    pub fn activity() -> Typed<Self, Activity> {
+        Typed::new(Self::Activity)
+    }
+
+    /// It alone is not answered at once, since the space is measured first.
+    pub fn disk() -> Typed<Self, DiskReport> {
+        Typed::new(Self::Disk)
+    }
+
+    /// See [`Engine::busiest`](crate::engine::Engine::busiest).
+    pub fn busiest(count: usize) -> Typed<Self, Vec<(u64, String)>> {
+        Typed::new(Self::Busiest(count))
+    }
+
+    /// See [`Engine::bounds_of`](crate::engine::Engine::bounds_of).
+    pub fn bounds(routes: Vec<Route>) -> Typed<Self, Vec<Option<[Offset; 3]>>> {
+        Typed::new(Self::Bounds(routes))
     }
 
     /// Those that the shard has loaded.
@@ -97,6 +121,10 @@ pub enum Stats {
     Survey(Survey),
     Backup(Option<Status>),
     Clients(Vec<ClientStats>),
+    Activity(Activity),
+    Disk(DiskReport),
+    Busiest(Vec<(u64, String)>),
+    Bounds(Vec<Option<[Offset; 3]>>),
     AllQueues(Vec<QueueReport>),
     Queues(Option<Vec<QueueReport>>),
 }
@@ -108,6 +136,10 @@ unpack!(Stats {
     Vec<Option<Offset>>: Stats::Ends(ends) => ends,
     Option<Quorum>: Stats::Quorum(quorum) => quorum,
     Option<Status>: Stats::Backup(status) => status,
+    Activity: Stats::Activity(activity) => activity,
+    DiskReport: Stats::Disk(report) => report,
+    Vec<(u64, String)>: Stats::Busiest(topics) => topics,
+    Vec<Option<[Offset; 3]>>: Stats::Bounds(bounds) => bounds,
     Survey: Stats::Survey(survey) => survey,
     Holdings: Stats::Holdings(holdings) => holdings,
     Vec<ClientStats>: Stats::Clients(clients) => clients,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cluster::ClusterView;
+use super::settings::broker::BrokerSettings;
 use super::share_groups::{ShareGroup, ShareGroups};
 use super::topic::Topic;
 use crate::auth::{Access, Delta};
@@ -52,6 +53,11 @@ pub enum Update {
         before: Arc<ShareGroup>,
         after: Arc<ShareGroup>,
     },
+    /// An [`Update::Alter`] follows for each topic whose defaults it changes.
+    BrokerSettings {
+        before: Arc<BrokerSettings>,
+        after: Arc<BrokerSettings>,
+    },
     /// Only the undoing of a new node has none `after`.
     Node {
         before: Option<Arc<Node>>,
@@ -70,7 +76,7 @@ impl Update {
             Self::Add(topic) => (None, Some(topic)),
             Self::Alter { before, after } => (Some(before), Some(after)),
             Self::Remove(topic) => (Some(topic), None),
-            Self::Access(_) | Self::ShareGroup { .. } | Self::Node { .. } => (None, None),
+            _ => (None, None),
         }
     }
 
@@ -81,12 +87,22 @@ impl Update {
             Self::Remove(topic) => Self::Add(topic),
             Self::Access(delta) => Self::Access(delta.inverse()),
             Self::ShareGroup { before, after } => Self::ShareGroup { before: after, after: before },
+            Self::BrokerSettings { before, after } => {
+                Self::BrokerSettings { before: after, after: before }
+            }
             Self::Node { before, after } => Self::Node { before: after, after: before },
         }
     }
 
-    pub fn stored(&self) -> Change {
-        match self {
+    /// `None` if it follows from a change of the defaults.
+    pub fn stored(&self) -> Option<Change> {
+        Some(match self {
+            Self::Alter { before, after }
+                if before.settings != after.settings && before.stored == after.stored =>
+            {
+                return None;
+            }
+            Self::BrokerSettings { after, .. } => Change::BrokerSettings(after.dynamic().clone()),
             Self::Add(topic) => Change::Create(topic.stored.clone()),
             Self::Alter { before, after } if after.is_reassigned(before) => {
                 let both = (0..).zip(&after.stored.assignments).zip(&before.stored.assignments);
@@ -102,7 +118,7 @@ impl Update {
             Self::Node { after, .. } => {
                 Change::Node(Node::clone(after.as_ref().expect("an undoing is not stored")))
             }
-        }
+        })
     }
 }
 
@@ -145,11 +161,12 @@ pub struct Catalog {
     internal: [Option<Arc<Topic>>; Internal::NAMES.len()],
     pub access: Access,
     pub share_groups: ShareGroups,
+    pub broker_settings: Arc<BrokerSettings>,
     pub registry: Arc<Registry>,
     /// `None` on a single node.
     pub cluster: Option<ClusterView>,
     pub shards: usize,
-    /// Counts the updates of topics.
+    /// Counts the updates of topics, and of their defaults.
     pub version: u64,
     /// Counts the topics that have been deleted.
     pub deletions: u64,
@@ -310,6 +327,10 @@ impl Catalog {
         match (update, &mut self.cluster) {
             (Update::Access(delta), _) => return self.access.apply(delta),
             (Update::ShareGroup { after, .. }, _) => return self.share_groups.set(after),
+            (Update::BrokerSettings { after, .. }, _) => {
+                (self.broker_settings, self.version) = (Arc::clone(after), self.version + 1);
+                return;
+            }
             (Update::Node { before, after }, Some(ClusterView { nodes, .. })) => {
                 let at = before.as_ref().map_or(nodes.len()..nodes.len(), |it| {
                     usize::from(it.id.0) - 1..it.id.0.into()

@@ -33,6 +33,13 @@ pub enum Command {
         only_validates: bool,
     },
     Delete(TopicId),
+    /// The settings of one broker, or else of all. Its summary is empty.
+    AlterBroker {
+        node: Option<NodeId>,
+        edits: Vec<(String, Edit)>,
+        replaces: bool,
+        only_validates: bool,
+    },
     /// Moves partitions to other nodes. Without nodes, a partition's move is called off.
     Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
     CreateInternal(super::Internal),
@@ -69,6 +76,19 @@ pub enum Alteration {
     Partitions(i32, Vec<Vec<NodeId>>),
 }
 
+impl Alteration {
+    /// The edits, and whether they replace all settings. `None` unless it is about settings.
+    pub fn into_edits(self) -> Option<(Vec<(String, Edit)>, bool)> {
+        match self {
+            Self::Settings(given) => {
+                Some((given.into_iter().map(|(name, it)| (name, Edit::Set(it))).collect(), true))
+            }
+            Self::Edits(edits) => Some((edits, false)),
+            Self::Partitions(..) => None,
+        }
+    }
+}
+
 /// The topic that a command was about. Its size does not depend on the number of partitions.
 #[derive(Debug)]
 pub struct Summary {
@@ -79,12 +99,21 @@ pub struct Summary {
     pub replication_factor: usize,
     /// Empty in the answer to a change or a deletion.
     pub settings: BTreeMap<String, String>,
+    /// The broker has a bucket.
+    pub has_tier: bool,
 }
 
 impl Summary {
     pub(super) fn empty() -> Self {
-        let (name, partitions, replication_factor, settings) = Default::default();
-        Self { id: TopicId(uuid::Uuid::nil()), name, partitions, replication_factor, settings }
+        let (name, partitions, replication_factor, settings, has_tier) = Default::default();
+        Self {
+            id: TopicId(uuid::Uuid::nil()),
+            name,
+            partitions,
+            replication_factor,
+            settings,
+            has_tier,
+        }
     }
 
     pub(super) fn of(topic: &Topic) -> Self {
@@ -97,6 +126,7 @@ impl Summary {
             partitions,
             replication_factor,
             settings: settings.clone(),
+            has_tier: topic.settings.has_tier,
         }
     }
 }
@@ -107,6 +137,8 @@ pub enum MetaError {
         "a topic's name is 1 to {MAX_NAME_BYTES} letters, digits, '.', '_' or '-', and not '.' or '..'"
     )]
     InvalidName,
+    #[error("tools take a topic of this name for Kafka's own, which keelmq does not have")]
+    Reserved,
     #[error("the topic already exists")]
     Exists,
     #[error("the topic does not exist")]
@@ -139,4 +171,10 @@ pub enum MetaError {
 
 pub fn check_name(name: &str) -> Result<(), MetaError> {
     metadata::is_topic_name(name).then_some(()).ok_or(MetaError::InvalidName)
+}
+
+/// An empty topic with the name of one of Kafka's own would tell a tool that no group lags, or that no transaction is open.
+pub fn is_reserved(name: &str) -> bool {
+    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"]
+        .contains(&name)
 }

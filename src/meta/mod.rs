@@ -18,14 +18,20 @@ mod writer;
 pub use crate::base::ids::Route;
 pub use catalog::{Catalog, Internal, Update};
 pub use cluster::ClusterView;
-pub use command::{Alteration, Command, GroupCommand, MetaError, NewTopic, Summary, check_name};
+pub use command::{
+    Alteration, Command, GroupCommand, MetaError, NewTopic, Summary, check_name, is_reserved,
+};
 pub use orphans::OrphanTimer;
 pub use overview::Overview;
 pub use recovery::{Fate, RecoveryPlan};
+pub use settings::broker::{
+    BrokerSettings, Level, MAX_TRANSACTION_TIMEOUT, OFFSETS_RETENTION, TOPIC_DEFAULTS,
+};
+pub use settings::described::{Described, Source};
 pub use settings::share::{
     DEAD_LETTER_TOPIC, OffsetReset, SHARE_SETTINGS, ShareSettings, WITHOUT_EFFECT,
 };
-pub use settings::{Edit, FIXED, Kind, NO_EFFECT, REMOTE, SETTINGS, Settings, TAKES_DEAD_LETTERS};
+pub use settings::{Edit, FIXED, Kind, NO_EFFECT, SETTINGS, Settings, TAKES_DEAD_LETTERS};
 pub use share_groups::ShareGroup;
 pub use topic::Topic;
 pub use writer::{

@@ -60,7 +60,6 @@ impl Buffers {
             call: None,
             is_pinned: false,
             client,
-            warnings: &self.warnings,
             wake_by: None,
             kept_bytes: 0,
             long_job: None,
@@ -289,6 +288,10 @@ impl<P: Protocol> Dispatcher<P> {
     /// Ends a long poll that has timed out by `now`, and returns its connection.
     pub fn expire_poll(&mut self, now: Moment) -> Option<usize> {
         self.calls.expire_wait(now)
+    }
+
+    pub fn protocol(&self) -> &P {
+        &self.protocol
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -8,9 +8,10 @@
 //! sent. A call that copies the broker's state has to [reserve](Context::reserve_report) that as well.
 
 use crate::base::budget::{Budget, Permit};
-use crate::base::time::{Moment, Now, Throttle};
+use crate::base::time::{Moment, Now};
 use crate::base::work::Work;
 use crate::io::{Message, Slice};
+use crate::mail::activity::Activity;
 use crate::mail::{Client, Outcomes, Task, Tasks};
 use crate::meta::Catalog;
 use crate::quota::Rate;
@@ -92,7 +93,6 @@ pub struct Context<'a> {
     pub tasks: &'a mut Tasks,
     pub watches: &'a mut Vec<(WatchId, Task)>,
     pub client: &'a Client,
-    pub warnings: &'a Throttle,
     /// Known once the call has begun.
     pub call: Option<CallKey>,
     /// The protocol keeps state for the connection, which therefore must not move to another shard.
@@ -159,6 +159,10 @@ pub trait Protocol {
 
     /// The memory that the protocol holds between calls.
     fn memory_bytes(&self) -> usize;
+
+    fn activity(&self) -> Activity {
+        Activity::default()
+    }
 
     /// Says that a persistent watch has fired. Returns the call that has been waiting for it, if any.
     fn on_watch(&mut self, watch: WatchId) -> Option<CallKey>;

@@ -53,6 +53,7 @@ pub use self::request::{
 pub use self::typed::{ActiveProducer, Found};
 use crate::base::ids::{Epoch, LogId, Ticket};
 use crate::base::position::LogPosition;
+use crate::base::tally::LogTraffic;
 use crate::base::time::Moment;
 use crate::cache::Cache;
 use crate::format::checkpoint::{Marks, Totals};
@@ -120,6 +121,8 @@ pub struct Replica {
     checkpointed: Version,
     footprint: Footprint,
     holds: Option<Box<Holds>>,
+    /// `None` until a client uses it.
+    traffic: Option<Box<LogTraffic>>,
 }
 
 impl Replica {
@@ -135,6 +138,7 @@ impl Replica {
             replication: None,
             feed: Feed::default(),
             waiting: VecDeque::new(),
+            traffic: None,
             deferred: VecDeque::new(),
             flush_at: None,
             last_append: Moment::default(),
@@ -167,6 +171,15 @@ impl Replica {
         self.spec.id
     }
 
+    pub fn traffic(&self) -> LogTraffic {
+        self.traffic.as_deref().copied().unwrap_or_default()
+    }
+
+    pub fn traffic_mut(&mut self) -> &mut LogTraffic {
+        self.traffic.get_or_insert_default()
+    }
+
+    #[inline]
     pub fn spec(&self) -> &LogSpec {
         &self.spec
     }

@@ -14,6 +14,7 @@ use crate::base::limits::{
 };
 use crate::base::units::{MIB, format_bytes};
 use crate::cluster::port::{self, PeerFiles};
+use crate::format::metadata::GivenSettings;
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
@@ -41,6 +42,8 @@ pub struct Config {
     pub busy_poll: Duration,
     pub connections_max_idle: Option<Duration>,
     pub creation: Creation,
+    /// The defaults of topics and the like, by Kafka's names for a broker's settings. They have been checked.
+    pub settings: GivenSettings,
     pub tier: Option<TierConfig>,
     /// Set for a member of a cluster.
     pub peers: Option<PeerConfig>,

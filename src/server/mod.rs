@@ -6,6 +6,7 @@ pub mod cgroup;
 mod cluster;
 mod config;
 mod error;
+mod facts;
 mod ports;
 pub mod restore;
 mod scheme;
@@ -30,6 +31,12 @@ use crate::http::{self, AdminChannel, Phase, Status};
 use crate::io::{Backend, Blocking, blocking_pool, bucket, lock, process};
 use crate::kafka::{Identity, Kafka};
 use crate::shard::{Plan, ShardThreads, ThreadsError, boot};
+
+/// Makes the checks of a start that need neither the data directory nor a port.
+pub fn check(config: &Config) -> Result<(), ServerError> {
+    config.load_security()?;
+    config.resources().map(drop)
+}
 
 /// Runs a broker until SIGTERM or SIGINT. All that it accepted is synced when this returns `Ok`.
 pub fn serve(config: &Config) -> Result<(), ServerError> {
@@ -99,8 +106,16 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         tracing::info!("{}", restored.summary());
     }
     peers.iter().try_for_each(|it| it.join(&io, &layout))?;
-    let booted =
-        boot(&io, &layout, url.as_deref(), peers.is_some(), cpus.len(), limits, rand::make_rng());
+    let booted = boot(
+        &io,
+        &layout,
+        url.as_deref(),
+        peers.is_some(),
+        cpus.len(),
+        limits,
+        Some(config.settings.clone()),
+        rand::make_rng(),
+    );
     let mut booted = booted.map_err(|error| ServerError::of_start(error, process_bytes))?;
     let amendments = Vec::from_iter(security.amendments(&booted.plans[0].catalog.access));
     config.check_access(&booted.plans[0].catalog.access, &amendments)?;
@@ -142,10 +157,11 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
         cluster: booted.cluster,
         addresses: bound_ports.advertised.clone(),
         is_guarded: config.is_guarded(),
+        facts: config.facts(&bound_ports.advertised, &bound_ports.bound, &data_dir),
         data_dir,
         creation: config.creation,
     };
-    status.identify(identity.cluster_id());
+    status.identify(identity.cluster_id(), config.addresses(&bound_ports.advertised));
     if let Some(cluster) = &booted.plans[0].catalog.cluster {
         tracing::info!("this is node {} of cluster {}", cluster.node, identity.cluster_id());
     }

@@ -24,16 +24,22 @@ type AcceptHandshakes = Box<dyn FnOnce(Arc<Registry>)>;
 pub struct BoundPorts {
     ports: Vec<(TcpListener, SocketAddr, Scheme)>,
     pub advertised: Vec<(String, u16)>,
+    pub bound: Vec<SocketAddr>,
     accept_handshakes: Option<AcceptHandshakes>,
 }
 
 impl BoundPorts {
     pub fn new(config: &Config) -> Result<Self, ServerError> {
-        let mut bound_ports =
-            Self { ports: Vec::new(), advertised: Vec::new(), accept_handshakes: None };
+        let mut bound_ports = Self {
+            ports: Vec::new(),
+            advertised: Vec::new(),
+            bound: Vec::new(),
+            accept_handshakes: None,
+        };
         for listener in &config.listeners {
             let (socket, bound) = listen(listener.address, "--listen")?;
             bound_ports.advertised.push(listener.advertised(bound)?);
+            bound_ports.bound.push(bound);
             bound_ports.ports.push((socket, bound, listener.scheme));
         }
         Ok(bound_ports)

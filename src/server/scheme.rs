@@ -25,6 +25,11 @@ impl Scheme {
         self.tls.is_none() && !self.has_sasl
     }
 
+    /// Its `security.protocol`, and the name of such a listener in Kafka.
+    pub(super) fn protocol(self) -> String {
+        self.name.replace("mtls", "ssl").to_uppercase()
+    }
+
     pub(super) fn has_certificates(self) -> bool {
         self.tls == Some(Certificates::Required)
     }

@@ -18,7 +18,7 @@ use crate::base::ids::{Epoch, NodeId, ShardId};
 use crate::base::limits::Limits;
 use crate::format::bucket::Owner;
 use crate::format::layout::{self, Layout, Tier};
-use crate::format::metadata::Damage;
+use crate::format::metadata::{Damage, GivenSettings, Snapshot};
 use crate::format::mirrored::{METADATA_FILES, MISSING};
 use crate::io::{Blocking, DiskError, PathOp, Script};
 use crate::mail::FIRST_SHARD;
@@ -57,15 +57,17 @@ pub fn boot(
     has_peers: bool,
     shards: usize,
     limits: Limits,
+    configured: Option<GivenSettings>,
     random: StdRng,
 ) -> Result<Booted, RecoveryError> {
     let (mirrored, path) = (read_metadata(io, layout)?, layout.metadata());
     let restored = Finding::restored(layout.root(), METADATA_FILES, &mirrored);
-    let (snapshot, changes) = match mirrored.best() {
+    let (mut snapshot, changes): (Snapshot, _) = match mirrored.best() {
         Err(MISSING) if is_unused(io, layout)? => Default::default(),
         Err(MISSING) => return Err(RecoveryError::Missing(path)),
         best => best.map_err(|Damage { at, cause }| RecoveryError::unreadable(&path, at, cause))?,
     };
+    snapshot.configured_settings = configured.unwrap_or(snapshot.configured_settings);
     let mut writer = Writer::restore(
         snapshot,
         changes,

@@ -309,7 +309,10 @@ impl Controller {
                 Update::Remove(topic) => self
                     .deleted
                     .extend(topic.logs().into_iter().map(|(shard, spec)| (shard, spec.id))),
-                Update::Access(_) | Update::ShareGroup { .. } | Update::Node { .. } => {}
+                Update::Access(_)
+                | Update::ShareGroup { .. }
+                | Update::BrokerSettings { .. }
+                | Update::Node { .. } => {}
             }
         }
         if self.updates.is_empty() { Step::Drop } else { Step::Prepare }

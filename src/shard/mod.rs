@@ -40,7 +40,7 @@ use self::turn_times::TurnTimes;
 use crate::auth::Policy;
 use crate::backup::Backup;
 use crate::base::budget::Budget;
-use crate::base::ids::{Epoch, LogId, ShardId};
+use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::time::{Moment, Now, earliest};
 use crate::cluster::{self, Member, Transport};
@@ -150,6 +150,8 @@ pub struct Shard<P: Protocol> {
     outbox: Vec<(ShardId, Mail)>,
     /// Deleted logs whose files are still in use.
     dropping: Vec<LogId>,
+    /// The requests for the disk's space, each with the measurement that it waits for.
+    awaiting_disk: Vec<(Ticket, u64)>,
     phase: Phase,
     turn_times: TurnTimes,
     stored_bytes: StoredBytes,
@@ -228,6 +230,7 @@ impl<P: Protocol> Shard<P> {
             mailbox,
             outbox: Vec::new(),
             dropping: Vec::new(),
+            awaiting_disk: Vec::new(),
             phase: Phase::Running,
             turn_times: TurnTimes::default(),
             stored_bytes: StoredBytes::default(),
@@ -350,6 +353,7 @@ impl<P: Protocol> Shard<P> {
             | self.lookup.poll(&mut self.engine, io, now.moment)
             | self.poll_member(io, now);
         self.release_dropped_logs();
+        self.report_disk();
         self.collect_outcomes();
         self.route(io, now) || had_local_mail || has_more || !self.outbox.is_empty()
     }
@@ -367,6 +371,7 @@ impl<P: Protocol> Shard<P> {
             topics: catalog.stored_topics().map(|it| it.stored.clone()).collect(),
             access: catalog.access.stored().collect(),
             share_groups: catalog.share_groups.stored().collect(),
+            dynamic_settings: catalog.broker_settings.dynamic().clone(),
             last_id_block: catalog.cluster.as_ref().and_then(ClusterView::last_id_block),
         };
         mirror.poll(

@@ -60,6 +60,13 @@ fn answer(caller: Caller, reply: Option<Slice>, engine: &mut Engine, turn: &mut 
 
 /// `None` if this node has yet to hear of what the task is about.
 fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
+    let transactions = |partition: u32| {
+        Some(turn.catalog.all_coordinators(Internal::Transactions).nth(partition as usize)?.0)
+    };
+    let routes = |topic, partitions: Vec<i32>| {
+        let topic = turn.catalog.with_id(topic)?;
+        partitions.into_iter().map(|it| topic.route(it)).collect::<Option<Vec<_>>>()
+    };
     Some(match task {
         RemoteTask::Grant { id, producer, to, enlists } => {
             // A coordinator takes a partition that it does not know for deleted, and would send it no marker.
@@ -74,9 +81,7 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             (task, Box::new(|it| remote::encode(&granted.unpack(it))))
         }
         RemoteTask::Ends { topic, partitions } => {
-            let topic = turn.catalog.with_id(topic)?;
-            let routes: Vec<_> =
-                partitions.into_iter().map(|it| topic.route(it)).collect::<Option<_>>()?;
+            let routes = routes(topic, partitions)?;
             let (task, ends) =
                 Task::stats(routes.first()?.shard, StatsRequest::ends(routes)).split();
             (task, Box::new(|it| remote::encode(&ends.unpack(it).0)))
@@ -126,11 +131,27 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             (task, Box::new(move |it| remote::encode(&(held.unpack(it).0, further > 0))))
         }
         RemoteTask::HoldCommits { partition, hold, releases } => {
-            let (route, _) =
-                turn.catalog.all_coordinators(Internal::Transactions).nth(partition as usize)?;
+            let route = transactions(partition)?;
             let ask = if releases { txn::Ask::release(hold) } else { txn::Ask::hold(hold) };
             let (task, held) = txn::task(route, String::new(), ask).split();
             (task, Box::new(|it| remote::encode(&held.unpack(it).is_ok())))
+        }
+        RemoteTask::AbortTransaction { partition, producer } => {
+            let (task, aborted) =
+                txn::task(transactions(partition)?, String::new(), txn::Ask::abort(producer))
+                    .split();
+            (task, Box::new(|it| remote::encode(&aborted.unpack(it))))
+        }
+        RemoteTask::OpenTransactions(partition) => {
+            let (task, open) =
+                txn::task(transactions(partition)?, String::new(), txn::Ask::list_open()).split();
+            (task, Box::new(|it| remote::encode(&open.unpack(it))))
+        }
+        RemoteTask::Bounds { topic, partitions } => {
+            let routes = routes(topic, partitions)?;
+            let (task, bounds) =
+                Task::stats(routes.first()?.shard, StatsRequest::bounds(routes)).split();
+            (task, Box::new(|it| remote::encode(&bounds.unpack(it).0)))
         }
         RemoteTask::Survey(shard) => {
             let shard = Some(ShardId(shard)).filter(|it| it.index() < turn.catalog.shards)?;

@@ -156,10 +156,7 @@ impl<P: Protocol> Shard<P> {
                 stages.add(self.processor.stages());
                 turn.answer(ticket, Outcome::Stages(stages));
             }
-            Task::Stats(_, request) => {
-                let report = Outcome::Stats(Box::new(self.report(*request, now)));
-                self.outbox.push((ticket.shard, Mail::Outcome(ticket, report)));
-            }
+            Task::Stats(_, request) => self.report(ticket, *request, now),
         }
     }
 

@@ -149,6 +149,7 @@ impl<P: Protocol> Machine<P> {
             peers.is_some(),
             shards,
             limits,
+            None,
             random,
         )?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);

@@ -7,17 +7,26 @@ use nix::time::{ClockId, clock_gettime};
 use super::Shard;
 use crate::backup;
 use crate::base::budget::Usage;
+use crate::base::ids::Ticket;
 use crate::base::stages::{STAGES, Stage};
 use crate::base::time::{Moment, Now};
 use crate::mail::backup::Survey;
-use crate::mail::{ShardStats, Stats, StatsRequest, Turn};
+use crate::mail::{Mail, Outcome, ShardStats, Stats, StatsRequest, Turn};
 use crate::net::Protocol;
 
 impl<P: Protocol> Shard<P> {
-    pub(super) fn report(&mut self, request: StatsRequest, now: Now) -> Stats {
+    pub(super) fn report(&mut self, ticket: Ticket, request: StatsRequest, now: Now) {
         let (engine, turn) =
             (&self.engine, &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox });
-        match request {
+        let stats = match request {
+            StatsRequest::Disk => {
+                return self.awaiting_disk.push((ticket, self.engine.measure_disk()));
+            }
+            StatsRequest::Activity => Stats::Activity(self.processor.activity()),
+            StatsRequest::Busiest(count) => Stats::Busiest(engine.busiest(count)),
+            StatsRequest::Bounds(routes) => {
+                Stats::Bounds(routes.into_iter().map(|route| engine.bounds_of(route)).collect())
+            }
             StatsRequest::AllQueues => Stats::AllQueues(
                 self.queues.reports(None, &mut self.engine, turn).unwrap_or_default(),
             ),
@@ -47,7 +56,20 @@ impl<P: Protocol> Shard<P> {
             StatsRequest::Ends(routes) => {
                 Stats::Ends(routes.into_iter().map(|route| engine.end_of(route)).collect())
             }
-        }
+        };
+        self.outbox.push((ticket.shard, Mail::Outcome(ticket, Outcome::Stats(stats.into()))));
+    }
+
+    #[inline]
+    pub(super) fn report_disk(&mut self) {
+        self.awaiting_disk.retain(|&(ticket, asked)| {
+            let Some(report) = self.engine.disk_report(asked) else { return true };
+            self.outbox.push((
+                ticket.shard,
+                Mail::Outcome(ticket, Outcome::Stats(Stats::Disk(report).into())),
+            ));
+            false
+        });
     }
 
     pub(super) fn budgets(&self) -> impl Iterator<Item = (&'static str, Usage)> {

@@ -80,6 +80,7 @@ impl Broker {
                 is_guarded: false,
                 data_dir: "/data".into(),
                 creation,
+                facts: Vec::new(),
             };
             Kafka::new(identity, limits, plan.epoch, plan.id, shards)
         };

@@ -192,6 +192,10 @@ impl Disk {
         self.space.handle(completion, unwritten_bytes, now);
     }
 
+    pub fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+
     pub fn is_full(&self) -> bool {
         self.space.is_full() || self.awaits_space()
     }

@@ -2,7 +2,8 @@
 //!
 //! The shard measures the free space, and takes its share of what is above the reserve as *spare*.
 //! It measures again when half of that is spent or the figure is old, and appends wait only if all
-//! of it is spent first. So measurements come faster as the disk fills, and never while it is idle.
+//! of it is spent first. So measurements come faster as the disk fills, and while it is idle only
+//! for an operator who asks.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use crate::base::limits::Limits;
 use crate::base::time::Moment;
 use crate::base::units::format_bytes;
-use crate::io::{Completion, Io, Op, Output, PathOp, Token};
+use crate::io::{Completion, DiskSpace, Io, Op, Output, PathOp, Token};
 
 /// How long a measurement is believed, if it found room and if it found none.
 const ROOM_LASTS: Duration = Duration::from_secs(1);
@@ -31,6 +32,8 @@ pub struct Space {
     path: Option<PathBuf>,
     is_wanted: bool,
     measured: Moment,
+    measurements: u64,
+    last: Option<DiskSpace>,
     is_full: bool,
     /// Half of the reserve is gone too.
     is_exhausted: bool,
@@ -48,6 +51,8 @@ impl Space {
             path: Some(path),
             is_wanted: true,
             measured: Moment::default(),
+            measurements: 0,
+            last: None,
             is_full: false,
             is_exhausted: false,
             is_short: false,
@@ -70,6 +75,21 @@ impl Space {
 
     pub fn is_short(&self) -> bool {
         self.is_short
+    }
+
+    /// Has it measured anew. That is done once [`Self::measurements`] has passed what this returns.
+    pub fn refresh(&mut self) -> u64 {
+        self.is_wanted = true;
+        self.measurements
+    }
+
+    pub fn measurements(&self) -> u64 {
+        self.measurements
+    }
+
+    /// `None` if the file system does not say.
+    pub fn last(&self) -> Option<DiskSpace> {
+        self.last
     }
 
     pub fn spend(&mut self, bytes: usize) {
@@ -95,8 +115,11 @@ impl Space {
     pub fn handle(&mut self, completion: Completion, unwritten_bytes: usize, now: Moment) {
         let Op::Path(path, _) = completion.op else { unreachable!("it asked about a path") };
         // If the file system will not say, a write will.
-        let free_bytes =
-            if let Ok(Output::FreeBytes(bytes)) = completion.result { bytes } else { u64::MAX };
+        let space =
+            if let Ok(Output::Space(space)) = completion.result { Some(space) } else { None };
+        (self.last, self.measurements) =
+            (space.filter(|it| it.size_bytes < u64::MAX), self.measurements + 1);
+        let free_bytes = space.map_or(u64::MAX, |it| it.free_bytes);
         let above =
             free_bytes.saturating_sub(self.reserve_bytes.saturating_add(unwritten_bytes as u64));
         match (std::mem::replace(&mut self.is_full, above == 0), self.is_full) {

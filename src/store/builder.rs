@@ -134,6 +134,7 @@ fn run(
         false,
         limits.shards,
         limits,
+        None,
         rand::make_rng(),
     );
     let mut booted = booted.map_err(Error::of_recovery)?;

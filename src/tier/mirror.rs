@@ -37,6 +37,7 @@ pub struct Contents {
     pub topics: Vec<Topic>,
     pub access: Vec<access::Change>,
     pub share_groups: Vec<GroupSettings>,
+    pub dynamic_settings: metadata::DynamicSettings,
     pub last_id_block: Option<Epoch>,
 }
 
@@ -152,7 +153,7 @@ impl Mirror {
 async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
-    Contents { sequence, topics, access, share_groups, last_id_block }: Contents,
+    Contents { sequence, topics, access, share_groups, dynamic_settings, last_id_block }: Contents,
     deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
     let mut is_claimed = false;
@@ -172,6 +173,7 @@ async fn mirror(
             sequence,
             access: access.clone(),
             share_groups: share_groups.clone(),
+            dynamic_settings: dynamic_settings.clone(),
             last_id_block: last_id_block.max(found.as_ref().and_then(|it| it.last_id_block)),
             ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref())
         };

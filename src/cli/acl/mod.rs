@@ -83,7 +83,9 @@ pub fn run(args: Args) -> Outcome {
         Action::Add(change) => {
             let acls = change.acls();
             if !change.dry_run {
-                args.broker.connect()?.create_acls(&acls)?;
+                let mut cluster = args.broker.connect()?;
+                cluster.create_acls(&acls)?;
+                super::user::warn_if_unknown(&mut cluster, change.principal.strip_prefix("User:"));
             }
             let sentence = change.sentence("add", "Added", &acls);
             (acls, Some(sentence))

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 
+use super::template::Template;
 use crate::cli::broker::BrokerArgs;
 use crate::cli::start::Edge;
 use crate::cli::text::{parse_group, parse_separator};
@@ -12,6 +13,10 @@ use crate::cli::time::parse_time;
 pub struct Args {
     /// The topic to read
     pub(super) topic: String,
+
+    /// Take TOPIC for a regular expression, and read every topic whose whole name matches, also new ones
+    #[arg(short, long, conflicts_with_all = ["group", "queue", "partition"])]
+    pub(super) regex: bool,
 
     /// Share the topic with this group's other members, and go on from its committed offsets
     #[arg(short, long, value_name = "GROUP", value_parser = parse_group)]
@@ -40,6 +45,10 @@ pub struct Args {
     #[arg(value_parser = parse_time)]
     pub(super) since: Option<i64>,
 
+    /// In each partition, stop before the first message after this time, and exit once all have
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_time, conflicts_with_all = ["group", "queue"])]
+    pub(super) until: Option<i64>,
+
     /// Read only these partitions, such as 0,2 [default: all]
     #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(i32).range(0..))]
@@ -60,6 +69,10 @@ pub struct Args {
     /// Print JSON Lines with every field, which `produce --json` reads back
     #[arg(long, conflicts_with_all = ["key_separator", "null", "show_id"])]
     pub(super) json: bool,
+
+    /// Print each message like this, such as '%t:%p@%o %k=%v\n': %t topic, %p partition, %o offset, %k key, %v value, %h headers, %d time, %T milliseconds, %i ID
+    #[arg(short, long, value_name = "FORMAT", value_parser = Template::parse, conflicts_with_all = ["json", "key_separator", "show_id"])]
+    pub(super) format: Option<Template>,
 
     /// Start each line with the message's ID, which `find --id` takes, and a tab
     #[arg(long)]

@@ -16,6 +16,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::output_queue::OutputQueue;
 use super::{Args, Printer, reader_has_left};
 use crate::cli::Outcome;
+use crate::cli::held_back::{self, Watch};
 use crate::cli::start::Edge;
 use crate::cli::text::{warn, written};
 use crate::client::{ClientError, Cluster, Consumer, Cursor, Member, Offsets, Position, Topic};
@@ -79,6 +80,13 @@ pub fn run(args: &Args, group: &str, mut cluster: Cluster, mut topic: Topic) -> 
     let committed = session.drain_and_commit();
     session.member.leave(&mut session.cluster);
     followed?;
+    if args.exit_at_end && session.remaining > 0 && !session.cluster.is_interrupted() {
+        held_back::hint(
+            &mut session.cluster,
+            &mut session.topic,
+            &Vec::from_iter(session.positions.into_keys()),
+        );
+    }
     committed.map_err(|error| not_committed(&error))?;
     written(session.output)
 }
@@ -137,7 +145,7 @@ impl Session<'_> {
     }
 
     fn read(&mut self, mut consumer: Consumer) -> Result<Next, Box<dyn Error>> {
-        let mut heartbeat_at = Instant::now();
+        let (mut heartbeat_at, mut watch) = (Instant::now(), Watch::default());
         loop {
             if self.output_queue.is_empty() {
                 // This also passes what a fetch holds besides messages, such as markers.
@@ -164,6 +172,7 @@ impl Session<'_> {
                 std::thread::sleep(Duration::from_millis(PAUSE_MS.into()));
             } else {
                 self.fetch(&mut consumer)?;
+                watch.poll(&mut self.cluster, &mut self.topic, &consumer);
             }
         }
     }

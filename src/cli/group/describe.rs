@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::cli::table::Table;
 use crate::cli::text::{printable, report};
-use crate::cli::{Outcome, json};
+use crate::cli::{Outcome, held_back, json};
 use crate::client::{ClientError, Cluster, Group, GroupMember, Offsets, Position};
 
 #[derive(Serialize)]
@@ -90,6 +90,7 @@ fn end_offsets(
     };
     let partitions: Vec<_> = partitions.filter(|&it| topic.leader(it).is_ok()).collect();
     let ends = cluster.list_offsets(&mut topic, &partitions, Position::End)?;
+    held_back::hint(cluster, &mut topic, &partitions);
     Ok(partitions.into_iter().zip(ends).collect())
 }
 

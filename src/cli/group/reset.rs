@@ -1,15 +1,17 @@
-//! `keelmq group reset`: moves a group's offsets in one topic.
+//! `keelmq group reset`: moves a group's offsets.
+
+use std::collections::BTreeMap;
+use std::error::Error;
 
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 
 use crate::cli::start::{Edge, Start};
 use crate::cli::table::Table;
-use crate::cli::text::{counted, parse_group, printable, report};
+use crate::cli::text::{counted, deed, parse_group, printable, report, warn};
 use crate::cli::time::parse_time;
 use crate::cli::{Outcome, json};
-use crate::client::{Cluster, Group, Offsets};
-use std::error::Error;
+use crate::client::{ClientError, Cluster, Group, Offsets};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -18,8 +20,17 @@ pub struct Args {
     #[arg(value_parser = parse_group)]
     group: String,
 
-    /// The topic whose offsets to move
-    topic: String,
+    /// The topics whose offsets to move
+    #[arg(value_name = "TOPIC", required_unless_present = "all_topics")]
+    topics: Vec<String>,
+
+    /// Move them in every topic in which the group has offsets
+    #[arg(long, conflicts_with = "topics")]
+    all_topics: bool,
+
+    /// Move each by so many offsets, back if it is negative, and no further than the partition reaches
+    #[arg(long, value_name = "N", group = "target", allow_negative_numbers = true)]
+    shift_by: Option<i64>,
 
     /// Move to the beginning (or earliest) or to the end (or latest)
     #[arg(long, value_name = "WHERE", group = "target", ignore_case = true)]
@@ -49,6 +60,9 @@ struct Plan<'a> {
     group: &'a str,
     topic: &'a str,
     dry_run: bool,
+    /// The group did not exist.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    created: bool,
     partitions: Vec<Move>,
 }
 
@@ -59,25 +73,88 @@ struct Move {
     offset: i64,
 }
 
+/// Every topic's offsets are worked out before any is moved.
 pub fn run(cluster: &mut Cluster, args: &Args, as_json: bool) -> Outcome {
-    let Args { group, dry_run, .. } = args;
-    let mut topic = cluster.topic(&args.topic)?;
-    let is_queue = check_is_idle(cluster, group)?.is_some_and(|it| it.is_queue());
-    let start = Start { edge: args.to, offset: args.offset, time_ms: args.since };
-    let spans = start.resolve(cluster, &mut topic, &args.partition, true)?;
-    let offsets: Offsets = spans.iter().map(|span| (span.partition, span.start)).collect();
-    let previous = match is_queue {
-        true => cluster
-            .share_progress(group)?
-            .remove(&args.topic)
-            .into_iter()
-            .flatten()
-            .map(|(index, it)| (index, it.start))
-            .collect(),
-        false => cluster.committed(group)?.remove(&args.topic).unwrap_or_default(),
+    let group = &args.group;
+    let found = check_is_idle(cluster, group)?;
+    let is_queue = found.as_ref().is_some_and(Group::is_queue);
+    let mut previous = positions(cluster, group, is_queue)?;
+    let topics =
+        if args.all_topics { previous.keys().cloned().collect() } else { args.topics.clone() };
+    if topics.is_empty() || (args.shift_by.is_some() && found.is_none()) {
+        return Err(format!(
+            "group {group} {}",
+            if found.is_some() { "has no offsets" } else { "does not exist" }
+        )
+        .into());
+    }
+    let mut plans = Vec::new();
+    for topic in topics {
+        let previous = previous.remove(&topic).unwrap_or_default();
+        plans.push((choose(cluster, args, &topic, &previous)?, topic, previous));
+    }
+    for (number, (offsets, topic, previous)) in plans.into_iter().enumerate() {
+        let plan = Plan {
+            group,
+            topic: &topic,
+            dry_run: args.dry_run,
+            created: found.is_none() && number == 0,
+            partitions: Vec::new(),
+        };
+        carry_out(cluster, plan, offsets, &previous, is_queue, as_json)?;
+    }
+    Ok(())
+}
+
+/// By topic, where the group will go on.
+pub fn positions(
+    cluster: &mut Cluster,
+    group: &str,
+    is_queue: bool,
+) -> Result<BTreeMap<String, Offsets>, ClientError> {
+    if !is_queue {
+        return cluster.committed(group);
+    }
+    let topics = cluster.share_progress(group)?.into_iter();
+    Ok(topics
+        .map(|(topic, all)| (topic, all.into_iter().map(|(index, it)| (index, it.start)).collect()))
+        .collect())
+}
+
+fn choose(
+    cluster: &mut Cluster,
+    args: &Args,
+    topic: &str,
+    previous: &Offsets,
+) -> Result<Offsets, Box<dyn Error>> {
+    let (start, mut found) =
+        (Start { edge: args.to, offset: args.offset, time_ms: args.since }, cluster.topic(topic)?);
+    let spans = start.resolve(cluster, &mut found, &args.partition, true)?.into_iter();
+    let Some(shift) = args.shift_by else {
+        return Ok(spans.map(|it| (it.partition, it.start)).collect());
     };
+    let shifted = Offsets::from_iter(spans.filter_map(|it| {
+        Some((
+            it.partition,
+            previous.get(&it.partition)?.saturating_add(shift).min(it.latest).max(it.start),
+        ))
+    }));
+    Some(shifted).filter(|it| !it.is_empty()).ok_or_else(|| {
+        format!("group {} has no offsets to shift in topic {topic}", args.group).into()
+    })
+}
+
+fn carry_out(
+    cluster: &mut Cluster,
+    plan: Plan,
+    offsets: Offsets,
+    previous: &Offsets,
+    is_queue: bool,
+    as_json: bool,
+) -> Outcome {
+    let Plan { group, topic, dry_run, .. } = plan;
     let set = if is_queue { Cluster::set_share_offsets } else { Cluster::set_offsets };
-    if !dry_run && let Err(error) = set(cluster, group, &args.topic, &offsets) {
+    if !dry_run && let Err(error) = set(cluster, group, topic, &offsets) {
         // A member that has joined meanwhile is the clearer explanation.
         if error.is_rebalance() {
             check_is_idle(cluster, group)?;
@@ -90,12 +167,18 @@ pub fn run(cluster: &mut Cluster, args: &Args, as_json: bool) -> Outcome {
         previous: previous.get(&partition).copied(),
         offset,
     });
-    let plan = Plan { group, topic: &args.topic, dry_run: *dry_run, partitions: moves.collect() };
+    let plan = Plan { partitions: moves.collect(), ..plan };
+    if plan.created {
+        warn(&format!(
+            "group {group} does not exist, {}",
+            if dry_run { "and would be created" } else { "so it has been created" }
+        ));
+    }
     report(|out| {
         if as_json {
             return json::write_line(out, &plan);
         }
-        let verb = if plan.dry_run { "Nothing was changed. This would reset" } else { "Reset" };
+        let verb = deed(dry_run, "reset", "Reset");
         let partitions = counted(plan.partitions.len() as u64, "partition");
         let sentence = format!("{verb} group {group} in {partitions} of topic {}.", plan.topic);
         writeln!(out, "{}", printable(sentence.as_bytes()))?;

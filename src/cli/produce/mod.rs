@@ -22,7 +22,7 @@ use self::lines::{Lines, Next};
 use self::summary::Summary;
 use super::broker::BrokerArgs;
 use super::json::{self, Given};
-use super::text::{parse_pair, parse_separator, printable, report};
+use super::text::{parse_pair, parse_separator, printable, report, warn};
 use super::{Outcome, interrupt, time, wrong_usage};
 use crate::base::units::{MIB, parse_bytes, parse_duration};
 use crate::client::{Acks, ClientError, Message, Producer, ProducerOptions, Tally};
@@ -174,7 +174,12 @@ impl From<ClientError> for Stop {
 pub fn run(args: Args) -> Outcome {
     args.check_usage();
     let input = args.open_input()?;
-    let mut producer = Producer::new(args.broker.connect()?, &args.topic, args.producer_options())?;
+    let mut cluster = args.broker.connect()?;
+    let is_new = cluster.topic(&args.topic).is_err_and(|it| it.is_unknown_topic());
+    let mut producer = Producer::new(cluster, &args.topic, args.producer_options())?;
+    if is_new {
+        warn(&format!("topic {} did not exist, so it has been created", args.topic));
+    }
     if let Some(partition) = args.partition {
         producer.topic().check_partition(partition)?;
     }

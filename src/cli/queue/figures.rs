@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::cli::table::Table;
-use crate::cli::text::{printable, report};
+use crate::cli::text::{age, printable, report};
 use crate::cli::{Outcome, json};
 use crate::client::{Cluster, Resource, Setting, Source};
 use crate::kafka::wire::queues::Row;
@@ -97,9 +97,7 @@ fn write_table(out: &mut dyn Write, lines: &[Line]) -> io::Result<()> {
         ]
         .map(|count| (count as i64).into());
         let topic = partition.map_or(topic.to_string(), |index| format!("{topic}:{index}"));
-        let oldest = it
-            .oldest_age_ms
-            .map(|ms| format!("{:#}", jiff::SignedDuration::from_secs((ms / 1000) as i64)));
+        let oldest = it.oldest_age_ms.map(|ms| age(ms as i64));
         table.push([
             (*group).into(),
             (&topic).into(),

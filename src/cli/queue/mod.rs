@@ -5,7 +5,8 @@ mod redrive;
 
 use super::Outcome;
 use super::broker::BrokerArgs;
-use super::text::{announce, parse_group, parse_pair};
+use super::setting::parse_setting;
+use super::text::{announce, parse_group};
 use crate::client::{Cluster, Resource};
 
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ enum Action {
 #[group(required = true)]
 struct Changes {
     /// A setting to give it, such as share.retry.backoff.ms=1000; may be repeated
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_setting)]
     config: Vec<(String, String)>,
 
     /// A setting to return to its default; may be repeated

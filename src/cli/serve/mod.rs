@@ -1,16 +1,19 @@
 //! `keelmq serve`: runs the broker in the foreground, logging to standard error.
 
+mod kafka_names;
+mod logging;
 #[cfg(test)]
 mod reference;
 mod settings;
 mod sources;
 
 use clap::{ArgMatches, Command, FromArgMatches};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
+pub use self::kafka_names::pointer;
 use self::settings::{LogFormat, Settings};
+pub use self::sources::variables;
 use super::Outcome;
+use super::text::report;
 use crate::server;
 
 /// The command line alone, which is one source of the [`Settings`].
@@ -38,8 +41,12 @@ impl clap::Args for Args {
 
 pub fn run(Args(flags): Args) -> Outcome {
     let settings: Settings = sources::merge(&flags, |name| std::env::var_os(name))?;
+    if settings.check {
+        server::check(&settings.into_config()?)?;
+        return report(|out| writeln!(out, "The settings are valid."));
+    }
     let format = settings.log_format;
-    start_logging(format);
+    logging::start(&settings)?;
     match settings.into_config().and_then(|config| server::serve(&config)) {
         Err(error) if format == LogFormat::Json => {
             tracing::error!("{error}");
@@ -47,18 +54,4 @@ pub fn run(Args(flags): Args) -> Outcome {
         }
         outcome => Ok(outcome?),
     }
-}
-
-fn start_logging(format: LogFormat) {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let lines = match format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    // Libraries would log each retry, and the broker already logs the outcome.
-    let own = Targets::new().with_target("keelmq", tracing::Level::INFO);
-    tracing_subscriber::registry().with(lines).with(own).init();
 }

@@ -7,12 +7,15 @@ use std::time::Duration;
 use crate::auth::tls;
 use crate::base::cpus::parse_list;
 use crate::base::limits::BACKUP_INTERVAL;
+use crate::base::log_level::LogLevel;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::cli::endpoint::{HTTP_ADDRESS, parse_address, parse_http_address};
+use crate::cli::setting::parse_setting;
 use crate::cluster::port::PeerFiles;
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
+use crate::meta::{BrokerSettings, MAX_TRANSACTION_TIMEOUT, OFFSETS_RETENTION, TOPIC_DEFAULTS};
 use crate::server::{
     Config, HttpConfig, Listener, PeerConfig, Scheme, SecurityConfig, ServerError, TierConfig,
 };
@@ -31,6 +34,10 @@ pub struct Settings {
     /// A TOML file with any of the other settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    /// Check the settings and the files that they name, and exit without starting
+    #[arg(long)]
+    pub check: bool,
 
     /// Where topics are stored; it is created if need be
     #[arg(long, value_name = "DIR", default_value = "./keelmq-data")]
@@ -87,6 +94,26 @@ pub struct Settings {
     /// Do not create a missing topic when a client first asks for it
     #[arg(long)]
     no_auto_create: bool,
+
+    /// The default of a topic's setting, such as retention.ms=30d; it holds for existing topics too
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_topic_default)]
+    topic_default: Vec<(String, String)>,
+
+    /// The longest time-out that a transaction may ask for [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = |it: &str| parse_count(it, 1))]
+    transaction_max_timeout: Option<String>,
+
+    /// How long a group's offsets are kept after its last member has left [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = |it: &str| parse_count(it, 60_000))]
+    offsets_retention: Option<String>,
+
+    /// error, warn, info, debug (each refused request) or trace (each request)
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+
+    /// Append the audit log to this file as JSON Lines, and leave it out of the broker's log
+    #[arg(long, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
 
     /// How lines of the log are written
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
@@ -225,7 +252,13 @@ impl Settings {
             |(scheme, address)| Listener { scheme, address, advertise: advertised.next() };
         let (is_https, address) =
             self.http.unwrap_or_else(|| (false, HTTP_ADDRESS.parse().expect("it is an address")));
+        let others = [
+            (MAX_TRANSACTION_TIMEOUT, self.transaction_max_timeout),
+            (OFFSETS_RETENTION, self.offsets_retention),
+        ];
+        let others = others.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
         Ok(Config {
+            settings: self.topic_default.into_iter().chain(others).collect(),
             data_dir: self.data_dir,
             peers,
             listeners: self.listen.into_iter().map(listener).collect(),
@@ -324,6 +357,33 @@ fn parse_advertised(text: &str) -> Result<(String, u16), String> {
         port.parse().ok().filter(|&port| port != 0 && host.len() <= MAX_HOST_BYTES && !is_nowhere);
     port.map(|port| (host.into(), port))
         .ok_or_else(|| "give a host and a port that can be connected to".into())
+}
+
+/// Gives the name of the broker's setting, which may also be the one that is typed.
+fn parse_topic_default(text: &str) -> Result<(String, String), String> {
+    let (given, mut value) = parse_setting(text)?;
+    let given = given.to_lowercase();
+    let Some(&(name, _)) = TOPIC_DEFAULTS.iter().find(|it| it.0 == given || it.1 == given) else {
+        let names =
+            TOPIC_DEFAULTS.iter().filter(|it| BrokerSettings::has_effect(it.0)).map(|it| it.1);
+        return Err(format!(
+            "{given} has no default that can be set; these have: {}",
+            Vec::from_iter(names).join(", ")
+        ));
+    };
+    BrokerSettings::check(name, &mut value).map_err(|it| it.replacen(name, &given, 1))?;
+    Ok((name.into(), value))
+}
+
+/// A duration in the unit of Kafka's setting, rounded up.
+fn parse_count(text: &str, unit_ms: u128) -> Result<String, String> {
+    let count = i32::try_from(parse_duration(text)?.as_millis().div_ceil(unit_ms))
+        .ok()
+        .filter(|&it| it > 0);
+    let most_days = i32::MAX as u128 * unit_ms / 86_400_000;
+    count
+        .map(|it| it.to_string())
+        .ok_or_else(|| format!("it must be more than 0, and at most {most_days}d"))
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

@@ -13,10 +13,13 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use toml::{Spanned, Value};
 
-use super::Settings;
+use super::{Settings, kafka_names};
 use crate::base::text_file;
 
 const CONFIG: &str = "config";
+/// It says what to do, and so is only a flag.
+const CHECK: &str = "check";
+const TOPIC_DEFAULT: &str = "topic-default";
 const HELP: &str = "Each setting is also a variable, such as KEELMQ_DATA_DIR, and a key of the --config \
                     file, such as data-dir. A flag goes before a variable, and that before the file.";
 
@@ -63,7 +66,9 @@ pub fn merge(
         let (id, name) = (arg.get_id().as_str(), name(arg));
         let values = if flags.value_source(id) == Some(ValueSource::CommandLine) {
             flags.get_raw(id).into_iter().flatten().map(OsString::from).collect()
-        } else if let Some(value) = environment(&variable(name)).filter(|it| !it.is_empty()) {
+        } else if let Some(value) =
+            environment(&variable(name)).filter(|it| !it.is_empty() && name != CHECK)
+        {
             checked(name, split(arg, value))
                 .map_err(|problem| format!("{}: {problem}", variable(name)))?
         } else {
@@ -76,7 +81,21 @@ pub fn merge(
         let text =
             text_file::read_toml(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let filed = parse_file(&text).map_err(|(offset, problem)| {
-            format!("{path:?}, line {}: {problem}", text_file::line_at(&text, offset))
+            let line = text_file::line_at(&text, offset);
+            let key = text
+                .lines()
+                .nth(line - 1)
+                .and_then(|it| it.split_once(['=', ':']))
+                .map(|it| it.0.trim().trim_matches(['"', '\'']));
+            // A Kafka name is no key in TOML, and its value is often no value.
+            let is_foreign = |key: &&str| {
+                find(&command(), key).is_err()
+                    && !text.lines().take(line).any(|it| it.trim_start().starts_with('['))
+            };
+            format!(
+                "{path:?}, line {line}: {}",
+                key.filter(is_foreign).and_then(kafka_names::pointer).unwrap_or(problem)
+            )
         })?;
         given = filed.into_iter().chain(given).collect();
     }
@@ -86,6 +105,11 @@ pub fn merge(
 /// A variable cannot be repeated, so there commas part a list.
 fn split(arg: &Arg, value: OsString) -> Vec<OsString> {
     match (arg.get_action(), value.to_str()) {
+        // A value may be a list itself, as in `cleanup.policy=compact,delete`.
+        (_, Some(list)) if name(arg) == TOPIC_DEFAULT => {
+            let parts = Vec::from_iter(list.split(','));
+            parts.chunk_by(|_, next| !next.contains('=')).map(|it| it.join(",").into()).collect()
+        }
         (ArgAction::Append, Some(list)) => list.split(',').map(|it| it.trim().into()).collect(),
         _ => vec![value],
     }
@@ -136,7 +160,7 @@ fn parse_file(text: &str) -> Result<Given, (usize, String)> {
 fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, String> {
     let wanted = key.to_lowercase().replace('_', "-");
     let likeness = |arg: &&Arg| strsim::jaro_winkler(name(arg), &wanted);
-    let known = command.get_arguments().filter(|arg| name(arg) != CONFIG);
+    let known = command.get_arguments().filter(|arg| ![CONFIG, CHECK].contains(&name(arg)));
     let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("there are some");
     if name(nearest) == wanted {
         return Ok(nearest);
@@ -152,6 +176,10 @@ fn values(arg: &Arg, value: Value) -> Result<Vec<OsString>, String> {
     };
     let texts = match value {
         Value::Array(items) => items.into_iter().map(text).collect::<Result<Vec<_>, _>>()?,
+        Value::Table(table) if name(arg) == TOPIC_DEFAULT => {
+            let pair = |(name, value)| Ok(format!("{name}={}", text(value)?));
+            flatten(table).into_iter().map(pair).collect::<Result<_, String>>()?
+        }
         value => vec![text(value)?],
     };
     match (arg.get_action(), name(arg), texts.len()) {
@@ -160,6 +188,23 @@ fn values(arg: &Arg, value: Value) -> Result<Vec<OsString>, String> {
         (_, "cpus", _) => Ok(vec![texts.join(",").into()]),
         _ => Err("it takes one value".into()),
     }
+}
+
+/// TOML takes `retention.ms`, without quotes, for a table in a table.
+fn flatten(table: toml::Table) -> Vec<(String, Value)> {
+    let entries = table.into_iter().flat_map(|(name, value)| match value {
+        Value::Table(inner) => flatten(inner)
+            .into_iter()
+            .map(|(rest, value)| (format!("{name}.{rest}"), value))
+            .collect(),
+        value => vec![(name, value)],
+    });
+    entries.collect()
+}
+
+/// The variables of all the settings.
+pub fn variables() -> Vec<String> {
+    command().get_arguments().map(name).filter(|&it| it != CHECK).map(variable).collect()
 }
 
 #[cfg(test)]
@@ -207,6 +252,36 @@ mod tests {
     }
 
     #[test]
+    fn the_defaults_of_topics_read_alike_from_every_source() {
+        let expected = [("log.cleanup.policy", "delete,compact"), ("log.retention.ms", "86400000")]
+            .map(|(a, b)| (a.into(), b.into()));
+        let variable = [("KEELMQ_TOPIC_DEFAULT", "cleanup.policy=delete,compact,retention.ms=1d")];
+        for config in [
+            configure(
+                &[
+                    "--topic-default=retention.ms=1d",
+                    "--topic-default=log.cleanup.policy=Delete, compact",
+                ],
+                &[],
+                b"",
+            ),
+            configure(&[], &variable, b""),
+            configure(
+                &[],
+                &[],
+                b"topic-default = ['retention.ms=1d', 'cleanup.policy=delete,compact']",
+            ),
+            configure(
+                &[],
+                &[],
+                b"[topic-default]\nretention.ms = 86400000\n'cleanup.policy' = 'delete,compact'",
+            ),
+        ] {
+            assert_eq!(config.unwrap().settings, expected.clone().into());
+        }
+    }
+
+    #[test]
     fn a_comma_in_an_administrators_name_makes_no_second_one() {
         let admins =
             |flags, variables, file| configure(flags, variables, file).unwrap().security.admins;
@@ -240,6 +315,16 @@ mod tests {
             ("log-format = 'xml'", "[possible values: text, json]"),
             ("\n[tier]\nurl = 'a'", "line 2: tier: it must be a text"),
             ("listen = 'tls://a:1'", "line 1: listen: the scheme must be one of plaintext, "),
+            ("log.dirs=/var/kafka", "line 1: log.dirs is Kafka's name; here it is data-dir"),
+            (
+                "cpus = 0\n\"num.partitions\" = 3",
+                "line 2: num.partitions is Kafka's name; here it is default-partitions",
+            ),
+            ("log.retention.ms = 1", "here it is topic-default = [\"retention.ms=…\"]"),
+            ("node.id = 1", "that keelmq does not have"),
+            ("log-levl = 'warn'", "the nearest is log-level"),
+            ("topic-default = ['flush.mode=async']", "flush.mode has no default that can be set"),
+            ("[topic-default]\nretention.ms = 'soon'", "retention.ms: \"soon\" is not a duration"),
             ("listen = []", "there has to be a listener"),
             ("restore = true", "--restore needs --tier"),
             ("advertise = ['a:1', 'b:1']", "one --advertise for each --listen"),

@@ -10,7 +10,7 @@ use super::{Summary, no_effect_note};
 use crate::base::units::format_bytes;
 use crate::cli::table::Table;
 use crate::cli::text::{printable, report};
-use crate::cli::{Outcome, json};
+use crate::cli::{Outcome, held_back, json};
 use crate::client::{ClientError, Cluster, Position, Setting, Source, Topic};
 use crate::replica::Placement;
 
@@ -65,7 +65,10 @@ pub fn run(cluster: &mut Cluster, name: &str, all: bool, as_json: bool) -> Outco
     report(|out| match as_json {
         true => json::write_line(out, &description),
         false => write_text(out, &description, all),
-    })
+    })?;
+    let numbers = Vec::from_iter(topic.partitions());
+    held_back::hint(cluster, &mut topic, &numbers);
+    Ok(())
 }
 
 fn partitions(cluster: &mut Cluster, topic: &mut Topic) -> Result<Vec<Partition>, ClientError> {

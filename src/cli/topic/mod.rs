@@ -1,16 +1,23 @@
-//! `keelmq topic`: create, list, describe, alter and delete.
+//! `keelmq topic`: create, list, describe, alter, trim and delete.
 
+mod alter;
 mod describe;
+mod losses;
 mod summary;
+mod trim;
 
-use crate::client::Resource;
+use std::error::Error;
+
+use kafka_protocol::ResponseError;
+use serde_json::json;
 
 use self::summary::{Summary, no_effect_note};
 use super::broker::BrokerArgs;
-use super::text::{announce, counted, parse_pair, printable, report};
+use super::confirm::Caution;
+use super::setting::parse_setting;
+use super::text::{announce, counted, deed, for_each, printable, report};
 use super::{Outcome, json};
-use crate::client::{Cluster, Setting, Source};
-use crate::meta::FIXED;
+use crate::client::{ClientError, Cluster, Resource, Setting, Source};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,17 +34,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a topic
-    Create {
-        /// Up to 249 letters, digits, '.', '_' or '-'
-        topic: String,
-        /// How many partitions [default: the broker's choice]
-        #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
-        partitions: Option<i32>,
-        /// A topic setting, such as max.message.bytes=2000000; may be repeated
-        #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_pair)]
-        config: Vec<(String, String)>,
-    },
+    /// Create topics
+    Create(Create),
     /// List the topics
     List {
         /// Include the broker's internal topics
@@ -46,58 +44,150 @@ enum Action {
     },
     /// Show a topic's id, its settings, and each partition's offsets and bytes in each tier
     Describe {
-        /// The topic's name
-        topic: String,
+        /// The topics' names
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
         /// Include the settings that the topic leaves to the broker
         #[arg(long)]
         all: bool,
     },
     /// Change a topic's settings, or add partitions
     Alter {
-        /// The topic's name
-        topic: String,
+        /// The topics' names
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
         #[command(flatten)]
-        changes: Changes,
+        changes: alter::Changes,
+        #[command(flatten)]
+        caution: Caution,
     },
-    /// Delete a topic and all its messages
+    /// Delete a topic's oldest messages
+    Trim(trim::Args),
+    /// Delete topics and all their messages
     Delete {
-        /// The topic's name
-        topic: String,
+        /// The topics' names
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
+        /// Pass over a topic that does not exist
+        #[arg(long)]
+        if_exists: bool,
+        #[command(flatten)]
+        caution: Caution,
     },
 }
 
 #[derive(clap::Args)]
-#[group(required = true)]
-struct Changes {
-    /// Grow to this many partitions in all. Keys then map to other partitions than before
+struct Create {
+    /// Each has up to 249 letters, digits, '.', '_' or '-'
+    #[arg(required = true, value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// How many partitions [default: the broker's choice]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     partitions: Option<i32>,
-    /// A setting to change, such as retention.ms=3600000; may be repeated
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    /// How many replicas each partition has [default: the broker's choice]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A topic setting, such as retention.ms=30d; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_setting)]
     config: Vec<(String, String)>,
-    /// A setting to return to its default; may be repeated
-    #[arg(short, long, value_name = "NAME")]
-    delete_config: Vec<String>,
+    /// Leave a topic that exists as it is
+    #[arg(long)]
+    if_not_exists: bool,
+    /// Check that it could be created, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
-pub fn run(args: Args) -> Outcome {
-    let mut cluster = args.broker.connect()?;
-    match args.action {
-        Action::Create { topic, partitions, config } => {
-            let created = cluster.create_topic(&topic, partitions, &config)?;
-            let partitions = counted(created.leaders.len() as u64, "partition");
-            let sentence = format!("Created topic {topic} with {partitions}.");
-            let own =
-                if config.is_empty() { Vec::new() } else { own_settings(&mut cluster, &topic) };
-            announce(args.json, &Summary::new(&created), &with_note(sentence, &config, &own))
+pub fn run(Args { action, json, broker }: Args) -> Outcome {
+    let cluster = &mut broker.connect()?;
+    match action {
+        Action::Create(args) => for_each(&args.topics, |it| create(cluster, it, &args, json)),
+        Action::List { all } => list(cluster, all, json),
+        Action::Describe { topics, all } => {
+            for_each(&topics, |it| describe::run(cluster, it, all, json))
         }
-        Action::List { all } => list(&mut cluster, all, args.json),
-        Action::Describe { topic, all } => describe::run(&mut cluster, &topic, all, args.json),
-        Action::Alter { topic, changes } => alter(&mut cluster, &topic, &changes, args.json),
-        Action::Delete { topic } => {
-            cluster.delete_topic(&topic)?;
-            let sentence = format!("Deleted topic {topic}.");
-            announce(args.json, &serde_json::json!({ "topic": topic, "deleted": true }), &sentence)
+        Action::Alter { topics, changes, caution } => {
+            for_each(&topics, |it| alter::run(cluster, it, &changes, caution, json))
+        }
+        Action::Trim(args) => trim::run(cluster, &args, json),
+        Action::Delete { topics, if_exists, caution } => {
+            for_each(&topics, |it| delete(cluster, it, if_exists, caution, json))
+        }
+    }
+}
+
+fn create(cluster: &mut Cluster, topic: &str, args: &Create, as_json: bool) -> Outcome {
+    let &Create { partitions, replication_factor, ref config, dry_run, .. } = args;
+    let created = match dry_run {
+        true => cluster
+            .ask_to_create(topic, partitions, replication_factor, config, true)
+            .map(|()| None),
+        false => {
+            cluster.create_replicated_topic(topic, partitions, replication_factor, config).map(Some)
+        }
+    };
+    match created {
+        Err(error)
+            if args.if_not_exists && error.refusal() == Some(ResponseError::TopicAlreadyExists) =>
+        {
+            announce(
+                as_json,
+                &Summary::new(&cluster.topic(topic)?),
+                &format!("Topic {topic} already exists, and is left as it is."),
+            )
+        }
+        Err(error) => Err(error.into()),
+        Ok(None) => announce(
+            as_json,
+            &json!({ "topic": topic, "dry_run": true }),
+            &format!("{} topic {topic}.", deed(true, "create", "")),
+        ),
+        Ok(Some(created)) => {
+            let sentence = format!(
+                "Created topic {topic} with {}.",
+                counted(created.leaders.len() as u64, "partition")
+            );
+            let own = if config.is_empty() { Vec::new() } else { own_settings(cluster, topic) };
+            announce(as_json, &Summary::new(&created), &with_note(sentence, config, &own))
+        }
+    }
+}
+
+fn delete(
+    cluster: &mut Cluster,
+    topic: &str,
+    if_exists: bool,
+    caution: Caution,
+    as_json: bool,
+) -> Outcome {
+    let mut delete = || -> Result<(), Box<dyn Error>> {
+        if caution.dry_run || caution.would_ask() {
+            let mut found = cluster.topic(topic)?;
+            // One that cannot be read is deleted all the same.
+            let ends = losses::ends(cluster, &mut found);
+            if ends.and_then(|it| losses::count(cluster, &mut found, &it)).map_or(true, |it| it > 0)
+            {
+                caution.confirm(&format!("This deletes topic {topic} and all of its messages."))?;
+            }
+        }
+        Ok(if caution.dry_run { Ok(()) } else { cluster.delete_topic(topic) }?)
+    };
+    let mut object = json!({ "topic": topic, "deleted": false });
+    match delete() {
+        Err(error)
+            if if_exists && error.downcast_ref().is_some_and(ClientError::is_unknown_topic) =>
+        {
+            announce(as_json, &object, &format!("Topic {topic} does not exist."))
+        }
+        deleted => {
+            object[if caution.dry_run { "dry_run" } else { "deleted" }] = true.into();
+            deleted.and_then(|()| {
+                announce(
+                    as_json,
+                    &object,
+                    &format!("{} topic {topic}.", deed(caution.dry_run, "delete", "Deleted")),
+                )
+            })
         }
     }
 }
@@ -111,44 +201,6 @@ fn list(cluster: &mut Cluster, all: bool, as_json: bool) -> Outcome {
             false => writeln!(out, "{}", printable(topic.name.as_bytes())),
         })
     })
-}
-
-fn alter(cluster: &mut Cluster, name: &str, changes: &Changes, as_json: bool) -> Outcome {
-    let Changes { partitions, config: set, delete_config: deleted } = changes;
-    let before = cluster.topic(name)?.partitions().end;
-    let after = partitions.unwrap_or(before);
-    if after < before {
-        return Err(format!("topic {name} has {before} partitions, and cannot lose any").into());
-    }
-    let mut own = Vec::new();
-    if !set.is_empty() || !deleted.is_empty() {
-        // Growth is checked first and done last, so that a refusal of either changes nothing.
-        if after > before {
-            cluster.grow_topic(name, after, true)?;
-        }
-        cluster.alter_settings(Resource::Topic(name), set, deleted)?;
-        own = own_settings(cluster, name);
-    }
-    if after > before {
-        cluster.grow_topic(name, after, false)?;
-    }
-
-    let stays =
-        |name: &&String| FIXED.contains(&name.as_str()) && own.iter().any(|it| it.name == **name);
-    let (kept, deleted): (Vec<_>, Vec<_>) = deleted.iter().partition(stays);
-    let mut done: Vec<_> = set.iter().map(|(name, value)| format!("set {name}={value}")).collect();
-    done.extend(deleted.iter().map(|name| format!("returned {name} to its default")));
-    done.extend(kept.iter().map(|name| format!("kept {name}, which cannot change")));
-    done.extend((after > before).then(|| format!("grew from {before} to {after} partitions")));
-    let sentence = match done.is_empty() {
-        true => format!("Topic {name} already has {}.", counted(after as u64, "partition")),
-        false => format!("Altered topic {name}: {}.", done.join("; ")),
-    };
-    let sentence = with_note(sentence, set, &own);
-    let set: serde_json::Map<_, _> =
-        set.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-    let object = serde_json::json!({ "topic": name, "partition_count": after, "set": set, "unset": deleted });
-    announce(as_json, &object, &sentence)
 }
 
 /// The settings that a topic has just been given. The change is made, so it is no failure if they

@@ -259,7 +259,7 @@ impl MetadataGroup {
             return self.decide(writer, turn);
         }
         let (nonce, changes) =
-            (writer.new_nonce(), Vec::from_iter(updates.iter().map(Update::stored)));
+            (writer.new_nonce(), Vec::from_iter(updates.iter().filter_map(Update::stored)));
         let proposal = (!changes.is_empty())
             .then(|| Slice::copy_of(&Proposal { at, nonce, changes }.encode()));
         self.attempt = Some(Attempt {

@@ -54,6 +54,8 @@ pub trait Topics {
     /// How many have been deleted.
     fn deletions(&self) -> u64;
 
+    fn offsets_retention_ms(&self) -> i64;
+
     fn account(&self, user: &str) -> Arc<Account>;
     /// A topic's id and its number of partitions.
     fn find(&self, name: &str) -> Option<(TopicId, usize)>;

@@ -61,7 +61,7 @@ impl Identity {
         Self { generation: -1, ..Self::default() }
     }
 
-    pub(super) fn is_non_member(&self) -> bool {
+    pub fn is_non_member(&self) -> bool {
         self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
     }
 }

@@ -11,9 +11,6 @@ use crate::base::ids::{Ticket, TopicPartition};
 use crate::base::time::{Moment, Now};
 use crate::format::group::{Committed, Item, Value};
 
-/// Kafka's `offsets.retention.minutes`.
-pub const RETENTION_MS: i64 = 7 * 24 * 60 * 60 * 1000;
-
 enum Membership {
     Classic(Classic),
     Consumer(Consumers),
@@ -290,10 +287,11 @@ impl Group {
             Membership::Consumer(group) => group.stored.emptied_unix_ms,
             Membership::Share(_) => return,
         };
-        let read = self.membership.subscriptions(topics);
+        let (read, retention_ms) =
+            (self.membership.subscriptions(topics), topics.offsets_retention_ms());
         let goes = |partition: TopicPartition, committed: &Committed| {
             let Some(name) = topics.name_of(partition.topic) else { return true };
-            let usual_ms = committed.unix_ms.max(emptied_ms).saturating_add(RETENTION_MS);
+            let usual_ms = committed.unix_ms.max(emptied_ms).saturating_add(retention_ms);
             committed.expires_unix_ms.unwrap_or(usual_ms) <= now_ms
                 && read.as_ref().is_some_and(|it| !it.contains(name))
         };

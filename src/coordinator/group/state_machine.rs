@@ -168,6 +168,10 @@ impl Topics for Catalog {
         self.version
     }
 
+    fn offsets_retention_ms(&self) -> i64 {
+        self.broker_settings.offsets_retention_ms()
+    }
+
     fn deletions(&self) -> u64 {
         self.deletions
     }

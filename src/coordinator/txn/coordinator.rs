@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::entry::{Entry, bytes_of, bytes_of_id};
 use super::eviction::Owner;
 use super::hold::Hold;
-use super::rules::{Decision, Ending, Ids, MAX_TIMEOUT_MS};
+use super::rules::{Decision, Ending, Ids};
 use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
@@ -30,6 +30,8 @@ const ASSURED_SHARE: usize = 32;
 const HEADROOM_SHARE: usize = 64;
 /// The pause after a search that has found too few ids to evict.
 const EVICTION_PAUSE: Duration = Duration::from_secs(5);
+/// So many open transactions are listed, and so many participants of each.
+const LISTED: usize = 16;
 
 pub struct Coordinator<W> {
     entries: BTreeMap<String, Entry<W>>,
@@ -132,13 +134,24 @@ impl<W> Coordinator<W> {
                     self.entries.iter().map(|(id, it)| (id.clone(), brief(&it.stored))).collect(),
                 ))
             }
+            (_, Ask::ListOpen) => Ok(Reply::Listed(self.oldest_open())),
+            (_, Ask::Abort(producer)) => {
+                let is_meant = |it: &Entry<W>| {
+                    it.stored.state == State::Open
+                        && it.stored.writer == producer
+                        && it.ending.is_none()
+                };
+                if let Some((id, entry)) = self.entries.iter_mut().find(|it| is_meant(it.1)) {
+                    let id = id.clone();
+                    entry.ending = Some(Ending::TimedOut);
+                    entry.waiting.push_front((ticket, Ask::Abort(producer)));
+                    return self.advance(&id, now);
+                }
+                Err(TxnError::NotOpen)
+            }
             (Some(entry), Ask::Describe) => Ok(Reply::Described(entry.stored.clone())),
             (None, Ask::Describe) => Err(TxnError::UnknownId),
-            (_, Ask::Init { timeout_ms, .. })
-                if !(1..=MAX_TIMEOUT_MS as i32).contains(&timeout_ms) =>
-            {
-                Err(TxnError::InvalidTimeout)
-            }
+            (_, Ask::Init { timeout_ms, .. }) if timeout_ms < 1 => Err(TxnError::InvalidTimeout),
             (Some(entry), ask) => {
                 entry.waiting.push_back((ticket, ask));
                 return self.advance(&id, now);
@@ -203,7 +216,14 @@ impl<W> Coordinator<W> {
                     self.change(&id, now);
                 }
                 _ if entry.stored.due_unix_ms() > now.unix_ms => {}
-                State::Open => entry.ending = Some(Ending::TimedOut),
+                State::Open => {
+                    let Stored { timeout_ms, writer, .. } = entry.stored;
+                    tracing::warn!(
+                        "transaction {id:?} of producer {} is aborted, since it has not ended within its time-out of {timeout_ms} ms",
+                        writer.id
+                    );
+                    entry.ending = Some(Ending::TimedOut)
+                }
                 _ => {
                     self.remove(&id);
                     continue;
@@ -229,6 +249,19 @@ impl<W> Coordinator<W> {
             self.effects
                 .extend(tickets.map(|ticket| Effect::Reply(ticket, Err(TxnError::Unavailable))));
         }
+    }
+
+    fn oldest_open(&self) -> Vec<(String, Stored)> {
+        let all = self.entries.iter().map(|(id, it)| (id, &it.stored));
+        let mut open = Vec::from_iter(all.filter(|it| {
+            matches!(it.1.state, State::Open | State::Decided(_)) && !it.1.participants.is_empty()
+        }));
+        open.sort_by_key(|it| it.1.began_unix_ms);
+        let brief = |it: &Stored| Stored {
+            participants: it.participants.iter().take(LISTED).cloned().collect(),
+            ..*it
+        };
+        open.into_iter().take(LISTED).map(|(id, it)| (id.clone(), brief(it))).collect()
     }
 
     fn begin_hold(&mut self, number: u64, ticket: Ticket, now: Now) {
@@ -337,7 +370,8 @@ impl<W> Coordinator<W> {
             Ask::Write { producer, to, enlists, .. } | Ask::Grant { producer, to, enlists } => {
                 self.enlist(id, *producer, std::slice::from_ref(to), *enlists, now)
             }
-            Ask::Describe | Ask::List | Ask::Hold(_) | Ask::Release(_) => {
+            Ask::Abort(_) => Ok(Decision::Granted),
+            Ask::Describe | Ask::List | Ask::ListOpen | Ask::Hold(_) | Ask::Release(_) => {
                 unreachable!("a request that changes no id is answered at once, and never queued")
             }
         };
@@ -357,7 +391,9 @@ impl<W> Coordinator<W> {
             (Ok(Decision::Granted), Ask::Grant { .. }) => {
                 Effect::Reply(ticket, Ok(Reply::Granted(entry.stored.number)))
             }
-            (Ok(Decision::Granted), Ask::Enlist(..)) => Effect::Reply(ticket, Ok(Reply::Done)),
+            (Ok(Decision::Granted), Ask::Enlist(..) | Ask::Abort(_)) => {
+                Effect::Reply(ticket, Ok(Reply::Done))
+            }
             (Ok(Decision::Granted), _) => {
                 Effect::Reply(ticket, Ok(Reply::Producer(entry.stored.producer)))
             }

@@ -2,8 +2,6 @@
 
 use uuid::Uuid;
 
-use super::rules::MAX_TIMEOUT_MS;
-
 /// Our own command line takes a new id for each run: this, followed by a UUID.
 pub const CLI_ID_PREFIX: &str = "keelmq-";
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
@@ -26,7 +24,7 @@ impl Owner {
     /// An id is never evicted until it has been idle for longer than this.
     pub fn protected_ms(self) -> i64 {
         match self {
-            Self::Cli => MAX_TIMEOUT_MS.into(),
+            Self::Cli => 15 * 60 * 1000,
             Self::Application => DAY_MS,
         }
     }

@@ -38,7 +38,6 @@ pub use self::eviction::CLI_ID_PREFIX;
 pub use self::grants::Grants;
 pub use self::markers::mark;
 pub use self::request::{Ask, Reply, Request, TxnError};
-pub use self::rules::MAX_TIMEOUT_MS;
 pub(super) use self::state_machine::Transactions;
 pub use self::state_machine::{task, task_in_cluster};
 pub use self::typed::{Forwarded, TypedAsk};

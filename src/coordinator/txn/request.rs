@@ -19,6 +19,8 @@ pub enum Ask<W> {
     End { producer: Producer, verdict: Verdict, renews: bool },
     Describe,
     List,
+    ListOpen,
+    Abort(Producer),
     Hold(u64),
     Release(u64),
 }
@@ -53,7 +55,7 @@ pub enum TxnError {
     NotEnlisted,
     #[error("there is no transaction that could end so")]
     NotOpen,
-    #[error("a transaction's time-out must be from 1 ms to 15 minutes")]
+    #[error("a transaction's time-out must be from 1 ms to the broker's --transaction-max-timeout")]
     InvalidTimeout,
     #[error("open transactions have used up their memory; raise the broker's --memory")]
     NoRoom,

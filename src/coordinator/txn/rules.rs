@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::TxnError;
 use crate::format::transaction::{Participant, Predecessor, Producer, State, Stored, Verdict};
 
-/// Kafka's `transaction.max.timeout.ms` and `transactional.id.expiration.ms`.
-pub const MAX_TIMEOUT_MS: u32 = 15 * 60 * 1000;
+/// Kafka's `transactional.id.expiration.ms`.
 pub const EXPIRY_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
 /// Why a transaction ends.

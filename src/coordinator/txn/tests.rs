@@ -180,7 +180,7 @@ fn the_command_lines_ids_go_first_and_soon_after_the_longest_time_out() {
     it.init("application");
     it.pass(2 * DAY_MS);
     (0..10).for_each(|number| _ = it.init(&cli_id(number)));
-    it.pass(MAX_TIMEOUT_MS.into());
+    it.pass(15 * 60 * 1000);
     assert!((0..10).all(|number| it.knows(&cli_id(number))));
     it.pass(10_000);
     (0..10).for_each(|number: u32| _ = it.init(&number.to_string()));

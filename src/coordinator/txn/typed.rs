@@ -69,6 +69,16 @@ impl Ask<Task> {
         Typed::new(Self::Describe)
     }
 
+    /// Aborts this producer's open transaction, whatever its id, as a time-out would. Is answered once that is complete.
+    pub fn abort(producer: Producer) -> TypedAsk<Result<(), TxnError>> {
+        Typed::new(Self::Abort(producer))
+    }
+
+    /// Like [`Self::list`], for the oldest of the transactions that hold readers back, with some of their participants.
+    pub fn list_open() -> TypedAsk<Result<Vec<(String, Stored)>, TxnError>> {
+        Typed::new(Self::ListOpen)
+    }
+
     /// Gives all the coordinator's ids, but not their participants.
     pub fn list() -> TypedAsk<Result<Vec<(String, Stored)>, TxnError>> {
         Typed::new(Self::List)

@@ -286,7 +286,7 @@ impl Queries {
                 }
                 Err(Interrupt::Refused(error)) => Err(error),
             };
-            let Query { ticket, state, has_missed, .. } = self.queries.remove(key);
+            let Query { ticket, log, state, has_missed, .. } = self.queries.remove(key);
             if let QueryState::Bytes(bytes) = &state {
                 self.allowance.spend(Work::of_copying(bytes.len()));
             } else if let QueryState::Read(read) = &state {
@@ -299,6 +299,10 @@ impl Queries {
             if let (Requester::Call(_), Ok(Answer::Records(records))) = (ticket.requester, &answer)
             {
                 tally.fetched.add(records.messages, records.bytes);
+                replicas
+                    .traffic(log)
+                    .into_iter()
+                    .for_each(|it| it.fetched.add(records.messages, records.bytes));
             }
             answers.push((ticket, answer));
         }

@@ -2,43 +2,26 @@
 //! and the lag.
 
 use super::text::{Ended, Text, Type};
+use crate::health::PartitionCounts;
 use crate::meta::Catalog;
 
-#[derive(Default)]
 pub struct Health {
     nodes: usize,
     nodes_up: usize,
     has_quorum: bool,
-    led_here: usize,
-    leaderless: usize,
-    under_replicated: usize,
-    moving: usize,
+    partitions: PartitionCounts,
 }
 
 impl Health {
     /// `None` on a single node.
     pub fn of(catalog: &Catalog) -> Option<Self> {
         let cluster = catalog.cluster.as_ref()?;
-        let mut health = Self {
+        Some(Self {
             nodes: cluster.members().count(),
             nodes_up: cluster.members().filter(|it| cluster.is_up(it.id)).count(),
             has_quorum: cluster.has_quorum(),
-            ..Self::default()
-        };
-        for topic in catalog.stored_topics() {
-            for group in topic.stored.groups.iter().map(|&it| usize::from(it)) {
-                let (leader, assignment) =
-                    (catalog.leader_of_group(topic, group), &topic.stored.assignments[group]);
-                health.moving += usize::from(!assignment.is_settled);
-                health.led_here += usize::from(leader.node == Some(cluster.node));
-                health.leaderless += usize::from(leader.node.is_none());
-                health.under_replicated += usize::from(
-                    leader.node.is_none()
-                        || assignment.count_in_sync(leader.in_sync) < assignment.wanted().len(),
-                );
-            }
-        }
-        Some(health)
+            partitions: PartitionCounts::of(catalog)?,
+        })
     }
 
     pub async fn write(
@@ -52,10 +35,10 @@ impl Health {
             ("keelmq_cluster_nodes", "The cluster's nodes.", self.nodes),
             ("keelmq_cluster_nodes_up", "The nodes that this one reaches, itself included.", self.nodes_up),
             ("keelmq_cluster_has_quorum", "1 if this node reaches the metadata's leader.", self.has_quorum.into()),
-            ("keelmq_led_partitions", "Partitions that this node leads.", self.led_here),
-            ("keelmq_leaderless_partitions", "Partitions that have no leader which this node reaches.", self.leaderless),
-            ("keelmq_under_replicated_partitions", "Partitions that have a replica out of sync, or no leader.", self.under_replicated),
-            ("keelmq_moving_partitions", "Partitions whose replicas are being moved, added or replaced.", self.moving),
+            ("keelmq_led_partitions", "Partitions that this node leads.", self.partitions.led_here),
+            ("keelmq_leaderless_partitions", "Partitions that have no leader which this node reaches.", self.partitions.leaderless),
+            ("keelmq_under_replicated_partitions", "Partitions that have a replica out of sync, or no leader.", self.partitions.under_replicated),
+            ("keelmq_moving_partitions", "Partitions whose replicas are being moved, added or replaced.", self.partitions.moving),
         ];
         for (name, help, value) in gauges {
             text.family(name, Type::Gauge, help);

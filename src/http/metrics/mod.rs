@@ -7,6 +7,7 @@ mod cluster;
 mod groups;
 mod queues;
 mod quotas;
+mod requests;
 mod shards;
 mod text;
 
@@ -17,13 +18,23 @@ use std::time::SystemTime;
 use self::text::{Ended, Text, Type};
 use super::caller::Caller;
 use super::reply::{Body, Refusal};
+use crate::engine::DiskReport;
+use crate::health::OpenTransactions;
 use crate::mail::{ShardStats, StatsRequest, Task, Tasks};
 use crate::meta::{Catalog, Internal};
 
 pub async fn scrape(caller: Caller, started: SystemTime) -> Result<Body, Refusal> {
+    caller.require_cluster().await?;
+    // Every shard measures, so that `keelmq_disk_full` is as fresh as the free bytes.
+    let shards = caller.channel.shards();
+    let measure = |_: &Catalog, tasks: &mut Tasks| {
+        shards.map(|it| tasks.push(Task::stats(it, StatsRequest::disk()))).last()
+    };
+    let (handle, mut outcomes) = caller.channel.call(measure).await?;
+    let disk = outcomes.take(handle.expect("there is a shard")).0;
     let stats = super::shards::stats(&caller).await?;
     let (pieces, body) = Body::live();
-    tokio::spawn(async move { _ = write(Text::new(pieces), &caller, stats, started).await });
+    tokio::spawn(async move { _ = write(Text::new(pieces), &caller, stats, disk, started).await });
     Ok(body)
 }
 
@@ -31,6 +42,7 @@ async fn write(
     mut text: Text,
     caller: &Caller,
     stats: Vec<ShardStats>,
+    disk: DiskReport,
     started: SystemTime,
 ) -> Result<(), Ended> {
     let shards = caller.channel.shards();
@@ -45,9 +57,10 @@ async fn write(
             coordinators,
             Arc::clone(&catalog.registry),
             cluster::Health::of(catalog),
+            OpenTransactions::ask_own(catalog, tasks),
         )
     };
-    let ((totals, topics, coordinators, registry, health), mut outcomes) =
+    let ((totals, topics, coordinators, registry, health, transactions), mut outcomes) =
         caller.channel.call(plan).await?;
     let log_totals = Vec::from_iter(totals.into_iter().map(|handle| outcomes.take(handle).0));
     let lag_entries = log_totals.iter().map(|it| it.follower_lag_entries).sum();
@@ -65,10 +78,38 @@ async fn write(
     }
     text.family("keelmq_topics", Type::Gauge, "Topics.");
     text.sample(&[], topics).await?;
+    if let Some(space) = disk.space {
+        for (name, help, bytes) in [
+            (
+                "keelmq_disk_free_bytes",
+                "Free in the data directory's file system.",
+                space.free_bytes,
+            ),
+            ("keelmq_disk_size_bytes", "The size of that file system.", space.size_bytes),
+            (
+                "keelmq_disk_reserve_bytes",
+                "With less than this free, produces are refused.",
+                disk.reserve_bytes,
+            ),
+        ] {
+            text.family(name, Type::Gauge, help);
+            text.sample(&[], bytes).await?;
+        }
+    }
+    let (open, _) = transactions.gather(&mut outcomes);
+    let age =
+        open.first().map(|it| it.age(jiff::Timestamp::now().as_millisecond())).unwrap_or_default();
+    text.family(
+        "keelmq_oldest_transaction_age_seconds",
+        Type::Gauge,
+        "Of the open transactions that this node coordinates, or 0.",
+    );
+    text.sample(&[], age.as_secs_f64()).await?;
     shards::write(&mut text, shards).await?;
     if let Some(health) = health {
         health.write(&mut text, elections, lag_entries).await?;
     }
+    requests::write(&mut text, caller).await?;
     quotas::write(&mut text, &registry).await?;
     queues::write(&mut text, caller).await?;
     groups::write(&mut text, caller, &coordinators).await?;

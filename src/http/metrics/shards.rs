@@ -59,7 +59,7 @@ const PLAIN: &[Metric<Shard>] = &[
         |it| it.stats.tally.cache_misses),
     ("keelmq_disk_reads_total", Counter, "Reads from disk for consumers and look-ups.",
         |it| it.stats.disk_reads),
-    ("keelmq_disk_full", Gauge, "1 if produces were last refused for lack of disk space.",
+    ("keelmq_disk_full", Gauge, "1 if produces are refused for lack of disk space.",
         |it| it.stats.disk_is_full.into()),
     ("keelmq_local_bytes", Gauge, "Bytes of the batches on local disk.",
         |it| it.log_totals.local_bytes),

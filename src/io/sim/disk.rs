@@ -297,7 +297,11 @@ impl Disk {
             }
             (PathOp::List, Some(Node::Directory)) => return Ok(Output::Entries(self.list(path))),
             (PathOp::MeasureSpace, Some(_)) => {
-                return Ok(Output::FreeBytes(self.free_bytes() as u64));
+                let size_bytes = self.capacity_bytes.unwrap_or(1 << 50) as u64;
+                return Ok(Output::Space(crate::io::DiskSpace {
+                    free_bytes: self.free_bytes() as u64,
+                    size_bytes,
+                }));
             }
             (PathOp::Rename { to }, Some(_)) => {
                 let within = self

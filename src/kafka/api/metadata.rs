@@ -22,7 +22,7 @@ use crate::kafka::targets::{find_topic, is_visible};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::{Identity, authorize};
 use crate::mail::{Outcomes, Task};
-use crate::meta::{Command, MetaError, NewTopic, Topic, check_name};
+use crate::meta::{Command, MetaError, NewTopic, Topic, check_name, is_reserved};
 
 const FIRST_VERSION_WITH_NULL_NAMES: i16 = 12;
 /// A wider topic is encoded a partition at a time.
@@ -80,7 +80,9 @@ pub fn begin(
         _ if !has_quorum && look_up(context, topic).is_err_and(|it| is_unknown(&it)) => {
             Err(Refusal::new(Code::LeaderNotAvailable, MetaError::NoQuorum))
         }
-        TopicRef::Name(name) if may_create && context.catalog.named(name).is_none() => {
+        TopicRef::Name(name)
+            if may_create && !is_reserved(name) && context.catalog.named(name).is_none() =>
+        {
             authorize::require(context, Operation::Describe, Kind::Topic, name)?;
             authorize::require_creation(context, name)?;
             request.admit_mutations(creation.default_partitions as usize, i16::MAX, context)?;
@@ -110,11 +112,12 @@ pub fn begin(
                 _ => look_up(context, &topic),
             });
             found.map(|found| with_operations(found, context, has_operations)).map_err(|refusal| {
+                let error_code = refusal.code_about(reference(&topic), context.catalog);
                 let name = topic
                     .name
                     .or_else(|| (version < FIRST_VERSION_WITH_NULL_NAMES).then(TopicName::default));
                 MetadataResponseTopic::default()
-                    .with_error_code(refusal.code())
+                    .with_error_code(error_code)
                     .with_name(name)
                     .with_topic_id(topic.topic_id)
             })
@@ -143,9 +146,7 @@ fn look_up<'a>(
 }
 
 fn is_unknown(refusal: &Refusal) -> bool {
-    [Code::UnknownTopicOrPartition, Code::UnknownTopicId]
-        .iter()
-        .any(|it| it.code() == refusal.code())
+    refusal.is(Code::UnknownTopicOrPartition) || refusal.is(Code::UnknownTopicId)
 }
 
 /// Clients forget a broker that is not listed, so a node that may be the one that is cut off lists them all.

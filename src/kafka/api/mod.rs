@@ -8,6 +8,7 @@ mod backup;
 mod clients;
 mod fetch;
 mod groups;
+mod health;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -22,7 +23,7 @@ mod table;
 mod transactions;
 
 pub use self::quotas::waits_for_mutations;
-pub use self::table::{find, reply_with_versions, versions_response};
+pub use self::table::{find, name, reply_with_versions, versions_response};
 use super::Kafka;
 use super::pending::{Encoder, Pending, Streamed};
 use super::request::Request;

@@ -213,7 +213,7 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
 fn reserve_sequence(refusal: &Refusal, route: Route, records: &[u8], context: &mut Context) {
     let is_idempotent =
         |it: &BatchHeader| it.producer_id >= 0 && it.producer_epoch >= 0 && it.base_sequence >= 0;
-    if refusal.code() == Code::MessageTooLarge.code()
+    if refusal.is(Code::MessageTooLarge)
         && let Some(header) = BatchHeader::parse(records).ok().filter(is_idempotent)
     {
         context.tasks.push(Task::log(route, replica::Request::reserve_sequence(header)));

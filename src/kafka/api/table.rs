@@ -250,6 +250,19 @@ static APIS: &[Api] = &[
         guard::DELETE_SHARE_GROUP_OFFSETS,
         share::delete_offsets::begin,
     ),
+    guarded(
+        ApiKey::ListConfigResources,
+        ADMIN,
+        guard::LIST_CONFIG_RESOURCES,
+        admin::list_config_resources::begin,
+    ),
+    guarded(
+        ApiKey::WriteTxnMarkers,
+        ADMIN,
+        guard::WRITE_TXN_MARKERS,
+        transactions::write_txn_markers::begin,
+    ),
+    own(wire::health::KEY, super::health::begin),
     own(wire::stages::KEY, stages::begin),
     own(wire::placement::KEY, placement::begin),
     own(wire::clients::KEY, clients::begin),
@@ -259,6 +272,10 @@ static APIS: &[Api] = &[
 ];
 
 #[inline]
+pub fn name(key: i16) -> String {
+    ApiKey::try_from(key).map_or_else(|()| "Keelmq".into(), |it| format!("{it:?}"))
+}
+
 pub fn find(key: i16) -> Option<&'static Api> {
     APIS.iter().find(|api| api.key == key)
 }

@@ -361,7 +361,9 @@ impl PendingFetch {
                 let (error_code, source, records) = match (found, &denial) {
                     (_, Some(denial)) => (denial.code(), None, None),
                     (Ok((source, records)), _) => (0, Some(source), records),
-                    (Err(refusal), _) => (refusal.code(), None, None),
+                    (Err(refusal), _) => {
+                        (refusal.code_about(topics[topic].0, context.catalog), None, None)
+                    }
                 };
                 if let Some(session) = &mut session {
                     let span = source.as_ref().map(|it| (it.backlog.start.0, it.backlog.end.0));

@@ -79,7 +79,8 @@ impl PendingProduce {
             for (topic, partitions) in self.topics.iter() {
                 response.topic(topic, partitions);
                 for (index, result) in results.by_ref().take(partitions) {
-                    let result = describe(index, &result);
+                    let result =
+                        describe(index, &result, |it| it.code_about(topic, context.catalog));
                     response.partition(PartitionResult {
                         leader: hints.for_error(result.error_code, topic, index, context),
                         ..result
@@ -94,6 +95,7 @@ impl PendingProduce {
                     .unwrap_or_default(),
             );
         } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
+            refusal.code();
             return Err(format!("a produce with acks=0 failed: {}", refusal.message).into());
         }
         drop(results);
@@ -104,7 +106,11 @@ impl PendingProduce {
     }
 }
 
-fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'_> {
+fn describe(
+    index: i32,
+    result: &Result<Appended, Refusal>,
+    code: impl Fn(&Refusal) -> i16,
+) -> PartitionResult<'_> {
     let none = PartitionResult {
         index,
         error_code: 0,
@@ -124,7 +130,7 @@ fn describe(index: i32, result: &Result<Appended, Refusal>) -> PartitionResult<'
         },
 
         Err(refusal) => PartitionResult {
-            error_code: refusal.code(),
+            error_code: code(refusal),
             error_message: Some(&refusal.message),
             bad_records: &refusal.bad_records,
             ..none

@@ -304,9 +304,8 @@ impl PendingShare {
     }
 
     fn may_wait(&self, context: &Context) -> bool {
-        let is_elsewhere = |it: &Part| {
-            it.queue.as_ref().is_err_and(|it| it.code() == Code::NotLeaderOrFollower.code())
-        };
+        let is_elsewhere =
+            |it: &Part| it.queue.as_ref().is_err_and(|it| it.is(Code::NotLeaderOrFollower));
         context.now.moment < self.wants.deadline
             && !context.is_ending
             && self.parts.iter().any(|it| it.is_fetched && it.queue.is_ok())

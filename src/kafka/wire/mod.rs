@@ -12,6 +12,7 @@ pub mod clients;
 pub mod fetch;
 pub mod guard;
 mod header;
+pub mod health;
 mod hints;
 pub mod nodes;
 pub mod placement;

@@ -9,7 +9,10 @@ pub fn set(api_key: i16, version: i16, is_flexible: bool, body: &mut [u8], time:
     let before_tags = body.len().saturating_sub(4 + usize::from(is_flexible));
     let (first_version, at) = match ApiKey::try_from(api_key) {
         // In ApiVersions the features follow it. It comes before any quota has been used.
-        Err(_) | Ok(ApiVersions | SaslHandshake | SaslAuthenticate | DescribeQuorum) => return,
+        Err(_)
+        | Ok(ApiVersions | SaslHandshake | SaslAuthenticate | DescribeQuorum | WriteTxnMarkers) => {
+            return;
+        }
         Ok(Produce) => (1, before_tags),
         Ok(OffsetDelete) => (0, 2),
         Ok(Metadata | OffsetCommit | OffsetFetch) => (3, 0),
@@ -74,10 +77,11 @@ mod tests {
             AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest
             ShareGroupHeartbeatRequest ShareGroupDescribeRequest ShareFetchRequest
             ShareAcknowledgeRequest DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest
-            DeleteShareGroupOffsetsRequest
+            DeleteShareGroupOffsetsRequest ListConfigResourcesRequest
         );
         checked.extend(
-            [ApiVersions, SaslHandshake, SaslAuthenticate, DescribeQuorum].map(|key| key as i16),
+            [ApiVersions, SaslHandshake, SaslAuthenticate, DescribeQuorum, WriteTxnMarkers]
+                .map(|key| key as i16),
         );
         let served = versions_response(0).1.api_keys.into_iter().map(|it| it.api_key);
         for key in served.filter(|&key| ApiKey::try_from(key).is_ok()) {

@@ -53,17 +53,20 @@ impl Given<'_> {
 
     /// Which of `words` a list with commas has. It may be empty.
     pub fn some_of(self, words: [&str; 2]) -> Result<[bool; 2], String> {
-        let mut chosen = [false; 2];
+        let mut chosen = Vec::new();
         for part in self.parts() {
-            let word = words.iter().position(|word| word.eq_ignore_ascii_case(part));
+            let word = words.into_iter().find(|word| word.eq_ignore_ascii_case(part));
             let expected = || format!("{}, {} or empty", words.join(", "), words.join(","));
-            chosen[word.ok_or_else(|| self.refuse(&expected()))?] = true;
+            chosen.extend(
+                Some(word.ok_or_else(|| self.refuse(&expected()))?)
+                    .filter(|it| !chosen.contains(it)),
+            );
         }
-        let named = words.into_iter().zip(chosen).filter_map(|(word, is_in)| is_in.then_some(word));
-        *self.value = named.collect::<Vec<_>>().join(",");
-        Ok(chosen)
+        *self.value = chosen.join(",");
+        Ok(words.map(|word| chosen.contains(&word)))
     }
 
+    /// They are sorted, and the value keeps its order.
     pub fn header_names(self) -> Result<Vec<String>, String> {
         let names: BTreeSet<_> =
             self.parts().take(4 * Rule::MAX_HEADERS).map(String::from).collect();
@@ -77,9 +80,9 @@ impl Given<'_> {
                 self.refuse(&format!("up to {count} names of up to {bytes} bytes, without '='"))
             );
         }
-        let names = Vec::from_iter(names);
-        *self.value = names.join(",");
-        Ok(names)
+        let mut seen = BTreeSet::new();
+        *self.value = Vec::from_iter(self.parts().filter(|&it| seen.insert(it))).join(",");
+        Ok(Vec::from_iter(names))
     }
 
     /// `*`, or a list of `partition:broker`.

@@ -1,5 +1,7 @@
 //! A topic's settings. They have Kafka's names where Kafka has one.
 
+pub mod broker;
+pub mod described;
 mod edit;
 mod given;
 mod no_effect;
@@ -10,6 +12,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use self::broker::BrokerSettings;
 pub use self::edit::{Edit, Kind};
 use self::given::{Given, LONG, quote};
 pub use self::no_effect::NO_EFFECT;
@@ -282,27 +285,21 @@ impl Settings {
 pub fn edit(
     given: &mut BTreeMap<String, String>,
     edits: Vec<(String, Edit)>,
+    defaults: &BrokerSettings,
 ) -> Result<(), String> {
     for (name, edit) in edits {
         let known = SETTINGS.iter().find(|it| it.0 == name);
-        let before = given.remove(&name).or_else(|| Some(known?.2?.into())).unwrap_or_default();
-        let after = match edit {
-            // MirrorMaker deletes every setting that its source leaves at the default, known here or not.
-            Edit::Delete => continue,
-            _ if known.is_none() => return Err(unknown(&name)),
-            Edit::Set(value) => value,
-            _ if known.is_some_and(|it| it.1 != Kind::List) => {
-                return Err(format!("{name} is not a list"));
+        let of_broker = BrokerSettings::name_for(&name).and_then(|it| defaults.given(it).next());
+        let default = of_broker.map(|it| it.1).or_else(|| known?.2).unwrap_or_default();
+        let before = given.remove(&name).unwrap_or_else(|| default.into());
+        // MirrorMaker deletes every setting that its source leaves at the default, known here or not.
+        match known {
+            Some(&(_, kind, _)) => {
+                given.extend(edit.apply(&name, kind, &before)?.map(|it| (name, it)))
             }
-            Edit::Append(words) => format!("{before},{words}"),
-            Edit::Subtract(words) => {
-                let has_case = name == "index.headers";
-                let is_same = |a: &str, b: &str| a == b || (!has_case && a.eq_ignore_ascii_case(b));
-                let stays = |word: &&str| !words.split(',').any(|it| is_same(it.trim(), word));
-                before.split(',').filter(stays).collect::<Vec<_>>().join(",")
-            }
-        };
-        given.insert(name, after);
+            None if matches!(edit, Edit::Delete) => {}
+            None => return Err(unknown(&name)),
+        }
     }
     Ok(())
 }

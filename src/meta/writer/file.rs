@@ -12,7 +12,7 @@ use crate::base::units::MIB;
 use crate::format::cluster::{Membership, Node};
 use crate::format::envelope::FormatError;
 use crate::format::metadata::{self, Change, Listed, Proposal, Snapshot, SnapshotOf};
-use crate::meta::{Catalog, ClusterView, Settings, ShareGroup, Topic, Update};
+use crate::meta::{BrokerSettings, Catalog, ClusterView, Settings, ShareGroup, Topic, Update};
 use crate::storage::recovery::Start;
 
 impl Writer {
@@ -35,6 +35,8 @@ impl Writer {
             deleted_in_bucket,
             access,
             share_groups,
+            dynamic_settings,
+            configured_settings,
             membership,
             is_drill,
             last_id_block: _,
@@ -67,6 +69,9 @@ impl Writer {
                 (starts, is_founding, applied);
             writer.catalog.cluster = Some(ClusterView::new(node, log, founded, nodes));
         }
+        let settings =
+            BrokerSettings::new(writer.catalog.own_node(), configured_settings, dynamic_settings);
+        writer.catalog.broker_settings = settings.map_err(|_| FormatError::Contents)?.into();
         let access = access
             .into_iter()
             .map(Change::Access)
@@ -74,7 +79,7 @@ impl Writer {
         for change in topics.into_iter().map(Change::Create).chain(access).chain(changes) {
             match change {
                 Change::Applied(offset) => writer.extent.applied = offset,
-                change => _ = writer.replay(change).ok_or(FormatError::Contents)?,
+                change => writer.replay(change, &mut Vec::new()).ok_or(FormatError::Contents)?,
             }
         }
         writer.catalog.registry.publish(writer.catalog.access.quotas());
@@ -90,16 +95,15 @@ impl Writer {
     ) -> bool {
         let (mut extent, first) = (self.extent, updates.len());
         let changes = proposal.filter(|it| it.at == offset).map(|it| it.changes);
-        let is_valid = changes.is_some_and(|it| {
-            it.into_iter().all(|it| self.replay(it).map(|it| updates.push(it)).is_some())
-        });
+        let is_valid =
+            changes.is_some_and(|it| it.into_iter().all(|it| self.replay(it, updates).is_some()));
         extent.applied = offset + 1;
         self.undo(&updates.split_off(if is_valid { updates.len() } else { first }), extent);
         is_valid
     }
 
     /// Applies a change that has been decided before. `None`, and nothing changes, if it makes no sense.
-    fn replay(&mut self, change: Change) -> Option<Update> {
+    fn replay(&mut self, change: Change, updates: &mut Vec<Update>) -> Option<()> {
         let update = match change {
             Change::Create(stored)
                 if self.catalog.stored_with_id(stored.id).is_some()
@@ -117,7 +121,7 @@ impl Writer {
                 for (group, assignment) in changed {
                     *stored.assignments.get_mut(usize::from(group))? = assignment;
                 }
-                return self.replay(Change::Alter(stored));
+                return self.replay(Change::Alter(stored), updates);
             }
             Change::Delete(id) => Update::Remove(Arc::clone(self.catalog.with_id(id)?)),
             Change::Access(it) => Update::Access(self.catalog.access.restore_change(it)),
@@ -143,10 +147,15 @@ impl Writer {
                 before: self.catalog.share_groups.current(&stored.group),
                 after: ShareGroup::parse(stored).ok()?.into(),
             },
+            Change::BrokerSettings(dynamic) => {
+                let after = self.catalog.broker_settings.with_dynamic(dynamic).ok()?;
+                self.set_broker_settings(after, updates);
+                return Some(());
+            }
             Change::Applied(_) => return None,
         };
-        self.apply(&update);
-        Some(update)
+        self.apply(updates.push_mut(update));
+        Some(())
     }
 
     fn restore_topic(
@@ -235,6 +244,8 @@ impl Writer {
             deleted_in_bucket: self.deleted_in_bucket.iter().copied().collect(),
             access,
             share_groups: self.catalog.share_groups.stored().collect(),
+            dynamic_settings: self.catalog.broker_settings.dynamic().clone(),
+            configured_settings: self.catalog.broker_settings.configured().clone(),
             membership,
         }
     }
@@ -245,8 +256,10 @@ impl Writer {
             return Persist::Replace(self.snapshot());
         }
         let applied = self.catalog.cluster.as_ref().map(|_| Change::Applied(self.extent.applied));
-        let (at, changes) =
-            (self.extent.file_bytes as u64, updates.iter().map(Update::stored).chain(applied));
+        let (at, changes) = (
+            self.extent.file_bytes as u64,
+            updates.iter().filter_map(Update::stored).chain(applied),
+        );
         let bytes =
             metadata::encode_changes(self.cluster, self.epoch, at, &Vec::from_iter(changes));
         self.extent.file_bytes += bytes.len().next_multiple_of(BLOCK_BYTES);

@@ -1,5 +1,6 @@
 //! The one writer of metadata: the rules for creating, altering and deleting topics, and where logs go.
 
+mod broker_settings;
 mod extent;
 mod file;
 mod moves;
@@ -10,14 +11,6 @@ mod planner;
 mod recovery;
 mod room;
 mod share_groups;
-
-fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {
-    topic
-        .addresses()
-        .enumerate()
-        .filter(|&(group, _)| topic.is_local(group))
-        .map(|(_, address)| address)
-}
 
 #[cfg(test)]
 mod tests;
@@ -37,6 +30,7 @@ use super::settings::{self, Settings};
 use super::topic::settings_bytes;
 use super::{
     Alteration, Catalog, Command, MetaError, NewTopic, Summary, Topic, Update, check_name,
+    is_reserved,
 };
 use crate::auth::{AccessError, Amendment, Delta};
 use crate::base::ids::{Epoch, LogAddress, LogId, NodeId, ShardId, TopicId};
@@ -155,6 +149,13 @@ impl Writer {
                     .execute_for_group(&group, *command, updates)
                     .map(|()| Summary::empty());
             }
+            Command::AlterBroker { node, edits, replaces, only_validates } => {
+                let after = self.check_broker_settings(node, edits, replaces)?;
+                if !only_validates {
+                    self.set_broker_settings(after, updates);
+                }
+                return Ok(Summary::empty());
+            }
             Command::Reassign(id, moves) => self.reassign(id, &moves)?,
             Command::Delete(id) => {
                 Update::Remove(Arc::clone(self.catalog.with_id(id).ok_or(MetaError::Unknown)?))
@@ -193,7 +194,8 @@ impl Writer {
         match alteration {
             Alteration::Settings(given) => summary.settings = given,
             Alteration::Edits(edits) => {
-                settings::edit(&mut summary.settings, edits).map_err(MetaError::InvalidSetting)?
+                settings::edit(&mut summary.settings, edits, &self.catalog.broker_settings)
+                    .map_err(MetaError::InvalidSetting)?
             }
             Alteration::Partitions(count, replicas) => {
                 let added = usize::try_from(count).unwrap_or(0).saturating_sub(summary.partitions);
@@ -273,7 +275,11 @@ impl Writer {
 
     fn check_name(&self, new: NewTopic) -> Result<NewTopic, MetaError> {
         check_name(&new.name)?;
-        if self.catalog.named(&new.name).is_some() { Err(MetaError::Exists) } else { Ok(new) }
+        match self.catalog.named(&new.name) {
+            Some(_) => Err(MetaError::Exists),
+            None if is_reserved(&new.name) => Err(MetaError::Reserved),
+            None => Ok(new),
+        }
     }
 
     /// Builds nothing for each partition: a validated topic uses up no room, so nothing bounds how
@@ -295,6 +301,7 @@ impl Writer {
             partitions,
             replication_factor,
             settings: given,
+            has_tier: self.has_tier,
         };
         self.check_memory(&summary, &settings, (0, 0))?;
         Ok((summary, settings))
@@ -314,6 +321,7 @@ impl Writer {
             partitions: COORDINATORS,
             replication_factor: self.check_factor(None)?,
             settings: given,
+            has_tier: self.has_tier,
         };
         Ok((summary, settings))
     }
@@ -380,6 +388,10 @@ impl Writer {
         before: Option<&Topic>,
     ) -> Arc<Topic> {
         let node = self.catalog.cluster.as_ref().map(|it| it.node);
+        // Neither the broker's own topics nor the embedded store's take the defaults.
+        if metadata::is_topic_name(&stored.name) {
+            self.catalog.broker_settings.fill(&mut settings, &stored.settings);
+        }
         (settings.has_tier, settings.is_replicated) = (self.has_tier, node.is_some());
         let (placed, known) = before.map_or((&[][..], &[][..]), |it| (&it.shards, &it.leaders));
         let mut shards: Vec<_> = (0..self.loads.len() as u16).map(ShardId).collect();
@@ -444,4 +456,12 @@ impl Writer {
                 .extend(topic.stored.logs.iter().filter(|_| self.may_have_objects));
         }
     }
+}
+
+fn local_logs(topic: &Topic) -> impl Iterator<Item = LogAddress> {
+    topic
+        .addresses()
+        .enumerate()
+        .filter(|&(group, _)| topic.is_local(group))
+        .map(|(_, address)| address)
 }

@@ -11,7 +11,7 @@ use crate::base::position::Offset;
 use crate::format::cluster::{
     Assignment, Duty, FEATURE_LEVEL, HostPort, Membership, Node, Registration, Start,
 };
-use crate::format::metadata::Snapshot;
+use crate::format::metadata::{DynamicSettings, Snapshot};
 use crate::meta::{ClusterView, Update};
 
 /// A directory that has started more often than this without being registered remembers only the latest starts.
@@ -106,6 +106,8 @@ impl Writer {
             let assign = |core| Assignment::founding([NodeId::FIRST], core);
             topic.assignments = cores.by_ref().take(topic.logs.len()).map(assign).collect();
         }
+        let DynamicSettings { cluster, nodes } = &mut snapshot.dynamic_settings;
+        cluster.extend(std::mem::take(nodes).remove(&NodeId::FIRST).unwrap_or_default());
         snapshot.sequence += 1;
         snapshot.membership = Some(Membership {
             node: NodeId::FIRST,
@@ -122,7 +124,14 @@ impl Writer {
     /// The first metadata of a node that has just joined.
     pub fn welcome(&self, node: NodeId) -> Snapshot {
         let Snapshot {
-            cluster, topics, deleted_in_bucket, access, share_groups, membership, ..
+            cluster,
+            topics,
+            deleted_in_bucket,
+            access,
+            share_groups,
+            dynamic_settings,
+            membership,
+            ..
         } = self.copy();
         let epoch = membership.as_ref().map(|it| it.founded).unwrap_or_default();
         let membership =
@@ -134,6 +143,7 @@ impl Writer {
             deleted_in_bucket,
             access,
             share_groups,
+            dynamic_settings,
             membership,
             ..Snapshot::default()
         }

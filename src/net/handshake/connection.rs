@@ -42,6 +42,10 @@ impl PendingConnection {
         }
     }
 
+    pub fn address(&self) -> Option<std::net::IpAddr> {
+        self.stream.peer_addr().ok().map(|it| it.ip())
+    }
+
     /// Returns the user that its certificate names, if it was asked for one.
     pub async fn handshake(&mut self, config: Arc<ServerConfig>) -> io::Result<Option<String>> {
         let mut first = [0];

@@ -207,6 +207,10 @@ impl<P: Protocol> Processor<P> {
         self.spares = Spares::default();
     }
 
+    pub fn activity(&self) -> crate::mail::activity::Activity {
+        self.dispatcher.protocol().activity()
+    }
+
     pub fn client_stats(&self, now: Moment) -> Vec<ClientStats> {
         self.connections.iter().map(|(_, connection)| connection.stats(now)).collect()
     }

@@ -10,7 +10,7 @@ use super::container::{Container, Fault};
 use super::{Core, TxnId};
 use crate::base::ids::{Route, TopicPartition};
 use crate::base::typed::Unpack;
-use crate::coordinator::txn::{self, Ask, Forwarded, MAX_TIMEOUT_MS, Reply, TxnError, TypedAsk};
+use crate::coordinator::txn::{self, Ask, Forwarded, Reply, TxnError, TypedAsk};
 use crate::format::batch::Sequence;
 use crate::format::transaction::{Participant, Producer, State, Verdict};
 use crate::mail::Task;
@@ -22,6 +22,8 @@ use crate::store::{Error, Result};
 /// Of the transactional ids. Each serves one commit at a time.
 const PREFIX: &str = "#store-";
 const IDS: usize = 256;
+/// A commit ends its own transaction, so this only has to outlast the slowest disk.
+const TIMEOUT_MS: i32 = 15 * 60 * 1000;
 
 pub struct Coordination {
     /// The numbers of the ids that are not in use, each with its producer if that is known.
@@ -151,7 +153,7 @@ impl Core {
 
     /// Finishes what the id has decided, and aborts what it has not.
     async fn take_over(&self, route: Route, id: &str) -> Result<Producer> {
-        self.ask_coordinator(route, id, || Ask::init(MAX_TIMEOUT_MS as i32, None)).await
+        self.ask_coordinator(route, id, || Ask::init(TIMEOUT_MS, None)).await
     }
 
     async fn ask_coordinator<T: Unpack<Reply>>(

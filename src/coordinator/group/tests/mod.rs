@@ -25,6 +25,10 @@ impl Topics for Catalog {
         self.0.iter().map(|(_, count)| *count as u64).sum()
     }
 
+    fn offsets_retention_ms(&self) -> i64 {
+        7 * 86_400_000
+    }
+
     fn share_timing(&self, _: &str) -> (u32, std::time::Duration) {
         (2000, std::time::Duration::from_secs(45))
     }

@@ -1,77 +1,75 @@
-//! Changes to the broker's own settings. Those that tune what keelmq does not have are checked and
-//! dropped, so that scripts written for Kafka run. Setting any other would change what clients see, and
-//! is refused by name.
+//! Changes to the broker's own settings, and to the levels of its loggers.
 
 use kafka_protocol::ResponseError as Code;
 
+use crate::base::ids::NodeId;
+use crate::base::log_level::{LogLevel, Logger};
+use crate::kafka::audit;
 use crate::kafka::error::Refusal;
 use crate::kafka::identity::is_own_id;
-use crate::meta::{Alteration, Edit};
+use crate::meta::{Alteration, Command, Edit};
 use crate::net::Context;
 
-/// The broker's settings that are the default of a topic's, each with that one.
-pub const TOPIC_DEFAULTS: [(&str, &str); 7] = [
-    ("log.cleanup.policy", "cleanup.policy"),
-    ("log.message.timestamp.type", "message.timestamp.type"),
-    ("log.retention.bytes", "retention.bytes"),
-    ("log.retention.ms", "retention.ms"),
-    ("log.segment.bytes", "segment.bytes"),
-    ("message.max.bytes", "max.message.bytes"),
-    ("min.insync.replicas", "min.insync.replicas"),
-];
-
-/// Each is a number.
-const WITHOUT_EFFECT: [&str; 10] = [
-    "background.threads",
-    "follower.replication.throttled.rate",
-    "leader.replication.throttled.rate",
-    "log.cleaner.threads",
-    "num.io.threads",
-    "num.network.threads",
-    "num.recovery.threads.per.data.dir",
-    "num.replica.fetchers",
-    "replica.alter.log.dirs.io.max.bytes.per.second",
-    "sasl.kerberos.min.time.before.relogin",
-];
-
-/// An empty `node` stands for all brokers.
-pub fn check(node: &str, alteration: Alteration, context: &Context) -> Result<(), Refusal> {
-    if !node.is_empty() && !is_own_id(node, context) {
-        return Err(Refusal::new(
-            Code::InvalidRequest,
-            format!("this broker is {}", context.catalog.own_node()),
-        ));
-    }
-    let edits = match alteration {
-        Alteration::Settings(given) => {
-            given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect()
-        }
-        Alteration::Edits(edits) => edits,
-        Alteration::Partitions(..) => {
-            return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
-        }
-    };
-    edits.into_iter().try_for_each(|(name, edit)| {
-        check_edit(&name, edit)
-            .map_err(|problem| Refusal::new(Code::InvalidConfig, format!("{name:.64} {problem}")))
-    })
+/// An empty `name` stands for all brokers.
+pub fn command(
+    name: &str,
+    alteration: Alteration,
+    only_validates: bool,
+    context: &Context,
+) -> Result<Command, Refusal> {
+    let node = (!name.is_empty()).then(|| require_own_id(name, context)).transpose()?;
+    let (edits, replaces) = alteration.into_edits().expect("only a topic is asked for partitions");
+    Ok(Command::AlterBroker { node, edits, replaces, only_validates })
 }
 
-fn check_edit(name: &str, edit: Edit) -> Result<(), String> {
-    match edit {
-        // No setting has a value that could be deleted.
-        Edit::Delete => Ok(()),
-        _ if !WITHOUT_EFFECT.contains(&name) => {
-            Err(match TOPIC_DEFAULTS.iter().find(|it| it.0 == name) {
-                Some((_, of_topic)) => {
-                    format!("cannot be altered on the broker; set {of_topic} on each topic")
-                }
-                None => "is not a broker setting that can be altered here; see keelmq serve --help"
-                    .into(),
-            })
+/// The levels last until the broker stops, as in Kafka.
+pub fn set_levels(
+    name: &str,
+    alteration: Alteration,
+    only_validates: bool,
+    context: &Context,
+) -> Result<(), Refusal> {
+    require_own_id(name, context)?;
+    let Alteration::Edits(edits) = alteration else {
+        return Err(Refusal::new(
+            Code::InvalidRequest,
+            "a logger's level is set with IncrementalAlterConfigs",
+        ));
+    };
+    let interpret = |(name, edit): &(String, Edit)| {
+        let (_, logger) = Logger::ALL
+            .into_iter()
+            .find(|it| it.0.eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                format!(
+                    "there is no logger {name:.64}, but {}",
+                    Logger::ALL.map(|it| it.0).join(", ")
+                )
+            })?;
+        match edit {
+            Edit::Set(level) => Ok((logger, Some(level.parse::<LogLevel>()?))),
+            Edit::Delete => Ok((logger, None)),
+            Edit::Append(_) | Edit::Subtract(_) => {
+                Err("a logger's level is not a list".to_string())
+            }
         }
-        Edit::Set(value) if value.trim().parse::<u64>().is_err() => Err("must be a number".into()),
-        Edit::Set(_) => Ok(()),
-        Edit::Append(_) | Edit::Subtract(_) => Err("is not a list".into()),
+    };
+    let levels: Vec<_> = edits
+        .iter()
+        .map(interpret)
+        .collect::<Result<_, _>>()
+        .map_err(|it| Refusal::new(Code::InvalidConfig, it))?;
+    if !only_validates {
+        // First, since it may turn the audit log off.
+        audit::note_levels(&edits, context);
+        levels.into_iter().for_each(|(logger, level)| logger.set(level));
     }
+    Ok(())
+}
+
+pub fn require_own_id(name: &str, context: &Context) -> Result<NodeId, Refusal> {
+    let own = context.catalog.own_node();
+    is_own_id(name, context)
+        .then_some(own)
+        .ok_or_else(|| Refusal::new(Code::InvalidRequest, format!("this broker is {own}")))
 }

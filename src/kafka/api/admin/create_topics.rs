@@ -10,17 +10,22 @@ use kafka_protocol::messages::create_topics_request::{
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
-use super::{Context, Kafka, Pending, ProtocolError, Request, SET_ON_TOPIC, guard, repeated};
+use super::describe_configs::source_code;
+use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard, repeated};
+use crate::auth::{Kind, Operation};
 use crate::base::ids::NodeId;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::submitted::answer;
-use crate::mail::Task;
-use crate::meta::{Command, NewTopic, Summary};
+use crate::mail::{Outcomes, Task};
+use crate::meta::{BrokerSettings, Command, NewTopic, Summary};
 
 pub const FIRST_REFUSABLE_VERSION: i16 = 6;
+
+/// With the defaults of its settings, if the client may see those.
+type Created = (Summary, Option<Arc<BrokerSettings>>);
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -52,18 +57,21 @@ pub fn begin(
         (topic.name.clone(), new.map(|new| context.tasks.push(Task::meta(command(new)))))
     };
     let asked: Vec<_> = topics.iter().map(ask).collect();
-    Ok(Pending::after_tasks(request.version, move |outcomes, _| {
-        let results = asked.into_iter().map(|(name, asked)| {
-            let result = match answer(asked, outcomes) {
-                Ok(topic) => describe(topic),
-                Err(refusal) => CreatableTopicResult::default()
-                    .with_error_code(refusal.code())
-                    .with_error_message(refusal.text()),
-            };
-            result.with_name(name)
-        });
-        CreateTopicsResponse::default().with_topics(results.collect())
-    }))
+    let resolve = |(name, asked): (TopicName, _), outcomes: &mut Outcomes, context: &Context| {
+        let may_see = authorize::may(context, Operation::DescribeConfigs, Kind::Topic, &name);
+        let defaults = may_see.then(|| Arc::clone(&context.catalog.broker_settings));
+        let created = answer(asked, outcomes).map(|topic: Summary| (topic, defaults));
+        (name, created)
+    };
+    let encode = |(name, created): &(TopicName, Result<Created, Refusal>)| {
+        let (error_code, message) = Refusal::of(created);
+        let result = created.as_ref().map(describe).unwrap_or_default();
+        Encoder::whole(
+            result.with_name(name.clone()).with_error_code(error_code).with_error_message(message),
+        )
+    };
+    let around = |results| CreateTopicsResponse::default().with_topics(results);
+    Ok(Streamed::array_of(request.version, asked, resolve, encode, around).into())
 }
 
 fn interpret(
@@ -122,17 +130,20 @@ fn in_order(assignments: &[CreatableReplicaAssignment]) -> Result<Vec<Vec<NodeId
     ))
 }
 
-fn describe(topic: Summary) -> CreatableTopicResult {
-    let setting = |(name, value): (String, String)| {
-        CreatableTopicConfigs::default()
-            .with_name(name.into())
-            .with_value(Some(value.into()))
-            .with_config_source(SET_ON_TOPIC)
-    };
-    CreatableTopicResult::default()
-        .with_error_message(None)
+fn describe((topic, defaults): &Created) -> CreatableTopicResult {
+    let result = CreatableTopicResult::default()
         .with_topic_id(topic.id.0)
         .with_num_partitions(topic.partitions as i32)
-        .with_replication_factor(topic.replication_factor as i16)
-        .with_configs(Some(topic.settings.into_iter().map(setting).collect()))
+        .with_replication_factor(topic.replication_factor as i16);
+    let Some(defaults) = defaults else {
+        return result.with_topic_config_error_code(Code::TopicAuthorizationFailed.code());
+    };
+    let settings =
+        defaults.describe_new_topic(&topic.settings, topic.has_tier).into_iter().map(|it| {
+            CreatableTopicConfigs::default()
+                .with_name(it.name.into())
+                .with_value(Some(it.value().to_string().into()))
+                .with_config_source(source_code(it.source()))
+        });
+    result.with_configs(Some(settings.collect()))
 }

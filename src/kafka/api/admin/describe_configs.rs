@@ -1,7 +1,7 @@
-//! DescribeConfigs, v1 to v4. The broker describes itself by the few of Kafka's settings that tools
-//! look for, none of which can be altered.
+//! DescribeConfigs, v1 to v4: the settings of topics, groups and this broker, and the levels of its loggers.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -11,30 +11,27 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::broker_settings::TOPIC_DEFAULTS;
+use super::broker_settings::require_own_id;
 use super::{
-    BROKER, Context, DEFAULT, Encoder, GROUP, Kafka, Pending, ProtocolError, Request, SET_ON_GROUP,
-    SET_ON_TOPIC, Streamed, TOPIC, guard, require,
+    BROKER, Context, Encoder, GROUP, Kafka, LOGGERS, Pending, ProtocolError, Request, Streamed,
+    TOPIC, guard, require,
 };
 use crate::auth::Operation;
-use crate::kafka::Creation;
-use crate::kafka::api::groups::settings::{Described, SettingsTask};
+use crate::base::log_level::Logger;
+use crate::kafka::Identity;
+use crate::kafka::api::groups::settings::{GroupSettings, SettingsTask};
 use crate::kafka::error::Refusal;
-use crate::kafka::identity::is_own_id;
 use crate::kafka::targets::find_topic;
 use crate::kafka::wire::TopicRef;
-use crate::meta::{Kind, NO_EFFECT, REMOTE, SETTINGS, Topic, WITHOUT_EFFECT, check_name};
+use crate::meta::{
+    BrokerSettings, DEFAULT_REPLICAS, Described, Kind, Level, NO_EFFECT, Source, Topic, check_name,
+};
 
-/// Whose settings are described.
+/// Whose settings are described. Those of many topics or groups would be large, so they are listed only when they are encoded.
 enum Subject {
-    Topic(Arc<Topic>),
-    Group(Described),
-    /// The defaults that operators have set for all brokers.
-    AllBrokers,
-    Broker {
-        rack: Option<String>,
-        replication_factor: usize,
-    },
+    Topic(Arc<Topic>, Arc<BrokerSettings>),
+    Group(GroupSettings),
+    Listed(Vec<Described>),
 }
 
 pub fn begin(
@@ -53,137 +50,147 @@ pub fn begin(
             .map(|()| (kind == GROUP).then(|| SettingsTask::read(context, name)))
     };
     let tasks: Vec<_> = resources.iter().map(submit).collect();
-    let creation = kafka.identity.creation;
+    let identity = Rc::clone(&kafka.identity);
     Ok(Streamed::array_of(
         request.version,
         resources.into_iter().zip(tasks),
-        |(resource, task), outcomes, context| {
+        move |(resource, task), outcomes, context| {
             let subject = task.and_then(|task| match task {
                 Some(task) => task.answer(outcomes).map(Subject::Group),
-                None => find(&resource, context),
+                None => find(&resource, &identity, context),
             });
             (resource, subject)
         },
         move |(resource, subject)| {
-            let configs = subject.as_ref().map(|it| describe(it, creation, include_documentation));
-            Encoder::whole(result(resource, configs.map_err(Clone::clone), include_synonyms))
+            let (error_code, message) = Refusal::of(subject);
+            let mut settings = match subject {
+                Ok(Subject::Topic(topic, broker)) => {
+                    broker.describe_topic(&topic.stored.settings, &topic.settings)
+                }
+                Ok(Subject::Group(settings)) => settings.describe(),
+                Ok(Subject::Listed(settings)) => settings.clone(),
+                Err(_) => Vec::new(),
+            };
+            let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+            settings.retain(|it| keys.is_empty() || keys.iter().any(|key| key.as_str() == it.name));
+            let entries =
+                settings.into_iter().map(|it| entry(it, include_synonyms, include_documentation));
+            Encoder::whole(
+                DescribeConfigsResult::default()
+                    .with_resource_type(resource.resource_type)
+                    .with_resource_name(resource.resource_name.clone())
+                    .with_error_code(error_code)
+                    .with_error_message(message)
+                    .with_configs(entries.collect()),
+            )
         },
         |results| DescribeConfigsResponse::default().with_results(results),
     )
     .into())
 }
 
-fn find(resource: &DescribeConfigsResource, context: &Context) -> Result<Subject, Refusal> {
-    match (resource.resource_type, resource.resource_name.as_str()) {
+fn find(
+    resource: &DescribeConfigsResource,
+    identity: &Identity,
+    context: &Context,
+) -> Result<Subject, Refusal> {
+    let broker = &context.catalog.broker_settings;
+    Ok(Subject::Listed(match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
             check_name(name)?;
             let topic = find_topic(context, TopicRef::Name(name), Operation::DescribeConfigs)?;
-            Ok(Subject::Topic(Arc::clone(topic)))
+            return Ok(Subject::Topic(Arc::clone(topic), Arc::clone(broker)));
         }
-        (BROKER, "") => Ok(Subject::AllBrokers),
-        (BROKER, node) if is_own_id(node, context) => {
-            let cluster = context.catalog.cluster.as_ref();
-            Ok(Subject::Broker {
-                rack: cluster.and_then(|it| it.own().registration.as_ref()?.rack.clone()),
-                replication_factor: cluster
-                    .map_or(1, |it| it.staying().count().min(crate::meta::DEFAULT_REPLICAS)),
-            })
+        (BROKER, "") => {
+            let mut all = broker.describe();
+            all.iter_mut()
+                .for_each(|it| it.values.retain(|it| it.2 == Source::Broker(Level::Cluster)));
+            all.into_iter().filter(|it| !it.values.is_empty()).collect()
         }
-        _ => Err(Refusal::new(
-            Code::InvalidRequest,
-            format!(
-                "only topics, groups and broker {} have settings here",
-                context.catalog.own_node()
-            ),
-        )),
+        (BROKER, node) => {
+            require_own_id(node, context)?;
+            let mut all = Vec::from_iter(facts(identity, context).chain(broker.describe()));
+            all.sort_by_key(|it| it.name);
+            all
+        }
+        (LOGGERS, node) => {
+            require_own_id(node, context)?;
+            Logger::ALL
+                .map(|(name, it)| {
+                    Described::new(name, Kind::Word, it.level().name(), Source::Logger)
+                })
+                .into()
+        }
+        _ => {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                "only topics, groups, the broker and its loggers have settings",
+            ));
+        }
+    }))
+}
+
+/// The settings by which tools learn about a broker. None of them can be altered.
+fn facts(identity: &Identity, context: &Context) -> impl Iterator<Item = Described> {
+    let (cluster, node) = (context.catalog.cluster.as_ref(), context.catalog.own_node());
+    let retention_ms = context
+        .catalog
+        .broker_settings
+        .describe()
+        .into_iter()
+        .find(|it| it.name == "log.retention.ms");
+    let hours = retention_ms
+        .and_then(|it| it.value().parse::<i64>().ok())
+        .map(|ms| ms.div_euclid(3_600_000));
+    let rack = cluster.and_then(|it| it.own().registration.as_ref()?.rack.clone());
+    let factor = cluster.map_or(1, |it| it.staying().count().min(DEFAULT_REPLICAS));
+    let given = [
+        ("auto.create.topics.enable", Kind::Flag, identity.creation.is_automatic.to_string()),
+        ("broker.id", Kind::Int, node.to_string()),
+        ("node.id", Kind::Int, node.to_string()),
+        ("num.partitions", Kind::Int, identity.creation.default_partitions.to_string()),
+        ("process.roles", Kind::List, "broker,controller".into()),
+    ];
+    let given = given
+        .into_iter()
+        .chain(rack.map(|it| ("broker.rack", Kind::Word, it)))
+        .chain(identity.facts.iter().cloned());
+    let implied = [
+        ("default.replication.factor", Kind::Int, factor.to_string()),
+        ("delete.topic.enable", Kind::Flag, "true".into()),
+        ("offsets.topic.replication.factor", Kind::Int, factor.to_string()),
+        ("transaction.state.log.replication.factor", Kind::Int, factor.to_string()),
+    ];
+    let implied = implied
+        .into_iter()
+        .chain(hours.map(|it| ("log.retention.hours", Kind::Int, it.to_string())));
+    (given
+        .map(|it| (it, Source::Broker(Level::Configured)))
+        .chain(implied.map(|it| (it, Source::Default))))
+    .map(|((name, kind, value), source)| Described {
+        is_read_only: true,
+        ..Described::new(name, kind, value, source)
+    })
+}
+
+pub fn source_code(source: Source) -> i8 {
+    match source {
+        Source::Topic => 1,
+        Source::Broker(Level::Node) => 2,
+        Source::Broker(Level::Cluster) => 3,
+        Source::Broker(Level::Configured) => 4,
+        Source::Default => 5,
+        Source::Logger => 6,
+        Source::Group => 8,
     }
 }
 
-fn result(
-    resource: &DescribeConfigsResource,
-    configs: Result<Vec<DescribeConfigsResourceResult>, Refusal>,
-    include_synonyms: bool,
-) -> DescribeConfigsResult {
-    let ((error_code, message), mut configs) = (Refusal::of(&configs), configs.unwrap_or_default());
-    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-    configs.retain(|it| keys.is_empty() || keys.contains(&it.name));
-    for config in configs.iter_mut().filter(|_| include_synonyms) {
-        let itself = DescribeConfigsSynonym::default()
-            .with_name(config.name.clone())
-            .with_value(config.value.clone());
-        config.synonyms = vec![itself.with_source(config.config_source)];
-    }
-    DescribeConfigsResult::default()
-        .with_resource_type(resource.resource_type)
-        .with_resource_name(resource.resource_name.clone())
-        .with_error_code(error_code)
-        .with_error_message(message)
-        .with_configs(configs)
-}
-
-fn describe_group(
-    settings: &Described,
-    include_documentation: bool,
-) -> Vec<DescribeConfigsResourceResult> {
-    let entries = settings.all().map(|(name, kind, value, is_given)| {
-        entry(name, kind, &value)
-            .with_config_source(if is_given { SET_ON_GROUP } else { DEFAULT })
-            .with_documentation(
-                (include_documentation && name == WITHOUT_EFFECT).then(|| NO_EFFECT.into()),
-            )
-    });
-    entries.collect()
-}
-
-fn describe(
-    subject: &Subject,
-    creation: Creation,
-    include_documentation: bool,
-) -> Vec<DescribeConfigsResourceResult> {
-    match subject {
-        Subject::Group(settings) => describe_group(settings, include_documentation),
-        Subject::Topic(topic) => {
-            let given = &topic.stored.settings;
-            let settings =
-                SETTINGS.iter().filter_map(|&(name, kind, default)| match given.get(name) {
-                    Some(value) => Some(entry(name, kind, value).with_config_source(SET_ON_TOPIC)),
-                    None if name == REMOTE => {
-                        Some(entry(name, kind, &topic.settings.is_remote_by_default().to_string()))
-                    }
-                    None => Some(entry(name, kind, default?)),
-                });
-            let documented = settings.map(|it| {
-                let is_noted = include_documentation && !topic.settings.has_effect(&it.name);
-                it.with_documentation(is_noted.then(|| NO_EFFECT.into()))
-            });
-            documented.collect()
-        }
-        Subject::AllBrokers => Vec::new(),
-        Subject::Broker { rack, replication_factor } => {
-            let defaults = TOPIC_DEFAULTS.into_iter().filter_map(|(name, of)| {
-                SETTINGS
-                    .iter()
-                    .find(|it| it.0 == of)
-                    .and_then(|&(_, kind, it)| Some((name, kind, it?)))
-            });
-            let partitions = creation.default_partitions.to_string();
-            let creates = creation.is_automatic.to_string();
-            let factor = replication_factor.to_string();
-            let facts = [
-                ("auto.create.topics.enable", Kind::Flag, creates.as_str()),
-                ("default.replication.factor", Kind::Int, factor.as_str()),
-                ("delete.topic.enable", Kind::Flag, "true"),
-                ("num.partitions", Kind::Int, partitions.as_str()),
-            ];
-            let rack = rack.as_deref().map(|it| ("broker.rack", Kind::Word, it));
-            let all = facts.into_iter().chain(rack).chain(defaults);
-            all.map(|(name, kind, value)| entry(name, kind, value).with_read_only(true)).collect()
-        }
-    }
-}
-
-fn entry(name: &'static str, kind: Kind, value: &str) -> DescribeConfigsResourceResult {
-    let config_type = match kind {
+fn entry(
+    setting: Described,
+    has_synonyms: bool,
+    has_documentation: bool,
+) -> DescribeConfigsResourceResult {
+    let config_type = match setting.kind {
         Kind::Flag => 1,
         Kind::Word => 2,
         Kind::Int => 3,
@@ -191,10 +198,18 @@ fn entry(name: &'static str, kind: Kind, value: &str) -> DescribeConfigsResource
         Kind::Ratio => 6,
         Kind::List => 7,
     };
+    let synonyms = setting.values.iter().filter(|_| has_synonyms).map(|(name, value, source)| {
+        DescribeConfigsSynonym::default()
+            .with_name((*name).into())
+            .with_value(Some(value.clone().into()))
+            .with_source(source_code(*source))
+    });
     DescribeConfigsResourceResult::default()
-        .with_name(name.into())
-        .with_value(Some(value.to_string().into()))
-        .with_config_source(DEFAULT)
+        .with_name(setting.name.into())
+        .with_value(Some(setting.value().to_string().into()))
+        .with_read_only(setting.is_read_only)
+        .with_config_source(source_code(setting.source()))
         .with_config_type(config_type)
-        .with_documentation(None)
+        .with_synonyms(synonyms.collect())
+        .with_documentation((has_documentation && !setting.has_effect).then(|| NO_EFFECT.into()))
 }

@@ -1,6 +1,7 @@
 //! DescribeLogDirs, v1 to v4. A partition's size is that of the batches that it serves from
 //! the local disk. Partitions that do not exist or cannot be read are left out.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,9 +14,10 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 
 use super::{Context, Encoder, Kafka, Pending, ProtocolError, Request, Streamed, guard};
 use crate::auth::Operation;
+use crate::io::DiskSpace;
 use crate::kafka::api::placement::{Placed, all_partitions, gather};
 use crate::kafka::authorize;
-use crate::mail::Outcomes;
+use crate::mail::{FIRST_SHARD, Outcomes, StatsRequest, Task};
 
 pub fn begin(
     kafka: &mut Kafka,
@@ -30,7 +32,15 @@ pub fn begin(
     let version = request.version;
     let directory =
         DescribeLogDirsResult::default().with_log_dir(kafka.identity.data_dir.clone().into());
+    let space = Rc::new(Cell::new(None));
+    let measured = Rc::clone(&space);
     let respond = move |placed: Rc<[Placed]>| {
+        let bytes = |of: fn(DiskSpace) -> u64| {
+            space.get().filter(|_| version >= 4).map_or(-1, |it| of(it) as i64)
+        };
+        let directory = directory
+            .with_total_bytes(bytes(|it| it.size_bytes))
+            .with_usable_bytes(bytes(|it| it.free_bytes));
         let (all, mut start) = (Rc::clone(&placed), 0);
         let next = move |_: &mut Outcomes, _: &Context| {
             let run = all[start..].chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)).next()?;
@@ -43,19 +53,28 @@ pub fn begin(
         };
         Streamed::array(version, next, move |run| describe(&placed, run.clone()), around)
     };
-    let Some(topics) = topics else {
-        let topics = Vec::from_iter(context.catalog.topics().cloned());
-        let count = topics.iter().map(|topic| topic.partition_count()).sum();
-        return Ok(gather(topics.into_iter().flat_map(all_partitions), count, context, respond)?);
+    let gathering = match topics {
+        None => {
+            let topics = Vec::from_iter(context.catalog.topics().cloned());
+            let count = topics.iter().map(|topic| topic.partition_count()).sum();
+            gather(topics.into_iter().flat_map(all_partitions), count, context, respond)?
+        }
+        Some(topics) => {
+            let named =
+                topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (&it.topic, index)));
+            let find = |(name, index): (&TopicName, i32)| {
+                Some((Arc::clone(context.catalog.named(name)?), index))
+            };
+            let known = Vec::from_iter(BTreeSet::from_iter(named).into_iter().filter_map(find));
+            let count = known.len();
+            gather(known.into_iter(), count, context, respond)?
+        }
     };
-    let named = topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (&it.topic, index)));
-    let known = Vec::from_iter(
-        BTreeSet::from_iter(named)
-            .into_iter()
-            .filter_map(|(name, index)| Some((Arc::clone(context.catalog.named(name)?), index))),
-    );
-    let count = known.len();
-    Ok(gather(known.into_iter(), count, context, respond)?)
+    let disk = context.tasks.push(Task::stats(FIRST_SHARD, StatsRequest::disk()));
+    Ok(Pending::in_two_rounds(move |outcomes, _| {
+        measured.set(outcomes.take(disk).0.space);
+        gathering
+    }))
 }
 
 /// `run` are the partitions of one topic.

@@ -15,6 +15,7 @@ pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod elect_leaders;
 pub mod incremental_alter_configs;
+pub mod list_config_resources;
 pub mod list_partition_reassignments;
 
 use kafka_protocol::ResponseError as Code;
@@ -36,11 +37,8 @@ use crate::meta::{Alteration, Command, Internal, MetaError, Summary};
 /// Kinds of resource that have settings.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const LOGGERS: i8 = 8;
 const GROUP: i8 = 32;
-/// Where a setting's value comes from.
-const SET_ON_TOPIC: i8 = 1;
-const DEFAULT: i8 = 5;
-const SET_ON_GROUP: i8 = 8;
 
 /// A resource's kind and name.
 type Resource = (i8, StrBytes);
@@ -50,11 +48,11 @@ type Change = (Resource, Result<Alteration, Refusal>);
 enum Owner {
     Metadata(TaskHandle<Result<Summary, MetaError>>),
     Coordinator(SettingsTask),
-    /// It has no effect.
+    /// It has been made.
     Nobody,
 }
 
-/// Changes, each of which has a task unless it has no effect or has been refused already.
+/// Changes, each of which has a task unless it has been made or refused already.
 struct Asked(Vec<(Resource, Result<Owner, Refusal>)>);
 
 impl Asked {
@@ -82,8 +80,12 @@ impl Asked {
                 GROUP => SettingsTask::alter(context, name, alteration?, only_validates)
                     .map(Owner::Coordinator),
                 BROKER => {
-                    broker_settings::check(name, alteration?, context).map(|()| Owner::Nobody)
+                    let command =
+                        broker_settings::command(name, alteration?, only_validates, context)?;
+                    Ok(Owner::Metadata(context.tasks.push(Task::meta(command))))
                 }
+                LOGGERS => broker_settings::set_levels(name, alteration?, only_validates, context)
+                    .map(|()| Owner::Nobody),
                 _ => Err(Refusal::new(
                     Code::InvalidRequest,
                     "only topics, groups and the broker have settings",

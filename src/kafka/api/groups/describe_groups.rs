@@ -49,7 +49,7 @@ pub fn begin(
 }
 
 fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> DescribedGroup {
-    let (group, unknown) = (DescribedGroup::default(), Refusal::from(GroupError::UnknownGroup));
+    let group = DescribedGroup::default();
     let refusal = match reply {
         Ok((summary, Members::Classic(protocol, members))) => {
             let members = members
@@ -64,7 +64,7 @@ fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> Describ
         Ok(_) => GroupError::OtherProtocol.into(),
         Err(refusal) => refusal,
     };
-    let is_dead = refusal.code() == unknown.code();
+    let is_dead = refusal.is(kafka_protocol::ResponseError::GroupIdNotFound);
     let group = if is_dead { group.with_group_state("Dead".into()) } else { group };
     match version {
         6.. => group.with_error_code(refusal.code()).with_error_message(refusal.text()),

@@ -50,7 +50,8 @@ impl<'a> Commits<'a> {
         match locate(self.context, topic, index, Operation::Read) {
             Err(refusal) => refusal.code(),
             Ok(_) if committed.metadata.len() > MAX_METADATA_BYTES => {
-                Code::OffsetMetadataTooLarge.code()
+                Refusal::new(Code::OffsetMetadataTooLarge, "an offset's metadata is too long")
+                    .code()
             }
             Ok(partition) => {
                 self.offsets.push((partition, committed));
@@ -92,9 +93,11 @@ pub fn begin(
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         let error_code = match asked.map(|handle| outcomes.take(handle)) {
             Ok(Err(GroupError::UnknownGroup)) if version < FIRST_VERSION_WITH_UNKNOWN_GROUPS => {
-                Code::IllegalGeneration.code()
+                Refusal::from(GroupError::IllegalGeneration).code()
             }
-            Ok(Err(GroupError::NoRoom)) => Code::InvalidCommitOffsetSize.code(),
+            Ok(Err(GroupError::NoRoom)) => {
+                Refusal::new(Code::InvalidCommitOffsetSize, GroupError::NoRoom).code()
+            }
             reply => Refusal::of(&reply.and_then(|reply| Ok(reply?))).0,
         };
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);

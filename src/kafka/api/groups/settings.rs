@@ -16,8 +16,8 @@ use crate::kafka::submitted::{Submitted, answer};
 use crate::mail::remote::{Remote, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle};
 use crate::meta::{
-    Alteration, Command, DEAD_LETTER_TOPIC, Edit, GroupCommand, Internal, Kind, MetaError,
-    SHARE_SETTINGS, ShareGroup, ShareSettings, Summary,
+    Alteration, Command, DEAD_LETTER_TOPIC, Described, Edit, GroupCommand, Internal, Kind,
+    MetaError, SHARE_SETTINGS, ShareGroup, ShareSettings, Source, Summary, WITHOUT_EFFECT,
 };
 use std::sync::Arc;
 
@@ -25,26 +25,33 @@ const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 const SESSION: &str = "consumer.session.timeout.ms";
 
 /// A group's settings as they are.
-pub struct Described {
+pub struct GroupSettings {
     timing: Timing,
     share: Arc<ShareGroup>,
 }
 
-impl Described {
-    /// Each setting's name, its kind, its value, and whether that has been given.
-    pub fn all(&self) -> impl Iterator<Item = (&'static str, Kind, String, bool)> {
+impl GroupSettings {
+    pub fn describe(&self) -> Vec<Described> {
+        let describe = |name, kind, given: Option<String>, default: String| {
+            let mut it = Described {
+                has_effect: name != WITHOUT_EFFECT,
+                ..Described::new(name, kind, default, Source::Default)
+            };
+            it.values.splice(..0, given.map(|value| (name, value, Source::Group)));
+            it
+        };
         let Timing { heartbeat_ms, session_ms } = self.timing;
         let timing = [
             (HEARTBEAT, heartbeat_ms, DEFAULT_HEARTBEAT_MS),
             (SESSION, session_ms, DEFAULT_SESSION_MS),
         ];
         let timing = timing.map(|(name, given, default)| {
-            (name, Kind::Int, given.unwrap_or(default).to_string(), given.is_some())
+            describe(name, Kind::Int, given.map(|it| it.to_string()), default.to_string())
         });
-        timing.into_iter().chain(SHARE_SETTINGS.iter().map(|&(name, kind, default)| {
-            let given = self.share.stored.given.get(name);
-            (name, kind, given.map_or(default, String::as_str).into(), given.is_some())
-        }))
+        let share = SHARE_SETTINGS.iter().map(|&(name, kind, default)| {
+            describe(name, kind, self.share.stored.given.get(name).cloned(), default.into())
+        });
+        timing.into_iter().chain(share).collect()
     }
 }
 
@@ -80,15 +87,8 @@ impl SettingsTask {
         only_validates: bool,
     ) -> Result<Self, Refusal> {
         super::check_name(group)?;
-        let (replaces, edits) = match alteration {
-            Alteration::Settings(given) => {
-                (true, given.into_iter().map(|(name, value)| (name, Edit::Set(value))).collect())
-            }
-            Alteration::Edits(edits) => (false, edits),
-            Alteration::Partitions(..) => {
-                return Err(Refusal::new(Code::InvalidRequest, "only a topic has partitions"));
-            }
-        };
+        let (edits, replaces) =
+            alteration.into_edits().expect("only a topic is asked for partitions");
         let (edits, others): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|it| ShareSettings::owns(&it.0));
         let change =
@@ -111,7 +111,7 @@ impl SettingsTask {
     }
 
     /// After a change, what it gives is of no use.
-    pub fn answer(self, outcomes: &mut Outcomes) -> Result<Described, Refusal> {
+    pub fn answer(self, outcomes: &mut Outcomes) -> Result<GroupSettings, Refusal> {
         self.share.map(|it| outcomes.take(it)).transpose()?;
         let timing = match self.timing {
             TimingTask::Unneeded => Timing::default(),
@@ -120,7 +120,7 @@ impl SettingsTask {
                 outcomes.take(asked).0.unwrap_or(Err(GroupError::Unavailable))?
             }
         };
-        Ok(Described { timing, share: self.before })
+        Ok(GroupSettings { timing, share: self.before })
     }
 }
 

@@ -6,6 +6,7 @@ pub mod describe_transactions;
 pub mod end_txn;
 pub mod list_transactions;
 pub mod txn_offset_commit;
+pub mod write_txn_markers;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ProducerId;
@@ -48,6 +49,11 @@ fn admit(context: &Context, id: &str, ask: &Ask<Task>) -> Result<Route, Refusal>
             format!("a transactional id has 1 to {MAX_ID_BYTES} bytes"),
         ));
     }
+    if let &Ask::Init { timeout_ms, .. } = ask
+        && i64::from(timeout_ms) > context.catalog.broker_settings.max_transaction_timeout_ms()
+    {
+        return Err(TxnError::InvalidTimeout.into());
+    }
     // A write goes to its participant's node.
     if !matches!(ask, Ask::Write { .. }) {
         leaders::require_coordinator(Internal::Transactions, id, context)?;
@@ -64,7 +70,9 @@ fn reply<T: Unpack<Reply>>(
     knows_fencing: bool,
 ) -> Result<T, i16> {
     outcomes.take(submitted.map_err(|refusal| refusal.code())?).map_err(|error| match error {
-        TxnError::Fenced if !knows_fencing => Code::InvalidProducerEpoch.code(),
+        TxnError::Fenced if !knows_fencing => {
+            Refusal::new(Code::InvalidProducerEpoch, error).code()
+        }
         error => Refusal::from(error).code(),
     })
 }

@@ -52,9 +52,11 @@ pub fn begin(
         let error_code = match asked.map(|handle| outcomes.take(handle).0) {
             Ok(Ok(Ok(()))) => 0,
             Ok(Ok(Err(GroupError::UnknownGroup | GroupError::StaleEpoch))) => {
-                Code::IllegalGeneration.code()
+                Refusal::from(GroupError::IllegalGeneration).code()
             }
-            Ok(Ok(Err(GroupError::NoRoom))) => Code::InvalidCommitOffsetSize.code(),
+            Ok(Ok(Err(GroupError::NoRoom))) => {
+                Refusal::new(Code::InvalidCommitOffsetSize, GroupError::NoRoom).code()
+            }
             Ok(Ok(Err(error))) => Refusal::from(error).code(),
             // The code that clients retry here.
             Ok(Err(TxnError::Busy | TxnError::Unavailable)) => {

@@ -97,6 +97,7 @@ mod tests {
         assert_agrees::<DescribeConfigsRequest>(&DESCRIBE_CONFIGS);
         assert_agrees::<DescribeGroupsRequest>(&DESCRIBE_GROUPS);
         assert_agrees::<DescribeLogDirsRequest>(&DESCRIBE_LOG_DIRS);
+        assert_agrees::<ListConfigResourcesRequest>(&LIST_CONFIG_RESOURCES);
         assert_agrees::<DescribeProducersRequest>(&DESCRIBE_PRODUCERS);
         assert_agrees::<DescribeTopicPartitionsRequest>(&DESCRIBE_TOPIC_PARTITIONS);
         assert_agrees::<DescribeQuorumRequest>(&DESCRIBE_QUORUM);
@@ -118,6 +119,7 @@ mod tests {
         assert_agrees::<AddOffsetsToTxnRequest>(&ADD_OFFSETS_TO_TXN);
         assert_agrees::<AddPartitionsToTxnRequest>(&ADD_PARTITIONS_TO_TXN);
         assert_agrees::<DescribeTransactionsRequest>(&DESCRIBE_TRANSACTIONS);
+        assert_agrees::<WriteTxnMarkersRequest>(&WRITE_TXN_MARKERS);
         assert_agrees::<EndTxnRequest>(&END_TXN);
         assert_agrees::<ListTransactionsRequest>(&LIST_TRANSACTIONS);
         assert_agrees::<TxnOffsetCommitRequest>(&TXN_OFFSET_COMMIT);

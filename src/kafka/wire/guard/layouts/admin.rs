@@ -221,3 +221,6 @@ const CURSOR: Type = Struct(&[
     (0..=LATEST, String), // topic
     (0..=LATEST, I32),    // partition
 ]);
+
+pub const LIST_CONFIG_RESOURCES: Layout =
+    Layout { versions: 0..=1, first_flexible: 0, fields: &[(1..=LATEST, Array(&I8))] };

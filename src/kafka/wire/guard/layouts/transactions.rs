@@ -85,3 +85,14 @@ pub const LIST_TRANSACTIONS: Layout = Layout {
         (1..=LATEST, I64),            // least duration
     ],
 };
+
+pub const WRITE_TXN_MARKERS: Layout =
+    Layout { versions: 1..=1, first_flexible: 1, fields: &[(1..=LATEST, Array(&MARKER))] };
+
+const MARKER: Type = Struct(&[
+    (1..=LATEST, I64),  // producer id
+    (1..=LATEST, I16),  // producer epoch
+    (1..=LATEST, BOOL), // commits
+    (1..=LATEST, Array(&TOPIC)),
+    (1..=LATEST, I32), // coordinator epoch
+]);
