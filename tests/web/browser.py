@@ -11,6 +11,22 @@ import time
 from pathlib import Path
 
 PATIENCE_S = 30
+WIDTHS = {"desktop": 1280, "phone": 390}
+KEYS = {"Enter": {"windowsVirtualKeyCode": 13, "text": "\r"}, "Tab": {"windowsVirtualKeyCode": 9}}
+CLIPBOARD = ["clipboardReadWrite", "clipboardSanitizedWrite"]
+# Whatever reaches beyond the window's sides, even within a box that scrolls.
+CUT_OFF = """[...document.querySelectorAll('nav a, td, pre, input, button, .card')].filter(it => {
+  const box = it.getBoundingClientRect();
+  return box.left < 0 || box.right > innerWidth;
+}).map(it => it.outerHTML.slice(0, 200))"""
+HOLD = """window.send = fetch; window.held = [];
+window.fetch = async (url, options) => {
+  const reply = await send(url, options);
+  if (!url.pathname.endsWith(ROUTE)) return reply;
+  const body = await reply.text();
+  await new Promise((resolve) => held.push(resolve));
+  return Object.assign(reply, { text: async () => body });
+}"""
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -71,15 +87,15 @@ def running(program, profile):
 
 
 class Tab:
-    def __init__(self, browser):
-        self.browser = browser
+    def __init__(self, browser, width):
+        self.browser, self.width = browser, width
         self.target = browser.call("Target.createTarget", url="about:blank")["targetId"]
         attached = browser.call("Target.attachToTarget", targetId=self.target, flatten=True)
         self.session = attached["sessionId"]
         for domain in ["Page", "Runtime", "Log", "Network"]:
             self.call(f"{domain}.enable")
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
-        self.resize(1280)
+        self.resize(width)
 
     def close(self):
         self.browser.call("Target.closeTarget", targetId=self.target)
@@ -99,8 +115,14 @@ class Tab:
         self.call("Page.navigate", url=url)
         self.until("document.querySelector('[aria-current]') !== null")
 
+    def reload(self):
+        self.value("window.isOld = true")
+        self.call("Page.reload")
+        self.until("!window.isOld && document.querySelector('[aria-current]') !== null")
+
     def value(self, script):
-        done = self.call("Runtime.evaluate", expression=script, returnByValue=True)
+        options = {"returnByValue": True, "awaitPromise": True}
+        done = self.call("Runtime.evaluate", expression=script, **options)
         assert "exceptionDetails" not in done, done
         return done["result"].get("value")
 
@@ -112,6 +134,13 @@ class Tab:
             time.sleep(0.02)
         return value
 
+    def until_equal(self, read, expected):
+        """Waits until a function, or the texts of a selector's elements, give what is expected."""
+        deadline = time.monotonic() + PATIENCE_S
+        while (found := read() if callable(read) else self.each(read)) != expected:
+            assert time.monotonic() < deadline, f"{found!r} is not {expected!r}"
+            time.sleep(0.02)
+
     def each(self, selector, script="it.textContent"):
         """For each element that can be seen."""
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
@@ -120,12 +149,47 @@ class Tab:
     def rows(self, selector=""):
         return self.each(f"{selector} tbody tr", "[...it.cells].map(cell => cell.textContent)")
 
+    def names(self, selector=""):
+        return self.each(f"{selector} td:first-child")
+
+    def row(self, name, selector=""):
+        """The cells, by their columns' titles, of the row that begins with `name`. Empty if none."""
+        cells = "Object.fromEntries([...it.cells].map(it => [it.dataset.title, it.textContent]))"
+        script = f"it.cells[0].textContent.startsWith({json.dumps(name)}) && {cells}"
+        return next(filter(None, self.each(f"{selector} tbody tr", script)), {})
+
+    def tiles(self, selector=""):
+        script = "[it.firstChild.textContent, it.querySelector('b').textContent]"
+        return dict(self.each(f"{selector} .tiles > div", script))
+
+    def is_in_view(self, selector):
+        (box,) = self.each(selector, "it.getBoundingClientRect().toJSON()")
+        return box["top"] >= 0 and box["bottom"] <= self.value("innerHeight") + 1
+
+    def focused(self):
+        return self.value("(it => [it.localName, it.textContent])(document.activeElement)")
+
+    def focus(self, selector, text):
+        script = f"it.textContent === {json.dumps(text)} && (it.focus(), true)"
+        self.until(lambda: any(self.each(selector, script)))
+
+    def press(self, key):
+        for kind in ["keyDown", "keyUp"]:
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, code=key, **KEYS[key])
+
+    def copy(self, selector):
+        """Clicks a Copy button, and gives what the clipboard then has."""
+        self.browser.call("Browser.grantPermissions", permissions=CLIPBOARD)
+        self.value("(window.board ??= navigator.clipboard).writeText('')")
+        self.click(selector)
+        return self.until("board.readText()")
+
     def point(self, selector, text=None):
         """Moves the mouse to the first such element, or the first with this text."""
         scroll = "it.scrollIntoView({block: 'nearest'})"
         middle = "(box => ({x: box.x + box.width / 2, y: box.y + box.height / 2}))"
         picks = "true" if text is None else f"it.textContent === {json.dumps(text)}"
-        script = f"{picks} && ({scroll}, {middle}(it.getBoundingClientRect()))"
+        script = f"{picks} && ({scroll}, {middle}(it.getClientRects()[0]))"
         place = self.until(lambda: next(filter(None, self.each(selector, script)), None))
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **place)
         return place
@@ -143,16 +207,35 @@ class Tab:
         change = "it.dispatchEvent(new Event('change', {bubbles: true}))"
         assert self.each(selector, f"(it.value = {json.dumps(value)}, {change})")
 
+    def hold_replies(self, route):
+        """The page gets no answer from a route whose path ends so, until `release_replies`."""
+        self.value(HOLD.replace("ROUTE", json.dumps(route)))
+
+    def stop_holding(self):
+        """Waits until an answer is held, and lets later ones through."""
+        self.until("held.length")
+        self.value("void (window.fetch = send)")
+
+    def release_replies(self):
+        self.value("held.forEach(it => it()); new Promise(resolve => setTimeout(resolve))")
+
     def prefer(self, scheme):
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
 
-    def photograph(self, name):
-        """Saves a picture in each scheme, if KEELMQ_SCREENSHOTS names a directory."""
-        if directory := os.environ.get("KEELMQ_SCREENSHOTS"):
-            for scheme in ["dark", "light"]:
-                self.prefer(scheme)
-                picture = self.call("Page.captureScreenshot", captureBeyondViewport=True)
-                Path(directory, f"{name}-{scheme}.png").write_bytes(
-                    base64.b64decode(picture["data"])
-                )
+    def review(self, name):
+        """Checks that nothing is cut off at either width. Saves pictures of both in each scheme, if
+        KEELMQ_SCREENSHOTS names a directory."""
+        for device, width in WIDTHS.items():
+            self.resize(width)
+            self.until_equal(lambda: self.value(CUT_OFF), [])
+            assert self.value("document.documentElement.scrollWidth <= innerWidth")
+            if directory := os.environ.get("KEELMQ_SCREENSHOTS"):
+                self._photograph(Path(directory), f"{name}-{device}")
+        self.resize(self.width)
+
+    def _photograph(self, directory, name):
+        for scheme in ["dark", "light"]:
+            self.prefer(scheme)
+            picture = self.call("Page.captureScreenshot", captureBeyondViewport=True)
+            (directory / f"{name}-{scheme}.png").write_bytes(base64.b64decode(picture["data"]))

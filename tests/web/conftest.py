@@ -3,6 +3,7 @@
 A test whose program is missing is skipped, or fails if CI is set.
 """
 
+import contextlib
 import os
 import shutil
 import sys
@@ -48,16 +49,32 @@ def chromium(tmp_path_factory):
         yield started
 
 
-@pytest.fixture
-def tab(chromium):
+@contextlib.contextmanager
+def checked_tab(chromium, width):
     """Whatever a test does, no script may fail or be injected, and nothing else may be loaded."""
-    tab = browser.Tab(chromium)
-    yield tab
-    assert tab.value("window.hacked ?? document.querySelector('main img, main script')") is None
-    assert tab.events("Runtime.exceptionThrown") == []
-    logged = [it["entry"] for it in tab.events("Log.entryAdded")]
-    assert [it for it in logged if it["source"] != "network" and it["level"] == "error"] == []
-    for sent in tab.events("Network.requestWillBeSent"):
-        is_own = sent["type"] in ["Document", "Fetch"] and "127.0.0.1:" in sent["request"]["url"]
-        assert is_own or sent["request"]["url"].startswith("data:"), sent
-    tab.close()
+    chromium.events.clear()
+    with contextlib.closing(browser.Tab(chromium, width)) as tab:
+        yield tab
+        assert tab.value("window.hacked ?? document.querySelector('main img, main script')") is None
+        assert tab.events("Runtime.exceptionThrown") == []
+        logged = [it["entry"] for it in tab.events("Log.entryAdded")]
+        assert [it for it in logged if it["source"] != "network" and it["level"] == "error"] == []
+        for sent in tab.events("Network.requestWillBeSent"):
+            address = sent["request"]["url"]
+            is_own = sent["type"] in ["Document", "Fetch"] and "127.0.0.1:" in address
+            assert is_own or address.startswith("data:"), sent
+            assert sent["request"]["method"] == "GET"
+
+
+@pytest.fixture(params=browser.WIDTHS)
+def tab(request, chromium):
+    """A test runs at each width."""
+    with checked_tab(chromium, browser.WIDTHS[request.param]) as opened:
+        yield opened
+
+
+@pytest.fixture
+def one_tab(chromium):
+    """For a test that is slow to set up, and sees both widths through `review`."""
+    with checked_tab(chromium, browser.WIDTHS["desktop"]) as opened:
+        yield opened

@@ -1,24 +1,34 @@
 """What the tests' broker holds: a little that is ordinary, and much that is hostile."""
 
+import itertools
+import json
 import re
 import struct
+import urllib.error
 import urllib.request
 
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import raw
+import server
 
 MARKUP = '<img src=x onerror="window.hacked=1"></pre><script>window.hacked=1</script>\'&amp;'
 STEERING = "\x1b[2J\u202egnp.exe\x00"
+STEERING_SHOWN = "U+001B[2JU+202Egnp.exeU+0000"
 ORDERS = 60
 # Each has committed its number in both partitions of `orders`.
 GROUPS = ["billing", MARKUP, STEERING, 'a"} 1\nb\\', "..", "long" * 128]
-FILLERS = [f"sensor-{number:03}" for number in range(100)]
+FILLERS = [f"sensor-{number:03}" for number in range(110)]
+# Order number N is N seconds after 2096-10-02 07:06:40 UTC.
+FIRST_ORDER_MS = 4_000_000_000_000
+SMALL = ["--memory", "96MiB"]
+
+_numbers = itertools.count()
 
 
-def url_of(server):
-    return re.search(r"HTTP is at (\S+)", server.log.read_text())[1]
+def url_of(broker):
+    return re.search(r"HTTP is at (\S+)", broker.log.read_text())[1]
 
 
 def get(url):
@@ -26,21 +36,61 @@ def get(url):
         return reply.read()
 
 
-def producer(server):
-    return Producer({"bootstrap.servers": server.address, "linger.ms": 0})
+def ask(url, route):
+    """A route's JSON, whatever its status."""
+    try:
+        return json.loads(get(f"{url}/v1/{route}"))
+    except urllib.error.HTTPError as refusal:
+        with refusal:
+            return json.load(refusal)
 
 
-def fill(server):
-    admin = AdminClient({"bootstrap.servers": server.address})
+def own_broker(*flags, scheme=""):
+    """An empty one, for a test that cannot share."""
+    return server.running(scheme + server.ANY_PORT, [*SMALL, *flags])
+
+
+def producer(broker, settings=None):
+    return Producer({"bootstrap.servers": broker.address, "linger.ms": 0} | (settings or {}))
+
+
+def new_topic(broker, stem, partitions=1):
+    """Gives a name that no other test has."""
+    name = f"{stem}-{next(_numbers)}"
+    raw.create_topic(broker.address, name, partitions)
+    return name
+
+
+def send(broker, topic, *values, **fields):
+    client = producer(broker)
+    for value in values:
+        client.produce(topic, value, **fields)
+    assert client.flush(raw.PATIENCE_S) == 0
+
+
+def open_transaction(broker, transactional_id, topic, value):
+    """Gives the producer, which has yet to commit or abort."""
+    settings = {"transactional.id": transactional_id, "transaction.timeout.ms": 600_000}
+    client = producer(broker, settings | {"retry.backoff.ms": 10})
+    client.list_topics(topic, raw.PATIENCE_S)
+    client.init_transactions(raw.PATIENCE_S)
+    client.begin_transaction()
+    client.produce(topic, value, "key", partition=0)
+    assert client.flush(raw.PATIENCE_S) == 0
+    return client
+
+
+def fill(broker):
+    admin = AdminClient({"bootstrap.servers": broker.address})
     topics = [NewTopic("orders", 2, config={"index.headers": "trace"})]
     topics += [NewTopic(name, 1) for name in ["clicks", "hostile", "payments", *FILLERS]]
     for created in admin.create_topics(topics).values():
         created.result(raw.PATIENCE_S)
 
-    client = producer(server)
+    client = producer(broker)
     for number in range(ORDERS):
         value = f'{{"order": {number}, "status": "paid", "total": "{number * 7 + 3}.90 €"}}'
-        options = {"partition": number % 2, "timestamp": 4_000_000_000_000 + number}
+        options = {"partition": number % 2, "timestamp": FIRST_ORDER_MS + 1000 * number}
         client.produce("orders", value, "order+1&2", headers={"trace": f"t={number}"}, **options)
     for key, value, headers in [
         (MARKUP, MARKUP, [(MARKUP, MARKUP), ("empty", ""), ("absent", None)]),
@@ -53,7 +103,7 @@ def fill(server):
     assert client.flush(raw.PATIENCE_S) == 0
 
     for number, group in enumerate(GROUPS):
-        _commit(server.address, group, number)
+        _commit(broker.address, group, number)
 
 
 def _commit(address, group, offset):

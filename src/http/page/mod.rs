@@ -14,18 +14,46 @@ use super::reply::{Body, Format, Response, respond};
 
 macro_rules! style {
     () => {
-        include_str!("style.css")
+        concat!(
+            include_str!("style.css"),
+            include_str!("table.css"),
+            include_str!("chart.css"),
+            include_str!("message.css"),
+        )
     };
 }
 
+/// The files share one scope.
 macro_rules! script {
     () => {
         concat!(
-            include_str!("common.js"),
+            // What the views are made of.
+            include_str!("dom.js"),
+            include_str!("format.js"),
+            include_str!("text.js"),
+            include_str!("api.js"),
+            include_str!("address.js"),
+            include_str!("copy.js"),
+            include_str!("table.js"),
+            include_str!("list.js"),
+            include_str!("form.js"),
+            include_str!("value.js"),
+            include_str!("message.js"),
+            include_str!("feed.js"),
+            include_str!("tail.js"),
             include_str!("chart.js"),
             include_str!("shards.js"),
-            include_str!("lists.js"),
+            // The views.
+            include_str!("overview.js"),
+            include_str!("topics.js"),
+            include_str!("groups.js"),
+            include_str!("queues.js"),
+            include_str!("transactions.js"),
+            include_str!("clients.js"),
+            include_str!("cluster.js"),
             include_str!("search.js"),
+            // The frame around them.
+            include_str!("status.js"),
             include_str!("main.js"),
         )
     };

@@ -1,4 +1,4 @@
-// The shards' view. The broker gives counters, and a *step* is the difference of two answers.
+// This node's shards. The broker gives counters, and a *step* is the difference of two answers.
 
 const RATES = ["cpu_seconds", "produced_messages", "produced_bytes", "fetched_messages",
   "fetched_bytes", "cache_hits", "cache_misses"];
@@ -19,7 +19,7 @@ function stepBetween(before, after) {
 
 // As Prometheus estimates it: evenly within the bucket.
 function quantile(share, counts, bounds) {
-  let rank = share * counts.reduce((sum, it) => sum + it, 0);
+  let rank = share * sum(counts);
   if (rank <= 0) return null;
   for (const [at, bound] of bounds.entries()) {
     const lower = bounds[at - 1] ?? 0;
@@ -29,40 +29,30 @@ function quantile(share, counts, bounds) {
   return bounds.at(-1);
 }
 
-function uptime(total) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
-  const [size, unit] = units.find(([it]) => total >= 2 * it) ?? [1, "s"];
-  return `${Math.floor(total / size)} ${unit}`;
-}
-
 const hitRate = (hits, misses) => (hits + misses ? hits / (hits + misses) : null);
 
+// There is one for the page's whole life, so that its charts go on while other views are shown.
 class Shards {
-  constructor(root) {
-    this.find = (selector) => root.querySelector(selector);
+  constructor() {
+    this.node = template("shards");
+    this.find = (selector) => this.node.querySelector(selector);
     this.steps = [];
     this.alone = null;
     const titles = ["Produced", "Fetched", "Latency", "Busy"];
     this.charts = titles.map((title) => new Chart(this.find(".charts"), title));
-    root.addEventListener("change", () => this.draw());
+    this.table = new Table((it) => it.shard);
+    this.node.append(this.table.node);
+    this.node.addEventListener("change", () => this.draw());
+    this.asker = new Asker((problem) => this.node.classList.toggle("stale", problem !== null));
+  }
+
+  get hasSeenMessages() {
+    return Boolean(this.last?.shards.some((it) => it.produced_messages || it.fetched_messages));
   }
 
   async refresh() {
-    const status = document.getElementById("status");
-    try {
-      this.add(await get("shards"));
-      status.textContent = `${this.last.version} · up ${uptime(this.last.uptime_seconds)}`;
-      status.className = "";
-      report(this.find(".problem"), null);
-    } catch (error) {
-      // Asking again would have the browser prompt, or be refused, every second.
-      this.isRefused = error.status === 401 || error.status === 403;
-      status.textContent = this.isRefused ? "" : "not connected";
-      status.className = "lost";
-      report(this.find(".problem"), error.message);
-    }
-    this.find(".live").hidden = !this.last;
-    this.find(".live").classList.toggle("stale", status.className === "lost");
+    const answer = await this.asker.ask(() => get("shards"));
+    if (answer) this.add(answer);
   }
 
   add(answer) {
@@ -109,34 +99,33 @@ class Shards {
 
     const now = this.steps.at(-1)?.shards ?? [];
     const counts = now.map((shard) => shard.latency[stage.value]);
-    const merged = counts.reduce((sum, it) => it.map((one, at) => one + (sum[at] ?? 0)), []);
+    const merged = counts.reduce((total, it) => it.map((one, at) => one + (total[at] ?? 0)), []);
     this.drawTiles(now, [`Latency, ${shareName}`, known(estimate(merged), seconds), stageName]);
-    tabulate(this.find("table"), [
-      ["Shard", (it) => html("span", {}, swatch(it.shard), it.shard)],
-      ["Busy", (it) => percent(it.cpu_seconds), true],
-      ["Connections", (it) => whole(it.connections), true],
-      ["Produced /s", (it) => count(it.produced_messages), true],
-      ["Bytes in /s", (it) => bytes(it.produced_bytes), true],
-      ["Fetched /s", (it) => count(it.fetched_messages), true],
-      ["Bytes out /s", (it) => bytes(it.fetched_bytes), true],
-      [`Latency, ${shareName}`, (it) => known(latency(it), seconds), true],
-      ["Cache hits", (it) => known(hitRate(it.cache_hits, it.cache_misses), percent), true],
+    this.table.node.hidden = now.length === 0;
+    this.table.draw([
+      column("Shard", (it) => html("span", {}, swatch(it.shard), `shard ${it.shard}`)),
+      figure("Busy", (it) => percent(it.cpu_seconds)),
+      figure("Connections", (it) => whole(it.connections)),
+      figure("Produced /s", (it) => count(it.produced_messages)),
+      figure("Bytes in /s", (it) => bytes(it.produced_bytes)),
+      figure("Fetched /s", (it) => count(it.fetched_messages)),
+      figure("Bytes out /s", (it) => bytes(it.fetched_bytes)),
+      figure(`Latency, ${shareName}`, (it) => known(latency(it), seconds)),
+      figure("Cache hits", (it) => known(hitRate(it.cache_hits, it.cache_misses), percent)),
     ], now);
   }
 
   drawTiles(now, latency) {
-    const sum = (name, shards = now) => shards.reduce((total, shard) => total + shard[name], 0);
-    const rate = (name, format) => (now.length ? `${format(sum(name))}/s` : "–");
-    const { shards } = this.last;
-    const tile = ([title, figure, note]) =>
-      html("div", { class: "card" },
-        html("dt", {}, title), html("dd", {}, html("b", {}, figure), html("small", {}, note)));
-    this.find(".tiles").replaceChildren(...[
+    const total = (name, shards = now) => sum(shards.map((it) => it[name]));
+    const rate = (name, format) => (now.length ? `${format(total(name))}/s` : "–");
+    const { shards, uptime_seconds } = this.last;
+    patch(this.find(".totals"), [tiles([
       ["Messages produced", rate("produced_messages", count), rate("produced_bytes", bytes)],
       ["Messages fetched", rate("fetched_messages", count), rate("fetched_bytes", bytes)],
       latency,
-      ["Cache hits", known(hitRate(sum("cache_hits"), sum("cache_misses")), percent), "of reads"],
-      ["Connections", whole(sum("connections", shards)), `on ${shards.length} shard${shards[1] ? "s" : ""}`],
-    ].map(tile));
+      ["Cache hits", known(hitRate(total("cache_hits"), total("cache_misses")), percent), "of reads"],
+      ["Connections", whole(total("connections", shards)), `on ${plural(shards.length, "shard")}`],
+      ["Up for", duration(1000 * Math.ceil(uptime_seconds)), "since its start"],
+    ])]);
   }
 }
