@@ -1,5 +1,6 @@
 //! TLS 1.2 and 1.3: the broker's certificates, and the users that its clients' certificates name.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::{fs, io};
@@ -14,7 +15,7 @@ use x509_cert::der::{self, AnyRef, Decode, SliceReader, Tag, Tagged};
 use x509_cert::name::Name;
 
 use super::check_user;
-use crate::base::text_file;
+use crate::base::{audit, text_file};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path:?}: {problem}")]
@@ -141,6 +142,16 @@ pub fn user_of(connection: &CommonState) -> io::Result<Option<String>> {
     match <[String; 1]>::try_from(common_names(certificate).unwrap_or_default()) {
         Ok([user]) if check_user(&user).is_ok() => Ok(Some(user)),
         _ => Err(io::Error::other("its certificate needs one common name that can be a user's")),
+    }
+}
+
+/// A handshake that has failed because of the client's certificate is a failed login.
+pub fn audit_refusal(error: &io::Error, address: IpAddr) {
+    use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
+    if let Some(cause @ (InvalidCertificate(_) | NoCertificatesPresented)) =
+        error.get_ref().and_then(|it| it.downcast_ref())
+    {
+        audit::failed_login(None, Some(address), "certificate", &cause.to_string());
     }
 }
 

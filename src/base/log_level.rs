@@ -46,6 +46,14 @@ const UNSET: u8 = u8::MAX;
 /// By logger. One that is not set follows the root, except that the audit log goes on whatever the root says.
 static SET: [AtomicU8; 3] =
     [AtomicU8::new(LogLevel::INFO.0), AtomicU8::new(UNSET), AtomicU8::new(UNSET)];
+/// The root's default.
+static CONFIGURED: AtomicU8 = AtomicU8::new(LogLevel::INFO.0);
+
+/// Sets the root's level, and the one that it returns to.
+pub fn configure(level: LogLevel) {
+    CONFIGURED.store(level.0, Relaxed);
+    Logger::Root.set(None);
+}
 
 impl Logger {
     pub const ALL: [(&str, Self); 3] =
@@ -71,7 +79,7 @@ impl Logger {
 
     /// `None` returns it to its default.
     pub fn set(self, level: Option<LogLevel>) {
-        let default = if self == Self::Root { LogLevel::INFO.0 } else { UNSET };
+        let default = if self == Self::Root { CONFIGURED.load(Relaxed) } else { UNSET };
         SET[self as usize].store(level.map_or(default, |it| it.0), Relaxed);
     }
 

@@ -9,6 +9,7 @@ mod capacity;
 mod check;
 mod client;
 mod cluster;
+mod config;
 mod confirm;
 mod consume;
 mod endpoint;
@@ -60,6 +61,8 @@ enum Command {
     Cluster(cluster::Args),
     /// Say what is wrong with a broker or a cluster; exit with 1 if anything is
     Health(health::Args),
+    /// Show and change the settings and log levels of running brokers
+    Config(config::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
     Check(check::Args),
     /// Show how far the bucket is behind, verify it, or try a restore
@@ -104,6 +107,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(args),
             Self::Cluster(args) => cluster::run(args),
+            Self::Config(args) => config::run(args),
             Self::Check(args) => check::run(args),
             Self::Backup(args) => backup::run(args),
             Self::Topic(args) => topic::run(args),

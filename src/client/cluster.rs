@@ -302,6 +302,12 @@ impl Cluster {
         })?
     }
 
+    /// The id of a broker that answers: the controller, if that does.
+    pub fn controller_id(&mut self) -> Result<NodeId, ClientError> {
+        let node = self.controller()?;
+        Ok(if node == BOOTSTRAP { self.directory.controller } else { node })
+    }
+
     /// While the controller is down or unknown, the broker that has just answered stands in for it.
     pub(super) fn controller(&mut self) -> Result<NodeId, ClientError> {
         self.metadata(Some(Vec::new()), false)?;

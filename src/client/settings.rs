@@ -1,4 +1,4 @@
-//! Reads and changes the settings of a topic or a group.
+//! Reads and changes the settings of a topic, a group or the brokers.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::directory::BOOTSTRAP;
 use super::error::only;
+use super::topic::NodeId;
 use super::{ClientError, Cluster};
 use crate::meta::NO_EFFECT;
 
@@ -20,6 +21,10 @@ const DELETE: i8 = 1;
 pub enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
+    /// What has been set for all brokers while they ran.
+    Brokers,
+    Broker(NodeId),
+    Loggers(NodeId),
 }
 
 impl Resource<'_> {
@@ -27,6 +32,9 @@ impl Resource<'_> {
         match self {
             Self::Topic(name) => (2, name.to_owned().into()),
             Self::Group(name) => (32, name.to_owned().into()),
+            Self::Brokers => (4, StrBytes::default()),
+            Self::Broker(node) => (4, node.to_string().into()),
+            Self::Loggers(node) => (8, node.to_string().into()),
         }
     }
 
@@ -34,6 +42,16 @@ impl Resource<'_> {
         match self {
             Self::Topic(name) => format!("topic {name}"),
             Self::Group(name) => format!("group {name}"),
+            Self::Brokers => "the brokers' settings".into(),
+            Self::Broker(node) | Self::Loggers(node) => format!("broker {node}"),
+        }
+    }
+
+    /// The only one that can be asked about it.
+    fn node(self) -> Option<NodeId> {
+        match self {
+            Self::Broker(node) | Self::Loggers(node) => Some(node),
+            Self::Topic(_) | Self::Group(_) | Self::Brokers => None,
         }
     }
 }
@@ -66,7 +84,7 @@ impl Source {
         match code {
             1 => Self::Topic,
             8 => Self::Group,
-            2..=4 => Self::Broker,
+            2..=4 | 6 => Self::Broker,
             _ => Self::Default,
         }
     }
@@ -92,10 +110,10 @@ impl Cluster {
         let request = DescribeConfigsRequest::default()
             .with_resources(vec![resource])
             .with_include_synonyms(true);
-        let subject = || of.subject();
+        let (subject, node) = (|| of.subject(), of.node().unwrap_or(BOOTSTRAP));
         let reply = self.with_retries(|cluster| {
-            let version = cluster.on(BOOTSTRAP, |it| it.version::<DescribeConfigsRequest>())?;
-            cluster.call(BOOTSTRAP, &request.clone().with_include_documentation(version >= 3))
+            let version = cluster.on(node, |it| it.version::<DescribeConfigsRequest>())?;
+            cluster.call(node, &request.clone().with_include_documentation(version >= 3))
         })?;
         let result = only(reply.results, subject)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
@@ -151,7 +169,8 @@ impl Cluster {
             .with_validate_only(check_only);
         let subject = || of.subject();
         self.administer(|cluster, controller| {
-            let result = only(cluster.call(controller, &request)?.responses, subject)?;
+            let result =
+                only(cluster.call(of.node().unwrap_or(controller), &request)?.responses, subject)?;
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)
         })
     }

@@ -1,5 +1,7 @@
 //! What the metadata of a cluster has beyond that of a single node.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::validation::Validate;
@@ -90,6 +92,8 @@ pub struct Registration {
     pub state_bytes: u64,
     /// The highest [feature level](FEATURE_LEVEL) that its program knows.
     pub feature_level: u32,
+    /// The broker's settings that it was started with. They count once all members have the same.
+    pub settings: BTreeMap<String, String>,
 }
 
 impl Node {

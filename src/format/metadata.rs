@@ -52,6 +52,7 @@ pub struct SnapshotOf<Topics, Access> {
     pub share_groups: Vec<GroupSettings>,
     pub dynamic_settings: DynamicSettings,
     /// Those of the last `keelmq serve`. They hold for whatever else opens the directory, so that it deletes no more.
+    /// In a cluster, the last that all members were started with.
     pub configured_settings: GivenSettings,
     /// `None` on a single node.
     pub membership: Option<Membership>,

@@ -8,17 +8,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::partitions::PartitionCounts;
-pub use self::transactions::{OpenTransaction, OpenTransactions};
+pub use self::transactions::{Oldest, OpenTransaction, OpenTransactions};
 use crate::auth::{Kind, Operation, Principal};
 use crate::base::ids::ShardId;
 use crate::base::units::format_bytes;
+use crate::coordinator::group::{self, GroupError, ScanPage, ScanRange};
 use crate::engine::{DiskReport, LogTotals};
 use crate::mail::backup::Status;
 use crate::mail::queue::QueueReport;
 use crate::mail::{
     FIRST_SHARD, Outcomes, Reported, ShardStats, StatsRequest, Task, TaskHandle, Tasks,
 };
-use crate::meta::Catalog;
+use crate::meta::{Catalog, Internal};
 
 /// A transaction that has been open for so long is taken for hung.
 const LONG_TRANSACTION: Duration = Duration::from_secs(300);
@@ -48,6 +49,7 @@ pub struct Inspection {
     shards: Vec<OfShard>,
     backup: Asked<Option<Status>>,
     transactions: OpenTransactions,
+    groups: Vec<TaskHandle<Result<ScanPage, GroupError>>>,
 }
 
 impl Inspection {
@@ -62,6 +64,13 @@ impl Inspection {
             shards: shards.collect(),
             backup: tasks.push(Task::stats(FIRST_SHARD, StatsRequest::backup())),
             transactions: OpenTransactions::ask_own(catalog, tasks),
+            groups: catalog
+                .coordinators(Internal::Groups)
+                .map(|route| {
+                    let range = ScanRange { from: None, has_offsets: false, is_single: false };
+                    tasks.push(group::task(route, String::new(), group::Ask::scan(range)))
+                })
+                .collect(),
         }
     }
 
@@ -119,16 +128,16 @@ impl Inspection {
                 ),
             ));
         }
-        let (open, is_complete) = self.transactions.gather(outcomes);
+        let Oldest { open, is_complete, .. } = self.transactions.gather(outcomes);
         for it in open.iter().take(NAMED).filter(|it| it.age(unix_ms) >= LONG_TRANSACTION) {
             let (id, minutes) =
                 (name(Kind::TransactionalId, &it.id), it.age(unix_ms).as_secs() / 60);
             own.push(("long_transaction", format!("transaction {id} has held readers back for {minutes} minutes; `keelmq txn abort` ends it")));
         }
-        if !is_complete {
+        if !is_complete || self.groups.into_iter().any(|it| outcomes.take(it).is_err()) {
             own.push((
                 "coordinator_unavailable",
-                "a coordinator of transactions is loading, or has failed".into(),
+                "a coordinator of groups or transactions is loading, or has failed".into(),
             ));
         }
         let own = own.into_iter().map(|it| (it, Some(catalog.own_node().0)));
@@ -145,6 +154,9 @@ fn of_cluster(catalog: &Catalog) -> Vec<(&'static str, String)> {
         .members()
         .filter(|it| !cluster.is_up(it.id))
         .map(|it| ("node_down", format!("node {} cannot be reached", it.id)));
+    let differing = cluster.brokers().filter(|it| it.1.settings != *catalog.broker_settings.configured()).map(|(node, _)| {
+        ("settings_differ", format!("node {node} has another --topic-default, --offsets-retention or --transaction-max-timeout than the cluster; they count once all nodes have the same"))
+    });
     let PartitionCounts { leaderless, under_replicated, .. } = counts;
     let others = [
         (!cluster.has_quorum()).then(|| {
@@ -168,5 +180,5 @@ fn of_cluster(catalog: &Catalog) -> Vec<(&'static str, String)> {
             )
         }),
     ];
-    down.chain(others.into_iter().flatten()).collect()
+    down.chain(differing).chain(others.into_iter().flatten()).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::coordinator::txn::TxnError;
+use crate::coordinator::txn::{LISTED, TxnError};
 use crate::format::transaction::Stored;
 use crate::mail::remote::{Remote, RemoteTask};
 use crate::mail::{FIRST_SHARD, Outcomes, Task, TaskHandle, Tasks};
@@ -12,6 +12,15 @@ type Listed = Remote<Result<Vec<(String, Stored)>, TxnError>>;
 
 /// A task for each coordinator. `None` for one that has no node.
 pub struct OpenTransactions(Vec<Option<TaskHandle<Listed>>>);
+
+pub struct Oldest {
+    /// The oldest first.
+    pub open: Vec<OpenTransaction>,
+    /// Every coordinator has answered.
+    pub is_complete: bool,
+    /// One may have left out transactions, or partitions of one.
+    pub is_cut: bool,
+}
 
 pub struct OpenTransaction {
     pub id: String,
@@ -48,10 +57,12 @@ impl OpenTransactions {
         Self(catalog.coordinators(Internal::Transactions).map(ask).collect())
     }
 
-    /// The oldest first, and whether every coordinator has answered.
-    pub fn gather(self, outcomes: &mut Outcomes) -> (Vec<OpenTransaction>, bool) {
+    pub fn gather(self, outcomes: &mut Outcomes) -> Oldest {
         let answers = Vec::from_iter(self.0.into_iter().map(|it| outcomes.take(it?).0?.ok()));
         let is_complete = answers.iter().all(Option::is_some);
+        let is_cut = answers.iter().flatten().any(|all| {
+            all.len() == LISTED || all.iter().any(|it| it.1.participants.len() == LISTED)
+        });
         let mut all = Vec::from_iter(
             answers
                 .into_iter()
@@ -60,6 +71,6 @@ impl OpenTransactions {
                 .map(|(id, stored)| OpenTransaction { id, stored }),
         );
         all.sort_by_key(|it| it.stored.began_unix_ms);
-        (all, is_complete)
+        Oldest { open: all, is_complete, is_cut }
     }
 }

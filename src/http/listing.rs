@@ -83,11 +83,15 @@ impl ListPage {
         page.finish(None, errors)
     }
 
-    /// As many as one page takes, of a list whose rest is of no interest.
+    /// As many as one page takes, of a list that has no cursor. It says how many are left out.
     pub fn first(field: &str, items: Vec<impl Serialize>, max: usize) -> Body {
-        let (mut page, mut items) = (Self::new(field, max), items.into_iter());
-        while let Some(item) = items.next().filter(|_| !page.is_full()) {
-            page.push(&item);
+        let mut page = Self::new(field, max);
+        for item in &items {
+            if page.is_full() {
+                let rest = format!("{} more are left out", items.len() - page.items);
+                return page.finish(None, &[rest]);
+            }
+            page.push(item);
         }
         page.finish(None, &[])
     }

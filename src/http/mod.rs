@@ -122,7 +122,10 @@ async fn accept(listener: TcpListener, tls: Option<Acceptor>, routes: Arc<Routes
                 }
                 // Health checks connect and leave all the time.
                 Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {}
-                Err(error) => routes.login.warn(address, format_args!("TLS failed: {error}")),
+                Err(error) => {
+                    crate::auth::tls::audit_refusal(&error, address.ip());
+                    routes.login.warn(address, format_args!("TLS failed: {error}"))
+                }
             }
         };
         slots.admit(receive).await;

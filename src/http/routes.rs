@@ -151,7 +151,12 @@ impl Routes {
         self.admission.enter(&peer.place).await?;
         let parameters = request.uri.query().unwrap_or_default();
         let _turn = match route {
-            Route::Page | Route::Metrics | Route::Cluster | Route::Shards | Route::Messages => None,
+            Route::Page
+            | Route::Metrics
+            | Route::Cluster
+            | Route::Shards
+            | Route::Messages
+            | Route::Health => None,
             _ => self.listings.acquire().await.ok(),
         };
         if let Route::Cluster

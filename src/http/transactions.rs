@@ -7,13 +7,13 @@ use super::listing::ListPage;
 use super::reply::{Body, Refusal};
 use crate::auth::Kind;
 use crate::format::transaction::{Participant, State, Verdict};
-use crate::health::{OpenTransaction, OpenTransactions};
+use crate::health::{Oldest, OpenTransaction, OpenTransactions};
 use crate::mail::Tasks;
 use crate::meta::Catalog;
 
 pub async fn list(Caller { channel, rights }: Caller) -> Result<Body, Refusal> {
     let (asked, mut outcomes) = channel.call(OpenTransactions::ask_all).await?;
-    let ((open, is_complete), unix_ms) =
+    let (Oldest { open, is_complete, is_cut }, unix_ms) =
         (asked.gather(&mut outcomes), jiff::Timestamp::now().as_millisecond());
     let describe = move |catalog: &Catalog, _: &mut Tasks| {
         let partition = |it: &Participant| {
@@ -35,13 +35,18 @@ pub async fn list(Caller { channel, rights }: Caller) -> Result<Body, Refusal> {
                 "partitions": Vec::from_iter(it.stored.participants.iter().filter_map(partition)),
             })
         };
-        let error = (!is_complete).then(|| "some coordinators do not answer".to_string());
+        let errors = [
+            (!is_complete, "some coordinators do not answer"),
+            (is_cut, "there may be more, or more partitions; `keelmq txn list` shows all"),
+        ];
+        let errors =
+            Vec::from_iter(errors.into_iter().filter(|it| it.0).map(|it| it.1.to_string()));
         ListPage::whole(
             "transactions",
             open.iter()
                 .filter(|it| rights.sees(catalog, Kind::TransactionalId, &it.id))
                 .map(describe),
-            error.as_slice(),
+            &errors,
         )
     };
     Ok(channel.call(describe).await?.0)

@@ -27,6 +27,7 @@ use crate::replica::Request;
 
 /// A consumer that assigns itself its partitions commits as an operator's tool does, but again and again.
 const COMMIT_PAUSE: Duration = Duration::from_secs(60);
+const TIMING: [&str; 2] = ["consumer.heartbeat.interval.ms", "consumer.session.timeout.ms"];
 
 /// The changes that a request's present round asks for. Those whose outcome it never learns are logged when it is dropped.
 pub struct Changes {
@@ -183,12 +184,10 @@ fn describe<'a>(
 fn describe_command(command: &Command, catalog: &Catalog) -> Option<Change> {
     Some(match command {
         Command::Create(new) => {
-            let settings = new.settings.iter().map(|(name, value)| format!(", {name}={value}"));
-            Change::new(
-                "create topic",
-                &new.name,
-                format!("{} partition(s){}", new.partitions, String::from_iter(settings)),
-            )
+            let set = |(name, value): (&String, &String)| (name.clone(), Edit::Set(value.clone()));
+            let settings = list_edits(&Vec::from_iter(new.settings.iter().map(set)));
+            let detail = [format!("{} partition(s)", new.partitions), settings];
+            Change::new("create topic", &new.name, join(detail.iter().filter(|it| !it.is_empty())))
         }
         Command::Delete(topic) => Change::new("delete topic", name_of(*topic, catalog), ""),
         Command::Alter { topic, alteration, only_validates: false } => {
@@ -286,11 +285,8 @@ fn describe_for_group(
 }
 
 fn describe_timing(group: &str, change: &TimingChange) -> Option<Change> {
-    let both = [
-        ("consumer.heartbeat.interval.ms", change.heartbeat_ms),
-        ("consumer.session.timeout.ms", change.session_ms),
-    ];
-    let edits = Vec::from_iter(both.into_iter().filter_map(|(name, it)| {
+    let both = TIMING.into_iter().zip([change.heartbeat_ms, change.session_ms]);
+    let edits = Vec::from_iter(both.filter_map(|(name, it)| {
         Some((name.into(), it?.map_or(Edit::Delete, |ms| Edit::Set(ms.to_string()))))
     }));
     (!edits.is_empty() && !change.only_validates)
@@ -348,8 +344,8 @@ fn list_edits(edits: &[(String, Edit)]) -> String {
         SETTINGS.iter().any(|it| it.0 == name)
             || BrokerSettings::all().any(|it| it.0 == name)
             || SHARE_SETTINGS.iter().any(|it| it.0 == name)
-            || Logger::ALL.iter().any(|it| it.0 == name)
-            || name.starts_with("consumer.")
+            || Logger::ALL.iter().any(|it| it.0.eq_ignore_ascii_case(name))
+            || TIMING.contains(&name)
     };
     join(edits.iter().map(|(name, edit)| match edit {
         Edit::Delete => format!("delete {name}"),

@@ -109,11 +109,13 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let booted = boot(
         &io,
         &layout,
-        url.as_deref(),
-        peers.is_some(),
+        crate::shard::ServeOptions {
+            tier_url: url.as_deref(),
+            has_peers: peers.is_some(),
+            settings: Some(config.settings.clone()),
+        },
         cpus.len(),
         limits,
-        Some(config.settings.clone()),
         rand::make_rng(),
     );
     let mut booted = booted.map_err(|error| ServerError::of_start(error, process_bytes))?;

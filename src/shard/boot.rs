@@ -50,24 +50,30 @@ impl Booted {
     }
 }
 
+/// What only `keelmq serve` has to say. Whatever else opens a directory takes the default.
+#[derive(Default)]
+pub struct ServeOptions<'a> {
+    pub tier_url: Option<&'a str>,
+    pub has_peers: bool,
+    /// `None` keeps those of the last start.
+    pub settings: Option<GivenSettings>,
+}
+
 pub fn boot(
     io: &Blocking,
     layout: &Layout,
-    tier_url: Option<&str>,
-    has_peers: bool,
+    ServeOptions { tier_url, has_peers, settings }: ServeOptions,
     shards: usize,
     limits: Limits,
-    configured: Option<GivenSettings>,
     random: StdRng,
 ) -> Result<Booted, RecoveryError> {
     let (mirrored, path) = (read_metadata(io, layout)?, layout.metadata());
     let restored = Finding::restored(layout.root(), METADATA_FILES, &mirrored);
-    let (mut snapshot, changes): (Snapshot, _) = match mirrored.best() {
+    let (snapshot, changes): (Snapshot, _) = match mirrored.best() {
         Err(MISSING) if is_unused(io, layout)? => Default::default(),
         Err(MISSING) => return Err(RecoveryError::Missing(path)),
         best => best.map_err(|Damage { at, cause }| RecoveryError::unreadable(&path, at, cause))?,
     };
-    snapshot.configured_settings = configured.unwrap_or(snapshot.configured_settings);
     let mut writer = Writer::restore(
         snapshot,
         changes,
@@ -81,6 +87,9 @@ pub fn boot(
         (true, false) => return Err(RecoveryError::NeedsPeers(layout.root().into())),
         (false, true) => return Err(RecoveryError::NotAMember(layout.root().into())),
         _ => {}
+    }
+    if let Some(settings) = settings {
+        writer.start_with(settings);
     }
     if let Some(needed_bytes) = writer.room().needed_bytes() {
         let topics = writer.catalog().stored_topics().count();

@@ -19,7 +19,7 @@ pub fn found_cluster(
     random: StdRng,
 ) -> Result<Vec<Finding>, RecoveryError> {
     let mut booted =
-        boot(io, layout, None, false, 1, limits, None, random).map_err(|error| match error {
+        boot(io, layout, Default::default(), 1, limits, random).map_err(|error| match error {
             RecoveryError::NeedsPeers(path) => RecoveryError::AlreadyAMember(path),
             error => error,
         })?;

@@ -60,7 +60,7 @@ use crate::queue::Queues;
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::{Contents, Mirror};
 
-pub use self::boot::boot;
+pub use self::boot::{ServeOptions, boot};
 pub use self::mailbox::ShardControl;
 pub use self::membership::{found_cluster, is_empty, store_welcome};
 pub use self::service::{Service, ServiceFactory};

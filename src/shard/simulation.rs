@@ -145,11 +145,9 @@ impl<P: Protocol> Machine<P> {
         let mut booted = boot(
             &Blocking::new(&mut world.solo_driver()),
             &layout(),
-            url,
-            peers.is_some(),
+            super::ServeOptions { tier_url: url, has_peers: peers.is_some(), settings: None },
             shards,
             limits,
-            None,
             random,
         )?;
         let (turns, asleep_until) = (vec![0; shards], vec![Moment::default(); shards + 1]);

@@ -130,11 +130,9 @@ fn run(
     let booted = boot(
         &Blocking::new(&mut *driver),
         &layout,
-        None,
-        false,
+        Default::default(),
         limits.shards,
         limits,
-        None,
         rand::make_rng(),
     );
     let mut booted = booted.map_err(Error::of_recovery)?;

@@ -181,3 +181,27 @@ fn a_group_name_stays_text() {
         assert!(printed.contains("[2J\\n") && !printed.contains('\x1b'), "{printed}");
     }
 }
+
+#[test]
+fn offsets_are_shifted_in_all_topics_and_deleted_in_one() {
+    let broker = Broker::spawn(crate::security::SMALL);
+    for name in ["a", "b"] {
+        let topic = broker.create_topic(name, 1, &[]);
+        produce(&broker, &topic, "", "1\n2\n3\n");
+        crate::run::consume(&broker, &topic, "-g g");
+    }
+    let committed = || column(&object(&broker, "group describe g")["partitions"], "committed");
+    for (line, expected) in [
+        ("reset g --all-topics --shift-by -2", json!([1, 1])),
+        ("reset g a --shift-by 9", json!([3, 1])),
+        ("reset g b --shift-by -9", json!([3, 0])),
+        ("reset g a b --to end --dry-run", json!([3, 0])),
+        ("delete g --topic a --dry-run", json!([3, 0])),
+        ("delete g --topic a", json!([0])),
+    ] {
+        run(&broker, &format!("group {line}"), "").ok();
+        assert_eq!(committed(), expected, "{line}");
+    }
+    run(&broker, "group reset g a --shift-by 1", "").fails_with(&["no offsets to shift"]);
+    run(&broker, "group reset none --all-topics --to end", "").fails_with(&["does not exist"]);
+}

@@ -11,7 +11,7 @@ use crate::find::{broker, keyed};
 use crate::run::column;
 
 pub struct Reply {
-    status: u16,
+    pub status: u16,
     head: String,
     pub body: Value,
 }

@@ -14,7 +14,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use crate::common::batch::Batch;
-use crate::common::requests::{only, text};
+use crate::common::requests::{new_topic, only, text};
 use crate::common::security::acl::*;
 use crate::common::security::{ADMIN, Authority, PASSWORD, Secured, allowance};
 use crate::common::{Broker, Options, PATIENCE, Stop, wait_for};
@@ -121,13 +121,29 @@ const THE_CLUSTER: Right = (DESCRIBE, CLUSTER, CLUSTER_NAME);
 const ROUTES: &[(&str, &str, Guard, &str)] = &[
     ("/", "", Guard::AnyUser, "<title>keelmq"),
     ("/ready", "", Guard::Open, "true"),
-    ("/metrics", "", Guard::Refuses(THE_CLUSTER), "keelmq_topics 2"),
+    ("/metrics", "", Guard::Refuses(THE_CLUSTER), "keelmq_topics 3"),
     ("/v1/cluster", "", Guard::AnyUser, "cluster_id"),
-    ("/v1/shards", "", Guard::Refuses(THE_CLUSTER), "\"produced_messages\":2"),
+    ("/v1/health", "", Guard::Refuses(THE_CLUSTER), "\"healthy\":true"),
+    ("/v1/nodes", "", Guard::Refuses(THE_CLUSTER), "\"state\":\"up\""),
+    ("/v1/backup", "", Guard::Refuses(THE_CLUSTER), "\"backup\":null"),
+    ("/v1/shards", "", Guard::Refuses(THE_CLUSTER), "\"produced_messages\":3"),
     ("/v1/topics", "", Guard::Hides((DESCRIBE, TOPIC, "orders")), "orders"),
     ("/v1/topics/TOPIC/messages", "?key=k", Guard::Refuses((READ, TOPIC, "orders")), "payload"),
+    ("/v1/topics/TOPIC/newest", "", Guard::Refuses((READ, TOPIC, "orders")), "payload"),
+    ("/v1/topics/TOPIC/partitions", "", Guard::Refuses((DESCRIBE, TOPIC, "orders")), "\"end\":1"),
+    (
+        "/v1/topics/TOPIC/settings",
+        "",
+        Guard::Refuses((DESCRIBE_CONFIGS, TOPIC, "orders")),
+        "retention.ms",
+    ),
     ("/v1/groups", "", Guard::Hides((DESCRIBE, GROUP, "readers")), "readers"),
     ("/v1/offsets", "?group=readers", Guard::Refuses((DESCRIBE, GROUP, "readers")), "offsets"),
+    ("/v1/queues", "", Guard::Hides((DESCRIBE, GROUP, "workers")), "workers"),
+    ("/v1/transactions", "", Guard::Hides((DESCRIBE, TRANSACTIONAL_ID, "hung")), "hung"),
+    ("/v1/clients", "", Guard::Refuses(THE_CLUSTER), "\"user\":\"admin\""),
+    ("/v1/errors", "", Guard::Refuses(THE_CLUSTER), "TOPIC_ALREADY_EXISTS"),
+    ("/v1/quotas", "", Guard::Refuses((DESCRIBE_CONFIGS, CLUSTER, CLUSTER_NAME)), "max_groups"),
 ];
 
 #[test]
@@ -138,6 +154,15 @@ fn every_route_refuses_a_user_without_its_right_and_serves_one_with_only_that() 
     assert_eq!(listed["error"], format!("nothing is at '/none'; the paths are {paths}"));
 
     let mut admin = secured.log_in(ADMIN);
+    admin.open_transaction("hung", &secured.topic("held", 1), 600_000);
+    admin.create_topic(new_topic("orders", 1, &[]));
+    for line in [
+        "queue alter workers -c share.auto.offset.reset=earliest",
+        "consume secrets -q workers -e",
+        "quota set --each-user max_groups=9",
+    ] {
+        crate::security::admin(&secured, line);
+    }
     for (number, (path, query, guard, text)) in ROUTES.iter().enumerate() {
         let path = path.replace("TOPIC", "orders") + query;
         let outcome = |reply: Reply| (reply.status, reply.body.contains(text));
@@ -154,9 +179,14 @@ fn every_route_refuses_a_user_without_its_right_and_serves_one_with_only_that() 
         if let Guard::Refuses(right) | Guard::Hides(right) = guard {
             let &(operation, kind, name) = right;
             admin.add_user(&without);
+            // A queue is shown only with its topic.
+            admin.add_acls([allowance(&with, DESCRIBE, TOPIC, "secrets")]);
             admin.add_acls([allowance(&with, operation, kind, name)]);
             // Everything but that one right.
-            admin.add_acls([TOPIC, GROUP, CLUSTER].map(|kind| allowance(&without, ALL, kind, "*")));
+            admin.add_acls(
+                [TOPIC, GROUP, CLUSTER, TRANSACTIONAL_ID]
+                    .map(|kind| allowance(&without, ALL, kind, "*")),
+            );
             admin.add_acls([allowance(&without, operation, kind, name).with_permission_type(DENY)]);
             let status = if let Guard::Refuses(_) = guard { 403 } else { 200 };
             assert_eq!(outcome(get_as(&secured, &without, &path)), (status, false), "{path}");
@@ -170,6 +200,7 @@ fn nothing_tells_of_a_topic_or_group_that_the_user_may_not_describe() {
     let secured = filled();
     let mut admin = secured.log_in(ADMIN);
     commit(&mut admin, "spies", &secured.topic("other", 1), &[0]);
+    admin.create_topic(new_topic("secrets", 1, &[]));
     admin.add_user("ann");
     let rights = [THE_CLUSTER, (READ, TOPIC, "orders"), (DESCRIBE, GROUP, "readers")];
     admin.add_acls(rights.map(|(operation, kind, name)| allowance("ann", operation, kind, name)));
@@ -177,6 +208,7 @@ fn nothing_tells_of_a_topic_or_group_that_the_user_may_not_describe() {
 
     for (path, seen) in [
         ("/metrics", r#"lag_messages{group="readers",topic="orders"} 1"#),
+        ("/v1/errors", "TOPIC_ALREADY_EXISTS"),
         ("/v1/topics?max=1", "\"cursor\":null"),
         ("/v1/groups?max=1", "\"lag\":1}],\"complete\":true,\"cursor\":null"),
         ("/v1/offsets?group=readers&max=1", "\"lag\":1}],\"complete\":true,\"cursor\":null"),

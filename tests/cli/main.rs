@@ -6,13 +6,16 @@ pub mod common;
 
 mod access;
 mod check;
+mod config;
 mod find;
 mod groups;
+mod health;
 mod http;
 mod http_figures;
 mod http_security;
 mod members;
 mod messages;
+mod mistakes;
 mod queues;
 mod quotas;
 mod run;

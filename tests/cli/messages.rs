@@ -261,3 +261,37 @@ fn a_missing_broker_or_file_fails_and_wrong_usage_exits_with_2() {
         assert_eq!(attempt(line).status, 2, "{line}");
     }
 }
+
+#[test]
+fn a_pattern_a_last_time_and_a_format_choose_what_is_printed() {
+    let broker = Broker::spawn(crate::security::SMALL);
+    for name in ["log.a", "log.b", "catalog.a"] {
+        let input = (1..=3).map(|it| {
+            format!("{}\n", json!({"key": "k", "value": it.to_string(), "timestamp": it * 1000}))
+        });
+        produce(
+            &broker,
+            &broker.create_topic(name, 1, &[("retention.ms", "-1")]),
+            "--json",
+            String::from_iter(input),
+        );
+    }
+    let printed =
+        run(&broker, r"consume log\..* --regex --since 2000 --until 2000 -f %t:%p@%o,%k=%v,%T", "")
+            .ok();
+    let mut lines = Vec::from_iter(printed.lines());
+    lines.sort();
+    assert_eq!(lines, ["log.a:0@1,k=2,2000", "log.b:0@1,k=2,2000"]);
+    run(&broker, "consume log --regex -e", "").fails_with(&["no topic"]);
+    for wrong in ["consume ( --regex", "consume log.a -f %z", "consume log.a -f json"] {
+        assert_eq!(run(&broker, wrong, "").status, 2);
+    }
+
+    let mut waiting = Running::start(&broker, "consume new.* --regex --from end -n 1 -f %t=%v");
+    let topic = broker.create_topic("newer", 1, &[]);
+    wait_for("the new topic to be read", || {
+        produce(&broker, &topic, "", "x\n");
+        waiting.0.try_wait().unwrap()
+    });
+    assert_eq!(std::io::read_to_string(waiting.0.stdout.take().unwrap()).unwrap(), "newer=x\n");
+}

@@ -31,6 +31,14 @@ impl Ran {
         self.stdout
     }
 
+    /// Asserts that the command succeeded with one warning, which holds each of `parts`.
+    #[track_caller]
+    pub fn warns(self, parts: &[&str]) -> String {
+        assert_eq!((self.status, self.stderr.lines().count()), (0, 1), "{}", self.stderr);
+        parts.iter().for_each(|part| assert!(self.stderr.contains(part), "{}", self.stderr));
+        self.stdout
+    }
+
     /// Asserts that the command failed with one line, which holds each of `parts`.
     #[track_caller]
     pub fn fails_with(&self, parts: &[&str]) {

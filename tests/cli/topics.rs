@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::{Broker, unique_name};
-use crate::run::{has_row, object, objects, run};
+use crate::run::{consume, has_row, object, objects, produce, run};
 
 #[test]
 fn a_topic_is_created_listed_described_and_deleted() {
@@ -113,4 +113,43 @@ fn settings_without_effect_are_kept_and_named_as_such() {
         described["settings"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["has_effect"].clone()
     };
     assert_eq!(["retention.ms", "min.insync.replicas"].map(has_effect), [true, false]);
+}
+
+#[test]
+fn several_topics_are_handled_at_once_and_settings_take_units() {
+    let broker = Broker::spawn(crate::security::SMALL);
+    let say = |line: &str| run(&broker, &format!("topic {line}"), "");
+    say("create a b --dry-run").ok();
+    assert_eq!(say("list").ok(), "");
+    say("create a b -c retention.ms=7d").ok();
+    assert!(say("create b c -p 2 --if-not-exists").ok().contains("b already exists"));
+    say("alter a c -c retention.bytes=10GB").ok();
+    assert_eq!(
+        ["a", "b", "c"].map(|it| shape(&broker, it)),
+        [
+            json!([1, {"retention.ms": "604800000", "retention.bytes": "10000000000"}]),
+            json!([1, {"retention.ms": "604800000"}]),
+            json!([2, {"retention.bytes": "10000000000"}]),
+        ]
+    );
+    assert_eq!(objects(&say("describe a b c --json").ok()).len(), 3);
+    assert_eq!(say("delete a none b").status, 1);
+    assert_eq!(say("list").ok(), "c\n", "one failure does not stop the others");
+    say("delete none c --if-exists").ok();
+    assert_eq!(say("list").ok(), "");
+}
+
+#[test]
+fn a_topic_is_trimmed_by_offset_time_or_count() {
+    let broker = Broker::start();
+    let topic = broker.create_topic(&unique_name(), 1, &[("retention.ms", "-1")]);
+    let input =
+        (1..=6).map(|it| format!("{}\n", json!({"value": it.to_string(), "timestamp": it * 1000})));
+    produce(&broker, &topic, "--json", String::from_iter(input));
+    for (target, left) in
+        [("-o 1", "23456"), ("--before 3000", "3456"), ("-o -2", "56"), ("--all", "")]
+    {
+        run(&broker, &format!("topic trim {} {target}", topic.name), "").ok();
+        assert_eq!(consume(&broker, &topic, "").replace('\n', ""), left);
+    }
 }

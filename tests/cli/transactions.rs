@@ -1,10 +1,12 @@
-//! `produce --transaction`, and what `consume` and `find` show of transactions.
+//! `produce --transaction`, `txn`, and what `consume` and `find` show of transactions.
 
 use std::io::Write;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::common::{Broker, Options, Stop, keelmq, wait_for};
+use crate::http_figures::Metrics;
 use crate::run::*;
 
 #[test]
@@ -62,4 +64,36 @@ fn a_negative_offset_counts_messages_across_markers_aborts_and_gaps() {
     wait_for("the abort", || consume(&broker, &topic, "").ends_with("e\n").then_some(()));
     assert_eq!(consume(&broker, &topic, "-o -2"), "d\ne\n");
     assert_eq!(consume(&broker, &topic, "-o -6"), "a\nb\nc\nd\ne\n");
+}
+
+#[test]
+fn a_hung_transaction_is_named_wherever_it_holds_a_reader_back_and_can_be_aborted() {
+    let broker = Broker::spawn(Options::default());
+    let topic = broker.create_topic("t", 1, &[]);
+    produce(&broker, &topic, "", "a\n");
+    assert_eq!(consume(&broker, &topic, "-g g"), "a\n");
+    let producer = broker.connect().open_transaction("hung", &topic, 600_000);
+    produce(&broker, &topic, "", "b\n");
+
+    for line in ["topic describe t", "group describe g", "consume t -e"] {
+        run(&broker, line, "").warns(&["transaction hung", "at offset 1, 2 offsets before"]);
+    }
+    let listed = object(&broker, "txn list");
+    assert_eq!(listed, object(&broker, "txn describe hung"));
+    let fields = ["transactional_id", "state", "producer_id"].map(|it| listed[it].clone());
+    assert_eq!(json!(fields), json!(["hung", "Ongoing", producer.id]));
+    assert!(run(&broker, "txn describe hung", "").ok().contains("Partitions:  t:0\n"));
+    let oldest = || Metrics::of(&broker).sum("oldest_transaction_age_seconds", "");
+    wait_for("the transaction to age", || (oldest() >= 1).then_some(()));
+
+    run(&broker, "txn abort hung --dry-run", "").ok();
+    assert_eq!(object(&broker, "txn abort hung")["aborted"], true);
+    assert_eq!((consume(&broker, &topic, ""), oldest()), ("a\nb\n".into(), 0));
+    assert_eq!(run(&broker, "txn list --json", "").ok(), "");
+    run(&broker, "txn abort hung", "").fails_with(&["not open"]);
+    run(&broker, "txn describe none", "").fails_with(&["none"]);
+    broker.logs(&["abort transaction", "done"]);
+
+    broker.connect().open_transaction("late", &topic, 500);
+    broker.logs(&["WARN", "\"late\"", "time-out of 500 ms"]);
 }

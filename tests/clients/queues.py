@@ -39,7 +39,9 @@ class Queue(contextlib.ExitStack):
 
     def create_dead_letter_topic(self):
         config = {"errors.deadletterqueue.group.enable": "true"}
-        (created,) = self.admin.create_topics([NewTopic(self.dead_letters, 1, config=config)]).values()
+        (created,) = self.admin.create_topics(
+            [NewTopic(self.dead_letters, 1, config=config)]
+        ).values()
         created.result()
         raw.await_topic(self.broker, self.dead_letters)
 
@@ -55,7 +57,9 @@ class Queue(contextlib.ExitStack):
         producer = Producer(self.common | {"enable.idempotence": True} | (settings or {}))
         errors = []
         for value in values:
-            producer.produce(self.name, value, on_delivery=lambda it, _: errors.append(it), **fields)
+            producer.produce(
+                self.name, value, on_delivery=lambda it, _: errors.append(it), **fields
+            )
         assert producer.flush(PATIENCE_S) == 0 and not any(errors), errors
 
     def worker(self, settings=None):

@@ -118,8 +118,12 @@ def test_implicit_acknowledgement_accepts_and_closing_releases(queue):
 
 def test_failed_messages_become_dead_letters_with_all_that_they_had(queue):
     queue.create_dead_letter_topic()
-    queue.create({"errors.deadletterqueue.topic.name": queue.dead_letters, "share.delivery.count.limit": 2})
-    queue.send([b"rejected", b"exhausted", b"fine"], {"linger.ms": 1000}, key=b"k", headers=[("own", b"x")])
+    queue.create(
+        {"errors.deadletterqueue.topic.name": queue.dead_letters, "share.delivery.count.limit": 2}
+    )
+    queue.send(
+        [b"rejected", b"exhausted", b"fine"], {"linger.ms": 1000}, key=b"k", headers=[("own", b"x")]
+    )
     worker, answers = queue.worker(), {b"rejected": REJECT, b"exhausted": RELEASE, b"fine": ACCEPT}
     for _ in range(2):
         answer(worker, take(worker), lambda it: answers[it.value()])
@@ -200,7 +204,9 @@ class Ledger:
 def test_workers_go_on_through_kills_and_no_accepted_message_returns():
     with deployment.running() as deployed, Queue(deployed.address, "jobs") as queue:
         queue.create({"share.delivery.count.limit": 100}, partitions=3)
-        queue.send(values := numbers(6000), {"batch.num.messages": 20, "sticky.partitioning.linger.ms": 0})
+        queue.send(
+            values := numbers(6000), {"batch.num.messages": 20, "sticky.partitioning.linger.ms": 0}
+        )
         ledger = Ledger()
         workers = [queue.worker({"max.poll.records": 20}) for _ in range(3)]
         with ThreadPoolExecutor() as pool:
@@ -220,20 +226,32 @@ def test_workers_go_on_through_kills_and_no_accepted_message_returns():
 def test_the_guide_builds_a_job_queue(tmp_path):
     guide = (Path(__file__).parents[2] / "docs" / "queues.md").read_text()
     with deployment.running() as deployed:
-        blocks = re.findall(r"```\w+\n(.*?)```", guide.replace("127.0.0.1:9092", deployed.address), re.S)
+        blocks = re.findall(
+            r"```\w+\n(.*?)```", guide.replace("127.0.0.1:9092", deployed.address), re.S
+        )
         set_up, submit, work, inspect = blocks
         (tmp_path / "keelmq").symlink_to(BINARY)
-        variables = os.environ | {"PATH": f"{tmp_path}:{os.defpath}", "KEELMQ_BROKER": deployed.address}
+        variables = os.environ | {
+            "PATH": f"{tmp_path}:{os.defpath}",
+            "KEELMQ_BROKER": deployed.address,
+        }
 
         def shell(script):
             return subprocess.check_output(["sh", "-ec", script], env=variables, text=True)
 
         shell(set_up)
         subprocess.run([sys.executable, "-c", submit], check=True)
-        with subprocess.Popen([sys.executable, "-c", work], stdout=subprocess.PIPE, text=True) as worker:
+        with subprocess.Popen(
+            [sys.executable, "-c", work], stdout=subprocess.PIPE, text=True
+        ) as worker:
             try:
-                assert {worker.stdout.readline() for _ in range(2)} == {"resizing cat.png\n", "resizing dog.png\n"}
-                wait_until(lambda: '"dead":1' in shell("keelmq queue --json"), "the bad job is dead")
+                assert {worker.stdout.readline() for _ in range(2)} == {
+                    "resizing cat.png\n",
+                    "resizing dog.png\n",
+                }
+                wait_until(
+                    lambda: '"dead":1' in shell("keelmq queue --json"), "the bad job is dead"
+                )
             finally:
                 worker.kill()
         output = shell(inspect)

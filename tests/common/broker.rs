@@ -185,6 +185,15 @@ impl Broker {
         self.owned.as_ref().expect(NOT_OWNED).process.log()
     }
 
+    /// Waits for a line of the log that has all of `parts`.
+    #[track_caller]
+    pub fn logs(&self, parts: &[&str]) {
+        let has_all = |line: &str| parts.iter().all(|it| line.contains(it));
+        wait_for(&format!("{parts:?} in the log"), || {
+            self.log().lines().any(has_all).then_some(())
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         let pid = self.owned.as_ref().expect(NOT_OWNED).process.child.id();
         kill(Pid::from_raw(pid as i32), signal).unwrap();

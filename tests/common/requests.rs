@@ -12,8 +12,8 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, FetchResponse, InitProducerIdRequest,
-    ListOffsetsRequest, MetadataRequest, ProduceRequest, ProduceResponse,
+    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, FetchResponse, FindCoordinatorRequest,
+    InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, ProduceRequest, ProduceResponse,
     alter_client_quotas_request,
 };
 use kafka_protocol::protocol::StrBytes;
@@ -184,6 +184,21 @@ impl Connection {
         let response = self.call(5, &InitProducerIdRequest::default().with_transactional_id(None));
         assert_eq!(response.error_code, 0);
         Producer { id: response.producer_id.0, epoch: response.producer_epoch, sequence: 0 }
+    }
+
+    /// Writes one record to partition 0 in a transaction, and leaves that open.
+    pub fn open_transaction(&mut self, id: &str, topic: &Topic, timeout_ms: i32) -> Producer {
+        self.call(1, &FindCoordinatorRequest::default().with_key(text(id)).with_key_type(1));
+        let request = InitProducerIdRequest::default().with_transactional_id(Some(text(id)));
+        let begun = self.call(5, &request.with_transaction_timeout_ms(timeout_ms));
+        assert_eq!(begun.error_code, 0);
+        let producer =
+            Producer { id: begun.producer_id.0, epoch: begun.producer_epoch, sequence: 0 };
+        let batch = Batch { is_transactional: true, ..Batch::of(1).by(producer) };
+        let request =
+            produce_request(topic, [(0, batch.encode())]).with_transactional_id(Some(text(id)));
+        assert_eq!(produced(self.call(PRODUCE, &request)).error_code, 0);
+        producer
     }
 
     pub fn produce(

@@ -14,12 +14,12 @@ use crate::common::{Broker, Connection, Options, Stop, unique_name, wait_for};
 use crate::versions::versions;
 use crate::{WIDE, code};
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const GROUP: i8 = 32;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
+pub const SET: i8 = 0;
+pub const DELETE: i8 = 1;
+pub const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// A setting's value, and whether it is set on the topic.
@@ -42,7 +42,7 @@ fn edit(
     edit_resource(connection, version, (TOPIC, &topic.name), edits)
 }
 
-fn edit_resource(
+pub fn edit_resource(
     connection: &mut Connection,
     version: i16,
     resource: (i8, &str),
@@ -52,7 +52,7 @@ fn edit_resource(
 }
 
 /// The error's code and message.
-fn try_edits(
+pub fn try_edits(
     connection: &mut Connection,
     version: i16,
     (kind, name): (i8, &str),
@@ -408,25 +408,6 @@ fn a_groups_times_can_be_set_before_any_group_exists_and_last() {
     assert_eq!(connection.call(1, &join).heartbeat_interval_ms, 7000);
     assert_eq!(edit_resource(&mut connection, 1, (GROUP, "g"), &[(DELETE, HEARTBEAT, "")]), 0);
     assert_eq!(times(&mut connection), ["2000 from 5", "50000 from 8"]);
-}
-
-#[test]
-fn a_broker_setting_is_accepted_if_it_has_no_effect_and_otherwise_refused_by_name() {
-    let broker = Broker::start();
-    let mut connection = broker.connect();
-    let idle = [(SET, "num.io.threads", "16"), (DELETE, "background.threads", "")];
-    let codes = ["1", "", "2"].map(|it| edit_resource(&mut connection, 1, (BROKER, it), &idle));
-    assert_eq!(codes, [0, 0, code::INVALID_REQUEST]);
-    for (wrong, advice) in [
-        ((SET, "log.retention.ms", "1"), "set retention.ms on each topic"),
-        ((SET, "max.connections", "1"), "keelmq serve"),
-        ((SET, "num.network.threads", "many"), "a number"),
-        ((APPEND, "num.network.threads", "1"), "not a list"),
-    ] {
-        let (code, message) = try_edits(&mut connection, 1, (BROKER, "1"), &[idle[0], wrong]);
-        assert_eq!(code, code::INVALID_CONFIG);
-        assert!(message.starts_with(wrong.1) && message.contains(advice), "{message}");
-    }
 }
 
 #[test]

@@ -8,7 +8,9 @@ pub mod common;
 
 mod acls;
 mod admin;
+mod audit;
 mod authentication;
+mod broker_settings;
 mod crash;
 mod fallback;
 mod fetch;

@@ -27,6 +27,7 @@ const CLIENTS: i16 = 0x4b53;
 const NODES: i16 = 0x4b54;
 const BACKUP: i16 = 0x4b55;
 const QUEUES: i16 = 0x4b56;
+const HEALTH: i16 = 0x4b57;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -92,7 +93,7 @@ fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
         frame[4..6].copy_from_slice(&key.to_be_bytes());
         client.write(&frame).unwrap();
         let body = client.receive_body(pending);
-        let has_code = [CLIENTS, NODES, BACKUP].contains(&key);
+        let has_code = [CLIENTS, NODES, BACKUP, HEALTH].contains(&key);
         let code = if has_code { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
         vec![if !has_code && body.iter().take(4).all(|&it| it == 0) { HIDDEN } else { code }]
     });
@@ -192,7 +193,7 @@ fn transaction_rows() -> Vec<Row> {
 fn administration_rows(topic: &Topic) -> Vec<Row> {
     let [describe, alter] = [DESCRIBE, ALTER].map(|operation| (CLUSTER, operation));
     let mut rows = Vec::new();
-    for (kind, code, name) in [(TOPIC, 2, NAME), (CLUSTER, 4, "1"), (GROUP, 32, NAME)] {
+    for (kind, code, name) in [(TOPIC, 2, NAME), (CLUSTER, 4, "1"), (CLUSTER, 8, "1"), (GROUP, 32, NAME)] {
         rows.extend([
             row(&[(kind, DESCRIBE_CONFIGS)], with!(DescribeConfigsRequest { resources: one!(describe_configs_request::DescribeConfigsResource { resource_type: code, resource_name: text(name) }) })),
             row(&[(kind, ALTER_CONFIGS)], with!(AlterConfigsRequest { resources: one!(alter_configs_request::AlterConfigsResource { resource_type: code, resource_name: text(name) }) })),
@@ -209,6 +210,9 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         own(STAGES, describe, Vec::new()),
         own(CLIENTS, describe, Vec::new()),
         own(BACKUP, describe, Vec::new()),
+        own(HEALTH, describe, Vec::new()),
+        row(&[(CLUSTER, DESCRIBE_CONFIGS)], ListConfigResourcesRequest::default()),
+        row(&[alter], with!(WriteTxnMarkersRequest { markers: one!(write_txn_markers_request::WritableTxnMarker { topics: one!(write_txn_markers_request::WritableTxnMarkerTopic { name: text(NAME), partition_indexes: vec![0] }) }) })),
         own(NODES, describe, vec![0, 0]),
         // A rebalance, and the dry run of a recovery.
         own(NODES, alter, vec![1, 2, 0]),
@@ -269,11 +273,12 @@ fn every_request_is_refused_without_any_one_of_its_rights_and_served_with_just_t
     let kinds = [TOPIC, GROUP, CLUSTER, TRANSACTIONAL_ID];
     for Row { key, versions, rights, attempt } in rows {
         for &missing @ (kind, operation) in &rights {
-            // Three rights on the cluster stand in for others.
+            // Four rights on the cluster stand in for others.
             let stand_in = match (kind, operation) {
                 (TOPIC, CREATE) => Some((CLUSTER, CREATE)),
                 (TOPIC, WRITE) => Some((CLUSTER, IDEMPOTENT_WRITE)),
                 (GROUP, DESCRIBE) => Some((CLUSTER, DESCRIBE)),
+                (CLUSTER, ALTER) => Some((CLUSTER, CLUSTER_ACTION)),
                 _ => None,
             };
             set_rights(

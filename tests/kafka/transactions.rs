@@ -350,3 +350,31 @@ fn transactions_are_described_and_listed() {
     idle.id = text("unknown");
     assert_eq!(idle.describe().error_code, code::TRANSACTIONAL_ID_NOT_FOUND);
 }
+
+#[test]
+fn an_operators_marker_aborts_the_whole_transaction_and_cannot_commit_it() {
+    use write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+    let (broker, topic) = start();
+    let mut client = Client::new(&broker, &topic);
+    client.write();
+    assert_eq!((client.add_group(3), client.stage(3, 7, -1)), (0, 0));
+    let Producer { id, epoch, .. } = client.producer;
+    let mark = |epoch, commits| {
+        let partitions = WritableTxnMarkerTopic::default()
+            .with_name(text(&topic.name))
+            .with_partition_indexes(vec![0]);
+        let marker =
+            WritableTxnMarker::default().with_producer_id(id.into()).with_producer_epoch(epoch);
+        let marker = marker.with_transaction_result(commits).with_topics(vec![partitions]);
+        let reply =
+            broker.connect().call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker]));
+        only(only(only(reply.markers).topics).partitions).error_code
+    };
+    assert_eq!(mark(epoch, true), code::INVALID_REQUEST);
+    assert_ne!(mark(epoch + 1, false), 0);
+    assert_eq!(client.fetch(0, 1).last_stable_offset, 0);
+
+    assert_eq!(mark(epoch, false), 0);
+    assert_eq!((client.aborted(0), client.committed(true)), (vec![(id, 0)], Ok(-1)));
+    assert_ne!(client.end(OLD_END, true), 0);
+}

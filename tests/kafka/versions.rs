@@ -21,7 +21,7 @@ use crate::common::{Broker, Options, unique_name};
 
 /// What the tests here and those of groups, queues, transactions, retention, security and administration cover, which is
 /// exactly what keelmq advertises.
-const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 57] = [
+const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 59] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -52,6 +52,8 @@ const ADVERTISED: [(ApiKey, RangeInclusive<i16>); 57] = [
     (ApiKey::AlterPartitionReassignments, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
+    (ApiKey::ListConfigResources, 0..=1),
+    (ApiKey::WriteTxnMarkers, 1..=1),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeProducers, 0..=0),
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),
@@ -100,11 +102,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster`, `backup` and `queue`.
-    for own in [19281, 19282, 19283, 19284, 19285, 19286] {
+    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster`, `backup`, `queue` and `health`.
+    for own in 19281..=19287 {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 6);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 7);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }
@@ -296,11 +298,13 @@ fn find_coordinator_names_the_broker_at_every_version() {
         if version < 4 {
             let found = client.call(version, &one_key);
             assert_eq!((found.error_code, found.node_id, found.host, found.port), expected);
+            assert!(version == 0 || found.error_message.is_none());
         } else {
             let coordinators = client.call(version, &two_keys).coordinators;
             assert!(coordinators.iter().map(|found| found.key.as_str()).eq(["a", "b"]));
             for found in coordinators {
                 assert_eq!((found.error_code, found.node_id, found.host, found.port), expected);
+                assert_eq!(found.error_message, None);
             }
         }
     }

@@ -105,6 +105,8 @@ fn descriptions(Stored { wide, .. }: &Stored) -> Vec<Largest> {
         own(0x4b53, &[]),
         own(0x4b54, &[0, 0]),
         own(0x4b55, &[]),
+        own(0x4b57, &[]),
+        at(1, ListConfigResourcesRequest::default()),
         at(0, ListPartitionReassignmentsRequest::default()),
         at(1, with!(AlterPartitionReassignmentsRequest { topics: one!(alter_partition_reassignments_request::ReassignableTopic { name: text("wide"), partitions: many!(WIDTH, |it| alter_partition_reassignments_request::ReassignablePartition { partition_index: it, replicas: None }) }) })),
     ]
@@ -162,6 +164,7 @@ fn transactions() -> Vec<Largest> {
         at(3, with!(AddPartitionsToTxnRequest { v3_and_below_transactional_id: id(), v3_and_below_topics: one!(add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: text("wide"), partitions: (0..WIDTH).collect() }) })),
         at(3, with!(AddOffsetsToTxnRequest { transactional_id: id(), group_id: text(&long_name(0)) })),
         at(3, with!(TxnOffsetCommitRequest { transactional_id: id(), group_id: text("offsets"), topics: one!(txn_offset_commit_request::TxnOffsetCommitRequestTopic { name: text("wide"), partitions: many!(WIDTH, |it| txn_offset_commit_request::TxnOffsetCommitRequestPartition { partition_index: it }) }) })),
+        at(1, with!(WriteTxnMarkersRequest { markers: many!(MOST, |it| write_txn_markers_request::WritableTxnMarker { producer_id: (it as i64).into() }) })),
         at(3, with!(EndTxnRequest { transactional_id: id() })),
     ]
 }
@@ -184,12 +187,26 @@ fn changes() -> Vec<Largest> {
 
 /// Each route, with a path and a query.
 pub fn paths(Stored { large, .. }: &Stored) -> Vec<(&'static str, String)> {
-    let plain = ["/", "/ready", "/metrics", "/v1/cluster", "/v1/shards"].map(|it| (it, it.into()));
+    let plain = [
+        "/",
+        "/ready",
+        "/metrics",
+        "/v1/cluster",
+        "/v1/shards",
+        "/v1/health",
+        "/v1/nodes",
+        "/v1/backup",
+        "/v1/transactions",
+    ]
+    .map(|it| (it, it.into()));
     let lists = [
-        ("/v1/topics", "/v1/topics?max=1000".into()),
-        ("/v1/groups", "/v1/groups?max=1000".into()),
+        ("/v1/topics/TOPIC/newest", format!("/v1/topics/{}/newest?max=1000", large.name)),
+        ("/v1/topics/TOPIC/partitions", "/v1/topics/wide/partitions?max=1000".into()),
+        ("/v1/topics/TOPIC/settings", "/v1/topics/wide/settings".into()),
         ("/v1/offsets", "/v1/offsets?max=1000&group=offsets".into()),
         ("/v1/topics/TOPIC/messages", format!("/v1/topics/{}/messages?key=key", large.name)),
     ];
-    plain.into_iter().chain(lists).collect()
+    let paged =
+        ["/v1/topics", "/v1/groups", "/v1/queues", "/v1/clients", "/v1/errors", "/v1/quotas"];
+    plain.into_iter().chain(paged.map(|it| (it, format!("{it}?max=1000")))).chain(lists).collect()
 }

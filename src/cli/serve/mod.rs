@@ -42,6 +42,7 @@ impl clap::Args for Args {
 pub fn run(Args(flags): Args) -> Outcome {
     let settings: Settings = sources::merge(&flags, |name| std::env::var_os(name))?;
     if settings.check {
+        logging::check(&settings)?;
         server::check(&settings.into_config()?)?;
         return report(|out| writeln!(out, "The settings are valid."));
     }

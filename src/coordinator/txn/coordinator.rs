@@ -31,7 +31,7 @@ const HEADROOM_SHARE: usize = 64;
 /// The pause after a search that has found too few ids to evict.
 const EVICTION_PAUSE: Duration = Duration::from_secs(5);
 /// So many open transactions are listed, and so many participants of each.
-const LISTED: usize = 16;
+pub const LISTED: usize = 16;
 
 pub struct Coordinator<W> {
     entries: BTreeMap<String, Entry<W>>,

@@ -33,6 +33,7 @@ mod tests;
 mod typed;
 
 pub use self::coordinator::Coordinator;
+pub use self::coordinator::LISTED;
 pub use self::effect::Effect;
 pub use self::eviction::CLI_ID_PREFIX;
 pub use self::grants::Grants;

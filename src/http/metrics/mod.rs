@@ -96,7 +96,7 @@ async fn write(
             text.sample(&[], bytes).await?;
         }
     }
-    let (open, _) = transactions.gather(&mut outcomes);
+    let open = transactions.gather(&mut outcomes).open;
     let age =
         open.first().map(|it| it.age(jiff::Timestamp::now().as_millisecond())).unwrap_or_default();
     text.family(

@@ -67,7 +67,7 @@ pub async fn write(text: &mut Text, caller: &Caller) -> Result<(), Ended> {
     }
     let audited = [
         ("keelmq_denials_total", "Operations that the ACLs have denied."),
-        ("keelmq_failed_logins_total", "Logins with a wrong user or password."),
+        ("keelmq_failed_logins_total", "Logins with a wrong user, password or certificate."),
     ];
     for ((name, help), count) in audited.into_iter().zip(audit::counts()) {
         text.family(name, Type::Counter, help);

@@ -69,7 +69,7 @@ pub enum Level {
     /// A client has set it for this broker, or for all.
     Node,
     Cluster,
-    /// By the flags, variables or file of the last `keelmq serve`.
+    /// By the flags, variables or file of the last `keelmq serve`; in a cluster, of all members.
     Configured,
 }
 
@@ -209,6 +209,22 @@ impl BrokerSettings {
             given.extend(after.map(|it| (name, it)));
         }
         Self::new(self.node, self.configured.clone(), dynamic)
+    }
+
+    pub(in crate::meta) fn with_configured(
+        &self,
+        configured: GivenSettings,
+    ) -> Result<Self, String> {
+        Self::new(self.node, configured, self.dynamic.clone())
+    }
+
+    /// A phrase for each setting whose value is another `after`.
+    pub(in crate::meta) fn changes(&self, after: &Self) -> impl Iterator<Item = String> {
+        Self::all().filter_map(move |(name, _, default)| {
+            let [old, new] = [self, after]
+                .map(|it| it.given(name).next().map(|it| it.1).or(default).unwrap_or("nothing"));
+            (old != new).then(|| format!("{name} has changed from {old} to {new}"))
+        })
     }
 
     pub(in crate::meta) fn with_dynamic(&self, dynamic: DynamicSettings) -> Result<Self, String> {

@@ -4,9 +4,36 @@ use std::sync::Arc;
 
 use super::Writer;
 use crate::base::ids::NodeId;
+use crate::format::metadata::GivenSettings;
 use crate::meta::{BrokerSettings, Edit, MetaError, Settings, Topic, Update};
 
 impl Writer {
+    /// A single node takes its flags at once. A member tells the cluster of them when it registers.
+    pub fn start_with(&mut self, configured: GivenSettings) {
+        let before = Arc::clone(&self.catalog.broker_settings);
+        let after =
+            before.with_configured(configured.clone()).expect("the flags have been checked");
+        self.started_with = configured;
+        if self.catalog.cluster.is_none() {
+            if self.catalog.topics().next().is_some() {
+                before.changes(&after).for_each(|it| tracing::warn!("since the last start, {it}"));
+            }
+            self.set_broker_settings(after, &mut Vec::new());
+        }
+    }
+
+    /// Replicas must keep the same messages, so a member's flags count only once all members have the same.
+    pub(super) fn adopt_agreed_settings(&mut self, updates: &mut Vec<Update>) {
+        let all = self.catalog.cluster.iter().flat_map(|it| it.brokers());
+        let (mut all, present) = (all.map(|it| &it.1.settings), &self.catalog.broker_settings);
+        let agreed =
+            all.next().filter(|&it| it != present.configured() && all.all(|other| other == it));
+        drop(all);
+        if let Some(Ok(after)) = agreed.map(|it| present.with_configured(it.clone())) {
+            self.set_broker_settings(after, updates);
+        }
+    }
+
     pub(super) fn check_broker_settings(
         &self,
         node: Option<NodeId>,

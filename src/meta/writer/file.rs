@@ -59,6 +59,7 @@ impl Writer {
             starts: Vec::new(),
             is_founding: false,
             node_loads: Default::default(),
+            started_with: configured_settings.clone(),
             extent: Extent::default(),
             random,
         };
@@ -141,7 +142,8 @@ impl Writer {
                         .and_then(|it| self.starts.iter().position(|&own| own == it.start))
                         .unwrap_or(0),
                 );
-                Update::Node { before: cluster.find(node.id).cloned(), after: Some(node.into()) }
+                self.set_node(node, updates);
+                return Some(());
             }
             Change::ShareGroup(stored) => Update::ShareGroup {
                 before: self.catalog.share_groups.current(&stored.group),

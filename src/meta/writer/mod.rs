@@ -84,6 +84,8 @@ pub struct Writer {
     pub starts: Vec<Start>,
     pub is_founding: bool,
     node_loads: NodeLoads,
+    /// The broker's settings in the flags of this start.
+    started_with: metadata::GivenSettings,
     random: StdRng,
 }
 

@@ -130,6 +130,7 @@ impl Writer {
             access,
             share_groups,
             dynamic_settings,
+            configured_settings,
             membership,
             ..
         } = self.copy();
@@ -144,6 +145,7 @@ impl Writer {
             access,
             share_groups,
             dynamic_settings,
+            configured_settings,
             membership,
             ..Snapshot::default()
         }
@@ -189,6 +191,7 @@ impl Writer {
                     id_block,
                     state_bytes,
                     feature_level: FEATURE_LEVEL,
+                    settings: self.started_with.clone(),
                 });
                 if cluster.own().registration.as_ref().is_none_or(|it| it.start != start) {
                     self.set_node(Node { address, registration, ..cluster.own().clone() }, updates);
@@ -228,5 +231,6 @@ impl Writer {
     pub(super) fn set_node(&mut self, node: Node, updates: &mut Vec<Update>) {
         let before = self.catalog.cluster.as_ref().and_then(|it| it.find(node.id)).cloned();
         self.apply(updates.push_mut(Update::Node { before, after: Some(node.into()) }));
+        self.adopt_agreed_settings(updates);
     }
 }

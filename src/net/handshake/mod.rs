@@ -151,7 +151,8 @@ impl HandshakeAcceptor {
         let (mut connection, mut user) =
             (PendingConnection::new(stream, self.waiting.subscribe()), None);
         if let Some((acceptor, certificates)) = &port.tls {
-            user = connection.handshake(acceptor.config(*certificates)).await?;
+            let outcome = connection.handshake(acceptor.config(*certificates)).await;
+            user = outcome.inspect_err(|it| crate::auth::tls::audit_refusal(it, peer.ip()))?;
         }
         let host = Some(peer.ip());
         let admit = |principal| Client::admit(principal, port.number, &self.registry, moment());

@@ -117,8 +117,15 @@ fn add_user(world: &World) {
     world.crash(Crash::Kill);
     let (mut driver, random) = (world.solo_driver(), StdRng::seed_from_u64(1));
     let io = Blocking::new(&mut driver);
-    let mut booted =
-        boot(&io, &layout(), Some(TIER_URL), false, 1, tiny_limits(), None, random).unwrap();
+    let mut booted = boot(
+        &io,
+        &layout(),
+        crate::shard::ServeOptions { tier_url: Some(TIER_URL), ..Default::default() },
+        1,
+        tiny_limits(),
+        random,
+    )
+    .unwrap();
     let (mechanism, salt) = (Mechanism::Sha256, b"salt".to_vec());
     let credential =
         Credential::of_salted(mechanism, 4096, &mechanism.salted(PASSWORD, &salt, 4096), salt);

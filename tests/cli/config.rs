@@ -1,0 +1,66 @@
+//! `keelmq config`, and `keelmq serve --check`.
+
+use std::fs;
+
+use crate::common::{Broker, Options, keelmq, temp_dir};
+use crate::run::{has_row, run, run_command};
+
+#[test]
+fn a_setting_is_set_listed_and_unset() {
+    let broker = Broker::spawn(Options {
+        flags: &["--topic-default=retention.ms=1d"],
+        ..Options::shards(1)
+    });
+    broker.create_topic("t", 1, &[]);
+    let shows = |value: &str| {
+        let [own, of_topic] =
+            ["config list", "topic describe t --all"].map(|it| run(&broker, it, "").ok());
+        assert!(has_row(&own, &format!("log.retention.ms {value} broker yes")), "{own}");
+        assert!(has_row(&of_topic, &format!("retention.ms {value} broker")), "{of_topic}");
+    };
+    shows("86400000");
+    assert_eq!(
+        run(&broker, "config set retention.ms=2d", "").ok(),
+        "Set log.retention.ms=172800000 for all brokers.\n"
+    );
+    shows("172800000");
+    run(&broker, "config set retention.ms=3d node.id=2", "").fails_with(&["node.id"]);
+    shows("172800000");
+    run(&broker, "config unset log.retention.ms", "").ok();
+    shows("86400000");
+    run(&broker, "config unset log.retention.ms", "").fails_with(&["has not been set"]);
+}
+
+#[test]
+fn the_log_level_is_set() {
+    let broker = Broker::spawn(Options::shards(1));
+    run(&broker, "config log-level trace --logger requests", "").ok();
+    run(&broker, "topic list", "").ok();
+    broker.logs(&["TRACE", "Metadata"]);
+    run(&broker, "config log-level info --logger none", "")
+        .fails_with(&["there is no logger none"]);
+}
+
+#[test]
+fn a_file_is_checked_without_starting_or_creating_anything() {
+    let directory = temp_dir();
+    let check = |text: &str| {
+        fs::write(directory.path().join("keelmq.toml"), text).unwrap();
+        let mut command = keelmq();
+        command.args(["serve", "--check", "--config", "keelmq.toml"]).current_dir(directory.path());
+        run_command(command, "")
+    };
+    assert_eq!(
+        check("audit-log = 'audit'\r\n[topic-default]\r\nretention.bytes = '10GB'").ok(),
+        "The settings are valid.\n"
+    );
+    for (text, cause) in [
+        ("log.dirs=/var/kafka", "here it is data-dir"),
+        ("topic-default = ['retention.ms=soon']", "retention.ms"),
+        ("audit-log = 'missing/audit'", "audit log"),
+        ("listen = '0.0.0.0:1'", "--allow-anonymous"),
+    ] {
+        check(text).fails_with(&[cause]);
+    }
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
