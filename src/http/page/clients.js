@@ -10,9 +10,9 @@ function connectedClients() {
     identify: (it) => [it.user, it.client_id, it.address],
     columns: () => [
       column("Client id", (it) => nameOf(it.client_id)),
-      figure("Connections", (it) => whole(it.connections)),
       column("User", (it) => nameOf(it.user)),
       column("Address", (it) => it.address ?? "–"),
+      headline(figure("Connections", (it) => whole(it.connections))),
       figure("Requests", (it) => whole(it.requests)),
       figure("Bytes in", (it) => bytes(it.received_bytes)),
       figure("Bytes out", (it) => bytes(it.sent_bytes)),
@@ -23,11 +23,12 @@ function connectedClients() {
 }
 
 function recentErrors() {
-  const lines = (...all) => html("div", { class: "lines" }, ...all);
-  const error = (it) => lines(html("b", {}, nameOf(it.error)), ...(it.message ? [complaint(it.message)] : []));
-  const client = (it) => lines(nameOf(it.client_id), html("small", {}, nameOf(it.user), it.address ? ` at ${it.address}` : ""));
-  const when = (it) => lines(toTheSecond(it.last_timestamp),
-    ...(it.count > 1 ? [html("small", {}, `first ${toTheSecond(it.first_timestamp)}`)] : []));
+  const error = (it) => lines(html("b", {}, nameOf(it.error)), it.message !== "" && complaint(it.message));
+  const client = (it) =>
+    lines(nameOf(it.client_id), small(nameOf(it.user), it.address && ` at ${it.address}`));
+  const time = (unixMs) => html("time", {}, toTheSecond(unixMs));
+  const when = (it) =>
+    lines(time(it.last_timestamp), it.count > 1 && small("first\u00a0", time(it.first_timestamp)));
   return new List({
     route: "errors",
     field: "recent_errors",
@@ -53,14 +54,13 @@ function quotaValue(name, value) {
 }
 
 function quotas() {
-  const line = ([name, value]) => html("span", { class: "several", title: value },
-    html("small", {}, name), quotaValue(name, value));
+  const line = ([name, value]) => fill(several(small(name), quotaValue(name, value)), { title: value });
   return new List({
     route: "quotas",
     identify: (it) => it.entity,
     columns: () => [
       prose("For", (it) => nameOf(it.entity)),
-      prose("Quota", (it) => html("div", { class: "lines" }, ...Object.entries(it.values).map(line))),
+      prose("Quota", (it) => lines(...Object.entries(it.values).map(line))),
     ],
     nothing: () => "No quota is set.",
   });

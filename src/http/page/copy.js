@@ -33,3 +33,5 @@ function command({ addresses, user }, ...words) {
   const login = protocol.startsWith("sasl") ? ["--user", user] : [];
   return ["keelmq", ...words, "--broker", broker, ...login].map(shellWord).join(" ");
 }
+
+const firstMessage = (broker, topic) => copyable(`echo hello | ${command(broker, "produce", topic)}`);

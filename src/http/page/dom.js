@@ -1,8 +1,9 @@
 // Makes and changes elements. A string is always a text node here, and never markup.
 
-function fill(node, attributes, children) {
+// A child that is null or false is left out.
+function fill(node, attributes, children = []) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
+  node.append(...children.filter((it) => it !== null && it !== false));
   return node;
 }
 
@@ -12,8 +13,15 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const template = (id) => document.importNode(document.getElementById(id).content, true).firstElementChild;
 
+// As the style has it.
+const isNarrow = () => matchMedia("(max-width: 760px)").matches;
+
 const stack = (...children) => html("div", { class: "stack" }, ...children);
 const bar = (...children) => html("div", { class: "bar" }, ...children);
+const several = (...children) => html("span", { class: "several" }, ...children);
+const lines = (...children) => html("div", { class: "lines" }, ...children);
+const small = (...words) => html("small", {}, ...words);
+const code = (words) => html("code", {}, words);
 const heading = (...title) => html("h2", { tabindex: -1 }, ...title);
 const note = (...words) => html("p", { class: "note" }, ...words);
 const emptyCard = (...words) => html("p", { class: "card empty" }, ...words);

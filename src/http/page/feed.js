@@ -4,13 +4,14 @@ const PAGE_MESSAGES = 25;
 
 class Feed {
   // `request` gives the route under the topic and its parameters, or throws for a mistake in a form.
-  // `nothing` gives the nodes that stand for no message, and `keeps` may leave messages out.
+  // `nothing` is what stands for no message, and `keeps` may leave messages out.
   constructor({ topic, request, nothing, keeps = () => true }) {
-    Object.assign(this, { topic, request, nothing, keeps, cards: new Map(), cursor: null, isEmpty: false });
+    Object.assign(this, { topic, request, keeps, cards: new Map(), cursor: null, isEmpty: false });
     this.errors = new Set();
     this.summary = html("p", { class: "summary", role: "status" }, "Reading…");
     this.bar = bar(this.summary);
     this.messages = html("div", { class: "stack", tabindex: -1 });
+    this.placeholder = html("div", { class: "card empty stack" }, ...nothing);
     this.more = button({ class: "more", hidden: "" }, () => this.loadOlder(), "Older messages");
     const problem = problemLine();
     this.gaps = problemLine();
@@ -45,7 +46,7 @@ class Feed {
     const [shown, hadFocus] = [this.cards.size, document.activeElement === this.more];
     this.add(page, this.cards);
     const next = [...this.cards.values()][shown] ?? (this.cursor ? this.more : this.messages.lastChild);
-    if (hadFocus) next.focus();
+    if (hadFocus) next?.focus();
   }
 
   // A card that is among the `earlier` ones stays as its reader has left it.
@@ -57,11 +58,12 @@ class Feed {
     errors.forEach((it) => this.errors.add(it));
     report(this.gaps, this.errors.size ? `Messages may be missing: ${[...this.errors].join("; ")}` : null);
     [this.cursor, this.more.hidden] = [cursor, !cursor];
-    const wasEmpty = this.isEmpty;
     this.isEmpty = this.cards.size === 0 && !cursor;
-    if (!this.isEmpty) arrange(this.messages, [...this.cards.values()]);
-    else if (!wasEmpty) arrange(this.messages, [html("div", { class: "card empty stack" }, ...this.nothing())]);
-    const tally = `${plural(this.cards.size, "message")}, newest first.${cursor ? " There may be older ones." : ""}`;
+    // What could not be read is not known to be empty.
+    const isKnownEmpty = this.isEmpty && this.errors.size === 0;
+    arrange(this.messages, isKnownEmpty ? [this.placeholder] : [...this.cards.values()]);
+    const rest = cursor ? " There may be older ones." : "";
+    const tally = `${plural(this.cards.size, "message")}, newest first.${rest}`;
     patch(this.summary, this.isEmpty ? [] : [new Text(tally)]);
   }
 }

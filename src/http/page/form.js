@@ -5,10 +5,10 @@ const valuesOf = (form) => Object.fromEntries([...form.elements].filter((it) => 
 
 // Fills the form, and calls `onSubmit` with its values once the address has them.
 function bindForm(form, parameters, onSubmit) {
-  for (const field of form.elements) {
-    if (!Object.hasOwn(parameters, field.name)) continue;
-    if (field.type === "checkbox") field.checked = true;
-    else field.value = parameters[field.name];
+  for (const input of form.elements) {
+    if (!Object.hasOwn(parameters, input.name)) continue;
+    if (input.type === "checkbox") input.checked = true;
+    else input.value = parameters[input.name];
   }
   form.addEventListener("submit", (event) => {
     event.preventDefault();

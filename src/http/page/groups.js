@@ -7,12 +7,13 @@ const isShareGroup = (it) => it.protocol === "share";
 
 function lagColumn(rows) {
   const most = Math.max(1, ...rows.map((row) => row.lag));
-  return figure("Lag", (row) => {
+  const cell = (row) => {
     const filled = html("span");
     filled.style.width = percent(row.lag / most);
     const isUnknown = isShareGroup(row) || row.end === null;
     return html("span", {}, isUnknown ? "–" : whole(row.lag), html("span", { class: "meter" }, filled));
-  });
+  };
+  return headline(figure("Lag", cell));
 }
 
 const GROUPS = {
@@ -22,10 +23,10 @@ const GROUPS = {
     column("Group", (it) => (isShareGroup(it)
       ? link("queues", { prefix: it.group }, nameOf(it.group))
       : link("group", { group: it.group }, nameOf(it.group)))),
-    lagColumn(rows),
     column("State", (it) => badge(GROUP_TONES[it.state] ?? "warn", it.state)),
     column("Protocol", (it) => it.protocol),
     figure("Members", (it) => whole(it.member_count)),
+    lagColumn(rows),
   ],
   nothing: () => "No groups to show.",
 };
@@ -34,15 +35,16 @@ const groupsView = (parameters) => filteredView("Consumer groups", "group", para
 
 function groupView({ group = "" }) {
   // It leads to the message that the group reads next.
-  const committed = ({ topic, partition, committed: offset }) => link("topic", { topic, partition, offset }, whole(offset));
+  const committed = ({ topic, partition, committed: offset }) =>
+    link("topic", { topic, partition, offset }, whole(offset));
   function columns(rows) {
     rows.sort((a, b) => a.topic.localeCompare(b.topic) || a.partition - b.partition);
     return [
       column("Topic", (it) => topicLink(it.topic)),
-      lagColumn(rows),
       figure("Partition", (it) => it.partition),
       figure("Committed", committed),
       figure("End", (it) => known(it.end, whole)),
+      lagColumn(rows),
     ];
   }
   const list = new List({

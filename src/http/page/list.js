@@ -41,7 +41,8 @@ class List {
   }
 
   async load(cursors) {
-    const answer = await this.asker.ask(() => get(this.route, { ...this.parameters, cursor: cursors.at(-1) }));
+    const parameters = { ...this.parameters, cursor: cursors.at(-1) };
+    const answer = await this.asker.ask(() => get(this.route, parameters));
     if (!answer || !this.node.isConnected) return false;
     const [rows, isFirstDrawing] = [answer[this.field], !this.body.firstChild];
     [this.cursors, this.cursor] = [cursors, answer.cursor];
@@ -61,8 +62,8 @@ class List {
 
 // A view of one list, with a field that narrows it to the names with a prefix.
 function filteredView(title, noun, { prefix = "" }, options) {
-  const label = `Start of the ${noun}'s name`;
-  const input = html("input", { type: "search", value: prefix, placeholder: "Name starts with…", "aria-label": label });
+  const input = html("input", { type: "search", value: prefix, placeholder: "Name starts with…" });
+  input.ariaLabel = `Start of the ${noun}'s name`;
   const nothing = () => (input.value ? `No ${noun}'s name starts with that.` : options.nothing());
   const list = new List({ ...options, parameters: { prefix, max: PAGE_ROWS }, nothing });
   input.addEventListener("input", () => {

@@ -50,4 +50,7 @@ const status = new Status((broker) => {
 });
 poll(main, LIVE_MS, () => status.broker?.may_describe_cluster && shards.refresh());
 addEventListener("hashchange", navigate);
-main.addEventListener("click", ({ target }) => target.closest("a") && remember({ leftBy: target.closest("a").hash }));
+main.addEventListener("click", ({ target }) => {
+  const followed = target.closest("a");
+  if (followed) remember({ leftBy: followed.hash });
+});

@@ -23,8 +23,8 @@ function headersField(headers) {
   const box = html("pre", {}, ...headers.slice(0, SHOWN_HEADERS).map(line));
   const showAll = () => arrange(box, headers.map(line));
   const rest = headers.length - SHOWN_HEADERS;
-  if (rest > 0) box.append(mark(`${whole(rest)} more`), button({ class: "small" }, showAll, "Show all"));
-  return html("div", { class: "field", role: "group", "aria-label": "Headers" }, html("h4", {}, "Headers"), box);
+  if (rest > 0) box.append(markRest(rest), button({ class: "small" }, showAll, "Show all"));
+  return field("Headers", box);
 }
 
 function messageCard(topic, { id, partition, offset, timestamp, key, value, headers, transaction }) {
@@ -33,9 +33,9 @@ function messageCard(topic, { id, partition, offset, timestamp, key, value, head
   const facts = html("div", { class: "facts" }, html("time", {}, instant(timestamp)), place);
   if (transaction) {
     const [tone, title] = UNCOMMITTED[transaction];
-    facts.append(fill(badge(tone, transaction), { title }, []));
+    facts.append(fill(badge(tone, transaction), { title }));
   }
   facts.append(html("code", { title: "The message's ID" }, id));
   return html("article", { class: `card ${transaction ?? ""}`, tabindex: -1 },
-    facts, valueField("Key", key), valueField("Value", value), ...(headers.length ? [headersField(headers)] : []));
+    facts, valueField("Key", key), valueField("Value", value), headers.length > 0 && headersField(headers));
 }

@@ -1,19 +1,18 @@
 // The first view: this node's charts, or how to begin if the broker is empty.
 
-const bootstrapAddress = (listener) => listener.split("://")[1];
-
 function listeners({ addresses }) {
-  const line = (it) => html("div", { class: "listener" }, badge("plain", it.split("://")[0]), copyable(bootstrapAddress(it)));
-  return addresses.map(line);
+  const line = ([protocol, address]) =>
+    html("div", { class: "listener" }, badge("plain", protocol), copyable(address));
+  return addresses.map((it) => line(it.split("://")));
 }
 
 function welcome(broker) {
   return html("div", { class: "card stack welcome", hidden: "" },
     html("h3", {}, "The broker is ready, and has no topics to show yet"),
-    note("Give any Kafka client this address as its ", html("code", {}, "bootstrap.servers"), ":"),
+    note("Give any Kafka client this address as its ", code("bootstrap.servers"), ":"),
     ...listeners(broker),
     note("Or send a first message from a terminal, which also creates its topic:"),
-    copyable(`echo hello | ${command(broker, "produce", "greetings")}`),
+    firstMessage(broker, "greetings"),
     note("And read it back:"),
     copyable(command(broker, "consume", "greetings", "--exit-at-end")));
 }

@@ -5,8 +5,8 @@ const QUEUES = {
   identify: (it) => [it.group, it.topic],
   columns: (rows) => [
     column("Group", ({ group, topic }) => link("queue", { group, topic }, nameOf(group))),
-    figure("Ready", (it) => whole(it.ready)),
     column("Topic", (it) => topicLink(it.topic)),
+    headline(figure("Ready", (it) => whole(it.ready))),
     figure("In flight", (it) => whole(it.in_flight)),
     figure("Delayed", (it) => whole(it.delayed)),
     figure("Oldest", (it) => known(it.oldest_age_ms, duration)),
@@ -23,13 +23,13 @@ const blockedBadge = (it) => (it.problem ? badge("bad", "dead letters wait") : "
 const queuesView = (parameters) => filteredView("Queues", "group", parameters, QUEUES);
 
 function queueFigures(it) {
-  const oldest = it.oldest_age_ms === null ? "wait for a worker" : `the oldest is ${duration(it.oldest_age_ms)} old`;
   const unreadable = `${whole(it.unreadable_delays)} had an unreadable time`;
-  const waiting = `${whole(it.awaiting_dead_letter)} more to be copied`;
+  const waiting = `${whole(it.awaiting_dead_letter)} wait to be copied`;
   return tiles([
-    ["Ready", whole(it.ready), oldest],
+    ["Ready", whole(it.ready), "wait for a worker"],
     ["In flight", whole(it.in_flight), "held by workers"],
     ["Delayed", whole(it.delayed), it.unreadable_delays ? unreadable : "wait for their time"],
+    ["Oldest", known(it.oldest_age_ms, duration), "not yet finished"],
     ["Accepted", whole(it.accepted), "finished"],
     ["Dead letters", whole(it.dead), it.awaiting_dead_letter ? waiting : "failed, and copied"],
     ["Dropped", whole(it.dropped), "failed, with no copy"],
@@ -45,19 +45,19 @@ class DeadLetters {
   }
 
   // New letters appear by themselves, unless older ones are being read.
-  show(queue) {
+  async show(queue) {
     this.node.hidden = !queue;
     if (!queue) return;
     if (queue.dead_letter_topic !== this.topic) this.open(queue);
-    else if (queue.dead === this.dead || !this.feed?.asker.mayRefresh) return;
-    else this.feed.loadNewest();
-    this.dead = queue.dead;
+    const isDue = queue.dead !== this.dead && this.feed?.asker.mayRefresh;
+    if (isDue && (await this.feed.loadNewest())) this.dead = queue.dead;
   }
 
   open({ group, topic, dead_letter_topic }) {
     [this.topic, this.feed] = [dead_letter_topic, null];
     if (this.topic === null) {
-      this.body.replaceChildren(emptyCard("No dead-letter topic to show. Without one, a failed message is dropped."));
+      const words = "No dead-letter topic to show. Without one, a failed message is dropped.";
+      this.body.replaceChildren(emptyCard(words));
       return;
     }
     const has = (message, name, value) =>
@@ -66,11 +66,11 @@ class DeadLetters {
       topic: this.topic,
       request: () => ["newest", {}],
       keeps: (it) => has(it, "group", group) && has(it, "topic", topic),
-      nothing: () => ["This queue has no dead letters."],
+      nothing: ["This queue has no dead letters."],
     });
     this.feed.more.addEventListener("click", () => (this.feed = null));
-    const redrive = html("code", {}, "keelmq queue redrive");
-    const place = note("They are in the topic ", topicLink(this.topic), ", and ", redrive, " sends them back.");
+    const place = note("They go to the topic ", topicLink(this.topic), ", and ",
+      code("keelmq queue redrive"), " sends them back.");
     this.body.replaceChildren(place, this.feed.node);
   }
 }

@@ -22,7 +22,8 @@ function suggestTopics(input) {
   async function suggest() {
     const prefix = input.value;
     const { topics } = await get("topics", { prefix, max: 20 }).catch(() => ({ topics: [] }));
-    if (prefix === input.value) input.list?.replaceChildren(...topics.map((it) => html("option", { value: it.topic })));
+    const options = topics.map((it) => html("option", { value: it.topic }));
+    if (prefix === input.value) input.list?.replaceChildren(...options);
   }
   for (const event of ["focus", "input"]) input.addEventListener(event, suggest);
 }
@@ -32,7 +33,7 @@ function searchView(parameters) {
   const { topic, by, text: input, from, to } = form.elements;
   let answered;
   function show(values) {
-    const nothing = () => ["No message matches."];
+    const nothing = ["No message matches."];
     const feed = new Feed({ topic: values.topic.trim(), request: () => searchRequest(values), nothing });
     results.replaceChildren(feed.node);
     answered = JSON.stringify(valuesOf(form));

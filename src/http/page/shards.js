@@ -104,7 +104,7 @@ class Shards {
     this.table.node.hidden = now.length === 0;
     this.table.draw([
       column("Shard", (it) => html("span", {}, swatch(it.shard), `shard ${it.shard}`)),
-      figure("Busy", (it) => percent(it.cpu_seconds)),
+      headline(figure("Busy", (it) => percent(it.cpu_seconds))),
       figure("Connections", (it) => whole(it.connections)),
       figure("Produced /s", (it) => count(it.produced_messages)),
       figure("Bytes in /s", (it) => bytes(it.produced_bytes)),

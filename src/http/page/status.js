@@ -5,15 +5,16 @@ class Status {
   constructor(onChange) {
     Object.assign(this, { onChange, broker: null, problems: [], isLost: false });
     this.node = document.getElementById("status");
-    const warning = document.getElementById("warning");
-    this.asker = new Asker((problem) => {
-      const since = this.answeredAt ? ` The last answer came at ${toTheSecond(this.answeredAt).slice(11)}.` : "";
-      report(warning, problem && problem.replace(/(?<![.…])$/, ".") + since);
-      this.isLost = problem !== null;
-      this.draw();
-    });
+    this.asker = new Asker((problem) => this.warn(problem));
     poll(this.node, LIVE_MS, () => this.refresh());
     poll(this.node, REFRESH_MS, () => this.checkHealth());
+  }
+
+  warn(problem) {
+    const since = this.answeredAt ? ` (last answer: ${toTheSecond(this.answeredAt)})` : "";
+    report(document.getElementById("warning"), problem && problem + since);
+    this.isLost = problem !== null;
+    this.draw();
   }
 
   async refresh() {
@@ -28,8 +29,9 @@ class Status {
   }
 
   async checkHealth() {
-    if (!this.broker?.may_describe_cluster) this.problems = [];
-    else this.problems = (await get("health").catch(() => this)).problems;
+    const mayAsk = this.broker?.may_describe_cluster;
+    const health = mayAsk ? await get("health").catch(() => null) : { problems: [] };
+    this.problems = health?.problems ?? this.problems;
     this.draw();
   }
 
@@ -38,7 +40,8 @@ class Status {
     this.node.className = isLost ? "bad" : problems.length ? "warn" : "good";
     if (isLost) return patch(this.node, [new Text("not connected")]);
     if (!broker) return;
-    const state = problems.length ? link("cluster", {}, plural(problems.length, "problem")) : new Text("connected");
+    const alarm = link("cluster", {}, plural(problems.length, "problem"));
+    const state = problems.length ? alarm : new Text("connected");
     patch(this.node, broker.user === "ANONYMOUS" ? [state] : [state, new Text(" · "), nameOf(broker.user)]);
   }
 }

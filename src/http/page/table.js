@@ -1,10 +1,11 @@
 // A table whose rows keep their elements from one drawing to the next. On a narrow screen each row
-// is laid out as a card, with its first two columns side by side, so put the main figure second.
+// is laid out as a card, whose first line has the first column and the headline.
 
 const column = (title, cell) => ({ title, cell, kind: "word" });
 const figure = (title, cell) => ({ title, cell, kind: "number" });
 // For sentences and lists, which get a line of their own on a narrow screen.
 const prose = (title, cell) => ({ title, cell, kind: "prose" });
+const headline = (it) => ({ ...it, kind: `${it.kind} headline` });
 
 class Table {
   // `identify` gives the values that tell a row from all others.

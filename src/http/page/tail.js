@@ -9,15 +9,15 @@ class Tail {
     Object.assign(this, { topic, values, isLive: false, seenBounds: null, boundsAt: 0 });
     const request = () =>
       ["newest", { ...commonParameters(values), partition: partition || null, offset: offset || null }];
-    const nothing = () => (partition || offset || from || to
+    const nothing = partition || offset || from || to
       ? ["No message is in that range."]
-      : ["There is no message to show yet. This sends one:", copyable(`echo hello | ${command(broker, "produce", topic)}`)]);
+      : ["There is no message to show yet. This sends one:", firstMessage(broker, topic)];
     this.feed = new Feed({ topic, request, nothing });
     this.heldBack = html("p", { class: "notice", hidden: "" });
     this.node = stack(this.heldBack, this.feed.node);
-    this.newer = link("topic", { ...values, topic, offset: Number(offset) + PAGE_MESSAGES }, "Newer messages");
+    this.newer = link("topic", { ...values, offset: Number(offset) + PAGE_MESSAGES }, "Newer messages");
     this.newer.hidden = true;
-    this.live = button({ class: "live", "aria-pressed": false }, () => this.setLive(!this.isLive), "Live tail");
+    this.live = button({ class: "live" }, () => this.setLive(!this.isLive), "Live tail");
     if (offset || to) {
       this.feed.bar.append(this.newer, link("topic", { topic, partition }, "Newest messages"));
     } else {
@@ -50,7 +50,7 @@ class Tail {
     const { partition, offset } = this.values;
     const chosen = partitions.filter((it) => !partition || it.partition === Number(partition));
     const held = sum(chosen.map((it) => it.end - it.stable));
-    const words = `An open transaction holds ${plural(held, "offset")} back from readers of committed messages. `;
+    const words = `An open transaction holds ${plural(held, "offset")} back from committed reads. `;
     this.heldBack.hidden = held === 0;
     patch(this.heldBack, [new Text(words), link("transactions", {}, "See the transactions")]);
     this.newer.hidden = !offset || !chosen.some((it) => it.end > Number(offset) + 1);
@@ -63,5 +63,8 @@ function messagesTab(parameters, broker) {
   bindForm(form, parameters, () => show(readAddress().parameters));
   form.elements.uncommitted.addEventListener("change", () => form.requestSubmit());
   show(parameters);
-  return [form, results];
+  // On a phone the open form would leave little room for messages.
+  const jump = html("details", { class: "jump" }, html("summary", {}, "Jump to an offset or a time"), form);
+  jump.open = !isNarrow() || Object.values(valuesOf(form)).some(Boolean);
+  return [jump, results];
 }

@@ -14,15 +14,16 @@ const MAX_ELEMENTS = 2000;
 
 // With `dir`, its Latin letters do not split a run of right-to-left text.
 const mark = (words) => html("span", { class: "mark", dir: "ltr" }, words);
+const markRest = (number) => number > 0 && mark(`${whole(number)} more`);
 
 // Gives a function that turns any piece of `string` into nodes, with codes for what is hidden.
 function revealer(string, hidden) {
   const isCrowded = string.split(hidden, 2 * MAX_ELEMENTS).length === 2 * MAX_ELEMENTS;
-  const code = (it) => `U+${it.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  const spell = (it) => `U+${it.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
   return (piece) => {
     const parts = piece.split(hidden);
-    if (isCrowded) return [parts.map((it, at) => (at % 2 ? `‹${code(it)}›` : it)).join("")];
-    return parts.map((it, at) => (at % 2 ? mark(code(it)) : it));
+    if (isCrowded) return [parts.map((it, at) => (at % 2 ? `‹${spell(it)}›` : it)).join("")];
+    return parts.map((it, at) => (at % 2 ? mark(spell(it)) : it));
   };
 }
 
@@ -53,9 +54,8 @@ function text(string, limit = Infinity, hidden = HIDDEN) {
   const reveal = revealer(shown, hidden);
   const isLikeJson = /^\s*(\{|\[\s*[-\d"[{tfn])/.test(shown);
   const content = isLikeJson ? withStringsApart(shown, reveal) : html("bdi", {}, ...reveal(shown));
-  const node = html("span", { class: "text" }, string === "" ? mark("empty") : content);
-  if (shown.length < string.length) node.append(mark(`${whole(string.length - shown.length)} more`));
-  return node;
+  const rest = markRest(string.length - shown.length);
+  return html("span", { class: "text" }, string === "" ? mark("empty") : content, rest);
 }
 
 const nameOf = (string) => text(string, Infinity, HIDDEN_IN_NAMES);

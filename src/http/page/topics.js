@@ -7,24 +7,24 @@ function topicsView(parameters) {
   ];
   const columns = (rows) => [
     column("Topic", (it) => topicLink(it.topic)),
-    figure("Messages", (it) => whole(it.messages)),
     figure("Partitions", (it) => whole(it.partition_count)),
+    headline(figure("Messages", (it) => whole(it.messages))),
     figure("On disk", (it) => bytes(it.local_bytes)),
     ...(rows.some((it) => it.remote_bytes || it.tier_lag_bytes) ? tiered : []),
   ];
-  const nothing = () => "No topics to show.";
-  return filteredView("Topics", "topic", parameters, { route: "topics", identify: (it) => it.topic, columns, nothing });
+  const list = { route: "topics", identify: (it) => it.topic, columns, nothing: () => "No topics to show." };
+  return filteredView("Topics", "topic", parameters, list);
 }
 
 function partitionsTab({ topic }) {
-  const replicas = (it) => html("span", { class: "several" }, ...it.replicas.map((node) =>
+  const replicas = (it) => several(...it.replicas.map((node) =>
     (it.in_sync.includes(node) ? badge("plain", node) : badge("bad", `${node} out of sync`))));
   const heldBack = ({ stable, end }) =>
     (end > stable ? link("transactions", {}, whole(end - stable)) : known(end, () => "0"));
   const columns = () => [
     column("Partition", ({ partition }) => link("topic", { topic, partition }, `partition ${partition}`)),
-    figure("End", (it) => known(it.end, whole)),
     figure("Start", (it) => known(it.start, whole)),
+    headline(figure("End", (it) => known(it.end, whole))),
     figure("Held back", heldBack),
     column("Leader", (it) => (it.leader === null ? badge("bad", "none") : `node ${it.leader}`)),
     prose("Replicas", replicas),
@@ -34,37 +34,45 @@ function partitionsTab({ topic }) {
   return [new List({ route, field: "partitions", identify: (it) => it.partition, columns, nothing }).node];
 }
 
-const SOURCES = { topic: ["good", "this topic"], broker: ["warn", "the broker"], default: ["plain", "default"] };
+const SOURCES = {
+  topic: ["good", "this topic"],
+  broker: ["warn", "the broker"],
+  default: ["plain", "default"],
+};
 
 function settingValue({ name, value }) {
   const format = name.endsWith(".ms") ? duration : name.endsWith(".bytes") ? bytes : null;
   // Settings that mean "never" have the greatest number.
-  const isWorthWords = format && Number(value) >= 1000 && Number.isSafeInteger(Number(value));
-  const words = isWorthWords ? [html("small", {}, format(Number(value)))] : [];
-  return html("span", { class: "several" }, value === null ? mark("null") : nameOf(value), ...words);
+  const isWorthWords = format !== null && Number(value) >= 1000 && Number.isSafeInteger(Number(value));
+  return several(known(value, nameOf), isWorthWords && small(format(Number(value))));
 }
 
 function settingsTab({ topic }) {
-  const source = (it) => html("span", { class: "several" },
-    badge(...SOURCES[it.source]), ...(it.has_effect ? [] : [html("small", {}, "has no effect")]));
+  const source = (it) => several(badge(...SOURCES[it.source]), !it.has_effect && small("has no effect"));
   // The topic's own settings come first.
   function columns(rows) {
     const rank = (it) => Object.keys(SOURCES).indexOf(it.source);
     rows.sort((a, b) => rank(a) - rank(b));
-    return [column("Setting", (it) => nameOf(it.name)), column("Value", settingValue), prose("Set by", source)];
+    return [
+      column("Setting", (it) => nameOf(it.name)),
+      headline(column("Value", settingValue)),
+      prose("Set by", source),
+    ];
   }
   const route = topicRoute(topic, "settings");
   const nothing = () => "No settings to show.";
-  return [new List({ route, field: "settings", parameters: {}, identify: (it) => it.name, columns, nothing }).node];
+  const identify = (it) => it.name;
+  return [new List({ route, field: "settings", parameters: {}, identify, columns, nothing }).node];
 }
 
 function readersTab({ topic }) {
   const parameters = { topic, max: PAGE_ROWS };
-  const groups = new List({ ...GROUPS, parameters, nothing: () => "No group has committed an offset in this topic." });
-  const queues = new List({ ...QUEUES, parameters, nothing: () => "No share group reads this topic." });
+  const list = (kind, words) => new List({ ...kind, parameters, nothing: () => words }).node;
+  const groups = list(GROUPS, "No group has committed an offset in this topic.");
+  const queues = list(QUEUES, "No share group reads this topic.");
   return [
-    section("topic-groups", "Consumer groups, with their lag in this topic", groups.node),
-    section("topic-queues", "Queues", queues.node),
+    section("topic-groups", "Consumer groups, with their lag in this topic", groups),
+    section("topic-queues", "Queues", queues),
   ];
 }
 
@@ -77,7 +85,7 @@ function topicView({ topic = "", tab = "", ...rest }, broker) {
   ];
   const [chosen, , draw] = tabs.find(([name]) => name === tab) ?? tabs[0];
   const tabLink = ([name, title]) =>
-    fill(link("topic", { topic, tab: name }, title), name === chosen ? { "aria-current": "page" } : {}, []);
+    fill(link("topic", { topic, tab: name }, title), name === chosen ? { "aria-current": "page" } : {});
   return [
     bar(trail("topics", "Topics", nameOf(topic)), link("search", { topic }, "Find by key, header or ID")),
     html("nav", { class: "tabs", "aria-label": "Parts of the topic" }, ...tabs.map(tabLink)),

@@ -8,10 +8,11 @@ function participants({ partitions }) {
     if (!byTopic.has(topic)) byTopic.set(topic, []);
     byTopic.get(topic).push(partition);
   }
-  const entry = ([topic, numbers]) => html("span", { class: "several" },
-    link("topic", { topic, uncommitted: "on" }, nameOf(topic)), html("small", {}, numbers.sort((a, b) => a - b).join(", ")));
-  const rest = byTopic.size > SHOWN_TOPICS ? [mark(`${whole(byTopic.size - SHOWN_TOPICS)} more`)] : [];
-  return byTopic.size ? html("span", { class: "several" }, ...[...byTopic].slice(0, SHOWN_TOPICS).map(entry), ...rest) : "–";
+  const entry = ([topic, numbers]) => several(
+    link("topic", { topic, uncommitted: "on" }, nameOf(topic)),
+    small(`partition${numbers.length > 1 ? "s" : ""} ${numbers.sort((a, b) => a - b).join(", ")}`));
+  const shown = [...byTopic].slice(0, SHOWN_TOPICS).map(entry);
+  return shown.length ? lines(...shown, markRest(byTopic.size - shown.length)) : "–";
 }
 
 function transactionsView() {
@@ -21,15 +22,15 @@ function transactionsView() {
     identify: (it) => it.transactional_id,
     columns: () => [
       column("Transactional id", (it) => nameOf(it.transactional_id)),
-      figure("Open for", (it) => duration(it.age_ms)),
+      headline(figure("Open for", (it) => duration(it.age_ms))),
       figure("Time-out", (it) => duration(it.timeout_ms)),
       column("State", (it) => badge(it.state === "Ongoing" ? "plain" : "warn", it.state)),
-      figure("Producer id", (it) => it.producer_id),
-      prose("Topics and partitions", participants),
+      prose("Producer id", (it) => it.producer_id),
+      prose("Writes to", participants),
     ],
     nothing: () => "No open transactions to show.",
   });
   const advice = note("Readers of committed messages wait at the first message of an open transaction. ",
-    html("code", {}, "keelmq txn abort"), " ends one that hangs.");
+    code("keelmq txn abort"), " ends one that hangs.");
   return [heading("Open transactions"), advice, list.node];
 }

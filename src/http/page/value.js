@@ -39,16 +39,15 @@ function bytesOf(content) {
 const hexOf = (data, separator) => Array.from(data, (it) => it.toString(16).padStart(2, "0")).join(separator);
 
 function hexDump(data, limit) {
-  const width = matchMedia("(max-width: 760px)").matches ? 8 : 16;
-  const [lines, end] = [[], Math.min(data.length, limit)];
+  const width = isNarrow() ? 8 : 16;
+  const [rows, end] = [[], Math.min(data.length, limit)];
   const digits = Math.max(4, end.toString(16).length);
   for (let at = 0; at < end; at += width) {
     const row = data.subarray(at, at + width);
     const letters = String.fromCharCode(...row).replace(/[^ -~]/g, ".");
-    lines.push(`${at.toString(16).padStart(digits, "0")}  ${hexOf(row, " ").padEnd(3 * width)} ${letters}`);
+    rows.push(`${at.toString(16).padStart(digits, "0")}  ${hexOf(row, " ").padEnd(3 * width)} ${letters}`);
   }
-  const rest = end < data.length ? [mark(`${whole(data.length - end)} more`)] : [];
-  return html("span", { class: "hex" }, lines.join("\n"), ...rest);
+  return html("span", { class: "hex" }, rows.join("\n"), markRest(data.length - end));
 }
 
 // The ways to show it, the best first. Each gives a node and whether that is cut, and what to copy.
@@ -67,15 +66,19 @@ function formsOf(content, data) {
     },
     copied: () => hexOf(data, ""),
   };
-  if (content.base64 !== undefined) return { Hex: hex, Base64: written(() => content.base64, content.base64) };
+  const { base64 } = content;
+  if (base64 !== undefined) return { Hex: hex, Base64: written(() => base64, base64) };
   const json = isJson(content) ? { JSON: written(() => indented(content), content) } : {};
   return { ...json, Text: written(() => content, content), Hex: hex };
 }
 
+function field(title, ...children) {
+  const attributes = { class: "field", role: "group", "aria-label": title };
+  return html("div", attributes, html("h4", {}, title), ...children);
+}
+
 function valueField(title, content) {
-  const field = (...children) =>
-    html("div", { class: "field", role: "group", "aria-label": title }, html("h4", {}, title), ...children);
-  if (content === null || content === "") return field(html("pre", {}, content === null ? mark("null") : text("")));
+  if (!content) return field(title, html("pre", {}, mark(content === null ? "null" : "empty")));
   const data = bytesOf(content);
   const [forms, box] = [formsOf(content, data), html("pre", { tabindex: 0 })];
   let chosen;
@@ -88,5 +91,6 @@ function valueField(title, content) {
   const choices = Object.keys(forms).map((name) => button({ class: "small" }, () => show(name), name));
   show(choices[0].textContent);
   const size = html("span", { class: "size", title: plural(data.length, "byte") }, bytes(data.length));
-  return field(box, html("div", { class: "tools" }, size, ...choices, copyButton(() => chosen.copied())));
+  const tools = html("div", { class: "tools" }, size, ...choices, copyButton(() => chosen.copied()));
+  return field(title, box, tools);
 }
