@@ -14,10 +14,11 @@ PATIENCE_S = 30
 WIDTHS = {"desktop": 1280, "phone": 390}
 KEYS = {"Enter": {"windowsVirtualKeyCode": 13, "text": "\r"}, "Tab": {"windowsVirtualKeyCode": 9}}
 CLIPBOARD = ["clipboardReadWrite", "clipboardSanitizedWrite"]
-# Whatever reaches beyond the window's sides, even within a box that scrolls.
+# Whatever reaches beyond the window's sides, even within a box that scrolls, or beyond its cell.
 CUT_OFF = """[...document.querySelectorAll('nav a, td, pre, input, button, .card')].filter(it => {
   const box = it.getBoundingClientRect();
-  return box.left < 0 || box.right > innerWidth;
+  const isClipped = it.matches('td') && it.scrollWidth > it.clientWidth;
+  return box.left < 0 || box.right > innerWidth || isClipped;
 }).map(it => it.outerHTML.slice(0, 200))"""
 HOLD = """window.send = fetch; window.held = [];
 window.fetch = async (url, options) => {
@@ -153,7 +154,7 @@ class Tab:
         return self.each(f"{selector} td:first-child")
 
     def row(self, name, selector=""):
-        """The cells, by their columns' titles, of the row that begins with `name`. Empty if none."""
+        """The cells, by their columns' titles, of the row that begins with `name`, if any."""
         cells = "Object.fromEntries([...it.cells].map(it => [it.dataset.title, it.textContent]))"
         script = f"it.cells[0].textContent.startsWith({json.dumps(name)}) && {cells}"
         return next(filter(None, self.each(f"{selector} tbody tr", script)), {})
@@ -235,7 +236,9 @@ class Tab:
         self.resize(self.width)
 
     def _photograph(self, directory, name):
+        # What sticks to the window's edges is in its place only in a picture of the window.
+        is_whole = not self.each("#warning, .pager")
         for scheme in ["dark", "light"]:
             self.prefer(scheme)
-            picture = self.call("Page.captureScreenshot", captureBeyondViewport=True)
+            picture = self.call("Page.captureScreenshot", captureBeyondViewport=is_whole)
             (directory / f"{name}-{scheme}.png").write_bytes(base64.b64decode(picture["data"]))

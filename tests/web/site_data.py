@@ -51,7 +51,8 @@ def own_broker(*flags, scheme=""):
 
 
 def producer(broker, settings=None):
-    return Producer({"bootstrap.servers": broker.address, "linger.ms": 0} | (settings or {}))
+    common = {"bootstrap.servers": broker.address, "linger.ms": 0, "log_level": 0}
+    return Producer(common | (settings or {}))
 
 
 def new_topic(broker, stem, partitions=1):

@@ -15,6 +15,8 @@ import server
 
 VIEWS = ["Overview", "Topics", "Groups", "Queues", "Transactions", "Clients", "Cluster", "Search"]
 ADMIN = {"KEELMQ_USER": "admin", "KEELMQ_PASSWORD": "open-sesame"}
+# Of every other user.
+PASSWORD = "a-password"
 
 
 def run_in_shell(line, variables=None):
@@ -162,12 +164,18 @@ def test_a_stopped_broker_is_reported_by_the_button_and_what_was_read_stays(tab)
         send(broker, "events", *[str(it) for it in range(30)], partition=0)
         tab.open(f"{url_of(broker)}/#topic?topic=events")
         tab.until(lambda: tab.each(".more"))
+    tab.until_equal("#status", ["not connected"])
     tab.click("button", "Older messages")
     tab.until_equal(".problem", ["The broker does not answer."])
     assert is_beside(tab, ".more") and tab.focused() == ["button", "Older messages"]
-    tab.until_equal("#status", ["not connected"])
     assert tab.is_in_view("#warning") and len(tab.each("article")) == 25
     tab.review("stopped")
+
+
+def administer(broker, line):
+    deployment.keelmq(
+        broker.address, *line.split(), login=ADMIN | {"KEELMQ_NEW_PASSWORD": PASSWORD}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -183,8 +191,7 @@ def guarded(tmp_path_factory):
             "user add bob",
             "acl add bob --consumer --topic orders --group billing",
         ]:
-            login = ADMIN | {"KEELMQ_NEW_PASSWORD": "bobs-password"}
-            deployment.keelmq(broker.address, *line.split(), login=login)
+            administer(broker, line)
         yield broker
 
 
@@ -197,7 +204,7 @@ def statuses(tab):
 
 
 def test_a_consumer_first_sees_its_topics_and_no_refusal(tab, guarded):
-    tab.open(signed_in(guarded, "bob", "bobs-password"))
+    tab.open(signed_in(guarded, "bob", PASSWORD))
     tab.until_equal(tab.names, ["orders"])
     assert tab.each("#status") == ["connected · bob"]
     views = ["Topics", "Groups", "Queues", "Transactions", "Search"]
@@ -224,3 +231,18 @@ def test_an_administrator_sees_every_view_and_a_command_with_the_login(one_tab, 
     assert tab.each("header nav a") == VIEWS
     run_in_shell(tab.copy(".empty .copy"), {"KEELMQ_PASSWORD": "open-sesame"})
     tab.until_equal("[aria-label=Value] pre", ["hello"])
+
+
+def test_the_views_follow_a_users_rights_until_the_user_is_deleted(one_tab, guarded):
+    tab = one_tab
+    administer(guarded, "user add carol")
+    tab.open(signed_in(guarded, "carol", PASSWORD))
+    tab.until_equal(".empty", ["No topics to show."])
+    administer(guarded, "acl add carol --cluster --operation describe-configs")
+    tab.click("header a", "Clients")
+    tab.until_equal("h3, .empty, .problem", ["Quotas", "No quota is set."])
+    administer(guarded, "acl add carol --cluster --operation describe")
+    tab.until_equal("header nav a", VIEWS)
+    assert 403 not in statuses(tab)
+    administer(guarded, "user delete carol")
+    tab.until(lambda: tab.each("#warning"))

@@ -61,10 +61,10 @@ def test_the_focus_stays_with_its_topic_while_others_come_and_go(tab, broker, ur
 
 def test_each_group_has_its_name_and_its_lag_on_one_line(tab, url):
     tab.open(f"{url}/#groups")
-    lags = {row[0]: row[1] for row in tab.until(tab.rows)}
+    lags = {row[0]: row[-1] for row in tab.until(tab.rows)}
     shown = ["billing", MARKUP, STEERING_SHOWN, 'a"} 1U+000Ab\\', "..", "long" * 128]
     assert [int(lags[name]) for name in shown] == [ORDERS - 2 * it for it in range(len(GROUPS))]
-    boxes = "[...it.cells].slice(0, 2).map(it => it.getBoundingClientRect().toJSON())"
+    boxes = "[it.firstChild, it.lastChild].map(it => it.getBoundingClientRect().toJSON())"
     for name, lag in tab.each("tbody tr", boxes):
         assert name["top"] == lag["top"] and name["right"] <= lag["left"] < lag["right"] < tab.width
     tab.review("groups")
@@ -75,7 +75,7 @@ def test_a_group_shows_its_partitions_whatever_its_name(tab, url):
     for number, name in enumerate(["billing", MARKUP, STEERING_SHOWN, 'a"} 1U+000Ab\\', ".."]):
         tab.click("td a", name)
         tab.until_equal(
-            tab.rows, [["orders", str(30 - number), it, str(number), "30"] for it in "01"]
+            tab.rows, [["orders", it, str(number), "30", str(30 - number)] for it in "01"]
         )
         assert tab.focused() == ["h2", name]
         if name == MARKUP:

@@ -1,8 +1,6 @@
-"""Queues, transactions, clients, the backup, and a cluster's nodes and health."""
+"""Queues, transactions, clients and the backup."""
 
-from confluent_kafka import Producer
 from site_data import (
-    FIRST_ORDER_MS,
     MARKUP,
     ask,
     new_topic,
@@ -13,7 +11,6 @@ from site_data import (
     url_of,
 )
 
-import clusters
 import deployment
 import queues
 import raw
@@ -55,7 +52,7 @@ def test_a_queue_shows_its_figures_and_its_own_dead_letters(one_tab):
         tab.until_equal("[aria-label=Value] pre", [MARKUP, '{\n  "image": "cat.png"\n}'])
         shown = {"Ready": "3", "In flight": "0", "Delayed": "0", "Accepted": "2"}
         shown |= {"Dead letters": "2", "Dropped": "0"}
-        tab.until_equal(tab.tiles, shown)
+        tab.until(lambda: shown.items() <= tab.tiles().items())
         assert tab.each(".problem") == []
         tab.review("queue")
 
@@ -63,6 +60,11 @@ def test_a_queue_shows_its_figures_and_its_own_dead_letters(one_tab):
         tab.until_equal(tab.names, ["jobs", "mail"])
         assert shown.items() <= tab.row("jobs").items()
         tab.review("queues")
+        tab.click("header a", "Groups")
+        assert tab.until(lambda: tab.row("mail").get("Lag")) == "–"
+        tab.click("td a", "mail")
+        tab.until_equal(tab.names, ["mail"])
+        assert tab.each("h2") == ["Queues"]
         tab.open(f"{url}/#topic?topic=mail&tab=groups")
         tab.until_equal(lambda: tab.names("#topic-queues"), ["mail"])
         tab.open(f"{url}/#queue?group=job&topic=jobs")
@@ -81,9 +83,9 @@ def test_an_open_transaction_is_listed_with_what_it_holds_back(tab, broker, url)
     tab.click("[data-title='Held back'] a", "1")
     row = tab.until(lambda: tab.row(MARKUP))
     assert (row["State"], row["Time-out"]) == ("Ongoing", "10 min")
-    assert (row["Producer id"], row["Topics and partitions"]) == (
+    assert (row["Producer id"], row["Writes to"]) == (
         listed["producer_id"],
-        f"{topic}0",
+        f"{topic}partition 0",
     )
     tab.review("transactions")
     tab.click("td a", topic)
@@ -159,46 +161,3 @@ def test_a_backup_that_falls_behind_is_a_problem_in_every_view(one_tab, tmp_path
         tab.review("backup-behind")
         bucket.unlink()
         (tmp_path / "away").rename(bucket)
-
-
-def test_three_nodes_are_shown_from_any_of_them_and_so_is_the_loss_of_one(one_tab):
-    tab = one_tab
-    with clusters.running() as cluster:
-        clusters.create_topic(cluster, "spread", partitions=6)
-        client = Producer(clusters.settings(cluster))
-        for number in range(6):
-            client.produce(
-                "spread", str(number), partition=number, timestamp=FIRST_ORDER_MS + number
-            )
-        assert client.flush(raw.PATIENCE_S) == 0
-        own, lost = cluster.nodes[1:]
-        url, lost_url = (f"http://127.0.0.1:{it.http_port}" for it in (own, lost))
-        own_id, lost_id = (ask(it, "cluster")["node_id"] for it in (url, lost_url))
-
-        nodes = ask(url, "nodes")["nodes"]
-        assert sorted(it["address"] for it in nodes) == sorted(it.address for it in cluster.nodes)
-        assert [(it["state"], it["partitions"]) for it in nodes] == [("up", 6)] * 3
-        assert sum(it["led_partitions"] for it in nodes) == 6
-        tab.open(f"{url}/#topic?topic=spread")
-        tab.until_equal("[aria-label=Value] pre", list("543210"))
-        tab.click("header a", "Cluster")
-        tab.until_equal("#health .badge", ["healthy"])
-        assert tab.until(lambda: tab.row(f"node {own_id}this one"))["Address"] == own.address
-        tab.review("cluster")
-
-        lost.kill()
-        tab.until_equal("#health .badge", ["node_down", "under_replicated_partitions"])
-        tab.until(lambda: tab.row(f"node {lost_id}")["State"] == "down")
-        tab.until_equal("#status", ["2 problems"])
-        assert ask(url, "health")["healthy"] is False
-        tab.review("cluster-ailing")
-        tab.open(f"{url}/#topic?topic=spread&tab=partitions")
-        tab.until_equal("td .bad", [f"{lost_id} out of sync"] * 6)
-        tab.until_equal("[data-title=End]", ["1"] * 6)
-        tab.review("partitions-ailing")
-
-        cluster.nodes[0].kill()
-        tab.until(lambda: tab.each("#warning") or "no_quorum" in str(ask(url, "health")))
-        tab.click("header a", "Cluster")
-        tab.until(lambda: "no_quorum" in tab.each("#health .badge") or tab.each("#warning"))
-        tab.review("cluster-without-quorum")

@@ -125,7 +125,7 @@ def test_aborted_and_pending_messages_are_marked(tab, broker, url):
     tab.click("button", "Find")
     tab.until_equal(marked, everything)
 
-    tab.open(f"{url}/#topic?topic={topic}&live=on")
+    tab.open(f"{url}/#topic?topic={topic}&partition=0&live=on")
     tab.until_equal(marked, [["kept", None]])
     assert "holds 1 offset back" in tab.until(lambda: tab.each(".notice"))[0]
     tab.click("[name=uncommitted]")

@@ -1,5 +1,6 @@
 """One topic: its newest messages, the live tail, jumps, and its other tabs."""
 
+from browser import WIDTHS
 from site_data import FIRST_ORDER_MS, GROUPS, ORDERS, ask, new_topic, send
 
 VALUES = "[aria-label=Value] pre"
@@ -31,6 +32,8 @@ def test_a_topic_opens_on_its_newest_messages_and_the_focus_goes_on_to_older_one
 
 def test_it_jumps_to_an_offset_and_to_a_time(tab, url):
     tab.open(f"{url}/#topic?topic=orders")
+    if tab.width == WIDTHS["phone"]:
+        tab.click("summary", "Jump to an offset or a time")
     tab.type("[name=partition]", "1")
     tab.type("[name=offset]", "2")
     tab.press("Enter")
@@ -88,7 +91,7 @@ def test_the_live_tail_shows_new_messages_until_it_is_paused(tab, broker, url):
 def test_its_partitions_settings_and_groups_are_shown(tab, url):
     tab.open(f"{url}/#topic?topic=orders&tab=partitions")
     node = ask(url, "cluster")["node_id"]
-    rows = [[f"partition {it}", "30", "0", "0", f"node {node}", str(node)] for it in (0, 1)]
+    rows = [[f"partition {it}", "0", "30", "0", f"node {node}", str(node)] for it in (0, 1)]
     tab.until_equal(tab.rows, rows)
     tab.review("partitions")
 
