@@ -3,10 +3,14 @@
 use std::error::Error;
 use std::time::Duration;
 
-use super::endpoint::{BROKER_VARIABLE, Endpoints, KAFKA_ADDRESS, parse_brokers, parse_timeout};
+use super::endpoint::{
+    BROKER_VARIABLE, Endpoint, Endpoints, KAFKA_ADDRESS, parse_brokers, parse_timeout,
+};
 use super::security::SecurityArgs;
 use super::variable;
 use crate::client::{ClientError, Cluster, Connection, Security};
+
+const QUICK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
@@ -41,7 +45,14 @@ impl BrokerArgs {
     ) -> Result<T, Box<dyn Error>> {
         // A password is asked for only once.
         let (security, mut failures) = (self.security.resolve(&self.broker[0])?, Vec::new());
-        for endpoint in &self.broker {
+        // One that hangs would take the whole time-out, so those that answer at once go first.
+        let is_quick = |it: &Endpoint| {
+            Connection::connect(&it.address, &security, QUICK)
+                .map_or_else(|it| it.is_rejection(), |_| true)
+        };
+        let first =
+            self.broker.iter().position(|it| self.broker.len() == 1 || is_quick(it)).unwrap_or(0);
+        for endpoint in self.broker[first..].iter().chain(&self.broker[..first]) {
             match connect(&endpoint.address, &security, self.timeout) {
                 Ok(connected) => return Ok(connected),
                 Err(error) if error.is_rejection() => return Err(error.into()),

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::broker::BrokerArgs;
 use super::confirm::Caution;
-use super::setting::parse_setting;
+use super::setting::{hasty_retention, parse_setting};
 use super::table::Table;
-use super::text::{announce, counted, deed, report};
+use super::text::{announce, counted, deed, report, warn};
 use super::{Outcome, json};
 use crate::base::log_level::LogLevel;
 use crate::client::{Cluster, Resource, Source};
@@ -118,7 +118,13 @@ fn alter(
     if let Some(name) =
         set.iter().map(|it| &it.0).chain(unset).find(|it| RETENTION.contains(&it.as_str()))
     {
-        caution.confirm(&format!("{name} holds for every topic that has no value of its own, and may delete its messages."))?;
+        let loss = match hasty_retention(set.iter().map(|(name, value)| (name, value))) {
+            Some(loss) => format!("With this change, {loss}."),
+            None => format!(
+                "{name} holds for every topic that has no value of its own, and may delete its messages."
+            ),
+        };
+        if caution.would_ask() { caution.confirm(&loss)? } else { warn(&loss) }
     }
     if !caution.dry_run {
         cluster.alter_settings(Resource::Brokers, set, unset)?;
@@ -137,9 +143,18 @@ fn alter(
 }
 
 fn set_level(cluster: &mut Cluster, logger: String, level: &str, as_json: bool) -> Outcome {
-    let nodes = cluster.listed_brokers()?;
-    for &node in &nodes {
-        cluster.alter_settings(Resource::Loggers(node), &[(logger.clone(), level.into())], &[])?;
+    let (mut nodes, mut failure) = (cluster.listed_brokers()?, None);
+    // An outage is when the log is wanted, so a node that is away does not stop the others.
+    nodes.retain(|&node| {
+        let set = [(logger.clone(), level.into())];
+        cluster
+            .alter_settings(Resource::Loggers(node), &set, &[])
+            .map_err(|it| failure = Some(it))
+            .is_ok()
+    });
+    match failure {
+        Some(error) if nodes.is_empty() => return Err(error.into()),
+        failure => failure.iter().for_each(|it| warn(&it.to_string())),
     }
     let sentence =
         format!("Set logger {logger} to {level} on {}.", counted(nodes.len() as u64, "node"));

@@ -122,13 +122,7 @@ impl Cluster {
                 }
                 Ok(None) => return Ok(None),
                 Err(error) if node == BOOTSTRAP || error.is_rejection() => return Err(error),
-                Err(error) => {
-                    _ = all.insert(Problem {
-                        kind: "node_down".into(),
-                        message: error.to_string(),
-                        node: node.try_into().ok(),
-                    })
-                }
+                Err(_) => _ = all.insert(Problem::node_down(node)),
             }
         }
         Ok(Some(all))

@@ -131,7 +131,7 @@ fn explain(error: ResponseError, message: Option<&str>) -> String {
             "it does not exist"
         }
         (ResponseError::ProducerFenced | ResponseError::InvalidProducerEpoch, _) => {
-            "the transaction has timed out"
+            "the transaction has timed out, or has been aborted"
         }
         (ResponseError::InvalidTransactionTimeout, _) => {
             "the broker does not allow that time-out; see its --transaction-max-timeout"

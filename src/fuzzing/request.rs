@@ -156,7 +156,7 @@ fn guarded<R: Request>(
 ) -> Option<()> {
     let (elements, mut rest) = (elements?, body);
     // The guard leaves it to the crate to refuse null bytes.
-    let is_null = |error: &dyn ToString| assert_eq!(error.to_string(), NULL_BYTES);
+    let is_null = |error: &dyn ToString| assert!(NULL_BYTES.contains(&&*error.to_string()));
     R::decode(&mut rest, version).inspect_err(|error| is_null(error)).ok()?;
     let used = &body[..body.len() - rest.len()];
     assert_eq!(layout.check(used, version, elements), Ok(elements));
@@ -164,7 +164,9 @@ fn guarded<R: Request>(
     Some(())
 }
 
-const NULL_BYTES: &str = "Data length is negative (-1)";
+/// The second is for an array of bytes, which the guard takes for bytes.
+const NULL_BYTES: [&str; 2] =
+    ["Data length is negative (-1)", "CompactArray length is negative (-1)"];
 
 fn topic_ref(version: i16, name: &str, id: Uuid) -> TopicRef<'_> {
     if version >= 13 { TopicRef::Id(id) } else { TopicRef::Name(name) }

@@ -35,6 +35,17 @@ pub struct Problem {
     pub node: Option<u16>,
 }
 
+impl Problem {
+    /// The same whoever finds it, so that it is listed once.
+    pub fn node_down(node: impl std::fmt::Display) -> Self {
+        Self {
+            kind: "node_down".into(),
+            message: format!("node {node} cannot be reached"),
+            node: None,
+        }
+    }
+}
+
 type Asked<T> = TaskHandle<Reported<T>>;
 
 struct OfShard {
@@ -142,7 +153,10 @@ impl Inspection {
         }
         let own = own.into_iter().map(|it| (it, Some(catalog.own_node().0)));
         let all = own.chain(of_cluster(catalog).into_iter().map(|it| (it, None)));
-        all.map(|((kind, message), node)| Problem { kind: kind.into(), message, node }).collect()
+        let down =
+            catalog.cluster.iter().flat_map(|all| all.members().filter(|it| !all.is_up(it.id)));
+        let all = all.map(|((kind, message), node)| Problem { kind: kind.into(), message, node });
+        down.map(|it| Problem::node_down(it.id)).chain(all).collect()
     }
 }
 
@@ -150,10 +164,6 @@ fn of_cluster(catalog: &Catalog) -> Vec<(&'static str, String)> {
     let (Some(cluster), Some(counts)) = (&catalog.cluster, PartitionCounts::of(catalog)) else {
         return Vec::new();
     };
-    let down = cluster
-        .members()
-        .filter(|it| !cluster.is_up(it.id))
-        .map(|it| ("node_down", format!("node {} cannot be reached", it.id)));
     let differing = cluster.brokers().filter(|it| it.1.settings != *catalog.broker_settings.configured()).map(|(node, _)| {
         ("settings_differ", format!("node {node} has another --topic-default, --offsets-retention or --transaction-max-timeout than the cluster; they count once all nodes have the same"))
     });
@@ -180,5 +190,5 @@ fn of_cluster(catalog: &Catalog) -> Vec<(&'static str, String)> {
             )
         }),
     ];
-    down.chain(differing).chain(others.into_iter().flatten()).collect()
+    differing.chain(others.into_iter().flatten()).collect()
 }

@@ -8,7 +8,6 @@ use kafka_protocol::ResponseError as Code;
 use rustc_hash::FxHashMap;
 use tracing::Level;
 
-use super::api;
 use super::authorize::is_denial;
 use super::error::Answered;
 use crate::base::log_level::{Logger, REQUESTS};
@@ -16,13 +15,16 @@ use crate::base::tally::Times;
 use crate::base::time::Throttle;
 use crate::mail::Traffic;
 use crate::mail::activity::{Activity, OTHER_USERS, RecentError};
-use crate::net::{Context, Lane};
+use crate::net::Context;
 use crate::quota::Account;
 
 const MAX_COUNTED_USERS: usize = 100;
 const MAX_RECENT_ERRORS: usize = 64;
 /// Of an error's message.
 const TEXT_BYTES: usize = 256;
+
+/// Gives the name of the API with a key.
+type Namer = fn(i16) -> String;
 
 #[derive(Default)]
 pub struct Recorder {
@@ -50,14 +52,16 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn note_reply(&mut self, api_key: i16, time: Duration, context: &Context) {
+    pub fn note_reply(&mut self, api_key: i16, name: Namer, time: Duration, context: &Context) {
         match self.requests.iter_mut().find(|it| it.0 == api_key) {
             Some((_, times)) => times,
             None => &mut self.requests.push_mut((api_key, Times::default())).1,
         }
         .record(time, 1);
         if Logger::Requests.shows(Level::TRACE) {
-            tracing::trace!(target: REQUESTS, "{} of {} has taken {time:?}", api::name(api_key), client(context));
+            // The clock is read once in a turn.
+            let waited = if time.is_zero() { String::new() } else { format!(" after {time:?}") };
+            tracing::trace!(target: REQUESTS, "{} of {} is answered{waited}", name(api_key), client(context));
         }
     }
 
@@ -65,12 +69,13 @@ impl Recorder {
     pub fn note_error(
         &mut self,
         api_key: i16,
+        api: String,
+        is_of_data: bool,
         Answered { code, message, topic }: Answered,
         context: &Context,
     ) {
         *self.errors.entry((api_key, code.code())).or_default() += 1;
-        let (api, error) = (api::name(api_key), error_name(code));
-        let is_of_data = api::find(api_key).is_some_and(|it| it.class.lane == Lane::Data);
+        let error = error_name(code);
         // A denial is in the audit log, and an administrator's tool shows its errors.
         let is_warning = is_of_data && !is_routine(code) && !is_denial(code.code());
         let line = || {
@@ -122,7 +127,7 @@ impl Recorder {
         self.recent_errors.push_back(new);
     }
 
-    pub fn report(&self) -> Activity {
+    pub fn report(&self, api_name: Namer) -> Activity {
         let name = |code| Code::try_from_code(code).map(error_name).unwrap_or_default();
         let others =
             (self.other_users.requests > 0).then(|| (OTHER_USERS.into(), self.other_users));
@@ -130,9 +135,9 @@ impl Recorder {
         let Activity { mut requests, mut errors, .. } = Activity::default();
         self.requests
             .iter()
-            .for_each(|(key, times)| requests.entry(api::name(*key)).or_default().add(times));
+            .for_each(|(key, times)| requests.entry(api_name(*key)).or_default().add(times));
         self.errors.iter().for_each(|(&(key, code), count)| {
-            *errors.entry((api::name(key), name(code))).or_default() += count
+            *errors.entry((api_name(key), name(code))).or_default() += count
         });
         Activity {
             requests,

@@ -15,7 +15,7 @@ use crate::base::log_level::Logger;
 use crate::coordinator::group::{self, GroupError, TimingChange};
 use crate::coordinator::txn::TxnError;
 use crate::format::checksum::crc32c;
-use crate::format::group::Timing;
+use crate::format::group::{Committed, Timing};
 use crate::mail::remote::RemoteTask;
 use crate::mail::{Outcome, Outcomes, Task};
 use crate::meta::{
@@ -27,6 +27,8 @@ use crate::replica::Request;
 
 /// A consumer that assigns itself its partitions commits as an operator's tool does, but again and again.
 const COMMIT_PAUSE: Duration = Duration::from_secs(60);
+/// A line has room for about so many.
+const NAMED_OFFSETS: usize = 100;
 const TIMING: [&str; 2] = ["consumer.heartbeat.interval.ms", "consumer.session.timeout.ms"];
 
 /// The changes that a request's present round asks for. Those whose outcome it never learns are logged when it is dropped.
@@ -278,7 +280,10 @@ fn describe_for_group(
             let (name, now) = (crc32c(group.as_bytes()), context.now.moment);
             let last = context.client.last_lone_commit.replace(Some((name, now)));
             last.is_none_or(|(last, at)| last != name || at + COMMIT_PAUSE <= now).then_some(())?;
-            Change::new("set offsets", group, topics(&mut offsets.iter().map(|it| &it.0)))
+            let offset = |(at, it): &(TopicPartition, Committed)| {
+                format!("{}:{}={}", name_of(at.topic, context.catalog), at.index, it.offset)
+            };
+            Change::new("set offsets", group, join(offsets.iter().take(NAMED_OFFSETS).map(offset)))
         }
         _ => return None,
     })

@@ -164,13 +164,18 @@ impl Protocol for Kafka {
         self.end_step(call, context);
         self.recorder.traffic_of(context).sent_bytes += (reply.len() - bytes_before) as u64;
         if let Ok(Step::Replied) | Err(_) = step {
-            self.recorder.note_reply(call.header.api_key, context.now.moment - call.began, context);
+            self.recorder.note_reply(
+                call.header.api_key,
+                api::name,
+                context.now.moment - call.began,
+                context,
+            );
         }
         step
     }
 
     fn activity(&self) -> Activity {
-        self.recorder.report()
+        self.recorder.report(api::name)
     }
 }
 
@@ -189,7 +194,10 @@ impl Kafka {
         if let Some(error) =
             Answered::take().filter(|_| !std::mem::replace(&mut call.has_failed, true))
         {
-            self.recorder.note_error(call.header.api_key, *error, context);
+            let key = call.header.api_key;
+            let is_of_data =
+                api::find(key).is_some_and(|it| it.class.lane == crate::net::Lane::Data);
+            self.recorder.note_error(key, api::name(key), is_of_data, *error, context);
         }
         if !matches!(call.pending, Pending::Produce(_) | Pending::Fetch(_) | Pending::Share(_))
             && let Some(changes) = Changes::among_tasks(context)

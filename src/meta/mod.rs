@@ -25,7 +25,7 @@ pub use orphans::OrphanTimer;
 pub use overview::Overview;
 pub use recovery::{Fate, RecoveryPlan};
 pub use settings::broker::{
-    BrokerSettings, Level, MAX_TRANSACTION_TIMEOUT, OFFSETS_RETENTION, TOPIC_DEFAULTS,
+    BrokerSettings, Level, OFFSETS_RETENTION, TOPIC_DEFAULTS, TRANSACTION_TIMEOUT_LIMIT,
 };
 pub use settings::described::{Described, Source};
 pub use settings::share::{

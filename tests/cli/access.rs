@@ -77,7 +77,7 @@ fn each_acl_allows_or_denies_what_it_says() {
     admin(&secured, "acl add ann --producer --consumer --topic-prefix shop. --host 127.0.0.2");
     ann("produce shop.a").fails_with(&["not authorised"]);
     admin(&secured, "acl add ann --producer --consumer --topic-prefix shop. --host 127.0.0.1");
-    ann("produce shop.a").ok();
+    ann("produce shop.a").succeeds();
 
     ann("produce shop.a --transaction").fails_with(&["--transactional-id-prefix keelmq-"]);
     admin(&secured, "acl add ann --producer --transactional-id-prefix keelmq-");

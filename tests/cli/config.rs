@@ -20,13 +20,13 @@ fn a_setting_is_set_listed_and_unset() {
     };
     shows("86400000");
     assert_eq!(
-        run(&broker, "config set retention.ms=2d", "").ok(),
+        run(&broker, "config set retention.ms=2d", "").warns(&["may delete"]),
         "Set log.retention.ms=172800000 for all brokers.\n"
     );
     shows("172800000");
     run(&broker, "config set retention.ms=3d node.id=2", "").fails_with(&["node.id"]);
     shows("172800000");
-    run(&broker, "config unset log.retention.ms", "").ok();
+    run(&broker, "config unset log.retention.ms", "").succeeds();
     shows("86400000");
     run(&broker, "config unset log.retention.ms", "").fails_with(&["has not been set"]);
 }
@@ -54,6 +54,7 @@ fn a_file_is_checked_without_starting_or_creating_anything() {
         check("audit-log = 'audit'\r\n[topic-default]\r\nretention.bytes = '10GB'").ok(),
         "The settings are valid.\n"
     );
+    check("topic-default = ['retention.ms=7']").warns(&["once it is 7 ms old"]);
     for (text, cause) in [
         ("log.dirs=/var/kafka", "here it is data-dir"),
         ("topic-default = ['retention.ms=soon']", "retention.ms"),

@@ -45,7 +45,7 @@ fn a_group_is_listed_described_with_its_lag_and_deleted() {
     let name = &topic.name;
     produce(&broker, &topic, "-p 0", "a\nb\nc\n");
     produce(&broker, &topic, "-p 1", "d\n");
-    run(&broker, &format!("group reset {group} {name} --offset 1 -p 0,1"), "").ok();
+    run(&broker, &format!("group reset {group} {name} --offset 1 -p 0,1"), "").succeeds();
 
     let summary = json!({"group": group, "protocol": "classic", "state": "Empty"});
     assert_eq!(listed(&broker, &group), Some(summary));
@@ -80,7 +80,11 @@ fn reset_moves_the_partitions_that_it_names_and_a_dry_run_moves_none() {
     broker.connect().append(&topic, 1, &Batch::new([record(9)]));
     let reset = |options| format!("group reset {group} {} {options}", topic.name);
 
-    assert!(run(&broker, &reset("--to latest --dry-run"), "").ok().contains("Nothing was changed"));
+    assert!(
+        run(&broker, &reset("--to latest --dry-run"), "")
+            .succeeds()
+            .contains("Nothing was changed")
+    );
     assert_eq!(listed(&broker, &group), None);
     let mut previous = json!([null, null]);
     for (options, expected) in [
@@ -139,7 +143,7 @@ fn a_group_on_the_protocol_of_kip_848_is_described_and_reset_too() {
     let topic = broker.topic(2);
     produce(&broker, &topic, "-p 0", "a\nb\n");
     let reset = format!("group reset {group} {} --to earliest -p 0", topic.name);
-    run(&broker, &reset, "").ok();
+    run(&broker, &reset, "").succeeds();
 
     let mut connection = broker.connect();
     let beat = ConsumerGroupHeartbeatRequest::default()
@@ -177,7 +181,7 @@ fn a_group_name_stays_text() {
         "group list".to_owned(),
         format!("group delete {group}"),
     ] {
-        let printed = run(&broker, &line, "").ok();
+        let printed = run(&broker, &line, "").succeeds();
         assert!(printed.contains("[2J\\n") && !printed.contains('\x1b'), "{printed}");
     }
 }

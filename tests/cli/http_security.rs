@@ -266,7 +266,7 @@ fn a_password_is_checked_at_every_request_and_reaches_no_log() {
 
     secured.broker.stop(Stop::Terminate);
     let log = secured.broker.log();
-    assert!(log.contains("is turned away: the user or the password is wrong"), "{log}");
+    assert!(log.contains(r#"user="ann" address=127.0.0.1 action="log in""#), "{log}");
     assert!(["hunter", "battery", "YW5u"].iter().all(|secret| !log.contains(secret)), "{log}");
 }
 

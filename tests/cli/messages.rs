@@ -14,7 +14,7 @@ use crate::run::{Running, command, consume, objects, produce, run, run_command, 
 #[test]
 fn produce_creates_a_missing_topic() {
     let (broker, name) = (Broker::start(), unique_name());
-    let report = run(&broker, &format!("produce {name}"), "hello\n").ok();
+    let report = run(&broker, &format!("produce {name}"), "hello\n").succeeds();
     assert_eq!(report, format!("Sent 1 message to {name}.\n"));
     assert_eq!(run(&broker, &format!("consume {name} -e"), "").ok(), "hello\n");
 }
@@ -267,7 +267,7 @@ fn a_pattern_a_last_time_and_a_format_choose_what_is_printed() {
     let broker = Broker::spawn(crate::security::SMALL);
     for name in ["log.a", "log.b", "catalog.a"] {
         let input = (1..=3).map(|it| {
-            format!("{}\n", json!({"key": "k", "value": it.to_string(), "timestamp": it * 1000}))
+            format!("{}\n", json!({"key": "k", "value": it.to_string(), "timestamp": (1_700_000_000 + it) * 1000_i64}))
         });
         produce(
             &broker,
@@ -276,12 +276,15 @@ fn a_pattern_a_last_time_and_a_format_choose_what_is_printed() {
             String::from_iter(input),
         );
     }
-    let printed =
-        run(&broker, r"consume log\..* --regex --since 2000 --until 2000 -f %t:%p@%o,%k=%v,%T", "")
-            .ok();
+    let printed = run(
+        &broker,
+        r"consume log\..* --regex --since 1700000002000 --until 1700000002000 -f %t:%p@%o,%k=%v,%T",
+        "",
+    )
+    .ok();
     let mut lines = Vec::from_iter(printed.lines());
     lines.sort();
-    assert_eq!(lines, ["log.a:0@1,k=2,2000", "log.b:0@1,k=2,2000"]);
+    assert_eq!(lines, ["log.a:0@1,k=2,1700000002000", "log.b:0@1,k=2,1700000002000"]);
     run(&broker, "consume log --regex -e", "").fails_with(&["no topic"]);
     for wrong in ["consume ( --regex", "consume log.a -f %z", "consume log.a -f json"] {
         assert_eq!(run(&broker, wrong, "").status, 2);

@@ -17,7 +17,7 @@ fn quotas_are_set_listed_and_removed_and_outlast_a_kill() {
     let mut broker = broker();
     let line = "quota set --for-user ann producer_byte_rate=10MiB max-groups=3";
     assert_eq!(
-        run(&broker, line, "").ok(),
+        run(&broker, line, "").succeeds(),
         "Quotas for user ann: producer_byte_rate=10 MiB, max_groups=3.\n"
     );
     let pair = json!({"entity": {"user": null, "client_id": "app"}, "quotas": {"request_percentage": 12.5}});

@@ -31,6 +31,13 @@ impl Ran {
         self.stdout
     }
 
+    /// For a command that may warn of what the test does on purpose.
+    #[track_caller]
+    pub fn succeeds(self) -> String {
+        assert_eq!(self.status, 0, "{}", self.stderr);
+        self.stdout
+    }
+
     /// Asserts that the command succeeded with one warning, which holds each of `parts`.
     #[track_caller]
     pub fn warns(self, parts: &[&str]) -> String {
@@ -71,7 +78,7 @@ pub fn produce(broker: &Broker, topic: &Topic, options: &str, input: impl AsRef<
 
 #[track_caller]
 pub fn consume(broker: &Broker, topic: &Topic, options: &str) -> String {
-    run(broker, format!("consume {} --exit-at-end {options}", topic.name).trim_end(), "").ok()
+    run(broker, format!("consume {} --exit-at-end {options}", topic.name).trim_end(), "").succeeds()
 }
 
 pub fn objects(lines: &str) -> Vec<Value> {
@@ -81,7 +88,7 @@ pub fn objects(lines: &str) -> Vec<Value> {
 /// The one object that a command reports with `--json`.
 #[track_caller]
 pub fn object(broker: &Broker, line: &str) -> Value {
-    only(objects(&run(broker, &format!("{line} --json"), "").ok()))
+    only(objects(&run(broker, &format!("{line} --json"), "").succeeds()))
 }
 
 /// One field of each object in a list.

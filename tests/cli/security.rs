@@ -50,7 +50,7 @@ pub fn ran(command: Command, input: &str) -> Ran {
 
 #[track_caller]
 pub fn admin(secured: &Secured, line: &str) -> String {
-    ran(as_user(secured, ADMIN, line), "").ok()
+    ran(as_user(secured, ADMIN, line), "").succeeds()
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn messages_make_the_round_trip_by_every_way_in() {
     {
         let run = |line: String| ran(at(&secured, scheme, &format!("{line} {options}")), &input);
         assert_eq!(
-            run(format!("produce t{number}")).ok(),
+            run(format!("produce t{number}")).succeeds(),
             format!("Sent 3 messages to t{number}.\n")
         );
         assert!(run(format!("consume t{number} -e -g g{number}")).ok() == input, "{options}");
@@ -183,7 +183,7 @@ fn passwords_are_typed_without_echo() {
 fn find_logs_in_over_https() {
     let secured = start();
     secured.authority.issue("ann");
-    ran(as_user(&secured, ADMIN, "produce t -k k"), "found\n").ok();
+    ran(as_user(&secured, ADMIN, "produce t -k k"), "found\n").succeeds();
     admin(&secured, "user add ann");
     let find = |options: &str| ran(at(&secured, "ssl", &format!("find t -k k {options}")), "");
     let by_password = "--ca-file ca.pem -u ann --password-file password";

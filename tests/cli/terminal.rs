@@ -75,7 +75,7 @@ pub fn shows_it_escaped(command: Command, status: i32) {
 fn messages_groups_and_errors_reach_a_terminal_escaped() {
     let broker = Broker::spawn(SMALL);
     let line = |line: &str| line.replace('%', STEERING);
-    run(&broker, &line("produce t -k % -H %=%"), line("%\n")).ok();
+    run(&broker, &line("produce t -k % -H %=%"), line("%\n")).succeeds();
     run(&broker, &line("consume t -e -g %"), "").ok();
     for (arguments, status) in [
         ("consume t -e -K :", 0),

@@ -81,7 +81,7 @@ fn a_refused_alteration_changes_nothing() {
     for (changes, cause) in [
         ("-p 1 -c retention.ms=1", "cannot lose any"),
         ("-p 3 -c retention.ms=1 -c no.such.setting=1", "no.such.setting"),
-        ("-p 3 -c retention.ms=soon", "retention.ms"),
+        ("-p 3 -c retention.ms=1.5", "retention.ms"),
         ("-c retention.ms=1 -d retention.ms", "code 42"),
     ] {
         run(&broker, &format!("topic alter {name} {changes}"), "").fails_with(&[&name, cause]);
@@ -143,11 +143,15 @@ fn several_topics_are_handled_at_once_and_settings_take_units() {
 fn a_topic_is_trimmed_by_offset_time_or_count() {
     let broker = Broker::start();
     let topic = broker.create_topic(&unique_name(), 1, &[("retention.ms", "-1")]);
-    let input =
-        (1..=6).map(|it| format!("{}\n", json!({"value": it.to_string(), "timestamp": it * 1000})));
+    let input = (1..=6).map(|it| {
+        format!(
+            "{}\n",
+            json!({"value": it.to_string(), "timestamp": (1_700_000_000 + it) * 1000_i64})
+        )
+    });
     produce(&broker, &topic, "--json", String::from_iter(input));
     for (target, left) in
-        [("-o 1", "23456"), ("--before 3000", "3456"), ("-o -2", "56"), ("--all", "")]
+        [("-o 1", "23456"), ("--before 1700000003000", "3456"), ("-o -2", "56"), ("--all", "")]
     {
         run(&broker, &format!("topic trim {} {target}", topic.name), "").ok();
         assert_eq!(consume(&broker, &topic, "").replace('\n', ""), left);

@@ -58,7 +58,7 @@ fn a_negative_offset_counts_messages_across_markers_aborts_and_gaps() {
     broker.restart(Stop::Kill);
     assert!(broker.connect().end_offset(&topic, 0) > 1 << 20);
     assert_eq!(consume(&broker, &topic, "-o -1"), "d\n");
-    run(&broker, "group reset g t -o -3", "").ok();
+    run(&broker, "group reset g t -o -3", "").succeeds();
     assert_eq!(consume(&broker, &topic, "-g g"), "b\nc\nd\n");
     produce(&broker, &topic, "", "e\n");
     wait_for("the abort", || consume(&broker, &topic, "").ends_with("e\n").then_some(()));

@@ -141,7 +141,7 @@ fn a_change_holds_at_once_on_every_shard_and_after_a_kill() {
     admin.call(3, &deletion(any_acl().with_permission_type(DENY)));
     let bob = ScramCredentialDeletion::default().with_name(text("bob")).with_mechanism(1);
     admin.call(0, &AlterUserScramCredentialsRequest::default().with_deletions(vec![bob]));
-    assert!(secured.broker.log().contains(r#"user "ann" is denied write on topic "app.t""#));
+    secured.broker.logs(&[r#"user="ann""#, "write", "topic app.t", "denied"]);
 
     // The first start replays the changes, and the second reads the snapshot that it made.
     for _ in 0..2 {

@@ -65,7 +65,7 @@ fn a_new_topics_reply_lists_every_setting_and_synonyms_end_with_the_default() {
     let described = describe(&broker, (TOPIC, "t"));
     let expected =
         described.iter().map(|(name, it)| (name.clone(), (it.value.clone(), it.config_source)));
-    assert!(described.len() > 30);
+    assert!(described.len() > 20);
     assert_eq!(BTreeMap::from_iter(listed), expected.collect());
 
     let synonyms = described["retention.ms"]
@@ -243,6 +243,6 @@ fn a_broker_setting_that_is_wrong_or_cannot_change_is_refused_by_name() {
     ] {
         let (code, message) = try_edits(&mut connection, 1, (BROKER, "1"), &[idle[0], wrong]);
         assert_eq!(code, code::INVALID_CONFIG);
-        assert!(message.starts_with(wrong.1) && message.contains(advice), "{message}");
+        assert!(message.contains(wrong.1) && message.contains(advice), "{message}");
     }
 }

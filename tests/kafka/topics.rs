@@ -94,7 +94,8 @@ fn settings_are_stored_without_their_padding() {
     let (mode, delay) = (format!("{:<32000}", "SYNC"), format!("+{:032000}", 25));
     let topic = new_topic("padded", 1, &[("flush.mode", &mode), ("flush.ms", &delay)]);
     let settings = broker.connect().create_topic(topic).configs.unwrap();
-    let values: Vec<_> = settings.iter().map(|setting| setting.value.as_deref()).collect();
+    let values: Vec<_> =
+        settings.iter().filter(|it| it.config_source == 1).map(|it| it.value.as_deref()).collect();
     assert_eq!(values, [Some("sync"), Some("25")]);
     assert!(broker.data_dir().join("metadata").metadata().unwrap().len() < 32_000);
 }

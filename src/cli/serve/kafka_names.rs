@@ -6,6 +6,7 @@ use crate::meta::TOPIC_DEFAULTS;
 const POINTERS: &[(&str, &str)] = &[
     ("advertised.listeners", "advertise"),
     ("allow.everyone.if.no.acl.found", "allow-anonymous, or an ACL for '*'"),
+    ("authorizer.", "listen, with a scheme that authenticates, which turns the ACLs on"),
     ("auto.create.topics.enable", "no-auto-create"),
     ("broker.rack", "rack"),
     ("connections.max.idle.ms", "connections-max-idle"),
@@ -22,7 +23,9 @@ const POINTERS: &[(&str, &str)] = &[
     ("offsets.retention.minutes", "offsets-retention"),
     ("remote.log.", "tier"),
     ("sasl.", "listen, with the scheme sasl_ssl"),
+    ("ssl.client.auth", "listen, with the scheme mtls, and tls-client-ca"),
     ("ssl.keystore", "tls-cert and tls-key"),
+    ("ssl.key.", "tls-key"),
     ("ssl.truststore", "tls-client-ca"),
     ("super.users", "admin"),
     ("transaction.max.timeout.ms", "transaction-max-timeout"),
@@ -30,7 +33,6 @@ const POINTERS: &[(&str, &str)] = &[
 
 /// The starts of those that need nothing in their place.
 const UNNEEDED: &[&str] = &[
-    "authorizer.",
     "broker.",
     "default.replication.",
     "delete.topic.",

@@ -13,7 +13,7 @@ pub use self::kafka_names::pointer;
 use self::settings::{LogFormat, Settings};
 pub use self::sources::variables;
 use super::Outcome;
-use super::text::report;
+use super::text::{report, warn};
 use crate::server;
 
 /// The command line alone, which is one source of the [`Settings`].
@@ -43,11 +43,13 @@ pub fn run(Args(flags): Args) -> Outcome {
     let settings: Settings = sources::merge(&flags, |name| std::env::var_os(name))?;
     if settings.check {
         logging::check(&settings)?;
+        settings.warning().iter().for_each(|it| warn(it));
         server::check(&settings.into_config()?)?;
         return report(|out| writeln!(out, "The settings are valid."));
     }
     let format = settings.log_format;
     logging::start(&settings)?;
+    settings.warning().iter().for_each(|it| tracing::warn!("{it}"));
     match settings.into_config().and_then(|config| server::serve(&config)) {
         Err(error) if format == LogFormat::Json => {
             tracing::error!("{error}");

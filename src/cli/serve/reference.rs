@@ -51,6 +51,8 @@ fn names_under(heading: &str) -> BTreeSet<&'static str> {
 fn constants(path: &Path) -> Vec<String> {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().flat_map(|it| constants(&it.unwrap().path())).collect();
+    } else if path.extension().is_none_or(|it| it != "rs") {
+        return Vec::new();
     }
     let text = fs::read_to_string(path).unwrap();
     let names = text.split(" const MAX_").skip(1).chain(text.split("\nconst MAX_").skip(1));

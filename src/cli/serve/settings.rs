@@ -10,12 +10,12 @@ use crate::base::limits::BACKUP_INTERVAL;
 use crate::base::log_level::LogLevel;
 use crate::base::units::{parse_bytes, parse_duration};
 use crate::cli::endpoint::{HTTP_ADDRESS, parse_address, parse_http_address};
-use crate::cli::setting::parse_setting;
+use crate::cli::setting::{hasty_retention, parse_retention, parse_setting};
 use crate::cluster::port::PeerFiles;
 use crate::io::DriverChoice;
 use crate::io::bucket::Address;
 use crate::kafka::Creation;
-use crate::meta::{BrokerSettings, MAX_TRANSACTION_TIMEOUT, OFFSETS_RETENTION, TOPIC_DEFAULTS};
+use crate::meta::{BrokerSettings, OFFSETS_RETENTION, TOPIC_DEFAULTS, TRANSACTION_TIMEOUT_LIMIT};
 use crate::server::{
     Config, HttpConfig, Listener, PeerConfig, Scheme, SecurityConfig, ServerError, TierConfig,
 };
@@ -190,6 +190,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn warning(&self) -> Option<String> {
+        hasty_retention(self.topic_default.iter().map(|(name, value)| (name, value)))
+    }
+
     /// Refuses a setting that lacks another. They may come from different sources, so clap cannot.
     pub fn into_config(self) -> Result<Config, ServerError> {
         let has_tls = self.tls_cert.is_some();
@@ -253,7 +257,7 @@ impl Settings {
         let (is_https, address) =
             self.http.unwrap_or_else(|| (false, HTTP_ADDRESS.parse().expect("it is an address")));
         let others = [
-            (MAX_TRANSACTION_TIMEOUT, self.transaction_max_timeout),
+            (TRANSACTION_TIMEOUT_LIMIT, self.transaction_max_timeout),
             (OFFSETS_RETENTION, self.offsets_retention),
         ];
         let others = others.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
@@ -367,7 +371,7 @@ fn parse_topic_default(text: &str) -> Result<(String, String), String> {
         let names =
             TOPIC_DEFAULTS.iter().filter(|it| BrokerSettings::has_effect(it.0)).map(|it| it.1);
         return Err(format!(
-            "{given} has no default that can be set; these have: {}",
+            "{given} has no default that can be set, and other keys go above [topic-default]; these have: {}",
             Vec::from_iter(names).join(", ")
         ));
     };
@@ -377,7 +381,7 @@ fn parse_topic_default(text: &str) -> Result<(String, String), String> {
 
 /// A duration in the unit of Kafka's setting, rounded up.
 fn parse_count(text: &str, unit_ms: u128) -> Result<String, String> {
-    let count = i32::try_from(parse_duration(text)?.as_millis().div_ceil(unit_ms))
+    let count = i32::try_from(parse_retention(text)?.as_millis().div_ceil(unit_ms))
         .ok()
         .filter(|&it| it > 0);
     let most_days = i32::MAX as u128 * unit_ms / 86_400_000;

@@ -177,7 +177,13 @@ fn values(arg: &Arg, value: Value) -> Result<Vec<OsString>, String> {
     let texts = match value {
         Value::Array(items) => items.into_iter().map(text).collect::<Result<Vec<_>, _>>()?,
         Value::Table(table) if name(arg) == TOPIC_DEFAULT => {
-            let pair = |(name, value)| Ok(format!("{name}={}", text(value)?));
+            let pair = |(name, value)| match value {
+                Value::Array(words) => {
+                    let words = words.into_iter().map(text).collect::<Result<Vec<_>, _>>()?;
+                    Ok(format!("{name}={}", words.join(",")))
+                }
+                value => Ok(format!("{name}={}", text(value)?)),
+            };
             flatten(table).into_iter().map(pair).collect::<Result<_, String>>()?
         }
         value => vec![text(value)?],
@@ -274,7 +280,7 @@ mod tests {
             configure(
                 &[],
                 &[],
-                b"[topic-default]\nretention.ms = 86400000\n'cleanup.policy' = 'delete,compact'",
+                b"[topic-default]\nretention.ms = 86400000\n'cleanup.policy' = ['delete', 'compact']",
             ),
         ] {
             assert_eq!(config.unwrap().settings, expected.clone().into());

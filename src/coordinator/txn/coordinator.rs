@@ -143,6 +143,10 @@ impl<W> Coordinator<W> {
                 };
                 if let Some((id, entry)) = self.entries.iter_mut().find(|it| is_meant(it.1)) {
                     let id = id.clone();
+                    tracing::info!(
+                        "transaction {id:?} of producer {} is aborted at a client's request",
+                        producer.id
+                    );
                     entry.ending = Some(Ending::TimedOut);
                     entry.waiting.push_front((ticket, Ask::Abort(producer)));
                     return self.advance(&id, now);

@@ -10,7 +10,7 @@ use super::{SETTINGS, Settings, no_effect};
 use crate::base::ids::NodeId;
 use crate::format::metadata::{DynamicSettings, GivenSettings};
 
-pub const MAX_TRANSACTION_TIMEOUT: &str = "transaction.max.timeout.ms";
+pub const TRANSACTION_TIMEOUT_LIMIT: &str = "transaction.max.timeout.ms";
 pub const OFFSETS_RETENTION: &str = "offsets.retention.minutes";
 
 /// Each with the topic's setting whose default it is.
@@ -48,7 +48,8 @@ pub const TOPIC_DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// Each with its default.
-const OWN: [(&str, &str); 2] = [(OFFSETS_RETENTION, "10080"), (MAX_TRANSACTION_TIMEOUT, "900000")];
+const OWN: [(&str, &str); 2] =
+    [(OFFSETS_RETENTION, "10080"), (TRANSACTION_TIMEOUT_LIMIT, "900000")];
 
 /// They tune what keelmq does not have. Each is a number.
 const WITHOUT_EFFECT: [&str; 10] = [
@@ -116,8 +117,12 @@ impl BrokerSettings {
                 given.number(1..=i32::MAX as u64).map(drop)
             }
             None if WITHOUT_EFFECT.contains(&name) => given.number(0..=LONG).map(drop),
+            None if name.starts_with("log.retention.") => Err(format!(
+                "{} cannot be set; give log.retention.ms or log.retention.bytes",
+                quote(name)
+            )),
             None => Err(format!(
-                "{} cannot be altered while the broker runs; see keelmq serve --help",
+                "{} is not a setting that can change while the broker runs; see keelmq config list --all, and keelmq serve --help",
                 quote(name)
             )),
         }
@@ -163,7 +168,7 @@ impl BrokerSettings {
     }
 
     pub fn max_transaction_timeout_ms(&self) -> i64 {
-        self.number(MAX_TRANSACTION_TIMEOUT)
+        self.number(TRANSACTION_TIMEOUT_LIMIT)
     }
 
     pub fn offsets_retention_ms(&self) -> i64 {

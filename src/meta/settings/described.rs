@@ -1,5 +1,7 @@
 //! A setting's value together with where it comes from, for whoever shows it to an operator.
 
+use std::borrow::Cow;
+
 use super::broker::{BrokerSettings, Level};
 use super::{Kind, REMOTE, SETTINGS, Settings};
 use crate::format::metadata::GivenSettings;
@@ -18,7 +20,7 @@ pub struct Described {
     pub name: &'static str,
     pub kind: Kind,
     /// Each value that it has, and its name there. The first counts, and there is one.
-    pub values: Vec<(&'static str, String, Source)>,
+    pub values: Vec<(&'static str, Cow<'static, str>, Source)>,
     pub has_effect: bool,
     pub is_read_only: bool,
 }
@@ -28,7 +30,7 @@ impl Described {
         Self {
             name,
             kind,
-            values: vec![(name, value.to_string(), source)],
+            values: vec![(name, value.to_string().into(), source)],
             has_effect: true,
             is_read_only: false,
         }
@@ -58,10 +60,10 @@ impl BrokerSettings {
 
     /// Those of a topic that has been `given` these, and whose `settings` follow from them.
     pub fn describe_topic(&self, given: &GivenSettings, settings: &Settings) -> Vec<Described> {
-        let is_remote = settings.is_remote_by_default().to_string();
+        let is_remote = if settings.is_remote_by_default() { "true" } else { "false" };
         let all = SETTINGS.iter().map(|&(name, kind, default)| {
-            let own = given.get(name).map(|it| (name, it.clone(), Source::Topic));
-            let default = if name == REMOTE { Some(is_remote.as_str()) } else { default };
+            let own = given.get(name).map(|it| (name, it.clone().into(), Source::Topic));
+            let default = if name == REMOTE { Some(is_remote) } else { default };
             let values =
                 own.into_iter().chain(self.values(Self::name_for(name).unwrap_or(name), default));
             Described {
@@ -83,14 +85,14 @@ impl BrokerSettings {
         self.describe_topic(given, &settings)
     }
 
-    fn values<'a>(
-        &'a self,
+    fn values(
+        &self,
         name: &'static str,
-        default: Option<&'a str>,
-    ) -> impl Iterator<Item = (&'static str, String, Source)> {
-        let given = self.given(name).map(|(level, value)| (value, Source::Broker(level)));
-        given
-            .chain(default.map(|it| (it, Source::Default)))
-            .map(move |(value, source)| (name, value.into(), source))
+        default: Option<&'static str>,
+    ) -> impl Iterator<Item = (&'static str, Cow<'static, str>, Source)> {
+        let given = self
+            .given(name)
+            .map(move |(level, value)| (name, value.to_owned().into(), Source::Broker(level)));
+        given.chain(default.map(|it| (name, it.into(), Source::Default)))
     }
 }

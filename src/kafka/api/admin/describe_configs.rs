@@ -1,5 +1,6 @@
 //! DescribeConfigs, v1 to v4: the settings of topics, groups and this broker, and the levels of its loggers.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::broker_settings::require_own_id;
 use super::{
@@ -198,15 +200,19 @@ fn entry(
         Kind::Ratio => 6,
         Kind::List => 7,
     };
+    let text = |value: &Cow<'static, str>| match value {
+        Cow::Borrowed(built_in) => StrBytes::from_static_str(built_in),
+        Cow::Owned(given) => given.clone().into(),
+    };
     let synonyms = setting.values.iter().filter(|_| has_synonyms).map(|(name, value, source)| {
         DescribeConfigsSynonym::default()
             .with_name((*name).into())
-            .with_value(Some(value.clone().into()))
+            .with_value(Some(text(value)))
             .with_source(source_code(*source))
     });
     DescribeConfigsResourceResult::default()
         .with_name(setting.name.into())
-        .with_value(Some(setting.value().to_string().into()))
+        .with_value(Some(text(&setting.values[0].1)))
         .with_read_only(setting.is_read_only)
         .with_config_source(source_code(setting.source()))
         .with_config_type(config_type)

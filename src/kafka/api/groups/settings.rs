@@ -37,7 +37,7 @@ impl GroupSettings {
                 has_effect: name != WITHOUT_EFFECT,
                 ..Described::new(name, kind, default, Source::Default)
             };
-            it.values.splice(..0, given.map(|value| (name, value, Source::Group)));
+            it.values.splice(..0, given.map(|value| (name, value.into(), Source::Group)));
             it
         };
         let Timing { heartbeat_ms, session_ms } = self.timing;
