@@ -45,6 +45,8 @@ pub enum RemoteTask {
         has_offsets: bool,
         is_single: bool,
     },
+    /// For the coordinator of this partition of the groups' topic. It answers with the groups that have timings, or its error.
+    TimedGroups(u32),
     /// For the coordinator of this partition of the transactions' topic. It answers whether it has done so.
     HoldCommits { partition: u32, hold: u64, releases: bool },
     /// For the same. It answers once it has aborted the producer's transaction, or with its error.

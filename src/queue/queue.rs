@@ -18,7 +18,7 @@ use super::store::Store;
 use super::waits::Waits;
 use crate::base::budget::Permit;
 use crate::base::ids::Ticket;
-use crate::base::limits::QUEUE_BYTES;
+use crate::base::limits::{PAGE_BYTES, QUEUE_BYTES};
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
@@ -280,11 +280,20 @@ impl Queue {
                 let bytes = count.saturating_mul(self.message_bytes).min(fetch.room_bytes());
                 let reader = if bytes < READ_BYTES { Reader::Tail } else { fetch.request.reader };
                 drop(wanted);
-                return self.read(first.start, bytes, isolation, reader, host);
+                // Fetches that waited for memory while they held some would wait for each other.
+                let is_short =
+                    host.engine.reply_room_bytes(reader) < bytes.clamp(PAGE_BYTES, READ_BYTES);
+                if fetch.delivery.acquired.is_empty() || !is_short {
+                    return self.read(first.start, bytes, isolation, reader, host);
+                }
+            } else {
+                drop(wanted);
             }
-            drop(wanted);
             let Fetch { ticket, request, delivery, .. } =
                 self.fetches.pop_front().expect("it is the first");
+            let messages =
+                delivery.acquired.iter().map(|it| it.offsets.end - it.offsets.start).sum::<i64>();
+            host.engine.note_delivery(host.log, messages as u64, delivery.bytes);
             let is_confirmed = request.is_confirmed || host.turn.catalog.cluster.is_none();
             #[cfg(test)]
             let is_confirmed =

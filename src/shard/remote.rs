@@ -93,6 +93,13 @@ fn localize(task: RemoteTask, turn: &Turn) -> Option<(Task, Finish)> {
             let (task, timing) = group::task(route, group, change).split();
             (task, Box::new(|it| remote::encode(&timing.unpack(it))))
         }
+        RemoteTask::TimedGroups(partition) => {
+            let route =
+                turn.catalog.coordinators(Internal::Groups).find(|it| it.partition == partition)?;
+            let (task, groups) =
+                group::task(route, String::new(), group::Ask::list_timed()).split();
+            (task, Box::new(|it| remote::encode(&groups.unpack(it))))
+        }
         RemoteTask::Find { topic, logs, query } => {
             let known = Vec::from_iter(
                 turn.catalog.with_id(topic)?.addresses().filter(|it| logs.contains(&it.log)),

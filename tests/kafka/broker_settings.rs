@@ -107,6 +107,8 @@ fn what_has_settings_is_listed_by_kind() {
     let broker = start(&[]);
     broker.create_topic("t", 1, &[]);
     set(&broker, (GROUP, "g"), "share.delivery.count.limit", "3");
+    set(&broker, (GROUP, "h"), "consumer.session.timeout.ms", "50000");
+    set(&broker, (GROUP, "i"), "consumer.assignment.interval.ms", "500");
     let list = |version, kinds: &[i8]| {
         let reply = broker
             .connect()
@@ -117,8 +119,8 @@ fn what_has_settings_is_listed_by_kind() {
             .map(|it| format!("{}:{}", it.resource_type, it.resource_name));
         (reply.error_code, Vec::from_iter(names).join(" "))
     };
-    assert_eq!(list(1, &[]), (0, "2:t 4:1 8:1 32:g".into()));
-    assert_eq!(list(1, &[GROUP]), (0, "32:g".into()));
+    assert_eq!(list(1, &[]), (0, "2:t 4:1 8:1 32:g 32:h 32:i".into()));
+    assert_eq!(list(1, &[GROUP]), (0, "32:g 32:h 32:i".into()));
     assert_eq!(list(1, &[99]), (code::UNSUPPORTED_VERSION, String::new()));
     assert_eq!(list(0, &[]), (0, String::new()));
 }

@@ -88,4 +88,5 @@ mod code {
     pub const FENCED_MEMBER_EPOCH: i16 = 110;
     pub const STALE_MEMBER_EPOCH: i16 = 113;
     pub const TRANSACTION_ABORTABLE: i16 = 120;
+    pub const INVALID_REGULAR_EXPRESSION: i16 = 128;
 }

@@ -296,7 +296,7 @@ fn a_late_end_cannot_end_the_next_transaction_of_a_client_that_knows_kip_890() {
     let (broker, topic) = start();
     let mut client = Client::new(&broker, &topic);
     let feature =
-        only(client.connection.call(3, &ApiVersionsRequest::default()).finalized_features);
+        client.connection.call(3, &ApiVersionsRequest::default()).finalized_features.pop().unwrap();
     assert_eq!((feature.name.as_str(), feature.max_version_level), ("transaction.version", 2));
     let first = client.producer;
     assert_eq!([client.produce(PRODUCE), client.end(5, true), client.produce(PRODUCE)], [0; 3]);
@@ -377,4 +377,20 @@ fn an_operators_marker_aborts_the_whole_transaction_and_cannot_commit_it() {
     assert_eq!(mark(epoch, false), 0);
     assert_eq!((client.aborted(0), client.committed(true)), (vec![(id, 0)], Ok(-1)));
     assert_ne!(client.end(OLD_END, true), 0);
+}
+
+#[test]
+fn a_pattern_lists_the_ids_that_it_matches_whole() {
+    let (broker, topic) = start();
+    let _clients = ["job-1", "my-job-2"].map(|it| Client::named(&broker, &topic, it, 60_000));
+    let list = |pattern| {
+        let request =
+            ListTransactionsRequest::default().with_transactional_id_pattern(Some(text(pattern)));
+        let reply = broker.connect().call(2, &request);
+        (reply.error_code, reply.transaction_states.len())
+    };
+    assert_eq!(
+        ["job.*", "", "job", "("].map(list),
+        [(0, 1), (0, 2), (0, 0), (code::INVALID_REGULAR_EXPRESSION, 0)]
+    );
 }

@@ -161,6 +161,7 @@ impl Coordinator {
                     self.groups.iter().map(|(name, it)| (name.clone(), it.group.summary()));
                 Ok(Some(Reply::Listed(listed.collect())))
             }
+            Ask::ListTimed => Ok(Some(Reply::Timed(self.timings.groups()))),
             Ask::Scan(range) => {
                 let groups = self.groups.range(name.clone()..).map(|(name, it)| (name, &it.group));
                 Ok(Some(Reply::ScanPage(scan::read(groups, &name, range))))

@@ -30,6 +30,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::consumer::compile_pattern;
 pub use self::coordinator::Coordinator;
 pub use self::kind::GroupKind;
 pub use self::request::*;

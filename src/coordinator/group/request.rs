@@ -43,6 +43,7 @@ pub enum Ask {
     Delete,
     Describe,
     List,
+    ListTimed,
     Scan(ScanRange),
     AlterTiming(TimingChange),
 }
@@ -133,6 +134,7 @@ pub enum Reply {
     Offsets(Vec<(TopicPartition, Committed)>, Partitions),
     Described(Summary, Members),
     Listed(Vec<(String, Summary)>),
+    Timed(Vec<String>),
     ScanPage(ScanPage),
     Timing(Timing),
 }

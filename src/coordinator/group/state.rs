@@ -271,7 +271,7 @@ impl Group {
                 };
                 Reply::Described(self.summary(), members)
             }
-            (Ask::List | Ask::Scan(_) | Ask::AlterTiming(_), _) => {
+            (Ask::List | Ask::ListTimed | Ask::Scan(_) | Ask::AlterTiming(_), _) => {
                 unreachable!("the coordinator answers these requests itself, without a group")
             }
         }))

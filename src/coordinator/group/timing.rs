@@ -36,6 +36,10 @@ impl Timings {
         self.0.get(group).map(|&(timing, _)| timing).unwrap_or_default()
     }
 
+    pub fn groups(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
     pub fn set(&mut self, group: &str, timing: Timing, budget: &Budget) {
         self.0.remove(group);
         if timing != Timing::default() {

@@ -94,6 +94,11 @@ impl Ask {
         Typed::new(Self::List)
     }
 
+    /// Gives the names of those with a timing of their own, whether they exist or not.
+    pub fn list_timed() -> Typed<Self, Vec<String>> {
+        Typed::new(Self::ListTimed)
+    }
+
     pub fn scan(range: ScanRange) -> Typed<Self, ScanPage> {
         Typed::new(Self::Scan(range))
     }
@@ -114,6 +119,7 @@ unpack!(Reply {
     FetchedOffsets: Reply::Offsets(offsets, staged) => (offsets, staged),
     (Summary, Members): Reply::Described(summary, members) => (summary, members),
     Vec<(String, Summary)>: Reply::Listed(groups) => groups,
+    Vec<String>: Reply::Timed(groups) => groups,
     ScanPage: Reply::ScanPage(scan) => scan,
     Timing: Reply::Timing(timing) => timing,
 });

@@ -213,6 +213,11 @@ impl Queries {
         self.ready.shrink_to_fit();
     }
 
+    /// How much a read would be granted now.
+    pub fn room_bytes(&self, reader: Reader) -> usize {
+        self.replies.grant(reader, usize::MAX).1
+    }
+
     pub fn usage(&self) -> [(&'static str, Usage); 3] {
         self.replies.usage()
     }

@@ -33,18 +33,23 @@ fn list<'a>(apis: impl Iterator<Item = (i16, &'a RangeInclusive<i16>)>) -> ApiVe
             .with_min_version(*versions.start())
             .with_max_version(*versions.end())
     };
-    let name = StrBytes::from_static_str("transaction.version");
-    let supported = SupportedFeatureKey::default()
-        .with_name(name.clone())
-        .with_min_version(1)
-        .with_max_version(TRANSACTION_VERSION);
-    let finalized = FinalizedFeatureKey::default()
-        .with_name(name)
-        .with_min_version_level(TRANSACTION_VERSION)
-        .with_max_version_level(TRANSACTION_VERSION);
+    let features =
+        [("group.version", 1), ("share.version", 1), ("transaction.version", TRANSACTION_VERSION)];
+    let supported = features.map(|(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(StrBytes::from_static_str(name))
+            .with_min_version(1)
+            .with_max_version(level)
+    });
+    let finalized = features.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(StrBytes::from_static_str(name))
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
     ApiVersionsResponse::default()
         .with_api_keys(apis.map(describe).collect())
-        .with_supported_features(vec![supported])
+        .with_supported_features(supported.into())
         .with_finalized_features_epoch(1)
-        .with_finalized_features(vec![finalized])
+        .with_finalized_features(finalized.into())
 }

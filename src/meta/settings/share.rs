@@ -14,9 +14,10 @@ const HOUR_MS: u64 = 3_600_000;
 
 /// Each setting's name, kind and default.
 pub const SHARE_SETTINGS: &[(&str, Kind, &str)] = &[
+    ("consumer.assignment.interval.ms", Kind::Int, "1000"),
     ("errors.deadletterqueue.copy.record.enable", Kind::Flag, "true"),
     (DEAD_LETTER_TOPIC, Kind::Word, ""),
-    (WITHOUT_EFFECT, Kind::Int, "1000"),
+    ("share.assignment.interval.ms", Kind::Int, "1000"),
     ("share.auto.offset.reset", Kind::Word, "latest"),
     ("share.delivery.count.limit", Kind::Int, "5"),
     ("share.heartbeat.interval.ms", Kind::Int, "2000"),
@@ -29,8 +30,9 @@ pub const SHARE_SETTINGS: &[(&str, Kind, &str)] = &[
     ("share.session.timeout.ms", Kind::Int, "45000"),
 ];
 
-/// Every member has every partition, so no assignment is computed.
-pub const WITHOUT_EFFECT: &str = "share.assignment.interval.ms";
+/// A share group's members all have every partition, and a consumer group is assigned at once.
+pub const WITHOUT_EFFECT: [&str; 2] =
+    ["consumer.assignment.interval.ms", "share.assignment.interval.ms"];
 
 /// Where a group begins in a partition that is older than its subscription.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +65,7 @@ pub struct ShareSettings {
 impl ShareSettings {
     /// Whether a group's setting of this name is a share group's, if it is one at all.
     pub fn owns(name: &str) -> bool {
-        name.starts_with("share.") || name.starts_with("errors.")
+        name.starts_with("share.") || name.starts_with("errors.") || WITHOUT_EFFECT.contains(&name)
     }
 
     /// Like [`Settings::parse`](super::Settings::parse).
@@ -110,7 +112,7 @@ impl ShareSettings {
         match given.name {
             "errors.deadletterqueue.copy.record.enable" => self.copies_records = given.flag()?,
             DEAD_LETTER_TOPIC => self.dead_letter_topic = dead_letter_topic(given)?,
-            WITHOUT_EFFECT => _ = given.number(0..=longest)?,
+            name if WITHOUT_EFFECT.contains(&name) => _ = given.number(0..=longest)?,
             "share.auto.offset.reset" => self.offset_reset = offset_reset(given)?,
             "share.delivery.count.limit" => self.delivery_limit = given.number(1..=1000)? as u16,
             "share.heartbeat.interval.ms" => {

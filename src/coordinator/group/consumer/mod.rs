@@ -11,7 +11,8 @@ mod targets;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use self::pattern::{compile, matching};
+pub use self::pattern::compile as compile_pattern;
+use self::pattern::matching;
 use super::timing::{DEFAULT_HEARTBEAT_MS, DEFAULT_SESSION_MS, EAGER_HEARTBEAT_MS};
 use super::{Assigned, ConsumerHeartbeat, GroupError, Identity, Members, Step, Topics};
 use crate::base::ids::TopicPartition;
@@ -281,7 +282,7 @@ impl Consumers {
         if !has_changes && identity.generation != JOINS {
             return Ok(());
         }
-        pattern.as_deref().map(compile).transpose()?;
+        pattern.as_deref().map(compile_pattern).transpose()?;
         let before = known.as_ref().map(|known| &self.members[known].stored);
         let old = before.cloned().unwrap_or_default();
         // A heartbeat that joins carries all the member's fields.

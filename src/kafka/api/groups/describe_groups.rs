@@ -61,6 +61,7 @@ fn describe(reply: Result<(Summary, Members), Refusal>, version: i16) -> Describ
                 .with_protocol_type(summary.protocol_type.into())
                 .with_protocol_data(protocol.unwrap_or_default().into());
         }
+        Ok((_, Members::Share { .. })) => GroupError::IsShare.into(),
         Ok(_) => GroupError::OtherProtocol.into(),
         Err(refusal) => refusal,
     };

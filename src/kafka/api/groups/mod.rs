@@ -68,7 +68,9 @@ fn admit(context: &Context, group: &str, ask: &Ask) -> Result<Route, Refusal> {
         | Ask::ShareHeartbeat(_)
         | Ask::RequireIdleShare { creates: true } => Operation::Read,
         Ask::Commit(..) | Ask::Stage(..) | Ask::Settle(..) => Operation::Read,
-        Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::Scan(_) => Operation::Describe,
+        Ask::Fetch(..) | Ask::Describe | Ask::List | Ask::ListTimed | Ask::Scan(_) => {
+            Operation::Describe
+        }
         Ask::Delete | Ask::DeleteOffsets(_) | Ask::RequireIdleShare { creates: false } => {
             Operation::Delete
         }

@@ -34,7 +34,7 @@ impl GroupSettings {
     pub fn describe(&self) -> Vec<Described> {
         let describe = |name, kind, given: Option<String>, default: String| {
             let mut it = Described {
-                has_effect: name != WITHOUT_EFFECT,
+                has_effect: !WITHOUT_EFFECT.contains(&name),
                 ..Described::new(name, kind, default, Source::Default)
             };
             it.values.splice(..0, given.map(|value| (name, value.into(), Source::Group)));

@@ -1,8 +1,9 @@
-//! ListTransactions, v0 and v1. It is refused if any coordinator cannot answer.
+//! ListTransactions, v0 to v2. It is refused if any coordinator cannot answer.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, TransactionalId,
@@ -13,6 +14,7 @@ use super::{
     state_name,
 };
 use crate::auth::{Kind, Operation};
+use crate::coordinator::group::compile_pattern;
 use crate::coordinator::txn::{self, Ask};
 use crate::format::transaction::Stored;
 use crate::kafka::authorize;
@@ -27,8 +29,21 @@ pub fn begin(
     request: &Request,
     context: &mut Context,
 ) -> Result<Pending, ProtocolError> {
-    let ListTransactionsRequest { state_filters, producer_id_filters, duration_filter, .. } =
-        request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
+    let ListTransactionsRequest {
+        state_filters,
+        producer_id_filters,
+        duration_filter,
+        transactional_id_pattern,
+        ..
+    } = request.decode(&guard::LIST_TRANSACTIONS, kafka)?;
+    let pattern = transactional_id_pattern.filter(|it| !it.is_empty());
+    let Ok(pattern) = pattern.map(|it| compile_pattern(&it)).transpose() else {
+        let code = ResponseError::InvalidRegularExpression.code();
+        return Ok(Pending::reply(
+            request.version,
+            ListTransactionsResponse::default().with_error_code(code),
+        ));
+    };
     let report = context.reserve_report(usize::MAX)?;
     let coordinators = context.catalog.coordinators(Internal::Transactions);
     let list = |route| context.tasks.push(txn::task(route, String::new(), Ask::list()));
@@ -38,6 +53,7 @@ pub fn begin(
         let producers = BTreeSet::from_iter(producer_id_filters.iter().map(|it| it.0));
         let passes = |id: &str, it: &Stored| {
             authorize::may(context, Operation::Describe, Kind::TransactionalId, id)
+                && pattern.as_ref().is_none_or(|it| it.is_match(id))
                 && (states.is_empty() || states.contains(state_name(it.state)))
                 && (producers.is_empty() || producers.contains(&it.producer.id))
                 && (duration_filter < 0

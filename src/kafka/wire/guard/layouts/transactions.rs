@@ -77,12 +77,13 @@ pub const DESCRIBE_TRANSACTIONS: Layout = Layout {
 };
 
 pub const LIST_TRANSACTIONS: Layout = Layout {
-    versions: 0..=1,
+    versions: 0..=2,
     first_flexible: 0,
     fields: &[
         (0..=LATEST, Array(&String)), // states
         (0..=LATEST, Array(&I64)),    // producer ids
         (1..=LATEST, I64),            // least duration
+        (2..=LATEST, NullableString), // pattern
     ],
 };
 
