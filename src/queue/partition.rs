@@ -329,15 +329,13 @@ impl SharePartition {
 
     /// When the first lock expires.
     pub fn deadline(&self) -> Option<Moment> {
-        let until = |(_, state): (_, State)| match state.status {
-            Status::Held { until, .. } => Some(until),
-            _ => None,
-        };
-        self.window.iter().filter_map(until).min()
+        self.window.deadline()
     }
 
     pub fn expire(&mut self, rules: &Rules, now: Now) {
-        self.unlock(|_, until| until <= now.moment, rules, now.unix_ms);
+        if self.deadline().is_some_and(|it| it <= now.moment) {
+            self.unlock(|_, until| until <= now.moment, rules, now.unix_ms);
+        }
     }
 
     /// The holder's session has ended.
@@ -376,14 +374,19 @@ impl SharePartition {
 
     /// The messages that the host has to copy to the dead-letter topic.
     pub fn failed(&self) -> impl Iterator<Item = (Acquired, Failure)> {
-        self.window.iter().filter_map(|(offsets, State { status, deliveries })| match status {
-            Status::Failed(failure) => Some((Acquired { offsets, deliveries }, failure)),
-            _ => None,
-        })
+        self.window.iter().take_while(|_| self.window.has_failed()).filter_map(
+            |(offsets, State { status, deliveries })| match status {
+                Status::Failed(failure) => Some((Acquired { offsets, deliveries }, failure)),
+                _ => None,
+            },
+        )
     }
 
     /// Ends the wait of the failed messages among `offsets`. Without an `outcome` they are dropped.
     pub fn finish_failed(&mut self, offsets: Range<Offset>, outcome: Option<Outcome>) {
+        if !self.window.has_failed() {
+            return;
+        }
         for (offsets, state) in Vec::from_iter(self.window.within(offsets)) {
             if let Status::Failed(failure) = state.status {
                 self.change(Change::Finished(

@@ -43,12 +43,38 @@ pub struct Window {
     position: Offset,
     /// By their first offsets, with their ends. No two overlap, and all lie before the position.
     ranges: BTreeMap<Offset, (Offset, State)>,
-    messages: u64,
+    tally: Tally,
+}
+
+/// What every poll asks about, so that none goes through all the ranges.
+#[derive(Default)]
+struct Tally {
+    messages: i64,
+    failed: i64,
+    /// How many messages are held until each moment.
+    locks: BTreeMap<Moment, i64>,
+}
+
+impl Tally {
+    fn add(&mut self, count: i64, status: Status) {
+        self.messages += count;
+        match status {
+            Status::Ready => {}
+            Status::Failed(_) => self.failed += count,
+            Status::Held { until, .. } => {
+                let held = self.locks.entry(until).or_default();
+                *held += count;
+                if *held == 0 {
+                    self.locks.remove(&until);
+                }
+            }
+        }
+    }
 }
 
 impl Window {
     pub fn at(position: Offset) -> Self {
-        Self { position, ranges: BTreeMap::new(), messages: 0 }
+        Self { position, ranges: BTreeMap::new(), tally: Tally::default() }
     }
 
     /// The first offset that the group has not looked at.
@@ -57,12 +83,22 @@ impl Window {
     }
 
     pub fn messages(&self) -> u64 {
-        self.messages
+        self.tally.messages as u64
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.tally.failed > 0
+    }
+
+    /// When the first lock expires.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.tally.locks.first_key_value().map(|it| *it.0)
     }
 
     /// A tree's nodes are half empty at worst.
     pub fn memory_bytes(&self) -> usize {
         2 * self.ranges.len() * size_of::<(Offset, Offset, State)>()
+            + 2 * self.tally.locks.len() * size_of::<(Moment, i64)>()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Range<Offset>, State)> {
@@ -95,8 +131,8 @@ impl Window {
         self.extend(end);
         self.split(start);
         self.split(end);
-        for (first, (last, _)) in self.ranges.extract_if(start..end, |_, _| true) {
-            self.messages -= (last - first) as u64;
+        for (first, (last, state)) in self.ranges.extract_if(start..end, |_, _| true) {
+            self.tally.add(first - last, state.status);
         }
     }
 
@@ -112,7 +148,7 @@ impl Window {
 
     /// Joins the offsets to the neighbours that are in the same state.
     fn insert(&mut self, Range { start, mut end }: Range<Offset>, state: State) {
-        self.messages += (end - start) as u64;
+        self.tally.add(end - start, state.status);
         if let Some(&(further, _)) = self.ranges.get(&end).filter(|it| it.1 == state) {
             self.ranges.remove(&end);
             end = further;

@@ -44,6 +44,10 @@ fn workers_share_out_the_messages_from_the_beginning_and_each_is_printed_once() 
     assert_eq!(consume(&broker, &topic, "--queue g --max 2"), "a\nb\n");
     assert_eq!(consume(&broker, &topic, "--queue g"), "c\n");
     assert_eq!(consume(&broker, &topic, "--queue g"), "");
+    assert_eq!(
+        crate::http_figures::Metrics::of(&broker).sum("topic_fetched_messages_total", "jobs"),
+        3
+    );
     assert_eq!(consume(&broker, &topic, "--queue late --from end"), "");
     run(&broker, "queue alter set -c share.auto.offset.reset=latest", "").ok();
     assert_eq!(consume(&broker, &topic, "--queue set"), "");

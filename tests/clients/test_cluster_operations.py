@@ -91,3 +91,8 @@ def test_hung_transactions_are_listed_and_aborted_through_any_node(subject):
     assert keelmq("consume", "t", "-e", "-b", subject.addresses) == ""
     keelmq("txn", "abort", *producers, "-b", subject.nodes[0].address)
     assert keelmq("consume", "t", "-e", "-b", subject.addresses) == "after\n"
+
+
+def test_a_groups_settings_can_be_the_first_that_a_new_cluster_hears_of_groups(subject):
+    setting = "consumer.session.timeout.ms=50000"
+    keelmq("queue", "alter", "first", "-c", setting, "-b", subject.addresses)

@@ -18,6 +18,8 @@ pub mod incremental_alter_configs;
 pub mod list_config_resources;
 pub mod list_partition_reassignments;
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsResponse, BrokerId};
@@ -120,9 +122,11 @@ fn alter_settings(
     version: i16,
     context: &mut Context,
 ) -> Pending {
-    let needs_coordinator = changes.iter().any(|((kind, name), _)| {
-        *kind == GROUP && authorize::may(context, Operation::AlterConfigs, Kind::Group, name)
-    });
+    let groups = Vec::from_iter(changes.iter().filter_map(|((kind, name), _)| {
+        let is_allowed =
+            *kind == GROUP && authorize::may(context, Operation::AlterConfigs, Kind::Group, name);
+        is_allowed.then(|| name.clone())
+    }));
     let proceed = move |context: &mut Context| {
         let asked = Asked::new(changes, only_validates, Operation::AlterConfigs, context);
         Pending::after_tasks(version, |outcomes, _| {
@@ -137,12 +141,37 @@ fn alter_settings(
             AlterConfigsResponse::default().with_responses(results.collect())
         })
     };
-    // Clients send these requests without a FindCoordinator, which would have created the topic.
-    if needs_coordinator && !context.catalog.has_coordinators(Internal::Groups) {
+    after_elections(groups, proceed, context)
+}
+
+/// Clients send a group's settings without a FindCoordinator, which would have created the groups' topic, and they do not
+/// try again. So this creates the topic, and waits a little for the coordinators of `groups`.
+fn after_elections(
+    groups: Vec<StrBytes>,
+    proceed: impl FnOnce(&mut Context) -> Pending + 'static,
+    context: &mut Context,
+) -> Pending {
+    const POLL: Duration = Duration::from_millis(20);
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let are_led = move |context: &Context| {
+        groups.iter().all(|it| context.catalog.coordinator_node(Internal::Groups, it).is_some())
+    };
+    if are_led(context) {
+        return proceed(context);
+    } else if context.catalog.has_coordinators(Internal::Groups) {
+        context.wake_by = Some(context.now.moment + POLL);
+    } else {
         context.tasks.push(Task::meta(Command::CreateInternal(Internal::Groups)));
-        return Pending::in_two_rounds(|_, context| proceed(context));
     }
-    proceed(context)
+    let (deadline, mut proceed) = (context.now.moment + PATIENCE, Some(proceed));
+    Pending::InRounds(Box::new(move |_, context| {
+        let may_come = context.catalog.has_coordinators(Internal::Groups) && !context.is_ending;
+        if may_come && context.now.moment < deadline && !are_led(context) {
+            context.wake_by = Some(context.now.moment + POLL);
+            return None;
+        }
+        Some(proceed.take()?(context))
+    }))
 }
 
 /// A broker's settings are the cluster's, and so is whatever has no settings.

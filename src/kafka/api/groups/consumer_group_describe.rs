@@ -65,7 +65,8 @@ fn describe(
     context: &Context,
 ) -> Result<DescribedGroup, Refusal> {
     let Members::Consumer { epoch, assignor, members } = members else {
-        return Err(GroupError::OtherProtocol.into());
+        let is_share = matches!(members, Members::Share { .. });
+        return Err(if is_share { GroupError::IsShare } else { GroupError::OtherProtocol }.into());
     };
     let (assignor, _) = ASSIGNORS.into_iter().find(|it| it.1 == assignor).expect("each has a name");
     let members =
