@@ -177,8 +177,15 @@ fn drill(bucket: &BucketArgs, directory: &Path, as_json: bool) -> Outcome {
         .ok_or_else(|| format!("{directory:?} is in use by a broker or a store"))?;
     let (mut driver, url) = (bucket.driver(Some(&Arc::new(lock)))?, bucket.tier.to_string());
     let (io, limits) = (Blocking::new(&mut *driver), Limits::new(64 * MIB, 256));
-    let restored =
-        restore::restore(&io, &Layout::new(directory), &url, limits, uuid::Uuid::new_v4(), true)?;
+    let restored = restore::restore(
+        &io,
+        &Layout::new(directory),
+        &url,
+        limits,
+        uuid::Uuid::new_v4(),
+        true,
+        &Default::default(),
+    )?;
     for loss in &restored.losses {
         announce(as_json, loss, &format!("not restored: {loss}"))?;
     }

@@ -10,9 +10,10 @@ use super::text::{announce, counted, deed, report, warn};
 use super::{Outcome, json};
 use crate::base::log_level::LogLevel;
 use crate::client::{Cluster, Resource, Source};
-use crate::meta::BrokerSettings;
+use crate::meta::{BrokerSettings, OFFSETS_RETENTION};
 
-const RETENTION: [&str; 3] = ["log.cleanup.policy", "log.retention.bytes", "log.retention.ms"];
+const RETENTION: [&str; 4] =
+    ["log.cleanup.policy", "log.retention.bytes", "log.retention.ms", OFFSETS_RETENTION];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -111,23 +112,35 @@ fn alter(
     as_json: bool,
 ) -> Outcome {
     cluster.ask_to_alter(Resource::Brokers, set, unset, true)?;
-    let own = cluster.settings(Resource::Brokers)?;
-    if let Some(name) = unset.iter().find(|&name| own.iter().all(|it| it.name != *name)) {
-        return Err(format!("{name} has not been set for all brokers").into());
-    }
-    if let Some(name) =
-        set.iter().map(|it| &it.0).chain(unset).find(|it| RETENTION.contains(&it.as_str()))
+    let (node, of_all) = (cluster.controller_id()?, cluster.settings(Resource::Brokers)?);
+    let names = Vec::from_iter(set.iter().map(|it| &it.0).chain(unset).cloned());
+    // A value for one broker would go before the new one.
+    let of_one =
+        cluster.settings(Resource::Broker(node))?.into_iter().filter(|it| it.is_of_one_broker);
+    let of_one = Vec::from_iter(of_one.map(|it| it.name).filter(|it| names.contains(it)));
+    if let Some(name) = unset
+        .iter()
+        .find(|&name| of_all.iter().all(|it| it.name != *name) && !of_one.contains(name))
     {
-        let loss = match hasty_retention(set.iter().map(|(name, value)| (name, value))) {
-            Some(loss) => format!("With this change, {loss}."),
-            None => format!(
-                "{name} holds for every topic that has no value of its own, and may delete its messages."
-            ),
-        };
+        return Err(format!("{name} has not been set while the broker ran").into());
+    }
+    let deleting =
+        Vec::from_iter(names.iter().map(String::as_str).filter(|it| RETENTION.contains(it)));
+    if !deleting.is_empty() {
+        let haste = hasty_retention(set.iter().map(|(name, value)| (name, value)))
+            .map(|it| format!(": {it}"));
+        let loss = format!(
+            "Changing {} may delete what existing topics or groups hold{}.",
+            deleting.join(" and "),
+            haste.unwrap_or_default()
+        );
         if caution.would_ask() { caution.confirm(&loss)? } else { warn(&loss) }
     }
     if !caution.dry_run {
         cluster.alter_settings(Resource::Brokers, set, unset)?;
+        if !of_one.is_empty() {
+            cluster.alter_settings(Resource::Broker(node), &[], &of_one)?;
+        }
     }
     let changes =
         set.iter().map(|(name, value)| format!("{name}={value}")).chain(unset.iter().cloned());

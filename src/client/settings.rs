@@ -67,6 +67,9 @@ pub struct Setting {
     /// What it would be if it were deleted.
     #[serde(skip)]
     pub default: Option<String>,
+    /// It has been set for one running broker.
+    #[serde(skip)]
+    pub is_of_one_broker: bool,
 }
 
 /// Who chose a setting's value.
@@ -126,6 +129,7 @@ impl Cluster {
             name: config.name.to_string(),
             value: config.value.map(|value| value.to_string()),
             source: Source::from_code(config.config_source),
+            is_of_one_broker: config.config_source == 2,
             has_effect: config.documentation.as_deref() != Some(NO_EFFECT),
         });
         let mut settings: Vec<_> = settings.collect();

@@ -37,6 +37,10 @@ impl Engine {
         self.replicas.traffic(log).into_iter().for_each(|it| it.fetched.add(messages, bytes));
     }
 
+    pub fn note_held_starts(&mut self, log: LogId, starts: &[(usize, Offset)]) {
+        self.replicas.change(log).into_iter().for_each(|it| it.note_held_starts(starts));
+    }
+
     pub fn set_holds(&mut self, log: LogId, holds: Holds) {
         if let Some(replica) = self.replicas.change(log) {
             replica.set_holds(holds);

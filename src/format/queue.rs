@@ -181,6 +181,8 @@ pub enum Change {
     Due(Delayed, Option<Offset>),
     /// All delayed messages that were in memory are now a run that starts at this chunk.
     Spilled(Offset),
+    /// The partition now starts after every delayed message.
+    DelayedDeleted,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,6 +232,7 @@ impl Validate for Change {
             }
             Self::Delayed(delayed) | Self::Due(delayed, _) => delayed.is_valid(),
             Self::Spilled(first_chunk) => first_chunk.is_valid(),
+            Self::DelayedDeleted => true,
         }
     }
 }

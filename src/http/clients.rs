@@ -69,9 +69,14 @@ pub async fn errors(caller: Caller, parameters: &str) -> Result<Body, Refusal> {
     errors.reverse();
     errors.sort_by_key(|it| Reverse(it.last_timestamp));
     let filter = move |catalog: &Catalog, _: &mut Tasks| {
-        errors
-            .iter_mut()
-            .for_each(|it| _ = it.topic.take_if(|name| !rights.sees(catalog, Kind::Topic, name)));
+        let sees_settings = rights.may(catalog, Operation::DescribeConfigs, Kind::Cluster, CLUSTER);
+        for error in &mut errors {
+            let hidden = error.topic.take_if(|name| !rights.sees(catalog, Kind::Topic, name));
+            // A message may quote the name, or a refused setting.
+            if hidden.is_some() || (error.error == "INVALID_CONFIG" && !sees_settings) {
+                error.message = Box::default();
+            }
+        }
         errors
     };
     Ok(ListPage::first("recent_errors", caller.channel.call(filter).await?.0, max))

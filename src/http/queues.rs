@@ -74,7 +74,11 @@ pub async fn list(Caller { channel, rights }: Caller, parameters: &str) -> Resul
         if reports.iter().any(Option::is_none) {
             error = Some("partitions whose leaders do not answer are not counted".to_string());
         }
-        let figures = QueueFigures::of(reports.iter().flatten().flatten());
+        let mut figures = QueueFigures::of(reports.iter().flatten().flatten());
+        if dead_letter_topic.is_none() {
+            // The text names that topic, which this user may not see.
+            figures.problem = figures.problem.map(|_| "their topic does not take them".into());
+        }
         page.push(&Item { group: &group, topic: &topic.stored.name, dead_letter_topic, figures });
     }
     Ok(page.finish(None, error.as_slice()))

@@ -14,7 +14,6 @@ use crate::base::ids::{LogId, TopicId, TopicPartition};
 use crate::base::log_level::Logger;
 use crate::coordinator::group::{self, GroupError, TimingChange};
 use crate::coordinator::txn::TxnError;
-use crate::format::checksum::crc32c;
 use crate::format::group::{Committed, Timing};
 use crate::mail::remote::RemoteTask;
 use crate::mail::{Outcome, Outcomes, Task};
@@ -26,6 +25,8 @@ use crate::net::Context;
 use crate::replica::Request;
 
 /// A consumer that assigns itself its partitions commits as an operator's tool does, but again and again.
+/// So a connection has this many lines, and then one more after each pause.
+const COMMIT_BURST: u32 = 100;
 const COMMIT_PAUSE: Duration = Duration::from_secs(60);
 /// A line has room for about so many.
 const NAMED_OFFSETS: usize = 100;
@@ -277,9 +278,9 @@ fn describe_for_group(
         }
         group::Ask::AlterTiming(change) => return describe_timing(group, change),
         group::Ask::Commit(sender, offsets) if sender.is_non_member() => {
-            let (name, now) = (crc32c(group.as_bytes()), context.now.moment);
-            let last = context.client.last_lone_commit.replace(Some((name, now)));
-            last.is_none_or(|(last, at)| last != name || at + COMMIT_PAUSE <= now).then_some(())?;
+            let (now, paid) = (context.now.moment, &context.client.lone_commits_paid_until);
+            let until = paid.get().max(now) + COMMIT_PAUSE;
+            (until <= now + COMMIT_BURST * COMMIT_PAUSE).then(|| paid.set(until))?;
             let offset = |(at, it): &(TopicPartition, Committed)| {
                 format!("{}:{}={}", name_of(at.topic, context.catalog), at.index, it.offset)
             };

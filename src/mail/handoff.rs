@@ -28,8 +28,8 @@ pub struct Client {
     pub read_pace: ReadPace,
     /// If its latest requests have all asked in vain for a leader: since when, and the number of the last.
     pub seeks_leader: Cell<Option<(Moment, u64)>>,
-    /// The last commit that it has made without being a member: the checksum of the group's name, and when.
-    pub last_lone_commit: Cell<Option<(u32, Moment)>>,
+    /// Each audit line for a commit that it makes without being a member moves this on.
+    pub lone_commits_paid_until: Cell<Moment>,
     pub share_sessions: RefCell<Vec<ShareSession>>,
 }
 
@@ -76,7 +76,7 @@ impl Client {
             is_polling,
             read_pace,
             seeks_leader: Cell::new(None),
-            last_lone_commit: Cell::new(None),
+            lone_commits_paid_until: Cell::default(),
             share_sessions: RefCell::default(),
         })
     }

@@ -33,6 +33,8 @@ pub struct RetentionReport {
     pub proposal: Option<Rewrite>,
     /// For a replicated log: the starts that retention calls for, by slot. They count once its group has committed them.
     pub wanted_starts: Vec<(usize, Offset)>,
+    /// Those that it would call for, if share groups did not hold it back.
+    pub held_starts: Vec<(usize, Offset)>,
 }
 
 pub async fn run(
@@ -49,6 +51,7 @@ pub async fn run(
     let minds_age = lifecycle.retention_ms.is_some()
         || lifecycle.compaction.is_some_and(|it| it.min_lag_ms > 0 || lifecycle.is_backed_up);
     let (mut firsts, mut expiries, mut wanted_starts) = (Vec::new(), Vec::new(), Vec::new());
+    let mut held_starts = Vec::new();
     for slot in snapshot.slots() {
         reader.slot = slot;
         let start = manifest.partition(slot).start;
@@ -72,6 +75,7 @@ pub async fn run(
         if let Some(held) = pass.held[slot].filter(|_| first != first_before) {
             let needed = reader.look(|view| view.find(held.max(start))).await?;
             if needed < first {
+                held_starts.push((slot, reader.offset_before(first).await?));
                 first = needed;
                 expiries.push(snapshot.unix_ms);
             }
@@ -138,6 +142,7 @@ pub async fn run(
         },
         proposal,
         wanted_starts,
+        held_starts,
     })
 }
 

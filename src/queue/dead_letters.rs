@@ -25,10 +25,11 @@ use crate::meta::{Catalog, ShareGroup, TAKES_DEAD_LETTERS, Topic};
 use crate::partition::LogError;
 use crate::replica::{Append, Appended, Durability, Isolation, Reader, Records, Request};
 
-/// Of the headers that say where a dead letter comes from, and why.
 const READ_BYTES: usize = 64 * KIB;
 const BATCH_BYTES: usize = 256 * KIB;
 const RETRY: Duration = Duration::from_millis(500);
+/// For a message that is too large, each attempt at which inflates its batch.
+const SLOW_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 enum Stage {
@@ -43,6 +44,8 @@ enum Stage {
 #[derive(Default)]
 pub struct DeadLetters {
     stage: Stage,
+    /// One before this is too large to copy, and is passed over until the others have had their turn.
+    from: Offset,
     /// Why the last attempt has failed.
     pub problem: Option<String>,
 }
@@ -73,8 +76,13 @@ impl DeadLetters {
         if topic_for(source.settings, &host.topic).is_none() {
             source.state.finish_failed(Offset(0)..source.state.position(), None);
         }
-        let Some(first) = source.state.failed().next().map(|it| it.0.offsets.start) else {
-            return self.problem = None;
+        let later = source.state.failed().map(|it| it.0.offsets).find(|it| self.from < it.end);
+        let Some(first) = later.map(|it| it.start.max(self.from)) else {
+            match std::mem::take(&mut self.from) {
+                Offset(0) => self.problem = None,
+                _ => self.stage = Stage::Paused(host.now() + SLOW_RETRY),
+            }
+            return;
         };
         match target(&source, host) {
             Ok(_) => {
@@ -103,8 +111,18 @@ impl DeadLetters {
             Err(error) => Err(error.to_string()),
         };
         match sent {
-            Ok(offsets) if offsets.is_empty() => {}
-            Ok(offsets) => self.stage = Stage::Copying(offsets),
+            Ok(Sent::Letters(offsets)) if offsets.is_empty() => {}
+            Ok(Sent::Letters(offsets)) => self.stage = Stage::Copying(offsets),
+            Ok(Sent::TooLarge(offset)) => {
+                if std::mem::replace(&mut self.from, offset + 1) == Offset(0) {
+                    let problem = format!(
+                        "the message at offset {} is too large to copy; raise --memory, or trim the topic past it",
+                        offset.0
+                    );
+                    self.fail(problem, &source, host);
+                }
+                self.stage = Stage::Paused(host.now());
+            }
             Err(problem) => self.fail(problem, &source, host),
         }
     }
@@ -124,7 +142,7 @@ impl DeadLetters {
         for run in offsets.chunk_by(|a, b| *a + 1 == *b) {
             source.state.finish_failed(run[0]..run[run.len() - 1] + 1, Some(Outcome::DeadLettered));
         }
-        if self.problem.take().is_some() {
+        if self.from == Offset(0) && self.problem.take().is_some() {
             tracing::info!("the dead letters of {} go on", describe(&source, host));
         }
     }
@@ -173,13 +191,19 @@ fn target(source: &Source, host: &Host) -> Result<Arc<Topic>, String> {
     }
 }
 
-/// Sends the copies of the failed messages among `records`, which were read from `first` on. Returns their offsets.
+enum Sent {
+    Letters(Vec<Offset>),
+    /// Nothing, since the first is.
+    TooLarge(Offset),
+}
+
+/// Sends the copies of the failed messages among `records`, which were read from `first` on.
 fn send(
     records: Records,
     first: Offset,
     source: &mut Source,
     host: &mut Host,
-) -> Result<Vec<Offset>, String> {
+) -> Result<Sent, String> {
     let (topic, limit_bytes) = (target(source, host)?, host.engine.limits().request_bytes / 2);
     let partition = source.key.partition % topic.partition_count() as u32;
     let node = host.turn.catalog.leader(&topic, partition).node;
@@ -199,7 +223,7 @@ fn send(
     for batch in batches::split(records.slices) {
         let Range { start, end } = batch.header.offsets();
         let failed = Vec::from_iter(source.state.failed().flat_map(|(it, failure)| {
-            (it.offsets.start.max(start).0..it.offsets.end.min(end).0)
+            (it.offsets.start.max(start).max(first).0..it.offsets.end.min(end).0)
                 .map(move |offset| (offset, it.deliveries, failure))
         }));
         let (offsets, mut left) = (Vec::from_iter(failed.iter().map(|it| it.0)), None);
@@ -218,10 +242,7 @@ fn send(
         }
         next = left.unwrap_or(end);
         if left.is_some() && letters.offsets.is_empty() {
-            return Err(format!(
-                "the message at offset {} is too large to copy; raise --memory",
-                next.0
-            ));
+            return Ok(Sent::TooLarge(next));
         } else if left.is_some() {
             break;
         }
@@ -242,7 +263,7 @@ fn send(
             Task::remote::<()>(host.shared.shard, node, &task),
         );
     }
-    Ok(letters.offsets)
+    Ok(Sent::Letters(letters.offsets))
 }
 
 /// One batch of dead letters.

@@ -44,6 +44,8 @@ pub enum Step {
     /// A read has given nothing. Is there anything?
     Probe(Offset, Isolation),
     Watch,
+    /// For delays among unread messages.
+    Search,
     Chunk(ChunkRequest),
     ReadFailed,
     CopyFailed,
@@ -128,6 +130,11 @@ impl Host<'_, '_> {
     pub fn headers_end(&self, partition: u32) -> Offset {
         let (replica, slot) = self.partition(partition);
         replica.partition(slot).marks().headers
+    }
+
+    /// Where retention would have the partition start, when a hold last kept it back.
+    pub fn wanted_start(&self, partition: u32) -> Option<Offset> {
+        self.partition(partition).0.wanted_start(partition)
     }
 
     /// How many of these offsets are no gap.

@@ -246,7 +246,7 @@ impl QueueLog {
                 .and_modify(|it: &mut Offset| *it = hold.min(*it))
                 .or_insert(hold);
         }
-        host.engine.set_holds(host.log, Holds { epoch: self.epoch, firsts });
+        host.engine.set_holds(host.log, Holds::new(self.epoch, firsts));
     }
 
     fn sum_of_starts(&self, host: &Host) -> i128 {

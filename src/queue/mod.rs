@@ -3,7 +3,7 @@
 //! ```text
 //! service ── log ──┬── load, store       one log's queues, in one leader epoch
 //!                  └── queue ──┬── partition ── window, delays      the rules, without I/O
-//!                              └── fetch, dead_letters
+//!                              └── fetch, dead_letters, unread
 //! ```
 //!
 //! The queues are clients of their log. They read its messages, and append their [state](crate::format::queue) to it.
@@ -31,6 +31,7 @@ mod service;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod waits;
 mod window;
 

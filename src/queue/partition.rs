@@ -129,12 +129,17 @@ impl SharePartition {
                 self.window.set(offset..offset + 1, State { status: Status::Ready, deliveries });
             }
             Change::Spilled(first_chunk) => self.delays.spill(first_chunk),
+            Change::DelayedDeleted => (self.delays, self.latest_delay) = Default::default(),
         }
     }
 
     fn change(&mut self, change: Change) {
         self.apply(&change);
         self.unstored.push(change);
+    }
+
+    pub fn unstored_changes(&self) -> usize {
+        self.unstored.len()
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -220,6 +225,9 @@ impl SharePartition {
 
     /// The partition now starts at `start`. Those who hold earlier messages may still answer for them.
     pub fn trim(&mut self, start: Offset) {
+        if self.latest_delay.is_some_and(|(_, last)| last < start) {
+            self.change(Change::DelayedDeleted);
+        }
         let is_free = |it: &(_, State)| !matches!(it.1.status, Status::Held { .. });
         let free = self.window.within(Offset(0)..start).filter(is_free).map(|it| it.0);
         let unseen = Some(self.position()..start).filter(|it| !it.is_empty());

@@ -15,6 +15,7 @@ use super::fetch::Fetch;
 use super::host::{Host, Key, Purpose, Step};
 use super::partition::{Rules, SharePartition};
 use super::store::Store;
+use super::unread::Unread;
 use super::waits::Waits;
 use crate::base::budget::Permit;
 use crate::base::ids::Ticket;
@@ -39,6 +40,8 @@ const SHORT_TICK: Duration = Duration::from_millis(100);
 const TICKS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 /// A watcher has so long to come for its messages, before the next is woken.
 const WAKE_INTERVAL: Duration = Duration::from_millis(5);
+/// A batch may have a million records. It is taken in parts, since each may need an entry of its own.
+const ADMITTED_AT_ONCE: usize = 8192;
 const SHORT_PAUSE: Duration = Duration::from_millis(2);
 /// A message that has come due is kept from retention for as long as a new one would be, or else for a week.
 /// It has an hour in any case.
@@ -58,6 +61,7 @@ pub struct Queue {
     watchers: VecDeque<Ticket>,
     sessions: BTreeMap<Holder, Weak<()>>,
     dead_letters: DeadLetters,
+    unread: Unread,
     waits: Waits,
     is_reading: bool,
     is_watching: bool,
@@ -93,6 +97,7 @@ impl Queue {
             watchers: VecDeque::new(),
             sessions: BTreeMap::new(),
             dead_letters: DeadLetters::default(),
+            unread: Unread::default(),
             waits: Waits::default(),
             is_reading: false,
             is_watching: false,
@@ -223,7 +228,7 @@ impl Queue {
     }
 
     /// The work that is too slow for every poll.
-    fn tick(&mut self, rules: &Rules, host: &Host) {
+    fn tick(&mut self, rules: &Rules, host: &mut Host) {
         let (now, unix_ms) = (host.now(), host.unix_ms());
         if self.ticks_at[0] <= now {
             self.ticks_at[0] = now + SHORT_TICK;
@@ -237,12 +242,12 @@ impl Queue {
         if self.ticks_at[1] > now {
             return;
         }
-        let grace_ms =
-            host.topic.settings.lifecycle().retention_ms.unwrap_or(GRACE_MS).max(MIN_GRACE_MS);
-        self.hold = self.state.first_needed(grace_ms, unix_ms);
+        let needed = self.state.first_needed(grace_ms(host), unix_ms);
+        self.unread.advance(self.key, self.state.position(), host);
+        self.hold = needed.into_iter().chain([self.unread.hold()]).min();
         self.state.delays_mut().drop_idle_chunks(unix_ms);
         self.ticks_at[1] =
-            now + TICKS[usize::from(self.hold.is_none() && self.state.delays().messages() == 0)];
+            now + TICKS[usize::from(needed.is_none() && self.state.delays().messages() == 0)];
         if let Some((count, first)) = self.unlogged.take() {
             tracing::warn!(
                 "group {:?} has given up {count} message(s) of topic {}, partition {}, from offset {} on, after {} deliveries; it has no dead-letter topic",
@@ -374,6 +379,13 @@ impl Queue {
         self.is_watching &= !matches!(step, Step::Watch);
         self.is_reading_chunk &= !matches!(step, Step::Chunk(_));
         match (step, answer) {
+            (Step::Search, answer) => {
+                let records = if let Ok(Answer::Records(it)) = answer { Some(it) } else { None };
+                if self.unread.on_read(records, grace_ms(host), host) {
+                    self.unread.advance(self.key, self.state.position(), host);
+                    self.ticks_at[1] = self.ticks_at[1].min(host.now() + TICKS[0]);
+                }
+            }
             (Step::ReadFailed, Ok(Answer::Records(records))) => {
                 self.dead_letters.on_read(Ok(records), source, host)
             }
@@ -440,7 +452,10 @@ impl Queue {
             if std::mem::take(&mut is_first) || self.state.position() < end {
                 self.waits.note(next.max(start), batch.header.base_timestamp);
             }
-            if self.state.position() < end && self.state.has_room(rules) {
+            if self.state.position() < end
+                && self.state.has_room(rules)
+                && self.state.unstored_changes() < ADMITTED_AT_ONCE
+            {
                 self.admit(&batch, host);
             }
             if let Some(fetch) = self.fetches.front_mut().filter(|_| is_for_fetch) {
@@ -458,6 +473,7 @@ impl Queue {
 
     fn admit(&mut self, batch: &Batch, host: &mut Host) {
         let (Range { start, end }, unix_ms) = (batch.header.offsets(), host.unix_ms());
+        let end = end.min(self.state.position() + ADMITTED_AT_ONCE as i64);
         if start < host.headers_end(self.key.partition) {
             let sort = |offset, deliver_at| match deliver_at {
                 _ if !(self.state.position()..end).contains(&offset) => {}
@@ -561,4 +577,8 @@ impl Queue {
             problem: self.dead_letters.problem.clone(),
         }
     }
+}
+
+fn grace_ms(host: &Host) -> i64 {
+    host.topic.settings.lifecycle().retention_ms.unwrap_or(GRACE_MS).max(MIN_GRACE_MS)
 }

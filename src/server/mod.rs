@@ -101,7 +101,15 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let (io, url) =
         (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
-        let restored = restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4(), false)?;
+        let restored = restore::restore(
+            &io,
+            &layout,
+            url,
+            limits,
+            uuid::Uuid::new_v4(),
+            false,
+            &config.settings,
+        )?;
         restored.losses.iter().for_each(|loss| tracing::error!("not restored: {loss}"));
         tracing::info!("{}", restored.summary());
     }

@@ -372,6 +372,7 @@ impl<P: Protocol> Shard<P> {
             access: catalog.access.stored().collect(),
             share_groups: catalog.share_groups.stored().collect(),
             dynamic_settings: catalog.broker_settings.dynamic().clone(),
+            configured_settings: catalog.broker_settings.configured().clone(),
             last_id_block: catalog.cluster.as_ref().and_then(ClusterView::last_id_block),
         };
         mirror.poll(

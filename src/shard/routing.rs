@@ -90,6 +90,11 @@ impl<P: Protocol> Shard<P> {
                     self.catalog.registry.publish(self.catalog.access.quotas());
                     self.processor.on_quotas_changed();
                 }
+                for update in updates.iter().filter(|_| self.controller.is_some()) {
+                    if let Update::BrokerSettings { before, after } = update {
+                        before.changes(after).for_each(|it| tracing::warn!("{it}"));
+                    }
+                }
                 if updates.iter().any(|it| matches!(it, Update::Access(it) if it.deletes_user())) {
                     self.processor.end_deleted_users(&self.catalog.access, io);
                 }

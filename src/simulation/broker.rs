@@ -53,6 +53,7 @@ pub fn restore_as(world: &World, is_drill: bool) -> Result<Restored, RecoveryErr
         tiny_limits(),
         start,
         is_drill,
+        &Default::default(),
     )
 }
 

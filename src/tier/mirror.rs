@@ -38,6 +38,7 @@ pub struct Contents {
     pub access: Vec<access::Change>,
     pub share_groups: Vec<GroupSettings>,
     pub dynamic_settings: metadata::DynamicSettings,
+    pub configured_settings: metadata::GivenSettings,
     pub last_id_block: Option<Epoch>,
 }
 
@@ -153,7 +154,15 @@ impl Mirror {
 async fn mirror(
     bucket: &Bucket,
     has_objects: bool,
-    Contents { sequence, topics, access, share_groups, dynamic_settings, last_id_block }: Contents,
+    Contents {
+        sequence,
+        topics,
+        access,
+        share_groups,
+        dynamic_settings,
+        configured_settings,
+        last_id_block,
+    }: Contents,
     deleted_logs: BTreeSet<LogId>,
 ) -> Result<bool, Failure> {
     let mut is_claimed = false;
@@ -174,6 +183,7 @@ async fn mirror(
             access: access.clone(),
             share_groups: share_groups.clone(),
             dynamic_settings: dynamic_settings.clone(),
+            configured_settings: configured_settings.clone(),
             last_id_block: last_id_block.max(found.as_ref().and_then(|it| it.last_id_block)),
             ..merge(bucket.owner(), &topics, &deleted_logs, found.as_ref())
         };

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::common::{Broker, Options, keelmq, temp_dir};
-use crate::run::{has_row, run, run_command};
+use crate::common::{Broker, Options, Stop, keelmq, temp_dir};
+use crate::run::{has_row, produce, run, run_command};
 
 #[test]
 fn a_setting_is_set_listed_and_unset() {
@@ -64,4 +64,36 @@ fn a_file_is_checked_without_starting_or_creating_anything() {
         check(text).fails_with(&[cause]);
     }
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn defaults_that_are_at_odds_with_each_other_or_a_topic_are_refused() {
+    let broker = Broker::spawn(Options::shards(1));
+    broker.create_topic("t", 1, &[("min.compaction.lag.ms", "5000")]);
+    run(&broker, "config set min.compaction.lag.ms=7d max.compaction.lag.ms=1h", "")
+        .fails_with(&["must not exceed"]);
+    run(&broker, "config set max.compaction.lag.ms=1s", "").fails_with(&["in topic t"]);
+}
+
+#[test]
+fn a_restore_keeps_the_defaults_that_the_lost_broker_was_started_with() {
+    let bucket = temp_dir();
+    let tier = &*format!("--tier=file://{}", bucket.path().display()).leak();
+    let start = |flags: &[&'static str]| {
+        let flags = [&[tier, "--tier-interval=1s"], flags].concat().leak();
+        Broker::spawn(Options { flags, ..Options::shards(1) })
+    };
+    let mut lost = start(&["--topic-default=retention.ms=-1", "--offsets-retention=90d"]);
+    produce(&lost, &lost.create_topic("t", 1, &[]), "", "a\n");
+    lost.stop(Stop::Terminate);
+
+    let mut restored = start(&["--restore", "--offsets-retention=1d"]);
+    restored.logs(&["log.retention.ms=-1", "config unset"]);
+    restored.stop(Stop::Terminate);
+    restored.resume(Options { flags: vec![tier].leak(), ..Options::shards(1) });
+    let listed = run(&restored, "config list", "").ok();
+    assert!(
+        has_row(&listed, "log.retention.ms -1 broker yes") && !listed.contains("offsets.retention"),
+        "{listed}"
+    );
 }

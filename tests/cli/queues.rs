@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::{Value, json};
 
+use crate::common::batch::{Batch, Codec, Record};
 use crate::common::{Broker, Options, Topic, wait_for};
 use crate::run::{
     Ran, Running, command, consume, has_row, object, objects, produce, run, run_command,
@@ -201,4 +202,53 @@ fn dead_letters_are_read_and_written_with_the_rights_of_whoever_has_named_their_
     admin(&secured, "acl add ann --operation write --topic dlq.jobs");
     wait_for("the copy", || (figures()["dead"] == 1).then_some(()));
     assert_eq!(admin(&secured, "consume dlq.jobs --exit-at-end"), "secret\n");
+}
+
+#[test]
+fn trimming_a_topic_ends_the_delays_of_its_messages() {
+    let (broker, topic) = start();
+    produce(&broker, &topic, "--delay 100d", "late\n");
+    produce(&broker, &topic, "", "now\n");
+    assert_eq!(consume(&broker, &topic, "--queue g --max 1"), "now\n");
+    assert_eq!(figures(&broker, &["delayed"]), json!([1]));
+    run(&broker, "topic trim jobs --all", "").ok();
+    wait_for("the delay to end", || (figures(&broker, &["delayed"]) == json!([0])).then_some(()));
+}
+
+#[test]
+fn a_worker_that_cannot_set_its_groups_start_says_so_instead_of_skipping_the_backlog() {
+    let (broker, topic) = start();
+    broker.create_topic("other", 1, &[]);
+    produce(&broker, &topic, "", "a\n");
+    let _member = Running::start(&broker, "consume other --queue g");
+    let members = || {
+        objects(&run(&broker, "group describe g --json", "").stdout)
+            .pop()
+            .map(|it| it["members"].clone())
+    };
+    wait_for("a member", || members().filter(|it| it[0].is_object()));
+    run(&broker, "consume jobs --queue g -e", "").fails_with(&["share.auto.offset.reset=earliest"]);
+    run(&broker, "queue alter g -c share.auto.offset.reset=earliest", "").ok();
+    assert_eq!(consume(&broker, &topic, "--queue g"), "a\n");
+}
+
+#[test]
+fn a_message_that_inflates_a_lot_holds_up_neither_dead_letters_nor_their_redrive() {
+    let broker = Broker::spawn(Options { memory: Some("64MiB"), ..Options::shards(1) });
+    let topic = broker.create_topic("jobs", 1, &[]);
+    with_dead_letters(&broker, "share.delivery.count.limit=1");
+    for bytes in [9_000_000, 1_500_000, 1] {
+        let batch = Batch::new([Record::new(vec![b'x'; bytes])]).compressed(Codec::Zstd);
+        broker.connect().append(&topic, 0, &batch);
+    }
+    work(&broker, "--max 3", "exit 65").succeeds();
+    let counts = || figures(&broker, &["dead", "awaiting_dead_letter"]);
+    wait_for("two dead letters", || (counts() == json!([2, 1])).then_some(()));
+    assert!(figures(&broker, &["problem"])[0].as_str().unwrap().contains("offset 0 is too large"));
+
+    run(&broker, "topic alter jobs -c max.message.bytes=100", "").ok();
+    run(&broker, "queue redrive g", "").fails_with(&["offset 0", "max.message.bytes", "--skip"]);
+    run(&broker, "topic alter jobs -d max.message.bytes", "").ok();
+    assert_eq!(object(&broker, "queue redrive g")["sent"], 2);
+    assert_eq!(consume(&broker, &topic, "-o 3").len(), 1_500_001 + 2);
 }

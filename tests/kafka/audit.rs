@@ -142,3 +142,17 @@ fn a_name_cannot_forge_a_line() {
     secured.broker.logs(&["ANONYMOUS", "FORGED", "denied"]);
     assert!(!secured.broker.log().contains('\x1b'));
 }
+
+#[test]
+fn a_flood_of_denials_is_cut_short_and_counted() {
+    let audited = Audited::start();
+    let mut stranger = audited.secured.broker.connect();
+    let groups = Vec::from_iter((0..1000).map(|it| text(&format!("g{it}"))));
+    stranger.call(2, &with!(DeleteGroupsRequest { groups_names: groups }));
+    let has_count = || fs::read_to_string(&audited.file).unwrap().contains("left_out");
+    assert!(audited.lines(50).len() <= 100);
+    wait_for("the count of what was left out", || {
+        stranger.delete_topic("t");
+        has_count().then_some(())
+    });
+}

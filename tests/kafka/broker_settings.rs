@@ -172,6 +172,15 @@ fn a_default_changes_existing_topics_at_once_lasts_and_yields_to_a_topics_own_va
 }
 
 #[test]
+fn the_config_command_replaces_a_value_that_was_set_for_one_broker() {
+    let broker = start(&[]);
+    set(&broker, (BROKER, "1"), "log.roll.ms", "3600000");
+    let arguments = ["config", "set", "segment.ms=2h", "-b", &broker.address().to_string()];
+    assert!(crate::common::keelmq().args(arguments).output().unwrap().status.success());
+    assert_eq!(value(&broker, (BROKER, "1"), "log.roll.ms"), ("7200000".into(), OF_ALL_BROKERS));
+}
+
+#[test]
 fn a_shorter_default_retention_deletes_only_where_a_topic_has_none() {
     let broker = start(&[]);
     let topics = [

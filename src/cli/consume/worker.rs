@@ -77,14 +77,17 @@ fn choose_start(args: &Args, group: &str, cluster: &mut Cluster, topic: &mut Top
         return Ok(());
     }
     match cluster.set_share_offsets(group, &args.topic, &offsets) {
-        // Another worker has come first. Joining names a group of the wrong kind.
-        Err(error)
-            if matches!(
-                error.refusal(),
-                Some(ResponseError::NonEmptyGroup | ResponseError::GroupIdNotFound)
-            ) =>
-        {
-            Ok(())
+        // Joining names a group of the wrong kind.
+        Err(error) if error.refusal() == Some(ResponseError::GroupIdNotFound) => Ok(()),
+        Err(error) if error.refusal() == Some(ResponseError::NonEmptyGroup) => {
+            // Another worker has come first, unless the members read other topics.
+            let is_safe = cluster.share_progress(group)?.contains_key(&args.topic)
+                || args.from == Some(Edge::End) && !is_set(cluster)
+                || !cluster.group(group)?.is_queue();
+            is_safe.then_some(()).ok_or_else(|| format!(
+                "group {group} has members, so its start in topic {} cannot be set; stop them, or run `keelmq queue alter {group} -c share.auto.offset.reset=earliest` and leave out --from",
+                args.topic
+            ).into())
         }
         other => Ok(other?),
     }

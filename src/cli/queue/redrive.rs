@@ -1,13 +1,15 @@
 //! `keelmq queue redrive`: writes a share group's dead letters to their topics again, as new messages.
 //!
 //! A consumer group's offsets say how far that has got. They are committed after the messages are stored, so a run that
-//! is cut short may repeat some, and skips none.
+//! is cut short may repeat some. A letter that cannot be sent stops the run, and the next begins with it.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
+
+use kafka_protocol::ResponseError;
 
 use crate::base::units::KIB;
 use crate::cli::Outcome;
@@ -29,6 +31,11 @@ const OPTIONS: ProducerOptions = ProducerOptions {
     batch_bytes: 64 * KIB,
     transaction_timeout: None,
 };
+/// No later run could send such a letter, so it stops none.
+const GONE: &str = "it is no copy, and the original is gone";
+
+/// Gives the reason if the letter cannot be sent.
+type Attempt = Result<Option<&'static str>, Box<dyn Error>>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +46,10 @@ pub struct Args {
     /// Send at most this many, the oldest of each partition first
     #[arg(short = 'n', long, value_name = "N")]
     max: Option<NonZeroU64>,
+
+    /// Pass over those that cannot be sent, for good, instead of stopping at the first
+    #[arg(long)]
+    skip: bool,
 
     /// Count them, and send nothing
     #[arg(long)]
@@ -123,22 +134,27 @@ pub fn run(cluster: &mut Cluster, broker: &BrokerArgs, args: &Args, as_json: boo
     };
     let mut flow = ControlFlow::Continue(());
     while flow.is_continue() {
-        let mut taken = Ok(());
-        flow = consumer.poll(cluster, |_, letter| {
-            taken = sender.take(letter);
-            match taken.is_ok() && args.max.is_none_or(|max| sender.sent < max.get()) {
+        let (mut taken, mut last) = (Ok(None), (0, 0));
+        flow = consumer.poll(cluster, |partition, letter| {
+            (taken, last) = (sender.take(letter), (partition, letter.offset));
+            match matches!(taken, Ok(None)) && args.max.is_none_or(|max| sender.sent < max.get()) {
                 true => ControlFlow::Continue(()),
                 false => ControlFlow::Break(()),
             }
         })?;
-        taken?;
+        let obstacle = taken?;
         sender.producers.values_mut().try_for_each(Producer::flush)?;
+        let offsets = consumer.cursors().iter().map(|it| (it.partition, it.offset));
+        let offsets = Offsets::from_iter(offsets.chain(obstacle.is_some().then_some(last)));
         if !dry_run {
-            cluster.set_offsets(
-                &bookmark,
-                &name,
-                &Offsets::from_iter(consumer.cursors().iter().map(|it| (it.partition, it.offset))),
-            )?;
+            cluster.set_offsets(&bookmark, &name, &offsets)?;
+        }
+        if let Some(obstacle) = obstacle {
+            return Err(format!(
+                "stopped after {} at {obstacle}; --skip passes over it",
+                counted(sender.sent, "dead letter")
+            )
+            .into());
         }
     }
     let Sender { sent, skipped, .. } = sender;
@@ -153,35 +169,36 @@ pub fn run(cluster: &mut Cluster, broker: &BrokerArgs, args: &Args, as_json: boo
 }
 
 impl Sender<'_> {
-    fn take(&mut self, letter: &Record) -> Outcome {
-        let Some(origin) = Origin::of(letter, &self.args.group) else { return Ok(()) };
+    /// Gives what keeps the run from going on.
+    fn take(&mut self, letter: &Record) -> Result<Option<String>, Box<dyn Error>> {
+        let Some(origin) = Origin::of(letter, &self.args.group) else { return Ok(None) };
+        let is_copy =
+            letter.key.is_some() || letter.value.is_some() || !own_headers(letter).is_empty();
         let problem = match () {
-            () if !self.topics.contains(origin.topic) => "the group does not read that topic",
-            () if letter.key.is_some()
-                || letter.value.is_some()
-                || !own_headers(letter).is_empty() =>
-            {
-                return self.send(&origin, letter);
-            }
-            () if self.send_original(&origin)? => return Ok(()),
-            () => "it is no copy, and the original is gone",
+            () if !self.topics.contains(origin.topic) => Some("the group does not read that topic"),
+            () if is_copy => self.send(&origin, letter)?,
+            () => self.send_original(&origin)?,
         };
-        warn(&format!(
-            "skipped the dead letter at offset {}, from topic {}: {problem}",
+        let Some(problem) = problem else { return Ok(None) };
+        let obstacle = format!(
+            "the dead letter at offset {}, from topic {}: {problem}",
             letter.offset, origin.topic
-        ));
+        );
+        if !self.args.skip && problem != GONE {
+            return Ok(Some(obstacle));
+        }
+        warn(&format!("skipped {obstacle}"));
         self.skipped += 1;
-        Ok(())
+        Ok(None)
     }
 
-    /// Returns whether the topic still has it.
-    fn send_original(&mut self, origin: &Origin) -> Result<bool, Box<dyn Error>> {
+    fn send_original(&mut self, origin: &Origin) -> Attempt {
         let Origin { partition, offset, .. } = *origin;
         let mut topic = self.cluster.topic(origin.topic)?;
         let mut bound =
             |at| self.cluster.list_offsets(&mut topic, &[partition], at).map(|it| it[0]);
         if !(bound(Position::Earliest)?..bound(Position::Latest)?).contains(&offset) {
-            return Ok(false);
+            return Ok(Some(GONE));
         }
         let (mut consumer, mut found) = (
             Consumer::new(topic, vec![Cursor { partition, offset, end_offset: offset + 1 }]),
@@ -197,7 +214,7 @@ impl Sender<'_> {
             ControlFlow::Break(())
         };
         while consumer.poll(&mut self.cluster, &mut keep)?.is_continue() {}
-        let Some((key, value, headers)) = &found else { return Ok(false) };
+        let Some((key, value, headers)) = &found else { return Ok(Some(GONE)) };
         let headers =
             headers.iter().map(|(name, value)| Header { name, value: value.as_deref() }).collect();
         self.send(
@@ -210,30 +227,45 @@ impl Sender<'_> {
                 headers,
             },
         )
-        .map(|()| true)
     }
 
-    fn send(&mut self, origin: &Origin, record: &Record) -> Outcome {
-        self.sent += 1;
-        if self.args.dry_run {
-            return Ok(());
-        }
-        let producer = match self.producers.entry(origin.topic.into()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Producer::new(self.broker.connect()?, origin.topic, OPTIONS)?)
+    fn send(&mut self, origin: &Origin, record: &Record) -> Attempt {
+        if !self.args.dry_run {
+            let producer = match self.producers.entry(origin.topic.into()) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(Producer::new(self.broker.connect()?, origin.topic, OPTIONS)?)
+                }
+            };
+            let partition =
+                Some(origin.partition).filter(|it| producer.topic().partitions().contains(it));
+            let (key, value, headers) = (record.key, record.value, &own_headers(record));
+            let message =
+                Message { tag: self.sent, partition, timestamp_ms: now_ms(), key, value, headers };
+            let fields = headers.iter().map(|it| it.value).chain([key, value]).flatten();
+            if fields.map(<[u8]>::len).sum::<usize>() <= OPTIONS.batch_bytes {
+                producer.push(&message)?;
+            } else {
+                producer.flush()?;
+                if !self.send_large(origin.topic, &message)? {
+                    return Ok(Some("it is larger than that topic's max.message.bytes"));
+                }
             }
-        };
-        let partition =
-            Some(origin.partition).filter(|it| producer.topic().partitions().contains(it));
-        let (key, value, headers) = (record.key, record.value, &own_headers(record));
-        Ok(producer.push(&Message {
-            tag: self.sent,
-            partition,
-            timestamp_ms: now_ms(),
-            key,
-            value,
-            headers,
-        })?)
+        }
+        self.sent += 1;
+        Ok(None)
+    }
+
+    /// The topic may have taken it only because it was compressed. Returns whether it has fitted.
+    fn send_large(&self, topic: &str, message: &Message) -> Result<bool, Box<dyn Error>> {
+        for codec in [Codec::None, Codec::Zstd] {
+            let mut producer =
+                Producer::new(self.broker.connect()?, topic, ProducerOptions { codec, ..OPTIONS })?;
+            match producer.push(message).and_then(|()| producer.flush()) {
+                Err(error) if error.refusal() == Some(ResponseError::MessageTooLarge) => {}
+                sent => return Ok(sent.map(|()| true)?),
+            }
+        }
+        Ok(false)
     }
 }

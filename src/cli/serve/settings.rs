@@ -191,7 +191,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn warning(&self) -> Option<String> {
-        hasty_retention(self.topic_default.iter().map(|(name, value)| (name, value)))
+        hasty_retention(self.topic_default.iter().rev().map(|(name, value)| (name, value)))
     }
 
     /// Refuses a setting that lacks another. They may come from different sources, so clap cannot.

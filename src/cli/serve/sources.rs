@@ -76,6 +76,14 @@ pub fn merge(
         };
         given.insert(name.into(), values);
     }
+    let mut defaults = given.remove(TOPIC_DEFAULT).unwrap_or_default();
+    let overridden = environment(&variable(TOPIC_DEFAULT)).filter(|it| !it.is_empty());
+    defaults.splice(
+        ..0,
+        overridden
+            .into_iter()
+            .flat_map(|it| split(find(&command(), TOPIC_DEFAULT).expect("it is a flag"), it)),
+    );
     if let Some([path]) = given.get(CONFIG).map(Vec::as_slice) {
         let path = Path::new(path);
         let text =
@@ -97,8 +105,11 @@ pub fn merge(
                 key.filter(is_foreign).and_then(kafka_names::pointer).unwrap_or(problem)
             )
         })?;
+        defaults.splice(..0, filed.get(TOPIC_DEFAULT).into_iter().flatten().cloned());
         given = filed.into_iter().chain(given).collect();
     }
+    // Each source names only some settings, and losing the others could delete messages. The last value counts.
+    given.insert(TOPIC_DEFAULT.into(), defaults);
     parse(&given)
 }
 
@@ -272,6 +283,7 @@ mod tests {
                 b"",
             ),
             configure(&[], &variable, b""),
+            configure(&["--topic-default=retention.ms=1d"], &[("KEELMQ_TOPIC_DEFAULT", "retention.ms=2d")], b"topic-default = ['retention.ms=3d', 'cleanup.policy=delete,compact']"),
             configure(
                 &[],
                 &[],

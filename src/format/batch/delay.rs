@@ -3,12 +3,13 @@
 use super::record::{self, Input, Passing, Role, Slice};
 use super::validate::body;
 use super::{BatchError, BatchHeader, Codec, Validator};
-use crate::format::validation::is_time;
 
 /// Its value is milliseconds since 1970, as decimal text.
 pub const DELIVER_AT: &str = "deliver-at";
 /// A longer value is no time, however it is padded.
 const MAX_VALUE_BYTES: usize = 32;
+/// The year 5138. A larger number is in microseconds or nanoseconds by mistake, and would stop retention for good.
+const FAR_UNIX_MS: u64 = 100_000_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeliverAt {
@@ -87,8 +88,10 @@ impl<I: Passing> Input for Finder<'_, I> {
             }
             Role::HeaderValue if is_wanted && length_bytes <= MAX_VALUE_BYTES => {
                 let text = str::from_utf8(self.short_field(length_bytes, buffer)?);
-                let unix_ms =
-                    text.ok().and_then(|it| it.trim().parse().ok()).filter(|&it| is_time(it));
+                let unix_ms = text
+                    .ok()
+                    .and_then(|it| it.trim().parse().ok())
+                    .filter(|it: &i64| it.unsigned_abs() < FAR_UNIX_MS);
                 self.found = Some(unix_ms.map_or(DeliverAt::Unreadable, DeliverAt::UnixMs));
             }
             _ => self.input.pass(length_bytes, |_| {})?,
@@ -124,6 +127,7 @@ mod tests {
             (vec![at(b"soon"), at(b"-1")], Some(UnixMs(-1))),
             (vec![at(b"7"), at(b"1.5")], Some(Unreadable)),
             (vec![header(DELIVER_AT, None), header("", Some(b"5"))], Some(Unreadable)),
+            (vec![at(b"1700000000000000")], Some(Unreadable)),
             (vec![at(b"")], Some(Unreadable)),
             (vec![at(b"9223372036854775807")], Some(Unreadable)),
             (vec![at(&[b'0'; 100_000])], Some(Unreadable)),

@@ -60,7 +60,14 @@ impl Scheduler {
         &mut self,
         log: LogId,
         Purpose { saves_draft, trims, .. }: Purpose,
-        RetentionReport { manifest, expires_unix_ms, recheck_unix_ms, proposal, wanted_starts }: RetentionReport,
+        RetentionReport {
+            manifest,
+            expires_unix_ms,
+            recheck_unix_ms,
+            proposal,
+            wanted_starts,
+            held_starts,
+        }: RetentionReport,
         engine: &mut Engine,
         now: Now,
     ) {
@@ -97,6 +104,7 @@ impl Scheduler {
         schedule.sweep_at = schedule.sweep_at.or(have_moved.then_some(now.moment));
         schedule.is_failing = false;
         engine.set_manifest(log, manifest, have_moved);
+        engine.note_held_starts(log, &held_starts);
         wanted_starts
             .into_iter()
             .for_each(|(slot, start)| engine.propose_start(log, slot, start, now));

@@ -181,6 +181,14 @@ impl BrokerSettings {
         value.and_then(|it| it.parse().ok()).expect("it has been checked")
     }
 
+    /// Checks a topic's settings together with the defaults that it would take.
+    pub(in crate::meta) fn check_with(&self, given: &GivenSettings) -> Result<(), String> {
+        let defaults = TOPIC_DEFAULTS.iter().filter_map(|&(name, of_topic)| {
+            Some((of_topic.into(), self.given(name).next()?.1.into()))
+        });
+        Settings::parse(&mut defaults.chain(given.clone()).collect()).map(drop)
+    }
+
     /// Gives a topic's `settings` the defaults for those that it has not been `given`.
     pub(in crate::meta) fn fill(&self, settings: &mut Settings, given: &GivenSettings) {
         for &(name, of_topic) in TOPIC_DEFAULTS {
@@ -224,7 +232,7 @@ impl BrokerSettings {
     }
 
     /// A phrase for each setting whose value is another `after`.
-    pub(in crate::meta) fn changes(&self, after: &Self) -> impl Iterator<Item = String> {
+    pub fn changes(&self, after: &Self) -> impl Iterator<Item = String> {
         Self::all().filter_map(move |(name, _, default)| {
             let [old, new] = [self, after]
                 .map(|it| it.given(name).next().map(|it| it.1).or(default).unwrap_or("nothing"));

@@ -49,9 +49,24 @@ impl Writer {
             (Ok(_), Some((name, _))) if node.is_some() && self.catalog.cluster.is_some() => Err(format!(
                 "{name} has to be the same on all nodes; set it as their default, with --entity-default"
             )),
-            (after, _) => after,
+            (after, _) => after.and_then(|it| self.check_topics(&it).map(|()| it)),
         }
         .map_err(MetaError::InvalidSetting)
+    }
+
+    /// Refuses defaults that are at odds with each other, or with a topic's own settings.
+    fn check_topics(&self, after: &BrokerSettings) -> Result<(), String> {
+        let check = |given: &GivenSettings| {
+            after.check_with(given).or_else(|problem| {
+                self.catalog.broker_settings.check_with(given).map_or(Ok(()), |()| Err(problem))
+            })
+        };
+        check(&GivenSettings::new())?;
+        let mut topics =
+            self.catalog.topics().map(|it| &it.stored).filter(|it| !it.settings.is_empty());
+        topics.try_for_each(|it| {
+            check(&it.settings).map_err(|problem| format!("in topic {}, {problem}", it.name))
+        })
     }
 
     pub(super) fn set_broker_settings(&mut self, after: BrokerSettings, updates: &mut Vec<Update>) {

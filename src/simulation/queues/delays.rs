@@ -81,3 +81,35 @@ fn retention_leaves_a_delayed_message_until_it_is_finished() {
     Bug::RetentionTakesDelayed.plant();
     assert!(!keeps());
 }
+
+#[test]
+fn retention_leaves_a_delayed_message_that_no_worker_has_come_to_and_takes_what_lies_before() {
+    let mut site = site(
+        &[("retention.ms", "5000"), ("segment.ms", "1000")],
+        &[("share.partition.max.record.locks", "1")],
+    );
+    assert_eq!(Worker::join(&mut site, 0).take(&mut site, 1), []);
+    send(&mut site, [None; 3]);
+    send(&mut site, [None; 3]);
+    send(&mut site, [Some(-10 * 3_600_000)]);
+    send(&mut site, [Some(600_000)]);
+    site.pass(seconds(200));
+    site = site.cut_power();
+    site.pass(seconds(500));
+    assert_eq!(site.operate(&seek_request(TOPIC, 0, -2)).topics[0].partitions[0].offset, 7);
+    assert_eq!(Worker::join(&mut site, 1).take(&mut site, 1), [(7, 1)]);
+}
+
+#[test]
+fn a_batch_of_very_many_delayed_messages_is_taken_in_parts() {
+    let mut site = Site::new(1, crate::base::limits::Limits::new(64 << 20, 1024));
+    assert_eq!(
+        site.operator.create(&mut site.broker, TOPIC, 1, &[("max.message.bytes", "3000000")]),
+        Some(0)
+    );
+    super::configure(&mut site, &[("share.auto.offset.reset", "earliest")]);
+    send(&mut site, (0..20_000).map(|it| (it % 9000 != 8999).then_some(600_000)));
+    let mut worker = Worker::join(&mut site, 0);
+    let taken = Vec::from_iter((0..5).flat_map(|_| worker.take(&mut site, 10)));
+    assert_eq!(taken, [(8999, 1), (17_999, 1)]);
+}
