@@ -107,10 +107,10 @@ fn a_redrive_finds_the_original_of_a_bare_letter_and_writes_to_no_topic_that_the
     let origin = ["group=g", "topic=other", "partition=0", "offset=0"]
         .map(|it| format!("-H __dlq.errors.{it}"));
     run(&broker, &format!("produce dlq.jobs {}", origin.join(" ")), "stray\n").ok();
-    let ran = run(&broker, "queue redrive g", "");
-    assert!(
-        ran.stdout.contains("1 dead letter ") && ran.stderr.contains("does not read that topic")
-    );
+    run(&broker, "queue redrive g", "")
+        .fails_with(&["after 1 dead letter ", "does not read that topic"]);
+    run(&broker, "queue redrive g --skip", "").warns(&["skipped", "offset 1"]);
+    assert_eq!(object(&broker, "queue redrive g")["skipped"], 0);
     assert_eq!(
         (consume(&broker, &topic, "--queue g"), consume(&broker, &other, "")),
         ("job\n".into(), "".into())

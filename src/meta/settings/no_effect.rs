@@ -1,6 +1,9 @@
 //! Kafka's topic settings that change nothing here. They are checked and kept, because tools send a
 //! topic's settings in one request, and refusing one would lose them all.
 
+use std::sync::LazyLock;
+
+use super::SETTINGS;
 use super::given::{Given, LONG};
 
 /// The documentation that DescribeConfigs gives for such a setting.
@@ -36,5 +39,10 @@ pub fn check(given: Given) -> Option<Result<(), String>> {
 
 /// Whether the setting of this name is one of these.
 pub fn has(name: &str) -> bool {
-    check(Given { name, value: &mut String::new() }).is_some()
+    // A check builds the text of its error, and this is asked for each setting of each topic that is described.
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let is_checked = |name: &&str| check(Given { name, value: &mut String::new() }).is_some();
+        SETTINGS.iter().map(|it| it.0).filter(is_checked).collect()
+    });
+    NAMES.contains(&name)
 }
