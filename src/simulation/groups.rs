@@ -88,3 +88,25 @@ fn a_commit_that_is_not_synced_is_neither_acknowledged_nor_shown() {
     let request = OffsetFetchRequest::default().with_group_id(group(0)).with_topics(None);
     assert_eq!(ledger.client.call(&mut ledger.broker, &request).unwrap().error_code, 15);
 }
+
+#[test]
+fn offsets_are_kept_for_as_long_as_the_broker_says() {
+    use super::site::{Site, seconds};
+    let mut site = Site::new(1, super::broker::tiny_limits());
+    assert_eq!(site.operator.create(&mut site.broker, "t", 1, &[]), Some(0));
+    let mut request = super::share::configure_request("", &[("offsets.retention.minutes", "30")]);
+    request.resources[0].resource_type = 4;
+    assert_eq!(site.operate(&request).responses[0].error_code, 0);
+    let client = site.connect("");
+    assert_eq!(site.commit(&client, "g", "t", 0), 0);
+    let fetch = kafka_protocol::messages::OffsetFetchRequest::default()
+        .with_group_id(kafka_protocol::messages::GroupId("g".into()))
+        .with_topics(None);
+    for kept in [1, 0] {
+        (0..5).for_each(|_| {
+            site.pass(seconds(300));
+            site.operate(&fetch);
+        });
+        assert_eq!(site.operate(&fetch).topics.len(), kept);
+    }
+}

@@ -218,3 +218,26 @@ fn ids_leave_room_for_transactions_even_after_a_start_with_less_memory() {
     assert_eq!(it.call("7", Ask::Enlist(producer, many)), Err(TxnError::NoRoom));
     assert!((0..100).all(|id| it.call(&id.to_string(), Ask::Describe).is_ok()));
 }
+
+#[test]
+fn an_operators_abort_waits_for_writes_and_loses_to_a_commit_that_came_first() {
+    let mut it = Harness::new(1 << 20);
+    let producer = it.init("a");
+    it.ask("a", Ask::Write { producer, to: group(), enlists: true, write: () });
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Write(..)]));
+    it.ask("", Ask::Abort(producer));
+    assert!(it.store() == 0 && it.effects().is_empty(), "the abort has overtaken a write");
+    it.coordinator.on_done("a", false, it.now);
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Mark(.., Verdict::Abort, _)]));
+    it.coordinator.on_done("a", false, it.now);
+    it.store();
+    assert!(matches!(it.effects()[..], [Effect::Reply(_, Ok(Reply::Done))]));
+    assert!(it.call("a", Ask::End { producer, verdict: Verdict::Commit, renews: false }).is_err());
+
+    let producer = it.init("b");
+    it.call("b", Ask::Enlist(producer, vec![group()])).unwrap();
+    it.ask("b", Ask::End { producer, verdict: Verdict::Commit, renews: false });
+    it.ask("", Ask::Abort(producer));
+    assert!(matches!(it.effects()[..], [Effect::Reply(_, Err(TxnError::NotOpen))]));
+    assert!(it.store() == 1 && matches!(it.effects()[..], [Effect::Mark(.., Verdict::Commit, _)]));
+}

@@ -100,3 +100,29 @@ fn undone_updates_leave_no_trace() {
     assert_eq!(state(&mut writer), before);
     assert_eq!(writer.catalog.named("t").unwrap().stored.id, id);
 }
+
+#[test]
+fn a_topic_whose_name_is_reserved_now_stays_until_it_is_deleted() {
+    const NAME: &str = "__consumer_offsets";
+    let mut writer = restore(&Snapshot::default().encode(), 1);
+    writer.execute(create("t", 2), &mut Vec::new()).unwrap();
+    let (mut snapshot, _) = metadata::decode(&writer.snapshot()).unwrap();
+    snapshot.topics[0].name = NAME.into();
+    let mut writer = restore(&snapshot.encode(), 1);
+    assert_eq!(writer.catalog.named(NAME).unwrap().stored, snapshot.topics[0]);
+    let mut execute = |command| writer.execute(command, &mut Vec::new()).map(drop);
+    assert!(matches!(execute(create(NAME, 1)), Err(MetaError::Exists)));
+    execute(Command::Delete(snapshot.topics[0].id)).unwrap();
+    assert!(matches!(execute(create(NAME, 1)), Err(MetaError::Reserved)));
+}
+
+#[test]
+fn the_defaults_of_the_last_start_hold_for_whatever_else_opens_the_directory() {
+    let mut writer = restore(&Snapshot::default().encode(), 1);
+    writer.start_with([("log.retention.ms".into(), "-1".into())].into());
+    writer.execute(create("t", 1), &mut Vec::new()).unwrap();
+    for file in [writer.snapshot(), writer.found().encode()] {
+        let later = restore(&file, 1);
+        assert_eq!(later.catalog.named("t").unwrap().settings.lifecycle().retention_ms, None);
+    }
+}
