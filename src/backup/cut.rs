@@ -19,7 +19,10 @@ use crate::meta::{Catalog, Internal};
 
 pub struct Cut {
     pub began: Moment,
+    /// It has all that was acknowledged by then. The state of share groups is taken first, and so decides this.
     pub unix_ms: i64,
+    /// When the logs' ends were taken.
+    pub surveyed_unix_ms: i64,
     /// Of a catalog that has all of its logs.
     pub catalog_version: u64,
     pub transaction_records: u64,
@@ -46,7 +49,9 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
         .collect::<Option<Vec<_>>>()
         .ok_or(BackupError::Commits)?;
     let has_queues = nodes.look(|it| it.topics().any(|it| it.stored.queues.is_some())).await?;
-    let earlier = if has_queues { Some(leaders_of(survey(nodes, &running).await?)) } else { None };
+    let earlier = if has_queues { Some(survey(nodes, &running).await?) } else { None };
+    let earlier_unix_ms = earlier.as_ref().and_then(|it| Some(it.first()?.1.unix_ms));
+    let earlier = earlier.map(leaders_of);
     let ask_all = async |releases| {
         let hold = |(partition, &node)| {
             (node, RemoteTask::HoldCommits { partition, hold: number, releases })
@@ -64,7 +69,8 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
     if !has_lasted || count != coordinators.len() {
         return Err(BackupError::Commits);
     }
-    let unix_ms = surveys.first().ok_or(BackupError::Ended)?.1.unix_ms;
+    let surveyed_unix_ms = surveys.first().ok_or(BackupError::Ended)?.1.unix_ms;
+    let unix_ms = earlier_unix_ms.unwrap_or(surveyed_unix_ms);
     let (mut logs, present) = (leaders_of(surveys), BTreeSet::from_iter(present));
     wanted.extend(logs.keys().copied());
     let mut transaction_records = 0;
@@ -83,7 +89,15 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
             && coordinators.iter().all(|it| it.0 != *log)
     };
     let missing = wanted.into_iter().filter(is_missing).collect();
-    Ok(Cut { began, unix_ms, catalog_version, transaction_records, logs, missing })
+    Ok(Cut {
+        began,
+        unix_ms,
+        surveyed_unix_ms,
+        catalog_version,
+        transaction_records,
+        logs,
+        missing,
+    })
 }
 
 /// Has the log's hidden partitions end where they did `earlier`. Returns false if that is not known.

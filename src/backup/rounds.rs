@@ -158,7 +158,7 @@ impl Rounds<'_> {
                 session.bucket.update(POINT_KEY, begin).await?;
             }
         }
-        let (is_claimed, arrival) = (!orders.is_empty(), Arrival::at(cut.unix_ms));
+        let (is_claimed, arrival) = (!orders.is_empty(), Arrival::at(cut.surveyed_unix_ms));
         let uploads = join_all(
             orders.into_iter().map(|(node, parts)| self.upload(node, parts, arrival, loads)),
         )

@@ -74,10 +74,10 @@ fn the_same_seed_gives_the_same_cluster_trial() {
 fn every_bug_planted_in_a_cluster_is_caught() {
     // The others need a rare order of events, and are in `simulation/cluster/traps.rs`.
     let symptoms = [
-        (Bug::ServesWhenElected, Kind::Failure, 0),
-        (Bug::DeposedAck, Kind::Conflict, 21),
+        (Bug::ServesWhenElected, Kind::Failure, 1),
+        (Bug::DeposedAck, Kind::Conflict, 22),
         (Bug::SleepsThroughFailure, Kind::Failure, 0),
-        (Bug::VotesAfterDamage, Kind::Failure, 0),
+        (Bug::VotesAfterDamage, Kind::Failure, 1),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }
