@@ -86,7 +86,7 @@ def answer(worker, messages, choose=lambda _: ACCEPT):
 
 
 def work_until(worker, last_value, choose=lambda _: ACCEPT):
-    """Each value and delivery count, up to the first delivery of `last_value`, which is left out."""
+    """Each value and delivery count, before the first delivery of `last_value`."""
     seen = []
     while (last_value, 1) not in seen:
         messages = take(worker)
