@@ -378,7 +378,7 @@ fn a_groups_times_can_be_set_before_any_group_exists_and_last() {
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let configs = only(connection.call(4, &request).results).configs.into_iter();
         configs
-            .filter(|it| it.name.starts_with("consumer."))
+            .filter(|it| [HEARTBEAT, "consumer.session.timeout.ms"].contains(&it.name.as_str()))
             .map(|it| format!("{} from {}", it.value.unwrap(), it.config_source))
             .collect::<Vec<_>>()
     };
