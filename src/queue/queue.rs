@@ -27,7 +27,7 @@ use crate::format::batch::{self, AbortedBatches, DeliverAt, RecordReader};
 use crate::format::queue::{
     CHUNK_ENTRIES, Change, Failure, Outcome, Snapshot, Unfinished, decode_chunk,
 };
-use crate::mail::queue::{Holder, QueueReply, QueueReport, QueueRequest, Visit, Visited};
+use crate::mail::queue::{AckError, Holder, QueueReply, QueueReport, QueueRequest, Visit, Visited};
 use crate::meta::ShareGroup;
 use crate::partition::LogError;
 use crate::replica::{Answer, Isolation, Reader, Records, Request};
@@ -168,6 +168,11 @@ impl Queue {
         }
         self.state.promote(&rules, host.unix_ms());
         let end = host.bounds(self.key.partition, group.settings.isolation()).end;
+        // A deposed leader may have delivered what this one has not come to, and a session can outlast that change.
+        let answered = answered.map_err(|error| match error {
+            AckError::NeverDelivered(offset) if offset < end => AckError::NotHeld(offset),
+            error => error,
+        });
         let unseen = if self.state.has_room(&rules) { end - self.state.position() } else { 0 };
         let messages = (self.state.ready(Offset(0)..end).map(|it| it.end - it.start).sum::<i64>()
             + unseen.max(0)) as u64;

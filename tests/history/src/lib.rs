@@ -19,7 +19,9 @@ mod starts;
 mod tests;
 mod verdict;
 
-pub use event::{Acks, Answer, Bookmark, Delivery, Drain, Event, Loss, Moment, Poll, Queue, Record, Seen, Topic};
+pub use event::{
+    Acks, Answer, Bookmark, Delivery, Drain, Event, Loss, Moment, Poll, Queue, Record, Seen, Topic,
+};
 pub use verdict::{Anomaly, Kind, Verdict};
 
 use facts::Facts;

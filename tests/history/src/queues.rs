@@ -29,7 +29,9 @@ pub fn check(facts: &Facts, verdict: &mut Verdict) {
         let group = Group::gather(facts, queue);
         for (at, event) in facts.events() {
             match event {
-                Event::Deliver(it) if it.group == queue.group => group.check_delivery(at, it, verdict),
+                Event::Deliver(it) if it.group == queue.group => {
+                    group.check_delivery(at, it, verdict)
+                }
                 Event::Drained { group: name, dead_letters } if *name == queue.group => {
                     let scans = facts.history[at..].iter().filter_map(|it| match it {
                         Event::Scan(scan) => Some(scan),
@@ -40,9 +42,23 @@ pub fn check(facts: &Facts, verdict: &mut Verdict) {
                 }
                 Event::Restored { since, scans, queues } => {
                     for drain in queues.iter().filter(|it| it.group == queue.group) {
-                        group.check_finished(at, scans, &drain.delivered, &drain.dead_letters, verdict);
-                        for seen in drain.delivered.iter().filter(|it| group.finished(it.1) < *since) {
-                            group.report(Kind::Redelivered, at, seen, "is back after a restore", verdict);
+                        group.check_finished(
+                            at,
+                            scans,
+                            &drain.delivered,
+                            &drain.dead_letters,
+                            verdict,
+                        );
+                        for seen in
+                            drain.delivered.iter().filter(|it| group.finished(it.1) < *since)
+                        {
+                            group.report(
+                                Kind::Redelivered,
+                                at,
+                                seen,
+                                "is back after a restore",
+                                verdict,
+                            );
                         }
                         verdict.count("queues restored", 1);
                     }
@@ -63,13 +79,23 @@ impl<'f, 'a> Group<'f, 'a> {
                 Event::Deliver(delivery) if delivery.group == queue.group => {
                     for &(Seen(offset, id, _), count) in &delivery.records {
                         let (delivered, replied, taken) = (at, NEVER, NEVER);
-                        holds.entry(id).or_default().push(Hold { delivery, offset, count, delivered, answer: None, replied, taken });
+                        holds.entry(id).or_default().push(Hold {
+                            delivery,
+                            offset,
+                            count,
+                            delivered,
+                            answer: None,
+                            replied,
+                            taken,
+                        });
                     }
                 }
                 Event::Answer { id, worker, answers } => {
                     for &(record, answer) in answers {
                         let Some(all) = holds.get_mut(&record) else { continue };
-                        if let Some(place) = all.iter().rposition(|it| it.delivery.worker == *worker) {
+                        if let Some(place) =
+                            all.iter().rposition(|it| it.delivery.worker == *worker)
+                        {
                             all[place].answer = Some((at, answer));
                             requests.entry(*id).or_default().push((record, place));
                         }
@@ -78,7 +104,8 @@ impl<'f, 'a> Group<'f, 'a> {
                 Event::Answered { id, is_taken } => {
                     for (record, place) in requests.remove(id).unwrap_or_default() {
                         holds.entry(record).and_modify(|all| {
-                            (all[place].replied, all[place].taken) = (at, if *is_taken { at } else { NEVER });
+                            (all[place].replied, all[place].taken) =
+                                (at, if *is_taken { at } else { NEVER });
                         });
                     }
                 }
@@ -149,7 +176,9 @@ impl<'f, 'a> Group<'f, 'a> {
     fn may_be_compacted(&self, id: u64) -> bool {
         let Some(record) = self.facts.sent.get(&id).map(|it| it.record) else { return false };
         let replaces = |it: &Record| {
-            it.id != id && (&it.topic, it.partition, it.key) == (&record.topic, record.partition, record.key)
+            it.id != id
+                && (&it.topic, it.partition, it.key)
+                    == (&record.topic, record.partition, record.key)
         };
         self.facts.topics[&*record.topic].is_compacted
             && (record.is_tombstone || self.facts.sent.values().any(|it| replaces(it.record)))
@@ -164,13 +193,17 @@ impl<'f, 'a> Group<'f, 'a> {
         dead_letters: &[Seen],
         verdict: &mut Verdict,
     ) {
-        let is_sent = |it: &Seen| self.facts.sent.get(&it.1).is_some_and(|sent| sent.record.digest == it.2);
+        let is_sent =
+            |it: &Seen| self.facts.sent.get(&it.1).is_some_and(|sent| sent.record.digest == it.2);
         for seen in left.iter().chain(dead_letters).filter(|it| !is_sent(it)) {
             self.report(Kind::Invented, at, seen, "is not what was sent", verdict);
         }
-        let ends = |answer| answer == Answer::Accept || (answer == Answer::Reject && !self.queue.has_dead_letters);
+        let ends = |answer| {
+            answer == Answer::Accept || (answer == Answer::Reject && !self.queue.has_dead_letters)
+        };
         let mut known = HashSet::<u64>::from_iter(left.iter().chain(dead_letters).map(|it| it.1));
-        let owed = scans.into_iter().filter(|it| it.topic == self.queue.topic).flat_map(|it| &it.records);
+        let owed =
+            scans.into_iter().filter(|it| it.topic == self.queue.topic).flat_map(|it| &it.records);
         for seen in owed.filter(|it| known.insert(it.1) && !self.may_be_compacted(it.1)) {
             if !self.holds(seen.1).iter().any(|it| it.answer.is_some_and(|it| ends(it.1))) {
                 self.report(Kind::Lost, at, seen, "was neither accepted nor copied", verdict);

@@ -28,7 +28,15 @@ impl Story {
     fn deliver(self, worker: u64, count: u16, ms: u64) -> Self {
         let (since, records) = (self.0.len(), vec![(RECORD, count)]);
         let (group, steady_ms, unix_ms) = ("g".into(), [ms; 2], ms as i64);
-        self.then(Event::Deliver(Delivery { since, group, worker, partition: 0, records, steady_ms, unix_ms }))
+        self.then(Event::Deliver(Delivery {
+            since,
+            group,
+            worker,
+            partition: 0,
+            records,
+            steady_ms,
+            unix_ms,
+        }))
     }
 
     /// `reply` says whether the answer is taken.
@@ -39,20 +47,27 @@ impl Story {
     }
 
     fn drain(self, dead_letters: &[Seen]) -> Self {
-        self.then(Event::Drained { group: "g".into(), dead_letters: dead_letters.into() }).scan(1, &[(0, 1)])
+        self.then(Event::Drained { group: "g".into(), dead_letters: dead_letters.into() })
+            .scan(1, &[(0, 1)])
     }
 
     fn restore_queue(self, since: usize, delivered: &[Seen]) -> Self {
         let mut story = self.restore(since, &[(0, 1)]);
         let Some(Event::Restored { queues, .. }) = story.0.last_mut() else { unreachable!() };
-        queues.push(Drain { group: "g".into(), delivered: delivered.into(), dead_letters: Vec::new() });
+        queues.push(Drain {
+            group: "g".into(),
+            delivered: delivered.into(),
+            dead_letters: Vec::new(),
+        });
         story
     }
 }
 
 #[test]
 fn a_finished_record_does_not_come_again() {
-    let again = |answer, reply, count| single().deliver(1, 1, 0).answer(1, answer, reply).deliver(2, count, 0);
+    let again = |answer, reply, count| {
+        single().deliver(1, 1, 0).answer(1, answer, reply).deliver(2, count, 0)
+    };
     again(Accept, Some(true), 2).shows(&[Redelivered]);
     again(Reject, Some(true), 2).shows(&[Redelivered]);
     again(Accept, None, 1).shows(&[]);
@@ -68,12 +83,17 @@ fn a_record_comes_neither_early_nor_from_an_open_transaction() {
     delayed().deliver(1, 1, 499).shows(&[Early]);
     delayed().deliver(1, 1, 500).shows(&[]);
     queue(Topic::default(), staged).deliver(1, 1, 0).shows(&[AbortedRead]);
-    queue(Topic::default(), staged).then(Event::Commit { transaction: 1 }).deliver(1, 1, 0).shows(&[]);
+    queue(Topic::default(), staged)
+        .then(Event::Commit { transaction: 1 })
+        .deliver(1, 1, 0)
+        .shows(&[]);
 }
 
 #[test]
 fn a_record_has_one_holder() {
-    let both = |story: Story, ms, reply| story.deliver(1, 1, 0).deliver(2, 2, ms).answer(1, Release, reply);
+    let both = |story: Story, ms, reply| {
+        story.deliver(1, 1, 0).deliver(2, 2, ms).answer(1, Release, reply)
+    };
     both(single(), 999, Some(false)).shows(&[TwoHolders]);
     both(single(), 1000, Some(false)).shows(&[]);
     both(single(), 999, None).shows(&[]);
