@@ -100,17 +100,14 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
     })
 }
 
-/// Has the log's hidden partitions end where they did `earlier`. Returns false if that is not known.
+/// Has the log's hidden partitions start and end where they did `earlier`. Returns false if that is not known.
 fn take_queues(state: &mut LogState, earlier: Option<&LogState>) -> bool {
     state.partitions.iter_mut().filter(|it| is_hidden(it.number)).all(|partition| {
         let Some(earlier) = earlier else { return false };
         let before = earlier.partitions.iter().find(|it| it.number == partition.number);
-        let Bounds { start, uploaded, end } = &mut partition.bounds;
-        *end = before
-            .map_or(Offset(0), |it| it.bounds.end)
-            .max(uploaded.unwrap_or_default())
-            .max(*start);
-        partition.stable = *end;
+        let empty = Bounds { start: Offset(0), uploaded: None, end: Offset(0) };
+        partition.bounds = before.map_or(empty, |it| it.bounds);
+        partition.stable = partition.bounds.end;
         true
     })
 }

@@ -12,6 +12,7 @@
 //! What always holds:
 //!
 //! - The restore point has each transaction whole or not at all.
+//! - It has no record that a power cut could still take from the broker.
 //! - It names only objects that are there, and is replaced only by an owner that is no older than its writer.
 //! - An object never changes. It is deleted some time after a restore point has left it out.
 //! - While nothing changes, nothing is asked of the bucket.

@@ -328,14 +328,19 @@ async fn cut_back(
     bounds: &[Option<Bounds>],
     is_covered: bool,
 ) -> Result<Gaps, Failure> {
-    for (partition, bounds) in manifest.partitions.iter_mut().zip(bounds) {
-        partition.start = bounds.map_or(partition.start, |it| it.start.max(partition.start));
+    for (slot, (partition, bounds)) in manifest.partitions.iter_mut().zip(bounds).enumerate() {
+        match bounds {
+            // The backup has all of the queues' state. A later start would cut off the snapshots that it begins with.
+            Some(bounds) if spec.is_hidden(slot) => {
+                (partition.start, partition.packs) = (bounds.start, Vec::new())
+            }
+            Some(bounds) => partition.start = bounds.start.max(partition.start),
+            None => {}
+        }
     }
     let may_stay = |slot: usize, end: Offset, has_transactions: bool| match bounds[slot] {
+        Some(Bounds { uploaded, .. }) => uploaded.is_some_and(|it| end <= it || !has_transactions),
         // Later state of share groups could count a message as dead-lettered whose copy is lost.
-        Some(Bounds { uploaded, .. }) => {
-            uploaded.is_some_and(|it| end <= it || !(has_transactions || spec.is_hidden(slot)))
-        }
         None => !is_covered || !(has_transactions || spec.is_hidden(slot)),
     };
     let named = manifest.objects.clone();

@@ -38,7 +38,8 @@ fn state(replica: &Replica, is_published: bool) -> LogState {
         (spec.lifecycle.tiering.is_some(), spec.lifecycle.compaction.is_some());
     let partition = |(slot, &number): (usize, &u32)| {
         let (kept, visible) = (manifest.partition(slot), replica.visible(slot));
-        let uploaded = kept.restorable_end().filter(|_| is_tiered);
+        // The queues' state is of use only as a whole. An uploaded segment could be deleted while a restore point needs it.
+        let uploaded = kept.restorable_end().filter(|_| is_tiered && !spec.is_hidden(slot));
         let bounds = Bounds { start: replica.start(slot), uploaded, end: visible.next_offset };
         let packed_bytes: u64 = kept
             .packs

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::object::ObjectWriter;
-use crate::base::ids::Route;
+use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::units::KIB;
 use crate::format::backup::{Fate, Frame, Key};
@@ -34,12 +34,12 @@ pub async fn run(
     window: usize,
 ) -> Result<Written, Failure> {
     let keys = order.parts.iter().map(|it| it.key).collect();
-    let (routes, _) = calls.call(move |catalog, _| routes(catalog, &keys)).await?;
+    let (sources, _) = calls.call(move |catalog, _| sources(catalog, &keys)).await?;
     let writer = ObjectWriter::new(bucket, order.object, window);
-    let (mut uploader, mut extents) =
-        (Uploader { bucket, calls, writer, arrival: order.arrival }, Vec::new());
+    let mut uploader = Uploader { bucket, calls, writer, arrival: order.arrival, synced: None };
+    let mut extents = Vec::new();
     for part in order.parts {
-        let copied = uploader.copy(part, routes.get(&part.key).copied()).await?;
+        let copied = uploader.copy(part, sources.get(&part.key).copied()).await?;
         extents
             .push(copied.map(|()| uploader.writer.end_extent(part.key, part.bounds, part.is_full)));
         uploader.writer.skip_extent();
@@ -52,6 +52,8 @@ struct Uploader<'a> {
     calls: &'a CallSender,
     writer: ObjectWriter<'a>,
     arrival: Arrival,
+    /// The last log that has been synced since the cut.
+    synced: Option<LogId>,
 }
 
 impl Uploader<'_> {
@@ -59,15 +61,22 @@ impl Uploader<'_> {
     async fn copy(
         &mut self,
         part: Part,
-        route: Option<Route>,
+        source: Option<Source>,
     ) -> Result<Result<(), String>, Failure> {
         let (mut next, mut attempts) = (part.from, 0);
         if next >= part.bounds.end {
             return Ok(Ok(()));
         }
-        let Some(route) = route else {
+        let Some(Source { route, is_async }) = source else {
             return Ok(Err("it is no longer on its node".into()));
         };
+        // A record that a power cut takes is sent again, and a restore would then have it twice.
+        if is_async && self.synced != Some(route.log) {
+            if let Err(error) = self.calls.run(Task::log(route, Request::sync())).await? {
+                return Ok(Err(error.to_string()));
+            }
+            self.synced = Some(route.log);
+        }
         while next < part.bounds.end {
             // What has been decided since the cut must not show.
             let (isolation, end) = match next < part.stable {
@@ -171,9 +180,18 @@ impl Uploader<'_> {
     }
 }
 
-fn routes(catalog: &Catalog, keys: &BTreeSet<Key>) -> BTreeMap<Key, Route> {
-    let all = catalog.stored_topics().flat_map(|topic| topic.stored_routes());
-    all.map(|it| (Key { log: it.log, partition: it.partition }, it))
+#[derive(Clone, Copy)]
+struct Source {
+    route: Route,
+    /// Readers see its records before they are synced.
+    is_async: bool,
+}
+
+fn sources(catalog: &Catalog, keys: &BTreeSet<Key>) -> BTreeMap<Key, Source> {
+    let all = catalog.stored_topics().flat_map(|topic| {
+        topic.stored_routes().map(|route| Source { route, is_async: topic.settings.is_async })
+    });
+    all.map(|it| (Key { log: it.route.log, partition: it.route.partition }, it))
         .filter(|it| keys.contains(&it.0))
         .collect()
 }

@@ -35,7 +35,7 @@ impl Site {
         site
     }
 
-    fn on(world: World, shards: usize, limits: Limits) -> Self {
+    pub fn on(world: World, shards: usize, limits: Limits) -> Self {
         let broker = Broker::start(&world, shards, limits).unwrap();
         let mut site = Self { operator: Client::connect(&world), world, broker, shards, limits };
         site.operator.call(&mut site.broker, &ApiVersionsRequest::default()).unwrap();

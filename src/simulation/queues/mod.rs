@@ -4,6 +4,7 @@ mod dead_letters;
 mod delays;
 mod delivery;
 mod offsets;
+mod restores;
 
 use kafka_protocol::messages::ShareFetchRequest;
 use kafka_protocol::messages::share_fetch_response::PartitionData;

@@ -287,3 +287,22 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
         );
     }
 }
+
+#[test]
+fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
+    let lost = (0..2).map(|stalled| {
+        let mut ledger = tiered(1, &[("flush.mode", "async")]);
+        ledger.fill(0, 5, 100);
+        ledger.idle(60);
+        ledger.world.state().faults.stalled_driver = Some(stalled);
+        ledger.fill(0, 5, 100);
+        ledger.idle(60);
+        ledger.world.state().faults.stalled_driver = None;
+        ledger.restart(Crash::PowerCut);
+        let kept = ledger.read(0);
+        lose_the_disk(&mut ledger);
+        assert!(kept.starts_with(&ledger.read(0)));
+        10 - kept.len()
+    });
+    assert!(lost.sum::<usize>() > 0);
+}
