@@ -290,7 +290,8 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
 
 #[test]
 fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
-    let lost = (0..2).map(|stalled| {
+    // Driver 0 is that of the start, and one of the next two is that of the log's shard.
+    let lost = (1..=2).map(|stalled| {
         let mut ledger = tiered(1, &[("flush.mode", "async")]);
         ledger.fill(0, 5, 100);
         ledger.idle(60);
