@@ -59,3 +59,4 @@ mod storage;
 #[cfg(not(all(fuzzing, feature = "unstable-internals")))]
 pub mod store;
 mod tier;
+mod trace;

@@ -34,6 +34,15 @@ fn a_run_verifies_every_message_and_times_its_stages_in_the_broker() {
 }
 
 #[test]
+fn a_sweep_makes_a_run_for_each_rate_in_rising_order() {
+    let sweep =
+        bench("one-producer --sweep 40,20 --warmup 0s --duration 500ms --broker-memory 64MiB");
+    let rates = sweep["runs"].as_array().unwrap().iter().map(|it| &it["workload"]["rate_per_s"]);
+    assert_eq!(Vec::from_iter(rates), [20, 40]);
+    assert!(sweep["knee_per_s"].is_null() || sweep["knee_per_s"] == 20);
+}
+
+#[test]
 fn a_broker_that_a_run_starts_takes_none_of_the_users_settings() {
     let dir = temp_dir();
     let mut command = keelmq();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 /// A module may use those in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["base"],
-    &["io"],
+    &["io", "trace"],
     &["format"],
     &["cache"],
     &["partition"],

@@ -12,6 +12,7 @@ pub mod limits;
 #[cfg(feature = "server")]
 pub mod log_level;
 pub mod message_id;
+pub mod numbers;
 #[cfg(test)]
 pub mod planted;
 pub mod position;

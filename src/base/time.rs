@@ -10,6 +10,14 @@ pub struct Moment {
     nanos: u64,
 }
 
+impl Moment {
+    /// Since the clock began.
+    #[inline]
+    pub fn micros(self) -> i64 {
+        (self.nanos / 1000) as i64
+    }
+}
+
 impl Add<Duration> for Moment {
     type Output = Self;
 

@@ -1,12 +1,15 @@
 //! What `bench`, `bench-clients` and `capacity` share: a run's broker, its CPUs and its outputs.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::endpoint::{BROKER_VARIABLE, Endpoint};
 use super::security::SecurityArgs;
 use super::{Outcome, text, wrong_usage};
 use crate::base::json::is_control_or_bidi;
+use crate::base::units::parse_duration;
 use crate::client::Security;
+use crate::trace::FLOOR;
 
 /// For a run on `broker`, or on one of its own, which takes no option but `--tls`, if it `has_tls`.
 pub fn security_for(
@@ -36,6 +39,13 @@ pub fn first_half(allowed: &[usize]) -> &[usize] {
 pub fn others(allowed: &[usize], taken: &[usize]) -> Vec<usize> {
     let free: Vec<usize> = allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).collect();
     if free.is_empty() { allowed.to_vec() } else { free }
+}
+
+/// The recorder keeps nothing that is shorter than its floor, so it could not explain that.
+pub fn parse_threshold(text: &str) -> Result<Duration, String> {
+    let threshold =
+        Some(parse_duration(text)?).filter(|it| (FLOOR..=Duration::from_secs(3600)).contains(it));
+    threshold.ok_or_else(|| format!("expected {FLOOR:?} to 1h"))
 }
 
 /// Finds a wrong path before the run and not after it.

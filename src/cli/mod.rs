@@ -34,6 +34,7 @@ mod tail;
 mod text;
 mod time;
 mod topic;
+mod trace;
 mod txn;
 mod usage;
 mod user;
@@ -61,6 +62,8 @@ enum Command {
     Cluster(cluster::Args),
     /// Say what is wrong with a broker or a cluster; exit with 1 if anything is
     Health(health::Args),
+    /// Show the recent latency spikes of a broker or a cluster, each with its cause
+    Trace(trace::Args),
     /// Show and change the settings and log levels of running brokers
     Config(config::Args),
     /// Verify the data directory of a stopped broker or store, and repair it
@@ -118,6 +121,7 @@ impl Command {
             Self::Queue(args) => queue::run(args),
             Self::Txn(args) => txn::run(args),
             Self::Health(args) => health::run(args),
+            Self::Trace(args) => trace::run(args),
             Self::User(args) => user::run(args),
             Self::Acl(args) => acl::run(args),
             Self::Quota(args) => quota::run(args),

@@ -195,7 +195,7 @@ impl Connection {
         self.versions.iter().any(|(known, _)| *known == key)
     }
 
-    fn call_own<T>(
+    pub(super) fn call_own<T>(
         &mut self,
         key: i16,
         body: &[u8],

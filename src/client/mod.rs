@@ -35,6 +35,7 @@ mod stream;
 mod tests;
 mod tls;
 mod topic;
+mod traces;
 mod transaction;
 mod transactions;
 mod users;

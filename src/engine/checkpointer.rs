@@ -169,6 +169,10 @@ impl Checkpointer {
         self.run.as_ref().map(|it| (it.step, it.in_flight, it.is_final))
     }
 
+    pub fn is_running(&self) -> bool {
+        self.run.is_some()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closing == Some(true) && self.run.is_none()
     }

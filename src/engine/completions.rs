@@ -36,6 +36,7 @@ impl Engine {
             RoundEvent::Written => self.journal_sync_began = now,
             RoundEvent::Synced => {
                 self.tally.journal.syncs.record(now - self.journal_sync_began, 1);
+                self.recorder.note_commit(self.round_began, self.journal_sync_began, now);
                 self.small_commits.note_synced(now - self.round_began);
                 self.pacer.on_synced(self.disk.heavy_ops() != self.heavy_ops_before_round, now);
             }
@@ -49,8 +50,10 @@ impl Engine {
                 continue;
             };
             match &event {
-                RoundEvent::Written => replica.on_round_written(bytes.end, &mut self.answers),
-                RoundEvent::Synced => replica.on_round_synced(bytes.clone(), &mut self.answers),
+                RoundEvent::Written => replica.on_round_written(bytes.end, now, &mut self.answers),
+                RoundEvent::Synced => {
+                    replica.on_round_synced(bytes.clone(), now, &mut self.answers)
+                }
                 RoundEvent::Failed(error) => {
                     fail(replica, error, &mut self.cache, &mut self.answers)
                 }

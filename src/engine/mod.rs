@@ -15,6 +15,7 @@ mod maintenance;
 mod memory;
 mod pacer;
 mod query;
+mod recorder;
 mod replicas;
 mod replication;
 mod requests;
@@ -30,6 +31,7 @@ use self::groups::Groups;
 use self::memory::Memory;
 use self::pacer::Pacer;
 use self::query::Queries;
+use self::recorder::Recorder;
 use self::replicas::{Queue, Replicas};
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
@@ -76,6 +78,7 @@ pub struct Engine {
     journal_sync_began: Moment,
     /// [`Disk::heavy_ops`] when the journal's round started.
     heavy_ops_before_round: u64,
+    recorder: Recorder,
     pub stages: Stages,
     pub tally: Tally,
 }
@@ -113,6 +116,7 @@ impl Engine {
             round_began: now,
             journal_sync_began: now,
             heavy_ops_before_round: 0,
+            recorder: Recorder::new(),
             stages: Stages::default(),
             tally: Tally::default(),
         }
@@ -226,6 +230,7 @@ impl Engine {
         );
         self.disk.poll(io, now.moment);
         self.cache.choose_page_size(now.moment);
+        self.record_episodes(now.moment);
         self.queries.count_reads(&mut self.stages);
         self.memory.balance(other_bytes + self.list_bytes(), &mut self.cache);
     }

@@ -14,7 +14,7 @@ use super::*;
 use crate::format::batch::{BatchErrorKind, Validator};
 use crate::io::allocations;
 use crate::kafka::versions_response;
-use crate::kafka::wire::{backup, clients, health, nodes, placement, queues, stages};
+use crate::kafka::wire::{backup, clients, health, nodes, placement, queues, stages, trace};
 
 const TARGETS: [Target; 6] = [REQUEST, BATCH, LOG_FILES, STATE_FILES, PEER, TEXT];
 /// The cap of `scripts/fuzz.sh` on one allocation.
@@ -144,6 +144,7 @@ fn every_version_of_every_api_that_is_served_is_fuzzed() {
             backup::KEY,
             queues::KEY,
             health::KEY,
+            trace::KEY,
         ]
         .contains(&it.api_key)
     });

@@ -1,6 +1,7 @@
 //! What is wrong with a node, in words for its operator. HTTP and `keelmq health` both give these problems.
 
 mod partitions;
+mod trace;
 mod transactions;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::partitions::PartitionCounts;
+pub use self::trace::TraceRequest;
 pub use self::transactions::{Oldest, OpenTransaction, OpenTransactions};
 use crate::auth::{Kind, Operation, Principal};
 use crate::base::ids::ShardId;

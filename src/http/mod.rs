@@ -30,6 +30,7 @@ mod routes;
 mod shards;
 mod slots;
 mod socket;
+mod spikes;
 mod status;
 mod topic;
 mod topics;

@@ -17,7 +17,7 @@ use super::login::{Login, Peer};
 use super::reply::{Body, Format, Refusal, Response, quoted, respond};
 use super::{
     AdminChannel, Phase, Status, clients, cluster, groups, messages, metrics, newest, page,
-    parameters, queues, shards, topic, topics, transactions,
+    parameters, queues, shards, spikes, topic, topics, transactions,
 };
 
 /// How many lists are put together at once. That takes more memory than sending one.
@@ -39,6 +39,7 @@ enum Route {
     Backup,
     Clients,
     Errors,
+    Spikes,
     Quotas,
     Newest,
     Partitions,
@@ -68,6 +69,7 @@ const ROUTES: &[(&str, Option<Route>)] = &[
     ("/v1/transactions", Some(Route::Transactions)),
     ("/v1/clients", Some(Route::Clients)),
     ("/v1/errors", Some(Route::Errors)),
+    ("/v1/spikes", Some(Route::Spikes)),
     ("/v1/quotas", Some(Route::Quotas)),
 ];
 
@@ -193,6 +195,7 @@ impl Routes {
             Route::Transactions => transactions::list(caller).await?,
             Route::Clients => clients::list(caller, parameters).await?,
             Route::Errors => clients::errors(caller, parameters).await?,
+            Route::Spikes => spikes::list(caller, parameters).await?,
             Route::Quotas => clients::quotas(caller, parameters).await?,
         };
         Ok(respond(Format::Json, json))

@@ -96,6 +96,13 @@ pub trait Io {
 
     fn now(&self) -> Now;
 
+    /// A clock that is far quicker to read, and steps only every few milliseconds. It has a start of its own.
+    #[inline]
+    fn coarse_moment(&self) -> Moment {
+        let time = nix::time::ClockId::CLOCK_MONOTONIC_COARSE.now();
+        Moment::default() + time.map(Into::into).unwrap_or_default()
+    }
+
     /// The address at the other end of a connection, unless that has gone.
     fn peer(&self, socket: Socket) -> Option<IpAddr>;
 

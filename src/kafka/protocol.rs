@@ -16,7 +16,8 @@ use crate::io::{Message, Slice};
 use crate::mail::activity::Activity;
 use crate::mail::{Outcomes, Traffic};
 use crate::net::{
-    CallKey, Context, Lane, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, WatchId,
+    CallKey, Context, Lane, NoRoomForReport, Protocol, ProtocolError, RequestClass, Step, TimedApi,
+    WatchId,
 };
 use crate::quota::Rate;
 
@@ -70,6 +71,20 @@ impl Protocol for Kafka {
         self.sessions.memory_bytes()
             + self.share_sessions.used_bytes()
             + self.checker.memory_bytes()
+    }
+
+    fn timed_api(call: &Call) -> Option<TimedApi> {
+        let (name, reads) = match ApiKey::try_from(call.header.api_key).ok()? {
+            ApiKey::Produce => ("Produce", false),
+            ApiKey::Fetch => ("Fetch", true),
+            ApiKey::ShareFetch => ("ShareFetch", false),
+            ApiKey::ShareAcknowledge => ("ShareAcknowledge", false),
+            ApiKey::OffsetCommit => ("OffsetCommit", false),
+            ApiKey::TxnOffsetCommit => ("TxnOffsetCommit", false),
+            ApiKey::EndTxn => ("EndTxn", false),
+            _ => return None,
+        };
+        Some(TimedApi { name, reads })
     }
 
     fn on_watch(&mut self, watch: WatchId) -> Option<CallKey> {

@@ -74,6 +74,10 @@ impl Outcomes {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Outcome> {
+        self.0.iter().flatten()
+    }
+
     pub fn peek(&self, index: usize) -> Option<&Outcome> {
         self.0.get(index)?.as_ref()
     }

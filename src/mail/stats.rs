@@ -17,6 +17,7 @@ use crate::base::tally::{Tally, Times};
 use crate::base::typed::{Typed, unpack};
 use crate::engine::{DiskReport, LogTotals};
 use crate::replica::{Holdings, Quorum};
+use crate::trace::Trace;
 
 /// Its constructors say what each is answered with.
 #[derive(Debug)]
@@ -36,6 +37,7 @@ pub enum StatsRequest {
     Bounds(Vec<Route>),
     AllQueues,
     Queues(LogId, String),
+    Trace(i64),
 }
 
 impl StatsRequest {
@@ -49,6 +51,11 @@ impl StatsRequest {
 
     pub fn activity() -> Typed<Self, Activity> {
         Typed::new(Self::Activity)
+    }
+
+    /// The flight recorder's events that have ended at `since_us` or later.
+    pub fn trace(since_us: i64) -> Typed<Self, Trace> {
+        Typed::new(Self::Trace(since_us))
     }
 
     /// It alone is not answered at once, since the space is measured first.
@@ -127,6 +134,7 @@ pub enum Stats {
     Bounds(Vec<Option<[Offset; 3]>>),
     AllQueues(Vec<QueueReport>),
     Queues(Option<Vec<QueueReport>>),
+    Trace(Trace),
 }
 
 unpack!(Stats {
@@ -140,6 +148,7 @@ unpack!(Stats {
     DiskReport: Stats::Disk(report) => report,
     Vec<(u64, String)>: Stats::Busiest(topics) => topics,
     Vec<Option<[Offset; 3]>>: Stats::Bounds(bounds) => bounds,
+    Trace: Stats::Trace(trace) => trace,
     Survey: Stats::Survey(survey) => survey,
     Holdings: Stats::Holdings(holdings) => holdings,
     Vec<ClientStats>: Stats::Clients(clients) => clients,

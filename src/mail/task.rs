@@ -95,6 +95,17 @@ impl Task {
         Typed::new(Self::Stats(shard, Box::new(request.split().0)))
     }
 
+    /// The partition that it is for, if any.
+    #[inline]
+    pub fn route(&self) -> Option<Route> {
+        match self {
+            Self::Log(route, _) | Self::Coordinator(_, route, _) | Self::Queue(route, _) => {
+                Some(*route)
+            }
+            _ => None,
+        }
+    }
+
     /// The shard that does the task.
     #[inline]
     pub fn owner(&self) -> ShardId {

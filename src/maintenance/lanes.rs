@@ -56,6 +56,11 @@ impl Lanes {
         self.is_closed
     }
 
+    #[inline]
+    pub fn has_jobs(&self) -> bool {
+        self.running.iter().any(Option::is_some)
+    }
+
     pub fn works_on(&self, log: LogId) -> bool {
         self.running.iter().flatten().any(|job| job.log == log)
     }

@@ -31,6 +31,19 @@ impl Need {
         }
     }
 
+    /// As the metrics name it. A long job waits for its turn, and not for memory.
+    pub fn budget(self) -> Option<&'static str> {
+        match self {
+            Self::Buffer => Some("requests"),
+            Self::LargeBuffer => Some("large_requests"),
+            Self::Call(Lane::Data) => Some("calls"),
+            Self::Call(Lane::Admin) => Some("admin_calls"),
+            Self::Call(Lane::Reserve) => Some("reserve_calls"),
+            Self::Report => Some("reports"),
+            Self::RequestCheck | Self::ReplyBuilding(_) => None,
+        }
+    }
+
     #[inline]
     fn queue(self) -> usize {
         match self {

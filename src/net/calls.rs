@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::timing::{Arrival, CallTiming};
 use super::{CallKey, WatchId};
 use crate::base::ids::{Requester, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::mail::queue::QueueRequest;
-use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks};
+use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks, Turn};
 use crate::meta::Route;
 use crate::replica::Request;
 
@@ -28,6 +29,7 @@ struct Slot<C> {
     lists: Option<Box<Lists>>,
     /// The call changes users or ACLs.
     is_amendment: bool,
+    timing: CallTiming,
 }
 
 /// A partition that a round watches, and what makes the task that withdraws the watch.
@@ -53,7 +55,7 @@ impl<C> Calls<C> {
         Self { shard, slots: Vec::new(), free: Vec::new(), deadlines: BTreeSet::new() }
     }
 
-    pub fn insert(&mut self, connection: usize, call: C) -> CallKey {
+    pub fn insert(&mut self, connection: usize, call: C, arrival: Arrival) -> CallKey {
         let key = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot {
                 call: None,
@@ -64,11 +66,13 @@ impl<C> Calls<C> {
                 wake_by: None,
                 lists: None,
                 is_amendment: false,
+                timing: CallTiming::default(),
             });
             self.slots.len() as CallKey - 1
         });
         let slot = &mut self.slots[key as usize];
-        (slot.call, slot.connection) = (Some(call), connection);
+        (slot.call, slot.connection, slot.timing) =
+            (Some(call), connection, CallTiming::new(arrival));
         key
     }
 
@@ -108,9 +112,11 @@ impl<C> Calls<C> {
         tasks: &mut Tasks,
         wake_by: Option<Moment>,
         is_ordered: bool,
-        outbox: &mut Vec<(ShardId, Mail)>,
+        Turn { now, outbox, .. }: &mut Turn,
     ) {
         let slot = &mut self.slots[key as usize];
+        let log = tasks.as_slice().first().and_then(Task::route).map(|it| (it.shard, it.log));
+        slot.timing.on_scattered(log, wake_by.is_some(), now.moment);
         if let Some(deadline) = wake_by {
             self.deadlines.insert((deadline, key));
             slot.outcomes.reset(0);
@@ -144,7 +150,7 @@ impl<C> Calls<C> {
         key: CallKey,
         ticket: Ticket,
         outcome: Outcome,
-        outbox: &mut Vec<(ShardId, Mail)>,
+        Turn { now, outbox, .. }: &mut Turn,
     ) -> Option<usize> {
         let slot = &mut self.slots[key as usize];
         if slot.round != ticket.round || slot.missing == 0 {
@@ -152,6 +158,7 @@ impl<C> Calls<C> {
         }
         slot.outcomes.insert(ticket.part, outcome);
         slot.missing -= 1;
+        slot.timing.on_gathered(now.moment);
         if let Some((part, task)) = slot.lists.as_mut().and_then(|lists| lists.unsent.pop()) {
             outbox.push((task.owner(), Mail::Task(Ticket { part, ..ticket }, task)));
         }
@@ -212,13 +219,13 @@ impl<C> Calls<C> {
         &mut self,
         key: CallKey,
         outbox: &mut Vec<(ShardId, Mail)>,
-    ) -> Option<(&mut C, &mut Outcomes)> {
+    ) -> Option<(&mut C, &mut Outcomes, &CallTiming)> {
         if self.slots[key as usize].missing > 0 {
             return None;
         }
         self.end_round(key, outbox);
         let slot = &mut self.slots[key as usize];
-        Some((slot.call.as_mut()?, &mut slot.outcomes))
+        Some((slot.call.as_mut()?, &mut slot.outcomes, &slot.timing))
     }
 
     fn end_round(&mut self, key: CallKey, outbox: &mut Vec<(ShardId, Mail)>) {

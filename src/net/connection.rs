@@ -9,9 +9,10 @@ use super::fair_queue::Tag;
 use super::inbox::{self, CLASS_BYTES, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
 use super::timeouts::{Partial, has_stalled};
+use super::timing::{Arrival, Held};
 use super::{CallKey, Lane, LongJob};
 use crate::base::budget::Permit;
-use crate::base::ids::ShardId;
+use crate::base::ids::{LogId, ShardId};
 use crate::base::limits::RECEIVE_BYTES;
 use crate::base::stages::Stages;
 use crate::base::time::Moment;
@@ -20,6 +21,7 @@ use crate::base::work::Work;
 use crate::io::tunnel::{SEALED_BYTES, TunnelStep};
 use crate::io::{Completion, DirectBuffer, Io, Op, Output, Socket, SocketOp, Token, Tunnel};
 use crate::mail::{Client, ClientStats, ConnectionSlot, IncomingConnection};
+use crate::trace::Stage;
 
 const MAX_CALLS: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 64 * KIB;
@@ -76,6 +78,12 @@ pub struct Connection {
     pub need: Option<Need>,
     /// Its long poll has to answer now, because other connections need the memory.
     pub must_reply_now: bool,
+    pub arrival: Arrival,
+    /// When the receive ended that has completed its first request. Any later request came with that.
+    completed: Option<Moment>,
+    pub hold: Option<Held>,
+    /// The log that it has last sent a task to.
+    pub last_log: Option<LogId>,
 }
 
 impl Connection {
@@ -117,7 +125,18 @@ impl Connection {
             large_reply: None,
             need: None,
             must_reply_now: false,
+            arrival: Arrival::at(now),
+            completed: None,
+            hold: None,
+            last_log: None,
         }
+    }
+
+    /// For the request that begins.
+    #[inline]
+    pub fn take_arrival(&mut self) -> Arrival {
+        let next = self.completed.take().map_or(self.arrival, Arrival::at);
+        std::mem::replace(&mut self.arrival, next)
     }
 
     #[inline]
@@ -347,7 +366,7 @@ impl Connection {
                     Ok(Output::Received(bytes))
                         if !bytes.is_empty() && self.state == State::Open =>
                     {
-                        self.inbox = Inbox::Borrowed(bytes)
+                        (self.inbox, self.arrival) = (Inbox::Borrowed(bytes), Arrival::at(now))
                     }
                     _ => self.drain(),
                 }
@@ -378,6 +397,8 @@ impl Connection {
                 self.submit(io, SocketOp::ReceiveInto { buffer, up_to_bytes });
                 return;
             }
+            self.arrival.add_wait(Stage::Socket, now - partial.begun);
+            self.completed = Some(now);
             self.inbox = match self.own_buffer.take() {
                 Some(permit) => Inbox::Copied { bytes: buffer.whole(), _permit: permit },
                 None => Inbox::Pooled(buffer.whole()),

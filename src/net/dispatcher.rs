@@ -11,6 +11,8 @@ use super::connection::{Connection, State};
 use super::cpu_scale::CpuScale;
 use super::inbox::Inbox;
 use super::outgoing::Spares;
+use super::recorder::{Recorder, Sampled};
+use super::timing;
 use super::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};
 use crate::base::ids::{ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
@@ -33,6 +35,7 @@ pub struct Dispatcher<P: Protocol> {
     /// Since it was last taken.
     work: Work,
     pub cpu_scale: CpuScale,
+    pub recorder: Recorder,
 }
 
 /// The parts of a [`Context`] that the dispatcher keeps from call to call.
@@ -78,6 +81,7 @@ impl<P: Protocol> Dispatcher<P> {
             calls: Calls::new(shard),
             buffers: Buffers::default(),
             cpu_scale: CpuScale::new(),
+            recorder: Recorder::new(shard),
             work: Work::default(),
         }
     }
@@ -106,7 +110,7 @@ impl<P: Protocol> Dispatcher<P> {
         traffic.requests += 1;
         traffic.received_bytes += total_bytes as u64;
         quotas.mute_for_debt(Rate::RequestTime, turn.now.moment);
-        let call = self.calls.insert(key, call);
+        let call = self.calls.insert(key, call, connection.take_arrival());
         if is_pinned {
             connection.slot.note(None);
         } else if let [Task::Access(_), ..] = self.buffers.tasks.as_slice() {
@@ -160,7 +164,10 @@ impl<P: Protocol> Dispatcher<P> {
         }
         self.work += TASK_WORK * self.buffers.tasks.as_slice().len();
         let is_ordered = connection.overlaps();
-        self.calls.scatter(call, &mut self.buffers.tasks, wake_by, is_ordered, turn.outbox);
+        if let Some(route) = self.buffers.tasks.as_slice().first().and_then(Task::route) {
+            connection.last_log = Some(route.log);
+        }
+        self.calls.scatter(call, &mut self.buffers.tasks, wake_by, is_ordered, turn);
     }
 
     /// Does a slice of the connection's long job.
@@ -204,6 +211,7 @@ impl<P: Protocol> Dispatcher<P> {
         admission: &Admission,
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
+        let (mut sampled, now) = (None::<Sampled>, turn.now.moment);
         while connection.state != State::Aborted
             && !self.has_done_a_slice()
             && !(connection.is_streaming && connection.is_backed_up())
@@ -213,9 +221,19 @@ impl<P: Protocol> Dispatcher<P> {
             if is_ending {
                 self.calls.end_wait(first);
             }
-            let Some((call, outcomes)) = self.calls.take_gathered(first, turn.outbox) else {
+            let Some((call, outcomes, timing)) = self.calls.take_gathered(first, turn.outbox)
+            else {
                 break;
             };
+            let is_wanted = self.recorder.wants(timing, now) && !connection.is_streaming;
+            // The first is the oldest, so the others need only be counted.
+            let sample = (is_wanted && sampled.is_none()).then(|| P::timed_api(call)).flatten();
+            let sample = sample.map(|api| Sampled {
+                api,
+                timing: *timing,
+                append: timing::last_append(outcomes),
+                count: 1,
+            });
             let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
             (context.call, context.is_ending) = (Some(first), is_ending);
             context.is_short_of_memory = admission.is_short_of_memory(connection.lane());
@@ -231,7 +249,12 @@ impl<P: Protocol> Dispatcher<P> {
                 Ok(Step::Scattered) => self.start_round(first, connection, long_job, wake_by, turn),
                 Ok(Step::Continued) => connection.is_streaming = true,
                 Ok(Step::Replied) => {
-                    connection.note_reply(turn.now.moment);
+                    match &mut sampled {
+                        Some(it) => it.count += u32::from(is_wanted),
+                        None if is_wanted => sampled = sample,
+                        None => {}
+                    }
+                    connection.note_reply(now);
                     connection.pop_call();
                     self.calls.remove(first, turn.outbox);
                 }
@@ -241,6 +264,9 @@ impl<P: Protocol> Dispatcher<P> {
                     return Err(error);
                 }
             }
+        }
+        if let Some(sampled) = sampled {
+            self.recorder.note_requests(sampled, &connection.client, now);
         }
         Ok(())
     }
@@ -266,7 +292,7 @@ impl<P: Protocol> Dispatcher<P> {
         outcome: Outcome,
         turn: &mut Turn,
     ) -> Option<usize> {
-        self.calls.gather(call, ticket, outcome, turn.outbox)
+        self.calls.gather(call, ticket, outcome, turn)
     }
 
     /// Returns the connection whose call has been waiting for this persistent watch.

@@ -23,11 +23,13 @@ mod listener;
 mod outgoing;
 mod processor;
 mod protocol;
+mod recorder;
 mod timeouts;
+mod timing;
 
 pub use self::listener::{Handoff, Listener, Ports};
 pub use self::processor::Processor;
 pub use self::protocol::{
     CallKey, Context, Lane, LongJob, NoRoomForReport, Protocol, ProtocolError, Reports,
-    RequestClass, Step, WatchId,
+    RequestClass, Step, TimedApi, WatchId,
 };

@@ -71,6 +71,12 @@ impl Outgoing {
         self.gathered_bytes() + self.sending.as_ref().map_or(0, |it| it.held_bytes)
     }
 
+    /// Since when the replies that are being sent have been ready, if they are timed.
+    #[inline]
+    pub fn ready_since(&self) -> Option<Moment> {
+        Some(self.sending.as_ref()?.timed?.ready)
+    }
+
     pub fn is_sending(&self) -> bool {
         self.sending.is_some()
     }

@@ -151,6 +151,14 @@ pub enum Step {
     Continued,
 }
 
+/// A kind of request that should be answered quickly, unlike one that joins a group or creates a topic.
+#[derive(Clone, Copy)]
+pub struct TimedApi {
+    pub name: &'static str,
+    /// Its tasks read records.
+    pub reads: bool,
+}
+
 pub trait Protocol {
     type Call;
 
@@ -162,6 +170,11 @@ pub trait Protocol {
 
     fn activity(&self) -> Activity {
         Activity::default()
+    }
+
+    /// `None` if the flight recorder is to ignore the call.
+    fn timed_api(_: &Self::Call) -> Option<TimedApi> {
+        None
     }
 
     /// Says that a persistent watch has fired. Returns the call that has been waiting for it, if any.

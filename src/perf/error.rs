@@ -45,7 +45,7 @@ pub enum Error {
     #[error("cannot found a cluster: {0}")]
     NotFounded(String),
     #[error("a change of leader spoiled the run: {change}, and {symptom}")]
-    LeaderChanged { change: String, symptom: Box<Error> },
+    LeaderChanged { change: String, symptom: Box<Error>, report: Option<Box<super::Report>> },
     #[error("the broker did not start listening in time: {0}")]
     BrokerNotListening(String),
     #[error(transparent)]

@@ -2,7 +2,7 @@
 //!
 //! The generator's connections are tied to the leaders that it began with. It does not follow a new
 //! leader, because figures that span an election describe neither a healthy cluster nor a failover.
-//! So a change ends the run, with an error that names it. A lone broker is spared these requests.
+//! So a change ends the run, with an error that names it and has a report of the time before. A lone broker is spared these requests.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
@@ -124,7 +124,7 @@ impl Leaders {
         // The other nodes may not have heard of the change yet.
         let unnamed = || is_certain.then(|| "a node no longer leads its partition".to_owned());
         match self.survey(cluster).unwrap_or_default().change.or_else(unnamed) {
-            Some(change) => Error::LeaderChanged { change, symptom: error.into() },
+            Some(change) => Error::LeaderChanged { change, symptom: error.into(), report: None },
             None => error,
         }
     }

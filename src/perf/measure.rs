@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::error::error_name;
-use super::generator::{Count, Micros, Mode, Phase, Slice, Tally};
+use super::generator::{Clock, Count, Micros, Mode, Phase, Slice, Tally};
 use super::index_files::CompactionWatch;
 use super::measured_broker::MeasuredBroker;
 use super::reading::{Gauges, Reading};
@@ -12,6 +12,7 @@ use super::report::{
     StageTimes, Throughput, grouped, micros,
 };
 use super::spawn::OwnBroker;
+use super::spikes::{MAX_SPIKES, SpikeLog};
 use super::timeline::{Timeline, per_s};
 use super::topics::Topics;
 use super::{Settings, Target, Workload, host};
@@ -76,6 +77,8 @@ pub struct Measurement<'a> {
     after: Option<Reading>,
     timeline: Timeline,
     compactions: Option<CompactionWatch>,
+    /// From when the load has begun.
+    spikes: Option<SpikeLog>,
 }
 
 impl<'a> Measurement<'a> {
@@ -104,6 +107,7 @@ impl<'a> Measurement<'a> {
             thread_cpu: Vec::new(),
             timeline: Timeline::new(length, &measured_broker.data_dirs()),
             compactions: watched.map(CompactionWatch::new),
+            spikes: None,
             before: gauges.read(),
             after: None,
             gauges,
@@ -115,7 +119,16 @@ impl<'a> Measurement<'a> {
         self.before.disk_read_bytes = bytes;
     }
 
+    /// Starts the clock of its load.
+    pub fn start_clock(&mut self, topics: &Topics) -> Clock {
+        let (clock, Workload { warmup, .. }) = (Clock::start(), &self.settings.workload);
+        let warmup = if self.mode.is_timed() { *warmup } else { Duration::ZERO };
+        self.spikes = Some(SpikeLog::new(self.settings, &topics.addresses(), clock, warmup));
+        clock
+    }
+
     pub fn add(&mut self, slice: &Slice) {
+        self.spikes.iter_mut().for_each(|it| it.add(slice));
         let Workload { warmup, duration, .. } = self.settings.workload;
         if let Some(watch) = &mut self.compactions {
             match slice.phase {
@@ -161,10 +174,20 @@ impl<'a> Measurement<'a> {
     }
 
     /// Leaves out what [`MeasuredBroker::describe`] adds.
-    pub fn report(mut self) -> Report {
+    pub fn report(self) -> Report {
+        self.report_until(None)
+    }
+
+    /// Of the time before a `change` of leader ended the run, unless there was none.
+    pub fn partial_report(self, change: &str) -> Option<Report> {
+        (!self.time.is_zero()).then(|| self.report_until(Some(change)))
+    }
+
+    fn report_until(mut self, change: Option<&str>) -> Report {
         let Settings { workload, label, target, cpus, .. } = self.settings;
         let after = self.after.take();
         let after = after.unwrap_or_else(|| self.gauges.read());
+        let (spikes, left_out) = self.spikes.take().map(|it| it.finish(change)).unwrap_or_default();
         let total = &self.total;
         let (produces, consumes) = match self.mode {
             Mode::Live => (true, workload.consumers > 0),
@@ -214,7 +237,15 @@ impl<'a> Measurement<'a> {
             host: host::describe(target.dir()),
             warnings: Vec::from_iter(limit),
             timeline: self.timeline.finish(self.time),
+            spikes,
         };
+        let omission =
+            format!("only the {MAX_SPIKES} longest spikes are listed, and {left_out} are left out");
+        report.warnings.extend((left_out > 0).then_some(omission));
+        report.warnings.extend(
+            change
+                .map(|it| format!("the run ended early, and what it wrote is not verified: {it}")),
+        );
         report.warnings.extend(load_warnings(&report).into_iter().chain(setup_warnings(&report)));
         report
     }

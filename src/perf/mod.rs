@@ -26,7 +26,9 @@ mod reading;
 pub mod report;
 mod settings;
 mod spawn;
+mod spikes;
 mod steps;
+pub mod sweep;
 #[cfg(test)]
 mod tests;
 mod timeline;

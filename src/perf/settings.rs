@@ -22,6 +22,8 @@ pub struct Settings {
     pub cpus: Vec<usize>,
     /// How long the broker may take over anything.
     pub timeout: Duration,
+    /// The wait that counts as a spike. Without it, that follows the usual latency.
+    pub spike_threshold: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]

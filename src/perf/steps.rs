@@ -7,6 +7,7 @@
 //! | `preload` and `rate` | write; CONSUME in a loop while others PRODUCE to other topics |
 //! | `messages` | WRITE; LOOK UP; await compaction; restart; READ once |
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ use super::topics::{TopicSet, Topics};
 use super::workers::ShareGroup;
 use super::{Error, Progress, Report, Run, Target, Workload, check_interrupt, host, pin};
 use crate::client::{Connection, Finder, Security};
+use crate::trace::Spike;
 
 /// How often to ask whether a partition has been compacted.
 const POLL: Duration = Duration::from_millis(100);
@@ -42,14 +44,26 @@ impl Run<'_> {
     ) -> Result<Report, Error> {
         pin(&self.settings.cpus)?;
         let workload = &self.settings.workload;
-        let mut steps = Steps { run: self, topics, measured_broker, compression_ratio: None };
+        let mut steps = Steps {
+            run: self,
+            topics,
+            measured_broker,
+            compression_ratio: None,
+            unfinished: Cell::new(None),
+        };
         let outcome = match (workload.messages, workload.preload_bytes, workload.rate_per_s) {
             (Some(messages), ..) => steps.counted(workload, messages),
             (None, None, _) => steps.live(workload),
             (None, Some(bytes), None) => steps.replay(workload, bytes),
             (None, Some(bytes), Some(_)) => steps.scan(workload, bytes),
         };
-        let mut report = outcome.map_err(|error| steps.topics.explain(error))?;
+        let mut report = outcome.map_err(|error| match steps.topics.explain(error) {
+            Error::LeaderChanged { change, symptom, .. } => {
+                let report = steps.unfinished.take().and_then(|it| it.partial_report(&change));
+                Error::LeaderChanged { change, symptom, report: report.map(Box::new) }
+            }
+            error => error,
+        })?;
         steps.measured_broker.describe(steps.topics.count(), &mut report.broker);
         steps.topics.describe(&mut report);
         Ok(Report { compression_ratio: steps.compression_ratio, ..report })
@@ -62,6 +76,8 @@ struct Steps<'a, 'b> {
     measured_broker: MeasuredBroker<'b>,
     /// The ratio of the dataset that was created last, which is the measured dataset.
     compression_ratio: Option<f64>,
+    /// The measurement that an error has ended.
+    unfinished: Cell<Option<Measurement<'a>>>,
 }
 
 impl<'a> Steps<'a, '_> {
@@ -71,7 +87,7 @@ impl<'a> Steps<'a, '_> {
         let prepare =
             |kind| NeighbourClient::prepare(kind, workload, self.topics, self.run.interrupt);
         let neighbour = workload.neighbour.map(prepare).transpose()?;
-        let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
+        let (measurement, clock) = self.measurement(Mode::Live);
         let plan = self.plan(&dataset, Mode::Live, clock);
         let assignments = Assignment::distribute(&plan, self.threads(), producers, consumers);
         let offer = || self.offer(assignments, measurement);
@@ -89,8 +105,8 @@ impl<'a> Steps<'a, '_> {
     fn replay(&mut self, workload: &Workload, bytes: u64) -> Result<Report, Error> {
         let dataset = self.preload(workload, bytes)?;
         let consumers = self.topics.consumers(&dataset.set, workload, self.run.interrupt)?;
-        let measurement = self.measurement(Mode::Replay);
-        let plan = self.plan(&dataset, Mode::Replay, Clock::start());
+        let (measurement, clock) = self.measurement(Mode::Replay);
+        let plan = self.plan(&dataset, Mode::Replay, clock);
         self.offer(
             Assignment::distribute(&plan, self.threads(), Vec::new(), consumers),
             measurement,
@@ -103,7 +119,7 @@ impl<'a> Steps<'a, '_> {
         let backlog = self.preload(&backlog, bytes)?;
         let (mut live, producers) = self.create(&live)?;
         let consumers = self.topics.consumers(&backlog.set, workload, self.run.interrupt)?;
-        let (measurement, clock) = (self.measurement(Mode::Live), Clock::start());
+        let (measurement, clock) = self.measurement(Mode::Live);
         let writing = self.plan(&live, Mode::Live, clock);
         let scanning = self.plan(&backlog, Mode::Replay, clock);
         let mut assignments =
@@ -120,9 +136,9 @@ impl<'a> Steps<'a, '_> {
         let found = |_| ShareGroup::found(self.run, self.topics.address(), &dataset.set.topics[0]);
         let mut group = workload.workers.map(found).transpose()?;
         let batches = messages / u64::from(workload.batch);
-        let mut measurement = self.measurement(Mode::Preload { batches });
+        let (mut measurement, clock) = self.measurement(Mode::Preload { batches });
         let began = Instant::now();
-        self.write(&dataset, producers, batches, |slice| measurement.add(slice))?;
+        self.write(&dataset, producers, batches, clock, |slice| measurement.add(slice))?;
         let mut report = measurement.report();
 
         let lookups =
@@ -148,13 +164,13 @@ impl<'a> Steps<'a, '_> {
                     .iter_mut()
                     .for_each(|c| c.skip_replaced(&dataset.payload, &dataset.ack_totals));
             }
-            let mut measurement = self.measurement(Mode::ReadBack);
+            let (mut measurement, clock) = self.measurement(Mode::ReadBack);
             if let Some(restart) = &restart {
                 // The fetch that timed the restart has read for the consumers too.
                 measurement.count_disk_reads_from(restart.disk_read_bytes);
             }
             let after = began.elapsed();
-            let plan = self.plan(&dataset, Mode::ReadBack, Clock::start());
+            let plan = self.plan(&dataset, Mode::ReadBack, clock);
             let assignments = Assignment::distribute(&plan, self.threads(), Vec::new(), consumers);
             report = join(report, after, self.offer(assignments, measurement)?);
         }
@@ -182,6 +198,7 @@ impl<'a> Steps<'a, '_> {
             &dataset,
             producers,
             batches.next_multiple_of(dataset.payload.streams()),
+            Clock::start(),
             |_| {},
         )?;
         Ok(dataset)
@@ -193,9 +210,10 @@ impl<'a> Steps<'a, '_> {
         dataset: &Dataset,
         producers: Vec<Producer>,
         batches: u64,
+        clock: Clock,
         mut note: impl FnMut(&Slice),
     ) -> Result<(), Error> {
-        let plan = self.plan(dataset, Mode::Preload { batches }, Clock::start());
+        let plan = self.plan(dataset, Mode::Preload { batches }, clock);
         let assignments = Assignment::distribute(&plan, self.threads(), producers, Vec::new());
         generator::generate(assignments, &self.run.settings.cpus, |slice| {
             note(&slice);
@@ -209,14 +227,20 @@ impl<'a> Steps<'a, '_> {
     fn offer(
         &self,
         assignments: Vec<Assignment>,
-        mut measurement: Measurement,
+        mut measurement: Measurement<'a>,
     ) -> Result<Report, Error> {
-        generator::generate(assignments, &self.run.settings.cpus, |slice| {
+        let outcome = generator::generate(assignments, &self.run.settings.cpus, |slice| {
             measurement.add(&slice);
             self.topics.check_refusals(&slice.tally)?;
             self.run.watch(&slice)
-        })?;
-        Ok(measurement.report())
+        });
+        match outcome {
+            Ok(()) => Ok(measurement.report()),
+            Err(error) => {
+                self.unfinished.set(Some(measurement));
+                Err(error)
+            }
+        }
     }
 
     fn look_up(&self, dataset: &Dataset, messages: u64, count: u64) -> Result<Lookups, Error> {
@@ -278,8 +302,11 @@ impl<'a> Steps<'a, '_> {
         self.topics.check_stored(&mut dataset.set, &dataset.ack_totals, self.run.interrupt)
     }
 
-    fn measurement(&self, mode: Mode) -> Measurement<'a> {
-        Measurement::start(self.run.settings, mode, &self.measured_broker, self.topics)
+    fn measurement(&self, mode: Mode) -> (Measurement<'a>, Clock) {
+        let mut measurement =
+            Measurement::start(self.run.settings, mode, &self.measured_broker, self.topics);
+        let clock = measurement.start_clock(self.topics);
+        (measurement, clock)
     }
 
     fn plan<'s>(&self, dataset: &'s Dataset, mode: Mode, clock: Clock) -> Plan<'s> {
@@ -292,6 +319,7 @@ impl<'a> Steps<'a, '_> {
             ack_totals,
             clock,
             timeout,
+            spike_threshold: self.run.settings.spike_threshold,
             abandoned: AtomicBool::new(false),
         }
     }
@@ -305,9 +333,12 @@ impl<'a> Steps<'a, '_> {
 fn join(write: Report, after: Duration, mut read: Report) -> Report {
     let shifted = |sample: Sample| Sample { time_s: sample.time_s + after.as_secs_f64(), ..sample };
     let timeline = write.timeline.into_iter().chain(read.timeline.into_iter().map(shifted));
+    let shifted =
+        |spike: Spike| Spike { time_s: spike.time_s.map(|it| it + after.as_secs_f64()), ..spike };
+    let spikes = write.spikes.into_iter().chain(read.spikes.into_iter().map(shifted)).collect();
     let own = write.warnings.iter().filter(|warning| !read.warnings.contains(warning));
     let own: Vec<_> = own.map(|warning| format!("while writing, {warning}")).collect();
     read.warnings.extend(own);
     let Report { started_at, produce, indexing, stages, .. } = write;
-    Report { started_at, produce, indexing, stages, timeline: timeline.collect(), ..read }
+    Report { started_at, produce, indexing, stages, timeline: timeline.collect(), spikes, ..read }
 }

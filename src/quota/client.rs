@@ -74,6 +74,11 @@ impl ClientQuotas {
         (self.meters, self.version) = (meters, quotas.version());
     }
 
+    #[inline]
+    pub fn raw_client_id(&self) -> &[u8] {
+        &self.client_id
+    }
+
     pub fn client_id(&self) -> String {
         String::from_utf8_lossy(&self.client_id).into()
     }

@@ -15,6 +15,7 @@ use crate::format::segment::UNSYNCED_OFFSETS;
 use crate::partition::{LogEntry, LogError, Placeholder, Prepared, Stamp};
 use crate::replica::Replication;
 use crate::storage::IndexWriter;
+use crate::trace::AppendPath;
 
 impl Replica {
     /// Whether the batch alone needs more offsets than a crash makes the partition skip.
@@ -90,14 +91,15 @@ impl Replica {
                 return Ok(false);
             }
         };
-        self.log.time_batch(arrived);
+        self.log.time_batch(arrived, now.moment);
         if let Some(within) = self.spec.flush_within {
             // Half of the time is for the sync itself.
             self.flush_at.get_or_insert(now.moment + within / 2);
             self.slots[slot].wake_watchers(answers);
         }
         let append_time_ms = is_append_time.then_some(max_timestamp);
-        let appended = Appended { base_offset, append_time_ms, start: self.start(slot) };
+        let path = AppendPath::admitted(arrived, now.moment);
+        let appended = Appended { base_offset, append_time_ms, start: self.start(slot), path };
         match self.required_durability(&header, durability, now.moment) {
             // A duplicate waits for the end of the log too, which its original lies before.
             Some(durability) => self.ack_at_end(durability, ticket, appended, answers),
@@ -122,7 +124,8 @@ impl Replica {
             None => self.partition(slot).end(),
         };
         let start = self.start(slot);
-        let end = Appended { base_offset, append_time_ms: None, start };
+        let end =
+            Appended { base_offset, append_time_ms: None, start, path: AppendPath::default() };
         self.ack_at_end(Durability::Synced, ticket, end, answers);
         Ok(())
     }

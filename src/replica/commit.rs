@@ -10,6 +10,7 @@ use crate::base::position::LogPosition;
 use crate::base::time::Moment;
 use crate::format::checkpoint::Totals;
 use crate::partition::LogError;
+use crate::trace::AppendPath;
 
 /// The acknowledgements of one durability, and the position that the log has reached with it.
 struct Level {
@@ -19,14 +20,20 @@ struct Level {
     acks: VecDeque<(LogPosition, Ticket, Appended)>,
 }
 
+/// Tells what the batch with this end has gone through.
+pub trait Paths: FnMut(LogPosition) -> Option<AppendPath> {}
+
+impl<T: FnMut(LogPosition) -> Option<AppendPath>> Paths for T {}
+
 impl Level {
-    fn reach(&mut self, position: LogPosition, answers: &mut Answers) {
+    fn reach(&mut self, position: LogPosition, mut paths: impl Paths, answers: &mut Answers) {
         self.reached = self.reached.max(position);
         while let Some((end, ticket, appended)) =
             self.acks.pop_front_if(|ack| ack.0 <= self.reached)
         {
             self.acknowledged = end;
-            answers.push((ticket, Ok(Answer::Appended(appended))));
+            let path = paths(end).unwrap_or(appended.path);
+            answers.push((ticket, Ok(Answer::Appended(Appended { path, ..appended }))));
         }
     }
 }
@@ -67,6 +74,11 @@ impl Commit {
         self.uncommitted.push_back(entry);
     }
 
+    /// The end of the first append that has yet to be acknowledged.
+    pub fn first_awaited(&self) -> Option<LogPosition> {
+        [&self.written, &self.committed].into_iter().filter_map(|it| Some(it.acks.front()?.0)).min()
+    }
+
     pub fn oldest_uncommitted(&self) -> Option<Moment> {
         self.uncommitted.front().map(|entry| entry.appended)
     }
@@ -86,30 +98,36 @@ impl Commit {
             Durability::Synced | Durability::AlwaysSynced => &mut self.committed,
         };
         level.acks.push_back((end, ticket, appended));
-        level.reach(level.reached, answers);
+        level.reach(level.reached, |_| None, answers);
     }
 
     /// Returns the slots of the uncommitted entries that this has acknowledged.
-    pub fn on_written(
+    pub fn on_written<P: Paths>(
         &mut self,
         end: LogPosition,
+        paths: P,
         answers: &mut Answers,
-    ) -> impl Iterator<Item = usize> + use<'_> {
+    ) -> impl Iterator<Item = usize> + use<'_, P> {
         #[cfg(test)]
         if crate::base::planted::Bug::EarlyAck.is_planted() {
             self.written.acks.append(&mut self.committed.acks);
         }
         let before = self.written.acknowledged;
-        self.written.reach(end, answers);
+        self.written.reach(end, paths, answers);
         let after = self.written.acknowledged;
         let first = self.uncommitted.partition_point(|entry| entry.end <= before);
         self.uncommitted.range(first..).take_while(move |it| it.end <= after).map(|it| it.slot)
     }
 
     /// Moves the commit point. The entries before it then come from [`Self::pop_committed`].
-    pub fn advance_to(&mut self, position: LogPosition, answers: &mut Answers) {
-        self.written.reach(position, answers);
-        self.committed.reach(position, answers);
+    pub fn advance_to(
+        &mut self,
+        position: LogPosition,
+        mut paths: impl Paths,
+        answers: &mut Answers,
+    ) {
+        self.written.reach(position, &mut paths, answers);
+        self.committed.reach(position, paths, answers);
     }
 
     #[inline]

@@ -34,7 +34,7 @@ impl Replica {
     }
 
     pub fn record_stages(&mut self, stages: &mut Stages, tally: &mut Tally, now: Moment) {
-        self.log.record_stages(stages, &mut tally.appends, now);
+        self.log.record_stages(self.commit.first_awaited(), stages, &mut tally.appends, now);
     }
 
     pub fn has_background_work(&self) -> bool {
@@ -49,14 +49,19 @@ impl Replica {
         self.log.submit(disk, now);
     }
 
-    pub fn on_round_written(&mut self, end: LogPosition, answers: &mut Answers) {
+    pub fn on_round_written(&mut self, end: LogPosition, now: Moment, answers: &mut Answers) {
         let advance = self.log.on_round_written(end);
-        self.advance(advance, answers);
+        self.advance(advance, now, answers);
     }
 
-    pub fn on_round_synced(&mut self, bytes: Range<LogPosition>, answers: &mut Answers) {
+    pub fn on_round_synced(
+        &mut self,
+        bytes: Range<LogPosition>,
+        now: Moment,
+        answers: &mut Answers,
+    ) {
         let advance = self.log.on_round_synced(bytes);
-        self.advance(advance, answers);
+        self.advance(advance, now, answers);
     }
 
     /// `syncs` gets the duration of a sync.
@@ -70,7 +75,7 @@ impl Replica {
         answers: &mut Answers,
     ) {
         if let Some(advance) = self.log.on_segment_done(segment, op, cache, syncs, now) {
-            self.advance(advance, answers);
+            self.advance(advance, now, answers);
         }
     }
 
@@ -81,20 +86,20 @@ impl Replica {
         slot
     }
 
-    fn advance(&mut self, advance: Advance, answers: &mut Answers) {
+    fn advance(&mut self, advance: Advance, now: Moment, answers: &mut Answers) {
         match advance {
             // Its group decides what is committed.
             _ if self.replication.is_some() => {}
-            Advance::Written(end) => self.acknowledge_written(end, answers),
-            Advance::Synced(synced) => self.commit_synced(synced, answers),
+            Advance::Written(end) => self.acknowledge_written(end, now, answers),
+            Advance::Synced(synced) => self.commit_synced(synced, now, answers),
         }
     }
 
     /// The fetch sessions' watches fire before the acknowledgements go out, since a fetch that follows an
     /// acknowledgement looks only at the partitions whose watches have fired.
-    fn acknowledge_written(&mut self, end: LogPosition, answers: &mut Answers) {
+    fn acknowledge_written(&mut self, end: LogPosition, now: Moment, answers: &mut Answers) {
         let first_answer = answers.len();
-        let slots = self.commit.on_written(end, answers);
+        let slots = self.commit.on_written(end, self.log.paths(now), answers);
         let (acks, mut last_slot) = (answers.len() - first_answer, None);
         for slot in slots.filter(|&slot| last_slot.replace(slot) != Some(slot)) {
             let is_of_session = |ticket: &Ticket| ticket.requester == Requester::SessionWatch;
@@ -105,8 +110,8 @@ impl Replica {
     }
 
     /// A single node commits what it has synced.
-    fn commit_synced(&mut self, synced: Synced, answers: &mut Answers) {
-        self.commit.advance_to(synced.position(), answers);
+    fn commit_synced(&mut self, synced: Synced, now: Moment, answers: &mut Answers) {
+        self.commit.advance_to(synced.position(), self.log.paths(now), answers);
         while let Some(Uncommitted { slot, totals, .. }) = self.commit.pop_committed() {
             let slot = &mut self.slots[slot];
             slot.commit(totals);

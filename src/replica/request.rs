@@ -11,6 +11,7 @@ use crate::format::batch::{BatchHeader, HEADER_BYTES, Terms};
 use crate::format::checkpoint::Producer;
 use crate::io::Slice;
 use crate::partition::LogError;
+use crate::trace::AppendPath;
 
 pub type Answers = Vec<(Ticket, Result<Answer, LogError>)>;
 
@@ -201,6 +202,7 @@ pub struct Appended {
     pub append_time_ms: Option<i64>,
     /// Of the partition.
     pub start: Offset,
+    pub path: AppendPath,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod cluster;
 mod config;
 mod error;
 mod facts;
+mod host_counters;
 mod ports;
 pub mod restore;
 mod scheme;
@@ -177,7 +178,8 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     let kafka = |plan: &Plan| Kafka::new(identity.clone(), limits, plan.epoch, plan.id, cpus.len());
     let registry = Arc::clone(&booted.plans[0].catalog.registry);
-    shard_threads.run(booted.plans, kafka, config.busy_poll, || {
+    let host = host_counters::start().map_err(ThreadsError::Thread)?;
+    shard_threads.run(booted.plans, kafka, config.busy_poll, Some(host), || {
         status.set(Phase::Serving(admin));
         if let Some(address) = http_address {
             let scheme = if config.http.is_https { "https" } else { "http" };

@@ -17,16 +17,19 @@ mod mailbox;
 mod membership;
 mod memory;
 mod peers;
+mod recorder;
 mod remote;
 mod routing;
 mod service;
 #[cfg(test)]
 pub mod simulation;
+mod stalls;
 mod stats;
 mod stored_bytes;
 mod threads;
 mod turn_times;
 
+use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -34,7 +37,9 @@ use uuid::Uuid;
 use self::controller::Controller;
 use self::high_water::HighWater;
 use self::mailbox::Mailbox;
+use self::recorder::Recorder;
 use self::remote::RemoteTasks;
+use self::stalls::StallWatch;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
 use crate::auth::Policy;
@@ -59,11 +64,13 @@ use crate::net::{Listener, Ports, Processor, Protocol, Reports};
 use crate::queue::Queues;
 use crate::storage::{Journal, OpenLog, SmallCommits};
 use crate::tier::{Contents, Mirror};
+use crate::trace::Part;
 
 pub use self::boot::{ServeOptions, boot};
 pub use self::mailbox::ShardControl;
 pub use self::membership::{found_cluster, is_empty, store_welcome};
 pub use self::service::{Service, ServiceFactory};
+pub use self::stalls::HostQuestion;
 pub use self::threads::{ShardThreads, ThreadsError};
 
 /// How long a stopping shard waits for clients to take their last replies.
@@ -154,10 +161,13 @@ pub struct Shard<P: Protocol> {
     awaiting_disk: Vec<(Ticket, u64)>,
     phase: Phase,
     turn_times: TurnTimes,
+    recorder: Recorder,
     stored_bytes: StoredBytes,
     high_water: HighWater,
     /// This shard's share of the program's pages that are beyond what is set aside for them.
     excess_code_bytes: usize,
+    /// What the flight recorder held at the last sample.
+    event_bytes: usize,
 }
 
 impl<P: Protocol> Shard<P> {
@@ -233,15 +243,23 @@ impl<P: Protocol> Shard<P> {
             awaiting_disk: Vec::new(),
             phase: Phase::Running,
             turn_times: TurnTimes::default(),
+            recorder: Recorder::new(),
             stored_bytes: StoredBytes::default(),
             high_water: HighWater::new(limits.call_bytes / 4),
             excess_code_bytes: 0,
+            event_bytes: 0,
         }
     }
 
     /// Runs until every shard has stopped, and returns `Ok` if all that it accepted is safe. After
-    /// any work it looks for more, without sleeping, for `busy_poll`.
-    pub fn run(mut self, io: &mut dyn Io, busy_poll: Duration) -> Result<(), Unclean> {
+    /// any work it looks for more, without sleeping, for `busy_poll`. With a `host` to ask, it records its stalls.
+    pub fn run(
+        mut self,
+        io: &mut dyn Io,
+        busy_poll: Duration,
+        host: Option<SyncSender<HostQuestion>>,
+    ) -> Result<(), Unclean> {
+        self.recorder.stalls = host.map(|it| StallWatch::new(it, !busy_poll.is_zero()));
         let mut completions = Vec::new();
         let (mut awake_until, mut sample_at) = (Moment::default(), Moment::default());
         loop {
@@ -249,6 +267,7 @@ impl<P: Protocol> Shard<P> {
             let has_worked = self.turn(io, &mut completions, began);
             let now = io.now().moment;
             self.turn_times.record(now - began.moment, now);
+            self.record_turn(began.moment, now);
             if self.has_ended() {
                 return self.outcome();
             }
@@ -259,29 +278,49 @@ impl<P: Protocol> Shard<P> {
                     self.processor.sample_cpu(stats::thread_cpu());
                 }
                 self.sample_code();
+                self.event_bytes = self.event_bytes();
             }
             if has_worked {
                 awake_until = now + busy_poll;
             }
-            match self.deadline() {
-                deadline if now < awake_until || deadline.is_some_and(|it| it <= now) => {
-                    io.wait(Some(Moment::default()), &mut completions);
-                    // The kernel's workers share this CPU, and a sync runs on one of them.
-                    if completions.is_empty() && (now < awake_until || self.engine.awaits_disk()) {
-                        std::thread::yield_now();
-                    }
+            self.wait(io, now, now < awake_until, &mut completions);
+        }
+    }
+
+    #[inline]
+    fn wait(
+        &mut self,
+        io: &mut dyn Io,
+        now: Moment,
+        polls: bool,
+        completions: &mut Vec<Completion>,
+    ) {
+        let tick = self.recorder.stalls.as_ref().and_then(StallWatch::deadline);
+        let (deadline, is_gathering) =
+            (earliest([self.deadline(), tick]), self.engine.is_gathering());
+        let deadline = match deadline {
+            _ if polls => Some(now),
+            Some(deadline) if is_gathering => Some(deadline.min(now + MAX_SLEEP)),
+            deadline => deadline,
+        };
+        self.recorder.stalls.iter_mut().for_each(|it| it.expect_turn(now, deadline));
+        match deadline {
+            Some(deadline) if deadline <= now => {
+                io.wait(Some(Moment::default()), completions);
+                // The kernel's workers share this CPU, and a sync runs on one of them.
+                if completions.is_empty() && (polls || self.engine.awaits_disk()) {
+                    std::thread::yield_now();
                 }
-                Some(deadline) if self.engine.is_gathering() => {
-                    io.sleep(deadline.min(now + MAX_SLEEP), &mut completions)
-                }
-                deadline => io.wait(deadline, &mut completions),
             }
+            Some(deadline) if is_gathering => io.sleep(deadline, completions),
+            deadline => io.wait(deadline, completions),
         }
     }
 
     /// Returns whether any operation had completed, or a call had reached the embedded service.
     pub fn turn(&mut self, io: &mut dyn Io, completions: &mut Vec<Completion>, now: Now) -> bool {
         let has_completions = !completions.is_empty();
+        self.recorder.parts.start(io.coarse_moment());
         self.processor.begin_turn(io, now.moment);
         self.engine.begin_turn();
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
@@ -326,14 +365,17 @@ impl<P: Protocol> Shard<P> {
             self.mailbox.report_stopped();
         }
         self.mailbox.flush(now.moment);
+        self.recorder.parts.lap(io.coarse_moment(), || Part::Background);
         has_completions || has_callers
     }
 
     /// Polls each part once. Returns whether that has given any part more to do.
     fn poll_parts(&mut self, io: &mut dyn Io, now: Now) -> bool {
+        self.recorder.parts.lap(io.coarse_moment(), || Part::Completions);
         // Requests are all taken in before the engine is polled, so that they share a commit.
         self.processor
             .poll(io, &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox });
+        self.recorder.parts.lap(io.coarse_moment(), || Part::Connections);
         self.controller
             .iter_mut()
             .for_each(|controller| controller.poll(io, now.moment, &mut self.outbox));
@@ -348,7 +390,9 @@ impl<P: Protocol> Shard<P> {
         );
         let other_bytes = self.bytes_beside_engine();
         self.high_water.note(other_bytes);
+        self.recorder.parts.lap(io.coarse_moment(), || Part::Tasks);
         self.engine.poll(io, now, other_bytes);
+        self.recorder.parts.lap(io.coarse_moment(), || Part::Storage);
         let has_more = self.maintenance.poll(&mut self.engine, now)
             | self.lookup.poll(&mut self.engine, io, now.moment)
             | self.poll_member(io, now);

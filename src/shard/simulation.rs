@@ -371,6 +371,12 @@ impl<P: Protocol> Machine<P> {
         self.shards.iter().flat_map(|(shard, ..)| shard.budgets())
     }
 
+    pub fn trace(&mut self) -> crate::trace::Trace {
+        let (mut trace, now) = (crate::trace::Trace::default(), self.world.state().now);
+        self.shards.iter_mut().for_each(|(shard, ..)| trace.add(shard.trace(0, now)));
+        trace
+    }
+
     pub fn commit_interval(&self) -> Duration {
         self.shards[0].0.engine.commit_interval()
     }

@@ -49,6 +49,7 @@ impl<P: Protocol> Shard<P> {
             StatsRequest::Backup => {
                 Stats::Backup(self.backup.as_ref().and_then(|it| it.status(now.moment)))
             }
+            StatsRequest::Trace(since_us) => Stats::Trace(self.trace(since_us, now.moment)),
             StatsRequest::Totals => Stats::Totals(engine.all_totals()),
             StatsRequest::LogTotals(logs) => {
                 Stats::LogTotals(logs.into_iter().map(|log| engine.log_totals(log)).collect())

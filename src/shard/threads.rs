@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use super::mailbox::{Mailbox, ShardControl};
-use super::{Plan, Shard, Unclean};
+use super::{HostQuestion, Plan, Shard, Unclean};
 use crate::base::cpus;
 use crate::io::blocking_pool::BlockingPool;
 use crate::io::{Backend, Io, Notifier, SetupError, process};
@@ -88,6 +88,7 @@ impl ShardThreads {
         plans: Vec<Plan>,
         protocol: impl Fn(&Plan) -> P + Sync,
         busy_poll: Duration,
+        host: Option<mpsc::SyncSender<HostQuestion>>,
         on_start: impl FnOnce(),
     ) -> Result<(), ThreadsError> {
         let Self { masks, notifiers, mailboxes, drivers, .. } = self;
@@ -112,7 +113,8 @@ impl ShardThreads {
             for (((plan, mailbox), notifier), mask) in
                 plans.into_iter().zip(mailboxes).zip(notifiers).zip(masks)
             {
-                let job_sender = job_queue.job_sender(Arc::clone(&notifier).into());
+                let (job_sender, host) =
+                    (job_queue.job_sender(Arc::clone(&notifier).into()), host.clone());
                 threads.push(spawn(scope, format!("shard-{}", plan.id.0), move || {
                     let Some(mut io) = start_driver(limits.receive_buffers, &mask, notifier)?
                     else {
@@ -120,7 +122,7 @@ impl ShardThreads {
                     };
                     let (protocol, now) = (protocol(&plan), io.now().moment);
                     let shard = Shard::new(plan, mailbox, job_sender, protocol, now);
-                    Ok(shard.run(&mut *io, busy_poll)?)
+                    Ok(shard.run(&mut *io, busy_poll, host)?)
                 }));
             }
             drop(job_queue);

@@ -145,7 +145,7 @@ fn run(
     );
     booted.plans[0].service = Some(factory);
     shard_threads
-        .run(booted.plans, |_| NoWire, SPIN, || _ = report.send(link))
+        .run(booted.plans, |_| NoWire, SPIN, None, || _ = report.send(link))
         .map_err(Error::storage)
 }
 

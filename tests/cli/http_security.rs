@@ -126,6 +126,7 @@ const ROUTES: &[(&str, &str, Guard, &str)] = &[
     ("/v1/health", "", Guard::Refuses(THE_CLUSTER), "\"healthy\":true"),
     ("/v1/nodes", "", Guard::Refuses(THE_CLUSTER), "\"state\":\"up\""),
     ("/v1/backup", "", Guard::Refuses(THE_CLUSTER), "\"backup\":null"),
+    ("/v1/spikes", "", Guard::Refuses(THE_CLUSTER), "\"spikes\":["),
     ("/v1/shards", "", Guard::Refuses(THE_CLUSTER), "\"produced_messages\":3"),
     ("/v1/topics", "", Guard::Hides((DESCRIBE, TOPIC, "orders")), "orders"),
     ("/v1/topics/TOPIC/messages", "?key=k", Guard::Refuses((READ, TOPIC, "orders")), "payload"),

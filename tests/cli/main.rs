@@ -22,4 +22,5 @@ mod run;
 mod security;
 mod terminal;
 mod topics;
+mod trace;
 mod transactions;

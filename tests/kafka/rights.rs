@@ -28,6 +28,7 @@ const NODES: i16 = 0x4b54;
 const BACKUP: i16 = 0x4b55;
 const QUEUES: i16 = 0x4b56;
 const HEALTH: i16 = 0x4b57;
+const TRACE: i16 = 0x4b58;
 /// They tell only what a client needs in order to connect.
 const OPEN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// In place of an error code, for a reply that leaves out what the user may not see.
@@ -93,7 +94,7 @@ fn own(key: i16, right: Right, body: Vec<u8>) -> Row {
         frame[4..6].copy_from_slice(&key.to_be_bytes());
         client.write(&frame).unwrap();
         let body = client.receive_body(pending);
-        let has_code = [CLIENTS, NODES, BACKUP, HEALTH].contains(&key);
+        let has_code = [CLIENTS, NODES, BACKUP, HEALTH, TRACE].contains(&key);
         let code = if has_code { i16::from_be_bytes([body[0], body[1]]) } else { 0 };
         vec![if !has_code && body.iter().take(4).all(|&it| it == 0) { HIDDEN } else { code }]
     });
@@ -211,6 +212,7 @@ fn administration_rows(topic: &Topic) -> Vec<Row> {
         own(CLIENTS, describe, Vec::new()),
         own(BACKUP, describe, Vec::new()),
         own(HEALTH, describe, Vec::new()),
+        own(TRACE, describe, vec![0; 8]),
         row(&[(CLUSTER, DESCRIBE_CONFIGS)], ListConfigResourcesRequest::default()),
         row(&[alter], with!(WriteTxnMarkersRequest { markers: one!(write_txn_markers_request::WritableTxnMarker { topics: one!(write_txn_markers_request::WritableTxnMarkerTopic { name: text(NAME), partition_indexes: vec![0] }) }) })),
         own(NODES, describe, vec![0, 0]),

@@ -102,11 +102,11 @@ fn api_versions_request() -> ApiVersionsRequest {
 fn nothing_is_advertised_that_is_not_tested_here() {
     let broker = Broker::spawn(Options::default());
     let response = broker.connect().call(4, &api_versions_request());
-    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster`, `backup`, `queue` and `health`.
-    for own in 19281..=19287 {
+    // keelmq's own requests are tested through `keelmq bench`, `topic describe`, `client list`, `cluster`, `backup`, `queue`, `health` and `trace`.
+    for own in 19281..=19288 {
         assert!(response.api_keys.iter().any(|entry| entry.api_key == own));
     }
-    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 7);
+    assert_eq!(response.api_keys.len(), ADVERTISED.len() + 8);
     for (api, versions) in ADVERTISED {
         assert_eq!(advertised(&response, api), versions, "{api:?}");
     }

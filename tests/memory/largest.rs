@@ -106,6 +106,7 @@ fn descriptions(Stored { wide, .. }: &Stored) -> Vec<Largest> {
         own(0x4b54, &[0, 0]),
         own(0x4b55, &[]),
         own(0x4b57, &[]),
+        own(0x4b58, &[0; 8]),
         at(1, ListConfigResourcesRequest::default()),
         at(0, ListPartitionReassignmentsRequest::default()),
         at(1, with!(AlterPartitionReassignmentsRequest { topics: one!(alter_partition_reassignments_request::ReassignableTopic { name: text("wide"), partitions: many!(WIDTH, |it| alter_partition_reassignments_request::ReassignablePartition { partition_index: it, replicas: None }) }) })),
@@ -196,6 +197,7 @@ pub fn paths(Stored { large, .. }: &Stored) -> Vec<(&'static str, String)> {
         "/v1/health",
         "/v1/nodes",
         "/v1/backup",
+        "/v1/spikes",
         "/v1/transactions",
     ]
     .map(|it| (it, it.into()));

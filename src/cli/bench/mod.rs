@@ -1,26 +1,30 @@
 //! `keelmq bench`: turns flags into a run's settings, shows its progress and prints its report.
 
 mod overrides;
+mod progress;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 
 use self::overrides::Overrides;
 use super::endpoint::{Endpoint, parse_broker};
-use super::measuring::{check_writable, first_half, others, print, save, security_for};
+use super::measuring::{
+    check_writable, first_half, others, parse_threshold, print, save, security_for,
+};
 use super::security::SecurityArgs;
 use super::{Outcome, interrupt};
 use crate::base::cpus;
 use crate::base::units::parse_duration;
 use crate::io::bucket::Address;
-use crate::perf::report::{self, grouped, micros};
-use crate::perf::{self, Phase, Progress, Report, Settings, Spawn, Target, Workload};
+use crate::perf::report;
+use crate::perf::{self, Report, Settings, Spawn, Target, Workload, sweep};
 
-/// An alias, because clap takes a field of type `Vec` for a flag with many values.
+// Aliases, because clap takes a field of type `Vec` for a flag with many values.
 type Cpus = Vec<usize>;
+type Rates = Vec<u64>;
 
 /// Every node takes its own memory, so a slip of the finger must not start hundreds.
 const MOST_NODES: i64 = 15;
@@ -64,6 +68,13 @@ pub struct Args {
     /// CPUs for the generator, one thread on each [default: those that the broker leaves]
     #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
     cpus: Option<Cpus>,
+    /// Make a run at each of these rates, or at ten from FROM to TO, and plot latency against load
+    #[arg(long, value_name = "RATE,...|FROM..TO", value_parser = sweep::parse_rates)]
+    #[arg(conflicts_with_all = ["rate", "compare", "list", "tier"])]
+    sweep: Option<Rates>,
+    /// The wait that counts as a spike, from 2ms on [default: 10 times the median, and at least 10ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_threshold, conflicts_with = "compare")]
+    spike_threshold: Option<Duration>,
 
     /// Print the report as JSON, with the hardware and every setting
     #[arg(long, help_heading = "Output")]
@@ -99,13 +110,33 @@ pub fn run(args: Args) -> Outcome {
     if let Some(path) = &args.html {
         check_writable(path)?;
     }
-    let runs = [measure(&settings)?];
-    match args.json {
-        true => print(&format!("{}\n", serde_json::to_string_pretty(&runs[0])?))?,
-        false => print(&report::table(&runs))?,
+    let (interrupt, bar) = (interrupt::catch()?, progress::bar(&settings.workload)?);
+    if let Some(rates) = &args.sweep {
+        let sweep = sweep::run(&settings, rates, &interrupt, &|rate, it| {
+            progress::show(&bar, Some(rate), it)
+        });
+        bar.finish_and_clear();
+        let sweep = sweep?;
+        args.output(&sweep, || sweep.text(), || sweep.html())?;
+        return sweep.runs.iter().try_for_each(check_refusals);
     }
-    write_html(args.html.as_deref(), &runs)?;
-    match runs[0].produce.as_ref().filter(|produce| produce.failed_requests > 0) {
+    let outcome = perf::run(&settings, &interrupt, &|it| progress::show(&bar, None, it));
+    bar.finish_and_clear();
+    let output = |run| {
+        let runs = std::slice::from_ref(run);
+        args.output(run, || report::table(runs), || report::html(runs))
+    };
+    match &outcome {
+        Ok(run) => output(run).and_then(|()| check_refusals(run)),
+        Err(error @ perf::Error::LeaderChanged { report: Some(run), .. }) => {
+            output(run).and(Err(error.to_string().into()))
+        }
+        Err(error) => Err(error.to_string().into()),
+    }
+}
+
+fn check_refusals(run: &Report) -> Outcome {
+    match run.produce.as_ref().filter(|produce| produce.failed_requests > 0) {
         Some(produce) => {
             let names: Vec<_> = produce.errors.keys().map(String::as_str).collect();
             Err(format!("the broker refused requests with {}", names.join(", ")).into())
@@ -115,6 +146,16 @@ pub fn run(args: Args) -> Outcome {
 }
 
 impl Args {
+    fn output(
+        &self,
+        json: &impl Serialize,
+        text: impl Fn() -> String,
+        html: impl Fn() -> String,
+    ) -> Outcome {
+        print(&if self.json { serde_json::to_string_pretty(json)? + "\n" } else { text() })?;
+        self.html.iter().try_for_each(|path| save(path, &html()))
+    }
+
     fn settings(&self) -> Result<Settings, Box<dyn std::error::Error>> {
         let mut workload = Workload::load(&self.workload)?;
         self.overrides.apply(&mut workload)?;
@@ -156,6 +197,7 @@ impl Args {
             target,
             cpus: self.cpus.clone().unwrap_or_else(|| others(&allowed, &broker_cpus)),
             timeout: self.timeout,
+            spike_threshold: self.spike_threshold,
         })
     }
 }
@@ -163,45 +205,6 @@ impl Args {
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     let timeout = Some(parse_duration(text)?).filter(|timeout| timeout.as_secs() >= 1);
     timeout.ok_or_else(|| "expected at least 1s".to_owned())
-}
-
-/// Makes the run, with a progress bar if standard error is a terminal.
-fn measure(settings: &Settings) -> Result<Report, Box<dyn std::error::Error>> {
-    let interrupt = interrupt::catch()?;
-    let total = settings.workload.warmup + settings.workload.duration;
-    let style = ProgressStyle::with_template(match settings.workload.messages {
-        Some(_) => "{prefix:10} {elapsed:4} {wide_msg}",
-        None => "{prefix:10} {bar:24} {wide_msg}",
-    })?;
-    let bar = ProgressBar::new(total.as_millis() as u64).with_style(style);
-    bar.set_prefix("setting up");
-    let outcome = perf::run(settings, &interrupt, &|progress| show(&bar, progress));
-    bar.finish_and_clear();
-    Ok(outcome?)
-}
-
-fn show(bar: &ProgressBar, progress: Progress) {
-    bar.set_prefix(match progress.phase {
-        Phase::Preload => "preloading",
-        Phase::Compaction => "compacting",
-        Phase::Lookup => "looking up",
-        Phase::ReadBack => "reading",
-        Phase::Work => "working",
-        Phase::Warmup => "warming up",
-        Phase::Measure => "measuring",
-        Phase::Drain => "finishing",
-    });
-    if progress.phase != Phase::Preload {
-        bar.set_position(progress.elapsed.as_millis() as u64);
-    }
-    let count = |count: f64, what| (count > 0.0).then(|| format!("{} {what}", grouped(count)));
-    let parts = [
-        count(progress.produced_per_s, "produced/s"),
-        count(progress.consumed_per_s, "consumed/s"),
-        progress.p99_us.map(|us| format!("p99 {}", micros(us as f64))),
-        count(progress.failed_requests as f64, "failed"),
-    ];
-    bar.set_message(parts.into_iter().flatten().collect::<Vec<_>>().join("  "));
 }
 
 fn list() -> Outcome {
@@ -221,11 +224,7 @@ fn compare(paths: &[PathBuf], html: Option<&Path>) -> Outcome {
         }
     }
     print(&report::table(&runs))?;
-    write_html(html, &runs)
-}
-
-fn write_html(path: Option<&Path>, runs: &[Report]) -> Outcome {
-    path.map_or(Ok(()), |path| save(path, &report::html(runs)))
+    html.map_or(Ok(()), |path| save(path, &report::html(&runs)))
 }
 
 #[cfg(test)]

@@ -269,6 +269,9 @@ impl Member {
                 ReplicaEvent::Damaged(replica) => report(NodeCommand::Replace(log, replica)),
                 ReplicaEvent::Settled(version) => report(NodeCommand::Settle(log, version)),
                 ReplicaEvent::Elected => engine.tally.elections += 1,
+                ReplicaEvent::LeaderChanged { since, leader } => {
+                    engine.note_election(log, leader, since, turn.now.moment)
+                }
                 ReplicaEvent::Released => engine.reconsider_retention(log, false),
                 ReplicaEvent::Altered => engine.reconsider_retention(log, true),
                 ReplicaEvent::Serves => engine.note_leading(log),

@@ -238,6 +238,10 @@ impl Io for Sim {
         self.wait(Some(deadline), completions);
     }
 
+    fn coarse_moment(&self) -> Moment {
+        self.world.state().now
+    }
+
     fn now(&self) -> Now {
         let moment = self.world.state().now;
         Now { moment, unix_ms: self.world.unix_ms() }

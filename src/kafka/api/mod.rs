@@ -20,6 +20,7 @@ mod quotas;
 mod share;
 mod stages;
 mod table;
+mod trace;
 mod transactions;
 
 pub use self::quotas::waits_for_mutations;

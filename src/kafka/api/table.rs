@@ -263,6 +263,7 @@ static APIS: &[Api] = &[
         transactions::write_txn_markers::begin,
     ),
     own(wire::health::KEY, super::health::begin),
+    own(wire::trace::KEY, super::trace::begin),
     own(wire::stages::KEY, stages::begin),
     own(wire::placement::KEY, placement::begin),
     own(wire::clients::KEY, clients::begin),

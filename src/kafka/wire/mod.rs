@@ -25,6 +25,7 @@ pub mod stages;
 mod testing;
 pub mod throttle;
 mod topics;
+pub mod trace;
 mod writer;
 
 pub use self::hints::{LeaderHint, NodeEndpoint};

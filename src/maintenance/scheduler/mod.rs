@@ -77,6 +77,11 @@ impl Scheduler {
         self.answers.drain(..)
     }
 
+    #[inline]
+    pub fn has_jobs(&self) -> bool {
+        self.lanes.has_jobs()
+    }
+
     /// Whether a log that the engine has dropped may still have files in use by a job.
     pub fn works_on(&self, log: LogId) -> bool {
         self.schedules.contains_key(&log) || self.lanes.works_on(log)

@@ -6,6 +6,7 @@
 //! they began to wait.
 
 mod exchange;
+mod recording;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use super::connection::{Completed, Connection, State};
 use super::dispatcher::Dispatcher;
 use super::fair_queue::FairQueue;
 use super::outgoing::Spares;
-use super::{CallKey, Lane, Protocol};
+use super::{CallKey, Lane, Protocol, recorder};
 use crate::auth::Access;
 use crate::base::budget::Usage;
 use crate::base::ids::{ShardId, Ticket};
@@ -30,6 +31,7 @@ use crate::base::work::{Allowance, Work};
 use crate::io::tunnel;
 use crate::io::{Completion, Io, Op, Socket, SocketOp, Token};
 use crate::mail::{ClientStats, ConnectionSlot, IncomingConnection, Mail, Outcome, Turn};
+use crate::trace::{Client, Profile};
 
 /// How often connections are checked for being overdue.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -62,6 +64,7 @@ pub struct Processor<P: Protocol> {
     tunnels: usize,
     is_stopping: bool,
     stages: Stages,
+    profile: Profile<Client>,
 }
 
 impl<P: Protocol> Processor<P> {
@@ -83,6 +86,7 @@ impl<P: Protocol> Processor<P> {
             tunnels: 0,
             is_stopping: false,
             stages: Stages::default(),
+            profile: Profile::default(),
         }
     }
 
@@ -140,6 +144,7 @@ impl<P: Protocol> Processor<P> {
     }
 
     fn on_completed(&mut self, key: usize, ended: Completed, io: &mut dyn Io, now: Moment) {
+        self.time_send(key, &ended, now);
         self.connections[key].handle(
             ended,
             &mut self.admission,
@@ -275,6 +280,9 @@ impl<P: Protocol> Processor<P> {
             self.admission.release_unused_buffers();
         }
 
+        if !self.ready.is_empty() || self.admission.has_waiters() {
+            self.profile.start(io.coarse_moment());
+        }
         while !self.allowance.is_spent()
             && let Some(key) = self.ready.pop()
         {
@@ -335,6 +343,7 @@ impl<P: Protocol> Processor<P> {
     }
 
     fn serve(&mut self, key: usize, io: &mut dyn Io, turn: &mut Turn) {
+        self.count_hold(key, turn.now.moment);
         let pause = self.exchange(key, io, turn).unwrap_or_else(|error| {
             // The replies to the requests before the bad one still go out.
             self.connections[key].drain();
@@ -342,8 +351,11 @@ impl<P: Protocol> Processor<P> {
             Pause::Preempted
         });
         self.dispatcher.send_watches(turn);
+        self.follow_hold(key, &pause, turn.now.moment);
         self.set_muted(key, if let Pause::MutedUntil(until) = pause { Some(until) } else { None });
         let connection = &mut self.connections[key];
+        self.profile
+            .lap(io.coarse_moment(), || recorder::name(&connection.client, connection.last_log));
         let work = self.dispatcher.take_work(SERVE_WORK);
         connection.tag.charge(work);
         connection.unbilled += work;

@@ -81,6 +81,7 @@ impl<'a> TrialRunner<'a> {
                 dir: Some(self.test.settings.dir.clone()),
             },
             security: Security::NONE,
+            spike_threshold: None,
             cpus: self.cpus.generator.clone(),
             timeout: TIMEOUT,
         };

@@ -89,6 +89,7 @@ impl Consumer {
                 self.progress_ns = now_ns;
                 if plan.mode != Mode::Live {
                     tally.fetch.record(asked_ns, now_ns, 1);
+                    tally.delays.note(asked_ns, now_ns, self.link.peer);
                 }
             }
         }

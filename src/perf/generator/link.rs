@@ -1,7 +1,7 @@
 //! A non-blocking connection that carries Kafka's size-prefixed frames, with or without TLS.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use rustls::ClientConnection;
@@ -18,6 +18,7 @@ const SEALED_LIMIT_BYTES: usize = 256 << 10;
 
 pub struct Link {
     socket: TcpStream,
+    pub peer: Option<SocketAddr>,
     /// What the socket has not taken yet, from `backlog_sent` on. Usually empty.
     backlog: Vec<u8>,
     backlog_sent: usize,
@@ -46,6 +47,7 @@ impl Link {
         });
         Ok(Self {
             tls,
+            peer: socket.peer_addr().ok(),
             socket,
             backlog: Vec::new(),
             backlog_sent: 0,

@@ -9,6 +9,7 @@
 mod assignment;
 mod checker;
 mod consumer;
+mod delays;
 mod link;
 mod payload;
 mod plan;
@@ -23,11 +24,12 @@ use std::sync::mpsc;
 
 pub use self::assignment::Assignment;
 pub use self::consumer::Consumer;
+pub use self::delays::Stretch;
 pub use self::payload::{Payload, Stamp};
 pub use self::plan::{AckTotals, Clock, Mode, Partition, Phase, Plan, TICK};
 pub use self::producer::Producer;
 pub use self::tally::{Count, Micros, Slice, Tally};
-pub use self::wire::{check_fetch_version, check_produce_version};
+pub use self::wire::{CLIENT_ID, check_fetch_version, check_produce_version};
 use self::worker::Worker;
 use super::Error;
 use crate::io::bench::run_only_when_idle;

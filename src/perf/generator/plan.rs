@@ -53,6 +53,8 @@ pub struct Plan<'a> {
     pub clock: Clock,
     /// How long the broker may leave a connection without an answer.
     pub timeout: Duration,
+    /// The wait that counts as a spike, if the user has chosen it.
+    pub spike_threshold: Option<Duration>,
     /// Set when the run has failed or been interrupted.
     pub abandoned: AtomicBool,
 }
@@ -122,6 +124,10 @@ impl Clock {
 
     pub fn now_ns(&self) -> u64 {
         nanos(self.start.elapsed())
+    }
+
+    pub fn unix_us(&self, time_ns: u64) -> i64 {
+        ((nanos(self.start_unix) + time_ns) / 1000) as i64
     }
 
     pub fn unix_ms(&self, time_ns: u64) -> i64 {

@@ -98,7 +98,9 @@ impl Producer {
             {
                 self.write_request(plan, due_ns, out)?;
                 if plan.schedule().is_some() {
-                    tally.lag.record(due_ns.max(self.room_since_ns), now_ns, 1);
+                    let ready_ns = due_ns.max(self.room_since_ns);
+                    tally.lag.record(ready_ns, now_ns, 1);
+                    tally.delays.note_lateness(ready_ns, ready_ns, now_ns);
                 }
             }
             self.link.send(out)?;
@@ -178,6 +180,7 @@ impl Producer {
             Ok(base_offset) => base_offset,
             Err(code) => {
                 *tally.errors.entry(code).or_default() += 1;
+                tally.delays.note_refusal(due_ns, now_ns, self.link.peer);
                 return Ok(());
             }
         };
@@ -189,6 +192,7 @@ impl Producer {
         tally.produced += Count { requests: 1, messages: batch.into() };
         if base_offset.is_some() {
             tally.ack.record(due_ns, now_ns, 1);
+            tally.delays.note(due_ns, now_ns, self.link.peer);
         }
         Ok(())
     }

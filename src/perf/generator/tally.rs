@@ -6,6 +6,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::Phase;
+use super::delays::{Delays, Stretch};
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 
@@ -48,6 +49,10 @@ impl Micros {
         self.0.add(&other.0).expect("the histogram grows");
     }
 
+    pub fn median(&self) -> Option<u64> {
+        (!self.0.is_empty()).then(|| self.0.value_at_percentile(50.0))
+    }
+
     pub fn p99(&self) -> Option<u64> {
         (!self.0.is_empty()).then(|| self.0.value_at_percentile(99.0))
     }
@@ -67,6 +72,8 @@ pub struct Tally {
     /// Refused requests, by Kafka's error code.
     pub errors: BTreeMap<i16, u64>,
     pub unsent_messages: u64,
+    /// It stays with its thread, and is no part of a sum.
+    pub delays: Delays,
 }
 
 impl Tally {
@@ -95,6 +102,9 @@ pub struct Slice {
     pub tally: Tally,
     /// Each thread's place in the list of CPUs, and the CPU time that it used.
     pub cpu: Vec<(usize, Duration)>,
+    /// The requests that were far slower than usual, and those that were refused.
+    pub slow: Vec<Stretch>,
+    pub refused: Vec<Stretch>,
 }
 
 impl Slice {
@@ -103,5 +113,7 @@ impl Slice {
         self.end = self.end.max(other.end);
         self.tally.add(&other.tally);
         self.cpu.extend(other.cpu);
+        self.slow.extend(other.slow);
+        self.refused.extend(other.refused);
     }
 }

@@ -11,7 +11,7 @@ use crate::perf::Error;
 const PRODUCE: (ApiKey, i16) = (ApiKey::Produce, 7);
 const FETCH: (ApiKey, i16) = (ApiKey::Fetch, 10);
 
-const CLIENT_ID: &str = "keelmq-bench";
+pub const CLIENT_ID: &str = "keelmq-bench";
 const CORRELATION_ID_AT: usize = 8;
 const REPLICATION_TIMEOUT_MS: i32 = 30_000;
 /// A waiting fetch returns on the first new byte; this only bounds the wait at the end of a run.

@@ -10,11 +10,14 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use super::delays::Delays;
 use super::{Assignment, Consumer, Phase, Plan, Producer, Slice, Tally};
 use crate::perf::Error;
 use crate::perf::host::thread_cpu;
 
 const EVENTS: usize = 256;
+/// The thread sleeps for at most this long, so that it notices when it has stood still.
+const MAX_SLEEP_NS: u64 = 5_000_000;
 /// Producers' tokens come first, then consumers'. This one is neither.
 const TIMER_TOKEN: u64 = u64::MAX;
 
@@ -41,7 +44,7 @@ impl<'a> Worker<'a> {
         assignment: Assignment<'a>,
         report: Sender<Result<Slice, Error>>,
     ) -> Result<Self, Error> {
-        let Assignment { plan, thread_number, producers, consumers, .. } = assignment;
+        let Assignment { plan, thread_number, producers, consumers, is_background } = assignment;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
         let epoll = epoll.map_err(Error::system("create an epoll set"))?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC);
@@ -63,7 +66,7 @@ impl<'a> Worker<'a> {
             timer,
             timer_ns: 0,
             out: Vec::new(),
-            meter: Meter::new(plan, thread_number, report),
+            meter: Meter::new(plan, thread_number, is_background, report),
         })
     }
 
@@ -92,7 +95,9 @@ impl<'a> Worker<'a> {
     /// Sleeps until a socket is ready, a request is due or the slice ends.
     fn wait(&mut self, now_ns: u64, events: &mut [EpollEvent]) -> Result<usize, Error> {
         let due_ns = self.alarms.peek().map_or(u64::MAX, |&Reverse((due_ns, _))| due_ns);
-        let wake_ns = due_ns.min(self.meter.end_ns);
+        let wake_ns =
+            due_ns.min(self.meter.end_ns).min((now_ns + 1).next_multiple_of(MAX_SLEEP_NS));
+        self.meter.due_ns = wake_ns.max(now_ns);
         let timeout = if wake_ns <= now_ns { EpollTimeout::ZERO } else { EpollTimeout::NONE };
         // Setting the timer also clears its last expiry, so it is never read.
         if wake_ns > now_ns && std::mem::replace(&mut self.timer_ns, wake_ns) != wake_ns {
@@ -179,21 +184,38 @@ struct Meter {
     start_ns: u64,
     end_ns: u64,
     start_cpu: Duration,
+    /// When it has last read the clock, and when it should do so again at the latest.
+    read_ns: u64,
+    due_ns: u64,
     tally: Tally,
     has_ticked: bool,
     report: Sender<Result<Slice, Error>>,
 }
 
 impl Meter {
-    fn new(plan: &Plan, thread_number: usize, report: Sender<Result<Slice, Error>>) -> Self {
+    fn new(
+        plan: &Plan,
+        thread_number: usize,
+        is_background: bool,
+        report: Sender<Result<Slice, Error>>,
+    ) -> Self {
         let (phase, end_ns) = plan.slice_from(0);
-        let (start_cpu, tally) = (thread_cpu(), Tally::default());
+        // A thread that runs only when its CPU is idle is always late.
+        let given_ns = if is_background {
+            Some(u64::MAX)
+        } else {
+            plan.spike_threshold.map(|it| it.as_nanos() as u64)
+        };
+        let (start_cpu, tally) =
+            (thread_cpu(), Tally { delays: Delays::new(given_ns), ..Tally::default() });
         Self {
             thread_number,
             phase,
             start_ns: 0,
             end_ns,
             start_cpu,
+            read_ns: 0,
+            due_ns: 0,
             tally,
             has_ticked: false,
             report,
@@ -202,6 +224,8 @@ impl Meter {
 
     fn now_ns(&mut self, plan: &Plan) -> u64 {
         let now_ns = plan.clock.now_ns();
+        self.tally.delays.note_lateness(self.read_ns, self.due_ns, now_ns);
+        (self.read_ns, self.due_ns) = (now_ns, now_ns);
         while now_ns >= self.end_ns {
             self.cut(plan);
         }
@@ -211,12 +235,16 @@ impl Meter {
     /// Reports the slice and begins the next.
     #[cold]
     fn cut(&mut self, plan: &Plan) {
-        let cpu = thread_cpu();
+        let (cpu, mut delays) = (thread_cpu(), std::mem::take(&mut self.tally.delays));
+        let (slow, refused) =
+            delays.cut(self.tally.ack.median().or_else(|| self.tally.fetch.median()));
         let slice = Slice {
             phase: self.phase,
             start: Duration::from_nanos(self.start_ns),
             end: Duration::from_nanos(self.end_ns),
-            tally: std::mem::take(&mut self.tally),
+            tally: std::mem::replace(&mut self.tally, Tally { delays, ..Tally::default() }),
+            slow,
+            refused: Vec::from_iter(refused),
             cpu: vec![(self.thread_number, cpu.saturating_sub(self.start_cpu))],
         };
         // Nobody listens once the run is abandoned.

@@ -1,6 +1,7 @@
 //! Line charts as inline SVG. The page's style sheet gives them their colours.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use super::markup::{escaped, run_class};
 
@@ -28,6 +29,14 @@ pub struct Series<'a> {
     pub run: usize,
     pub label: &'a str,
     pub points: Vec<(f64, f64)>,
+}
+
+/// A band across the plot, over a span of its horizontal axis.
+pub struct Mark {
+    pub run: usize,
+    pub span: Range<f64>,
+    pub label: String,
+    pub tip: String,
 }
 
 /// An axis fitted to its data.
@@ -72,6 +81,16 @@ impl FittedAxis {
 
 /// A titled figure, or nothing when no series has a point.
 pub fn figure(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> String {
+    marked_figure(title, x_axis, y_axis, series, &[])
+}
+
+pub fn marked_figure(
+    title: &str,
+    x_axis: Axis,
+    y_axis: Axis,
+    series: &[Series],
+    marks: &[Mark],
+) -> String {
     let points = series.iter().flat_map(|series| &series.points);
     if points.clone().next().is_none() {
         return String::new();
@@ -92,6 +111,20 @@ pub fn figure(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> Str
         let _ = write!(svg, r#"<path class="grid" d="M{LEFT} {y:.1}H{RIGHT}"/>"#);
         let _ =
             writeln!(svg, r#"<text x="{x}" y="{y:.1}" dy="4" text-anchor="end">{label}</text>"#);
+    }
+    for Mark { run, span, label, tip } in marks {
+        let (class, x, label, tip) =
+            (run_class(*run), x_of(span.start), escaped(label), escaped(tip));
+        let size =
+            format!(r#"width="{:.1}" height="{}""#, (x_of(span.end) - x).max(2.0), BOTTOM - TOP);
+        let _ = write!(
+            svg,
+            r#"<rect class="mark {class}" x="{x:.1}" y="{TOP}" {size}><title>{tip}</title></rect>"#
+        );
+        let _ = writeln!(
+            svg,
+            r#"<text x="{x:.1}" y="{TOP}" dx="-3" dy="14" text-anchor="end">{label}</text>"#
+        );
     }
     for Series { run, label, points } in series {
         let (class, label) = (run_class(*run), escaped(label));

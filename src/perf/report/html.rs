@@ -3,12 +3,12 @@
 
 use std::fmt::Write;
 
-use super::chart::{Axis, Scale, Series, figure};
+use super::chart::{Axis, Scale, Series, figure, marked_figure};
 use super::markup::{escaped, run_class};
 use super::section::Section;
-use super::table;
 use super::text::{micros, significant};
 use super::{LATENCIES, Report, Sample};
+use super::{spikes, table};
 
 pub const TIME: Axis = Axis(Scale::Linear, |seconds| format!("{} s", significant(seconds)));
 /// Brief, because a million written out does not fit beside a plot.
@@ -43,12 +43,13 @@ pub fn html(runs: &[Report]) -> String {
 {warnings}<p class="legend">{legend}</p>
 <div class="plots">
 {plots}</div>
-<div class="tables">
+{spikes}<div class="tables">
 {results}{settings}</div>
 "#,
         description = shared.map_or(String::new(), |text| escaped(text)),
         legend = keys.join(" "),
         plots = plots(runs),
+        spikes = spikes::html(runs),
         results = tabulate(&keys, &table::results(runs)),
         settings = tabulate(&keys, &[table::workload(runs), table::setup(runs)]),
     );
@@ -85,7 +86,8 @@ fn plots(runs: &[Report]) -> String {
         });
         let p99 = over_time(runs, |_, sample| Some((kind.p99_us)(sample)? as f64));
         out += &figure(&format!("{} by percentile", kind.title), PERCENTILE, LATENCY, &spectrum);
-        out += &figure(&format!("{}, p99 over time", kind.title), TIME, LATENCY, &p99);
+        let title = format!("{}, p99 over time", kind.title);
+        out += &marked_figure(&title, TIME, LATENCY, &p99, &spikes::marks(runs));
     }
     let disk = over_time(runs, |_, sample| Some(sample.disk_bytes? as f64));
     out + &figure("Size on disk", TIME, SIZE, &disk)

@@ -8,6 +8,7 @@ mod index_rows;
 mod latency;
 pub(super) mod markup;
 mod section;
+mod spikes;
 pub(super) mod table;
 mod text;
 
@@ -24,6 +25,7 @@ pub use self::text::{aligned, grouped, micros, printable, significant};
 use super::Workload;
 pub use super::host::{Disk, Host};
 use crate::base::text_file;
+use crate::trace::Spike;
 
 /// Raised only when a field changes its meaning or goes away.
 pub const FORMAT_VERSION: u32 = 1;
@@ -61,6 +63,9 @@ pub struct Report {
     /// Reasons to read the figures with care.
     pub warnings: Vec<String>,
     pub timeline: Vec<Sample>,
+    /// In the order of their times.
+    #[serde(default)]
+    pub spikes: Vec<Spike>,
 }
 
 /// What succeeded within the measured time. Bytes are those of values, before compression.

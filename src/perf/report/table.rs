@@ -201,7 +201,7 @@ pub fn table(runs: &[Report]) -> String {
         }));
     }
 
-    let mut out = aligned(&lines);
+    let mut out = aligned(&lines) + &super::spikes::text(runs);
     for (_, warning) in warnings(runs) {
         let _ = writeln!(out, "Warning: {}", printable(&warning));
     }

@@ -59,6 +59,18 @@ fn replicas_that_never_catch_up_fail_the_run_before_it_begins() {
 }
 
 #[test]
+fn the_time_before_a_change_of_leader_is_reported_and_ends_with_an_election() {
+    let workload = Workload { warmup: ms(0), duration: ms(3_600_000), consumers: 0, ..spread() };
+    let outcome = run_on(&three_nodes(7, Fault::Elect), workload);
+    let Err(Error::LeaderChanged { report: Some(report), .. }) = outcome else {
+        panic!("{outcome:?}")
+    };
+    let spike = report.spikes.last().unwrap();
+    assert!(spike.cause == crate::trace::Cause::Election && spike.requests > 0, "{spike:?}");
+    assert!(spike.evidence[0].contains("moved from node 0 to node 1"), "{spike:?}");
+}
+
+#[test]
 fn a_change_of_leader_ends_the_run_and_is_named() {
     let endless = Workload { duration: ms(3_600_000), ..spread() };
     let counted = Workload { messages: Some(200), rate_per_s: None, consumers: 0, ..spread() };

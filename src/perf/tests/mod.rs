@@ -31,6 +31,7 @@ fn open_loop(batch: u32) -> Workload {
 
 fn settings(mock: &Mock, workload: Workload) -> Settings {
     Settings {
+        spike_threshold: None,
         workload,
         label: "mock".to_owned(),
         target: Target::Outside { address: mock.address(), pids: Vec::new(), dir: None },

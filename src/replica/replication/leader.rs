@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::follower::Follower;
-use crate::base::ids::{LeaderEpoch, ReplicaId, Ticket};
+use crate::base::ids::{LeaderEpoch, NodeId, ReplicaId, Ticket};
 use crate::base::position::LogPosition;
 use crate::storage::Entries;
 
@@ -44,6 +44,8 @@ pub struct Leader {
     pub holds_segments: bool,
     /// Clients that wait for the entry of this number, which moves a partition's start.
     pub trims: VecDeque<(u64, Ticket)>,
+    /// The follower that has last confirmed an entry which was next to be acknowledged.
+    pub awaited_last: Option<NodeId>,
 }
 
 impl Leader {
@@ -68,6 +70,7 @@ impl Leader {
             idle: (0, 0),
             holds_segments: false,
             trims: VecDeque::new(),
+            awaited_last: None,
         }
     }
 

@@ -47,6 +47,7 @@ impl Replication {
         }
         self.send_messages(local, context);
         self.send_entries(local, context);
+        self.time_election(local, context);
     }
 
     /// Takes a packet from the node `from`. An error is that node's, and has changed nothing here.
@@ -147,7 +148,11 @@ impl Replication {
             _ => {}
         }
         self.rouse();
+        let lacked = self.lacks_first_pending(message.from);
         self.group.step(message, received.iter().map(|it| &it.entry));
+        if lacked && !self.lacks_first_pending(message.from) {
+            self.leader.iter_mut().for_each(|it| it.awaited_last = Some(message.from.node));
+        }
         if let Err(error) = self.store(first, &received, local, context) {
             self.distrust(error, local, context);
             return Ok(());
@@ -197,7 +202,7 @@ impl Replication {
     fn resign(&mut self, deposed: &Leader, local: &mut Local, context: &mut Context) {
         #[cfg(test)]
         if crate::base::planted::Bug::DeposedAck.is_planted() {
-            local.commit.advance_to(local.log.end(), context.answers);
+            local.commit.advance_to(local.log.end(), |_| None, context.answers);
         }
         local.commit.refuse_all(LogError::Deposed, context.answers);
         context.answers.extend(deposed.trims.iter().map(|it| (it.1, Err(LogError::NotLeader))));

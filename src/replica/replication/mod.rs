@@ -25,6 +25,7 @@ mod sending;
 mod state;
 mod storing;
 mod timers;
+mod timing;
 mod upkeep;
 
 pub use self::copying::{Original, Readiness};

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::leader::Leader;
 use super::peers::Peers;
+use super::timing::ElectionTimer;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LeaderEpoch, LogId, NodeId, ReplicaId, Ticket};
 use crate::base::limits::GROUP_BYTES;
 use crate::base::position::{LogPosition, Offset};
-use crate::base::time::Now;
+use crate::base::time::{Moment, Now};
 use crate::cache::Cache;
 use crate::consensus::Group;
 use crate::format::batch::Terms;
@@ -55,6 +56,11 @@ pub enum ReplicaEvent {
     },
     Copy(ReplicaId),
     Elected,
+    /// Another leader serves, or the same one in a new epoch. None was known to from `since` on.
+    LeaderChanged {
+        since: Moment,
+        leader: NodeId,
+    },
     /// It leads, and has applied all that its predecessors have committed.
     Serves,
     Retired(ReplicaId),
@@ -127,6 +133,7 @@ pub struct Replication {
     pub(super) has_remains: bool,
     /// The last that an operator has asked of it directly.
     pub(super) ordered_recovery: Epoch,
+    pub(super) election_timer: ElectionTimer,
 }
 
 /// For so many ticks after it has lost its leader, a replica expects another soon.
@@ -175,6 +182,7 @@ impl Replication {
             has_damage: false,
             has_remains,
             ordered_recovery: Epoch(0),
+            election_timer: ElectionTimer::default(),
         };
         replication.recount_proposed(local);
         for Pending { frame, entry } in replication.group.entries().pending() {

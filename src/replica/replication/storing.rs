@@ -174,7 +174,10 @@ impl Replication {
         while let Some(Pending { frame, entry }) =
             self.group.apply_next(limit).map_err(|_| PeerError::Entries)?
         {
-            local.commit.advance_to(frame.end, context.answers);
+            let (follower, now) =
+                (self.leader.as_ref().and_then(|it| it.awaited_last), context.now.moment);
+            let paths = |end| Some(local.log.paths(now)(end)?.after(follower));
+            local.commit.advance_to(frame.end, paths, context.answers);
             match entry {
                 RaftEntry::Batch { partition, entry } => {
                     let number = local.spec.slot(partition).ok_or(PeerError::Entries)?;

@@ -2,6 +2,7 @@
 
 mod disk;
 mod pacing;
+mod recorder;
 mod turns;
 
 use std::collections::VecDeque;

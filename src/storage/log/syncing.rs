@@ -12,6 +12,7 @@ use crate::cache::Cache;
 use crate::io::FileOp;
 use crate::storage::disk::Disk;
 use crate::storage::journal::Journal;
+use crate::trace::AppendPath;
 
 /// Synced bytes gather to this size before they are written back unasked.
 const WRITE_BACK_BYTES: usize = 16 * PAGE_BYTES;
@@ -155,13 +156,25 @@ impl Log {
         }
     }
 
-    /// Starts to time a batch that `arrived`, and that waits for the log's present end.
-    pub fn time_batch(&mut self, arrived: Moment) {
-        self.timeline.arrive(self.end(), arrived);
+    /// Starts to time a batch that `arrived`, and that waits for the log's present end from `now` on.
+    pub fn time_batch(&mut self, arrived: Moment, now: Moment) {
+        self.timeline.arrive(self.end(), arrived, now);
     }
 
-    /// Records the stages that batches have passed. `whole` gets the time of all stages together.
-    pub fn record_stages(&mut self, stages: &mut Stages, whole: &mut Times, now: Moment) {
-        self.timeline.observe(&self.progress, stages, whole, now);
+    /// See [`Timeline::paths`](super::timeline::Timeline::paths).
+    #[inline]
+    pub fn paths(&self, now: Moment) -> impl FnMut(LogPosition) -> Option<AppendPath> {
+        self.timeline.paths(now)
+    }
+
+    /// See [`Timeline::observe`](super::timeline::Timeline::observe).
+    pub fn record_stages(
+        &mut self,
+        awaited: Option<LogPosition>,
+        stages: &mut Stages,
+        whole: &mut Times,
+        now: Moment,
+    ) {
+        self.timeline.observe(&self.progress, awaited, stages, whole, now);
     }
 }

@@ -7,31 +7,41 @@ use crate::base::position::LogPosition;
 use crate::base::stages::{Stage, Stages};
 use crate::base::tally::Times;
 use crate::base::time::Moment;
+use crate::trace::AppendPath;
+
+const STAGES: [Stage; 3] = [Stage::Queue, Stage::Write, Stage::Sync];
 
 /// Batches that arrived in one turn, and so move together.
 struct TimedAppends {
     end: LogPosition,
     batches: u64,
     arrived: Moment,
-    /// When they entered their current stage.
-    since: Moment,
+    admitted: Moment,
+    /// When they left each stage that they have passed.
+    left: [Moment; STAGES.len()],
 }
 
 #[derive(Default)]
 pub struct Timeline {
     cohorts: VecDeque<TimedAppends>,
-    /// How many of the cohorts have left the queue stage, and how many the write stage.
-    passed: [usize; 2],
+    /// How many of the cohorts have left each stage.
+    passed: [u32; STAGES.len()],
 }
 
 impl Timeline {
-    pub fn arrive(&mut self, end: LogPosition, arrived: Moment) {
-        let is_queued = self.cohorts.len() > self.passed[0];
+    pub fn arrive(&mut self, end: LogPosition, arrived: Moment, admitted: Moment) {
+        let is_queued = self.cohorts.len() > self.passed[0] as usize;
         match self.cohorts.back_mut() {
-            Some(last) if is_queued && last.since == arrived => {
+            Some(last) if is_queued && (last.arrived, last.admitted) == (arrived, admitted) => {
                 (last.end, last.batches) = (end, last.batches + 1)
             }
-            _ => self.cohorts.push_back(TimedAppends { end, batches: 1, arrived, since: arrived }),
+            _ => self.cohorts.push_back(TimedAppends {
+                end,
+                batches: 1,
+                arrived,
+                admitted,
+                left: Default::default(),
+            }),
         }
     }
 
@@ -39,35 +49,54 @@ impl Timeline {
         self.cohorts.shrink_to_fit();
     }
 
-    /// `whole` gets the time of all three stages together.
+    /// `whole` gets the time of all three stages together. Batches from `awaited` on have yet to be acknowledged.
     pub fn observe(
         &mut self,
         progress: &Progress,
+        awaited: Option<LogPosition>,
         stages: &mut Stages,
         whole: &mut Times,
         now: Moment,
     ) {
-        let reached = [
-            (Stage::Queue, progress.started.max(progress.written())),
-            (Stage::Write, progress.written()),
-        ];
-        for ((stage, reached), passed) in reached.into_iter().zip(&mut self.passed) {
-            for cohort in
-                self.cohorts.range_mut(*passed..).take_while(|cohort| cohort.end <= reached)
+        let reached =
+            [progress.started.max(progress.written()), progress.written(), progress.synced()];
+        for (number, (stage, passed)) in STAGES.into_iter().zip(&mut self.passed).enumerate() {
+            for cohort in self
+                .cohorts
+                .range_mut(*passed as usize..)
+                .take_while(|it| it.end <= reached[number])
             {
-                stages.record(
-                    stage,
-                    now - std::mem::replace(&mut cohort.since, now),
-                    cohort.batches,
-                );
+                let entered = number.checked_sub(1).map_or(cohort.arrived, |it| cohort.left[it]);
+                stages.record(stage, now - entered, cohort.batches);
+                if stage == Stage::Sync {
+                    whole.record(now - cohort.arrived, cohort.batches);
+                }
+                cohort.left[number] = now;
                 *passed += 1;
             }
         }
-        while let Some(cohort) = self.cohorts.pop_front_if(|cohort| cohort.end <= progress.synced())
-        {
-            stages.record(Stage::Sync, now - cohort.since, cohort.batches);
-            whole.record(now - cohort.arrived, cohort.batches);
+        let is_answered = |it: &mut TimedAppends| awaited.is_none_or(|awaited| it.end < awaited);
+        while self.passed[2] > 0 && self.cohorts.pop_front_if(is_answered).is_some() {
             self.passed = self.passed.map(|passed| passed - 1);
+        }
+    }
+
+    /// Gives the paths of batches that are acknowledged `now`, by their ends.
+    #[inline]
+    pub fn paths(&self, now: Moment) -> impl FnMut(LogPosition) -> Option<AppendPath> {
+        // Most batches are in the same cohort as the one before.
+        let mut last: Option<([LogPosition; 2], AppendPath)> = None;
+        move |end| {
+            if last.is_none_or(|([first, last], _)| !(first..=last).contains(&end)) {
+                let number = self.cohorts.partition_point(|it| it.end < end);
+                let cohort = self.cohorts.get(number)?;
+                let left = |stage: usize| {
+                    if number < self.passed[stage] as usize { cohort.left[stage] } else { now }
+                };
+                let ends = [cohort.admitted, left(0), left(1), left(2), now];
+                last = Some(([end, cohort.end], AppendPath::new(cohort.arrived, ends)));
+            }
+            last.map(|it| it.1)
         }
     }
 }

@@ -1,0 +1,45 @@
+//! What a replica tells the flight recorder: whom a commit has waited for, and how long an election has taken.
+
+use super::state::{Context, Local, ReplicaEvent, Replication, Service};
+use crate::base::ids::{LeaderEpoch, ReplicaId};
+use crate::base::time::Moment;
+
+#[derive(Default)]
+pub struct ElectionTimer {
+    /// The last in which it has known of a leader that serves, or zero.
+    epoch: LeaderEpoch,
+    /// Since when it has known of none.
+    since: Option<Moment>,
+}
+
+impl Replication {
+    /// Whether this is the leader, and the next entry to be acknowledged waits for that follower.
+    #[inline]
+    pub(super) fn lacks_first_pending(&self, follower: ReplicaId) -> bool {
+        self.leader
+            .as_ref()
+            .is_some_and(|leader| leader.followers.iter().any(|it| it.id == follower))
+            && self.group.progress(follower).matched <= self.entries().applied()
+    }
+
+    #[inline]
+    pub(super) fn time_election(&mut self, local: &Local, context: &mut Context) {
+        let is_handing_over = self.leader.as_ref().is_some_and(|it| it.handover.is_some());
+        let leader =
+            self.group.leader().filter(|_| !is_handing_over && self.service() != Service::Soon);
+        let (timer, epoch, now) =
+            (&mut self.election_timer, self.group.epoch(), context.now.moment);
+        let Some(leader) = leader else {
+            timer.since.get_or_insert(now);
+            return;
+        };
+        let (since, before) =
+            (timer.since.take().unwrap_or(now), std::mem::replace(&mut timer.epoch, epoch));
+        // The first leader that it hears of after its start is no news.
+        if before < epoch && before > LeaderEpoch(0) {
+            context
+                .events
+                .push((local.log.id(), ReplicaEvent::LeaderChanged { since, leader: leader.node }));
+        }
+    }
+}

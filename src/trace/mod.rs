@@ -1,0 +1,41 @@
+//! The flight recorder: what has been slow, what else went on, and which of that was the cause.
+//!
+//! Each part of a shard keeps its own [`Event`]s in [`Ring`]s of a fixed size. Nothing shorter than [`FLOOR`] is kept, so a
+//! quick request costs a few stores and one comparison. A [`Trace`] is a copy of a node's events.
+//!
+//! The recorder only measures. Whoever reads a trace finds its [`spikes`] and [explains](explain) them.
+//!
+//! What always holds:
+//!
+//! - No event has a key, a value or a header of a message.
+//! - A cause is named only if recorded events account for at least half of the wait.
+
+mod cause;
+mod event;
+mod evidence;
+mod explain;
+mod path;
+mod profile;
+mod ring;
+mod spike;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use self::cause::Cause;
+pub use self::event::{Client, Event, Owner, Part, Request, ThreadUse, Trace, What};
+pub use self::explain::{Wait, explain};
+pub use self::path::{AppendPath, Path, Stage};
+pub use self::profile::Profile;
+pub use self::ring::{Episodes, Ring};
+pub use self::spike::{Spike, spikes, threshold_us};
+
+/// Nothing that is shorter is recorded.
+pub const FLOOR: Duration = Duration::from_millis(2);
+
+/// It saturates after 71 minutes.
+#[inline]
+pub fn micros(time: Duration) -> u32 {
+    time.as_micros().try_into().unwrap_or(u32::MAX)
+}
