@@ -6,6 +6,7 @@
 //! The state of share groups comes from an earlier survey, so that no message counts as dead-lettered without its copy.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::nodes::{BackupError, Nodes};
 use crate::base::ids::{LeaderEpoch, LogId, NodeId};
@@ -19,6 +20,8 @@ use crate::meta::{Catalog, Internal};
 
 pub struct Cut {
     pub began: Moment,
+    /// It lacks records that `acks=1` has acknowledged up to so long before that, since they are not synced.
+    pub lag: Duration,
     /// It has all that was acknowledged by then. The state of share groups is taken first, and so decides this.
     pub unix_ms: i64,
     /// When the logs' ends were taken.
@@ -70,7 +73,6 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
         return Err(BackupError::Commits);
     }
     let surveyed_unix_ms = surveys.first().ok_or(BackupError::Ended)?.1.unix_ms;
-    let unix_ms = earlier_unix_ms.unwrap_or(surveyed_unix_ms);
     let (mut logs, present) = (leaders_of(surveys), BTreeSet::from_iter(present));
     wanted.extend(logs.keys().copied());
     let mut transaction_records = 0;
@@ -89,8 +91,12 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
             && coordinators.iter().all(|it| it.0 != *log)
     };
     let missing = wanted.into_iter().filter(is_missing).collect();
+    let lag = logs.values().map(|it| it.1.unsynced_for).max().unwrap_or_default();
+    let unix_ms =
+        earlier_unix_ms.unwrap_or(surveyed_unix_ms) - lag.as_micros().div_ceil(1000) as i64;
     Ok(Cut {
         began,
+        lag,
         unix_ms,
         surveyed_unix_ms,
         catalog_version,

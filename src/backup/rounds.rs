@@ -94,8 +94,8 @@ impl Rounds<'_> {
             // The shard takes the report with the next call.
             _ = nodes.look(|_| ()).await;
             match outcome {
-                Ok(began) => {
-                    shared.set_age(Duration::ZERO, began);
+                Ok((lag, began)) => {
+                    shared.set_age(lag, began);
                     self.has_succeeded = true;
                     backoff.succeed();
                     if take(&mut is_late) {
@@ -138,8 +138,8 @@ impl Rounds<'_> {
         }
     }
 
-    /// Returns the moment up to which the bucket has everything.
-    async fn round(&mut self) -> Result<Moment, BackupError> {
+    /// Returns how far the bucket was behind at some moment.
+    async fn round(&mut self) -> Result<(Duration, Moment), BackupError> {
         let session = self.session;
         if self.point.is_none() {
             self.point = Some(self.load().await?);
@@ -174,7 +174,7 @@ impl Rounds<'_> {
         self.plan_refresh(&cut, arrival);
         match behind.pop_first() {
             Some((log, reason)) => Err(self.explain(log, reason).await),
-            None => Ok(cut.began),
+            None => Ok((cut.lag, cut.began)),
         }
     }
 

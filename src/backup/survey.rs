@@ -2,6 +2,7 @@
 
 use crate::base::ids::{LeaderEpoch, LogId};
 use crate::base::position::Offset;
+use crate::base::time::Moment;
 use crate::engine::Engine;
 use crate::format::backup::Bounds;
 use crate::format::section::Section;
@@ -13,6 +14,7 @@ pub fn survey(
     engine: &Engine,
     only: Option<LogId>,
     is_published: impl Fn(LogId) -> bool,
+    now: Moment,
 ) -> Vec<SurveyedLog> {
     let describe = |replica: &Replica| {
         let epoch = replica.replication().map_or(LeaderEpoch(0), |it| it.entries().vote().epoch);
@@ -23,7 +25,7 @@ pub fn survey(
         counts.then(|| SurveyedLog {
             id: replica.id(),
             epoch,
-            state: leads.then(|| state(replica, is_published(replica.id()))),
+            state: leads.then(|| state(replica, is_published(replica.id()), now)),
         })
     };
     match only {
@@ -32,7 +34,7 @@ pub fn survey(
     }
 }
 
-fn state(replica: &Replica, is_published: bool) -> LogState {
+fn state(replica: &Replica, is_published: bool, now: Moment) -> LogState {
     let (spec, manifest) = (replica.spec(), replica.log().manifest());
     let (is_tiered, is_compacted) =
         (spec.lifecycle.tiering.is_some(), spec.lifecycle.compaction.is_some());
@@ -72,6 +74,7 @@ fn state(replica: &Replica, is_published: bool) -> LogState {
         is_published: is_published && has_adopted,
         is_tiered,
         generation: is_compacted.then_some(manifest.next_pack),
+        unsynced_for: now - replica.acknowledged_unseen_since().unwrap_or(now),
         partitions,
     }
 }

@@ -1,5 +1,7 @@
 //! What the node that makes the backup asks of each node, and what they answer.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{Epoch, LeaderEpoch, LogId};
@@ -34,6 +36,8 @@ pub struct LogState {
     pub is_tiered: bool,
     /// Set for a compacted log. It changes with each compaction.
     pub generation: Option<u32>,
+    /// The age of the oldest record that `acks=1` has acknowledged, and that lies beyond its partition's end for lack of a sync.
+    pub unsynced_for: Duration,
     pub partitions: Vec<PartitionState>,
 }
 

@@ -4,6 +4,7 @@ use super::Replica;
 use super::request::{Backlog, Isolation};
 use crate::base::ids::{Requester, Ticket};
 use crate::base::position::Offset;
+use crate::base::time::Moment;
 use crate::cache::Cache;
 use crate::format::checkpoint::Totals;
 use crate::partition::LogError;
@@ -61,6 +62,11 @@ impl Replica {
                 && self.commit.acknowledged_uncommitted().is_some(),
             ..Backlog::default()
         }
+    }
+
+    /// Since when a record has been acknowledged that consumers do not see yet, at the earliest.
+    pub fn acknowledged_unseen_since(&self) -> Option<Moment> {
+        self.commit.acknowledged_uncommitted().and(self.commit.oldest_uncommitted())
     }
 
     /// Returns true, and keeps no watch, if there are records at or after `offset` already.

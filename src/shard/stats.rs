@@ -39,7 +39,7 @@ impl<P: Protocol> Shard<P> {
             StatsRequest::Holdings => Stats::Holdings(engine.holdings()),
             StatsRequest::Survey(log) => {
                 let is_published = |log| self.maintenance.is_published(log);
-                let logs = backup::survey(engine, log, is_published);
+                let logs = backup::survey(engine, log, is_published, now.moment);
                 Stats::Survey(Survey {
                     shards: self.catalog.shards as u16,
                     unix_ms: now.unix_ms,

@@ -82,7 +82,7 @@ fn of_stall(cause: Cause, stall: &Event, thread: &ThreadUse, events: &[&Event]) 
         }
         Cause::Paused if steal_us >= stall.length_us / 2 => {
             format!(
-                "shard {shard} did not run for {length}, and the hypervisor took {} from its CPU",
+                "shard {shard} did not run for {length}, and around then the hypervisor took {} from its CPU",
                 time(steal_us)
             )
         }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{DeleteGroupsRequest, GroupId, OffsetFetchRequest};
@@ -12,9 +13,10 @@ use crate::backup::verify::{self, Observer};
 use crate::format::bucket::Owner;
 use crate::format::layout::Tier;
 use crate::io::Blocking;
+use crate::io::sim::IoFault;
 use crate::simulation::broker::{Broker, TIER_URL, beside, layout, restore_as};
 use crate::simulation::client::{Client, commit_request, name, produce_request, produced};
-use crate::simulation::site::seconds;
+use crate::simulation::site::{Site, seconds};
 
 const COMPACTED: (&str, &str) = ("cleanup.policy", "compact");
 
@@ -306,4 +308,26 @@ fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
         10 - kept.len()
     });
     assert!(lost.sum::<usize>() > 0);
+}
+
+#[test]
+fn a_restore_point_is_no_later_than_an_acknowledged_record_that_a_failed_sync_keeps_from_it() {
+    let mut site = Site::on(with_bucket(new_world(1)), 2, tiny_limits());
+    let write = |site: &mut Site, topic, acks| {
+        produced(&site.operate(&produce_request(topic, 0, acks, &[vec![7]], None))).unwrap()
+    };
+    for topic in ["fails", "goes-on"] {
+        assert_eq!(site.operator.create(&mut site.broker, topic, 1, &[]), Some(0));
+        write(&mut site, topic, -1);
+    }
+    site.pass(seconds(60));
+    site.world.state().faults.io_fault = Some((IoFault::FailedSync, 1));
+    write(&mut site, "fails", 1);
+    let acknowledged_unix_ms = site.world.unix_ms();
+    site.pass(Duration::from_millis(10));
+    site.world.state().faults.io_fault = None;
+    write(&mut site, "goes-on", -1);
+    site.pass(seconds(60));
+    let unix_ms = restore_as(&beside(&site.world), false).unwrap().unix_ms.unwrap();
+    assert!((acknowledged_unix_ms - 100..=acknowledged_unix_ms).contains(&unix_ms));
 }
