@@ -12,7 +12,11 @@ from pathlib import Path
 
 PATIENCE_S = 30
 WIDTHS = {"desktop": 1280, "phone": 390}
-KEYS = {"Enter": {"windowsVirtualKeyCode": 13, "text": "\r"}, "Tab": {"windowsVirtualKeyCode": 9}}
+KEYS = {
+    "Enter": {"windowsVirtualKeyCode": 13, "text": "\r"},
+    "Tab": {"windowsVirtualKeyCode": 9},
+    "ArrowDown": {"windowsVirtualKeyCode": 40},
+}
 CLIPBOARD = ["clipboardReadWrite", "clipboardSanitizedWrite"]
 # Whatever reaches beyond the window's sides, even within a box that scrolls, or beyond its cell.
 CUT_OFF = """[...document.querySelectorAll('nav a, td, pre, input, button, .card')].filter(it => {

@@ -1,9 +1,12 @@
 """What the tests' broker holds: a little that is ordinary, and much that is hostile."""
 
+import contextlib
 import itertools
 import json
 import re
+import signal
 import struct
+import threading
 import urllib.error
 import urllib.request
 
@@ -67,6 +70,36 @@ def send(broker, topic, *values, **fields):
     for value in values:
         client.produce(topic, value, **fields)
     assert client.flush(raw.PATIENCE_S) == 0
+
+
+@contextlib.contextmanager
+def sending(broker, *topics):
+    """A message of 1,000 bytes goes to each topic about every 10 ms."""
+    stop, client = threading.Event(), producer(broker)
+
+    def keep_sending():
+        while not stop.wait(0.01):
+            for topic in topics:
+                client.produce(topic, b"x" * 1000)
+            client.poll(0)
+
+    thread = threading.Thread(target=keep_sending)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        client.flush(raw.PATIENCE_S)
+
+
+@contextlib.contextmanager
+def paused(broker):
+    broker.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        broker.process.send_signal(signal.SIGCONT)
 
 
 def open_transaction(broker, transactional_id, topic, value):

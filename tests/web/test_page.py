@@ -1,19 +1,17 @@
 """The page as a whole: its first screen, its policy, its users' rights, and a lost broker."""
 
-import contextlib
-import signal
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
-from site_data import FILLERS, ask, own_broker, producer, send, url_of
+from site_data import FILLERS, ask, own_broker, paused, send, sending, url_of
 
 import deployment
 import raw
 import server
 
-VIEWS = ["Overview", "Topics", "Groups", "Queues", "Transactions", "Clients", "Cluster", "Search"]
+VIEWS = ["Overview", "Topics", "Groups", "Queues", "Transactions", "Clients", "Spikes"]
+VIEWS += ["Cluster", "Search"]
 ADMIN = {"KEELMQ_USER": "admin", "KEELMQ_PASSWORD": "open-sesame"}
 # Of every other user.
 PASSWORD = "a-password"
@@ -63,20 +61,8 @@ def test_every_view_of_an_empty_broker_says_so(one_tab):
 @pytest.fixture
 def traffic(broker):
     """Messages of 1,000 bytes, to two topics."""
-    stop, client = threading.Event(), producer(broker)
-
-    def keep_sending():
-        while not stop.wait(0.01):
-            for topic in ["clicks", "clicks", "payments"]:
-                client.produce(topic, b"x" * 1000)
-            client.poll(0)
-
-    thread = threading.Thread(target=keep_sending)
-    thread.start()
-    yield
-    stop.set()
-    thread.join()
-    client.flush()
+    with sending(broker, "clicks", "clicks", "payments"):
+        yield
 
 
 def test_charts_follow_the_traffic_of_each_shard(one_tab, url, traffic):
@@ -127,15 +113,6 @@ def test_both_schemes_are_styled(one_tab, url):
     for scheme, colour in [("dark", "rgb(15, 18, 24)"), ("light", "rgb(245, 246, 248)")]:
         one_tab.prefer(scheme)
         assert one_tab.value("getComputedStyle(document.body).backgroundColor") == colour
-
-
-@contextlib.contextmanager
-def paused(broker):
-    broker.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        broker.process.send_signal(signal.SIGCONT)
 
 
 def is_beside(tab, button):
@@ -214,8 +191,10 @@ def test_a_consumer_first_sees_its_topics_and_no_refusal(tab, guarded):
         tab.click("header a", view)
         tab.until_equal("header [aria-current]", [view])
         tab.until(lambda: tab.each(".empty"))
-    # A link that an operator has shared.
-    tab.value("location.hash = 'cluster'")
+    # Links that an operator has shared.
+    for view in ["spikes", "cluster"]:
+        tab.value(f"location.hash = '{view}'")
+        tab.until("location.hash === '#topics'")
     tab.click("td a", "orders")
     tab.until(lambda: tab.each(".empty, article"))
     assert tab.each(".problem") == [] and 403 not in statuses(tab)

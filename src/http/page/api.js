@@ -9,6 +9,10 @@ const LIVE_MS = 1000;
 // After a 401, each further request would have the browser ask for a password.
 let isSignedOut = false;
 
+// The broker's times are compared with its own clock, which its answers give to the second.
+let brokerAheadMs = 0;
+const brokerNowMs = () => Date.now() + brokerAheadMs;
+
 // Values are strings, or bytes that are percent-encoded already. Those that are null are left out.
 async function get(path, parameters = {}) {
   const encode = (value) => value.encoded ?? encodeURIComponent(String(value).toWellFormed());
@@ -24,6 +28,7 @@ async function get(path, parameters = {}) {
   } catch {
     throw new Error("The broker does not answer.");
   }
+  brokerAheadMs = Date.parse(response.headers.get("date")) - Date.now() || 0;
   isSignedOut ||= response.status === 401;
   const answer = response.headers.get("content-type") === "application/json" ? JSON.parse(body) : null;
   // The health route gives its problems with a 503, so the body decides.

@@ -16,6 +16,7 @@ const VIEWS = [
   { name: "queue", draw: queueView, isOpen: forAnyone, under: "queues" },
   { name: "transactions", draw: transactionsView, isOpen: forAnyone },
   { name: "clients", draw: clientsView, isOpen: (it) => it.may_describe_cluster || it.may_describe_quotas },
+  { name: "spikes", draw: spikesView, isOpen: forOperators },
   { name: "cluster", draw: clusterView, isOpen: forOperators },
   { name: "search", draw: searchView, isOpen: forAnyone },
 ];

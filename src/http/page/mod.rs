@@ -19,6 +19,7 @@ macro_rules! style {
             include_str!("table.css"),
             include_str!("chart.css"),
             include_str!("message.css"),
+            include_str!("spikes.css"),
         )
     };
 }
@@ -43,6 +44,7 @@ macro_rules! script {
             include_str!("tail.js"),
             include_str!("chart.js"),
             include_str!("shards.js"),
+            include_str!("causes.js"),
             // The views.
             include_str!("overview.js"),
             include_str!("topics.js"),
@@ -50,6 +52,7 @@ macro_rules! script {
             include_str!("queues.js"),
             include_str!("transactions.js"),
             include_str!("clients.js"),
+            include_str!("spikes.js"),
             include_str!("cluster.js"),
             include_str!("search.js"),
             // The frame around them.

@@ -28,5 +28,5 @@ function overviewView(_, broker, shards) {
     charts.hidden = !start.hidden;
   }
   poll(start, LIVE_MS, refresh);
-  return [heading(`Node ${broker.node_id}`), start, charts];
+  return [bar(heading(`Node ${broker.node_id}`), spikeNotice()), start, charts];
 }
