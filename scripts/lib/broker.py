@@ -4,13 +4,13 @@ import contextlib
 import http.client
 import json
 import re
-import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import tools
 from tools import Failure, Json
 
 HOST = "127.0.0.1"
@@ -23,7 +23,7 @@ class Broker:
     ) -> None:
         self.data, self.port, self.http_port = data, port, http_port
         self.address = f"{host}:{port}"
-        self._binary, self._log = binary, log
+        self.binary, self._log = binary, log
         self.is_meant_to_run = False
         self._process: subprocess.Popen[bytes] | None = None
         self._life_starts_at = 0
@@ -35,7 +35,7 @@ class Broker:
 
     def launch(self, flags: Sequence[str], wrapper: Sequence[str] = ()) -> None:
         """`wrapper` is a command that ends by executing the broker."""
-        command = [self._binary, "serve", "--data-dir", str(self.data), "--no-auto-create"]
+        command = [self.binary, "serve", "--data-dir", str(self.data), "--no-auto-create"]
         command += ["--listen", self.address, "--http", f"{HOST}:{self.http_port}", *flags]
         self.is_meant_to_run = True
         with self._log.open("ab") as log:
@@ -87,18 +87,21 @@ class Broker:
             raise Failure(f"the broker stopped with status {status}: {self.said()}")
 
     def require_sound_files(self) -> None:
-        command = [self._binary, "check", str(self.data)]
+        command = [self.binary, "check", str(self.data)]
         check = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         if check.returncode != 0:
             raise Failure(f"keelmq check failed: {check.stdout}{check.stderr}")
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        return tools.stopped(self.process)
+
+    def ask(self, *arguments: str) -> list[Json]:
+        """Runs a command of keelmq's against this broker, and returns its lines of JSON."""
+        command = [self.binary, *arguments, "--json", "--broker", self.address]
+        command += ["--timeout", f"{PATIENCE_S}s"]
+        # The user's variables, such as KEELMQ_USER, are meant for another broker.
+        output = tools.output(" ".join(arguments[:2]), command, env={})
+        return [json.loads(line) for line in output.splitlines()]
 
     def said(self) -> str:
         """What it has logged since it was last launched."""

@@ -11,10 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import cgroups
 import image
-from tools import Failure
-
-ROOT = Path("/sys/fs/cgroup")
 
 
 @contextlib.contextmanager
@@ -31,24 +29,13 @@ def limited(directory: Path, writes_per_s: int) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def throttled(device: str, writes_per_s: int) -> Iterator[None]:
-    lines = Path("/proc/self/cgroup").read_text().splitlines()
-    own = dict(line.split(":", 2)[1:] for line in lines)
-    if "blkio" in own:
-        root, before = ROOT / "blkio", own["blkio"]
-        file, rule = "blkio.throttle.write_iops_device", f"{device} {writes_per_s}"
-    else:
-        root, before = ROOT, own.get("", "/")
-        file, rule = "io.max", f"{device} wiops={writes_per_s}"
-    group = root / f"keelmq-budget-{os.getpid()}"
-    group.mkdir()
-    try:
-        if not (group / file).exists():
-            raise Failure(f"--disk-budget needs the I/O controller, and {group} has no {file}")
-        (group / file).write_text(rule)
-        (group / "cgroup.procs").write_text(str(os.getpid()))
+    with cgroups.created("blkio", "budget") as group:
+        if group.is_v1:
+            group.set("blkio.throttle.write_iops_device", f"{device} {writes_per_s}")
+        else:
+            group.set("io.max", f"{device} wiops={writes_per_s}")
+        group.add(os.getpid())
         try:
             yield
         finally:
-            (root / before.lstrip("/") / "cgroup.procs").write_text(str(os.getpid()))
-    finally:
-        group.rmdir()
+            (group.home / "cgroup.procs").write_text(str(os.getpid()))

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import itertools
-import json
 import os
 import shutil
 import time
@@ -11,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
-
-from confluent_kafka.admin import AdminClient
 
 import tools
 from broker import HOST, PATIENCE_S, Broker, reserved_port
@@ -48,7 +45,7 @@ class Node(Broker):
         self.launch(own, [*self.site.wrapper, "setpriv", "--pdeathsig", "KILL"])
 
     def found(self) -> None:
-        tools.output("cluster init", [self._binary, "cluster", "init", "--data-dir", self.data])
+        tools.output("cluster init", [self.binary, "cluster", "init", "--data-dir", self.data])
 
     def wipe(self) -> None:
         self.kill()
@@ -60,10 +57,8 @@ class Node(Broker):
 
     def administer(self, *arguments: str) -> Json:
         """Runs `keelmq cluster` against this node."""
-        command = [self._binary, "cluster", *arguments, "--json", "--broker", self.address]
-        command += ["--timeout", f"{PATIENCE_S}s"]
-        # The user's variables, such as KEELMQ_USER, are meant for another broker.
-        return dict(json.loads(tools.output(f"cluster {arguments[0]}", command, env={})))
+        (answer,) = self.ask("cluster", *arguments)
+        return answer
 
     def is_ready(self) -> bool:
         connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE_S)
@@ -120,6 +115,8 @@ class Cluster:
 
     def leader_of(self, topic: str, partition: int = 0) -> Node:
         """Waits for a leader that is running."""
+        # Only this needs a package, so a script that does without it runs on a bare Python.
+        from confluent_kafka.admin import AdminClient
 
         def leader() -> Node | None:
             listing = admin.list_topics(topic, timeout=PATIENCE_S)

@@ -1,4 +1,5 @@
 """Profiles a broker's CPU time, the kernel's share included, and draws it as a flame graph.
+With --waiting the graph is of the time off the CPU, and with --spikes of only the spikes' moments.
 
 The stacks are saved beside the picture, in a .folded file, for --from and --diff.
 """
@@ -12,7 +13,7 @@ from pathlib import Path
 import record
 import stacks
 import tools
-from record import Recording
+from record import Focus, Recording
 from tools import Failure
 
 INFERNO = "inferno-flamegraph"
@@ -35,6 +36,9 @@ def parse_args() -> argparse.Namespace:
 
     add = parser.add_argument
     add("--out", type=Path, default="flamegraph.svg", metavar="FILE", help="default: %(default)s")
+    add("--waiting", action="store_true", help="where threads sleep or wait for a CPU, by time")
+    add("--spikes", action="store_true", help="only the moments of latency spikes")
+    add("--broker", metavar="HOST:PORT", help="with --pid and --spikes: that process's address")
     add("--per-shard", action="store_true", help="a tower for each shard, not one for all")
     add("--diff", type=Path, metavar="FOLDED", help="colour by the change since this profile")
     add("--seconds", type=seconds, metavar="N", help="how long; default: 10, or the workload's")
@@ -43,6 +47,12 @@ def parse_args() -> argparse.Namespace:
     args = tools.parse_args(parser)
     if args.bench_flags and (args.pid or args.saved or args.check):
         parser.error("flags for keelmq bench need a workload")
+    if args.saved and (args.spikes or args.waiting):
+        parser.error(
+            "--spikes and --waiting choose what is recorded, so they do not go with --from"
+        )
+    if bool(args.broker) != bool(args.pid and args.spikes):
+        parser.error("--pid with --spikes needs --broker, and nothing else takes it")
     if args.out.suffix.lower() != ".svg":
         parser.error("--out must end in .svg")
     return args
@@ -70,14 +80,13 @@ def inferno() -> str:
 
 
 def acquire(args: argparse.Namespace) -> Recording:
-    if args.saved:
-        return Recording(stacks.read(args.saved), args.saved.stem, "")
     record.check()
+    focus = Focus(args.frequency, args.waiting, args.spikes)
     if args.pid:
-        return record.process(args.pid, args.seconds or 10, args.frequency)
+        return record.process(args.pid, args.seconds or 10, focus, args.broker)
     duration = [f"--duration={math.ceil(args.seconds * 1000)}ms"] if args.seconds else []
     name = args.workload or "many-producers"
-    return record.workload(name, duration + args.bench_flags, args.frequency)
+    return record.workload(name, duration + args.bench_flags, focus)
 
 
 def flamegraph() -> None:
@@ -91,12 +100,16 @@ def flamegraph() -> None:
     before = stacks.read(args.diff) if args.diff else None
     if args.diff and not args.saved and args.diff.resolve() == folded.resolve():
         raise Failure(f"this run would overwrite {args.diff}; choose another --out")
+    saved = stacks.read(args.saved) if args.saved else None
+    is_waiting = stacks.is_of_waiting(saved) if saved else args.waiting
+    if before and stacks.is_of_waiting(before) != is_waiting:
+        raise Failure("--diff cannot compare a profile of waiting with one of CPU time")
     args.out.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(args.out.parent, os.W_OK):
         raise Failure(f"cannot write in {args.out.parent}")
     program = inferno()
 
-    recording = acquire(args)
+    recording = Recording(saved, args.saved.stem, "") if saved else acquire(args)
     if not args.saved:
         folded.write_text(stacks.to_text(recording.profile), encoding="utf-8")
     view = stacks.Profile if args.per_shard else stacks.merge_shards
@@ -107,9 +120,11 @@ def flamegraph() -> None:
     else:
         text = stacks.to_text(profile)
         key = "blue: Rust, orange: its standard library, yellow: the kernel and C"
-    subtitle = " · ".join(filter(None, [recording.details, f"{profile.total():,} samples", key]))
+    unit = "µs" if is_waiting else "samples"
+    title = stacks.plain(recording.title) + ": waiting" * is_waiting + ", in spikes" * args.spikes
+    subtitle = " · ".join(filter(None, [recording.details, f"{profile.total():,} {unit}", key]))
     command = [program, "--colors=rust", "--deterministic", "--minwidth=0.05", "--bgcolors=#ffffff"]
-    command += [f"--title={stacks.plain(recording.title)}", f"--subtitle={stacks.plain(subtitle)}"]
+    command += [f"--title={title}", f"--countname={unit}", f"--subtitle={stacks.plain(subtitle)}"]
     args.out.write_text(tools.output("inferno", command, text), encoding="utf-8")
     tools.say(f"{stacks.plain(recording.title)}: {recording.details or 'drawn again'}")
     print(args.out)

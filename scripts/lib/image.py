@@ -1,4 +1,4 @@
-"""A file system in a file, on a loop device of its own, that can lose power and fill up.
+"""A file system in a file, on a loop device of its own, that can lose power, fill up and freeze.
 
 A power cut is the file system's shutdown ioctl, without a flush of its log. That ruins whatever it
 is aimed at, so it is only ever made on a descriptor that is shown to be on this image.
@@ -20,6 +20,7 @@ SIZE_BYTES = 2 << 30
 BLOCK_BYTES = 4096
 PATIENCE_S = 30
 SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
+FREEZE, THAW = 0xC0045877, 0xC0045878
 MAKERS = {
     "ext4": ("e2fsprogs", ["-q", "-m", "0", "-b", str(BLOCK_BYTES)]),
     "xfs": ("xfsprogs", ["-q"]),
@@ -73,6 +74,17 @@ class Image:
                 self._probe.write_bytes(b"?" * BLOCK_BYTES)
                 self._has_probe = True
             fcntl.ioctl(root, SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Every write waits until the block ends."""
+        with self._opened() as root:
+            try:
+                fcntl.ioctl(root, FREEZE, 0)
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # The freeze may have failed.
+                    fcntl.ioctl(root, THAW, 0)
 
     def restore_power(self) -> bool:
         """Returns whether the cut has lost the probe's bytes."""

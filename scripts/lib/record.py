@@ -1,7 +1,11 @@
-"""Samples a process with perf: on the CPU clock, which a VM has too, and by frame pointers."""
+"""Samples a process with perf, by frame pointers: on the CPU clock, or at each context switch.
+
+Both are software events, which a VM has too, and which need neither tracefs nor BPF.
+"""
 
 import contextlib
 import json
+import re
 import subprocess
 import tempfile
 import time
@@ -13,10 +17,11 @@ from pathlib import Path
 import stacks
 import summary
 import tools
-from stacks import Profile, Sample
-from tools import Failure
+from stacks import Profile, Sample, Span
+from tools import Failure, Json
 
 POLL_S = 0.02
+MAX_SPIKES = 100_000
 PERMISSIONS = (
     "perf needs root, or `sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0`;"
     " a container also needs CAP_PERFMON and CAP_SYSLOG"
@@ -30,28 +35,42 @@ class Recording:
     details: str
 
 
+@dataclass(frozen=True)
+class Focus:
+    """What a profile is of."""
+
+    # Of the samples of CPU time.
+    frequency_hz: int
+    is_waiting: bool = False
+    is_spikes_only: bool = False
+
+
 def check() -> None:
     """Fails unless perf is there and may sample."""
     tools.require("perf", "install linux-perf (Debian), linux-tools-generic (Ubuntu) or perf")
     tools.require("c++filt", "install binutils")
     with tempfile.TemporaryDirectory(prefix="keelmq-perf-") as scratch:
         try:
-            tools.output("perf", [*perf_record(Path(scratch, "data"), 99), "true"])
+            tools.output("perf", [*perf_record(Path(scratch, "data"), Focus(99)), "true"])
         except Failure as error:
             raise Failure(f"{error}\n{PERMISSIONS}") from None
 
 
-def perf_record(data: Path, frequency_hz: int) -> list[str]:
-    command = ["perf", "record", "--event=cpu-clock", f"--freq={frequency_hz}", "--call-graph=fp"]
+def perf_record(data: Path, focus: Focus) -> list[str]:
+    command = ["perf", "record", "--call-graph=fp"]
+    if focus.is_waiting:
+        command += ["--event=context-switches", "--count=1", "--switch-events"]
+    else:
+        command += ["--event=cpu-clock", f"--freq={focus.frequency_hz}"]
     return [*command, "--clockid=monotonic", "--no-buildid", f"--output={data}"]
 
 
 @contextlib.contextmanager
-def sampling(pid: int, frequency_hz: int, samples: list[Sample]) -> Iterator[None]:
+def sampling(pid: int, focus: Focus, samples: list[Sample]) -> Iterator[None]:
     """Samples every thread of `pid`, new ones too, until the block ends; then fills `samples`."""
     with tempfile.TemporaryDirectory(prefix="keelmq-perf-") as scratch:
         data, log = Path(scratch, "data"), Path(scratch, "log")
-        command = [*perf_record(data, frequency_hz), f"--pid={pid}"]
+        command = [*perf_record(data, focus), f"--pid={pid}"]
         with log.open("w") as stderr, tools.running(command, stderr=stderr) as perf:
             # The file has a header once the events are open.
             while not (data.exists() and data.stat().st_size):
@@ -59,9 +78,16 @@ def sampling(pid: int, frequency_hz: int, samples: list[Sample]) -> Iterator[Non
                     raise Failure(f"perf failed: {log.read_text().strip()}\n{PERMISSIONS}")
                 time.sleep(POLL_S)
             yield
+            end_s = time.monotonic()
+        if lost := re.search(r"lost [1-9].*", log.read_text()):
+            tools.say(f"warning: the profile is incomplete, since perf has {lost[0]}")
         command = ["perf", "script", f"--input={data}", "--fields=comm,tid,time,ip,sym,dso"]
-        text = tools.output("perf script", [*command, "--no-demangle", "--no-inline"])
-        samples += stacks.parse(text.split("\n"))
+        command += ["--no-demangle", "--no-inline", "--show-switch-events"]
+        # The text of a busy broker's context switches takes hundreds of megabytes.
+        with Path(scratch, "text").open("w+", encoding="utf-8", errors="replace") as text:
+            tools.output("perf script", command, stdout=text)
+            text.seek(0)
+            samples += stacks.parse_waits(text, end_s) if focus.is_waiting else stacks.parse(text)
 
 
 def threads_of(pid: int) -> dict[int, str]:
@@ -72,6 +98,11 @@ def threads_of(pid: int) -> dict[int, str]:
             with contextlib.suppress(OSError):
                 names[int(task.name)] = (task / "comm").read_text(errors="replace").strip()
     return names
+
+
+def generators_of(bench: int) -> set[int]:
+    """The threads of a `keelmq bench` that send its load."""
+    return {tid for tid, name in threads_of(bench).items() if re.fullmatch(r"bench-\d+", name)}
 
 
 def broker_of(bench: int) -> int | None:
@@ -85,8 +116,6 @@ def broker_of(bench: int) -> int | None:
 
 
 def profile_of(samples: list[Sample], threads: dict[int, str]) -> Profile:
-    if not samples:
-        raise Failure("there are no samples: the process used no CPU time while it was watched")
     # Older versions of perf know only one of Rust's two manglings.
     symbols = sorted({symbol for sample in samples for _, symbol, _ in sample.frames})
     mangled = "".join(symbol.partition(".llvm.")[0] + "\n" for symbol in symbols)
@@ -98,18 +127,75 @@ def profile_of(samples: list[Sample], threads: dict[int, str]) -> Profile:
     return stacks.fold(samples, {s.thread_id: s.thread for s in samples} | threads, names)
 
 
-def process(pid: int, seconds: float, frequency_hz: int) -> Recording:
+def spikes_in(report: Json) -> list[Json]:
+    if "spikes" not in report:
+        raise Failure("this keelmq reports no spikes; use a later release")
+    return list(report["spikes"])
+
+
+def spans_of(spikes: list[Json], watched: Span) -> list[tuple[Span, str]]:
+    """The part of each spike that was watched, on perf's clock, and its cause."""
+    offset_s = time.monotonic() - time.time()
+    spans = []
+    for spike in spikes:
+        start_s = spike["unix_us"] / 1e6 + offset_s
+        span = max(start_s, watched[0]), min(start_s + spike["length_us"] / 1e6, watched[1])
+        spans += [(span, spike["cause"])] if span[0] < span[1] else []
+    return spans
+
+
+def select(
+    samples: list[Sample], focus: Focus, watched: Span, spikes: list[Json]
+) -> tuple[list[Sample], str]:
+    """The samples that the graph is of, and words for the time that they cover."""
+    spans, seconds = [watched], watched[1] - watched[0]
+    when = f"for {seconds:.3g} s"
+    if focus.is_spikes_only:
+        found = spans_of(spikes, watched)
+        if not found:
+            raise Failure(f"there was no spike in {seconds:.3g} s, so there is no graph")
+        spans = stacks.union(span for span, _ in found)
+        seconds = sum(end_s - start_s for start_s, end_s in spans)
+        count = f"{len(found)} spike{'s' * (len(found) > 1)}"
+        causes = ", ".join(sorted({cause for _, cause in found}))
+        when = f"for {seconds:.3g} s in {count} ({causes})"
+    samples = list(stacks.within(samples, spans))
+    if not samples and focus.is_waiting:
+        raise Failure(f"there are no samples: no thread was seen to wait {when}. {PERMISSIONS}")
+    if not samples:
+        raise Failure(f"there are no samples: the process used no CPU time {when}; try --waiting")
+    weight = sum(sample.weight for sample in samples)
+    if focus.is_waiting:
+        return samples, f"{weight / 1e6 / seconds:.2f} threads waiting {when}"
+    return samples, f"{weight / focus.frequency_hz / seconds:.2f} cores {when}"
+
+
+def traced_spikes(binary: str, address: str, since_unix_s: float) -> list[Json]:
+    command = [binary, "trace", "--json", f"--broker={address}", f"--max={MAX_SPIKES}"]
+    command += [f"--since={int(since_unix_s * 1000)}"]
+    return spikes_in(json.loads(tools.output("keelmq trace", command)))
+
+
+def process(pid: int, seconds: float, focus: Focus, address: str | None) -> Recording:
+    """The spikes are those that the broker at `address` has recorded."""
     threads = threads_of(pid)
     if pid not in threads:
         raise Failure(f"there is no process {pid}")
+    binary, since_unix_s = tools.keelmq() if address else "", time.time()
+    if address:
+        # A broker that cannot be asked fails the run before its wait.
+        traced_spikes(binary, address, since_unix_s)
     samples: list[Sample] = []
-    with sampling(pid, frequency_hz, samples):
+    with sampling(pid, focus, samples):
+        start_s = time.monotonic()
         time.sleep(seconds)
-    details = f"{len(samples) / frequency_hz / seconds:.2f} cores for {seconds:g} s"
+        # The recorder's rings move on while perf's file is read.
+        spikes = traced_spikes(binary, address, since_unix_s) if address else []
+    samples, details = select(samples, focus, (start_s, start_s + seconds), spikes)
     return Recording(profile_of(samples, threads), f"{threads[pid]}, process {pid}", details)
 
 
-def workload(name: str, bench_flags: list[str], frequency_hz: int) -> Recording:
+def workload(name: str, bench_flags: list[str], focus: Focus) -> Recording:
     """Profiles the broker of a `keelmq bench` run, during the measured time only."""
     command = [tools.keelmq(), "bench", "--json", name, *bench_flags]
     samples: list[Sample] = []
@@ -123,7 +209,7 @@ def workload(name: str, bench_flags: list[str], frequency_hz: int) -> Recording:
             threads = threads_of(broker)
             # perf takes a while to attach, and the load does not wait for it.
             watch = ThreadPoolExecutor().submit(last_load_start_s, bench)
-            with sampling(broker, frequency_hz, samples):
+            with sampling(broker, focus, samples):
                 load_start_s = watch.result()
         if bench.wait() != 0:
             raise Failure("keelmq bench failed, so there is no profile")
@@ -138,9 +224,11 @@ def workload(name: str, bench_flags: list[str], frequency_hz: int) -> Recording:
         0 if report["workload"]["messages"] else report["workload"]["warmup_s"]
     )
     seconds = summary.throughput(report)["time_s"]
-    samples = [sample for sample in samples if start_s <= sample.time_s < start_s + seconds]
-    cores = len(samples) / frequency_hz / seconds
-    details = f"{summary.rate(report):,.0f} messages/s on {cores:.2f} cores for {seconds:g} s"
+    spikes = spikes_in(report) if focus.is_spikes_only else []
+    samples, details = select(samples, focus, (start_s, start_s + seconds), spikes)
+    details = (
+        f"{summary.rate(report):,.0f} messages/s {'with' if focus.is_waiting else 'on'} {details}"
+    )
     return Recording(profile_of(samples, threads), f"keelmq, {report['label']}", details)
 
 
@@ -152,7 +240,7 @@ def last_load_start_s(bench: "subprocess.Popen[str]") -> float | None:
     start_s = None
     seen: set[int] = set()
     while bench.poll() is None:
-        now = {tid for tid, name in threads_of(bench.pid).items() if name.startswith("bench-")}
+        now = generators_of(bench.pid)
         if now and now.isdisjoint(seen):
             start_s = time.monotonic()
         seen |= now

@@ -3,23 +3,34 @@
 A profile counts samples by stack, outermost frame first. The first frame is the thread. An io_uring
 worker or a disk thread goes under the thread that it works for, and the kernel's frames end in
 `_[k]`. On disk this is the "folded" format that most flame graph tools read.
+
+In a profile of waiting the counts are microseconds, and the frame above the thread says whether it
+slept or was preempted.
 """
 
+import bisect
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools import Failure
 
 Profile = Counter[tuple[str, ...]]
+# Whether it is the kernel's, its symbol and its file.
+Frame = tuple[bool, str, str]
+# From when until when, in seconds of the monotonic clock.
+Span = tuple[float, float]
 
 KERNEL = "_[k]"
 UNKNOWN = "[unknown]"
 WORKER = "io_uring workers"
 DISK = "disk threads"
+ASLEEP, PREEMPTED = "asleep", "waiting for a CPU"
 SAMPLE = re.compile(r"\s*(.*?)\s+(\d+)\s+(\d+\.\d+):\s*")
+SWITCH = re.compile(SAMPLE.pattern + r"PERF_RECORD_SWITCH (IN|OUT)( preempt)?\s*")
 FRAME = re.compile(r"\s+([0-9a-f]+) (.*) \((.*?)(?: \(deleted\))?\)")
 # Frames that every stack of a thread, or every system call, starts with.
 PLUMBING = re.compile(
@@ -34,22 +45,93 @@ class Sample:
     thread: str
     thread_id: int
     time_s: float
-    # The innermost comes first: whether it is the kernel's, its symbol and its file.
-    frames: list[tuple[bool, str, str]]
+    # The innermost comes first.
+    frames: list[Frame]
+    # Of a wait: `ASLEEP` or `PREEMPTED`, and how long it lasted from `time_s` on.
+    state: str | None = None
+    length_s: float = 0
+
+    @property
+    def weight(self) -> int:
+        return round(self.length_s * 1e6) if self.state else 1
 
 
-def parse(lines: Iterable[str]) -> Iterator[Sample]:
-    """Reads the output of `perf script --fields comm,tid,time,ip,sym,dso`."""
-    sample = None
+@dataclass
+class Switch:
+    thread_id: int
+    time_s: float
+    # Why the thread leaves its CPU, or None if it gets one.
+    state: str | None
+
+
+# The same few lines come millions of times.
+@functools.cache
+def frame_in(line: str) -> Frame | None:
+    found = FRAME.fullmatch(line.rstrip())
+    return (int(found[1], 16) >= 1 << 63, found[2], found[3]) if found else None
+
+
+def events_in(lines: Iterable[str]) -> Iterator[Sample | Switch]:
+    """Reads the output of `perf script --fields comm,tid,time,ip,sym,dso --show-switch-events`.
+
+    A sample has all its frames by the time that the next event comes.
+    """
+    frames: list[Frame] = []
     for line in lines:
-        if sample and (found := FRAME.fullmatch(line.rstrip())):
-            sample.frames.append((int(found[1], 16) >= 1 << 63, found[2], found[3]))
+        if line.startswith("\t") and (frame := frame_in(line)):
+            frames.append(frame)
         elif found := SAMPLE.fullmatch(line):
-            if sample:
-                yield sample
-            sample = Sample(found[1], int(found[2]), float(found[3]), [])
-    if sample:
-        yield sample
+            frames = []
+            yield Sample(found[1], int(found[2]), float(found[3]), frames)
+        elif found := SWITCH.fullmatch(line):
+            state = None if found[4] == "IN" else PREEMPTED if found[5] else ASLEEP
+            yield Switch(int(found[2]), float(found[3]), state)
+
+
+def parse(lines: Iterable[str]) -> list[Sample]:
+    return [event for event in events_in(lines) if isinstance(event, Sample)]
+
+
+def parse_waits(lines: Iterable[str], end_s: float) -> Iterator[Sample]:
+    """Each time off the CPU, with the stack that was sampled as the thread left it.
+
+    A wait whose start or end perf has lost is left out. One that still lasts is cut at `end_s`.
+    """
+    leaving: dict[int, Sample] = {}
+    waiting: dict[int, Sample] = {}
+    for event in events_in(lines):
+        wait = waiting.pop(event.thread_id, None)
+        if isinstance(event, Sample):
+            leaving[event.thread_id] = event
+        elif (sample := leaving.pop(event.thread_id, None)) and event.state:
+            waiting[event.thread_id] = replace(sample, time_s=event.time_s, state=event.state)
+        elif wait and not event.state:
+            yield replace(wait, length_s=event.time_s - wait.time_s)
+    yield from (replace(it, length_s=end_s - it.time_s) for it in waiting.values())
+
+
+def union(spans: Iterable[Span]) -> list[Span]:
+    """The same moments in spans that are in order and do not overlap."""
+    joined: list[Span] = []
+    for start_s, end_s in sorted(spans):
+        if joined and start_s <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end_s, joined[-1][1]))
+        else:
+            joined.append((start_s, end_s))
+    return joined
+
+
+def within(samples: Iterable[Sample], spans: Iterable[Span]) -> Iterator[Sample]:
+    """The samples that were taken in any of the spans, and the parts of waits that lie in them."""
+    joined = union(spans)
+    for sample in samples:
+        at = bisect.bisect_right(joined, sample.time_s, key=lambda span: span[1])
+        until_s = sample.time_s + sample.length_s
+        while at < len(joined) and joined[at][0] <= until_s:
+            start_s, end_s = max(joined[at][0], sample.time_s), min(joined[at][1], until_s)
+            if (part := replace(sample, time_s=start_s, length_s=end_s - start_s)).weight > 0:
+                yield part
+            at += 1
 
 
 def tidy(name: str) -> str:
@@ -85,6 +167,7 @@ def fold(samples: Iterable[Sample], threads: dict[int, str], names: dict[str, st
         stack = [owner, WORKER] if worker else [owner]
         if disk := re.fullmatch(r"disk-(shard-\d+|janitor)", sample.thread):
             stack = [disk[1], DISK]
+        stack += [sample.state] if sample.state else []
         for is_kernel, symbol, file in reversed(sample.frames):
             name = names[symbol]
             if symbol == UNKNOWN and not is_kernel:
@@ -95,8 +178,12 @@ def fold(samples: Iterable[Sample], threads: dict[int, str], names: dict[str, st
             is_repeat = symbol == UNKNOWN and name == stack[-1]
             if not (is_noise or is_repeat or PLUMBING.fullmatch(name.removesuffix(KERNEL))):
                 stack.append(name)
-        profile[tuple(map(plain, stack))] += 1
+        profile[tuple(map(plain, stack))] += sample.weight
     return profile
+
+
+def is_of_waiting(profile: Profile) -> bool:
+    return all(ASLEEP in stack or PREEMPTED in stack for stack in profile)
 
 
 def merge_shards(profile: Profile) -> Profile:

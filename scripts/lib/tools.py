@@ -92,6 +92,15 @@ def running(command: Command, **options: Any) -> Iterator["subprocess.Popen[str]
                 child.wait()
 
 
+@contextlib.contextmanager
+def stopped(child: "subprocess.Popen[Any]") -> Iterator[None]:
+    try:
+        child.send_signal(signal.SIGSTOP)
+        yield
+    finally:
+        child.send_signal(signal.SIGCONT)
+
+
 def output(what: str, command: Command, stdin: str = "", **options: Any) -> str:
     """A command's standard output. If it fails, the error quotes what it said."""
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
