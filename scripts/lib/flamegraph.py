@@ -37,6 +37,7 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, default="flamegraph.svg", metavar="FILE", help="default: %(default)s")
     add("--waiting", action="store_true", help="where threads sleep or wait for a CPU, by time")
+    add("--with-idle", action="store_true", help="also draw helper threads that wait for work")
     add("--spikes", action="store_true", help="only the moments of latency spikes")
     add("--broker", metavar="HOST:PORT", help="with --pid and --spikes: that process's address")
     add("--per-shard", action="store_true", help="a tower for each shard, not one for all")
@@ -89,6 +90,11 @@ def acquire(args: argparse.Namespace) -> Recording:
     return record.workload(name, duration + args.bench_flags, focus)
 
 
+def view(profile: stacks.Profile, args: argparse.Namespace) -> stacks.Profile:
+    profile = profile if args.with_idle else stacks.without_idle_helpers(profile)
+    return profile if args.per_shard else stacks.merge_shards(profile)
+
+
 def flamegraph() -> None:
     args = parse_args()
     if args.check:
@@ -112,10 +118,9 @@ def flamegraph() -> None:
     recording = Recording(saved, args.saved.stem, "") if saved else acquire(args)
     if not args.saved:
         folded.write_text(stacks.to_text(recording.profile), encoding="utf-8")
-    view = stacks.Profile if args.per_shard else stacks.merge_shards
-    profile = view(recording.profile)
+    profile = view(recording.profile, args)
     if before:
-        text = stacks.difference(view(before), profile)
+        text = stacks.difference(view(before, args), profile)
         key = f"red: a larger share than in {args.diff.stem}, blue: a smaller one"
     else:
         text = stacks.to_text(profile)

@@ -157,17 +157,15 @@ def select(
         spans = stacks.union(span for span, _ in found)
         seconds = sum(end_s - start_s for start_s, end_s in spans)
         count = f"{len(found)} spike{'s' * (len(found) > 1)}"
-        causes = ", ".join(sorted({cause for _, cause in found}))
-        when = f"for {seconds:.3g} s in {count} ({causes})"
+        _, cause = max(found, key=lambda it: it[0][1] - it[0][0])
+        when = f"for {seconds:.3g} s in {count} ({'the longest: ' * (len(found) > 1)}{cause})"
     samples = list(stacks.within(samples, spans))
     if not samples and focus.is_waiting:
         raise Failure(f"there are no samples: no thread was seen to wait {when}. {PERMISSIONS}")
     if not samples:
         raise Failure(f"there are no samples: the process used no CPU time {when}; try --waiting")
-    weight = sum(sample.weight for sample in samples)
-    if focus.is_waiting:
-        return samples, f"{weight / 1e6 / seconds:.2f} threads waiting {when}"
-    return samples, f"{weight / focus.frequency_hz / seconds:.2f} cores {when}"
+    cores = len(samples) / focus.frequency_hz / seconds
+    return samples, when if focus.is_waiting else f"on {cores:.2f} cores {when}"
 
 
 def traced_spikes(binary: str, address: str, since_unix_s: float) -> list[Json]:
@@ -192,6 +190,7 @@ def process(pid: int, seconds: float, focus: Focus, address: str | None) -> Reco
         # The recorder's rings move on while perf's file is read.
         spikes = traced_spikes(binary, address, since_unix_s) if address else []
     samples, details = select(samples, focus, (start_s, start_s + seconds), spikes)
+    details = details.removeprefix("on ")
     return Recording(profile_of(samples, threads), f"{threads[pid]}, process {pid}", details)
 
 
@@ -226,9 +225,7 @@ def workload(name: str, bench_flags: list[str], focus: Focus) -> Recording:
     seconds = summary.throughput(report)["time_s"]
     spikes = spikes_in(report) if focus.is_spikes_only else []
     samples, details = select(samples, focus, (start_s, start_s + seconds), spikes)
-    details = (
-        f"{summary.rate(report):,.0f} messages/s {'with' if focus.is_waiting else 'on'} {details}"
-    )
+    details = f"{summary.rate(report):,.0f} messages/s {details}"
     return Recording(profile_of(samples, threads), f"keelmq, {report['label']}", details)
 
 

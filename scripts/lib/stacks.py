@@ -38,6 +38,10 @@ PLUMBING = re.compile(
     r"|(x64|ia32)_sys_call|.*__rust_begin_short_backtrace|.*::thread_start|std::rt::lang_start.*"
     r"|.*\{\{?(vtable.shim|shim:vtable).*"
 )
+# How a thread sleeps until it is given work. A contended lock is no such sleep.
+IDLE = re.compile(
+    rf"(?!.*lock_contended).*;{ASLEEP};(io_wq_worker_\[k\];schedule|.*(futex|epoll_p?wait)).*"
+)
 
 
 @dataclass
@@ -184,6 +188,18 @@ def fold(samples: Iterable[Sample], threads: dict[int, str], names: dict[str, st
 
 def is_of_waiting(profile: Profile) -> bool:
     return all(ASLEEP in stack or PREEMPTED in stack for stack in profile)
+
+
+def without_idle_helpers(profile: Profile) -> Profile:
+    """A broker's other threads mostly wait for work, which would fill the graph. A shard's own
+    sleep stays, since that is also how it waits for the disk. So does all of any other program."""
+    shards = {stack[0] for stack in profile if re.fullmatch(r"shard-\d+", stack[0])}
+
+    def is_idle_helper(stack: tuple[str, ...]) -> bool:
+        is_helper = stack[0] not in shards or stack[1:2] in [(WORKER,), (DISK,)]
+        return bool(shards and is_helper and IDLE.fullmatch(";".join(stack)))
+
+    return Profile({it: n for it, n in profile.items() if not is_idle_helper(it)}) or profile
 
 
 def merge_shards(profile: Profile) -> Profile:

@@ -73,7 +73,7 @@ def test_only_the_image_ever_loses_power_or_space(work, monkeypatch):
     file = work / "image"
     file.touch()
     unmounted = image.Image("ext4", file, str(file), work)
-    for fault in [unmounted.cut_power, lambda: unmounted.fill(0)]:
+    for fault in [unmounted.cut_power, lambda: unmounted.fill(0), unmounted.frozen().__enter__]:
         with pytest.raises(Failure, match="not on this script's own loop device"):
             fault()
     assert calls == [] and list(work.iterdir()) == [file]

@@ -1,14 +1,17 @@
 """scripts/flamegraph.sh: its names and stacks on made-up samples, then whole runs."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
 
 import record
 import stacks
+from conftest import BINARY, PATIENCE_S
 from stacks import Profile
 from tools import Failure
 
@@ -36,6 +39,27 @@ disk-shard-1   779  10.000350:
 
 a name; 2   502  10.000400:
 \t           3c4d5 _RNvNtCs1234_6keelmq3log6append (/keelmq)
+"""
+SWITCHES = """\
+shard-0   500  9.000000: PERF_RECORD_SWITCH IN
+shard-0   500  10.000000:
+\tffffffff81000010 io_cqring_wait ([kernel.kallsyms])
+
+shard-0   500  10.000000: PERF_RECORD_SWITCH OUT
+iou-wrk-500   777  10.100000:
+\tffffffff81000030 ext4_sync_file ([kernel.kallsyms])
+
+iou-wrk-500   777  10.100000: PERF_RECORD_SWITCH OUT
+shard-0   500  10.250000: PERF_RECORD_SWITCH IN
+shard-0   500  10.300000:
+\tffffffff81000020 its_end_is_lost ([kernel.kallsyms])
+
+shard-0   500  10.300000: PERF_RECORD_SWITCH OUT
+shard-0   500  10.500000:
+\tffffffff81000040 tcp_sendmsg ([kernel.kallsyms])
+
+shard-0   500  10.500000: PERF_RECORD_SWITCH OUT preempt
+shard-0   500  10.504000: PERF_RECORD_SWITCH IN
 """
 
 
@@ -88,6 +112,54 @@ def test_samples_fold_under_their_shard_with_demangled_names():
     assert merged["shards", "io_uring workers", "ext4_sync_file_[k]"] == 2 and merged.total() == 5
 
 
+def waits_within(*spans):
+    waits = stacks.within(stacks.parse_waits(SWITCHES.splitlines(), end_s=11), spans)
+    return stacks.to_text(record.profile_of(list(waits), {500: "shard-0"})).splitlines()
+
+
+def test_a_wait_weighs_its_microseconds_under_the_stack_that_left_the_cpu():
+    assert waits_within((0, 20)) == [
+        "shard-0;asleep;io_cqring_wait_[k] 250000",
+        "shard-0;io_uring workers;asleep;ext4_sync_file_[k] 900000",
+        "shard-0;waiting for a CPU;tcp_sendmsg_[k] 4000",
+    ]
+
+
+def test_a_wait_is_cut_to_the_spikes_and_counts_once_where_they_overlap():
+    assert waits_within((10.6, 10.7), (10.2, 10.3), (10.21, 10.22)) == [
+        "shard-0;asleep;io_cqring_wait_[k] 50000",
+        "shard-0;io_uring workers;asleep;ext4_sync_file_[k] 200000",
+    ]
+
+
+def test_only_the_samples_in_a_spike_are_kept():
+    focus, now_s = record.Focus(100, is_spikes_only=True), time.monotonic()
+    samples = [stacks.Sample("shard-0", 1, now_s + at_s, []) for at_s in (5, 15, 25)]
+    spike = {"unix_us": (time.time() + 10) * 1e6, "length_us": 10_000_000, "cause": "paused"}
+    kept, details = record.select(samples, focus, (now_s, now_s + 30), [spike])
+    assert kept == samples[1:2] and details.endswith("for 10 s in 1 spike (paused)")
+    with pytest.raises(Failure, match="no spike"):
+        record.select(samples, focus, (now_s + 22, now_s + 30), [spike])
+    with pytest.raises(Failure, match="try --waiting"):
+        record.select(samples[:1], focus, (now_s, now_s + 30), [spike])
+
+
+def test_helpers_that_wait_for_work_are_drawn_only_on_request(script, work):
+    (work / "waits.folded").write_text(
+        "shard-0;asleep;epoll_wait 1\n"
+        "shard-0;io_uring workers;asleep;io_wq_worker_[k];io_fsync_[k];schedule_[k] 2\n"
+        "janitor;asleep;Mutex::lock_contended;futex_wait_[k] 4\n"
+        "shard-0;io_uring workers;asleep;io_wq_worker_[k];schedule_timeout_[k] 8\n"
+        "janitor;asleep;Receiver::recv;futex_wait_[k] 16\n"
+    )
+    for flags, total in [([], "7 µs"), (["--with-idle"], "31 µs")]:
+        script("flamegraph.sh", "--from", "waits.folded", *flags)
+        assert frames(work / "flamegraph.svg")["all"].startswith(total)
+    (work / "cpu.folded").write_text("shard-0;copy 1\n")
+    mixed = script("flamegraph.sh", "--from", "waits.folded", "--diff", "cpu.folded", fails=True)
+    assert "cannot compare" in mixed
+
+
 def test_a_difference_compares_shares():
     before, after = Profile({("a",): 30, ("gone",): 10}), Profile({("a",): 50, ("new",): 150})
     assert stacks.difference(before, after) == "a 150 50\ngone 50 0\nnew 0 150\n"
@@ -134,6 +206,43 @@ def test_a_running_process_is_profiled_and_left_running(perf, script, work):
         finally:
             process.kill()
     assert any(f"process {process.pid}" in t for t in texts(work / "flamegraph.svg", "text") if t)
+
+
+def test_a_workload_s_waiting_is_profiled(perf, script, work):
+    args = ["--workload", "one-producer", "--seconds", 0.5, "--", "--warmup", "200ms"]
+    script("flamegraph.sh", "--waiting", *args)
+    profile = stacks.read(work / "flamegraph.folded")
+    assert stacks.is_of_waiting(profile)
+    assert any(stack[:2] == ("shard-0", "asleep") for stack in profile)
+    assert " µs" in frames(work / "flamegraph.svg")["shards"]
+
+
+def test_a_run_without_spikes_gives_no_graph_of_them(perf, script, work):
+    args = ["--workload", "one-producer", "--seconds", 0.3, "--", "--warmup", "0s"]
+    complaint = script("flamegraph.sh", "--spikes", *args, "--spike-threshold", "1m", fails=True)
+    assert "no spike" in complaint and os.listdir(work) == []
+    assert "needs --broker" in script("flamegraph.sh", "--spikes", "--pid", 1, fails=True)
+
+
+def test_the_spikes_of_a_running_broker_show_where_it_was_stopped(perf, start, broker, work):
+    address, pid = broker
+    load = [BINARY, "bench", "light-producer", "--rate=100", "--duration=2m", "--broker", address]
+    with subprocess.Popen(load, stdout=subprocess.DEVNULL) as bench:
+        flags = ["--pid", pid, "--broker", address, "--seconds", 2]
+        process = start("flamegraph.sh", "--waiting", "--spikes", *flags)
+        try:
+            # It is not known when the recording starts, so the stops go on until it has ended.
+            while process.poll() is None:
+                os.kill(pid, signal.SIGSTOP)
+                time.sleep(0.3)
+                os.kill(pid, signal.SIGCONT)
+                time.sleep(0.2)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+            bench.terminate()
+    assert process.wait(PATIENCE_S) == 0, process.stderr.read()
+    profile = stacks.read(work / "flamegraph.folded")
+    assert any(it[0].startswith("shard-") and "get_signal_[k]" in it for it in profile)
 
 
 def test_a_failed_run_gives_no_graph(perf, script, work):
