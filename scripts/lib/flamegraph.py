@@ -127,7 +127,13 @@ def flamegraph() -> None:
         key = "blue: Rust, orange: its standard library, yellow: the kernel and C"
     unit = "µs" if is_waiting else "samples"
     title = stacks.plain(recording.title) + ": waiting" * is_waiting + ", in spikes" * args.spikes
-    subtitle = " · ".join(filter(None, [recording.details, f"{profile.total():,} {unit}", key]))
+    # The subtitle has no room for both the spikes and the usual key.
+    parts = [
+        recording.details,
+        f"{profile.total():,} {unit}",
+        key if before or not args.spikes else "",
+    ]
+    subtitle = " · ".join(filter(None, parts))
     command = [program, "--colors=rust", "--deterministic", "--minwidth=0.05", "--bgcolors=#ffffff"]
     command += [f"--title={title}", f"--countname={unit}", f"--subtitle={stacks.plain(subtitle)}"]
     args.out.write_text(tools.output("inferno", command, text), encoding="utf-8")

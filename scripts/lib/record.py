@@ -77,8 +77,10 @@ def sampling(pid: int, focus: Focus, samples: list[Sample]) -> Iterator[None]:
                 if perf.poll() is not None:
                     raise Failure(f"perf failed: {log.read_text().strip()}\n{PERMISSIONS}")
                 time.sleep(POLL_S)
+            names = threads_of(pid)
             yield
             end_s = time.monotonic()
+            names |= threads_of(pid)
         if lost := re.search(r"lost [1-9].*", log.read_text()):
             tools.say(f"warning: the profile is incomplete, since perf has {lost[0]}")
         command = ["perf", "script", f"--input={data}", "--fields=comm,tid,time,ip,sym,dso"]
@@ -88,6 +90,10 @@ def sampling(pid: int, focus: Focus, samples: list[Sample]) -> Iterator[None]:
             tools.output("perf script", command, stdout=text)
             text.seek(0)
             samples += stacks.parse_waits(text, end_s) if focus.is_waiting else stacks.parse(text)
+        # perf has no name for a thread that started while it attached.
+        for sample in samples:
+            if sample.thread == f":{sample.thread_id}":
+                sample.thread = names.get(sample.thread_id, sample.thread)
 
 
 def threads_of(pid: int) -> dict[int, str]:
@@ -158,7 +164,7 @@ def select(
         seconds = sum(end_s - start_s for start_s, end_s in spans)
         count = f"{len(found)} spike{'s' * (len(found) > 1)}"
         _, cause = max(found, key=lambda it: it[0][1] - it[0][0])
-        when = f"for {seconds:.3g} s in {count} ({'the longest: ' * (len(found) > 1)}{cause})"
+        when = f"for {seconds:.3g} s in {count} ({'longest: ' * (len(found) > 1)}{cause})"
     samples = list(stacks.within(samples, spans))
     if not samples and focus.is_waiting:
         raise Failure(f"there are no samples: no thread was seen to wait {when}. {PERMISSIONS}")
@@ -190,7 +196,7 @@ def process(pid: int, seconds: float, focus: Focus, address: str | None) -> Reco
         # The recorder's rings move on while perf's file is read.
         spikes = traced_spikes(binary, address, since_unix_s) if address else []
     samples, details = select(samples, focus, (start_s, start_s + seconds), spikes)
-    details = details.removeprefix("on ")
+    details = details.removeprefix("on ").removeprefix("for ")
     return Recording(profile_of(samples, threads), f"{threads[pid]}, process {pid}", details)
 
 
