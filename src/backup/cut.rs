@@ -20,9 +20,9 @@ use crate::meta::{Catalog, Internal};
 
 pub struct Cut {
     pub began: Moment,
-    /// It lacks records that `acks=1` has acknowledged up to so long before that, since they are not synced.
+    /// The age, when the cut began, of the oldest record that `acks=1` has acknowledged and that it lacks for want of a sync.
     pub lag: Duration,
-    /// It has all that was acknowledged by then. The state of share groups is taken first, and so decides this.
+    /// It has all that was acknowledged by this time. That is the time of its first survey, less the lag.
     pub unix_ms: i64,
     /// When the logs' ends were taken.
     pub surveyed_unix_ms: i64,

@@ -138,7 +138,7 @@ impl Rounds<'_> {
         }
     }
 
-    /// Returns how far the bucket was behind at some moment.
+    /// Returns the lag of its cut, and when the cut began.
     async fn round(&mut self) -> Result<(Duration, Moment), BackupError> {
         let session = self.session;
         if self.point.is_none() {

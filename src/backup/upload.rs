@@ -16,12 +16,13 @@ use crate::format::queue::is_hidden;
 use crate::format::time::Arrival;
 use crate::job::Bucket;
 use crate::mail::backup::{Order, Part, Written};
-use crate::mail::{CallSender, StatsRequest, Task};
+use crate::mail::{CallSender, StatsRequest, Task, Tasks};
 use crate::meta::Catalog;
 use crate::partition::LogError;
 use crate::replica::{Isolation, Request, Seek};
 use crate::storage::Failure;
 
+const SYNCS_AT_ONCE: usize = 256;
 const READ_BYTES: usize = 256 * KIB;
 /// A shard that is short of memory gives no records. It is asked again so often, after this pause.
 const ATTEMPTS: usize = 100;
@@ -33,13 +34,17 @@ pub async fn run(
     order: Order,
     window: usize,
 ) -> Result<Written, Failure> {
-    let keys = order.parts.iter().map(|it| it.key).collect();
-    let (sources, _) = calls.call(move |catalog, _| sources(catalog, &keys)).await?;
+    let keys = order.parts.iter().filter(|it| it.from < it.bounds.end).map(|it| it.key).collect();
+    let ((routes, unsynced), _) = calls.call(move |catalog, _| routes(catalog, &keys)).await?;
+    let failures = sync(calls, unsynced).await?;
     let writer = ObjectWriter::new(bucket, order.object, window);
-    let mut uploader = Uploader { bucket, calls, writer, arrival: order.arrival, synced: None };
-    let mut extents = Vec::new();
+    let (mut uploader, mut extents) =
+        (Uploader { bucket, calls, writer, arrival: order.arrival }, Vec::new());
     for part in order.parts {
-        let copied = uploader.copy(part, sources.get(&part.key).copied()).await?;
+        let copied = match failures.get(&part.key.log) {
+            Some(error) => Err(error.to_string()),
+            None => uploader.copy(part, routes.get(&part.key).copied()).await?,
+        };
         extents
             .push(copied.map(|()| uploader.writer.end_extent(part.key, part.bounds, part.is_full)));
         uploader.writer.skip_extent();
@@ -47,13 +52,28 @@ pub async fn run(
     Ok(Written { object: uploader.writer.finish().await?.0, extents })
 }
 
+/// A record that a power cut takes is sent again, and a restore would then have it twice. Returns the logs that fail.
+async fn sync(calls: &CallSender, logs: Vec<Route>) -> Result<BTreeMap<LogId, LogError>, Failure> {
+    let mut failures = BTreeMap::new();
+    for logs in logs.chunks(SYNCS_AT_ONCE).map(<[Route]>::to_vec) {
+        let ask = |_: &Catalog, tasks: &mut Tasks| {
+            Vec::from_iter(
+                logs.into_iter().map(|it| (it.log, tasks.push(Task::log(it, Request::sync())))),
+            )
+        };
+        let (asked, mut outcomes) = calls.call(ask).await?;
+        failures.extend(
+            asked.into_iter().filter_map(|(log, it)| Some((log, outcomes.take(it).err()?))),
+        );
+    }
+    Ok(failures)
+}
+
 struct Uploader<'a> {
     bucket: &'a Bucket,
     calls: &'a CallSender,
     writer: ObjectWriter<'a>,
     arrival: Arrival,
-    /// The last log that has been synced since the cut.
-    synced: Option<LogId>,
 }
 
 impl Uploader<'_> {
@@ -61,22 +81,15 @@ impl Uploader<'_> {
     async fn copy(
         &mut self,
         part: Part,
-        source: Option<Source>,
+        route: Option<Route>,
     ) -> Result<Result<(), String>, Failure> {
         let (mut next, mut attempts) = (part.from, 0);
         if next >= part.bounds.end {
             return Ok(Ok(()));
         }
-        let Some(Source { route, is_async }) = source else {
+        let Some(route) = route else {
             return Ok(Err("it is no longer on its node".into()));
         };
-        // A record that a power cut takes is sent again, and a restore would then have it twice.
-        if is_async && self.synced != Some(route.log) {
-            if let Err(error) = self.calls.run(Task::log(route, Request::sync())).await? {
-                return Ok(Err(error.to_string()));
-            }
-            self.synced = Some(route.log);
-        }
         while next < part.bounds.end {
             // What has been decided since the cut must not show.
             let (isolation, end) = match next < part.stable {
@@ -180,18 +193,18 @@ impl Uploader<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Source {
-    route: Route,
-    /// Readers see its records before they are synced.
-    is_async: bool,
-}
-
-fn sources(catalog: &Catalog, keys: &BTreeSet<Key>) -> BTreeMap<Key, Source> {
-    let all = catalog.stored_topics().flat_map(|topic| {
-        topic.stored_routes().map(|route| Source { route, is_async: topic.settings.is_async })
-    });
-    all.map(|it| (Key { log: it.route.log, partition: it.route.partition }, it))
-        .filter(|it| keys.contains(&it.0))
-        .collect()
+/// The partitions' routes, and one for each of their logs whose readers see records before they are synced.
+fn routes(catalog: &Catalog, keys: &BTreeSet<Key>) -> (BTreeMap<Key, Route>, Vec<Route>) {
+    let (mut routes, mut unsynced) = (BTreeMap::new(), BTreeMap::new());
+    for topic in catalog.stored_topics() {
+        let is_async = topic.settings.is_async && catalog.cluster.is_none();
+        for route in topic.stored_routes() {
+            let key = Key { log: route.log, partition: route.partition };
+            if keys.contains(&key) {
+                routes.insert(key, route);
+                unsynced.extend(is_async.then_some((route.log, route)));
+            }
+        }
+    }
+    (routes, unsynced.into_values().collect())
 }

@@ -85,15 +85,21 @@ impl ListPage {
 
     /// As many as one page takes, of a list that has no cursor. It says how many are left out.
     pub fn first(field: &str, items: Vec<impl Serialize>, max: usize) -> Body {
+        Self::first_of(field, &items, items.len(), max)
+    }
+
+    /// The same, where `items` are only the first of so many.
+    pub fn first_of(field: &str, items: &[impl Serialize], count: usize, max: usize) -> Body {
         let mut page = Self::new(field, max);
-        for item in &items {
+        for item in items {
             if page.is_full() {
-                let rest = format!("{} more are left out", items.len() - page.items);
-                return page.finish(None, &[rest]);
+                break;
             }
             page.push(item);
         }
-        page.finish(None, &[])
+        let rest =
+            (count > page.items).then(|| format!("{} more are left out", count - page.items));
+        page.finish(None, rest.as_slice())
     }
 
     pub fn is_full(&self) -> bool {

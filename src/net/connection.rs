@@ -9,7 +9,7 @@ use super::fair_queue::Tag;
 use super::inbox::{self, CLASS_BYTES, Head, Inbox};
 use super::outgoing::{Outgoing, Spares};
 use super::timeouts::{Partial, has_stalled};
-use super::timing::{Arrival, Held};
+use super::timing::{Arrival, Hold};
 use super::{CallKey, Lane, LongJob};
 use crate::base::budget::Permit;
 use crate::base::ids::{LogId, ShardId};
@@ -81,7 +81,7 @@ pub struct Connection {
     pub arrival: Arrival,
     /// When the receive ended that has completed its first request. Any later request came with that.
     completed: Option<Moment>,
-    pub hold: Option<Held>,
+    pub hold: Option<Hold>,
     /// The log that it has last sent a task to.
     pub last_log: Option<LogId>,
 }

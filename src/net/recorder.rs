@@ -24,6 +24,25 @@ pub struct Sampled {
     pub count: u32,
 }
 
+/// An estimate that takes a step towards each sample. Its first steps are large.
+#[derive(Default)]
+struct Median {
+    us: u32,
+    samples: u32,
+}
+
+impl Median {
+    fn add(&mut self, us: u32) {
+        self.samples = (self.samples + 1).min(64);
+        let step = self.us / self.samples + 1;
+        self.us = match self.samples {
+            1 => us,
+            _ if us > self.us => self.us.saturating_add(step),
+            _ => self.us.saturating_sub(step),
+        };
+    }
+}
+
 pub struct Recorder {
     shard: ShardId,
     requests: Ring<192>,
@@ -31,14 +50,22 @@ pub struct Recorder {
     throttling: Ring<16>,
     sends: Ring<16>,
     next_sample: Moment,
-    /// About the median time of a request.
-    usual_us: u32,
+    /// Of the time of a request.
+    usual: Median,
 }
 
 impl Recorder {
     pub fn new(shard: ShardId) -> Self {
         let (requests, memory_waits, throttling, sends, next_sample) = Default::default();
-        Self { shard, requests, memory_waits, throttling, sends, next_sample, usual_us: 0 }
+        Self {
+            shard,
+            requests,
+            memory_waits,
+            throttling,
+            sends,
+            next_sample,
+            usual: Median::default(),
+        }
     }
 
     /// Whether it has to hear of a request that is about to be answered.
@@ -56,13 +83,7 @@ impl Recorder {
         let since = timing.arrival.since;
         if self.next_sample <= now {
             self.next_sample = now + SAMPLE_INTERVAL;
-            let step = self.usual_us / 64 + 1;
-            let is_longer = micros(now - since) > self.usual_us;
-            self.usual_us = if is_longer {
-                self.usual_us.saturating_add(step)
-            } else {
-                self.usual_us.saturating_sub(step)
-            };
+            self.usual.add(micros(now - since));
         }
         if now - since < FLOOR {
             return;
@@ -93,13 +114,13 @@ impl Recorder {
         self.sends.note(since, now, || What::Send(name(client, None).into()));
     }
 
-    /// It changes while requests come.
-    pub fn progress(&self) -> Moment {
+    /// It moves on while requests come.
+    pub fn next_sample(&self) -> Moment {
         self.next_sample
     }
 
     pub fn usual_us(&self) -> u32 {
-        self.usual_us
+        self.usual.us
     }
 
     pub fn copy_events(&self, since_us: i64, out: &mut Vec<Event>) {

@@ -11,13 +11,13 @@ use crate::trace::{AppendPath, Path, Stage, micros};
 
 /// Why a connection starts no request.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Hold {
+pub enum HoldReason {
     Quota,
     Budget(Need),
 }
 
-pub struct Held {
-    pub reason: Hold,
+pub struct Hold {
+    pub reason: HoldReason,
     pub since: Moment,
     /// Its [`Arrival`] has the time before this.
     pub counted_until: Moment,

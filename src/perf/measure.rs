@@ -123,7 +123,7 @@ impl<'a> Measurement<'a> {
     pub fn start_clock(&mut self, topics: &Topics) -> Clock {
         let (clock, Workload { warmup, .. }) = (Clock::start(), &self.settings.workload);
         let warmup = if self.mode.is_timed() { *warmup } else { Duration::ZERO };
-        self.spikes = Some(SpikeLog::new(self.settings, &topics.addresses(), clock, warmup));
+        self.spikes = Some(SpikeLog::new(self.settings, topics, clock, warmup));
         clock
     }
 

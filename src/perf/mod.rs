@@ -33,6 +33,7 @@ pub mod sweep;
 mod tests;
 mod timeline;
 mod topics;
+mod trace_reader;
 mod workers;
 mod workload;
 

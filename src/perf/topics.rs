@@ -101,6 +101,10 @@ impl Topics {
         self.leaders.describe(&mut self.cluster, report);
     }
 
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     pub fn count(&self) -> usize {
         self.names.len()
     }

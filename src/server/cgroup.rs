@@ -16,7 +16,16 @@ pub fn memory_limit_bytes(root: &Path) -> Option<usize> {
 
 /// How many cores' worth of time the process may use.
 pub fn cpu_quota_cores(root: &Path) -> Option<f64> {
-    groups(root, "cpu").iter().filter_map(|it| quota_cores(it)).reduce(f64::min)
+    let cores = |group: PathBuf| {
+        let file = |name| read(&group.join(name));
+        let old = || Some(file("cpu.cfs_quota_us")? + " " + &file("cpu.cfs_period_us")?);
+        let text = file("cpu.max").or_else(old)?;
+        // Without a quota, v2 says "max" and v1 says -1.
+        let mut times =
+            text.split_whitespace().map(|it| it.parse().ok().filter(|&us: &u64| us > 0));
+        Some(times.next()?? as f64 / times.next()?? as f64)
+    };
+    groups(root, "cpu").into_iter().filter_map(cores).reduce(f64::min)
 }
 
 /// For how long the quotas have kept the process from running so far, summed over the CPUs.
@@ -26,17 +35,10 @@ pub fn throttled(root: &Path) -> Duration {
         ("throttled_time", ns) => ns.parse().ok().map(Duration::from_nanos),
         _ => None,
     };
-    let limited = groups(root, "cpu").into_iter().filter(|it| quota_cores(it).is_some());
-    limited.filter_map(|it| read(&it.join("cpu.stat"))?.lines().find_map(of_line)).sum()
-}
-
-fn quota_cores(group: &Path) -> Option<f64> {
-    let file = |name| read(&group.join(name));
-    let old = || Some(file("cpu.cfs_quota_us")? + " " + &file("cpu.cfs_period_us")?);
-    let text = file("cpu.max").or_else(old)?;
-    // Without a quota, v2 says "max" and v1 says -1.
-    let mut times = text.split_whitespace().map(|it| it.parse().ok().filter(|&us: &u64| us > 0));
-    Some(times.next()?? as f64 / times.next()?? as f64)
+    groups(root, "cpu")
+        .iter()
+        .filter_map(|it| read(&it.join("cpu.stat"))?.lines().find_map(of_line))
+        .sum()
 }
 
 /// The CPUs for a shard each, out of those that the affinity mask and the cpuset allow.
@@ -141,10 +143,7 @@ mod tests {
     #[test]
     fn the_time_throttled_is_read_in_either_version() {
         let files = [
-            ("cg/a/cpu.max", "1000 100000\n"),
             ("cg/a/cpu.stat", "usage_usec 9\nnr_throttled 2\nthrottled_usec 7000\n"),
-            ("v1/cpu.cfs_quota_us", "25000\n"),
-            ("v1/cpu.cfs_period_us", "100000\n"),
             ("v1/cpu.stat", "nr_periods 3\nthrottled_time 5000000\n"),
         ];
         let mounts = format!("{V2}31 20 0:27 / /v1 rw - cgroup cgroup rw,cpu\n");

@@ -15,7 +15,7 @@ use super::cgroup;
 use crate::base::time::Moment;
 use crate::io::{moment, process};
 use crate::shard::HostQuestion;
-use crate::trace::{Event, What, micros};
+use crate::trace::{HostUse, micros};
 
 const MAX_QUESTIONS: usize = 256;
 const KEPT_READINGS: usize = 16;
@@ -59,7 +59,7 @@ fn answer(questions: Receiver<HostQuestion>) {
             let steal = |it: &Reading| it.steal.get(&cpu).copied().unwrap_or_default();
             let throttled_us = micros(after.throttled.saturating_sub(before.throttled));
             let steal_us = micros(steal(after).saturating_sub(steal(before)));
-            _ = answer.send(Event::new(start, moment(), What::Host { throttled_us, steal_us }));
+            _ = answer.send((start, HostUse { throttled_us, steal_us }));
         }
     }
 }

@@ -259,7 +259,8 @@ impl<P: Protocol> Shard<P> {
         busy_poll: Duration,
         host: Option<SyncSender<HostQuestion>>,
     ) -> Result<(), Unclean> {
-        self.recorder.stalls = host.map(|it| StallWatch::new(it, !busy_poll.is_zero()));
+        self.recorder.stalls =
+            host.map(|it| StallWatch::new(it, !busy_poll.is_zero(), io.now().moment));
         let mut completions = Vec::new();
         let (mut awake_until, mut sample_at) = (Moment::default(), Moment::default());
         loop {

@@ -39,7 +39,7 @@ impl<P: Protocol> Shard<P> {
         let commits = [&engine.tally.journal, &engine.tally.direct].map(|it| it.sizes.sum_bytes());
         let progress = commits[0]
             .wrapping_add(commits[1])
-            .wrapping_add(processor.recorder().progress().micros() as u64);
+            .wrapping_add(processor.recorder().next_sample().micros() as u64);
         stalls.on_turn(began, now, progress, |owners| {
             parts.drain().for_each(|(part, time)| owners.charge(Owner::Part(part), time));
             processor

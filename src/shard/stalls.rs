@@ -12,7 +12,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 
 use super::stats::thread_cpu;
 use crate::base::time::Moment;
-use crate::trace::{Event, FLOOR, Owner, Profile, Ring, ThreadUse, What, micros};
+use crate::trace::{Event, FLOOR, HostUse, Owner, Profile, Ring, ThreadUse, What, micros};
 
 const TICK: Duration = Duration::from_millis(5);
 /// It ticks for so long after the last request or commit.
@@ -24,8 +24,8 @@ const MAX_LOAD: Duration = Duration::from_millis(50);
 pub enum HostQuestion {
     /// It may soon ask about a stall.
     Prepare,
-    /// What was counted during a stall? The answer is a [`What::Host`].
-    Stall { start: Moment, end: Moment, cpu: usize, answer: Sender<Event> },
+    /// What was counted during a stall? The answer repeats its start.
+    Stall { start: Moment, end: Moment, cpu: usize, answer: Sender<(Moment, HostUse)> },
 }
 
 /// The thread's counters at one time.
@@ -43,11 +43,12 @@ impl Reading {
             [0, 1].map(|it| (self.faults[it] - earlier.faults[it]) as u32);
         let cpu_us = micros(self.cpu.saturating_sub(earlier.cpu));
         let run_queue_us = micros(self.run_queue.saturating_sub(earlier.run_queue));
-        ThreadUse { cpu_us, run_queue_us, minor_faults, major_faults, owner: None }
+        ThreadUse { cpu_us, run_queue_us, minor_faults, major_faults, ..ThreadUse::default() }
     }
 }
 
 /// Since the last tick.
+#[derive(Clone, Copy, Default)]
 struct Window {
     reading: Reading,
     in_turns: Duration,
@@ -55,60 +56,58 @@ struct Window {
 
 pub struct StallWatch {
     host: SyncSender<HostQuestion>,
-    answers: (Sender<Event>, Receiver<Event>),
+    answer: Sender<(Moment, HostUse)>,
+    answers: Receiver<(Moment, HostUse)>,
     /// `None` if the kernel does not count the time in the run queue.
     schedstat: Option<File>,
     /// The time that it spends polling is no load.
     polls: bool,
-    /// `None` while the shard is idle.
-    window: Option<Window>,
+    window: Window,
     progress: u64,
     active_until: Moment,
     prepare_at: Moment,
-    /// When the last turn ended, and when the next was due at the latest.
-    slept_at: Moment,
-    due: Moment,
+    /// When the next turn is due at the latest, while requests come.
+    due: Option<Moment>,
     /// Ticks of heavy load that are not yet in the ring: where they began, and whose they were.
     load: Option<Reading>,
     owners: Profile<Owner>,
     stalls: Ring<128>,
     loads: Ring,
-    host_counts: Ring,
 }
 
 impl StallWatch {
     /// Call it on the shard's thread.
-    pub fn new(host: SyncSender<HostQuestion>, polls: bool) -> Self {
-        let (owners, stalls, loads, host_counts) = Default::default();
-        let (active_until, prepare_at, slept_at, due) = Default::default();
-        Self {
+    pub fn new(host: SyncSender<HostQuestion>, polls: bool, now: Moment) -> Self {
+        let ((answer, answers), (window, owners, stalls, loads)) = (channel(), Default::default());
+        let mut watch = Self {
             host,
-            answers: channel(),
+            answer,
+            answers,
             schedstat: File::open("/proc/thread-self/schedstat").ok(),
             polls,
-            window: None,
+            window,
             progress: 0,
-            active_until,
-            prepare_at,
-            slept_at,
-            due,
+            active_until: now,
+            prepare_at: now,
+            due: None,
             load: None,
             owners,
             stalls,
             loads,
-            host_counts,
-        }
+        };
+        watch.window.reading = watch.read(now);
+        watch
     }
 
     #[inline]
     pub fn deadline(&self) -> Option<Moment> {
-        self.window.as_ref().map(|it| it.reading.at + TICK)
+        Some(self.window.reading.at + TICK).filter(|&it| it < self.active_until)
     }
 
     /// The shard goes to sleep `now`, and wants its next turn at `deadline`.
     #[inline]
     pub fn expect_turn(&mut self, now: Moment, deadline: Option<Moment>) {
-        (self.slept_at, self.due) = (now, deadline.unwrap_or(now).max(now));
+        self.due = deadline.filter(|_| now < self.active_until).map(|it| it.max(now));
     }
 
     /// `progress` changes while the shard has requests or commits. `take_owners` gives those whose work has been sampled.
@@ -123,20 +122,14 @@ impl StallWatch {
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.active_until = now + LINGER;
         }
-        let stalled_since = match &mut self.window {
-            None if self.active_until <= now => return,
-            None => None,
-            Some(_) if began - self.due >= FLOOR => Some(self.slept_at),
-            Some(_) if now - began >= FLOOR => Some(began),
-            Some(window) => {
-                window.in_turns += now - began;
-                if now < window.reading.at + TICK {
-                    return;
-                }
-                None
-            }
-        };
-        self.tick(stalled_since, now, take_owners);
+        let late_since = self.due.filter(|&due| began - due >= FLOOR);
+        let stalled_since = late_since.or((now - began >= FLOOR).then_some(began));
+        if stalled_since.is_none() {
+            self.window.in_turns += now - began;
+        }
+        if stalled_since.is_some() || self.window.reading.at + TICK <= now {
+            self.tick(stalled_since, now, take_owners);
+        }
     }
 
     #[cold]
@@ -147,28 +140,31 @@ impl StallWatch {
         take_owners: impl FnOnce(&mut Profile<Owner>),
     ) {
         let reading = self.read(now);
-        let next =
-            (now < self.active_until).then_some(Window { reading, in_turns: Duration::ZERO });
-        let window = std::mem::replace(&mut self.window, next);
-        let is_loaded = window
-            .as_ref()
-            .is_some_and(|it| stalled_since.is_none() && self.is_loaded(it, reading));
-        if let Some(Window { reading: earlier, .. }) = window
-            && self.load.is_some_and(|it| !is_loaded || earlier.at - it.at >= MAX_LOAD)
-        {
-            self.end_load(earlier);
+        let window =
+            std::mem::replace(&mut self.window, Window { reading, in_turns: Duration::ZERO });
+        let is_loaded = stalled_since.is_none() && self.is_loaded(&window, reading);
+        if self.load.is_some_and(|it| !is_loaded || window.reading.at - it.at >= MAX_LOAD) {
+            self.end_load(window.reading);
         }
         take_owners(&mut self.owners);
-        match (window, stalled_since) {
-            (Some(window), Some(since)) => self.note_stall(since, &window, reading),
-            (Some(window), None) if is_loaded => _ = self.load.get_or_insert(window.reading),
-            _ => self.owners.drain().for_each(drop),
+        match stalled_since {
+            Some(since) => self.note_stall(since, &window, reading),
+            None if is_loaded => _ = self.load.get_or_insert(window.reading),
+            None => self.owners.drain().for_each(drop),
         }
-        if self.prepare_at <= now {
+        if (self.prepare_at..self.active_until).contains(&now) {
             self.prepare_at = now + LINGER;
             _ = self.host.try_send(HostQuestion::Prepare);
         }
-        self.answers.1.try_iter().for_each(|it| self.host_counts.push(it));
+        self.take_answers();
+    }
+
+    fn take_answers(&mut self) {
+        for (start, host) in self.answers.try_iter() {
+            if let Some(Event { what: What::Stall(thread), .. }) = self.stalls.recent_mut(start) {
+                thread.host = Some(host);
+            }
+        }
     }
 
     fn is_loaded(&self, window: &Window, reading: Reading) -> bool {
@@ -192,7 +188,7 @@ impl StallWatch {
         let (used, length_us) = (reading.since(window.reading), micros(reading.at - start));
         let cpu_us = used.cpu_us.saturating_sub(micros(window.in_turns)).min(length_us);
         if length_us - cpu_us >= micros(TICK) {
-            let (cpu, answer) = (nix::sched::sched_getcpu().unwrap_or(0), self.answers.0.clone());
+            let (cpu, answer) = (nix::sched::sched_getcpu().unwrap_or(0), self.answer.clone());
             _ = self.host.try_send(HostQuestion::Stall { start, end: reading.at, cpu, answer });
         }
         let used = ThreadUse {
@@ -211,7 +207,7 @@ impl StallWatch {
         let total: Duration = shares.iter().filter(|it| !is_client(&it.0)).map(|it| it.1).sum();
         let time_of = |owner: &Owner| -> Duration {
             let is_same = |it: &&(Owner, Duration)| match (&it.0, owner) {
-                (Owner::Client(a), Owner::Client(b)) => (&a.user, &a.id) == (&b.user, &b.id),
+                (Owner::Client(a), Owner::Client(b)) => a.is_same(b),
                 (other, _) => other == owner,
             };
             shares.iter().filter(is_same).map(|it| it.1).sum()
@@ -238,16 +234,13 @@ impl StallWatch {
     }
 
     pub fn copy_events(&mut self, since_us: i64, out: &mut Vec<Event>) {
-        if let Some(reading) = self.window.as_ref().map(|it| it.reading) {
-            self.end_load(reading);
-        }
-        self.answers.1.try_iter().for_each(|it| self.host_counts.push(it));
+        self.end_load(self.window.reading);
+        self.take_answers();
         self.stalls.copy_to(since_us, out);
         self.loads.copy_to(since_us, out);
-        self.host_counts.copy_to(since_us, out);
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.stalls.memory_bytes() + self.loads.memory_bytes() + self.host_counts.memory_bytes()
+        self.stalls.memory_bytes() + self.loads.memory_bytes()
     }
 }

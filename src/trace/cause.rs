@@ -17,11 +17,11 @@ pub enum Cause {
     BusyNeighbour,
     /// The shard had more work than time, from this client or from none in particular.
     Overload,
-    /// The shard's own work made a turn long.
+    /// The shard's own work made a turn long, or that of the waiting client.
     LongTurn,
     SlowSync,
     SlowRead,
-    /// The commit was held back, although the disk was not slow.
+    /// The pacer held the commit back.
     Pacing,
     MemoryBudget,
     ClientQuota,

@@ -72,6 +72,17 @@ impl Event {
         self.end_us().min(time.end).saturating_sub(self.start_us.max(time.start)).max(0)
     }
 
+    /// The client whose work has filled a stall, or a time of heavy load.
+    pub fn busy_client(&self) -> Option<&Client> {
+        match &self.what {
+            What::Stall(thread) | What::Load(thread) => match &thread.owner {
+                Some(Owner::Client(client)) => Some(client),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     pub fn request(&self) -> Option<&Request> {
         if let What::Request(request) = &self.what { Some(request) } else { None }
     }
@@ -84,11 +95,6 @@ pub enum What {
     Stall(Box<ThreadUse>),
     /// The loop came round, but the shard was busy nearly all the time, or waited much for its CPU.
     Load(Box<ThreadUse>),
-    /// What the kernel has counted from shortly before the stall that starts with it.
-    Host {
-        throttled_us: u32,
-        steal_us: u32,
-    },
     /// A round of the journal, from its write to the end of its sync.
     Commit {
         write_us: u32,
@@ -103,6 +109,8 @@ pub enum What {
         leader: NodeId,
         topic: Box<str>,
     },
+    /// The pacer held the next commit back.
+    Paced,
     Checkpoint,
     /// A job of retention, compaction or uploading ran for the shard.
     Maintenance,
@@ -142,6 +150,13 @@ pub struct Client {
     pub topic: Option<Box<str>>,
 }
 
+impl Client {
+    /// Whatever their topics are.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.user, &self.id) == (&other.user, &other.id)
+    }
+}
+
 /// What the kernel has counted for a shard's thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThreadUse {
@@ -152,6 +167,17 @@ pub struct ThreadUse {
     pub major_faults: u32,
     /// Whose work took at least half of the time in turns.
     pub owner: Option<Owner>,
+    /// Only of a stall that was spent off the CPU, and only a moment after it.
+    pub host: Option<HostUse>,
+}
+
+/// What the kernel has counted from shortly before a stall until shortly after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostUse {
+    /// Of the process's control groups, summed over the CPUs.
+    pub throttled_us: u32,
+    /// Of the shard's CPU.
+    pub steal_us: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,29 +1,25 @@
 //! Puts what has been recorded into words.
 
 use super::cause::Cause;
-use super::event::{Client, Event, Owner, Part, Request, ThreadUse, Trace, What};
-use super::explain::{Wait, cause_of_stall, host_counts};
+use super::event::{Client, Event, HostUse, Owner, Part, Request, ThreadUse, Trace, What};
+use super::explain::{Wait, cause_of_stall};
 use super::path::Stage;
+use crate::base::ids::NodeId;
 use crate::base::numbers::format_micros;
 
 fn time(us: impl Into<u64>) -> String {
     format_micros(us.into() as f64)
 }
 
-/// `event` shows the cause, and `events` are the others of that time.
-pub fn of_cause(cause: Cause, event: Option<&Event>, wait: &Wait, events: &[&Event]) -> String {
+/// `event` shows the cause.
+pub fn of_cause(cause: Cause, event: Option<&Event>, wait: &Wait) -> String {
     let Some(event) = event else {
-        let longest = wait
-            .generator_stalls
-            .unwrap_or_default()
-            .iter()
-            .map(|it| it.end.abs_diff(it.start))
-            .max();
+        let longest = wait.generator_stalls.iter().map(|it| it.end.abs_diff(it.start)).max();
         return format!("the generator's thread was late by {}", time(longest.unwrap_or(0)));
     };
     let (shard, length) = (event.shard, time(event.length_us));
     match &event.what {
-        What::Stall(thread) => of_stall(cause, event, thread, events),
+        What::Stall(thread) => of_stall(cause, event, thread),
         What::Load(thread) if cause == Cause::CpuContention => {
             format!(
                 "shard {shard} waited {} of {length} for its CPU, which another thread had",
@@ -48,21 +44,23 @@ pub fn of_cause(cause: Cause, event: Option<&Event>, wait: &Wait, events: &[&Eve
         What::Send(client) => {
             format!("replies waited {length} for {} to take them", of_client(client))
         }
-        What::Election { leader, topic } => {
-            format!(
-                "a log of topic {topic:?} had no leader for {length}, until node {leader} was elected"
-            )
-        }
+        What::Election { leader, topic } => of_election(event, *leader, topic),
+        What::Paced => format!("shard {shard} held its next commit back for {length}"),
         What::Request(request) => of_request(cause, request),
-        What::Host { .. } | What::Throttled(_) | What::Checkpoint | What::Maintenance => {
-            cause.to_string()
-        }
+        What::Throttled(_) | What::Checkpoint | What::Maintenance => cause.to_string(),
     }
 }
 
-fn of_stall(cause: Cause, stall: &Event, thread: &ThreadUse, events: &[&Event]) -> String {
-    let (shard, length, (throttled_us, steal_us)) =
-        (stall.shard, time(stall.length_us), host_counts(stall, events));
+pub fn of_election(event: &Event, leader: NodeId, topic: &str) -> String {
+    format!(
+        "a log of topic {topic:?} had no leader for {}, until node {leader} was elected",
+        time(event.length_us)
+    )
+}
+
+fn of_stall(cause: Cause, stall: &Event, thread: &ThreadUse) -> String {
+    let (shard, length, HostUse { throttled_us, steal_us }) =
+        (stall.shard, time(stall.length_us), thread.host.unwrap_or_default());
     let ThreadUse { run_queue_us, minor_faults, major_faults, .. } = *thread;
     match cause {
         Cause::CpuQuota => {
@@ -127,9 +125,6 @@ fn of_request(cause: Cause, request: &Request) -> String {
         (Cause::SlowFollower, None) => {
             format!("a {api} waited {} for followers", time_in(Stage::Followers))
         }
-        (Cause::Pacing, _) => {
-            format!("a {api} waited {} for its commit to start", time_in(Stage::Pacing))
-        }
         (Cause::SlowRead, _) => format!(
             "a {api} waited {} for the disk, the bucket or the memory to read into",
             time_in(Stage::Read)
@@ -159,13 +154,14 @@ pub fn of_follower(trace: &Trace, wait: &Wait) -> Option<String> {
         .chain(commit)
         .find(|it| 2 * longest(it) >= wait.time.end - wait.time.start)?;
     let cause = match &event.what {
-        What::Stall(thread) => cause_of_stall(event, thread, None, &events),
+        What::Stall(thread) => cause_of_stall(event, thread, |_| false),
         _ => Cause::SlowSync,
     };
-    Some(format!("on node {}, {}", trace.node, of_cause(cause, Some(event), wait, &events)))
+    Some(format!("on node {}, {}", trace.node, of_cause(cause, Some(event), wait)))
 }
 
-pub fn of_path(event: &Event, request: &Request) -> String {
+/// A stall counts for the stage that the request was in.
+pub fn of_path(event: &Event, request: &Request, has_stalled: bool) -> String {
     let is_notable = |it: &&(Stage, u32)| it.1 >= event.length_us / 100;
     let stages = request
         .path
@@ -174,12 +170,16 @@ pub fn of_path(event: &Event, request: &Request) -> String {
         .map(|&(stage, us)| format!("{} {}", stage.name(), time(us)));
     let (api, client, stages) =
         (&request.api, of_client(&request.client), Vec::from_iter(stages).join(", "));
-    format!("a {api} of {client} took {} in the broker: {stages}", time(event.length_us))
+    let stall = if has_stalled { ", with the stall" } else { "" };
+    format!("a {api} of {client} took {} in the broker{stall}: {stages}", time(event.length_us))
 }
 
 /// Such work may share the disk with a slow commit, but that alone does not make it a cause.
-pub fn of_background(events: &[&Event]) -> Option<String> {
-    let has = |what: What| events.iter().any(|it| it.what == what);
+pub fn of_background(events: &[&Event], wait: &Wait) -> Option<String> {
+    let least_us = (wait.time.end - wait.time.start) / 10;
+    let has = |what: What| {
+        events.iter().any(|it| it.what == what && it.overlap_us(&wait.time) >= least_us)
+    };
     let work = match (has(What::Checkpoint), has(What::Maintenance)) {
         (true, true) => "a checkpoint and a job of retention, compaction or uploading",
         (true, false) => "a checkpoint",

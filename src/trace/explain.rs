@@ -18,14 +18,19 @@ const INSTANTS: i64 = 200;
 const MENTIONED_INSTANTS: usize = 20;
 /// What a minor fault takes at least, with the zeroing of its page.
 const MINOR_FAULT_US: u32 = 1;
+/// A disk gives a page within about this, so a fault that merely fell into a long pause is not its cause.
+const MAJOR_FAULT_US: u32 = 10_000;
 
 /// A time during which a client waited for one node.
 pub struct Wait<'a> {
     pub time: Range<i64>,
-    /// Whose requests count. `None` if it is not known who waited.
-    pub client_id: Option<&'a str>,
-    /// When the client itself stood still. `None` if the wait was measured in the broker.
-    pub generator_stalls: Option<&'a [Range<i64>]>,
+    /// Whether that is the client that waited, and whether the topic is one that it waited for.
+    pub is_own: &'a dyn Fn(&Client) -> bool,
+    pub is_own_topic: &'a dyn Fn(&str) -> bool,
+    /// The client has measured it, and not the broker.
+    pub is_of_client: bool,
+    /// When the client itself stood still, as far as that is known.
+    pub generator_stalls: &'a [Range<i64>],
 }
 
 /// A cause, with the event that shows it. The generator has none.
@@ -41,8 +46,13 @@ struct Scene<'a> {
 /// `trace` is that of the node that was waited for, if it has one. The others only add to the evidence.
 pub fn explain(wait: &Wait, trace: Option<&Trace>, all: &[Trace]) -> Spike {
     let is_relevant = |event: &&Event| {
-        let is_own = |it: &Request| wait.client_id == Some(&*it.client.id);
-        event.overlap_us(&wait.time) > 0 && event.request().is_none_or(is_own)
+        event.overlap_us(&wait.time) > 0
+            && match &event.what {
+                What::Request(request) => (wait.is_own)(&request.client),
+                What::Send(client) => (wait.is_own)(client),
+                What::Election { topic, .. } => (wait.is_own_topic)(topic),
+                _ => true,
+            }
     };
     let mut events = Vec::from_iter(trace.iter().flat_map(|it| &it.events).filter(is_relevant));
     events.sort_by_key(|it| std::cmp::Reverse(it.overlap_us(&wait.time)));
@@ -66,23 +76,21 @@ pub fn explain(wait: &Wait, trace: Option<&Trace>, all: &[Trace]) -> Spike {
     let mentioned =
         found.iter().filter(|it| it.0 >= MENTIONED_INSTANTS).map(|&(instants, (cause, event))| {
             let percent = 100 * instants / INSTANTS as usize;
-            format!("{percent}% of the wait: {}", evidence::of_cause(cause, event, wait, &events))
+            format!("{percent}% of the wait: {}", evidence::of_cause(cause, event, wait))
         });
     let mut evidence = Vec::from_iter(mentioned);
     let follower = event.and_then(Event::request).filter(|_| cause == Cause::SlowFollower);
     let follower =
         all.iter().find(|it| follower.and_then(|it| it.follower).is_some_and(|id| id.0 == it.node));
     evidence.extend(follower.and_then(|it| evidence::of_follower(it, wait)));
-    evidence.extend(request.map(|(event, request)| evidence::of_path(event, request)));
-    evidence.extend(evidence::of_background(&events));
-    if evidence.is_empty() {
-        let why = match trace {
-            Some(_) => "the broker recorded nothing slow at that time",
-            None => {
-                "the broker gave no trace: it is no keelmq, or did not answer, or the user may not describe the cluster"
-            }
-        };
-        evidence.push(why.into());
+    let has_stalled = event.is_some_and(|it| matches!(it.what, What::Stall(_)));
+    evidence.extend(request.map(|(event, request)| evidence::of_path(event, request, has_stalled)));
+    evidence.extend(evidence::of_background(&events, wait));
+    match trace {
+        None => evidence.push("the broker gave no trace: it is no keelmq, or did not answer, or the user may not describe the cluster".into()),
+        Some(it) if it.now_us < wait.time.end => evidence.push("the broker's recorder could not be read after that time".into()),
+        Some(_) if evidence.is_empty() => evidence.push("the broker recorded nothing slow at that time".into()),
+        Some(_) => {}
     }
     let client = event.and_then(|it| client_of(cause, it)).cloned();
     Spike {
@@ -105,12 +113,7 @@ pub fn explain(wait: &Wait, trace: Option<&Trace>, all: &[Trace]) -> Spike {
 /// The client that is to blame.
 fn client_of(cause: Cause, event: &Event) -> Option<&Client> {
     match (&event.what, cause) {
-        (What::Stall(thread) | What::Load(thread), Cause::BusyNeighbour | Cause::Overload) => {
-            match &thread.owner {
-                Some(Owner::Client(client)) => Some(client),
-                _ => None,
-            }
-        }
+        (_, Cause::BusyNeighbour | Cause::Overload | Cause::LongTurn) => event.busy_client(),
         (What::Request(request), Cause::ClientQuota | Cause::SlowClient) => Some(&request.client),
         (What::Send(client), _) => Some(client),
         _ => None,
@@ -121,43 +124,26 @@ fn sums(request: &Request) -> BTreeMap<Stage, u64> {
     request.path.iter().map(|&(stage, _)| (stage, request.time_in(stage))).collect()
 }
 
-/// Why a shard's loop has stalled. `events` has what the kernel counted meanwhile, and `own` is the client that waited.
+/// Why a shard's loop has stalled. `is_neighbour` tells other clients from one that has waited.
 pub fn cause_of_stall(
     stall: &Event,
     thread: &ThreadUse,
-    own: Option<&str>,
-    events: &[&Event],
+    is_neighbour: impl Fn(&Client) -> bool,
 ) -> Cause {
     let is_most = |us: u32| us >= stall.length_us / 2;
-    match &thread.owner {
-        _ if !is_most(thread.cpu_us) && is_most(host_counts(stall, events).0) => Cause::CpuQuota,
-        _ if is_most(thread.run_queue_us) => Cause::CpuContention,
-        _ if !is_most(thread.cpu_us) => {
-            // A disk gives a page within about 10 ms, so a fault that merely fell into a long pause is not its cause.
-            if is_most(thread.major_faults.saturating_mul(10_000)) {
-                Cause::PageFaults
-            } else {
-                Cause::Paused
-            }
+    let (has_run, was_runnable) =
+        (is_most(thread.cpu_us), is_most(thread.cpu_us.saturating_add(thread.run_queue_us)));
+    match stall.busy_client() {
+        _ if !has_run && thread.host.is_some_and(|it| is_most(it.throttled_us)) => Cause::CpuQuota,
+        _ if was_runnable && thread.run_queue_us > thread.cpu_us => Cause::CpuContention,
+        _ if !has_run && is_most(thread.major_faults.saturating_mul(MAJOR_FAULT_US)) => {
+            Cause::PageFaults
         }
-        Some(Owner::Client(client)) if own == Some(&*client.id) => Cause::Overload,
-        Some(Owner::Client(_)) => Cause::BusyNeighbour,
-        _ if is_most(thread.minor_faults.saturating_mul(MINOR_FAULT_US)) => Cause::PageFaults,
+        _ if !was_runnable => Cause::Paused,
+        Some(client) if is_neighbour(client) => Cause::BusyNeighbour,
+        None if is_most(thread.minor_faults.saturating_mul(MINOR_FAULT_US)) => Cause::PageFaults,
         _ => Cause::LongTurn,
     }
-}
-
-/// For how long the control group was throttled around a stall, and how much the hypervisor took.
-pub fn host_counts(stall: &Event, events: &[&Event]) -> (u32, u32) {
-    let counts = events.iter().find_map(|event| match event.what {
-        What::Host { throttled_us, steal_us }
-            if (event.shard, event.start_us) == (stall.shard, stall.start_us) =>
-        {
-            Some((throttled_us, steal_us))
-        }
-        _ => None,
-    });
-    counts.unwrap_or_default()
 }
 
 impl<'a> Scene<'a> {
@@ -182,14 +168,15 @@ impl<'a> Scene<'a> {
     }
 
     fn finding_at(&self, instant: i64) -> Option<Finding<'a>> {
-        // The broker does not see the requests that wait in their sockets, so it cannot tell whose they are.
-        let own = self.wait.client_id.filter(|_| self.wait.generator_stalls.is_some());
+        // Without a sign of a client that has waited, one that makes a turn long may be the only one.
+        let has_waiter =
+            self.wait.is_of_client || self.events.iter().any(|it| it.request().is_some());
+        let is_neighbour = |client: &Client| has_waiter && !(self.wait.is_own)(client);
         let stall = self.first_at(instant, |event| match &event.what {
-            What::Stall(thread) => Some(cause_of_stall(event, thread, own, &self.events)),
+            What::Stall(thread) => Some(cause_of_stall(event, thread, is_neighbour)),
             _ => None,
         });
-        let is_generator =
-            self.wait.generator_stalls.unwrap_or_default().iter().any(|it| it.contains(&instant));
+        let is_generator = self.wait.generator_stalls.iter().any(|it| it.contains(&instant));
         stall
             .or(is_generator.then_some((Cause::Generator, None)))
             .or_else(|| self.in_request(instant))
@@ -244,7 +231,9 @@ impl<'a> Scene<'a> {
                     })
                 })
             }
-            Stage::Pacing => on_disk().or(Some((Cause::Pacing, Some(event)))),
+            Stage::Pacing => on_disk().or_else(|| {
+                self.first_at(instant, |it| (it.what == What::Paced).then_some(Cause::Pacing))
+            }),
             Stage::Write | Stage::Sync => on_disk(),
             Stage::Followers => on_followers(),
             Stage::Read => on_cpu().or(Some((Cause::SlowRead, Some(event)))),
@@ -257,9 +246,7 @@ impl<'a> Scene<'a> {
     fn beside_requests(&self, event: &Event) -> Option<Cause> {
         match &event.what {
             What::Election { .. } => Some(Cause::Election),
-            What::Send(client) if self.wait.client_id == Some(&*client.id) => {
-                Some(Cause::SlowClient)
-            }
+            What::Send(_) => Some(Cause::SlowClient),
             _ => self.of_load(event),
         }
     }
@@ -269,9 +256,7 @@ impl<'a> Scene<'a> {
         Some(match &thread.owner {
             // The kernel's workers for the shard share its CPU, and take less than this.
             _ if thread.run_queue_us >= event.length_us / 5 * 2 => Cause::CpuContention,
-            Some(Owner::Client(client)) if self.wait.client_id != Some(&*client.id) => {
-                Cause::BusyNeighbour
-            }
+            Some(Owner::Client(client)) if !(self.wait.is_own)(client) => Cause::BusyNeighbour,
             _ => Cause::Overload,
         })
     }

@@ -24,7 +24,8 @@ mod tests;
 use std::time::Duration;
 
 pub use self::cause::Cause;
-pub use self::event::{Client, Event, Owner, Part, Request, ThreadUse, Trace, What};
+pub use self::event::{Client, Event, HostUse, Owner, Part, Request, ThreadUse, Trace, What};
+pub use self::evidence::of_election;
 pub use self::explain::{Wait, explain};
 pub use self::path::{AppendPath, Path, Stage};
 pub use self::profile::Profile;

@@ -1,4 +1,5 @@
 //! Keeps events of one kind in bounded memory: the latest closely, and of older ones the longest of each second.
+//! When those become too many, the shortest in their older half goes.
 
 use std::collections::VecDeque;
 
@@ -10,6 +11,8 @@ use crate::base::time::Moment;
 const SLOT_US: i64 = 10_000;
 const EVENTS_PER_SLOT: usize = 4;
 const SECOND_US: i64 = 1_000_000;
+/// From this age on, an event makes room however long it was.
+const MAX_AGE_US: i64 = 6 * 3600 * SECOND_US;
 /// About what an event takes with its names.
 const EVENT_BYTES: usize = 256;
 
@@ -81,11 +84,19 @@ impl<const N: usize> Ring<N> {
             }
             _ => {
                 if self.older.len() == N {
-                    self.older.pop_front();
+                    // Otherwise a steady run of short events would push out a long one within minutes.
+                    let is_fresh = |it: &Event| event.end_us() - it.end_us() < MAX_AGE_US;
+                    let first_half = self.older.iter().enumerate().take(N / 2);
+                    let least = first_half.min_by_key(|(_, it)| (is_fresh(it), it.length_us));
+                    self.older.remove(least.map_or(0, |it| it.0));
                 }
                 self.older.push_back(event);
             }
         }
+    }
+
+    pub fn recent_mut(&mut self, start: Moment) -> Option<&mut Event> {
+        self.recent.iter_mut().rfind(|it| it.start_us == start.micros())
     }
 
     /// Copies those that have ended at `since_us` or later.

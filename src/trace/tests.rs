@@ -49,15 +49,18 @@ fn pause(percent: Range<i64>) -> Event {
 }
 
 fn explained(events: Vec<Event>, generator_stalls: &[Range<i64>]) -> Spike {
-    let wait =
-        Wait { time: WAIT, client_id: Some("own"), generator_stalls: Some(generator_stalls) };
-    explain(&wait, Some(&Trace { events, ..Trace::default() }), &[])
+    let (is_own, is_own_topic) = (&|it: &Client| &*it.id == "own", &|it: &str| it == "t");
+    let wait = Wait { time: WAIT, is_own, is_own_topic, is_of_client: true, generator_stalls };
+    explain(&wait, Some(&Trace { events, now_us: WAIT.end, ..Trace::default() }), &[])
 }
 
 #[test]
 fn each_kind_of_evidence_names_its_cause() {
     let (own, whole) = (|stage| request("own", stage), |what| event(0..100, what));
-    let throttled = || whole(What::Host { throttled_us: 90_000, steal_us: 0 });
+    let host = Some(HostUse { throttled_us: 90_000, steal_us: 0 });
+    let throttled = |run_queue_us| {
+        whole(What::Stall(ThreadUse { host, run_queue_us, ..ThreadUse::default() }.into()))
+    };
     let (commit, memory) =
         (|| whole(What::Commit { write_us: 100 }), || whole(What::Memory("requests".into())));
     let election = || whole(What::Election { leader: NodeId(3), topic: "t".into() });
@@ -70,10 +73,10 @@ fn each_kind_of_evidence_names_its_cause() {
             Cause::SlowSync,
             vec![own(Stage::Write), whole(What::Load(thread(99_000, 0, Some("other"))))],
         ),
-        (Cause::Pacing, vec![own(Stage::Pacing)]),
+        (Cause::Pacing, vec![own(Stage::Pacing), whole(What::Paced)]),
         (Cause::Paused, vec![own(Stage::Sync), commit(), pause(2..100)]),
-        (Cause::CpuQuota, vec![pause(0..100), throttled()]),
-        (Cause::CpuQuota, vec![whole(What::Stall(thread(0, 90_000, None))), throttled()]),
+        (Cause::CpuQuota, vec![throttled(0)]),
+        (Cause::CpuQuota, vec![throttled(90_000)]),
         (Cause::CpuContention, vec![whole(What::Stall(thread(0, 90_000, None)))]),
         (Cause::CpuContention, vec![whole(What::Load(thread(50_000, 50_000, Some("own"))))]),
         (Cause::PageFaults, vec![whole(What::Stall(faults.into()))]),
@@ -120,7 +123,11 @@ fn what_only_happened_at_the_same_time_is_no_cause() {
             event(0..100, What::Memory("calls".into())),
         ],
         vec![event(0..100, What::Checkpoint), event(0..100, What::Send(client("other").into()))],
-        vec![request("own", Stage::Admission)],
+        vec![request("own", Stage::Pacing)],
+        vec![
+            request("own", Stage::Admission),
+            event(0..100, What::Election { leader: NodeId(1), topic: "other".into() }),
+        ],
     ];
     for events in cases {
         let spike = explained(events.clone(), &[]);
@@ -148,7 +155,11 @@ fn events_that_overlap_are_one_spike_and_a_slow_follower_says_why() {
     ];
     let follower =
         Trace { node: 2, usual_us: 50_000, events: vec![pause(0..100)], ..Trace::default() };
-    let found = spikes(&[Trace { node: 1, events, ..Trace::default() }, follower], None);
+    let (found, _) = spikes(
+        &[Trace { node: 1, now_us: i64::MAX, events, ..Trace::default() }, follower],
+        None,
+        9,
+    );
     let outline = Vec::from_iter(found.iter().map(|it| (it.cause, it.requests, it.length_us)));
     let expected = [
         (Cause::Paused, 0, 50_000),
@@ -160,6 +171,32 @@ fn events_that_overlap_are_one_spike_and_a_slow_follower_says_why() {
         found[2].evidence[1].starts_with("on node 2, shard 0 did not run for 100 ms"),
         "{found:?}"
     );
+}
+
+#[test]
+fn the_broker_calls_a_client_a_neighbour_only_if_another_has_waited_for_it() {
+    let mut events = vec![
+        event(0..100, What::Stall(thread(99_000, 0, Some("heavy")))),
+        request("heavy", Stage::Turn),
+    ];
+    for cause in [Cause::LongTurn, Cause::BusyNeighbour] {
+        let (found, _) = spikes(&[Trace { events: events.clone(), ..Trace::default() }], None, 9);
+        assert_eq!((found[0].cause, found[0].client_id.as_deref()), (cause, Some("heavy")));
+        events.push(Event { length_us: 90_000, ..request("light", Stage::Sync) });
+    }
+}
+
+#[test]
+fn a_long_event_outlasts_an_hour_of_short_ones() {
+    let (mut ring, mut events) = (Ring::<16>::default(), Vec::new());
+    for second in 0..3600 {
+        let start = Moment::default() + Duration::from_secs(second);
+        ring.note(start, start + Duration::from_millis(if second == 5 { 600 } else { 3 }), || {
+            What::Paced
+        });
+    }
+    ring.copy_to(0, &mut events);
+    assert!(events.len() == 32 && events.iter().any(|it| it.length_us == 600_000));
 }
 
 #[test]
@@ -179,7 +216,7 @@ fn a_ring_stays_bounded_and_keeps_the_longest_of_each_recent_second() {
     }
     ring.copy_to(0, &mut events);
     assert_eq!(events.len(), 32);
-    for (second, expected) in (0..).zip(longest).skip(25) {
+    for (second, expected) in (0..).zip(longest).skip(33) {
         let kept =
             events.iter().filter(|it| it.end_us() / 1_000_000 == second).map(|it| it.length_us);
         assert_eq!(kept.max(), Some(expected), "in second {second}");

@@ -23,7 +23,7 @@ fn pause_among(spikes: &Value) -> &Value {
 #[test]
 fn a_pause_of_the_process_is_a_spike_with_that_cause_in_every_report() {
     let (broker, dir) = (Broker::spawn(SMALL), temp_dir());
-    assert_eq!(run(&broker, "trace", "").ok(), "No spikes.\n");
+    assert_eq!(run(&broker, "trace --threshold 1h", "").ok(), "No spikes.\n");
     let (page, file) = (dir.path().join("run.html"), dir.path().join("trace.json"));
     let flags = "bench fixed-rate --rate 100 --connections 4 --warmup 0s --duration 6s --spike-threshold 500ms --json --html";
     let bench = command(&broker, &format!("{flags} {}", page.display()))

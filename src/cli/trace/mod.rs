@@ -42,11 +42,14 @@ pub fn run(args: Args) -> Outcome {
     let (traces, failures) =
         args.broker.connect()?.traces(since_unix_us)?.ok_or("the broker has no flight recorder")?;
     failures.iter().for_each(|it| warn(it));
-    let mut spikes = spikes(&traces, args.threshold.map(|it| it.as_micros() as u64));
+    let threshold_us = args.threshold.map(|it| it.as_micros() as u64);
     if let Some(path) = &args.perfetto {
-        save(path, &perfetto::file(&traces, &spikes).to_string())?;
+        save(
+            path,
+            &perfetto::file(&traces, &spikes(&traces, threshold_us, usize::MAX).0).to_string(),
+        )?;
     }
-    let left_out = spikes.split_off(args.max.min(spikes.len())).len();
+    let (spikes, left_out) = spikes(&traces, threshold_us, args.max);
     report(|out| {
         if args.json {
             return json::write_line(

@@ -33,7 +33,7 @@ impl Slices {
             What::Request(_) => "slow requests",
             What::Stall(_) => "stalls",
             What::Load(_) => "heavy load",
-            What::Host { .. } => "throttled and stolen time",
+            What::Paced => "paced commits",
             What::Commit { .. } => "slow commits",
             What::Memory(_) => "waits for memory",
             What::Throttled(_) => "throttled clients",

@@ -7,7 +7,7 @@ use crate::io::SocketOp;
 use crate::net::Protocol;
 use crate::net::connection::Completed;
 use crate::net::recorder::Recorder;
-use crate::net::timing::{Held, Hold};
+use crate::net::timing::{Hold, HoldReason};
 use crate::trace::{Client, Profile, Stage};
 
 impl<P: Protocol> Processor<P> {
@@ -25,7 +25,8 @@ impl<P: Protocol> Processor<P> {
     pub(super) fn count_hold(&mut self, key: usize, now: Moment) {
         let connection = &mut self.connections[key];
         if let Some(hold) = &mut connection.hold {
-            let stage = if hold.reason == Hold::Quota { Stage::Throttle } else { Stage::Admission };
+            let stage =
+                if hold.reason == HoldReason::Quota { Stage::Throttle } else { Stage::Admission };
             connection
                 .arrival
                 .add_wait(stage, now - std::mem::replace(&mut hold.counted_until, now));
@@ -37,8 +38,8 @@ impl<P: Protocol> Processor<P> {
     pub(super) fn follow_hold(&mut self, key: usize, pause: &Pause, now: Moment) {
         let (connection, recorder) = (&mut self.connections[key], &mut self.dispatcher.recorder);
         let reason = match pause {
-            Pause::MutedUntil(_) => Some(Hold::Quota),
-            Pause::Lacks(need) => need.budget().map(|_| Hold::Budget(*need)),
+            Pause::MutedUntil(_) => Some(HoldReason::Quota),
+            Pause::Lacks(need) => need.budget().map(|_| HoldReason::Budget(*need)),
             Pause::Idle | Pause::Preempted => None,
         };
         match connection
@@ -46,14 +47,16 @@ impl<P: Protocol> Processor<P> {
             .take_if(|it| Some(it.reason) != reason)
             .map(|it| (it.reason, it.since))
         {
-            Some((Hold::Quota, since)) => recorder.note_throttling(&connection.client, since, now),
-            Some((Hold::Budget(need), since)) => {
+            Some((HoldReason::Quota, since)) => {
+                recorder.note_throttling(&connection.client, since, now)
+            }
+            Some((HoldReason::Budget(need), since)) => {
                 recorder.note_memory_wait(need.budget().unwrap_or_default(), since, now)
             }
             None => {}
         }
         if let Some(reason) = reason {
-            connection.hold.get_or_insert(Held { reason, since: now, counted_until: now });
+            connection.hold.get_or_insert(Hold { reason, since: now, counted_until: now });
         }
     }
 

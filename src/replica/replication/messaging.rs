@@ -148,9 +148,9 @@ impl Replication {
             _ => {}
         }
         self.rouse();
-        let lacked = self.lacks_first_pending(message.from);
+        let lacked = self.lacks_next_entry(message.from);
         self.group.step(message, received.iter().map(|it| &it.entry));
-        if lacked && !self.lacks_first_pending(message.from) {
+        if lacked && !self.lacks_next_entry(message.from) {
             self.leader.iter_mut().for_each(|it| it.awaited_last = Some(message.from.node));
         }
         if let Err(error) = self.store(first, &received, local, context) {

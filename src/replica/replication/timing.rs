@@ -13,9 +13,9 @@ pub struct ElectionTimer {
 }
 
 impl Replication {
-    /// Whether this is the leader, and the next entry to be acknowledged waits for that follower.
+    /// Whether this is the leader, and that follower has not confirmed the entry that is next to be acknowledged.
     #[inline]
-    pub(super) fn lacks_first_pending(&self, follower: ReplicaId) -> bool {
+    pub(super) fn lacks_next_entry(&self, follower: ReplicaId) -> bool {
         self.leader
             .as_ref()
             .is_some_and(|leader| leader.followers.iter().any(|it| it.id == follower))

@@ -10,7 +10,7 @@ use crate::trace::{Cause, Spike, Stage, spikes};
 const STALL: Duration = Duration::from_millis(300);
 
 fn found(site: &mut Site) -> Vec<Spike> {
-    spikes(&[site.broker.trace()], None)
+    spikes(&[site.broker.trace()], None, 9).0
 }
 
 #[test]
