@@ -1,9 +1,9 @@
 //! Puts what has been recorded into words.
 
-use super::cause::Cause;
+use super::cause::{Cause, cause_of_stall};
 use super::event::{Client, Event, HostUse, Owner, Part, Request, ThreadUse, Trace, What};
-use super::explain::{Wait, cause_of_stall};
 use super::path::Stage;
+use super::spike::Wait;
 use crate::base::ids::NodeId;
 use crate::base::numbers::format_micros;
 

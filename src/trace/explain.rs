@@ -7,31 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::cause::Cause;
-use super::event::{Client, Event, Owner, Request, ThreadUse, Trace, What};
+use super::cause::{Cause, cause_of_stall};
+use super::event::{Client, Event, Owner, Request, Trace, What};
 use super::evidence;
 use super::path::Stage;
-use super::spike::Spike;
+use super::spike::{Spike, Wait};
 
 const INSTANTS: i64 = 200;
 /// A further cause is mentioned if it has so many of them.
 const MENTIONED_INSTANTS: usize = 20;
-/// What a minor fault takes at least, with the zeroing of its page.
-const MINOR_FAULT_US: u32 = 1;
-/// A disk gives a page within about this, so a fault that merely fell into a long pause is not its cause.
-const MAJOR_FAULT_US: u32 = 10_000;
-
-/// A time during which a client waited for one node.
-pub struct Wait<'a> {
-    pub time: Range<i64>,
-    /// Whether that is the client that waited, and whether the topic is one that it waited for.
-    pub is_own: &'a dyn Fn(&Client) -> bool,
-    pub is_own_topic: &'a dyn Fn(&str) -> bool,
-    /// The client has measured it, and not the broker.
-    pub is_of_client: bool,
-    /// When the client itself stood still, as far as that is known.
-    pub generator_stalls: &'a [Range<i64>],
-}
 
 /// A cause, with the event that shows it. The generator has none.
 type Finding<'a> = (Cause, Option<&'a Event>);
@@ -122,28 +106,6 @@ fn client_of(cause: Cause, event: &Event) -> Option<&Client> {
 
 fn sums(request: &Request) -> BTreeMap<Stage, u64> {
     request.path.iter().map(|&(stage, _)| (stage, request.time_in(stage))).collect()
-}
-
-/// Why a shard's loop has stalled. `is_neighbour` tells other clients from one that has waited.
-pub fn cause_of_stall(
-    stall: &Event,
-    thread: &ThreadUse,
-    is_neighbour: impl Fn(&Client) -> bool,
-) -> Cause {
-    let is_most = |us: u32| us >= stall.length_us / 2;
-    let (has_run, was_runnable) =
-        (is_most(thread.cpu_us), is_most(thread.cpu_us.saturating_add(thread.run_queue_us)));
-    match stall.busy_client() {
-        _ if !has_run && thread.host.is_some_and(|it| is_most(it.throttled_us)) => Cause::CpuQuota,
-        _ if was_runnable && thread.run_queue_us > thread.cpu_us => Cause::CpuContention,
-        _ if !has_run && is_most(thread.major_faults.saturating_mul(MAJOR_FAULT_US)) => {
-            Cause::PageFaults
-        }
-        _ if !was_runnable => Cause::Paused,
-        Some(client) if is_neighbour(client) => Cause::BusyNeighbour,
-        None if is_most(thread.minor_faults.saturating_mul(MINOR_FAULT_US)) => Cause::PageFaults,
-        _ => Cause::LongTurn,
-    }
 }
 
 impl<'a> Scene<'a> {

@@ -17,6 +17,7 @@ mod explain;
 mod path;
 mod profile;
 mod ring;
+mod search;
 mod spike;
 #[cfg(test)]
 mod tests;
@@ -26,11 +27,12 @@ use std::time::Duration;
 pub use self::cause::Cause;
 pub use self::event::{Client, Event, HostUse, Owner, Part, Request, ThreadUse, Trace, What};
 pub use self::evidence::of_election;
-pub use self::explain::{Wait, explain};
+pub use self::explain::explain;
 pub use self::path::{AppendPath, Path, Stage};
 pub use self::profile::Profile;
 pub use self::ring::{Episodes, Ring};
-pub use self::spike::{Spike, spikes, threshold_us};
+pub use self::search::spikes;
+pub use self::spike::{Spike, Wait, threshold_us};
 
 /// Nothing that is shorter is recorded.
 pub const FLOOR: Duration = Duration::from_millis(2);

@@ -118,7 +118,8 @@ impl Delays {
 }
 
 fn stretch(time: Range<u64>, peer: Option<SocketAddr>, stalls: &VecDeque<Range<u64>>) -> Stretch {
-    let stalls = stalls.iter().filter(|it| it.end > time.start).cloned().collect();
+    let stalls =
+        stalls.iter().filter(|it| it.end > time.start && it.start < time.end).cloned().collect();
     Stretch { time: time.clone(), requests: 1, worst: time, peer, stalls }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::leader::Leader;
 use super::peers::Peers;
-use super::timing::ElectionTimer;
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LeaderEpoch, LogId, NodeId, ReplicaId, Ticket};
 use crate::base::limits::GROUP_BYTES;
@@ -71,6 +70,14 @@ pub enum ReplicaEvent {
     Released,
     /// A client has moved a partition's start, or an object has been committed.
     Altered,
+}
+
+#[derive(Default)]
+pub struct ElectionTimer {
+    /// The last in which it has known of a leader that serves, or zero.
+    pub epoch: LeaderEpoch,
+    /// Since when it has known of none.
+    pub since: Option<Moment>,
 }
 
 /// The rest of the replica.

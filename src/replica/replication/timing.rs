@@ -2,15 +2,6 @@
 
 use super::state::{Context, Local, ReplicaEvent, Replication, Service};
 use crate::base::ids::{LeaderEpoch, ReplicaId};
-use crate::base::time::Moment;
-
-#[derive(Default)]
-pub struct ElectionTimer {
-    /// The last in which it has known of a leader that serves, or zero.
-    epoch: LeaderEpoch,
-    /// Since when it has known of none.
-    since: Option<Moment>,
-}
 
 impl Replication {
     /// Whether this is the leader, and that follower has not confirmed the entry that is next to be acknowledged.

@@ -292,22 +292,21 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
 
 #[test]
 fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
-    // Driver 0 is that of the start, and one of the next two is that of the log's shard.
-    let lost = (1..=2).map(|stalled| {
-        let mut ledger = tiered(1, &[("flush.mode", "async")]);
-        ledger.fill(0, 5, 100);
-        ledger.idle(60);
-        ledger.world.state().faults.stalled_driver = Some(stalled);
-        ledger.fill(0, 5, 100);
-        ledger.idle(60);
-        ledger.world.state().faults.stalled_driver = None;
-        ledger.restart(Crash::PowerCut);
-        let kept = ledger.read(0);
-        lose_the_disk(&mut ledger);
-        assert!(kept.starts_with(&ledger.read(0)));
-        10 - kept.len()
-    });
-    assert!(lost.sum::<usize>() > 0);
+    let mut ledger = tiered(1, &[("flush.mode", "async"), ("flush.ms", "10000")]);
+    ledger.fill(0, 5, 100);
+    ledger.idle(60);
+    // The start and the maintenance worker have the drivers before the shard's.
+    ledger.world.state().faults.stalled_driver = Some(2);
+    ledger.fill(0, 1, 100);
+    // The power cut may spare the write that is in flight by then, but not what comes after it.
+    ledger.idle(6);
+    ledger.fill(0, 5, 100);
+    ledger.idle(60);
+    ledger.world.state().faults.stalled_driver = None;
+    ledger.restart(Crash::PowerCut);
+    let kept = ledger.read(0);
+    lose_the_disk(&mut ledger);
+    assert!(kept.len() <= 6 && kept.starts_with(&ledger.read(0)));
 }
 
 #[test]
