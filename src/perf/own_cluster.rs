@@ -59,6 +59,11 @@ impl OwnCluster {
         &self.nodes[0]
     }
 
+    /// Kills the node that joined last, and removes its directory. The founder stays.
+    pub fn kill_last(&mut self) {
+        self.nodes.truncate((self.nodes.len() - 1).max(1));
+    }
+
     /// The only node, unless there are more.
     pub fn lone_mut(&mut self) -> Option<&mut OwnBroker> {
         if let [only] = &mut self.nodes[..] { Some(only) } else { None }

@@ -105,6 +105,10 @@ impl Topics {
         self.names.len()
     }
 
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     /// A name for another topic, which is deleted with the rest if it exists by then.
     pub fn new_name(&mut self) -> String {
         let name = format!("{}{}", self.prefix, self.names.len());
@@ -179,16 +183,16 @@ impl Topics {
         workload: &Workload,
         interrupt: &AtomicBool,
     ) -> Result<Vec<Consumer>, Error> {
-        let consumer = |share: ConnectionShare| {
+        let consumer = |share: &ConnectionShare| {
             check_interrupt(interrupt)?;
             let partition = |at: usize| (set.partitions[at].clone(), &set.writers[at][..]);
             let connection = self.open(share.leader)?;
             check_fetch_version(&connection)?;
-            Consumer::new(connection.into_stream(), share.partitions.into_iter().map(partition))
+            Consumer::new(connection.into_stream(), share.partitions.iter().copied().map(partition))
         };
         let read = workload.read_partitions.map_or(set.leaders.len(), |count| count as usize);
         let shares = distribute(&set.leaders[..read], workload.consumers, "consumers")?;
-        shares.into_iter().map(consumer).collect()
+        (0..=workload.extra_consumer_sets).flat_map(|_| &shares).map(consumer).collect()
     }
 
     /// A view of the start of one of the set's partitions.

@@ -47,6 +47,10 @@ pub struct Workload {
     pub acks: Acks,
     pub rate_per_s: Option<u64>,
     pub consumers: u32,
+    /// Further sets of as many `consumers`, each of which reads everything too. Only the capacity
+    /// test has any.
+    #[serde(skip)]
+    pub extra_consumer_sets: u32,
     pub fetch_size_bytes: u32,
     pub read_partitions: Option<u64>,
     pub preload_bytes: Option<u64>,
@@ -86,6 +90,7 @@ impl Default for Workload {
             acks: Acks::All,
             rate_per_s: None,
             consumers: 0,
+            extra_consumer_sets: 0,
             fetch_size_bytes: 1 << 20,
             read_partitions: None,
             preload_bytes: None,
