@@ -16,6 +16,10 @@ pub fn rate_to_hold(max_rate_per_s: u64, goal: &Goal) -> Option<u64> {
     }
 }
 
+pub fn holds(missed_intervals: usize, intervals: usize) -> bool {
+    missed_intervals * INTERVALS_PER_MISS <= intervals
+}
+
 impl Sustained {
     /// Sums up `intervals`, unless there are none.
     pub(super) fn of(shards: usize, rate_per_s: u64, intervals: Vec<Interval>) -> Option<Self> {
@@ -27,7 +31,8 @@ impl Sustained {
             duration_s: intervals.last()?.time_s,
             written_bytes: intervals.iter().map(|interval| interval.trial.written_bytes).sum(),
             missed_intervals,
-            held: missed_intervals * INTERVALS_PER_MISS <= intervals.len(),
+            held: holds(missed_intervals, intervals.len()),
+            inconclusive: None,
             start: medians(&intervals[..tenth]),
             end: medians(&intervals[intervals.len() - tenth..]),
             intervals,

@@ -8,12 +8,10 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::Error;
+use super::layout::LEAST_MESSAGE_BYTES;
 use crate::perf::context::RESERVE_BYTES;
 use crate::perf::{footprint, host};
 
-/// What a shard takes beside messages: its journal, and the space that its log reserves ahead.
-const SHARD_BYTES: u64 = 192 << 20;
-const LEAST_MESSAGE_BYTES: u64 = 128 << 20;
 const DEFAULT_MESSAGE_BYTES: u64 = 32 << 30;
 /// A device that completes no discard for this long has none left.
 const QUIET: Duration = Duration::from_millis(40);
@@ -25,11 +23,15 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Checks that the disk of `parent` has room for a broker of `shards`, and makes the directory.
-    pub fn create(parent: &Path, asked_bytes: Option<u64>, shards: usize) -> Result<Self, Error> {
+    /// Checks that the disk of `parent` has room for `least_bytes`, and makes the directory.
+    pub fn create(
+        parent: &Path,
+        asked_bytes: Option<u64>,
+        least_bytes: u64,
+    ) -> Result<Self, Error> {
         let unusable = |source| Error::Directory { dir: parent.into(), source };
         let free_bytes = host::free_bytes(parent).map_err(unusable)?;
-        let space_bytes = choose_space(parent, free_bytes, asked_bytes, shards)?;
+        let space_bytes = choose_space(parent, free_bytes, asked_bytes, least_bytes)?;
         let dir = tempfile::Builder::new().prefix("keelmq-capacity-").tempdir_in(parent);
         // The library's own error would name a path that the user never gave.
         let dir = dir.map_err(|error| unusable(error.kind().into()))?;
@@ -38,11 +40,6 @@ impl Scratch {
 
     pub fn path(&self) -> &Path {
         self.dir.path()
-    }
-
-    /// The space for messages beside a broker of `shards`.
-    pub fn room_bytes(&self, shards: usize) -> u64 {
-        self.space_bytes.saturating_sub(shards as u64 * SHARD_BYTES)
     }
 
     /// The space that its files take now.
@@ -84,16 +81,14 @@ fn choose_space(
     dir: &Path,
     free_bytes: u64,
     asked_bytes: Option<u64>,
-    shards: usize,
+    least_bytes: u64,
 ) -> Result<u64, Error> {
-    let broker_bytes = shards as u64 * SHARD_BYTES;
-    let least_bytes = broker_bytes + LEAST_MESSAGE_BYTES;
+    let usual_bytes = least_bytes.saturating_add(DEFAULT_MESSAGE_BYTES - LEAST_MESSAGE_BYTES);
     let half_bytes = free_bytes.saturating_sub(RESERVE_BYTES) / 2;
-    let space_bytes =
-        asked_bytes.unwrap_or(half_bytes.clamp(least_bytes, broker_bytes + DEFAULT_MESSAGE_BYTES));
+    let space_bytes = asked_bytes.unwrap_or(half_bytes.clamp(least_bytes, usual_bytes));
     let needed_bytes = space_bytes.saturating_add(RESERVE_BYTES);
     if space_bytes < least_bytes {
-        Err(Error::SpaceTooSmall { least_bytes, shards })
+        Err(Error::SpaceTooSmall { least_bytes })
     } else if free_bytes < needed_bytes {
         Err(Error::NoSpace { dir: dir.into(), free_bytes, needed_bytes })
     } else {
@@ -106,7 +101,7 @@ mod tests {
     use super::*;
 
     fn space_mib(free_mib: u64, asked_mib: Option<u64>) -> Result<u64, String> {
-        choose_space(Path::new("d"), free_mib << 20, asked_mib.map(|mib| mib << 20), 2)
+        choose_space(Path::new("d"), free_mib << 20, asked_mib.map(|mib| mib << 20), 512 << 20)
             .map(|bytes| bytes >> 20)
             .map_err(|error| error.to_string())
     }

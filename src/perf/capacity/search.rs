@@ -25,9 +25,10 @@ pub struct Bounds {
     pub required_per_s: Option<u64>,
 }
 
-/// Whether a trial carried its rate within the target.
-pub fn passes(rate_per_s: u64, achieved_per_s: f64, p99_us: Option<u64>, goal: &Goal) -> bool {
-    keeps_up(rate_per_s, achieved_per_s) && p99_us.is_some_and(|us| us <= goal.p99_us)
+/// Whether producers and readers all kept up with a trial's rate, and the p99 was within the target.
+pub fn passes(trial: &Trial, goal: &Goal) -> bool {
+    keeps_up(trial.rate_per_s, trial.carried_per_s())
+        && trial.p99_us.is_some_and(|us| us <= goal.p99_us)
 }
 
 pub fn keeps_up(rate_per_s: u64, achieved_per_s: f64) -> bool {
@@ -61,7 +62,7 @@ fn between(low: u64, limit: Option<&Trial>, trials: usize) -> f64 {
     let Some(limit) = limit else { return low * 2.0 };
     let high = limit.rate_per_s as f64;
     // What an overloaded broker did carry is the best guess at its peak, until a trial beats it.
-    let peak = is_overloaded(limit).then_some(limit.achieved_per_s);
+    let peak = is_overloaded(limit).then_some(limit.carried_per_s());
     let peak = peak.filter(|peak| low <= peak * RESOLUTION);
     match peak {
         _ if low > 0.0 => (low * high).sqrt().min(peak.unwrap_or(high).max(low * 1.1)),
@@ -88,8 +89,9 @@ fn has_failed(trials: &[Trial], rate_per_s: u64) -> bool {
     misses.clone().count() >= 2 || misses.any(is_overloaded)
 }
 
-fn is_overloaded(trial: &Trial) -> bool {
-    trial.achieved_per_s < OVERLOADED_SHARE * trial.rate_per_s as f64
+/// One election may be chance, so a disrupted trial is made again.
+pub fn is_overloaded(trial: &Trial) -> bool {
+    trial.disruption.is_none() && trial.carried_per_s() < OVERLOADED_SHARE * trial.rate_per_s as f64
 }
 
 /// Down to three digits, which is more than a trial can tell apart.
@@ -103,7 +105,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::examples::{GOAL, trial};
+    use super::super::examples::{GOAL, trial, with_readers};
     use super::*;
 
     const BOUNDS: Bounds = Bounds { first_per_s: 400_000, least_per_s: 1600, required_per_s: None };
@@ -125,10 +127,24 @@ mod tests {
 
     #[test]
     fn a_trial_passes_only_if_it_keeps_up_and_is_quick() {
-        assert!(passes(1000, 990.0, Some(GOAL.p99_us), &GOAL));
-        assert!(!passes(1000, 990.0, Some(GOAL.p99_us + 1), &GOAL));
-        assert!(!passes(1000, 900.0, Some(1), &GOAL));
-        assert!(!passes(1000, 1000.0, None, &GOAL));
+        assert!(trial(1000, 990.0, GOAL.p99_us).passed);
+        assert!(!trial(1000, 990.0, GOAL.p99_us + 1).passed);
+        assert!(!trial(1000, 900.0, 1).passed);
+        assert!(!passes(&Trial { p99_us: None, ..trial(1000, 1000.0, 1) }, &GOAL));
+    }
+
+    #[test]
+    fn a_trial_passes_only_if_its_readers_keep_up_too() {
+        let passed = |tail, cold| passes(&with_readers(trial(1000, 1000.0, 1), tail, cold), &GOAL);
+        assert!(passed(990.0, 1000.0));
+        assert!(!passed(900.0, 1000.0) && !passed(1000.0, 900.0));
+    }
+
+    #[test]
+    fn a_disrupted_trial_is_made_again() {
+        let trials =
+            [Trial { rate_per_s: 5000, disruption: Some(String::new()), ..<_>::default() }];
+        assert_eq!(next_rate(&trials, &BOUNDS), Some(5000));
     }
 
     #[test]

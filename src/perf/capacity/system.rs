@@ -1,5 +1,7 @@
 //! Finds out what the system allows. What cannot be read is left out, and raises no warning.
 
+use std::net::IpAddr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, UsageWho, getrlimit, getrusage};
@@ -58,29 +60,87 @@ pub fn inspect(scratch: &Scratch, shards: usize) -> Facts {
 }
 
 /// Runs `work`, and gives the cores that others used meanwhile, if it ran long enough to tell.
+/// Whatever `work` starts, it has to reap.
 pub fn watch_others<T>(cpus: &[usize], work: impl FnOnce() -> T) -> (T, Option<f64>) {
-    let (since, before_s) = (Instant::now(), others_time_s(cpus));
+    let (since, before_s) = (Instant::now(), others_time_s(cpus, &[]));
     let outcome = work();
-    let used_s = others_time_s(cpus).zip(before_s).map(|(after_s, before_s)| after_s - before_s);
-    let time = Some(since.elapsed()).filter(|&time| time >= Duration::from_secs(1));
-    (outcome, used_s.zip(time).map(|(used_s, time)| used_s / time.as_secs_f64()))
+    (outcome, cores_used(since, before_s, others_time_s(cpus, &[])))
 }
 
-/// The user time of all but this process and its reaped children, and what a hypervisor stole.
-/// Kernel time is left out, because much of what is done for the test is charged to nobody.
-fn others_time_s(cpus: &[usize]) -> Option<f64> {
+/// What all but the test and the brokers under test had used of some CPUs at one time.
+pub struct OtherLoad {
+    cpus: Vec<usize>,
+    broker_pids: Vec<u32>,
+    since: Instant,
+    time_s: Option<f64>,
+}
+
+impl OtherLoad {
+    /// Without the brokers' processes it reads nothing: they may be on this machine nonetheless,
+    /// and if they are not, other load matters only by making the generator late.
+    pub fn read(cpus: &[usize], broker_pids: Vec<u32>) -> Self {
+        let time_s = others_time_s(cpus, &broker_pids).filter(|_| !broker_pids.is_empty());
+        Self { cpus: cpus.into(), broker_pids, since: Instant::now(), time_s }
+    }
+
+    pub fn cores_since(&self) -> Option<f64> {
+        cores_used(self.since, self.time_s, others_time_s(&self.cpus, &self.broker_pids))
+    }
+}
+
+fn cores_used(since: Instant, before_s: Option<f64>, after_s: Option<f64>) -> Option<f64> {
+    let time = Some(since.elapsed()).filter(|&time| time >= Duration::from_secs(1))?;
+    Some((after_s? - before_s?).max(0.0) / time.as_secs_f64())
+}
+
+/// The user time of all but this process, its reaped children and `pids`, and what a hypervisor
+/// stole. Kernel time is left out, because much of what is done for the test is charged to nobody.
+fn others_time_s(cpus: &[usize], pids: &[u32]) -> Option<f64> {
     const USER_NICE_AND_STEAL: [usize; 3] = [1, 2, 8];
+    let user_ticks = |pid| {
+        // The command's name comes first, and may itself hold spaces and parentheses.
+        let stat = host::read(format!("/proc/{pid}/stat"))?;
+        stat.rsplit_once(") ")?.1.split(' ').nth(11)?.parse::<f64>().ok()
+    };
+    let ticks = cpu_ticks(cpus, &USER_NICE_AND_STEAL)? as f64
+        - pids.iter().map(user_ticks).sum::<Option<f64>>()?;
+    let user_us = |who| Some(getrusage(who).ok()?.user_time().num_microseconds());
+    let own_us = user_us(UsageWho::RUSAGE_SELF)? + user_us(UsageWho::RUSAGE_CHILDREN)?;
+    Some(ticks / sysconf(SysconfVar::CLK_TCK).ok()?? as f64 - own_us as f64 / 1e6)
+}
+
+/// The sum of some `columns` of `/proc/stat` over some CPUs.
+pub fn cpu_ticks(cpus: &[usize], columns: &[usize]) -> Option<u64> {
     let mut ticks = 0;
     for line in host::read("/proc/stat")?.lines() {
         let words: Vec<_> = line.split(' ').collect();
         let cpu = words[0].strip_prefix("cpu").and_then(|number| number.parse().ok());
         if cpu.is_some_and(|cpu| cpus.contains(&cpu)) {
-            for column in USER_NICE_AND_STEAL {
+            for &column in columns {
                 ticks += words.get(column)?.parse::<u64>().ok()?;
             }
         }
     }
-    let user_us = |who| Some(getrusage(who).ok()?.user_time().num_microseconds());
-    let own_us = user_us(UsageWho::RUSAGE_SELF)? + user_us(UsageWho::RUSAGE_CHILDREN)?;
-    Some(ticks as f64 / sysconf(SysconfVar::CLK_TCK).ok()?? as f64 - own_us as f64 / 1e6)
+    Some(ticks)
+}
+
+/// The size of the file system under `dir`.
+pub fn size_bytes(dir: &Path) -> Option<u64> {
+    let stats = nix::sys::statvfs::statvfs(dir).ok()?;
+    // The blocks that are kept for root are of no use to a broker.
+    let kept = stats.blocks_free().saturating_sub(stats.blocks_available());
+    let bytes = stats.blocks().saturating_sub(kept).saturating_mul(stats.fragment_size());
+    (bytes > 0).then_some(bytes)
+}
+
+/// The nominal speed of the interface that has `ip`. Loopback and most virtual ones have none.
+pub fn link_bytes_per_s(ip: IpAddr) -> Option<f64> {
+    let interface = nix::ifaddrs::getifaddrs().ok()?.find(|interface| {
+        interface.address.is_some_and(|address| {
+            let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
+            v4.or(address.as_sockaddr_in6().map(|it| it.ip().into())) == Some(ip)
+        })
+    })?;
+    let speed = host::read(format!("/sys/class/net/{}/speed", interface.interface_name))?;
+    speed.parse().ok().filter(|&megabits| megabits > 0.0).map(|megabits: f64| megabits * 1e6 / 8.0)
 }

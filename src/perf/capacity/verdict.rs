@@ -1,9 +1,11 @@
 //! Judges the figures: what stopped a rate, and whether a server is accepted.
 
-use super::report::{Acceptance, Bottleneck, Cpus, Goal, Limit, Probe, Report, Trial, bandwidth};
+use super::report::{
+    Acceptance, Bottleneck, Limit, Probe, Report, Search, Trial, bandwidth, read_bandwidth,
+};
 use super::search::keeps_up;
 use crate::base::units::format_bytes;
-use crate::perf::report::{grouped, micros};
+use crate::perf::report::{grouped, micros, significant};
 
 /// Queues grow steeply in front of a resource that is used this much.
 const SATURATED: f64 = 0.8;
@@ -12,53 +14,121 @@ const BUSY: f64 = 0.6;
 /// A message waits for the commit under way, and then for its own.
 const COMMITS_PER_ACK: u64 = 2;
 
+/// The share of each resource that a trial used. One that cannot be seen from here is absent.
+struct Uses {
+    written_bytes_per_s: f64,
+    writes: Option<f64>,
+    reads: Option<f64>,
+    shards: Option<f64>,
+    generator: f64,
+    /// The generator's network interface, in its busier direction.
+    link: Option<f64>,
+}
+
+impl Uses {
+    fn of(trial: &Trial, search: &Search, report: &Report) -> Self {
+        let goal = &report.settings.goal;
+        let sent_bytes_per_s = trial.achieved_per_s * goal.stored_bytes();
+        let written_bytes_per_s = sent_bytes_per_s * report.copies(search);
+        let tail = trial.consumers.map_or(0.0, |it| it.achieved_per_s * f64::from(goal.consumers));
+        let cold = trial.cold_readers.map(|it| it.achieved_per_s * f64::from(goal.cold_readers));
+        let fetched_bytes_per_s = (tail + cold.unwrap_or(0.0)) * goal.stored_bytes();
+        let read_bytes_per_s = trial.disk_read_bytes_per_s.filter(|_| goal.has_readers());
+        let link = report.cluster.as_ref().and_then(|it| it.generator_link_bytes_per_s);
+        Self {
+            written_bytes_per_s,
+            writes: (!report.disk.is_empty())
+                .then(|| written_bytes_per_s / bandwidth(&report.disk).max(1.0)),
+            reads: (read_bytes_per_s.zip(read_bandwidth(&report.disk_reads)))
+                .map(|(used, most)| used / most.max(1.0)),
+            shards: trial.broker_cpu_cores.map(|it| it / search.cpus.shards.len().max(1) as f64),
+            generator: trial.generator_busiest_thread_cpu,
+            link: link.map(|most| sent_bytes_per_s.max(fetched_bytes_per_s) / most),
+        }
+    }
+
+    /// Reads and writes take turns on one disk, so they add up, under the name of the larger.
+    fn busiest(&self, shares_cpus: bool) -> (Limit, f64) {
+        let [writes, reads, shards, link] =
+            [self.writes, self.reads, self.shards, self.link].map(|it| it.unwrap_or(0.0));
+        let disk = if reads > writes { Limit::DiskReads } else { Limit::DiskBandwidth };
+        [
+            (Limit::BrokerCpu, shards),
+            (Limit::Generator, self.generator.max(link)),
+            (Limit::SharedCpus, if shares_cpus { shards + self.generator } else { 0.0 }),
+        ]
+        .into_iter()
+        .fold((disk, writes + reads), |a, b| if b.1 > a.1 { b } else { a })
+    }
+}
+
 /// Names what made `trial` miss. Its evidence gives every figure that the verdict rests on.
-pub fn bottleneck(trial: &Trial, cpus: &Cpus, disk: &[Probe], goal: &Goal) -> Bottleneck {
-    let bytes_per_s = trial.achieved_per_s * goal.stored_bytes();
-    let disk_use = bytes_per_s / bandwidth(disk).max(1.0);
-    let shard_use = trial.broker_cpu_cores.unwrap_or(0.0) / cpus.shards.len() as f64;
-    let generator_use = trial.generator_busiest_thread_cpu;
-    let shared_use = if cpus.are_shared() { shard_use + generator_use } else { 0.0 };
-    let (busiest, most_use) = [
-        (Limit::BrokerCpu, shard_use),
-        (Limit::Generator, generator_use),
-        (Limit::SharedCpus, shared_use),
-    ]
-    .into_iter()
-    .fold((Limit::DiskBandwidth, disk_use), |a, b| if b.1 > a.1 { b } else { a });
-    let commit = commit_for(bytes_per_s, disk);
-    let is_slow = |probe: &Probe| COMMITS_PER_ACK * probe.commit.p99_us > goal.p99_us;
-    let threshold = if keeps_up(trial.rate_per_s, trial.achieved_per_s) { SATURATED } else { BUSY };
+pub fn bottleneck(trial: &Trial, search: &Search, report: &Report) -> Bottleneck {
+    if let Some(disruption) = &trial.disruption {
+        let evidence = format!("Offered {}/s, {disruption}.", grouped(trial.rate_per_s as f64));
+        return Bottleneck { kind: Limit::Elections, evidence };
+    }
+    let (uses, shares_cpus) = (Uses::of(trial, search, report), search.cpus.are_shared());
+    let (busiest, most_use) = uses.busiest(shares_cpus);
+    let commit = commit_for(uses.written_bytes_per_s, &report.disk);
+    let is_slow =
+        |it: &Probe| COMMITS_PER_ACK.saturating_mul(it.commit.p99_us) > report.settings.goal.p99_us;
+    let lags = |achieved_per_s| !keeps_up(trial.rate_per_s, achieved_per_s);
+    let fell_behind = lags(trial.carried_per_s());
+    let only_cold_lags = !lags(trial.achieved_per_s)
+        && trial.cold_readers.is_some_and(|reads| lags(reads.achieved_per_s));
 
     let kind = match () {
-        () if most_use >= threshold => busiest,
+        () if most_use >= if fell_behind { BUSY } else { SATURATED } => busiest,
+        () if only_cold_lags && !trial.generator_limited => Limit::DiskReads,
         () if commit.is_some_and(is_slow) => Limit::SyncLatency,
-        () if trial.generator_limited && cpus.are_shared() => Limit::SharedCpus,
+        () if trial.generator_limited && shares_cpus => Limit::SharedCpus,
         () if trial.generator_limited => Limit::Generator,
+        () if fell_behind && uses.writes.is_none() => Limit::Cluster,
         () => Limit::LatencySpikes,
     };
+    Bottleneck { kind, evidence: evidence(trial, &uses, commit, shares_cpus) }
+}
+
+fn evidence(trial: &Trial, uses: &Uses, commit: Option<&Probe>, shares_cpus: bool) -> String {
     let time = |us: Option<u64>| us.map_or("unknown".to_owned(), |us| micros(us as f64));
-    let mut evidence = format!(
-        "Offered {}/s, the broker carried {}/s with a p99 of {}. It wrote {:.0}% of the disk's \
-         bandwidth, and used {:.0}% of each shard's CPU. The generator used {:.0}% of {}, and ran \
-         {} late at p99.",
-        grouped(trial.rate_per_s as f64),
-        grouped(trial.achieved_per_s),
-        time(trial.p99_us),
-        disk_use * 100.0,
-        shard_use * 100.0,
-        generator_use * 100.0,
-        if cpus.are_shared() { "the same CPUs" } else { "a CPU" },
-        time(trial.generator_lag_p99_us),
-    );
-    if let Some(probe) = commit {
-        let (size, p99) = (format_bytes(probe.commit_bytes()), time(Some(probe.commit.p99_us)));
-        evidence += &format!(
-            " The rate needs commits of up to {size}, which take {p99} at p99, and a message may \
-             wait for two."
-        );
-    }
-    Bottleneck { kind, evidence }
+    let percent = |share: f64| format!("{:.0}%", share * 100.0);
+    let sentences = [
+        Some(format!(
+            "Offered {}/s, the broker carried {}/s with a p99 of {}.",
+            grouped(trial.rate_per_s as f64),
+            grouped(trial.achieved_per_s),
+            time(trial.p99_us),
+        )),
+        trial.consumers.map(|it| format!("A consumer read {}/s.", grouped(it.achieved_per_s))),
+        (trial.cold_readers)
+            .map(|it| format!("The slowest cold reader read {}/s.", grouped(it.achieved_per_s))),
+        Some(match uses.writes {
+            Some(share) => format!("Writes took {} of the disk's bandwidth.", percent(share)),
+            None => format!(
+                "The nodes wrote {} MB/s in all, to disks that cannot be seen from here.",
+                significant(uses.written_bytes_per_s / 1e6)
+            ),
+        }),
+        uses.reads.map(|it| format!("Reads took {} of what the disk can read.", percent(it))),
+        uses.shards.map(|it| format!("The broker used {} of each shard's CPU.", percent(it))),
+        Some(format!(
+            "The generator used {} of {}, and ran {} late at p99.",
+            percent(uses.generator),
+            if shares_cpus { "the same CPUs" } else { "a CPU" },
+            time(trial.generator_lag_p99_us),
+        )),
+        uses.link.map(|share| format!("It used {} of its network link.", percent(share))),
+        commit.map(|probe| {
+            format!(
+                "The rate needs commits of up to {}, which take {} at p99, and a message may wait \
+                 for two.",
+                format_bytes(probe.commit_bytes()),
+                time(Some(probe.commit.p99_us)),
+            )
+        }),
+    ];
+    Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }
 
 /// The probe with the smallest commits that carry `bytes_per_s`: group commit grows until they do.
@@ -67,32 +137,53 @@ fn commit_for(bytes_per_s: f64, disk: &[Probe]) -> Option<&Probe> {
     enough.min_by_key(|probe| (probe.commit_bytes(), probe.commit.p99_us))
 }
 
-/// Whether the server carried the required rate, if there is one.
+/// Whether the server carried the required rate, if there is one. A rate that was carried is carried
+/// whatever stopped a higher one. One that was missed inconclusively is not accepted either.
 pub fn acceptance(report: &Report) -> Option<Acceptance> {
     let goal = &report.settings.goal;
     let required_per_s = goal.required_rate_per_s?;
     let (required, p99) = (grouped(required_per_s as f64), micros(goal.p99_us as f64));
-    let failure = match (report.max_rate_per_s, &report.sustained) {
-        _ if report.error.is_some() => Some("the test did not finish".to_owned()),
-        (None, _) => Some(format!("no rate had a p99 within {p99}")),
-        (Some(rate), _) if rate < required_per_s => {
-            Some(format!("the highest rate with a p99 within {p99} is {}", grouped(rate as f64)))
-        }
-        (_, Some(run)) if !run.held => Some(format!(
-            "{} of the sustained run's {} intervals missed the target",
-            run.missed_intervals,
-            run.intervals.len()
-        )),
-        _ => None,
+    let shortfall = |max_rate_per_s: Option<u64>| match max_rate_per_s {
+        None => Some(format!("no rate had a p99 within {p99}")),
+        Some(rate) => (rate < required_per_s).then(|| {
+            format!("the highest rate with a p99 within {p99} is {}", grouped(rate as f64))
+        }),
     };
-    let outcome = failure.as_ref().map_or("they were carried".to_owned(), String::clone);
-    let reason = format!("{required} messages a second are required, and {outcome}");
-    Some(Acceptance { passed: failure.is_none(), reason })
+    let sustained = report.sustained.as_ref().filter(|run| !run.held).map(|run| {
+        let (missed, all) = (run.missed_intervals, run.intervals.len());
+        let failure = format!("{missed} of the sustained run's {all} intervals missed the target");
+        (failure, run.inconclusive.as_ref())
+    });
+    let node_down = report.node_down.as_ref().and_then(|search| {
+        let failure = format!("with one node down {}", shortfall(search.max_rate_per_s)?);
+        Some((failure, search.inconclusive.as_ref()))
+    });
+    let failures = [
+        report.error.as_ref().map(|_| ("the test did not finish".to_owned(), None)),
+        shortfall(report.max_rate_per_s).map(|failure| (failure, report.doubt_of_rate())),
+        sustained,
+        node_down,
+    ];
+    // A failure that is certain outweighs one that is in doubt.
+    let failure = failures.into_iter().flatten().min_by_key(|(_, doubt)| doubt.is_some());
+    let outcome = match &failure {
+        None => "they were carried".to_owned(),
+        Some((failure, None)) => failure.clone(),
+        Some((failure, Some(doubt))) => {
+            format!("{failure}, which is inconclusive because {}", doubt.reason)
+        }
+    };
+    Some(Acceptance {
+        passed: failure.is_none(),
+        inconclusive: failure.is_some_and(|(_, doubt)| doubt.is_some()),
+        reason: format!("{required} messages a second are required, and {outcome}"),
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::examples::{GOAL, disk, report, sustained, trial};
+    use super::super::examples::{doubt, report, sustained, trial, with_readers};
+    use super::super::report::{ClusterFacts, Cpus};
     use super::*;
 
     /// A trial that was too slow at `rate_per_s`, where 400,000 fill the disk's bandwidth.
@@ -106,7 +197,7 @@ mod tests {
 
     fn limit(trial: &Trial, generator_cpu: usize) -> Limit {
         let cpus = Cpus { shards: vec![0, 1], generator: vec![generator_cpu] };
-        bottleneck(trial, &cpus, &disk(), &GOAL).kind
+        bottleneck(trial, &Search { cpus, ..Search::default() }, &report()).kind
     }
 
     #[test]
@@ -142,9 +233,53 @@ mod tests {
     }
 
     #[test]
+    fn reads_and_writes_share_the_disk_and_the_larger_is_named() {
+        let mut report = report();
+        report.settings.goal.cold_readers = 4;
+        let kind = |rate_per_s: u64, cold_per_s, read_bytes_per_s| {
+            let trial = with_readers(miss(rate_per_s, 0.3, 0.2), rate_per_s as f64, cold_per_s);
+            let trial = Trial { disk_read_bytes_per_s: Some(read_bytes_per_s), ..trial };
+            bottleneck(&trial, &report.searches[0], &report).kind
+        };
+        assert_eq!(kind(100_000, 100_000.0, 600e6), Limit::DiskReads);
+        assert_eq!(kind(240_000, 240_000.0, 300e6), Limit::DiskBandwidth);
+        assert_eq!(kind(50_000, 20_000.0, 80e6), Limit::DiskReads);
+        assert_eq!(kind(50_000, 50_000.0, 200e6), Limit::LatencySpikes);
+    }
+
+    #[test]
+    fn a_running_cluster_is_not_blamed_for_the_generators_link() {
+        let kind = |generator_link_bytes_per_s, disruption| {
+            let cluster = Some(ClusterFacts { generator_link_bytes_per_s, ..<_>::default() });
+            let report = Report { cluster, disk: Vec::new(), ..report() };
+            let trial = Trial { broker_cpu_cores: None, disruption, ..trial(200_000, 110e3, 9000) };
+            bottleneck(&trial, &Search::default(), &report).kind
+        };
+        assert_eq!(kind(Some(125e6), None), Limit::Generator);
+        assert_eq!(kind(Some(1250e6), None), Limit::Cluster);
+        assert_eq!(kind(None, Some("a leader changed".into())), Limit::Elections);
+    }
+
+    #[test]
+    fn an_inconclusive_search_passes_what_it_carried_and_does_not_condemn_the_rest() {
+        let judged = |required, node_down_per_s: Option<u64>| {
+            let mut report = report();
+            report.settings.goal.required_rate_per_s = Some(required);
+            report.searches[0].inconclusive = Some(doubt());
+            report.node_down =
+                node_down_per_s.map(|it| Search { max_rate_per_s: Some(it), ..<_>::default() });
+            acceptance(&report).map(|it| (it.passed, it.inconclusive)).unwrap()
+        };
+        assert_eq!(judged(200_000, None), (true, false));
+        assert_eq!(judged(200_001, None), (false, true));
+        assert_eq!(judged(100_000, Some(100_000)), (true, false));
+        assert_eq!(judged(200_001, Some(100_000)), (false, false));
+    }
+
+    #[test]
     fn the_evidence_gives_the_figures() {
-        let cpus = Cpus { shards: vec![0], generator: vec![1] };
-        let evidence = bottleneck(&miss(250_000, 0.5, 0.2), &cpus, &disk(), &GOAL).evidence;
+        let report = report();
+        let evidence = bottleneck(&miss(250_000, 0.5, 0.2), &report.searches[0], &report).evidence;
         for figure in ["250,000/s", "20 ms", "62% of the disk", "50% of each", "16 MiB", "60 ms"] {
             assert!(evidence.contains(figure), "{figure}: {evidence}");
         }

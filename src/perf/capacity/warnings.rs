@@ -1,6 +1,7 @@
 //! What hurts a broker on this system, and what makes a test's figures doubtful. Each warning has
 //! a code that lasts, and a remedy.
 
+use super::doubt::is_busy;
 use super::report::{Limit, Report, Warning};
 use super::system::Facts;
 use crate::base::units::format_bytes;
@@ -12,9 +13,8 @@ const LEAST_OPEN_FILES: u64 = 16_384;
 const LEAST_LISTEN_BACKLOG: u64 = 1024;
 /// A broker gives a shard 256 MiB, if that is at most a quarter of the memory.
 const LEAST_MEMORY_PER_CPU_BYTES: u64 = 1 << 30;
-/// Others may use this much of a core, or this share of all CPUs, unremarked.
-const QUIET_CORES: f64 = 0.2;
-const QUIET_SHARE: f64 = 0.05;
+/// Cold readers that get less than this share of their bytes from the disk are not cold.
+const COLD_SHARE: f64 = 0.5;
 const NETWORK_FILESYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "9p", "ceph", "virtiofs"];
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ struct Warnings(Vec<Warning>);
 
 impl Warnings {
     fn add(&mut self, code: &'static str, message: impl Into<String>, remedy: impl Into<String>) {
-        self.0.push(Warning { code, message: message.into(), remedy: remedy.into() });
+        self.0.push(Warning { code: code.into(), message: message.into(), remedy: remedy.into() });
     }
 }
 
@@ -138,6 +138,7 @@ pub fn of_test(report: &Report, facts: &Facts) -> Vec<Warning> {
             found.add("generator_limit", message, "leave it more idle CPUs, or raise --batch");
         }
     }
+    check_mix(report, &mut found);
     let mut trials = report.searches.iter().flat_map(|search| &search.trials);
     if trials.any(|trial| trial.passed && trial.duration_s < report.settings.trial_s / 2.0) {
         let space = format_bytes(report.settings.space_bytes);
@@ -161,8 +162,7 @@ pub fn of_test(report: &Report, facts: &Facts) -> Vec<Warning> {
             "raise --space towards the size of the disk",
         );
     }
-    let quiet_cores = QUIET_CORES.max(QUIET_SHARE * facts.cpu_count as f64);
-    if let Some(cores) = facts.other_load_cores.filter(|&cores| cores > quiet_cores) {
+    if let Some(cores) = facts.other_load_cores.filter(|&it| is_busy(it, facts.cpu_count)) {
         let message = format!("other programs or the hypervisor took {cores:.1} of the CPUs");
         found.add("busy_machine", message, "test again when the machine is idle");
     }
@@ -172,9 +172,31 @@ pub fn of_test(report: &Report, facts: &Facts) -> Vec<Warning> {
     found.0
 }
 
+fn check_mix(report: &Report, found: &mut Warnings) {
+    if report.cluster.as_ref().is_some_and(|cluster| cluster.spawned) {
+        let message =
+            "the nodes shared this machine's CPUs and disk, and had no network between them";
+        found.add("shared_machine", message, "measure a real cluster with --broker");
+    }
+    if let Some(node) = report.searches.iter().find_map(|search| search.nodes_down.first()) {
+        let message = format!("node {node} was down, so the rate is not the whole cluster's");
+        found.add("node_down", message, "start it, and test again");
+    }
+    let goal = &report.settings.goal;
+    let disk_share = report.best().filter(|_| goal.cold_readers > 0).and_then(|best| {
+        let bytes = f64::from(goal.cold_readers) * goal.stored_bytes();
+        best.at_best(|trial| Some(trial.disk_read_bytes_per_s? / (trial.achieved_per_s * bytes)))
+    });
+    if let Some(share) = disk_share.filter(|&share| share < COLD_SHARE) {
+        let message = format!("the cold readers got only {:.0}% from the disk", share * 100.0);
+        found.add("warm_backlog", message, "raise --backlog above the brokers' memory");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::examples::{report, sustained};
+    use super::super::report::ClusterFacts;
     use super::*;
     use crate::io::Driver;
 
@@ -212,7 +234,7 @@ mod tests {
 
     #[test]
     fn each_fault_raises_its_own_warning_and_no_other() {
-        let faults: [(&str, Change); 20] = [
+        let faults: [(&str, Change); 23] = [
             ("no_driver", |f, _| f.backend = Some(Err("it is blocked".into()))),
             ("io_uring_blocked", |f, _| epoll(f, Caching::Direct, Some("it is blocked"))),
             ("no_direct_io", |f, _| epoll(f, Caching::Buffered, None)),
@@ -235,11 +257,19 @@ mod tests {
             ("online_discard", |f, r| {
                 (f.mount_options, r.sustained) = ("discard".into(), Some(sustained(1, 1)));
             }),
+            ("shared_machine", |_, r| {
+                r.cluster = Some(ClusterFacts { spawned: true, ..ClusterFacts::default() });
+            }),
+            ("node_down", |_, r| r.searches[0].nodes_down = vec![2]),
+            ("warm_backlog", |_, r| {
+                r.settings.goal.cold_readers = 1;
+                r.searches[0].trials[1].disk_read_bytes_per_s = Some(1e6);
+            }),
             ("busy_machine", |f, _| f.other_load_cores = Some(0.5)),
             ("debug_build", |f, _| f.is_debug_build = true),
         ];
         for (code, fault) in faults {
-            assert_eq!(warnings(fault).iter().map(|w| w.code).collect::<Vec<_>>(), [code]);
+            assert_eq!(warnings(fault).into_iter().map(|w| w.code).collect::<Vec<_>>(), [code]);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Report, Sustained, Table};
+use super::super::report::{Report, Sustained};
+use super::{Table, server};
 use crate::perf::report::chart::{Axis, Scale, Series, figure};
 use crate::perf::report::html::{LATENCY, RATE, TIME, page};
 use crate::perf::report::markup::{escaped, run_class};
@@ -13,30 +14,32 @@ const PLOT_POINTS: usize = 400;
 const ASKED: usize = 7;
 
 pub fn html(report: &Report) -> String {
-    let mut body = format!("<p class=\"about\">{}</p>\n", escaped(&report.dir));
-    for sentence in super::summary(report) {
+    let mut body = format!("<p class=\"about\">{}</p>\n", escaped(server::subject(report)));
+    for sentence in server::summary(report) {
         let _ = writeln!(body, "<p><strong>{}</strong></p>", escaped(&sentence));
     }
-    for (heading, evidence) in super::bottlenecks(report) {
+    for (heading, evidence) in server::bottlenecks(report) {
         let _ = writeln!(body, "<p><strong>{heading}.</strong> {}</p>", escaped(evidence));
     }
-    for warning in super::warnings(report) {
+    for warning in server::warnings(report) {
         let text = escaped(&warning);
         let _ = writeln!(body, r#"<p class="warning run1">Warning: {text}.</p>"#);
     }
     let drift = report.sustained.iter().map(|run| drift(run, report.settings.goal.p99_us));
     let plots: String = drift.chain([searches(report), disk(report)]).collect();
 
-    let setup = super::setup(report).into_iter().map(|(name, value)| vec![name.into(), value]);
+    let setup = server::setup(report).into_iter().map(|(name, value)| vec![name.into(), value]);
     let setup = Table { title: "Server".into(), rows: [vec![]].into_iter().chain(setup).collect() };
-    let tables = [super::rates(report), Some(setup), super::disk(report)].into_iter();
-    let tables = tables.chain(report.searches.iter().map(super::trials)).flatten();
-    let tables: String = tables.map(tabulate).collect();
+    let tables =
+        [server::rates(report), Some(setup), server::disk(report), server::disk_reads(report)];
+    let trials = report.all_searches().map(|search| server::trials(report, search));
+    let tables: String =
+        tables.into_iter().chain(trials).flatten().map(|it| tabulate(&it)).collect();
     let _ = write!(
         body,
         "<div class=\"plots\">\n{plots}</div>\n<div class=\"tables\">\n{tables}</div>\n"
     );
-    page("keelmq capacity", &escaped(&report.dir), &body)
+    page("keelmq capacity", &escaped(server::subject(report)), &body)
 }
 
 fn drift(run: &Sustained, target_us: u64) -> String {
@@ -50,11 +53,13 @@ fn drift(run: &Sustained, target_us: u64) -> String {
     let p99s = points.iter().filter_map(|(time_s, at)| Some((time_s / unit_s, at.p99_us? as f64)));
     let end = run.duration_s / unit_s;
     let rates = [
-        level("offered", run.rate_per_s, end),
+        level("offered", run.rate_per_s as f64, end),
         Series { run: 0, label: "carried", points: rates.collect() },
     ];
-    let p99s =
-        [level("target", target_us, end), Series { run: 0, label: "p99", points: p99s.collect() }];
+    let p99s = [
+        level("target", target_us as f64, end),
+        Series { run: 0, label: "p99", points: p99s.collect() },
+    ];
     keyed("Sustained: messages a second", axis(), RATE, &rates)
         + &keyed("Sustained: p99", axis(), LATENCY, &p99s)
 }
@@ -62,9 +67,9 @@ fn drift(run: &Sustained, target_us: u64) -> String {
 /// Every trial's p99 against its rate. The line of a rate that was tried twice runs through both.
 fn searches(report: &Report) -> String {
     let labels: Vec<_> =
-        report.searches.iter().map(|search| super::shards(search.shards)).collect();
+        report.all_searches().map(|search| server::place(report, search)).collect();
     let mut series = Vec::new();
-    for (run, (search, label)) in report.searches.iter().zip(&labels).enumerate() {
+    for (run, (search, label)) in report.all_searches().zip(&labels).enumerate() {
         let mut points: Vec<_> = (search.trials.iter())
             .filter_map(|trial| Some((trial.rate_per_s as f64, trial.p99_us? as f64)))
             .collect();
@@ -72,7 +77,7 @@ fn searches(report: &Report) -> String {
         series.push(Series { run, label, points });
     }
     let end = series.iter().flat_map(|line| &line.points).map(|point| point.0).reduce(f64::max);
-    series.extend(end.map(|end| level("target", report.settings.goal.p99_us, end)));
+    series.extend(end.map(|end| level("target", report.settings.goal.p99_us as f64, end)));
     keyed("Search: p99 by offered messages a second", RATE, LATENCY, &series)
 }
 
@@ -92,12 +97,12 @@ fn disk(report: &Report) -> String {
 }
 
 /// A level line from zero to `end`.
-fn level(label: &str, value: u64, end: f64) -> Series<'_> {
-    Series { run: ASKED, label, points: vec![(0.0, value as f64), (end, value as f64)] }
+pub fn level(label: &str, value: f64, end: f64) -> Series<'_> {
+    Series { run: ASKED, label, points: vec![(0.0, value), (end, value)] }
 }
 
 /// A figure with a legend of its own, because a colour means something else in each.
-fn keyed(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> String {
+pub fn keyed(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> String {
     let key = |line: &Series| {
         format!(r#"<span class="key {}">{}</span>"#, run_class(line.run), escaped(line.label))
     };
@@ -108,9 +113,9 @@ fn keyed(title: &str, x_axis: Axis, y_axis: Axis, series: &[Series]) -> String {
     }
 }
 
-fn tabulate(Table { title, rows }: Table) -> String {
+pub fn tabulate(Table { title, rows }: &Table) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(1);
-    let title = escaped(&title);
+    let title = escaped(title);
     let mut out =
         format!("<table>\n<tr class=\"section\"><th colspan=\"{columns}\">{title}</th></tr>\n");
     for (number, row) in rows.iter().enumerate() {
@@ -130,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_page_plots_the_drift_and_keeps_text_as_text() {
-        let (dir, error) = ("<script>".into(), Some("<script>".into()));
+        let (dir, error) = (Some("<script>".into()), Some("<script>".into()));
         let page = html(&Report { dir, error, sustained: Some(sustained(5000, 70)), ..report() });
         assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
         assert_eq!(page.matches("<svg").count(), 4);

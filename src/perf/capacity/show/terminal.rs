@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Report, Sustained, Table, span};
+use super::super::report::{Report, Sustained};
+use super::{Table, server, span};
 use crate::perf::report::html::RATE;
 use crate::perf::report::{aligned, micros, printable};
 
@@ -12,29 +13,34 @@ const PLOT_ROWS: usize = 6;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn terminal(report: &Report) -> String {
-    let setup = super::setup(report).into_iter();
+    let setup = server::setup(report).into_iter();
     let setup = setup.map(|(name, value)| format!("  {name:12}{}\n", printable(&value)));
-    let mut parts = vec![format!("Server\n{}", setup.collect::<String>())];
-    parts.extend([super::disk(report), super::rates(report)].into_iter().flatten().map(table));
+    let machine = if report.dir.is_some() { "Server" } else { "Generator and cluster" };
+    let mut parts = vec![format!("{machine}\n{}", setup.collect::<String>())];
+    let tables = [server::disk(report), server::disk_reads(report), server::rates(report)];
+    parts.extend(tables.iter().flatten().map(table));
     parts.extend(
-        super::bottlenecks(report)
+        server::bottlenecks(report)
             .map(|(heading, evidence)| format!("{heading}\n{}", wrapped("  ", evidence))),
     );
     parts.extend(report.sustained.iter().flat_map(|run| drift(run, report.settings.goal.p99_us)));
-    let warnings = super::warnings(report);
+    let warnings = server::warnings(report);
     parts.push(warnings.map(|warning| wrapped("Warning: ", &format!("{warning}."))).collect());
-    parts.push(super::summary(report).iter().map(|sentence| wrapped("", sentence)).collect());
+    parts.push(server::summary(report).iter().map(|sentence| wrapped("", sentence)).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
 
-fn table(Table { title, rows }: Table) -> String {
-    let lines = rows.into_iter().map(|mut cells| (format!("  {}", cells.remove(0)), cells));
-    format!("{title}\n{}", aligned(&lines.collect::<Vec<_>>()))
+pub fn table(Table { title, rows }: &Table) -> String {
+    let lines = rows.iter().map(|cells| {
+        let mut cells = cells.iter().map(|cell| printable(cell));
+        (format!("  {}", cells.next().unwrap_or_default()), cells.collect())
+    });
+    format!("{}\n{}", printable(title), aligned(&lines.collect::<Vec<_>>()))
 }
 
 /// `text` after `lead`, broken between words. Later lines are indented.
-fn wrapped(lead: &str, text: &str) -> String {
+pub fn wrapped(lead: &str, text: &str) -> String {
     let (mut out, mut line) = (String::new(), lead.to_owned());
     for word in printable(text).split(' ') {
         if line.chars().count() + word.chars().count() > WIDTH {
@@ -77,7 +83,7 @@ fn bars(values: &[f64], label: fn(f64) -> String) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::examples::{report, sustained};
+    use super::super::super::examples::{doubt, report, sustained};
     use super::*;
 
     #[test]
@@ -88,8 +94,19 @@ mod tests {
     }
 
     #[test]
+    fn an_inconclusive_rate_is_shown_as_a_lower_bound() {
+        let mut report = Report { inconclusive: Some(doubt()), ..report() };
+        report.searches[0].inconclusive = Some(doubt());
+        for text in [terminal(&report), super::super::html(&report)] {
+            assert!(text.contains("Capacity: at least 200,000"), "{text}");
+            assert!(text.contains("Inconclusive: the machine was busy"), "{text}");
+            assert_eq!(text.matches("at least 200,000").count(), 2, "{text}");
+        }
+    }
+
+    #[test]
     fn a_report_fits_the_terminal_and_cannot_steer_it() {
-        let (dir, error) = ("\x1b[2J".into(), Some("\x1b[2J".into()));
+        let (dir, error) = (Some("\x1b[2J".into()), Some("\x1b[2J".into()));
         let text =
             terminal(&Report { dir, error, sustained: Some(sustained(120, 70)), ..report() });
         assert!(text.lines().all(|line| line.chars().count() <= WIDTH), "{text}");

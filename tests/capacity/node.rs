@@ -1,36 +1,18 @@
-//! `keelmq capacity`, run as a user runs it. No test expects any speed of the machine.
-
-pub mod common;
+//! The test of one server.
 
 use std::fs;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::{Child, Command};
 
-use common::filter::{Without, without};
-use common::{keelmq, temp_dir, wait_for};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
 
+use crate::common::filter::{Without, without};
+use crate::common::{keelmq, temp_dir, wait_for};
+use crate::{entries, finish, json_of, list, start, start_in};
+
 const QUICK: &str = "--shards 1 --space 320MiB";
-
-/// Starts a test in a process group of its own, as a shell does.
-fn start(mut command: Command, dir: &Path, flags: &str) -> Child {
-    command.arg("capacity").arg(dir).args(flags.split(' ')).process_group(0);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-}
-
-/// The exit status, standard output and standard error.
-fn finish(child: Child) -> (i32, String, String) {
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
-}
-
-fn entries(dir: &Path) -> Vec<PathBuf> {
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
 
 /// Waits for the broker that a test starts, and gives its process.
 fn broker_of(test: &Child) -> Pid {
@@ -71,6 +53,42 @@ fn a_whole_test_reports_what_it_measured_and_leaves_only_what_was_there() {
     assert!(fs::read_to_string(page).unwrap().contains("<svg"));
     assert_eq!(entries(dir.path()), [dir.path().join("probe")]);
     assert_eq!(fs::read_to_string(dir.path().join("probe")).unwrap(), "mine");
+}
+
+#[test]
+fn readers_of_a_mix_file_run_in_every_trial_and_the_report_can_be_read_back() {
+    let (dir, out) = (temp_dir(), temp_dir());
+    let mix =
+        "\u{feff}size = '64KiB'\r\n\r\nconsumers = 2\r\ncold_readers = 2\r\nbacklog = '8MiB'\r\n";
+    fs::write(out.path().join("mix.toml"), mix).unwrap();
+    let mut command = keelmq();
+    command.current_dir(out.path());
+    let flags = "--shards 1 --space 400MiB --trial 100ms --p99 1m --mix mix.toml --json";
+    let report = json_of(start(command, dir.path(), flags));
+
+    assert!(report["settings"]["consumers"] == 2 && report["settings"]["size_bytes"] == 65_536);
+    let patterns = list(&report["disk_reads"]).iter().map(|probe| {
+        assert!(probe["bytes_per_s"].as_f64() > Some(0.0), "{probe}");
+        probe["pattern"].as_str().unwrap()
+    });
+    assert_eq!(Vec::from_iter(patterns), ["sequential", "sequential", "random", "random"]);
+    let trials = list(&report["searches"][0]["trials"]);
+    for trial in trials {
+        assert!(trial["consumers"]["end_to_end_p99_us"].is_u64(), "{trial}");
+        let rates = [trial, &trial["consumers"], &trial["cold_readers"]]
+            .map(|it| it["achieved_per_s"].as_f64().unwrap());
+        let least_per_s = 0.97 * trial["rate_per_s"].as_f64().unwrap();
+        assert_eq!(trial["passed"], rates.iter().all(|&rate| rate >= least_per_s), "{trial}");
+    }
+    assert!(trials.iter().any(|trial| trial["cold_readers"]["fetch_p99_us"].is_u64()));
+    assert_eq!(report["verdict"] == "inconclusive", report["inconclusive"].is_object());
+    assert!((1..=400 << 20).contains(&report["peak_space_bytes"].as_u64().unwrap()));
+    assert!(entries(dir.path()).is_empty());
+
+    fs::write(out.path().join("mine.json"), report.to_string()).unwrap();
+    let (_, stdout, stderr) = finish(start_in(out.path(), "--compare mine.json --json"));
+    let comparison: Value = serde_json::from_str(&stdout).expect(&stderr);
+    assert!(comparison["machines"][0]["figures"]["random_reads_per_s"].is_f64(), "{stdout}");
 }
 
 #[test]
