@@ -93,8 +93,8 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Measure what commits, rebalances, idle partitions and transactions cost a keelmq
     BenchClients(bench_clients::Args),
-    /// Qualify a server: measure its disk, and the highest message rate within a latency target
-    Capacity(capacity::Args),
+    /// Qualify a server, a cluster or a network; compare the reports, and size a cluster from them
+    Capacity(Box<capacity::Args>),
     /// Print a script that completes keelmq's commands in a shell
     Completions {
         /// The shell that will read it
@@ -124,7 +124,7 @@ impl Command {
             Self::Client(args) => client::run(args),
             Self::Bench(args) => bench::run(*args),
             Self::BenchClients(args) => bench_clients::run(args),
-            Self::Capacity(args) => capacity::run(args),
+            Self::Capacity(args) => capacity::run(*args),
             Self::Completions { shell } => completions(shell),
         }
     }

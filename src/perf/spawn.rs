@@ -210,12 +210,6 @@ impl OwnBroker {
         self.child.id()
     }
 
-    /// The broker's last log lines as an error, if it has exited; otherwise `error`.
-    pub fn explain(&mut self, error: Error) -> Error {
-        std::thread::sleep(DYING_TIME);
-        self.exit().map_or(error, Error::BrokerExited)
-    }
-
     /// Its exit status and last log lines, if it has exited by itself.
     pub fn exit(&mut self) -> Option<String> {
         // Without a log reader the broker has been ended already, and an error has its last lines.
