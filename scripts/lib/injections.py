@@ -111,17 +111,19 @@ def paused(rig: Rig) -> Trials:
 
 def cpu_quota(rig: Rig) -> Trials:
     """The quota of the broker's own control group falls from 2 cores to 1 ms in 200, for 0.4 s."""
-    with cgroups.created("cpu", "spikes") as group, rig.broker() as subject:
-        group.limit_cpu(2 * PERIOD_US, PERIOD_US)
-        group.add(subject.process.pid)
-        while True:
+    # Several stalls in a row make a shard pace its commits, which outlasts the trial and is a
+    # cause of its own. So each trial has a new broker.
+    while True:
+        with cgroups.created("cpu", "spikes") as group, rig.broker() as subject:
+            group.limit_cpu(2 * PERIOD_US, PERIOD_US)
+            group.add(subject.process.pid)
             with rig.bench(subject) as run, run.injecting():
                 group.limit_cpu(TIGHT_QUOTA_US, PERIOD_US)
                 try:
                     time.sleep(HOLD_S)
                 finally:
                     group.limit_cpu(2 * PERIOD_US, PERIOD_US)
-            yield run.judge("cpu_quota")
+        yield run.judge("cpu_quota")
 
 
 def cpu_contention(rig: Rig) -> Trials:

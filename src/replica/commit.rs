@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use super::request::{Answer, Answers, Appended, Durability};
 use crate::base::ids::Ticket;
-use crate::base::position::LogPosition;
+use crate::base::position::{LogPosition, Offset};
 use crate::base::time::Moment;
 use crate::format::checkpoint::Totals;
 use crate::partition::LogError;
@@ -17,7 +17,16 @@ struct Level {
     reached: LogPosition,
     /// The end of the last append that has been answered.
     acknowledged: LogPosition,
-    acks: VecDeque<(LogPosition, Ticket, Appended)>,
+    acks: VecDeque<Ack>,
+}
+
+/// An [`Appended`] that waits. It has no path yet, so that a long queue takes less of the CPU's cache.
+struct Ack {
+    end: LogPosition,
+    ticket: Ticket,
+    base_offset: Offset,
+    append_time_ms: Option<i64>,
+    start: Offset,
 }
 
 /// Tells what the batch with this end has gone through.
@@ -26,14 +35,18 @@ pub trait Paths: FnMut(LogPosition) -> Option<AppendPath> {}
 impl<T: FnMut(LogPosition) -> Option<AppendPath>> Paths for T {}
 
 impl Level {
+    #[inline]
     fn reach(&mut self, position: LogPosition, mut paths: impl Paths, answers: &mut Answers) {
         self.reached = self.reached.max(position);
-        while let Some((end, ticket, appended)) =
-            self.acks.pop_front_if(|ack| ack.0 <= self.reached)
+        while let Some(Ack { end, ticket, base_offset, append_time_ms, start }) =
+            self.acks.pop_front_if(|ack| ack.end <= self.reached)
         {
             self.acknowledged = end;
-            let path = paths(end).unwrap_or(appended.path);
-            answers.push((ticket, Ok(Answer::Appended(Appended { path, ..appended }))));
+            let path = paths(end).unwrap_or_default();
+            answers.push((
+                ticket,
+                Ok(Answer::Appended(Appended { base_offset, append_time_ms, start, path })),
+            ));
         }
     }
 }
@@ -76,7 +89,10 @@ impl Commit {
 
     /// The end of the first append that has yet to be acknowledged.
     pub fn first_awaited(&self) -> Option<LogPosition> {
-        [&self.written, &self.committed].into_iter().filter_map(|it| Some(it.acks.front()?.0)).min()
+        [&self.written, &self.committed]
+            .into_iter()
+            .filter_map(|it| Some(it.acks.front()?.end))
+            .min()
     }
 
     pub fn oldest_uncommitted(&self) -> Option<Moment> {
@@ -97,8 +113,9 @@ impl Commit {
             Durability::Written => &mut self.written,
             Durability::Synced | Durability::AlwaysSynced => &mut self.committed,
         };
-        level.acks.push_back((end, ticket, appended));
-        level.reach(level.reached, |_| None, answers);
+        let Appended { base_offset, append_time_ms, start, path } = appended;
+        level.acks.push_back(Ack { end, ticket, base_offset, append_time_ms, start });
+        level.reach(level.reached, |_| Some(path), answers);
     }
 
     /// Returns the slots of the uncommitted entries that this has acknowledged.
@@ -137,12 +154,12 @@ impl Commit {
 
     pub fn refuse_all(&mut self, error: LogError, answers: &mut Answers) {
         let acks = self.written.acks.drain(..).chain(self.committed.acks.drain(..));
-        answers.extend(acks.map(|(_, ticket, _)| (ticket, Err(error))));
+        answers.extend(acks.map(|ack| (ack.ticket, Err(error))));
     }
 
     /// Refuses only those that have asked for the commit.
     pub fn refuse_synced(&mut self, error: LogError, answers: &mut Answers) {
-        answers.extend(self.committed.acks.drain(..).map(|(_, ticket, _)| (ticket, Err(error))));
+        answers.extend(self.committed.acks.drain(..).map(|ack| (ack.ticket, Err(error))));
     }
 
     /// About what its queues and the log's timeline take, which all grow alike.

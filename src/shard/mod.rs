@@ -296,7 +296,7 @@ impl<P: Protocol> Shard<P> {
         polls: bool,
         completions: &mut Vec<Completion>,
     ) {
-        let tick = self.recorder.stalls.as_ref().and_then(StallWatch::deadline);
+        let tick = self.recorder.stalls.as_ref().and_then(|it| it.deadline(now));
         let (deadline, is_gathering) =
             (earliest([self.deadline(), tick]), self.engine.is_gathering());
         let deadline = match deadline {

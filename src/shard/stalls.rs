@@ -100,8 +100,10 @@ impl StallWatch {
     }
 
     #[inline]
-    pub fn deadline(&self) -> Option<Moment> {
-        Some(self.window.reading.at + TICK).filter(|&it| it < self.active_until)
+    pub fn deadline(&self, now: Moment) -> Option<Moment> {
+        // A timer that is due before the scheduler's next tick has to be programmed into the hardware, and in a virtual
+        // machine that takes microseconds. So this one is always a whole tick away.
+        (now < self.active_until).then_some(now + TICK)
     }
 
     /// The shard goes to sleep `now`, and wants its next turn at `deadline`.

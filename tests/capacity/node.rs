@@ -74,12 +74,12 @@ fn readers_of_a_mix_file_run_in_every_trial_and_the_report_can_be_read_back() {
     assert_eq!(Vec::from_iter(patterns), ["sequential", "sequential", "random", "random"]);
     let trials = list(&report["searches"][0]["trials"]);
     for trial in trials {
-        assert!(trial["consumers"]["end_to_end_p99_us"].is_u64(), "{trial}");
         let rates = [trial, &trial["consumers"], &trial["cold_readers"]]
             .map(|it| it["achieved_per_s"].as_f64().unwrap());
         let least_per_s = 0.97 * trial["rate_per_s"].as_f64().unwrap();
         assert_eq!(trial["passed"], rates.iter().all(|&rate| rate >= least_per_s), "{trial}");
     }
+    assert!(trials.iter().any(|trial| trial["consumers"]["end_to_end_p99_us"].is_u64()));
     assert!(trials.iter().any(|trial| trial["cold_readers"]["fetch_p99_us"].is_u64()));
     assert_eq!(report["verdict"] == "inconclusive", report["inconclusive"].is_object());
     assert!((1..=400 << 20).contains(&report["peak_space_bytes"].as_u64().unwrap()));

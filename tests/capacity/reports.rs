@@ -15,6 +15,12 @@ fn save(dir: &Path, name: &str, change: impl FnOnce(&mut Value)) {
     let mut report: Value = serde_json::from_str(OLD).unwrap();
     (report["warnings"], report["verdict"]) = (json!([]), json!("conclusive"));
     change(&mut report);
+    let rate = report["max_rate_per_s"].clone();
+    report["searches"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|it| it["max_rate_per_s"] = rate.clone());
     fs::write(dir.join(format!("{name}.json")), report.to_string()).unwrap();
 }
 
@@ -65,6 +71,14 @@ fn an_old_report_sizes_what_it_has_measured_and_refuses_the_rest() {
     assert!(sizing["all_up"]["nodes"] == 12 && sizing["one_down"]["nodes"] == 13, "{sizing}");
     assert_eq!(sizing["one_down"]["first_limit"], "disk_space");
 
+    for rate in (200_000..500_000).step_by(37_250) {
+        let sizing =
+            json_of(start_in(dir.path(), &format!("--sizing old.json --rate {rate} --json")));
+        assert!(
+            sizing["one_down"]["nodes"].as_u64() >= sizing["all_up"]["nodes"].as_u64(),
+            "{sizing}"
+        );
+    }
     let (status, stdout, _) = finish(start_in(dir.path(), flags));
     assert!(status == 0 && stdout.contains("Disk space is not judged"), "{stdout}");
     for (flags, expected_status, cause) in [

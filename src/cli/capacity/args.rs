@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["listen", "compare", "sizing"])]
     pub trial: Duration,
     /// The most disk space to use at once, over all replicas [default: 32GiB of messages, at most
-    /// half of what is free; with --broker, 8GiB of messages]
+    /// half of what is free; with --broker, 8GiB of messages; either beside any backlog and the brokers' own files]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = "Load")]
     #[arg(conflicts_with_all = NO_BROKER)]
     pub space: Option<u64>,

@@ -50,13 +50,29 @@ fn of_miss(miss: &Trial, search: &Search, report: &Report, cpu_count: usize) -> 
     }
     let other_cores = miss.other_load_cores.filter(|&cores| is_busy(cores, cpu_count));
     let (cause, what) = match (verdict::bottleneck(miss, search, report).kind, other_cores) {
-        (Limit::DiskBandwidth | Limit::DiskReads, _) => return None,
+        (Limit::DiskBandwidth | Limit::DiskReads, _)
+            if verdict::was_disk_busy(miss, search, report) =>
+        {
+            return None;
+        }
         (_, Some(cores)) => {
             (Cause::OtherLoad, format!("other programs or the hypervisor took {cores:.1} CPUs"))
         }
         (Limit::Generator, _) => (Cause::Generator, "the load generator was at its limit".into()),
         (Limit::SharedCpus, _) => {
             (Cause::Generator, "the load generator competed for the broker's CPUs".into())
+        }
+        (Limit::Cluster, _)
+            if !is_local
+                && report
+                    .cluster
+                    .as_ref()
+                    .is_some_and(|it| it.generator_link_bytes_per_s.is_none()) =>
+        {
+            (
+                Cause::Generator,
+                "the generator's network link, whose speed is not known, may have been full".into(),
+            )
         }
         (Limit::LatencySpikes, _) => match SpikeCause::main(&miss.spike_causes)? {
             trace::Cause::Generator => (Cause::Generator, "the load generator stalled".into()),

@@ -3,6 +3,7 @@
 //! Each trial writes to new topics, is cut short if it would overflow the space, and ends only when
 //! its topics are deleted. So any number of trials fit in the same space.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -29,6 +30,8 @@ const INDEX_PART: u64 = 100;
 /// An election may refuse a deletion, and is over long before the last of these.
 const DELETIONS: u32 = 4;
 const DELETION_PAUSE: Duration = Duration::from_secs(1);
+/// Apache Kafka keeps the files of a deleted topic for a minute.
+const DELETION_DELAY: Duration = Duration::from_secs(65);
 /// What a cluster answers while leaders change or followers drop out.
 const DISRUPTIONS: [ResponseError; 6] = [
     ResponseError::NotLeaderOrFollower,
@@ -45,6 +48,8 @@ pub struct TrialRunner<'a> {
     backlog: Option<Backlog>,
     /// The reading from when the runner began.
     others: OtherLoad,
+    /// When each trial's topics were deleted, and their bytes, while a broker may still have them.
+    deleted: VecDeque<(Instant, u64)>,
     pub cpus: Cpus,
 }
 
@@ -58,7 +63,7 @@ impl<'a> TrialRunner<'a> {
         let (goal, cpus) = (&test.settings.goal, site.cpus());
         allow_open_files(site.layout().connections(goal) + 4 * cpus.generator.len() as u64)?;
         let others = OtherLoad::read(&test.settings.cpus, site.pids());
-        let mut runner = Self { test, site, backlog: None, others, cpus };
+        let mut runner = Self { test, site, backlog: None, others, deleted: VecDeque::new(), cpus };
         let outcome = match goal.cold_readers {
             0 => work(&mut runner),
             _ => runner.with_topics(|runner, topics| {
@@ -119,6 +124,8 @@ impl<'a> TrialRunner<'a> {
         let (warmup, duration) =
             layout.fit(duration, rate_per_s, &test.settings.goal, test.space_bytes);
         let workload = Workload { warmup, duration, ..layout.live(goal, rate_per_s) };
+        let messages = rate_per_s as f64 * (warmup + duration).as_secs_f64();
+        self.await_deletions((messages * goal.stored_bytes()) as u64 * u64::from(layout.replicas))?;
         test.settle()?;
         let used_bytes = || test.scratch.map(Scratch::used_bytes);
         let idle_bytes = used_bytes();
@@ -143,6 +150,8 @@ impl<'a> TrialRunner<'a> {
             self.site.check_members()?;
         }
         let trial = outcome?;
+        self.deleted
+            .extend((!self.site.members.is_keelmq).then(|| (Instant::now(), trial.written_bytes)));
         if let Some((scratch, idle_bytes)) = test.scratch.zip(idle_bytes) {
             let backlog_bytes = layout.backlog_bytes(&test.settings.goal);
             let residue_bytes = RESIDUE_BYTES * u64::from(layout.nodes)
@@ -209,6 +218,21 @@ impl<'a> TrialRunner<'a> {
         let progress = &|progress: perf::Progress| watch(progress.phase);
         Run { settings, interrupt: self.test.interrupt, progress }
             .measure(topics, MeasuredBroker::outside(&pids))
+    }
+
+    /// Waits until the space has room for so many bytes beside what has been deleted and may not be freed yet.
+    fn await_deletions(&mut self, bytes: u64) -> Result<(), Error> {
+        let layout = self.site.layout();
+        let backlog_bytes =
+            layout.backlog_bytes(&self.test.settings.goal) * u64::from(layout.replicas);
+        let room_bytes = self.test.space_bytes.saturating_sub(backlog_bytes + bytes);
+        while self.deleted.iter().map(|it| it.1).sum::<u64>() > room_bytes {
+            check_interrupt(self.test.interrupt)?;
+            if self.deleted.pop_front_if(|it| it.0.elapsed() >= DELETION_DELAY).is_none() {
+                std::thread::sleep(POLL);
+            }
+        }
+        Ok(())
     }
 
     fn await_space(&self, scratch: &Scratch, most_bytes: u64) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Which nodes of a cluster are up, by the cluster's own account.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use kafka_protocol::messages::DescribeClusterRequest;
 use super::Error;
 use super::context::TIMEOUT;
 use crate::client::{ClientError, Cluster, Connection, Security};
+use crate::kafka::wire::health;
 use crate::perf::check_interrupt;
 
 pub const POLL: Duration = Duration::from_millis(200);
@@ -26,7 +27,9 @@ pub struct Members {
     pub address: String,
     /// This machine's end of a connection to it.
     pub local_ip: Option<IpAddr>,
+    /// Any of them.
     pub is_on_this_machine: bool,
+    pub is_keelmq: bool,
 }
 
 impl Members {
@@ -85,11 +88,15 @@ impl Survey {
             }
         }
         let down = self.known.iter().copied().filter(|node| !up.contains(node)).collect();
-        let socket = connection.into_stream().socket;
-        let [local_ip, node_ip] =
-            [socket.local_addr(), socket.peer_addr()].map(|it| Some(it.ok()?.ip()));
-        let is_on_this_machine = node_ip.is_some_and(|ip| ip.is_loopback() || Some(ip) == local_ip);
-        Ok(Some(Members { up, down, address, local_ip, is_on_this_machine }))
+        let is_keelmq = connection.serves(health::KEY);
+        let local_ip = connection.into_stream().socket.local_addr().ok().map(|it| it.ip());
+        let addresses = up.iter().filter_map(|&node| self.cluster.address(node)).chain([&*address]);
+        // Only an address of this machine can be bound.
+        let is_on_this_machine = addresses
+            .flat_map(str::to_socket_addrs)
+            .flatten()
+            .any(|it| UdpSocket::bind((it.ip(), 0)).is_ok());
+        Ok(Some(Members { up, down, address, local_ip, is_on_this_machine, is_keelmq }))
     }
 
     /// The address that the user gave may be that of the node which is down.

@@ -134,6 +134,11 @@ fn parse(text: &str) -> Result<Saved, LeftOut> {
     if report.error.is_none() && (is_hollow || report.settings.goal.batch == 0) {
         return Err(Flaw::Damaged.because("it lacks its measurements, and names no error"));
     }
+    if report.error.is_none()
+        && report.max_rate_per_s != report.best().and_then(|it| it.max_rate_per_s)
+    {
+        return Err(Flaw::Damaged.because("its highest rate is not that of its searches"));
+    }
     if report.verdict.is_none() {
         doubt::conclude_old(&mut report);
     }

@@ -63,6 +63,12 @@ impl Uses {
     }
 }
 
+/// Whether the disk's own figures show that it was in the way.
+pub fn was_disk_busy(trial: &Trial, search: &Search, report: &Report) -> bool {
+    let Uses { writes, reads, .. } = Uses::of(trial, search, report);
+    writes.unwrap_or(0.0) + reads.unwrap_or(0.0) >= BUSY
+}
+
 /// Names what made `trial` miss. Its evidence gives every figure that the verdict rests on.
 pub fn bottleneck(trial: &Trial, search: &Search, report: &Report) -> Bottleneck {
     if let Some(disruption) = &trial.disruption {

@@ -84,7 +84,9 @@ pub fn compare(files: &[SavedFile]) -> Comparison {
     let settings = settings.unwrap_or_default();
     let counts = |it: &&Profile| it.settings == settings && it.doubt.is_none();
     let fleet = Vec::from_iter(all.iter().flatten().filter(counts));
-    let figures = all_figures().filter_map(|figure| Some((figure.name, norm(figure, &fleet)?)));
+    // The best machines are the likeliest to outrun the generator. Without their disks, faulty ones could become the norm.
+    let alike = Vec::from_iter(all.iter().flatten().filter(|it| it.settings == settings));
+    let figures = all_figures().filter_map(|figure| Some((figure.name, norm(figure, &alike)?)));
     let (figures, usual) = (BTreeMap::from_iter(figures), Usual::of(&fleet));
 
     let machine = |(file, profile): (&SavedFile, &Result<Profile, LeftOut>)| {
@@ -127,13 +129,16 @@ pub fn compare(files: &[SavedFile]) -> Comparison {
 }
 
 fn norm(figure: &Figure, fleet: &[&Profile]) -> Option<Norm> {
-    let figures = fleet.iter().flat_map(|it| &it.figures);
+    let figures = fleet.iter().filter(|it| it.is_certain(figure)).flat_map(|it| &it.figures);
     let values = Vec::from_iter(figures.filter(|it| it.0 == figure.name).map(|it| it.1));
     let middle = median(values.clone())?;
     let deviation = median(values.iter().map(|value| (value - middle).abs()).collect())?;
     // Where most machines agree exactly, the deviation is zero, and any other would stand out.
     let spread = (MAD_SCALE * deviation).max(figure.noise * middle);
-    let tolerance = (values.len() >= LEAST_MACHINES).then_some(OUTLIER_DEVIATIONS * spread);
+    // Among a few scattered machines, even one that carries nothing would be within so many deviations.
+    let widest = if figure.more_is_better { middle / 2.0 } else { f64::MAX };
+    let tolerance =
+        (values.len() >= LEAST_MACHINES).then_some(widest.min(OUTLIER_DEVIATIONS * spread));
     Some(Norm { median: middle, tolerance })
 }
 

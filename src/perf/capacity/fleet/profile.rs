@@ -1,7 +1,7 @@
 //! What the comparison takes from one report: what was asked, what was measured, and on what.
 
 use super::super::network;
-use super::super::report::{Pattern, Report, bandwidth, read_bandwidth};
+use super::super::report::{Cause, Pattern, Report, bandwidth, read_bandwidth};
 use super::super::saved::Saved;
 use crate::base::units::format_bytes;
 use crate::perf::report::{Host, grouped, micros, significant};
@@ -31,12 +31,17 @@ fn megabytes(bytes: f64) -> String {
 /// A figure, and where a report of type `R` has it.
 type Source<R> = (Figure, fn(&R) -> Option<f64>);
 
-static OF_TEST: [Source<Report>; 8] = [
+/// The figures from this one on come from the probes of the disk.
+const FIRST_OF_DISK: usize = 4;
+static OF_TEST: [Source<Report>; 9] = [
     (rate("max_rate_per_s", "messages/s", grouped), |it| {
         Some(it.max_rate_per_s.unwrap_or(0) as f64)
     }),
     (rate("node_down_rate_per_s", "with a node down", grouped), |it| {
         Some(it.node_down.as_ref()?.max_rate_per_s.unwrap_or(0) as f64)
+    }),
+    (rate("sustained_end_per_s", "sustained, at the end", grouped), |it| {
+        Some(it.sustained.as_ref()?.end.achieved_per_s)
     }),
     (time("cpu_us_per_message", "CPU a message", 0.1), |it| it.best()?.cpu_us_per_message()),
     (rate("disk_write_bytes_per_s", "write MB/s", megabytes), |it| {
@@ -80,6 +85,8 @@ pub struct Profile {
     pub facts: Words,
     pub warnings: Vec<String>,
     pub doubt: Option<String>,
+    /// The doubt is only of the generator, which has no part in the probes of the disk.
+    has_certain_disk: bool,
 }
 
 impl Profile {
@@ -88,6 +95,12 @@ impl Profile {
             Saved::Test(report) => Self::of_test(report),
             Saved::Network(report) => Self::of_network(report),
         }
+    }
+
+    /// Whether its value of that figure is more than a bound.
+    pub fn is_certain(&self, figure: &Figure) -> bool {
+        let is_of_disk = || OF_TEST[FIRST_OF_DISK..].iter().any(|it| it.0.name == figure.name);
+        self.doubt.is_none() || (self.has_certain_disk && is_of_disk())
     }
 
     fn of_test(report: &Report) -> Self {
@@ -118,6 +131,13 @@ impl Profile {
         let own = [
             ("disk size", report.disk_size_bytes.map(rough_size)),
             ("driver", report.driver.clone()),
+            (
+                "sustained run",
+                report
+                    .sustained
+                    .as_ref()
+                    .map(|it| if it.held { "held" } else { "not held" }.into()),
+            ),
             ("file I/O", report.file_io.clone()),
         ];
         Self {
@@ -127,6 +147,10 @@ impl Profile {
             facts: facts(&report.host, &report.keelmq_version, own),
             warnings: report.warnings.iter().map(|warning| warning.code.clone()).collect(),
             doubt: report.inconclusive.as_ref().map(|doubt| doubt.reason.clone()),
+            has_certain_disk: report
+                .inconclusive
+                .as_ref()
+                .is_some_and(|it| matches!(it.cause, Cause::Generator)),
         }
     }
 
@@ -140,6 +164,7 @@ impl Profile {
             facts: facts(&report.host, &report.keelmq_version, [("link", link)]),
             warnings: Vec::new(),
             doubt: report.inconclusive.as_ref().map(|doubt| doubt.reason.clone()),
+            has_certain_disk: false,
         }
     }
 }

@@ -71,6 +71,11 @@ pub fn check(
     }
     let mut sources = Sources::sort(files);
     let mut models = sources.models(report.settings.goal, Some(best.shards))?;
+    if let Some(node) =
+        models.iter().find(|it| it.report.settings.goal.p99_us != report.settings.goal.p99_us)
+    {
+        return Err(unfit(&format!("it has another --p99 than {}", node.name)));
+    }
     // The test's own nodes share the CPUs and the disk of one machine, which so bears every copy.
     let running = report.cluster.as_ref().filter(|cluster| !cluster.spawned);
     let measured_network = sources.network.map(|(_, it)| it.network.bytes_per_s());

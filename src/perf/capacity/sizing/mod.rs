@@ -98,9 +98,10 @@ pub fn size(files: &[SavedFile], demand: Demand) -> Result<Sizing, String> {
     let weakness = |node: &Node| fullest(&uses(node, &demand, demand.replicas.into())).1;
     let node = models.iter().max_by(|a, b| weakness(a).total_cmp(&weakness(b)));
     let node = node.expect("there is a model, or the sources have refused");
-    let all_up = plan(node, &demand, 0)?;
-    let one_down =
-        (demand.replicas >= USUAL_REPLICAS).then(|| plan(node, &demand, 1)).transpose()?;
+    let all_up = plan(node, &demand, demand.replicas.into(), 0)?;
+    let one_down = (demand.replicas >= USUAL_REPLICAS)
+        .then(|| plan(node, &demand, all_up.nodes, 1))
+        .transpose()?;
 
     let p99_us = node.report.settings.goal.p99_us;
     let nodes = one_down.as_ref().unwrap_or(&all_up).nodes;
@@ -151,19 +152,22 @@ pub fn size(files: &[SavedFile], demand: Demand) -> Result<Sizing, String> {
         assumptions: (node.assumptions(demand.replicas).into_iter())
             .chain(general.map(String::from))
             .collect(),
-        warnings: doubts(node).chain(warnings.into_iter().flatten()).collect(),
+        warnings: doubts(node)
+            .chain(models.iter().filter_map(drift))
+            .chain(warnings.into_iter().flatten())
+            .collect(),
         unused: sources.unused,
     })
 }
 
-/// The fewest nodes that keep the headroom while so many of them are `down`.
-fn plan(node: &Node, demand: &Demand, down: u32) -> Result<Plan, String> {
+/// The fewest nodes, from `least` on, that keep the headroom while so many of them are `down`.
+fn plan(node: &Node, demand: &Demand, least: u32, down: u32) -> Result<Plan, String> {
     let plan = |nodes: u32| {
         let resources = uses(node, demand, nodes - down);
         let (first_limit, share) = fullest(&resources);
         (share <= 1.0 - demand.headroom).then_some(Plan { nodes, first_limit, resources })
     };
-    (demand.replicas.into()..=MOST_NODES).find_map(plan).ok_or_else(|| {
+    (least..=MOST_NODES).find_map(plan).ok_or_else(|| {
         let (limit, _) = fullest(&uses(node, demand, MOST_NODES));
         format!("{MOST_NODES} nodes like {} would still run out of {}", node.name, limit.name())
     })
@@ -192,14 +196,13 @@ fn doubts(node: &Node) -> impl Iterator<Item = String> {
     let doubt = node.search.inconclusive.as_ref().map(|it| {
         format!("The report {name} is inconclusive, because {}. A node may carry more.", it.reason)
     });
-    let drift = report.sustained.as_ref().filter(|run| !run.held).map(|_| {
-        format!("The sustained run in the report {name} did not hold, so a node may carry less for long.")
-    });
     let warnings = report.warnings.iter().filter(|it| MISLEADING.contains(&it.code.as_str()));
-    doubt
-        .into_iter()
-        .chain(drift)
-        .chain(warnings.map(move |it| format!("In the report {name}, {it}.")))
+    doubt.into_iter().chain(warnings.map(move |it| format!("In the report {name}, {it}.")))
+}
+
+fn drift(Node { name, report, .. }: &Node) -> Option<String> {
+    let has_drifted = report.sustained.as_ref().is_some_and(|run| !run.held);
+    has_drifted.then(|| format!("The sustained run in the report {name} did not hold, so a node may carry less for long."))
 }
 
 impl Resource {

@@ -11,6 +11,7 @@ use crate::perf::report::{grouped, significant};
 
 /// Three replicas have cost 2.8 to 4.2 times the CPU of one (PERF.md), and this is the worst of that.
 const USUAL_FOLLOWER_COST: f64 = 1.6;
+const LEAST_FOLLOWER_COST: f64 = 0.25;
 /// Readers beyond those of the test cost at least this share of a produce each. Their measured cost
 /// is a small difference of two large figures, and group commit hides part of it.
 const LEAST_READER_COST: f64 = 0.25;
@@ -259,5 +260,7 @@ fn follower_cost(cluster: &Report, node: &Report, produce_us: f64) -> Option<f64
     };
     let best = cluster.best().filter(|_| kind(cluster) == kind(node))?;
     let followers = Some(cluster.copies(best) - 1.0).filter(|&count| count > 0.0)?;
-    Some((best.cpu_costs?.produce_us / produce_us - 1.0).max(0.0) / followers)
+    // A follower stores the same bytes as its leader. A far smaller figure shows that the two tests were not alike.
+    Some((best.cpu_costs?.produce_us / produce_us - 1.0) / followers)
+        .filter(|&it| it >= LEAST_FOLLOWER_COST)
 }

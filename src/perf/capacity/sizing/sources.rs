@@ -63,11 +63,17 @@ impl<'a> Sources<'a> {
         let rank = |node: &Node| {
             let tested = &node.report.settings.goal;
             let is_other = (tested.size_bytes, tested.batch) != (goal.size_bytes, goal.batch);
-            (is_other, node.search.inconclusive.is_some())
+            (is_other, tested.p99_us != goal.p99_us, node.search.inconclusive.is_some())
         };
         let best = models.iter().map(rank).min().ok_or_else(|| self.refusal())?;
         for node in models.extract_if(.., |node| rank(node) != best) {
-            let flaw = if rank(&node).0 != best.0 { "of other messages" } else { "inconclusive" };
+            let flaw = match rank(&node) {
+                (is_other, ..) if is_other != best.0 => "of other messages",
+                (_, has_other_target, _) if has_other_target != best.1 => {
+                    "of another latency target"
+                }
+                _ => "inconclusive",
+            };
             self.pass_over(node.name, format!("it is {flaw}, and another is not"));
         }
         Ok(models)
