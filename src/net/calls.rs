@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::timing::{Arrival, CallTiming};
 use super::{CallKey, WatchId};
-use crate::base::ids::{Requester, ShardId, Ticket};
+use crate::base::ids::{LogId, Requester, ShardId, Ticket};
 use crate::base::time::Moment;
 use crate::mail::queue::QueueRequest;
 use crate::mail::{Mail, Outcome, Outcomes, Task, Tasks, Turn};
@@ -84,6 +84,10 @@ impl<C> Calls<C> {
         slot.outcomes.reset(0);
         slot.outcomes.shrink_to(MAX_KEPT_PARTS);
         self.free.push(key);
+    }
+
+    pub fn log_of(&self, key: CallKey) -> Option<LogId> {
+        Some(self.slots[key as usize].timing.log?.1)
     }
 
     pub fn mark_as_amendment(&mut self, key: CallKey) {

@@ -82,7 +82,7 @@ pub struct Connection {
     /// When the receive ended that has completed its first request. Any later request came with that.
     completed: Option<Moment>,
     pub hold: Option<Hold>,
-    /// The log that it has last sent a task to.
+    /// The log of a request that it has lately had a reply to.
     pub last_log: Option<LogId>,
 }
 

@@ -14,7 +14,7 @@ use super::outgoing::Spares;
 use super::recorder::{Recorder, Sampled};
 use super::timing;
 use super::{CallKey, Context, LongJob, Protocol, ProtocolError, Step, WatchId};
-use crate::base::ids::{ShardId, Ticket};
+use crate::base::ids::{LogId, ShardId, Ticket};
 use crate::base::time::{Moment, Now, Throttle};
 use crate::base::work::Work;
 use crate::mail::{Client, Outcome, Task, Tasks, Turn};
@@ -36,6 +36,8 @@ pub struct Dispatcher<P: Protocol> {
     work: Work,
     pub cpu_scale: CpuScale,
     pub recorder: Recorder,
+    /// The first call that is being answered, if the recorder wants it.
+    sampled: Option<Sampled>,
 }
 
 /// The parts of a [`Context`] that the dispatcher keeps from call to call.
@@ -82,6 +84,7 @@ impl<P: Protocol> Dispatcher<P> {
             buffers: Buffers::default(),
             cpu_scale: CpuScale::new(),
             recorder: Recorder::new(shard),
+            sampled: None,
             work: Work::default(),
         }
     }
@@ -164,9 +167,6 @@ impl<P: Protocol> Dispatcher<P> {
         }
         self.work += TASK_WORK * self.buffers.tasks.as_slice().len();
         let is_ordered = connection.overlaps();
-        if let Some(route) = self.buffers.tasks.as_slice().first().and_then(Task::route) {
-            connection.last_log = Some(route.log);
-        }
         self.calls.scatter(call, &mut self.buffers.tasks, wake_by, is_ordered, turn);
     }
 
@@ -211,7 +211,8 @@ impl<P: Protocol> Dispatcher<P> {
         admission: &Admission,
         turn: &mut Turn,
     ) -> Result<(), ProtocolError> {
-        let (mut sampled, now) = (None::<Sampled>, turn.now.moment);
+        // The first to be answered is the oldest, so the recorder needs only a count of the others.
+        let (mut replies_made, now) = (0, turn.now.moment);
         while connection.state != State::Aborted
             && !self.has_done_a_slice()
             && !(connection.is_streaming && connection.is_backed_up())
@@ -225,15 +226,15 @@ impl<P: Protocol> Dispatcher<P> {
             else {
                 break;
             };
-            let is_wanted = self.recorder.wants(timing, now) && !connection.is_streaming;
-            // The first is the oldest, so the others need only be counted.
-            let sample = (is_wanted && sampled.is_none()).then(|| P::timed_api(call)).flatten();
-            let sample = sample.map(|api| Sampled {
-                api,
-                timing: *timing,
-                append: timing::last_append(outcomes),
-                count: 1,
-            });
+            if replies_made == 0 {
+                connection.last_log = timing.log.map(|it| it.1).or(connection.last_log);
+                let is_wanted = self.recorder.wants(timing, now) && !connection.is_streaming;
+                self.sampled = is_wanted.then(|| P::timed_api(call)).flatten().map(|api| Sampled {
+                    api,
+                    timing: *timing,
+                    append: timing::last_append(outcomes),
+                });
+            }
             let mut context = self.buffers.context(&connection.client, turn.catalog, turn.now);
             (context.call, context.is_ending) = (Some(first), is_ending);
             context.is_short_of_memory = admission.is_short_of_memory(connection.lane());
@@ -249,11 +250,7 @@ impl<P: Protocol> Dispatcher<P> {
                 Ok(Step::Scattered) => self.start_round(first, connection, long_job, wake_by, turn),
                 Ok(Step::Continued) => connection.is_streaming = true,
                 Ok(Step::Replied) => {
-                    match &mut sampled {
-                        Some(it) => it.count += u32::from(is_wanted),
-                        None if is_wanted => sampled = sample,
-                        None => {}
-                    }
+                    replies_made += 1;
                     connection.note_reply(now);
                     connection.pop_call();
                     self.calls.remove(first, turn.outbox);
@@ -265,8 +262,10 @@ impl<P: Protocol> Dispatcher<P> {
                 }
             }
         }
-        if let Some(sampled) = sampled {
-            self.recorder.note_requests(sampled, &connection.client, now);
+        if replies_made > 0
+            && let Some(sampled) = self.sampled.take()
+        {
+            self.recorder.note_requests(sampled, replies_made, &connection.client, now);
         }
         Ok(())
     }
@@ -284,7 +283,13 @@ impl<P: Protocol> Dispatcher<P> {
         self.calls.send_watches(&mut self.buffers.watches, turn.outbox);
     }
 
+    /// The log that the connection's last request is for, or else one that it has had a reply for.
+    pub fn last_log(&self, connection: &Connection) -> Option<LogId> {
+        connection.last_call().and_then(|it| self.calls.log_of(it)).or(connection.last_log)
+    }
+
     /// Returns the call's connection if this outcome ends the call's round.
+    #[inline]
     pub fn gather(
         &mut self,
         call: CallKey,

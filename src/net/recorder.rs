@@ -20,8 +20,6 @@ pub struct Sampled {
     pub api: TimedApi,
     pub timing: CallTiming,
     pub append: Option<AppendPath>,
-    /// It and the others that were slow.
-    pub count: u32,
 }
 
 /// An estimate that takes a step towards each sample. Its first steps are large.
@@ -76,7 +74,8 @@ impl Recorder {
 
     pub fn note_requests(
         &mut self,
-        Sampled { api, timing, append, count }: Sampled,
+        Sampled { api, timing, append }: Sampled,
+        count: u32,
         client: &mail::Client,
         now: Moment,
     ) {

@@ -105,7 +105,9 @@ impl CallTiming {
 /// The path of the append that was acknowledged last.
 pub fn last_append(outcomes: &Outcomes) -> Option<AppendPath> {
     let paths = outcomes.iter().filter_map(|outcome| match outcome {
-        Outcome::Log(Ok(Answer::Appended(appended))) => Some(appended.path),
+        Outcome::Log(Ok(Answer::Appended(appended))) => {
+            Some(appended.path).filter(|it| *it != AppendPath::default())
+        }
         _ => None,
     });
     paths.max_by_key(|it| it.ends().last().map(|it| it.1))

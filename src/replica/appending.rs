@@ -98,12 +98,15 @@ impl Replica {
             self.slots[slot].wake_watchers(answers);
         }
         let append_time_ms = is_append_time.then_some(max_timestamp);
-        let path = AppendPath::admitted(arrived, now.moment);
+        let path = AppendPath::default();
         let appended = Appended { base_offset, append_time_ms, start: self.start(slot), path };
         match self.required_durability(&header, durability, now.moment) {
             // A duplicate waits for the end of the log too, which its original lies before.
             Some(durability) => self.ack_at_end(durability, ticket, appended, answers),
-            None => answers.push((ticket, Ok(Answer::Appended(appended)))),
+            None => {
+                let path = AppendPath::admitted(arrived, now.moment);
+                answers.push((ticket, Ok(Answer::Appended(Appended { path, ..appended }))))
+            }
         }
         Ok(is_new)
     }
@@ -198,6 +201,7 @@ impl Replica {
         }
     }
 
+    #[inline]
     fn ack_at_end(
         &mut self,
         durability: Durability,

@@ -29,24 +29,28 @@ struct Ack {
     start: Offset,
 }
 
-/// Tells what the batch with this end has gone through.
-pub trait Paths: FnMut(LogPosition) -> Option<AppendPath> {}
+/// Tells what the batch with this end has gone through, and up to which end later ones have gone through the same.
+pub trait Paths: Fn(LogPosition) -> Option<(AppendPath, LogPosition)> + Copy {}
 
-impl<T: FnMut(LogPosition) -> Option<AppendPath>> Paths for T {}
+impl<T: Fn(LogPosition) -> Option<(AppendPath, LogPosition)> + Copy> Paths for T {}
 
 impl Level {
     #[inline]
-    fn reach(&mut self, position: LogPosition, mut paths: impl Paths, answers: &mut Answers) {
+    fn reach(&mut self, position: LogPosition, paths: impl Paths, answers: &mut Answers) {
         self.reached = self.reached.max(position);
-        while let Some(Ack { end, ticket, base_offset, append_time_ms, start }) =
-            self.acks.pop_front_if(|ack| ack.end <= self.reached)
+        while let Some(first) = self.acks.front().map(|it| it.end).filter(|&it| it <= self.reached)
         {
-            self.acknowledged = end;
-            let path = paths(end).unwrap_or_default();
-            answers.push((
-                ticket,
-                Ok(Answer::Appended(Appended { base_offset, append_time_ms, start, path })),
-            ));
+            let (path, last) = paths(first).unwrap_or((AppendPath::default(), first));
+            let last = last.min(self.reached);
+            while let Some(Ack { end, ticket, base_offset, append_time_ms, start }) =
+                self.acks.pop_front_if(|it| it.end <= last)
+            {
+                self.acknowledged = end;
+                answers.push((
+                    ticket,
+                    Ok(Answer::Appended(Appended { base_offset, append_time_ms, start, path })),
+                ));
+            }
         }
     }
 }
@@ -113,9 +117,11 @@ impl Commit {
             Durability::Written => &mut self.written,
             Durability::Synced | Durability::AlwaysSynced => &mut self.committed,
         };
-        let Appended { base_offset, append_time_ms, start, path } = appended;
+        let Appended { base_offset, append_time_ms, start, .. } = appended;
         level.acks.push_back(Ack { end, ticket, base_offset, append_time_ms, start });
-        level.reach(level.reached, |_| Some(path), answers);
+        if level.acks[0].end <= level.reached {
+            level.reach(level.reached, |_| None, answers);
+        }
     }
 
     /// Returns the slots of the uncommitted entries that this has acknowledged.
@@ -137,13 +143,8 @@ impl Commit {
     }
 
     /// Moves the commit point. The entries before it then come from [`Self::pop_committed`].
-    pub fn advance_to(
-        &mut self,
-        position: LogPosition,
-        mut paths: impl Paths,
-        answers: &mut Answers,
-    ) {
-        self.written.reach(position, &mut paths, answers);
+    pub fn advance_to(&mut self, position: LogPosition, paths: impl Paths, answers: &mut Answers) {
+        self.written.reach(position, paths, answers);
         self.committed.reach(position, paths, answers);
     }
 

@@ -99,7 +99,7 @@ impl Replica {
     /// acknowledgement looks only at the partitions whose watches have fired.
     fn acknowledge_written(&mut self, end: LogPosition, now: Moment, answers: &mut Answers) {
         let first_answer = answers.len();
-        let slots = self.commit.on_written(end, self.log.paths(now), answers);
+        let slots = self.commit.on_written(end, |end| self.log.path(end, now), answers);
         let (acks, mut last_slot) = (answers.len() - first_answer, None);
         for slot in slots.filter(|&slot| last_slot.replace(slot) != Some(slot)) {
             let is_of_session = |ticket: &Ticket| ticket.requester == Requester::SessionWatch;
@@ -111,7 +111,7 @@ impl Replica {
 
     /// A single node commits what it has synced.
     fn commit_synced(&mut self, synced: Synced, now: Moment, answers: &mut Answers) {
-        self.commit.advance_to(synced.position(), self.log.paths(now), answers);
+        self.commit.advance_to(synced.position(), |end| self.log.path(end, now), answers);
         while let Some(Uncommitted { slot, totals, .. }) = self.commit.pop_committed() {
             let slot = &mut self.slots[slot];
             slot.commit(totals);

@@ -155,6 +155,7 @@ impl<P: Protocol> Processor<P> {
         );
     }
 
+    #[inline]
     pub fn gather(&mut self, call: CallKey, ticket: Ticket, outcome: Outcome, turn: &mut Turn) {
         if let Some(key) = self.dispatcher.gather(call, ticket, outcome, turn) {
             self.mark_ready(key);
@@ -354,8 +355,9 @@ impl<P: Protocol> Processor<P> {
         self.follow_hold(key, &pause, turn.now.moment);
         self.set_muted(key, if let Pause::MutedUntil(until) = pause { Some(until) } else { None });
         let connection = &mut self.connections[key];
-        self.profile
-            .lap(io.coarse_moment(), || recorder::name(&connection.client, connection.last_log));
+        self.profile.lap(io.coarse_moment(), || {
+            recorder::name(&connection.client, self.dispatcher.last_log(connection))
+        });
         let work = self.dispatcher.take_work(SERVE_WORK);
         connection.tag.charge(work);
         connection.unbilled += work;

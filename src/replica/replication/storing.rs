@@ -176,7 +176,8 @@ impl Replication {
         {
             let (follower, now) =
                 (self.leader.as_ref().and_then(|it| it.awaited_last), context.now.moment);
-            let paths = |end| Some(local.log.paths(now)(end)?.after(follower));
+            let paths =
+                |end| local.log.path(end, now).map(|(path, last)| (path.after(follower), last));
             local.commit.advance_to(frame.end, paths, context.answers);
             match entry {
                 RaftEntry::Batch { partition, entry } => {

@@ -161,10 +161,9 @@ impl Log {
         self.timeline.arrive(self.end(), arrived, now);
     }
 
-    /// See [`Timeline::paths`](super::timeline::Timeline::paths).
-    #[inline]
-    pub fn paths(&self, now: Moment) -> impl FnMut(LogPosition) -> Option<AppendPath> {
-        self.timeline.paths(now)
+    /// See [`Timeline::path`](super::timeline::Timeline::path).
+    pub fn path(&self, end: LogPosition, now: Moment) -> Option<(AppendPath, LogPosition)> {
+        self.timeline.path(end, now)
     }
 
     /// See [`Timeline::observe`](super::timeline::Timeline::observe).

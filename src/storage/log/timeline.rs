@@ -81,22 +81,16 @@ impl Timeline {
         }
     }
 
-    /// Gives the paths of batches that are acknowledged `now`, by their ends.
-    #[inline]
-    pub fn paths(&self, now: Moment) -> impl FnMut(LogPosition) -> Option<AppendPath> {
-        // Most batches are in the same cohort as the one before.
-        let mut last: Option<([LogPosition; 2], AppendPath)> = None;
-        move |end| {
-            if last.is_none_or(|([first, last], _)| !(first..=last).contains(&end)) {
-                let number = self.cohorts.partition_point(|it| it.end < end);
-                let cohort = self.cohorts.get(number)?;
-                let left = |stage: usize| {
-                    if number < self.passed[stage] as usize { cohort.left[stage] } else { now }
-                };
-                let ends = [cohort.admitted, left(0), left(1), left(2), now];
-                last = Some(([end, cohort.end], AppendPath::new(cohort.arrived, ends)));
-            }
-            last.map(|it| it.1)
-        }
+    /// The path of the batch with this end, if it is acknowledged `now`, and the end of the last batch that shares it.
+    pub fn path(&self, end: LogPosition, now: Moment) -> Option<(AppendPath, LogPosition)> {
+        let number = self.cohorts.partition_point(|it| it.end < end);
+        let cohort = self.cohorts.get(number)?;
+        let left = |stage: usize| {
+            if number < self.passed[stage] as usize { cohort.left[stage] } else { now }
+        };
+        Some((
+            AppendPath::new(cohort.arrived, [cohort.admitted, left(0), left(1), left(2), now]),
+            cohort.end,
+        ))
     }
 }
